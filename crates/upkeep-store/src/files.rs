@@ -99,12 +99,23 @@ impl Series {
 
     /// The numbers in `dir`, lowest first. A folder that is not there has none.
     pub(crate) fn list(self, dir: &Path) -> io::Result<Vec<u64>> {
-        let mut numbers = Vec::new();
+        Self::list_each([self], dir).map(|[numbers]| numbers)
+    }
+
+    /// As [`Self::list`], for several series in one pass.
+    pub(crate) fn list_each<const N: usize>(
+        series: [Self; N],
+        dir: &Path,
+    ) -> io::Result<[Vec<u64>; N]> {
+        let mut lists = series.map(|_| Vec::new());
         for entry in if_present(fs::read_dir(dir))?.into_iter().flatten() {
-            numbers.extend(entry?.file_name().to_str().and_then(|name| self.number(name)));
+            let name = entry?.file_name();
+            for (series, numbers) in series.iter().zip(&mut lists) {
+                numbers.extend(name.to_str().and_then(|name| series.number(name)));
+            }
         }
-        numbers.sort_unstable();
-        Ok(numbers)
+        lists.iter_mut().for_each(|numbers| numbers.sort_unstable());
+        Ok(lists)
     }
 
     fn number(self, name: &str) -> Option<u64> {

@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::catalog::Catalog;
 use super::part::Part;
 use super::{Line, MAX_LINE, Stream, Unfinished};
 
@@ -67,7 +68,9 @@ impl<'a> Forward<'a> {
     fn open_part(&mut self) -> io::Result<bool> {
         let mut earlier = None;
         loop {
-            let starts = self.stream.data_files().list(self.dir)?;
+            // Whatever is amiss with a catalog, the second look is at the folder itself.
+            let look = if earlier.is_none() { Catalog::of } else { Catalog::listed };
+            let starts = look(self.dir)?.starts(self.stream).to_vec();
             let Some(&oldest) = starts.first() else { return Ok(false) };
             let settled = earlier.as_ref().is_some_and(|earlier: &Vec<u64>| earlier[0] == oldest);
             if oldest > self.offset && settled {

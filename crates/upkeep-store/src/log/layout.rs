@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use super::catalog::Catalog;
 use super::index::{self, Micros};
 use super::{Position, Stream};
 use crate::files::{self, Series};
@@ -22,24 +23,25 @@ impl Stream {
     }
 }
 
-/// Where the log in `dir` ends now. A stream that is missing or unreadable ends at 0.
+/// Where the log in `dir` ends now. One that is missing or unreadable ends at 0.
 pub fn end(dir: &Path) -> Position {
-    let [out, err] = Stream::BOTH.map(|stream| stream_end(dir, stream).unwrap_or(0));
-    Position { out, err }
+    ends(dir).unwrap_or_default()
 }
 
-pub(super) fn stream_end(dir: &Path, stream: Stream) -> io::Result<u64> {
-    let series = stream.data_files();
-    let mut newest = series.list(dir)?.pop();
-    while let Some(start) = newest {
-        let metadata = files::if_present(fs::metadata(series.path(dir, start)))?;
-        // A rotation in the meantime may have shortened or deleted that file.
-        newest = series.list(dir)?.pop();
-        if newest == Some(start) {
-            return Ok(start + metadata.map_or(0, |metadata| metadata.len()));
+pub(super) fn ends(dir: &Path) -> io::Result<Position> {
+    let (mut catalog, mut end) = (Catalog::of(dir)?, Position::default());
+    for stream in Stream::BOTH {
+        while let Some(&start) = catalog.starts(stream).last() {
+            let metadata = files::if_present(fs::metadata(stream.data_files().path(dir, start)))?;
+            // A rotation in the meantime may have shortened or deleted that file.
+            catalog = Catalog::of(dir)?;
+            if catalog.starts(stream).last() == Some(&start) {
+                end.set(stream, start + metadata.map_or(0, |metadata| metadata.len()));
+                break;
+            }
         }
     }
-    Ok(0)
+    Ok(end)
 }
 
 /// The time of the last entry in a file's index, or 0 if it has none that can be read.
@@ -49,10 +51,18 @@ pub(super) fn last_time(dir: &Path, stream: Stream, start: u64) -> Micros {
     last.ok().flatten().map_or(0, |(_, entry)| entry.time)
 }
 
-/// Deletes closed files, oldest first, until `keep` are left or only each stream's newest.
-pub(super) fn prune(dir: &Path, keep: u32) -> io::Result<()> {
-    let (out, err) = (Stream::Out.data_files().list(dir)?, Stream::Err.data_files().list(dir)?);
-    let mut left = [out.as_slice(), err.as_slice()];
+/// As [`prune`], for a writer that is done with changing the folder.
+pub(super) fn tidy(dir: &Path, keep: u32) -> io::Result<()> {
+    // Without a catalog, readers are only slower.
+    let _ = Catalog::store(dir, prune(dir, keep)?);
+    Ok(())
+}
+
+/// Deletes closed files, oldest first, until `keep` are left or only each stream's newest. Says
+/// how many are left.
+pub(super) fn prune(dir: &Path, keep: u32) -> io::Result<usize> {
+    let catalog = Catalog::of(dir)?;
+    let mut left = Stream::BOTH.map(|stream| catalog.starts(stream));
     while left[0].len() + left[1].len() > keep as usize {
         let closed = Stream::BOTH.into_iter().filter_map(|stream| match *left[stream as usize] {
             [oldest, _, ..] => Some((stream, oldest)),
@@ -63,17 +73,18 @@ pub(super) fn prune(dir: &Path, keep: u32) -> io::Result<()> {
         else {
             break;
         };
+        Catalog::withdraw(dir)?;
         files::remove(&stream.data_files().path(dir, start))?;
         files::remove(&stream.index_files().path(dir, start))?;
         left[stream as usize] = &left[stream as usize][1..];
     }
-    Ok(())
+    Ok(left[0].len() + left[1].len())
 }
 
 /// Finishes or undoes a rotation that a killed writer left. Says where the newest file starts.
 pub(super) fn repair(dir: &Path, stream: Stream) -> io::Result<Option<u64>> {
-    let starts = stream.data_files().list(dir)?;
-    for start in stream.index_files().list(dir)? {
+    let [starts, indexes] = Series::list_each([stream.data_files(), stream.index_files()], dir)?;
+    for start in indexes {
         if starts.binary_search(&start).is_err() {
             files::remove(&stream.index_files().path(dir, start))?;
         }

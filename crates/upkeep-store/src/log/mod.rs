@@ -9,6 +9,7 @@
 //!   a copy that rotation is about to cut off.
 //! - The byte at an offset never changes, whichever file it is in.
 
+mod catalog;
 mod forward;
 mod index;
 mod layout;

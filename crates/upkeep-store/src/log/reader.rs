@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::catalog::Catalog;
 use super::forward::Forward;
 use super::{Position, Stream, index, layout, seek};
 use crate::error::{Doing, FileError};
@@ -104,7 +105,7 @@ impl Reader {
     fn merge(&self, max_lines: usize, unfinished: Unfinished) -> io::Result<(Batch, Position)> {
         // The streams are opened one after the other, so only a line that was there before
         // either was opened is sure to find all that came before it in the other.
-        let horizon = ends(&self.dir)?;
+        let horizon = layout::ends(&self.dir)?;
         let (mut batch, mut position, mut size) = (Batch::default(), self.position, 0);
         if position == horizon {
             return Ok((batch, position));
@@ -154,11 +155,12 @@ pub fn tail(dir: &Path, from: Position, to: Option<Position>, count: usize) -> V
 }
 
 fn locate(dir: &Path, start: Start) -> io::Result<Position> {
-    let end = ends(dir)?;
+    let end = layout::ends(dir)?;
     match start {
         Start::At(position) => each(|stream| Ok(position.of(stream).min(end.of(stream)))),
         Start::Beginning => {
-            each(|stream| Ok(stream.data_files().list(dir)?.first().copied().unwrap_or(0)))
+            let catalog = Catalog::of(dir)?;
+            each(|stream| Ok(catalog.starts(stream).first().copied().unwrap_or(0)))
         }
         Start::Last(count) => seek::last_lines(dir, Position::default(), end, count),
         Start::Since(time) => {
@@ -166,10 +168,6 @@ fn locate(dir: &Path, start: Start) -> io::Result<Position> {
             each(|stream| seek::since(dir, stream, time, end.of(stream)))
         }
     }
-}
-
-fn ends(dir: &Path) -> io::Result<Position> {
-    each(|stream| layout::stream_end(dir, stream))
 }
 
 fn each(offset: impl Fn(Stream) -> io::Result<u64>) -> io::Result<Position> {

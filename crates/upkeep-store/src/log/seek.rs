@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use super::catalog::Catalog;
 use super::index::Micros;
 use super::part::Part;
 use super::{MAX_LINE, Position, Stream};
@@ -16,8 +17,9 @@ pub(super) fn last_lines(
     to: Position,
     count: usize,
 ) -> io::Result<Position> {
-    let back = |stream| Backward::new(dir, stream, from.of(stream), to.of(stream));
-    let mut streams = [back(Stream::Out)?, back(Stream::Err)?];
+    let catalog = Catalog::of(dir)?;
+    let mut streams =
+        Stream::BOTH.map(|it| Backward::new(dir, it, catalog.starts(it), from.of(it), to.of(it)));
     let mut lasts = [streams[0].previous()?, streams[1].previous()?];
     let mut position = to;
     for _ in 0..count {
@@ -31,11 +33,12 @@ pub(super) fn last_lines(
 
 /// Where the first line of `stream` that was finished at or after `time` begins; `end` if none.
 pub(super) fn since(dir: &Path, stream: Stream, time: Micros, end: u64) -> io::Result<u64> {
-    let starts = stream.data_files().list(dir)?;
+    let catalog = Catalog::of(dir)?;
+    let starts = catalog.starts(stream);
     let (mut low, mut high, mut first) = (0, starts.len(), end);
     while low < high {
         let middle = low + (high - low) / 2;
-        let found = match Part::open(dir, stream, &starts, middle)? {
+        let found = match Part::open(dir, stream, starts, middle)? {
             Some(part) if part.end == part.start => Some(part.start),
             Some(mut part) => part.first_since(time)?,
             None => None,
@@ -48,7 +51,8 @@ pub(super) fn since(dir: &Path, stream: Stream, time: Micros, end: u64) -> io::R
     if first >= end {
         return Ok(end);
     }
-    Ok(Backward::new(dir, stream, 0, first + 1)?.previous()?.map_or(first, |line| line.start))
+    let line = Backward::new(dir, stream, starts, 0, first + 1).previous()?;
+    Ok(line.map_or(first, |line| line.start))
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +65,7 @@ struct Found {
 struct Backward<'a> {
     dir: &'a Path,
     stream: Stream,
-    starts: Vec<u64>,
+    starts: &'a [u64],
     floor: u64,
     /// Where the line before ends.
     offset: u64,
@@ -72,19 +76,9 @@ struct Backward<'a> {
 }
 
 impl<'a> Backward<'a> {
-    fn new(dir: &'a Path, stream: Stream, floor: u64, offset: u64) -> io::Result<Self> {
-        let (starts, buffer) = (stream.data_files().list(dir)?, Vec::new());
-        Ok(Self {
-            dir,
-            stream,
-            starts,
-            floor,
-            offset,
-            part: None,
-            slot: 0,
-            buffer,
-            buffer_start: 0,
-        })
+    fn new(dir: &'a Path, stream: Stream, starts: &'a [u64], floor: u64, offset: u64) -> Self {
+        let buffer = Vec::new();
+        Self { dir, stream, starts, floor, offset, part: None, slot: 0, buffer, buffer_start: 0 }
     }
 
     fn previous(&mut self) -> io::Result<Option<Found>> {
@@ -106,7 +100,7 @@ impl<'a> Backward<'a> {
             }
             let before = self.starts.partition_point(|&start| start < self.offset);
             let Some(place) = before.checked_sub(1) else { break };
-            let Some(mut part) = Part::open(self.dir, self.stream, &self.starts, place)? else {
+            let Some(mut part) = Part::open(self.dir, self.stream, self.starts, place)? else {
                 self.offset = self.starts[place];
                 continue;
             };

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use upkeep_os::disk::{self, Moved};
 
+use super::catalog::Catalog;
 use super::index::{self, Entry, Kind, Micros, SLOT};
 use super::{MAX_LINE, Stream};
 use crate::files;
@@ -46,6 +47,7 @@ impl Segment {
         fill: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<Self> {
         files::create_dir(dir)?;
+        Catalog::withdraw(dir)?;
         let (unborn, index_path) = (dir.join(UNBORN), stream.index_files().path(dir, start));
         let result = files::create(&index_path).and_then(|index| {
             index::write_header(&index)?;

@@ -1,5 +1,6 @@
 //! Moving a process's output from its pipes into its log, with no buffer in between.
 
+use std::cell::LazyCell;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::time::SystemTime;
 
 use upkeep_os::disk::{self, Moved, Pending};
 
+use super::catalog::Catalog;
 use super::index::{self, Micros};
 use super::segment::Segment;
 use super::{Position, Stream, layout};
@@ -74,7 +76,7 @@ impl Writer {
     pub fn set_retention(&mut self, retention: Retention) {
         if retention.keep < self.retention.keep {
             // The next rotation tries again.
-            let _ = layout::prune(&self.dir, retention.keep);
+            let _ = layout::tidy(&self.dir, retention.keep);
         }
         self.retention = retention;
     }
@@ -112,9 +114,10 @@ impl Writer {
 
     /// Where the log ends.
     pub fn position(&self) -> Position {
+        let on_disk = LazyCell::new(|| layout::end(&self.dir));
         let [out, err] = Stream::BOTH.map(|stream| match &self.segments[stream as usize] {
             Some(segment) => segment.end(),
-            None => layout::stream_end(&self.dir, stream).unwrap_or(0),
+            None => on_disk.of(stream),
         });
         Position { out, err }
     }
@@ -132,7 +135,7 @@ impl Writer {
             Some(segment) => segment,
             none => {
                 let first = none.insert(Segment::create(&self.dir, stream, 0)?);
-                layout::prune(&self.dir, self.retention.keep)?;
+                layout::tidy(&self.dir, self.retention.keep)?;
                 first
             }
         };
@@ -166,18 +169,18 @@ impl Writer {
             && let Some(start) = layout::repair(&self.dir, stream)?
         {
             self.segments[stream as usize] = Some(Segment::resume(&self.dir, stream, start)?);
-            layout::prune(&self.dir, self.retention.keep)?;
+            layout::tidy(&self.dir, self.retention.keep)?;
         }
         Ok(())
     }
 
     fn last_time(&mut self) -> Micros {
         *self.last_time.get_or_insert_with(|| {
+            let Ok(catalog) = Catalog::of(&self.dir) else { return 0 };
             let times = Stream::BOTH.into_iter().flat_map(|stream| {
-                let starts = stream.data_files().list(&self.dir).unwrap_or_default();
                 // The newest file has no entry yet if its writer was killed as it rotated.
-                let newest = starts.into_iter().rev().take(2);
-                newest.map(move |start| (stream, start))
+                let newest = catalog.starts(stream).iter().rev().take(2);
+                newest.map(move |&start| (stream, start))
             });
             let times = times.map(|(stream, start)| layout::last_time(&self.dir, stream, start));
             times.max().unwrap_or(0)
@@ -197,7 +200,7 @@ fn make_room(
         // Deleting first frees the space that the new file needs on a full disk.
         layout::prune(dir, retention.keep.saturating_sub(1))?;
         segment.rotate(dir, stream, max_size)?;
-        layout::prune(dir, retention.keep)?;
+        layout::tidy(dir, retention.keep)?;
     }
     Ok(segment.room(max_size))
 }

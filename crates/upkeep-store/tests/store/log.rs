@@ -204,8 +204,13 @@ fn bytes_survive_any_chunking_rotation_and_restarts_and_chained_readers_see_each
 
 #[test]
 fn a_reader_that_races_rotation_accounts_for_every_byte() {
+    // With that many files, it goes by the catalog whenever there is one.
+    [3, 40].into_iter().for_each(race_rotation);
+}
+
+fn race_rotation(keep: u32) {
     const LINE: u64 = 10;
-    let (_temp, mut log) = Log::new(Retention { max_size: 1500, keep: 3 });
+    let (_temp, mut log) = Log::new(Retention { max_size: 1500, keep });
     let mut reader = Reader::open(&log.dir, Start::Beginning).unwrap();
     let writing = std::thread::spawn(move || {
         log.write(Out, (0..100_000).map(|number| format!("{number:09}\n")).collect::<String>());
@@ -223,4 +228,19 @@ fn a_reader_that_races_rotation_accounts_for_every_byte() {
         }
     }
     assert_eq!(accounted, 100_000 * LINE);
+}
+
+#[test]
+fn a_log_of_many_files_is_read_aright_after_some_are_deleted_by_hand() {
+    let (_temp, mut log) = Log::new(Retention { max_size: 1000, keep: 100 });
+    log.write(Out, "123456789\n".repeat(3000));
+    assert_eq!(files(&log.dir, "catalog").len(), 1);
+    for place in [20, 1, 0] {
+        fs::remove_file(&files(&log.dir, ".log")[place]).unwrap();
+    }
+    for _ in 0..2 {
+        assert_eq!(raw(&log.lines(Start::Beginning), Out), log.cat(Out));
+        assert_eq!(raw(&log.lines(Start::Last(usize::MAX)), Out), log.cat(Out));
+        log.write(Out, "123456789\n".repeat(300));
+    }
 }

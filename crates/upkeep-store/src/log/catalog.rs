@@ -1,0 +1,125 @@
+//! Which files a log has. A folder of many is slow to list, so its writer leaves the list in it.
+//!
+//! The catalog holds the folder's change time, so anyone who adds or removes a file voids it. That
+//! clock may tick more slowly than files rotate, so the writer also removes the catalog first.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::Stream;
+use crate::files::{self, Series};
+
+const FILE: &str = "catalog";
+const NAME: u64 = u64::from_le_bytes(*b"upkeepct");
+const VERSION: u64 = 1;
+
+/// Up to this many files, listing the folder costs about as much as reading a catalog.
+const FEW: usize = 16;
+/// Room for two million files.
+const MAX_SIZE: u64 = 16 << 20;
+
+/// Where each file of a log starts.
+#[derive(Debug)]
+pub(super) struct Catalog([Vec<u64>; 2]);
+
+impl Catalog {
+    /// The files in `dir`. A folder that is not there has none.
+    pub(super) fn of(dir: &Path) -> io::Result<Self> {
+        Self::stored(dir).map_or_else(|| Self::listed(dir), Ok)
+    }
+
+    /// As [`Self::of`], by the folder alone.
+    pub(super) fn listed(dir: &Path) -> io::Result<Self> {
+        Series::list_each(Stream::BOTH.map(Stream::data_files), dir).map(Self)
+    }
+
+    /// Lowest first.
+    pub(super) fn starts(&self, stream: Stream) -> &[u64] {
+        &self.0[stream as usize]
+    }
+
+    /// Call this before a file is added or removed.
+    pub(super) fn withdraw(dir: &Path) -> io::Result<()> {
+        files::remove(&dir.join(FILE))
+    }
+
+    /// Stores the catalog of a log that has about `count` files, if that is worth it.
+    pub(super) fn store(dir: &Path, count: usize) -> io::Result<()> {
+        if count <= FEW {
+            return Ok(());
+        }
+        Self::withdraw(dir)?;
+        let mut file = files::create(&dir.join(FILE))?;
+        // The time comes first, so that it covers a change during the listing.
+        let (header, Self([out, err])) = (header(dir)?, Self::listed(dir)?);
+        let words = [&header[..], &[out.len() as u64, err.len() as u64], &out, &err].concat();
+        file.write_all(&Vec::from_iter(words.into_iter().flat_map(u64::to_le_bytes)))
+    }
+
+    /// `None` if it is missing, unfinished, damaged or out of date.
+    fn stored(dir: &Path) -> Option<Self> {
+        let file = File::open(dir.join(FILE)).ok()?;
+        let mut bytes = Vec::with_capacity(file.metadata().ok()?.len().min(MAX_SIZE) as usize);
+        file.take(MAX_SIZE).read_to_end(&mut bytes).ok()?;
+        let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+        let [outs, errs, starts @ ..] = words.strip_prefix(&header(dir).ok()?)? else {
+            return None;
+        };
+        let (out, err) = starts.split_at_checked(usize::try_from(*outs).ok()?)?;
+        let is_sound = |starts: &[u64]| {
+            starts.is_sorted_by(|a, b| a < b) && starts.last() <= Some(&Series::MAX)
+        };
+        (err.len() as u64 == *errs && is_sound(out) && is_sound(err))
+            .then(|| Self([out.to_vec(), err.to_vec()]))
+    }
+}
+
+/// How a catalog that is true of `dir` now begins.
+fn header(dir: &Path) -> io::Result<[u64; 4]> {
+    let folder = fs::metadata(dir)?;
+    Ok([NAME, VERSION, folder.ctime().cast_unsigned(), folder.ctime_nsec().cast_unsigned()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn many() -> tempfile::TempDir {
+        let dir = tempfile::tempdir().unwrap();
+        for start in 0..40 {
+            let stream = Stream::BOTH[start as usize % 2];
+            fs::write(stream.data_files().path(dir.path(), start), "").unwrap();
+        }
+        Catalog::store(dir.path(), 40).unwrap();
+        dir
+    }
+
+    #[test]
+    fn a_catalog_says_what_the_folder_does_until_the_folder_changes() {
+        let dir = many();
+        let dir = dir.path();
+        assert_eq!(Catalog::stored(dir).unwrap().0, Catalog::listed(dir).unwrap().0);
+        let (before, oldest) = (header(dir).unwrap(), Stream::Out.data_files().path(dir, 0));
+        while header(dir).unwrap() == before {
+            fs::write(&oldest, "").and_then(|()| fs::remove_file(&oldest)).unwrap();
+        }
+        assert_eq!(Catalog::of(dir).unwrap().starts(Stream::Out)[0], 2);
+    }
+
+    #[test]
+    fn a_catalog_that_is_cut_short_or_overwritten_is_not_believed() {
+        let dir = many();
+        let path = dir.path().join(FILE);
+        let whole = fs::read(&path).unwrap();
+        for length in 0..whole.len() {
+            for filler in [None, Some(0), Some(0xff)] {
+                let mut bytes = whole[..length].to_vec();
+                filler.inspect(|byte| bytes.resize(whole.len(), *byte));
+                fs::write(&path, &bytes).unwrap();
+                assert_eq!(Catalog::stored(dir.path()).is_some(), bytes == whole, "{length}");
+            }
+        }
+    }
+}

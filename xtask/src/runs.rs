@@ -162,7 +162,7 @@ pub fn fill(upkeep: &Upkeep, name: &str, count: u64) -> Result<String> {
         writer.append(&events)?;
         events.iter().for_each(|event| state.apply(event));
         if writer.is_sync_due() {
-            writer.sync_job(&state).run()?.tidied?;
+            writer.sync_job(Some(&state)).run()?.tidied?;
         }
     }
     Ok(format!("1:{name}:{cursor}"))

@@ -30,8 +30,8 @@ use crate::{
 /// How long commands that were accepted have to reach the disk when the daemon is told to end.
 const PARTING: Duration = Duration::from_secs(2);
 
-/// How long after a command, or the end of a task run, its work is taken to be over.
-const LULL: Duration = Duration::from_millis(500);
+/// How long after a command, a burst of events or the end of a task run its work is taken to be over.
+pub(crate) const LULL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Daemon {
     pub options: Options,
@@ -172,8 +172,9 @@ impl Daemon {
     fn advance(&mut self, now: Now) {
         self.clear_lobby(now);
         let runs = self.drivers.len();
+        let owes_snapshot = self.drivers.values().any(Driver::awaits_lull);
         self.advance_runs(now);
-        if self.drivers.len() < runs {
+        if owes_snapshot || self.drivers.len() < runs {
             self.shed_soon(now);
         }
         if self.shed_at.take_if(|at| *at <= now.moment).is_some() {

@@ -2,8 +2,8 @@
 //!
 //! Everything runs on one thread. Small tasks wait on sockets, keepers and probes, and post what
 //! they learn as `Mail`. The loop in `daemon` hands each batch of mail to the `Driver` of its run,
-//! which passes it to the model, appends the resulting events to the journal, and then acts. Only
-//! syncing to disk and forking happen on other threads, and those end when they are idle.
+//! which passes it to the model, appends the resulting events to the journal, and then acts. What
+//! blocks, such as a sync to disk or a fork, is done on other threads, which end when they are idle.
 //!
 //! The crate is internal and has no stable API.
 

@@ -5,7 +5,7 @@
 //! is dead.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
@@ -96,7 +96,7 @@ impl Record {
         }
         let corrupt =
             || io::Error::new(io::ErrorKind::InvalidData, "the keeper's record is corrupt");
-        let mut record: Self = serde_json::from_slice(bytes).map_err(|_| corrupt())?;
+        let mut record: Self = serde_json::from_slice(bytes.trim_ascii_end()).map_err(|_| corrupt())?;
         let live = record.state.incarnation.as_ref().filter(|it| it.phase.is_alive());
         if live.is_some() != record.traces.is_some() || live.is_some_and(|it| it.identity.is_none())
         {
@@ -130,23 +130,25 @@ pub fn read_record(dir: &Path) -> io::Result<State> {
 }
 
 pub(crate) fn read(dir: &Path) -> io::Result<Option<Record>> {
-    let path = dir.join(FILE);
-    let mut block = read_block(&path)?;
+    let file = match File::open(dir.join(FILE)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    let mut block = read_block(&file)?;
     // A read that overlaps a write can see part of each, but not the same parts twice.
     for _ in 1..MAX_READS {
-        if std::mem::replace(&mut block, read_block(&path)?) == block {
+        if std::mem::replace(&mut block, read_block(&file)?) == block {
             break;
         }
     }
     Record::parse(&block)
 }
 
-fn read_block(path: &Path) -> io::Result<Vec<u8>> {
-    let mut block = Vec::with_capacity(BLOCK);
-    match File::open(path).and_then(|file| file.take(BLOCK as u64).read_to_end(&mut block)) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => Ok(block),
-    }
+fn read_block(file: &File) -> io::Result<Vec<u8>> {
+    let mut block = vec![0; BLOCK];
+    let length = file.read_at(&mut block, 0)?;
+    block.truncate(length);
+    Ok(block)
 }
 
 /// The record's file, open for the holder of the folder's lock.

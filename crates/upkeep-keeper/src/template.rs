@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use upkeep_os::process::Identity;
+use upkeep_os::process::{self, Identity};
 use upkeep_os::{daemon, helper, socket};
 
 use crate::protocol::{Hint, VERSION};
@@ -140,6 +140,7 @@ fn serve() -> io::Result<()> {
     helper::ignore_interruptions();
     // What these learn about the machine is kept, and then shared by every copy.
     Identity::current()?;
+    process::epoch();
     helper::shed_memory();
     helper::shed_code();
     loop {

@@ -37,6 +37,7 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, FileError> {
             return Err(invalid("it is not a regular file".to_owned()));
         }
         within_limit(metadata.len())?;
+        bytes.reserve(metadata.len() as usize + 1);
         File::open(path)?.take(MAX_SIZE).read_to_end(&mut bytes)
     });
     read.map(|_| bytes).doing("read", path)

@@ -153,6 +153,10 @@ impl Driver {
         self.recorder.has_waiters() || self.alerts.couriers.is_saving()
     }
 
+    pub fn awaits_lull(&self) -> bool {
+        self.recorder.awaits_lull()
+    }
+
     pub fn is_informed(&self) -> bool {
         self.model.is_informed()
     }
@@ -185,7 +189,7 @@ impl Driver {
     /// Lets the model move, and carries out what it says: events first, so that each intent is
     /// written before its action. An action may have an answer at once, so this repeats.
     pub fn advance(&mut self, now: Now) {
-        self.recorder.retry(now);
+        self.recorder.tick(now);
         if self.model.has_schedules() {
             self.model.set_time_zone(TimeZone::system());
         }

@@ -12,7 +12,10 @@ use upkeep_store::{
     journal::{Synced, Writer},
 };
 
-use crate::mail::{News, Postbox};
+use crate::{
+    daemon::LULL,
+    mail::{News, Postbox},
+};
 
 /// How many events are held in memory while the disk takes none. Past that the oldest go.
 const MAX_BACKLOG: usize = 50_000;
@@ -46,12 +49,14 @@ pub(super) struct Recorder {
     is_syncing: bool,
     /// Whether to sync although nobody waits.
     wants_sync: bool,
+    /// When to take a snapshot, unless more events come first.
+    snapshot_at: Option<Moment>,
 }
 
 impl Recorder {
     pub fn new(writer: Writer, postbox: Postbox) -> Self {
-        let (backlog, waiters, durable) = (None, VecDeque::new(), None);
-        Self { writer, postbox, backlog, waiters, durable, is_syncing: false, wants_sync: false }
+        let (backlog, waiters, durable, is_syncing, wants_sync, snapshot_at) = Default::default();
+        Self { writer, postbox, backlog, waiters, durable, is_syncing, wants_sync, snapshot_at }
     }
 
     pub fn end(&self) -> u64 {
@@ -59,7 +64,11 @@ impl Recorder {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.backlog.as_ref().map(|backlog| backlog.retry_at)
+        self.backlog.iter().map(|backlog| backlog.retry_at).chain(self.snapshot_at).min()
+    }
+
+    pub fn awaits_lull(&self) -> bool {
+        self.snapshot_at.is_some()
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -106,6 +115,7 @@ impl Recorder {
             self.backlog =
                 Some(Backlog { events, cause: error.to_string(), retry_at: now.moment + RETRY });
         }
+        self.snapshot_at = self.writer.has_long_tail().then(|| now.moment + LULL);
     }
 
     /// Tries the disk ahead of time, since space may just have been freed.
@@ -115,9 +125,13 @@ impl Recorder {
         }
     }
 
-    pub fn retry(&mut self, now: Now) {
-        if self.deadline().is_some_and(|at| at <= now.moment) {
+    /// Acts on its deadlines.
+    pub fn tick(&mut self, now: Now) {
+        if self.backlog.as_ref().is_some_and(|backlog| backlog.retry_at <= now.moment) {
             self.append(now, Vec::new());
+        }
+        if self.snapshot_at.take_if(|at| *at <= now.moment).is_some() && self.writer.has_long_tail() {
+            self.writer.owe_snapshot();
         }
     }
 
@@ -145,13 +159,13 @@ impl Recorder {
 
     /// `state` is the fold of all that was appended.
     pub fn sync_if_needed(&mut self, state: &RunState) {
-        if self.backlog.is_some() {
-            // The state is ahead of the journal, so no snapshot may be taken of it.
-            return;
-        }
-        if !self.is_syncing && (self.has_waiters() || self.wants_sync || self.writer.is_sync_due())
-        {
-            (self.is_syncing, self.wants_sync) = (true, false);
+        // With a backlog the state is ahead of the journal, so no snapshot may be taken of it. Those
+        // who waited from before are still owed an answer.
+        let state = self.backlog.is_none().then_some(state);
+        let is_due = state.is_some() && (self.wants_sync || self.writer.is_sync_due());
+        if !self.is_syncing && (self.has_waiters() || is_due) {
+            self.is_syncing = true;
+            self.wants_sync &= state.is_none();
             let (job, postbox) = (self.writer.sync_job(state), self.postbox.clone());
             tokio::task::spawn_local(async move {
                 if let Ok(result) = tokio::task::spawn_blocking(|| job.run()).await {

@@ -160,17 +160,17 @@ impl Keeper {
         let mut routine_turns = 0_u64;
         loop {
             self.publish();
+            self.output.sweep();
             let is_idle = self.live.is_none() && self.output.is_finished() && self.held.is_none();
             if self.link.is_none() && (is_idle || self.listener.is_none()) {
                 return Leaving::Quietly;
             }
-            // After real work, and ever more rarely while there is only output to move.
-            if routine_turns == 0 || routine_turns.is_power_of_two() {
+            // After real work, and ever more rarely while there is only output to move. Not between
+            // an end and the spawn that may follow it, which would have to fault it all back in.
+            let is_settled = self.live.is_some() || self.held.is_some();
+            if is_settled && (routine_turns == 0 || routine_turns.is_power_of_two()) {
                 helper::shed_memory();
-                // With no process, a spawn is about to need that code again.
-                if self.live.is_some() {
-                    helper::shed_code();
-                }
+                helper::shed_code();
             }
             let Ok(wakes) = self.wait() else { return Leaving::Quietly };
             let is_routine = wakes.iter().all(|wake| matches!(wake, Wake::Pipe(_) | Wake::Notify));
@@ -307,7 +307,8 @@ impl Keeper {
     }
 
     /// Unlocks before the link ends, so that the daemon can have a new keeper at once.
-    fn leave(self: Box<Self>, leaving: Leaving) {
+    fn leave(mut self: Box<Self>, leaving: Leaving) {
+        self.output.sweep();
         let _ = fs::remove_file(self.dir.join(SOCKET));
         drop((self.listener, self.lock));
         if let (Leaving::Retired, Some(link)) = (leaving, self.link) {

@@ -4,11 +4,11 @@
 //! is gone. So a new keeper finds even those of spared processes by listing the folder.
 
 use std::fs::{self, File};
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use upkeep_os::account::Account;
 use upkeep_os::pipe;
@@ -41,6 +41,8 @@ pub(super) struct Output {
     pipes: Vec<Pipe>,
     /// The mark of the live incarnation.
     current: Option<String>,
+    /// The pipes that are of no more use, and are still in the folder.
+    spent: Vec<PathBuf>,
     losses_counted: u64,
     next_count: Instant,
 }
@@ -78,6 +80,7 @@ impl Output {
             writer: Writer::open(&dir.join(LOG), retention),
             pipes: Vec::new(),
             current: current.map(str::to_owned),
+            spent: Vec::new(),
             losses_counted: 0,
             next_count: Instant::now(),
         };
@@ -86,7 +89,7 @@ impl Output {
                 // Until a writer has come and gone, a new reader is not told that there are none.
                 Some((stream, _)) => drop(output.add(&mark, stream)?),
                 None if Some(mark.as_str()) == current => {}
-                None => output.remove(&mark, &extension),
+                None => output.discard(&mark, &extension),
             }
         }
         output.pipes.extend(current.zip(terminal).map(|(mark, it)| Pipe::of_terminal(mark, it)));
@@ -187,13 +190,13 @@ impl Output {
     /// Logs the last of the live incarnation's output. Pipes that still have writers are kept.
     pub fn end_incarnation(&mut self) {
         if let Some(mark) = self.current.take() {
-            self.remove(&mark, STDIN);
+            self.discard(&mark, STDIN);
         }
         self.drain();
         self.writer.end_lines();
     }
 
-    /// Removes the pipes of earlier incarnations that nobody writes to any more.
+    /// Lets go of the pipes of earlier incarnations that nobody writes to any more.
     pub fn forget_finished(&mut self) {
         let is_done = |pipe: &Pipe, index: usize, count: usize| {
             !pipe.has_writers || count - index > MAX_EARLIER_PIPES + STREAMS.len()
@@ -202,7 +205,7 @@ impl Output {
             !self.is_current(pipe) && is_done(pipe, index, self.pipes.len())
         }) {
             let pipe = self.pipes.remove(index);
-            self.remove(&pipe.mark, extension(pipe.stream));
+            self.discard(&pipe.mark, extension(pipe.stream));
         }
     }
 
@@ -233,9 +236,16 @@ impl Output {
         self.dir.join(format!("{mark}.{extension}"))
     }
 
-    /// One that cannot be removed now is found, and removed, by the next keeper.
-    fn remove(&self, mark: &str, extension: &str) {
-        let _ = fs::remove_file(self.path(mark, extension));
+    fn discard(&mut self, mark: &str, extension: &str) {
+        self.spent.push(self.path(mark, extension));
+    }
+
+    /// Removes the spent pipes, which a report of an end need not wait for. One that cannot be
+    /// removed now is found, and removed, by the next keeper.
+    pub fn sweep(&mut self) {
+        for path in mem::take(&mut self.spent) {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -30,7 +31,9 @@ impl Handle {
 
     /// A number that no other process of this boot has, where there is one.
     pub fn serial(&self) -> Option<u64> {
-        if rustix::fs::fstatfs(&self.0).ok()?.f_type as u32 != PIDFS_MAGIC {
+        static IS_NUMBERED: OnceLock<bool> = OnceLock::new();
+        let is_pidfs = || rustix::fs::fstatfs(&self.0).is_ok_and(|it| it.f_type as u32 == PIDFS_MAGIC);
+        if !IS_NUMBERED.get_or_init(is_pidfs) {
             return None;
         }
         Some(rustix::fs::fstat(&self.0).ok()?.st_ino)

@@ -142,23 +142,32 @@ pub(crate) fn meters() -> impl Iterator<Item = Meter> {
 
 /// Not every kernel is built with the `children` files.
 pub(crate) fn can_list_children() -> bool {
-    Path::new("/proc/thread-self/children").exists()
+    static CAN: OnceLock<bool> = OnceLock::new();
+    *CAN.get_or_init(|| Path::new("/proc/thread-self/children").exists())
 }
 
 /// Each thread lists only the children that it started itself.
 pub(crate) fn children(pid: u32) -> Vec<u32> {
-    let mut children = Vec::new();
-    for thread in numbered_entries(&format!("/proc/{pid}/task")) {
-        let listed = fs::read_to_string(format!("/proc/{pid}/task/{thread}/children"));
-        let listed = listed.unwrap_or_default();
-        children.extend(listed.split_ascii_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
-    }
-    children
+    let of_thread = |thread| numbers(&format!("/proc/{pid}/task/{thread}/children"));
+    threads(pid).into_iter().flat_map(of_thread).collect()
+}
+
+fn threads(pid: u32) -> Vec<u32> {
+    let folder = format!("/proc/{pid}/task");
+    // The folder has two links and one for each thread, and counting is cheaper than listing.
+    let has_one = fs::metadata(&folder).is_ok_and(|folder| folder.nlink() == 3);
+    if has_one { vec![pid] } else { numbered_entries(&folder) }
+}
+
+/// The numbers in a file. `fs::read` would first ask for a size, which these files do not have.
+fn numbers<T: FromStr>(path: &str) -> Vec<T> {
+    let mut text = String::with_capacity(256);
+    let _ = File::open(path).and_then(|file| file.take(u64::MAX).read_to_string(&mut text));
+    text.split_ascii_whitespace().filter_map(|number| number.parse().ok()).collect()
 }
 
 pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
-    let sizes = fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
-    let pages: u64 = sizes.split_ascii_whitespace().nth(1)?.parse().ok()?;
+    let pages: u64 = *numbers(&format!("/proc/{pid}/statm")).get(1)?;
     Some(pages * rustix::param::page_size() as u64)
 }
 

@@ -45,8 +45,7 @@ pub struct InvalidIdentity;
 impl Identity {
     /// The identity of the process that has this PID now; `NotFound` if there is none.
     pub fn of(pid: u32) -> io::Result<Self> {
-        let serial = sys::Handle::open(pid).ok().flatten().and_then(|handle| handle.serial());
-        Self::with_serial(pid, serial)
+        Self::with_serial(pid, serial_of(pid))
     }
 
     /// The identity of this process.
@@ -66,8 +65,9 @@ impl Identity {
 
     /// Whether it still runs. A zombie does not.
     pub fn is_alive(&self) -> bool {
-        Snapshot::of(self.pid).is_some_and(|process| process.alive)
-            && Self::of(self.pid).is_ok_and(|now| self.matches(&now))
+        self.is_local()
+            && Snapshot::of(self.pid).is_some_and(|process| process.alive && self.describes(&process))
+            && self.matches(&Self { serial: serial_of(self.pid), ..*self })
     }
 
     /// Whether it is of this boot but of another PID namespace, as when seen from a sandbox.
@@ -109,6 +109,10 @@ impl Identity {
         };
         parts.next().is_none().then_some(identity)
     }
+}
+
+fn serial_of(pid: u32) -> Option<u64> {
+    sys::Handle::open(pid).ok()??.serial()
 }
 
 impl fmt::Display for Identity {

@@ -8,6 +8,8 @@ mod identity;
 mod meter;
 mod tree;
 
+use std::sync::OnceLock;
+
 use serde::{Deserialize, Serialize};
 
 pub use handle::Process;
@@ -42,7 +44,9 @@ impl Exit {
 /// A token that changes when every process has ended: at a reboot, or a container's restart.
 pub fn epoch() -> String {
     // A restarted container keeps the boot id and may get the same namespace number again.
-    let init = Snapshot::of(1).map_or(0, |init| init.started);
+    static INIT: OnceLock<u64> = OnceLock::new();
+    let look = || Snapshot::of(1).map(|init| INIT.get_or_init(|| init.started));
+    let init = INIT.get().or_else(look).unwrap_or(&0);
     let host = sys::host().unwrap_or_default();
     format!("{:032x}:{}:{init}", host.boot, host.namespace)
 }

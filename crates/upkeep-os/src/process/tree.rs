@@ -127,9 +127,9 @@ fn walk(root: u32, mut children: impl FnMut(u32) -> Vec<u32>) -> Vec<u32> {
 /// its keeper. A page that they share counts for each.
 pub fn tree_memory(pid: u32, keeper: u32) -> Option<u64> {
     let own = sys::resident_bytes(pid)?;
-    // A keeper that is not the parent took over from another, or has ended and lost its PID.
-    let root = if Snapshot::of(pid)?.parent == keeper { keeper } else { pid };
-    let others = descendants(root).into_iter().filter(|other| *other != pid);
+    // A keeper that does not have it took over from another, or has ended and lost its PID.
+    let kept = Some(descendants(keeper)).filter(|tree| tree.contains(&pid));
+    let others = kept.unwrap_or_else(|| descendants(pid)).into_iter().filter(|it| *it != pid);
     Some(own + others.filter_map(sys::resident_bytes).sum::<u64>())
 }
 

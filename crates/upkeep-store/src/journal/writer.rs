@@ -16,6 +16,8 @@ use crate::{atomic, files, json};
 
 /// A shorter tail than this is folded too quickly to be worth a snapshot.
 const MIN_TAIL: u64 = 64 * 1024;
+/// The same for a run that has gone quiet, whose readers would fold that tail again and again.
+const MIN_QUIET_TAIL: u64 = 16 * 1024;
 const EPOCH_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -145,8 +147,16 @@ impl Writer {
 
     /// Whether a snapshot or a trim makes a job worth running, though nobody waits for a sync.
     pub fn is_sync_due(&self) -> bool {
-        let tail = self.end().saturating_sub(self.snapshot.offset);
-        self.untidy || tail > MIN_TAIL.max(self.snapshot.size)
+        self.untidy || self.tail_size() > MIN_TAIL.max(self.snapshot.size)
+    }
+
+    /// Whether a snapshot would be worth its cost, were no more events to come for a while.
+    pub fn has_long_tail(&self) -> bool {
+        self.tail_size() > MIN_QUIET_TAIL.max(self.snapshot.size / 4)
+    }
+
+    fn tail_size(&self) -> u64 {
+        self.end().saturating_sub(self.snapshot.offset)
     }
 
     /// Has the next job save a snapshot, however short the tail.
@@ -154,10 +164,10 @@ impl Writer {
         self.untidy = true;
     }
 
-    /// A job that syncs all that has been appended. `state` is the fold of exactly that.
-    pub fn sync_job(&mut self, state: &RunState) -> SyncJob {
-        let due = self.is_sync_due();
-        self.job(due.then_some(state), KEEP_SEGMENTS)
+    /// A job that syncs all that has been appended. Given the fold of exactly that, it also saves
+    /// a snapshot if one is due.
+    pub fn sync_job(&mut self, state: Option<&RunState>) -> SyncJob {
+        self.job(state.filter(|_| self.is_sync_due()), KEEP_SEGMENTS)
     }
 
     /// Deletes all but the newest `keep` segments, leaving at least one. It blocks on the disk.

@@ -65,9 +65,9 @@ fn a_job_that_runs_late_trims_only_what_its_snapshot_covers() {
     let (_home, mut journal) = Journal::new();
     journal.writer.set_segment_size(1);
     (0..3).for_each(|_| journal.append(1));
-    let early = journal.writer.sync_job(&journal.state);
+    let early = journal.writer.sync_job(Some(&journal.state));
     journal.append(1);
-    let overtaken = journal.writer.sync_job(&journal.state);
+    let overtaken = journal.writer.sync_job(Some(&journal.state));
     (0..20).for_each(|_| journal.append(1));
 
     std::thread::spawn(|| early.run().unwrap().tidied.unwrap()).join().unwrap();

@@ -22,7 +22,7 @@ use upkeep_store::{
     log::{self, Position, Reader, Start, Unfinished},
 };
 
-use crate::{Error, Run, daemon::Connection};
+use crate::{Error, Run, daemon::{Connection, Trouble}};
 
 /// How many lines from before are shown, so that a waiting prompt is seen with what led to it.
 const REPLAYED: usize = 20;
@@ -31,6 +31,9 @@ const LINES_A_READ: usize = 4096;
 
 /// How long a daemon is waited for, and how often a missing one is looked for.
 const PATIENCE: Duration = Duration::from_millis(500);
+
+/// How long a silent one is left alone, since each call to it holds up the keys.
+const SILENCE_PAUSE: Duration = Duration::from_secs(10);
 
 /// A hold on one process of a service. Its health is not checked while this lives.
 #[derive(Debug)]
@@ -49,6 +52,8 @@ pub struct Console {
     home: Home,
     attendance: Request,
     daemon: Option<UnixStream>,
+    /// When a daemon may next be looked for.
+    next_call: Instant,
 }
 
 #[doc(hidden)]
@@ -99,6 +104,7 @@ impl Run {
             home: self.client.home.clone(),
             attendance,
             daemon: None,
+            next_call: Instant::now(),
         };
         console.announce();
         Ok(console)
@@ -156,7 +162,8 @@ impl Console {
         let timeout = timeout.or(self.daemon.is_none().then_some(PATIENCE));
         let mut ready = self.watcher.wait(timeout, &handles)?.ready;
         // The daemon says nothing more, so its socket is readable only when it has gone.
-        if ready.contains(&(also.len() + 1)) || self.daemon.is_none() {
+        self.daemon.take_if(|_| ready.contains(&(also.len() + 1)));
+        if self.daemon.is_none() && self.next_call <= Instant::now() {
             self.announce();
         }
         ready.retain(|place| *place < also.len());
@@ -166,6 +173,10 @@ impl Console {
     /// With no daemon, nothing is checked that would need pausing.
     fn announce(&mut self) {
         let attend = |(connection, _): (Connection, _)| connection.hand_over(&self.attendance);
-        self.daemon = Connection::greet(&self.home, PATIENCE).and_then(attend).ok().map(|it| it.0);
+        let greeted = Connection::greet(&self.home, PATIENCE);
+        if let Err(Trouble::Silent) = greeted {
+            self.next_call = Instant::now() + SILENCE_PAUSE;
+        }
+        self.daemon = greeted.and_then(attend).ok().map(|it| it.0);
     }
 }

@@ -43,6 +43,14 @@ impl Client {
         Ok(projects::runs(&self.home)?.iter().map(|id| Run::new(self, id)).collect())
     }
 
+    /// Each project, and the task runs that are going or cannot be read and so may be.
+    #[doc(hidden)]
+    pub fn current_runs(&self) -> Result<Vec<Run>, Error> {
+        let mut runs = self.runs()?;
+        runs.retain(|run| run.is_standing() || run.state().map_or(true, |state| state.is_active()));
+        Ok(runs)
+    }
+
     /// The run with this name.
     pub fn run(&self, id: &RunId) -> Result<Run, Error> {
         if self.home.run(id).path().is_dir() {

@@ -132,7 +132,7 @@ impl Waiter {
                     instance.current.as_ref().and_then(|current| current.process.as_ref());
                 let from = match (process, last.and_then(|end| end.log)) {
                     (Some(process), _) => process.log_start.into(),
-                    (None, Some((_, end))) if is_fresh => end.into(),
+                    (None, Some((_, end))) if is_fresh || instance.is_owed() => end.into(),
                     (None, Some((start, _))) => start.into(),
                     (None, None) => log::Position::default(),
                 };

@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json, json};
 use crate::{
     context::{Context, MAX_FILE, Origin},
     draft::{Draft, Table, Value},
-    text::{Text, Variable, is_name_character},
+    text::{Text, Variable, is_name_character, is_variable_name},
     tree::{Data, Fields, Item, json},
 };
 
@@ -16,6 +16,10 @@ const HOLDERS: [&[&str]; 4] =
     [&["mcpServers"], &["servers"], &["mcp", "servers"], &["context_servers"]];
 
 const URLS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
+
+/// Variables that programs rely on, and so cannot carry something else.
+const MEANINGFUL: [&str; 10] =
+    ["HOME", "LANG", "LOGNAME", "PATH", "PORT", "PWD", "SHELL", "TERM", "TMPDIR", "USER"];
 
 /// The folders of a project in which clients keep their configs.
 const CLIENT_FOLDERS: [&str; 8] =
@@ -136,7 +140,7 @@ impl Server<'_> {
         if !self.passed.is_empty() {
             entry.insert("env".into(), self.passed.into());
         }
-        entry.extend(self.fields.0.iter().map(|(key, it)| (key.clone(), json::write(it))));
+        entry.extend(self.fields.0.iter().map(|(key, it)| (key.clone(), json::write(it, self.cx))));
         entry.into()
     }
 
@@ -151,6 +155,22 @@ impl Server<'_> {
         self.cx.spend(text.0.len(), &item.at)?;
         self.cx.require(&text, &item.at);
         Some(text.and(rest))
+    }
+
+    /// The variable in which the client passes a value of its own, such as `${input:id}`.
+    fn carrier(&self, id: &str, inner: &str) -> String {
+        let reference = format!("${{{inner}}}");
+        let is_free = |name: &str| {
+            is_variable_name(name)
+                && !MEANINGFUL.contains(&name)
+                && !name.starts_with("UPKEEP_")
+                && self.passed.get(name).is_none_or(|it| *it == reference)
+        };
+        let mut name = id.to_uppercase().replace(|c| !is_name_character(c), "_");
+        while !is_free(&name) {
+            name.insert_str(0, "CLIENT_");
+        }
+        name
     }
 
     fn reference(&mut self, inner: &str, at: &Origin) -> Option<Text> {
@@ -169,7 +189,7 @@ impl Server<'_> {
             }
             (_, Some(("env", name))) => (name.into(), Some("")),
             (_, Some((_, id))) => {
-                let name = id.to_uppercase().replace(|c| !is_name_character(c), "_");
+                let name = self.carrier(id, inner);
                 self.cx.warn(
                     at,
                     format!("takes its value from {name}, which the client's new entry sets"),

@@ -85,7 +85,8 @@ pub struct Logs {
     next: BinaryHeap<Reverse<(SystemTime, InstanceId)>>,
     /// The sources that may have one.
     unread: BTreeSet<InstanceId>,
-    unfinished: Unfinished,
+    /// Whether more of a line that has no end yet is waited for.
+    is_following: bool,
     /// The places of instances that an earlier cursor named, and that are not read now.
     carried: BTreeMap<InstanceId, log::Position>,
     watcher: Option<Watcher>,
@@ -130,7 +131,7 @@ impl Run {
             ignored: &on_disk - &ids,
             next: BinaryHeap::new(),
             unread: ids,
-            unfinished: Unfinished::Yield,
+            is_following: false,
             carried,
             watcher: None,
         })
@@ -168,13 +169,11 @@ impl Logs {
         timeout: Option<Duration>,
         also: &[BorrowedFd<'_>],
     ) -> Result<bool, Error> {
-        let holds_back = self.sources.values().any(Source::holds_back);
-        let timeout = timeout.into_iter().chain(holds_back.then_some(LINE_PATIENCE)).min();
+        let timeout = self.sources.values().filter_map(Source::patience).chain(timeout).min();
         let woken = self.watcher.as_mut().map(|watcher| watcher.wait(timeout, also)).transpose();
         let woken =
             woken.map_err(|cause| Error::failed(format!("cannot watch the logs: {cause}")))?;
-        let is_quiet = woken.as_ref().is_some_and(|woken| woken.changed.is_empty());
-        self.unfinished = if is_quiet { Unfinished::Yield } else { Unfinished::Hold };
+        self.is_following = true;
 
         // Each folder is watched before it is read, so nothing falls between the two.
         let watcher = self.watcher.get_or_insert_default();
@@ -210,10 +209,18 @@ impl Logs {
         Ok(woken.is_some_and(|woken| !woken.ready.is_empty()))
     }
 
+    /// Has the iteration that follows give the lines that have no end too.
+    #[doc(hidden)]
+    pub fn finish(&mut self) {
+        self.is_following = false;
+    }
+
     fn read(&mut self) -> Result<Option<LogLine>, Error> {
         while let Some(id) = self.unread.pop_first() {
-            let time = self.sources.get_mut(&id).map(|it| it.peek(self.unfinished)).transpose()?;
-            self.next.extend(time.flatten().map(|time| Reverse((time, id))));
+            let Some(source) = self.sources.get_mut(&id) else { continue };
+            let is_held = self.is_following && !source.is_quiet;
+            let time = source.peek(if is_held { Unfinished::Hold } else { Unfinished::Yield })?;
+            self.next.extend(time.map(|time| Reverse((time, id))));
         }
         let Some(Reverse((_, node))) = self.next.pop() else { return Ok(None) };
         self.unread.insert(node.clone());

@@ -3,13 +3,15 @@
 use std::{
     collections::VecDeque,
     path::PathBuf,
-    time::{Instant, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use upkeep_store::{
     FileError,
     log::{self, Line, Position, Reader, Start, Unfinished},
 };
+
+use super::LINE_PATIENCE;
 
 /// How many lines are held for each instance.
 const LINES_AHEAD: usize = 128;
@@ -24,7 +26,9 @@ pub(crate) struct Source {
     pub position: Position,
     pub missed: u64,
     /// When it was last found to have grown.
-    pub grew: Instant,
+    grew: Instant,
+    /// Whether it had not grown for [`LINE_PATIENCE`] when it was last looked at.
+    pub is_quiet: bool,
 }
 
 impl Source {
@@ -39,6 +43,7 @@ impl Source {
             position,
             missed: 0,
             grew: Instant::now(),
+            is_quiet: false,
         })
     }
 
@@ -47,12 +52,19 @@ impl Source {
         if std::mem::replace(&mut self.end, log::end(&self.dir)) != self.end {
             self.grew = Instant::now();
         }
+        self.is_quiet = self.grew.elapsed() >= LINE_PATIENCE;
         self.reader = self.reader.clone().up_to(self.end);
     }
 
     /// Whether a line that has no end yet was left unread.
     pub fn holds_back(&self) -> bool {
         self.reader.position() != self.end
+    }
+
+    /// How much longer the rest of such a line is waited for.
+    pub fn patience(&self) -> Option<Duration> {
+        let waited = if self.is_quiet { Duration::ZERO } else { self.grew.elapsed() };
+        self.holds_back().then(|| LINE_PATIENCE.saturating_sub(waited))
     }
 
     /// The time of its next line.

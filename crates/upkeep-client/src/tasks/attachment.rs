@@ -185,7 +185,7 @@ impl Attachment {
             }
             source.extend();
             let is_whole =
-                has_ended || self.output == Output::Bytes || source.grew.elapsed() >= LINE_PATIENCE;
+                has_ended || self.output == Output::Bytes || source.is_quiet;
             self.unread.push((id, if is_whole { Unfinished::Yield } else { Unfinished::Hold }));
         }
     }

@@ -9,6 +9,9 @@ use toml::de::{DeTable, DeValue};
 
 use crate::document::keys;
 
+/// The tables whose keys are names that the user chose.
+const NAMED: [&str; 5] = ["service", "task", "gate", "mcp", "release"];
+
 pub(crate) enum Secrecy<'a> {
     /// The file parsed, and these are its secret values.
     Known(Vec<Range<usize>>),
@@ -22,7 +25,7 @@ impl Secrecy<'_> {
         for (key, value) in document {
             let key = key.get_ref().as_ref();
             match value.get_ref() {
-                DeValue::Table(nodes) if matches!(key, "service" | "task" | "gate") => {
+                DeValue::Table(nodes) if NAMED.contains(&key) => {
                     for node in nodes.values() {
                         collect(node, false, &mut secrets);
                     }
@@ -68,8 +71,7 @@ fn collect(value: &toml::Spanned<DeValue<'_>>, secret: bool, secrets: &mut Vec<R
 /// start as a header or a known key does.
 fn guess(text: &str, line: &Range<usize>) -> Option<usize> {
     let upto = &text[..line.end];
-    let header =
-        ["\n[service.", "\n[task.", "\n[gate."].iter().filter_map(|it| upto.rfind(it)).max();
+    let header = NAMED.iter().filter_map(|kind| upto.rfind(&format!("\n[{kind}."))).max();
     let mut offset = header.unwrap_or(0);
     let mut after_word = None;
     for piece in upto[offset..].split_inclusive(|c: char| !is_word(c)) {

@@ -43,8 +43,7 @@ const OF_NODES: [OfNode; 7] = [
 
 pub fn read(call: &Call) -> Answered {
     let driver = call.client.daemon()?.driver;
-    let mut runs = call.client.runs()?;
-    runs.retain(|run| run.is_standing() || run.state().is_ok_and(|state| state.is_active()));
+    let runs = call.client.current_runs()?;
     // A run that cannot be read hides no other.
     let runs: Vec<Status> = runs.iter().flat_map(|run| run.status_with(Some(driver))).collect();
     let text = render(driver, &runs, &Sampler::default().sample(&runs));

@@ -1,6 +1,6 @@
 //! Children that this home's daemon starts and keeps.
 
-use std::{cell::RefCell, future, io, os::fd::AsFd, rc::Rc, time::Duration};
+use std::{cell::RefCell, future, io, rc::Rc, time::Duration};
 
 use tokio::{
     net::unix::pipe::{Receiver, Sender},
@@ -8,19 +8,16 @@ use tokio::{
 };
 use upkeep_client::{
     Error, ErrorKind, InstanceId, NodeName, RunId,
-    hosting::{Child, Parting, Seat, Server, Tether},
+    hosting::{Child, Parting, Seat, Server},
 };
-use upkeep_os::process::{Identity, Process};
 use upkeep_protocol::Environment;
 
 use super::{
     Life, Link, Loss, Source, Wish,
+    child::{Leash, REASON_PATIENCE, Vitals, log_noise},
     pipes::{self, Blockage, Ear, READING_PATIENCE},
 };
 use crate::{blocking, site::Site};
-
-/// How long the calls of a child that has ended wait for the daemon to say why.
-pub const REASON_PATIENCE: Duration = Duration::from_millis(500);
 
 /// How long a child that is being stopped keeps its stdin. If it exited on the end of that before
 /// the daemon had read our order, its end would be an alarm.
@@ -28,9 +25,6 @@ const STDIN_DELAY: Duration = Duration::from_secs(1);
 
 /// All that is known of a child's end until the daemon says more.
 const ENDED: &str = "its process ended";
-
-/// The most noise that is logged of one read.
-pub const MAX_NOISE: usize = 1 << 20;
 
 /// Is told the name of each child.
 pub type Herald = Box<dyn Fn(&InstanceId)>;
@@ -101,21 +95,12 @@ impl Hosted {
         let stdin = Sender::from_owned_fd(stdin)?;
         let mut ear = Ear::new(Receiver::from_owned_fd(stdout)?);
         let mut leash = Leash::new(tether)?;
-        // Its descendants may hold its pipes open, and its end is recorded only after theirs.
-        let process = Identity::of(pid).and_then(|it| Process::open(&it)).ok().flatten();
-        let is_alive = || !process.iter().any(|it| it.wait_timeout(Duration::ZERO).unwrap_or(true));
-        let death = process.as_ref().map(bell).transpose()?;
-        let died = async {
-            match &death {
-                Some(death) => drop(death.readable().await),
-                None => future::pending().await,
-            }
-        };
+        let vitals = Vitals::of(pid)?;
 
         let turn = tokio::select! {
             biased;
             wish = link.wish() => Turn::Wished(wish),
-            () = died => Turn::Faded(ENDED),
+            () = vitals.died() => Turn::Faded(ENDED),
             () = leash.parted() => Turn::Faded("it ended"),
             blockage = pipes::feed(link, &stdin) => match blockage {
                 Blockage::Closed => Turn::Faded("it closed its stdin"),
@@ -137,7 +122,7 @@ impl Hosted {
                 link.faded();
                 let reason = time::timeout(REASON_PATIENCE, leash.parted());
                 if tokio::join!(reason, self.log(&instance, noise)).0.is_err() {
-                    if is_alive() {
+                    if !vitals.has_died() {
                         link.lost(&Loss::new(why));
                         leash.pull(Wish::Stop);
                     } else {
@@ -173,19 +158,9 @@ impl Hosted {
         }
     }
 
-    async fn log(&self, instance: &InstanceId, mut noise: Vec<u8>) {
-        if noise.pop().is_some() {
-            noise.truncate(MAX_NOISE);
-            let (client, run, instance) =
-                (self.site.client.clone(), self.run.clone(), instance.clone());
-            blocking(move || client.log_noise(&run, &instance, &noise)).await;
-        }
+    async fn log(&self, instance: &InstanceId, noise: Vec<u8>) {
+        log_noise(&self.site.client, &self.run, instance, noise).await;
     }
-}
-
-/// Lets a handle be awaited. It is never read, so it need not be a pipe.
-pub fn bell(handle: &impl AsFd) -> io::Result<Receiver> {
-    Receiver::from_owned_fd_unchecked(handle.as_fd().try_clone_to_owned()?)
 }
 
 /// Why there is no child.
@@ -203,51 +178,3 @@ enum Turn {
     Faded(&'static str),
 }
 
-/// A tether that can be awaited.
-pub enum Leash {
-    Held {
-        tether: Tether,
-        signal: Receiver,
-    },
-    Parted(Parting),
-    /// The daemon has gone. The child serves on, until the next daemon ends it.
-    Dropped,
-}
-
-impl Leash {
-    pub fn new(tether: Tether) -> io::Result<Self> {
-        Ok(Self::Held { signal: bell(&tether)?, tether })
-    }
-
-    pub fn pull(&self, wish: Wish) {
-        match (self, wish) {
-            (Self::Held { tether, .. }, Wish::Stop) => tether.stop(),
-            (Self::Held { tether, .. }, Wish::Kill) => tether.kill(),
-            _ => {}
-        }
-    }
-
-    async fn settle(&mut self) {
-        if let Self::Held { signal, .. } = self {
-            drop(signal.readable().await);
-            // The daemon's line has come, so this does not wait.
-            if let Self::Held { tether, .. } = std::mem::replace(self, Self::Dropped) {
-                *self = tether.end().map_or(Self::Dropped, Self::Parted);
-            }
-        }
-    }
-
-    /// Waits until the child's end is in the journal.
-    pub async fn parted(&mut self) {
-        self.settle().await;
-        if matches!(self, Self::Dropped) {
-            future::pending::<()>().await;
-        }
-    }
-
-    /// The same, unless the daemon goes first.
-    pub async fn end(mut self) -> Option<Parting> {
-        self.settle().await;
-        if let Self::Parted(parting) = self { Some(parting) } else { None }
-    }
-}

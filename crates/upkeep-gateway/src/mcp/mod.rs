@@ -5,6 +5,7 @@
 //! `stdio` here, or [`crate::http`].
 
 mod answers;
+pub(crate) mod child;
 mod desk;
 pub(crate) mod hosted;
 pub(crate) mod json;

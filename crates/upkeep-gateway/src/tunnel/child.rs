@@ -3,7 +3,7 @@
 //! Each step has a deadline, and none waits for a pipe or for the link. So the device hears of every
 //! start and every end in time, whatever is wedged.
 
-use std::{future, io, rc::Rc, time::Duration};
+use std::{io, rc::Rc, time::Duration};
 
 use tokio::{
     io::AsyncWriteExt,
@@ -15,10 +15,6 @@ use upkeep_client::{
     InstanceId, RunId,
     hosting::{Child, Parting},
 };
-use upkeep_os::{
-    process::{Identity, Process},
-    signal::Signal,
-};
 
 use super::{
     device::{ChildId, Input, Recipe, Spawned},
@@ -29,7 +25,7 @@ use crate::{
     blocking,
     mcp::{
         Loss, Message, Outline, Queue, Wish,
-        hosted::{Leash, MAX_NOISE, REASON_PATIENCE, bell},
+        child::{Leash, REASON_PATIENCE, Vitals, log_noise},
         pipes::{Ear, Hearer},
         spec::code,
     },
@@ -97,20 +93,12 @@ impl Tender<'_> {
         let mut stdin = Sender::from_owned_fd(child.stdin)?;
         let mut ear = Ear::new(Receiver::from_owned_fd(child.stdout)?);
         let mut leash = Leash::new(child.tether)?;
-        // Its descendants may hold its pipes open, and its end is recorded only after theirs.
-        let process = Identity::of(child.pid).and_then(|it| Process::open(&it)).ok().flatten();
-        let death = process.as_ref().map(bell).transpose()?;
-        let died = async {
-            match &death {
-                Some(death) => drop(death.readable().await),
-                None => future::pending().await,
-            }
-        };
+        let vitals = Vitals::of(child.pid)?;
 
         let faded = tokio::select! {
             biased;
             () = self.tray.doom.notified() => None,
-            () = died => Some("its process ended"),
+            () = vitals.died() => Some("its process ended"),
             () = leash.parted() => Some("it ended"),
             () = self.feed(&mut stdin) => Some("it closed its stdin"),
             () = self.listen(&mut ear) => Some("it closed its stdout"),
@@ -130,7 +118,7 @@ impl Tender<'_> {
             (Ok(Some(Parting { why, was_asked, stderr })), _) => Loss { why, was_asked, stderr },
             (outcome, _) => {
                 // The rest of its tree is for the daemon to find, when it is back.
-                process.iter().for_each(|it| _ = it.signal(Signal::KILL));
+                vitals.kill();
                 if outcome.is_err() {
                     let (server, instance) = (self.id.server.clone(), self.instance.clone());
                     self.driver.seats.borrow_mut().insert(server, instance);
@@ -159,13 +147,8 @@ impl Tender<'_> {
         }
     }
 
-    async fn log(&self, mut noise: Vec<u8>) {
-        if noise.pop().is_some() {
-            noise.truncate(MAX_NOISE);
-            let (client, run, instance) =
-                (self.driver.site.client.clone(), self.run.clone(), self.instance.clone());
-            blocking(move || client.log_noise(&run, &instance, &noise)).await;
-        }
+    async fn log(&self, noise: Vec<u8>) {
+        log_noise(&self.driver.site.client, &self.run, &self.instance, noise).await;
     }
 }
 

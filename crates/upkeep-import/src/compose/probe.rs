@@ -30,12 +30,13 @@ struct Probe {
 pub(super) fn read(
     fields: &mut Fields,
     restarts: bool,
+    dir: Option<&Text>,
     in_shell: &dyn Fn(Text) -> Value,
     vars: &Vars,
     table: &mut Table,
     cx: &Context,
 ) {
-    let mut probe = |key| Probe::read(fields.take(key)?, in_shell, vars, cx);
+    let mut probe = |key| Probe::read(fields.take(key)?, dir, in_shell, vars, cx);
     let (ready, live) = (probe("readiness_probe"), probe("liveness_probe"));
     if let Some((line, at)) = fields.read("ready_log_line", cx, Item::string) {
         table.set("ready.output", Value::Template(regex::escape(&line).into()), &at);
@@ -61,6 +62,7 @@ pub(super) fn read(
 impl Probe {
     fn read(
         item: Item,
+        dir: Option<&Text>,
         in_shell: &dyn Fn(Text) -> Value,
         vars: &Vars,
         cx: &Context,
@@ -71,9 +73,12 @@ impl Probe {
         let (mut exec, mut http) = (fields.section("exec", cx), fields.section("http_get", cx));
         let mut headers = Vec::new();
         let check = if let Some(command) = exec.take("command") {
-            let enter = exec
-                .read("working_dir", cx, render)
-                .map(|it| format!("cd {} || exit; ", it.0.quoted()));
+            // It starts at the config's folder, and upkeep's probes at the process's own.
+            let own = exec.read("working_dir", cx, render).map(|it| it.0.with_home());
+            let enter = own.filter(|own| Some(own) != dir).map(|own| {
+                let own = if dir.is_some() { own.within(&(*cx.folder.to_string_lossy()).into()) } else { own };
+                format!("cd {} || exit; ", own.quoted())
+            });
             vec![(
                 "exec",
                 in_shell(Text::from(enter.unwrap_or_default()).and(render(&command, cx)?)),

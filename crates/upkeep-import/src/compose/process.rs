@@ -43,9 +43,10 @@ pub(super) fn read(
         (None, None) => return cx.refuse(at, "has no `command`", "add what it is to run"),
     };
     table.set("run", run, &run_at);
-    if let Some((dir, at)) = fields.read("working_dir", cx, |it, cx| vars.render(it, cx)) {
-        table.set("dir", Value::Path(cx.shorten(dir)), &at);
-    }
+    let dir = fields.read("working_dir", cx, |it, cx| vars.render(it, cx)).map(|(dir, at)| {
+        table.set("dir", Value::Path(cx.shorten(dir.clone())), &at);
+        dir.with_home()
+    });
     if let Some((file, at)) = fields.read("env_file", cx, Item::text) {
         table.set("env_file", Value::Path(cx.shorten(file)), &at);
     }
@@ -64,7 +65,7 @@ pub(super) fn read(
             cx.warn(&probe.at, AS_TASK);
         }
     } else {
-        probe::read(&mut fields, restarts, &in_shell, vars, &mut table, cx);
+        probe::read(&mut fields, restarts, dir.as_ref(), &in_shell, vars, &mut table, cx);
         // It may well be a script that ends at once, and process-compose waits for nothing.
         if !restarts && !["ready.exec", "ready.http", "ready.output"].iter().any(|it| table.has(it))
         {

@@ -30,6 +30,8 @@ struct Outcomes<'a> {
     real: &'a Json,
     marked: Option<&'a Json>,
     unset: Option<&'a Json>,
+    /// The real `env` of the app that it is part of.
+    own: Option<&'a Json>,
 }
 
 struct Builder<'a> {
@@ -75,14 +77,15 @@ pub(super) fn evaluate(
     }
     from_file.into_iter().for_each(|(name, value)| cx.environment.set(name, value));
     let marked = marked.as_ref().or(Some(&real.config));
-    let outcomes = Outcomes { real: &real.config, marked, unset: unset.as_ref() };
+    let outcomes = Outcomes { real: &real.config, marked, unset: unset.as_ref(), own: None };
     Ok((Builder::new(source, cx).item(outcomes, start.clone(), 0).0, shared))
 }
 
 impl<'a> Outcomes<'a> {
     fn inner(self, real: &'a Json, index: impl serde_json::value::Index + Copy) -> Self {
         let get = |outcome: Option<&'a Json>| outcome?.get(index);
-        Self { real, marked: get(self.marked), unset: get(self.unset) }
+        let own = self.own.or(self.real.get("env"));
+        Self { real, marked: get(self.marked), unset: get(self.unset), own }
     }
 }
 
@@ -148,7 +151,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn text(&self, Outcomes { real, marked, unset }: Outcomes<'_>, at: &Origin) -> Text {
+    fn text(&self, Outcomes { real, marked, unset, own }: Outcomes<'_>, at: &Origin) -> Text {
         let show = |it: &Json| it.as_str().map_or_else(|| it.to_string(), String::from);
         let (real, marked, unset) =
             (show(real), marked.map(show), unset.filter(|it| !it.is_null()).map(show));
@@ -156,6 +159,12 @@ impl<'a> Builder<'a> {
             return real.into();
         }
         let text = marked.and_then(|marked| references(&marked, &real, unset.as_deref(), self.cx));
+        // The program read the caller's variable, and a template would find the app's own.
+        let is_hidden = |it: &Variable| {
+            let own = own.and_then(|env| env.get(&it.name)).filter(|_| *at.setting != it.name);
+            own.is_some_and(|own| Some(show(own)) != it.value(&self.cx.environment))
+        };
+        let text = text.filter(|text| !text.variables().any(is_hidden));
         text.filter(|it| it.expand(&self.cx.environment).as_ref() == Ok(&real)).unwrap_or_else(
             || {
                 self.cx.warn(at, "is computed from variables, and keeps the value that it has now");

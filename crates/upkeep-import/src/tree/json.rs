@@ -4,7 +4,7 @@ use jsonc_parser::{CollectOptions, ParseOptions, ast::Value, common::Ranged, par
 use upkeep_config::Error;
 
 use super::{Data, Fields, Item, Lines, MAX_DEPTH};
-use crate::context::Origin;
+use crate::context::{Context, Origin};
 
 pub(crate) fn parse(text: &str, start: &Origin) -> Result<Item, Error> {
     let lines = Lines::of(text);
@@ -49,16 +49,20 @@ fn item(value: Value<'_>, at: Origin, lines: &Lines, depth: usize) -> Result<Ite
     Ok(Item { at, data })
 }
 
-/// The item as JSON again. Text that reads as a number or a boolean becomes one.
-pub(crate) fn write(item: &Item) -> serde_json::Value {
+/// The item as JSON again. Text that reads as a number or a boolean becomes one, and a variable
+/// gives way to its value.
+pub(crate) fn write(item: &Item, cx: &Context) -> serde_json::Value {
     match &item.data {
         Data::Null => serde_json::Value::Null,
         Data::Scalar(text) => {
-            let text = text.literal().unwrap_or_default();
+            let text = text.literal().unwrap_or_else(|| {
+                cx.warn(&item.at, "is inside JSON, and keeps the value that it has now");
+                text.expand(&cx.environment).unwrap_or_default()
+            });
             let typed = text.parse::<serde_json::Value>().ok();
             typed.filter(|it| it.is_number() || it.is_boolean()).unwrap_or_else(|| text.into())
         }
-        Data::List(items) => items.iter().map(write).collect(),
-        Data::Map(fields) => fields.0.iter().map(|(key, it)| (key.clone(), write(it))).collect(),
+        Data::List(items) => items.iter().map(|it| write(it, cx)).collect(),
+        Data::Map(fields) => fields.0.iter().map(|(key, it)| (key.clone(), write(it, cx))).collect(),
     }
 }

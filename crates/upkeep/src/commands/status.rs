@@ -2,12 +2,12 @@
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::{Client, Cursor, Driver, InstanceId, NodeStatus};
+use upkeep_client::{Client, Cursor, Driver, InstanceId, NodeStatus, Run};
 use upkeep_protocol::{Plan, Port, RunState};
 
 use crate::{
     cli::Global,
-    failure::{Code, Failure, Outcome},
+    failure::{Code, Outcome},
     output, render,
     scope::{self, Scope},
 };
@@ -58,16 +58,16 @@ impl Status {
 fn all(global: &Global) -> Outcome {
     let client = scope::client()?;
     let driver = driver(&client);
-    let mut runs = client.runs()?;
-    runs.retain(|run| run.is_standing() || run.state().is_ok_and(|state| state.is_active()));
-    let runs: Result<Vec<_>, _> = runs.iter().map(|run| run.status_with(driver)).collect();
-    let runs = runs.map_err(Failure::from)?;
+    let current = client.current_runs()?;
+    // One that cannot be read hides no other.
+    let read = |run: &Run| run.status_with(driver).inspect_err(|it| output::error(&it.to_string()));
+    let runs: Vec<_> = current.iter().flat_map(read).collect();
     let text = || match runs.iter().map(render::status::table).collect::<Vec<_>>() {
-        tables if tables.is_empty() => "nothing has been started yet".into(),
+        _ if current.is_empty() => "nothing has been started yet".into(),
         tables => tables.join("\n\n"),
     };
     output::result(global.json, &json!({"driver": driver, "runs": runs}), render::Lazy(text))?;
-    Ok(Code::Success)
+    Ok(Code::success_if(runs.len() == current.len()))
 }
 
 fn driver(client: &Client) -> Option<Driver> {

@@ -54,9 +54,15 @@ impl Down {
             }
             return conclude(&down(scope.name(), scope.run.as_ref(), global)?, global);
         }
+        // The parser sees no conflict with a flag that comes before the command.
+        if global.file.is_some() || global.run.is_some() {
+            return Err(Failure::refused(
+                "`--all` stops every project, and `--file` or `--run` names one\n\
+                 help: leave out the one that you do not mean",
+            ));
+        }
         let mut runs = Vec::new();
-        let mut all = scope::client()?.runs()?;
-        all.retain(|run| run.is_standing() || run.state().is_ok_and(|state| state.is_active()));
+        let mut all = scope::client()?.current_runs()?;
         all.sort_by_key(Run::is_standing);
         for run in all {
             // One project that cannot be stopped does not spare the others.

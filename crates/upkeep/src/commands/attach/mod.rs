@@ -96,12 +96,13 @@ fn relay(
     stop: &Interrupt,
     resize: &Interrupt,
 ) -> Result<Parting, Failure> {
+    let failed = |cause: io::Error| Failure::failed(format!("cannot stay attached: {cause}"));
     // The standard library's buffer would hide keys from `wait`.
-    let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned().map_err(failed)?);
     let (mut waiting, mut is_open, mut is_resized) = (Vec::new(), true, is_raw);
     loop {
         if std::mem::take(&mut is_resized) {
-            pty::match_size(&console.input)?;
+            pty::match_size(&console.input).map_err(failed)?;
         }
         let has_ended = console.has_ended();
         let printed = console.read()?;
@@ -126,11 +127,11 @@ fn relay(
             (true, false) => Some(RETRY),
             (true, true) => None,
         };
-        let ready = console.wait(timeout, &handles[..2 + usize::from(takes_input)])?;
+        let ready = console.wait(timeout, &handles[..2 + usize::from(takes_input)]).map_err(failed)?;
         is_resized = resize.take() && is_raw;
         if ready.contains(&2) {
             let mut buffer = [0; 4096];
-            let count = stdin.read(&mut buffer)?;
+            let count = stdin.read(&mut buffer).map_err(failed)?;
             let detach = find_detach_key(&buffer[..count]).filter(|_| is_raw);
             let keys = &buffer[..detach.unwrap_or(count)];
             waiting.extend(&keys[..keys.len().min(MAX_WAITING - waiting.len())]);

@@ -51,7 +51,9 @@ impl Logs {
         }
         watcher.add(home.path()).map_err(failed)?;
         show(self.lines)?;
-        while watcher.wait(None, &[interrupt.as_fd()]).map_err(failed)?.ready.is_empty() {
+        let pipe = output::pipe();
+        let endings: Vec<_> = pipe.iter().map(AsFd::as_fd).chain([interrupt.as_fd()]).collect();
+        while watcher.wait(None, &endings).map_err(failed)?.ready.is_empty() {
             show(usize::MAX)?;
         }
         Ok(Code::Success)

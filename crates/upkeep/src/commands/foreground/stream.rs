@@ -60,8 +60,8 @@ impl Stream {
         let form =
             if as_json { Form::Json } else { Form::Text { is_labelled: true, timestamps: false } };
         let printer = Printer::new(form, logs.nodes());
-        let (blocked, missed) = Default::default();
-        let copier = Copier { run, events, state, logs, printer, bell, as_json, blocked, missed };
+        let (news, blocked, missed) = Default::default();
+        let copier = Copier { run, events, state, news, logs, printer, bell, as_json, blocked, missed };
         thread::Builder::new().spawn(|| copier.run()).map_err(failed)?;
         Ok(Self(ours))
     }
@@ -93,6 +93,8 @@ struct Copier {
     events: Events,
     /// The fold of the events that have been read.
     state: RunState,
+    /// Those of them that have yet to be shown.
+    news: VecDeque<Event>,
     logs: Logs,
     printer: Printer,
     bell: UnixStream,
@@ -124,25 +126,21 @@ impl Copier {
 
     /// Events are read before the logs, so that a process's last words come before its end.
     fn turn(&mut self, is_last: bool) -> Result<(), Failure> {
-        let mut news = self.news()?;
-        let timeout = (is_last || !news.is_empty()).then_some(Duration::ZERO);
-        self.logs.wait_or(timeout, &[self.bell.as_fd()])?;
-        let has_news = !news.is_empty();
-        self.copy(&mut news)?;
+        self.read_news()?;
+        let has_news = !self.news.is_empty();
+        self.logs.wait_or((is_last || has_news).then_some(Duration::ZERO), &[self.bell.as_fd()])?;
         if is_last {
-            // A second look, at logs that are now quiet, gives up the lines that have no end.
-            self.logs.wait(timeout)?;
-            self.copy(&mut news)?;
+            self.logs.finish();
         }
-        news.iter().try_for_each(|event| self.show(event))?;
+        self.copy()?;
+        self.show_news(|_| true)?;
         if has_news {
             self.name_the_blocked();
         }
         Ok(())
     }
 
-    fn news(&mut self) -> Result<VecDeque<Event>, Failure> {
-        let mut news = VecDeque::new();
+    fn read_news(&mut self) -> Result<(), Failure> {
         while let Some(event) = self.events.next() {
             if event.is_err() {
                 // The reader may have been so slow that the journal was trimmed past this place.
@@ -152,19 +150,17 @@ impl Copier {
             if event.seq > self.state.seq {
                 self.state.apply(&event);
                 let is_shown = event.alarm || SHOWN.contains(&event.kind.as_str());
-                news.extend((is_shown && event.is_own()).then_some(event));
+                self.news.extend((is_shown && event.is_own()).then_some(event));
             }
         }
-        Ok(news)
+        Ok(())
     }
 
-    /// Prints the lines that there are, and those of `news` that came before the last.
-    fn copy(&mut self, news: &mut VecDeque<Event>) -> Result<(), Failure> {
+    /// Prints the lines that there are, and the news that came before the last.
+    fn copy(&mut self) -> Result<(), Failure> {
         while let Some(line) = self.logs.next() {
             let line = line?;
-            while news.front().is_some_and(|event| event.ts < line.ts) {
-                news.pop_front().iter().try_for_each(|event| self.show(event))?;
-            }
+            self.show_news(|event| event.ts < line.ts)?;
             self.printer.print(&line)?;
         }
         self.printer.flush()?;
@@ -172,8 +168,16 @@ impl Copier {
         Ok(())
     }
 
-    fn show(&mut self, event: &Event) -> io::Result<()> {
-        self.printer.flush()?;
+    fn show_news(&mut self, is_due: impl Fn(&Event) -> bool) -> io::Result<()> {
+        while let Some(event) = self.news.front().filter(|event| is_due(event)) {
+            self.printer.flush()?;
+            self.show(event)?;
+            self.news.pop_front();
+        }
+        Ok(())
+    }
+
+    fn show(&self, event: &Event) -> io::Result<()> {
         if self.as_json {
             return output::json(&json!({"event": event}));
         }

@@ -22,7 +22,10 @@ use upkeep_store::{
     log::{self, Position, Reader, Start, Unfinished},
 };
 
-use crate::{Error, Run, daemon::{Connection, Trouble}};
+use crate::{
+    Error, Run,
+    daemon::{Connection, Trouble},
+};
 
 /// How many lines from before are shown, so that a waiting prompt is seen with what led to it.
 const REPLAYED: usize = 20;

@@ -40,6 +40,6 @@ impl Run {
 
 /// Sixteen hex digits that no other request has.
 pub(crate) fn token() -> Result<String, Error> {
-    upkeep_os::helper::random_token()
+    upkeep_os::random::token()
         .map_err(|cause| Error::failed(format!("cannot get random bytes: {cause}")))
 }

@@ -25,6 +25,7 @@ mod launch;
 pub mod mcp;
 mod servers;
 mod site;
+mod timer;
 pub mod tunnel;
 mod wire;
 

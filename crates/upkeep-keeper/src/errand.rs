@@ -5,11 +5,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use upkeep_os::helper::{Children, Reaper};
 use upkeep_os::launch::{Handles, LaunchError, Launched, Step};
 use upkeep_os::pipe;
 use upkeep_os::process::Exit;
 use upkeep_os::ready::{self, Interest};
+use upkeep_os::reaper::{Children, Reaper};
 
 use crate::frame::{self, Inbox};
 use crate::protocol::{Job, MAX_OUTPUT, Outcome};

@@ -96,7 +96,8 @@ impl Record {
         }
         let corrupt =
             || io::Error::new(io::ErrorKind::InvalidData, "the keeper's record is corrupt");
-        let mut record: Self = serde_json::from_slice(bytes.trim_ascii_end()).map_err(|_| corrupt())?;
+        let mut record: Self =
+            serde_json::from_slice(bytes.trim_ascii_end()).map_err(|_| corrupt())?;
         let live = record.state.incarnation.as_ref().filter(|it| it.phase.is_alive());
         if live.is_some() != record.traces.is_some() || live.is_some_and(|it| it.identity.is_none())
         {

@@ -7,7 +7,8 @@
 //! run from the journal alone, and a simulator can crash one between any two effects.
 //!
 //! - `command` turns `up`, `stop` and the like into events that say what is wanted.
-//! - `run` compares that with what is, and starts and stops instances in the order of their needs.
+//! - `run` finds the instances that an input concerns.
+//! - `settle` starts or stops each as it is wanted, in the order of the needs.
 //! - `departures` knows which instances are due to stop, and who must wait for them.
 //! - `task_run` dispatches a graph of tasks, applies edits to it, and borrows services for it.
 //! - `timetable` runs tasks by their `schedule`.
@@ -31,6 +32,7 @@ mod life;
 mod recovery;
 mod restart;
 mod run;
+mod settle;
 mod slots;
 mod task_run;
 mod time;

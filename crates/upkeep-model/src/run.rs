@@ -1,14 +1,13 @@
-//! Closing the gap between what is wanted and what is, in the order of the needs.
+//! A run: what it holds, and how each input leads to a look at those whom it concerns.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use upkeep_protocol::{
-    Definition, End, Fact, Graph, Instance, InstanceId, Kind, Next, NodeName, NodeState, Outcome,
-    Ruling, RunId, RunState,
+    End, Fact, Graph, InstanceId, Kind, Next, NodeName, NodeState, Ruling, RunId, RunState,
 };
 
 use crate::{
-    Action, Effect, Input, Moment, Now,
+    Effect, Input, Moment, Now,
     departures::Departures,
     ledger::Ledger,
     life::{Context, Life},
@@ -28,11 +27,11 @@ pub struct Run {
     pub(crate) graph: Graph,
     pub(crate) slots: Slots,
     /// The instances that have a keeper.
-    kept: BTreeSet<InstanceId>,
+    pub(crate) kept: BTreeSet<InstanceId>,
     /// The instances that something may have changed for. Only these are looked at again, so the
     /// cost of an input does not grow with the size of the run.
     unsettled: BTreeSet<InstanceId>,
-    departures: Departures,
+    pub(crate) departures: Departures,
     pub(crate) inheritance: Inheritance,
     pub(crate) timetables: Timetables,
     pub(crate) upgrades: Upgrades,
@@ -254,108 +253,5 @@ impl Run {
         }
         self.unsettled.extend(concerned.iter().flat_map(|node| node.instances.keys()).cloned());
         self.unsettled.insert(id.clone());
-    }
-
-    /// Takes the next step that an instance is owed, if nothing stands in its way.
-    fn settle(&mut self, now: Now, id: &InstanceId) {
-        self.withdraw_moot(now, id);
-        let state = self.ledger.state();
-        let is_task_run = state.task_run.is_some();
-        if is_task_run {
-            self.agenda.update(state, id);
-        }
-        match state.instance(id) {
-            Some(instance) if instance.current.is_some() => {
-                if state.is_due_to_stop(instance)
-                    && !self.departures.hold_up(state, &self.graph, id.node())
-                {
-                    self.drive(now, id, Life::stop);
-                }
-            }
-            Some(Instance { ruling: Some(ruling), .. }) => self.pronounce(now, id, ruling.clone()),
-            Some(instance) if instance.next == Next::GiveUp => {
-                let restarts = instance.streak.saturating_sub(1);
-                self.ledger.record(now, Some(id), Fact::ServiceGaveUp { restarts });
-                self.raise_giving_up(now, id);
-                self.unsettled.insert(id.clone());
-            }
-            Some(Instance { dormant: Some(dormant), .. }) if !state.halted => {
-                self.doze(id, *dormant)
-            }
-            Some(instance) if instance.is_owed() && !state.halted => {
-                if instance.next == Next::Start {
-                    self.slots.take(id);
-                }
-                let is_retry = instance.next == Next::Retry;
-                match self.slots.get(id) {
-                    Some(_) => {}
-                    None if is_task_run => self.offer(now, id),
-                    None => self.start_if_free(now, id, is_retry),
-                }
-            }
-            // Its keeper stays, and with it its socket, for whichever version comes next.
-            Some(instance) if instance.wanted && !state.halted && state.is_on_trial(id) => {}
-            instance => {
-                let is_fatal = !is_task_run && instance.is_some_and(|it| self.is_fatal(id, it));
-                self.slots.take(id);
-                if self.kept.remove(id) {
-                    self.ledger.act(id, Action::Retire);
-                }
-                if is_task_run {
-                    self.skip_dependents(now, id);
-                } else if is_fatal {
-                    self.take_down(now, Some(id.clone()));
-                }
-            }
-        }
-    }
-
-    fn start_if_free(&mut self, now: Now, id: &InstanceId, is_retry: bool) {
-        match self.may_spawn(id, is_retry) {
-            true if self.is_gate(id) => self.ask_at_gate(now, id),
-            true => self.spawn(now, id),
-            false => {}
-        }
-    }
-
-    fn may_spawn(&mut self, id: &InstanceId, is_retry: bool) -> bool {
-        let state = self.ledger.state();
-        let definition = state.definition(id).filter(|_| !self.is_held_for_swap(id));
-        let Some(definition) = definition else { return false };
-        let is_task = definition.kind == Kind::Task;
-        (is_retry || !self.departures.is_any_vacating())
-            && state.unmet_needs(id).next().is_none()
-            && !self.doubts_needs(definition)
-            // A migration does not run under the old version of the service that it is for.
-            && !(is_task && self.departures.hold_up(state, &self.graph, id.node()))
-    }
-
-    /// Whether a service that the journal calls ready may not be: its keeper has yet to answer a
-    /// new daemon, or its main process has ended and the rest of its tree has not.
-    fn doubts_needs(&self, of: &Definition) -> bool {
-        let is_task = |node: &NodeState| node.definition.kind.settles();
-        Graph::below(self.state(), &of.needs, |node| !of.kind.settles() && is_task(node))
-            .filter(|node| !is_task(node))
-            .flat_map(NodeState::members)
-            .any(|(id, _)| !self.is_serving(id))
-    }
-
-    /// Whether an instance at rest has failed for good, and is critical or blocks what is.
-    fn is_fatal(&self, id: &InstanceId, instance: &Instance) -> bool {
-        let state = self.state();
-        let failed = matches!(instance.outcome(), Some(Outcome::Failed | Outcome::Crashed));
-        if !instance.wanted
-            || instance.is_owed()
-            || !failed
-            || state.upgrade_of(id.node()).is_some()
-        {
-            return false;
-        }
-        let waits = |node: &NodeState| node.members().any(|(_, it)| it.is_owed() && !it.proven);
-        state.definition(id).is_some_and(|definition| definition.policy.critical)
-            || self
-                .graph
-                .above(state, id.node(), waits)
-                .any(|node| node.definition.policy.critical && waits(node))
     }
 }

@@ -3,21 +3,13 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-
-use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Pid, WaitOptions};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use crate::errno::check;
-use crate::process::Exit;
 use crate::{descriptors, sys};
 
 /// The environment in which a process and its copies use least memory.
 pub const ENVIRONMENT: &[(&str, &str)] = sys::FRUGAL_ENVIRONMENT;
-
-/// Whether a [`Reaper`] gets the orphans among its descendants. Where it does not, a process tree
-/// has to be searched for, and can be left.
-pub const ADOPTS_ORPHANS: bool = sys::ADOPTS_ORPHANS;
 
 /// Runs `body` in a copy of this process, which has its own session and no handles but `handles`
 /// and stdio. The copy ends when `body` returns. Fails if this process has several threads.
@@ -43,7 +35,7 @@ pub fn start(
 /// and all that they start are no longer ours. Fails if this process has several threads.
 pub fn disown_children() -> io::Result<()> {
     // Then what they start never becomes ours in any case.
-    if !ADOPTS_ORPHANS {
+    if !sys::ADOPTS_ORPHANS {
         return Ok(());
     }
     if split()? { sys::adopt_orphans() } else { exit(0) }
@@ -103,86 +95,4 @@ pub fn shed_memory() {
 pub fn shed_code() {
     #[cfg(target_os = "linux")]
     sys::shed_code();
-}
-
-/// Sixteen hex digits that nobody can guess.
-pub fn random_token() -> io::Result<String> {
-    let mut bytes = [0; 8];
-    // SAFETY: the pointer and the length are those of one array.
-    check(unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), bytes.len()) })?;
-    Ok(format!("{:016x}", u64::from_ne_bytes(bytes)))
-}
-
-/// Tells of the ends of children, and [adopts](ADOPTS_ORPHANS) the orphans among descendants.
-/// It polls as readable when a child has ended. For single-threaded processes.
-#[derive(Debug)]
-pub struct Reaper(sys::ChildEvents);
-
-/// What a [`Reaper`] finds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Children {
-    /// This one has ended. It keeps its PID, and is found again, until it is reaped.
-    Ended(u32, Exit),
-    /// All of them run.
-    Running,
-    /// There are none, and so, where orphans are adopted, no descendants either.
-    None,
-}
-
-impl Reaper {
-    /// Starts to adopt orphans.
-    pub fn new() -> io::Result<Self> {
-        if ADOPTS_ORPHANS {
-            sys::adopt_orphans()?;
-        }
-        sys::restore_default_action(libc::SIGCHLD);
-        sys::ChildEvents::new().map(Self)
-    }
-
-    /// Looks for a child that has ended, without reaping it. The reaper is not readable again
-    /// until another ends, so go on until there is none.
-    pub fn peek(&self) -> Children {
-        self.0.clear();
-        // SAFETY: `siginfo_t` is plain data, and a zero PID in it means that nothing was found.
-        let mut info: libc::siginfo_t = unsafe { std::mem::zeroed() };
-        let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
-        // SAFETY: `info` is valid for writing.
-        let result = check(unsafe { libc::waitid(libc::P_ALL, 0, &mut info, options) });
-        // SAFETY: these are the fields that `waitid` sets, and they are zero otherwise.
-        let (pid, status) = unsafe { (info.si_pid().unsigned_abs(), Some(info.si_status())) };
-        match (result, info.si_code) {
-            (Err(Errno::CHILD), _) => Children::None,
-            _ if pid == 0 => Children::Running,
-            (_, libc::CLD_EXITED) => Children::Ended(pid, Exit { code: status, signal: None }),
-            // Some releases of macOS leave the signal out.
-            (_, libc::CLD_KILLED | libc::CLD_DUMPED) if status == Some(0) => {
-                let exit = sys::zombie_status(pid).map_or(Exit::UNKNOWN, Exit::from_wait_status);
-                Children::Ended(pid, exit)
-            }
-            (_, libc::CLD_KILLED | libc::CLD_DUMPED) => {
-                Children::Ended(pid, Exit { code: None, signal: status })
-            }
-            // A stop that was not asked for: of a traced child, and on macOS of any. It would be
-            // found again until it is taken.
-            _ => {
-                let options = libc::WSTOPPED | libc::WNOHANG;
-                // SAFETY: `info` is valid for writing.
-                unsafe { libc::waitid(libc::P_PID, pid, &mut info, options) };
-                self.peek()
-            }
-        }
-    }
-
-    /// Lets go of a child that has ended.
-    pub fn reap(&self, pid: u32) {
-        if let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) {
-            let _ = retry_on_intr(|| rustix::process::waitpid(Some(pid), WaitOptions::NOHANG));
-        }
-    }
-}
-
-impl AsFd for Reaper {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
 }

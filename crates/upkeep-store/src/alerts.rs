@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
 use upkeep_protocol::alert::{AlertId, AlertStatus, Claim, Progress};
 use upkeep_protocol::{Event, RunState};
 
@@ -15,24 +14,17 @@ use crate::{atomic, json};
 const VERSION: u32 = 1;
 const FILES: Series = Series { prefix: "", suffix: ".json" };
 
-#[derive(Serialize, Deserialize)]
-struct Stored<P> {
-    v: u32,
-    #[serde(flatten)]
-    progress: P,
-}
-
 /// An alert's progress. With no file that can be read it has made none, so events are repeated
 /// rather than dropped.
 pub fn progress(run: &RunDir, id: AlertId) -> Progress {
-    json::read(&path(run, id), VERSION).map(|it: Stored<Progress>| it.progress).unwrap_or_default()
+    json::read(&path(run, id), VERSION).unwrap_or_default()
 }
 
 /// Stores an alert's progress. It outlasts a power cut.
 pub fn save(run: &RunDir, id: AlertId, progress: &Progress) -> Result<(), FileError> {
     let dir = run.alerts();
     files::create_dir_synced(&dir).doing("create", &dir)?;
-    json::write(&path(run, id), &Stored { v: VERSION, progress })
+    json::write_as(&path(run, id), VERSION, progress)
 }
 
 /// Deletes the progress of alerts that the run no longer has.

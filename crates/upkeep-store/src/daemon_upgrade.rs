@@ -30,21 +30,14 @@ pub struct Plan {
     pub launched: Option<Identity>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Versioned {
-    v: u32,
-    #[serde(flatten)]
-    plan: Plan,
-}
-
 /// The plan of the upgrade that is in flight.
 pub fn read_plan(home: &Home) -> Result<Plan, FileError> {
-    json::read(&home.upgrade_plan(), VERSION).map(|Versioned { plan, .. }| plan)
+    json::read(&home.upgrade_plan(), VERSION)
 }
 
 /// Replaces the plan.
 pub fn write_plan(home: &Home, plan: &Plan) -> Result<(), FileError> {
-    json::write(&home.upgrade_plan(), &Versioned { v: VERSION, plan: plan.clone() })
+    json::write_as(&home.upgrade_plan(), VERSION, plan)
 }
 
 /// Removes the plan, if there is one.
@@ -55,11 +48,7 @@ pub fn remove_plan(home: &Home) -> Result<(), FileError> {
 
 /// `None` if there has been no upgrade.
 pub fn read_record(home: &Home) -> Result<Option<Record>, FileError> {
-    let path = home.last_upgrade();
-    match json::read_bytes(&path) {
-        Err(error) if error.is_missing() => Ok(None),
-        bytes => json::decode(&path, &bytes?).map(Some),
-    }
+    json::optional(json::read_any(&home.last_upgrade()))
 }
 
 /// Replaces the record, so that it outlasts a power cut.

@@ -24,22 +24,12 @@ pub struct Settings {
     pub token: String,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    v: u32,
-    #[serde(flatten)]
-    settings: Settings,
-}
-
 /// `None` if nothing has ever been served.
 pub fn read(home: &Home) -> Result<Option<Settings>, FileError> {
-    match json::read::<Record>(&home.gateway_settings(), VERSION) {
-        Err(error) if error.is_missing() => Ok(None),
-        record => Ok(Some(record?.settings)),
-    }
+    json::optional(json::read(&home.gateway_settings(), VERSION))
 }
 
 /// Replaces them. Only the gateway does.
 pub fn write(home: &Home, settings: &Settings) -> Result<(), FileError> {
-    json::write(&home.gateway_settings(), &Record { v: VERSION, settings: settings.clone() })
+    json::write_as(&home.gateway_settings(), VERSION, settings)
 }

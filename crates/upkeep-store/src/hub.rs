@@ -22,13 +22,6 @@ pub struct Tokens {
     pub clients: BTreeMap<String, String>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    v: u32,
-    #[serde(flatten)]
-    tokens: Tokens,
-}
-
 /// The folder.
 #[derive(Debug, Clone)]
 pub struct HubDir(PathBuf);
@@ -57,10 +50,7 @@ impl HubDir {
 
     /// The tokens that are valid.
     pub fn tokens(&self) -> Result<Tokens, FileError> {
-        match json::read::<Record>(&self.tokens_file(), VERSION) {
-            Err(error) if error.is_missing() => Ok(Tokens::default()),
-            record => Ok(record?.tokens),
-        }
+        Ok(json::optional(json::read(&self.tokens_file(), VERSION))?.unwrap_or_default())
     }
 
     /// Changes them. Commands that do so at the same time take turns.
@@ -70,7 +60,7 @@ impl HubDir {
         let _turn = Lock::acquire(&path).doing("lock", &path)?;
         let mut tokens = self.tokens()?;
         let outcome = edit(&mut tokens);
-        json::write(&self.tokens_file(), &Record { v: VERSION, tokens })?;
+        json::write_as(&self.tokens_file(), VERSION, &tokens)?;
         Ok(outcome)
     }
 

@@ -3,7 +3,6 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use serde::{Deserialize, Serialize};
 use upkeep_os::manager::{Installation, Unit};
 
 use crate::error::{Doing, FileError};
@@ -12,19 +11,10 @@ use crate::{atomic, files, json};
 
 const VERSION: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    v: u32,
-    #[serde(flatten)]
-    installation: Installation,
-}
-
 /// `None` if it is not installed. A record that was copied from another home does not count.
 pub fn read(home: &Home) -> Result<Option<Installation>, FileError> {
-    let Record { installation, .. } = match json::read(&home.installation(), VERSION) {
-        Err(error) if error.is_missing() => return Ok(None),
-        record => record?,
-    };
+    let stored: Option<Installation> = json::optional(json::read(&home.installation(), VERSION))?;
+    let Some(installation) = stored else { return Ok(None) };
     let here = fs::metadata(home.path()).doing("inspect", home.path())?;
     let is_here = fs::metadata(&installation.home)
         .is_ok_and(|there| (there.dev(), there.ino()) == (here.dev(), here.ino()));
@@ -33,7 +23,7 @@ pub fn read(home: &Home) -> Result<Option<Installation>, FileError> {
 
 /// Replaces the record.
 pub fn write(home: &Home, installation: &Installation) -> Result<(), FileError> {
-    json::write(&home.installation(), &Record { v: VERSION, installation: installation.clone() })
+    json::write_as(&home.installation(), VERSION, installation)
 }
 
 /// Removes the record, if there is one.

@@ -18,6 +18,13 @@ struct Version {
     v: u32,
 }
 
+#[derive(Serialize)]
+struct Versioned<T> {
+    v: u32,
+    #[serde(flatten)]
+    fields: T,
+}
+
 pub(crate) fn encode(path: &Path, value: &impl Serialize) -> Result<Vec<u8>, FileError> {
     let mut bytes = serde_json::to_vec(value).map_err(io::Error::from).doing("write", path)?;
     bytes.push(b'\n');
@@ -27,6 +34,19 @@ pub(crate) fn encode(path: &Path, value: &impl Serialize) -> Result<Vec<u8>, Fil
 
 pub(crate) fn write(path: &Path, value: &impl Serialize) -> Result<(), FileError> {
     atomic::write(path, &encode(path, value)?)
+}
+
+/// Writes the fields of `value` after the version.
+pub(crate) fn write_as(path: &Path, version: u32, value: &impl Serialize) -> Result<(), FileError> {
+    write(path, &Versioned { v: version, fields: value })
+}
+
+/// Makes `None` of a file that is not there.
+pub(crate) fn optional<T>(read: Result<T, FileError>) -> Result<Option<T>, FileError> {
+    match read {
+        Err(error) if error.is_missing() => Ok(None),
+        read => read.map(Some),
+    }
 }
 
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, FileError> {
@@ -49,6 +69,11 @@ pub(crate) fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T
         invalid(format!("it is corrupt at line {}, column {}", error.line(), error.column()))
     };
     serde_json::from_slice(bytes).map_err(place).doing("read", path)
+}
+
+/// Reads a file of any version.
+pub(crate) fn read_any<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
+    decode(path, &read_bytes(path)?)
 }
 
 /// Reads a file that must be of `version`.

@@ -112,11 +112,7 @@ impl ReleaseDir<'_> {
 
     /// What `last-upgrade.json` says, if there is one.
     pub fn record(self) -> Result<Option<Record>, FileError> {
-        let path = self.0.join(RECORD);
-        match json::read_bytes(&path) {
-            Err(error) if error.is_missing() => Ok(None),
-            bytes => json::decode(&path, &bytes?).map(Some),
-        }
+        json::optional(json::read_any(&self.0.join(RECORD)))
     }
 }
 

@@ -61,24 +61,14 @@ pub struct Tunnel {
     pub values: BTreeMap<String, Values>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Record<T> {
-    v: u32,
-    #[serde(flatten)]
-    tunnel: T,
-}
-
 /// `None` if this home is not logged in.
 pub fn read(home: &Home) -> Result<Option<Tunnel>, FileError> {
-    match json::read::<Record<Tunnel>>(&home.tunnel(), VERSION) {
-        Err(error) if error.is_missing() => Ok(None),
-        record => Ok(Some(record?.tunnel)),
-    }
+    json::optional(json::read(&home.tunnel(), VERSION))
 }
 
 /// Replaces it. Only the gateway does.
 pub fn write(home: &Home, tunnel: &Tunnel) -> Result<(), FileError> {
-    json::write(&home.tunnel(), &Record { v: VERSION, tunnel })
+    json::write_as(&home.tunnel(), VERSION, tunnel)
 }
 
 /// Removes it, so that a power cut does not bring it back.

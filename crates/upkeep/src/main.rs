@@ -9,9 +9,10 @@ mod failure;
 mod fetcher;
 mod foreign;
 mod help;
-mod init;
+
 mod interrupt;
 mod output;
+mod pid1;
 mod render;
 mod scope;
 mod sender;

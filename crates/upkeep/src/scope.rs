@@ -145,7 +145,7 @@ impl Scope {
 
     /// Splits off the names that the config declares and the run has yet to hear of, such as a
     /// node that was just added. Gives `(known, declared)`, and refuses any that is neither.
-    pub fn sort(
+    pub fn split_known(
         &self,
         names: &[InstanceId],
     ) -> Result<(Vec<InstanceId>, Vec<InstanceId>), Failure> {

@@ -5,9 +5,10 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Stdio};
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::time::{ClockId, clock_gettime};
 use upkeep_os::process::Snapshot;
 use upkeep_os::signal::Signal;
 
@@ -38,7 +39,7 @@ pub enum Trial {
 struct Running<'a> {
     site: Site<'a>,
     leader: Child,
-    since: SystemTime,
+    since: Duration,
 }
 
 impl Trial {
@@ -61,7 +62,7 @@ impl Trial {
         let site = Site::new(peer, tools, work)?;
         // What an earlier trial wrote must not be flushed during this one.
         support::command::run(&mut std::process::Command::new("sync"))?;
-        let mut running = Running { since: SystemTime::now(), leader: site.start()?, site };
+        let mut running = Running { since: clock(), leader: site.start()?, site };
         let figures = match self {
             Self::Hundred => running.hundred(peer)?,
             Self::Thousand => running.thousand()?,
@@ -91,12 +92,12 @@ impl Running<'_> {
         }
         let mut times = Vec::new();
         for (pid, _) in &workloads[..SAMPLES] {
-            let (victim, killed) = (Snapshot::of(*pid).context("it has ended")?, SystemTime::now());
+            let (victim, killed) = (Snapshot::of(*pid).context("it has ended")?, clock());
             victim.signal(Signal::KILL)?;
             // Nothing of ours competes for a core meanwhile.
             sleep(Duration::from_millis(100));
             let (_, back) = self.beacons(101 + times.len())?[100 + times.len()];
-            times.push(back.duration_since(killed)?.as_secs_f64() * 1e3);
+            times.push((back - killed).as_secs_f64() * 1e3);
         }
         figures.push((Row::Replace, middle(times)));
         Ok(figures)
@@ -112,7 +113,7 @@ impl Running<'_> {
             wait_until(|| Ok(!Snapshot::of(*pid).is_some_and(|process| process.alive)))?;
         }
         figures.push((Row::Stop, asked.elapsed().as_secs_f64()));
-        figures.push((Row::Start, last.duration_since(self.since)?.as_secs_f64()));
+        figures.push((Row::Start, (last - self.since).as_secs_f64()));
         stopper.map(|mut stopper| stopper.wait()).transpose()?;
         Ok(figures)
     }
@@ -138,7 +139,7 @@ impl Running<'_> {
             let is_read = file.read_exact_at(&mut tail, length.saturating_sub(LINE as u64)).is_ok();
             Ok(is_read && is_line(&tail, LINES - 1))
         })?;
-        let took = started.elapsed()?.as_secs_f64();
+        let took = (clock() - started).as_secs_f64();
 
         let mut whole: Box<dyn Read> = Box::new(std::io::empty());
         for file in self.site.log_files() {
@@ -158,15 +159,20 @@ impl Running<'_> {
     }
 
     /// The PID and the start of each workload so far, once there are `count`.
-    fn beacons(&self, count: usize) -> Result<Vec<(u32, SystemTime)>> {
+    fn beacons(&self, count: usize) -> Result<Vec<(u32, Duration)>> {
         let file = self.site.folder.join("beacons");
         wait_until(|| Ok(fs::metadata(&file)?.len() >= count as u64 * BEACON))?;
         let parse = |line: &str| {
             let (pid, nanos) = line.trim_start().split_once(' ').context("a torn beacon")?;
-            Ok((pid.parse()?, SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos.parse()?)))
+            Ok((pid.parse()?, Duration::from_nanos(nanos.parse()?)))
         };
         fs::read_to_string(&file)?.lines().map(parse).collect()
     }
+}
+
+/// The clock that workloads write down. An `Instant` reads the same one, and will not show it.
+fn clock() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
 }
 
 /// It may have a time before it.
@@ -178,7 +184,7 @@ fn is_line(line: &[u8], number: u64) -> bool {
         && rest.strip_suffix(b"\n") == Some(&[b'x'; LINE - 11])
 }
 
-fn cost(workloads: &[(u32, SystemTime)], window: Duration) -> Result<Cost> {
+fn cost(workloads: &[(u32, Duration)], window: Duration) -> Result<Cost> {
     let mut own = guard::processes();
     own.retain(|process| workloads.iter().all(|(pid, _)| *pid != process.pid));
     Cost::of(&own, window)

@@ -1,7 +1,7 @@
 /* What each supervisor runs in the benchmark. It is C so that its own start costs next to nothing,
  * and it is set by variables so that it can be a service's `run` file with no shell before it.
  *
- * BEACONS  the file to which it adds its PID and the time
+ * BEACONS  the file to which it adds its PID and the monotonic clock
  * LINES    how many numbered lines of 100 bytes it then prints
  * NOTIFY   whether it says on descriptor 3 that it is ready, as s6 wants
  *
@@ -40,7 +40,7 @@ int main(int argc, char **argv) {
         if (posix_spawn(&child, argv[1], NULL, NULL, argv + 1, environ)) return 1;
     }
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    clock_gettime(CLOCK_MONOTONIC, &now);
     int beacons = open(getenv("BEACONS"), O_WRONLY | O_APPEND);
     if (dprintf(beacons, "%10d %010ld%09ld\n", getpid(), now.tv_sec, now.tv_nsec) < 0) return 1;
     close(beacons);

@@ -15,9 +15,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use upkeep_os::helper::{Children, Reaper};
 use upkeep_os::process::{self, Snapshot};
 use upkeep_os::ready::{self, Interest};
+use upkeep_os::reaper::{Children, Reaper};
 use upkeep_os::signal::Signal;
 
 /// Set for the lane, to a folder that the guard removes.

@@ -1,15 +1,8 @@
 //! Starting the daemon for a command that needs it.
 
 use std::{
-    env,
-    fs::File,
-    io::{self, Read, Seek, SeekFrom},
-    os::{
-        fd::OwnedFd,
-        unix::{fs::OpenOptionsExt, net::UnixStream, process::CommandExt},
-    },
-    path::Path,
-    process::{Command, Stdio},
+    io,
+    os::{fd::OwnedFd, unix::net::UnixStream},
     thread,
     time::{Duration, Instant},
 };
@@ -23,7 +16,10 @@ use upkeep_os::{
 };
 use upkeep_store::{Home, daemon_lock, daemon_log, installation};
 
-use super::{Connection, Trouble};
+use super::{
+    Connection, Trouble,
+    background::{daemon_run, is_inside_a_node, last_words, open_private},
+};
 use crate::{Client, Error, ErrorKind};
 
 /// How long a daemon has to start and answer. It first reads the journal of every run.
@@ -34,9 +30,6 @@ const PAUSE: Duration = Duration::from_millis(2);
 
 /// How many daemons may die at birth before the command fails.
 const ATTEMPTS: u32 = 3;
-
-/// The most of a failed daemon's output that is quoted.
-const MAX_QUOTED: u64 = 2048;
 
 /// How long a service manager that took the request has to bring a daemon up.
 const MANAGER_PATIENCE: Duration = Duration::from_secs(10);
@@ -201,45 +194,4 @@ fn launch(client: &Client) -> Result<Option<Newborn>, Error> {
     attempt().map_err(|cause| {
         Error::failed(format!("cannot start a daemon in {}: {cause}", home.path().display()))
     })
-}
-
-/// The command that runs a daemon with no manager.
-pub(super) fn daemon_run(program: &Path, home: &Home) -> Command {
-    let mut command = in_background(program, home);
-    command.args(["daemon", "run"]);
-    // In place of an installed daemon, it must not forget what was to come back at boot.
-    command.args(matches!(installation::read(home), Ok(None)).then_some("--on-demand"));
-    command
-}
-
-/// `upkeep` for this home, with no tie to the caller's folder, terminal or manager.
-pub(super) fn in_background(program: &Path, home: &Home) -> Command {
-    let mut command = Command::new(program);
-    command.arg0("upkeep").current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
-    command.env("UPKEEP_HOME", home.path()).env_remove("NOTIFY_SOCKET");
-    command
-}
-
-pub(super) fn open_private(path: &Path) -> io::Result<File> {
-    File::options().append(true).create(true).mode(0o600).open(path)
-}
-
-/// Whether this process descends from a node of this very home.
-pub(super) fn is_inside_a_node(home: &Home) -> bool {
-    let node = || {
-        env::var_os(upkeep_keeper::MARK_VARIABLE)?;
-        let run = home.run(&env::var("UPKEEP_RUN").ok()?.parse().ok()?);
-        Some(run.instance(&env::var("UPKEEP_NODE").ok()?.parse().ok()?))
-    };
-    node().is_some_and(|dir| dir.is_dir())
-}
-
-pub(super) fn last_words(home: &Home, from: u64) -> Error {
-    let mut said = String::new();
-    let _ = File::open(home.daemon_log()).and_then(|mut log| {
-        log.seek(SeekFrom::Start(from))?;
-        log.take(MAX_QUOTED).read_to_string(&mut said)
-    });
-    let quoted: String = said.lines().map(|line| format!("\n  │ {line}")).collect();
-    Error::failed(format!("the daemon did not start{quoted}"))
 }

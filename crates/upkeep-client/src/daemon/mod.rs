@@ -1,5 +1,6 @@
 //! Finding, judging, starting and stopping the daemon, all from outside.
 
+mod background;
 mod connection;
 mod halt;
 mod install;

@@ -184,8 +184,7 @@ impl Attachment {
                 self.follower.watch_too(&source.dir);
             }
             source.extend();
-            let is_whole =
-                has_ended || self.output == Output::Bytes || source.is_quiet;
+            let is_whole = has_ended || self.output == Output::Bytes || source.is_quiet;
             self.unread.push((id, if is_whole { Unfinished::Yield } else { Unfinished::Hold }));
         }
     }

@@ -22,6 +22,14 @@ fn a_problem_is_shown_in_its_line_with_the_fix() {
 }
 
 #[test]
+fn the_line_is_quoted_in_every_kind_of_named_table() {
+    for (kind, line) in [("task", "run = 17"), ("mcp", "run = 17"), ("release", "keep = 'x'")] {
+        let error = error(format!("[{kind}.shop]\n{line}"));
+        assert!(error.to_string().contains(line), "{error}");
+    }
+}
+
+#[test]
 fn all_problems_come_at_once_in_the_order_of_the_file() {
     let error = error("boot = 1\n[task.z]\nrun = ''\n[service.a]\numask = 1\nneeds = 'q'\nrun = 1");
     assert_eq!(positions(&error), [(1, 8), (3, 7), (5, 9), (6, 9), (7, 7)]);

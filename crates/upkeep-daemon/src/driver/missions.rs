@@ -1,29 +1,15 @@
 //! Turning `upgrade` and `rollback` into the model's terms, with their commands in a side file.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Component, Path, PathBuf},
-    time::Duration,
-};
-
 use upkeep_model::Now;
-use upkeep_os::daemon::own_executable;
 use upkeep_protocol::{
-    Assignment, Command, Definition, FileId, Inherit, Kind, Node, NodeName, Plan, Policy, Recipes,
-    ReleaseState, Spec, Template,
+    Definition, Kind, Node, NodeName, Plan, Recipes, ReleaseState, Spec,
     alert::NODE_VARIABLES,
-    upgrade::{
-        Berth, Chore, Fetch, Goal, Method, Mission, Origin, Release, Shelf, UpgradeRequest, Version,
-    },
+    upgrade::{Chore, Goal, Method, Mission, Origin, Release, Shelf, UpgradeRequest, Version},
 };
 use upkeep_store::shelf::ReleaseDir;
 
-use super::Driver;
+use super::{Driver, chores};
 use crate::requests::Denial;
-
-/// How long `install` or `undo` may take, and `version`. A fetch ends by itself once it stalls.
-const INSTALL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
-const VERSION_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A plan's releases, each at the version that its folder names.
 pub(super) fn shelves(plan: &Plan) -> Vec<Shelf> {
@@ -70,7 +56,7 @@ impl Driver {
         let outdated = nodes().filter(|node| self.is_outdated(&plan, node));
         let outdated = outdated.map(|node| node.name.clone()).collect();
         let in_force: Vec<Node> = nodes().map(|node| self.as_it_runs(node)).collect();
-        let specs = chores(release, &goal, &target, &in_force)?;
+        let specs = chores::specs(release, &goal, &target, &in_force)?;
         let mut fallback = self.pinned_environment();
         NODE_VARIABLES.iter().for_each(|name| fallback.set(name, ""));
         let named =
@@ -91,7 +77,10 @@ impl Driver {
             before_swap: before_swap.to_vec(),
             services: services().filter(is_chosen).map(|node| node.name.clone()).collect(),
             outdated,
-            chores: named.into_iter().map(|(it, name, _)| (it, define(it, name, file))).collect(),
+            chores: named
+                .into_iter()
+                .map(|(it, name, _)| (it, chores::define(it, name, file)))
+                .collect(),
             environment: self.files.put_environment(environment)?,
         };
         self.model.marking(token, |run| run.upgrade(now, mission, method))?;
@@ -180,86 +169,4 @@ fn origin(goal: Goal) -> Option<Origin> {
     let Goal::Upgrade { source: Some(source), sha256, .. } = goal else { return None };
     let is_secret = source.contains("://") && source.contains(['@', '?', '#']);
     (!is_secret && !source.contains(['`', '\n'])).then_some(Origin { source, sha256 })
-}
-
-fn chores(
-    release: &Release,
-    goal: &Goal,
-    target: &Version,
-    nodes: &[Node],
-) -> Result<BTreeMap<Chore, Spec>, Denial> {
-    let own = |run: &Command| Spec { berth: Some(Berth::default()), ..Spec::new(run.clone()) };
-    let service = nodes.iter().find(|node| node.kind == Kind::Service).map(|node| &node.spec);
-    let mut chores = BTreeMap::new();
-
-    // It runs the release's own code, and so gets no more rights than that does.
-    chores.extend(release.version.as_ref().map(|run| {
-        let Spec { env, inherit_env, user, group, umask, .. } =
-            service.cloned().unwrap_or(own(run));
-        (Chore::Version, Spec { env, inherit_env, user, group, umask, ..own(run) })
-    }));
-    if let Some(install) = &release.install {
-        let (there, back) = match (goal, &release.undo) {
-            (Goal::Rollback(_), Some(undo)) => (undo, Some(install)),
-            (_, undo) => (install, undo.as_ref()),
-        };
-        chores.insert(Chore::Install, own(there));
-        chores.extend(back.map(|back| (Chore::Undo, own(back))));
-        return Ok(chores);
-    }
-
-    let (source, sha256) = match goal.clone() {
-        Goal::Upgrade { source: None, .. } => return Err(refusal("there is no source".into())),
-        Goal::Upgrade { source, sha256, .. } => (source, sha256),
-        Goal::Rollback(_) => (None, None),
-    };
-    let fetch = Fetch {
-        source,
-        sha256,
-        public_key: release.public_key.clone(),
-        programs: programs(release, nodes),
-        into: Shelf::version(&release.dir, target),
-        scratch: ReleaseDir(&release.dir).staging(),
-    };
-    let value = Template::literal(&serde_json::to_string(&fetch)?);
-    let words = [&own_executable().to_string_lossy(), Fetch::ARG].map(Template::literal);
-    // Whether a program can load depends on the service's PATH and LD_LIBRARY_PATH.
-    let mut env = service.map(|spec| spec.env.clone()).unwrap_or_default();
-    env.push(Assignment { name: Fetch::VARIABLE.into(), value });
-    let spec = Spec { env, inherit_env: Inherit::All, ..own(&Command::Argv(words.into())) };
-    chores.insert(Chore::Fetch, spec);
-    Ok(chores)
-}
-
-fn define(chore: Chore, name: NodeName, spec: FileId) -> Definition {
-    let timeout = match chore {
-        Chore::Fetch => None,
-        Chore::Install | Chore::Undo => Some(INSTALL_TIMEOUT),
-        Chore::Version => Some(VERSION_TIMEOUT),
-    };
-    Definition::ad_hoc_task(name, Policy { timeout, ..Policy::default() }, spec)
-}
-
-/// The programs of a release that its commands name by a plain relative path. A task's are needed
-/// only if it runs before the swap.
-fn programs(release: &Release, nodes: &[Node]) -> Vec<PathBuf> {
-    let is_needed = |it: &&Node| it.kind == Kind::Service || release.before_swap.contains(&it.name);
-    let of_nodes = nodes.iter().filter(is_needed).map(|it| (&it.spec.run, it.spec.dir.as_ref()));
-    let commands = of_nodes.chain(release.version.iter().map(|run| (run, None)));
-    let programs: BTreeSet<_> = commands.filter_map(|(run, dir)| program(run, dir)).collect();
-    programs.into_iter().collect()
-}
-
-fn program(run: &Command, dir: Option<&Template>) -> Option<PathBuf> {
-    let word = match run {
-        Command::Argv(words) => words.first()?.as_str(),
-        Command::Shell(script) => script.split_whitespace().find(|word| *word != "exec")?,
-    };
-    let dir = dir.map_or("", Template::as_str);
-    let is_plain = |text: &str| !text.contains(|c| "$`'\"\\*?[(;&|<>=~".contains(c));
-    let path = Path::new(dir).join(word);
-    let is_inside =
-        path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
-    (word.contains('/') && is_plain(word) && is_plain(dir) && is_inside)
-        .then(|| path.components().filter(|it| *it != Component::CurDir).collect())
 }

@@ -3,6 +3,7 @@
 mod actions;
 mod alerts;
 mod audience;
+mod chores;
 mod deeds;
 mod files;
 mod helpers;
@@ -207,7 +208,7 @@ impl Driver {
                 self.lookouts.hear(&events);
                 self.recorder.append(now, events);
                 self.audience.hear(&gist, self.recorder.end());
-                self.note_activity();
+                self.rest_if_over();
             }
             deeds.into_iter().for_each(|deed| self.take_on_deed(now, deed));
             self.turn_away_blocked(now);
@@ -297,7 +298,7 @@ impl Driver {
     }
 
     /// A run that comes to rest gives back its disk reserve, and the side files that it let go of.
-    fn note_activity(&mut self) {
+    fn rest_if_over(&mut self) {
         self.is_active = self.state().is_active();
         if !self.is_active {
             self.recorder.rest();

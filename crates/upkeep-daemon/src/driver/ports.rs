@@ -40,7 +40,7 @@ pub(super) fn assign(
         }
     }
     for node in nodes.iter().filter(|node| node.port == Some(Port::Auto)) {
-        match state.nodes.get(&node.name).and_then(|old| former_port(node, old, &own, &taken)) {
+        match state.nodes.get(&node.name).and_then(|old| former_port(node, old, &own)) {
             Some(port) => {
                 own.extend(block(port, node.replicas));
                 assigned.insert(node.name.clone(), port);
@@ -63,11 +63,10 @@ pub(super) fn assign(
 }
 
 /// The port that a node had, unless something else has it now.
-fn former_port(node: &Node, old: &NodeState, own: &BTreeSet<u16>, elsewhere: &BTreeSet<u16>) -> Option<u16> {
+fn former_port(node: &Node, old: &NodeState, own: &BTreeSet<u16>) -> Option<u16> {
     let first = old.definition.port.filter(|port| AUTO.contains(port))?;
     let is_going = old.instances.values().any(|it| it.current.is_some() || it.is_owed());
     let held: BTreeSet<u16> = of(&old.definition).filter(|_| is_going).collect();
-    let is_vacant = |port: u16| !elsewhere.contains(&port) && is_free(port);
-    let is_ours = |port: u16| !own.contains(&port) && (held.contains(&port) || is_vacant(port));
+    let is_ours = |port: u16| !own.contains(&port) && (held.contains(&port) || is_free(port));
     block(first, node.replicas).all(is_ours).then_some(first)
 }

@@ -130,7 +130,8 @@ impl Recorder {
         if self.backlog.as_ref().is_some_and(|backlog| backlog.retry_at <= now.moment) {
             self.append(now, Vec::new());
         }
-        if self.snapshot_at.take_if(|at| *at <= now.moment).is_some() && self.writer.has_long_tail() {
+        if self.snapshot_at.take_if(|at| *at <= now.moment).is_some() && self.writer.has_long_tail()
+        {
             self.writer.owe_snapshot();
         }
     }

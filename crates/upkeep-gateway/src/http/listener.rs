@@ -2,7 +2,6 @@
 
 use std::{
     cell::{Cell, RefCell},
-    io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     rc::Rc,
     time::Duration,
@@ -16,7 +15,7 @@ use tokio::{
     time,
 };
 use upkeep_client::{Client, hosting::Server};
-use upkeep_os::helper::random_token;
+use upkeep_os::random;
 use upkeep_store::{
     Home,
     gateway::{self, Settings},
@@ -240,7 +239,7 @@ impl Routes {
 
 /// 256 random bits.
 fn new_token() -> Result<String, String> {
-    let token: io::Result<String> = (0..4).map(|_| random_token()).collect();
+    let token = random::secret();
     token.map_err(|cause| format!("cannot get random bytes: {cause}"))
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, io};
 
 use sha2::{Digest, Sha256};
 use upkeep_client::NodeName;
-use upkeep_os::helper::random_token;
+use upkeep_os::random;
 use upkeep_store::hub::Tokens;
 
 /// Whom a token is for.
@@ -42,7 +42,7 @@ impl fmt::Display for Holder {
 
 /// A token of 256 random bits, and its hash.
 pub fn new() -> io::Result<(String, String)> {
-    let token = format!("upk_{}", (0..4).map(|_| random_token()).collect::<io::Result<String>>()?);
+    let token = format!("upk_{}", random::secret()?);
     Ok((token.clone(), hash(&token)))
 }
 

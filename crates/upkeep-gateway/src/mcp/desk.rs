@@ -7,19 +7,15 @@ use std::{
     time::Instant,
 };
 
-use tokio::{
-    sync::Notify,
-    task::{self, AbortHandle},
-    time,
-};
+use tokio::{sync::Notify, task};
 
 use super::{
-    Era, Gauge, Id, Link, Loss, MAX_MESSAGE, Message, Outline, Parcel, Settings, Source, Stay,
-    Wish,
+    Gauge, Id, Link, Loss, MAX_MESSAGE, Message, Outline, Parcel, Settings, Source, Stay, Wish,
     queue::HIGH_WATER,
     relay::{ClientId, Effect, Relay},
     source::Tray,
 };
+use crate::timer::Timer;
 
 /// How far a client of a shared child may fall behind. That child cannot wait for it.
 const MAX_ARREARS: usize = MAX_MESSAGE;
@@ -48,7 +44,7 @@ pub struct Desk {
     source: Rc<dyn Source>,
     recipients: RefCell<BTreeMap<ClientId, Rc<dyn Recipient>>>,
     tray: RefCell<Option<Rc<Tray>>>,
-    timer: RefCell<Option<(Instant, AbortHandle)>>,
+    timer: Timer,
     is_shared: bool,
     /// Whether the relay holds too much for a child that is not ready.
     is_backed_up: Cell<bool>,
@@ -58,7 +54,7 @@ pub struct Desk {
 impl Desk {
     /// An empty seat. The first request starts a child.
     pub fn new(settings: Settings, source: Rc<dyn Source>) -> Rc<Self> {
-        let salt = upkeep_os::helper::random_token().unwrap_or_default();
+        let salt = upkeep_os::random::token().unwrap_or_default();
         let relay = Relay::new(settings, salt, Instant::now());
         Rc::new_cyclic(|this| Self {
             this: this.clone(),
@@ -67,7 +63,7 @@ impl Desk {
             source,
             recipients: RefCell::default(),
             tray: RefCell::default(),
-            timer: RefCell::default(),
+            timer: Timer::default(),
             is_backed_up: Cell::default(),
             acted: Notify::new(),
         })
@@ -78,11 +74,6 @@ impl Desk {
         let id = self.relay.borrow_mut().join(stay);
         self.recipients.borrow_mut().insert(id, recipient);
         Guest { desk: self.clone(), id }
-    }
-
-    /// The era that a child last accepted, or else the one to try first.
-    pub fn era(&self) -> Era {
-        self.relay.borrow().era()
     }
 
     /// Waits until the child is not far behind with its reading. One that never reads is replaced.
@@ -153,27 +144,9 @@ impl Desk {
         });
     }
 
-    /// A timer that is set too early does no harm, so a busy child's is left as it is.
     fn arm(&self, deadline: Instant) {
-        if self.timer.borrow().as_ref().is_some_and(|(armed, _)| *armed <= deadline) {
-            return;
-        }
         let this = self.this.clone();
-        let timer = task::spawn_local(async move {
-            time::sleep_until(deadline.into()).await;
-            if let Some(desk) = this.upgrade() {
-                desk.timer.take();
-                desk.act(Relay::tick);
-            }
-        });
-        let old = self.timer.replace(Some((deadline, timer.abort_handle())));
-        old.into_iter().for_each(|(_, timer)| timer.abort());
-    }
-}
-
-impl Drop for Desk {
-    fn drop(&mut self) {
-        self.timer.take().into_iter().for_each(|(_, timer)| timer.abort());
+        self.timer.set(deadline, move || this.upgrade().iter().for_each(|it| it.act(Relay::tick)));
     }
 }
 

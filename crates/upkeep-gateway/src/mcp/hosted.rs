@@ -177,4 +177,3 @@ enum Turn {
     /// It has ended or as good as, which showed in this way.
     Faded(&'static str),
 }
-

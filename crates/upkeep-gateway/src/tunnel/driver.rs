@@ -10,7 +10,7 @@ use std::{
 
 use tokio::{
     sync::Notify,
-    task::{self, AbortHandle, JoinHandle},
+    task::{self, JoinHandle},
     time,
 };
 use upkeep_client::InstanceId;
@@ -27,6 +27,7 @@ use super::{
 use crate::{
     blocking,
     site::{Busy, Site},
+    timer::Timer,
 };
 
 pub struct Driver {
@@ -36,7 +37,7 @@ pub struct Driver {
     device: RefCell<Device>,
     link: RefCell<Option<(Rc<Outbox>, JoinHandle<()>)>>,
     children: RefCell<BTreeMap<ChildId, Rc<Tray>>>,
-    timer: RefCell<Option<(Instant, AbortHandle)>>,
+    timer: Timer,
     acted: Notify,
     _busy: Busy,
 }
@@ -73,7 +74,7 @@ impl Driver {
     pub async fn leave(self: Rc<Self>) {
         self.act(Input::Leave);
         self.until(Device::has_left).await;
-        self.timer.take().into_iter().for_each(|(_, timer)| timer.abort());
+        self.timer.cancel();
         if let Some((outbox, mut task)) = self.link.take() {
             outbox.close(Farewell::Normal("logged out"));
             // One that is still dialling has nothing to say.
@@ -161,18 +162,8 @@ impl Driver {
         self.act(Input::Closed(id, closure));
     }
 
-    /// A timer that is set too early does no harm, so that of a busy link is left as it is.
     fn arm(self: &Rc<Self>, deadline: Instant) {
-        if self.timer.borrow().as_ref().is_some_and(|(armed, _)| *armed <= deadline) {
-            return;
-        }
         let driver = self.clone();
-        let timer = task::spawn_local(async move {
-            time::sleep_until(deadline.into()).await;
-            driver.timer.take();
-            driver.act(Input::Tick);
-        });
-        let old = self.timer.replace(Some((deadline, timer.abort_handle())));
-        old.into_iter().for_each(|(_, timer)| timer.abort());
+        self.timer.set(deadline, move || driver.act(Input::Tick));
     }
 }

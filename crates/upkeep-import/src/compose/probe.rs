@@ -76,7 +76,11 @@ impl Probe {
             // It starts at the config's folder, and upkeep's probes at the process's own.
             let own = exec.read("working_dir", cx, render).map(|it| it.0.with_home());
             let enter = own.filter(|own| Some(own) != dir).map(|own| {
-                let own = if dir.is_some() { own.within(&(*cx.folder.to_string_lossy()).into()) } else { own };
+                let own = if dir.is_some() {
+                    own.within(&(*cx.folder.to_string_lossy()).into())
+                } else {
+                    own
+                };
                 format!("cd {} || exit; ", own.quoted())
             });
             vec![(

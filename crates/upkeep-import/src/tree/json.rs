@@ -63,6 +63,8 @@ pub(crate) fn write(item: &Item, cx: &Context) -> serde_json::Value {
             typed.filter(|it| it.is_number() || it.is_boolean()).unwrap_or_else(|| text.into())
         }
         Data::List(items) => items.iter().map(|it| write(it, cx)).collect(),
-        Data::Map(fields) => fields.0.iter().map(|(key, it)| (key.clone(), write(it, cx))).collect(),
+        Data::Map(fields) => {
+            fields.0.iter().map(|(key, it)| (key.clone(), write(it, cx))).collect()
+        }
     }
 }

@@ -111,3 +111,15 @@ fn a_process_that_wants_a_terminal_gets_one_unless_it_is_a_task() {
     assert_eq!(folder("a.yml", awaited).warns(2, "so it is a task").node("a")["kind"], "task");
     assert_eq!(process("command: x\nis_tty: true").node("a")["tty"], true);
 }
+
+#[test]
+fn the_folder_of_a_probe_starts_where_that_of_its_process_does() {
+    let probe = |dir| {
+        let exec = format!("readiness_probe: {{exec: {{command: y, working_dir: {dir}}}}}");
+        process(&format!("command: x\nworking_dir: api\n{exec}"))
+    };
+    assert!(!probe("api").text().contains("cd "));
+    let other = probe("db");
+    let enter = format!("cd {} ||", other.file.with_file_name("db").display());
+    assert!(other.text().contains(&enter), "{}", other.text());
+}

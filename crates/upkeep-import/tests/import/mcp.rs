@@ -72,3 +72,11 @@ fn the_servers_of_single_projects_are_not_dropped_in_silence() {
     let config = "{mcpServers: {a: {command: 'x'}},\nprojects: {p: {mcpServers: {b: {}}}}}";
     folder(".claude.json", config).warns(2, "that project's .mcp.json");
 }
+
+#[test]
+fn an_input_takes_the_place_of_no_other_variable() {
+    let args = "['${input:path}', '${input:a-b}', '${input:a.b}', '${input:a-b}']";
+    let folder = folder("a.json", format!("{{servers: {{a: {{command: 'x', args: {args}}}}}}}"));
+    let run = json!(["x", "${CLIENT_PATH:-}", "${A_B:-}", "${CLIENT_A_B:-}", "${A_B:-}"]);
+    assert_eq!(folder.node("a")["run"], run);
+}

@@ -3,8 +3,9 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use upkeep_os::helper::{self, Children};
+use upkeep_os::helper;
 use upkeep_os::process::Exit;
+use upkeep_os::reaper::Children;
 
 use super::{Keeper, Leaving, Main};
 use crate::protocol::{Leftovers, Member, Phase};

@@ -22,12 +22,12 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use upkeep_os::helper::{self, Reaper};
 use upkeep_os::lock::Lock;
 use upkeep_os::notify::NotifySocket;
 use upkeep_os::process::{Process, Snapshot};
 use upkeep_os::ready::{self, Interest};
-use upkeep_os::socket;
+use upkeep_os::reaper::Reaper;
+use upkeep_os::{helper, socket};
 
 use crate::protocol::{Incarnation, Report, Request, Spare};
 use crate::record::{Record, RecordFile};

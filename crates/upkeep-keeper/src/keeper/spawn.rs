@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use upkeep_os::account::Account;
 use upkeep_os::launch::{Handles, LaunchError, Launched, Step};
 use upkeep_os::notify::NotifySocket;
-use upkeep_os::{helper, pipe};
+use upkeep_os::{pipe, random, reaper};
 
 use super::{Keeper, Live, Main};
 use crate::MARK_VARIABLE;
@@ -45,7 +45,7 @@ impl Keeper {
 
     fn launch(&mut self, spawn: &mut Spawn, fresh: &Incarnation) -> Result<Live, LaunchError> {
         let channels = |error| LaunchError::new(Step::Channels, error);
-        let mark = format!("{}-{}", spawn.incarnation, helper::random_token().map_err(channels)?);
+        let mark = format!("{}-{}", spawn.incarnation, random::token().map_err(channels)?);
         let uid = spawn.launch.account.as_ref().map(|account| account.uid);
         let notify = spawn.notify.then(|| bind_notify(uid)).transpose().map_err(channels)?;
         let (notify_address, notify) = notify.unzip();
@@ -79,7 +79,7 @@ impl Keeper {
                 ends_with_us: false,
             })?;
             let leader = gated.identity();
-            let (tree, best_effort) = (Tree::of_child(leader, &mark), !helper::ADOPTS_ORPHANS);
+            let (tree, best_effort) = (Tree::of_child(leader, &mark), !reaper::ADOPTS_ORPHANS);
             let incarnation = Incarnation { identity: Some(leader), best_effort, ..fresh.clone() };
             self.record.at_gate = 1;
             self.record.state = State { incarnation: Some(incarnation), record_lost: false };
@@ -112,7 +112,7 @@ fn join(relay: &Relay, account: Option<&Account>) -> io::Result<[OwnedFd; 2]> {
 
 fn bind_notify(uid: Option<u32>) -> io::Result<(String, NotifySocket)> {
     // Any user can list addresses, so this one must not give the mark away.
-    let address = NotifySocket::address(&helper::random_token()?);
+    let address = NotifySocket::address(&random::token()?);
     let socket = NotifySocket::bind(&address)?;
     socket.give_to(uid)?;
     Ok((address, socket))

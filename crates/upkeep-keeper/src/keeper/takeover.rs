@@ -4,9 +4,9 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use upkeep_os::helper;
 use upkeep_os::notify::NotifySocket;
 use upkeep_os::process::Process;
+use upkeep_os::random;
 use upkeep_store::log::Writer;
 
 use super::{Keeper, Live, Main, output};
@@ -49,7 +49,7 @@ fn find_mark(dir: &Path, incarnation: u64) -> String {
     let prefix = format!("{incarnation}-");
     let mut marks = output::list_pipes(dir).unwrap_or_default().into_iter().map(|(mark, _)| mark);
     let found = marks.find(|mark| mark.starts_with(&prefix));
-    found.unwrap_or_else(|| prefix + &helper::random_token().unwrap_or_default())
+    found.unwrap_or_else(|| prefix + &random::token().unwrap_or_default())
 }
 
 /// A dying process lets go of its handles one by one, so the address may not be free just yet.

@@ -32,7 +32,8 @@ impl Handle {
     /// A number that no other process of this boot has, where there is one.
     pub fn serial(&self) -> Option<u64> {
         static IS_NUMBERED: OnceLock<bool> = OnceLock::new();
-        let is_pidfs = || rustix::fs::fstatfs(&self.0).is_ok_and(|it| it.f_type as u32 == PIDFS_MAGIC);
+        let is_pidfs =
+            || rustix::fs::fstatfs(&self.0).is_ok_and(|it| it.f_type as u32 == PIDFS_MAGIC);
         if !IS_NUMBERED.get_or_init(is_pidfs) {
             return None;
         }

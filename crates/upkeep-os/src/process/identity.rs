@@ -66,7 +66,8 @@ impl Identity {
     /// Whether it still runs. A zombie does not.
     pub fn is_alive(&self) -> bool {
         self.is_local()
-            && Snapshot::of(self.pid).is_some_and(|process| process.alive && self.describes(&process))
+            && Snapshot::of(self.pid)
+                .is_some_and(|process| process.alive && self.describes(&process))
             && self.matches(&Self { serial: serial_of(self.pid), ..*self })
     }
 

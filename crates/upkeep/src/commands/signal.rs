@@ -23,7 +23,7 @@ pub struct Signal {
 impl Signal {
     pub fn run(self, global: &Global) -> Outcome {
         let (scope, signal) = (Scope::find(global)?, self.signal.name());
-        if scope.sort(std::slice::from_ref(&self.name))?.0.is_empty() {
+        if scope.split_known(std::slice::from_ref(&self.name))?.0.is_empty() {
             return Err(Failure::failed(format!("{} has never been started", self.name)));
         }
         let nodes = scope.required_run()?.signal(&self.name, &signal)?;

@@ -47,7 +47,7 @@ impl Status {
             );
         }
         if !self.names.is_empty() {
-            scope.sort(&self.names)?;
+            scope.split_known(&self.names)?;
             status.nodes.retain(|node| self.names.iter().any(|name| name.selects(&node.name)));
         }
         output::result(global.json, &status, render::Lazy(|| render::status::table(&status)))?;

@@ -29,7 +29,7 @@ pub struct Down {
 impl Stop {
     pub fn run(self, global: &Global) -> Outcome {
         let scope = Scope::find(global)?;
-        let (known, never_started) = scope.sort(&self.names)?;
+        let (known, never_started) = scope.split_known(&self.names)?;
         for name in never_started.iter().filter(|_| !global.json) {
             output::line(format_args!("{name} has never been started"))?;
         }

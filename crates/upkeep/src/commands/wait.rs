@@ -45,7 +45,7 @@ fn parse_until(text: &str) -> Result<Until, String> {
 impl Wait {
     pub fn run(self, global: &Global) -> Outcome {
         let (scope, name) = (Scope::find(global)?, &self.name);
-        let waited = if scope.sort(std::slice::from_ref(name))?.0.is_empty() {
+        let waited = if scope.split_known(std::slice::from_ref(name))?.0.is_empty() {
             Waited::Impossible(format!("{name} has not been started"))
         } else {
             scope.required_run()?.wait(name, &self.until, self.timeout)?

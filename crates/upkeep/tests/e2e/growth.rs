@@ -103,3 +103,17 @@ fn a_crash_loop_grows_nothing_but_the_journal_and_status_reads_only_its_tail() {
         end.saturating_sub(snapshot["offset"].as_u64().unwrap()) <= 64 << 10
     });
 }
+
+#[test]
+fn a_journal_that_goes_quiet_after_a_burst_gets_a_snapshot() {
+    let sandbox = started(&idle("web", "replicas = 40"));
+    let run = sandbox.json("status")["run"].as_str().unwrap().to_owned();
+    let snapshot = sandbox.home().join("runs").join(run).join("journal/snapshot.json");
+    upkeep_testkit::wait_until("a short tail", || {
+        let status = sandbox.json("status");
+        let end: u64 =
+            status["cursor"].as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap();
+        let stored: upkeep_testkit::Value = sandbox.read(&snapshot).parse().unwrap();
+        end - stored["offset"].as_u64().unwrap() <= 16 << 10
+    });
+}

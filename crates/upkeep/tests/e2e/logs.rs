@@ -187,6 +187,18 @@ fn follow_ends_quietly_when_its_reader_has_gone() {
 fn follow_ends_when_its_reader_has_gone_even_if_nothing_more_is_written() {
     let sandbox = started(&idle("web", ""));
     sandbox.shell("upkeep logs -f web | grep -q ready").ok();
+    sandbox.shell("upkeep daemon logs -f | grep -q .").ok();
+}
+
+#[test]
+fn follow_shows_a_prompt_while_another_node_never_pauses() {
+    let asker = "echo ready; until [ -e ask ]; do sleep 0.01; done; printf 'name? '; exec fixture";
+    let sandbox =
+        started(&(script("asker", asker, "") + &service("chatty", "print=ready tick=5", "")));
+    let logs = sandbox.spawn("logs -f");
+    logs.wait_for_stdout("line ");
+    sandbox.touch("ask");
+    logs.wait_for_stdout("name?");
 }
 
 #[test]

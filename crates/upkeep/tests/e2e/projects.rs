@@ -36,11 +36,21 @@ fn a_second_checkout_gets_its_own_run_and_down_all_stops_both() {
     assert_ne!(copy["nodes"][0]["port"], sandbox.port_of("web"));
     assert_eq!(sandbox.pids_of("fixture").len(), 2);
 
+    sandbox.run("--run shop down --all").exits(2).says("names one");
+    assert_eq!(sandbox.pids_of("fixture").len(), 2);
+
     let all = sandbox.json("status --all");
     assert_eq!([&all["runs"][0]["run"], &all["runs"][1]["run"]], [&json!("shop"), &copy["run"]]);
     let down = sandbox.upkeep("down --all --json").dir("/").ok().json();
     assert_eq!((&down["ok"], down["runs"].as_array().unwrap().len()), (&json!(true), 2));
     assert_eq!(sandbox.pids_of("fixture"), [0; 0]);
+}
+
+#[test]
+fn a_run_that_cannot_be_read_hides_no_other() {
+    let sandbox = started(&idle("web", ""));
+    sandbox.write(sandbox.home().join("runs/broken/journal"), "not a folder");
+    sandbox.run("status --all").exits(1).prints("web").says("broken");
 }
 
 #[test]

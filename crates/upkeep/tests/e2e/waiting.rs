@@ -109,3 +109,12 @@ fn a_service_that_nobody_has_started_is_not_said_to_have_been_stopped() {
     let sandbox = started(&(idle("web", "") + &idle("spare", "autostart = false")));
     sandbox.run("wait spare").exits(1).says("spare has not been started");
 }
+
+#[test]
+fn the_output_of_a_process_that_is_about_to_be_replaced_does_not_count() {
+    let keys = "backoff = { min = '1h', max = '1h' }";
+    let sandbox = started(&service("web", "print=ready await=crash exit=1", keys));
+    sandbox.touch("crash");
+    sandbox.wait_for_events("web", "service-crashed", 2);
+    sandbox.run("wait web --for output=ready --timeout 0").exits(5);
+}

@@ -2,7 +2,11 @@ console.log('A config may print.');
 const app = (name) => ({
   name,
   script: `${__dirname}/report.js`,
-  args: [name, `--port=${process.env.NOT_SET || 3000}`],
-  env: { T_URL: `db://${process.env.SECRET}@${process.env.WORD ?? 'localhost'}/app` },
+  args: [name, `--port=${process.env.NOT_SET || 3000}`, process.env.T_OWN || 'outer'],
+  env: {
+    T_URL: `db://${process.env.SECRET}@${process.env.WORD ?? 'localhost'}/app`,
+    T_OWN: 'own',
+    T_NESTED: { host: process.env.NOT_SET || 'here' },
+  },
 });
 module.exports = { apps: ['first', 'second'].map(app) };

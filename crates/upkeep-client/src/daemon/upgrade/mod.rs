@@ -32,7 +32,7 @@ pub use upkeep_store::daemon_upgrade::Plan;
 use upkeep_store::daemon_upgrade::{read_record, write_plan};
 
 use self::site::Site;
-use super::launcher::{in_background, is_inside_a_node, open_private};
+use super::background::{in_background, is_inside_a_node, open_private};
 use crate::{Client, Error};
 
 /// How often the record is read while it is followed.

@@ -32,9 +32,8 @@ use crate::{
     Client, Error, Run,
     daemon::{
         Connection, Trouble,
-        launcher::{
-            MANAGER_PAUSE, ask_manager, daemon_run, in_background, last_words, open_private,
-        },
+        background::{daemon_run, in_background, last_words, open_private},
+        launcher::{MANAGER_PAUSE, ask_manager},
     },
 };
 

@@ -6,6 +6,7 @@
 mod headers;
 mod mirror;
 mod session;
+mod sorter;
 mod stream;
 
 use std::{pin::Pin, rc::Rc, time::Duration};

@@ -5,7 +5,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
     rc::{Rc, Weak},
     time::Duration,
 };
@@ -16,25 +16,23 @@ use tokio::{
     task::{self, AbortHandle},
     time::{self, Instant},
 };
-use upkeep_os::helper::random_token;
+use upkeep_os::random;
 
 use super::{
     Address, Seating,
     headers::{Accepts, REVISION},
-    stream::{Shape, Stream},
+    sorter::{Answer, Sorter},
+    stream::Shape,
 };
 use crate::{
     http::{Body, Response, guard::only, refusal},
-    mcp::{Gauge, Guest, Id, Message, Recipient, Stay, spec},
+    mcp::{Guest, Id, Message, Stay, spec},
 };
 
 pub const HEADER: &str = "mcp-session-id";
 
 /// The most sessions. A new one then takes the place of that which has been away longest.
 const MAX_SESSIONS: usize = 1024;
-
-/// The most that is kept for a session with no stream to send it on. The oldest goes first.
-const MAX_HELD: usize = 1 << 20;
 
 /// How long a client that kept a stream open, and has none now, has to show that it is still there.
 const RETURN_PATIENCE: Duration = Duration::from_secs(30);
@@ -45,7 +43,7 @@ pub struct Sessions(RefCell<BTreeMap<String, Rc<Session>>>);
 pub struct Session {
     id: String,
     address: Address,
-    post: Rc<Post>,
+    sorter: Rc<Sorter>,
     /// `None` once it has ended.
     guest: RefCell<Option<Rc<Guest>>>,
     /// How many requests are being answered.
@@ -65,7 +63,7 @@ impl Sessions {
         greeting: Vec<Message>,
         accepts: Accepts,
     ) -> Response {
-        let id = random_token().and_then(|half| Ok(half + &random_token()?)).ok();
+        let id = random::secret().ok();
         let Some((header, id)) = id.and_then(|id| Some((HeaderValue::from_str(&id).ok()?, id)))
         else {
             return refusal(
@@ -82,7 +80,7 @@ impl Sessions {
         let session = Session::new(id.clone(), address, seating);
         self.0.borrow_mut().insert(id, session.clone());
         let mut response = session.post(greeting, false, accepts).await;
-        if session.post.last_answer.get() == Some(Answer::Error) {
+        if session.sorter.last_answer.get() == Some(Answer::Error) {
             self.end(&session);
         } else {
             response.headers_mut().insert(HEADER, header);
@@ -118,10 +116,10 @@ impl Sessions {
             return Err(refusal(StatusCode::BAD_REQUEST, why).into());
         };
         let session = self.0.borrow().get(id).filter(|it| it.address == *address).cloned();
-        if let Some(session) = session.as_ref().filter(|it| it.post.is_evicted.get()) {
+        if let Some(session) = session.as_ref().filter(|it| it.sorter.is_evicted.get()) {
             self.end(session);
         }
-        session.filter(|it| !it.post.is_evicted.get()).ok_or_else(|| ended().into())
+        session.filter(|it| !it.sorter.is_evicted.get()).ok_or_else(|| ended().into())
     }
 
     pub fn end(&self, session: &Session) -> Response {
@@ -142,12 +140,12 @@ fn ended() -> Response {
 
 impl Session {
     fn new(id: String, address: Address, Seating { desk, patience }: Seating) -> Rc<Self> {
-        let (post, went_away) = (Rc::new(Post::default()), Rc::new(Notify::new()));
+        let (sorter, went_away) = (Rc::new(Sorter::default()), Rc::new(Notify::new()));
         Rc::new_cyclic(|this| Self {
             id,
             address,
-            guest: Some(Rc::new(desk.join(Stay::Lasting, post.clone()))).into(),
-            post,
+            guest: Some(Rc::new(desk.join(Stay::Lasting, sorter.clone()))).into(),
+            sorter,
             visits: Cell::new(0),
             last_visit: Instant::now().into(),
             patience: patience.into(),
@@ -167,18 +165,19 @@ impl Session {
         let visit = Visit::new(self);
         let ids: Vec<Id> = messages.iter().filter_map(Message::request_id).cloned().collect();
         if !ids.is_empty() {
-            self.post.gauge.room().await;
+            self.sorter.gauge.room().await;
         }
         guest.desk().room().await;
-        if let Some(id) = ids.iter().find(|id| self.post.stream_of(id).is_some()) {
+        if let Some(id) = ids.iter().find(|id| self.sorter.stream_of(id).is_some()) {
             return refusal(
                 StatusCode::BAD_REQUEST,
                 format!("the id {id} belongs to a call that is still open"),
             );
         }
-        let stream = (!ids.is_empty()).then(|| self.post.open(ids, accepts.events));
+        let stream = (!ids.is_empty()).then(|| self.sorter.open(ids, accepts.events));
         for message in messages {
-            let cancelled = message.cancels().and_then(|id| Some((self.post.stream_of(&id)?, id)));
+            let cancelled =
+                message.cancels().and_then(|id| Some((self.sorter.stream_of(&id)?, id)));
             cancelled.into_iter().for_each(|(stream, id)| stream.tick_off(&id));
             guest.say(message);
         }
@@ -195,9 +194,7 @@ impl Session {
 
     /// Answers a GET with the stream for all that belongs to no call. It replaces an earlier one.
     pub fn listen(self: &Rc<Self>) -> Response {
-        let stream = Stream::new(self.post.gauge.clone(), []);
-        self.post.standing.replace(Rc::downgrade(&stream)).upgrade().inspect(|old| old.close());
-        self.post.release(&stream);
+        let stream = self.sorter.open_standing();
         self.guest.borrow().iter().for_each(|guest| guest.wake());
         self.patience.update(|it| Some(it.map_or(RETURN_PATIENCE, |it| it.min(RETURN_PATIENCE))));
         stream.events(Visit::new(self), None)
@@ -205,13 +202,13 @@ impl Session {
 
     fn end(&self) {
         self.guest.take();
-        self.post.streams().iter().for_each(|stream| stream.close());
+        self.sorter.streams().iter().for_each(|stream| stream.close());
     }
 
     /// When it has been away for too long, if it is away.
     fn deadline(&self) -> Option<Instant> {
         // A client that hangs up on its own `initialize` has no session to come back to.
-        let is_greeted = self.post.last_answer.get().is_some();
+        let is_greeted = self.sorter.last_answer.get().is_some();
         let patience = if is_greeted { self.patience.get() } else { Some(Duration::ZERO) };
         self.last_visit.get().checked_add(patience.filter(|_| self.visits.get() == 0)?)
     }
@@ -264,87 +261,5 @@ impl Drop for Visit {
         if self.0.visits.get() == 0 {
             self.0.went_away.notify_one();
         }
-    }
-}
-
-/// Sorts a session's messages into its responses, each of which lives as long as its connection.
-#[derive(Default)]
-struct Post {
-    gauge: Rc<Gauge>,
-    /// Those of POSTs, and whether each takes more than answers.
-    calls: RefCell<Vec<(Weak<Stream>, bool)>>,
-    standing: RefCell<Weak<Stream>>,
-    held: RefCell<(VecDeque<Message>, usize)>,
-    last_answer: Cell<Option<Answer>>,
-    is_evicted: Cell<bool>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Answer {
-    Result,
-    Error,
-}
-
-impl Post {
-    fn open(&self, ids: Vec<Id>, takes_events: bool) -> Rc<Stream> {
-        let stream = Stream::new(self.gauge.clone(), ids);
-        let mut calls = self.calls.borrow_mut();
-        calls.retain(|(stream, _)| stream.strong_count() > 0);
-        calls.push((Rc::downgrade(&stream), takes_events));
-        stream
-    }
-
-    fn stream_of(&self, id: &Id) -> Option<Rc<Stream>> {
-        self.calls.borrow().iter().filter_map(|(it, _)| it.upgrade()).find(|it| it.awaits(id))
-    }
-
-    fn streams(&self) -> Vec<Rc<Stream>> {
-        let (calls, standing) = (self.calls.borrow(), self.standing.borrow());
-        calls.iter().map(|(it, _)| it).chain([&*standing]).filter_map(Weak::upgrade).collect()
-    }
-
-    fn hold(&self, message: Message) {
-        let (held, bytes) = &mut *self.held.borrow_mut();
-        *bytes += message.text().len();
-        held.push_back(message);
-        while *bytes > MAX_HELD {
-            *bytes -= held.pop_front().map_or(*bytes, |oldest| oldest.text().len());
-        }
-    }
-
-    fn release(&self, stream: &Stream) {
-        self.held.take().0.into_iter().for_each(|message| stream.deliver(message, None));
-    }
-}
-
-impl Recipient for Post {
-    fn deliver(&self, message: Message, call: Option<&Id>) {
-        let is_answer = message.is_response();
-        let stream = call.and_then(|id| {
-            let calls = self.calls.borrow();
-            let fit = calls.iter().filter(|(_, takes_events)| is_answer || *takes_events);
-            fit.filter_map(|(it, _)| it.upgrade()).find(|it| it.awaits(id))
-        });
-        if is_answer {
-            self.last_answer.set(Some(if message.is_error() {
-                Answer::Error
-            } else {
-                Answer::Result
-            }));
-        }
-        match stream.or_else(|| self.standing.borrow().upgrade().filter(|_| !is_answer)) {
-            Some(stream) => stream.deliver(message, call),
-            None if is_answer => {}
-            None => self.hold(message),
-        }
-    }
-
-    fn gauge(&self) -> &Rc<Gauge> {
-        &self.gauge
-    }
-
-    fn evict(&self) {
-        self.is_evicted.set(true);
-        self.streams().iter().for_each(|stream| stream.evict());
     }
 }

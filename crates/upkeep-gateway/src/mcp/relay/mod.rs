@@ -1,15 +1,16 @@
 //! The rules of relaying between clients and one child at a time. There is no I/O or clock here.
 //!
 //! A [`Relay`] is told what its clients and its child say, and gives [`Effect`]s. A client's
-//! message waits until a child can take it. `life` starts, greets and replaces children, `calls`
-//! passes requests and their answers, `asks` does so for the child's own requests, and `news`
-//! delivers notifications. `bridge` lets a client of the new era use a child of the old.
+//! message waits until a child can take it. `opening` starts and greets children, `life` sees to
+//! their ends, `calls` passes requests and their answers, `asks` does so for the child's own requests,
+//! and `news` delivers notifications. `bridge` lets a client of the new era use a child of the old.
 
 mod asks;
 mod bridge;
 mod calls;
 mod life;
 mod news;
+mod opening;
 #[cfg(test)]
 mod tests;
 
@@ -19,9 +20,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::life::Loss;
 use self::{asks::Ask, bridge::Interlude, calls::Call, life::Child, news::Listen};
 use super::{
+    Loss,
     lines::Outline,
     message::{Id, Message},
     spec::{self, Era, code},

@@ -54,7 +54,7 @@ impl Attach {
             ));
         }
         let scope = Scope::find(global)?;
-        if scope.sort(std::slice::from_ref(&self.name))?.0.is_empty() {
+        if scope.split_known(std::slice::from_ref(&self.name))?.0.is_empty() {
             return Err(Failure::failed(format!("{} has never been started", self.name)));
         }
         let run = scope.required_run()?;
@@ -127,7 +127,8 @@ fn relay(
             (true, false) => Some(RETRY),
             (true, true) => None,
         };
-        let ready = console.wait(timeout, &handles[..2 + usize::from(takes_input)]).map_err(failed)?;
+        let ready =
+            console.wait(timeout, &handles[..2 + usize::from(takes_input)]).map_err(failed)?;
         is_resized = resize.take() && is_raw;
         if ready.contains(&2) {
             let mut buffer = [0; 4096];

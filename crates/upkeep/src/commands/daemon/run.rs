@@ -30,7 +30,7 @@ pub struct Run {
 impl Run {
     pub fn run(self, client: &Client) -> Outcome {
         if upkeep_os::init::Init::is_needed() {
-            return crate::init::above_daemon(client);
+            return crate::pid1::above_daemon(client);
         }
         let (home, idle_exit) = (Home::at(client.home()), idle_exit()?);
         upkeep_os::daemon::set_name(c"upkeep");

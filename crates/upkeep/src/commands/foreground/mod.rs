@@ -26,9 +26,8 @@ use super::start::submit;
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
-    init,
     interrupt::Interrupt,
-    output, render,
+    output, pid1, render,
     scope::{Purpose, Scope},
 };
 
@@ -41,7 +40,7 @@ const READER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub fn run(names: Vec<InstanceId>, global: &Global) -> Outcome {
     if Init::is_needed() {
-        return init::above_command();
+        return pid1::above_command();
     }
     upkeep_os::daemon::set_name(c"upkeep");
     let scope = Scope::find_for(Purpose::Up, global)?;

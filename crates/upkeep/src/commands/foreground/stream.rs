@@ -61,7 +61,8 @@ impl Stream {
             if as_json { Form::Json } else { Form::Text { is_labelled: true, timestamps: false } };
         let printer = Printer::new(form, logs.nodes());
         let (news, blocked, missed) = Default::default();
-        let copier = Copier { run, events, state, news, logs, printer, bell, as_json, blocked, missed };
+        let copier =
+            Copier { run, events, state, news, logs, printer, bell, as_json, blocked, missed };
         thread::Builder::new().spawn(|| copier.run()).map_err(failed)?;
         Ok(Self(ours))
     }

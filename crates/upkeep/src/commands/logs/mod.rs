@@ -139,7 +139,7 @@ impl Logs {
 
 /// The run has yet to hear of a node that is only in the config, and would call its name a slip.
 fn never_started(scope: &Scope, names: &[InstanceId]) -> Option<Failure> {
-    let name = scope.sort(names).ok()?.1.into_iter().next()?;
+    let name = scope.split_known(names).ok()?.1.into_iter().next()?;
     Some(Failure::refused(format!(
         "{name} has never been started\nhelp: `upkeep start {name}` starts it"
     )))

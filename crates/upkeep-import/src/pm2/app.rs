@@ -1,0 +1,229 @@
+//! One app of an ecosystem file, and how it is kept running.
+
+use std::thread;
+
+use upkeep_protocol::MAX_REPLICAS;
+
+use super::{INSTANCE_VARIABLE, UNUSED, command::Command, watch};
+use crate::{
+    context::{Context, Origin},
+    draft::{Draft, Table, Value},
+    text::{Text, is_variable_name},
+    tree::{Data, Fields, Item, json},
+};
+
+const KILL_TIMEOUT: u64 = 1600;
+const LONGEST_BACKOFF: u64 = 15_000;
+
+#[rustfmt::skip]
+const ALIASES: [(&str, &[&str]); 5] = [
+    ("script", &["cmd", "command", "exec"]),
+    ("exec_interpreter", &["interpreter"]),
+    ("node_args", &["interpreterArgs", "interpreter_args"]),
+    ("cron_restart", &["cron"]),
+    ("uid", &["user"]),
+];
+
+pub(super) fn read(mut app: Fields, at: &Origin, draft: &mut Draft, cx: &Context) -> Option<()> {
+    for (key, aliases) in ALIASES {
+        if !app.0.contains_key(key) {
+            let alias = aliases.iter().find_map(|alias| app.take(alias));
+            app.0.extend(alias.map(|item| (key.to_owned(), item)));
+        }
+    }
+    let mut table = Table::default();
+    let dir = app.read("cwd", cx, |it, cx| Some(cx.shorten(it.text(cx)?)));
+    if let Some((dir, at)) = &dir {
+        cx.require(dir, at);
+        table.set("dir", Value::Path(dir.clone()), at);
+    }
+    let dir = dir.map(|(dir, _)| dir).unwrap_or_default();
+    let command = Command::read(&mut app, &dir, at, cx)?;
+    let name = app.read("name", cx, Item::string).filter(|(name, _)| !name.is_empty());
+    let (name, name_at) = name.unwrap_or_else(|| (command.name.clone(), command.at.clone()));
+
+    let instances = instances(&mut app, &command, &mut table, cx)?;
+    let counters = environment(&mut app, &mut table, cx);
+    if command.is_python {
+        table.set_env("PYTHONUNBUFFERED", "1", &command.at);
+    }
+    // upkeep's replicas count from 1, and only a shell can count from elsewhere.
+    let run = if instances > 1 {
+        let export = |(name, first): &(String, i64)| {
+            format!(
+                "export {name}=$((UPKEEP_REPLICA {} {})); ",
+                if *first < 1 { '-' } else { '+' },
+                first.abs_diff(1)
+            )
+        };
+        let words: Vec<_> = command.words.iter().map(Text::quoted).collect();
+        Value::Plain(format!(
+            "{}exec {}",
+            counters.iter().map(export).collect::<String>(),
+            words.join(" ")
+        ))
+    } else {
+        Value::words(command.words)
+    };
+    table.set("run", run, &command.at);
+    restarting(&mut app, at, &mut table, cx);
+    account(&mut app, &mut table, cx);
+    watch::read(&mut app, &dir, &mut table, cx);
+
+    let (sets, rest): (Vec<_>, Vec<_>) =
+        app.0.into_iter().partition(|(key, _)| key.starts_with("env_"));
+    for (_, item) in sets {
+        cx.warn(&item.at, "is left out, as by pm2 without `--env`; to use it, move it to `env`");
+    }
+    Fields(rest.into_iter().collect()).finish(UNUSED, cx);
+    let name = draft.name(&name, &name_at, cx);
+    draft.add("service", &name, table, at, cx);
+    Some(())
+}
+
+fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Context) -> Option<u32> {
+    let asked =
+        app.read("instances", cx, |item, cx| match item.string(cx)?.to_lowercase().as_str() {
+            "max" => Some(0),
+            _ => item.number::<i32>(cx),
+        });
+    let mode = app.read("exec_mode", cx, |item, cx| match item.string(cx)?.as_str() {
+        "cluster" | "cluster_mode" => Some(true),
+        "fork" | "fork_mode" => Some(false),
+        _ => item.expected("a mode", "write fork or cluster", cx),
+    });
+    let forced = app.is("execute_command", true, cx).map(|at| (false, at));
+    // With no mode, merely naming a number of instances puts a Node.js app in cluster mode.
+    let implied = asked.clone().map(|(count, at)| (command.can_cluster && count >= -1, at));
+    if let Some((true, at)) = forced.or(mode).or(implied) {
+        if asked.as_ref().is_some_and(|(count, _)| *count != 1) {
+            let help = "write `instances: 1`; or `exec_mode: \"fork\"`, with `increment_var: \"PORT\"` \
+                        and a proxy in front if the app listens";
+            let message =
+                "asks for cluster mode, whose instances share one port; upkeep's replicas cannot";
+            return cx.refuse(&at, message, help);
+        }
+        cx.warn(&at, "asks for a cluster of one, which runs as a plain process");
+    }
+    let Some((asked, at)) = asked else { return Some(1) };
+    let count = u32::try_from(asked).ok().filter(|it| *it > 0).unwrap_or_else(|| {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let count = u32::try_from(cores).unwrap_or(1).saturating_add_signed(asked).max(1);
+        cx.warn(&at, format!("becomes {count}, counted from this machine's cores"));
+        count
+    });
+    if count > MAX_REPLICAS {
+        return cx.refuse(&at, format!("is above {MAX_REPLICAS}"), "run fewer instances");
+    }
+    if count > 1 {
+        table.set("replicas", Value::Number(count.into()), &at);
+    }
+    Some(count)
+}
+
+/// Gives the variables that count up with each instance, and the first value of each.
+fn environment(app: &mut Fields, table: &mut Table, cx: &Context) -> Vec<(String, i64)> {
+    let mut env = app.section("env", cx);
+    env.0.extend(app.take("port").map(|port| ("PORT".to_owned(), port)));
+    let name = |item: &Item, cx: &Context| {
+        let name = Some(item.string(cx)?).filter(|it| is_variable_name(it));
+        name.or_else(|| item.expected("a variable's name", "use letters, digits and `_`", cx))
+    };
+    let mut counters = vec![(INSTANCE_VARIABLE.to_owned(), 0)];
+    if let Some((name, at)) = app.read("instance_var", cx, name) {
+        table.set_env(&name, "0", &at);
+        counters[0].0 = name;
+    }
+    if let Some((name, at)) = app.read("increment_var", cx, name) {
+        let first = env.read(&name, cx, Item::number::<i32>).map_or(0, |(first, _)| first);
+        table.set_env(&name, first.to_string(), &at);
+        counters.push((name, first.into()));
+    }
+    for (name, item) in env.0 {
+        let value = match item.data {
+            Data::Scalar(_) => item.text(cx).unwrap_or_default(),
+            _ => json::write(&item, cx).to_string().into(),
+        };
+        cx.require(&value, &item.at);
+        table.set_env(&name, value, &item.at);
+    }
+    if let Some(filter) = app.take("filter_env") {
+        let message = "is left out: all variables are inherited; in an upkeep.toml, `inherit_env` \
+                       lists those to keep";
+        cx.warn(&filter.at, message);
+    }
+    counters
+}
+
+fn restarting(app: &mut Fields, at: &Origin, table: &mut Table, cx: &Context) {
+    if let Some(at) = app.is("autostart", false, cx) {
+        table.set("autostart", Value::Flag(false), &at);
+    }
+    table.set("restart", "always", at);
+    if let Some(codes) = app.take("stop_exit_codes") {
+        let at = codes.at.clone();
+        let codes: Vec<u8> = codes.items().iter().filter_map(|it| it.number(cx)).collect();
+        if codes.contains(&0) {
+            table.set("restart", "on-failure", &at);
+        }
+        if codes.iter().any(|code| *code != 0) {
+            cx.warn(&at, "counts only for 0: after any other exit code it is restarted");
+        }
+    }
+    if let Some(at) = app.is("autorestart", false, cx) {
+        table.set("restart", "never", &at);
+        // Such an app is often a script that ends at once.
+        table.set("ready.after", Value::seconds(0), &at);
+    }
+    let uptime = |item: &Item, cx: &Context| {
+        scaled(item, &[("h", 3_600_000), ("m", 60_000), ("s", 1000)], cx)
+    };
+    if let Some((_, at)) = app.read("min_uptime", cx, uptime) {
+        cx.warn(&at, "is left out: a run counts as stable once it has been ready for 10s");
+    }
+    if let Some((most, at)) = app.read("max_restarts", cx, Item::number) {
+        table.set("max_restarts", Value::Number(most), &at);
+    }
+    let mut delay = |key| app.read(key, cx, Item::number::<u64>).filter(|(millis, _)| *millis > 0);
+    let steady = delay("restart_delay").map(|(millis, at)| (millis, millis, at));
+    let growing =
+        delay("exp_backoff_restart_delay").map(|(it, at)| (it, it.max(LONGEST_BACKOFF), at));
+    if let Some((least, most, at)) = growing.or(steady) {
+        table.set("backoff.min", Value::millis(least), &at);
+        table.set("backoff.max", Value::millis(most), &at);
+    }
+    let (grace, grace_at) =
+        app.read("kill_timeout", cx, Item::number).unwrap_or((KILL_TIMEOUT, at.clone()));
+    table.set("stop.signal", "INT", at);
+    table.set("stop.grace", Value::millis(grace), &grace_at);
+    let size = |item: &Item, cx: &Context| {
+        scaled(item, &[("G", 1 << 30), ("M", 1 << 20), ("K", 1 << 10)], cx)
+    };
+    if let Some((bytes, at)) = app.read("max_memory_restart", cx, size).filter(|it| it.0 > 0) {
+        table.set("max_memory", Value::size(bytes), &at);
+    }
+}
+
+/// A number that may end in one of these units.
+fn scaled(item: &Item, units: &[(&str, u64)], cx: &Context) -> Option<u64> {
+    let text = item.string(cx)?;
+    let scale = |(unit, size): &(&str, u64)| {
+        text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(*size)
+    };
+    units.iter().find_map(scale).or(text.parse().ok()).or_else(|| {
+        let units: Vec<_> = units.iter().map(|(unit, _)| *unit).collect();
+        item.expected(
+            "an amount",
+            format!("write digits, and then one of {}", units.join(", ")),
+            cx,
+        )
+    })
+}
+
+fn account(app: &mut Fields, table: &mut Table, cx: &Context) {
+    for (theirs, ours) in [("uid", "user"), ("gid", "group")] {
+        if let Some((name, at)) = app.read(theirs, cx, Item::string) {
+            table.set(ours, &*name, &at);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! kqueue reports a write only to one who holds that very file open, so each file is watched too.
+
+use std::collections::{BTreeSet, HashMap};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::DirEntryExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::event::kqueue::{Event, EventFilter, EventFlags, VnodeEvents, kevent, kqueue};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::process::{Resource, getrlimit};
+
+/// Enough for one wake; what is left wakes the next wait.
+const MAX_EVENTS: usize = 1024;
+
+#[derive(Debug)]
+pub(super) struct Queue {
+    pub(super) fd: OwnedFd,
+    /// The folder itself and the files in it, by inode.
+    folders: HashMap<PathBuf, HashMap<u64, OwnedFd>>,
+    owners: HashMap<RawFd, PathBuf>,
+    /// Half of the descriptor limit, so that the caller can still read what changed.
+    budget: u64,
+}
+
+impl Queue {
+    pub(super) fn new() -> Result<Self> {
+        let budget = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2;
+        Ok(Self { fd: kqueue()?, folders: HashMap::new(), owners: HashMap::new(), budget })
+    }
+
+    pub(super) fn add(&mut self, dir: &Path) -> Result<()> {
+        let mut old = self.folders.remove(dir).unwrap_or_default();
+        for fd in old.values() {
+            self.owners.remove(&fd.as_raw_fd());
+        }
+        let mut held = HashMap::new();
+        let mut hold = |inode: u64, path: &Path| -> Result<()> {
+            let fd = match old.remove(&inode) {
+                Some(fd) => fd,
+                None if (self.owners.len() + held.len()) as u64 >= self.budget => {
+                    return Err(Errno::MFILE);
+                }
+                None => self.register(path)?,
+            };
+            held.insert(inode, fd);
+            Ok(())
+        };
+        // The folder comes first, so that a file made during the listing is not missed.
+        hold(rustix::fs::stat(dir)?.st_ino, dir)?;
+        let entries = std::fs::read_dir(dir)
+            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+        for entry in entries.flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_file()) {
+                match hold(entry.ino(), &entry.path()) {
+                    Ok(()) | Err(Errno::NOENT) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        self.owners.extend(held.values().map(|fd| (fd.as_raw_fd(), dir.to_owned())));
+        self.folders.insert(dir.to_owned(), held);
+        Ok(())
+    }
+
+    /// Lists the folders that changed afresh. Returns those that can no longer be watched.
+    pub(super) fn take_in_new_files(&mut self, changed: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
+        let given_up = |dir: &&PathBuf| !matches!(self.add(dir), Ok(()) | Err(Errno::NOENT));
+        changed.iter().filter(given_up).cloned().collect()
+    }
+
+    fn register(&self, path: &Path) -> Result<OwnedFd> {
+        let events_only = OFlags::from_bits_retain(libc::O_EVTONLY.cast_unsigned());
+        let fd = rustix::fs::open(path, events_only | OFlags::CLOEXEC, Mode::empty())?;
+        let written = VnodeEvents::WRITE | VnodeEvents::EXTEND | VnodeEvents::ATTRIBUTES;
+        let flags = written | VnodeEvents::DELETE | VnodeEvents::RENAME;
+        let filter = EventFilter::Vnode { vnode: fd.as_raw_fd(), flags };
+        let change = Event::new(filter, EventFlags::ADD | EventFlags::CLEAR, std::ptr::null_mut());
+        let none: &mut [Event] = &mut [];
+        // SAFETY: `fd` is open, and closing it takes its event out of the queue.
+        unsafe { kevent(&self.fd, &[change], none, Some(Duration::ZERO)) }?;
+        Ok(fd)
+    }
+
+    pub(super) fn drain(&mut self, changed: &mut BTreeSet<PathBuf>) -> Result<()> {
+        let mut events: Vec<Event> = Vec::with_capacity(MAX_EVENTS);
+        let room = rustix::buffer::spare_capacity(&mut events);
+        // SAFETY: nothing is registered here, and all that was is still open in `folders`.
+        match unsafe { kevent(&self.fd, &[], room, Some(Duration::ZERO)) } {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error),
+        }
+        for event in &events {
+            if let EventFilter::Vnode { vnode, .. } = event.filter() {
+                changed.extend(self.owners.get(&vnode).cloned());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! Sleeping until something in a folder changes.
+
+#[cfg(target_os = "linux")]
+mod inotify;
+#[cfg(target_os = "macos")]
+mod kqueue;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+#[cfg(target_os = "linux")]
+use inotify::Queue;
+#[cfg(target_os = "macos")]
+use kqueue::Queue;
+
+/// How often a folder that the OS would not watch is reported as changed.
+const FALLBACK_TICK: Duration = Duration::from_millis(100);
+/// The longest single sleep; `poll` counts milliseconds in 32 bits on some systems.
+const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Why [`Watcher::wait`] returned. Both are empty when the time ran out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Woken {
+    /// Folders that may have changed, spelled as they were added.
+    pub changed: BTreeSet<PathBuf>,
+    /// The places in `also` of those that are readable or hung up.
+    pub ready: Vec<usize>,
+}
+
+/// Watches folders for files that are written, touched, made, renamed or removed directly inside them.
+///
+/// Add a folder and then read it: every change from then on wakes the next wait.
+#[derive(Debug)]
+pub struct Watcher {
+    queue: Option<Queue>,
+    on_timer: BTreeSet<PathBuf>,
+}
+
+impl Default for Watcher {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Watcher {
+    /// A watcher of no folders yet.
+    pub fn new() -> Self {
+        Self { queue: Queue::new().ok(), on_timer: BTreeSet::new() }
+    }
+
+    /// Watches `dir`, which must exist. Adding it again is harmless, and is needed if it was
+    /// removed and made anew. Past the OS's quota it is put on a short timer instead.
+    pub fn add(&mut self, dir: &Path) -> io::Result<()> {
+        match self.queue.as_mut().map(|queue| queue.add(dir)) {
+            Some(Ok(())) => {
+                self.on_timer.remove(dir);
+            }
+            None | Some(Err(Errno::NOSPC | Errno::NOMEM | Errno::MFILE | Errno::NFILE)) => {
+                std::fs::metadata(dir)?;
+                self.on_timer.insert(dir.to_owned());
+            }
+            Some(Err(error)) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    /// Takes a folder that is gone off the timer. The OS forgets its own watch by itself.
+    pub fn forget(&mut self, dir: &Path) {
+        self.on_timer.remove(dir);
+    }
+
+    /// Sleeps until a folder changes, one of `also` is readable or hung up, or `timeout` passes.
+    pub fn wait(
+        &mut self,
+        timeout: Option<Duration>,
+        also: &[BorrowedFd<'_>],
+    ) -> io::Result<Woken> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        loop {
+            let longest = if self.on_timer.is_empty() { LONGEST_SLEEP } else { FALLBACK_TICK };
+            let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
+            let ready = self.sleep(left.map_or(longest, |left| left.min(longest)), also)?;
+            let mut changed = BTreeSet::new();
+            if let Some(queue) = &mut self.queue {
+                queue.drain(&mut changed)?;
+                #[cfg(target_os = "macos")]
+                self.on_timer.extend(queue.take_in_new_files(&changed));
+            }
+            changed.extend(self.on_timer.iter().cloned());
+            let elapsed = deadline.is_some_and(|end| Instant::now() >= end);
+            if elapsed || !changed.is_empty() || !ready.is_empty() {
+                return Ok(Woken { changed, ready });
+            }
+        }
+    }
+
+    fn sleep(&self, time: Duration, also: &[BorrowedFd<'_>]) -> io::Result<Vec<usize>> {
+        let mut polled: Vec<_> = also.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        polled.extend(self.queue.iter().map(|queue| PollFd::new(&queue.fd, PollFlags::IN)));
+        match poll(&mut polled, Timespec::try_from(time).ok().as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok((0..also.len()).filter(|&place| !polled[place].revents().is_empty()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
+
+    #[test]
+    fn an_append_names_its_folder_once_and_a_read_wakes_nobody() {
+        let (busy, quiet) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let mut file = std::fs::File::create(busy.path().join("file")).unwrap();
+        let mut watcher = Watcher::new();
+        watcher.add(busy.path()).unwrap();
+        watcher.add(quiet.path()).unwrap();
+
+        file.write_all(b"more").unwrap();
+        assert_eq!(watcher.wait(PATIENCE, &[]).unwrap().changed, [busy.path().to_owned()].into());
+
+        std::fs::read(busy.path().join("file")).unwrap();
+        assert_eq!(watcher.wait(Some(Duration::ZERO), &[]).unwrap(), Woken::default());
+    }
+
+    #[test]
+    fn a_hang_up_is_named_by_its_place() {
+        let (open, _writer) = io::pipe().unwrap();
+        let (hung_up, _) = io::pipe().unwrap();
+        let woken = Watcher::new().wait(Some(Duration::MAX), &[open.as_fd(), hung_up.as_fd()]);
+        assert_eq!(woken.unwrap().ready, [1]);
+    }
+
+    #[test]
+    fn without_a_queue_folders_are_reported_on_a_timer() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut watcher = Watcher { queue: None, on_timer: BTreeSet::new() };
+        assert!(watcher.add(&dir.path().join("missing")).is_err());
+        watcher.add(dir.path()).unwrap();
+        assert_eq!(watcher.wait(None, &[]).unwrap().changed, [dir.path().to_owned()].into());
+    }
+}

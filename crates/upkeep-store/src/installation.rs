@@ -1,7 +1,7 @@
 //! `installation.json`: how the home's daemon is installed, if it is.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use upkeep_os::manager::{Installation, Unit};
 
@@ -35,8 +35,7 @@ pub fn remove(home: &Home) -> Result<(), FileError> {
 /// Writes a unit so that it outlasts a power cut. It holds no secret, and managers want it public.
 pub fn write_unit(Unit { path, text }: &Unit) -> Result<(), FileError> {
     path.parent().map_or(Ok(()), fs::create_dir_all).doing("make the folder of", path)?;
-    atomic::write(path, text.as_bytes())?;
-    fs::set_permissions(path, Permissions::from_mode(0o644)).doing("write", path)
+    atomic::write_readable(path, text.as_bytes())
 }
 
 /// Removes a unit, if it is there.

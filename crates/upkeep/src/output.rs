@@ -7,13 +7,17 @@ use std::{
     os::{fd::AsFd, unix::fs::FileTypeExt},
 };
 
+use anstream::AutoStream;
 use serde::Serialize;
 
 use crate::render::style::{BAD, HINT, WARN, paint};
 
 /// Prints a result.
 pub fn line(text: impl Display) -> io::Result<()> {
-    unless_closed(writeln!(anstream::stdout(), "{text}"))
+    // Stdout would write a table row by row.
+    let mut whole = AutoStream::new(Vec::new(), AutoStream::choice(&io::stdout()));
+    writeln!(whole, "{text}")?;
+    unless_closed(io::stdout().write_all(&whole.into_inner()))
 }
 
 /// Prints a result as one line of JSON.

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde::Serialize;
+use serde::{Serialize, Serializer, ser::SerializeStruct};
 use upkeep_os::watch::Watcher;
 use upkeep_protocol::{InstanceId, Timestamp};
 use upkeep_store::{
@@ -70,6 +70,19 @@ impl LogLine {
     pub(crate) fn new(node: InstanceId, line: log::Line) -> Self {
         let stream = if line.stream == log::Stream::Out { Stream::Stdout } else { Stream::Stderr };
         Self { node, ts: line.time.into(), stream, bytes: line.bytes, terminated: line.terminated }
+    }
+}
+
+/// As `logs --json` prints it.
+impl Serialize for LogLine {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut record = serializer.serialize_struct("LogLine", 5)?;
+        record.serialize_field("ts", &self.ts)?;
+        record.serialize_field("node", &self.node)?;
+        record.serialize_field("stream", &self.stream)?;
+        record.serialize_field("line", &String::from_utf8_lossy(&self.bytes))?;
+        record.serialize_field("partial", &!self.terminated)?;
+        record.end()
     }
 }
 

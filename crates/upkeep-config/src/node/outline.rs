@@ -99,20 +99,8 @@ impl<'a> Outline<'a> {
     /// The node, with no needs.
     pub fn complete(&self, policy: Policy, spec: Spec) -> Node {
         let Self { kind, port, replicas, autostart, .. } = *self;
-        let (name, needs) = (self.name.clone(), Vec::new());
-        Node {
-            name,
-            kind,
-            needs,
-            port,
-            replicas,
-            autostart,
-            prompt: None,
-            schedule: None,
-            release: self.release.clone(),
-            policy,
-            spec,
-        }
+        let plain = Node::new(self.name.clone(), kind, policy, spec);
+        Node { port, replicas, autostart, release: self.release.clone(), ..plain }
     }
 }
 

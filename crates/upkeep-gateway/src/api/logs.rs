@@ -3,7 +3,7 @@
 use std::{os::fd::AsFd, time::Duration};
 
 use serde::Serialize;
-use upkeep_client::{InstanceId, LogLine, LogStart, Logs, Run, Stream, Timestamp};
+use upkeep_client::{LogLine, LogStart, Logs, Run};
 
 use super::{Answer, Answered, Call, Fault, Sink, stream::require_kept};
 
@@ -20,19 +20,9 @@ const REST: Duration = Duration::from_millis(50);
 
 #[derive(Serialize)]
 struct Page {
-    lines: Vec<Line>,
+    lines: Vec<LogLine>,
     cursor: String,
     missed_bytes: u64,
-}
-
-/// As `logs --json` prints it.
-#[derive(Serialize)]
-struct Line {
-    ts: Timestamp,
-    node: InstanceId,
-    stream: Stream,
-    line: String,
-    partial: bool,
 }
 
 pub fn read(call: &Call) -> Answered {
@@ -73,10 +63,9 @@ impl Page {
             && size < most_bytes
             && let Some(line) = logs.next()
         {
-            let LogLine { ts, node, stream, bytes, terminated, .. } = line?;
-            size += bytes.len();
-            let line = String::from_utf8_lossy(&bytes).into_owned();
-            lines.push(Line { ts, node, stream, line, partial: !terminated });
+            let line = line?;
+            size += line.bytes.len();
+            lines.push(line);
         }
         let (cursor, missed_bytes) = (logs.cursor().to_string(), logs.missed_bytes() - missed);
         Ok(Self { lines, cursor, missed_bytes })

@@ -225,6 +225,12 @@ impl Instance {
         kill(self.keeper.unwrap());
     }
 
+    pub fn wait_for_no_pipes(&self) {
+        eventually(|| {
+            ["in", "out", "err"].iter().all(|it| self.files(it).is_empty()).then_some(())
+        });
+    }
+
     pub fn files(&self, extension: &str) -> Vec<PathBuf> {
         let paths =
             fs::read_dir(&self.dir).into_iter().flatten().map(|entry| entry.unwrap().path());

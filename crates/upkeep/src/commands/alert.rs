@@ -28,8 +28,8 @@ use crate::{
     failure::{Code, Failure, Outcome},
     output,
     render::{
-        plain,
-        style::{BOLD, DIM, GOOD, paint},
+        quoted,
+        style::{BOLD, GOOD, paint},
     },
     scope::Scope,
 };
@@ -62,8 +62,7 @@ impl Alert {
             reports
                 .push(json!({"name": name, "ok": error.is_none(), "error": error, "output": said}));
             if let Some(error) = error {
-                let quote = |line: &String| format!("\n  {} {}", paint(DIM, "│"), plain(line));
-                let said: String = said.iter().map(quote).collect();
+                let said = quoted(&said);
                 output::error(&format!("{name} did not take the test: {error}{said}"));
             } else if !global.json {
                 // A reader that has gone must not turn a failed test into a quiet success.

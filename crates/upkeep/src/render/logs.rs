@@ -7,7 +7,6 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use console::measure_text_width;
-use serde_json::json;
 use upkeep_client::{InstanceId, LogLine, Logs, Stream};
 
 use super::{
@@ -53,10 +52,8 @@ impl Printer {
             }
             Form::Raw => self.out.write_all(&line.bytes).and_then(|()| self.out.write_all(newline)),
             Form::Json => {
-                let text = String::from_utf8_lossy(&line.bytes);
-                let LogLine { ts, node, stream, terminated, .. } = line;
-                let record = json!({"ts": ts, "node": node, "stream": stream, "line": text, "partial": !terminated});
-                writeln!(self.out, "{record}")
+                serde_json::to_writer(&mut self.out, line)?;
+                self.out.write_all(b"\n")
             }
             Form::Text { is_labelled, timestamps } => {
                 if timestamps {

@@ -49,7 +49,15 @@ pub fn list(items: impl IntoIterator<Item: fmt::Display>) -> String {
     }
 }
 
-/// `code 1`, `KILL` or `unknown`.
+/// A process's own lines, to go below a line about it.
+pub fn quoted(lines: &[String]) -> String {
+    lines
+        .iter()
+        .map(|line| format!("\n  {} {}", style::paint(style::DIM, "│"), plain(line)))
+        .collect()
+}
+
+/// `code 1`, `SIGKILL` or `unknown`.
 pub fn exit(exit: Exit) -> String {
     match (exit.code, exit.signal) {
         (Some(code), _) => format!("code {code}"),

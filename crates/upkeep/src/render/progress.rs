@@ -12,7 +12,7 @@ use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Rep
 use upkeep_protocol::duration;
 
 use super::{
-    event, plain,
+    event, plain, quoted,
     style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint},
 };
 use crate::{failure::Failure, output};
@@ -85,10 +85,7 @@ pub fn bar() -> ProgressBar {
 fn settled(node: &NodeReport, as_json: bool) {
     let name = &node.status.name;
     if let Some(error) = &node.error {
-        let mut message = plain(error);
-        message.extend(
-            node.output.iter().map(|line| format!("\n  {} {}", paint(DIM, "│"), plain(line))),
-        );
+        let mut message = plain(error) + &quoted(&node.output);
         if node.status.reason.as_ref().is_some_and(|it| it.starts_with("restarts in")) {
             message += &format!("\nhelp: upkeep goes on trying, until `upkeep stop {name}`");
         }

@@ -11,8 +11,8 @@ use upkeep_protocol::upgrade::{CRITICAL, Chore};
 use upkeep_release::Progress;
 
 use super::{
-    list, local_time, plain, progress, size,
-    style::{BAD, BOLD, DIM, GOOD, HINT, WARN, paint},
+    list, local_time, plain, progress, quoted, size,
+    style::{BAD, BOLD, GOOD, HINT, WARN, paint},
 };
 use crate::{failure::Failure, output};
 
@@ -75,13 +75,7 @@ fn line(name: &NodeName, news: News) -> Option<String> {
         // What the fetch has to say is in the record.
         News::Failed(id, _) if Chore::Fetch.name(name).as_ref() == Some(id.node()) => None,
         News::Failed(id, lines) => {
-            let lines = lines.iter().map(|line| format!("\n  {} {}", paint(DIM, "│"), plain(line)));
-            Some(format!(
-                "{} {} failed{}",
-                paint(BAD, "✗"),
-                paint(BOLD, id),
-                String::from_iter(lines)
-            ))
+            Some(format!("{} {} failed{}", paint(BAD, "✗"), paint(BOLD, id), quoted(&lines)))
         }
     }
 }

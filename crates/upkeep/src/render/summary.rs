@@ -7,7 +7,7 @@ use upkeep_client::{Event, RunId, State, Summary, TaskReport};
 use upkeep_protocol::{Fact, Loan, Node, Outcome, duration};
 
 use super::{
-    count, event, frame, list, plain,
+    count, event, frame, list, plain, quoted,
     style::{self, BAD, BOLD, DIM, GOOD, HINT, WARN, paint},
     table,
 };
@@ -58,13 +58,11 @@ pub fn progress_line(run: &RunId, event: &Event, fact: &Fact) -> Option<String> 
 pub fn show(summary: &Summary) -> io::Result<()> {
     let run = &summary.run;
     for node in summary.nodes.iter().filter(|node| node.state == State::Failed) {
-        let quoted =
-            node.output.iter().map(|line| format!("\n  {} {}", paint(DIM, "│"), plain(line)));
         let help =
             format!("\nhelp: see all of its output with `upkeep logs --run {run} {}`", node.name);
         let help = if node.output.is_empty() { "" } else { &help };
         output::note("");
-        output::error(&format!("{}{}{help}", trouble(node), quoted.collect::<String>()));
+        output::error(&format!("{}{}{help}", trouble(node), quoted(&node.output)));
     }
     let columns = [("NAME", Left), ("OUTCOME", Left), ("TIME", Right), ("NOTE", Left)];
     let table = table::layout(columns, summary.nodes.iter().map(row).collect());

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 use upkeep_store::discard;
 use upkeep_testkit::{Sandbox, wait_until};
 
-use crate::project;
+use crate::{configs::idle, project, started};
 
 /// Each incarnation prints, is probed, has a notify socket and leaves a process behind. With
 /// `rest` there it stays up, so that each census finds the same things open.
@@ -109,7 +109,7 @@ fn a_journal_that_goes_quiet_after_a_burst_gets_a_snapshot() {
     let sandbox = started(&idle("web", "replicas = 40"));
     let run = sandbox.json("status")["run"].as_str().unwrap().to_owned();
     let snapshot = sandbox.home().join("runs").join(run).join("journal/snapshot.json");
-    upkeep_testkit::wait_until("a short tail", || {
+    wait_until("a short tail", || {
         let status = sandbox.json("status");
         let end: u64 =
             status["cursor"].as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap();

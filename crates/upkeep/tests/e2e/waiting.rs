@@ -115,6 +115,6 @@ fn the_output_of_a_process_that_is_about_to_be_replaced_does_not_count() {
     let keys = "backoff = { min = '1h', max = '1h' }";
     let sandbox = started(&service("web", "print=ready await=crash exit=1", keys));
     sandbox.touch("crash");
-    sandbox.wait_for_events("web", "service-crashed", 2);
+    sandbox.wait_for_event("web", "service-crashed");
     sandbox.run("wait web --for output=ready --timeout 0").exits(5);
 }

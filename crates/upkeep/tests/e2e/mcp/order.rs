@@ -74,7 +74,9 @@ fn after_a_child_was_killed_while_nobody_read_its_stdout() {
         wait_for_stderr(sandbox, "clogged");
         kill(child);
         wait_until("its end to be journalled", || lives(sandbox) == ["spawn", "end"]);
-        let last = std::iter::repeat_with(|| client.line()).find(|it| !it.contains("progress"));
+        // The answer may quote a notification that the kill tore, and then has its quotes escaped.
+        let is_progress = |line: &str| line.contains(r#""notifications/progress""#);
+        let last = std::iter::repeat_with(|| client.line()).find(|it| !is_progress(it));
         fails(serde_json::from_str(&last.unwrap()).unwrap(), "did not answer");
     });
 }

@@ -23,9 +23,6 @@ pub use self::cursor::LogCursor;
 pub(crate) use self::source::Source;
 use crate::{Error, Run};
 
-/// How long a follower waits for the rest of a line before it shows what there is.
-pub(crate) const LINE_PATIENCE: Duration = Duration::from_millis(500);
-
 /// Where a reading of logs begins.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -98,8 +95,8 @@ pub struct Logs {
     next: BinaryHeap<Reverse<(SystemTime, InstanceId)>>,
     /// The sources that may have one.
     unread: BTreeSet<InstanceId>,
-    /// Whether more of a line that has no end yet is waited for.
-    is_following: bool,
+    /// Whether the rest of a line that has no end yet is waited for, if the caller has said.
+    awaits_ends: Option<bool>,
     /// The places of instances that an earlier cursor named, and that are not read now.
     carried: BTreeMap<InstanceId, log::Position>,
     watcher: Option<Watcher>,
@@ -144,7 +141,7 @@ impl Run {
             ignored: &on_disk - &ids,
             next: BinaryHeap::new(),
             unread: ids,
-            is_following: false,
+            awaits_ends: None,
             carried,
             watcher: None,
         })
@@ -186,7 +183,7 @@ impl Logs {
         let woken = self.watcher.as_mut().map(|watcher| watcher.wait(timeout, also)).transpose();
         let woken =
             woken.map_err(|cause| Error::failed(format!("cannot watch the logs: {cause}")))?;
-        self.is_following = true;
+        self.awaits_ends.get_or_insert(true);
 
         // Each folder is watched before it is read, so nothing falls between the two.
         let watcher = self.watcher.get_or_insert_default();
@@ -210,7 +207,7 @@ impl Logs {
             if has_newcomers
                 || has_changed(&folder)
                 || has_changed(&source.dir)
-                || source.holds_back()
+                || source.patience().is_some()
             {
                 let _ = watcher.add(&folder);
                 let _ = watcher.add(&source.dir);
@@ -222,16 +219,17 @@ impl Logs {
         Ok(woken.is_some_and(|woken| !woken.ready.is_empty()))
     }
 
-    /// Has the iteration that follows give the lines that have no end too.
+    /// Whether a line that has no end yet is held back until its stream pauses. Unless this is
+    /// called, it is from the first wait on.
     #[doc(hidden)]
-    pub fn finish(&mut self) {
-        self.is_following = false;
+    pub fn await_ends(&mut self, awaits: bool) {
+        self.awaits_ends = Some(awaits);
     }
 
     fn read(&mut self) -> Result<Option<LogLine>, Error> {
         while let Some(id) = self.unread.pop_first() {
             let Some(source) = self.sources.get_mut(&id) else { continue };
-            let is_held = self.is_following && !source.is_quiet;
+            let is_held = self.awaits_ends == Some(true);
             let time = source.peek(if is_held { Unfinished::Hold } else { Unfinished::Yield })?;
             self.next.extend(time.map(|time| Reverse((time, id))));
         }

@@ -8,69 +8,58 @@ use std::{
 
 use upkeep_store::{
     FileError,
-    log::{self, Line, Position, Reader, Start, Unfinished},
+    log::{self, Line, Position, Reader, Start, Stream, Unfinished},
 };
 
-use super::LINE_PATIENCE;
+/// How long a stream must pause in mid-line before a follower shows what there is.
+const LINE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// How many lines are held for each instance.
 const LINES_AHEAD: usize = 128;
 
 pub(crate) struct Source {
     pub dir: PathBuf,
+    /// Its limit is where the log ended when it was last looked at, so that each read ends.
     reader: Reader,
     ahead: VecDeque<Line>,
-    /// Where the log ended when it was last looked at. No read goes past that, so each one ends.
-    end: Position,
     /// Just past the lines that were handed out.
     pub position: Position,
     pub missed: u64,
-    /// When it was last found to have grown.
-    grew: Instant,
-    /// Whether it had not grown for [`LINE_PATIENCE`] when it was last looked at.
-    pub is_quiet: bool,
+    /// When each stream was last found to have grown, or `None` once it has been found to pause.
+    grew: [Option<Instant>; 2],
 }
 
 impl Source {
     pub fn open(dir: PathBuf, start: Start) -> Result<Self, FileError> {
-        let reader = Reader::open(&dir, start)?;
-        let (position, end) = (reader.position(), log::end(&dir));
-        Ok(Self {
-            dir,
-            reader: reader.up_to(end),
-            ahead: VecDeque::new(),
-            end,
-            position,
-            missed: 0,
-            grew: Instant::now(),
-            is_quiet: false,
-        })
+        let reader = Reader::open_bounded(&dir, start)?;
+        let (position, grew) = (reader.position(), [Some(Instant::now()); 2]);
+        Ok(Self { dir, reader, ahead: VecDeque::new(), position, missed: 0, grew })
     }
 
     /// Takes in what was written since the last look.
     pub fn extend(&mut self) {
-        if std::mem::replace(&mut self.end, log::end(&self.dir)) != self.end {
-            self.grew = Instant::now();
+        let end = log::end(&self.dir);
+        for (stream, grew) in Stream::BOTH.into_iter().zip(&mut self.grew) {
+            let has_grown = end.of(stream) != self.reader.limit().of(stream);
+            let recently = grew.filter(|at| at.elapsed() < LINE_PATIENCE);
+            *grew = has_grown.then(Instant::now).or(recently);
         }
-        self.is_quiet = self.grew.elapsed() >= LINE_PATIENCE;
-        self.reader = self.reader.clone().up_to(self.end);
+        self.reader = self.reader.clone().up_to(end);
     }
 
-    /// Whether a line that has no end yet was left unread.
-    pub fn holds_back(&self) -> bool {
-        self.reader.position() != self.end
-    }
-
-    /// How much longer the rest of such a line is waited for.
+    /// How soon to look again, if a line that has no end yet was left unread.
     pub fn patience(&self) -> Option<Duration> {
-        let waited = if self.is_quiet { Duration::ZERO } else { self.grew.elapsed() };
-        self.holds_back().then(|| LINE_PATIENCE.saturating_sub(waited))
+        let is_behind = |it: &Stream| self.reader.position().of(*it) != self.reader.limit().of(*it);
+        let waited = |it: Stream| self.grew[it as usize].map(|at| at.elapsed()).unwrap_or_default();
+        let longest = Stream::BOTH.into_iter().filter(is_behind).map(waited).max()?;
+        Some(LINE_PATIENCE.saturating_sub(longest))
     }
 
-    /// The time of its next line.
+    /// The time of its next line. An unfinished one is held only until its stream pauses.
     pub fn peek(&mut self, unfinished: Unfinished) -> Result<Option<SystemTime>, FileError> {
         if self.ahead.is_empty() {
-            let batch = self.reader.read(LINES_AHEAD, unfinished)?;
+            let unfinished = self.grew.map(|grew| grew.map_or(Unfinished::Yield, |_| unfinished));
+            let batch = self.reader.read_each(LINES_AHEAD, unfinished)?;
             self.missed += batch.missed;
             self.ahead = batch.lines.into();
             if self.ahead.is_empty() {

@@ -14,7 +14,7 @@ use crate::{
     Client, Error, LogLine, Run,
     daemon::{self, Connection, Trouble},
     follower::Follower,
-    logs::{LINE_PATIENCE, Source},
+    logs::Source,
 };
 
 /// How often a quiet daemon is pinged, and how long it has to answer.
@@ -131,8 +131,8 @@ impl Attachment {
         longest: Duration,
         also: &[BorrowedFd<'_>],
     ) -> Result<Vec<usize>, Error> {
-        let holds_back = self.sources.values().any(Source::holds_back);
-        let longest = longest.min(if holds_back { LINE_PATIENCE } else { PING_EVERY });
+        let patience = self.sources.values().filter_map(Source::patience);
+        let longest = patience.fold(longest.min(PING_EVERY), Duration::min);
         let is_fresh = self.stale > MAX_STALE || !self.follower.is_watching();
         if is_fresh {
             self.stale = 0;
@@ -145,7 +145,7 @@ impl Attachment {
         let is_due = |source: &Source| {
             is_fresh
                 || source.dir.ancestors().take(2).any(|dir| woken.changed.contains(dir))
-                || source.holds_back()
+                || source.patience().is_some()
         };
         let due = self.sources.iter().filter(|(_, source)| is_due(source));
         for id in due.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
@@ -184,7 +184,7 @@ impl Attachment {
                 self.follower.watch_too(&source.dir);
             }
             source.extend();
-            let is_whole = has_ended || self.output == Output::Bytes || source.is_quiet;
+            let is_whole = has_ended || self.output == Output::Bytes;
             self.unread.push((id, if is_whole { Unfinished::Yield } else { Unfinished::Hold }));
         }
     }

@@ -39,6 +39,7 @@ pub fn read(call: &Call) -> Answered {
 }
 
 fn follow(run: &Run, mut logs: Logs, sink: &Sink) -> Result<(), Fault> {
+    logs.await_ends(true);
     // The first message is sent even if it is empty, for its cursor.
     let mut is_first = true;
     loop {

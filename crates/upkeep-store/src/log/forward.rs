@@ -46,7 +46,7 @@ impl<'a> Forward<'a> {
                 return Ok(Some(line));
             }
             if let Some(part) = &self.part {
-                let Some(next) = part.next else { break };
+                let Some(next) = part.next.filter(|_| part.end <= self.limit) else { break };
                 if self.offset < next && !self.is_listed_between(part.start, next)? {
                     self.offset = next.min(self.limit);
                 }
@@ -97,7 +97,9 @@ impl<'a> Forward<'a> {
         let Some(part) = self.part.as_mut().filter(|_| len > 0) else { return Ok(None) };
         let (start, most) = (self.offset, self.offset + len as u64);
         let broken = part.walk_forward(&mut self.slot, start, most)?;
-        let may_grow = !whole && broken.is_none() && part.next.is_none();
+        // Even in a closed file, the rest of a line may lie past the limit.
+        let is_open_ended = part.next.is_none() || self.limit < part.end;
+        let may_grow = !whole && broken.is_none() && is_open_ended;
         if may_grow && self.unfinished == Unfinished::Hold {
             return Ok(None);
         }

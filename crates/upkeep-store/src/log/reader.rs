@@ -76,8 +76,13 @@ pub struct Reader {
 impl Reader {
     /// A reader of the log in `dir`, which need not exist yet.
     pub fn open(dir: &Path, start: Start) -> Result<Self, FileError> {
-        let position = locate(dir, start).doing("read the log in", dir)?;
-        Ok(Self::at(dir, position))
+        Self::open_bounded(dir, start).map(|reader| Self::at(dir, reader.position))
+    }
+
+    /// One that reads [up to](Self::up_to) the very end that `start` was counted from.
+    pub fn open_bounded(dir: &Path, start: Start) -> Result<Self, FileError> {
+        let open = |end| Ok(Self::at(dir, locate(dir, start, end)?).up_to(end));
+        layout::ends(dir).and_then(open).doing("read the log in", dir)
     }
 
     fn at(dir: &Path, position: Position) -> Self {
@@ -89,6 +94,11 @@ impl Reader {
         Self { limit, ..self }
     }
 
+    /// Where it stops.
+    pub fn limit(&self) -> Position {
+        self.limit
+    }
+
     /// Just past all that has been returned or missed.
     pub fn position(&self) -> Position {
         self.position
@@ -96,13 +106,26 @@ impl Reader {
 
     /// Up to `max_lines` more lines. An error leaves the position as it was.
     pub fn read(&mut self, max_lines: usize, unfinished: Unfinished) -> Result<Batch, FileError> {
+        self.read_each(max_lines, [unfinished; 2])
+    }
+
+    /// As [`Self::read`], with a choice for each of [`Stream::BOTH`].
+    pub fn read_each(
+        &mut self,
+        max_lines: usize,
+        unfinished: [Unfinished; 2],
+    ) -> Result<Batch, FileError> {
         let (batch, position) =
             self.merge(max_lines, unfinished).doing("read the log in", &self.dir)?;
         self.position = position;
         Ok(batch)
     }
 
-    fn merge(&self, max_lines: usize, unfinished: Unfinished) -> io::Result<(Batch, Position)> {
+    fn merge(
+        &self,
+        max_lines: usize,
+        unfinished: [Unfinished; 2],
+    ) -> io::Result<(Batch, Position)> {
         // The streams are opened one after the other, so only a line that was there before
         // either was opened is sure to find all that came before it in the other.
         let horizon = layout::ends(&self.dir)?;
@@ -112,13 +135,13 @@ impl Reader {
         }
         let mut streams = Stream::BOTH.map(|stream| {
             let range = (position.of(stream), self.limit.of(stream));
-            Forward::new(&self.dir, stream, range, unfinished)
+            Forward::new(&self.dir, stream, range, unfinished[stream as usize])
         });
         let mut heads = [streams[0].next()?, streams[1].next()?];
         while batch.lines.len() < max_lines && size < MAX_BATCH {
             let waiting = heads.iter_mut().filter(|head| head.is_some());
             let oldest = waiting.min_by_key(|head| head.as_ref().map(|line| line.time));
-            let was_there = |line: &mut Line| match unfinished {
+            let was_there = |line: &mut Line| match unfinished[line.stream as usize] {
                 Unfinished::Hold => line.end <= horizon.of(line.stream),
                 Unfinished::Yield => line.start() < horizon.of(line.stream),
             };
@@ -154,8 +177,7 @@ pub fn tail(dir: &Path, from: Position, to: Option<Position>, count: usize) -> V
     lines
 }
 
-fn locate(dir: &Path, start: Start) -> io::Result<Position> {
-    let end = layout::ends(dir)?;
+fn locate(dir: &Path, start: Start, end: Position) -> io::Result<Position> {
     match start {
         Start::At(position) => each(|stream| Ok(position.of(stream).min(end.of(stream)))),
         Start::Beginning => {

@@ -70,6 +70,17 @@ fn an_unfinished_line_is_held_back_or_given_as_asked() {
 }
 
 #[test]
+fn a_line_that_a_limit_cuts_is_held_back_even_once_its_file_is_closed() {
+    let (_temp, mut log) = Log::new(Retention { max_size: 256, keep: 100 });
+    log.write(Out, "one\ntw");
+    let mut reader = Reader::open_bounded(&log.dir, Start::Beginning).unwrap();
+    log.write(Out, format!("o\n{}", "more\n".repeat(100)));
+    assert_eq!(text(&drain(&mut reader, Unfinished::Hold)), ["one"]);
+    let mut reader = reader.up_to(log.writer.position());
+    assert_eq!(text(&drain(&mut reader, Unfinished::Hold))[..2], ["two", "more"]);
+}
+
+#[test]
 fn a_break_ends_a_line_without_changing_the_bytes() {
     let (_temp, mut log) = Log::new(ROOMY);
     log.write(Out, "last words");

@@ -191,14 +191,29 @@ fn follow_ends_when_its_reader_has_gone_even_if_nothing_more_is_written() {
 }
 
 #[test]
-fn follow_shows_a_prompt_while_another_node_never_pauses() {
-    let asker = "echo ready; until [ -e ask ]; do sleep 0.01; done; printf 'name? '; exec fixture";
+fn follow_shows_a_prompt_while_other_output_never_pauses() {
+    let asker = "echo ready; until [ -e ask ]; do sleep 0.01; done; printf 'name? '; exec fixture tick=5 >&2";
     let sandbox =
         started(&(script("asker", asker, "") + &service("chatty", "print=ready tick=5", "")));
     let logs = sandbox.spawn("logs -f");
     logs.wait_for_stdout("line ");
     sandbox.touch("ask");
     logs.wait_for_stdout("name?");
+}
+
+#[test]
+fn follow_raw_shows_a_line_that_never_pauses_or_ends() {
+    let sandbox = started(&script("bar", "echo ready; while printf .; do sleep 0.01; done", ""));
+    sandbox.spawn("logs -f --raw").wait_for_stdout(&".".repeat(100));
+}
+
+#[test]
+fn n_counts_from_one_end_while_the_log_grows() {
+    let sandbox =
+        started(&service("web", "print=ready tick=0", "log.max_size = '64KiB'\nlog.keep = 100"));
+    for _ in 0..20 {
+        assert!(sandbox.ok("logs web -n 3").lines().len() <= 3);
+    }
 }
 
 #[test]

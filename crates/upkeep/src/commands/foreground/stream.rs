@@ -131,7 +131,7 @@ impl Copier {
         let has_news = !self.news.is_empty();
         self.logs.wait_or((is_last || has_news).then_some(Duration::ZERO), &[self.bell.as_fd()])?;
         if is_last {
-            self.logs.finish();
+            self.logs.await_ends(false);
         }
         self.copy()?;
         self.show_news(|_| true)?;

@@ -96,6 +96,7 @@ impl Logs {
         let mut logs = run
             .logs(&self.names, &start)
             .map_err(|error| never_started(&scope, &self.names).unwrap_or(error.into()))?;
+        logs.await_ends(self.follow && (!self.raw || self.grep.is_some()));
         let is_labelled = self.names.len() != 1 || logs.nodes().count() > 1;
         let form = match (global.json, self.raw) {
             (true, _) => Form::Json,

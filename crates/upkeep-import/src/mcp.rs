@@ -140,7 +140,7 @@ impl Server<'_> {
         if !self.passed.is_empty() {
             entry.insert("env".into(), self.passed.into());
         }
-        entry.extend(self.fields.0.iter().map(|(key, it)| (key.clone(), json::write(it, self.cx))));
+        entry.extend(self.fields.0.iter().map(|(key, it)| (key.clone(), json::write(it))));
         entry.into()
     }
 

@@ -1,5 +1,7 @@
 //! `readiness_probe`, `liveness_probe` and `ready_log_line`.
 
+use std::path::{Component, Path};
+
 use super::expand::Vars;
 use crate::{
     context::{Context, Origin},
@@ -73,16 +75,10 @@ impl Probe {
         let (mut exec, mut http) = (fields.section("exec", cx), fields.section("http_get", cx));
         let mut headers = Vec::new();
         let check = if let Some(command) = exec.take("command") {
-            // It starts at the config's folder, and upkeep's probes at the process's own.
-            let own = exec.read("working_dir", cx, render).map(|it| it.0.with_home());
-            let enter = own.filter(|own| Some(own) != dir).map(|own| {
-                let own = if dir.is_some() {
-                    own.within(&(*cx.folder.to_string_lossy()).into())
-                } else {
-                    own
-                };
-                format!("cd {} || exit; ", own.quoted())
-            });
+            let own = exec.read("working_dir", cx, render).map(|it| cx.shorten(it.0));
+            let enter = own
+                .filter(|own| Some(own) != dir)
+                .map(|own| format!("cd {} || exit; ", own.within(&way_back(dir, cx)).quoted()));
             vec![(
                 "exec",
                 in_shell(Text::from(enter.unwrap_or_default()).and(render(&command, cx)?)),
@@ -128,4 +124,16 @@ impl Probe {
             table.set_entry(&format!("{holder}.headers"), name, value.clone(), &self.at);
         }
     }
+}
+
+/// From a process's folder, where upkeep runs its probes, to the config's, where their paths start.
+fn way_back(dir: Option<&Text>, cx: &Context) -> Text {
+    let Some(dir) = dir else { return Text::default() };
+    let steps = |dir: String| {
+        let parts = Path::new(&dir).components().filter(|it| *it != Component::CurDir);
+        parts
+            .map(|it| matches!(it, Component::Normal(_)).then_some("../"))
+            .collect::<Option<String>>()
+    };
+    dir.literal().and_then(steps).unwrap_or_else(|| cx.folder.to_string_lossy().into()).into()
 }

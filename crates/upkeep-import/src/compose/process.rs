@@ -44,8 +44,9 @@ pub(super) fn read(
     };
     table.set("run", run, &run_at);
     let dir = fields.read("working_dir", cx, |it, cx| vars.render(it, cx)).map(|(dir, at)| {
-        table.set("dir", Value::Path(cx.shorten(dir.clone())), &at);
-        dir.with_home()
+        let dir = cx.shorten(dir);
+        table.set("dir", Value::Path(dir.clone()), &at);
+        dir
     });
     if let Some((file, at)) = fields.read("env_file", cx, Item::text) {
         table.set("env_file", Value::Path(cx.shorten(file)), &at);

@@ -142,7 +142,7 @@ fn environment(app: &mut Fields, table: &mut Table, cx: &Context) -> Vec<(String
     for (name, item) in env.0 {
         let value = match item.data {
             Data::Scalar(_) => item.text(cx).unwrap_or_default(),
-            _ => json::write(&item, cx).to_string().into(),
+            _ => json::template(&item, cx),
         };
         cx.require(&value, &item.at);
         table.set_env(&name, value, &item.at);

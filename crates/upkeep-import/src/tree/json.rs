@@ -4,7 +4,10 @@ use jsonc_parser::{CollectOptions, ParseOptions, ast::Value, common::Ranged, par
 use upkeep_config::Error;
 
 use super::{Data, Fields, Item, Lines, MAX_DEPTH};
-use crate::context::{Context, Origin};
+use crate::{
+    context::{Context, Origin},
+    text::{Atom, Text},
+};
 
 pub(crate) fn parse(text: &str, start: &Origin) -> Result<Item, Error> {
     let lines = Lines::of(text);
@@ -49,22 +52,48 @@ fn item(value: Value<'_>, at: Origin, lines: &Lines, depth: usize) -> Result<Ite
     Ok(Item { at, data })
 }
 
-/// The item as JSON again. Text that reads as a number or a boolean becomes one, and a variable
-/// gives way to its value.
-pub(crate) fn write(item: &Item, cx: &Context) -> serde_json::Value {
+/// The item as JSON again. Text that reads as a number or a boolean becomes one.
+pub(crate) fn write(item: &Item) -> serde_json::Value {
     match &item.data {
         Data::Null => serde_json::Value::Null,
         Data::Scalar(text) => {
-            let text = text.literal().unwrap_or_else(|| {
-                cx.warn(&item.at, "is inside JSON, and keeps the value that it has now");
-                text.expand(&cx.environment).unwrap_or_default()
-            });
-            let typed = text.parse::<serde_json::Value>().ok();
-            typed.filter(|it| it.is_number() || it.is_boolean()).unwrap_or_else(|| text.into())
+            let text = text.literal().unwrap_or_default();
+            typed(&text).unwrap_or_else(|| text.into())
         }
-        Data::List(items) => items.iter().map(|it| write(it, cx)).collect(),
-        Data::Map(fields) => {
-            fields.0.iter().map(|(key, it)| (key.clone(), write(it, cx))).collect()
-        }
+        Data::List(items) => items.iter().map(write).collect(),
+        Data::Map(fields) => fields.0.iter().map(|(key, it)| (key.clone(), write(it))).collect(),
     }
+}
+
+/// The same as text, in which variables stay references.
+pub(crate) fn template(item: &Item, cx: &Context) -> Text {
+    let quoted = |text: &str| serde_json::Value::from(text).to_string();
+    let enclose = |open: &str, parts: Vec<Text>, close: &str| {
+        let parts = parts.into_iter().reduce(|all, part| all.and(",").and(part));
+        Text::from(open).and(parts.unwrap_or_default()).and(close)
+    };
+    match &item.data {
+        Data::List(items) => enclose("[", items.iter().map(|it| template(it, cx)).collect(), "]"),
+        Data::Map(fields) => {
+            let field =
+                |(key, it): (&String, _)| Text::from(quoted(key) + ":").and(template(it, cx));
+            enclose("{", fields.0.iter().map(field).collect(), "}")
+        }
+        Data::Scalar(text) if text.literal().is_none() => {
+            cx.warn(&item.at, "is inside JSON, so its variables must hold no quote or backslash");
+            if text.expand(&cx.environment).is_ok_and(|now| typed(&now).is_some()) {
+                return text.clone();
+            }
+            let escape = |atom: &Atom| match atom.char().map(|c| quoted(&c.to_string())) {
+                Some(quoted) => Text::from(&quoted[1..quoted.len() - 1]).0,
+                None => vec![atom.clone()],
+            };
+            Text::from("\"").and(Text(text.0.iter().flat_map(escape).collect())).and("\"")
+        }
+        Data::Scalar(_) | Data::Null => write(item).to_string().into(),
+    }
+}
+
+fn typed(text: &str) -> Option<serde_json::Value> {
+    text.parse::<serde_json::Value>().ok().filter(|it| it.is_number() || it.is_boolean())
 }

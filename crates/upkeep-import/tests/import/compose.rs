@@ -119,7 +119,5 @@ fn the_folder_of_a_probe_starts_where_that_of_its_process_does() {
         process(&format!("command: x\nworking_dir: api\n{exec}"))
     };
     assert!(!probe("api").text().contains("cd "));
-    let other = probe("db");
-    let enter = format!("cd {} ||", other.file.with_file_name("db").display());
-    assert!(other.text().contains(&enter), "{}", other.text());
+    assert!(probe("db").text().contains("cd ../db ||"));
 }

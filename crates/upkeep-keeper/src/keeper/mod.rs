@@ -165,12 +165,13 @@ impl Keeper {
             if self.link.is_none() && (is_idle || self.listener.is_none()) {
                 return Leaving::Quietly;
             }
-            // After real work, and ever more rarely while there is only output to move. Not between
-            // an end and the spawn that may follow it, which would have to fault it all back in.
-            let is_settled = self.live.is_some() || self.held.is_some();
-            if is_settled && (routine_turns == 0 || routine_turns.is_power_of_two()) {
+            // After real work, and ever more rarely while there is only output to move.
+            if routine_turns == 0 || routine_turns.is_power_of_two() {
                 helper::shed_memory();
-                helper::shed_code();
+                // With no process, a spawn is about to need that code again.
+                if self.live.is_some() {
+                    helper::shed_code();
+                }
             }
             let Ok(wakes) = self.wait() else { return Leaving::Quietly };
             let is_routine = wakes.iter().all(|wake| matches!(wake, Wake::Pipe(_) | Wake::Notify));

@@ -167,7 +167,12 @@ fn numbers<T: FromStr>(path: &str) -> Vec<T> {
 }
 
 pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
-    let pages: u64 = *numbers(&format!("/proc/{pid}/statm")).get(1)?;
+    let of_thread = |thread| numbers::<u64>(&format!("/proc/{thread}/statm")).get(1).copied();
+    let pages = match of_thread(pid)? {
+        // A first thread that has ended has none, whatever the others have.
+        0 => threads(pid).into_iter().filter_map(of_thread).max().unwrap_or(0),
+        pages => pages,
+    };
     Some(pages * rustix::param::page_size() as u64)
 }
 

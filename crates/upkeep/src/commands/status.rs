@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::{Client, Cursor, Driver, InstanceId, NodeStatus, Run};
+use upkeep_client::{Client, Cursor, Driver, InstanceId, NodeStatus};
 use upkeep_protocol::{Plan, Port, RunState};
 
 use crate::{
@@ -58,16 +58,27 @@ impl Status {
 fn all(global: &Global) -> Outcome {
     let client = scope::client()?;
     let driver = driver(&client);
-    let current = client.current_runs()?;
-    // One that cannot be read hides no other.
-    let read = |run: &Run| run.status_with(driver).inspect_err(|it| output::error(&it.to_string()));
-    let runs: Vec<_> = current.iter().flat_map(read).collect();
+    let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
+    for run in client.current_runs()? {
+        // One that cannot be read hides no other.
+        match run.status_with(driver) {
+            Ok(status) => runs.push(status),
+            Err(error) => {
+                output::error(&error.to_string());
+                unreadable.push(run.id().clone());
+            }
+        }
+    }
     let text = || match runs.iter().map(render::status::table).collect::<Vec<_>>() {
-        _ if current.is_empty() => "nothing has been started yet".into(),
+        _ if runs.is_empty() && unreadable.is_empty() => "nothing has been started yet".into(),
         tables => tables.join("\n\n"),
     };
-    output::result(global.json, &json!({"driver": driver, "runs": runs}), render::Lazy(text))?;
-    Ok(Code::success_if(runs.len() == current.len()))
+    output::result(
+        global.json,
+        &json!({"driver": driver, "runs": runs, "unreadable": unreadable}),
+        render::Lazy(text),
+    )?;
+    Ok(Code::success_if(unreadable.is_empty()))
 }
 
 fn driver(client: &Client) -> Option<Driver> {

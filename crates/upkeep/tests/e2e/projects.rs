@@ -51,6 +51,7 @@ fn a_run_that_cannot_be_read_hides_no_other() {
     let sandbox = started(&idle("web", ""));
     sandbox.write(sandbox.home().join("runs/broken/journal"), "not a folder");
     sandbox.run("status --all").exits(1).prints("web").says("broken");
+    assert_eq!(sandbox.run("status --all --json").json()["unreadable"], json!(["broken"]));
 }
 
 #[test]

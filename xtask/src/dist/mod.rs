@@ -1,5 +1,7 @@
 //! The tarball of a release, laid out like a prefix such as `/usr/local`.
 
+mod notices;
+
 use std::env::consts::{ARCH, OS};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -56,8 +58,10 @@ fn lay_out(binary: &Path, root: &Path) -> Result<()> {
         put(file, script.as_bytes())?;
     }
     put("share/upkeep/upkeep.schema.json", upkeep(&["schema"])?.as_bytes())?;
+    let notices = notices::collect()?;
+    ensure!(notices.contains("\n==== ring"), "the notices lack the licence of a linked crate");
+    put("share/doc/upkeep/THIRD-PARTY", notices.as_bytes())?;
     let docs = root.join("share/doc/upkeep");
-    fs::create_dir_all(&docs)?;
     let mut copy = Command::new("cp");
     copy.args(["-R", "README.md", "CONTRIBUTING.md", "LICENSE-MIT", "LICENSE-APACHE", "docs"]);
     command::run(copy.arg("examples").arg(docs).current_dir(support::workspace()))

@@ -149,7 +149,7 @@ impl Bench {
 }
 
 /// Writes a run with this many events as the daemon would, and gives a cursor near its end.
-pub fn fill(upkeep: &Upkeep, name: &str, count: u64) -> Result<String> {
+fn fill(upkeep: &Upkeep, name: &str, count: u64) -> Result<String> {
     let dir = Home::at(upkeep.home()).run(&name.parse()?);
     let (mut writer, mut state) = journal::Writer::open(&dir, "bench")?;
     let (fact, mut cursor) = (Fact::ServiceRecovered { incarnation: 1 }, 0);

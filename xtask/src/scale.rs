@@ -1,24 +1,30 @@
 //! Ten times the services, the events and the logs, against the usual amount of each.
 
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::chown;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use upkeep_protocol::Timestamp;
+use serde_json::{Value, json};
+use upkeep_protocol::{Message, Order, Reply, Request, Timestamp};
+use upkeep_store::Home;
 
-use crate::runs;
 use crate::support::cost::Cost;
 use crate::support::measure::{at_most, compare, middle};
-use crate::support::{self, Binary, Profile, Report, Upkeep, command, guard};
+use crate::support::{self, Binary, Profile, Report, Upkeep, command, guard, procfs};
 
 /// Ten times, and none, with a fifth for noise.
 const LINEAR: f64 = 12.0;
 const FLAT: f64 = 1.2;
+
+/// How many clients emit at once, and so share each sync to disk.
+const SPEAKERS: u32 = 100;
 
 const NOBODY: u32 = 65_534;
 
@@ -33,7 +39,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     fs::copy(options.binary.get(Profile::Release)?, &binary)?;
     services(&binary, report)?;
     let upkeep = Upkeep::new(binary, &folder)?;
-    events(&upkeep, report)?;
+    events(&upkeep, &folder, report)?;
     logs(&upkeep, &folder, report)
 }
 
@@ -85,19 +91,60 @@ fn stack(binary: &Path, count: usize) -> Result<[f64; 4]> {
     Ok([up, status, down, memory])
 }
 
-fn events(upkeep: &Upkeep, report: &mut Report) -> Result<()> {
+fn events(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
     let name = |is_long| if is_long { "long" } else { "short" };
-    let written = compare("writing 100,000 events and 1,000,000", 1, |is_long| {
-        let started = Instant::now();
-        runs::fill(upkeep, name(is_long), if is_long { 1_000_000 } else { 100_000 })?;
+    for name in [name(false), name(true)] {
+        let file = folder.join(format!("{name}.toml"));
+        let service = "[service.web]\nrun = ['sleep', '1d']\nready.after = '0s'";
+        fs::write(&file, format!("name = '{name}'\n{service}"))?;
+        upkeep.run(&["up", "--file", &file.to_string_lossy()])?;
+    }
+    let daemon: Value = serde_json::from_str(&upkeep.run(&["daemon", "status", "--json"])?)?;
+    let (daemon, mut memory) = (daemon["pid"].as_u64().context("no daemon")? as u32, Vec::new());
+    let written = compare("recording 100,000 events and 1,000,000", 1, |is_long| {
+        let (started, count) = (Instant::now(), if is_long { 1_000_000 } else { 100_000 });
+        thread::scope(|scope| {
+            let speak = |_| scope.spawn(|| emit(upkeep, name(is_long), count / SPEAKERS));
+            let speakers: Vec<_> = (0..SPEAKERS).map(speak).collect();
+            speakers.into_iter().try_for_each(|it| it.join().ok().context("it panicked")?)
+        })?;
+        memory.push(own_memory(daemon)?);
         Ok(started.elapsed().as_secs_f64())
     })?;
-    report.check("writing grows no faster than the events", || at_most(written, LINEAR));
+    report.check("recording grows no faster than the events", || at_most(written, LINEAR));
+    check_memory("the daemon", &memory, report);
     let read = compare("status after each", 21, |is_long| {
         time(&mut upkeep.command(&["status", "--run", name(is_long)]))
     })?;
     report.check("status grows no faster than the events", || at_most(read, LINEAR));
+    upkeep.run(&["down", "--all"]).map(drop)
+}
+
+/// Asks what `upkeep emit` asks, without starting a process each time.
+fn emit(upkeep: &Upkeep, run: &str, count: u32) -> Result<()> {
+    let mut daemon = BufReader::new(UnixStream::connect(Home::at(upkeep.home()).socket())?);
+    for number in 0..count {
+        let order = Order::Emit { node: "web".parse()?, kind: "tick".into(), data: json!({}) };
+        let token = format!("{:?}-{number}", thread::current().id());
+        let request = Message::new(Request::Order { run: run.parse()?, token, order });
+        daemon.get_ref().write_all((serde_json::to_string(&request)? + "\n").as_bytes())?;
+        let mut line = String::new();
+        daemon.read_line(&mut line)?;
+        let Message { body, .. } = serde_json::from_str(&line)?;
+        ensure!(matches!(body, Reply::Accepted(_)), "{line}");
+    }
     Ok(())
+}
+
+fn own_memory(pid: u32) -> Result<u64> {
+    procfs::figure(pid, "status", "RssAnon")
+}
+
+fn check_memory(whose: &str, kib: &[u64], report: &mut Report) {
+    println!("the own memory of {whose} after each, in KiB: {kib:?}");
+    report.check(&format!("the memory of {whose} grows no faster"), || {
+        at_most(kib[1] as f64 / kib[0] as f64, LINEAR)
+    });
 }
 
 fn logs(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
@@ -119,6 +166,9 @@ fn logs(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
     })?;
     report.check("logging grows no faster than the logs", || at_most(written, LINEAR));
 
+    let keeper = |is_large| upkeep.node(name(is_large))?.keeper_pid.context("it has no keeper");
+    check_memory("a keeper", &[own_memory(keeper(false)?)?, own_memory(keeper(true)?)?], report);
+
     command::run(&mut Command::new("sync"))?;
     let since = Timestamp::from(SystemTime::now()).to_string();
     for name in [name(false), name(true)] {
@@ -128,7 +178,8 @@ fn logs(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
         ensure!(attach.wait()?.success());
         support::eventually(|| {
             let late = upkeep.run(&["logs", name, "--since", &since])?;
-            ensure!(late.lines().count() == 100, "{late}");
+            ensure!(late == "late\n".repeat(100), "{late}");
+            ensure!(upkeep.run(&["logs", name, "-n", "100"])? == late);
             Ok(())
         })?;
     }

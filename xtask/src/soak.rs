@@ -13,6 +13,9 @@ use crate::support::{Binary, Profile, Report, Upkeep, guard, procfs};
 
 const CALLS_A_CLIENT: u64 = 50;
 
+/// No growth, but for a few pages of each heap.
+const FLAT: f64 = 1.02;
+
 /// The server gives each request the answer to `initialize`.
 const CONFIG: &str = r#"
 [service.flaky]
@@ -63,16 +66,24 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 
     // The first quarter is for buffers to reach their size.
     let quarter = samples.len() / 4;
-    for (place, what) in ["own memory in KiB", "count of descriptors"].iter().enumerate() {
-        let typical = |samples: &[[f64; 2]]| middle(samples.iter().map(|it| it[place]).collect());
-        let (early, late) =
-            (typical(&samples[quarter..2 * quarter]), typical(&samples[3 * quarter..]));
-        println!(
-            "{what} of {} processes: {early} in the second quarter, {late} in the last",
-            lasting.len()
-        );
-        report.check(&format!("the {what} stays flat"), || at_most(late / early, 1.1));
-    }
+    let (early, late) = (&samples[quarter..2 * quarter], &samples[3 * quarter..]);
+    let memory =
+        |samples: &[Sample]| middle(samples.iter().map(|it| it.memory_kib as f64).collect());
+    let (before, after) = (memory(early), memory(late));
+    println!("own memory in KiB: {before} in the second quarter, {after} in the last");
+    report.check("memory stays flat", || at_most(after / before, FLAT));
+
+    // Descriptors come and go with the work, so a leak shows in the fewest that a process ever has.
+    let fewest = |samples: &[Sample]| -> Vec<usize> {
+        let of = |place: usize| samples.iter().map(|it| it.descriptors[place]).min();
+        (0..lasting.len()).filter_map(of).collect()
+    };
+    let (before, after) = (fewest(early), fewest(late));
+    println!("fewest descriptors of each: {before:?} in the second quarter, {after:?} in the last");
+    report.check("no process keeps more descriptors", || {
+        ensure!(before.iter().zip(&after).all(|(before, after)| after <= before));
+        Ok(())
+    });
     upkeep.run(&["down", "--all"])?;
     upkeep.run(&["daemon", "stop"])?;
     guard::wait_until_alone()
@@ -87,10 +98,16 @@ fn lasting_processes(upkeep: &Upkeep) -> Result<Vec<u32>> {
     Ok(own)
 }
 
-fn sample(processes: &[u32]) -> Result<[f64; 2]> {
+struct Sample {
+    memory_kib: u64,
+    /// How many each process has open.
+    descriptors: Vec<usize>,
+}
+
+fn sample(processes: &[u32]) -> Result<Sample> {
     let memory = processes.iter().map(|pid| procfs::figure(*pid, "status", "RssAnon"));
-    let descriptors = processes.iter().flat_map(|pid| procfs::descriptors(*pid)).count();
-    Ok([memory.sum::<Result<u64>>()? as f64, descriptors as f64])
+    let descriptors = processes.iter().map(|pid| procfs::descriptors(*pid).count()).collect();
+    Ok(Sample { memory_kib: memory.sum::<Result<_>>()?, descriptors })
 }
 
 /// One client, from its handshake to its end.

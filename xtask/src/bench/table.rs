@@ -77,11 +77,15 @@ impl Table {
     pub fn judge(&self, report: &mut Report) {
         for row in self.0.keys() {
             let Some((most, peer, of)) = row.target() else { continue };
-            let Some((ours, theirs)) = self.median(*row, Peer::Upkeep).zip(self.median(of, peer))
-            else {
-                continue;
+            let Some(ours) = self.median(*row, Peer::Upkeep) else { continue };
+            let ratio = match self.median(of, peer) {
+                _ if ours == 0.0 => 0.0,
+                Some(theirs) => ours / theirs,
+                None => {
+                    println!("{} is not judged: that takes {peer:?} in {of:?}", row.title());
+                    continue;
+                }
             };
-            let ratio = if ours == 0.0 { 0.0 } else { ours / theirs };
             report.check(&format!("{}: {ratio:.2} of {peer:?}", row.title()), || {
                 ensure!(ratio <= most, "the target is {most}");
                 Ok(())

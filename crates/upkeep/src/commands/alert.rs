@@ -62,7 +62,7 @@ impl Alert {
             reports
                 .push(json!({"name": name, "ok": error.is_none(), "error": error, "output": said}));
             if let Some(error) = error {
-                let said = quoted(&said);
+                let said = quoted(said);
                 output::error(&format!("{name} did not take the test: {error}{said}"));
             } else if !global.json {
                 // A reader that has gone must not turn a failed test into a quiet success.

@@ -149,22 +149,35 @@ fn check_memory(whose: &str, kib: &[u64], report: &mut Report) {
 
 fn logs(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
     let name = |is_large| if is_large { "large" } else { "small" };
+    let flood = |is_large| {
+        format!("yes {} | head -c {}MB", "x".repeat(99), if is_large { 5000 } else { 500 })
+    };
     let service = |is_large| {
-        let (name, line) = (name(is_large), "x".repeat(99));
-        let megabytes = if is_large { 5000 } else { 500 };
+        let (name, flood) = (name(is_large), flood(is_large));
         format!(
             "[service.{name}]\nready.after = '0s'\nlog.keep = 1000\n\
-             run = 'yes {line} | head -c {megabytes}MB; touch {name}.done; exec cat'\n"
+             run = '{flood}; touch {name}.done; exec cat'\n"
         )
     };
+    // The smaller fits in the page cache, and the larger may have to wait for the disk.
+    let floor = compare("500 MB and 5 GB through `cat`", 3, |is_large| {
+        command::run(&mut Command::new("sync"))?;
+        let script = format!("{} | cat > floor", flood(is_large));
+        let took = time(Command::new("sh").args(["-c", &script]).current_dir(folder))?;
+        fs::remove_file(folder.join("floor"))?;
+        Ok(took)
+    })?;
     fs::write(folder.join("upkeep.toml"), service(false) + &service(true))?;
     let written = compare("logging 500 MB and 5 GB", 1, |is_large| {
+        command::run(&mut Command::new("sync"))?;
         let (started, done) = (Instant::now(), folder.join(format!("{}.done", name(is_large))));
         upkeep.run(&["start", name(is_large)])?;
         support::eventually(|| Ok(done.metadata()?))?;
         Ok(started.elapsed().as_secs_f64())
     })?;
-    report.check("logging grows no faster than the logs", || at_most(written, LINEAR));
+    report.check("logging grows no faster than the logs, or than `cat` does", || {
+        at_most(written, LINEAR.max(floor * FLAT))
+    });
 
     let keeper = |is_large| upkeep.node(name(is_large))?.keeper_pid.context("it has no keeper");
     check_memory("a keeper", &[own_memory(keeper(false)?)?, own_memory(keeper(true)?)?], report);

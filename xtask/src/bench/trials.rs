@@ -15,7 +15,7 @@ use upkeep_os::signal::Signal;
 use super::peers::{Peer, Site, Tools, Work};
 use super::table::Row;
 use crate::support::cost::Cost;
-use crate::support::measure::middle;
+use crate::support::measure::{median, middle};
 use crate::support::{self, guard};
 
 /// Longer than any supervisor takes to call a service stable, or to let its threads go.
@@ -23,6 +23,9 @@ const SETTLE: Duration = Duration::from_secs(12);
 const WINDOW: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(300);
 const SAMPLES: usize = 21;
+/// In seconds.
+const QUICK: f64 = 2.0;
+const REPEATS: usize = 5;
 const BEACON: u64 = 31;
 const LINE: usize = 100;
 const LINES: u64 = 512_000_000 / LINE as u64;
@@ -53,7 +56,17 @@ impl Trial {
         )
     }
 
+    /// A log that is written in a moment is written several times. How long that takes depends on
+    /// whether the machine has lately used the memory that it goes into.
     pub fn run(self, peer: Peer, tools: &Tools) -> Result<Vec<(Row, f64)>> {
+        let first = self.run_once(peer, tools)?;
+        let [(row @ (Row::PlainLogs | Row::TimedLogs), ..QUICK)] = first[..] else {
+            return Ok(first);
+        };
+        Ok(vec![(row, median(REPEATS, || Ok(self.run_once(peer, tools)?[0].1))?)])
+    }
+
+    fn run_once(self, peer: Peer, tools: &Tools) -> Result<Vec<(Row, f64)>> {
         let work = match self {
             Self::Hundred => Work { services: 100, ..Work::default() },
             Self::Thousand => Work { services: 1000, ..Work::default() },

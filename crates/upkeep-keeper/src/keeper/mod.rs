@@ -20,7 +20,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use upkeep_os::lock::Lock;
 use upkeep_os::notify::NotifySocket;
@@ -37,6 +37,9 @@ use crate::{LOCK, SOCKET};
 use link::Link;
 use output::Output;
 
+/// Long enough for a crashed process to have been replaced, which tidying would only hold up.
+const TIDY_DELAY: Duration = Duration::from_millis(50);
+
 struct Keeper {
     dir: PathBuf,
     lock: Lock,
@@ -51,6 +54,8 @@ struct Keeper {
     reaping: bool,
     live: Option<Live>,
     held: Option<holding::Held>,
+    /// When to give back the files and the memory that recent work has left.
+    tidy_at: Option<Instant>,
 }
 
 /// What is held, rather than recorded, of a live incarnation. Its timer ends with it.
@@ -149,6 +154,7 @@ impl Keeper {
             reaper,
             reaping: false,
             held: None,
+            tidy_at: None,
             live,
         });
         keeper.take_over(notify_spare)?;
@@ -160,18 +166,17 @@ impl Keeper {
         let mut routine_turns = 0_u64;
         loop {
             self.publish();
-            self.output.sweep();
             let is_idle = self.live.is_none() && self.output.is_finished() && self.held.is_none();
             if self.link.is_none() && (is_idle || self.listener.is_none()) {
                 return Leaving::Quietly;
             }
-            // After real work, and ever more rarely while there is only output to move.
-            if routine_turns == 0 || routine_turns.is_power_of_two() {
+            if self.tidy_at.take_if(|at| *at <= Instant::now()).is_some() {
+                self.output.sweep();
                 helper::shed_memory();
-                // With no process, a spawn is about to need that code again.
-                if self.live.is_some() {
-                    helper::shed_code();
-                }
+                helper::shed_code();
+            } else if routine_turns == 0 || routine_turns.is_power_of_two() {
+                // After real work, and ever more rarely while there is only output to move.
+                self.tidy_at.get_or_insert_with(|| Instant::now() + TIDY_DELAY);
             }
             let Ok(wakes) = self.wait() else { return Leaving::Quietly };
             let is_routine = wakes.iter().all(|wake| matches!(wake, Wake::Pipe(_) | Wake::Notify));
@@ -203,6 +208,7 @@ impl Keeper {
             self.reaping.then(Instant::now),
             live.and_then(|live| live.timer).map(|timer| timer.due),
             self.output.losses_due(),
+            self.tidy_at,
         ];
         ready::wait(
             pipes.chain(others.into_iter().flatten()),

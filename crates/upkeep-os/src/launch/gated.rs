@@ -147,6 +147,8 @@ impl Gated<'_> {
         // If the child is dead this fails, and the other pipe says why.
         let _ = self.gate.write_all(&[1]);
         if ready::wait_for(Interest::read(&self.outcome), PATIENCE).unwrap_or(false) {
+            // We may have been woken on the program's own core, and what is left to do can wait.
+            std::thread::yield_now();
             let mut failure = [0; 8];
             if self.outcome.read_exact(&mut failure).is_ok() {
                 return Err(Failure::from_bytes(failure).explain(self.launch));

@@ -1,6 +1,6 @@
 //! Moving a process's output from its pipes into its log, with no buffer in between.
 
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
@@ -49,6 +49,8 @@ pub struct Writer {
     dir: PathBuf,
     retention: Retention,
     segments: [Option<Segment>; 2],
+    /// Where the log was found to end, which stays true of a stream until it has a segment.
+    found: OnceCell<Position>,
     /// A line has ended, and the index does not say so yet.
     owes_break: [bool; 2],
     /// The time of the newest entry in either index, once it is known.
@@ -65,6 +67,7 @@ impl Writer {
             dir: dir.to_owned(),
             retention,
             segments: [None, None],
+            found: OnceCell::new(),
             owes_break: [false; 2],
             last_time: None,
             last_stream: None,
@@ -114,10 +117,9 @@ impl Writer {
 
     /// Where the log ends.
     pub fn position(&self) -> Position {
-        let on_disk = LazyCell::new(|| layout::end(&self.dir));
         let [out, err] = Stream::BOTH.map(|stream| match &self.segments[stream as usize] {
             Some(segment) => segment.end(),
-            None => on_disk.of(stream),
+            None => self.found().unwrap_or_default().of(stream),
         });
         Position { out, err }
     }
@@ -154,7 +156,16 @@ impl Writer {
         segment.take(pipe, len.min(usize::try_from(room).unwrap_or(usize::MAX)))
     }
 
+    fn found(&self) -> Option<Position> {
+        let look = || layout::ends(&self.dir).ok().map(|end| self.found.get_or_init(|| end));
+        self.found.get().or_else(look).copied()
+    }
+
     fn end_line(&mut self, stream: Stream) {
+        let is_unopened = self.segments[stream as usize].is_none();
+        if is_unopened && self.found().is_some_and(|end| end.of(stream) == 0) {
+            return;
+        }
         let time = self.last_time();
         let ended = self.resume(stream).and_then(|()| match &mut self.segments[stream as usize] {
             Some(segment) => segment.end_line(time),

@@ -1,6 +1,7 @@
 //! The output of several instances as one series of lines, in order of time.
 
 mod cursor;
+mod patience;
 mod source;
 
 use std::{
@@ -219,7 +220,7 @@ impl Logs {
         Ok(woken.is_some_and(|woken| !woken.ready.is_empty()))
     }
 
-    /// Whether a line that has no end yet is held back until its stream pauses. Unless this is
+    /// Whether a line that has no end yet is held back for a while. Unless this is
     /// called, it is from the first wait on.
     #[doc(hidden)]
     pub fn await_ends(&mut self, awaits: bool) {

@@ -8,11 +8,10 @@ use std::{
 
 use upkeep_store::{
     FileError,
-    log::{self, Line, Position, Reader, Start, Stream, Unfinished},
+    log::{Line, Position, Reader, Start, Stream, Unfinished},
 };
 
-/// How long a stream must pause in mid-line before a follower shows what there is.
-const LINE_PATIENCE: Duration = Duration::from_millis(500);
+use super::patience::Patience;
 
 /// How many lines are held for each instance.
 const LINES_AHEAD: usize = 128;
@@ -25,40 +24,43 @@ pub(crate) struct Source {
     /// Just past the lines that were handed out.
     pub position: Position,
     pub missed: u64,
-    /// When each stream was last found to have grown, or `None` once it has been found to pause.
-    grew: [Option<Instant>; 2],
+    /// For each of [`Stream::BOTH`].
+    patience: [Patience; 2],
 }
 
 impl Source {
     pub fn open(dir: PathBuf, start: Start) -> Result<Self, FileError> {
         let reader = Reader::open_bounded(&dir, start)?;
-        let (position, grew) = (reader.position(), [Some(Instant::now()); 2]);
-        Ok(Self { dir, reader, ahead: VecDeque::new(), position, missed: 0, grew })
+        let (position, patience) = (reader.position(), [Patience::new(Instant::now()); 2]);
+        Ok(Self { dir, reader, ahead: VecDeque::new(), position, missed: 0, patience })
     }
 
-    /// Takes in what was written since the last look.
+    /// Takes in what was written since the last look. If the log was deleted, it is followed from
+    /// its new end. One that cannot be read is tried again at the next look.
     pub fn extend(&mut self) {
-        let end = log::end(&self.dir);
-        for (stream, grew) in Stream::BOTH.into_iter().zip(&mut self.grew) {
-            let has_grown = end.of(stream) != self.reader.limit().of(stream);
-            let recently = grew.filter(|at| at.elapsed() < LINE_PATIENCE);
-            *grew = has_grown.then(Instant::now).or(recently);
+        let (now, position) = (Instant::now(), self.reader.position());
+        let reader = Reader::open_bounded(&self.dir, Start::At(position));
+        let reader = reader.unwrap_or_else(|_| self.reader.clone());
+        for (stream, patience) in Stream::BOTH.into_iter().zip(&mut self.patience) {
+            let [from, old, new] =
+                [position, self.reader.limit(), reader.limit()].map(|it| it.of(stream));
+            patience.look(now, Some(from).filter(|from| *from < old), new.saturating_sub(old));
         }
-        self.reader = self.reader.clone().up_to(end);
+        self.reader = reader;
     }
 
     /// How soon to look again, if a line that has no end yet was left unread.
     pub fn patience(&self) -> Option<Duration> {
-        let is_behind = |it: &Stream| self.reader.position().of(*it) != self.reader.limit().of(*it);
-        let waited = |it: Stream| self.grew[it as usize].map(|at| at.elapsed()).unwrap_or_default();
-        let longest = Stream::BOTH.into_iter().filter(is_behind).map(waited).max()?;
-        Some(LINE_PATIENCE.saturating_sub(longest))
+        let is_behind = |it: &Stream| self.reader.position().of(*it) < self.reader.limit().of(*it);
+        let behind = Stream::BOTH.into_iter().filter(is_behind);
+        behind.map(|it| self.patience[it as usize].left(Instant::now())).min()
     }
 
-    /// The time of its next line. An unfinished one is held only until its stream pauses.
+    /// The time of its next line. An unfinished one is held only while patience lasts.
     pub fn peek(&mut self, unfinished: Unfinished) -> Result<Option<SystemTime>, FileError> {
         if self.ahead.is_empty() {
-            let unfinished = self.grew.map(|grew| grew.map_or(Unfinished::Yield, |_| unfinished));
+            let unfinished =
+                self.patience.map(|it| if it.is_spent() { Unfinished::Yield } else { unfinished });
             let batch = self.reader.read_each(LINES_AHEAD, unfinished)?;
             self.missed += batch.missed;
             self.ahead = batch.lines.into();

@@ -67,6 +67,6 @@ fn merge(base: &mut Item, over: Item) {
         (Data::List(items), Data::List(more)) if &*over.at.setting == "environment" => {
             items.extend(more)
         }
-        (_, data) => *base = Item { at: over.at, data },
+        (_, data) => *base = Item::new(over.at, data),
     }
 }

@@ -138,7 +138,7 @@ impl<'a> Builder<'a> {
             }
             _ => Data::Scalar(self.text(outcomes, &at)),
         };
-        (Item { at, data }, offset)
+        (Item { at, data, is_string: outcomes.real.is_string() }, offset)
     }
 
     /// A setting is missing if it is no more than a variable that is not set.

@@ -56,7 +56,7 @@ impl Names {
             text.push(value);
             rest = after;
         }
-        Some(Item { at: at.clone(), data: Data::Scalar(text.and(rest)) })
+        Some(Item::new(at.clone(), Data::Scalar(text.and(rest))))
     }
 
     fn lookup(&self, name: &str, setting: &Setting, cx: &Context) -> Option<Text> {

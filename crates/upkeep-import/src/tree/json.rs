@@ -6,7 +6,7 @@ use upkeep_config::Error;
 use super::{Data, Fields, Item, Lines, MAX_DEPTH};
 use crate::{
     context::{Context, Origin},
-    text::{Atom, Text},
+    text::{Atom, Text, Variable},
 };
 
 pub(crate) fn parse(text: &str, start: &Origin) -> Result<Item, Error> {
@@ -19,7 +19,7 @@ pub(crate) fn parse(text: &str, start: &Origin) -> Result<Item, Error> {
     })?;
     match parsed.value {
         Some(root) => item(root, start.clone(), &lines, 0),
-        None => Ok(Item { at: start.clone(), data: Data::Null }),
+        None => Ok(Item::new(start.clone(), Data::Null)),
     }
 }
 
@@ -27,6 +27,7 @@ fn item(value: Value<'_>, at: Origin, lines: &Lines, depth: usize) -> Result<Ite
     if depth > MAX_DEPTH {
         return Err(at.error(format!("this nests more than {MAX_DEPTH} deep"), "flatten it"));
     }
+    let is_string = matches!(value, Value::StringLit(_));
     let data = match value {
         Value::NullKeyword(_) => Data::Null,
         Value::StringLit(it) => Data::Scalar((*it.value).into()),
@@ -49,16 +50,16 @@ fn item(value: Value<'_>, at: Origin, lines: &Lines, depth: usize) -> Result<Ite
             Data::Map(fields)
         }
     };
-    Ok(Item { at, data })
+    Ok(Item { at, data, is_string })
 }
 
-/// The item as JSON again. Text that reads as a number or a boolean becomes one.
+/// The item as JSON again. Unmarked text that reads as a number or a boolean becomes one.
 pub(crate) fn write(item: &Item) -> serde_json::Value {
     match &item.data {
         Data::Null => serde_json::Value::Null,
         Data::Scalar(text) => {
             let text = text.literal().unwrap_or_default();
-            typed(&text).unwrap_or_else(|| text.into())
+            typed(item, &text).unwrap_or_else(|| text.into())
         }
         Data::List(items) => items.iter().map(write).collect(),
         Data::Map(fields) => fields.0.iter().map(|(key, it)| (key.clone(), write(it))).collect(),
@@ -67,7 +68,6 @@ pub(crate) fn write(item: &Item) -> serde_json::Value {
 
 /// The same as text, in which variables stay references.
 pub(crate) fn template(item: &Item, cx: &Context) -> Text {
-    let quoted = |text: &str| serde_json::Value::from(text).to_string();
     let enclose = |open: &str, parts: Vec<Text>, close: &str| {
         let parts = parts.into_iter().reduce(|all, part| all.and(",").and(part));
         Text::from(open).and(parts.unwrap_or_default()).and(close)
@@ -75,25 +75,39 @@ pub(crate) fn template(item: &Item, cx: &Context) -> Text {
     match &item.data {
         Data::List(items) => enclose("[", items.iter().map(|it| template(it, cx)).collect(), "]"),
         Data::Map(fields) => {
-            let field =
-                |(key, it): (&String, _)| Text::from(quoted(key) + ":").and(template(it, cx));
+            let field = |(key, it): (&String, _)| {
+                Text::from(format!("\"{}\":", escape(key))).and(template(it, cx))
+            };
             enclose("{", fields.0.iter().map(field).collect(), "}")
         }
         Data::Scalar(text) if text.literal().is_none() => {
             cx.warn(&item.at, "is inside JSON, so its variables must hold no quote or backslash");
-            if text.expand(&cx.environment).is_ok_and(|now| typed(&now).is_some()) {
+            if text.expand(&cx.environment).is_ok_and(|now| typed(item, &now).is_some()) {
                 return text.clone();
             }
-            let escape = |atom: &Atom| match atom.char().map(|c| quoted(&c.to_string())) {
-                Some(quoted) => Text::from(&quoted[1..quoted.len() - 1]).0,
-                None => vec![atom.clone()],
-            };
-            Text::from("\"").and(Text(text.0.iter().flat_map(escape).collect())).and("\"")
+            Text::from("\"").and(Text(text.0.iter().flat_map(escaped).collect())).and("\"")
         }
         Data::Scalar(_) | Data::Null => write(item).to_string().into(),
     }
 }
 
-fn typed(text: &str) -> Option<serde_json::Value> {
-    text.parse::<serde_json::Value>().ok().filter(|it| it.is_number() || it.is_boolean())
+fn typed(item: &Item, text: &str) -> Option<serde_json::Value> {
+    let value = text.parse::<serde_json::Value>().ok().filter(|_| !item.is_string);
+    value.filter(|it| it.is_number() || it.is_boolean())
+}
+
+fn escaped(atom: &Atom) -> Vec<Atom> {
+    match atom {
+        Atom::Char(c) => Text::from(escape(&c.to_string())).0,
+        Atom::Variable(it) => {
+            let (name, default) = (it.name.clone(), it.default.as_deref().map(escape));
+            vec![Atom::Variable(Variable { name, default }.into())]
+        }
+    }
+}
+
+/// As it stands between JSON's quotes.
+fn escape(text: &str) -> String {
+    let quoted = serde_json::Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].into()
 }

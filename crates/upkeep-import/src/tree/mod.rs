@@ -20,6 +20,8 @@ const MAX_DEPTH: usize = 64;
 pub(crate) struct Item {
     pub at: Origin,
     pub data: Data,
+    /// Whether it was marked as a string, as by quotes. That matters only when it becomes JSON again.
+    pub is_string: bool,
 }
 
 /// Numbers and booleans are text too, since each of the tools takes `"4"` for `4` somewhere.
@@ -42,6 +44,10 @@ pub(crate) type Unused = [(&'static [&'static str], &'static str)];
 pub(crate) const LOGS: &str = "upkeep keeps the output itself, for `upkeep logs`";
 
 impl Item {
+    pub fn new(at: Origin, data: Data) -> Self {
+        Self { at, data, is_string: false }
+    }
+
     pub fn get(&self, key: &str) -> Option<&Self> {
         if let Data::Map(fields) = &self.data { fields.0.get(key) } else { None }
     }

@@ -28,7 +28,7 @@ pub(crate) fn parse(text: &str, start: &Origin, cx: &Context) -> Result<Item, Er
             cx.warn(&more.at, "starts a second document, which is left out");
         }
     }
-    Ok(Item { at: start.clone(), data: root })
+    Ok(Item::new(start.clone(), root))
 }
 
 impl Reader<'_> {
@@ -50,6 +50,7 @@ impl Reader<'_> {
         let outer = std::mem::replace(&mut self.deepest, depth);
         let too_deep = || at.error(format!("this nests more than {MAX_DEPTH} deep"), "flatten it");
         let is_alias = matches!(event, Event::Alias(_));
+        let is_string = matches!(event, Event::Scalar(_, style, ..) if style != ScalarStyle::Plain);
         let (data, anchor) = match event {
             _ if depth > MAX_DEPTH => return Err(too_deep()),
             Event::Scalar(text, ScalarStyle::Plain, anchor, _) if is_null(&text) => {
@@ -70,7 +71,7 @@ impl Reader<'_> {
                 return Ok(None);
             }
         };
-        let item = Item { at, data };
+        let item = Item { at, data, is_string };
         if (is_alias || anchor != 0) && self.cx.spend(item.size(), &item.at).is_none() {
             return Err(item.at.error("its aliases make this file too large", "repeat less"));
         }

@@ -122,3 +122,11 @@ fn watch_and_the_memory_limit_carry_over() {
     let node = folder.warns(2, "regular expression").node("a");
     assert_eq!(node["restart_on_change"], json!(["**", "!tmp"]));
 }
+
+#[test]
+fn a_string_inside_a_nested_variable_stays_a_string() {
+    let yaml = folder("a.yml", "name: a\nscript: a.js\nenv: {O: ['1.10', 2, 'true']}");
+    for folder in [app("script: 'a.js', env: {O: ['1.10', 2, 'true']}"), yaml] {
+        assert_eq!(folder.node("a")["env"]["O"], r#"["1.10",2,"true"]"#);
+    }
+}

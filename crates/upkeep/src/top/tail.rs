@@ -74,6 +74,7 @@ impl Reader {
         loop {
             let mut began = Instant::now();
             let mut logs = run.logs(names, &start)?;
+            logs.await_ends(true);
             self.send(source, Batch::Afresh(logs.by_ref().map(keep).collect::<Result<_, _>>()?));
             loop {
                 let rest = ready::wait_for(Interest::read(&self.ear), rest_after(began));

@@ -208,6 +208,23 @@ fn follow_raw_shows_a_line_that_never_pauses_or_ends() {
 }
 
 #[test]
+fn follow_goes_on_with_a_log_that_was_pruned_and_begun_anew() {
+    let (first, other) = (service("web", "lines=50 print=ready", ""), idle("other", ""));
+    let sandbox = started(&(first + &other));
+    let logs = sandbox.spawn("logs -f");
+    logs.wait_for_stdout("line 50");
+    sandbox.config(&other);
+    for words in ["up", "prune", "restart other"] {
+        sandbox.ok(words);
+    }
+    // It has looked at the logs since the prune.
+    upkeep_testkit::wait_until("a second start", || logs.stdout().matches("ready").count() == 3);
+    sandbox.config(service("web", "print=again print=ready", "") + &other);
+    sandbox.ok("up");
+    logs.wait_for_stdout("again");
+}
+
+#[test]
 fn n_counts_from_one_end_while_the_log_grows() {
     let sandbox =
         started(&service("web", "print=ready tick=0", "log.max_size = '64KiB'\nlog.keep = 100"));

@@ -1,0 +1,70 @@
+//! How long a follower waits for the rest of a line, before it shows what there is.
+
+use std::time::{Duration, Instant};
+
+/// A pause of this length is taken to mean a prompt.
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// The longest wait, for a line that keeps growing or is cut by a full buffer.
+const LONGEST: Duration = Duration::from_secs(5);
+
+/// So much at once is a program's buffer being flushed, which ends wherever it was full.
+const BLOCK: u64 = 4096;
+
+/// The wait for the last line of one stream.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Patience {
+    /// The offset of the line that was being held back at the last look, and since when.
+    held: Option<(u64, Instant)>,
+    /// `None` once the time is up.
+    until: Option<Instant>,
+}
+
+impl Patience {
+    pub fn new(now: Instant) -> Self {
+        Self { held: None, until: Some(now + PAUSE) }
+    }
+
+    /// Takes in a look that found the stream `grown` by some bytes, with a line `held` from before.
+    pub fn look(&mut self, now: Instant, held: Option<u64>, grown: u64) {
+        self.held = self.held.filter(|(offset, _)| Some(*offset) == held).or(held.zip(Some(now)));
+        if grown > 0 {
+            let (since, pause) =
+                (self.held.map_or(now, |it| it.1), if grown < BLOCK { PAUSE } else { LONGEST });
+            self.until = Some((now + pause).min(since + LONGEST));
+        }
+        self.until.take_if(|until| *until <= now);
+    }
+
+    pub fn is_spent(self) -> bool {
+        self.until.is_none()
+    }
+
+    /// How soon to look again. It is never at once for long, even if the line is left unread.
+    pub fn left(self, now: Instant) -> Duration {
+        self.until.map_or(PAUSE, |until| until.saturating_duration_since(now))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The tenth of a second at which a line is given up on, if it grows by these amounts in turn.
+    fn spent_at(growth: impl Fn(u32) -> u64) -> Option<u32> {
+        let start = Instant::now();
+        let mut patience = Patience::new(start);
+        (0..100).find(|&tick| {
+            let now = start + Duration::from_millis(100) * tick;
+            patience.look(now, (tick > 0).then_some(7), growth(tick));
+            patience.is_spent()
+        })
+    }
+
+    #[test]
+    fn a_prompt_is_shown_soon_and_a_flushed_block_or_a_progress_bar_in_the_end() {
+        assert_eq!(spent_at(|tick| if tick == 0 { 6 } else { 0 }), Some(5));
+        assert_eq!(spent_at(|tick| if tick == 0 { 4096 } else { 0 }), Some(50));
+        assert_eq!(spent_at(|_| 1), Some(51));
+    }
+}

@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::Stdio;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -16,10 +18,14 @@ const CALLS_A_CLIENT: u64 = 50;
 /// No growth, but for a few pages of each heap.
 const FLAT: f64 = 1.02;
 
+/// Time for the last crash to be over, and then as much for looking.
+const REST: Duration = Duration::from_secs(3);
+const LOOKS: u32 = 200;
+
 /// The server gives each request the answer to `initialize`.
 const CONFIG: &str = r#"
 [service.flaky]
-run = "seq 100; sleep 0.3; exit 1"
+run = "seq 100; sleep 0.3; while [ -e rest ]; do sleep 0.1; done; exit 1"
 replicas = 5
 ready.output = "100"
 health = { exec = "true", every = "100ms" }
@@ -48,40 +54,28 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     upkeep.run(&["serve", "--listen", "127.0.0.1:0"])?;
     let lasting = lasting_processes(&upkeep)?;
 
-    let end = Instant::now() + Duration::from_secs(60) * options.minutes;
-    let mut samples = Vec::new();
-    while Instant::now() < end {
-        call(&upkeep)?;
-        let mut watch = upkeep.command(&["watch", "--until", "alarm", "--cursor", "now"]);
-        let ending = watch.output()?;
-        ensure!(String::from_utf8_lossy(&ending.stdout).contains("service-crashed"), "{ending:?}");
-        samples.push(sample(&lasting)?);
+    // The first quarter is for buffers to reach their size.
+    let quarter = Duration::from_secs(15) * options.minutes;
+    let mut quarters = vec![work(&upkeep, &lasting, quarter)?];
+    let held_before = descriptors_at_rest(&folder, &lasting)?;
+    for _ in 1..4 {
+        quarters.push(work(&upkeep, &lasting, quarter)?);
     }
+    let held_after = descriptors_at_rest(&folder, &lasting)?;
+
     let crashes: u64 = upkeep.status()?.nodes.iter().map(|node| u64::from(node.restarts)).sum();
-    let clients = samples.len() as u64;
+    let clients = quarters.iter().flatten().count() as u64;
     println!(
         "{crashes} crashes, {clients} watches and MCP clients, {} calls",
         clients * CALLS_A_CLIENT
     );
 
-    // The first quarter is for buffers to reach their size.
-    let quarter = samples.len() / 4;
-    let (early, late) = (&samples[quarter..2 * quarter], &samples[3 * quarter..]);
-    let memory =
-        |samples: &[Sample]| middle(samples.iter().map(|it| it.memory_kib as f64).collect());
-    let (before, after) = (memory(early), memory(late));
+    let [before, after] = [1, 3].map(|quarter| middle(quarters[quarter].clone()));
     println!("own memory in KiB: {before} in the second quarter, {after} in the last");
     report.check("memory stays flat", || at_most(after / before, FLAT));
-
-    // Descriptors come and go with the work, so a leak shows in the fewest that a process ever has.
-    let fewest = |samples: &[Sample]| -> Vec<usize> {
-        let of = |place: usize| samples.iter().map(|it| it.descriptors[place]).min();
-        (0..lasting.len()).filter_map(of).collect()
-    };
-    let (before, after) = (fewest(early), fewest(late));
-    println!("fewest descriptors of each: {before:?} in the second quarter, {after:?} in the last");
-    report.check("no process keeps more descriptors", || {
-        ensure!(before.iter().zip(&after).all(|(before, after)| after <= before));
+    println!("descriptors: {held_before:?} after the first quarter, {held_after:?} after the last");
+    report.check("no process holds more descriptors", || {
+        ensure!(held_before.iter().zip(&held_after).all(|(before, after)| after <= before));
         Ok(())
     });
     upkeep.run(&["down", "--all"])?;
@@ -98,16 +92,32 @@ fn lasting_processes(upkeep: &Upkeep) -> Result<Vec<u32>> {
     Ok(own)
 }
 
-struct Sample {
-    memory_kib: u64,
-    /// How many each process has open.
-    descriptors: Vec<usize>,
+/// Calls and watches for a while. Gives the memory of the processes, in KiB, after each round.
+fn work(upkeep: &Upkeep, processes: &[u32], time: Duration) -> Result<Vec<f64>> {
+    let (started, mut samples) = (Instant::now(), Vec::new());
+    while started.elapsed() < time {
+        call(upkeep)?;
+        let ending = upkeep.command(&["watch", "--until", "alarm", "--cursor", "now"]).output()?;
+        ensure!(String::from_utf8_lossy(&ending.stdout).contains("service-crashed"), "{ending:?}");
+        let memory = processes.iter().map(|pid| procfs::figure(*pid, "status", "RssAnon"));
+        samples.push(memory.sum::<Result<u64>>()? as f64);
+    }
+    Ok(samples)
 }
 
-fn sample(processes: &[u32]) -> Result<Sample> {
-    let memory = processes.iter().map(|pid| procfs::figure(*pid, "status", "RssAnon"));
-    let descriptors = processes.iter().map(|pid| procfs::descriptors(*pid).count()).collect();
-    Ok(Sample { memory_kib: memory.sum::<Result<_>>()?, descriptors })
+/// What each process holds while nothing crashes. Probes go on, so the fewest of many looks counts.
+fn descriptors_at_rest(folder: &Path, processes: &[u32]) -> Result<Vec<usize>> {
+    fs::write(folder.join("rest"), "")?;
+    sleep(REST);
+    let mut fewest = vec![usize::MAX; processes.len()];
+    for _ in 0..LOOKS {
+        for (pid, fewest) in processes.iter().zip(&mut fewest) {
+            *fewest = procfs::descriptors(*pid).count().min(*fewest);
+        }
+        sleep(REST / LOOKS);
+    }
+    fs::remove_file(folder.join("rest"))?;
+    Ok(fewest)
 }
 
 /// One client, from its handshake to its end.

@@ -27,7 +27,7 @@ const HEAP_SLACK: u64 = 128 << 10;
 #[derive(Debug)]
 struct Census {
     restarts: u64,
-    /// The size of each file but the journal's events and the logs, which have caps of their own.
+    /// The size of each file but the pipes, the journal's events and the logs, which are checked apart.
     files: BTreeMap<String, u64>,
     log_bytes: u64,
     /// Of the daemon and of the keeper.
@@ -43,6 +43,10 @@ fn heap(pid: u32) -> u64 {
     line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
 }
 
+fn is_pipe(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "in" || it == "out" || it == "err")
+}
+
 fn census_after(sandbox: &Sandbox, restarts: u64) -> Census {
     let mut seen = 0;
     while seen < restarts {
@@ -54,17 +58,22 @@ fn census_after(sandbox: &Sandbox, restarts: u64) -> Census {
     }
     sandbox.touch("rest");
     let node = sandbox.wait_for_state("web", "running");
+    wait_until("only the pipes of the live process to be left", || {
+        let folder = fs::read_dir(sandbox.home().join("runs/app/nodes/web")).unwrap();
+        folder.flatten().filter(|entry| is_pipe(&entry.path())).count() == 3
+    });
 
     let (mut files, mut log_bytes) = (BTreeMap::new(), 0);
     discard::walk(sandbox.home(), |path, metadata| {
         let name = path.file_name().unwrap().to_string_lossy();
         if path.parent().and_then(Path::file_name).is_some_and(|dir| dir == "log") {
             log_bytes += metadata.len();
-        } else if !metadata.is_dir() && !name.ends_with(".jsonl") && !name.ends_with(".tmp") {
-            // Pipes are named after their incarnation, so all of one sort are counted together.
-            let is_pipe = [".in", ".out", ".err"].iter().any(|end| name.ends_with(end));
-            let key = if is_pipe { "pipes".into() } else { name.into_owned() };
-            *files.entry(key).or_default() += if is_pipe { 1 } else { metadata.len() };
+        } else if !metadata.is_dir()
+            && !name.ends_with(".jsonl")
+            && !name.ends_with(".tmp")
+            && !is_pipe(path)
+        {
+            files.insert(name.into_owned(), metadata.len());
         }
     });
     let pids = [sandbox.daemon_pid(), sandbox.keeper_pid("web")];

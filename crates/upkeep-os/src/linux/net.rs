@@ -133,7 +133,11 @@ pub(crate) fn tcp_listener(port: u16, conflicts: impl Fn(IpAddr) -> bool) -> Opt
         .filter_map(|row| parse_listener(&row))
         .find_map(|(ip, found, inode)| (found == port && conflicts(ip)).then_some(inode))?;
     let socket = PathBuf::from(format!("socket:[{inode}]"));
-    Some(procfs::pids().into_iter().find(|pid| procfs::open_files(*pid).any(|file| file == socket)))
+    // Its workers and other children may hold it too, and PIDs wrap around, so the oldest is asked first.
+    let mut processes: Vec<_> = procfs::snapshots().map(|it| (it.started, it.pid)).collect();
+    processes.sort_unstable();
+    let mut pids = processes.into_iter().map(|(_, pid)| pid);
+    Some(pids.find(|pid| procfs::open_files(*pid).any(|file| file == socket)))
 }
 
 /// Whether a listener with this address has a connection that is open or waits to be accepted.

@@ -110,8 +110,9 @@ fn a_good_binary_replaces_the_file_and_the_daemon_and_no_service() {
     assert!(!is_alive(daemon));
 
     let daemon = sandbox.daemon_pid();
-    site.upgrade("upkeep-next", 0);
+    let again = sandbox.ok("daemon upgrade upkeep-next");
     // macOS does not say whether a process's file has been replaced.
+    assert_eq!(again.stderr.contains("replacing"), !cfg!(target_os = "linux"), "{again}");
     assert_eq!(sandbox.daemon_pid() == daemon, cfg!(target_os = "linux"));
     site.assert_ended_in("SUCCESS");
 }

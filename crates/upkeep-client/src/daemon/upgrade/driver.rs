@@ -81,6 +81,10 @@ impl Driver<'_> {
         if self.site.is_unchanged() && self.trial().runs_already() {
             return (Status::Success, "the daemon runs that very binary already".into());
         }
+        let doing = format!("replacing {}", self.site.program.display());
+        if let Err(error) = self.record(Status::InProgress, doing) {
+            return self.fail(self.cannot_replace(&error.into()));
+        }
         match self.site.swap() {
             Err(cause) if !self.site.is_swapped() => self.fail(self.cannot_replace(&cause)),
             _ => self.prove(),
@@ -117,8 +121,7 @@ impl Driver<'_> {
             ));
         }
         self.record.target_version = Some(found);
-        self.record(Status::InProgress, format!("replacing {}", self.site.program.display()))
-            .map_err(|error| self.cannot_replace(&error.into()))
+        Ok(())
     }
 
     fn prove(&mut self) -> Ending {

@@ -122,7 +122,7 @@ fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<Target> {
             webhook.complain_of_key(message, "give each an [[alert]] of its own");
             None
         }
-        (None, None) if table.had_unknown_key() => None,
+        (None, None) if table.had_unknown_key => None,
         (None, None) => table.whole.refuse(
             "this alert has neither `run` nor `webhook`",
             "add `run = \"./page-me\"` or `webhook = \"${HOOK_URL}\"`",

@@ -26,6 +26,8 @@ pub(crate) struct Value<'a> {
 pub(crate) struct Table<'a> {
     /// The table as a value, for problems that are about all of it.
     pub whole: Value<'a>,
+    /// Whether an unknown key was dropped. That may be the one which seems to be missing.
+    pub had_unknown_key: bool,
     entries: Vec<Value<'a>>,
 }
 
@@ -43,11 +45,6 @@ impl<'a> Table<'a> {
     pub fn remove(&mut self, key: &str) -> Option<Value<'a>> {
         let index = self.entries.iter().position(|entry| entry.key == key)?;
         Some(self.entries.remove(index))
-    }
-
-    /// Whether an unknown key was dropped. That may be the one which seems to be missing.
-    pub fn had_unknown_key(&self) -> bool {
-        self.whole.raw.as_table().is_some_and(|table| table.len() > self.entries.len())
     }
 }
 
@@ -177,6 +174,7 @@ impl<'a> Value<'a> {
     /// A table that may hold only the keys of `section`.
     pub fn table(&self, section: &keys::Section) -> Option<Table<'a>> {
         let mut entries = self.entries(section.example)?;
+        let written = entries.len();
         entries.retain(|entry| {
             let is_known = section.keys.contains(&entry.key);
             if !is_known {
@@ -185,6 +183,6 @@ impl<'a> Value<'a> {
             }
             is_known
         });
-        Some(Table { whole: self.clone(), entries })
+        Some(Table { whole: self.clone(), had_unknown_key: entries.len() < written, entries })
     }
 }

@@ -46,7 +46,7 @@ pub(crate) fn read(
     let dir = table.read("dir", |value| path(value, &scope));
     scope.provide("PWD");
 
-    if table.get("run").is_none() && !table.had_unknown_key() {
+    if table.get("run").is_none() && !table.had_unknown_key {
         let message = format!("the {} `{}` has no `run`", outline.kind, outline.key());
         table.whole.complain_of_key(message, "add its command, as in `run = \"npm start\"`");
     }

@@ -80,7 +80,7 @@ fn control(value: &Value<'_>, node: &Outline<'_>, scope: &Scope<'_>) -> Option<T
 fn ready(value: &Value<'_>, node: &Outline<'_>, scope: &Scope<'_>) -> Option<Check> {
     let table = value.table(&keys::READY)?;
     match probe::read(&table, scope, node.port.is_some())? {
-        Check::Unnamed if table.had_unknown_key() => None,
+        Check::Unnamed if table.had_unknown_key => None,
         Check::Unnamed => {
             let help = "add one of `tcp`, `http`, `exec`, `output`, `after` and `notify`";
             value.refuse("`ready` names no probe", help)
@@ -96,7 +96,7 @@ fn health(value: &Value<'_>, node: &Outline<'_>, scope: &Scope<'_>) -> Option<(H
     let table = value.table(&keys::HEALTH)?;
     let timing = timing(&table);
     match probe::read(&table, scope, node.port.is_some())? {
-        Check::Unnamed if table.had_unknown_key() => None,
+        Check::Unnamed if table.had_unknown_key => None,
         Check::Notify => Some((Health { source: HealthSource::Watchdog, ..timing }, Check::Notify)),
         check => Some((timing, check)),
     }

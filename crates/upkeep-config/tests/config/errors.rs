@@ -36,6 +36,12 @@ fn all_problems_come_at_once_in_the_order_of_the_file() {
 }
 
 #[test]
+fn only_an_unknown_key_excuses_a_missing_one() {
+    assert_eq!(positions(&error("[task.a]\nrnu = 'true'")), [(2, 1)]);
+    assert_eq!(positions(&error("[task.a]\nport = 8000")), [(1, 7), (2, 1)]);
+}
+
+#[test]
 fn several_syntax_errors_come_at_once() {
     let error = error("name = shop\n[service.web]\nrun = \"x\nport = 80 80\n");
     assert_eq!(positions(&error).iter().map(|it| it.0).collect::<Vec<_>>(), [1, 3, 4]);

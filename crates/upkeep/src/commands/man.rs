@@ -50,7 +50,9 @@ impl Man {
 
 /// The name of a command's page, and its roff.
 fn page(command: &Command) -> io::Result<(String, String)> {
-    let page = clap_mangen::Man::new(command.clone())
+    // The synopsis that it would make lists every flag, and none with its value.
+    let usage = command.clone().render_usage().to_string().replacen("Usage:", "", 1);
+    let page = clap_mangen::Man::new(command.clone().override_usage(usage))
         .source(concat!("upkeep ", env!("CARGO_PKG_VERSION")));
     let mut text = Vec::new();
     page.render(&mut text)?;

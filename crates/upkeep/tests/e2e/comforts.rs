@@ -52,6 +52,7 @@ fn each_command_has_a_man_page() {
     assert!(["upkeep", "upkeep-daemon-install"].iter().all(|it| commands.contains(&(*it).into())));
     let page = sandbox.read("man/upkeep-up.1");
     assert!(page.contains(".TH upkeep-up 1") && page.contains(r"\-\-foreground"), "{page}");
+    assert!(page.contains(".SH SYNOPSIS\n\\fBupkeep up\\fR [OPTIONS] ["), "{page}");
     assert_eq!(sandbox.ok("man").stdout.trim_end(), sandbox.read("man/upkeep.1").trim_end());
 }
 

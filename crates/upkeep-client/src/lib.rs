@@ -94,7 +94,7 @@ pub use run::Run;
 pub use surfaces::Question;
 #[doc(hidden)]
 pub use tasks::{Attachment, Output, Update};
-pub use tasks::{MAX_BATCH, Overview, RunOptions, Summary, TaskReport};
+pub use tasks::{MAX_BATCH, Overview, Overviews, RunOptions, Summary, TaskReport};
 pub use upkeep_protocol::{
     Cursor, CursorError, Decision, Driver, Event, Exit, Filter, FilterError, InstanceId, Kind,
     NameError, NodeName, NodeStatus, Progress, RunId, SelfReport, State, Status, Surface,

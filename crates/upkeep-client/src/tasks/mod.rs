@@ -18,7 +18,7 @@ use upkeep_store::journal;
 pub use self::{
     attachment::{Attachment, Output, Update},
     edit::MAX_BATCH,
-    overview::Overview,
+    overview::{Overview, Overviews},
     summary::{Summary, TaskReport},
 };
 use crate::{Client, Error, Pending, Run, follower::Follower, order};

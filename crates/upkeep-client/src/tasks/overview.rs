@@ -4,7 +4,7 @@ use serde::Serialize;
 use upkeep_os::lock;
 use upkeep_protocol::{Progress, RunId, Timestamp};
 
-use crate::{Error, Run};
+use crate::{Client, Error, Run};
 
 /// How a run stands, going by its journal.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -38,6 +38,35 @@ impl Overview {
     /// Whether it is a task run that is going, with nobody looking.
     pub fn is_unwatched(&self) -> bool {
         !self.standing && self.progress == Progress::Running && !self.watched
+    }
+}
+
+/// Every run in one line, as `runs --json` prints it.
+#[doc(hidden)]
+#[derive(Debug, Default, Serialize)]
+pub struct Overviews {
+    /// Standing runs first, and then task runs by age.
+    pub runs: Vec<Overview>,
+    pub unreadable: Vec<RunId>,
+}
+
+impl Client {
+    /// A run that cannot be read hides no other, and `complain` is told why.
+    #[doc(hidden)]
+    pub fn overviews(&self, mut complain: impl FnMut(Error)) -> Result<Overviews, Error> {
+        let mut all = Overviews::default();
+        for run in self.runs()? {
+            match run.overview() {
+                Ok(overview) if overview.project.is_none() => {}
+                Ok(overview) => all.runs.push(overview),
+                Err(error) => {
+                    complain(error);
+                    all.unreadable.push(run.id().clone());
+                }
+            }
+        }
+        all.runs.sort_by_key(|overview| overview.started_at);
+        Ok(all)
     }
 }
 

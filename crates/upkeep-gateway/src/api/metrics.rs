@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use hyper::StatusCode;
 use upkeep_client::{
-    Driver, NodeStatus, State, Status, Timestamp,
+    Driver, NodeStatus, RunId, State, Status, Timestamp,
     usage::{Sample, Sampler, Usage},
 };
 
@@ -43,14 +43,18 @@ const OF_NODES: [OfNode; 7] = [
 
 pub fn read(call: &Call) -> Answered {
     let driver = call.client.daemon()?.driver;
-    let runs = call.client.current_runs()?;
-    // A run that cannot be read hides no other.
-    let runs: Vec<Status> = runs.iter().flat_map(|run| run.status_with(Some(driver))).collect();
-    let text = render(driver, &runs, &Sampler::default().sample(&runs));
+    let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
+    for run in call.client.current_runs()? {
+        match run.status_with(Some(driver)) {
+            Ok(status) => runs.push(status),
+            Err(_) => unreadable.push(run.id().clone()),
+        }
+    }
+    let text = render(driver, &runs, &unreadable, &Sampler::default().sample(&runs));
     Ok(Answer::Whole { status: StatusCode::OK, kind: FORMAT, bytes: text.into() })
 }
 
-fn render(driver: Driver, runs: &[Status], sample: &Sample) -> String {
+fn render(driver: Driver, runs: &[Status], unreadable: &[RunId], sample: &Sample) -> String {
     let mut page = Page::default();
     let nodes = || runs.iter().flat_map(|run| run.nodes.iter().map(|node| (&run.run, node)));
     let releases = || runs.iter().flat_map(|run| run.releases.iter().map(|it| (&run.run, it)));
@@ -73,6 +77,9 @@ fn render(driver: Driver, runs: &[Status], sample: &Sample) -> String {
         }
     }
 
+    page.begin("run_readable", "Whether a run can be read. If not, it has no other metric.");
+    runs.iter().for_each(|it| page.add(&[("run", &it.run)], true));
+    unreadable.iter().for_each(|run| page.add(&[("run", run)], false));
     page.begin("run_waiting", "How many gates and surfaces wait for a person.");
     for run in runs {
         page.add(&[("run", &run.run)], run.waiting.len() as f64);

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::{Overview, Progress, RunId};
+use upkeep_client::{Overview, Overviews, Progress, RunId};
 
 use crate::{
     cli::Global,
@@ -32,25 +32,23 @@ pub fn list(global: &Global) -> Outcome {
 }
 
 pub fn unwatched(global: &Global) -> Outcome {
-    let mut runs = overviews()?;
-    runs.retain(Overview::is_unwatched);
-    show(&runs, "no unfinished run is unwatched", global)?;
-    Ok(if runs.is_empty() { Code::Success } else { Code::Unwatched })
+    let mut all = overviews()?;
+    all.runs.retain(Overview::is_unwatched);
+    show(&all, "no unfinished run is unwatched", global)?;
+    Ok(if all.runs.is_empty() { Code::Success } else { Code::Unwatched })
 }
 
-/// Standing runs first, and then task runs by age. One that cannot be read hides no other.
-fn overviews() -> Result<Vec<Overview>, Failure> {
-    let runs = scope::client()?.runs()?;
-    let read =
-        runs.iter().map(|run| run.overview().inspect_err(|it| output::warning(&it.to_string())));
-    let mut overviews: Vec<Overview> = read.flatten().filter(|it| it.project.is_some()).collect();
-    overviews.sort_by_key(|overview| overview.started_at);
-    Ok(overviews)
+fn overviews() -> Result<Overviews, Failure> {
+    Ok(scope::client()?.overviews(|error| output::warning(&error.to_string()))?)
 }
 
-fn show(runs: &[Overview], if_none: &str, global: &Global) -> Result<(), Failure> {
-    let text = || if runs.is_empty() { if_none.into() } else { render::runs::table(runs) };
-    Ok(output::result(global.json, &json!({"runs": runs}), render::Lazy(text))?)
+fn show(all: &Overviews, if_none: &str, global: &Global) -> Result<(), Failure> {
+    let text = || match (&all.runs[..], &all.unreadable[..]) {
+        ([], []) => if_none.into(),
+        ([], _) => "there is none among the runs that can be read".into(),
+        (runs, _) => render::runs::table(runs),
+    };
+    Ok(output::result(global.json, all, render::Lazy(text))?)
 }
 
 impl Adopt {

@@ -20,6 +20,22 @@ fn the_daemon_the_runs_and_a_status_are_as_the_commands_print_them() {
 }
 
 #[test]
+fn a_run_that_cannot_be_read_is_named_and_hides_no_other() {
+    let sandbox = started(WEB);
+    sandbox.write(sandbox.home().join("runs/broken/journal"), "not a folder");
+    let api = Api::of(&sandbox);
+    let runs = api.get("runs");
+    assert_eq!(
+        (each(&runs["runs"], "run"), &runs["unreadable"]),
+        (vec!["app".into(), "upkeep-gateway".into()], &json!(["broken"]))
+    );
+    assert_eq!(runs, sandbox.ok("runs --json").says("broken").json());
+    let metrics = api.text("/metrics");
+    let is_readable = |run| value(&metrics, &format!(r#"run_readable{{run="{run}"}}"#));
+    assert_eq!(["app", "broken"].map(is_readable), [1.0, 0.0]);
+}
+
+#[test]
 fn an_upgrade_shows_in_the_status_and_the_metrics() {
     let sandbox = crate::project(
         "[service.api]\nrelease = 'app'\nrun = ['./api']\ncontrol = '${HOME}/api.sock'\n\

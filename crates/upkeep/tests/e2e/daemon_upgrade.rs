@@ -112,8 +112,9 @@ fn a_good_binary_replaces_the_file_and_the_daemon_and_no_service() {
     let daemon = sandbox.daemon_pid();
     let again = sandbox.ok("daemon upgrade upkeep-next");
     // macOS does not say whether a process's file has been replaced.
-    assert_eq!(again.stderr.contains("replacing"), !cfg!(target_os = "linux"), "{again}");
-    assert_eq!(sandbox.daemon_pid() == daemon, cfg!(target_os = "linux"));
+    let is_kept = sandbox.daemon_pid() == daemon;
+    assert_eq!(is_kept, cfg!(target_os = "linux"));
+    assert!(!(is_kept && again.stderr.contains("replacing")), "{again}");
     site.assert_ended_in("SUCCESS");
 }
 

@@ -27,7 +27,7 @@ fn a_run_that_cannot_be_read_is_named_and_hides_no_other() {
     let runs = api.get("runs");
     assert_eq!(
         (each(&runs["runs"], "run"), &runs["unreadable"]),
-        (vec!["app".into(), "upkeep-gateway".into()], &json!(["broken"]))
+        (vec!["app", "upkeep-gateway"], &json!(["broken"]))
     );
     assert_eq!(runs, sandbox.ok("runs --json").says("broken").json());
     let metrics = api.text("/metrics");

@@ -143,7 +143,8 @@ impl Browser {
         })
     }
 
-    /// Clicks with the mouse, once the element is enabled and nothing covers it.
+    /// Clicks with the mouse, once the element is enabled and nothing covers it. The page may be
+    /// drawn again between the aim and the click, so one that misses is held back and made again.
     pub fn click(&mut self, selector: &str) -> Result<()> {
         let script = format!(
             "(it => {{
@@ -151,14 +152,25 @@ impl Browser {
                 const box = it.getBoundingClientRect();
                 const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
                 if (it.disabled || !it.contains(document.elementFromPoint(x, y))) throw Error('not clickable');
+                removeEventListener('click', window.judge, true);
+                window.isHit = false;
+                window.judge = (click) => {{
+                    window.isHit = it.contains(click.target);
+                    if (!window.isHit) click.preventDefault(), click.stopImmediatePropagation();
+                }};
+                addEventListener('click', window.judge, {{capture: true, once: true}});
                 return {{x, y, button: 'left', clickCount: 1}};
             }})({})",
             find(selector)
         );
-        let mut event = eventually(|| self.eval(&script))?;
-        ["mousePressed", "mouseReleased"].into_iter().try_for_each(|kind| {
-            event["type"] = kind.into();
-            self.call("Input.dispatchMouseEvent", event.clone()).map(drop)
+        eventually(|| {
+            let mut event = self.eval(&script)?;
+            for kind in ["mousePressed", "mouseReleased"] {
+                event["type"] = kind.into();
+                self.call("Input.dispatchMouseEvent", event.clone())?;
+            }
+            ensure!(self.eval("window.isHit")? == true, "the click missed `{selector}`");
+            Ok(())
         })
     }
 

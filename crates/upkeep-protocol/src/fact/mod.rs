@@ -60,6 +60,14 @@ pub enum Fact {
         /// Names this boot of the machine or container.
         epoch: String,
     },
+    /// The previous daemon ended without being asked to.
+    DaemonCrashed {
+        /// The process that it was.
+        pid: u32,
+        /// Whether upkeep killed it because it had stopped answering.
+        #[serde(default, skip_serializing_if = "is_default")]
+        hung: bool,
+    },
     /// Every process of the run went with a restart of the machine or container.
     MachineRestarted {
         /// Whether what was wanted is started again.
@@ -410,6 +418,7 @@ impl Fact {
                 | Self::ServiceOverMemory { .. }
                 | Self::FilesUnwatched { .. }
                 | Self::StopFailed { .. }
+                | Self::DaemonCrashed { .. }
                 | Self::NodeSettled { outcome: Outcome::Failed, .. }
         )
     }

@@ -45,6 +45,10 @@ fn describe(fact: Fact) -> String {
             format!("{alert}: the journal no longer has {}", count(events as usize, "event"))
         }
         Fact::DriverAdopted { pid, .. } => format!("daemon pid {pid}"),
+        Fact::DaemonCrashed { pid, hung } => {
+            let cause = if hung { "stopped answering" } else { "ended unexpectedly" };
+            format!("pid {pid} {cause}; a new daemon has taken over")
+        }
         Fact::MachineRestarted { resume: true } => "what was wanted comes back".into(),
         Fact::MachineRestarted { resume: false } => "nothing comes back".into(),
         Fact::NodeSpawning { incarnation } => format!("incarnation {incarnation}"),

@@ -1,5 +1,6 @@
-//! Whether a local TCP port is taken, and by whom.
+//! Whether a local TCP port is taken and by whom, and which ports a process tree listens on.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use rustix::io::Errno;
@@ -43,4 +44,12 @@ pub fn listener(port: u16) -> Option<Owner> {
         ip.is_unspecified() || LOOPBACK.contains(&ip)
     })?;
     Some(Owner { pid, name: pid.and_then(process::name) })
+}
+
+/// The TCP ports that a [process tree](process::tree_pids) listens on at any address, in order.
+///
+/// Those of a process whose descriptors we may not read, such as another user's, are missing.
+pub fn of_tree(pid: u32, keeper: u32) -> Vec<u16> {
+    let ports: BTreeSet<u16> = sys::listening_ports(&process::tree_pids(pid, keeper)).collect();
+    ports.into_iter().collect()
 }

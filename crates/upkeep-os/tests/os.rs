@@ -129,6 +129,21 @@ fn a_taken_port_names_its_owner() {
 }
 
 #[test]
+fn a_tree_listens_on_the_ports_that_its_own_processes_hold() {
+    let [held, _foreign] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let number = held.local_addr().unwrap().port();
+    // Only the child keeps the socket, which the shell was given as its stderr.
+    let script = "exec 3<&0; cat <&3 & exec 2>/dev/null; echo started; wait";
+    let mut command = Command::new("sh");
+    command.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.stderr(std::os::fd::OwnedFd::from(held)).spawn().unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    assert_eq!(port::of_tree(child.id(), u32::MAX), [number]);
+    child.wait().unwrap();
+    assert!(port::of_tree(child.id(), u32::MAX).is_empty());
+}
+
+#[test]
 fn an_account_is_found_by_name_or_number_or_refused_clearly() {
     let own = account::resolve(None, None).unwrap();
     assert!(own.groups.contains(&own.gid));

@@ -12,8 +12,8 @@ use rustix::process::Resource;
 
 pub(crate) use net::{
     RECV_FLAGS, SEND_FLAGS, WILDCARD_SHARES_PORT, bind_notify, give_notify_to, has_connections,
-    notify_address, notify_address_of, peer_pid, peer_uid, receive_notify, stream_socket,
-    tcp_listener, unbind_notify, with_short_path,
+    listening_ports, notify_address, notify_address_of, peer_pid, peer_uid, receive_notify,
+    stream_socket, tcp_listener, unbind_notify, with_short_path,
 };
 pub(crate) use own::{
     ADOPTS_ORPHANS, ChildEvents, FRUGAL_ENVIRONMENT, adopt_orphans, close_on_exec_from,

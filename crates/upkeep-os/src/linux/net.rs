@@ -1,5 +1,6 @@
 //! Sockets: their flags, their peers, long paths, and who listens on a port.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
@@ -138,6 +139,19 @@ pub(crate) fn tcp_listener(port: u16, conflicts: impl Fn(IpAddr) -> bool) -> Opt
     processes.sort_unstable();
     let mut pids = processes.into_iter().map(|(_, pid)| pid);
     Some(pids.find(|pid| procfs::open_files(*pid).any(|file| file == socket)))
+}
+
+/// The port of each listening TCP socket that one of these processes holds.
+pub(crate) fn listening_ports(pids: &[u32]) -> impl Iterator<Item = u16> {
+    let inode =
+        |file: PathBuf| file.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok();
+    let held: HashSet<u64> =
+        pids.iter().flat_map(|pid| procfs::open_files(*pid)).filter_map(inode).collect();
+    // The kernel walks every socket of the machine to write these tables.
+    let tables: &[&str] = if held.is_empty() { &[] } else { &TCP_TABLES };
+    rows(tables)
+        .filter_map(|row| parse_listener(&row))
+        .filter_map(move |(_, port, inode)| held.contains(&inode).then_some(port))
 }
 
 /// Whether a listener with this address has a connection that is open or waits to be accepted.

@@ -136,6 +136,12 @@ pub(crate) fn tcp_listener(port: u16, conflicts: impl Fn(IpAddr) -> bool) -> Opt
     table::snapshots().map(|process| process.pid).find(listens).map(Some)
 }
 
+/// The port of each listening TCP socket that one of these processes holds.
+pub(crate) fn listening_ports(pids: &[u32]) -> impl Iterator<Item = u16> {
+    let sockets = pids.iter().flat_map(|pid| table::sockets(*pid));
+    sockets.filter_map(|socket| decode::listener(&socket)).map(|(_, port)| port)
+}
+
 /// Whether a process that we may inspect has a connection on this listener's port. Those of a Unix
 /// socket are not looked for.
 pub(crate) fn has_connections(address: SocketAddrAny) -> bool {

@@ -16,7 +16,7 @@ pub use handle::Process;
 pub(crate) use identity::Host;
 pub use identity::{Identity, InvalidIdentity};
 pub use meter::{Meter, meters};
-pub use tree::{Snapshot, all, descendants, name, tree_memory};
+pub use tree::{Snapshot, all, descendants, name, tree_memory, tree_pids};
 
 use crate::sys;
 

@@ -123,13 +123,18 @@ fn walk(root: u32, mut children: impl FnMut(u32) -> Vec<u32>) -> Vec<u32> {
     found
 }
 
-/// The resident bytes of a process and its descendants, with the orphans among them that went to
-/// its keeper. A page that they share counts for each.
-pub fn tree_memory(pid: u32, keeper: u32) -> Option<u64> {
-    let own = sys::resident_bytes(pid)?;
+/// A process, then its descendants, with the orphans among them that went to its keeper.
+pub fn tree_pids(pid: u32, keeper: u32) -> Vec<u32> {
     // A keeper that does not have it took over from another, or has ended and lost its PID.
     let kept = Some(descendants(keeper)).filter(|tree| tree.contains(&pid));
     let others = kept.unwrap_or_else(|| descendants(pid)).into_iter().filter(|it| *it != pid);
+    std::iter::once(pid).chain(others).collect()
+}
+
+/// The resident bytes of a [process tree](tree_pids). A page that they share counts for each.
+pub fn tree_memory(pid: u32, keeper: u32) -> Option<u64> {
+    let own = sys::resident_bytes(pid)?;
+    let others = tree_pids(pid, keeper).into_iter().skip(1);
     Some(own + others.filter_map(sys::resident_bytes).sum::<u64>())
 }
 

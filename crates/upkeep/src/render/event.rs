@@ -6,7 +6,7 @@ use upkeep_client::Event;
 use upkeep_protocol::{Edit, End, Fact, Loan, Outcome, StopReason, duration};
 
 use super::{
-    count, list, local_time, plain, size,
+    count, list, local_time, plain,
     style::{BAD, BOLD, DIM, paint},
 };
 
@@ -69,9 +69,11 @@ fn describe(fact: Fact) -> String {
         Fact::NodeStopping { reason: StopReason::Silent, .. } => "to be replaced".into(),
         Fact::NodeStopping { reason: StopReason::Timeout, .. } => "out of time".into(),
         Fact::NodeStopping { reason: StopReason::Idle, .. } => "nobody uses it".into(),
-        Fact::NodeStopping { reason: StopReason::Memory, .. } => "too large".into(),
+        Fact::NodeStopping { reason: StopReason::Memory, .. } => "over its memory limit".into(),
         Fact::ServiceOverMemory { bytes, limit, .. } => {
-            format!("takes {}, and may take {}", size(bytes), size(limit))
+            // Rounded apart, so that the two never read as the same.
+            let (used, limit) = (bytes.div_ceil(1 << 20), limit >> 20);
+            format!("is using {used} MiB, over its limit of {limit} MiB")
         }
         Fact::FilesChanged { path, count: 1 } => path,
         Fact::FilesChanged { path, count } => {

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use upkeep_protocol::{Placement, Template};
 
-use super::{address::Address, tls};
+use super::{address::Address, label, tls};
 use crate::SiteError;
 
 /// The most of an answer's body that is read.
@@ -39,7 +39,7 @@ impl HttpCheck {
         extra: &BTreeMap<String, Template>,
     ) -> Result<(String, Self), SiteError> {
         let (mut text, mut label) =
-            (placement.expand(url)?.to_string_lossy().into_owned(), placement.describe(url));
+            (placement.expand(url)?.to_string_lossy().into_owned(), label::url(placement, url));
         if text.starts_with('/') {
             let port = placement.env.get("PORT").unwrap_or_default().to_string_lossy();
             (text, label) = (

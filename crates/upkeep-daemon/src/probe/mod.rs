@@ -4,6 +4,7 @@
 mod address;
 mod control;
 mod http;
+pub(crate) mod label;
 pub(crate) mod output;
 mod tls;
 
@@ -12,7 +13,7 @@ use std::{io, path::PathBuf, time::Duration};
 use tokio::time::Instant;
 use upkeep_keeper::{Job, Outcome};
 use upkeep_model::Verdict;
-use upkeep_protocol::{Command, Probe, duration};
+use upkeep_protocol::{Probe, duration};
 
 pub(crate) use self::control::request_stop;
 use self::{address::Address, http::HttpCheck};
@@ -50,7 +51,7 @@ impl Check {
             Probe::Exec(command) => {
                 let job =
                     Job { launch: site.launch(command)?, stdin: vec![], keep_leftovers: false };
-                (format!("its probe `{}`", program_of(command)), Means::Exec(job))
+                (format!("its probe `{}`", label::program(command)), Means::Exec(job))
             }
             Probe::Control => ("its control socket".into(), Means::Control(control_path(site)?)),
             Probe::Output(_) => return Err(SiteError::Spec("`output` cannot be polled".into())),
@@ -109,13 +110,4 @@ pub(crate) fn control_path(site: &Site) -> Result<PathBuf, SiteError> {
 
 fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound)
-}
-
-/// Only the program is named, since its arguments may hold a password.
-fn program_of(command: &Command) -> &str {
-    let first = match command {
-        Command::Shell(script) => script.split_whitespace().find(|word| !word.contains('=')),
-        Command::Argv(words) => words.first().map(|word| word.as_str()),
-    };
-    first.unwrap_or("sh")
 }

@@ -14,6 +14,7 @@ use upkeep_os::launch::{DEFAULT_PATH, LaunchError, Step};
 use upkeep_protocol::Command;
 
 use super::Site;
+use crate::probe::label;
 
 /// As much of a program as the OS reads to find its `#!` line.
 const HEAD: u64 = 256;
@@ -26,7 +27,13 @@ impl Site {
             Command::Shell(_) => None,
         };
         match first.and_then(|word| Some((word, self.placement.expand(word).ok()?))) {
-            Some((word, program)) => self.explain_program(error, &program, word.as_str()),
+            Some((word, program)) => {
+                // What names no file may be a whole command line, with a password in it.
+                let exists = self.find(&program, program.to_string_lossy().contains('/')).is_some();
+                let shown =
+                    if exists { word.to_string() } else { label::first_word(word.as_str()) };
+                self.explain_program(error, &program, &shown)
+            }
             None => self.explain_program(error, "/bin/sh".as_ref(), "/bin/sh"),
         }
     }

@@ -68,6 +68,8 @@ mod logs;
 mod order;
 mod pending;
 #[doc(hidden)]
+pub mod project;
+#[doc(hidden)]
 pub mod prune;
 mod run;
 mod status;

@@ -222,7 +222,13 @@ impl Run {
 /// Whether a project's config is known not to be there. One that cannot be looked for may be.
 pub(crate) fn has_no_config(state: &RunState) -> bool {
     let is_missing = |file: &Path| file.try_exists().is_ok_and(|exists| !exists);
-    state.project.as_ref().is_some_and(|project| project.file.as_deref().is_none_or(is_missing))
+    // A link to the config may be gone while the config is not.
+    let is_gone =
+        |file: &Path, key| is_missing(file) && crate::project::key_path(key).is_none_or(is_missing);
+    state
+        .project
+        .as_ref()
+        .is_some_and(|it| it.file.as_deref().is_none_or(|file| is_gone(file, &it.key)))
 }
 
 fn is_older(path: &Path, age: Duration) -> bool {

@@ -30,5 +30,5 @@ pub use describe::describe;
 pub use edits::edits;
 pub use load::{load, load_text, read_text};
 pub use problem::{Error, Problem};
-pub use project::{FILE_NAME, find, folder_project, identify};
+pub use project::{FILE_NAME, find, folder_project, identify, resolve};
 pub use schema::schema;

@@ -109,7 +109,7 @@ fn id_key(id: &str) -> Option<String> {
 }
 
 /// The real path, which must be UTF-8 because it is stored as JSON.
-pub(crate) fn resolve(path: &Path) -> Result<PathBuf, Error> {
+pub fn resolve(path: &Path) -> Result<PathBuf, Error> {
     let real = real_path(path).map_err(|error| unreadable(path, &error.into()))?;
     require_utf8(&real)?;
     Ok(real)

@@ -9,6 +9,7 @@
 
 pub mod alerts;
 pub mod atomic;
+pub mod config_paths;
 pub mod daemon_lock;
 pub mod daemon_log;
 pub mod daemon_state;

@@ -89,7 +89,8 @@ pub fn release(home: &Home, run: &RunId) -> Result<(), FileError> {
     discard::set_aside(run.path())
 }
 
-fn free_name(home: &Home, name: &RunId) -> Result<RunId, FileError> {
+/// The first form of a name that no run has: `shop`, `shop-2` and so on.
+pub fn free_name(home: &Home, name: &RunId) -> Result<RunId, FileError> {
     let (mut candidate, mut number) = (name.clone(), 1);
     while is_taken(&home.run(&candidate))? {
         number += 1;

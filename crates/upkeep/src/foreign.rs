@@ -6,10 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use upkeep_client::Client;
+use upkeep_client::{Client, Run};
 use upkeep_config::Problem;
 use upkeep_import::{Format, USUAL_NAMES};
-use upkeep_protocol::Project;
 
 use crate::{
     commands::completions::is_completing, failure::Failure, output, render::plain, scope::Purpose,
@@ -29,9 +28,7 @@ pub fn find(start: &Path, purpose: Purpose, client: &Client) -> Result<Option<Pa
         return select(start, present(dir, &USUAL_NAMES), purpose, client);
     }
     // What runs can still be seen and stopped once its file is gone.
-    if purpose == Purpose::Look
-        && usage(&upkeep_config::folder_project(start)?, client)? != Use::Now
-    {
+    if purpose == Purpose::Look && usage_of_folder(start, client)? != Use::Now {
         for file in USUAL_NAMES.map(|name| start.join(name)) {
             if !file.exists() && is_up(&file, client)? {
                 return Ok(Some(file));
@@ -52,7 +49,7 @@ pub fn present(dir: &Path, names: &[&str]) -> Vec<PathBuf> {
 }
 
 fn is_up(file: &Path, client: &Client) -> Result<bool, Failure> {
-    Ok(usage(&upkeep_config::identify(file)?, client)? == Use::Now)
+    Ok(usage_of_file(file, client)? == Use::Now)
 }
 
 /// A file that was converted while it ran is still a project, which the new one knows nothing of.
@@ -84,10 +81,10 @@ fn select(
 ) -> Result<Option<PathBuf>, Failure> {
     let mut uses = Vec::new();
     for file in &files {
-        uses.push((usage(&upkeep_config::identify(file)?, client)?, Some(file.clone())));
+        uses.push((usage_of_file(file, client)?, Some(file.clone())));
     }
     if !matches!(purpose, Purpose::Up | Purpose::Check) {
-        uses.push((usage(&upkeep_config::folder_project(start)?, client)?, None));
+        uses.push((usage_of_folder(start, client)?, None));
     }
     let enough = if purpose == Purpose::Look { Use::Earlier } else { Use::Now };
     let most = uses.iter().map(|(it, _)| *it).max().unwrap_or(enough).max(enough);
@@ -99,12 +96,21 @@ fn select(
     }
 }
 
-fn usage(project: &Project, client: &Client) -> Result<Use, Failure> {
-    Ok(match client.run_of(&project.key)? {
+fn usage_of_file(file: &Path, client: &Client) -> Result<Use, Failure> {
+    Ok(usage(client.find_project(upkeep_config::identify(file)?, file)?.1))
+}
+
+fn usage_of_folder(dir: &Path, client: &Client) -> Result<Use, Failure> {
+    let file = dir.join(upkeep_config::FILE_NAME);
+    Ok(usage(client.find_project(upkeep_config::folder_project(dir)?, &file)?.1))
+}
+
+fn usage(run: Option<Run>) -> Use {
+    match run {
         Some(run) if run.state().is_ok_and(|state| state.is_active()) => Use::Now,
         Some(_) => Use::Earlier,
         None => Use::Never,
-    })
+    }
 }
 
 /// The only file, or the one that the person at the terminal picks.

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use upkeep_client::{Client, InstanceId, Run, RunId};
+use upkeep_client::{Client, InstanceId, Run, RunId, project};
 use upkeep_config::Problem;
 use upkeep_import::Format;
 use upkeep_protocol::{Environment, Plan, Project, RunState, UnknownNode};
@@ -22,6 +22,7 @@ pub struct Scope {
     pub run: Option<Run>,
     /// The config, if there is one.
     pub file: Option<PathBuf>,
+    name: RunId,
     purpose: Purpose,
     is_named: bool,
     warnings: OnceCell<Vec<Problem>>,
@@ -73,26 +74,15 @@ impl Scope {
         if let Some(id) = &global.run {
             return Ok(Self { purpose, ..Self::of_run(client, id)? });
         }
-        let file = match &global.file {
-            Some(dir) if dir.is_dir() => {
-                let own = dir.join(upkeep_config::FILE_NAME);
-                let other =
-                    if own.exists() { None } else { foreign::find_in(dir, purpose, &client)? };
-                other.or(Some(own))
-            }
-            Some(file) => Some(file.clone()),
-            None => match upkeep_config::find(&current_dir()?) {
-                None if purpose != Purpose::Serve => {
-                    foreign::find(&current_dir()?, purpose, &client)?
-                }
-                own => own.inspect(|own| foreign::warn_of_predecessors(own, &client)),
-            },
+        let (file, linked) = match &global.file {
+            Some(file) => named_config(file, purpose, &client)?,
+            None => nearest_config(purpose, &client)?,
         };
         let project = match &file {
             Some(file) => upkeep_config::identify(file)?,
-            None => upkeep_config::folder_project(&current_dir()?)?,
+            None => upkeep_config::folder_project(&linked.with_file_name(""))?,
         };
-        let run = client.run_of(&project.key)?;
+        let (project, run) = client.find_project(project, &linked)?;
         if let Some(file) = file.as_ref().filter(|file| run.is_none() && !file.exists()) {
             return Err(Failure::refused(format!(
                 "there is no file {}\nhelp: `--file` takes a config, or the folder of an upkeep.toml",
@@ -100,21 +90,25 @@ impl Scope {
             )));
         }
         let (is_named, warnings) = (global.file.is_some(), OnceCell::new());
-        Ok(Self { client, project, run, file, purpose, is_named, warnings })
+        let name = match &run {
+            Some(run) => run.id().clone(),
+            None => client.free_run_name(&project)?,
+        };
+        Ok(Self { client, project, run, file, name, purpose, is_named, warnings })
     }
 
     pub fn of_run(client: Client, id: &RunId) -> Result<Self, Failure> {
         let run = client.run(id)?;
         let unknown = || Project { name: id.clone(), key: String::new(), file: None, boot: true };
         let project = run.state()?.project.unwrap_or_else(unknown);
-        let file = project.file.clone().filter(|file| file.exists());
-        let (purpose, warnings) = (Purpose::Look, OnceCell::new());
-        Ok(Self { client, project, run: Some(run), file, purpose, is_named: true, warnings })
+        let file = project::config_file(&run, &project);
+        let (name, purpose, warnings) = (id.clone(), Purpose::Look, OnceCell::new());
+        Ok(Self { client, project, run: Some(run), file, name, purpose, is_named: true, warnings })
     }
 
     /// The name that the run has, or will have unless another project takes it first.
     pub fn name(&self) -> &RunId {
-        self.run.as_ref().map_or(&self.project.name, Run::id)
+        &self.name
     }
 
     /// What the run's journal says, which is nothing if there is no run yet.
@@ -163,8 +157,14 @@ impl Scope {
         Ok((known, rest))
     }
 
-    /// Templates may use the caller's variables, and those that the nodes have inherited already.
     fn load(&self, file: &Path) -> Result<Plan, Failure> {
+        let mut plan = self.read(file)?;
+        project::assign(&mut plan, &self.project);
+        Ok(plan)
+    }
+
+    /// Templates may use the caller's variables, and those that the nodes have inherited already.
+    fn read(&self, file: &Path) -> Result<Plan, Failure> {
         let mut environment: Environment = env::vars_os().collect();
         environment.overlay(&self.inherited()?);
         let Some(format) = Format::of(file) else {
@@ -205,6 +205,45 @@ impl Scope {
         }
         Ok(environment)
     }
+}
+
+/// The config that `--file` names, and its path through the links that lead to it.
+fn named_config(
+    path: &Path,
+    purpose: Purpose,
+    client: &Client,
+) -> Result<(Option<PathBuf>, PathBuf), Failure> {
+    let mut file = path.to_owned();
+    if let Some(current) = env::current_dir().ok().filter(|_| path.is_relative()) {
+        let shell = client.shell_dir(&current);
+        if upkeep_config::resolve(&shell).is_ok_and(|real| real != current) {
+            file = shell.join(path);
+        }
+    }
+    if file.is_dir() {
+        let own = file.join(upkeep_config::FILE_NAME);
+        let other = if own.exists() { None } else { foreign::find_in(&file, purpose, client)? };
+        file = other.unwrap_or(own);
+    }
+    Ok((Some(file.clone()), file))
+}
+
+/// The config at or above the current folder, and its path through the links that the shell
+/// followed. With no config, that path is where an `upkeep.toml` would be.
+fn nearest_config(
+    purpose: Purpose,
+    client: &Client,
+) -> Result<(Option<PathBuf>, PathBuf), Failure> {
+    let shell = client.shell_dir(&current_dir()?);
+    let real = shell.canonicalize().or_else(|_| current_dir())?;
+    let file = match upkeep_config::find(&real) {
+        None if purpose != Purpose::Serve => foreign::find(&real, purpose, client)?,
+        own => own.inspect(|own| foreign::warn_of_predecessors(own, client)),
+    };
+    let path = file.clone().unwrap_or_else(|| real.join(upkeep_config::FILE_NAME));
+    let holds_it = |dir: &&Path| dir.canonicalize().is_ok_and(|dir| path.parent() == Some(&dir));
+    let linked = shell.ancestors().find(holds_it).zip(path.file_name());
+    Ok((file, linked.map_or_else(|| path.clone(), |(dir, name)| dir.join(name))))
 }
 
 /// Each instance that a config declares.

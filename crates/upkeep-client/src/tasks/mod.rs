@@ -49,7 +49,8 @@ impl Client {
         names: &[NodeName],
         options: &RunOptions,
     ) -> Result<Run, Error> {
-        let plan = upkeep_config::load(config.as_ref(), &std::env::vars_os().collect())?;
+        let mut plan = upkeep_config::load(config.as_ref(), &std::env::vars_os().collect())?;
+        (plan.project, _) = self.find_project(plan.project, config.as_ref())?;
         self.run_plan(plan, names, options)
     }
 
@@ -62,7 +63,7 @@ impl Client {
     ) -> Result<Run, Error> {
         let dir = dir.as_ref();
         let project = match upkeep_config::find(dir) {
-            Some(file) => upkeep_config::identify(&file)?,
+            Some(file) => self.find_project(upkeep_config::identify(&file)?, &file)?.0,
             None => upkeep_config::folder_project(dir)?,
         };
         let command = command.into_iter().map(Into::into).collect();

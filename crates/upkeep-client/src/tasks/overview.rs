@@ -1,5 +1,7 @@
 //! A run in one line.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 use upkeep_os::lock;
 use upkeep_protocol::{Progress, RunId, Timestamp};
@@ -14,6 +16,8 @@ pub struct Overview {
     pub run: RunId,
     /// The name of its project.
     pub project: Option<RunId>,
+    /// The folder of its project, which tells two checkouts with one name apart.
+    pub folder: Option<PathBuf>,
     /// Whether it is that project's standing run, as opposed to a task run.
     pub standing: bool,
     /// How far it has come. A standing run is `running` while anything is wanted, or else `stopped`.
@@ -79,6 +83,7 @@ impl Run {
         Ok(Overview {
             run: self.id().clone(),
             project: state.project.as_ref().map(|project| project.name.clone()),
+            folder: state.project.as_ref().and_then(crate::project::folder).map(Into::into),
             standing: state.task_run.is_none(),
             progress: state.progress().unwrap_or_else(standing),
             started_at: state.task_run.as_ref().map(|run| run.began),

@@ -4,6 +4,7 @@ mod actions;
 mod alerts;
 mod audience;
 mod chores;
+mod config_paths;
 mod deeds;
 mod files;
 mod helpers;
@@ -206,6 +207,7 @@ impl Driver {
             if !events.is_empty() {
                 let gist = Gist::of(&events, self.state().task_run.is_some());
                 self.lookouts.hear(&events);
+                self.record_config_path(&events);
                 self.recorder.append(now, events);
                 self.audience.hear(&gist, self.recorder.end());
                 self.rest_if_over();

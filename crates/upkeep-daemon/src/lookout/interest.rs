@@ -69,6 +69,11 @@ impl Interest {
         roots
     }
 
+    /// The start of each glob, up to its first wildcard.
+    pub(super) fn stems(&self) -> impl Iterator<Item = &Path> {
+        self.reaches.iter().map(|reach| reach.stem.as_path())
+    }
+
     /// Whether a glob spells this path out, which outranks `.gitignore`.
     pub(super) fn names(&self, path: &Path) -> bool {
         self.reaches.iter().any(|reach| reach.stem.starts_with(path))

@@ -4,6 +4,7 @@
 //! listing, so every way in which an editor saves a file looks the same.
 
 mod interest;
+mod links;
 mod survey;
 
 use std::{

@@ -13,7 +13,7 @@ use ignore::gitignore::Gitignore;
 use upkeep_model::Change;
 use upkeep_os::watch::Watcher;
 
-use super::Interest;
+use super::{Interest, links};
 
 /// The most files and folders that one node watches.
 const MAX_ENTRIES: usize = 200_000;
@@ -30,6 +30,10 @@ pub(super) struct Survey {
     entries: usize,
     /// How each file that the edit in hand has touched was before it.
     touched: BTreeMap<PathBuf, Option<Stamp>>,
+    /// The links on the way to what the globs spell out, with their targets.
+    links: BTreeMap<PathBuf, PathBuf>,
+    /// The target that each link had before the edit in hand repointed it.
+    repointed: BTreeMap<PathBuf, Option<PathBuf>>,
     last_touch: Option<SystemTime>,
     blind_spot: Option<String>,
     has_been_blind: bool,
@@ -67,10 +71,13 @@ impl Survey {
             folders: BTreeMap::new(),
             entries: 0,
             touched: BTreeMap::new(),
+            links: BTreeMap::new(),
+            repointed: BTreeMap::new(),
             last_touch: None,
             blind_spot: None,
             has_been_blind: false,
         };
+        survey.links = survey.watch_links();
         survey.visit_new_roots(false);
         survey
     }
@@ -83,6 +90,8 @@ impl Survey {
     pub fn newest(&self) -> Option<Change> {
         let (now, files) = (SystemTime::now(), self.folders.values().flat_map(|it| &it.files));
         let times = files.filter_map(|(path, stamp)| Some((stamp.modified?, path)));
+        let made = |link: &Path| fs::symlink_metadata(link).ok()?.modified().ok();
+        let times = times.chain(self.links.keys().filter_map(|link| Some((made(link)?, link))));
         let (at, path) = times.filter(|(at, _)| *at <= now).max()?;
         Some(self.change(path, 1, at))
     }
@@ -90,6 +99,7 @@ impl Survey {
     /// Lists these folders again, and says whether a watched file has changed.
     pub fn revisit(&mut self, folders: &BTreeSet<PathBuf>) -> bool {
         let before = self.last_touch.take();
+        self.revisit_links();
         let linking = self.folders.iter().filter(|(_, it)| !it.linked.is_disjoint(folders));
         let linking: BTreeSet<PathBuf> = linking.map(|(path, _)| path.clone()).collect();
         for path in folders.union(&linking) {
@@ -107,8 +117,13 @@ impl Survey {
     pub fn take_change(&mut self) -> Option<Change> {
         let (touched, at) = (std::mem::take(&mut self.touched), self.last_touch.take()?);
         let stamp = |path: &Path| self.folders.get(path.parent()?)?.files.get(path).copied();
-        let mut changed = touched.iter().filter(|(path, before)| stamp(path) != **before);
-        let (first, _) = changed.next()?;
+        let repointed = std::mem::take(&mut self.repointed);
+        let links =
+            repointed.iter().filter(|(link, before)| self.links.get(*link) != before.as_ref());
+        let files = touched.iter().filter(|(path, before)| stamp(path) != **before);
+        let files = files.map(|(path, _)| path).filter(|path| !repointed.contains_key(*path));
+        let mut changed = links.map(|(link, _)| link).chain(files);
+        let first = changed.next()?;
         Some(self.change(first, 1 + changed.count(), at))
     }
 
@@ -124,6 +139,43 @@ impl Survey {
 
     fn shown(&self, path: &Path) -> String {
         path.strip_prefix(&self.interest.base).unwrap_or(path).to_string_lossy().into()
+    }
+
+    /// Finds the links on the way to what the globs spell out, and watches the folder of each.
+    fn watch_links(&mut self) -> BTreeMap<PathBuf, PathBuf> {
+        let find = |interest: &Interest| -> BTreeMap<_, _> {
+            interest.stems().flat_map(links::along).collect()
+        };
+        let found = find(&self.interest);
+        if found.is_empty() {
+            return found;
+        }
+        for folder in found.keys().filter_map(|link| link.parent()) {
+            // One that cannot be watched is still compared whenever another folder changes.
+            let _ = self.watcher.add(folder);
+        }
+        // A link may have been repointed before its folder was watched.
+        find(&self.interest)
+    }
+
+    /// A repointed link is a change, even if the files behind it look the same.
+    fn revisit_links(&mut self) {
+        let new = self.watch_links();
+        if new == self.links {
+            return;
+        }
+        let old = std::mem::replace(&mut self.links, new);
+        for link in old.keys().chain(self.links.keys()) {
+            if old.get(link) != self.links.get(link) {
+                self.repointed.entry(link.clone()).or_insert_with(|| old.get(link).cloned());
+                self.last_touch = self.last_touch.max(Some(changed_at(link)));
+            }
+        }
+        // The same paths now name other folders, which need watches of their own.
+        for path in self.folders.keys().cloned().collect::<Vec<_>>() {
+            self.drop_folder(&path, false);
+        }
+        self.visit_new_roots(false);
     }
 
     /// A root that is removed, as by a clean build, gives way to the nearest folder above it.
@@ -169,6 +221,10 @@ impl Survey {
         let is_news = is_news && has_same_rules;
         for folder in old.subfolders.keys().filter(|folder| !is_kept(folder)) {
             self.drop_folder(folder, is_news);
+            // The files of a folder that was moved into its place can be much older than the move.
+            if is_news && self.last_touch.is_some() {
+                self.last_touch = self.last_touch.max(Some(changed_at(folder)));
+            }
         }
         // One that was seen to be gone can come back with the same inode.
         let is_fresh = |it: &&PathBuf| !is_kept(it) || !self.folders.contains_key(*it);
@@ -217,11 +273,11 @@ impl Survey {
                 break;
             }
             if !is_folder && entry.file_type().is_ok_and(|it| it.is_symlink()) {
-                let target = fs::canonicalize(&path).ok();
-                let holder = target.as_deref().and_then(Path::parent);
-                folder
-                    .linked
-                    .extend(holder.filter(|it| self.watcher.add(it).is_ok()).map(Into::into));
+                let links = links::along(&path).into_iter().map(|(link, _)| link);
+                for step in links.chain(fs::canonicalize(&path)) {
+                    let holder = step.parent().filter(|it| self.watcher.add(it).is_ok());
+                    folder.linked.extend(holder.map(Into::into));
+                }
             }
             let Ok(metadata) = fs::metadata(&path) else { continue };
             if is_folder {
@@ -255,14 +311,16 @@ impl Folder {
     }
 }
 
-/// When a file was last written, moved or removed. A copy can keep its old `modified`, and the time
-/// of the look may be after a start that has seen the change.
+/// When a file was last written, moved or removed, or a link on the way to it was repointed. A copy
+/// can keep its old `modified`, and the time of the look may be after a start that has seen the change.
 fn changed_at(file: &Path) -> SystemTime {
     let nearest = file.ancestors().find_map(|path| fs::metadata(path).ok());
     let since = |it: fs::Metadata| {
         Some(Duration::new(it.ctime().try_into().ok()?, it.ctime_nsec().try_into().ok()?))
     };
-    nearest.and_then(since).map_or_else(SystemTime::now, |since| SystemTime::UNIX_EPOCH + since)
+    let links = links::along(file).into_iter().filter_map(|(link, _)| link.symlink_metadata().ok());
+    let latest = nearest.into_iter().chain(links).filter_map(since).max();
+    latest.map_or_else(SystemTime::now, |since| SystemTime::UNIX_EPOCH + since)
 }
 
 fn is_ignored(rules: &Rules, path: &Path, is_folder: bool) -> bool {

@@ -1,5 +1,7 @@
 //! `daemon status`, `runs` and `status`.
 
+use upkeep_client::project::{Checkout, LocatedStatus};
+
 use super::{Answer, Answered, Call};
 
 pub fn daemon(call: &Call) -> Answered {
@@ -11,5 +13,6 @@ pub fn runs(call: &Call) -> Answered {
 }
 
 pub fn run(call: &Call) -> Answered {
-    Answer::json(&call.run()?.status()?)
+    let run = call.run()?;
+    Answer::json(&LocatedStatus { status: run.status()?, checkout: Checkout::of_run(&run) })
 }

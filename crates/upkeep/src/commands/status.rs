@@ -2,7 +2,10 @@
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::{Client, Cursor, Driver, InstanceId, NodeStatus};
+use upkeep_client::{
+    Client, Cursor, Driver, InstanceId, NodeStatus,
+    project::{Checkout, LocatedStatus},
+};
 use upkeep_protocol::{Plan, Port, RunState};
 
 use crate::{
@@ -50,7 +53,11 @@ impl Status {
             scope.split_known(&self.names)?;
             status.nodes.retain(|node| self.names.iter().any(|name| name.selects(&node.name)));
         }
-        output::result(global.json, &status, render::Lazy(|| render::status::table(&status)))?;
+        let shown = LocatedStatus { status, checkout: Checkout::of(&scope.client, &scope.project) };
+        output::result(global.json, &shown, render::Lazy(|| render::status::table(&shown)))?;
+        if !global.json {
+            render::status::namesakes_up(&shown.checkout).for_each(output::note);
+        }
         Ok(Code::Success)
     }
 }
@@ -62,7 +69,7 @@ fn all(global: &Global) -> Outcome {
     for run in client.current_runs()? {
         // One that cannot be read hides no other.
         match run.status_with(driver) {
-            Ok(status) => runs.push(status),
+            Ok(status) => runs.push(LocatedStatus { status, checkout: Checkout::of_run(&run) }),
             Err(error) => {
                 output::error(&error.to_string());
                 unreadable.push(run.id().clone());

@@ -2,13 +2,13 @@
 
 use clap::Args;
 use serde_json::{Value, json};
-use upkeep_client::{InstanceId, Run, RunId};
+use upkeep_client::{InstanceId, Run, RunId, project::Checkout};
 
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
     output,
-    render::progress,
+    render::{progress, status},
     scope::{self, Scope},
 };
 
@@ -52,7 +52,12 @@ impl Down {
             if scope.file.is_none() && cancelled == 0 {
                 scope.required_run()?;
             }
-            return conclude(&down(scope.name(), scope.run.as_ref(), global)?, global);
+            let checkout = Checkout::of(&scope.client, &scope.project);
+            let report = down(scope.name(), scope.run.as_ref(), &checkout, global)?;
+            if !global.json {
+                status::namesakes_up(&checkout).for_each(output::note);
+            }
+            return conclude(&report, global);
         }
         // The parser sees no conflict with a flag that comes before the command.
         if global.file.is_some() || global.run.is_some() {
@@ -66,7 +71,7 @@ impl Down {
         all.sort_by_key(Run::is_standing);
         for run in all {
             // One project that cannot be stopped does not spare the others.
-            match down(run.id(), Some(&run), global) {
+            match down(run.id(), Some(&run), &Checkout::of_run(&run), global) {
                 Ok(report) => runs.push(report),
                 Err(failure) => {
                     failure.report();
@@ -92,15 +97,23 @@ fn cancel_task_runs(scope: &Scope, global: &Global) -> Result<usize, Failure> {
 }
 
 /// A project that is down already starts no daemon.
-fn down(name: &RunId, run: Option<&Run>, global: &Global) -> Result<Value, Failure> {
+fn down(
+    name: &RunId,
+    run: Option<&Run>,
+    checkout: &Checkout,
+    global: &Global,
+) -> Result<Value, Failure> {
     let state = run.map(Run::state).transpose()?.unwrap_or_default();
     let is_up = state.nodes.values().any(|node| node.is_in_use() || node.environment.is_some());
-    let report = match run.filter(|_| is_up) {
+    let mut report = match run.filter(|_| is_up) {
         Some(run) => json!(progress::follow(run.down()?, global.json)?),
         None => empty_report(name, true),
     };
+    if let (Value::Object(report), Value::Object(fields)) = (&mut report, json!(checkout)) {
+        report.extend(fields);
+    }
     if !global.json && is_ok(&report) {
-        output::line(format_args!("{name} is down"))?;
+        output::line(format_args!("{name}{} is down", status::folder_suffix(checkout)))?;
     }
     Ok(report)
 }

@@ -1,18 +1,22 @@
 //! The table of runs.
 
-use std::time::SystemTime;
+use std::{collections::BTreeMap, time::SystemTime};
 
 use console::Alignment::{Left, Right};
 use upkeep_client::{Overview, Timestamp};
 use upkeep_protocol::duration;
 
 use super::{
-    count,
+    count, plain,
     style::{self, DIM, paint},
     table,
 };
 
 pub fn table(runs: &[Overview]) -> String {
+    // The folder is shown only where it tells two projects apart.
+    let mut folders = BTreeMap::new();
+    let has_namesakes =
+        runs.iter().any(|run| *folders.entry(&run.project).or_insert(&run.folder) != &run.folder);
     let columns = [
         ("RUN", Left),
         ("PROJECT", Left),
@@ -23,10 +27,11 @@ pub fn table(runs: &[Overview]) -> String {
         ("TOOK", Right),
         ("NOTE", Left),
     ];
-    table::layout(columns, runs.iter().map(row).collect())
+    let rows = runs.iter().map(|run| row(run, has_namesakes));
+    table::layout(columns, rows.collect())
 }
 
-fn row(run: &Overview) -> [String; 8] {
+fn row(run: &Overview, with_folder: bool) -> [String; 8] {
     let now = Timestamp::from(SystemTime::now());
     let since = |start, end: Timestamp| duration::format(end.since(start));
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| paint(DIM, "-"));
@@ -35,9 +40,12 @@ fn row(run: &Overview) -> [String; 8] {
         (run.unread > 0).then(|| count(run.unread, "unread surface")),
         run.is_unwatched().then(|| "unwatched".into()),
     ];
+    let folder = run.folder.as_ref().filter(|_| with_folder);
+    let folder =
+        folder.map(|it| format!(" ({})", plain(&it.to_string_lossy()))).unwrap_or_default();
     [
         run.run.to_string(),
-        or_dash(run.project.as_ref().map(ToString::to_string)),
+        or_dash(run.project.as_ref().map(|name| format!("{name}{folder}"))),
         if run.standing { "standing" } else { "task" }.into(),
         paint(style::of_progress(run.progress), run.progress),
         format!("{}/{}", run.met, run.nodes),

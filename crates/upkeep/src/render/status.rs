@@ -1,9 +1,12 @@
 //! The status table.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use console::Alignment::{Left, Right};
-use upkeep_client::{Driver, NodeStatus, Progress, Status};
+use upkeep_client::{
+    Driver, NodeStatus, Progress, Status,
+    project::{Checkout, LocatedStatus, Namesake},
+};
 use upkeep_protocol::duration;
 
 use super::{
@@ -12,7 +15,7 @@ use super::{
     table,
 };
 
-pub fn table(status: &Status) -> String {
+pub fn table(LocatedStatus { status, checkout }: &LocatedStatus) -> String {
     let rows: Vec<_> = status.nodes.iter().map(row).collect();
     let has_notes = rows.iter().any(|[.., note]| !note.is_empty());
     let columns = [
@@ -30,10 +33,33 @@ pub fn table(status: &Status) -> String {
     let alerts: String = alerts.map(|remark| format!("\n{}", paint(WARN, remark))).collect();
     let releases = status.releases.iter().map(super::releases::summary);
     let releases: String = releases.map(|line| format!("\n{line}")).collect();
-    format!("{}\n{}{releases}{alerts}", heading(status), table::layout(columns, rows))
+    format!(
+        "{}\n{}{releases}{alerts}",
+        heading(status, &folder_suffix(checkout)),
+        table::layout(columns, rows)
+    )
 }
 
-fn heading(status: &Status) -> String {
+/// What follows a run's name: its folder, if the name alone could mean another project.
+pub fn folder_suffix(checkout: &Checkout) -> String {
+    in_folder(checkout.folder.as_deref().filter(|_| !checkout.namesakes.is_empty()))
+}
+
+/// A line for each other project of the same name that is up.
+pub fn namesakes_up(checkout: &Checkout) -> impl Iterator<Item = String> {
+    checkout.namesakes.iter().filter(|it| it.up).map(|Namesake { run, folder, .. }| {
+        format!(
+            "another checkout is up: {run}{}; `--run {run}` names it",
+            in_folder(folder.as_deref())
+        )
+    })
+}
+
+fn in_folder(folder: Option<&Path>) -> String {
+    folder.map(|it| format!(" (in {})", plain(&it.to_string_lossy()))).unwrap_or_default()
+}
+
+fn heading(status: &Status, suffix: &str) -> String {
     let mut states: Vec<(_, usize)> = Vec::new();
     for node in &status.nodes {
         match states.iter_mut().find(|(state, _)| *state == node.state) {
@@ -61,7 +87,7 @@ fn heading(status: &Status) -> String {
     };
     let counts = if counts.is_empty() { "no nodes".into() } else { counts.join(", ") };
     format!(
-        "{}: {counts}{}{daemon}",
+        "{}{suffix}: {counts}{}{daemon}",
         paint(BOLD, &status.run),
         if daemon.is_empty() { "" } else { "." }
     )

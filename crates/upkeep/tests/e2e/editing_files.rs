@@ -133,3 +133,44 @@ fn a_bad_glob_is_refused_at_its_place() {
         watching(globs, "").run("check").exits(2).says(complaint).says("upkeep.toml:2:");
     }
 }
+
+#[test]
+fn a_repointed_link_is_an_edit_and_its_new_target_is_watched() {
+    for (glob, link) in
+        [("current", "current"), ("current/lib/*.py", "current"), ("via", "current")]
+    {
+        let sandbox = watching(&format!("['src', '{glob}']"), "");
+        sandbox.write("a/lib/f.py", "");
+        // Releases that share their files by hard links look the same but for the link.
+        let setup = "mkdir -p b/lib && ln a/lib/f.py b/lib && ln -s a current && ln -s current via";
+        sandbox.shell(setup).ok();
+        up(&sandbox);
+        assert_eq!(edit(&sandbox, || drop(sandbox.shell("ln -sfn b current").ok())).0, link);
+        assert!(edit(&sandbox, || sandbox.write("b/lib/g.py", "")).0.ends_with("lib/g.py"));
+    }
+}
+
+#[test]
+fn a_link_above_the_watched_files_counts_and_so_does_a_link_that_a_wildcard_matches() {
+    let sandbox = watching("['src', '../current/lib', '*.conf']", "");
+    for file in ["../a/lib/f", "../b/lib/f", "configs/one", "configs/two", "next/old.py"] {
+        sandbox.touch(file);
+    }
+    let shell = |script: &str| drop(sandbox.shell(script).ok());
+    shell("ln -s a ../current && ln -s configs/one app.conf");
+    up(&sandbox);
+    assert!(edit(&sandbox, || shell("ln -sfn b ../current")).0.ends_with("/current"));
+    assert_eq!(edit(&sandbox, || shell("ln -sfn configs/two app.conf")).0, "app.conf");
+    assert!(edit(&sandbox, || shell("mv src old && mv next src")).0.starts_with("src/"));
+}
+
+#[test]
+fn a_link_that_is_repointed_with_no_daemon_counts_when_the_next_one_starts() {
+    let sandbox = watching("['src', 'current']", "");
+    sandbox.shell("mkdir a b && ln -s a current").ok();
+    up(&sandbox);
+    let change = || {
+        drop(sandbox.shell("upkeep daemon stop && ln -sfn b current && upkeep daemon start").ok())
+    };
+    assert_eq!(edit(&sandbox, change).0, "current");
+}

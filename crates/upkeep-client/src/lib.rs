@@ -72,6 +72,7 @@ pub mod project;
 #[doc(hidden)]
 pub mod prune;
 mod run;
+mod start_progress;
 mod status;
 mod surfaces;
 mod tasks;
@@ -93,6 +94,8 @@ pub use judge::{Goal, NodeReport};
 pub use logs::{LogCursor, LogLine, LogStart, Logs, Stream};
 pub use pending::{Pending, Report};
 pub use run::Run;
+#[doc(hidden)]
+pub use start_progress::StartProgress;
 pub use surfaces::Question;
 #[doc(hidden)]
 pub use tasks::{Attachment, Output, Update};

@@ -1,0 +1,39 @@
+//! What an instance that is starting has done so far, to show why a start is slow.
+
+use upkeep_os::port;
+use upkeep_protocol::{InstanceId, RunState};
+use upkeep_store::{RunDir, log};
+
+use crate::{Error, Run, liveness};
+
+const LATEST_LINES: usize = 5;
+
+/// The latest output and the open ports of an instance's current process.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct StartProgress {
+    /// Its last few lines, oldest first, as it wrote them. Earlier processes' lines are left out.
+    pub output: Vec<String>,
+    /// The TCP ports that its tree listens on, in order, as far as this user may see them.
+    pub ports: Vec<u16>,
+}
+
+/// Empty if the instance has no process.
+pub(crate) fn of(state: &RunState, dir: &RunDir, id: &InstanceId) -> StartProgress {
+    let Some(current) = state.current(id) else { return StartProgress::default() };
+    let Some(process) = &current.process else { return StartProgress::default() };
+    let lines = log::tail(&dir.log(id), process.log_start.into(), None, LATEST_LINES);
+    // The PID of a process that has ended may be another's by now.
+    let is_alive = liveness::identity_of(current).is_some_and(|identity| identity.is_alive());
+    StartProgress {
+        output: lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect(),
+        ports: if is_alive { port::of_tree(process.pid, process.keeper_pid) } else { Vec::new() },
+    }
+}
+
+impl Run {
+    /// What an instance's current process has printed lately, and the ports that it listens on.
+    #[doc(hidden)]
+    pub fn start_progress(&self, id: &InstanceId) -> Result<StartProgress, Error> {
+        Ok(of(&self.state()?, &self.dir, id))
+    }
+}

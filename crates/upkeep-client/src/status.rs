@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, thread, time::Instant};
 
-use upkeep_os::process;
+use upkeep_os::process::TreeMemory;
 use upkeep_protocol::{Cursor, Driver, InstanceId, NodeStatus, RunState, Status, Unrecorded};
 use upkeep_store::{RunDir, journal};
 
@@ -78,8 +78,9 @@ fn add_live_figures(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     let Some(current) = state.current(&node.name).filter(|_| node.pid.is_some()) else { return };
     if identity_of(current).is_some_and(|identity| identity.is_local()) {
         let keeper = current.process.as_ref().map(|it| it.keeper_pid);
-        node.memory_bytes =
-            node.pid.zip(keeper).and_then(|(pid, keeper)| process::tree_memory(pid, keeper));
+        let memory = node.pid.zip(keeper).and_then(|(pid, keeper)| TreeMemory::of(pid, keeper));
+        let limit = state.definition(&node.name).and_then(|it| it.policy.max_memory);
+        node.memory_bytes = memory.map(|memory| memory.estimate(limit));
     }
     if let Some(seen) = recorded(&node.name, current, dir) {
         node.status_text = seen.notified.status;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use serde::Serialize;
-use upkeep_os::process::{self, Meter};
+use upkeep_os::process::{self, Meter, TreeMemory};
 use upkeep_protocol::{InstanceId, NodeStatus, RunId, Status};
 
 /// What a tree uses.
@@ -20,7 +20,7 @@ pub struct Usage {
     pub cpu_percent: Option<f32>,
     /// The time that it has spent on a CPU, with the earlier incarnations of the same keeper.
     pub cpu_seconds: f64,
-    /// Its resident bytes. A page that its processes share counts for each.
+    /// Its resident bytes. A page that its processes share counts once.
     pub memory_bytes: u64,
     /// How many processes it has.
     pub processes: u32,
@@ -58,10 +58,11 @@ impl Sampler {
                 // The sum can still fall, as when a parent ignores the ends of its children.
                 100.0 * cpu.saturating_sub(earlier).div_duration_f32(now - then)
             };
+            let memory: TreeMemory = tree.iter().map(|it| (it.pid, it.memory)).collect();
             let usage = Usage {
                 cpu_percent: before.get(&main).filter(|(then, _)| *then < now).map(rate),
                 cpu_seconds: cpu.as_secs_f64(),
-                memory_bytes: tree.iter().map(|it| it.memory).sum(),
+                memory_bytes: memory.estimate(None),
                 processes: tree.len() as u32,
             };
             Some((node.name.clone(), usage))

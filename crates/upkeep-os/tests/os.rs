@@ -17,7 +17,7 @@ use std::time::Duration;
 use upkeep_os::account::{self, AccountError};
 use upkeep_os::launch::{Handles, Launch, Launched, Limit};
 use upkeep_os::lock::{self, Lock};
-use upkeep_os::process::{self, Exit, Identity, Process};
+use upkeep_os::process::{self, Exit, Identity, Process, TreeMemory};
 use upkeep_os::signal::Signal;
 use upkeep_os::{daemon, port, socket};
 
@@ -61,10 +61,10 @@ fn a_tree_has_its_grandchildren_and_their_memory() {
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
     let grandchild = line.trim().parse().unwrap();
     assert_eq!(process::descendants(child.id()).last(), Some(&grandchild));
-    assert!(process::tree_memory(child.id(), u32::MAX).unwrap() > 0);
+    assert!(TreeMemory::of(child.id(), u32::MAX).unwrap().measure() > 0);
     assert_eq!(process::name(child.id()).unwrap(), "sh");
     child.wait().unwrap();
-    assert_eq!(process::tree_memory(u32::MAX, std::process::id()), None);
+    assert!(TreeMemory::of(u32::MAX, std::process::id()).is_none());
 }
 
 #[test]

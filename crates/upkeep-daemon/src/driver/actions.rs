@@ -1,11 +1,21 @@
 //! Where each of the model's actions goes.
 
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+    thread,
+};
+
 use upkeep_keeper::Request;
-use upkeep_model::{Action, Notice, Now};
-use upkeep_os::{process, signal::Signal};
+use upkeep_model::{Action, Input, Notice, Now};
+use upkeep_os::{process::TreeMemory, signal::Signal};
 use upkeep_protocol::InstanceId;
 
 use super::{Driver, recorder::Waiter};
+use crate::mail::News;
+
+/// The main processes of the trees that a thread is measuring.
+static MEASURING: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
 impl Driver {
     pub(super) fn act(&mut self, now: Now, id: &InstanceId, action: Action) {
@@ -40,15 +50,34 @@ impl Driver {
             Action::Release(incarnation) => self.tell(id, Request::Release { incarnation }),
             Action::Listen { pause } => self.listen_for_demand(now, id, pause),
             Action::AskUse(_) => self.tell(id, Request::AskUse),
-            Action::Weigh(_) => {
-                let process = self.state().current(id).and_then(|it| it.process.as_ref());
-                if let Some(bytes) =
-                    process.and_then(|it| process::tree_memory(it.pid, it.keeper_pid))
-                {
-                    self.notice(now, id, Notice::Memory(bytes));
-                }
-            }
+            Action::Weigh(incarnation) => self.measure_memory(id, incarnation),
             Action::Abandon => drop(self.helpers.remove(id)),
+        }
+    }
+
+    /// Tells the model how much memory a tree uses, unless it cannot be over its limit. Finding
+    /// that out can be slow, so it is done off the main loop.
+    fn measure_memory(&self, id: &InstanceId, incarnation: u64) {
+        let state = self.state();
+        let limit = state.definition(id).and_then(|it| it.policy.max_memory).unwrap_or(u64::MAX);
+        let Some(process) = state.current(id).and_then(|it| it.process.as_ref()) else { return };
+        let tree = TreeMemory::of(process.pid, process.keeper_pid);
+        let Some(tree) = tree.filter(|tree| tree.upper_bound() > limit) else { return };
+
+        let (pid, postbox, instance) = (process.pid, self.postbox.clone(), id.clone());
+        let measuring = || MEASURING.lock().unwrap_or_else(PoisonError::into_inner);
+        // A reading can take longer than the time between two, and threads must not pile up.
+        if !measuring().insert(pid) {
+            return;
+        }
+        let measure = move || {
+            let notice = Notice::Memory(tree.measure());
+            postbox.post_blocking(News::Input(instance, Input::Noticed { incarnation, notice }));
+            measuring().remove(&pid);
+        };
+        if let Err(error) = thread::Builder::new().name("memory".into()).spawn(measure) {
+            tracing::warn!("cannot measure the memory of {id}: {error}");
+            measuring().remove(&pid);
         }
     }
 }

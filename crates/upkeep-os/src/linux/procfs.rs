@@ -16,6 +16,8 @@ const PARENT: usize = 4;
 const GROUP: usize = 5;
 const SESSION: usize = 6;
 const FLAGS: usize = 9;
+const MINOR_FAULTS: usize = 10;
+const MAJOR_FAULTS: usize = 12;
 const USER_TIME: usize = 14;
 const REAPED_USER_TIME: usize = 16;
 const THREADS: usize = 20;
@@ -176,6 +178,48 @@ pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
     Some(pages * rustix::param::page_size() as u64)
 }
 
+/// Its resident bytes, with each page divided by the number of processes that have it.
+///
+/// `None` without the right to inspect it, as for another user's process or a setuid program.
+pub(crate) fn proportional_bytes(pid: u32) -> Option<u64> {
+    if borrows_parent_memory(pid) {
+        return Some(0);
+    }
+    let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+    let kib = text.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB"))?;
+    kib.trim().parse::<u64>().ok().map(|kib| kib * 1024)
+}
+
+/// Whether it is between `vfork` and `exec`, when all of its parent's memory is listed as its own.
+fn borrows_parent_memory(pid: u32) -> bool {
+    /// From `<linux/kcmp.h>`.
+    const KCMP_VM: libc::c_long = 1;
+    snapshot(pid).is_ok_and(|process| {
+        let [pid, parent, unused] = [pid, process.parent, 0].map(|it| it as libc::c_long);
+        // SAFETY: this kind of comparison takes no pointers.
+        !process.has_own_program
+            && unsafe { libc::syscall(libc::SYS_kcmp, pid, parent, KCMP_VM, unused, unused) } == 0
+    })
+}
+
+/// The bytes that it does not share with its parent, judged from counters that anyone may read.
+///
+/// A forked copy has its parent's files and shared memory. Each anonymous page that it has of its
+/// own took a page fault.
+pub(crate) fn unshared_estimate(pid: u32) -> Option<u64> {
+    let read = |stat: Stat<'_>| {
+        let faults = stat.field::<u64>(MINOR_FAULTS)? + stat.field::<u64>(MAJOR_FAULTS)?;
+        Some((stat.field::<u32>(FLAGS)? & STILL_A_COPY != 0, faults))
+    };
+    match (read_stat(pid, read).ok()?, &numbers::<u64>(&format!("/proc/{pid}/statm"))[..]) {
+        ((true, faults), [_, resident, of_files, ..]) => {
+            let pages = resident.saturating_sub(*of_files).min(faults);
+            Some(pages * rustix::param::page_size() as u64)
+        }
+        _ => resident_bytes(pid),
+    }
+}
+
 /// Its `NAME=value` entries, each ended by a NUL.
 pub(crate) fn environment(pid: u32) -> Vec<u8> {
     fs::read(format!("/proc/{pid}/environ")).unwrap_or_default()
@@ -200,6 +244,23 @@ pub(super) fn open_files(pid: u32) -> impl Iterator<Item = PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_forked_copy_is_estimated_at_a_fraction_of_what_it_shares() {
+        use std::io::{BufRead, BufReader};
+        use std::process::{Command, Stdio};
+
+        let script = "x=$(yes | head -c 32000000); exec 3<&0; (read line <&3) & echo $!; wait";
+        let mut command = Command::new("sh");
+        command.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let (mut parent, mut line) = (command.spawn().unwrap(), String::new());
+        BufReader::new(parent.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let copy = line.trim().parse().unwrap();
+        assert!(resident_bytes(copy).unwrap() > 30_000_000);
+        assert!(unshared_estimate(copy).unwrap() < 4_000_000);
+        assert!(unshared_estimate(parent.id()).unwrap() > 30_000_000);
+        parent.wait().unwrap();
+    }
 
     #[test]
     fn a_name_cannot_pass_for_other_fields() {

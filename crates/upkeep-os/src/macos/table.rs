@@ -155,17 +155,32 @@ pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
     Some(task(pid).ok()?.pti_resident_size)
 }
 
+/// Its footprint: the memory that the kernel charges to it, which leaves out shared libraries.
+pub(crate) fn proportional_bytes(pid: u32) -> Option<u64> {
+    Some(resource_usage(pid).ri_phys_footprint).filter(|bytes| *bytes > 0)
+}
+
+/// The footprint is a counter, so there is nothing cheaper to go by.
+pub(crate) fn unshared_estimate(pid: u32) -> Option<u64> {
+    proportional_bytes(pid)
+}
+
+fn resource_usage(pid: u32) -> libc::rusage_info_v2 {
+    // SAFETY: `rusage_info_v2` is plain integers.
+    let mut used: libc::rusage_info_v2 = unsafe { std::mem::zeroed() };
+    // SAFETY: the buffer is of the type that this flavor fills. A failure leaves it zeroed.
+    unsafe {
+        libc::proc_pid_rusage(pid.cast_signed(), libc::RUSAGE_INFO_V2, (&raw mut used).cast())
+    };
+    used
+}
+
 pub(crate) fn meters() -> impl Iterator<Item = Meter> {
     // The times count ticks, which are nanoseconds only on Intel.
     let per_second = setting(c"hw.tbfrequency").map_or(1e9, |it| u64::from_le_bytes(it) as f64);
     let time = move |ticks: u64| Duration::try_from_secs_f64(ticks as f64 / per_second);
     snapshots().map(move |Snapshot { pid, parent, .. }| {
-        // SAFETY: `rusage_info_v2` is plain integers.
-        let mut used: libc::rusage_info_v2 = unsafe { std::mem::zeroed() };
-        // SAFETY: the buffer is of the type that this flavor fills. A failure leaves it zeroed.
-        unsafe {
-            libc::proc_pid_rusage(pid.cast_signed(), libc::RUSAGE_INFO_V2, (&raw mut used).cast())
-        };
+        let used = resource_usage(pid);
         Meter {
             pid,
             parent,

@@ -5,6 +5,7 @@
 
 mod handle;
 mod identity;
+mod memory;
 mod meter;
 mod tree;
 
@@ -15,8 +16,9 @@ use serde::{Deserialize, Serialize};
 pub use handle::Process;
 pub(crate) use identity::Host;
 pub use identity::{Identity, InvalidIdentity};
+pub use memory::TreeMemory;
 pub use meter::{Meter, meters};
-pub use tree::{Snapshot, all, descendants, name, tree_memory, tree_pids};
+pub use tree::{Snapshot, all, descendants, name, tree_pids};
 
 use crate::sys;
 

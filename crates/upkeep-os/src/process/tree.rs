@@ -131,13 +131,6 @@ pub fn tree_pids(pid: u32, keeper: u32) -> Vec<u32> {
     std::iter::once(pid).chain(others).collect()
 }
 
-/// The resident bytes of a [process tree](tree_pids). A page that they share counts for each.
-pub fn tree_memory(pid: u32, keeper: u32) -> Option<u64> {
-    let own = sys::resident_bytes(pid)?;
-    let others = tree_pids(pid, keeper).into_iter().skip(1);
-    Some(own + others.filter_map(sys::resident_bytes).sum::<u64>())
-}
-
 #[cfg(test)]
 mod tests {
     use std::process::{Command, Stdio};

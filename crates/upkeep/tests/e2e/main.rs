@@ -34,6 +34,7 @@ mod logs;
 mod manager;
 mod manual;
 mod mcp;
+mod memory;
 mod noticing;
 mod notify;
 mod one_copy;

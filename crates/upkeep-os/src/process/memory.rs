@@ -1,0 +1,81 @@
+//! The memory of a process tree, with the pages that its processes share counted once.
+//!
+//! A process's resident size is a counter, and costs next to nothing to read. Its share of the pages
+//! that it has in common with others takes a walk through its page tables, at some milliseconds for
+//! each GiB. So that is read only where it can change the answer.
+
+use super::tree_pids;
+use crate::sys;
+
+/// If all but the largest process come to less, as a shell around a program does, the sum will do.
+const NEGLIGIBLE: u64 = 4 << 20;
+
+/// The most resident bytes that are walked for a figure that is only shown.
+const MAX_WALKED: u64 = 4 << 30;
+
+/// The resident size of each process of a tree, at one moment.
+#[derive(Debug, Clone)]
+pub struct TreeMemory {
+    /// PIDs and their bytes.
+    resident: Vec<(u32, u64)>,
+}
+
+impl FromIterator<(u32, u64)> for TreeMemory {
+    fn from_iter<T: IntoIterator<Item = (u32, u64)>>(resident: T) -> Self {
+        Self { resident: resident.into_iter().collect() }
+    }
+}
+
+impl TreeMemory {
+    /// Looks at a [process tree](tree_pids). `None` if its main process is gone.
+    pub fn of(pid: u32, keeper: u32) -> Option<Self> {
+        let own = (pid, sys::resident_bytes(pid)?);
+        let others = tree_pids(pid, keeper).into_iter().skip(1);
+        let others = others.filter_map(|pid| Some((pid, sys::resident_bytes(pid)?)));
+        Some(std::iter::once(own).chain(others).collect())
+    }
+
+    /// The sum of the resident sizes, in which a shared page counts for each process that has it.
+    pub fn upper_bound(&self) -> u64 {
+        self.resident.iter().map(|(_, bytes)| bytes).sum()
+    }
+
+    /// The bytes in use. This can block for as long as the tree is large.
+    pub fn measure(&self) -> u64 {
+        self.combine(|pid| sys::proportional_bytes(pid).or_else(|| sys::unshared_estimate(pid)))
+    }
+
+    /// The bytes in use, to be shown: nearly [`Self::measure`], at a bounded cost. If the tree has a
+    /// `limit`, the two are on the same side of it.
+    pub fn estimate(&self, limit: Option<u64>) -> u64 {
+        let sum = self.upper_bound();
+        if limit.is_some_and(|limit| sum > limit) {
+            self.measure()
+        } else if sum - self.largest() < NEGLIGIBLE {
+            sum
+        } else if sum > MAX_WALKED {
+            self.combine(sys::unshared_estimate)
+        } else {
+            self.measure()
+        }
+    }
+
+    fn largest(&self) -> u64 {
+        self.resident.iter().map(|(_, bytes)| *bytes).max().unwrap_or(0)
+    }
+
+    fn combine(&self, share_of: impl Fn(u32) -> Option<u64>) -> u64 {
+        if self.resident.len() == 1 {
+            return self.upper_bound();
+        }
+        let shares: Vec<_> = self.resident.iter().map(|(pid, _)| (*pid, share_of(*pid))).collect();
+        // A process that has ended or called `exec` meanwhile left its share to those that were read
+        // after it. Its size by now keeps that share from counting twice.
+        let still_held =
+            |(pid, share): (u32, Option<u64>)| Some(share?.min(sys::resident_bytes(pid)?));
+        let sum: u64 = shares.into_iter().filter_map(still_held).sum();
+        // Shares leave out the part of a library that other programs use, and no process shares
+        // anything with itself.
+        sum.clamp(self.largest(), self.upper_bound())
+    }
+}

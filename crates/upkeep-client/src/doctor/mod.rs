@@ -8,6 +8,7 @@ mod exam;
 mod machine;
 mod repair;
 mod runs;
+mod services;
 
 use std::fmt::Display;
 
@@ -33,6 +34,7 @@ const CHECKS: &[(&str, Check, &str)] = &[
     ("records", runs::records, "they agree with the process table"),
     ("projects", runs::projects, "each has its config"),
     ("journals", runs::journals, "each can be read"),
+    ("services", services::check, "none has failed, is silent or keeps crashing"),
     ("alerts", runs::alerts, "none is failing"),
     ("releases", runs::releases, "no upgrade has left one in need of a person"),
     ("descriptors", machine::descriptors, "there are enough"),

@@ -244,3 +244,36 @@ fn a_copy_of_a_run_beside_it_is_named_and_gets_no_daemon() {
     }
     assert_eq!(sandbox.read(&journal), copied);
 }
+
+#[test]
+fn each_service_that_has_failed_is_silent_or_keeps_crashing_is_named() {
+    use crate::configs::{idle, probed, service, task};
+
+    let quickly = "backoff = { min = '1ms', max = '100ms' }";
+    let health = "port = 'auto'\nhealth = { http = '/', every = '100ms', misses = 1 }";
+    let sandbox = crate::project(
+        &[
+            idle("fine", ""),
+            service("broken", "exit=3", ""),
+            service("looping", "print=ready await=go exit=1", quickly),
+            probed("mute", "http", health),
+            task("migrate", "exit 1", ""),
+            idle("blocked", "needs = 'migrate'"),
+        ]
+        .concat(),
+    );
+    sandbox.ok("start fine looping mute");
+    sandbox.run("start broken").exits(1);
+    sandbox.run("start blocked").exits(1);
+    sandbox.touch("go");
+    sandbox.write("mute.status", "500");
+    sandbox.wait_for_state("mute", "silent");
+    sandbox.wait_for_node("looping", "two restarts", |it| it["restarts"].as_u64() >= Some(2));
+    let output = sandbox.run("doctor").exits(1).prints("app/broken failed: it exited with code 3");
+    let output = output.prints("upkeep logs broken --run app").prints("app/looping ");
+    let output = output.prints("app/mute is running, and does not answer");
+    let output = output.prints("app/blocked cannot start, since migrate failed");
+    assert!(!output.stdout.contains("app/fine"), "{output}");
+    sandbox.ok("stop broken looping mute blocked");
+    finds(&sandbox, "services", "ok", "none has failed");
+}

@@ -91,6 +91,8 @@ pub use daemon::upgrade as daemon_upgrade;
 pub use error::{Error, ErrorKind};
 pub use events::{Events, Since};
 pub use judge::{Goal, NodeReport};
+#[doc(hidden)]
+pub use logs::{LatestRuns, LogEntry, ProcessEnd};
 pub use logs::{LogCursor, LogLine, LogStart, Logs, Stream};
 pub use pending::{Pending, Report};
 pub use run::Run;

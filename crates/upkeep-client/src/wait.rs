@@ -13,7 +13,7 @@ use upkeep_store::{
     log::{self, Search},
 };
 
-use crate::{Error, Run, follower::Follower, judge::why_not_up, liveness};
+use crate::{Error, LogStart, Run, follower::Follower, judge::why_not_up, liveness};
 
 /// What to wait for.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +27,8 @@ pub enum Until {
     Success,
     /// Its process has printed a line that matches this regular expression.
     Output(String),
+    /// As [`Self::Output`], for a line from this place on, whichever of its processes prints it.
+    OutputFrom(String, LogStart),
 }
 
 /// How a wait ended.
@@ -55,7 +57,7 @@ impl Run {
         let mut follower = Follower::new(self.dir.clone(), journal::load(&self.dir)?)?;
         let mut open = BTreeMap::new();
         for id in follower.state.resolve(std::slice::from_ref(name))? {
-            open.insert(id.clone(), Waiter::new(&follower.state, &self.dir, id, until)?);
+            open.insert(id.clone(), Waiter::new(&follower.state, self, id, until)?);
         }
         let (mut driver, mut connection) = self.client.driver();
         loop {
@@ -80,7 +82,7 @@ impl Run {
 
             let mut processes = Vec::new();
             for id in open.keys() {
-                if matches!(until, Until::Output(_)) || !is_driven {
+                if matches!(until, Until::Output(_) | Until::OutputFrom(..)) || !is_driven {
                     follower.watch_too(&self.dir.instance(id));
                     follower.watch_too(&self.dir.log(id));
                 }
@@ -115,7 +117,7 @@ enum Aim {
 }
 
 impl Waiter {
-    fn new(state: &RunState, dir: &RunDir, id: InstanceId, until: &Until) -> Result<Self, Error> {
+    fn new(state: &RunState, run: &Run, id: InstanceId, until: &Until) -> Result<Self, Error> {
         let instance = state.instance(&id).cloned().unwrap_or_default();
         let last = instance.last.as_ref().map(|last| &last.end);
         let is_fresh = instance.current.is_some() || instance.next == Next::Start;
@@ -136,8 +138,10 @@ impl Waiter {
                     (None, Some((start, _))) => start.into(),
                     (None, None) => log::Position::default(),
                 };
-                let pattern = log::Pattern::new(pattern).map_err(Error::refused)?;
-                Aim::Output(Box::new(Search::new(&dir.log(&id), from, pattern)?))
+                search(run, &id, from, pattern)?
+            }
+            Until::OutputFrom(pattern, start) => {
+                search(run, &id, start.position(run, &id)?, pattern)?
             }
         };
         Ok(Self { id, aim })
@@ -220,4 +224,9 @@ impl Waiter {
             Ok(culprit.map(|culprit| Waited::Impossible(format!("{id} is blocked by {culprit}"))))
         }
     }
+}
+
+fn search(run: &Run, id: &InstanceId, from: log::Position, pattern: &str) -> Result<Aim, Error> {
+    let pattern = log::Pattern::new(pattern).map_err(Error::refused)?;
+    Ok(Aim::Output(Box::new(Search::new(&run.dir.log(id), from, pattern)?)))
 }

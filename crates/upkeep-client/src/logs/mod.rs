@@ -1,42 +1,31 @@
 //! The output of several instances as one series of lines, in order of time.
 
 mod cursor;
+mod ends;
+mod latest_runs;
 mod patience;
+mod project;
+mod run_logs;
 mod source;
+mod start;
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, BinaryHeap},
-    fs,
-    os::fd::BorrowedFd,
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeSet, os::fd::BorrowedFd, path::Path, time::Duration};
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 use upkeep_os::watch::Watcher;
-use upkeep_protocol::{InstanceId, Timestamp};
-use upkeep_store::{
-    RunDir,
-    log::{self, Start, Unfinished},
-};
+use upkeep_protocol::{InstanceId, RunState, Timestamp};
+use upkeep_store::log::{self, Unfinished};
 
-pub use self::cursor::LogCursor;
 pub(crate) use self::source::Source;
+pub use self::{cursor::LogCursor, ends::ProcessEnd, latest_runs::LatestRuns, start::LogStart};
+use self::{
+    project::NewRuns,
+    run_logs::{RunLogs, instances_on_disk},
+};
 use crate::{Error, Run};
 
-/// Where a reading of logs begins.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LogStart {
-    /// With the oldest line that is kept.
-    Beginning,
-    /// This many lines before the end of each instance's log.
-    Last(usize),
-    /// With the first line from this time on.
-    Since(SystemTime),
-    /// Where an earlier reading ended.
-    Cursor(LogCursor),
-}
+/// How many runs a follower reads before it lets go of those that are over.
+const MAX_FOLLOWED_RUNS: usize = 32;
 
 /// One of a process's two outputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -84,88 +73,99 @@ impl Serialize for LogLine {
     }
 }
 
+/// A line, or the end of a process between two lines.
+#[derive(Debug, Clone, PartialEq)]
+pub enum LogEntry {
+    /// A line.
+    Line(LogLine),
+    /// An end, after [`Logs::include_ends`].
+    End(Box<ProcessEnd>),
+}
+
 /// Lines of output, oldest first. It ends where the logs did when it was opened, or when
 /// [`Logs::wait`] last returned.
 pub struct Logs {
-    dir: RunDir,
     names: Vec<InstanceId>,
-    sources: BTreeMap<InstanceId, Source>,
-    /// The instances that had a folder at the start, and are not followed.
-    ignored: BTreeSet<InstanceId>,
-    /// The sources that have a line ready, by its time.
-    next: BinaryHeap<Reverse<(SystemTime, InstanceId)>>,
-    /// The sources that may have one.
-    unread: BTreeSet<InstanceId>,
+    /// Whether its cursor leaves out nodes that may have printed something.
+    is_partial: bool,
+    runs: Vec<RunLogs>,
+    /// Set if the project's later runs are followed too.
+    new_runs: Option<NewRuns>,
     /// Whether the rest of a line that has no end yet is waited for, if the caller has said.
     awaits_ends: Option<bool>,
-    /// The places of instances that an earlier cursor named, and that are not read now.
-    carried: BTreeMap<InstanceId, log::Position>,
+    includes_ends: bool,
+    /// The bytes that were missed in runs that are no longer read.
+    missed: u64,
     watcher: Option<Watcher>,
 }
 
 impl Run {
     /// The output of the named nodes, or of all. It starts no daemon, and slows no writer.
     pub fn logs(&self, names: &[InstanceId], start: &LogStart) -> Result<Logs, Error> {
-        let (state, on_disk) = (self.state()?, instances_on_disk(&self.dir));
-        let mut ids: BTreeSet<InstanceId> = state.instances().map(|(id, _)| id.clone()).collect();
-        if !names.is_empty() {
-            // A node that has left the config can still be asked for by name.
-            ids.extend(on_disk.iter().cloned());
-            ids.retain(|id| names.iter().any(|name| name.selects(id)));
-            let unknown = names.iter().filter(|name| !ids.iter().any(|id| name.selects(id)));
-            state.resolve(&unknown.cloned().collect::<Vec<_>>())?;
+        let (on_disk, state) = (instances_on_disk(&self.dir), self.state()?);
+        let ids = select(&state, &on_disk, names);
+        let unknown = names.iter().filter(|name| !ids.iter().any(|id| name.selects(id)));
+        state.resolve(&unknown.cloned().collect::<Vec<_>>())?;
+        let mut run = RunLogs::open(&self.dir, start.locate(self, &ids)?, &on_disk)?;
+        if let LogStart::Cursor(cursor) = start {
+            run.carried = cursor.positions(self.id())?.clone();
         }
-        let mut carried = match start {
-            LogStart::Cursor(LogCursor { run, .. }) if run != self.id() => {
-                return Err(Error::refused(format!(
-                    "the cursor is of the run {run}, not {}",
-                    self.id()
-                )));
-            }
-            LogStart::Cursor(cursor) => cursor.positions.clone(),
-            _ => BTreeMap::new(),
-        };
-        let mut sources = BTreeMap::new();
-        for id in &ids {
-            let start = match start {
-                LogStart::Beginning => Start::Beginning,
-                LogStart::Last(count) => Start::Last(*count),
-                LogStart::Since(time) => Start::Since(*time),
-                LogStart::Cursor(_) => Start::At(carried.remove(id).unwrap_or_default()),
-            };
-            sources.insert(id.clone(), Source::open(self.dir.log(id), start)?);
-        }
-        Ok(Logs {
-            dir: self.dir.clone(),
-            names: names.to_vec(),
-            sources,
-            ignored: &on_disk - &ids,
-            next: BinaryHeap::new(),
-            unread: ids,
-            awaits_ends: None,
-            carried,
-            watcher: None,
-        })
+        Ok(Logs::new(names, start, vec![run]))
     }
 }
 
+/// The instances of a run that `names` mean, or with no names all that it has.
+fn select(
+    state: &RunState,
+    on_disk: &BTreeSet<InstanceId>,
+    names: &[InstanceId],
+) -> BTreeSet<InstanceId> {
+    // A node that has left the config can still be asked for by name.
+    let former = on_disk.iter().filter(|_| !names.is_empty());
+    let all = state.instances().map(|(id, _)| id).chain(former);
+    all.filter(|id| is_asked_for(names, id)).cloned().collect()
+}
+
+fn is_asked_for(names: &[InstanceId], id: &InstanceId) -> bool {
+    names.is_empty() || names.iter().any(|name| name.selects(id))
+}
+
 impl Logs {
+    fn new(names: &[InstanceId], start: &LogStart, runs: Vec<RunLogs>) -> Self {
+        let resumes_all = matches!(start, LogStart::Cursor(cursor) if !cursor.is_partial);
+        Self {
+            is_partial: !names.is_empty() && !resumes_all,
+            names: names.to_vec(),
+            runs,
+            new_runs: None,
+            awaits_ends: None,
+            includes_ends: false,
+            missed: 0,
+            watcher: None,
+        }
+    }
+
     /// The instances that are being read.
     pub fn nodes(&self) -> impl Iterator<Item = &InstanceId> {
-        self.sources.keys()
+        self.runs.iter().flat_map(|run| run.sources.keys()).collect::<BTreeSet<_>>().into_iter()
     }
 
     /// The place just after the last line that was given.
     pub fn cursor(&self) -> LogCursor {
-        let mut positions = self.carried.clone();
-        positions.extend(self.sources.iter().map(|(id, source)| (id.clone(), source.position)));
-        positions.retain(|_, position| *position != log::Position::default());
-        LogCursor { run: self.dir.id().clone(), positions }
+        // Otherwise the cursor of a script that polls would grow with each task run.
+        let is_needed = |run: &&RunLogs| !(run.is_replaced && run.is_caught_up());
+        let of_run = |run: &RunLogs| {
+            let mut positions = run.cursor();
+            positions.retain(|_, at| self.is_partial || *at != log::Position::default());
+            (run.dir.id().clone(), positions)
+        };
+        let runs = self.runs.iter().filter(is_needed).map(of_run).collect();
+        LogCursor { runs, is_partial: self.is_partial }
     }
 
     /// How many bytes were rotated away before they could be read.
     pub fn missed_bytes(&self) -> u64 {
-        self.sources.values().map(|source| source.missed).sum()
+        self.missed + self.sources().map(|source| source.missed).sum::<u64>()
     }
 
     /// Sleeps until more may have been written, or `timeout` passes. Then iterate again.
@@ -180,43 +180,28 @@ impl Logs {
         timeout: Option<Duration>,
         also: &[BorrowedFd<'_>],
     ) -> Result<bool, Error> {
-        let timeout = self.sources.values().filter_map(Source::patience).chain(timeout).min();
+        let timeout = self.sources().filter_map(Source::patience).chain(timeout).min();
         let woken = self.watcher.as_mut().map(|watcher| watcher.wait(timeout, also)).transpose();
         let woken =
             woken.map_err(|cause| Error::failed(format!("cannot watch the logs: {cause}")))?;
         self.awaits_ends.get_or_insert(true);
 
-        // Each folder is watched before it is read, so nothing falls between the two.
         let watcher = self.watcher.get_or_insert_default();
-        let has_changed =
-            |dir: &std::path::Path| woken.as_ref().is_none_or(|it| it.changed.contains(dir));
-        let has_newcomers = has_changed(self.dir.path()) || has_changed(&self.dir.instances_dir());
-        if has_newcomers {
-            let _ = watcher.add(self.dir.path());
-            let _ = watcher.add(&self.dir.instances_dir());
-            for id in &instances_on_disk(&self.dir) - &self.ignored {
-                let is_asked_for =
-                    self.names.is_empty() || self.names.iter().any(|it| it.selects(&id));
-                if is_asked_for && !self.sources.contains_key(&id) {
-                    let source = Source::open(self.dir.log(&id), Start::Beginning)?;
-                    self.sources.insert(id, source);
-                }
-            }
+        let has_changed = |dir: &Path| woken.as_ref().is_none_or(|it| it.changed.contains(dir));
+        for run in &mut self.runs {
+            run.refresh(&self.names, watcher, &has_changed)?;
         }
-        for (id, source) in &mut self.sources {
-            let folder = self.dir.instance(id);
-            if has_newcomers
-                || has_changed(&folder)
-                || has_changed(&source.dir)
-                || source.patience().is_some()
-            {
-                let _ = watcher.add(&folder);
-                let _ = watcher.add(&source.dir);
-                source.extend();
-                self.unread.insert(id.clone());
+        let new_runs = self.new_runs.as_mut();
+        let added = new_runs.map(|it| it.open(&self.names, watcher, &has_changed)).transpose()?;
+        for mut run in added.into_iter().flatten() {
+            if self.includes_ends {
+                run.include_ends(&self.names)?;
             }
+            run.refresh(&self.names, self.watcher.get_or_insert_default(), &|_| true)?;
+            self.runs.retain(|old| old.dir.id() != run.dir.id());
+            self.runs.push(run);
+            self.drop_old_run();
         }
-        self.next.retain(|Reverse((_, id))| !self.unread.contains(id));
         Ok(woken.is_some_and(|woken| !woken.ready.is_empty()))
     }
 
@@ -227,16 +212,43 @@ impl Logs {
         self.awaits_ends = Some(awaits);
     }
 
-    fn read(&mut self) -> Result<Option<LogLine>, Error> {
-        while let Some(id) = self.unread.pop_first() {
-            let Some(source) = self.sources.get_mut(&id) else { continue };
-            let is_held = self.awaits_ends == Some(true);
-            let time = source.peek(if is_held { Unfinished::Hold } else { Unfinished::Yield })?;
-            self.next.extend(time.map(|time| Reverse((time, id))));
+    /// Has [`Self::next_entry`] give the ends of processes too. Call it before anything is read.
+    #[doc(hidden)]
+    pub fn include_ends(&mut self) -> Result<(), Error> {
+        self.includes_ends = true;
+        self.runs.iter_mut().try_for_each(|run| run.include_ends(&self.names))
+    }
+
+    /// The next line or end, if there is one yet.
+    #[doc(hidden)]
+    pub fn next_entry(&mut self) -> Result<Option<LogEntry>, Error> {
+        let is_held = self.awaits_ends == Some(true);
+        let unfinished = if is_held { Unfinished::Hold } else { Unfinished::Yield };
+        let mut oldest = None;
+        for run in &mut self.runs {
+            if let Some(time) = run.peek(unfinished)?
+                && oldest.as_ref().is_none_or(|(earliest, _)| time < *earliest)
+            {
+                oldest = Some((time, run));
+            }
         }
-        let Some(Reverse((_, node))) = self.next.pop() else { return Ok(None) };
-        self.unread.insert(node.clone());
-        Ok(self.sources.get_mut(&node).and_then(Source::pop).map(|line| LogLine::new(node, line)))
+        Ok(oldest.and_then(|(_, run)| run.pop()))
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.runs.iter().flat_map(|run| run.sources.values())
+    }
+
+    fn drop_old_run(&mut self) {
+        let is_spent = |run: &RunLogs| run.is_caught_up() && project::is_over(&run.dir);
+        if self.runs.len() > MAX_FOLLOWED_RUNS
+            && let Some(index) = self.runs.iter().take(MAX_FOLLOWED_RUNS).position(is_spent)
+        {
+            self.missed +=
+                self.runs.remove(index).sources.values().map(|it| it.missed).sum::<u64>();
+            // Only a new watcher gives the watches on its folders back to the OS.
+            self.watcher = None;
+        }
     }
 }
 
@@ -244,11 +256,12 @@ impl Iterator for Logs {
     type Item = Result<LogLine, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.read().transpose()
+        loop {
+            match self.next_entry().transpose()? {
+                Ok(LogEntry::Line(line)) => return Some(Ok(line)),
+                Ok(LogEntry::End(_)) => {}
+                Err(error) => return Some(Err(error)),
+            }
+        }
     }
-}
-
-fn instances_on_disk(dir: &RunDir) -> BTreeSet<InstanceId> {
-    let entries = fs::read_dir(dir.instances_dir()).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }

@@ -71,6 +71,18 @@ impl Source {
         Ok(self.ahead.front().map(|line| line.time))
     }
 
+    /// Whether each line before `position` has been handed out, as of the last [`Self::peek`].
+    pub fn has_reached(&self, position: Position) -> bool {
+        match self.ahead.front() {
+            Some(line) => line.start() >= position.of(line.stream),
+            None => !super::ends::is_past(position, self.position),
+        }
+    }
+
+    pub fn is_caught_up(&self) -> bool {
+        self.position == self.reader.limit()
+    }
+
     pub fn pop(&mut self) -> Option<Line> {
         self.ahead.pop_front().inspect(|line| self.position.set(line.stream, line.end))
     }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use upkeep_os::lock::Lock;
-use upkeep_protocol::{Driver, Event, Filter, InstanceId, Listen, Progress, Reply, Request};
+use upkeep_protocol::{Driver, Event, Fact, Filter, InstanceId, Listen, Progress, Reply, Request};
 use upkeep_store::journal;
 
 pub use self::{
@@ -59,7 +59,8 @@ pub struct WatchOptions {
     pub timeout: Option<Duration>,
     /// How long a quiet spell leads to a heartbeat; `None` for no heartbeats.
     pub tick: Option<Duration>,
-    /// Where to start.
+    /// Where to start. From [`Since::Start`], what happened before the project last went down and
+    /// came up again is shown, and ends no wait.
     pub since: Since,
     /// Which events are shown. It has no bearing on when the wait ends.
     pub filter: Filter,
@@ -90,6 +91,8 @@ pub struct Watch {
     last_frame: Instant,
     alarm: Option<Event>,
     settled: Option<InstanceId>,
+    /// Whether the project was down as of the last past event that was read.
+    was_down: bool,
     has_returned: bool,
     _presence: Option<Lock>,
 }
@@ -124,6 +127,7 @@ impl Run {
             last_frame: Instant::now(),
             alarm: None,
             settled: None,
+            was_down: false,
             has_returned: false,
             _presence: presence,
         })
@@ -183,11 +187,36 @@ impl Watch {
         let end = self.follower.offset();
         if let Some(past) = &mut self.past {
             if let Some(event) = past.next_before(end)? {
+                if self.options.since == Since::Start {
+                    self.reset_after_down(&event);
+                }
                 return Ok(Some(event));
             }
             self.past = None;
         }
         self.follower.next()
+    }
+
+    /// Once a past event brings the project up again, what came before it no longer ends the wait.
+    fn reset_after_down(&mut self, event: &Event) {
+        if event.node.is_some() {
+            return;
+        }
+        match event.fact() {
+            Some(
+                Fact::StopRequested { down: true, .. } | Fact::MachineRestarted { resume: false },
+            ) => self.was_down = true,
+            Some(
+                Fact::StartRequested { .. }
+                | Fact::SchedulesArmed { .. }
+                | Fact::ServersOffered { .. }
+                | Fact::ServicesLent { .. }
+                | Fact::UpgradeRequested { .. },
+            ) if self.was_down => {
+                (self.was_down, self.alarm, self.settled) = (false, None, None);
+            }
+            _ => {}
+        }
     }
 
     fn end(&mut self) -> Option<Return> {

@@ -6,11 +6,11 @@ use upkeep_client::{
     Client, Cursor, Driver, InstanceId, NodeStatus,
     project::{Checkout, LocatedStatus},
 };
-use upkeep_protocol::{Plan, Port, RunState};
+use upkeep_protocol::{Plan, Port, RunState, State};
 
 use crate::{
     cli::Global,
-    failure::{Code, Outcome},
+    failure::{Code, Failure, Outcome},
     output, render,
     scope::{self, Scope},
 };
@@ -49,8 +49,14 @@ impl Status {
                 scope.plan().unwrap_or(None).iter().flat_map(|it| untouched(it, is_asked_for)),
             );
         }
+        if global.run.is_none() {
+            self.show_latest_runs(&scope, &mut status)?;
+        }
         if !self.names.is_empty() {
-            scope.split_known(&self.names)?;
+            let is_listed =
+                |name: &InstanceId| status.nodes.iter().any(|it| name.selects(&it.name));
+            let unlisted: Vec<_> = self.names.iter().filter(|it| !is_listed(it)).cloned().collect();
+            scope.split_known(&unlisted)?;
             status.nodes.retain(|node| self.names.iter().any(|name| name.selects(&node.name)));
         }
         let shown = LocatedStatus { status, checkout: Checkout::of(&scope.client, &scope.project) };
@@ -59,6 +65,31 @@ impl Status {
             render::status::namesakes_up(&shown.checkout).for_each(output::note);
         }
         Ok(Code::Success)
+    }
+
+    /// Shows a task as it stands in a later task run, if it is named or was never started here.
+    /// Any other keeps its row, which is what the services that need it go by.
+    fn show_latest_runs(
+        &self,
+        scope: &Scope,
+        status: &mut upkeep_client::Status,
+    ) -> Result<(), Failure> {
+        let is_named = !self.names.is_empty();
+        let is_untouched = |node: &NodeStatus| node.state == State::Pending && !node.wanted;
+        if !is_named && !status.nodes.iter().any(is_untouched) {
+            return Ok(());
+        }
+        let latest = scope.client.latest_runs(&scope.project.key, &self.names)?;
+        for task in latest.task_statuses(status.driver)? {
+            match status.nodes.iter_mut().find(|node| node.name == task.name) {
+                Some(node) if is_named || is_untouched(node) => {
+                    (*node, node.next_run) = (task, node.next_run);
+                }
+                None if is_named => status.nodes.push(task),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 }
 

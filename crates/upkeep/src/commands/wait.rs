@@ -1,15 +1,16 @@
 //! `wait`.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::{InstanceId, Until, Waited};
+use upkeep_client::{InstanceId, LogStart, Run, Until, Waited};
 use upkeep_protocol::duration;
 
+use super::logs::{parse_cursor, parse_since};
 use crate::{
     cli::Global,
-    failure::{Code, Outcome},
+    failure::{Code, Failure, Outcome},
     output,
     scope::Scope,
 };
@@ -19,6 +20,7 @@ use crate::{
 Examples:
   upkeep wait db
   upkeep wait web --for 'output=Compiled' --timeout 30s
+  upkeep wait web --for 'output=Compiled' --since 10s
 
 Exits 0 when the condition is met, 1 when it no longer can be, and 5 when the time runs out.")]
 pub struct Wait {
@@ -30,6 +32,13 @@ pub struct Wait {
     /// Give up after this long, such as 30s; a bare number is seconds
     #[arg(long, value_name = "DURATION", value_parser = duration::parse_or_seconds)]
     timeout: Option<Duration>,
+    /// With output=, count lines from this time on: a duration such as 10m, or a time such as 09:30
+    #[arg(long, value_name = "TIME", value_parser = parse_since, conflicts_with = "cursor")]
+    since: Option<SystemTime>,
+    /// With output=, count lines after a cursor of `logs --json`, or from the process that a
+    /// cursor of `restart --json` is about
+    #[arg(long, value_parser = parse_cursor)]
+    cursor: Option<LogStart>,
 }
 
 fn parse_until(text: &str) -> Result<Until, String> {
@@ -44,11 +53,32 @@ fn parse_until(text: &str) -> Result<Until, String> {
 
 impl Wait {
     pub fn run(self, global: &Global) -> Outcome {
+        let start = self.cursor.or(self.since.map(LogStart::Since));
+        if start.is_some() && !matches!(self.until, Until::Output(_)) {
+            return Err(Failure::refused(
+                "`--since` and `--cursor` say which output counts, so they need `--for output=REGEX`",
+            ));
+        }
         let (scope, name) = (Scope::find(global)?, &self.name);
-        let waited = if scope.split_known(std::slice::from_ref(name))?.0.is_empty() {
-            Waited::Impossible(format!("{name} has not been started"))
-        } else {
-            scope.required_run()?.wait(name, &self.until, self.timeout)?
+        let (names, mut from) = (std::slice::from_ref(name), start.clone());
+        let mut run = scope.run.clone();
+        if global.run.is_none() {
+            let latest = scope.client.latest_runs(&scope.project.key, names)?;
+            let found = latest.locate(name, start.as_ref().unwrap_or(&LogStart::Beginning))?;
+            if let Some((latest, adapted)) = found {
+                (run, from) = (Some(latest), start.and(Some(adapted)));
+            }
+        }
+        let until = match (self.until, from) {
+            (Until::Output(pattern), Some(from)) => Until::OutputFrom(pattern, from),
+            (until, _) => until,
+        };
+        let is_in_task_run =
+            global.run.is_none() && run.as_ref().is_some_and(|it| !it.is_standing());
+        let is_known = is_in_task_run || !scope.split_known(names)?.0.is_empty();
+        let waited = match run.as_ref().filter(|_| is_known) {
+            Some(run) => run.wait(name, &until, self.timeout)?,
+            None => Waited::Impossible(format!("{name} has not been started")),
         };
         let (code, result, reason) = match waited {
             Waited::Met => (Code::Success, "met", None),
@@ -60,7 +90,7 @@ impl Wait {
         };
         if global.json {
             output::json(
-                &json!({"run": scope.name(), "node": name, "result": result, "reason": reason}),
+                &json!({"run": run.as_ref().map_or(scope.name(), Run::id), "node": name, "result": result, "reason": reason}),
             )?;
         }
         if let Some(reason) = reason {

@@ -3,19 +3,24 @@
 use std::{
     collections::BTreeMap,
     io::{self, BufWriter, Stdout, Write},
+    time::Duration,
 };
 
 use anstyle::{AnsiColor, Style};
 use console::measure_text_width;
-use upkeep_client::{InstanceId, LogLine, Logs, Stream};
+use upkeep_client::{InstanceId, LogEntry, LogLine, Logs, ProcessEnd, Stream};
+use upkeep_protocol::{Fact, Outcome, StopReason, duration};
 
 use super::{
-    local_time,
-    style::{DIM, has_colour},
+    exit, local_time, plain,
+    style::{DIM, has_colour, paint},
 };
 
 const LABEL_COLOURS: [AnsiColor; 5] =
     [AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Blue, AnsiColor::Green, AnsiColor::Yellow];
+
+/// Sets upkeep's own lines apart from a process's.
+const NOTE: &str = "upkeep:";
 
 #[derive(Debug, Clone, Copy)]
 pub enum Form {
@@ -69,6 +74,20 @@ impl Printer {
         }
     }
 
+    pub fn print_entry(&mut self, entry: &LogEntry) -> io::Result<()> {
+        match entry {
+            LogEntry::Line(line) => self.print(line),
+            LogEntry::End(end) => {
+                // The two streams may go to one terminal or file, where their order shows.
+                self.out.flush()?;
+                let has_time = matches!(self.form, Form::Text { timestamps: true, .. });
+                let time = if has_time { local_time(end.ts) + " " } else { String::new() };
+                crate::output::note(paint(DIM, format!("{time}{NOTE} {}", describe_end(end))));
+                Ok(())
+            }
+        }
+    }
+
     pub fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
     }
@@ -93,4 +112,68 @@ pub fn warn_of_missed(logs: &Logs, said: &mut u64) {
             "{lost} bytes were rotated away before they could be read"
         ));
     }
+}
+
+/// Says something about the logs, on stderr.
+pub fn note(text: &str) {
+    crate::output::note(paint(DIM, format!("{NOTE} {text}")));
+}
+
+/// `web crashed (code 1, after 2s); restart in 1s`.
+fn describe_end(ended: &ProcessEnd) -> String {
+    let node = &ended.node;
+    let Some((outcome, end)) = ended.fact.ending() else {
+        return format!("{node} ended when the machine restarted");
+    };
+    let (verb, message) = match (&ended.fact, outcome) {
+        (Fact::ServiceStartFailed { failure, .. }, _) => ("did not start", Some(&failure.message)),
+        (Fact::NodeRetrying { message, .. }, _) => ("failed", message.as_ref()),
+        (Fact::NodeSettled { message, .. }, Outcome::Done) => ("finished", message.as_ref()),
+        (Fact::NodeSettled { message, .. }, Outcome::Skipped) => ("was skipped", message.as_ref()),
+        (Fact::NodeSettled { message, .. }, Outcome::Cancelled) => {
+            ("was cancelled", message.as_ref())
+        }
+        (Fact::NodeSettled { message, .. }, _) => ("failed", message.as_ref()),
+        _ if ended.stop_reason.is_some() => ("was stopped", None),
+        (_, Outcome::Stopped) => ("was stopped", None),
+        (_, Outcome::Exited) => ("exited", None),
+        _ => ("crashed", None),
+    };
+    let mut text = format!("{node} {verb}");
+    if end.log.is_some() {
+        let uptime = duration::format(Duration::from_millis(end.uptime_ms));
+        let status = match end.exit {
+            status if status == Default::default() => "status unknown".into(),
+            status => exit(status),
+        };
+        text += &format!(" ({status}, after {uptime})");
+    }
+    if let Some(why) = message.cloned().or_else(|| stop_cause(ended)) {
+        text += &format!(": {}", plain(&why));
+    }
+    if end.killed {
+        text += "; it had to be killed";
+    }
+    text + &match end.restart.map(|retry| retry.in_ms) {
+        Some(Some(0)) => "; restarting".into(),
+        Some(Some(wait)) => {
+            format!("; restarting in {}", duration::format(Duration::from_millis(wait)))
+        }
+        Some(None) => "; giving up after too many restarts".into(),
+        None => String::new(),
+    }
+}
+
+fn stop_cause(ended: &ProcessEnd) -> Option<String> {
+    let cause = match ended.stop_reason? {
+        StopReason::Requested => {
+            return ended.changed_file.as_ref().map(|path| format!("{path} changed"));
+        }
+        StopReason::StartTimeout => "it was not ready in time",
+        StopReason::Silent => "it stopped answering",
+        StopReason::Timeout => "it timed out",
+        StopReason::Idle => "it was idle",
+        StopReason::Memory => "it went over its max_memory",
+    };
+    Some(cause.into())
 }

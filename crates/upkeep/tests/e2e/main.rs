@@ -29,7 +29,9 @@ mod guarantees;
 mod harness;
 mod hosting;
 mod importing;
+mod latest_run;
 mod listening;
+mod log_ends;
 mod logs;
 mod manager;
 mod manual;
@@ -56,6 +58,7 @@ mod tunnel;
 mod upgrades;
 mod versions;
 mod waiting;
+mod waiting_since;
 
 use upkeep_testkit::Sandbox;
 

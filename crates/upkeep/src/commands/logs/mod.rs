@@ -9,7 +9,7 @@ use std::{
 };
 
 use clap::Args;
-use upkeep_client::{InstanceId, LogCursor, LogLine, LogStart};
+use upkeep_client::{CursorError, InstanceId, LogEntry, LogLine, LogStart, Run};
 use upkeep_protocol::duration;
 use upkeep_store::log::Pattern;
 
@@ -19,7 +19,10 @@ use crate::{
     failure::{Code, Failure, Outcome},
     interrupt::Interrupt,
     output,
-    render::logs::{Form, Printer, warn_of_missed},
+    render::{
+        self,
+        logs::{Form, Printer, note, warn_of_missed},
+    },
     scope::Scope,
 };
 
@@ -55,16 +58,31 @@ pub struct Logs {
     /// Put the time before each line
     #[arg(short, long)]
     timestamps: bool,
-    /// Go on from where an earlier `logs --json` ended
-    #[arg(long)]
-    cursor: Option<LogCursor>,
+    /// Go on from where an earlier `logs --json` ended, or start with the process that a cursor of
+    /// `restart --json` is about
+    #[arg(long, value_parser = parse_cursor)]
+    cursor: Option<LogStart>,
 }
 
 pub fn parse_lines(text: &str) -> Result<usize, &'static str> {
     if text == "all" { Ok(usize::MAX) } else { text.parse().or(Err("write a number, or `all`")) }
 }
 
-fn parse_since(text: &str) -> Result<SystemTime, &'static str> {
+/// A cursor of logs, or one of events.
+pub fn parse_cursor(text: &str) -> Result<LogStart, String> {
+    match (text.parse(), text.parse()) {
+        (Ok(cursor), _) => Ok(LogStart::Cursor(cursor)),
+        (_, Ok(cursor)) => Ok(LogStart::ProcessAt(cursor)),
+        (_, Err(error @ CursorError::OtherVersion(_))) => Err(error.to_string()),
+        _ => {
+            Err("this is not a cursor; give the `cursor` that `upkeep logs --json` ends with, or \
+                  that of a command such as `upkeep restart --json`"
+                .into())
+        }
+    }
+}
+
+pub fn parse_since(text: &str) -> Result<SystemTime, &'static str> {
     let now = jiff::ZonedDateTime::now();
     let ago = || {
         SystemTime::now()
@@ -84,18 +102,20 @@ fn parse_since(text: &str) -> Result<SystemTime, &'static str> {
 impl Logs {
     pub fn run(self, global: &Global) -> Outcome {
         let scope = Scope::find(global)?;
-        let run = scope.required_run()?;
         let lines = self.lines.filter(|count| *count != usize::MAX);
         let start = match (&self.cursor, self.since, lines) {
-            (Some(cursor), ..) => LogStart::Cursor(cursor.clone()),
+            (Some(cursor), ..) => cursor.clone(),
             (_, Some(time), _) => LogStart::Since(time),
             (_, _, Some(count)) if self.grep.is_none() => LogStart::Last(count),
             _ if self.lines.is_some() || self.grep.is_some() || self.raw => LogStart::Beginning,
             _ => LogStart::Last(DEFAULT_LINES),
         };
-        let mut logs = run
-            .logs(&self.names, &start)
-            .map_err(|error| never_started(&scope, &self.names).unwrap_or(error.into()))?;
+        // With --raw, stderr is the process's own. With --json or --grep, only lines were asked for.
+        let is_for_people = !global.json && !self.raw && self.grep.is_none();
+        let mut logs = self.open(&scope, global, &start, is_for_people)?;
+        if is_for_people {
+            logs.include_ends()?;
+        }
         logs.await_ends(self.follow && (!self.raw || self.grep.is_some()));
         let is_labelled = self.names.len() != 1 || logs.nodes().count() > 1;
         let form = match (global.json, self.raw) {
@@ -112,13 +132,13 @@ impl Logs {
             interrupt.iter().map(AsFd::as_fd).chain(pipe.iter().map(AsFd::as_fd)).collect();
 
         match (&start, lines) {
-            (LogStart::Cursor(_), Some(count)) if !self.follow => {
+            (LogStart::Cursor(_) | LogStart::ProcessAt(_), Some(count)) if !self.follow => {
                 copy(&mut logs, &mut grep, &mut printer, count)?
             }
             (LogStart::Beginning | LogStart::Since(_), Some(count)) => {
                 last(&mut logs, &mut grep, count)?
                     .iter()
-                    .try_for_each(|line| printer.print(line))?;
+                    .try_for_each(|entry| printer.print_entry(entry))?;
             }
             _ => copy(&mut logs, &mut grep, &mut printer, usize::MAX)?,
         }
@@ -136,11 +156,47 @@ impl Logs {
         }
         Ok(Code::Success)
     }
+
+    /// The logs of the run that was named, or else of each node's latest run in the project.
+    fn open(
+        &self,
+        scope: &Scope,
+        global: &Global,
+        start: &LogStart,
+        names_runs: bool,
+    ) -> Result<upkeep_client::Logs, Failure> {
+        let explain = |error: upkeep_client::Error| {
+            never_started(scope, global, &self.names).unwrap_or(error.into())
+        };
+        if global.run.is_none() {
+            let latest = scope.client.latest_runs(&scope.project.key, &self.names)?;
+            if let Some(logs) = latest.logs(&self.names, start).map_err(explain)? {
+                if names_runs && self.cursor.is_none() {
+                    note_task_runs(latest.tasks());
+                }
+                return Ok(logs);
+            }
+        }
+        scope.required_run()?.logs(&self.names, start).map_err(explain)
+    }
+}
+
+fn note_task_runs(tasks: &BTreeMap<InstanceId, Run>) {
+    let mut by_run = BTreeMap::<_, Vec<_>>::new();
+    tasks.iter().for_each(|(task, run)| by_run.entry(run.id()).or_default().push(task));
+    for (run, tasks) in by_run {
+        note(&format!("showing {} from the run {run}", render::list(tasks)));
+    }
 }
 
 /// The run has yet to hear of a node that is only in the config, and would call its name a slip.
-fn never_started(scope: &Scope, names: &[InstanceId]) -> Option<Failure> {
-    let name = scope.split_known(names).ok()?.1.into_iter().next()?;
+fn never_started(scope: &Scope, global: &Global, names: &[InstanceId]) -> Option<Failure> {
+    let mut names = names.to_vec();
+    if global.run.is_none() {
+        let latest = scope.client.latest_runs(&scope.project.key, &names).ok()?;
+        names.retain(|name| !latest.tasks().contains_key(name));
+    }
+    let name = scope.split_known(&names).ok()?.1.into_iter().next()?;
     Some(Failure::refused(format!(
         "{name} has never been started\nhelp: `upkeep start {name}` starts it"
     )))
@@ -155,31 +211,50 @@ fn copy(
 ) -> Result<(), Failure> {
     let mut shown = 0;
     while shown < most
-        && let Some(line) = logs.next()
+        && let Some(entry) = logs.next_entry()?
     {
-        for line in grep.sift(line?) {
-            printer.print(&line)?;
-            shown += 1;
+        match entry {
+            LogEntry::Line(line) => {
+                for line in grep.sift(line) {
+                    printer.print(&line)?;
+                    shown += 1;
+                }
+            }
+            end => printer.print_entry(&end)?,
         }
     }
     Ok(())
 }
 
-/// The last `count` lines that would be shown of each instance, in order.
+/// The last `count` lines that would be shown of each instance, and the ends among them, in order.
 fn last(
     logs: &mut upkeep_client::Logs,
     grep: &mut Grep,
     count: usize,
-) -> Result<Vec<LogLine>, Failure> {
+) -> Result<Vec<LogEntry>, Failure> {
     let (mut held, mut size) = (BTreeMap::<InstanceId, VecDeque<_>>::new(), 0);
+    let mut ends = BTreeMap::<InstanceId, VecDeque<_>>::new();
     let size_of = |line: &LogLine| line.bytes.len() + size_of::<LogLine>();
-    for (place, line) in logs.enumerate() {
-        for line in grep.sift(line?) {
+    for place in 0_usize.. {
+        let line = match logs.next_entry()? {
+            None => break,
+            Some(LogEntry::Line(line)) => line,
+            Some(LogEntry::End(end)) => {
+                ends.entry(end.node.clone()).or_default().push_back((place, LogEntry::End(end)));
+                continue;
+            }
+        };
+        for line in grep.sift(line) {
             size += size_of(&line);
             let lines = held.entry(line.node.clone()).or_default();
             lines.push_back((place, line));
-            if lines.len() > count {
-                size -= lines.pop_front().map_or(0, |(_, line)| size_of(&line));
+            if lines.len() > count
+                && let Some((_, dropped)) = lines.pop_front()
+            {
+                size -= size_of(&dropped);
+                let first = lines.front().map_or(place, |(place, _)| *place);
+                ends.entry(dropped.node)
+                    .and_modify(|ends| drop(ends.drain(..ends.partition_point(|it| it.0 < first))));
             }
         }
         if size > MAX_HELD {
@@ -189,7 +264,8 @@ fn last(
             )));
         }
     }
-    let mut lines: Vec<_> = held.into_values().flatten().collect();
-    lines.sort_by_key(|(place, _)| *place);
-    Ok(lines.into_iter().map(|(_, line)| line).collect())
+    let lines = held.into_values().flatten().map(|(place, line)| (place, LogEntry::Line(line)));
+    let mut entries: Vec<_> = lines.chain(ends.into_values().flatten()).collect();
+    entries.sort_by_key(|(place, _)| *place);
+    Ok(entries.into_iter().map(|(_, entry)| entry).collect())
 }

@@ -1,9 +1,12 @@
-//! A real stack under upkeep: `examples/postgres-redis-gunicorn`.
+//! A real stack under upkeep: `examples/postgres-redis-gunicorn`, and the PostgreSQL of the config
+//! that `upkeep init` writes.
 
-use std::io::{Read, Write};
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
 
@@ -31,15 +34,12 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
-    let upkeep = Upkeep::new(options.binary.get(Profile::Debug)?, &project()?)?;
+    let binary = options.binary.get(Profile::Debug)?;
+    let upkeep = Upkeep::new(binary.clone(), &project()?)?;
     let postgres = debian::folder_of("postgres", "postgresql")?;
     let redis = debian::folder_of("redis-server", "redis-server")?;
     let path = env::join_paths([postgres, redis, "/usr/bin".into(), "/bin".into()])?;
-    let up = || {
-        let mut up = upkeep.command(&["up"]);
-        up.env("PATH", &path).env("LD_LIBRARY_PATH", debian::libraries()?).env("LC_ALL", "C");
-        command::output(&mut up)
-    };
+    let up = || command::output(with_servers(&mut upkeep.command(&["up"]), &path)?);
     up()?;
 
     report.check("when up returns, a request goes through all three servers", || {
@@ -70,6 +70,9 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         expect_visit(&upkeep, json!({"ever": 4, "since_up": 1}))?;
         goes_down(&upkeep)
     });
+    report.check("the starter's PostgreSQL survives down and up with a client connected", || {
+        starter_survives(binary, &path)
+    });
     report.check("there was no other alarm, and nothing of upkeep is left", || {
         let alarms = upkeep.alarms()?;
         ensure!(alarms == ["service-crashed web", "service-unresponsive cache"], "{alarms:?}");
@@ -77,6 +80,58 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         guard::wait_until_alone()
     });
     Ok(())
+}
+
+/// Lets a command find the servers' programs, which may not be installed.
+fn with_servers<'a>(command: &'a mut Command, path: &OsStr) -> Result<&'a mut Command> {
+    Ok(command.env("PATH", path).env("LD_LIBRARY_PATH", debian::libraries()?).env("LC_ALL", "C"))
+}
+
+fn starter_survives(binary: PathBuf, path: &OsStr) -> Result<()> {
+    let folder = guard::scratch()?.join("starter");
+    fs::create_dir_all(folder.join("data"))?;
+    let upkeep = Upkeep::new(binary, &folder)?;
+    upkeep.run(&["init"])?;
+    let starter = fs::read_to_string(folder.join("upkeep.toml"))?;
+    let table = starter.lines().skip_while(|line| *line != "# [service.db]");
+    let mut config: Vec<_> = table.map_while(|line| line.strip_prefix("# ")).collect();
+    let mut initdb = Command::new("initdb");
+    initdb.args(["data", "--username", "app", "--auth", "trust"]).current_dir(&folder);
+    let user_key = format!("user = \"{USER}\"");
+    if account::is_root() {
+        config.push(&user_key);
+        let user = account::resolve(Some(USER), None)?;
+        std::os::unix::fs::chown(folder.join("data"), Some(user.uid), Some(user.gid))?;
+        initdb.uid(user.uid).gid(user.gid);
+    }
+    fs::write(folder.join("upkeep.toml"), config.join("\n"))?;
+    command::output(with_servers(&mut initdb, path)?)?;
+
+    // Each time, the first query follows `up` at once.
+    let up_and_connect = || -> Result<Command> {
+        command::output(with_servers(&mut upkeep.command(&["up"]), path)?)?;
+        let port = upkeep.node("db")?.port.context("db has no port")?;
+        let mut psql = Command::new("psql");
+        psql.arg(format!("postgres://app@localhost:{port}/postgres"));
+        with_servers(psql.args(["--no-psqlrc", "--quiet", "--tuples-only", "--no-align"]), path)?;
+        Ok(psql)
+    };
+    let mut client = up_and_connect()?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (input, output) = client.stdin.as_mut().zip(client.stdout.as_mut()).context("no pipes")?;
+    input.write_all(b"create table kept as select 42 as n; select n from kept;\n")?;
+    let mut answer = String::new();
+    BufReader::new(output).read_line(&mut answer)?;
+    let down = upkeep.run(&["down", "--json"]);
+    client.wait()?;
+    ensure!(answer == "42\n", "the client got {answer:?}");
+    let down: Value = serde_json::from_str(&down?)?;
+    ensure!(down["nodes"][0]["killed"] == false, "PostgreSQL had to be killed: {down}");
+
+    let answer = command::output(up_and_connect()?.args(["--command", "select n from kept"]))?;
+    ensure!(answer.trim() == "42", "the table holds {answer:?}");
+    let log = upkeep.run(&["logs", "db"])?;
+    ensure!(!log.contains("not properly shut down"), "{log}");
+    goes_down(&upkeep)
 }
 
 /// A copy of the example, set up as its own comments say.

@@ -18,6 +18,7 @@ use upkeep_store::{FileError, projects};
 use crate::{
     Error, Options,
     clock::Clock,
+    crash_watch::CrashWatch,
     driver::Driver,
     forge::Forge,
     lobby::Lobby,
@@ -38,6 +39,7 @@ pub(crate) struct Daemon {
     pub drivers: BTreeMap<RunId, Driver>,
     pub lobby: Option<Lobby>,
     forge: Forge,
+    crash_watch: CrashWatch,
     mail: mpsc::Sender<Mail>,
     clock: Clock,
     attendees: Attendees,
@@ -63,6 +65,7 @@ impl Signals {
 
 pub(crate) async fn serve(
     options: Options,
+    crash_watch: CrashWatch,
     listener: UnixListener,
     signals: Signals,
 ) -> Result<(), Error> {
@@ -73,7 +76,8 @@ pub(crate) async fn serve(
         .map_err(Error::os("listen"))?;
 
     let (mail, mut inbox) = mpsc::channel(MAX_MAIL);
-    let (forge, _template) = Forge::start().map_err(Error::os("start the keeper template"))?;
+    let (forge, _template) =
+        Forge::start(&options.home).map_err(Error::os("start the keeper template"))?;
     let attendees = Attendees::default();
     let server = Task::spawn(server::accept(listener, mail.clone(), attendees.door()));
     let (drivers, clock) = (BTreeMap::new(), Clock::new());
@@ -82,6 +86,7 @@ pub(crate) async fn serve(
         drivers,
         lobby: None,
         forge,
+        crash_watch,
         mail,
         clock,
         attendees,
@@ -100,6 +105,7 @@ pub(crate) async fn serve(
         }
     }
 
+    daemon.crash_watch.end();
     drop((server, oversight));
     let part = async {
         while daemon.drivers.values().any(Driver::owes_replies) {
@@ -127,11 +133,17 @@ impl Daemon {
     fn adopt_all(&mut self) {
         let runs =
             projects::runs(&self.options.home).inspect_err(|error| tracing::error!("{error}"));
+        let crashed = self.crash_watch.crashed.take();
         for run in runs.unwrap_or_default() {
             let now = self.clock.wake(None);
             if Driver::is_needed(&self.options.home.run(&run)) {
                 match self.driver(now, &run) {
-                    Ok(_) => tracing::info!("took charge of {run}"),
+                    Ok(driver) => {
+                        if let Some(it) = &crashed {
+                            driver.model().record_daemon_crash(now, it.identity.pid(), it.hung);
+                        }
+                        tracing::info!("took charge of {run}");
+                    }
                     Err(error) => tracing::error!("cannot take charge of {run}: {error}"),
                 }
             }
@@ -178,11 +190,20 @@ impl Daemon {
             self.shed_soon(now);
         }
         if self.shed_at.take_if(|at| *at <= now.moment).is_some() {
+            self.crash_watch.retry_failed_write();
             upkeep_os::helper::shed_memory();
             upkeep_os::helper::shed_code();
         }
+        self.crash_watch.set_shutting_down(self.is_shutting_down());
         let has_work = self.attendees.any() || self.drivers.values().any(Driver::has_work);
         self.idle_since = if has_work { None } else { self.idle_since.or(Some(now.moment)) };
+    }
+
+    /// Whether a shutdown has halted some run, and every other is halted too or has no work.
+    fn is_shutting_down(&self) -> bool {
+        let is_halted = |driver: &Driver| driver.state().halted;
+        self.drivers.values().any(is_halted)
+            && self.drivers.values().all(|driver| is_halted(driver) || !driver.has_work())
     }
 
     /// Counts a command as work, even if it is over at once.

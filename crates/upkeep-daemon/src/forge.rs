@@ -17,6 +17,7 @@ use tokio::{
 };
 use upkeep_keeper::{Hint, Template};
 use upkeep_os::{daemon::own_executable, process::Snapshot};
+use upkeep_store::Home;
 
 use crate::mail::Task;
 
@@ -24,13 +25,17 @@ use crate::mail::Task;
 const RENEWAL_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone)]
-pub(crate) struct Forge(Arc<Mutex<Template>>);
+pub(crate) struct Forge {
+    template: Arc<Mutex<Template>>,
+    home: Arc<Home>,
+}
 
 impl Forge {
     /// Also gives the task that watches over the template.
-    pub fn start() -> io::Result<(Self, Task)> {
+    pub fn start(home: &Home) -> io::Result<(Self, Task)> {
         let child_ended = signal(SignalKind::child())?;
-        let forge = Self(Arc::new(Mutex::new(Template::start(own_executable())?)));
+        let template = Arc::new(Mutex::new(start_template(home)?));
+        let forge = Self { template, home: Arc::new(home.clone()) };
         Ok((forge.clone(), Task::spawn(forge.tend(child_ended))))
     }
 
@@ -53,10 +58,11 @@ impl Forge {
         &self,
         order: impl Fn(&mut Template) -> io::Result<UnixStream> + Send + 'static,
     ) -> io::Result<UnixStream> {
-        let mut template = Arc::clone(&self.0).lock_owned().await;
+        let mut template = Arc::clone(&self.template).lock_owned().await;
+        let home = Arc::clone(&self.home);
         let attempt = move || {
             order(&mut template).or_else(|_| {
-                *template = Template::start(own_executable())?;
+                *template = start_template(&home)?;
                 order(&mut template)
             })
         };
@@ -66,11 +72,11 @@ impl Forge {
     /// The template is the daemon's only child, so the end of any child is its end.
     async fn tend(self, mut child_ended: Signal) {
         while child_ended.recv().await.is_some() {
-            let mut template = self.0.lock().await;
+            let mut template = self.template.lock().await;
             let pid = template.pid();
             if !Snapshot::of(pid).is_some_and(|process| process.alive) {
                 tracing::warn!("the keeper template (pid {pid}) has died; starting another");
-                match Template::start(own_executable()) {
+                match start_template(&self.home) {
                     Ok(new) => *template = new,
                     Err(error) => tracing::error!("cannot start the keeper template: {error}"),
                 }
@@ -79,4 +85,8 @@ impl Forge {
             tokio::time::sleep(RENEWAL_PAUSE).await;
         }
     }
+}
+
+fn start_template(home: &Home) -> io::Result<Template> {
+    Template::start_for_daemon(own_executable(), home)
 }

@@ -9,6 +9,7 @@
 
 pub mod alert;
 mod clock;
+mod crash_watch;
 mod daemon;
 mod driver;
 mod errand;
@@ -30,7 +31,7 @@ mod wire;
 
 use std::{io, time::Duration};
 
-use upkeep_os::manager::Manager;
+use upkeep_os::{launch::Inherited, manager::Manager};
 use upkeep_store::home::{Home, HomeError};
 
 pub use site::{Site, SiteError};
@@ -47,6 +48,10 @@ pub struct Options {
     pub idle_exit: Option<Duration>,
     /// The service manager that started it, if one did.
     pub manager: Option<Manager>,
+    /// Whether its parent is upkeep as PID 1, which restarts it.
+    pub is_under_init: bool,
+    /// Which restart in a row this is; 0 unless the watchdog started it.
+    pub restarts: u32,
 }
 
 /// Why a daemon could not run.
@@ -79,6 +84,7 @@ impl Error {
 
 /// Runs a daemon until it is told to end or has been idle for long enough. Services go on.
 pub fn run(options: Options) -> Result<(), Error> {
+    let inherited = Inherited::current();
     upkeep_os::daemon::raise_descriptor_limit();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -87,8 +93,10 @@ pub fn run(options: Options) -> Result<(), Error> {
         .map_err(Error::os("start the runtime"))?;
     // Before anyone can learn of this daemon, so that a request to end is never a death by signal.
     let signals = runtime.block_on(async { daemon::Signals::catch() })?;
-    let (tenure, listener) = tenure::Tenure::begin(&options)?;
-    let serve = daemon::serve(options, listener, signals);
+    let Some((tenure, crash_watch, listener)) = tenure::Tenure::begin(&options, inherited)? else {
+        return Ok(());
+    };
+    let serve = daemon::serve(options, crash_watch, listener, signals);
     let result = tokio::task::LocalSet::new().block_on(&runtime, serve);
     // A name lookup or a sync that hangs must not keep the daemon from ending.
     runtime.shutdown_background();

@@ -3,7 +3,7 @@
 use std::{cell::Cell, io, os::fd::OwnedFd, path::PathBuf, rc::Weak, sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc, time::Instant};
-use upkeep_keeper::{Hint, Report, Request, Spare, State};
+use upkeep_keeper::{Hint, Report, Request, Spare, State, protocol::ACK_VERSION};
 use upkeep_protocol::InstanceId;
 
 use crate::{
@@ -59,7 +59,8 @@ pub(crate) struct Link {
 type Spares = Vec<(Spare, Arc<OwnedFd>)>;
 
 enum Greeting {
-    Hello(Wire, Box<LinkEvent>),
+    /// With the keeper's protocol version.
+    Hello(Wire, u32, Box<LinkEvent>),
     /// Another try may work.
     Passing(io::Error),
     Failed(String),
@@ -72,8 +73,8 @@ impl Link {
         while let Some(hint) = self.hint.upgrade().map(|hint| hint.get()) {
             // Boxed, so that a link that is up does not carry the size of this future.
             match Box::pin(self.greet(&spares, hint)).await {
-                Greeting::Hello(wire, hello) => {
-                    if self.converse(wire, *hello, &mut spares).await.is_ok() {
+                Greeting::Hello(wire, version, hello) => {
+                    if self.converse(wire, version, *hello, &mut spares).await.is_ok() {
                         return;
                     }
                     self.tell(LinkEvent::Disconnected).await;
@@ -111,9 +112,9 @@ impl Link {
             }
         };
         match report {
-            Ok(Report::Hello { pid, state, holds, .. }) => {
+            Ok(Report::Hello { version, pid, state, holds }) => {
                 let holds = socket(&mut wire, holds);
-                Greeting::Hello(wire, Box::new(LinkEvent::Hello { pid, state, holds }))
+                Greeting::Hello(wire, version, Box::new(LinkEvent::Hello { pid, state, holds }))
             }
             Ok(Report::Failed { reason }) => Greeting::Failed(reason),
             Ok(_) => Greeting::Passing(io::Error::other("another holds its folder")),
@@ -125,12 +126,14 @@ impl Link {
     async fn converse(
         &self,
         mut wire: Wire,
+        version: u32,
         hello: LinkEvent,
         spares: &mut Spares,
     ) -> io::Result<()> {
         let (sender, mut requests) = mpsc::unbounded_channel();
         self.tell(LinkEvent::Connected(sender)).await;
         self.tell(hello).await;
+        acknowledge(&mut wire, version).await;
         loop {
             let report = tokio::select! {
                 report = wire.receive() => report?,
@@ -148,13 +151,15 @@ impl Link {
             match report {
                 Report::Hello { pid, state, holds, .. } => {
                     let holds = socket(&mut wire, holds);
-                    self.tell(LinkEvent::Hello { pid, state, holds }).await
+                    self.tell(LinkEvent::Hello { pid, state, holds }).await;
+                    acknowledge(&mut wire, version).await;
                 }
                 Report::State { state } => {
                     if !state.incarnation.as_ref().is_some_and(|it| it.phase.is_alive()) {
                         spares.clear();
                     }
                     self.tell(LinkEvent::State(state)).await;
+                    acknowledge(&mut wire, version).await;
                 }
                 Report::Spares { handles: what, .. } => {
                     let handles = wire.take_handles(what.len()).into_iter().map(Arc::new);
@@ -176,6 +181,14 @@ impl Link {
 
     async fn tell(&self, event: LinkEvent) {
         self.postbox.post(News::Link(self.instance.clone(), self.number, Box::new(event))).await;
+    }
+}
+
+/// Shows a keeper that the daemon is not hung. An older keeper would refuse the request.
+async fn acknowledge(wire: &mut Wire, version: u32) {
+    if version >= ACK_VERSION {
+        // A dead keeper's last reports are still to be read. The read after those fails.
+        let _ = wire.send(&Request::Ack).await;
     }
 }
 

@@ -8,16 +8,18 @@ use std::{
 };
 
 use upkeep_os::{
-    process::{Identity, Snapshot},
+    launch::Inherited,
+    process::{Identity, Process, Snapshot},
+    signal::Signal,
     socket,
 };
 use upkeep_store::{
     daemon_lock::{self, DaemonLock},
-    daemon_state::{self, DaemonState, USER_REQUESTED_SHUTDOWN},
+    daemon_state::{self, DaemonState, USER_REQUESTED_SHUTDOWN, recovery},
     home::Home,
 };
 
-use crate::{Error, Options};
+use crate::{Error, Options, crash_watch::CrashWatch};
 
 /// How long a lock may be held with no daemon listening: by one that is starting or ending, or
 /// for an instant by the child of one that was just killed.
@@ -26,6 +28,9 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 /// How long the state file may hold up the daemon's end.
 const STATE_PATIENCE: Duration = Duration::from_secs(1);
 
+/// How long the watchdog's daemon has to make way for a `daemon run`.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
+
 /// The lock that makes this process the daemon.
 pub(crate) struct Tenure {
     home: Home,
@@ -33,10 +38,33 @@ pub(crate) struct Tenure {
 }
 
 impl Tenure {
-    pub fn begin(Options { home, manager, .. }: &Options) -> Result<(Self, UnixListener), Error> {
+    /// `None` if the watchdog started this daemon, and a `daemon stop` or the deletion of the home
+    /// has cancelled that since.
+    pub fn begin(
+        options: &Options,
+        inherited: Inherited,
+    ) -> Result<Option<(Self, CrashWatch, UnixListener)>, Error> {
+        let Options { home, manager, restarts, boots, .. } = options;
+        let is_cancelled = || *restarts > 0 && !recovery::is_watched(home);
+        if is_cancelled() {
+            return Ok(None);
+        }
         home.create()?;
-        let lock = acquire(home)?;
+        let lock = match acquire(home) {
+            Err(Error::AlreadyRunning { .. })
+                if *boots && *restarts == 0 && end_substitute(home) =>
+            {
+                acquire(home)
+            }
+            lock => lock,
+        }?;
+        // `daemon stop` removes the file and then looks at the lock, so one of us sees the other.
+        if is_cancelled() {
+            return Ok(None);
+        }
         let identity = Identity::current().map_err(Error::os("learn this process's identity"))?;
+        // Before `daemon stop` can find this process, so that it removes these files after us.
+        let mut crash_watch = CrashWatch::begin(options, identity, inherited);
         let state = DaemonState {
             v: daemon_state::VERSION,
             pid: identity.pid(),
@@ -52,9 +80,10 @@ impl Tenure {
             tracing::warn!("{error}");
         }
         let listener = socket::bind(home.socket())
+            .inspect_err(|_| crash_watch.undo())
             .map_err(Error::os(format!("listen on {}", home.socket().display())))?;
         tracing::info!("upkeep {} is running, with pid {}", state.version, state.pid);
-        Ok((Self { home: home.clone(), _lock: lock }, listener))
+        Ok(Some((Self { home: home.clone(), _lock: lock }, crash_watch, listener)))
     }
 
     pub fn end(self) {
@@ -68,6 +97,20 @@ impl Tenure {
             Err(_) => tracing::warn!("stopped; the state file could not be read in time"),
         }
     }
+}
+
+/// Ends a daemon that the watchdog started in place of a `daemon run`, and says whether it has.
+/// Otherwise a supervisor that restarts `daemon run` would be refused for as long as that one lives.
+fn end_substitute(home: &Home) -> bool {
+    let end = || {
+        let substitute = recovery::read_restart(home).filter(|it| it.boots && it.restarts > 0)?;
+        // The file may have been copied from another home.
+        let listener = socket::peer_pid(&socket::connect(home.socket()).ok()?)?;
+        let process = Process::open(&substitute.identity).ok()??;
+        (listener == substitute.identity.pid()).then_some(())?;
+        process.signal(Signal::TERM).and(process.wait_timeout(HANDOVER_TIMEOUT)).ok()
+    };
+    end().unwrap_or(false)
 }
 
 fn acquire(home: &Home) -> Result<DaemonLock, Error> {

@@ -10,6 +10,8 @@
 //! - An **errand** runs one [`Job`], such as a probe, and replies with its [`Outcome`].
 //!
 //! Both speak JSON lines over a socket, the *link*; see [`frame`].
+//!
+//! When the daemon dies or stops answering, the template or a keeper starts the `watchdog`.
 
 mod errand;
 pub mod frame;
@@ -19,6 +21,7 @@ pub mod protocol;
 pub mod record;
 mod template;
 mod tree;
+mod watchdog;
 
 use std::io;
 use std::os::unix::net::UnixStream;

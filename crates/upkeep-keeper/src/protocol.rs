@@ -12,7 +12,10 @@ use upkeep_os::signal::Signal;
 use upkeep_store::log::{Position, Retention};
 
 /// The version in [`Report::Hello`]. It rises with each request that older keepers would refuse.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+
+/// The first version that expects [`Request::Ack`].
+pub const ACK_VERSION: u32 = 2;
 
 /// The most processes that a list names.
 pub const MAX_NAMED: usize = 5;
@@ -76,6 +79,8 @@ pub enum Request {
     AskUse,
     /// Ends the keeper and clears its record. While an incarnation is alive it only reports.
     Retire,
+    /// Answers one [`Report::Hello`] or [`Report::State`], to show that the daemon is not hung.
+    Ack,
     /// A request of a newer version.
     #[serde(other)]
     Unknown,

@@ -12,9 +12,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use upkeep_os::process::{self, Identity};
 use upkeep_os::{daemon, helper, socket};
+use upkeep_store::Home;
 
 use crate::protocol::{Hint, VERSION};
-use crate::{TEMPLATE_ARG, errand, keeper};
+use crate::{TEMPLATE_ARG, errand, keeper, watchdog};
 
 /// How long the template may take over an order before it counts as frozen.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -46,12 +47,23 @@ pub struct Template {
 impl Template {
     /// Starts `exe`, a binary that calls [`template_main`] when given [`TEMPLATE_ARG`].
     pub fn start(exe: impl AsRef<Path>) -> io::Result<Self> {
+        Self::spawn(exe.as_ref(), None)
+    }
+
+    /// The same for the daemon of `home`. The template and its keepers start the watchdog if that
+    /// daemon, or a later one, fails.
+    pub fn start_for_daemon(exe: impl AsRef<Path>, home: &Home) -> io::Result<Self> {
+        Self::spawn(exe.as_ref(), Some(home))
+    }
+
+    fn spawn(exe: &Path, home: Option<&Home>) -> io::Result<Self> {
         let (link, theirs) = UnixStream::pair()?;
         link.set_read_timeout(Some(PATIENCE))?;
         link.set_write_timeout(Some(PATIENCE))?;
         let mut command = Command::new(std::path::absolute(exe)?);
         command.arg0("upkeep").arg(TEMPLATE_ARG).current_dir("/");
         command.env_clear().envs(helper::ENVIRONMENT.iter().copied());
+        command.envs(home.map(|home| (watchdog::HOME_VARIABLE, home.path())));
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Self { process: daemon::isolate(&mut command).spawn()?, link })
     }
@@ -131,7 +143,9 @@ pub fn template_main() -> ! {
         eprintln!("error: `{TEMPLATE_ARG}` is for upkeep's daemon to run; see `upkeep --help`");
         std::process::exit(2);
     }
-    std::process::exit(i32::from(serve().is_err()))
+    let served = serve();
+    watchdog::become_watchdog();
+    std::process::exit(i32::from(served.is_err()))
 }
 
 fn serve() -> io::Result<()> {

@@ -19,9 +19,65 @@ pub fn start(
     handles: Vec<OwnedFd>,
     body: fn(&[u8], Vec<OwnedFd>),
 ) -> io::Result<()> {
+    start_by(sys::fork_alone, name, message, handles, body)
+}
+
+/// As [`start`], but the copy is not our descendant, even if we adopt orphans. So it is no part of
+/// the tree that we keep, and we neither reap nor kill it.
+pub fn start_sibling(
+    name: &CStr,
+    handles: Vec<OwnedFd>,
+    body: fn(&[u8], Vec<OwnedFd>),
+) -> io::Result<()> {
+    start_by(fork_sibling, name, &[], handles, body)
+}
+
+/// Something that behaves as `fork` does, in a process with one thread.
+type Fork = unsafe fn() -> libc::pid_t;
+
+/// The copy is a child of our parent. After a double fork we would adopt it again.
+///
+/// # Safety
+/// The process has one thread.
+#[cfg(target_os = "linux")]
+unsafe fn fork_sibling() -> libc::pid_t {
+    let flags = (libc::CLONE_PARENT | libc::SIGCHLD) as usize;
+    // s390x alone takes the stack before the flags.
+    let [first, second] = if cfg!(target_arch = "s390x") { [0, flags] } else { [flags, 0] };
+    // SAFETY: with no new stack and nothing shared, this is `fork` but for who the parent is.
+    unsafe { libc::syscall(libc::SYS_clone, first, second, 0_usize, 0_usize, 0_usize) as _ }
+}
+
+/// The copy is an orphan, which goes to launchd.
+///
+/// # Safety
+/// The process has one thread.
+#[cfg(not(target_os = "linux"))]
+unsafe fn fork_sibling() -> libc::pid_t {
+    // SAFETY: promised by the caller, and the first copy has one thread too.
+    unsafe {
+        match libc::fork() {
+            0 if libc::fork() == 0 => 0,
+            0 => exit(0),
+            -1 => -1,
+            child => {
+                libc::waitpid(child, std::ptr::null_mut(), 0);
+                child
+            }
+        }
+    }
+}
+
+fn start_by(
+    fork: Fork,
+    name: &CStr,
+    message: &[u8],
+    handles: Vec<OwnedFd>,
+    body: fn(&[u8], Vec<OwnedFd>),
+) -> io::Result<()> {
     let mut kept: Vec<_> = handles.iter().map(AsRawFd::as_raw_fd).collect();
     kept.sort_unstable();
-    if !split()? {
+    if !split(fork)? {
         return Ok(());
     }
     // SAFETY: this never returns to the other owners, and `body` captures none of them.
@@ -38,16 +94,16 @@ pub fn disown_children() -> io::Result<()> {
     if !sys::ADOPTS_ORPHANS {
         return Ok(());
     }
-    if split()? { sys::adopt_orphans() } else { exit(0) }
+    if split(sys::fork_alone)? { sys::adopt_orphans() } else { exit(0) }
 }
 
 /// Gives true in the copy.
-fn split() -> io::Result<bool> {
+fn split(fork: Fork) -> io::Result<bool> {
     if sys::thread_count()? != 1 {
         return Err(io::Error::other("a process with several threads cannot be copied"));
     }
     // SAFETY: with one thread, no lock is held and no memory is half written.
-    let is_copy = check(unsafe { sys::fork_alone() })? == 0;
+    let is_copy = check(unsafe { fork() })? == 0;
     if is_copy {
         // It fails only for the leader of a group, which a new process is not.
         let _ = rustix::process::setsid();
@@ -76,6 +132,11 @@ pub fn forget_children() {
 /// Outlives polite requests to end, lost terminals, closed pipes and file size limits.
 pub fn ignore_interruptions() {
     ignore(&[libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE, libc::SIGXFSZ]);
+}
+
+/// Stops ignoring and blocking signals, which the next program would otherwise inherit.
+pub fn reset_signals() {
+    crate::launch::reset_signals();
 }
 
 pub(crate) fn ignore(signals: &[libc::c_int]) {

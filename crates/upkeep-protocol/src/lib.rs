@@ -31,6 +31,7 @@ mod template;
 mod timestamp;
 mod unknown;
 pub mod upgrade;
+pub mod watchdog;
 
 pub use cursor::{Cursor, CursorError};
 pub use definition::{Definition, FileId};

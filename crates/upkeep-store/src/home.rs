@@ -95,6 +95,21 @@ impl Home {
         self.path.join("daemon-state.json")
     }
 
+    /// The file that a daemon leaves behind only if it crashes.
+    pub fn daemon_running(&self) -> PathBuf {
+        self.path.join("daemon-running.json")
+    }
+
+    /// How the watchdog is to replace the daemon.
+    pub fn watchdog(&self) -> PathBuf {
+        self.path.join("watchdog.json")
+    }
+
+    /// The file that the watchdog locks for as long as it lives.
+    pub fn watchdog_lock(&self) -> PathBuf {
+        self.path.join("watchdog.lock")
+    }
+
     /// Where a record that could not be read is kept for whoever wants to see it.
     pub fn corrupt_daemon_state(&self) -> PathBuf {
         self.path.join("daemon-state.json.corrupt")

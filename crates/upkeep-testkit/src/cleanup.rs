@@ -64,6 +64,8 @@ impl Sandbox {
     }
 
     fn kill_all(&self) {
+        // Otherwise each process that is killed after the daemon might first start another.
+        let _ = fs::remove_file(self.home().join("watchdog.json"));
         poll(PATIENCE, || {
             let left = self.processes();
             for process in &left {

@@ -1,6 +1,8 @@
 //! Processes, as seen from outside upkeep.
 
-use upkeep_os::process::Snapshot;
+use upkeep_os::{process::Snapshot, signal::Signal};
+
+use crate::Sandbox;
 
 /// Whether a process runs. A zombie does not.
 pub fn is_alive(pid: u32) -> bool {
@@ -19,6 +21,29 @@ pub fn signal(pid: u32, name: &str) {
 pub fn kill(pid: u32) {
     signal(pid, "KILL");
     crate::wait_until(&format!("process {pid} to end"), || !is_alive(pid));
+}
+
+impl Sandbox {
+    /// Kills the daemon so that none replaces it and no alarm is raised.
+    #[track_caller]
+    pub fn kill_daemon_for_good(&self) {
+        self.kill_for_good(self.daemon_pid());
+    }
+
+    /// The same for a daemon whose PID is known, and which may be frozen already.
+    ///
+    /// This is a `daemon stop` that has to kill, without its five seconds of grace.
+    #[track_caller]
+    pub fn kill_for_good(&self, daemon: u32) {
+        signal(daemon, "STOP");
+        let (stop, marker) = (self.spawn("daemon stop"), self.home().join("daemon-running.json"));
+        crate::wait_until("`daemon stop` to find the daemon", || !marker.exists());
+        if let Some(process) = Snapshot::of(daemon) {
+            process.signal(Signal::KILL).expect("the right to signal");
+        }
+        stop.finish().exits(0);
+        crate::wait_until("the daemon to end", || !is_alive(daemon));
+    }
 }
 
 /// Whether the tests run as root.

@@ -13,6 +13,7 @@ use upkeep_os::{
     process,
     signal::Signal,
 };
+use upkeep_store::{Home, daemon_state};
 
 use crate::{
     failure::{Code, Failure, Outcome},
@@ -41,6 +42,7 @@ pub fn above_daemon(client: &Client) -> Outcome {
     let init = Init::new().map_err(cannot_run)?;
     let start = || {
         let mut command = upkeep(env::args_os().skip(1));
+        command.arg("--under-init");
         if env::var_os("UPKEEP_IDLE_EXIT").is_none() {
             command.env("UPKEEP_IDLE_EXIT", "never");
         }
@@ -60,6 +62,12 @@ pub fn above_daemon(client: &Client) -> Outcome {
                 init.pass_on(daemon, Signal::TERM);
             }
             Heard::Ended(pid, _) if pid != daemon => {}
+            // A `daemon stop` that had to kill ends the container as a graceful one does.
+            Heard::Ended(_, exit)
+                if exit.code.is_none() && !is_ending && was_stopped(client, daemon) =>
+            {
+                return Ok(Code::Success);
+            }
             Heard::Ended(_, exit) if exit.code.is_none() && (!is_ending || halt.is_some()) => {
                 output::warning(&format!("the daemon {}; starting another", journalled(exit)));
                 thread::sleep(PAUSE);
@@ -75,6 +83,11 @@ pub fn above_daemon(client: &Client) -> Outcome {
             Heard::Ended(_, exit) => return Ok(passed(exit)),
         }
     }
+}
+
+fn was_stopped(client: &Client, pid: u32) -> bool {
+    let state = daemon_state::read(&Home::at(client.home())).ok().flatten();
+    state.is_some_and(|it| it.pid == pid && it.user_requested_shutdown)
 }
 
 fn upkeep(arguments: impl IntoIterator<Item: Into<OsString>>) -> Command {

@@ -40,6 +40,13 @@ impl Findings {
             if let Fact::ServiceSpawned(it) = &fact {
                 processes.extend(it.identity.parse().map(|identity| (it.incarnation, identity)));
             }
+            if let Fact::DaemonCrashed { pid, hung } = fact {
+                let was_killed = damage.killed.iter().any(|it| it.pid() == pid);
+                if !was_killed || hung {
+                    self.false_alarms.push(format!("{event:?}"));
+                }
+                continue;
+            }
             let end = fact.ending().map(|(_, end)| end);
             let process = end.and_then(|end| processes.get(&end.incarnation));
             if let Some(process) = process {
@@ -172,6 +179,16 @@ mod tests {
         assert_eq!(journal(life(), true, &[crashed, crashed]), [0, 1, 0]);
         assert_eq!(journal(life(), false, &[crashed]), [0, 1, 1]);
         assert_eq!(journal(life(), true, &[("service-crashed", 13)]), [0, 0, 1]);
+    }
+
+    #[test]
+    fn a_daemon_crash_is_a_false_alarm_unless_that_daemon_was_killed() {
+        let events = [event("daemon-crashed", json!({"pid": 7}))];
+        for (killed, false_alarms) in [(HashSet::from([life().identity]), 0), (HashSet::new(), 1)] {
+            let mut found = Findings::default();
+            found.audit_journal(&events, &[], &Damage { killed, ..Damage::default() });
+            assert_eq!(found.false_alarms.len(), false_alarms);
+        }
     }
 
     #[test]

@@ -122,7 +122,10 @@ fn aftermath(upkeep: &Upkeep, victims: &[Row], untruths: &mut Vec<String>) -> Re
     };
     if glance()? != Some(Driver::Active) {
         support::eventually(|| Table::read().agrees_with(&upkeep.status()?))?;
-        upkeep.run(&["daemon", "start"])?;
+        // While keepers survive, a daemon must come with no command.
+        if Table::read().all(|role| matches!(role, Role::Keeper(_))).len() < SERVICES / 2 {
+            upkeep.run(&["daemon", "start"])?;
+        }
         glance()?;
     }
     // A notify socket lives only in the keeper and the daemon, and its messages go with the last.

@@ -58,7 +58,7 @@ pub struct Round<'a> {
     name: String,
     whole: &'a Table,
     victims: Vec<Row>,
-    /// Commands that play the service manager's part. They may fail, since their daemon may die.
+    /// Commands that race the watchdog to start a daemon. They may fail, since their daemon may die.
     starters: Vec<Child>,
 }
 
@@ -125,7 +125,11 @@ impl<'a> Round<'a> {
         let daemon = watch_for(|| births.next(|row| row.role == Role::Daemon), "a new daemon")?;
         if self.random.bool() {
             let linked = self.random.usize(..descriptors);
-            let has_linked = || (procfs::descriptors(daemon.pid()).count() >= linked).then_some(());
+            // It exits at once if the watchdog's daemon has come first.
+            let has_linked = || {
+                let is_over = !daemon.identity.is_alive();
+                (is_over || procfs::descriptors(daemon.pid()).count() >= linked).then_some(())
+            };
             watch_for(has_linked, "the new daemon to reach its keepers")?;
         }
         self.kill_into(Work::Adoption, Some(daemon.clone()), || {

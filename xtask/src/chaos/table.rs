@@ -16,6 +16,7 @@ pub enum Role {
     Daemon,
     Template,
     Errand,
+    Watchdog,
     Keeper(String),
     Service(String),
     /// A service's child, with its parent's PID.
@@ -40,6 +41,7 @@ impl Role {
         match process.name.as_str() {
             "upkeep-template" => Some(Self::Template),
             "upkeep-errand" => Some(Self::Errand),
+            "upkeep-watchdog" => Some(Self::Watchdog),
             "upkeep-keeper" => {
                 let lock = procfs::open_files(process.pid).find(|it| it.ends_with("keeper.lock"));
                 let name = || Some(lock?.parent()?.file_name()?.to_str()?.to_owned());

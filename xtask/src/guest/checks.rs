@@ -8,9 +8,24 @@ const AD_HOC: &str = "start once --ready output=ready -- /usr/local/bin/play 0 0
 
 /// Checks that the same processes run afterwards, and that nobody was alarmed.
 pub fn undisturbed(it: &Visit, action: impl FnOnce() -> Result<()>) -> Result<()> {
+    with_daemon_crashes(it, 0, action)
+}
+
+/// The same, but for exactly this many more `daemon-crashed` alarms.
+fn with_daemon_crashes(
+    it: &Visit,
+    crashes: usize,
+    action: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let before = (it.running()?, it.alarms()?);
+    let expected = it.daemon_crashes()? + crashes;
     ensure!(!before.0.is_empty(), "nothing runs");
     action()?;
+    it.machine.eventually(|| {
+        let found = it.daemon_crashes()?;
+        ensure!(found == expected, "there are {found} daemon-crashed alarms, not {expected}");
+        Ok(())
+    })?;
     let after = (it.running()?, it.alarms()?);
     ensure!(before == after, "{before:?} has become {after:?}");
     Ok(())
@@ -69,7 +84,7 @@ pub fn feeds_the_watchdog(it: &Visit) -> Result<()> {
 }
 
 pub fn comes_back(it: &Visit, signal: &str) -> Result<()> {
-    undisturbed(it, || {
+    with_daemon_crashes(it, 1, || {
         let old = it.daemon()?;
         it.machine.run(&format!("kill -{signal} {old}"))?;
         it.machine.eventually(|| it.machine.run(&format!("test ! -e /proc/{old}")))?;
@@ -132,6 +147,8 @@ fn is_back(it: &Visit, services: &[&str], order: &str) -> Result<()> {
     expect_order(it, order)?;
     let alarms = it.alarms()?;
     ensure!(alarms.len() == 1, "only the crash should have alarmed: {alarms:?}");
+    let crashes = it.daemon_crashes()?;
+    ensure!(crashes == 2, "{crashes} daemons crashed, where one was killed and one frozen");
     Ok(())
 }
 

@@ -201,8 +201,17 @@ impl Visit<'_> {
         Ok(running)
     }
 
-    /// Each of the shop's alarms, as its line of JSON.
+    /// Each of the shop's alarms but for `daemon-crashed`, as its line of JSON.
     pub fn alarms(&self) -> Result<Vec<Value>> {
+        Ok(self.all_alarms()?.into_iter().filter(|it| it["kind"] != "daemon-crashed").collect())
+    }
+
+    /// How many `daemon-crashed` alarms the shop has.
+    pub fn daemon_crashes(&self) -> Result<usize> {
+        Ok(self.all_alarms()?.iter().filter(|it| it["kind"] == "daemon-crashed").count())
+    }
+
+    fn all_alarms(&self) -> Result<Vec<Value>> {
         let events = self.upkeep("monitor --json")?;
         let events = events.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
         Ok(events.into_iter().filter(|event| event["alarm"] == true).collect())

@@ -61,9 +61,13 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         stop(stage, "web#2")?;
         has_event(stage, "web#2", "service-stopped")
     });
+    report.check("a killed daemon is replaced with no command", || {
+        kill(stage.daemon_pid()?)?;
+        eventually(|| stage.daemon_pid()).map(drop)
+    });
     report.check("a new daemon starts and takes over, even with no reserve", || {
         let web = stage.pid("web#1")?;
-        kill(stage.daemon_pid()?)?;
+        upkeep.kill_daemon_for_good(stage.daemon_pid()?)?;
         use_up_reserve(stage)?;
         upkeep.run(&["daemon", "start"])?;
         ensure!(stage.pid("web#1")? == web, "web#1 was replaced");
@@ -96,7 +100,7 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     });
     report.check("`down` works, even if the last room goes on its own request", || {
         let pids = ["talker", "web#1", "web#2", "web#3"].map(|name| stage.pid(name));
-        kill(stage.daemon_pid()?)?;
+        upkeep.kill_daemon_for_good(stage.daemon_pid()?)?;
         leave_room(stage, 700)?;
         mentions(&stage.exits(0, &["down"])?, CAUSE)?;
         pids.into_iter().try_for_each(|pid| is_gone(pid?))

@@ -59,13 +59,21 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         Container::start(stage, DAEMON)?.stop(Signal::INT)
     });
     report.check(
+        "a `daemon stop` that has to kill ends the container, and starts no daemon",
+        || {
+            let mut container = Container::start(stage, DAEMON)?;
+            container.find("daemon run")?.signal(Signal::STOP)?;
+            // The command may be ended along with the container.
+            container.inside()?.args(["daemon", "stop"]).output()?;
+            container.exits(0)
+        },
+    );
+    report.check(
         "`daemon upgrade` is refused, since the services would end with the daemon",
         || {
             let container = Container::start(stage, DAEMON)?;
-            let mut inside = Command::new("nsenter");
-            inside.args(["--pid", "--mount", "--target", &container.init()?.pid.to_string()]);
-            inside.arg(stage.upkeep.command(&[]).get_program()).env("UPKEEP_HOME", &stage.home);
-            let output = inside.args(["daemon", "upgrade", "/no/such/source"]).output()?;
+            let output =
+                container.inside()?.args(["daemon", "upgrade", "/no/such/source"]).output()?;
             let said = String::from_utf8_lossy(&output.stderr);
             ensure!(output.status.code() == Some(2) && said.contains("main process"), "{said}");
             container.stop(Signal::TERM)
@@ -101,6 +109,15 @@ impl<'a> Container<'a> {
 
     fn init(&self) -> Result<Snapshot> {
         self.processes().find(|it| it.parent == self.unshare.id()).context("it has no PID 1")
+    }
+
+    /// `upkeep`, run in the container as by `docker exec`.
+    fn inside(&self) -> Result<Command> {
+        let mut command = Command::new("nsenter");
+        command.args(["--pid", "--mount", "--target", &self.init()?.pid.to_string()]);
+        command.arg(self.stage.upkeep.command(&[]).get_program());
+        command.env("UPKEEP_HOME", &self.stage.home);
+        Ok(command)
     }
 
     /// A process below PID 1 whose command line holds these words.

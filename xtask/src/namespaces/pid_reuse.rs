@@ -60,7 +60,8 @@ fn among_strangers(stage: &Stage, test: impl FnOnce() -> Result<()>) -> Result<(
     stage.upkeep.run(&["up"])?;
     let keeper = stage.upkeep.node("web")?.keeper_pid.context("web has no keeper")?;
     let pids = [stage.daemon_pid()?, keeper, stage.pid("web")?];
-    pids.into_iter().try_for_each(kill)?;
+    stage.upkeep.kill_daemon_for_good(pids[0])?;
+    pids[1..].iter().copied().try_for_each(kill)?;
     let strangers = pids.into_iter().map(|pid| eventually(|| stranger(pid)));
     let mut strangers = strangers.collect::<Result<Vec<_>>>()?;
 

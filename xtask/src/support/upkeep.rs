@@ -5,6 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use upkeep_os::process::Snapshot;
+use upkeep_os::signal::Signal;
 use upkeep_protocol::{NodeStatus, Status};
 
 use super::{command, guard, workspace};
@@ -69,6 +71,12 @@ impl Upkeep {
     /// Runs a command that must succeed, and gives its stdout.
     pub fn run(&self, args: &[&str]) -> Result<String> {
         command::output(&mut self.command(args))
+    }
+
+    /// Kills the daemon so that none replaces it: it is frozen, so `daemon stop` has to kill.
+    pub fn kill_daemon_for_good(&self, pid: u32) -> Result<()> {
+        Snapshot::of(pid).context("no daemon")?.signal(Signal::STOP)?;
+        self.run(&["daemon", "stop"]).map(drop)
     }
 
     /// What `status --json` says.

@@ -128,7 +128,7 @@ fn outages(tmux: &Tmux, upkeep: &Upkeep) -> Result<()> {
     let daemon = daemon.context("no daemon")?;
     daemon.signal(Signal::STOP)?;
     tmux.expect(&["The daemon does not answer", "running?", "not live"], &["running "])?;
-    daemon.signal(Signal::KILL)?;
+    upkeep.kill_daemon_for_good(daemon.pid)?;
     tmux.expect(&["No daemon runs", "running?"], &[])?;
     upkeep.run(&["daemon", "start"])?;
     tmux.expect(&["● live"], &["running?"]).map(drop)

@@ -83,9 +83,14 @@ impl Connection {
     /// Connects, and makes sure that the daemon's loop turns. A command sent to a frozen daemon
     /// would be carried out whenever it thawed, long after its sender had reported failure.
     pub fn greet(home: &Home, patience: Duration) -> Result<(Self, Pong), Trouble> {
-        let mut connection = Self(BufReader::new(connect(home, patience)?));
+        let mut connection = Self::open(home, patience)?;
         let pong = connection.ping(patience)?;
         Ok((connection, pong))
+    }
+
+    /// Connects, which succeeds with a frozen daemon too.
+    pub(super) fn open(home: &Home, timeout: Duration) -> Result<Self, Trouble> {
+        Ok(Self(BufReader::new(connect(home, timeout)?)))
     }
 
     pub fn ping(&mut self, patience: Duration) -> Result<Pong, Trouble> {

@@ -7,6 +7,7 @@ mod install;
 mod launcher;
 mod shutdown;
 pub mod upgrade;
+mod watchdog;
 
 use std::time::Duration;
 

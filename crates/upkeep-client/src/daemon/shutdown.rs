@@ -15,7 +15,7 @@ use upkeep_os::{
 };
 use upkeep_store::{
     daemon_lock,
-    daemon_state::{self, USER_REQUESTED_SHUTDOWN},
+    daemon_state::{self, USER_REQUESTED_SHUTDOWN, recovery},
     installation,
 };
 
@@ -42,6 +42,12 @@ impl Client {
         installation: Option<&Installation>,
     ) -> Result<Option<u32>, Error> {
         let ask_manager = || installation.is_some_and(|it| it.stop().is_ok());
+        // A stop that fails here leaves the daemon watched.
+        self.daemon_identity()?;
+        // The daemon may have crashed, and the watchdog may be starting another. That one either
+        // finds the file gone and exits, or holds the lock by now and is found.
+        let home = self.home.clone();
+        within(STATE_PATIENCE, move || recovery::remove_restart(&home).ok());
         let Some(identity) = self.daemon_identity()? else {
             // The manager may be about to replace one that has crashed.
             ask_manager();
@@ -57,6 +63,10 @@ impl Client {
 
         let client = self.clone();
         let manager = within(STATE_PATIENCE, move || {
+            // One that had only just started has written its own. Removing needs no free space,
+            // so it comes before the key.
+            let _ = recovery::remove_restart(&client.home);
+            let _ = recovery::remove_running(&client.home);
             let _ = daemon_state::set(&client.home, USER_REQUESTED_SHUTDOWN, true);
             client.recorded_daemon()?.manager
         });
@@ -74,7 +84,7 @@ impl Client {
 
     /// The system knows who listens on the socket, even if that process is frozen. The state file
     /// comes second: it may be corrupt, or copied from a home whose daemon is alive.
-    fn daemon_identity(&self) -> Result<Option<Identity>, Error> {
+    pub(super) fn daemon_identity(&self) -> Result<Option<Identity>, Error> {
         let started = Instant::now();
         loop {
             let trouble = match socket::connect(self.home.socket()) {

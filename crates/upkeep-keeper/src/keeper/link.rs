@@ -11,6 +11,7 @@ use upkeep_store::log::Position;
 use super::{holding::Held, output::Output};
 use crate::frame::{self, Inbox};
 use crate::protocol::{Report, Request, Spare, State, VERSION};
+use crate::watchdog::Contact;
 
 pub(super) struct Link {
     stream: UnixStream,
@@ -22,6 +23,9 @@ pub(super) struct Link {
     awaited: Option<Position>,
     usage: Option<bool>,
     refusal: Option<String>,
+    /// How many states have been sent, and how many acknowledged. Both wrap around.
+    reports: u32,
+    acks: u32,
 }
 
 /// What the daemon has been sent on this link.
@@ -44,6 +48,8 @@ impl Link {
             awaited: None,
             usage: None,
             refusal: None,
+            reports: 0,
+            acks: 0,
         })
     }
 
@@ -83,6 +89,16 @@ impl Link {
 
     pub fn await_output(&mut self, past: Position) {
         self.awaited = Some(past);
+    }
+
+    pub fn count_ack(&mut self) {
+        if self.acks != self.reports {
+            self.acks = self.acks.wrapping_add(1);
+        }
+    }
+
+    pub fn contact(&self) -> Contact {
+        if self.acks == self.reports { Contact::Current } else { Contact::Behind(self.acks) }
     }
 
     /// Whether something is owed that did not fit.
@@ -149,6 +165,7 @@ impl Link {
         };
         self.begin(&report, held.map(|held| held.socket.as_fd()).as_slice())?;
         (self.told.pid, self.told.state) = (Some(pid), Some(state.clone()));
+        self.reports = self.reports.wrapping_add(1);
         Ok(())
     }
 

@@ -33,6 +33,7 @@ use crate::protocol::{Incarnation, Report, Request, Spare};
 use crate::record::{Record, RecordFile};
 use crate::template::KeeperOrder;
 use crate::tree::{Backoff, Tree};
+use crate::watchdog::{Contact, DaemonMonitor};
 use crate::{LOCK, SOCKET};
 use link::Link;
 use output::Output;
@@ -56,6 +57,9 @@ struct Keeper {
     held: Option<holding::Held>,
     /// When to give back the files and the memory that recent work has left.
     tidy_at: Option<Instant>,
+    /// How many turns in a row have only moved output, notifications or acknowledgements.
+    routine_turns: u64,
+    monitor: DaemonMonitor,
 }
 
 /// What is held, rather than recorded, of a live incarnation. Its timer ends with it.
@@ -155,6 +159,8 @@ impl Keeper {
             reaping: false,
             held: None,
             tidy_at: None,
+            routine_turns: 0,
+            monitor: DaemonMonitor::new(),
             live,
         });
         keeper.take_over(notify_spare)?;
@@ -163,24 +169,27 @@ impl Keeper {
     }
 
     fn run(&mut self) -> Leaving {
-        let mut routine_turns = 0_u64;
         loop {
             self.publish();
             let is_idle = self.live.is_none() && self.output.is_finished() && self.held.is_none();
-            if self.link.is_none() && (is_idle || self.listener.is_none()) {
+            self.monitor.update(self.link.as_ref().map_or(Contact::Lost, Link::contact));
+            // With no listener it would only keep the next daemon from having a keeper.
+            let is_done = is_idle && !self.monitor.owes_first_check();
+            if self.link.is_none() && (is_done || self.listener.is_none()) {
                 return Leaving::Quietly;
             }
             if self.tidy_at.take_if(|at| *at <= Instant::now()).is_some() {
                 self.output.sweep();
                 helper::shed_memory();
                 helper::shed_code();
-            } else if routine_turns == 0 || routine_turns.is_power_of_two() {
+            } else if self.routine_turns == 0 || self.routine_turns.is_power_of_two() {
                 // After real work, and ever more rarely while there is only output to move.
                 self.tidy_at.get_or_insert_with(|| Instant::now() + TIDY_DELAY);
             }
             let Ok(wakes) = self.wait() else { return Leaving::Quietly };
-            let is_routine = wakes.iter().all(|wake| matches!(wake, Wake::Pipe(_) | Wake::Notify));
-            routine_turns = if is_routine { routine_turns + 1 } else { 0 };
+            let is_routine =
+                wakes.iter().all(|wake| matches!(wake, Wake::Pipe(_) | Wake::Notify | Wake::Link));
+            self.routine_turns = if is_routine { self.routine_turns + 1 } else { 0 };
             if let ControlFlow::Break(leaving) = self.turn(wakes) {
                 return leaving;
             }
@@ -209,6 +218,7 @@ impl Keeper {
             live.and_then(|live| live.timer).map(|timer| timer.due),
             self.output.losses_due(),
             self.tidy_at,
+            self.monitor.due(),
         ];
         ready::wait(
             pipes.chain(others.into_iter().flatten()),
@@ -255,7 +265,9 @@ impl Keeper {
     }
 
     fn read_requests(&mut self) -> ControlFlow<Leaving> {
-        self.link.take_if(|link| !link.fill());
+        if self.link.take_if(|link| !link.fill()).is_some() {
+            self.routine_turns = 0;
+        }
         while let Some(request) = self.link.as_mut().and_then(Link::next_request) {
             self.obey(request)?;
         }
@@ -263,7 +275,10 @@ impl Keeper {
     }
 
     fn obey(&mut self, request: Request) -> ControlFlow<Leaving> {
-        self.observe();
+        if !matches!(request, Request::Ack) {
+            self.routine_turns = 0;
+            self.observe();
+        }
         let live = self.live.as_ref().and(self.incarnation()).map(|it| it.number);
         let is_live = |number| live == Some(number);
         match request {
@@ -292,6 +307,7 @@ impl Keeper {
             Request::AskUse => self.report_use(),
             Request::Retire if live.is_some() => self.link.iter_mut().for_each(Link::owe_state),
             Request::Retire => self.retire()?,
+            Request::Ack => self.link.iter_mut().for_each(Link::count_ack),
             Request::Unknown => self.link.iter_mut().for_each(Link::refuse_unknown),
         }
         ControlFlow::Continue(())

@@ -48,6 +48,13 @@ impl Run {
         self.inheritance = Inheritance { incarnations, unheard };
     }
 
+    /// Raises the alarm for a previous daemon that crashed, unless this run had nothing to lose.
+    pub fn record_daemon_crash(&mut self, now: Now, pid: u32, hung: bool) {
+        if !self.state().is_down() {
+            self.ledger.record(now, None, Fact::DaemonCrashed { pid, hung });
+        }
+    }
+
     fn reboot(&mut self, now: Now, boots: bool) {
         let state = self.state();
         let interrupted: Vec<(InstanceId, u64)> = state

@@ -2,6 +2,7 @@
 //! the folder, environment, user and limits asked for.
 
 mod gated;
+mod inherited;
 mod limits;
 mod prepared;
 
@@ -13,7 +14,9 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 
 pub use gated::{Gated, Handles, Launched, Stamp};
+pub use inherited::Inherited;
 pub use limits::{Limit, limit_names};
+pub(crate) use prepared::reset_signals;
 
 use crate::account::Account;
 use prepared::Prepared;

@@ -65,7 +65,7 @@ fn without_a_daemon_a_board_says_so_and_shows_no_dead_process_as_running() {
     let (mut board, daemon, web) = (board(&sandbox), sandbox.daemon_pid(), sandbox.pid("web"));
     signal(daemon, "STOP");
     until(&mut board, |view| view.driver == Some(Driver::Silent));
-    signal(daemon, "KILL");
+    sandbox.kill_for_good(daemon);
     let view = until(&mut board, |view| view.driver == Some(Driver::Absent));
     assert!(view.warning().is_some() && states(&view) == [State::Running]);
     signal(web, "KILL");

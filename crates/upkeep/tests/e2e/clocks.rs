@@ -82,7 +82,7 @@ fn a_clock_that_jumps_between_daemons_gives_no_alarm_and_one_restart() {
         let crashed = sandbox.pid("web#2");
         kill(crashed);
         let now = sandbox.wait_for_event("web#2", "service-crashed").ts.to_string();
-        kill(sandbox.daemon_pid());
+        sandbox.kill_daemon_for_good();
         // The journal is dated as if the last daemon's clock had shown that year.
         for file in fs::read_dir(sandbox.home().join("runs/app/journal")).expect("a journal") {
             let path = file.expect("an entry").path();

@@ -76,12 +76,18 @@ impl Site {
     /// Checks the status, that nothing is left over, and that a daemon watches the same service.
     #[track_caller]
     fn assert_ended_in(&self, status: &str) {
+        self.assert_ended_with_alarms(status, &[]);
+    }
+
+    #[track_caller]
+    fn assert_ended_with_alarms(&self, status: &str, alarms: &[&str]) {
         assert_eq!(self.record()["status"], status, "{}", self.record());
         assert_eq!(self.is_old(), status != "SUCCESS");
         wait_until("the driver to end", || self.sandbox.pids_of("upkeep-upgrade").is_empty());
         assert!(!self.binary.with_file_name(".upkeep.upgrade").exists());
         self.sandbox.ok("daemon status");
-        assert_eq!((self.sandbox.pid("web"), self.sandbox.alarms()), (self.web, vec![]));
+        assert_eq!(self.sandbox.pid("web"), self.web);
+        assert_eq!(self.sandbox.alarms(), alarms);
         kill(self.web);
         self.sandbox.wait_for_successor("web", self.web);
     }
@@ -172,7 +178,7 @@ fn a_daemon_that_answers_and_then_dies_is_rolled_back() {
     let adopt = "\n[ $1 != adopt ] || { kill -9 $(cat ~/app/daemon.pid); exit; }\nexec";
     site.sandbox.write("new", script.replace("\nexec", adopt));
     assert_says(&site.upgrade("new", 4), "unhealthy", "it ended soon after it started");
-    site.assert_ended_in("ROLLED_BACK");
+    site.assert_ended_with_alarms("ROLLED_BACK", &["- daemon-crashed"]);
 }
 
 #[test]

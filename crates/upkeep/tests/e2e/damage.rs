@@ -62,7 +62,7 @@ impl Settled {
 
     /// Kills the daemon, and gives the journal's files as they were left.
     fn kill_daemon(&self) -> Vec<(PathBuf, Vec<u8>)> {
-        kill(self.daemon_pid());
+        self.kill_daemon_for_good();
         let files = files_in(&self.file("runs/app/journal")).into_iter();
         files.map(|path| (path.clone(), fs::read(path).expect("a file"))).collect()
     }
@@ -172,8 +172,9 @@ fn no_corrupt_state_file_stops_a_service_or_loses_state() {
         "runs/app/project.json",
         "runs/app/nodes/web/keeper.json",
         "daemon-state.json",
+        "watchdog.json",
     ];
-    for file in files {
+    for (file, crashes) in files.into_iter().zip(1..) {
         kill_together(&all_of_upkeep(&app));
         assert!(app.file(file).exists(), "{file}");
         overwrite(&app.file(file), b"{\"v\":1,\xff\0");
@@ -181,7 +182,8 @@ fn no_corrupt_state_file_stops_a_service_or_loses_state() {
         app.wait_for_node("web", "kept", |web| {
             web["keeper_pid"].as_u64().and_then(|pid| pid.try_into().ok()).is_some_and(is_alive)
         });
-        assert_eq!((app.state("job"), app.alarms()), ("done".into(), vec![]), "{file}");
+        assert_eq!(app.state("job"), "done", "{file}");
+        assert_eq!(app.alarms(), vec!["- daemon-crashed"; crashes], "{file}");
     }
     app.assert_restarts_as_before();
 }

@@ -65,7 +65,7 @@ fn a_healthy_project_has_nothing_to_mend() {
 fn a_dead_daemon_is_started_only_by_fix_and_no_service_notices() {
     let sandbox = started(WEB);
     let web = sandbox.pid("web");
-    kill(sandbox.daemon_pid());
+    sandbox.kill_daemon_for_good();
     assert_eq!(finds(&sandbox, "daemon", "problem", "app")["fixable"], true);
     sandbox.run("doctor").exits(1).prints("upkeep daemon start").prints("doctor --fix");
     sandbox.run("daemon status").exits(3);
@@ -111,7 +111,7 @@ fn a_socket_that_cannot_be_used_is_not_taken_for_an_absent_daemon() {
 fn fix_clears_a_dead_socket_and_keeps_a_corrupt_state_file_to_be_seen() {
     let sandbox = sandbox();
     sandbox.ok("daemon start");
-    kill(sandbox.daemon_pid());
+    sandbox.kill_daemon_for_good();
     fs::write(sandbox.home().join("daemon-state.json"), "{\"pid\": 4").unwrap();
     finds(&sandbox, "state-file", "warning", "corrupt");
     finds(&sandbox, "socket", "warning", "killed");
@@ -172,7 +172,9 @@ fn a_keeper_of_another_release_is_named_until_it_is_replaced() {
 fn a_record_that_points_at_nobody_is_gone_once_fix_has_started_a_daemon() {
     let sandbox = started(WEB);
     let web = sandbox.pid("web");
-    [sandbox.daemon_pid(), sandbox.keeper_pid("web"), web].into_iter().for_each(kill);
+    let keeper = sandbox.keeper_pid("web");
+    sandbox.kill_daemon_for_good();
+    [keeper, web].into_iter().for_each(kill);
     finds(&sandbox, "records", "warning", "app/web has ended");
     sandbox.ok("doctor --fix");
     sandbox.wait_for_successor("web", web);

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use upkeep_testkit::{Sandbox, kill};
+use upkeep_testkit::Sandbox;
 
 use crate::project;
 
@@ -116,7 +116,7 @@ fn an_edit_made_while_there_is_no_daemon_is_not_missed() {
     let sandbox = watching("'src'", "");
     up(&sandbox);
     let pid = sandbox.pid("web");
-    kill(sandbox.daemon_pid());
+    sandbox.kill_daemon_for_good();
     sandbox.write("src/a.py", "unseen");
     sandbox.ok("daemon start");
     sandbox.wait_for_successor("web", pid);

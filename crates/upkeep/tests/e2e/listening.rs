@@ -48,8 +48,8 @@ fn a_connection_waits_through_a_crash_and_the_deaths_of_the_daemon_and_the_keepe
     sandbox.wait_for_event("web", "node-tracked");
     // An answer that goes through the new keeper shows that it has the socket.
     sandbox.ok("restart web");
-    let (old, daemon) = (sandbox.pid("web"), sandbox.daemon_pid());
-    kill(daemon);
+    let old = sandbox.pid("web");
+    sandbox.kill_daemon_for_good();
     kill(old);
     sandbox.wait_for_state("web", "crashed");
 
@@ -114,7 +114,7 @@ fn the_first_connection_starts_a_service_that_is_on_demand_even_under_a_new_daem
     );
     assert_eq!((sandbox.state("web"), sandbox.state("user")), ("waiting".into(), "running".into()));
     sandbox.ok("up").prints("starts on the first connection");
-    kill(sandbox.daemon_pid());
+    sandbox.kill_daemon_for_good();
     assert_eq!(sandbox.history("web"), ["listening"]);
 
     let waiting = connect(port);

@@ -56,6 +56,9 @@ pub enum Daemon {
     /// Start again what a halt stopped
     #[command(hide = true)]
     Resume,
+    /// Replace a daemon that has crashed or hangs; keepers and the template run this
+    #[command(hide = true)]
+    Watchdog,
 }
 
 impl Daemon {
@@ -71,6 +74,11 @@ impl Daemon {
             Self::Uninstall(uninstall) => uninstall.run(global),
             Self::Upgrade(upgrade) => upgrade.run(&client, global),
             Self::Halt { on_signal } => halt(&client, on_signal, global),
+            Self::Watchdog => {
+                upkeep_os::daemon::set_name(c"upkeep-watchdog");
+                client.run_watchdog();
+                Ok(Code::Success)
+            }
             Self::Resume => {
                 client.resume()?;
                 output::result(global.json, &json!({"ok": true}), "nothing is halted now")?;

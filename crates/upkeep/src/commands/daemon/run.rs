@@ -25,6 +25,12 @@ pub struct Run {
     /// Started by this service manager, which restarts it
     #[arg(long, hide = true, conflicts_with = "on_demand")]
     manager: Option<Manager>,
+    /// Started by upkeep as PID 1, which restarts it
+    #[arg(long, hide = true)]
+    under_init: bool,
+    /// Started by the watchdog, as this restart in a row
+    #[arg(long, hide = true, default_value_t = 0, conflicts_with = "manager")]
+    restart: u32,
 }
 
 impl Run {
@@ -45,9 +51,9 @@ impl Run {
             tracing::error!("{panic}");
             std::process::abort();
         }));
-        let Self { on_demand, manager } = self;
+        let Self { on_demand, manager, under_init, restart } = self;
         // That restarts the daemon, which one in a terminal would not survive.
-        if (on_demand || manager.is_some())
+        if (on_demand || manager.is_some() || restart > 0)
             && let Err(error) = client.resume_daemon_upgrade()
         {
             tracing::warn!("{error}");
@@ -57,6 +63,8 @@ impl Run {
             boots: !on_demand,
             idle_exit,
             manager,
+            is_under_init: under_init,
+            restarts: restart,
         }) {
             Ok(()) => Ok(Code::Success),
             // Nobody is there to read stderr.

@@ -44,6 +44,10 @@ fn reboot(sandbox: &Sandbox) {
     {
         sandbox.write(file.path(), sandbox.read(file.path()).replace(&now, &earlier));
     }
+    let marker = sandbox.home().join("daemon-running.json");
+    if marker.exists() {
+        sandbox.write(&marker, sandbox.read(&marker).replace(&now, &earlier));
+    }
 }
 
 #[test]

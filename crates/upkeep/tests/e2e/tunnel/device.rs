@@ -266,9 +266,7 @@ fn a_child_serves_on_with_no_daemon_and_its_end_by_the_next_is_reported_once() {
     let (sandbox, entry) = (laptop("both"), json!({ "server_id": "fake" }));
     let (_hub, mut wire) = linked(&sandbox, "--offer fake", json!([entry]));
     expect_start(&mut wire);
-    let daemon = sandbox.daemon_pid();
-    kill(daemon);
-    wait_until("the daemon's end", || !is_alive(daemon));
+    sandbox.kill_daemon_for_good();
     let child = pid(&meet(&mut wire, "fake"));
     sandbox.ok("daemon start");
     wire.expect("server_offline");

@@ -51,7 +51,7 @@ fn upgrade_under_fire(sandbox: &Sandbox, words: &str, unvisited: &mut BTreeSet<(
             None if release().record != before => break,
             // The command would start a daemon of its own, whose PID is not known in time.
             Some(caught) if unvisited.contains(&caught) && !asking.is_running() => {
-                kill(daemon);
+                sandbox.kill_for_good(daemon);
                 step().map(|died_in| unvisited.remove(&died_in));
                 assert!(sandbox.path("releases/app/current/api").is_file(), "`current` is whole");
                 let mut successor = sandbox.upkeep("daemon run").into_command();

@@ -1,5 +1,7 @@
 //! `daemon-state.json`: how others learn which process the daemon is, without asking it.
 
+pub mod recovery;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use upkeep_os::process::Identity;
@@ -42,6 +44,11 @@ pub struct DaemonState {
 /// [`is_corrupt`](FileError::is_corrupt).
 pub fn read(home: &Home) -> Result<Option<DaemonState>, FileError> {
     read_as(home)
+}
+
+/// Whether the file says that `daemon stop` has asked this daemon to end.
+pub fn was_asked_to_stop(home: &Home, daemon: &Identity) -> bool {
+    read(home).ok().flatten().is_some_and(|it| it.user_requested_shutdown && it.identity == *daemon)
 }
 
 /// Replaces the whole file.

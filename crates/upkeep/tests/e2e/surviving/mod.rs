@@ -1,5 +1,7 @@
 //! upkeep's own processes are killed.
 
+mod watchdog;
+
 use upkeep_testkit::{Sandbox, Value, is_alive, kill, signal, wait_for, wait_until};
 
 use crate::started;
@@ -59,7 +61,7 @@ pub fn kill_together(pids: &[u32]) {
     pids.iter().for_each(|pid| kill(*pid));
 }
 
-/// The template, the daemon and the keepers. The template would end by itself with the daemon.
+/// The template, the daemon and the keepers. The template would not stay one without its daemon.
 pub fn all_of_upkeep(sandbox: &Sandbox) -> Vec<u32> {
     let daemon = vec![sandbox.daemon_pid()];
     [sandbox.pids_of("upkeep-template"), daemon, sandbox.pids_of("upkeep-keeper")].concat()
@@ -73,8 +75,9 @@ fn assert_no_line_is_lost(log: &str) {
 fn assert_every_phase_survives(victims: fn(&Sandbox) -> Vec<u32>) {
     let sandbox = in_every_phase();
     let look = || LIVE.map(|name| (sandbox.state(name), sandbox.pid(name), sandbox.history(name)));
-    let (before, alarms, victims) = (look(), sandbox.alarms(), victims(&sandbox));
+    let (before, mut alarms, victims) = (look(), sandbox.alarms(), victims(&sandbox));
     assert!(!victims.is_empty());
+    alarms.extend(victims.contains(&sandbox.daemon_pid()).then(|| "- daemon-crashed".into()));
     kill_together(&victims);
     sandbox.ok("start serving").prints("runs already");
     let is_new = |pid: u64| !victims.iter().any(|victim| u64::from(*victim) == pid);
@@ -140,7 +143,7 @@ fn let_it_end(sandbox: &Sandbox, pid: u32) {
 #[test]
 fn with_no_daemon_output_is_logged_and_the_exit_status_is_reported_later() {
     let sandbox = waiting_web("lines=20000 exit=7");
-    kill(sandbox.daemon_pid());
+    sandbox.kill_daemon_for_good();
     sandbox.touch("go");
     assert_no_line_is_lost(&sandbox.wait_for_log("web", "line 20000\n"));
     sandbox.wait_for_node("web", "seen to exit", |node| node["last_exit"]["code"] == 7);
@@ -226,7 +229,7 @@ fn a_command_outlives_the_daemon_that_accepted_it() {
 fn up_starts_what_has_died_since_the_last_daemon_did() {
     let sandbox = waiting_web("print=never");
     let old = sandbox.pid("web");
-    kill(sandbox.daemon_pid());
+    sandbox.kill_daemon_for_good();
     kill(old);
     sandbox.ok("up").omits("runs already");
     assert_ne!(sandbox.pid("web"), old);
@@ -238,7 +241,7 @@ fn a_new_daemon_holds_a_command_for_a_keeper_but_not_for_ever() {
     let sandbox = waiting_web("print=never");
     let keeper = sandbox.keeper_pid("web");
     signal(keeper, "STOP");
-    kill(sandbox.daemon_pid());
+    sandbox.kill_daemon_for_good();
     let stop = sandbox.spawn("stop web");
     let last = |kind| sandbox.events().into_iter().rfind(|it| it.kind == kind).map(|it| it.ts);
     let requested = wait_for("the stop to be accepted", || last("stop-requested"));
@@ -253,7 +256,7 @@ fn a_dead_service_is_not_said_to_run_while_its_keeper_is_frozen() {
     let sandbox = waiting_web("print=never");
     let (pid, keeper) = (sandbox.pid("web"), sandbox.keeper_pid("web"));
     signal(keeper, "STOP");
-    kill(sandbox.daemon_pid());
+    sandbox.kill_daemon_for_good();
     kill(pid);
     sandbox.run("up").exits(1).says("web has ended, and its keeper does not answer");
     assert_eq!(sandbox.state("web"), "crashed");

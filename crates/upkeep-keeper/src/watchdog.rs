@@ -1,0 +1,141 @@
+//! Starting the watchdog, the short-lived process that replaces a crashed or hung daemon.
+//!
+//! Keepers and the template only notice that something may be wrong. The watchdog is a program of
+//! its own, so that its code and memory cost them nothing. Whoever takes `watchdog.lock` starts it
+//! and passes the lock on as its stdin, so there is one however many notice at once.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use upkeep_os::lock::{self, Lock};
+use upkeep_os::{daemon, helper};
+use upkeep_store::daemon_state::recovery::is_watched;
+use upkeep_store::{Home, daemon_lock};
+
+/// Names the home in the environment of a daemon's template, and so of its keepers.
+pub(crate) const HOME_VARIABLE: &str = "UPKEEP_HOME";
+
+/// How long a keeper waits after its link has ended. The template goes first, since it runs the
+/// daemon's own binary and a keeper may be older.
+const LINK_DELAY: Duration = Duration::from_millis(700);
+
+/// How long a report may go unacknowledged, and the least time between a keeper's checks.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How many checks, each after twice the wait of the last, find no watchdog before a keeper stops
+/// checking. A healthy daemon never links to a keeper that it has no use for.
+const MAX_CHECKS: u8 = 6;
+
+/// How long, and how often, the template tries for the lock. Its holder may be about to exit,
+/// having had an answer from the daemon just before the crash.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
+const LOCK_RETRY: Duration = Duration::from_millis(50);
+
+/// The home, if its daemon is to be replaced when it fails.
+fn watched_home() -> Option<Home> {
+    std::env::var_os(HOME_VARIABLE).map(Home::at).filter(is_watched)
+}
+
+/// Turns the template, whose daemon has gone, into the watchdog. Returns if none is needed.
+#[inline(never)]
+pub(crate) fn become_watchdog() {
+    let give_up = Instant::now() + LOCK_TIMEOUT;
+    while let Some(home) = watched_home().filter(|_| Instant::now() < give_up) {
+        match take_lock(&home) {
+            Ok(Some(lock)) => return exec(&[], vec![lock]),
+            Ok(None) | Err(_) => std::thread::sleep(LOCK_RETRY),
+        }
+    }
+}
+
+fn take_lock(home: &Home) -> io::Result<Option<OwnedFd>> {
+    Lock::try_acquire(home.watchdog_lock())?.map(|it| it.as_fd().try_clone_to_owned()).transpose()
+}
+
+/// `handles` is the lock. Returns only on failure.
+fn exec(_: &[u8], mut handles: Vec<OwnedFd>) {
+    let Some(lock) = handles.pop() else { return };
+    helper::reset_signals();
+    let mut command = Command::new(daemon::own_executable());
+    let _ = command.arg0("upkeep").args(["daemon", "watchdog"]).stdin(lock).exec();
+}
+
+/// How the daemon looks from a keeper's link.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Contact {
+    /// It has acknowledged every report.
+    Current,
+    /// It owes an acknowledgement, and has sent this many on the link.
+    Behind(u32),
+    /// There is no link.
+    Lost,
+}
+
+/// A keeper's timer for checking on the daemon. It is not set while the daemon keeps up.
+pub(crate) struct DaemonMonitor {
+    contact: Contact,
+    due: Option<Instant>,
+    /// How many checks have found no watchdog.
+    checks: u8,
+    has_checked: bool,
+}
+
+impl DaemonMonitor {
+    pub fn new() -> Self {
+        Self::after(Contact::Current, None)
+    }
+
+    fn after(contact: Contact, delay: Option<Duration>) -> Self {
+        let due = delay.map(|delay| Instant::now() + delay);
+        Self { contact, due, checks: 0, has_checked: false }
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    /// Whether a check is set and none has been made. A keeper with no other work stays for that
+    /// one, since it may be the only process left.
+    pub fn owes_first_check(&self) -> bool {
+        self.due.is_some() && !self.has_checked
+    }
+
+    /// Takes in the state of the link, and makes the check if it is due.
+    #[inline(never)]
+    pub fn update(&mut self, contact: Contact) {
+        if contact != self.contact {
+            let delay = match contact {
+                Contact::Current => None,
+                Contact::Behind(_) => Some(CHECK_INTERVAL),
+                Contact::Lost => watched_home().map(|_| LINK_DELAY),
+            };
+            *self = Self::after(contact, delay);
+        } else if self.due.is_some_and(|due| due <= Instant::now()) {
+            self.has_checked = true;
+            self.due = self.check().map(|delay| Instant::now() + delay);
+        }
+    }
+
+    /// Starts the watchdog if one may be needed, and gives the wait until the next check.
+    fn check(&mut self) -> Option<Duration> {
+        let home = watched_home()?;
+        if lock::is_held(home.watchdog_lock()).unwrap_or(false) {
+            // It may be killed before it is done.
+            return Some(CHECK_INTERVAL);
+        }
+        let has_successor =
+            self.contact == Contact::Lost && daemon_lock::is_held(&home).unwrap_or(false);
+        if !has_successor {
+            let start = |lock| helper::start_sibling(c"upkeep-watchdog", vec![lock], exec);
+            if take_lock(&home).and_then(|lock| lock.map_or(Ok(()), start)).is_err() {
+                // The system is short of processes or memory, which may be what ended the daemon.
+                return Some(CHECK_INTERVAL);
+            }
+        }
+        self.checks += 1;
+        (self.checks < MAX_CHECKS).then(|| CHECK_INTERVAL * (1 << (self.checks - 1)))
+    }
+}

@@ -1,0 +1,170 @@
+//! Whether, and when, a daemon that has crashed or hung is replaced.
+
+use std::time::Duration;
+
+/// How long a daemon may leave pings unanswered.
+pub const HANG_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The same for one that has never answered, since it first reads the journal of every run.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The wait before the first restart. It doubles with each further one in a row.
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const MAX_DELAY: Duration = Duration::from_secs(30);
+
+/// A daemon that has run for this long ends a series of restarts.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+
+/// How long a command that is starting a daemon may put off a restart. It may be suspended.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What the watchdog sees.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Observation {
+    /// False after an exit with 0 or a `daemon stop`, in a shutdown, under a service manager, and
+    /// once the home is deleted.
+    pub is_wanted: bool,
+    /// Whether `daemon upgrade` is running. It starts and tests daemons itself.
+    pub is_upgrading: bool,
+    /// Whether the daemon's parent is upkeep as PID 1, which restarts it but cannot see a hang.
+    pub is_under_init: bool,
+    /// The state of the daemon.
+    pub daemon: Liveness,
+}
+
+/// The state of the daemon. Its times leave out suspensions: see [`running_time`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Liveness {
+    /// It has answered a ping.
+    Answering,
+    /// The watchdog started it this long ago, and it has not answered yet.
+    Starting(Duration),
+    /// It has left pings unanswered for this long.
+    Silent(Duration),
+    /// There is none.
+    Gone {
+        /// For how long.
+        since: Duration,
+        /// As [`restarts_in_a_row`] gives it.
+        restarts: u32,
+        /// Whether a command is starting one.
+        is_being_started: bool,
+    },
+}
+
+/// What the watchdog does next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// Nothing needs it.
+    Exit,
+    /// Look again shortly.
+    Wait,
+    /// Kill the daemon.
+    Kill,
+    /// Start a daemon.
+    Start,
+}
+
+/// Decides the watchdog's next step.
+pub fn next_step(seen: Observation) -> Step {
+    let once = |is_due, step| if is_due { step } else { Step::Wait };
+    match seen.daemon {
+        _ if !seen.is_wanted => Step::Exit,
+        Liveness::Answering => Step::Exit,
+        _ if seen.is_upgrading => Step::Wait,
+        Liveness::Starting(time) => once(time >= START_TIMEOUT, Step::Kill),
+        Liveness::Silent(time) => once(time >= HANG_TIMEOUT, Step::Kill),
+        Liveness::Gone { .. } if seen.is_under_init => Step::Exit,
+        Liveness::Gone { since, restarts, is_being_started } => {
+            let extra = if is_being_started { COMMAND_TIMEOUT } else { Duration::ZERO };
+            once(since >= restart_delay(restarts) + extra, Step::Start)
+        }
+    }
+}
+
+/// The wait before a restart that follows `restarts` others in a row.
+pub fn restart_delay(restarts: u32) -> Duration {
+    FIRST_DELAY.saturating_mul(2_u32.saturating_pow(restarts)).min(MAX_DELAY)
+}
+
+/// How many restarts count towards the next delay, once the daemon that came from restart number
+/// `restarts` has ended after `uptime`.
+pub fn restarts_in_a_row(restarts: u32, uptime: Duration) -> u32 {
+    if uptime < STABLE_AFTER { restarts } else { 0 }
+}
+
+/// How much of a wait counts against the daemon, if it was to take at most `timeout`. One that
+/// overran by far was suspended, and the daemon may have been suspended with it.
+pub fn running_time(elapsed: Duration, timeout: Duration) -> Duration {
+    if elapsed > timeout * 2 { Duration::ZERO } else { elapsed }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn seen(daemon: Liveness) -> Observation {
+        Observation { is_wanted: true, is_upgrading: false, is_under_init: false, daemon }
+    }
+
+    fn gone(millis: u64, restarts: u32) -> Liveness {
+        Liveness::Gone { since: Duration::from_millis(millis), restarts, is_being_started: false }
+    }
+
+    #[test]
+    fn a_crashed_daemon_is_restarted_after_a_delay_that_doubles_up_to_30_seconds() {
+        for (restarts, delay) in [(0, 100), (1, 200), (4, 1600), (9, 30_000), (u32::MAX, 30_000)] {
+            assert_eq!(next_step(seen(gone(delay - 1, restarts))), Step::Wait);
+            assert_eq!(next_step(seen(gone(delay, restarts))), Step::Start);
+        }
+    }
+
+    #[test]
+    fn a_daemon_that_has_run_for_10_seconds_resets_the_delay() {
+        assert_eq!(restarts_in_a_row(7, Duration::from_secs(9)), 7);
+        assert_eq!(restarts_in_a_row(7, Duration::from_secs(10)), 0);
+    }
+
+    #[test]
+    fn only_a_daemon_that_is_silent_for_30_seconds_is_killed() {
+        let secs = Duration::from_secs;
+        assert_eq!(next_step(seen(Liveness::Answering)), Step::Exit);
+        assert_eq!(next_step(seen(Liveness::Silent(secs(29)))), Step::Wait);
+        assert_eq!(next_step(seen(Liveness::Silent(secs(30)))), Step::Kill);
+        assert_eq!(next_step(seen(Liveness::Starting(secs(119)))), Step::Wait);
+        assert_eq!(next_step(seen(Liveness::Starting(secs(120)))), Step::Kill);
+    }
+
+    #[test]
+    fn nothing_is_started_or_killed_after_a_stop_or_during_an_upgrade() {
+        for daemon in [gone(u64::MAX, 0), Liveness::Silent(HOUR), Liveness::Starting(HOUR)] {
+            assert_eq!(next_step(Observation { is_wanted: false, ..seen(daemon) }), Step::Exit);
+            assert_eq!(next_step(Observation { is_upgrading: true, ..seen(daemon) }), Step::Wait);
+        }
+    }
+
+    #[test]
+    fn under_pid_1_a_hung_daemon_is_killed_and_its_restart_is_left_to_pid_1() {
+        let step = |daemon| next_step(Observation { is_under_init: true, ..seen(daemon) });
+        assert_eq!(step(Liveness::Silent(HOUR)), Step::Kill);
+        assert_eq!(step(gone(u64::MAX, 0)), Step::Exit);
+    }
+
+    #[test]
+    fn a_command_that_is_starting_a_daemon_puts_off_the_restart_by_a_second_at_most() {
+        let step = |millis| {
+            let since = Duration::from_millis(millis);
+            next_step(seen(Liveness::Gone { since, restarts: 0, is_being_started: true }))
+        };
+        assert_eq!((step(1099), step(1100)), (Step::Wait, Step::Start));
+    }
+
+    #[test]
+    fn a_suspension_is_not_running_time() {
+        let (timeout, late) = (Duration::from_secs(1), Duration::from_millis(1200));
+        assert_eq!(running_time(late, timeout), late);
+        assert_eq!(running_time(HOUR, timeout), Duration::ZERO);
+    }
+}

@@ -18,8 +18,24 @@ pub struct Question {
 }
 
 impl Run {
+    /// The variable that `mcp control` sets for the commands of an agent that may not open gates.
+    #[doc(hidden)]
+    pub const NO_GATES: &str = "UPKEEP_NO_GATES";
+
+    /// Refuses if this process was started by such an agent.
+    pub(crate) fn check_may_open_gates(what: &str) -> Result<(), Error> {
+        match std::env::var_os(Self::NO_GATES) {
+            None => Ok(()),
+            Some(_) => Err(Error::refused(format!(
+                "a command that was started through `upkeep mcp control` may not {what}\n\
+                 help: a person opens the gate with `upkeep attest`, or lets agents do so with `--allow-gates`"
+            ))),
+        }
+    }
+
     /// Opens a gate that waits. The note goes on record with it.
     pub fn attest(&self, gate: &NodeName, note: Option<&str>) -> Result<(), Error> {
+        Self::check_may_open_gates("open a gate")?;
         self.order(Order::Attest { gate: gate.clone(), note: note.map(Into::into) }).map(drop)
     }
 

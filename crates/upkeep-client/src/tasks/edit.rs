@@ -1,7 +1,8 @@
 //! Changing a task run while it goes.
 
 use upkeep_protocol::{
-    Command, Edit, Environment, Event, Fact, InstanceId, Node, Order, Placement, Recipes, Spec,
+    Command, Edit, Environment, Event, Fact, InstanceId, Kind, Node, Order, Placement, Recipes,
+    Spec,
 };
 use upkeep_store::private::Private;
 
@@ -16,6 +17,10 @@ impl Run {
     /// It applies whole or not at all. A rejected batch is journalled too, and is a
     /// [`Refused`](crate::ErrorKind::Refused) error here.
     pub fn edit(&self, batch: impl AsRef<[u8]>) -> Result<Event, Error> {
+        // An edit can settle a gate, drop it, or take it out of a task's needs.
+        if self.state()?.nodes.values().any(|it| it.definition.kind == Kind::Gate && !it.is_met()) {
+            Self::check_may_open_gates("edit a run that has a closed gate")?;
+        }
         let event = self.order(Order::Edit(self.read_batch(batch.as_ref())?))?;
         let event = event.ok_or_else(|| Error::failed("the journal has no record of the edit"))?;
         match event.fact() {

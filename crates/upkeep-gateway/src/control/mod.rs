@@ -30,14 +30,15 @@ stays up, such as a dev server, and `run` for what ends, such as a build. Then w
 and do not poll. Pass the `cursor` of a reply to the next call of the same tool to get only what is new.";
 
 /// Serves the client on stdin and stdout until it goes. `project` are the flags that name the project.
-pub fn control(project: Vec<OsString>) -> io::Result<()> {
-    let control = Control { project, turns: Arc::new(Semaphore::new(MAX_COMMANDS)) };
+pub fn control(project: Vec<OsString>, allow_gates: bool) -> io::Result<()> {
+    let control = Control { project, allow_gates, turns: Arc::new(Semaphore::new(MAX_COMMANDS)) };
     stdio::serve_own("upkeep".into(), Rc::new(control))
 }
 
 #[derive(Clone)]
 struct Control {
     project: Vec<OsString>,
+    allow_gates: bool,
     turns: Arc<Semaphore>,
 }
 
@@ -83,7 +84,7 @@ impl ServerHandler for Control {
             .ok_or_else(unknown)?;
         let carry_out = async {
             let _turn = self.turns.acquire().await;
-            reply::of(errand?, &self.project).await
+            reply::of(errand?, &self.project, self.allow_gates).await
         };
         let outcome = context.ct.run_until_cancelled(carry_out).await;
         let result = outcome.unwrap_or_else(|| Err("the call was cancelled".into()));

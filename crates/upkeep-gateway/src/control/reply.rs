@@ -25,7 +25,11 @@ const MAX_EVENTS: usize = 50;
 const MAX_COMPLAINT: u64 = 8 << 10;
 
 /// The error is what to tell the agent.
-pub async fn of(errand: Errand, project: &[OsString]) -> Result<CallToolResult, String> {
+pub async fn of(
+    errand: Errand,
+    project: &[OsString],
+    allow_gates: bool,
+) -> Result<CallToolResult, String> {
     let mut command = Command::new(upkeep_os::daemon::own_executable());
     command.arg0("upkeep").arg("--json").args(project.iter().filter(|_| errand.is_about_project));
     command
@@ -33,6 +37,9 @@ pub async fn of(errand: Errand, project: &[OsString]) -> Result<CallToolResult, 
         .env("NO_COLOR", "1")
         .env_remove("CLICOLOR_FORCE")
         .kill_on_drop(true);
+    if errand.can_open_gates && !allow_gates {
+        command.env(upkeep_client::Run::NO_GATES, "1");
+    }
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let failed = |cause: io::Error| format!("cannot run upkeep: {cause}");
     let mut child = command.spawn().map_err(failed)?;

@@ -22,6 +22,9 @@ pub struct Errand {
     pub words: Vec<String>,
     /// Whether it names no run, and so is about the project.
     pub is_about_project: bool,
+    /// Whether it opens a gate, or runs a command of the agent's, which might. The config's own
+    /// commands are the user's, and services must not keep a mark of who started them.
+    pub can_open_gates: bool,
     pub output: Output,
 }
 
@@ -91,7 +94,12 @@ const TOOLS: [Entry; 7] = [
          nothing-driving (see `reason` and `failed`), surface-waiting (answer `waiting` with `reply`), \
          alarm, node-settled, or elapsed (watch again from `cursor`).",
     ),
-    entry::<Reply>("reply", false, "Answer a question that a task waits on, or open a gate."),
+    entry::<Reply>(
+        "reply",
+        false,
+        "Answer a question that a task waits on. A gate is for a person to open, so ask the user: `gate` \
+         works only if they started this server with --allow-gates.",
+    ),
 ];
 
 pub fn all() -> Vec<Tool> {
@@ -110,7 +118,12 @@ pub fn errand(name: &str, arguments: JsonObject) -> Option<Made> {
 /// The caller's text reaches the command only as a flag's value, as a checked name, or after `--`.
 impl Errand {
     fn new(command: &str) -> Self {
-        Self { words: vec![command.into()], is_about_project: true, output: Output::Record }
+        Self {
+            words: vec![command.into()],
+            is_about_project: true,
+            can_open_gates: false,
+            output: Output::Record,
+        }
     }
 
     fn flag(mut self, name: &str, value: Option<impl Display>) -> Self {
@@ -134,6 +147,10 @@ impl Errand {
 
     fn command(self, command: Vec<String>) -> Self {
         self.words((!command.is_empty()).then_some("--")).words(command)
+    }
+
+    fn can_open_gates(self, can_open_gates: bool) -> Self {
+        Self { can_open_gates, ..self }
     }
 
     fn in_run(self, run: Option<String>) -> Self {
@@ -181,6 +198,7 @@ impl Arguments for Start {
             None if self.command.is_empty() => Ok(Errand::new("up")),
             None => Err("`command` needs a `name`".into()),
             name => Ok(Errand::new("start")
+                .can_open_gates(!self.command.is_empty())
                 .names(name)?
                 .flag("port", port)
                 .flag("ready", self.ready)
@@ -270,6 +288,7 @@ impl Arguments for Run {
             return Err("give either `tasks` or `command`".into());
         }
         Ok(Errand::new("run")
+            .can_open_gates(!self.command.is_empty())
             .words(["--detach"])
             .flag("id", self.id)
             .names(self.tasks)?
@@ -325,9 +344,11 @@ impl Arguments for Reply {
                     .words([surface.to_string()])
                     .command(vec![text]))
             }
-            (None, gate @ Some(_), note) => {
-                Errand::new("attest").of_run(&self.run)?.flag("note", note).names(gate)
-            }
+            (None, gate @ Some(_), note) => Errand::new("attest")
+                .can_open_gates(true)
+                .of_run(&self.run)?
+                .flag("note", note)
+                .names(gate),
             _ => Err("give either `surface` and `text`, or `gate`".into()),
         }
     }

@@ -59,7 +59,7 @@ fn an_agent_follows_a_run_through_its_question_and_its_gate() {
     let sandbox = project(
         "[task.ask]\nrun = 'upkeep surface --blocking which'\n[gate.ship]\nneeds = ['ask']",
     );
-    let mut agent = agent(&sandbox);
+    let mut agent = Stdio::new(sandbox.upkeep("mcp control --allow-gates")).greeted(json!({}));
     let run = ask(&mut agent, "run", json!({ "tasks": ["ship"] }))["run"].take();
     let asked = ask(&mut agent, "watch", json!({ "run": run }));
     let surface = &asked["waiting"][0]["surface"];
@@ -70,6 +70,54 @@ fn an_agent_follows_a_run_through_its_question_and_its_gate() {
     ask(&mut agent, "reply", json!({ "run": run, "gate": gated["waiting"][0]["gate"] }));
     assert_eq!(ask(&mut agent, "watch", json!({ "run": run }))["condition"], "settled");
     assert_eq!(ask(&mut agent, "logs", json!({ "run": run }))["lines"][0]["line"], "--this one");
+}
+
+#[test]
+fn without_the_flag_no_tool_opens_a_gate_or_gets_past_it() {
+    let sandbox = project("[gate.approve]\n[task.ship]\nrun = 'touch shipped'\nneeds = 'approve'");
+    let mut agent = agent(&sandbox);
+    ask(&mut agent, "run", json!({ "tasks": ["ship"], "id": "ci" }));
+    ask(&mut agent, "watch", json!({ "run": "ci" }));
+    let refusal = agent.ok(tool(1, "reply", json!({ "run": "ci", "gate": "approve" })));
+    assert_eq!(refusal["isError"], true);
+    assert!(text(&refusal["content"][0]["text"]).contains("--allow-gates"), "{refusal}");
+
+    let edits = [
+        json!({ "op": "settle", "id": "approve", "outcome": "done", "evidence": "none" }),
+        json!({ "op": "drop", "id": "approve", "dependents": "detach" }),
+        json!({ "op": "reparent", "id": "ship", "needs": [] }),
+    ];
+    let edits =
+        edits.map(|edit| format!("echo '{}' | upkeep edit ci", json!({ "commands": [edit] })));
+    for script in edits.iter().map(String::as_str).chain(["upkeep attest ci approve"]) {
+        let run = ask(&mut agent, "run", json!({ "command": ["sh", "-c", script] }))["run"].take();
+        ask(&mut agent, "watch", json!({ "run": run }));
+        let logs = ask(&mut agent, "logs", json!({ "run": run }));
+        assert!(logs.to_string().contains("--allow-gates"), "{script}: {logs}");
+    }
+    let probe = "exec=upkeep attest ci approve; true";
+    ask(&mut agent, "start", json!({ "name": "sly", "command": ["fixture"], "ready": probe }));
+    for (name, arguments) in [
+        ("reply", json!({ "run": "ci", "surface": "s1", "text": "yes" })),
+        ("start", json!({ "name": "approve", "command": ["true"] })),
+    ] {
+        assert_eq!(agent.ok(tool(1, name, arguments))["isError"], true, "{name}");
+    }
+    assert_eq!(sandbox.json("status --run ci")["waiting"][0]["gate"], "approve");
+
+    agent.ok(tool(1, "stop", json!({ "run": "ci", "names": ["approve"] })));
+    ask(&mut agent, "watch", json!({ "run": "ci" }));
+    assert!(!sandbox.path("shipped").exists());
+}
+
+#[test]
+fn a_task_of_the_config_may_open_a_gate_whoever_started_it() {
+    let sandbox = project("[gate.approve]\n[task.policy]\nrun = 'upkeep attest ci approve'");
+    sandbox.ok("run approve --id ci --detach");
+    sandbox.run("watch ci").exits(4);
+    let mut agent = agent(&sandbox);
+    let run = ask(&mut agent, "run", json!({ "tasks": ["policy"] }))["run"].take();
+    assert_eq!(ask(&mut agent, "watch", json!({ "run": run }))["condition"], "settled");
 }
 
 #[test]

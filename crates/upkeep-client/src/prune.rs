@@ -177,7 +177,9 @@ impl Run {
             found.push((What::Journal { before: segments[old.len()].0 }, old));
         }
         let needed = state.files();
-        let unneeded = side_files.into_iter().filter(|(id, _)| !needed.contains(id));
+        // The daemon keeps them all while an alert may need them to mask a value.
+        let are_kept = upkeep_store::alerts::any_undelivered(&self.dir, &state);
+        let unneeded = side_files.into_iter().filter(|(id, _)| !are_kept && !needed.contains(id));
         found.push((What::SideFiles, unneeded.map(|(_, path)| path).collect()));
         found.retain(|(_, paths)| !paths.is_empty());
         Ok(found.into_iter().map(|(what, paths)| Unused::new(Some(self), what, paths)).collect())

@@ -35,6 +35,8 @@ impl Servers {
         if server.share {
             return Ok(self.shared(&server));
         }
+        // Only this process gets its client's environment. A shared one, or an HTTP client's, is
+        // requested with none, and gets the minimal set.
         let (environment, herald) = (Some(environment), Some(herald));
         let source = Hosted { environment, herald, ..self.source(&server, Seat::Own { replaces }) };
         Ok(Desk::new(Settings { is_resumed, ..settings(&server, Role::Own) }, Rc::new(source)))

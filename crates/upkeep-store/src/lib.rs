@@ -26,6 +26,7 @@ mod json;
 pub mod log;
 pub mod private;
 pub mod projects;
+pub mod secrets;
 pub mod shelf;
 pub mod tunnel;
 

@@ -103,7 +103,12 @@ impl Driver {
 
     pub(super) fn on_alert(&mut self, now: Now, id: AlertId, report: Report) {
         match report {
-            Report::Saved(worked) => self.alerts.couriers.saved(now, id, worked),
+            Report::Saved(worked) => {
+                // Side files were kept for what has now been delivered. They go after a sync.
+                self.files.mark_untidy();
+                self.once_durable(now, Waiter::Task(oneshot::channel().0));
+                self.alerts.couriers.saved(now, id, worked);
+            }
             Report::Attempted(ticket, attempt) => {
                 for fact in self.alerts.couriers.attempted(now, id, ticket, attempt) {
                     self.model.note(now, fact);

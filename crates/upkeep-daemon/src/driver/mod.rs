@@ -227,7 +227,8 @@ impl Driver {
         self.audience.wake(now);
         self.tend_alerts(now);
         self.recorder.sync_if_needed(self.model.state());
-        if self.recorder.is_durable() {
+        // An alert may yet quote a value that only a side file which is out of use can mask.
+        if self.recorder.is_durable() && !self.alerts.couriers.has_work() {
             self.files.sweep(self.model.state());
         }
     }

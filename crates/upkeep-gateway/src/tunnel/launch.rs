@@ -8,27 +8,23 @@ use upkeep_client::{
     hosting::{Child, Seat, Server},
 };
 use upkeep_protocol::{
-    Environment, Inherit, Kind, Node, Placement, Plan, Policy, Project, Readiness, Recipes,
-    Restart, Spec, Template,
+    Environment, Kind, Node, Plan, Policy, Project, Readiness, Restart, Spec, Template,
 };
-use upkeep_store::private::Private;
+use upkeep_store::secrets::{self, Secrets};
 
 use super::{
     device::{Command, Recipe},
-    secrets::Secrets,
+    report,
 };
 
 /// The key of the project that holds a trusted hub's commands.
 const PROJECT: &str = "upkeep:tunnel";
 
-/// The starts of the names of variables that hold no secret, besides those which any child inherits.
-const PLAIN: [&str; 5] = ["UPKEEP_", "XDG_", "PWD", "OLDPWD", "LOGNAME"];
-
 pub struct Launched {
     pub run: RunId,
     pub child: Child,
     /// The values in its environment that did not come from the hub, unless they cannot be found.
-    pub secrets: Option<Vec<String>>,
+    pub secrets: Option<Secrets>,
 }
 
 pub fn launch(
@@ -39,6 +35,8 @@ pub fn launch(
 ) -> Result<Launched, String> {
     // The gateway is a node, so this works only through a service manager.
     client.start_daemon().map_err(|error| error.to_string())?;
+    // The daemon builds the environment. Given none, it passes on only the minimal set, so nothing
+    // of the shell that logged in may be sent here.
     let (server, environment) = match recipe {
         Recipe::Offered(run, node) => {
             (client.server(&run, &node).map_err(|it| it.to_string())?, None)
@@ -48,16 +46,22 @@ pub fn launch(
         }
     };
     // The device knows what it has had from the hub.
-    let secrets = if environment.is_some() { Some(Vec::new()) } else { secrets(client, &server) };
-    match client.spawn_child(&server, Seat::Own { replaces }, environment) {
+    let is_from_hub = environment.is_some();
+    let collect =
+        || if is_from_hub { Some(Secrets::default()) } else { secrets_of(client, &server.run) };
+    let before = collect();
+    let spawned = client.spawn_child(&server, Seat::Own { replaces }, environment);
+    // A value may have been rotated during the spawn, and the child may have either.
+    let secrets = before.zip(collect()).map(|(mut all, after)| {
+        all.extend(after);
+        all
+    });
+    match spawned {
         Ok(child) => Ok(Launched { run: server.run, child, secrets }),
         // One that has exited already is quoted in this.
         Err(error) => Err(match secrets {
-            Some(values) => {
-                let mut secrets = Secrets::default();
-                secrets.add(&values);
-                secrets.scrub(&error.to_string())
-            }
+            Some(secrets) if !is_from_hub => report::failure(&error.to_string(), &secrets),
+            Some(_) => error.to_string(),
             None => error.to_string().lines().next().unwrap_or_default().into(),
         }),
     }
@@ -110,24 +114,8 @@ fn node_name(id: &str) -> Result<NodeName, String> {
     })
 }
 
-/// The values that a server's next process gets, or that its command is made from.
-fn secrets(client: &Client, server: &Server) -> Option<Vec<String>> {
-    let run = client.run(&server.run).ok()?;
-    let (state, private) = (run.state().ok()?, Private::of(run.dir()));
-    let node = state.nodes.get(&server.node)?;
-    let recipes: Recipes = private.get(node.definition.spec).ok()?;
-    let inherited: Environment = private.get(node.environment?).ok()?;
-    let id = server.node.clone().into();
-    let port = node.definition.port;
-    let own = Placement::own_variables(client.home(), &server.run, &id, port, state.ports());
-    let placement = Placement::new(&recipes, recipes.specs.get(&server.node)?, &inherited, own);
-
-    let is_plain = |name: &str| {
-        PLAIN.iter().any(|start| name.starts_with(start))
-            || matches!(Inherit::impersonal(), Inherit::Only(names) if names.iter().any(|it| it == name))
-    };
-    let placement = placement.ok()?;
-    let variables = placement.env.iter().chain(recipes.fallback.iter());
-    let secret = variables.filter(|(name, _)| !is_plain(&name.to_string_lossy()));
-    Some(secret.map(|(_, value)| value.to_string_lossy().into_owned()).collect())
+/// `None` if some could not be read.
+fn secrets_of(client: &Client, run: &RunId) -> Option<Secrets> {
+    let (secrets, result) = secrets::of_run(client.run(run).ok()?.dir());
+    result.ok().map(|()| secrets)
 }

@@ -12,7 +12,7 @@ mod dial;
 mod driver;
 pub(crate) mod frame;
 mod launch;
-mod secrets;
+mod report;
 pub(crate) mod socket;
 mod status;
 

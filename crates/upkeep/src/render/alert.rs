@@ -1,6 +1,7 @@
 //! Alerts, in words.
 
 use upkeep_client::{AlertStatus, Event};
+use upkeep_store::secrets::Secrets;
 
 use super::{count, event, local_time, plain};
 
@@ -8,8 +9,11 @@ use super::{count, event, local_time, plain};
 const MAX_SUMMARY: usize = 400;
 
 /// An event in one line, such as `shop: web crashed: code 1 after 3s; restarts now`.
-pub fn summary(event: &Event) -> String {
-    clip(&format!("{}: {}", event.run, headline(event)), MAX_SUMMARY)
+/// Secrets are masked before it is cut short, which could leave half of one.
+pub fn summary(event: &Event, secrets: &Secrets) -> String {
+    let headline = headline(event);
+    let (what, detail) = headline.split_at(headline.find(": ").unwrap_or(headline.len()));
+    clip(&format!("{}: {what}{}", event.run, secrets.scrub(detail)), MAX_SUMMARY)
 }
 
 /// The same without the run.

@@ -15,7 +15,10 @@ use upkeep_protocol::{
     Command, Environment, Placement, Recipes, Spec,
     alert::{ALERT_VARIABLES, Format, NODE_VARIABLES, Order, Surroundings, Target},
 };
-use upkeep_store::{Home, log};
+use upkeep_store::{
+    Home, RunDir, log,
+    secrets::{self, Secrets},
+};
 
 use crate::{
     output,
@@ -28,9 +31,9 @@ const MAX_LINE: usize = 500;
 
 /// What an alert gets: the event, and what makes it readable by itself.
 #[derive(Serialize)]
-struct Letter<'a> {
+struct Letter {
     #[serde(flatten)]
-    event: &'a Event,
+    event: Event,
     summary: String,
     output: Vec<String>,
     test: bool,
@@ -61,22 +64,36 @@ fn send(order: Order) -> Result<(), String> {
     }
 }
 
-impl<'a> Letter<'a> {
-    fn new(order: &'a Order) -> Self {
-        let Order { event, is_test, .. } = order;
-        let summary = match is_test {
-            true => format!("{}: this is a test of upkeep's alerts; nothing is wrong", event.run),
-            false => alert::summary(event),
-        };
-        Self { event, summary, output: last_lines(order).unwrap_or_default(), test: *is_test }
+impl Letter {
+    /// All that a process or a person may have written is masked.
+    fn new(order: &Order) -> Self {
+        let Order { event, is_test, own, .. } = order;
+        if *is_test {
+            let summary =
+                format!("{}: this is a test of upkeep's alerts; nothing is wrong", event.run);
+            return Self { event: event.clone(), summary, output: Vec::new(), test: true };
+        }
+        let run = Home::at(own.get("UPKEEP_HOME").unwrap_or_default()).run(&event.run);
+        let (mut secrets, collected) = secrets::of_run(&run);
+        let instances = run.instances().unwrap_or_default();
+        let names = instances.iter().map(|id| id.node().as_str());
+        secrets.allow(&names.chain([event.run.as_str()]).collect());
+
+        let summary = alert::summary(event, &secrets);
+        // Output is left out if some of the values to mask in it are not known.
+        let output = collected.ok().and_then(|()| last_lines(order, &run, &secrets));
+        let mut event = event.clone();
+        secrets.scrub_json(&mut event.data);
+        Self { event, summary, output: output.unwrap_or_default(), test: false }
     }
 }
 
-fn last_lines(Order { event, log, own, .. }: &Order) -> Option<Vec<String>> {
-    let dir = Home::at(own.get("UPKEEP_HOME")?).run(&event.run).log(event.node.as_ref()?);
-    let (from, to) = (*log)?;
+fn last_lines(order: &Order, run: &RunDir, secrets: &Secrets) -> Option<Vec<String>> {
+    let (from, to) = order.log?;
+    let dir = run.log(order.event.node.as_ref()?);
     let lines = log::tail(&dir, from.into(), to.map(Into::into), LAST_LINES);
-    let text = |line: &log::Line| plain(&String::from_utf8_lossy(&line.bytes));
+    let text =
+        |line: &log::Line| secrets.scrub_output(&plain(&String::from_utf8_lossy(&line.bytes)));
     Some(lines.iter().map(|line| alert::clip(&text(line), MAX_LINE)).collect())
 }
 

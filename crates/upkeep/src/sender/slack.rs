@@ -8,7 +8,7 @@ use super::Letter;
 /// as long, the text stays below the 4,000 at which Slack splits a message, and so breaks its fence.
 const MAX_OUTPUT: usize = 1900;
 
-pub(super) fn message(letter: &Letter<'_>) -> Value {
+pub(super) fn message(letter: &Letter) -> Value {
     let mark = if letter.test { "[TEST] " } else { "" };
     let mut text = format!("{mark}{}", escape(&letter.summary));
     let (mut lines, mut room) = (Vec::new(), MAX_OUTPUT);
@@ -53,7 +53,7 @@ mod tests {
         let event = Event::new(1, Default::default(), "shop".parse().unwrap(), None, &fact);
         for filling in ["&", "`", "😀", "x"] {
             let (summary, output) = (filling.repeat(400), vec![filling.repeat(500); 20]);
-            let message = message(&Letter { event: &event, summary, output, test: true });
+            let message = message(&Letter { event: event.clone(), summary, output, test: true });
             let text = message["text"].as_str().unwrap();
             assert!(text.encode_utf16().count() < 4000);
             assert_eq!(text.matches('`').count(), 6);

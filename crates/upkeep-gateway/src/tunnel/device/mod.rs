@@ -24,10 +24,11 @@ use self::{
     link::Link,
     server::{Order, Server},
 };
+use upkeep_store::secrets::Secrets;
+
 use super::{
     Status,
     frame::{Entry, Frame, Hello, MAX_SERVERS, Update, tame},
-    secrets::Secrets,
     socket::Closure,
 };
 use crate::mcp::{Loss, Message};
@@ -54,7 +55,7 @@ pub struct ChildId {
 pub struct Spawned {
     pub pid: u32,
     /// The values in its environment.
-    pub secrets: Vec<String>,
+    pub secrets: Secrets,
 }
 
 pub enum Input {

@@ -11,13 +11,15 @@ use std::{
 
 use upkeep_store::tunnel::Values;
 
+use upkeep_store::secrets::Secrets;
+
 use super::{ChildId, Effect, Shared, Spawned, handshake::Witness, recipe};
 use crate::{
     mcp::{Loss, MAX_MESSAGE, Message},
     tunnel::{
         ServerState, ServerStatus,
         frame::{Entry, Frame, Handshake, code, tame},
-        secrets::Secrets,
+        report,
     },
 };
 
@@ -271,7 +273,7 @@ impl Server {
         let (id, mut secrets) = (id.clone(), mem::take(secrets));
         match outcome {
             Ok(Spawned { pid, secrets: more }) => {
-                secrets.add(&more);
+                secrets.extend(more);
                 let (witness, queue, queued_bytes, writing) = Default::default();
                 self.child = Child::Running(Process {
                     id,
@@ -285,7 +287,7 @@ impl Server {
                 let server_id = self.id.clone();
                 shared.send(Frame::ServerSpawnResult { server_id, ok: true, error: None });
             }
-            Err(why) => self.fail(secrets.report_failure(&why), shared),
+            Err(why) => self.fail(report::failure(&why, &secrets), shared),
         }
     }
 
@@ -304,7 +306,7 @@ impl Server {
 
     pub fn ended(&mut self, loss: &Loss, shared: &mut Shared) {
         if let Child::Running(process) | Child::Ending(process) = &self.child {
-            let why = process.secrets.report(loss);
+            let why = report::ending(loss, &process.secrets);
             shared.send(Frame::error(&self.id, code::OFFLINE, &why));
             self.child = Child::Absent(Some((ServerState::Offline, why)));
         }

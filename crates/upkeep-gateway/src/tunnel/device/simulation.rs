@@ -145,7 +145,8 @@ impl World {
                 assert!(self.children.keys().all(|it| it.server != id.server), "{seed}: twins");
                 assert!(self.is_trusted || matches!(recipe, Recipe::Offered(..)), "{seed}");
                 self.children.insert(id.clone(), recipe);
-                let spawned = Spawned { pid: 1, secrets: vec![SECRET.into()] };
+                let mut spawned = Spawned { pid: 1, secrets: Default::default() };
+                spawned.secrets.add([&SECRET.into()]);
                 let outcome = if self.fails() { Err("no such file".into()) } else { Ok(spawned) };
                 self.later(500, Input::Spawned(id, outcome));
             }

@@ -3,6 +3,7 @@
 mod content;
 mod delivery;
 mod maintenance;
+mod masking;
 mod trial;
 
 use upkeep_testkit::{Sandbox, Server, Value, kill, wait_for};

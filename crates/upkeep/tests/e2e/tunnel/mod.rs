@@ -3,6 +3,7 @@
 mod device;
 mod hub;
 mod order;
+mod secrets;
 mod together;
 
 use upkeep_testkit::{

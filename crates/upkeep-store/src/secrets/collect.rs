@@ -1,0 +1,102 @@
+//! Finds the values to mask in a run's side files.
+//!
+//! Every file counts, and not only those in use: a process may have printed a value that has been
+//! rotated since. Nothing is expanded, so no file needs to be paired with another. A value that a
+//! template builds is masked piece by piece.
+
+use std::{collections::BTreeSet, ffi::OsStr};
+
+use serde::Deserialize;
+use serde_json::Value;
+use upkeep_protocol::{Assignment, Environment, Inherit, Recipes, Template, alert::AlertBook};
+
+use super::{Secrets, rules};
+use crate::{FileError, RunDir, private::Private};
+
+/// The values of a run's env files and `env` tables, and of the inherited variables that its config
+/// names or that are named like secrets.
+///
+/// With an error, a file could not be read and some values may be missing.
+pub fn of_run(run: &RunDir) -> (Secrets, Result<(), FileError>) {
+    let (private, mut found) = (Private::of(run), Collector::default());
+    let (files, mut result) = match private.stored() {
+        Ok(files) => (files, Ok(())),
+        Err(error) => (Vec::new(), Err(error)),
+    };
+    for (id, _) in files {
+        match private.get(id) {
+            Ok(content) => found.add_file(&content),
+            Err(error) if error.is_missing() => {}
+            Err(error) => result = Err(error),
+        }
+    }
+    (found.finish(), result)
+}
+
+#[derive(Default)]
+struct Collector {
+    secrets: Secrets,
+    /// The variables that a template, a script or `inherit_env` names.
+    named: BTreeSet<String>,
+    inherited: Vec<Environment>,
+}
+
+impl Collector {
+    fn add_file(&mut self, content: &Value) {
+        if let Ok(environment) = Environment::deserialize(content) {
+            self.inherited.push(environment);
+        } else if let Ok(recipes) = Recipes::deserialize(content) {
+            recipes.env.iter().for_each(|it| self.add_assignment(it));
+            for spec in recipes.specs.values() {
+                spec.env.iter().for_each(|it| self.add_assignment(it));
+                spec.texts().into_iter().for_each(|text| self.add_names_in(text));
+                if let Inherit::Only(names) = &spec.inherit_env {
+                    self.named.extend(names.iter().cloned());
+                }
+            }
+            self.inherited.push(recipes.fallback);
+        } else if let Ok(AlertBook { surroundings, alerts }) = AlertBook::deserialize(content) {
+            surroundings.env.iter().for_each(|it| self.add_assignment(it));
+            let templates = alerts.iter().flat_map(|(_, alert)| alert.target.templates());
+            templates.for_each(|template| self.add_names_in(template.as_str()));
+            self.inherited.push(surroundings.inherited);
+        }
+    }
+
+    fn add_assignment(&mut self, Assignment { name, value, .. }: &Assignment) {
+        self.add_names_in(value.as_str());
+        self.add_literal_text(name, value);
+    }
+
+    /// The text between a template's variables. Each piece becomes a line, and so a secret of its own.
+    fn add_literal_text(&mut self, name: &str, template: &Template) {
+        if let Ok(pieces) = template.expand(|_| Some(OsStr::new("\n"))) {
+            self.secrets.add_variable(name, &pieces.to_string_lossy());
+        }
+    }
+
+    /// Notes each `$NAME` and `${NAME}`, and takes a default for one more value of its variable.
+    fn add_names_in(&mut self, text: &str) {
+        for rest in text.split('$').skip(1).map(|rest| rest.trim_start_matches('{')) {
+            let end = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
+            self.named.insert(rest[..end].into());
+        }
+        let Ok(template) = text.parse::<Template>() else { return };
+        for reference in template.references() {
+            let default = text[reference.span.clone()].split_once(":-");
+            if let Some(default) = default.and_then(|(_, it)| it.strip_suffix('}')?.parse().ok()) {
+                self.add_literal_text(reference.name, &default);
+            }
+        }
+    }
+
+    fn finish(mut self) -> Secrets {
+        for (name, value) in self.inherited.iter().flat_map(Environment::iter) {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            if self.named.contains(&*name) || rules::is_secret_name(&name) {
+                self.secrets.add_variable(&name, &value);
+            }
+        }
+        self.secrets
+    }
+}

@@ -1,0 +1,153 @@
+//! Masking the values of a run's variables in text that leaves the machine.
+//!
+//! Alerts and tunnel reports quote what a process printed. `collect` finds the values in the run's
+//! side files, and `rules` says which of them are worth masking.
+
+mod collect;
+mod rules;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+pub use self::collect::of_run;
+use self::rules::Matching;
+
+/// What stands in for a secret.
+pub const MASK: &str = "[redacted]";
+
+/// Words that announce a secret, if `=` or `:` follows.
+const LABELS: [&str; 7] =
+    ["token", "secret", "password", "api_key", "api-key", "apikey", "authorization"];
+
+/// The values that must not be quoted.
+#[derive(Clone, Default)]
+pub struct Secrets(BTreeMap<String, Matching>);
+
+impl Secrets {
+    /// Adds values that are known to be secret.
+    pub fn add<'a>(&mut self, values: impl IntoIterator<Item = &'a String>) {
+        for value in values {
+            self.insert(value, rules::for_secret);
+        }
+    }
+
+    /// Adds a variable's value, unless it is too short or too common to be a secret.
+    pub fn add_variable(&mut self, name: &str, value: &str) {
+        self.insert(value, |line| rules::for_variable(name, line));
+    }
+
+    /// Adds all of `other`.
+    pub fn extend(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(text, matching)| self.insert_exact(text, matching));
+    }
+
+    /// Stops masking these texts. Masking a word that is shown anyway would tell that it is a secret.
+    pub fn allow(&mut self, public: &BTreeSet<&str>) {
+        self.0.retain(|text, _| !public.contains(text.as_str()));
+    }
+
+    /// Output is quoted line by line, so each line of a value is a secret of its own.
+    fn insert(&mut self, value: &str, rule: impl Fn(&str) -> Option<Matching>) {
+        for line in value.lines().map(str::trim) {
+            let password =
+                rules::password_in_url(line).and_then(|it| Some((it, rules::for_secret(it)?)));
+            for (text, matching) in rule(line).map(|it| (line, it)).into_iter().chain(password) {
+                for spelling in rules::spellings(text) {
+                    self.insert_exact(spelling, matching);
+                }
+            }
+        }
+    }
+
+    fn insert_exact(&mut self, text: String, matching: Matching) {
+        let known = self.0.entry(text).or_insert(matching);
+        *known = matching.max(*known);
+    }
+
+    /// Masks each secret. All are found before any is masked, since one may overlap another.
+    pub fn scrub(&self, text: &str) -> String {
+        let mut is_secret = vec![false; text.len()];
+        for (secret, matching) in &self.0 {
+            for (start, _) in text.match_indices(secret.as_str()) {
+                let found = start..start + secret.len();
+                if matching.accepts(text, &found) {
+                    is_secret[found].fill(true);
+                }
+            }
+        }
+        let mut scrubbed = String::new();
+        for (at, character) in text.char_indices() {
+            if !is_secret[at] {
+                scrubbed.push(character);
+            } else if at == 0 || !is_secret[at - 1] {
+                scrubbed.push_str(MASK);
+            }
+        }
+        scrubbed
+    }
+
+    /// Masks a line of a process's output, in which `token=` and the like also give a secret away.
+    pub fn scrub_output(&self, line: &str) -> String {
+        without_labelled_value(self.scrub(&strip_ansi(line)))
+    }
+
+    /// Masks each string in a JSON value.
+    pub fn scrub_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.scrub(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.scrub_json(field)),
+            _ => {}
+        }
+    }
+}
+
+/// A colour code in the middle of a secret would hide it from the search.
+fn strip_ansi(line: &str) -> String {
+    // The parser drops tabs as well.
+    line.split('\t').map(strip_ansi_escapes::strip_str).collect::<Vec<_>>().join("\t")
+}
+
+/// A line without what follows the first thing in it that announces a secret.
+fn without_labelled_value(line: String) -> String {
+    let lower = line.to_ascii_lowercase();
+    let labels = LABELS.iter().flat_map(|label| lower.match_indices(label));
+    let values = labels.filter_map(|(at, label)| {
+        let rest = lower[at + label.len()..].trim_start_matches(['"', '\'', ' ']);
+        Some(lower.len() - rest.strip_prefix(['=', ':'])?.trim_start().len())
+    });
+    let bearer = lower.find("bearer ").map(|at| at + "bearer ".len());
+    match values.chain(bearer).min().filter(|at| *at < line.len()) {
+        Some(at) => [&line[..at], MASK].concat(),
+        None => line,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_masked_unless_it_is_short_or_ordinary() {
+        for (name, value, text, expected) in [
+            ("REGION", "hunter22", "xhunter22x", "x#x"),
+            ("TEAM", "ops", "ops", "ops"),
+            ("TEAM", "blue", "blue blueprint", "# blueprint"),
+            ("NODE_ENV", "Production", "Production", "Production"),
+            ("DB_PORT", "5432", "port 5432", "port 5432"),
+            ("ACCOUNT", "12345678", "id 12345678", "id #"),
+            ("HOME", "/home/ann", "/home/ann/app.py", "/home/ann/app.py"),
+            ("DB_PASSWORD", "test", "user:testing", "user:#ing"),
+            ("PIN", "123", "123 1234", "# 1234"),
+            ("USE_AUTH", "true", "true", "true"),
+            ("DB", "pg://ann:p%40ss@db/x", "p%40ss or p@ss", "# or #"),
+            ("SALT", r#"a"b\c d"#, r#"a\"b\\c d a%22b%5Cc%20d"#, "# #"),
+            ("CERT", "line one\n  line two\n}", "line two }", "# }"),
+        ] {
+            let mut secrets = Secrets::default();
+            secrets.add_variable(name, value);
+            assert_eq!(secrets.scrub(text), expected.replace('#', MASK), "{name}={value}");
+        }
+    }
+}

@@ -87,7 +87,7 @@ export function describe({ kind, data }) {
     case "service-gave-up":
       return `after ${count(data.restarts, "restart")}`;
     case "service-over-memory":
-      return `takes ${size(data.bytes)}, and may take ${size(data.limit)}`;
+      return `is using ${size(data.bytes)}, over its limit of ${size(data.limit)}`;
     case "node-settled":
       return [data.outcome, data.message ?? (data.incarnation && ending)].filter(Boolean).join(": ");
     case "upgrade-requested":

@@ -54,13 +54,13 @@ fn fault<'a>(
     }
     let fault = match node.state {
         State::Silent => "is running, and does not answer".into(),
-        State::Failed if instance.is_owed() => format!("failed, and is being retried{last_end}"),
-        State::Failed => format!("failed{last_end}"),
+        State::Failed if !instance.is_owed() => format!("failed{last_end}"),
         State::Crashed if !instance.is_owed() => format!("crashed, and is not restarted{last_end}"),
         State::Exited if !instance.is_owed() => return None,
         _ if keeps_crashing(instance) => {
             format!("keeps crashing, with {} restarts in a row{last_end}", instance.streak)
         }
+        State::Failed => format!("failed, and is being retried{last_end}"),
         _ => {
             // A service that holds this one up has a finding of its own, or was stopped on purpose.
             let culprit = blocked_by?;

@@ -272,7 +272,7 @@ fn each_service_that_has_failed_is_silent_or_keeps_crashing_is_named() {
     sandbox.wait_for_state("mute", "silent");
     sandbox.wait_for_node("looping", "two restarts", |it| it["restarts"].as_u64() >= Some(2));
     let output = sandbox.run("doctor").exits(1).prints("app/broken failed: it exited with code 3");
-    let output = output.prints("upkeep logs broken --run app").prints("app/looping ");
+    let output = output.prints("upkeep logs broken --run app").prints("app/looping keeps crashing");
     let output = output.prints("app/mute is running, and does not answer");
     let output = output.prints("app/blocked cannot start, since migrate failed");
     assert!(!output.stdout.contains("app/fine"), "{output}");

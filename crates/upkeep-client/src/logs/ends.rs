@@ -78,10 +78,15 @@ impl Ends {
     }
 
     fn has_all_after(&self, state: &RunState, id: &InstanceId, start: Position) -> bool {
-        let Some(last) = state.instance(id).and_then(|it| it.last.as_ref()) else { return true };
         let first_start = self.instances.get(id).and_then(|history| history.first_start);
-        first_start.is_some_and(|first| !is_past(first, start))
-            || last.end.log.is_some_and(|(_, end)| !is_past(end.into(), start))
+        let process = state.current(id).and_then(|current| current.process.as_ref());
+        if let Some(first) = first_start.or(process.map(|it| it.log_start.into())) {
+            return !is_past(first, start);
+        }
+        // The end of a process that printed nothing is shown even where the reading begins.
+        state.instance(id).and_then(|it| it.last.as_ref()).is_none_or(|last| {
+            last.end.log.is_some_and(|(from, to)| from != to && !is_past(to.into(), start))
+        })
     }
 
     /// Takes in the new events, and names the instances that they are about.

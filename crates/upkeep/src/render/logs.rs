@@ -140,7 +140,8 @@ fn describe_end(ended: &ProcessEnd) -> String {
         _ => ("crashed", None),
     };
     let mut text = format!("{node} {verb}");
-    if end.log.is_some() {
+    // The message of a failed start has the status and the time already.
+    if end.log.is_some() && !matches!(ended.fact, Fact::ServiceStartFailed { .. }) {
         let uptime = duration::format(Duration::from_millis(end.uptime_ms));
         let status = match end.exit {
             status if status == Default::default() => "status unknown".into(),

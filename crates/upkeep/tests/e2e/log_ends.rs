@@ -75,3 +75,18 @@ fn of_many_ends_with_no_output_between_them_only_the_last_is_told() {
     sandbox.run("start job").exits(1);
     assert_eq!(merged(&sandbox, "job"), ["upkeep: job failed (code 3"]);
 }
+
+#[test]
+fn an_end_is_found_however_much_the_journal_has_grown_since() {
+    let fill = r#"data=$(printf '{"text":"%060000d"}' 0)
+        while [ $(ls "$UPKEEP_HOME"/runs/app/journal/*.jsonl | wc -l) -lt 2 ]; do
+            upkeep emit filler "$data" || exit
+        done"#;
+    let sandbox = started(&(idle("web", "") + &task("fill", fill, "")));
+    sandbox.ok("restart web");
+    sandbox.ok("start fill");
+    sandbox.ok("stop web");
+    let stop = "upkeep: web was stopped (SIGTERM";
+    assert_eq!(merged(&sandbox, "web"), ["ready", stop, "ready", stop]);
+    assert_eq!(merged(&sandbox, "web -n 1"), ["ready", stop]);
+}

@@ -79,6 +79,8 @@ fn services_come_back_after_a_power_cut_even_if_the_manager_is_broken() {
     sandbox.ok("daemon start");
     sandbox.wait_for_events("web", "service-started", 2);
     assert_eq!(order(&sandbox), ["db started", "web started", "db started", "web started"]);
+    let logs = sandbox.shell("upkeep logs web 2>&1").ok();
+    assert_eq!(logs.lines(), ["up", "upkeep: web ended when the machine restarted", "up"]);
     assert_eq!(sandbox.alarms(), [""; 0]);
 }
 

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use upkeep_os::{pipe, socket};
 pub use upkeep_protocol::Seat;
 use upkeep_protocol::{
-    Ending, Environment, HostRequest, InstanceId, Kind, Message, NodeName, Outcome, Plan, Reply,
-    Request, RunId, StartMode, StartRequest, UnknownNode, duration,
+    Ending, Environment, EnvironmentUpdate, HostRequest, InstanceId, Kind, Message, NodeName,
+    Outcome, Plan, Reply, Request, RunId, StartMode, StartRequest, UnknownNode, duration,
 };
 use upkeep_store::{RunDir, log};
 
@@ -80,13 +80,16 @@ impl Client {
         plan: Plan,
         names: &[NodeName],
         environment: Environment,
+        update: EnvironmentUpdate,
     ) -> Result<Vec<Server>, Error> {
-        self.offer_as(StartMode::Offer, plan, names, environment)
+        self.offer_as(StartMode::Offer, plan, names, environment, update)
     }
 
     /// The same for the plan of a command line. `up` forgets it, unless it has a child.
     pub fn offer_ad_hoc(&self, plan: Plan, environment: Environment) -> Result<Server, Error> {
-        let server = self.offer_as(StartMode::AdHoc, plan, &[], environment)?.pop();
+        let server = self
+            .offer_as(StartMode::AdHoc, plan, &[], environment, EnvironmentUpdate::Nothing)?
+            .pop();
         server.ok_or_else(|| Error::refused("the plan has no MCP server"))
     }
 
@@ -96,6 +99,7 @@ impl Client {
         plan: Plan,
         names: &[NodeName],
         environment: Environment,
+        update: EnvironmentUpdate,
     ) -> Result<Vec<Server>, Error> {
         let servers = plan.nodes.iter().filter(|node| node.kind == Kind::Mcp);
         let all: Vec<InstanceId> = servers.map(|node| node.name.clone().into()).collect();
@@ -107,8 +111,14 @@ impl Client {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        let start =
-            StartRequest { mode, run: None, plan: Some(plan), names: names.clone(), environment };
+        let start = StartRequest {
+            mode,
+            run: None,
+            plan: Some(plan),
+            names: names.clone(),
+            environment,
+            update,
+        };
         let (_, accepted) = daemon::command(self, &Request::Start(Box::new(start)))?;
         names.iter().map(|name| self.server(accepted.cursor.run(), name.node())).collect()
     }

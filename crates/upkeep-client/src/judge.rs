@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 use upkeep_protocol::{
-    Condition, End, Instance, InstanceId, Kind, NodeStatus, Outcome, RunState, State,
+    Condition, End, Instance, InstanceId, Kind, Next, NodeStatus, Outcome, RunState, State,
 };
 use upkeep_store::{RunDir, log};
 
@@ -90,6 +90,16 @@ impl Target {
                     return None;
                 }
                 Some(format!("{id} has ended, and its keeper does not answer"))
+            }
+            (Goal::Up, Some(it)) if it.is_silent() && !it.is_owed() => {
+                Some(why_not_up(state, id, it))
+            }
+            // A process in a crash loop is ready between its crashes, so it must show that it stays up.
+            (Goal::Up, Some(it)) if it.keeps_crashing() && it.is_ready() => return None,
+            (Goal::Up, Some(it))
+                if it.keeps_crashing() && it.next == Next::Retry && self.changed =>
+            {
+                Some(why_not_up(state, id, it))
             }
             (Goal::Up, Some(it)) if it.is_available() || it.is_done() => None,
             (Goal::Up, Some(it)) if it.is_in_trouble() || state.halted => {
@@ -191,6 +201,12 @@ pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance)
         (None, Some(last)) => {
             let how = last.message.clone().unwrap_or_else(|| format!("it {}", last.end.exit));
             match last.outcome {
+                Outcome::Crashed | Outcome::Stopped if instance.keeps_crashing() => {
+                    format!(
+                        "{id} keeps crashing, {} times in a row so far: {how}",
+                        instance.crashes
+                    )
+                }
                 Outcome::Failed if is_task => format!("{id} failed: {how}"),
                 Outcome::Failed => format!("{id} did not start: {how}"),
                 _ => format!("{id} is not running: {how}"),

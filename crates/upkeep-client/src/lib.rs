@@ -67,6 +67,7 @@ mod liveness;
 mod logs;
 mod order;
 mod pending;
+mod preview;
 #[doc(hidden)]
 pub mod project;
 #[doc(hidden)]
@@ -103,9 +104,9 @@ pub use surfaces::Question;
 pub use tasks::{Attachment, Output, Update};
 pub use tasks::{MAX_BATCH, Overview, Overviews, RunOptions, Summary, TaskReport};
 pub use upkeep_protocol::{
-    Cursor, CursorError, Decision, Driver, Event, Exit, Filter, FilterError, InstanceId, Kind,
-    NameError, NodeName, NodeStatus, Progress, RunId, SelfReport, State, Status, Surface,
-    SurfaceId, SurfaceIdError, Timestamp,
+    Change, ChangeAction, ChangeSet, Cursor, CursorError, Decision, Difference, Driver, Event,
+    Exit, Filter, FilterError, InstanceId, Kind, NameError, NodeName, NodeStatus, Progress, RunId,
+    SelfReport, State, Status, Surface, SurfaceId, SurfaceIdError, Timestamp,
     alert::AlertStatus,
     upgrade::{
         Method as UpgradeMethod, Reason as UpgradeReason, Record as UpgradeRecord, ReleaseStatus,

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use upkeep_keeper::{Incarnation as Recorded, Phase};
 use upkeep_os::process::Identity;
-use upkeep_protocol::{
-    Condition, Exit, Incarnation, InstanceId, Kind, NodeStatus, RunState, State,
-};
+use upkeep_protocol::{Exit, Incarnation, InstanceId, Kind, NodeStatus, RunState, State};
 use upkeep_store::RunDir;
 
 /// How long a daemon that is at work may take to record an end.
@@ -27,7 +25,10 @@ fn death(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Death> 
     // The record is read only now, since nearly every process that is asked about is alive.
     let journalled = identity_of(current).filter(is_dead)?;
     let seen = recorded(id, current, dir);
-    // `MAINPID` may have handed over to another process.
+    if seen.as_ref().is_some_and(|seen| seen.awaits_pidfile) {
+        return None;
+    }
+    // `MAINPID` or a pidfile may have handed over to another process.
     let main = seen.as_ref().and_then(|seen| seen.identity).unwrap_or(journalled);
     let lingers = seen.is_some_and(|seen| matches!(seen.phase, Phase::Lingering { .. }));
     let is_being_ended = current.stopping.is_some() || current.survivors.is_some();
@@ -73,6 +74,9 @@ pub(crate) fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
         return;
     }
     let seen = recorded(&node.name, current, dir);
+    if is_kept && seen.as_ref().is_some_and(|seen| seen.awaits_pidfile) {
+        return;
+    }
     let identity = seen.as_ref().and_then(|seen| seen.identity).or_else(|| identity_of(current));
     let Some(identity) = identity else { return };
 
@@ -86,20 +90,15 @@ pub(crate) fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     (node.pid, node.started_at, node.uptime_seconds) = (None, None, None);
     node.last_exit = Some(exit);
     node.reason = Some("it has ended, and no daemon has recorded that yet".into());
-    node.state = match (node.kind, current.stopping, current.condition) {
-        (Kind::Task, Some(_), _) => State::Cancelled,
-        (Kind::Task, None, _) if exit.is_success() => State::Done,
-        (Kind::Task, None, _) => State::Failed,
+    node.state = match state.outcome_of(&node.name, exit) {
+        Some(outcome) if node.kind == Kind::Task => outcome.into(),
         _ if !identity.is_local() => {
             node.reason = Some("the machine has restarted".into());
             State::Stopped
         }
-        (_, Some(_), _) if tree_is_gone => State::Stopped,
         _ if current.survivors.is_some() && !tree_is_gone => State::Running,
-        (_, Some(_), _) => State::Stopping,
-        (_, None, Condition::Starting) => State::Failed,
-        _ if exit.is_success() => State::Exited,
-        _ => State::Crashed,
+        _ if current.stopping.is_some() && !tree_is_gone => State::Stopping,
+        outcome => outcome.map_or(State::Crashed, State::from),
     };
 }
 

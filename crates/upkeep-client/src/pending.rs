@@ -13,7 +13,9 @@ use std::{
 
 use serde::Serialize;
 use upkeep_os::disk;
-use upkeep_protocol::{Accepted, Cursor, Event, InstanceId, Leftovers, NodeStatus, Request, RunId};
+use upkeep_protocol::{
+    Accepted, ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, Request, RunId,
+};
 use upkeep_store::journal;
 
 use crate::{
@@ -21,6 +23,7 @@ use crate::{
     daemon::{self, Connection, Trouble},
     follower::Follower,
     judge::Target,
+    start_progress::{self, StartProgress},
 };
 
 /// How often a quiet daemon is pinged, and how long it has to answer.
@@ -41,6 +44,7 @@ pub struct Pending {
     open: BTreeMap<InstanceId, Target>,
     settled: Vec<NodeReport>,
     alarms: Vec<Event>,
+    planned: ChangeSet,
     last_ping: Instant,
     /// Why the journal is behind, while it is. The follower's state is then the daemon's.
     unrecorded: Option<String>,
@@ -62,6 +66,9 @@ pub struct Report {
     pub alarms: Vec<Event>,
     /// Why this is not on disk yet, if it is not. It is lost if the daemon ends before it is.
     pub unrecorded: Option<String>,
+    /// What it set out to do.
+    #[serde(flatten)]
+    pub planned: ChangeSet,
 }
 
 impl Pending {
@@ -74,7 +81,7 @@ impl Pending {
         let held = run.and_then(|run| File::open(run.dir.path()).ok());
         let before = run.map(|run| journal::load(&run.dir)).transpose()?.unwrap_or_default();
         let (connection, accepted) = daemon::command(client, request)?;
-        let Accepted { cursor, starting, stopping, unrecorded } = accepted;
+        let Accepted { cursor, starting, stopping, unrecorded, planned } = accepted;
         let dir = client.home.run(cursor.run());
         // A prune may have taken the run meanwhile, and the command made a new one.
         let is_same = held.is_some_and(|held| disk::is_at(&held, dir.path()).unwrap_or(false));
@@ -88,8 +95,17 @@ impl Pending {
             .collect();
         let (client, last_ping) = (client.clone(), Instant::now());
         let (settled, alarms) = (Vec::new(), Vec::new());
-        let mut pending =
-            Self { client, connection, follower, open, settled, alarms, last_ping, unrecorded };
+        let mut pending = Self {
+            client,
+            connection,
+            follower,
+            open,
+            settled,
+            alarms,
+            planned,
+            last_ping,
+            unrecorded,
+        };
         if pending.unrecorded.is_some() {
             pending.ask_daemon()?;
         }
@@ -103,6 +119,11 @@ impl Pending {
         self.follower.dir.id()
     }
 
+    /// What the command sets out to do.
+    pub fn planned(&self) -> &ChangeSet {
+        &self.planned
+    }
+
     /// The instances that are settled so far, in that order.
     pub fn settled(&self) -> &[NodeReport] {
         &self.settled
@@ -111,6 +132,12 @@ impl Pending {
     /// The instances that are still on their way, as they are now.
     pub fn open(&self) -> impl Iterator<Item = NodeStatus> {
         self.open.keys().filter_map(|id| NodeStatus::of(&self.follower.state, id, crate::now()))
+    }
+
+    /// What an instance's process has printed lately, and the ports that it listens on.
+    #[doc(hidden)]
+    pub fn start_progress(&self, id: &InstanceId) -> StartProgress {
+        start_progress::of(&self.follower.state, &self.follower.dir, id)
     }
 
     /// Whether every instance is settled.
@@ -183,6 +210,7 @@ impl Pending {
             nodes: self.settled,
             alarms: self.alarms,
             unrecorded: self.unrecorded,
+            planned: self.planned,
         })
     }
 

@@ -1,6 +1,8 @@
 //! Commands for one run.
 
-use upkeep_protocol::{Environment, InstanceId, Request, RunId, RunState, StartMode, StartRequest};
+use upkeep_protocol::{
+    Environment, EnvironmentUpdate, InstanceId, Request, RunId, RunState, StartMode, StartRequest,
+};
 use upkeep_store::{RunDir, journal, private::Private};
 
 use crate::{Client, Error, Pending, daemon};
@@ -84,7 +86,14 @@ impl Run {
         let state = self.state()?;
         state.resolve(names)?;
         let (run, environment) = (Some(self.id().clone()), self.last_environment(&state, names)?);
-        let start = StartRequest { mode, run, plan: None, names: names.to_vec(), environment };
+        let start = StartRequest {
+            mode,
+            run,
+            plan: None,
+            names: names.to_vec(),
+            environment,
+            update: EnvironmentUpdate::Nothing,
+        };
         self.client.submit(Some(self), start)
     }
 

@@ -4,7 +4,7 @@ use upkeep_os::port;
 use upkeep_protocol::{InstanceId, RunState};
 use upkeep_store::{RunDir, log};
 
-use crate::{Error, Run, liveness};
+use crate::liveness;
 
 const LATEST_LINES: usize = 5;
 
@@ -27,13 +27,5 @@ pub(crate) fn of(state: &RunState, dir: &RunDir, id: &InstanceId) -> StartProgre
     StartProgress {
         output: lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect(),
         ports: if is_alive { port::of_tree(process.pid, process.keeper_pid) } else { Vec::new() },
-    }
-}
-
-impl Run {
-    /// What an instance's current process has printed lately, and the ports that it listens on.
-    #[doc(hidden)]
-    pub fn start_progress(&self, id: &InstanceId) -> Result<StartProgress, Error> {
-        Ok(of(&self.state()?, &self.dir, id))
     }
 }

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use upkeep_protocol::{
-    Environment, Event, Fact, InstanceId, NodeName, Order, Plan, Request, StartMode, StartRequest,
-    upgrade::{Goal, Mission, Record, UpgradeRequest},
+    ChangeSet, EnvironmentUpdate, Event, Fact, InstanceId, NodeName, Order, Request, StartMode,
+    StartRequest,
+    upgrade::{Mission, Record, UpgradeRequest},
 };
 use upkeep_store::journal::Reader;
 
@@ -34,20 +35,20 @@ pub enum News {
 impl Client {
     /// Makes the plan known to its project's run, and has one of its releases moved.
     #[doc(hidden)]
-    pub fn upgrade(&self, plan: Plan, release: NodeName, goal: Goal) -> Result<Upgrading, Error> {
-        let environment: Environment = std::env::vars_os().collect();
-        let nodes = plan.nodes.iter().filter(|node| node.release.as_ref() == Some(&release));
+    pub fn upgrade(&self, request: UpgradeRequest) -> Result<Upgrading, Error> {
+        let UpgradeRequest { plan, release, environment, .. } = &request;
+        let nodes = plan.nodes.iter().filter(|node| node.release.as_ref() == Some(release));
         let offer = StartRequest {
             mode: StartMode::Offer,
             run: None,
             names: nodes.map(|node| node.name.clone().into()).collect(),
             plan: Some(plan.clone()),
             environment: environment.clone(),
+            update: EnvironmentUpdate::Nothing,
         };
         let (_, accepted) = daemon::command(self, &Request::Start(Box::new(offer)))?;
         let run = Run::new(self, accepted.cursor.run());
 
-        let request = UpgradeRequest { plan, release, goal, environment };
         let found = run.order_and_read_on(Order::Upgrade(Box::new(request)))?;
         match found.and_then(|(event, reader)| Some((event.fact()?, reader))) {
             Some((Fact::UpgradeRequested { mission, record }, reader)) => {
@@ -65,9 +66,14 @@ impl Upgrading {
         &self.run
     }
 
-    /// The nodes that keep a config which has changed since they were started.
-    pub fn outdated(&self) -> &[NodeName] {
-        &self.mission.outdated
+    /// What it sets out to do.
+    pub fn planned(&self) -> &ChangeSet {
+        &self.mission.planned
+    }
+
+    /// Whether an instance is one that the upgrade runs for itself, such as its fetch.
+    pub fn is_own_task(&self, id: &InstanceId) -> bool {
+        self.mission.chores.values().any(|task| task.name == *id.node())
     }
 
     /// The services that `up` would start, and that stay stopped beside others that run.

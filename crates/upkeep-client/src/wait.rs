@@ -172,7 +172,10 @@ impl Waiter {
                 return Ok(Some(Waited::Met));
             }
             Aim::Ready
-                if instance.is_ready() && is_alive && !liveness::has_ended(state, id, dir) =>
+                if instance.is_ready()
+                    && !instance.keeps_crashing()
+                    && is_alive
+                    && !liveness::has_ended(state, id, dir) =>
             {
                 return Ok(Some(Waited::Met));
             }

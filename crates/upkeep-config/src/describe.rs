@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 use upkeep_protocol::{
-    Assignment, HealthSource, Inherit, Kind, Limit, Node, Plan, Port, Probe, Readiness,
+    Assignment, HealthSource, Inherit, Kind, Limit, Node, Plan, Port, Probe, Readiness, Spec,
     alert::{AlertSpec, Target},
     duration,
     upgrade::Release,
@@ -75,15 +75,17 @@ fn node(node: &Node, plan: &Plan) -> Value {
         "needs": node.needs,
         "dir": dir.components().as_path().to_string_lossy(),
         "env": names(&spec.env),
-        "inherit_env": inherit(&spec.inherit_env),
+        "inherit_env": inherit(spec),
         "port": node.port.map(port),
         "ready": ready(node),
         "start_timeout": exact(policy.start_timeout),
         "health": health(node),
         "control": spec.control,
+        "pidfile": spec.pidfile,
         "restart": policy.restart,
         "backoff": { "min": exact(policy.backoff.min), "max": exact(policy.backoff.max) },
         "max_restarts": policy.max_restarts,
+        "start_retries": policy.start_retries,
         "stop": stop(node),
         "leftovers": policy.leftovers,
         "log": spec.log,
@@ -122,9 +124,10 @@ fn names(env: &[Assignment]) -> BTreeSet<&str> {
     env.iter().map(|assignment| assignment.name.as_str()).collect()
 }
 
-fn inherit(inherit: &Inherit) -> Value {
-    match inherit {
-        Inherit::All => json!(true),
+fn inherit(spec: &Spec) -> Value {
+    let is_minimal = spec.inherit_env == Inherit::Default && spec.user.is_some();
+    match &if is_minimal { Inherit::minimal() } else { spec.inherit_env.clone() } {
+        Inherit::Default | Inherit::All => json!(true),
         Inherit::Only(names) if names.is_empty() => json!(false),
         Inherit::Only(names) => json!(names),
     }
@@ -148,6 +151,7 @@ fn ready(node: &Node) -> Option<Value> {
 fn health(node: &Node) -> Option<Value> {
     let health = node.policy.health?;
     let mut described = match health.source {
+        HealthSource::Polled if health.implied => probe(node.spec.ready.as_ref()?),
         HealthSource::Polled => probe(node.spec.health.as_ref()?),
         HealthSource::Watchdog => json!({ "notify": true }),
     };
@@ -155,6 +159,7 @@ fn health(node: &Node) -> Option<Value> {
     described["timeout"] = json!(exact(health.timeout));
     described["misses"] = json!(health.misses);
     described["on_silent"] = json!(health.on_silent);
+    described["implied"] = json!(health.implied);
     Some(described)
 }
 
@@ -173,6 +178,7 @@ fn probe(probe: &Probe) -> Value {
 fn stop(Node { policy, spec, .. }: &Node) -> Value {
     json!({
         "signal": spec.stop_signal,
+        "to": policy.stop.to,
         "run": spec.stop_run,
         "grace": exact(policy.stop.grace),
         "silent_grace": exact(policy.stop.silent_grace),

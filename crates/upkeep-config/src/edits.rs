@@ -83,7 +83,12 @@ fn read_node(
         let root = root.under(name.as_str());
         let outline = Outline::new(name.clone(), kind, &root)?;
         node::check_accounts(std::slice::from_ref(&outline));
-        node::read(&outline, needs, &Inherit::All, &Variables::new(known, dir, &[], root.report))
+        node::read(
+            &outline,
+            needs,
+            &Inherit::Default,
+            &Variables::new(known, dir, &[], root.report),
+        )
     });
     match node.map_err(|error| first_problem(&error))? {
         Some(node) if node.schedule.is_some() => {

@@ -104,8 +104,8 @@ fn value_type(path: &str, key: &str) -> Value {
         _ if path == "release.version" => value_type("", "run"),
         "run" | "exec" | "install" | "undo" => one_or_more(text()),
         "needs" | "env_file" | "on" | "before_swap" | "restart_on_change" => one_or_more(text()),
-        "name" | "id" | "dir" | "control" | "schedule" | "prompt" | "http" | "output"
-        | "signal" | "webhook" | "release" | "public_key" => text(),
+        "name" | "id" | "dir" | "control" | "pidfile" | "schedule" | "prompt" | "http"
+        | "output" | "signal" | "webhook" | "release" | "public_key" => text(),
         "boot" | "autostart" | "critical" | "share" | "on_demand" | "tty" | "notify" => {
             json!({"type": "boolean"})
         }
@@ -119,11 +119,12 @@ fn value_type(path: &str, key: &str) -> Value {
         "tcp" | "listen" => json!({"type": ["string", "integer", "boolean"]}),
         "max_restarts" => count(0),
         "misses" => count(1),
-        "retries" => whole(0, 10_000),
+        "retries" | "start_retries" => whole(0, 10_000),
         "replicas" | "keep" => whole(1, 1000),
         "status" => one_or_more(whole(100, 599)),
         "port" => json!({"anyOf": [whole(1, 65_535), {"const": "auto"}]}),
         "restart" => json!({"enum": ["on-failure", "always", "never"]}),
+        "to" => json!({"enum": ["group", "main"]}),
         "leftovers" => json!({"enum": ["kill", "keep"]}),
         "on_silent" => json!({"enum": ["report", "restart"]}),
         "format" => json!({"enum": ["json", "slack"]}),

@@ -1,8 +1,8 @@
 //! Bringing each task run together with the standing run that it borrows from.
 
 use upkeep_model::{Now, Refusal};
-use upkeep_protocol::{Progress, RunId, RunState};
-use upkeep_store::{journal, projects};
+use upkeep_protocol::{Progress, RunId, RunState, SideFiles};
+use upkeep_store::{journal, private::Private, projects};
 
 use crate::{daemon::Daemon, driver::Driver, requests::Denial};
 
@@ -39,6 +39,14 @@ impl Daemon {
                 journal::load(&self.options.home.run(&run)).ok().map(|(state, _)| state)
             }
         }
+    }
+
+    /// The same with its side files, both empty if the project has never been started.
+    pub fn standing_with_files(&self, key: &str) -> (RunState, SideFiles) {
+        let state = self.standing_state(key).unwrap_or_default();
+        let run = projects::find(&self.options.home, key).ok().flatten();
+        let files = run.map(|run| Private::of(&self.options.home.run(&run)).load(&state));
+        (state, files.unwrap_or_default())
     }
 
     /// Says whether it asked for a loan.

@@ -33,6 +33,7 @@ pub(crate) enum LinkEvent {
     /// that none reaches a later keeper after the model has changed its mind.
     Connected(Requests),
     Hello {
+        version: u32,
         pid: u32,
         state: State,
         holds: Option<Socket>,
@@ -114,7 +115,11 @@ impl Link {
         match report {
             Ok(Report::Hello { version, pid, state, holds }) => {
                 let holds = socket(&mut wire, holds);
-                Greeting::Hello(wire, version, Box::new(LinkEvent::Hello { pid, state, holds }))
+                Greeting::Hello(
+                    wire,
+                    version,
+                    Box::new(LinkEvent::Hello { version, pid, state, holds }),
+                )
             }
             Ok(Report::Failed { reason }) => Greeting::Failed(reason),
             Ok(_) => Greeting::Passing(io::Error::other("another holds its folder")),
@@ -151,7 +156,7 @@ impl Link {
             match report {
                 Report::Hello { pid, state, holds, .. } => {
                     let holds = socket(&mut wire, holds);
-                    self.tell(LinkEvent::Hello { pid, state, holds }).await;
+                    self.tell(LinkEvent::Hello { version, pid, state, holds }).await;
                     acknowledge(&mut wire, version).await;
                 }
                 Report::State { state } => {

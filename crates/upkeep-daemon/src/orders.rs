@@ -2,7 +2,8 @@
 
 use upkeep_model::{Now, Refusal, Run, Selection, Targets};
 use upkeep_protocol::{
-    Edit, Kind, MAX_JOBS, Node, Order, RunId, RunRequest, StartMode, StartRequest,
+    Edit, Environment, EnvironmentUpdate, Kind, MAX_JOBS, Node, Order, Recipes, ReopenRequest,
+    RunId, RunRequest, StartMode, StartRequest,
 };
 use upkeep_store::projects;
 
@@ -18,10 +19,14 @@ impl Daemon {
     ) -> Result<(&mut Driver, Targets), Denial> {
         match order {
             Order::Create(request) => return self.create(now, run, token, *request),
-            Order::Edit(batch) => return self.edit(now, run, token, batch),
+            Order::Edit(batch) => return self.edit(now, run, token, batch, None),
+            Order::Reopen(request) => {
+                let ReopenRequest { batch, recipes, environment } = *request;
+                return self.edit(now, run, token, Ok(batch), Some((recipes, environment)));
+            }
             Order::Upgrade(request) => {
                 let driver = self.driver(now, &self.existing(run)?)?;
-                return driver.upgrade(now, token, *request).map(|()| (driver, Targets::default()));
+                return driver.upgrade(now, token, &request).map(|()| (driver, Targets::default()));
             }
             _ => {}
         }
@@ -49,8 +54,8 @@ impl Daemon {
         token: String,
         request: RunRequest,
     ) -> Result<(&mut Driver, Targets), Denial> {
-        let RunRequest { plan, names, jobs, environment } = request;
-        if !(1..=MAX_JOBS).contains(&jobs) {
+        let RunRequest { plan, names, jobs, environment, .. } = &request;
+        if !(1..=MAX_JOBS).contains(jobs) {
             return Err(Denial::Refused(format!("a run takes from 1 to {MAX_JOBS} jobs")));
         }
         if *run == plan.project.name || projects::is_in_use(&self.options.home.run(run))? {
@@ -58,17 +63,17 @@ impl Daemon {
                 "there is a run named `{run}` already\nhelp: choose another id, or leave it out"
             )));
         }
-        let Selection { nodes, loans } = Selection::of(&plan, &names)?;
+        let Selection { nodes, loans } = Selection::of(plan, names)?;
         if !loans.is_empty() {
             let (plan, environment) = (Some(plan.clone()), environment.clone());
-            let start =
-                StartRequest { mode: StartMode::Start, run: None, plan, names: loans, environment };
+            let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);
+            let start = StartRequest { mode, run: None, plan, names: loans, environment, update };
             self.start(now, start, Some(run))?;
         }
-        let standing = self.standing_state(&plan.project.key).unwrap_or_default();
+        let standing = self.standing_with_files(&plan.project.key);
         let driver = self.driver(now, run)?;
         driver.check_room()?;
-        let charter = driver.charter(plan, nodes, &standing, jobs, environment)?;
+        let charter = driver.charter(request, &nodes, &standing)?;
         let targets = driver.model().marking(token, |run| run.create(now, charter));
         Ok((driver, targets))
     }
@@ -79,6 +84,7 @@ impl Daemon {
         run: &RunId,
         token: String,
         batch: Result<Vec<Edit<Node>>, String>,
+        reopening: Option<(Recipes, Environment)>,
     ) -> Result<(&mut Driver, Targets), Denial> {
         let project = self.driver(now, &self.existing(run)?)?.state().project.clone();
         let standing = project.and_then(|project| self.standing_state(&project.key));
@@ -88,11 +94,21 @@ impl Daemon {
 
         let driver = self.driver(now, run)?;
         driver.check_room()?;
+        let new_files = match reopening {
+            _ if batch.is_err() || !driver.state().has_dropped_files() => None,
+            Some((recipes, environment)) => Some(driver.store_reopening(recipes, environment)?),
+            None => {
+                return Err(Denial::Refused(
+                    "the run has just ended\nhelp: give the edit again".into(),
+                ));
+            }
+        };
         let batch = match batch {
-            Ok(batch) => Ok(driver.store_edits(batch)?),
+            Ok(batch) => Ok(driver.store_edits(batch, new_files.map(|(recipes, _)| recipes))?),
             Err(unreadable) => Err(unreadable),
         };
-        let targets = driver.model().marking(token, |run| run.edit(now, batch, &services));
+        let targets =
+            driver.model().marking(token, |run| run.edit(now, batch, new_files, &services));
         Ok((driver, targets))
     }
 }
@@ -106,7 +122,8 @@ fn obey(run: &mut Run, now: Now, order: Order) -> Result<Targets, Refusal> {
         Order::Next => run.read_next(now),
         Order::Reply { surface, text } => run.reply(now, surface, text)?,
         Order::Emit { node, kind, data } => run.emit(now, &node, kind, data)?,
-        Order::Adopt | Order::Create(_) | Order::Edit(_) | Order::Upgrade(_) => {}
+        Order::Adopt | Order::Create(_) | Order::Edit(_) | Order::Reopen(_) | Order::Upgrade(_) => {
+        }
     }
     Ok(Targets::default())
 }

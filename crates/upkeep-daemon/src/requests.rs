@@ -86,6 +86,7 @@ impl Daemon {
                 starting: Vec::new(),
                 stopping: Vec::new(),
                 unrecorded: None,
+                planned: Default::default(),
             }),
             Err(denial) => denial.into(),
         };
@@ -159,7 +160,7 @@ impl Daemon {
         let others = self.drivers.iter().filter(|(other, _)| **other != run);
         let elsewhere: BTreeSet<u16> = others.flat_map(|(_, driver)| driver.ports()).collect();
         let driver = self.driver(now, &run)?;
-        let targets = driver.start(now, start, elsewhere, borrower.cloned())?;
+        let targets = driver.start(now, &start, elsewhere, borrower)?;
         Ok((driver, targets))
     }
 

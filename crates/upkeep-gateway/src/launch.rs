@@ -13,8 +13,8 @@ use std::{
 use upkeep_client::Client;
 use upkeep_os::socket;
 use upkeep_protocol::{
-    Backoff, Command, Health, HealthSource, Kind, Node, NodeName, OnSilent, Plan, Policy, Project,
-    Readiness, Restart, RunId, Spec, StartMode, StartRequest, Template,
+    Backoff, Command, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
+    Plan, Policy, Project, Readiness, Restart, RunId, Spec, StartMode, StartRequest, Template,
 };
 use upkeep_store::{Home, gateway::Settings};
 
@@ -105,7 +105,14 @@ impl Launcher {
         let names = plan.nodes.iter().map(|node| node.name.clone().into()).collect();
         let environment =
             INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))).collect();
-        let start = StartRequest { mode, run: None, plan: Some(plan), names, environment };
+        let start = StartRequest {
+            mode,
+            run: None,
+            plan: Some(plan),
+            names,
+            environment,
+            update: EnvironmentUpdate::Named,
+        };
         let run = self.client.run_of(PROJECT);
         let report = run.and_then(|run| self.client.submit(run.as_ref(), start)?.finish());
         let report = report.map_err(|error| error.to_string())?;

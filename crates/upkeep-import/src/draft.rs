@@ -134,6 +134,13 @@ impl Table {
         self.set_entry("env", name, value.into(), at);
     }
 
+    /// The other tools pass their whole environment to a process of another user, as upkeep does only
+    /// when told to.
+    pub fn set_user(&mut self, user: &str, at: &Origin) {
+        self.set("user", user, at);
+        self.set("inherit_env", Value::Flag(true), at);
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.0.contains_key(key)
     }

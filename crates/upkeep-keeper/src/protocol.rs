@@ -11,7 +11,8 @@ use upkeep_os::process::{Exit, Identity, Snapshot};
 use upkeep_os::signal::Signal;
 use upkeep_store::log::{Position, Retention};
 
-/// The version in [`Report::Hello`]. It rises with each request that older keepers would refuse.
+/// The version in [`Report::Hello`]. It rises with each request or field that older keepers would
+/// refuse or skip.
 pub const VERSION: u32 = 2;
 
 /// The first version that expects [`Request::Ack`].
@@ -40,7 +41,7 @@ pub enum Request {
         /// Goes to the main process's group, followed by `CONT`, and to the rest of the tree once
         /// the main process has ended.
         signal: Signal,
-        /// Signal the main process and no other.
+        /// Signal the program, and a shell that runs it, and no other process.
         main_only: bool,
     },
     /// Signals the main process.
@@ -98,11 +99,22 @@ pub struct Spawn {
     /// Named pipes to give it as stdin and stdout instead. Someone must hold their other ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relay: Option<Relay>,
+    /// Where it says which process is the main one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pidfile: Option<Pidfile>,
     /// Whether it gets a `NOTIFY_SOCKET`.
     pub notify: bool,
     /// How much of its output is kept.
     #[serde(with = "RetentionFields")]
     pub log: Retention,
+}
+
+/// A file in which a program writes the PID of its main process.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Pidfile {
+    /// Where it is.
+    #[serde(with = "upkeep_os::text")]
+    pub path: PathBuf,
 }
 
 /// The pipes through which another process talks to an incarnation.
@@ -236,10 +248,14 @@ pub struct State {
 pub struct Incarnation {
     /// As given in [`Spawn`].
     pub number: u64,
-    /// The main process, which `MAINPID` can change. `None` only if it is unlaunchable.
+    /// The main process, which `MAINPID` or a pidfile can change. `None` only if it is unlaunchable.
     pub identity: Option<Identity>,
     /// How far it has come.
     pub phase: Phase,
+    /// Its [`Pidfile`] has yet to name one of its processes. Meanwhile it can go from
+    /// [`Phase::Lingering`] back to [`Phase::Running`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_pidfile: bool,
     /// What remained when the main process ended.
     pub leftovers: Leftovers,
     /// What is still alive after more than a second of [`Request::Kill`].
@@ -263,6 +279,7 @@ impl Incarnation {
             number,
             identity,
             phase: Phase::Running,
+            awaits_pidfile: false,
             leftovers: Leftovers::default(),
             survivors: Vec::new(),
             best_effort: false,

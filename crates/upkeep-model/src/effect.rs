@@ -94,4 +94,7 @@ pub enum Question {
     Health,
     /// `GET /status` on its control socket.
     Control,
+    /// Before a launch: whether its `ready` probe passes already, through a listener on this machine
+    /// that is not the project's.
+    Occupant,
 }

@@ -61,6 +61,8 @@ pub struct Sighting {
     pub process: Option<Spawned>,
     /// How far it has come.
     pub stage: Stage,
+    /// Whether it has a `pidfile` that has yet to name one of its processes.
+    pub awaits_pidfile: bool,
     /// How many processes outlived the main one.
     pub leftovers: u32,
     /// Some of those or, while a kill drags on, some that survive it.
@@ -72,7 +74,7 @@ pub struct Sighting {
 /// How far an incarnation has come.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Stage {
-    /// Its main process is alive.
+    /// Its main process is alive, or has exited with 0 and the `pidfile` is awaited.
     Running,
     /// Its main process has ended, and others remain.
     Lingering(Exit),
@@ -127,6 +129,8 @@ pub enum Verdict {
     TimedOut(String),
     /// upkeep could not put the question, which says nothing about the service.
     NotAsked(String),
+    /// Another program would pass the ready probe in the service's place.
+    Occupied(String),
 }
 
 /// The answer to `GET /status` on a control socket.

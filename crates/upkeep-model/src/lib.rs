@@ -6,7 +6,8 @@
 //! holds nothing beside that but timers and what it is waiting to hear. So a new daemon builds a
 //! run from the journal alone, and a simulator can crash one between any two effects.
 //!
-//! - `command` turns `up`, `stop` and the like into events that say what is wanted.
+//! - [`plan`] works out what `up`, `stop`, `upgrade` and the like will do, and the events for that.
+//! - `command` has the other commands.
 //! - `run` finds the instances that an input concerns.
 //! - `settle` starts or stops each as it is wanted, in the order of the needs.
 //! - `departures` knows which instances are due to stop, and who must wait for them.
@@ -29,6 +30,7 @@ mod effect;
 mod input;
 mod ledger;
 mod life;
+pub mod plan;
 mod recovery;
 mod restart;
 mod run;
@@ -39,10 +41,10 @@ mod time;
 mod timetable;
 mod upgrade;
 
-pub use command::{Adoption, Change, Proposal, Proposed, Refusal, Start, Targets};
+pub use command::{Adoption, Change, Refusal, Targets};
 pub use effect::{Action, Effect, ProbeId, Question};
 pub use input::{ControlStatus, Input, Notice, Sighting, Stage, Verdict};
-pub use restart::STABLE;
+
 pub use run::Run;
 pub use task_run::Selection;
 pub use time::{Moment, Now};

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Backoff, Instance, Next, Outcome, Policy, Restart, Retry, duration};
-
-/// How long a service must have been ready for its earlier failures to be forgiven.
-pub const STABLE: Duration = Duration::from_secs(10);
+use upkeep_protocol::{Backoff, Instance, Next, Outcome, Policy, Restart, Retry, STABLE, duration};
 
 /// What the policy makes of an end that no command asked for. `Stopped` is a silent service that
 /// was ended in order to be replaced.
@@ -16,22 +13,36 @@ pub(crate) fn decide(
     ready_for: Duration,
     jitter: &mut fastrand::Rng,
 ) -> Option<Retry> {
-    let restarts = match (policy.restart, outcome) {
-        // A command has said what comes next.
-        _ if !instance.wanted || instance.next == Next::Start => false,
-        (_, Outcome::Stopped) | (Restart::Always, _) => true,
-        (Restart::Never, _) | (Restart::OnFailure, Outcome::Exited) => false,
-        // What has never worked is most likely set up wrong, and trying again only hides that.
-        (Restart::OnFailure, _) => instance.proven || instance.proven_before_boot,
-    };
-    if !restarts {
+    // A command has said what comes next.
+    if !instance.wanted || instance.next == Next::Start {
+        return None;
+    }
+    if outcome == Outcome::Failed
+        && !instance.has_worked()
+        && instance.streak < policy.start_retries
+    {
+        let attempt = instance.streak + 1;
+        let in_ms = Some(duration::to_millis(wait(policy.backoff, attempt, jitter)));
+        return Some(Retry { attempt, in_ms, start_retry: true });
+    }
+    if !is_restarted(policy, instance, outcome) {
         return None;
     }
     let was_stable = ready_for >= STABLE;
     let attempt = if was_stable { 1 } else { instance.streak.saturating_add(1) };
     let wait = if was_stable { Duration::ZERO } else { wait(policy.backoff, attempt, jitter) };
     let allowed = policy.max_restarts.is_none_or(|most| attempt <= most);
-    Some(Retry { attempt, in_ms: allowed.then(|| duration::to_millis(wait)) })
+    Some(Retry { attempt, in_ms: allowed.then(|| duration::to_millis(wait)), start_retry: false })
+}
+
+/// Whether the `restart` policy covers an end of this sort.
+pub(crate) fn is_restarted(policy: &Policy, instance: &Instance, outcome: Outcome) -> bool {
+    match (policy.restart, outcome) {
+        (_, Outcome::Stopped) | (Restart::Always, _) => true,
+        (Restart::Never, _) | (Restart::OnFailure, Outcome::Exited) => false,
+        // What has never worked is most likely set up wrong, and trying again only hides that.
+        (Restart::OnFailure, _) => instance.has_worked(),
+    }
 }
 
 /// Whether a task that has failed gets another attempt.
@@ -45,6 +56,7 @@ pub(crate) fn decide_for_task(
     (is_left_alone && attempt <= policy.retries).then(|| Retry {
         attempt,
         in_ms: Some(duration::to_millis(wait(policy.backoff, attempt, jitter))),
+        start_retry: false,
     })
 }
 
@@ -75,7 +87,7 @@ mod tests {
     fn after_a_stable_run_the_first_restart_is_immediate() {
         let policy = Policy::default();
         let first = retry(&policy, true, 7, Outcome::Crashed, 10);
-        assert_eq!(first, Some(Retry { attempt: 1, in_ms: Some(0) }));
+        assert_eq!(first, Some(Retry { attempt: 1, in_ms: Some(0), start_retry: false }));
         let second = retry(&policy, true, 1, Outcome::Crashed, 9).unwrap();
         assert!((160..=240).contains(&second.in_ms.unwrap()), "{second:?}");
     }

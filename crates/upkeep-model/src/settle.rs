@@ -55,7 +55,7 @@ impl Run {
                 if is_task_run {
                     self.skip_dependents(now, id);
                 } else if is_fatal {
-                    self.take_down(now, Some(id.clone()));
+                    self.take_down(now, id);
                 }
             }
         }

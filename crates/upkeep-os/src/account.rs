@@ -31,6 +31,13 @@ pub struct Account {
     pub home: PathBuf,
 }
 
+impl Account {
+    /// Whether it is the user that this process runs as.
+    pub fn is_current(&self) -> bool {
+        self.uid == rustix::process::geteuid().as_raw()
+    }
+}
+
 /// Why there is no [`Account`].
 #[derive(Debug, thiserror::Error)]
 pub enum AccountError {

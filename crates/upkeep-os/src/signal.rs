@@ -55,6 +55,8 @@ impl Signal {
     pub const HUP: Self = Self(libc::SIGHUP);
     /// Ctrl-C.
     pub const INT: Self = Self(libc::SIGINT);
+    /// Ctrl-\.
+    pub const QUIT: Self = Self(libc::SIGQUIT);
     /// The usual request to end.
     pub const TERM: Self = Self(libc::SIGTERM);
     /// Ends a process without asking.

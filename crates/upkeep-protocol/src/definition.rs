@@ -59,9 +59,15 @@ pub struct Definition {
 
 impl Definition {
     /// That of a declared node with no port, whose spec is in `spec`.
-    pub fn of(node: Node, spec: FileId) -> Self {
-        let Node { name, kind, needs, replicas, prompt, schedule, release, policy, .. } = node;
-        Self { needs, replicas, prompt, schedule, release, ..Self::bare(name, kind, policy, spec) }
+    pub fn of(node: &Node, spec: FileId) -> Self {
+        Self {
+            needs: node.needs.clone(),
+            replicas: node.replicas,
+            prompt: node.prompt.clone(),
+            schedule: node.schedule.clone(),
+            release: node.release.clone(),
+            ..Self::bare(node.name.clone(), node.kind, node.policy.clone(), spec)
+        }
     }
 
     /// That of a task which needs nothing, and is of no config.
@@ -94,13 +100,19 @@ impl Definition {
         InstanceId::all_of(&self.name, self.replicas)
     }
 
+    /// The ports of all of its instances.
+    pub fn ports(&self) -> impl Iterator<Item = u16> {
+        self.port.into_iter().flat_map(|first| (first..=u16::MAX).take(self.replicas as usize))
+    }
+
     /// The port of one of its instances.
     pub fn port_of(&self, instance: &InstanceId) -> Option<u16> {
         let offset = instance.replica().map_or(0, |replica| replica - 1);
         self.port?.checked_add(u16::try_from(offset).ok()?)
     }
 
-    /// Whether a process that was started from `other` may go on running under this definition.
+    /// Whether a process that was started from `other` goes on running under this definition, even
+    /// if the change is not made in place.
     pub fn runs_like(&self, other: &Self) -> bool {
         (self.kind, self.port, self.spec) == (other.kind, other.port, other.spec)
             && (&self.peers, &self.release) == (&other.peers, &other.release)

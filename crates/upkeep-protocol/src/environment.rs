@@ -1,34 +1,16 @@
-//! How a process's environment is put together. The daemon, `exec` and the config checker all
-//! use this, so they cannot disagree.
+//! A set of variables, and the names of those that upkeep sets itself.
 
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
-    path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Command, Inherit, InstanceId, NodeName, Recipes, RunId, Spec, Template, Unset};
-
-/// Inherited variables that were addressed to the caller, and would mislead another process.
-const NOT_INHERITED: [&str; 12] = [
-    "LISTEN_FDNAMES",
-    "LISTEN_FDS",
-    "LISTEN_PID",
-    "NOTIFY_SOCKET",
-    "OLDPWD",
-    "PWD",
-    "UPKEEP_MARK",
-    "UPKEEP_NODE",
-    "UPKEEP_REPLICA",
-    "UPKEEP_RUN",
-    "WATCHDOG_PID",
-    "WATCHDOG_USEC",
-];
+use crate::NodeName;
 
 /// A set of variables. Names and values need not be UTF-8.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Environment(BTreeMap<OsString, OsString>);
 
 impl Environment {
@@ -40,6 +22,14 @@ impl Environment {
     /// Sets one variable.
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
         self.0.insert(name.into(), value.into());
+    }
+
+    /// Sets one variable or, with `None`, removes it.
+    pub fn assign(&mut self, name: &str, value: Option<&OsStr>) {
+        match value {
+            Some(value) => self.set(name, value),
+            None => drop(self.0.remove(OsStr::new(name))),
+        }
     }
 
     /// Each variable, by name.
@@ -99,113 +89,11 @@ pub fn port_variable(node: &NodeName) -> String {
     format!("UPKEEP_PORT_{}", upper.replace(|c: char| !c.is_alphanumeric(), "_"))
 }
 
-/// One instance in its place: its variables, and what its templates expand to.
-#[derive(Debug, Clone)]
-pub struct Placement {
-    /// What the process gets.
-    pub env: Environment,
-    /// Its working folder.
-    pub dir: PathBuf,
-    base: PathBuf,
-    /// What templates can use beyond `env`.
-    unpassed: Environment,
-}
-
-impl Placement {
-    /// The variables that upkeep sets for an instance. `ports` has the first port of each node.
-    pub fn own_variables<'a>(
-        home: &Path,
-        run: &RunId,
-        instance: &InstanceId,
-        port: Option<u16>,
-        ports: impl IntoIterator<Item = (&'a NodeName, u16)>,
-    ) -> Environment {
-        let mut own: Environment =
-            ports.into_iter().map(|(node, port)| (port_variable(node), port.to_string())).collect();
-        own.set("UPKEEP_HOME", home);
-        own.set("UPKEEP_RUN", run.as_str());
-        own.set("UPKEEP_NODE", instance.to_string());
-        if let Some(replica) = instance.replica() {
-            own.set("UPKEEP_REPLICA", replica.to_string());
-        }
-        if let Some(port) = port {
-            own.set("PORT", port.to_string());
-        }
-        own
-    }
-
-    /// Layers what is inherited, then the project's variables, then the node's. Those in `own`
-    /// can be used by every layer and are overridden by none.
-    pub fn new(
-        recipes: &Recipes,
-        spec: &Spec,
-        inherited: &Environment,
-        mut own: Environment,
-    ) -> Result<Self, Unset> {
-        if let Some(berth) = &spec.berth {
-            own.set("UPKEEP_VERSION", berth.version.as_ref().map_or("", |it| it.as_str()));
-        }
-        let mut unpassed = recipes.fallback.clone();
-        unpassed.overlay(inherited);
-        let passed = inherited.iter().filter(|(name, _)| is_passed(name, &spec.inherit_env));
-        let mut env: Environment = passed.collect();
-        env.overlay(&own);
-
-        let root = spec.berth.as_ref().and_then(|berth| berth.root.as_ref());
-        let (dir, base) = (root.unwrap_or(&recipes.dir).clone(), recipes.dir.clone());
-        let mut placement = Self { env, dir, base, unpassed };
-        for assignment in recipes.env.iter().chain(&spec.env) {
-            if own.get(&assignment.name).is_none() {
-                let value = placement.expand(&assignment.value)?;
-                placement.env.set(&assignment.name, value);
-            }
-        }
-        if let Some(dir) = &spec.dir {
-            placement.dir = placement.dir.join(placement.expand(dir)?).components().collect();
-        }
-        placement.env.set("PWD", placement.dir.clone());
-        Ok(placement)
-    }
-
-    /// The project's folder.
-    pub fn base(&self) -> &Path {
-        &self.base
-    }
-
-    /// Expands a template.
-    pub fn expand(&self, template: &Template) -> Result<OsString, Unset> {
-        template.expand(|name| self.env.get(name).or_else(|| self.unpassed.get(name)))
-    }
-
-    /// Expands a path. A relative one starts at the project's folder.
-    pub fn path(&self, template: &Template) -> Result<PathBuf, Unset> {
-        Ok(self.base.join(self.expand(template)?).components().collect())
-    }
-
-    /// The program and arguments of a command.
-    pub fn argv(&self, command: &Command) -> Result<Vec<OsString>, Unset> {
-        match command {
-            Command::Shell(script) => Ok(vec!["/bin/sh".into(), "-c".into(), script.into()]),
-            Command::Argv(words) => words.iter().map(|word| self.expand(word)).collect(),
-        }
-    }
-
-    /// A template for an error or an event: ports are filled in, and no other value is.
-    pub fn describe(&self, template: &Template) -> String {
-        template.describe(|name| {
-            let is_port = name == "PORT" || name.starts_with("UPKEEP_PORT_");
-            let port: u16 = self.env.get(name).filter(|_| is_port)?.to_str()?.parse().ok()?;
-            Some(port.to_string())
+/// Whether upkeep sets this variable, or may, so that a user's value for it would have no effect.
+pub fn is_reserved_variable(name: &str) -> bool {
+    name == "PWD"
+        || name.strip_prefix("UPKEEP_").is_some_and(|rest| {
+            matches!(rest, "RUN" | "NODE" | "HOME" | "REPLICA" | "MARK" | "PID" | "VERSION")
+                || rest.starts_with("PORT_")
         })
-    }
-}
-
-fn is_passed(name: &OsStr, inherit: &Inherit) -> bool {
-    match inherit {
-        Inherit::Only(names) => names.iter().any(|listed| name == listed.as_str()),
-        Inherit::All => {
-            !NOT_INHERITED.iter().any(|other| name == *other)
-                && !name.as_encoded_bytes().starts_with(b"UPKEEP_PORT_")
-        }
-    }
 }

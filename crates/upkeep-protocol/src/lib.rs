@@ -9,6 +9,7 @@
 //! that `upkeep-client` re-exports.
 
 pub mod alert;
+mod change;
 mod cursor;
 pub mod cycles;
 mod definition;
@@ -19,10 +20,12 @@ mod event;
 mod fact;
 mod filter;
 mod names;
+mod placement;
 mod plan;
 mod policy;
 mod request;
 mod schedule;
+mod side_files;
 mod spec;
 mod state;
 mod status;
@@ -33,10 +36,11 @@ mod unknown;
 pub mod upgrade;
 pub mod watchdog;
 
+pub use change::{Change, ChangeAction, ChangeSet, Difference};
 pub use cursor::{Cursor, CursorError};
 pub use definition::{Definition, FileId};
 pub use edit::{Dependents, Edit, MAX_EDITS, Settlement};
-pub use environment::{Environment, Placement, port_variable};
+pub use environment::{Environment, is_reserved_variable, port_variable};
 pub use event::Event;
 pub use fact::{
     End, Exit, Fact, LogOffsets, Outcome, ProcessName, Retry, SelfReport, Spawned, StartFailure,
@@ -44,20 +48,24 @@ pub use fact::{
 };
 pub use filter::{Filter, FilterError};
 pub use names::{InstanceId, NameError, NodeName, RunId, nearest};
+pub use placement::{Layers, Placement, Role};
 pub use plan::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, Plan, Port, Project};
 pub use policy::{
-    Backoff, Health, HealthSource, Leftovers, OnSilent, Policy, Readiness, Restart, StopPolicy,
+    Backoff, Health, HealthSource, Leftovers, OnSilent, Policy, Readiness, Restart, STABLE,
+    StopPolicy, StopTarget,
 };
 pub use request::{
-    Accepted, HostRequest, Listen, MAX_JOBS, MAX_REQUEST, Message, Order, PROTOCOL_VERSION, Reply,
-    Request, RunRequest, Seat, StartMode, StartRequest, Unrecorded,
+    Accepted, EnvironmentUpdate, HostRequest, Listen, MAX_JOBS, MAX_REQUEST, Message, Order,
+    PLAN_REVISION, PROTOCOL_VERSION, ReopenRequest, Reply, Request, RunRequest, Seat, StartMode,
+    StartRequest, Unrecorded,
 };
 pub use schedule::{Schedule, ScheduleError};
-pub use spec::{Assignment, Command, Inherit, Limit, LogPolicy, Probe, Recipes, Spec};
+pub use side_files::{SideFile, SideFiles};
+pub use spec::{Assignment, Command, Defaults, Inherit, Limit, LogPolicy, Probe, Recipes, Spec};
 pub use state::{
     Charter, Closing, Condition, Dormant, Draining, Ending, Fate, Graph, Inbox, Incarnation,
-    Instance, Loan, Next, NodeState, Question, ReleaseState, Ruling, RunState, TaskRun, Timetable,
-    Trouble, Upgrade,
+    Instance, Loan, Next, NodeState, Origin, Question, ReleaseState, Ruling, RunState, TaskRun,
+    Timetable, Trouble, Upgrade,
 };
 pub use status::{Driver, NodeStatus, Progress, State, Status};
 pub use surface::{Decision, Draft, MAX_MESSAGE, Surface, SurfaceId, SurfaceIdError};

@@ -12,6 +12,9 @@ use crate::{
     is_default,
 };
 
+/// How long a service must have been ready for its earlier failures to be forgiven.
+pub const STABLE: Duration = Duration::from_secs(10);
+
 /// When a node counts as started, and what happens when it ends, hangs or is stopped.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,6 +40,9 @@ pub struct Policy {
     /// How many restarts in a row are tried.
     #[serde(skip_serializing_if = "is_default")]
     pub max_restarts: Option<u32>,
+    /// How often a first start that fails is tried again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub start_retries: u32,
     /// How long a stop may take.
     #[serde(skip_serializing_if = "is_default")]
     pub stop: StopPolicy,
@@ -70,6 +76,7 @@ pub struct Policy {
     /// Whether it runs on a terminal.
     #[serde(skip_serializing_if = "is_default")]
     pub tty: bool,
+
     /// Whether a change to some files restarts it.
     #[serde(skip_serializing_if = "is_default")]
     pub watches_files: bool,
@@ -85,6 +92,7 @@ impl Default for Policy {
             restart: Restart::default(),
             backoff: Backoff::default(),
             max_restarts: None,
+            start_retries: 0,
             stop: StopPolicy::default(),
             leftovers: Leftovers::default(),
             critical: false,
@@ -96,6 +104,7 @@ impl Default for Policy {
             idle_stop: None,
             share: false,
             tty: false,
+
             watches_files: false,
         }
     }
@@ -109,8 +118,17 @@ impl Policy {
 
     /// Whether the service is given a socket for sd_notify.
     pub fn uses_notify(&self) -> bool {
-        self.ready == Readiness::Notify
-            || self.health.is_some_and(|health| health.source == HealthSource::Watchdog)
+        self.ready == Readiness::Notify || self.watchdog().is_some()
+    }
+
+    /// How often the service must send `WATCHDOG=1`, if it must.
+    pub fn watchdog(&self) -> Option<Duration> {
+        self.health.filter(|it| it.source == HealthSource::Watchdog).map(|it| it.every)
+    }
+
+    /// Whether it has health checks that the config did not ask for.
+    pub fn has_implied_health(&self) -> bool {
+        self.health.is_some_and(|health| health.implied)
     }
 }
 
@@ -151,6 +169,10 @@ pub struct Health {
     pub misses: u32,
     /// What happens then.
     pub on_silent: OnSilent,
+    /// Whether the config has no `health`, and the ready probe is repeated in its place. Such checks
+    /// change the service's state and raise alarms, and have no other effect.
+    #[serde(skip_serializing_if = "is_default")]
+    pub implied: bool,
 }
 
 impl Default for Health {
@@ -161,6 +183,7 @@ impl Default for Health {
             timeout: Duration::from_secs(2),
             misses: 3,
             on_silent: OnSilent::Report,
+            implied: false,
         }
     }
 }
@@ -215,7 +238,7 @@ impl Default for Backoff {
     }
 }
 
-/// How long a process that was asked to end is given before it is killed.
+/// Who is asked to end, and how long that may take before the kill.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StopPolicy {
     /// The usual time.
@@ -227,6 +250,20 @@ pub struct StopPolicy {
     /// The most time, for a service that says that it is draining.
     #[serde(with = "millis", rename = "max_drain_ms")]
     pub max_drain: Duration,
+    /// Who gets the signal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub to: StopTarget,
+}
+
+/// Who gets the signal that asks a node to end.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StopTarget {
+    /// Every process.
+    #[default]
+    Group,
+    /// Only the program. The others have until the end of the grace to exit by themselves.
+    Main,
 }
 
 impl Default for StopPolicy {
@@ -235,6 +272,7 @@ impl Default for StopPolicy {
             grace: Duration::from_secs(10),
             silent_grace: Duration::from_secs(2),
             max_drain: Duration::from_secs(120),
+            to: StopTarget::default(),
         }
     }
 }

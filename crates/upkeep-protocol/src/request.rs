@@ -6,12 +6,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Cursor, Draft, Edit, Ending, Environment, InstanceId, Node, NodeName, Plan, RunId, RunState,
-    SurfaceId,
+    ChangeSet, Cursor, Draft, Edit, Ending, Environment, InstanceId, Node, NodeName, Plan, Recipes,
+    RunId, RunState, SurfaceId,
 };
 
 /// The version of these messages. A side that gets another says so and does nothing.
 pub const PROTOCOL_VERSION: u32 = 1;
+
+/// Rises whenever a [`Plan`] gains something that earlier daemons would refuse or ignore.
+pub const PLAN_REVISION: u32 = 1;
 
 /// The longest message, in bytes.
 pub const MAX_REQUEST: usize = 64 << 20;
@@ -26,6 +29,9 @@ pub struct Message<T> {
     pub v: u32,
     /// The sender's release.
     pub version: String,
+    /// The sender's [`PLAN_REVISION`].
+    #[serde(default)]
+    pub revision: u32,
     /// What it says.
     pub body: T,
 }
@@ -33,7 +39,8 @@ pub struct Message<T> {
 impl<T> Message<T> {
     /// A message from this release.
     pub fn new(body: T) -> Self {
-        Self { v: PROTOCOL_VERSION, version: env!("CARGO_PKG_VERSION").into(), body }
+        let version = env!("CARGO_PKG_VERSION").into();
+        Self { v: PROTOCOL_VERSION, version, revision: PLAN_REVISION, body }
     }
 }
 
@@ -149,6 +156,19 @@ pub enum Request {
     },
 }
 
+impl Request {
+    /// Whether it carries settings from a config.
+    pub fn has_settings(&self) -> bool {
+        match self {
+            Self::Order { order, .. } => matches!(
+                order,
+                Order::Create(_) | Order::Upgrade(_) | Order::Edit(_) | Order::Reopen(_)
+            ),
+            other => matches!(other, Self::Start(_)),
+        }
+    }
+}
+
 /// A client's call for a process of an MCP server.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HostRequest {
@@ -211,6 +231,8 @@ pub enum Order {
     Cancel,
     /// Apply a batch, or record why not. The error is for one that the client could not read.
     Edit(Result<Vec<Edit<Node>>, String>),
+    /// Apply a batch to a run that is done, and so has deleted its environment.
+    Reopen(Box<ReopenRequest>),
     /// Open a gate.
     Attest {
         /// The gate.
@@ -256,6 +278,9 @@ pub struct RunRequest {
     pub jobs: u32,
     /// The caller's environment.
     pub environment: Environment,
+    /// The values of `-e`, for the run's own tasks.
+    #[serde(default)]
+    pub overrides: Environment,
 }
 
 /// `up`, `start` or `restart`.
@@ -271,6 +296,22 @@ pub struct StartRequest {
     pub names: Vec<InstanceId>,
     /// The caller's environment.
     pub environment: Environment,
+    /// How far that replaces what the nodes have stored.
+    #[serde(default)]
+    pub update: EnvironmentUpdate,
+}
+
+/// How far a caller's environment replaces the one that a node has stored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EnvironmentUpdate {
+    /// Not at all. The caller is not the user's shell, but the API or an MCP client.
+    Nothing,
+    /// In the variables that a template names, and that the caller has set.
+    #[default]
+    Named,
+    /// Wholly, as `--update-env` asks.
+    All,
 }
 
 /// How much of what already runs a start may disturb.
@@ -341,6 +382,9 @@ pub struct Accepted {
     pub stopping: Vec<InstanceId>,
     /// Why a stop, which is carried out regardless, is not in the journal.
     pub unrecorded: Option<String>,
+    /// What the command does.
+    #[serde(default)]
+    pub planned: ChangeSet,
 }
 
 /// A run whose events wait in the daemon's memory until the disk takes them.
@@ -350,4 +394,15 @@ pub struct Unrecorded {
     pub cause: String,
     /// The fold of the journal and of those events.
     pub state: RunState,
+}
+
+/// A batch of edits, with the environment for the tasks that it starts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ReopenRequest {
+    /// The edits.
+    pub batch: Vec<Edit<Node>>,
+    /// The run's folder, and the project's variables as the config has them now.
+    pub recipes: Recipes,
+    /// The environment of the command that edits.
+    pub environment: Environment,
 }

@@ -40,6 +40,9 @@ pub struct Spec {
     /// The address that upkeep listens on for it.
     #[serde(default)]
     pub listen: Option<Template>,
+    /// The file in which it writes the PID of its main process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pidfile: Option<Template>,
     /// The globs of `restart_on_change`.
     #[serde(default)]
     pub watched: Vec<String>,
@@ -47,6 +50,32 @@ pub struct Spec {
     pub stop_signal: String,
     /// A command that asks it to end, in place of the control socket and the signal.
     pub stop_run: Option<Command>,
+    /// The defaults that it is launched with.
+    #[serde(default = "Defaults::first")]
+    pub defaults: Defaults,
+}
+
+/// A generation of the defaults that change how a process is launched.
+///
+/// A stored spec keeps its generation until a command starts the node, so that upgrading upkeep
+/// changes nothing for a service that is restarted after a crash or a reboot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Defaults {
+    /// The config is run as it is written.
+    V1,
+    /// A script of one command replaces its shell, Python's output is unbuffered, a task's script stops
+    /// at its first failure, and a process of another user inherits only [`Inherit::minimal`].
+    V2,
+}
+
+impl Defaults {
+    /// The generation of a config that is read now.
+    pub const LATEST: Self = Self::V2;
+
+    fn first() -> Self {
+        Self::V1
+    }
 }
 
 impl Spec {
@@ -57,7 +86,7 @@ impl Spec {
             dir: None,
             berth: None,
             env: Vec::new(),
-            inherit_env: Inherit::All,
+            inherit_env: Inherit::Default,
             user: None,
             group: None,
             umask: None,
@@ -67,10 +96,27 @@ impl Spec {
             health: None,
             control: None,
             listen: None,
+            pidfile: None,
             watched: Vec::new(),
             stop_signal: "TERM".into(),
             stop_run: None,
+            defaults: Defaults::LATEST,
         }
+    }
+
+    /// The templates that decide how its main process is launched, apart from those of `env`.
+    pub fn launch_templates(&self) -> impl Iterator<Item = &Template> {
+        self.run.templates().iter().chain(self.paths())
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &Template> {
+        [&self.dir, &self.control, &self.listen, &self.pidfile].into_iter().flatten()
+    }
+
+    /// The templates of its probes and of its stop command.
+    pub fn supervision_templates(&self) -> impl Iterator<Item = &Template> {
+        let probes = self.ready.iter().chain(&self.health).flat_map(Probe::templates);
+        probes.chain(self.stop_run.iter().flat_map(Command::templates))
     }
 
     /// Each piece of text in which the node may name a variable, shell scripts included.
@@ -78,8 +124,7 @@ impl Spec {
         let mut texts = self.run.texts();
         texts.extend(self.stop_run.iter().flat_map(Command::texts));
         texts.extend(self.ready.iter().chain(&self.health).flat_map(Probe::texts));
-        texts
-            .extend(self.dir.iter().chain(&self.control).chain(&self.listen).map(Template::as_str));
+        texts.extend(self.paths().map(Template::as_str));
         texts.extend(self.env.iter().map(|assignment| assignment.value.as_str()));
         texts
     }
@@ -96,6 +141,14 @@ pub enum Command {
 }
 
 impl Command {
+    /// Its words. A script has none, since the shell does the expanding.
+    pub fn templates(&self) -> &[Template] {
+        match self {
+            Self::Shell(_) => &[],
+            Self::Argv(words) => words,
+        }
+    }
+
     fn texts(&self) -> Vec<&str> {
         match self {
             Self::Shell(script) => vec![script],
@@ -111,12 +164,24 @@ pub struct Assignment {
     pub name: String,
     /// Its value.
     pub value: Template,
+    /// The env file that it is from, as the config names it. `None` is an `env` table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<Template>,
+}
+
+impl Assignment {
+    /// An entry of an `env` table.
+    pub fn new(name: impl Into<String>, value: Template) -> Self {
+        Self { name: name.into(), value, file: None }
+    }
 }
 
 /// Which inherited variables a process gets. Templates can use all of them in any case.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Inherit {
+    /// The config does not say: every one, or the minimal set if it runs as another user.
+    Default,
     /// Every one.
     All,
     /// Only these.
@@ -124,8 +189,8 @@ pub enum Inherit {
 }
 
 impl Inherit {
-    /// What a process gets that serves many clients, and so must hold the secrets of none.
-    pub fn impersonal() -> Self {
+    /// What a process needs in order to run, with none of the caller's secrets.
+    pub fn minimal() -> Self {
         #[rustfmt::skip]
         let names = [
             "HOME", "LANG", "LANGUAGE", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES",
@@ -183,20 +248,25 @@ pub enum Probe {
 }
 
 impl Probe {
+    fn templates(&self) -> Vec<&Template> {
+        match self {
+            Self::Tcp(text) | Self::Output(text) => vec![text],
+            Self::Http { url, headers, .. } => headers.values().chain([url]).collect(),
+            Self::Exec(command) => command.templates().iter().collect(),
+            Self::Control => Vec::new(),
+        }
+    }
+
     fn texts(&self) -> Vec<&str> {
         match self {
-            Self::Tcp(text) | Self::Output(text) => vec![text.as_str()],
-            Self::Http { url, headers, .. } => {
-                headers.values().chain([url]).map(Template::as_str).collect()
-            }
             Self::Exec(command) => command.texts(),
-            Self::Control => Vec::new(),
+            _ => self.templates().into_iter().map(Template::as_str).collect(),
         }
     }
 }
 
 /// The content of one side file: the specs that one command declared.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recipes {
     /// The absolute folder at which relative paths start.
     pub dir: PathBuf,
@@ -204,7 +274,9 @@ pub struct Recipes {
     pub env: Vec<Assignment>,
     /// The spec of each node.
     pub specs: BTreeMap<NodeName, Spec>,
-    /// That command's values of the variables which the templates use. A node keeps the
-    /// environment that first started it, and that may be older than a variable in its config.
+    /// Values for templates whose variable the inherited environment lacks. No process gets them.
     pub fallback: Environment,
+    /// The values of `run -e`, which override every other layer.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub overrides: Environment,
 }

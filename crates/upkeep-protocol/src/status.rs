@@ -83,6 +83,12 @@ pub struct NodeStatus {
     pub best_effort: bool,
     /// How much of its output could not be logged.
     pub dropped_bytes: u64,
+    /// Whether it has crashed again and again, and has not stayed up for 10 seconds since.
+    #[serde(default)]
+    pub crash_loop: bool,
+    /// How its settings differ from the config, if the config was read.
+    #[serde(default)]
+    pub differs: Option<Vec<String>>,
 }
 
 macro_rules! words {
@@ -222,6 +228,8 @@ impl NodeStatus {
             status_text: None,
             best_effort: false,
             dropped_bytes: 0,
+            crash_loop: false,
+            differs: None,
         }
     }
 }
@@ -258,6 +266,20 @@ impl State {
     }
 }
 
+impl From<Outcome> for State {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Stopped => Self::Stopped,
+            Outcome::Exited => Self::Exited,
+            Outcome::Crashed => Self::Crashed,
+            Outcome::Failed => Self::Failed,
+            Outcome::Done => Self::Done,
+            Outcome::Cancelled => Self::Cancelled,
+            Outcome::Skipped => Self::Skipped,
+        }
+    }
+}
+
 fn release((name, release): (&NodeName, &ReleaseState)) -> ReleaseStatus {
     ReleaseStatus {
         name: name.clone(),
@@ -285,6 +307,7 @@ impl View<'_> {
             wanted: instance.wanted,
             next_run: instance.timetable.and_then(|timetable| timetable.next),
             dropped_bytes: instance.dropped,
+            crash_loop: instance.keeps_crashing() && instance.is_open(),
             ..NodeStatus::untouched(id.clone(), definition.kind, definition.port_of(id))
         };
         // After `down` a server has no environment, and a call to it is refused.
@@ -327,6 +350,10 @@ impl View<'_> {
             match questions.find(|question| question.asker == Some(current.number)) {
                 _ if waits => Some("stops once what needs it has stopped".into()),
                 Some(question) => Some(format!("waiting for a reply to {}", question.surface.id)),
+                None if instance.keeps_crashing() => Some(format!(
+                    "it crashed {} times in a row before this start",
+                    instance.crashes
+                )),
                 None => instance.on_loan.then(|| "runs while a task run needs it".into()),
             }
         });
@@ -387,7 +414,7 @@ impl Incarnation {
             (None, Some(StopReason::Silent)) => Some("it went silent".into()),
             (None, Some(StopReason::Timeout)) => Some("it ran out of time".into()),
             (None, Some(StopReason::Idle)) => Some("nobody uses it".into()),
-            (None, Some(StopReason::Memory)) => Some("it takes too much memory".into()),
+            (None, Some(StopReason::Memory)) => Some("it is over its memory limit".into()),
             (None, _) => self.adopted.then(|| "found running; upkeep did not start it".into()),
         }
     }

@@ -89,6 +89,13 @@ impl Template {
         found
     }
 
+    /// The name in each of [`Self::references`].
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        // Most texts have none, and a project may have many thousands.
+        let references = if self.0.contains("${") { self.references() } else { Vec::new() };
+        references.into_iter().map(|reference| reference.name)
+    }
+
     /// Fills in the variables. As in a shell, a default also stands in for an empty value.
     pub fn expand<'v>(
         &self,
@@ -99,13 +106,12 @@ impl Template {
         Ok(expanded)
     }
 
-    /// Fills in only the variables that `lookup` knows, for text that is shown to people.
+    /// Fills in only the variables that `lookup` knows, for text that is shown to people. A default is
+    /// left out, since it may be a secret.
     pub fn describe(&self, lookup: impl Fn(&str) -> Option<String>) -> String {
         let show = |piece: &Piece<'_>| match piece {
             Piece::Text(text) => (*text).to_owned(),
-            Piece::Variable(it) => {
-                lookup(it.name).unwrap_or_else(|| self.0[it.span.clone()].into())
-            }
+            Piece::Variable(it) => lookup(it.name).unwrap_or_else(|| format!("${{{}}}", it.name)),
         };
         self.pieces().iter().map(show).collect()
     }

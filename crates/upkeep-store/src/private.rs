@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use upkeep_os::disk;
-use upkeep_protocol::FileId;
+use upkeep_protocol::{FileId, RunState, SideFiles};
 
 use crate::error::{Doing, FileError};
 use crate::files::{self, Series};
@@ -47,7 +47,7 @@ impl Private {
         values: impl IntoIterator<Item = T>,
     ) -> Result<Vec<FileId>, FileError> {
         files::create_dir_synced(&self.dir).doing("create", &self.dir)?;
-        let first = self.ids()?.last().map_or(1, |last| last + 1);
+        let first = self.next_id()?.0;
         let mut ids = Vec::new();
         // No event names these files before this returns, so a torn one harms nobody.
         for (id, value) in (first..).map(FileId).zip(values) {
@@ -61,6 +61,32 @@ impl Private {
             File::open(&path).and_then(|file| disk::sync(&file)).doing("sync", &path)?;
         }
         Ok(ids)
+    }
+
+    /// The id that the next value to be stored gets.
+    pub fn next_id(&self) -> Result<FileId, FileError> {
+        Ok(FileId(self.ids()?.last().map_or(1, |last| last + 1)))
+    }
+
+    /// The specs and environments that `state` names, apart from those that cannot be read.
+    pub fn load(&self, state: &RunState) -> SideFiles {
+        let mut files = SideFiles::default();
+        self.load_missing(state, &mut files);
+        files
+    }
+
+    /// As [`Self::load`], for those that `files` does not have yet.
+    pub fn load_missing(&self, state: &RunState, files: &mut SideFiles) {
+        for id in BTreeSet::from_iter(state.spec_files()) {
+            if !files.recipes.contains_key(&id) {
+                files.recipes.extend(self.get(id).map(|recipes| (id, recipes)));
+            }
+        }
+        for id in BTreeSet::from_iter(state.environment_files()) {
+            if !files.environments.contains_key(&id) {
+                files.environments.extend(self.get(id).map(|environment| (id, environment)));
+            }
+        }
     }
 
     /// Stores `value` in place of a file that has been damaged.

@@ -3,22 +3,33 @@
 //! Services of other users run from here, so unlike the home it is not private.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use upkeep_os::lock::Lock;
-use upkeep_protocol::upgrade::{Record, Shelf, Version};
+use upkeep_protocol::upgrade::{Record, Release, ReleaseFolder, Shelf, Version};
+use upkeep_protocol::{NodeName, Plan};
 
 use crate::error::{Doing, FileError};
 use crate::{atomic, files, json};
 
 const RECORD: &str = "last-upgrade.json";
 const LOCK: &str = ".lock";
-const STAGING: &str = ".staging";
+
 const TRASH: &str = ".trash";
+
+/// What is in the folder of each of a config's releases.
+pub fn folders(plan: &Plan) -> BTreeMap<NodeName, ReleaseFolder> {
+    let read = |release: &Release| {
+        let dir = ReleaseDir(&release.dir);
+        let current = dir.current().ok().flatten();
+        (release.name.clone(), ReleaseFolder { current, versions: dir.versions() })
+    };
+    plan.releases.iter().map(read).collect()
+}
 
 /// The folder of one release, which need not exist.
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +45,7 @@ impl ReleaseDir<'_> {
 
     /// Where a version is put together.
     pub fn staging(self) -> PathBuf {
-        self.0.join(STAGING)
+        Shelf::staging(self.0)
     }
 
     /// The version that `current` names. Anything else than such a link is an error.

@@ -9,6 +9,7 @@ use std::{
 
 use anstream::AutoStream;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::render::style::{BAD, HINT, WARN, paint};
 
@@ -25,6 +26,13 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(value)?;
     line.push(b'\n');
     unless_closed(io::stdout().write_all(&line))
+}
+
+/// Adds the fields of one JSON object to another.
+pub fn merge(object: &mut Value, more: &impl Serialize) {
+    if let (Value::Object(object), Value::Object(more)) = (object, json!(more)) {
+        object.extend(more);
+    }
 }
 
 /// A reader that has gone changes nothing about how a command went, and so not its exit code.

@@ -10,8 +10,9 @@ use std::{
 use upkeep_client::{Client, InstanceId, Run, RunId, project};
 use upkeep_config::Problem;
 use upkeep_import::Format;
-use upkeep_protocol::{Environment, Plan, Project, RunState, UnknownNode};
-use upkeep_store::private::Private;
+use upkeep_protocol::{
+    Environment, EnvironmentUpdate, Plan, Project, RunState, SideFiles, UnknownNode,
+};
 
 use crate::{cli::Global, failure::Failure, foreign};
 
@@ -22,6 +23,10 @@ pub struct Scope {
     pub run: Option<Run>,
     /// The config, if there is one.
     pub file: Option<PathBuf>,
+    /// How far the caller's environment replaces what is stored.
+    pub update: EnvironmentUpdate,
+    /// The values of `-e`.
+    overrides: Environment,
     name: RunId,
     purpose: Purpose,
     is_named: bool,
@@ -94,7 +99,19 @@ impl Scope {
             Some(run) => run.id().clone(),
             None => client.free_run_name(&project)?,
         };
-        Ok(Self { client, project, run, file, name, purpose, is_named, warnings })
+        let (update, overrides) = Default::default();
+        Ok(Self {
+            client,
+            project,
+            run,
+            file,
+            update,
+            overrides,
+            name,
+            purpose,
+            is_named,
+            warnings,
+        })
     }
 
     pub fn of_run(client: Client, id: &RunId) -> Result<Self, Failure> {
@@ -103,7 +120,27 @@ impl Scope {
         let project = run.state()?.project.unwrap_or_else(unknown);
         let file = project::config_file(&run, &project);
         let (name, purpose, warnings) = (id.clone(), Purpose::Look, OnceCell::new());
-        Ok(Self { client, project, run: Some(run), file, name, purpose, is_named: true, warnings })
+        let (run, is_named, (update, overrides)) = (Some(run), true, Default::default());
+        Ok(Self {
+            client,
+            project,
+            run,
+            file,
+            update,
+            overrides,
+            name,
+            purpose,
+            is_named,
+            warnings,
+        })
+    }
+
+    pub fn updating(self, update: EnvironmentUpdate) -> Self {
+        Self { update, ..self }
+    }
+
+    pub fn overriding(self, overrides: Environment) -> Self {
+        Self { overrides, ..self }
     }
 
     /// The name that the run has, or will have unless another project takes it first.
@@ -163,10 +200,11 @@ impl Scope {
         Ok(plan)
     }
 
-    /// Templates may use the caller's variables, and those that the nodes have inherited already.
+    /// Templates may use the caller's variables and, where it has none, those that are stored.
     fn read(&self, file: &Path) -> Result<Plan, Failure> {
-        let mut environment: Environment = env::vars_os().collect();
-        environment.overlay(&self.inherited()?);
+        let mut environment = self.inherited()?;
+        environment.overlay(&env::vars_os().collect());
+        environment.overlay(&self.overrides);
         let Some(format) = Format::of(file) else {
             return Ok(upkeep_config::load(file, &environment)?);
         };
@@ -195,15 +233,20 @@ impl Scope {
         self.warnings.get().map_or(&[], Vec::as_slice)
     }
 
-    /// The variables that the nodes have inherited already.
+    /// The variables that the project has stored, unless the command drops them.
     pub fn inherited(&self) -> Result<Environment, Failure> {
-        let mut environment = Environment::default();
-        if let Some(run) = &self.run {
-            for id in run.state()?.pinned_environments() {
-                environment.overlay(&Private::of(run.dir()).get(id).unwrap_or_default());
-            }
+        if self.update == EnvironmentUpdate::All {
+            return Ok(Environment::default());
         }
-        Ok(environment)
+        let (state, files) = self.stored()?;
+        Ok(upkeep_model::plan::stored_variables(&state, &files))
+    }
+
+    /// The run's state, and the side files that it names.
+    pub fn stored(&self) -> Result<(RunState, SideFiles), Failure> {
+        let state = self.state()?;
+        let files = self.run.as_ref().map(|run| run.side_files(&state));
+        Ok((state, files.unwrap_or_default()))
     }
 }
 

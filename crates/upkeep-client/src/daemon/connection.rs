@@ -12,7 +12,9 @@ use std::{
 
 use serde_json::Value;
 use upkeep_os::socket;
-use upkeep_protocol::{MAX_REQUEST, Message, PROTOCOL_VERSION, Reply, Request, RunId, Unrecorded};
+use upkeep_protocol::{
+    MAX_REQUEST, Message, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, RunId, Unrecorded,
+};
 use upkeep_store::{Home, daemon_lock, daemon_state};
 
 use crate::{Error, ErrorKind};
@@ -77,7 +79,11 @@ pub(crate) struct Pong {
 }
 
 #[derive(Debug)]
-pub(crate) struct Connection(BufReader<UnixStream>);
+pub(crate) struct Connection {
+    stream: BufReader<UnixStream>,
+    /// Whether its answers have shown that the daemon does not know all of this release's settings.
+    pub is_outdated: bool,
+}
 
 impl Connection {
     /// Connects, and makes sure that the daemon's loop turns. A command sent to a frozen daemon
@@ -90,7 +96,7 @@ impl Connection {
 
     /// Connects, which succeeds with a frozen daemon too.
     pub(super) fn open(home: &Home, timeout: Duration) -> Result<Self, Trouble> {
-        Ok(Self(BufReader::new(connect(home, timeout)?)))
+        Ok(Self { stream: BufReader::new(connect(home, timeout)?), is_outdated: false })
     }
 
     pub fn ping(&mut self, patience: Duration) -> Result<Pong, Trouble> {
@@ -112,7 +118,7 @@ impl Connection {
     /// Waits for the answer however long it takes, and gives the stream with all that follows it.
     pub fn hand_over(self, request: &Request) -> Result<(UnixStream, Reply), Trouble> {
         // With no room to read ahead, whatever follows the answer stays in the socket.
-        let mut stream = BufReader::with_capacity(1, self.0.into_inner());
+        let mut stream = BufReader::with_capacity(1, self.stream.into_inner());
         stream.get_ref().set_read_timeout(None)?;
         send(stream.get_ref(), request)?;
         let mut line = Vec::new();
@@ -127,21 +133,23 @@ impl Connection {
         request: &Request,
         patience: Duration,
     ) -> Result<Message<Option<Reply>>, Trouble> {
-        let stream = self.0.get_ref();
+        let stream = self.stream.get_ref();
         stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(patience))?;
         send(stream, request)?;
 
         let mut line = Vec::new();
-        (&mut self.0).take(MAX_REQUEST as u64).read_until(b'\n', &mut line)?;
+        (&mut self.stream).take(MAX_REQUEST as u64).read_until(b'\n', &mut line)?;
         if !line.ends_with(b"\n") {
             return Err(Trouble::Absent);
         }
-        let Message { v, version, body } =
+        let Message { v, version, revision, body } =
             serde_json::from_slice::<Message<Value>>(&line).map_err(io::Error::from)?;
+        self.is_outdated = (v, revision) < (PROTOCOL_VERSION, PLAN_REVISION);
         let understood =
             |reply: &Reply| v == PROTOCOL_VERSION || matches!(reply, Reply::Refused { .. });
-        Ok(Message { v, version, body: serde_json::from_value(body).ok().filter(understood) })
+        let body = serde_json::from_value(body).ok().filter(understood);
+        Ok(Message { v, version, revision, body })
     }
 }
 
@@ -178,6 +186,6 @@ fn connect(home: &Home, patience: Duration) -> Result<UnixStream, Trouble> {
 /// The daemon never speaks first, so between calls this is readable only once it has ended.
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.get_ref().as_fd()
+        self.stream.get_ref().as_fd()
     }
 }

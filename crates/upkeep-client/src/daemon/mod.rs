@@ -120,6 +120,9 @@ pub(crate) fn ask(
     mut connection: Connection,
     request: &Request,
 ) -> Result<Option<(Connection, Accepted)>, Error> {
+    if connection.is_outdated && request.has_settings() {
+        connection = replace_outdated(client)?;
+    }
     match connection.call(request, COMMAND_PATIENCE).map(|message| message.body) {
         Ok(Some(Reply::Accepted(accepted))) => Ok(Some((connection, accepted))),
         Ok(Some(Reply::Refused { message })) => Err(Error::refused(message)),
@@ -132,6 +135,23 @@ pub(crate) fn ask(
         Err(Trouble::Absent) => Ok(None),
         Err(trouble) => Err(trouble.explain(&client.home)),
     }
+}
+
+/// Replaces a daemon that was started before upkeep was upgraded. Services keep running.
+fn replace_outdated(client: &Client) -> Result<Connection, Error> {
+    // A node could not start the next one.
+    if !background::is_inside_a_node(&client.home) {
+        client.stop_daemon()?;
+        let connection = wake(client)?;
+        if !connection.is_outdated {
+            return Ok(connection);
+        }
+    }
+    Err(Error::refused(
+        "the daemon is of an older upkeep, and would ignore some settings\n\
+                 help: run `upkeep daemon stop` and `upkeep daemon start` with the new binary, or \
+                 `upkeep daemon install` if it is installed; services keep running",
+    ))
 }
 
 pub(crate) fn unanswered() -> Error {

@@ -57,7 +57,7 @@ fn fault<'a>(
         State::Failed if !instance.is_owed() => format!("failed{last_end}"),
         State::Crashed if !instance.is_owed() => format!("crashed, and is not restarted{last_end}"),
         State::Exited if !instance.is_owed() => return None,
-        _ if keeps_crashing(instance) => {
+        _ if node.crash_loop => {
             format!("keeps crashing, with {} restarts in a row{last_end}", instance.streak)
         }
         State::Failed => format!("failed, and is being retried{last_end}"),
@@ -71,8 +71,4 @@ fn fault<'a>(
         }
     };
     Some((fault, id))
-}
-
-fn keeps_crashing(instance: &Instance) -> bool {
-    instance.streak >= 2
 }

@@ -1,12 +1,15 @@
 //! Changing a task run while it goes.
 
+use std::{fmt::Display, sync::Arc};
+
+use upkeep_model::plan::stored_variables;
 use upkeep_protocol::{
-    Command, Edit, Environment, Event, Fact, InstanceId, Kind, Node, Order, Placement, Recipes,
-    Spec,
+    Command, Environment, Event, Fact, InstanceId, Kind, Layers, Order, Origin, Placement,
+    Progress, Recipes, ReopenRequest, RunState, Spec,
 };
 use upkeep_store::private::Private;
 
-use crate::{Error, Run};
+use crate::{Error, Run, project};
 
 /// The longest batch of edits, in bytes.
 pub const MAX_BATCH: usize = 16 << 20;
@@ -17,11 +20,19 @@ impl Run {
     /// It applies whole or not at all. A rejected batch is journalled too, and is a
     /// [`Refused`](crate::ErrorKind::Refused) error here.
     pub fn edit(&self, batch: impl AsRef<[u8]>) -> Result<Event, Error> {
+        let state = self.state()?;
         // An edit can settle a gate, drop it, or take it out of a task's needs.
-        if self.state()?.nodes.values().any(|it| it.definition.kind == Kind::Gate && !it.is_met()) {
+        if state.nodes.values().any(|it| it.definition.kind == Kind::Gate && !it.is_met()) {
             Self::check_may_open_gates("edit a run that has a closed gate")?;
         }
-        let event = self.order(Order::Edit(self.read_batch(batch.as_ref())?))?;
+        let submit = |state: &RunState| self.order(self.read_batch(state, batch.as_ref())?);
+        let event = match submit(&state) {
+            // It came to its end, and deleted its side files, after its state was read.
+            Err(_) if !state.has_dropped_files() && self.state()?.has_dropped_files() => {
+                submit(&self.state()?)?
+            }
+            result => result?,
+        };
         let event = event.ok_or_else(|| Error::failed("the journal has no record of the edit"))?;
         match event.fact() {
             Some(Fact::EditRejected { reason }) => {
@@ -31,22 +42,68 @@ impl Run {
         }
     }
 
-    /// The inner error is what is wrong with the batch.
-    fn read_batch(&self, batch: &[u8]) -> Result<Result<Vec<Edit<Node>>, String>, Error> {
+    /// What is wrong with the batch goes into the order, to be journalled.
+    fn read_batch(&self, state: &RunState, batch: &[u8]) -> Result<Order, Error> {
         if batch.len() > MAX_BATCH {
-            return Ok(Err(format!("a batch may be at most {} MiB long", MAX_BATCH >> 20)));
+            let reason = format!("a batch may be at most {} MiB long", MAX_BATCH >> 20);
+            return Ok(Order::Edit(Err(reason)));
         }
-        let state = self.state()?;
-        // The daemon says why a run with none of this takes no edits.
-        let Some(run) = &state.task_run else { return Ok(Ok(Vec::new())) };
+        // The daemon says why any other run takes no edits.
+        let Some(run) = &state.task_run else { return Ok(Order::Edit(Ok(Vec::new()))) };
+        if run.progress == Progress::Stopped {
+            return Ok(Order::Edit(Err("the run has been stopped".into())));
+        }
+        let origin = run.origin.as_ref().filter(|_| state.has_dropped_files());
         let private = Private::of(&self.dir);
-        let (recipes, inherited): (Recipes, Environment) =
-            (private.get(run.recipes)?, private.get(run.environment)?);
+        let (recipes, inherited) = match origin {
+            Some(origin) => self.read_again(state, origin)?,
+            None => (private.get(run.recipes)?, private.get(run.environment)?),
+        };
         let any: InstanceId = "node".parse().map_err(Error::failed)?;
         let own =
             Placement::own_variables(self.client.home(), self.id(), &any, None, state.ports());
-        let known =
-            Placement::new(&recipes, &Spec::new(Command::Argv(Vec::new())), &inherited, own);
-        Ok(upkeep_config::edits(batch, &recipes.dir, &known.map_or(inherited, |it| it.env)))
+        let layers =
+            Layers::new(recipes.into(), Spec::new(Command::Argv(Vec::new())), inherited, own);
+        let known = layers.place().map_or_else(|_| layers.inherited.clone(), |it| it.env);
+        Ok(match upkeep_config::edits(batch, &layers.recipes.dir, &known) {
+            Ok(batch) if origin.is_some() => {
+                let (recipes, environment) =
+                    (Arc::unwrap_or_clone(layers.recipes), layers.inherited);
+                Order::Reopen(Box::new(ReopenRequest { batch, recipes, environment }))
+            }
+            batch => Order::Edit(batch),
+        })
+    }
+
+    /// The project's variables and the environment, as a new run would get them from this process.
+    fn read_again(
+        &self,
+        state: &RunState,
+        origin: &Origin,
+    ) -> Result<(Recipes, Environment), Error> {
+        let recipes = Recipes { dir: origin.dir.clone(), ..Recipes::default() };
+        let caller: Environment = std::env::vars_os().collect();
+        let Some(project) = state.project.as_ref().filter(|_| origin.has_project_variables) else {
+            return Ok((recipes, caller));
+        };
+        let unreadable = |cause: &dyn Display| {
+            Error::refused(format!(
+                "the run is done, so the edit needs the project's variables from its config: {cause}"
+            ))
+        };
+        let file =
+            project::config_file(self, project).ok_or_else(|| unreadable(&"that is gone"))?;
+        let mut visible = Environment::default();
+        if let Some(standing) = self.client.run_of(&project.key)? {
+            let state = standing.state()?;
+            visible = stored_variables(&state, &standing.side_files(&state));
+        }
+        visible.overlay(&caller);
+        let plan = upkeep_config::load(&file, &visible).map_err(|error| unreadable(&error))?;
+        let mut environment = caller;
+        for name in plan.env.iter().flat_map(|assignment| assignment.value.variables()) {
+            environment.assign(name, visible.get(name));
+        }
+        Ok((Recipes { env: plan.env, ..recipes }, environment))
     }
 }

@@ -6,6 +6,7 @@ mod overview;
 mod summary;
 
 use std::{
+    ffi::OsString,
     os::fd::{AsFd, BorrowedFd},
     path::Path,
 };
@@ -31,11 +32,13 @@ pub struct RunOptions {
     pub id: Option<RunId>,
     /// The most tasks that work at once: 256 by default, and 4,096 at most.
     pub jobs: u32,
+    /// Variables for its tasks, which override those of the config.
+    pub env: Vec<(OsString, OsString)>,
 }
 
 impl Default for RunOptions {
     fn default() -> Self {
-        Self { id: None, jobs: 256 }
+        Self { id: None, jobs: 256, env: Vec::new() }
     }
 }
 
@@ -49,7 +52,8 @@ impl Client {
         names: &[NodeName],
         options: &RunOptions,
     ) -> Result<Run, Error> {
-        let mut plan = upkeep_config::load(config.as_ref(), &std::env::vars_os().collect())?;
+        let variables = std::env::vars_os().chain(options.env.iter().cloned()).collect();
+        let mut plan = upkeep_config::load(config.as_ref(), &variables)?;
         (plan.project, _) = self.find_project(plan.project, config.as_ref())?;
         self.run_plan(plan, names, options)
     }
@@ -83,7 +87,8 @@ impl Client {
             None => self.fresh_id(&plan.project.name)?,
         };
         let (names, environment) = (names.to_vec(), std::env::vars_os().collect());
-        let request = RunRequest { plan, names, jobs: options.jobs, environment };
+        let overrides = options.env.iter().cloned().collect();
+        let request = RunRequest { plan, names, jobs: options.jobs, environment, overrides };
         let run = Run::new(self, &id);
         run.order(Order::Create(Box::new(request)))?;
         Ok(run)

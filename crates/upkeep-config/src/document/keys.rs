@@ -60,7 +60,7 @@ pub(crate) const NODE: Section = Section {
         "health", "control", "restart", "backoff", "max_restarts", "stop", "leftovers", "log",
         "autostart", "critical", "replicas", "user", "group", "umask", "limits", "timeout",
         "retries", "schedule", "release", "listen", "on_demand", "idle_stop", "max_memory",
-        "restart_on_change", "tty",
+        "restart_on_change", "tty", "start_retries", "pidfile",
     ],
     example: "web = { run = \"./server\" }",
     foreign: &[
@@ -71,7 +71,8 @@ pub(crate) const NODE: Section = Section {
         (&["readiness_probe", "readiness", "wait_for", "ready_log_line"], "ready"),
         (&["autorestart", "restart_policy", "availability"], "restart"),
         (&["restart_delay", "restartsec"], "backoff"),
-        (&["startretries", "max_retries"], "max_restarts"),
+        (&["max_retries"], "max_restarts"),
+        (&["startretries"], "start_retries"),
         (&["stop_signal", "stopsignal", "killsignal"], "stop.signal"),
         (&["stop_grace_period", "stopwaitsecs", "kill_timeout", "stop_timeout"], "stop.grace"),
         (&["instances", "numprocs", "scale"], "replicas"),
@@ -89,15 +90,16 @@ pub(crate) const NODE: Section = Section {
 
 /// The keys of a node that mean nothing for a task.
 #[rustfmt::skip]
-pub(crate) const SERVICE_ONLY: [&str; 15] = [
+pub(crate) const SERVICE_ONLY: [&str; 17] = [
     "port", "ready", "start_timeout", "health", "control", "restart", "max_restarts", "autostart",
     "replicas", "listen", "on_demand", "idle_stop", "max_memory", "restart_on_change", "tty",
+    "start_retries", "pidfile",
 ];
 
 /// The keys of a node that mean nothing for a service, and what to do about each.
 pub(crate) const TASK_ONLY: [(&str, &str); 3] = [
     ("timeout", "a service has `start_timeout`"),
-    ("retries", "a service has `max_restarts`"),
+    ("retries", "a service has `start_retries` and `max_restarts`"),
     ("schedule", "give it to a task that runs `upkeep restart` for this service"),
 ];
 
@@ -146,7 +148,7 @@ pub(crate) const BACKOFF: Section = Section {
 
 pub(crate) const STOP: Section = Section {
     prefix: "stop.",
-    keys: &["signal", "run", "grace", "silent_grace", "max_drain"],
+    keys: &["signal", "to", "run", "grace", "silent_grace", "max_drain"],
     example: "stop = { signal = \"INT\", grace = \"30s\" }",
     foreign: &[(&["command", "cmd", "exec"], "run"), (&["timeout", "timeout_seconds"], "grace")],
 };

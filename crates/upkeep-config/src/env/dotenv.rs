@@ -82,7 +82,7 @@ impl<'a> Parser<'a> {
         }
         let value = text.parse::<Template>();
         let value = value.map_err(|error| Flaw::new(start, error.to_string(), KEEP_AS_IS))?;
-        let assignment = Assignment { name: name.into(), value };
+        let assignment = Assignment::new(name, value);
         Ok(Declared { assignment, name_at, value_at: self.source.place(start..self.at) })
     }
 

@@ -1,11 +1,6 @@
 //! Reads the files that `env_file` names, each once however many nodes name it.
 
-use std::{
-    cell::RefCell,
-    collections::HashMap,
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use std::{cell::RefCell, collections::HashMap, path::Path, rc::Rc};
 
 use upkeep_protocol::{Environment, Unset};
 
@@ -19,7 +14,7 @@ type Entries = Option<Rc<[Declared]>>;
 
 pub(super) struct Files<'a> {
     dir: &'a Path,
-    parsed: RefCell<HashMap<PathBuf, Entries>>,
+    parsed: RefCell<HashMap<String, Entries>>,
 }
 
 impl<'a> Files<'a> {
@@ -39,7 +34,7 @@ impl<'a> Files<'a> {
                 return item.refuse(error.to_string(), help);
             }
         };
-        if let Some(entries) = self.parsed.borrow().get(&path) {
+        if let Some(entries) = self.parsed.borrow().get(template.as_str()) {
             return entries.clone();
         }
         // The path is shown unexpanded, since it may hold the value of a variable.
@@ -52,8 +47,10 @@ impl<'a> Files<'a> {
         };
         let source = Source::decode(shown, self.parsed.borrow().len() + 1, &bytes);
         let is_text = source.check_encoding(item.report);
-        let entries = is_text.then(|| dotenv::parse(&source, item.report)).flatten().map(Rc::from);
-        self.parsed.borrow_mut().insert(path, entries.clone());
+        let mut entries = is_text.then(|| dotenv::parse(&source, item.report)).flatten();
+        entries.iter_mut().flatten().for_each(|it| it.assignment.file = Some(template.clone()));
+        let entries = entries.map(Rc::from);
+        self.parsed.borrow_mut().insert(template.as_str().into(), entries.clone());
         entries
     }
 }

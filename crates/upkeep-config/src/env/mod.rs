@@ -29,15 +29,6 @@ struct Declared {
     value_at: Place,
 }
 
-/// Whether upkeep sets this variable, or may, so that setting it in a config would do nothing.
-fn is_reserved(name: &str) -> bool {
-    name == "PWD"
-        || name.strip_prefix("UPKEEP_").is_some_and(|rest| {
-            matches!(rest, "RUN" | "NODE" | "HOME" | "REPLICA" | "MARK" | "PID" | "VERSION")
-                || rest.starts_with("PORT_")
-        })
-}
-
 /// Whether this can name a variable. Shells are stricter, but programs do read `a.b` and `a-b`.
 fn is_name(name: &str) -> bool {
     !name.is_empty() && !name.ends_with(':') && name.chars().all(is_name_character)

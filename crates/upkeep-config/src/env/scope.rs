@@ -11,10 +11,11 @@ use std::{
 };
 
 use upkeep_protocol::{
-    Assignment, Environment, Template, Unset, alert::NODE_VARIABLES, port_variable,
+    Assignment, Environment, Template, Unset, alert::NODE_VARIABLES, is_reserved_variable,
+    port_variable,
 };
 
-use super::{Declared, MAX_PLAN, TOO_LARGE_HELP, files::Files, is_reserved, table, too_large};
+use super::{Declared, MAX_PLAN, TOO_LARGE_HELP, files::Files, table, too_large};
 use crate::{
     document::{Place, Table, Value},
     node::Outline,
@@ -151,7 +152,7 @@ impl<'a> Variables<'a> {
             None => {}
         }
         for Declared { assignment: Assignment { name, .. }, name_at, .. } in &declared {
-            if is_reserved(name) {
+            if is_reserved_variable(name) {
                 let message = format!("{name} is set by upkeep itself");
                 self.report.add(name_at.clone(), message, "take it out, or use another name");
             }
@@ -207,7 +208,7 @@ impl Scope<'_> {
 
     fn assign(&mut self, declared: &[Declared], is_partial: bool) {
         self.own.is_partial |= is_partial;
-        for Declared { assignment: Assignment { name, value }, value_at, .. } in declared {
+        for Declared { assignment: Assignment { name, value, .. }, value_at, .. } in declared {
             if !self.is_set_by_upkeep(name) {
                 let value = self.expand(value, value_at).unwrap_or_else(|| STAND_IN.into());
                 self.own.values.insert(name.clone(), value);

@@ -38,7 +38,7 @@ fn entry(value: &Value<'_>) -> Option<Declared> {
         _ => value.expected("a string, a number or a boolean", "put the value in quotes"),
     };
     // A refused value still declares its name, or each use of it would be a second problem.
-    let assignment = Assignment { name: value.key.into(), value: template.unwrap_or_default() };
+    let assignment = Assignment::new(value.key, template.unwrap_or_default());
     Some(Declared { assignment, name_at: value.key_place(), value_at: value.place() })
 }
 

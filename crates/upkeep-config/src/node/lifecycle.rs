@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use upkeep_os::signal::Signal;
-use upkeep_protocol::{Backoff, Leftovers, Policy, Restart, Spec, StopPolicy};
+use upkeep_protocol::{Backoff, Leftovers, Policy, Restart, Spec, StopPolicy, StopTarget};
 
 use super::{command, watched};
 use crate::{
@@ -16,12 +16,17 @@ const RESTART: [(&str, Restart); 3] =
 
 const LEFTOVERS: [(&str, Leftovers); 2] = [("kill", Leftovers::Kill), ("keep", Leftovers::Keep)];
 
+const STOP_TARGETS: [(&str, StopTarget); 2] =
+    [("group", StopTarget::Group), ("main", StopTarget::Main)];
+
 const MAX_RETRIES: u32 = 10_000;
 
 pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spec: &mut Spec) {
     policy.restart = node.read("restart", |it| it.choice(&RESTART)).unwrap_or_default();
     policy.backoff = node.read("backoff", backoff).unwrap_or_default();
     policy.max_restarts = node.read("max_restarts", |it| it.integer(0..=u32::MAX));
+    policy.start_retries =
+        node.read("start_retries", |it| it.integer(0..=MAX_RETRIES)).unwrap_or_default();
     policy.timeout = node.read("timeout", Value::positive_duration);
     policy.retries = node.read("retries", |it| it.integer(0..=MAX_RETRIES)).unwrap_or_default();
     policy.leftovers = node.read("leftovers", |it| it.choice(&LEFTOVERS)).unwrap_or_default();
@@ -58,7 +63,8 @@ fn stop_policy(stop: &Table<'_>) -> StopPolicy {
     let (grace, max_drain) =
         bounds(stop, Value::duration, ("grace", default.grace), ("max_drain", default.max_drain));
     let silent_grace = stop.read("silent_grace", Value::duration).unwrap_or(default.silent_grace);
-    StopPolicy { grace, silent_grace, max_drain }
+    let to = stop.read("to", |it| it.choice(&STOP_TARGETS)).unwrap_or_default();
+    StopPolicy { grace, silent_grace, max_drain, to }
 }
 
 /// Two durations of which the first cannot be the longer. A default gives way to what is written.

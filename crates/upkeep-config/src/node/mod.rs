@@ -65,7 +65,7 @@ pub(crate) fn read(
 
     spec.inherit_env = match (table.read("inherit_env", env::inherit), inherit) {
         (Some(own), _) => own,
-        (None, Inherit::All) => Inherit::All,
+        (None, Inherit::Default | Inherit::All) => inherit.clone(),
         (None, Inherit::Only(names)) => {
             let size = names.iter().map(String::len).sum();
             variables.spend(size, &table.whole.key_place()).then(|| inherit.clone())?

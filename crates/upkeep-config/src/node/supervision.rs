@@ -1,4 +1,5 @@
-//! Reads how a service is seen to have started and to be well: `control`, `ready` and `health`.
+//! Reads how a service is seen to have started and to be well: `control`, `pidfile`, `ready` and
+//! `health`.
 
 use upkeep_protocol::{Health, HealthSource, OnSilent, Policy, Probe, Readiness, Spec, Template};
 
@@ -14,7 +15,8 @@ use crate::{
 pub(crate) fn read(node: &Outline<'_>, scope: &Scope<'_>, policy: &mut Policy, spec: &mut Spec) {
     let table = &node.table;
     policy.control = table.get("control").is_some();
-    spec.control = table.read("control", |value| control(value, node, scope));
+    spec.control = table.read("control", |value| own_path(value, "`control` socket", node, scope));
+    spec.pidfile = table.read("pidfile", |value| own_path(value, "`pidfile`", node, scope));
 
     let ready = match table.get("ready") {
         Some(value) => ready(value, node, scope),
@@ -43,7 +45,9 @@ pub(crate) fn read(node: &Outline<'_>, scope: &Scope<'_>, policy: &mut Policy, s
     }
 
     let Some(value) = table.get("health") else {
-        policy.health = policy.control.then(Health::default);
+        let is_implied = !policy.control && policy.ready == Readiness::Polled;
+        let health = Health { implied: is_implied, ..Health::default() };
+        policy.health = (policy.control || is_implied).then_some(health);
         spec.health = policy.control.then_some(Probe::Control);
         return;
     };
@@ -64,7 +68,13 @@ pub(crate) fn read(node: &Outline<'_>, scope: &Scope<'_>, policy: &mut Policy, s
     };
 }
 
-fn control(value: &Value<'_>, node: &Outline<'_>, scope: &Scope<'_>) -> Option<Template> {
+/// A path that no two replicas may share.
+fn own_path(
+    value: &Value<'_>,
+    what: &str,
+    node: &Outline<'_>,
+    scope: &Scope<'_>,
+) -> Option<Template> {
     let path = path(value, scope)?;
     let differs = |name| match name {
         "PORT" => node.port.is_some(),
@@ -72,7 +82,7 @@ fn control(value: &Value<'_>, node: &Outline<'_>, scope: &Scope<'_>) -> Option<T
     };
     if node.replicas > 1 && !path.references().iter().any(|it| differs(it.name)) {
         let help = "put ${UPKEEP_REPLICA} or ${PORT} in the path";
-        return value.refuse("every replica would have the same `control` socket", help);
+        return value.refuse(format!("every replica would have the same {what}"), help);
     }
     Some(path)
 }

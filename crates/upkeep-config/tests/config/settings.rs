@@ -39,7 +39,9 @@ fn every_key_reaches_the_plan() {
         restart = "always"
         backoff = { min = "150ms", max = "1h" }
         max_restarts = 4
-        stop = { signal = "sigInt", run = ["kill", "${UPKEEP_PID}"], grace = "0s", silent_grace = "1s", max_drain = "5s" }
+        start_retries = 2
+        pidfile = "web-${PORT}.pid"
+        stop = { signal = "sigInt", to = "main", run = ["kill", "${UPKEEP_PID}"], grace = "0s", silent_grace = "1s", max_drain = "5s" }
         leftovers = "keep"
         log = { max_size = "1 MiB", keep = 2 }
         autostart = false
@@ -57,11 +59,12 @@ fn every_key_reaches_the_plan() {
         "dir": "/srv", "env": ["OWN"], "inherit_env": ["PATH"], "port": 8000,
         "ready": { "http": "/up", "status": [200, 401], "headers": ["Authorization"] },
         "start_timeout": "1500ms",
-        "health": { "exec": "check", "every": "60s", "timeout": "3s", "misses": 2, "on_silent": "restart" },
+        "health": { "exec": "check", "every": "60s", "timeout": "3s", "misses": 2, "on_silent": "restart", "implied": false },
         "control": "web-${UPKEEP_REPLICA}.sock", "restart": "always",
         "backoff": { "min": "150ms", "max": "60m" }, "max_restarts": 4,
+        "start_retries": 2, "pidfile": "web-${PORT}.pid",
         "stop": {
-            "signal": "INT", "run": ["kill", "${UPKEEP_PID}"],
+            "signal": "INT", "to": "main", "run": ["kill", "${UPKEEP_PID}"],
             "grace": "0s", "silent_grace": "1s", "max_drain": "5s",
         },
         "leftovers": "keep", "log": { "max_size": 1 << 20, "keep": 2 }, "autostart": false,

@@ -6,9 +6,10 @@ use tokio::sync::oneshot;
 use upkeep_model::{
     Now,
     alerts::{Chore, Couriers, Ticket, identify},
+    plan::stored_variables,
 };
 use upkeep_protocol::{
-    Environment, Fact, Plan, RunState,
+    Environment, EnvironmentUpdate, Fact, Plan, RunState,
     alert::{AlertBook, AlertId, AlertSpec, Claim, Progress, Subscriber, Surroundings},
 };
 use upkeep_store::{FileError, RunDir, alerts, private::Private};
@@ -40,6 +41,7 @@ impl Driver {
         &mut self,
         plan: &Plan,
         caller: &Environment,
+        update: EnvironmentUpdate,
     ) -> Result<Option<Fact>, FileError> {
         let (private, known) = (Private::of(&self.dir), &self.model.state().alerts);
         if plan.alerts.is_empty() {
@@ -57,7 +59,8 @@ impl Driver {
         };
         let alerts = identify(&forerunners, plan.alerts.clone(), known.last_id);
         let is_up = self.state().nodes.values().any(|node| node.pinned);
-        let old = old.filter(|_| is_up);
+        let keeps_values = update != EnvironmentUpdate::All;
+        let old = old.filter(|_| is_up && keeps_values);
         // A failing alert may well lack something that this caller's environment has.
         if old.as_ref().is_some_and(|old| is_current(old, plan, &alerts, caller))
             && !self.alerts.couriers.is_failing()
@@ -65,7 +68,10 @@ impl Driver {
             return Ok(None);
         }
 
-        let mut inherited = self.pinned_environment();
+        // The config's templates were allowed to use what the nodes have stored.
+        let state = self.model.state();
+        let stored = keeps_values.then(|| stored_variables(state, self.files.all(state)));
+        let mut inherited = stored.unwrap_or_default();
         old.iter().for_each(|old| inherited.overlay(&old.surroundings.inherited));
         inherited.overlay(caller);
         let surroundings = Surroundings { dir: plan.dir.clone(), env: plan.env.clone(), inherited };
@@ -78,15 +84,6 @@ impl Driver {
         self.files.mark_untidy();
         let file = private.put(&AlertBook { surroundings, alerts })?;
         Ok(Some(Fact::AlertsApplied { alerts: subscribers, file: Some(file) }))
-    }
-
-    /// What the nodes have inherited, which the config's templates were allowed to use.
-    pub(super) fn pinned_environment(&mut self) -> Environment {
-        let mut all = Environment::default();
-        for file in self.model.state().pinned_environments() {
-            all.overlay(&self.files.environment(file).unwrap_or_default());
-        }
-        all
     }
 
     pub(super) fn tend_alerts(&mut self, now: Now) {

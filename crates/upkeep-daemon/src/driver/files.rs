@@ -3,17 +3,16 @@
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     fmt::Display,
-    rc::Rc,
+    sync::Arc,
 };
 
 use serde::de::DeserializeOwned;
-use upkeep_protocol::{Environment, FileId, Recipes, RunState};
+use upkeep_protocol::{Environment, FileId, Recipes, RunState, SideFile, SideFiles};
 use upkeep_store::{FileError, home::RunDir, private::Private};
 
 pub(super) struct Files {
     private: Private,
-    recipes: BTreeMap<FileId, Rc<Recipes>>,
-    environments: BTreeMap<FileId, Rc<Environment>>,
+    cache: SideFiles,
     /// Whether some may no longer be needed.
     is_untidy: bool,
     has_complained: bool,
@@ -21,38 +20,67 @@ pub(super) struct Files {
 
 impl Files {
     pub fn new(dir: &RunDir) -> Self {
-        let (recipes, environments) = Default::default();
         Self {
             private: Private::of(dir),
-            recipes,
-            environments,
+            cache: SideFiles::default(),
             is_untidy: false,
             has_complained: false,
         }
     }
 
-    pub fn recipes(&mut self, id: FileId) -> Result<Rc<Recipes>, FileError> {
-        cached(&self.private, &mut self.recipes, id)
+    pub fn recipes(&mut self, id: FileId) -> Result<Arc<Recipes>, FileError> {
+        cached(&self.private, &mut self.cache.recipes, id)
     }
 
-    pub fn environment(&mut self, id: FileId) -> Result<Rc<Environment>, FileError> {
-        cached(&self.private, &mut self.environments, id)
+    pub fn environment(&mut self, id: FileId) -> Result<Arc<Environment>, FileError> {
+        cached(&self.private, &mut self.cache.environments, id)
+    }
+
+    /// Those that have been read so far.
+    pub fn cached(&self) -> &SideFiles {
+        &self.cache
+    }
+
+    /// All that `state` names, apart from those that cannot be read.
+    pub fn all(&mut self, state: &RunState) -> &SideFiles {
+        self.private.load_missing(state, &mut self.cache);
+        &self.cache
+    }
+
+    pub fn next_id(&self) -> Result<FileId, FileError> {
+        self.private.next_id()
+    }
+
+    /// Stores files that have been numbered from [`Self::next_id`].
+    pub fn put_all(&mut self, files: Vec<(FileId, SideFile)>) -> Result<(), FileError> {
+        if !files.is_empty() {
+            self.mark_untidy();
+            self.private.put_all(files.iter().map(|(_, file)| file))?;
+            files.into_iter().for_each(|(id, file)| self.cache.insert(id, file));
+        }
+        Ok(())
     }
 
     pub fn put_recipes(&mut self, recipes: Recipes) -> Result<FileId, FileError> {
         let id = self.private.put(&recipes)?;
-        self.recipes.insert(id, Rc::new(recipes));
+        self.cache.recipes.insert(id, Arc::new(recipes));
         self.mark_untidy();
         Ok(id)
     }
 
     /// The same environment as before keeps its file.
     pub fn put_environment(&mut self, environment: Environment) -> Result<FileId, FileError> {
-        if let Some((id, _)) = self.environments.iter().find(|(_, known)| ***known == environment) {
+        if let Some((id, _)) =
+            self.cache.environments.iter().find(|(_, known)| ***known == environment)
+        {
             return Ok(*id);
         }
+        self.put_new_environment(environment)
+    }
+
+    pub fn put_new_environment(&mut self, environment: Environment) -> Result<FileId, FileError> {
         let id = self.private.put(&environment)?;
-        self.environments.insert(id, Rc::new(environment));
+        self.cache.environments.insert(id, Arc::new(environment));
         self.mark_untidy();
         Ok(id)
     }
@@ -82,8 +110,8 @@ impl Files {
     pub fn sweep(&mut self, state: &RunState) {
         if std::mem::take(&mut self.is_untidy) {
             let needed = state.files();
-            self.recipes.retain(|id, _| needed.contains(id));
-            self.environments.retain(|id, _| needed.contains(id));
+            self.cache.recipes.retain(|id, _| needed.contains(id));
+            self.cache.environments.retain(|id, _| needed.contains(id));
             self.private.retain(&needed).unwrap_or_else(|error| tracing::warn!("{error}"));
         }
     }
@@ -91,11 +119,11 @@ impl Files {
 
 fn cached<T: DeserializeOwned>(
     private: &Private,
-    cache: &mut BTreeMap<FileId, Rc<T>>,
+    cache: &mut BTreeMap<FileId, Arc<T>>,
     id: FileId,
-) -> Result<Rc<T>, FileError> {
-    Ok(Rc::clone(match cache.entry(id) {
+) -> Result<Arc<T>, FileError> {
+    Ok(Arc::clone(match cache.entry(id) {
         Entry::Occupied(entry) => entry.into_mut(),
-        Entry::Vacant(entry) => entry.insert(Rc::new(private.get(id)?)),
+        Entry::Vacant(entry) => entry.insert(Arc::new(private.get(id)?)),
     }))
 }

@@ -21,7 +21,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Helpers {
     check: Option<(Question, Rc<Check>)>,
-    probe: Option<Task>,
+    pub probe: Option<Task>,
     output: Option<(Rc<Notify>, Task)>,
     stop_request: Option<Task>,
     pub demand: Option<Task>,
@@ -36,6 +36,9 @@ impl Driver {
         question: Question,
         timeout: Duration,
     ) {
+        if question == Question::Occupant {
+            return self.look_for_occupant(now, id, probe, timeout);
+        }
         let check = match self.check(id, question) {
             Ok(check) => check,
             Err(error) => {
@@ -56,15 +59,20 @@ impl Driver {
         (helpers.check, helpers.probe) = (Some((question, check)), Some(task));
     }
 
-    fn check(&mut self, id: &InstanceId, question: Question) -> Result<Rc<Check>, SiteError> {
+    pub(super) fn check(
+        &mut self,
+        id: &InstanceId,
+        question: Question,
+    ) -> Result<Rc<Check>, SiteError> {
         let last = self.helpers.get(id).and_then(|helpers| helpers.check.as_ref());
         if let Some((_, check)) = last.filter(|(asked, _)| *asked == question) {
             return Ok(Rc::clone(check));
         }
         let site = self.site(id)?;
         let probe = match question {
-            Question::Ready => site.spec.ready.as_ref(),
-            Question::Health => site.spec.health.as_ref(),
+            Question::Ready | Question::Occupant => site.spec.ready.as_ref(),
+            // An implied check repeats the ready probe.
+            Question::Health => site.spec.health.as_ref().or(site.spec.ready.as_ref()),
             Question::Control => Some(&Probe::Control),
         };
         Check::new(probe.ok_or_else(|| unknown(id))?, &site).map(Rc::new)
@@ -149,7 +157,7 @@ async fn ask_to_stop(
         return Ok(probe::request_stop(&probe::control_path(&site)?).await?);
     };
     if let Some(pid) = pid {
-        site.placement.env.set("UPKEEP_PID", pid.to_string());
+        site.placement.set("UPKEEP_PID", pid.to_string());
     }
     let job = Job { launch: site.launch(command)?, stdin: Vec::new(), keep_leftovers: false };
     match errand::run(forge, &job).await? {

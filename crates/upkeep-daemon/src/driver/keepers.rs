@@ -33,6 +33,8 @@ pub(super) struct Connection {
     pub requests: Requests,
     /// The keeper's PID and state, once it has said hello.
     said: Option<(u32, State)>,
+    /// Whether the keeper was started by an older upkeep.
+    is_outdated: bool,
 }
 
 /// Unique in this daemon, since a run that is adopted anew may still get mail for its last driver.
@@ -43,6 +45,9 @@ fn fresh_number() -> u64 {
 
 impl Driver {
     pub(super) fn attach(&mut self, now: Now, id: &InstanceId) {
+        if self.replace_outdated_keeper(id) {
+            return;
+        }
         if self.keepers.contains_key(id) {
             return self.relay(now, id, true);
         }
@@ -60,6 +65,21 @@ impl Driver {
             id.clone(),
             Keeper { link: number, hint, connection: None, heard: None, socket: None },
         );
+    }
+
+    /// Ends an older upkeep's keeper between two incarnations, since it would skip new settings. The
+    /// link then gets another, whose greeting goes to the model.
+    fn replace_outdated_keeper(&mut self, id: &InstanceId) -> bool {
+        let next = self.state().current(id).map(|current| current.number);
+        let is_over = |last: &Incarnation| {
+            !last.phase.is_alive() && next.is_some_and(|next| next > last.number)
+        };
+        let is_idle =
+            |(_, state): &mut (u32, State)| state.incarnation.as_ref().is_some_and(is_over);
+        let connection = self.keepers.get_mut(id).and_then(|keeper| keeper.connection.as_mut());
+        let Some(connection) = connection.filter(|it| it.is_outdated) else { return false };
+        connection.said.take_if(is_idle).is_some()
+            && connection.requests.send((Request::Retire, None)).is_ok()
     }
 
     pub(super) fn retire(&mut self, id: &InstanceId) {
@@ -86,9 +106,15 @@ impl Driver {
         };
         match (event, &mut keeper.connection) {
             (LinkEvent::Connected(requests), connection) => {
-                *connection = Some(Connection { number: fresh_number(), requests, said: None });
+                *connection = Some(Connection {
+                    number: fresh_number(),
+                    requests,
+                    said: None,
+                    is_outdated: false,
+                });
             }
-            (LinkEvent::Hello { pid, state, holds }, Some(connection)) => {
+            (LinkEvent::Hello { version, pid, state, holds }, Some(connection)) => {
+                connection.is_outdated = version < upkeep_keeper::protocol::VERSION;
                 connection.said = Some((pid, state));
                 keeper.socket = holds.or(keeper.socket.take());
                 self.pass_socket(id);

@@ -1,9 +1,9 @@
 //! Launching an incarnation from what is stored of its node.
 
-use upkeep_keeper::{Request, Spawn, Stdin};
+use upkeep_keeper::{Request, Spawn, Stdin, protocol::Pidfile};
 use upkeep_model::{Input, Now};
 use upkeep_os::port;
-use upkeep_protocol::{HealthSource, Inherit, InstanceId, Kind, Placement, Spec, StartFailure};
+use upkeep_protocol::{InstanceId, Kind, Layers, Spec, StartFailure};
 use upkeep_store::log::Retention;
 
 use super::Driver;
@@ -56,15 +56,15 @@ impl Driver {
     fn spawn(&mut self, id: &InstanceId, incarnation: u64) -> Result<Spawn, SiteError> {
         let site = self.site(id)?;
         let definition = self.state().definition(id).ok_or_else(|| unknown(id))?;
-        let mut launch = site.launch_main()?;
-        if let Some(health) =
-            definition.policy.health.filter(|it| it.source == HealthSource::Watchdog)
-        {
-            launch.env.insert("WATCHDOG_USEC".into(), health.every.as_micros().to_string().into());
+        let mut launch = site.launch_main(definition.kind)?;
+        if let Some(period) = definition.policy.watchdog() {
+            launch.env.insert("WATCHDOG_USEC".into(), period.as_micros().to_string().into());
         }
         if definition.policy.tty {
             launch.env.entry("TERM".into()).or_insert_with(|| "xterm-256color".into());
         }
+        let pidfile =
+            site.spec.pidfile.as_ref().map(|path| site.placement.path(path)).transpose()?;
         Ok(Spawn {
             incarnation,
             launch,
@@ -74,6 +74,7 @@ impl Driver {
                 _ => Stdin::Empty,
             },
             relay: self.relay_of(id),
+            pidfile: pidfile.map(|path| Pidfile { path }),
             notify: definition.policy.uses_notify(),
             log: Retention { max_size: site.spec.log.max_size, keep: site.spec.log.keep },
         })
@@ -92,17 +93,16 @@ impl Driver {
     pub(super) fn site(&mut self, id: &InstanceId) -> Result<Site, SiteError> {
         let state = self.model.state();
         let definition = state.definition(id).ok_or_else(|| unknown(id))?;
-        let recipes = self.files.recipes(definition.spec)?;
-        let inherited = state.current(id).and_then(|current| current.environment);
-        let inherited = inherited.map(|file| self.files.environment(file)).transpose()?;
-        let (home, run, port) = (self.home.path(), self.dir.id(), definition.port_of(id));
-        let own = Placement::own_variables(home, run, id, port, state.ports());
-        let mut spec = recipes.specs.get(id.node()).ok_or_else(|| unknown(id))?.clone();
-        if state.is_hosted(id) && id.replica().is_none() && spec.inherit_env == Inherit::All {
-            spec.inherit_env = Inherit::impersonal();
+        self.files.recipes(definition.spec)?;
+        if let Some(file) = state.current(id).and_then(|current| current.environment) {
+            self.files.environment(file)?;
         }
-        spec.berth = state.current(id).and_then(|it| it.berth.clone()).or(spec.berth);
-        Site::new(&recipes, &spec, &inherited.unwrap_or_default(), own)
+        if let Some(file) = state.nodes.get(id.node()).and_then(|node| node.environment) {
+            // It only stands in for what a client of an MCP server lacks, so it may be damaged.
+            let _ = self.files.environment(file);
+        }
+        let layers = Layers::of(state, self.files.cached(), self.home.path(), self.dir.id(), id);
+        Site::new(layers.ok_or_else(|| unknown(id))?)
     }
 }
 

@@ -3,18 +3,17 @@
 mod actions;
 mod alerts;
 mod audience;
-mod chores;
+mod commands;
 mod config_paths;
 mod deeds;
 mod files;
 mod helpers;
 mod hosting;
-mod intake;
+
 mod keepers;
 mod launch;
 mod lookouts;
-mod missions;
-mod ports;
+mod occupant;
 mod prune;
 mod recorder;
 mod sighting;
@@ -27,7 +26,7 @@ use jiff::tz::TimeZone;
 use tokio::sync::oneshot;
 use upkeep_model::{Adoption, Effect, Moment, Now, Run, Targets};
 use upkeep_os::{
-    process::{self, Identity, Process},
+    process::{self, Identity, Snapshot},
     signal::Signal,
 };
 use upkeep_protocol::{
@@ -37,6 +36,7 @@ use upkeep_store::{
     FileError,
     home::{Home, RunDir},
     journal,
+    private::Private,
 };
 
 pub(crate) use self::prune::is_abandoned;
@@ -82,6 +82,8 @@ impl Driver {
             !state.is_down()
                 || state.instances().any(|(id, _)| is_kept(dir, id))
                 || upkeep_store::alerts::any_undelivered(dir, &state)
+                || state.has_dropped_files()
+                    && Private::of(dir).stored().is_ok_and(|it| !it.is_empty())
         })
     }
 
@@ -170,7 +172,7 @@ impl Driver {
 
     /// Every port that the run has been given.
     pub fn ports(&self) -> BTreeSet<u16> {
-        self.state().nodes.values().flat_map(|node| ports::of(&node.definition)).collect()
+        self.state().nodes.values().flat_map(|node| node.definition.ports()).collect()
     }
 
     pub fn receive(&mut self, now: Now, news: News) {
@@ -251,12 +253,12 @@ impl Driver {
     pub fn acknowledge(&mut self, now: Now, targets: Targets, answer: oneshot::Sender<Reply>) {
         self.advance(now);
         let cursor = Cursor::new(self.dir.id().clone(), self.recorder.end());
-        let Targets { starting, stopping } = targets;
-        let accepted = Accepted { cursor, starting, stopping, unrecorded: None };
+        let Targets { starting, stopping, planned } = targets;
+        let accepted = Accepted { cursor, starting, stopping, planned, unrecorded: None };
         self.once_durable(now, Waiter::Reply(accepted, answer));
     }
 
-    /// Signals main processes directly, so that the reply can say that it was done.
+    /// Signals programs directly, so that the reply can say that it was done.
     pub fn signal(&self, name: &InstanceId, signal: &str) -> Result<Targets, Denial> {
         let signal: Signal = signal.parse()?;
         let mut stopping = Vec::new();
@@ -266,8 +268,12 @@ impl Driver {
                 continue;
             };
             let failed = |error| Denial::Failed(format!("cannot signal {id}: {error}"));
-            if let Some(process) = Process::open(&identity).map_err(failed)? {
-                process.signal(signal).map_err(failed)?;
+            let main = Snapshot::of(identity.pid()).filter(|it| it.alive && identity.describes(it));
+            if let Some(main) = main {
+                main.recipients(signal)
+                    .iter()
+                    .try_for_each(|it| it.signal(signal))
+                    .map_err(failed)?;
                 stopping.push(id);
             }
         }

@@ -212,6 +212,7 @@ fn is_a_wish(event: &Event) -> bool {
             event.fact(),
             Some(
                 Fact::PlanApplied { .. }
+                    | Fact::EnvironmentsApplied { .. }
                     | Fact::StartRequested { .. }
                     | Fact::StopRequested { .. }
                     | Fact::AlertsApplied { .. }

@@ -19,6 +19,7 @@ impl Driver {
         };
         let stage = match &seen.phase {
             Phase::Running => Stage::Running,
+            Phase::Lingering { .. } if seen.awaits_pidfile => Stage::Running,
             Phase::Lingering { exit } => Stage::Lingering(site::exit(*exit)),
             Phase::Ended { exit } => Stage::Ended(site::exit(*exit)),
             Phase::Unlaunchable { error } => {
@@ -42,6 +43,7 @@ impl Driver {
             incarnation: seen.number,
             process,
             stage,
+            awaits_pidfile: seen.awaits_pidfile,
             leftovers: u32::try_from(seen.leftovers.count).unwrap_or(u32::MAX),
             others: others.iter().map(name).collect(),
             log_end: seen.log_end.unwrap_or(seen.log_start).into(),
@@ -57,6 +59,7 @@ impl Driver {
             process: None,
             stage: Stage::Ended(Exit::default()),
             leftovers: 0,
+            awaits_pidfile: false,
             others: Vec::new(),
             log_end: Default::default(),
         })

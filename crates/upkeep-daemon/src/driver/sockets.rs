@@ -1,7 +1,7 @@
 //! The sockets of `listen`. The daemon binds each, so that replicas can share one, and their keepers
 //! hold it from then on.
 
-use std::{io, os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{io, os::fd::OwnedFd, path::Path, sync::Arc, time::Duration};
 
 use tokio::net::unix::pipe::Receiver;
 use upkeep_keeper::Request;
@@ -74,6 +74,13 @@ impl Driver {
             self.helpers.entry(id.clone()).or_default().demand = Some(task);
         }
         self.model.handle(now, id, Input::Listening(held));
+    }
+
+    /// Whether upkeep listens on a port for any of the run's services.
+    pub(super) fn holds_port(&self, port: u16) -> bool {
+        let held = self.keepers.values().filter_map(|keeper| keeper.socket.as_ref());
+        let mut addresses = held.filter_map(|it| Address::parse(&it.address, Path::new("/")));
+        addresses.any(|address| address.port() == Some(port))
     }
 
     fn socket(&self, id: &InstanceId) -> Option<&Socket> {

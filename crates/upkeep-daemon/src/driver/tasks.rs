@@ -1,61 +1,75 @@
 //! Turning a task run's requests into the model's terms, with what may be secret in side files.
 
-use std::{collections::BTreeSet, convert::Infallible, rc::Rc};
+use std::{convert::Infallible, sync::Arc};
 
-use upkeep_model::{Now, Start};
+use upkeep_model::{
+    Now,
+    plan::{self, Context},
+};
+use upkeep_os::port;
 use upkeep_protocol::{
-    Charter, Definition, Edit, Environment, FileId, InstanceId, Node, Plan, Recipes, RunId,
-    RunState, StartMode,
+    Charter, Definition, Edit, Environment, EnvironmentUpdate, FileId, InstanceId, Node, Origin,
+    Plan, Recipes, RunId, RunRequest, RunState, SideFiles, StartMode, StartRequest,
 };
 use upkeep_store::FileError;
 
-use super::{Driver, ports};
+use super::Driver;
 use crate::requests::Denial;
 
 impl Driver {
-    /// `nodes` are those of `plan` that the run takes, and `standing` is its project's run.
+    /// `nodes` are those of the config that the run takes, and `standing` is its project's run.
     pub fn charter(
         &mut self,
-        plan: Plan,
-        nodes: Vec<Node>,
-        standing: &RunState,
-        jobs: u32,
-        environment: Environment,
+        request: RunRequest,
+        nodes: &[Node],
+        (standing, files): &(RunState, SideFiles),
     ) -> Result<Charter, Denial> {
-        let mut ports = ports::assign(&plan.nodes, standing, BTreeSet::new())?;
+        let RunRequest { plan, jobs, environment, overrides, .. } = request;
+        let context =
+            Context { is_port_free: port::is_free, seed: fastrand::u64(..), ..Context::default() };
+        let mut ports = plan::assign_ports(&plan.nodes, standing, &context)?;
         ports.extend(standing.ports().map(|(name, port)| (name.clone(), port)));
+        let (environment, _) =
+            plan::task_run_environment(standing, files, &plan, nodes, &environment);
         let specs = nodes.iter().map(|node| (node.name.clone(), node.spec.clone())).collect();
         let Plan { project, dir, env, .. } = plan;
-        let recipes = self.files.put_recipes(Recipes {
-            dir,
-            env,
-            specs,
-            fallback: Environment::default(),
-        })?;
+        let origin = Some(Origin { dir: dir.clone(), has_project_variables: !env.is_empty() });
+        let recipes = Recipes { dir, env, specs, overrides, ..Recipes::default() };
+        let recipes = self.files.put_recipes(recipes)?;
         let environment = self.files.put_environment(environment)?;
-        let nodes = nodes.into_iter().map(|node| Definition::of(node, recipes)).collect();
-        Ok(Charter { project, nodes, jobs, environment, recipes, ports })
+        let nodes = nodes.iter().map(|node| Definition::of(node, recipes)).collect();
+        Ok(Charter { project, nodes, jobs, environment, recipes, ports, origin })
+    }
+
+    /// Stores what a run that was done needs in order to go on. Files with lower numbers count as
+    /// deleted from then on, so both are new, and the recipes come first.
+    pub fn store_reopening(
+        &mut self,
+        recipes: Recipes,
+        environment: Environment,
+    ) -> Result<(FileId, FileId), FileError> {
+        Ok((self.files.put_recipes(recipes)?, self.files.put_new_environment(environment)?))
     }
 
     /// Where a batch has two nodes of one name the later replaces the earlier, so one file serves.
+    /// The nodes get the folder and the variables of `recipes`, or else those of the run.
     pub fn store_edits(
         &mut self,
         batch: Vec<Edit<Node>>,
+        recipes: Option<FileId>,
     ) -> Result<Vec<Edit<Definition>>, FileError> {
         let nodes = batch.iter().filter_map(Edit::node);
         let specs = nodes.map(|node| (node.name.clone(), node.spec.clone())).collect();
-        let first = self.state().task_run.as_ref().map(|run| run.recipes);
+        let first = recipes.or(self.state().task_run.as_ref().map(|run| run.recipes));
         let file = match first.filter(|_| batch.iter().any(|edit| edit.node().is_some())) {
             Some(first) => {
-                let first = self.files.recipes(first)?;
-                let (dir, env, fallback) =
-                    (first.dir.clone(), first.env.clone(), Environment::default());
-                self.files.put_recipes(Recipes { dir, env, specs, fallback })?
+                let first = Arc::unwrap_or_clone(self.files.recipes(first)?);
+                self.files.put_recipes(Recipes { specs, ..first })?
             }
             None => FileId::default(),
         };
         let define = |edit: Edit<Node>| {
-            edit.try_map(|node, _| Ok::<_, Infallible>(Definition::of(node, file)))
+            edit.try_map(|node, _| Ok::<_, Infallible>(Definition::of(&node, file)))
         };
         Ok(batch.into_iter().flat_map(define).collect())
     }
@@ -64,7 +78,7 @@ impl Driver {
     pub fn inherited(&mut self) -> Result<Environment, FileError> {
         let file = self.state().task_run.as_ref().map(|run| run.environment);
         let environment = file.map(|file| self.files.environment(file)).transpose()?;
-        Ok(environment.map(Rc::unwrap_or_clone).unwrap_or_default())
+        Ok(environment.map(Arc::unwrap_or_clone).unwrap_or_default())
     }
 
     /// Starts nodes of this standing run, as they were last defined, for a task run.
@@ -75,8 +89,8 @@ impl Driver {
         names: Vec<InstanceId>,
         environment: Environment,
     ) -> Result<(), Denial> {
-        let (environment, borrower) = (self.files.put_environment(environment)?, Some(to.clone()));
-        let start = Start { mode: StartMode::Start, names, proposal: None, environment, borrower };
-        Ok(self.model.start(now, start).map(drop)?)
+        let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);
+        let start = StartRequest { mode, run: None, plan: None, names, environment, update };
+        self.start(now, &start, [].into(), Some(to)).map(drop)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
 use tokio::net::TcpStream;
@@ -22,6 +22,12 @@ impl Address {
     pub fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':').unwrap_or(("localhost", text));
         Some(Self::new(host, port.trim().parse().ok()?))
+    }
+
+    /// The port, if the host is this machine's loopback. Connecting to the wildcard address reaches that.
+    pub fn loopback_port(&self) -> Option<u16> {
+        let is_local = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
+        (self.host == "localhost" || self.host.parse().is_ok_and(is_local)).then_some(self.port)
     }
 
     pub async fn connect(&self) -> io::Result<TcpStream> {

@@ -23,7 +23,7 @@ const MAX_BODY: usize = 64 * 1024;
 const COURTESY: Duration = Duration::from_millis(50);
 
 pub(super) struct HttpCheck {
-    address: Address,
+    pub address: Address,
     is_secure: bool,
     path: Uri,
     headers: HeaderMap,

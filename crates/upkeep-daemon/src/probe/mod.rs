@@ -59,6 +59,15 @@ impl Check {
         Ok(Self { label, means })
     }
 
+    /// The port that it connects to, if that is one of this machine's loopback.
+    pub fn loopback_port(&self) -> Option<u16> {
+        match &self.means {
+            Means::Tcp(address) => address.loopback_port(),
+            Means::Http(check) => check.address.loopback_port(),
+            Means::Exec(_) | Means::Control(_) => None,
+        }
+    }
+
     pub async fn run(&self, forge: &Forge, timeout: Duration) -> Verdict {
         let label = &self.label;
         loop {

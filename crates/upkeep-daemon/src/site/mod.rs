@@ -1,6 +1,7 @@
 //! From a node's spec to something that the OS can launch.
 
 mod refusal;
+mod script;
 
 use upkeep_os::{
     account::{self, Account, AccountError},
@@ -8,7 +9,7 @@ use upkeep_os::{
     listener::Address,
 };
 use upkeep_protocol::{
-    Command, Environment, Exit, Placement, Recipes, Spec, Unset, upgrade::Berth,
+    Command, Defaults, Exit, Kind, Layers, Placement, Spec, Unset, upgrade::Berth,
 };
 use upkeep_store::FileError;
 
@@ -40,25 +41,19 @@ pub struct Site {
 }
 
 impl Site {
-    /// `own` are the variables that upkeep sets for the instance.
-    pub fn new(
-        recipes: &Recipes,
-        spec: &Spec,
-        inherited: &Environment,
-        own: Environment,
-    ) -> Result<Self, SiteError> {
-        let (user, group) = (spec.user.as_deref(), spec.group.as_deref());
+    /// Looks up the node's user and release, and puts its environment together.
+    pub fn new(mut layers: Layers) -> Result<Self, SiteError> {
+        let (user, group) = (layers.spec.user.as_deref(), layers.spec.group.as_deref());
         let account = user.or(group).map(|_| account::resolve(user, group)).transpose()?;
-        let mut inherited = inherited.clone();
         if let Some(account) = account.as_ref().filter(|_| user.is_some()) {
             // The caller's values would send it to a home that is not its own.
-            inherited.set("HOME", &account.home);
-            inherited.set("USER", &account.name);
-            inherited.set("LOGNAME", &account.name);
+            layers.inherited.set("HOME", &account.home);
+            layers.inherited.set("USER", &account.name);
+            layers.inherited.set("LOGNAME", &account.name);
+            layers.switches_user = !account.is_current();
         }
-        let spec = Spec { berth: spec.berth.clone().map(resolve).transpose()?, ..spec.clone() };
-        let placement = Placement::new(recipes, &spec, &inherited, own)?;
-        Ok(Self { placement, spec, account })
+        layers.spec.berth = layers.spec.berth.map(resolve).transpose()?;
+        Ok(Self { placement: layers.place()?, spec: layers.spec, account })
     }
 
     /// The launch of one of the node's commands.
@@ -67,14 +62,19 @@ impl Site {
     }
 
     /// The launch of its main process.
-    pub(crate) fn launch_main(&self) -> Result<Launch, SiteError> {
-        match &self.spec.run {
-            // A socket is passed to one PID, which a shell that stays around would keep for itself.
-            Command::Shell(script) if self.spec.listen.is_some() && is_one_command(script) => {
-                self.launch(&Command::Shell(format!("exec {script}")))
-            }
-            run => self.launch(run),
+    pub(crate) fn launch_main(&self, kind: Kind) -> Result<Launch, SiteError> {
+        let Command::Shell(script) = &self.spec.run else { return self.launch(&self.spec.run) };
+        let is_v2 = self.spec.defaults >= Defaults::V2;
+        // Without its shell, the program is what gets signals and sockets, and what `status` shows.
+        if let Some(script) =
+            script::with_exec(script).filter(|_| is_v2 || self.spec.listen.is_some())
+        {
+            return self.launch(&Command::Shell(script));
         }
+        if is_v2 && kind == Kind::Task && script::has_several_lines(script) {
+            return Ok(self.launch_argv(["/bin/sh", "-e", "-c", script].map(Into::into).into()));
+        }
+        self.launch(&self.spec.run)
     }
 
     /// Where upkeep listens for it, and that address with no variable's value in it.
@@ -106,15 +106,6 @@ impl Site {
 /// How a process ended, in the journal's terms.
 pub(crate) fn exit(exit: upkeep_os::process::Exit) -> Exit {
     Exit { code: exit.code, signal: exit.signal }
-}
-
-/// Whether a script runs one program and nothing else. In doubt, it does not.
-fn is_one_command(script: &str) -> bool {
-    let script = script.trim().replace("2>&1", "");
-    let first = script.split_whitespace().next().unwrap_or_default();
-    !script.contains([';', '&', '|', '\n', '(', '#'])
-        && !first.contains('=')
-        && !["exec", ".", "eval", "!"].contains(&first)
 }
 
 /// Follows the link to the current version, so that a swap does not move a process that runs.

@@ -46,7 +46,9 @@ impl Site {
                 Some(cause) => format!("cannot run `{shown}`: {reason} ({cause})"),
                 None => format!("cannot run `{shown}`: {reason}"),
             },
-            (Step::Dir, Some(dir)) => format!("cannot enter `{dir}`: {reason}"),
+            (Step::Dir, Some(dir)) => {
+                format!("cannot enter `{}`: {reason}", self.placement.describe(dir))
+            }
             _ => error.to_string(),
         }
     }

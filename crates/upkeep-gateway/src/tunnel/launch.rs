@@ -8,7 +8,8 @@ use upkeep_client::{
     hosting::{Child, Seat, Server},
 };
 use upkeep_protocol::{
-    Environment, Kind, Node, Plan, Policy, Project, Readiness, Restart, Spec, Template,
+    Environment, EnvironmentUpdate, Kind, Node, Plan, Policy, Project, Readiness, Restart, Spec,
+    Template,
 };
 use upkeep_store::secrets::{self, Secrets};
 
@@ -100,8 +101,10 @@ fn define(
         releases: Vec::new(),
         alerts: Vec::new(),
     };
-    let server =
-        client.offer(plan, &[], Environment::default()).map_err(|error| error.to_string())?.pop();
+    let server = client
+        .offer(plan, &[], Environment::default(), EnvironmentUpdate::Named)
+        .map_err(|error| error.to_string())?
+        .pop();
     server.ok_or_else(|| "the daemon has not taken it over".into())
 }
 

@@ -221,9 +221,10 @@ fn scaled(item: &Item, units: &[(&str, u64)], cx: &Context) -> Option<u64> {
 }
 
 fn account(app: &mut Fields, table: &mut Table, cx: &Context) {
-    for (theirs, ours) in [("uid", "user"), ("gid", "group")] {
-        if let Some((name, at)) = app.read(theirs, cx, Item::string) {
-            table.set(ours, &*name, &at);
-        }
+    if let Some((user, at)) = app.read("uid", cx, Item::string) {
+        table.set_user(&user, &at);
+    }
+    if let Some((group, at)) = app.read("gid", cx, Item::string) {
+        table.set("group", &*group, &at);
     }
 }

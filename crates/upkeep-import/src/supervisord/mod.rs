@@ -132,7 +132,7 @@ fn shared(section: Section, top: &mut Table, cx: &Context) -> Shared {
         declare(&text, &at, &mut shared.names, top, cx);
     }
     if let Some((user, at)) = fields.read("user", cx, Item::string) {
-        shared.table.set("user", &*user, &at);
+        shared.table.set_user(&user, &at);
     }
     let files = fields.read("minfds", cx, Item::number::<u64>);
     if let Some((files, at)) = files.filter(|(files, _)| *files > DEFAULT_FILES) {

@@ -105,10 +105,11 @@ fn process(
         };
         table.set("dir", Value::Path(directory), &at);
     }
-    for key in ["user", "umask"] {
-        if let Some((value, at)) = fields.read(key, cx, Item::string) {
-            table.set(key, &*value, &at);
-        }
+    if let Some((user, at)) = fields.read("user", cx, Item::string) {
+        table.set_user(&user, &at);
+    }
+    if let Some((umask, at)) = fields.read("umask", cx, Item::string) {
+        table.set("umask", &*umask, &at);
     }
     let name = fields.read("process_name", cx, Item::string).map(|(name, _)| name);
     starting(&mut fields, &mut table, cx);

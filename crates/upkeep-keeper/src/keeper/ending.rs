@@ -26,6 +26,7 @@ impl Keeper {
                 self.main_ended(exit);
             }
         }
+        self.follow_pidfile();
         if let Some(exit) = self.lingering() {
             self.judge_tree(exit, children);
         }
@@ -106,6 +107,7 @@ impl Keeper {
         (self.live, self.record.traces) = (None, None);
         self.output.end_incarnation();
         self.enter(Phase::Ended { exit });
+        self.record.state.incarnation.iter_mut().for_each(|it| it.awaits_pidfile = false);
     }
 
     fn enter(&mut self, phase: Phase) {

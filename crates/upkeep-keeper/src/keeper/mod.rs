@@ -8,6 +8,7 @@ mod holding;
 mod link;
 mod notify;
 mod output;
+mod pidfile;
 mod spawn;
 mod stop;
 mod takeover;
@@ -68,6 +69,7 @@ struct Live {
     tree: Tree,
     notify: Option<NotifySocket>,
     hatch: Option<terminal::Hatch>,
+    pidfile: Option<pidfile::Follower>,
     /// Who has had the request to end, if it was this keeper that delivered it.
     asked: Option<Vec<Snapshot>>,
     killing: Option<stop::Killing>,
@@ -83,7 +85,16 @@ enum Main {
 
 impl Live {
     fn new(main: Main, tree: Tree, notify: Option<NotifySocket>) -> Self {
-        Self { main, tree, notify, hatch: None, asked: None, killing: None, timer: None }
+        Self {
+            main,
+            tree,
+            notify,
+            hatch: None,
+            pidfile: None,
+            asked: None,
+            killing: None,
+            timer: None,
+        }
     }
 }
 

@@ -49,16 +49,21 @@ impl Keeper {
         let text = String::from_utf8_lossy(message);
         for (name, value) in text.split('\n').filter_map(|line| line.split_once('=')) {
             match (name, &mut self.record.state.incarnation) {
-                ("MAINPID", _) => _ = self.change_main(value),
+                ("MAINPID", _) => _ = self.hear_main(value),
                 (_, Some(incarnation)) => note(&mut incarnation.notified, name, value),
                 (_, None) => {}
             }
         }
     }
 
-    fn change_main(&mut self, pid: &str) -> Option<()> {
+    fn hear_main(&mut self, pid: &str) -> Option<()> {
         let old = self.running_pid()?;
-        let identity = self.member(pid.parse().ok().filter(|new| *new != old)?)?;
+        self.change_main(pid.parse().ok().filter(|new| *new != old)?)
+    }
+
+    /// Makes another process the main one. `None` if it is not of the tree.
+    pub(super) fn change_main(&mut self, pid: u32) -> Option<()> {
+        let identity = self.member(pid)?;
         self.live.as_mut()?.main = Main::Watched(Process::open(&identity).ok()??);
         self.record.state.incarnation.as_mut()?.identity = Some(identity);
         Some(())

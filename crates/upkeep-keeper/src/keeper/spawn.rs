@@ -8,6 +8,7 @@ use upkeep_os::launch::{Handles, LaunchError, Launched, Step};
 use upkeep_os::notify::NotifySocket;
 use upkeep_os::{pipe, random, reaper};
 
+use super::pidfile::Follower;
 use super::{Keeper, Live, Main};
 use crate::MARK_VARIABLE;
 use crate::protocol::{Incarnation, Phase, Relay, Spare, Spawn, State};
@@ -29,9 +30,16 @@ impl Keeper {
         self.record.log = spawn.log;
         self.output.set_retention(spawn.log);
         let fresh = Incarnation::running(spawn.incarnation, None, self.output.position());
+        let pidfile = spawn.pidfile.take().map(Follower::before_launch);
         match self.launch(&mut spawn, &fresh) {
             Ok(live) => {
-                self.live = Some(live);
+                self.record
+                    .state
+                    .incarnation
+                    .iter_mut()
+                    .for_each(|it| it.awaits_pidfile = pidfile.is_some());
+                self.live = Some(Live { pidfile, ..live });
+                self.follow_pidfile();
                 self.open_hatch();
             }
             Err(error) => {

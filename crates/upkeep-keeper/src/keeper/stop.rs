@@ -34,21 +34,32 @@ impl Keeper {
     }
 
     pub(super) fn ask(&mut self, signal: Signal, main_only: bool) {
-        let leader = self.main_process().filter(|_| !main_only);
-        let (Some(live), Some(traces)) = (&mut self.live, &mut self.record.traces) else { return };
-        if traces.asked.is_some() {
+        if self.record.traces.as_ref().is_some_and(|traces| traces.asked.is_some()) {
             return;
         }
-        let group = leader.as_ref().map(|process| process.group);
+        let main = self.main_process();
+        let programs = main.as_ref().map(|main| main.recipients(signal)).unwrap_or_default();
+        // A shell ends at once, and its program may take time. That is the end to wait for and report.
+        if let [program] = &programs[..]
+            && self.running_pid() != Some(program.pid)
+        {
+            self.change_main(program.pid);
+        }
+        let leader = main.as_ref().filter(|_| !main_only);
+        let (Some(live), Some(traces)) = (&mut self.live, &mut self.record.traces) else { return };
+        let group = leader.map(|process| process.group);
         traces.asked = Some(Asked { signal, group, rest_owed: !main_only });
         let members = live.tree.members().into_iter();
         live.asked = Some(members.filter(|member| Some(member.group) == group).collect());
         // Recorded first: many programs take a second request as an order to drop everything.
         self.save();
+        // The shell comes first, so that it does not go on to its next command.
+        let others =
+            programs.iter().filter(|it| main.as_ref().is_some_and(|main| main.pid != it.pid));
         for signal in [signal, Signal::CONT] {
-            match &leader {
+            match leader {
                 Some(process) => _ = process.signal_group(signal),
-                None => self.signal_main(signal),
+                None => main.iter().chain(others.clone()).for_each(|it| _ = it.signal(signal)),
             }
         }
         if self.running_pid().is_none() {
@@ -96,7 +107,9 @@ impl Keeper {
         let Some(Killing { since, main_only }) = live.killing else { return };
         let mut alive = if main_only { Vec::new() } else { live.tree.kill() };
         if main_only {
+            let programs = self.main_process().map(|main| main.recipients(Signal::KILL));
             self.signal_main(Signal::KILL);
+            programs.iter().flatten().for_each(|program| _ = program.signal(Signal::KILL));
             alive.extend(self.main_process().filter(|process| process.alive));
         }
         if since.elapsed() >= SURVIVAL

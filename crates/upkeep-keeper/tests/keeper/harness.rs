@@ -182,7 +182,15 @@ impl Instance {
 
     pub fn spawn_of(&self, incarnation: u64, script: &str) -> Spawn {
         let launch = shell(script, self.root.path());
-        Spawn { incarnation, launch, stdin: Stdin::Open, relay: None, notify: true, log: RETENTION }
+        Spawn {
+            incarnation,
+            launch,
+            stdin: Stdin::Open,
+            relay: None,
+            pidfile: None,
+            notify: true,
+            log: RETENTION,
+        }
     }
 
     pub fn spawn(&mut self, spawn: Spawn) -> Incarnation {

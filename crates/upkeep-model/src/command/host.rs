@@ -59,22 +59,6 @@ impl Run {
         }
     }
 
-    /// Has clients of these servers, or of all, inherit `environment`, unless that is settled.
-    pub(super) fn offer_servers(&mut self, now: Now, names: &[InstanceId], environment: FileId) {
-        let is_news = |node: &&NodeState| {
-            let name = &node.definition.name;
-            node.definition.kind == Kind::Mcp
-                && !node.pinned
-                && node.environment != Some(environment)
-                && (names.is_empty() || names.iter().any(|it| it.node() == name))
-        };
-        let nodes = self.state().nodes.values().filter(is_news);
-        let nodes: Vec<InstanceId> = nodes.map(|it| it.definition.name.clone().into()).collect();
-        if !nodes.is_empty() {
-            self.ledger.record(now, None, Fact::ServersOffered { nodes, environment });
-        }
-    }
-
     fn has_incarnation(&self, id: &InstanceId, number: u64) -> bool {
         self.state().current(id).is_some_and(|current| current.number == number)
     }

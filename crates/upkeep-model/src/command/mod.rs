@@ -4,20 +4,14 @@
 mod adopt;
 mod changes;
 mod converse;
-mod define;
-mod host;
-mod start;
 
-use upkeep_protocol::{Fact, InstanceId, NodeName, UnknownNode};
+mod host;
+
+use upkeep_protocol::{ChangeSet, Fact, FileId, InstanceId, NodeName, UnknownNode};
 
 pub(crate) use self::converse::check_message;
-pub use self::{
-    adopt::Adoption,
-    changes::Change,
-    define::{Proposal, Proposed},
-    start::Start,
-};
-use crate::{Now, Run, life::Life};
+pub use self::{adopt::Adoption, changes::Change};
+use crate::{Now, Run, life::Life, plan};
 
 /// The instances whose fate tells how a command went.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -26,6 +20,8 @@ pub struct Targets {
     pub starting: Vec<InstanceId>,
     /// Those that should go.
     pub stopping: Vec<InstanceId>,
+    /// What the command does.
+    pub planned: ChangeSet,
 }
 
 /// Why a command changed nothing.
@@ -61,22 +57,12 @@ pub enum Refusal {
 impl Run {
     /// Stops the named instances, and nothing that needs them.
     pub fn stop(&mut self, now: Now, names: &[InstanceId]) -> Result<Targets, Refusal> {
-        self.check_standing()?;
-        let stopping = self.state().resolve(names)?;
-        let nodes = self.wanted_among(&stopping);
-        if !nodes.is_empty() {
-            self.ledger.record(
-                now,
-                None,
-                Fact::StopRequested { nodes, down: false, critical: None },
-            );
-        }
-        Ok(self.conclude(now, Targets { stopping, ..Targets::default() }))
+        self.plan_and_apply(now, plan::Request::Stop(names))
     }
 
     /// Stops everything, and forgets the inherited environments. A task run is cancelled.
     pub fn down(&mut self, now: Now) -> Targets {
-        self.cancel(now).unwrap_or_else(|_| self.take_down(now, None))
+        self.plan_and_apply(now, plan::Request::Down).unwrap_or_default()
     }
 
     /// Stops everything in order, and leaves it wanted.
@@ -108,33 +94,33 @@ impl Run {
         let spent = ids.iter().filter(|id| state.instance(id).is_some() && state.is_spent(id));
         let removed: Vec<NodeName> = spent.map(|id| id.node().clone()).collect();
         if let Some(project) = state.project.clone().filter(|_| !removed.is_empty()) {
-            let fact = Fact::PlanApplied { project, nodes: Vec::new(), removed };
+            let fact =
+                Fact::PlanApplied { project, nodes: Vec::new(), removed, in_place: [].into() };
             self.ledger.record(now, None, fact);
             self.unsettle_all();
         }
     }
 
-    pub(crate) fn take_down(&mut self, now: Now, critical: Option<InstanceId>) -> Targets {
-        let all: Vec<InstanceId> = self.state().instances().map(|(id, _)| id.clone()).collect();
-        let nodes = self.wanted_among(&all);
-        if !nodes.is_empty() || self.state().nodes.values().any(|node| node.environment.is_some()) {
-            self.ledger.record(now, None, Fact::StopRequested { nodes, down: true, critical });
+    /// Takes the project down for the failure of a critical instance.
+    pub(crate) fn take_down(&mut self, now: Now, critical: &InstanceId) {
+        if let Some(fact) = plan::down_fact(self.state(), Some(critical.clone())) {
+            self.ledger.record(now, None, fact);
         }
-        self.conclude(now, Targets { stopping: self.live(), ..Targets::default() })
+        self.conclude(now, Targets { stopping: self.live(), ..Targets::default() });
     }
 
-    fn check_standing(&self) -> Result<(), Refusal> {
-        self.state().task_run.as_ref().map_or(Ok(()), |_| Err(Refusal::TaskRun))
+    /// Wants all that these instances need, as far as that changes anything.
+    pub(crate) fn want_needs(&mut self, now: Now, of: &[InstanceId], environment: Option<FileId>) {
+        let nodes = plan::missing_needs(self.state(), of);
+        if !nodes.is_empty() {
+            let fact = Fact::StartRequested { nodes, replace: Vec::new(), environment };
+            self.ledger.record(now, None, fact);
+        }
     }
 
     pub(crate) fn live(&self) -> Vec<InstanceId> {
         let live = self.state().instances().filter(|(_, instance)| instance.current.is_some());
         live.map(|(id, _)| id.clone()).collect()
-    }
-
-    fn wanted_among(&self, ids: &[InstanceId]) -> Vec<InstanceId> {
-        let is_wanted = |id: &&InstanceId| self.state().instance(id).is_some_and(|it| it.wanted);
-        ids.iter().filter(is_wanted).cloned().collect()
     }
 
     /// The last step of each command. One that is aimed at a stuck process tries it again.

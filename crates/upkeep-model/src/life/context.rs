@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Fact, Incarnation, Instance, InstanceId, Kind, Leftovers, Policy};
+use upkeep_protocol::{
+    Fact, Incarnation, Instance, InstanceId, Kind, Leftovers, Policy, StopTarget,
+};
 
 use crate::{Action, Moment, Now, ledger::Ledger};
 
@@ -13,7 +15,7 @@ pub(crate) struct Context<'a> {
     pub now: Now,
     pub incarnation: u64,
     pub kind: Kind,
-    /// The policy that the incarnation was started under, whatever the config says by now.
+    /// The policy that the incarnation runs under. It is the old one if a restart is due.
     pub policy: Policy,
 }
 
@@ -54,6 +56,11 @@ impl<'a> Context<'a> {
 
     pub fn spares_leftovers(&self) -> bool {
         self.policy.leftovers == Leftovers::Keep
+    }
+
+    /// Whether the stop signal goes to the program alone.
+    pub fn signals_main_only(&self) -> bool {
+        self.spares_leftovers() || self.policy.stop.to == StopTarget::Main
     }
 
     pub fn after(&self, duration: Duration) -> Moment {

@@ -1,10 +1,10 @@
-//! Reporting the end of an incarnation: the one place that says what sort of end it was.
+//! Reporting the end of an incarnation, and what its restart policy makes of that.
 
 use std::time::Duration;
 
 use upkeep_protocol::{
-    Condition, End, Exit, Fact, Kind, LogOffsets, Outcome, ProcessName, Readiness, Retry,
-    StartFailure, StopReason, duration,
+    End, Exit, Fact, Kind, LogOffsets, Outcome, ProcessName, Readiness, Retry, StartFailure,
+    StopReason, duration,
 };
 
 use super::Context;
@@ -51,7 +51,7 @@ pub(super) fn report(cx: &mut Context<'_>, remains: Remains, memory: &Memory<'_>
     let incarnation = cx.incarnation;
     cx.act(Action::Abandon);
     if remains.leftovers > 0 && !cx.spares_leftovers() && !current.swept {
-        let (count, processes) = (remains.leftovers, remains.others);
+        let (count, processes) = (remains.leftovers, remains.others.clone());
         cx.record(Fact::LeftoversEnded { incarnation, count, processes });
     }
 
@@ -64,28 +64,15 @@ pub(super) fn report(cx: &mut Context<'_>, remains: Remains, memory: &Memory<'_>
         log: current.process.map(|process| process.log_start).zip(remains.log_end),
         restart: None,
     };
+    let outcome = cx.ledger.state().outcome_of(cx.id, end.exit).unwrap_or(Outcome::Failed);
     if cx.kind == Kind::Task {
-        return report_task(cx, current.stopping, remains.failure, end);
+        return report_task(cx, outcome, current.stopping, remains.failure, end);
     }
-
-    let outcome = match (current.stopping, current.condition) {
-        // A requested end is never a crash, however the process took it.
-        (Some(StopReason::Requested | StopReason::Timeout | StopReason::Idle), _) => {
-            return cx.record(Fact::ServiceStopped(end));
-        }
-        // It has done its work, and the next connection brings it back. A new version must be ready.
-        (None, condition)
-            if end.exit.is_success()
-                && cx.policy.sleeps()
-                && (condition != Condition::Starting || !cx.is_on_trial()) =>
-        {
-            return cx.record(Fact::ServiceStopped(end));
-        }
-        (Some(StopReason::Silent | StopReason::Memory), _) => Outcome::Stopped,
-        (Some(StopReason::StartTimeout), _) | (None, Condition::Starting) => Outcome::Failed,
-        (None, _) if end.exit.is_success() => Outcome::Exited,
-        (None, _) => Outcome::Crashed,
-    };
+    let is_to_be_replaced =
+        matches!(current.stopping, Some(StopReason::Silent | StopReason::Memory));
+    if outcome == Outcome::Stopped && !is_to_be_replaced {
+        return cx.record(Fact::ServiceStopped(end));
+    }
     end.restart = retry(cx, outcome, memory.ready_for);
     let fact = match outcome {
         Outcome::Stopped => Fact::ServiceStopped(end),
@@ -93,7 +80,10 @@ pub(super) fn report(cx: &mut Context<'_>, remains: Remains, memory: &Memory<'_>
         Outcome::Crashed => Fact::ServiceCrashed(end),
         _ => {
             let failure = remains.failure.unwrap_or_else(|| match current.stopping {
-                Some(_) => timed_out(cx, memory.last_probe),
+                Some(_) => timed_out(cx, &end, memory.last_probe),
+                None if end.exit.is_success() && remains.leftovers > 0 => {
+                    daemonized(&remains.others)
+                }
                 None => ended_early(cx, end.exit, uptime, memory.last_probe),
             });
             Fact::ServiceStartFailed { failure, end }
@@ -104,18 +94,17 @@ pub(super) fn report(cx: &mut Context<'_>, remains: Remains, memory: &Memory<'_>
 
 fn report_task(
     cx: &mut Context<'_>,
+    outcome: Outcome,
     stopping: Option<StopReason>,
     failure: Option<StartFailure>,
     mut end: End,
 ) {
-    let (outcome, message) = match (stopping, failure) {
-        (Some(StopReason::Timeout), _) => {
+    let message = match stopping {
+        Some(StopReason::Timeout) => {
             let timeout = duration::format(cx.policy.timeout.unwrap_or_default());
-            (Outcome::Failed, Some(format!("it timed out after {timeout}")))
+            Some(format!("it timed out after {timeout}"))
         }
-        (Some(_), failure) => (Outcome::Cancelled, failure.map(|failure| failure.message)),
-        (None, None) if end.exit.is_success() => (Outcome::Done, None),
-        (None, failure) => (Outcome::Failed, failure.map(|failure| failure.message)),
+        _ => failure.map(|failure| failure.message),
     };
     // A task whose status was lost may have succeeded, so `retries` does not cover it.
     let is_sure = message.is_some() || end.exit != Exit::default();
@@ -135,16 +124,33 @@ fn retry(cx: &mut Context<'_>, outcome: Outcome, ready_for: Duration) -> Option<
     restart::decide(&cx.policy, &instance, outcome, ready_for, &mut cx.ledger.jitter)
 }
 
-fn timed_out(cx: &Context<'_>, last_probe: Option<&str>) -> StartFailure {
+fn timed_out(cx: &Context<'_>, end: &End, last_probe: Option<&str>) -> StartFailure {
     let timeout = duration::format(cx.policy.start_timeout);
     let evidence = match (cx.policy.ready, last_probe) {
+        (_, Some(probe)) => format!(": {probe}"),
         (Readiness::Output, _) => ": it printed no match for its ready probe".into(),
         (Readiness::Notify, _) => ": it did not send READY=1".into(),
-        (_, Some(probe)) => format!(": {probe}"),
         (_, None) => String::new(),
     };
-    let message = format!("it was not ready within {timeout}{evidence}");
+    let buffering = match end.log {
+        Some((from, to)) if from == to && !cx.policy.tty => {
+            ". It printed nothing at all, so it may be buffering its output; with `tty = true` most \
+         programs do not"
+        }
+        _ => "",
+    };
+    let message = format!("it was not ready within {timeout}{evidence}{buffering}");
     StartFailure { reason: "timeout".into(), message }
+}
+
+fn daemonized(left: &[ProcessName]) -> StartFailure {
+    let name =
+        left.first().map_or("a process".into(), |it| format!("`{}`", it.name.escape_debug()));
+    let message = format!(
+        "it daemonized: it exited with 0 and left {name} in the background. Make it stay in the \
+         foreground, or set `pidfile` to the file in which it writes its PID"
+    );
+    StartFailure { reason: "daemonized".into(), message }
 }
 
 fn ended_early(

@@ -18,6 +18,20 @@ pub(super) struct Gauge {
     every: Duration,
     due: Moment,
     last_used: Moment,
+    own_probe: OwnProbe,
+}
+
+/// An implied health probe may connect to the service's socket, and must not count as use. So the
+/// keeper is asked about use just before the probe, and its next answer after it is ignored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum OwnProbe {
+    None,
+    /// One is due, and waits for the keeper's answer.
+    Waiting,
+    /// The answer has come.
+    Cleared,
+    Sent,
+    Ended,
 }
 
 impl Gauge {
@@ -25,7 +39,12 @@ impl Gauge {
     pub fn new(cx: &Context<'_>) -> Option<Self> {
         let for_use = idle_stop(cx).map(|limit| (limit / LOOKS).max(SHORTEST_GAP));
         let every = for_use.into_iter().chain(cx.policy.max_memory.map(|_| WEIGH_EVERY)).min()?;
-        Some(Self { every, due: cx.after(every), last_used: cx.now.moment })
+        Some(Self {
+            every,
+            due: cx.after(every),
+            last_used: cx.now.moment,
+            own_probe: OwnProbe::None,
+        })
     }
 
     pub fn deadline(&self) -> Moment {
@@ -34,7 +53,7 @@ impl Gauge {
 
     pub fn tick(&mut self, cx: &mut Context<'_>) {
         self.due = cx.after(self.every);
-        if idle_stop(cx).is_some() {
+        if idle_stop(cx).is_some() && self.own_probe != OwnProbe::Sent {
             cx.act(Action::AskUse(cx.incarnation));
         }
         if cx.policy.max_memory.is_some() {
@@ -42,10 +61,42 @@ impl Gauge {
         }
     }
 
+    /// Whether an implied probe may be sent now. If not, [`Self::awaits_probe`] says when it may.
+    pub fn may_probe(&mut self, cx: &mut Context<'_>) -> bool {
+        if idle_stop(cx).is_none() {
+            return true;
+        } else if self.own_probe == OwnProbe::Cleared {
+            self.own_probe = OwnProbe::Sent;
+            return true;
+        }
+        cx.act(Action::AskUse(cx.incarnation));
+        self.own_probe = OwnProbe::Waiting;
+        false
+    }
+
+    pub fn awaits_probe(&self) -> bool {
+        self.own_probe == OwnProbe::Cleared
+    }
+
+    /// The keeper is asked once the service has had a moment to close the probe's connection.
+    pub fn probe_ended(&mut self, cx: &Context<'_>) {
+        if self.own_probe == OwnProbe::Sent {
+            (self.own_probe, self.due) = (OwnProbe::Ended, cx.after(SHORTEST_GAP));
+        }
+    }
+
     /// Says why the service must stop, if it must.
     pub fn noticed(&mut self, cx: &mut Context<'_>, notice: Notice) -> Option<StopReason> {
         match notice {
+            Notice::Used(_) if self.own_probe == OwnProbe::Sent => None,
+            Notice::Used(_) if self.own_probe == OwnProbe::Ended => {
+                self.own_probe = OwnProbe::None;
+                None
+            }
             Notice::Used(is_used) => {
+                if self.own_probe == OwnProbe::Waiting {
+                    self.own_probe = OwnProbe::Cleared;
+                }
                 if is_used || cx.is_on_trial() {
                     self.last_used = cx.now.moment;
                 }

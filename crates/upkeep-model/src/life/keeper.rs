@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Condition, Fact, Kind, Readiness, Spawned, StopReason};
+use upkeep_protocol::{Condition, Fact, Kind, Readiness, Spawned, StopReason, Timestamp};
 
 use super::{
     CHECK_TIMEOUT, Context, Life, Phase, end::Remains, poll::Poll, starting::Starting,
@@ -36,9 +36,12 @@ impl Life {
             track(cx, process, sighting.stage.is_alive());
         }
         let is_new = matches!(self.phase, Phase::Locating { .. } | Phase::Launching);
-        // With no wait asked for, an exit with 0 is proof enough that it ran, however soon it comes.
+        self.awaits_pidfile = sighting.awaits_pidfile;
+        // With no wait asked for, an exit with 0 is proof enough that it ran, however soon it comes,
+        // unless it has daemonized.
         if let Stage::Lingering(exit) | Stage::Ended(exit) = sighting.stage
             && exit.is_success()
+            && (sighting.leftovers == 0 || cx.spares_leftovers())
             && (cx.kind, cx.policy.ready) == (Kind::Service, Readiness::After(Duration::ZERO))
             && cx.is(|it| it.condition == Condition::Starting && it.stopping.is_none())
         {
@@ -55,6 +58,10 @@ impl Life {
         }
         match (&mut self.phase, &sighting.stage) {
             (Phase::Stopping(stopping), Stage::Running) => stopping.resists(sighting.others),
+            (Phase::Starting(starting), Stage::Running) if !sighting.awaits_pidfile => {
+                let progress = starting.pidfile_read();
+                self.on_progress(cx, progress);
+            }
             (_, Stage::Lingering(_)) if cx.spares_leftovers() => {
                 cx.act(Action::Release(cx.incarnation));
             }
@@ -76,8 +83,7 @@ impl Life {
             Phase::Stopping(Stopping::ask(cx))
         } else if cx.kind == Kind::Task {
             let since = cx.current().filter(|_| self.is_unconfirmed()).map(|current| current.since);
-            let spent = since.map(|since| cx.now.wall.since(since)).unwrap_or_default();
-            Phase::Working(cx.policy.timeout.map(|timeout| cx.after(timeout.saturating_sub(spent))))
+            working(cx, since)
         } else if !cx.is(|current| current.condition == Condition::Starting) {
             return self.serve(cx);
         } else if cx.is_adopted() {
@@ -93,14 +99,17 @@ impl Life {
             _ if is_stopping(cx) || cx.is(|current| current.process.is_some()) => {
                 self.end(cx, Remains::default());
             }
-            Phase::Locating { .. } if cx.policy.control => self.check(cx),
+            Phase::Locating { .. } if cx.policy.control || cx.policy.ready == Readiness::Polled => {
+                self.check(cx)
+            }
             Phase::Locating { .. } | Phase::Launching => self.launch(cx),
             _ => {}
         }
     }
 
+    /// Asks whether the service runs already, or whether something else would be taken for it.
     pub(super) fn check(&mut self, cx: &mut Context<'_>) {
-        self.phase = Phase::Checking(Poll::send(cx, Question::Control, CHECK_TIMEOUT));
+        self.phase = Phase::Checking(Poll::send(cx, question_before_launch(cx), CHECK_TIMEOUT));
     }
 
     pub(super) fn launch(&mut self, cx: &mut Context<'_>) {
@@ -118,8 +127,18 @@ impl Life {
     }
 }
 
+pub(super) fn question_before_launch(cx: &Context<'_>) -> Question {
+    if cx.policy.control || cx.is_adopted() { Question::Control } else { Question::Occupant }
+}
+
 fn is_stopping(cx: &Context<'_>) -> bool {
     cx.is(|current| current.stopping.is_some())
+}
+
+/// The phase of a task that has been running `since`, or from now.
+pub(super) fn working(cx: &Context<'_>, since: Option<Timestamp>) -> Phase {
+    let spent = since.map(|since| cx.now.wall.since(since)).unwrap_or_default();
+    Phase::Working(cx.policy.timeout.map(|timeout| cx.after(timeout.saturating_sub(spent))))
 }
 
 /// Journals where the process is, if that is news.

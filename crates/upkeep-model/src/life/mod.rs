@@ -19,7 +19,7 @@ mod stopping;
 
 use std::time::Duration;
 
-use upkeep_protocol::{Fact, SelfReport, StartFailure, StopReason};
+use upkeep_protocol::{Fact, STABLE, SelfReport, StartFailure, StopReason};
 
 pub(crate) use self::context::Context;
 use self::{
@@ -30,7 +30,7 @@ use self::{
     starting::{Progress, Starting},
     stopping::{KILL_PATIENCE, Stopping},
 };
-use crate::{Action, Input, Moment, Notice, ProbeId, Verdict};
+use crate::{Action, Input, Moment, Notice, ProbeId, Question, Verdict};
 
 /// How long something that holds the control socket has to answer, before it counts as silent.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -42,8 +42,12 @@ pub(crate) struct Life {
     ready: Option<(Moment, Duration)>,
     /// Why the last ready probe did not pass.
     last_probe: Option<String>,
+    /// As in the last [`Sighting`](crate::Sighting).
+    awaits_pidfile: bool,
     /// It counts only while the service is serving.
     gauge: Option<Gauge>,
+    /// When a service that kept crashing will have stayed up for long enough.
+    stable_at: Option<Moment>,
     /// How many are attached. They may hold it in a debugger, so it owes no answers meanwhile.
     attendants: u32,
 }
@@ -55,7 +59,7 @@ enum Phase {
         inherited: bool,
         patience: Option<Moment>,
     },
-    /// Asking the control socket whether the service runs already.
+    /// Asking whether the service runs already, or another program answers in its place.
     Checking(Poll),
     Launching,
     Starting(Starting),
@@ -71,8 +75,15 @@ impl Life {
         let ready_at = cx.current().and_then(|current| current.ready_at);
         let ready = ready_at.map(|at| (cx.now.moment, cx.now.wall.since(at)));
         let phase = Phase::Locating { inherited, patience: None };
-        let mut life =
-            Self { phase, ready, last_probe: None, gauge: Gauge::new(cx), attendants: 0 };
+        let mut life = Self {
+            phase,
+            ready,
+            last_probe: None,
+            awaits_pidfile: false,
+            gauge: Gauge::new(cx),
+            stable_at: None,
+            attendants: 0,
+        };
         if cx.is_adopted() {
             life.carry_on(cx);
             if let Phase::Serving(Some(checks)) = &mut life.phase {
@@ -85,8 +96,8 @@ impl Life {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        let gauge = self.gauge.as_ref().filter(|_| self.is_serving());
-        gauge.map(Gauge::deadline).into_iter().chain(self.phase_deadline()).min()
+        let serving = self.gauge.iter().map(Gauge::deadline).chain(self.stable_at);
+        serving.filter(|_| self.is_serving()).chain(self.phase_deadline()).min()
     }
 
     fn phase_deadline(&self) -> Option<Moment> {
@@ -118,7 +129,7 @@ impl Life {
         matches!(self.phase, Phase::Serving(_))
     }
 
-    /// How its last health check failed, if it did.
+    /// How its last health check failed, if it did and the config asks for those checks.
     pub fn miss(&self) -> Option<&str> {
         if let Phase::Serving(Some(checks)) = &self.phase { checks.miss() } else { None }
     }
@@ -134,12 +145,32 @@ impl Life {
         }
     }
 
+    /// Its policy or its probes have been changed in place.
+    pub fn reconfigure(&mut self, cx: &mut Context<'_>) {
+        match self.phase {
+            Phase::Starting(_) => {
+                cx.act(Action::Abandon);
+                self.phase = Phase::Starting(Starting::new(cx));
+            }
+            Phase::Serving(_) if !self.is_unconfirmed() => {
+                cx.act(Action::Abandon);
+                self.serve(cx);
+            }
+            Phase::Working(_) => self.phase = keeper::working(cx, cx.current().map(|it| it.since)),
+            _ => {}
+        }
+        self.gauge = Gauge::new(cx);
+    }
+
     /// Its deadline has come.
     pub fn tick(&mut self, cx: &mut Context<'_>) {
         if let (Phase::Serving(_), Some(gauge)) = (&self.phase, &mut self.gauge)
             && cx.has_passed(gauge.deadline())
         {
             return gauge.tick(cx);
+        }
+        if self.is_serving() && self.stable_at.take_if(|at| cx.has_passed(*at)).is_some() {
+            return cx.record(Fact::ServiceStable { incarnation: cx.incarnation });
         }
         match &mut self.phase {
             Phase::Locating { patience, .. } => {
@@ -164,6 +195,11 @@ impl Life {
                 self.on_progress(cx, progress);
             }
             Phase::Serving(Some(checks)) => {
+                if checks.is_implied_probe_due(cx)
+                    && self.gauge.as_mut().is_some_and(|it| !it.may_probe(cx))
+                {
+                    return checks.postpone(cx);
+                }
                 let finding = checks.tick(cx);
                 self.on_finding(cx, finding);
             }
@@ -246,6 +282,8 @@ impl Life {
             (Phase::Serving(_), Notice::Used(_) | Notice::Memory(_)) => {
                 if let Some(reason) = self.gauge.as_mut().and_then(|it| it.noticed(cx, notice)) {
                     self.begin_stop(cx, reason);
+                } else if self.gauge.as_ref().is_some_and(Gauge::awaits_probe) {
+                    self.check_now(cx);
                 }
             }
             (Phase::Starting(starting), _) => {
@@ -274,6 +312,9 @@ impl Life {
 
     fn serve(&mut self, cx: &Context<'_>) {
         self.phase = Phase::Serving(Checks::new(cx).filter(|_| self.attendants == 0));
+        self.gauge.iter_mut().for_each(|gauge| gauge.probe_ended(cx));
+        let ready = self.ready.filter(|_| cx.instance().is_some_and(|it| it.keeps_crashing()));
+        self.stable_at = ready.map(|(since, before)| since + STABLE.saturating_sub(before));
     }
 
     fn probed(&mut self, cx: &mut Context<'_>, probe: ProbeId, verdict: Verdict) {
@@ -300,11 +341,19 @@ impl Life {
         }
     }
 
-    /// Acts on what the control socket said before the launch.
+    /// Acts on the answer to the question before the launch.
     fn checked(&mut self, cx: &mut Context<'_>, verdict: Verdict) {
         let incarnation = cx.incarnation;
         match verdict {
-            Verdict::Refused(_) | Verdict::Failed(_) | Verdict::NotAsked(_) => self.launch(cx),
+            Verdict::Occupied(message) if !cx.is_due_to_stop() => {
+                let failure = StartFailure { reason: "port-taken".into(), message };
+                self.end(cx, Remains::never_ran(failure));
+            }
+            _ if keeper::question_before_launch(cx) == Question::Occupant => self.launch(cx),
+            Verdict::Refused(_)
+            | Verdict::Failed(_)
+            | Verdict::NotAsked(_)
+            | Verdict::Occupied(_) => self.launch(cx),
             Verdict::Passed(status) => {
                 cx.record(Fact::NodeAdopted { incarnation });
                 self.become_ready(cx, status.map(|status| status.report));
@@ -322,12 +371,21 @@ impl Life {
         match progress {
             Progress::Waiting => {}
             Progress::NotYet(why) => self.last_probe = Some(why),
-            Progress::Ready(report) => self.become_ready(cx, report),
+            Progress::Ready(report) => match &mut self.phase {
+                Phase::Starting(starting) if self.awaits_pidfile => {
+                    starting.await_pidfile(report);
+                    self.last_probe = Some("its `pidfile` names none of its processes".into());
+                }
+                _ => self.become_ready(cx, report),
+            },
             Progress::TimedOut => self.begin_stop(cx, StopReason::StartTimeout),
         }
     }
 
     fn on_finding(&mut self, cx: &mut Context<'_>, finding: Finding) {
+        if matches!(&self.phase, Phase::Serving(Some(checks)) if !checks.is_probing()) {
+            self.gauge.iter_mut().for_each(|gauge| gauge.probe_ended(cx));
+        }
         match finding {
             Finding::Nothing => {}
             Finding::Replace => self.begin_stop(cx, StopReason::Silent),

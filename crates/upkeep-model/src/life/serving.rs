@@ -59,11 +59,28 @@ impl Checks {
     }
 
     pub fn miss(&self) -> Option<&str> {
-        self.miss.as_deref()
+        self.miss.as_deref().filter(|_| !self.health.implied)
     }
 
+    /// A miss of an implied check settles nothing, so another answer is owed after it.
     pub fn owes_answer(&self, since: Moment) -> bool {
-        matches!(self.source, Source::Probing(..)) && self.heard < Some(since)
+        matches!(self.source, Source::Probing(..))
+            && (self.heard < Some(since) || self.miss.is_some())
+    }
+
+    pub fn is_probing(&self) -> bool {
+        matches!(self.source, Source::Probing(Poll::Open { .. }, _))
+    }
+
+    pub fn is_implied_probe_due(&self, cx: &Context<'_>) -> bool {
+        self.health.implied && !self.is_probing() && cx.has_passed(self.deadline())
+    }
+
+    /// Puts off a probe that is due, until it is hastened or the next one would be.
+    pub fn postpone(&mut self, cx: &Context<'_>) {
+        if let Source::Probing(Poll::Due(at), _) = &mut self.source {
+            *at = cx.after(self.health.every);
+        }
     }
 
     /// Brings the next probe forward, unless one is out.
@@ -104,7 +121,7 @@ impl Checks {
         (self.is_unconfirmed, self.heard) = (false, Some(cx.now.moment));
         match verdict {
             Verdict::Passed(_) => self.answered(cx),
-            Verdict::NotAsked(_) => Finding::Nothing,
+            Verdict::NotAsked(_) | Verdict::Occupied(_) => Finding::Nothing,
             Verdict::Refused(_) if cx.is_adopted() => Finding::Gone,
             Verdict::Refused(why) | Verdict::Failed(why) | Verdict::TimedOut(why) => {
                 self.missed(cx, why)

@@ -28,8 +28,13 @@ pub(super) struct Starting {
 #[derive(Debug)]
 enum Wait {
     Until(Moment),
-    Probing { poll: Poll, patience: Duration },
+    Probing {
+        poll: Poll,
+        patience: Duration,
+    },
     For(Notice),
+    /// It would be ready, but its `pidfile` does not say yet which process is the main one.
+    Pidfile(Option<SelfReport>),
 }
 
 pub(super) enum Progress {
@@ -68,7 +73,7 @@ impl Starting {
         match &self.wait {
             Wait::Until(ready) => self.timeout.min(*ready),
             Wait::Probing { poll, .. } => self.timeout.min(poll.deadline()),
-            Wait::For(_) => self.timeout,
+            Wait::For(_) | Wait::Pidfile(_) => self.timeout,
         }
     }
 
@@ -80,7 +85,7 @@ impl Starting {
                 Some((probe, verdict)) => self.probed(cx, probe, verdict),
                 None => Progress::Waiting,
             },
-            Wait::Until(_) | Wait::For(_) => Progress::Waiting,
+            Wait::Until(_) | Wait::For(_) | Wait::Pidfile(_) => Progress::Waiting,
         }
     }
 
@@ -99,9 +104,22 @@ impl Starting {
                 *patience = patience.saturating_mul(2);
                 Progress::NotYet(why)
             }
-            Verdict::Failed(why) | Verdict::Refused(why) | Verdict::NotAsked(why) => {
-                Progress::NotYet(why)
-            }
+            Verdict::Failed(why)
+            | Verdict::Refused(why)
+            | Verdict::NotAsked(why)
+            | Verdict::Occupied(why) => Progress::NotYet(why),
+        }
+    }
+
+    /// Holds back its readiness until [`Self::pidfile_read`].
+    pub fn await_pidfile(&mut self, report: Option<SelfReport>) {
+        self.wait = Wait::Pidfile(report);
+    }
+
+    pub fn pidfile_read(&mut self) -> Progress {
+        match &mut self.wait {
+            Wait::Pidfile(report) => Progress::Ready(report.take()),
+            _ => Progress::Waiting,
         }
     }
 

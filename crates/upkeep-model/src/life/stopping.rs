@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Condition, Draining, Fact, ProcessName};
+use upkeep_protocol::{Draining, Fact, Incarnation, ProcessName};
 
 use super::{Context, end::Remains, poll::Poll};
 use crate::{Action, Moment, Notice, ProbeId, Question, Verdict};
@@ -52,7 +52,7 @@ impl Stopping {
     /// Starts by asking.
     pub fn ask(cx: &mut Context<'_>) -> Self {
         let stop = cx.policy.stop;
-        let silent = cx.is(|current| current.condition == Condition::Silent);
+        let silent = cx.is(Incarnation::is_silent_by_config);
         let grace = if silent { stop.silent_grace.min(stop.grace) } else { stop.grace };
         let (deadline, limit) = (cx.after(grace), cx.after(stop.max_drain.max(grace)));
         cx.act(Action::RequestStop(cx.incarnation));
@@ -95,13 +95,13 @@ impl Stopping {
 
     /// Tells the keeper what this step needs of it. Saying so twice does no harm.
     pub fn repeat(&self, cx: &mut Context<'_>) {
-        let (incarnation, main_only) = (cx.incarnation, cx.spares_leftovers());
+        let incarnation = cx.incarnation;
         match self.step {
             _ if cx.is_adopted() => {}
-            Step::Asked { by: Asking::Signal, .. } => {
-                cx.act(Action::SignalStop { incarnation, main_only });
+            Step::Asked { by: Asking::Signal, .. } => signal(cx),
+            Step::Killing { .. } | Step::Stuck => {
+                cx.act(Action::Kill { incarnation, main_only: cx.spares_leftovers() })
             }
-            Step::Killing { .. } | Step::Stuck => cx.act(Action::Kill { incarnation, main_only }),
             Step::Asked { .. } | Step::Tidying { .. } => {}
         }
     }
@@ -176,8 +176,7 @@ impl Stopping {
             *by = Asking::Signal;
             self.repeat(cx);
         } else if let Step::Asked { by: Asking::RequestOpen, .. } = self.step {
-            let (incarnation, main_only) = (cx.incarnation, cx.spares_leftovers());
-            cx.act(Action::SignalStop { incarnation, main_only });
+            signal(cx);
         }
     }
 
@@ -204,6 +203,10 @@ impl Stopping {
             cx.record(Fact::NodeDraining { incarnation: cx.incarnation, open_work });
         }
     }
+}
+
+fn signal(cx: &mut Context<'_>) {
+    cx.act(Action::SignalStop { incarnation: cx.incarnation, main_only: cx.signals_main_only() });
 }
 
 /// Raises the alarm that something could not be ended.

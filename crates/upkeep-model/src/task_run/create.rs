@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{
-    Charter, Closing, Fact, InstanceId, Kind, Node, NodeName, Plan, Progress, UnknownNode,
-};
+use upkeep_protocol::{Charter, Fact, InstanceId, Kind, Node, NodeName, Plan, UnknownNode};
 
 use crate::{Now, Refusal, Run, Targets};
 
@@ -91,11 +89,7 @@ impl Run {
 
     /// Ends what runs, and stops the run for good. One that is done or stopped stays as it is.
     pub fn cancel(&mut self, now: Now) -> Result<Targets, Refusal> {
-        let run = self.state().task_run.as_ref().ok_or(Refusal::NotATaskRun)?;
-        let is_over = matches!(run.progress, Progress::Done | Progress::Stopped);
-        if !is_over && run.closing != Some(Closing::Cancelled) {
-            self.ledger.record(now, None, Fact::CancellationRequested {});
-        }
-        Ok(self.conclude(now, Targets { stopping: self.live(), ..Targets::default() }))
+        self.state().task_run.as_ref().ok_or(Refusal::NotATaskRun)?;
+        Ok(self.down(now))
     }
 }

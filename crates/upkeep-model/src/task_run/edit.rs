@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_protocol::{
-    Definition, Edit, Fact, Instance, Kind, MAX_EDITS, MAX_INSTANCES, NodeName, Outcome, Progress,
-    RunState, State, UnknownNode, cycles,
+    Definition, Edit, Fact, FileId, Instance, Kind, MAX_EDITS, MAX_INSTANCES, NodeName, Outcome,
+    Progress, RunState, State, UnknownNode, cycles,
 };
 
 use crate::{Now, Run, Targets, command::check_message};
@@ -14,10 +14,12 @@ const MAX_LISTED: usize = 5;
 
 impl Run {
     /// Records a batch, or why it is rejected. `services` are those that the standing run can lend.
+    /// `new_files` are the recipes and the environment for a run that has dropped its own.
     pub fn edit(
         &mut self,
         now: Now,
         batch: Result<Vec<Edit<Definition>>, String>,
+        new_files: Option<(FileId, FileId)>,
         services: &BTreeSet<NodeName>,
     ) -> Targets {
         let fact = match batch.and_then(|batch| rehearse(self.state(), batch, services)) {
@@ -27,6 +29,13 @@ impl Run {
             Ok(commands) => Fact::CommandAccepted { commands },
             Err(reason) => Fact::EditRejected { reason },
         };
+        if let Some((recipes, environment)) = new_files
+            && !matches!(fact, Fact::EditRejected { .. })
+        {
+            let token = self.ledger.token.take();
+            self.ledger.record(now, None, Fact::RunReopened { recipes, environment });
+            self.ledger.token = token;
+        }
         self.ledger.record(now, None, fact);
         let is_leaving = |(_, it): &(_, &Instance)| self.state().is_due_to_stop(it);
         let stopping = self.state().instances().filter(is_leaving).map(|(id, _)| id.clone());
@@ -111,6 +120,13 @@ fn check(
         }
         Edit::Retry { id, node: Some(node) } if node.name != *id => {
             Err(format!("its node is named `{}`, and its `id` is `{id}`", node.name))
+        }
+        Edit::Retry { id, node: None } | Edit::Requeue { id }
+            if state.nodes.get(id).is_some_and(|node| state.is_dropped(node.definition.spec)) =>
+        {
+            Err(format!(
+                "the settings of `{id}` were deleted when the run was done; `retry` it with a `node`"
+            ))
         }
         Edit::Retry { id, .. } => {
             let is_failed =

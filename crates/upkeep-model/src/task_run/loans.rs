@@ -10,7 +10,7 @@ use upkeep_protocol::{Fact, InstanceId, Loan, NodeName, NodeStatus, RunId, RunSt
 use crate::{Now, Refusal, Run};
 
 impl Run {
-    /// For a task run: what to [`start`](Run::start) in the standing run now. Then call `asked`.
+    /// For a task run: what the standing run is to start for it now. Then call `asked`.
     pub fn loans_to_ask(&self) -> Vec<InstanceId> {
         let run =
             self.state().task_run.iter().filter(|it| self.agenda.wants_loans && it.ended.is_none());

@@ -20,12 +20,13 @@ mod verdicts;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use upkeep_protocol::{
-    Draft, Fact, InstanceId, Kind, LogOffsets, NodeName, ReleaseState, StartMode, Upgrade,
-    upgrade::{Fault, Method, Mission, Record, Shelf, Status, Step, Stride, Version},
+    Draft, Fact, InstanceId, Kind, LogOffsets, NodeName, ReleaseState, Upgrade,
+    upgrade::{Fault, Record, Status, Step, Stride, Version},
 };
 
 use self::steps::{Stand, Turn};
-use crate::{Moment, Now, Refusal, Run, life::Life};
+pub(crate) use self::{needs::tasks_to_repeat, steps::is_there_already};
+use crate::{Moment, Now, Run, life::Life, restart};
 
 /// Something to do in a release's folder. Deeds are done in order, each once the events before it
 /// are on disk. All but `Publish` are answered with [`Run::done`].
@@ -93,78 +94,12 @@ struct Memory {
 }
 
 impl Run {
-    /// Takes over a config's releases. One that is being upgraded stays as it is.
-    pub fn shelve(&mut self, now: Now, declared: Vec<Shelf>) {
-        let known = &self.state().releases;
-        let as_known = |(name, it): (&NodeName, &ReleaseState)| {
-            let (dir, current) = (it.dir.clone(), it.current.clone());
-            (name.clone(), Shelf { name: name.clone(), dir, is_packaged: it.is_packaged, current })
-        };
-        let before: BTreeMap<_, _> = known.iter().map(as_known).collect();
-        let mut after: BTreeMap<_, _> =
-            declared.into_iter().map(|it| (it.name.clone(), it)).collect();
-        for shelf in after.values_mut().filter(|shelf| shelf.is_packaged) {
-            let same = before.get(&shelf.name).filter(|it| it.is_packaged && it.dir == shelf.dir);
-            shelf.current = same.and_then(|same| same.current.clone());
-        }
-        after.extend(known.iter().filter(|(_, it)| it.upgrade.is_some()).map(as_known));
-        if after != before {
-            let releases = after.into_values().collect();
-            self.ledger.record(now, None, Fact::ReleasesApplied { releases });
-            self.unsettle_all();
-        }
-    }
-
-    /// Begins an upgrade.
-    pub fn upgrade(&mut self, now: Now, mission: Mission, method: Method) -> Result<(), Refusal> {
-        let release = self.check_upgradable(&mission.release)?;
-        let (target, previous) = (Some(mission.target.clone()), release.current.clone());
-        let record = Record::begin(method, target, previous, now.wall);
-        self.ledger.record(
-            now,
-            None,
-            Fact::UpgradeRequested { mission: Box::new(mission), record },
-        );
-        Ok(())
-    }
-
-    /// A release that an upgrade could begin on now.
-    pub fn check_upgradable(&self, name: &NodeName) -> Result<&ReleaseState, Refusal> {
-        let refusal = match self.state().releases.get(name) {
-            None => format!("there is no release named `{name}`"),
-            Some(ReleaseState { upgrade: Some(upgrade), .. }) => format!(
-                "{name} is being moved to {} already\nhelp: `upkeep upgrade {name} --status` shows \
-                 how far that is",
-                upgrade.mission.target
-            ),
-            Some(release) => return Ok(release),
-        };
-        Err(Refusal::Other(refusal))
-    }
-
     /// Takes the answer to a deed.
     pub fn done(&mut self, release: &NodeName, ticket: u64, answer: Result<(), Fault>) {
         if let Some(memory) =
             self.upgrades.memories.get_mut(release).filter(|it| it.ticket == ticket)
         {
             memory.answer = Some(answer);
-        }
-    }
-
-    /// Refuses a command that would replace a process while an upgrade is judging it.
-    pub(crate) fn check_not_swapping<'a>(
-        &self,
-        mode: StartMode,
-        mut concerned: impl Iterator<Item = &'a NodeName>,
-    ) -> Result<(), Refusal> {
-        let is_disturbing = matches!(mode, StartMode::Up | StartMode::Restart);
-        let swapping = |node| self.state().upgrade_of(node).filter(|it| it.is_swapping());
-        match concerned.find_map(swapping).filter(|_| is_disturbing) {
-            Some(Upgrade { mission: Mission { release, .. }, .. }) => Err(Refusal::Other(format!(
-                "the release {release} is being swapped\nhelp: try again once `upkeep upgrade \
-                 {release} --status` shows that it is over; `upkeep stop` works meanwhile"
-            ))),
-            None => Ok(()),
         }
     }
 
@@ -243,6 +178,7 @@ impl Run {
         if status != Status::Failed {
             self.withdraw_trouble(now, before);
         }
+        self.retry_failed(now, name);
         let is_raised = status.needs_a_person() && self.spokesman(name).is_some();
         let surface = is_raised.then(|| self.state().inbox.last.successor());
         let fact = match status {
@@ -251,6 +187,29 @@ impl Run {
         };
         self.ledger.record(now, None, fact);
         self.raise_trouble(now, name);
+    }
+
+    /// Restarts are suspended during a swap. What failed in it, as when its database was away, is
+    /// handed back to its restart policy.
+    fn retry_failed(&mut self, now: Now, name: &NodeName) {
+        let state = self.state();
+        let has_swapped = state.releases.get(name).and_then(|release| release.upgrade.as_ref());
+        let has_swapped =
+            has_swapped.is_some_and(|it| !it.moved.is_empty() || !it.touched.is_empty());
+        let failed = state.services_of(name).filter(|(id, instance)| {
+            let ended =
+                state.definition(id).zip(instance.outcome()).filter(|_| instance.is_finished());
+            has_swapped
+                && instance.wanted
+                && ended.is_some_and(|(it, outcome)| {
+                    restart::is_restarted(&it.policy, instance, outcome)
+                })
+        });
+        let nodes = Vec::from_iter(failed.map(|(id, _)| id.clone()));
+        if !nodes.is_empty() {
+            let fact = Fact::StartRequested { nodes, replace: Vec::new(), environment: None };
+            self.ledger.record(now, None, fact);
+        }
     }
 
     /// A trouble is over once the services have been healthy for as long as a new version must be.

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use upkeep_protocol::{
-    Fact, Graph, Instance, InstanceId, Kind, NodeName, RunState, Upgrade,
-    upgrade::{Method, Record, Status, Step},
+    Fact, Graph, Instance, InstanceId, Kind, NodeName, RunState,
+    upgrade::{Method, Mission, Status, Step},
 };
 
 use crate::{Now, Run};
@@ -20,7 +20,14 @@ impl Run {
         else {
             return;
         };
-        let (nodes, environment) = (tasks_due(state, upgrade, record), upgrade.mission.environment);
+        let (mission, environment) = (&upgrade.mission, upgrade.mission.environment);
+        let nodes = match record.status {
+            // A task that has failed would hold up a version that has nothing wrong with it.
+            Status::RollingBack => tasks_needed(state, mission, &upgrade.nodes, |_, task| {
+                task.wanted && !task.is_open() && !task.is_done()
+            }),
+            _ => tasks_to_repeat(state, mission, record.method, &upgrade.nodes),
+        };
         // On the way back, what a command has stopped meanwhile stays so.
         if record.status != Status::RollingBack {
             self.want_needs(now, &upgrade.nodes.clone(), Some(environment));
@@ -32,25 +39,35 @@ impl Run {
     }
 }
 
-/// The tasks that have ended, and must run again before the step's nodes can start. In a new version
-/// those are the ones that have yet to run there. On the way back they are those that have failed,
-/// which would otherwise hold up a version that has nothing wrong with it.
-fn tasks_due(state: &RunState, upgrade: &Upgrade, record: &Record) -> Vec<InstanceId> {
-    let Upgrade { mission, nodes, .. } = upgrade;
-    let names = Vec::from_iter(nodes.iter().map(|id| id.node().clone()));
-    let earlier = mission.before_swap.iter().take_while(|task| !names.contains(task));
+/// The tasks that `nodes` need, and that are done only in another version than the new one.
+pub(crate) fn tasks_to_repeat(
+    state: &RunState,
+    mission: &Mission,
+    method: Method,
+    nodes: &[InstanceId],
+) -> Vec<InstanceId> {
+    let earlier =
+        mission.before_swap.iter().take_while(|it| nodes.iter().all(|id| id.node() != *it));
     let earlier = Vec::from_iter(earlier.cloned());
     let have_run: BTreeSet<&NodeName> =
         Graph::below(state, &earlier, |_| true).map(|node| &node.definition.name).collect();
+    tasks_needed(state, mission, nodes, |id, task| {
+        method != Method::Rollback && task.is_done() && !have_run.contains(id.node())
+    })
+}
 
-    let is_due = |(id, it): &(&InstanceId, &Instance)| match record.status {
-        Status::RollingBack => it.wanted && !it.is_open() && !it.is_done(),
-        _ => record.method != Method::Rollback && it.is_done() && !have_run.contains(id.node()),
-    };
+/// Those of the release's tasks that `nodes` need, however indirectly, and for which `is_due` holds.
+fn tasks_needed(
+    state: &RunState,
+    mission: &Mission,
+    nodes: &[InstanceId],
+    is_due: impl Fn(&InstanceId, &Instance) -> bool,
+) -> Vec<InstanceId> {
+    let names = Vec::from_iter(nodes.iter().map(|id| id.node().clone()));
     Graph::below(state, &names, |_| true)
         .filter(|node| node.definition.kind == Kind::Task)
         .filter(|node| node.definition.release.as_ref() == Some(&mission.release))
-        .flat_map(|node| node.members().filter(is_due))
+        .flat_map(|node| node.members().filter(|(id, task)| is_due(id, task)))
         .map(|(id, _)| id.clone())
         .collect()
 }

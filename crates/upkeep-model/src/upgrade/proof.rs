@@ -58,7 +58,7 @@ impl Run {
         match (current.stopping, self.life(id).and_then(Life::miss)) {
             _ if instance.is_stuck() => unhealthy("could not be ended".into()),
             _ if instance.is_owed() => Form::Owed,
-            (Some(StopReason::Memory), _) => unhealthy("took more than its `max_memory`".into()),
+            (Some(StopReason::Memory), _) => unhealthy("went over its `max_memory`".into()),
             (_, Some(probe)) => unhealthy(format!("missed its health check: {probe}")),
             _ if current.condition == Condition::Silent => unhealthy("went silent".into()),
             _ if instance.is_ready() && self.is_serving(id) => Form::Well,

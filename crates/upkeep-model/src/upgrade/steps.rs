@@ -1,8 +1,8 @@
 //! What an upgrade does next, given how things stand.
 
 use upkeep_protocol::{
-    Ending, Instance, InstanceId, LogOffsets, NodeName, ReleaseState, Upgrade,
-    upgrade::{Chore, Fault, Reason, Record, Status, Step, Stride, Version},
+    Ending, Instance, InstanceId, LogOffsets, NodeName, ReleaseState, RunState, Upgrade,
+    upgrade::{Chore, Fault, Mission, Reason, Record, Status, Step, Stride, Version},
 };
 
 use super::{
@@ -38,7 +38,9 @@ impl Stand<'_> {
         match self.upgrade.step {
             Step::Concluding => self.concluding(memory),
             _ if self.run.state().halted => Turn::Wait,
-            Step::Requested if self.is_there_already() => self.end_at_once(),
+            Step::Requested if is_there_already(self.run.state(), &self.upgrade.mission) => {
+                self.end_at_once()
+            }
             Step::Requested if self.has(Chore::Fetch) => self.go(Step::Fetching, Vec::new()),
             Step::Requested => self.go(Step::Installing, Vec::new()),
             Step::Fetching | Step::Installing | Step::BeforeSwap => self.preparing(memory),
@@ -47,18 +49,6 @@ impl Stand<'_> {
             Step::Undoing => self.undoing(),
             Step::Starting | Step::Checking | Step::Settling => self.proving(memory),
         }
-    }
-
-    fn is_there_already(&self) -> bool {
-        let has_services = self.run.state().services_of(self.name).next().is_some();
-        let runs_it = |(_, it): (_, &Instance)| {
-            let berth = it.current.as_ref().map(|current| current.berth.as_ref());
-            berth.is_none_or(|berth| berth.is_some_and(|it| it.version == self.release.current))
-        };
-        self.release.current.as_ref() == Some(&self.upgrade.mission.target)
-            && self.release.trouble.is_none()
-            && (!has_services || self.run.are_all_well(self.name))
-            && self.run.state().services_of(self.name).all(runs_it)
     }
 
     fn preparing(&self, memory: &mut Memory) -> Turn {
@@ -354,6 +344,22 @@ impl Stand<'_> {
     fn is_wanted(&self, id: &InstanceId) -> bool {
         self.run.state().instance(id).is_some_and(|instance| instance.wanted)
     }
+}
+
+/// Whether the target is current, and the release's services are healthy in it as they are to be.
+pub(crate) fn is_there_already(state: &RunState, mission: &Mission) -> bool {
+    let Some(release) = state.releases.get(&mission.release) else { return false };
+    let services = || state.services_of(&mission.release).map(|(_, instance)| instance);
+    let is_well = |it: &Instance| it.is_ready() || it.dormant.is_some() && it.is_available();
+    let runs_it = |it: &Instance| {
+        let berth = it.current.as_ref().map(|current| current.berth.as_ref());
+        berth.is_none_or(|berth| berth.is_some_and(|it| it.version == release.current))
+    };
+    release.current.as_ref() == Some(&mission.target)
+        && release.trouble.is_none()
+        && !mission.changes_variables
+        && (services().next().is_none() || services().any(|it| it.wanted))
+        && services().all(|it| runs_it(it) && (!it.wanted || is_well(it)))
 }
 
 /// Has the step's deed done once, and goes on by its answer.

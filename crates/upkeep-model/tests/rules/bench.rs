@@ -6,13 +6,15 @@ use std::{
 };
 
 use upkeep_model::{
-    Action, Adoption, Effect, Input, Moment, Now, Proposal, Proposed, Run, Sighting, Stage, Start,
-    Verdict,
+    Action, Adoption, Effect, Input, Moment, Now, Run, Sighting, Stage, Verdict,
+    plan::{Context, Request},
 };
 use upkeep_protocol::{
-    Definition, Event, Exit, FileId, Health, InstanceId, Kind, LogOffsets, Policy, Project,
-    Readiness, Spawned, StartMode, State,
+    ChangeSet, Definition, Event, Exit, FileId, Health, InstanceId, Kind, LogOffsets, Policy,
+    Project, Readiness, Spawned, StartMode, StartRequest, State,
 };
+
+use crate::support;
 
 pub const SUCCESS: Exit = Exit { code: Some(0), signal: None };
 pub const CRASH: Exit = Exit { code: None, signal: Some(11) };
@@ -71,6 +73,7 @@ pub fn stack() -> [Definition; 3] {
 pub struct Bench {
     pub run: Run,
     pub project: Project,
+    pub context: Context,
     pub time: Duration,
     pub wall_start: SystemTime,
     /// What each probe says. With `None` it hangs.
@@ -92,6 +95,7 @@ impl Bench {
         let mut bench = Self {
             run: Run::new(project.name.clone(), Default::default(), 0),
             project,
+            context: Context::default(),
             time: Duration::ZERO,
             wall_start: SystemTime::UNIX_EPOCH + 50 * YEAR,
             verdict: Some(Verdict::Passed(None)),
@@ -119,23 +123,20 @@ impl Bench {
         Now { moment: Moment::default() + self.time, wall: (self.wall_start + self.time).into() }
     }
 
-    pub fn up(&mut self, nodes: &[Definition]) {
-        self.start(StartMode::Up, &[], nodes);
+    pub fn up(&mut self, nodes: &[Definition]) -> ChangeSet {
+        self.start(StartMode::Up, &[], nodes)
     }
 
-    pub fn start(&mut self, mode: StartMode, names: &[&str], nodes: &[Definition]) {
-        let propose = |it: &Definition| {
-            (
-                it.name.clone(),
-                Proposed { definition: it.clone(), autostart: true, mentions: vec![] },
-            )
-        };
-        let nodes = nodes.iter().map(propose).collect();
-        let proposal = Some(Proposal { project: self.project.clone(), nodes });
-        let names = names.iter().copied().map(id).collect();
-        let start = Start { mode, names, proposal, environment: FileId(2), borrower: None };
-        self.run.start(self.now(), start).expect("the start is accepted");
+    pub fn start(&mut self, mode: StartMode, names: &[&str], nodes: &[Definition]) -> ChangeSet {
+        let plan = support::config(&self.project, nodes.iter().map(support::node).collect());
+        self.submit(&support::start(mode, names.iter().copied().map(id).collect(), Some(plan)))
+    }
+
+    pub fn submit(&mut self, request: &StartRequest) -> ChangeSet {
+        let (now, request) = (self.now(), Request::Start(request));
+        let targets = support::command(&mut self.run, &mut self.context, now, request);
         self.settle();
+        targets.expect("the start is accepted").planned
     }
 
     pub fn stop(&mut self, name: &str) {
@@ -265,7 +266,15 @@ impl Bench {
         let process =
             Some(Spawned { incarnation, pid, identity, keeper_pid, best_effort, log_start: log });
         let stage = Stage::Running;
-        let sighting = Sighting { incarnation, process, stage, leftovers: 0, others, log_end: log };
+        let sighting = Sighting {
+            incarnation,
+            process,
+            stage,
+            awaits_pidfile: false,
+            leftovers: 0,
+            others,
+            log_end: log,
+        };
         self.keepers.insert(id.clone(), Some(sighting));
         let finishes = is_task && self.tasks_finish;
         self.change(id, if finishes { Stage::Ended(SUCCESS) } else { Stage::Running });

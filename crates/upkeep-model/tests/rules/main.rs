@@ -1,6 +1,9 @@
 //! One example for each rule about timing or order, on a virtual clock.
 
 mod alerts;
+#[path = "../support/mod.rs"]
+mod support;
+
 mod bench;
 mod noticing;
 mod ordering;

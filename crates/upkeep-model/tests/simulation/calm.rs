@@ -98,7 +98,8 @@ impl World {
         for node in self.config.nodes.iter().filter(|it| it.definition.kind == Kind::Service) {
             for id in node.definition.instances().filter(|_| node.autostart) {
                 let process = &self.processes[self.current(&id).expect("`up` started it")];
-                let is_as_declared = process.definition.spec == node.definition.spec;
+                let stored = &self.context.files.recipes[&process.definition.spec].specs[id.node()];
+                let is_as_declared = stored.run == crate::support::node(&node.definition).spec.run;
                 assert!(is_as_declared, "{id}: runs as it used to");
             }
         }

@@ -3,13 +3,17 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use fastrand::Rng;
-use upkeep_model::{Proposal, Proposed, Run, Start, Targets};
+use upkeep_model::{Run, Targets, plan::Request};
 use upkeep_protocol::{
-    Backoff, Definition, FileId, Health, HealthSource, InstanceId, Kind, Leftovers, NodeName,
-    OnSilent, Policy, Project, Readiness, Restart, StartMode, StopPolicy,
+    Assignment, Backoff, Definition, EnvironmentUpdate, FileId, Health, HealthSource, InstanceId,
+    Kind, Leftovers, Node, NodeName, OnSilent, Plan, Policy, Project, Readiness, Restart,
+    StartMode, StopPolicy, StopTarget,
 };
 
-use crate::world::{World, pick};
+use crate::{
+    support,
+    world::{World, pick},
+};
 
 const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
 /// A stranger can be found only on a control socket, so these nodes always have one.
@@ -21,6 +25,16 @@ pub struct Config {
     pub project: Project,
     /// Each needs only those before it.
     pub nodes: Vec<Proposed>,
+    /// The value of a top-level variable, and that of the variable of the shell which another names.
+    declared: u32,
+    exported: Option<u32>,
+}
+
+/// A node of the config. The number of its `spec` stands for its command.
+#[derive(Clone)]
+pub struct Proposed {
+    pub definition: Definition,
+    pub autostart: bool,
 }
 
 /// What the user has been promised.
@@ -56,7 +70,16 @@ fn policy(rng: &mut Rng, control: bool) -> Policy {
         timeout: seconds(rng, &[0.5, 2.0]),
         misses: rng.u32(1..=3),
         on_silent: pick(rng, &[OnSilent::Report, OnSilent::Restart]),
+        implied: false,
     };
+    let is_implied = ready == Readiness::Polled && !control && rng.bool();
+    let implied = Health {
+        source: HealthSource::Polled,
+        on_silent: OnSilent::Report,
+        implied: true,
+        ..health
+    };
+    let health = if is_implied { implied } else { health };
     Policy {
         ready: if control { Readiness::Polled } else { ready },
         start_timeout: Duration::from_secs(4),
@@ -67,8 +90,10 @@ fn policy(rng: &mut Rng, control: bool) -> Policy {
             &[Restart::OnFailure, Restart::Always, Restart::OnFailure, Restart::Never],
         ),
         backoff: Backoff { min: seconds(rng, &[0.125, 1.0]), max: Duration::from_secs(4) },
+        start_retries: pick(rng, &[0, 0, 2]),
         max_restarts: pick(rng, &[None, None, Some(0), Some(2)]),
         stop: StopPolicy {
+            to: if rng.u8(..4) == 0 { StopTarget::Main } else { StopTarget::Group },
             grace: seconds(rng, &[0.0, 1.0, 3.0]),
             silent_grace: Duration::from_millis(500),
             max_drain: Duration::from_secs(6),
@@ -101,14 +126,14 @@ fn node(rng: &mut Rng, text: &str) -> Proposed {
         policy,
         spec: FileId(rng.u64(..1_000_000)),
     };
-    Proposed { definition, autostart: rng.u32(0..6) > 0, mentions: Vec::new() }
+    Proposed { definition, autostart: rng.u32(0..6) > 0 }
 }
 
 impl Config {
     pub fn new(rng: &mut Rng) -> Self {
         let (name, boot) = ("shop".parse().expect("a valid name"), rng.u32(0..5) > 0);
         let project = Project { name, key: "id:shop".into(), file: None, boot };
-        let mut config = Self { project, nodes: Vec::new() };
+        let mut config = Self { project, nodes: Vec::new(), declared: 0, exported: None };
         (0..rng.u32(2..7)).for_each(|_| config.add(rng));
         config.rewire(rng);
         config.move_ports(rng);
@@ -117,7 +142,20 @@ impl Config {
 
     /// Makes one change, and says which.
     fn edit(&mut self, rng: &mut Rng) -> &'static str {
-        let edit = pick(rng, &["add", "change", "rescale", "rewire", "move-port", "remove"]);
+        let edit = pick(
+            rng,
+            &[
+                "add",
+                "change",
+                "rescale",
+                "rewire",
+                "move-port",
+                "remove",
+                "tune",
+                "edit-env",
+                "export",
+            ],
+        );
         let at = rng.usize(..self.nodes.len());
         let old = &mut self.nodes[at].definition;
         match edit {
@@ -127,6 +165,12 @@ impl Config {
                 let port = old.port.filter(|_| new.kind == Kind::Service);
                 *old = Definition { needs: old.needs.clone(), port, ..new };
             }
+            "tune" if old.kind == Kind::Service => {
+                old.policy =
+                    Policy { leftovers: old.policy.leftovers, ..policy(rng, old.policy.control) };
+            }
+            "edit-env" => self.declared += 1,
+            "export" => self.exported = pick(rng, &[None, Some(1), Some(2)]),
             "rescale" if old.kind == Kind::Service => old.replicas = rng.u32(1..=3),
             "rewire" => self.rewire(rng),
             "move-port" => self.move_ports(rng),
@@ -166,9 +210,13 @@ impl Config {
         }
     }
 
-    fn proposal(&self, nodes: &[Proposed]) -> Proposal {
-        let nodes = nodes.iter().map(|it| (it.definition.name.clone(), it.clone())).collect();
-        Proposal { project: self.project.clone(), nodes }
+    fn plan(&self, nodes: &[Proposed]) -> Plan {
+        let node =
+            |it: &Proposed| Node { autostart: it.autostart, ..support::node(&it.definition) };
+        let assign = |name, text: String| Assignment::new(name, text.parse().expect("a template"));
+        let env =
+            vec![assign("A", self.declared.to_string()), assign("B", "${TOKEN:-none}".into())];
+        Plan { env, ..support::config(&self.project, nodes.iter().map(node).collect()) }
     }
 }
 
@@ -185,13 +233,13 @@ impl World {
             self.cover(edit);
         }
         let names = self.some_names();
-        let proposal = Some(self.config.proposal(&self.config.nodes));
+        let plan = Some(self.config.plan(&self.config.nodes));
         match self.rng.u32(0..20) {
             0..6 => drop(self.up()),
-            6..8 => drop(self.start(StartMode::Up, names, proposal)),
-            8 | 9 => drop(self.start(StartMode::Start, names, proposal)),
+            6..8 => drop(self.start(StartMode::Up, names, plan)),
+            8 | 9 => drop(self.start(StartMode::Start, names, plan)),
             10 => drop(self.start(StartMode::Start, names, None)),
-            11..14 => drop(self.start(StartMode::Restart, names, proposal)),
+            11..14 => drop(self.start(StartMode::Restart, names, plan)),
             14 => self.start_ad_hoc(),
             15 | 16 => self.stop(&names),
             17 => self.down(),
@@ -208,7 +256,7 @@ impl World {
     }
 
     pub fn up(&mut self) -> Targets {
-        self.start(StartMode::Up, Vec::new(), Some(self.config.proposal(&self.config.nodes)))
+        self.start(StartMode::Up, Vec::new(), Some(self.config.plan(&self.config.nodes)))
     }
 
     fn start_ad_hoc(&mut self) {
@@ -217,24 +265,19 @@ impl World {
         let mut proposed = node(&mut self.rng, text);
         let Definition { kind, replicas, ad_hoc, .. } = &mut proposed.definition;
         (*kind, *replicas, *ad_hoc) = (Kind::Service, 1, true);
-        let proposal = self.config.proposal(&[proposed]);
-        self.start(StartMode::AdHoc, vec![name(text).into()], Some(proposal));
+        let plan = self.config.plan(&[proposed]);
+        self.start(StartMode::AdHoc, vec![name(text).into()], Some(plan));
     }
 
-    fn start(
-        &mut self,
-        mode: StartMode,
-        names: Vec<InstanceId>,
-        plan: Option<Proposal>,
-    ) -> Targets {
+    fn start(&mut self, mode: StartMode, names: Vec<InstanceId>, plan: Option<Plan>) -> Targets {
         self.note(format_args!("COMMAND {mode:?} {names:?}"));
-        let (now, environment) = (self.now(), FileId(self.rng.u64(..100)));
-        let run = self.run();
-        let seq = run.state().seq;
-        let Ok(targets) =
-            run.start(now, Start { mode, names, proposal: plan, environment, borrower: None })
-        else {
-            assert_eq!(run.state().seq, seq, "a refused command changed something");
+        let mut request = support::start(mode, names, plan);
+        request.environment =
+            self.config.exported.iter().map(|it| ("TOKEN", it.to_string())).collect();
+        if self.mishap(5) {
+            request.update = EnvironmentUpdate::All;
+        }
+        let Some(targets) = self.submit(Request::Start(&request)) else {
             self.cover("refusal");
             return Targets::default();
         };
@@ -247,8 +290,7 @@ impl World {
 
     fn stop(&mut self, names: &[InstanceId]) {
         self.note(format_args!("COMMAND stop {names:?}"));
-        let now = self.now();
-        let stopping = self.run().stop(now, names).unwrap_or_default().stopping;
+        let stopping = self.submit(Request::Stop(names)).unwrap_or_default().stopping;
         if self.acknowledge() {
             self.wishes.stopped.extend(stopping);
         }
@@ -256,8 +298,7 @@ impl World {
 
     pub fn down(&mut self) {
         self.note(format_args!("COMMAND down"));
-        let now = self.now();
-        self.run().down(now);
+        self.submit(Request::Down);
         if self.acknowledge() {
             self.wishes.stopped.extend(self.journal.state.instances().map(|(id, _)| id.clone()));
         }
@@ -274,9 +315,23 @@ impl World {
         self.note(format_args!("COMMAND resume"));
         let now = self.now();
         self.run().resume(now);
+        self.permit_wanted();
         self.wishes.halted = false;
         self.wishes.ask_for_tasks();
         self.acknowledge();
+    }
+
+    /// `None` if the command is refused.
+    fn submit(&mut self, request: Request<'_>) -> Option<Targets> {
+        let (now, before) = (self.now(), self.run().state().clone());
+        let run = &mut self.daemon.as_mut().expect("it was just woken").run;
+        let targets = support::command(run, &mut self.context, now, request).ok();
+        let after = run.state().clone();
+        match &targets {
+            Some(targets) => self.accept_plan(request, &targets.planned, &before, &after),
+            None => assert_eq!(after, before, "a refused command changed something"),
+        }
+        targets
     }
 
     fn run(&mut self) -> &mut Run {

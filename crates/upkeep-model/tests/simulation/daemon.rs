@@ -133,6 +133,7 @@ impl World {
         self.cover(&event.kind);
         self.note(format_args!("JOURNAL {about}: {}", event.data));
         assert_eq!(event.seq, self.journal.state.seq + 1);
+        self.audit_plan(event.node.as_ref(), &fact);
         if let Some(id) = &event.node {
             self.audit(id, &fact);
         }
@@ -206,5 +207,7 @@ impl World {
             self.cover("lost-tail");
         }
         self.journal.cut(length);
+        // The events that carried out a plan may be lost.
+        self.permit_wanted();
     }
 }

@@ -137,7 +137,13 @@ impl World {
                 assert!(self.has_excuse(process), "{id}: timed out for no reason");
             }
         }
+        let (stop, is_implied) =
+            (process.definition.policy.stop, process.definition.policy.has_implied_health());
         let said = &mut self.processes[pid].said;
+        let grace =
+            if said.silent && !is_implied { stop.silent_grace.min(stop.grace) } else { stop.grace };
+        // A new daemon goes by the policy as it is then, which may have been changed in place.
+        said.grace = if said.stopping_since.is_some() { said.grace.min(grace) } else { grace };
         said.stopping_since.get_or_insert(self.time);
         said.stuck = false;
     }
@@ -146,8 +152,9 @@ impl World {
     pub fn check_kill(&mut self, pid: Pid) {
         let process = &self.processes[pid];
         let stop = process.definition.policy.stop;
-        let grace =
-            if process.said.silent { stop.silent_grace.min(stop.grace) } else { stop.grace };
+        let is_cut = process.said.silent && !process.definition.policy.has_implied_health();
+        let grace = if is_cut { stop.silent_grace.min(stop.grace) } else { stop.grace };
+        let grace = grace.min(process.said.grace);
         let waited = process.said.stopping_since.map(|since| self.time - since);
         if process.is_alive() {
             assert!(waited >= Some(grace), "{}: killed after {waited:?}", process.id);
@@ -224,6 +231,7 @@ impl World {
             (_, Outcome::Crashed | Outcome::Exited) if !is_up_to_policy => Some(false),
             (Restart::Always, Outcome::Crashed | Outcome::Exited) => Some(true),
             (Restart::OnFailure, Outcome::Crashed) => said.ready.then_some(true),
+            (Restart::Never, Outcome::Failed) if policy.start_retries > 0 => None,
             (Restart::Never, Outcome::Crashed | Outcome::Failed) | (_, Outcome::Exited) => {
                 Some(false)
             }

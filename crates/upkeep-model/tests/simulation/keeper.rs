@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use upkeep_model::{Action, Input, Notice, Sighting, Stage};
-use upkeep_protocol::{InstanceId, Leftovers, LogOffsets, Readiness, Spawned, StartFailure};
+use upkeep_protocol::{
+    InstanceId, Leftovers, LogOffsets, Readiness, Spawned, StartFailure, StopTarget,
+};
 
 use crate::{
     services::Pid,
@@ -77,7 +79,15 @@ impl World {
             }
         };
         let (others, log_end) = Default::default();
-        Some(Sighting { incarnation, process, stage, leftovers, others, log_end })
+        Some(Sighting {
+            incarnation,
+            process,
+            stage,
+            awaits_pidfile: false,
+            leftovers,
+            others,
+            log_end,
+        })
     }
 
     pub fn attach(&mut self, id: &InstanceId) {
@@ -170,9 +180,14 @@ impl World {
         let is_meant = |pid: &Pid| self.processes[*pid].incarnation == Some(incarnation);
         let Some(pid) = recorded.filter(is_meant) else { return };
         let keeps = self.processes[pid].definition.policy.leftovers == Leftovers::Keep;
-        assert!(spares.is_none_or(|spares| spares == keeps), "{id}: `leftovers` was ignored");
+        let to_main = self.processes[pid].definition.policy.stop.to == StopTarget::Main;
+        let main_only = keeps || to_main && matches!(action, Action::SignalStop { .. });
+        assert!(
+            spares.is_none_or(|it| it == main_only),
+            "{id}: `leftovers` or `stop.to` was ignored"
+        );
         match action {
-            Action::SignalStop { .. } => self.signal(pid, keeps),
+            Action::SignalStop { .. } => self.signal(pid, main_only),
             Action::Kill { .. } => self.kill(pid, keeps),
             Action::Release(_) => self.release(pid),
             _ => self.processes[pid].is_watched = true,

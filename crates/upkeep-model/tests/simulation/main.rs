@@ -2,9 +2,13 @@
 //!
 //! Each seed makes up a project and puts it through a storm of commands and faults, and then
 //! through a calm in which everything works. The world knows what really happened to each process.
-//! `invariants` holds each event against that, and `calm` the state in which the run comes to rest.
+//! `invariants` holds each event against that, `plans` against what the commands announced, and
+//! `calm` the state in which the run comes to rest.
 //!
 //! `UPKEEP_SEEDS=10000` sets how many seeds are tried, and `UPKEEP_SEED=7` replays one.
+
+#[path = "../support/mod.rs"]
+mod support;
 
 mod calm;
 mod commands;
@@ -12,6 +16,7 @@ mod daemon;
 mod invariants;
 mod keeper;
 mod order;
+mod plans;
 mod services;
 mod world;
 
@@ -39,7 +44,9 @@ const COVERAGE: &str = "
     unknown-exit spared-leftovers killed-after-grace stranger-ended interrupted-task blocked
     daemon-killed killed-between-effects keeper-killed no-keeper dropped-action power-cut lost-tail
     clock-jump lost-reply late-reply command-before-keepers ad-hoc refusal
-    add change rescale rewire move-port remove";
+    add change rescale rewire move-port remove
+    tune edit-env export plan:start plan:restart plan:stop plan:run task-repeated updated-in-place
+    kept-variable occupied service-stable";
 
 #[test]
 fn what_the_journal_says_is_true_through_any_storm() {

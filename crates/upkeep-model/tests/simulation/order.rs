@@ -58,7 +58,8 @@ impl World {
         for (id, _) in need.members() {
             let serves = self.current(id).map(|pid| &self.processes[pid]).is_some_and(|it| {
                 let said = &it.said;
-                said.ready && !said.silent && said.stopping_since.is_none() && self.seems_alive(it)
+                let is_silent = said.silent && !it.definition.policy.has_implied_health();
+                said.ready && !is_silent && said.stopping_since.is_none() && self.seems_alive(it)
             });
             assert!(serves, "{waiter}: spawns while {id} is not ready");
         }

@@ -49,6 +49,8 @@ pub struct Said {
     pub ready: bool,
     pub silent: bool,
     pub stopping_since: Option<Duration>,
+    /// How long it had to end from then on.
+    pub grace: Duration,
     pub stuck: bool,
     pub swept: bool,
     pub ended: bool,
@@ -128,6 +130,21 @@ impl World {
             said: Said::default(),
         });
         pid
+    }
+
+    /// A node's processes are supervised by another policy from now on.
+    pub fn reconfigure(&mut self, definition: &Definition) {
+        let state = &self.journal.state;
+        let is_current = |process: &Process| {
+            let current = state.current(&process.id).filter(|it| it.outdated.is_none());
+            current.is_some_and(|current| Some(current.number) == process.incarnation)
+        };
+        let of_node = self.processes.iter_mut().filter(|it| *it.id.node() == definition.name);
+        for process in of_node.filter(|it| is_current(it)) {
+            process.definition = definition.clone();
+            process.said.silent &= definition.policy.health.is_some();
+            (process.unanswered, process.was_troubled) = (0, true);
+        }
     }
 
     /// Someone starts a service by hand, while upkeep has nothing to do with it.
@@ -245,6 +262,13 @@ impl World {
     }
 
     pub fn probe(&mut self, id: &InstanceId, probe: ProbeId, asks: Question, timeout: Duration) {
+        if asks == Question::Occupant && self.mishap(3) {
+            self.journal.obstacles.entry(id.clone()).or_default().push("port-taken");
+            let verdict = Verdict::Occupied("as simulated".into());
+            self.cover("occupied");
+            return self
+                .within(0..=30, Happening::Reply(id.clone(), Input::Probed { probe, verdict }));
+        }
         let Some(pid) = self.latest(id).filter(|pid| self.processes[*pid].is_alive()) else {
             self.latest(id).inspect(|pid| self.processes[*pid].unanswered += 1);
             let verdict = Verdict::Refused("nobody is there".into());

@@ -7,13 +7,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use upkeep_model::{Input, Moment, Now};
+use upkeep_model::{Input, Moment, Now, plan::Context};
 use upkeep_protocol::{Exit, InstanceId};
 
 use crate::{
     commands::{Config, Wishes},
     daemon::{Daemon, Death, Journal},
     keeper::Keeper,
+    plans::Announced,
     services::{Pid, Process},
 };
 
@@ -30,6 +31,9 @@ pub struct World {
     scheduled: u64,
     pub config: Config,
     pub wishes: Wishes,
+    pub announced: Announced,
+    /// It holds the side files.
+    pub context: Context,
     pub daemon: Option<Daemon>,
     pub journal: Journal,
     pub epoch: u32,
@@ -73,6 +77,8 @@ impl World {
             agenda: BTreeMap::new(),
             scheduled: 0,
             wishes: Wishes::default(),
+            announced: Announced::default(),
+            context: Context::default(),
             daemon: None,
             journal: Journal::default(),
             epoch: 0,

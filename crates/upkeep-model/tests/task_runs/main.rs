@@ -4,6 +4,9 @@
 //! `simulation` covers the life of one process in depth. Here processes are plain, and `audit`
 //! holds the graph to what really ran. `UPKEEP_SEEDS` and `UPKEEP_SEED` work as they do there.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod audit;
 mod orders;
 mod world;

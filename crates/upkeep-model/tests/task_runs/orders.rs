@@ -2,13 +2,19 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use upkeep_model::{Proposal, Proposed, Start};
+use upkeep_model::{
+    Now, Refusal, Run, Targets,
+    plan::{Context, Request},
+};
 use upkeep_protocol::{
     Charter, Command, Definition, Dependents, Draft, Edit, FileId, InstanceId, Kind, Node,
-    NodeName, Order, Policy, Project, Readiness, RunId, Settlement, Spec, StartMode,
+    NodeName, Order, Plan, Policy, Project, Readiness, RunId, Settlement, Spec, StartMode,
 };
 
-use crate::world::{RUNS, STANDING, World, run_id};
+use crate::{
+    support,
+    world::{RUNS, STANDING, World, run_id},
+};
 
 const SERVICES: [&str; 2] = ["db", "web"];
 pub const GATE: &str = "approve";
@@ -38,26 +44,36 @@ fn define(name: NodeName, kind: Kind, needs: Vec<NodeName>, policy: Policy) -> D
         policy,
         spec,
     };
-    Definition::of(node, FileId(1))
+    Definition::of(&node, FileId(1))
 }
 
 /// `web` needs `db` and a gate, and each service is ready once it has been up for a moment.
-fn proposal() -> Proposal {
+fn config() -> Plan {
     let propose = |(node, kind, needs): (_, _, &[&str])| {
         let policy =
             Policy { ready: Readiness::After(Duration::from_millis(100)), ..Policy::default() };
         let definition =
             define(name(node), kind, needs.iter().copied().map(name).collect(), policy);
-        (name(node), Proposed { definition, autostart: true, mentions: Vec::new() })
+        support::node(&definition)
     };
     let [db, web] = SERVICES;
     let nodes =
         [(db, Kind::Service, &[][..]), (GATE, Kind::Gate, &[]), (web, Kind::Service, &[db, GATE])];
-    Proposal { project: project(), nodes: nodes.into_iter().map(propose).collect() }
+    support::config(&project(), nodes.into_iter().map(propose).collect())
 }
 
-pub fn start(names: Vec<InstanceId>, proposal: Option<Proposal>, borrower: Option<RunId>) -> Start {
-    Start { mode: StartMode::Start, names, proposal, environment: FileId(2), borrower }
+/// Starts nodes of the standing run, for their own sake or for a task run.
+pub fn start(
+    (standing, context): (&mut Run, &mut Context),
+    now: Now,
+    names: Vec<InstanceId>,
+    plan: Option<Plan>,
+    borrower: Option<RunId>,
+) -> Result<Targets, Refusal> {
+    let start = support::start(StartMode::Start, names, plan);
+    let request =
+        borrower.as_ref().map_or(Request::Start(&start), |run| Request::Lend(&start, run));
+    support::command(standing, context, now, request)
 }
 
 impl World {
@@ -70,10 +86,11 @@ impl World {
         let batch: Vec<_> =
             (0..self.rng.choice([1, 1, 1, 2, 3]).unwrap_or(1)).map(|_| self.edit()).collect();
         let draft = Draft { kind: "k".into(), text: "t".into(), blocking: self.rng.bool() };
-        let runs = &mut self.wake().runs;
+        self.wake();
+        let runs = &mut self.daemon.as_mut().expect("it was just woken").runs;
         let run = &mut runs[index];
         match choice {
-            0..55 => drop(run.edit(now, Ok(batch), &BTreeSet::from(SERVICES.map(name)))),
+            0..55 => drop(run.edit(now, Ok(batch), None, &BTreeSet::from(SERVICES.map(name)))),
             55..61 => drop(run.attest(now, &node, None)),
             61..65 => {
                 let order = Order::Attest { gate: name(GATE), note: None };
@@ -89,7 +106,8 @@ impl World {
             88..89 => runs.iter_mut().for_each(|run| drop(run.halt(now))),
             89..94 => runs.iter_mut().for_each(|run| run.resume(now)),
             94..97 => {
-                drop(runs[STANDING].start(now, start(vec![service.into()], Some(proposal()), None)))
+                let standing = (&mut runs[STANDING], &mut self.context);
+                drop(start(standing, now, vec![service.into()], Some(config()), None))
             }
             _ => drop(runs[STANDING].stop(now, &[service.into()])),
         }
@@ -122,13 +140,22 @@ impl World {
             SERVICES.map(name).into_iter().filter(is_needed).map(Into::into).collect();
         let (now, jobs, environment, recipes) =
             (self.now(), self.rng.u32(1..5), FileId(2), FileId(1));
-        let runs = &mut self.wake().runs;
+        self.wake();
+        let runs = &mut self.daemon.as_mut().expect("it was just woken").runs;
         if !loans.is_empty() {
-            let start = start(loans, Some(proposal()), Some(run_id(index)));
-            runs[STANDING].start(now, start).expect("the services are declared");
+            let standing = (&mut runs[STANDING], &mut self.context);
+            start(standing, now, loans, Some(config()), Some(run_id(index)))
+                .expect("the services are declared");
         }
-        let charter =
-            Charter { project: project(), nodes, jobs, environment, recipes, ports: [].into() };
+        let charter = Charter {
+            project: project(),
+            nodes,
+            jobs,
+            environment,
+            recipes,
+            ports: [].into(),
+            origin: None,
+        };
         runs[index].create(now, charter);
         if self.carry_out(index).is_some() {
             self.sync(index);

@@ -37,6 +37,8 @@ pub struct Daemon {
 }
 
 pub struct World {
+    /// It holds the standing run's side files.
+    pub context: upkeep_model::plan::Context,
     pub rng: fastrand::Rng,
     pub time: Duration,
     epoch: u32,
@@ -56,7 +58,18 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let (time, epoch, journals, daemon, keepers, truth, covered, trace) = Default::default();
         let rng = fastrand::Rng::with_seed(seed);
-        Self { rng, time, epoch, journals, daemon, keepers, truth, covered, trace }
+        Self {
+            context: Default::default(),
+            rng,
+            time,
+            epoch,
+            journals,
+            daemon,
+            keepers,
+            truth,
+            covered,
+            trace,
+        }
     }
 
     pub fn now(&self) -> Now {
@@ -182,8 +195,9 @@ impl World {
                 self.daemon.as_mut()?.runs.get_disjoint_mut([STANDING, index]).ok()?;
             let names = borrower.loans_to_ask();
             if !names.is_empty() {
-                let start = crate::orders::start(names, None, Some(run_id(index)));
-                borrower.asked(now, lender.start(now, start).map(drop));
+                let standing = (lender, &mut self.context);
+                let lent = crate::orders::start(standing, now, names, None, Some(run_id(index)));
+                borrower.asked(now, lent.map(drop));
                 is_unsettled = true;
             } else if borrower.state().progress() != Some(Progress::Running) {
                 is_unsettled |= lender.state().borrowers.contains_key(&run_id(index));
@@ -292,7 +306,15 @@ impl World {
             log_start: log,
         };
         let (process, stage) = (Some(process), Stage::Running);
-        let sighting = Sighting { incarnation, process, stage, leftovers: 0, others, log_end: log };
+        let sighting = Sighting {
+            incarnation,
+            process,
+            stage,
+            awaits_pidfile: false,
+            leftovers: 0,
+            others,
+            log_end: log,
+        };
         self.keepers.insert(place.clone(), Some(sighting));
         self.wake().unheard.insert(place.clone());
     }

@@ -2,7 +2,7 @@
 
 use upkeep_model::Stage;
 use upkeep_protocol::{
-    Event, Fact,
+    Event, Fact, InstanceId,
     upgrade::{Reason, Record, Status, Version},
 };
 
@@ -29,6 +29,21 @@ impl World {
             assert_eq!(event.alarm, record.status != Status::Success);
             self.covered.insert(record.status.to_string());
             self.audit_verdict(&record);
+        }
+    }
+
+    /// Each version was asked for with its own name as the value of `TOKEN`.
+    pub fn audit_launch(&self, id: &InstanceId, version: &Option<Version>) {
+        let is_way_back = id.to_string() == "app.undo";
+        assert!(
+            self.planned.contains(id) || is_way_back,
+            "{id} is launched, and the plan does not name it"
+        );
+        if self.is_undisturbed() && !id.to_string().starts_with("app.") {
+            let file = self.state.current(id).and_then(|current| current.environment);
+            let token = self.context.files.environment(file).and_then(|it| it.get("TOKEN"));
+            let expected = version.as_ref().map(|version| version.as_str().as_ref());
+            assert_eq!(token, expected, "{id} has the environment of another version");
         }
     }
 
@@ -93,9 +108,7 @@ impl World {
         let migrations = self.launches.get(&name("migrate").into()).copied().unwrap_or(0);
         let halts = self.suffered.iter().filter(|it| **it == Mishap::HaltAndResume).count();
         assert!(migrations as usize <= 1 + halts, "a migration ran again unasked");
-        let is_left = |id: &upkeep_protocol::InstanceId, wanted: bool| {
-            wanted && id.to_string().starts_with("app.")
-        };
+        let is_left = |id: &InstanceId, wanted: bool| wanted && id.to_string().starts_with("app.");
         assert!(!self.state.instances().any(|(id, it)| is_left(id, it.wanted)), "a chore is left");
         let release = &self.state.releases[&name("app")];
         assert!(self.case.is_packaged || release.current == self.disk.current);

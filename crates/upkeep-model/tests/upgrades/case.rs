@@ -1,11 +1,14 @@
 //! What is upgraded, and what is wrong with it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use upkeep_protocol::{
-    Definition, FileId, Health, Kind, NodeName, Policy, Readiness, Restart,
-    upgrade::{Chore, Mission, Status, Version},
+    Assignment, Command, Definition, FileId, Health, Kind, NodeName, Plan, Policy, Project,
+    Readiness, Restart,
+    upgrade::{Goal, Release, Status, UpgradeRequest, Version},
 };
+
+use crate::support;
 
 pub const SETTLE: Duration = Duration::from_secs(3);
 
@@ -91,29 +94,28 @@ impl Case {
         extras.chain([Definition { replicas: self.replicas, ..api }]).collect()
     }
 
-    pub fn mission(&self, target: &str) -> Mission {
-        let release = name("app");
-        let has = |chore: &Chore| match chore {
-            Chore::Fetch => !self.is_packaged,
-            Chore::Install => self.is_packaged,
-            Chore::Undo => self.is_packaged && self.has_undo,
-            Chore::Version => self.has_extras,
-        };
-        let define = |chore: Chore| {
-            let name = chore.name(&release).expect("a short name");
-            (chore, Definition::ad_hoc_task(name, Policy::default(), FileId(3)))
-        };
-        Mission {
-            chores: BTreeMap::from_iter(Chore::ALL.into_iter().filter(has).map(define)),
-            release,
-            target: version(target),
-            origin: None,
+    pub fn request(&self, project: &Project, target: &str) -> UpgradeRequest {
+        let command = |is_set: bool| is_set.then(|| Command::Shell("true".into()));
+        let release = Release {
+            name: name("app"),
+            dir: "/app".into(),
             settle: SETTLE,
             keep: 1,
             before_swap: Vec::from_iter(self.has_extras.then(|| name("migrate"))),
-            services: vec![name("api"), name("worker")],
-            outdated: Vec::new(),
-            environment: FileId(2),
+            version: command(self.has_extras),
+            public_key: None,
+            install: command(self.is_packaged),
+            undo: command(self.is_packaged && self.has_undo),
+        };
+        let nodes = self.nodes().iter().map(support::node).collect();
+        let env = vec![Assignment::new("KEY", "${TOKEN}".parse().expect("a template"))];
+        let source = (!self.is_packaged).then(|| format!("/incoming/{target}"));
+        UpgradeRequest {
+            plan: Plan { env, releases: vec![release], ..support::config(project, nodes) },
+            release: name("app"),
+            goal: Goal::Upgrade { version: version(target), source, sha256: None },
+            environment: [("TOKEN", target)].into_iter().collect(),
+            update: Default::default(),
         }
     }
 }

@@ -4,6 +4,9 @@
 //!
 //! `UPKEEP_SEEDS` and `UPKEEP_SEED` work as they do in `simulation`.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod audit;
 mod case;
 mod world;

@@ -6,15 +6,18 @@ use std::{
 };
 
 use upkeep_model::{
-    Action, Adoption, Deed, Effect, Input, Moment, Now, Proposal, Proposed, Run, Sighting, Stage,
-    Start, Verdict, Work,
+    Action, Adoption, Deed, Effect, Input, Moment, Now, Run, Sighting, Stage, Verdict, Work,
+    plan::{Context, Request},
 };
 use upkeep_protocol::{
-    Event, Exit, FileId, InstanceId, Project, RunState, Spawned, StartMode,
-    upgrade::{Fault, Method, Reason, Record, Shelf, Version},
+    Event, Exit, InstanceId, Project, RunState, Spawned,
+    upgrade::{Fault, Reason, Record, ReleaseFolder, Version},
 };
 
-use crate::case::{Case, Flaw, name, version};
+use crate::{
+    case::{Case, Flaw, name, version},
+    support,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mishap {
@@ -71,6 +74,9 @@ pub struct World {
     /// The state that is on disk, and the events since.
     synced: (RunState, Vec<Event>),
     run: Run,
+    pub context: Context,
+    /// The instances that the plan of the upgrade names.
+    pub planned: BTreeSet<InstanceId>,
     pending: VecDeque<Pending>,
     time: Duration,
     epoch: u32,
@@ -96,6 +102,8 @@ impl World {
             state,
             synced,
             run,
+            context: Context::default(),
+            planned: BTreeSet::new(),
             pending,
             time,
             epoch,
@@ -109,20 +117,10 @@ impl World {
         }
     }
 
-    /// The nodes are known and, unless it is a first install, run version 1.
+    /// Unless it is a first install, the nodes run version 1.
     pub fn prepare(case: Case) -> Self {
         let mut world = Self::new(case, Disk::default(), RunState::default(), Duration::ZERO);
         world.wake(false);
-        let (now, nodes) = (world.now(), world.case.nodes());
-        let names = nodes.iter().map(|node| node.name.clone().into()).collect();
-        let propose = |definition| Proposed { definition, autostart: true, mentions: Vec::new() };
-        let nodes = nodes.into_iter().map(|node| (node.name.clone(), propose(node))).collect();
-        let project = Project { name: run_id(), key: "id:shop".into(), file: None, boot: true };
-        let (mode, proposal) = (StartMode::Offer, Some(Proposal { project, nodes }));
-        let offer = Start { mode, names, proposal, environment: FileId(2), borrower: None };
-        world.run.start(now, offer).expect("the offer is taken");
-        let (dir, is_packaged) = ("/app".into(), world.case.is_packaged);
-        world.run.shelve(now, vec![Shelf { name: name("app"), dir, is_packaged, current: None }]);
         world.carry_out();
         if !world.case.is_first {
             world.move_to("1");
@@ -134,7 +132,7 @@ impl World {
     pub fn fork(&self, mishaps: Vec<(u32, Mishap)>) -> Self {
         let mut world =
             Self::new(self.case.clone(), self.disk.clone(), self.state.clone(), self.time);
-        world.keepers = self.keepers.clone();
+        (world.keepers, world.context) = (self.keepers.clone(), self.context.clone());
         world.wake(false);
         while world.step() && !world.pending.is_empty() {}
         Self { mishaps, effects: 0, is_live: true, ..world }
@@ -146,21 +144,33 @@ impl World {
     }
 
     fn move_to(&mut self, target: &str) {
-        let method = if self.case.is_packaged { Method::Install } else { Method::Source };
-        let before = self.state.releases[&name("app")].record.clone();
+        let release =
+            |state: &RunState| state.releases.get(&name("app")).cloned().unwrap_or_default();
+        let before = release(&self.state).record;
         for _ in 0..1000 {
-            let release = &self.state.releases[&name("app")];
+            let release = release(&self.state);
             if release.upgrade.is_none() && release.record != before {
                 return;
             }
             // The client asks again if the daemon has died before its request was on disk.
             if release.record == before && self.run.state().upgrades().next().is_none() {
-                let mission = self.case.mission(target);
-                self.run.upgrade(self.now(), mission, method).expect("the upgrade is taken");
+                self.request(target);
             }
             assert!(self.step(), "it waits for something that is not coming");
         }
         panic!("it never ends");
+    }
+
+    fn request(&mut self, target: &str) {
+        let project = Project { name: run_id(), key: "id:shop".into(), file: None, boot: true };
+        let (now, request) = (self.now(), self.case.request(&project, target));
+        let (current, versions) =
+            (self.disk.current.clone(), self.disk.versions.iter().cloned().collect());
+        self.context.releases.insert(name("app"), ReleaseFolder { current, versions });
+        let taken =
+            support::command(&mut self.run, &mut self.context, now, Request::Upgrade(&request));
+        let changes = taken.expect("the upgrade is taken").planned.changes;
+        self.planned.extend(changes.into_iter().map(|change| change.node));
     }
 
     fn now(&self) -> Now {
@@ -345,6 +355,7 @@ impl World {
             let is_there = version.as_ref().is_none_or(|it| self.disk.versions.contains(it));
             assert!(is_there, "{id} is launched in a version that is not there");
         }
+        self.audit_launch(id, &version);
         let flaw = self.flaw_of(&version);
         let lasts = match flaw {
             _ if is_task => Some(Duration::from_millis(300)),
@@ -363,7 +374,15 @@ impl World {
             log_start: log,
         };
         let (process, stage) = (Some(process), Stage::Running);
-        let seen = Sighting { incarnation, process, stage, leftovers: 0, others, log_end: log };
+        let seen = Sighting {
+            incarnation,
+            process,
+            stage,
+            awaits_pidfile: false,
+            leftovers: 0,
+            others,
+            log_end: log,
+        };
         self.pending.push_back(Pending::Input(id.clone(), Input::Seen(seen.clone())));
         let ends = lasts.map(|lasts| self.time + lasts);
         self.keepers.insert(id.clone(), Some(Process { seen, version, flaw, ends }));

@@ -23,9 +23,9 @@ pub(crate) use own::{
 pub(crate) use pidfd::Handle;
 pub(crate) use poll::sleep;
 pub(crate) use procfs::{
-    can_list_children, children, environment, host, meters, program, proportional_bytes,
-    resident_bytes, snapshot, snapshots, stdio_paths, thread_count, unshared_estimate,
-    zombie_status,
+    can_list_children, children, dispositions, environment, host, meters, program,
+    proportional_bytes, resident_bytes, snapshot, snapshots, stdio_paths, thread_count,
+    unshared_estimate, zombie_status,
 };
 pub(crate) use quota::{
     descriptor_count, descriptor_limit, file_watching, medium, process_count, spent_pipe_quota,

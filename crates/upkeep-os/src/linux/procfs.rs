@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use crate::process::{Host, Meter, Snapshot};
+use crate::process::{Dispositions, Host, Meter, Snapshot};
 
 // Fields of `/proc/PID/stat`, numbered as in proc(5).
 const STATE: usize = 3;
@@ -218,6 +218,16 @@ pub(crate) fn unshared_estimate(pid: u32) -> Option<u64> {
         }
         _ => resident_bytes(pid),
     }
+}
+
+pub(crate) fn dispositions(pid: u32) -> Dispositions {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let mask = |name: &str| {
+        let digits = status.lines().find_map(|line| line.strip_prefix(name));
+        digits.and_then(|digits| u64::from_str_radix(digits.trim(), 16).ok()).unwrap_or(0)
+    };
+    Dispositions { blocked: mask("SigBlk:"), ignored: mask("SigIgn:"), caught: mask("SigCgt:") }
 }
 
 /// Its `NAME=value` entries, each ended by a NUL.

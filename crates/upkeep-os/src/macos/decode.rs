@@ -12,6 +12,8 @@ const STARTED_MICROS: usize = 8;
 const FLAGS: usize = 32;
 const STATE: usize = 36;
 const PID: usize = 40;
+const IGNORED_SIGNALS: usize = 232;
+const CAUGHT_SIGNALS: usize = 236;
 const NAME: usize = 243;
 const WAIT_STATUS: usize = 280;
 const PARENT: usize = 560;
@@ -49,6 +51,8 @@ pub(super) struct Row {
     pub wait_status: Option<i32>,
     pub is_ending: bool,
     pub has_executed: bool,
+    pub ignored_signals: u32,
+    pub caught_signals: u32,
 }
 
 fn bytes<const N: usize>(record: &[u8], offset: usize) -> Option<[u8; N]> {
@@ -74,6 +78,8 @@ pub(super) fn process(record: &[u8]) -> Option<Row> {
         wait_status: is_zombie.then_some(wait_status.into()),
         is_ending: is_zombie || flags & EXITING != 0,
         has_executed: flags & HAS_EXECUTED != 0,
+        ignored_signals: number(record, IGNORED_SIGNALS)?,
+        caught_signals: number(record, CAUGHT_SIGNALS)?,
     })
 }
 
@@ -146,6 +152,8 @@ mod tests {
             wait_status: None,
             is_ending: false,
             has_executed: true,
+            ignored_signals: 0,
+            caught_signals: 0,
         };
         assert_eq!(process(&record).as_ref(), Some(&live));
         record[STATE] = ZOMBIE;

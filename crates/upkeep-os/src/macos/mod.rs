@@ -28,9 +28,9 @@ pub(crate) use quota::{
 };
 pub(crate) use select::sleep;
 pub(crate) use table::{
-    can_list_children, children, environment, host, meters, program, proportional_bytes,
-    resident_bytes, snapshot, snapshots, stdio_paths, thread_count, unshared_estimate,
-    zombie_status,
+    can_list_children, children, dispositions, environment, host, meters, program,
+    proportional_bytes, resident_bytes, snapshot, snapshots, stdio_paths, thread_count,
+    unshared_estimate, zombie_status,
 };
 
 /// Signals beyond those that every Unix has.

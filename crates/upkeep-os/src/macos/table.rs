@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::decode::{self, Row};
 use crate::errno::check;
-use crate::process::{Host, Meter, Snapshot};
+use crate::process::{Dispositions, Host, Meter, Snapshot};
 
 // From `<sys/proc_info.h>`.
 pub(super) const PROC_RUID_ONLY: u32 = 5;
@@ -105,6 +105,13 @@ fn complete(row: Row) -> Snapshot {
         // `exec` may close descriptors before it sets its flag, so only an end settles it.
         has_own_program: row.has_executed || !row.is_ending,
     }
+}
+
+/// The kernel does not say which signals are blocked.
+pub(crate) fn dispositions(pid: u32) -> Dispositions {
+    let masks = row(pid).map(|row| (row.ignored_signals.into(), row.caught_signals.into()));
+    let (ignored, caught) = masks.unwrap_or_default();
+    Dispositions { blocked: 0, ignored, caught }
 }
 
 /// The wait status of a zombie.

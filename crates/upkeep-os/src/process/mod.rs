@@ -7,6 +7,7 @@ mod handle;
 mod identity;
 mod memory;
 mod meter;
+mod shell;
 mod tree;
 
 use std::sync::OnceLock;
@@ -18,6 +19,7 @@ pub(crate) use identity::Host;
 pub use identity::{Identity, InvalidIdentity};
 pub use memory::TreeMemory;
 pub use meter::{Meter, meters};
+pub(crate) use shell::Dispositions;
 pub use tree::{Snapshot, all, descendants, name, tree_pids};
 
 use crate::sys;

@@ -52,6 +52,9 @@ pub struct Retry {
     pub attempt: u32,
     /// How long until then; `None` if it would be one too many.
     pub in_ms: Option<u64>,
+    /// Whether it is one of the `start_retries` of a first start, which a command waits for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start_retry: bool,
 }
 
 /// How a process ended. With neither field, that is not known.

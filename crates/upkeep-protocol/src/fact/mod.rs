@@ -3,7 +3,7 @@
 
 mod details;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,14 @@ pub enum Fact {
         nodes: Vec<Definition>,
         /// The nodes that go once they have stopped.
         removed: Vec<NodeName>,
+        /// Those of `nodes` that take their new definition with nothing started or stopped.
+        #[serde(default, skip_serializing_if = "is_default")]
+        in_place: BTreeSet<NodeName>,
+    },
+    /// These nodes inherit another environment from now on.
+    EnvironmentsApplied {
+        /// The side file of each.
+        nodes: BTreeMap<NodeName, FileId>,
     },
     /// These instances are wanted from now on, and get a process if they have none.
     StartRequested {
@@ -126,6 +134,11 @@ pub enum Fact {
         /// What it says of itself on its control socket.
         #[serde(default, skip_serializing_if = "is_default")]
         instance: Option<SelfReport>,
+    },
+    /// A service that kept crashing has stayed up for long enough to be trusted again.
+    ServiceStable {
+        /// Which process has.
+        incarnation: u64,
     },
     /// A live service stopped answering.
     ServiceUnresponsive {
@@ -245,6 +258,13 @@ pub enum Fact {
 
     /// A task run was made.
     RunCreated(Box<Charter>),
+    /// A task run that was done is about to be edited, and has new side files.
+    RunReopened {
+        /// As in its [`Charter`].
+        recipes: FileId,
+        /// As in its [`Charter`].
+        environment: FileId,
+    },
     /// A batch of edits applied, and the graph changed.
     EditCommitted {
         /// The batch.

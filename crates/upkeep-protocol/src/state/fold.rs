@@ -3,6 +3,8 @@
 //! The fold takes any event in any state without failing, since a damaged journal may have lost
 //! the event that came before.
 
+use std::collections::BTreeMap;
+
 use super::{
     Closing, Dormant, Ending, Graph, Incarnation, Instance, Next, NodeState, RunState, TaskRun,
 };
@@ -22,7 +24,12 @@ impl RunState {
     /// Adds one event whose fact is at hand already.
     pub fn apply_fact(&mut self, event: &Event, fact: Fact) {
         self.pass(event);
-        match (&event.node, fact) {
+        self.assume(event.node.as_ref(), fact, event.ts);
+    }
+
+    /// Changes the state as an event with this fact would. A command is planned on a copy this way.
+    pub fn assume(&mut self, about: Option<&InstanceId>, fact: Fact, at: Timestamp) {
+        match (about, fact) {
             (_, Fact::SurfaceQueued(surface)) => {
                 let asker = self.current(&surface.node).map(|current| current.number);
                 let asker = asker.filter(|_| !self.is_about_trouble(surface.id));
@@ -42,17 +49,17 @@ impl RunState {
                 }
             }
             (Some(id), Fact::ScheduleSet { next } | Fact::ScheduleSkipped { next, .. }) => {
-                self.change(id, |task| task.reckon(next, event.ts));
+                self.change(id, |task| task.reckon(next, at));
             }
             (Some(id), Fact::ScheduleFired { next, nodes, .. }) => {
-                self.change(id, |task| task.reckon(next, event.ts));
+                self.change(id, |task| task.reckon(next, at));
                 let environment = self.nodes.get(id.node()).and_then(|node| node.environment);
                 nodes.iter().for_each(|id| self.request(id, environment, Instance::want));
             }
             (Some(id), Fact::ChildRequested { environment }) => self.request_child(id, environment),
             (Some(id), Fact::ChildDismissed {}) => self.change(id, Instance::let_go),
-            (Some(id), fact) => self.apply_to_instance(id, fact, event.ts),
-            (None, fact) => self.apply_to_run(fact, event.ts),
+            (Some(id), fact) => self.apply_to_instance(id, fact, at),
+            (None, fact) => self.apply_to_run(fact, at),
         }
     }
 
@@ -64,16 +71,20 @@ impl RunState {
 
     fn apply_to_run(&mut self, fact: Fact, at: Timestamp) {
         match fact {
-            Fact::PlanApplied { project, nodes, removed } => {
+            Fact::PlanApplied { project, nodes, removed, in_place } => {
                 self.project = Some(project);
-                nodes.into_iter().for_each(|definition| self.define(definition));
+                for definition in nodes {
+                    let in_place = in_place.contains(&definition.name);
+                    self.redefine(definition, in_place);
+                }
                 self.remove(&removed);
             }
+            Fact::EnvironmentsApplied { nodes } => self.set_environments(nodes),
             Fact::StartRequested { nodes, replace, environment } => {
                 self.felled_by = None;
                 nodes.iter().for_each(|id| self.request(id, environment, Instance::want));
                 for id in &replace {
-                    self.change(id, Instance::owe_start);
+                    self.change(id, Instance::replace);
                 }
             }
             Fact::StopRequested { nodes, down, critical } => {
@@ -118,6 +129,7 @@ impl RunState {
     fn apply_to_task_run(&mut self, fact: Fact, at: Timestamp) {
         match (fact, &mut self.task_run) {
             (Fact::RunCreated(charter), _) => self.found(*charter, at),
+            (Fact::RunReopened { recipes, environment }, _) => self.reopen(recipes, environment),
             (Fact::EditCommitted { commands } | Fact::CommandAccepted { commands }, Some(_)) => {
                 self.apply_batch(commands);
             }
@@ -151,9 +163,10 @@ impl RunState {
         }
         let is_intent = matches!(fact, Fact::NodeSpawning { .. });
         let berth = is_intent.then(|| self.berth(id.node())).flatten();
+        let has_implied_health =
+            self.definition(id).is_some_and(|it| it.policy.has_implied_health());
         let Some(node) = self.nodes.get_mut(id.node()) else { return };
         let Some(instance) = node.instances.get_mut(id) else { return };
-
         if let Some((outcome, end)) = fact.ending() {
             let message = match &fact {
                 Fact::ServiceStartFailed { failure, .. } => Some(failure.message.clone()),
@@ -189,12 +202,14 @@ impl RunState {
         }
         match fact {
             Fact::NodeSpawning { incarnation: number } => {
+                let has_client_environment = instance.environment.is_some();
                 let environment = instance.environment.take().or(node.environment);
                 instance.begin(Incarnation {
                     number,
                     since: at,
                     berth,
                     environment,
+                    has_client_environment,
                     ..Default::default()
                 });
             }
@@ -202,6 +217,7 @@ impl RunState {
                 instance.dormant = instance.dormant.and(Some(Dormant::Listening));
             }
             Fact::ServiceDemanded {} => instance.dormant = None,
+            Fact::ServiceStable { .. } => instance.crashes = 0,
             Fact::ServiceGaveUp { restarts } => instance.give_up(restarts),
             Fact::OutputDropped { bytes } => {
                 instance.dropped = instance.dropped.saturating_add(bytes);
@@ -216,24 +232,34 @@ impl RunState {
                     matches!(fact, Fact::ServiceStarted { .. } | Fact::ServiceRecovered { .. });
                 if answers && instance.next == Next::Nothing {
                     instance.proven = true;
-                    // A server's process may have its client's environment, and not the node's.
-                    let is_foreign = node.definition.kind == Kind::Mcp
-                        && current.environment != node.environment;
-                    node.pinned |= instance.wanted && !is_foreign;
+                    node.pinned |= instance.wanted && !current.has_client_environment;
+                }
+                if matches!(fact, Fact::ServiceUnresponsive { .. }) {
+                    current.is_silence_implied = has_implied_health;
                 }
                 current.apply(fact, at);
             }
         }
     }
 
+    pub(super) fn set_environments(&mut self, environments: BTreeMap<NodeName, FileId>) {
+        for (name, environment) in environments {
+            self.nodes.entry(name).and_modify(|node| node.set_environment(environment));
+        }
+    }
+
     pub(super) fn define(&mut self, definition: Definition) {
+        self.redefine(definition, false);
+    }
+
+    fn redefine(&mut self, definition: Definition, in_place: bool) {
         let node = self.nodes.entry(definition.name.clone()).or_insert_with(|| NodeState {
             definition: definition.clone(),
             environment: None,
             pinned: false,
             instances: Default::default(),
         });
-        node.redefine(definition);
+        node.redefine(definition, in_place);
     }
 
     /// A node with no process is forgotten at once. One that has yet to stop takes over the needs
@@ -306,9 +332,7 @@ impl RunState {
                 if !comes_back {
                     instance.let_go();
                 } else if instance.wanted && node.definition.kind == Kind::Service {
-                    let had_worked = instance.proven || instance.proven_before_boot;
-                    instance.owe_start();
-                    instance.proven_before_boot = had_worked;
+                    instance.replace();
                     instance.lull(&node.definition);
                 }
             }

@@ -7,6 +7,9 @@ use crate::{
     is_default,
 };
 
+/// How many crashes in a row are a crash loop.
+const CRASH_LOOP: u32 = 2;
+
 /// All that is known of an instance.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -36,9 +39,13 @@ pub struct Instance {
     pub timetable: Option<Timetable>,
     /// Whether it has been ready since it was asked for.
     pub proven: bool,
-    /// Whether it had been when the machine restarted. Unlike `proven`, that spares it no task.
+    /// Whether it had been before that, since the project came up. Unlike `proven`, this does not let
+    /// it start without its tasks.
+    #[serde(alias = "proven_before_boot", skip_serializing_if = "is_default")]
+    pub was_ready: bool,
+    /// How many of its processes in a row became ready, and then failed before they were stable.
     #[serde(skip_serializing_if = "is_default")]
-    pub proven_before_boot: bool,
+    pub crashes: u32,
     /// Automatic restarts since it last ran stably.
     #[serde(skip_serializing_if = "is_default")]
     pub streak: u32,
@@ -109,6 +116,9 @@ pub struct Incarnation {
     pub since: Timestamp,
     /// The environment that it inherited.
     pub environment: Option<FileId>,
+    /// Whether that is the environment of the MCP client that it serves, and not its node's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_client_environment: bool,
     /// Where in a release it runs.
     #[serde(skip_serializing_if = "is_default")]
     pub berth: Option<crate::upgrade::Berth>,
@@ -122,6 +132,9 @@ pub struct Incarnation {
     pub adopted: bool,
     /// Whether it answers.
     pub condition: Condition,
+    /// Whether it was an implied health check that found it silent, if it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_silence_implied: bool,
     /// When it became ready.
     pub ready_at: Option<Timestamp>,
     /// What it says of itself.
@@ -142,6 +155,17 @@ pub struct Incarnation {
     /// Bytes of its output that could not be logged.
     #[serde(skip_serializing_if = "is_default")]
     pub dropped: u64,
+}
+
+impl Incarnation {
+    /// Whether it misses health checks that the config asked for.
+    pub fn is_silent_by_config(&self) -> bool {
+        self.condition == Condition::Silent && !self.is_silence_implied
+    }
+
+    fn counts_as_ready(&self) -> bool {
+        self.condition != Condition::Starting && !self.is_silent_by_config()
+    }
 }
 
 /// What a live service's probes have shown.
@@ -200,9 +224,34 @@ impl Instance {
         self.is_left_alone() && !self.is_stuck() && self.current.as_ref().is_some_and(serves)
     }
 
-    /// Whether it is a service that answers, or that a connection would start.
+    /// Whether it is a service that others may count on: it answers, a connection would start it, or
+    /// only an implied health check finds fault with it.
     pub fn is_available(&self) -> bool {
-        self.is_ready() || self.dormant == Some(Dormant::Listening)
+        let serves = |it: &Incarnation| it.counts_as_ready() && it.stopping.is_none();
+        self.is_left_alone() && !self.is_stuck() && self.current.as_ref().is_some_and(serves)
+            || self.dormant == Some(Dormant::Listening)
+    }
+
+    /// Whether it is a service that runs, and misses its health checks, implied ones too.
+    pub fn is_silent(&self) -> bool {
+        let is_silent =
+            |it: &Incarnation| it.condition == Condition::Silent && it.stopping.is_none();
+        self.current.as_ref().is_some_and(is_silent)
+    }
+
+    /// Whether it has been ready at any time since the project came up.
+    pub fn has_worked(&self) -> bool {
+        self.proven || self.was_ready
+    }
+
+    /// Whether it is a service that has crashed again and again, and has not been stable since.
+    pub fn keeps_crashing(&self) -> bool {
+        self.wanted && self.crashes >= CRASH_LOOP
+    }
+
+    /// Whether it is a task or gate that has come to an end of any sort, and is not meant to run again.
+    pub fn is_finished(&self) -> bool {
+        self.last.is_some() && !self.is_open()
     }
 
     /// Whether it is a task or gate that has succeeded, and is not meant to run again.
@@ -221,10 +270,11 @@ impl Instance {
             _ if !self.wanted || self.is_stuck() => true,
             _ if self.ruling.is_some() => false,
             (_, Next::Start) => false,
-            (Some(current), _) => {
-                current.condition == Condition::Silent && current.stopping.is_none()
-            }
-            (None, Next::Retry) => self.outcome() == Some(Outcome::Failed),
+            (Some(current), _) => current.is_silent_by_config() && current.stopping.is_none(),
+            (None, Next::Retry) => self.last.as_ref().is_some_and(|last| {
+                last.outcome == Outcome::Failed
+                    && !last.end.restart.is_some_and(|it| it.start_retry)
+            }),
             (None, Next::Nothing | Next::GiveUp) => !self.is_done(),
         }
     }

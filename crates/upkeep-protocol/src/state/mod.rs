@@ -10,6 +10,7 @@ mod hosting;
 mod inbox;
 mod instance;
 mod lending;
+mod outcome;
 mod releases;
 mod spent;
 mod steps;
@@ -27,7 +28,7 @@ pub use self::{
         Condition, Dormant, Draining, Ending, Incarnation, Instance, Next, Ruling, Timetable,
     },
     releases::{ReleaseState, Trouble, Upgrade},
-    task_run::{Charter, Closing, Loan, TaskRun},
+    task_run::{Charter, Closing, Loan, Origin, TaskRun},
 };
 use crate::{
     Definition, FileId, InstanceId, NodeName, Progress, Project, RunId, UnknownNode, is_default,
@@ -75,8 +76,8 @@ pub struct NodeState {
     pub definition: Definition,
     /// The environment that it inherits.
     pub environment: Option<FileId>,
-    /// Whether it has started with that environment. Until then a later command's replaces it,
-    /// so that a wrong `PATH` can be corrected by trying again.
+    /// Whether it has been ready or done since the project came up. Until then a later command's
+    /// environment replaces its own, so that a wrong `PATH` can be corrected by trying again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pinned: bool,
     /// Its instances, with those that were removed and still have a process.
@@ -165,26 +166,33 @@ impl RunState {
         }
     }
 
-    /// The inherited environments that nodes have started with, and keep until `down`.
-    pub fn pinned_environments(&self) -> BTreeSet<FileId> {
-        self.nodes.values().filter(|node| node.pinned).filter_map(|it| it.environment).collect()
-    }
-
     /// The side files that are still needed.
     pub fn files(&self) -> BTreeSet<FileId> {
-        let of_nodes =
-            self.nodes.values().flat_map(|it| [Some(it.definition.spec), it.environment]);
+        self.spec_files().chain(self.environment_files()).chain(self.alerts.file).collect()
+    }
+
+    /// Those of [`Self::files`] that hold specs, some of them more than once.
+    pub fn spec_files(&self) -> impl Iterator<Item = FileId> {
         let live = self.instances().filter_map(|(_, instance)| instance.current.as_ref());
-        let of_live = live.flat_map(|it| [it.outdated.as_ref().map(|it| it.spec), it.environment]);
-        let of_owed = self.instances().map(|(_, instance)| instance.environment);
-        let of_run = self.task_run.iter().flat_map(|run| [run.environment, run.recipes]);
-        of_nodes
-            .chain(of_live)
-            .chain(of_owed)
+        let of_upgrades = self.upgrades().flat_map(|it| it.mission.chores.values());
+        (self.nodes.values().map(|node| &node.definition))
+            .chain(live.filter_map(|current| current.outdated.as_deref()))
+            .chain(of_upgrades)
+            .map(|definition| definition.spec)
+            .chain(self.task_run.iter().map(|run| run.recipes))
+            .filter(|file| !self.is_dropped(*file))
+    }
+
+    /// Those of [`Self::files`] that hold environments, some of them more than once.
+    pub fn environment_files(&self) -> impl Iterator<Item = FileId> {
+        let of_instances = self.instances().flat_map(|(_, instance)| {
+            [instance.environment, instance.current.as_ref().and_then(|it| it.environment)]
+        });
+        (self.nodes.values().map(|node| node.environment))
+            .chain(of_instances)
             .flatten()
-            .chain(of_run)
-            .chain(self.alerts.file)
-            .chain(self.upgrades().flat_map(Upgrade::files))
-            .collect()
+            .chain(self.task_run.iter().map(|run| run.environment))
+            .chain(self.upgrades().flat_map(Upgrade::environment_files))
+            .filter(|file| !self.is_dropped(*file))
     }
 }

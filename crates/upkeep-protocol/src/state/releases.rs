@@ -1,10 +1,14 @@
 //! What is known of a release, and what the events of an upgrade change.
 
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Instance, RunState};
+use super::{Instance, NodeState, RunState};
 use crate::{
     Definition, FileId, InstanceId, Kind, NodeName, SurfaceId,
     duration::millis,
@@ -52,6 +56,9 @@ pub struct Upgrade {
     pub moved: BTreeSet<InstanceId>,
     /// Those that were moved before it last turned.
     pub touched: BTreeSet<InstanceId>,
+    /// What the nodes of the mission's `environments` inherited before, and do again if it fails.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub former_environments: BTreeMap<NodeName, FileId>,
     /// Why it is going back, once it is.
     pub cause: Option<String>,
     /// How it ends, once that is decided.
@@ -118,8 +125,9 @@ impl Upgrade {
         self.mission.chores.iter().find(|(_, it)| it.name == *name).map(|(chore, _)| *chore)
     }
 
-    pub(super) fn files(&self) -> impl Iterator<Item = FileId> {
-        self.mission.chores.values().map(|chore| chore.spec).chain([self.mission.environment])
+    pub(super) fn environment_files(&self) -> impl Iterator<Item = FileId> {
+        let of_nodes = self.mission.environments.values().chain(self.former_environments.values());
+        of_nodes.copied().chain([self.mission.environment])
     }
 }
 
@@ -201,6 +209,8 @@ impl RunState {
 
     pub(super) fn begin_upgrade(&mut self, mission: Mission, record: Record) {
         let has_run = self.services_of(&mission.release).any(|(_, it)| it.current.is_some());
+        let former = |name: &NodeName| Some((name.clone(), self.nodes.get(name)?.environment?));
+        let former_environments = mission.environments.keys().filter_map(former).collect();
         let Some(release) = self.releases.get_mut(&mission.release) else { return };
         // What is published under one name each time no longer holds the version that it did.
         let source = mission.origin.as_ref().map(|origin| &origin.source);
@@ -218,14 +228,15 @@ impl RunState {
             nodes: Vec::new(),
             moved: BTreeSet::new(),
             touched: BTreeSet::new(),
+            former_environments,
             cause: None,
             verdict: None,
         });
     }
 
     pub(super) fn take_step(&mut self, stride: Stride) {
-        let Stride { release, step, nodes, current, record, cause, verdict } = stride;
-        let Some(release) = self.releases.get_mut(&release) else { return };
+        let Stride { release: name, step, nodes, current, record, cause, verdict } = stride;
+        let Some(release) = self.releases.get_mut(&name) else { return };
         let Some(upgrade) = &mut release.upgrade else { return };
         let target = &upgrade.mission.target;
         match (upgrade.step, step) {
@@ -262,7 +273,35 @@ impl RunState {
         }
         for id in &owed {
             self.request(id, Some(environment), Instance::want);
-            self.change(id, Instance::owe_start);
+            self.change(id, Instance::replace);
+        }
+        self.switch_environments(&name);
+    }
+
+    /// A release's tasks get their new environments for `before_swap`, and its services at the swap.
+    /// Until then a service that crashes comes back as it was.
+    fn switch_environments(&mut self, release: &NodeName) {
+        let Some(upgrade) = self.releases.get(release).and_then(|it| it.upgrade.as_ref()) else {
+            return;
+        };
+        let has_failed = upgrade.verdict.as_ref().is_some_and(|it| it.status == Status::Failed);
+        let is_due = |node: &NodeState| match upgrade.step {
+            _ if has_failed || upgrade.cause.is_some() => true,
+            Step::Requested | Step::Fetching | Step::Installing | Step::Concluding => false,
+            Step::BeforeSwap => node.definition.kind.settles() || !node.is_in_use(),
+            _ => true,
+        };
+        let environments = match has_failed || upgrade.cause.is_some() {
+            true => &upgrade.former_environments,
+            false => &upgrade.mission.environments,
+        };
+        // A node that `down` has made forget its environment stays without one.
+        let is_started = |node: &&NodeState| node.environment.is_some();
+        let due = environments
+            .iter()
+            .filter(|(name, _)| self.nodes.get(*name).filter(is_started).is_some_and(is_due));
+        for (name, file) in due.map(|(name, file)| (name.clone(), *file)).collect::<Vec<_>>() {
+            self.nodes.entry(name).and_modify(|node| node.environment = Some(file));
         }
     }
 

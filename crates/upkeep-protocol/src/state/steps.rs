@@ -3,12 +3,19 @@
 use super::{
     Condition, Dormant, Draining, Ending, Incarnation, Instance, Next, NodeState, Timetable,
 };
-use crate::{Definition, End, Fact, Kind, Outcome, Timestamp};
+use crate::{Definition, End, Fact, FileId, Health, Kind, Outcome, STABLE, Timestamp};
 
 impl NodeState {
-    pub(super) fn redefine(&mut self, definition: Definition) {
+    /// With `in_place`, a process goes on under the new definition, and nothing is started.
+    pub(super) fn redefine(&mut self, definition: Definition, in_place: bool) {
         let old = std::mem::replace(&mut self.definition, definition);
-        let changed = !self.definition.runs_like(&old);
+        let changed = !in_place && !self.definition.runs_like(&old);
+        if in_place && self.definition.policy.health != old.policy.health {
+            let processes = self.instances.values_mut().filter_map(|it| it.current.as_mut());
+            let processes =
+                processes.filter(|current| current.outdated.is_none() && !current.adopted);
+            processes.for_each(|current| current.change_health(self.definition.policy.health));
+        }
         let mut former = std::mem::take(&mut self.instances);
         for instance in former.values_mut().filter(|_| changed) {
             if let Some(current) = &mut instance.current {
@@ -18,7 +25,7 @@ impl NodeState {
                 instance.let_go();
             } else if instance.wanted && instance.timetable.is_none() {
                 // A scheduled task takes up the change at its next time.
-                instance.owe_start();
+                instance.replace();
                 instance.lull(&self.definition);
             }
         }
@@ -37,19 +44,40 @@ impl NodeState {
         former.values_mut().for_each(Instance::remove);
         self.instances.extend(former);
         // Each `start -- COMMAND` is a first start, with the environment of its own shell.
-        self.pinned &= !self.definition.ad_hoc;
+        if self.definition.ad_hoc {
+            self.forget_success();
+        }
+    }
+
+    /// Changes what it inherits. A process that is not being replaced goes on under the new values,
+    /// which its probes and its stop command may need.
+    pub(super) fn set_environment(&mut self, environment: FileId) {
+        self.environment = Some(environment);
+        let staying = self.instances.values_mut().filter(|it| it.wanted && it.next != Next::Start);
+        for current in staying.filter_map(|instance| instance.current.as_mut()) {
+            if !current.has_client_environment {
+                current.environment = Some(environment);
+            }
+        }
     }
 
     pub(super) fn forget_environment(&mut self) {
         self.environment = None;
+        self.forget_success();
+    }
+
+    fn forget_success(&mut self) {
         self.pinned = false;
+        for instance in self.instances.values_mut() {
+            (instance.proven, instance.was_ready) = (false, false);
+        }
     }
 }
 
 impl Instance {
     pub(super) fn want(&mut self) {
         if !self.wanted && self.current.is_none() {
-            (self.restarts, self.dropped) = (0, 0);
+            (self.restarts, self.dropped, self.crashes) = (0, 0, 0);
         }
         self.wanted = true;
         match &self.current {
@@ -76,8 +104,14 @@ impl Instance {
     }
 
     pub(super) fn owe_start(&mut self) {
-        (self.ruling, self.dormant, self.proven_before_boot) = (None, None, false);
+        (self.ruling, self.dormant, self.was_ready) = (None, None, self.has_worked());
         (self.next, self.proven, self.streak) = (Next::Start, false, 0);
+    }
+
+    /// Owes it a start with other settings or files, of which its earlier crashes say nothing.
+    pub(super) fn replace(&mut self) {
+        self.owe_start();
+        self.crashes = 0;
     }
 
     /// Has a start that is owed wait for a connection, if the service is one that does.
@@ -107,6 +141,13 @@ impl Instance {
 
     pub(super) fn end(&mut self, ending: Ending) {
         let asked = matches!(ending.outcome, Outcome::Stopped | Outcome::Cancelled);
+        if let Some(ready_at) = self.current.as_ref().and_then(|current| current.ready_at) {
+            // One that was stopped and is retried had gone silent, or over its memory limit.
+            let has_failed =
+                ending.outcome == Outcome::Crashed || asked && ending.end.restart.is_some();
+            let earlier = if ending.at.since(ready_at) < STABLE { self.crashes } else { 0 };
+            self.crashes = if has_failed { earlier.saturating_add(1) } else { 0 };
+        }
         match ending.end {
             End { restart: Some(retry), .. } => {
                 self.streak = retry.attempt;
@@ -132,6 +173,14 @@ impl Instance {
 }
 
 impl Incarnation {
+    /// With no checks left, nothing says that it is silent.
+    fn change_health(&mut self, health: Option<Health>) {
+        self.is_silence_implied = health.is_some_and(|health| health.implied);
+        if health.is_none() && self.condition == Condition::Silent {
+            self.condition = Condition::Ready;
+        }
+    }
+
     pub(super) fn apply(&mut self, fact: Fact, at: Timestamp) {
         match fact {
             Fact::ServiceSpawned(process)

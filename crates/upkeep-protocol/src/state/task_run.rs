@@ -1,6 +1,9 @@
 //! What a task run has that a standing run has not, and what its events change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +27,18 @@ pub struct Charter {
     pub recipes: FileId,
     /// The ports of the project's services.
     pub ports: BTreeMap<NodeName, u16>,
+    /// `None` in a run of the first release, which keeps its side files for good.
+    #[serde(default)]
+    pub origin: Option<Origin>,
+}
+
+/// What it takes to edit a run after its side files have been deleted.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The folder at which relative paths start.
+    pub dir: PathBuf,
+    /// Whether its tasks got variables from the top of the project's config.
+    pub has_project_variables: bool,
 }
 
 /// The state of a task run, beside that of its nodes.
@@ -47,6 +62,9 @@ pub struct TaskRun {
     pub environment: FileId,
     /// As in its [`Charter`].
     pub recipes: FileId,
+    /// As in its [`Charter`].
+    #[serde(default)]
+    pub origin: Option<Origin>,
 }
 
 /// Why a task run is being stopped.
@@ -87,6 +105,18 @@ impl RunState {
     /// How far it has come, if it is a task run.
     pub fn progress(&self) -> Option<Progress> {
         self.task_run.as_ref().map(|run| run.progress)
+    }
+
+    /// Whether it is a task run that is done or stopped, and so keeps no side file.
+    pub fn has_dropped_files(&self) -> bool {
+        let is_over = |run: &TaskRun| matches!(run.progress, Progress::Done | Progress::Stopped);
+        self.task_run.as_ref().is_some_and(|run| run.origin.is_some() && is_over(run))
+    }
+
+    /// Whether this side file was deleted when the task run was last done.
+    pub fn is_dropped(&self, file: FileId) -> bool {
+        let is_earlier = |run: &TaskRun| file < run.recipes;
+        self.has_dropped_files() || self.task_run.as_ref().is_some_and(is_earlier)
     }
 
     /// The one instance of a task or gate, unless it has been removed.
@@ -133,7 +163,7 @@ impl RunState {
     }
 
     pub(super) fn found(&mut self, charter: Charter, at: Timestamp) {
-        let Charter { project, nodes, jobs, environment, recipes, ports } = charter;
+        let Charter { project, nodes, jobs, environment, recipes, ports, origin } = charter;
         self.project = Some(project);
         self.task_run = Some(TaskRun {
             progress: Progress::Running,
@@ -145,10 +175,17 @@ impl RunState {
             jobs,
             environment,
             recipes,
+            origin,
         });
         nodes.into_iter().for_each(|definition| self.enlist(definition));
         // They are lent before the run is made, since only that command has the config.
         self.list_loans(&Loan::Awaited);
+    }
+
+    pub(super) fn reopen(&mut self, recipes: FileId, environment: FileId) {
+        if let Some(run) = &mut self.task_run {
+            (run.recipes, run.environment) = (recipes, environment);
+        }
     }
 
     pub(super) fn apply_batch(&mut self, edits: Vec<Edit<Definition>>) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{Reason, Record, Version};
-use crate::{Definition, FileId, InstanceId, NodeName, duration::millis, is_default};
+use crate::{ChangeSet, Definition, FileId, InstanceId, NodeName, duration::millis, is_default};
 
 /// All that an upgrade goes by, whatever becomes of the config meanwhile.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,9 +25,15 @@ pub struct Mission {
     pub before_swap: Vec<NodeName>,
     /// The services to start if none of the release's is wanted.
     pub services: Vec<NodeName>,
-    /// The nodes that run as an earlier config had them, and go on doing so.
+    /// What it is going to do, unless it has to go back.
+    #[serde(default)]
+    pub planned: ChangeSet,
+    /// The nodes that inherit another environment in the new version.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub outdated: Vec<NodeName>,
+    pub environments: BTreeMap<NodeName, FileId>,
+    /// Whether those differ enough for a restart even in the version that is current.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changes_variables: bool,
     /// The tasks that it has for itself. It leaves out the step of any other.
     pub chores: BTreeMap<Chore, Definition>,
     /// The environment of the command that asked.

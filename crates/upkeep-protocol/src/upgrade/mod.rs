@@ -13,7 +13,7 @@ mod version;
 pub use self::{
     mission::{Chore, Fault, Mission, Origin, Step, Stride},
     record::{CRITICAL, Method, Reason, Record, Status},
-    release::{Berth, Fetch, Goal, Release, ReleaseStatus, Shelf, UpgradeRequest},
+    release::{Berth, Fetch, Goal, Release, ReleaseFolder, ReleaseStatus, Shelf, UpgradeRequest},
     shell::shell_word,
     version::{Version, VersionError},
 };

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{Record, Version};
-use crate::{Command, Environment, NodeName, Plan, duration::millis};
+use crate::{Command, Environment, EnvironmentUpdate, NodeName, Plan, duration::millis};
 
 /// One `[release.NAME]`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,10 +58,24 @@ impl Shelf {
         dir.join("versions")
     }
 
+    /// Where a version is put together.
+    pub fn staging(dir: &Path) -> PathBuf {
+        dir.join(".staging")
+    }
+
     /// The folder of one.
     pub fn version(dir: &Path, version: &Version) -> PathBuf {
         Self::versions(dir).join(version.as_str())
     }
+}
+
+/// What is in a release's folder.
+#[derive(Debug, Clone, Default)]
+pub struct ReleaseFolder {
+    /// The version that `current` names.
+    pub current: Option<Version>,
+    /// The versions that have a folder.
+    pub versions: Vec<Version>,
 }
 
 /// Where in a release a process runs.
@@ -84,6 +98,9 @@ pub struct UpgradeRequest {
     pub goal: Goal,
     /// The caller's environment.
     pub environment: Environment,
+    /// How far that replaces what the nodes have stored.
+    #[serde(default)]
+    pub update: EnvironmentUpdate,
 }
 
 /// The version that an upgrade is to end at.

@@ -55,6 +55,9 @@ impl Collector {
                 }
             }
             self.inherited.push(recipes.fallback);
+            for (name, value) in recipes.overrides.iter() {
+                self.secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
+            }
         } else if let Ok(AlertBook { surroundings, alerts }) = AlertBook::deserialize(content) {
             surroundings.env.iter().for_each(|it| self.add_assignment(it));
             let templates = alerts.iter().flat_map(|(_, alert)| alert.target.templates());

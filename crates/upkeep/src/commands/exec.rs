@@ -1,19 +1,22 @@
 //! `exec`.
 
-use std::{collections::BTreeMap, ffi::OsString, io::ErrorKind};
+use std::{collections::BTreeMap, ffi::OsString, io::ErrorKind, sync::Arc};
 
 use clap::Args;
 use upkeep_client::InstanceId;
 use upkeep_daemon::{Site, SiteError};
+use upkeep_model::plan::exec_environment;
 use upkeep_os::launch::Step;
 use upkeep_protocol::{
-    Environment, NodeName, Placement, Plan, Port, Recipes, RunState, UnknownNode,
+    Environment, Kind, Layers, NodeName, Placement, Plan, Port, Recipes, Role, RunState, SideFiles,
+    UnknownNode,
 };
-use upkeep_store::private::Private;
 
+use super::options::Overrides;
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
+    render::changes,
     scope::{self, Scope},
 };
 
@@ -26,20 +29,43 @@ Example:
 pub struct Exec {
     /// A node, or a single replica such as web#2
     name: InstanceId,
+    #[command(flatten)]
+    overrides: Overrides,
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
 impl Exec {
     pub fn run(self, global: &Global) -> Outcome {
-        let scope = Scope::find(global)?;
-        let state = scope.state()?;
+        let overrides = self.overrides.environment();
+        let scope = Scope::find(global)?.overriding(overrides.clone());
+        let (state, files) = scope.stored()?;
+        let mut caller = std::env::vars_os().collect::<Environment>();
         let is_going = |id: &&InstanceId| state.current(id).is_some() || scope.file.is_none();
         let is_ad_hoc = |id: &&InstanceId| state.definition(id).is_some_and(|it| it.ad_hoc);
-        let site = match state.select(&self.name).find(|id| is_going(id) || is_ad_hoc(id)) {
-            Some(id) => as_stored(&scope, &state, id)?,
-            None => as_declared(&scope, &state, scope.required_plan()?, &self.name)?,
+        let stored = state.select(&self.name).find(|id| is_going(id) || is_ad_hoc(id));
+        let stored = stored.map(|id| as_stored(&scope, &state, &files, id)).transpose()?;
+        caller.overlay(&overrides);
+        let (mut layers, plan) = match stored {
+            Some(layers) if scope.file.is_none() || !names_other_env_file(&layers, &caller) => {
+                (layers, None)
+            }
+            _ => {
+                let plan = scope.required_plan()?;
+                (as_declared(&scope, &state, &plan, &self.name)?, Some(plan))
+            }
         };
+        let (inherited, kept) =
+            exec_environment(&state, &files, plan.as_ref(), self.name.node(), &caller);
+        changes::kept_variables(&kept, "`-e NAME=VALUE` overrides");
+        layers.inherited = inherited;
+        layers.own.overlay(&overrides);
+        let site = Site::new(layers).map_err(|error| match error {
+            SiteError::Unset(_) if plan.is_some() => Failure::failed(format!(
+                "{error}\nhelp: an `auto` port is chosen by the first `upkeep up`"
+            )),
+            _ => Failure::failed(error),
+        })?;
         let program = self.command[0].clone();
         let mut launch = site.launch_argv(self.command);
         // The command talks to this terminal, whichever one the node was started from.
@@ -51,28 +77,34 @@ impl Exec {
     }
 }
 
-/// The place of a running instance, whatever the config says by now.
-fn as_stored(scope: &Scope, state: &RunState, id: &InstanceId) -> Result<Site, Failure> {
-    let (private, missing) =
-        (Private::of(scope.required_run()?.dir()), || Failure::failed(format!("{id} is gone")));
-    let definition = state.definition(id).ok_or_else(missing)?;
-    let recipes: Recipes = private.get(definition.spec).map_err(Failure::failed)?;
-    let mut spec = recipes.specs.get(id.node()).ok_or_else(missing)?.clone();
-    spec.berth = state.current(id).and_then(|current| current.berth.clone()).or(spec.berth);
-    let (home, port) = (scope.client.home(), definition.port_of(id));
-    let own = Placement::own_variables(home, scope.name(), id, port, state.ports());
-    Site::new(&recipes, &spec, &inherited(scope, state, id)?, own).map_err(Failure::failed)
+/// The layers of a running instance, whatever the config says by now.
+fn as_stored(
+    scope: &Scope,
+    state: &RunState,
+    files: &SideFiles,
+    id: &InstanceId,
+) -> Result<Layers, Failure> {
+    Layers::of(state, files, scope.client.home(), scope.name(), id).ok_or_else(|| {
+        Failure::failed(format!("what is stored of {id} is damaged; `upkeep up` stores it again"))
+    })
 }
 
-/// The place that an instance would get if it were started now.
+/// Whether the caller's variables lead to another env file than the one whose contents are stored.
+fn names_other_env_file(layers: &Layers, caller: &Environment) -> bool {
+    let files = layers.recipes.env.iter().chain(&layers.spec.env).flat_map(|it| &it.file);
+    let mut names = files.flat_map(|file| file.variables());
+    names.any(|name| caller.get(name).is_some_and(|it| layers.inherited.get(name) != Some(it)))
+}
+
+/// The layers that an instance would get if it were started now, apart from what it inherits.
 fn as_declared(
     scope: &Scope,
     state: &RunState,
-    plan: Plan,
+    plan: &Plan,
     name: &InstanceId,
-) -> Result<Site, Failure> {
-    let unknown = || UnknownNode::new(name, scope::instances(&plan));
-    let id = &scope::instances(&plan).find(|id| name.selects(id)).ok_or_else(unknown)?;
+) -> Result<Layers, Failure> {
+    let unknown = || UnknownNode::new(name, scope::instances(plan));
+    let id = &scope::instances(plan).find(|id| name.selects(id)).ok_or_else(unknown)?;
 
     let mut ports: BTreeMap<&NodeName, u16> = state.ports().collect();
     for node in &plan.nodes {
@@ -85,25 +117,8 @@ fn as_declared(
         ports.get(id.node()).zip(offset).and_then(|(first, offset)| first.checked_add(offset));
     let own = Placement::own_variables(scope.client.home(), scope.name(), id, port, ports);
 
-    let specs = plan.nodes.iter().filter(|node| node.name == *id.node());
-    let specs: BTreeMap<_, _> = specs.map(|node| (node.name.clone(), node.spec.clone())).collect();
-    let fallback = std::env::vars_os().collect();
-    let recipes = Recipes { dir: plan.dir.clone(), env: plan.env.clone(), specs, fallback };
-    let site = Site::new(&recipes, &recipes.specs[id.node()], &inherited(scope, state, id)?, own);
-    site.map_err(|error| match error {
-        SiteError::Unset(_) => Failure::failed(format!(
-            "{error}\nhelp: an `auto` port is chosen by the first `upkeep up`"
-        )),
-        _ => Failure::failed(error),
-    })
-}
-
-/// The environment that an instance has inherited or, with none, the caller's.
-fn inherited(scope: &Scope, state: &RunState, id: &InstanceId) -> Result<Environment, Failure> {
-    let pinned =
-        state.nodes.get(id.node()).filter(|node| node.pinned).and_then(|it| it.environment);
-    match (state.current(id).and_then(|current| current.environment).or(pinned), &scope.run) {
-        (Some(file), Some(run)) => Private::of(run.dir()).get(file).map_err(Failure::failed),
-        _ => Ok(std::env::vars_os().collect()),
-    }
+    let node = plan.nodes.iter().find(|node| node.name == *id.node()).ok_or_else(unknown)?;
+    let recipes = Recipes { dir: plan.dir.clone(), env: plan.env.clone(), ..Recipes::default() };
+    let layers = Layers::new(Arc::new(recipes), node.spec.clone(), Environment::default(), own);
+    Ok(Layers { role: if node.kind == Kind::Mcp { Role::Server } else { Role::Node }, ..layers })
 }

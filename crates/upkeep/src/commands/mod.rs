@@ -15,6 +15,7 @@ pub mod logs;
 pub mod man;
 pub mod mcp;
 pub mod monitor;
+mod options;
 pub mod prune;
 pub mod run;
 pub mod runs;

@@ -10,6 +10,8 @@ use serde_json::json;
 use upkeep_client::hosting::Server;
 use upkeep_gateway::{Launcher, Serving};
 
+use upkeep_protocol::EnvironmentUpdate;
+
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
@@ -87,7 +89,8 @@ fn offer(global: &Global) -> Result<Vec<Server>, Failure> {
     let plans: Result<Vec<_>, _> = scopes.iter().flatten().map(Scope::plan).collect();
     let (client, mut servers) = (scope::client()?, Vec::new());
     for plan in plans?.into_iter().flatten() {
-        let mut offered = client.offer(plan, &[], env::vars_os().collect())?;
+        let mut offered =
+            client.offer(plan, &[], env::vars_os().collect(), EnvironmentUpdate::Named)?;
         offered.retain(|it| !servers.contains(it));
         servers.extend(offered);
     }

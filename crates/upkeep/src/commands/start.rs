@@ -1,15 +1,16 @@
 //! `up`, `start` and `restart`.
 
 use clap::Args;
-use upkeep_client::{InstanceId, Kind, Pending};
-use upkeep_model::Refusal;
+use upkeep_client::{InstanceId, Kind};
+use upkeep_model::{Refusal, plan::Request};
 use upkeep_protocol::{Plan, StartMode, StartRequest};
 
+use super::options::{PlanOptions, conclude_dry_run};
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
     output,
-    render::progress,
+    render::{changes, progress},
     scope::{self, Purpose, Scope},
 };
 
@@ -19,8 +20,10 @@ pub struct Up {
     #[arg(value_name = "NAME")]
     names: Vec<InstanceId>,
     /// Stay, show the output, and stop everything on INT or TERM; works as PID 1
-    #[arg(long)]
+    #[arg(long, conflicts_with = "dry_run")]
     foreground: bool,
+    #[command(flatten)]
+    options: PlanOptions,
 }
 
 #[derive(Debug, Args)]
@@ -42,6 +45,8 @@ pub struct Start {
     /// Supervise this command, with no config
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
+    #[command(flatten)]
+    options: PlanOptions,
 }
 
 #[derive(Debug, Args)]
@@ -49,23 +54,25 @@ pub struct Restart {
     /// Nodes, or single replicas such as web#2
     #[arg(value_name = "NAME", required = true)]
     names: Vec<InstanceId>,
+    #[command(flatten)]
+    options: PlanOptions,
 }
 
 impl Up {
     pub fn run(self, global: &Global) -> Outcome {
         if self.foreground {
-            return super::foreground::run(self.names, global);
+            return super::foreground::run(self.names, self.options, global);
         }
-        let scope = Scope::find_for(Purpose::Up, global)?;
+        let scope = Scope::find_for(Purpose::Up, global)?.updating(self.options.update());
         let plan = scope.required_plan()?;
-        start(&scope, StartMode::Up, Some(plan), self.names, global)
+        start(&scope, StartMode::Up, Some(plan), self.names, self.options, global)
     }
 }
 
 impl Start {
     pub fn run(self, global: &Global) -> Outcome {
         let purpose = if self.command.is_empty() { Purpose::Start } else { Purpose::AdHoc };
-        let scope = Scope::find_for(purpose, global)?;
+        let scope = Scope::find_for(purpose, global)?.updating(self.options.update());
         if self.command.is_empty() {
             let plan = scope.plan()?;
             if let ([name, _, ..], Some(plan)) = (self.names.as_slice(), &plan)
@@ -76,7 +83,7 @@ impl Start {
                     "{unknown}\nhelp: a command goes after `--`: `upkeep start {name} -- COMMAND…`"
                 )));
             }
-            return start(&scope, StartMode::Start, plan, self.names, global);
+            return start(&scope, StartMode::Start, plan, self.names, self.options, global);
         }
         let name = match self.names.as_slice() {
             [name] if name.replica().is_none() => name.node().clone(),
@@ -93,35 +100,33 @@ impl Start {
             (self.port.as_deref(), self.ready.as_deref(), scope::current_dir()?);
         let plan =
             upkeep_config::ad_hoc(scope.project.clone(), &dir, name, self.command, port, ready)?;
-        start(&scope, StartMode::AdHoc, Some(plan), self.names, global)
+        start(&scope, StartMode::AdHoc, Some(plan), self.names, self.options, global)
     }
 }
 
 impl Restart {
     pub fn run(self, global: &Global) -> Outcome {
-        let scope = Scope::find_for(Purpose::Start, global)?;
-        start(&scope, StartMode::Restart, scope.plan()?, self.names, global)
+        let scope = Scope::find_for(Purpose::Start, global)?.updating(self.options.update());
+        start(&scope, StartMode::Restart, scope.plan()?, self.names, self.options, global)
     }
 }
 
 /// Names are checked here too, so that a slip starts no daemon and makes no run.
-pub(super) fn submit(
+pub(super) fn request(
     scope: &Scope,
     mode: StartMode,
     plan: Option<Plan>,
     names: Vec<InstanceId>,
-) -> Result<Pending, Failure> {
+) -> Result<StartRequest, Failure> {
     if plan.is_none() {
         scope.required_run()?;
     }
     if !names.is_empty() {
         scope::check_names(&names, &scope.state()?, plan.as_ref())?;
     }
-    let run = scope.run.as_ref();
-    let environment = std::env::vars_os().collect();
-    let request =
-        StartRequest { mode, run: run.map(|run| run.id().clone()), plan, names, environment };
-    Ok(scope.client.submit(run, request)?)
+    let run = scope.run.as_ref().map(|run| run.id().clone());
+    let (environment, update) = (std::env::vars_os().collect(), scope.update);
+    Ok(StartRequest { mode, run, plan, names, environment, update })
 }
 
 fn start(
@@ -129,12 +134,20 @@ fn start(
     mode: StartMode,
     plan: Option<Plan>,
     names: Vec<InstanceId>,
+    options: PlanOptions,
     global: &Global,
 ) -> Outcome {
     let servers = plan.iter().flat_map(|plan| &plan.nodes).filter(|it| it.kind == Kind::Mcp);
     let server =
         servers.map(|it| it.name.clone()).find(|name| names.iter().any(|it| it.node() == name));
-    let report = progress::follow(submit(scope, mode, plan, names)?, global.json)?;
+    let (run, request) = (scope.run.as_ref(), request(scope, mode, plan, names)?);
+    if options.dry_run {
+        let planned = scope.client.preview(run, Request::Start(&request))?;
+        return conclude_dry_run(scope.name(), &planned, global);
+    }
+    let pending = scope.client.submit(run, request)?;
+    changes::announce(pending.planned());
+    let report = progress::follow(pending, global.json)?;
     if global.json {
         output::json(&report)?;
     } else if report.nodes.is_empty() {

@@ -1,9 +1,11 @@
 //! `status`.
 
+use std::collections::BTreeSet;
+
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{
-    Client, Cursor, Driver, InstanceId, NodeStatus,
+    Client, Cursor, Driver, InstanceId, NodeName, NodeStatus, Run,
     project::{Checkout, LocatedStatus},
 };
 use upkeep_protocol::{Plan, Port, RunState, State};
@@ -39,15 +41,19 @@ impl Status {
                 upkeep_client::Status::new(&RunState::default(), cursor, driver, Default::default())
             }
         };
+        // A config that cannot be read must not hide what runs.
+        let plan =
+            scope.run.as_ref().filter(|run| run.is_standing()).and_then(|_| scope.plan().ok()?);
         let is_listed = |name: &InstanceId| status.nodes.iter().any(|it| name.selects(&it.name));
         if scope.run.is_none() {
             status.nodes.extend(untouched(&scope.required_plan()?, |_| true));
         } else if !self.names.iter().all(is_listed) {
             let unlisted: Vec<_> = self.names.iter().filter(|name| !is_listed(name)).collect();
             let is_asked_for = |id: &InstanceId| unlisted.iter().any(|name| name.selects(id));
-            status.nodes.extend(
-                scope.plan().unwrap_or(None).iter().flat_map(|it| untouched(it, is_asked_for)),
-            );
+            status.nodes.extend(plan.iter().flat_map(|it| untouched(it, is_asked_for)));
+        }
+        if let Some((run, plan)) = scope.run.as_ref().zip(plan.as_ref()) {
+            mark_differences(&mut status, run, plan);
         }
         if global.run.is_none() {
             self.show_latest_runs(&scope, &mut status)?;
@@ -90,6 +96,18 @@ impl Status {
             }
         }
         Ok(())
+    }
+}
+
+/// Says how each node differs from the config, and adds the services that are new in it.
+fn mark_differences(status: &mut upkeep_client::Status, run: &Run, plan: &Plan) {
+    let Ok(differences) = run.differences(plan, &std::env::vars_os().collect()) else { return };
+    let listed: BTreeSet<NodeName> = status.nodes.iter().map(|it| it.name.node().clone()).collect();
+    let is_new =
+        |id: &InstanceId| differences.contains_key(id.node()) && !listed.contains(id.node());
+    status.nodes.extend(untouched(plan, is_new));
+    for node in &mut status.nodes {
+        node.differs = Some(differences.get(node.name.node()).cloned().unwrap_or_default());
     }
 }
 

@@ -2,13 +2,15 @@
 
 use clap::Args;
 use serde_json::{Value, json};
-use upkeep_client::{InstanceId, Run, RunId, project::Checkout};
+use upkeep_client::{Change, ChangeSet, InstanceId, Run, RunId, project::Checkout};
+use upkeep_model::plan::Request;
 
+use super::options::{conclude_dry_run, dry_run_report};
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
     output,
-    render::{progress, status},
+    render::{changes, progress, status},
     scope::{self, Scope},
 };
 
@@ -24,6 +26,9 @@ pub struct Down {
     /// Stop every project
     #[arg(long, conflicts_with_all = ["file", "run"])]
     all: bool,
+    /// Say what would be stopped, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Stop {
@@ -45,15 +50,27 @@ impl Down {
     pub fn run(self, global: &Global) -> Outcome {
         if !self.all {
             let scope = Scope::find(global)?;
-            let cancelled = match scope.run.as_ref().is_none_or(Run::is_standing) {
-                true => cancel_task_runs(&scope, global)?,
-                false => 0,
+            let task_runs = match scope.run.as_ref().is_none_or(Run::is_standing) {
+                true => scope.client.task_runs_of(&scope.project.key)?,
+                false => Vec::new(),
             };
-            if scope.file.is_none() && cancelled == 0 {
+            if scope.file.is_none() && task_runs.is_empty() {
                 scope.required_run()?;
             }
+            if self.dry_run {
+                let mut planned = ChangeSet::default();
+                for run in task_runs.iter().chain(&scope.run) {
+                    planned.changes.extend(scope.client.preview(Some(run), Request::Down)?.changes);
+                }
+                return conclude_dry_run(scope.name(), &planned, global);
+            }
+            let mut changes = cancel_task_runs(&task_runs, global)?;
             let checkout = Checkout::of(&scope.client, &scope.project);
-            let report = down(scope.name(), scope.run.as_ref(), &checkout, global)?;
+            let mut report = down(scope.name(), scope.run.as_ref(), &checkout, global)?;
+            changes.extend(
+                serde_json::from_value::<Vec<Change>>(report["changes"].take()).unwrap_or_default(),
+            );
+            report["changes"] = json!(changes);
             if !global.json {
                 status::namesakes_up(&checkout).for_each(output::note);
             }
@@ -69,6 +86,9 @@ impl Down {
         let mut runs = Vec::new();
         let mut all = scope::client()?.current_runs()?;
         all.sort_by_key(Run::is_standing);
+        if self.dry_run {
+            return preview_all(&all, global);
+        }
         for run in all {
             // One project that cannot be stopped does not spare the others.
             match down(run.id(), Some(&run), &Checkout::of_run(&run), global) {
@@ -83,17 +103,31 @@ impl Down {
     }
 }
 
-/// They go first, since they may be using its services. Says how many there were.
-fn cancel_task_runs(scope: &Scope, global: &Global) -> Result<usize, Failure> {
-    let runs = scope.client.task_runs_of(&scope.project.key)?;
-    for run in &runs {
-        if !progress::follow(run.cancel()?, global.json)?.ok {
+fn preview_all(runs: &[Run], global: &Global) -> Outcome {
+    let (client, mut reports) = (scope::client()?, Vec::new());
+    for run in runs {
+        let planned = client.preview(Some(run), Request::Down)?;
+        reports.push(dry_run_report(run.id(), &planned));
+        if !global.json {
+            output::line(format_args!("{}:\n{}", run.id(), changes::all(&planned)))?;
+        }
+    }
+    conclude(&json!({"ok": true, "dry_run": true, "runs": reports}), global)
+}
+
+/// They go first, since they may be using its services.
+fn cancel_task_runs(runs: &[Run], global: &Global) -> Result<Vec<Change>, Failure> {
+    let mut changes = Vec::new();
+    for run in runs {
+        let report = progress::follow(run.cancel()?, global.json)?;
+        if !report.ok {
             return Err(Failure::failed(format!("the task run {} did not stop", run.id())));
         } else if !global.json {
             output::line(format_args!("{} is cancelled", run.id()))?;
         }
+        changes.extend(report.planned.changes);
     }
-    Ok(runs.len())
+    Ok(changes)
 }
 
 /// A project that is down already starts no daemon.
@@ -109,9 +143,7 @@ fn down(
         Some(run) => json!(progress::follow(run.down()?, global.json)?),
         None => empty_report(name, true),
     };
-    if let (Value::Object(report), Value::Object(fields)) = (&mut report, json!(checkout)) {
-        report.extend(fields);
-    }
+    output::merge(&mut report, checkout);
     if !global.json && is_ok(&report) {
         output::line(format_args!("{name}{} is down", status::folder_suffix(checkout)))?;
     }
@@ -120,7 +152,9 @@ fn down(
 
 /// The fields of a report, for a command that no daemon has carried out.
 fn empty_report(run: &RunId, ok: bool) -> Value {
-    json!({"run": run, "ok": ok, "cursor": null, "nodes": [], "alarms": [], "unrecorded": null})
+    let mut report = json!({"run": run, "ok": ok, "cursor": null, "nodes": [], "alarms": [], "unrecorded": null});
+    output::merge(&mut report, &ChangeSet::default());
+    report
 }
 
 fn is_ok(report: &Value) -> bool {

@@ -4,11 +4,16 @@ use clap::Args;
 use upkeep_client::{Driver, NodeName, Version};
 use upkeep_protocol::{
     Plan, nearest,
-    upgrade::{Goal, Record, Release},
+    upgrade::{Goal, Record, Release, UpgradeRequest},
 };
 use upkeep_store::shelf::ReleaseDir;
 
-use super::source::{locate, sha256};
+use super::{
+    options::{PlanOptions, conclude_dry_run},
+    source::{locate, sha256},
+};
+use serde_json::{Value, json};
+use upkeep_model::plan::Request;
 use upkeep_os::signal::Signal;
 
 use crate::{
@@ -51,8 +56,10 @@ pub struct Upgrade {
     #[arg(long)]
     detach: bool,
     /// Print how the last upgrade stands, and change nothing
-    #[arg(long, conflicts_with_all = ["source", "version", "detach"])]
+    #[arg(long, conflicts_with_all = ["source", "version", "detach", "dry_run", "update_env"])]
     status: bool,
+    #[command(flatten)]
+    options: PlanOptions,
 }
 
 #[derive(Debug, Args)]
@@ -70,11 +77,13 @@ pub struct Rollback {
     /// Return once the daemon has taken it on
     #[arg(long)]
     detach: bool,
+    #[command(flatten)]
+    options: PlanOptions,
 }
 
 impl Upgrade {
     pub fn run(self, global: &Global) -> Outcome {
-        let (scope, name) = (Scope::find(global)?, self.release);
+        let (scope, name) = (Scope::find(global)?.updating(self.options.update()), self.release);
         let Some(version) = self.version else { return status(&scope, &name, global) };
         let plan = scope.required_plan()?;
         let source = match (declared(&plan, &name)?.install.is_some(), self.source) {
@@ -95,16 +104,24 @@ impl Upgrade {
             }
         };
         let goal = Goal::Upgrade { version, source, sha256: self.sha256 };
-        pursue(&scope, plan, name, goal, self.detach, global)
+        pursue(&scope, plan, name, goal, self.detach, self.options, global)
     }
 }
 
 impl Rollback {
     pub fn run(self, global: &Global) -> Outcome {
-        let scope = Scope::find(global)?;
+        let scope = Scope::find(global)?.updating(self.options.update());
         let plan = scope.required_plan()?;
         declared(&plan, &self.release)?;
-        pursue(&scope, plan, self.release, Goal::Rollback(self.to), self.detach, global)
+        pursue(
+            &scope,
+            plan,
+            self.release,
+            Goal::Rollback(self.to),
+            self.detach,
+            self.options,
+            global,
+        )
     }
 }
 
@@ -114,21 +131,35 @@ fn pursue(
     name: NodeName,
     goal: Goal,
     detach: bool,
+    options: PlanOptions,
     global: &Global,
 ) -> Outcome {
-    let upgrading = scope.client.upgrade(plan, name.clone(), goal)?;
-    releases::caveats(&upgrading).iter().for_each(|caveat| output::warning(caveat));
+    let (environment, update) = (std::env::vars_os().collect(), scope.update);
+    let request = UpgradeRequest { plan, release: name.clone(), goal, environment, update };
+    if options.dry_run {
+        let planned = scope.client.preview(scope.run.as_ref(), Request::Upgrade(&request))?;
+        return conclude_dry_run(scope.name(), &planned, global);
+    }
+    let upgrading = scope.client.upgrade(request)?;
+    let planned = upgrading.planned().clone();
+    releases::announce(&upgrading);
     Interrupt::on([Signal::INT])?.part_with(format!(
         "the upgrade goes on; `upkeep upgrade {name} --status` shows how it ends"
     ));
     let record =
         if detach { upgrading.record().clone() } else { releases::follow(upgrading, &name)? };
-    conclude(name.as_str(), &record, global)
+    let mut report = json!(record);
+    output::merge(&mut report, &planned);
+    conclude_with(name.as_str(), &record, &report, global)
 }
 
 /// Prints how an upgrade of a release, or of upkeep, has ended.
 pub(super) fn conclude(name: &str, record: &Record, global: &Global) -> Outcome {
-    output::result(global.json, record, releases::outcome(name, record))?;
+    conclude_with(name, record, &json!(record), global)
+}
+
+fn conclude_with(name: &str, record: &Record, report: &Value, global: &Global) -> Outcome {
+    output::result(global.json, report, releases::outcome(name, record))?;
     if global.json {
         releases::alarm(record).into_iter().for_each(output::note);
     }

@@ -63,6 +63,8 @@ fn describe(fact: Fact) -> String {
         Fact::ServiceUnresponsive { misses, probe, .. } => {
             format!("missed {}: {probe}", count(misses as usize, "check"))
         }
+        Fact::EnvironmentsApplied { nodes } => list(nodes.keys()),
+        Fact::ServiceStable { .. } => "it has stayed up".into(),
         Fact::ServiceRecovered { .. } => "it answers again".into(),
         Fact::NodeStopping { reason: StopReason::Requested, .. } => "as requested".into(),
         Fact::NodeStopping { reason: StopReason::StartTimeout, .. } => "not ready in time".into(),

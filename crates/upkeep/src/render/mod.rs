@@ -1,12 +1,14 @@
 //! How things look.
 
 pub mod alert;
+pub mod changes;
 pub mod event;
 pub mod frame;
 pub mod logs;
 pub mod progress;
 pub mod releases;
 pub mod runs;
+mod slow_starts;
 pub mod status;
 pub mod style;
 pub mod summary;

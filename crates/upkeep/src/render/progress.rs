@@ -13,6 +13,7 @@ use upkeep_protocol::duration;
 
 use super::{
     event, plain, quoted,
+    slow_starts::SlowStarts,
     style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint},
 };
 use crate::{failure::Failure, output};
@@ -27,11 +28,15 @@ pub const MAX_LISTED: usize = 12;
 /// looks for news to add.
 const SLOW: Duration = Duration::from_secs(1);
 
+/// Off a terminal, how often the latest output of a slow start is shown again.
+const REPEAT_OUTPUT: Duration = Duration::from_secs(10);
+
 /// Shows a command's progress until it is over. With `as_json`, stdout is left to the caller.
 pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, Failure> {
     let bar = bar();
     let is_live = !bar.is_hidden();
     let (started, mut shown, mut said) = (Instant::now(), 0, BTreeMap::new());
+    let mut slow = SlowStarts::default();
     let pause = if is_live { FRAME } else { SLOW };
     let mut next_look = if is_live { started } else { started + SLOW };
 
@@ -39,18 +44,24 @@ pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, Failure> {
         let news = &pending.settled()[shown..];
         shown += news.len();
         if !news.is_empty() {
-            bar.suspend(|| news.iter().for_each(|node| settled(node, as_json)));
+            bar.suspend(|| news.iter().for_each(|node| settled(node, &slow, as_json)));
         }
         if pending.is_finished() {
             break;
         }
         if Instant::now() >= next_look || is_live && !news.is_empty() {
             next_look = Instant::now() + pause;
+            let (mut open, more) = foremost(&pending);
+            open.iter()
+                .filter(|node| is_starting(node))
+                .for_each(|node| slow.refresh(&pending, node));
             if is_live {
-                let (open, more) = foremost(&pending);
+                open.iter_mut()
+                    .filter(|node| is_slow_start(node))
+                    .for_each(|node| add_evidence(node, &slow));
                 bar.set_message(live_list(&open, more, started.elapsed()));
             } else {
-                name_the_slow(&pending, &mut said);
+                name_the_slow(&open, &slow, &mut said);
             }
         }
         let polled = pending.poll(next_look.saturating_duration_since(Instant::now()));
@@ -82,10 +93,15 @@ pub fn bar() -> ProgressBar {
     )
 }
 
-fn settled(node: &NodeReport, as_json: bool) {
+fn settled(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
     let name = &node.status.name;
     if let Some(error) = &node.error {
         let mut message = plain(error) + &quoted(&node.output);
+        if let Some(listening) = slow.listening(name).filter(|_| node.status.state == State::Failed)
+        {
+            message +=
+                &format!("\nhelp: it was {listening}; check that against its `port` and `ready`");
+        }
         if node.status.reason.as_ref().is_some_and(|it| it.starts_with("restarts in")) {
             message += &format!("\nhelp: upkeep goes on trying, until `upkeep stop {name}`");
         }
@@ -171,22 +187,51 @@ pub fn live_list(open: &[NodeStatus], more: usize, elapsed: Duration) -> String 
     if has_colour(&io::stderr()) { list } else { console::strip_ansi_codes(&list).into_owned() }
 }
 
-fn name_the_slow(pending: &Pending, said: &mut BTreeMap<InstanceId, String>) {
-    for node in foremost(pending)
-        .0
-        .into_iter()
-        .filter(|node| node.state == State::Stopping || is_asking(node) || is_slow_start(node))
-    {
-        let details =
-            [Some(node.state.to_string()), node.pid.map(|pid| format!("pid {pid}")), node.reason];
-        let details = details.into_iter().flatten().collect::<Vec<_>>().join(", ");
-        let text = format!("waiting for {} ({})", node.name, plain(&details));
-        if said.insert(node.name, text.clone()).as_ref() != Some(&text) {
-            output::note(text);
+/// A live list has one line for each instance, so that gets the last line of output, cut short.
+fn add_evidence(node: &mut NodeStatus, slow: &SlowStarts) {
+    let uptime = node.uptime_seconds.map(|seconds| duration::format(Duration::from_secs(seconds)));
+    let last = slow
+        .output(&node.name)
+        .last()
+        .map(|line| console::truncate_str(&plain(line), 60, "…").into_owned());
+    let details = [node.reason.take().or(uptime), slow.listening(&node.name), last];
+    node.reason = Some(Vec::from_iter(details.into_iter().flatten()).join(" · "));
+}
+
+/// What was last said of an instance, and when.
+struct Said {
+    summary: String,
+    output: Vec<String>,
+    at: Instant,
+}
+
+fn name_the_slow(open: &[NodeStatus], slow: &SlowStarts, said: &mut BTreeMap<InstanceId, Said>) {
+    let is_notable = |node: &&NodeStatus| {
+        node.state == State::Stopping || is_asking(node) || is_slow_start(node) || node.crash_loop
+    };
+    for node in open.iter().filter(is_notable) {
+        let pid = node.pid.map(|pid| format!("pid {pid}"));
+        let listening = slow.listening(&node.name).filter(|_| is_starting(node));
+        let details = [Some(node.state.to_string()), pid, listening, node.reason.clone()];
+        let details = Vec::from_iter(details.into_iter().flatten()).join(", ");
+        let summary = format!("waiting for {} ({})", node.name, plain(&details));
+        let output = if is_starting(node) { slow.output(&node.name).to_vec() } else { Vec::new() };
+        let is_news = said.get(&node.name).is_none_or(|last| {
+            last.summary != summary
+                || last.output != output
+                    && (last.output.is_empty() || last.at.elapsed() >= REPEAT_OUTPUT)
+        });
+        if is_news {
+            output::note(format_args!("{summary}{}", quoted(&output)));
+            said.insert(node.name.clone(), Said { summary, output, at: Instant::now() });
         }
     }
 }
 
+fn is_starting(node: &NodeStatus) -> bool {
+    is_busy(node) && node.state != State::Stopping
+}
+
 fn is_slow_start(node: &NodeStatus) -> bool {
-    is_busy(node) && node.uptime_seconds.is_some_and(|seconds| seconds >= 3)
+    is_starting(node) && node.uptime_seconds.is_some_and(|seconds| seconds >= 3)
 }

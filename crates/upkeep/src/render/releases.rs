@@ -21,20 +21,19 @@ const LOOK_EVERY: (Duration, Duration) = (Duration::from_millis(200), Duration::
 
 const BAR_WIDTH: u64 = 24;
 
-/// What an upgrade leaves as it is, although the config would have it otherwise.
-pub fn caveats(upgrading: &Upgrading) -> Vec<String> {
-    let (outdated, left_out) = (upgrading.outdated(), upgrading.left_out());
-    let changed = format!(
-        "the config of {} has changed, and this keeps the earlier one\n\
-         help: `upkeep up` takes the change over",
-        list(outdated)
-    );
-    let stopped = format!(
-        "this neither starts nor proves what is stopped: {}\nhelp: `upkeep up` starts it",
-        list(&left_out)
-    );
-    let caveats = [(outdated.len(), changed), (left_out.len(), stopped)];
-    caveats.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text).collect()
+/// Says on stderr what an upgrade runs and restarts, and what it leaves as it is.
+pub fn announce(upgrading: &Upgrading) {
+    let mut planned = upgrading.planned().clone();
+    // Its own tasks are named as steps in a moment.
+    planned.changes.retain(|change| !upgrading.is_own_task(&change.node));
+    super::changes::announce(&planned);
+    let left_out = upgrading.left_out();
+    if !left_out.is_empty() {
+        output::warning(&format!(
+            "this neither starts nor proves what is stopped: {}\nhelp: `upkeep up` starts it",
+            list(&left_out)
+        ));
+    }
 }
 
 /// Says each step on stderr until the upgrade is over, and gives its last record.

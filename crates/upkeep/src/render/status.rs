@@ -120,6 +120,10 @@ pub fn note(node: &NodeStatus) -> String {
         node.reason.clone(),
         node.next_run
             .map(|time| format!("next at {}", super::local_time(time).trim_end_matches(".000"))),
+        node.differs
+            .as_ref()
+            .filter(|it| !it.is_empty())
+            .map(|it| format!("differs from the config: {}", it.join(", "))),
         node.status_text.clone(),
         version.map(|version| format!("version {version}")),
         (node.dropped_bytes > 0).then(|| format!("{} of output dropped", size(node.dropped_bytes))),

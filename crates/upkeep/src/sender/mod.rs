@@ -12,7 +12,7 @@ use std::{io, process::ExitCode};
 use serde::Serialize;
 use upkeep_client::Event;
 use upkeep_protocol::{
-    Command, Environment, Placement, Recipes, Spec,
+    Command, Environment, Layers, Placement, Recipes, Spec,
     alert::{ALERT_VARIABLES, Format, NODE_VARIABLES, Order, Surroundings, Target},
 };
 use upkeep_store::{
@@ -109,8 +109,10 @@ fn place(order: &Order, summary: &str) -> Result<Placement, String> {
     // A node that has yet to be started has no port yet.
     let named = env.iter().flat_map(|it| it.value.references()).map(|it| it.name);
     named.filter(|name| name.starts_with("UPKEEP_PORT_")).for_each(|name| fallback.set(name, ""));
-    let recipes = Recipes { dir: dir.clone(), env: env.clone(), specs: [].into(), fallback };
+    let recipes = Recipes { dir: dir.clone(), env: env.clone(), fallback, ..Recipes::default() };
     let inherit_env = alert.inherit_env.clone();
     let spec = Spec { inherit_env, ..Spec::new(Command::Argv(Vec::new())) };
-    Placement::new(&recipes, &spec, inherited, own).map_err(|error| error.to_string())
+    Layers::new(recipes.into(), spec, inherited.clone(), own)
+        .place()
+        .map_err(|error| error.to_string())
 }

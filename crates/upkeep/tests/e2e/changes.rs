@@ -107,10 +107,10 @@ fn a_project_whose_config_was_deleted_can_still_be_taken_down() {
 }
 
 #[test]
-fn a_service_is_stopped_as_its_old_config_says() {
+fn a_service_that_is_replaced_is_stopped_as_its_old_config_says() {
     let web = |keys| script("web", "exec fixture trap=INT print=ready signal=INT exit=0", keys);
     let sandbox = started(&web("stop.signal = 'INT'"));
-    sandbox.config(web(""));
+    sandbox.config(web("env.WORD = 'new'"));
     sandbox.ok("up");
     assert_eq!(sandbox.log("web"), "ready\ngot INT\nready\n");
 }

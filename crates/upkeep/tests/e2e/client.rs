@@ -120,20 +120,3 @@ fn a_program_can_start_judge_and_stop_the_daemon() {
     assert_eq!(client.stop_daemon().unwrap(), Some(pid));
     assert_eq!(client.daemon().unwrap().driver, Driver::Absent);
 }
-
-#[test]
-fn a_slow_start_shows_its_own_latest_lines_and_the_ports_of_its_whole_tree() {
-    let sandbox = sandbox();
-    let port = sandbox.port();
-    let again = format!("fixture http={port} print=warming; :");
-    let run = format!("mkdir once 2>/dev/null && exec fixture print=ready; {again}");
-    sandbox.config(crate::configs::script("web", &run, ""));
-    sandbox.ok("up");
-    let _restart = sandbox.spawn("restart web");
-    sandbox.wait_for_log("web", "warming");
-    sandbox.wait_for_events("web", "service-spawned", 2);
-    let progress = app(&sandbox).start_progress(&web()).unwrap();
-    assert_eq!((progress.output, progress.ports), (vec!["warming".to_owned()], vec![port]));
-    sandbox.ok("stop web");
-    assert_eq!(app(&sandbox).start_progress(&web()).unwrap(), Default::default());
-}

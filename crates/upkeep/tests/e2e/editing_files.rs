@@ -99,7 +99,7 @@ fn a_file_that_is_a_link_changes_with_its_target() {
 
 #[test]
 fn a_service_that_an_edit_broke_comes_back_with_the_next_and_a_stopped_one_does_not() {
-    let sandbox = watching("'src'", "");
+    let sandbox = watching("'src'", "restart = 'never'");
     up(&sandbox);
     sandbox.write("src/a.py", "bad");
     sandbox.wait_for_state("web", "failed");

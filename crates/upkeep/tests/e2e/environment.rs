@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeMap, ffi::OsStr, os::unix::ffi::OsStrExt};
 
-use upkeep_testkit::{Sandbox, kill};
+use upkeep_testkit::{Sandbox, is_root, json, kill, mcp};
 
-use crate::{configs::script, project, started};
+use crate::{
+    configs::{script, task},
+    project, started,
+};
 
 fn dumping(name: &str, keys: &str) -> String {
     script(name, "env > $UPKEEP_NODE.env; exec ../bin/fixture print=ready", keys)
@@ -42,24 +45,155 @@ fn upkeep_tells_each_process_where_it_is() {
     assert_eq!((web.get("PORT"), web.get("UPKEEP_REPLICA")), (None, None));
 }
 
+/// `web` names `WORD` in a template, and only inherits `OTHER`.
+fn naming_word() -> Sandbox {
+    let nodes = dumping("web", "") + &task("show", "echo $COPY", "");
+    let sandbox = project(&format!("env.COPY = '${{WORD:-default}}'\n{nodes}"));
+    sandbox.shell("WORD=first OTHER=first upkeep up").ok();
+    sandbox
+}
+
+fn words(sandbox: &Sandbox) -> [String; 2] {
+    ["COPY", "OTHER"].map(|name| seen(sandbox, "web").remove(name).unwrap_or_default())
+}
+
 #[test]
-fn the_inherited_part_is_reused_until_down() {
-    let sandbox = project(&dumping("web", "env.COPY = '${WORD}'"));
-    let with = |word, words| drop(sandbox.upkeep(words).env("WORD", word).ok());
-    let words = || ["WORD", "COPY"].map(|name| seen(&sandbox, "web")[name].clone());
-    with("first", "up");
-    let first = sandbox.pid("web");
-    kill(first);
-    sandbox.wait_for_successor("web", first);
-    assert_eq!(words(), ["first"; 2]);
-    for command in ["restart web", "stop web", "start web", "daemon stop", "restart web", "up"] {
-        with("second", command);
-        assert_eq!(words(), ["first"; 2], "after {command}");
+fn a_new_value_of_a_variable_that_a_template_names_is_a_change() {
+    let sandbox = naming_word();
+    let up = sandbox.shell("WORD=second OTHER=second upkeep up").ok().omits("second");
+    up.says("restarting web: the inherited environment changed (WORD)");
+    assert_eq!(words(&sandbox), ["second", "first"]);
+    sandbox.shell("WORD=second OTHER=third upkeep up").ok().prints("web runs already");
+    sandbox.shell("WORD=third upkeep restart web").ok();
+    assert_eq!(words(&sandbox), ["third", "first"]);
+
+    let pid = sandbox.pid("web");
+    kill(pid);
+    sandbox.wait_for_successor("web", pid);
+    assert_eq!(words(&sandbox), ["third", "first"]);
+}
+
+#[test]
+fn the_callers_value_wins_in_start_run_and_exec_which_restart_nothing() {
+    let sandbox = naming_word();
+    let pid = sandbox.pid("web");
+    let with = |words| sandbox.upkeep(words).env("WORD", "test").ok();
+    with("exec web -- printenv COPY").prints("test");
+    with("run show").prints("test");
+    with("start web").says("config not applied to web");
+    assert_eq!((sandbox.pid("web"), words(&sandbox)), (pid, ["first"; 2].map(String::from)));
+    with("stop web");
+    with("start web");
+    assert_eq!(words(&sandbox), ["test", "first"]);
+}
+
+#[test]
+fn a_variable_that_the_caller_lacks_keeps_its_stored_value_and_is_named() {
+    let sandbox = naming_word();
+    let kept = "keeping the stored value of WORD";
+    sandbox.ok("restart web").says(kept).omits("first");
+    assert_eq!(sandbox.json("up")["kept_variables"], json!(["WORD"]));
+    assert_eq!(words(&sandbox), ["first"; 2]);
+    sandbox.ok("exec web -- printenv COPY").prints("first").says(kept);
+    sandbox.ok("run show").prints("first").says(kept);
+
+    sandbox.config(sandbox.read("upkeep.toml") + &dumping("added", ""));
+    sandbox.ok("up").says(kept).prints("web runs already");
+    assert_eq!(seen(&sandbox, "added")["COPY"], "first");
+}
+
+#[test]
+fn update_env_and_down_drop_what_is_stored() {
+    for drop_it in
+        ["upkeep up --update-env", "upkeep restart web --update-env", "upkeep down; upkeep up"]
+    {
+        let sandbox = naming_word();
+        sandbox.shell(drop_it).ok().omits("keeping");
+        assert_eq!(words(&sandbox), ["default", ""], "{drop_it}");
+        sandbox.shell("upkeep up --update-env").ok().prints("web runs already");
     }
-    sandbox.ok("restart web");
-    sandbox.ok("down");
-    with("third", "up");
-    assert_eq!(words(), ["third"; 2]);
+}
+
+#[test]
+fn path_alone_is_never_a_change() {
+    let sandbox = started(&dumping("web", "env.PATH = 'bin:${PATH}'"));
+    for words in ["up", "up --update-env"] {
+        sandbox.shell(&format!("PATH=$PATH:/more upkeep {words}")).ok().prints("web runs already");
+    }
+    sandbox.shell("PATH=$PATH:/other upkeep restart web").ok();
+    assert!(seen(&sandbox, "web")["PATH"].ends_with(":/other"));
+}
+
+#[test]
+fn a_variable_in_the_path_of_an_env_file_follows_the_caller_and_is_kept() {
+    let sandbox = project(&dumping("web", "env_file = '${STAGE:-dev}.vars'"));
+    ["dev", "prod", "test"]
+        .iter()
+        .for_each(|it| sandbox.write(format!("{it}.vars"), format!("DB={it}")));
+    sandbox.ok("up");
+    sandbox.shell("STAGE=prod upkeep up").ok();
+    sandbox.ok("restart web").says("keeping the stored value of STAGE");
+    assert_eq!(seen(&sandbox, "web")["DB"], "prod");
+    sandbox.shell("STAGE=test upkeep exec web -- printenv DB").ok().prints("test");
+}
+
+#[test]
+fn e_overrides_every_layer_for_one_exec_or_run() {
+    let keys = "env = { A = 'config', B = '${A}!' }";
+    let sandbox = started(&(dumping("web", keys) + &task("show", "echo $A $B", keys)));
+    sandbox.ok("run show -e A=x=y").prints("x=y x=y!");
+    assert_eq!(sandbox.ok("exec web -e A=one -- printenv B").stdout, "one!\n");
+    assert_eq!(sandbox.ok("exec web -- printenv B").stdout, "config!\n");
+    sandbox.ok("run -e A=two -- printenv A").prints("two");
+    sandbox.run("exec web -e A -- true").exits(2).says("NAME=VALUE");
+    sandbox.run("run show -e UPKEEP_RUN=x").exits(2).says("set by upkeep itself");
+}
+
+#[test]
+fn python_is_told_not_to_buffer_unless_the_variable_is_set() {
+    let show = |name, keys| task(name, "echo \"[$PYTHONUNBUFFERED]\"", keys);
+    let sandbox = project(&(show("plain", "") + &show("off", "env.PYTHONUNBUFFERED = ''")));
+    let run = |words| sandbox.upkeep(words).without_env("PYTHONUNBUFFERED");
+    run("run plain").ok().prints("[1]");
+    run("run off").ok().prints("[]");
+    run("run plain").env("PYTHONUNBUFFERED", "x").ok().prints("[x]");
+}
+
+#[test]
+fn a_process_of_another_user_inherits_only_the_minimal_set() {
+    // Anyone but root can name only themselves, which is no switch.
+    let own = crate::sandbox().shell("id -u").ok().stdout;
+    let (user, inherited) = if is_root() { ("4001", "") } else { (own.trim(), "secret") };
+    let show = |name, keys| {
+        task(
+            name,
+            "echo \"$TOKEN,$OWN,${PATH:+path}\"",
+            &format!("user = {user}\nenv.OWN = 'own'\n{keys}"),
+        )
+    };
+    let sandbox = project(&(show("default", "") + &show("all", "inherit_env = true")));
+    sandbox.shell("TOKEN=secret upkeep start default all").ok();
+    assert_eq!(sandbox.log("default"), format!("{inherited},own,path\n"));
+    assert_eq!(sandbox.log("all"), "secret,own,path\n");
+}
+
+#[test]
+fn an_mcp_server_gets_none_of_the_projects_variables_unless_its_table_names_them() {
+    let server = |name: &str, keys| format!("[mcp.{name}]\nrun = 'exec fixture mcp'\n{keys}\n");
+    let servers = [
+        server("own", ""),
+        server("shared", "share = true"),
+        server("told", "env.SECRET = '${SECRET}'"),
+    ];
+    let sandbox = project(&("env_file = '.env'\n".to_owned() + &servers.concat()));
+    sandbox.write(".env", "SECRET=from-the-file\n");
+    let secret = |name: &str| {
+        let mut client =
+            mcp::Stdio::new(sandbox.upkeep(&format!("mcp connect {name}"))).greeted(json!({}));
+        client.ok(mcp::tool(1, "whoami", json!({}))).to_string().contains("from-the-file")
+    };
+    assert_eq!(["own", "shared", "told"].map(secret), [false, false, true]);
+    sandbox.run("exec shared -- printenv SECRET").exits(1);
 }
 
 #[test]

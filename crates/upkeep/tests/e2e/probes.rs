@@ -89,7 +89,10 @@ fn an_https_probe_takes_any_certificate_and_no_plain_http() {
     let secure = probed("secure", "", &format!("ready.http = 'https://localhost:{port}/'"));
     let keys = format!("ready.http = 'https://127.0.0.1:{}/'\nstart_timeout = '1s'", plain.port());
     let up = project(&(secure + &probed("plain", "", &keys))).run("up");
-    up.exits(1).prints("secure is ready").says("plain did not start");
+    // The servers are the test's own, so a probe that passes does so before the spawn.
+    up.exits(1)
+        .says(&format!("port {port} is taken"))
+        .says("plain did not start: it was not ready");
 }
 
 #[test]

@@ -122,8 +122,8 @@ fn a_service_that_was_never_ready_stays_failed_until_it_is_asked_for_again() {
     assert_failed_once(&sandbox, "exited");
     sandbox.ok("up");
 
-    // Having been ready counts only until it is stopped.
-    sandbox.ok("stop web");
+    // Having been ready counts only until the project is down.
+    sandbox.ok("down");
     sandbox.remove("fixed");
     sandbox.run("start web").exits(1).omits("goes on trying");
     assert_eq!(sandbox.state("web"), "failed");

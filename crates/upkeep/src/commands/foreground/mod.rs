@@ -22,7 +22,7 @@ use upkeep_protocol::{Fate, StartMode};
 use upkeep_store::{alerts, journal};
 
 use self::stream::{Start, Stream};
-use super::start::submit;
+use super::{options::PlanOptions, start::request};
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
@@ -38,18 +38,20 @@ const ALERT_LOOK: Duration = Duration::from_millis(50);
 /// How long a reader is given to take the last lines, once a signal has come.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
 
-pub fn run(names: Vec<InstanceId>, global: &Global) -> Outcome {
+pub fn run(names: Vec<InstanceId>, options: PlanOptions, global: &Global) -> Outcome {
     if Init::is_needed() {
         return pid1::above_command();
     }
     upkeep_os::daemon::set_name(c"upkeep");
-    let scope = Scope::find_for(Purpose::Up, global)?;
+    let scope = Scope::find_for(Purpose::Up, global)?.updating(options.update());
     let plan = scope.required_plan()?;
     let others = [Signal::TERM].into_iter().chain(Some(Signal::HUP).filter(|it| !it.is_ignored()));
     let signals = Signals { int: Interrupt::on([Signal::INT])?, others: Interrupt::on(others)? };
     let before = scope.run.as_ref().map(|run| journal::load(run.dir())).transpose();
     let start = Start { time: SystemTime::now(), journal: before.map_err(Failure::failed)? };
-    let pending = submit(&scope, StartMode::Up, Some(plan), names)?;
+    let request = request(&scope, StartMode::Up, Some(plan), names)?;
+    let pending = scope.client.submit(scope.run.as_ref(), request)?;
+    render::changes::announce(pending.planned());
     let run = scope.client.run(pending.run())?;
     drop(pending);
 

@@ -55,7 +55,9 @@ impl Connect {
             return Ok(project.client.offer_ad_hoc(plan, environment)?);
         };
         let (client, plan) = (project.client.clone(), plan_with(name, project, global)?);
-        let offered = client.offer(plan, slice::from_ref(name), environment)?.pop();
+        // One client's variables must not become those of the processes that others use.
+        let update = upkeep_protocol::EnvironmentUpdate::Nothing;
+        let offered = client.offer(plan, slice::from_ref(name), environment, update)?.pop();
         offered.ok_or_else(|| unknown(name, &[]))
     }
 }

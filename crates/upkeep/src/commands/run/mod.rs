@@ -6,9 +6,11 @@ mod prompt;
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{NodeName, RunId, RunOptions, Summary};
+use upkeep_model::{Selection, plan::task_run_environment};
 use upkeep_protocol::{MAX_JOBS, Node, Plan, UnknownNode};
 
 use self::attached::Style;
+use super::options::Overrides;
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
@@ -42,6 +44,8 @@ pub struct Run {
     /// Print the run's name and return; `upkeep watch` waits for it
     #[arg(short, long)]
     detach: bool,
+    #[command(flatten)]
+    overrides: Overrides,
     /// Run this command as the task `main`, with no config
     #[arg(last = true, value_name = "COMMAND", conflicts_with = "run")]
     command: Vec<String>,
@@ -51,6 +55,7 @@ impl Run {
     pub fn run(self, global: &Global) -> Outcome {
         let is_command = !self.command.is_empty();
         let scope = Scope::find_for(if is_command { Purpose::AdHoc } else { Purpose::Up }, global)?;
+        let scope = scope.overriding(self.overrides.environment());
         let plan = match is_command {
             true => upkeep_config::ad_hoc_task(
                 scope.project.clone(),
@@ -70,7 +75,8 @@ impl Run {
             return Err(UnknownNode::new(&name.clone().into(), known).into());
         }
         let mut options = RunOptions::default();
-        (options.id, options.jobs) = (self.id, self.jobs);
+        name_kept_variables(&scope, &plan, &self.names, &self.overrides)?;
+        (options.id, options.jobs, options.env) = (self.id, self.jobs, self.overrides.env);
         let start = || Ok(scope.client.run_plan(plan, &self.names, &options)?);
         if self.detach {
             let run = start()?;
@@ -96,6 +102,22 @@ impl Run {
         let trouble = written.and(shown).map_err(|error| Failure::from(error).report()).err();
         Ok(trouble.filter(|_| summary.ok).unwrap_or_else(|| code(&summary, is_command)))
     }
+}
+
+/// Says which variables the tasks take from the project's stored environment.
+fn name_kept_variables(
+    scope: &Scope,
+    plan: &Plan,
+    names: &[NodeName],
+    overrides: &Overrides,
+) -> Result<(), Failure> {
+    // The daemon says why a selection is refused.
+    let Ok(selection) = Selection::of(plan, names) else { return Ok(()) };
+    let (state, files) = scope.stored()?;
+    let caller = std::env::vars_os().chain(overrides.env.iter().cloned()).collect();
+    let (_, kept) = task_run_environment(&state, &files, plan, &selection.nodes, &caller);
+    render::changes::kept_variables(&kept, "`-e NAME=VALUE` overrides");
+    Ok(())
 }
 
 fn tasks(plan: &Plan) -> impl Iterator<Item = &Node> {

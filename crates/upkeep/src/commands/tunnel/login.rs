@@ -11,7 +11,7 @@ use std::{
 use clap::Args;
 use upkeep_client::NodeName;
 use upkeep_gateway::{Launcher, tunnel};
-use upkeep_protocol::{Environment, Inherit};
+use upkeep_protocol::{Environment, EnvironmentUpdate, Inherit};
 
 use crate::{
     cli::Global,
@@ -58,15 +58,19 @@ impl Login {
             device: self.device.unwrap_or_else(upkeep_os::daemon::host_name),
             ca_file: ca_file.and_then(|file| path::absolute(file).ok()),
             offers: Default::default(),
-            trust: self.trust_hub.then(impersonal_environment),
+            trust: self.trust_hub.then(minimal_environment),
         };
         tunnel::check(&login).map_err(Failure::refused)?;
         // All are found before any is acted on.
         let find = |name| plan_with(name, Scope::find_for(Purpose::Serve, global)?, global);
         let plans = self.offer.iter().map(find).collect::<Result<Vec<_>, _>>()?;
         for (name, plan) in self.offer.iter().zip(plans) {
-            let offered =
-                scope::client()?.offer(plan, slice::from_ref(name), env::vars_os().collect())?;
+            let offered = scope::client()?.offer(
+                plan,
+                slice::from_ref(name),
+                env::vars_os().collect(),
+                EnvironmentUpdate::Named,
+            )?;
             login.offers.extend(offered.into_iter().map(|it| (it.node, it.run)));
         }
         if self.offer.is_empty() && !self.trust_hub {
@@ -92,7 +96,7 @@ fn read_token(file: &Path) -> Result<String, Failure> {
     Ok(token.trim().into())
 }
 
-fn impersonal_environment() -> Environment {
-    let Inherit::Only(names) = Inherit::impersonal() else { return Environment::default() };
+fn minimal_environment() -> Environment {
+    let Inherit::Only(names) = Inherit::minimal() else { return Environment::default() };
     names.iter().filter_map(|name| Some((name, env::var_os(name)?))).collect()
 }

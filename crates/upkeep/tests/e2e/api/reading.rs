@@ -14,7 +14,14 @@ fn the_daemon_the_runs_and_a_status_are_as_the_commands_print_them() {
     let api = Api::of(&sandbox);
     assert_eq!(api.get("daemon"), sandbox.json("daemon status"));
     assert_eq!(api.get("runs"), sandbox.json("runs"));
-    assert_eq!(api.get("runs/app"), sandbox.json("status"));
+    // The API does not read the config.
+    let mut status = sandbox.json("status");
+    status["nodes"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|node| drop(node["differs"].take()));
+    assert_eq!(api.get("runs/app"), status);
     assert_eq!(api.get("runs/ci"), sandbox.json("status --run ci"));
     assert_eq!(each(&api.get("runs/ci")["waiting"], "gate"), ["approve"]);
 }

@@ -187,3 +187,18 @@ fn a_server_that_a_client_has_used_since_down_can_be_served() {
     wait_until("a call to work", || client.call(call("whoami"))["error"].is_null());
     serve(&sandbox).greeted(json!({})).ok(call("whoami"));
 }
+
+#[test]
+fn a_child_has_no_variable_of_the_command_that_offered_its_server() {
+    let sandbox = hosting("both", "");
+    let connect = sandbox.upkeep("mcp connect fake").env("SECRET", "of-the-editor");
+    let mut local = upkeep_testkit::mcp::Stdio::new(connect).greeted(json!({}));
+    assert_eq!(local.ok(call("whoami"))["secret"], "of-the-editor");
+
+    let serve = sandbox.upkeep(&format!("serve --json --listen {}", sandbox.port()));
+    let served = serve.env("SECRET", "of-the-shell").ok().json();
+    let http = Http::new(text(&served["servers"][0]["url"]), text(&served["token"]));
+    let of_session = http.greeted(json!({})).ok(call("whoami"));
+    let of_stateless_request = http.ok(modern(call("whoami")));
+    assert_eq!([&of_session["secret"], &of_stateless_request["secret"]], [&json!(null); 2]);
+}

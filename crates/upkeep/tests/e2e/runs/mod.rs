@@ -3,6 +3,7 @@
 mod answering;
 mod borrowing;
 mod editing;
+mod forgetting;
 mod running;
 mod scheduling;
 mod watching;

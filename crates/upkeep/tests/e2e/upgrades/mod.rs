@@ -2,6 +2,7 @@
 
 mod going_back;
 mod packaged;
+mod planning;
 mod preparing;
 mod succeeding;
 mod surviving;

@@ -125,7 +125,7 @@ fn a_changed_config_is_pointed_out_and_the_version_is_held_to_the_one_in_force()
     ));
     sandbox.write("app.tar.gz", Archive::new().program("server", "#!/bin/sh\n").tar_gz());
     let output = sandbox.run("upgrade app app.tar.gz --version 2").exits(1);
-    output.says("the config of api has changed").says("what is stopped: worker");
+    output.says("config not applied to api").says("what is stopped: worker");
     assert_eq!((ending(&sandbox), sandbox.pid("api")), ("FAILED missing-program".into(), pid));
 }
 

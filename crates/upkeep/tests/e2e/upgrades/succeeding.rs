@@ -27,7 +27,9 @@ fn a_first_install_starts_the_services_and_the_next_upgrade_moves_them() {
     let printed = sandbox.json(&format!("upgrade app {} {words}", server.put("/app.zip", bytes)));
 
     let mut record = record(&sandbox);
-    assert_eq!(printed, record);
+    for (field, value) in record.as_object().unwrap() {
+        assert_eq!(&printed[field], value);
+    }
     record.as_object_mut().unwrap().retain(|key, _| !key.ends_with("_at"));
     let expected = json!({
         "schema_version": 1, "status": "SUCCESS", "method": "source", "target_version": "2",

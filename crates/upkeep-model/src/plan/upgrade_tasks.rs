@@ -6,14 +6,12 @@ use std::{
     time::Duration,
 };
 
-use upkeep_os::daemon::own_executable;
 use upkeep_protocol::{
     Assignment, Command, Definition, FileId, Inherit, Kind, Node, NodeName, Policy, Spec, Template,
     upgrade::{Berth, Chore, Fetch, Goal, Release, Shelf, Version},
 };
-use upkeep_store::shelf::ReleaseDir;
 
-use crate::requests::Denial;
+use crate::Refusal;
 
 /// How long `install` or `undo` may take, and `version`. A fetch ends by itself once it stalls.
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
@@ -24,7 +22,8 @@ pub(super) fn specs(
     goal: &Goal,
     target: &Version,
     nodes: &[Node],
-) -> Result<BTreeMap<Chore, Spec>, Denial> {
+    program: &Path,
+) -> Result<BTreeMap<Chore, Spec>, Refusal> {
     let own = |run: &Command| Spec { berth: Some(Berth::default()), ..Spec::new(run.clone()) };
     let service = nodes.iter().find(|node| node.kind == Kind::Service).map(|node| &node.spec);
     let mut chores = BTreeMap::new();
@@ -47,7 +46,7 @@ pub(super) fn specs(
 
     let (source, sha256) = match goal.clone() {
         Goal::Upgrade { source: None, .. } => {
-            return Err(Denial::Refused("there is no source".into()));
+            return Err(Refusal::Other("there is no source".into()));
         }
         Goal::Upgrade { source, sha256, .. } => (source, sha256),
         Goal::Rollback(_) => (None, None),
@@ -58,13 +57,13 @@ pub(super) fn specs(
         public_key: release.public_key.clone(),
         programs: programs(release, nodes),
         into: Shelf::version(&release.dir, target),
-        scratch: ReleaseDir(&release.dir).staging(),
+        scratch: Shelf::staging(&release.dir),
     };
-    let value = Template::literal(&serde_json::to_string(&fetch)?);
-    let words = [&own_executable().to_string_lossy(), Fetch::ARG].map(Template::literal);
+    let fetch = serde_json::to_string(&fetch).map_err(|error| Refusal::Other(error.to_string()))?;
+    let words = [&program.to_string_lossy(), Fetch::ARG].map(Template::literal);
     // Whether a program can load depends on the service's PATH and LD_LIBRARY_PATH.
     let mut env = service.map(|spec| spec.env.clone()).unwrap_or_default();
-    env.push(Assignment { name: Fetch::VARIABLE.into(), value });
+    env.push(Assignment::new(Fetch::VARIABLE, Template::literal(&fetch)));
     let spec = Spec { env, inherit_env: Inherit::All, ..own(&Command::Argv(words.into())) };
     chores.insert(Chore::Fetch, spec);
     Ok(chores)

@@ -1,0 +1,91 @@
+//! What a command would do, worked out here with the daemon's own planner. It changes nothing, and
+//! starts no daemon.
+
+use std::collections::BTreeMap;
+
+use upkeep_model::{
+    Adoption, Input, Moment, Now, Sighting, Stage,
+    plan::{self, Context, Request},
+};
+use upkeep_os::{port, process};
+use upkeep_protocol::{
+    ChangeSet, Driver, Environment, FileId, NodeName, NodeStatus, Plan, RunState, SideFiles,
+};
+use upkeep_store::{private::Private, shelf};
+
+use crate::{Client, Error, Run, liveness};
+
+impl Client {
+    /// What a request would do to `run`, or to a project that has no run yet.
+    #[doc(hidden)]
+    pub fn preview(&self, run: Option<&Run>, request: Request<'_>) -> Result<ChangeSet, Error> {
+        let state = run.map(Run::state_for_next_daemon).transpose()?.unwrap_or_default();
+        let config = match request {
+            Request::Start(start) | Request::Lend(start, _) => start.plan.as_ref(),
+            Request::Upgrade(upgrade) => Some(&upgrade.plan),
+            Request::Stop(_) | Request::Down => None,
+        };
+        let context = Context {
+            files: run.map(|run| run.side_files(&state)).unwrap_or_default(),
+            next_file: FileId(state.files().last().map_or(1, |last| last.0 + 1)),
+            releases: config.map(shelf::folders).unwrap_or_default(),
+            is_port_free: port::is_free,
+            ..Context::default()
+        };
+        Ok(plan::plan(&state, request, &context, now()).map_err(Error::refused)?.targets.planned)
+    }
+}
+
+impl Run {
+    /// How its nodes differ from a config, for a caller with this environment.
+    #[doc(hidden)]
+    pub fn differences(
+        &self,
+        config: &Plan,
+        environment: &Environment,
+    ) -> Result<BTreeMap<NodeName, Vec<String>>, Error> {
+        let state = self.state()?;
+        let context = Context { files: self.side_files(&state), ..Context::default() };
+        plan::differences(&state, config, environment, &context).map_err(Error::refused)
+    }
+
+    /// The specs and environments that `state` names.
+    #[doc(hidden)]
+    pub fn side_files(&self, state: &RunState) -> SideFiles {
+        Private::of(&self.dir).load(state)
+    }
+
+    /// The state that a command would meet. With no daemon at work, the journal lacks a reboot and
+    /// the ends of processes, which the next daemon records before it takes a command.
+    fn state_for_next_daemon(&self) -> Result<RunState, Error> {
+        let state = self.state()?;
+        if self.client.driver().0 == Some(Driver::Active) {
+            return Ok(state);
+        }
+        let all = || state.instances().map(|(id, _)| id);
+        let kept = all().filter(|id| upkeep_keeper::is_in_use(&self.dir.instance(id)));
+        let kept = kept.cloned().collect();
+        let mut model = upkeep_model::Run::new(self.id().clone(), state.clone(), 0);
+        model.adopt(now(), Adoption { pid: 0, epoch: process::epoch(), boots: false, kept });
+        for id in all().filter(|id| liveness::has_ended(&state, id, &self.dir)) {
+            let node = NodeStatus::of(&state, id, crate::now());
+            let Some((mut node, current)) = node.zip(state.current(id)) else { continue };
+            liveness::verify(&mut node, &state, &self.dir);
+            let ended = Sighting {
+                awaits_pidfile: false,
+                incarnation: current.number,
+                process: current.process.clone(),
+                stage: Stage::Ended(node.last_exit.unwrap_or_default()),
+                leftovers: 0,
+                others: Vec::new(),
+                log_end: Default::default(),
+            };
+            model.handle(now(), id, Input::Attached(Some(ended)));
+        }
+        Ok(model.state().clone())
+    }
+}
+
+fn now() -> Now {
+    Now { moment: Moment::default(), wall: crate::now() }
+}

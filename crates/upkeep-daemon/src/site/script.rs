@@ -1,0 +1,46 @@
+//! What can be told of a shell script without parsing it.
+
+/// The reserved words and built-in commands of the shells that serve as `/bin/sh`. `exec` would look
+/// for a file of that name.
+const BUILT_IN: &str = "! . : [ [[ { alias bg break builtin case cd command continue declare echo \
+    eval exec exit export false fg for function getopts hash if jobs kill let local printf pwd read \
+    readonly return set shift source test time times trap true type ulimit umask unalias unset \
+    until wait while";
+
+/// A line that ends in a backslash goes on, and is not two.
+pub(super) fn has_several_lines(script: &str) -> bool {
+    script.replace("\\\n", "").trim().contains('\n')
+}
+
+/// The script with `exec` before it, if it runs one program and nothing else. In doubt, it does not.
+pub(super) fn with_exec(script: &str) -> Option<String> {
+    let script = script.trim_start();
+    let program = script.split_whitespace().next()?;
+    let is_one_command = !has_several_lines(script)
+        && !script.replace(">&", "").contains([';', '&', '|', '(', '#'])
+        && !program.contains(['=', '<', '>', '\\', '`'])
+        && !program.starts_with('-')
+        && BUILT_IN.split_whitespace().all(|word| word != program.trim_matches(['"', '\'']));
+    // What a variable names may be built in, unless it is a path.
+    let is_file = program.contains('/') || !program.contains('$');
+    (is_one_command && is_file).then(|| format!("exec {script}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_single_program_replaces_its_shell() {
+        for one in ["python3 app.py", "\n  ./serve \\\n  --port $PORT 2>&1\n", "$HOME/bin/api <in"]
+        {
+            assert_eq!(with_exec(one), Some(format!("exec {}", one.trim_start())));
+        }
+        for other in [
+            "", "a; b", "a && b", "a | b", "a &", "a\nb", "A=1 a", "exit 3", "exec a", "$RUN",
+            ">out a",
+        ] {
+            assert_eq!(with_exec(other), None, "{other}");
+        }
+    }
+}

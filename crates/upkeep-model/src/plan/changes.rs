@@ -1,0 +1,131 @@
+//! The changes that a start makes, read off the states before and after it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use upkeep_protocol::{
+    Change, ChangeAction, Graph, Instance, InstanceId, Next, NodeName, RunState, StopReason,
+};
+
+pub(super) const REMOVED: &str = "it was removed from the config";
+
+/// What the planner knows of why things happen.
+pub(super) struct Reasons<'a> {
+    /// How each node differed.
+    pub differences: &'a BTreeMap<NodeName, Vec<String>>,
+    pub named: &'a BTreeSet<InstanceId>,
+    /// The instances that are started, each with the node that needs it if it runs again for that.
+    pub needed: &'a BTreeMap<InstanceId, Option<NodeName>>,
+}
+
+/// Stops come first. `awaited` are the instances that the command waits for.
+pub(super) fn between(
+    before: &RunState,
+    after: &RunState,
+    awaited: &BTreeSet<InstanceId>,
+    reasons: &Reasons<'_>,
+) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for (id, old) in
+        before.instances().filter(|(_, it)| it.wanted && (it.is_open() || it.timetable.is_some()))
+    {
+        if after.instance(id).is_none_or(|new| !new.wanted) {
+            let reasons = reasons.of_stop(id, old, after);
+            changes.push(Change::new(id.clone(), ChangeAction::Stop, reasons));
+        }
+    }
+
+    let was_starting = |id: &InstanceId| {
+        !before.halted && before.instance(id).is_some_and(|old| old.next == Next::Start)
+    };
+    let is_news = |id: &InstanceId, it: &Instance| {
+        it.next == Next::Start && !was_starting(id)
+            || before.halted
+            || reasons.needed.contains_key(id)
+    };
+    let starting = || after.instances().filter(|(_, it)| will_start(it, before.halted));
+    let direct: BTreeSet<&InstanceId> = starting()
+        .filter(|(id, it)| is_news(id, it) || awaited.contains(id) && it.dormant.is_none())
+        .map(|(id, _)| id)
+        .collect();
+    let unblocked = waiters(after, direct.iter().map(|id| id.node()));
+
+    for (id, instance) in starting() {
+        let reasons = match unblocked.get(id.node()) {
+            _ if direct.contains(id) => reasons.of_start(id, before),
+            Some(need) if instance.dormant.is_none() => vec![format!("it waits for {need}")],
+            _ => continue,
+        };
+        changes.push(Change::new(id.clone(), action(after, id), reasons));
+    }
+    changes
+}
+
+/// What it takes to give an instance a new process.
+pub(super) fn action(state: &RunState, id: &InstanceId) -> ChangeAction {
+    match state.nodes.get(id.node()) {
+        _ if state.current(id).is_some() => ChangeAction::Restart,
+        Some(node) if !node.definition.kind.settles() => ChangeAction::Start,
+        _ => ChangeAction::Run,
+    }
+}
+
+pub(super) fn restarted(changes: &[Change]) -> impl Iterator<Item = InstanceId> {
+    changes.iter().filter(|it| it.action == ChangeAction::Restart).map(|it| it.node.clone())
+}
+
+/// What a halt has begun to stop starts again once it is gone.
+fn will_start(instance: &Instance, was_halted: bool) -> bool {
+    let stopping = instance.current.as_ref().and_then(|current| current.stopping);
+    instance.is_owed() || was_halted && instance.wanted && stopping == Some(StopReason::Requested)
+}
+
+/// The nodes that need any of `needs`, however indirectly, each with one of those.
+fn waiters<'a>(
+    state: &RunState,
+    needs: impl Iterator<Item = &'a NodeName>,
+) -> BTreeMap<NodeName, &'a NodeName> {
+    let (graph, mut waiters) = (Graph::new(state), BTreeMap::new());
+    for need in needs {
+        let mut pending = Vec::from_iter(graph.dependents(need));
+        while let Some(name) = pending.pop() {
+            if !waiters.contains_key(name) {
+                waiters.insert(name.clone(), need);
+                pending.extend(graph.dependents(name));
+            }
+        }
+    }
+    waiters
+}
+
+impl Reasons<'_> {
+    fn of_stop(&self, id: &InstanceId, old: &Instance, after: &RunState) -> Vec<String> {
+        let is_declared =
+            after.nodes.get(id.node()).is_some_and(|it| it.members().next().is_some());
+        let reason = match self.differences.get(id.node()) {
+            _ if !is_declared => REMOVED,
+            _ if after.instance(id).is_none_or(|new| new.removed && !old.removed) => {
+                "replicas changed"
+            }
+            Some(differences) => return differences.clone(),
+            None => "asked for by name",
+        };
+        vec![reason.into()]
+    }
+
+    fn of_start(&self, id: &InstanceId, before: &RunState) -> Vec<String> {
+        let mut reasons = self.differences.get(id.node()).cloned().unwrap_or_default();
+        if let Some(Some(starter)) = self.needed.get(id) {
+            reasons.insert(0, format!("needed by {starter}"));
+        }
+        if reasons.is_empty() {
+            let reason = match before.instance(id) {
+                _ if self.named.contains(id) => "asked for by name",
+                Some(old) if old.current.is_some() => "it is being stopped",
+                Some(old) if old.wanted && old.last.is_some() => "it has ended",
+                _ => "it is not running",
+            };
+            reasons.push(reason.into());
+        }
+        reasons
+    }
+}

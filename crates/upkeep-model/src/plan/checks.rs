@@ -1,0 +1,76 @@
+//! Why a start is refused.
+
+use std::collections::BTreeMap;
+
+use upkeep_protocol::{Definition, InstanceId, NodeName, RunState, StartMode, UnknownNode};
+
+use super::definitions::{Definitions, existing, is_live};
+use crate::Refusal;
+
+pub(super) fn check_start(
+    state: &RunState,
+    mode: StartMode,
+    names: &[InstanceId],
+    config: Option<&Definitions<'_>>,
+) -> Result<(), Refusal> {
+    check_names(state, names, config)?;
+    match (mode, config) {
+        (StartMode::Up, _) => {
+            let reached = config.into_iter().flat_map(|config| config.nodes.keys().copied());
+            let all = state.nodes.keys().filter(|_| names.is_empty());
+            check_not_swapping(state, names.iter().map(InstanceId::node).chain(reached).chain(all))
+        }
+        (StartMode::Restart, _) => check_not_swapping(state, names.iter().map(InstanceId::node)),
+        (StartMode::AdHoc, Some(config)) => check_ad_hoc(state, config),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a name that will mean nothing once the config applies.
+fn check_names(
+    state: &RunState,
+    names: &[InstanceId],
+    config: Option<&Definitions<'_>>,
+) -> Result<(), Refusal> {
+    let present = state.nodes.keys().filter_map(|name| existing(state, name));
+    let mut all: BTreeMap<&NodeName, &Definition> =
+        present.map(|node| (&node.definition.name, &node.definition)).collect();
+    let taken = config.into_iter().flat_map(|it| &it.nodes).filter(|(_, it)| it.is_taken);
+    all.extend(taken.map(|(name, proposed)| (*name, &proposed.definition)));
+    let is_known = |name: &&InstanceId| {
+        all.get(name.node()).is_some_and(|node| node.instances().any(|id| name.selects(&id)))
+    };
+    match names.iter().find(|name| !is_known(name)) {
+        Some(name) => {
+            Err(UnknownNode::new(name, all.values().flat_map(|node| node.instances())).into())
+        }
+        None => Ok(()),
+    }
+}
+
+/// Refuses to replace a process while an upgrade is judging it.
+fn check_not_swapping<'a>(
+    state: &RunState,
+    mut concerned: impl Iterator<Item = &'a NodeName>,
+) -> Result<(), Refusal> {
+    let swapping = concerned.find_map(|node| state.upgrade_of(node).filter(|it| it.is_swapping()));
+    match swapping.map(|upgrade| &upgrade.mission.release) {
+        Some(release) => Err(Refusal::Other(format!(
+            "the release {release} is being swapped\nhelp: try again once `upkeep upgrade \
+             {release} --status` shows that it is over; `upkeep stop` works meanwhile"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn check_ad_hoc(state: &RunState, config: &Definitions<'_>) -> Result<(), Refusal> {
+    for (name, proposed) in &config.nodes {
+        let Some(old) = state.nodes.get(*name) else { continue };
+        if !old.definition.ad_hoc {
+            return Err(Refusal::Declared((*name).clone()));
+        } else if is_live(old) && !proposed.diff.is_empty() {
+            return Err(Refusal::Taken((*name).clone()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,230 @@
+//! How a node's stored settings differ from the config, and whether that takes a restart.
+//!
+//! A difference that only a newer upkeep causes, such as a new default, is none.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use upkeep_protocol::{
+    Condition, Defaults, Definition, FileId, Inherit, Kind, NodeState, Plan, Policy, Readiness,
+    RunState, SideFiles, Spec, Template,
+};
+
+use super::variables::{Declared, Shared, Value};
+
+/// How many variables one reason names.
+const MAX_NAMED: usize = 20;
+
+/// Each difference is a phrase for people, which names keys and variables and no value.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Diff {
+    /// Those that only a new process can take up.
+    pub restart: Vec<String>,
+    /// Those that take effect while the process runs.
+    pub in_place: Vec<String>,
+}
+
+impl Diff {
+    pub fn is_empty(&self) -> bool {
+        self.restart.is_empty() && self.in_place.is_empty()
+    }
+
+    pub fn reasons(&self) -> Vec<String> {
+        self.restart.iter().chain(&self.in_place).cloned().collect()
+    }
+}
+
+/// Compares any number of a run's nodes with one config.
+pub(super) struct Comparison<'a> {
+    state: &'a RunState,
+    files: &'a SideFiles,
+    plan: &'a Plan,
+    shared: Shared<'a>,
+    /// The project's variables as each side file has them, and those of them that differ now.
+    stored: BTreeMap<FileId, (Shared<'a>, BTreeSet<&'a str>)>,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(state: &'a RunState, files: &'a SideFiles, plan: &'a Plan) -> Self {
+        let shared = Shared::new(&plan.env);
+        let stored = files.recipes.iter().map(|(id, recipes)| {
+            let (old, new) = (Shared::new(&recipes.env), &shared.declared);
+            let names = old.declared.names().chain(new.names());
+            let differing = names.filter(|it| hash(old.declared.get(it)) != hash(new.get(it)));
+            let differing = differing.collect();
+            (*id, (old, differing))
+        });
+        let stored = stored.collect();
+        Self { state, files, plan, shared, stored }
+    }
+
+    pub fn diff(&self, node: &NodeState, new: &Definition, spec: &Spec) -> Diff {
+        let old = &node.definition;
+        let Some((recipes, stored)) = self.files.spec(node) else {
+            return Diff {
+                restart: vec!["its stored settings are damaged".into()],
+                ..Diff::default()
+            };
+        };
+        if old.kind != new.kind {
+            return Diff { restart: vec![format!("it is a {} now", new.kind)], ..Diff::default() };
+        }
+        let mut restart = changed(launch_keys((old, stored), (new, spec)));
+        if recipes.dir != self.plan.dir {
+            restart.push("the project's folder changed".into());
+        }
+        restart.extend(self.variables(old, stored, spec));
+        restart.extend(self.peers(old, new));
+
+        let mut in_place = supervision_keys((&old.policy, stored), (&new.policy, spec));
+        in_place.extend([
+            ("needs", BTreeSet::from_iter(&old.needs) != BTreeSet::from_iter(&new.needs)),
+            ("replicas", old.replicas != new.replicas),
+            ("schedule", old.schedule != new.schedule),
+            ("prompt", old.prompt != new.prompt),
+        ]);
+        // The socket for sd_notify and the watchdog's period are given to a process at its launch, and
+        // it sends `READY=1` only once.
+        let is_starting = node.members().any(|(_, instance)| {
+            instance.current.as_ref().is_some_and(|it| it.condition == Condition::Starting)
+        });
+        let needs_launch = |key: &str| match key {
+            "health" => new.policy.watchdog().is_some_and(|it| Some(it) != old.policy.watchdog()),
+            "ready" => {
+                is_starting
+                    && new.policy.ready == Readiness::Notify
+                    && old.policy.ready != Readiness::Notify
+            }
+            _ => false,
+        };
+        restart.extend(changed(in_place.extract_if(.., |(key, _)| needs_launch(key))));
+        Diff { restart, in_place: changed(in_place) }
+    }
+
+    /// One reason for each env file or `env` table in which a variable that the node gets differs.
+    fn variables(&self, old: &Definition, stored: &Spec, spec: &Spec) -> Vec<String> {
+        let Some((shared, shared_changes)) = self.stored.get(&old.spec) else { return Vec::new() };
+        let own_before = Declared::new(&stored.env, &shared.declared);
+        let own_after = Declared::new(&spec.env, &self.shared.declared);
+        let before = |name: &str| own_before.get(name).or(shared.declared.get(name));
+        let after = |name: &str| own_after.get(name).or(self.shared.declared.get(name));
+
+        let mut names: BTreeSet<&str> = own_before.names().chain(own_after.names()).collect();
+        match old.kind {
+            Kind::Mcp => names.extend(spec.launch_templates().flat_map(Template::variables)),
+            Kind::Gate => {}
+            _ => names.extend(shared_changes),
+        }
+        let is_overridden = |name: &str| name == "PORT" && old.port.is_some();
+        names.retain(|name| !is_overridden(name) && hash(before(name)) != hash(after(name)));
+        // A variable that only uses one that was edited is left out.
+        let text = |value: Option<Value<'_>>| value.map(|it| it.assignment.value.clone());
+        let is_edited = |name: &&str| text(before(name)) != text(after(name));
+        if names.iter().any(is_edited) {
+            names.retain(is_edited);
+        }
+
+        let mut by_file = BTreeMap::<&str, Vec<&str>>::new();
+        for name in names {
+            let file = after(name).or(before(name)).and_then(|it| it.assignment.file.as_ref());
+            by_file.entry(file.map_or("env", Template::as_str)).or_default().push(name);
+        }
+        by_file.iter().map(|(file, names)| format!("{file} changed ({})", list(names))).collect()
+    }
+
+    /// A node that is newly needed or mentioned counts only if its port is new too.
+    fn peers(&self, old: &Definition, new: &Definition) -> Vec<String> {
+        let port_now = |peer| self.state.nodes.get(peer).and_then(|node| node.definition.port);
+        let moved = new.peers.iter().filter(|(peer, port)| {
+            old.peers.get(*peer).copied().or(port_now(*peer)) != Some(**port)
+        });
+        let lost =
+            old.peers.keys().filter(|it| !new.peers.contains_key(it) && new.needs.contains(it));
+        let peers = moved.map(|(peer, _)| peer).chain(lost);
+        peers.map(|peer| format!("the port of {peer} changed")).collect()
+    }
+}
+
+/// The keys that go into the launch of a process, and whether each differs.
+fn launch_keys(
+    (old, stored): (&Definition, &Spec),
+    (new, spec): (&Definition, &Spec),
+) -> Vec<(&'static str, bool)> {
+    let (before, after) = (&old.policy, &new.policy);
+    vec![
+        ("run", stored.run != spec.run),
+        ("dir", stored.dir != spec.dir),
+        ("release", (&old.release, &stored.berth) != (&new.release, &spec.berth)),
+        ("port", old.port != new.port),
+        ("inherit_env", !inherits_alike(stored, spec)),
+        ("user", stored.user != spec.user),
+        ("group", stored.group != spec.group),
+        ("umask", stored.umask != spec.umask),
+        ("limits", stored.limits != spec.limits),
+        ("log", stored.log != spec.log),
+        ("control", stored.control != spec.control),
+        ("listen", stored.listen != spec.listen),
+        ("pidfile", stored.pidfile != spec.pidfile),
+        ("on_demand", before.on_demand != after.on_demand),
+        ("idle_stop", before.idle_stop != after.idle_stop),
+        ("share", before.share != after.share),
+        ("tty", before.tty != after.tty),
+    ]
+}
+
+/// The keys that say how a process is watched, restarted and stopped, and whether each differs.
+fn supervision_keys(
+    (before, stored): (&Policy, &Spec),
+    (after, spec): (&Policy, &Spec),
+) -> Vec<(&'static str, bool)> {
+    let health = |policy: &Policy| match stored.defaults {
+        // Such a node has no implied checks, or has gained them with no edit to the config.
+        Defaults::V1 => policy.health.filter(|health| !health.implied),
+        _ => policy.health,
+    };
+    let stop = |policy: &Policy, spec: &Spec| {
+        (policy.stop, spec.stop_signal.clone(), spec.stop_run.clone())
+    };
+    vec![
+        ("ready", (before.ready, &stored.ready) != (after.ready, &spec.ready)),
+        ("health", (health(before), &stored.health) != (health(after), &spec.health)),
+        ("start_timeout", before.start_timeout != after.start_timeout),
+        ("start_retries", before.start_retries != after.start_retries),
+        ("restart", before.restart != after.restart),
+        ("backoff", before.backoff != after.backoff),
+        ("max_restarts", before.max_restarts != after.max_restarts),
+        ("max_memory", before.max_memory != after.max_memory),
+        ("restart_on_change", stored.watched != spec.watched),
+        ("stop", stop(before, stored) != stop(after, spec)),
+        ("leftovers", before.leftovers != after.leftovers),
+        ("critical", before.critical != after.critical),
+        ("timeout", before.timeout != after.timeout),
+        ("retries", before.retries != after.retries),
+    ]
+}
+
+fn inherits_alike(stored: &Spec, spec: &Spec) -> bool {
+    match (&stored.inherit_env, &spec.inherit_env) {
+        // The first generation stored an absent key as `true`.
+        (Inherit::All, Inherit::Default) if stored.defaults == Defaults::V1 => true,
+        (Inherit::All, Inherit::Default) | (Inherit::Default, Inherit::All) => spec.user.is_none(),
+        (before, after) => before == after,
+    }
+}
+
+fn changed(keys: impl IntoIterator<Item = (&'static str, bool)>) -> Vec<String> {
+    let differing = keys.into_iter().filter(|(_, differs)| *differs);
+    differing.map(|(key, _)| format!("{key} changed")).collect()
+}
+
+fn hash(value: Option<Value<'_>>) -> Option<u64> {
+    value.map(|value| value.hash)
+}
+
+/// Names for a reason, as in `A, B and 3 more`.
+pub(super) fn list(names: &[impl AsRef<str>]) -> String {
+    let shown = Vec::from_iter(names.iter().take(MAX_NAMED).map(AsRef::as_ref)).join(", ");
+    match names.len().saturating_sub(MAX_NAMED) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

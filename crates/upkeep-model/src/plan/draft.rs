@@ -1,0 +1,78 @@
+//! A command while it is being planned: its events, and the state that they lead to.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use upkeep_protocol::{
+    Environment, Fact, FileId, InstanceId, Recipes, RunState, SideFile, SideFiles, Timestamp,
+};
+
+use super::{Context, Planned};
+use crate::Targets;
+
+pub(super) struct Draft {
+    /// The run's state with the facts so far folded in.
+    pub state: RunState,
+    /// The run's side files, and those that the command adds.
+    pub files: SideFiles,
+    pub now: Timestamp,
+    facts: Vec<(Option<InstanceId>, Fact)>,
+    new_files: Vec<(FileId, SideFile)>,
+    next_file: FileId,
+    /// The file of each environment, so that an equal one is not stored again.
+    environments: BTreeMap<Arc<Environment>, FileId>,
+}
+
+impl Draft {
+    pub fn new(state: &RunState, context: &Context, now: Timestamp) -> Self {
+        let stored = context.files.environments.iter();
+        Self {
+            state: state.clone(),
+            files: context.files.clone(),
+            now,
+            facts: Vec::new(),
+            new_files: Vec::new(),
+            next_file: context.next_file,
+            environments: stored.map(|(id, it)| (Arc::clone(it), *id)).collect(),
+        }
+    }
+
+    /// Adds a fact about the whole run.
+    pub fn record(&mut self, fact: Fact) {
+        self.record_about(None, fact);
+    }
+
+    pub fn record_about(&mut self, about: Option<InstanceId>, fact: Fact) {
+        self.state.assume(about.as_ref(), fact.clone(), self.now);
+        self.facts.push((about, fact));
+    }
+
+    /// The number that the next file to be stored gets.
+    pub fn next_file(&self) -> FileId {
+        self.next_file
+    }
+
+    pub fn store_recipes(&mut self, recipes: Recipes) -> FileId {
+        self.store(SideFile::Recipes(Arc::new(recipes)))
+    }
+
+    pub fn store_environment(&mut self, environment: &Arc<Environment>) -> FileId {
+        if let Some(id) = self.environments.get(environment) {
+            return *id;
+        }
+        let id = self.store(SideFile::Environment(Arc::clone(environment)));
+        self.environments.insert(Arc::clone(environment), id);
+        id
+    }
+
+    pub fn finish(self, targets: Targets) -> Planned {
+        Planned { files: self.new_files, targets, facts: self.facts }
+    }
+
+    fn store(&mut self, file: SideFile) -> FileId {
+        let id = self.next_file;
+        self.next_file = FileId(id.0 + 1);
+        self.files.insert(id, file.clone());
+        self.new_files.push((id, file));
+        id
+    }
+}

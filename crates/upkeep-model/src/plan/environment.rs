@@ -1,0 +1,228 @@
+//! What each node inherits once a command has been given.
+//!
+//! A node keeps the environment that it came up with. Only a variable that a template names follows
+//! the caller, and only if the caller has set it, so that a command from a bare shell never moves a
+//! node to a default.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
+    sync::Arc,
+};
+
+use upkeep_protocol::{
+    Environment, EnvironmentUpdate, FileId, Inherit, Kind, Node, NodeName, NodeState, Plan,
+    RunState, SideFiles, Spec,
+};
+
+use super::{diff, variables::Shared};
+
+/// Variables that differ from shell to shell, and are no reason for a restart.
+const NEVER_A_CHANGE: [&str; 3] = ["PATH", "SHLVL", "_"];
+
+/// The environments of a run's nodes under one command.
+pub(super) struct Environments<'a> {
+    stored: Stored<'a>,
+    /// The project's variables, as the command's config has them.
+    declared: Shared<'a>,
+    caller: &'a Environment,
+    update: EnvironmentUpdate,
+    /// The values that the project as a whole has stored.
+    project: Environment,
+    /// What a node with no environment gets: the caller's, with the project's stored values.
+    pub base: Arc<Environment>,
+}
+
+/// What one node inherits.
+pub(super) struct Inherited<'a> {
+    pub environment: Arc<Environment>,
+    /// How that differs from what it has stored, if that counts as a change.
+    pub change: Option<String>,
+    /// The variables that keep a stored value, because the caller has none.
+    pub kept: Vec<&'a str>,
+}
+
+impl<'a> Environments<'a> {
+    pub fn new(
+        state: &'a RunState,
+        files: &'a SideFiles,
+        plan: Option<&'a Plan>,
+        caller: &'a Environment,
+        update: EnvironmentUpdate,
+    ) -> Self {
+        let stored = Stored::new(state, files);
+        let declared = Shared::new(plan.map_or(&[], |plan| &plan.env));
+        let project = stored.project();
+        let mut this = Self { stored, declared, caller, update, project, base: Arc::default() };
+
+        let nodes = plan.iter().flat_map(|plan| &plan.nodes);
+        let mut named: BTreeSet<&str> = nodes.flat_map(|node| this.named_by(node)).collect();
+        named.extend(state.nodes.values().flat_map(|node| this.stored.named_by(node)));
+        let mut base = caller.clone();
+        named.iter().for_each(|name| base.assign(name, this.choose(name, this.project.get(name))));
+        this.base = Arc::new(base);
+        this
+    }
+
+    /// What a node inherits. `declared` is its config, unless it stays as it was stored, and `starts`
+    /// is whether the command gives it a process.
+    pub fn of(&self, name: &NodeName, declared: Option<&'a Node>, starts: bool) -> Inherited<'a> {
+        let node = self.stored.state.nodes.get(name);
+        let own = node.and_then(|node| self.stored.files.environments.get(&node.environment?));
+        let named_before = node.map(|node| self.stored.named_by(node)).unwrap_or_default();
+        let named = declared.map_or_else(|| named_before.clone(), |node| self.named_by(node));
+
+        // Until a node has worked, trying again from a mended shell must help.
+        let is_replaced = self.update == EnvironmentUpdate::All
+            || starts && node.is_some_and(|node| !node.pinned);
+        let mut environment = Arc::clone(own.filter(|_| !is_replaced).unwrap_or(&self.base));
+        let (mut changed, mut kept) = (BTreeSet::new(), Vec::new());
+        for variable in named {
+            let own_value = node.and_then(|node| self.stored.value(node, variable));
+            // To have been started without it is also a stored value.
+            let has_own = own_value.is_some() || own.is_some() && named_before.contains(variable);
+            let stored = if has_own { own_value } else { self.project.get(variable) };
+            let value = match variable {
+                "PATH" if has_own && !starts && !is_replaced => own_value,
+                _ if has_own && self.update == EnvironmentUpdate::Nothing => own_value,
+                _ => self.choose(variable, stored),
+            };
+            if has_own && value != own_value {
+                changed.insert(variable.to_owned());
+            }
+            let is_kept = value.is_some() && self.caller.get(variable).is_none();
+            kept.extend((is_kept && self.update == EnvironmentUpdate::Named).then_some(variable));
+            if environment.get(variable) != value {
+                Arc::make_mut(&mut environment).assign(variable, value);
+            }
+        }
+        if let Some((node, own)) = node.zip(own).filter(|_| self.update == EnvironmentUpdate::All) {
+            let spec = self.stored.files.spec(node).map(|(_, spec)| spec);
+            let inherit = spec.map_or(Inherit::All, |spec| passed(spec, node.definition.kind));
+            changed.extend(differences(own, &environment, &inherit));
+        }
+        changed.retain(|name| !NEVER_A_CHANGE.contains(&name.as_str()));
+        let change = (!changed.is_empty()).then(|| {
+            format!("the inherited environment changed ({})", diff::list(&Vec::from_iter(changed)))
+        });
+        Inherited { environment, change, kept }
+    }
+
+    fn choose<'v>(&'v self, name: &str, stored: Option<&'v OsStr>) -> Option<&'v OsStr> {
+        match self.update {
+            EnvironmentUpdate::Nothing => stored.or(self.caller.get(name)),
+            EnvironmentUpdate::Named => self.caller.get(name).or(stored),
+            EnvironmentUpdate::All => self.caller.get(name),
+        }
+    }
+
+    fn named_by(&self, node: &'a Node) -> BTreeSet<&'a str> {
+        self.declared.named_by(&node.spec, node.kind, node.port.is_some())
+    }
+}
+
+/// What a run has stored.
+struct Stored<'a> {
+    state: &'a RunState,
+    files: &'a SideFiles,
+    shared: BTreeMap<FileId, Shared<'a>>,
+}
+
+impl<'a> Stored<'a> {
+    fn new(state: &'a RunState, files: &'a SideFiles) -> Self {
+        let shared = files.recipes.iter().map(|(id, it)| (*id, Shared::new(&it.env))).collect();
+        Self { state, files, shared }
+    }
+
+    fn named_by(&self, node: &NodeState) -> BTreeSet<&'a str> {
+        let (definition, spec) = (&node.definition, self.files.spec(node));
+        let named = self.shared.get(&definition.spec).zip(spec).map(|(shared, (_, spec))| {
+            shared.named_by(spec, definition.kind, definition.port.is_some())
+        });
+        named.unwrap_or_default()
+    }
+
+    fn value(&self, node: &NodeState, name: &str) -> Option<&'a OsStr> {
+        let fallback = || self.files.spec(node)?.0.fallback.get(name);
+        self.files.environment(node.environment)?.get(name).or_else(fallback)
+    }
+
+    /// Where nodes disagree on a variable, one whose templates name it wins, then one that runs for
+    /// its own sake and has worked, and then the one that was given its value last.
+    fn project(&self) -> Environment {
+        let mut nodes = Vec::from_iter(self.state.nodes.values());
+        nodes.retain(|node| node.environment.is_some());
+        let is_lent = |node: &NodeState| node.members().any(|(_, instance)| instance.on_loan);
+        nodes.sort_by_key(|node| (!is_lent(node), node.pinned, node.environment));
+
+        let mut files = Vec::from_iter(nodes.iter().map(|node| node.environment));
+        files.dedup();
+        let mut project = Environment::default();
+        files
+            .into_iter()
+            .flat_map(|id| self.files.environment(id))
+            .for_each(|it| project.overlay(it));
+        for node in nodes {
+            for name in self.named_by(node) {
+                self.value(node, name).inspect(|value| project.set(name, value));
+            }
+        }
+        project
+    }
+}
+
+/// The variables that a project has stored. A config's templates may use them beside the caller's.
+pub fn stored_variables(state: &RunState, files: &SideFiles) -> Environment {
+    Stored::new(state, files).project()
+}
+
+/// What a command that is run in a node's place inherits, and the variables that keep a stored value
+/// for it. With no `plan`, the node is taken as it is stored.
+pub fn exec_environment(
+    state: &RunState,
+    files: &SideFiles,
+    plan: Option<&Plan>,
+    name: &NodeName,
+    caller: &Environment,
+) -> (Environment, Vec<String>) {
+    let all = Environments::new(state, files, plan, caller, EnvironmentUpdate::Named);
+    let declared = plan.and_then(|plan| plan.nodes.iter().find(|node| node.name == *name));
+    let Inherited { environment, kept, .. } = all.of(name, declared, true);
+    (Arc::unwrap_or_clone(environment), kept.into_iter().map(String::from).collect())
+}
+
+/// What the tasks of a task run inherit: the caller's environment, with the standing run's value of
+/// each variable that their templates name and the caller lacks. Also gives the names of those.
+pub fn task_run_environment(
+    standing: &RunState,
+    files: &SideFiles,
+    plan: &Plan,
+    tasks: &[Node],
+    caller: &Environment,
+) -> (Environment, Vec<String>) {
+    let all = Environments::new(standing, files, Some(plan), caller, EnvironmentUpdate::Named);
+    let (mut environment, mut kept) = (caller.clone(), BTreeSet::new());
+    for task in tasks {
+        let inherited = all.of(&task.name, Some(task), true);
+        for name in inherited.kept {
+            environment.assign(name, inherited.environment.get(name));
+            kept.insert(name.to_owned());
+        }
+    }
+    (environment, Vec::from_iter(kept))
+}
+
+/// Which inherited variables reach a node's process, as far as its config tells.
+fn passed(spec: &Spec, kind: Kind) -> Inherit {
+    match &spec.inherit_env {
+        Inherit::Default | Inherit::All if kind == Kind::Mcp => Inherit::minimal(),
+        declared => declared.clone(),
+    }
+}
+
+/// The names of the variables that `inherit` passes on, and that differ.
+fn differences(old: &Environment, new: &Environment, inherit: &Inherit) -> Vec<String> {
+    let pairs = |it| BTreeSet::from_iter(Environment::iter(it).filter(|it| inherit.passes(it.0)));
+    let (old, new) = (pairs(old), pairs(new));
+    old.symmetric_difference(&new).map(|(name, _)| name.to_string_lossy().into()).collect()
+}

@@ -1,0 +1,79 @@
+//! What has to start along with the instances that a command asks for.
+//!
+//! A task that has finished, well or not, runs again only if it is asked for itself, or if something
+//! that starts needs it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use upkeep_protocol::{Graph, Instance, InstanceId, NodeName, NodeState, RunState};
+
+/// The instances to start, each with the node that needs it, if it is a finished task.
+pub(super) type Starts<'a> = BTreeMap<&'a InstanceId, Option<&'a NodeName>>;
+
+/// These instances and all that they need, however indirectly.
+pub(super) fn with_needs<'a>(
+    state: &'a RunState,
+    mut ids: BTreeSet<&'a InstanceId>,
+) -> BTreeSet<&'a InstanceId> {
+    let names: BTreeSet<&NodeName> = ids.iter().map(|id| id.node()).collect();
+    let nodes = names.into_iter().filter_map(|name| state.nodes.get(name));
+    let needs = Vec::from_iter(nodes.flat_map(|node| node.definition.needs.clone()));
+    ids.extend(
+        Graph::below(state, &needs, |_| true).flat_map(NodeState::members).map(|(id, _)| id),
+    );
+    ids
+}
+
+/// Whether asking for an instance would change anything, if a task that is done is left so.
+pub(super) fn lacks_start(instance: &Instance) -> bool {
+    match &instance.current {
+        Some(current) => {
+            !instance.wanted || current.stopping.is_some() || current.outdated.is_some()
+        }
+        None => instance.dormant.is_none() && !instance.is_done(),
+    }
+}
+
+/// What must start for `roots` to come up, given that `forced` start in any case.
+///
+/// `repeats(starter, task)` says whether a task that is done or running is run anew for a starter
+/// that needs it.
+pub(super) fn starts<'a>(
+    state: &'a RunState,
+    roots: &BTreeSet<&'a InstanceId>,
+    forced: &BTreeSet<&'a InstanceId>,
+    repeats: impl Fn(&InstanceId, &InstanceId) -> bool,
+) -> Starts<'a> {
+    let settles = |id: &InstanceId| state.nodes[id.node()].definition.kind.settles();
+    let mut starts: Starts<'a> = forced.iter().map(|id| (*id, None)).collect();
+    let mut pending = Vec::from_iter(forced.iter().copied());
+    for id in with_needs(state, roots.clone()) {
+        let Some(instance) = state.instance(id) else { continue };
+        let stays_finished = settles(id) && instance.is_finished() && !roots.contains(id);
+        if lacks_start(instance) && !stays_finished {
+            starts.insert(id, None);
+            pending.push(id);
+        } else if instance.dormant.is_some() {
+            // Its first connection starts it, and must find its tasks done.
+            pending.push(id);
+        }
+    }
+    while let Some(starter) = pending.pop() {
+        let needs = state.nodes[starter.node()].definition.needs.iter();
+        let needs = needs.filter_map(|need| state.nodes.get(need)).flat_map(NodeState::members);
+        for (task, instance) in needs.filter(|(id, _)| settles(id)) {
+            if !starts.contains_key(task) && (lacks_start(instance) || repeats(starter, task)) {
+                starts.insert(task, Some(starter.node()));
+                pending.push(task);
+            }
+        }
+    }
+    starts
+}
+
+/// What is not up or done of all that these instances, which are about to start, need.
+pub(crate) fn missing_needs(state: &RunState, of: &[InstanceId]) -> Vec<InstanceId> {
+    let of = BTreeSet::from_iter(of.iter().filter(|id| state.nodes.contains_key(id.node())));
+    let all = starts(state, &of, &of, |_, _| false).into_keys();
+    all.filter(|id| !of.contains(id)).cloned().collect()
+}

@@ -1,0 +1,388 @@
+//! `up`, `start` and `restart`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use upkeep_protocol::{
+    ChangeSet, Difference, Environment, EnvironmentUpdate, Fact, Instance, InstanceId, Kind, Next,
+    NodeName, NodeState, Plan, RunId, RunState, StartMode, StartRequest,
+};
+
+use super::{
+    Context, Draft,
+    changes::{self, Reasons},
+    checks,
+    definitions::{Definitions, is_live},
+    environment::Environments,
+    needs, upgrade,
+};
+use crate::{Refusal, Targets};
+
+/// A command that gets nodes running.
+pub(super) struct Start<'a> {
+    pub mode: StartMode,
+    /// With no names, it means the whole config.
+    pub names: &'a [InstanceId],
+    /// With no config, nodes run as they are stored.
+    pub plan: Option<&'a Plan>,
+    pub environment: &'a Environment,
+    pub update: EnvironmentUpdate,
+    /// The task run that it is for.
+    pub borrower: Option<&'a RunId>,
+}
+
+impl<'a> From<&'a StartRequest> for Start<'a> {
+    fn from(request: &'a StartRequest) -> Self {
+        let StartRequest { mode, plan, names, environment, update, .. } = request;
+        Self {
+            mode: *mode,
+            names,
+            plan: plan.as_ref(),
+            environment,
+            update: *update,
+            borrower: None,
+        }
+    }
+}
+
+/// Takes what the command may of the config, and wants the nodes with all that they need.
+pub(super) fn plan(
+    draft: &mut Draft,
+    state: &RunState,
+    start: &Start<'_>,
+    context: &Context,
+) -> Result<Targets, Refusal> {
+    let Start { mode, names, plan, environment, update, .. } = *start;
+    let config = plan.map(|it| Definitions::new(state, it, mode, names, context)).transpose()?;
+    checks::check_start(state, mode, names, config.as_ref())?;
+    let environments = Environments::new(state, &context.files, plan, environment, update);
+    let planner = Planner { state, start, config, environments };
+    let (differences, new_variables) = planner.differences();
+
+    if state.halted {
+        draft.record(Fact::HaltLifted {});
+    }
+    // What starts depends on the new definitions. Which defaults those get depends on what starts.
+    let mut defined = draft.state.clone();
+    let define = |file, starting| planner.config.as_ref().map(|it| it.fact(file, starting));
+    let nothing = BTreeSet::new();
+    if let Some((Some(fact), _)) = define(draft.next_file(), &nothing) {
+        defined.assume(None, fact, draft.now);
+    }
+    let wishes = planner.wishes(&defined, &differences, &new_variables)?;
+    let starting = wishes.nodes.keys().map(|id| id.node().clone()).collect();
+    if let Some((fact, recipes)) = define(draft.next_file(), &starting) {
+        if !recipes.specs.is_empty() {
+            draft.store_recipes(recipes);
+        }
+        fact.into_iter().for_each(|fact| draft.record(fact));
+    }
+    let kept_variables = planner.record(draft, &wishes);
+    if let Some(plan) = plan.filter(|_| mode != StartMode::AdHoc) {
+        upgrade::register_releases(draft, plan, context);
+    }
+
+    let reasons =
+        Reasons { differences: &differences, named: &wishes.named, needed: &wishes.nodes };
+    let mut planned = ChangeSet::default();
+    planned.changes = changes::between(state, &draft.state, &wishes.awaited, &reasons);
+    planned.kept_variables = kept_variables;
+    let changed: BTreeSet<&NodeName> = planned.changes.iter().map(|it| it.node.node()).collect();
+    for (name, reasons) in differences.iter().filter(|(name, _)| !changed.contains(name)) {
+        let list =
+            if planner.may_change(name) { &mut planned.updated } else { &mut planned.outdated };
+        list.push(Difference::new(name.clone(), reasons.clone()));
+    }
+    let removed = draft.state.instances().filter(|(_, it)| it.removed).map(|(id, _)| id.clone());
+    let stopping = removed.chain(wishes.dismissed).collect();
+    let restarted = changes::restarted(&planned.changes);
+    let starting: BTreeSet<InstanceId> = wishes.awaited.into_iter().chain(restarted).collect();
+    Ok(Targets { starting: Vec::from_iter(starting), stopping, planned })
+}
+
+/// How the nodes that are in use differ from a config, which is what `up` would act on. Those that
+/// have left the config are among them, and so are the services that it would add.
+pub fn differences(
+    state: &RunState,
+    plan: &Plan,
+    environment: &Environment,
+    context: &Context,
+) -> Result<BTreeMap<NodeName, Vec<String>>, Refusal> {
+    let (mode, update) = (StartMode::Up, EnvironmentUpdate::Named);
+    let config = Definitions::new(state, plan, mode, &[], context)?;
+    let removed = config.removed().filter(|name| state.nodes[*name].is_in_use());
+    let removed = removed.map(|name| (name.clone(), vec![changes::REMOVED.into()]));
+    let added = plan
+        .nodes
+        .iter()
+        .filter(|it| it.kind == Kind::Service && !state.nodes.contains_key(&it.name));
+    let added = added.map(|node| (node.name.clone(), vec!["it is new in the config".into()]));
+    let mut all: BTreeMap<NodeName, Vec<String>> = removed.chain(added).collect();
+
+    let start = Start { mode, names: &[], plan: Some(plan), environment, update, borrower: None };
+    let environments = Environments::new(state, &context.files, Some(plan), environment, update);
+    all.extend(
+        Planner { state, start: &start, config: Some(config), environments }.differences().0,
+    );
+    Ok(all)
+}
+
+struct Planner<'a> {
+    /// The state before the command.
+    state: &'a RunState,
+    start: &'a Start<'a>,
+    config: Option<Definitions<'a>>,
+    environments: Environments<'a>,
+}
+
+/// What a command wants of each instance.
+#[derive(Default)]
+struct Wishes {
+    /// Those that it asks for by name.
+    named: BTreeSet<InstanceId>,
+    /// Those that it starts, each with the node that needs it if it is a task that runs again.
+    nodes: BTreeMap<InstanceId, Option<NodeName>>,
+    /// Those of them whose process is replaced.
+    replace: Vec<InstanceId>,
+    /// Those that must be up or done for the command to have succeeded.
+    awaited: BTreeSet<InstanceId>,
+    /// The processes of MCP servers that it ends. Only a client can start the next.
+    dismissed: Vec<InstanceId>,
+}
+
+impl Planner<'_> {
+    fn is_named(&self, name: &NodeName) -> bool {
+        self.start.names.iter().any(|id| id.node() == name)
+    }
+
+    /// Whether the command may give a node other settings.
+    fn may_change(&self, name: &NodeName) -> bool {
+        let is_running = self.state.nodes.get(name).is_some_and(is_live);
+        match self.config.as_ref().and_then(|config| config.nodes.get(name)) {
+            Some(proposed) => proposed.is_taken,
+            None => !is_running || self.start.mode == StartMode::Restart && self.is_named(name),
+        }
+    }
+
+    /// The nodes of the config that the command has a say in, and those that it names.
+    fn considered(&self) -> BTreeSet<&NodeName> {
+        let declared = self.config.iter().flat_map(|config| config.nodes.keys().copied());
+        declared.chain(self.start.names.iter().map(InstanceId::node)).collect()
+    }
+
+    /// How each node that is in use differs, and which of them inherit new values.
+    fn differences(&self) -> (BTreeMap<NodeName, Vec<String>>, BTreeSet<NodeName>) {
+        let (mut differences, mut new_variables) = (BTreeMap::new(), BTreeSet::new());
+        let is_in_use =
+            |name: &&NodeName| self.state.nodes.get(*name).is_some_and(NodeState::is_in_use);
+        for name in self.considered().into_iter().filter(is_in_use) {
+            let proposed = self.config.as_ref().and_then(|config| config.nodes.get(name));
+            let mut reasons = proposed.map(|it| it.diff.reasons()).unwrap_or_default();
+            let inherited = self.environments.of(name, proposed.map(|it| it.node), false);
+            if let Some(change) = inherited.change {
+                reasons.push(change);
+                new_variables.insert(name.clone());
+            }
+            if !reasons.is_empty() {
+                differences.insert(name.clone(), reasons);
+            }
+        }
+        (differences, new_variables)
+    }
+
+    /// `defined` is the state with the new definitions.
+    fn wishes(
+        &self,
+        defined: &RunState,
+        differences: &BTreeMap<NodeName, Vec<String>>,
+        new_variables: &BTreeSet<NodeName>,
+    ) -> Result<Wishes, Refusal> {
+        let Start { mode, names, borrower, .. } = *self.start;
+        if mode == StartMode::Offer {
+            return Ok(Wishes::default());
+        }
+        let asked = if names.is_empty() { self.whole(differences) } else { names.to_vec() };
+        let (servers, asked): (Vec<_>, Vec<_>) =
+            asked.into_iter().partition(|it| defined.is_hosted(it));
+        let is_member = |id: &&InstanceId| defined.instance(id).is_some_and(|it| !it.removed);
+        let roots: BTreeSet<&InstanceId> =
+            asked.iter().flat_map(|name| defined.select(name)).filter(is_member).collect();
+        let named =
+            if names.is_empty() || borrower.is_some() { BTreeSet::new() } else { roots.clone() };
+
+        let disturbs = |name: &NodeName| match mode {
+            StartMode::Up => self.may_change(name),
+            _ => mode == StartMode::Restart && self.is_named(name),
+        };
+        let is_task = |id: &InstanceId| defined.nodes[id.node()].definition.kind.settles();
+        let is_running = |id: &InstanceId| defined.current(id).is_some();
+        let is_changed_task = |id: &InstanceId| {
+            is_task(id)
+                && self.has_new_launch(id.node(), new_variables)
+                && self.may_change(id.node())
+        };
+
+        let mut forced = named.clone();
+        forced.retain(|id| match is_running(id) {
+            _ if mode == StartMode::Restart => true,
+            true => is_changed_task(id) && disturbs(id.node()),
+            false => is_task(id),
+        });
+        let mut dismissed = defined.resolve(&servers)?;
+        dismissed.retain(|id| mode == StartMode::Restart && is_running(id));
+        for node in
+            new_variables.iter().filter(|it| disturbs(it)).filter_map(|it| defined.nodes.get(it))
+        {
+            let running = node.members().filter(|(_, it)| it.wanted);
+            for (id, current) in running.filter_map(|(id, it)| Some((id, it.current.as_ref()?))) {
+                match node.definition.kind {
+                    Kind::Service => drop(forced.insert(id)),
+                    Kind::Mcp if !current.has_client_environment => dismissed.push(id.clone()),
+                    _ => {}
+                }
+            }
+        }
+        // A new definition owes a start to each wanted replica, which the command may not name.
+        let was_owed =
+            |id: &InstanceId| self.state.instance(id).is_some_and(|it| it.next == Next::Start);
+        let is_owed = |it: &Instance| it.next == Next::Start && it.dormant.is_none();
+        let newly_owed = defined.instances().filter(|(id, it)| is_owed(it) && !was_owed(id));
+        let roots =
+            roots.into_iter().chain(newly_owed.map(|(id, _)| id)).chain(forced.clone()).collect();
+
+        // What an earlier command set off is not started by this one, so that commands which race
+        // run a migration once.
+        let repeats = |starter: &InstanceId, task: &InstanceId| match is_running(task) {
+            true => is_changed_task(task),
+            false if is_changed_task(task) => true,
+            false => {
+                let is_dormant = defined.instance(starter).is_some_and(|it| it.dormant.is_some());
+                mode == StartMode::Up && !was_owed(starter) && !is_dormant
+            }
+        };
+        let starts = needs::starts(defined, &roots, &forced, repeats);
+        let replace = starts.iter().filter(|(id, needed_by)| {
+            forced.contains(*id) && mode == StartMode::Restart
+                || is_running(id) && (forced.contains(*id) || needed_by.is_some())
+        });
+        let replace = replace.map(|(id, _)| (*id).clone()).collect();
+
+        // A task that failed, and that nothing is waiting for, is no failure of this command.
+        let mut awaited = needs::with_needs(defined, roots);
+        let is_left_failed = |it: &Instance| it.is_finished() && !it.is_done();
+        awaited.retain(|id| {
+            starts.contains_key(id)
+                || !(is_task(id) && defined.instance(id).is_some_and(is_left_failed))
+        });
+        Ok(Wishes {
+            named: named.into_iter().cloned().collect(),
+            nodes: starts.into_iter().map(|(id, by)| (id.clone(), by.cloned())).collect(),
+            replace,
+            awaited: awaited.into_iter().cloned().collect(),
+            dismissed,
+        })
+    }
+
+    /// Whether a process of a node would be launched otherwise than its last one was.
+    fn has_new_launch(&self, name: &NodeName, new_variables: &BTreeSet<NodeName>) -> bool {
+        let proposed = self.config.as_ref().and_then(|config| config.nodes.get(name));
+        new_variables.contains(name) || proposed.is_some_and(|it| !it.diff.restart.is_empty())
+    }
+
+    /// What a command with no names is about: the services that start by themselves or that a
+    /// scheduled task needs, and those that were started by name and are still going, or get another
+    /// try because they have changed.
+    fn whole(&self, differences: &BTreeMap<NodeName, Vec<String>>) -> Vec<InstanceId> {
+        let Some(config) = &self.config else { return Vec::new() };
+        let is_going = |name: &NodeName| {
+            let differs = differences.contains_key(name);
+            let going = |it: &Instance| it.wanted && !it.on_loan && (differs || it.is_open());
+            self.state.nodes.get(name).is_some_and(|node| node.instances.values().any(going))
+        };
+        let needed = config.needed_by_schedules();
+        let services = config.plan.nodes.iter().filter(|node| node.kind == Kind::Service);
+        services
+            .filter(|node| node.autostart || needed.contains(&node.name) || is_going(&node.name))
+            .map(|node| node.name.clone().into())
+            .collect()
+    }
+
+    /// Records what is wanted, and what each node inherits. Gives the variables that were kept.
+    fn record(&self, draft: &mut Draft, wishes: &Wishes) -> Vec<String> {
+        let Start { mode, names, borrower, .. } = *self.start;
+        let is_unpinned =
+            |name: &NodeName| draft.state.nodes.get(name).is_some_and(|it| !it.pinned);
+        let mut servers =
+            Vec::from_iter(self.considered().into_iter().cloned().map(InstanceId::from));
+        servers.retain(|id| {
+            let is_meant = names.is_empty() || self.is_named(id.node());
+            draft.state.is_hosted(id) && is_meant && is_unpinned(id.node())
+        });
+        let scheduled = draft.state.nodes.values().filter(|it| it.definition.schedule.is_some());
+        let idle = scheduled.flat_map(NodeState::members).filter(|(_, it)| it.timetable.is_none());
+        let mut armed = Vec::from_iter(idle.map(|(id, _)| id.clone()));
+        let arms = borrower.is_none() && mode != StartMode::Offer;
+        armed.retain(|id| arms && (names.is_empty() || wishes.awaited.contains(id)));
+
+        let started = wishes.nodes.keys().chain(&servers).chain(&armed).map(InstanceId::node);
+        let started: BTreeSet<&NodeName> = started.collect();
+        let (mut inherited, mut kept) = (BTreeMap::new(), BTreeSet::new());
+        for name in self.considered().union(&started) {
+            let is_up = self.state.nodes.get(*name).is_some_and(|node| node.environment.is_some());
+            let starts = started.contains(name);
+            let is_affected = if is_up { self.may_change(name) } else { starts };
+            if is_affected {
+                let declared = self.config.as_ref().and_then(|config| config.taken(name));
+                let node = self.environments.of(name, declared, starts);
+                kept.extend(node.kept.into_iter().map(String::from));
+                inherited.insert((*name).clone(), node.environment);
+            }
+        }
+        let has = |draft: &Draft, name: &NodeName, environment: &Environment| {
+            let file = draft.state.nodes.get(name).and_then(|node| node.environment);
+            draft.files.environment(file) == Some(environment)
+        };
+        servers.retain(|id| inherited.get(id.node()).is_some_and(|it| !has(draft, id.node(), it)));
+        let needs_base = wishes.nodes.keys().any(|id| {
+            draft.state.nodes.get(id.node()).is_some_and(|node| !node.pinned)
+                && inherited.contains_key(id.node())
+        });
+
+        let base = &self.environments.base;
+        if !servers.is_empty() {
+            let environment = draft.store_environment(base);
+            draft.record(Fact::ServersOffered { nodes: servers, environment });
+        }
+        for id in &wishes.dismissed {
+            if draft.state.instance(id).is_some_and(|instance| instance.wanted) {
+                draft.record_about(Some(id.clone()), Fact::ChildDismissed {});
+            }
+        }
+        let mut held = Vec::from_iter(wishes.awaited.iter().cloned());
+        if let Some(to) = borrower {
+            draft.record(Fact::ServicesLent { to: to.clone(), nodes: held });
+        } else {
+            held.retain(|id| draft.state.instance(id).is_some_and(|instance| instance.on_loan));
+            if !held.is_empty() {
+                draft.record(Fact::ServicesKept { nodes: held });
+            }
+        }
+        if !wishes.nodes.is_empty() {
+            let (nodes, replace) = (wishes.nodes.keys().cloned().collect(), wishes.replace.clone());
+            let environment = needs_base.then(|| draft.store_environment(base));
+            draft.record(Fact::StartRequested { nodes, replace, environment });
+        }
+        if !armed.is_empty() {
+            let environment = draft.store_environment(base);
+            draft.record(Fact::SchedulesArmed { nodes: armed, environment });
+        }
+        // The facts above give the base environment only to nodes that have yet to work.
+        inherited.retain(|name, it| draft.state.nodes.contains_key(name) && !has(draft, name, it));
+        if !inherited.is_empty() {
+            let nodes =
+                inherited.into_iter().map(|(name, it)| (name, draft.store_environment(&it)));
+            let nodes = nodes.collect();
+            draft.record(Fact::EnvironmentsApplied { nodes });
+        }
+        Vec::from_iter(kept)
+    }
+}

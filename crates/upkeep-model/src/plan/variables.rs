@@ -1,0 +1,98 @@
+//! What a config says of variables, looked at without expanding any of it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use upkeep_protocol::{Assignment, Kind, Spec, Template, is_reserved_variable};
+
+/// The last assignment of each variable in one layer.
+#[derive(Default)]
+pub(super) struct Declared<'a>(BTreeMap<&'a str, Value<'a>>);
+
+#[derive(Clone, Copy)]
+pub(super) struct Value<'a> {
+    pub assignment: &'a Assignment,
+    /// A hash of its text and of the declared values that the text uses. Where the assignment
+    /// stands, and in which file, makes no difference to it.
+    pub hash: u64,
+}
+
+impl<'a> Declared<'a> {
+    /// `below` is the layer that these assignments override.
+    pub fn new(assignments: &'a [Assignment], below: &Self) -> Self {
+        let mut layer = Self::default();
+        for assignment in assignments {
+            let mut hasher = DefaultHasher::new();
+            assignment.value.as_str().hash(&mut hasher);
+            for name in assignment.value.variables() {
+                layer.get(name).or(below.get(name)).map(|used| used.hash).hash(&mut hasher);
+            }
+            layer.0.insert(&assignment.name, Value { assignment, hash: hasher.finish() });
+        }
+        layer
+    }
+
+    pub fn get(&self, name: &str) -> Option<Value<'a>> {
+        self.0.get(name).copied()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'a str> {
+        self.0.keys().copied()
+    }
+}
+
+/// A project's own variables, which are worked out once for all of its nodes.
+pub(super) struct Shared<'a> {
+    assignments: &'a [Assignment],
+    pub declared: Declared<'a>,
+    /// The inherited variables that they use.
+    inherited: BTreeSet<&'a str>,
+}
+
+impl<'a> Shared<'a> {
+    pub fn new(assignments: &'a [Assignment]) -> Self {
+        let declared = Declared::new(assignments, &Declared::default());
+        let inherited = trace(assignments, BTreeSet::new(), true);
+        Self { assignments, declared, inherited }
+    }
+
+    /// The inherited variables that a node's templates name, directly or through declared ones.
+    pub fn named_by(&self, spec: &'a Spec, kind: Kind, has_port: bool) -> BTreeSet<&'a str> {
+        let templates = spec.launch_templates().chain(spec.supervision_templates());
+        let mut names = trace(&spec.env, templates.flat_map(Template::variables).collect(), true);
+        if kind == Kind::Mcp {
+            names = trace(self.assignments, names, false);
+        } else {
+            names.retain(|name| self.declared.get(name).is_none());
+            names.extend(&self.inherited);
+        }
+        // The path of an env file can use only inherited variables.
+        names.extend(spec.env.iter().flat_map(path_variables));
+        names.retain(|name| !(is_reserved_variable(name) || has_port && *name == "PORT"));
+        names
+    }
+}
+
+/// Follows `names` back through the assignments, and gives what they take from the layer below.
+/// With `are_all_passed`, the process gets each assignment, whether or not a template uses it.
+fn trace<'a>(
+    assignments: &'a [Assignment],
+    mut names: BTreeSet<&'a str>,
+    are_all_passed: bool,
+) -> BTreeSet<&'a str> {
+    let mut in_paths = BTreeSet::new();
+    for assignment in assignments.iter().rev() {
+        if names.remove(assignment.name.as_str()) || are_all_passed {
+            names.extend(assignment.value.variables());
+            in_paths.extend(path_variables(assignment));
+        }
+    }
+    names.append(&mut in_paths);
+    names
+}
+
+fn path_variables(assignment: &Assignment) -> impl Iterator<Item = &str> {
+    assignment.file.iter().flat_map(Template::variables)
+}

@@ -1,0 +1,91 @@
+//! Whether commands spawn and stop only what their plans name.
+
+use std::collections::BTreeSet;
+
+use upkeep_model::plan::Request;
+use upkeep_protocol::{
+    ChangeAction, ChangeSet, Fact, InstanceId, Next, NodeName, RunState, StopReason,
+};
+
+use crate::world::World;
+
+/// What the plans so far have announced, and has yet to happen.
+#[derive(Default)]
+pub struct Announced {
+    starts: BTreeSet<InstanceId>,
+    stops: BTreeSet<InstanceId>,
+}
+
+impl World {
+    pub fn accept_plan(
+        &mut self,
+        request: Request<'_>,
+        planned: &ChangeSet,
+        before: &RunState,
+        after: &RunState,
+    ) {
+        for change in &planned.changes {
+            let id = &change.node;
+            self.note(format_args!("PLAN {} {id}: {:?}", change.action, change.reasons));
+            self.cover(&format!("plan:{}", change.action));
+            assert!(!change.reasons.is_empty(), "{id}: the plan gives no reason");
+            if change.action != ChangeAction::Stop {
+                self.announced.starts.insert(id.clone());
+            }
+            if matches!(change.action, ChangeAction::Stop | ChangeAction::Restart) {
+                self.announced.stops.insert(id.clone());
+            }
+            let was_finished_task = before.instance(id).is_some_and(|it| it.is_finished())
+                && before.definition(id).is_some_and(|it| it.kind.settles());
+            if change.action == ChangeAction::Run && was_finished_task {
+                check_repeat(request, id, after);
+                self.cover("task-repeated");
+            }
+        }
+        planned.updated.iter().for_each(|_| self.cover("updated-in-place"));
+        planned.kept_variables.iter().for_each(|_| self.cover("kept-variable"));
+    }
+
+    /// A boot, or the end of a halt, brings back what was wanted with no plan.
+    pub fn permit_wanted(&mut self) {
+        let wanted = self.journal.state.instances().filter(|(_, instance)| instance.wanted);
+        self.announced.starts.extend(wanted.map(|(id, _)| id.clone()));
+    }
+
+    /// Holds an event against the plans, before it is written.
+    pub fn audit_plan(&mut self, about: Option<&InstanceId>, fact: &Fact) {
+        let state = &self.journal.state;
+        match (about, fact) {
+            (Some(id), Fact::NodeSpawning { .. }) => {
+                let is_by_policy = state.instance(id).is_some_and(|it| it.next == Next::Retry);
+                let is_announced = self.announced.starts.remove(id);
+                assert!(is_announced || is_by_policy, "{id}: spawns, and no plan names it");
+                self.announced.stops.remove(id);
+            }
+            (Some(id), Fact::NodeStopping { reason: StopReason::Requested, .. }) => {
+                let is_announced = self.announced.stops.contains(id) || state.halted;
+                let is_repeated = state.current(id).is_some_and(|it| it.stopping.is_some());
+                assert!(is_announced || is_repeated, "{id}: is stopped, and no plan names it");
+            }
+            (None, Fact::StopRequested { nodes, critical, .. }) => {
+                self.announced.starts.retain(|id| !nodes.contains(id));
+                self.announced.stops.extend(nodes.iter().filter(|_| critical.is_some()).cloned());
+            }
+            (None, Fact::MachineRestarted { resume: true }) => self.permit_wanted(),
+            (None, Fact::PlanApplied { nodes, in_place, .. }) => {
+                let nodes = nodes.iter().filter(|it| in_place.contains(&it.name));
+                nodes.for_each(|definition| self.reconfigure(definition));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A finished task runs again only if it is named, or is needed by something that starts.
+fn check_repeat(request: Request<'_>, task: &InstanceId, after: &RunState) {
+    let is_named =
+        matches!(request, Request::Start(it) if it.names.iter().any(|it| it.selects(task)));
+    let starts = |name: &NodeName| after.nodes[name].members().any(|(_, it)| it.is_owed());
+    let is_needed = after.dependents(task.node()).any(starts);
+    assert!(is_named || is_needed, "{task}: runs again unasked");
+}

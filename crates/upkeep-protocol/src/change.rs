@@ -1,0 +1,72 @@
+//! What a command is going to do, as users are told before it happens.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{InstanceId, NodeName, status::words};
+
+/// What a command does to a run. It names keys and variables, and holds none of their values.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ChangeSet {
+    /// The instances that it starts, restarts, stops or runs.
+    pub changes: Vec<Change>,
+    /// The nodes that take new settings with no restart.
+    pub updated: Vec<Difference>,
+    /// The nodes that it leaves running with settings that differ from the config.
+    pub outdated: Vec<Difference>,
+    /// The variables that keep their stored value, because the caller has not set them.
+    pub kept_variables: Vec<String>,
+}
+
+/// What a command does to one instance.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// The instance.
+    pub node: InstanceId,
+    /// What is done to it.
+    pub action: ChangeAction,
+    /// Why, in phrases such as `.env changed (API_URL)`.
+    pub reasons: Vec<String>,
+}
+
+words! {
+    /// What is done to an instance.
+    ChangeAction {
+        /// A service that has no process gets one.
+        Start = "start",
+        /// Its process is replaced.
+        Restart = "restart",
+        /// Its process is ended, and none follows.
+        Stop = "stop",
+        /// A task is run, or a gate is asked.
+        Run = "run",
+    }
+}
+
+/// How a node's stored settings differ from the config.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// The node.
+    pub node: NodeName,
+    /// What differs, in phrases such as `health changed`.
+    pub reasons: Vec<String>,
+}
+
+impl Change {
+    #[doc(hidden)]
+    pub fn new(node: InstanceId, action: ChangeAction, reasons: Vec<String>) -> Self {
+        Self { node, action, reasons }
+    }
+}
+
+impl Difference {
+    #[doc(hidden)]
+    pub fn new(node: NodeName, reasons: Vec<String>) -> Self {
+        Self { node, reasons }
+    }
+}

@@ -1,0 +1,77 @@
+//! The flags that several commands share, for planning and for the environment.
+
+use std::{
+    ffi::{OsStr, OsString},
+    os::unix::ffi::OsStrExt,
+};
+
+use clap::{
+    Args,
+    builder::{OsStringValueParser, TypedValueParser},
+};
+use serde_json::{Value, json};
+use upkeep_client::{ChangeSet, RunId};
+use upkeep_protocol::{Environment, EnvironmentUpdate, is_reserved_variable};
+
+use crate::{
+    cli::Global,
+    failure::{Code, Outcome},
+    output,
+    render::changes,
+};
+
+#[derive(Debug, Clone, Copy, Default, Args)]
+pub struct PlanOptions {
+    /// Say what would be started, restarted, stopped or run, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Drop the stored environment, and take that of this shell
+    #[arg(long)]
+    update_env: bool,
+}
+
+impl PlanOptions {
+    pub fn update(self) -> EnvironmentUpdate {
+        if self.update_env { EnvironmentUpdate::All } else { EnvironmentUpdate::Named }
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Overrides {
+    /// Set a variable, over what the config and the stored environment say; can be repeated
+    #[arg(short, long = "env", value_name = "NAME=VALUE",
+          value_parser = OsStringValueParser::new().try_map(assignment))]
+    pub env: Vec<(OsString, OsString)>,
+}
+
+impl Overrides {
+    pub fn environment(&self) -> Environment {
+        self.env.iter().cloned().collect()
+    }
+}
+
+fn assignment(text: OsString) -> Result<(OsString, OsString), String> {
+    let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+    match parts.next().filter(|name| !name.is_empty()).zip(parts.next()) {
+        Some((name, _)) if is_reserved_variable(&name.to_string_lossy()) => {
+            Err(format!("{} is set by upkeep itself", name.display()))
+        }
+        Some((name, value)) => Ok((name.into(), value.into())),
+        None => Err("write NAME=VALUE".into()),
+    }
+}
+
+/// The JSON of a dry run.
+pub fn dry_run_report(run: &RunId, planned: &ChangeSet) -> Value {
+    let mut report = json!({"run": run, "ok": true, "dry_run": true});
+    output::merge(&mut report, planned);
+    report
+}
+
+/// Prints what a command would do.
+pub fn conclude_dry_run(run: &RunId, planned: &ChangeSet, global: &Global) -> Outcome {
+    output::result(global.json, &dry_run_report(run, planned), changes::all(planned))?;
+    changes::caveats(planned);
+    output::note("this was a dry run, and nothing has changed");
+    Ok(Code::Success)
+}

@@ -1,0 +1,65 @@
+//! What a command is going to do, in words.
+
+use upkeep_client::{Change, ChangeAction, ChangeSet};
+
+use super::plain;
+use crate::output;
+
+/// Every line of a dry run.
+pub fn all(planned: &ChangeSet) -> String {
+    let lines = Vec::from_iter(planned.changes.iter().map(line).chain(updates(planned)));
+    if lines.is_empty() { "there is nothing to do".into() } else { lines.join("\n") }
+}
+
+/// Says on stderr what a command is about to do, apart from starting what is not running.
+pub fn announce(planned: &ChangeSet) {
+    let changes = planned.changes.iter().filter(|it| it.action != ChangeAction::Start).map(line);
+    changes.chain(updates(planned)).for_each(output::note);
+    caveats(planned);
+}
+
+/// Says on stderr what a command leaves as it is, although the caller may expect otherwise.
+pub fn caveats(planned: &ChangeSet) {
+    kept_variables(&planned.kept_variables, "`--update-env` or `upkeep down` drops");
+    for outdated in &planned.outdated {
+        output::warning(&format!(
+            "config not applied to {}, which is running: {}\nhelp: `upkeep up` applies it",
+            outdated.node,
+            reasons(&outdated.reasons)
+        ));
+    }
+}
+
+/// `remedy` starts a sentence about the values.
+pub fn kept_variables(names: &[String], remedy: &str) {
+    let (values, are, them) = match names.len() {
+        0 => return,
+        1 => ("value", "is", "it"),
+        _ => ("values", "are", "them"),
+    };
+    let names = plain(&names.join(", "));
+    output::note(format_args!(
+        "keeping the stored {values} of {names}, which {are} not set here; {remedy} {them}"
+    ));
+}
+
+fn line(change: &Change) -> String {
+    let verb = match change.action {
+        ChangeAction::Start => "starting",
+        ChangeAction::Restart => "restarting",
+        ChangeAction::Stop => "stopping",
+        _ => "running",
+    };
+    format!("{verb} {}: {}", change.node, reasons(&change.reasons))
+}
+
+fn updates(planned: &ChangeSet) -> impl Iterator<Item = String> {
+    let updated = planned.updated.iter();
+    updated.map(|it| {
+        format!("updating {} without starting or stopping it: {}", it.node, reasons(&it.reasons))
+    })
+}
+
+pub fn reasons(reasons: &[String]) -> String {
+    plain(&reasons.join(", "))
+}

@@ -1,0 +1,42 @@
+//! Evidence of why a start is slow: what the process has printed, and where it listens.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use upkeep_client::{InstanceId, NodeStatus, Pending, StartProgress};
+
+use super::list;
+
+/// How often one process is looked at, since that reads its log and the system's sockets.
+const REFRESH: Duration = Duration::from_secs(1);
+
+/// The last look at each instance that is taking its time.
+#[derive(Default)]
+pub struct SlowStarts(BTreeMap<InstanceId, (Instant, StartProgress)>);
+
+impl SlowStarts {
+    /// Looks at a starting instance, unless it is under a second old or was just looked at.
+    pub fn refresh(&mut self, pending: &Pending, node: &NodeStatus) {
+        let is_fresh = self.0.get(&node.name).is_some_and(|(at, _)| at.elapsed() < REFRESH);
+        if node.uptime_seconds.unwrap_or(0) == 0 {
+            self.0.remove(&node.name);
+        } else if !is_fresh {
+            self.0.insert(node.name.clone(), (Instant::now(), pending.start_progress(&node.name)));
+        }
+    }
+
+    pub fn output(&self, id: &InstanceId) -> &[String] {
+        self.0.get(id).map_or(&[], |(_, progress)| &progress.output)
+    }
+
+    /// Such as `listening on port 3001`, if its tree listens on any.
+    pub fn listening(&self, id: &InstanceId) -> Option<String> {
+        match self.0.get(id)?.1.ports.as_slice() {
+            [] => None,
+            [port] => Some(format!("listening on port {port}")),
+            ports => Some(format!("listening on ports {}", list(ports))),
+        }
+    }
+}

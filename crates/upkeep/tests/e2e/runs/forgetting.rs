@@ -1,0 +1,72 @@
+//! A run that is over keeps no environment on disk.
+
+use upkeep_testkit::{Sandbox, json, wait_until};
+
+use super::{edit, watch};
+use crate::project;
+
+const CONFIG: &str = "env_file = '.env'\n[task.a]\nrun = 'fixture await=go exit=0; test ! -e bad'";
+
+fn running_with_secrets() -> Sandbox {
+    let sandbox = project(CONFIG);
+    sandbox.write(".env", "IN_FILE=secret-of-the-file");
+    let run = sandbox.upkeep("run --all --detach --id ci -e GIVEN=secret-of-the-flag");
+    run.env("INHERITED", "secret-of-the-shell").run().exits(0);
+    assert!(stores_a_secret(&sandbox));
+    sandbox
+}
+
+fn stores_a_secret(sandbox: &Sandbox) -> bool {
+    !sandbox
+        .shell("find \"$UPKEEP_HOME\" -type f -exec grep -ls secret-of {} +")
+        .run()
+        .stdout
+        .is_empty()
+}
+
+fn wait_until_forgotten(sandbox: &Sandbox) {
+    wait_until("the environment to be deleted", || !stores_a_secret(sandbox));
+}
+
+#[test]
+fn a_run_keeps_its_environment_only_while_a_retry_may_need_it() {
+    let sandbox = running_with_secrets();
+    sandbox.touch("bad");
+    sandbox.touch("go");
+    watch(&sandbox, "", 3);
+    assert!(stores_a_secret(&sandbox));
+    sandbox.remove("bad");
+    edit(&sandbox, json!([{"op": "retry", "id": "a"}])).exits(0);
+    watch(&sandbox, "", 0);
+    wait_until_forgotten(&sandbox);
+    sandbox.ok("doctor");
+}
+
+#[test]
+fn a_cancelled_run_keeps_no_environment() {
+    let sandbox = running_with_secrets();
+    sandbox.ok("cancel ci");
+    wait_until_forgotten(&sandbox);
+    edit(&sandbox, json!([{"op": "requeue", "id": "a"}])).exits(2).says("has been stopped");
+}
+
+#[test]
+fn an_edit_of_a_run_that_is_done_brings_the_present_environment() {
+    let sandbox = running_with_secrets();
+    sandbox.touch("go");
+    watch(&sandbox, "", 0);
+    wait_until_forgotten(&sandbox);
+
+    sandbox.write(".env", "IN_FILE=secret-of-today");
+    let node = json!({"name": "b", "run": "echo $IN_FILE $INHERITED $GIVEN >out"});
+    let batch = json!({"commands": [{"op": "add", "node": node}]}).to_string();
+    sandbox.upkeep("edit ci").env("INHERITED", "new").stdin(batch).run().exits(0);
+    watch(&sandbox, "", 0);
+    assert_eq!(sandbox.read("out"), "secret-of-today new\n");
+    wait_until_forgotten(&sandbox);
+
+    let fail = json!({"op": "settle", "id": "a", "outcome": "failed", "evidence": "wrong"});
+    edit(&sandbox, json!([fail, {"op": "retry", "id": "a"}]))
+        .exits(2)
+        .says("`retry` it with a `node`");
+}

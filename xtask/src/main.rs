@@ -18,6 +18,8 @@ mod macos;
 mod mcp;
 mod migrate;
 mod namespaces;
+mod nginx;
+mod previous;
 mod runs;
 mod scale;
 mod soak;
@@ -40,6 +42,10 @@ enum Lane {
     Example(example::Options),
     /// Run PostgreSQL, Redis and gunicorn, and break them
     Stack(stack::Options),
+    /// Follow nginx as it daemonizes, reloads and stops
+    Nginx(nginx::Options),
+    /// Take over services that the previous release has started
+    Previous(previous::Options),
     /// Run the same configs under supervisord, pm2 and upkeep, and compare the processes
     Migrate(migrate::Options),
     /// Upgrade gunicorn under load, to a good version, to a bad one, and on a full disk
@@ -90,6 +96,8 @@ fn main() -> ExitCode {
     match Lane::parse() {
         Lane::Example(options) => lane("example", |report| example::run(&options, report)),
         Lane::Stack(options) => lane("stack", |report| stack::run(&options, report)),
+        Lane::Nginx(options) => lane("nginx", |report| nginx::run(&options, report)),
+        Lane::Previous(options) => lane("previous", |report| previous::run(&options, report)),
         Lane::Migrate(options) => lane("migrate", |report| migrate::run(&options, report)),
         Lane::Deploy(options) => lane("deploy", |report| deploy::run(&options, report)),
         Lane::Idle(options) => lane("idle", |report| idle::run(&options, report)),

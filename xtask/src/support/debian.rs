@@ -37,7 +37,7 @@ pub fn root() -> Result<PathBuf> {
 
 fn program_folders(root: &Path) -> impl Iterator<Item = PathBuf> {
     let postgres = entries(&root.join("usr/lib/postgresql")).into_iter().rev();
-    postgres.map(|version| version.join("bin")).chain([root.join("usr/bin")])
+    postgres.map(|version| version.join("bin")).chain([root.join("usr/bin"), root.join("usr/sbin")])
 }
 
 /// Unpacks a package, and those that it depends on and the machine lacks.

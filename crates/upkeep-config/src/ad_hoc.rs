@@ -45,7 +45,15 @@ pub fn ad_hoc(
         Some(outline.complete(policy, spec))
     });
     let nodes = nodes.map_err(|error| error.in_option("--ready"))?.into_iter().collect();
-    Ok(Plan { project, dir, env: Vec::new(), nodes, releases: Vec::new(), alerts: Vec::new() })
+    Ok(Plan {
+        project,
+        dir,
+        env: Vec::new(),
+        inherit_env: Default::default(),
+        nodes,
+        releases: Vec::new(),
+        alerts: Vec::new(),
+    })
 }
 
 /// The plan for `upkeep run -- COMMAND…`: one task, `main`.

@@ -20,8 +20,13 @@ struct Batch {
 }
 
 /// Reads `{"commands": [{"op": …}]}`, or says what is wrong with it. `known` are the variables that
-/// its nodes can use, and their relative paths start at `dir`.
-pub fn edits(json: &[u8], dir: &Path, known: &Environment) -> Result<Vec<Edit<Node>>, String> {
+/// its nodes can use, their relative paths start at `dir`, and `inherit` is their default `inherit_env`.
+pub fn edits(
+    json: &[u8],
+    dir: &Path,
+    known: &Environment,
+    inherit: &Inherit,
+) -> Result<Vec<Edit<Node>>, String> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     let shape = "help: write {\"commands\": [{\"op\": …}]}";
     let batch = match serde_json::from_slice::<Value>(json) {
@@ -40,7 +45,7 @@ pub fn edits(json: &[u8], dir: &Path, known: &Environment) -> Result<Vec<Edit<No
         };
         Edit::<Map<String, Value>>::deserialize(command)
             .map_err(|error| error.to_string().replace("variant", "value"))
-            .and_then(|edit| edit.try_map(|table, id| read_node(table, id, dir, known)))
+            .and_then(|edit| edit.try_map(|table, id| read_node(table, id, dir, known, inherit)))
             .map_err(|why| format!("{place}: {why}"))
     };
     batch
@@ -58,6 +63,7 @@ fn read_node(
     id: Option<&NodeName>,
     dir: &Path,
     known: &Environment,
+    inherit: &Inherit,
 ) -> Result<Node, String> {
     table.retain(|_, value| !value.is_null());
     let name = match table.remove("name") {
@@ -83,12 +89,7 @@ fn read_node(
         let root = root.under(name.as_str());
         let outline = Outline::new(name.clone(), kind, &root)?;
         node::check_accounts(std::slice::from_ref(&outline));
-        node::read(
-            &outline,
-            needs,
-            &Inherit::Default,
-            &Variables::new(known, dir, &[], root.report),
-        )
+        node::read(&outline, needs, inherit, &Variables::new(known, dir, &[], root.report))
     });
     match node.map_err(|error| first_problem(&error))? {
         Some(node) if node.schedule.is_some() => {

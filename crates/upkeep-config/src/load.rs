@@ -62,6 +62,7 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
     let releases = release::read_all(&top, &outlines, &mut nodes, &variables, dir);
     let alerts = alert::read_all(&top, &inherit, &variables);
     Some(Plan {
+        inherit_env: inherit,
         project: project::read(&top, project),
         dir: dir.into(),
         env,

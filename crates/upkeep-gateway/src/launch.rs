@@ -153,6 +153,7 @@ impl Launcher {
             project,
             dir: "/".into(),
             env: Vec::new(),
+            inherit_env: Default::default(),
             nodes: vec![gateway],
             releases: Vec::new(),
             alerts: Vec::new(),

@@ -21,6 +21,9 @@ pub struct Plan {
     pub dir: PathBuf,
     /// The variables of every node, in the order in which they are assigned.
     pub env: Vec<Assignment>,
+    /// The `inherit_env` of a node that has none, for those that are added to a task run.
+    #[serde(default)]
+    pub inherit_env: crate::Inherit,
     /// The nodes, in the order of the file.
     pub nodes: Vec<Node>,
     /// The releases, in the order of the file.

@@ -177,10 +177,11 @@ impl Assignment {
 }
 
 /// Which inherited variables a process gets. Templates can use all of them in any case.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Inherit {
     /// The config does not say: every one, or the minimal set if it runs as another user.
+    #[default]
     Default,
     /// Every one.
     All,

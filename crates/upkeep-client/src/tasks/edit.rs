@@ -65,7 +65,8 @@ impl Run {
         let layers =
             Layers::new(recipes.into(), Spec::new(Command::Argv(Vec::new())), inherited, own);
         let known = layers.place().map_or_else(|_| layers.inherited.clone(), |it| it.env);
-        Ok(match upkeep_config::edits(batch, &layers.recipes.dir, &known) {
+        let inherit = run.origin.as_ref().map(|it| it.inherit_env.clone()).unwrap_or_default();
+        Ok(match upkeep_config::edits(batch, &layers.recipes.dir, &known, &inherit) {
             Ok(batch) if origin.is_some() => {
                 let (recipes, environment) =
                     (Arc::unwrap_or_clone(layers.recipes), layers.inherited);

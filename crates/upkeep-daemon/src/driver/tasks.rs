@@ -32,8 +32,9 @@ impl Driver {
         let (environment, _) =
             plan::task_run_environment(standing, files, &plan, nodes, &environment);
         let specs = nodes.iter().map(|node| (node.name.clone(), node.spec.clone())).collect();
-        let Plan { project, dir, env, .. } = plan;
-        let origin = Some(Origin { dir: dir.clone(), has_project_variables: !env.is_empty() });
+        let Plan { project, dir, env, inherit_env, .. } = plan;
+        let origin =
+            Some(Origin { dir: dir.clone(), has_project_variables: !env.is_empty(), inherit_env });
         let recipes = Recipes { dir, env, specs, overrides, ..Recipes::default() };
         let recipes = self.files.put_recipes(recipes)?;
         let environment = self.files.put_environment(environment)?;

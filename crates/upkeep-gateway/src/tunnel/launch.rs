@@ -97,6 +97,7 @@ fn define(
         project: Project { name, key: PROJECT.into(), file: None, boot: false },
         dir: env::home_dir().filter(|it| it.is_dir()).unwrap_or_else(|| PathBuf::from("/")),
         env: Vec::new(),
+        inherit_env: Default::default(),
         nodes: vec![node],
         releases: Vec::new(),
         alerts: Vec::new(),

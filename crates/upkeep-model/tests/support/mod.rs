@@ -22,7 +22,15 @@ pub fn node(definition: &Definition) -> Node {
 
 pub fn config(project: &Project, nodes: Vec<Node>) -> Plan {
     let (env, releases, alerts) = Default::default();
-    Plan { project: project.clone(), dir: "/shop".into(), env, nodes, releases, alerts }
+    Plan {
+        project: project.clone(),
+        dir: "/shop".into(),
+        env,
+        inherit_env: Default::default(),
+        nodes,
+        releases,
+        alerts,
+    }
 }
 
 pub fn start(mode: StartMode, names: Vec<InstanceId>, plan: Option<Plan>) -> StartRequest {

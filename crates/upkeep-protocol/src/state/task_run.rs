@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Graph, Instance, Next, NodeState, Ruling, RunState};
 use crate::{
-    Definition, Dependents, Edit, FileId, NodeName, Outcome, Progress, Project, Timestamp,
+    Definition, Dependents, Edit, FileId, Inherit, NodeName, Outcome, Progress, Project, Timestamp,
 };
 
 /// How a task run was set up.
@@ -32,13 +32,15 @@ pub struct Charter {
     pub origin: Option<Origin>,
 }
 
-/// What it takes to edit a run after its side files have been deleted.
+/// What an edit must know of the config that a run was made from. Unlike the side files, it is kept.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     /// The folder at which relative paths start.
     pub dir: PathBuf,
     /// Whether its tasks got variables from the top of the project's config.
     pub has_project_variables: bool,
+    /// The `inherit_env` at the top of that config.
+    pub inherit_env: Inherit,
 }
 
 /// The state of a task run, beside that of its nodes.

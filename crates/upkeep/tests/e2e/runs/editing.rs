@@ -26,6 +26,16 @@ fn nodes_are_added_and_reparented_while_the_run_goes() {
 }
 
 #[test]
+fn an_added_node_inherits_no_more_than_the_config_allows() {
+    let sandbox = crate::project(&format!("inherit_env = ['PATH']\n{CHAIN}"));
+    sandbox.upkeep("run --all --detach --id ci").env("SECRET", "hunter2").run().exits(0);
+    edit(&sandbox, json!([{"op": "add", "node": {"name": "d", "run": "echo [$SECRET] >out"}}]))
+        .exits(0);
+    wait_for_states(&sandbox, "a=running b=pending c=pending d=done");
+    assert_eq!(sandbox.read("out"), "[]\n");
+}
+
+#[test]
 fn a_dropped_node_is_stopped_and_its_dependents_go_or_are_detached() {
     let sandbox = running(CHAIN);
     let pid = wait_for_pid(&sandbox, "a");

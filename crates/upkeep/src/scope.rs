@@ -94,24 +94,27 @@ impl Scope {
                 file.display()
             )));
         }
-        let (is_named, warnings) = (global.file.is_some(), OnceCell::new());
         let name = match &run {
             Some(run) => run.id().clone(),
             None => client.free_run_name(&project)?,
         };
-        let (update, overrides) = Default::default();
-        Ok(Self {
+        let is_named = global.file.is_some();
+        Ok(Self { run, file, purpose, is_named, ..Self::new(client, project, name) })
+    }
+
+    fn new(client: Client, project: Project, name: RunId) -> Self {
+        Self {
             client,
             project,
-            run,
-            file,
-            update,
-            overrides,
+            run: None,
+            file: None,
+            update: EnvironmentUpdate::default(),
+            overrides: Environment::default(),
             name,
-            purpose,
-            is_named,
-            warnings,
-        })
+            purpose: Purpose::Look,
+            is_named: true,
+            warnings: OnceCell::new(),
+        }
     }
 
     pub fn of_run(client: Client, id: &RunId) -> Result<Self, Failure> {
@@ -119,20 +122,7 @@ impl Scope {
         let unknown = || Project { name: id.clone(), key: String::new(), file: None, boot: true };
         let project = run.state()?.project.unwrap_or_else(unknown);
         let file = project::config_file(&run, &project);
-        let (name, purpose, warnings) = (id.clone(), Purpose::Look, OnceCell::new());
-        let (run, is_named, (update, overrides)) = (Some(run), true, Default::default());
-        Ok(Self {
-            client,
-            project,
-            run,
-            file,
-            update,
-            overrides,
-            name,
-            purpose,
-            is_named,
-            warnings,
-        })
+        Ok(Self { run: Some(run), file, ..Self::new(client, project, id.clone()) })
     }
 
     pub fn updating(self, update: EnvironmentUpdate) -> Self {

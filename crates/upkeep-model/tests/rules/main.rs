@@ -9,5 +9,6 @@ mod noticing;
 mod ordering;
 mod scale;
 mod schedules;
+mod starting;
 mod stopping;
 mod surviving;

@@ -1,0 +1,90 @@
+//! When a service counts as started, and when a start is tried again.
+
+use upkeep_model::{Sighting, Stage, Verdict};
+use upkeep_protocol::{Readiness, State};
+
+use crate::bench::{Bench, CRASH, SUCCESS, id, secs, service, web};
+
+/// A bench on which `web` has been spawned, and is ready after a second.
+fn starting(start_retries: u32) -> Bench {
+    let mut bench = Bench::new();
+    bench.up(&[web(|it| {
+        (it.ready, it.start_retries) = (Readiness::After(secs(1.0)), start_retries)
+    })]);
+    bench
+}
+
+fn report(bench: &mut Bench, stage: Stage, change: impl FnOnce(&mut Sighting)) {
+    change(bench.keepers.get_mut(&id("web")).and_then(Option::as_mut).expect("it was launched"));
+    bench.see("web", stage);
+}
+
+fn failure(bench: &Bench) -> &serde_json::Value {
+    let failed = bench.events.iter().find(|(_, event)| event.kind == "service-start-failed");
+    &failed.expect("a failed start").1.data
+}
+
+#[test]
+fn readiness_waits_for_the_pidfile() {
+    let mut bench = starting(0);
+    report(&mut bench, Stage::Running, |it| it.awaits_pidfile = true);
+    bench.wait(5.0);
+    assert_eq!(bench.state("web"), State::Starting);
+    report(&mut bench, Stage::Running, |it| it.awaits_pidfile = false);
+    assert_eq!(bench.times("service-started"), [secs(5.0)]);
+}
+
+#[test]
+fn a_pidfile_that_never_comes_is_named_at_the_timeout() {
+    let mut bench = starting(0);
+    report(&mut bench, Stage::Running, |it| it.awaits_pidfile = true);
+    bench.wait(60.0);
+    assert!(failure(&bench)["message"].to_string().contains("`pidfile`"));
+}
+
+#[test]
+fn only_an_exit_with_0_that_leaves_a_process_is_called_daemonizing() {
+    for (exit, leftovers, reason) in
+        [(SUCCESS, 1, "daemonized"), (SUCCESS, 0, "exited"), (CRASH, 1, "exited")]
+    {
+        let mut bench = starting(0);
+        report(&mut bench, Stage::Ended(exit), |it| it.leftovers = leftovers);
+        assert_eq!(failure(&bench)["reason"], reason);
+    }
+}
+
+#[test]
+fn a_first_start_gets_its_retries_and_no_more() {
+    let mut bench = starting(2);
+    for _ in 0..3 {
+        bench.end("web", CRASH);
+        bench.wait(0.5);
+    }
+    bench.wait(600.0);
+    assert_eq!((bench.times("service-spawned").len(), bench.state("web")), (3, State::Failed));
+}
+
+#[test]
+fn nothing_is_spawned_if_another_program_would_pass_the_probe() {
+    let mut bench = Bench::new();
+    bench.verdict = Some(Verdict::Occupied("port 80 is taken".into()));
+    bench.up(&[web(|policy| policy.ready = Readiness::Polled)]);
+    assert_eq!(failure(&bench)["reason"], "port-taken");
+    assert_eq!(bench.times("service-spawned"), []);
+}
+
+#[test]
+fn a_crash_loop_is_over_after_10_seconds_of_being_ready() {
+    let mut bench = Bench::with(&[service("web", &[])]);
+    let keeps_crashing = |bench: &Bench| {
+        bench.run.state().instance(&id("web")).is_some_and(|it| it.keeps_crashing())
+    };
+    for is_loop in [false, true] {
+        bench.end("web", CRASH);
+        bench.wait(1.0);
+        assert_eq!(keeps_crashing(&bench), is_loop);
+    }
+    bench.wait(10.0);
+    assert!(!keeps_crashing(&bench));
+    assert_eq!(bench.times("service-stable"), [bench.times("service-started")[1] + secs(10.0)]);
+}

@@ -35,6 +35,16 @@ impl Secrets {
     /// Adds a variable's value, unless it is too short or too common to be a secret.
     pub fn add_variable(&mut self, name: &str, value: &str) {
         self.insert(value, |line| rules::for_variable(name, line));
+        // A program prints the fields of a JSON credential one by one.
+        if let Ok(Value::Object(fields)) = serde_json::from_str(value) {
+            for (field, value) in &fields {
+                match value {
+                    Value::String(text) => self.add_variable(field, text),
+                    Value::Object(_) => self.add_variable(field, &value.to_string()),
+                    _ => {}
+                }
+            }
+        }
     }
 
     /// Adds all of `other`.
@@ -143,6 +153,9 @@ mod tests {
             ("USE_AUTH", "true", "true", "true"),
             ("DB", "pg://ann:p%40ss@db/x", "p%40ss or p@ss", "# or #"),
             ("SALT", r#"a"b\c d"#, r#"a\"b\\c d a%22b%5Cc%20d"#, "# #"),
+            ("WORD", "pässwörd", r"p\u00e4ssw\u00f6rd", "#"),
+            ("WORD", r#"it"s a\b"#, r#"'it"s a\\b'"#, "'#'"),
+            ("LOGIN", r#"{"web": {"client_secret": "hunter2"}}"#, "got hunter2", "got #"),
             ("CERT", "line one\n  line two\n}", "line two }", "# }"),
         ] {
             let mut secrets = Secrets::default();

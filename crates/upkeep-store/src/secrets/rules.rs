@@ -89,7 +89,7 @@ pub(super) fn password_in_url(text: &str) -> Option<&str> {
     Some(user_and_password.split_once(':')?.1)
 }
 
-/// A text as it is, as it stands in a JSON string or in a URL, and with a URL's escapes undone.
+/// A text as it is, as it stands in a JSON or Python string or in a URL, and with a URL's escapes undone.
 pub(super) fn spellings(text: &str) -> BTreeSet<String> {
     use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
     const ESCAPED: &AsciiSet =
@@ -98,6 +98,14 @@ pub(super) fn spellings(text: &str) -> BTreeSet<String> {
     let json = serde_json::Value::from(text).to_string();
     let decoded = percent_decode_str(text).decode_utf8().ok().filter(|it| it.len() >= MIN_LENGTH);
     let encoded = utf8_percent_encode(text, ESCAPED).to_string();
-    let spellings = [text.into(), json[1..json.len() - 1].into(), encoded];
+    let json = &json[1..json.len() - 1];
+    let to_ascii = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    let ascii_json = json.encode_utf16().map(to_ascii).collect();
+    let python = text.replace('\\', "\\\\");
+    let spellings =
+        [text.into(), json.into(), ascii_json, python.replace('\'', "\\'"), python, encoded];
     spellings.into_iter().chain(decoded.map(String::from)).collect()
 }

@@ -21,9 +21,7 @@ pub(super) fn with_exec(script: &str) -> Option<String> {
         && !program.contains(['=', '<', '>', '\\', '`'])
         && !program.starts_with('-')
         && BUILT_IN.split_whitespace().all(|word| word != program.trim_matches(['"', '\'']));
-    // What a variable names may be built in, unless it is a path.
-    let is_file = program.contains('/') || !program.contains('$');
-    (is_one_command && is_file).then(|| format!("exec {script}"))
+    is_one_command.then(|| format!("exec {script}"))
 }
 
 #[cfg(test)]
@@ -32,14 +30,13 @@ mod tests {
 
     #[test]
     fn only_a_single_program_replaces_its_shell() {
-        for one in ["python3 app.py", "\n  ./serve \\\n  --port $PORT 2>&1\n", "$HOME/bin/api <in"]
+        for one in ["python3 app.py", "\n  ./serve \\\n  --port $PORT 2>&1\n", "$PYTHON app.py <in"]
         {
             assert_eq!(with_exec(one), Some(format!("exec {}", one.trim_start())));
         }
-        for other in [
-            "", "a; b", "a && b", "a | b", "a &", "a\nb", "A=1 a", "exit 3", "exec a", "$RUN",
-            ">out a",
-        ] {
+        for other in
+            ["", "a; b", "a && b", "a | b", "a &", "a\nb", "A=1 a", "exit 3", "exec a", ">out a"]
+        {
             assert_eq!(with_exec(other), None, "{other}");
         }
     }

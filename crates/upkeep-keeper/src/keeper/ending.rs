@@ -96,7 +96,8 @@ impl Keeper {
             return self.end(exit);
         }
         if incarnation.leftovers.count == 0 {
-            let members = live.tree.members();
+            let mut members = live.tree.members();
+            members.retain(|it| !live.deferred.iter().any(|other| other.is_same_process(it)));
             incarnation.leftovers =
                 Leftovers { count: members.len(), first: Member::first_of(&members) };
         }

@@ -72,6 +72,9 @@ struct Live {
     pidfile: Option<pidfile::Follower>,
     /// Who has had the request to end, if it was this keeper that delivered it.
     asked: Option<Vec<Snapshot>>,
+    /// The program's wrappers and the rest of its pipeline, which get that request after its end.
+    deferred: Vec<Snapshot>,
+    is_rest_asked: bool,
     killing: Option<stop::Killing>,
     timer: Option<Backoff>,
 }
@@ -92,6 +95,8 @@ impl Live {
             hatch: None,
             pidfile: None,
             asked: None,
+            deferred: Vec::new(),
+            is_rest_asked: false,
             killing: None,
             timer: None,
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use upkeep_os::process::Snapshot;
+use upkeep_os::process::{Snapshot, Wrapped};
 use upkeep_os::signal::Signal;
 
 use super::{Keeper, Main};
@@ -37,29 +37,31 @@ impl Keeper {
         if self.record.traces.as_ref().is_some_and(|traces| traces.asked.is_some()) {
             return;
         }
+        let leader = self.main_process();
+        let deferred =
+            leader.as_ref().map(|it| self.pause_wrappers(it, signal)).unwrap_or_default();
         let main = self.main_process();
-        let programs = main.as_ref().map(|main| main.recipients(signal)).unwrap_or_default();
-        // A shell ends at once, and its program may take time. That is the end to wait for and report.
-        if let [program] = &programs[..]
-            && self.running_pid() != Some(program.pid)
-        {
-            self.change_main(program.pid);
-        }
-        let leader = main.as_ref().filter(|_| !main_only);
         let (Some(live), Some(traces)) = (&mut self.live, &mut self.record.traces) else { return };
-        let group = leader.map(|process| process.group);
+        let group = leader.as_ref().filter(|_| !main_only).map(|process| process.group);
         traces.asked = Some(Asked { signal, group, rest_owed: !main_only });
-        let members = live.tree.members().into_iter();
-        live.asked = Some(members.filter(|member| Some(member.group) == group).collect());
+        let mut asked = live.tree.members();
+        asked.retain(|it| {
+            Some(it.group) == group && !deferred.iter().any(|other| other.is_same_process(it))
+        });
+        if let Some(main) = main {
+            let programs = if main_only { main.recipients(signal) } else { Vec::new() };
+            asked.extend(programs.into_iter().chain([main]));
+            asked.sort_by_key(|it| it.pid);
+            asked.dedup_by_key(|it| it.pid);
+        }
+        let whole_group = leader.filter(|_| !main_only && deferred.is_empty());
+        (live.asked, live.deferred) = (Some(asked.clone()), deferred);
         // Recorded first: many programs take a second request as an order to drop everything.
         self.save();
-        // The shell comes first, so that it does not go on to its next command.
-        let others =
-            programs.iter().filter(|it| main.as_ref().is_some_and(|main| main.pid != it.pid));
         for signal in [signal, Signal::CONT] {
-            match leader {
-                Some(process) => _ = process.signal_group(signal),
-                None => main.iter().chain(others.clone()).for_each(|it| _ = it.signal(signal)),
+            match &whole_group {
+                Some(leader) => _ = leader.signal_group(signal),
+                None => asked.iter().for_each(|process| _ = process.signal(signal)),
             }
         }
         if self.running_pid().is_none() {
@@ -67,19 +69,35 @@ impl Keeper {
         }
     }
 
+    /// Makes the program behind a wrapper the main process, and gives those that are to be signalled only
+    /// after its end. The wrappers are frozen until then, so that no script goes on to its next command.
+    fn pause_wrappers(&mut self, main: &Snapshot, signal: Signal) -> Vec<Snapshot> {
+        let wrapped = main.wrapped(signal).filter(|it| self.change_main(it.program.pid).is_some());
+        let Some(Wrapped { wrappers, readers, .. }) = wrapped else { return Vec::new() };
+        wrappers.iter().for_each(|wrapper| _ = wrapper.signal(Signal::STOP));
+        [wrappers, readers].concat()
+    }
+
     /// Once the main process has ended, passes its request on to whoever has not had it.
     pub(super) fn ask_the_rest(&mut self) {
         let asked = self.record.traces.as_mut().and_then(|traces| traces.asked.as_mut());
-        let Some(asked) = asked.filter(|asked| asked.rest_owed) else { return };
+        let (Some(asked), Some(live)) = (asked, &mut self.live) else { return };
+        let Asked { signal, group, rest_owed } = *asked;
         asked.rest_owed = false;
-        let Asked { signal, group, .. } = *asked;
+        if std::mem::replace(&mut live.is_rest_asked, true) {
+            return;
+        }
+        let mut rest = live.deferred.clone();
+        if rest_owed {
+            let has_had_it = |member: &Snapshot| match &live.asked {
+                Some(asked) => asked.iter().any(|other| other.is_same_process(member)),
+                None => Some(member.group) == group,
+            };
+            rest = live.tree.members();
+            rest.retain(|member| !has_had_it(member));
+        }
         self.save();
-        let Some(live) = &mut self.live else { return };
-        let has_had_it = |member: &Snapshot| match &live.asked {
-            Some(asked) => asked.iter().any(|other| other.is_same_process(member)),
-            None => Some(member.group) == group,
-        };
-        for member in live.tree.members().iter().filter(|member| !has_had_it(member)) {
+        for member in rest {
             let _ = member.signal(signal).and_then(|()| member.signal(Signal::CONT));
         }
     }

@@ -98,6 +98,7 @@ pub(crate) fn snapshot(pid: u32) -> io::Result<Snapshot> {
             session: stat.field(SESSION)?,
             name: String::from_utf8_lossy(stat.name).into_owned(),
             alive: stat.is_alive()?,
+            is_busy: matches!(stat.field(STATE)?, 'R' | 'D'),
             started: stat.field(STARTED)?,
             has_own_program: stat.field::<u32>(FLAGS)? & STILL_A_COPY == 0,
         })

@@ -101,6 +101,7 @@ fn complete(row: Row) -> Snapshot {
         session: session.map_or(0, c_int::unsigned_abs),
         name: row.name,
         alive: row.wait_status.is_none(),
+        is_busy: false,
         started: row.started,
         // `exec` may close descriptors before it sets its flag, so only an end settles it.
         has_own_program: row.has_executed || !row.is_ending,

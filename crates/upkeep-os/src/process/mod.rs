@@ -7,8 +7,8 @@ mod handle;
 mod identity;
 mod memory;
 mod meter;
-mod shell;
 mod tree;
+mod wrapper;
 
 use std::sync::OnceLock;
 
@@ -19,8 +19,9 @@ pub(crate) use identity::Host;
 pub use identity::{Identity, InvalidIdentity};
 pub use memory::TreeMemory;
 pub use meter::{Meter, meters};
-pub(crate) use shell::Dispositions;
 pub use tree::{Snapshot, all, descendants, name, tree_pids};
+pub(crate) use wrapper::Dispositions;
+pub use wrapper::Wrapped;
 
 use crate::sys;
 

@@ -20,6 +20,8 @@ pub struct Snapshot {
     pub name: String,
     /// False for a zombie.
     pub alive: bool,
+    /// Whether it is computing or waiting for the disk, and not asleep. macOS does not say.
+    pub is_busy: bool,
     pub(crate) started: u64,
     /// False if it has ended, or is ending, while still a copy of its parent.
     pub(crate) has_own_program: bool,

@@ -1,0 +1,136 @@
+//! Finding the program behind a wrapper, such as a shell or `npm start`, so that a signal reaches it.
+
+use std::path::{Path, PathBuf};
+
+use super::{Snapshot, descendants};
+use crate::signal::Signal;
+use crate::sys;
+
+const SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"];
+
+/// These run a script with a shell, and pass signals on to that shell at best.
+const SCRIPT_RUNNERS: [&str; 4] = ["npm", "npx", "pnpm", "yarn"];
+
+/// What a process does with signals. Each is a mask in which bit 0 stands for signal 1.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Dispositions {
+    pub blocked: u64,
+    pub ignored: u64,
+    pub caught: u64,
+}
+
+/// A program, and the processes around it that must outlive it when it is asked to end.
+#[derive(Debug)]
+pub struct Wrapped {
+    /// What the wrappers wait for.
+    pub program: Snapshot,
+    /// The wrappers, outermost first. The end of the first would hang up the program's terminal.
+    pub wrappers: Vec<Snapshot>,
+    /// The later stages of its pipeline, such as a `tee`, with their descendants.
+    pub readers: Vec<Snapshot>,
+}
+
+impl Snapshot {
+    /// The program that this process waits for, if it is a wrapper with no `trap` for the signal.
+    pub fn wrapped(&self, signal: Signal) -> Option<Wrapped> {
+        let (mut program, mut wrappers, mut readers) = (self.clone(), Vec::new(), Vec::new());
+        while program.is_wrapper() && !program.handles(signal) {
+            let (stages, commands): (Vec<_>, Vec<_>) =
+                program.children().partition(|it| it.reads_pipe(&program));
+            let foreground = commands.into_iter().filter(|it| !it.is_background_of(&program));
+            let Some(next) = foreground.max_by_key(|it| it.started) else { break };
+            for stage in stages {
+                readers
+                    .extend(descendants(stage.pid).into_iter().filter_map(Self::of).chain([stage]));
+            }
+            wrappers.push(std::mem::replace(&mut program, next));
+        }
+        (!wrappers.is_empty()).then_some(Wrapped { program, wrappers, readers })
+    }
+
+    /// Who gets a signal that is meant for this process's program. Unless it is a wrapper, that is itself.
+    ///
+    /// For a wrapper it is the first of these that there is:
+    /// 1. its foreground commands that handle the signal, which spares the `tee` of a pipeline;
+    /// 2. itself, if it has a `trap` for the signal;
+    /// 3. with nothing in the foreground, its background commands that handle the signal;
+    /// 4. itself and its foreground commands, so that the script does not go on.
+    pub fn recipients(&self, signal: Signal) -> Vec<Self> {
+        if !self.is_wrapper() {
+            return vec![self.clone()];
+        }
+        let (background, foreground): (Vec<_>, Vec<_>) =
+            self.children().partition(|it| it.is_background_of(self));
+        let reach = |commands: &[Self]| {
+            Vec::from_iter(commands.iter().flat_map(|it| it.recipients(signal)))
+        };
+
+        let mut handlers = reach(&foreground);
+        let others = Vec::from_iter(handlers.extract_if(.., |it| !it.handles(signal)));
+        if handlers.is_empty() && self.handles(signal) {
+            handlers.push(self.clone());
+        } else if foreground.is_empty() {
+            handlers.extend(reach(&background).into_iter().filter(|it| it.handles(signal)));
+        }
+        // CONT has to reach all that STOP did.
+        if handlers.is_empty() || signal == Signal::CONT {
+            handlers.retain(|it| it.pid != self.pid);
+            return [vec![self.clone()], others, handlers].concat();
+        }
+        handlers
+    }
+
+    fn children(&self) -> impl Iterator<Item = Self> {
+        let tree = descendants(self.pid).into_iter().filter_map(Self::of);
+        tree.filter(|it| it.alive && it.parent == self.pid)
+    }
+
+    fn is_wrapper(&self) -> bool {
+        self.is_script_runner() || self.is_shell()
+    }
+
+    /// npm names itself after its command line, as in `npm run dev`.
+    fn is_script_runner(&self) -> bool {
+        self.name.split(' ').next().is_some_and(|name| SCRIPT_RUNNERS.contains(&name))
+    }
+
+    /// A script that is run by its `#!` line has the script's name.
+    fn is_shell(&self) -> bool {
+        let is_shell_file = |(path, _): (PathBuf, _)| SHELLS.iter().any(|it| path.ends_with(it));
+        SHELLS.contains(&self.name.as_str())
+            || self.name.ends_with(".sh")
+            || self.program().is_some_and(is_shell_file)
+    }
+
+    /// A shell gives a command with `&` no input, and makes it ignore QUIT. A program may undo either.
+    fn is_background_of(&self, wrapper: &Self) -> bool {
+        let has_no_input =
+            |process: &Self| process.stdin().as_deref() == Some(Path::new("/dev/null"));
+        has_no_input(self) && !has_no_input(wrapper)
+            || has(sys::dispositions(self.pid).ignored, Signal::QUIT)
+    }
+
+    fn reads_pipe(&self, wrapper: &Self) -> bool {
+        let stdin = self.stdin();
+        stdin.as_ref().is_some_and(|it| it.to_string_lossy().starts_with("pipe:"))
+            && stdin != wrapper.stdin()
+    }
+
+    fn stdin(&self) -> Option<PathBuf> {
+        self.stdio_paths().into_iter().next()
+    }
+
+    /// Whether it has arranged for the signal not to have its default effect.
+    fn handles(&self, signal: Signal) -> bool {
+        let Dispositions { blocked, ignored, caught } = sys::dispositions(self.pid);
+        if self.is_shell() {
+            // Shells catch INT for their own use, and block all signals for a moment when they fork.
+            return signal != Signal::INT && has(caught, signal);
+        }
+        !self.is_script_runner() && has(blocked | ignored | caught, signal)
+    }
+}
+
+fn has(mask: u64, signal: Signal) -> bool {
+    mask.checked_shr(signal.number().unsigned_abs() - 1).is_some_and(|bits| bits & 1 == 1)
+}

@@ -30,10 +30,13 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 
     report.check("with no pidfile, up says that it daemonized and leaves nothing running", || {
         configure("")?;
-        let output = upkeep.command(&["up"]).output()?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.code() == Some(1) && said.contains("it daemonized"), "{said}");
-        ensure!(get(port).is_err(), "nginx still answers");
+        // nginx listens before it forks, so each start races with the probe of its port.
+        for _ in 0..20 {
+            let output = upkeep.command(&["up"]).output()?;
+            let said = String::from_utf8_lossy(&output.stderr);
+            ensure!(output.status.code() == Some(1) && said.contains("it daemonized"), "{said}");
+            ensure!(get(port).is_err(), "nginx still answers");
+        }
         Ok(())
     });
     report.check("with a pidfile, its master is the main process, and HUP reloads it", || {

@@ -97,7 +97,7 @@ fn starter_survives(binary: PathBuf, path: &OsStr) -> Result<()> {
     let mut config: Vec<_> = table.map_while(|line| line.strip_prefix("# ")).collect();
     let mut initdb = Command::new("initdb");
     initdb.args(["data", "--username", "app", "--auth", "trust"]).current_dir(&folder);
-    let user_key = format!("user = \"{USER}\"");
+    let user_key = user_keys();
     if account::is_root() {
         config.push(&user_key);
         let user = account::resolve(Some(USER), None)?;
@@ -134,6 +134,11 @@ fn starter_survives(binary: PathBuf, path: &OsStr) -> Result<()> {
     goes_down(&upkeep)
 }
 
+/// Servers that were unpacked find their libraries by a variable that another user would not inherit.
+fn user_keys() -> String {
+    format!("user = '{USER}'\nenv.LD_LIBRARY_PATH = '${{LD_LIBRARY_PATH:-}}'")
+}
+
 /// A copy of the example, set up as its own comments say.
 fn project() -> Result<PathBuf> {
     let example = support::workspace().join("examples/postgres-redis-gunicorn");
@@ -144,7 +149,7 @@ fn project() -> Result<PathBuf> {
     }
     let mut config = fs::read_to_string(example.join("upkeep.toml"))?;
     if account::is_root() {
-        config = config.replace("\nrun = ", &format!("\nuser = \"{USER}\"\nrun = "));
+        config = config.replace("\nrun = ", &format!("\n{}\nrun = ", user_keys()));
         let user = account::resolve(Some(USER), None)?;
         std::os::unix::fs::chown(folder.join("data"), Some(user.uid), Some(user.gid))?;
     }

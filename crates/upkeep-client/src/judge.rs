@@ -56,6 +56,8 @@ pub(crate) struct Target {
     /// Its incarnation then, which any other has replaced. `None` if that is not known.
     incarnation: Option<u64>,
     pub changed: bool,
+    /// Whether the command gave it new settings, which may have mended its probe.
+    pub is_updated: bool,
     since: Instant,
 }
 
@@ -68,6 +70,7 @@ impl Target {
                 .unwrap_or_else(|| NodeStatus::untouched(id.clone(), Kind::Service, None)),
             incarnation: state.current(id).map(|current| current.number),
             changed: false,
+            is_updated: false,
             since: Instant::now(),
         }
     }
@@ -92,6 +95,11 @@ impl Target {
                 Some(format!("{id} has ended, and its keeper does not answer"))
             }
             (Goal::Up, Some(it)) if it.is_silent() && !it.is_owed() => {
+                let health =
+                    state.definition(id).and_then(|it| it.policy.health).unwrap_or_default();
+                if self.is_updated && self.since.elapsed() < health.timeout + liveness::RECORDING {
+                    return None;
+                }
                 Some(why_not_up(state, id, it))
             }
             // A process in a crash loop is ready between its crashes, so it must show that it stays up.
@@ -196,7 +204,8 @@ pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance)
             None => format!("{id} was stopped"),
         },
         (Some(current), _) if current.condition == Condition::Silent => {
-            format!("{id} runs, but is silent")
+            let probe = current.failed_probe.as_ref().map_or(String::new(), |it| format!(": {it}"));
+            format!("{id} runs, but is silent{probe}")
         }
         (None, Some(last)) => {
             let how = last.message.clone().unwrap_or_else(|| format!("it {}", last.end.exit));

@@ -4,7 +4,7 @@
 //! outlives the daemon that accepted it. Only while the disk takes no events is the daemon asked.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     os::fd::AsFd,
     thread,
@@ -90,9 +90,13 @@ impl Pending {
 
         let goals = [(stopping, Goal::Down), (starting, Goal::Up)];
         let targets = goals.iter().flat_map(|(ids, goal)| ids.iter().map(move |id| (id, *goal)));
-        let open = targets
-            .map(|(id, goal)| (id.clone(), Target::new(&follower.state, id, goal)))
-            .collect();
+        let updated = BTreeSet::from_iter(planned.updated.iter().map(|it| &it.node));
+        let target = |(id, goal): (&InstanceId, Goal)| {
+            let mut target = Target::new(&follower.state, id, goal);
+            target.is_updated = updated.contains(id.node());
+            (id.clone(), target)
+        };
+        let open = targets.map(target).collect();
         let (client, last_ping) = (client.clone(), Instant::now());
         let (settled, alarms) = (Vec::new(), Vec::new());
         let mut pending = Self {

@@ -173,7 +173,7 @@ impl Waiter {
             }
             Aim::Ready
                 if instance.is_ready()
-                    && !instance.keeps_crashing()
+                    && !instance.keeps_crashing_at(crate::now())
                     && is_alive
                     && !liveness::has_ended(state, id, dir) =>
             {

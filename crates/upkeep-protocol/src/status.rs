@@ -307,7 +307,7 @@ impl View<'_> {
             wanted: instance.wanted,
             next_run: instance.timetable.and_then(|timetable| timetable.next),
             dropped_bytes: instance.dropped,
-            crash_loop: instance.keeps_crashing() && instance.is_open(),
+            crash_loop: instance.keeps_crashing_at(self.now) && instance.is_open(),
             ..NodeStatus::untouched(id.clone(), definition.kind, definition.port_of(id))
         };
         // After `down` a server has no environment, and a call to it is refused.
@@ -321,7 +321,7 @@ impl View<'_> {
                 }
                 None => self.add_waiting(&mut node, instance),
             },
-            None if node.state == State::Failed
+            None if matches!(node.state, State::Failed | State::Exited)
                 || self.state.task_run.is_some()
                 || self.state.felled_by.as_ref() == Some(id) =>
             {
@@ -350,7 +350,7 @@ impl View<'_> {
             match questions.find(|question| question.asker == Some(current.number)) {
                 _ if waits => Some("stops once what needs it has stopped".into()),
                 Some(question) => Some(format!("waiting for a reply to {}", question.surface.id)),
-                None if instance.keeps_crashing() => Some(format!(
+                None if instance.keeps_crashing_at(self.now) => Some(format!(
                     "it crashed {} times in a row before this start",
                     instance.crashes
                 )),
@@ -415,7 +415,8 @@ impl Incarnation {
             (None, Some(StopReason::Timeout)) => Some("it ran out of time".into()),
             (None, Some(StopReason::Idle)) => Some("nobody uses it".into()),
             (None, Some(StopReason::Memory)) => Some("it is over its memory limit".into()),
-            (None, _) => self.adopted.then(|| "found running; upkeep did not start it".into()),
+            (None, _) if self.adopted => Some("found running; upkeep did not start it".into()),
+            (None, _) => self.failed_probe.clone(),
         }
     }
 }

@@ -12,7 +12,7 @@ mod watchdog;
 use std::time::Duration;
 
 use serde::Serialize;
-use upkeep_os::socket;
+use upkeep_os::{process::Snapshot, socket};
 use upkeep_protocol::{Accepted, Driver, Reply, Request, Timestamp};
 use upkeep_store::daemon_state::{self, DaemonState};
 
@@ -139,9 +139,15 @@ pub(crate) fn ask(
 
 /// Replaces a daemon that was started before upkeep was upgraded. Services keep running.
 fn replace_outdated(client: &Client) -> Result<Connection, Error> {
-    // A node could not start the next one.
-    if !background::is_inside_a_node(&client.home) {
-        client.stop_daemon()?;
+    // A node could not start the next one, and the end of one in the foreground may end a container.
+    let is_detached = |pid| Snapshot::of(pid).is_some_and(|it| it.session == pid && pid != 1);
+    let is_background =
+        client.recorded_daemon().is_none_or(|it| it.manager.is_some() || is_detached(it.pid));
+    if is_background && !background::is_inside_a_node(&client.home) {
+        // Another command may have replaced it meanwhile.
+        if wake(client)?.is_outdated {
+            client.stop_daemon()?;
+        }
         let connection = wake(client)?;
         if !connection.is_outdated {
             return Ok(connection);

@@ -36,6 +36,7 @@ impl Client {
     ) -> Result<(Project, Option<Run>), Error> {
         let real = upkeep_config::resolve(file)?;
         let link = paths::through_links(file).filter(|path| *path != real);
+        let link = link.or_else(|| paths::through_current(&real));
         let own = self.run_of(&project.key)?;
         let is_active = |run: &Run| run.state().map_or(true, |state| state.is_active());
         let mut run = own.clone();

@@ -73,6 +73,17 @@ pub(super) fn through_links(path: &Path) -> Option<PathBuf> {
     (!is_per_process && absolute.to_str().is_some()).then_some(absolute)
 }
 
+/// The path of a config through a link called `current` that leads to its release now. A program that
+/// enters that link, unlike a shell, leaves no trace of it in `PWD`.
+pub(super) fn through_current(real: &Path) -> Option<PathBuf> {
+    real.ancestors().skip(2).find_map(|folder| {
+        let link = Some(folder.join("current")).filter(|link| link.is_symlink())?;
+        let release =
+            fs::canonicalize(&link).ok().filter(|it| it.starts_with(folder) && it != folder)?;
+        Some(link.join(real.strip_prefix(release).ok()?))
+    })
+}
+
 fn pwd() -> Option<PathBuf> {
     env::var_os("PWD").map(PathBuf::from).filter(|path| path.is_absolute())
 }

@@ -5,7 +5,7 @@ use std::{error::Error, rc::Rc, time::Duration};
 use tokio::sync::Notify;
 use upkeep_keeper::{Job, Outcome};
 use upkeep_model::{Input, Notice, Now, ProbeId, Question, Verdict};
-use upkeep_protocol::{InstanceId, Probe};
+use upkeep_protocol::{InstanceId, Probe, Spec};
 use upkeep_store::log::Pattern;
 
 use super::{Driver, launch::unknown};
@@ -52,8 +52,18 @@ impl Driver {
             }
         };
         let (forge, asked) = (self.forge.clone(), Rc::clone(&check));
+        let may_daemonize =
+            |spec: &Spec| matches!(spec.ready, Some(Probe::Tcp(_))) && spec.pidfile.is_none();
+        let is_doubted =
+            question == Question::Ready && self.with_spec(id, may_daemonize).unwrap_or(false);
+        let process = self.state().current(id).and_then(|current| current.process.as_ref());
+        let main = process.filter(|_| is_doubted).map(|process| process.pid);
         let task = self.answer_with(id, async move {
-            Some(Input::Probed { probe, verdict: asked.run(&forge, timeout).await })
+            let mut verdict = asked.run(&forge, timeout).await;
+            if let Some(main) = main {
+                verdict = probe::launcher::confirm(verdict, main).await;
+            }
+            Some(Input::Probed { probe, verdict })
         });
         let helpers = self.helpers.entry(id.clone()).or_default();
         (helpers.check, helpers.probe) = (Some((question, check)), Some(task));

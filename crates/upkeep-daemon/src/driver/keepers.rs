@@ -34,7 +34,7 @@ pub(super) struct Connection {
     /// The keeper's PID and state, once it has said hello.
     said: Option<(u32, State)>,
     /// Whether the keeper was started by an older upkeep.
-    is_outdated: bool,
+    pub is_outdated: bool,
 }
 
 /// Unique in this daemon, since a run that is adopted anew may still get mail for its last driver.

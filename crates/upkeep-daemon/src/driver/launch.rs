@@ -44,6 +44,11 @@ impl Driver {
     }
 
     fn prepare(&mut self, id: &InstanceId, incarnation: u64) -> Result<Spawn, StartFailure> {
+        let has_pidfile = self.with_spec(id, |spec| spec.pidfile.is_some()).unwrap_or(false);
+        if has_pidfile && self.connection(id).is_some_and(|it| it.is_outdated) {
+            let message = "its keeper is too old for `pidfile`, and stays until the processes that `leftovers = \"keep\"` spared have ended";
+            return Err(failure("launch", message));
+        }
         self.hold_socket(id)?;
         let definition = self.state().definition(id).filter(|it| !it.policy.listens);
         let port = definition.and_then(|it| it.port_of(id)).filter(|port| !port::is_free(*port));

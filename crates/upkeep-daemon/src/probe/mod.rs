@@ -5,6 +5,7 @@ mod address;
 mod control;
 mod http;
 pub(crate) mod label;
+pub(crate) mod launcher;
 pub(crate) mod output;
 mod tls;
 

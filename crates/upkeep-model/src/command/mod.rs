@@ -37,7 +37,7 @@ pub enum Refusal {
     Declared(NodeName),
     /// An ad-hoc service would take the name of another that runs.
     #[error(
-        "`{0}` already runs, and differently\nhelp: `upkeep stop {0}` first, or choose another name"
+        "`{0}` already runs with other settings\nhelp: `upkeep stop {0}` first, or choose another name"
     )]
     Taken(NodeName),
     /// `run` was given a service.

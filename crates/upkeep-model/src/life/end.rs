@@ -147,8 +147,8 @@ fn daemonized(left: &[ProcessName]) -> StartFailure {
     let name =
         left.first().map_or("a process".into(), |it| format!("`{}`", it.name.escape_debug()));
     let message = format!(
-        "it daemonized: it exited with 0 and left {name} in the background. Make it stay in the \
-         foreground, or set `pidfile` to the file in which it writes its PID"
+        "it daemonized, and left {name} in the background. Make it stay in the foreground, or set \
+         `pidfile` in upkeep.toml to the file in which it writes its PID"
     );
     StartFailure { reason: "daemonized".into(), message }
 }

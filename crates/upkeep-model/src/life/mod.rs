@@ -19,7 +19,7 @@ mod stopping;
 
 use std::time::Duration;
 
-use upkeep_protocol::{Fact, STABLE, SelfReport, StartFailure, StopReason};
+use upkeep_protocol::{Condition, Fact, STABLE, SelfReport, StartFailure, StopReason};
 
 pub(crate) use self::context::Context;
 use self::{
@@ -152,9 +152,17 @@ impl Life {
                 cx.act(Action::Abandon);
                 self.phase = Phase::Starting(Starting::new(cx));
             }
-            Phase::Serving(_) if !self.is_unconfirmed() => {
+            Phase::Serving(_) => {
+                let is_unconfirmed = self.is_unconfirmed();
                 cx.act(Action::Abandon);
                 self.serve(cx);
+                if let (Phase::Serving(Some(checks)), true) = (&mut self.phase, is_unconfirmed) {
+                    checks.confirm(cx);
+                }
+                // The command that mended the probe waits for its result.
+                if cx.is(|current| current.condition == Condition::Silent) {
+                    self.check_now(cx);
+                }
             }
             Phase::Working(_) => self.phase = keeper::working(cx, cx.current().map(|it| it.since)),
             _ => {}
@@ -264,7 +272,9 @@ impl Life {
     /// Someone asks again for the end of what could not be ended.
     pub fn retry_stop(&mut self, cx: &mut Context<'_>) {
         let reason = cx.current().and_then(|current| current.stopping);
-        if let (Phase::Stopping(_), Some(reason)) = (&self.phase, reason) {
+        if let (Phase::Stopping(stopping), Some(reason)) = (&self.phase, reason)
+            && !stopping.is_tree_gone()
+        {
             self.begin_stop(cx, reason);
         }
     }

@@ -79,6 +79,10 @@ impl Stopping {
         }
     }
 
+    pub fn is_tree_gone(&self) -> bool {
+        matches!(self.step, Step::Tidying { .. })
+    }
+
     pub fn has_killed(&self) -> bool {
         matches!(self.step, Step::Killing { .. } | Step::Stuck)
     }

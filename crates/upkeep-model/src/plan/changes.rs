@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_protocol::{
-    Change, ChangeAction, Graph, Instance, InstanceId, Next, NodeName, RunState, StopReason,
+    Change, ChangeAction, Graph, Instance, InstanceId, Kind, Next, NodeName, RunState, StopReason,
 };
 
 pub(super) const REMOVED: &str = "it was removed from the config";
@@ -37,21 +37,21 @@ pub(super) fn between(
     let was_starting = |id: &InstanceId| {
         !before.halted && before.instance(id).is_some_and(|old| old.next == Next::Start)
     };
-    let is_news = |id: &InstanceId, it: &Instance| {
+    let is_new_start = |id: &InstanceId, it: &Instance| {
         it.next == Next::Start && !was_starting(id)
             || before.halted
             || reasons.needed.contains_key(id)
     };
     let starting = || after.instances().filter(|(_, it)| will_start(it, before.halted));
     let direct: BTreeSet<&InstanceId> = starting()
-        .filter(|(id, it)| is_news(id, it) || awaited.contains(id) && it.dormant.is_none())
+        .filter(|(id, it)| is_new_start(id, it) || awaited.contains(id) && it.dormant.is_none())
         .map(|(id, _)| id)
         .collect();
     let unblocked = waiters(after, direct.iter().map(|id| id.node()));
 
     for (id, instance) in starting() {
         let reasons = match unblocked.get(id.node()) {
-            _ if direct.contains(id) => reasons.of_start(id, before),
+            _ if direct.contains(id) => reasons.of_start(id, before, after),
             Some(need) if instance.dormant.is_none() => vec![format!("it waits for {need}")],
             _ => continue,
         };
@@ -112,7 +112,7 @@ impl Reasons<'_> {
         vec![reason.into()]
     }
 
-    fn of_start(&self, id: &InstanceId, before: &RunState) -> Vec<String> {
+    fn of_start(&self, id: &InstanceId, before: &RunState, after: &RunState) -> Vec<String> {
         let mut reasons = self.differences.get(id.node()).cloned().unwrap_or_default();
         if let Some(Some(starter)) = self.needed.get(id) {
             reasons.insert(0, format!("needed by {starter}"));
@@ -122,7 +122,11 @@ impl Reasons<'_> {
                 _ if self.named.contains(id) => "asked for by name",
                 Some(old) if old.current.is_some() => "it is being stopped",
                 Some(old) if old.wanted && old.last.is_some() => "it has ended",
-                _ => "it is not running",
+                _ => match after.definition(id).map(|it| it.kind) {
+                    Some(Kind::Gate) => "the gate is closed",
+                    Some(Kind::Task) => "it is not done",
+                    _ => "it is not running",
+                },
             };
             reasons.push(reason.into());
         }

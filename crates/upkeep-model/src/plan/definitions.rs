@@ -14,11 +14,11 @@ use super::{
 };
 use crate::Refusal;
 
-/// The part of a config that one command has a say in.
+/// The part of a config that one command may apply.
 pub(super) struct Definitions<'a> {
     pub plan: &'a Plan,
     pub nodes: BTreeMap<&'a NodeName, Proposed<'a>>,
-    declared: Declared<'a>,
+    declared: ConfigGraph<'a>,
     state: &'a RunState,
     files: &'a SideFiles,
     mode: StartMode,
@@ -47,7 +47,7 @@ impl<'a> Definitions<'a> {
         names: &[InstanceId],
         context: &'a Context,
     ) -> Result<Self, Refusal> {
-        let declared = Declared(plan.nodes.iter().map(|node| (&node.name, node)).collect());
+        let declared = ConfigGraph(plan.nodes.iter().map(|node| (&node.name, node)).collect());
         let (taken, undisturbed) = declared.select(state, mode, names);
         let assigned = ports::assign(&plan.nodes, state, context)?;
         let mut ports: BTreeMap<&NodeName, Option<u16>> =
@@ -126,10 +126,10 @@ impl<'a> Definitions<'a> {
                 in_place.insert((*name).clone());
             }
             // Each `start -- COMMAND` is a first start, even of the same command.
-            let is_news = |old: &NodeState| {
+            let is_changed = |old: &NodeState| {
                 old.definition != new || self.mode == StartMode::AdHoc && !is_live(old)
             };
-            if old.is_none_or(is_news) {
+            if old.is_none_or(is_changed) {
                 nodes.push(new);
             }
         }
@@ -138,9 +138,9 @@ impl<'a> Definitions<'a> {
             Some(known) if self.mode == StartMode::AdHoc => known.clone(),
             _ => plan.project.clone(),
         };
-        let is_news =
+        let is_changed =
             !nodes.is_empty() || !removed.is_empty() || state.project.as_ref() != Some(&project);
-        (is_news.then_some(Fact::PlanApplied { project, nodes, removed, in_place }), recipes)
+        (is_changed.then_some(Fact::PlanApplied { project, nodes, removed, in_place }), recipes)
     }
 
     /// The nodes that have left the config, and ad-hoc ones that are of no more use.
@@ -175,9 +175,9 @@ impl Proposed<'_> {
 }
 
 /// A config's nodes by name. Their needs are all among them, and form no cycle.
-struct Declared<'a>(BTreeMap<&'a NodeName, &'a Node>);
+struct ConfigGraph<'a>(BTreeMap<&'a NodeName, &'a Node>);
 
-impl<'a> Declared<'a> {
+impl<'a> ConfigGraph<'a> {
     /// The nodes that the command takes, and those that it reaches and leaves running as they are.
     fn select(
         &self,

@@ -5,6 +5,7 @@
 //! node to a default.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
     sync::Arc,
@@ -15,7 +16,7 @@ use upkeep_protocol::{
     RunState, SideFiles, Spec,
 };
 
-use super::{diff, variables::Shared};
+use super::{definitions::is_live, diff, variables::Shared};
 
 /// Variables that differ from shell to shell, and are no reason for a restart.
 const NEVER_A_CHANGE: [&str; 3] = ["PATH", "SHLVL", "_"];
@@ -29,6 +30,8 @@ pub(super) struct Environments<'a> {
     update: EnvironmentUpdate,
     /// The values that the project as a whole has stored.
     project: Environment,
+    /// The variables that its services name.
+    of_services: BTreeSet<&'a str>,
     /// What a node with no environment gets: the caller's, with the project's stored values.
     pub base: Arc<Environment>,
 }
@@ -53,7 +56,8 @@ impl<'a> Environments<'a> {
         let stored = Stored::new(state, files);
         let declared = Shared::new(plan.map_or(&[], |plan| &plan.env));
         let project = stored.project();
-        let mut this = Self { stored, declared, caller, update, project, base: Arc::default() };
+        let (of_services, base) = (stored.of_services(), Arc::default());
+        let mut this = Self { stored, declared, caller, update, project, of_services, base };
 
         let nodes = plan.iter().flat_map(|plan| &plan.nodes);
         let mut named: BTreeSet<&str> = nodes.flat_map(|node| this.named_by(node)).collect();
@@ -72,16 +76,21 @@ impl<'a> Environments<'a> {
         let named_before = node.map(|node| self.stored.named_by(node)).unwrap_or_default();
         let named = declared.map_or_else(|| named_before.clone(), |node| self.named_by(node));
 
-        // Until a node has worked, trying again from a mended shell must help.
+        // Until a node has worked, a second try takes the caller's corrected environment.
         let is_replaced = self.update == EnvironmentUpdate::All
             || starts && node.is_some_and(|node| !node.pinned);
         let mut environment = Arc::clone(own.filter(|_| !is_replaced).unwrap_or(&self.base));
+        let kind = declared.map(|it| it.kind).or(node.map(|it| it.definition.kind));
+        let is_idle_task = kind == Some(Kind::Task) && !node.is_some_and(is_live);
         let (mut changed, mut kept) = (BTreeSet::new(), Vec::new());
         for variable in named {
             let own_value = node.and_then(|node| self.stored.value(node, variable));
             // To have been started without it is also a stored value.
             let has_own = own_value.is_some() || own.is_some() && named_before.contains(variable);
-            let stored = if has_own { own_value } else { self.project.get(variable) };
+            // A value that one run of a task was given must not part a migration from its service.
+            let follows_services = is_idle_task && self.of_services.contains(variable);
+            let stored =
+                if has_own && !follows_services { own_value } else { self.project.get(variable) };
             let value = match variable {
                 "PATH" if has_own && !starts && !is_replaced => own_value,
                 _ if has_own && self.update == EnvironmentUpdate::Nothing => own_value,
@@ -147,28 +156,68 @@ impl<'a> Stored<'a> {
         self.files.environment(node.environment)?.get(name).or_else(fallback)
     }
 
-    /// Where nodes disagree on a variable, one whose templates name it wins, then one that runs for
-    /// its own sake and has worked, and then the one that was given its value last.
-    fn project(&self) -> Environment {
-        let mut nodes = Vec::from_iter(self.state.nodes.values());
-        nodes.retain(|node| node.environment.is_some());
-        let is_lent = |node: &NodeState| node.members().any(|(_, instance)| instance.on_loan);
-        nodes.sort_by_key(|node| (!is_lent(node), node.pinned, node.environment));
+    fn of_services(&self) -> BTreeSet<&'a str> {
+        let services = self.state.nodes.values().filter(|node| is_own_service(node));
+        services.flat_map(|node| self.named_by(node)).collect()
+    }
 
-        let mut files = Vec::from_iter(nodes.iter().map(|node| node.environment));
-        files.dedup();
-        let mut project = Environment::default();
-        files
-            .into_iter()
-            .flat_map(|id| self.files.environment(id))
-            .for_each(|it| project.overlay(it));
+    /// The project's value of each variable, such that one which was given to a single node does not
+    /// spread. Of the nodes whose templates name it, most services decide, and then the oldest node.
+    /// To have been started without it counts as a value too.
+    fn project(&self) -> Environment {
+        let nodes = self.state.nodes.values();
+        let mut nodes =
+            Vec::from_iter(nodes.filter(|it| it.environment.is_some() && !it.definition.ad_hoc));
+        nodes.sort_by_key(|node| Rank::of(node));
+
+        let best = nodes.last().and_then(|node| self.files.environment(node.environment));
+        let mut project = best.cloned().unwrap_or_default();
+
+        let mut votes = BTreeMap::<(&str, Option<&OsStr>), (bool, usize, Rank)>::new();
         for node in nodes {
+            let texts = self.files.spec(node).map(|(_, spec)| spec.texts()).unwrap_or_default();
             for name in self.named_by(node) {
-                self.value(node, name).inspect(|value| project.set(name, value));
+                let value = self.value(node, name);
+                let (is_required, services, rank) = votes.entry((name, value)).or_default();
+                // With no value, a template that has no default would keep the config from being read.
+                *is_required |=
+                    value.is_some() && texts.iter().any(|it| it.contains(&format!("${{{name}}}")));
+                *services += usize::from(is_own_service(node));
+                *rank = Rank::of(node);
             }
         }
+        let mut votes = Vec::from_iter(votes);
+        votes.sort_by_key(|(_, weight)| *weight);
+        votes.into_iter().for_each(|((name, value), _)| project.assign(name, value));
         project
     }
+}
+
+/// How well a node's environment stands for its project's. Greater is better.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_own_service: bool,
+    has_worked: bool,
+    age: Reverse<Option<FileId>>,
+}
+
+impl Rank {
+    fn of(node: &NodeState) -> Self {
+        let has_worked = node.pinned && !is_lent(node);
+        Self { is_own_service: is_own_service(node), has_worked, age: Reverse(node.environment) }
+    }
+}
+
+fn is_lent(node: &NodeState) -> bool {
+    node.members().any(|(_, instance)| instance.on_loan)
+}
+
+/// Whether it is a service that has worked, and was not started only for a task run.
+fn is_own_service(node: &NodeState) -> bool {
+    node.definition.kind == Kind::Service
+        && !node.definition.ad_hoc
+        && node.pinned
+        && !is_lent(node)
 }
 
 /// The variables that a project has stored. A config's templates may use them beside the caller's.

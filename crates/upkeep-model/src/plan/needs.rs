@@ -27,11 +27,14 @@ pub(super) fn with_needs<'a>(
 /// Whether asking for an instance would change anything, if a task that is done is left so.
 pub(super) fn lacks_start(instance: &Instance) -> bool {
     match &instance.current {
-        Some(current) => {
-            !instance.wanted || current.stopping.is_some() || current.outdated.is_some()
-        }
+        Some(_) => !instance.wanted || !keeps_process(instance),
         None => instance.dormant.is_none() && !instance.is_done(),
     }
+}
+
+/// Whether it has a process that has not been asked to end, and so goes on if it is wanted again.
+fn keeps_process(instance: &Instance) -> bool {
+    instance.current.as_ref().is_some_and(|it| it.stopping.is_none() && it.outdated.is_none())
 }
 
 /// What must start for `roots` to come up, given that `forced` start in any case.
@@ -52,7 +55,7 @@ pub(super) fn starts<'a>(
         let stays_finished = settles(id) && instance.is_finished() && !roots.contains(id);
         if lacks_start(instance) && !stays_finished {
             starts.insert(id, None);
-            pending.push(id);
+            pending.extend(Some(id).filter(|_| !keeps_process(instance)));
         } else if instance.dormant.is_some() {
             // Its first connection starts it, and must find its tasks done.
             pending.push(id);

@@ -55,8 +55,9 @@ pub(super) fn plan(
     let config = plan.map(|it| Definitions::new(state, it, mode, names, context)).transpose()?;
     checks::check_start(state, mode, names, config.as_ref())?;
     let environments = Environments::new(state, &context.files, plan, environment, update);
-    let planner = Planner { state, start, config, environments };
-    let (differences, new_variables) = planner.differences();
+    let named = names.iter().map(InstanceId::node).collect();
+    let planner = Planner { state, start, named, config, environments };
+    let (mut differences, new_variables) = planner.differences();
 
     if state.halted {
         draft.record(Fact::HaltLifted {});
@@ -68,24 +69,32 @@ pub(super) fn plan(
     if let Some((Some(fact), _)) = define(draft.next_file(), &nothing) {
         defined.assume(None, fact, draft.now);
     }
-    let wishes = planner.wishes(&defined, &differences, &new_variables)?;
-    let starting = wishes.nodes.keys().map(|id| id.node().clone()).collect();
+    let intent = planner.intent(&defined, &differences, &new_variables)?;
+    let starting = intent.nodes.keys().map(|id| id.node().clone()).collect();
     if let Some((fact, recipes)) = define(draft.next_file(), &starting) {
         if !recipes.specs.is_empty() {
             draft.store_recipes(recipes);
         }
         fact.into_iter().for_each(|fact| draft.record(fact));
     }
-    let kept_variables = planner.record(draft, &wishes);
+    let kept_variables = planner.record(draft, &intent);
     if let Some(plan) = plan.filter(|_| mode != StartMode::AdHoc) {
         upgrade::register_releases(draft, plan, context);
     }
 
     let reasons =
-        Reasons { differences: &differences, named: &wishes.named, needed: &wishes.nodes };
+        Reasons { differences: &differences, named: &intent.named, needed: &intent.nodes };
     let mut planned = ChangeSet::default();
-    planned.changes = changes::between(state, &draft.state, &wishes.awaited, &reasons);
+    planned.changes = changes::between(state, &draft.state, &intent.awaited, &reasons);
     planned.kept_variables = kept_variables;
+    for (id, _) in draft.state.instances().filter(|(_, it)| it.timetable.is_some()) {
+        if state.instance(id).is_none_or(|old| old.timetable.is_none()) {
+            differences
+                .entry(id.node().clone())
+                .or_default()
+                .push("its schedule is turned on".into());
+        }
+    }
     let changed: BTreeSet<&NodeName> = planned.changes.iter().map(|it| it.node.node()).collect();
     for (name, reasons) in differences.iter().filter(|(name, _)| !changed.contains(name)) {
         let list =
@@ -93,9 +102,9 @@ pub(super) fn plan(
         list.push(Difference::new(name.clone(), reasons.clone()));
     }
     let removed = draft.state.instances().filter(|(_, it)| it.removed).map(|(id, _)| id.clone());
-    let stopping = removed.chain(wishes.dismissed).collect();
+    let stopping = removed.chain(intent.dismissed).collect();
     let restarted = changes::restarted(&planned.changes);
-    let starting: BTreeSet<InstanceId> = wishes.awaited.into_iter().chain(restarted).collect();
+    let starting: BTreeSet<InstanceId> = intent.awaited.into_iter().chain(restarted).collect();
     Ok(Targets { starting: Vec::from_iter(starting), stopping, planned })
 }
 
@@ -120,9 +129,8 @@ pub fn differences(
 
     let start = Start { mode, names: &[], plan: Some(plan), environment, update, borrower: None };
     let environments = Environments::new(state, &context.files, Some(plan), environment, update);
-    all.extend(
-        Planner { state, start: &start, config: Some(config), environments }.differences().0,
-    );
+    let (named, config) = (BTreeSet::new(), Some(config));
+    all.extend(Planner { state, start: &start, named, config, environments }.differences().0);
     Ok(all)
 }
 
@@ -130,13 +138,15 @@ struct Planner<'a> {
     /// The state before the command.
     state: &'a RunState,
     start: &'a Start<'a>,
+    /// The nodes that the command names.
+    named: BTreeSet<&'a NodeName>,
     config: Option<Definitions<'a>>,
     environments: Environments<'a>,
 }
 
 /// What a command wants of each instance.
 #[derive(Default)]
-struct Wishes {
+struct Intent {
     /// Those that it asks for by name.
     named: BTreeSet<InstanceId>,
     /// Those that it starts, each with the node that needs it if it is a task that runs again.
@@ -151,7 +161,7 @@ struct Wishes {
 
 impl Planner<'_> {
     fn is_named(&self, name: &NodeName) -> bool {
-        self.start.names.iter().any(|id| id.node() == name)
+        self.named.contains(name)
     }
 
     /// Whether the command may give a node other settings.
@@ -163,7 +173,7 @@ impl Planner<'_> {
         }
     }
 
-    /// The nodes of the config that the command has a say in, and those that it names.
+    /// The nodes of the config that the command may change, and those that it names.
     fn considered(&self) -> BTreeSet<&NodeName> {
         let declared = self.config.iter().flat_map(|config| config.nodes.keys().copied());
         declared.chain(self.start.names.iter().map(InstanceId::node)).collect()
@@ -190,17 +200,17 @@ impl Planner<'_> {
     }
 
     /// `defined` is the state with the new definitions.
-    fn wishes(
+    fn intent(
         &self,
         defined: &RunState,
         differences: &BTreeMap<NodeName, Vec<String>>,
         new_variables: &BTreeSet<NodeName>,
-    ) -> Result<Wishes, Refusal> {
+    ) -> Result<Intent, Refusal> {
         let Start { mode, names, borrower, .. } = *self.start;
         if mode == StartMode::Offer {
-            return Ok(Wishes::default());
+            return Ok(Intent::default());
         }
-        let asked = if names.is_empty() { self.whole(differences) } else { names.to_vec() };
+        let asked = if names.is_empty() { self.default_names(differences) } else { names.to_vec() };
         let (servers, asked): (Vec<_>, Vec<_>) =
             asked.into_iter().partition(|it| defined.is_hosted(it));
         let is_member = |id: &&InstanceId| defined.instance(id).is_some_and(|it| !it.removed);
@@ -251,13 +261,10 @@ impl Planner<'_> {
 
         // What an earlier command set off is not started by this one, so that commands which race
         // run a migration once.
-        let repeats = |starter: &InstanceId, task: &InstanceId| match is_running(task) {
-            true => is_changed_task(task),
-            false if is_changed_task(task) => true,
-            false => {
-                let is_dormant = defined.instance(starter).is_some_and(|it| it.dormant.is_some());
-                mode == StartMode::Up && !was_owed(starter) && !is_dormant
-            }
+        let repeats = |starter: &InstanceId, task: &InstanceId| {
+            let is_dormant = defined.instance(starter).is_some_and(|it| it.dormant.is_some());
+            let is_fresh_up = mode == StartMode::Up && !was_owed(starter) && !is_running(task);
+            !is_dormant && (is_changed_task(task) || is_fresh_up)
         };
         let starts = needs::starts(defined, &roots, &forced, repeats);
         let replace = starts.iter().filter(|(id, needed_by)| {
@@ -267,13 +274,23 @@ impl Planner<'_> {
         let replace = replace.map(|(id, _)| (*id).clone()).collect();
 
         // A task that failed, and that nothing is waiting for, is no failure of this command.
+        let is_for_tasks = roots.iter().all(|id| is_task(id));
         let mut awaited = needs::with_needs(defined, roots);
         let is_left_failed = |it: &Instance| it.is_finished() && !it.is_done();
         awaited.retain(|id| {
             starts.contains_key(id)
                 || !(is_task(id) && defined.instance(id).is_some_and(is_left_failed))
         });
-        Ok(Wishes {
+        // Implied health checks fail no task.
+        let is_silent_by_default = |it: &Instance| {
+            it.is_silent() && it.current.as_ref().is_some_and(|it| !it.is_silent_by_config())
+        };
+        awaited.retain(|id| {
+            !is_for_tasks
+                || starts.contains_key(id)
+                || !defined.instance(id).is_some_and(is_silent_by_default)
+        });
+        Ok(Intent {
             named: named.into_iter().cloned().collect(),
             nodes: starts.into_iter().map(|(id, by)| (id.clone(), by.cloned())).collect(),
             replace,
@@ -289,25 +306,25 @@ impl Planner<'_> {
     }
 
     /// What a command with no names is about: the services that start by themselves or that a
-    /// scheduled task needs, and those that were started by name and are still going, or get another
+    /// scheduled task needs, and those that were started by name and are still active, or get another
     /// try because they have changed.
-    fn whole(&self, differences: &BTreeMap<NodeName, Vec<String>>) -> Vec<InstanceId> {
+    fn default_names(&self, differences: &BTreeMap<NodeName, Vec<String>>) -> Vec<InstanceId> {
         let Some(config) = &self.config else { return Vec::new() };
-        let is_going = |name: &NodeName| {
+        let is_active = |name: &NodeName| {
             let differs = differences.contains_key(name);
-            let going = |it: &Instance| it.wanted && !it.on_loan && (differs || it.is_open());
-            self.state.nodes.get(name).is_some_and(|node| node.instances.values().any(going))
+            let active = |it: &Instance| it.wanted && !it.on_loan && (differs || it.is_open());
+            self.state.nodes.get(name).is_some_and(|node| node.instances.values().any(active))
         };
         let needed = config.needed_by_schedules();
         let services = config.plan.nodes.iter().filter(|node| node.kind == Kind::Service);
         services
-            .filter(|node| node.autostart || needed.contains(&node.name) || is_going(&node.name))
+            .filter(|node| node.autostart || needed.contains(&node.name) || is_active(&node.name))
             .map(|node| node.name.clone().into())
             .collect()
     }
 
     /// Records what is wanted, and what each node inherits. Gives the variables that were kept.
-    fn record(&self, draft: &mut Draft, wishes: &Wishes) -> Vec<String> {
+    fn record(&self, draft: &mut Draft, intent: &Intent) -> Vec<String> {
         let Start { mode, names, borrower, .. } = *self.start;
         let is_unpinned =
             |name: &NodeName| draft.state.nodes.get(name).is_some_and(|it| !it.pinned);
@@ -321,9 +338,9 @@ impl Planner<'_> {
         let idle = scheduled.flat_map(NodeState::members).filter(|(_, it)| it.timetable.is_none());
         let mut armed = Vec::from_iter(idle.map(|(id, _)| id.clone()));
         let arms = borrower.is_none() && mode != StartMode::Offer;
-        armed.retain(|id| arms && (names.is_empty() || wishes.awaited.contains(id)));
+        armed.retain(|id| arms && (names.is_empty() || intent.awaited.contains(id)));
 
-        let started = wishes.nodes.keys().chain(&servers).chain(&armed).map(InstanceId::node);
+        let started = intent.nodes.keys().chain(&servers).chain(&armed).map(InstanceId::node);
         let started: BTreeSet<&NodeName> = started.collect();
         let (mut inherited, mut kept) = (BTreeMap::new(), BTreeSet::new());
         for name in self.considered().union(&started) {
@@ -342,7 +359,7 @@ impl Planner<'_> {
             draft.files.environment(file) == Some(environment)
         };
         servers.retain(|id| inherited.get(id.node()).is_some_and(|it| !has(draft, id.node(), it)));
-        let needs_base = wishes.nodes.keys().any(|id| {
+        let needs_base = intent.nodes.keys().any(|id| {
             draft.state.nodes.get(id.node()).is_some_and(|node| !node.pinned)
                 && inherited.contains_key(id.node())
         });
@@ -352,12 +369,12 @@ impl Planner<'_> {
             let environment = draft.store_environment(base);
             draft.record(Fact::ServersOffered { nodes: servers, environment });
         }
-        for id in &wishes.dismissed {
+        for id in &intent.dismissed {
             if draft.state.instance(id).is_some_and(|instance| instance.wanted) {
                 draft.record_about(Some(id.clone()), Fact::ChildDismissed {});
             }
         }
-        let mut held = Vec::from_iter(wishes.awaited.iter().cloned());
+        let mut held = Vec::from_iter(intent.awaited.iter().cloned());
         if let Some(to) = borrower {
             draft.record(Fact::ServicesLent { to: to.clone(), nodes: held });
         } else {
@@ -366,8 +383,8 @@ impl Planner<'_> {
                 draft.record(Fact::ServicesKept { nodes: held });
             }
         }
-        if !wishes.nodes.is_empty() {
-            let (nodes, replace) = (wishes.nodes.keys().cloned().collect(), wishes.replace.clone());
+        if !intent.nodes.is_empty() {
+            let (nodes, replace) = (intent.nodes.keys().cloned().collect(), intent.replace.clone());
             let environment = needs_base.then(|| draft.store_environment(base));
             draft.record(Fact::StartRequested { nodes, replace, environment });
         }

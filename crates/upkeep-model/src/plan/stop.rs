@@ -30,8 +30,8 @@ pub(super) fn down(draft: &mut Draft, state: &RunState) -> Targets {
         None => (down_fact(state, None), "the project goes down"),
         Some(run) => {
             let is_over = matches!(run.progress, Progress::Done | Progress::Stopped);
-            let is_news = !is_over && run.closing != Some(Closing::Cancelled);
-            (is_news.then_some(Fact::CancellationRequested {}), "its task run is cancelled")
+            let is_needed = !is_over && run.closing != Some(Closing::Cancelled);
+            (is_needed.then_some(Fact::CancellationRequested {}), "its task run is cancelled")
         }
     };
     fact.into_iter().for_each(|fact| draft.record(fact));
@@ -52,11 +52,11 @@ pub(crate) fn down_fact(state: &RunState, critical: Option<InstanceId>) -> Optio
 
 /// A stop for each of `ids` that runs, or would without being asked again.
 fn stops(state: &RunState, ids: &[InstanceId], reason: &str) -> ChangeSet {
-    let is_going = |id: &&InstanceId| {
+    let is_active = |id: &&InstanceId| {
         state.instance(id).is_some_and(|it| it.is_open() || it.timetable.is_some())
     };
     let stop = |id: &InstanceId| Change::new(id.clone(), ChangeAction::Stop, vec![reason.into()]);
     let mut planned = ChangeSet::default();
-    planned.changes = ids.iter().filter(is_going).map(stop).collect();
+    planned.changes = ids.iter().filter(is_active).map(stop).collect();
     planned
 }

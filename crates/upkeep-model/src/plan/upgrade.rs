@@ -41,7 +41,8 @@ pub(super) fn plan(
         borrower: None,
     };
     let mut planned = start::plan(draft, state, &offer, context)?.planned;
-    planned.outdated.retain(|outdated| nodes.iter().any(|node| node.name == outdated.node));
+    let members = BTreeSet::from_iter(nodes.iter().map(|node| &node.name));
+    planned.outdated.retain(|outdated| members.contains(&outdated.node));
     let (state, files) = (&draft.state.clone(), &draft.files.clone());
     let known = check(state, release, &nodes)?;
     let (target, method) = match goal {
@@ -58,7 +59,8 @@ pub(super) fn plan(
     let in_force = Vec::from_iter(nodes.iter().map(as_stored));
     let environments = Environments::new(state, files, Some(plan), environment, *update);
     let services = || nodes.iter().filter(|node| node.kind == Kind::Service);
-    let is_chosen = |node: &&&Node| node.autostart || services().all(|it| !it.autostart);
+    let has_autostart = services().any(|it| it.autostart);
+    let is_chosen = |node: &&&Node| node.autostart || !has_autostart;
     let mut mission = Mission {
         release: name.clone(),
         origin: origin(goal),
@@ -161,10 +163,11 @@ fn steps(state: &RunState, mission: &Mission, method: Method) -> Vec<Change> {
     let mut listed = BTreeSet::new();
     for (ids, reason) in migrations.chain([(services, format!("the version of {release} changes"))])
     {
+        let own = BTreeSet::from_iter(&ids);
         let needs = missing_needs(state, &ids).into_iter();
         let needs = needs.chain(machine::tasks_to_repeat(state, mission, method, &ids));
         let needs = needs
-            .filter(|id| !ids.contains(id))
+            .filter(|id| !own.contains(id))
             .map(|id| (id, format!("needed to change the version of {release}")));
         for (id, reason) in needs.chain(ids.iter().map(|id| (id.clone(), reason.clone()))) {
             if listed.insert(id.clone()) {

@@ -24,9 +24,11 @@ impl World {
         let starting = self.up().starting;
         self.come_to_rest();
         self.check_up(&starting);
+        // Tasks follow the variables of the services that have worked, which may be others by now.
+        assert_eq!(self.up().planned.changes, [], "a second `up` started or stopped something");
         let seq = self.journal.state.seq;
         self.up();
-        assert_eq!(self.journal.state.seq, seq, "a second `up` changed something");
+        assert_eq!(self.journal.state.seq, seq, "a third `up` changed something");
 
         self.down();
         self.come_to_rest();

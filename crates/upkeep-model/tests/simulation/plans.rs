@@ -71,7 +71,9 @@ impl World {
                 self.announced.starts.retain(|id| !nodes.contains(id));
                 self.announced.stops.extend(nodes.iter().filter(|_| critical.is_some()).cloned());
             }
-            (None, Fact::MachineRestarted { resume: true }) => self.permit_wanted(),
+            (None, Fact::MachineRestarted { resume: true } | Fact::HaltLifted {}) => {
+                self.permit_wanted()
+            }
             (None, Fact::PlanApplied { nodes, in_place, .. }) => {
                 let nodes = nodes.iter().filter(|it| in_place.contains(&it.name));
                 nodes.for_each(|definition| self.reconfigure(definition));

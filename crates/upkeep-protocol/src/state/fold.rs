@@ -12,6 +12,8 @@ use crate::{
     Definition, Event, Fact, FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp,
 };
 
+const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and what it left in the background was ended; a program that daemonizes needs `pidfile`";
+
 impl RunState {
     /// Adds one event.
     pub fn apply(&mut self, event: &Event) {
@@ -82,6 +84,15 @@ impl RunState {
             Fact::EnvironmentsApplied { nodes } => self.set_environments(nodes),
             Fact::StartRequested { nodes, replace, environment } => {
                 self.felled_by = None;
+                // A snapshot of the first release still has what a node proved before `down`.
+                for id in &nodes {
+                    if let Some(node) = self.nodes.get_mut(id.node())
+                        && node.environment.is_none()
+                        && !node.is_in_use()
+                    {
+                        node.forget_success();
+                    }
+                }
                 nodes.iter().for_each(|id| self.request(id, environment, Instance::want));
                 for id in &replace {
                     self.change(id, Instance::replace);
@@ -191,6 +202,11 @@ impl RunState {
             let dozes = outcome == Outcome::Stopped
                 && node.definition.policy.sleeps()
                 && !instance.is_owed();
+            let has_left_processes = instance.current.as_ref().is_some_and(|it| it.swept);
+            let message = message.or_else(|| {
+                (outcome == Outcome::Exited && has_left_processes)
+                    .then(|| EXITED_WITH_LEFTOVERS.into())
+            });
             instance.end(Ending { outcome, at, end: end.clone(), message });
             if dozes && instance.next == Next::Start {
                 instance.dormant = Some(Dormant::Unheld);

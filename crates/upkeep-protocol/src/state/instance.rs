@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Definition, End, FileId, Outcome, ProcessName, SelfReport, Spawned, StopReason, Timestamp,
-    is_default,
+    Definition, End, FileId, Outcome, ProcessName, STABLE, SelfReport, Spawned, StopReason,
+    Timestamp, is_default,
 };
 
 /// How many crashes in a row are a crash loop.
@@ -140,6 +140,9 @@ pub struct Incarnation {
     /// What it says of itself.
     #[serde(skip_serializing_if = "is_default")]
     pub report: Option<SelfReport>,
+    /// How the check failed that made it silent, while it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_probe: Option<String>,
     /// Why it is being ended, if it is.
     #[serde(skip_serializing_if = "is_default")]
     pub stopping: Option<StopReason>,
@@ -247,6 +250,13 @@ impl Instance {
     /// Whether it is a service that has crashed again and again, and has not been stable since.
     pub fn keeps_crashing(&self) -> bool {
         self.wanted && self.crashes >= CRASH_LOOP
+    }
+
+    /// As [`Self::keeps_crashing`], for a reader. The journal says that a loop is over only if a daemon
+    /// was at work when it had been ready for long enough.
+    pub fn keeps_crashing_at(&self, now: Timestamp) -> bool {
+        let ready_at = self.current.as_ref().and_then(|current| current.ready_at);
+        self.keeps_crashing() && ready_at.is_none_or(|at| now.since(at) < STABLE)
     }
 
     /// Whether it is a task or gate that has come to an end of any sort, and is not meant to run again.

@@ -66,7 +66,7 @@ impl NodeState {
         self.forget_success();
     }
 
-    fn forget_success(&mut self) {
+    pub(super) fn forget_success(&mut self) {
         self.pinned = false;
         for instance in self.instances.values_mut() {
             (instance.proven, instance.was_ready) = (false, false);
@@ -177,7 +177,7 @@ impl Incarnation {
     fn change_health(&mut self, health: Option<Health>) {
         self.is_silence_implied = health.is_some_and(|health| health.implied);
         if health.is_none() && self.condition == Condition::Silent {
-            self.condition = Condition::Ready;
+            (self.condition, self.failed_probe) = (Condition::Ready, None);
         }
     }
 
@@ -193,8 +193,12 @@ impl Incarnation {
                 (self.condition, self.ready_at) = (Condition::Ready, Some(at));
                 self.report = instance;
             }
-            Fact::ServiceUnresponsive { .. } => self.condition = Condition::Silent,
-            Fact::ServiceRecovered { .. } => self.condition = Condition::Ready,
+            Fact::ServiceUnresponsive { probe, .. } => {
+                (self.condition, self.failed_probe) = (Condition::Silent, Some(probe))
+            }
+            Fact::ServiceRecovered { .. } => {
+                (self.condition, self.failed_probe) = (Condition::Ready, None)
+            }
             Fact::NodeStopping { reason, .. } => {
                 (self.stopping, self.survivors) = (Some(reason), None);
             }

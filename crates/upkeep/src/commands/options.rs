@@ -20,6 +20,8 @@ use crate::{
     render::changes,
 };
 
+pub const DRY_RUN_NOTE: &str = "this was a dry run, and nothing has changed";
+
 #[derive(Debug, Clone, Copy, Default, Args)]
 pub struct PlanOptions {
     /// Say what would be started, restarted, stopped or run, and change nothing
@@ -72,6 +74,6 @@ pub fn dry_run_report(run: &RunId, planned: &ChangeSet) -> Value {
 pub fn conclude_dry_run(run: &RunId, planned: &ChangeSet, global: &Global) -> Outcome {
     output::result(global.json, &dry_run_report(run, planned), changes::all(planned))?;
     changes::caveats(planned);
-    output::note("this was a dry run, and nothing has changed");
+    output::note(DRY_RUN_NOTE);
     Ok(Code::Success)
 }

@@ -1,7 +1,7 @@
 //! `up`, `start` and `restart`.
 
 use clap::Args;
-use upkeep_client::{InstanceId, Kind};
+use upkeep_client::{InstanceId, Kind, project::Checkout};
 use upkeep_model::{Refusal, plan::Request};
 use upkeep_protocol::{Plan, StartMode, StartRequest};
 
@@ -10,7 +10,7 @@ use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
     output,
-    render::{changes, progress},
+    render::{changes, progress, status},
     scope::{self, Purpose, Scope},
 };
 
@@ -65,6 +65,10 @@ impl Up {
         }
         let scope = Scope::find_for(Purpose::Up, global)?.updating(self.options.update());
         let plan = scope.required_plan()?;
+        if scope.run.is_none() && !global.json {
+            status::namesakes_up(&Checkout::of(&scope.client, &scope.project))
+                .for_each(output::note);
+        }
         start(&scope, StartMode::Up, Some(plan), self.names, self.options, global)
     }
 }

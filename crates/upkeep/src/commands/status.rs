@@ -42,8 +42,13 @@ impl Status {
             }
         };
         // A config that cannot be read must not hide what runs.
-        let plan =
-            scope.run.as_ref().filter(|run| run.is_standing()).and_then(|_| scope.plan().ok()?);
+        let read = scope.run.as_ref().filter(|run| run.is_standing()).map(|_| scope.plan());
+        if matches!(read, Some(Err(_))) && status.nodes.iter().any(|node| node.wanted) {
+            output::warning(
+                "the config cannot be read, so differences from it are not shown\nhelp: `upkeep check` says why",
+            );
+        }
+        let plan = read.and_then(|read| read.ok()?);
         let is_listed = |name: &InstanceId| status.nodes.iter().any(|it| name.selects(&it.name));
         if scope.run.is_none() {
             status.nodes.extend(untouched(&scope.required_plan()?, |_| true));

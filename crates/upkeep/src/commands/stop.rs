@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use upkeep_client::{Change, ChangeSet, InstanceId, Run, RunId, project::Checkout};
 use upkeep_model::plan::Request;
 
-use super::options::{conclude_dry_run, dry_run_report};
+use super::options::{DRY_RUN_NOTE, conclude_dry_run, dry_run_report};
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
@@ -112,6 +112,7 @@ fn preview_all(runs: &[Run], global: &Global) -> Outcome {
             output::line(format_args!("{}:\n{}", run.id(), changes::all(&planned)))?;
         }
     }
+    output::note(DRY_RUN_NOTE);
     conclude(&json!({"ok": true, "dry_run": true, "runs": reports}), global)
 }
 

@@ -85,7 +85,12 @@ impl Wait {
             Waited::Impossible(reason) => (Code::Failed, "impossible", Some(reason)),
             _ => {
                 let waited = duration::format(self.timeout.unwrap_or_default());
-                (Code::Elapsed, "elapsed", Some(format!("gave up on {name} after {waited}")))
+                let trouble = run.as_ref().and_then(|run| trouble(run, name)).unwrap_or_default();
+                (
+                    Code::Elapsed,
+                    "elapsed",
+                    Some(format!("gave up on {name} after {waited}{trouble}")),
+                )
             }
         };
         if global.json {
@@ -98,4 +103,13 @@ impl Wait {
         }
         Ok(code)
     }
+}
+
+/// Why a service that has a process does not count as ready, as the end of a sentence.
+fn trouble(run: &Run, name: &InstanceId) -> Option<&'static str> {
+    let state = run.state().ok()?;
+    state.select(name).filter_map(|id| state.instance(id)).find_map(|instance| {
+        let is_silent = instance.is_silent().then_some("; it is silent");
+        is_silent.or(instance.keeps_crashing().then_some("; it keeps crashing"))
+    })
 }

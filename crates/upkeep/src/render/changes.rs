@@ -23,7 +23,7 @@ pub fn caveats(planned: &ChangeSet) {
     kept_variables(&planned.kept_variables, "`--update-env` or `upkeep down` drops");
     for outdated in &planned.outdated {
         output::warning(&format!(
-            "config not applied to {}, which is running: {}\nhelp: `upkeep up` applies it",
+            "config not applied to {}, which is running: {}\nhelp: `upkeep up` applies it, given the same variables and flags",
             outdated.node,
             reasons(&outdated.reasons)
         ));

@@ -88,6 +88,39 @@ fn the_callers_value_wins_in_start_run_and_exec_which_restart_nothing() {
 }
 
 #[test]
+fn a_value_that_is_given_to_one_node_reaches_no_other() {
+    let old = [
+        dumping("web", ""),
+        dumping("once", "autostart = false"),
+        task("show", "echo $COPY >shown", ""),
+    ];
+    let config = format!("env.COPY = '${{WORD:-default}}'\n{}", old.concat());
+    let sandbox = project(&config);
+    sandbox.shell("WORD=usual upkeep up && WORD=other upkeep start once show").ok();
+    assert_eq!((&*seen(&sandbox, "once")["COPY"], &*sandbox.read("shown")), ("other", "other\n"));
+
+    for command in ["run show", "start show"] {
+        sandbox.ok(command);
+        assert_eq!(sandbox.read("shown"), "usual\n", "{command}");
+    }
+    sandbox.config(config + &dumping("new", ""));
+    sandbox.ok("up");
+    assert_eq!(["new", "once"].map(|it| seen(&sandbox, it)["COPY"].clone()), ["usual", "other"]);
+}
+
+#[test]
+fn a_project_that_came_up_with_a_default_is_not_moved_off_it_by_another_node() {
+    let tasks = ["report", "show"].map(|name| task(name, "echo $COPY >shown", "")).concat();
+    let sandbox =
+        started(&format!("env.COPY = '${{WORD:-default}}'\n{}{tasks}", dumping("web", "")));
+    sandbox.shell("export WORD=other; upkeep start report && upkeep start extra -- fixture").ok();
+    for command in ["run show", "start show", "start report"] {
+        sandbox.ok(command);
+        assert_eq!(sandbox.read("shown"), "default\n", "{command}");
+    }
+}
+
+#[test]
 fn a_variable_that_the_caller_lacks_keeps_its_stored_value_and_is_named() {
     let sandbox = naming_word();
     let kept = "keeping the stored value of WORD";

@@ -41,6 +41,7 @@ fn a_repointed_link_is_the_same_project_however_it_is_reached() {
         "upkeep --file current/upkeep.toml",
         "upkeep --file current",
         "cd current && upkeep",
+        "cd -P current && upkeep",
         "cd current/src && upkeep",
         "cd current/src && upkeep --file ../upkeep.toml",
     ] {
@@ -170,7 +171,7 @@ fn a_project_from_before_links_were_recorded_is_found_after_a_deploy() {
 #[test]
 fn a_new_link_does_not_take_over_a_project_that_was_started_in_its_own_folder() {
     let sandbox = deployed("");
-    start_without_recorded_paths(&sandbox, "cd releases/1 && upkeep up");
+    start_without_recorded_paths(&sandbox, "rm current && cd releases/1 && upkeep up");
     point_to(&sandbox, "2");
     sandbox.ok("up --file current");
     assert_eq!(sandbox.pids_of("fixture").len(), 2);

@@ -34,7 +34,7 @@ fn runs(sandbox: &Sandbox, name: &str) -> usize {
 #[test]
 fn a_dry_run_of_a_new_project_names_each_start_and_creates_nothing() {
     let sandbox = project(&(idle("web", "needs = 'migrate'") + &counting("migrate", "")));
-    let expected = ["run migrate: it is not running", "start web: it is not running"];
+    let expected = ["run migrate: it is not done", "start web: it is not running"];
     assert_eq!(changes(&sandbox.json("up --dry-run")), expected);
     sandbox.ok("up --dry-run").prints("starting web").says("nothing has changed");
     assert!(!sandbox.home().exists() && !sandbox.path("migrate.runs").exists());
@@ -217,4 +217,43 @@ fn a_watchdog_takes_a_restart_because_the_process_must_be_told_of_it() {
     let sandbox = started(&web("health = { notify = true, every = '1m' }"));
     sandbox.config(web("health = { notify = true, every = '2m' }"));
     assert_eq!(changes(&sandbox.json("up")), ["restart web: health changed"]);
+}
+
+#[test]
+fn an_edit_does_not_repeat_a_task_for_a_service_that_still_waits_for_a_connection() {
+    let lazy = "[service.lazy]\nrun = 'fixture accept'\nlisten = './lazy.sock'\non_demand = true\nneeds = 'prep'\n";
+    let config = |value| format!("env.WORD = '{value}'\n{lazy}{}", counting("prep", ""));
+    let sandbox = started(&config("one"));
+    sandbox.config(config("two"));
+    assert_eq!(changes(&sandbox.json("up")), [""; 0]);
+    assert_eq!(runs(&sandbox, "prep"), 1);
+}
+
+#[test]
+fn up_says_that_it_turns_a_schedule_on() {
+    let sandbox = project(&counting("report", "schedule = '0 3 1 1 *'"));
+    sandbox.ok("up --dry-run").prints("report").prints("its schedule is turned on");
+    sandbox.ok("up").says("its schedule is turned on");
+    sandbox.ok("up").omits("schedule is turned on");
+}
+
+#[test]
+fn status_says_when_it_cannot_compare_with_the_config() {
+    let sandbox = started(&idle("web", ""));
+    sandbox.config("junk[");
+    sandbox.ok("status").prints("running").says("the config cannot be read");
+}
+
+#[test]
+fn up_tries_a_mended_health_probe_before_it_calls_a_service_silent() {
+    let config = |command| {
+        idle("web", &format!("health = {{ exec = '{command}', every = '50ms', misses = 1 }}"))
+    };
+    let sandbox = project(&config("test ! -e broken"));
+    sandbox.ok("up");
+    sandbox.touch("broken");
+    sandbox.wait_for_state("web", "silent");
+    sandbox.run("up").exits(1).says("web runs, but is silent: its probe `test`");
+    sandbox.config(config("true").replace("50ms", "1h"));
+    sandbox.ok("up");
 }

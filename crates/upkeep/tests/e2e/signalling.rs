@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Ways to run a program, which stands at `%`.
-const FORMS: [&str; 8] = [
+const FORMS: [&str; 9] = [
     "%",
     "GREETING=hi %",
     "cd . && %",
@@ -17,13 +17,16 @@ const FORMS: [&str; 8] = [
     "fixture & %",
     "% & wait",
     "./start.sh %",
+    "./npm %",
 ];
 
 fn started_as(form: &str, steps: &str, keys: &str) -> Sandbox {
     let run = form.replace('%', &format!("fixture {steps}"));
     let sandbox = project(&script("web", &run, keys));
     sandbox.write("start.sh", "#!/bin/sh\n\"$@\"\necho it has ended\n");
-    sandbox.shell("chmod +x start.sh").run().exits(0);
+    // Like npm, this catches signals and passes none on.
+    sandbox.write("npm", "#!/bin/sh\ntrap exit HUP TERM\n\"$@\"\n");
+    sandbox.shell("chmod +x start.sh npm").run().exits(0);
     sandbox.ok("up");
     sandbox
 }
@@ -81,6 +84,51 @@ fn a_stop_waits_for_the_program_behind_a_shell_even_if_leftovers_are_kept() {
     stop.finish().exits(0);
     assert_eq!(sandbox.node("web")["last_exit"]["code"], 0);
     assert!(!sandbox.path("went-on").exists());
+}
+
+#[test]
+fn the_program_has_its_terminal_and_its_pipeline_until_it_has_ended() {
+    let steps = "trap=TERM print=ready signal=TERM await=go print=bye exit=0";
+    for (form, keys) in
+        [("% | cat", ""), ("cd . && %", "tty = true"), ("./npm %", "stop.to = 'main'")]
+    {
+        let sandbox = started_as(form, steps, &format!("stop.grace = '1h'\n{keys}"));
+        let stop = sandbox.spawn("stop web");
+        sandbox.wait_for_log("web", "got TERM");
+        sandbox.touch("go");
+        stop.finish().exits(0);
+        assert_eq!(sandbox.node("web")["last_exit"]["code"], 0, "{form}");
+        assert_eq!(sandbox.events_of("web", "leftovers-ended").len(), 0, "{form}");
+        assert_eq!(sandbox.pids_of("fixture"), [0; 0], "{form}");
+    }
+}
+
+#[test]
+fn a_script_with_a_trap_stays_the_main_process_in_a_stop() {
+    let run = "trap 'fixture await=go exit=0; exit 7' TERM; %";
+    let sandbox = started_as(run, "trap=TERM print=ready signal=TERM exit=0", "leftovers = 'keep'");
+    let stop = sandbox.spawn("stop web");
+    sandbox.wait_for_log("web", "got TERM");
+    sandbox.touch("go");
+    stop.finish().exits(0);
+    assert_eq!(sandbox.node("web")["last_exit"]["code"], 7);
+}
+
+#[test]
+fn a_trap_gets_the_signal_in_place_of_a_background_command() {
+    let run = "trap 'echo reloaded' HUP; % & wait; wait";
+    let sandbox = started_as(run, "trap=HUP trap=INT trap=QUIT print=ready", "");
+    sandbox.ok("signal HUP web");
+    sandbox.wait_for_log("web", "reloaded");
+    assert!(!sandbox.log("web").contains("got HUP"));
+}
+
+#[test]
+fn a_service_that_daemonizes_after_it_was_ready_says_so_in_its_status() {
+    let sandbox = started_as("%", "print=ready await=go escape", "");
+    sandbox.touch("go");
+    sandbox.wait_for_state("web", "exited");
+    sandbox.ok("status").prints("a program that daemonizes needs `pidfile`");
 }
 
 #[test]

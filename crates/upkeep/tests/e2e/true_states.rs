@@ -27,8 +27,9 @@ fn a_broken_server_goes_silent_with_no_health_key_and_nothing_else_follows_from_
     assert_eq!(sandbox.state("unchecked"), "running");
 
     sandbox.run("up").exits(1).says("web runs, but is silent").omits("web runs already");
-    sandbox.run("wait web --timeout 200ms").exits(5);
+    sandbox.run("wait web --timeout 200ms").exits(5).says("it is silent");
     sandbox.ok("run report");
+    sandbox.ok("start report");
     let worker = sandbox.pid("worker");
     kill(worker);
     sandbox.wait_for_successor("worker", worker);

@@ -1,0 +1,29 @@
+//! Telling a server from a launcher that has opened the port and is about to daemonize.
+//!
+//! nginx listens first, and then forks and exits. A `tcp` probe can pass in between.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use upkeep_model::Verdict;
+use upkeep_os::process::{Snapshot, descendants};
+
+/// How long a tree that stays busy is watched. A launcher needs far less.
+const MAX_WAIT: Duration = Duration::from_millis(200);
+const POLL: Duration = Duration::from_millis(2);
+
+/// Holds back a pass until the main process and its descendants are asleep, and withdraws it if the
+/// main process ends first.
+pub(crate) async fn confirm(verdict: Verdict, main: u32) -> Verdict {
+    let started = Instant::now();
+    while matches!(verdict, Verdict::Passed(_)) && started.elapsed() < MAX_WAIT {
+        // Descendants first: the exit of one wakes the shell that waits for it.
+        let is_busy = descendants(main).into_iter().filter_map(Snapshot::of).any(|it| it.is_busy);
+        match Snapshot::of(main).filter(|main| main.alive) {
+            None => return Verdict::Failed("its main process has ended".into()),
+            Some(main) if is_busy || main.is_busy => sleep(POLL).await,
+            Some(_) => break,
+        }
+    }
+    verdict
+}

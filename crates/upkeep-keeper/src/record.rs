@@ -24,6 +24,9 @@ pub const FILE: &str = "keeper.json";
 const VERSION: u32 = 1;
 const BLOCK: usize = 4096;
 
+/// The most processes whose stop signal is put off, so that the record fits its block.
+pub(crate) const MAX_DEFERRED: usize = 16;
+
 /// What comes before the one digit that a new process changes as it passes its gate.
 const BEFORE_GATE: &str = r#"{"at_gate":"#;
 
@@ -58,13 +61,17 @@ pub(crate) struct Traces {
 }
 
 /// A request to end that has been, or was about to be, delivered.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Asked {
     pub signal: Signal,
     /// The process group that got it.
     pub group: Option<u32>,
     /// The rest of the tree is still to get it, once the main process has ended.
     pub rest_owed: bool,
+    /// The PIDs of the program's wrappers and of the other stages of its pipeline, which get it then in
+    /// any case. There are at most [`MAX_DEFERRED`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deferred: Vec<u32>,
 }
 
 impl Record {
@@ -218,7 +225,12 @@ mod tests {
             leader: identity,
             uid: Some(u32::MAX),
             notify_address: Some("a".repeat(108)),
-            asked: Some(Asked { signal: Signal::TERM, group: Some(u32::MAX), rest_owed: false }),
+            asked: Some(Asked {
+                signal: Signal::TERM,
+                group: Some(u32::MAX),
+                rest_owed: false,
+                deferred: vec![u32::MAX; MAX_DEFERRED],
+            }),
         };
         let state = State { incarnation: Some(incarnation), record_lost: false };
         Record { state, traces: Some(traces), ..Record::empty() }

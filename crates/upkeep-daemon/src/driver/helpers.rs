@@ -52,8 +52,7 @@ impl Driver {
             }
         };
         let (forge, asked) = (self.forge.clone(), Rc::clone(&check));
-        let may_daemonize =
-            |spec: &Spec| matches!(spec.ready, Some(Probe::Tcp(_))) && spec.pidfile.is_none();
+        let may_daemonize = |spec: &Spec| spec.pidfile.is_none();
         let is_doubted =
             question == Question::Ready && self.with_spec(id, may_daemonize).unwrap_or(false);
         let process = self.state().current(id).and_then(|current| current.process.as_ref());

@@ -1,6 +1,6 @@
 //! Telling a server from a launcher that has opened the port and is about to daemonize.
 //!
-//! nginx listens first, and then forks and exits. A `tcp` probe can pass in between.
+//! nginx listens first, and then forks and exits. A probe can pass before that exit is known.
 
 use std::time::Duration;
 

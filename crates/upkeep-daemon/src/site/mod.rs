@@ -66,9 +66,8 @@ impl Site {
         let Command::Shell(script) = &self.spec.run else { return self.launch(&self.spec.run) };
         let is_v2 = self.spec.defaults >= Defaults::V2;
         // Without its shell, the program is what gets signals and sockets, and what `status` shows.
-        if let Some(script) =
-            script::with_exec(script).filter(|_| is_v2 || self.spec.listen.is_some())
-        {
+        let listens = self.spec.listen.is_some();
+        if let Some(script) = script::with_exec(script, listens).filter(|_| is_v2 || listens) {
             return self.launch(&Command::Shell(script));
         }
         if is_v2 && kind == Kind::Task && script::has_several_lines(script) {

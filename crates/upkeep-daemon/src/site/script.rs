@@ -13,13 +13,15 @@ pub(super) fn has_several_lines(script: &str) -> bool {
 }
 
 /// The script with `exec` before it, if it runs one program and nothing else. In doubt, it does not.
-pub(super) fn with_exec(script: &str) -> Option<String> {
+/// With `trusts_variables`, a first word such as `$PYTHON` is taken for a program too.
+pub(super) fn with_exec(script: &str, trusts_variables: bool) -> Option<String> {
     let script = script.trim_start();
     let program = script.split_whitespace().next()?;
     let is_one_command = !has_several_lines(script)
         && !script.replace(">&", "").contains([';', '&', '|', '(', '#'])
         && !program.contains(['=', '<', '>', '\\', '`'])
         && !program.starts_with('-')
+        && (trusts_variables || program.contains('/') || !program.contains('$'))
         && BUILT_IN.split_whitespace().all(|word| word != program.trim_matches(['"', '\'']));
     is_one_command.then(|| format!("exec {script}"))
 }
@@ -32,12 +34,13 @@ mod tests {
     fn only_a_single_program_replaces_its_shell() {
         for one in ["python3 app.py", "\n  ./serve \\\n  --port $PORT 2>&1\n", "$PYTHON app.py <in"]
         {
-            assert_eq!(with_exec(one), Some(format!("exec {}", one.trim_start())));
+            assert_eq!(with_exec(one, true), Some(format!("exec {}", one.trim_start())));
         }
-        for other in
-            ["", "a; b", "a && b", "a | b", "a &", "a\nb", "A=1 a", "exit 3", "exec a", ">out a"]
-        {
-            assert_eq!(with_exec(other), None, "{other}");
+        for other in [
+            "", "a; b", "a && b", "a | b", "a &", "a\nb", "A=1 a", "exit 3", "exec a", "$RUN",
+            ">out a",
+        ] {
+            assert_eq!(with_exec(other, false), None, "{other}");
         }
     }
 }

@@ -95,9 +95,12 @@ impl Keeper {
         if live.tree.is_gone(children) {
             return self.end(exit);
         }
+        if let Some(asked) = self.record.traces.as_ref().and_then(|traces| traces.asked.as_ref()) {
+            live.not_leftovers.extend(&asked.deferred);
+        }
         if incarnation.leftovers.count == 0 {
             let mut members = live.tree.members();
-            members.retain(|it| !live.deferred.iter().any(|other| other.is_same_process(it)));
+            members.retain(|it| !live.not_leftovers.contains(&it.pid));
             incarnation.leftovers =
                 Leftovers { count: members.len(), first: Member::first_of(&members) };
         }

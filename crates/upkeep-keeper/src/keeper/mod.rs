@@ -72,9 +72,8 @@ struct Live {
     pidfile: Option<pidfile::Follower>,
     /// Who has had the request to end, if it was this keeper that delivered it.
     asked: Option<Vec<Snapshot>>,
-    /// The program's wrappers and the rest of its pipeline, which get that request after its end.
-    deferred: Vec<Snapshot>,
-    is_rest_asked: bool,
+    /// The PIDs of those that outlived the main process only because their stop signal was put off.
+    not_leftovers: Vec<u32>,
     killing: Option<stop::Killing>,
     timer: Option<Backoff>,
 }
@@ -95,8 +94,8 @@ impl Live {
             hatch: None,
             pidfile: None,
             asked: None,
-            deferred: Vec::new(),
-            is_rest_asked: false,
+
+            not_leftovers: Vec::new(),
             killing: None,
             timer: None,
         }

@@ -7,7 +7,7 @@ use upkeep_os::signal::Signal;
 
 use super::{Keeper, Main};
 use crate::protocol::Member;
-use crate::record::Asked;
+use crate::record::{Asked, MAX_DEFERRED};
 use crate::tree::Backoff;
 
 /// A process that has been killed for this long, and lives, is worth naming.
@@ -38,16 +38,13 @@ impl Keeper {
             return;
         }
         let leader = self.main_process();
-        let deferred =
-            leader.as_ref().map(|it| self.pause_wrappers(it, signal)).unwrap_or_default();
+        let (wrappers, deferred) =
+            leader.as_ref().and_then(|it| self.unwrap_main(it, signal)).unwrap_or_default();
         let main = self.main_process();
         let (Some(live), Some(traces)) = (&mut self.live, &mut self.record.traces) else { return };
         let group = leader.as_ref().filter(|_| !main_only).map(|process| process.group);
-        traces.asked = Some(Asked { signal, group, rest_owed: !main_only });
         let mut asked = live.tree.members();
-        asked.retain(|it| {
-            Some(it.group) == group && !deferred.iter().any(|other| other.is_same_process(it))
-        });
+        asked.retain(|it| Some(it.group) == group && !deferred.contains(&it.pid));
         if let Some(main) = main {
             let programs = if main_only { main.recipients(signal) } else { Vec::new() };
             asked.extend(programs.into_iter().chain([main]));
@@ -55,9 +52,12 @@ impl Keeper {
             asked.dedup_by_key(|it| it.pid);
         }
         let whole_group = leader.filter(|_| !main_only && deferred.is_empty());
-        (live.asked, live.deferred) = (Some(asked.clone()), deferred);
+        traces.asked = Some(Asked { signal, group, rest_owed: !main_only, deferred });
+        live.asked = Some(asked.clone());
         // Recorded first: many programs take a second request as an order to drop everything.
         self.save();
+        // Frozen, a script cannot go on to its next command when the program ends.
+        wrappers.iter().for_each(|wrapper| _ = wrapper.signal(Signal::STOP));
         for signal in [signal, Signal::CONT] {
             match &whole_group {
                 Some(leader) => _ = leader.signal_group(signal),
@@ -69,35 +69,36 @@ impl Keeper {
         }
     }
 
-    /// Makes the program behind a wrapper the main process, and gives those that are to be signalled only
-    /// after its end. The wrappers are frozen until then, so that no script goes on to its next command.
-    fn pause_wrappers(&mut self, main: &Snapshot, signal: Signal) -> Vec<Snapshot> {
-        let wrapped = main.wrapped(signal).filter(|it| self.change_main(it.program.pid).is_some());
-        let Some(Wrapped { wrappers, readers, .. }) = wrapped else { return Vec::new() };
-        wrappers.iter().for_each(|wrapper| _ = wrapper.signal(Signal::STOP));
-        [wrappers, readers].concat()
+    /// Makes the program behind a wrapper the main process. Gives its wrappers, and the PIDs of all that
+    /// are to be signalled only after its end.
+    fn unwrap_main(
+        &mut self,
+        main: &Snapshot,
+        signal: Signal,
+    ) -> Option<(Vec<Snapshot>, Vec<u32>)> {
+        let Wrapped { program, mut wrappers, stages } = main.wrapped(signal)?;
+        self.change_main(program.pid)?;
+        wrappers.truncate(MAX_DEFERRED);
+        let deferred = wrappers.iter().chain(&stages).take(MAX_DEFERRED).map(|it| it.pid).collect();
+        Some((wrappers, deferred))
     }
 
-    /// Once the main process has ended, passes its request on to whoever has not had it.
+    /// Once the main process has ended, passes its request on to whoever is still to have it.
     pub(super) fn ask_the_rest(&mut self) {
         let asked = self.record.traces.as_mut().and_then(|traces| traces.asked.as_mut());
-        let (Some(asked), Some(live)) = (asked, &mut self.live) else { return };
-        let Asked { signal, group, rest_owed } = *asked;
-        asked.rest_owed = false;
-        if std::mem::replace(&mut live.is_rest_asked, true) {
+        let Some(asked) = asked.filter(|it| it.rest_owed || !it.deferred.is_empty()) else {
             return;
-        }
-        let mut rest = live.deferred.clone();
-        if rest_owed {
-            let has_had_it = |member: &Snapshot| match &live.asked {
-                Some(asked) => asked.iter().any(|other| other.is_same_process(member)),
-                None => Some(member.group) == group,
-            };
-            rest = live.tree.members();
-            rest.retain(|member| !has_had_it(member));
-        }
+        };
+        let Asked { signal, group, rest_owed, deferred } = asked.clone();
+        (asked.rest_owed, asked.deferred) = (false, Vec::new());
         self.save();
-        for member in rest {
+        let Some(live) = &mut self.live else { return };
+        let has_had_it = |member: &Snapshot| match &live.asked {
+            Some(asked) => asked.iter().any(|other| other.is_same_process(member)),
+            None => Some(member.group) == group,
+        };
+        let is_owed = |it: &&Snapshot| deferred.contains(&it.pid) || rest_owed && !has_had_it(it);
+        for member in live.tree.members().iter().filter(is_owed) {
             let _ = member.signal(signal).and_then(|()| member.signal(Signal::CONT));
         }
     }

@@ -6,7 +6,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     ffi::OsStr,
     sync::Arc,
 };
@@ -32,6 +32,8 @@ pub(super) struct Environments<'a> {
     project: Environment,
     /// The variables that its services name.
     of_services: BTreeSet<&'a str>,
+    /// For each task that a service needs, or that is in its release, that service.
+    served: BTreeMap<&'a NodeName, &'a NodeState>,
     /// What a node with no environment gets: the caller's, with the project's stored values.
     pub base: Arc<Environment>,
 }
@@ -57,7 +59,9 @@ impl<'a> Environments<'a> {
         let declared = Shared::new(plan.map_or(&[], |plan| &plan.env));
         let project = stored.project();
         let (of_services, base) = (stored.of_services(), Arc::default());
-        let mut this = Self { stored, declared, caller, update, project, of_services, base };
+        let served = stored.served(&BTreeSet::new());
+        let mut this =
+            Self { stored, declared, caller, update, project, of_services, served, base };
 
         let nodes = plan.iter().flat_map(|plan| &plan.nodes);
         let mut named: BTreeSet<&str> = nodes.flat_map(|node| this.named_by(node)).collect();
@@ -66,6 +70,11 @@ impl<'a> Environments<'a> {
         named.iter().for_each(|name| base.assign(name, this.choose(name, this.project.get(name))));
         this.base = Arc::new(base);
         this
+    }
+
+    /// Where several services need one task, has it follow one of these.
+    pub fn preferring(self, named: &BTreeSet<&NodeName>) -> Self {
+        Self { served: self.stored.served(named), ..self }
     }
 
     /// What a node inherits. `declared` is its config, unless it stays as it was stored, and `starts`
@@ -82,15 +91,24 @@ impl<'a> Environments<'a> {
         let mut environment = Arc::clone(own.filter(|_| !is_replaced).unwrap_or(&self.base));
         let kind = declared.map(|it| it.kind).or(node.map(|it| it.definition.kind));
         let is_idle_task = kind == Some(Kind::Task) && !node.is_some_and(is_live);
+        let service = self.served.get(name).filter(|_| is_idle_task);
+        let service_names = service.map(|it| self.stored.named_by(it)).unwrap_or_default();
         let (mut changed, mut kept) = (BTreeSet::new(), Vec::new());
         for variable in named {
             let own_value = node.and_then(|node| self.stored.value(node, variable));
             // To have been started without it is also a stored value.
             let has_own = own_value.is_some() || own.is_some() && named_before.contains(variable);
-            // A value that one run of a task was given must not part a migration from its service.
-            let follows_services = is_idle_task && self.of_services.contains(variable);
-            let stored =
-                if has_own && !follows_services { own_value } else { self.project.get(variable) };
+            // A migration must use the database of its service, whatever its own last run was given.
+            let stored = match service {
+                Some(service) if service_names.contains(variable) => {
+                    self.stored.value(service, variable)
+                }
+                _ if is_idle_task && self.of_services.contains(variable) => {
+                    self.project.get(variable)
+                }
+                _ if has_own => own_value,
+                _ => self.project.get(variable),
+            };
             let value = match variable {
                 "PATH" if has_own && !starts && !is_replaced => own_value,
                 _ if has_own && self.update == EnvironmentUpdate::Nothing => own_value,
@@ -161,6 +179,37 @@ impl<'a> Stored<'a> {
         services.flat_map(|node| self.named_by(node)).collect()
     }
 
+    /// The service that each task is for: a `named` one if there is one, and else that of the best rank.
+    fn served(&self, named: &BTreeSet<&NodeName>) -> BTreeMap<&'a NodeName, &'a NodeState> {
+        let is_service =
+            |it: &&NodeState| it.definition.kind == Kind::Service && it.environment.is_some();
+        let mut services = Vec::from_iter(self.state.nodes.values().filter(is_service));
+        services.sort_by_key(|it| Reverse((named.contains(&it.definition.name), Rank::of(it))));
+
+        let (mut served, mut of_releases) = (BTreeMap::new(), BTreeMap::new());
+        for service in services {
+            if let Some(release) = &service.definition.release {
+                of_releases.entry(release).or_insert(service);
+            }
+            let mut pending = Vec::from_iter(&service.definition.needs);
+            while let Some(name) = pending.pop() {
+                let task = self.state.nodes.get(name).filter(|it| it.definition.kind.settles());
+                if let (Some(task), Entry::Vacant(entry)) = (task, served.entry(name)) {
+                    entry.insert(service);
+                    pending.extend(&task.definition.needs);
+                }
+            }
+        }
+        for (name, node) in self.state.nodes.iter().filter(|(_, it)| it.definition.kind.settles()) {
+            if let Some(service) =
+                node.definition.release.as_ref().and_then(|it| of_releases.get(it))
+            {
+                served.entry(name).or_insert(service);
+            }
+        }
+        served
+    }
+
     /// The project's value of each variable, such that one which was given to a single node does not
     /// spread. Of the nodes whose templates name it, most services decide, and then the oldest node.
     /// To have been started without it counts as a value too.
@@ -173,19 +222,21 @@ impl<'a> Stored<'a> {
         let best = nodes.last().and_then(|node| self.files.environment(node.environment));
         let mut project = best.cloned().unwrap_or_default();
 
-        let mut votes = BTreeMap::<(&str, Option<&OsStr>), (bool, usize, Rank)>::new();
+        let mut votes = BTreeMap::<(&str, Option<&OsStr>), (usize, Rank)>::new();
+        let mut required = BTreeSet::new();
         for node in nodes {
             let texts = self.files.spec(node).map(|(_, spec)| spec.texts()).unwrap_or_default();
             for name in self.named_by(node) {
-                let value = self.value(node, name);
-                let (is_required, services, rank) = votes.entry((name, value)).or_default();
-                // With no value, a template that has no default would keep the config from being read.
-                *is_required |=
-                    value.is_some() && texts.iter().any(|it| it.contains(&format!("${{{name}}}")));
+                let (services, rank) = votes.entry((name, self.value(node, name))).or_default();
                 *services += usize::from(is_own_service(node));
                 *rank = Rank::of(node);
+                let without_default = format!("${{{name}}}");
+                required
+                    .extend(texts.iter().any(|it| it.contains(&without_default)).then_some(name));
             }
         }
+        // With no value, a template that has no default would keep the config from being read.
+        votes.retain(|(name, value), _| value.is_some() || !required.contains(name));
         let mut votes = Vec::from_iter(votes);
         votes.sort_by_key(|(_, weight)| *weight);
         votes.into_iter().for_each(|((name, value), _)| project.assign(name, value));

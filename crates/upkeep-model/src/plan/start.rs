@@ -56,6 +56,7 @@ pub(super) fn plan(
     checks::check_start(state, mode, names, config.as_ref())?;
     let environments = Environments::new(state, &context.files, plan, environment, update);
     let named = names.iter().map(InstanceId::node).collect();
+    let environments = environments.preferring(&named);
     let planner = Planner { state, start, named, config, environments };
     let (mut differences, new_variables) = planner.differences();
 

@@ -11,6 +11,9 @@ const SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"];
 /// These run a script with a shell, and pass signals on to that shell at best.
 const SCRIPT_RUNNERS: [&str; 4] = ["npm", "npx", "pnpm", "yarn"];
 
+const STDIN: usize = 0;
+const STDOUT: usize = 1;
+
 /// What a process does with signals. Each is a mask in which bit 0 stands for signal 1.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Dispositions {
@@ -26,26 +29,29 @@ pub struct Wrapped {
     pub program: Snapshot,
     /// The wrappers, outermost first. The end of the first would hang up the program's terminal.
     pub wrappers: Vec<Snapshot>,
-    /// The later stages of its pipeline, such as a `tee`, with their descendants.
-    pub readers: Vec<Snapshot>,
+    /// The other stages of its pipeline that the signal would just kill, such as a `tee`, with their
+    /// descendants.
+    pub stages: Vec<Snapshot>,
 }
 
 impl Snapshot {
     /// The program that this process waits for, if it is a wrapper with no `trap` for the signal.
     pub fn wrapped(&self, signal: Signal) -> Option<Wrapped> {
-        let (mut program, mut wrappers, mut readers) = (self.clone(), Vec::new(), Vec::new());
+        let (mut program, mut wrappers, mut stages) = (self.clone(), Vec::new(), Vec::new());
         while program.is_wrapper() && !program.handles(signal) {
-            let (stages, commands): (Vec<_>, Vec<_>) =
-                program.children().partition(|it| it.reads_pipe(&program));
-            let foreground = commands.into_iter().filter(|it| !it.is_background_of(&program));
-            let Some(next) = foreground.max_by_key(|it| it.started) else { break };
-            for stage in stages {
-                readers
+            let foreground = program.children().filter(|it| !it.is_background_of(&program));
+            let (reacting, mut others): (Vec<_>, Vec<_>) =
+                foreground.partition(|it| it.reacts_to(signal));
+            let first_stage = || others.iter().find(|it| !it.has_own_pipe(STDIN, &program));
+            let Some(next) = reacting.first().or_else(first_stage).cloned() else { break };
+            others.retain(|it| it.pid != next.pid);
+            for stage in others {
+                stages
                     .extend(descendants(stage.pid).into_iter().filter_map(Self::of).chain([stage]));
             }
             wrappers.push(std::mem::replace(&mut program, next));
         }
-        (!wrappers.is_empty()).then_some(Wrapped { program, wrappers, readers })
+        (!wrappers.is_empty()).then_some(Wrapped { program, wrappers, stages })
     }
 
     /// Who gets a signal that is meant for this process's program. Unless it is a wrapper, that is itself.
@@ -104,20 +110,26 @@ impl Snapshot {
 
     /// A shell gives a command with `&` no input, and makes it ignore QUIT. A program may undo either.
     fn is_background_of(&self, wrapper: &Self) -> bool {
-        let has_no_input =
-            |process: &Self| process.stdin().as_deref() == Some(Path::new("/dev/null"));
-        has_no_input(self) && !has_no_input(wrapper)
+        let has_no_input = |it: &Self| it.stdio(STDIN).as_deref() == Some(Path::new("/dev/null"));
+        has_no_input(self) && !has_no_input(wrapper) && !self.has_own_pipe(STDOUT, wrapper)
             || has(sys::dispositions(self.pid).ignored, Signal::QUIT)
     }
 
-    fn reads_pipe(&self, wrapper: &Self) -> bool {
-        let stdin = self.stdin();
-        stdin.as_ref().is_some_and(|it| it.to_string_lossy().starts_with("pipe:"))
-            && stdin != wrapper.stdin()
+    /// Whether this descriptor is a pipe that it did not inherit from the wrapper.
+    fn has_own_pipe(&self, descriptor: usize, wrapper: &Self) -> bool {
+        let own = self.stdio(descriptor);
+        own.as_ref().is_some_and(|it| it.to_string_lossy().starts_with("pipe:"))
+            && own != wrapper.stdio(descriptor)
     }
 
-    fn stdin(&self) -> Option<PathBuf> {
-        self.stdio_paths().into_iter().next()
+    fn stdio(&self, descriptor: usize) -> Option<PathBuf> {
+        self.stdio_paths().into_iter().nth(descriptor)
+    }
+
+    /// Whether its program runs code of its own for the signal.
+    fn reacts_to(&self, signal: Signal) -> bool {
+        let is_ignored = |it: &Self| has(sys::dispositions(it.pid).ignored, signal);
+        self.recipients(signal).iter().any(|it| it.handles(signal) && !is_ignored(it))
     }
 
     /// Whether it has arranged for the signal not to have its default effect.

@@ -121,6 +121,32 @@ fn a_project_that_came_up_with_a_default_is_not_moved_off_it_by_another_node() {
 }
 
 #[test]
+fn a_task_runs_with_the_value_of_the_service_that_needs_it() {
+    let nodes = [
+        dumping("web", "needs = 'migrate'"),
+        dumping("worker", ""),
+        task("migrate", "echo $COPY >shown", ""),
+    ];
+    let config = |edit| {
+        format!("env = {{ COPY = '${{WORD:-default}}', EDIT = {edit} }}\n{}", nodes.concat())
+    };
+    let sandbox = project(&config(1));
+    sandbox.shell("WORD=usual upkeep up && WORD=other upkeep restart web").ok();
+    sandbox.config(config(2));
+    sandbox.ok("restart web").says("running migrate");
+    assert_eq!((&*seen(&sandbox, "web")["COPY"], &*sandbox.read("shown")), ("other", "other\n"));
+}
+
+#[test]
+fn a_template_with_no_default_gives_its_node_no_say_in_the_projects_value() {
+    let show = task("show", "echo $OWN >shown", "env.OWN = '${WORD}'");
+    let sandbox = project(&(dumping("web", "env.COPY = '${WORD:-default}'") + &show));
+    sandbox.shell("WORD=usual upkeep up && WORD=other upkeep start show").ok();
+    sandbox.ok("run show");
+    assert_eq!(sandbox.read("shown"), "usual\n");
+}
+
+#[test]
 fn a_variable_that_the_caller_lacks_keeps_its_stored_value_and_is_named() {
     let sandbox = naming_word();
     let kept = "keeping the stored value of WORD";

@@ -89,9 +89,13 @@ fn a_stop_waits_for_the_program_behind_a_shell_even_if_leftovers_are_kept() {
 #[test]
 fn the_program_has_its_terminal_and_its_pipeline_until_it_has_ended() {
     let steps = "trap=TERM print=ready signal=TERM await=go print=bye exit=0";
-    for (form, keys) in
-        [("% | cat", ""), ("cd . && %", "tty = true"), ("./npm %", "stop.to = 'main'")]
-    {
+    for (form, keys) in [
+        ("% | cat", ""),
+        ("fixture | % | cat", ""),
+        ("% </dev/null | cat", ""),
+        ("cd . && %", "tty = true"),
+        ("./npm %", "stop.to = 'main'"),
+    ] {
         let sandbox = started_as(form, steps, &format!("stop.grace = '1h'\n{keys}"));
         let stop = sandbox.spawn("stop web");
         sandbox.wait_for_log("web", "got TERM");
@@ -101,6 +105,19 @@ fn the_program_has_its_terminal_and_its_pipeline_until_it_has_ended() {
         assert_eq!(sandbox.events_of("web", "leftovers-ended").len(), 0, "{form}");
         assert_eq!(sandbox.pids_of("fixture"), [0; 0], "{form}");
     }
+}
+
+#[test]
+fn a_wrapper_is_ended_even_if_its_keeper_is_killed_during_the_stop() {
+    let steps = "trap=TERM print=ready signal=TERM await=go exit=0";
+    let sandbox = started_as("%; touch went-on", steps, "stop.grace = '1h'");
+    let (shell, keeper) = (sandbox.pid("web"), sandbox.node("web")["keeper_pid"].as_u64().unwrap());
+    let stop = sandbox.spawn("stop web");
+    sandbox.wait_for_log("web", "got TERM");
+    kill(keeper as u32);
+    sandbox.touch("go");
+    stop.finish().exits(0).omits("killed");
+    assert!(!is_alive(shell) && !sandbox.path("went-on").exists());
 }
 
 #[test]

@@ -8,7 +8,7 @@
 //! - `definitions` chooses which nodes take their settings from the config.
 //! - `diff` and `variables` find what differs, and whether that takes a restart.
 //! - `environment` chooses what each node inherits.
-//! - `needs` finds what has to start along with the nodes that were asked for.
+//! - `intent` chooses which instances start, and `needs` finds what has to start along with them.
 //! - `start`, `stop` and `upgrade` put these together for each command, in a `draft`.
 //! - `checks` refuses a start, and `changes` lists what one does.
 
@@ -18,6 +18,7 @@ mod definitions;
 mod diff;
 mod draft;
 mod environment;
+mod intent;
 mod needs;
 mod ports;
 mod start;

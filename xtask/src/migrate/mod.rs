@@ -25,8 +25,7 @@ const CALLER: [(&str, &str); 5] =
     [("WORD", "w"), ("WORDS", "one  two"), ("EMPTY", ""), ("COUNT", "2"), ("SECRET", SECRET)];
 
 /// The variables that are compared, besides those that the configs declare, which start with `T_`.
-const GIVEN: [&str; 4] =
-    ["SUPERVISOR_PROCESS_NAME", "SUPERVISOR_GROUP_NAME", "NODE_APP_INSTANCE", "PYTHONUNBUFFERED"];
+const GIVEN: [&str; 3] = ["SUPERVISOR_PROCESS_NAME", "SUPERVISOR_GROUP_NAME", "NODE_APP_INSTANCE"];
 
 #[derive(clap::Args)]
 pub struct Options {

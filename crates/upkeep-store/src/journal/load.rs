@@ -25,12 +25,16 @@ pub(super) struct Folded {
 }
 
 pub(super) fn fold(run: &RunDir) -> Result<Folded, FileError> {
-    let dir = run.journal();
+    let (dir, mut has_retried) = (run.journal(), false);
     loop {
         let oldest = SEGMENTS.list(&dir).doing("list", &dir)?.first().copied().unwrap_or(0);
         let (mut state, base) = snapshot::best(&dir, oldest).unwrap_or_default();
         match fold_from(run, &mut state, base.offset.max(oldest)) {
             Ok(end) => return Ok(Folded { state, end, base }),
+            // The run was pruned between the listing of its segments and the opening of one.
+            Err(ReadError::Unreadable(error)) if error.is_missing() && !has_retried => {
+                has_retried = true
+            }
             Err(ReadError::Unreadable(error)) => return Err(error),
             // The writer trimmed or cut what was being read, so the picture has moved on.
             Err(_) => {}
@@ -58,8 +62,10 @@ pub fn end(run: &RunDir) -> Result<u64, FileError> {
     let dir = run.journal();
     let Some(start) = SEGMENTS.list(&dir).doing("list", &dir)?.pop() else { return Ok(0) };
     let path = SEGMENTS.path(&dir, start);
-    let len = File::open(&path).and_then(|file| segment::whole_lines(&file));
-    Ok(start + len.doing("read", &path)?)
+    match File::open(&path).and_then(|file| segment::whole_lines(&file)).doing("read", &path) {
+        Err(error) if error.is_missing() && !dir.exists() => Ok(0),
+        len => Ok(start + len?),
+    }
 }
 
 /// What [`check`] found.

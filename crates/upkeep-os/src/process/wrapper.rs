@@ -111,7 +111,10 @@ impl Snapshot {
     /// A shell gives a command with `&` no input, and makes it ignore QUIT. A program may undo either.
     fn is_background_of(&self, wrapper: &Self) -> bool {
         let has_no_input = |it: &Self| it.stdio(STDIN).as_deref() == Some(Path::new("/dev/null"));
-        has_no_input(self) && !has_no_input(wrapper) && !self.has_own_pipe(STDOUT, wrapper)
+        // One that has only just been forked shows neither sign yet, and is left alone.
+        let is_too_new = !self.has_own_program && self.is_busy;
+        is_too_new
+            || has_no_input(self) && !has_no_input(wrapper) && !self.has_own_pipe(STDOUT, wrapper)
             || has(sys::dispositions(self.pid).ignored, Signal::QUIT)
     }
 

@@ -179,8 +179,8 @@ fn a_task_that_timed_out_has_failed_whether_or_not_a_daemon_has_recorded_it() {
     start.finish();
     sandbox.ok("daemon stop");
     sandbox.touch("go");
-    let ended = sandbox.wait_for_node("slow", "its end", |node| node["pid"].is_null());
-    assert_eq!((&ended["state"], &ended["last_exit"]["code"]), (&json!("failed"), &json!(0)));
+    let ended = sandbox.wait_for_node("slow", "its end", |node| node["last_exit"]["code"] == 0);
+    assert_eq!((&ended["state"], &ended["pid"]), (&json!("failed"), &json!(null)));
     sandbox.ok("daemon start");
     assert_eq!(sandbox.wait_for_event("slow", "node-settled").data["outcome"], "failed");
 }

@@ -9,7 +9,7 @@ use upkeep_model::{
     plan::stored_variables,
 };
 use upkeep_protocol::{
-    Environment, EnvironmentUpdate, Fact, Plan, RunState,
+    Assignment, Environment, EnvironmentUpdate, Fact, Plan, RunState, StartRequest,
     alert::{AlertBook, AlertId, AlertSpec, Claim, Progress, Subscriber, Surroundings},
 };
 use upkeep_store::{FileError, RunDir, alerts, private::Private};
@@ -37,16 +37,19 @@ impl Alerts {
 
 impl Driver {
     /// Puts a plan's alerts in a side file, and gives the fact that applies them, if they differ.
+    /// Those of a task run are `temporary`.
     pub(super) fn store_alerts(
         &mut self,
         plan: &Plan,
-        caller: &Environment,
-        update: EnvironmentUpdate,
+        StartRequest { environment: caller, update, .. }: &StartRequest,
+        temporary: bool,
     ) -> Result<Option<Fact>, FileError> {
         let (private, known) = (Private::of(&self.dir), &self.model.state().alerts);
         if plan.alerts.is_empty() {
             self.files.mark_untidy();
-            return Ok(known.file.map(|_| Fact::AlertsApplied { alerts: Vec::new(), file: None }));
+            let differs = known.file.is_some() || known.saved.is_some() && !temporary;
+            let (alerts, file) = (Vec::new(), None);
+            return Ok(differs.then_some(Fact::AlertsApplied { alerts, file, temporary }));
         }
         let old: Option<AlertBook> = known.file.and_then(|file| private.get(file).ok());
         let forerunners = match &old {
@@ -59,11 +62,15 @@ impl Driver {
         };
         let alerts = identify(&forerunners, plan.alerts.clone(), known.last_id);
         let is_up = self.state().nodes.values().any(|node| node.pinned);
-        let keeps_values = update != EnvironmentUpdate::All;
+        let keeps_values = *update != EnvironmentUpdate::All;
+        // Alerts that are to last must not inherit from those of a task run.
+        let saved = known.saved.as_ref().filter(|_| !temporary);
+        let old = saved.map_or(old, |saved| private.get(saved.file?).ok());
         let old = old.filter(|_| is_up && keeps_values);
         // A failing alert may well lack something that this caller's environment has.
         if old.as_ref().is_some_and(|old| is_current(old, plan, &alerts, caller))
             && !self.alerts.couriers.is_failing()
+            && saved.is_none()
         {
             return Ok(None);
         }
@@ -72,6 +79,11 @@ impl Driver {
         let state = self.model.state();
         let stored = keeps_values.then(|| stored_variables(state, self.files.all(state)));
         let mut inherited = stored.unwrap_or_default();
+        if saved.is_some() {
+            // Borrowed nodes have stored the environment of the task run's caller.
+            let named = named_variables(&plan.env, &alerts);
+            inherited = named.filter_map(|name| Some((name, inherited.get(name)?))).collect();
+        }
         old.iter().for_each(|old| inherited.overlay(&old.surroundings.inherited));
         inherited.overlay(caller);
         let surroundings = Surroundings { dir: plan.dir.clone(), env: plan.env.clone(), inherited };
@@ -83,7 +95,7 @@ impl Driver {
         let subscribers = alerts.iter().map(subscribe).collect();
         self.files.mark_untidy();
         let file = private.put(&AlertBook { surroundings, alerts })?;
-        Ok(Some(Fact::AlertsApplied { alerts: subscribers, file: Some(file) }))
+        Ok(Some(Fact::AlertsApplied { alerts: subscribers, file: Some(file), temporary }))
     }
 
     pub(super) fn tend_alerts(&mut self, now: Now) {
@@ -96,14 +108,23 @@ impl Driver {
             };
             self.alerts.chores.insert(id, task);
         }
+        self.model.restore_alerts(now, &self.alerts.couriers);
+        if self.model.has_effects() {
+            self.advance(now);
+            self.sweep_after_sync(now);
+        }
+    }
+
+    fn sweep_after_sync(&mut self, now: Now) {
+        self.files.mark_untidy();
+        self.once_durable(now, Waiter::Task(oneshot::channel().0));
     }
 
     pub(super) fn on_alert(&mut self, now: Now, id: AlertId, report: Report) {
         match report {
             Report::Saved(worked) => {
-                // Side files were kept for what has now been delivered. They go after a sync.
-                self.files.mark_untidy();
-                self.once_durable(now, Waiter::Task(oneshot::channel().0));
+                // Side files were kept for what has now been delivered.
+                self.sweep_after_sync(now);
                 self.alerts.couriers.saved(now, id, worked);
             }
             Report::Attempted(ticket, attempt) => {
@@ -149,9 +170,17 @@ fn is_current(
     caller: &Environment,
 ) -> bool {
     let Surroundings { dir, env, inherited } = &book.surroundings;
-    let of_alerts = alerts.iter().flat_map(|(_, alert)| alert.target.templates());
-    let templates = of_alerts.chain(env.iter().map(|assignment| &assignment.value));
-    let mut names = templates.flat_map(|it| it.references()).map(|reference| reference.name);
+    let mut names = named_variables(env, alerts);
     (dir, env, book.alerts.as_slice()) == (&plan.dir, &plan.env, alerts)
         && names.all(|name| caller.get(name).is_none_or(|new| inherited.get(name) == Some(new)))
+}
+
+/// The variables that the templates of alerts, or of the project's `env`, refer to.
+fn named_variables<'a>(
+    env: &'a [Assignment],
+    alerts: &'a [(AlertId, AlertSpec)],
+) -> impl Iterator<Item = &'a str> {
+    let of_alerts = alerts.iter().flat_map(|(_, alert)| alert.target.templates());
+    let templates = of_alerts.chain(env.iter().map(|assignment| &assignment.value));
+    templates.flat_map(|it| it.references()).map(|reference| reference.name)
 }

@@ -25,7 +25,7 @@ impl Driver {
         self.check_room()?;
         self.files.mend(self.model.state(), &start.environment)?;
         let declared = start.plan.as_ref().filter(|_| start.mode != StartMode::AdHoc);
-        let alerts = declared.map(|it| self.store_alerts(it, &start.environment, start.update));
+        let alerts = declared.map(|it| self.store_alerts(it, start, borrower.is_some()));
         let alerts = alerts.transpose()?.flatten();
 
         let request = borrower.map_or(Request::Start(start), |run| Request::Lend(start, run));

@@ -82,6 +82,7 @@ impl Driver {
             !state.is_down()
                 || state.instances().any(|(id, _)| is_kept(dir, id))
                 || upkeep_store::alerts::any_undelivered(dir, &state)
+                || state.alerts.saved.is_some()
                 || state.has_dropped_files()
                     && Private::of(dir).stored().is_ok_and(|it| !it.is_empty())
         })

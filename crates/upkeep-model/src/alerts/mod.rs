@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use upkeep_protocol::{
     Backoff, Fact, FileId, RunState,
-    alert::{AlertId, Claim, Progress, Subscription, Trouble},
+    alert::{AlertId, Claim, Progress, SavedAlerts, Subscription, Trouble},
 };
 
 pub use self::lineage::identify;
@@ -275,5 +275,19 @@ impl Run {
     /// Journals a fact about the run's alerts.
     pub fn note(&mut self, now: Now, fact: Fact) {
         self.ledger.record(now, None, fact);
+    }
+
+    /// Puts back the alerts that a task run replaced, once its own have nothing left to deliver.
+    /// Those hold the environment of its caller, which must not outlive it.
+    pub fn restore_alerts(&mut self, now: Now, couriers: &Couriers) {
+        let state = self.state();
+        let Some(SavedAlerts { alerts, file }) = &state.alerts.saved else { return };
+        // With none to put back, what still runs or is still stopping would be left with no alert.
+        let is_over = if file.is_some() { state.borrowers.is_empty() } else { state.is_down() };
+        if is_over && !couriers.has_work() {
+            let fact =
+                Fact::AlertsApplied { alerts: alerts.clone(), file: *file, temporary: false };
+            self.note(now, fact);
+        }
     }
 }

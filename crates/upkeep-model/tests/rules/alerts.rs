@@ -70,7 +70,11 @@ impl World {
             on: alert.wants_recoveries.then(|| "service-recovered".into()).into_iter().collect(),
         };
         let alerts = self.alerts.iter().map(subscribe).collect();
-        self.record(&Fact::AlertsApplied { alerts, file: Some(FileId(self.state.seq)) });
+        self.record(&Fact::AlertsApplied {
+            alerts,
+            file: Some(FileId(self.state.seq)),
+            temporary: false,
+        });
     }
 
     fn advance(&mut self) {

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     kinds::{event_kinds, kinds_matching},
     progress::{AlertStatus, Claim, Progress, Trouble},
-    subscription::{AlertId, Subscriber, Subscription, Subscriptions},
+    subscription::{AlertId, SavedAlerts, Subscriber, Subscription, Subscriptions},
 };
 use crate::{
     Assignment, Command, Environment, Event, Inherit, LogOffsets, NodeName, Template,

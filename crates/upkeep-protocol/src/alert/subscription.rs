@@ -31,6 +31,18 @@ pub struct Subscriptions {
     pub last_id: AlertId,
     /// Each of them, in the order of the config.
     pub all: Vec<Subscription>,
+    /// Set while they are a task run's, to the alerts that come back after it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved: Option<SavedAlerts>,
+}
+
+/// The alerts that a run had before a task run applied its own. There may be none.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SavedAlerts {
+    /// Each of them.
+    pub alerts: Vec<Subscriber>,
+    /// Their side file.
+    pub file: Option<FileId>,
 }
 
 /// What one alert is owed.
@@ -56,7 +68,23 @@ impl Subscriptions {
         self.all.iter().find(|it| it.id == id)
     }
 
-    pub(crate) fn redefine(&mut self, seq: u64, alerts: Vec<Subscriber>, file: Option<FileId>) {
+    /// The side files that they need.
+    pub(crate) fn files(&self) -> impl Iterator<Item = FileId> {
+        self.file.into_iter().chain(self.saved.as_ref().and_then(|saved| saved.file))
+    }
+
+    pub(crate) fn redefine(
+        &mut self,
+        seq: u64,
+        alerts: Vec<Subscriber>,
+        file: Option<FileId>,
+        is_temporary: bool,
+    ) {
+        let saved = self.saved.take().unwrap_or_else(|| SavedAlerts {
+            alerts: self.all.iter().map(Subscription::subscriber).collect(),
+            file: self.file,
+        });
+        self.saved = is_temporary.then_some(saved);
         let subscribe = |Subscriber { id, name, on }| {
             let old = self.get(id);
             let since = |kind: &String| old.and_then(|old| old.on.get(kind)).map_or(seq, |it| *it);
@@ -78,6 +106,10 @@ impl Subscriptions {
 }
 
 impl Subscription {
+    fn subscriber(&self) -> Subscriber {
+        Subscriber { id: self.id, name: self.name.clone(), on: self.on.keys().cloned().collect() }
+    }
+
     /// Whether an event is for this alert. One about the alert itself never is.
     pub fn takes(&self, event: &Event) -> bool {
         let since = if event.alarm { Some(&self.since) } else { self.on.get(&event.kind) };

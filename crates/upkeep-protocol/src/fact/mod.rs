@@ -88,6 +88,9 @@ pub enum Fact {
         alerts: Vec<crate::alert::Subscriber>,
         /// The side file that says where their events go.
         file: Option<FileId>,
+        /// Whether a task run applied them, so that they last only while it borrows services.
+        #[serde(default, skip_serializing_if = "is_default")]
+        temporary: bool,
     },
     /// An alert did not take an event. This is said once, however often it is tried.
     AlertFailing {

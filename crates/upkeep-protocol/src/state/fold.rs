@@ -113,7 +113,9 @@ impl RunState {
             Fact::ServersOffered { nodes, environment } => {
                 nodes.iter().for_each(|id| self.request(id, Some(environment), |_| {}));
             }
-            Fact::AlertsApplied { alerts, file } => self.alerts.redefine(self.seq, alerts, file),
+            Fact::AlertsApplied { alerts, file, temporary } => {
+                self.alerts.redefine(self.seq, alerts, file, temporary);
+            }
             Fact::ReleasesApplied { releases } => self.shelve(releases),
             Fact::UpgradeRequested { mission, record } => self.begin_upgrade(*mission, record),
             Fact::UpgradeProgress(stride) => self.take_step(*stride),

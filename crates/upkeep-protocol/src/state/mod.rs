@@ -168,7 +168,7 @@ impl RunState {
 
     /// The side files that are still needed.
     pub fn files(&self) -> BTreeSet<FileId> {
-        self.spec_files().chain(self.environment_files()).chain(self.alerts.file).collect()
+        self.spec_files().chain(self.environment_files()).chain(self.alerts.files()).collect()
     }
 
     /// Those of [`Self::files`] that hold specs, some of them more than once.

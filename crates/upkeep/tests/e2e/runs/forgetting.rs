@@ -70,3 +70,53 @@ fn an_edit_of_a_run_that_is_done_brings_the_present_environment() {
         .exits(2)
         .says("`retry` it with a `node`");
 }
+
+/// A task that needs a service, and an alert that is told of each stop unless `broken` exists.
+const BORROWING: &str = "
+[service.db]
+run = 'exec fixture print=ready'
+ready = { output = 'ready' }
+[task.t]
+run = 'fixture await=go exit=0'
+needs = ['db']
+[[alert]]
+run = 'test ! -e broken && echo $INHERITED >> got'
+on = 'service-stopped'
+";
+
+#[test]
+fn the_alerts_of_a_run_keep_its_environment_only_until_they_are_delivered() {
+    let sandbox = project(BORROWING);
+    sandbox.touch("go");
+    sandbox.touch("broken");
+    sandbox.upkeep("run t").env("INHERITED", "secret-of-the-shell").ok();
+    wait_until("the alert to fail", || sandbox.json("status")["alerts"][0]["error"].is_string());
+    sandbox.ok("daemon stop");
+    sandbox.remove("broken");
+    sandbox.ok("daemon start");
+    wait_until_forgotten(&sandbox);
+    assert_eq!(sandbox.read("got"), "secret-of-the-shell\n");
+}
+
+#[test]
+fn the_alerts_of_up_come_back_after_a_run_without_its_environment() {
+    let sandbox = project(BORROWING);
+    sandbox.touch("go");
+    sandbox.upkeep("up db").env("INHERITED", "of-up").ok();
+    sandbox.ok("down");
+    sandbox.upkeep("run t").env("INHERITED", "secret-of-the-shell").ok();
+    wait_until_forgotten(&sandbox);
+    assert_eq!(sandbox.json("status")["alerts"][0]["name"], "alert-1");
+}
+
+#[test]
+fn alerts_that_up_applies_during_a_run_outlast_it() {
+    let sandbox = project(BORROWING);
+    sandbox.upkeep("run t --detach --id ci").env("INHERITED", "secret-of-the-shell").ok();
+    sandbox.ok("up db");
+    sandbox.touch("go");
+    watch(&sandbox, "", 0);
+    sandbox.ok("down");
+    wait_until_forgotten(&sandbox);
+    assert_eq!(sandbox.json("status")["alerts"][0]["name"], "alert-1");
+}

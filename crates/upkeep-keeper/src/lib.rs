@@ -13,6 +13,8 @@
 //!
 //! When the daemon dies or stops answering, the template or a keeper starts the `watchdog`.
 
+pub mod copies;
+pub mod discovery;
 mod errand;
 pub mod frame;
 mod keeper;

@@ -32,6 +32,7 @@ pub mod quota;
 pub mod random;
 pub mod ready;
 pub mod reaper;
+pub mod reopen;
 pub mod signal;
 pub mod socket;
 pub mod terminal;

@@ -55,6 +55,14 @@ impl Home {
         Self { path: std::path::absolute(path).unwrap_or_else(|_| path.to_owned()) }
     }
 
+    /// The home, run and instance that a path is the [folder](RunDir::instance) of.
+    pub fn of_instance_folder(dir: &Path) -> Option<(Self, RunId, InstanceId)> {
+        let name = |up| dir.ancestors().nth(up)?.file_name()?.to_str();
+        let (instance, run) = (name(0)?.parse().ok()?, name(2)?.parse().ok()?);
+        let home = Self::at(dir.ancestors().nth(4)?);
+        (home.run(&run).instance(&instance) == dir).then_some((home, run, instance))
+    }
+
     /// Makes the folder if it is missing, and closes it to other users.
     pub fn create(&self) -> Result<(), HomeError> {
         let path = &self.path;
@@ -73,6 +81,11 @@ impl Home {
     /// The folder itself.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The record of which folder this home is.
+    pub fn origin(&self) -> PathBuf {
+        self.path.join("home.json")
     }
 
     /// The socket that the daemon listens on.

@@ -24,6 +24,7 @@ pub mod installation;
 pub mod journal;
 mod json;
 pub mod log;
+pub mod origin;
 pub mod private;
 pub mod projects;
 pub mod secrets;

@@ -104,6 +104,33 @@ impl Private {
         json::read(&path, VERSION).map(|stored: Stored<T>| stored.value)
     }
 
+    /// A file as it is on disk, for [`Self::restore`].
+    pub fn bytes(&self, id: FileId) -> Option<Vec<u8>> {
+        json::read_bytes(&self.path(id)).ok().filter(|bytes| !bytes.is_empty())
+    }
+
+    /// Writes a file again if it is missing or empty.
+    pub fn restore(&self, id: FileId, bytes: &[u8]) -> Result<(), FileError> {
+        let path = self.path(id);
+        if path.metadata().is_ok_and(|file| file.len() > 0) {
+            return Ok(());
+        }
+        files::create_dir(&self.dir).doing("create", &self.dir)?;
+        crate::atomic::write(&path, bytes)
+    }
+
+    /// Keeps the ids up to this one, whose file may have been deleted, from being given again.
+    pub fn reserve(&self, id: FileId) -> Result<(), FileError> {
+        let path = self.path(id);
+        if path.exists() || self.next_id()? > id {
+            return Ok(());
+        }
+        files::create_dir(&self.dir)
+            .and_then(|()| files::create(&path))
+            .map(drop)
+            .doing("create", &path)
+    }
+
     /// Deletes all but `needed`. The events that let go of the others must be durable first.
     pub fn retain(&self, needed: &BTreeSet<FileId>) -> Result<(), FileError> {
         let ids = self.ids()?;

@@ -1,9 +1,11 @@
 //! Which run belongs to which project.
 //!
 //! The same record is kept twice: in an index under a hash of the project's key, and in the
-//! run's own folder. Either is enough to find the run, and a claim mends the other.
+//! run's own folder. Either is enough to find the run, and a claim mends the other. With both
+//! deleted, the run's journal still names its project.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +18,9 @@ use crate::{atomic, discard, files, journal, json};
 
 const VERSION: u32 = 1;
 const HASH_BYTES: usize = 16;
+
+/// How much of a journal holds the kinds of its first two events.
+const JOURNAL_START: u64 = 2048;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Record {
@@ -40,7 +45,76 @@ pub fn find(home: &Home, key: &str) -> Result<Option<RunId>, FileError> {
     let is_ours = |run: &RunId| {
         read(&home.run(run).project()).is_ok_and(|owner| owner.is_some_and(|it| it.key == key))
     };
-    Ok(runs(home)?.into_iter().find(is_ours))
+    let runs = runs(home)?;
+    let is_journalled = |run: &&RunId| {
+        let run = home.run(run);
+        !run.project().exists() && journalled(&run).is_some_and(|project| project.key == key)
+    };
+    Ok(runs.iter().find(|run| is_ours(run)).or_else(|| runs.iter().find(is_journalled)).cloned())
+}
+
+/// Whether it is a project's standing run, and not a task run.
+pub fn is_standing(run: &RunDir) -> bool {
+    run.project().exists() || journalled(run).is_some()
+}
+
+/// The project of a standing run, going by its journal.
+fn journalled(run: &RunDir) -> Option<Project> {
+    // There may be thousands of task runs. Each says what it is in its first lines, unless those
+    // have been trimmed, so they need not be folded.
+    let mut start = Vec::new();
+    let first = fs::File::open(journal::first_segment(run));
+    let _ = first.and_then(|file| file.take(JOURNAL_START).read_to_end(&mut start));
+    if memchr::memmem::find(&start, br#""kind":"run-created""#).is_some() {
+        return None;
+    }
+    let (state, _) = journal::load(run).ok()?;
+    state.project.filter(|_| state.task_run.is_none())
+}
+
+/// What is known of a run's project without its journal. With no record either, the run stands
+/// for a project of its own.
+pub fn recorded_project(run: &RunDir) -> Project {
+    let record = read(&run.project()).ok().flatten();
+    let key = record.map_or_else(|| format!("run:{}", run.id()), |record| record.key);
+    let file = key.strip_prefix("file:").map(PathBuf::from).filter(|file| file.exists());
+    Project { name: run.id().clone(), key, file, boot: false }
+}
+
+/// Writes both records again, if the one in the run's folder is gone.
+pub fn restore(home: &Home, run: &RunDir, key: &str) -> Result<(), FileError> {
+    if run.project().exists() {
+        return Ok(());
+    }
+    let record = Record { v: VERSION, key: key.to_owned(), run: run.id().clone() };
+    json::write(&run.project(), &record)?;
+    let index = index_path(home, key);
+    files::create_dir(&home.projects()).doing("create", &home.projects())?;
+    if index.exists() { Ok(()) } else { json::write(&index, &record) }
+}
+
+/// A keeper's copy of its run's record, by which its project is found after the home was deleted.
+#[derive(Debug)]
+pub struct SavedRecord(Option<Vec<u8>>);
+
+impl SavedRecord {
+    /// Reads the record of the run that an instance folder is in.
+    pub fn read(instance_dir: &Path) -> Self {
+        Self(Self::path(instance_dir).and_then(|path| json::read_bytes(&path).ok()))
+    }
+
+    /// Writes it again if it is gone. Each keeper of the run writes the same.
+    pub fn restore(&self, instance_dir: &Path) {
+        if let Some((path, bytes)) = Self::path(instance_dir).zip(self.0.as_ref())
+            && !path.exists()
+        {
+            let _ = atomic::write_unsynced(&path, bytes);
+        }
+    }
+
+    fn path(instance_dir: &Path) -> Option<PathBuf> {
+        Home::of_instance_folder(instance_dir).map(|(home, run, _)| home.run(&run).project())
+    }
 }
 
 /// Every run, in order of name. A [copy](original_of) is none: it would be started at each boot.

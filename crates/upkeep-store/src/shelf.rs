@@ -6,10 +6,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use upkeep_os::lock::Lock;
+use upkeep_os::{disk, lock::Lock};
 use upkeep_protocol::upgrade::{Record, Release, ReleaseFolder, Shelf, Version};
 use upkeep_protocol::{NodeName, Plan};
 
@@ -19,6 +19,9 @@ use crate::{atomic, files, json};
 const RECORD: &str = "last-upgrade.json";
 const LOCK: &str = ".lock";
 
+/// A link to the version that was current, made before the swap. Going back is then one rename,
+/// which needs neither space nor an inode.
+const WAY_BACK: &str = ".previous";
 const TRASH: &str = ".trash";
 
 /// What is in the folder of each of a config's releases.
@@ -63,10 +66,29 @@ impl ReleaseDir<'_> {
         named.ok_or_else(stranger).map(Some).doing("use", &link)
     }
 
+    /// As [`Self::link`], but it changes nothing unless it can be undone on a full disk.
+    pub fn swap(self, version: &Version) -> Result<(), FileError> {
+        if let Some(old) = self.current()?.filter(|old| old != version && !self.leads_back(version))
+        {
+            let spare = self.0.join(WAY_BACK);
+            let make = |()| symlink(Shelf::version(Path::new(""), &old), &spare);
+            files::remove(&spare).and_then(make).doing("create", &spare)?;
+        }
+        self.link(Some(version))
+    }
+
+    fn leads_back(self, version: &Version) -> bool {
+        let target = fs::read_link(self.0.join(WAY_BACK));
+        target.is_ok_and(|target| target == Shelf::version(Path::new(""), version))
+    }
+
     /// Has `current` name a version, or go, in one step that outlasts a power cut.
     pub fn link(self, version: Option<&Version>) -> Result<(), FileError> {
         let link = Shelf::link(self.0);
         let repoint = |version: &Version| {
+            if self.leads_back(version) {
+                return fs::rename(self.0.join(WAY_BACK), &link);
+            }
             let draft = atomic::temp_path(&link);
             symlink(Shelf::version(Path::new(""), version), &draft)?;
             fs::rename(&draft, &link).inspect_err(|_| drop(fs::remove_file(&draft)))
@@ -102,6 +124,7 @@ impl ReleaseDir<'_> {
         let room = (keep as usize).saturating_sub(all - others.len());
 
         atomic::sweep(self.0);
+        files::remove(&self.0.join(WAY_BACK)).doing("remove", &self.0.join(WAY_BACK))?;
         [&trash, &self.staging()].into_iter().try_for_each(|dir| remove_tree(dir))?;
         for version in others.iter().skip(room) {
             // Moved first, so that no folder of `versions` is ever half there.
@@ -118,13 +141,37 @@ impl ReleaseDir<'_> {
         let mut text =
             serde_json::to_vec_pretty(record).map_err(io::Error::from).doing("write", &path)?;
         text.push(b'\n');
-        atomic::write_readable(&path, &text)
+        atomic::write_readable(&path, &text).or_else(|error| match error.is_disk_full() {
+            true => overwrite(&path, text).map_err(|_| error),
+            false => Err(error),
+        })
+    }
+
+    /// Whether `last-upgrade.json` is of an earlier upgrade than `record`, or an earlier step.
+    pub fn is_behind(self, record: &Record) -> bool {
+        let progress = |it: &Record| (it.started_at, it.status.exit_code().is_some());
+        self.record().is_ok_and(|found| found.is_some_and(|it| progress(&it) < progress(record)))
     }
 
     /// What `last-upgrade.json` says, if there is one.
     pub fn record(self) -> Result<Option<Record>, FileError> {
         json::optional(json::read_any(&self.0.join(RECORD)))
     }
+}
+
+/// Replaces a JSON file with one write into the space that it has, for a disk with no other.
+fn overwrite(path: &Path, mut text: Vec<u8>) -> io::Result<()> {
+    let file = files::options().open(path)?;
+    let metadata = file.metadata()?;
+    let held = std::os::unix::fs::MetadataExt::blocks(&metadata) * files::BLOCK;
+    if text.len() as u64 > held.max(metadata.len()) {
+        // A write that stops halfway would leave neither record.
+        return Err(io::ErrorKind::StorageFull.into());
+    }
+    let length = text.len();
+    text.resize(length.max(metadata.len() as usize), b' ');
+    file.write_all_at(&text, 0)?;
+    file.set_len(length as u64).and_then(|()| disk::sync(&file))
 }
 
 /// An archive may hold folders that not even their owner can write to.

@@ -5,6 +5,7 @@
 
 mod handle;
 mod identity;
+mod inspect;
 mod memory;
 mod meter;
 mod tree;

@@ -37,6 +37,11 @@ const GAP: u64 = 10_000_000_000;
 
 const SEGMENTS: Series = Series { prefix: "", suffix: ".jsonl" };
 
+/// The segment that a journal starts with, until that is trimmed.
+pub(crate) fn first_segment(run: &RunDir) -> PathBuf {
+    SEGMENTS.path(&run.journal(), 0)
+}
+
 /// Each segment that is kept, oldest first, with the offset at which it starts.
 pub fn segments(run: &RunDir) -> Result<Vec<(u64, PathBuf)>, FileError> {
     let dir = run.journal();

@@ -66,6 +66,21 @@ impl Segment {
         self.start + self.len
     }
 
+    /// Whether its path still names this file, and the file has all that was written.
+    pub(super) fn is_in_place(&self) -> bool {
+        upkeep_os::reopen::is_still_at(&self.file, &self.path)
+            && !self.file.metadata().is_ok_and(|file| file.len() < self.len)
+    }
+
+    /// Puts what the open file holds back at its path.
+    pub(super) fn write_again(&mut self) -> Result<(), FileError> {
+        // A backup that was unpacked over the file has shortened it.
+        let length = whole_lines(&self.file).doing("read", &self.path)?.min(self.len);
+        let mut bytes = Vec::new();
+        files::read_more(&self.file, &mut bytes, 0, length as usize).doing("read", &self.path)?;
+        crate::atomic::write(&self.path, &bytes)
+    }
+
     pub(super) fn sync_name(&self) -> Result<(), FileError> {
         files::sync_parent(&self.path).doing("sync", &self.path)
     }

@@ -1,5 +1,7 @@
 //! Adding events to a journal, without waiting for the disk.
 
+mod restore;
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 

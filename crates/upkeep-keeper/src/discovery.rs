@@ -1,0 +1,128 @@
+//! Finding a home's daemon and keepers in the process table, when their files cannot be trusted.
+//!
+//! Both answer HUP by writing their files again. Neither does so unasked, since a home may have
+//! been deleted on purpose.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use upkeep_os::process::{self, Identity, Snapshot};
+use upkeep_os::signal::Signal;
+use upkeep_os::socket;
+use upkeep_protocol::{InstanceId, RunId};
+use upkeep_store::{Home, RunDir};
+
+use crate::watchdog::HOME_VARIABLE;
+use crate::{LOCK, SOCKET, is_kept, read_record, record};
+
+const DAEMON_NAME: &str = "upkeep";
+const TEMPLATE_NAME: &str = "upkeep-template";
+const KEEPER_NAME: &str = "upkeep-keeper";
+
+/// How long a process has to write its files. A frozen one, or an older upkeep's, never does.
+const RESTORE_TIMEOUT: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// The processes of upkeep that were started for one home.
+#[derive(Debug)]
+pub struct HomeProcesses {
+    home: Home,
+    daemons: Vec<Snapshot>,
+    /// Each with its instance folder.
+    keepers: Vec<(Snapshot, PathBuf)>,
+}
+
+impl HomeProcesses {
+    /// Reads the whole process table. The home need not exist.
+    pub fn find(home: &Home) -> Self {
+        let real = resolve(home.path());
+        let was_started_here = |process: &Snapshot| {
+            process.variable(HOME_VARIABLE).is_some_and(|it| resolve(it.as_ref()) == real)
+        };
+        let (mut daemons, mut keepers) = (Vec::new(), Vec::new());
+        let is_helper = |it: &Snapshot| [TEMPLATE_NAME, KEEPER_NAME].contains(&it.name.as_str());
+        for process in process::all().filter(|it| it.alive && is_helper(it)) {
+            if process.name == TEMPLATE_NAME {
+                // The daemon may have its home by default, but always names it to its template.
+                let is_ours = was_started_here(&process) && process.shares_our_paths();
+                let parent = Snapshot::of(process.parent).filter(|it| is_ours && it.pid != 1);
+                daemons.extend(parent.filter(|it| it.name == DAEMON_NAME));
+            } else if let Some((its_home, run, instance)) = folder_of(&process) {
+                let dir = home.run(&run).instance(&instance);
+                // Its home may have been moved aside, and a backup put in its place.
+                let is_ours = its_home == real || dir.is_dir() && was_started_here(&process);
+                keepers.extend((is_ours && process.shares_our_paths()).then_some((process, dir)));
+            }
+        }
+        Self { home: home.clone(), daemons, keepers }
+    }
+
+    /// Has a daemon that cannot be reached listen again, and says whether one does.
+    pub fn restore_daemon(&self) -> bool {
+        let is_listening = || socket::connect(self.home.socket()).is_ok();
+        let is_gone = || self.daemons.iter().all(|daemon| daemon.refresh().is_none());
+        if self.daemons.is_empty() {
+            return false;
+        }
+        if !is_listening() {
+            self.daemons.iter().for_each(|daemon| drop(daemon.signal(Signal::HUP)));
+            wait_until(|| is_listening() || is_gone());
+        }
+        is_listening()
+    }
+
+    /// Has each keeper whose lock, socket or record is missing make them again, and says whether
+    /// there was one.
+    pub fn restore_keepers(&self) -> bool {
+        let is_whole = |dir: &Path| {
+            is_kept(dir) && [SOCKET, record::FILE].iter().all(|name| dir.join(name).exists())
+        };
+        // A keeper of the first release has no such variable, and does not know the signal.
+        let can_restore = |keeper: &Snapshot| keeper.variable(HOME_VARIABLE).is_some();
+        let mut lacking =
+            Vec::from_iter(self.keepers.iter().filter(|it| !is_whole(&it.1) && can_restore(&it.0)));
+        let is_any = !lacking.is_empty();
+        lacking.iter().for_each(|(keeper, _)| drop(keeper.signal(Signal::HUP)));
+        wait_until(|| {
+            lacking.retain(|(keeper, dir)| !is_whole(dir) && keeper.refresh().is_some());
+            lacking.is_empty()
+        });
+        is_any
+    }
+}
+
+/// The instances of a run whose keeper's record names a live process.
+pub fn running_instances(run: &RunDir) -> Vec<InstanceId> {
+    let mut instances = run.instances().unwrap_or_default();
+    instances.retain(|id| recorded_process(&run.instance(id)).is_some());
+    instances
+}
+
+pub(crate) fn recorded_process(dir: &Path) -> Option<Identity> {
+    read_record(dir).ok()?.incarnation?.identity.filter(Identity::is_alive)
+}
+
+/// The home, run and instance of a keeper, going by the lock that it holds.
+fn folder_of(keeper: &Snapshot) -> Option<(PathBuf, RunId, InstanceId)> {
+    split_instance_folder(keeper.open_paths().find(|path| path.ends_with(LOCK))?.parent()?)
+}
+
+pub(crate) fn split_instance_folder(dir: &Path) -> Option<(PathBuf, RunId, InstanceId)> {
+    let (home, run, instance) = Home::of_instance_folder(dir)?;
+    Some((home.path().to_owned(), run, instance))
+}
+
+/// A path with its links resolved, as far as it exists.
+fn resolve(path: &Path) -> PathBuf {
+    let resolved =
+        |base: &Path| Some(fs::canonicalize(base).ok()?.join(path.strip_prefix(base).ok()?));
+    path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned())
+}
+
+fn wait_until(mut is_done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + RESTORE_TIMEOUT;
+    while !is_done() && Instant::now() < deadline {
+        thread::sleep(POLL_INTERVAL);
+    }
+}

@@ -1,0 +1,119 @@
+//! `home.json`: which folder a home is, so that a copy of it knows that it is one.
+
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Doing, FileError};
+use crate::home::Home;
+use crate::{atomic, files, json};
+
+const VERSION: u32 = 1;
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Record {
+    /// Random. It stays with a home that is moved or restored, and a copy gets another.
+    id: String,
+    #[serde(with = "upkeep_os::text")]
+    path: PathBuf,
+    /// The folder's device and inode.
+    folder: (u64, u64),
+}
+
+/// What `home.json` says of the folder that it is found in.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// It was written in this very folder, which may have been moved since.
+    ThisFolder,
+    /// It was written in an earlier folder at the same path.
+    Restored,
+    /// It was written in that folder, which is still the same home.
+    CopyOf(PathBuf),
+    /// There is no such file, or the folder that it names is gone.
+    Unknown,
+}
+
+/// Reads `home.json`, and compares it with the folders.
+pub fn of(home: &Home) -> Origin {
+    let (Some(record), here) = (read(home), folder_id(home.path())) else { return Origin::Unknown };
+    if here == Some(record.folder) {
+        Origin::ThisFolder
+    } else if here == folder_id(&record.path) {
+        Origin::Restored
+    } else if read(&Home::at(&record.path)).is_some_and(|there| there.id == record.id) {
+        Origin::CopyOf(record.path)
+    } else {
+        Origin::Unknown
+    }
+}
+
+/// Records where the home is now. Only the daemon calls this, and never in a copy.
+pub fn record(home: &Home) -> Result<(), FileError> {
+    write(home, read(home).map(|record| record.id))
+}
+
+/// Makes a copy a home of its own.
+pub fn record_as_new(home: &Home) -> Result<(), FileError> {
+    write(home, None)
+}
+
+fn write(home: &Home, id: Option<String>) -> Result<(), FileError> {
+    let file = home.origin();
+    let id = id.map_or_else(upkeep_os::random::token, Ok).doing("write", &file)?;
+    let path = fs::canonicalize(home.path()).doing("locate", home.path())?;
+    let record = Record { id, folder: folder_id(&path).unwrap_or_default(), path };
+    match read(home) {
+        Some(known) if known == record => Ok(()),
+        _ => json::write_as(&file, VERSION, &record),
+    }
+}
+
+fn read(home: &Home) -> Option<Record> {
+    json::read(&home.origin(), VERSION).ok()
+}
+
+fn folder_id(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|folder| (folder.dev(), folder.ino()))
+}
+
+/// The sockets, locks and log of the daemon that have a second name, as after `cp -al`. Through
+/// those, a command in a copy would reach the original's daemon.
+pub fn shared_daemon_files(home: &Home) -> Vec<PathBuf> {
+    if ![home.lock(), home.socket()].iter().any(|path| is_shared(path)) {
+        return Vec::new();
+    }
+    let sockets = [home.socket(), home.gateway_socket(), home.wake_file(), home.daemon_log()];
+    let locks = [home.start_lock(), home.watchdog_lock(), home.gateway_lock(), home.upgrade_lock()];
+    // The daemon's lock is last, so that a removal which is cut short is taken up again.
+    sockets.into_iter().chain(locks).chain([home.lock()]).filter(|it| is_shared(it)).collect()
+}
+
+fn is_shared(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.nlink() > 1)
+}
+
+/// Leaves a copy's runs with no file in common with the original's. Sockets and pipes go, and a
+/// hard link becomes a file of its own.
+pub fn unshare_runs(home: &Home) -> Result<(), FileError> {
+    let mut pending = vec![home.runs_dir()];
+    while let Some(dir) = pending.pop() {
+        let entries = files::if_present(fs::read_dir(&dir)).doing("list", &dir)?;
+        // Listed first, since the copies are made in the same folder.
+        for entry in Vec::from_iter(entries.into_iter().flatten()) {
+            let path = entry.doing("list", &dir)?.path();
+            let kind = path.symlink_metadata().doing("inspect", &path)?.file_type();
+            if kind.is_dir() {
+                pending.push(path);
+            } else if kind.is_socket() || kind.is_fifo() {
+                files::remove(&path).doing("remove", &path)?;
+            } else if kind.is_file() && is_shared(&path) {
+                let draft = atomic::temp_path(&path);
+                let copied = fs::copy(&path, &draft).and_then(|_| fs::rename(&draft, &path));
+                copied.inspect_err(|_| drop(fs::remove_file(&draft))).doing("copy", &path)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -105,8 +105,8 @@ pub use tasks::{Attachment, Output, Update};
 pub use tasks::{MAX_BATCH, Overview, Overviews, RunOptions, Summary, TaskReport};
 pub use upkeep_protocol::{
     Change, ChangeAction, ChangeSet, Cursor, CursorError, Decision, Difference, Driver, Event,
-    Exit, Filter, FilterError, InstanceId, Kind, NameError, NodeName, NodeStatus, Progress, RunId,
-    SelfReport, State, Status, Surface, SurfaceId, SurfaceIdError, Timestamp,
+    Exit, Filter, FilterError, InstanceId, Kind, LastRun, NameError, NodeName, NodeStatus,
+    Progress, RunId, SelfReport, State, Status, Surface, SurfaceId, SurfaceIdError, Timestamp,
     alert::AlertStatus,
     upgrade::{
         Method as UpgradeMethod, Reason as UpgradeReason, Record as UpgradeRecord, ReleaseStatus,

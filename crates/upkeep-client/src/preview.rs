@@ -23,7 +23,7 @@ impl Client {
         let config = match request {
             Request::Start(start) | Request::Lend(start, _) => start.plan.as_ref(),
             Request::Upgrade(upgrade) => Some(&upgrade.plan),
-            Request::Stop(_) | Request::Down => None,
+            Request::Stop(_) | Request::StopThisRun(_) | Request::Down => None,
         };
         let context = Context {
             files: run.map(|run| run.side_files(&state)).unwrap_or_default(),

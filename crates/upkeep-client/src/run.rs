@@ -39,10 +39,16 @@ impl Run {
         self.start_as(StartMode::Restart, names)
     }
 
-    /// Stops nodes, and leaves those that need them running.
+    /// Stops nodes, and leaves those that need them running. It ends a task's schedule too.
     pub fn stop(&self, names: &[InstanceId]) -> Result<Pending, Error> {
         self.state()?.resolve(names)?;
         self.send(&Request::Stop { run: self.id().clone(), names: names.to_vec() })
+    }
+
+    /// Stops the present run of scheduled tasks, and keeps their schedules.
+    pub fn stop_this_run(&self, names: &[InstanceId]) -> Result<Pending, Error> {
+        self.state()?.resolve(names)?;
+        self.send(&Request::StopThisRun { run: self.id().clone(), names: names.to_vec() })
     }
 
     /// Stops everything, in reverse order of needs. The project's task runs are cancelled first,

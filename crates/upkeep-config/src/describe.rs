@@ -99,6 +99,7 @@ fn node(node: &Node, plan: &Plan) -> Value {
         "timeout": policy.timeout.map(exact),
         "retries": policy.retries,
         "schedule": node.schedule,
+        "timezone": node.timezone,
         "share": policy.share,
         "release": node.release,
         "listen": spec.listen,

@@ -59,6 +59,7 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
     let nodes = outlines.iter().zip(needs);
     let mut nodes: Vec<_> =
         nodes.filter_map(|(it, needs)| node::read(it, needs, &inherit, &variables)).collect();
+    node::timezone::apply_default(&top, &mut nodes);
     let releases = release::read_all(&top, &outlines, &mut nodes, &variables, dir);
     let alerts = alert::read_all(&top, &inherit, &variables);
     Some(Plan {

@@ -117,6 +117,7 @@ fn value_type(path: &str, key: &str) -> Value {
             json!({"type": ["string", "integer"]})
         }
         "tcp" | "listen" => json!({"type": ["string", "integer", "boolean"]}),
+        "timezone" => text(),
         "max_restarts" => count(0),
         "misses" => count(1),
         "retries" | "start_retries" => whole(0, 10_000),

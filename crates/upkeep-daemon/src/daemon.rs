@@ -25,6 +25,7 @@ use crate::{
     mail::{MAX_MAIL, Mail, Postbox, Task},
     oversight::Oversight,
     presence::Attendees,
+    running_jobs::RunningJobs,
     server,
 };
 
@@ -38,6 +39,7 @@ pub(crate) struct Daemon {
     pub options: Options,
     pub drivers: BTreeMap<RunId, Driver>,
     pub lobby: Option<Lobby>,
+    pub running_jobs: RunningJobs,
     forge: Forge,
     crash_watch: CrashWatch,
     mail: mpsc::Sender<Mail>,
@@ -85,6 +87,7 @@ pub(crate) async fn serve(
         options,
         drivers,
         lobby: None,
+        running_jobs: RunningJobs::default(),
         forge,
         crash_watch,
         mail,
@@ -124,7 +127,14 @@ impl Daemon {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let postbox = Postbox::new(run.clone(), self.mail.clone());
-                entry.insert(Driver::adopt(now, &self.options, run, self.forge.clone(), postbox)?)
+                entry.insert(Driver::adopt(
+                    now,
+                    &self.options,
+                    run,
+                    self.forge.clone(),
+                    postbox,
+                    self.running_jobs.clone(),
+                )?)
             }
         })
     }

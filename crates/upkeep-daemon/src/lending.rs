@@ -20,7 +20,8 @@ impl Daemon {
                 has_asked |= self.advance_borrower(now, &mut borrower);
                 self.drivers.insert(run, borrower);
             }
-            if !self.take_back_loans(now) && !has_asked {
+            let have_jobs_changed = self.running_jobs.take_changed();
+            if !self.take_back_loans(now) && !has_asked && !have_jobs_changed {
                 break;
             }
         }

@@ -24,6 +24,7 @@ mod oversight;
 mod presence;
 mod probe;
 mod requests;
+mod running_jobs;
 mod server;
 mod site;
 mod tenure;

@@ -106,6 +106,9 @@ impl Daemon {
             Request::Stop { run, names } => {
                 self.with(now, &run, |it| Ok(it.model().stop(now, &names)?))
             }
+            Request::StopThisRun { run, names } => {
+                self.with(now, &run, |it| Ok(it.model().stop_this_run(now, &names)?))
+            }
             Request::Down { run } => self.with(now, &run, |it| Ok(it.model().down(now))),
             Request::Halt { run } => self.with(now, &run, |it| Ok(it.model().halt(now))),
             Request::Hurry { run } => self.with(now, &run, |it| Ok(it.model().hurry(now))),

@@ -12,7 +12,7 @@
 //! - `settle` starts or stops each as it is wanted, in the order of the needs.
 //! - `departures` knows which instances are due to stop, and who must wait for them.
 //! - `task_run` dispatches a graph of tasks, applies edits to it, and borrows services for it.
-//! - `timetable` runs tasks by their `schedule`.
+//! - `timetable` runs tasks by their `schedule`, and `copies` keeps two runs from running one at once.
 //! - `upgrade` moves a release to another version, and back if that fails.
 //! - `dormancy` holds back a service until there is a connection for it.
 //! - `decisions` asks a person at gates and on blocking surfaces.
@@ -23,6 +23,7 @@
 
 pub mod alerts;
 mod command;
+mod copies;
 mod decisions;
 mod departures;
 mod dormancy;
@@ -42,10 +43,12 @@ mod timetable;
 mod upgrade;
 
 pub use command::{Adoption, Change, Refusal, Targets};
+pub use copies::RunningCopy;
 pub use effect::{Action, Effect, ProbeId, Question};
 pub use input::{ControlStatus, Input, Notice, Sighting, Stage, Verdict};
 
 pub use run::Run;
 pub use task_run::Selection;
 pub use time::{Moment, Now};
+pub use timetable::TimeZones;
 pub use upgrade::{Deed, Retention, Work};

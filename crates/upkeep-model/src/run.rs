@@ -8,6 +8,7 @@ use upkeep_protocol::{
 
 use crate::{
     Effect, Input, Moment, Now,
+    copies::Copies,
     departures::Departures,
     ledger::Ledger,
     life::{Context, Life},
@@ -34,6 +35,7 @@ pub struct Run {
     pub(crate) departures: Departures,
     pub(crate) inheritance: Inheritance,
     pub(crate) timetables: Timetables,
+    pub(crate) copies: Copies,
     pub(crate) upgrades: Upgrades,
     pub(crate) agenda: Agenda,
     pub(crate) holdups: Vec<Holdup>,
@@ -53,6 +55,7 @@ impl Run {
             departures: Departures::default(),
             inheritance: Inheritance::default(),
             timetables: Timetables::default(),
+            copies: Copies::default(),
             upgrades: Upgrades::default(),
             agenda: Agenda::default(),
             holdups: Vec::new(),
@@ -138,6 +141,7 @@ impl Run {
         self.graph = Graph::new(state);
         self.departures = Departures::default();
         self.timetables.update(state);
+        self.copies.update(state);
         self.agenda = Agenda::new(state, &self.graph);
         let gates = state.inbox.gates.values().map(|gate| &gate.node);
         let asking = state.inbox.questions.values().map(|question| &question.surface.node);

@@ -64,6 +64,7 @@ impl Run {
     fn start_if_free(&mut self, now: Now, id: &InstanceId, is_retry: bool) {
         match self.may_spawn(id, is_retry) {
             true if self.is_gate(id) => self.ask_at_gate(now, id),
+            true if self.wait_for_copy(now, id) => {}
             true => self.spawn(now, id),
             false => {}
         }

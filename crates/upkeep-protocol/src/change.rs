@@ -19,6 +19,9 @@ pub struct ChangeSet {
     pub outdated: Vec<Difference>,
     /// The variables that keep their stored value, because the caller has not set them.
     pub kept_variables: Vec<String>,
+    /// The tasks whose schedule a `stop` ends.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub schedules_ended: Vec<InstanceId>,
 }
 
 /// What a command does to one instance.

@@ -39,6 +39,10 @@ pub struct Definition {
     /// Whether it came from a command line and not from a file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ad_hoc: bool,
+    /// Whether it is an ad-hoc service that is pruned some time after it is stopped. One that an
+    /// earlier release stored is not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prunable: bool,
     /// Its place in a task run. Of the tasks that could start, the lowest does first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: u32,
@@ -48,6 +52,9 @@ pub struct Definition {
     /// When a task runs by itself, if this is the standing run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub schedule: Option<Schedule>,
+    /// The IANA name of the time zone of that schedule, unless it is the machine's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timezone: Option<String>,
     /// The release that it runs in.
     #[serde(default, skip_serializing_if = "is_default")]
     pub release: Option<NodeName>,
@@ -65,6 +72,7 @@ impl Definition {
             replicas: node.replicas,
             prompt: node.prompt.clone(),
             schedule: node.schedule.clone(),
+            timezone: node.timezone.clone(),
             release: node.release.clone(),
             ..Self::bare(node.name.clone(), node.kind, node.policy.clone(), spec)
         }
@@ -76,8 +84,8 @@ impl Definition {
     }
 
     fn bare(name: NodeName, kind: Kind, policy: Policy, spec: FileId) -> Self {
-        let (needs, port, peers, order, prompt, schedule, release) = Default::default();
-        let (replicas, ad_hoc) = (1, false);
+        let (needs, port, peers, order, prompt, schedule, timezone, release) = Default::default();
+        let (replicas, ad_hoc, prunable) = (1, false, false);
         Self {
             name,
             kind,
@@ -86,9 +94,11 @@ impl Definition {
             peers,
             replicas,
             ad_hoc,
+            prunable,
             order,
             prompt,
             schedule,
+            timezone,
             release,
             policy,
             spec,

@@ -64,8 +64,8 @@ pub use side_files::{SideFile, SideFiles};
 pub use spec::{Assignment, Command, Defaults, Inherit, Limit, LogPolicy, Probe, Recipes, Spec};
 pub use state::{
     Charter, Closing, Condition, Dormant, Draining, Ending, Fate, Graph, Inbox, Incarnation,
-    Instance, Loan, Next, NodeState, Origin, Question, ReleaseState, Ruling, RunState, TaskRun,
-    Timetable, Trouble, Upgrade,
+    Instance, LastRun, Loan, Next, NodeState, Origin, Question, ReleaseState, Ruling, RunState,
+    TaskRun, Timetable, Trouble, Upgrade,
 };
 pub use status::{Driver, NodeStatus, Progress, State, Status};
 pub use surface::{Decision, Draft, MAX_MESSAGE, Surface, SurfaceId, SurfaceIdError};

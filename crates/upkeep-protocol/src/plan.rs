@@ -69,6 +69,9 @@ pub struct Node {
     /// When a task runs by itself.
     #[serde(default)]
     pub schedule: Option<Schedule>,
+    /// The IANA name of the time zone of that schedule, unless it is the machine's.
+    #[serde(default)]
+    pub timezone: Option<String>,
     /// The release that it runs in.
     #[serde(default)]
     pub release: Option<NodeName>,
@@ -81,7 +84,7 @@ pub struct Node {
 impl Node {
     /// A single one that needs nothing, and has no port, schedule or release.
     pub fn new(name: NodeName, kind: Kind, policy: Policy, spec: Spec) -> Self {
-        let (needs, port, prompt, schedule, release) = Default::default();
+        let (needs, port, prompt, schedule, timezone, release) = Default::default();
         let (replicas, autostart) = (1, true);
         Self {
             name,
@@ -92,6 +95,7 @@ impl Node {
             autostart,
             prompt,
             schedule,
+            timezone,
             release,
             policy,
             spec,

@@ -14,7 +14,7 @@ use crate::{
 pub const PROTOCOL_VERSION: u32 = 1;
 
 /// Rises whenever a [`Plan`] gains something that earlier daemons would refuse or ignore.
-pub const PLAN_REVISION: u32 = 1;
+pub const PLAN_REVISION: u32 = 2;
 
 /// The longest message, in bytes.
 pub const MAX_REQUEST: usize = 64 << 20;
@@ -62,6 +62,13 @@ pub enum Request {
         /// Their run.
         run: RunId,
         /// Nodes, or single replicas.
+        names: Vec<InstanceId>,
+    },
+    /// Stop the present run of scheduled tasks, and keep their schedules.
+    StopThisRun {
+        /// Their standing run.
+        run: RunId,
+        /// The tasks.
         names: Vec<InstanceId>,
     },
     /// Stop a whole project.
@@ -157,14 +164,14 @@ pub enum Request {
 }
 
 impl Request {
-    /// Whether it carries settings from a config.
+    /// Whether it carries settings from a config, or a flag that an earlier daemon does not know.
     pub fn has_settings(&self) -> bool {
         match self {
             Self::Order { order, .. } => matches!(
                 order,
                 Order::Create(_) | Order::Upgrade(_) | Order::Edit(_) | Order::Reopen(_)
             ),
-            other => matches!(other, Self::Start(_)),
+            other => matches!(other, Self::Start(_) | Self::StopThisRun { .. }),
         }
     }
 }

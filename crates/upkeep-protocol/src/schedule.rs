@@ -1,4 +1,7 @@
 //! When a task runs by itself.
+//!
+//! What cronie accepts means here what it means there. `croner` finds the times, and [`cron`] makes up
+//! for the places where it reads an expression otherwise.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -13,6 +16,28 @@ use crate::Timestamp;
 /// The longest schedule, in bytes.
 const MAX_LENGTH: usize = 1024;
 
+const MONTHS: [&str; 12] =
+    ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"];
+const WEEKDAYS: [&str; 7] = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
+
+/// The values that one field of an expression takes.
+struct Field {
+    first: u64,
+    last: u64,
+    /// The names of the values, from `first` on.
+    names: &'static [&'static str],
+}
+
+/// Second, minute, hour, day of the month, month and day of the week.
+const FIELDS: [Field; 6] = [
+    Field { first: 0, last: 59, names: &[] },
+    Field { first: 0, last: 59, names: &[] },
+    Field { first: 0, last: 23, names: &[] },
+    Field { first: 1, last: 31, names: &[] },
+    Field { first: 1, last: 12, names: &MONTHS },
+    Field { first: 0, last: 7, names: &WEEKDAYS },
+];
+
 /// A cron expression: five fields, six with seconds first, or a word such as `@daily`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Schedule(Arc<str>);
@@ -23,39 +48,90 @@ pub struct Schedule(Arc<str>);
 pub struct ScheduleError(String);
 
 impl Schedule {
-    /// The first of its times after `time`, on the clocks of `zone`.
+    /// The first of its times after `time`, on the clocks of `zone`. `seed` picks the value of each
+    /// random range, such as `0~30`.
     ///
     /// A fixed time that daylight saving skips comes at the end of the gap, and one that it repeats
-    /// comes once. A schedule with `*` or a step in its time keeps its pace through both.
-    pub fn next_after(&self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+    /// comes once. A schedule whose minute or hour starts with `*` keeps its pace through both.
+    pub fn next_after(&self, time: Timestamp, zone: &TimeZone, seed: u64) -> Option<Timestamp> {
         // To the second, since the search would keep the fraction.
         let time = jiff::Timestamp::from_second(time.0.as_second()).ok()?;
-        let next =
-            cron(&self.0).ok()?.find_next_occurrence(&time.to_zoned_datetime(zone.clone()), false);
-        next.ok().map(|next| Timestamp(next.timestamp()))
+        let time = time.to_zoned_datetime(zone.clone());
+        let next = |seed| cron(&self.0, seed).ok()?.find_next_occurrence(&time, false).ok();
+        // A random day may be one that the month lacks. The values of seed 0 have passed `check`.
+        next(seed).or_else(|| next(0)).map(|next| Timestamp(next.timestamp()))
     }
 
     /// Refuses one that names no day, such as the 30th of February.
     pub fn check(&self) -> Result<(), ScheduleError> {
-        let first = self.next_after(Timestamp::default(), &TimeZone::UTC);
+        let first = self.next_after(Timestamp::default(), &TimeZone::UTC, 0);
         first.map(drop).ok_or_else(|| ScheduleError("there is no such day".into()))
     }
 }
 
-fn cron(text: &str) -> Result<Cron, ScheduleError> {
+fn cron(text: &str, mut seed: u64) -> Result<Cron, ScheduleError> {
     if text.len() > MAX_LENGTH {
         return Err(ScheduleError(format!("it is longer than {MAX_LENGTH} bytes")));
     }
-    let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true);
-    let parser = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build();
-    parser.parse(text).map_err(|error| ScheduleError(error.to_string()))
+    let mut parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true);
+    parser = parser.fixed_time_rule(FixedTimeRule::NoWildcard);
+    let mut words = Vec::from_iter(text.split_whitespace().map(String::from));
+    if words.len() == 5 {
+        words.insert(0, "0".into());
+    }
+    if let [second, minute, hour, day, _, weekday] = &words[..] {
+        // cronie looks only at a field's first character, so `*/2` counts as `*` in both rules.
+        parser = parser.dom_and_dow(day.starts_with('*') || weekday.starts_with('*'));
+        if ![second, minute, hour].iter().any(|word| is_interval(word)) {
+            parser = parser.fixed_time_rule(FixedTimeRule::All);
+        }
+        for (word, field) in words.iter_mut().zip(&FIELDS) {
+            let entries = word.split(',').map(|entry| field.rewrite(entry, &mut seed));
+            *word = entries.collect::<Result<Vec<_>, _>>()?.join(",");
+        }
+    }
+    parser.build().parse(&words.join(" ")).map_err(|error| ScheduleError(error.to_string()))
+}
+
+/// Whether a field starts with `*`, or with a step that has no end, such as `5/10`.
+fn is_interval(word: &str) -> bool {
+    word.starts_with('*') || word.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('/')
+}
+
+impl Field {
+    /// One entry of a list, in a form that `croner` reads.
+    fn rewrite(&self, entry: &str, seed: &mut u64) -> Result<String, ScheduleError> {
+        if let Some((from, to)) = entry.split_once('~') {
+            let bound = |text: &str, or| if text.is_empty() { Some(or) } else { self.value(text) };
+            let range = bound(from, self.first).zip(bound(to, self.last));
+            let (from, to) = range.filter(|(from, to)| from <= to).ok_or_else(|| {
+                let Self { first, last, .. } = self;
+                ScheduleError(format!("`~` needs a rising range within {first} to {last}"))
+            })?;
+            let count = to - from + 1;
+            let value = from + *seed % count;
+            *seed /= count;
+            return Ok(value.to_string());
+        }
+        Ok(match entry.strip_suffix("-0").filter(|_| self.names == WEEKDAYS) {
+            // Sunday is also the end of the week.
+            Some(from) if self.value(from) > Some(0) => format!("{from}-7"),
+            _ => entry.into(),
+        })
+    }
+
+    fn value(&self, text: &str) -> Option<u64> {
+        let named = (self.first..).zip(self.names).find(|(_, it)| it.eq_ignore_ascii_case(text));
+        let value = named.map(|(value, _)| value).or_else(|| text.parse().ok());
+        value.filter(|value| (self.first..=self.last).contains(value))
+    }
 }
 
 impl FromStr for Schedule {
     type Err = ScheduleError;
 
     fn from_str(text: &str) -> Result<Self, ScheduleError> {
-        cron(text).map(|_| Self(text.trim().into()))
+        cron(text, 0).map(|_| Self(text.trim().into()))
     }
 }
 
@@ -75,7 +151,7 @@ mod tests {
     fn times(schedule: &str, from: &str, count: usize) -> Vec<String> {
         let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
         let schedule: Schedule = schedule.parse().unwrap();
-        std::iter::successors(from.parse().ok(), |time| schedule.next_after(*time, &zone))
+        std::iter::successors(from.parse().ok(), |time| schedule.next_after(*time, &zone, 0))
             .skip(1)
             .take(count)
             .map(|time| time.0.to_zoned_datetime(zone.clone()).strftime("%d %H:%M%z").to_string())
@@ -109,6 +185,51 @@ mod tests {
     }
 
     #[test]
+    fn a_stepped_range_is_a_fixed_time_and_a_stepped_star_is_not() {
+        let (spring, autumn) = ("2027-03-28T00:00:00Z", "2027-10-30T23:00:00Z");
+        assert_eq!(times("30 0-6/2 * * *", spring, 2), ["28 03:00+0200", "28 04:30+0200"]);
+        assert_eq!(times("30 0-6/2 * * *", autumn, 2), ["31 02:30+0200", "31 04:30+0100"]);
+        assert_eq!(times("30 */2 * * *", spring, 1), ["28 04:30+0200"]);
+        assert_eq!(times("30 */2 * * *", autumn, 2), ["31 02:30+0200", "31 02:30+0100"]);
+    }
+
+    /// The first four days on which it runs, from Friday 1 January 2027 on.
+    fn days(schedule: &str) -> String {
+        let times = times(schedule, "2026-12-31T22:00:00Z", 4);
+        Vec::from_iter(times.iter().map(|time| &time[..2])).join(" ")
+    }
+
+    #[test]
+    fn either_day_field_is_enough_unless_one_starts_with_a_star() {
+        assert_eq!(days("0 0 1,15 * MON"), "01 04 11 15");
+        assert_eq!(days("0 0 1-31/2 * MON"), "01 03 04 05");
+        assert_eq!(days("0 0 */2 * MON"), "11 25 01 15");
+        assert_eq!(days("0 0 1-7 * */7"), "03 07 07 04");
+    }
+
+    #[test]
+    fn a_range_of_weekdays_may_end_with_any_name_of_sunday() {
+        for schedule in ["0 0 * * 6-0", "0 0 * * sat-0", "0 0 * * 6-7", "0 0 * * Sat-Sun"] {
+            assert_eq!(days(schedule), "02 03 09 10", "{schedule}");
+        }
+        assert_eq!(days("0 0 * * 0-0"), "03 10 17 24");
+    }
+
+    #[test]
+    fn a_random_range_stays_within_its_bounds_and_always_comes() {
+        let first = |schedule: &str, seed| {
+            let schedule: Schedule = schedule.parse().unwrap();
+            schedule.next_after(Timestamp::default(), &TimeZone::UTC, seed).unwrap()
+        };
+        let minutes = (0..20).map(|seed| first("6~15 0 * * *", seed).0.as_second() / 60);
+        assert_eq!(std::collections::BTreeSet::from_iter(minutes), (6..=15).collect());
+        assert_eq!(first("0 0 ~ 2 *", 30), first("0 0 1 2 *", 0));
+        for schedule in ["15~6 * * * *", "~60 * * * *", "1~5/2 * * * *", "0 0 0~ * *"] {
+            assert!(schedule.parse::<Schedule>().is_err(), "{schedule}");
+        }
+    }
+
+    #[test]
     fn a_day_that_never_comes_is_refused() {
         assert!("0 0 30 2 *".parse::<Schedule>().unwrap().check().is_err());
         assert!("0 0 29 2 *".parse::<Schedule>().unwrap().check().is_ok());
@@ -117,7 +238,7 @@ mod tests {
 
     proptest::proptest! {
         #[test]
-        fn any_text_is_a_schedule_or_is_refused(text in "([0-9*/,#LW?@é-]{1,4} ){0,7}") {
+        fn any_text_is_a_schedule_or_is_refused(text in "([0-9*/,#LW?@é~-]{1,4} ){0,7}") {
             if let Ok(schedule) = text.parse::<Schedule>() {
                 assert_eq!(schedule.to_string().parse(), Ok(schedule));
             }

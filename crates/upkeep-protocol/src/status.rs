@@ -70,6 +70,12 @@ pub struct NodeStatus {
     pub blocked_by: Option<InstanceId>,
     /// When a scheduled task runs next.
     pub next_run: Option<Timestamp>,
+    /// The time zone that its schedule goes by.
+    #[serde(default)]
+    pub timezone: Option<String>,
+    /// How a task's runs in the standing run have gone.
+    #[serde(default)]
+    pub last_run: Option<crate::LastRun>,
     /// Why it is in this state, for people.
     pub reason: Option<String>,
     /// The version of its release that its process runs.
@@ -222,6 +228,8 @@ impl NodeStatus {
             waiting_for: Vec::new(),
             blocked_by: None,
             next_run: None,
+            timezone: None,
+            last_run: None,
             reason: None,
             version: None,
             instance: None,
@@ -305,7 +313,11 @@ impl View<'_> {
             restarts: instance.restarts,
             last_exit: ran.map(|last| last.end.exit),
             wanted: instance.wanted,
-            next_run: instance.timetable.and_then(|timetable| timetable.next),
+            next_run: instance.timetable.as_ref().and_then(|timetable| timetable.next),
+            timezone: instance.timetable.as_ref().and_then(|it| it.timezone.clone()),
+            last_run: instance
+                .last_run()
+                .filter(|_| definition.kind == Kind::Task && self.state.task_run.is_none()),
             dropped_bytes: instance.dropped,
             crash_loop: instance.keeps_crashing_at(self.now) && instance.is_open(),
             ..NodeStatus::untouched(id.clone(), definition.kind, definition.port_of(id))
@@ -375,6 +387,8 @@ impl View<'_> {
         } else if !node.waiting_for.is_empty() {
             let names: Vec<&str> = node.waiting_for.iter().map(NodeName::as_str).collect();
             Some(format!("waiting for {}", names.join(", ")))
+        } else if let Some(run) = &instance.waits_for {
+            Some(format!("waiting for the copy that is running in {run}"))
         } else if instance.next == Next::Retry {
             instance.last.as_ref().map(|last| self.backoff(last))
         } else if self.state.is_on_trial(&node.name) {

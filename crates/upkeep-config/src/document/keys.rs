@@ -14,6 +14,7 @@ pub(crate) struct Section {
 
 const ENV_WORDS: (&[&str], &str) = (&["environment", "envs", "vars", "variables"], "env");
 const ENV_FILE_WORDS: (&[&str], &str) = (&["dotenv", "environmentfile", "env_files"], "env_file");
+const TIMEZONE_WORDS: (&[&str], &str) = (&["tz", "cron_tz", "time_zone", "zone"], "timezone");
 const PROBE_WORDS: &[(&[&str], &str)] = &[
     (&["cmd", "command", "run", "test", "exec_command"], "exec"),
     (&["url", "path", "http_get", "https"], "http"),
@@ -31,6 +32,7 @@ pub(crate) const TOP: Section = Section {
         "name",
         "id",
         "boot",
+        "timezone",
         "env",
         "env_file",
         "inherit_env",
@@ -47,6 +49,7 @@ pub(crate) const TOP: Section = Section {
         (&["tasks", "jobs", "scripts"], "[task.NAME]"),
         (&["mcpservers", "mcp_servers", "servers"], "[mcp.NAME]"),
         (&["alerts", "notify", "notifications", "webhook", "eventlistener"], "[[alert]]"),
+        TIMEZONE_WORDS,
         ENV_WORDS,
         ENV_FILE_WORDS,
     ],
@@ -60,7 +63,7 @@ pub(crate) const NODE: Section = Section {
         "health", "control", "restart", "backoff", "max_restarts", "stop", "leftovers", "log",
         "autostart", "critical", "replicas", "user", "group", "umask", "limits", "timeout",
         "retries", "schedule", "release", "listen", "on_demand", "idle_stop", "max_memory",
-        "restart_on_change", "tty", "start_retries", "pidfile",
+        "restart_on_change", "tty", "start_retries", "pidfile", "timezone",
     ],
     example: "web = { run = \"./server\" }",
     foreign: &[
@@ -83,6 +86,7 @@ pub(crate) const NODE: Section = Section {
         (&["watch", "watch_files", "reload"], "restart_on_change"),
         (&["pty", "is_tty", "interactive", "stdin_open"], "tty"),
         (&["cron", "crontab", "oncalendar"], "schedule"),
+        TIMEZONE_WORDS,
         ENV_WORDS,
         ENV_FILE_WORDS,
     ],
@@ -97,10 +101,11 @@ pub(crate) const SERVICE_ONLY: [&str; 17] = [
 ];
 
 /// The keys of a node that mean nothing for a service, and what to do about each.
-pub(crate) const TASK_ONLY: [(&str, &str); 3] = [
+pub(crate) const TASK_ONLY: [(&str, &str); 4] = [
     ("timeout", "a service has `start_timeout`"),
     ("retries", "a service has `start_retries` and `max_restarts`"),
     ("schedule", "give it to a task that runs `upkeep restart` for this service"),
+    ("timezone", "it is the zone of a schedule; for a program's own clock, set `env.TZ`"),
 ];
 
 pub(crate) const GATE: Section = Section {

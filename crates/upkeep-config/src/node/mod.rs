@@ -8,6 +8,7 @@ mod process;
 mod server;
 mod socket;
 mod supervision;
+pub(crate) mod timezone;
 mod watched;
 
 use toml::de::DeValue;
@@ -74,6 +75,7 @@ pub(crate) fn read(
     Some(Node {
         needs,
         schedule: table.read("schedule", schedule),
+        timezone: timezone::of_task(table),
         ..outline.complete(policy, spec)
     })
 }

@@ -19,10 +19,10 @@ mod recorder;
 mod sighting;
 mod sockets;
 mod tasks;
+mod time_zones;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::tz::TimeZone;
 use tokio::sync::oneshot;
 use upkeep_model::{Adoption, Effect, Moment, Now, Run, Targets};
 use upkeep_os::{
@@ -54,6 +54,7 @@ use crate::{
     forge::Forge,
     mail::{News, Postbox},
     requests::Denial,
+    running_jobs::RunningJobs,
 };
 
 pub(crate) struct Driver {
@@ -69,6 +70,8 @@ pub(crate) struct Driver {
     tenants: Tenants,
     workers: BTreeMap<NodeName, deeds::Worker>,
     lookouts: lookouts::Lookouts,
+    time_zones: time_zones::TimeZoneCache,
+    running_jobs: RunningJobs,
     forge: Forge,
     postbox: Postbox,
     /// Whether anything runs or is about to, as of the last event.
@@ -94,6 +97,7 @@ impl Driver {
         run: &RunId,
         forge: Forge,
         postbox: Postbox,
+        running_jobs: RunningJobs,
     ) -> Result<Self, FileError> {
         let (dir, epoch) = (options.home.run(run), process::epoch());
         let (writer, state) = journal::Writer::open(&dir, &epoch)?;
@@ -102,6 +106,7 @@ impl Driver {
         let alerts = Alerts::new(&dir, &state);
         let mut model = Run::new(run.clone(), state, fastrand::u64(..));
         model.adopt(now, Adoption { pid: std::process::id(), epoch, boots: options.boots, kept });
+        running_jobs.publish(run, &model);
         Ok(Self {
             home: options.home.clone(),
             audience: Audience::new(writer.end()),
@@ -115,6 +120,8 @@ impl Driver {
             tenants: Tenants::default(),
             workers: BTreeMap::new(),
             lookouts: lookouts::Lookouts::default(),
+            time_zones: Default::default(),
+            running_jobs,
             forge,
             postbox,
             is_active: true,
@@ -195,9 +202,8 @@ impl Driver {
     /// written before its action. An action may have an answer at once, so this repeats.
     pub fn advance(&mut self, now: Now) {
         self.recorder.tick(now);
-        if self.model.has_schedules() {
-            self.model.set_time_zone(TimeZone::system());
-        }
+        self.time_zones.refresh(now, &mut self.model);
+        self.running_jobs.inform(self.dir.id(), &mut self.model);
         loop {
             let (mut events, mut actions, mut deeds) = (Vec::new(), Vec::new(), Vec::new());
             for effect in self.model.advance(now) {
@@ -225,6 +231,7 @@ impl Driver {
                 self.act(now, &id, action);
             }
         }
+        self.running_jobs.publish(self.dir.id(), &self.model);
         self.answer_tenants();
         self.dismiss_idle_workers();
         self.audience.wake(now);

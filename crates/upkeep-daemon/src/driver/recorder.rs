@@ -217,6 +217,7 @@ fn is_a_wish(event: &Event) -> bool {
                     | Fact::StopRequested { .. }
                     | Fact::AlertsApplied { .. }
                     | Fact::SchedulesArmed { .. }
+                    | Fact::ScheduledRunStopped { .. }
                     | Fact::ServicesLent { .. }
                     | Fact::ServicesKept { .. }
                     | Fact::UpgradeRequested { .. }

@@ -15,7 +15,7 @@ const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// The name, help and value of a metric that each instance may have.
 type OfNode = (&'static str, &'static str, fn(&NodeStatus, Option<&Usage>) -> Option<f64>);
 
-const OF_NODES: [OfNode; 7] = [
+const OF_NODES: [OfNode; 11] = [
     (
         "node_running",
         "Whether it is running: a service is ready, or a task has a process.",
@@ -28,7 +28,7 @@ const OF_NODES: [OfNode; 7] = [
         Some(it.restarts.into())
     }),
     ("node_start_time_seconds", "When its process was spawned, in Unix time.", |it, _| {
-        it.started_at.map(|time| time.since(Timestamp::default()).as_secs_f64())
+        it.started_at.map(unix_time)
     }),
     ("node_cpu_seconds_total", "The CPU time of its whole tree.", |_, usage| {
         usage.map(|it| it.cpu_seconds)
@@ -39,7 +39,34 @@ const OF_NODES: [OfNode; 7] = [
     ("node_dropped_bytes_total", "How much of its output could not be logged.", |it, _| {
         Some(it.dropped_bytes as f64)
     }),
+    (
+        "node_last_success_time_seconds",
+        "When a task last succeeded, in Unix time; 0 if it has run or is scheduled, and never has.",
+        // A missing series would not match a rule such as `time() - metric > 86400`.
+        |it, _| {
+            let time = it.last_run.and_then(|last| last.succeeded_at).map_or(0.0, unix_time);
+            (it.last_run.is_some() || it.next_run.is_some()).then_some(time)
+        },
+    ),
+    (
+        "node_last_exit_code",
+        "A task's last exit code: 128 plus the number of a signal that ended it, or -1 if unknown.",
+        |it, _| {
+            let exit = it.last_run?.exit;
+            Some(exit.code.or(exit.signal.map(|number| 128 + number)).unwrap_or(-1).into())
+        },
+    ),
+    ("node_last_duration_seconds", "How long a task's last process took.", |it, _| {
+        Some(it.last_run?.duration_ms as f64 / 1000.0)
+    }),
+    ("node_next_run_time_seconds", "When a scheduled task runs next, in Unix time.", |it, _| {
+        it.next_run.map(unix_time)
+    }),
 ];
+
+fn unix_time(time: Timestamp) -> f64 {
+    time.since(Timestamp::default()).as_secs_f64()
+}
 
 pub fn read(call: &Call) -> Answered {
     let driver = call.client.daemon()?.driver;

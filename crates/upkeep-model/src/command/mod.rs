@@ -60,6 +60,11 @@ impl Run {
         self.plan_and_apply(now, plan::Request::Stop(names))
     }
 
+    /// Stops the present run of scheduled tasks, and keeps their schedules.
+    pub fn stop_this_run(&mut self, now: Now, names: &[InstanceId]) -> Result<Targets, Refusal> {
+        self.plan_and_apply(now, plan::Request::StopThisRun(names))
+    }
+
     /// Stops everything, and forgets the inherited environments. A task run is cancelled.
     pub fn down(&mut self, now: Now) -> Targets {
         self.plan_and_apply(now, plan::Request::Down).unwrap_or_default()

@@ -80,6 +80,7 @@ impl<'a> Comparison<'a> {
             ("needs", BTreeSet::from_iter(&old.needs) != BTreeSet::from_iter(&new.needs)),
             ("replicas", old.replicas != new.replicas),
             ("schedule", old.schedule != new.schedule),
+            ("timezone", old.timezone != new.timezone),
             ("prompt", old.prompt != new.prompt),
         ]);
         // The socket for sd_notify and the watchdog's period are given to a process at its launch, and

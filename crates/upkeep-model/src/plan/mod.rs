@@ -55,6 +55,8 @@ pub enum Request<'a> {
     Lend(&'a StartRequest, &'a RunId),
     /// `stop`.
     Stop(&'a [InstanceId]),
+    /// `stop --this-run`.
+    StopThisRun(&'a [InstanceId]),
     /// `down`, which cancels a task run.
     Down,
     /// `upgrade` or `rollback`.
@@ -121,6 +123,7 @@ pub fn plan(
             start::plan(&mut draft, state, &start, context)?
         }
         Request::Stop(names) => stop::stop(&mut draft, state, names)?,
+        Request::StopThisRun(names) => stop::stop_this_run(&mut draft, state, names)?,
         Request::Upgrade(request) => upgrade::plan(&mut draft, state, request, context)?,
     };
     Ok(draft.finish(targets))

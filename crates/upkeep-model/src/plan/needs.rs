@@ -34,7 +34,7 @@ pub(super) fn lacks_start(instance: &Instance) -> bool {
 
 /// Whether it has a process that has not been asked to end, and so goes on if it is wanted again.
 fn keeps_process(instance: &Instance) -> bool {
-    instance.current.as_ref().is_some_and(|it| it.stopping.is_none() && it.outdated.is_none())
+    instance.current.as_ref().is_some_and(|it| it.can_go_on())
 }
 
 /// What must start for `roots` to come up, given that `forced` start in any case.

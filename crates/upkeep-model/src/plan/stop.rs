@@ -1,11 +1,13 @@
 //! `stop` and `down`.
 
+use std::collections::BTreeSet;
+
 use upkeep_protocol::{
-    Change, ChangeAction, ChangeSet, Closing, Fact, InstanceId, Progress, RunState,
+    Change, ChangeAction, ChangeSet, Closing, Fact, Graph, InstanceId, Progress, RunState,
 };
 
 use super::Draft;
-use crate::{Refusal, Targets};
+use crate::{Refusal, Targets, timetable};
 
 /// Stops the named instances, and nothing that needs them.
 pub(super) fn stop(
@@ -19,7 +21,46 @@ pub(super) fn stop(
     if !nodes.is_empty() {
         draft.record(Fact::StopRequested { nodes, down: false, critical: None });
     }
-    let planned = stops(state, &stopping, "asked for by name");
+    let mut planned = stops(state, &stopping, "asked for by name");
+    let is_armed = |id: &&InstanceId| state.instance(id).is_some_and(|it| it.timetable.is_some());
+    planned.schedules_ended = stopping.iter().filter(is_armed).cloned().collect();
+    Ok(Targets { stopping, planned, ..Targets::default() })
+}
+
+/// Stops the present run of scheduled tasks, with the needs that run for them alone.
+pub(super) fn stop_this_run(
+    draft: &mut Draft,
+    state: &RunState,
+    names: &[InstanceId],
+) -> Result<Targets, Refusal> {
+    let named = state.resolve(names)?;
+    let is_scheduled = |id: &InstanceId| {
+        state.nodes.get(id.node()).is_some_and(|it| it.definition.schedule.is_some())
+    };
+    if let Some(id) = named.iter().find(|id| !is_scheduled(id)) {
+        return Err(Refusal::Other(format!(
+            "`--this-run` is for scheduled tasks, and `{id}` has no schedule\n\
+             help: `upkeep stop {id}` stops it"
+        )));
+    }
+    let is_open = |id: &&InstanceId| state.instance(id).is_some_and(|it| it.is_open());
+    let rounds = named.iter().filter(is_open).flat_map(|id| timetable::round(state, id.node()));
+    let mut open: BTreeSet<&InstanceId> = rounds.map(|(id, _)| id).filter(is_open).collect();
+    let others = state.instances().filter(|(id, it)| it.is_owed() && !open.contains(id));
+    let needs = others.filter_map(|(id, _)| state.definition(id)).flat_map(|it| it.needs.clone());
+    let needs = Vec::from_iter(needs);
+    for (id, _) in Graph::below(state, &needs, |_| true).flat_map(|node| node.members()) {
+        if !named.contains(id) {
+            open.remove(id);
+        }
+    }
+
+    let nodes = Vec::from_iter(open.into_iter().cloned());
+    let planned = stops(state, &nodes, "this run was asked to stop, and the schedule goes on");
+    let stopping = Vec::from_iter(BTreeSet::from_iter(named.iter().chain(&nodes).cloned()));
+    if !nodes.is_empty() {
+        draft.record(Fact::ScheduledRunStopped { nodes });
+    }
     Ok(Targets { stopping, planned, ..Targets::default() })
 }
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_protocol::{
-    Change, ChangeAction, ChangeSet, Definition, Environment, EnvironmentUpdate, Fact, FileId,
-    InstanceId, Kind, Node, NodeName, Plan, Recipes, ReleaseState, RunState, StartMode,
+    Change, ChangeAction, ChangeSet, Definition, Difference, Environment, EnvironmentUpdate, Fact,
+    FileId, InstanceId, Kind, Node, NodeName, Plan, Recipes, ReleaseState, RunState, StartMode,
     alert::NODE_VARIABLES,
     upgrade::{
         Chore, Goal, Method, Mission, Origin, Record, Release, Shelf, UpgradeRequest, Version,
@@ -31,6 +31,7 @@ pub(super) fn plan(
     let release = release.ok_or_else(|| refusal(format!("the config has no release `{name}`")))?;
     let nodes = Vec::from_iter(plan.nodes.iter().filter(|it| it.release.as_ref() == Some(name)));
 
+    let before = state;
     // The release's nodes become known. Those that run keep their settings.
     let offer = Start {
         mode: StartMode::Offer,
@@ -73,6 +74,7 @@ pub(super) fn plan(
             release.before_swap.clone()
         },
         services: services().filter(is_chosen).map(|node| node.name.clone()).collect(),
+        schedules: schedules_to_arm(before, name, known, &nodes),
         chores: define_chores(draft, request, release, &target, &in_force, context)?,
         target,
         environment: draft.store_environment(&environments.base),
@@ -107,11 +109,37 @@ pub(super) fn plan(
         planned.changes.clear();
     }
 
+    let turned_on =
+        |task: &NodeName| Difference::new(task.clone(), vec!["its schedule is turned on".into()]);
+    planned.updated.extend(mission.schedules.iter().map(turned_on));
+
     mission.planned = planned.clone();
     let record =
         Record::begin(method, Some(mission.target.clone()), known.current.clone(), draft.now);
     draft.record(Fact::UpgradeRequested { mission: Box::new(mission), record });
     Ok(Targets { planned, ..Targets::default() })
+}
+
+/// The release's scheduled tasks that an upgrade turns on: all if it is the first or brings the
+/// release up from `down`, and otherwise those that are new. What `stop` has ended stays off.
+fn schedules_to_arm(
+    state: &RunState,
+    release: &NodeName,
+    known: &ReleaseState,
+    nodes: &[&Node],
+) -> Vec<NodeName> {
+    let is_first = known.current.is_none() && known.proved.is_empty();
+    let is_down = state.services_of(release).next().is_some()
+        && state.services_of(release).all(|(_, instance)| !instance.wanted);
+    let is_due = |node: &&&Node| match state.nodes.get(&node.name) {
+        Some(task) if task.members().any(|(_, it)| it.timetable.is_some()) => false,
+        Some(task) if task.definition.schedule.is_some() => {
+            is_first || is_down && task.environment.is_none()
+        }
+        _ => true,
+    };
+    let scheduled = nodes.iter().filter(|node| node.schedule.is_some());
+    scheduled.filter(is_due).map(|node| node.name.clone()).collect()
 }
 
 /// Takes over a config's releases. One that is being upgraded stays as it is.

@@ -161,8 +161,11 @@ impl Run {
             return false;
         }
         let Some((_, id)) = self.agenda.queue.pop_first() else { return false };
-        self.spawn(now, &id);
-        self.agenda.working.insert(id);
+        // One that waits is offered again when the other copy has ended.
+        if !self.wait_for_copy(now, &id) {
+            self.spawn(now, &id);
+            self.agenda.working.insert(id);
+        }
         true
     }
 }

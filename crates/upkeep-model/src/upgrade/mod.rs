@@ -179,6 +179,9 @@ impl Run {
             self.withdraw_trouble(now, before);
         }
         self.retry_failed(now, name);
+        if let Some(upgrade) = before.upgrade.as_ref().filter(|_| status == Status::Success) {
+            self.arm_schedules(now, &upgrade.mission);
+        }
         let is_raised = status.needs_a_person() && self.spokesman(name).is_some();
         let surface = is_raised.then(|| self.state().inbox.last.successor());
         let fact = match status {

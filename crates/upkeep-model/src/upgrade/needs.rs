@@ -37,6 +37,31 @@ impl Run {
             self.ledger.record(now, None, Fact::StartRequested { nodes, replace, environment });
         }
     }
+
+    /// Turns on the schedules that an upgrade set out to, and starts the services that they need.
+    pub(super) fn arm_schedules(&mut self, now: Now, mission: &Mission) {
+        for name in &mission.schedules {
+            let (state, id) = (self.state(), InstanceId::from(name.clone()));
+            // A `down` during the upgrade leaves no node with an environment.
+            let is_up = state.nodes.values().any(|node| node.environment.is_some());
+            let is_off = state.member(name).is_some_and(|it| it.timetable.is_none());
+            let task = state.nodes.get(name).map(|node| &node.definition);
+            let Some(task) = task.filter(|it| is_up && is_off && it.schedule.is_some()) else {
+                continue;
+            };
+            let services = Graph::below(state, &task.needs, |_| true)
+                .filter(|node| node.definition.kind == Kind::Service)
+                .flat_map(|node| node.members().filter(|(_, it)| !it.wanted));
+            let nodes = Vec::from_iter(services.map(|(id, _)| id.clone()));
+            if !nodes.is_empty() {
+                let (replace, environment) = (Vec::new(), Some(mission.environment));
+                self.want_needs(now, &nodes, environment);
+                self.ledger.record(now, None, Fact::StartRequested { nodes, replace, environment });
+            }
+            let environment = *mission.environments.get(name).unwrap_or(&mission.environment);
+            self.ledger.record(now, None, Fact::SchedulesArmed { nodes: vec![id], environment });
+        }
+    }
 }
 
 /// The tasks that `nodes` need, and that are done only in another version than the new one.

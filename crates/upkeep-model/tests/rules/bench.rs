@@ -44,6 +44,8 @@ pub fn service(name: &str, needs: &[&str]) -> Definition {
         order: 0,
         prompt: None,
         schedule: None,
+        timezone: None,
+        prunable: false,
         release: None,
         policy: Policy { ready: Readiness::After(Duration::ZERO), ..Policy::default() },
         spec: FileId(1),

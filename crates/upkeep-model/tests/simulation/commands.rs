@@ -115,6 +115,8 @@ fn node(rng: &mut Rng, text: &str) -> Proposed {
         order: 0,
         prompt: None,
         schedule: None,
+        timezone: None,
+        prunable: false,
         release: None,
         name: name(text),
         kind: if is_task { Kind::Task } else { Kind::Service },

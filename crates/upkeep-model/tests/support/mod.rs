@@ -17,7 +17,21 @@ pub fn node(definition: &Definition) -> Node {
         definition.clone();
     let spec = Spec::new(Command::Shell(definition.spec.to_string()));
     let (port, autostart) = (port.map(Port::Fixed), true);
-    Node { name, kind, needs, port, replicas, autostart, prompt, schedule, release, policy, spec }
+    let timezone = definition.timezone.clone();
+    Node {
+        name,
+        kind,
+        needs,
+        port,
+        replicas,
+        autostart,
+        prompt,
+        schedule,
+        timezone,
+        release,
+        policy,
+        spec,
+    }
 }
 
 pub fn config(project: &Project, nodes: Vec<Node>) -> Plan {

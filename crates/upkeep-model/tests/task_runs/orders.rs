@@ -41,6 +41,7 @@ fn define(name: NodeName, kind: Kind, needs: Vec<NodeName>, policy: Policy) -> D
         autostart: true,
         prompt,
         schedule,
+        timezone: None,
         policy,
         spec,
     };

@@ -350,6 +350,9 @@ pub enum Fact {
     ScheduleSet {
         /// That time.
         next: Timestamp,
+        /// The time zone that the schedule goes by.
+        #[serde(default)]
+        timezone: Option<String>,
     },
     /// A task's time has come.
     ScheduleFired {
@@ -366,6 +369,22 @@ pub enum Fact {
         due: Timestamp,
         /// Its next.
         next: Timestamp,
+        /// How many times in a row have been skipped, this one included.
+        #[serde(default)]
+        count: u32,
+        /// What keeps the task from running.
+        #[serde(default)]
+        reason: Option<String>,
+    },
+    /// The present run of a scheduled task is to end, and its schedule to go on.
+    ScheduledRunStopped {
+        /// The task, and the needs that run with it.
+        nodes: Vec<InstanceId>,
+    },
+    /// A task waits, because another run is running the same scheduled task.
+    NodeWaiting {
+        /// That run.
+        run: RunId,
     },
 
     /// Releases were added, changed or removed, or one was found at another version.
@@ -442,6 +461,7 @@ impl Fact {
                 | Self::FilesUnwatched { .. }
                 | Self::StopFailed { .. }
                 | Self::DaemonCrashed { .. }
+                | Self::ScheduleSkipped { count: 1, .. }
                 | Self::NodeSettled { outcome: Outcome::Failed, .. }
         )
     }

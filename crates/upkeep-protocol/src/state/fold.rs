@@ -50,11 +50,18 @@ impl RunState {
                     self.change(&gate.into(), |gate| gate.rule(Outcome::Done, answer));
                 }
             }
-            (Some(id), Fact::ScheduleSet { next } | Fact::ScheduleSkipped { next, .. }) => {
-                self.change(id, |task| task.reckon(next, at));
+            (Some(id), Fact::ScheduleSet { next, timezone }) => {
+                self.set_next_time(id, next, at, |it| it.timezone = timezone);
+            }
+            (Some(id), Fact::ScheduleSkipped { next, count, .. }) => {
+                self.set_next_time(id, next, at, |it| it.skipped = count);
+            }
+            (Some(id), Fact::NodeWaiting { run }) => self.change(id, |it| it.waits_for = Some(run)),
+            (_, Fact::ScheduledRunStopped { nodes }) => {
+                nodes.iter().for_each(|id| self.change(id, Instance::stop_this_run));
             }
             (Some(id), Fact::ScheduleFired { next, nodes, .. }) => {
-                self.change(id, |task| task.reckon(next, at));
+                self.set_next_time(id, next, at, |it| it.skipped = 0);
                 let environment = self.nodes.get(id.node()).and_then(|node| node.environment);
                 nodes.iter().for_each(|id| self.request(id, environment, Instance::want));
             }
@@ -209,7 +216,11 @@ impl RunState {
                 (outcome == Outcome::Exited && has_left_processes)
                     .then(|| EXITED_WITH_LEFTOVERS.into())
             });
-            instance.end(Ending { outcome, at, end: end.clone(), message });
+            let ending = Ending { outcome, at, end: end.clone(), message };
+            if node.definition.kind == Kind::Task && self.task_run.is_none() {
+                instance.record_result(&ending);
+            }
+            instance.end(ending);
             if dozes && instance.next == Next::Start {
                 instance.dormant = Some(Dormant::Unheld);
             }

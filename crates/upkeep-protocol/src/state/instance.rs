@@ -37,6 +37,13 @@ pub struct Instance {
     /// Set while it runs by its `schedule`.
     #[serde(skip_serializing_if = "is_default")]
     pub timetable: Option<Timetable>,
+    /// The run whose copy of the same scheduled task it waits for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waits_for: Option<crate::RunId>,
+    /// How a task's runs have gone. Unlike `last`, this outlasts `down`. Read it with
+    /// [`Self::last_run`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub result: Option<super::LastRun>,
     /// Whether it has been ready since it was asked for.
     pub proven: bool,
     /// Whether it had been before that, since the project came up. Unlike `proven`, this does not let
@@ -89,12 +96,18 @@ pub enum Dormant {
 }
 
 /// When a scheduled task runs next.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timetable {
     /// That time, once it has been worked out.
     pub next: Option<Timestamp>,
     /// When it was.
     pub reckoned: Timestamp,
+    /// The time zone that it was worked out in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timezone: Option<String>,
+    /// How many times in a row have been skipped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped: u32,
 }
 
 /// The settling of a task or gate by something other than its own process.
@@ -143,6 +156,9 @@ pub struct Incarnation {
     /// How the check failed that made it silent, while it is.
     #[serde(skip_serializing_if = "is_default")]
     pub failed_probe: Option<String>,
+    /// Whether it is to end although its task stays wanted, as after `stop --this-run`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_cancelled: bool,
     /// Why it is being ended, if it is.
     #[serde(skip_serializing_if = "is_default")]
     pub stopping: Option<StopReason>,
@@ -161,6 +177,11 @@ pub struct Incarnation {
 }
 
 impl Incarnation {
+    /// Whether nothing has asked it to end, so that it goes on if its instance is wanted again.
+    pub fn can_go_on(&self) -> bool {
+        self.stopping.is_none() && self.outdated.is_none() && !self.is_cancelled
+    }
+
     /// Whether it misses health checks that the config asked for.
     pub fn is_silent_by_config(&self) -> bool {
         self.condition == Condition::Silent && !self.is_silence_implied

@@ -12,6 +12,7 @@ mod instance;
 mod lending;
 mod outcome;
 mod releases;
+mod schedules;
 mod spent;
 mod steps;
 mod task_run;
@@ -28,6 +29,7 @@ pub use self::{
         Condition, Dormant, Draining, Ending, Incarnation, Instance, Next, Ruling, Timetable,
     },
     releases::{ReleaseState, Trouble, Upgrade},
+    schedules::LastRun,
     task_run::{Charter, Closing, Loan, Origin, TaskRun},
 };
 use crate::{
@@ -149,8 +151,9 @@ impl RunState {
 
     /// Whether an instance has a process that is no longer the one that is wanted.
     pub fn is_due_to_stop(&self, instance: &Instance) -> bool {
-        instance.current.is_some()
-            && (self.halted || !instance.wanted || instance.next == Next::Start)
+        instance.current.as_ref().is_some_and(|current| {
+            self.halted || !instance.wanted || instance.next == Next::Start || current.is_cancelled
+        })
     }
 
     /// Whether anything runs, or is going to without being asked again, or waits for an answer.

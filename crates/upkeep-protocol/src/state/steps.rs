@@ -81,7 +81,7 @@ impl Instance {
         }
         self.wanted = true;
         match &self.current {
-            Some(current) if current.stopping.is_none() && current.outdated.is_none() => {
+            Some(current) if current.can_go_on() => {
                 // It may have been reprieved from a restart, which forgot that it had been ready.
                 self.proven |= self.next == Next::Nothing && current.ready_at.is_some();
             }
@@ -97,10 +97,6 @@ impl Instance {
             (self.last, self.restarts) = (None, 0);
         }
         (self.wanted, self.on_loan, self.timetable) = (true, false, Some(Timetable::default()));
-    }
-
-    pub(super) fn reckon(&mut self, next: Timestamp, reckoned: Timestamp) {
-        self.timetable = self.timetable.map(|_| Timetable { next: Some(next), reckoned });
     }
 
     pub(super) fn owe_start(&mut self) {
@@ -124,6 +120,7 @@ impl Instance {
     pub(super) fn let_go(&mut self) {
         (self.on_loan, self.ruling, self.timetable, self.dormant) = (false, None, None, None);
         (self.wanted, self.next, self.environment) = (false, Next::Nothing, None);
+        self.waits_for = None;
     }
 
     pub(super) fn remove(&mut self) {
@@ -135,7 +132,7 @@ impl Instance {
         if self.next == Next::Retry {
             self.restarts = self.restarts.saturating_add(1);
         }
-        (self.next, self.dormant) = (Next::Nothing, None);
+        (self.next, self.dormant, self.waits_for) = (Next::Nothing, None, None);
         self.current = Some(incarnation);
     }
 
@@ -157,7 +154,7 @@ impl Instance {
             _ if self.wanted && asked && self.timetable.is_none() => self.next = Next::Start,
             _ => {}
         }
-        self.current = None;
+        (self.current, self.waits_for) = (None, None);
         self.last = Some(ending);
     }
 

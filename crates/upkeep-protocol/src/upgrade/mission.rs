@@ -25,6 +25,9 @@ pub struct Mission {
     pub before_swap: Vec<NodeName>,
     /// The services to start if none of the release's is wanted.
     pub services: Vec<NodeName>,
+    /// The tasks whose schedules are turned on if it succeeds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schedules: Vec<NodeName>,
     /// What it is going to do, unless it has to go back.
     #[serde(default)]
     pub planned: ChangeSet,

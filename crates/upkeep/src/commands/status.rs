@@ -94,7 +94,9 @@ impl Status {
         for task in latest.task_statuses(status.driver)? {
             match status.nodes.iter_mut().find(|node| node.name == task.name) {
                 Some(node) if is_named || is_untouched(node) => {
-                    (*node, node.next_run) = (task, node.next_run);
+                    let own = std::mem::replace(node, task);
+                    (node.next_run, node.timezone, node.last_run) =
+                        (own.next_run, own.timezone, own.last_run);
                 }
                 None if is_named => status.nodes.push(task),
                 _ => {}

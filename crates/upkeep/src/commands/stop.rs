@@ -19,6 +19,9 @@ pub struct Stop {
     /// Nodes, or single replicas such as web#2
     #[arg(value_name = "NAME", required = true)]
     names: Vec<InstanceId>,
+    /// Stop only the present run of a scheduled task, and keep its schedule
+    #[arg(long)]
+    this_run: bool,
 }
 
 #[derive(Debug, Args)]
@@ -39,7 +42,17 @@ impl Stop {
             output::line(format_args!("{name} has never been started"))?;
         }
         let report = match scope.run.as_ref().filter(|_| !known.is_empty()) {
-            Some(run) => json!(progress::follow(run.stop(&known)?, global.json)?),
+            Some(run) => {
+                let stop = if self.this_run { Run::stop_this_run } else { Run::stop };
+                let report = progress::follow(stop(run, &known)?, global.json)?;
+                for task in &report.planned.schedules_ended {
+                    output::note(format_args!(
+                        "this also ends the schedule of {task}, until the next `upkeep up`; \
+                         `upkeep stop --this-run {task}` would keep it"
+                    ));
+                }
+                json!(report)
+            }
             None => empty_report(scope.name(), true),
         };
         conclude(&report, global)

@@ -125,14 +125,17 @@ fn describe(fact: Fact) -> String {
         Fact::ServicesLent { to, nodes } => format!("{} to {to}", list(&nodes)),
         Fact::ServicesKept { nodes }
         | Fact::ServersOffered { nodes, .. }
+        | Fact::ScheduledRunStopped { nodes }
         | Fact::SchedulesArmed { nodes, .. } => list(&nodes),
         Fact::ServicesReturned { by } => format!("by {by}"),
-        Fact::ScheduleSet { next } | Fact::ScheduleFired { next, .. } => {
+        Fact::ScheduleSet { next, .. } | Fact::ScheduleFired { next, .. } => {
             format!("next at {}", local_time(next))
         }
-        Fact::ScheduleSkipped { next, .. } => {
-            format!("it is still under way; next at {}", local_time(next))
+        Fact::ScheduleSkipped { next, reason, .. } => {
+            let reason = reason.as_deref().unwrap_or("it is still under way");
+            format!("{reason}; next at {}", local_time(next))
         }
+        Fact::NodeWaiting { run } => format!("waits for the copy that is running in {run}"),
         Fact::ReleasesApplied { releases } => list(releases.iter().map(|it| match &it.current {
             Some(version) => format!("{} at {version}", it.name),
             None => it.name.to_string(),

@@ -33,6 +33,7 @@ pub fn progress_line(run: &RunId, event: &Event, fact: &Fact) -> Option<String> 
         Fact::NodeSettled { outcome: Outcome::Done, .. } => about(GOOD, "✓"),
         Fact::NodeSettled { outcome: Outcome::Failed, .. } => about(BAD, "✗"),
         Fact::NodeSettled { .. } => about(DIM, "-"),
+        Fact::NodeWaiting { .. } => about(WARN, "…"),
         Fact::NodeRetrying { .. } => about(WARN, "↻"),
         Fact::StopFailed { .. } => format!("{} {node} cannot be ended", paint(BAD, "✗")),
         Fact::SurfaceQueued(surface) => {

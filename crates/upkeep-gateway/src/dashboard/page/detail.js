@@ -46,6 +46,7 @@ function ofNode(page, nodes) {
     Version: one.version ?? one.instance?.version,
     "Last exit": one.last_exit && exit(one.last_exit),
     "Next run": one.next_run && moment(one.next_run),
+    "Time zone": one.timezone,
     Needs: run.needs[nodeOf(view.node)]?.join(", "),
     "Output lost": one.dropped_bytes && count(one.dropped_bytes, "byte"),
   };

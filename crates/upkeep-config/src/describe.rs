@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 use upkeep_protocol::{
-    Assignment, HealthSource, Inherit, Kind, Limit, Node, Plan, Port, Probe, Readiness, Spec,
+    Assignment, HealthSource, Inherit, Kind, Limit, LogPolicy, Node, Plan, Port, Probe, Readiness,
+    Spec,
     alert::{AlertSpec, Target},
     duration,
     upgrade::Release,
@@ -88,7 +89,7 @@ fn node(node: &Node, plan: &Plan) -> Value {
         "start_retries": policy.start_retries,
         "stop": stop(node),
         "leftovers": policy.leftovers,
-        "log": spec.log,
+        "log": log(spec.log),
         "autostart": node.autostart,
         "critical": policy.critical,
         "replicas": node.replicas,
@@ -190,6 +191,14 @@ fn stop(Node { policy, spec, .. }: &Node) -> Value {
 fn limit(limit: Limit) -> Value {
     let amount = |amount| if amount == u64::MAX { json!("unlimited") } else { json!(amount) };
     json!({ "soft": amount(limit.soft), "hard": limit.hard.map(amount) })
+}
+
+fn log(policy: LogPolicy) -> Value {
+    let mut log = json!({ "max_size": policy.max_size, "keep": policy.keep });
+    if let Some(age) = policy.max_age {
+        log["max_age"] = exact(age).into();
+    }
+    log
 }
 
 /// A duration that reads back as the same one, which [`duration::format`] does not promise.

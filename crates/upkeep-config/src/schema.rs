@@ -110,7 +110,7 @@ fn value_type(path: &str, key: &str) -> Value {
             json!({"type": "boolean"})
         }
         "start_timeout" | "timeout" | "idle_stop" | "after" | "every" | "min" | "max" | "grace"
-        | "silent_grace" | "max_drain" | "settle" => {
+        | "silent_grace" | "max_drain" | "settle" | "max_age" => {
             json!({"type": "string", "pattern": "[0-9].*[A-Za-z]", "examples": ["500ms", "10s", "5m"]})
         }
         "max_size" | "max_memory" | "user" | "group" | "umask" | "soft" | "hard" => {

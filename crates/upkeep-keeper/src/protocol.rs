@@ -3,7 +3,9 @@
 //! A keeper may be far older than its daemon. So fields and messages are only ever added, and
 //! each side skips those that it does not know.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use upkeep_os::launch::{Launch, LaunchError};
@@ -13,10 +15,13 @@ use upkeep_store::log::{Position, Retention};
 
 /// The version in [`Report::Hello`]. It rises with each request or field that older keepers would
 /// refuse or skip.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The first version that expects [`Request::Ack`].
 pub const ACK_VERSION: u32 = 2;
+
+/// The first version that knows [`Spawn::pidfile`].
+pub const PIDFILE_VERSION: u32 = 2;
 
 /// The most processes that a list names.
 pub const MAX_NAMED: usize = 5;
@@ -102,6 +107,9 @@ pub struct Spawn {
     /// Where it says which process is the main one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pidfile: Option<Pidfile>,
+    /// A regular expression to look for in the lines of its output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_pattern: Option<String>,
     /// Whether it gets a `NOTIFY_SOCKET`.
     pub notify: bool,
     /// How much of its output is kept.
@@ -133,6 +141,8 @@ pub struct Relay {
 pub(crate) struct RetentionFields {
     max_size: u64,
     keep: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    max_age: Option<Duration>,
 }
 
 /// What a process finds on its stdin.
@@ -270,6 +280,29 @@ pub struct Incarnation {
     pub dropped: u64,
     /// What it has said through `sd_notify`.
     pub notified: Notified,
+    /// The search for [`Spawn::ready_pattern`]. A keeper that takes over knows no pattern, so it
+    /// keeps this only if the line has been found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_line: Option<ReadyLine>,
+}
+
+/// How the search for a ready line stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadyLine {
+    /// A hash of the pattern, which is itself too long for the record.
+    pub pattern: u64,
+    /// Whether a line has matched.
+    pub is_found: bool,
+}
+
+impl ReadyLine {
+    /// A search that has just begun.
+    pub fn awaiting(pattern: &str) -> Self {
+        // Another build may hash differently. Its daemon then merely searches the log as well.
+        let mut hasher = DefaultHasher::new();
+        pattern.hash(&mut hasher);
+        Self { pattern: hasher.finish(), is_found: false }
+    }
 }
 
 impl Incarnation {
@@ -287,6 +320,7 @@ impl Incarnation {
             log_end: None,
             dropped: 0,
             notified: Notified::default(),
+            ready_line: None,
         }
     }
 }

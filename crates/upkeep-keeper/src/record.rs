@@ -82,7 +82,7 @@ impl Record {
             release: Some(env!("CARGO_PKG_VERSION").into()),
             epoch: process::epoch(),
             // With no limits known, nothing may be deleted.
-            log: Retention { max_size: 10 << 20, keep: u32::MAX },
+            log: Retention { max_size: 10 << 20, keep: u32::MAX, max_age: None },
             state: State::default(),
             traces: None,
         }
@@ -211,6 +211,7 @@ mod tests {
             survivors: members,
             log_end: Some(position),
             dropped: max,
+            ready_line: Some(ReadyLine { pattern: max, is_found: false }),
             notified: Notified {
                 status: Some("\"".repeat(MAX_STATUS)),
                 pings: max,
@@ -233,7 +234,9 @@ mod tests {
             }),
         };
         let state = State { incarnation: Some(incarnation), record_lost: false };
-        Record { state, traces: Some(traces), ..Record::empty() }
+        let log =
+            Retention { max_size: max, keep: u32::MAX, max_age: Some(std::time::Duration::MAX) };
+        Record { state, log, traces: Some(traces), ..Record::empty() }
     }
 
     fn read_back(record: &Record) -> Record {

@@ -58,7 +58,14 @@ pub struct Moved {
 /// Moves up to `len` [`pending`] bytes from `pipe` to `offset` in `file`. An error took nothing.
 ///
 /// On Linux the bytes of a pipe never pass through this process, so killing it loses none.
-pub fn move_bytes(pipe: BorrowedFd<'_>, file: &File, offset: u64, len: usize) -> io::Result<Moved> {
+/// `on_lost` is given those that were read and could not be written.
+pub fn move_bytes(
+    pipe: BorrowedFd<'_>,
+    file: &File,
+    offset: u64,
+    len: usize,
+    mut on_lost: impl FnMut(&[u8]),
+) -> io::Result<Moved> {
     #[cfg(target_os = "linux")]
     {
         use rustix::pipe::{SpliceFlags, splice};
@@ -76,14 +83,22 @@ pub fn move_bytes(pipe: BorrowedFd<'_>, file: &File, offset: u64, len: usize) ->
     read_pages(pipe, len, |page| {
         let written = write_what_fits(file, page, offset + moved.written as u64);
         moved = Moved { written: moved.written + written, lost: page.len() - written };
+        on_lost(&page[written..]);
         moved.lost == 0
     })?;
     Ok(moved)
 }
 
-/// Takes up to `len` [`pending`] bytes from `pipe` and throws them away. Says how many.
-pub fn discard(pipe: BorrowedFd<'_>, len: usize) -> io::Result<usize> {
-    read_pages(pipe, len, |_| true)
+/// Takes up to `len` [`pending`] bytes from `pipe`, and gives them to `on_lost`. Says how many.
+pub fn discard(
+    pipe: BorrowedFd<'_>,
+    len: usize,
+    mut on_lost: impl FnMut(&[u8]),
+) -> io::Result<usize> {
+    read_pages(pipe, len, |page| {
+        on_lost(page);
+        true
+    })
 }
 
 /// Hands `take` a page at a time while it returns true. Fails only if nothing was read.

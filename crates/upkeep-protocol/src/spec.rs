@@ -1,7 +1,7 @@
 //! The part of a node's config that says what to run. It may hold secrets, so it is stored in
 //! private side files and never in the journal.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -217,11 +217,15 @@ pub struct LogPolicy {
     pub max_size: u64,
     /// The number of files.
     pub keep: u32,
+    /// How long a file is kept after it was last written.
+    #[serde(default, with = "crate::duration::optional_millis", rename = "max_age_ms")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_age: Option<Duration>,
 }
 
 impl Default for LogPolicy {
     fn default() -> Self {
-        Self { max_size: 10 << 20, keep: 5 }
+        Self { max_size: 10 << 20, keep: 5, max_age: None }
     }
 }
 

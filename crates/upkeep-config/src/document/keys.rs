@@ -160,9 +160,13 @@ pub(crate) const STOP: Section = Section {
 
 pub(crate) const LOG: Section = Section {
     prefix: "log.",
-    keys: &["max_size", "keep"],
+    keys: &["max_size", "keep", "max_age"],
     example: "log = { max_size = \"10MiB\", keep = 5 }",
-    foreign: &[(&["size", "maxbytes"], "max_size"), (&["backups", "max_files"], "keep")],
+    foreign: &[
+        (&["size", "maxbytes"], "max_size"),
+        (&["backups", "max_files"], "keep"),
+        (&["age", "maxage", "retention"], "max_age"),
+    ],
 };
 
 pub(crate) const LIMIT: Section = Section {

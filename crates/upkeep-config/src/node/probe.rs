@@ -14,6 +14,9 @@ use crate::{
 
 const KINDS: [&str; 6] = ["tcp", "http", "exec", "output", "after", "notify"];
 
+/// The longest `output` pattern, in bytes. The time to compile one grows faster than its length.
+const MAX_PATTERN: usize = 1 << 10;
+
 /// The most memory that a compiled `output` pattern may take, in bytes.
 const MAX_REGEX: usize = 2 << 20;
 
@@ -154,6 +157,10 @@ pub(crate) fn headers(value: &Value<'_>, scope: &Scope<'_>) -> Option<BTreeMap<S
 fn check_regex(pattern: &str) -> Verdict {
     if pattern.is_empty() {
         return Err(("`output` is empty".into(), "write what the service prints once it is ready"));
+    }
+    if pattern.len() > MAX_PATTERN {
+        let message = format!("`output` is longer than the limit of {} KiB", MAX_PATTERN >> 10);
+        return Err((message, "match a short part of the line, or use an `exec` probe"));
     }
     match regex::bytes::RegexBuilder::new(pattern).size_limit(MAX_REGEX).build() {
         Ok(_) => Ok(()),

@@ -1,6 +1,6 @@
 //! Reads what a node's process is given: `user`, `group`, `umask`, `limits` and `log`.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use toml::de::DeValue;
 use upkeep_os::launch::limit_names;
@@ -11,6 +11,7 @@ use crate::document::{Table, Value, keys};
 
 const LOG_SIZES: RangeInclusive<u64> = 1 << 10..=1 << 40;
 const LOG_FILES: RangeInclusive<u32> = 1..=1000;
+const MIN_LOG_AGE: Duration = Duration::from_secs(1);
 
 /// Only these take a unit. Otherwise `cpu = "10m"` would mean ten million seconds.
 const BYTE_LIMITS: [&str; 8] =
@@ -97,7 +98,12 @@ fn log(value: &Value<'_>) -> Option<LogPolicy> {
         _ => value.refuse("`max_size` must be from 1KiB to 1TiB", "write it like \"10MiB\""),
     });
     let keep = table.read("keep", |value| value.integer(LOG_FILES));
+    let max_age = table.read("max_age", |value| match value.duration()? {
+        age if age >= MIN_LOG_AGE => Some(age),
+        _ => value.refuse("`max_age` must be at least 1s", "take it out to keep output of any age"),
+    });
     Some(LogPolicy {
+        max_age,
         max_size: max_size.unwrap_or(default.max_size),
         keep: keep.unwrap_or(default.keep),
     })

@@ -3,17 +3,19 @@
 use std::{error::Error, rc::Rc, time::Duration};
 
 use tokio::sync::Notify;
-use upkeep_keeper::{Job, Outcome};
+use upkeep_keeper::{Job, Outcome, protocol::ReadyLine};
 use upkeep_model::{Input, Notice, Now, ProbeId, Question, Verdict};
 use upkeep_protocol::{InstanceId, Probe, Spec};
-use upkeep_store::log::Pattern;
 
 use super::{Driver, launch::unknown};
 use crate::{
     Site, SiteError, errand,
     forge::Forge,
     mail::{News, Task},
-    probe::{self, Check, output::OutputWatch},
+    probe::{
+        self, Check,
+        output::{OutputWatch, Query},
+    },
     site,
 };
 
@@ -94,23 +96,27 @@ impl Driver {
     ) -> Result<(), SiteError> {
         let site = self.site(id)?;
         let process = self.state().current(id).and_then(|current| current.process.as_ref());
-        let (Some(Probe::Output(pattern)), Some(process), Some(connection)) =
-            (&site.spec.ready, process, self.connection(id))
+        let (Some(pattern), Some(process), Some(connection)) =
+            (ready_pattern(&site)?, process, self.connection(id))
         else {
             return Ok(());
         };
-        let invalid = |_| SiteError::Spec(format!("`{pattern}` is not a regular expression"));
+        let in_keeper = connection.ready_line();
+        if in_keeper == Some(ReadyLine::awaiting(&pattern)) {
+            return Ok(());
+        }
+        let is_found = in_keeper.is_some_and(|line| line.is_found);
+        let (log, from) = (self.dir.log(id), process.log_start.into());
         let watch = OutputWatch {
-            pattern: Pattern::new(&site.placement.expand(pattern)?.to_string_lossy())
-                .map_err(invalid)?,
-            log: self.dir.log(id),
-            from: process.log_start.into(),
+            query: Query { pattern, log, from, trusts_missed: in_keeper.is_none() },
             keeper: connection.requests.clone(),
             bell: Rc::default(),
         };
         let bell = Rc::clone(&watch.bell);
         let task = self.answer_with(id, async move {
-            watch.matched().await.inspect_err(|error| tracing::error!("{error}")).ok()?;
+            if !is_found {
+                watch.matched().await.inspect_err(|error| tracing::error!("{error}")).ok()?;
+            }
             Some(Input::Noticed { incarnation, notice: Notice::Matched })
         });
         self.helpers.entry(id.clone()).or_default().output = Some((bell, task));
@@ -154,6 +160,12 @@ impl Driver {
             }
         })
     }
+}
+
+/// The regular expression of `ready.output`, with its variables filled in.
+pub(super) fn ready_pattern(site: &Site) -> Result<Option<String>, SiteError> {
+    let Some(Probe::Output(pattern)) = &site.spec.ready else { return Ok(None) };
+    Ok(Some(site.placement.expand(pattern)?.to_string_lossy().into_owned()))
 }
 
 /// Asks by `stop.run` if there is one, and otherwise on the control socket.

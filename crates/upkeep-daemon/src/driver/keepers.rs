@@ -7,12 +7,11 @@ use std::{
     time::Duration,
 };
 
-use upkeep_keeper::{Hint, Incarnation, Notified, Request, State};
+use upkeep_keeper::{Hint, Incarnation, Notified, Request, State, protocol::ReadyLine};
 use upkeep_model::{Input, Notice, Now};
 use upkeep_protocol::InstanceId;
-use upkeep_store::log::Retention;
 
-use super::Driver;
+use super::{Driver, launch::retention};
 use crate::link::{Link, LinkEvent, Requests, Socket};
 
 /// An instance's link, and the last that came over it.
@@ -33,8 +32,15 @@ pub(super) struct Connection {
     pub requests: Requests,
     /// The keeper's PID and state, once it has said hello.
     said: Option<(u32, State)>,
-    /// Whether the keeper was started by an older upkeep.
-    pub is_outdated: bool,
+    /// The version of the protocol that the keeper speaks, once it has said hello.
+    pub version: u32,
+}
+
+impl Connection {
+    /// How the keeper's own search for the ready line stands, if it makes one.
+    pub fn ready_line(&self) -> Option<ReadyLine> {
+        self.said.as_ref()?.1.incarnation.as_ref()?.ready_line
+    }
 }
 
 /// Unique in this daemon, since a run that is adopted anew may still get mail for its last driver.
@@ -77,7 +83,8 @@ impl Driver {
         let is_idle =
             |(_, state): &mut (u32, State)| state.incarnation.as_ref().is_some_and(is_over);
         let connection = self.keepers.get_mut(id).and_then(|keeper| keeper.connection.as_mut());
-        let Some(connection) = connection.filter(|it| it.is_outdated) else { return false };
+        let outdated = connection.filter(|it| it.version < upkeep_keeper::protocol::VERSION);
+        let Some(connection) = outdated else { return false };
         connection.said.take_if(is_idle).is_some()
             && connection.requests.send((Request::Retire, None)).is_ok()
     }
@@ -106,15 +113,11 @@ impl Driver {
         };
         match (event, &mut keeper.connection) {
             (LinkEvent::Connected(requests), connection) => {
-                *connection = Some(Connection {
-                    number: fresh_number(),
-                    requests,
-                    said: None,
-                    is_outdated: false,
-                });
+                *connection =
+                    Some(Connection { number: fresh_number(), requests, said: None, version: 0 });
             }
             (LinkEvent::Hello { version, pid, state, holds }, Some(connection)) => {
-                connection.is_outdated = version < upkeep_keeper::protocol::VERSION;
+                connection.version = version;
                 connection.said = Some((pid, state));
                 keeper.socket = holds.or(keeper.socket.take());
                 self.pass_socket(id);
@@ -182,6 +185,7 @@ impl Driver {
         let tells_loss = lost > 0 && (lost >= counted || !seen.phase.is_alive());
         [
             said.ready.then_some(Notice::Ready),
+            seen.ready_line.filter(|line| line.is_found).map(|_| Notice::Matched),
             (said.pings != before.pings).then_some(Notice::Alive),
             (said.stopping && !before.stopping).then_some(Notice::Stopping),
             extension.map(|micros| Notice::Extend(Duration::from_micros(micros))),
@@ -198,10 +202,6 @@ impl Driver {
         let process = self.state().current(id)?.process.as_ref()?;
         let (incarnation, identity) = (process.incarnation, process.identity.parse().ok()?);
         let log = self.with_spec(id, |spec| spec.log).unwrap_or_default();
-        Some(Hint {
-            incarnation,
-            identity,
-            log: Retention { max_size: log.max_size, keep: log.keep },
-        })
+        Some(Hint { incarnation, identity, log: retention(log) })
     }
 }

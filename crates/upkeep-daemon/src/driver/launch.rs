@@ -1,12 +1,15 @@
 //! Launching an incarnation from what is stored of its node.
 
-use upkeep_keeper::{Request, Spawn, Stdin, protocol::Pidfile};
+use upkeep_keeper::{
+    Request, Spawn, Stdin,
+    protocol::{PIDFILE_VERSION, Pidfile},
+};
 use upkeep_model::{Input, Now};
 use upkeep_os::port;
-use upkeep_protocol::{InstanceId, Kind, Layers, Spec, StartFailure};
+use upkeep_protocol::{InstanceId, Kind, Layers, LogPolicy, Spec, StartFailure};
 use upkeep_store::log::Retention;
 
-use super::Driver;
+use super::{Driver, helpers::ready_pattern};
 use crate::{Site, SiteError};
 
 impl Driver {
@@ -45,7 +48,7 @@ impl Driver {
 
     fn prepare(&mut self, id: &InstanceId, incarnation: u64) -> Result<Spawn, StartFailure> {
         let has_pidfile = self.with_spec(id, |spec| spec.pidfile.is_some()).unwrap_or(false);
-        if has_pidfile && self.connection(id).is_some_and(|it| it.is_outdated) {
+        if has_pidfile && self.connection(id).is_some_and(|it| it.version < PIDFILE_VERSION) {
             let message = "its keeper is too old for `pidfile`, and stays until the processes that `leftovers = \"keep\"` spared have ended";
             return Err(failure("launch", message));
         }
@@ -81,7 +84,8 @@ impl Driver {
             relay: self.relay_of(id),
             pidfile: pidfile.map(|path| Pidfile { path }),
             notify: definition.policy.uses_notify(),
-            log: Retention { max_size: site.spec.log.max_size, keep: site.spec.log.keep },
+            ready_pattern: ready_pattern(&site)?,
+            log: retention(site.spec.log),
         })
     }
 
@@ -109,6 +113,10 @@ impl Driver {
         let layers = Layers::of(state, self.files.cached(), self.home.path(), self.dir.id(), id);
         Site::new(layers.ok_or_else(|| unknown(id))?)
     }
+}
+
+pub(super) fn retention(LogPolicy { max_size, keep, max_age }: LogPolicy) -> Retention {
+    Retention { max_size, keep, max_age }
 }
 
 pub(super) fn unknown(id: &InstanceId) -> SiteError {

@@ -1,36 +1,91 @@
-//! The `output` probe. It reads the log, so it also finds a line that came while no daemon ran.
+//! The `output` probe, for when the keeper is not looking for the pattern itself: it is of an older
+//! upkeep, it has replaced one that was killed, or the pattern was edited during the start.
 
-use std::{path::PathBuf, rc::Rc};
+use std::{error::Error, path::PathBuf, rc::Rc, thread, time::Duration};
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use upkeep_keeper::Request;
-use upkeep_store::{
-    FileError,
-    log::{self, Found, Pattern, Position, Search},
-};
+use upkeep_store::log::{self, Found, Pattern, Position, Search};
+
+/// How soon a search that could not run is tried again.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+type SearchError = Box<dyn Error + Send + Sync>;
 
 pub(crate) struct OutputWatch {
-    pub pattern: Pattern,
-    pub log: PathBuf,
-    pub from: Position,
+    pub query: Query,
     pub keeper: crate::link::Requests,
     /// Rung when the keeper says that there is more.
     pub bell: Rc<Notify>,
 }
 
+#[derive(Clone)]
+pub(crate) struct Query {
+    pub pattern: String,
+    pub log: PathBuf,
+    pub from: Position,
+    /// Whether the service counts as ready once output is gone that nobody has searched.
+    pub trusts_missed: bool,
+}
+
 impl OutputWatch {
     /// Returns once there is a match.
-    pub async fn matched(self) -> Result<(), FileError> {
-        let mut search = Search::new(&self.log, self.from, self.pattern)?;
+    pub async fn matched(self) -> Result<(), SearchError> {
+        let mut search = None;
         loop {
-            let past = log::end(&self.log);
-            match search.step()? {
-                Found::Match => return Ok(()),
-                Found::NotYet => tokio::task::yield_now().await,
-                Found::CaughtUp => {
+            match self.catch_up(search.take()).await {
+                Ok(None) => return Ok(()),
+                Ok(Some((unfinished, past))) => {
+                    search = Some(unfinished);
                     let _ = self.keeper.send((Request::AwaitOutput { past }, None));
                     self.bell.notified().await;
                 }
+                Err(error) if error.is::<log::PatternError>() => {
+                    return Err("`ready.output` is not a regular expression".into());
+                }
+                Err(error) => {
+                    tracing::warn!("cannot search {}: {error}", self.query.log.display());
+                    tokio::time::sleep(RETRY_DELAY).await;
+                }
+            }
+        }
+    }
+
+    /// Compiling and matching can take seconds, so they get a thread.
+    async fn catch_up(&self, search: Option<Search>) -> Result<Progress, SearchError> {
+        let (query, (sender, result)) = (self.query.clone(), oneshot::channel());
+        thread::Builder::new().name("ready-output".into()).spawn(move || {
+            let progress = query.catch_up(search, || sender.is_closed());
+            let _ = sender.send(progress);
+        })?;
+        result.await?
+    }
+}
+
+/// `None` after a match. Otherwise the search, and how far the log has been searched.
+type Progress = Option<(Search, Position)>;
+
+impl Query {
+    fn catch_up(
+        &self,
+        search: Option<Search>,
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<Progress, SearchError> {
+        let mut search = match search {
+            Some(search) => search,
+            None => Search::new(&self.log, self.from, Pattern::new(&self.pattern)?)?,
+        };
+        loop {
+            let past = log::end(&self.log);
+            match search.step()? {
+                Found::Match => return Ok(None),
+                _ if self.trusts_missed && search.has_missed() => {
+                    let log = self.log.display();
+                    tracing::warn!("the ready line may have been deleted from {log}; assuming so");
+                    return Ok(None);
+                }
+                Found::NotYet if !is_cancelled() => {}
+                Found::NotYet | Found::CaughtUp => return Ok(Some((search, past))),
             }
         }
     }

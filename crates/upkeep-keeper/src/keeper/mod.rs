@@ -9,6 +9,7 @@ mod link;
 mod notify;
 mod output;
 mod pidfile;
+mod ready_line;
 mod spawn;
 mod stop;
 mod takeover;
@@ -160,7 +161,11 @@ impl Keeper {
         let notify_spare = notify.pop().map(NotifySocket::from_spare);
         let record = takeover::recall(&dir, hint, notify_spare.as_ref());
         let mark = record.traces.as_ref().map(|traces| traces.mark.as_str());
-        let output = Output::open(&dir, record.log, mark, terminal.pop()).map_err(in_folder)?;
+        let reached =
+            record.state.incarnation.as_ref().map(|it| it.log_end.unwrap_or(it.log_start));
+        let output =
+            Output::open(&dir, record.log, reached.unwrap_or_default(), mark, terminal.pop())
+                .map_err(in_folder)?;
         let (reaper, link, live) = (Reaper::new()?, None, None);
         let mut keeper = Box::new(Self {
             dir,
@@ -232,6 +237,7 @@ impl Keeper {
             self.reaping.then(Instant::now),
             live.and_then(|live| live.timer).map(|timer| timer.due),
             self.output.losses_due(),
+            self.output.expiry_due(),
             self.tidy_at,
             self.monitor.due(),
         ];
@@ -264,8 +270,20 @@ impl Keeper {
         if self.output.losses_due().is_some_and(|due| due <= now) {
             self.count_losses();
         }
+        if self.output.expiry_due().is_some_and(|due| due <= now) {
+            self.output.expire();
+        }
         self.output.forget_finished();
         ControlFlow::Continue(())
+    }
+
+    fn note_ready_line(&mut self) {
+        if self.output.take_ready_line() {
+            let lines = self.record.state.incarnation.iter_mut().flat_map(|it| &mut it.ready_line);
+            lines.for_each(|line| line.is_found = true);
+            // The pattern's memory can be given back now.
+            self.routine_turns = 0;
+        }
     }
 
     fn accept(&mut self) {
@@ -365,6 +383,7 @@ impl Keeper {
 
     #[inline(never)]
     fn publish(&mut self) {
+        self.note_ready_line();
         self.save();
         let notify = self.live.as_ref().and_then(|live| live.notify.as_ref());
         let spares = spares(&self.output, notify);

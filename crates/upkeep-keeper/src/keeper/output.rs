@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{io, mem};
 
 use upkeep_os::account::Account;
@@ -15,6 +15,7 @@ use upkeep_os::pipe;
 use upkeep_os::pty::Pty;
 use upkeep_store::log::{Position, Pumped, Retention, Stream, Writer};
 
+use super::ready_line::ReadyLineMatcher;
 use crate::protocol::{Spare, Stdin};
 
 /// Pipes count against a quota for the whole user, so only a busy one gets to be large.
@@ -31,6 +32,9 @@ const MAX_EARLIER_PIPES: usize = 128;
 /// How often dropped output is reported while it is being dropped.
 const LOSS_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How long `max_age` may go unchecked. Timers stand still while the machine sleeps, and ages do not.
+const MAX_EXPIRY_DELAY: Duration = Duration::from_secs(10 * 60);
+
 pub(super) const LOG: &str = "log";
 const STDIN: &str = "in";
 const STREAMS: [(Stream, &str); 2] = [(Stream::Out, "out"), (Stream::Err, "err")];
@@ -45,6 +49,9 @@ pub(super) struct Output {
     spent: Vec<PathBuf>,
     losses_counted: u64,
     next_count: Instant,
+    /// Until the live incarnation has printed its ready line, and that has been noted.
+    matcher: Option<Box<ReadyLineMatcher>>,
+    next_expiry: Instant,
 }
 
 struct Pipe {
@@ -69,20 +76,24 @@ pub(super) fn list_pipes(dir: &Path) -> io::Result<Vec<(String, String)>> {
 
 impl Output {
     /// Opens again every pipe that an earlier keeper left, and goes on reading its `terminal`.
+    /// The log is known to have `reached` that position.
     pub fn open(
         dir: &Path,
         retention: Retention,
+        reached: Position,
         current: Option<&str>,
         terminal: Option<OwnedFd>,
     ) -> io::Result<Self> {
         let mut output = Self {
             dir: dir.to_owned(),
-            writer: Writer::open(&dir.join(LOG), retention),
+            writer: Writer::open(&dir.join(LOG), retention).not_before(reached),
             pipes: Vec::new(),
             current: current.map(str::to_owned),
             spent: Vec::new(),
             losses_counted: 0,
             next_count: Instant::now(),
+            matcher: None,
+            next_expiry: Instant::now(),
         };
         for (mark, extension) in list_pipes(dir)? {
             match STREAMS.into_iter().find(|(_, known)| *known == extension) {
@@ -139,6 +150,33 @@ impl Output {
 
     pub fn set_retention(&mut self, retention: Retention) {
         self.writer.set_retention(retention);
+        self.next_expiry = Instant::now();
+    }
+
+    /// When [`expire`](Self::expire) should be called, if the log has a `max_age`. An idle keeper
+    /// waits for its next spawn, which may bring another `max_age`.
+    pub fn expiry_due(&self) -> Option<Instant> {
+        self.writer.retention().max_age.filter(|_| !self.pipes.is_empty()).map(|_| self.next_expiry)
+    }
+
+    /// Deletes the output that is past `max_age`. What fails is tried again at the next call.
+    #[inline(never)]
+    pub fn expire(&mut self) {
+        let due = self.writer.expire(SystemTime::now()).ok().flatten();
+        // What is written from now on is not due before `max_age` has passed.
+        let delays = [due, self.writer.retention().max_age].into_iter().flatten();
+        self.next_expiry = Instant::now() + delays.fold(MAX_EXPIRY_DELAY, Duration::min);
+    }
+
+    /// Sets the pattern to look for in the output of the next incarnation.
+    pub fn look_for(&mut self, pattern: Option<String>) {
+        self.matcher = pattern.map(|pattern| Box::new(ReadyLineMatcher::new(pattern)));
+    }
+
+    /// Whether a line has matched since the last call.
+    pub fn take_ready_line(&mut self) -> bool {
+        let is_over = self.current.is_none();
+        self.matcher.take_if(|it| it.is_found() || is_over).is_some_and(|it| it.is_found())
     }
 
     pub fn position(&self) -> Position {
@@ -167,7 +205,8 @@ impl Output {
 
     pub fn pump(&mut self, index: usize) {
         if let Some(pipe) = self.pipes.get_mut(index) {
-            pipe.pump(&mut self.writer);
+            let is_current = self.current.as_ref() == Some(&pipe.mark);
+            pipe.pump(&mut self.writer, self.matcher.as_deref_mut().filter(|_| is_current));
         }
     }
 
@@ -176,10 +215,11 @@ impl Output {
         for pipe in &mut self.pipes {
             let unread =
                 if pipe.is_terminal { TERMINAL_CAPACITY } else { pipe::unread(&pipe.reader) };
-            let mut moved = 0;
+            let is_current = self.current.as_ref() == Some(&pipe.mark);
+            let (mut moved, mut matcher) = (0, self.matcher.as_deref_mut().filter(|_| is_current));
             // One pump past the last byte shows whether any writer is left.
             while moved <= unread
-                && let bytes @ 1.. = pipe.pump(&mut self.writer)
+                && let bytes @ 1.. = pipe.pump(&mut self.writer, matcher.as_deref_mut())
             {
                 moved += bytes;
             }
@@ -263,8 +303,12 @@ impl Pipe {
         Self { capacity: MAX_CAPACITY, is_terminal: true, ..Self::new(mark, Stream::Out, master) }
     }
 
-    fn pump(&mut self, writer: &mut Writer) -> usize {
-        let pumped = writer.pump(self.stream, self.reader.as_fd());
+    fn pump(&mut self, writer: &mut Writer, matcher: Option<&mut ReadyLineMatcher>) -> usize {
+        let mut copy = matcher.as_ref().map(|_| Vec::new());
+        let pumped = writer.pump_and_copy(self.stream, self.reader.as_fd(), copy.as_mut());
+        if let Some((matcher, copy)) = matcher.zip(copy).filter(|(_, copy)| !copy.is_empty()) {
+            matcher.feed(self.stream, &copy, pipe::unread(&self.reader) > 0);
+        }
         self.has_writers = matches!(pumped, Ok(Pumped::Moved(_) | Pumped::Empty));
         let Ok(Pumped::Moved(bytes)) = pumped else { return 0 };
         // A pipe is made of pages that writes may leave half empty, so half of it can mean full.

@@ -11,7 +11,7 @@ use upkeep_os::{pipe, random, reaper};
 use super::pidfile::Follower;
 use super::{Keeper, Live, Main};
 use crate::MARK_VARIABLE;
-use crate::protocol::{Incarnation, Phase, Relay, Spare, Spawn, State};
+use crate::protocol::{Incarnation, Phase, ReadyLine, Relay, Spare, Spawn, State};
 use crate::record::Traces;
 use crate::tree::Tree;
 
@@ -29,7 +29,11 @@ impl Keeper {
         }
         self.record.log = spawn.log;
         self.output.set_retention(spawn.log);
-        let fresh = Incarnation::running(spawn.incarnation, None, self.output.position());
+        let fresh = Incarnation {
+            ready_line: spawn.ready_pattern.as_deref().map(ReadyLine::awaiting),
+            ..Incarnation::running(spawn.incarnation, None, self.output.position())
+        };
+        self.output.look_for(spawn.ready_pattern.take());
         let pidfile = spawn.pidfile.take().map(Follower::before_launch);
         match self.launch(&mut spawn, &fresh) {
             Ok(live) => {

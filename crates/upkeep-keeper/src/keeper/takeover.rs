@@ -74,6 +74,7 @@ impl Keeper {
             return Ok(());
         };
         incarnation.best_effort = true;
+        incarnation.ready_line.take_if(|line| !line.is_found);
         let main = match (&incarnation.phase, &incarnation.identity) {
             (Phase::Running, Some(identity)) => {
                 Process::open(identity)?.map_or(Main::Gone, Main::Watched)

@@ -18,7 +18,7 @@ use upkeep_os::signal::Signal;
 use upkeep_store::log::{self, Retention};
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
-pub const RETENTION: Retention = Retention { max_size: 1 << 20, keep: 4 };
+pub const RETENTION: Retention = Retention { max_size: 1 << 20, keep: 4, max_age: None };
 
 pub fn code(code: i32) -> Exit {
     Exit { code: Some(code), signal: None }
@@ -188,6 +188,7 @@ impl Instance {
             stdin: Stdin::Open,
             relay: None,
             pidfile: None,
+            ready_pattern: None,
             notify: true,
             log: RETENTION,
         }

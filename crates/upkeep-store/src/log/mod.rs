@@ -10,6 +10,7 @@
 //! - The byte at an offset never changes, whichever file it is in.
 
 mod catalog;
+mod expiry;
 mod forward;
 mod index;
 mod layout;
@@ -25,6 +26,7 @@ use upkeep_protocol::LogOffsets;
 
 pub use layout::end;
 pub use reader::{Batch, Line, Reader, Start, Unfinished, tail};
+pub use regex::Error as PatternError;
 pub use search::{Found, Pattern, Search};
 pub use writer::{Pumped, Retention, Writer};
 

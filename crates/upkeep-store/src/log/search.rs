@@ -4,7 +4,7 @@ use std::path::Path;
 
 use regex::bytes::Regex;
 
-use super::{Position, Reader, Start, Unfinished};
+use super::{Batch, Position, Reader, Start, Unfinished};
 use crate::FileError;
 
 /// How many lines one step reads.
@@ -33,6 +33,7 @@ impl Pattern {
 pub struct Search {
     pattern: Pattern,
     reader: Reader,
+    has_missed: bool,
 }
 
 /// What a step of a [`Search`] found.
@@ -49,12 +50,18 @@ pub enum Found {
 impl Search {
     /// A search of the log in `dir`, from `from` on.
     pub fn new(dir: &Path, from: Position, pattern: Pattern) -> Result<Self, FileError> {
-        Ok(Self { pattern, reader: Reader::open(dir, Start::At(from))? })
+        Ok(Self { pattern, reader: Reader::open(dir, Start::At(from))?, has_missed: false })
+    }
+
+    /// Whether some output was deleted before it could be searched.
+    pub fn has_missed(&self) -> bool {
+        self.has_missed
     }
 
     /// Reads on.
     pub fn step(&mut self) -> Result<Found, FileError> {
-        let mut lines = self.reader.read(LINES_A_STEP, Unfinished::Hold)?.lines;
+        let Batch { mut lines, missed } = self.reader.read(LINES_A_STEP, Unfinished::Hold)?;
+        self.has_missed |= missed > 0;
         let otherwise = if lines.is_empty() { Found::CaughtUp } else { Found::NotYet };
         if lines.is_empty() {
             // A prompt has no newline. It is read again, whole, if it grows.

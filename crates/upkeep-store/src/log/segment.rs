@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
 use upkeep_os::disk::{self, Moved};
 
@@ -24,6 +24,11 @@ const SPARE: u64 = 2 * SLOT;
 pub(super) struct Segment {
     data: File,
     index: File,
+    /// The name of `data`, and the device and inode that it had when it was opened.
+    path: PathBuf,
+    identity: (u64, u64),
+    /// The place in `data` of a byte that was not zero. If it is now, the file has been truncated.
+    nonzero_at: Option<u64>,
     start: u64,
     end: u64,
     entries: u64,
@@ -52,9 +57,10 @@ impl Segment {
         let result = files::create(&index_path).and_then(|index| {
             index::write_header(&index)?;
             let data = files::create(&unborn)?;
-            let mut segment = Self::empty(data, index, start);
+            let mut segment =
+                Self::empty(data, index, stream.data_files().path(dir, start), start)?;
             fill(&mut segment)?;
-            fs::rename(&unborn, stream.data_files().path(dir, start))?;
+            fs::rename(&unborn, &segment.path)?;
             Ok(segment)
         });
         if result.is_err() {
@@ -64,13 +70,26 @@ impl Segment {
         result
     }
 
-    fn empty(data: File, index: File, start: u64) -> Self {
-        Self { data, index, start, end: start, entries: 0, dangling: false, unbroken: false }
+    fn empty(data: File, index: File, path: PathBuf, start: u64) -> io::Result<Self> {
+        let identity = data.metadata().map(|it| (it.dev(), it.ino()))?;
+        Ok(Self {
+            data,
+            index,
+            path,
+            identity,
+            nonzero_at: None,
+            start,
+            end: start,
+            entries: 0,
+            dangling: false,
+            unbroken: false,
+        })
     }
 
     /// Goes on with an earlier writer's file, or after it if its index cannot be added to.
     pub(super) fn resume(dir: &Path, stream: Stream, start: u64) -> io::Result<Self> {
-        let data = files::options().open(stream.data_files().path(dir, start))?;
+        let path = stream.data_files().path(dir, start);
+        let data = files::options().open(&path)?;
         let end = start + data.metadata()?.len();
         let index = files::options().open(stream.index_files().path(dir, start));
         let Some(index) = files::if_present(index)? else { return Self::create(dir, stream, end) };
@@ -87,8 +106,39 @@ impl Segment {
             end,
             entries,
             unbroken: end > start && !broken,
-            ..Self::empty(data, index, start)
+            ..Self::empty(data, index, path, start)?
         })
+    }
+
+    /// Whether someone has deleted, moved, replaced or truncated the file. What is written to it
+    /// then would never be read, or would come after a run of zeros.
+    pub(super) fn is_lost(&self) -> bool {
+        match fs::metadata(&self.path) {
+            Ok(it) => (it.dev(), it.ino()) != self.identity || it.len() < self.end - self.start,
+            Err(error) => {
+                matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+            }
+        }
+    }
+
+    /// Deals with a truncation that came between [`Self::is_lost`] and the write at `from`, which
+    /// has filled the file with zeros up to there. What was written moves to a new file.
+    pub(super) fn close_hole(&mut self, dir: &Path, stream: Stream, from: u64) -> io::Result<()> {
+        let place = self.nonzero_at.unwrap_or(from - self.start);
+        let mut byte = [0];
+        let is_whole = files::read_at(&self.data, &mut byte, place)? == 1;
+        if byte != [0] {
+            self.nonzero_at = Some(place);
+        } else if is_whole && self.nonzero_at.take().is_some() {
+            let next = Self::create_with(dir, stream, from, |next| self.carry(next))?;
+            std::mem::replace(self, next).data.set_len(0)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the bytes from `from` to the end to `buffer`.
+    pub(super) fn read_back(&self, from: u64, buffer: &mut Vec<u8>) -> io::Result<usize> {
+        files::read_more(&self.data, buffer, from - self.start, (self.end - from) as usize)
     }
 
     pub(super) fn end(&self) -> u64 {
@@ -119,8 +169,13 @@ impl Segment {
         Ok(())
     }
 
-    pub(super) fn take(&mut self, pipe: BorrowedFd<'_>, len: usize) -> io::Result<Moved> {
-        let moved = disk::move_bytes(pipe, &self.data, self.end - self.start, len)?;
+    pub(super) fn take(
+        &mut self,
+        pipe: BorrowedFd<'_>,
+        len: usize,
+        on_lost: impl FnMut(&[u8]),
+    ) -> io::Result<Moved> {
+        let moved = disk::move_bytes(pipe, &self.data, self.end - self.start, len, on_lost)?;
         self.grew(moved.written);
         Ok(moved)
     }
@@ -153,7 +208,7 @@ impl Segment {
         let next = Self::create_with(dir, stream, cut, |next| self.carry(next))?;
         let old = std::mem::replace(self, next);
         // Readers already stop at `cut`. This is for people who `cat` the files.
-        old.data.set_len(cut - old.start)
+        old.data.set_len(old.data.metadata()?.len().min(cut - old.start))
     }
 
     /// Where the last line starts, unless it is longer than `longest` or is the whole file.
@@ -193,10 +248,13 @@ impl Segment {
         let mut buffer = [0; CHUNK];
         while next.end < self.end {
             let chunk = &mut buffer[..(self.end - next.end).min(CHUNK as u64) as usize];
-            // If someone emptied the file, zeros stand in for what is gone.
-            chunk.fill(0);
-            files::read_at(&self.data, chunk, next.end - self.start)?;
+            if files::read_at(&self.data, chunk, next.end - self.start)? < chunk.len() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
             next.data.write_all_at(chunk, next.end - next.start)?;
+            if chunk[0] != 0 {
+                next.nonzero_at.get_or_insert(next.end - next.start);
+            }
             next.grew(chunk.len());
         }
         Ok(())

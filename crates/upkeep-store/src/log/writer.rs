@@ -4,14 +4,14 @@ use std::cell::OnceCell;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use upkeep_os::disk::{self, Moved, Pending};
 
 use super::catalog::Catalog;
 use super::index::{self, Micros};
 use super::segment::Segment;
-use super::{Position, Stream, layout};
+use super::{Position, Stream, expiry, layout};
 
 /// The most that one [`Writer::pump`] moves, so that one stream cannot starve the other.
 const MAX_MOVE: usize = 1024 * 1024;
@@ -25,6 +25,8 @@ pub struct Retention {
     pub max_size: u64,
     /// How many files are kept, of both streams together. The newest of each always stays.
     pub keep: u32,
+    /// How long a file is kept after it was last written. See [`Writer::expire`].
+    pub max_age: Option<Duration>,
 }
 
 impl Retention {
@@ -51,6 +53,8 @@ pub struct Writer {
     segments: [Option<Segment>; 2],
     /// Where the log was found to end, which stays true of a stream until it has a segment.
     found: OnceCell<Position>,
+    /// The log is known to have reached this, whatever is left of its files. No offset is used twice.
+    floor: Position,
     /// A line has ended, and the index does not say so yet.
     owes_break: [bool; 2],
     /// The time of the newest entry in either index, once it is known.
@@ -68,11 +72,22 @@ impl Writer {
             retention,
             segments: [None, None],
             found: OnceCell::new(),
+            floor: Position::default(),
             owes_break: [false; 2],
             last_time: None,
             last_stream: None,
             dropped: 0,
         }
+    }
+
+    /// One that goes on at `floor` if the files end before that, because some were deleted.
+    pub fn not_before(self, floor: Position) -> Self {
+        Self { floor, ..self }
+    }
+
+    /// The limits.
+    pub fn retention(&self) -> Retention {
+        self.retention
     }
 
     /// Changes the limits. Files past a lower `keep` go at once.
@@ -89,15 +104,40 @@ impl Writer {
     /// Bytes that cannot be stored are dropped, so that a full disk blocks no process.
     /// An error is always about the pipe.
     pub fn pump(&mut self, stream: Stream, pipe: BorrowedFd<'_>) -> io::Result<Pumped> {
+        self.pump_and_copy(stream, pipe, None)
+    }
+
+    /// As [`Self::pump`], and adds the bytes to `copy`, whether they are logged or dropped.
+    pub fn pump_and_copy(
+        &mut self,
+        stream: Stream,
+        pipe: BorrowedFd<'_>,
+        mut copy: Option<&mut Vec<u8>>,
+    ) -> io::Result<Pumped> {
         let len = match disk::pending(pipe)? {
             Pending::Bytes(len) => len.min(MAX_MOVE),
             Pending::Empty => return Ok(Pumped::Empty),
             Pending::Closed => return Ok(Pumped::Closed),
         };
-        let moved = match self.store(stream, pipe, len) {
+        let (mut lost, is_copying) = (Vec::new(), copy.is_some());
+        let mut on_lost = |bytes: &[u8]| lost.extend(bytes.iter().take_while(|_| is_copying));
+        let mut stored = self.store(stream, pipe, len, &mut on_lost);
+        if stored.is_err() && self.segments.iter().flatten().any(Segment::is_lost) {
+            // Someone got at the file in the middle of a rotation.
+            stored = self.store(stream, pipe, len, &mut on_lost);
+        }
+        let moved = match stored {
             Ok(moved) => moved,
-            Err(_) => Moved { written: 0, lost: disk::discard(pipe, len)? },
+            Err(_) => Moved { written: 0, lost: disk::discard(pipe, len, on_lost)? },
         };
+        if let Some(segment) = self.segments[stream as usize].as_mut().filter(|_| moved.written > 0)
+        {
+            let from = segment.end() - moved.written as u64;
+            // The bytes are stored, so an error in either of these is no error of the pump.
+            let _ = copy.as_mut().map(|copy| segment.read_back(from, copy));
+            let _ = segment.close_hole(&self.dir, stream, from);
+        }
+        copy.into_iter().for_each(|copy| copy.append(&mut lost));
         if moved.lost > 0 {
             self.dropped += moved.lost as u64;
             self.end_line(stream);
@@ -119,7 +159,7 @@ impl Writer {
     pub fn position(&self) -> Position {
         let [out, err] = Stream::BOTH.map(|stream| match &self.segments[stream as usize] {
             Some(segment) => segment.end(),
-            None => self.found().unwrap_or_default().of(stream),
+            None => self.found().unwrap_or_default().of(stream).max(self.floor.of(stream)),
         });
         Position { out, err }
     }
@@ -129,7 +169,51 @@ impl Writer {
         self.dropped
     }
 
-    fn store(&mut self, stream: Stream, pipe: BorrowedFd<'_>, len: usize) -> io::Result<Moved> {
+    /// Closes each file whose first line is older than `max_age`, and deletes each whose last line
+    /// is. Says how soon there will be more to do, unless the log is empty or has no `max_age`.
+    pub fn expire(&mut self, now: SystemTime) -> io::Result<Option<Duration>> {
+        let Some(max_age) = self.retention.max_age else { return Ok(None) };
+        let cutoff = now.checked_sub(max_age).map_or(0, index::micros);
+        let mut next = Vec::new();
+        for stream in Stream::BOTH {
+            // Deleting first frees the space that a new file needs on a full disk.
+            expiry::delete_closed(&self.dir, stream, cutoff)?;
+            next.extend(self.close_if_old(stream, cutoff)?);
+            next.extend(expiry::delete_closed(&self.dir, stream, cutoff)?);
+        }
+        layout::tidy(&self.dir, self.retention.keep)?;
+        Ok(next.into_iter().min().map(|time| Duration::from_micros(time.saturating_sub(cutoff))))
+    }
+
+    /// Starts a new file if the newest has output from before `cutoff`. Says when the file that is
+    /// then the newest was first written.
+    fn close_if_old(&mut self, stream: Stream, cutoff: Micros) -> io::Result<Option<Micros>> {
+        let newest = |dir: &Path| match Catalog::of(dir)?.starts(stream).last() {
+            Some(&start) => expiry::written(dir, stream, start),
+            None => Ok(None),
+        };
+        let Some(written) = newest(&self.dir)? else { return Ok(None) };
+        if written.first > cutoff {
+            return Ok(Some(written.first));
+        }
+        self.resume(stream)?;
+        let Some(segment) = &mut self.segments[stream as usize] else { return Ok(None) };
+        if written.last > cutoff {
+            segment.rotate(&self.dir, stream, self.retention.max_size.max(Retention::MIN_SIZE))?;
+        } else {
+            // The empty file keeps the stream's offset, so that cursors stay valid.
+            *segment = Segment::create(&self.dir, stream, segment.end())?;
+        }
+        Ok(newest(&self.dir)?.map(|written| written.first))
+    }
+
+    fn store(
+        &mut self,
+        stream: Stream,
+        pipe: BorrowedFd<'_>,
+        len: usize,
+        on_lost: impl FnMut(&[u8]),
+    ) -> io::Result<Moved> {
         let now = index::micros(SystemTime::now());
         let last = self.last_time();
         self.resume(stream)?;
@@ -153,7 +237,7 @@ impl Writer {
             segment.stamp(time)?;
             (self.last_time, self.last_stream) = (Some(time), Some(stream));
         }
-        segment.take(pipe, len.min(usize::try_from(room).unwrap_or(usize::MAX)))
+        segment.take(pipe, len.min(usize::try_from(room).unwrap_or(usize::MAX)), on_lost)
     }
 
     fn found(&self) -> Option<Position> {
@@ -163,7 +247,7 @@ impl Writer {
 
     fn end_line(&mut self, stream: Stream) {
         let is_unopened = self.segments[stream as usize].is_none();
-        if is_unopened && self.found().is_some_and(|end| end.of(stream) == 0) {
+        if is_unopened && self.found().is_some() && self.position().of(stream) == 0 {
             return;
         }
         let time = self.last_time();
@@ -174,15 +258,36 @@ impl Writer {
         self.owes_break[stream as usize] = ended.is_err();
     }
 
-    /// Opens the newest file of `stream`, if it has one and it is not open yet.
+    /// Opens the newest file of `stream`, unless it has never had one. If that file is gone or
+    /// truncated, a new one starts where the stream ended.
     fn resume(&mut self, stream: Stream) -> io::Result<()> {
-        if self.segments[stream as usize].is_none()
-            && let Some(start) = layout::repair(&self.dir, stream)?
-        {
-            self.segments[stream as usize] = Some(Segment::resume(&self.dir, stream, start)?);
-            layout::tidy(&self.dir, self.retention.keep)?;
+        if self.segments[stream as usize].as_ref().is_some_and(|segment| !segment.is_lost()) {
+            return Ok(());
         }
-        Ok(())
+        self.close_lost();
+        let end = self.position().of(stream);
+        let newest = layout::repair(&self.dir, stream)?;
+        let newest = newest.map(|start| Segment::resume(&self.dir, stream, start)).transpose()?;
+        let segment = match newest {
+            Some(segment) if segment.end() >= end => segment,
+            None if end == 0 => return Ok(()),
+            // A writer must not bring back a run or a home that has been deleted.
+            _ if self.dir.ancestors().nth(2).is_some_and(|nodes| !nodes.exists()) => {
+                return Err(io::ErrorKind::NotFound.into());
+            }
+            _ => Segment::create(&self.dir, stream, end)?,
+        };
+        self.segments[stream as usize] = Some(segment);
+        layout::tidy(&self.dir, self.retention.keep)
+    }
+
+    /// Of both streams, since a deleted file holds its disk space for as long as it is open.
+    fn close_lost(&mut self) {
+        for stream in Stream::BOTH {
+            if let Some(lost) = self.segments[stream as usize].take_if(|it| it.is_lost()) {
+                self.floor.set(stream, lost.end());
+            }
+        }
     }
 
     fn last_time(&mut self) -> Micros {

@@ -39,7 +39,7 @@ fn what_cannot_be_spliced_is_copied() {
 #[test]
 fn lines_come_in_the_order_written_however_quickly_the_streams_alternate() {
     for_seeds(3, |rng| {
-        let (_temp, mut log) = Log::new(Retention { max_size: 2000, keep: 1000 });
+        let (_temp, mut log) = Log::new(Retention { max_size: 2000, keep: 1000, ..ROOMY });
         let written: Vec<_> = (0..500).map(|number| number.to_string()).collect();
         for line in &written {
             log.write(Stream::BOTH[rng.usize(..2)], format!("{line}\n"));
@@ -71,7 +71,7 @@ fn an_unfinished_line_is_held_back_or_given_as_asked() {
 
 #[test]
 fn a_line_that_a_limit_cuts_is_held_back_even_once_its_file_is_closed() {
-    let (_temp, mut log) = Log::new(Retention { max_size: 256, keep: 100 });
+    let (_temp, mut log) = Log::new(Retention { max_size: 256, keep: 100, ..ROOMY });
     log.write(Out, "one\ntw");
     let mut reader = Reader::open_bounded(&log.dir, Start::Beginning).unwrap();
     log.write(Out, format!("o\n{}", "more\n".repeat(100)));
@@ -115,7 +115,7 @@ fn tail_gives_the_last_lines_of_one_incarnation() {
 
 #[test]
 fn since_starts_with_the_first_line_finished_at_that_time() {
-    let (_temp, mut log) = Log::new(Retention { max_size: 300, keep: 1000 });
+    let (_temp, mut log) = Log::new(Retention { max_size: 300, keep: 1000, ..ROOMY });
     for number in 0..40 {
         log.write(Out, "begun and ");
         log.write(Err, format!("{number}\n"));
@@ -140,7 +140,7 @@ fn an_endless_line_comes_in_pieces() {
 #[test]
 fn files_stay_under_the_cap_and_end_between_lines() {
     for_seeds(10, |rng| {
-        let retention = Retention { max_size: rng.u64(300..9000), keep: rng.u32(2..6) };
+        let retention = Retention { max_size: rng.u64(300..9000), keep: rng.u32(2..6), ..ROOMY };
         let (_temp, mut log) = Log::new(retention);
         log.write(Err, "said once\n");
         let lines: String = (0..800).map(|_| "x".repeat(rng.usize(..150)) + "\n").collect();
@@ -161,11 +161,11 @@ fn files_stay_under_the_cap_and_end_between_lines() {
 
 #[test]
 fn the_oldest_closed_file_of_either_stream_goes_first() {
-    let (_temp, mut log) = Log::new(Retention { max_size: 1000, keep: 100 });
+    let (_temp, mut log) = Log::new(Retention { max_size: 1000, keep: 100, ..ROOMY });
     for stream in [Err, Out] {
         log.write(stream, "123456789\n".repeat(250));
     }
-    log.writer.set_retention(Retention { max_size: 1000, keep: 4 });
+    log.writer.set_retention(Retention { max_size: 1000, keep: 4, ..ROOMY });
     assert_eq!(log.cat(Out).len(), 2500);
     assert!((1..1000).contains(&log.cat(Err).len()));
 }
@@ -174,7 +174,8 @@ fn the_oldest_closed_file_of_either_stream_goes_first() {
 fn bytes_survive_any_chunking_rotation_and_restarts_and_chained_readers_see_each_once() {
     for_seeds(40, |rng| {
         let scale = [100, 3000, 100_000][rng.usize(..3)];
-        let retention = Retention { max_size: rng.u64(..3 * scale as u64), keep: u32::MAX };
+        let retention =
+            Retention { max_size: rng.u64(..3 * scale as u64), keep: u32::MAX, ..ROOMY };
         let (_temp, mut log) = Log::new(retention);
         let (mut written, mut seen) = ([Vec::new(), Vec::new()], Vec::new());
         let mut position = Position::default();
@@ -221,7 +222,7 @@ fn a_reader_that_races_rotation_accounts_for_every_byte() {
 
 fn race_rotation(keep: u32) {
     const LINE: u64 = 10;
-    let (_temp, mut log) = Log::new(Retention { max_size: 1500, keep });
+    let (_temp, mut log) = Log::new(Retention { max_size: 1500, keep, ..ROOMY });
     let mut reader = Reader::open(&log.dir, Start::Beginning).unwrap();
     let writing = std::thread::spawn(move || {
         log.write(Out, (0..100_000).map(|number| format!("{number:09}\n")).collect::<String>());
@@ -243,7 +244,7 @@ fn race_rotation(keep: u32) {
 
 #[test]
 fn a_log_of_many_files_is_read_aright_after_some_are_deleted_by_hand() {
-    let (_temp, mut log) = Log::new(Retention { max_size: 1000, keep: 100 });
+    let (_temp, mut log) = Log::new(Retention { max_size: 1000, keep: 100, ..ROOMY });
     log.write(Out, "123456789\n".repeat(3000));
     assert_eq!(files(&log.dir, "catalog").len(), 1);
     for place in [20, 1, 0] {

@@ -10,7 +10,7 @@ use upkeep_protocol::{Event, Fact, RunState};
 use upkeep_store::log::{self, Line, Pumped, Retention, Start, Stream, Unfinished};
 use upkeep_store::{Home, RunDir, journal};
 
-pub const ROOMY: Retention = Retention { max_size: 10 << 20, keep: 5 };
+pub const ROOMY: Retention = Retention { max_size: 10 << 20, keep: 5, max_age: None };
 const CHILD: &str = "UPKEEP_STORE_TEST_CHILD";
 
 /// Runs `property` for each seed. A failure's output ends with the seed that replays it.

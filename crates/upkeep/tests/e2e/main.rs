@@ -32,6 +32,7 @@ mod importing;
 mod latest_run;
 mod listening;
 mod log_ends;
+mod log_loss;
 mod logs;
 mod manager;
 mod manual;

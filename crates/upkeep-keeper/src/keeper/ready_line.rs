@@ -1,0 +1,72 @@
+//! Looking for a service's ready line as its output is taken from the pipes.
+//!
+//! The log is no safe place to look: rotation, a full disk or a user may take the line first.
+
+use upkeep_store::log::{MAX_LINE, Pattern, Stream};
+
+pub(super) struct ReadyLineMatcher {
+    /// The pattern until the first output, so that the launch does not wait for it to compile.
+    text: Option<String>,
+    pattern: Option<Pattern>,
+    /// The unfinished last line of each stream.
+    unfinished: [Vec<u8>; 2],
+    is_found: bool,
+}
+
+impl ReadyLineMatcher {
+    pub fn new(text: String) -> Self {
+        Self { text: Some(text), pattern: None, unfinished: Default::default(), is_found: false }
+    }
+
+    pub fn is_found(&self) -> bool {
+        self.is_found
+    }
+
+    /// Takes the next bytes of a stream. A prompt has no newline, so an unfinished line counts too,
+    /// unless more of it is waiting in the pipe.
+    #[inline(never)]
+    pub fn feed(&mut self, stream: Stream, mut bytes: &[u8], has_more: bool) {
+        if let Some(text) = self.text.take() {
+            // The config's reader has refused invalid patterns. One that a variable has made
+            // invalid since matches nothing, and the start times out.
+            self.pattern = Pattern::new(&text).ok();
+        }
+        let Some(pattern) = &self.pattern else { return };
+        let line = &mut self.unfinished[stream as usize];
+        while !bytes.is_empty() && !self.is_found {
+            let fits = &bytes[..bytes.len().min(MAX_LINE - line.len())];
+            let newline = fits.iter().position(|byte| *byte == b'\n');
+            line.extend_from_slice(&fits[..newline.unwrap_or(fits.len())]);
+            bytes = &bytes[newline.map_or(fits.len(), |at| at + 1)..];
+            if newline.is_some() || line.len() == MAX_LINE {
+                self.is_found = pattern.is_match(line);
+                line.clear();
+            }
+        }
+        self.is_found |= !has_more && !line.is_empty() && pattern.is_match(line);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn finds(pattern: &str, pieces: &[(Stream, &str, bool)]) -> bool {
+        let mut matcher = ReadyLineMatcher::new(pattern.into());
+        for (stream, text, has_more) in pieces {
+            matcher.feed(*stream, text.as_bytes(), *has_more);
+        }
+        matcher.is_found()
+    }
+
+    #[test]
+    fn a_line_is_matched_whole_however_it_arrives() {
+        use Stream::{Err, Out};
+        let split = [(Out, "a\nre", false), (Err, "x\n", false), (Out, "ady\r\nb\n", false)];
+        assert!(finds("^ready$", &split));
+        assert!(finds("^> $", &[(Out, "> ", false)]));
+        assert!(!finds("^ready$", &[(Out, "ready", true), (Out, " soon\n", false)]));
+        assert!(finds("ready", &[(Out, &("x".repeat(3 * MAX_LINE) + "ready\n"), false)]));
+        assert!(!finds("(", &[(Out, "a\n", false), (Out, "(\n", false)]));
+    }
+}

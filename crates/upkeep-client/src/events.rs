@@ -10,6 +10,7 @@ use crate::{Error, Run};
 pub struct Events {
     run: RunId,
     reader: Reader,
+    _hold: Option<upkeep_os::lock::Lock>,
 }
 
 /// Where a reading of events starts.
@@ -51,7 +52,7 @@ impl Run {
             Some(cursor) => Reader::at(&self.dir, cursor.byte())
                 .map_err(|error| Error::refused(format!("the cursor cannot be used: {error}")))?,
         };
-        Ok(Events { run: self.id().clone(), reader })
+        Ok(Events { run: self.id().clone(), reader, _hold: self.hold() })
     }
 }
 

@@ -13,12 +13,14 @@ pub(crate) struct Follower {
     pub state: RunState,
     reader: Reader,
     watcher: Option<Watcher>,
+    _hold: Option<upkeep_os::lock::Lock>,
 }
 
 impl Follower {
     /// Goes on from `state`, which is the fold of the journal up to `offset`.
     pub fn new(dir: RunDir, (state, offset): (RunState, u64)) -> Result<Self, Error> {
-        Ok(Self { reader: Reader::at(&dir, offset)?, dir, state, watcher: None })
+        let _hold = crate::run::hold(&dir);
+        Ok(Self { reader: Reader::at(&dir, offset)?, dir, state, watcher: None, _hold })
     }
 
     pub fn cursor(&self) -> Cursor {

@@ -1,5 +1,6 @@
 //! Commands for one run.
 
+use upkeep_os::lock::Lock;
 use upkeep_protocol::{
     Environment, EnvironmentUpdate, InstanceId, Request, RunId, RunState, StartMode, StartRequest,
 };
@@ -82,6 +83,12 @@ impl Run {
         Ok(journal::load(&self.dir)?.0)
     }
 
+    /// Keeps the run from being pruned by itself, for as long as the result is kept.
+    #[doc(hidden)]
+    pub fn hold(&self) -> Option<Lock> {
+        hold(&self.dir)
+    }
+
     /// Its folder.
     #[doc(hidden)]
     pub fn dir(&self) -> &RunDir {
@@ -121,4 +128,9 @@ impl Run {
     fn send(&self, request: &Request) -> Result<Pending, Error> {
         Pending::send(&self.client, Some(self), request)
     }
+}
+
+/// As [`Run::hold`]. The lock is on the folder, so that a reader writes nothing.
+pub(crate) fn hold(dir: &RunDir) -> Option<Lock> {
+    Lock::share_folder(dir.path()).ok()
 }

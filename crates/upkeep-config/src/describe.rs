@@ -21,10 +21,24 @@ pub fn describe(plan: &Plan) -> Value {
         "file": plan.project.file.as_ref().map(|file| file.to_string_lossy()),
         "id": plan.project.key.strip_prefix("id:"),
         "boot": plan.project.boot,
+        "prune": prune(plan.prune.unwrap_or_default()),
         "env": names(&plan.env),
         "nodes": plan.nodes.iter().map(|it| node(it, plan)).collect::<Vec<_>>(),
         "releases": plan.releases.iter().map(release).collect::<Vec<_>>(),
         "alerts": plan.alerts.iter().map(alert).collect::<Vec<_>>(),
+    })
+}
+
+fn prune(policy: upkeep_protocol::PrunePolicy) -> Value {
+    if !policy.enabled {
+        return false.into();
+    }
+    json!({
+        "max_age": exact(policy.succeeded.max_age),
+        "keep": policy.succeeded.keep,
+        "failed_max_age": exact(policy.failed.max_age),
+        "failed_keep": policy.failed.keep,
+        "min_age": exact(policy.min_age),
     })
 }
 

@@ -22,6 +22,7 @@ mod load;
 mod node;
 mod problem;
 mod project;
+mod prune;
 mod release;
 mod schema;
 

@@ -70,6 +70,7 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
         nodes,
         releases,
         alerts,
+        prune: Some(crate::prune::read(&top)),
     })
 }
 

@@ -36,6 +36,7 @@ pub fn schema(reference: &str) -> Value {
         "mcp": requiring("run", mcp),
         "alert": of(&keys::ALERT),
         "release": of(&keys::RELEASE),
+        "prune": of(&keys::PRUNE),
         "ready": of(&keys::READY),
         "health": of(&keys::HEALTH),
         "backoff": of(&keys::BACKOFF),
@@ -101,6 +102,8 @@ fn value_type(path: &str, key: &str) -> Value {
         |least: u64, most: u64| json!({"type": "integer", "minimum": least, "maximum": most});
     let count = |least| whole(least, u32::MAX.into());
     match key {
+        "keep" | "failed_keep" if path.starts_with("prune.") => whole(0, 1_000_000),
+        _ if path.starts_with("prune.") => value_type("", "timeout"),
         _ if path == "release.version" => value_type("", "run"),
         "run" | "exec" | "install" | "undo" => one_or_more(text()),
         "needs" | "env_file" | "on" | "before_swap" | "restart_on_change" => one_or_more(text()),
@@ -133,7 +136,7 @@ fn value_type(path: &str, key: &str) -> Value {
         "headers" => map_of(text()),
         "inherit_env" => json!({"type": ["boolean", "array"], "items": text()}),
         "limits" => map_of(json!({"anyOf": [value_type("", "soft"), defined("limit")]})),
-        "health" => json!({"anyOf": [{"type": "boolean"}, defined(key)]}),
+        "health" | "prune" => json!({"anyOf": [{"type": "boolean"}, defined(key)]}),
         // In this draft, a reference hides the description that stands beside it.
         "ready" | "backoff" | "stop" | "log" => json!({"allOf": [defined(key)]}),
         _ => json!({}),

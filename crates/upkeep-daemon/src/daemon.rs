@@ -25,6 +25,7 @@ use crate::{
     mail::{MAX_MAIL, Mail, Postbox, Task},
     oversight::Oversight,
     presence::Attendees,
+    pruning::Pruner,
     running_jobs::RunningJobs,
     server,
 };
@@ -40,6 +41,7 @@ pub(crate) struct Daemon {
     pub drivers: BTreeMap<RunId, Driver>,
     pub lobby: Option<Lobby>,
     pub running_jobs: RunningJobs,
+    pub pruner: Pruner,
     forge: Forge,
     crash_watch: CrashWatch,
     mail: mpsc::Sender<Mail>,
@@ -83,11 +85,13 @@ pub(crate) async fn serve(
     let attendees = Attendees::default();
     let server = Task::spawn(server::accept(listener, mail.clone(), attendees.door()));
     let (drivers, clock) = (BTreeMap::new(), Clock::new());
+    let pruner = Pruner::start(options.home.clone(), mail.clone(), attendees.door());
     let mut daemon = Daemon {
         options,
         drivers,
         lobby: None,
         running_jobs: RunningJobs::default(),
+        pruner,
         forge,
         crash_watch,
         mail,
@@ -181,6 +185,7 @@ impl Daemon {
             match mail {
                 Mail::Request(request, answer) => self.answer(now, request, answer),
                 Mail::Left => {}
+                Mail::Expired(batch, answer) => _ = answer.send(self.release_expired(now, batch)),
                 Mail::Run(run, news) => {
                     if let Some(driver) = self.drivers.get_mut(&run) {
                         driver.receive(now, news);

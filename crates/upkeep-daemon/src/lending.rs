@@ -26,8 +26,16 @@ impl Daemon {
             }
         }
         // There may be thousands of finished task runs, and an edit adopts its run anew.
-        self.drivers.retain(|_, it| {
-            it.state().task_run.as_ref().is_none_or(|run| run.ended.is_none()) || it.has_work()
+        self.drivers.retain(|run, it| {
+            let Some(task_run) = &it.state().task_run else {
+                self.pruner.note_standing(run, it.state());
+                return true;
+            };
+            let stays = task_run.ended.is_none() || it.has_work();
+            if !stays {
+                self.pruner.note_change(run);
+            }
+            stays
         });
     }
 

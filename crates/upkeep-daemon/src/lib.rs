@@ -23,6 +23,7 @@ mod orders;
 mod oversight;
 mod presence;
 mod probe;
+mod pruning;
 mod requests;
 mod running_jobs;
 mod server;

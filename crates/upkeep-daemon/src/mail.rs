@@ -22,6 +22,8 @@ pub(crate) enum Mail {
     Run(RunId, News),
     /// A client that kept the daemon awake has gone.
     Left,
+    /// These are to be pruned. The answer is whether all of them went.
+    Expired(Vec<crate::pruning::Expired>, oneshot::Sender<bool>),
 }
 
 /// Mail for one run.

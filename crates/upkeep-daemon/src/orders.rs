@@ -25,6 +25,7 @@ impl Daemon {
                 return self.edit(now, run, token, Ok(batch), Some((recipes, environment)));
             }
             Order::Upgrade(request) => {
+                self.apply_prune_policy(&request.plan)?;
                 let driver = self.driver(now, &self.existing(run)?)?;
                 return driver.upgrade(now, token, &request).map(|()| (driver, Targets::default()));
             }
@@ -64,6 +65,7 @@ impl Daemon {
             )));
         }
         let Selection { nodes, loans } = Selection::of(plan, names)?;
+        self.apply_prune_policy(plan)?;
         if !loans.is_empty() {
             let (plan, environment) = (Some(plan.clone()), environment.clone());
             let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);

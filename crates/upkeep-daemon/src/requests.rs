@@ -153,6 +153,7 @@ impl Daemon {
         start: StartRequest,
         borrower: Option<&RunId>,
     ) -> Result<(&mut Driver, Targets), Denial> {
+        start.plan.iter().try_for_each(|plan| self.apply_prune_policy(plan))?;
         let run = match (start.run.as_ref().map(|run| self.existing(run)), &start.plan) {
             (Some(Ok(run)), _) => run,
             // A prune may have taken the run since the client looked.

@@ -157,6 +157,7 @@ impl Launcher {
             nodes: vec![gateway],
             releases: Vec::new(),
             alerts: Vec::new(),
+            prune: None,
         })
     }
 }

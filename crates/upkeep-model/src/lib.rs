@@ -17,6 +17,7 @@
 //! - `dormancy` holds back a service until there is a connection for it.
 //! - `decisions` asks a person at gates and on blocking surfaces.
 //! - `life` is the state machine of one incarnation, from the intent to spawn it to its end.
+//! - [`prune`] chooses the finished runs and stopped ad-hoc services that go by themselves.
 //! - [`alerts`] is a machine of its own, which gets each alert the events that it is owed.
 //!
 //! The crate is internal and has no stable API.
@@ -32,6 +33,7 @@ mod input;
 mod ledger;
 mod life;
 pub mod plan;
+pub mod prune;
 mod recovery;
 mod restart;
 mod run;

@@ -23,6 +23,7 @@ mod names;
 mod placement;
 mod plan;
 mod policy;
+mod prune_policy;
 mod request;
 mod schedule;
 mod side_files;
@@ -54,6 +55,7 @@ pub use policy::{
     Backoff, Health, HealthSource, Leftovers, OnSilent, Policy, Readiness, Restart, STABLE,
     StopPolicy, StopTarget,
 };
+pub use prune_policy::{PruneLimits, PrunePolicy};
 pub use request::{
     Accepted, EnvironmentUpdate, HostRequest, Listen, MAX_JOBS, MAX_REQUEST, Message, Order,
     PLAN_REVISION, PROTOCOL_VERSION, ReopenRequest, Reply, Request, RunRequest, Seat, StartMode,
@@ -65,7 +67,7 @@ pub use spec::{Assignment, Command, Defaults, Inherit, Limit, LogPolicy, Probe, 
 pub use state::{
     Charter, Closing, Condition, Dormant, Draining, Ending, Fate, Graph, Inbox, Incarnation,
     Instance, LastRun, Loan, Next, NodeState, Origin, Question, ReleaseState, Ruling, RunState,
-    TaskRun, Timetable, Trouble, Upgrade,
+    StoppedService, TaskRun, Timetable, Trouble, Upgrade,
 };
 pub use status::{Driver, NodeStatus, Progress, State, Status};
 pub use surface::{Decision, Draft, MAX_MESSAGE, Surface, SurfaceId, SurfaceIdError};

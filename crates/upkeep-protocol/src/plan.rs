@@ -32,6 +32,9 @@ pub struct Plan {
     /// The alerts, in the order of the file.
     #[serde(default)]
     pub alerts: Vec<crate::alert::AlertSpec>,
+    /// How long finished runs are kept. With `None`, the project's stored setting stays.
+    #[serde(default)]
+    pub prune: Option<crate::PrunePolicy>,
 }
 
 /// What tells one project from another.

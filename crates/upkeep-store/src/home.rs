@@ -188,6 +188,11 @@ impl Home {
         self.path.join("projects")
     }
 
+    /// The folder of the projects' `prune` settings.
+    pub fn prune_policies(&self) -> PathBuf {
+        self.path.join("prune")
+    }
+
     /// The folder that holds every run.
     pub fn runs_dir(&self) -> PathBuf {
         self.path.join("runs")

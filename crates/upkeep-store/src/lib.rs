@@ -27,6 +27,7 @@ pub mod log;
 pub mod origin;
 pub mod private;
 pub mod projects;
+pub mod prune_policy;
 pub mod secrets;
 pub mod shelf;
 pub mod tunnel;

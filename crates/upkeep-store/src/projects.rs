@@ -163,6 +163,15 @@ pub fn release(home: &Home, run: &RunId) -> Result<(), FileError> {
     discard::set_aside(run.path())
 }
 
+/// Tells readers that a task run was edited. They watch only the folder of all runs for one that had
+/// finished, and then look for the run whose own folder has a new time.
+pub fn announce_edit(home: &Home, run: &RunDir) -> Result<(), FileError> {
+    [run.path(), &home.runs_dir()].into_iter().try_for_each(|dir| {
+        let touch = |folder: fs::File| folder.set_modified(std::time::SystemTime::now());
+        fs::File::open(dir).and_then(touch).doing("touch", dir)
+    })
+}
+
 /// The first form of a name that no run has: `shop`, `shop-2` and so on.
 pub fn free_name(home: &Home, name: &RunId) -> Result<RunId, FileError> {
     let (mut candidate, mut number) = (name.clone(), 1);
@@ -181,9 +190,14 @@ fn is_taken(run: &RunDir) -> Result<bool, FileError> {
 }
 
 fn index_path(home: &Home, key: &str) -> PathBuf {
+    home.projects().join(file_name(key))
+}
+
+/// What a file about the project with this key is called.
+pub(crate) fn file_name(key: &str) -> String {
     let hash = Sha256::digest(key);
     let name: String = hash.iter().take(HASH_BYTES).map(|byte| format!("{byte:02x}")).collect();
-    home.projects().join(name + ".json")
+    name + ".json"
 }
 
 fn read(path: &Path) -> Result<Option<Record>, FileError> {

@@ -34,6 +34,12 @@ impl Entry {
         Self { dir, recorded, offset, ahead: None, trouble }
     }
 
+    /// Gives back its watches.
+    pub fn close(self, watcher: &mut Watcher) {
+        watcher.remove(self.dir.path());
+        watcher.remove(&self.dir.journal());
+    }
+
     /// Reads on if any of the folders that changed is its own, and says whether there was more.
     pub fn follow(&mut self, changed: &BTreeSet<PathBuf>, watcher: &mut Watcher) -> bool {
         // The folder may be that of another run by now, which got the name of a pruned one.

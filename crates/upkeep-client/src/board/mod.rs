@@ -1,10 +1,11 @@
 //! Every run of a home at a glance, kept current. This is for `top` and the dashboard.
 //!
 //! A board folds each journal once, and then sleeps until a folder changes or the daemon ends. It
-//! starts no daemon, and keeps none from exiting.
+//! starts no daemon, and keeps none from exiting. It follows only the runs that it shows.
 
 mod attention;
 mod entry;
+mod hidden;
 mod pulse;
 
 use std::{
@@ -19,8 +20,8 @@ use upkeep_os::watch::Watcher;
 use upkeep_protocol::{Driver, NodeName, Progress, RunId, Status, Timestamp};
 
 pub use self::attention::{Attention, Concern};
-use self::{entry::Entry, pulse::Pulse};
-use crate::{Client, Error, follower::unwatchable};
+use self::{entry::Entry, hidden::Hidden, pulse::Pulse};
+use crate::{Client, Error, Run, follower::unwatchable};
 
 /// How many of the task runs that have ended are shown.
 const MAX_ENDED: usize = 20;
@@ -106,6 +107,8 @@ pub struct Board {
     watcher: Watcher,
     pulse: Pulse,
     entries: BTreeMap<RunId, Entry>,
+    /// The task runs that ended before the last [`MAX_ENDED`].
+    hidden: BTreeMap<RunId, Hidden>,
     /// Why the runs could not be listed.
     trouble: Option<String>,
     /// Whether the folder of the runs exists, so that it tells of new ones.
@@ -120,11 +123,13 @@ impl Board {
             watcher: Watcher::new(),
             pulse: Pulse::take(client),
             entries: BTreeMap::new(),
+            hidden: BTreeMap::new(),
             trouble: None,
             is_anchored: false,
         };
         let mut news = News::default();
         board.list(&mut news);
+        board.choose_shown(&mut news);
         board.ask_for_unrecorded(&mut news);
         board
     }
@@ -179,6 +184,9 @@ impl Board {
                 self.list(&mut news);
             }
             self.read(&woken.changed, &mut news);
+            if has_newcomers || !news.runs.is_empty() {
+                self.choose_shown(&mut news);
+            }
             if news != News::default() || deadline.is_some_and(|it| it <= Instant::now()) {
                 return Ok(news);
             }
@@ -213,15 +221,50 @@ impl Board {
         let runs = self.client.runs();
         self.trouble = runs.as_ref().err().map(Error::to_string);
         let mut gone = std::mem::take(&mut self.entries);
-        for run in runs.unwrap_or_default() {
-            let id = run.id().clone();
-            let entry = gone.remove(&id).unwrap_or_else(|| {
-                news.runs.insert(id.clone());
-                Entry::open(run.dir, &mut self.watcher)
-            });
-            self.entries.insert(id, entry);
+        let mut was_hidden = std::mem::take(&mut self.hidden);
+        for Run { dir, .. } in runs.unwrap_or_default() {
+            let id = dir.id().clone();
+            if let Some(entry) = gone.remove(&id) {
+                self.entries.insert(id, entry);
+                continue;
+            }
+            let hidden = was_hidden.remove(&id).filter(|it| it.is_current(&dir));
+            match hidden.or_else(|| Hidden::read(&dir)) {
+                Some(hidden) => drop(self.hidden.insert(id, hidden)),
+                None => self.show(id, news),
+            }
         }
-        news.runs.extend(gone.into_keys());
+        for (id, entry) in gone {
+            entry.close(&mut self.watcher);
+            news.runs.insert(id);
+        }
+    }
+
+    /// Follows the task runs that ended last, and lets go of the others.
+    fn choose_shown(&mut self, news: &mut News) {
+        let shown = self.entries.iter().filter_map(|(id, entry)| Some((entry.ended()?, id)));
+        let mut ended =
+            Vec::from_iter(shown.chain(self.hidden.iter().map(|(id, it)| (it.ended, id))));
+        ended.sort_unstable_by_key(|(time, id)| (Reverse(*time), *id));
+        let is_shown = |id: &RunId| self.entries.contains_key(id);
+        let misplaced =
+            (0..).zip(ended).filter(|(rank, (_, id))| is_shown(id) != (*rank < MAX_ENDED));
+        for id in Vec::from_iter(misplaced.map(|(_, (_, id))| id.clone())) {
+            if self.hidden.remove(&id).is_some() {
+                self.show(id, news);
+            } else if let Some(hidden) = Hidden::read(&self.client.home.run(&id))
+                && let Some(entry) = self.entries.remove(&id)
+            {
+                entry.close(&mut self.watcher);
+                self.hidden.insert(id, hidden);
+            }
+        }
+    }
+
+    fn show(&mut self, id: RunId, news: &mut News) {
+        let entry = Entry::open(self.client.home.run(&id), &mut self.watcher);
+        self.entries.insert(id.clone(), entry);
+        news.runs.insert(id);
     }
 
     fn read(&mut self, changed: &BTreeSet<PathBuf>, news: &mut News) {

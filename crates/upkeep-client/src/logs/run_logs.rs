@@ -39,6 +39,7 @@ pub(super) struct RunLogs {
     /// The sources that may have one.
     unread: BTreeSet<InstanceId>,
     ends: Option<Ends>,
+    _hold: Option<upkeep_os::lock::Lock>,
 }
 
 impl RunLogs {
@@ -63,6 +64,7 @@ impl RunLogs {
             next: BinaryHeap::new(),
             unread,
             ends: None,
+            _hold: crate::run::hold(dir),
         })
     }
 

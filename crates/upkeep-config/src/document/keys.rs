@@ -42,6 +42,7 @@ pub(crate) const TOP: Section = Section {
         "mcp",
         "release",
         "alert",
+        "prune",
     ],
     example: "[service.web]",
     foreign: &[
@@ -200,8 +201,17 @@ pub(crate) const RELEASE: Section = Section {
     ],
 };
 
-pub(crate) const SECTIONS: [&Section; 12] =
-    [&TOP, &NODE, &GATE, &MCP, &READY, &HEALTH, &BACKOFF, &STOP, &LOG, &LIMIT, &ALERT, &RELEASE];
+pub(crate) const PRUNE: Section = Section {
+    prefix: "prune.",
+    keys: &["max_age", "keep", "failed_max_age", "failed_keep", "min_age"],
+    example: "prune = { max_age = \"30d\", keep = 500 }",
+    foreign: &[(&["after", "age", "older_than", "ttl"], "max_age"), (&["count", "limit"], "keep")],
+};
+
+pub(crate) const SECTIONS: [&Section; 13] = [
+    &TOP, &NODE, &GATE, &MCP, &READY, &HEALTH, &BACKOFF, &STOP, &LOG, &LIMIT, &ALERT, &RELEASE,
+    &PRUNE,
+];
 
 /// Whether any table has this key.
 pub(crate) fn is_known(key: &str) -> bool {

@@ -217,7 +217,11 @@ impl Driver {
                 let gist = Gist::of(&events, self.state().task_run.is_some());
                 self.lookouts.hear(&events);
                 self.record_config_path(&events);
+                let is_edited = events.iter().any(tasks::may_reopen);
                 self.recorder.append(now, events);
+                if is_edited {
+                    self.announce_edit();
+                }
                 self.audience.hear(&gist, self.recorder.end());
                 self.rest_if_over();
             }

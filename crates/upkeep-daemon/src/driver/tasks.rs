@@ -33,8 +33,12 @@ impl Driver {
             plan::task_run_environment(standing, files, &plan, nodes, &environment);
         let specs = nodes.iter().map(|node| (node.name.clone(), node.spec.clone())).collect();
         let Plan { project, dir, env, inherit_env, .. } = plan;
-        let origin =
-            Some(Origin { dir: dir.clone(), has_project_variables: !env.is_empty(), inherit_env });
+        let origin = Some(Origin {
+            dir: dir.clone(),
+            has_project_variables: !env.is_empty(),
+            inherit_env,
+            prunable: true,
+        });
         let recipes = Recipes { dir, env, specs, overrides, ..Recipes::default() };
         let recipes = self.files.put_recipes(recipes)?;
         let environment = self.files.put_environment(environment)?;
@@ -75,6 +79,13 @@ impl Driver {
         Ok(batch.into_iter().flat_map(define).collect())
     }
 
+    /// `top` and the dashboard do not watch a finished run that they do not show.
+    pub(super) fn announce_edit(&self) {
+        if let Err(error) = upkeep_store::projects::announce_edit(&self.home, &self.dir) {
+            tracing::warn!("{error}");
+        }
+    }
+
     /// The environment of the command that made this task run.
     pub fn inherited(&mut self) -> Result<Environment, FileError> {
         let file = self.state().task_run.as_ref().map(|run| run.environment);
@@ -94,4 +105,9 @@ impl Driver {
         let start = StartRequest { mode, run: None, plan: None, names, environment, update };
         self.start(now, &start, [].into(), Some(to)).map(drop)
     }
+}
+
+/// Whether an event may set a finished task run going again.
+pub(super) fn may_reopen(event: &upkeep_protocol::Event) -> bool {
+    ["edit-committed", "command-accepted", "cancellation-requested"].contains(&event.kind.as_str())
 }

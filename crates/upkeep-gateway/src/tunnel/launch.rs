@@ -101,6 +101,7 @@ fn define(
         nodes: vec![node],
         releases: Vec::new(),
         alerts: Vec::new(),
+        prune: None,
     };
     let server = client
         .offer(plan, &[], Environment::default(), EnvironmentUpdate::Named)

@@ -104,6 +104,14 @@ impl Run {
             self.ledger.record(now, None, fact);
             self.unsettle_all();
         }
+        let state = self.state();
+        let is_pruned = |id: &&InstanceId| {
+            state.stopped_services.contains_key(id.node()) && !state.nodes.contains_key(id.node())
+        };
+        let nodes = Vec::from_iter(ids.iter().filter(is_pruned).map(|id| id.node().clone()));
+        if !nodes.is_empty() {
+            self.ledger.record(now, None, Fact::NodesPruned { nodes });
+        }
     }
 
     /// Takes the project down for the failure of a critical instance.

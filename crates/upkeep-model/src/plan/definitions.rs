@@ -67,6 +67,9 @@ impl<'a> Definitions<'a> {
                 port: assigned.get(*name).copied(),
                 peers: peers.filter(|peer| peer != name).filter_map(with_port).collect(),
                 ad_hoc: mode == StartMode::AdHoc,
+                prunable: mode == StartMode::AdHoc
+                    && node.kind == Kind::Service
+                    && existing(state, name).is_none_or(|old| old.definition.prunable),
                 ..Definition::of(node, FileId::default())
             };
             let is_taken = taken.contains(name);

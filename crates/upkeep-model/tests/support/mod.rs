@@ -44,6 +44,7 @@ pub fn config(project: &Project, nodes: Vec<Node>) -> Plan {
         nodes,
         releases,
         alerts,
+        prune: None,
     }
 }
 

@@ -33,6 +33,17 @@ impl Queue {
         Ok(())
     }
 
+    pub(super) fn remove(&mut self, dir: &Path) {
+        self.folders.retain(|watch, spellings| {
+            spellings.remove(dir);
+            if spellings.is_empty() {
+                // It fails only if the kernel has dropped the watch already.
+                let _ = inotify::remove_watch(&self.fd, *watch);
+            }
+            !spellings.is_empty()
+        });
+    }
+
     pub(super) fn drain(&mut self, changed: &mut BTreeSet<PathBuf>) -> Result<()> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&self.fd, &mut buffer);

@@ -64,6 +64,12 @@ impl Queue {
         Ok(())
     }
 
+    pub(super) fn remove(&mut self, dir: &Path) {
+        for fd in self.folders.remove(dir).unwrap_or_default().values() {
+            self.owners.remove(&fd.as_raw_fd());
+        }
+    }
+
     /// Lists the folders that changed afresh. Returns those that can no longer be watched.
     pub(super) fn take_in_new_files(&mut self, changed: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
         let given_up = |dir: &&PathBuf| !matches!(self.add(dir), Ok(()) | Err(Errno::NOENT));

@@ -70,6 +70,12 @@ impl Watcher {
         Ok(())
     }
 
+    /// Stops watching `dir`, and gives its watch back to the OS.
+    pub fn remove(&mut self, dir: &Path) {
+        self.on_timer.remove(dir);
+        self.queue.iter_mut().for_each(|queue| queue.remove(dir));
+    }
+
     /// Takes a folder that is gone off the timer. The OS forgets its own watch by itself.
     pub fn forget(&mut self, dir: &Path) {
         self.on_timer.remove(dir);

@@ -33,6 +33,11 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "is_default")]
         in_place: BTreeSet<NodeName>,
     },
+    /// Stopped ad-hoc services were removed, with their logs.
+    NodesPruned {
+        /// The services.
+        nodes: Vec<NodeName>,
+    },
     /// These nodes inherit another environment from now on.
     EnvironmentsApplied {
         /// The side file of each.

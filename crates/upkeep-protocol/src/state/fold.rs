@@ -68,7 +68,12 @@ impl RunState {
             (Some(id), Fact::ChildRequested { environment }) => self.request_child(id, environment),
             (Some(id), Fact::ChildDismissed {}) => self.change(id, Instance::let_go),
             (Some(id), fact) => self.apply_to_instance(id, fact, at),
-            (None, fact) => self.apply_to_run(fact, at),
+            (None, fact) => {
+                self.apply_to_run(fact, at);
+                if self.task_run.is_none() {
+                    self.note_stopped_services(at);
+                }
+            }
         }
     }
 
@@ -81,12 +86,16 @@ impl RunState {
     fn apply_to_run(&mut self, fact: Fact, at: Timestamp) {
         match fact {
             Fact::PlanApplied { project, nodes, removed, in_place } => {
+                self.note_definitions(&nodes);
                 self.project = Some(project);
                 for definition in nodes {
                     let in_place = in_place.contains(&definition.name);
                     self.redefine(definition, in_place);
                 }
                 self.remove(&removed);
+            }
+            Fact::NodesPruned { nodes } => {
+                nodes.iter().for_each(|name| _ = self.stopped_services.remove(name));
             }
             Fact::EnvironmentsApplied { nodes } => self.set_environments(nodes),
             Fact::StartRequested { nodes, replace, environment } => {

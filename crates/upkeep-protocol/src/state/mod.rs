@@ -3,6 +3,7 @@
 //! [`RunState::apply`], in `fold`, is the only thing that changes these types. Snapshots store
 //! them, but only as a cache of the journal.
 
+mod ad_hoc;
 mod fate;
 mod fold;
 mod graph;
@@ -22,6 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    ad_hoc::StoppedService,
     fate::Fate,
     graph::Graph,
     inbox::{Inbox, Question},
@@ -57,6 +59,12 @@ pub struct RunState {
     pub alerts: crate::alert::Subscriptions,
     /// Its nodes.
     pub nodes: BTreeMap<NodeName, NodeState>,
+    /// Its ad-hoc services that have been stopped, and will be pruned.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stopped_services: BTreeMap<NodeName, StoppedService>,
+    /// Whether it has never had any other node than ad-hoc services that are pruned.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_ad_hoc_only: bool,
     /// Its releases.
     #[serde(skip_serializing_if = "is_default")]
     pub releases: BTreeMap<NodeName, ReleaseState>,

@@ -41,6 +41,9 @@ pub struct Origin {
     pub has_project_variables: bool,
     /// The `inherit_env` at the top of that config.
     pub inherit_env: Inherit,
+    /// Whether the run is pruned some time after its end. One that an earlier release made is not.
+    #[serde(default)]
+    pub prunable: bool,
 }
 
 /// The state of a task run, beside that of its nodes.

@@ -127,6 +127,7 @@ fn describe(fact: Fact) -> String {
         | Fact::ServersOffered { nodes, .. }
         | Fact::ScheduledRunStopped { nodes }
         | Fact::SchedulesArmed { nodes, .. } => list(&nodes),
+        Fact::NodesPruned { nodes } => list(&nodes),
         Fact::ServicesReturned { by } => format!("by {by}"),
         Fact::ScheduleSet { next, .. } | Fact::ScheduleFired { next, .. } => {
             format!("next at {}", local_time(next))

@@ -77,6 +77,10 @@ impl Action {
                 let why = node.error.as_deref().unwrap_or("it did not get there");
                 Notice::new(Tone::Bad, format!("{}/{}: {why}", self.run, node.status.name))
             }
+            None if report.as_ref().is_some_and(|it| !it.planned.schedules_ended.is_empty()) => {
+                let text = format!("Stopped {}/{}, and ended its schedule", self.run, self.node);
+                Notice::new(Tone::Good, text)
+            }
             None if report.as_ref().is_some_and(|it| it.nodes.iter().all(|node| !node.changed)) => {
                 Notice::new(Tone::Good, format!("{}/{} needed no change", self.run, self.node))
             }

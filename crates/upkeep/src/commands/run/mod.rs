@@ -89,6 +89,9 @@ impl Run {
             (false, true) => Style::Command,
             (false, false) => Style::Graph,
         };
+        // Held until the summary has been read.
+        let mut _hold = None;
+        let start = || start().inspect(|run: &upkeep_client::Run| _hold = run.hold());
         let (run, written) = attached::follow(start, style)?;
         let summary = run.summary()?;
         let shown = match style {

@@ -1,0 +1,32 @@
+//! A finished task run that is not shown. It takes no watch, and its state is not kept.
+
+use std::{os::unix::fs::MetadataExt, time::SystemTime};
+
+use upkeep_protocol::Timestamp;
+use upkeep_store::{RunDir, journal};
+
+#[derive(Debug)]
+pub(super) struct Hidden {
+    pub ended: Timestamp,
+    /// The inode and modification time of its folder, which the daemon touches at each edit.
+    stamp: (u64, SystemTime),
+}
+
+impl Hidden {
+    /// `None` unless it is a task run that has ended.
+    pub fn read(dir: &RunDir) -> Option<Self> {
+        // Taken first, so that an edit during the reading leaves it outdated.
+        let stamp = stamp(dir).filter(|_| !dir.project().exists())?;
+        Some(Self { ended: journal::load(dir).ok()?.0.task_run?.ended?, stamp })
+    }
+
+    /// Whether the run has been neither edited nor replaced by another of its name.
+    pub fn is_current(&self, dir: &RunDir) -> bool {
+        stamp(dir) == Some(self.stamp)
+    }
+}
+
+fn stamp(dir: &RunDir) -> Option<(u64, SystemTime)> {
+    let metadata = dir.path().metadata().ok()?;
+    Some((metadata.ino(), metadata.modified().ok()?))
+}

@@ -1,0 +1,65 @@
+//! Reads `prune`, which says how long finished task runs and stopped ad-hoc services are kept.
+
+use std::{path::Path, time::Duration};
+
+use upkeep_protocol::{PruneLimits, PrunePolicy};
+
+use crate::document::{self, MAX_CONFIG, Source, Table, Value, keys};
+
+/// A command needs a moment to start following the run that it has made.
+const LEAST_AGE: Duration = Duration::from_secs(1);
+
+const MAX_KEEP: u32 = 1_000_000;
+
+/// The project's policy, with defaults filled in.
+pub(crate) fn read(top: &Table<'_>) -> PrunePolicy {
+    top.read("prune", policy).unwrap_or_default()
+}
+
+/// The same for a command that uses nothing else of the config. `None` if that cannot be told.
+pub(crate) fn read_file(file: &Path) -> Option<PrunePolicy> {
+    let source = Source::decode(String::new(), 0, &document::read(file, MAX_CONFIG).ok()?);
+    let read = document::interpret(&source, |root| {
+        let value = root.entries("")?.into_iter().find(|entry| entry.key == "prune");
+        value.map_or(Some(PrunePolicy::default()), |value| policy(&value))
+    });
+    read.ok()?
+}
+
+fn policy(value: &Value<'_>) -> Option<PrunePolicy> {
+    let default = PrunePolicy::default();
+    if let Some(enabled) = value.raw.as_bool() {
+        return Some(PrunePolicy { enabled, ..default });
+    }
+    let table = value.table(&keys::PRUNE)?;
+    let limits = |age_key, keep_key, default: PruneLimits| PruneLimits {
+        max_age: table.read(age_key, age).unwrap_or(default.max_age),
+        keep: table.read(keep_key, |it| it.integer(0..=MAX_KEEP)).unwrap_or(default.keep),
+    };
+    let succeeded = limits("max_age", "keep", default.succeeded);
+    // Raising the first pair alone must not make failures the first to go.
+    let at_least = PruneLimits {
+        max_age: default.failed.max_age.max(succeeded.max_age),
+        keep: default.failed.keep.max(succeeded.keep),
+    };
+    let failed = limits("failed_max_age", "failed_keep", at_least);
+    let shortest = succeeded.max_age.min(failed.max_age);
+    let min_age = table.read("min_age", |value| match age(value)? {
+        age if age > shortest => {
+            value.refuse("`min_age` is longer than a maximum age", "lower it, or raise `max_age`")
+        }
+        age => Some(age),
+    });
+    let min_age = min_age.unwrap_or(default.min_age.min(shortest));
+    Some(PrunePolicy { enabled: true, min_age, succeeded, failed })
+}
+
+fn age(value: &Value<'_>) -> Option<Duration> {
+    match value.duration()? {
+        age if age < LEAST_AGE => value.refuse(
+            format!("`{}` must be at least \"1s\"", value.key),
+            "to keep everything, write `prune = false`",
+        ),
+        age => Some(age),
+    }
+}

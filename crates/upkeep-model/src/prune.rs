@@ -1,0 +1,160 @@
+//! Which finished task runs and stopped ad-hoc services are pruned by themselves, and when.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use upkeep_protocol::{NodeName, Outcome, Progress, PrunePolicy, RunId, RunState, Timestamp};
+
+/// A finished task run or a stopped ad-hoc service.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Candidate {
+    /// The task run, or the standing run of the service.
+    pub run: RunId,
+    /// The service, if it is one.
+    pub service: Option<NodeName>,
+    /// When it finished, or was stopped.
+    pub ended: Timestamp,
+    /// Whether it failed.
+    pub has_failed: bool,
+    /// Whether it has raised a surface that nobody has read.
+    pub has_unread_surface: bool,
+}
+
+/// What of a run may be pruned some day. Nothing that an earlier release stored is.
+pub fn candidates(run: &RunId, state: &RunState) -> Vec<Candidate> {
+    let Some(task_run) = &state.task_run else {
+        let services = state.stopped_services.iter().map(|(name, stopped)| Candidate {
+            run: run.clone(),
+            service: Some(name.clone()),
+            ended: stopped.at,
+            has_failed: stopped.has_failed,
+            has_unread_surface: state.inbox.unread().any(|it| it.node.node() == name),
+        });
+        return services.collect();
+    };
+    let is_prunable = task_run.origin.as_ref().is_some_and(|origin| origin.prunable);
+    Vec::from_iter(task_run.ended.filter(|_| is_prunable).map(|ended| Candidate {
+        run: run.clone(),
+        service: None,
+        ended,
+        has_failed: task_run.progress == Progress::Failed
+            || state.instances().any(|(_, it)| it.outcome() == Some(Outcome::Failed)),
+        has_unread_surface: state.inbox.unread().next().is_some(),
+    }))
+}
+
+/// Whether a standing run only ever had ad-hoc services, and the last of them has been pruned.
+pub fn is_left_empty(state: &RunState) -> bool {
+    state.is_ad_hoc_only
+        && state.project.as_ref().is_some_and(|project| project.file.is_none())
+        && state.nodes.is_empty()
+        && state.stopped_services.is_empty()
+        && state.inbox.unread().next().is_none()
+}
+
+/// What [`decide`] found.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Decision<'a> {
+    /// Those that go now.
+    pub expired: Vec<&'a Candidate>,
+    /// Whether any more would, if they were not in use.
+    pub is_any_in_use: bool,
+    /// How long until the next one expires, if nothing else happens.
+    pub next: Option<Duration>,
+}
+
+/// Applies a project's policy to its candidates. Runs and services are counted apart, and so are
+/// those that failed. `is_in_use` is asked only about those that have expired.
+pub fn decide<'a>(
+    candidates: impl IntoIterator<Item = &'a Candidate>,
+    policy: &PrunePolicy,
+    now: Timestamp,
+    mut is_in_use: impl FnMut(&Candidate) -> bool,
+) -> Decision<'a> {
+    let mut newest_first = Vec::from_iter(candidates.into_iter().filter(|_| policy.enabled));
+    newest_first.sort_by_key(|it| Reverse(it.ended));
+    let (mut decision, mut counts) = (Decision::default(), BTreeMap::new());
+    for candidate in newest_first {
+        let limits = if candidate.has_failed { policy.failed } else { policy.succeeded };
+        let count = counts.entry((candidate.service.is_some(), candidate.has_failed)).or_insert(0);
+        *count += 1;
+        let lifetime = match *count > limits.keep {
+            true => policy.min_age,
+            false => limits.max_age.max(policy.min_age),
+        };
+        match lifetime.saturating_sub(now.since(candidate.ended)) {
+            _ if candidate.has_unread_surface => {}
+            Duration::ZERO if is_in_use(candidate) => decision.is_any_in_use = true,
+            Duration::ZERO => decision.expired.push(candidate),
+            left => decision.next = Some(decision.next.map_or(left, |next| next.min(left))),
+        }
+    }
+    decision
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(60 * 60);
+    const DAY: u32 = 24;
+
+    fn now() -> SystemTime {
+        SystemTime::UNIX_EPOCH + HOUR * DAY * 365
+    }
+
+    fn run(hours_ago: u32, has_failed: bool) -> Candidate {
+        Candidate {
+            run: format!("h{hours_ago}").parse().unwrap(),
+            service: None,
+            ended: (now() - HOUR * hours_ago).into(),
+            has_failed,
+            has_unread_surface: false,
+        }
+    }
+
+    fn by_default(all: &[Candidate]) -> Decision<'_> {
+        decide(all, &PrunePolicy::default(), now().into(), |_| false)
+    }
+
+    #[test]
+    fn a_run_lasts_a_week_and_a_failed_one_thirty_days() {
+        let all =
+            [run(6 * DAY, false), run(7 * DAY, false), run(28 * DAY, true), run(30 * DAY, true)];
+        let decision = by_default(&all);
+        assert_eq!(decision.expired, [&all[1], &all[3]]);
+        assert_eq!(decision.next, Some(HOUR * DAY));
+    }
+
+    #[test]
+    fn the_oldest_beyond_the_count_goes_and_failures_and_services_are_counted_apart() {
+        let mut all = Vec::from_iter((2..=102).map(|hours| run(hours, false)));
+        all.push(run(103, true));
+        all.push(Candidate { service: "web".parse().ok(), ..run(104, false) });
+        assert_eq!(by_default(&all).expired, [&run(102, false)]);
+    }
+
+    #[test]
+    fn a_burst_of_runs_is_kept_for_an_hour() {
+        let all = vec![run(0, false); 3000];
+        assert_eq!(by_default(&all), Decision { next: Some(HOUR), ..Decision::default() });
+    }
+
+    #[test]
+    fn what_is_unread_or_in_use_stays_and_sets_no_timer() {
+        let unread = [Candidate { has_unread_surface: true, ..run(99 * DAY, false) }];
+        assert_eq!(by_default(&unread), Decision::default());
+        let (old, policy) = ([run(99 * DAY, false)], PrunePolicy::default());
+        let in_use = Decision { is_any_in_use: true, ..Decision::default() };
+        assert_eq!(decide(&old, &policy, now().into(), |_| true), in_use);
+        let off = PrunePolicy { enabled: false, ..policy };
+        assert_eq!(decide(&old, &off, now().into(), |_| false), Decision::default());
+    }
+
+    #[test]
+    fn an_end_in_the_future_is_not_old() {
+        let ahead = [Candidate { ended: (now() + HOUR * DAY * 99).into(), ..run(0, false) }];
+        assert!(by_default(&ahead).expired.is_empty());
+    }
+}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use upkeep_protocol::{Request, RunId, StartRequest, nearest};
 use upkeep_store::{Home, projects};
 
-use crate::{Error, Pending, Run};
+use crate::{Error, Pending, Principal, Run};
 
 /// One `UPKEEP_HOME`.
 #[derive(Debug, Clone)]
@@ -14,6 +14,7 @@ pub struct Client {
     pub(crate) program: PathBuf,
     /// Whether an installed daemon is started through its service manager.
     pub(crate) asks_manager: bool,
+    pub(crate) principal: Principal,
 }
 
 impl Client {
@@ -24,7 +25,12 @@ impl Client {
 
     /// The home in this folder, which need not exist yet.
     pub fn at(home: impl AsRef<Path>) -> Self {
-        Self { home: Home::at(home), program: "upkeep".into(), asks_manager: true }
+        Self {
+            home: Home::at(home),
+            program: "upkeep".into(),
+            asks_manager: true,
+            principal: Principal::User,
+        }
     }
 
     /// Starts the daemon from this binary, and not from the `upkeep` on `PATH`.

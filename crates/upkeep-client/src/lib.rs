@@ -72,6 +72,7 @@ mod preview;
 pub mod project;
 #[doc(hidden)]
 pub mod prune;
+mod requester;
 mod run;
 mod start_progress;
 mod status;
@@ -96,6 +97,8 @@ pub use judge::{Goal, NodeReport};
 pub use logs::{LatestRuns, LogEntry, ProcessEnd};
 pub use logs::{LogCursor, LogLine, LogStart, Logs, Stream};
 pub use pending::{Pending, Report};
+#[doc(hidden)]
+pub use requester::Principal;
 pub use run::Run;
 #[doc(hidden)]
 pub use start_progress::StartProgress;
@@ -106,7 +109,8 @@ pub use tasks::{MAX_BATCH, Overview, Overviews, RunOptions, Summary, TaskReport}
 pub use upkeep_protocol::{
     Change, ChangeAction, ChangeSet, Cursor, CursorError, Decision, Difference, Driver, Event,
     Exit, Filter, FilterError, InstanceId, Kind, LastRun, NameError, NodeName, NodeStatus,
-    Progress, RunId, SelfReport, State, Status, Surface, SurfaceId, SurfaceIdError, Timestamp,
+    Progress, Requester, RunId, SelfReport, State, Status, Surface, SurfaceId, SurfaceIdError,
+    Timestamp,
     alert::AlertStatus,
     upgrade::{
         Method as UpgradeMethod, Reason as UpgradeReason, Record as UpgradeRecord, ReleaseStatus,

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use http::Uri;
 use upkeep_protocol::{
     Inherit, NodeName,
-    alert::{ALERT_VARIABLES, AlertSpec, Format, Target, event_kinds, kinds_matching},
+    alert::{ALERT_VARIABLES, AlertSpec, Format, Heartbeat, Target, event_kinds, kinds_matching},
 };
 
 use crate::{
@@ -18,6 +18,14 @@ const MAX_ALERTS: usize = 32;
 const MAX_GLOB: usize = 128;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const SLACK_REPEAT: Duration = Duration::from_secs(30 * 60);
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(60);
+
+/// The shortest `repeat` and `heartbeat_every`. Each message takes a process and a request.
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The keys that say how events are sent, and so need somewhere to send them.
+const FOR_EVENTS: [&str; 5] = ["format", "headers", "on", "repeat", "output"];
 
 /// The headers that say where a body ends, which only the sender can know.
 const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
@@ -51,12 +59,18 @@ fn read(
     let table = item.table(&keys::ALERT)?;
     let name = table.read("name", name);
     let on = table.get("on").map(Value::items).unwrap_or_default();
+    let heartbeat = heartbeat(&table, variables);
+    let (target, repeat) = (target(&table, variables), table.read("repeat", repeat));
+    let is_slack = matches!(target, Some(Target::Webhook { format: Format::Slack, .. }));
     Some(AlertSpec {
         is_named: name.is_some(),
         name: name.or_else(|| format!("alert-{number}").parse().ok())?,
         on: on.iter().filter_map(kinds).flatten().map(String::from).collect(),
         timeout: table.read("timeout", timeout).unwrap_or(TIMEOUT),
-        target: target(&table, variables)?,
+        repeat: repeat.unwrap_or(is_slack.then_some(SLACK_REPEAT)),
+        omits_output: table.read("output", Value::boolean) == Some(false),
+        heartbeat,
+        target: target?,
         inherit_env: inherit.clone(),
     })
 }
@@ -72,6 +86,10 @@ fn kinds(item: &Value<'_>) -> Option<Vec<&'static str>> {
     let glob = item.filled_text()?;
     if glob.len() > MAX_GLOB {
         return item.refuse(format!("a kind is at most {MAX_GLOB} bytes long"), "list several");
+    }
+    if glob.starts_with("incident-") {
+        let help = "set `repeat`, and this alert gets those of its own incidents";
+        return item.refuse("`on` cannot name the events about incidents", help);
     }
     Some(kinds_matching(glob)).filter(|kinds| !kinds.is_empty()).or_else(|| {
         let all = event_kinds();
@@ -90,6 +108,37 @@ fn timeout(value: &Value<'_>) -> Option<Duration> {
         let message = format!("`timeout` may be at most {}m", MAX_TIMEOUT.as_secs() / 60);
         value.refuse(message, "it is the time for one try, and there is no limit to the tries")
     })
+}
+
+/// The inner `None` is for `false`.
+fn repeat(value: &Value<'_>) -> Option<Option<Duration>> {
+    match value.raw.as_bool() {
+        Some(false) => Some(None),
+        Some(true) => value.refuse(
+            "`repeat` must be a duration or false",
+            "write the time between reminders, like `repeat = \"30m\"`",
+        ),
+        None => interval(value).map(Some),
+    }
+}
+
+fn interval(value: &Value<'_>) -> Option<Duration> {
+    Some(value.duration()?).filter(|it| *it >= MIN_INTERVAL).or_else(|| {
+        let message = format!("`{}` must be at least {}ms", value.key, MIN_INTERVAL.as_millis());
+        let help = if value.key == "repeat" { "`repeat = false` sends every alarm" } else { "" };
+        value.refuse(message, help)
+    })
+}
+
+fn heartbeat(table: &Table<'_>, variables: &Variables<'_>) -> Option<Heartbeat> {
+    let Some(url) = table.get("heartbeat") else {
+        let message = "`heartbeat_every` goes only with `heartbeat`";
+        table.get("heartbeat_every")?.complain_of_key(message, "add `heartbeat = \"${PING_URL}\"`");
+        return None;
+    };
+    let every = table.read("heartbeat_every", interval).unwrap_or(HEARTBEAT_EVERY);
+    let url = variables.alert_scope().checked_template(url, |it| check_url("heartbeat", it))?;
+    Some(Heartbeat { url, every })
 }
 
 fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<Target> {
@@ -114,7 +163,7 @@ fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<Target> {
                     None => Some(headers),
                 }
             });
-            let url = scope.checked_template(url, check_url)?;
+            let url = scope.checked_template(url, |it| check_url("webhook", it))?;
             Some(Target::Webhook { url, format, headers: headers.unwrap_or_default() })
         }
         (Some(_), Some(webhook)) => {
@@ -123,6 +172,13 @@ fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<Target> {
             None
         }
         (None, None) if table.had_unknown_key => None,
+        (None, None) if table.get("heartbeat").is_some() => {
+            for stray in FOR_EVENTS.iter().filter_map(|key| table.get(key)) {
+                let message = format!("`{}` goes only with `run` or `webhook`", stray.key);
+                stray.complain_of_key(message, "take it out: a heartbeat carries no event");
+            }
+            Some(Target::Nowhere)
+        }
         (None, None) => table.whole.refuse(
             "this alert has neither `run` nor `webhook`",
             "add `run = \"./page-me\"` or `webhook = \"${HOOK_URL}\"`",
@@ -130,10 +186,10 @@ fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<Target> {
     }
 }
 
-fn check_url(url: &str) -> Result<(), (String, &'static str)> {
+fn check_url(key: &str, url: &str) -> Result<(), (String, &'static str)> {
     if url.parse::<Uri>().is_ok_and(|uri| node::is_whole_url(&uri)) {
         return Ok(());
     }
     let help = "write all of it, from https:// on, with %20 for a space";
-    Err(("`webhook` must be an http or https URL".into(), help))
+    Err((format!("`{key}` must be an http or https URL"), help))
 }

@@ -57,9 +57,13 @@ fn release(release: &Release) -> Value {
 }
 
 /// A webhook's URL is a secret, so this says only that there is one.
-fn alert(AlertSpec { name, on, timeout, target, .. }: &AlertSpec) -> Value {
+fn alert(alert: &AlertSpec) -> Value {
+    let AlertSpec { name, on, timeout, target, .. } = alert;
     let timeout = exact(*timeout);
-    match target {
+    let mut described = match target {
+        Target::Nowhere => {
+            json!({ "name": name, "kind": "heartbeat", "on": on, "timeout": timeout })
+        }
         Target::Run(run) => {
             json!({ "name": name, "kind": "run", "run": run, "on": on, "timeout": timeout })
         }
@@ -71,7 +75,11 @@ fn alert(AlertSpec { name, on, timeout, target, .. }: &AlertSpec) -> Value {
             "on": on,
             "timeout": timeout,
         }),
-    }
+    };
+    described["repeat"] = json!(alert.repeat.map(exact));
+    described["output"] = json!(!alert.omits_output);
+    described["heartbeat_every"] = json!(alert.heartbeat.as_ref().map(|it| exact(it.every)));
+    described
 }
 
 fn node(node: &Node, plan: &Plan) -> Value {

@@ -104,6 +104,10 @@ fn value_type(path: &str, key: &str) -> Value {
     match key {
         "keep" | "failed_keep" if path.starts_with("prune.") => whole(0, 1_000_000),
         _ if path.starts_with("prune.") => value_type("", "timeout"),
+        _ if path == "alert.output" => json!({"type": "boolean"}),
+        "heartbeat" => text(),
+        "heartbeat_every" => value_type("", "every"),
+        "repeat" => json!({"anyOf": [value_type("", "every"), {"const": false}]}),
         _ if path == "release.version" => value_type("", "run"),
         "run" | "exec" | "install" | "undo" => one_or_more(text()),
         "needs" | "env_file" | "on" | "before_swap" | "restart_on_change" => one_or_more(text()),

@@ -12,7 +12,7 @@ use tokio::{
 };
 use upkeep_model::{Moment, Now};
 use upkeep_os::signal::Signal;
-use upkeep_protocol::RunId;
+use upkeep_protocol::{Requester, RunId};
 use upkeep_store::{FileError, projects};
 
 use crate::{
@@ -40,6 +40,8 @@ pub(crate) struct Daemon {
     pub options: Options,
     pub drivers: BTreeMap<RunId, Driver>,
     pub lobby: Option<Lobby>,
+    /// Who made the request that is being carried out.
+    pub requester: Option<Requester>,
     pub running_jobs: RunningJobs,
     pub pruner: Pruner,
     forge: Forge,
@@ -90,6 +92,7 @@ pub(crate) async fn serve(
         options,
         drivers,
         lobby: None,
+        requester: None,
         running_jobs: RunningJobs::default(),
         pruner,
         forge,
@@ -127,7 +130,7 @@ pub(crate) async fn serve(
 impl Daemon {
     /// The driver of a run, which is adopted first if it has none yet.
     pub fn driver(&mut self, now: Now, run: &RunId) -> Result<&mut Driver, FileError> {
-        Ok(match self.drivers.entry(run.clone()) {
+        let driver = match self.drivers.entry(run.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let postbox = Postbox::new(run.clone(), self.mail.clone());
@@ -140,7 +143,9 @@ impl Daemon {
                     self.running_jobs.clone(),
                 )?)
             }
-        })
+        };
+        driver.model().set_requester(self.requester.clone());
+        Ok(driver)
     }
 
     /// Takes charge of each run that needs a daemon. One that cannot be read spares the others.
@@ -163,6 +168,7 @@ impl Daemon {
             }
         }
         let now = self.clock.wake(None);
+        self.raise_home_alarms(now, None);
         self.lobby = Some(Lobby::open(now));
         self.shed_soon(now);
         self.advance(now);
@@ -183,7 +189,7 @@ impl Daemon {
         let now = self.clock.wake(deadline);
         for mail in batch {
             match mail {
-                Mail::Request(request, answer) => self.answer(now, request, answer),
+                Mail::Request(request, by, answer) => self.answer_for(now, request, by, answer),
                 Mail::Left => {}
                 Mail::Expired(batch, answer) => _ = answer.send(self.release_expired(now, batch)),
                 Mail::Run(run, news) => {

@@ -14,6 +14,7 @@ mod daemon;
 mod driver;
 mod errand;
 mod forge;
+mod home_alarms;
 mod lending;
 mod link;
 mod lobby;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use upkeep_model::{Moment, Now};
-use upkeep_protocol::{Reply, Request};
+use upkeep_protocol::{Reply, Request, Requester};
 
 use crate::{daemon::Daemon, driver::Driver};
 
@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Lobby {
     pub closes: Moment,
-    waiting: Vec<(Request, oneshot::Sender<Reply>)>,
+    waiting: Vec<(Request, Option<Requester>, oneshot::Sender<Reply>)>,
 }
 
 impl Lobby {
@@ -24,8 +24,13 @@ impl Lobby {
         Self { closes: now.moment + PATIENCE, waiting: Vec::new() }
     }
 
-    pub fn hold(&mut self, request: Request, answer: oneshot::Sender<Reply>) {
-        self.waiting.push((request, answer));
+    pub fn hold(
+        &mut self,
+        request: Request,
+        by: Option<Requester>,
+        answer: oneshot::Sender<Reply>,
+    ) {
+        self.waiting.push((request, by, answer));
     }
 }
 
@@ -35,8 +40,10 @@ impl Daemon {
         let is_over = |lobby: &mut Lobby| {
             lobby.closes <= now.moment || self.drivers.values().all(Driver::is_informed)
         };
-        for (request, answer) in self.lobby.take_if(is_over).into_iter().flat_map(|it| it.waiting) {
-            self.answer(now, request, answer);
+        for (request, by, answer) in
+            self.lobby.take_if(is_over).into_iter().flat_map(|it| it.waiting)
+        {
+            self.answer_for(now, request, by, answer);
         }
     }
 }

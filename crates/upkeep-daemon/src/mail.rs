@@ -8,7 +8,7 @@ use tokio::{
 };
 use upkeep_model::Input;
 use upkeep_protocol::{
-    InstanceId, NodeName, Reply, Request, RunId, alert::AlertId, upgrade::Fault,
+    InstanceId, NodeName, Reply, Request, Requester, RunId, alert::AlertId, upgrade::Fault,
 };
 use upkeep_store::{FileError, journal::Synced};
 
@@ -18,7 +18,7 @@ use crate::link::LinkEvent;
 pub(crate) const MAX_MAIL: usize = 1024;
 
 pub(crate) enum Mail {
-    Request(Request, oneshot::Sender<Reply>),
+    Request(Request, Option<Requester>, oneshot::Sender<Reply>),
     Run(RunId, News),
     /// A client that kept the daemon awake has gone.
     Left,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tokio::sync::oneshot;
 use upkeep_model::{Input, Notice, Now, Targets};
 use upkeep_protocol::{
-    Accepted, Cursor, HostRequest, InstanceId, Reply, Request, RunId, StartRequest,
+    Accepted, Cursor, HostRequest, InstanceId, Reply, Request, Requester, RunId, StartRequest,
 };
 use upkeep_store::{journal, projects};
 
@@ -57,7 +57,22 @@ enum Taken<'a> {
 }
 
 impl Daemon {
-    pub fn answer(&mut self, now: Now, request: Request, answer: oneshot::Sender<Reply>) {
+    /// Answers a request, and marks the events that record it with who made it.
+    pub fn answer_for(
+        &mut self,
+        now: Now,
+        request: Request,
+        by: Option<Requester>,
+        answer: oneshot::Sender<Reply>,
+    ) {
+        self.requester = by;
+        self.answer(now, request, answer);
+        if self.requester.take().is_some() {
+            self.drivers.values_mut().for_each(|driver| driver.model().set_requester(None));
+        }
+    }
+
+    fn answer(&mut self, now: Now, request: Request, answer: oneshot::Sender<Reply>) {
         if let Request::Unrecorded { run } = &request
             && let Some(unrecorded) = self.drivers.get(run).and_then(Driver::unrecorded)
         {
@@ -71,7 +86,7 @@ impl Daemon {
         if !matches!(request, Request::Ping | Request::Unrecorded { .. } | Request::Listen(_)) {
             self.stay_awake(now);
             if let Some(lobby) = &mut self.lobby {
-                return lobby.hold(request, answer);
+                return lobby.hold(request, self.requester.take(), answer);
             }
         }
         let reply = match self.carry_out(now, request) {
@@ -132,6 +147,10 @@ impl Daemon {
             Request::Attend { run, instance, incarnation, is_there } => {
                 let input = Input::Noticed { incarnation, notice: Notice::Attended(is_there) };
                 self.driver(now, &self.existing(&run)?)?.model().handle(now, &instance, input);
+                Ok(Taken::Done)
+            }
+            Request::RaiseAlarms { unstored } => {
+                self.raise_home_alarms(now, unstored.map(|alarm| *alarm));
                 Ok(Taken::Done)
             }
             Request::Resume => {

@@ -10,7 +10,8 @@ use tokio::{
 };
 use upkeep_os::socket;
 use upkeep_protocol::{
-    HostRequest, InstanceId, MAX_REQUEST, Message, PROTOCOL_VERSION, Reply, Request, RunId,
+    HostRequest, InstanceId, MAX_REQUEST, Message, PROTOCOL_VERSION, Reply, Request, Requester,
+    RunId,
 };
 
 use crate::{mail::Mail, presence::Door};
@@ -42,18 +43,18 @@ async fn converse(stream: UnixStream, mail: mpsc::Sender<Mail>, door: Door) -> i
         let reply = match parse(&line) {
             _ if !is_too_long && !line.ends_with(b"\n") => return Ok(()),
             Err(message) => Reply::Refused { message },
-            Ok(Request::Attend { run, instance, incarnation, .. }) => {
+            Ok((Request::Attend { run, instance, incarnation, .. }, _)) => {
                 let _attendee = door.admit(&mail);
                 return attend(stream.into_inner(), &mail, run, instance, incarnation).await;
             }
-            Ok(request) => {
+            Ok((request, by)) => {
                 drop(line);
                 if matches!(request, Request::Hold) {
                     attendee.get_or_insert_with(|| door.admit(&mail));
                 }
                 let run =
                     if let Request::Host(it) = &request { Some(it.run.clone()) } else { None };
-                match (ask(&mail, request).await.await.map_err(io::Error::other)?, run) {
+                match (ask_for(&mail, request, by).await.await.map_err(io::Error::other)?, run) {
                     (Reply::Hosted { instance, incarnation, pid }, Some(run)) => {
                         let child = Child { run, instance, incarnation, pid };
                         return tether(stream.into_inner(), &mail, child).await;
@@ -71,8 +72,16 @@ async fn converse(stream: UnixStream, mail: mpsc::Sender<Mail>, door: Door) -> i
 
 /// Passes a request to the main loop, and gives what its answer will come through.
 async fn ask(mail: &mpsc::Sender<Mail>, request: Request) -> oneshot::Receiver<Reply> {
+    ask_for(mail, request, None).await
+}
+
+async fn ask_for(
+    mail: &mpsc::Sender<Mail>,
+    request: Request,
+    by: Option<Requester>,
+) -> oneshot::Receiver<Reply> {
     let (answer, answered) = oneshot::channel();
-    let _ = mail.send(Mail::Request(request, answer)).await;
+    let _ = mail.send(Mail::Request(request, by, answer)).await;
     answered
 }
 
@@ -135,12 +144,12 @@ async fn tether(mut stream: UnixStream, mail: &mpsc::Sender<Mail>, child: Child)
 }
 
 /// An error never quotes the request, which holds the caller's environment.
-fn parse(line: &[u8]) -> Result<Request, String> {
+fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), String> {
     if line.len() > MAX_REQUEST {
         return Err(format!("the request is longer than the limit of {} MiB", MAX_REQUEST >> 20));
     }
     match serde_json::from_slice::<Message<Request>>(line) {
-        Ok(message) if message.v == PROTOCOL_VERSION => Ok(message.body),
+        Ok(message) if message.v == PROTOCOL_VERSION => Ok((message.body, message.by)),
         _ => {
             let theirs = serde_json::from_slice::<Message<IgnoredAny>>(line);
             Err(format!(

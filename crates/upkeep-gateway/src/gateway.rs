@@ -8,7 +8,7 @@ use tokio::{
     net::{UnixListener, UnixStream},
     task, time,
 };
-use upkeep_client::Client;
+use upkeep_client::{Client, Principal};
 use upkeep_os::{daemon, lock::Lock, manager::Notifier, socket};
 use upkeep_store::Home;
 
@@ -50,7 +50,7 @@ pub fn main() -> Result<(), String> {
     let _lock =
         Lock::try_acquire(home.gateway_lock()).map_err(failed)?.ok_or("another gateway runs")?;
     crate::run(async {
-        let site = Site::new(client);
+        let site = Site::new(client.on_behalf_of(Principal::Upkeep));
         let servers = Servers::new(site.clone());
         let http = Listener::new(site.clone(), servers.clone());
         let tunnel = Tunnel::resume(site.clone());

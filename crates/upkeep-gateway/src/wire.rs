@@ -81,6 +81,8 @@ pub struct Serving {
     pub url: String,
     /// The bearer token.
     pub token: String,
+    /// The bearer token that can only read.
+    pub read_only_token: String,
 }
 
 impl std::fmt::Debug for Serving {

@@ -7,11 +7,13 @@
 //! The crate is internal and has no stable API.
 
 mod get;
+mod retry_after;
 mod url;
 
 use std::{env, io, path::Path, sync::Arc};
 
 pub use get::get;
+pub use retry_after::retry_after;
 use ureq::{
     Agent, Proxy,
     config::ConfigBuilder,
@@ -19,7 +21,7 @@ use ureq::{
     tls::{Certificate, RootCerts, TlsConfig},
     typestate::AgentScope,
 };
-pub use ureq::{Body, http};
+pub use ureq::{AsSendBody, Body, http};
 pub use url::Url;
 
 /// Why a request got no answer.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::percent_decode_str;
-use ureq::http::Uri;
+use ureq::http::{Method, Request, Uri, header::AUTHORIZATION, request::Builder};
 
 /// An `http` or `https` URL. It is displayed without its user, password and query.
 #[derive(Clone)]
@@ -32,6 +32,12 @@ impl Url {
             format!("Basic {}", STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>()))
         });
         Some(Self { uri, authorization })
+    }
+
+    /// A request for it, with its user and password decoded into an `Authorization` header.
+    pub fn request(&self, method: Method) -> Builder {
+        let request = Request::builder().method(method).uri(&self.uri);
+        self.authorization.iter().fold(request, |request, it| request.header(AUTHORIZATION, it))
     }
 
     /// The last part of the path, decoded. It may be empty, or hold a `/`.

@@ -1,9 +1,9 @@
 //! A run's state, and the effects that have yet to be collected.
 
 use serde_json::Value;
-use upkeep_protocol::{Event, Fact, InstanceId, RunId, RunState};
+use upkeep_protocol::{Event, Fact, InstanceId, Requester, RunId, RunState};
 
-use crate::{Action, Deed, Effect, Now, ProbeId};
+use crate::{Action, Deed, Effect, Now, ProbeId, Run};
 
 /// The only way to change the state is to record an event, so the journal cannot miss a change.
 #[derive(Debug)]
@@ -14,13 +14,15 @@ pub(crate) struct Ledger {
     probes: u64,
     /// The token of the request at hand, for the first event that it leads to.
     pub token: Option<String>,
+    /// Who made that request, for each event that records it.
+    pub requester: Option<Requester>,
     pub jitter: fastrand::Rng,
 }
 
 impl Ledger {
     pub fn new(run: RunId, state: RunState, seed: u64) -> Self {
         let jitter = fastrand::Rng::with_seed(seed);
-        Self { run, state, effects: Vec::new(), probes: 0, token: None, jitter }
+        Self { run, state, effects: Vec::new(), probes: 0, token: None, requester: None, jitter }
     }
 
     pub fn run(&self) -> &RunId {
@@ -39,6 +41,7 @@ impl Ledger {
         let is_awaited =
             self.state.task_run.is_some() || about.is_some_and(|id| self.state.is_chore(id));
         event.alarm &= !is_awaited || !matches!(fact, Fact::NodeSettled { .. });
+        event.muted = self.state.muted_alerts(&event);
         self.state.apply_fact(&event, fact);
         self.append(event);
     }
@@ -53,6 +56,7 @@ impl Ledger {
 
     fn append(&mut self, mut event: Event) {
         event.request = self.token.take();
+        event.by = self.requester.clone().map(Box::new);
         self.effects.push(Effect::Record(Box::new(event)));
     }
 
@@ -75,5 +79,12 @@ impl Ledger {
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.effects)
+    }
+}
+
+impl Run {
+    /// Says who asks for the events that are recorded from now on.
+    pub fn set_requester(&mut self, requester: Option<Requester>) {
+        self.ledger.requester = requester;
     }
 }

@@ -72,6 +72,12 @@ pub fn is_root() -> bool {
     geteuid().is_root()
 }
 
+/// The name of the user that this process runs as, or its number if it has none.
+pub fn own_name() -> String {
+    let uid = geteuid().as_raw();
+    user_by_id(uid).map_or_else(|_| uid.to_string(), |account| account.name)
+}
+
 /// Finds a user and a group, each by name or number, and checks that we may run as them.
 ///
 /// With no user it is our own; with no group, the user's. A number need not be in the database,

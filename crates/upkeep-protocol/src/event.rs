@@ -6,7 +6,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use crate::{Fact, InstanceId, RunId, Timestamp};
+use crate::{Fact, InstanceId, Requester, RunId, Timestamp, alert::AlertId};
 
 const VERSION: u32 = 1;
 const OWN_SOURCE: &str = "upkeep";
@@ -40,6 +40,13 @@ pub struct Event {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
+    /// Who asked for it, if it records a command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<Box<Requester>>,
+    /// The alerts that are not sent this alarm, since it repeats one of the same incident.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub muted: Vec<AlertId>,
 }
 
 impl Event {
@@ -51,7 +58,8 @@ impl Event {
             _ => Default::default(),
         };
         let (source, alarm) = (OWN_SOURCE.to_owned(), fact.is_alarm());
-        Self { v: VERSION, seq, ts, run, source, kind, node, alarm, data, request: None }
+        let (request, by, muted) = Default::default();
+        Self { v: VERSION, seq, ts, run, source, kind, node, alarm, data, request, by, muted }
     }
 
     /// One that a node has asked to be written.
@@ -65,7 +73,8 @@ impl Event {
         data: Value,
     ) -> Self {
         let (source, node) = (NODE_SOURCE.to_owned(), Some(node));
-        Self { v: VERSION, seq, ts, run, source, kind, node, alarm: false, data, request: None }
+        let (alarm, request, by, muted) = Default::default();
+        Self { v: VERSION, seq, ts, run, source, kind, node, alarm, data, request, by, muted }
     }
 
     /// What the event says, if it is one of upkeep's own and of a kind that this release knows.

@@ -25,6 +25,7 @@ mod plan;
 mod policy;
 mod prune_policy;
 mod request;
+mod requester;
 mod schedule;
 mod side_files;
 mod spec;
@@ -61,6 +62,7 @@ pub use request::{
     PLAN_REVISION, PROTOCOL_VERSION, ReopenRequest, Reply, Request, RunRequest, Seat, StartMode,
     StartRequest, Unrecorded,
 };
+pub use requester::Requester;
 pub use schedule::{Schedule, ScheduleError};
 pub use side_files::{SideFile, SideFiles};
 pub use spec::{Assignment, Command, Defaults, Inherit, Limit, LogPolicy, Probe, Recipes, Spec};

@@ -32,6 +32,9 @@ pub struct Message<T> {
     /// The sender's [`PLAN_REVISION`].
     #[serde(default)]
     pub revision: u32,
+    /// Who asks, if it is a command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<crate::Requester>,
     /// What it says.
     pub body: T,
 }
@@ -40,7 +43,7 @@ impl<T> Message<T> {
     /// A message from this release.
     pub fn new(body: T) -> Self {
         let version = env!("CARGO_PKG_VERSION").into();
-        Self { v: PROTOCOL_VERSION, version, revision: PLAN_REVISION, body }
+        Self { v: PROTOCOL_VERSION, version, revision: PLAN_REVISION, by: None, body }
     }
 }
 
@@ -97,6 +100,11 @@ pub enum Request {
     },
     /// Do not exit for idleness while this connection lasts.
     Hold,
+    /// Raise the alarms that wait in the home.
+    RaiseAlarms {
+        /// One more, which could not be stored there.
+        unstored: Option<Box<crate::alert::HomeAlarm>>,
+    },
     /// Start again what a halt stopped, in every run.
     Resume,
     /// Let go of files that a run no longer uses. Any that it does use are passed over.

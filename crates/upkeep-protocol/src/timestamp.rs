@@ -15,6 +15,12 @@ impl Timestamp {
     pub fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
     }
+
+    /// How far this is from `other` either way, so that a clock which is set back prolongs no wait.
+    #[doc(hidden)]
+    pub fn distance(self, other: Self) -> Duration {
+        self.0.duration_since(other.0).unsigned_abs()
+    }
 }
 
 impl From<SystemTime> for Timestamp {

@@ -17,6 +17,7 @@ use upkeep_http::{
         header::{CONTENT_RANGE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE},
     },
 };
+use upkeep_protocol::duration;
 
 use crate::{
     Context, Fault, Progress, Reason,
@@ -25,6 +26,9 @@ use crate::{
 };
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
+
+/// The longest `Retry-After` that is waited for. An upgrade holds its release's lock meanwhile.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// Downloads `url` to a new file at `path`.
 pub fn to_file(url: &Url, path: &Path, context: &mut Context<'_>) -> Result<File, Fault> {
@@ -56,13 +60,15 @@ enum Setback {
         reason: Reason,
         cause: String,
         got_further: bool,
+        /// How long the server asked to be left alone.
+        wait: Duration,
     },
     Lasting(Fault),
 }
 
 impl Setback {
     fn passing(reason: Reason, cause: impl ToString) -> Self {
-        Self::Passing { reason, cause: cause.to_string(), got_further: false }
+        Self::Passing { reason, cause: cause.to_string(), got_further: false, wait: Duration::ZERO }
     }
 
     fn lasting(reason: Reason, url: &Url, cause: impl ToString) -> Self {
@@ -83,10 +89,12 @@ fn persist<T>(
 ) -> Result<T, Fault> {
     let (mut made, mut in_a_row) = (0, 0);
     loop {
-        let (reason, cause, got_further) = match attempt(context) {
+        let (reason, cause, got_further, wait) = match attempt(context) {
             Ok(done) => return Ok(done),
             Err(Setback::Lasting(failure)) => return Err(failure),
-            Err(Setback::Passing { reason, cause, got_further }) => (reason, cause, got_further),
+            Err(Setback::Passing { reason, cause, got_further, wait }) => {
+                (reason, cause, got_further, wait)
+            }
         };
         made += 1;
         in_a_row = if got_further { 1 } else { in_a_row + 1 };
@@ -95,7 +103,7 @@ fn persist<T>(
             return Err(reason.because(detail));
         }
         (context.progress)(Progress::Retrying { attempt: made + 1, cause });
-        thread::sleep(context.limits.pause * (1 << (in_a_row - 1)));
+        thread::sleep(wait.max(context.limits.pause * (1 << (in_a_row - 1))));
     }
 }
 
@@ -113,9 +121,20 @@ fn ask(url: &Url, headers: &HeaderMap, context: &Context<'_>) -> Result<Response
         }
     })?;
     match answer.status().as_u16() {
-        408 | 429 | 500.. => Err(Setback::passing(Reason::Download, answered(&answer))),
+        408 | 429 | 500.. => Err(try_later(url, &answer)),
         _ => Ok(answer),
     }
+}
+
+fn try_later(url: &Url, answer: &Response<Body>) -> Setback {
+    let Some(wait) = upkeep_http::retry_after(answer.headers()) else {
+        return Setback::passing(Reason::Download, answered(answer));
+    };
+    let cause = format!("{}, and asks for a wait of {}", answered(answer), duration::format(wait));
+    if wait > MAX_RETRY_AFTER {
+        return Setback::lasting(Reason::Download, url, cause);
+    }
+    Setback::Passing { reason: Reason::Download, cause, got_further: false, wait }
 }
 
 fn accept(url: &Url, answer: Response<Body>) -> Result<Response<Body>, Setback> {

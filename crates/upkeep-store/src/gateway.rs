@@ -22,6 +22,9 @@ pub struct Settings {
     pub no_auth: bool,
     /// The bearer token.
     pub token: String,
+    /// The bearer token that can only read. A file of an earlier release has none.
+    #[serde(default)]
+    pub read_only_token: Option<String>,
 }
 
 /// `None` if nothing has ever been served.

@@ -25,6 +25,7 @@ pub mod journal;
 mod json;
 pub mod log;
 pub mod origin;
+pub mod pending_alarms;
 pub mod private;
 pub mod projects;
 pub mod prune_policy;

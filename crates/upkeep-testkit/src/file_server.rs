@@ -15,6 +15,8 @@ use crate::{Request, sha256};
 pub enum Mishap {
     /// Answers with this status.
     Status(u16),
+    /// Answers 429, and asks for a wait of this many seconds.
+    RetryAfter(u64),
     /// Answers 302, with this location.
     Redirect(String),
     /// Closes the connection after this much of the body.
@@ -126,6 +128,9 @@ fn answer(
 ) -> (u16, String, Vec<u8>) {
     let file = match (mishap, file) {
         (Some(Mishap::Status(status)), _) => return (*status, String::new(), Vec::new()),
+        (Some(Mishap::RetryAfter(seconds)), _) => {
+            return (429, format!("retry-after: {seconds}\r\n"), Vec::new());
+        }
         (Some(Mishap::Redirect(to)), _) => return (302, format!("location: {to}\r\n"), Vec::new()),
         (_, None) => return (404, String::new(), Vec::new()),
         (_, Some(file)) => file,

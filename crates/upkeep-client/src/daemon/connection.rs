@@ -13,7 +13,8 @@ use std::{
 use serde_json::Value;
 use upkeep_os::socket;
 use upkeep_protocol::{
-    MAX_REQUEST, Message, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, RunId, Unrecorded,
+    MAX_REQUEST, Message, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
+    Unrecorded,
 };
 use upkeep_store::{Home, daemon_lock, daemon_state};
 
@@ -120,7 +121,7 @@ impl Connection {
         // With no room to read ahead, whatever follows the answer stays in the socket.
         let mut stream = BufReader::with_capacity(1, self.stream.into_inner());
         stream.get_ref().set_read_timeout(None)?;
-        send(stream.get_ref(), request)?;
+        send(stream.get_ref(), None, request)?;
         let mut line = Vec::new();
         (&mut stream).take(MAX_REQUEST as u64).read_until(b'\n', &mut line)?;
         let message: Message<Reply> = serde_json::from_slice(&line).map_err(io::Error::from)?;
@@ -133,28 +134,38 @@ impl Connection {
         request: &Request,
         patience: Duration,
     ) -> Result<Message<Option<Reply>>, Trouble> {
+        self.call_for(None, request, patience)
+    }
+
+    /// The same, for a command that `by` has given.
+    pub fn call_for(
+        &mut self,
+        by: Option<Requester>,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<Message<Option<Reply>>, Trouble> {
         let stream = self.stream.get_ref();
         stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(patience))?;
-        send(stream, request)?;
+        send(stream, by, request)?;
 
         let mut line = Vec::new();
         (&mut self.stream).take(MAX_REQUEST as u64).read_until(b'\n', &mut line)?;
         if !line.ends_with(b"\n") {
             return Err(Trouble::Absent);
         }
-        let Message { v, version, revision, body } =
+        let Message { v, version, revision, by, body } =
             serde_json::from_slice::<Message<Value>>(&line).map_err(io::Error::from)?;
         self.is_outdated = (v, revision) < (PROTOCOL_VERSION, PLAN_REVISION);
         let understood =
             |reply: &Reply| v == PROTOCOL_VERSION || matches!(reply, Reply::Refused { .. });
         let body = serde_json::from_value(body).ok().filter(understood);
-        Ok(Message { v, version, revision, body })
+        Ok(Message { v, version, revision, by, body })
     }
 }
 
-fn send(stream: &UnixStream, request: &Request) -> io::Result<()> {
-    let mut line = serde_json::to_vec(&Message::new(request))?;
+fn send(stream: &UnixStream, by: Option<Requester>, request: &Request) -> io::Result<()> {
+    let mut line = serde_json::to_vec(&Message { by, ..Message::new(request) })?;
     line.push(b'\n');
     let mut unsent = line.as_slice();
     while !unsent.is_empty() {

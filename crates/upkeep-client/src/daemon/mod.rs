@@ -1,5 +1,6 @@
 //! Finding, judging, starting and stopping the daemon, all from outside.
 
+mod alarm;
 mod background;
 mod connection;
 mod halt;
@@ -123,7 +124,10 @@ pub(crate) fn ask(
     if connection.is_outdated && request.has_settings() {
         connection = replace_outdated(client)?;
     }
-    match connection.call(request, COMMAND_PATIENCE).map(|message| message.body) {
+    match connection
+        .call_for(client.requester(), request, COMMAND_PATIENCE)
+        .map(|message| message.body)
+    {
         Ok(Some(Reply::Accepted(accepted))) => Ok(Some((connection, accepted))),
         Ok(Some(Reply::Refused { message })) => Err(Error::refused(message)),
         Ok(Some(Reply::Failed { message })) => Err(Error::failed(message)),

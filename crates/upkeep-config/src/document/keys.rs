@@ -179,12 +179,26 @@ pub(crate) const LIMIT: Section = Section {
 
 pub(crate) const ALERT: Section = Section {
     prefix: "alert.",
-    keys: &["name", "run", "webhook", "format", "headers", "on", "timeout"],
+    keys: &[
+        "name",
+        "run",
+        "webhook",
+        "format",
+        "headers",
+        "on",
+        "timeout",
+        "repeat",
+        "output",
+        "heartbeat",
+        "heartbeat_every",
+    ],
     example: "[[alert]]",
     foreign: &[
         (&["command", "cmd", "exec", "script"], "run"),
         (&["url", "http", "slack"], "webhook"),
         (&["events", "kinds", "when"], "on"),
+        (&["repeat_interval", "throttle", "remind"], "repeat"),
+        (&["ping", "ping_url", "healthcheck", "deadman"], "heartbeat"),
     ],
 };
 

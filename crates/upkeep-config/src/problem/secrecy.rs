@@ -51,7 +51,7 @@ impl Secrecy<'_> {
 }
 
 fn is_secret(key: &str) -> bool {
-    matches!(key, "env" | "headers" | "webhook") || !keys::is_known(key)
+    matches!(key, "env" | "headers" | "webhook" | "heartbeat") || !keys::is_known(key)
 }
 
 fn collect(value: &toml::Spanned<DeValue<'_>>, secret: bool, secrets: &mut Vec<Range<usize>>) {
@@ -77,7 +77,8 @@ fn guess(text: &str, line: &Range<usize>) -> Option<usize> {
     for piece in upto[offset..].split_inclusive(|c: char| !is_word(c)) {
         offset += piece.len();
         let word = piece.trim_end_matches(|c: char| !is_word(c)).to_ascii_lowercase();
-        let starts_secret = ["env", "header", "webhook"].iter().any(|it| word.starts_with(it));
+        let starts_secret =
+            ["env", "header", "webhook", "heartbeat"].iter().any(|it| word.starts_with(it));
         if starts_secret && word != "env_file" {
             after_word = Some(offset);
             break;

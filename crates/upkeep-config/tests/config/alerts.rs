@@ -12,10 +12,22 @@ fn alerts_are_described_with_their_defaults_and_without_their_secrets() {
     let hook = "name = 'chat'\nwebhook = 'https://h.test/${TOKEN}'\nheaders = { Key = 'k' }";
     let plan = plan(&(alert(hook) + &alert("run = 'x'\non = '*-recovered'\ntimeout = '1s'")));
     let expected = json!([
-        {"name": "chat", "kind": "webhook", "format": "json", "headers": ["Key"], "on": [], "timeout": "10s"},
-        {"name": "alert-2", "kind": "run", "run": "x", "on": ["release-recovered", "service-recovered"], "timeout": "1s"},
+        {"name": "chat", "kind": "webhook", "format": "json", "headers": ["Key"], "on": [], "timeout": "10s", "repeat": null, "output": true, "heartbeat_every": null},
+        {"name": "alert-2", "kind": "run", "run": "x", "on": ["release-recovered", "service-recovered"], "timeout": "1s", "repeat": null, "output": true, "heartbeat_every": null},
     ]);
     assert_eq!(describe(&plan)["alerts"], expected);
+}
+
+#[test]
+fn only_slack_groups_alarms_into_incidents_by_default() {
+    let repeat = |lines: &str| {
+        let plan = plan(&alert(&format!("webhook = 'http://h.test'\n{lines}")));
+        plan.alerts[0].repeat.map(|it| it.as_secs())
+    };
+    assert_eq!(repeat(""), None);
+    assert_eq!(repeat("repeat = '1h'"), Some(3600));
+    assert_eq!(repeat("format = 'slack'"), Some(1800));
+    assert_eq!(repeat("format = 'slack'\nrepeat = false"), None);
 }
 
 #[test]
@@ -28,6 +40,12 @@ fn each_mistake_in_an_alert_is_named() {
         ("run = 'x'\non = 'stopped'", "did you mean `service-stopped`?"),
         ("run = 'x'\ntimeout = '11m'", "at most 10m"),
         ("run = 'x'\n[[alert]]\nrun = 'y'\nname = 'alert-1'", "two alerts are named"),
+        ("run = 'x'\nrepeat = true", "a duration or false"),
+        ("run = 'x'\nrepeat = '0s'", "`repeat = false` sends every alarm"),
+        ("run = 'x'\non = 'incident-resolved'", "set `repeat`"),
+        ("run = 'x'\nheartbeat_every = '1m'", "goes only with `heartbeat`"),
+        ("heartbeat = 'h.test'", "`heartbeat` must be an http or https URL"),
+        ("heartbeat = 'http://h.test'\nrepeat = '1m'", "goes only with `run` or `webhook`"),
         ("run = ['x', '${PORT}']", "PORT is not set"),
         ("url = 'http://h.test'", "upkeep calls this `webhook`"),
         ("webhook = '${HOOK}'", "HOOK is not set"),
@@ -43,6 +61,8 @@ fn each_mistake_in_an_alert_is_named() {
 fn no_error_quotes_a_webhook() {
     for config in [
         alert("webhook = 'ftp://h.test/hunter2'"),
+        alert("heartbeat = 'ftp://h.test/hunter2'"),
+        alert("heartbeat = https://h.test/hunter2"),
         alert("webhook = 'h.test/${TOKEN}'"),
         alert("webhook = 'https://h.test/hunter2/${UNSET}'"),
         alert("webhook = \"https://h.test/hunter2"),

@@ -4,7 +4,7 @@ use tokio::sync::oneshot;
 use upkeep_model::alerts::{Attempt, Delivery, Ticket};
 use upkeep_protocol::{
     Environment, Event, Fact, FileId, InstanceId, LogOffsets,
-    alert::{AlertBook, Claim, Order},
+    alert::{AlertBook, AlertId, Claim, Order, SendError},
 };
 use upkeep_store::{FileError, RunDir, alerts, journal, private::Private};
 
@@ -17,6 +17,7 @@ const MAX_DATA: usize = 64 << 10;
 pub(crate) enum Report {
     Attempted(Ticket, Attempt),
     Saved(bool),
+    Heartbeat(Ticket, Result<(), SendError>),
 }
 
 /// All that a try needs.
@@ -32,7 +33,8 @@ impl Round {
     /// the disk would, after a power cut, pass over the events that get the lost ones' numbers.
     pub async fn run(self, recorded: oneshot::Receiver<Option<String>>, forge: Forge) -> Attempt {
         let (unrecorded, from) = (recorded.await.ok().flatten(), self.claim.from);
-        let failed = |reason| Attempt { lost: 0, offset: from, result: Delivery::Failed(reason) };
+        let failed =
+            |why: String| Attempt { lost: 0, offset: from, result: Delivery::Failed(why.into()) };
         let (found, order) = match tokio::task::spawn_blocking(|| self.prepare()).await {
             Ok(Ok(prepared)) => prepared,
             Ok(Err(error)) => return failed(error.to_string()),
@@ -41,7 +43,11 @@ impl Round {
         let (offset, result) = match (found.next.zip(order), unrecorded) {
             (Some(((event, end), order)), _) => match send(&order, &forge).await {
                 Ok(()) => (end, Delivery::Taken(event.seq)),
-                Err(reason) => (found.from, Delivery::Failed(reason)),
+                Err(SendError { is_rejection: true, reason, .. }) => {
+                    let is_about_alert = event.kind.starts_with("alert-");
+                    (end, Delivery::Rejected { seq: event.seq, is_about_alert, reason })
+                }
+                Err(error) => (found.from, Delivery::Failed(error)),
             },
             (None, Some(cause)) => return failed(format!("its events are not recorded: {cause}")),
             (None, None) => (found.from, Delivery::Nothing),
@@ -59,17 +65,31 @@ impl Round {
             if event.data.to_string().len() > MAX_DATA {
                 event.data = serde_json::json!({});
             }
-            Order { surroundings, own: self.own, alert, event, log, is_test: false }
+            Order { surroundings, own: self.own, alert, event: Some(event), log, is_test: false }
         });
         Ok((found, order))
     }
 }
 
-async fn send(order: &Order, forge: &Forge) -> Result<(), String> {
+/// Requests the `heartbeat` of one of the alerts in `book`.
+pub(crate) async fn send_heartbeat(
+    dir: RunDir,
+    (book, id): (FileId, AlertId),
+    own: Environment,
+    forge: Forge,
+) -> Result<(), SendError> {
+    let read = tokio::task::spawn_blocking(move || Private::of(&dir).get(book)).await;
+    let AlertBook { surroundings, alerts } =
+        read.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+    let (_, alert) = alerts.into_iter().find(|it| it.0 == id).ok_or("its settings are missing")?;
+    send(&Order { surroundings, own, alert, event: None, log: None, is_test: false }, &forge).await
+}
+
+async fn send(order: &Order, forge: &Forge) -> Result<(), SendError> {
     let timeout = order.alert.timeout;
     let sending = async { errand::run(forge, &super::job(order)?).await };
     let outcome = tokio::time::timeout(timeout, sending).await.ok();
-    super::verdict(outcome, timeout).map_err(|failure| failure.reason)
+    super::verdict(outcome, timeout).map_err(|failure| failure.error)
 }
 
 /// Where the output of the incarnation that an event is about lies. An event that is not its end
@@ -80,6 +100,9 @@ fn output_of(
     dir: &RunDir,
 ) -> Option<(LogOffsets, Option<LogOffsets>)> {
     let fact = event.fact()?;
+    if let Fact::IncidentReminder(report) = &fact {
+        return output_of(&report.last.to_event(event), id, dir);
+    }
     let ended = |(from, to)| (from, Some(to));
     if let Some((_, end)) = fact.ending() {
         return end.log.map(ended);

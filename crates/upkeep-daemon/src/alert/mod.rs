@@ -11,12 +11,12 @@ use upkeep_keeper::{Job, Outcome};
 use upkeep_os::{daemon::own_executable, launch::Launch};
 use upkeep_protocol::{
     Environment, NodeName, RunId,
-    alert::{Order, SENDER_ARG},
+    alert::{Order, SENDER_ARG, SendError},
     duration, port_variable,
 };
 use upkeep_store::Home;
 
-pub(crate) use self::delivery::{Report, Round};
+pub(crate) use self::delivery::{Report, Round, send_heartbeat};
 use crate::site;
 
 /// The longest reason that is kept, in characters.
@@ -45,8 +45,8 @@ pub fn job(order: &Order) -> io::Result<Job> {
 /// Why an alert did not take an event.
 #[derive(Debug)]
 pub struct Failure {
-    /// One line, which holds no secret.
-    pub reason: String,
+    /// What its sender said, or what became of that.
+    pub error: SendError,
     /// What its command printed, if the order was a test.
     pub output: Vec<String>,
 }
@@ -54,16 +54,22 @@ pub struct Failure {
 /// Judges a job by its outcome, which is `None` if there was none within `timeout`.
 pub fn verdict(outcome: Option<io::Result<Outcome>>, timeout: Duration) -> Result<(), Failure> {
     let mut output = Vec::new();
-    let reason = match outcome {
+    let mut error: SendError = match outcome {
         Some(Ok(Outcome::Finished { exit, .. })) if exit.code == Some(0) => return Ok(()),
         Some(Ok(Outcome::Finished { exit, output: said })) if exit.code == Some(1) => {
             output.extend(said.lines().filter(|line| !line.is_empty()).map(String::from));
-            output.pop().unwrap_or_default().chars().take(MAX_REASON).collect()
+            let last = output.pop().unwrap_or_default();
+            serde_json::from_str(&last).unwrap_or_else(|_| last.into())
         }
-        Some(Ok(Outcome::Finished { exit, .. })) => format!("its sender {}", site::exit(exit)),
-        Some(Ok(Outcome::Unlaunchable { error })) => format!("its sender did not start: {error}"),
-        Some(Err(error)) => format!("its sender failed: {error}"),
-        None => format!("it did not finish within {}", duration::format(timeout)),
+        Some(Ok(Outcome::Finished { exit, .. })) => {
+            format!("its sender {}", site::exit(exit)).into()
+        }
+        Some(Ok(Outcome::Unlaunchable { error })) => {
+            format!("its sender did not start: {error}").into()
+        }
+        Some(Err(error)) => format!("its sender failed: {error}").into(),
+        None => format!("it did not finish within {}", duration::format(timeout)).into(),
     };
-    Err(Failure { reason, output })
+    error.reason = error.reason.chars().take(MAX_REASON).collect();
+    Err(Failure { error, output })
 }

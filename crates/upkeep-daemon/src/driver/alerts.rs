@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use tokio::sync::oneshot;
 use upkeep_model::{
-    Now,
-    alerts::{Chore, Couriers, Ticket, identify},
+    Moment, Now,
+    alerts::{Chore, Couriers, Heartbeats, Ticket, identify},
     plan::stored_variables,
 };
 use upkeep_protocol::{
     Assignment, Environment, EnvironmentUpdate, Fact, Plan, RunState, StartRequest,
-    alert::{AlertBook, AlertId, AlertSpec, Claim, Progress, Subscriber, Surroundings},
+    alert::{AlertBook, AlertId, AlertSpec, Claim, Progress, Surroundings},
 };
 use upkeep_store::{FileError, RunDir, alerts, private::Private};
 
@@ -24,6 +24,11 @@ pub(super) struct Alerts {
     pub couriers: Couriers,
     /// The latest chore of each alert. Dropping a delivery kills its sender.
     chores: BTreeMap<AlertId, Task>,
+    heartbeats: Heartbeats,
+    /// The latest request of each heartbeat.
+    pings: BTreeMap<AlertId, Task>,
+    /// When the next report on an incident may be due.
+    next_report: Option<Moment>,
 }
 
 impl Alerts {
@@ -31,7 +36,23 @@ impl Alerts {
         alerts::sweep(dir);
         alerts::prune(dir, state).unwrap_or_else(|error| tracing::warn!("{error}"));
         let couriers = Couriers::new(state, |id| alerts::progress(dir, id), fastrand::u64(..));
-        Self { couriers, chores: BTreeMap::new() }
+        let (chores, pings, next_report) = Default::default();
+        Self {
+            couriers,
+            chores,
+            heartbeats: Heartbeats::new(fastrand::u64(..)),
+            pings,
+            next_report,
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        let deadlines = [self.couriers.deadline(), self.heartbeats.deadline(), self.next_report];
+        deadlines.into_iter().flatten().min()
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.couriers.has_work() || self.heartbeats.has_work() || self.next_report.is_some()
     }
 }
 
@@ -87,19 +108,19 @@ impl Driver {
         old.iter().for_each(|old| inherited.overlay(&old.surroundings.inherited));
         inherited.overlay(caller);
         let surroundings = Surroundings { dir: plan.dir.clone(), env: plan.env.clone(), inherited };
-        let subscribe = |(id, it): &(AlertId, AlertSpec)| Subscriber {
-            id: *id,
-            name: it.name.clone(),
-            on: it.on.clone(),
-        };
-        let subscribers = alerts.iter().map(subscribe).collect();
+        let subscribers = alerts.iter().map(|(id, alert)| alert.subscriber(*id)).collect();
         self.files.mark_untidy();
         let file = private.put(&AlertBook { surroundings, alerts })?;
         Ok(Some(Fact::AlertsApplied { alerts: subscribers, file: Some(file), temporary }))
     }
 
     pub(super) fn tend_alerts(&mut self, now: Now) {
-        let (state, Alerts { couriers, chores }) = (self.model.state(), &mut self.alerts);
+        self.alerts.next_report = self.model.review_incidents(now);
+        // A report must be in the journal before its delivery begins.
+        if self.model.has_effects() {
+            return self.advance(now);
+        }
+        let (state, Alerts { couriers, chores, .. }) = (self.model.state(), &mut self.alerts);
         chores.retain(|id, _| state.alerts.get(*id).is_some());
         for (id, chore) in couriers.advance(now, state, self.is_active, self.recorder.end()) {
             let task = match chore {
@@ -108,10 +129,23 @@ impl Driver {
             };
             self.alerts.chores.insert(id, task);
         }
+        self.send_heartbeats(now);
         self.model.restore_alerts(now, &self.alerts.couriers);
         if self.model.has_effects() {
             self.advance(now);
             self.sweep_after_sync(now);
+        }
+    }
+
+    fn send_heartbeats(&mut self, now: Now) {
+        let state = self.model.state();
+        self.alerts.pings.retain(|id, _| state.alerts.get(*id).is_some());
+        for (id, ticket) in self.alerts.heartbeats.advance(now, state, &self.alerts.couriers) {
+            let own = alert::own_variables(&self.home, self.dir.id(), state.ports());
+            let alert = (state.alerts.file.unwrap_or_default(), id);
+            let ping = alert::send_heartbeat(self.dir.clone(), alert, own, self.forge.clone());
+            let task = self.report(id, async move { Report::Heartbeat(ticket, ping.await) });
+            self.alerts.pings.insert(id, task);
         }
     }
 
@@ -126,6 +160,11 @@ impl Driver {
                 // Side files were kept for what has now been delivered.
                 self.sweep_after_sync(now);
                 self.alerts.couriers.saved(now, id, worked);
+            }
+            Report::Heartbeat(ticket, result) => {
+                let fact =
+                    self.alerts.heartbeats.sent(now, self.model.state(), (id, ticket), result);
+                fact.into_iter().for_each(|fact| self.model.note(now, fact));
             }
             Report::Attempted(ticket, attempt) => {
                 for fact in self.alerts.couriers.attempted(now, id, ticket, attempt) {
@@ -180,7 +219,7 @@ fn named_variables<'a>(
     env: &'a [Assignment],
     alerts: &'a [(AlertId, AlertSpec)],
 ) -> impl Iterator<Item = &'a str> {
-    let of_alerts = alerts.iter().flat_map(|(_, alert)| alert.target.templates());
+    let of_alerts = alerts.iter().flat_map(|(_, alert)| alert.templates());
     let templates = of_alerts.chain(env.iter().map(|assignment| &assignment.value));
     templates.flat_map(|it| it.references()).map(|reference| reference.name)
 }

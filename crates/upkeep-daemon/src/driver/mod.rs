@@ -150,7 +150,7 @@ impl Driver {
             .into_iter()
             .chain(self.recorder.deadline())
             .chain(self.audience.deadline())
-            .chain(self.alerts.couriers.deadline())
+            .chain(self.alerts.deadline())
             .min()
     }
 
@@ -158,7 +158,7 @@ impl Driver {
         self.is_active
             || self.lookouts.is_any_posted()
             || !self.recorder.is_at_rest()
-            || self.alerts.couriers.has_work()
+            || self.alerts.has_work()
     }
 
     pub fn owes_replies(&self) -> bool {
@@ -201,6 +201,8 @@ impl Driver {
     /// Lets the model move, and carries out what it says: events first, so that each intent is
     /// written before its action. An action may have an answer at once, so this repeats.
     pub fn advance(&mut self, now: Now) {
+        // What follows from a command is upkeep's own doing.
+        self.model.set_requester(None);
         self.recorder.tick(now);
         self.time_zones.refresh(now, &mut self.model);
         self.running_jobs.inform(self.dir.id(), &mut self.model);

@@ -14,10 +14,7 @@ use hyper::{
     },
 };
 
-use crate::{
-    Serving,
-    http::{Body, Response},
-};
+use crate::http::{Body, Response};
 
 /// The page may load its own files and call its own server, and no string can become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -34,7 +31,7 @@ const FILES: &[(&str, &str)] = files! {
 };
 
 /// The link that signs a browser in. A browser never sends what follows the `#`.
-pub fn sign_in_link(Serving { url, token }: &Serving) -> String {
+pub fn sign_in_link(url: &str, token: &str) -> String {
     format!("{url}/#token={token}")
 }
 

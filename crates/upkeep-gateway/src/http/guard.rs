@@ -20,6 +20,12 @@ const STRANGER: Denial = Denial(
     "the request needs `Authorization: Bearer TOKEN`, with the right token",
 );
 
+/// For a request that the read-only token may not make.
+pub const READ_ONLY: Denial = Denial(
+    StatusCode::FORBIDDEN,
+    "this token is read-only: it can use no MCP server, and no method but GET",
+);
+
 impl Denial {
     /// The response for an MCP client.
     pub fn in_json_rpc(self) -> Response {

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use hyper::Method;
 use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 use tokio::{
     net::TcpListener,
@@ -14,7 +15,7 @@ use tokio::{
     task::{self, JoinHandle, JoinSet},
     time,
 };
-use upkeep_client::{Client, hosting::Server};
+use upkeep_client::{Client, Principal, hosting::Server};
 use upkeep_os::random;
 use upkeep_store::{
     Home,
@@ -37,6 +38,12 @@ const MAX_CONNECTIONS: usize = 4096;
 
 /// How often a new gateway tries the address that it finds taken.
 const RETRY: Duration = Duration::from_secs(1);
+
+/// What starts the read-only token, so that people and the dashboard can tell the two apart.
+const READ_ONLY_PREFIX: &str = "ro_";
+
+/// What events call the token that may give commands.
+const TOKEN_NAME: &str = "serve";
 
 pub struct Listener {
     site: Rc<Site>,
@@ -84,15 +91,26 @@ impl Listener {
         if let Some(wanted) = wanted.filter(|it| no_auth && !it.ip().is_loopback()) {
             return Err(format!("`--no-auth` is for loopback only, and the address is {wanted}"));
         }
-        let token = stored.map_or_else(new_token, |it| Ok(it.token))?;
-        let settings = |listen| Settings { is_on: true, listen, no_auth, token: token.clone() };
+        let (token, read_only_token) = stored.map(|it| (it.token, it.read_only_token)).unzip();
+        let token = token.map_or_else(new_token, Ok)?;
+        let read_only_token = match read_only_token.flatten() {
+            Some(token) => token,
+            None => format!("{READ_ONLY_PREFIX}{}", new_token()?),
+        };
+        let settings = |listen| Settings {
+            is_on: true,
+            listen,
+            no_auth,
+            token: token.clone(),
+            read_only_token: Some(read_only_token.clone()),
+        };
 
         let current = open.as_ref().map(|it| (it.routes.settings.borrow().listen, &it.routes));
         if let Some((listen, routes)) =
             current.filter(|(it, routes)| Some(*it) == wanted && routes.is_bound.get())
         {
             routes.settings.replace(self.store(settings(listen))?);
-            return Ok(Serving { url: url(listen), token });
+            return Ok(Serving { url: url(listen), token, read_only_token });
         }
         // The old listener may be all that stands in the way of the new.
         let in_the_way =
@@ -106,7 +124,7 @@ impl Listener {
         })?;
         let url = url(settings.listen);
         stop(open.replace(self.start(settings, Some(socket)))).await;
-        Ok(Serving { url, token })
+        Ok(Serving { url, token, read_only_token })
     }
 
     /// Stops listening, and ends every connection and session.
@@ -118,7 +136,7 @@ impl Listener {
     fn start(&self, settings: Settings, socket: Option<TcpListener>) -> Open {
         let (address, is_bound) = (settings.listen, socket.is_some().into());
         let mcp = Endpoint::new(self.directory.clone());
-        let api = Api::new(self.site.client.clone());
+        let api = Api::new(self.site.client.clone().on_behalf_of(Principal::Token(TOKEN_NAME)));
         let routes = Rc::new(Routes { settings: settings.into(), is_bound, mcp, api });
         let (busy, shared) = (self.site.busy(), routes.clone());
         let task = task::spawn_local(async move {
@@ -230,8 +248,17 @@ impl Routes {
         let is_local = settings.listen.ip().is_loopback();
         let is_mcp = path.first().is_some_and(|it| it == "mcp");
         let is_open = is_public || settings.no_auth && is_local && is_mcp;
+        let check_token = || {
+            let denial = guard::against_strangers(headers, &settings.token)?;
+            let bears = |token: &String| guard::against_strangers(headers, token).is_none();
+            if !settings.read_only_token.as_ref().is_some_and(bears) {
+                return Some(denial);
+            }
+            // Even a GET of an MCP endpoint can start its server.
+            (is_mcp || request.method() != Method::GET).then_some(guard::READ_ONLY)
+        };
         let denial = guard::against_other_sites(headers, is_local)
-            .or_else(|| guard::against_strangers(headers, &settings.token).filter(|_| !is_open))?;
+            .or_else(|| check_token().filter(|_| !is_open))?;
         let as_fault = |status, why| Fault::new(status, why).into_response();
         Some(if is_mcp { denial.in_json_rpc() } else { denial.worded_by(as_fault) })
     }

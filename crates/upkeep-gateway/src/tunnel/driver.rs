@@ -14,6 +14,7 @@ use tokio::{
     time,
 };
 use upkeep_client::InstanceId;
+use upkeep_protocol::alert::HomeAlarm;
 use upkeep_store::{Home, tunnel as store};
 
 use super::{
@@ -138,6 +139,12 @@ impl Driver {
                 if let Err(error) = store::write(&home, self.device.borrow().stored()) {
                     eprintln!("tunnel: the hub's values last only until a restart: {error}");
                 }
+            }
+            Effect::Revoked(reason) => {
+                let runs = self.device.borrow().stored().login.offers.values().cloned().collect();
+                let (client, alarm) =
+                    (self.site.client.clone(), HomeAlarm::TunnelRevoked { reason, runs });
+                task::spawn_local(blocking(move || client.raise_alarm(alarm)));
             }
             Effect::Log(line) => eprintln!("tunnel: {line}"),
         }

@@ -55,6 +55,9 @@ mod tests {
                 timeout: Default::default(),
                 target: Target::Run(Command::Shell(script.into())),
                 inherit_env: Inherit::All,
+                repeat: None,
+                omits_output: false,
+                heartbeat: None,
             }
         };
         let old: Vec<_> = (1..).map(AlertId).zip(old.iter().map(spec)).collect();

@@ -3,20 +3,25 @@
 //! An alert has one thing under way at a time. It tries its oldest event until that is taken, has
 //! its progress saved, and only then goes on. So a daemon's death repeats at most one event.
 
+mod heartbeats;
+mod incidents;
 mod lineage;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use upkeep_protocol::{
     Backoff, Fact, FileId, RunState,
-    alert::{AlertId, Claim, Progress, SavedAlerts, Subscription, Trouble},
+    alert::{AlertId, Claim, HomeAlarm, Progress, SavedAlerts, SendError, Subscription, Trouble},
 };
 
-pub use self::lineage::identify;
+pub use self::{heartbeats::Heartbeats, lineage::identify};
 use crate::{Moment, Now, Run, restart};
 
 /// The wait between tries.
 pub const BACKOFF: Backoff = Backoff { min: Duration::from_secs(1), max: Duration::from_secs(60) };
+
+/// The longest `Retry-After` that is honoured, so that a wrong one does not silence an alert.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
 
 /// The wait before a save that failed is tried again.
 const SAVE_RETRY: Duration = Duration::from_secs(5);
@@ -51,7 +56,17 @@ pub enum Delivery {
     /// The event with this number was taken.
     Taken(u64),
     /// It was not, for this reason.
-    Failed(String),
+    Failed(SendError),
+    /// It never will be, so it is skipped.
+    Rejected {
+        /// The event's number.
+        seq: u64,
+        /// Whether the event is about an alert. Journalling the rejection of such an event would
+        /// have two alerts that watch each other reject each other's rejections for ever.
+        is_about_alert: bool,
+        /// What the server answered.
+        reason: String,
+    },
     /// The journal has no event of the claim.
     Nothing,
 }
@@ -73,6 +88,8 @@ struct Courier {
     disk: Disk,
     /// Tries that have failed in a row.
     failures: u32,
+    /// Until when its server has asked to be left alone.
+    not_before: Moment,
     phase: Phase,
 }
 
@@ -137,6 +154,12 @@ impl Couriers {
         self.all.values().any(|courier| courier.progress.trouble.is_some())
     }
 
+    /// Whether an alarm would reach this alert, going by its last try.
+    fn is_delivering(&self, id: AlertId) -> bool {
+        let progress = self.all.get(&id).map(|courier| &courier.progress);
+        progress.is_none_or(|it| it.trouble.is_none())
+    }
+
     /// Says what is to be done now. The journal ends at the byte `end`, and `is_active` is whether
     /// anything of the run is alive or about to be.
     pub fn advance(
@@ -154,14 +177,15 @@ impl Couriers {
         let mut chores = Vec::new();
         for subscription in &state.alerts.all {
             let courier = self.all.entry(subscription.id).or_default();
-            if is_redefined || has_ended {
+            let tries_anew = is_redefined || has_ended && courier.not_before <= now.moment;
+            if tries_anew {
                 courier.failures = 0;
             }
             let is_free = match courier.phase {
                 Phase::Free => true,
                 Phase::Delivering(..) => is_redefined,
                 Phase::Saving => false,
-                Phase::Waiting(at) => at <= now.moment || is_redefined || has_ended,
+                Phase::Waiting(at) => at <= now.moment || tries_anew,
             };
             if is_free {
                 self.tickets += 1;
@@ -232,11 +256,12 @@ impl Courier {
         if lost > 0 {
             progress.done = progress.done.saturating_add(lost);
             progress.lost = progress.lost.saturating_add(lost);
-            facts.push(Fact::AlertSkipped { alert: alert.clone(), events: lost });
+            facts.push(Fact::AlertSkipped { alert: alert.clone(), events: lost, reason: None });
         }
         match result {
             // A failure is journalled when it begins and when it ends, and not at each try.
-            Delivery::Failed(reason) => {
+            Delivery::Failed(SendError { reason, retry_after, .. }) => {
+                self.not_before = now.moment + requested_wait(retry_after);
                 self.failures = self.failures.saturating_add(1);
                 if before.trouble.is_none() {
                     facts.push(Fact::AlertFailing { alert, reason: reason.clone() });
@@ -247,6 +272,14 @@ impl Courier {
             Delivery::Taken(seq) => {
                 (progress.seq, progress.done) = (seq, progress.done.saturating_add(1));
                 facts.extend(progress.trouble.take().map(|_| Fact::AlertRecovered { alert }));
+                (progress.rejection, self.failures) = (None, 0);
+            }
+            Delivery::Rejected { seq, is_about_alert, reason } => {
+                (progress.seq, progress.done) = (seq, progress.done.saturating_add(1));
+                progress.lost = progress.lost.saturating_add(1);
+                (progress.trouble, progress.rejection) = (None, Some(reason.clone()));
+                let skipped = Fact::AlertSkipped { alert, events: 1, reason: Some(reason) };
+                facts.extend((!is_about_alert).then_some(skipped));
                 self.failures = 0;
             }
             Delivery::Nothing => {
@@ -266,15 +299,31 @@ impl Courier {
     fn rest(&self, now: Now, jitter: &mut fastrand::Rng) -> Phase {
         match self.failures {
             0 => Phase::Free,
-            tries => Phase::Waiting(now.moment + restart::wait(BACKOFF, tries, jitter)),
+            tries => Phase::Waiting(self.not_before.max(now.moment + retry_wait(tries, jitter))),
         }
     }
+}
+
+fn retry_wait(failures: u32, jitter: &mut fastrand::Rng) -> Duration {
+    restart::wait(BACKOFF, failures, jitter)
+}
+
+fn requested_wait(retry_after: Option<Duration>) -> Duration {
+    retry_after.unwrap_or_default().min(MAX_RETRY_AFTER)
 }
 
 impl Run {
     /// Journals a fact about the run's alerts.
     pub fn note(&mut self, now: Now, fact: Fact) {
         self.ledger.record(now, None, fact);
+    }
+
+    /// Records an alarm about the whole home, if it concerns this run.
+    pub fn raise_home_alarm(&mut self, now: Now, alarm: &HomeAlarm) {
+        let is_up = self.state().task_run.is_none() && !self.state().is_down();
+        if is_up || alarm.runs().contains(self.ledger.run()) {
+            self.note(now, alarm.fact());
+        }
     }
 
     /// Puts back the alerts that a task run replaced, once its own have nothing left to deliver.

@@ -68,6 +68,7 @@ impl World {
             id: *id,
             name: format!("alert-{}", id.0).parse().unwrap(),
             on: alert.wants_recoveries.then(|| "service-recovered".into()).into_iter().collect(),
+            policy: Default::default(),
         };
         let alerts = self.alerts.iter().map(subscribe).collect();
         self.record(&Fact::AlertsApplied {

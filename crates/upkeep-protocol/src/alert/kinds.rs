@@ -6,6 +6,7 @@ use serde::{
 };
 use wildmatch::WildMatch;
 
+use super::INCIDENT_KINDS;
 use crate::Fact;
 
 /// What the kinds of the events about alerts start with.
@@ -20,10 +21,12 @@ pub fn event_kinds() -> &'static [&'static str] {
 }
 
 /// The kinds that a glob stands for. Those about alerts must be asked for as such, or two flaky
-/// alerts with `on = "*"` would tell each other of their troubles for ever.
+/// alerts with `on = "*"` would tell each other of their troubles for ever. Reports on an
+/// incident go to the one alert whose `repeat` they come from.
 pub fn kinds_matching(glob: &str) -> Vec<&'static str> {
     let (pattern, takes_alerts) = (WildMatch::new(glob), glob.starts_with(ABOUT_ALERTS));
     let kinds = event_kinds().iter().copied().filter(|kind| pattern.matches(kind));
+    let kinds = kinds.filter(|kind| !INCIDENT_KINDS.contains(kind));
     kinds.filter(|kind| takes_alerts || !kind.starts_with(ABOUT_ALERTS)).collect()
 }
 
@@ -60,5 +63,6 @@ mod tests {
     fn a_glob_takes_in_events_about_alerts_only_if_it_says_so() {
         assert_eq!(kinds_matching("*-recovered"), ["service-recovered", "release-recovered"]);
         assert_eq!(kinds_matching("alert-rec*"), ["alert-recovered"]);
+        assert!(kinds_matching("incident-*").is_empty());
     }
 }

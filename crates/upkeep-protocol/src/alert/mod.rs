@@ -4,6 +4,8 @@
 //! has only what decides which events an alert is owed, which the fold makes a [`Subscription`].
 //! How far an alert has got is its [`Progress`]. What lies between those two is its backlog.
 
+mod home_alarm;
+mod incident;
 mod kinds;
 mod progress;
 mod subscription;
@@ -17,18 +19,24 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    home_alarm::HomeAlarm,
+    incident::{
+        INCIDENT_KINDS, Incident, IncidentReport, Incidents, LastAlarm, Resolution, Subject,
+    },
     kinds::{event_kinds, kinds_matching},
     progress::{AlertStatus, Claim, Progress, Trouble},
-    subscription::{AlertId, SavedAlerts, Subscriber, Subscription, Subscriptions},
+    subscription::{AlertId, AlertPolicy, SavedAlerts, Subscriber, Subscription, Subscriptions},
 };
 use crate::{
     Assignment, Command, Environment, Event, Inherit, LogOffsets, NodeName, Template,
-    duration::millis,
+    duration::{millis, optional_millis},
+    is_default,
 };
 
 /// The first argument that makes the binary deliver the [`Order`] on its stdin.
 ///
-/// It exits with 0 if the alert was taken. If not, it exits with 1, and its last line says why.
+/// It exits with 0 if the alert was taken. If not, it exits with 1, and its last line is a
+/// [`SendError`] in JSON.
 pub const SENDER_ARG: &str = "__alert";
 
 /// One `[[alert]]`.
@@ -47,6 +55,48 @@ pub struct AlertSpec {
     pub target: Target,
     /// What it gets of the inherited environment.
     pub inherit_env: Inherit,
+    /// The time between reminders, if its alarms are grouped into incidents.
+    #[serde(default, with = "optional_millis", rename = "repeat_ms")]
+    pub repeat: Option<Duration>,
+    /// Whether it is sent no output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub omits_output: bool,
+    /// Its dead man's switch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heartbeat: Option<Heartbeat>,
+}
+
+impl AlertSpec {
+    /// What the journal is told of it.
+    pub fn subscriber(&self, id: AlertId) -> Subscriber {
+        let policy = AlertPolicy {
+            repeat: self.repeat,
+            heartbeat: self.heartbeat.as_ref().map(|heartbeat| heartbeat.every),
+            heartbeat_only: self.target == Target::Nowhere,
+        };
+        Subscriber { id, name: self.name.clone(), on: self.on.clone(), policy }
+    }
+
+    /// Each of its texts in which variables are expanded.
+    pub fn templates(&self) -> Vec<&Template> {
+        let mut templates = match &self.target {
+            Target::Run(Command::Shell(_)) | Target::Nowhere => Vec::new(),
+            Target::Run(Command::Argv(words)) => words.iter().collect(),
+            Target::Webhook { url, headers, .. } => headers.values().chain([url]).collect(),
+        };
+        templates.extend(self.heartbeat.as_ref().map(|heartbeat| &heartbeat.url));
+        templates
+    }
+}
+
+/// A URL that is requested for as long as the project is supervised.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    /// An http or https URL.
+    pub url: Template,
+    /// The time between requests.
+    #[serde(with = "millis", rename = "every_ms")]
+    pub every: Duration,
 }
 
 /// Where an alert's events go.
@@ -64,17 +114,8 @@ pub enum Target {
         /// Headers to send.
         headers: BTreeMap<String, Template>,
     },
-}
-
-impl Target {
-    /// Each of its texts in which variables are expanded.
-    pub fn templates(&self) -> Vec<&Template> {
-        match self {
-            Self::Run(Command::Shell(_)) => Vec::new(),
-            Self::Run(Command::Argv(words)) => words.iter().collect(),
-            Self::Webhook { url, headers, .. } => headers.values().chain([url]).collect(),
-        }
-    }
+    /// The alert has only a heartbeat.
+    Nowhere,
 }
 
 /// The shape of a webhook's body.
@@ -123,10 +164,27 @@ pub struct Order {
     pub own: Environment,
     /// The alert.
     pub alert: AlertSpec,
-    /// The event.
-    pub event: Event,
+    /// The event. With none, the heartbeat is sent.
+    pub event: Option<Event>,
     /// Where the output of the incarnation that it is about starts and, if it has, ends.
     pub log: Option<(LogOffsets, Option<LogOffsets>)>,
     /// Whether the event is made up, and a person is watching.
     pub is_test: bool,
+}
+
+/// Why a sender did not deliver its order.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SendError {
+    /// One line, which holds no secret.
+    pub reason: String,
+    /// Whether the server will never take this event, though it may take others.
+    pub is_rejection: bool,
+    /// How long the server asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+impl<T: Into<String>> From<T> for SendError {
+    fn from(reason: T) -> Self {
+        Self { reason: reason.into(), ..Self::default() }
+    }
 }

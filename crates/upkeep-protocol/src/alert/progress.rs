@@ -15,10 +15,13 @@ pub struct Progress {
     pub offset: u64,
     /// How many of its events are delivered or lost.
     pub done: u64,
-    /// How many left the journal before they could be delivered.
+    /// How many left the journal before they could be delivered, or were rejected.
     pub lost: u64,
     /// Why its last try failed, if it did.
     pub trouble: Option<Trouble>,
+    /// How its server rejected an event, until it takes another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejection: Option<String>,
 }
 
 /// An unbroken series of failed tries.
@@ -76,12 +79,18 @@ pub struct AlertStatus {
     pub name: NodeName,
     /// How many events it has yet to get.
     pub undelivered: u64,
-    /// How many left the journal before it could get them.
+    /// How many left the journal before it could get them, or were rejected by its server.
     pub lost: u64,
     /// Since when every try has failed.
     pub failing_since: Option<Timestamp>,
     /// Why the last try failed.
     pub error: Option<String>,
+    /// How its server rejected an event, until it takes another.
+    #[serde(default)]
+    pub rejection: Option<String>,
+    /// Why its heartbeat fails, if it does.
+    #[serde(default)]
+    pub heartbeat_error: Option<String>,
 }
 
 impl AlertStatus {
@@ -93,6 +102,8 @@ impl AlertStatus {
             lost: progress.lost,
             failing_since: progress.trouble.as_ref().map(|trouble| trouble.since),
             error: progress.trouble.as_ref().map(|trouble| trouble.reason.clone()),
+            rejection: progress.rejection.clone(),
+            heartbeat_error: subscription.heartbeat_error.clone(),
         }
     }
 }

@@ -1,10 +1,14 @@
 //! Which events each alert is owed, going by the journal.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, FileId, NodeName};
+use super::{INCIDENT_KINDS, Incidents, Subject};
+use crate::{Event, Fact, FileId, NodeName, Timestamp, duration::optional_millis, is_default};
 
 /// Tells an alert from every other that its run has had, whatever becomes of its name and target.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,6 +23,24 @@ pub struct Subscriber {
     pub name: NodeName,
     /// The kinds of event that it gets beyond alarms.
     pub on: BTreeSet<String>,
+    /// When it is sent what.
+    #[serde(flatten)]
+    pub policy: AlertPolicy,
+}
+
+/// The settings of an alert that the model decides by.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AlertPolicy {
+    /// The time between reminders, if its alarms are grouped into incidents.
+    #[serde(with = "optional_millis", rename = "repeat_ms", skip_serializing_if = "is_default")]
+    pub repeat: Option<Duration>,
+    /// The time between heartbeats, if it has any.
+    #[serde(with = "optional_millis", rename = "heartbeat_ms", skip_serializing_if = "is_default")]
+    pub heartbeat: Option<Duration>,
+    /// Whether it has nowhere to send events.
+    #[serde(skip_serializing_if = "is_default")]
+    pub heartbeat_only: bool,
 }
 
 /// The alerts of a run.
@@ -60,6 +82,15 @@ pub struct Subscription {
     pub due: u64,
     /// How many events it has been owed.
     pub raised: u64,
+    /// When it is sent what.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub policy: AlertPolicy,
+    /// Its incidents, if it has a `repeat`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub incidents: Incidents,
+    /// Why its heartbeat began to fail, while it does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heartbeat_error: Option<String>,
 }
 
 impl Subscriptions {
@@ -85,36 +116,70 @@ impl Subscriptions {
             file: self.file,
         });
         self.saved = is_temporary.then_some(saved);
-        let subscribe = |Subscriber { id, name, on }| {
+        let subscribe = |Subscriber { id, name, on, policy }| {
             let old = self.get(id);
             let since = |kind: &String| old.and_then(|old| old.on.get(kind)).map_or(seq, |it| *it);
             let on = on.iter().map(|kind| (kind.clone(), since(kind))).collect();
             let (since, due, raised) = old.map_or((seq, 0, 0), |it| (it.since, it.due, it.raised));
-            Subscription { id, name, since, on, due, raised }
+            let incidents =
+                policy.repeat.and(old).map(|it| it.incidents.clone()).unwrap_or_default();
+            let heartbeat_error =
+                policy.heartbeat.and(old).and_then(|it| it.heartbeat_error.clone());
+            Subscription { id, name, since, on, due, raised, policy, incidents, heartbeat_error }
         };
         self.all = alerts.into_iter().map(subscribe).collect();
         self.last_id = self.all.iter().map(|it| it.id).fold(self.last_id, Ord::max);
         self.file = file;
     }
 
-    pub(crate) fn raise(&mut self, event: &Event) {
-        for subscription in self.all.iter_mut().filter(|it| it.takes(event)) {
-            subscription.due = event.seq;
-            subscription.raised = subscription.raised.saturating_add(1);
+    pub(crate) fn raise(&mut self, event: &Event, subject: Option<Subject>) {
+        for subscription in &mut self.all {
+            if subscription.takes(event) {
+                subscription.due = event.seq;
+                subscription.raised = subscription.raised.saturating_add(1);
+            }
+            if let Some((subject, repeat)) = subject.as_ref().zip(subscription.policy.repeat) {
+                subscription.incidents.add(subject, event, repeat);
+            }
+        }
+    }
+
+    /// Takes in what is said of one alert's incidents or heartbeat.
+    pub(crate) fn apply(&mut self, fact: &Fact, at: Timestamp) {
+        for subscription in &mut self.all {
+            match fact {
+                Fact::IncidentReminder(report) | Fact::IncidentResolved(report)
+                    if report.alert_id == subscription.id =>
+                {
+                    subscription.incidents.apply_report(report, at);
+                }
+                Fact::AlertHeartbeatFailing { alert, reason } if *alert == subscription.name => {
+                    subscription.heartbeat_error = Some(reason.clone());
+                }
+                Fact::AlertHeartbeatRecovered { alert } if *alert == subscription.name => {
+                    subscription.heartbeat_error = None;
+                }
+                _ => {}
+            }
         }
     }
 }
 
 impl Subscription {
     fn subscriber(&self) -> Subscriber {
-        Subscriber { id: self.id, name: self.name.clone(), on: self.on.keys().cloned().collect() }
+        let on = self.on.keys().cloned().collect();
+        Subscriber { id: self.id, name: self.name.clone(), on, policy: self.policy }
     }
 
     /// Whether an event is for this alert. One about the alert itself never is.
     pub fn takes(&self, event: &Event) -> bool {
+        if !event.is_own() || self.policy.heartbeat_only || event.muted.contains(&self.id) {
+            return false;
+        }
+        if INCIDENT_KINDS.contains(&event.kind.as_str()) {
+            return event.data["alert_id"] == self.id.0 && event.seq > self.since;
+        }
         let since = if event.alarm { Some(&self.since) } else { self.on.get(&event.kind) };
-        event.is_own()
-            && since.is_some_and(|since| event.seq > *since)
-            && event.data["alert"] != self.name.as_str()
+        since.is_some_and(|since| event.seq > *since) && event.data["alert"] != self.name.as_str()
     }
 }

@@ -109,13 +109,39 @@ pub enum Fact {
         /// Its name.
         alert: NodeName,
     },
-    /// Events that an alert was owed left the journal before it took them.
+    /// Events that an alert was owed left the journal before it took them, or it rejected one.
     AlertSkipped {
         /// Its name.
         alert: NodeName,
         /// How many.
         events: u64,
+        /// How its server rejected the event, if it did.
+        #[serde(default, skip_serializing_if = "is_default")]
+        reason: Option<String>,
     },
+    /// An alert's `heartbeat` was not taken. This is said once, however often it is tried.
+    AlertHeartbeatFailing {
+        /// Its name.
+        alert: NodeName,
+        /// Why the first try failed.
+        reason: String,
+    },
+    /// It is taken again.
+    AlertHeartbeatRecovered {
+        /// Its name.
+        alert: NodeName,
+    },
+    /// An incident has lasted for another `repeat` of one alert.
+    IncidentReminder(Box<crate::alert::IncidentReport>),
+    /// It is over.
+    IncidentResolved(Box<crate::alert::IncidentReport>),
+    /// The hub has refused the tunnel's token, so the tunnel stays down until the next login.
+    TunnelRevoked {
+        /// How the hub said so.
+        reason: String,
+    },
+    /// An upgrade of upkeep itself has ended in anything but success.
+    DaemonUpgradeFailed(Record),
 
     /// A process is about to be launched. If the daemon dies now, the next one knows to look.
     NodeSpawning {
@@ -462,6 +488,8 @@ impl Fact {
                 | Self::ServiceUnresponsive { .. }
                 | Self::ServiceGaveUp { .. }
                 | Self::UpgradeFailed { .. }
+                | Self::DaemonUpgradeFailed(_)
+                | Self::TunnelRevoked { .. }
                 | Self::ServiceOverMemory { .. }
                 | Self::FilesUnwatched { .. }
                 | Self::StopFailed { .. }

@@ -26,6 +26,7 @@ impl RunState {
     /// Adds one event whose fact is at hand already.
     pub fn apply_fact(&mut self, event: &Event, fact: Fact) {
         self.pass(event);
+        self.alerts.apply(&fact, event.ts);
         self.assume(event.node.as_ref(), fact, event.ts);
     }
 
@@ -80,7 +81,7 @@ impl RunState {
     /// What any event changes, even one of a kind that only a later release knows.
     fn pass(&mut self, event: &Event) {
         self.seq = event.seq;
-        self.alerts.raise(event);
+        self.alerts.raise(event, self.incident_subject(event));
     }
 
     fn apply_to_run(&mut self, fact: Fact, at: Timestamp) {

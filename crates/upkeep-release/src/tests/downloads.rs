@@ -124,3 +124,16 @@ fn a_download_that_is_too_large_is_refused_whether_or_not_it_says_so() {
     site.limits.download = 100;
     assert_fails(site.stage(&url), Reason::Download, "limit of 100 B");
 }
+
+#[test]
+fn a_download_waits_as_long_as_its_server_asks_unless_that_is_too_long() {
+    let (mut site, server, url) = serving();
+    server.plan([Mishap::RetryAfter(3600)]);
+    assert_fails(site.stage(&url), Reason::Download, "asks for a wait of 1h00m");
+    assert_eq!(server.requests().len(), 1);
+
+    server.plan([Mishap::RetryAfter(1)]);
+    let began = std::time::Instant::now();
+    site.stage(&url).unwrap();
+    assert!(began.elapsed().as_secs() >= 1);
+}

@@ -60,7 +60,7 @@ impl Collector {
             }
         } else if let Ok(AlertBook { surroundings, alerts }) = AlertBook::deserialize(content) {
             surroundings.env.iter().for_each(|it| self.add_assignment(it));
-            let templates = alerts.iter().flat_map(|(_, alert)| alert.target.templates());
+            let templates = alerts.iter().flat_map(|(_, alert)| alert.templates());
             templates.for_each(|template| self.add_names_in(template.as_str()));
             self.inherited.push(surroundings.inherited);
         }

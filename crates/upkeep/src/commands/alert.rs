@@ -58,7 +58,7 @@ impl Alert {
         for (order, failure) in orders.iter().zip(&results) {
             let name = &order.alert.name;
             let said = failure.as_ref().map_or(&[][..], |failure| &failure.output);
-            let error = failure.as_ref().map(|failure| &failure.reason);
+            let error = failure.as_ref().map(|failure| &failure.error.reason);
             reports
                 .push(json!({"name": name, "ok": error.is_none(), "error": error, "output": said}));
             if let Some(error) = error {
@@ -115,7 +115,7 @@ fn order(scope: &Scope, plan: &Plan, alert: &AlertSpec) -> Result<Order, Failure
         surroundings: Surroundings { dir: plan.dir.clone(), env: plan.env.clone(), inherited },
         own: alert::own_variables(&home, scope.name(), state.ports().chain(fixed)),
         alert: alert.clone(),
-        event,
+        event: Some(event),
         log: None,
         is_test: true,
     })

@@ -40,7 +40,14 @@ impl Serve {
             let text = if was_on { "no longer serving" } else { "it was not serving" };
             output::result(
                 global.json,
-                &json!({ "url": null, "token": null, "dashboard": null, "servers": [] }),
+                &json!({
+                    "url": null,
+                    "token": null,
+                    "dashboard": null,
+                    "read_only_token": null,
+                    "read_only_dashboard": null,
+                    "servers": [],
+                }),
                 text,
             )?;
             return Ok(Code::Success);
@@ -56,7 +63,9 @@ impl Serve {
         }
         let servers = offer(global)?;
         let serving = launcher.serve(self.listen, self.no_auth).map_err(Failure::failed)?;
-        let (link, Serving { url, token }) = (upkeep_gateway::sign_in_link(&serving), serving);
+        let Serving { url, token, read_only_token } = serving;
+        let [link, read_only_link] =
+            [&token, &read_only_token].map(|token| upkeep_gateway::sign_in_link(&url, token));
         if let Some(address) = exposed {
             output::warning(&format!(
                 "{address} is open to other machines, and nothing on it is encrypted"
@@ -67,16 +76,20 @@ impl Serve {
         if global.json {
             let entry = |it: &Server| json!({ "run": it.run, "name": it.node, "url": url_of(it) });
             let servers: Vec<_> = servers.iter().map(entry).collect();
-            output::json(
-                &json!({ "url": url, "token": token, "dashboard": link, "servers": servers }),
-            )?;
+            output::json(&json!({
+                "url": url,
+                "token": token,
+                "dashboard": link,
+                "read_only_token": read_only_token,
+                "read_only_dashboard": read_only_link,
+                "servers": servers,
+            }))?;
         } else {
             output::line(format_args!("serving at {url}"))?;
             servers.iter().try_for_each(|it| output::line(format_args!("  {}", url_of(it))))?;
             output::line(format_args!("the dashboard: {link}"))?;
-            output::line(
-                "that link holds the bearer token, which `upkeep serve --json` prints too",
-            )?;
+            output::line(format_args!("read-only: {read_only_link}"))?;
+            output::line("each link holds a bearer token, which `upkeep serve --json` prints too")?;
         }
         Ok(Code::Success)
     }

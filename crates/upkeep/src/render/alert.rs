@@ -18,6 +18,9 @@ pub fn summary(event: &Event, secrets: &Secrets) -> String {
 
 /// The same without the run.
 pub fn headline(event: &Event) -> String {
+    if let Some(headline) = super::incident::headline(event) {
+        return headline;
+    }
     let what = match (&event.node, event.kind.as_str()) {
         (Some(node), "service-start-failed") => format!("{node} did not start"),
         (Some(node), "service-unresponsive") => format!("{node} does not answer"),
@@ -28,7 +31,9 @@ pub fn headline(event: &Event) -> String {
         }
         (None, kind) => kind.replace('-', " "),
     };
-    format!("{what}: {}", event::detail(event)).trim_end_matches([':', ' ']).into()
+    let line = format!("{what}: {}", event::detail(event));
+    let by = if event.kind.ends_with("-requested") { event::requester(event) } else { "".into() };
+    format!("{}{by}", line.trim_end_matches([':', ' ']))
 }
 
 /// What is worth saying about an alert, which is nothing while all is well.
@@ -39,6 +44,8 @@ pub fn remark(alert: &AlertStatus) -> Option<String> {
         failing.map(|(since, why)| format!("failing since {}: {}", local_time(since), plain(why))),
         (alert.undelivered > 0).then(|| format!("{} undelivered", events(alert.undelivered))),
         (alert.lost > 0).then(|| format!("{} lost", events(alert.lost))),
+        alert.rejection.as_deref().map(|why| format!("the last was rejected: {}", plain(why))),
+        alert.heartbeat_error.as_deref().map(|why| format!("heartbeat failing: {}", plain(why))),
     ];
     let remarks: Vec<String> = remarks.into_iter().flatten().collect();
     (!remarks.is_empty()).then(|| format!("alert {}: {}", alert.name, remarks.join("; ")))

@@ -15,9 +15,13 @@ pub fn line(event: &Event) -> String {
     let kind = format!("{:<20}", format!("{source}{}", event.kind));
     let kind = if event.alarm { paint(BAD, kind) } else { kind };
     let node = event.node.as_ref().map_or(String::new(), |node| paint(BOLD, node) + "  ");
-    format!("{}  {kind}  {node}{}", paint(DIM, local_time(event.ts)), detail(event))
-        .trim_end()
-        .into()
+    let line = format!("{}  {kind}  {node}{}", paint(DIM, local_time(event.ts)), detail(event));
+    format!("{}{}", line.trim_end(), requester(event))
+}
+
+/// Who asked for an event, to follow its line, or nothing.
+pub fn requester(event: &Event) -> String {
+    event.by.as_ref().map_or(String::new(), |by| plain(&format!(" (by {by})")))
 }
 
 /// What an event says beyond its kind.
@@ -41,7 +45,21 @@ fn describe(fact: Fact) -> String {
         Fact::AlertsApplied { alerts, .. } => list(alerts.iter().map(|alert| &alert.name)),
         Fact::AlertFailing { alert, reason } => format!("{alert}: {reason}"),
         Fact::AlertRecovered { alert } => format!("{alert} works again"),
-        Fact::AlertSkipped { alert, events } => {
+        Fact::AlertHeartbeatFailing { alert, reason } => format!("{alert}: {reason}"),
+        Fact::AlertHeartbeatRecovered { alert } => format!("{alert} works again"),
+        Fact::IncidentReminder(report) | Fact::IncidentResolved(report) => {
+            format!("for {}: {}", report.alert, super::incident::tally(&report))
+        }
+        Fact::TunnelRevoked { reason } => {
+            format!("{reason}; `upkeep tunnel login` with a new token restores it")
+        }
+        Fact::DaemonUpgradeFailed(record) => {
+            format!("{}: {}", record.status, record.detail.unwrap_or_default())
+        }
+        Fact::AlertSkipped { alert, reason: Some(reason), .. } => {
+            format!("{alert}: an event was rejected: {reason}")
+        }
+        Fact::AlertSkipped { alert, events, .. } => {
             format!("{alert}: the journal no longer has {}", count(events as usize, "event"))
         }
         Fact::DriverAdopted { pid, .. } => format!("daemon pid {pid}"),

@@ -4,6 +4,7 @@ pub mod alert;
 pub mod changes;
 pub mod event;
 pub mod frame;
+mod incident;
 pub mod logs;
 pub mod progress;
 pub mod releases;

@@ -13,7 +13,7 @@ use serde::Serialize;
 use upkeep_client::Event;
 use upkeep_protocol::{
     Command, Environment, Layers, Placement, Recipes, Spec,
-    alert::{ALERT_VARIABLES, Format, NODE_VARIABLES, Order, Surroundings, Target},
+    alert::{ALERT_VARIABLES, Format, NODE_VARIABLES, Order, SendError, Surroundings, Target},
 };
 use upkeep_store::{
     Home, RunDir, log,
@@ -34,6 +34,7 @@ const MAX_LINE: usize = 500;
 struct Letter {
     #[serde(flatten)]
     event: Event,
+    host: String,
     summary: String,
     output: Vec<String>,
     test: bool,
@@ -44,53 +45,80 @@ pub fn main() -> ExitCode {
     let order = serde_json::from_reader(io::stdin().lock());
     let sent = order.map_err(|_| "its sender cannot read the order".into()).and_then(send);
     // A test's command may have left its last line open.
-    sent.inspect_err(|reason| output::note(format_args!("\n{reason}")))
+    sent.inspect_err(|error| output::note(format_args!("\n{}", serde_json::json!(error))))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn send(order: Order) -> Result<(), String> {
-    let letter = Letter::new(&order);
-    let placement = place(&order, &letter.summary)?;
-    let body = match order.alert.target {
-        Target::Webhook { format: Format::Slack, .. } => {
-            serde_json::to_string(&slack::message(&letter))
-        }
-        _ => serde_json::to_string(&letter),
+fn send(order: Order) -> Result<(), SendError> {
+    if let Some(event) = &order.event {
+        send_event(&order, Letter::new(&order, event))?;
+    }
+    let heartbeat = order.alert.heartbeat.as_ref();
+    let Some(heartbeat) = heartbeat.filter(|_| order.event.is_none() || order.is_test) else {
+        return Ok(());
     };
-    let body = body.map_err(|error| error.to_string())? + "\n";
+    webhook::ping(&heartbeat.url, &place(&order, "")?).map_err(|error| match order.is_test {
+        true => format!("its heartbeat failed: {}", error.reason).into(),
+        false => error,
+    })
+}
+
+fn send_event(order: &Order, letter: Letter) -> Result<(), SendError> {
+    let placement = place(order, &letter.summary)?;
     match &order.alert.target {
-        Target::Run(run) => command::run(run, &placement, &body, order.is_test),
-        Target::Webhook { url, headers, .. } => webhook::post(url, headers, &placement, &body),
+        Target::Nowhere => Ok(()),
+        Target::Run(run) => {
+            Ok(command::run(run, &placement, &letter.body(Format::Json)?, order.is_test)?)
+        }
+        Target::Webhook { url, headers, format } => {
+            let post = |it: &Letter| webhook::post(url, headers, &placement, &it.body(*format)?);
+            match post(&letter) {
+                // The output is the one part of a body that is large, or that upkeep did not write.
+                Err(error) if error.is_rejection && !letter.test => {
+                    post(&Letter { output: Vec::new(), ..letter })
+                }
+                result => result,
+            }
+        }
     }
 }
 
 impl Letter {
     /// All that a process or a person may have written is masked.
-    fn new(order: &Order) -> Self {
-        let Order { event, is_test, own, .. } = order;
-        if *is_test {
+    fn new(order: &Order, event: &Event) -> Self {
+        let (mut event, host) = (event.clone(), upkeep_os::daemon::host_name());
+        event.muted.clear();
+        if order.is_test {
             let summary =
                 format!("{}: this is a test of upkeep's alerts; nothing is wrong", event.run);
-            return Self { event: event.clone(), summary, output: Vec::new(), test: true };
+            return Self { event, host, summary, output: Vec::new(), test: true };
         }
-        let run = Home::at(own.get("UPKEEP_HOME").unwrap_or_default()).run(&event.run);
+        let run = Home::at(order.own.get("UPKEEP_HOME").unwrap_or_default()).run(&event.run);
         let (mut secrets, collected) = secrets::of_run(&run);
         let instances = run.instances().unwrap_or_default();
         let names = instances.iter().map(|id| id.node().as_str());
         secrets.allow(&names.chain([event.run.as_str()]).collect());
 
-        let summary = alert::summary(event, &secrets);
+        let summary = alert::summary(&event, &secrets);
         // Output is left out if some of the values to mask in it are not known.
-        let output = collected.ok().and_then(|()| last_lines(order, &run, &secrets));
-        let mut event = event.clone();
+        let has_output = collected.is_ok() && !order.alert.omits_output;
+        let output = has_output.then(|| last_lines(order, &run, &secrets)).flatten();
         secrets.scrub_json(&mut event.data);
-        Self { event, summary, output: output.unwrap_or_default(), test: false }
+        Self { event, host, summary, output: output.unwrap_or_default(), test: false }
+    }
+
+    fn body(&self, format: Format) -> Result<String, String> {
+        let body = match format {
+            Format::Slack => serde_json::to_string(&slack::message(self)),
+            Format::Json => serde_json::to_string(self),
+        };
+        Ok(body.map_err(|error| error.to_string())? + "\n")
     }
 }
 
 fn last_lines(order: &Order, run: &RunDir, secrets: &Secrets) -> Option<Vec<String>> {
     let (from, to) = order.log?;
-    let dir = run.log(order.event.node.as_ref()?);
+    let dir = run.log(order.event.as_ref()?.node.as_ref()?);
     let lines = log::tail(&dir, from.into(), to.map(Into::into), LAST_LINES);
     let text =
         |line: &log::Line| secrets.scrub_output(&plain(&String::from_utf8_lossy(&line.bytes)));
@@ -100,10 +128,11 @@ fn last_lines(order: &Order, run: &RunDir, secrets: &Secrets) -> Option<Vec<Stri
 /// An alert's variables are layered as those of a node that sets none of its own.
 fn place(order: &Order, summary: &str) -> Result<Placement, String> {
     let Order { surroundings: Surroundings { dir, env, inherited }, alert, event, .. } = order;
-    let values = [alert.name.as_str(), &event.kind, summary];
+    let values = [alert.name.as_str(), event.as_ref().map_or("", |it| &it.kind), summary];
     let mut own: Environment = ALERT_VARIABLES.into_iter().zip(values).collect();
     own.overlay(&order.own);
-    own.set("UPKEEP_NODE", event.node.as_ref().map(ToString::to_string).unwrap_or_default());
+    let node = event.as_ref().and_then(|event| event.node.as_ref());
+    own.set("UPKEEP_NODE", node.map(ToString::to_string).unwrap_or_default());
 
     let mut fallback: Environment = NODE_VARIABLES.into_iter().map(|name| (name, "")).collect();
     // A node that has yet to be started has no port yet.

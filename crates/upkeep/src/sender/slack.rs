@@ -4,28 +4,38 @@ use serde_json::{Value, json};
 
 use super::Letter;
 
-/// The most characters of escaped output. With the summary, whose escaping may make it five times
-/// as long, the text stays below the 4,000 at which Slack splits a message, and so breaks its fence.
-const MAX_OUTPUT: usize = 1900;
+/// The longest message, in UTF-16 units. Discord takes Slack's format, and rejects a longer one.
+const MAX_MESSAGE: usize = 2000;
+
+/// The most of that for the summary, which escaping can make five times as long, and for the host.
+const MAX_SUMMARY: usize = 800;
+const MAX_HOST: usize = 100;
+
+const OPEN: &str = "\n```";
+const CLOSE: &str = "\n```";
 
 pub(super) fn message(letter: &Letter) -> Value {
     let mark = if letter.test { "[TEST] " } else { "" };
-    let mut text = format!("{mark}{}", escape(&letter.summary));
-    let (mut lines, mut room) = (Vec::new(), MAX_OUTPUT);
-    for line in letter.output.iter().rev().map(|line| escape(line)) {
-        let length = line.encode_utf16().count() + 1;
-        if length > room {
-            lines.extend(lines.is_empty().then(|| cut(&line)));
+    let summary = cut(&escape(&letter.summary), MAX_SUMMARY);
+    let mut text = format!("{mark}{summary} (on {})", cut(&escape(&letter.host), MAX_HOST));
+    let (mut lines, mut room) = (Vec::new(), MAX_MESSAGE - width(&text) - OPEN.len() - CLOSE.len());
+    for line in letter.output.iter().rev().map(|line| format!("\n{}", escape(line))) {
+        if width(&line) > room {
+            lines.extend(lines.is_empty().then(|| cut(&line, room)));
             break;
         }
-        room -= length;
+        room -= width(&line);
         lines.push(line);
     }
     if !lines.is_empty() {
         lines.reverse();
-        text += &format!("\n```\n{}\n```", lines.join("\n"));
+        text += &format!("{OPEN}{}{CLOSE}", lines.concat());
     }
     json!({"text": text, "unfurl_links": false, "unfurl_media": false})
+}
+
+fn width(text: &str) -> usize {
+    text.encode_utf16().count()
 }
 
 /// Links and mentions are written in angle brackets. A backtick has no escape, so it is swapped for
@@ -34,9 +44,17 @@ fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "\u{2cb}")
 }
 
-/// The start of an escaped line that is too long by itself, with no escape left half.
-fn cut(line: &str) -> String {
-    let start: String = line.chars().take(MAX_OUTPUT / 2 - 1).collect();
+/// As much of an escaped text as fits in `room`, with no escape left half.
+fn cut(text: &str, room: usize) -> String {
+    if width(text) <= room {
+        return text.into();
+    }
+    let mut used = width("…");
+    let fits = |next: &char| {
+        used += next.len_utf16();
+        used <= room
+    };
+    let start: String = text.chars().take_while(fits).collect();
     let open = start.rfind('&').filter(|at| !start[*at..].contains(';'));
     format!("{}…", &start[..open.unwrap_or(start.len())])
 }
@@ -53,9 +71,10 @@ mod tests {
         let event = Event::new(1, Default::default(), "shop".parse().unwrap(), None, &fact);
         for filling in ["&", "`", "😀", "x"] {
             let (summary, output) = (filling.repeat(400), vec![filling.repeat(500); 20]);
-            let message = message(&Letter { event: event.clone(), summary, output, test: true });
+            let (event, host) = (event.clone(), filling.repeat(255));
+            let message = message(&Letter { event, host, summary, output, test: true });
             let text = message["text"].as_str().unwrap();
-            assert!(text.encode_utf16().count() < 4000);
+            assert!(width(text) <= 2000);
             assert_eq!(text.matches('`').count(), 6);
             assert_eq!(text.matches('&').count(), text.matches("&amp;").count());
         }

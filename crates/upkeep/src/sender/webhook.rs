@@ -1,39 +1,63 @@
-//! Posting an event to an alert's URL.
+//! Requests to an alert's URLs.
 
 use std::collections::BTreeMap;
 
 use upkeep_http::{
-    Error,
-    http::{HeaderName, HeaderValue, Request, header::CONTENT_TYPE},
+    Error, Url,
+    http::{HeaderName, HeaderValue, Method, Request, header::CONTENT_TYPE, request::Builder},
 };
-use upkeep_protocol::{Placement, Template};
+use upkeep_protocol::{Placement, Template, alert::SendError};
 
-/// Only a 2xx counts. A redirect is not followed: it would drop the body, or leak the headers.
+/// The statuses that find fault with the body. Any other may pass, or be due to a wrong URL.
+const REJECTIONS: [u16; 3] = [400, 413, 422];
+
+/// Posts an event.
 pub fn post(
     url: &Template,
     headers: &BTreeMap<String, Template>,
     at: &Placement,
     body: &str,
-) -> Result<(), String> {
-    let expand = |template| at.expand(template).map_err(|error| error.to_string());
-    let invalid = || Error::Request.to_string();
-    let request = Request::post(expand(url)?.as_encoded_bytes());
-    let request = request.header(CONTENT_TYPE, "application/json").body(body);
-    let mut request = request.map_err(|_| invalid())?;
+) -> Result<(), SendError> {
+    let request = request(Method::POST, url, at)?.header(CONTENT_TYPE, "application/json");
+    let mut request = request.body(body).map_err(|_| invalid())?;
     for (name, value) in headers {
-        let value = HeaderValue::from_bytes(expand(value)?.as_encoded_bytes()).ok();
+        let value = at.expand(value).map_err(|error| error.to_string())?;
+        let value = HeaderValue::from_bytes(value.as_encoded_bytes()).ok();
         let (name, value) = name.parse::<HeaderName>().ok().zip(value).ok_or_else(invalid)?;
         request.headers_mut().insert(name, value);
     }
+    send(request, at)
+}
 
+/// Requests a heartbeat's URL.
+pub fn ping(url: &Template, at: &Placement) -> Result<(), SendError> {
+    send(request(Method::GET, url, at)?.body(()).map_err(|_| invalid())?, at)
+}
+
+fn request(method: Method, url: &Template, at: &Placement) -> Result<Builder, String> {
+    let url = at.expand(url).map_err(|error| error.to_string())?;
+    Ok(url.to_str().and_then(Url::parse).ok_or_else(invalid)?.request(method))
+}
+
+/// Only a 2xx counts. A redirect is not followed: it would drop the body, or leak the headers.
+fn send(request: Request<impl upkeep_http::AsSendBody>, at: &Placement) -> Result<(), SendError> {
     // SSL_CERT_FILE may be a relative path. With the folder gone, the alert still goes out.
     let _ = std::env::set_current_dir(&at.dir);
     let variable = |name: &str| Some(at.env.get(name)?.to_str()?.to_owned());
     let config =
         upkeep_http::config(request.uri(), &variable).map_err(|error| error.to_string())?;
     let answer = config.max_redirects(0).build().new_agent().run(request);
-    match answer.map_err(|error| Error::from(error).to_string())?.status() {
-        status if status.is_success() => Ok(()),
-        status => Err(format!("the server answered {status}")),
+    let answer = answer.map_err(|error| Error::from(error).to_string())?;
+    if answer.status().is_success() {
+        return Ok(());
     }
+    Err(SendError {
+        reason: format!("the server answered {}", answer.status()),
+        is_rejection: REJECTIONS.contains(&answer.status().as_u16()),
+        retry_after: upkeep_http::retry_after(answer.headers()),
+    })
+}
+
+fn invalid() -> String {
+    Error::Request.to_string()
 }

@@ -76,7 +76,8 @@ impl Site {
     /// Checks the status, that nothing is left over, and that a daemon watches the same service.
     #[track_caller]
     fn assert_ended_in(&self, status: &str) {
-        self.assert_ended_with_alarms(status, &[]);
+        let alarms: &[_] = if status == "SUCCESS" { &[] } else { &["- daemon-upgrade-failed"] };
+        self.assert_ended_with_alarms(status, alarms);
     }
 
     #[track_caller]
@@ -87,7 +88,10 @@ impl Site {
         assert!(!self.binary.with_file_name(".upkeep.upgrade").exists());
         self.sandbox.ok("daemon status");
         assert_eq!(self.sandbox.pid("web"), self.web);
-        assert_eq!(self.sandbox.alarms(), alarms);
+        // A test may have had several upgrades fail.
+        let mut raised = self.sandbox.alarms();
+        raised.dedup_by(|next, last| next == last && next.ends_with("upgrade-failed"));
+        assert_eq!(raised, alarms);
         kill(self.web);
         self.sandbox.wait_for_successor("web", self.web);
     }
@@ -178,7 +182,7 @@ fn a_daemon_that_answers_and_then_dies_is_rolled_back() {
     let adopt = "\n[ $1 != adopt ] || { kill -9 $(cat ~/app/daemon.pid); exit; }\nexec";
     site.sandbox.write("new", script.replace("\nexec", adopt));
     assert_says(&site.upgrade("new", 4), "unhealthy", "it ended soon after it started");
-    site.assert_ended_with_alarms("ROLLED_BACK", &["- daemon-crashed"]);
+    site.assert_ended_with_alarms("ROLLED_BACK", &["- daemon-crashed", "- daemon-upgrade-failed"]);
 }
 
 #[test]

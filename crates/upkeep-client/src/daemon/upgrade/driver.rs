@@ -2,7 +2,10 @@
 
 use std::{io, thread, time::Duration};
 
-use upkeep_protocol::upgrade::{CRITICAL, Fault, Method, Reason, Record, Status, shell_word};
+use upkeep_protocol::{
+    alert::HomeAlarm,
+    upgrade::{CRITICAL, Fault, Method, Reason, Record, Status, shell_word},
+};
 use upkeep_store::{
     FileError, daemon_log,
     daemon_upgrade::{Plan, read_plan, remove_plan, write_record},
@@ -55,6 +58,12 @@ pub(super) fn drive(client: &Client, fetch: Fetch) -> Result<(), Error> {
         crate::now()
     );
     let _ = daemon_log::append(&client.home, line.as_bytes());
+    if status != Status::Success {
+        let mut record = driver.record.clone();
+        (record.status, record.detail) = (status, Some(detail.clone()));
+        record.updated_at = crate::now();
+        client.raise_alarm(HomeAlarm::DaemonUpgradeFailed(record));
+    }
     // Without the record, the files must stay to tell the next driver what happened.
     driver.record(status, detail)?;
     if lock.is_ok() && !(status.needs_a_person() && driver.site.is_swapped()) {

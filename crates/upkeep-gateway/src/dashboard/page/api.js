@@ -13,6 +13,7 @@ export const token = {
   get: () => localStorage.getItem(KEY),
   /** Takes a token, or a link that holds one. */
   set: (text) => localStorage.setItem(KEY, text.split("#token=").at(-1).replace(/\W/g, "")),
+  isReadOnly: () => token.get()?.startsWith("ro_") ?? false,
   forget: () => localStorage.removeItem(KEY),
 };
 

@@ -1,6 +1,6 @@
 // What the buttons do. The result shows when its events come; only a refusal is told at once.
 
-import { path, post } from "./api.js";
+import { path, post, token } from "./api.js";
 import { byId, draw, h, withCode } from "./dom.js";
 
 async function give(url, body) {
@@ -14,13 +14,15 @@ async function give(url, body) {
   }
 }
 
+const canCommand = (feed) => feed.isLive && !token.isReadOnly();
+
 /** By the second click of two, another command's button may have moved under the pointer. */
 const isRepeated = (click) => click.detail > 1;
 
 /** A button for `Start`, `Stop` or `Restart`. */
 export function command({ feed }, verb, run, node) {
   const onclick = (click) => isRepeated(click) || give(`${path(run, "nodes", node, verb.toLowerCase())}?detach=true`);
-  return h("button", { key: verb, type: "button", disabled: !feed.isLive, "aria-label": `${verb} ${node}`, onclick }, verb);
+  return h("button", { key: verb, type: "button", disabled: !canCommand(feed), "aria-label": `${verb} ${node}`, onclick }, verb);
 }
 
 /** The form that opens a gate, or answers a surface. */
@@ -35,5 +37,5 @@ export function answer({ feed }, { run, node, surface }) {
   const hint = surface ? "Your reply" : "Note (optional)";
   return h("form.actions", { onsubmit },
     h("input", { name: "text", placeholder: hint, "aria-label": hint, autocomplete: "off", required: surface != null }),
-    h("button.primary", { disabled: !feed.isLive, onclick }, surface ? "Reply" : "Open gate"));
+    h("button.primary", { disabled: !canCommand(feed), onclick }, surface ? "Reply" : "Open gate"));
 }

@@ -175,6 +175,9 @@ impl Link {
         (self.phase, shared.is_open) = (next, false);
         shared.effects.push(Effect::HangUp);
         let why = shared.secrets().scrub(why);
+        if self.is_revoked() {
+            shared.effects.push(Effect::Revoked(why.clone()));
+        }
         // A night with no network is one line.
         if self.error.as_ref() != Some(&why) {
             shared.log(&why);

@@ -86,6 +86,8 @@ pub enum Effect {
     Kill(ChildId),
     /// [`Device::stored`] has changed.
     Store,
+    /// The hub has refused the token, in these words. Raise the alarm.
+    Revoked(String),
     Log(String),
 }
 

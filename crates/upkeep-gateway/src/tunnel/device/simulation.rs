@@ -153,7 +153,7 @@ impl World {
             Effect::Write(id, _) if !self.deaf.contains(&id) => self.later(5, Input::Written(id)),
             Effect::Kill(id) => self.end(id),
             Effect::Store => assert!(self.is_trusted, "{seed}: a stranger's values were stored"),
-            Effect::Write(..) | Effect::Log(_) => {}
+            Effect::Write(..) | Effect::Log(_) | Effect::Revoked(_) => {}
         }
     }
 

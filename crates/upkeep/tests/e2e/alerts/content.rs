@@ -90,3 +90,21 @@ fn a_url_and_headers_reach_the_server_and_nothing_else() {
     assert!(!files.lines().is_empty());
     assert!(files.lines().iter().all(|file| file.contains("/private/")), "{files:?}");
 }
+
+#[test]
+fn a_payload_names_its_host_and_can_leave_out_the_output() {
+    let sandbox = with_alerts(&format!("{RECORDER}output = false"));
+    crash(&sandbox);
+    let letter = recorded(&sandbox).remove(0);
+    assert_eq!(letter["host"], sandbox.shell("uname -n").ok().stdout.trim());
+    assert_eq!(letter["output"], json!([]));
+}
+
+#[test]
+fn the_password_in_a_url_is_decoded() {
+    let server = Server::start();
+    let url = server.url("/").replace("://", "://me:p%40ss@");
+    project(&format!("[[alert]]\nwebhook = '{url}'")).ok("alert test");
+    // This is `me:p@ss`.
+    assert_eq!(server.requests()[0].headers["authorization"], "Basic bWU6cEBzcw==");
+}

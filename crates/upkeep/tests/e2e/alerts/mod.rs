@@ -2,8 +2,11 @@
 
 mod content;
 mod delivery;
+mod heartbeats;
+mod incidents;
 mod maintenance;
 mod masking;
+mod rejections;
 mod trial;
 
 use upkeep_testkit::{Sandbox, Server, Value, kill, wait_for};

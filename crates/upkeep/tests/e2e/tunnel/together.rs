@@ -79,8 +79,9 @@ fn a_child_outlives_its_hub_and_is_not_greeted_again() {
 }
 
 #[test]
-fn a_revoked_device_stops_its_children() {
+fn a_revoked_device_stops_its_children_and_raises_an_alarm() {
     let sandbox = laptop("both");
+    sandbox.config(sandbox.read("upkeep.toml") + "\n[[alert]]\nrun = 'echo $UPKEEP_SUMMARY >>got'");
     let (hub, client) = joined(&sandbox);
     let open = client.start("POST", &modern(call("hang")).to_string());
     let child = sandbox.wait_for_pids("hanging", 1)[0];
@@ -90,6 +91,8 @@ fn a_revoked_device_stops_its_children() {
     wait_until("the child's end", || !is_alive(child));
     hub.wait_for("unknown");
     sandbox.ok("hub status").prints("no token");
+    wait_until("the alert", || sandbox.read("got").starts_with("app: tunnel revoked: the hub "));
+    assert_eq!(sandbox.alarms(), ["- tunnel-revoked"]);
 }
 
 #[test]

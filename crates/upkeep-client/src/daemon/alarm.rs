@@ -1,0 +1,20 @@
+//! Raising an alarm from outside the daemon.
+
+use upkeep_protocol::{Request, alert::HomeAlarm};
+use upkeep_store::pending_alarms;
+
+use super::{Connection, READER_PATIENCE};
+use crate::Client;
+
+impl Client {
+    /// Has the daemon record an alarm. If none answers, the next one finds it in the home.
+    #[doc(hidden)]
+    pub fn raise_alarm(&self, alarm: HomeAlarm) {
+        // The full disk that keeps it from being stored may be what it is about.
+        let unstored = pending_alarms::write(&self.home, &alarm).is_err().then(|| Box::new(alarm));
+        if let Ok(mut connection) = Connection::open(&self.home, READER_PATIENCE) {
+            // A daemon that is slow to answer still carries it out.
+            let _ = connection.call(&Request::RaiseAlarms { unstored }, READER_PATIENCE);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! What an alert with a `repeat` of 30 minutes is sent.
+
+use std::time::Duration;
+
+use upkeep_protocol::{
+    Backoff, Definition, Fact,
+    alert::{AlertId, AlertPolicy, Subscriber},
+};
+
+use crate::bench::{Bench, CRASH, SUCCESS, checked_web, task, web};
+
+fn alerted(nodes: &[Definition]) -> Bench {
+    let mut bench = Bench::with(nodes);
+    let policy = AlertPolicy { repeat: Some(Duration::from_secs(1800)), ..AlertPolicy::default() };
+    let name = "chat".parse().expect("a valid name");
+    let alerts = vec![Subscriber { id: AlertId(1), name, on: [].into(), policy }];
+    bench.run.note(bench.now(), Fact::AlertsApplied { alerts, file: None, temporary: false });
+    bench
+}
+
+fn quick_web() -> Definition {
+    let wait = Duration::from_secs(1);
+    web(|policy| policy.backoff = Backoff { min: wait, max: wait })
+}
+
+/// Lets time pass, with a review of the incidents each second.
+fn wait(bench: &mut Bench, seconds: u32) {
+    for _ in 0..seconds {
+        let deadline = bench.run.review_incidents(bench.now());
+        assert!(deadline.is_none_or(|at| at > bench.now().moment));
+        bench.settle();
+        bench.wait(1.0);
+    }
+}
+
+fn crash_every(bench: &mut Bench, seconds: u32, times: u32) {
+    for _ in 0..times {
+        bench.end("web", CRASH);
+        wait(bench, seconds);
+    }
+}
+
+/// Each message, as its second, its kind, and the count and resolution of a report.
+fn sent(bench: &Bench) -> Vec<String> {
+    let alert = &bench.run.state().alerts.all[0];
+    let events = bench.events.iter().filter(|(_, event)| alert.takes(event));
+    let line = |(time, event): &(Duration, upkeep_protocol::Event)| {
+        let [count, resolution] = ["count", "resolution"].map(|key| &event.data[key]);
+        let line = format!("{} {} {count} {resolution}", time.as_secs(), event.kind);
+        line.replace(" null", "").replace('"', "")
+    };
+    let sent: Vec<_> = events.map(line).collect();
+    assert_eq!(alert.raised, sent.len() as u64);
+    sent
+}
+
+#[test]
+fn a_crash_loop_is_its_first_alarm_reminders_and_a_notice_whichever_daemon_runs() {
+    let mut bench = alerted(&[quick_web()]);
+    for _ in 0..10 {
+        crash_every(&mut bench, 7, 57);
+        bench.replace_daemon("first", false);
+    }
+    wait(&mut bench, 3600);
+    let expected = [
+        "0 service-crashed",
+        "1800 incident-reminder 258",
+        "3600 incident-reminder 515",
+        "3994 incident-resolved 570 recovered",
+    ];
+    assert_eq!(sent(&bench), expected);
+    assert_eq!(bench.run.review_incidents(bench.now()), None);
+}
+
+#[test]
+fn a_service_that_fails_again_after_a_recovery_must_then_stay_up_for_a_whole_repeat() {
+    let mut bench = alerted(&[quick_web()]);
+    crash_every(&mut bench, 60, 20);
+    wait(&mut bench, 3600);
+    let expected = [
+        "0 service-crashed",
+        "11 incident-resolved 1 recovered",
+        "60 service-crashed",
+        "1860 incident-reminder 19",
+        "2940 incident-resolved 19 recovered",
+    ];
+    assert_eq!(sent(&bench), expected);
+}
+
+#[test]
+fn another_kind_of_alarm_is_sent_at_once_and_a_stop_ends_the_incident() {
+    let mut limited = quick_web();
+    limited.policy.max_restarts = Some(2);
+    let mut bench = alerted(&[limited]);
+    crash_every(&mut bench, 2, 3);
+    wait(&mut bench, 1894);
+    bench.stop("web");
+    wait(&mut bench, 3600);
+    let expected = [
+        "0 service-crashed",
+        "4 service-gave-up",
+        "1804 incident-reminder 4",
+        "1900 incident-resolved 4 stopped",
+    ];
+    assert_eq!(sent(&bench), expected);
+}
+
+#[test]
+fn the_failure_that_takes_a_project_down_is_not_over_until_it_is_up_again() {
+    let critical = web(|policy| (policy.critical, policy.max_restarts) = (true, Some(0)));
+    let mut bench = alerted(std::slice::from_ref(&critical));
+    crash_every(&mut bench, 100, 1);
+    bench.up(&[critical]);
+    wait(&mut bench, 100);
+    assert_eq!(sent(&bench)[2..], ["110 incident-resolved 2 recovered"]);
+}
+
+#[test]
+fn a_failing_job_is_reminded_of_only_when_it_fails_again_and_is_over_when_it_succeeds() {
+    let mut bench =
+        alerted(&[Definition { schedule: "0 */2 * * *".parse().ok(), ..task("job", &[]) }]);
+    bench.tasks_finish = false;
+    wait(&mut bench, 5);
+    for exit in [CRASH, CRASH, SUCCESS] {
+        wait(&mut bench, 7200);
+        bench.end("job", exit);
+    }
+    wait(&mut bench, 1);
+    let expected =
+        ["7205 node-settled", "14405 incident-reminder 2", "21605 incident-resolved 2 recovered"];
+    assert_eq!(sent(&bench), expected);
+}
+
+#[test]
+fn an_alarm_with_no_known_end_is_over_when_it_stops_coming() {
+    let mut bench = alerted(&[checked_web()]);
+    for pause in [3600, 10, 10, 3600] {
+        bench.run.record_daemon_crash(bench.now(), 1, false);
+        wait(&mut bench, pause);
+    }
+    let expected = [
+        "0 daemon-crashed",
+        "3600 daemon-crashed",
+        "5400 incident-reminder 3",
+        "5420 incident-resolved 3 quiet",
+    ];
+    assert_eq!(sent(&bench), expected);
+}
+
+#[test]
+fn a_clock_that_is_set_back_silences_no_incident() {
+    let mut bench = alerted(&[quick_web()]);
+    crash_every(&mut bench, 2, 2);
+    bench.wall_start -= Duration::from_secs(86_400);
+    crash_every(&mut bench, 2, 1);
+    assert_eq!(sent(&bench), ["0 service-crashed", "4 incident-reminder 3"]);
+}

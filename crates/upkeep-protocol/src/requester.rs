@@ -1,0 +1,44 @@
+//! Who gave a command.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Who asked for an event: a user of this machine, or the bearer of a token.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Requester {
+    /// The user that the command ran as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// The user who became root for it with `sudo`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sudo_user: Option<String>,
+    /// The name of the token, and never its value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}
+
+impl Requester {
+    #[doc(hidden)]
+    pub fn user(name: String, sudo_user: Option<String>) -> Self {
+        Self { user: Some(name), sudo_user, token: None }
+    }
+
+    #[doc(hidden)]
+    pub fn token(name: &str) -> Self {
+        Self { token: Some(name.into()), ..Self::default() }
+    }
+}
+
+impl fmt::Display for Requester {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let user = self.user.as_deref().unwrap_or("someone");
+        match (&self.token, &self.sudo_user) {
+            (Some(token), _) => write!(f, "the {token} token"),
+            (None, Some(sudo_user)) => write!(f, "{sudo_user} as {user}"),
+            (None, None) => f.write_str(user),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Reports on incidents, in words.
+
+use upkeep_client::Event;
+use upkeep_protocol::{
+    Fact,
+    alert::{IncidentReport, Resolution, Subject},
+    duration,
+};
+
+use super::{alert, count};
+
+/// Such as `web is still failing: 12 alarms in 30m00s, 11 of them new; last: web crashed: code 1`.
+/// `None` if the event is no such report.
+pub fn headline(event: &Event) -> Option<String> {
+    let (Fact::IncidentReminder(report) | Fact::IncidentResolved(report)) = event.fact()? else {
+        return None;
+    };
+    let subject = match &report.subject {
+        Subject::Node(node) => node.to_string(),
+        Subject::Kind { kind, node: Some(node) } => format!("{kind} of {node}"),
+        Subject::Kind { kind, node: None } => kind.clone(),
+    };
+    let state = match (report.resolution, &report.subject) {
+        (None, Subject::Node(_)) => "is still failing",
+        (None, Subject::Kind { .. }) => "keeps happening",
+        (Some(Resolution::Recovered), _) => "has recovered",
+        (Some(Resolution::Stopped), _) => "was stopped, which ends its incident",
+        (Some(Resolution::Quiet), _) => "has stopped happening",
+    };
+    let mut line = format!("{subject} {state}: {}", tally(&report));
+    if report.resolution.is_none() {
+        let last = alert::headline(&report.last.to_event(event));
+        line += &format!(", {} new; last: {last}", report.new);
+    }
+    Some(line)
+}
+
+/// How many alarms there were, and in what time.
+pub fn tally(report: &IncidentReport) -> String {
+    let alarms = count(usize::try_from(report.count).unwrap_or(usize::MAX), "alarm");
+    format!("{alarms} in {}", duration::format(report.duration))
+}

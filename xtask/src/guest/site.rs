@@ -201,9 +201,11 @@ impl Visit<'_> {
         Ok(running)
     }
 
-    /// Each of the shop's alarms but for `daemon-crashed`, as its line of JSON.
+    /// Each of the shop's alarms but for those about the daemon, as its line of JSON.
     pub fn alarms(&self) -> Result<Vec<Value>> {
-        Ok(self.all_alarms()?.into_iter().filter(|it| it["kind"] != "daemon-crashed").collect())
+        let is_about_daemon =
+            |it: &Value| it["kind"].as_str().is_some_and(|it| it.starts_with("daemon-"));
+        Ok(self.all_alarms()?.into_iter().filter(|it| !is_about_daemon(it)).collect())
     }
 
     /// How many `daemon-crashed` alarms the shop has.

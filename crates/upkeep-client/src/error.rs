@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use upkeep_protocol::UnknownNode;
+use upkeep_protocol::{UnknownNode, error_text};
 use upkeep_store::{FileError, home::HomeError, journal::ReadError};
 
 /// Why a call did not work. It reads as a sentence, which a `help:` line may follow.
@@ -33,7 +33,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: error_text::lines(&message.to_string()) }
     }
 
     pub(crate) fn refused(message: impl fmt::Display) -> Self {

@@ -1,14 +1,15 @@
 //! Reads a batch of edits for a task run.
 
-use std::path::Path;
+use std::{cell::RefCell, path::Path};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use upkeep_protocol::{Edit, Environment, Inherit, Kind, Node, NodeName};
+use upkeep_protocol::{Edit, Environment, Inherit, Kind, Node, NodeName, error_text, json_size};
 
 use crate::{
     document::{self, Source},
-    env::Variables,
+    env::{self, MAX_PLAN, Variables},
+    load::Room,
     node::{self, Outline},
     problem::Error,
 };
@@ -28,6 +29,16 @@ pub fn edits(
     inherit: &Inherit,
 ) -> Result<Vec<Edit<Node>>, String> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    if !json_size::fits(json) {
+        return Err(format!("a batch may hold at most {} JSON values", json_size::MAX_VALUES));
+    }
+    // Each node may bring a whole env file with it.
+    let room = RefCell::new(Room(MAX_PLAN));
+    let read_within_room = |table, id: Option<&NodeName>| {
+        let node = read_node(table, id, dir, known, inherit)?;
+        serde_json::to_writer(&mut *room.borrow_mut(), &node).map_err(|_| env::too_large())?;
+        Ok(node)
+    };
     let shape = "help: write {\"commands\": [{\"op\": …}]}";
     let batch = match serde_json::from_slice::<Value>(json) {
         Ok(object @ Value::Object(_)) => Batch::deserialize(object).map_err(|it| it.to_string()),
@@ -44,12 +55,12 @@ pub fn edits(
             None => format!("command {}", index + 1),
         };
         Edit::<Map<String, Value>>::deserialize(command)
-            .map_err(|error| error.to_string().replace("variant", "value"))
-            .and_then(|edit| edit.try_map(|table, id| read_node(table, id, dir, known, inherit)))
-            .map_err(|why| format!("{place}: {why}"))
+            .map_err(|error| error_text::line(&error.to_string()).replace("variant", "value"))
+            .and_then(|edit| edit.try_map(read_within_room))
+            .map_err(|why| error_text::lines(&format!("{place}: {why}")))
     };
     batch
-        .map_err(|why| format!("{why}\n{shape}"))?
+        .map_err(|why| format!("{}\n{shape}", error_text::line(&why)))?
         .commands
         .into_iter()
         .enumerate()

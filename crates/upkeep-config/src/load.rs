@@ -79,7 +79,7 @@ fn fits_in_a_request(plan: &Plan) -> bool {
 }
 
 /// A sink that takes only so many bytes.
-struct Room(usize);
+pub(crate) struct Room(pub usize);
 
 impl io::Write for Room {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

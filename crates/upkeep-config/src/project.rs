@@ -19,6 +19,9 @@ pub const FILE_NAME: &str = "upkeep.toml";
 /// The longest `id`, in bytes.
 const MAX_ID: usize = 256;
 
+/// The longest line that is read of a broken file, in bytes.
+const MAX_SALVAGED: usize = 64 << 10;
+
 /// The `upkeep.toml` in this folder, or in the nearest one above it.
 pub fn find(start: &Path) -> Option<PathBuf> {
     // A dangling link counts: passing over it would act on the project further up.
@@ -38,7 +41,9 @@ pub fn identify(file: &Path) -> Result<Project, Error> {
         Err(ReadError::TooLarge(_) | ReadError::Other(_)) => return Ok(project),
     };
     let source = Source::decode(String::new(), 0, &bytes);
-    let top = document::parse(&source).unwrap_or_else(|_| salvage(&source.text));
+    let parsed =
+        document::check_toml_size(&source.text).ok().and_then(|()| document::parse(&source).ok());
+    let top = parsed.unwrap_or_else(|| salvage(&source.text));
     let text = |key: &str| top.get(key)?.get_ref().as_str();
     if let Some(name) = text("name").and_then(|name| name.parse().ok()) {
         project.name = name;
@@ -54,8 +59,12 @@ pub fn identify(file: &Path) -> Result<Project, Error> {
 /// recovery may skip good lines after a bad one.
 fn salvage(text: &str) -> DeTable<'_> {
     let lines = text.lines().map(str::trim_start).take_while(|line| !line.starts_with('['));
-    let wanted = lines.filter(|line| ["name", "id", "boot"].iter().any(|key| line.contains(key)));
-    wanted.filter_map(|line| DeTable::parse(line).ok()).flat_map(|it| it.into_inner()).collect()
+    let keys = ["name", "id", "boot"];
+    let wanted =
+        lines.filter(|it| it.len() <= MAX_SALVAGED && keys.iter().any(|key| it.contains(key)));
+    let entries =
+        wanted.filter_map(|line| DeTable::parse(line).ok()).flat_map(|it| it.into_inner());
+    entries.filter(|(key, _)| keys.contains(&key.get_ref().as_ref())).collect()
 }
 
 /// The project of a folder that has no config. It stays the same project when it gets one.

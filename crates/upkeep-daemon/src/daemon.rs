@@ -86,6 +86,7 @@ pub(crate) async fn serve(
         Forge::start(&options.home).map_err(Error::os("start the keeper template"))?;
     let attendees = Attendees::default();
     let server = Task::spawn(server::accept(listener, mail.clone(), attendees.door()));
+    let _log_expiry = Task::spawn(crate::log_expiry::run(options.home.clone()));
     let (drivers, clock) = (BTreeMap::new(), Clock::new());
     let pruner = Pruner::start(options.home.clone(), mail.clone(), attendees.door());
     let mut daemon = Daemon {

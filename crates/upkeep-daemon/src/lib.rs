@@ -18,6 +18,7 @@ mod home_alarms;
 mod lending;
 mod link;
 mod lobby;
+mod log_expiry;
 mod lookout;
 mod mail;
 mod orders;

@@ -21,6 +21,12 @@ pub(crate) const MAX_FILE: u64 = 4 << 20;
 /// The most characters that includes, aliases, expansions and copies may come to.
 const MAX_EXPANDED: usize = 16 << 20;
 
+/// The most values, or lines that set something, in all of the files.
+const MAX_VALUES: usize = 200_000;
+
+/// What [`Context::spend`] counts for a copy of a value, besides its characters.
+pub(crate) const VALUE_OVERHEAD: usize = 32;
+
 /// The most characters of a setting's name that a message repeats.
 const MAX_SETTING: usize = 80;
 
@@ -65,13 +71,39 @@ pub(crate) struct Context {
     refusals: RefCell<BTreeMap<(Origin, String), String>>,
     required: RefCell<BTreeMap<String, Origin>>,
     room: Cell<Option<usize>>,
+    pub values: ValueCount,
+}
+
+/// Counts values as they are read. A short one takes a hundred times its length in memory.
+#[derive(Default)]
+pub(crate) struct ValueCount(Cell<usize>);
+
+impl ValueCount {
+    pub fn add(&self, at: &Origin) -> Result<(), Error> {
+        self.0.update(|count| count + 1);
+        if self.0.get() <= MAX_VALUES {
+            return Ok(());
+        }
+        let help = "check that this is the right file, or split the project";
+        Err(at
+            .error(format!("the config is too large: it has more than {MAX_VALUES} values"), help))
+    }
 }
 
 impl Context {
     pub fn new(folder: PathBuf, environment: Environment) -> Self {
         let (warnings, unclaimed, refusals, required) = Default::default();
         let room = Cell::new(Some(MAX_EXPANDED));
-        Self { folder, environment, warnings, unclaimed, refusals, required, room }
+        Self {
+            folder,
+            environment,
+            warnings,
+            unclaimed,
+            refusals,
+            required,
+            room,
+            values: ValueCount::default(),
+        }
     }
 
     /// Says what happens instead of a setting. The message goes on from the setting's name.

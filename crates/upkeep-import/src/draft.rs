@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use toml_writer::{ToTomlKey, ToTomlValue};
 use upkeep_config::Problem;
-use upkeep_protocol::RunId;
+use upkeep_protocol::{MAX_INSTANCES, RunId};
 
 use crate::{
     context::{Context, Origin},
@@ -185,6 +185,12 @@ impl Draft {
 
     /// Adds a node, with the warnings since the last one as its comments.
     pub fn add(&mut self, kind: &str, name: &str, table: Table, at: &Origin, cx: &Context) {
+        if let Some(last) = self.nodes.get(MAX_INSTANCES) {
+            let message =
+                format!("is past the limit: a project has at most {MAX_INSTANCES} instances");
+            cx.claim_warnings();
+            return cx.complain(&last.at, message, "split the project");
+        }
         let run = table.0.get("run");
         if let Some((_, at)) = run.filter(|(run, _)| run.write(&Text::default()).contains('\u{a0}'))
         {

@@ -38,7 +38,7 @@ pub(crate) fn import(text: &str, start: &Origin, cx: &Context) -> Result<Draft, 
         );
     };
 
-    let entries = entries(text, start, cx);
+    let entries = entries(text, start, cx)?;
     cx.claim_warnings();
     let release = entries.get(RELEASE).map(|(_, at)| draft.name(RELEASE, at, cx));
     for (index, (name, (command, at))) in entries.iter().enumerate() {
@@ -62,13 +62,14 @@ fn entries<'a>(
     text: &'a str,
     start: &Origin,
     cx: &Context,
-) -> IndexMap<&'a str, (&'a str, Origin)> {
+) -> Result<IndexMap<&'a str, (&'a str, Origin)>, Error> {
     let mut entries = IndexMap::new();
     let is_name = |name: &str| !name.is_empty() && !name.contains(char::is_whitespace);
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
+        cx.values.add(&start.at(number, ""))?;
         let entry = line.split_once(':').map(|(name, command)| (name.trim(), command.trim()));
         let Some((name, command)) = entry.filter(|(name, _)| is_name(name) && !name.contains('='))
         else {
@@ -83,7 +84,7 @@ fn entries<'a>(
             cx.complain(&at, format!("is on line {} already", first.line), "rename one of the two");
         }
     }
-    entries
+    Ok(entries)
 }
 
 fn port(index: usize, base: Option<u16>, at: &Origin, cx: &Context) -> Text {

@@ -18,6 +18,7 @@ pub mod discovery;
 mod errand;
 pub mod frame;
 mod keeper;
+mod log_expiry;
 mod outside;
 pub mod protocol;
 pub mod record;
@@ -29,6 +30,7 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+pub use log_expiry::expire_log;
 pub use outside::{add_to_log, open_stdin, open_terminal};
 pub use protocol::{
     Hint, Incarnation, Job, Leftovers, Member, Notified, Outcome, Phase, Relay, Report, Request,

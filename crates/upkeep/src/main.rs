@@ -17,6 +17,7 @@ mod render;
 mod scope;
 mod sender;
 mod top;
+mod usage_error;
 
 use std::process::ExitCode;
 
@@ -42,7 +43,9 @@ fn run() -> ExitCode {
         }
         _ => {
             commands::completions::answer_if_asked();
-            commands::dispatch(cli::Cli::parse())
+            commands::dispatch(
+                cli::Cli::try_parse().unwrap_or_else(|error| usage_error::exit(error)),
+            )
         }
     };
     outcome.unwrap_or_else(Failure::report).into()

@@ -1,4 +1,7 @@
 //! Results go to stdout, and all else to stderr. Colour is dropped where there is no terminal.
+//!
+//! Text may quote anything, so all that a terminal would obey is escaped here, except colour.
+//! Errors and warnings are also limited in length, and bring no colour of their own.
 
 use std::{
     fmt::Display,
@@ -10,14 +13,15 @@ use std::{
 use anstream::AutoStream;
 use serde::Serialize;
 use serde_json::{Value, json};
+use upkeep_protocol::error_text;
 
-use crate::render::style::{BAD, HINT, WARN, paint};
+use crate::render::style::{BAD, DIM, HINT, WARN, paint};
 
 /// Prints a result.
 pub fn line(text: impl Display) -> io::Result<()> {
     // Stdout would write a table row by row.
     let mut whole = AutoStream::new(Vec::new(), AutoStream::choice(&io::stdout()));
-    writeln!(whole, "{text}")?;
+    writeln!(whole, "{}", escaped(text))?;
     unless_closed(io::stdout().write_all(&whole.into_inner()))
 }
 
@@ -55,7 +59,7 @@ pub fn result(as_json: bool, value: &impl Serialize, text: impl Display) -> io::
 
 /// Prints progress. If that fails, there is nowhere left to say so.
 pub fn note(text: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{text}");
+    let _ = writeln!(anstream::stderr(), "{}", escaped(text));
 }
 
 pub fn warning(message: &str) {
@@ -67,5 +71,20 @@ pub fn error(message: &str) {
 }
 
 fn with_help(message: &str) -> String {
-    message.replace("\nhelp:", &format!("\n{}", paint(HINT.bold(), "help:")))
+    // The bar beside a process's quoted lines is the one thing in a message that upkeep colours.
+    let bar = paint(DIM, "│");
+    error_text::lines(&message.replace(&bar, "│"))
+        .replace("\n  │", &format!("\n  {bar}"))
+        .replace("\nhelp:", &format!("\n{}", paint(HINT.bold(), "help:")))
+}
+
+fn escaped(text: impl Display) -> String {
+    let is_colour = |rest: &str| {
+        let is_parameter = |c: char| c.is_ascii_digit() || c == ';';
+        let codes = rest.strip_prefix("\x1b[");
+        codes.is_some_and(|codes| codes.trim_start_matches(is_parameter).starts_with('m'))
+    };
+    // A final CR is for a terminal in raw mode.
+    let passes = |rest: &str| rest.starts_with('\n') || rest == "\r" || is_colour(rest);
+    error_text::escape(&text.to_string(), passes).into_owned()
 }

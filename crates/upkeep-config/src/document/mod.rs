@@ -2,6 +2,7 @@
 
 pub(crate) mod keys;
 mod quantity;
+mod size;
 mod source;
 mod value;
 
@@ -9,6 +10,7 @@ use std::rc::Rc;
 
 use toml::de::DeTable;
 
+pub use size::check_toml_size;
 pub(crate) use source::{Place, ReadError, Source, read};
 pub(crate) use value::{MAX_TEXT, Table, Value};
 
@@ -27,6 +29,10 @@ pub(crate) fn interpret<T>(
     source: &Rc<Source>,
     read: impl FnOnce(Value<'_>) -> T,
 ) -> Result<T, Error> {
+    check_toml_size(&source.text).map_err(|why| {
+        let help = "check that this is the right file, or split the project";
+        Error::new(format!("the config is too large: {why}"), help).in_file(&source.name)
+    })?;
     let report = Report::default();
     let table = parse(source).unwrap_or_else(|errors| {
         report_syntax(source, &errors, &report);

@@ -1,6 +1,11 @@
 //! Reads the files that `env_file` names, each once however many nodes name it.
 
-use std::{cell::RefCell, collections::HashMap, path::Path, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    path::Path,
+    rc::Rc,
+};
 
 use upkeep_protocol::{Environment, Unset};
 
@@ -10,16 +15,20 @@ use crate::document::{self, ReadError, Source, Value};
 /// The largest env file, in bytes.
 const MAX_ENV_FILE: u64 = 1 << 20;
 
+/// The most that a project's env files may come to, in bytes.
+const MAX_TOTAL: usize = 32 << 20;
+
 type Entries = Option<Rc<[Declared]>>;
 
 pub(super) struct Files<'a> {
     dir: &'a Path,
     parsed: RefCell<HashMap<String, Entries>>,
+    total: Cell<usize>,
 }
 
 impl<'a> Files<'a> {
     pub fn new(dir: &'a Path) -> Self {
-        Self { dir, parsed: RefCell::default() }
+        Self { dir, parsed: RefCell::default(), total: Cell::new(0) }
     }
 
     /// The entries of the file that `item` names, unless it has problems.
@@ -37,6 +46,9 @@ impl<'a> Files<'a> {
         if let Some(entries) = self.parsed.borrow().get(template.as_str()) {
             return entries.clone();
         }
+        if self.total.get() > MAX_TOTAL {
+            return None;
+        }
         // The path is shown unexpanded, since it may hold the value of a variable.
         let shown = self.dir.join(template.as_str()).display().to_string();
         let bytes = match document::read(&path, MAX_ENV_FILE) {
@@ -45,6 +57,11 @@ impl<'a> Files<'a> {
                 return item.refuse(format!("cannot read {shown}: {error}"), help(&error));
             }
         };
+        self.total.update(|total| total + bytes.len());
+        if self.total.get() > MAX_TOTAL {
+            let message = format!("the env files come to more than {} MiB", MAX_TOTAL >> 20);
+            return item.refuse(message, super::TOO_LARGE_HELP);
+        }
         let source = Source::decode(shown, self.parsed.borrow().len() + 1, &bytes);
         let is_text = source.check_encoding(item.report);
         let mut entries = is_text.then(|| dotenv::parse(&source, item.report)).flatten();

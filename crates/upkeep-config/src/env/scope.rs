@@ -3,6 +3,8 @@
 //! The layers are those of [`upkeep_protocol::Placement`], but looked through, not copied: with
 //! thousands of nodes that each see every port, copies would take quadratic time.
 
+mod exec_limits;
+
 use std::{
     cell::Cell,
     collections::{BTreeMap, BTreeSet},
@@ -15,6 +17,7 @@ use upkeep_protocol::{
     port_variable,
 };
 
+use self::exec_limits::{Passed, variable_size};
 use super::{Declared, MAX_PLAN, TOO_LARGE_HELP, files::Files, table, too_large};
 use crate::{
     document::{Place, Table, Value},
@@ -37,6 +40,9 @@ pub(crate) struct Variables<'a> {
     report: &'a Report,
     files: Files<'a>,
     ports: BTreeSet<String>,
+    /// What the variables of the ports, and the inherited ones, count towards the kernel's limit.
+    ports_size: usize,
+    inherited_size: usize,
     /// The project's variables, as they come out for each shape of node.
     shared: BTreeMap<Shape, Layer>,
     /// The same, for alerts.
@@ -57,6 +63,9 @@ struct Layer {
     values: BTreeMap<String, OsString>,
     /// Whether some names are not known, so that no variable can be said to be unset.
     is_partial: bool,
+    /// In a shared layer, the size of its variables, and of the inherited ones that they replace.
+    size: usize,
+    hidden_size: usize,
 }
 
 /// What one node can use.
@@ -66,6 +75,7 @@ pub(crate) struct Scope<'a> {
     shape: Shape,
     shared: Option<&'a Layer>,
     own: Layer,
+    passed: Passed,
 }
 
 impl Shape {
@@ -82,10 +92,22 @@ impl<'a> Variables<'a> {
         report: &'a Report,
     ) -> Self {
         let with_port = nodes.iter().filter(|node| node.port.is_some());
-        let ports = with_port.map(|node| port_variable(&node.name)).collect();
+        let ports: BTreeSet<_> = with_port.map(|node| port_variable(&node.name)).collect();
+        let ports_size = ports.iter().map(|name| variable_size(name, "65535")).sum();
+        let inherited_size = inherited.iter().map(|(name, it)| variable_size(name, it)).sum();
         let room = Cell::new(Some(MAX_PLAN));
         let (shared, for_alerts) = Default::default();
-        Self { inherited, report, files: Files::new(dir), ports, shared, for_alerts, room }
+        Self {
+            inherited,
+            report,
+            files: Files::new(dir),
+            ports,
+            ports_size,
+            inherited_size,
+            shared,
+            for_alerts,
+            room,
+        }
     }
 
     /// Reads the top-level `env_file` and `env`.
@@ -95,7 +117,7 @@ impl<'a> Variables<'a> {
             if !self.shared.contains_key(&Shape::of(node)) {
                 let mut scope = self.scope(node);
                 scope.assign(&declared, is_partial);
-                let layer = scope.own;
+                let layer = scope.into_shared_layer();
                 self.shared.insert(Shape::of(node), layer);
             }
         }
@@ -104,7 +126,7 @@ impl<'a> Variables<'a> {
             // What every node has, the project's variables may use. For an alert it is empty.
             NODE_VARIABLES.into_iter().for_each(|name| scope.provide(name));
             scope.assign(&declared, is_partial);
-            let mut layer = scope.own;
+            let mut layer = scope.into_shared_layer();
             let is_declared = |name: &str| declared.iter().any(|it| it.assignment.name == name);
             layer.values.retain(|name, _| !NODE_VARIABLES.contains(&&**name) || is_declared(name));
             self.for_alerts = layer;
@@ -115,14 +137,28 @@ impl<'a> Variables<'a> {
     /// What an alert has, or a release's own command.
     pub fn alert_scope(&self) -> Scope<'_> {
         let (shape, shared) = (Shape::default(), Some(&self.for_alerts));
-        Scope { variables: self, node: "alert", shape, shared, own: Layer::default() }
+        Scope {
+            variables: self,
+            node: "alert",
+            shape,
+            shared,
+            own: Layer::default(),
+            passed: Passed::default(),
+        }
     }
 
     /// What a node has before its own `env_file` and `env`.
     pub fn scope<'s>(&'s self, node: &'s Outline<'_>) -> Scope<'s> {
         let shape = Shape::of(node);
         let shared = self.shared.get(&shape);
-        Scope { variables: self, node: node.key(), shape, shared, own: Layer::default() }
+        Scope {
+            variables: self,
+            node: node.key(),
+            shape,
+            shared,
+            own: Layer::default(),
+            passed: Passed::default(),
+        }
     }
 
     /// Counts what is about to be copied or expanded, so that a small file cannot fill memory.
@@ -208,9 +244,11 @@ impl Scope<'_> {
 
     fn assign(&mut self, declared: &[Declared], is_partial: bool) {
         self.own.is_partial |= is_partial;
-        for Declared { assignment: Assignment { name, value, .. }, value_at, .. } in declared {
+        for entry in declared {
+            let Declared { assignment: Assignment { name, value, .. }, value_at, .. } = entry;
             if !self.is_set_by_upkeep(name) {
                 let value = self.expand(value, value_at).unwrap_or_else(|| STAND_IN.into());
+                self.check_variable_size(entry, &value);
                 self.own.values.insert(name.clone(), value);
             }
         }

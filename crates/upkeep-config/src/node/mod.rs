@@ -51,10 +51,21 @@ pub(crate) fn read(
         let message = format!("the {} `{}` has no `run`", outline.kind, outline.key());
         table.whole.complain_of_key(message, "add its command, as in `run = \"npm start\"`");
     }
-    let run = table.read("run", |value| command(value, &scope));
-    let mut spec = Spec { env, dir, ..Spec::new(run.unwrap_or(Command::Argv(Vec::new()))) };
-    let mut policy = Policy::default();
+    let mut spec = Spec { env, dir, ..Spec::new(Command::Argv(Vec::new())) };
     process::read(table, &mut spec);
+    spec.inherit_env = match (table.read("inherit_env", env::inherit), inherit) {
+        (Some(own), _) => own,
+        (None, Inherit::Default | Inherit::All) => inherit.clone(),
+        (None, Inherit::Only(names)) => {
+            let size = names.iter().map(String::len).sum();
+            variables.spend(size, &table.whole.key_place()).then(|| inherit.clone())?
+        }
+    };
+    scope.set_process(outline.kind, &spec);
+    if let Some(run) = table.read("run", |value| command(value, &scope)) {
+        spec.run = run;
+    }
+    let mut policy = Policy::default();
     supervision::read(outline, &scope, &mut policy, &mut spec);
     scope.provide("UPKEEP_PID");
     lifecycle::read(table, &scope, &mut policy, &mut spec);
@@ -64,14 +75,6 @@ pub(crate) fn read(
         socket::read(outline, &scope, &mut policy, &mut spec);
     }
 
-    spec.inherit_env = match (table.read("inherit_env", env::inherit), inherit) {
-        (Some(own), _) => own,
-        (None, Inherit::Default | Inherit::All) => inherit.clone(),
-        (None, Inherit::Only(names)) => {
-            let size = names.iter().map(String::len).sum();
-            variables.spend(size, &table.whole.key_place()).then(|| inherit.clone())?
-        }
-    };
     Some(Node {
         needs,
         schedule: table.read("schedule", schedule),
@@ -109,6 +112,10 @@ fn path(value: &Value<'_>, scope: &Scope<'_>) -> Option<Template> {
 }
 
 pub(crate) fn command(value: &Value<'_>, scope: &Scope<'_>) -> Option<Command> {
+    read_command(value, scope).inspect(|command| scope.check_command_size(value, command))
+}
+
+fn read_command(value: &Value<'_>, scope: &Scope<'_>) -> Option<Command> {
     let help =
         || format!("write `{0} = \"a script\"` or `{0} = [\"program\", \"argument\"]`", value.key);
     match value.raw {

@@ -6,13 +6,16 @@ use std::{
     ops::Range,
 };
 
-use upkeep_protocol::nearest;
+use upkeep_protocol::{error_text, nearest};
 
 use super::{Error, Excerpt, Problem, Secrecy};
 use crate::document::Place;
 
 /// The most problems that an error lists.
 pub(super) const MAX_SHOWN: usize = 100;
+
+/// The most problems that are remembered. Those further down are only counted.
+const MAX_KEPT: usize = 20_000;
 
 /// The most bytes of one line that are quoted.
 const MAX_EXCERPT: usize = 400;
@@ -25,6 +28,7 @@ const MAX_COMPARISONS: usize = 50_000;
 #[derive(Default)]
 pub(crate) struct Report {
     found: RefCell<BTreeMap<Key, (Place, Option<String>)>>,
+    forgotten: Cell<usize>,
     comparisons: Cell<usize>,
 }
 
@@ -39,9 +43,14 @@ struct Key {
 impl Report {
     pub fn add(&self, place: Place, message: impl Into<String>, help: impl Into<String>) {
         let (rank, offset) = (place.source.rank, place.range.start);
-        let help = Some(help.into()).filter(|help| !help.is_empty());
-        let key = Key { rank, offset, message: message.into() };
-        self.found.borrow_mut().entry(key).or_insert((place, help));
+        let help = Some(error_text::line(&help.into())).filter(|help| !help.is_empty());
+        let key = Key { rank, offset, message: error_text::line(&message.into()) };
+        let mut found = self.found.borrow_mut();
+        found.entry(key).or_insert((place, help));
+        if found.len() > MAX_KEPT {
+            found.pop_last();
+            self.forgotten.update(|count| count + 1);
+        }
     }
 
     /// A "did you mean", if one of the candidates is close.
@@ -63,7 +72,8 @@ impl Report {
         if found.is_empty() {
             return Ok(());
         }
-        let (omitted, secrecy) = (found.len().saturating_sub(MAX_SHOWN), secrecy());
+        let omitted = found.len().saturating_sub(MAX_SHOWN) + self.forgotten.take();
+        let secrecy = secrecy();
         let locate = |(key, (place, help)): (Key, (Place, _))| Problem {
             excerpt: excerpt(&place, &secrecy),
             ..Problem::at(&place, key.message, help)

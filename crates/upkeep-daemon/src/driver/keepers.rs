@@ -90,6 +90,9 @@ impl Driver {
     }
 
     pub(super) fn retire(&mut self, id: &InstanceId) {
+        if self.with_spec(id, |spec| spec.log.max_age.is_some()).unwrap_or(false) {
+            crate::log_expiry::track(self.dir.instance(id));
+        }
         self.let_go_of_socket(id);
         self.helpers.remove(id);
         self.tell(id, Request::Retire);

@@ -73,6 +73,9 @@ impl Driver {
         }
         let pidfile =
             site.spec.pidfile.as_ref().map(|path| site.placement.path(path)).transpose()?;
+        if site.spec.log.max_age.is_some() {
+            crate::log_expiry::track(self.dir.instance(id));
+        }
         Ok(Spawn {
             incarnation,
             launch,

@@ -3,9 +3,10 @@
 mod refusal;
 mod script;
 
+use upkeep_keeper::frame;
 use upkeep_os::{
     account::{self, Account, AccountError},
-    launch::{Launch, Limit},
+    launch::{Launch, Limit, MAX_EXEC_SIZE},
     listener::Address,
 };
 use upkeep_protocol::{
@@ -58,7 +59,7 @@ impl Site {
 
     /// The launch of one of the node's commands.
     pub fn launch(&self, command: &Command) -> Result<Launch, SiteError> {
-        Ok(self.launch_argv(self.placement.argv(command)?))
+        sendable(self.launch_argv(self.placement.argv(command)?))
     }
 
     /// The launch of its main process.
@@ -71,7 +72,9 @@ impl Site {
             return self.launch(&Command::Shell(script));
         }
         if is_v2 && kind == Kind::Task && script::has_several_lines(script) {
-            return Ok(self.launch_argv(["/bin/sh", "-e", "-c", script].map(Into::into).into()));
+            return sendable(
+                self.launch_argv(["/bin/sh", "-e", "-c", script].map(Into::into).into()),
+            );
         }
         self.launch(&self.spec.run)
     }
@@ -100,6 +103,22 @@ impl Site {
             ..Launch::new(argv, &self.placement.dir)
         }
     }
+}
+
+/// Refuses a launch that would not fit in a message to a keeper. `check` refuses far smaller ones,
+/// but it does not see every variable that is inherited, nor what an earlier upkeep stored.
+fn sendable(launch: Launch) -> Result<Launch, SiteError> {
+    /// Leaves room for the rest of the message.
+    const MAX_ENCODED: usize = frame::MAX_FRAME - (1 << 20);
+    let size = launch.exec_size();
+    if size <= MAX_EXEC_SIZE || frame::encode(&launch).is_ok_and(|it| it.len() <= MAX_ENCODED) {
+        return Ok(launch);
+    }
+    Err(SiteError::Spec(format!(
+        "its arguments and variables come to {} KiB, and the kernel's limit for a new program is {} KiB",
+        size >> 10,
+        MAX_EXEC_SIZE >> 10
+    )))
 }
 
 /// How a process ended, in the journal's terms.

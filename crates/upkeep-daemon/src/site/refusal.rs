@@ -57,6 +57,9 @@ impl Site {
         let text = program.to_string_lossy();
         let is_path = text.contains('/');
         let cause = match (self.find(program, is_path), kind) {
+            (_, ErrorKind::ArgumentListTooLong) => {
+                "its arguments and variables are more than the kernel passes to a program"
+            }
             (Some(file), _) => return flaw(&file, kind),
             (None, ErrorKind::NotFound) if text.contains([' ', '=']) => {
                 "no shell is used, so the first word must be the program alone"

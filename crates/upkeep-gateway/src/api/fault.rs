@@ -8,6 +8,7 @@ use hyper::{
 };
 use serde_json::{Value, json};
 use upkeep_client::{Error, ErrorKind};
+use upkeep_protocol::error_text;
 
 use super::JSON;
 use crate::http::{Body, Response};
@@ -21,7 +22,7 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: message.to_string(), allowed: None }
+        Self { status, message: error_text::lines(&message.to_string()), allowed: None }
     }
 
     pub fn bad(message: impl Display) -> Self {

@@ -52,7 +52,7 @@ impl Source for Control {
                     let _ = service.waiting().await;
                 }
             });
-            peer::carry(&link, ours, |_| (), "it needs `initialize` first").await
+            peer::carry_to_parser(&link, ours, "it needs `initialize` first").await
         })
     }
 }
@@ -88,6 +88,7 @@ impl ServerHandler for Control {
         };
         let outcome = context.ct.run_until_cancelled(carry_out).await;
         let result = outcome.unwrap_or_else(|| Err("the call was cancelled".into()));
-        Ok(result.unwrap_or_else(|why| CallToolResult::error(vec![ContentBlock::text(why)])).into())
+        let text = |why: String| ContentBlock::text(upkeep_protocol::error_text::lines(&why));
+        Ok(result.unwrap_or_else(|why| CallToolResult::error(vec![text(why)])).into())
     }
 }

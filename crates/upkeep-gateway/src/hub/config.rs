@@ -133,6 +133,8 @@ impl Config {
         if size as u64 > MAX_SIZE {
             return Err(format!("{name} is over the limit of {} MiB", MAX_SIZE >> 20));
         }
+        upkeep_config::check_toml_size(&text)
+            .map_err(|why| format!("{name} is too large: {why}"))?;
         let document: Document = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;

@@ -4,9 +4,10 @@ use std::fmt;
 
 use serde::{
     Deserializer as _,
-    de::{DeserializeOwned, MapAccess, Visitor},
+    de::{DeserializeOwned, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::value::RawValue;
+use upkeep_protocol::json_size;
 
 /// One member of an object. Both parts are JSON text, and slices of the object.
 #[derive(Debug, Clone, Copy)]
@@ -24,41 +25,84 @@ impl Member<'_> {
     }
 }
 
-struct Members;
+/// Hands over each member or element as it is parsed. A list of them could take ten times the
+/// memory of the text.
+struct EachMember<F>(F);
+struct EachElement<F>(F);
 
-impl<'a> Visitor<'a> for Members {
-    type Value = Vec<Member<'a>>;
+impl<'a, F: FnMut(Member<'a>)> Visitor<'a> for EachMember<F> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut members = Vec::new();
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
         while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-            members.push(Member { key: key.get(), value: value.get() });
+            self.0(Member { key: key.get(), value: value.get() });
         }
-        Ok(members)
+        Ok(())
     }
 }
 
-/// The members of an object, in order.
-pub fn members(object: &str) -> serde_json::Result<Vec<Member<'_>>> {
+impl<'a, F: FnMut(&'a str)> Visitor<'a> for EachElement<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut elements: A) -> Result<(), A::Error> {
+        while let Some(element) = elements.next_element::<&RawValue>()? {
+            self.0(element.get());
+        }
+        Ok(())
+    }
+}
+
+/// Visits the members of an object, in order.
+pub fn for_each_member<'a>(
+    object: &'a str,
+    visit: impl FnMut(Member<'a>),
+) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_str(object);
-    let members = parser.deserialize_map(Members)?;
-    parser.end().map(|()| members)
+    parser.deserialize_map(EachMember(visit)).and_then(|()| parser.end())
+}
+
+/// Visits the elements of an array, in order.
+pub fn for_each_element<'a>(array: &'a str, visit: impl FnMut(&'a str)) -> serde_json::Result<()> {
+    let mut parser = serde_json::Deserializer::from_str(array);
+    parser.deserialize_seq(EachElement(visit)).and_then(|()| parser.end())
+}
+
+/// The members of an object, in order, unless it has more than [`json_size::MAX_VALUES`].
+pub fn members(object: &str) -> serde_json::Result<Vec<Member<'_>>> {
+    let mut members = Vec::new();
+    for_each_member(object, |member| {
+        if members.len() <= json_size::MAX_VALUES {
+            members.push(member);
+        }
+    })?;
+    if members.len() > json_size::MAX_VALUES {
+        return Err(serde::de::Error::custom("it has too many members"));
+    }
+    Ok(members)
 }
 
 /// The value at a path of keys. Of two members with one key the last counts, as in most parsers.
 pub fn at<'a>(text: &'a str, path: &[&str]) -> Option<&'a str> {
-    path.iter().try_fold(text, |object, name| {
-        Some(members(object).ok()?.into_iter().rfind(|member| member.is(name))?.value)
-    })
+    path.iter().try_fold(text, |object, name| last_value(object, name).ok()?)
 }
 
-/// The value that some text stands for, if it is a `T`.
+fn last_value<'a>(object: &'a str, name: &str) -> serde_json::Result<Option<&'a str>> {
+    let mut last = None;
+    for_each_member(object, |member| last = member.is(name).then_some(member.value).or(last))?;
+    Ok(last)
+}
+
+/// The value that some text stands for, if it is a `T` and is not too large to hold as one.
 pub fn read<T: DeserializeOwned>(text: &str) -> Option<T> {
-    serde_json::from_str(text).ok()
+    json_size::fits(text.as_bytes()).then(|| serde_json::from_str(text).ok())?
 }
 
 /// A string as JSON text.
@@ -69,16 +113,15 @@ pub fn quote(text: &str) -> String {
 /// `text` with `value` at a path. Whatever on the way is not an object is made one.
 pub fn with(text: &str, path: &[&str], value: &str) -> String {
     let [name, rest @ ..] = path else { return value.into() };
-    let Ok(members) = members(text) else { return with("{}", path, value) };
-    match members.iter().rfind(|member| member.is(name)) {
+    let Ok(old) = last_value(text, name) else { return with("{}", path, value) };
+    match old {
         Some(old) => {
-            let start = old.value.as_ptr().addr() - text.as_ptr().addr();
-            [&text[..start], &with(old.value, rest, value), &text[start + old.value.len()..]]
-                .concat()
+            let start = old.as_ptr().addr() - text.as_ptr().addr();
+            [&text[..start], &with(old, rest, value), &text[start + old.len()..]].concat()
         }
         None => {
             let open = text.trim_end().strip_suffix('}').unwrap_or(text);
-            let comma = if members.is_empty() { "" } else { "," };
+            let comma = if open.trim() == "{" { "" } else { "," };
             [open, comma, &quote(name), ":", &with("{}", rest, value), "}"].concat()
         }
     }
@@ -86,10 +129,13 @@ pub fn with(text: &str, path: &[&str], value: &str) -> String {
 
 /// An object without some of its members.
 pub fn without(object: &str, names: &[&str]) -> String {
-    let Ok(members) = members(object) else { return object.into() };
-    let kept = members.iter().filter(|member| !names.iter().any(|name| member.is(name)));
-    let kept: Vec<String> = kept.map(|member| [member.key, ":", member.value].concat()).collect();
-    ["{", &kept.join(","), "}"].concat()
+    let mut kept = String::from("{");
+    let visited = for_each_member(object, |member| {
+        if !names.iter().any(|name| member.is(name)) {
+            kept.extend([if kept.len() > 1 { "," } else { "" }, member.key, ":", member.value]);
+        }
+    });
+    if visited.is_ok() { kept + "}" } else { object.into() }
 }
 
 #[cfg(test)]

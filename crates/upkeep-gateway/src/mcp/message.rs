@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json, value::RawValue};
+use upkeep_protocol::error_text;
 
 use super::{
     json,
@@ -84,12 +85,18 @@ impl Packet {
         if !text.trim_start().starts_with('[') {
             return Ok(Self { messages: vec![Ok(Message::parse(text)?)], is_batch: false });
         }
-        let parts: Vec<&RawValue> = serde_json::from_str(&text).map_err(not_json)?;
+        let mut parts = Vec::new();
+        json::for_each_element(&text, |part| {
+            if parts.len() <= MAX_BATCH {
+                parts.push(part);
+            }
+        })
+        .map_err(not_json)?;
         if !(1..=MAX_BATCH).contains(&parts.len()) {
             let why = format!("a batch must hold from 1 to {MAX_BATCH} messages");
             return Err(Message::error(None, code::INVALID_REQUEST, why));
         }
-        let messages = parts.iter().map(|part| Message::parse(part.get().into())).collect();
+        let messages = parts.into_iter().map(|part| Message::parse(part.into())).collect();
         Ok(Self { messages, is_batch: true })
     }
 }
@@ -104,19 +111,20 @@ impl Message {
         let invalid = |id: Option<&Id>, why: &str| {
             Self::error(id, code::INVALID_REQUEST, format!("this is not JSON-RPC 2.0: {why}"))
         };
-        let members =
-            json::members(&text).map_err(|_| match serde_json::from_str::<&RawValue>(&text) {
-                Ok(_) => invalid(None, "it is not an object"),
-                Err(cause) => not_json(cause),
-            })?;
-        let mut found = [None; 6];
+        let (mut found, mut has_duplicate) = ([None; 6], false);
         let names = ["jsonrpc", "id", "method", "params", "result", "error"];
-        for member in &members {
+        json::for_each_member(&text, |member| {
             let place = names.iter().position(|name| member.is(name));
-            // The other side might believe the other of the two.
-            if place.is_some_and(|place| found[place].replace(member.value).is_some()) {
-                return Err(invalid(None, "a member is given twice"));
-            }
+            has_duplicate |=
+                place.is_some_and(|place| found[place].replace(member.value).is_some());
+        })
+        .map_err(|_| match serde_json::from_str::<&RawValue>(&text) {
+            Ok(_) => invalid(None, "it is not an object"),
+            Err(cause) => not_json(cause),
+        })?;
+        // The other side might believe the other of the two.
+        if has_duplicate {
+            return Err(invalid(None, "a member is given twice"));
         }
         let [version, raw_id, raw_method, params, result, error] = found;
         let (id, method) = (raw_id.and_then(Id::parse), raw_method.and_then(json::read::<String>));
@@ -160,7 +168,10 @@ impl Message {
 
     /// An error response.
     pub fn error(id: Option<&Id>, code: i64, message: impl Display) -> Self {
-        let error = json!({ "code": code, "message": message.to_string() });
+        // Not escaped, since it may quote a server's stderr. JSON escapes it on its way.
+        let message = message.to_string();
+        let message = error_text::shorten(&message, error_text::MAX_TEXT);
+        let error = json!({ "code": code, "message": message });
         let raw_id = id.map_or("null", Id::as_str);
         let text = format!(r#"{{"jsonrpc":"2.0","id":{raw_id},"error":{error}}}"#);
         Self { id: id.cloned(), is_error: true, ..Self::of(text) }
@@ -168,6 +179,7 @@ impl Message {
 
     /// The error for a revision that is not among those that are `supported`.
     pub fn unsupported(id: Option<&Id>, requested: &str, supported: &[&str]) -> Self {
+        let requested = error_text::line(requested);
         let why = format!("protocol version {requested:.64} is not supported");
         Self::error(id, code::NO_REVISION, why)
             .with_data(&json!({ "supported": supported, "requested": requested }))

@@ -3,11 +3,13 @@
 use std::future;
 
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use upkeep_protocol::json_size;
 
 use super::{
-    Link, Loss, Packet,
+    Link, Loss, Message, Packet,
     lines::{Line, Lines, too_long},
     pipes::CHUNK,
+    spec::code,
 };
 
 /// Carries messages until the stream ends, which is the loss `ended`. `aside` gets each line that
@@ -18,20 +20,44 @@ pub async fn carry(
     aside: impl Fn(&[u8]),
     ended: &str,
 ) -> Loss {
+    carry_if(link, stream, aside, ended, |_| true).await
+}
+
+/// As [`carry`], for a peer that parses each message into a tree. One with too many values is refused.
+pub async fn carry_to_parser(
+    link: &Link,
+    stream: impl AsyncRead + AsyncWrite,
+    ended: &str,
+) -> Loss {
+    carry_if(link, stream, |_| (), ended, json_size::fits).await
+}
+
+async fn carry_if(
+    link: &Link,
+    stream: impl AsyncRead + AsyncWrite,
+    aside: impl Fn(&[u8]),
+    ended: &str,
+    fits: fn(&[u8]) -> bool,
+) -> Loss {
     link.started(None);
     let (reader, writer) = io::split(stream);
     tokio::select! {
         biased;
         _ = link.wish() => Loss { was_asked: true, ..Loss::new("it was stopped") },
-        never = send(link, writer) => never,
+        never = send(link, writer, fits) => never,
         () = receive(link, reader, aside) => Loss::new(ended),
     }
 }
 
 /// A failure is left for the reader to notice, which may have answers to pass on first.
-async fn send(link: &Link, mut writer: impl AsyncWrite + Unpin) -> Loss {
+async fn send(link: &Link, mut writer: impl AsyncWrite + Unpin, fits: fn(&[u8]) -> bool) -> Loss {
     while let Some(parcel) = link.next().await {
-        if writer.write_all(parcel.message.into_line().as_bytes()).await.is_err() {
+        if !fits(parcel.message.text().as_bytes()) {
+            let why = format!("a message may hold at most {} JSON values", json_size::MAX_VALUES);
+            if let Some(id) = parcel.message.request_id() {
+                link.hear(Message::error(Some(id), code::INVALID_PARAMS, why));
+            }
+        } else if writer.write_all(parcel.message.into_line().as_bytes()).await.is_err() {
             break;
         }
     }

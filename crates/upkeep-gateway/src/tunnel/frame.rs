@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
+use upkeep_protocol::json_size;
 
 use crate::mcp::{MAX_MESSAGE, json};
 
@@ -181,7 +182,9 @@ impl Frame {
             (Some("mcp_frame"), Some(server_id), Some(message)) => {
                 Self::Mcp { server_id, message: message.get().into() }
             }
-            _ if text.len() > MAX_CONTROL => return Err(Flaw::TooLong),
+            _ if text.len() > MAX_CONTROL || !json_size::fits(text.as_bytes()) => {
+                return Err(Flaw::TooLong);
+            }
             _ => {
                 let mut value = serde_json::from_str(text).map_err(flaw)?;
                 drop_nulls(&mut value);

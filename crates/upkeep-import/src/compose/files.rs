@@ -26,7 +26,11 @@ pub(super) fn merged(root: Item, file: &Path, cx: &Context) -> Result<Item, Erro
 }
 
 fn read(file: &Path, cx: &Context) -> Result<Item, Error> {
-    yaml::parse(&upkeep_config::read_text(file, MAX_FILE)?, &Origin::start_of(file), cx)
+    let (text, start) = (upkeep_config::read_text(file, MAX_FILE)?, Origin::start_of(file));
+    if cx.spend(text.len(), &start).is_none() {
+        return Err(start.error("this file makes the config too large", "split the project"));
+    }
+    yaml::parse(&text, &start, cx)
 }
 
 fn extended(mut root: Item, file: &Path, chain: usize, cx: &Context) -> Result<Item, Error> {

@@ -3,11 +3,11 @@
 use indexmap::IndexMap;
 use upkeep_config::Error;
 
-use crate::context::Origin;
+use crate::context::{Origin, ValueCount};
 
 /// Sections of one name merge, and the last of a key counts.
 #[derive(Default)]
-pub(super) struct Ini(pub IndexMap<String, Section>);
+pub(super) struct Ini(pub IndexMap<String, Section>, ValueCount);
 
 pub(super) struct Section {
     pub at: Origin,
@@ -32,6 +32,7 @@ impl Ini {
             if line.is_empty() {
                 continue;
             }
+            self.1.add(&start.at(number, ""))?;
             let indent = whole.chars().take_while(|c| c.is_whitespace()).count();
             let refusal = |message, help| start.at(number, "").error(message, help);
             if let (Some(section), Some((setting, _))) = (section, open.filter(|it| indent > it.1))

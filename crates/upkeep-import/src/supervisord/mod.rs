@@ -15,7 +15,7 @@ use self::{
     ini::{Ini, Section, Setting},
 };
 use crate::{
-    context::{Context, MAX_FILE, Origin},
+    context::{Context, MAX_FILE, Origin, VALUE_OVERHEAD},
     draft::{Draft, Table, Value},
     text::Text,
     tree::{Fields, Item, Unused},
@@ -113,7 +113,8 @@ fn apply_defaults(ini: &mut Ini, cx: &Context) -> Option<()> {
     let defaults = ini.0.shift_remove("DEFAULT")?;
     for (_, section) in ini.0.iter_mut().filter(|(name, _)| name.starts_with("program:")) {
         for (key, setting) in &defaults.settings {
-            cx.spend(key.len() + setting.value.len() + setting.here.len(), &setting.at)?;
+            let size = key.len() + setting.value.len() + setting.here.len() + VALUE_OVERHEAD;
+            cx.spend(size, &setting.at)?;
             section.settings.entry(key.clone()).or_insert_with(|| setting.clone());
         }
     }

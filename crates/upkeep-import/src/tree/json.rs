@@ -5,7 +5,7 @@ use upkeep_config::Error;
 
 use super::{Data, Fields, Item, Lines, MAX_DEPTH};
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Origin, ValueCount},
     text::{Atom, Text, Variable},
 };
 
@@ -18,12 +18,19 @@ pub(crate) fn parse(text: &str, start: &Origin) -> Result<Item, Error> {
         at.error(format!("this is not valid JSON: {}", error.kind()), help)
     })?;
     match parsed.value {
-        Some(root) => item(root, start.clone(), &lines, 0),
+        Some(root) => item(root, start.clone(), &lines, &ValueCount::default(), 0),
         None => Ok(Item::new(start.clone(), Data::Null)),
     }
 }
 
-fn item(value: Value<'_>, at: Origin, lines: &Lines, depth: usize) -> Result<Item, Error> {
+fn item(
+    value: Value<'_>,
+    at: Origin,
+    lines: &Lines,
+    values: &ValueCount,
+    depth: usize,
+) -> Result<Item, Error> {
+    values.add(&at)?;
     if depth > MAX_DEPTH {
         return Err(at.error(format!("this nests more than {MAX_DEPTH} deep"), "flatten it"));
     }
@@ -36,7 +43,7 @@ fn item(value: Value<'_>, at: Origin, lines: &Lines, depth: usize) -> Result<Ite
         Value::Array(array) => {
             let items = array.elements.into_iter().map(|it| {
                 let at = at.at(lines.at(it.start()), &at.setting);
-                item(it, at, lines, depth + 1)
+                item(it, at, lines, values, depth + 1)
             });
             Data::List(items.collect::<Result<_, _>>()?)
         }
@@ -44,7 +51,7 @@ fn item(value: Value<'_>, at: Origin, lines: &Lines, depth: usize) -> Result<Ite
             let mut fields = Fields::default();
             for property in object.properties {
                 let at = at.at(lines.at(property.start()), property.name.as_str());
-                let value = item(property.value, at, lines, depth + 1)?;
+                let value = item(property.value, at, lines, values, depth + 1)?;
                 fields.0.insert(property.name.into_string(), value);
             }
             Data::Map(fields)

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use upkeep_os::signal::Signal;
 
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Origin, VALUE_OVERHEAD},
     text::Text,
 };
 
@@ -107,8 +107,7 @@ impl Item {
 
     /// About how many characters a copy takes.
     pub fn size(&self) -> usize {
-        const OVERHEAD: usize = 8;
-        OVERHEAD
+        VALUE_OVERHEAD
             + match &self.data {
                 Data::Null => 0,
                 Data::Scalar(text) => text.0.len(),

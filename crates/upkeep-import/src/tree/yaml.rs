@@ -47,6 +47,7 @@ impl Reader<'_> {
             }
         };
         let at = self.start.at(span.start.line(), setting);
+        self.cx.values.add(&at)?;
         let outer = std::mem::replace(&mut self.deepest, depth);
         let too_deep = || at.error(format!("this nests more than {MAX_DEPTH} deep"), "flatten it");
         let is_alias = matches!(event, Event::Alias(_));

@@ -153,10 +153,9 @@ impl Output {
         self.next_expiry = Instant::now();
     }
 
-    /// When [`expire`](Self::expire) should be called, if the log has a `max_age`. An idle keeper
-    /// waits for its next spawn, which may bring another `max_age`.
+    /// When [`expire`](Self::expire) should be called, if the log has a `max_age`.
     pub fn expiry_due(&self) -> Option<Instant> {
-        self.writer.retention().max_age.filter(|_| !self.pipes.is_empty()).map(|_| self.next_expiry)
+        self.writer.retention().max_age.map(|_| self.next_expiry)
     }
 
     /// Deletes the output that is past `max_age`. What fails is tried again at the next call.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_protocol::{
     Definition, Edit, Fact, FileId, Instance, Kind, MAX_EDITS, MAX_INSTANCES, NodeName, Outcome,
-    Progress, RunState, State, UnknownNode, cycles,
+    Progress, RunState, State, UnknownNode, cycles, error_text,
 };
 
 use crate::{Now, Run, Targets, command::check_message};
@@ -27,7 +27,7 @@ impl Run {
                 Fact::EditCommitted { commands }
             }
             Ok(commands) => Fact::CommandAccepted { commands },
-            Err(reason) => Fact::EditRejected { reason },
+            Err(reason) => Fact::EditRejected { reason: error_text::lines(&reason) },
         };
         if let Some((recipes, environment)) = new_files
             && !matches!(fact, Fact::EditRejected { .. })

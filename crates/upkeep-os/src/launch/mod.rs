@@ -5,6 +5,7 @@ mod gated;
 mod inherited;
 mod limits;
 mod prepared;
+mod size;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -17,6 +18,7 @@ pub use gated::{Gated, Handles, Launched, Stamp};
 pub use inherited::Inherited;
 pub use limits::{Limit, limit_names};
 pub(crate) use prepared::reset_signals;
+pub use size::{MAX_EXEC_SIZE, MAX_EXEC_STRING, exec_size, max_exec_size};
 
 use crate::account::Account;
 use prepared::Prepared;

@@ -128,3 +128,11 @@ fn output_past_max_age_is_deleted_with_no_daemon_and_no_new_output() {
     wait_until("the log to expire", || bytes_on_disk(&sandbox) == 0);
     assert_eq!(sandbox.log("web"), "");
 }
+
+#[test]
+fn the_output_of_a_stopped_service_expires_too() {
+    let sandbox = started(&(idle("web", "log.max_age = '2s'") + &idle("other", "")));
+    sandbox.ok("stop web");
+    wait_until("the log to expire", || bytes_on_disk(&sandbox) == 0);
+    assert_eq!(sandbox.log("other"), "ready\n");
+}

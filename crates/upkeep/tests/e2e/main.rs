@@ -29,6 +29,7 @@ mod guarantees;
 mod harness;
 mod hosting;
 mod importing;
+mod input_limits;
 mod latest_run;
 mod listening;
 mod log_ends;

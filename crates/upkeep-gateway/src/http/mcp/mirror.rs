@@ -72,14 +72,17 @@ impl Mirrors {
         if known.is_empty() && !answer.text().contains(MARK) {
             return;
         }
-        for tool in answer.read::<Vec<Value>>(&["result", "tools"]).unwrap_or_default() {
-            let Some(name) = tool["name"].as_str() else { continue };
+        let tools = answer.get(&["result", "tools"]).unwrap_or_default();
+        // A list that is no array has no tools.
+        let _ = json::for_each_element(tools, |tool| {
+            let tool: Value = json::read(tool).unwrap_or_default();
+            let Some(name) = tool["name"].as_str() else { return };
             let marked = marks(&tool["inputSchema"], &["params".into(), "arguments".into()]);
             known.remove(name);
             if !marked.is_empty() && known.len() < MAX_TOOLS {
                 known.insert(name.into(), marked);
             }
-        }
+        });
     }
 }
 

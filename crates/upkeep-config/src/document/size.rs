@@ -1,0 +1,31 @@
+//! Refusing TOML that is within its limit in bytes, and would still fill memory once parsed.
+//!
+//! The parser holds about 50 bytes for each token and 1 KiB for each table. Counting takes none.
+
+use toml_parser::{Source, lexer::TokenKind};
+
+const MAX_TOKENS: usize = 3_000_000;
+const MAX_TABLES: usize = 300_000;
+
+/// Says which limit a text is over, if any.
+pub fn check_toml_size(text: &str) -> Result<(), String> {
+    if text.len() <= MAX_TABLES {
+        return Ok(());
+    }
+    let (mut tables, mut starts_line) = (0, true);
+    for (count, token) in Source::new(text).lex().enumerate() {
+        let kind = token.kind();
+        tables += usize::from(match kind {
+            TokenKind::Dot | TokenKind::LeftCurlyBracket => true,
+            TokenKind::LeftSquareBracket => starts_line,
+            _ => false,
+        });
+        starts_line = kind == TokenKind::Newline || starts_line && kind == TokenKind::Whitespace;
+        if count > MAX_TOKENS {
+            return Err(format!("it has more than {MAX_TOKENS} tokens"));
+        } else if tables > MAX_TABLES {
+            return Err(format!("it has more than {MAX_TABLES} tables and dotted keys"));
+        }
+    }
+    Ok(())
+}

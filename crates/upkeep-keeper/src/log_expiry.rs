@@ -1,0 +1,26 @@
+//! Applying `log.max_age` to an instance that has no keeper to do it.
+
+use std::io;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use upkeep_os::lock::Lock;
+use upkeep_store::log::Writer;
+
+use crate::{LOCK, record};
+
+/// Deletes the output that is past the `max_age` with which the instance last ran. Says how soon
+/// to call this again, unless nothing more can expire.
+pub fn expire_log(dir: &Path) -> io::Result<Option<Duration>> {
+    let max_age = record::read(dir)?.and_then(|record| record.log.max_age);
+    if max_age.is_none() {
+        return Ok(None);
+    }
+    // A log has one writer. A keeper does this by itself, but may be gone by the next call.
+    let Some(_lock) = Lock::try_acquire(dir.join(LOCK))? else {
+        return Ok(max_age.map(|age| age / 2));
+    };
+    // A keeper may have come and gone with other limits before the lock was taken.
+    let Some(record) = record::read(dir)? else { return Ok(None) };
+    Writer::open(&dir.join("log"), record.log).expire(SystemTime::now())
+}

@@ -1,0 +1,83 @@
+//! Making a message safe to show, whatever input it quotes.
+//!
+//! This is applied where messages leave upkeep, so the code that words one can quote freely.
+
+use std::borrow::Cow;
+
+/// The longest line of a message, in bytes.
+pub const MAX_LINE: usize = 2 << 10;
+
+/// The longest message, in bytes.
+pub const MAX_TEXT: usize = 32 << 10;
+
+/// Room for the words that say that something was left out.
+const NOTE_ROOM: usize = 48;
+
+/// A message of one line, with its control characters escaped and at most [`MAX_LINE`] bytes.
+pub fn line(text: &str) -> String {
+    // Escaping only lengthens, so what cannot fit is cut before it.
+    let text = shorten(text, MAX_LINE);
+    shorten(&escape(&text, |_| false), MAX_LINE).into_owned()
+}
+
+/// A message of several such lines, and at most [`MAX_TEXT`] bytes.
+pub fn lines(text: &str) -> String {
+    // Lines come first: a long one must not push out the `help:` after it.
+    let (mut shown, mut rest) = (String::new(), text.split('\n'));
+    while shown.len() + 2 * (MAX_LINE + NOTE_ROOM) < MAX_TEXT {
+        let Some(next) = rest.next() else { break };
+        shown.extend([&line(next), "\n"]);
+    }
+    if let Some(last) = rest.next_back() {
+        if let omitted @ 1.. = rest.count() {
+            shown += &format!("…[{omitted} lines left out]…\n");
+        }
+        shown.extend([&line(last), "\n"]);
+    }
+    shown.pop();
+    shown
+}
+
+/// The start and the end of a text that is longer than `limit` bytes. The end of a message often
+/// says what was expected.
+pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.len() <= limit {
+        return text.into();
+    }
+    let half = limit.saturating_sub(NOTE_ROOM) / 2;
+    let (head, tail) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    format!("{}…[left out]…{}", &text[..head], &text[tail..]).into()
+}
+
+/// Writes each character that a terminal would obey as an escape such as `\u{1b}`, unless `passes`
+/// holds for the text that starts with it. Tabs always pass.
+pub fn escape(text: &str, passes: impl Fn(&str) -> bool) -> Cow<'_, str> {
+    // The two ranges are the marks that reorder the text after them.
+    let is_obeyed = |c: char| {
+        c.is_control() && c != '\t'
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let (mut escaped, mut copied) = (String::new(), 0);
+    for (at, found) in text.match_indices(is_obeyed).filter(|(at, _)| !passes(&text[*at..])) {
+        escaped.push_str(&text[copied..at]);
+        escaped.extend(found.escape_default());
+        copied = at + found.len();
+    }
+    if copied == 0 { text.into() } else { (escaped + &text[copied..]).into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_keeps_its_ends_and_loses_its_control_characters() {
+        assert_eq!(line("a\x1b[2J\n\u{9b}é"), r"a\u{1b}[2J\n\u{9b}é");
+        assert_eq!(lines("wrong\n\nhelp: do this\n"), "wrong\n\nhelp: do this\n");
+        for filler in ["€", "\x07", "\n", "x\n"] {
+            let shown = lines(&format!("unknown `{}`\nhelp: do this", filler.repeat(100_000)));
+            assert!(shown.starts_with("unknown `") && shown.ends_with("\nhelp: do this"));
+            assert!(shown.len() <= MAX_TEXT && shown.lines().all(|it| it.len() <= MAX_LINE));
+        }
+    }
+}

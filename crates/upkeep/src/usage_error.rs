@@ -1,0 +1,26 @@
+//! Reporting wrong arguments. The parser quotes them whole, and as they are.
+
+use clap::error::ContextValue;
+use upkeep_protocol::error_text;
+
+use crate::{failure::Code, output};
+
+/// Prints a usage error, or the help or version that was asked for, and exits.
+pub fn exit(mut error: clap::Error) -> ! {
+    let unsafe_quotes = error.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(text) => {
+            Some((kind, error_text::line(text))).filter(|(_, safe)| safe != text)
+        }
+        _ => None,
+    });
+    let replacements: Vec<_> = unsafe_quotes.collect();
+    if replacements.is_empty() {
+        error.exit();
+    }
+    for (kind, safe) in replacements {
+        error.insert(kind, ContextValue::String(safe));
+    }
+    // A tip or the cause may quote the argument too. As a string, the text has no colours.
+    output::note(error_text::lines(error.render().to_string().trim_end()));
+    std::process::exit(Code::Refused.number().into())
+}

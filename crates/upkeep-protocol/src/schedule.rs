@@ -113,9 +113,12 @@ impl Field {
             *seed /= count;
             return Ok(value.to_string());
         }
-        Ok(match entry.strip_suffix("-0").filter(|_| self.names == WEEKDAYS) {
-            // Sunday is also the end of the week.
-            Some(from) if self.value(from) > Some(0) => format!("{from}-7"),
+        let (range, step) = entry.split_at(entry.find('/').unwrap_or(entry.len()));
+        Ok(match range.split_once('-').filter(|_| self.names == WEEKDAYS) {
+            // Sunday is also the end of the week, unless the range starts with it.
+            Some((from, to)) if self.value(to) == Some(0) => {
+                format!("{from}-{}{step}", if self.value(from) == Some(0) { 0 } else { 7 })
+            }
             _ => entry.into(),
         })
     }
@@ -212,7 +215,7 @@ mod tests {
         for schedule in ["0 0 * * 6-0", "0 0 * * sat-0", "0 0 * * 6-7", "0 0 * * Sat-Sun"] {
             assert_eq!(days(schedule), "02 03 09 10", "{schedule}");
         }
-        assert_eq!(days("0 0 * * 0-0"), "03 10 17 24");
+        assert_eq!(days("0 0 * * 0-SUN"), "03 10 17 24");
     }
 
     #[test]

@@ -12,7 +12,7 @@ mod start;
 use std::{collections::BTreeSet, os::fd::BorrowedFd, path::Path, time::Duration};
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
-use upkeep_os::watch::Watcher;
+use upkeep_os::{lock::Lock, watch::Watcher};
 use upkeep_protocol::{InstanceId, RunState, Timestamp};
 use upkeep_store::log::{self, Unfinished};
 
@@ -97,6 +97,8 @@ pub struct Logs {
     /// The bytes that were missed in runs that are no longer read.
     missed: u64,
     watcher: Option<Watcher>,
+    /// They keep the nodes that were asked for by name from being pruned by themselves.
+    _holds: Vec<Lock>,
 }
 
 impl Run {
@@ -133,7 +135,11 @@ fn is_asked_for(names: &[InstanceId], id: &InstanceId) -> bool {
 impl Logs {
     fn new(names: &[InstanceId], start: &LogStart, runs: Vec<RunLogs>) -> Self {
         let resumes_all = matches!(start, LogStart::Cursor(cursor) if !cursor.is_partial);
+        let folders = runs.iter().flat_map(|run| {
+            names.iter().filter(|id| run.sources.contains_key(id)).map(|id| run.dir.instance(id))
+        });
         Self {
+            _holds: folders.filter_map(|folder| Lock::share_folder(folder).ok()).collect(),
             is_partial: !names.is_empty() && !resumes_all,
             names: names.to_vec(),
             runs,

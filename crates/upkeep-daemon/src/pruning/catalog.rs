@@ -114,7 +114,10 @@ fn is_in_use(dir: &RunDir, service: Option<&NodeName>) -> bool {
     journal::load(dir).map_or(true, |(state, _)| {
         alerts::any_undelivered(dir, &state)
             || match service {
-                Some(name) => upkeep_keeper::is_in_use(&dir.instance(&name.clone().into())),
+                Some(name) => {
+                    let folder = dir.instance(&name.clone().into());
+                    upkeep_keeper::is_in_use(&folder) || lock::is_held(&folder).unwrap_or(true)
+                }
                 None => has_client(dir) || !is_abandoned(dir, &state),
             }
     })

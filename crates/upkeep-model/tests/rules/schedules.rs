@@ -97,3 +97,60 @@ fn a_task_whose_service_is_down_runs_once_when_it_is_back() {
     bench.up(&nodes);
     assert_eq!(runs(&bench), [3.5]);
 }
+
+#[test]
+fn a_job_that_hangs_for_many_times_raises_one_alarm_even_across_daemons() {
+    let mut bench = Bench::with(&[hourly(&[])]);
+    bench.tasks_finish = false;
+    bench.wait(5.5 * HOUR);
+    bench.replace_daemon("first", false);
+    bench.wait(7.0 * HOUR);
+    assert_eq!(bench.times("schedule-skipped").len(), 11);
+    assert_eq!(bench.alarms(), ["schedule-skipped"]);
+}
+
+#[test]
+fn a_need_that_failed_is_tried_again_at_the_next_time() {
+    let mut bench = Bench::with(&[task("dump", &[]), hourly(&["dump"])]);
+    bench.tasks_finish = false;
+    bench.wait(1.5 * HOUR);
+    bench.end("dump", crate::bench::CRASH);
+    bench.tasks_finish = true;
+    bench.wait(HOUR);
+    assert_eq!(bench.whose("node-started"), ["dump", "dump", "backup"]);
+}
+
+#[test]
+fn stopping_this_run_of_a_critical_job_in_its_backoff_fells_nothing() {
+    let mut job = hourly(&[]);
+    (job.policy.critical, job.policy.retries) = (true, 3);
+    let mut bench = Bench::with(&[job]);
+    bench.tasks_finish = false;
+    bench.wait(1.5 * HOUR);
+    bench.end("backup", crate::bench::CRASH);
+    bench.run.stop_this_run(bench.now(), &[crate::bench::id("backup")]).unwrap();
+    bench.settle();
+    bench.wait(HOUR);
+    assert_eq!(runs(&bench), [1.0, 2.0]);
+}
+
+#[test]
+fn a_new_zone_of_the_machine_moves_the_next_time_at_once() {
+    let mut bench = Bench::with(&[hourly(&[])]);
+    let machine = jiff::tz::TimeZone::posix("IST-5:30").unwrap();
+    bench.run.set_time_zones(upkeep_model::TimeZones { machine, ..Default::default() });
+    bench.wait(2.0 * HOUR);
+    assert_eq!(runs(&bench), [0.5, 1.5]);
+}
+
+#[test]
+fn a_new_daemon_picks_no_second_random_time() {
+    let mut bench =
+        Bench::with(&[Definition { schedule: "~ ~ * * *".parse().ok(), ..hourly(&[]) }]);
+    for _ in 0..48 {
+        bench.replace_daemon("first", false);
+        bench.wait(HOUR);
+    }
+    let times = bench.times("node-started");
+    assert_eq!((times.len(), (times[1] - times[0]).as_secs()), (2, 24 * 3600));
+}

@@ -113,3 +113,38 @@ fn a_sample_counts_the_work_of_children() {
     });
     sandbox.touch("enough");
 }
+
+#[test]
+fn a_board_follows_only_the_finished_runs_that_it_shows_and_sees_an_older_one_come_back() {
+    let sandbox = project("[task.flaky]\nrun = 'test -e mended && exec fixture'");
+    sandbox.run("run --id oldest flaky").exits(1);
+    let mut board = board(&sandbox);
+    for number in 1..=22 {
+        sandbox.ok(&format!("run --id r{number} -- true"));
+    }
+    let shows = |view: &View, run: &str| view.runs.iter().any(|it| it.status.run.as_str() == run);
+    let are_over = |view: &View| view.runs.iter().all(|it| it.has_ended());
+    let view = until(&mut board, |view| shows(view, "r22") && are_over(view));
+    assert!(view.runs.len() == 20 && shows(&view, "r3") && !shows(&view, "oldest"));
+    #[cfg(target_os = "linux")]
+    assert_eq!(watched_runs(&sandbox), 20);
+
+    sandbox.touch("mended");
+    let retry = r#"{"commands": [{"op": "retry", "id": "flaky"}]}"#;
+    sandbox.upkeep("edit oldest").stdin(retry).ok();
+    until(&mut board, |view| shows(view, "oldest") && view.runs.len() == 21);
+    sandbox.ok("prune --run r22");
+    until(&mut board, |view| shows(view, "r2") && !shows(view, "r22"));
+}
+
+/// How many of the sandbox's journals this process has an inotify watch on.
+#[cfg(target_os = "linux")]
+fn watched_runs(sandbox: &Sandbox) -> usize {
+    use std::{fs, os::unix::fs::MetadataExt};
+
+    let infos = fs::read_dir("/proc/self/fdinfo").unwrap().flatten();
+    let infos: String = infos.filter_map(|it| fs::read_to_string(it.path()).ok()).collect();
+    let runs = fs::read_dir(sandbox.home().join("runs")).unwrap().flatten();
+    let inodes = runs.map(|run| run.path().join("journal").metadata().unwrap().ino());
+    inodes.filter(|inode| infos.contains(&format!(" ino:{inode:x} "))).count()
+}

@@ -159,3 +159,32 @@ fn value(metrics: &str, series: &str) -> f64 {
     let found = metrics.lines().find_map(|it| it.strip_prefix(&format!("upkeep_{series} ")));
     found.unwrap_or_else(|| panic!("no {series} in\n{metrics}")).parse().unwrap()
 }
+
+#[test]
+fn a_job_has_its_last_success_exit_code_and_duration_even_after_down() {
+    let sandbox = started("[task.backup]\nrun = 'exit $(cat code)'\nschedule = '30 2 29 2 *'");
+    let api = Api::of(&sandbox);
+    let metric = |name: &str| -> Option<f64> {
+        let series = format!(r#"upkeep_node_{name}{{run="app",node="backup",kind="task"}} "#);
+        api.text("/metrics").lines().find_map(|line| line.strip_prefix(&series)?.parse().ok())
+    };
+    assert_eq!((metric("last_success_time_seconds"), metric("last_exit_code")), (Some(0.0), None));
+
+    sandbox.write("code", "0");
+    sandbox.ok("start backup");
+    let success = metric("last_success_time_seconds");
+    assert!(success > Some(0.0) && metric("next_run_time_seconds") > success);
+    assert_eq!(metric("last_exit_code"), Some(0.0));
+
+    sandbox.write("code", "3");
+    sandbox.run("start backup").exits(1);
+    let took_ms = sandbox.events_of("backup", "node-settled")[1].data["uptime_ms"].as_f64();
+    sandbox.ok("down");
+    sandbox.ok("up");
+    assert_eq!(
+        (metric("last_success_time_seconds"), metric("last_exit_code")),
+        (success, Some(3.0))
+    );
+    assert_eq!(metric("last_duration_seconds"), took_ms.map(|ms| ms / 1000.0));
+    assert_eq!(api.get("runs/app")["nodes"][0]["last_run"]["code"], 3);
+}

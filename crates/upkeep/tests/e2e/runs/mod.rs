@@ -4,6 +4,8 @@ mod answering;
 mod borrowing;
 mod editing;
 mod forgetting;
+mod jobs;
+mod pruning;
 mod running;
 mod scheduling;
 mod watching;

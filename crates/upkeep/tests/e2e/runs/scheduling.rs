@@ -31,19 +31,15 @@ fn runs_of_a_scheduled_task_never_overlap_even_across_daemons() {
 #[test]
 fn the_failure_of_a_scheduled_task_is_an_alarm() {
     let sandbox = started("[task.backup]\nrun = 'false'\nschedule = '* * * * * *'");
-    let end = sandbox.run("watch --until alarm").exits(7).json_lines().pop().unwrap();
-    assert_eq!(
-        (&end["alarm"]["kind"], &end["alarm"]["node"]),
-        (&json!("node-settled"), &json!("backup"))
-    );
+    sandbox.run("watch --until alarm").exits(7);
+    assert!(sandbox.wait_for_event("backup", "node-settled").alarm);
 }
 
 #[test]
-fn a_schedule_goes_by_local_time_and_a_change_to_its_task_does_not_run_it() {
+fn a_change_to_a_scheduled_task_does_not_run_it() {
     let config = |run| format!("[task.rare]\nrun = '{run}'\nschedule = '30 2 29 2 *'");
     let sandbox = project(&config("true"));
-    sandbox.upkeep("up").env("TZ", "XXX-5").ok();
-    assert!(sandbox.node("rare")["next_run"].as_str().unwrap().ends_with("-02-28T21:30:00.000Z"));
+    sandbox.ok("up");
     sandbox.config(config("echo changed"));
     sandbox.ok("up");
     assert_eq!(sandbox.state("rare"), "pending");

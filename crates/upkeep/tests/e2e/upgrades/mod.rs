@@ -4,6 +4,7 @@ mod going_back;
 mod packaged;
 mod planning;
 mod preparing;
+mod schedules;
 mod succeeding;
 mod surviving;
 

@@ -62,6 +62,11 @@ impl Run {
         if self.client.driver().0 == Some(Driver::Active) {
             return Ok(state);
         }
+        if self.client.is_unopened_copy() {
+            let mut state = state;
+            state.forget_original();
+            return Ok(state);
+        }
         let all = || state.instances().map(|(id, _)| id);
         let kept = all().filter(|id| upkeep_keeper::is_in_use(&self.dir.instance(id)));
         let kept = kept.cloned().collect();

@@ -29,6 +29,9 @@ impl Run {
         } else if is_driven {
             overdue = self.await_ends(&mut state, &mut offset)?;
         }
+        if !is_driven && self.client.is_unopened_copy() {
+            state.forget_original();
+        }
         let mut status =
             Status::new(&state, Cursor::new(self.id().clone(), offset), driver, crate::now());
         status.unrecorded = unrecorded;

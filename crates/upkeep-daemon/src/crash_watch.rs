@@ -48,6 +48,7 @@ pub(crate) struct CrashWatch {
     is_shutting_down: bool,
     /// Whether the last write failed, as on a full disk.
     is_stale: bool,
+    has_ended: bool,
     /// The previous daemon, if it crashed.
     pub crashed: Option<Running>,
 }
@@ -63,6 +64,7 @@ impl CrashWatch {
             restart: options.manager.is_none().then(|| restart(options, identity, inherited)),
             is_shutting_down: false,
             is_stale: false,
+            has_ended: false,
         };
         watch.write();
         watch
@@ -82,9 +84,17 @@ impl CrashWatch {
         }
     }
 
+    /// For files that someone has removed.
+    pub fn write_again(&mut self) {
+        // The daemon may still be answering its last commands after `end`.
+        if !self.has_ended {
+            self.write();
+        }
+    }
+
     /// Says that the daemon is ending on purpose, even if it is killed before it is done.
     pub fn end(&mut self) {
-        (self.restart, self.is_stale) = (None, false);
+        (self.restart, self.is_stale, self.has_ended) = (None, false, true);
         let removed = [recovery::remove_restart(&self.home), recovery::remove_running(&self.home)];
         removed.into_iter().filter_map(Result::err).for_each(|error| tracing::warn!("{error}"));
     }

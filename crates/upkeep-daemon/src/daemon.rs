@@ -1,5 +1,7 @@
 //! The main loop.
 
+mod restore;
+
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     os::unix::net::UnixListener,
@@ -21,6 +23,7 @@ use crate::{
     crash_watch::CrashWatch,
     driver::Driver,
     forge::Forge,
+    home_folder::HomeFolder,
     lobby::Lobby,
     mail::{MAX_MAIL, Mail, Postbox, Task},
     oversight::Oversight,
@@ -53,19 +56,26 @@ pub(crate) struct Daemon {
     idle_since: Option<Moment>,
     /// When to give back the memory that a burst of work has freed.
     shed_at: Option<Moment>,
+    server: Option<Task>,
+    folder: HomeFolder,
+    /// Whether the home has been deleted, and no command has asked for it since.
+    is_homeless: bool,
+    next_file_check: Moment,
 }
 
-/// The signals that end the daemon gracefully.
-pub(crate) struct Signals([unix::Signal; 2]);
+/// The signals that end the daemon gracefully, and the one that has it restore its files.
+pub(crate) struct Signals([unix::Signal; 3]);
 
 impl Signals {
     pub fn catch() -> Result<Self, Error> {
         let catch = |kind| unix::signal(kind).map_err(Error::os("handle signals"));
-        // Caught for good and never read: a closed terminal does not end the daemon.
-        drop(catch(SignalKind::hangup())?);
-        // Likewise, a file size limit fails a write and no more.
+        // Caught for good and never read: a file size limit fails a write and no more.
         drop(catch(SignalKind::from_raw(Signal::FILE_TOO_LARGE.number()))?);
-        Ok(Self([catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?]))
+        Ok(Self([
+            catch(SignalKind::terminate())?,
+            catch(SignalKind::interrupt())?,
+            catch(SignalKind::hangup())?,
+        ]))
     }
 }
 
@@ -75,7 +85,7 @@ pub(crate) async fn serve(
     listener: UnixListener,
     signals: Signals,
 ) -> Result<(), Error> {
-    let Signals([mut terminate, mut interrupt]) = signals;
+    let Signals([mut terminate, mut interrupt, mut hangup]) = signals;
     let listener = listener
         .set_nonblocking(true)
         .and_then(|()| tokio::net::UnixListener::from_std(listener))
@@ -89,6 +99,7 @@ pub(crate) async fn serve(
     let _log_expiry = Task::spawn(crate::log_expiry::run(options.home.clone()));
     let (drivers, clock) = (BTreeMap::new(), Clock::new());
     let pruner = Pruner::start(options.home.clone(), mail.clone(), attendees.door());
+    let folder = HomeFolder::open(&options.home).map_err(Error::os("open the home"))?;
     let mut daemon = Daemon {
         options,
         drivers,
@@ -103,6 +114,10 @@ pub(crate) async fn serve(
         attendees,
         idle_since: None,
         shed_at: None,
+        server: Some(server),
+        folder,
+        is_homeless: false,
+        next_file_check: Moment::default(),
     };
     daemon.adopt_all();
     let mut oversight = Oversight::begin();
@@ -111,13 +126,14 @@ pub(crate) async fn serve(
         tokio::select! {
             () = daemon.turn(&mut inbox) => {}
             () = oversight.beat() => {}
+            _ = hangup.recv() => daemon.on_hangup(),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
 
     daemon.crash_watch.end();
-    drop((server, oversight));
+    drop((daemon.server.take(), oversight));
     let part = async {
         while daemon.drivers.values().any(Driver::owes_replies) {
             daemon.turn(&mut inbox).await;
@@ -180,6 +196,7 @@ impl Daemon {
         let deadlines = self.drivers.values().filter_map(Driver::deadline);
         let deadlines = deadlines.chain(self.lobby.as_ref().map(|lobby| lobby.closes));
         let deadline = deadlines.chain(self.shed_at).chain(self.idle_deadline()).min();
+        let deadline = deadline.filter(|_| !self.is_homeless);
         let mut batch = Vec::new();
         let receive = inbox.recv_many(&mut batch, MAX_MAIL);
         match deadline {
@@ -188,6 +205,7 @@ impl Daemon {
         }
 
         let now = self.clock.wake(deadline);
+        let may_act = self.check_home(now, &mut batch);
         for mail in batch {
             match mail {
                 Mail::Request(request, by, answer) => self.answer_for(now, request, by, answer),
@@ -200,7 +218,7 @@ impl Daemon {
                 }
             }
         }
-        self.advance(now);
+        if may_act { self.advance(now) } else { self.exit_unless_anything_runs() }
     }
 
     fn advance(&mut self, now: Now) {

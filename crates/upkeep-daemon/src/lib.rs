@@ -9,12 +9,14 @@
 
 pub mod alert;
 mod clock;
+mod copied_home;
 mod crash_watch;
 mod daemon;
 mod driver;
 mod errand;
 mod forge;
 mod home_alarms;
+mod home_folder;
 mod lending;
 mod link;
 mod lobby;

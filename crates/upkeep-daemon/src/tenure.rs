@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use upkeep_keeper::{copies, discovery::HomeProcesses};
 use upkeep_os::{
     launch::Inherited,
     process::{Identity, Process, Snapshot},
@@ -19,7 +20,7 @@ use upkeep_store::{
     home::Home,
 };
 
-use crate::{Error, Options, crash_watch::CrashWatch};
+use crate::{Error, Options, copied_home, crash_watch::CrashWatch};
 
 /// How long a lock may be held with no daemon listening: by one that is starting or ending, or
 /// for an instant by the child of one that was just killed.
@@ -50,6 +51,12 @@ impl Tenure {
             return Ok(None);
         }
         home.create()?;
+        copies::unlink_from_original(home).map_err(Error::os("separate this copy of a home"))?;
+        // A daemon whose home was deleted or replaced holds no lock in this one, until it is asked.
+        let earlier = HomeProcesses::find(home);
+        if !daemon_lock::is_held(home).unwrap_or(true) {
+            earlier.restore_daemon();
+        }
         let lock = match acquire(home) {
             Err(Error::AlreadyRunning { .. })
                 if *boots && *restarts == 0 && end_substitute(home) =>
@@ -62,6 +69,9 @@ impl Tenure {
         if is_cancelled() {
             return Ok(None);
         }
+        copied_home::separate_if_copy(home).map_err(Error::os("separate this copy of a home"))?;
+        earlier.restore_keepers();
+        earlier.end_unreachable_keepers();
         let identity = Identity::current().map_err(Error::os("learn this process's identity"))?;
         // Before `daemon stop` can find this process, so that it removes these files after us.
         let mut crash_watch = CrashWatch::begin(options, identity, inherited);

@@ -3,6 +3,8 @@
 //! Both answer HUP by writing their files again. Neither does so unasked, since a home may have
 //! been deleted on purpose.
 
+use std::collections::BTreeSet;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -72,24 +74,43 @@ impl HomeProcesses {
         is_listening()
     }
 
-    /// Has each keeper whose lock, socket or record is missing make them again, and says whether
-    /// there was one.
-    pub fn restore_keepers(&self) -> bool {
+    /// Has each keeper whose lock, socket or record is missing make them again.
+    pub fn restore_keepers(&self) {
         let is_whole = |dir: &Path| {
             is_kept(dir) && [SOCKET, record::FILE].iter().all(|name| dir.join(name).exists())
         };
-        // A keeper of the first release has no such variable, and does not know the signal.
-        let can_restore = |keeper: &Snapshot| keeper.variable(HOME_VARIABLE).is_some();
         let mut lacking =
             Vec::from_iter(self.keepers.iter().filter(|it| !is_whole(&it.1) && can_restore(&it.0)));
-        let is_any = !lacking.is_empty();
         lacking.iter().for_each(|(keeper, _)| drop(keeper.signal(Signal::HUP)));
         wait_until(|| {
             lacking.retain(|(keeper, dir)| !is_whole(dir) && keeper.refresh().is_some());
             lacking.is_empty()
         });
-        is_any
     }
+
+    /// Kills each keeper that has lost its socket and cannot make another, so that a new one takes
+    /// its process over. One whose pipes are gone too is spared: nothing else could empty them.
+    pub fn end_unreachable_keepers(&self) {
+        let has_pipes = |dir: &Path| {
+            let mut entries = fs::read_dir(dir).into_iter().flatten().flatten();
+            entries.any(|entry| entry.file_type().is_ok_and(|kind| kind.is_fifo()))
+        };
+        for (keeper, dir) in &self.keepers {
+            if !dir.join(SOCKET).exists() && !can_restore(keeper) && has_pipes(dir) {
+                let _ = keeper.signal(Signal::KILL);
+            }
+        }
+    }
+
+    /// The runs that have a keeper.
+    pub fn runs(&self) -> BTreeSet<RunId> {
+        self.keepers.iter().filter_map(|(_, dir)| Some(split_instance_folder(dir)?.1)).collect()
+    }
+}
+
+/// A keeper of the first release has no such variable, and ignores HUP.
+fn can_restore(keeper: &Snapshot) -> bool {
+    keeper.variable(HOME_VARIABLE).is_some()
 }
 
 /// The instances of a run whose keeper's record names a live process.

@@ -8,6 +8,7 @@ mod clock;
 mod full_disk;
 mod pid_one;
 mod pid_reuse;
+mod release_disk;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ pub struct Options {
 enum Scene {
     PidOne,
     PidReuse,
+    ReleaseDisk,
     FullDisk,
 }
 
@@ -43,6 +45,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     match options.inside {
         Some(Scene::PidOne) => return pid_one::run(&Stage::set(binary)?, report),
         Some(Scene::PidReuse) => return pid_reuse::run(&Stage::set(binary)?, report),
+        Some(Scene::ReleaseDisk) => return release_disk::run(&Stage::set(binary)?, report),
         Some(Scene::FullDisk) => return full_disk::run(&Stage::set(binary)?, report),
         None => {}
     }

@@ -51,6 +51,12 @@ struct Newborn {
 
 /// A connection to a daemon that answers, which is started if there is none.
 pub(crate) fn wake(client: &Client) -> Result<Connection, Error> {
+    super::reconnect::unlink_from_original(&client.home)?;
+    if super::reconnect::has_no_socket(&client.home)
+        && daemon_lock::is_held(&client.home).unwrap_or(false)
+    {
+        upkeep_keeper::discovery::HomeProcesses::find(&client.home).restore_daemon();
+    }
     if let Some(connection) = connect(&client.home)? {
         return Ok(connection);
     }

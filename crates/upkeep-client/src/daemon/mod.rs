@@ -6,6 +6,7 @@ mod connection;
 mod halt;
 mod install;
 mod launcher;
+mod reconnect;
 mod shutdown;
 pub mod upgrade;
 mod watchdog;

@@ -85,6 +85,7 @@ impl Client {
     /// The system knows who listens on the socket, even if that process is frozen. The state file
     /// comes second: it may be corrupt, or copied from a home whose daemon is alive.
     pub(super) fn daemon_identity(&self) -> Result<Option<Identity>, Error> {
+        super::reconnect::unlink_from_original(&self.home)?;
         let started = Instant::now();
         loop {
             let trouble = match socket::connect(self.home.socket()) {

@@ -88,9 +88,10 @@ pub(super) fn socket(exam: &Exam<'_>) -> Vec<Finding> {
             Finding::problem(format!("{} is a folder", path.display()), "move it away")
         }
         (Err(error), _) => Finding::failure(error, "`upkeep daemon logs` may say more"),
-        (Ok(daemon), Err(_)) if daemon.driver == Driver::Silent => {
-            Finding::problem("it has been deleted, so no command can reach the daemon", REPLACE)
-        }
+        (Ok(daemon), Err(_)) if daemon.driver == Driver::Silent => Finding::problem(
+            "it has been deleted",
+            "`upkeep daemon status` has the daemon make another; if it stays silent, run `upkeep daemon stop`",
+        ),
         (_, Ok(_)) if exam.is_vacant() => Finding::warning(
             "a daemon ended without removing it, so it crashed or was killed",
             "`upkeep daemon logs` may say why; the next daemon replaces the socket",

@@ -132,5 +132,6 @@ impl NewRuns {
 
 /// Whether it is a task run that has ended, or one that is gone.
 pub(super) fn is_over(dir: &RunDir) -> bool {
-    !dir.project().exists() && journal::load(dir).is_ok_and(|(state, _)| !state.is_active())
+    !upkeep_store::projects::is_standing(dir)
+        && journal::load(dir).is_ok_and(|(state, _)| !state.is_active())
 }

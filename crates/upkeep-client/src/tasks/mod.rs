@@ -177,6 +177,6 @@ impl Run {
 
     /// Whether it is a project's standing run, as opposed to a task run.
     pub fn is_standing(&self) -> bool {
-        self.dir.project().exists()
+        upkeep_store::projects::is_standing(&self.dir)
     }
 }

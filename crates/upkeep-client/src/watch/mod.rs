@@ -204,7 +204,9 @@ impl Watch {
         }
         match event.fact() {
             Some(
-                Fact::StopRequested { down: true, .. } | Fact::MachineRestarted { resume: false },
+                Fact::StopRequested { down: true, .. }
+                | Fact::MachineRestarted { resume: false }
+                | Fact::HomeCopied { .. },
             ) => self.was_down = true,
             Some(
                 Fact::StartRequested { .. }

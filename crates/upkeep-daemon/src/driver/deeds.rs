@@ -1,7 +1,7 @@
 //! Doing an upgrade's deeds in its release's folder: in order, off the main thread, and each only
 //! once the events that led to it are on disk.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
 use upkeep_model::{Deed, Now, Retention, Work};
@@ -18,13 +18,16 @@ use crate::mail::{News, Postbox};
 /// How many lines, from the end, the output of `version` is searched in.
 const VERSION_LINES: usize = 200;
 
+/// The first and the longest wait before a conclusion that the folder refused is written again.
+const RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+
 /// A deed, and what tells that its time has come.
 type Job = (Deed, oneshot::Receiver<Option<String>>);
 
 /// Does one upgrade's deeds. Dropping it gives up the folder's lock.
 pub(super) struct Worker {
     jobs: mpsc::UnboundedSender<Job>,
-    _lock: Option<Lock>,
+    lock: Option<Lock>,
 }
 
 impl Driver {
@@ -32,8 +35,8 @@ impl Driver {
         let (jobs, queue) = mpsc::unbounded_channel();
         tokio::task::spawn_local(work(queue, self.dir.clone(), self.postbox.clone()));
         // An upgrade that an earlier daemon began must be seen through, with the lock or without.
-        let _lock = lock.or_else(|| ReleaseDir(dir).lock().ok().flatten());
-        self.workers.insert(release.clone(), Worker { jobs, _lock });
+        let lock = lock.or_else(|| ReleaseDir(dir).lock().ok().flatten());
+        self.workers.insert(release.clone(), Worker { jobs, lock });
     }
 
     pub(super) fn take_on_deed(&mut self, now: Now, deed: Deed) {
@@ -49,7 +52,11 @@ impl Driver {
 
     pub(super) fn dismiss_idle_workers(&mut self) {
         let releases = &self.model.state().releases;
-        self.workers.retain(|name, _| releases.get(name).is_some_and(|it| it.upgrade.is_some()));
+        // A worker outlasts its upgrade, since it may still have the conclusion to write.
+        self.workers.retain(|name, worker| {
+            worker.lock.take_if(|_| releases.get(name).is_none_or(|it| it.upgrade.is_none()));
+            releases.contains_key(name)
+        });
     }
 }
 
@@ -58,11 +65,46 @@ async fn work(mut jobs: mpsc::UnboundedReceiver<Job>, run: RunDir, postbox: Post
         // With a journal that cannot be written it goes on: services must not stay down for that,
         // and whichever daemon concludes the upgrade sets the link by its own journal.
         let _ = recorded.await;
-        let (release, ticket, run) = (deed.release.clone(), deed.ticket, run.clone());
-        if let Ok(Some(answer)) = tokio::task::spawn_blocking(move || carry_out(deed, &run)).await {
-            postbox.post(News::Done(release, ticket, answer)).await;
+        let (copy, run) = (deed.clone(), run.clone());
+        let Ok(Some(answer)) = tokio::task::spawn_blocking(move || carry_out(copy, &run)).await
+        else {
+            continue;
+        };
+        let has_failed = answer.is_err();
+        postbox.post(News::Done(deed.release.clone(), deed.ticket, answer)).await;
+        if has_failed && matches!(deed.work, Work::Conclude { .. }) {
+            retry_conclusion(deed, &jobs).await;
         }
     }
+}
+
+/// Goes on until the folder takes it, or a later upgrade makes it out of date.
+async fn retry_conclusion(deed: Deed, jobs: &mpsc::UnboundedReceiver<Job>) {
+    let mut pause = RETRY.0;
+    loop {
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(RETRY.1);
+        let Deed { dir, work: Work::Conclude { record, retention }, .. } = deed.clone() else {
+            return;
+        };
+        let attempt = move || {
+            let found = ReleaseDir(&dir).record().ok().flatten();
+            let is_moot =
+                !dir.is_dir() || found.is_some_and(|it| it.started_at > record.started_at);
+            is_moot || conclude(ReleaseDir(&dir), &record, retention.as_ref()).is_ok()
+        };
+        if jobs.is_closed()
+            || !jobs.is_empty()
+            || tokio::task::spawn_blocking(attempt).await.unwrap_or(true)
+        {
+            return;
+        }
+    }
+}
+
+/// Sets the link and writes the record, each even if the other fails.
+fn conclude(dir: ReleaseDir, record: &Record, kept: Option<&Retention>) -> Result<(), FileError> {
+    kept.map_or(Ok(()), |it| dir.link(it.current.as_ref())).and(dir.publish(record))
 }
 
 fn carry_out(Deed { release, dir, work, .. }: Deed, run: &RunDir) -> Option<Result<(), Fault>> {
@@ -72,7 +114,7 @@ fn carry_out(Deed { release, dir, work, .. }: Deed, run: &RunDir) -> Option<Resu
             warn(dir.publish(&record));
             return None;
         }
-        Work::Link(version) => dir.link(Some(&version)).map_err(|error| {
+        Work::Link(version) => dir.swap(&version).map_err(|error| {
             let is_full = error.is_disk_full();
             Fault::new(if is_full { Reason::DiskSpace } else { Reason::Install }, error)
         }),
@@ -89,14 +131,17 @@ fn carry_out(Deed { release, dir, work, .. }: Deed, run: &RunDir) -> Option<Resu
             }
         }
         Work::Conclude { record, retention } => {
-            if let Some(Retention { current, spared, preferred, keep }) = retention {
-                warn(
-                    dir.link(current.as_ref()).and_then(|()| dir.prune(&spared, &preferred, keep)),
-                );
+            if let Some(Retention { current, spared, preferred, keep }) = &retention
+                && dir.link(current.as_ref()).is_ok()
+            {
+                // Before the record, for which this may free the space.
+                warn(dir.prune(spared, preferred, *keep));
             }
-            warn(dir.publish(&record));
+            let written = conclude(dir, &record, retention.as_ref());
             announce(&format!("{}/{release}", run.id()), &record);
-            Ok(())
+            written
+                .inspect_err(|error| tracing::warn!("{error}; trying again"))
+                .map_err(|error| Fault::new(Reason::Install, error))
         }
     })
 }

@@ -16,6 +16,7 @@ mod lookouts;
 mod occupant;
 mod prune;
 mod recorder;
+mod restore;
 mod sighting;
 mod sockets;
 mod tasks;
@@ -76,6 +77,7 @@ pub(crate) struct Driver {
     postbox: Postbox,
     /// Whether anything runs or is about to, as of the last event.
     is_active: bool,
+    side_file_copies: restore::SideFileCopies,
 }
 
 impl Driver {
@@ -84,6 +86,7 @@ impl Driver {
         journal::load(dir).map_or(true, |(state, _)| {
             !state.is_down()
                 || state.instances().any(|(id, _)| is_kept(dir, id))
+                || restore::has_unknown_process(dir, &state)
                 || upkeep_store::alerts::any_undelivered(dir, &state)
                 || state.alerts.saved.is_some()
                 || state.has_dropped_files()
@@ -101,13 +104,14 @@ impl Driver {
     ) -> Result<Self, FileError> {
         let (dir, epoch) = (options.home.run(run), process::epoch());
         let (writer, state) = journal::Writer::open(&dir, &epoch)?;
-        let kept =
-            state.instances().map(|(id, _)| id).filter(|id| is_kept(&dir, id)).cloned().collect();
         let alerts = Alerts::new(&dir, &state);
         let mut model = Run::new(run.clone(), state, fastrand::u64(..));
+        restore::reconcile(now, &mut model, &dir);
+        let instances = model.state().instances().map(|(id, _)| id);
+        let kept = instances.filter(|id| is_kept(&dir, id)).cloned().collect();
         model.adopt(now, Adoption { pid: std::process::id(), epoch, boots: options.boots, kept });
         running_jobs.publish(run, &model);
-        Ok(Self {
+        let mut driver = Self {
             home: options.home.clone(),
             audience: Audience::new(writer.end()),
             recorder: Recorder::new(writer, postbox.clone()),
@@ -125,7 +129,11 @@ impl Driver {
             forge,
             postbox,
             is_active: true,
-        })
+            side_file_copies: BTreeMap::new(),
+        };
+        // On a full disk the run must still open, so that it can be stopped.
+        let _ = driver.restore_small_files();
+        Ok(driver)
     }
 
     pub fn model(&mut self) -> &mut Run {
@@ -220,6 +228,7 @@ impl Driver {
                 self.lookouts.hear(&events);
                 self.record_config_path(&events);
                 let is_edited = events.iter().any(tasks::may_reopen);
+                self.recorder.reopen_if_removed();
                 self.recorder.append(now, events);
                 if is_edited {
                     self.announce_edit();
@@ -266,6 +275,7 @@ impl Driver {
     /// Answers a command once its events are on disk.
     pub fn acknowledge(&mut self, now: Now, targets: Targets, answer: oneshot::Sender<Reply>) {
         self.advance(now);
+        self.copy_side_files();
         let cursor = Cursor::new(self.dir.id().clone(), self.recorder.end());
         let Targets { starting, stopping, planned } = targets;
         let accepted = Accepted { cursor, starting, stopping, planned, unrecorded: None };

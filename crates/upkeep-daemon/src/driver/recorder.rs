@@ -141,6 +141,26 @@ impl Recorder {
         self.writer.trim_before(offset)
     }
 
+    /// Whether a reader would find all that was appended, and a state to fold it onto.
+    pub fn is_readable(&self) -> bool {
+        self.writer.is_in_place() && self.writer.has_base()
+    }
+
+    /// Puts the journal back if someone has deleted or replaced it. A failure is tried again.
+    pub fn reopen_if_removed(&mut self) {
+        if !self.writer.is_in_place() && self.writer.reopen().is_ok() {
+            tracing::warn!("a journal was deleted or replaced; it has been written again");
+        }
+    }
+
+    /// `state` is the fold of all that was appended.
+    pub fn save_snapshot_now(&mut self, state: &RunState) {
+        if self.backlog.is_none() {
+            // With no room for it, the next command tries again.
+            let _ = self.writer.save_snapshot_now(state);
+        }
+    }
+
     /// For a run that has come to rest.
     pub fn rest(&mut self) {
         self.wants_sync = true;

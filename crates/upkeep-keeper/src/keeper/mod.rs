@@ -10,6 +10,7 @@ mod notify;
 mod output;
 mod pidfile;
 mod ready_line;
+mod restore;
 mod spawn;
 mod stop;
 mod takeover;
@@ -29,7 +30,9 @@ use upkeep_os::notify::NotifySocket;
 use upkeep_os::process::{Process, Snapshot};
 use upkeep_os::ready::{self, Interest};
 use upkeep_os::reaper::Reaper;
+use upkeep_os::reopen::Hangups;
 use upkeep_os::{helper, socket};
+use upkeep_store::projects::SavedRecord;
 
 use crate::protocol::{Incarnation, Report, Request, Spare};
 use crate::record::{Record, RecordFile};
@@ -62,6 +65,9 @@ struct Keeper {
     /// How many turns in a row have only moved output, notifications or acknowledgements.
     routine_turns: u64,
     monitor: DaemonMonitor,
+    /// Requests to make the folder's files again.
+    hangups: Option<Hangups>,
+    project: SavedRecord,
 }
 
 /// What is held, rather than recorded, of a live incarnation. Its timer ends with it.
@@ -111,6 +117,7 @@ enum Wake {
     Listener,
     Link,
     Room,
+    Hangup,
 }
 
 /// Why the loop ends.
@@ -168,6 +175,8 @@ impl Keeper {
                 .map_err(in_folder)?;
         let (reaper, link, live) = (Reaper::new()?, None, None);
         let mut keeper = Box::new(Self {
+            hangups: Hangups::catch().ok(),
+            project: SavedRecord::read(&dir),
             dir,
             lock,
             listener,
@@ -229,6 +238,7 @@ impl Keeper {
                 Main::Watched(process) => Some((Wake::Process, Interest::read(process))),
                 Main::Child | Main::Gone => None,
             }),
+            self.hangups.as_ref().map(|hangups| (Wake::Hangup, Interest::read(hangups))),
             self.listener.as_ref().map(|listener| (Wake::Listener, Interest::read(listener))),
             link.map(|link| (Wake::Link, Interest::read(link))),
             link.filter(|link| link.is_blocked()).map(|link| (Wake::Room, Interest::write(link))),
@@ -257,6 +267,7 @@ impl Keeper {
                 Wake::Process => self.observe(),
                 Wake::Listener => self.accept(),
                 Wake::Link => self.read_requests()?,
+                Wake::Hangup => self.on_hangup(),
                 Wake::Room => {}
             }
         }
@@ -291,6 +302,7 @@ impl Keeper {
             && socket::peer_is_owner(&stream)
             && let Ok(link) = Link::new(stream)
         {
+            self.follow_folder();
             self.link = Some(link);
             // Its greeting must come before the answer to anything that it has asked already.
             self.publish();
@@ -316,6 +328,7 @@ impl Keeper {
         let is_live = |number| live == Some(number);
         match request {
             Request::Spawn(spawn) => {
+                self.restore_missing_files();
                 self.spawn(*spawn);
                 self.link.iter_mut().for_each(Link::owe_state);
             }
@@ -365,7 +378,9 @@ impl Keeper {
     /// Unlocks before the link ends, so that the daemon can have a new keeper at once.
     fn leave(mut self: Box<Self>, leaving: Leaving) {
         self.output.sweep();
-        let _ = fs::remove_file(self.dir.join(SOCKET));
+        if self.owns_folder() {
+            let _ = fs::remove_file(self.dir.join(SOCKET));
+        }
         drop((self.listener, self.lock));
         if let (Leaving::Retired, Some(link)) = (leaving, self.link) {
             link.close_with(&Report::Retired);

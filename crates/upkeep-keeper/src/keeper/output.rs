@@ -248,6 +248,13 @@ impl Output {
         }
     }
 
+    /// Goes on in the folder's new place.
+    pub fn move_to(&mut self, dir: &Path) {
+        let writer = Writer::open(&dir.join(LOG), self.writer.retention());
+        (self.dir, self.writer) = (dir.to_owned(), writer.not_before(self.position()));
+        self.losses_counted = 0;
+    }
+
     pub fn is_finished(&self) -> bool {
         self.pipes.is_empty()
     }

@@ -6,6 +6,7 @@ mod changes;
 mod converse;
 
 mod host;
+mod restore;
 
 use upkeep_protocol::{ChangeSet, Fact, FileId, InstanceId, NodeName, UnknownNode};
 

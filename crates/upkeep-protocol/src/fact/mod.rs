@@ -81,6 +81,11 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "is_default")]
         hung: bool,
     },
+    /// The home is a copy, so nothing of the run is running or wanted in it.
+    HomeCopied {
+        /// The path of the home that has its processes.
+        original: String,
+    },
     /// Every process of the run went with a restart of the machine or container.
     MachineRestarted {
         /// Whether what was wanted is started again.

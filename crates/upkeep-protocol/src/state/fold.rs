@@ -146,6 +146,7 @@ impl RunState {
             Fact::HaltRequested {} => self.halt(),
             Fact::HaltLifted {} => self.halted = false,
             Fact::DriverAdopted { epoch, .. } => self.epoch = Some(epoch),
+            Fact::HomeCopied { .. } => self.forget_original(),
             Fact::MachineRestarted { resume } => self.reboot(resume),
             Fact::ServicesLent { to, nodes } => self.lend(to, nodes),
             Fact::ServicesKept { nodes } => {
@@ -357,7 +358,7 @@ impl RunState {
     /// Leaves the run with no process. Services that were meant to be up are owed a start, if the
     /// run resumes. Which tasks run again is for the model to say. A task run goes on with what is
     /// left, and borrows anew.
-    fn reboot(&mut self, resume: bool) {
+    pub(super) fn reboot(&mut self, resume: bool) {
         self.halted = false;
         for borrower in self.borrowers.keys().cloned().collect::<Vec<_>>() {
             self.take_back(&borrower);

@@ -4,6 +4,7 @@
 //! them, but only as a cache of the journal.
 
 mod ad_hoc;
+mod copied;
 mod fate;
 mod fold;
 mod graph;

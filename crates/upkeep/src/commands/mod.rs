@@ -39,6 +39,7 @@ use crate::{
 };
 
 pub fn dispatch(Cli { command, global }: Cli) -> Outcome {
+    restore_removed_files(&command)?;
     match command {
         Command::Up(up) => up.run(&global),
         Command::Down(down) => down.run(&global),
@@ -80,5 +81,25 @@ pub fn dispatch(Cli { command, global }: Cli) -> Outcome {
         Command::Doctor(doctor) => doctor.run(&global),
         Command::Prune(prune) => prune.run(&global),
         Command::Daemon(daemon) => daemon.run(&global),
+    }
+}
+
+/// Makes the home's files whole, as far as the command goes by them.
+fn restore_removed_files(command: &Command) -> Result<(), upkeep_client::Error> {
+    // A command that needs a home says for itself why it has none.
+    let Ok(client) = crate::scope::client() else { return Ok(()) };
+    match command {
+        Command::Init(_)
+        | Command::Completions(_)
+        | Command::Schema
+        | Command::Man(_)
+        | Command::Check
+        | Command::Hub(_) => Ok(()),
+        // `doctor` reports the files as they are, and a daemon sees to them itself.
+        Command::Doctor(_) | Command::Daemon(daemon::Daemon::Run(_) | daemon::Daemon::Watchdog) => {
+            Ok(())
+        }
+        Command::Daemon(_) => client.reach_daemon(),
+        _ => client.restore_removed_files(),
     }
 }

@@ -152,7 +152,8 @@ fn down(
     global: &Global,
 ) -> Result<Value, Failure> {
     let state = run.map(Run::state).transpose()?.unwrap_or_default();
-    let is_up = state.nodes.values().any(|node| node.is_in_use() || node.environment.is_some());
+    let is_up = state.nodes.values().any(|node| node.is_in_use() || node.environment.is_some())
+        || run.is_some_and(Run::has_unknown_process);
     let mut report = match run.filter(|_| is_up) {
         Some(run) => json!(progress::follow(run.down()?, global.json)?),
         None => empty_report(name, true),

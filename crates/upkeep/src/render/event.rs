@@ -67,6 +67,7 @@ fn describe(fact: Fact) -> String {
             let cause = if hung { "stopped answering" } else { "ended unexpectedly" };
             format!("pid {pid} {cause}; a new daemon has taken over")
         }
+        Fact::HomeCopied { original } => format!("from {original}; nothing runs in this copy"),
         Fact::MachineRestarted { resume: true } => "what was wanted comes back".into(),
         Fact::MachineRestarted { resume: false } => "nothing comes back".into(),
         Fact::NodeSpawning { incarnation } => format!("incarnation {incarnation}"),

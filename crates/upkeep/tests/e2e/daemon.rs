@@ -62,7 +62,7 @@ fn a_daemon_whose_lock_and_socket_are_deleted_is_neither_doubled_nor_said_to_be_
         sandbox.remove(file);
         sandbox.run("daemon run").exits(1).says(&format!("with pid {}", first.pid()));
     }
-    assert_eq!(sandbox.run("daemon status --json").exits(1).json()["driver"], "silent");
+    assert_eq!(sandbox.json("daemon status")["driver"], "active");
     assert_eq!(sandbox.json("daemon stop")["pid"], first.pid());
     first.finish().exits(0);
 }

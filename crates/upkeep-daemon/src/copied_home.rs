@@ -1,0 +1,52 @@
+//! Making a copy of a home one of its own, before a daemon does anything in it.
+
+use std::{fs, io, path::Path};
+
+use upkeep_model::{Effect, Run};
+use upkeep_os::process;
+use upkeep_protocol::Fact;
+use upkeep_store::{Home, RunDir, daemon_state::recovery, journal, origin};
+
+use crate::clock::Clock;
+
+/// Hold the daemon's lock.
+pub(crate) fn separate_if_copy(home: &Home) -> io::Result<()> {
+    if let Some(original) = upkeep_keeper::copies::original_of(home) {
+        return separate(home, &original);
+    }
+    // A full disk must not keep the daemon away.
+    origin::record(home).unwrap_or_else(|error| tracing::warn!("{error}"));
+    Ok(())
+}
+
+/// `home.json` is written last, so after a kill all of this is repeated.
+fn separate(home: &Home, original: &Path) -> io::Result<()> {
+    origin::unshare_runs(home)?;
+    for run in home.runs()? {
+        let dir = home.run(&run);
+        upkeep_keeper::copies::forget_processes(&dir)?;
+        record_copy(&dir, original)?;
+    }
+    recovery::remove_restart(home).and(recovery::remove_running(home))?;
+    let _ = fs::remove_file(home.upgrade_plan());
+    origin::record_as_new(home)?;
+    tracing::warn!("this home is a copy of {}; nothing runs in it", original.display());
+    Ok(())
+}
+
+fn record_copy(dir: &RunDir, original: &Path) -> io::Result<()> {
+    let (state, _) = journal::load(dir)?;
+    if state.is_down() && !upkeep_store::alerts::any_undelivered(dir, &state) {
+        return Ok(());
+    }
+    let (mut writer, state) = journal::Writer::open(dir, &process::epoch())?;
+    let (mut model, now) = (Run::new(dir.id().clone(), state, 0), Clock::new().wake(None));
+    model.note(now, Fact::HomeCopied { original: original.display().to_string() });
+    let event = |effect| if let Effect::Record(event) = effect { Some(*event) } else { None };
+    let events = Vec::from_iter(model.advance(now).into_iter().filter_map(event));
+    writer.append(&events).map_err(io::Error::other)?;
+    writer.release_reserve()?;
+    writer.owe_snapshot();
+    writer.sync_job(Some(model.state())).run()?;
+    Ok(())
+}

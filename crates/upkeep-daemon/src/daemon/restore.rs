@@ -1,0 +1,108 @@
+//! What the main loop does about files of the home that have been removed.
+
+use std::{io, os::unix::net::UnixListener, time::Duration};
+
+use upkeep_model::Now;
+use upkeep_protocol::Request;
+
+use super::Daemon;
+use crate::{
+    home_folder::{self, Whereabouts},
+    mail::{Mail, Task},
+    server,
+};
+
+/// With more runs than this in hand, their files are looked over at most once per interval.
+const MANY_RUNS: usize = 32;
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Daemon {
+    /// Says whether the daemon may act on this batch of mail. With its home deleted it starts and
+    /// probes nothing, and stays only to be found for as long as a process runs.
+    pub(super) fn check_home(&mut self, now: Now, batch: &mut Vec<Mail>) -> bool {
+        self.is_homeless = self.is_home_deleted();
+        if self.is_homeless {
+            // A client whose command is dropped connects anew, which has the home restored.
+            batch.retain(|mail| !matches!(mail, Mail::Request(it, ..) if !only_reads(it)));
+        } else if batch.iter().any(|mail| matches!(mail, Mail::Request(Request::Ping, ..)))
+            && (self.drivers.len() <= MANY_RUNS || self.next_file_check <= now.moment)
+        {
+            // Each command starts with a ping, and then reads the files.
+            self.next_file_check = now.moment + CHECK_INTERVAL;
+            if self.folder.lacks_files() {
+                let _ = self.restore_own_files();
+            }
+            self.restore_runs(now);
+        }
+        !self.is_homeless
+    }
+
+    pub(super) fn exit_unless_anything_runs(&self) {
+        let mut instances = self.drivers.values().flat_map(|it| it.state().instances());
+        if !instances.any(|(_, it)| it.current.as_ref().is_some_and(|it| it.process.is_some())) {
+            exit();
+        }
+    }
+
+    /// A command that found no socket has sent HUP.
+    pub(super) fn on_hangup(&mut self) {
+        let was_deleted = self.is_home_deleted();
+        if let Err(error) = self.restore_own_files() {
+            return tracing::error!("cannot restore the home: {error}");
+        }
+        if was_deleted {
+            tracing::warn!("the home was deleted; it has been written again from memory");
+        }
+        self.is_homeless = false;
+        let now = self.clock.wake(None);
+        self.restore_runs(now);
+        self.stay_awake(now);
+        self.advance(now);
+    }
+
+    /// Ends the daemon if its home is now for another to look after.
+    fn is_home_deleted(&self) -> bool {
+        match self.folder.whereabouts() {
+            Whereabouts::InPlace => false,
+            Whereabouts::Deleted => true,
+            Whereabouts::Moved(home) => {
+                home_folder::leave_moved(&home);
+                exit()
+            }
+            Whereabouts::Taken => exit(),
+        }
+    }
+
+    fn restore_own_files(&mut self) -> io::Result<()> {
+        if let Some(listener) = self.folder.restore()? {
+            self.listen(listener)?;
+        }
+        self.crash_watch.write_again();
+        Ok(())
+    }
+
+    fn listen(&mut self, listener: UnixListener) -> io::Result<()> {
+        listener.set_nonblocking(true)?;
+        let listener = tokio::net::UnixListener::from_std(listener)?;
+        let accept = server::accept(listener, self.mail.clone(), self.attendees.door());
+        self.server = Some(Task::spawn(accept));
+        Ok(())
+    }
+
+    fn restore_runs(&mut self, now: Now) {
+        self.drivers.retain(|_, driver| !driver.is_forgotten());
+        self.drivers.values_mut().for_each(|driver| driver.restore_files(now));
+    }
+}
+
+fn only_reads(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::Ping | Request::Hold | Request::Listen(_) | Request::Unrecorded { .. }
+    )
+}
+
+/// Skips the usual tidying up, since the files at the home's path are no longer this daemon's.
+fn exit() -> ! {
+    std::process::exit(0)
+}

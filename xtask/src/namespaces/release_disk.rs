@@ -28,7 +28,7 @@ const USE_ALL_INODES: &str = "n=0; while touch ../../../filler/$n; do n=$((n + 1
 pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let disk = stage.project.join("releases");
     fs::create_dir(&disk)?;
-    mount(&disk, "size=1m,nr_inodes=64")?;
+    mount(&disk, "size=8m,nr_inodes=64")?;
     stage.write("upkeep.toml", CONFIG)?;
     upgrade(stage, 0, "1", SERVE)?;
 

@@ -113,7 +113,7 @@ impl Target {
             (Goal::Up, Some(it)) if it.is_in_trouble() || state.halted => {
                 Some(why_not_up(state, id, it))
             }
-            (Goal::Up, Some(_)) => return None,
+            (Goal::Up, Some(it)) => Some(why_unchecked(state, id, it)?),
             (Goal::Down, None) => None,
             (Goal::Down, Some(it)) => match &it.current {
                 None => None,
@@ -178,6 +178,17 @@ fn add_evidence(report: &mut NodeReport, instance: &Instance, dir: &RunDir) {
             report.took_ms = took.map(upkeep_protocol::duration::to_millis);
         }
     }
+}
+
+/// Words a start that is past its timeout, and is left to go on because upkeep cannot check it.
+fn why_unchecked(state: &RunState, id: &InstanceId, instance: &Instance) -> Option<String> {
+    let (reason, definition) = (state.impaired.as_ref()?, state.definition(id)?);
+    let current = instance.current.as_ref().filter(|current| current.stopping.is_none())?;
+    let is_starting = current.process.is_none() || definition.kind == Kind::Service;
+    let is_late =
+        crate::now().since(current.since) > definition.policy.start_timeout + liveness::RECORDING;
+    (is_starting && is_late && !instance.is_owed())
+        .then(|| format!("{id} is not known to be ready: {reason}"))
 }
 
 /// The last that an incarnation printed.

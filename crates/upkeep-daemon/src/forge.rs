@@ -16,17 +16,18 @@ use tokio::{
     sync::Mutex,
 };
 use upkeep_keeper::{Hint, Template};
-use upkeep_os::{daemon::own_executable, process::Snapshot};
+use upkeep_os::{daemon::own_executable, process::Snapshot, shortage::is_shortage};
 use upkeep_store::Home;
 
-use crate::mail::Task;
+use crate::{blocking, mail::Task};
 
 /// The least time between replacements, so that a template that cannot live costs little.
 const RENEWAL_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Forge {
-    template: Arc<Mutex<Template>>,
+    /// `None` while none can be started. Each order then tries again.
+    template: Arc<Mutex<Option<Template>>>,
     home: Arc<Home>,
 }
 
@@ -34,7 +35,7 @@ impl Forge {
     /// Also gives the task that watches over the template.
     pub fn start(home: &Home) -> io::Result<(Self, Task)> {
         let child_ended = signal(SignalKind::child())?;
-        let template = Arc::new(Mutex::new(start_template(home)?));
+        let template = Arc::new(Mutex::new(try_start_template(home)));
         let forge = Self { template, home: Arc::new(home.clone()) };
         Ok((forge.clone(), Task::spawn(forge.tend(child_ended))))
     }
@@ -60,26 +61,25 @@ impl Forge {
     ) -> io::Result<UnixStream> {
         let mut template = Arc::clone(&self.template).lock_owned().await;
         let home = Arc::clone(&self.home);
-        let attempt = move || {
-            order(&mut template).or_else(|_| {
-                *template = start_template(&home)?;
-                order(&mut template)
-            })
-        };
-        tokio::task::spawn_blocking(attempt).await?
+        blocking::run(move || match template.as_mut().map(&order) {
+            Some(Ok(link)) => Ok(link),
+            // Another template would be refused a process too.
+            Some(Err(error)) if is_shortage(&error) => Err(error),
+            Some(Err(_)) | None => order(template.insert(start_template(&home)?)),
+        })
+        .await
     }
 
     /// The template is the daemon's only child, so the end of any child is its end.
     async fn tend(self, mut child_ended: Signal) {
         while child_ended.recv().await.is_some() {
             let mut template = self.template.lock().await;
-            let pid = template.pid();
-            if !Snapshot::of(pid).is_some_and(|process| process.alive) {
+            let is_dead = |pid: &u32| !Snapshot::of(*pid).is_some_and(|process| process.alive);
+            if let Some(pid) = template.as_ref().map(Template::pid).filter(is_dead) {
                 tracing::warn!("the keeper template (pid {pid}) has died; starting another");
-                match start_template(&self.home) {
-                    Ok(new) => *template = new,
-                    Err(error) => tracing::error!("cannot start the keeper template: {error}"),
-                }
+                // Reaped first, since it counts against the limit on processes until then.
+                *template = None;
+                *template = try_start_template(&self.home);
             }
             drop(template);
             tokio::time::sleep(RENEWAL_PAUSE).await;
@@ -89,4 +89,10 @@ impl Forge {
 
 fn start_template(home: &Home) -> io::Result<Template> {
     Template::start_for_daemon(own_executable(), home)
+}
+
+fn try_start_template(home: &Home) -> Option<Template> {
+    start_template(home)
+        .inspect_err(|error| tracing::error!("cannot start the keeper template: {error}"))
+        .ok()
 }

@@ -3,15 +3,17 @@
 //! Everything runs on one thread. Small tasks wait on sockets, keepers and probes, and post what
 //! they learn as `Mail`. The loop in `daemon` hands each batch of mail to the `Driver` of its run,
 //! which passes it to the model, appends the resulting events to the journal, and then acts. What
-//! blocks, such as a sync to disk or a fork, is done on other threads, which end when they are idle.
+//! blocks, such as a sync to disk or a fork, is done on a thread of its own, through `blocking`.
 //!
 //! The crate is internal and has no stable API.
 
 pub mod alert;
+mod blocking;
 mod clock;
 mod copied_home;
 mod crash_watch;
 mod daemon;
+mod descriptors;
 mod driver;
 mod errand;
 mod forge;
@@ -94,7 +96,6 @@ pub fn run(options: Options) -> Result<(), Error> {
     upkeep_os::daemon::raise_descriptor_limit();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .thread_keep_alive(Duration::from_millis(50))
         .build()
         .map_err(Error::os("start the runtime"))?;
     // Before anyone can learn of this daemon, so that a request to end is never a death by signal.
@@ -104,8 +105,7 @@ pub fn run(options: Options) -> Result<(), Error> {
     };
     let serve = daemon::serve(options, crash_watch, listener, signals);
     let result = tokio::task::LocalSet::new().block_on(&runtime, serve);
-    // A name lookup or a sync that hangs must not keep the daemon from ending.
-    runtime.shutdown_background();
+    drop(runtime);
     tenure.end();
     result
 }

@@ -7,6 +7,7 @@ use upkeep_keeper::{Hint, Report, Request, Spare, State, protocol::ACK_VERSION};
 use upkeep_protocol::InstanceId;
 
 use crate::{
+    descriptors,
     forge::Forge,
     mail::{News, Postbox},
     wire::Wire,
@@ -75,12 +76,16 @@ impl Link {
             // Boxed, so that a link that is up does not carry the size of this future.
             match Box::pin(self.greet(&spares, hint)).await {
                 Greeting::Hello(wire, version, hello) => {
+                    let connected = Instant::now();
                     if self.converse(wire, version, *hello, &mut spares).await.is_ok() {
                         return;
                     }
                     self.tell(LinkEvent::Disconnected).await;
-                    (pause, since) = (RETRY.0, Instant::now());
-                    continue;
+                    since = Instant::now();
+                    // A link that breaks again and again is retried ever more slowly.
+                    if connected.elapsed() > RETRY.1 {
+                        pause = RETRY.0;
+                    }
                 }
                 Greeting::Passing(_) if since.elapsed() < PATIENCE => {}
                 Greeting::Passing(error) => self.unavailable(error).await,
@@ -92,6 +97,9 @@ impl Link {
     }
 
     async fn greet(&self, spares: &Spares, hint: Option<Hint>) -> Greeting {
+        if let Err(error) = descriptors::admit_link() {
+            return Greeting::Passing(error);
+        }
         let spares = spares.iter().filter(|(what, _)| what.is_handed_down());
         let stream = match upkeep_keeper::connect(&self.dir) {
             Ok(stream) => Ok(stream),
@@ -169,6 +177,9 @@ impl Link {
                 Report::Spares { handles: what, .. } => {
                     let handles = wire.take_handles(what.len()).into_iter().map(Arc::new);
                     *spares = what.into_iter().zip(handles).collect();
+                    if !descriptors::has_room_for_spares() {
+                        spares.retain(|(what, _)| what.is_handed_down());
+                    }
                 }
                 Report::Output { .. } => self.tell(LinkEvent::Output).await,
                 Report::Use { is_used } => self.tell(LinkEvent::Use(is_used)).await,

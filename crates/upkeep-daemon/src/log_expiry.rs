@@ -8,12 +8,13 @@ use std::{
     io::ErrorKind,
     path::PathBuf,
     sync::{Mutex, PoisonError},
-    thread,
     time::Duration,
 };
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 use upkeep_store::{Home, projects};
+
+use crate::blocking;
 
 /// The least time between two passes, so that one serves a burst of launches.
 const MIN_DELAY: Duration = Duration::from_secs(1);
@@ -34,23 +35,16 @@ pub(crate) async fn run(home: Home) {
     // `None` stands for every instance of the home.
     let mut tracked: Option<BTreeSet<PathBuf>> = None;
     loop {
-        let (home, dirs, (sender, result)) = (home.clone(), tracked.clone(), oneshot::channel());
-        let pass = move || _ = sender.send(expire(dirs.unwrap_or_else(|| all_instances(&home))));
-        // If there is no thread to be had, the sender is dropped and the pass is tried again.
-        let _ = thread::Builder::new().name("log-expiry".into()).spawn(pass);
-        let mut delay = MAX_DELAY;
-        if let Ok((left, soonest)) = result.await {
-            (tracked, delay) = (Some(left), soonest);
-        }
-        if tracked.as_ref().is_some_and(BTreeSet::is_empty) {
+        let (home, dirs) = (home.clone(), tracked.take());
+        let (mut left, delay) =
+            blocking::run(move || expire(dirs.unwrap_or_else(|| all_instances(&home)))).await;
+        if left.is_empty() {
             WAKE.notified().await;
         } else {
             let _ = tokio::time::timeout(delay, WAKE.notified()).await;
         }
-        let changed = std::mem::take(&mut *CHANGED.lock().unwrap_or_else(PoisonError::into_inner));
-        if let Some(tracked) = &mut tracked {
-            tracked.extend(changed);
-        }
+        left.append(&mut CHANGED.lock().unwrap_or_else(PoisonError::into_inner));
+        tracked = Some(left);
         tokio::time::sleep(MIN_DELAY).await;
     }
 }

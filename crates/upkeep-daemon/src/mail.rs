@@ -8,11 +8,14 @@ use tokio::{
 };
 use upkeep_model::Input;
 use upkeep_protocol::{
-    InstanceId, NodeName, Reply, Request, Requester, RunId, alert::AlertId, upgrade::Fault,
+    InstanceId, NodeName, Reply, Request, Requester, RunId, StartFailure, alert::AlertId,
+    upgrade::Fault,
 };
 use upkeep_store::{FileError, journal::Synced};
 
-use crate::link::LinkEvent;
+use upkeep_os::account::{Account, AccountError};
+
+use crate::{link::LinkEvent, site::AccountName};
 
 /// Past this much unread mail, tasks wait. A keeper that waits merges its reports.
 pub(crate) const MAX_MAIL: usize = 1024;
@@ -32,10 +35,22 @@ pub(crate) enum News {
     /// From the link with that number. An earlier link of the instance may still have some to say.
     Link(InstanceId, u64, Box<LinkEvent>),
     Synced(Result<Synced, FileError>),
+    /// Whether another program has the port that a launch needs, and which.
+    PortChecked(LaunchOrder, Result<(), StartFailure>),
+    /// The result of looking up a user and group. `None` says that the look-up is slow.
+    Account(AccountName, Option<Result<Account, AccountError>>),
     /// The answer to the deed of that release and ticket.
     Done(NodeName, u64, Result<(), Fault>),
     Alert(AlertId, crate::alert::Report),
     Files(NodeName, crate::lookout::Sight),
+}
+
+/// The model's decision to launch an incarnation.
+pub(crate) struct LaunchOrder {
+    pub id: InstanceId,
+    pub incarnation: u64,
+    /// The connection to the keeper on which it was decided. The model decides again on the next.
+    pub connection: u64,
 }
 
 /// Where the tasks of one run post their news.

@@ -18,6 +18,7 @@ use upkeep_store::{
     daemon_lock::{self, DaemonLock},
     daemon_state::{self, DaemonState, USER_REQUESTED_SHUTDOWN, recovery},
     home::Home,
+    spare_inodes,
 };
 
 use crate::{Error, Options, copied_home, crash_watch::CrashWatch};
@@ -89,17 +90,22 @@ impl Tenure {
         if let Err(error) = daemon_state::write(home, &state) {
             tracing::warn!("{error}");
         }
-        let listener = socket::bind(home.socket())
+        let listener = spare_inodes::with(home, || socket::bind(home.socket()))
             .inspect_err(|_| crash_watch.undo())
             .map_err(Error::os(format!("listen on {}", home.socket().display())))?;
+        spare_inodes::refill(home);
         tracing::info!("upkeep {} is running, with pid {}", state.version, state.pid);
         Ok(Some((Self { home: home.clone(), _lock: lock }, crash_watch, listener)))
     }
 
     pub fn end(self) {
         let _ = std::fs::remove_file(self.home.socket());
+        // The inodes of the files that it has just removed are kept for the next daemon.
+        spare_inodes::refill(&self.home);
         let (home, (done, is_done)) = (self.home.clone(), mpsc::channel());
-        thread::spawn(move || done.send(daemon_state::remove(&home, USER_REQUESTED_SHUTDOWN)));
+        upkeep_os::shortage::spawn_or_run(move || {
+            let _ = done.send(daemon_state::remove(&home, USER_REQUESTED_SHUTDOWN));
+        });
         match is_done.recv_timeout(STATE_PATIENCE) {
             Ok(Ok(true)) => tracing::info!("stopped, as a user asked"),
             Ok(Ok(false)) => tracing::info!("stopped"),

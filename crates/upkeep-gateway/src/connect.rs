@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, env, io, rc::Rc, sync::Arc};
 
-use tokio::{net::UnixStream, task};
+use tokio::net::UnixStream;
 use upkeep_client::hosting::Server;
 
 use crate::{
@@ -69,9 +69,9 @@ impl Upstream {
                 let (launcher, offer) = (self.launcher.clone(), self.offer.clone());
                 let Connect { run, node, .. } = self.request.borrow().clone();
                 // If this fails, the gateway tells the call that needed it.
-                task::spawn_blocking(move || {
+                upkeep_os::shortage::spawn_or_run(move || {
                     offer();
-                    launcher.ask(&Request::Offered { run, node })
+                    let _ = launcher.ask(&Request::Offered { run, node });
                 });
             }
             None => {}

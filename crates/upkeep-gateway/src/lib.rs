@@ -29,7 +29,7 @@ mod timer;
 pub mod tunnel;
 mod wire;
 
-use std::{io, panic};
+use std::io;
 
 pub use connect::connect;
 pub use control::control;
@@ -52,7 +52,8 @@ fn run<T>(future: impl Future<Output = T>) -> io::Result<T> {
 
 /// Does on another thread what would hold up this one.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))
+    // Tokio's pool would panic when the system refuses it a thread.
+    let (done, result) = tokio::sync::oneshot::channel();
+    upkeep_os::shortage::spawn_or_run(move || drop(done.send(work())));
+    result.await.expect("the work has panicked")
 }

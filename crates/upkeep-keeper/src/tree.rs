@@ -97,7 +97,12 @@ impl Search {
         let own = std::process::id();
         let candidates =
             process::all().filter(|it| it.pid != own && !self.leader.is_younger_than(it));
-        let candidates: Vec<_> = candidates.collect();
+        let mut candidates: Vec<_> = candidates.collect();
+        // The system may hide a process from the listing, and still answer for it by its PID.
+        let is_unlisted = |member: &&Snapshot| !candidates.iter().any(|it| it.pid == member.pid);
+        let hidden =
+            Vec::from_iter(self.known.iter().filter(is_unlisted).filter_map(Snapshot::refresh));
+        candidates.extend(hidden);
         self.session = self.session.filter(|session| {
             let is_reused = |it: &Snapshot| it.pid == *session && !self.leader.describes(it);
             candidates.iter().any(|it| it.session == *session) && !candidates.iter().any(is_reused)

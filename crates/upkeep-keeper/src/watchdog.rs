@@ -52,7 +52,8 @@ pub(crate) fn become_watchdog() {
 }
 
 fn take_lock(home: &Home) -> io::Result<Option<OwnedFd>> {
-    Lock::try_acquire(home.watchdog_lock())?.map(|it| it.as_fd().try_clone_to_owned()).transpose()
+    let lock = upkeep_store::spare_inodes::with(home, || Lock::try_acquire(home.watchdog_lock()))?;
+    lock.map(|it| it.as_fd().try_clone_to_owned()).transpose()
 }
 
 /// `handles` is the lock. Returns only on failure.

@@ -14,6 +14,8 @@ pub enum Input {
     /// [`Action::Attach`](crate::Action::Attach), and comes again whenever the keeper is replaced.
     /// What was sent to the keeper before this may have been lost.
     Attached(Option<Sighting>),
+    /// The link to its keeper has broken. `Attached` follows once there is a keeper again.
+    KeeperLost,
     /// No keeper could be had so far, for this reason.
     NoKeeper(String),
     /// The keeper saw a change.
@@ -127,7 +129,7 @@ pub enum Verdict {
     Refused(String),
     /// There was no answer in time.
     TimedOut(String),
-    /// upkeep could not put the question, which says nothing about the service.
+    /// upkeep could not run the probe, which says nothing about the service.
     NotAsked(String),
     /// Another program would pass the ready probe in the service's place.
     Occupied(String),

@@ -29,6 +29,7 @@ mod decisions;
 mod departures;
 mod dormancy;
 mod effect;
+mod impairment;
 mod input;
 mod ledger;
 mod life;

@@ -35,6 +35,15 @@ pub(crate) fn decide(
     Some(Retry { attempt, in_ms: allowed.then(|| duration::to_millis(wait)), start_retry: false })
 }
 
+/// The next try after a launch that upkeep lacked the resources for. It uses up none of the service's
+/// `max_restarts`, and waits twice as long as the one before.
+pub(crate) fn uncounted(policy: &Policy, instance: &Instance) -> Retry {
+    let before = instance.last.as_ref().and_then(|last| last.end.restart?.in_ms).unwrap_or(0);
+    let wait = Duration::from_millis(before).saturating_mul(2);
+    let wait = wait.min(policy.backoff.max).max(policy.backoff.min);
+    Retry { attempt: instance.streak, in_ms: Some(duration::to_millis(wait)), start_retry: false }
+}
+
 /// Whether the `restart` policy covers an end of this sort.
 pub(crate) fn is_restarted(policy: &Policy, instance: &Instance, outcome: Outcome) -> bool {
     match (policy.restart, outcome) {

@@ -10,6 +10,7 @@ use crate::{
     Effect, Input, Moment, Now,
     copies::Copies,
     departures::Departures,
+    impairment::Impairment,
     ledger::Ledger,
     life::{Context, Life},
     recovery::Inheritance,
@@ -34,6 +35,7 @@ pub struct Run {
     unsettled: BTreeSet<InstanceId>,
     pub(crate) departures: Departures,
     pub(crate) inheritance: Inheritance,
+    pub(crate) impairment: Impairment,
     pub(crate) timetables: Timetables,
     pub(crate) copies: Copies,
     pub(crate) upgrades: Upgrades,
@@ -54,6 +56,7 @@ impl Run {
             unsettled: BTreeSet::new(),
             departures: Departures::default(),
             inheritance: Inheritance::default(),
+            impairment: Impairment::default(),
             timetables: Timetables::default(),
             copies: Copies::default(),
             upgrades: Upgrades::default(),
@@ -75,6 +78,7 @@ impl Run {
             .into_iter()
             .chain(self.timetables.deadline)
             .chain(self.upgrades.deadline)
+            .chain(self.impairment.recovers_at)
             .min()
     }
 
@@ -121,6 +125,7 @@ impl Run {
                 // An upgrade may have made a probe due.
                 && self.slots.first_due(now.moment).is_none()
             {
+                self.review_impairment(now);
                 return self.ledger.take_effects();
             }
         }
@@ -228,6 +233,7 @@ impl Run {
         } else {
             self.back_off(now, id);
         }
+        self.track_impairment(now, id);
         if self.state().seq != seq {
             self.unsettle_around(id, &needs.unwrap_or_default());
         }

@@ -33,6 +33,7 @@ pub mod random;
 pub mod ready;
 pub mod reaper;
 pub mod reopen;
+pub mod shortage;
 pub mod signal;
 pub mod socket;
 pub mod terminal;

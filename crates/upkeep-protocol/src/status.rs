@@ -26,6 +26,9 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     /// Why the journal cannot be written, if it cannot. `nodes` are then ahead of `cursor`.
     pub unrecorded: Option<String>,
+    /// Why upkeep cannot check or launch some of the nodes, if it cannot.
+    #[serde(default)]
+    pub impaired: Option<String>,
     /// The gates and surfaces that wait for a person.
     pub waiting: Vec<Decision>,
     /// One entry for each release.
@@ -196,6 +199,7 @@ impl Status {
             nodes,
             waiting,
             unrecorded: None,
+            impaired: state.impaired.clone(),
             releases: state.releases.iter().map(release).collect(),
             alerts: Vec::new(),
         }

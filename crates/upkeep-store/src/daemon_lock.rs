@@ -8,6 +8,7 @@ use std::io;
 use upkeep_os::lock::{self, Lock};
 
 use crate::home::Home;
+use crate::spare_inodes;
 
 /// The lock, held until this is dropped.
 #[derive(Debug)]
@@ -18,7 +19,8 @@ pub struct DaemonLock {
 
 /// Takes the lock, or gives `None` if it is held. The home must exist.
 pub fn try_acquire(home: &Home) -> io::Result<Option<DaemonLock>> {
-    let file = Lock::try_acquire(home.lock())?.filter(|_| !is_marked(home));
+    let file =
+        spare_inodes::with(home, || Lock::try_acquire(home.lock()))?.filter(|_| !is_marked(home));
     Ok(file.map(|_file| DaemonLock { _mark: Lock::share_folder(home.path()).ok(), _file }))
 }
 

@@ -30,6 +30,12 @@ impl FileError {
     }
 }
 
+impl std::borrow::Borrow<io::Error> for FileError {
+    fn borrow(&self) -> &io::Error {
+        &self.cause
+    }
+}
+
 impl From<FileError> for io::Error {
     fn from(error: FileError) -> Self {
         Self::new(error.cause.kind(), error)

@@ -183,6 +183,11 @@ impl Home {
         self.path.join(manager::WAKE_FILE)
     }
 
+    /// The folder of [`spare_inodes`](crate::spare_inodes).
+    pub(crate) fn spare_inodes(&self) -> PathBuf {
+        self.path.join("spare-inodes")
+    }
+
     /// The folder of the index from projects to their runs.
     pub fn projects(&self) -> PathBuf {
         self.path.join("projects")

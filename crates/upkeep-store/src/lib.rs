@@ -31,6 +31,7 @@ pub mod projects;
 pub mod prune_policy;
 pub mod secrets;
 pub mod shelf;
+pub mod spare_inodes;
 pub mod tunnel;
 
 pub use error::FileError;

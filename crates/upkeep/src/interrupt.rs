@@ -6,9 +6,13 @@ use std::{
         fd::{AsFd, BorrowedFd},
         unix::net::UnixStream,
     },
+    sync::Arc,
 };
 
-use signal_hook::low_level::{emulate_default_handler, pipe};
+use signal_hook::{
+    flag::register_conditional_default,
+    low_level::{emulate_default_handler, pipe},
+};
 use upkeep_os::{
     ready::{self, Interest},
     signal::Signal,
@@ -39,11 +43,17 @@ impl Interrupt {
 
     /// Has the first that comes end the process as Ctrl-C would, after these words.
     pub fn part_with(self, words: String) {
-        std::thread::spawn(move || {
+        let spawned = std::thread::Builder::new().spawn(move || {
             let _ = ready::wait([((), Interest::read(&self))], None);
             output::note(words);
             let _ = emulate_default_handler(Signal::INT.number());
         });
+        if spawned.is_err() {
+            // With no thread to be had, the signals end the process without the words.
+            for signal in [Signal::INT, Signal::TERM] {
+                let _ = register_conditional_default(signal.number(), Arc::new(true.into()));
+            }
+        }
     }
 
     /// Whether one has come since the last call.

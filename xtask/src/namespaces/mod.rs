@@ -1,4 +1,4 @@
-//! What needs a machine of its own: PID 1, a reused PID, a full disk, a clock that jumps.
+//! What needs a machine of its own: PID 1, a reused PID, shortages, hidden processes, a clock that jumps.
 //!
 //! Each scene runs in another copy of this program, in new PID and mount namespaces, with a small
 //! tmpfs for its home. All of that goes when the scene ends. The wall clock has no namespace, and
@@ -6,9 +6,13 @@
 
 mod clock;
 mod full_disk;
+mod hidden;
+mod no_inodes;
+mod no_processes;
 mod pid_one;
 mod pid_reuse;
 mod release_disk;
+mod unprivileged;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -38,6 +42,9 @@ enum Scene {
     PidReuse,
     ReleaseDisk,
     FullDisk,
+    NoInodes,
+    NoProcesses,
+    Hidden,
 }
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
@@ -47,6 +54,11 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         Some(Scene::PidReuse) => return pid_reuse::run(&Stage::set(binary)?, report),
         Some(Scene::ReleaseDisk) => return release_disk::run(&Stage::set(binary)?, report),
         Some(Scene::FullDisk) => return full_disk::run(&Stage::set(binary)?, report),
+        Some(Scene::NoInodes) => return no_inodes::run(&Stage::set(binary)?, report),
+        Some(Scene::NoProcesses) => {
+            return no_processes::run(&unprivileged::stage(&binary)?, report);
+        }
+        Some(Scene::Hidden) => return hidden::run(&unprivileged::stage(&binary)?, report),
         None => {}
     }
     for scene in Scene::value_variants().iter().filter_map(Scene::to_possible_value) {

@@ -18,6 +18,8 @@ pub enum Concern {
     RollbackNeeded,
     /// The journal cannot be written.
     Unrecorded,
+    /// upkeep cannot check or launch some of the nodes.
+    Impaired,
     /// A service is alive, and does not answer.
     Silent,
     /// A node of a standing run has failed or crashed, and will not be tried again.
@@ -95,6 +97,7 @@ pub(super) fn of(run: &RunView, state: &RunState) -> Vec<Attention> {
     });
     (status.releases.iter().filter_map(of_release))
         .chain(status.unrecorded.iter().map(|cause| item(Concern::Unrecorded, cause, None)))
+        .chain(status.impaired.iter().map(|reason| item(Concern::Impaired, reason, None)))
         .chain(status.nodes.iter().filter_map(of_node))
         .chain(decisions)
         .collect()

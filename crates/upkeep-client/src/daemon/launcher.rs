@@ -14,7 +14,7 @@ use upkeep_os::{
     ready::{Interest, wait_for},
     watch::Watcher,
 };
-use upkeep_store::{Home, daemon_lock, daemon_log, installation};
+use upkeep_store::{Home, daemon_lock, daemon_log, installation, spare_inodes};
 
 use super::{
     Connection, Trouble,
@@ -143,7 +143,9 @@ fn wake_through(it: &Installation, home: &Home) -> Result<Result<Connection, Str
 
 pub(super) fn ask_manager(it: &Installation, home: &Home) -> Result<(), String> {
     if it.wakes_by_file() {
-        open_private(&home.wake_file()).map(drop).map_err(|error| error.to_string())
+        spare_inodes::with(home, || open_private(&home.wake_file()))
+            .map(drop)
+            .map_err(|error| error.to_string())
     } else {
         it.start().map_err(|error| error.to_string())
     }
@@ -187,11 +189,12 @@ fn launch(client: &Client) -> Result<Option<Newborn>, Error> {
     }
     home.create()?;
     let attempt = || -> io::Result<Option<Newborn>> {
-        let Some(turn) = Lock::try_acquire(home.start_lock())? else { return Ok(None) };
+        let turn = spare_inodes::with(home, || Lock::try_acquire(home.start_lock()))?;
+        let Some(turn) = turn else { return Ok(None) };
         if daemon_lock::is_held(home)? {
             return Ok(None);
         }
-        let log = open_private(&home.daemon_log())?;
+        let log = spare_inodes::with(home, || open_private(&home.daemon_log()))?;
         let log_start = log.metadata()?.len();
         let (lifeline, stdin) = UnixStream::pair()?;
         spawn_detached(daemon_run(&client.program, home).stdin(OwnedFd::from(stdin)).stderr(log))?;

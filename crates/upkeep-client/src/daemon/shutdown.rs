@@ -126,6 +126,6 @@ fn within<T: Send + 'static>(
     work: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {
     let (done, result) = mpsc::channel();
-    thread::spawn(move || done.send(work()));
+    upkeep_os::shortage::spawn_or_run(move || drop(done.send(work())));
     result.recv_timeout(patience).ok()?
 }

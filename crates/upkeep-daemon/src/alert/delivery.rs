@@ -8,7 +8,7 @@ use upkeep_protocol::{
 };
 use upkeep_store::{FileError, RunDir, alerts, journal, private::Private};
 
-use crate::{errand, forge::Forge};
+use crate::{blocking, errand, forge::Forge};
 
 /// An event's `data` is left out above this size, which only that of a huge plan reaches.
 const MAX_DATA: usize = 64 << 10;
@@ -35,9 +35,8 @@ impl Round {
         let (unrecorded, from) = (recorded.await.ok().flatten(), self.claim.from);
         let failed =
             |why: String| Attempt { lost: 0, offset: from, result: Delivery::Failed(why.into()) };
-        let (found, order) = match tokio::task::spawn_blocking(|| self.prepare()).await {
-            Ok(Ok(prepared)) => prepared,
-            Ok(Err(error)) => return failed(error.to_string()),
+        let (found, order) = match blocking::run(|| self.prepare()).await {
+            Ok(prepared) => prepared,
             Err(error) => return failed(error.to_string()),
         };
         let (offset, result) = match (found.next.zip(order), unrecorded) {
@@ -78,9 +77,8 @@ pub(crate) async fn send_heartbeat(
     own: Environment,
     forge: Forge,
 ) -> Result<(), SendError> {
-    let read = tokio::task::spawn_blocking(move || Private::of(&dir).get(book)).await;
-    let AlertBook { surroundings, alerts } =
-        read.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+    let read = blocking::run(move || Private::of(&dir).get(book)).await;
+    let AlertBook { surroundings, alerts } = read.map_err(|error| error.to_string())?;
     let (_, alert) = alerts.into_iter().find(|it| it.0 == id).ok_or("its settings are missing")?;
     send(&Order { surroundings, own, alert, event: None, log: None, is_test: false }, &forge).await
 }

@@ -12,7 +12,7 @@ use upkeep_os::{process::TreeMemory, signal::Signal};
 use upkeep_protocol::InstanceId;
 
 use super::{Driver, recorder::Waiter};
-use crate::mail::News;
+use crate::mail::{LaunchOrder, News};
 
 /// The main processes of the trees that a thread is measuring.
 static MEASURING: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
@@ -20,14 +20,15 @@ static MEASURING: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 impl Driver {
     pub(super) fn act(&mut self, now: Now, id: &InstanceId, action: Action) {
         match action {
-            Action::Attach => self.attach(now, id),
+            Action::Attach => self.attach_with_account(now, id),
             Action::Retire => self.retire(id),
             Action::Launch { incarnation, durably } => {
                 let Some(connection) = self.connection(id).map(|it| it.number) else { return };
+                let order = LaunchOrder { id: id.clone(), incarnation, connection };
                 if durably {
-                    self.once_durable(now, Waiter::Launch(id.clone(), incarnation, connection));
+                    self.once_durable(now, Waiter::Launch(order));
                 } else {
-                    self.launch_on(now, id, incarnation, connection);
+                    self.launch(now, order);
                 }
             }
             Action::Probe { probe, question, timeout } => {
@@ -61,18 +62,21 @@ impl Driver {
         let state = self.state();
         let limit = state.definition(id).and_then(|it| it.policy.max_memory).unwrap_or(u64::MAX);
         let Some(process) = state.current(id).and_then(|it| it.process.as_ref()) else { return };
-        let tree = TreeMemory::of(process.pid, process.keeper_pid);
-        let Some(tree) = tree.filter(|tree| tree.upper_bound() > limit) else { return };
-
-        let (pid, postbox, instance) = (process.pid, self.postbox.clone(), id.clone());
+        let (pid, keeper) = (process.pid, process.keeper_pid);
+        let (postbox, instance) = (self.postbox.clone(), id.clone());
         let measuring = || MEASURING.lock().unwrap_or_else(PoisonError::into_inner);
         // A reading can take longer than the time between two, and threads must not pile up.
         if !measuring().insert(pid) {
             return;
         }
         let measure = move || {
-            let notice = Notice::Memory(tree.measure());
-            postbox.post_blocking(News::Input(instance, Input::Noticed { incarnation, notice }));
+            if let Some(tree) =
+                TreeMemory::of(pid, keeper).filter(|tree| tree.upper_bound() > limit)
+            {
+                let notice = Notice::Memory(tree.measure());
+                postbox
+                    .post_blocking(News::Input(instance, Input::Noticed { incarnation, notice }));
+            }
             measuring().remove(&pid);
         };
         if let Err(error) = thread::Builder::new().name("memory".into()).spawn(measure) {

@@ -17,6 +17,7 @@ use upkeep_store::{FileError, RunDir, alerts, private::Private};
 use super::{Driver, recorder::Waiter};
 use crate::{
     alert::{self, Report, Round},
+    blocking,
     mail::{News, Task},
 };
 
@@ -190,8 +191,8 @@ impl Driver {
     fn save(&self, id: AlertId, progress: Progress) -> Task {
         let dir = self.dir.clone();
         self.report(id, async move {
-            let saved = tokio::task::spawn_blocking(move || alerts::save(&dir, id, &progress));
-            Report::Saved(matches!(saved.await, Ok(Ok(()))))
+            let saved = blocking::run(move || alerts::save(&dir, id, &progress));
+            Report::Saved(saved.await.is_ok())
         })
     }
 

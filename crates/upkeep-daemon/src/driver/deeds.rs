@@ -13,6 +13,7 @@ use upkeep_protocol::{
 use upkeep_store::{FileError, RunDir, log, shelf::ReleaseDir};
 
 use super::{Driver, recorder::Waiter};
+use crate::blocking;
 use crate::mail::{News, Postbox};
 
 /// How many lines, from the end, the output of `version` is searched in.
@@ -66,8 +67,7 @@ async fn work(mut jobs: mpsc::UnboundedReceiver<Job>, run: RunDir, postbox: Post
         // and whichever daemon concludes the upgrade sets the link by its own journal.
         let _ = recorded.await;
         let (copy, run) = (deed.clone(), run.clone());
-        let Ok(Some(answer)) = tokio::task::spawn_blocking(move || carry_out(copy, &run)).await
-        else {
+        let Some(answer) = blocking::run(move || carry_out(copy, &run)).await else {
             continue;
         };
         let has_failed = answer.is_err();
@@ -93,10 +93,7 @@ async fn retry_conclusion(deed: Deed, jobs: &mpsc::UnboundedReceiver<Job>) {
                 !dir.is_dir() || found.is_some_and(|it| it.started_at > record.started_at);
             is_moot || conclude(ReleaseDir(&dir), &record, retention.as_ref()).is_ok()
         };
-        if jobs.is_closed()
-            || !jobs.is_empty()
-            || tokio::task::spawn_blocking(attempt).await.unwrap_or(true)
-        {
+        if jobs.is_closed() || !jobs.is_empty() || blocking::run(attempt).await {
             return;
         }
     }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    fmt::Display,
     sync::Arc,
 };
 
@@ -15,17 +14,11 @@ pub(super) struct Files {
     cache: SideFiles,
     /// Whether some may no longer be needed.
     is_untidy: bool,
-    has_complained: bool,
 }
 
 impl Files {
     pub fn new(dir: &RunDir) -> Self {
-        Self {
-            private: Private::of(dir),
-            cache: SideFiles::default(),
-            is_untidy: false,
-            has_complained: false,
-        }
+        Self { private: Private::of(dir), cache: SideFiles::default(), is_untidy: false }
     }
 
     pub fn recipes(&mut self, id: FileId) -> Result<Arc<Recipes>, FileError> {
@@ -93,13 +86,6 @@ impl Files {
             }
         }
         Ok(())
-    }
-
-    /// Says once, and not on every probe, that a file cannot be read.
-    pub fn complain(&mut self, error: &impl Display) {
-        if !std::mem::replace(&mut self.has_complained, true) {
-            tracing::error!("probes are not run: {error}");
-        }
     }
 
     pub fn mark_untidy(&mut self) {

@@ -44,12 +44,7 @@ impl Driver {
         let check = match self.check(id, question) {
             Ok(check) => check,
             Err(error) => {
-                let verdict = if matches!(error, SiteError::Stored(_)) {
-                    self.files.complain(&error);
-                    Verdict::NotAsked(error.to_string())
-                } else {
-                    Verdict::Failed(error.to_string())
-                };
+                let verdict = Verdict::NotAsked(error.to_string());
                 return self.model.handle(now, id, Input::Probed { probe, verdict });
             }
         };

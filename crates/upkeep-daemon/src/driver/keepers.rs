@@ -93,6 +93,7 @@ impl Driver {
         if self.with_spec(id, |spec| spec.log.max_age.is_some()).unwrap_or(false) {
             crate::log_expiry::track(self.dir.instance(id));
         }
+        self.accounts.stop_waiting(id);
         self.let_go_of_socket(id);
         self.helpers.remove(id);
         self.tell(id, Request::Retire);
@@ -123,6 +124,7 @@ impl Driver {
                 connection.version = version;
                 connection.said = Some((pid, state));
                 keeper.socket = holds.or(keeper.socket.take());
+                self.accounts.stop_waiting(id);
                 self.pass_socket(id);
                 self.relay(now, id, true);
             }
@@ -136,6 +138,7 @@ impl Driver {
             (LinkEvent::Disconnected, connection) => {
                 tracing::warn!("lost the keeper of {}/{id}; getting another", self.dir.id());
                 *connection = None;
+                self.model.handle(now, id, Input::KeeperLost);
             }
             (LinkEvent::Unavailable(reason), _) => {
                 self.model.handle(now, id, Input::NoKeeper(reason))

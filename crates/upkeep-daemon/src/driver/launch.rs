@@ -1,64 +1,91 @@
 //! Launching an incarnation from what is stored of its node.
 
 use upkeep_keeper::{
-    Request, Spawn, Stdin,
+    Request, Spawn, Stdin, frame,
     protocol::{PIDFILE_VERSION, Pidfile},
 };
 use upkeep_model::{Input, Now};
-use upkeep_os::port;
+use upkeep_os::{port, shortage::is_shortage};
 use upkeep_protocol::{InstanceId, Kind, Layers, LogPolicy, Spec, StartFailure};
 use upkeep_store::log::Retention;
 
-use super::{Driver, helpers::ready_pattern};
-use crate::{Site, SiteError};
+use super::{Driver, helpers::ready_pattern, port_owner};
+use crate::{
+    Site, SiteError,
+    mail::{LaunchOrder, News},
+    site::AccountName,
+};
 
 impl Driver {
-    /// Launches an incarnation, unless the wait for the disk has outlasted the decision.
-    pub(super) fn launch_on(
+    /// Launches an incarnation, once its socket is held or its port has been found free.
+    pub(super) fn launch(&mut self, now: Now, order: LaunchOrder) {
+        let id = &order.id;
+        if !self.is_current(&order) || self.is_stopping(id) {
+            return self.launch_if_wanted(now, order, Ok(()));
+        }
+        let definition = self.state().definition(id).filter(|it| !it.policy.listens);
+        let busy = definition.and_then(|it| it.port_of(id)).filter(|port| !port::is_free(*port));
+        let (held, postbox) = (self.hold_socket(id), self.postbox.clone());
+        if held.is_ok() && busy.is_none() {
+            return self.launch_if_wanted(now, order, Ok(()));
+        }
+        tokio::task::spawn_local(async move {
+            let checked = match (held, busy) {
+                (Err(error), _) => Err(error.explain().await),
+                (Ok(()), Some(port)) => port_owner::check(port).await,
+                (Ok(()), None) => Ok(()),
+            };
+            postbox.post(News::PortChecked(order, checked)).await;
+        });
+    }
+
+    /// Ends a launch, unless the waits before it have outlasted the decision.
+    pub(super) fn launch_if_wanted(
         &mut self,
         now: Now,
-        id: &InstanceId,
-        incarnation: u64,
-        connection: u64,
+        order: LaunchOrder,
+        checked: Result<(), StartFailure>,
     ) {
-        let current = self.state().current(id).filter(|current| current.number == incarnation);
-        if self.connection(id).is_none_or(|it| it.number != connection) || current.is_none() {
+        if !self.is_current(&order) {
             return;
         }
-        let prepared = if current.is_some_and(|current| current.stopping.is_some()) {
-            Err(failure("launch", "it was stopped before it ran"))
-        } else {
-            self.prepare(id, incarnation)
-        };
-        match prepared {
-            Ok(spawn) => self.tell(id, Request::Spawn(Box::new(spawn))),
-            Err(failure) => self.not_launched(now, id, incarnation, failure),
+        match checked.and_then(|()| self.request(&order)) {
+            Ok(request) => self.tell(&order.id, request),
+            Err(failure) => self.not_launched(now, &order, failure),
         }
     }
 
-    pub(super) fn not_launched(
-        &mut self,
-        now: Now,
-        id: &InstanceId,
-        incarnation: u64,
-        failure: StartFailure,
-    ) {
-        self.model.handle(now, id, Input::NotLaunched { incarnation, failure });
+    pub(super) fn not_launched(&mut self, now: Now, order: &LaunchOrder, failure: StartFailure) {
+        let incarnation = order.incarnation;
+        self.model.handle(now, &order.id, Input::NotLaunched { incarnation, failure });
     }
 
-    fn prepare(&mut self, id: &InstanceId, incarnation: u64) -> Result<Spawn, StartFailure> {
+    fn is_current(&self, LaunchOrder { id, incarnation, connection }: &LaunchOrder) -> bool {
+        self.connection(id).is_some_and(|it| it.number == *connection)
+            && self.state().current(id).is_some_and(|current| current.number == *incarnation)
+    }
+
+    fn is_stopping(&self, id: &InstanceId) -> bool {
+        self.state().current(id).is_some_and(|current| current.stopping.is_some())
+    }
+
+    fn request(&mut self, order: &LaunchOrder) -> Result<Request, StartFailure> {
+        let id = &order.id;
+        if self.is_stopping(id) {
+            return Err(failure("it was stopped before it ran"));
+        }
         let has_pidfile = self.with_spec(id, |spec| spec.pidfile.is_some()).unwrap_or(false);
         if has_pidfile && self.connection(id).is_some_and(|it| it.version < PIDFILE_VERSION) {
-            let message = "its keeper is too old for `pidfile`, and stays until the processes that `leftovers = \"keep\"` spared have ended";
-            return Err(failure("launch", message));
+            return Err(failure(
+                "its keeper is too old for `pidfile`, and stays until the processes that `leftovers = \"keep\"` spared have ended",
+            ));
         }
-        self.hold_socket(id)?;
-        let definition = self.state().definition(id).filter(|it| !it.policy.listens);
-        let port = definition.and_then(|it| it.port_of(id)).filter(|port| !port::is_free(*port));
-        match port.and_then(port_owner) {
-            Some(owner) => Err(failure("port-taken", owner)),
-            None => self.spawn(id, incarnation).map_err(|error| failure("launch", error)),
-        }
+        let request = Request::Spawn(Box::new(self.spawn(id, order.incarnation)?));
+        // A request that cannot be sent would break the link, on every try.
+        frame::encode(&request).map_err(|error| {
+            failure(format!("its command and environment cannot be passed on: {error}"))
+        })?;
+        Ok(request)
     }
 
     fn spawn(&mut self, id: &InstanceId, incarnation: u64) -> Result<Spawn, SiteError> {
@@ -114,7 +141,10 @@ impl Driver {
             let _ = self.files.environment(file);
         }
         let layers = Layers::of(state, self.files.cached(), self.home.path(), self.dir.id(), id);
-        Site::new(layers.ok_or_else(|| unknown(id))?)
+        let layers = layers.ok_or_else(|| unknown(id))?;
+        let account =
+            AccountName::of(&layers.spec).map(|name| self.accounts.get(name, &self.postbox));
+        Site::with_account(layers, account.transpose()?)
     }
 }
 
@@ -126,17 +156,16 @@ pub(super) fn unknown(id: &InstanceId) -> SiteError {
     SiteError::Spec(format!("what is stored of {id} is incomplete; `upkeep up` stores it again"))
 }
 
-pub(super) fn failure(reason: &str, message: impl ToString) -> StartFailure {
-    StartFailure { reason: reason.into(), message: message.to_string() }
+pub(super) fn failure(message: impl ToString) -> StartFailure {
+    StartFailure { reason: "launch".into(), message: message.to_string() }
 }
 
-/// Says who has a port, if anyone listens on it.
-pub(super) fn port_owner(port: u16) -> Option<String> {
-    Some(match port::listener(port)? {
-        port::Owner { pid: Some(pid), name } => {
-            let name = name.unwrap_or_else(|| "a process".into());
-            format!("port {port} is taken by {} (pid {pid})", name.escape_debug())
+impl From<SiteError> for StartFailure {
+    fn from(error: SiteError) -> Self {
+        match &error {
+            SiteError::Stored(stored) if is_shortage(&stored.cause) => Self::of_resources(error),
+            SiteError::NoAnswer(_) => Self::of_resources(error),
+            _ => failure(error),
         }
-        _ => format!("port {port} is taken by a process of another user"),
-    })
+    }
 }

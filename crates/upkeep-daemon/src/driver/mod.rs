@@ -1,5 +1,6 @@
 //! One run's model, and all that connects it to the world.
 
+mod accounts;
 mod actions;
 mod alerts;
 mod audience;
@@ -14,6 +15,7 @@ mod keepers;
 mod launch;
 mod lookouts;
 mod occupant;
+mod port_owner;
 mod prune;
 mod recorder;
 mod restore;
@@ -31,13 +33,15 @@ use upkeep_os::{
     signal::Signal,
 };
 use upkeep_protocol::{
-    Accepted, Cursor, InstanceId, Listen, NodeName, Reply, RunId, RunState, Unrecorded,
+    Accepted, Cursor, InstanceId, Listen, NodeName, Reply, RunId, RunState, StartFailure,
+    Unrecorded,
 };
 use upkeep_store::{
     FileError,
     home::{Home, RunDir},
     journal,
     private::Private,
+    spare_inodes,
 };
 
 pub(crate) use self::prune::is_abandoned;
@@ -63,6 +67,7 @@ pub(crate) struct Driver {
     dir: RunDir,
     model: Run,
     recorder: Recorder,
+    accounts: accounts::Accounts,
     audience: Audience,
     files: Files,
     alerts: Alerts,
@@ -103,7 +108,8 @@ impl Driver {
         running_jobs: RunningJobs,
     ) -> Result<Self, FileError> {
         let (dir, epoch) = (options.home.run(run), process::epoch());
-        let (writer, state) = journal::Writer::open(&dir, &epoch)?;
+        let (writer, state) =
+            spare_inodes::with(&options.home, || journal::Writer::open(&dir, &epoch))?;
         let alerts = Alerts::new(&dir, &state);
         let mut model = Run::new(run.clone(), state, fastrand::u64(..));
         restore::reconcile(now, &mut model, &dir);
@@ -113,6 +119,7 @@ impl Driver {
         running_jobs.publish(run, &model);
         let mut driver = Self {
             home: options.home.clone(),
+            accounts: accounts::Accounts::default(),
             audience: Audience::new(writer.end()),
             recorder: Recorder::new(writer, postbox.clone()),
             files: Files::new(&dir),
@@ -198,8 +205,10 @@ impl Driver {
             News::Alert(id, report) => self.on_alert(now, id, report),
             News::Files(node, sight) => self.on_sight(now, &node, sight),
             News::Done(release, ticket, answer) => self.model.done(&release, ticket, answer),
+            News::PortChecked(order, checked) => self.launch_if_wanted(now, order, checked),
+            News::Account(name, result) => self.on_account(now, name, result),
             News::Synced(result) => {
-                for (waiter, trouble) in self.recorder.synced(result) {
+                for (waiter, trouble) in self.recorder.synced(now, result) {
                     self.release(now, waiter, trouble);
                 }
             }
@@ -251,7 +260,7 @@ impl Driver {
         self.dismiss_idle_workers();
         self.audience.wake(now);
         self.tend_alerts(now);
-        self.recorder.sync_if_needed(self.model.state());
+        self.recorder.sync_if_needed(now, self.model.state());
         // An alert may yet quote a value that only a side file which is out of use can mask.
         if self.recorder.is_durable() && !self.alerts.couriers.has_work() {
             self.files.sweep(self.model.state());
@@ -292,7 +301,7 @@ impl Driver {
                 continue;
             };
             let failed = |error| Denial::Failed(format!("cannot signal {id}: {error}"));
-            let main = Snapshot::of(identity.pid()).filter(|it| it.alive && identity.describes(it));
+            let main = Snapshot::of(identity.pid()).filter(|_| identity.is_alive());
             if let Some(main) = main {
                 main.recipients(signal)
                     .iter()
@@ -320,12 +329,10 @@ impl Driver {
                 let _ = answer.send(Reply::Accepted(Accepted { unrecorded, ..accepted }));
             }
             (Waiter::Task(go_on), trouble) => drop(go_on.send(trouble)),
-            (Waiter::Launch(id, incarnation, link), None) => {
-                self.launch_on(now, &id, incarnation, link)
-            }
-            (Waiter::Launch(id, incarnation, _), Some(trouble)) => {
+            (Waiter::Launch(order), None) => self.launch(now, order),
+            (Waiter::Launch(order), Some(trouble)) => {
                 let message = format!("its start could not be recorded: {trouble}");
-                self.not_launched(now, &id, incarnation, launch::failure("launch", message));
+                self.not_launched(now, &order, StartFailure::of_resources(message));
             }
         }
     }

@@ -4,9 +4,10 @@ use std::{collections::BTreeSet, iter, time::Duration};
 
 use upkeep_model::{Input, Now, ProbeId, Question, Verdict};
 use upkeep_os::{port, process::Snapshot};
-use upkeep_protocol::InstanceId;
+use upkeep_protocol::{InstanceId, Spawned};
 
-use super::{Driver, launch};
+use super::{Driver, port_owner};
+use crate::blocking;
 
 /// How far up from a listener its keeper is looked for.
 const MAX_ANCESTORS: usize = 64;
@@ -22,13 +23,16 @@ impl Driver {
     ) {
         let check = self.check(id, Question::Occupant).ok();
         let port = check.as_ref().and_then(|check| check.loopback_port());
-        let port = port.filter(|port| !port::is_free(*port) && !self.is_own_listener(*port));
-        let Some((check, owner)) = check.zip(port.and_then(launch::port_owner)) else {
-            let verdict = Verdict::Refused("no other program listens there".into());
-            return self.model.handle(now, id, Input::Probed { probe, verdict });
+        let port = port.filter(|port| !port::is_free(*port) && !self.is_own_port(*port));
+        let nobody = || Verdict::Refused("no other program listens there".into());
+        let Some((check, port)) = check.zip(port) else {
+            return self.model.handle(now, id, Input::Probed { probe, verdict: nobody() });
         };
-        let forge = self.forge.clone();
+        let (forge, own) = (self.forge.clone(), self.own_processes());
         let task = self.answer_with(id, async move {
+            let Some(owner) = blocking::run(move || other_listener(port, &own)).await else {
+                return Some(Input::Probed { probe, verdict: nobody() });
+            };
             let verdict = match check.run(&forge, timeout).await {
                 Verdict::Passed(_) => Verdict::Occupied(format!(
                     "{owner}, which would pass its ready probe in its place"
@@ -40,22 +44,31 @@ impl Driver {
         self.helpers.entry(id.clone()).or_default().probe = Some(task);
     }
 
-    /// Whether a port is served by one of the run's nodes, or held for one by upkeep. A node's
-    /// declared port counts even if its listener is outside its tree, as that of a container is.
-    fn is_own_listener(&self, port: u16) -> bool {
+    /// Whether a port is that of a node with a process, or is held for one by upkeep. A declared port
+    /// counts even if its listener is outside the node's tree, as that of a container is.
+    fn is_own_port(&self, port: u16) -> bool {
         let state = self.state();
-        let live = state.instances().filter_map(|(id, it)| Some((id, it.current.as_ref()?)));
-        let processes =
-            Vec::from_iter(live.filter_map(|(id, it)| Some((id, it.process.as_ref()?))));
         let is_declared =
             |id: &InstanceId| state.definition(id).and_then(|it| it.port_of(id)) == Some(port);
-        if processes.iter().any(|(id, _)| is_declared(id)) || self.holds_port(port) {
-            return true;
-        }
-        let own: BTreeSet<u32> =
-            processes.iter().flat_map(|(_, it)| [it.pid, it.keeper_pid]).collect();
-        let listener = port::listener(port).and_then(|owner| owner.pid);
-        let ancestors = iter::successors(listener, |pid| Some(Snapshot::of(*pid)?.parent));
-        ancestors.take(MAX_ANCESTORS).any(|pid| own.contains(&pid))
+        self.processes().any(|(id, _)| is_declared(id)) || self.holds_port(port)
     }
+
+    /// The run's main processes and their keepers.
+    fn own_processes(&self) -> BTreeSet<u32> {
+        self.processes().flat_map(|(_, process)| [process.pid, process.keeper_pid]).collect()
+    }
+
+    fn processes(&self) -> impl Iterator<Item = (&InstanceId, &Spawned)> {
+        self.state()
+            .instances()
+            .filter_map(|(id, it)| Some((id, it.current.as_ref()?.process.as_ref()?)))
+    }
+}
+
+/// Says who listens on a port, unless that is nobody, or one of `own` or a descendant of one.
+fn other_listener(port: u16, own: &BTreeSet<u32>) -> Option<String> {
+    let owner = port::listener(port)?;
+    let ancestors = iter::successors(owner.pid, |pid| Some(Snapshot::of(*pid)?.parent));
+    let is_own = ancestors.take(MAX_ANCESTORS).any(|pid| own.contains(&pid));
+    (!is_own).then(|| port_owner::describe(port, owner))
 }

@@ -6,15 +6,16 @@ use std::{collections::VecDeque, time::Duration};
 
 use tokio::sync::oneshot;
 use upkeep_model::{Moment, Now};
-use upkeep_protocol::{Accepted, Event, Fact, InstanceId, Reply, RunState};
+use upkeep_protocol::{Accepted, Event, Fact, Reply, RunState};
 use upkeep_store::{
     FileError,
     journal::{Synced, Writer},
 };
 
 use crate::{
+    blocking,
     daemon::LULL,
-    mail::{News, Postbox},
+    mail::{LaunchOrder, News, Postbox},
 };
 
 /// How many events are held in memory while the disk takes none. Past that the oldest go.
@@ -25,8 +26,7 @@ const RETRY: Duration = Duration::from_secs(1);
 
 pub(super) enum Waiter {
     Reply(Accepted, oneshot::Sender<Reply>),
-    /// An incarnation, and the connection to its keeper on which it was decided.
-    Launch(InstanceId, u64, u64),
+    Launch(LaunchOrder),
     Task(oneshot::Sender<Option<String>>),
 }
 
@@ -49,6 +49,8 @@ pub(super) struct Recorder {
     is_syncing: bool,
     /// Whether to sync although nobody waits.
     wants_sync: bool,
+    /// When to try again a sync that has failed.
+    sync_retry_at: Option<Moment>,
     /// When to take a snapshot, unless more events come first.
     snapshot_at: Option<Moment>,
 }
@@ -56,7 +58,17 @@ pub(super) struct Recorder {
 impl Recorder {
     pub fn new(writer: Writer, postbox: Postbox) -> Self {
         let (backlog, waiters, durable, is_syncing, wants_sync, snapshot_at) = Default::default();
-        Self { writer, postbox, backlog, waiters, durable, is_syncing, wants_sync, snapshot_at }
+        Self {
+            writer,
+            postbox,
+            backlog,
+            waiters,
+            durable,
+            is_syncing,
+            wants_sync,
+            sync_retry_at: None,
+            snapshot_at,
+        }
     }
 
     pub fn end(&self) -> u64 {
@@ -64,7 +76,8 @@ impl Recorder {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.backlog.iter().map(|backlog| backlog.retry_at).chain(self.snapshot_at).min()
+        let retries = self.backlog.iter().map(|backlog| backlog.retry_at).chain(self.sync_retry_at);
+        retries.chain(self.snapshot_at).min()
     }
 
     pub fn awaits_lull(&self) -> bool {
@@ -76,7 +89,7 @@ impl Recorder {
     }
 
     pub fn is_at_rest(&self) -> bool {
-        self.backlog.is_none() && !self.is_syncing
+        self.backlog.is_none() && !self.is_syncing && self.sync_retry_at.is_none()
     }
 
     pub fn is_durable(&self) -> bool {
@@ -179,34 +192,38 @@ impl Recorder {
     }
 
     /// `state` is the fold of all that was appended.
-    pub fn sync_if_needed(&mut self, state: &RunState) {
+    pub fn sync_if_needed(&mut self, now: Now, state: &RunState) {
         // With a backlog the state is ahead of the journal, so no snapshot may be taken of it. Those
         // who waited from before are still owed an answer.
         let state = self.backlog.is_none().then_some(state);
-        let is_due = state.is_some() && (self.wants_sync || self.writer.is_sync_due());
+        let is_due = match self.sync_retry_at {
+            Some(at) => at <= now.moment,
+            None => state.is_some() && (self.wants_sync || self.writer.is_sync_due()),
+        };
         if !self.is_syncing && (self.has_waiters() || is_due) {
-            self.is_syncing = true;
+            (self.is_syncing, self.sync_retry_at) = (true, None);
             self.wants_sync &= state.is_none();
             let (job, postbox) = (self.writer.sync_job(state), self.postbox.clone());
             tokio::task::spawn_local(async move {
-                if let Ok(result) = tokio::task::spawn_blocking(|| job.run()).await {
-                    postbox.post(News::Synced(result)).await;
-                }
+                postbox.post(News::Synced(blocking::run(|| job.run()).await)).await;
             });
         }
     }
 
-    pub fn synced(&mut self, result: Result<Synced, FileError>) -> Vec<Released> {
+    pub fn synced(&mut self, now: Now, result: Result<Synced, FileError>) -> Vec<Released> {
         self.is_syncing = false;
         let mut trouble = self.backlog.as_ref().map(|backlog| backlog.cause.clone());
         match result {
             Ok(synced) => {
                 self.durable = Some(synced.end);
+                self.writer.forget_synced();
                 synced.tidied.unwrap_or_else(|error| tracing::warn!("{error}"));
             }
             Err(error) => {
                 tracing::error!("{error}");
                 trouble = Some(error.to_string());
+                self.sync_retry_at = Some(now.moment + RETRY);
+                self.writer.owe_snapshot();
             }
         }
         let served = self.waiters.partition_point(|(end, _)| Some(*end) <= self.durable);

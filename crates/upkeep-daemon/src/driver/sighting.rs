@@ -25,7 +25,11 @@ impl Driver {
             Phase::Unlaunchable { error } => {
                 let message = self.site(id).map(|site| site.explain(error, &site.spec.run));
                 let message = message.unwrap_or_else(|_| error.to_string());
-                Stage::Unlaunchable(StartFailure { reason: "launch".into(), message })
+                Stage::Unlaunchable(if error.is_shortage() {
+                    StartFailure::of_resources(message)
+                } else {
+                    StartFailure { reason: "launch".into(), message }
+                })
             }
         };
         let has_run = !matches!(stage, Stage::Unlaunchable(_));

@@ -6,18 +6,21 @@ use std::{io, os::fd::OwnedFd, path::Path, sync::Arc, time::Duration};
 use tokio::net::unix::pipe::Receiver;
 use upkeep_keeper::Request;
 use upkeep_model::{Input, Now};
-use upkeep_os::listener::{self, Address};
+use upkeep_os::{
+    listener::{self, Address},
+    shortage::is_shortage,
+};
 use upkeep_protocol::{InstanceId, StartFailure};
 
-use super::{Driver, launch};
+use super::{Driver, launch, port_owner::BindError};
 use crate::link::Socket;
 
 impl Driver {
     /// Has an instance's keeper hold the socket that its config asks for now, and no other.
-    pub(super) fn hold_socket(&mut self, id: &InstanceId) -> Result<(), StartFailure> {
+    pub(super) fn hold_socket(&mut self, id: &InstanceId) -> Result<(), BindError> {
         let listens = self.state().definition(id).is_some_and(|it| it.policy.listens);
         let wanted = listens.then(|| self.site(id)?.listen()).transpose();
-        let wanted = wanted.map_err(|error| launch::failure("launch", error))?;
+        let wanted = wanted.map_err(|error| BindError::Other(error.into()))?;
         let name = wanted.as_ref().map(|(address, _)| address.to_string());
         if self.socket(id).map(|held| &held.address) == name.as_ref() {
             self.pass_socket(id);
@@ -60,7 +63,12 @@ impl Driver {
         if self.connection(id).is_none() {
             return;
         }
-        let held = self.hold_socket(id);
+        if let Err(error) = self.hold_socket(id) {
+            let task =
+                self.answer_with(id, async { Some(Input::Listening(Err(error.explain().await))) });
+            self.helpers.entry(id.clone()).or_default().demand = Some(task);
+            return;
+        }
         if let Some(Socket { handle, .. }) = self.socket(id).cloned() {
             let task = self.answer_with(id, async move {
                 tokio::time::sleep(pause).await;
@@ -73,7 +81,7 @@ impl Driver {
             });
             self.helpers.entry(id.clone()).or_default().demand = Some(task);
         }
-        self.model.handle(now, id, Input::Listening(held));
+        self.model.handle(now, id, Input::Listening(Ok(())));
     }
 
     /// Whether upkeep listens on a port for any of the run's services.
@@ -99,12 +107,13 @@ impl Driver {
 }
 
 /// `shown` is the address as it may stand in an event.
-fn bind(address: &Address, shown: &str) -> Result<Arc<OwnedFd>, StartFailure> {
-    address.bind().map(Arc::new).map_err(|error| match error.kind() {
-        io::ErrorKind::AddrInUse => {
-            let owner = address.port().and_then(launch::port_owner);
-            launch::failure("port-taken", owner.unwrap_or_else(|| format!("{shown} is in use")))
+fn bind(address: &Address, shown: &str) -> Result<Arc<OwnedFd>, BindError> {
+    address.bind().map(Arc::new).map_err(|error| {
+        let message = format!("cannot listen on {shown}: {error}");
+        match error.kind() {
+            io::ErrorKind::AddrInUse => BindError::InUse(address.port(), shown.into()),
+            _ if is_shortage(&error) => BindError::Other(StartFailure::of_resources(message)),
+            _ => BindError::Other(launch::failure(message)),
         }
-        _ => launch::failure("launch", format!("cannot listen on {shown}: {error}")),
     })
 }

@@ -2,10 +2,13 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
 };
 
 use tokio::net::TcpStream;
+use upkeep_os::shortage::is_shortage;
+
+use crate::blocking;
 
 #[derive(Debug, Clone)]
 pub(super) struct Address {
@@ -30,23 +33,38 @@ impl Address {
         (self.host == "localhost" || self.host.parse().is_ok_and(is_local)).then_some(self.port)
     }
 
-    pub async fn connect(&self) -> io::Result<TcpStream> {
-        let stream = if self.host == "localhost" {
+    /// The addresses to try, in order.
+    pub async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
+        let (host, port) = (self.host.clone(), self.port);
+        match host.parse::<IpAddr>() {
+            Ok(ip) => Ok(vec![(ip, port).into()]),
             // Servers that are told to bind `localhost` pick either family.
-            match TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await {
-                Ok(stream) => stream,
-                Err(error) => {
-                    TcpStream::connect((Ipv6Addr::LOCALHOST, self.port)).await.or(Err(error))?
-                }
+            Err(_) if host == "localhost" => {
+                Ok(vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()])
             }
-        } else {
-            TcpStream::connect((self.host.as_str(), self.port)).await?
-        };
-        // Given the very port that it calls as its own, a socket connects to itself.
-        if stream.peer_addr().is_ok_and(|peer| stream.local_addr().is_ok_and(|own| own == peer)) {
-            stream.set_zero_linger()?;
-            return Err(io::ErrorKind::ConnectionRefused.into());
+            Err(_) => blocking::run(move || Ok((host, port).to_socket_addrs()?.collect())).await,
         }
-        Ok(stream)
     }
+}
+
+/// Connects to the first address that accepts. If none does, the error is that of the first.
+pub(super) async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let mut first_error = None;
+    for address in addresses {
+        match connect_to(*address).await {
+            Err(error) if !is_shortage(&error) => first_error.get_or_insert(error),
+            outcome => return outcome,
+        };
+    }
+    Err(first_error.unwrap_or(io::ErrorKind::AddrNotAvailable.into()))
+}
+
+async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
+    // Given the very port that it calls as its own, a socket connects to itself.
+    if stream.peer_addr().is_ok_and(|peer| stream.local_addr().is_ok_and(|own| own == peer)) {
+        stream.set_zero_linger()?;
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    Ok(stream)
 }

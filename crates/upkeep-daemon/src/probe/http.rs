@@ -9,7 +9,10 @@ use hyper::{
     header::{CONNECTION, HOST, HeaderName, HeaderValue, USER_AGENT},
 };
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
 use upkeep_protocol::{Placement, Template};
 
 use super::{address::Address, label, tls};
@@ -76,10 +79,10 @@ impl HttpCheck {
         }
     }
 
-    pub async fn status(&self) -> io::Result<StatusCode> {
+    pub async fn status(&self, stream: TcpStream) -> io::Result<StatusCode> {
         let mut request = Request::new(Empty::new());
         (*request.uri_mut(), *request.headers_mut()) = (self.path.clone(), self.headers.clone());
-        let stream = self.address.connect().await?;
+
         let answer = if self.is_secure {
             exchange(tls::secure(stream, &self.address.host).await?, request, COURTESY).await
         } else {

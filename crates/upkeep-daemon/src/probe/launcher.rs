@@ -8,6 +8,8 @@ use tokio::time::{Instant, sleep};
 use upkeep_model::Verdict;
 use upkeep_os::process::{Snapshot, descendants};
 
+use crate::blocking;
+
 /// How long a tree that stays busy is watched. A launcher needs far less.
 const MAX_WAIT: Duration = Duration::from_millis(200);
 const POLL: Duration = Duration::from_millis(2);
@@ -17,13 +19,18 @@ const POLL: Duration = Duration::from_millis(2);
 pub(crate) async fn confirm(verdict: Verdict, main: u32) -> Verdict {
     let started = Instant::now();
     while matches!(verdict, Verdict::Passed(_)) && started.elapsed() < MAX_WAIT {
-        // Descendants first: the exit of one wakes the shell that waits for it.
-        let is_busy = descendants(main).into_iter().filter_map(Snapshot::of).any(|it| it.is_busy);
-        match Snapshot::of(main).filter(|main| main.alive) {
+        match blocking::run(move || is_busy(main)).await {
             None => return Verdict::Failed("its main process has ended".into()),
-            Some(main) if is_busy || main.is_busy => sleep(POLL).await,
-            Some(_) => break,
+            Some(true) => sleep(POLL).await,
+            Some(false) => break,
         }
     }
     verdict
+}
+
+/// Whether any process of a tree is awake. `None` if its main process has ended.
+fn is_busy(main: u32) -> Option<bool> {
+    // Descendants first: the exit of one wakes the shell that waits for it.
+    let is_busy = descendants(main).into_iter().filter_map(Snapshot::of).any(|it| it.is_busy);
+    Snapshot::of(main).filter(|main| main.alive).map(|main| is_busy || main.is_busy)
 }

@@ -3,22 +3,24 @@
 
 mod address;
 mod control;
+mod exec;
 mod http;
 pub(crate) mod label;
 pub(crate) mod launcher;
 pub(crate) mod output;
 mod tls;
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{cell::Cell, fmt::Display, io, path::PathBuf, time::Duration};
 
 use tokio::time::Instant;
-use upkeep_keeper::{Job, Outcome};
+use upkeep_keeper::Job;
 use upkeep_model::Verdict;
+use upkeep_os::shortage::is_shortage;
 use upkeep_protocol::{Probe, duration};
 
 pub(crate) use self::control::request_stop;
 use self::{address::Address, http::HttpCheck};
-use crate::{Site, SiteError, clock::STALL, errand, forge::Forge, site};
+use crate::{Site, SiteError, clock::STALL, descriptors, forge::Forge};
 
 /// A probe with its templates filled in, ready to be run any number of times.
 pub(crate) struct Check {
@@ -71,43 +73,68 @@ impl Check {
 
     pub async fn run(&self, forge: &Forge, timeout: Duration) -> Verdict {
         let label = &self.label;
-        loop {
-            let started = Instant::now();
-            return match tokio::time::timeout(timeout, self.ask(forge)).await {
+        let verdict = loop {
+            let (started, has_begun) = (Instant::now(), Cell::new(false));
+            break match tokio::time::timeout(timeout, self.ask(forge, &has_begun)).await {
                 Ok(Ok(verdict)) => verdict,
+                Ok(Err(error)) if !has_begun.get() => self.not_run(error),
                 Ok(Err(error)) if is_absence(&error) => {
                     Verdict::Refused(format!("{label} is not listening"))
                 }
                 Ok(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
                     Verdict::TimedOut(format!("{label} takes no more connections"))
                 }
+                Ok(Err(error)) if is_own_trouble(&error) => self.not_run(error),
                 Ok(Err(error)) => Verdict::Failed(format!("{label} failed: {error}")),
                 // It was the daemon that did not run.
                 Err(_) if started.elapsed() > timeout + STALL => continue,
+                Err(_) if !has_begun.get() => self.not_run("it could not be started in time"),
                 Err(_) => Verdict::TimedOut(format!(
                     "{label} gave no answer in {}",
                     duration::format(timeout)
                 )),
             };
+        };
+        match (&self.means, verdict) {
+            (Means::Exec(_), Verdict::Failed(_) | Verdict::TimedOut(_))
+                if exec::lacks_processes() =>
+            {
+                self.not_run("this user is at the limit on processes")
+            }
+            (_, verdict) => verdict,
         }
     }
 
-    async fn ask(&self, forge: &Forge) -> io::Result<Verdict> {
+    fn not_run(&self, cause: impl Display) -> Verdict {
+        match self.means {
+            Means::Exec(_) => Verdict::NotAsked(format!("{} did not run: {cause}", self.label)),
+            _ => Verdict::NotAsked(format!("{} was not tried: {cause}", self.label)),
+        }
+    }
+
+    /// Sets `has_begun` once the result depends on the service, and no longer only on upkeep.
+    async fn ask(&self, forge: &Forge, has_begun: &Cell<bool>) -> io::Result<Verdict> {
+        descriptors::admit_probe()?;
         let failed = |how: String| Verdict::Failed(format!("{} {how}", self.label));
+        let connect = async |address: &Address| {
+            let resolved = address.resolve().await?;
+            has_begun.set(true);
+            address::connect(&resolved).await
+        };
         Ok(match &self.means {
-            Means::Tcp(address) => address.connect().await.map(|_| Verdict::Passed(None))?,
-            Means::Http(check) => match check.status().await? {
+            Means::Tcp(address) => connect(address).await.map(|_| Verdict::Passed(None))?,
+            Means::Http(check) => match check.status(connect(&check.address).await?).await? {
                 status if check.accepts(status) => Verdict::Passed(None),
                 status => failed(format!("answered {status}")),
             },
-            Means::Control(path) => match control::status(path).await? {
-                Ok(status) => Verdict::Passed(Some(status)),
-                Err(how) => failed(how),
-            },
-            Means::Exec(job) => match errand::run_repeatable(forge, job).await? {
-                Outcome::Finished { exit, .. } if exit.code == Some(0) => Verdict::Passed(None),
-                Outcome::Finished { exit, .. } => failed(site::exit(exit).to_string()),
-                Outcome::Unlaunchable { error } => failed(format!("did not run: {}", error.reason)),
+            Means::Control(path) => {
+                has_begun.set(true);
+                control::status(path).await?.map_or_else(failed, |it| Verdict::Passed(Some(it)))
+            }
+            Means::Exec(job) => match exec::run(forge, job, has_begun).await {
+                Ok(exit) if exit.is_success() => Verdict::Passed(None),
+                Ok(exit) => failed(exit.to_string()),
+                Err(cause) => self.not_run(cause),
             },
         })
     }
@@ -120,4 +147,9 @@ pub(crate) fn control_path(site: &Site) -> Result<PathBuf, SiteError> {
 
 fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound)
+}
+
+/// Whether this end could not make a connection. It has no address for one when its ports are used up.
+fn is_own_trouble(error: &io::Error) -> bool {
+    is_shortage(error) || error.kind() == io::ErrorKind::AddrNotAvailable
 }

@@ -21,6 +21,7 @@ use upkeep_store::Home;
 use self::catalog::Catalog;
 pub(crate) use self::catalog::Expired;
 use crate::{
+    blocking,
     daemon::LULL,
     mail::{Mail, Task},
     presence::Door,
@@ -125,10 +126,9 @@ async fn pass(
     changed: BTreeSet<RunId>,
     mail: &mpsc::Sender<Mail>,
 ) -> Option<(Option<Duration>, bool)> {
-    // If the thread fails, the catalog is left empty, and the next pass reads every run.
     let (mut moved, its_home) = (std::mem::take(catalog), home.clone());
     let survey;
-    (survey, *catalog) = blocking(move || (moved.survey(&its_home, &changed), moved)).await?;
+    (survey, *catalog) = blocking::run(move || (moved.survey(&its_home, &changed), moved)).await;
 
     let mut must_retry = survey.must_retry;
     for batch in survey.expired.chunks(BATCH) {
@@ -138,11 +138,7 @@ async fn pass(
     }
     if !survey.expired.is_empty() {
         let home = home.clone();
-        blocking(move || catalog::delete_released(&home, &survey.expired)).await?;
+        blocking::run(move || catalog::delete_released(&home, &survey.expired)).await;
     }
     Some((survey.next, must_retry))
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    tokio::task::spawn_blocking(work).await.ok()
 }

@@ -3,7 +3,10 @@
 mod refusal;
 mod script;
 
+use std::sync::Arc;
+
 use upkeep_keeper::frame;
+
 use upkeep_os::{
     account::{self, Account, AccountError},
     launch::{Launch, Limit, MAX_EXEC_SIZE},
@@ -22,13 +25,35 @@ pub enum SiteError {
     Unset(#[from] Unset),
     /// Its user or group cannot be had.
     #[error(transparent)]
-    Account(#[from] AccountError),
+    Account(#[from] Arc<AccountError>),
+    /// The machine's database of users and groups gave no answer, for this reason.
+    #[error("{0}")]
+    NoAnswer(String),
     /// What was stored for it cannot be read.
     #[error("{0}; `upkeep up` stores it again")]
     Stored(#[from] FileError),
     /// Its stored spec lacks something, or holds what this machine cannot use.
     #[error("{0}")]
     Spec(String),
+}
+
+/// The `user` and `group` of a node that sets either.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct AccountName {
+    user: Option<String>,
+    group: Option<String>,
+}
+
+impl AccountName {
+    pub fn of(spec: &Spec) -> Option<Self> {
+        let (user, group) = (spec.user.clone(), spec.group.clone());
+        (user.is_some() || group.is_some()).then_some(Self { user, group })
+    }
+
+    /// This may ask the network, and can take minutes.
+    pub fn resolve(&self) -> Result<Account, AccountError> {
+        account::resolve(self.user.as_deref(), self.group.as_deref())
+    }
 }
 
 /// Where and as whom an instance's commands run: its main one, its probes, and `upkeep exec`.
@@ -43,10 +68,17 @@ pub struct Site {
 
 impl Site {
     /// Looks up the node's user and release, and puts its environment together.
-    pub fn new(mut layers: Layers) -> Result<Self, SiteError> {
-        let (user, group) = (layers.spec.user.as_deref(), layers.spec.group.as_deref());
-        let account = user.or(group).map(|_| account::resolve(user, group)).transpose()?;
-        if let Some(account) = account.as_ref().filter(|_| user.is_some()) {
+    pub fn new(layers: Layers) -> Result<Self, SiteError> {
+        let account = AccountName::of(&layers.spec).map(|name| name.resolve()).transpose();
+        Self::with_account(layers, account.map_err(Arc::new)?)
+    }
+
+    /// As [`Self::new`], with the account that the node's `user` and `group` name.
+    pub(crate) fn with_account(
+        mut layers: Layers,
+        account: Option<Account>,
+    ) -> Result<Self, SiteError> {
+        if let Some(account) = account.as_ref().filter(|_| layers.spec.user.is_some()) {
             // The caller's values would send it to a home that is not its own.
             layers.inherited.set("HOME", &account.home);
             layers.inherited.set("USER", &account.name);

@@ -9,10 +9,7 @@ use std::{
 
 use hyper::body::Bytes;
 use serde::Serialize;
-use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc},
-    task,
-};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use upkeep_client::Run;
 use upkeep_os::ready::{Interest, wait_for};
 
@@ -33,14 +30,14 @@ pub struct Sink {
 
 pub(super) fn open(feed: Feed, place: OwnedSemaphorePermit) -> Result<Response, Fault> {
     let ((hangup, presence), (messages, mut backlog)) = (io::pipe()?, mpsc::channel(BACKLOG));
-    task::spawn_blocking(move || {
+    std::thread::Builder::new().spawn(move || {
         let sink = Sink { messages, hangup };
         if let Err(fault) = feed(&sink) {
             // The fault may be that nobody reads.
             let _ = sink.named("failure", &fault.body());
         }
         drop(place);
-    });
+    })?;
     Ok(Body::stream(move |context| {
         let _held = &presence;
         backlog.poll_recv(context)

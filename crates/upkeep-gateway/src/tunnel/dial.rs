@@ -9,7 +9,7 @@ use rustls::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{self, TcpStream},
+    net::TcpStream,
 };
 use tokio_rustls::TlsConnector;
 use tokio_tungstenite::{
@@ -68,7 +68,10 @@ impl Dialler {
         let Address { host, port, is_secure, .. } = self.address;
         let failed =
             |cause| Closure::Other(format!("cannot connect to {host}:{port}: {}", explain(&cause)));
-        let found = net::lookup_host((host.as_str(), port)).await.map_err(failed)?;
+        let name = (host.clone(), port);
+        let found = crate::blocking(move || std::net::ToSocketAddrs::to_socket_addrs(&name))
+            .await
+            .map_err(failed)?;
         // Nothing makes a resolver keep `localhost` on this machine.
         let found: Vec<_> = found.filter(|it| is_secure || it.ip().is_loopback()).collect();
         let stream = TcpStream::connect(&found[..]).await.map_err(failed)?;

@@ -56,7 +56,9 @@ pub(super) fn run(
 
     let (sender, receiver) = mpsc::channel();
     let stdout = child.stdout.take();
-    thread::spawn(move || sender.send(stdout.and_then(|it| receive(it).ok())).is_ok());
+    // With no thread to be had, the sender is dropped, which fails the import.
+    let _ = thread::Builder::new()
+        .spawn(move || sender.send(stdout.and_then(|it| receive(it).ok())).is_ok());
     let report = receiver.recv_timeout(TIME_LIMIT);
     // Both fail only if it has ended already.
     let _ = (child.kill(), child.wait());

@@ -377,7 +377,7 @@ impl Keeper {
 
     /// Unlocks before the link ends, so that the daemon can have a new keeper at once.
     fn leave(mut self: Box<Self>, leaving: Leaving) {
-        self.output.sweep();
+        self.output.remove_spent(0);
         if self.owns_folder() {
             let _ = fs::remove_file(self.dir.join(SOCKET));
         }

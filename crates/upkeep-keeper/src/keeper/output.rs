@@ -8,11 +8,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
-use std::{io, mem};
+use std::{io, iter};
 
 use upkeep_os::account::Account;
 use upkeep_os::pipe;
 use upkeep_os::pty::Pty;
+use upkeep_os::shortage::is_shortage;
 use upkeep_store::log::{Position, Pumped, Retention, Stream, Writer};
 
 use super::ready_line::ReadyLineMatcher;
@@ -39,13 +40,15 @@ pub(super) const LOG: &str = "log";
 const STDIN: &str = "in";
 const STREAMS: [(Stream, &str); 2] = [(Stream::Out, "out"), (Stream::Err, "err")];
 
+const PIPES_PER_INCARNATION: usize = 3;
+
 pub(super) struct Output {
     dir: PathBuf,
     writer: Writer,
     pipes: Vec<Pipe>,
     /// The mark of the live incarnation.
     current: Option<String>,
-    /// The pipes that are of no more use, and are still in the folder.
+    /// The pipes that are of no more use and are still in the folder, oldest first.
     spent: Vec<PathBuf>,
     losses_counted: u64,
     next_count: Instant,
@@ -126,18 +129,29 @@ impl Output {
             Stdin::Empty => File::open("/dev/null")?.into(),
             Stdin::Open => {
                 let path = self.path(mark, STDIN);
-                let input = pipe::create(&path).and_then(|()| pipe::open_endless(&path))?;
+                let input = self.make_pipe(&path).and_then(|()| pipe::open_endless(&path))?;
                 pipe::resize(&input, STDIN_CAPACITY);
                 pipe::give_to(&input, account).map(|()| input)?
             }
         };
         let [out, err] = STREAMS.map(|(stream, extension)| {
-            pipe::create(&self.path(mark, extension))?;
+            self.make_pipe(&self.path(mark, extension))?;
             let writer = self.add(mark, stream)?;
             pipe::resize(&writer, FIRST_CAPACITY);
             pipe::give_to(&writer, account).map(|()| writer)
         });
         Ok([input, out?, err?])
+    }
+
+    /// On a disk with no room for another file, a spent pipe gets the name.
+    fn make_pipe(&mut self, path: &Path) -> io::Result<()> {
+        let error = match pipe::create(path) {
+            Err(error) if is_shortage(&error) => error,
+            made => return made,
+        };
+        // A terminal's are listed as spent too, and never were in the folder.
+        let mut spent = iter::from_fn(|| self.spent.pop());
+        if spent.any(|old| fs::rename(old, path).is_ok()) { Ok(()) } else { Err(error) }
     }
 
     /// Starts to read a pipe, and gives a writer of it.
@@ -286,10 +300,16 @@ impl Output {
         self.spent.push(self.path(mark, extension));
     }
 
-    /// Removes the spent pipes, which a report of an end need not wait for. One that cannot be
-    /// removed now is found, and removed, by the next keeper.
+    /// Removes the spent pipes, which a report of an end need not wait for. Between two incarnations it
+    /// keeps those that [`Self::make_pipe`] may need.
     pub fn sweep(&mut self) {
-        for path in mem::take(&mut self.spent) {
+        let kept = if self.current.is_some() { 0 } else { PIPES_PER_INCARNATION };
+        self.remove_spent(kept);
+    }
+
+    /// One that cannot be removed now is found, and removed, by the next keeper.
+    pub fn remove_spent(&mut self, kept: usize) {
+        for path in self.spent.drain(..self.spent.len().saturating_sub(kept)) {
             let _ = fs::remove_file(path);
         }
     }

@@ -234,9 +234,10 @@ impl Instance {
         kill(self.keeper.unwrap());
     }
 
-    pub fn wait_for_no_pipes(&self) {
+    /// The pipes of the last incarnation stay for the next, in case the disk has no room for new ones.
+    pub fn wait_for_one_set_of_pipes(&self) {
         eventually(|| {
-            ["in", "out", "err"].iter().all(|it| self.files(it).is_empty()).then_some(())
+            ["in", "out", "err"].iter().all(|it| self.files(it).len() == 1).then_some(())
         });
     }
 

@@ -36,7 +36,7 @@ fn output_is_in_the_log_before_the_end_is_reported() {
         assert_eq!(instance.log().len() as u64, number * 2);
         assert_eq!(read_record(&instance.dir).unwrap(), instance.state);
     }
-    instance.wait_for_no_pipes();
+    instance.wait_for_one_set_of_pipes();
 }
 
 fn an_end_is_reported_while_a_grandchild_floods_the_pipe() {

@@ -60,7 +60,7 @@ fn an_end_that_nobody_saw_is_unknown_and_its_output_is_logged() {
     // Its status can still be read if whoever inherited it is slow to reap.
     assert!([Exit::UNKNOWN, code(4)].contains(&instance.ended()));
     assert_eq!(instance.log(), ["last"]);
-    instance.wait_for_no_pipes();
+    instance.wait_for_one_set_of_pipes();
 }
 
 fn a_taken_over_tree_is_found_by_each_of_its_signs() {

@@ -10,6 +10,8 @@ use upkeep_protocol::{
 use super::Context;
 use crate::{Action, Sighting, Stage, restart};
 
+const NOT_LAUNCHED: &str = "upkeep could not launch it in time";
+
 /// What is known of an incarnation that is over. By default, nothing.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Remains {
@@ -55,6 +57,7 @@ pub(super) fn report(cx: &mut Context<'_>, remains: Remains, memory: &Memory<'_>
         cx.record(Fact::LeftoversEnded { incarnation, count, processes });
     }
 
+    let has_run = current.process.is_some();
     let uptime = cx.now.wall.since(current.since);
     let mut end = End {
         incarnation,
@@ -73,13 +76,16 @@ pub(super) fn report(cx: &mut Context<'_>, remains: Remains, memory: &Memory<'_>
     if outcome == Outcome::Stopped && !is_to_be_replaced {
         return cx.record(Fact::ServiceStopped(end));
     }
-    end.restart = retry(cx, outcome, memory.ready_for);
+    end.restart = retry(cx, outcome, remains.failure.as_ref(), memory.ready_for);
     let fact = match outcome {
         Outcome::Stopped => Fact::ServiceStopped(end),
         Outcome::Exited => Fact::ServiceExited(end),
         Outcome::Crashed => Fact::ServiceCrashed(end),
         _ => {
             let failure = remains.failure.unwrap_or_else(|| match current.stopping {
+                Some(_) if !has_run => {
+                    StartFailure { reason: "timeout".into(), message: NOT_LAUNCHED.into() }
+                }
                 Some(_) => timed_out(cx, &end, memory.last_probe),
                 None if end.exit.is_success() && remains.leftovers > 0 => {
                     daemonized(&remains.others)
@@ -104,6 +110,7 @@ fn report_task(
             let timeout = duration::format(cx.policy.timeout.unwrap_or_default());
             Some(format!("it timed out after {timeout}"))
         }
+        Some(StopReason::StartTimeout) => Some(NOT_LAUNCHED.into()),
         _ => failure.map(|failure| failure.message),
     };
     // A task whose status was lost may have succeeded, so `retries` does not cover it.
@@ -119,9 +126,16 @@ fn report_task(
     });
 }
 
-fn retry(cx: &mut Context<'_>, outcome: Outcome, ready_for: Duration) -> Option<Retry> {
+fn retry(
+    cx: &mut Context<'_>,
+    outcome: Outcome,
+    failure: Option<&StartFailure>,
+    ready_for: Duration,
+) -> Option<Retry> {
     let instance = cx.instance().filter(|_| !cx.is_on_trial())?.clone();
-    restart::decide(&cx.policy, &instance, outcome, ready_for, &mut cx.ledger.jitter)
+    let retry = restart::decide(&cx.policy, &instance, outcome, ready_for, &mut cx.ledger.jitter)?;
+    let is_excused = failure.is_some_and(StartFailure::is_of_resources) && instance.has_worked();
+    Some(if is_excused { restart::uncounted(&cx.policy, &instance) } else { retry })
 }
 
 fn timed_out(cx: &Context<'_>, end: &End, last_probe: Option<&str>) -> StartFailure {

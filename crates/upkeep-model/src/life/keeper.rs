@@ -5,8 +5,8 @@ use std::time::Duration;
 use upkeep_protocol::{Condition, Fact, Kind, Readiness, Spawned, StopReason, Timestamp};
 
 use super::{
-    CHECK_TIMEOUT, Context, Life, Phase, end::Remains, poll::Poll, starting::Starting,
-    stopping::Stopping,
+    CHECK_TIMEOUT, Context, Life, Phase, end::Remains, launch_deadline, poll::Poll,
+    starting::Starting, stopping::Stopping,
 };
 use crate::{Action, Question, Sighting, Stage};
 
@@ -16,6 +16,7 @@ impl Life {
         if cx.is_adopted() {
             return;
         }
+        self.regain_keeper(cx);
         let Some(sighting) = sighting.filter(|seen| seen.incarnation == cx.incarnation) else {
             return self.not_there(cx);
         };
@@ -35,7 +36,7 @@ impl Life {
         if let Some(process) = &sighting.process {
             track(cx, process, sighting.stage.is_alive());
         }
-        let is_new = matches!(self.phase, Phase::Locating { .. } | Phase::Launching);
+        let is_new = matches!(self.phase, Phase::Locating { .. } | Phase::Launching(_));
         self.awaits_pidfile = sighting.awaits_pidfile;
         // With no wait asked for, an exit with 0 is proof enough that it ran, however soon it comes,
         // unless it has daemonized.
@@ -102,7 +103,7 @@ impl Life {
             Phase::Locating { .. } if cx.policy.control || cx.policy.ready == Readiness::Polled => {
                 self.check(cx)
             }
-            Phase::Locating { .. } | Phase::Launching => self.launch(cx),
+            Phase::Locating { .. } | Phase::Launching(_) => self.launch(cx),
             _ => {}
         }
     }
@@ -122,7 +123,7 @@ impl Life {
             self.end(cx, Remains::default());
         } else {
             cx.act(Action::Launch { incarnation, durably: cx.kind == Kind::Task });
-            self.phase = Phase::Launching;
+            self.phase = Phase::Launching(launch_deadline(cx));
         }
     }
 }

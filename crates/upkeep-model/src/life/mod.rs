@@ -11,6 +11,7 @@
 mod context;
 mod end;
 mod gauge;
+mod impairment;
 mod keeper;
 mod poll;
 mod serving;
@@ -25,6 +26,7 @@ pub(crate) use self::context::Context;
 use self::{
     end::{Memory, Remains},
     gauge::Gauge,
+    impairment::KeeperLoss,
     poll::Poll,
     serving::{Checks, Finding},
     starting::{Progress, Starting},
@@ -34,6 +36,10 @@ use crate::{Action, Input, Moment, Notice, ProbeId, Question, Verdict};
 
 /// How long something that holds the control socket has to answer, before it counts as silent.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The least time that upkeep gives itself to get a keeper, and again to launch. A short
+/// `start_timeout` is about the program, and must not fail a start on a busy machine.
+const MIN_LAUNCH_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub(crate) struct Life {
@@ -50,18 +56,23 @@ pub(crate) struct Life {
     stable_at: Option<Moment>,
     /// How many are attached. They may hold it in a debugger, so it owes no answers meanwhile.
     attendants: u32,
+    /// Set while it has no keeper. It may then block on its output, and its notifications do not arrive.
+    keeper_loss: Option<KeeperLoss>,
 }
 
 #[derive(Debug)]
 enum Phase {
-    /// Waiting to hear what the keeper has. A stop can wait only until `patience`.
+    /// Waiting to hear what the keeper has. A stop can wait only until `patience`, and a new
+    /// incarnation until `deadline`.
     Locating {
         inherited: bool,
         patience: Option<Moment>,
+        deadline: Option<Moment>,
     },
     /// Asking whether the service runs already, or another program answers in its place.
     Checking(Poll),
-    Launching,
+    /// The keeper has been told to launch it, and must have done so by then.
+    Launching(Moment),
     Starting(Starting),
     Serving(Option<Checks>),
     /// A task runs, until its `timeout` at the latest.
@@ -74,7 +85,8 @@ impl Life {
     pub fn new(cx: &mut Context<'_>, inherited: bool) -> Self {
         let ready_at = cx.current().and_then(|current| current.ready_at);
         let ready = ready_at.map(|at| (cx.now.moment, cx.now.wall.since(at)));
-        let phase = Phase::Locating { inherited, patience: None };
+        let deadline = (!inherited).then(|| launch_deadline(cx));
+        let phase = Phase::Locating { inherited, patience: None, deadline };
         let mut life = Self {
             phase,
             ready,
@@ -83,6 +95,7 @@ impl Life {
             gauge: Gauge::new(cx),
             stable_at: None,
             attendants: 0,
+            keeper_loss: None,
         };
         if cx.is_adopted() {
             life.carry_on(cx);
@@ -102,13 +115,15 @@ impl Life {
 
     fn phase_deadline(&self) -> Option<Moment> {
         match &self.phase {
-            Phase::Locating { patience, .. } => *patience,
+            Phase::Locating { patience, deadline, .. } => {
+                patience.iter().chain(deadline).min().copied()
+            }
             Phase::Checking(poll) => Some(poll.deadline()),
             Phase::Starting(starting) => Some(starting.deadline()),
             Phase::Serving(checks) => checks.as_ref().map(Checks::deadline),
             Phase::Stopping(stopping) => stopping.deadline(),
             Phase::Working(deadline) => *deadline,
-            Phase::Launching => None,
+            Phase::Launching(deadline) => Some(*deadline),
         }
     }
 
@@ -181,6 +196,9 @@ impl Life {
             return cx.record(Fact::ServiceStable { incarnation: cx.incarnation });
         }
         match &mut self.phase {
+            Phase::Locating { deadline: Some(deadline), .. } if cx.has_passed(*deadline) => {
+                self.no_keeper(cx, "no keeper answered for it in time".into());
+            }
             Phase::Locating { patience, .. } => {
                 *patience = None;
                 if cx.is_due_to_stop() {
@@ -196,7 +214,7 @@ impl Life {
             // shows nothing.
             Phase::Checking(_) => self.check(cx),
             Phase::Starting(starting) => {
-                if self.attendants > 0 {
+                if self.attendants > 0 || self.keeper_loss.is_some() {
                     starting.noticed(cx, Notice::Extend(cx.policy.start_timeout));
                 }
                 let progress = starting.tick(cx);
@@ -216,7 +234,11 @@ impl Life {
                 self.end_with(cx, remains);
             }
             Phase::Working(_) => self.begin_stop(cx, StopReason::Timeout),
-            Phase::Launching | Phase::Serving(None) => {}
+            Phase::Launching(deadline) if self.keeper_loss.is_some() => {
+                *deadline = launch_deadline(cx)
+            }
+            Phase::Launching(_) => self.begin_stop(cx, StopReason::StartTimeout),
+            Phase::Serving(None) => {}
         }
     }
 
@@ -239,11 +261,9 @@ impl Life {
                 let remains = stopping.requested(cx, delivered);
                 self.end_with(cx, remains);
             }
-            (Phase::Locating { inherited: false, .. }, Input::NoKeeper(message)) => {
-                self.end(cx, Remains::never_ran(StartFailure { reason: "launch".into(), message }));
-            }
-            // Without a keeper nobody can say that a process has ended, so nobody does.
-            (_, Input::NoKeeper(_) | Input::StopRequested { .. }) => {}
+            (_, Input::KeeperLost) => self.lose_keeper(cx, None),
+            (_, Input::NoKeeper(reason)) => self.no_keeper(cx, reason),
+            (_, Input::StopRequested { .. }) => {}
             (_, Input::Listening(_) | Input::Demanded) => {}
         }
     }
@@ -321,7 +341,8 @@ impl Life {
     }
 
     fn serve(&mut self, cx: &Context<'_>) {
-        self.phase = Phase::Serving(Checks::new(cx).filter(|_| self.attendants == 0));
+        let checks = Checks::new(cx, self.keeper_loss.is_none());
+        self.phase = Phase::Serving(checks.filter(|_| self.attendants == 0));
         self.gauge.iter_mut().for_each(|gauge| gauge.probe_ended(cx));
         let ready = self.ready.filter(|_| cx.instance().is_some_and(|it| it.keeps_crashing()));
         self.stable_at = ready.map(|(since, before)| since + STABLE.saturating_sub(before));
@@ -330,7 +351,7 @@ impl Life {
     fn probed(&mut self, cx: &mut Context<'_>, probe: ProbeId, verdict: Verdict) {
         match &mut self.phase {
             Phase::Checking(poll) => {
-                let is_awaited = poll.accept(cx, probe, Duration::ZERO);
+                let is_awaited = poll.accept(cx, probe, CHECK_TIMEOUT);
                 if is_awaited {
                     self.checked(cx, verdict);
                 }
@@ -360,6 +381,11 @@ impl Life {
                 self.end(cx, Remains::never_ran(failure));
             }
             _ if keeper::question_before_launch(cx) == Question::Occupant => self.launch(cx),
+            // The service may be there, so it is neither reported as gone nor launched a second time.
+            Verdict::NotAsked(_) if cx.is_adopted() => {}
+            Verdict::NotAsked(message) if !cx.is_due_to_stop() => {
+                self.end(cx, Remains::never_ran(StartFailure::of_resources(message)));
+            }
             Verdict::Refused(_)
             | Verdict::Failed(_)
             | Verdict::NotAsked(_)
@@ -427,4 +453,8 @@ impl Life {
         };
         end::report(cx, remains, &memory);
     }
+}
+
+fn launch_deadline(cx: &Context<'_>) -> Moment {
+    cx.after(cx.policy.start_timeout.max(MIN_LAUNCH_TIMEOUT))
 }

@@ -64,3 +64,28 @@ impl Poll {
         }
     }
 }
+
+/// How many probes in a row upkeep could not run, and why it could not run the last.
+#[derive(Debug, Default)]
+pub(super) struct NotRun {
+    count: u32,
+    cause: String,
+}
+
+impl NotRun {
+    /// Fewer in a row than this are a passing shortage, which is not worth an alarm.
+    const LASTING: u32 = 3;
+
+    pub fn update(&mut self, verdict: &Verdict) {
+        *self = match verdict {
+            Verdict::NotAsked(cause) => {
+                Self { count: self.count.saturating_add(1), cause: cause.clone() }
+            }
+            _ => Self::default(),
+        };
+    }
+
+    pub fn lasting_cause(&self) -> Option<&str> {
+        (self.count >= Self::LASTING).then_some(&self.cause)
+    }
+}

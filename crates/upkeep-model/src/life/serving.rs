@@ -2,7 +2,10 @@
 
 use upkeep_protocol::{Condition, Fact, Health, HealthSource, OnSilent, duration};
 
-use super::{Context, poll::Poll};
+use super::{
+    Context,
+    poll::{NotRun, Poll},
+};
 use crate::{Moment, Notice, ProbeId, Question, Verdict};
 
 #[derive(Debug)]
@@ -16,6 +19,9 @@ pub(super) struct Checks {
     source: Source,
     /// Only an earlier daemon has had an answer from it.
     is_unconfirmed: bool,
+    not_run: NotRun,
+    /// Without a keeper, a miss may be upkeep's doing, and is not counted.
+    has_keeper: bool,
 }
 
 #[derive(Debug)]
@@ -36,7 +42,7 @@ pub(super) enum Finding {
 
 impl Checks {
     /// `None` if the service is not checked, and so never wakes the daemon.
-    pub fn new(cx: &Context<'_>) -> Option<Self> {
+    pub fn new(cx: &Context<'_>, has_keeper: bool) -> Option<Self> {
         // The control socket is all that shows whether an adopted service is still there.
         let health = cx.policy.health.or_else(|| cx.is_adopted().then(Health::default))?;
         let first = cx.after(health.every);
@@ -45,7 +51,16 @@ impl Checks {
             HealthSource::Polled => Source::Probing(Poll::Due(first), Question::Health),
             HealthSource::Watchdog => Source::Watchdog(first),
         };
-        Some(Self { health, misses: 0, miss: None, heard: None, source, is_unconfirmed: false })
+        Some(Self {
+            health,
+            misses: 0,
+            miss: None,
+            heard: None,
+            source,
+            is_unconfirmed: false,
+            not_run: NotRun::default(),
+            has_keeper,
+        })
     }
 
     /// Asks at once whether an adopted service is still there, since it has no keeper to say so.
@@ -56,6 +71,21 @@ impl Checks {
 
     pub fn is_unconfirmed(&self) -> bool {
         self.is_unconfirmed
+    }
+
+    pub fn impairment(&self) -> Option<&str> {
+        self.not_run.lasting_cause()
+    }
+
+    pub fn has_had_result(&self) -> bool {
+        self.heard.is_some() || matches!(self.source, Source::Watchdog(_))
+    }
+
+    pub fn set_has_keeper(&mut self, cx: &Context<'_>, has_keeper: bool) {
+        self.has_keeper = has_keeper;
+        if let Source::Watchdog(by) = &mut self.source {
+            *by = cx.after(self.health.every).max(*by);
+        }
     }
 
     pub fn miss(&self) -> Option<&str> {
@@ -118,6 +148,13 @@ impl Checks {
         if !poll.accept(cx, probe, self.health.every) {
             return Finding::Nothing;
         }
+        self.not_run.update(&verdict);
+        if let Verdict::NotAsked(_) = verdict {
+            // At a time of its own, or probes that are in step would always fail for the same services.
+            let wait = self.health.every * cx.ledger.jitter.u32(50..=100) / 100;
+            *poll = Poll::Due(cx.after(wait));
+            return Finding::Nothing;
+        }
         (self.is_unconfirmed, self.heard) = (false, Some(cx.now.moment));
         match verdict {
             Verdict::Passed(_) => self.answered(cx),
@@ -156,6 +193,9 @@ impl Checks {
     }
 
     fn missed(&mut self, cx: &mut Context<'_>, probe: String) -> Finding {
+        if !self.has_keeper {
+            return Finding::Nothing;
+        }
         (self.misses, self.miss) = (self.misses.saturating_add(1), Some(probe.clone()));
         // One alarm for each silence: an alarm on every probe is soon ignored.
         if self.misses >= self.health.misses && !is_silent(cx) {

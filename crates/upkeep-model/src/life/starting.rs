@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Readiness, SelfReport};
+use upkeep_protocol::{Instance, Readiness, SelfReport};
 
-use super::{Context, poll::Poll};
+use super::{
+    Context,
+    poll::{NotRun, Poll},
+};
 use crate::{Action, Moment, Notice, ProbeId, Question, Verdict};
 
 /// Probes come a tenth of the time so far apart, within these bounds: a quick service is seen
@@ -23,6 +26,7 @@ pub(super) struct Starting {
     since: Moment,
     timeout: Moment,
     wait: Wait,
+    not_run: NotRun,
 }
 
 #[derive(Debug)]
@@ -56,8 +60,8 @@ impl Starting {
             Readiness::Output => Wait::For(Notice::Matched),
             Readiness::Notify => Wait::For(Notice::Ready),
         };
-        let starting =
-            Self { since: cx.now.moment, timeout: cx.after(cx.policy.start_timeout), wait };
+        let (since, timeout) = (cx.now.moment, cx.after(cx.policy.start_timeout));
+        let starting = Self { since, timeout, wait, not_run: NotRun::default() };
         starting.repeat(cx);
         starting
     }
@@ -67,6 +71,10 @@ impl Starting {
         if let Wait::For(Notice::Matched) = self.wait {
             cx.act(Action::WatchOutput(cx.incarnation));
         }
+    }
+
+    pub fn impairment(&self) -> Option<&str> {
+        self.not_run.lasting_cause()
     }
 
     pub fn deadline(&self) -> Moment {
@@ -94,6 +102,14 @@ impl Starting {
         let gap = (cx.now.moment.since(self.since) / 10).clamp(GAP.0, GAP.1);
         if !poll.accept(cx, probe, gap) {
             return Progress::Waiting;
+        }
+        // A service that has worked is not ended for a probe that upkeep cannot run. For any other, a
+        // probe that cannot be run is most likely set up wrong, and the start fails with that cause.
+        if cx.instance().is_some_and(Instance::has_worked) && !cx.is_on_trial() {
+            self.not_run.update(&verdict);
+            if matches!(verdict, Verdict::NotAsked(_)) {
+                self.timeout = self.timeout.max(cx.after(cx.policy.start_timeout.max(GAP.1 * 2)));
+            }
         }
         match verdict {
             Verdict::Passed(Some(status)) if status.draining => {

@@ -55,6 +55,9 @@ impl Run {
                 },
             };
         };
+        if let Some(cause) = self.life(id).and_then(Life::impairment) {
+            return unhealthy(format!("could not be checked: {cause}"));
+        }
         match (current.stopping, self.life(id).and_then(Life::miss)) {
             _ if instance.is_stuck() => unhealthy("could not be ended".into()),
             _ if instance.is_owed() => Form::Owed,

@@ -10,8 +10,8 @@ use upkeep_model::{
     plan::{Context, Request},
 };
 use upkeep_protocol::{
-    ChangeSet, Definition, Event, Exit, FileId, Health, InstanceId, Kind, LogOffsets, Policy,
-    Project, Readiness, Spawned, StartMode, StartRequest, State,
+    ChangeSet, Definition, Event, Exit, FileId, Health, InstanceId, Kind, Policy, Project,
+    Readiness, StartMode, StartRequest, State,
 };
 
 use crate::support;
@@ -263,21 +263,7 @@ impl Bench {
         if self.keepers[id].as_ref().is_some_and(|last| last.incarnation >= incarnation) {
             return;
         }
-        let (identity, log, others) = (String::new(), LogOffsets::default(), Vec::new());
-        let (pid, keeper_pid, best_effort) = (3, 2, false);
-        let process =
-            Some(Spawned { incarnation, pid, identity, keeper_pid, best_effort, log_start: log });
-        let stage = Stage::Running;
-        let sighting = Sighting {
-            incarnation,
-            process,
-            stage,
-            awaits_pidfile: false,
-            leftovers: 0,
-            others,
-            log_end: log,
-        };
-        self.keepers.insert(id.clone(), Some(sighting));
+        self.keepers.insert(id.clone(), Some(support::running(incarnation)));
         let finishes = is_task && self.tasks_finish;
         self.change(id, if finishes { Stage::Ended(SUCCESS) } else { Stage::Running });
     }

@@ -7,7 +7,7 @@ use upkeep_protocol::{Exit, InstanceId, Kind, State};
 use crate::world::World;
 
 /// Longer than any fault lasts, and than any wait in any policy.
-const QUIET: Duration = Duration::from_secs(15);
+const QUIET: Duration = Duration::from_secs(35);
 const PATIENCE: Duration = Duration::from_secs(600);
 
 impl World {
@@ -44,6 +44,7 @@ impl World {
             self.run_until(self.time + Duration::from_secs(1));
             self.end_stubborn_strangers();
         }
+        assert_eq!(self.journal.state.impaired, None, "upkeep's trouble is over");
         let ids: Vec<_> = self.journal.state.instances().map(|(id, _)| id.clone()).collect();
         ids.iter().for_each(|id| self.check_status(id));
 

@@ -341,9 +341,9 @@ impl World {
         &mut self.daemon.as_mut().expect("it was just woken").run
     }
 
-    /// Says whether the daemon lived to answer the command.
+    /// Says whether the daemon lived to answer the command, and could store it.
     fn acknowledge(&mut self) -> bool {
         self.advance();
-        self.daemon.as_ref().inspect(|_| self.journal.sync()).is_some()
+        self.daemon.is_some() && self.try_sync()
     }
 }

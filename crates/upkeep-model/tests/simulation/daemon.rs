@@ -8,6 +8,7 @@ use upkeep_protocol::{Event, Fact, InstanceId, RunState};
 use crate::{
     keeper::Link,
     services::OpenProbe,
+    shortages::Shortage,
     world::{Happening, World},
 };
 
@@ -31,6 +32,8 @@ pub enum Death {
 pub struct Journal {
     lines: Vec<String>,
     synced: usize,
+    /// How many of the lines are in the file. The others are held in the daemon's memory.
+    written: usize,
     /// The fold of the lines, as read back from their text.
     pub state: RunState,
     pub last_written: Duration,
@@ -42,7 +45,7 @@ pub struct Journal {
 
 impl Journal {
     pub fn sync(&mut self) {
-        self.synced = self.lines.len();
+        (self.synced, self.written) = (self.lines.len(), self.lines.len());
     }
 
     fn cut(&mut self, length: usize) {
@@ -137,11 +140,19 @@ impl World {
         if let Some(id) = &event.node {
             self.audit(id, &fact);
         }
+        if matches!(fact, Fact::SupervisionImpaired { .. }) {
+            self.audit_impairment();
+        }
         if matches!(fact, Fact::StopRequested { critical: Some(_), .. }) {
             self.cover("critical-failure");
         }
         self.journal.state.apply(&event);
         self.journal.lines.push(line);
+        if self.fails(Shortage::Writes) {
+            self.cover("failed-write");
+        } else {
+            self.journal.written = self.journal.lines.len();
+        }
         self.journal.last_written = self.time;
         if matches!(fact, Fact::PlanApplied { .. }) {
             self.check_for_cycles();
@@ -190,7 +201,11 @@ impl World {
         for process in &mut self.processes {
             (process.unanswered, process.is_watched) = (0, false);
         }
-        if let Death::PowerCut = death {
+        if !self.fails(Shortage::Writes) {
+            self.journal.written = self.journal.lines.len();
+        }
+        // Events that die with the daemon while its processes live are the subject of `rules::surviving`.
+        if matches!(death, Death::PowerCut) || self.journal.written < self.journal.lines.len() {
             self.cut_power();
         }
     }
@@ -202,7 +217,7 @@ impl World {
         self.keepers.clear();
         self.processes.clear();
         self.wishes.halted = false;
-        let length = self.rng.usize(self.journal.synced..=self.journal.lines.len());
+        let length = self.rng.usize(self.journal.synced..=self.journal.written);
         if length < self.journal.lines.len() {
             self.cover("lost-tail");
         }

@@ -107,10 +107,9 @@ impl World {
         self.processes[pid].said.silent = true;
     }
 
-    /// Whether there is a real reason for a process not to answer. The death of a daemon is none,
-    /// nor is that of a keeper which is replaced at once.
+    /// Whether a process has a reason of its own not to answer. Nothing that befalls upkeep is one.
     fn has_excuse(&self, process: &Process) -> bool {
-        process.was_troubled || !process.is_alive() || self.had_outage(&process.id)
+        process.was_troubled || !process.is_alive()
     }
 
     /// A silence must have been reported before the next probe goes out.
@@ -118,7 +117,12 @@ impl World {
         let process = &self.processes[pid];
         if let (Question::Health, Some(health)) = (question, process.definition.policy.health) {
             let is_known = process.unanswered < health.misses || process.said.silent;
-            assert!(is_known, "{}: its silence went unreported", process.id);
+            // Misses do not count while there is no keeper.
+            assert!(
+                is_known || process.has_lost_keeper,
+                "{}: its silence went unreported",
+                process.id
+            );
         }
     }
 
@@ -189,6 +193,9 @@ impl World {
             Fact::ServiceStartFailed { failure, .. } => Some(failure.reason.as_str()),
             _ => None,
         };
+        if let Fact::ServiceStartFailed { failure, .. } = fact {
+            self.audit_failed_launch(id, failure, end);
+        }
         reason.inspect(|reason| self.cover(&format!("failed:{reason}")));
         if was_cut {
             assert_eq!((outcome, end.exit), (Outcome::Failed, Exit::default()));

@@ -9,6 +9,7 @@ use upkeep_protocol::{
 
 use crate::{
     services::Pid,
+    shortages::Shortage,
     world::{Happening, World},
 };
 
@@ -22,7 +23,7 @@ pub struct Keeper {
 #[derive(Clone, Copy)]
 enum Record {
     Launched(Pid),
-    Unlaunchable(u64),
+    Unlaunchable(u64, &'static str),
 }
 
 #[derive(Default)]
@@ -55,15 +56,15 @@ impl World {
     fn recorded(&self, id: &InstanceId) -> Option<Pid> {
         match self.keepers.get(id)?.record? {
             Record::Launched(pid) => Some(pid),
-            Record::Unlaunchable(_) => None,
+            Record::Unlaunchable(..) => None,
         }
     }
 
     fn sighting(&self, id: &InstanceId) -> Option<Sighting> {
         let keeper = self.keepers.get(id)?;
         let (incarnation, process, stage, leftovers) = match keeper.record? {
-            Record::Unlaunchable(number) => {
-                (number, None, Stage::Unlaunchable(failure("launch")), 0)
+            Record::Unlaunchable(number, reason) => {
+                (number, None, Stage::Unlaunchable(failure(reason)), 0)
             }
             Record::Launched(pid) => {
                 let process = &self.processes[pid];
@@ -113,7 +114,7 @@ impl World {
         }
         if !self.has_keeper(id) && self.outages.get(id).is_some_and(|until| *until > self.time) {
             self.cover("no-keeper");
-            self.journal.obstacles.entry(id.clone()).or_default().push("launch");
+            self.journal.obstacles.entry(id.clone()).or_default().push("resources");
             self.after(Duration::from_secs(1), Happening::Connect(id.clone()));
             return self.tell(id, Input::NoKeeper("as simulated".into()));
         }
@@ -203,11 +204,16 @@ impl World {
     }
 
     fn launch(&mut self, id: &InstanceId, incarnation: u64, durably: bool) {
-        if durably {
-            self.journal.sync();
-        }
         if self.sighting(id).is_some_and(|last| last.incarnation == incarnation) {
             return;
+        }
+        if durably && !self.try_sync() {
+            self.journal.obstacles.entry(id.clone()).or_default().push("resources");
+            let refusal = Input::NotLaunched { incarnation, failure: failure("resources") };
+            return self
+                .daemon
+                .iter_mut()
+                .for_each(|it| it.answers.push((id.clone(), refusal.clone())));
         }
         let definition = self.journal.state.definition(id).expect("it is defined").clone();
         let is_held = |port| self.processes.iter().any(|it| it.holds(port));
@@ -219,9 +225,13 @@ impl World {
             let refusal = Input::NotLaunched { incarnation, failure: failure("port-taken") };
             return self.within(0..=10, Happening::Reply(id.clone(), refusal));
         }
-        let record = if self.mishap(3) {
+        let record = if self.fails(Shortage::Spawns) {
+            self.cover("failed-spawn");
+            self.journal.obstacles.entry(id.clone()).or_default().push("resources");
+            Record::Unlaunchable(incarnation, "resources")
+        } else if self.mishap(3) {
             self.journal.obstacles.entry(id.clone()).or_default().push("launch");
-            Record::Unlaunchable(incarnation)
+            Record::Unlaunchable(incarnation, "launch")
         } else {
             self.check_launch(id, &definition, durably);
             Record::Launched(self.spawn(id, Some(incarnation), definition))
@@ -238,13 +248,14 @@ impl World {
         self.note(format_args!("the keeper of {id} is killed"));
         self.keepers.entry(id.clone()).or_default().pid = None;
         if let Some(pid) = self.recorded(&id) {
-            self.processes[pid].is_watched = false;
+            (self.processes[pid].is_watched, self.processes[pid].has_lost_keeper) = (false, true);
         }
         if self.mishap(15) {
             self.start_outage(&id);
         }
         if let Some(link) = self.daemon.as_mut().and_then(|daemon| daemon.links.get_mut(&id)) {
             link.is_up = false;
+            self.tell(&id, Input::KeeperLost);
             self.within(0..=50, Happening::Connect(id));
         }
     }

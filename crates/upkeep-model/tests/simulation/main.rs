@@ -18,6 +18,7 @@ mod keeper;
 mod order;
 mod plans;
 mod services;
+mod shortages;
 mod world;
 
 use std::{
@@ -46,7 +47,9 @@ const COVERAGE: &str = "
     clock-jump lost-reply late-reply command-before-keepers ad-hoc refusal
     add change rescale rewire move-port remove
     tune edit-env export plan:start plan:restart plan:stop plan:run task-repeated updated-in-place
-    kept-variable occupied service-stable";
+    kept-variable occupied service-stable
+    failed-write failed-sync failed-spawn failed-probe-launch failed:resources supervision-impaired
+    supervision-restored";
 
 #[test]
 fn what_the_journal_says_is_true_through_any_storm() {

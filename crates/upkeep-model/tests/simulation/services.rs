@@ -5,7 +5,10 @@ use std::time::Duration;
 use upkeep_model::{ControlStatus, Input, Notice, ProbeId, Question, Stage, Verdict};
 use upkeep_protocol::{Definition, Exit, InstanceId, Kind};
 
-use crate::world::{Happening, World};
+use crate::{
+    shortages::Shortage,
+    world::{Happening, World},
+};
 
 pub type Pid = usize;
 
@@ -27,6 +30,7 @@ pub struct Process {
     pub is_hung: bool,
     is_draining: bool,
     pub is_watched: bool,
+    pub has_lost_keeper: bool,
     /// How its main process ended, as far as anyone can find out.
     pub exit: Option<Exit>,
     /// How many processes outlive the main one, and whether they are still the keeper's concern.
@@ -119,6 +123,7 @@ impl World {
             is_hung: false,
             is_draining: false,
             is_watched: false,
+            has_lost_keeper: false,
             exit: None,
             leftovers,
             lingers: false,
@@ -262,6 +267,9 @@ impl World {
     }
 
     pub fn probe(&mut self, id: &InstanceId, probe: ProbeId, asks: Question, timeout: Duration) {
+        if self.fails(Shortage::Probes) {
+            return self.fail_to_probe(id, probe, asks);
+        }
         if asks == Question::Occupant && self.mishap(3) {
             self.journal.obstacles.entry(id.clone()).or_default().push("port-taken");
             let verdict = Verdict::Occupied("as simulated".into());

@@ -16,6 +16,7 @@ use crate::{
     keeper::Keeper,
     plans::Announced,
     services::{Pid, Process},
+    shortages::Shortages,
 };
 
 /// Every delay is a multiple of this, so that things often happen at the same instant.
@@ -40,6 +41,7 @@ pub struct World {
     pub keepers: BTreeMap<InstanceId, Keeper>,
     /// Until when no new keeper can be had for an instance.
     pub outages: BTreeMap<InstanceId, Duration>,
+    pub shortages: Shortages,
     /// Every process since the last power cut, by PID.
     pub processes: Vec<Process>,
     pub covered: BTreeSet<String>,
@@ -84,6 +86,7 @@ impl World {
             epoch: 0,
             keepers: BTreeMap::new(),
             outages: BTreeMap::new(),
+            shortages: Shortages::new(),
             processes: Vec::new(),
             covered: BTreeSet::new(),
             trace: None,
@@ -101,7 +104,7 @@ impl World {
     }
 
     fn disturb(&mut self) {
-        match self.rng.u32(0..100) {
+        match self.rng.u32(0..108) {
             0..38 => self.command(),
             38..68 => self.upset_a_process(),
             68..73 => self.start_a_stranger(),
@@ -110,6 +113,7 @@ impl World {
             84..90 => self.light_fuse(),
             90..92 => self.die(Death::PowerCut),
             92..95 => self.jump_the_clock(),
+            100.. => self.start_a_shortage(),
             _ => drop(self.wake_daemon()),
         }
         self.advance();

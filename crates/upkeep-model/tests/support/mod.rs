@@ -3,11 +3,11 @@
 #![allow(dead_code, reason = "each test program uses a part of this")]
 
 use upkeep_model::{
-    Now, Refusal, Run, Targets,
+    Now, Refusal, Run, Sighting, Stage, Targets,
     plan::{self, Context, Request},
 };
 use upkeep_protocol::{
-    Command, Definition, Environment, FileId, InstanceId, Node, Plan, Port, Project, Spec,
+    Command, Definition, Environment, FileId, InstanceId, Node, Plan, Port, Project, Spawned, Spec,
     StartMode, StartRequest,
 };
 
@@ -67,4 +67,20 @@ pub fn command(
         context.next_file = FileId(id.0 + 1);
     }
     Ok(run.apply(now, planned))
+}
+
+/// What a keeper reports of a process that it has just launched.
+pub fn running(incarnation: u64) -> Sighting {
+    let (identity, log_start, others) = Default::default();
+    let process =
+        Spawned { incarnation, pid: 3, identity, keeper_pid: 2, best_effort: false, log_start };
+    Sighting {
+        incarnation,
+        process: Some(process),
+        stage: Stage::Running,
+        awaits_pidfile: false,
+        leftovers: 0,
+        others,
+        log_end: log_start,
+    }
 }

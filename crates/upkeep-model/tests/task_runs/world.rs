@@ -6,7 +6,7 @@ use std::{
 };
 
 use upkeep_model::{Action, Adoption, Effect, Input, Moment, Now, Run, Sighting, Stage};
-use upkeep_protocol::{Event, Exit, InstanceId, Progress, RunId, RunState, Spawned};
+use upkeep_protocol::{Event, Exit, InstanceId, Progress, RunId, RunState};
 
 use crate::audit::Truth;
 
@@ -122,7 +122,10 @@ impl World {
                     return self.audit_rest();
                 }
             }
-            self.time = self.time.max(deadline.unwrap_or_default().since(Moment::default()));
+            // Keepers answer in no time, so the clock waits for them.
+            if self.wake().unheard.is_empty() {
+                self.time = self.time.max(deadline.unwrap_or_default().since(Moment::default()));
+            }
         }
         panic!("it never comes to rest");
     }
@@ -296,26 +299,7 @@ impl World {
             self.sync(place.0);
         }
         self.audit_launch(place);
-        let (identity, log, others) = Default::default();
-        let process = Spawned {
-            incarnation,
-            pid: 3,
-            identity,
-            keeper_pid: 2,
-            best_effort: false,
-            log_start: log,
-        };
-        let (process, stage) = (Some(process), Stage::Running);
-        let sighting = Sighting {
-            incarnation,
-            process,
-            stage,
-            awaits_pidfile: false,
-            leftovers: 0,
-            others,
-            log_end: log,
-        };
-        self.keepers.insert(place.clone(), Some(sighting));
+        self.keepers.insert(place.clone(), Some(crate::support::running(incarnation)));
         self.wake().unheard.insert(place.clone());
     }
 

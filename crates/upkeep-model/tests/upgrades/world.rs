@@ -10,7 +10,7 @@ use upkeep_model::{
     plan::{Context, Request},
 };
 use upkeep_protocol::{
-    Event, Exit, InstanceId, Project, RunState, Spawned,
+    Event, Exit, InstanceId, Project, RunState,
     upgrade::{Fault, Reason, Record, ReleaseFolder, Version},
 };
 
@@ -364,25 +364,7 @@ impl World {
             Some(Flaw::CrashesOnceReady) => Some(Duration::from_millis(2900)),
             _ => None,
         };
-        let (identity, log, others) = Default::default();
-        let process = Spawned {
-            incarnation,
-            pid: 3,
-            identity,
-            keeper_pid: 2,
-            best_effort: false,
-            log_start: log,
-        };
-        let (process, stage) = (Some(process), Stage::Running);
-        let seen = Sighting {
-            incarnation,
-            process,
-            stage,
-            awaits_pidfile: false,
-            leftovers: 0,
-            others,
-            log_end: log,
-        };
+        let seen = support::running(incarnation);
         self.pending.push_back(Pending::Input(id.clone(), Input::Seen(seen.clone())));
         let ends = lasts.map(|lasts| self.time + lasts);
         self.keepers.insert(id.clone(), Some(Process { seen, version, flaw, ends }));

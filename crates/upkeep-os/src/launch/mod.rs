@@ -128,6 +128,12 @@ impl LaunchError {
         self.code.map_or(io::ErrorKind::Other, |code| io::Error::from_raw_os_error(code).kind())
     }
 
+    /// Whether the system had run out of something, which says nothing about the program.
+    pub fn is_shortage(&self) -> bool {
+        self.code
+            .is_some_and(|code| crate::shortage::is_shortage(&io::Error::from_raw_os_error(code)))
+    }
+
     fn refused(step: Step, reason: &str) -> Self {
         Self { step, code: None, reason: reason.to_owned() }
     }

@@ -1,6 +1,7 @@
 //! All that is particular to Linux. The names below are the whole of what another system's module
 //! has to provide.
 
+mod hidden;
 mod net;
 mod own;
 mod pidfd;

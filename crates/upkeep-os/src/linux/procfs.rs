@@ -8,6 +8,7 @@ use std::str::FromStr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use super::hidden;
 use crate::process::{Dispositions, Host, Meter, Snapshot};
 
 // Fields of `/proc/PID/stat`, numbered as in proc(5).
@@ -90,6 +91,14 @@ fn read_stat<T>(pid: u32, read: impl FnOnce(Stat<'_>) -> Option<T>) -> io::Resul
 }
 
 pub(crate) fn snapshot(pid: u32) -> io::Result<Snapshot> {
+    listed_snapshot(pid).or_else(|error| {
+        let hidden = hidden::snapshot(pid).ok_or(error)?;
+        // The PID may have been given to a new process between the two looks.
+        Ok(listed_snapshot(pid).unwrap_or(hidden))
+    })
+}
+
+fn listed_snapshot(pid: u32) -> io::Result<Snapshot> {
     read_stat(pid, |stat| {
         Some(Snapshot {
             pid,

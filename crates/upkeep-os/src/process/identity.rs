@@ -3,7 +3,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::Snapshot;
+use super::tree::{Snapshot, UNKNOWN_START, may_be_same_start};
 use crate::sys;
 
 const VERSION: &str = "1";
@@ -84,18 +84,20 @@ impl Identity {
 
     /// Whether `process` is the one that this names, as far as a snapshot can tell.
     pub fn describes(&self, process: &Snapshot) -> bool {
-        (self.pid, self.started) == (process.pid, process.started)
+        self.pid == process.pid && may_be_same_start(self.started, process.started)
     }
 
     /// Whether `process` started before this one, and so cannot descend from it.
     pub fn is_younger_than(&self, process: &Snapshot) -> bool {
-        self.started > process.started
+        process.started != UNKNOWN_START && self.started > process.started
     }
 
-    /// Equality, except that one side may have been denied the serial, as under seccomp.
+    /// Equality, except that one side may have been denied the serial, as under seccomp, or the start
+    /// time, as under `hidepid`.
     pub(super) fn matches(&self, other: &Self) -> bool {
-        let serial = self.serial.or(other.serial);
-        Self { serial, ..*self } == Self { serial: other.serial.or(serial), ..*other }
+        (self.boot, self.namespace, self.pid) == (other.boot, other.namespace, other.pid)
+            && may_be_same_start(self.started, other.started)
+            && self.serial.zip(other.serial).is_none_or(|(one, other)| one == other)
     }
 
     fn parse(text: &str) -> Option<Self> {

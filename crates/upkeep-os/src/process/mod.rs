@@ -20,6 +20,7 @@ pub(crate) use identity::Host;
 pub use identity::{Identity, InvalidIdentity};
 pub use memory::TreeMemory;
 pub use meter::{Meter, meters};
+pub(crate) use tree::UNKNOWN_START;
 pub use tree::{Snapshot, all, descendants, name, tree_pids};
 pub(crate) use wrapper::Dispositions;
 pub use wrapper::Wrapped;
@@ -51,7 +52,8 @@ impl Exit {
 pub fn epoch() -> String {
     // A restarted container keeps the boot id and may get the same namespace number again.
     static INIT: OnceLock<u64> = OnceLock::new();
-    let look = || Snapshot::of(1).map(|init| INIT.get_or_init(|| init.started));
+    let started = || Snapshot::of(1).map(|init| init.started).filter(|time| *time != UNKNOWN_START);
+    let look = || started().map(|time| INIT.get_or_init(|| time));
     let init = INIT.get().or_else(look).unwrap_or(&0);
     let host = sys::host().unwrap_or_default();
     format!("{:032x}:{}:{init}", host.boot, host.namespace)

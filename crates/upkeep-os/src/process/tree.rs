@@ -5,12 +5,20 @@ use std::path::PathBuf;
 use crate::signal::Signal;
 use crate::sys;
 
+/// The start time of a process that the system hides from us.
+pub(crate) const UNKNOWN_START: u64 = 0;
+
+/// Whether two start times may be those of one process.
+pub(super) fn may_be_same_start(one: u64, other: u64) -> bool {
+    one == other || one == UNKNOWN_START || other == UNKNOWN_START
+}
+
 /// What the process table said of one process at one moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Snapshot {
     /// Its PID.
     pub pid: u32,
-    /// The PID of its parent.
+    /// The PID of its parent, or 0 if the system hides that.
     pub parent: u32,
     /// Its process group.
     pub group: u32,
@@ -35,7 +43,7 @@ impl Snapshot {
 
     /// Whether both are of one process.
     pub fn is_same_process(&self, other: &Self) -> bool {
-        (self.pid, self.started) == (other.pid, other.started)
+        self.pid == other.pid && may_be_same_start(self.started, other.started)
     }
 
     /// A newer look at the same process, if it still runs.

@@ -86,10 +86,22 @@ impl fmt::Display for Exit {
 /// Why a service did not start.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StartFailure {
-    /// One word for programs: `exited`, `timeout`, `launch` or `port-taken`.
+    /// One word for programs: `exited`, `daemonized`, `timeout`, `launch`, `resources` or `port-taken`.
     pub reason: String,
     /// The rest of a sentence that starts "It did not start:".
     pub message: String,
+}
+
+impl StartFailure {
+    /// A launch that upkeep lacked the means for, such as a free process or descriptor.
+    pub fn of_resources(message: impl ToString) -> Self {
+        Self { reason: "resources".into(), message: message.to_string() }
+    }
+
+    /// Whether it is such a launch, which says nothing about the service.
+    pub fn is_of_resources(&self) -> bool {
+        self.reason == "resources"
+    }
 }
 
 /// What sort of end an incarnation had.

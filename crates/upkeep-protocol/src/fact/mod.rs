@@ -86,6 +86,13 @@ pub enum Fact {
         /// The path of the home that has its processes.
         original: String,
     },
+    /// upkeep cannot check or launch some of the run's processes, for a cause that is not theirs.
+    SupervisionImpaired {
+        /// The first instance that it concerns, and the cause.
+        reason: String,
+    },
+    /// upkeep can check all of the run's processes again.
+    SupervisionRestored {},
     /// Every process of the run went with a restart of the machine or container.
     MachineRestarted {
         /// Whether what was wanted is started again.
@@ -500,6 +507,7 @@ impl Fact {
                 | Self::StopFailed { .. }
                 | Self::DaemonCrashed { .. }
                 | Self::ScheduleSkipped { count: 1, .. }
+                | Self::SupervisionImpaired { .. }
                 | Self::NodeSettled { outcome: Outcome::Failed, .. }
         )
     }

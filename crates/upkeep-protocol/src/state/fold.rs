@@ -143,6 +143,8 @@ impl RunState {
             Fact::ReleaseRecovered { release } => {
                 self.releases.entry(release).and_modify(|release| release.trouble = None);
             }
+            Fact::SupervisionImpaired { reason } => self.impaired = Some(reason),
+            Fact::SupervisionRestored {} => self.impaired = None,
             Fact::HaltRequested {} => self.halt(),
             Fact::HaltLifted {} => self.halted = false,
             Fact::DriverAdopted { epoch, .. } => self.epoch = Some(epoch),

@@ -53,6 +53,9 @@ pub struct RunState {
     pub halted: bool,
     /// The critical instance whose failure took the project down, until the next start.
     pub felled_by: Option<InstanceId>,
+    /// Why upkeep cannot check or launch some of its processes, while it cannot.
+    #[serde(skip_serializing_if = "is_default")]
+    pub impaired: Option<String>,
     /// Whose run it is.
     pub project: Option<Project>,
     /// Its alerts.

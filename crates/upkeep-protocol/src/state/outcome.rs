@@ -13,7 +13,7 @@ impl RunState {
         let (current, definition) = (self.current(id)?, self.definition(id)?);
         if definition.kind == Kind::Task {
             return Some(match current.stopping {
-                Some(StopReason::Timeout) => Outcome::Failed,
+                Some(StopReason::Timeout | StopReason::StartTimeout) => Outcome::Failed,
                 Some(_) => Outcome::Cancelled,
                 None if exit.is_success() => Outcome::Done,
                 None => Outcome::Failed,

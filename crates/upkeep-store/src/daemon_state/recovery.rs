@@ -13,7 +13,7 @@ use upkeep_protocol::Timestamp;
 
 use crate::error::{Doing, FileError};
 use crate::home::Home;
-use crate::{atomic, files, json};
+use crate::{atomic, files, json, spare_inodes};
 
 const VERSION: u32 = 1;
 
@@ -59,7 +59,7 @@ pub fn read_running(home: &Home) -> Option<Running> {
 
 /// Replaces `daemon-running.json`.
 pub fn write_running(home: &Home, running: &Running) -> Result<(), FileError> {
-    write(&home.daemon_running(), running)
+    spare_inodes::with(home, || write(&home.daemon_running(), running))
 }
 
 /// Says that the daemon's end is not a crash.
@@ -74,7 +74,7 @@ pub fn read_restart(home: &Home) -> Option<Restart> {
 
 /// Replaces `watchdog.json`.
 pub fn write_restart(home: &Home, restart: &Restart) -> Result<(), FileError> {
-    write(&home.watchdog(), restart)
+    spare_inodes::with(home, || write(&home.watchdog(), restart))
 }
 
 /// Says that the daemon is not to be replaced.

@@ -10,6 +10,7 @@ mod reader;
 mod segment;
 mod snapshot;
 mod sync;
+mod unsynced;
 mod writer;
 
 pub use load::{Check, check, end, load};

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use upkeep_os::disk;
 
+use super::unsynced::Lines;
 use super::{RESERVE, SEGMENTS};
 use crate::error::{Doing, FileError};
 use crate::files;
@@ -56,6 +57,19 @@ impl Segment {
             let _ = files::remove(&unborn);
         }
         result
+    }
+
+    pub(super) fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// Reads back what it holds from a journal offset on.
+    pub(super) fn lines_from(&self, offset: u64) -> Result<Lines, FileError> {
+        let (offset, mut bytes) = (offset.max(self.start), Vec::new());
+        let length = self.end().saturating_sub(offset) as usize;
+        files::read_more(&self.file, &mut bytes, offset - self.start, length)
+            .doing("read", &self.path)?;
+        Ok(Lines { segment: self.start, offset, bytes: bytes.into() })
     }
 
     pub(super) fn len(&self) -> u64 {

@@ -1,11 +1,14 @@
 //! The slow part of writing a journal, packed up to be run on another thread.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use upkeep_os::disk;
 
+use super::unsynced::{Lines, Marks};
 use super::{SEGMENTS, snapshot};
 use crate::error::{Doing, FileError};
 use crate::{atomic, files};
@@ -15,6 +18,9 @@ use crate::{atomic, files};
 pub(super) struct Progress {
     pub(super) synced: u64,
     pub(super) saved: u64,
+    /// The unsynced lines before this offset must be written again. After a failed sync Linux may drop
+    /// their pages or mark them as clean, and the next sync then succeeds without them.
+    pub(super) doubt_until: u64,
 }
 
 /// Makes durable all that was appended before it was made.
@@ -25,6 +31,8 @@ pub struct SyncJob {
     pub(super) end: u64,
     pub(super) snapshot: Option<Result<Vec<u8>, FileError>>,
     pub(super) keep: usize,
+    pub(super) unsynced: Vec<Lines>,
+    pub(super) marks: Arc<Marks>,
     pub(super) progress: Arc<Mutex<Progress>>,
 }
 
@@ -44,7 +52,13 @@ impl SyncJob {
         // Each field is only ever set to what is already true, so a panic leaves it valid.
         let mut progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
         if progress.synced < self.end {
-            self.sync_from(progress.synced)?;
+            if let Err(error) =
+                self.sync_from(progress.synced, progress.synced < progress.doubt_until)
+            {
+                progress.doubt_until = self.marks.appended.load(Ordering::Acquire);
+                return Err(error);
+            }
+            self.marks.synced.store(self.end, Ordering::Release);
             progress.synced = self.end;
         }
         let tidied = match snapshot {
@@ -57,13 +71,18 @@ impl SyncJob {
         Ok(Synced { end: self.end, tidied })
     }
 
-    fn sync_from(&self, synced: u64) -> Result<(), FileError> {
+    fn sync_from(&self, synced: u64, must_rewrite: bool) -> Result<(), FileError> {
         let starts = self.starts()?;
         let first = starts.partition_point(|&start| start <= synced).saturating_sub(1);
         let unsynced = &starts[first..starts.partition_point(|&start| start < self.end).max(first)];
         for &start in unsynced {
             let path = SEGMENTS.path(&self.dir, start);
-            File::open(&path).and_then(|file| disk::sync(&file)).doing("sync", &path)?;
+            let file = files::options().open(&path).doing("sync", &path)?;
+            for lines in self.unsynced.iter().filter(|lines| must_rewrite && lines.segment == start)
+            {
+                file.write_all_at(&lines.bytes, lines.offset - start).doing("write", &path)?;
+            }
+            disk::sync(&file).doing("sync", &path)?;
         }
         // A segment with nothing durable in it may not have a durable name either.
         if unsynced.last().is_none_or(|&start| start >= synced) {

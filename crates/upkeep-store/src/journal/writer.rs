@@ -11,6 +11,7 @@ use upkeep_protocol::{Event, RunState};
 use super::segment::Segment;
 use super::snapshot::{self, Mark};
 use super::sync::{Progress, SyncJob};
+use super::unsynced::{Lines, Unsynced};
 use super::{GAP, KEEP_SEGMENTS, MAX_LINE, SEGMENT_SIZE, SEGMENTS, load};
 use crate::error::{Doing, FileError};
 use crate::home::RunDir;
@@ -40,6 +41,9 @@ pub enum AppendError {
     /// One has no form in JSON.
     #[error("an event cannot be written as JSON: {0}")]
     Encode(serde_json::Error),
+    /// So much has been written since the last sync that worked that no more can be kept in memory.
+    #[error("the journal cannot be synced to its disk")]
+    Unsynced,
     /// The OS refused.
     #[error(transparent)]
     File(#[from] FileError),
@@ -67,6 +71,7 @@ pub struct Writer {
     snapshot: Mark,
     /// There may be a segment to trim, or a snapshot is owed, as after a gap.
     untidy: bool,
+    unsynced: Unsynced,
     progress: Arc<Mutex<Progress>>,
 }
 
@@ -84,6 +89,9 @@ impl Writer {
         let load::Folded { state, base, .. } = load::fold(run)?;
 
         let synced = base.offset.min(segment.end());
+        // The last writer may have ended with a failed sync, of which this one would not be told.
+        let (mut unsynced, doubt_until) = (Unsynced::default(), segment.end());
+        unsynced.push(segment.lines_from(synced)?);
         let mut writer = Self {
             run: run.clone(),
             dir,
@@ -92,7 +100,8 @@ impl Writer {
             segment_size: SEGMENT_SIZE,
             snapshot: base,
             untidy: starts.len() > KEEP_SEGMENTS,
-            progress: Arc::new(Mutex::new(Progress { synced, saved: 0 })),
+            unsynced,
+            progress: Arc::new(Mutex::new(Progress { synced, saved: 0, doubt_until })),
         };
         let same_epoch = is_epoch(&writer.dir, epoch);
         if base.offset > writer.end() || !(same_epoch || starts.is_empty()) {
@@ -118,12 +127,18 @@ impl Writer {
     /// Adds `events` in one write. Readers see them at once; a [`SyncJob`] makes them durable.
     pub fn append(&mut self, events: &[Event]) -> Result<(), AppendError> {
         let lines = encode(events)?;
+        self.unsynced.forget_synced();
+        if self.unsynced.is_full() {
+            return Err(AppendError::Unsynced);
+        }
         self.mend()?;
         if self.segment.len() >= self.segment_size {
             self.rotate();
         }
         // Refusing now is better than writing some of the lines and taking them back.
         self.segment.reserve(lines.len() as u64)?;
+        let (segment, offset) = (self.segment.start(), self.end());
+        self.unsynced.expect(offset + lines.len() as u64);
         if let Err(error) = self.segment.write(&lines) {
             let written = self.segment.stray_bytes().unwrap_or(u64::MAX);
             let seen = memchr::memchr(b'\n', &lines).is_some_and(|at| written > at as u64);
@@ -132,6 +147,7 @@ impl Writer {
             let _ = self.mend();
             return Err(error.into());
         }
+        self.unsynced.push(Lines { segment, offset, bytes: lines.into() });
         // Living off the reserve is what it is for.
         let _ = self.segment.top_up();
         Ok(())
@@ -145,6 +161,11 @@ impl Writer {
     /// Gives the reserve back, for a run at rest. The next append takes it again.
     pub fn release_reserve(&mut self) -> Result<(), FileError> {
         self.segment.cut()
+    }
+
+    /// Frees the copies of the lines that a job has synced.
+    pub fn forget_synced(&mut self) {
+        self.unsynced.forget_synced();
     }
 
     /// Whether a snapshot or a trim makes a job worth running, though nobody waits for a sync.
@@ -197,7 +218,16 @@ impl Writer {
             let size = encoded.as_ref().map_or(json::MAX_SIZE, |bytes| bytes.len() as u64);
             (self.snapshot, self.untidy) = (Mark { offset: end, size }, false);
         }
-        SyncJob { dir: self.dir.clone(), end, snapshot, keep, progress: Arc::clone(&self.progress) }
+        self.unsynced.forget_synced();
+        SyncJob {
+            dir: self.dir.clone(),
+            end,
+            snapshot,
+            keep,
+            unsynced: self.unsynced.to_vec(),
+            marks: Arc::clone(&self.unsynced.marks),
+            progress: Arc::clone(&self.progress),
+        }
     }
 
     /// Goes on in a new segment if the disk has room for one, and otherwise stays.

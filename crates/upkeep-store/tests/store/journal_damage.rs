@@ -30,6 +30,22 @@ fn a_line_past_the_limit_is_skipped_as_corrupt() {
 }
 
 #[test]
+fn lines_that_a_failed_sync_may_have_dropped_are_written_again() {
+    let (home, mut journal) = Journal::new();
+    journal.append(3);
+    let (dir, elsewhere) = (journal.run.journal(), home.path().join("elsewhere"));
+    fs::rename(&dir, &elsewhere).unwrap();
+    assert!(journal.writer.sync_job(None).run().is_err());
+    fs::rename(&elsewhere, &dir).unwrap();
+    // This is how pages that the kernel has dropped are read back.
+    fs::write(journal.newest(), vec![0; journal.writer.end() as usize]).unwrap();
+
+    journal.append(1);
+    journal.writer.sync_job(None).run().unwrap();
+    assert_eq!(seqs(&mut journal.reader(0).unwrap()), [1, 2, 3, 4]);
+}
+
+#[test]
 fn after_a_power_cut_an_offset_never_names_other_events() {
     let (_home, mut journal) = Journal::new();
     journal.append(2);

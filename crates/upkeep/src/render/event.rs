@@ -68,6 +68,8 @@ fn describe(fact: Fact) -> String {
             format!("pid {pid} {cause}; a new daemon has taken over")
         }
         Fact::HomeCopied { original } => format!("from {original}; nothing runs in this copy"),
+        Fact::SupervisionImpaired { reason } => reason,
+        Fact::SupervisionRestored {} => "upkeep can check every process again".into(),
         Fact::MachineRestarted { resume: true } => "what was wanted comes back".into(),
         Fact::MachineRestarted { resume: false } => "nothing comes back".into(),
         Fact::NodeSpawning { incarnation } => format!("incarnation {incarnation}"),

@@ -85,9 +85,13 @@ fn heading(status: &Status, suffix: &str) -> String {
             WARN,
             "  No daemon runs: nothing is checked or restarted until `upkeep daemon start`.",
         ),
-        _ => status.unrecorded.as_ref().map_or(String::new(), |cause| {
-            paint(BAD, format!("  Nothing is being recorded: {}", plain(cause)))
-        }),
+        _ => match (&status.unrecorded, &status.impaired) {
+            (Some(cause), _) => {
+                paint(BAD, format!("  Nothing is being recorded: {}", plain(cause)))
+            }
+            (None, Some(reason)) => paint(BAD, format!("  {}", plain(reason))),
+            (None, None) => String::new(),
+        },
     };
     let counts = if counts.is_empty() { "no nodes".into() } else { counts.join(", ") };
     format!(

@@ -25,7 +25,10 @@ pub fn run(run: &Command, at: &Placement, input: &str, is_watching: bool) -> Res
 
     // A command need not read its input, and what it leaves behind may hold the pipe unread.
     let (stdin, input) = (child.stdin.take(), input.to_owned());
-    thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(input.as_bytes())));
+    let feed = move || stdin.map(|mut stdin| stdin.write_all(input.as_bytes()));
+    thread::Builder::new()
+        .spawn(feed)
+        .map_err(|error| format!("cannot feed its command: {error}"))?;
     match child.wait().map_err(|error| format!("cannot wait for its command: {error}"))? {
         status if status.success() => Ok(()),
         status => {

@@ -44,6 +44,7 @@ mod noticing;
 mod notify;
 mod one_copy;
 mod ordering;
+mod own_trouble;
 mod planning;
 mod probes;
 mod projects;

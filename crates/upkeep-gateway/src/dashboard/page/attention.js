@@ -10,6 +10,7 @@ const CONCERNS = {
   "rollback-critical-failed": ["bad", "ROLLBACK_CRITICAL_FAILED"],
   "rollback-needed": ["bad", "ROLLBACK_NEEDED"],
   unrecorded: ["bad", "cannot be recorded"],
+  impaired: ["bad", "is not fully supervised"],
   silent: ["warn", "is silent"],
   failed: ["bad", "is down"],
   gate: ["held", "waits for you"],

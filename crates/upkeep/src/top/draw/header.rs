@@ -67,6 +67,7 @@ fn label(kind: Concern) -> &'static str {
         Concern::RollbackCriticalFailed => "ROLLBACK_CRITICAL_FAILED",
         Concern::RollbackNeeded => "ROLLBACK_NEEDED",
         Concern::Unrecorded => "UNRECORDED",
+        Concern::Impaired => "UNCHECKED",
         Concern::Silent => "SILENT",
         Concern::Failed => "FAILED",
         Concern::Gate => "GATE",

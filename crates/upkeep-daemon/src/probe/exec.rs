@@ -1,0 +1,52 @@
+//! A probe that runs a command.
+
+use std::cell::Cell;
+
+use upkeep_keeper::{Job, Outcome};
+use upkeep_os::shortage;
+use upkeep_protocol::Exit;
+
+use crate::{errand, forge::Forge, site};
+
+/// How often the command is tried if its errand keeps being killed.
+const ATTEMPTS: u32 = 3;
+
+/// How many more processes a script may need at once, beyond its errand and its shell.
+const SCRIPT_PROCESSES: usize = 6;
+
+/// The codes with which a shell says that it could not run a program.
+const NOT_EXECUTABLE: i32 = 126;
+const NOT_FOUND: i32 = 127;
+
+/// How the command ended, or why it did not run. `has_begun` is set while an errand has it.
+pub(super) async fn run(forge: &Forge, job: &Job, has_begun: &Cell<bool>) -> Result<Exit, String> {
+    let attempt = async || {
+        has_begun.set(false);
+        let mut errand = errand::start(forge, job).await?;
+        has_begun.set(true);
+        errand.receive().await
+    };
+    let mut outcome = attempt().await;
+    for _ in 1..ATTEMPTS {
+        if outcome.as_ref().is_err_and(|error| !shortage::is_shortage(error)) {
+            outcome = attempt().await;
+        }
+    }
+    match outcome.map_err(|error| error.to_string())? {
+        Outcome::Unlaunchable { error } => Err(error.to_string()),
+        Outcome::Finished { exit, .. } => match exit.code {
+            Some(NOT_EXECUTABLE) => {
+                Err("it exited with code 126, as when a program is not executable".into())
+            }
+            Some(NOT_FOUND) => {
+                Err("it exited with code 127, as when a program is not found".into())
+            }
+            _ => Ok(site::exit(exit)),
+        },
+    }
+}
+
+/// Whether a command may have failed only because it could not fork. Its exit does not show that.
+pub(super) fn lacks_processes() -> bool {
+    !shortage::can_start_processes(SCRIPT_PROCESSES)
+}

@@ -1,0 +1,67 @@
+//! Going on when the system has no more processes, descriptors or memory to give.
+
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::{io, thread};
+
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::process::{Resource, getrlimit};
+use std::os::fd::AsRawFd;
+
+/// Whether an error means that the machine, or a limit on this user, has run out of something.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(
+            Errno::AGAIN
+                | Errno::MFILE
+                | Errno::NFILE
+                | Errno::NOMEM
+                | Errno::NOBUFS
+                | Errno::NOSPC
+                | Errno::DQUOT
+        )
+    )
+}
+
+/// The descriptors of this process.
+#[derive(Debug, Clone, Copy)]
+pub struct Descriptors {
+    /// How many it may have.
+    pub limit: u64,
+    /// How many numbers lie at or above the one that the next would get. Whoever opens one only while
+    /// this is over N leaves the highest N to others.
+    pub headroom: u64,
+}
+
+impl Descriptors {
+    /// Looks at them now.
+    pub fn current() -> Self {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let next =
+            fcntl_dupfd_cloexec(io::stderr(), 0).map_or(limit, |next| next.as_raw_fd() as u64);
+        Self { limit, headroom: limit.saturating_sub(next) }
+    }
+}
+
+/// Whether this user could have `count` more processes at once. It tries with threads, which count
+/// against the same limits on Linux.
+pub fn can_start_processes(count: usize) -> bool {
+    let gate = RwLock::new(());
+    thread::scope(|scope| {
+        let _closed = gate.write();
+        (0..count).all(|_| thread::Builder::new().spawn_scoped(scope, || drop(gate.read())).is_ok())
+    })
+}
+
+/// Does `work` on a new thread or, if the system refuses one, on this thread.
+pub fn spawn_or_run(work: impl FnOnce() + Send + 'static) {
+    // A spawn that fails drops its closure, so the work is kept outside it.
+    let work = Arc::new(Mutex::new(Some(work)));
+    let run = move || {
+        let work = work.lock().unwrap_or_else(PoisonError::into_inner).take();
+        work.into_iter().for_each(|work| work());
+    };
+    if thread::Builder::new().spawn(run.clone()).is_err() {
+        run();
+    }
+}

@@ -1,0 +1,45 @@
+//! Empty files that a home keeps, so that a daemon can start on a disk that has run out of inodes.
+
+use std::borrow::Borrow;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use crate::files;
+use crate::home::Home;
+
+/// Enough for a daemon's socket, locks and log, and a new journal segment for a few runs.
+const COUNT: u32 = 16;
+
+/// Makes whichever are missing, as far as the disk allows.
+pub fn refill(home: &Home) {
+    let _ = std::fs::DirBuilder::new().mode(files::DIR_MODE).create(home.spare_inodes());
+    for path in paths(home) {
+        let _ = files::options().create_new(true).open(path);
+    }
+}
+
+/// Tries something that makes files. Each time that the disk is full, it frees an inode and tries again.
+pub fn with<T, E: Borrow<io::Error>>(
+    home: &Home,
+    mut create: impl FnMut() -> Result<T, E>,
+) -> Result<T, E> {
+    let mut spares = paths(home);
+    loop {
+        match create() {
+            Err(error)
+                if is_full(error.borrow()) && spares.any(|it| std::fs::remove_file(it).is_ok()) => {
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+fn paths(home: &Home) -> impl Iterator<Item = PathBuf> {
+    let dir = home.spare_inodes();
+    (0..COUNT).map(move |number| dir.join(number.to_string()))
+}

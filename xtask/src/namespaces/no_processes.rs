@@ -1,0 +1,64 @@
+//! The user is at the limit on processes, so upkeep gets neither a fork nor a thread.
+
+use anyhow::{Context, Result, ensure};
+use upkeep_os::process;
+
+use super::{Stage, is_gone, kill};
+use crate::support::{Report, command, eventually};
+
+const CONFIG: &str = r#"
+    [service.web]
+    run = "exec sleep 100000"
+    replicas = 3
+    ready = { after = "50ms" }
+    health = { exec = "true", every = "50ms", timeout = "30s", misses = 1, on_silent = "restart" }
+    max_restarts = 1
+    backoff = { min = "10ms", max = "100ms" }
+"#;
+
+pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
+    let upkeep = &stage.upkeep;
+    stage.write("upkeep.toml", CONFIG)?;
+    upkeep.run(&["up"])?;
+    let (daemon, first) = (stage.daemon_pid()?, stage.pid("web#1")?);
+    set_limit(stage, "1")?;
+
+    report.check("probes that cannot be launched are one alarm", || {
+        eventually(|| upkeep.status()?.impaired.context("there is no alarm"))?;
+        let alarms = upkeep.alarms()?;
+        ensure!(alarms == ["supervision-impaired -"], "{alarms:?}");
+        Ok(())
+    });
+    report.check("`stop` works, though the command has no thread either", || {
+        let pid = stage.pid("web#2")?;
+        command::output(upkeep.command(&["stop", "web#2"]).env("LIMIT", "--nproc=1"))?;
+        is_gone(pid)
+    });
+    report.check("launches that fail use up no restarts, and go on until one works", || {
+        kill(stage.pid("web#3")?)?;
+        eventually(|| {
+            let events = upkeep.events()?;
+            let failed = events.iter().filter(|it| it["data"]["reason"] == "resources").count();
+            ensure!(failed >= 3, "{failed} launches have failed");
+            Ok(())
+        })?;
+        set_limit(stage, "1000")?;
+        eventually(|| stage.pid("web#3")).map(drop)
+    });
+    report.check("the end of the trouble is recorded, and nothing healthy was replaced", || {
+        eventually(|| upkeep.status()?.impaired.is_none().then_some(()).context("it goes on"))?;
+        ensure!((stage.daemon_pid()?, stage.pid("web#1")?) == (daemon, first));
+        Ok(())
+    });
+    Ok(())
+}
+
+/// Sets the soft limit of each of upkeep's processes, as their own user.
+fn set_limit(stage: &Stage, limit: &str) -> Result<()> {
+    for process in process::all().filter(|it| it.name.starts_with("upkeep")) {
+        let (pid, limit) = (format!("--pid={}", process.pid), format!("--nproc={limit}:"));
+        let set = stage.upkeep.run(&["exec", "web#1", "--", "prlimit", &pid, &limit]);
+        ensure!(set.is_ok() || process.refresh().is_none(), "{set:?}");
+    }
+    Ok(())
+}

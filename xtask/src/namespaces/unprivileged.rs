@@ -1,0 +1,39 @@
+//! Running upkeep without root's exemptions from limits and from `hidepid`.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::{Stage, mount_tmpfs};
+use crate::support::guard;
+
+/// A user with no other processes, which would count against its limit.
+const USER: u32 = 61_234;
+
+/// A stage on which each command runs as another user. In a user namespace there is none, and
+/// root there is an ordinary user once it has no capabilities. A command's `LIMIT` is an option for `prlimit`.
+pub(super) fn stage(binary: &Path) -> Result<Stage> {
+    let (copy, wrapper) =
+        (guard::scratch()?.join("upkeep"), guard::scratch()?.join("unprivileged"));
+    let stage = Stage::with(wrapper.clone(), mount_tmpfs)?;
+    let has_user =
+        [&stage.project, &stage.home].iter().all(|dir| chown(dir, Some(USER), Some(USER)).is_ok());
+    let drop_rights = match has_user {
+        true => format!("--reuid={USER} --regid={USER} --clear-groups"),
+        false => "--bounding-set=-all".into(),
+    };
+    fs::copy(binary, &copy)?;
+    let script = format!(
+        "#!/bin/sh\nexec setpriv {drop_rights} prlimit ${{LIMIT:---core=0}} -- {} \"$@\"\n",
+        copy.display()
+    );
+    fs::write(&wrapper, script)?;
+    set_mode(wrapper, 0o755)?;
+    Ok(stage)
+}
+
+pub(super) fn set_mode(path: PathBuf, mode: u32) -> Result<()> {
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(mode))?)
+}

@@ -369,14 +369,19 @@ pub struct Leftovers {
 pub struct Member {
     /// Its PID.
     pub pid: u32,
-    /// The short name of its program.
+    /// The short name of its program. Control characters are replaced, since JSON makes them six
+    /// bytes long and the record has a fixed size.
     pub name: String,
 }
 
 impl Member {
     pub(crate) fn first_of(processes: &[Snapshot]) -> Vec<Self> {
         let named = processes.iter().take(MAX_NAMED);
-        named.map(|process| Self { pid: process.pid, name: process.name.clone() }).collect()
+        named.map(|process| Self::new(process.pid, &process.name)).collect()
+    }
+
+    pub(crate) fn new(pid: u32, name: &str) -> Self {
+        Self { pid, name: name.replace(char::is_control, "\u{fffd}") }
     }
 }
 

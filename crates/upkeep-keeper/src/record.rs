@@ -203,7 +203,7 @@ mod tests {
 
     fn largest() -> Record {
         let (max, identity) = (u64::MAX, Identity::current().unwrap());
-        let members = vec![Member { pid: u32::MAX, name: "\u{1}".repeat(32) }; MAX_NAMED];
+        let members = vec![Member::new(u32::MAX, &"\u{1}".repeat(32)); MAX_NAMED];
         let position = Position { out: max, err: max };
         let incarnation = Incarnation {
             phase: Phase::Lingering { exit: Exit::UNKNOWN },
@@ -239,6 +239,11 @@ mod tests {
         Record { state, log, traces: Some(traces), ..Record::empty() }
     }
 
+    /// The limits of the log outlast the process.
+    fn cleared() -> Record {
+        Record { log: largest().log, ..Record::empty() }
+    }
+
     fn read_back(record: &Record) -> Record {
         Record::parse(&record.to_block().unwrap()).unwrap().unwrap()
     }
@@ -251,7 +256,7 @@ mod tests {
     #[test]
     fn a_process_ran_only_if_it_stamped_the_record() {
         let held = Record { at_gate: 1, ..largest() };
-        assert_eq!(read_back(&held), Record::empty());
+        assert_eq!(read_back(&held), cleared());
         let mut block = held.to_block().unwrap();
         block[BEFORE_GATE.len()] = b'0';
         assert_eq!(Record::parse(&block).unwrap(), Some(largest()));
@@ -259,6 +264,6 @@ mod tests {
 
     #[test]
     fn a_record_from_before_a_reboot_names_nobody() {
-        assert_eq!(read_back(&Record { epoch: "earlier".into(), ..largest() }), Record::empty());
+        assert_eq!(read_back(&Record { epoch: "earlier".into(), ..largest() }), cleared());
     }
 }

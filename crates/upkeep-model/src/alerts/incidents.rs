@@ -70,6 +70,11 @@ impl Run {
         let quiet_in = time_left(now, incident.last.ts, repeat);
         let mut outlook = match &incident.subject {
             Subject::Node(name) => self.node_outlook(now, name, incident.last.ts, repeat),
+            Subject::Supervision => {
+                let is_ongoing = self.state().impaired.is_some();
+                let resolution = (!is_ongoing).then_some((Resolution::Recovered, Duration::ZERO));
+                Outlook { resolution, is_ongoing }
+            }
             Subject::Kind { .. } => {
                 Outlook { resolution: Some((Resolution::Quiet, quiet_in)), is_ongoing: false }
             }

@@ -155,3 +155,20 @@ fn a_clock_that_is_set_back_silences_no_incident() {
     crash_every(&mut bench, 2, 1);
     assert_eq!(sent(&bench), ["0 service-crashed", "4 incident-reminder 3"]);
 }
+
+#[test]
+fn trouble_of_upkeeps_own_lasts_until_supervision_is_restored() {
+    let mut bench = alerted(&[checked_web()]);
+    bench.run.note(bench.now(), Fact::SupervisionImpaired { reason: "no descriptors".into() });
+    // With no `advance` in between, the model does not find that the trouble is over.
+    bench.time += Duration::from_secs(1800);
+    bench.run.review_incidents(bench.now());
+    bench.run.note(bench.now(), Fact::SupervisionRestored {});
+    wait(&mut bench, 1);
+    let expected = [
+        "1800 supervision-impaired",
+        "1800 incident-reminder 1",
+        "1800 incident-resolved 1 recovered",
+    ];
+    assert_eq!(sent(&bench), expected);
+}

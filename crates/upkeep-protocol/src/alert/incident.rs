@@ -35,6 +35,8 @@ const ALWAYS_SENT: [&str; 2] = ["upgrade-failed", "daemon-upgrade-failed"];
 pub enum Subject {
     /// This service or task fails, in any way and in any of its replicas.
     Node(NodeName),
+    /// upkeep itself cannot check some of the run's processes.
+    Supervision,
     /// They are of a kind that no state shows the end of. It is over when they stop coming.
     Kind {
         /// That kind.
@@ -115,7 +117,7 @@ pub struct IncidentReport {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Resolution {
-    /// The service has stayed ready, or the task has succeeded.
+    /// The service has stayed ready, the task has succeeded, or supervision is restored.
     Recovered,
     /// The node is no longer wanted.
     Stopped,
@@ -201,6 +203,7 @@ impl RunState {
         // An MCP server has no process between its clients, so its state shows no recovery.
         let is_mcp = |name| self.nodes.get(name).is_some_and(|it| it.definition.kind == Kind::Mcp);
         Some(match &node {
+            _ if kind == "supervision-impaired" => Subject::Supervision,
             Some(name) if NODE_FAILURES.contains(&kind) && !is_mcp(name) => {
                 Subject::Node(name.clone())
             }

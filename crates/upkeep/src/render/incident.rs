@@ -17,11 +17,13 @@ pub fn headline(event: &Event) -> Option<String> {
     };
     let subject = match &report.subject {
         Subject::Node(node) => node.to_string(),
+        Subject::Supervision => "supervision".into(),
         Subject::Kind { kind, node: Some(node) } => format!("{kind} of {node}"),
         Subject::Kind { kind, node: None } => kind.clone(),
     };
     let state = match (report.resolution, &report.subject) {
         (None, Subject::Node(_)) => "is still failing",
+        (None, Subject::Supervision) => "is still impaired",
         (None, Subject::Kind { .. }) => "keeps happening",
         (Some(Resolution::Recovered), _) => "has recovered",
         (Some(Resolution::Stopped), _) => "was stopped, which ends its incident",

@@ -7,7 +7,7 @@ use upkeep_keeper::{
     discovery::{self, HomeProcesses},
 };
 use upkeep_protocol::{Request, RunId};
-use upkeep_store::{Home, journal};
+use upkeep_store::{Home, daemon_lock, journal};
 
 use super::{Connection, Trouble, wake};
 use crate::{Client, Error, Run};
@@ -47,7 +47,9 @@ impl Client {
     fn find_processes_with_no_daemon(&self) -> Result<Option<HomeProcesses>, Error> {
         unlink_from_original(&self.home)?;
         let ping = |timeout| Connection::greet(&self.home, timeout).map(drop);
-        if !has_no_socket(&self.home) && !matches!(ping(PING_TIMEOUT), Err(Trouble::Absent)) {
+        let may_answer =
+            !has_no_socket(&self.home) && daemon_lock::is_held(&self.home).unwrap_or(true);
+        if may_answer && !matches!(ping(PING_TIMEOUT), Err(Trouble::Absent)) {
             return Ok(None);
         }
         let processes = HomeProcesses::find(&self.home);

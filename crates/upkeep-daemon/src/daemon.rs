@@ -24,11 +24,11 @@ use crate::{
     driver::Driver,
     forge::Forge,
     home_folder::HomeFolder,
-    lobby::Lobby,
     mail::{MAX_MAIL, Mail, Postbox, Task},
     oversight::Oversight,
     presence::Attendees,
     pruning::Pruner,
+    queue::{Command, Queue},
     running_jobs::RunningJobs,
     server,
 };
@@ -42,7 +42,7 @@ pub(crate) const LULL: Duration = Duration::from_millis(500);
 pub(crate) struct Daemon {
     pub options: Options,
     pub drivers: BTreeMap<RunId, Driver>,
-    pub lobby: Option<Lobby>,
+    pub queue: Queue,
     /// Who made the request that is being carried out.
     pub requester: Option<Requester>,
     pub running_jobs: RunningJobs,
@@ -50,6 +50,7 @@ pub(crate) struct Daemon {
     forge: Forge,
     crash_watch: CrashWatch,
     mail: mpsc::Sender<Mail>,
+    inbox: mpsc::Receiver<Mail>,
     clock: Clock,
     attendees: Attendees,
     /// Since when it has had nothing to do.
@@ -91,7 +92,11 @@ pub(crate) async fn serve(
         .and_then(|()| tokio::net::UnixListener::from_std(listener))
         .map_err(Error::os("listen"))?;
 
-    let (mail, mut inbox) = mpsc::channel(MAX_MAIL);
+    let (mail, inbox) = mpsc::channel(MAX_MAIL);
+    let hangups = mail.clone();
+    let _hangups = Task::spawn(async move {
+        while hangup.recv().await.is_some() && hangups.send(Mail::Hangup).await.is_ok() {}
+    });
     let (forge, _template) =
         Forge::start(&options.home).map_err(Error::os("start the keeper template"))?;
     let attendees = Attendees::default();
@@ -103,13 +108,14 @@ pub(crate) async fn serve(
     let mut daemon = Daemon {
         options,
         drivers,
-        lobby: None,
+        queue: Queue::default(),
         requester: None,
         running_jobs: RunningJobs::default(),
         pruner,
         forge,
         crash_watch,
         mail,
+        inbox,
         clock,
         attendees,
         idle_since: None,
@@ -122,21 +128,18 @@ pub(crate) async fn serve(
     daemon.adopt_all();
     let mut oversight = Oversight::begin();
 
-    while !daemon.has_idled_out() {
-        tokio::select! {
-            () = daemon.turn(&mut inbox) => {}
-            () = oversight.beat() => {}
-            _ = hangup.recv() => daemon.on_hangup(),
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-        }
+    tokio::select! {
+    () = daemon.run_until_idle() => {}
+    () = oversight.keep_beating() => {}
+    _ = terminate.recv() => {}
+    _ = interrupt.recv() => {}
     }
 
     daemon.crash_watch.end();
     drop((daemon.server.take(), oversight));
     let part = async {
         while daemon.drivers.values().any(Driver::owes_replies) {
-            daemon.turn(&mut inbox).await;
+            daemon.turn().await;
         }
         tokio::task::yield_now().await;
     };
@@ -186,31 +189,53 @@ impl Daemon {
         }
         let now = self.clock.wake(None);
         self.raise_home_alarms(now, None);
-        self.lobby = Some(Lobby::open(now));
+        self.queue.hold(now);
         self.shed_soon(now);
         self.advance(now);
     }
 
-    /// Sleeps until there is mail or a deadline, and deals with all that there is by then.
-    async fn turn(&mut self, inbox: &mut mpsc::Receiver<Mail>) {
-        let deadlines = self.drivers.values().filter_map(Driver::deadline);
-        let deadlines = deadlines.chain(self.lobby.as_ref().map(|lobby| lobby.closes));
-        let deadline = deadlines.chain(self.shed_at).chain(self.idle_deadline()).min();
-        let deadline = deadline.filter(|_| !self.is_homeless);
+    async fn run_until_idle(&mut self) {
+        while !self.has_idled_out() {
+            if self.is_homeless || !self.carry_out_next().await {
+                self.turn().await;
+            }
+        }
+    }
+
+    pub fn now(&mut self) -> Now {
+        self.clock.wake(self.deadline())
+    }
+
+    fn deadline(&self) -> Option<Moment> {
+        let deadlines =
+            self.drivers.values().filter_map(Driver::deadline).chain(self.queue.deadline());
+        deadlines
+            .chain(self.shed_at)
+            .chain(self.idle_deadline())
+            .min()
+            .filter(|_| !self.is_homeless)
+    }
+
+    /// Sleeps until there is mail or a deadline, and deals with all that there is by then. Cancelling the
+    /// sleep loses nothing.
+    pub async fn turn(&mut self) {
+        let deadline = self.deadline();
         let mut batch = Vec::new();
-        let receive = inbox.recv_many(&mut batch, MAX_MAIL);
-        match deadline {
-            Some(at) => drop(tokio::time::timeout_at(self.clock.instant(at).into(), receive).await),
+        let deadline_instant = deadline.map(|at| self.clock.instant(at));
+        let receive = self.inbox.recv_many(&mut batch, MAX_MAIL);
+        match deadline_instant {
+            Some(at) => drop(tokio::time::timeout_at(at.into(), receive).await),
             None => drop(receive.await),
         }
 
         let now = self.clock.wake(deadline);
-        let may_act = self.check_home(now, &mut batch);
+        self.check_home(now, &mut batch);
         for mail in batch {
             match mail {
-                Mail::Request(request, by, answer) => self.answer_for(now, request, by, answer),
+                Mail::Request(request, by, answer) => self.receive(now, request, by, answer),
+                Mail::Hangup => self.on_hangup(now),
                 Mail::Left => {}
-                Mail::Expired(batch, answer) => _ = answer.send(self.release_expired(now, batch)),
+                Mail::Expired(batch, answer) => self.queue.push(Command::Prune(batch, answer)),
                 Mail::Run(run, news) => {
                     if let Some(driver) = self.drivers.get_mut(&run) {
                         driver.receive(now, news);
@@ -218,11 +243,11 @@ impl Daemon {
                 }
             }
         }
-        if may_act { self.advance(now) } else { self.exit_unless_anything_runs() }
+        if self.is_homeless { self.exit_unless_anything_runs() } else { self.advance(now) }
     }
 
-    fn advance(&mut self, now: Now) {
-        self.clear_lobby(now);
+    pub fn advance(&mut self, now: Now) {
+        self.review_hold(now);
         let runs = self.drivers.len();
         let owes_snapshot = self.drivers.values().any(Driver::awaits_lull);
         self.advance_runs(now);
@@ -235,7 +260,9 @@ impl Daemon {
             upkeep_os::helper::shed_code();
         }
         self.crash_watch.set_shutting_down(self.is_shutting_down());
-        let has_work = self.attendees.any() || self.drivers.values().any(Driver::has_work);
+        let has_work = self.attendees.any()
+            || self.queue.has_work()
+            || self.drivers.values().any(Driver::has_work);
         self.idle_since = if has_work { None } else { self.idle_since.or(Some(now.moment)) };
     }
 

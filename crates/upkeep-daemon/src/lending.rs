@@ -1,7 +1,9 @@
 //! Bringing each task run together with the standing run that it borrows from.
 
 use upkeep_model::{Now, Refusal};
-use upkeep_protocol::{Progress, RunId, RunState, SideFiles};
+use upkeep_protocol::{
+    EnvironmentUpdate, Progress, RunId, RunState, SideFiles, StartMode, StartRequest,
+};
 use upkeep_store::{journal, private::Private, projects};
 
 use crate::{daemon::Daemon, driver::Driver, requests::Denial};
@@ -13,15 +15,16 @@ impl Daemon {
             let standing = self.drivers.values_mut().filter(|it| it.state().task_run.is_none());
             standing.for_each(|driver| driver.advance(now));
             let task_runs = self.drivers.iter().filter(|(_, it)| it.state().task_run.is_some());
-            let mut has_asked = false;
             for run in task_runs.map(|(run, _)| run.clone()).collect::<Vec<_>>() {
                 // Taken out for the moment, so that its lender can be had beside it.
                 let Some(mut borrower) = self.drivers.remove(&run) else { continue };
-                has_asked |= self.advance_borrower(now, &mut borrower);
+                self.advance_borrower(now, &mut borrower);
                 self.drivers.insert(run, borrower);
             }
             let have_jobs_changed = self.running_jobs.take_changed();
-            if !self.take_back_loans(now) && !has_asked && !have_jobs_changed {
+            // A run that is being made has its loans before it has begun.
+            let has_taken_back = !self.queue.is_busy() && self.take_back_loans(now);
+            if !has_taken_back && !have_jobs_changed {
                 break;
             }
         }
@@ -31,7 +34,7 @@ impl Daemon {
                 self.pruner.note_standing(run, it.state());
                 return true;
             };
-            let stays = task_run.ended.is_none() || it.has_work();
+            let stays = task_run.ended.is_none() || it.has_work() || self.queue.is_busy();
             if !stays {
                 self.pruner.note_change(run);
             }
@@ -58,26 +61,38 @@ impl Daemon {
         (state, files.unwrap_or_default())
     }
 
-    /// Says whether it asked for a loan.
-    fn advance_borrower(&mut self, now: Now, borrower: &mut Driver) -> bool {
-        let key = borrower.state().project.as_ref().map(|it| it.key.clone()).unwrap_or_default();
-        borrower.model().review_loans(now, self.lender(&key).map(Driver::as_model));
+    fn advance_borrower(&mut self, now: Now, borrower: &mut Driver) {
+        let lender =
+            borrower.state().project.as_ref().and_then(|project| self.lender(&project.key));
+        borrower.model().review_loans(now, lender.map(Driver::as_model));
         borrower.advance(now);
-        let names = borrower.model().loans_to_ask();
-        if names.is_empty() {
-            return false;
-        }
-        let lend = || -> Result<(), Denial> {
-            let run = projects::find(&self.options.home, &key)?;
-            let run =
-                run.ok_or_else(|| Denial::Refused("its project has no standing run".into()))?;
-            let environment = borrower.inherited()?;
-            self.driver(now, &run)?.lend(now, borrower.id(), names, environment)
-        };
+    }
+
+    /// A task run that asks for a loan.
+    pub fn next_borrower(&self) -> Option<RunId> {
+        let asking = self.drivers.iter().find(|(_, it)| !it.as_model().loans_to_ask().is_empty());
+        asking.map(|(run, _)| run.clone())
+    }
+
+    /// Starts what a task run asks for, as it was last defined, and tells the run how that went.
+    pub async fn lend_to(&mut self, borrower: &RunId) {
+        let answer = self.start_loans(borrower).await;
         let answer =
-            lend().map_err(|(Denial::Refused(why) | Denial::Failed(why))| Refusal::Other(why));
-        borrower.model().asked(now, answer);
-        true
+            answer.map_err(|(Denial::Refused(why) | Denial::Failed(why))| Refusal::Other(why));
+        let now = self.now();
+        self.drivers.entry(borrower.clone()).and_modify(|it| it.model().asked(now, answer));
+    }
+
+    async fn start_loans(&mut self, borrower: &RunId) -> Result<(), Denial> {
+        let now = self.now();
+        let driver = self.driver(now, borrower)?;
+        let key = driver.state().project.as_ref().map(|it| it.key.clone()).unwrap_or_default();
+        let (names, environment) = (driver.model().loans_to_ask(), driver.inherited()?);
+        let run = projects::find(&self.options.home, &key)?;
+        let run = run.ok_or_else(|| Denial::Refused("its project has no standing run".into()))?;
+        let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);
+        let start = StartRequest { mode, run: Some(run), plan: None, names, environment, update };
+        self.start(&start, Some(borrower)).await.map(drop)
     }
 
     /// Says whether there were any to take back.

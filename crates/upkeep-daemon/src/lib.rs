@@ -1,6 +1,6 @@
 //! The daemon: the loop that feeds the model and carries out its effects. It decides nothing.
 //!
-//! Everything runs on one thread. Small tasks wait on sockets, keepers and probes, and post what
+//! Everything runs on one thread. Commands wait in the `queue`. Small tasks wait on sockets, keepers and probes, and post what
 //! they learn as `Mail`. The loop in `daemon` hands each batch of mail to the `Driver` of its run,
 //! which passes it to the model, appends the resulting events to the journal, and then acts. What
 //! blocks, such as a sync to disk or a fork, is done on a thread of its own, through `blocking`.
@@ -21,7 +21,7 @@ mod home_alarms;
 mod home_folder;
 mod lending;
 mod link;
-mod lobby;
+
 mod log_expiry;
 mod lookout;
 mod mail;
@@ -30,10 +30,12 @@ mod oversight;
 mod presence;
 mod probe;
 mod pruning;
+mod queue;
 mod requests;
 mod running_jobs;
 mod server;
 mod site;
+mod storing;
 mod tenure;
 mod wire;
 

@@ -23,6 +23,8 @@ pub(crate) const MAX_MAIL: usize = 1024;
 pub(crate) enum Mail {
     Request(Request, Option<Requester>, oneshot::Sender<Reply>),
     Run(RunId, News),
+    /// The daemon has had HUP.
+    Hangup,
     /// A client that kept the daemon awake has gone.
     Left,
     /// These are to be pruned. The answer is whether all of them went.

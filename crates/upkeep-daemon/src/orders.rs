@@ -1,36 +1,38 @@
 //! Carrying out orders: making a task run, and all that is said to a run once it exists.
 
-use upkeep_model::{Now, Refusal, Run, Selection, Targets};
+use upkeep_model::{Now, Refusal, Run, Selection, Targets, plan};
 use upkeep_protocol::{
     Edit, Environment, EnvironmentUpdate, Kind, MAX_JOBS, Node, Order, Recipes, ReopenRequest,
     RunId, RunRequest, StartMode, StartRequest,
 };
 use upkeep_store::projects;
 
-use crate::{daemon::Daemon, driver::Driver, requests::Denial};
+use crate::{daemon::Daemon, requests::Denial};
 
 impl Daemon {
-    pub fn order(
+    pub async fn order(
         &mut self,
-        now: Now,
         run: &RunId,
         token: String,
         order: Order,
-    ) -> Result<(&mut Driver, Targets), Denial> {
+    ) -> Result<Targets, Denial> {
         match order {
-            Order::Create(request) => return self.create(now, run, token, *request),
-            Order::Edit(batch) => return self.edit(now, run, token, batch, None),
+            Order::Create(request) => return self.create(run, token, *request).await,
+            Order::Edit(batch) => return self.edit(run, token, batch, None).await,
             Order::Reopen(request) => {
                 let ReopenRequest { batch, recipes, environment } = *request;
-                return self.edit(now, run, token, Ok(batch), Some((recipes, environment)));
+                return self.edit(run, token, Ok(batch), Some((recipes, environment))).await;
             }
             Order::Upgrade(request) => {
-                self.apply_prune_policy(&request.plan)?;
-                let driver = self.driver(now, &self.existing(run)?)?;
-                return driver.upgrade(now, token, &request).map(|()| (driver, Targets::default()));
+                self.store_project(&request.plan, Some(self.existing(run)?)).await?;
+                let draft = self.plan(run, plan::Request::Upgrade(&request)).await?;
+                let now = self.now();
+                self.driver(now, run)?.upgrade(now, token, &request, draft)?;
+                return Ok(Targets::default());
             }
             _ => {}
         }
+        let now = self.now();
         let driver = self.driver(now, &self.existing(run)?)?;
         if !matches!(order, Order::Adopt | Order::Cancel) {
             driver.check_room()?;
@@ -43,18 +45,17 @@ impl Daemon {
             // It refuses only what has just been answered there too.
             let _ = obey(self.driver(now, &lender)?.model(), now, order);
         }
-        Ok((self.driver(now, run)?, targets))
+        Ok(targets)
     }
 
     /// The loans come first, since only this request has the config. If the run is then not made,
     /// they are taken back like those of any run that is over.
-    fn create(
+    async fn create(
         &mut self,
-        now: Now,
         run: &RunId,
         token: String,
         request: RunRequest,
-    ) -> Result<(&mut Driver, Targets), Denial> {
+    ) -> Result<Targets, Denial> {
         let RunRequest { plan, names, jobs, environment, .. } = &request;
         if !(1..=MAX_JOBS).contains(jobs) {
             return Err(Denial::Refused(format!("a run takes from 1 to {MAX_JOBS} jobs")));
@@ -65,29 +66,29 @@ impl Daemon {
             )));
         }
         let Selection { nodes, loans } = Selection::of(plan, names)?;
-        self.apply_prune_policy(plan)?;
+        self.store_prune_policy(plan).await?;
         if !loans.is_empty() {
             let (plan, environment) = (Some(plan.clone()), environment.clone());
             let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);
             let start = StartRequest { mode, run: None, plan, names: loans, environment, update };
-            self.start(now, start, Some(run))?;
+            self.start(&start, Some(run)).await?;
         }
         let standing = self.standing_with_files(&plan.project.key);
-        let driver = self.driver(now, run)?;
+        let (_, driver) = self.open(run).await?;
         driver.check_room()?;
         let charter = driver.charter(request, &nodes, &standing)?;
-        let targets = driver.model().marking(token, |run| run.create(now, charter));
-        Ok((driver, targets))
+        let (now, driver) = self.sync_side_files(run).await?;
+        Ok(driver.model().marking(token, |run| run.create(now, charter)))
     }
 
-    fn edit(
+    async fn edit(
         &mut self,
-        now: Now,
         run: &RunId,
         token: String,
         batch: Result<Vec<Edit<Node>>, String>,
         reopening: Option<(Recipes, Environment)>,
-    ) -> Result<(&mut Driver, Targets), Denial> {
+    ) -> Result<Targets, Denial> {
+        let now = self.now();
         let project = self.driver(now, &self.existing(run)?)?.state().project.clone();
         let standing = project.and_then(|project| self.standing_state(&project.key));
         let nodes = standing.into_iter().flat_map(|state| state.nodes.into_values());
@@ -96,22 +97,22 @@ impl Daemon {
 
         let driver = self.driver(now, run)?;
         driver.check_room()?;
+        let has_ended =
+            || Denial::Refused("the run has just ended\nhelp: give the edit again".into());
         let new_files = match reopening {
             _ if batch.is_err() || !driver.state().has_dropped_files() => None,
             Some((recipes, environment)) => Some(driver.store_reopening(recipes, environment)?),
-            None => {
-                return Err(Denial::Refused(
-                    "the run has just ended\nhelp: give the edit again".into(),
-                ));
-            }
+            None => return Err(has_ended()),
         };
         let batch = match batch {
             Ok(batch) => Ok(driver.store_edits(batch, new_files.map(|(recipes, _)| recipes))?),
             Err(unreadable) => Err(unreadable),
         };
-        let targets =
-            driver.model().marking(token, |run| run.edit(now, batch, new_files, &services));
-        Ok((driver, targets))
+        let (now, driver) = self.sync_side_files(run).await?;
+        if batch.is_ok() && new_files.is_none() && driver.state().has_dropped_files() {
+            return Err(has_ended());
+        }
+        Ok(driver.model().marking(token, |run| run.edit(now, batch, new_files, &services)))
     }
 }
 

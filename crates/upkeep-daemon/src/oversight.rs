@@ -19,13 +19,13 @@ impl Oversight {
         Self { notifier, beats }
     }
 
-    /// Sends the next sign of life when it is due. Only a loop that turns gets that far.
-    pub async fn beat(&mut self) {
-        match &mut self.beats {
-            Some(beats) => drop(beats.tick().await),
-            None => std::future::pending().await,
+    /// Sends signs of life for ever. It shares the loop's task, so they stop if that hangs.
+    pub async fn keep_beating(&mut self) {
+        let Some(beats) = &mut self.beats else { return std::future::pending().await };
+        loop {
+            beats.tick().await;
+            self.notifier.alive();
         }
-        self.notifier.alive();
     }
 }
 

@@ -1,17 +1,17 @@
 //! Routing each request to the run that it is about.
 
-use std::collections::BTreeSet;
-
 use tokio::sync::oneshot;
-use upkeep_model::{Input, Notice, Now, Targets};
+use upkeep_model::{Input, Notice, Now, Targets, plan};
 use upkeep_protocol::{
-    Accepted, Cursor, HostRequest, InstanceId, Reply, Request, Requester, RunId, StartRequest,
+    Accepted, Cursor, FileId, HostRequest, InstanceId, Reply, Request, Requester, RunId,
+    StartRequest,
 };
 use upkeep_store::{journal, projects};
 
 use crate::{
     daemon::Daemon,
     driver::{self, Driver},
+    queue::Command,
 };
 
 /// Why a request is not carried out, in words for the user.
@@ -44,57 +44,72 @@ impl Denial {
 }
 
 /// What became of a request that was not denied.
-enum Taken<'a> {
-    /// Its answer waits until the run's journal is on disk.
-    On(&'a mut Driver, Targets),
-    /// It waits for a process of an MCP server.
-    Host(&'a mut Driver, HostRequest),
-    /// It waits for the end of this one.
-    Parting(&'a mut Driver, InstanceId, u64),
+enum Taken {
+    /// The run's driver answers it.
+    On(RunId, Next),
     /// It was about a run that has no driver, or no longer one.
     Undriven(RunId),
     Done,
 }
 
+/// What an answer waits for.
+enum Next {
+    /// The run's journal, to be on disk.
+    Acknowledge(Targets),
+    /// A process of an MCP server, which inherits this environment.
+    Host(Box<HostRequest>, Option<FileId>),
+    /// The end of this incarnation.
+    AwaitEnd(InstanceId, u64),
+}
+
 impl Daemon {
-    /// Answers a request, and marks the events that record it with who made it.
-    pub fn answer_for(
+    /// Answers a request that changes nothing, and queues any other.
+    pub fn receive(
         &mut self,
         now: Now,
         request: Request,
         by: Option<Requester>,
         answer: oneshot::Sender<Reply>,
     ) {
-        self.requester = by;
-        self.answer(now, request, answer);
-        if self.requester.take().is_some() {
-            self.drivers.values_mut().for_each(|driver| driver.model().set_requester(None));
-        }
+        let done = Reply::Done { pid: std::process::id() };
+        let reply = match request {
+            Request::Ping => done,
+            Request::Hold => {
+                self.stay_awake(now);
+                done
+            }
+            Request::Unrecorded { run } => {
+                match self.drivers.get(&run).and_then(Driver::unrecorded) {
+                    Some(unrecorded) => Reply::Unrecorded(Box::new(unrecorded)),
+                    None => done,
+                }
+            }
+            Request::Listen(wish) => match self.drivers.get_mut(wish.after.run()) {
+                Some(driver) => return driver.listen(now, wish, answer),
+                None => Reply::Refused { message: "the daemon has no charge of it".into() },
+            },
+            command => return self.queue.push(Command::Request(Box::new(command), by, answer)),
+        };
+        let _ = answer.send(reply);
     }
 
-    fn answer(&mut self, now: Now, request: Request, answer: oneshot::Sender<Reply>) {
-        if let Request::Unrecorded { run } = &request
-            && let Some(unrecorded) = self.drivers.get(run).and_then(Driver::unrecorded)
-        {
-            return drop(answer.send(Reply::Unrecorded(Box::new(unrecorded))));
-        }
-        if let Request::Listen(wish) = &request
-            && let Some(driver) = self.drivers.get_mut(wish.after.run())
-        {
-            return driver.listen(now, wish.clone(), answer);
-        }
-        if !matches!(request, Request::Ping | Request::Unrecorded { .. } | Request::Listen(_)) {
-            self.stay_awake(now);
-            if let Some(lobby) = &mut self.lobby {
-                return lobby.hold(request, self.requester.take(), answer);
-            }
-        }
-        let reply = match self.carry_out(now, request) {
-            Ok(Taken::Host(driver, request)) => return driver.host(now, request, answer),
-            Ok(Taken::Parting(driver, id, number)) => {
-                return driver.await_parting(id, number, answer);
-            }
-            Ok(Taken::On(driver, targets)) => return driver.acknowledge(now, targets, answer),
+    pub async fn answer(&mut self, request: Request, answer: oneshot::Sender<Reply>) {
+        let taken = self.carry_out(request).await;
+        let now = self.now();
+        self.stay_awake(now);
+        let reply = match taken {
+            Ok(Taken::On(run, next)) => match (self.driver(now, &run), next) {
+                (Ok(driver), Next::Acknowledge(targets)) => {
+                    return driver.acknowledge(now, targets, answer);
+                }
+                (Ok(driver), Next::Host(request, environment)) => {
+                    return driver.host(now, *request, environment, answer);
+                }
+                (Ok(driver), Next::AwaitEnd(id, number)) => {
+                    return driver.await_parting(id, number, answer);
+                }
+                (Err(error), _) => Denial::from(error).into(),
+            },
             Ok(Taken::Done) => Reply::Done { pid: std::process::id() },
             Ok(Taken::Undriven(run)) => Reply::Accepted(Accepted {
                 cursor: Cursor::new(run, 0),
@@ -108,15 +123,19 @@ impl Daemon {
         let _ = answer.send(reply);
     }
 
-    fn carry_out(&mut self, now: Now, request: Request) -> Result<Taken<'_>, Denial> {
+    async fn carry_out(&mut self, request: Request) -> Result<Taken, Denial> {
+        let now = self.now();
         match request {
-            Request::Ping | Request::Hold | Request::Unrecorded { .. } => Ok(Taken::Done),
-            Request::Listen(_) => Err(Denial::Refused("the daemon has no charge of it".into())),
+            Request::Ping | Request::Hold | Request::Unrecorded { .. } | Request::Listen(_) => {
+                Ok(Taken::Done)
+            }
             Request::Start(start) => {
-                self.start(now, *start, None).map(|(it, targets)| Taken::On(it, targets))
+                let (run, targets) = self.start(&start, None).await?;
+                Ok(Taken::On(run, Next::Acknowledge(targets)))
             }
             Request::Order { run, token, order } => {
-                self.order(now, &run, token, order).map(|(it, targets)| Taken::On(it, targets))
+                let targets = self.order(&run, token, order).await?;
+                Ok(Taken::On(run, Next::Acknowledge(targets)))
             }
             Request::Stop { run, names } => {
                 self.with(now, &run, |it| Ok(it.model().stop(now, &names)?))
@@ -130,11 +149,15 @@ impl Daemon {
             Request::Signal { run, name, signal } => {
                 self.with(now, &run, |it| it.signal(&name, &signal))
             }
-            Request::Host(request) => {
-                Ok(Taken::Host(self.driver(now, &self.existing(&request.run)?)?, *request))
+            Request::Host(mut request) => {
+                let (run, environment) = (self.existing(&request.run)?, request.environment.take());
+                let driver = self.driver(now, &run)?;
+                let environment = environment.map(|it| driver.store_environment(it)).transpose()?;
+                self.sync_side_files(&run).await?;
+                Ok(Taken::On(run, Next::Host(request, environment)))
             }
             Request::AwaitParting { run, instance, incarnation } => {
-                Ok(Taken::Parting(self.driver(now, &self.existing(&run)?)?, instance, incarnation))
+                Ok(Taken::On(self.existing(&run)?, Next::AwaitEnd(instance, incarnation)))
             }
             Request::Dismiss { run, instance, incarnation, kill } => {
                 let model = self.driver(now, &self.existing(&run)?)?.model();
@@ -157,38 +180,43 @@ impl Daemon {
                 self.drivers.values_mut().for_each(|driver| driver.model().resume(now));
                 Ok(Taken::Done)
             }
-            Request::Prune { run, instances, journal_before } => self.with(now, &run, |it| {
-                it.prune(now, instances, journal_before).map_err(Denial::failed)?;
-                Ok(Targets::default())
-            }),
+            Request::Prune { run, instances, journal_before } => {
+                if let Some(offset) = journal_before {
+                    let job = self.driver(now, &self.existing(&run)?)?.trim_before(offset)?;
+                    self.off_loop(|| job.run()?.tidied).await.map_err(Denial::failed)?;
+                }
+                let now = self.now();
+                self.with(now, &run, |it| {
+                    it.prune(now, instances).map_err(Denial::failed)?;
+                    Ok(Targets::default())
+                })
+            }
             Request::Discard { run } => self.discard(now, run),
         }
     }
 
     /// `borrower` is the task run that it is for, if any.
-    pub fn start(
+    pub async fn start(
         &mut self,
-        now: Now,
-        start: StartRequest,
+        start: &StartRequest,
         borrower: Option<&RunId>,
-    ) -> Result<(&mut Driver, Targets), Denial> {
-        start.plan.iter().try_for_each(|plan| self.apply_prune_policy(plan))?;
+    ) -> Result<(RunId, Targets), Denial> {
         let run = match (start.run.as_ref().map(|run| self.existing(run)), &start.plan) {
-            (Some(Ok(run)), _) => run,
             // A prune may have taken the run since the client looked.
-            (_, Some(plan)) => projects::claim(&self.options.home, &plan.project)?,
-            (Some(Err(unknown)), None) => return Err(unknown),
+            (known, Some(plan)) => self.store_project(plan, known.and_then(Result::ok)).await?,
+            (Some(known), None) => known?,
             (None, None) => return Err(Denial::Refused("the request names no project".into())),
         };
-        let others = self.drivers.iter().filter(|(other, _)| **other != run);
-        let elsewhere: BTreeSet<u16> = others.flat_map(|(_, driver)| driver.ports()).collect();
-        let driver = self.driver(now, &run)?;
-        let targets = driver.start(now, &start, elsewhere, borrower)?;
-        Ok((driver, targets))
+        let request =
+            borrower.map_or(plan::Request::Start(start), |to| plan::Request::Lend(start, to));
+        let draft = self.plan(&run, request).await?;
+        let now = self.now();
+        let targets = self.driver(now, &run)?.start(now, draft);
+        Ok((run, targets))
     }
 
     /// A run that cannot go yet is acknowledged like any other, so its last sync is over by then.
-    fn discard(&mut self, now: Now, run: RunId) -> Result<Taken<'_>, Denial> {
+    fn discard(&mut self, now: Now, run: RunId) -> Result<Taken, Denial> {
         let dir = self.options.home.run(&run);
         let can_go = match self.drivers.get(&run) {
             Some(driver) if !driver.can_go() => {
@@ -209,11 +237,10 @@ impl Daemon {
         now: Now,
         run: &RunId,
         command: impl FnOnce(&mut Driver) -> Result<Targets, Denial>,
-    ) -> Result<Taken<'_>, Denial> {
+    ) -> Result<Taken, Denial> {
         let run = self.existing(run)?;
-        let driver = self.driver(now, &run)?;
-        let targets = command(driver)?;
-        Ok(Taken::On(driver, targets))
+        let targets = command(self.driver(now, &run)?)?;
+        Ok(Taken::On(run, Next::Acknowledge(targets)))
     }
 
     pub fn existing(&self, run: &RunId) -> Result<RunId, Denial> {

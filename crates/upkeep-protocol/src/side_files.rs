@@ -16,7 +16,7 @@ pub struct SideFiles {
 }
 
 /// The content of one side file.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum SideFile {
     /// Specs.

@@ -36,20 +36,20 @@ impl Private {
         Self { dir: run.private() }
     }
 
-    /// Stores `value` under an id that the run has never used. It outlasts a power cut.
+    /// Stores `value` under an id that the run has never used. No event may name it before [`Self::sync`].
     pub fn put<T: Serialize>(&self, value: &T) -> Result<FileId, FileError> {
         self.put_all([value]).map(|ids| ids[0])
     }
 
-    /// As [`Self::put`] for each of `values`, in order, with less waiting for the disk.
+    /// As [`Self::put`] for each of `values`, in order.
     pub fn put_all<T: Serialize>(
         &self,
         values: impl IntoIterator<Item = T>,
     ) -> Result<Vec<FileId>, FileError> {
-        files::create_dir_synced(&self.dir).doing("create", &self.dir)?;
+        files::create_dir(&self.dir).doing("create", &self.dir)?;
         let first = self.next_id()?.0;
         let mut ids = Vec::new();
-        // No event names these files before this returns, so a torn one harms nobody.
+        // No event names these files yet, so a torn one harms nobody.
         for (id, value) in (first..).map(FileId).zip(values) {
             let path = self.path(id);
             let bytes = json::encode(&path, &Stored { v: VERSION, value })?;
@@ -57,10 +57,18 @@ impl Private {
             file.and_then(|mut file| file.write_all(&bytes)).doing("write", &path)?;
             ids.push(id);
         }
-        for path in ids.iter().map(|&id| self.path(id)).chain([self.dir.clone()]) {
+        Ok(ids)
+    }
+
+    /// Makes files that were put outlast a power cut. It blocks on the disk.
+    pub fn sync(&self, ids: &[FileId]) -> Result<(), FileError> {
+        // The folder is new along with its first file.
+        let parent = self.dir.parent().filter(|_| ids.contains(&FileId(1)));
+        let folders = [self.dir.as_path()].into_iter().chain(parent).map(PathBuf::from);
+        for path in ids.iter().map(|&id| self.path(id)).chain(folders) {
             File::open(&path).and_then(|file| disk::sync(&file)).doing("sync", &path)?;
         }
-        Ok(ids)
+        Ok(())
     }
 
     /// The id that the next value to be stored gets.

@@ -12,6 +12,7 @@ mod no_processes;
 mod pid_one;
 mod pid_reuse;
 mod release_disk;
+mod slow_machine;
 mod unprivileged;
 
 use std::fs;
@@ -45,6 +46,7 @@ enum Scene {
     NoInodes,
     NoProcesses,
     Hidden,
+    SlowMachine,
 }
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
@@ -59,6 +61,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
             return no_processes::run(&unprivileged::stage(&binary)?, report);
         }
         Some(Scene::Hidden) => return hidden::run(&unprivileged::stage(&binary)?, report),
+        Some(Scene::SlowMachine) => return slow_machine::run(&Stage::set(binary)?, report),
         None => {}
     }
     for scene in Scene::value_variants().iter().filter_map(Scene::to_possible_value) {

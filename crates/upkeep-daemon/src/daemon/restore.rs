@@ -17,9 +17,9 @@ const MANY_RUNS: usize = 32;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Daemon {
-    /// Says whether the daemon may act on this batch of mail. With its home deleted it starts and
+    /// Finds out whether the daemon may act on this batch of mail. With its home deleted it starts and
     /// probes nothing, and stays only to be found for as long as a process runs.
-    pub(super) fn check_home(&mut self, now: Now, batch: &mut Vec<Mail>) -> bool {
+    pub(super) fn check_home(&mut self, now: Now, batch: &mut Vec<Mail>) {
         self.is_homeless = self.is_home_deleted();
         if self.is_homeless {
             // A client whose command is dropped connects anew, which has the home restored.
@@ -34,7 +34,6 @@ impl Daemon {
             }
             self.restore_runs(now);
         }
-        !self.is_homeless
     }
 
     pub(super) fn exit_unless_anything_runs(&self) {
@@ -45,7 +44,7 @@ impl Daemon {
     }
 
     /// A command that found no socket has sent HUP.
-    pub(super) fn on_hangup(&mut self) {
+    pub(super) fn on_hangup(&mut self, now: Now) {
         let was_deleted = self.is_home_deleted();
         if let Err(error) = self.restore_own_files() {
             return tracing::error!("cannot restore the home: {error}");
@@ -54,10 +53,8 @@ impl Daemon {
             tracing::warn!("the home was deleted; it has been written again from memory");
         }
         self.is_homeless = false;
-        let now = self.clock.wake(None);
         self.restore_runs(now);
         self.stay_awake(now);
-        self.advance(now);
     }
 
     /// Ends the daemon if its home is now for another to look after.
@@ -90,7 +87,7 @@ impl Daemon {
     }
 
     fn restore_runs(&mut self, now: Now) {
-        self.drivers.retain(|_, driver| !driver.is_forgotten());
+        self.drivers.retain(|_, driver| self.queue.is_busy() || !driver.is_forgotten());
         self.drivers.values_mut().for_each(|driver| driver.restore_files(now));
     }
 }

@@ -110,8 +110,7 @@ impl Driver {
         inherited.overlay(caller);
         let surroundings = Surroundings { dir: plan.dir.clone(), env: plan.env.clone(), inherited };
         let subscribers = alerts.iter().map(|(id, alert)| alert.subscriber(*id)).collect();
-        self.files.mark_untidy();
-        let file = private.put(&AlertBook { surroundings, alerts })?;
+        let file = self.files.put(&AlertBook { surroundings, alerts })?;
         Ok(Some(Fact::AlertsApplied { alerts: subscribers, file: Some(file), temporary }))
     }
 

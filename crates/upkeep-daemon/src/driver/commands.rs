@@ -1,40 +1,87 @@
 //! Giving the planner what it needs to know, and carrying out what it plans.
+//!
+//! A plan's side files must be on disk before its events are recorded, and the run goes on meanwhile.
+//! So a command is drafted, its files are synced, and the draft is confirmed and applied.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, mem};
 
 use upkeep_model::{
     Now, Targets,
     plan::{self, Context, Planned, Request},
 };
 use upkeep_os::{daemon::own_executable, port};
-use upkeep_protocol::{Plan, RunId, StartMode, StartRequest, upgrade::UpgradeRequest};
-use upkeep_store::shelf::{self, ReleaseDir};
+use upkeep_protocol::{Fact, FileId, SideFile, StartMode, upgrade::UpgradeRequest};
+use upkeep_store::{
+    FileError,
+    shelf::{self, ReleaseDir},
+};
 
 use super::Driver;
 use crate::requests::Denial;
 
+/// A plan whose side files have been written.
+pub(crate) struct Draft {
+    planned: Planned,
+    files: Vec<(FileId, SideFile)>,
+    alerts: Option<Fact>,
+    /// What it was made from.
+    context: Context,
+    now: Now,
+    seq: u64,
+    alerts_file: Option<FileId>,
+}
+
 impl Driver {
-    /// `other_ports` are those of other runs, and `borrower` is the task run that the start is for.
-    pub fn start(
+    /// `other_ports` are those of other runs.
+    pub fn draft(
         &mut self,
         now: Now,
-        start: &StartRequest,
+        request: Request<'_>,
         other_ports: BTreeSet<u16>,
-        borrower: Option<&RunId>,
-    ) -> Result<Targets, Denial> {
+    ) -> Result<Draft, Denial> {
         self.check_room()?;
-        self.files.mend(self.model.state(), &start.environment)?;
-        let declared = start.plan.as_ref().filter(|_| start.mode != StartMode::AdHoc);
-        let alerts = declared.map(|it| self.store_alerts(it, start, borrower.is_some()));
-        let alerts = alerts.transpose()?.flatten();
+        let (declared, alerts) = match request {
+            Request::Start(start) | Request::Lend(start, _) => {
+                self.files.mend(self.model.state(), &start.environment)?;
+                let declared = start.plan.as_ref().filter(|_| start.mode != StartMode::AdHoc);
+                let is_loan = matches!(request, Request::Lend(..));
+                let alerts = declared.map(|plan| self.store_alerts(plan, start, is_loan));
+                (declared, alerts.transpose()?.flatten())
+            }
+            Request::Upgrade(upgrade) => (Some(&upgrade.plan), None),
+            Request::Stop(_) | Request::StopThisRun(_) | Request::Down => (None, None),
+        };
+        let context = Context {
+            files: self.files.all(self.model.state()).clone(),
+            next_file: self.files.next_id()?,
+            releases: declared.map(shelf::folders).unwrap_or_default(),
+            other_ports,
+            is_port_free: port::is_free,
+            seed: fastrand::u64(..),
+            program: own_executable(),
+        };
+        let mut planned = plan::plan(self.state(), request, &context, now)?;
+        let files = mem::take(&mut planned.files);
+        self.files.put_all(files.clone())?;
+        let (seq, alerts_file) = (self.state().seq, self.state().alerts.file);
+        Ok(Draft { planned, files, alerts, context, now, seq, alerts_file })
+    }
 
-        let request = borrower.map_or(Request::Start(start), |run| Request::Lend(start, run));
-        let context = Context { other_ports, ..self.context(declared)? };
-        let planned = plan::plan(self.state(), request, &context, now)?;
-        let planned = self.store(planned)?;
-        let targets = self.model.apply(now, planned);
-        alerts.into_iter().for_each(|fact| self.model.note(now, fact));
-        Ok(targets)
+    /// Brings a draft up to date. `None` if the run has changed so that it needs other files.
+    pub fn confirm(&self, draft: Draft, request: Request<'_>) -> Result<Option<Draft>, Denial> {
+        if self.state().seq == draft.seq {
+            return Ok(Some(draft));
+        }
+        let mut planned = plan::plan(self.state(), request, &draft.context, draft.now)?;
+        let holds = mem::take(&mut planned.files) == draft.files
+            && self.state().alerts.file == draft.alerts_file;
+        Ok(holds.then_some(Draft { planned, ..draft }))
+    }
+
+    pub fn start(&mut self, now: Now, draft: Draft) -> Targets {
+        let targets = self.model.apply(now, draft.planned);
+        draft.alerts.into_iter().for_each(|fact| self.model.note(now, fact));
+        targets
     }
 
     pub fn upgrade(
@@ -42,36 +89,30 @@ impl Driver {
         now: Now,
         token: String,
         request: &UpgradeRequest,
+        draft: Draft,
     ) -> Result<(), Denial> {
-        self.check_room()?;
-        let context = self.context(Some(&request.plan))?;
-        let planned = plan::plan(self.state(), Request::Upgrade(request), &context, now)?;
         let release = request.plan.releases.iter().find(|it| it.name == request.release);
         let Some(dir) = release.map(|release| &release.dir) else { return Ok(()) };
         let lock = ReleaseDir(dir).lock()?.ok_or_else(|| {
             Denial::Refused(format!("another project or daemon is upgrading {}", dir.display()))
         })?;
         ReleaseDir(dir).current()?;
-        let planned = self.store(planned)?;
-        self.model.marking(token, |run| run.apply(now, planned));
+        self.model.marking(token, |run| run.apply(now, draft.planned));
         self.hire(&request.release, dir, Some(lock));
         Ok(())
     }
 
-    fn context(&mut self, plan: Option<&Plan>) -> Result<Context, Denial> {
-        Ok(Context {
-            files: self.files.all(self.model.state()).clone(),
-            next_file: self.files.next_id()?,
-            releases: plan.map(shelf::folders).unwrap_or_default(),
-            other_ports: BTreeSet::new(),
-            is_port_free: port::is_free,
-            seed: fastrand::u64(..),
-            program: own_executable(),
-        })
+    /// What makes the side files of the command in progress durable, if it has any.
+    pub fn side_file_sync(&self) -> Option<impl FnOnce() -> Result<(), FileError> + Send + use<>> {
+        self.files.sync_job()
     }
 
-    fn store(&mut self, mut planned: Planned) -> Result<Planned, Denial> {
-        self.files.put_all(std::mem::take(&mut planned.files))?;
-        Ok(planned)
+    pub fn mark_side_files_synced(&mut self) {
+        self.files.mark_synced();
+    }
+
+    pub fn end_command(&mut self) {
+        self.files.end_command();
+        self.model.set_requester(None);
     }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use upkeep_protocol::{Environment, FileId, Recipes, RunState, SideFile, SideFiles};
 use upkeep_store::{FileError, home::RunDir, private::Private};
 
@@ -14,11 +14,21 @@ pub(super) struct Files {
     cache: SideFiles,
     /// Whether some may no longer be needed.
     is_untidy: bool,
+    /// Those that the command in progress has put, and that are not known to be on disk.
+    unsynced: Vec<FileId>,
+    /// Whether that command has put any, which no event names yet.
+    is_in_command: bool,
 }
 
 impl Files {
     pub fn new(dir: &RunDir) -> Self {
-        Self { private: Private::of(dir), cache: SideFiles::default(), is_untidy: false }
+        Self {
+            private: Private::of(dir),
+            cache: SideFiles::default(),
+            is_untidy: false,
+            unsynced: Vec::new(),
+            is_in_command: false,
+        }
     }
 
     pub fn recipes(&mut self, id: FileId) -> Result<Arc<Recipes>, FileError> {
@@ -47,17 +57,40 @@ impl Files {
     /// Stores files that have been numbered from [`Self::next_id`].
     pub fn put_all(&mut self, files: Vec<(FileId, SideFile)>) -> Result<(), FileError> {
         if !files.is_empty() {
-            self.mark_untidy();
-            self.private.put_all(files.iter().map(|(_, file)| file))?;
+            (self.is_untidy, self.is_in_command) = (true, true);
+            self.unsynced.extend(self.private.put_all(files.iter().map(|(_, file)| file))?);
             files.into_iter().for_each(|(id, file)| self.cache.insert(id, file));
         }
         Ok(())
     }
 
+    /// Stores a file, which no event may name before [`Self::sync_job`] has been run.
+    pub fn put(&mut self, value: &impl Serialize) -> Result<FileId, FileError> {
+        (self.is_untidy, self.is_in_command) = (true, true);
+        self.private.put(value).inspect(|id| self.unsynced.push(*id))
+    }
+
+    /// What makes the files that were put durable, if there are any.
+    pub fn sync_job(&self) -> Option<impl FnOnce() -> Result<(), FileError> + Send + use<>> {
+        let (private, ids) = (self.private.clone(), self.unsynced.clone());
+        (!ids.is_empty()).then_some(move || private.sync(&ids))
+    }
+
+    pub fn mark_synced(&mut self) {
+        self.unsynced.clear();
+    }
+
+    /// Files that the command put and did not sync are not used again.
+    pub fn end_command(&mut self) {
+        self.is_in_command = false;
+        for id in self.unsynced.drain(..) {
+            self.cache.environments.remove(&id);
+        }
+    }
+
     pub fn put_recipes(&mut self, recipes: Recipes) -> Result<FileId, FileError> {
-        let id = self.private.put(&recipes)?;
+        let id = self.put(&recipes)?;
         self.cache.recipes.insert(id, Arc::new(recipes));
-        self.mark_untidy();
         Ok(id)
     }
 
@@ -72,9 +105,8 @@ impl Files {
     }
 
     pub fn put_new_environment(&mut self, environment: Environment) -> Result<FileId, FileError> {
-        let id = self.private.put(&environment)?;
+        let id = self.put(&environment)?;
         self.cache.environments.insert(id, Arc::new(environment));
-        self.mark_untidy();
         Ok(id)
     }
 
@@ -94,7 +126,7 @@ impl Files {
 
     /// Deletes what `state` does not need. The events that led to it must be on disk.
     pub fn sweep(&mut self, state: &RunState) {
-        if std::mem::take(&mut self.is_untidy) {
+        if !self.is_in_command && std::mem::take(&mut self.is_untidy) {
             let needed = state.files();
             self.cache.recipes.retain(|id, _| needed.contains(id));
             self.cache.environments.retain(|id, _| needed.contains(id));

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, fs};
 use tokio::sync::oneshot;
 use upkeep_keeper::Relay;
 use upkeep_model::Now;
-use upkeep_protocol::{HostRequest, InstanceId, Reply};
+use upkeep_protocol::{Environment, FileId, HostRequest, InstanceId, Reply};
+use upkeep_store::FileError;
 
 use super::Driver;
 use crate::requests::Denial;
@@ -34,15 +35,22 @@ impl Drop for Pipes {
 }
 
 impl Driver {
-    pub fn host(&mut self, now: Now, request: HostRequest, answer: oneshot::Sender<Reply>) {
-        let HostRequest { node, seat, pipes, environment, .. } = request;
+    pub fn store_environment(&mut self, environment: Environment) -> Result<FileId, FileError> {
+        self.files.put_environment(environment)
+    }
+
+    /// `environment` is the side file of the one that came with the request.
+    pub fn host(
+        &mut self,
+        now: Now,
+        request: HostRequest,
+        environment: Option<FileId>,
+        answer: oneshot::Sender<Reply>,
+    ) {
+        let HostRequest { node, seat, pipes, .. } = request;
         let [input, output] = self.dir.relay(pipes);
         let (pipes, floor) = (Pipes(Relay { input, output }), self.state().incarnations);
-        let host = || -> Result<InstanceId, Denial> {
-            let environment = environment.map(|it| self.files.put_environment(it)).transpose()?;
-            Ok(self.model.host(now, &node, seat, environment)?)
-        };
-        match host() {
+        match self.model.host(now, &node, seat, environment).map_err(Denial::from) {
             Ok(id) => {
                 let ousted = self.tenants.arriving.insert(id, Arrival { pipes, floor, answer });
                 if let Some(ousted) = ousted {

@@ -5,7 +5,7 @@ mod actions;
 mod alerts;
 mod audience;
 mod commands;
-mod config_paths;
+
 mod deeds;
 mod files;
 mod helpers;
@@ -44,7 +44,6 @@ use upkeep_store::{
     spare_inodes,
 };
 
-pub(crate) use self::prune::is_abandoned;
 use self::{
     alerts::Alerts,
     audience::{Audience, Gist},
@@ -54,6 +53,7 @@ use self::{
     keepers::Keeper,
     recorder::{Recorder, Waiter},
 };
+pub(crate) use self::{commands::Draft, prune::is_abandoned};
 use crate::{
     Options,
     forge::Forge,
@@ -235,7 +235,7 @@ impl Driver {
             if !events.is_empty() {
                 let gist = Gist::of(&events, self.state().task_run.is_some());
                 self.lookouts.hear(&events);
-                self.record_config_path(&events);
+
                 let is_edited = events.iter().any(tasks::may_reopen);
                 self.recorder.reopen_if_removed();
                 self.recorder.append(now, events);

@@ -3,18 +3,13 @@
 
 use upkeep_model::Now;
 use upkeep_protocol::{InstanceId, RunState};
-use upkeep_store::{FileError, RunDir, discard};
+use upkeep_store::{FileError, RunDir, discard, journal::SyncJob};
 
 use super::Driver;
 
 impl Driver {
     /// Passes over whatever is in use. Side files go once the journal is on disk.
-    pub fn prune(
-        &mut self,
-        now: Now,
-        mut instances: Vec<InstanceId>,
-        journal_before: Option<u64>,
-    ) -> Result<(), FileError> {
+    pub fn prune(&mut self, now: Now, mut instances: Vec<InstanceId>) -> Result<(), FileError> {
         instances.retain(|id| {
             self.state().is_spent(id)
                 && !self.keepers.contains_key(id)
@@ -23,7 +18,12 @@ impl Driver {
         instances.iter().try_for_each(|id| discard::set_aside(&self.dir.instance(id)))?;
         self.model.forget(now, &instances);
         self.files.mark_untidy();
-        journal_before.map_or(Ok(()), |offset| self.recorder.trim_before(offset))
+        Ok(())
+    }
+
+    /// A job that deletes the journal's segments that start before `offset`.
+    pub fn trim_before(&mut self, offset: u64) -> Result<SyncJob, FileError> {
+        self.recorder.trim_before(offset)
     }
 
     /// Whether its folder can go. A sync that is under way would write to a successor's.

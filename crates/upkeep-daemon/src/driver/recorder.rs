@@ -9,7 +9,7 @@ use upkeep_model::{Moment, Now};
 use upkeep_protocol::{Accepted, Event, Fact, Reply, RunState};
 use upkeep_store::{
     FileError,
-    journal::{Synced, Writer},
+    journal::{SyncJob, Synced, Writer},
 };
 
 use crate::{
@@ -149,8 +149,8 @@ impl Recorder {
         }
     }
 
-    /// Deletes old segments. It blocks on the disk.
-    pub fn trim_before(&mut self, offset: u64) -> Result<(), FileError> {
+    /// A job that deletes old segments.
+    pub fn trim_before(&mut self, offset: u64) -> Result<SyncJob, FileError> {
         self.writer.trim_before(offset)
     }
 

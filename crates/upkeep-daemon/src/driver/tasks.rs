@@ -2,14 +2,11 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use upkeep_model::{
-    Now,
-    plan::{self, Context},
-};
+use upkeep_model::plan::{self, Context};
 use upkeep_os::port;
 use upkeep_protocol::{
-    Charter, Definition, Edit, Environment, EnvironmentUpdate, FileId, InstanceId, Node, Origin,
-    Plan, Recipes, RunId, RunRequest, RunState, SideFiles, StartMode, StartRequest,
+    Charter, Definition, Edit, Environment, FileId, Node, Origin, Plan, Recipes, RunRequest,
+    RunState, SideFiles,
 };
 use upkeep_store::FileError;
 
@@ -91,19 +88,6 @@ impl Driver {
         let file = self.state().task_run.as_ref().map(|run| run.environment);
         let environment = file.map(|file| self.files.environment(file)).transpose()?;
         Ok(environment.map(Arc::unwrap_or_clone).unwrap_or_default())
-    }
-
-    /// Starts nodes of this standing run, as they were last defined, for a task run.
-    pub fn lend(
-        &mut self,
-        now: Now,
-        to: &RunId,
-        names: Vec<InstanceId>,
-        environment: Environment,
-    ) -> Result<(), Denial> {
-        let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);
-        let start = StartRequest { mode, run: None, plan: None, names, environment, update };
-        self.start(now, &start, [].into(), Some(to)).map(drop)
     }
 }
 

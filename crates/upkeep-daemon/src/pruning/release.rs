@@ -1,23 +1,13 @@
 //! The loop's part in pruning: a last check of each thing, and the rename that takes it out of use.
 
 use upkeep_model::Now;
-use upkeep_protocol::{NodeName, Plan, RunId, Timestamp};
-use upkeep_store::{FileError, journal, projects, prune_policy};
+use upkeep_protocol::{NodeName, RunId, Timestamp};
+use upkeep_store::{FileError, journal, projects};
 
 use super::{Expired, catalog::has_client};
 use crate::daemon::Daemon;
 
 impl Daemon {
-    /// Stores the `prune` settings that came with a command.
-    pub fn apply_prune_policy(&self, plan: &Plan) -> Result<(), FileError> {
-        if let Some(policy) = &plan.prune
-            && prune_policy::update(&self.options.home, &plan.project.key, policy)?
-        {
-            self.pruner.note_policy_change();
-        }
-        Ok(())
-    }
-
     /// Says whether all of them went.
     pub fn release_expired(&mut self, now: Now, batch: Vec<Expired>) -> bool {
         // They were chosen by a policy that may no longer hold. A pass is due, and chooses again.
@@ -65,7 +55,7 @@ impl Daemon {
         }
         let driver = self.driver(now, run)?;
         if driver.state().stopped_services.get(name).is_some_and(|it| it.at == stopped_at) {
-            driver.prune(now, vec![name.clone().into()], None)?;
+            driver.prune(now, vec![name.clone().into()])?;
         }
         let has_gone = !driver.state().stopped_services.contains_key(name);
         if has_gone {

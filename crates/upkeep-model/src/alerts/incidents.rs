@@ -102,9 +102,11 @@ impl Run {
         let in_use = || node.instances.iter().filter(|(_, it)| it.wanted || it.current.is_some());
         if node.definition.kind.settles() {
             let is_done = in_use().all(|(_, it)| has_succeeded_since(it, last_alarm));
-            // Between the runs of a job there is nothing new to say, unless one hangs.
-            let is_ongoing = in_use()
-                .any(|(_, it)| it.current.as_ref().is_some_and(|run| run.since < last_alarm));
+            // Between the runs of a job there is nothing new to say, unless one hangs or it cannot run.
+            let is_ongoing = in_use().any(|(_, it)| {
+                it.current.as_ref().is_some_and(|run| run.since < last_alarm)
+                    || it.timetable.as_ref().is_some_and(|schedule| schedule.skipped > 0)
+            });
             let resolution = is_done.then_some((Resolution::Recovered, Duration::ZERO));
             return Outlook { resolution, is_ongoing };
         }

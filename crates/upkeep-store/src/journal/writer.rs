@@ -193,14 +193,14 @@ impl Writer {
         self.job(state.filter(|_| self.is_sync_due()), KEEP_SEGMENTS)
     }
 
-    /// Deletes all but the newest `keep` segments, leaving at least one. It blocks on the disk.
-    pub fn trim_to(&mut self, keep: usize) -> Result<(), FileError> {
+    /// A job that deletes all but the newest `keep` segments, leaving at least one.
+    pub fn trim_to(&mut self, keep: usize) -> Result<SyncJob, FileError> {
         let (state, _) = load::load(&self.run)?;
-        self.job(Some(&state), keep.min(KEEP_SEGMENTS)).run()?.tidied
+        Ok(self.job(Some(&state), keep.min(KEEP_SEGMENTS)))
     }
 
     /// As [`Self::trim_to`], keeping the segments that start at `offset` or later.
-    pub fn trim_before(&mut self, offset: u64) -> Result<(), FileError> {
+    pub fn trim_before(&mut self, offset: u64) -> Result<SyncJob, FileError> {
         let kept = super::segments(&self.run)?.into_iter().filter(|(start, _)| *start >= offset);
         self.trim_to(kept.count())
     }

@@ -27,7 +27,7 @@ fn an_offset_that_names_no_event_is_refused_with_the_reason() {
     journal.append(1);
     let mut slow = journal.reader(0).unwrap();
     (0..3).for_each(|_| journal.append(1));
-    journal.writer.trim_to(2).unwrap();
+    journal.writer.trim_to(2).unwrap().run().unwrap().tidied.unwrap();
     let end = journal.writer.end();
 
     assert!(matches!(journal.reader(end + 1), Err(ReadError::PastEnd { .. })));
@@ -125,7 +125,7 @@ fn chained_readers_see_each_event_once_through_tears_rotations_reboots_and_trims
                 }
                 1 => {
                     seen.extend(seqs(&mut reader));
-                    journal.writer.trim_to(rng.usize(0..4)).unwrap();
+                    journal.writer.trim_to(rng.usize(0..4)).unwrap().run().unwrap().tidied.unwrap();
                 }
                 2 | 3 => reader = journal.reader(reader.offset()).unwrap(),
                 4 | 5 => seen.extend(reader.next().unwrap().map(|event| event.seq)),
@@ -148,7 +148,7 @@ fn a_load_that_races_a_trimming_writer_is_always_whole() {
     let writing = std::thread::spawn(move || {
         for _ in 0..60 {
             journal.append(5);
-            journal.writer.trim_to(1).unwrap();
+            journal.writer.trim_to(1).unwrap().run().unwrap().tidied.unwrap();
         }
     });
     let mut last = 0;

@@ -41,7 +41,7 @@ fn only_the_owner_can_read_anything_in_a_home() {
     home.create().unwrap();
     let run = home.run(&claim(&home, "id:a"));
     Private::of(&run).put(&"secret").unwrap();
-    Journal::at(home.path()).writer.trim_to(1).unwrap();
+    Journal::at(home.path()).writer.trim_to(1).unwrap().run().unwrap().tidied.unwrap();
     Log::at(&run.log(&"web#2".parse().unwrap()), ROOMY).write(Stream::Out, "hello\n");
     assert_closed_to_others(home.path());
 }

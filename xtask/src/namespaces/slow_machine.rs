@@ -1,0 +1,100 @@
+//! The disk takes minutes over a sync, or fails it; and the user database does not answer.
+
+use std::fs;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use upkeep_os::pipe;
+use upkeep_protocol::Driver;
+
+use super::Stage;
+use crate::support::{Report, command, debian, eventually, procfs};
+
+const CONFIG: &str = r#"
+    [service.web]
+    run = "exec sleep 100000"
+    group = "root"
+    ready = { after = "50ms" }
+    backoff = { min = "10ms", max = "10ms" }
+
+    [task.job]
+    run = "true"
+"#;
+
+pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
+    let upkeep = &stage.upkeep;
+    stage.write("upkeep.toml", CONFIG)?;
+    upkeep.run(&["up"])?;
+    let daemon = stage.daemon_pid()?;
+    let is_supervised = || {
+        stage.crash("web")?;
+        ensure!(upkeep.status()?.driver == Some(Driver::Active) && stage.daemon_pid()? == daemon);
+        Ok(())
+    };
+
+    for words in [&["start", "extra", "--", "sleep", "100000"][..], &["run", "job"]] {
+        report.check(
+            &format!("`{}` waits for a slow disk, and a restart does not", words[0]),
+            || {
+                let tracer = inject(stage, daemon, "delay_enter=600s")?;
+                let mut waiting = upkeep.command(words).stdout(Stdio::null()).spawn()?;
+                eventually(|| {
+                    fs::read_to_string(stage.project.join("trace"))?
+                        .find("fsync")
+                        .context("no sync")
+                })?;
+                is_supervised()?;
+                ensure!(waiting.try_wait()?.is_none(), "it did not wait");
+                end(tracer)?;
+                ensure!(waiting.wait()?.success());
+                Ok(())
+            },
+        );
+    }
+    report.check("a failed sync is told, and tried again until it works", || {
+        let tracer = inject(stage, daemon, "error=EIO")?;
+        let said = stage.exits(0, &["stop", "extra"])?;
+        ensure!(said.contains("Input/output error"), "{said}");
+        let syncs = || {
+            Ok::<_, anyhow::Error>(
+                fs::read_to_string(stage.project.join("trace"))?.matches("fsync(").count(),
+            )
+        };
+        let before = syncs()?;
+        eventually(|| (syncs()? > before + 1).then_some(()).context("it is not tried again"))?;
+        end(tracer)?;
+        is_supervised()
+    });
+    report.check("a look-up of a group that hangs holds up no restart", || {
+        // Opening a named pipe that nobody writes to blocks for ever.
+        let fifo = stage.project.join("group");
+        pipe::create(&fifo)?;
+        command::run(Command::new("mount").arg("--bind").arg(&fifo).arg("/etc/group"))?;
+        is_supervised()?;
+        is_supervised()
+    });
+    Ok(())
+}
+
+/// Has strace tamper with each of the daemon's syncs.
+fn inject(stage: &Stage, daemon: u32, fault: &str) -> Result<Child> {
+    let mut strace = Command::new(debian::folder_of("strace", "strace")?.join("strace"));
+    strace.env("LD_LIBRARY_PATH", debian::libraries()?).args([
+        "-qq",
+        "-f",
+        "-e",
+        "trace=fsync",
+        "-e",
+    ]);
+    strace.arg(format!("inject=fsync:{fault}")).arg("-o").arg(stage.project.join("trace"));
+    let tracer = strace.arg("-p").arg(daemon.to_string()).spawn()?;
+    eventually(|| {
+        (procfs::figure(daemon, "status", "TracerPid")? > 0).then_some(()).context("not traced")
+    })?;
+    Ok(tracer)
+}
+
+fn end(mut tracer: Child) -> Result<()> {
+    tracer.kill()?;
+    Ok(tracer.wait().map(drop)?)
+}

@@ -106,5 +106,5 @@ impl Heartbeats {
 
 /// What only a task run borrows does not count: its end would look like an outage.
 fn is_up(state: &RunState) -> bool {
-    !state.halted && state.instances().any(|(_, it)| it.wanted && !it.on_loan)
+    !state.halted && state.has_wanted_nodes()
 }

@@ -7,10 +7,13 @@ mod heartbeats;
 mod incidents;
 mod lineage;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use upkeep_protocol::{
-    Backoff, Fact, FileId, RunState,
+    Backoff, Fact, FileId, RunState, Timestamp,
     alert::{AlertId, Claim, HomeAlarm, Progress, SavedAlerts, SendError, Subscription, Trouble},
 };
 
@@ -109,7 +112,9 @@ enum Phase {
     #[default]
     Free,
     Delivering(Ticket, Claim),
-    Saving,
+    Saving(Progress),
+    /// Its server asked the last daemon for no try before this time.
+    Resuming(Timestamp),
     Waiting(Moment),
 }
 
@@ -119,7 +124,11 @@ impl Couriers {
         let resume = |progress: Progress| match progress.seq > state.seq {
             // A damaged journal will use those numbers again, for events that are owed.
             true => Courier { disk: Disk::Behind, ..Courier::default() },
-            false => Courier { progress, ..Courier::default() },
+            false => {
+                let retry_at = progress.trouble.as_ref().and_then(|it| it.retry_at);
+                let phase = retry_at.map_or(Phase::Free, Phase::Resuming);
+                Courier { progress, phase, ..Courier::default() }
+            }
         };
         Self {
             all: state.alerts.all.iter().map(|it| (it.id, resume(stored(it.id)))).collect(),
@@ -146,18 +155,18 @@ impl Couriers {
 
     /// Whether some progress is on its way to the disk.
     pub fn is_saving(&self) -> bool {
-        self.all.values().any(|courier| matches!(courier.phase, Phase::Saving))
+        self.all.values().any(|courier| matches!(courier.phase, Phase::Saving(_)))
     }
 
-    /// Whether the last try of any alert failed.
+    /// Whether the last try of any alert failed or was rejected.
     pub fn is_failing(&self) -> bool {
-        self.all.values().any(|courier| courier.progress.trouble.is_some())
+        self.all.keys().any(|id| !self.is_delivering(*id))
     }
 
     /// Whether an alarm would reach this alert, going by its last try.
     fn is_delivering(&self, id: AlertId) -> bool {
         let progress = self.all.get(&id).map(|courier| &courier.progress);
-        progress.is_none_or(|it| it.trouble.is_none())
+        progress.is_none_or(|it| it.trouble.is_none() && it.rejection.is_none())
     }
 
     /// Says what is to be done now. The journal ends at the byte `end`, and `is_active` is whether
@@ -177,6 +186,14 @@ impl Couriers {
         let mut chores = Vec::new();
         for subscription in &state.alerts.all {
             let courier = self.all.entry(subscription.id).or_default();
+            if let Phase::Resuming(at) = courier.phase {
+                courier.not_before = now.moment + requested_wait(Some(at.since(now.wall)));
+                courier.phase = Phase::Waiting(courier.not_before);
+            }
+            // The cause may have been corrected, and the next alarm may be a long way off.
+            if is_redefined && courier.progress.rejection.take().is_some() {
+                courier.disk = Disk::Behind;
+            }
             let tries_anew = is_redefined || has_ended && courier.not_before <= now.moment;
             if tries_anew {
                 courier.failures = 0;
@@ -184,7 +201,7 @@ impl Couriers {
             let is_free = match courier.phase {
                 Phase::Free => true,
                 Phase::Delivering(..) => is_redefined,
-                Phase::Saving => false,
+                Phase::Saving(_) | Phase::Resuming(_) => false,
                 Phase::Waiting(at) => at <= now.moment || tries_anew,
             };
             if is_free {
@@ -214,7 +231,11 @@ impl Couriers {
     /// Takes in how a save went. A full disk holds up no delivery.
     pub fn saved(&mut self, now: Now, id: AlertId, worked: bool) {
         let Some(courier) = self.all.get_mut(&id) else { return };
-        courier.disk = if worked { Disk::Current } else { Disk::Refusing(now.moment + SAVE_RETRY) };
+        courier.disk = match &courier.phase {
+            _ if !worked => Disk::Refusing(now.moment + SAVE_RETRY),
+            Phase::Saving(saved) if *saved != courier.progress => Disk::Behind,
+            _ => Disk::Current,
+        };
         courier.phase = courier.rest(now, &mut self.jitter);
     }
 }
@@ -234,7 +255,9 @@ impl Courier {
             Disk::Refusing(retry) => claim.is_none() && retry <= now.moment,
         };
         let (phase, chore) = match claim {
-            _ if is_save_due => (Phase::Saving, Some(Chore::Save(self.progress.clone()))),
+            _ if is_save_due => {
+                (Phase::Saving(self.progress.clone()), Some(Chore::Save(self.progress.clone())))
+            }
             Some(claim) => {
                 (Phase::Delivering(ticket, claim.clone()), Some(Chore::Deliver(ticket, claim)))
             }
@@ -261,13 +284,15 @@ impl Courier {
         match result {
             // A failure is journalled when it begins and when it ends, and not at each try.
             Delivery::Failed(SendError { reason, retry_after, .. }) => {
-                self.not_before = now.moment + requested_wait(retry_after);
+                let wait = requested_wait(retry_after);
+                self.not_before = now.moment + wait;
+                let retry_at = retry_after.map(|_| (SystemTime::from(now.wall) + wait).into());
                 self.failures = self.failures.saturating_add(1);
                 if before.trouble.is_none() {
                     facts.push(Fact::AlertFailing { alert, reason: reason.clone() });
                 }
                 let since = before.trouble.as_ref().map_or(now.wall, |trouble| trouble.since);
-                progress.trouble = Some(Trouble { since, reason });
+                progress.trouble = Some(Trouble { since, reason, retry_at });
             }
             Delivery::Taken(seq) => {
                 (progress.seq, progress.done) = (seq, progress.done.saturating_add(1));

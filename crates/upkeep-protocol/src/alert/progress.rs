@@ -31,6 +31,9 @@ pub struct Trouble {
     pub since: Timestamp,
     /// Why the last did.
     pub reason: String,
+    /// Until when its server has asked for no further try.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Timestamp>,
 }
 
 /// What an alert is owed at one moment.

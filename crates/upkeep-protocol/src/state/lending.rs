@@ -4,6 +4,11 @@ use super::RunState;
 use crate::{InstanceId, RunId};
 
 impl RunState {
+    /// Whether anything is wanted, apart from what runs only for a task run.
+    pub fn has_wanted_nodes(&self) -> bool {
+        self.instances().any(|(_, it)| it.wanted && !it.on_loan)
+    }
+
     pub(super) fn lend(&mut self, to: RunId, nodes: Vec<InstanceId>) {
         for id in &nodes {
             self.change(id, |instance| instance.on_loan |= !instance.wanted);

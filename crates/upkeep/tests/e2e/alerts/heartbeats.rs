@@ -57,3 +57,20 @@ fn the_heartbeat_of_an_alert_that_cannot_deliver_is_withheld() {
     sandbox.remove("broken");
     own.wait_for_requests(before + 3);
 }
+
+#[test]
+fn the_heartbeat_of_an_alert_whose_last_event_was_rejected_is_withheld_until_up() {
+    let (hook, own, clock) = (Server::start(), Server::start(), Server::start());
+    hook.answer(400);
+    let alerts = format!("{}{}[[alert]]\n{}", webhook(&hook), heartbeat(&own), heartbeat(&clock));
+    let sandbox = with_alerts(&alerts);
+    crash(&sandbox);
+    wait_for_alert(&sandbox, 0, |alert| alert["rejection"].is_string());
+    let before = own.requests().len();
+    clock.wait_for_requests(clock.requests().len() + 8);
+    // One may have been under way.
+    assert!(own.requests().len() <= before + 1);
+    sandbox.ok("up");
+    own.wait_for_requests(before + 3);
+    assert_eq!(wait_for_alert(&sandbox, 0, |alert| alert["rejection"].is_null())["lost"], 1);
+}

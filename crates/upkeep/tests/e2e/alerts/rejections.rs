@@ -80,3 +80,18 @@ fn a_server_that_asks_for_a_wait_gets_it_even_when_the_project_goes_down() {
     assert!(began.elapsed().as_secs() >= 4);
     assert_eq!(server.requests().len(), 2);
 }
+
+#[test]
+fn a_new_daemon_keeps_to_the_wait_that_a_server_asked_for() {
+    let server = FileServer::start();
+    let sandbox = posting_to(&server);
+    server.plan([Mishap::RetryAfter(6)]);
+    let began = Instant::now();
+    crash(&sandbox);
+    wait_for_alert(&sandbox, 0, is_failing);
+    sandbox.ok("daemon stop");
+    sandbox.ok("daemon start");
+    wait_for_alert(&sandbox, 0, is_caught_up);
+    assert!(began.elapsed().as_secs() >= 6);
+    assert_eq!(server.requests().len(), 2);
+}

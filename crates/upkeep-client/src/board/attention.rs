@@ -83,7 +83,11 @@ pub(super) fn of(run: &RunView, state: &RunState) -> Vec<Attention> {
                 }
                 let last = instance.last.as_ref().filter(|_| instance.current.is_none());
                 let text = node.reason.as_deref().or(last.and_then(|it| it.message.as_deref()));
-                let text = text.unwrap_or("it crashed, and is not restarted");
+                let text = text.unwrap_or(match (node.state, node.next_run) {
+                    (_, Some(_)) => "its last run failed, and its schedule goes on",
+                    (State::Failed, None) => "it failed, and is not tried again",
+                    _ => "it crashed, and is not restarted",
+                });
                 item(Concern::Failed, text, last.map(|it| it.at))
             }
             _ => return None,

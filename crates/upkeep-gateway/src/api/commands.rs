@@ -38,7 +38,7 @@ pub fn restart(call: &Call) -> Answered {
 }
 
 pub fn stop(call: &Call) -> Answered {
-    command(call, Run::stop)
+    command(call, if call.flag("this_run")? { Run::stop_this_run } else { Run::stop })
 }
 
 pub fn attest(call: &Call) -> Answered {

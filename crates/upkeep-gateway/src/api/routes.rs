@@ -28,7 +28,7 @@ static ROUTES: [Route; 12] = [
     Route::get("/api/v1/runs/{run}/events", &["cursor", "filter", "all", "limit"], events::read),
     Route::get("/api/v1/runs/{run}/logs", &["cursor", "node", "lines"], logs::read),
     Route::post("/api/v1/runs/{run}/nodes/{node}/start", &["detach"], commands::start),
-    Route::post("/api/v1/runs/{run}/nodes/{node}/stop", &["detach"], commands::stop),
+    Route::post("/api/v1/runs/{run}/nodes/{node}/stop", &["detach", "this_run"], commands::stop),
     Route::post("/api/v1/runs/{run}/nodes/{node}/restart", &["detach"], commands::restart),
     Route::post("/api/v1/runs/{run}/nodes/{node}/attest", &[], commands::attest),
     Route::post("/api/v1/runs/{run}/surfaces/{surface}/reply", &[], commands::reply),

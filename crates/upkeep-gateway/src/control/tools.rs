@@ -69,7 +69,8 @@ const TOOLS: [Entry; 7] = [
     entry::<Stop>(
         "stop",
         false,
-        "Stop services, or cancel a task run, and return once their whole process trees are gone.",
+        "Stop services, or cancel a task run, and return once their whole process trees are gone. \
+         Stopping a scheduled task also ends its schedule.",
     ),
     entry::<Status>(
         "status",

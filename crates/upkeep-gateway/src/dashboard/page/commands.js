@@ -19,10 +19,21 @@ const canCommand = (feed) => feed.isLive && !token.isReadOnly();
 /** By the second click of two, another command's button may have moved under the pointer. */
 const isRepeated = (click) => click.detail > 1;
 
-/** A button for `Start`, `Stop` or `Restart`. */
+/** The end of the route of each button's command. */
+const ROUTES = {
+  Start: "start?detach=true",
+  Restart: "restart?detach=true",
+  Stop: "stop?detach=true",
+  "Stop this run": "stop?detach=true&this_run=true",
+  "Stop and end schedule": "stop?detach=true",
+};
+
+const whyDisabled = () => token.isReadOnly() && "This link is read-only";
+
+/** A button for one of `ROUTES`. */
 export function command({ feed }, verb, run, node) {
-  const onclick = (click) => isRepeated(click) || give(`${path(run, "nodes", node, verb.toLowerCase())}?detach=true`);
-  return h("button", { key: verb, type: "button", disabled: !canCommand(feed), "aria-label": `${verb} ${node}`, onclick }, verb);
+  const onclick = (click) => isRepeated(click) || give(`${path(run, "nodes", node)}/${ROUTES[verb]}`);
+  return h("button", { key: verb, type: "button", disabled: !canCommand(feed), title: whyDisabled(), "aria-label": `${verb} ${node}`, onclick }, verb);
 }
 
 /** The form that opens a gate, or answers a surface. */
@@ -36,6 +47,6 @@ export function answer({ feed }, { run, node, surface }) {
   const onclick = (click) => void (isRepeated(click) && click.preventDefault());
   const hint = surface ? "Your reply" : "Note (optional)";
   return h("form.actions", { onsubmit },
-    h("input", { name: "text", placeholder: hint, "aria-label": hint, autocomplete: "off", required: surface != null }),
-    h("button.primary", { disabled: !canCommand(feed), onclick }, surface ? "Reply" : "Open gate"));
+    h("input", { name: "text", placeholder: hint, "aria-label": hint, autocomplete: "off", required: surface != null, disabled: token.isReadOnly() }),
+    h("button.primary", { disabled: !canCommand(feed), title: whyDisabled(), onclick }, surface ? "Reply" : "Open gate"));
 }

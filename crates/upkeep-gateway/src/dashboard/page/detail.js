@@ -21,13 +21,17 @@ export function detail(page) {
 }
 
 function ofRun({ status, standing, project }) {
-  const failing = status.alerts.filter((it) => it.error);
+  const troubles = status.alerts.flatMap((it) => [
+    it.error && `The alert ${it.name} fails: ${it.error}`,
+    it.rejection && `The last event of the alert ${it.name} was rejected: ${it.rejection}`,
+    it.heartbeat_error && `The heartbeat of the alert ${it.name} fails: ${it.heartbeat_error}`,
+  ]);
   return [
     h("div.bar.title", null,
       h("h1", null, status.run),
       status.progress && h("span.state", { class: tone(status.progress) }, status.progress),
       h("span.note", null, `${standing ? "project" : `task run of ${project}`} · ${count(status.nodes.length, "node")}`)),
-    failing.map((it) => h("p.reason", null, `The alert ${it.name} fails: ${it.error}`)),
+    troubles.filter(Boolean).map((text) => h("p.reason", null, text)),
   ];
 }
 
@@ -63,11 +67,18 @@ function ofNode(page, nodes) {
 function verbsFor(nodes) {
   const isUp = ({ pid, state }) => pid != null || state === "running";
   const isOwed = ({ wanted, state }) => wanted && state !== "done" && state !== "failed";
+  const [isScheduled, canStop] = [nodes.some((it) => it.next_run), nodes.some((it) => isUp(it) || isOwed(it))];
   return [
     nodes[0].kind !== "mcp" && !nodes.every(isUp) && "Start",
     nodes.some(isUp) && "Restart",
-    nodes.some((it) => isUp(it) || isOwed(it)) && "Stop",
+    isScheduled && nodes.some(isUp) && "Stop this run",
+    isScheduled ? "Stop and end schedule" : canStop && "Stop",
   ].filter(Boolean);
+}
+
+function requester({ by }) {
+  if (!by) return "";
+  return ` (by ${by.token ? `the ${by.token} token` : [by.sudo_user, by.user].filter(Boolean).join(" as ")})`;
 }
 
 /** Newest first. */
@@ -79,6 +90,6 @@ export function events({ feed, view }) {
   const row = (it) =>
     h("div.event", { key: it.seq, class: it.alarm && "alarm" },
       h("time", null, moment(it.at)),
-      h("span", null, it.node && h("b", null, it.node, " "), h("span.kind", null, it.kind), " ", h("span.note", null, describe(it))));
+      h("span", null, it.node && h("b", null, it.node, " "), h("span.kind", null, it.kind), " ", h("span.note", null, describe(it), requester(it))));
   return shown.length ? shown.slice(-MAX_EVENTS).reverse().map(row) : h("p.empty", null, "No events.");
 }

@@ -84,6 +84,8 @@ export function describe({ kind, data }) {
       return `pid ${data.pid}`;
     case "service-unresponsive":
       return `missed ${count(data.misses, "check")}`;
+    case "signal-sent":
+      return data.name;
     case "service-gave-up":
       return `after ${count(data.restarts, "restart")}`;
     case "service-over-memory":

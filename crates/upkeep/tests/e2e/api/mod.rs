@@ -6,6 +6,7 @@ mod document;
 mod read_only;
 mod reading;
 mod refusing;
+mod schedules;
 mod streaming;
 
 use upkeep_testkit::{

@@ -147,7 +147,7 @@ impl Daemon {
             Request::Halt { run } => self.with(now, &run, |it| Ok(it.model().halt(now))),
             Request::Hurry { run } => self.with(now, &run, |it| Ok(it.model().hurry(now))),
             Request::Signal { run, name, signal } => {
-                self.with(now, &run, |it| it.signal(&name, &signal))
+                self.with(now, &run, |it| it.signal(now, &name, &signal))
             }
             Request::Host(mut request) => {
                 let (run, environment) = (self.existing(&request.run)?, request.environment.take());

@@ -98,7 +98,7 @@ fn schedule(value: &Value<'_>) -> Option<Schedule> {
     match schedule.and_then(|schedule| schedule.check().map(|()| schedule)) {
         Ok(schedule) => Some(schedule),
         Err(error) => value.refuse(
-            format!("`schedule` is not a cron expression that ever comes: {error}"),
+            format!("`schedule` is not a valid cron expression: {error}"),
             "write minute, hour, day, month and weekday, as in \"30 2 * * MON\", or \"@daily\"",
         ),
     }

@@ -9,7 +9,7 @@ use upkeep_model::{
     plan::stored_variables,
 };
 use upkeep_protocol::{
-    Assignment, Environment, EnvironmentUpdate, Fact, Plan, RunState, StartRequest,
+    Assignment, Environment, EnvironmentUpdate, Fact, Plan, RunState,
     alert::{AlertBook, AlertId, AlertSpec, Claim, Progress, Surroundings},
 };
 use upkeep_store::{FileError, RunDir, alerts, private::Private};
@@ -63,9 +63,14 @@ impl Driver {
     pub(super) fn store_alerts(
         &mut self,
         plan: &Plan,
-        StartRequest { environment: caller, update, .. }: &StartRequest,
+        caller: &Environment,
+        update: EnvironmentUpdate,
         temporary: bool,
     ) -> Result<Option<Fact>, FileError> {
+        // A project that is up has its own alerts, which are not a task run's to change.
+        if temporary && self.state().has_wanted_nodes() {
+            return Ok(None);
+        }
         let (private, known) = (Private::of(&self.dir), &self.model.state().alerts);
         if plan.alerts.is_empty() {
             self.files.mark_untidy();
@@ -84,7 +89,7 @@ impl Driver {
         };
         let alerts = identify(&forerunners, plan.alerts.clone(), known.last_id);
         let is_up = self.state().nodes.values().any(|node| node.pinned);
-        let keeps_values = *update != EnvironmentUpdate::All;
+        let keeps_values = update != EnvironmentUpdate::All;
         // Alerts that are to last must not inherit from those of a task run.
         let saved = known.saved.as_ref().filter(|_| !temporary);
         let old = saved.map_or(old, |saved| private.get(saved.file?).ok());
@@ -149,7 +154,7 @@ impl Driver {
         }
     }
 
-    fn sweep_after_sync(&mut self, now: Now) {
+    pub(super) fn sweep_after_sync(&mut self, now: Now) {
         self.files.mark_untidy();
         self.once_durable(now, Waiter::Task(oneshot::channel().0));
     }

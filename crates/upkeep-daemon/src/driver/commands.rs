@@ -45,10 +45,20 @@ impl Driver {
                 self.files.mend(self.model.state(), &start.environment)?;
                 let declared = start.plan.as_ref().filter(|_| start.mode != StartMode::AdHoc);
                 let is_loan = matches!(request, Request::Lend(..));
-                let alerts = declared.map(|plan| self.store_alerts(plan, start, is_loan));
+                let alerts = declared
+                    .map(|plan| self.store_alerts(plan, &start.environment, start.update, is_loan));
                 (declared, alerts.transpose()?.flatten())
             }
-            Request::Upgrade(upgrade) => (Some(&upgrade.plan), None),
+            Request::Upgrade(UpgradeRequest { plan, environment, update, .. }) => {
+                // An upgrade may be what brings the project up, and nothing must run unwatched.
+                let state = self.state();
+                let has_alerts = state.alerts.file.is_some() && state.has_wanted_nodes();
+                let alerts = match has_alerts {
+                    true => None,
+                    false => self.store_alerts(plan, environment, *update, false)?,
+                };
+                (Some(plan), alerts)
+            }
             Request::Stop(_) | Request::StopThisRun(_) | Request::Down => (None, None),
         };
         let context = Context {
@@ -97,6 +107,7 @@ impl Driver {
             Denial::Refused(format!("another project or daemon is upgrading {}", dir.display()))
         })?;
         ReleaseDir(dir).current()?;
+        draft.alerts.into_iter().for_each(|fact| self.model.note(now, fact));
         self.model.marking(token, |run| run.apply(now, draft.planned));
         self.hire(&request.release, dir, Some(lock));
         Ok(())

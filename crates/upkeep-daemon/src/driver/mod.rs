@@ -33,7 +33,7 @@ use upkeep_os::{
     signal::Signal,
 };
 use upkeep_protocol::{
-    Accepted, Cursor, InstanceId, Listen, NodeName, Reply, RunId, RunState, StartFailure,
+    Accepted, Cursor, Event, InstanceId, Listen, NodeName, Reply, RunId, RunState, StartFailure,
     Unrecorded,
 };
 use upkeep_store::{
@@ -237,6 +237,7 @@ impl Driver {
                 self.lookouts.hear(&events);
 
                 let is_edited = events.iter().any(tasks::may_reopen);
+                let frees_files = events.iter().any(|event| self.may_free_environment(event));
                 self.recorder.reopen_if_removed();
                 self.recorder.append(now, events);
                 if is_edited {
@@ -244,6 +245,9 @@ impl Driver {
                 }
                 self.audience.hear(&gist, self.recorder.end());
                 self.rest_if_over();
+                if frees_files {
+                    self.sweep_after_sync(now);
+                }
             }
             deeds.into_iter().for_each(|deed| self.take_on_deed(now, deed));
             self.turn_away_blocked(now);
@@ -292,7 +296,7 @@ impl Driver {
     }
 
     /// Signals programs directly, so that the reply can say that it was done.
-    pub fn signal(&self, name: &InstanceId, signal: &str) -> Result<Targets, Denial> {
+    pub fn signal(&mut self, now: Now, name: &InstanceId, signal: &str) -> Result<Targets, Denial> {
         let signal: Signal = signal.parse()?;
         let mut stopping = Vec::new();
         for id in self.state().resolve(std::slice::from_ref(name))? {
@@ -307,6 +311,7 @@ impl Driver {
                     .iter()
                     .try_for_each(|it| it.signal(signal))
                     .map_err(failed)?;
+                self.model.record_signal(now, &id, signal.name().into());
                 stopping.push(id);
             }
         }
@@ -335,6 +340,14 @@ impl Driver {
                 self.not_launched(now, &order, StartFailure::of_resources(message));
             }
         }
+    }
+
+    /// A service that was borrowed has the environment of the task run's caller until it has been
+    /// returned and its process has ended. The rest of the project may stay up for much longer.
+    fn may_free_environment(&self, event: &Event) -> bool {
+        let node = event.node.as_ref().and_then(|id| self.state().nodes.get(id.node()));
+        let is_released = node.is_some_and(|it| it.environment.is_none() && !it.is_in_use());
+        self.state().task_run.is_none() && (is_released || event.kind == "services-returned")
     }
 
     /// A run that comes to rest gives back its disk reserve, and the side files that it let go of.

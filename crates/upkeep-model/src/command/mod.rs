@@ -86,6 +86,11 @@ impl Run {
         Targets { stopping, ..Targets::default() }
     }
 
+    /// Records that a command has sent a signal to an instance's program.
+    pub fn record_signal(&mut self, now: Now, id: &InstanceId, name: String) {
+        self.ledger.record(now, Some(id), Fact::SignalSent { name });
+    }
+
     /// Starts again what a halt stopped.
     pub fn resume(&mut self, now: Now) {
         if self.state().halted {

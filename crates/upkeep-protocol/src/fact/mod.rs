@@ -429,6 +429,11 @@ pub enum Fact {
         /// That run.
         run: RunId,
     },
+    /// A command has sent a signal to an instance's program.
+    SignalSent {
+        /// The signal's name.
+        name: String,
+    },
 
     /// Releases were added, changed or removed, or one was found at another version.
     ReleasesApplied {

@@ -22,6 +22,10 @@ pub fn headline(event: &Event) -> String {
         return headline;
     }
     let what = match (&event.node, event.kind.as_str()) {
+        // The detail starts with the outcome.
+        (Some(node), "node-settled") => return format!("{node} {}", event::detail(event)),
+        (Some(node), "schedule-skipped") => format!("{node} skipped a run"),
+        (Some(node), "signal-sent") => format!("{node} was sent a signal"),
         (Some(node), "service-start-failed") => format!("{node} did not start"),
         (Some(node), "service-unresponsive") => format!("{node} does not answer"),
         (Some(node), "stop-failed") => format!("{node} could not be stopped"),
@@ -32,7 +36,8 @@ pub fn headline(event: &Event) -> String {
         (None, kind) => kind.replace('-', " "),
     };
     let line = format!("{what}: {}", event::detail(event));
-    let by = if event.kind.ends_with("-requested") { event::requester(event) } else { "".into() };
+    let is_command = event.kind.ends_with("-requested") || event.kind == "signal-sent";
+    let by = if is_command { event::requester(event) } else { "".into() };
     format!("{}{by}", line.trim_end_matches([':', ' ']))
 }
 

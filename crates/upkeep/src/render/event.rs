@@ -157,6 +157,7 @@ fn describe(fact: Fact) -> String {
             let reason = reason.as_deref().unwrap_or("it is still under way");
             format!("{reason}; next at {}", local_time(next))
         }
+        Fact::SignalSent { name } => name,
         Fact::NodeWaiting { run } => format!("waits for the copy that is running in {run}"),
         Fact::ReleasesApplied { releases } => list(releases.iter().map(|it| match &it.current {
             Some(version) => format!("{} at {version}", it.name),

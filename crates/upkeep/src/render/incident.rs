@@ -9,7 +9,7 @@ use upkeep_protocol::{
 
 use super::{alert, count};
 
-/// Such as `web is still failing: 12 alarms in 30m00s, 11 of them new; last: web crashed: code 1`.
+/// Such as `web is still failing: 12 alarms in 30m00s, 11 new; last: web crashed: code 1`.
 /// `None` if the event is no such report.
 pub fn headline(event: &Event) -> Option<String> {
     let (Fact::IncidentReminder(report) | Fact::IncidentResolved(report)) = event.fact()? else {
@@ -32,7 +32,8 @@ pub fn headline(event: &Event) -> Option<String> {
     let mut line = format!("{subject} {state}: {}", tally(&report));
     if report.resolution.is_none() {
         let last = alert::headline(&report.last.to_event(event));
-        line += &format!(", {} new; last: {last}", report.new);
+        let new = if report.new > 0 { format!(", {} new", report.new) } else { String::new() };
+        line += &format!("{new}; last: {last}");
     }
     Some(line)
 }

@@ -108,3 +108,13 @@ fn the_password_in_a_url_is_decoded() {
     // This is `me:p@ss`.
     assert_eq!(server.requests()[0].headers["authorization"], "Basic bWU6cEBzcw==");
 }
+
+#[test]
+fn the_summaries_of_jobs_say_that_they_failed_or_skipped_a_run() {
+    let job = |name, run| format!("[task.{name}]\nrun = '{run}'\nschedule = '* * * * * *'\n");
+    let jobs = job("bad", "exit 3") + &job("hung", "exec fixture");
+    let sandbox = crate::started(&format!("{jobs}{RECORDER}"));
+    for summary in ["app: bad failed: code 3 after ", "app: hung skipped a run: its last run is"] {
+        wait_for(summary, || sandbox.shell("cat got").run().stdout.contains(summary).then_some(()));
+    }
+}

@@ -49,6 +49,7 @@ fn an_event_that_someone_asked_for_names_the_user_or_the_token() {
     api.post("runs/app/nodes/web/stop", "");
     sandbox.ok("daemon stop");
     sandbox.upkeep("start web").env("SUDO_USER", "").ok();
+    sandbox.upkeep("signal CONT web").env("SUDO_USER", "").ok();
 
     let user = sandbox.shell("id -un 2>/dev/null || id -u").ok().stdout.trim().to_owned();
     let events = api.get("runs/app/events?all=true")["events"].take();
@@ -58,6 +59,7 @@ fn an_event_that_someone_asked_for_names_the_user_or_the_token() {
     };
     assert_eq!(by("stop-requested"), json!({"token": "serve"}));
     assert_eq!(by("start-requested"), json!({"user": user}));
+    assert_eq!(by("signal-sent"), json!({"user": user}));
     for kind in ["driver-adopted", "node-stopping", "service-stopped", "service-started"] {
         assert_eq!(by(kind), Value::Null, "{kind}");
     }

@@ -120,3 +120,20 @@ fn alerts_that_up_applies_during_a_run_outlast_it() {
     wait_until_forgotten(&sandbox);
     assert_eq!(sandbox.json("status")["alerts"][0]["name"], "alert-1");
 }
+
+#[test]
+fn a_run_leaves_no_environment_in_a_project_that_stays_up() {
+    let (nodes, alert) = BORROWING.split_at(BORROWING.find("[[alert]]").unwrap());
+    let nodes =
+        format!("{nodes}[service.web]\nrun = 'exec fixture print=ready'\nready.output = 'ready'\n");
+    // The alert is applied by `up`, or is in the config only afterwards.
+    for alert_at_up in [alert, ""] {
+        let sandbox = project(&format!("{nodes}{alert_at_up}"));
+        sandbox.touch("go");
+        sandbox.ok("up web");
+        sandbox.config(format!("{nodes}{alert}"));
+        sandbox.upkeep("run t").env("INHERITED", "secret-of-the-shell").ok();
+        wait_until_forgotten(&sandbox);
+        assert_eq!(sandbox.state("web"), "running");
+    }
+}

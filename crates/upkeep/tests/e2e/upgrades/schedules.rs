@@ -1,6 +1,6 @@
 //! The schedules of a release's tasks.
 
-use upkeep_testkit::json;
+use upkeep_testkit::{json, wait_until};
 
 use super::{EXITS, GOOD, app, upgrade};
 
@@ -27,4 +27,15 @@ fn a_later_upgrade_leaves_off_one_that_was_stopped_unless_the_project_was_down_s
     sandbox.ok("down");
     upgrade(&sandbox, "3", GOOD).exits(0);
     sandbox.wait_for_log("report", "3");
+}
+
+#[test]
+fn an_upgrade_that_brings_the_project_up_puts_its_alerts_into_effect() {
+    let job = "[task.job]\nrelease = 'app'\nrun = 'false'\nschedule = '* * * * * *'\n";
+    let sandbox = app(&format!("{job}[[alert]]\nrun = 'echo $UPKEEP_EVENT >> got'\n"));
+    assert_ne!(upgrade(&sandbox, "1", EXITS).code, Some(0));
+    upgrade(&sandbox, "2", GOOD).exits(0);
+    for kind in ["upgrade-failed", "node-settled"] {
+        wait_until(kind, || sandbox.shell("cat got").run().stdout.contains(kind));
+    }
 }

@@ -10,7 +10,7 @@ use upkeep_model::{
     plan::{self, Context, Planned, Request},
 };
 use upkeep_os::{daemon::own_executable, port};
-use upkeep_protocol::{Fact, FileId, SideFile, StartMode, upgrade::UpgradeRequest};
+use upkeep_protocol::{Fact, FileId, NodeName, SideFile, StartMode, upgrade::UpgradeRequest};
 use upkeep_store::{
     FileError,
     shelf::{self, ReleaseDir},
@@ -65,6 +65,7 @@ impl Driver {
             files: self.files.all(self.model.state()).clone(),
             next_file: self.files.next_id()?,
             releases: declared.map(shelf::folders).unwrap_or_default(),
+            with_logs: self.ad_hoc_names_with_logs(request),
             other_ports,
             is_port_free: port::is_free,
             seed: fastrand::u64(..),
@@ -75,6 +76,15 @@ impl Driver {
         self.files.put_all(files.clone())?;
         let (seq, alerts_file) = (self.state().seq, self.state().alerts.file);
         Ok(Draft { planned, files, alerts, context, now, seq, alerts_file })
+    }
+
+    fn ad_hoc_names_with_logs(&self, request: Request<'_>) -> BTreeSet<NodeName> {
+        let names = match request {
+            Request::Start(start) if start.mode == StartMode::AdHoc => &start.names[..],
+            _ => &[],
+        };
+        let with_logs = names.iter().filter(|id| self.dir.instance(id).exists());
+        with_logs.map(|id| id.node().clone()).collect()
     }
 
     /// Brings a draft up to date. `None` if the run has changed so that it needs other files.

@@ -69,7 +69,7 @@ impl<'a> Definitions<'a> {
                 ad_hoc: mode == StartMode::AdHoc,
                 prunable: mode == StartMode::AdHoc
                     && node.kind == Kind::Service
-                    && existing(state, name).is_none_or(|old| old.definition.prunable),
+                    && has_only_prunable_logs(state, name, context),
                 ..Definition::of(node, FileId::default())
             };
             let is_taken = taken.contains(name);
@@ -235,6 +235,14 @@ impl<'a> ConfigGraph<'a> {
 /// A node that the run has, and has not removed.
 pub(super) fn existing<'s>(state: &'s RunState, name: &NodeName) -> Option<&'s NodeState> {
     state.nodes.get(name).filter(|node| node.members().next().is_some())
+}
+
+/// False for a name whose logs are also those of a config's node, or of an earlier release's service.
+fn has_only_prunable_logs(state: &RunState, name: &NodeName, context: &Context) -> bool {
+    match existing(state, name) {
+        Some(old) => old.definition.prunable,
+        None => state.stopped_services.contains_key(name) || !context.with_logs.contains(name),
+    }
 }
 
 /// Whether a node has a process, or holds a socket for one.

@@ -72,6 +72,8 @@ pub struct Context {
     pub next_file: FileId,
     /// What is in the folder of each release of the config.
     pub releases: BTreeMap<NodeName, ReleaseFolder>,
+    /// The nodes of an ad-hoc start that have a folder already, with the logs of earlier processes.
+    pub with_logs: BTreeSet<NodeName>,
     /// The ports that other runs have been given.
     pub other_ports: BTreeSet<u16>,
     /// Whether nothing listens on a port.
@@ -88,6 +90,7 @@ impl Default for Context {
             files: SideFiles::default(),
             next_file: FileId(1),
             releases: BTreeMap::new(),
+            with_logs: BTreeSet::new(),
             other_ports: BTreeSet::new(),
             is_port_free: |_| true,
             seed: 0,

@@ -117,6 +117,20 @@ fn a_stopped_ad_hoc_service_goes_with_its_logs_even_after_up_has_dropped_it() {
 }
 
 #[test]
+fn an_ad_hoc_service_does_not_take_along_the_logs_of_a_node_that_left_the_config() {
+    let sandbox = started("[service.web]\nrun = 'exec fixture print=old'\nready.output = 'old'");
+    sandbox.config(SOON);
+    sandbox.ok("up");
+    for name in ["web", "scratch"] {
+        start_ad_hoc(&sandbox, name);
+        sandbox.ok(&format!("stop {name}"));
+    }
+    wait_for_a_pass(&sandbox);
+    wait_for_names(&sandbox, "runs/app/nodes", "web");
+    sandbox.ok("logs web").prints("old");
+}
+
+#[test]
 fn a_stopped_ad_hoc_service_stays_while_an_alert_is_undelivered() {
     let sandbox =
         started(&format!("{SOON}[[alert]]\nrun = 'test -e mended'\non = 'service-stopped'"));

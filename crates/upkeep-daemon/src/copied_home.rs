@@ -5,7 +5,7 @@ use std::{fs, io, path::Path};
 use upkeep_model::{Effect, Run};
 use upkeep_os::process;
 use upkeep_protocol::Fact;
-use upkeep_store::{Home, RunDir, daemon_state::recovery, journal, origin};
+use upkeep_store::{Home, RunDir, daemon_state::recovery, gateway, journal, origin, tunnel};
 
 use crate::clock::Clock;
 
@@ -29,9 +29,18 @@ fn separate(home: &Home, original: &Path) -> io::Result<()> {
     }
     recovery::remove_restart(home).and(recovery::remove_running(home))?;
     let _ = fs::remove_file(home.upgrade_plan());
+    leave_network_to_original(home)?;
     origin::record_as_new(home)?;
     tracing::warn!("this home is a copy of {}; nothing runs in it", original.display());
     Ok(())
+}
+
+/// Otherwise the copy's first gateway would wait for the original's port, and take its place at the hub.
+fn leave_network_to_original(home: &Home) -> io::Result<()> {
+    if let Some(settings) = gateway::read(home).ok().flatten().filter(|it| it.is_on) {
+        gateway::write(home, &gateway::Settings { is_on: false, ..settings })?;
+    }
+    Ok(tunnel::remove(home)?)
 }
 
 fn record_copy(dir: &RunDir, original: &Path) -> io::Result<()> {

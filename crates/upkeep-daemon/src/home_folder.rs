@@ -9,7 +9,7 @@ use upkeep_os::{lock::Lock, reopen, socket};
 use upkeep_store::{
     Home, daemon_lock,
     daemon_state::{self, DaemonState, recovery},
-    origin,
+    origin, spare_inodes,
 };
 
 /// What has become of the folder.
@@ -71,7 +71,7 @@ impl HomeFolder {
         let home = &self.home;
         home.create().map_err(io::Error::other)?;
         let is_new = !reopen::is_still_at(&self.folder, home.path());
-        match Lock::try_acquire(home.lock())? {
+        match spare_inodes::with(home, || Lock::try_acquire(home.lock()))? {
             Some(lock) => self.locks[0] = Some(lock),
             None if is_new => return Err(io::Error::other("another daemon has locked the home")),
             None => {}
@@ -87,7 +87,8 @@ impl HomeFolder {
             let _ = daemon_state::write(home, state);
         }
         let listener = socket::connect(home.socket()).ok().and_then(|it| socket::peer_pid(&it));
-        (listener != Some(std::process::id())).then(|| socket::bind(home.socket())).transpose()
+        let bind = || spare_inodes::with(home, || socket::bind(home.socket()));
+        (listener != Some(std::process::id())).then(bind).transpose()
     }
 }
 

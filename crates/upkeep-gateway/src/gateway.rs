@@ -1,15 +1,16 @@
 //! The gateway's process: its socket, and its beginning and end.
 
-use std::{io, rc::Rc, time::Duration};
+use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 use serde_json::Value;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
+    signal::unix::{SignalKind, signal},
     task, time,
 };
 use upkeep_client::{Client, Principal};
-use upkeep_os::{daemon, lock::Lock, manager::Notifier, socket};
+use upkeep_os::{daemon, lock::Lock, manager::Notifier, reopen, socket};
 use upkeep_store::Home;
 
 use crate::{
@@ -37,6 +38,7 @@ struct Gateway {
     servers: Rc<Servers>,
     http: Listener,
     tunnel: Tunnel,
+    lock: RefCell<Lock>,
 }
 
 /// Is the gateway of the home in `UPKEEP_HOME`, until the daemon stops it.
@@ -47,14 +49,14 @@ pub fn main() -> Result<(), String> {
     let home = Home::at(client.home());
     let failed =
         |cause: io::Error| format!("cannot listen on {}: {cause}", home.gateway_socket().display());
-    let _lock =
+    let lock =
         Lock::try_acquire(home.gateway_lock()).map_err(failed)?.ok_or("another gateway runs")?;
     crate::run(async {
         let site = Site::new(client.on_behalf_of(Principal::Upkeep));
         let servers = Servers::new(site.clone());
         let http = Listener::new(site.clone(), servers.clone());
         let tunnel = Tunnel::resume(site.clone());
-        Rc::new(Gateway { site, servers, http, tunnel }).run(&home).await
+        Rc::new(Gateway { site, servers, http, tunnel, lock: lock.into() }).run(&home).await
     })
     .flatten()
     .map_err(failed)
@@ -62,6 +64,7 @@ pub fn main() -> Result<(), String> {
 
 impl Gateway {
     async fn run(self: Rc<Self>, home: &Home) -> io::Result<()> {
+        let mut hangup = signal(SignalKind::hangup())?;
         self.http.resume().await;
         task::spawn_local(beat());
         loop {
@@ -72,6 +75,15 @@ impl Gateway {
             tokio::select! {
                 biased;
                 never = self.accept(listener) => never,
+                // A command has found the socket gone, and other files may have gone with it.
+                _ = hangup.recv() => {
+                    if let Some(lock) = Lock::try_acquire(home.gateway_lock())? {
+                        self.lock.replace(lock);
+                    }
+                    self.http.restore_settings().await;
+                    self.tunnel.restore_login().await;
+                    continue;
+                }
                 () = self.site.idle_for(IDLE) => {}
             }
             // The socket is closed first, so a command that comes now starts the next gateway.
@@ -91,6 +103,11 @@ impl Gateway {
             run.stop(&[launch::node_name().ok()?.into()]).ok()
         };
         blocking(move || stop().is_some()).await
+    }
+
+    fn has_home_moved(&self) -> bool {
+        let (lock, path) = (self.lock.borrow(), Home::at(self.site.client.home()).gateway_lock());
+        !reopen::is_still_at(&*lock, &path) && reopen::current_path(&*lock).is_some()
     }
 
     async fn accept(self: &Rc<Self>, listener: UnixListener) {
@@ -121,6 +138,8 @@ impl Gateway {
 
         let outcome = match envelope.and_then(|it| serde_json::from_value(it.body).ok()) {
             None => Ok(Reply::NotUnderstood),
+            // The command then starts a new gateway, which has the home's new path.
+            Some(_) if self.has_home_moved() => Ok(Reply::NotUnderstood),
             Some(Request::Serve { listen, no_auth }) => {
                 self.http.open(listen, no_auth).await.map(Reply::Serving)
             }
@@ -128,9 +147,9 @@ impl Gateway {
                 self.site.offered((run, node));
                 Ok(Reply::Done)
             }
-            Some(Request::Unserve) => self.http.close().await.map(|()| Reply::Done),
+            Some(Request::Unserve) => self.http.close().await.map(done_if),
             Some(Request::Login(login)) => self.tunnel.log_in(login).await.map(Reply::Tunnel),
-            Some(Request::Logout) => self.tunnel.log_out().await.map(|()| Reply::Done),
+            Some(Request::Logout) => self.tunnel.log_out().await.map(done_if),
             Some(Request::TunnelStatus) => self.tunnel.status().await.map(Reply::Tunnel),
             Some(Request::Connect(request)) => {
                 let (outbox, node) = (Outbox::new(), request.node.clone());
@@ -156,6 +175,10 @@ impl Gateway {
         let reply = outcome.unwrap_or_else(|message| Reply::Failed { message });
         writer.write_all(wire::line(&reply).as_bytes()).await
     }
+}
+
+fn done_if(has_changed: bool) -> Reply {
+    if has_changed { Reply::Done } else { Reply::NothingToDo }
 }
 
 async fn beat() {

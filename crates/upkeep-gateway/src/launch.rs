@@ -35,6 +35,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// How often it is tried while the last one is on its way out.
 const PAUSE: Duration = Duration::from_millis(20);
 
+/// How long a gateway that runs may be out of reach before it is asked to make its socket again.
+const SOCKET_TIMEOUT: Duration = Duration::from_millis(500);
+
 /// Talks to a home's gateway. Every call blocks, and every error is a message for the user.
 #[derive(Debug, Clone)]
 pub struct Launcher {
@@ -61,8 +64,24 @@ impl Launcher {
 
     /// Closes it, and says whether it was on.
     pub fn unserve(&self) -> Result<bool, String> {
-        let is_on = self.settings()?.is_some_and(|it| it.is_on);
-        if is_on { self.ask(&Request::Unserve).map(|_| true) } else { Ok(false) }
+        // A gateway goes on listening after its settings were deleted.
+        let is_on = self.settings()?.map(|it| it.is_on);
+        if !is_on.unwrap_or_else(|| self.is_running()) {
+            return Ok(false);
+        }
+        Ok(!matches!(self.ask(&Request::Unserve)?.1, Reply::NothingToDo) || is_on.is_some())
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        let status = self.client.run_of(PROJECT).ok().flatten().and_then(|run| run.status().ok());
+        status.is_some_and(|status| status.nodes.iter().any(|node| node.pid.is_some()))
+    }
+
+    /// HUP has the gateway write its files again. A failure shows when it is next tried.
+    fn restore_files(&self) {
+        if let (Ok(Some(run)), Ok(name)) = (self.client.run_of(PROJECT), node_name()) {
+            let _ = run.signal(&name.into(), "HUP");
+        }
     }
 
     /// Where it last listened.
@@ -77,6 +96,7 @@ impl Launcher {
     pub(crate) fn ask(&self, request: &Request) -> Result<(UnixStream, Reply), String> {
         let (path, started) = (Home::at(self.client.home()).gateway_socket(), Instant::now());
         let (mut is_replaced, mut is_first) = (false, true);
+        let mut ready_since: Option<Instant> = None;
         while started.elapsed() < PATIENCE {
             let mode = match socket::connect(&path).and_then(|stream| exchange(stream, request)) {
                 Ok((_, Reply::Failed { message })) => return Err(message),
@@ -91,11 +111,17 @@ impl Launcher {
                 Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
                     return Err(format!("cannot use the socket {}: {cause}", path.display()));
                 }
-                Err(_) => StartMode::Start,
+                Err(_) => {
+                    if ready_since.take_if(|at| at.elapsed() > SOCKET_TIMEOUT).is_some() {
+                        self.restore_files();
+                    }
+                    StartMode::Start
+                }
             };
             thread::sleep(if is_first { Duration::ZERO } else { PAUSE });
             (is_replaced, is_first) = (is_replaced || mode == StartMode::Restart, false);
             self.start(mode)?;
+            ready_since.get_or_insert_with(Instant::now);
         }
         Err("the gateway does not answer\nhelp: `upkeep status --all` shows its state".into())
     }

@@ -65,12 +65,14 @@ pub struct Connect {
 #[serde(rename_all = "kebab-case")]
 pub enum Reply {
     Done,
+    /// There was no listener to close, or no tunnel to end.
+    NothingToDo,
     Serving(Serving),
     Tunnel(tunnel::Status),
     Failed {
         message: String,
     },
-    /// The request is of a later release.
+    /// This gateway must be replaced: the request is of a later release, or the home has been moved.
     NotUnderstood,
 }
 

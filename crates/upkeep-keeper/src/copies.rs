@@ -14,7 +14,10 @@ use crate::record;
 /// The home that this one is a copy of, until a daemon has run in the copy.
 pub fn original_of(home: &Home) -> Option<PathBuf> {
     match origin::of(home) {
-        Origin::ThisFolder | Origin::Restored => None,
+        Origin::ThisFolder | Origin::Moved => None,
+        // The original may have been moved away, and be in use at its new path.
+        Origin::Restored => owner_of_recorded_processes(home)
+            .filter(|owner| origin::of(&Home::at(owner)) == Origin::ThisFolder),
         Origin::CopyOf(original) => Some(original),
         Origin::Unknown => owner_of_recorded_processes(home),
     }

@@ -13,7 +13,7 @@ use upkeep_os::process::{self, Identity, Snapshot};
 use upkeep_os::signal::Signal;
 use upkeep_os::socket;
 use upkeep_protocol::{InstanceId, RunId};
-use upkeep_store::{Home, RunDir};
+use upkeep_store::{Home, RunDir, origin};
 
 use crate::watchdog::HOME_VARIABLE;
 use crate::{LOCK, SOCKET, is_kept, read_record, record};
@@ -53,7 +53,10 @@ impl HomeProcesses {
             } else if let Some((its_home, run, instance)) = folder_of(&process) {
                 let dir = home.run(&run).instance(&instance);
                 // Its home may have been moved aside, and a backup put in its place.
-                let is_ours = its_home == real || dir.is_dir() && was_started_here(&process);
+                let is_replaced = || {
+                    origin::has_replaced(home, &Home::at(&its_home)).unwrap_or_else(|| dir.is_dir())
+                };
+                let is_ours = its_home == real || was_started_here(&process) && is_replaced();
                 keepers.extend((is_ours && process.shares_our_paths()).then_some((process, dir)));
             }
         }

@@ -25,11 +25,14 @@ struct Record {
 /// What `home.json` says of the folder that it is found in.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// It was written in this very folder, which may have been moved since.
+    /// It was written in this very folder, at this path.
     ThisFolder,
+    /// It was written in this very folder, which has been moved since.
+    Moved,
     /// It was written in an earlier folder at the same path.
     Restored,
-    /// It was written in that folder, which is still the same home.
+    /// The path at which it was written holds the same home: the original, or a backup that has
+    /// taken this folder's place.
     CopyOf(PathBuf),
     /// There is no such file, or the folder that it names is gone.
     Unknown,
@@ -38,15 +41,25 @@ pub enum Origin {
 /// Reads `home.json`, and compares it with the folders.
 pub fn of(home: &Home) -> Origin {
     let (Some(record), here) = (read(home), folder_id(home.path())) else { return Origin::Unknown };
-    if here == Some(record.folder) {
-        Origin::ThisFolder
-    } else if here == folder_id(&record.path) {
-        Origin::Restored
+    let is_same_folder = here == Some(record.folder);
+    if here == folder_id(&record.path) {
+        if is_same_folder { Origin::ThisFolder } else { Origin::Restored }
     } else if read(&Home::at(&record.path)).is_some_and(|there| there.id == record.id) {
         Origin::CopyOf(record.path)
+    } else if is_same_folder {
+        Origin::Moved
     } else {
         Origin::Unknown
     }
+}
+
+/// Whether `home` is a backup that has taken the place of `moved`, and so has its processes. That is
+/// not so once a daemon has run in `moved`. `None` if a missing `home.json` leaves no telling.
+pub fn has_replaced(home: &Home, moved: &Home) -> Option<bool> {
+    if of(moved) == Origin::ThisFolder {
+        return Some(false);
+    }
+    Some(read(home)?.id == read(moved)?.id)
 }
 
 /// Records where the home is now. Only the daemon calls this, and never in a copy.

@@ -27,6 +27,10 @@ pub(super) fn presence(exam: &Exam<'_>) -> Vec<Finding> {
 }
 
 fn absence(exam: &Exam<'_>) -> Vec<Finding> {
+    if let Some(original) = upkeep_keeper::copies::original_of(&exam.client.home) {
+        let original = original.display();
+        return vec![Finding::ok(format!("none runs, since this home is a copy of {original}"))];
+    }
     let is_installed = matches!(exam.client.installation(), Ok(Some(_)));
     let (mut unattended, mut findings) = (Vec::new(), Vec::new());
     for (run, state) in exam.runs.iter().filter(|(_, state)| state.is_active()) {

@@ -19,7 +19,8 @@ pub struct ProcessEnd {
     pub node: InstanceId,
     /// When it was recorded.
     pub ts: Timestamp,
-    /// The event that records it: [an ending](Fact::ending), or a restart of the machine.
+    /// The event that records it: [an ending](Fact::ending), a restart of the machine, or the
+    /// copying of the home.
     pub fact: Fact,
     /// Why upkeep stopped it, if upkeep did.
     pub stop_reason: Option<StopReason>,
@@ -98,7 +99,7 @@ impl Ends {
                     self.instances.entry(id.clone()).or_default().apply(id, &event);
                     changed.insert(id.clone());
                 }
-                None if event.kind == "machine-restarted" => {
+                None if ["machine-restarted", "home-copied"].contains(&event.kind.as_str()) => {
                     for history in self.instances.values_mut().filter(|it| it.has_process) {
                         history.has_process = false;
                         history.reboot = event.fact().map(|fact| (event.ts, fact));

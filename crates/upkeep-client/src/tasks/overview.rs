@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use upkeep_os::lock;
-use upkeep_protocol::{Progress, RunId, Timestamp};
+use upkeep_protocol::{Progress, RunId, RunState, Timestamp};
 
 use crate::{Client, Error, Run};
 
@@ -59,8 +59,9 @@ impl Client {
     #[doc(hidden)]
     pub fn overviews(&self, mut complain: impl FnMut(Error)) -> Result<Overviews, Error> {
         let mut all = Overviews::default();
+        let is_copy = self.is_unopened_copy();
         for run in self.runs()? {
-            match run.overview() {
+            match run.state().map(|state| run.overview_of(state, is_copy)) {
                 Ok(overview) if overview.project.is_none() => {}
                 Ok(overview) => all.runs.push(overview),
                 Err(error) => {
@@ -77,10 +78,16 @@ impl Client {
 impl Run {
     /// How it stands. This starts no daemon.
     pub fn overview(&self) -> Result<Overview, Error> {
-        let state = self.state()?;
+        Ok(self.overview_of(self.state()?, self.client.is_unopened_copy()))
+    }
+
+    fn overview_of(&self, mut state: RunState, is_in_copy: bool) -> Overview {
+        if is_in_copy {
+            state.forget_original();
+        }
         let is_up = || state.nodes.values().any(|node| node.is_in_use());
         let standing = || if is_up() { Progress::Running } else { Progress::Stopped };
-        Ok(Overview {
+        Overview {
             run: self.id().clone(),
             project: state.project.as_ref().map(|project| project.name.clone()),
             folder: state.project.as_ref().and_then(crate::project::folder).map(Into::into),
@@ -93,7 +100,7 @@ impl Run {
             waiting: state.inbox.gates.len() + state.inbox.questions.len(),
             unread: state.inbox.unread().count(),
             watched: self.is_watched(),
-        })
+        }
     }
 
     pub(crate) fn is_watched(&self) -> bool {

@@ -21,10 +21,18 @@ pub(super) fn reconcile(now: Now, model: &mut Run, dir: &RunDir) {
         }
     }
     let releases = &model.state().releases;
-    for release in releases.values().filter(|release| release.upgrade.is_none()) {
-        // The last daemon ended before the release's folder took the end of its upgrade.
+    // The last daemon ended before the release's folder took the end of its upgrade. A folder that
+    // lacks the version is instead an older backup, whose own link is the one to go by.
+    let is_unfinished = |name| {
+        let Some(release) = releases.get(name) else { return false };
         let folder = ReleaseDir(&release.dir);
-        if let Some(record) = release.record.as_ref().filter(|it| folder.is_behind(it)) {
+        let version = release.current.as_ref().filter(|_| !release.is_packaged);
+        release.record.as_ref().is_some_and(|record| folder.is_behind(record))
+            && version.is_none_or(|version| folder.versions().contains(version))
+    };
+    for (name, release) in releases.iter().filter(|(_, release)| release.upgrade.is_none()) {
+        let folder = ReleaseDir(&release.dir);
+        if let Some(record) = release.record.as_ref().filter(|_| is_unfinished(name)) {
             let linked =
                 if release.is_packaged { Ok(()) } else { folder.link(release.current.as_ref()) };
             linked
@@ -33,9 +41,8 @@ pub(super) fn reconcile(now: Now, model: &mut Run, dir: &RunDir) {
         }
     }
     let links = releases.iter().filter_map(|(name, release)| {
-        let folder = ReleaseDir(&release.dir);
-        let is_stale = release.record.as_ref().is_some_and(|it| folder.is_behind(it));
-        Some((name.clone(), folder.current().ok()?.filter(|_| !is_stale)?))
+        let current = ReleaseDir(&release.dir).current().ok()?;
+        Some((name.clone(), current.filter(|_| !is_unfinished(name))?))
     });
     let links = links.collect();
     model.follow_release_links(now, &links);

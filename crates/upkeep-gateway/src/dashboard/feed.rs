@@ -38,9 +38,10 @@ const MAX_EVENTS: usize = 5000;
 const MAX_ATTENTION: usize = 100;
 
 /// How the kinds of event begin that the page has a use for, apart from alarms.
-const SHOWN: [&str; 14] = [
+const SHOWN: [&str; 15] = [
     "decision-",
     "driver-adopted",
+    "home-copied",
     "machine-restarted",
     "node-adopted",
     "node-retrying",

@@ -56,6 +56,12 @@ struct Open {
     task: JoinHandle<()>,
 }
 
+impl Open {
+    fn settings(&self) -> Settings {
+        self.routes.settings.borrow().clone()
+    }
+}
+
 struct Routes {
     settings: RefCell<Settings>,
     is_bound: Cell<bool>,
@@ -86,7 +92,7 @@ impl Listener {
         no_auth: bool,
     ) -> Result<Serving, String> {
         let mut open = self.open.lock().await;
-        let stored = self.stored()?;
+        let stored = self.stored()?.or_else(|| open.as_ref().map(Open::settings));
         let wanted = address.or(stored.as_ref().map(|it| it.listen));
         if let Some(wanted) = wanted.filter(|it| no_auth && !it.ip().is_loopback()) {
             return Err(format!("`--no-auth` is for loopback only, and the address is {wanted}"));
@@ -127,10 +133,22 @@ impl Listener {
         Ok(Serving { url, token, read_only_token })
     }
 
-    /// Stops listening, and ends every connection and session.
-    pub async fn close(&self) -> Result<(), String> {
-        stop(self.open.lock().await.take()).await;
-        self.stored()?.map_or(Ok(()), |it| self.store(Settings { is_on: false, ..it }).map(drop))
+    /// Stops listening, and ends every connection and session. Says whether it was listening.
+    pub async fn close(&self) -> Result<bool, String> {
+        let was_open = stop(self.open.lock().await.take()).await.is_some();
+        match self.stored()?.filter(|it| it.is_on) {
+            Some(stored) => self.store(Settings { is_on: false, ..stored }).map(|_| true),
+            None => Ok(was_open),
+        }
+    }
+
+    /// Writes `gateway.json` again if it was deleted while the listener is open.
+    pub async fn restore_settings(&self) {
+        if let (Some(open), Ok(None)) = (&*self.open.lock().await, self.stored())
+            && let Err(why) = self.store(open.settings())
+        {
+            eprintln!("{why}");
+        }
     }
 
     fn start(&self, settings: Settings, socket: Option<TcpListener>) -> Open {

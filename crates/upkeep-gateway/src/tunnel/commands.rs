@@ -29,21 +29,30 @@ impl Launcher {
     /// Ends the tunnel and its children, and says whether there was one.
     pub fn log_out(&self) -> Result<bool, String> {
         let is_absent = matches!(stored(&Home::at(self.client.home())), Ok(None));
-        if !is_absent {
-            self.ask(&Request::Logout)?;
+        // A gateway keeps its tunnel open after the file was deleted.
+        if is_absent && !self.is_running() {
+            return Ok(false);
+        }
+        let had_tunnel = !matches!(self.ask(&Request::Logout)?.1, Reply::NothingToDo);
+        if had_tunnel {
             withdraw(&self.client)?;
         }
-        Ok(!is_absent)
+        Ok(had_tunnel)
     }
 
-    /// How the tunnel is doing. This starts no gateway.
+    /// How the tunnel is doing. This starts no gateway unless one runs and must be replaced.
     pub fn tunnel_status(&self) -> Result<Status, String> {
         let home = Home::at(self.client.home());
-        let Some(tunnel) = stored(&home)? else { return Ok(Status::at_rest(None)) };
+        let login = stored(&home)?.map(|tunnel| tunnel.login);
         let path = home.gateway_socket();
         match socket::connect(&path).and_then(|it| exchange(it, &Request::TunnelStatus)) {
+            Ok((_, Reply::NotUnderstood)) => status(self.ask(&Request::TunnelStatus)?.1),
             Ok((_, reply)) => status(reply),
-            Err(cause) if is_absence(&cause) => Ok(Status::at_rest(Some(&tunnel.login))),
+            // It runs, and its socket was deleted.
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound && self.is_running() => {
+                status(self.ask(&Request::TunnelStatus)?.1)
+            }
+            Err(cause) if is_absence(&cause) => Ok(Status::at_rest(login.as_ref())),
             Err(cause) => Err(format!("cannot ask the gateway at {}: {cause}", path.display())),
         }
     }

@@ -15,7 +15,7 @@ use tokio::{
 };
 use upkeep_client::InstanceId;
 use upkeep_protocol::alert::HomeAlarm;
-use upkeep_store::{Home, tunnel as store};
+use upkeep_store::{FileError, Home, tunnel as store};
 
 use super::{
     Status,
@@ -48,6 +48,11 @@ fn now() -> Now {
 }
 
 impl Driver {
+    /// Writes the login and the hub's values to `tunnel.json`.
+    pub fn save(&self, home: &Home) -> Result<(), FileError> {
+        store::write(home, self.device.borrow().stored())
+    }
+
     /// It goes on until it is told to [leave](Self::leave).
     pub fn start(site: Rc<Site>, stored: store::Tunnel) -> Rc<Self> {
         let hello = Hello {
@@ -136,7 +141,7 @@ impl Driver {
             Effect::Kill(id) => tray(id).into_iter().for_each(|it| it.kill()),
             Effect::Store => {
                 let home = Home::at(self.site.client.home());
-                if let Err(error) = store::write(&home, self.device.borrow().stored()) {
+                if let Err(error) = self.save(&home) {
                     eprintln!("tunnel: the hub's values last only until a restart: {error}");
                 }
             }

@@ -58,14 +58,24 @@ impl Tunnel {
         Ok(driver.insert(Driver::start(self.site.clone(), tunnel)).status())
     }
 
-    /// Returns once its children are gone.
-    pub async fn log_out(&self) -> Result<(), String> {
+    /// Returns once its children are gone, and says whether there was a tunnel.
+    pub async fn log_out(&self) -> Result<bool, String> {
         let mut driver = self.driver.lock().await;
+        let had_tunnel = driver.is_some() || self.home.tunnel().exists();
         store::remove(&self.home).map_err(|error| error.to_string())?;
         if let Some(old) = driver.take() {
             old.leave().await;
         }
-        Ok(())
+        Ok(had_tunnel)
+    }
+
+    /// Writes `tunnel.json` again if it was deleted while the tunnel is in use.
+    pub async fn restore_login(&self) {
+        if let (Some(driver), Ok(None)) = (&*self.driver.lock().await, stored(&self.home))
+            && let Err(error) = driver.save(&self.home)
+        {
+            eprintln!("{error}");
+        }
     }
 
     pub async fn status(&self) -> Result<Status, String> {

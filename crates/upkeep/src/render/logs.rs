@@ -123,7 +123,12 @@ pub fn note(text: &str) {
 fn describe_end(ended: &ProcessEnd) -> String {
     let node = &ended.node;
     let Some((outcome, end)) = ended.fact.ending() else {
-        return format!("{node} ended when the machine restarted");
+        return match ended.fact {
+            Fact::HomeCopied { .. } => {
+                format!("{node} stayed with the home that this is a copy of")
+            }
+            _ => format!("{node} ended when the machine restarted"),
+        };
     };
     let (verb, message) = match (&ended.fact, outcome) {
         (Fact::ServiceStartFailed { failure, .. }, _) => ("did not start", Some(&failure.message)),

@@ -34,6 +34,8 @@ fn a_copy_of_a_home_touches_nothing_of_the_original() {
         }
         let status = at(&sandbox, "copy", "status --json").run().json();
         assert_eq!(status["nodes"][0]["state"], "stopped", "{flags} {is_marked}");
+        at(&sandbox, "copy", "runs").ok().prints("stopped").omits("running");
+        at(&sandbox, "copy", "doctor").run().prints("this home is a copy of");
         for words in ["daemon stop", "signal web KILL", "down --all", "stop web", "daemon stop"] {
             at(&sandbox, "copy", words).run();
         }
@@ -56,6 +58,7 @@ fn a_copy_starts_nothing_by_itself_and_then_is_a_home_of_its_own() {
     assert_eq!(sandbox.pids_of("fixture"), [web]);
 
     at(&sandbox, "copy", "up").ok();
+    at(&sandbox, "copy", "logs web").ok().says("web stayed with the home that this is a copy of");
     at(&sandbox, "copy", "daemon stop").ok();
     daemon.finish().exits(0);
     assert_eq!(sandbox.pids_of("fixture").len(), 2);
@@ -86,6 +89,18 @@ fn a_home_that_was_moved_keeps_its_services() {
 }
 
 #[test]
+fn serve_keeps_its_address_and_token_in_a_home_that_was_moved() {
+    let sandbox = started(CONFIG);
+    let served = sandbox.json(&format!("serve --listen {}", sandbox.port()));
+    sandbox.ok("daemon stop");
+    in_root(&sandbox, "mv state moved");
+    assert_eq!(at(&sandbox, "moved", "serve --json").ok().json(), served);
+    at(&sandbox, "moved", "down --all").ok();
+    at(&sandbox, "moved", "daemon stop").ok();
+    assert!(!sandbox.home().exists());
+}
+
+#[test]
 fn a_backup_that_is_restored_in_place_takes_over_what_runs() {
     let restores = [
         "rm -r state; cp -a backup state",
@@ -111,7 +126,45 @@ fn a_backup_that_is_restored_in_place_takes_over_what_runs() {
 }
 
 #[test]
-fn a_restored_home_starts_the_version_that_current_names() {
+fn a_home_that_was_set_aside_for_a_backup_leaves_it_all_of_its_processes() {
+    let sandbox = started(CONFIG);
+    copy(&sandbox, "-a", "backup");
+    sandbox.config(format!("{CONFIG}\n{}", CONFIG.replace("web", "late")));
+    sandbox.ok("up");
+    let pids = sandbox.pids_of("fixture");
+    sandbox.ok("daemon stop");
+    in_root(&sandbox, "mv state old; cp -a backup state");
+
+    sandbox.ok("daemon start");
+    assert!(pids.contains(&sandbox.pid("late")));
+    at(&sandbox, "old", "down --all").ok();
+    at(&sandbox, "old", "daemon stop").ok();
+    assert_eq!(sandbox.pids_of("fixture"), pids);
+    sandbox.ok("up");
+    assert_eq!(sandbox.pids_of("fixture").len(), 2);
+    sandbox.ok("down");
+    assert!(sandbox.pids_of("fixture").is_empty());
+}
+
+#[test]
+fn a_backup_at_the_old_path_touches_nothing_of_a_home_that_is_in_use_elsewhere() {
+    let sandbox = started(CONFIG);
+    let web = sandbox.pid("web");
+    sandbox.ok("daemon stop");
+    in_root(&sandbox, "cp -a state backup; mv state moved");
+    at(&sandbox, "moved", "up").ok();
+    in_root(&sandbox, "cp -a backup state");
+
+    assert_eq!(sandbox.state("web"), "stopped");
+    sandbox.ok("down --all");
+    assert_eq!(sandbox.pids_of("fixture"), [web]);
+    at(&sandbox, "moved", "down").ok();
+    at(&sandbox, "moved", "daemon stop").ok();
+    assert!(!is_alive(web));
+}
+
+/// A project at version 3 of a release, whose service adds its version to the file `versions`.
+fn at_version_3() -> Sandbox {
     let sandbox = crate::project(
         "[service.api]\nrelease = 'app'\nrun = ['./api']\nready = { output = 'up' }\n\
          [release.app]\nsettle = '50ms'",
@@ -122,6 +175,24 @@ fn a_restored_home_starts_the_version_that_current_names() {
     );
     sandbox.write("app.tar.gz", upkeep_testkit::Archive::new().program("api", script).tar_gz());
     sandbox.ok("upgrade app app.tar.gz --version 3");
+    sandbox
+}
+
+#[test]
+fn a_release_folder_from_an_older_backup_keeps_its_own_current_version() {
+    let sandbox = at_version_3();
+    sandbox.shell("cp -a releases backup").ok();
+    sandbox.ok("upgrade app app.tar.gz --version 5");
+    sandbox.ok("down");
+    sandbox.ok("daemon stop");
+    sandbox.shell("rm -rf releases; mv backup releases").ok();
+    sandbox.ok("up");
+    assert_eq!(sandbox.wait_for_lines("versions", 3), ["3", "5", "3"]);
+}
+
+#[test]
+fn a_restored_home_starts_the_version_that_current_names() {
+    let sandbox = at_version_3();
     copy(&sandbox, "-a", "backup");
     sandbox.ok("upgrade app app.tar.gz --version 5");
     let api = sandbox.pid("api");

@@ -147,3 +147,21 @@ fn a_task_starts_after_its_journal_was_deleted_with_no_command_in_between() {
     sandbox.ok("start second");
     assert!(sandbox.path("ran").exists());
 }
+
+#[test]
+fn serve_keeps_its_address_and_token_and_can_be_turned_off_whichever_files_are_deleted() {
+    for files in ["gateway.sock", "gateway.json", "gateway.*", "*"] {
+        let sandbox = project(CONFIG);
+        let port = sandbox.port();
+        let served = sandbox.json(&format!("serve --listen {port}"));
+        let gateways = sandbox.pids_of("upkeep-gateway");
+        delete(&sandbox, files);
+        assert_eq!(sandbox.json("serve"), served, "after {files}");
+        assert_eq!(sandbox.pids_of("upkeep-gateway"), gateways, "after {files}");
+
+        delete(&sandbox, files);
+        sandbox.ok("serve --off").prints("no longer serving");
+        assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err(), "after {files}");
+        sandbox.ok("serve --off").prints("it was not serving");
+    }
+}

@@ -33,7 +33,9 @@ export class History {
   add(events) {
     for (const event of events) {
       event.at = Date.parse(event.ts);
-      if (event.kind === "machine-restarted") this.nodes.forEach((track) => begin(track, null, event));
+      if (["machine-restarted", "home-copied"].includes(event.kind)) {
+        this.nodes.forEach((track) => begin(track, null, event));
+      }
       if (event.kind.startsWith("upgrade-")) this.#addUpgrade(event);
       else if (event.node) this.#addToNode(event);
     }

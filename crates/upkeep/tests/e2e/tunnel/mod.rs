@@ -1,6 +1,7 @@
 //! The tunnel: a real device under a fake hub, a real hub over a fake device, and the two together.
 
 mod device;
+mod files;
 mod hub;
 mod order;
 mod secrets;

@@ -212,10 +212,10 @@ fn corrupt_side_files_stop_no_service_and_up_stores_them_again() {
     app.kill_daemon();
     files_in(&app.file("runs/app/private")).iter().for_each(|file| overwrite(file, "corrupt"));
     app.ok("daemon start");
-    wait_until("a probe to be due", || app.read(app.file("daemon.log")).contains("not run"));
+    wait_until("the alarm", || !app.alarms().is_empty());
     app.assert_is_intact("corrupt side files");
-    assert!(app.alarms().is_empty());
+    app.ok("status").prints("upkeep cannot check web").prints("`upkeep up` stores it again");
 
     app.upkeep("up").env("INHERITED", "afresh").ok();
-    assert!(app.log("web").contains("afresh") && app.alarms().is_empty());
+    assert!(app.log("web").contains("afresh") && app.alarms().len() == 1);
 }

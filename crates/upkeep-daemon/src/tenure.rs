@@ -2,7 +2,6 @@
 
 use std::{
     os::unix::net::UnixListener,
-    sync::mpsc,
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -11,6 +10,7 @@ use upkeep_keeper::{copies, discovery::HomeProcesses};
 use upkeep_os::{
     launch::Inherited,
     process::{Identity, Process, Snapshot},
+    shortage,
     signal::Signal,
     socket,
 };
@@ -102,15 +102,14 @@ impl Tenure {
         let _ = std::fs::remove_file(self.home.socket());
         // The inodes of the files that it has just removed are kept for the next daemon.
         spare_inodes::refill(&self.home);
-        let (home, (done, is_done)) = (self.home.clone(), mpsc::channel());
-        upkeep_os::shortage::spawn_or_run(move || {
-            let _ = done.send(daemon_state::remove(&home, USER_REQUESTED_SHUTDOWN));
-        });
-        match is_done.recv_timeout(STATE_PATIENCE) {
-            Ok(Ok(true)) => tracing::info!("stopped, as a user asked"),
-            Ok(Ok(false)) => tracing::info!("stopped"),
-            Ok(Err(error)) => tracing::warn!("stopped; {error}"),
-            Err(_) => tracing::warn!("stopped; the state file could not be read in time"),
+        let home = self.home.clone();
+        match shortage::within(STATE_PATIENCE, move || {
+            daemon_state::remove(&home, USER_REQUESTED_SHUTDOWN)
+        }) {
+            Some(Ok(true)) => tracing::info!("stopped, as a user asked"),
+            Some(Ok(false)) => tracing::info!("stopped"),
+            Some(Err(error)) => tracing::warn!("stopped; {error}"),
+            None => tracing::warn!("stopped; the state file could not be read in time"),
         }
     }
 }

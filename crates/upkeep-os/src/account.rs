@@ -6,14 +6,19 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
+use crate::shortage;
 use crate::sys::MAX_GROUPS;
 
 /// The largest entry of the user or group database that is read, in bytes.
 const MAX_ENTRY: usize = 16 << 20;
+
+/// How long a command waits for a look-up that it can do without.
+pub const QUICK_LOOKUP: Duration = Duration::from_secs(1);
 
 /// Whom a process runs as.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,10 +77,11 @@ pub fn is_root() -> bool {
     geteuid().is_root()
 }
 
-/// The name of the user that this process runs as, or its number if it has none.
+/// The name of the user that this process runs as, or its number if it has none or the database is slow.
 pub fn own_name() -> String {
     let uid = geteuid().as_raw();
-    user_by_id(uid).map_or_else(|_| uid.to_string(), |account| account.name)
+    let account = shortage::within(QUICK_LOOKUP, move || user_by_id(uid)).and_then(Result::ok);
+    account.map_or_else(|| uid.to_string(), |account| account.name)
 }
 
 /// Finds a user and a group, each by name or number, and checks that we may run as them.

@@ -1,11 +1,12 @@
 //! Going on when the system has no more processes, descriptors or memory to give.
 
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, mpsc};
+use std::time::Duration;
 use std::{io, thread};
 
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::process::{Resource, getrlimit};
-use std::os::fd::AsRawFd;
 
 /// Whether an error means that the machine, or a limit on this user, has run out of something.
 pub fn is_shortage(error: &io::Error) -> bool {
@@ -64,4 +65,14 @@ pub fn spawn_or_run(work: impl FnOnce() + Send + 'static) {
     if thread::Builder::new().spawn(run.clone()).is_err() {
         run();
     }
+}
+
+/// Does something that may hang, and gives up on it after `timeout`. Its thread is then left to it.
+pub fn within<T: Send + 'static>(
+    timeout: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let (done, result) = mpsc::channel();
+    spawn_or_run(move || drop(done.send(work())));
+    result.recv_timeout(timeout).ok()
 }

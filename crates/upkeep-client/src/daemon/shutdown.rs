@@ -1,9 +1,7 @@
 //! Stopping the daemon, whatever state it is in.
 
 use std::{
-    io,
-    sync::mpsc,
-    thread,
+    io, thread,
     time::{Duration, Instant},
 };
 
@@ -125,7 +123,5 @@ fn within<T: Send + 'static>(
     patience: Duration,
     work: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {
-    let (done, result) = mpsc::channel();
-    upkeep_os::shortage::spawn_or_run(move || drop(done.send(work())));
-    result.recv_timeout(patience).ok()?
+    upkeep_os::shortage::within(patience, work)?
 }

@@ -1,8 +1,11 @@
 //! Reads `user` and `group`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map::Entry};
 
-use upkeep_os::account::{AccountError, resolve};
+use upkeep_os::{
+    account::{AccountError, QUICK_LOOKUP, resolve},
+    shortage,
+};
 
 use super::Outline;
 use crate::document::Value;
@@ -27,11 +30,18 @@ pub(crate) fn check_accounts(nodes: &[Outline<'_>]) {
     let values = nodes.iter().flat_map(|node| [node.table.get("user"), node.table.get("group")]);
     for value in values.flatten() {
         let Some(name) = read(value) else { continue };
-        let verdict =
-            verdicts.entry((value.key, name.clone())).or_insert_with(|| match value.key {
-                "user" => resolve(Some(&name), None),
-                _ => resolve(None, Some(&name)),
-            });
+        let verdict = match verdicts.entry((value.key, name.clone())) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let (is_user, name) = (value.key == "user", name.clone());
+                let look_up = move || {
+                    if is_user { resolve(Some(&name), None) } else { resolve(None, Some(&name)) }
+                };
+                // A directory server that is down must not hang `status`. The launch reports a bad name too.
+                let Some(verdict) = shortage::within(QUICK_LOOKUP, look_up) else { return };
+                unknown.insert(verdict)
+            }
+        };
         if let Err(AccountError::UnknownUser(_) | AccountError::UnknownGroup(_)) = verdict {
             let message = format!("there is no {} `{name}` on this machine", value.key);
             value.complain(message, "create it, or give its number");

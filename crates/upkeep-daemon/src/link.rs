@@ -192,7 +192,7 @@ impl Link {
     }
 
     async fn unavailable(&self, cause: impl std::fmt::Display) {
-        self.tell(LinkEvent::Unavailable(format!("no keeper could be had for it: {cause}"))).await;
+        self.tell(LinkEvent::Unavailable(format!("cannot start its keeper: {cause}"))).await;
     }
 
     async fn tell(&self, event: LinkEvent) {

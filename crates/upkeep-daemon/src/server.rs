@@ -20,14 +20,19 @@ use crate::{mail::Mail, presence::Door};
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) async fn accept(listener: UnixListener, mail: mpsc::Sender<Mail>, door: Door) {
+    let mut was_failing = false;
     loop {
-        match listener.accept().await {
+        let accepted = listener.accept().await;
+        let is_repeated = std::mem::replace(&mut was_failing, accepted.is_err());
+        match accepted {
             Ok((stream, _)) if socket::peer_is_owner(&stream) => {
                 tokio::task::spawn_local(converse(stream, mail.clone(), door.clone()));
             }
             Ok(_) => tracing::warn!("refused a connection from another user"),
             Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
+                if !is_repeated {
+                    tracing::warn!("cannot accept a connection: {error}");
+                }
                 tokio::time::sleep(ACCEPT_PAUSE).await;
             }
         }

@@ -14,12 +14,19 @@ const CONFIG: &str = r#"
     health = { exec = "true", every = "50ms", timeout = "30s", misses = 1, on_silent = "restart" }
     max_restarts = 1
     backoff = { min = "10ms", max = "100ms" }
+
+    [service.watcher]
+    run = "exec sleep 100000"
+    ready = { after = "50ms" }
+    backoff = { min = "10ms", max = "100ms" }
+    restart_on_change = ["watched"]
 "#;
 
 pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let upkeep = &stage.upkeep;
     stage.write("upkeep.toml", CONFIG)?;
     upkeep.run(&["up"])?;
+    upkeep.run(&["stop", "watcher"])?;
     let (daemon, first) = (stage.daemon_pid()?, stage.pid("web#1")?);
     set_limit(stage, "1")?;
 
@@ -35,15 +42,23 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         is_gone(pid)
     });
     report.check("launches that fail use up no restarts, and go on until one works", || {
+        stage.exits(1, &["start", "watcher"])?;
         kill(stage.pid("web#3")?)?;
         eventually(|| {
             let events = upkeep.events()?;
-            let failed = events.iter().filter(|it| it["data"]["reason"] == "resources").count();
+            let of_web = events.iter().filter(|it| it["node"] == "web#3");
+            let failed = of_web.filter(|it| it["data"]["reason"] == "resources").count();
             ensure!(failed >= 3, "{failed} launches have failed");
             Ok(())
         })?;
         set_limit(stage, "1000")?;
         eventually(|| stage.pid("web#3")).map(drop)
+    });
+    report.check("a watch of files that got no thread is started later", || {
+        let before = eventually(|| stage.pid("watcher"))?;
+        eventually(|| upkeep.run(&["wait", "watcher"]))?;
+        stage.write("watched", "")?;
+        eventually(|| (stage.pid("watcher")? != before).then_some(()).context("no restart"))
     });
     report.check("the end of the trouble is recorded, and nothing healthy was replaced", || {
         eventually(|| upkeep.status()?.impaired.is_none().then_some(()).context("it goes on"))?;

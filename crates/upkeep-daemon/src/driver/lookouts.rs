@@ -1,20 +1,23 @@
 //! Keeping a lookout for each wanted service that has `restart_on_change`.
 
-use std::{collections::BTreeMap, error::Error};
+use std::{collections::BTreeMap, error::Error, future, time::Duration};
 
 use upkeep_model::Now;
 use upkeep_protocol::{Event, FileId, NodeName, NodeState};
 
 use super::{Driver, launch::unknown};
 use crate::{
-    lookout::{Interest, Lookout, Sight},
-    mail::News,
+    lookout::{Globs, Lookout, Sight},
+    mail::{News, Postbox, Task},
 };
+
+/// How soon a lookout that got no thread or no descriptor is tried again.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Lookouts {
-    /// Each with the spec that it was made from. `None` is one that could not be had.
-    posted: BTreeMap<NodeName, (FileId, Option<Lookout>)>,
+    /// Each with the spec that it was made from. `None` is one whose spec could not be read.
+    posted: BTreeMap<NodeName, (FileId, Option<Task>)>,
     is_current: bool,
 }
 
@@ -63,12 +66,33 @@ impl Driver {
         }
     }
 
-    fn lookout(&mut self, node: &NodeName, spec: FileId) -> Result<Lookout, Box<dyn Error>> {
+    fn lookout(&mut self, node: &NodeName, spec: FileId) -> Result<Task, Box<dyn Error>> {
         let recipes = self.files.recipes(spec)?;
         let spec = recipes.specs.get(node).ok_or_else(|| unknown(&node.clone().into()))?;
-        let interest = Interest::new(&recipes.dir, &spec.watched, self.home.path())?;
-        let (node, postbox) = (node.clone(), self.postbox.clone());
-        let tell = move |sight| postbox.post_blocking(News::Files(node.clone(), sight));
-        Ok(Lookout::post(interest, tell)?)
+        let globs = Globs {
+            base: recipes.dir.clone(),
+            patterns: spec.watched.clone(),
+            home: self.home.path().into(),
+        };
+        Ok(Task::spawn(watch_files(globs, node.clone(), self.postbox.clone())))
+    }
+}
+
+/// Starts a lookout, and holds it until this is dropped. Only the first failure is reported.
+async fn watch_files(globs: Globs, node: NodeName, postbox: Postbox) {
+    let mut is_reported = false;
+    loop {
+        let (name, sender) = (node.clone(), postbox.clone());
+        let tell = move |sight| sender.post_blocking(News::Files(name.clone(), sight));
+        match Lookout::post(globs.clone(), tell) {
+            Ok(_lookout) => return future::pending().await,
+            Err(_) if is_reported => {}
+            Err(error) => {
+                let reason = format!("cannot start watching files, and will try again: {error}");
+                postbox.post(News::Files(node.clone(), Sight::Blind(reason))).await;
+                is_reported = true;
+            }
+        }
+        tokio::time::sleep(RETRY_DELAY).await;
     }
 }

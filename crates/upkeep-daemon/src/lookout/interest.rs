@@ -7,7 +7,22 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 /// What editors and tools write by themselves, with no edit behind it.
 const LITTER: [&str; 7] = [".git", "__pycache__", ".DS_Store", ".*.sw?", "*~", ".#*", "#*#"];
 
-pub(crate) struct Interest {
+/// The globs as the config has them.
+#[derive(Clone)]
+pub(crate) struct Globs {
+    pub base: PathBuf,
+    pub patterns: Vec<String>,
+    pub home: PathBuf,
+}
+
+impl Globs {
+    /// This can take seconds, so it is not for the daemon's loop.
+    pub(super) fn compile(&self) -> Result<Interest, globset::Error> {
+        Interest::new(&self.base, &self.patterns, &self.home)
+    }
+}
+
+pub(super) struct Interest {
     /// The config's folder.
     pub(super) base: PathBuf,
     reaches: Vec<Reach>,
@@ -27,7 +42,7 @@ struct Reach {
 }
 
 impl Interest {
-    pub fn new(base: &Path, globs: &[String], home: &Path) -> Result<Self, globset::Error> {
+    fn new(base: &Path, globs: &[String], home: &Path) -> Result<Self, globset::Error> {
         let (mut included, mut excluded) = (GlobSet::builder(), GlobSet::builder());
         let (mut litter, mut reaches) = (GlobSet::builder(), Vec::new());
         for glob in globs {

@@ -18,8 +18,8 @@ use std::{
 
 use upkeep_model::Change;
 
-pub(crate) use self::interest::Interest;
-use self::survey::Survey;
+pub(crate) use self::interest::Globs;
+use self::{interest::Interest, survey::Survey};
 
 /// An edit is over once no file has changed for this long.
 const QUIET: Duration = Duration::from_millis(200);
@@ -29,6 +29,9 @@ const LONGEST_EDIT: Duration = Duration::from_secs(10);
 
 /// The least rest after a look, since a log file beside the sources can wake it without end.
 const REST: Duration = Duration::from_millis(25);
+
+/// How soon a folder that is missing, or could not be listed, is tried again.
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) enum Sight {
     Changed(Change),
@@ -43,12 +46,17 @@ pub(crate) struct Lookout {
 
 impl Lookout {
     /// Its first sight is of the newest file, which may have changed while nobody looked.
-    pub fn post(interest: Interest, tell: impl Fn(Sight) + Send + 'static) -> io::Result<Self> {
+    pub fn post(globs: Globs, tell: impl Fn(Sight) + Send + 'static) -> io::Result<Self> {
         let (dismissal, leash) = io::pipe()?;
         thread::Builder::new().name("lookout".into()).spawn(move || {
-            if let Err(error) = watch(Survey::new(interest), &dismissal, &tell) {
-                tell(Sight::Blind(format!("cannot watch files any more: {error}")));
-            }
+            let reason = match globs.compile() {
+                Ok(interest) => match watch(Survey::new(interest), &dismissal, &tell) {
+                    Ok(()) => return,
+                    Err(error) => format!("cannot watch files any more: {error}"),
+                },
+                Err(error) => error.to_string(),
+            };
+            tell(Sight::Blind(reason));
         })?;
         Ok(Self { _leash: leash })
     }
@@ -62,11 +70,8 @@ fn watch(mut survey: Survey, dismissal: &PipeReader, tell: &impl Fn(Sight)) -> i
         survey.take_blind_spot().map(Sight::Blind).into_iter().for_each(tell);
         let due = edit.map(|(first, last)| (first + LONGEST_EDIT).min(last + QUIET));
         let patience = due.map(|due| due.saturating_duration_since(Instant::now()));
-        let woken = survey.watcher().wait(patience, &[dismissal.as_fd()])?;
-        if !woken.ready.is_empty() {
-            return Ok(());
-        }
-        let has_news = look(&mut survey, &woken.changed);
+        let Some(changed) = wait(&mut survey, patience, dismissal)? else { return Ok(()) };
+        let has_news = look(&mut survey, &changed);
         let now = Instant::now();
         edit = match edit {
             Some((first, _)) if has_news && now < first + LONGEST_EDIT => Some((first, now)),
@@ -77,6 +82,35 @@ fn watch(mut survey: Survey, dismissal: &PipeReader, tell: &impl Fn(Sight)) -> i
             }
             unchanged => unchanged,
         };
+    }
+}
+
+/// Waits for folders that are to be listed again. `None` once the lookout has been dropped.
+fn wait(
+    survey: &mut Survey,
+    timeout: Option<Duration>,
+    dismissal: &PipeReader,
+) -> io::Result<Option<BTreeSet<PathBuf>>> {
+    let mut folders = survey.take_unlisted();
+    if !survey.has_base() {
+        folders.extend(survey.folders());
+    }
+    let retry = (!folders.is_empty()).then_some(RETRY_DELAY);
+    let mut timeout = timeout.into_iter().chain(retry).min();
+    loop {
+        let woken = survey.watcher().wait(timeout, &[dismissal.as_fd()])?;
+        if !woken.ready.is_empty() {
+            return Ok(None);
+        }
+        folders.extend(woken.changed);
+        if survey.has_base() {
+            return Ok(Some(folders));
+        }
+        // A move of the whole project is no edit, and a service that was stopped for it could not
+        // start again. The files are compared once the folder is back.
+        folders = survey.folders();
+        thread::sleep(RETRY_DELAY);
+        timeout = Some(Duration::ZERO);
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 
 use ignore::gitignore::Gitignore;
 use upkeep_model::Change;
-use upkeep_os::watch::Watcher;
+use upkeep_os::{shortage::is_shortage, watch::Watcher};
 
 use super::{Interest, links};
 
@@ -28,6 +28,10 @@ pub(super) struct Survey {
     watcher: Watcher,
     folders: BTreeMap<PathBuf, Folder>,
     entries: usize,
+    /// The folders that could not be listed for want of descriptors or memory.
+    unlisted: BTreeSet<PathBuf>,
+    /// Whether the last listing failed in that way, so that it is logged only once.
+    is_short: bool,
     /// How each file that the edit in hand has touched was before it.
     touched: BTreeMap<PathBuf, Option<Stamp>>,
     /// The links on the way to what the globs spell out, with their targets.
@@ -70,6 +74,8 @@ impl Survey {
             watcher: Watcher::new(),
             folders: BTreeMap::new(),
             entries: 0,
+            unlisted: BTreeSet::new(),
+            is_short: false,
             touched: BTreeMap::new(),
             links: BTreeMap::new(),
             repointed: BTreeMap::new(),
@@ -84,6 +90,20 @@ impl Survey {
 
     pub fn watcher(&mut self) -> &mut Watcher {
         &mut self.watcher
+    }
+
+    /// Whether the project's folder is where it was.
+    pub fn has_base(&self) -> bool {
+        self.interest.base.is_dir()
+    }
+
+    /// Every folder that is watched, and the project's even if it has not been seen yet.
+    pub fn folders(&self) -> BTreeSet<PathBuf> {
+        self.folders.keys().chain([&self.interest.base]).cloned().collect()
+    }
+
+    pub fn take_unlisted(&mut self) -> BTreeSet<PathBuf> {
+        std::mem::take(&mut self.unlisted)
     }
 
     /// The file that was written last, leaving out any that claims to be from the future.
@@ -193,10 +213,22 @@ impl Survey {
         let is_new = !self.folders.contains_key(path);
         let old = self.folders.remove(path).unwrap_or_default();
         self.entries -= old.files.len() + old.subfolders.len();
-        let listed = self.list(path, inherited, &old);
+        let listed = self.list(path, inherited.clone(), &old);
         let is_gone = listed.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
+        let was_short =
+            std::mem::replace(&mut self.is_short, listed.as_ref().is_err_and(is_shortage));
         let new = match listed {
             Ok(new) => new,
+            // This says nothing about its files, which must not look as if they were deleted.
+            Err(error) if self.is_short => {
+                if !was_short {
+                    tracing::warn!("cannot list {}, and will try again: {error}", path.display());
+                }
+                self.entries += old.files.len() + old.subfolders.len();
+                self.folders.insert(path.into(), Folder { inherited, ..old });
+                self.unlisted.insert(path.into());
+                return;
+            }
             Err(error) => {
                 // What upkeep may not read, its services most likely do not read either.
                 if self.interest.names(path) && error.kind() == io::ErrorKind::PermissionDenied {

@@ -33,7 +33,11 @@ enum Means {
     Tcp(Address),
     Http(HttpCheck),
     Exec(Job),
-    Control(PathBuf),
+    Control {
+        socket: PathBuf,
+        /// The service's folder or the project's, if the socket is in it.
+        folder: Option<PathBuf>,
+    },
 }
 
 impl Check {
@@ -56,7 +60,12 @@ impl Check {
                     Job { launch: site.launch(command)?, stdin: vec![], keep_leftovers: false };
                 (format!("its probe `{}`", label::program(command)), Means::Exec(job))
             }
-            Probe::Control => ("its control socket".into(), Means::Control(control_path(site)?)),
+            Probe::Control => {
+                let socket = control_path(site)?;
+                let folders = [placement.dir.as_path(), placement.base()];
+                let folder = folders.into_iter().find(|it| socket.starts_with(it)).map(Into::into);
+                ("its control socket".into(), Means::Control { socket, folder })
+            }
             Probe::Output(_) => return Err(SiteError::Spec("`output` cannot be polled".into())),
         };
         Ok(Self { label, means })
@@ -67,7 +76,7 @@ impl Check {
         match &self.means {
             Means::Tcp(address) => address.loopback_port(),
             Means::Http(check) => check.address.loopback_port(),
-            Means::Exec(_) | Means::Control(_) => None,
+            Means::Exec(_) | Means::Control { .. } => None,
         }
     }
 
@@ -127,9 +136,15 @@ impl Check {
                 status if check.accepts(status) => Verdict::Passed(None),
                 status => failed(format!("answered {status}")),
             },
-            Means::Control(path) => {
+            Means::Control { socket, folder } => {
                 has_begun.set(true);
-                control::status(path).await?.map_or_else(failed, |it| Verdict::Passed(Some(it)))
+                match control::status(socket).await {
+                    // A socket moves with its folder, and the service goes on listening there.
+                    Err(_) if folder.as_ref().is_some_and(|it| !it.is_dir()) => {
+                        self.not_run("its folder has been moved or removed")
+                    }
+                    answer => answer?.map_or_else(failed, |it| Verdict::Passed(Some(it))),
+                }
             }
             Means::Exec(job) => match exec::run(forge, job, has_begun).await {
                 Ok(exit) if exit.is_success() => Verdict::Passed(None),

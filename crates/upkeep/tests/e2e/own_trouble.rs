@@ -44,6 +44,55 @@ fn probes_whose_folder_was_moved_are_one_alarm_and_restart_nothing() {
 }
 
 #[test]
+fn moving_a_project_restarts_no_service_that_has_a_control_socket_or_watches_files() {
+    let keys =
+        format!("control = 'web.sock'\nhealth = {{ {STRICT} }}\nrestart_on_change = ['src']");
+    let sandbox = project(&probed("web", "control=web.sock", &keys));
+    sandbox.write("src/a.py", "");
+    sandbox.ok("up");
+    let (before, moved) = (pids(&sandbox), sandbox.root().join("moved"));
+
+    fs::rename(sandbox.dir(), &moved).unwrap();
+    // An edit wakes the watcher, as the move itself may not.
+    fs::write(moved.join("src/.a.py.swp"), "").unwrap();
+    wait_until("the alarm", || {
+        let status = sandbox.upkeep("status --all --json").dir(&moved).run();
+        status.stdout.contains("its folder has been moved or removed")
+    });
+    fs::rename(&moved, sandbox.dir()).unwrap();
+    wait_until("the trouble is over", || sandbox.json("status")["impaired"].is_null());
+    assert_eq!(alarm_kinds(&sandbox), ["supervision-impaired"]);
+    assert_eq!(pids(&sandbox), before);
+
+    sandbox.write("src/a.py", "edited");
+    assert_eq!(sandbox.wait_for_event("web", "files-changed").data["path"], "src/a.py");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn files_that_cannot_be_listed_for_want_of_descriptors_are_not_taken_for_deleted() {
+    let sandbox = project(&idle("web", "restart_on_change = ['src']"));
+    sandbox.write("src/a.py", "");
+    sandbox.write("src/b.py", "");
+    sandbox.shell("ulimit -n 64; upkeep up").ok();
+    // Once an edit has been seen, the folder has been listed.
+    sandbox.write("src/a.py", "first");
+    sandbox.wait_for_events("web", "service-started", 2);
+
+    let open_files = format!("/proc/{}/fd", sandbox.daemon_pid());
+    let connect = |_| std::os::unix::net::UnixStream::connect(sandbox.home().join("daemon.sock"));
+    let clients: Vec<_> = (0..70).map(connect).collect();
+    wait_until("it has no descriptor", || fs::read_dir(&open_files).unwrap().count() == 64);
+    sandbox.write("src/b.py", "second");
+    wait_until("the listing fails", || sandbox.ok("daemon logs").stdout.contains("cannot list"));
+    drop(clients);
+
+    sandbox.wait_for_events("web", "files-changed", 2);
+    let change = &sandbox.events_of("web", "files-changed")[1].data;
+    assert_eq!((change["path"].as_str(), change["count"].as_u64()), (Some("src/b.py"), Some(1)));
+}
+
+#[test]
 fn a_probe_whose_program_is_missing_is_no_miss() {
     for probe in ["'./check --quick'", "['./check']"] {
         let sandbox = started(&idle("web", &format!("health = {{ exec = {probe}, {STRICT} }}")));

@@ -99,8 +99,9 @@ struct Log {
 impl Write for Log {
     fn write(&mut self, message: &[u8]) -> io::Result<usize> {
         // Neither a full disk nor a closed terminal is a reason to skip the other.
-        let _ = daemon_log::append(&self.home, message);
-        if self.echoes {
+        let appended = daemon_log::append(&self.home, message);
+        // Where stderr is the log, it needs no new descriptor.
+        if self.echoes || appended.is_err_and(|it| upkeep_os::shortage::is_shortage(&it.cause)) {
             let _ = io::stderr().write_all(message);
         }
         Ok(message.len())

@@ -62,7 +62,9 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         };
         let before = syncs()?;
         eventually(|| (syncs()? > before + 1).then_some(()).context("it is not tried again"))?;
+        ensure!(upkeep.status()?.unrecorded.is_some(), "`status` does not show it");
         end(tracer)?;
+        eventually(|| upkeep.status()?.unrecorded.is_none().then_some(()).context("it goes on"))?;
         is_supervised()
     });
     report.check("a look-up of a group that hangs holds up no restart", || {

@@ -51,6 +51,8 @@ pub(super) struct Recorder {
     wants_sync: bool,
     /// When to try again a sync that has failed.
     sync_retry_at: Option<Moment>,
+    /// Why the last sync failed, if it did.
+    sync_failure: Option<String>,
     /// When to take a snapshot, unless more events come first.
     snapshot_at: Option<Moment>,
 }
@@ -67,6 +69,7 @@ impl Recorder {
             is_syncing,
             wants_sync,
             sync_retry_at: None,
+            sync_failure: None,
             snapshot_at,
         }
     }
@@ -96,9 +99,9 @@ impl Recorder {
         self.backlog.is_none() && self.durable == Some(self.end())
     }
 
-    /// Why events are held in memory, if they are.
+    /// Why events do not reach the disk, if they do not.
     pub fn obstacle(&self) -> Option<&str> {
-        Some(&self.backlog.as_ref()?.cause)
+        self.backlog.as_ref().map(|backlog| backlog.cause.as_str()).or(self.sync_failure.as_deref())
     }
 
     /// Says why a command that could wait should not be taken on. The reserve is for stops.
@@ -215,12 +218,14 @@ impl Recorder {
         let mut trouble = self.backlog.as_ref().map(|backlog| backlog.cause.clone());
         match result {
             Ok(synced) => {
-                self.durable = Some(synced.end);
+                (self.durable, self.sync_failure) = (Some(synced.end), None);
                 self.writer.forget_synced();
                 synced.tidied.unwrap_or_else(|error| tracing::warn!("{error}"));
             }
             Err(error) => {
-                tracing::error!("{error}");
+                if self.sync_failure.replace(error.to_string()).is_none() {
+                    tracing::error!("{error}; it is tried again each second");
+                }
                 trouble = Some(error.to_string());
                 self.sync_retry_at = Some(now.moment + RETRY);
                 self.writer.owe_snapshot();

@@ -24,6 +24,9 @@ const MAX_EXPANDED: usize = 16 << 20;
 /// The most values, or lines that set something, in all of the files.
 const MAX_VALUES: usize = 200_000;
 
+/// The most warnings that are kept. Each also becomes a comment in the converted file.
+const MAX_WARNINGS: usize = 10_000;
+
 /// What [`Context::spend`] counts for a copy of a value, besides its characters.
 pub(crate) const VALUE_OVERHEAD: usize = 32;
 
@@ -108,6 +111,15 @@ impl Context {
 
     /// Says what happens instead of a setting. The message goes on from the setting's name.
     pub fn warn(&self, at: &Origin, message: impl Display) {
+        let count = self.warnings.borrow().len();
+        if count >= MAX_WARNINGS {
+            if count == MAX_WARNINGS {
+                let message =
+                    format!("there are over {MAX_WARNINGS} warnings; the rest are left out");
+                self.warnings.borrow_mut().insert((at.clone(), message));
+            }
+            return;
+        }
         let message = format!("`{}` {message}", at.setting);
         let problem = at.problem(&message, None);
         if self.warnings.borrow_mut().insert((at.clone(), message)) {

@@ -159,15 +159,22 @@ pub fn refuse_program(file: &Path, format: Format) -> Result<(), Failure> {
 
 /// What holds for several lines of a file is said once, with all of them.
 pub fn warn(warnings: &[Problem]) {
+    const MAX_SHOWN: usize = 100;
     let mut lines = HashMap::<_, Vec<_>>::new();
     for Problem { file, line, message, .. } in warnings {
         lines.entry((file, message)).or_default().push(line.unwrap_or(1).to_string());
     }
+    let omitted = lines.len().saturating_sub(MAX_SHOWN);
     for Problem { file, message, .. } in warnings {
-        if let Some(lines) = lines.remove(&(file, message)) {
+        if lines.len() > omitted
+            && let Some(lines) = lines.remove(&(file, message))
+        {
             let file = shown(Path::new(file.as_deref().unwrap_or_default()));
             output::warning(&format!("{file}:{}: {message}", lines.join(",")));
         }
+    }
+    if omitted > 0 {
+        output::warning(&format!("and {omitted} more\nhelp: `upkeep check --json` lists them"));
     }
 }
 

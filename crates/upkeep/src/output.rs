@@ -6,7 +6,7 @@
 use std::{
     fmt::Display,
     fs::File,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     os::{fd::AsFd, unix::fs::FileTypeExt},
 };
 
@@ -23,6 +23,19 @@ pub fn line(text: impl Display) -> io::Result<()> {
     let mut whole = AutoStream::new(Vec::new(), AutoStream::choice(&io::stdout()));
     writeln!(whole, "{}", escaped(text))?;
     unless_closed(io::stdout().write_all(&whole.into_inner()))
+}
+
+/// Prints the text of a file: exactly if it is redirected, and with nothing that a terminal obeys.
+pub fn file_text(text: &str) -> io::Result<()> {
+    if io::stdout().is_terminal() {
+        return line(verbatim(text));
+    }
+    unless_closed(writeln!(io::stdout(), "{text}"))
+}
+
+/// Escapes text that is not upkeep's own, such as a path, so that not even its colours pass.
+pub fn verbatim(text: impl Display) -> String {
+    error_text::escape(&text.to_string(), |rest| rest.starts_with('\n')).into_owned()
 }
 
 /// Prints a result as one line of JSON.

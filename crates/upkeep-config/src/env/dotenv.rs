@@ -15,22 +15,31 @@ use crate::{
 
 const KEEP_AS_IS: &str = "put the value in single quotes to keep it exactly as it is";
 
+/// After this many broken lines the rest is not read, since it is most likely another kind of file.
+const MAX_FLAWS: usize = 50;
+
 /// The entries in the order of the file, or `None` if a line had to be skipped.
 pub(super) fn parse(source: &Rc<Source>, report: &Report) -> Option<Vec<Declared>> {
     let mut parser = Parser { source, at: 0 };
-    let (mut entries, mut is_whole) = (Vec::new(), true);
+    let (mut entries, mut flaws) = (Vec::new(), 0);
     loop {
         // Files that were joined with `cat` have byte order marks in the middle.
         parser.take_while(|c| c.is_whitespace() || c == '\u{feff}');
         if parser.rest().is_empty() {
-            return is_whole.then_some(entries);
+            return (flaws == 0).then_some(entries);
         }
         if !parser.rest().starts_with('#') {
             match parser.entry() {
                 Ok(entry) => entries.push(entry),
+                Err(Flaw { at, .. }) if flaws == MAX_FLAWS => {
+                    let message =
+                        format!("over {MAX_FLAWS} lines are broken, so the rest was not checked");
+                    report.add(source.place(at..at), message, "check that this is an env file");
+                    return None;
+                }
                 Err(Flaw { at, message, help }) => {
                     report.add(source.place(at..at), message, help);
-                    is_whole = false;
+                    flaws += 1;
                 }
             }
         }

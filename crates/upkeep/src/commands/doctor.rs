@@ -66,7 +66,8 @@ fn describe(Diagnosis { findings, repairs, .. }: &Diagnosis, home: &str) -> Stri
 }
 
 fn repair(Repaired { action, error, .. }: &Repaired) -> String {
-    match error {
+    let action = output::verbatim(action);
+    match error.as_ref().map(output::verbatim) {
         None => format!("{} {action}", paint(GOOD, "done:")),
         Some(error) => format!("{} {action}: {error}", paint(BAD, "could not")),
     }
@@ -78,7 +79,9 @@ fn finding(Finding { check, status, message, help, .. }: &Finding, width: usize)
         Severity::Warning => paint(WARN, "!"),
         Severity::Problem => paint(BAD, "✗"),
     };
-    let help =
-        help.iter().map(|help| format!("\n  {:width$}  {} {help}", "", paint(HINT, "help:")));
+    let help = help
+        .iter()
+        .map(output::verbatim)
+        .map(|help| format!("\n  {:width$}  {} {help}", "", paint(HINT, "help:")));
     format!("{mark} {check:width$}  {}{}", plain(message), help.collect::<String>())
 }

@@ -68,7 +68,7 @@ impl Init {
                 "client_config": clients,
             }))?;
         } else if self.print {
-            output::line(text.trim_end())?;
+            output::file_text(text.trim_end())?;
         } else {
             let what = shown.as_ref().map_or("as a starter".into(), |it| format!("from {it}"));
             output::line(format_args!("{} wrote {FILE_NAME} {what}", paint(GOOD, "✓")))?;

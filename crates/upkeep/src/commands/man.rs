@@ -42,7 +42,8 @@ impl Man {
             files.push(name);
         }
         files.sort();
-        let summary = format!("wrote {} to {}", count(files.len(), "page"), dir.display());
+        let dir = output::verbatim(dir.display());
+        let summary = format!("wrote {} to {dir}", count(files.len(), "page"));
         output::result(global.json, &json!({"files": files}), summary)?;
         Ok(Code::Success)
     }

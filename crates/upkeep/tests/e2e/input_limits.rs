@@ -62,6 +62,43 @@ fn a_command_just_within_the_kernels_limits_runs() {
 }
 
 #[test]
+fn a_launch_that_outgrows_a_keepers_frame_only_when_expanded_fails_with_that_cause() {
+    // `check` takes `${UPKEEP_NODE}` for one character, so this comes to 20 MB only in the daemon.
+    let (words, value) = (", '${V}'".repeat(200), "${UPKEEP_NODE}".repeat(2000));
+    let name = "n".repeat(50);
+    let sandbox = project(&format!("[service.{name}]\nrun = ['true'{words}]\nenv.V = '{value}'"));
+    sandbox.run("up").exits(1).says("the kernel's limit for a new program");
+    assert_eq!(sandbox.state(&name), "failed");
+    sandbox.ok("down");
+}
+
+#[test]
+fn an_import_gives_a_limited_number_of_warnings() {
+    let (sandbox, keys) = (sandbox(), (0..20_000).map(|n| format!("k{n}=1\n")));
+    sandbox.write("a.conf", format!("[program:a]\ncommand=true\n{}", String::from_iter(keys)));
+    let said = sandbox.ok("check --file a.conf").says("and 9901 more").stderr.clone();
+    assert_eq!(said.matches("warning:").count(), 101);
+    let listed = sandbox.json("check --file a.conf")["warnings"].to_string();
+    assert!(listed.contains("there are over 10000 warnings; the rest are left out"));
+}
+
+#[test]
+fn an_env_file_of_junk_is_not_read_to_its_end() {
+    let sandbox = project("env_file = 'junk'");
+    sandbox.write("junk", "x\n".repeat(500_000));
+    sandbox.run("check").exits(2).says("over 50 lines are broken").says("junk:51:1");
+}
+
+#[test]
+fn a_conversion_that_is_redirected_is_not_escaped() {
+    let sandbox = sandbox();
+    sandbox.write("Procfile", "web: echo \u{202b}abc\u{202c}\n");
+    let printed = sandbox.ok("init --print").stdout;
+    sandbox.ok("init");
+    assert_eq!(printed, sandbox.read("upkeep.toml"));
+}
+
+#[test]
 fn an_edit_cannot_add_a_task_that_the_kernel_would_not_run() {
     let run = vec!["x".repeat(100_000); 30];
     let batch = json!({"commands": [{"op": "add", "node": {"name": "big", "run": run}}]});
@@ -127,7 +164,7 @@ fn assert_safe(command: upkeep_testkit::Invocation) -> Output {
     for sequence in ["\x1b[2J", "\x1b]", "\x07", "\u{9b}"] {
         assert!(!shown.contains(sequence), "{shown:?}");
     }
-    assert!(!output.stderr.contains("\x1b[35m"), "{shown:?}");
+    assert!(!shown.contains("\x1b[35m"), "{shown:?}");
     output
 }
 
@@ -164,4 +201,7 @@ fn an_argument_or_a_folders_name_cannot_drive_the_terminal() {
     for words in ["start job", "status --all", "doctor"] {
         assert_safe(sandbox.upkeep(words).dir(&folder));
     }
+    assert_safe(sandbox.upkeep("man --dir").arg(folder.to_str().unwrap())).prints(r"\u{1b}[35m");
+    fs::remove_file(folder.join("upkeep.toml")).unwrap();
+    assert_safe(sandbox.upkeep("doctor"));
 }

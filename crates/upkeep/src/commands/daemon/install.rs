@@ -107,7 +107,8 @@ impl Uninstall {
     pub fn run(self, global: &Global) -> Outcome {
         let (_, client) = whose(self.user.as_deref())?;
         let Some(installed) = client.installation()? else {
-            let text = format!("no daemon is installed for {}", client.home().display());
+            let text =
+                format!("no daemon is installed for {}", output::verbatim(client.home().display()));
             output::result(global.json, &json!({"uninstalled": false}), text)?;
             return Ok(Code::Success);
         };

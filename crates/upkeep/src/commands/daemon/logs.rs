@@ -34,7 +34,7 @@ impl Logs {
             let bytes = reader.more().map_err(Failure::failed)?;
             let text = String::from_utf8_lossy(&bytes);
             for line in text.lines().skip(text.lines().count().saturating_sub(most)) {
-                output::result(global.json, &parse(line), line)?;
+                output::result(global.json, &parse(line), output::verbatim(line))?;
             }
             Ok(())
         };

@@ -77,7 +77,7 @@ pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, Failure> {
     if let Some(cause) = &report.unrecorded {
         output::warning(&format!(
             "this is not recorded yet: {cause}\n\
-             help: free some space; if the daemon ends first, the next one may undo the command"
+             help: free some space or repair the disk; if the daemon ends first, the next one may undo the command"
         ));
     }
     Ok(report)

@@ -21,7 +21,7 @@ impl Run {
             if let Some(cause) = accepted.as_ref().and_then(|(_, it)| it.unrecorded.as_ref()) {
                 return Err(Error::failed(format!(
                     "the command was taken, but could not be recorded: {cause}\n\
-                     help: free some space; it is lost if the daemon ends first"
+                     help: free some space or repair the disk; it is lost if the daemon ends first"
                 )));
             }
             let mut reader = Reader::at(&self.dir, from)?;

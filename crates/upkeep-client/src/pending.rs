@@ -14,9 +14,9 @@ use std::{
 use serde::Serialize;
 use upkeep_os::disk;
 use upkeep_protocol::{
-    Accepted, ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, Request, RunId,
+    Accepted, ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, Request, RunId, RunState,
 };
-use upkeep_store::journal;
+use upkeep_store::{RunDir, journal};
 
 use crate::{
     Client, Error, Goal, NodeReport, Run,
@@ -80,13 +80,13 @@ impl Pending {
         // Read before sending, so that no event after the command is folded away unseen.
         let held = run.and_then(|run| File::open(run.dir.path()).ok());
         let before = run.map(|run| journal::load(&run.dir)).transpose()?.unwrap_or_default();
-        let (connection, accepted) = daemon::command(client, request)?;
+        let (mut connection, accepted) = daemon::command(client, request)?;
         let Accepted { cursor, starting, stopping, unrecorded, planned } = accepted;
         let dir = client.home.run(cursor.run());
         // A prune may have taken the run meanwhile, and the command made a new one.
         let is_same = held.is_some_and(|held| disk::is_at(&held, dir.path()).unwrap_or(false));
-        let mut follower = Follower::new(dir, if is_same { before } else { Default::default() })?;
-        while follower.cursor().byte() < cursor.byte() && follower.next()?.is_some() {}
+        let before = if is_same { before } else { Default::default() };
+        let follower = follow_up_to(&cursor, &dir, before, &mut connection)?;
 
         let goals = [(stopping, Goal::Down), (starting, Goal::Up)];
         let targets = goals.iter().flat_map(|(ids, goal)| ids.iter().map(move |id| (id, *goal)));
@@ -159,7 +159,14 @@ impl Pending {
             return Ok(());
         }
         let woken =
-            self.follower.sleep(Some(timeout.min(PING_EVERY)), &[self.connection.as_fd()])?;
+            match self.follower.sleep(Some(timeout.min(PING_EVERY)), &[self.connection.as_fd()]) {
+                Ok(woken) => woken,
+                // If the journal has been deleted, a ping has the daemon write it again.
+                Err(error) => {
+                    self.connection.ping(PING_PATIENCE).map_err(|_| error)?;
+                    return self.follower.watch_afresh();
+                }
+            };
         self.catch_up()?;
         if !self.is_finished()
             && (!woken.ready.is_empty() || self.last_ping.elapsed() >= PING_EVERY)
@@ -281,5 +288,25 @@ impl Pending {
                 thread::sleep(Duration::from_millis(1));
             }
         }
+    }
+}
+
+/// Folds the journal from `before` up to the command. If someone has deleted it since the daemon
+/// answered, a ping has the daemon write it again.
+fn follow_up_to(
+    cursor: &Cursor,
+    dir: &RunDir,
+    before: (RunState, u64),
+    connection: &mut Connection,
+) -> Result<Follower, Error> {
+    let follow = |from| {
+        let mut follower = Follower::new(dir.clone(), from)?;
+        while follower.offset() < cursor.byte() && follower.next()?.is_some() {}
+        Ok::<_, Error>(follower)
+    };
+    match follow(before) {
+        Ok(follower) if follower.offset() >= cursor.byte() => Ok(follower),
+        behind if connection.ping(PING_PATIENCE).is_err() => behind,
+        _ => follow(journal::load(dir)?),
     }
 }

@@ -141,7 +141,7 @@ fn a_daemon_whose_home_is_deleted_restarts_nothing_and_ends_with_its_last_servic
 #[test]
 fn a_task_starts_after_its_journal_was_deleted_with_no_command_in_between() {
     let sandbox = project(
-        "[task.first]\nrun = 'rm -r \"$UPKEEP_HOME/runs/app/journal\"'\n\
+        "[task.first]\nrun = 'mv \"$UPKEEP_HOME/runs/app/journal\" gone; rm -r gone'\n\
          [task.second]\nrun = 'touch ran'\nneeds = ['first']",
     );
     sandbox.ok("start second");

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use upkeep_protocol::State;
+use upkeep_core::State;
 
 use crate::support::{self, Binary, Profile, Report, Upkeep, command, guard};
 

@@ -6,9 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use upkeep_core::State;
 use upkeep_os::process::Snapshot;
 use upkeep_os::signal::Signal;
-use upkeep_protocol::State;
 
 use crate::support::{self, Binary, Profile, Report, Upkeep, command, guard};
 

@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use upkeep_protocol::{Event, Fact, Timestamp};
+use upkeep_core::{Event, Fact, Timestamp};
 use upkeep_store::{Home, journal};
 
 use crate::support::measure::{at_most, compare, median};

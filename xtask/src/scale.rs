@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use upkeep_protocol::{Message, Order, Reply, Request, Timestamp};
+use upkeep_core::{Message, Order, Reply, Request, Timestamp};
 use upkeep_store::Home;
 
 use crate::support::cost::Cost;

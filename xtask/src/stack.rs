@@ -12,10 +12,10 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use upkeep_core::State;
 use upkeep_os::account;
 use upkeep_os::process::{self, Snapshot};
 use upkeep_os::signal::Signal;
-use upkeep_protocol::State;
 
 use crate::support::{self, Binary, Profile, Report, Upkeep, command, debian, guard, procfs};
 

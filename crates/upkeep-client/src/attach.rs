@@ -11,12 +11,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use upkeep_core::{InstanceId, Kind, Request};
 use upkeep_keeper::{Incarnation, Phase};
 use upkeep_os::{
     process::{Identity, Process},
     watch::Watcher,
 };
-use upkeep_protocol::{InstanceId, Kind, Request};
 use upkeep_store::{
     Home,
     log::{self, Position, Reader, Start, Unfinished},

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use upkeep_protocol::{Request, RunId, StartRequest, nearest};
+use upkeep_core::{Request, RunId, StartRequest, nearest};
 use upkeep_store::{Home, projects};
 
 use crate::{Error, Pending, Principal, Run};

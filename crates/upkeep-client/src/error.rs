@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use upkeep_protocol::{UnknownNode, error_text};
+use upkeep_core::{UnknownNode, error_text};
 use upkeep_store::{FileError, home::HomeError, journal::ReadError};
 
 /// Why a call did not work. It reads as a sentence, which a `help:` line may follow.

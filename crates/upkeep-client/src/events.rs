@@ -1,6 +1,6 @@
 //! Reading a run's events.
 
-use upkeep_protocol::{Cursor, Event, RunId};
+use upkeep_core::{Cursor, Event, RunId};
 use upkeep_store::journal::{self, Reader};
 
 use crate::{Error, Run};

@@ -2,8 +2,8 @@
 
 use std::{os::fd::BorrowedFd, path::Path, time::Duration};
 
+use upkeep_core::{Cursor, Event, RunState};
 use upkeep_os::watch::{Watcher, Woken};
-use upkeep_protocol::{Cursor, Event, RunState};
 use upkeep_store::{RunDir, journal::Reader};
 
 use crate::Error;

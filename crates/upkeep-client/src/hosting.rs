@@ -12,12 +12,12 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use upkeep_os::{pipe, socket};
-pub use upkeep_protocol::Seat;
-use upkeep_protocol::{
+pub use upkeep_core::Seat;
+use upkeep_core::{
     Ending, Environment, EnvironmentUpdate, HostRequest, InstanceId, Kind, Message, NodeName,
     Outcome, Plan, Reply, Request, RunId, StartMode, StartRequest, UnknownNode, duration,
 };
+use upkeep_os::{pipe, socket};
 use upkeep_store::{RunDir, log};
 
 use crate::{Client, Error, daemon, order};

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use serde::Serialize;
-use upkeep_protocol::{
+use upkeep_core::{
     Condition, End, Instance, InstanceId, Kind, Next, NodeStatus, Outcome, RunState, State,
 };
 use upkeep_store::{RunDir, log};
@@ -175,7 +175,7 @@ fn add_evidence(report: &mut NodeReport, instance: &Instance, dir: &RunDir) {
         (Goal::Up, _) => {
             let current = instance.current.as_ref().filter(|_| report.changed);
             let took = current.and_then(|current| Some(current.ready_at?.since(current.since)));
-            report.took_ms = took.map(upkeep_protocol::duration::to_millis);
+            report.took_ms = took.map(upkeep_core::duration::to_millis);
         }
     }
 }

@@ -106,7 +106,7 @@ pub use surfaces::Question;
 #[doc(hidden)]
 pub use tasks::{Attachment, Output, Update};
 pub use tasks::{MAX_BATCH, Overview, Overviews, RunOptions, Summary, TaskReport};
-pub use upkeep_protocol::{
+pub use upkeep_core::{
     Change, ChangeAction, ChangeSet, Cursor, CursorError, Decision, Difference, Driver, Event,
     Exit, Filter, FilterError, InstanceId, Kind, LastRun, NameError, NodeName, NodeStatus,
     Progress, Requester, RunId, SelfReport, State, Status, Surface, SurfaceId, SurfaceIdError,

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
+use upkeep_core::{Exit, Incarnation, InstanceId, Kind, NodeStatus, RunState, State};
 use upkeep_keeper::{Incarnation as Recorded, Phase};
 use upkeep_os::process::Identity;
-use upkeep_protocol::{Exit, Incarnation, InstanceId, Kind, NodeStatus, RunState, State};
 use upkeep_store::RunDir;
 
 /// How long a daemon that is at work may take to record an end.

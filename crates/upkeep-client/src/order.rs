@@ -1,6 +1,6 @@
 //! Giving an order exactly once, even if the daemon dies before it answers.
 
-use upkeep_protocol::{Event, Order, Request};
+use upkeep_core::{Event, Order, Request};
 use upkeep_store::journal::{self, Reader};
 
 use crate::{Error, Run, daemon};

@@ -12,10 +12,10 @@ use std::{
 };
 
 use serde::Serialize;
-use upkeep_os::disk;
-use upkeep_protocol::{
+use upkeep_core::{
     Accepted, ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, Request, RunId, RunState,
 };
+use upkeep_os::disk;
 use upkeep_store::{RunDir, journal};
 
 use crate::{

@@ -3,14 +3,14 @@
 
 use std::collections::BTreeMap;
 
+use upkeep_core::{
+    ChangeSet, Driver, Environment, FileId, NodeName, NodeStatus, Plan, RunState, SideFiles,
+};
 use upkeep_model::{
     Adoption, Input, Moment, Now, Sighting, Stage,
     plan::{self, Context, Request},
 };
 use upkeep_os::{port, process};
-use upkeep_protocol::{
-    ChangeSet, Driver, Environment, FileId, NodeName, NodeStatus, Plan, RunState, SideFiles,
-};
 use upkeep_store::{private::Private, shelf};
 
 use crate::{Client, Error, Run, liveness};

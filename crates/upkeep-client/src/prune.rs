@@ -8,7 +8,7 @@ use std::{
 };
 
 use serde::Serialize;
-use upkeep_protocol::{InstanceId, Request, RunId, RunState};
+use upkeep_core::{InstanceId, Request, RunId, RunState};
 use upkeep_store::{
     alerts,
     discard::{self, Footprint},

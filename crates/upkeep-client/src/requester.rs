@@ -2,8 +2,8 @@
 
 use std::env;
 
+use upkeep_core::Requester;
 use upkeep_os::account;
-use upkeep_protocol::Requester;
 
 use crate::Client;
 

@@ -1,9 +1,9 @@
 //! Commands for one run.
 
-use upkeep_os::lock::Lock;
-use upkeep_protocol::{
+use upkeep_core::{
     Environment, EnvironmentUpdate, InstanceId, Request, RunId, RunState, StartMode, StartRequest,
 };
+use upkeep_os::lock::Lock;
 use upkeep_store::{RunDir, journal, private::Private};
 
 use crate::{Client, Error, Pending, daemon};

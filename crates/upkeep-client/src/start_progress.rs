@@ -1,7 +1,7 @@
 //! What an instance that is starting has done so far, to show why a start is slow.
 
+use upkeep_core::{InstanceId, RunState};
 use upkeep_os::port;
-use upkeep_protocol::{InstanceId, RunState};
 use upkeep_store::{RunDir, log};
 
 use crate::liveness;

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, thread, time::Instant};
 
+use upkeep_core::{Cursor, Driver, InstanceId, NodeStatus, RunState, Status, Unrecorded};
 use upkeep_os::process::TreeMemory;
-use upkeep_protocol::{Cursor, Driver, InstanceId, NodeStatus, RunState, Status, Unrecorded};
 use upkeep_store::{RunDir, journal};
 
 use crate::{

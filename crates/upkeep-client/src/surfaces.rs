@@ -3,8 +3,8 @@
 use std::os::fd::BorrowedFd;
 
 use serde_json::Value;
+use upkeep_core::{Draft, Event, Fact, InstanceId, NodeName, Order, Surface, SurfaceId};
 use upkeep_os::watch::Watcher;
-use upkeep_protocol::{Draft, Event, Fact, InstanceId, NodeName, Order, Surface, SurfaceId};
 use upkeep_store::journal::Reader;
 
 use crate::{Error, Run, follower::unwatchable};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use upkeep_protocol::{
+use upkeep_core::{
     ChangeSet, EnvironmentUpdate, Event, Fact, InstanceId, NodeName, Order, Request, StartMode,
     StartRequest,
     upgrade::{Mission, Record, UpgradeRequest},

@@ -10,8 +10,8 @@ use std::{
 };
 
 use serde::Serialize;
+use upkeep_core::{InstanceId, NodeStatus, RunId, Status};
 use upkeep_os::process::{self, Meter, TreeMemory};
-use upkeep_protocol::{InstanceId, NodeStatus, RunId, Status};
 
 /// What a tree uses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -113,7 +113,7 @@ impl Table {
 
 #[cfg(test)]
 mod tests {
-    use upkeep_protocol::{Cursor, Kind, RunState};
+    use upkeep_core::{Cursor, Kind, RunState};
 
     use super::*;
 

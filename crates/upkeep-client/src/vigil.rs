@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use upkeep_protocol::{Request, RunState};
+use upkeep_core::{Request, RunState};
 use upkeep_store::journal;
 
 use crate::{

@@ -6,8 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use upkeep_core::{Exit, InstanceId, Kind, Next, NodeStatus, RunState, State};
 use upkeep_os::process::Process;
-use upkeep_protocol::{Exit, InstanceId, Kind, Next, NodeStatus, RunState, State};
 use upkeep_store::{
     RunDir, journal,
     log::{self, Search},
@@ -63,7 +63,7 @@ impl Run {
         loop {
             // Judged after each event, since an end may be followed at once by a restart.
             let is_current = follower.next()?.is_none();
-            let is_driven = !is_current || driver != Some(upkeep_protocol::Driver::Absent);
+            let is_driven = !is_current || driver != Some(upkeep_core::Driver::Absent);
             for (id, mut waiter) in std::mem::take(&mut open) {
                 match waiter.judge(&follower.state, &self.dir, is_driven)? {
                     None => drop(open.insert(id, waiter)),

@@ -13,7 +13,7 @@ use std::{
 use upkeep_client::{
     Client, Condition, Cursor, ErrorKind, Filter, Frame, Run, Since, WatchOptions,
 };
-use upkeep_protocol::{Event, Fact};
+use upkeep_core::{Event, Fact};
 use upkeep_store::{Home, RunDir, journal};
 
 const SEEDS: u64 = 24;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use upkeep_protocol::{
+use upkeep_core::{
     Command, Environment, Kind, Node, NodeName, Plan, Policy, Port, Project, Spec, Template,
 };
 

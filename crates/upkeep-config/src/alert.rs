@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use http::Uri;
-use upkeep_protocol::{
+use upkeep_core::{
     Inherit, NodeName,
     alert::{ALERT_VARIABLES, AlertSpec, Format, Heartbeat, Target, event_kinds, kinds_matching},
 };

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
-use upkeep_protocol::{
+use upkeep_core::{
     Assignment, HealthSource, Inherit, Kind, Limit, LogPolicy, Node, Plan, Port, Probe, Readiness,
     Spec,
     alert::{AlertSpec, Target},
@@ -29,7 +29,7 @@ pub fn describe(plan: &Plan) -> Value {
     })
 }
 
-fn prune(policy: upkeep_protocol::PrunePolicy) -> Value {
+fn prune(policy: upkeep_core::PrunePolicy) -> Value {
     if !policy.enabled {
         return false.into();
     }

@@ -4,7 +4,7 @@ use std::{cell::RefCell, path::Path};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use upkeep_protocol::{Edit, Environment, Inherit, Kind, Node, NodeName, error_text, json_size};
+use upkeep_core::{Edit, Environment, Inherit, Kind, Node, NodeName, error_text, json_size};
 
 use crate::{
     document::{self, Source},

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use upkeep_protocol::{Kind, NodeName, Port, cycles, port_variable};
+use upkeep_core::{Kind, NodeName, Port, cycles, port_variable};
 
 use crate::{document::Value, node::Outline};
 

@@ -1,4 +1,4 @@
-//! Reads `upkeep.toml` into a [`Plan`](upkeep_protocol::Plan), or says all that is wrong with it.
+//! Reads `upkeep.toml` into a [`Plan`](upkeep_core::Plan), or says all that is wrong with it.
 //!
 //! `document` turns a file into TOML values that remember their place. Reading a value either
 //! gives what was asked for, or notes a problem in the report (`problem`) and gives `None`. The

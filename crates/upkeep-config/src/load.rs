@@ -2,7 +2,7 @@
 
 use std::{io, path::Path, rc::Rc};
 
-use upkeep_protocol::{Environment, Inherit, Plan, Project};
+use upkeep_core::{Environment, Inherit, Plan, Project};
 
 use crate::{
     alert,

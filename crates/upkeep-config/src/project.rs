@@ -6,7 +6,7 @@ use std::{
 };
 
 use toml::de::DeTable;
-use upkeep_protocol::{Project, RunId};
+use upkeep_core::{Project, RunId};
 
 use crate::{
     document::{self, MAX_CONFIG, ReadError, Source, Table, Value},

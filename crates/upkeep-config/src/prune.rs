@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use upkeep_protocol::{PruneLimits, PrunePolicy};
+use upkeep_core::{PruneLimits, PrunePolicy};
 
 use crate::document::{self, MAX_CONFIG, Source, Table, Value, keys};
 

@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Kind, Node, NodeName, RunId,
     upgrade::{Berth, Chore, Release, Shelf},
 };

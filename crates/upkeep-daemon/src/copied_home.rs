@@ -2,9 +2,9 @@
 
 use std::{fs, io, path::Path};
 
+use upkeep_core::Fact;
 use upkeep_model::{Effect, Run};
 use upkeep_os::process;
-use upkeep_protocol::Fact;
 use upkeep_store::{Home, RunDir, daemon_state::recovery, gateway, journal, origin, tunnel};
 
 use crate::clock::Clock;

@@ -12,9 +12,9 @@ use tokio::{
     signal::unix::{self, SignalKind},
     sync::mpsc,
 };
+use upkeep_core::{Requester, RunId};
 use upkeep_model::{Moment, Now};
 use upkeep_os::signal::Signal;
-use upkeep_protocol::{Requester, RunId};
 use upkeep_store::{FileError, projects};
 
 use crate::{

@@ -1,7 +1,7 @@
 //! Recording the alarms that were raised outside the daemon.
 
+use upkeep_core::alert::HomeAlarm;
 use upkeep_model::Now;
-use upkeep_protocol::alert::HomeAlarm;
 use upkeep_store::pending_alarms;
 
 use crate::daemon::Daemon;

@@ -1,9 +1,9 @@
 //! Bringing each task run together with the standing run that it borrows from.
 
-use upkeep_model::{Now, Refusal};
-use upkeep_protocol::{
+use upkeep_core::{
     EnvironmentUpdate, Progress, RunId, RunState, SideFiles, StartMode, StartRequest,
 };
+use upkeep_model::{Now, Refusal};
 use upkeep_store::{journal, private::Private, projects};
 
 use crate::{daemon::Daemon, driver::Driver, requests::Denial};

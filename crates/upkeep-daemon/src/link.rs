@@ -3,8 +3,8 @@
 use std::{cell::Cell, io, os::fd::OwnedFd, path::PathBuf, rc::Weak, sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc, time::Instant};
+use upkeep_core::InstanceId;
 use upkeep_keeper::{Hint, Report, Request, Spare, State, protocol::ACK_VERSION};
-use upkeep_protocol::InstanceId;
 
 use crate::{
     descriptors,

@@ -6,11 +6,11 @@ use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
 };
-use upkeep_model::Input;
-use upkeep_protocol::{
+use upkeep_core::{
     InstanceId, NodeName, Reply, Request, Requester, RunId, StartFailure, alert::AlertId,
     upgrade::Fault,
 };
+use upkeep_model::Input;
 use upkeep_store::{FileError, journal::Synced};
 
 use upkeep_os::account::{Account, AccountError};

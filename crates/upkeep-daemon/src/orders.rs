@@ -1,10 +1,10 @@
 //! Carrying out orders: making a task run, and all that is said to a run once it exists.
 
-use upkeep_model::{Now, Refusal, Run, Selection, Targets, plan};
-use upkeep_protocol::{
+use upkeep_core::{
     Edit, Environment, EnvironmentUpdate, Kind, MAX_JOBS, Node, Order, Recipes, ReopenRequest,
     RunId, RunRequest, StartMode, StartRequest,
 };
+use upkeep_model::{Now, Refusal, Run, Selection, Targets, plan};
 use upkeep_store::projects;
 
 use crate::{daemon::Daemon, requests::Denial};

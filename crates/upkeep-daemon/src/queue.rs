@@ -4,8 +4,8 @@
 use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use tokio::sync::oneshot;
+use upkeep_core::{Reply, Request, Requester};
 use upkeep_model::{Moment, Now};
-use upkeep_protocol::{Reply, Request, Requester};
 
 use crate::{blocking, daemon::Daemon, driver::Driver, pruning::Expired};
 

@@ -1,11 +1,11 @@
 //! Routing each request to the run that it is about.
 
 use tokio::sync::oneshot;
-use upkeep_model::{Input, Notice, Now, Targets, plan};
-use upkeep_protocol::{
+use upkeep_core::{
     Accepted, Cursor, FileId, HostRequest, InstanceId, Reply, Request, Requester, RunId,
     StartRequest,
 };
+use upkeep_model::{Input, Notice, Now, Targets, plan};
 use upkeep_store::{journal, projects};
 
 use crate::{

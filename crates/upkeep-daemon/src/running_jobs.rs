@@ -6,8 +6,8 @@ use std::{
     rc::Rc,
 };
 
+use upkeep_core::{NodeName, RunId};
 use upkeep_model::{Run, RunningCopy};
-use upkeep_protocol::{NodeName, RunId};
 
 /// All drivers share it, since a command advances its run before the loop has looked at the others.
 #[derive(Clone, Default)]

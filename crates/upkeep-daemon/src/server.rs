@@ -8,11 +8,11 @@ use tokio::{
     net::{UnixListener, UnixStream},
     sync::{mpsc, oneshot},
 };
-use upkeep_os::socket;
-use upkeep_protocol::{
+use upkeep_core::{
     HostRequest, InstanceId, MAX_REQUEST, Message, PROTOCOL_VERSION, Reply, Request, Requester,
     RunId,
 };
+use upkeep_os::socket;
 
 use crate::{mail::Mail, presence::Door};
 

@@ -1,8 +1,8 @@
 //! The steps of a command that wait for the disk.
 
+use upkeep_core::{Plan, RunId};
 use upkeep_model::{Now, plan::Request};
 use upkeep_os::process;
-use upkeep_protocol::{Plan, RunId};
 use upkeep_store::{FileError, config_paths, journal, projects, prune_policy, spare_inodes};
 
 use crate::{

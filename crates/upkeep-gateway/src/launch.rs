@@ -11,11 +11,11 @@ use std::{
 };
 
 use upkeep_client::Client;
-use upkeep_os::socket;
-use upkeep_protocol::{
+use upkeep_core::{
     Backoff, Command, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
     Plan, Policy, Project, Readiness, Restart, RunId, Spec, StartMode, StartRequest, Template,
 };
+use upkeep_os::socket;
 use upkeep_store::{Home, gateway::Settings};
 
 use crate::wire::{self, Envelope, Reply, Request, Serving};

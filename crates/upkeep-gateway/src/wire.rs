@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use upkeep_client::{InstanceId, NodeName, RunId};
-use upkeep_protocol::Environment;
+use upkeep_core::Environment;
 use upkeep_store::tunnel::Login;
 
 use crate::tunnel;

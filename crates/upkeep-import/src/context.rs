@@ -11,7 +11,7 @@ use std::{
 };
 
 use upkeep_config::{Error, Problem};
-use upkeep_protocol::Environment;
+use upkeep_core::Environment;
 
 use crate::text::Text;
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use upkeep_config::{Error, Problem};
-use upkeep_protocol::{Environment, Plan};
+use upkeep_core::{Environment, Plan};
 
 use crate::{
     Format, compose,

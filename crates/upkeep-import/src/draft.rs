@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use toml_writer::{ToTomlKey, ToTomlValue};
 use upkeep_config::Problem;
-use upkeep_protocol::{MAX_INSTANCES, RunId};
+use upkeep_core::{MAX_INSTANCES, RunId};
 
 use crate::{
     context::{Context, Origin},

@@ -2,7 +2,7 @@
 
 use std::{mem, rc::Rc};
 
-use upkeep_protocol::{Environment, Template};
+use upkeep_core::{Environment, Template};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Text(pub Vec<Atom>);

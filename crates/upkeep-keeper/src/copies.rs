@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use upkeep_core::{InstanceId, RunId};
 use upkeep_os::process::Snapshot;
-use upkeep_protocol::{InstanceId, RunId};
 use upkeep_store::origin::{self, Origin};
 use upkeep_store::{Home, RunDir};
 

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use upkeep_core::{InstanceId, RunId};
 use upkeep_os::process::{self, Identity, Snapshot};
 use upkeep_os::signal::Signal;
 use upkeep_os::socket;
-use upkeep_protocol::{InstanceId, RunId};
 use upkeep_store::{Home, RunDir, origin};
 
 use crate::watchdog::HOME_VARIABLE;

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{Fact, Graph, Instance, InstanceId, NodeName, NodeState, RunId, RunState};
+use upkeep_core::{Fact, Graph, Instance, InstanceId, NodeName, NodeState, RunId, RunState};
 
 use crate::{Now, Run};
 

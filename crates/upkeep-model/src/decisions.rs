@@ -1,6 +1,6 @@
 //! Putting questions to a person, and taking them back once they no longer matter.
 
-use upkeep_protocol::{Decision, Draft, Fact, InstanceId, NodeName, Question, Surface};
+use upkeep_core::{Decision, Draft, Fact, InstanceId, NodeName, Question, Surface};
 
 use crate::{Now, Run};
 

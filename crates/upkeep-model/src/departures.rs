@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{Graph, InstanceId, NodeName, NodeState, RunState};
+use upkeep_core::{Graph, InstanceId, NodeName, NodeState, RunState};
 
 #[derive(Debug, Default)]
 pub(crate) struct Departures {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Dormant, Fact, InstanceId};
+use upkeep_core::{Dormant, Fact, InstanceId};
 
 use crate::{Action, Input, Now, Run, slots::Slot};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Event, InstanceId};
+use upkeep_core::{Event, InstanceId};
 
 /// One thing to do. Effects are carried out in order, so an intent is written before its action.
 #[derive(Debug, Clone, PartialEq)]

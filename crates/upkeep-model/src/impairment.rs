@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use upkeep_protocol::{Fact, InstanceId};
+use upkeep_core::{Fact, InstanceId};
 
 use crate::{Moment, Now, Run, slots::Slot};
 

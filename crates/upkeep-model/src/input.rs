@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Exit, LogOffsets, ProcessName, SelfReport, Spawned, StartFailure};
+use upkeep_core::{Exit, LogOffsets, ProcessName, SelfReport, Spawned, StartFailure};
 
 use crate::ProbeId;
 

@@ -1,7 +1,7 @@
 //! A run's state, and the effects that have yet to be collected.
 
 use serde_json::Value;
-use upkeep_protocol::{Event, Fact, InstanceId, Requester, RunId, RunState};
+use upkeep_core::{Event, Fact, InstanceId, Requester, RunId, RunState};
 
 use crate::{Action, Deed, Effect, Now, ProbeId, Run};
 

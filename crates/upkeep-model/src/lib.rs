@@ -2,7 +2,7 @@
 //!
 //! A [`Run`] takes commands and [`Input`]s, each with the time, and gives [`Effect`]s and its next
 //! deadline. Some effects are events. The run folds those into its own
-//! [`RunState`](upkeep_protocol::RunState) as it goes, just as a reader of the journal does, and
+//! [`RunState`](upkeep_core::RunState) as it goes, just as a reader of the journal does, and
 //! holds nothing beside that but timers and what it is waiting to hear. So a new daemon builds a
 //! run from the journal alone, and a simulator can crash one between any two effects.
 //!

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use upkeep_protocol::{NodeName, Outcome, Progress, PrunePolicy, RunId, RunState, Timestamp};
+use upkeep_core::{NodeName, Outcome, Progress, PrunePolicy, RunId, RunState, Timestamp};
 
 /// A finished task run or a stopped ad-hoc service.
 #[derive(Debug, Clone, PartialEq, Eq)]

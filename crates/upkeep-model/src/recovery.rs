@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_protocol::{Fact, InstanceId, Kind};
+use upkeep_core::{Fact, InstanceId, Kind};
 
 use crate::{Input, Now, Run, Sighting, slots::Slot};
 

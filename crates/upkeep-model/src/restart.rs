@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Backoff, Instance, Next, Outcome, Policy, Restart, Retry, STABLE, duration};
+use upkeep_core::{Backoff, Instance, Next, Outcome, Policy, Restart, Retry, STABLE, duration};
 
 /// What the policy makes of an end that no command asked for. `Stopped` is a silent service that
 /// was ended in order to be replaced.

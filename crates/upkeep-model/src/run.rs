@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use upkeep_protocol::{
+use upkeep_core::{
     End, Fact, Graph, InstanceId, Kind, Next, NodeName, NodeState, Ruling, RunId, RunState,
 };
 

@@ -1,8 +1,6 @@
 //! Closing the gap between what is wanted of an instance and what is, in the order of the needs.
 
-use upkeep_protocol::{
-    Definition, Fact, Graph, Instance, InstanceId, Kind, Next, NodeState, Outcome,
-};
+use upkeep_core::{Definition, Fact, Graph, Instance, InstanceId, Kind, Next, NodeState, Outcome};
 
 use crate::{Action, Now, Run, life::Life};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::InstanceId;
+use upkeep_core::InstanceId;
 
 use crate::{Moment, life::Life};
 

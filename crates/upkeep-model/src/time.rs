@@ -2,7 +2,7 @@
 
 use std::{ops::Add, time::Duration};
 
-use upkeep_protocol::Timestamp;
+use upkeep_core::Timestamp;
 
 /// A reading of a clock that only goes forward. Every deadline is one of these.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

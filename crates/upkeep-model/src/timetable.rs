@@ -9,7 +9,7 @@ use std::{
 };
 
 use jiff::tz::TimeZone;
-use upkeep_protocol::{
+use upkeep_core::{
     Fact, Graph, Instance, InstanceId, Kind, Next, NodeName, NodeState, RunState, Timestamp,
 };
 

@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytesize::ByteSize;
+use upkeep_core::duration;
 use upkeep_http::{
     Body, Error, Url,
     http::{
@@ -17,7 +18,6 @@ use upkeep_http::{
         header::{CONTENT_RANGE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE},
     },
 };
-use upkeep_protocol::duration;
 
 use crate::{
     Context, Fault, Progress, Reason,

@@ -30,8 +30,8 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use upkeep_core::upgrade::{Fault, Reason};
 use upkeep_http::Lookup;
-use upkeep_protocol::upgrade::{Fault, Reason};
 
 use crate::{limits::Limits, place::Scratch, source::Source, tree::Tree};
 

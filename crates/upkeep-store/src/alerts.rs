@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use upkeep_protocol::alert::{AlertId, AlertStatus, Claim, Progress};
-use upkeep_protocol::{Event, RunState};
+use upkeep_core::alert::{AlertId, AlertStatus, Claim, Progress};
+use upkeep_core::{Event, RunState};
 
 use crate::error::{Doing, FileError};
 use crate::files::{self, Series};

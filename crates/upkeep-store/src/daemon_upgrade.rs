@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use upkeep_core::Timestamp;
+use upkeep_core::upgrade::{Record, Version};
 use upkeep_os::process::Identity;
-use upkeep_protocol::Timestamp;
-use upkeep_protocol::upgrade::{Record, Version};
 
 use crate::error::{Doing, FileError};
 use crate::home::Home;

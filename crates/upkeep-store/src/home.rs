@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use upkeep_core::{InstanceId, RunId};
 use upkeep_os::{disk, manager};
-use upkeep_protocol::{InstanceId, RunId};
 
 use crate::error::{Doing, FileError};
 use crate::files;

@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use upkeep_protocol::alert::HomeAlarm;
+use upkeep_core::alert::HomeAlarm;
 
 use crate::error::{Doing, FileError};
 use crate::home::Home;

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use upkeep_core::{FileId, RunState, SideFiles};
 use upkeep_os::disk;
-use upkeep_protocol::{FileId, RunState, SideFiles};
 
 use crate::error::{Doing, FileError};
 use crate::files::{self, Series};

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use upkeep_protocol::{Project, RunId};
+use upkeep_core::{Project, RunId};
 
 use crate::error::{Doing, FileError};
 use crate::home::{Home, RunDir};

@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use upkeep_protocol::PrunePolicy;
+use upkeep_core::PrunePolicy;
 
 use crate::error::{Doing, FileError};
 use crate::home::Home;

@@ -9,9 +9,9 @@ use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use upkeep_core::upgrade::{Record, Release, ReleaseFolder, Shelf, Version};
+use upkeep_core::{NodeName, Plan};
 use upkeep_os::{disk, lock::Lock};
-use upkeep_protocol::upgrade::{Record, Release, ReleaseFolder, Shelf, Version};
-use upkeep_protocol::{NodeName, Plan};
 
 use crate::error::{Doing, FileError};
 use crate::{atomic, files, json};

@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
-use upkeep_protocol::{Environment, NodeName, RunId};
+use upkeep_core::{Environment, NodeName, RunId};
 
 use crate::error::{Doing, FileError};
 use crate::home::Home;

@@ -39,5 +39,5 @@ pub use sandbox::Sandbox;
 pub use serde_json::{Value, json};
 pub use signer::{Signer, sha256};
 pub use terminal::resize;
-pub use upkeep_protocol::Event;
+pub use upkeep_core::Event;
 pub use wait::{PATIENCE, wait_for, wait_until};

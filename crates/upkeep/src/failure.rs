@@ -102,8 +102,8 @@ impl From<upkeep_config::Error> for Failure {
     }
 }
 
-impl From<upkeep_protocol::UnknownNode> for Failure {
-    fn from(error: upkeep_protocol::UnknownNode) -> Self {
+impl From<upkeep_core::UnknownNode> for Failure {
+    fn from(error: upkeep_core::UnknownNode) -> Self {
         Self::refused(error)
     }
 }

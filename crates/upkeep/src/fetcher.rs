@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_protocol::upgrade::Fetch;
+use upkeep_core::upgrade::Fetch;
 use upkeep_release::{Order, Progress};
 
 use crate::output;

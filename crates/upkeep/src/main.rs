@@ -36,8 +36,8 @@ fn main() -> ExitCode {
 #[inline(never)]
 fn run() -> ExitCode {
     let outcome = match std::env::args_os().nth(1).as_ref().and_then(|first| first.to_str()) {
-        Some(upkeep_protocol::alert::SENDER_ARG) => return sender::main(),
-        Some(upkeep_protocol::upgrade::Fetch::ARG) => return fetcher::main(),
+        Some(upkeep_core::alert::SENDER_ARG) => return sender::main(),
+        Some(upkeep_core::upgrade::Fetch::ARG) => return fetcher::main(),
         Some(upkeep_gateway::ARG) => {
             upkeep_gateway::main().map(|()| Code::Success).map_err(Failure::failed)
         }

@@ -13,7 +13,7 @@ use std::{
 use anstream::AutoStream;
 use serde::Serialize;
 use serde_json::{Value, json};
-use upkeep_protocol::error_text;
+use upkeep_core::error_text;
 
 use crate::render::style::{BAD, DIM, HINT, WARN, paint};
 

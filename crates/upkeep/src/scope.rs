@@ -9,10 +9,10 @@ use std::{
 
 use upkeep_client::{Client, InstanceId, Run, RunId, project};
 use upkeep_config::Problem;
-use upkeep_import::Format;
-use upkeep_protocol::{
+use upkeep_core::{
     Environment, EnvironmentUpdate, Plan, Project, RunState, SideFiles, UnknownNode,
 };
+use upkeep_import::Format;
 
 use crate::{cli::Global, failure::Failure, foreign};
 

@@ -1,7 +1,7 @@
 //! Reporting wrong arguments. The parser quotes them whole, and as they are.
 
 use clap::error::ContextValue;
-use upkeep_protocol::error_text;
+use upkeep_core::error_text;
 
 use crate::{failure::Code, output};
 

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use upkeep_core::{Event, Exit, Fact};
 use upkeep_os::process::Identity;
-use upkeep_protocol::{Event, Exit, Fact};
 
 use super::service::Life;
 use super::storm::Damage;

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use upkeep_protocol::{Driver, Event};
+use upkeep_core::{Driver, Event};
 
 use crate::support::{self, Binary, Profile, Report, Upkeep, guard};
 use audit::Findings;

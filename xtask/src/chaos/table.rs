@@ -5,8 +5,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use upkeep_core::{Driver, State, Status};
 use upkeep_os::process::{Identity, Snapshot};
-use upkeep_protocol::{Driver, State, Status};
 
 use super::service;
 use crate::support::{guard, procfs};

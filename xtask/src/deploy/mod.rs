@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use upkeep_protocol::upgrade::{Reason, Record, Status};
+use upkeep_core::upgrade::{Reason, Record, Status};
 
 use crate::support::{Binary, Profile, Report, Upkeep, command, guard};
 use crate::{namespaces, stack};

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use upkeep_protocol::{State, Status};
+use upkeep_core::{State, Status};
 
 use super::machine::Machine;
 use crate::support::command;

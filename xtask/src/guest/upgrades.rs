@@ -9,8 +9,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use upkeep_protocol::State;
-use upkeep_protocol::upgrade::{Record, Status};
+use upkeep_core::State;
+use upkeep_core::upgrade::{Record, Status};
 
 use super::checks;
 use super::machine::{Disk, Machine};
@@ -239,7 +239,7 @@ impl Project<'_> {
 
         let version = if record.status == Status::Success { cut.to } else { "1" };
         let pid = self.machine.eventually(|| {
-            let status: upkeep_protocol::Status =
+            let status: upkeep_core::Status =
                 serde_json::from_str(&self.run("upkeep status api --json")?)?;
             let api = status.nodes.into_iter().find(|node| node.state == State::Running);
             api.and_then(|api| api.pid).context("api does not run")

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, ensure};
-use upkeep_protocol::State;
+use upkeep_core::State;
 
 use super::{Stage, is_gone, kill};
 use crate::support::{Report, eventually};

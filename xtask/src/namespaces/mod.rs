@@ -22,9 +22,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
+use upkeep_core::State;
 use upkeep_os::process::Snapshot;
 use upkeep_os::signal::Signal;
-use upkeep_protocol::State;
 
 use crate::support::{Binary, Profile, Report, Upkeep, command, eventually, guard};
 

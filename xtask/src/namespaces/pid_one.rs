@@ -4,9 +4,9 @@ use std::fs;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use upkeep_core::State;
 use upkeep_os::process::{self, Snapshot};
 use upkeep_os::signal::Signal;
-use upkeep_protocol::State;
 
 use super::{Stage, kill, unshare};
 use crate::support::{Report, eventually};

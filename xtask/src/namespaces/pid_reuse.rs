@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
-use upkeep_protocol::{Exit, State};
+use upkeep_core::{Exit, State};
 
 use super::{Stage, kill};
 use crate::support::{Report, eventually};

@@ -4,8 +4,8 @@ use std::fs;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use upkeep_core::Driver;
 use upkeep_os::pipe;
-use upkeep_protocol::Driver;
 
 use super::Stage;
 use crate::support::{Report, command, debian, eventually, procfs};

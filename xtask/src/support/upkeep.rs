@@ -5,9 +5,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use upkeep_core::{NodeStatus, Status};
 use upkeep_os::process::Snapshot;
 use upkeep_os::signal::Signal;
-use upkeep_protocol::{NodeStatus, Status};
 
 use super::{command, guard, workspace};
 

@@ -7,9 +7,9 @@ use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use upkeep_core::State;
 use upkeep_os::process::{self, Snapshot};
 use upkeep_os::signal::Signal;
-use upkeep_protocol::State;
 
 use self::tmux::Tmux;
 use crate::support::{self, Binary, Profile, Report, Upkeep, command, guard, procfs};

@@ -1,7 +1,7 @@
 //! What will not get better until a person acts.
 
 use serde::Serialize;
-use upkeep_protocol::{
+use upkeep_core::{
     InstanceId, NodeName, NodeStatus, RunId, RunState, State, SurfaceId, Timestamp,
     upgrade::{ReleaseStatus, Status as Upgrade},
 };

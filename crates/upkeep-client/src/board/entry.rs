@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
+use upkeep_core::{Cursor, Driver, RunState, Status, Timestamp, Unrecorded};
 use upkeep_os::watch::Watcher;
-use upkeep_protocol::{Cursor, Driver, RunState, Status, Timestamp, Unrecorded};
 use upkeep_store::{
     RunDir,
     journal::{self, ReadError, Reader},

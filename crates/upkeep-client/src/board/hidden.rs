@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::MetadataExt, time::SystemTime};
 
-use upkeep_protocol::Timestamp;
+use upkeep_core::Timestamp;
 use upkeep_store::{RunDir, journal};
 
 #[derive(Debug)]

@@ -16,8 +16,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use upkeep_core::{Driver, NodeName, Progress, RunId, Status, Timestamp};
 use upkeep_os::watch::Watcher;
-use upkeep_protocol::{Driver, NodeName, Progress, RunId, Status, Timestamp};
 
 pub use self::attention::{Attention, Concern};
 use self::{entry::Entry, hidden::Hidden, pulse::Pulse};

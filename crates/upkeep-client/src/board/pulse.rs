@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_protocol::{Driver, RunId, Unrecorded};
+use upkeep_core::{Driver, RunId, Unrecorded};
 
 use crate::{
     Client,

@@ -1,6 +1,6 @@
 //! Raising an alarm from outside the daemon.
 
-use upkeep_protocol::{Request, alert::HomeAlarm};
+use upkeep_core::{Request, alert::HomeAlarm};
 use upkeep_store::pending_alarms;
 
 use super::{Connection, READER_PATIENCE};

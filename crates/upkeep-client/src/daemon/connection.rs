@@ -11,11 +11,11 @@ use std::{
 };
 
 use serde_json::Value;
-use upkeep_os::socket;
-use upkeep_protocol::{
+use upkeep_core::{
     MAX_REQUEST, Message, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
     Unrecorded,
 };
+use upkeep_os::socket;
 use upkeep_store::{Home, daemon_lock, daemon_state};
 
 use crate::{Error, ErrorKind};

@@ -1,6 +1,6 @@
 //! Stopping every service for a shutdown, and starting them again if there is none after all.
 
-use upkeep_protocol::{Driver, Reply, Request};
+use upkeep_core::{Driver, Reply, Request};
 
 use super::{COMMAND_PATIENCE, wake};
 use crate::{Client, Error, Pending, Report, Run};

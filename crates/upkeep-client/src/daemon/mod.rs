@@ -14,8 +14,8 @@ mod watchdog;
 use std::time::Duration;
 
 use serde::Serialize;
+use upkeep_core::{Accepted, Driver, Reply, Request, Timestamp};
 use upkeep_os::{process::Snapshot, socket};
-use upkeep_protocol::{Accepted, Driver, Reply, Request, Timestamp};
 use upkeep_store::daemon_state::{self, DaemonState};
 
 pub(crate) use self::{

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use upkeep_core::{Request, RunId};
 use upkeep_keeper::{
     copies,
     discovery::{self, HomeProcesses},
 };
-use upkeep_protocol::{Request, RunId};
 use upkeep_store::{Home, daemon_lock, journal};
 
 use super::{Connection, Trouble, wake};

@@ -13,18 +13,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_os::{
-    daemon::isolate,
-    lock::{self, Lock},
-    process::{Identity, Process},
-    signal::Signal,
-};
-use upkeep_protocol::{
+use upkeep_core::{
     duration,
     watchdog::{
         HANG_TIMEOUT, Liveness, Observation, Step, next_step, restart_delay, restarts_in_a_row,
         running_time,
     },
+};
+use upkeep_os::{
+    daemon::isolate,
+    lock::{self, Lock},
+    process::{Identity, Process},
+    signal::Signal,
 };
 use upkeep_store::{
     Home, daemon_lock, daemon_log,

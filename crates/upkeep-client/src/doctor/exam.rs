@@ -5,8 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use upkeep_core::{Driver, InstanceId, RunState, upgrade::Record};
 use upkeep_os::process;
-use upkeep_protocol::{Driver, InstanceId, RunState, upgrade::Record};
 use upkeep_store::{daemon_lock, daemon_state};
 
 use crate::{Client, DaemonStatus, Error, Run};

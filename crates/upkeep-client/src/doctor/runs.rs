@@ -1,7 +1,7 @@
 //! Checks of each run's files.
 
 use serde::de::IgnoredAny;
-use upkeep_protocol::{Driver, InstanceId, RunState, Trouble, upgrade::Shelf};
+use upkeep_core::{Driver, InstanceId, RunState, Trouble, upgrade::Shelf};
 use upkeep_store::{
     alerts,
     journal::{self, ReadError},

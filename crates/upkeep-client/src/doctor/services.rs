@@ -1,6 +1,6 @@
 //! The check for services that are meant to be up, and are not.
 
-use upkeep_protocol::{Instance, InstanceId, Kind, NodeStatus, RunState, State};
+use upkeep_core::{Instance, InstanceId, Kind, NodeStatus, RunState, State};
 
 use super::{Exam, Finding, list};
 

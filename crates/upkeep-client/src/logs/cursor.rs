@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use upkeep_protocol::{InstanceId, RunId};
+use upkeep_core::{InstanceId, RunId};
 use upkeep_store::log::Position;
 
 use crate::Error;

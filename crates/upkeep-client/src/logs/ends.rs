@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use upkeep_protocol::{End, Event, Fact, InstanceId, Outcome, RunState, StopReason, Timestamp};
+use upkeep_core::{End, Event, Fact, InstanceId, Outcome, RunState, StopReason, Timestamp};
 use upkeep_store::{
     RunDir,
     journal::{self, Reader},

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use upkeep_protocol::{Driver, Instance, InstanceId, NodeStatus, RunId, RunState, Timestamp};
+use upkeep_core::{Driver, Instance, InstanceId, NodeStatus, RunId, RunState, Timestamp};
 
 use super::{LogStart, is_asked_for};
 use crate::{Client, Error, Run};

@@ -12,8 +12,8 @@ mod start;
 use std::{collections::BTreeSet, os::fd::BorrowedFd, path::Path, time::Duration};
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
+use upkeep_core::{InstanceId, RunState, Timestamp};
 use upkeep_os::{lock::Lock, watch::Watcher};
-use upkeep_protocol::{InstanceId, RunState, Timestamp};
 use upkeep_store::log::{self, Unfinished};
 
 pub(crate) use self::source::Source;

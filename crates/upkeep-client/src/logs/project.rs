@@ -5,8 +5,8 @@ use std::{
     path::Path,
 };
 
+use upkeep_core::{InstanceId, RunId, UnknownNode};
 use upkeep_os::watch::Watcher;
-use upkeep_protocol::{InstanceId, RunId, UnknownNode};
 use upkeep_store::{RunDir, journal, log::Start};
 
 use super::{

@@ -8,8 +8,8 @@ use std::{
     time::SystemTime,
 };
 
+use upkeep_core::{InstanceId, Timestamp};
 use upkeep_os::watch::Watcher;
-use upkeep_protocol::{InstanceId, Timestamp};
 use upkeep_store::{
     RunDir,
     log::{Start, Unfinished},

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::SystemTime};
 
-use upkeep_protocol::{Cursor, Fact, InstanceId, RunState};
+use upkeep_core::{Cursor, Fact, InstanceId, RunState};
 use upkeep_store::log::{self, Start};
 
 use super::{LogCursor, cursor::Positions};

@@ -10,7 +10,7 @@ mod unrecorded;
 
 use std::path::{Path, PathBuf};
 
-use upkeep_protocol::{Plan, Project, RunId, RunState};
+use upkeep_core::{Plan, Project, RunId, RunState};
 use upkeep_store::config_paths::{self, ConfigPaths};
 
 pub use self::namesakes::{Checkout, LocatedStatus, Namesake};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
-use upkeep_protocol::{Project, RunId, Status};
+use upkeep_core::{Project, RunId, Status};
 use upkeep_store::projects;
 
 use crate::{Client, Error, Run};

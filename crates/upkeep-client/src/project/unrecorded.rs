@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use upkeep_protocol::{Environment, Project};
+use upkeep_core::{Environment, Project};
 use upkeep_store::{config_paths, private::Private};
 
 use super::{Candidate, default_name, key_path, paths::without_common_suffix};

@@ -6,8 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use upkeep_core::{Event, Fact, InstanceId, RunState};
 use upkeep_os::lock::Lock;
-use upkeep_protocol::{Event, Fact, InstanceId, RunState};
 use upkeep_store::log::{Position, Start, Unfinished};
 
 use crate::{

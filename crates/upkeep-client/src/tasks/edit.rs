@@ -2,11 +2,11 @@
 
 use std::{fmt::Display, sync::Arc};
 
-use upkeep_model::plan::stored_variables;
-use upkeep_protocol::{
+use upkeep_core::{
     Command, Environment, Event, Fact, InstanceId, Kind, Layers, Order, Origin, Placement,
     Progress, Recipes, ReopenRequest, RunState, Spec,
 };
+use upkeep_model::plan::stored_variables;
 use upkeep_store::private::Private;
 
 use crate::{Error, Run, project};

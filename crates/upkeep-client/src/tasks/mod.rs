@@ -11,9 +11,7 @@ use std::{
     path::Path,
 };
 
-use upkeep_protocol::{
-    Driver, Instance, NodeName, Order, Plan, Progress, Request, RunId, RunRequest,
-};
+use upkeep_core::{Driver, Instance, NodeName, Order, Plan, Progress, Request, RunId, RunRequest};
 use upkeep_store::journal;
 
 pub use self::{

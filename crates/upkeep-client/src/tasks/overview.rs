@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
+use upkeep_core::{Progress, RunId, RunState, Timestamp};
 use upkeep_os::lock;
-use upkeep_protocol::{Progress, RunId, RunState, Timestamp};
 
 use crate::{Client, Error, Run};
 

@@ -1,7 +1,7 @@
 //! How each node of a task run went.
 
 use serde::Serialize;
-use upkeep_protocol::{
+use upkeep_core::{
     Cursor, Exit, InstanceId, Kind, NodeStatus, Progress, RunId, State, Status, duration,
 };
 use upkeep_store::journal;

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use upkeep_protocol::{Event, Instance, InstanceId, NodeName, NodeState, Progress, RunState};
+use upkeep_core::{Event, Instance, InstanceId, NodeName, NodeState, Progress, RunState};
 
 use crate::{Error, Events};
 

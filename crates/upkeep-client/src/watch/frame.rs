@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::Serialize;
-use upkeep_protocol::{
+use upkeep_core::{
     Cursor, Decision, Driver, Event, Exit, Inbox, InstanceId, RunId, State, Timestamp,
 };
 

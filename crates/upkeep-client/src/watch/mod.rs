@@ -12,8 +12,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use upkeep_core::{Driver, Event, Fact, Filter, InstanceId, Listen, Progress, Reply, Request};
 use upkeep_os::lock::Lock;
-use upkeep_protocol::{Driver, Event, Fact, Filter, InstanceId, Listen, Progress, Reply, Request};
 use upkeep_store::journal;
 
 pub use self::{

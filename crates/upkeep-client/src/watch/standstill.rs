@@ -1,6 +1,6 @@
 //! Whether a run can go any further by itself.
 
-use upkeep_protocol::{Driver, Instance, InstanceId, NodeStatus, Progress, RunState, State};
+use upkeep_core::{Driver, Instance, InstanceId, NodeStatus, Progress, RunState, State};
 
 use super::frame::{Failed, Standstill};
 

@@ -4,7 +4,7 @@ use std::{fmt::Display, ops::RangeInclusive, time::Duration};
 
 use bytesize::ByteSize;
 use toml::de::DeValue;
-use upkeep_protocol::duration;
+use upkeep_core::duration;
 
 use super::Value;
 

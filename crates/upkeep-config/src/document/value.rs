@@ -3,7 +3,7 @@
 use std::{ops::Range, rc::Rc};
 
 use toml::de::DeValue;
-use upkeep_protocol::Template;
+use upkeep_core::Template;
 
 use super::{Place, Source, keys};
 use crate::problem::Report;

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use upkeep_protocol::{Assignment, Template};
+use upkeep_core::{Assignment, Template};
 
 use super::{Declared, is_name, is_name_character};
 use crate::{

@@ -7,7 +7,7 @@ use std::{
     rc::Rc,
 };
 
-use upkeep_protocol::{Environment, Unset};
+use upkeep_core::{Environment, Unset};
 
 use super::{Declared, dotenv};
 use crate::document::{self, ReadError, Source, Value};

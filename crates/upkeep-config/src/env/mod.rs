@@ -5,7 +5,7 @@ mod files;
 mod scope;
 mod table;
 
-use upkeep_protocol::{Assignment, Inherit, MAX_REQUEST};
+use upkeep_core::{Assignment, Inherit, MAX_REQUEST};
 
 pub(crate) use scope::{Scope, Variables};
 

@@ -1,6 +1,6 @@
 //! Tries templates in the variables that a node will have.
 //!
-//! The layers are those of [`upkeep_protocol::Placement`], but looked through, not copied: with
+//! The layers are those of [`upkeep_core::Placement`], but looked through, not copied: with
 //! thousands of nodes that each see every port, copies would take quadratic time.
 
 mod exec_limits;
@@ -12,7 +12,7 @@ use std::{
     path::Path,
 };
 
-use upkeep_protocol::{
+use upkeep_core::{
     Assignment, Environment, Template, Unset, alert::NODE_VARIABLES, is_reserved_variable,
     port_variable,
 };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use toml::de::DeValue;
-use upkeep_protocol::{Assignment, Template, cycles};
+use upkeep_core::{Assignment, Template, cycles};
 
 use super::{Declared, NAME_HELP, is_name};
 use crate::{document::Value, problem::Report};

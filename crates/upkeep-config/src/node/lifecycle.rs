@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use upkeep_core::{Backoff, Leftovers, Policy, Restart, Spec, StopPolicy, StopTarget};
 use upkeep_os::signal::Signal;
-use upkeep_protocol::{Backoff, Leftovers, Policy, Restart, Spec, StopPolicy, StopTarget};
 
 use super::{command, watched};
 use crate::{

@@ -12,7 +12,7 @@ pub(crate) mod timezone;
 mod watched;
 
 use toml::de::DeValue;
-use upkeep_protocol::{
+use upkeep_core::{
     Command, Inherit, Kind, MAX_MESSAGE, Node, NodeName, Policy, Schedule, Spec, Template,
 };
 

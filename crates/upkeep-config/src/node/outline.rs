@@ -1,8 +1,6 @@
 //! The first look at a node: the little that other nodes depend on.
 
-use upkeep_protocol::{
-    Kind, MAX_INSTANCES, MAX_REPLICAS, Node, NodeName, Policy, Port, RunId, Spec,
-};
+use upkeep_core::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, NodeName, Policy, Port, RunId, Spec};
 
 use super::socket;
 use crate::document::{Table, Value, keys};

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use http::{HeaderName, HeaderValue, Uri};
 use toml::de::DeValue;
-use upkeep_protocol::{Probe, Template};
+use upkeep_core::{Probe, Template};
 
 use super::command;
 use crate::{

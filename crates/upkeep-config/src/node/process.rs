@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use toml::de::DeValue;
+use upkeep_core::{Limit, LogPolicy, Spec};
 use upkeep_os::launch::limit_names;
-use upkeep_protocol::{Limit, LogPolicy, Spec};
 
 use super::account;
 use crate::document::{Table, Value, keys};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Policy, Readiness, Restart};
+use upkeep_core::{Policy, Readiness, Restart};
 
 use crate::document::{Table, Value};
 

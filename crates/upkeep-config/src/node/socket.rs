@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use toml::de::DeValue;
+use upkeep_core::{Policy, Port, Probe, Spec, Template};
 use upkeep_os::listener::Address;
-use upkeep_protocol::{Policy, Port, Probe, Spec, Template};
 
 use super::Outline;
 use crate::{document::Value, env::Scope};

@@ -1,7 +1,7 @@
 //! Reads how a service is seen to have started and to be well: `control`, `pidfile`, `ready` and
 //! `health`.
 
-use upkeep_protocol::{Health, HealthSource, OnSilent, Policy, Probe, Readiness, Spec, Template};
+use upkeep_core::{Health, HealthSource, OnSilent, Policy, Probe, Readiness, Spec, Template};
 
 use super::{
     Outline, path,
@@ -38,8 +38,7 @@ pub(crate) fn read(node: &Outline<'_>, scope: &Scope<'_>, policy: &mut Policy, s
         (Some(timeout), _) => policy.start_timeout = timeout,
         // The default must not end a wait that was asked for.
         (None, Readiness::After(wait)) if wait >= policy.start_timeout => {
-            policy.start_timeout =
-                (wait + policy.start_timeout).min(upkeep_protocol::duration::MAX);
+            policy.start_timeout = (wait + policy.start_timeout).min(upkeep_core::duration::MAX);
         }
         (None, _) => {}
     }

@@ -1,7 +1,7 @@
 //! The time zone of a schedule.
 
 use jiff::tz::{self, TimeZone};
-use upkeep_protocol::Node;
+use upkeep_core::Node;
 
 use crate::document::{Table, Value};
 

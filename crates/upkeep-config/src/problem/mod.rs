@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use serde::Serialize;
-use upkeep_protocol::error_text;
+use upkeep_core::error_text;
 
 pub(crate) use report::Report;
 pub(crate) use secrecy::Secrecy;

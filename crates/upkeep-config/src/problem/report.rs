@@ -6,7 +6,7 @@ use std::{
     ops::Range,
 };
 
-use upkeep_protocol::{error_text, nearest};
+use upkeep_core::{error_text, nearest};
 
 use super::{Error, Excerpt, Problem, Secrecy};
 use crate::document::Place;

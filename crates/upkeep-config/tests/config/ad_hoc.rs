@@ -1,6 +1,6 @@
 use serde_json::json;
 use upkeep_config::{Error, ad_hoc, describe, folder_project};
-use upkeep_protocol::{Command, Plan};
+use upkeep_core::{Command, Plan};
 
 use crate::{Folder, assert_says};
 

@@ -1,5 +1,5 @@
 use upkeep_config::Error;
-use upkeep_protocol::Plan;
+use upkeep_core::Plan;
 
 use crate::{Folder, assert_says, positions, variable, web};
 

@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use upkeep_config::load;
-use upkeep_protocol::MAX_INSTANCES;
+use upkeep_core::MAX_INSTANCES;
 
 use crate::{Folder, assert_says, error, inherited, plan, web};
 

@@ -15,7 +15,7 @@ use std::{fs, path::PathBuf};
 
 use tempfile::TempDir;
 use upkeep_config::{Error, load};
-use upkeep_protocol::{Environment, Layers, Plan, Recipes};
+use upkeep_core::{Environment, Layers, Plan, Recipes};
 
 struct Folder(TempDir);
 

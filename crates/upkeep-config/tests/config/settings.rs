@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use upkeep_config::describe;
-use upkeep_protocol::{Command, Policy, Spec};
+use upkeep_core::{Command, Policy, Spec};
 
 use crate::{assert_says, error, plan, web};
 

@@ -1,11 +1,11 @@
 //! One try at the oldest event that an alert is owed.
 
 use tokio::sync::oneshot;
-use upkeep_model::alerts::{Attempt, Delivery, Ticket};
-use upkeep_protocol::{
+use upkeep_core::{
     Environment, Event, Fact, FileId, InstanceId, LogOffsets,
     alert::{AlertBook, AlertId, Claim, Order, SendError},
 };
+use upkeep_model::alerts::{Attempt, Delivery, Ticket};
 use upkeep_store::{FileError, RunDir, alerts, journal, private::Private};
 
 use crate::{blocking, errand, forge::Forge};

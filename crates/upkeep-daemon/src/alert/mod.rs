@@ -7,13 +7,13 @@ mod delivery;
 
 use std::{io, time::Duration};
 
-use upkeep_keeper::{Job, Outcome};
-use upkeep_os::{daemon::own_executable, launch::Launch};
-use upkeep_protocol::{
+use upkeep_core::{
     Environment, NodeName, RunId,
     alert::{Order, SENDER_ARG, SendError},
     duration, port_variable,
 };
+use upkeep_keeper::{Job, Outcome};
+use upkeep_os::{daemon::own_executable, launch::Launch};
 use upkeep_store::Home;
 
 pub(crate) use self::delivery::{Report, Round, send_heartbeat};

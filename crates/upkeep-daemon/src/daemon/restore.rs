@@ -2,8 +2,8 @@
 
 use std::{io, os::unix::net::UnixListener, time::Duration};
 
+use upkeep_core::Request;
 use upkeep_model::Now;
-use upkeep_protocol::Request;
 
 use super::Daemon;
 use crate::{

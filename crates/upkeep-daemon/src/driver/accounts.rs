@@ -9,9 +9,9 @@ use std::{
     time::Duration,
 };
 
+use upkeep_core::InstanceId;
 use upkeep_model::Now;
 use upkeep_os::account::{Account, AccountError};
-use upkeep_protocol::InstanceId;
 
 use super::Driver;
 use crate::{

@@ -6,10 +6,10 @@ use std::{
     thread,
 };
 
+use upkeep_core::InstanceId;
 use upkeep_keeper::Request;
 use upkeep_model::{Action, Input, Notice, Now};
 use upkeep_os::{process::TreeMemory, signal::Signal};
-use upkeep_protocol::InstanceId;
 
 use super::{Driver, recorder::Waiter};
 use crate::mail::{LaunchOrder, News};

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use tokio::sync::oneshot;
+use upkeep_core::{
+    Assignment, Environment, EnvironmentUpdate, Fact, Plan, RunState,
+    alert::{AlertBook, AlertId, AlertSpec, Claim, Progress, Surroundings},
+};
 use upkeep_model::{
     Moment, Now,
     alerts::{Chore, Couriers, Heartbeats, Ticket, identify},
     plan::stored_variables,
-};
-use upkeep_protocol::{
-    Assignment, Environment, EnvironmentUpdate, Fact, Plan, RunState,
-    alert::{AlertBook, AlertId, AlertSpec, Claim, Progress, Surroundings},
 };
 use upkeep_store::{FileError, RunDir, alerts, private::Private};
 

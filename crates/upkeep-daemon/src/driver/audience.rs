@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use upkeep_core::{Event, Listen, NodeName, Reply};
 use upkeep_model::{Moment, Now};
-use upkeep_protocol::{Event, Listen, NodeName, Reply};
 
 /// How much each further watch delays routine events for all.
 const PACE: Duration = Duration::from_millis(10);

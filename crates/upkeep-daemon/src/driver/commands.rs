@@ -5,12 +5,12 @@
 
 use std::{collections::BTreeSet, mem};
 
+use upkeep_core::{Fact, FileId, NodeName, SideFile, StartMode, upgrade::UpgradeRequest};
 use upkeep_model::{
     Now, Targets,
     plan::{self, Context, Planned, Request},
 };
 use upkeep_os::{daemon::own_executable, port};
-use upkeep_protocol::{Fact, FileId, NodeName, SideFile, StartMode, upgrade::UpgradeRequest};
 use upkeep_store::{
     FileError,
     shelf::{self, ReleaseDir},

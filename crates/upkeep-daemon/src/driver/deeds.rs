@@ -4,12 +4,12 @@
 use std::{path::Path, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
-use upkeep_model::{Deed, Now, Retention, Work};
-use upkeep_os::lock::Lock;
-use upkeep_protocol::{
+use upkeep_core::{
     InstanceId, LogOffsets, NodeName,
     upgrade::{CRITICAL, Fault, Reason, Record, Status},
 };
+use upkeep_model::{Deed, Now, Retention, Work};
+use upkeep_os::lock::Lock;
 use upkeep_store::{FileError, RunDir, log, shelf::ReleaseDir};
 
 use super::{Driver, recorder::Waiter};

@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Serialize, de::DeserializeOwned};
-use upkeep_protocol::{Environment, FileId, Recipes, RunState, SideFile, SideFiles};
+use upkeep_core::{Environment, FileId, Recipes, RunState, SideFile, SideFiles};
 use upkeep_store::{FileError, home::RunDir, private::Private};
 
 pub(super) struct Files {

@@ -3,9 +3,9 @@
 use std::{error::Error, rc::Rc, time::Duration};
 
 use tokio::sync::Notify;
+use upkeep_core::{InstanceId, Probe, Spec};
 use upkeep_keeper::{Job, Outcome, protocol::ReadyLine};
 use upkeep_model::{Input, Notice, Now, ProbeId, Question, Verdict};
-use upkeep_protocol::{InstanceId, Probe, Spec};
 
 use super::{Driver, launch::unknown};
 use crate::{

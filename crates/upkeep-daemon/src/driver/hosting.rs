@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, fs};
 
 use tokio::sync::oneshot;
+use upkeep_core::{Environment, FileId, HostRequest, InstanceId, Reply};
 use upkeep_keeper::Relay;
 use upkeep_model::Now;
-use upkeep_protocol::{Environment, FileId, HostRequest, InstanceId, Reply};
 use upkeep_store::FileError;
 
 use super::Driver;

@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
+use upkeep_core::InstanceId;
 use upkeep_keeper::{Hint, Incarnation, Notified, Request, State, protocol::ReadyLine};
 use upkeep_model::{Input, Notice, Now};
-use upkeep_protocol::InstanceId;
 
 use super::{Driver, launch::retention};
 use crate::link::{Link, LinkEvent, Requests, Socket};

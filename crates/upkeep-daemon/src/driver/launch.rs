@@ -1,12 +1,12 @@
 //! Launching an incarnation from what is stored of its node.
 
+use upkeep_core::{InstanceId, Kind, Layers, LogPolicy, Spec, StartFailure};
 use upkeep_keeper::{
     Request, Spawn, Stdin, frame,
     protocol::{PIDFILE_VERSION, Pidfile},
 };
 use upkeep_model::{Input, Now};
 use upkeep_os::{port, shortage::is_shortage};
-use upkeep_protocol::{InstanceId, Kind, Layers, LogPolicy, Spec, StartFailure};
 use upkeep_store::log::Retention;
 
 use super::{Driver, helpers::ready_pattern, port_owner};

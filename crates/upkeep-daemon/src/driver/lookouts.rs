@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, error::Error, future, time::Duration};
 
+use upkeep_core::{Event, FileId, NodeName, NodeState};
 use upkeep_model::Now;
-use upkeep_protocol::{Event, FileId, NodeName, NodeState};
 
 use super::{Driver, launch::unknown};
 use crate::{

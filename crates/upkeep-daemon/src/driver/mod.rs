@@ -27,14 +27,14 @@ mod time_zones;
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::sync::oneshot;
+use upkeep_core::{
+    Accepted, Cursor, Event, InstanceId, Listen, NodeName, Reply, RunId, RunState, StartFailure,
+    Unrecorded,
+};
 use upkeep_model::{Adoption, Effect, Moment, Now, Run, Targets};
 use upkeep_os::{
     process::{self, Identity, Snapshot},
     signal::Signal,
-};
-use upkeep_protocol::{
-    Accepted, Cursor, Event, InstanceId, Listen, NodeName, Reply, RunId, RunState, StartFailure,
-    Unrecorded,
 };
 use upkeep_store::{
     FileError,

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, iter, time::Duration};
 
+use upkeep_core::{InstanceId, Spawned};
 use upkeep_model::{Input, Now, ProbeId, Question, Verdict};
 use upkeep_os::{port, process::Snapshot};
-use upkeep_protocol::{InstanceId, Spawned};
 
 use super::{Driver, port_owner};
 use crate::blocking;

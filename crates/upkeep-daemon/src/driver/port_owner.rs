@@ -1,7 +1,7 @@
 //! Naming the program that has a port. That reads every process's descriptors, so it is done off the loop.
 
+use upkeep_core::StartFailure;
 use upkeep_os::port::{self, Owner};
-use upkeep_protocol::StartFailure;
 
 use crate::blocking;
 

@@ -1,8 +1,8 @@
 //! Letting go of a run's files. The client has chosen them, and each is looked at again here,
 //! where no start can come between the look and the removal.
 
+use upkeep_core::{InstanceId, RunState};
 use upkeep_model::Now;
-use upkeep_protocol::{InstanceId, RunState};
 use upkeep_store::{FileError, RunDir, discard, journal::SyncJob};
 
 use super::Driver;

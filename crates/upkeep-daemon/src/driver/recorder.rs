@@ -5,8 +5,8 @@
 use std::{collections::VecDeque, time::Duration};
 
 use tokio::sync::oneshot;
+use upkeep_core::{Accepted, Event, Fact, Reply, RunState};
 use upkeep_model::{Moment, Now};
-use upkeep_protocol::{Accepted, Event, Fact, Reply, RunState};
 use upkeep_store::{
     FileError,
     journal::{SyncJob, Synced, Writer},

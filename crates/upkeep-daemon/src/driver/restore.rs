@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use upkeep_core::{FileId, RunState};
 use upkeep_model::{Now, Run};
-use upkeep_protocol::{FileId, RunState};
 use upkeep_store::{FileError, RunDir, private::Private, projects, shelf::ReleaseDir};
 
 use super::Driver;

@@ -1,8 +1,8 @@
 //! A keeper's state, in the model's words.
 
+use upkeep_core::{Exit, InstanceId, Kind, ProcessName, Spawned, StartFailure};
 use upkeep_keeper::{Member, Phase, State};
 use upkeep_model::{Sighting, Stage};
-use upkeep_protocol::{Exit, InstanceId, Kind, ProcessName, Spawned, StartFailure};
 
 use super::Driver;
 use crate::site;

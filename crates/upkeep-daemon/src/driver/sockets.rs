@@ -4,13 +4,13 @@
 use std::{io, os::fd::OwnedFd, path::Path, sync::Arc, time::Duration};
 
 use tokio::net::unix::pipe::Receiver;
+use upkeep_core::{InstanceId, StartFailure};
 use upkeep_keeper::Request;
 use upkeep_model::{Input, Now};
 use upkeep_os::{
     listener::{self, Address},
     shortage::is_shortage,
 };
-use upkeep_protocol::{InstanceId, StartFailure};
 
 use super::{Driver, launch, port_owner::BindError};
 use crate::link::Socket;

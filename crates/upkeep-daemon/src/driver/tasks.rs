@@ -2,12 +2,12 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use upkeep_model::plan::{self, Context};
-use upkeep_os::port;
-use upkeep_protocol::{
+use upkeep_core::{
     Charter, Definition, Edit, Environment, FileId, Node, Origin, Plan, Recipes, RunRequest,
     RunState, SideFiles,
 };
+use upkeep_model::plan::{self, Context};
+use upkeep_os::port;
 use upkeep_store::FileError;
 
 use super::Driver;
@@ -92,6 +92,6 @@ impl Driver {
 }
 
 /// Whether an event may set a finished task run going again.
-pub(super) fn may_reopen(event: &upkeep_protocol::Event) -> bool {
+pub(super) fn may_reopen(event: &upkeep_core::Event) -> bool {
     ["edit-committed", "command-accepted", "cancellation-requested"].contains(&event.kind.as_str())
 }

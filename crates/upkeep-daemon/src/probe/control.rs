@@ -6,9 +6,9 @@ use http_body_util::Empty;
 use hyper::{Method, Request, StatusCode, body::Bytes, header::CONTENT_LENGTH};
 use serde_json::Value;
 use tokio::net::UnixStream;
+use upkeep_core::{SelfReport, duration};
 use upkeep_model::ControlStatus;
 use upkeep_os::socket;
-use upkeep_protocol::{SelfReport, duration};
 
 use super::http::exchange;
 

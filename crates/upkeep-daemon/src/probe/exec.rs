@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
+use upkeep_core::Exit;
 use upkeep_keeper::{Job, Outcome};
 use upkeep_os::shortage;
-use upkeep_protocol::Exit;
 
 use crate::{errand, forge::Forge, site};
 

@@ -13,7 +13,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
-use upkeep_protocol::{Placement, Template};
+use upkeep_core::{Placement, Template};
 
 use super::{address::Address, label, tls};
 use crate::SiteError;

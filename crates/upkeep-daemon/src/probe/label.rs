@@ -1,7 +1,7 @@
 //! How a command or URL is named in the journal. Either may hold a password, so only the part
 //! that identifies it is shown.
 
-use upkeep_protocol::{Command, Placement, Template};
+use upkeep_core::{Command, Placement, Template};
 
 /// The program that a command runs, or `sh` for a script in which that is not obvious.
 pub(crate) fn program(command: &Command) -> String {

@@ -13,10 +13,10 @@ mod tls;
 use std::{cell::Cell, fmt::Display, io, path::PathBuf, time::Duration};
 
 use tokio::time::Instant;
+use upkeep_core::{Probe, duration};
 use upkeep_keeper::Job;
 use upkeep_model::Verdict;
 use upkeep_os::shortage::is_shortage;
-use upkeep_protocol::{Probe, duration};
 
 pub(crate) use self::control::request_stop;
 use self::{address::Address, http::HttpCheck};

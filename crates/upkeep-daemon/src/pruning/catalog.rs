@@ -5,9 +5,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use upkeep_core::{NodeName, RunId, Timestamp};
 use upkeep_model::prune::{self, Candidate};
 use upkeep_os::lock;
-use upkeep_protocol::{NodeName, RunId, Timestamp};
 use upkeep_store::{Home, RunDir, alerts, discard, journal, projects, prune_policy};
 
 use crate::driver::is_abandoned;

@@ -15,7 +15,7 @@ use std::{
 };
 
 use tokio::sync::{Notify, mpsc, oneshot};
-use upkeep_protocol::{NodeName, RunId, RunState, StoppedService};
+use upkeep_core::{NodeName, RunId, RunState, StoppedService};
 use upkeep_store::Home;
 
 use self::catalog::Catalog;

@@ -1,7 +1,7 @@
 //! The loop's part in pruning: a last check of each thing, and the rename that takes it out of use.
 
+use upkeep_core::{NodeName, RunId, Timestamp};
 use upkeep_model::Now;
-use upkeep_protocol::{NodeName, RunId, Timestamp};
 use upkeep_store::{FileError, journal, projects};
 
 use super::{Expired, catalog::has_client};

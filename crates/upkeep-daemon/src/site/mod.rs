@@ -7,13 +7,11 @@ use std::sync::Arc;
 
 use upkeep_keeper::frame;
 
+use upkeep_core::{Command, Defaults, Exit, Kind, Layers, Placement, Spec, Unset, upgrade::Berth};
 use upkeep_os::{
     account::{self, Account, AccountError},
     launch::{Launch, Limit, MAX_EXEC_SIZE},
     listener::Address,
-};
-use upkeep_protocol::{
-    Command, Defaults, Exit, Kind, Layers, Placement, Spec, Unset, upgrade::Berth,
 };
 use upkeep_store::FileError;
 

@@ -10,8 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use upkeep_core::Command;
 use upkeep_os::launch::{DEFAULT_PATH, LaunchError, Step};
-use upkeep_protocol::Command;
 
 use super::Site;
 use crate::probe::label;

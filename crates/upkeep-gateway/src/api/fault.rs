@@ -8,7 +8,7 @@ use hyper::{
 };
 use serde_json::{Value, json};
 use upkeep_client::{Error, ErrorKind};
-use upkeep_protocol::error_text;
+use upkeep_core::error_text;
 
 use super::JSON;
 use crate::http::{Body, Response};

@@ -10,7 +10,7 @@ use upkeep_client::{
     Error, ErrorKind, InstanceId, NodeName, RunId,
     hosting::{Child, Parting, Seat, Server},
 };
-use upkeep_protocol::Environment;
+use upkeep_core::Environment;
 
 use super::{
     Life, Link, Loss, Source, Wish,

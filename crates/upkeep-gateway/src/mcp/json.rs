@@ -7,7 +7,7 @@ use serde::{
     de::{DeserializeOwned, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::value::RawValue;
-use upkeep_protocol::json_size;
+use upkeep_core::json_size;
 
 /// One member of an object. Both parts are JSON text, and slices of the object.
 #[derive(Debug, Clone, Copy)]

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json, value::RawValue};
-use upkeep_protocol::error_text;
+use upkeep_core::error_text;
 
 use super::{
     json,

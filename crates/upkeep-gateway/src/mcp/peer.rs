@@ -3,7 +3,7 @@
 use std::future;
 
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use upkeep_protocol::json_size;
+use upkeep_core::json_size;
 
 use super::{
     Link, Loss, Message, Packet,

@@ -14,7 +14,7 @@ use tokio::{
     time,
 };
 use upkeep_client::InstanceId;
-use upkeep_protocol::alert::HomeAlarm;
+use upkeep_core::alert::HomeAlarm;
 use upkeep_store::{FileError, Home, tunnel as store};
 
 use super::{

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
-use upkeep_protocol::json_size;
+use upkeep_core::json_size;
 
 use crate::mcp::{MAX_MESSAGE, json};
 

@@ -7,7 +7,7 @@ use upkeep_client::{
     Client, InstanceId, NodeName, Run, RunId,
     hosting::{Child, Seat, Server},
 };
-use upkeep_protocol::{
+use upkeep_core::{
     Environment, EnvironmentUpdate, Kind, Node, Plan, Policy, Project, Readiness, Restart, Spec,
     Template,
 };
@@ -86,8 +86,7 @@ fn define(
     argv: &[String],
     dir: Option<String>,
 ) -> Result<Server, String> {
-    let argv =
-        upkeep_protocol::Command::Argv(argv.iter().map(|it| Template::literal(it)).collect());
+    let argv = upkeep_core::Command::Argv(argv.iter().map(|it| Template::literal(it)).collect());
     let ready = Readiness::After(Duration::ZERO);
     let policy = Policy { ready, restart: Restart::Never, ..Policy::default() };
     let spec = Spec { dir: dir.as_deref().map(Template::literal), ..Spec::new(argv) };

@@ -11,7 +11,7 @@ use std::{
 };
 
 use upkeep_config::Error;
-use upkeep_protocol::MAX_REPLICAS;
+use upkeep_core::MAX_REPLICAS;
 
 use self::expand::Vars;
 use crate::{
@@ -116,7 +116,7 @@ fn shared(mut project: Fields, top: &mut Table, cx: &Context) -> Shared {
         project.take(key);
     }
     if let Some((name, at)) = project.read("name", cx, Item::string) {
-        top.set("name", upkeep_protocol::RunId::sanitized(&name).as_str(), &at);
+        top.set("name", upkeep_core::RunId::sanitized(&name).as_str(), &at);
     }
     if let Some(commands) = project.take("env_cmds") {
         let help = "set them in each command that needs them, as in `export NAME=$$(COMMAND); …`";

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use upkeep_protocol::MAX_REPLICAS;
+use upkeep_core::MAX_REPLICAS;
 
 use super::{INSTANCE_VARIABLE, UNUSED, command::Command, watch};
 use crate::{

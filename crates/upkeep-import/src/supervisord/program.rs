@@ -1,6 +1,6 @@
 //! One `[program:NAME]`.
 
-use upkeep_protocol::MAX_REPLICAS;
+use upkeep_core::MAX_REPLICAS;
 
 use super::{Shared, declare, expand::Names, expanded, ini::Section, words};
 use crate::{

@@ -14,8 +14,8 @@ use std::{fs, path::PathBuf};
 use serde_json::Value;
 use tempfile::TempDir;
 use upkeep_config::{Error, Problem};
+use upkeep_core::{Environment, Plan};
 use upkeep_import::{Conversion, Format};
-use upkeep_protocol::{Environment, Plan};
 
 /// A folder with another tool's config, and the caller's variables.
 struct Folder {

@@ -4,8 +4,8 @@ use std::fs;
 
 use proptest::{prelude::*, sample::select};
 use serde_json::json;
+use upkeep_core::Plan;
 use upkeep_import::Format;
-use upkeep_protocol::Plan;
 
 use crate::{Folder, compose, folder, mcp, pm2, procfile, supervisord};
 
@@ -83,7 +83,7 @@ proptest! {
         prop_assert!(runs_like_its_conversion(&folder));
         let node = folder.node("a");
         for template in [&node["run"][2], &node["env"]["A"]] {
-            let template: upkeep_protocol::Template = template.as_str().unwrap().parse().unwrap();
+            let template: upkeep_core::Template = template.as_str().unwrap().parse().unwrap();
             prop_assert_eq!(template.expand(|_| None).unwrap(), &*word);
         }
     }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_protocol::{
+use upkeep_core::{
     Fact, FileId, RunState,
     alert::{AlertId, SendError},
 };

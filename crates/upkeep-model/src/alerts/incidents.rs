@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{
+use upkeep_core::{
     Dormant, Fact, Instance, InstanceId, NodeName, Outcome, STABLE, Timestamp,
     alert::{Incident, IncidentReport, Resolution, Subject},
 };

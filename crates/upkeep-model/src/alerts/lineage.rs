@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use upkeep_protocol::alert::{AlertId, AlertSpec};
+use upkeep_core::alert::{AlertId, AlertSpec};
 
 /// The signs that two alerts are the same one, surest first. In each, the order of the file decides.
 const SIGNS: [fn(&AlertSpec, &AlertSpec) -> bool; 4] = [
@@ -40,7 +40,7 @@ pub fn identify(
 
 #[cfg(test)]
 mod tests {
-    use upkeep_protocol::{Command, Inherit, alert::Target};
+    use upkeep_core::{Command, Inherit, alert::Target};
 
     use super::*;
 

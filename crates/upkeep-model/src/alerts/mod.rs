@@ -12,7 +12,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use upkeep_protocol::{
+use upkeep_core::{
     Backoff, Fact, FileId, RunState, Timestamp,
     alert::{AlertId, Claim, HomeAlarm, Progress, SavedAlerts, SendError, Subscription, Trouble},
 };

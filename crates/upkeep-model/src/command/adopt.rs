@@ -1,6 +1,6 @@
 //! A new daemon taking charge of a run.
 
-use upkeep_protocol::{End, Ending, Fact, Graph, InstanceId, Kind, NodeState, Outcome};
+use upkeep_core::{End, Ending, Fact, Graph, InstanceId, Kind, NodeState, Outcome};
 
 use crate::{Action, Now, Run, recovery::Inheritance};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Fact, Instance, InstanceId, Next, NodeName, NodeState, Timestamp};
+use upkeep_core::{Fact, Instance, InstanceId, Next, NodeName, NodeState, Timestamp};
 
 use crate::{Now, Run};
 

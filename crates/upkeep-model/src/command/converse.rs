@@ -1,7 +1,7 @@
 //! What nodes and people say to each other: surfaces, answers, attestations and nodes' own events.
 
 use serde_json::Value;
-use upkeep_protocol::{
+use upkeep_core::{
     Draft, Fact, InstanceId, Kind, MAX_MESSAGE, NodeName, NodeStatus, Progress, SurfaceId,
     UnknownNode,
 };

@@ -2,7 +2,7 @@
 //!
 //! None is ever restarted here: a new process needs new pipes, and only its client has those.
 
-use upkeep_protocol::{
+use upkeep_core::{
     Fact, FileId, InstanceId, Kind, MAX_REPLICAS, NodeName, NodeState, Seat, UnknownNode,
 };
 

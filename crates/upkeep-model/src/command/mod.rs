@@ -8,7 +8,7 @@ mod converse;
 mod host;
 mod restore;
 
-use upkeep_protocol::{ChangeSet, Fact, FileId, InstanceId, NodeName, UnknownNode};
+use upkeep_core::{ChangeSet, Fact, FileId, InstanceId, NodeName, UnknownNode};
 
 pub(crate) use self::converse::check_message;
 pub use self::{adopt::Adoption, changes::Change};

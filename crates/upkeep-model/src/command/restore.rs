@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Definition, Fact, FileId, InstanceId, Kind, NodeName, Policy, Project, Readiness, Restart,
     upgrade::{Shelf, Version},
 };

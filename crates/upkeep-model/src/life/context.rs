@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{
-    Fact, Incarnation, Instance, InstanceId, Kind, Leftovers, Policy, StopTarget,
-};
+use upkeep_core::{Fact, Incarnation, Instance, InstanceId, Kind, Leftovers, Policy, StopTarget};
 
 use crate::{Action, Moment, Now, ledger::Ledger};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{
+use upkeep_core::{
     End, Exit, Fact, Kind, LogOffsets, Outcome, ProcessName, Readiness, Retry, StartFailure,
     StopReason, duration,
 };

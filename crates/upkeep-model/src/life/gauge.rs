@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Fact, StopReason};
+use upkeep_core::{Fact, StopReason};
 
 use super::Context;
 use crate::{Action, Moment, Notice};

@@ -1,6 +1,6 @@
 //! What keeps upkeep from supervising an incarnation. None of it counts against the process.
 
-use upkeep_protocol::StartFailure;
+use upkeep_core::StartFailure;
 
 use super::{Context, Life, Phase, end::Remains};
 use crate::Notice;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Condition, Fact, Kind, Readiness, Spawned, StopReason, Timestamp};
+use upkeep_core::{Condition, Fact, Kind, Readiness, Spawned, StopReason, Timestamp};
 
 use super::{
     CHECK_TIMEOUT, Context, Life, Phase, end::Remains, launch_deadline, poll::Poll,

@@ -20,7 +20,7 @@ mod stopping;
 
 use std::time::Duration;
 
-use upkeep_protocol::{Condition, Fact, STABLE, SelfReport, StartFailure, StopReason};
+use upkeep_core::{Condition, Fact, STABLE, SelfReport, StartFailure, StopReason};
 
 pub(crate) use self::context::Context;
 use self::{

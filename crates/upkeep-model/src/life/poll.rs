@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::duration;
+use upkeep_core::duration;
 
 use super::Context;
 use crate::{Action, Moment, ProbeId, Question, Verdict};

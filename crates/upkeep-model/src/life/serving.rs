@@ -1,6 +1,6 @@
 //! A service that has been ready, and the health checks on it.
 
-use upkeep_protocol::{Condition, Fact, Health, HealthSource, OnSilent, duration};
+use upkeep_core::{Condition, Fact, Health, HealthSource, OnSilent, duration};
 
 use super::{
     Context,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Instance, Readiness, SelfReport};
+use upkeep_core::{Instance, Readiness, SelfReport};
 
 use super::{
     Context,

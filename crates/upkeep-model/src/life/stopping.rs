@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Draining, Fact, Incarnation, ProcessName};
+use upkeep_core::{Draining, Fact, Incarnation, ProcessName};
 
 use super::{Context, end::Remains, poll::Poll};
 use crate::{Action, Moment, Notice, ProbeId, Question, Verdict};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Change, ChangeAction, Graph, Instance, InstanceId, Kind, Next, NodeName, RunState, StopReason,
 };
 

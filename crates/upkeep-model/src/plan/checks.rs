@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_protocol::{Definition, InstanceId, NodeName, RunState, StartMode, UnknownNode};
+use upkeep_core::{Definition, InstanceId, NodeName, RunState, StartMode, UnknownNode};
 
 use super::definitions::{Definitions, existing, is_live};
 use crate::Refusal;

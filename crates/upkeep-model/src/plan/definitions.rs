@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Definition, Fact, FileId, InstanceId, Kind, Node, NodeName, NodeState, Plan, Recipes, RunState,
     SideFiles, Spec, StartMode, port_variable,
 };

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Condition, Defaults, Definition, FileId, Inherit, Kind, NodeState, Plan, Policy, Readiness,
     RunState, SideFiles, Spec, Template,
 };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Environment, Fact, FileId, InstanceId, Recipes, RunState, SideFile, SideFiles, Timestamp,
 };
 

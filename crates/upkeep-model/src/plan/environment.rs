@@ -11,7 +11,7 @@ use std::{
     sync::Arc,
 };
 
-use upkeep_protocol::{
+use upkeep_core::{
     Environment, EnvironmentUpdate, FileId, Inherit, Kind, Node, NodeName, NodeState, Plan,
     RunState, SideFiles, Spec,
 };

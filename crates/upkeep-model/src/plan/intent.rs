@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{Instance, InstanceId, Kind, Next, NodeName, RunState, StartMode};
+use upkeep_core::{Instance, InstanceId, Kind, Next, NodeName, RunState, StartMode};
 
 use super::{
     needs,

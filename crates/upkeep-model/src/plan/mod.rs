@@ -32,7 +32,7 @@ use std::{
     path::PathBuf,
 };
 
-use upkeep_protocol::{
+use upkeep_core::{
     Fact, FileId, InstanceId, NodeName, RunId, RunState, SideFile, SideFiles, StartRequest,
     upgrade::{ReleaseFolder, UpgradeRequest},
 };

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{Graph, Instance, InstanceId, NodeName, NodeState, RunState};
+use upkeep_core::{Graph, Instance, InstanceId, NodeName, NodeState, RunState};
 
 /// The instances to start, each with the node that needs it, if it is a finished task.
 pub(super) type Starts<'a> = BTreeMap<&'a InstanceId, Option<&'a NodeName>>;

@@ -5,7 +5,7 @@ use std::{
     ops::RangeInclusive,
 };
 
-use upkeep_protocol::{Node, NodeName, NodeState, Port, RunState};
+use upkeep_core::{Node, NodeName, NodeState, Port, RunState};
 
 use super::Context;
 use crate::Refusal;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{
+use upkeep_core::{
     ChangeSet, Difference, Environment, EnvironmentUpdate, Fact, InstanceId, Kind, NodeName,
     NodeState, Plan, RunId, RunState, StartMode, StartRequest,
 };

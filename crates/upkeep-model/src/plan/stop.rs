@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_protocol::{
+use upkeep_core::{
     Change, ChangeAction, ChangeSet, Closing, Fact, Graph, InstanceId, Progress, RunState,
 };
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Change, ChangeAction, ChangeSet, Definition, Difference, Environment, EnvironmentUpdate, Fact,
     FileId, InstanceId, Kind, Node, NodeName, Plan, Recipes, ReleaseState, RunState, StartMode,
     alert::NODE_VARIABLES,

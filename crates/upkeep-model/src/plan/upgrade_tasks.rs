@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use upkeep_protocol::{
+use upkeep_core::{
     Assignment, Command, Definition, FileId, Inherit, Kind, Node, NodeName, Policy, Spec, Template,
     upgrade::{Berth, Chore, Fetch, Goal, Release, Shelf, Version},
 };

@@ -5,7 +5,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use upkeep_protocol::{Assignment, Kind, Spec, Template, is_reserved_variable};
+use upkeep_core::{Assignment, Kind, Spec, Template, is_reserved_variable};
 
 /// The last assignment of each variable in one layer.
 #[derive(Default)]

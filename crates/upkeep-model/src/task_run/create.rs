@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{Charter, Fact, InstanceId, Kind, Node, NodeName, Plan, UnknownNode};
+use upkeep_core::{Charter, Fact, InstanceId, Kind, Node, NodeName, Plan, UnknownNode};
 
 use crate::{Now, Refusal, Run, Targets};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Definition, Edit, Fact, FileId, Instance, Kind, MAX_EDITS, MAX_INSTANCES, NodeName, Outcome,
     Progress, RunState, State, UnknownNode, cycles, error_text,
 };

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_protocol::{Fact, InstanceId, Loan, NodeName, NodeStatus, RunId, RunState};
+use upkeep_core::{Fact, InstanceId, Loan, NodeName, NodeStatus, RunId, RunState};
 
 use crate::{Now, Refusal, Run};
 

@@ -7,7 +7,7 @@ mod relay;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Closing, Fact, Graph, InstanceId, Kind, Loan, NodeName, NodeState, Outcome, Progress, Ruling,
     RunState, State,
 };

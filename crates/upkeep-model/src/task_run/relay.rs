@@ -5,7 +5,7 @@
 
 use std::slice;
 
-use upkeep_protocol::{
+use upkeep_core::{
     Decision, Draft, Fact, Graph, Instance, Loan, NodeName, NodeState, Order, RunState,
 };
 

@@ -19,7 +19,7 @@ mod verdicts;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Draft, Fact, InstanceId, Kind, LogOffsets, NodeName, ReleaseState, Upgrade,
     upgrade::{Fault, Record, Status, Step, Stride, Version},
 };

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_protocol::{
+use upkeep_core::{
     Fact, Graph, Instance, InstanceId, Kind, NodeName, RunState,
     upgrade::{Method, Mission, Status, Step},
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{
+use upkeep_core::{
     Condition, Dormant, Ending, Exit, InstanceId, NodeName, Outcome, StopReason, duration,
     upgrade::{Fault, Reason},
 };

@@ -1,6 +1,6 @@
 //! What an upgrade does next, given how things stand.
 
-use upkeep_protocol::{
+use upkeep_core::{
     Ending, Instance, InstanceId, LogOffsets, NodeName, ReleaseState, RunState, Upgrade,
     upgrade::{Chore, Fault, Mission, Reason, Record, Status, Step, Stride, Version},
 };

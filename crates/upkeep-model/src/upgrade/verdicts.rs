@@ -1,6 +1,6 @@
 //! Where a fault leads, how an upgrade ends, and the words for that.
 
-use upkeep_protocol::{
+use upkeep_core::{
     InstanceId, Upgrade, duration,
     upgrade::{Chore, Fault, Method, Origin, Reason, Shelf, Status, Step, Version, shell_word},
 };

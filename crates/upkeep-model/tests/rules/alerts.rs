@@ -4,13 +4,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use upkeep_core::{
+    End, Event, Fact, FileId, RunState,
+    alert::{AlertId, Claim, Progress, Subscriber},
+};
 use upkeep_model::{
     Moment, Now,
     alerts::{Attempt, BACKOFF, Chore, Couriers, Delivery},
-};
-use upkeep_protocol::{
-    End, Event, Fact, FileId, RunState,
-    alert::{AlertId, Claim, Progress, Subscriber},
 };
 
 /// Its offsets count events.

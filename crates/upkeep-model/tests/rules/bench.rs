@@ -5,13 +5,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use upkeep_core::{
+    ChangeSet, Definition, Event, Exit, FileId, Health, InstanceId, Kind, Policy, Project,
+    Readiness, StartMode, StartRequest, State,
+};
 use upkeep_model::{
     Action, Adoption, Effect, Input, Moment, Now, Run, Sighting, Stage, Verdict,
     plan::{Context, Request},
-};
-use upkeep_protocol::{
-    ChangeSet, Definition, Event, Exit, FileId, Health, InstanceId, Kind, Policy, Project,
-    Readiness, StartMode, StartRequest, State,
 };
 
 use crate::support;

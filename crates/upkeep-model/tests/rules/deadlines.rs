@@ -1,6 +1,6 @@
 //! No state waits for upkeep's own processes for ever.
 
-use upkeep_protocol::State;
+use upkeep_core::State;
 
 use crate::bench::{Bench, id, secs, web};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{
+use upkeep_core::{
     Backoff, Definition, Fact,
     alert::{AlertId, AlertPolicy, Subscriber},
 };
@@ -44,7 +44,7 @@ fn crash_every(bench: &mut Bench, seconds: u32, times: u32) {
 fn sent(bench: &Bench) -> Vec<String> {
     let alert = &bench.run.state().alerts.all[0];
     let events = bench.events.iter().filter(|(_, event)| alert.takes(event));
-    let line = |(time, event): &(Duration, upkeep_protocol::Event)| {
+    let line = |(time, event): &(Duration, upkeep_core::Event)| {
         let [count, resolution] = ["count", "resolution"].map(|key| &event.data[key]);
         let line = format!("{} {} {count} {resolution}", time.as_secs(), event.kind);
         line.replace(" null", "").replace('"', "")

@@ -1,7 +1,7 @@
 //! Crashes, silences and clocks.
 
+use upkeep_core::{Leftovers, Readiness, StartFailure, State};
 use upkeep_model::{Input, Stage, Verdict};
-use upkeep_protocol::{Leftovers, Readiness, StartFailure, State};
 
 use crate::bench::{Bench, CRASH, YEAR, checked_web, secs, service, web};
 

@@ -1,6 +1,6 @@
 //! Who waits for whom, and when a task runs.
 
-use upkeep_protocol::{Definition, FileId, StartMode, State};
+use upkeep_core::{Definition, FileId, StartMode, State};
 
 use crate::bench::{Bench, CRASH, SUCCESS, id, service, stack};
 

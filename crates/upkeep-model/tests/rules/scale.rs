@@ -1,6 +1,6 @@
 //! Large graphs. A recursive walk would overflow the stack here, and a quadratic one take minutes.
 
-use upkeep_protocol::Definition;
+use upkeep_core::Definition;
 
 use crate::bench::{Bench, service, task};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Definition, State};
+use upkeep_core::{Definition, State};
 
 use crate::bench::{Bench, SUCCESS, service, task};
 

@@ -1,7 +1,7 @@
 //! When a service counts as started, and when a start is tried again.
 
+use upkeep_core::{Readiness, State};
 use upkeep_model::{Sighting, Stage, Verdict};
-use upkeep_protocol::{Readiness, State};
 
 use crate::bench::{Bench, CRASH, SUCCESS, id, secs, service, web};
 

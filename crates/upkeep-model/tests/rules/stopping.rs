@@ -1,7 +1,7 @@
 //! Grace, drains, and what will not end.
 
+use upkeep_core::{StartMode, State};
 use upkeep_model::{ControlStatus, Stage, Verdict};
-use upkeep_protocol::{StartMode, State};
 
 use crate::bench::{Bench, CRASH, checked_web, id, secs, service, web};
 

@@ -1,7 +1,7 @@
 //! New daemons, and new boots.
 
+use upkeep_core::{Definition, Readiness, RunState, StartMode, State};
 use upkeep_model::{Run, Verdict};
-use upkeep_protocol::{Definition, Readiness, RunState, StartMode, State};
 
 use crate::bench::{Bench, CRASH, SUCCESS, YEAR, checked_web, id, secs, service, stack, task, web};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{Exit, InstanceId, Kind, State};
+use upkeep_core::{Exit, InstanceId, Kind, State};
 
 use crate::world::World;
 

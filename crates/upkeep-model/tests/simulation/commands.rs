@@ -3,12 +3,12 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use fastrand::Rng;
-use upkeep_model::{Run, Targets, plan::Request};
-use upkeep_protocol::{
+use upkeep_core::{
     Assignment, Backoff, Definition, EnvironmentUpdate, FileId, Health, HealthSource, InstanceId,
     Kind, Leftovers, Node, NodeName, OnSilent, Plan, Policy, Project, Readiness, Restart,
     StartMode, StopPolicy, StopTarget,
 };
+use upkeep_model::{Run, Targets, plan::Request};
 
 use crate::{
     support,

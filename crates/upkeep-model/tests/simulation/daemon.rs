@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
+use upkeep_core::{Event, Fact, InstanceId, RunState};
 use upkeep_model::{Action, Adoption, Effect, Input, Moment, Run};
-use upkeep_protocol::{Event, Fact, InstanceId, RunState};
 
 use crate::{
     keeper::Link,

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use upkeep_model::{Question, Stage};
-use upkeep_protocol::{
+use upkeep_core::{
     End, Exit, Fact, HealthSource, InstanceId, Kind, Leftovers, Next, Outcome, Readiness, Restart,
     StopReason,
 };
+use upkeep_model::{Question, Stage};
 
 use crate::{
     services::{Pid, Process},

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use upkeep_model::{Action, Input, Notice, Sighting, Stage};
-use upkeep_protocol::{
+use upkeep_core::{
     InstanceId, Leftovers, LogOffsets, Readiness, Spawned, StartFailure, StopTarget,
 };
+use upkeep_model::{Action, Input, Notice, Sighting, Stage};
 
 use crate::{
     services::Pid,

@@ -1,7 +1,7 @@
 //! Whether things start and stop only when it is their turn. The walks here are the naive ones,
 //! so that they share no mistake with the model's.
 
-use upkeep_protocol::{Definition, InstanceId, Kind, Next, NodeName, NodeState, Outcome};
+use upkeep_core::{Definition, InstanceId, Kind, Next, NodeName, NodeState, Outcome};
 
 use crate::{services::Process, world::World};
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_model::plan::Request;
-use upkeep_protocol::{
+use upkeep_core::{
     ChangeAction, ChangeSet, Fact, InstanceId, Next, NodeName, RunState, StopReason,
 };
+use upkeep_model::plan::Request;
 
 use crate::world::World;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use upkeep_core::{Definition, Exit, InstanceId, Kind};
 use upkeep_model::{ControlStatus, Input, Notice, ProbeId, Question, Stage, Verdict};
-use upkeep_protocol::{Definition, Exit, InstanceId, Kind};
 
 use crate::{
     shortages::Shortage,

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use upkeep_core::{End, InstanceId, Next, Restart, StartFailure};
 use upkeep_model::{Input, ProbeId, Question, Verdict};
-use upkeep_protocol::{End, InstanceId, Next, Restart, StartFailure};
 
 use crate::world::{Happening, World};
 

@@ -7,8 +7,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use upkeep_core::{Exit, InstanceId};
 use upkeep_model::{Input, Moment, Now, plan::Context};
-use upkeep_protocol::{Exit, InstanceId};
 
 use crate::{
     commands::{Config, Wishes},

@@ -2,13 +2,13 @@
 
 #![allow(dead_code, reason = "each test program uses a part of this")]
 
+use upkeep_core::{
+    Command, Definition, Environment, FileId, InstanceId, Node, Plan, Port, Project, Spawned, Spec,
+    StartMode, StartRequest,
+};
 use upkeep_model::{
     Now, Refusal, Run, Sighting, Stage, Targets,
     plan::{self, Context, Request},
-};
-use upkeep_protocol::{
-    Command, Definition, Environment, FileId, InstanceId, Node, Plan, Port, Project, Spawned, Spec,
-    StartMode, StartRequest,
 };
 
 /// The config of a node with this definition. The number of its `spec` becomes its command.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_protocol::{
+use upkeep_core::{
     Edit, Event, Exit, Fact, InstanceId, NodeName, Outcome, Progress, RunState, Settlement,
     StopReason,
 };

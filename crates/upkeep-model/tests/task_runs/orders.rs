@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use upkeep_core::{
+    Charter, Command, Definition, Dependents, Draft, Edit, FileId, InstanceId, Kind, Node,
+    NodeName, Order, Plan, Policy, Project, Readiness, RunId, Settlement, Spec, StartMode,
+};
 use upkeep_model::{
     Now, Refusal, Run, Targets,
     plan::{Context, Request},
-};
-use upkeep_protocol::{
-    Charter, Command, Definition, Dependents, Draft, Edit, FileId, InstanceId, Kind, Node,
-    NodeName, Order, Plan, Policy, Project, Readiness, RunId, Settlement, Spec, StartMode,
 };
 
 use crate::{

@@ -5,8 +5,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use upkeep_core::{Event, Exit, InstanceId, Progress, RunId, RunState};
 use upkeep_model::{Action, Adoption, Effect, Input, Moment, Now, Run, Sighting, Stage};
-use upkeep_protocol::{Event, Exit, InstanceId, Progress, RunId, RunState};
 
 use crate::audit::Truth;
 

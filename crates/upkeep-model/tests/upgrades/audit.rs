@@ -1,10 +1,10 @@
 //! Holds what an upgrade says to what is on disk and what runs.
 
-use upkeep_model::Stage;
-use upkeep_protocol::{
+use upkeep_core::{
     Event, Fact, InstanceId,
     upgrade::{Reason, Record, Status, Version},
 };
+use upkeep_model::Stage;
 
 use crate::{
     case::{name, version},

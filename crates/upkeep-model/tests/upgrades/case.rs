@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_protocol::{
+use upkeep_core::{
     Assignment, Command, Definition, FileId, Health, Kind, NodeName, Plan, Policy, Project,
     Readiness, Restart,
     upgrade::{Goal, Release, Status, UpgradeRequest, Version},

@@ -5,13 +5,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use upkeep_core::{
+    Event, Exit, InstanceId, Project, RunState,
+    upgrade::{Fault, Reason, Record, ReleaseFolder, Version},
+};
 use upkeep_model::{
     Action, Adoption, Deed, Effect, Input, Moment, Now, Run, Sighting, Stage, Verdict, Work,
     plan::{Context, Request},
-};
-use upkeep_protocol::{
-    Event, Exit, InstanceId, Project, RunState,
-    upgrade::{Fault, Reason, Record, ReleaseFolder, Version},
 };
 
 use crate::{
@@ -398,7 +398,7 @@ impl World {
     }
 }
 
-fn run_id() -> upkeep_protocol::RunId {
+fn run_id() -> upkeep_core::RunId {
     "shop".parse().expect("a valid name")
 }
 

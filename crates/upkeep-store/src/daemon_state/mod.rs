@@ -4,8 +4,8 @@ pub mod recovery;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use upkeep_core::Timestamp;
 use upkeep_os::process::Identity;
-use upkeep_protocol::Timestamp;
 
 use crate::error::{Doing, FileError};
 use crate::home::Home;

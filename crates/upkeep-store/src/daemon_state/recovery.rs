@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use upkeep_core::Timestamp;
 use upkeep_os::launch::Inherited;
 use upkeep_os::process::Identity;
-use upkeep_protocol::Timestamp;
 
 use crate::error::{Doing, FileError};
 use crate::home::Home;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use upkeep_protocol::RunState;
+use upkeep_core::RunState;
 
 use super::reader::{ReadError, Reader};
 use super::snapshot::{self, Mark};

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use upkeep_protocol::Event;
+use upkeep_core::Event;
 
 use super::{GAP, MAX_LINE, SEGMENTS};
 use crate::error::{Doing, FileError};

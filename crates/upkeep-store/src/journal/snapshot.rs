@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use upkeep_protocol::RunState;
+use upkeep_core::RunState;
 
 use crate::error::FileError;
 use crate::files::Series;

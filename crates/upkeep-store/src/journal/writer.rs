@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
-use upkeep_protocol::{Event, RunState};
+use upkeep_core::{Event, RunState};
 
 use super::segment::Segment;
 use super::snapshot::{self, Mark};

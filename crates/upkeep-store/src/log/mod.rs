@@ -22,7 +22,7 @@ mod segment;
 mod writer;
 
 use serde::{Deserialize, Serialize};
-use upkeep_protocol::LogOffsets;
+use upkeep_core::LogOffsets;
 
 pub use layout::end;
 pub use reader::{Batch, Line, Reader, Start, Unfinished, tail};

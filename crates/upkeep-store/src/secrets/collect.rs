@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, ffi::OsStr};
 
 use serde::Deserialize;
 use serde_json::Value;
-use upkeep_protocol::{Assignment, Environment, Inherit, Recipes, Template, alert::AlertBook};
+use upkeep_core::{Assignment, Environment, Inherit, Recipes, Template, alert::AlertBook};
 
 use super::{Secrets, rules};
 use crate::{FileError, RunDir, private::Private};

@@ -1,7 +1,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use upkeep_protocol::RunState;
+use upkeep_core::RunState;
 use upkeep_store::Home;
 use upkeep_store::journal::{self, AppendError, KEEP_SEGMENTS, ReadError, Reader};
 

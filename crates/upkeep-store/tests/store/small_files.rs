@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::SystemTime;
 
+use upkeep_core::{Project, RunId};
 use upkeep_os::process::Identity;
-use upkeep_protocol::{Project, RunId};
 use upkeep_store::daemon_state::{self, DaemonState, USER_REQUESTED_SHUTDOWN};
 use upkeep_store::home::HomeError;
 use upkeep_store::log::Stream;

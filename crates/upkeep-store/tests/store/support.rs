@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::UNIX_EPOCH;
 
 use tempfile::TempDir;
-use upkeep_protocol::{Event, Fact, RunState};
+use upkeep_core::{Event, Fact, RunState};
 use upkeep_store::log::{self, Line, Pumped, Retention, Start, Stream, Unfinished};
 use upkeep_store::{Home, RunDir, journal};
 

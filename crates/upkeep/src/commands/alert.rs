@@ -10,17 +10,17 @@ use std::{
 use clap::Subcommand;
 use serde_json::json;
 use upkeep_client::{Event, NodeName};
+use upkeep_core::{
+    Fact, Plan, Port,
+    alert::{AlertSpec, Order, Surroundings},
+    nearest,
+};
 use upkeep_daemon::alert;
 use upkeep_keeper::{
     Template,
     frame::{self, Inbox},
 };
 use upkeep_os::ready::{Interest, wait_for};
-use upkeep_protocol::{
-    Fact, Plan, Port,
-    alert::{AlertSpec, Order, Surroundings},
-    nearest,
-};
 use upkeep_store::Home;
 
 use crate::{

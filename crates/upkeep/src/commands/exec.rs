@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, ffi::OsString, io::ErrorKind, sync::Arc};
 
 use clap::Args;
 use upkeep_client::InstanceId;
-use upkeep_daemon::{Site, SiteError};
-use upkeep_model::plan::exec_environment;
-use upkeep_os::launch::Step;
-use upkeep_protocol::{
+use upkeep_core::{
     Environment, Kind, Layers, NodeName, Placement, Plan, Port, Recipes, Role, RunState, SideFiles,
     UnknownNode,
 };
+use upkeep_daemon::{Site, SiteError};
+use upkeep_model::plan::exec_environment;
+use upkeep_os::launch::Step;
 
 use super::options::Overrides;
 use crate::{

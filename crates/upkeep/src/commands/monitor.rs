@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{RunId, Since};
-use upkeep_protocol::Filter;
+use upkeep_core::Filter;
 
 use crate::{
     cli::Global,

@@ -11,7 +11,7 @@ use clap::{
 };
 use serde_json::{Value, json};
 use upkeep_client::{ChangeSet, RunId};
-use upkeep_protocol::{Environment, EnvironmentUpdate, is_reserved_variable};
+use upkeep_core::{Environment, EnvironmentUpdate, is_reserved_variable};
 
 use crate::{
     cli::Global,

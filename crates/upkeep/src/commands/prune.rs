@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use serde_json::json;
 use upkeep_client::prune::{Pruned, Pruning, Unused, What};
-use upkeep_protocol::duration;
+use upkeep_core::duration;
 
 use crate::{
     cli::Global,

@@ -10,7 +10,7 @@ use serde_json::json;
 use upkeep_client::hosting::Server;
 use upkeep_gateway::{Launcher, Serving};
 
-use upkeep_protocol::EnvironmentUpdate;
+use upkeep_core::EnvironmentUpdate;
 
 use crate::{
     cli::Global,

@@ -2,8 +2,8 @@
 
 use clap::Args;
 use upkeep_client::{InstanceId, Kind, project::Checkout};
+use upkeep_core::{Plan, StartMode, StartRequest};
 use upkeep_model::{Refusal, plan::Request};
-use upkeep_protocol::{Plan, StartMode, StartRequest};
 
 use super::options::{PlanOptions, conclude_dry_run};
 use crate::{

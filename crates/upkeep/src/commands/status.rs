@@ -8,7 +8,7 @@ use upkeep_client::{
     Client, Cursor, Driver, InstanceId, NodeName, NodeStatus, Run,
     project::{Checkout, LocatedStatus},
 };
-use upkeep_protocol::{Plan, Port, RunState, State};
+use upkeep_core::{Plan, Port, RunState, State};
 
 use crate::{
     cli::Global,

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use upkeep_client::{Driver, NodeName, Version};
-use upkeep_protocol::{
+use upkeep_core::{
     Plan, nearest,
     upgrade::{Goal, Record, Release, UpgradeRequest},
 };

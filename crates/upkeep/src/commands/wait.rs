@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{InstanceId, LogStart, Run, Until, Waited};
-use upkeep_protocol::duration;
+use upkeep_core::duration;
 
 use super::logs::{parse_cursor, parse_since};
 use crate::{

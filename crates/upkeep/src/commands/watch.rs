@@ -7,7 +7,7 @@ use std::{
 
 use clap::Args;
 use upkeep_client::{Condition, Filter, Frame, RunId, Since, WatchOptions};
-use upkeep_protocol::duration;
+use upkeep_core::duration;
 
 use crate::{
     cli::Global,

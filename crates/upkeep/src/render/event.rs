@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use upkeep_client::Event;
-use upkeep_protocol::{Edit, End, Fact, Loan, Outcome, StopReason, duration};
+use upkeep_core::{Edit, End, Fact, Loan, Outcome, StopReason, duration};
 
 use super::{
     count, list, local_time, plain,
@@ -185,7 +185,7 @@ fn describe(fact: Fact) -> String {
     }
 }
 
-fn edit(edit: &Edit<upkeep_protocol::Definition>) -> String {
+fn edit(edit: &Edit<upkeep_core::Definition>) -> String {
     let about = edit.id().or(edit.node().map(|node| &node.name));
     about.map_or(edit.op().into(), |name| format!("{} {name}", edit.op()))
 }

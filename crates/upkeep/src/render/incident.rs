@@ -1,7 +1,7 @@
 //! Reports on incidents, in words.
 
 use upkeep_client::Event;
-use upkeep_protocol::{
+use upkeep_core::{
     Fact,
     alert::{IncidentReport, Resolution, Subject},
     duration,

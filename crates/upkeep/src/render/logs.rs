@@ -9,7 +9,7 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use console::measure_text_width;
 use upkeep_client::{InstanceId, LogEntry, LogLine, Logs, ProcessEnd, Stream};
-use upkeep_protocol::{Fact, Outcome, StopReason, duration};
+use upkeep_core::{Fact, Outcome, StopReason, duration};
 
 use super::{
     exit, local_time, plain,

@@ -9,7 +9,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Report, State};
-use upkeep_protocol::duration;
+use upkeep_core::duration;
 
 use super::{
     event, plain, quoted,

@@ -7,7 +7,7 @@ use upkeep_client::{
     Version,
     upgrade::{News, Upgrading},
 };
-use upkeep_protocol::upgrade::{CRITICAL, Chore};
+use upkeep_core::upgrade::{CRITICAL, Chore};
 use upkeep_release::Progress;
 
 use super::{

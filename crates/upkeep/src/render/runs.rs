@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::SystemTime};
 
 use console::Alignment::{Left, Right};
 use upkeep_client::{Overview, Timestamp};
-use upkeep_protocol::duration;
+use upkeep_core::duration;
 
 use super::{
     count, plain,

@@ -11,7 +11,7 @@ use upkeep_client::{
     Driver, NodeStatus, Progress, Status, Timestamp,
     project::{Checkout, LocatedStatus, Namesake},
 };
-use upkeep_protocol::duration;
+use upkeep_core::duration;
 
 use super::{
     plain, size,

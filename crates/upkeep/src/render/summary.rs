@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use console::Alignment::{Left, Right};
 use upkeep_client::{Event, RunId, State, Summary, TaskReport};
-use upkeep_protocol::{Fact, Loan, Node, Outcome, duration};
+use upkeep_core::{Fact, Loan, Node, Outcome, duration};
 
 use super::{
     count, event, frame, list, plain, quoted,

@@ -8,8 +8,8 @@ use std::{
 };
 
 use upkeep_client::Exit;
+use upkeep_core::{Command, Placement};
 use upkeep_os::launch::DEFAULT_PATH;
-use upkeep_protocol::{Command, Placement};
 
 /// What the command prints may hold secrets, so it is dropped unless a person `is_watching`.
 pub fn run(run: &Command, at: &Placement, input: &str, is_watching: bool) -> Result<(), String> {

@@ -11,7 +11,7 @@ use std::{io, process::ExitCode};
 
 use serde::Serialize;
 use upkeep_client::Event;
-use upkeep_protocol::{
+use upkeep_core::{
     Command, Environment, Layers, Placement, Recipes, Spec,
     alert::{ALERT_VARIABLES, Format, NODE_VARIABLES, Order, SendError, Surroundings, Target},
 };

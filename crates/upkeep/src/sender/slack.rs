@@ -61,7 +61,7 @@ fn cut(text: &str, room: usize) -> String {
 
 #[cfg(test)]
 mod tests {
-    use upkeep_protocol::{Event, Fact};
+    use upkeep_core::{Event, Fact};
 
     use super::*;
 

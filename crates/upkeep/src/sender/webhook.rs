@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use upkeep_core::{Placement, Template, alert::SendError};
 use upkeep_http::{
     Error, Url,
     http::{HeaderName, HeaderValue, Method, Request, header::CONTENT_TYPE, request::Builder},
 };
-use upkeep_protocol::{Placement, Template, alert::SendError};
 
 /// The statuses that find fault with the body. Any other may pass, or be due to a wrong URL.
 const REJECTIONS: [u16; 3] = [400, 413, 422];

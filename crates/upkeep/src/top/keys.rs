@@ -4,7 +4,7 @@ use std::mem;
 
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use upkeep_client::board::Concern;
-use upkeep_protocol::MAX_MESSAGE;
+use upkeep_core::MAX_MESSAGE;
 
 use super::{
     action::{Action, Verb},

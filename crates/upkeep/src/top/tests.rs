@@ -14,7 +14,7 @@ use upkeep_client::{
     board::{Attention, Concern, RunView, View},
     usage::{Sample, Usage},
 };
-use upkeep_protocol::{MAX_MESSAGE, RunState};
+use upkeep_core::{MAX_MESSAGE, RunState};
 
 use super::{
     action::{Action, Verb},

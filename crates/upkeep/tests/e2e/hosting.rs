@@ -9,7 +9,7 @@ use upkeep_client::{
     Client,
     hosting::{Child, Seat, Server},
 };
-use upkeep_protocol::Environment;
+use upkeep_core::Environment;
 use upkeep_testkit::{Sandbox, is_alive, kill, wait_until};
 
 use crate::{UPKEEP, started};

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use upkeep_client::{Ending, WATCHED_KINDS};
-use upkeep_protocol::alert::event_kinds;
+use upkeep_core::alert::event_kinds;
 use upkeep_testkit::{Sandbox, Value, kill};
 
 use crate::{project, sandbox, started};

@@ -2,7 +2,7 @@
 
 use std::{io, thread, time::Duration};
 
-use upkeep_protocol::{
+use upkeep_core::{
     alert::HomeAlarm,
     upgrade::{CRITICAL, Fault, Method, Reason, Record, Status, shell_word},
 };

@@ -19,14 +19,14 @@ use std::{
     time::Duration,
 };
 
+use upkeep_core::{
+    Timestamp,
+    upgrade::{Fault, Record, Version},
+};
 use upkeep_os::{
     daemon::spawn_detached,
     lock::{self, Lock},
     process::Snapshot,
-};
-use upkeep_protocol::{
-    Timestamp,
-    upgrade::{Fault, Record, Version},
 };
 pub use upkeep_store::daemon_upgrade::Plan;
 use upkeep_store::daemon_upgrade::{read_record, write_plan};

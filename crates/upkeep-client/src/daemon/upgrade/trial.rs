@@ -12,15 +12,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use upkeep_core::{
+    Driver, Request,
+    upgrade::{Fault, Reason, Version},
+};
 use upkeep_os::{
     daemon::isolate,
     manager::Installation,
     process::{Identity, Process, Snapshot},
     signal::Signal,
-};
-use upkeep_protocol::{
-    Driver, Request,
-    upgrade::{Fault, Reason, Version},
 };
 use upkeep_store::{
     Home, daemon_lock,

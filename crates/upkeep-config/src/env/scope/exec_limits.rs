@@ -4,8 +4,8 @@
 
 use std::ffi::OsStr;
 
+use upkeep_core::{Command, Inherit, Kind, Spec};
 use upkeep_os::launch::{MAX_EXEC_STRING, exec_size, max_exec_size};
-use upkeep_protocol::{Command, Inherit, Kind, Spec};
 
 use super::{Declared, Scope};
 use crate::document::Value;

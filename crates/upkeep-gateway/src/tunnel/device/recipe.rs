@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use upkeep_client::{NodeName, RunId};
-use upkeep_protocol::Environment;
+use upkeep_core::Environment;
 use upkeep_store::tunnel::{Tunnel, Values};
 
 use crate::tunnel::frame::{Entry, MAX_SERVERS};

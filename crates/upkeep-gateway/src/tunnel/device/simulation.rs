@@ -9,7 +9,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use upkeep_protocol::Environment;
+use upkeep_core::Environment;
 use upkeep_store::tunnel::{Login, Tunnel};
 
 use super::{ChildId, Device, Effect, Input, LinkId, Now, Recipe, Spawned};

@@ -1,6 +1,6 @@
 //! Putting back a journal whose files were deleted or replaced while its writer was at work.
 
-use upkeep_protocol::RunState;
+use upkeep_core::RunState;
 
 use super::Writer;
 use crate::error::{Doing, FileError};

@@ -13,12 +13,12 @@ use std::{
 
 use serde_json::json;
 use upkeep_client::{Driver, ErrorKind, InstanceId, Run, Vigil};
+use upkeep_core::{Fate, StartMode};
 use upkeep_os::{
     init::Init,
     ready::{self, Interest},
     signal::Signal,
 };
-use upkeep_protocol::{Fate, StartMode};
 use upkeep_store::{alerts, journal};
 
 use self::stream::{Start, Stream};

@@ -10,7 +10,7 @@ use std::{
 
 use clap::Args;
 use upkeep_client::{CursorError, InstanceId, LogEntry, LogLine, LogStart, Run};
-use upkeep_protocol::duration;
+use upkeep_core::duration;
 use upkeep_store::log::Pattern;
 
 use self::grep::Grep;

@@ -10,8 +10,8 @@ use std::{
 use clap::Args;
 use sha2::{Digest, Sha256};
 use upkeep_client::{Kind, NodeName, RunId, hosting::Server};
+use upkeep_core::{Plan, nearest};
 use upkeep_gateway::Launcher;
-use upkeep_protocol::{Plan, nearest};
 
 use crate::{
     cli::Global,
@@ -56,7 +56,7 @@ impl Connect {
         };
         let (client, plan) = (project.client.clone(), plan_with(name, project, global)?);
         // One client's variables must not become those of the processes that others use.
-        let update = upkeep_protocol::EnvironmentUpdate::Nothing;
+        let update = upkeep_core::EnvironmentUpdate::Nothing;
         let offered = client.offer(plan, slice::from_ref(name), environment, update)?.pop();
         offered.ok_or_else(|| unknown(name, &[]))
     }

@@ -9,7 +9,7 @@ use std::{
 
 use indicatif::ProgressBar;
 use upkeep_client::{Attachment, Event, InstanceId, NodeStatus, Output, Progress, Run, Update};
-use upkeep_protocol::{Fact, RunState};
+use upkeep_core::{Fact, RunState};
 
 use super::prompt::Prompter;
 use crate::{

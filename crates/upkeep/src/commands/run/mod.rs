@@ -6,8 +6,8 @@ mod prompt;
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{NodeName, RunId, RunOptions, Summary};
+use upkeep_core::{MAX_JOBS, Node, Plan, UnknownNode};
 use upkeep_model::{Selection, plan::task_run_environment};
-use upkeep_protocol::{MAX_JOBS, Node, Plan, UnknownNode};
 
 use self::attached::Style;
 use super::options::Overrides;

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use console::{Term, truncate_str};
 use serde_json::json;
 use upkeep_client::{Decision, Run};
-use upkeep_protocol::RunState;
+use upkeep_core::RunState;
 
 use crate::{
     output,

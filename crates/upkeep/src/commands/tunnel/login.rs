@@ -10,8 +10,8 @@ use std::{
 
 use clap::Args;
 use upkeep_client::NodeName;
+use upkeep_core::{Environment, EnvironmentUpdate, Inherit};
 use upkeep_gateway::{Launcher, tunnel};
-use upkeep_protocol::{Environment, EnvironmentUpdate, Inherit};
 
 use crate::{
     cli::Global,

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_protocol::upgrade::Step;
+use upkeep_core::upgrade::Step;
 use upkeep_store::journal;
 use upkeep_testkit::{FileServer, Mishap, kill, signal, wait_until};
 

@@ -9,7 +9,7 @@ use std::{
 
 use bytesize::ByteSize;
 use upkeep_client::daemon_upgrade::Plan;
-use upkeep_protocol::upgrade::{Fault, Reason};
+use upkeep_core::upgrade::{Fault, Reason};
 use upkeep_release::{Order, Progress, check_programs, stage};
 
 const PLACES: [&str; 2] = ["upkeep", "bin/upkeep"];

@@ -4,7 +4,7 @@ mod fetch;
 
 use clap::Args;
 use upkeep_client::Client;
-use upkeep_protocol::upgrade::{Record, Status, Version};
+use upkeep_core::upgrade::{Record, Status, Version};
 
 use crate::{
     cli::Global,

@@ -49,6 +49,8 @@
 //!
 //! What is documented here keeps working in later releases. Items hidden from these pages do not.
 
+#![warn(missing_docs)]
+
 #[doc(hidden)]
 pub mod attach;
 #[doc(hidden)]

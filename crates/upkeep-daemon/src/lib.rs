@@ -41,7 +41,8 @@ mod wire;
 
 use std::{io, time::Duration};
 
-use upkeep_os::{launch::Inherited, manager::Manager};
+use upkeep_manager::Manager;
+use upkeep_os::launch::Inherited;
 use upkeep_store::home::{Home, HomeError};
 
 pub use site::{Site, SiteError};

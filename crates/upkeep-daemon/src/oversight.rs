@@ -1,7 +1,7 @@
 //! Being watched by a service manager.
 
 use tokio::time::{Interval, MissedTickBehavior, interval};
-use upkeep_os::manager::Notifier;
+use upkeep_os::sd_notify::Notifier;
 
 /// Tells the manager that the daemon is ready when made, and that it is ending when dropped.
 pub(crate) struct Oversight {

@@ -10,7 +10,7 @@ use tokio::{
     task, time,
 };
 use upkeep_client::{Client, Principal};
-use upkeep_os::{daemon, lock::Lock, manager::Notifier, reopen, socket};
+use upkeep_os::{daemon, lock::Lock, reopen, sd_notify::Notifier, socket};
 use upkeep_store::Home;
 
 use crate::{

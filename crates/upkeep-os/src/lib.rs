@@ -7,7 +7,7 @@
 //! - [`launch`] starts a program in a known state, as an [`account`], behind a gate.
 //! - [`lock`], [`socket`], [`pipe`], [`notify`] and [`port`] are what processes meet through.
 //! - [`daemon`] and [`helper`] start upkeep's own processes, and [`ready`] lets them sleep.
-//! - [`manager`] puts the daemon under systemd or launchd, with root's [`privilege`] or without.
+//! - [`sd_notify`] reports to systemd, and [`privilege`] lets root act as another user.
 //!
 //! This is the only crate of upkeep with `unsafe` code.
 
@@ -21,7 +21,6 @@ pub mod init;
 pub mod launch;
 pub mod listener;
 pub mod lock;
-pub mod manager;
 pub mod notify;
 pub mod pipe;
 pub mod port;
@@ -33,6 +32,7 @@ pub mod random;
 pub mod ready;
 pub mod reaper;
 pub mod reopen;
+pub mod sd_notify;
 pub mod shortage;
 pub mod signal;
 pub mod socket;

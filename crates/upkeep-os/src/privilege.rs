@@ -1,6 +1,7 @@
 //! Root working in another user's folder, with no more rights there than that user has.
 
 use std::io;
+use std::path::Path;
 
 use rustix::process::{Gid, Pid, getegid, geteuid, getgroups, test_kill_process};
 
@@ -29,6 +30,11 @@ pub fn act_as<T>(account: &Account, work: impl FnOnce() -> T) -> io::Result<T> {
 pub fn may_signal(pid: u32) -> bool {
     let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
     pid.is_some_and(|pid| test_kill_process(pid).is_ok())
+}
+
+/// Whether `program` is a file that this process may execute.
+pub fn may_execute(program: &Path) -> bool {
+    program.is_file() && rustix::fs::access(program, rustix::fs::Access::EXEC_OK).is_ok()
 }
 
 fn set_groups(gid: u32, groups: &[u32]) -> io::Result<()> {

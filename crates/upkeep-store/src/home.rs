@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use upkeep_core::{InstanceId, RunId};
-use upkeep_os::{disk, manager};
+use upkeep_manager::{USUAL_HOME, WAKE_FILE};
+use upkeep_os::disk;
 
 use crate::error::{Doing, FileError};
 use crate::files;
@@ -180,7 +181,7 @@ impl Home {
 
     /// The file that a service manager may watch for requests to start the daemon.
     pub fn wake_file(&self) -> PathBuf {
-        self.path.join(manager::WAKE_FILE)
+        self.path.join(WAKE_FILE)
     }
 
     /// The folder of [`spare_inodes`](crate::spare_inodes).
@@ -235,9 +236,7 @@ fn choose(
     let path = |name| var(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     path("UPKEEP_HOME").or_else(|| {
         let state = path("XDG_STATE_HOME").filter(|state| state.is_absolute());
-        state
-            .map(|state| state.join("upkeep"))
-            .or_else(|| Some(user_home()?.join(manager::USUAL_HOME)))
+        state.map(|state| state.join("upkeep")).or_else(|| Some(user_home()?.join(USUAL_HOME)))
     })
 }
 

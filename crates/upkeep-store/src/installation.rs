@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use upkeep_os::manager::{Installation, Unit};
+use upkeep_manager::{Installation, Unit};
 
 use crate::error::{Doing, FileError};
 use crate::home::Home;

@@ -2,10 +2,10 @@
 
 use std::{fmt::Display, fs, path::Path};
 
+use upkeep_manager::{Fault, Installation, Scope};
 use upkeep_os::{
     account::{self, Account},
     lock::Lock,
-    manager::{Fault, Installation, Scope},
     privilege, process,
 };
 use upkeep_store::installation;

@@ -7,10 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use upkeep_manager::Installation;
 use upkeep_os::{
     daemon::spawn_detached,
     lock::Lock,
-    manager::Installation,
     ready::{Interest, wait_for},
     watch::Watcher,
 };

@@ -5,8 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use upkeep_manager::Installation;
 use upkeep_os::{
-    manager::Installation,
     process::{Identity, Process},
     signal::Signal,
     socket,

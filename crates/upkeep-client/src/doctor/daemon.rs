@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use upkeep_core::Driver;
-use upkeep_os::manager::Fault;
+use upkeep_manager::Fault;
 use upkeep_store::{alerts, daemon_state};
 
 use super::{Exam, Finding, Repair, exam::is_of_an_earlier_boot, list};

@@ -98,7 +98,7 @@ impl Hub {
             }
         };
         ready(&url);
-        upkeep_os::manager::Notifier::from_env().ready();
+        upkeep_os::sd_notify::Notifier::from_env().ready();
         tokio::select! {
             () = front::accept(socket, &roster) => {}
             () = orders::accept(orders, &roster) => {}

@@ -16,9 +16,9 @@ use upkeep_core::{
     Driver, Request,
     upgrade::{Fault, Reason, Version},
 };
+use upkeep_manager::Installation;
 use upkeep_os::{
     daemon::isolate,
-    manager::Installation,
     process::{Identity, Process, Snapshot},
     signal::Signal,
 };

@@ -8,10 +8,8 @@ use std::{
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::Client;
-use upkeep_os::{
-    account::{self, Account},
-    manager::{Installation, Manager, Scope, Text, USUAL_HOME},
-};
+use upkeep_manager::{Installation, Manager, Scope, Text, USUAL_HOME};
+use upkeep_os::account::{self, Account};
 
 use crate::{
     cli::Global,

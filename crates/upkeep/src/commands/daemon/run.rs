@@ -10,7 +10,7 @@ use std::{
 use clap::Args;
 use upkeep_client::Client;
 use upkeep_core::duration;
-use upkeep_os::manager::Manager;
+use upkeep_manager::Manager;
 use upkeep_store::{Home, daemon_log};
 
 use crate::failure::{Code, Failure, Outcome};

@@ -59,8 +59,7 @@ impl Installation {
 
     /// Whether this process may run its binary.
     pub fn can_run(&self) -> bool {
-        let program = self.program.as_ref();
-        program.is_file() && rustix::fs::access(program, rustix::fs::Access::EXEC_OK).is_ok()
+        upkeep_os::privilege::may_execute(self.program.as_ref())
     }
 
     /// What to do about a fault, as a sentence.

@@ -2,11 +2,9 @@
 //!
 //! An [`Installation`] says how one home's daemon is installed. Its [units](Installation::units)
 //! are a pure function of it, on any system, and its other methods call the manager's own tools.
-//! [`Notifier`] is the daemon's side.
 
 mod fault;
 mod launchd;
-mod notifier;
 mod systemd;
 #[cfg(test)]
 mod tests;
@@ -18,9 +16,9 @@ use std::{env, fmt, fs};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use upkeep_os::account::Account;
 
-pub use self::{fault::Fault, notifier::Notifier, tool::ToolError};
-use crate::account::Account;
+pub use self::{fault::Fault, tool::ToolError};
 
 /// Where a home is when nothing says otherwise, from its user's own folder.
 pub const USUAL_HOME: &str = ".local/state/upkeep";

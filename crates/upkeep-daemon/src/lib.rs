@@ -7,7 +7,7 @@
 //!
 //! The crate is internal and has no stable API.
 
-pub mod alert;
+mod alert;
 mod blocking;
 mod clock;
 mod copied_home;
@@ -16,6 +16,7 @@ mod daemon;
 mod descriptors;
 mod driver;
 mod errand;
+mod exec;
 mod forge;
 mod home_alarms;
 mod home_folder;
@@ -45,7 +46,7 @@ use upkeep_manager::Manager;
 use upkeep_os::launch::Inherited;
 use upkeep_store::home::{Home, HomeError};
 
-pub use site::{Site, SiteError};
+pub use exec::{ExecError, exec};
 
 /// How a daemon is to run.
 #[derive(Debug, Clone)]

@@ -6,6 +6,7 @@
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions};
 
@@ -16,14 +17,98 @@ use crate::sys;
 
 const HEARD: [libc::c_int; 4] = [libc::SIGCHLD, libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
 
+/// The delay before a crashed daemon is restarted, so that a crash loop costs little.
+const RESTART_DELAY: Duration = Duration::from_millis(200);
+
+/// Whether this process is PID 1.
+pub fn is_pid1() -> bool {
+    std::process::id() == 1
+}
+
+/// A command that runs this binary, under the name `upkeep`.
+pub fn own_command() -> Command {
+    let mut command = Command::new(crate::daemon::own_executable());
+    command.arg0("upkeep");
+    command
+}
+
+/// Runs a command as a child, forwards signals to it and reaps orphans, until the child exits.
+pub fn run_command(command: &mut Command) -> io::Result<Exit> {
+    let init = Init::new()?;
+    let child = init.spawn(command)?;
+    loop {
+        match init.listen() {
+            Heard::Signal(signal) => init.pass_on(child, signal),
+            Heard::Ended(pid, exit) if pid == child => return Ok(exit),
+            Heard::Ended(..) => {}
+        }
+    }
+}
+
+/// What [`run_daemon`] needs to know about upkeep's daemon.
+pub trait DaemonHooks {
+    /// The command that runs the daemon.
+    fn daemon_command(&self) -> Command;
+    /// The command that stops every service in order.
+    fn halt_command(&self) -> Command;
+    /// Whether a user asked the daemon with this PID to stop.
+    fn was_stopped(&self, pid: u32) -> bool;
+    /// The PID of the daemon that is running now, if there is one.
+    fn running_pid(&self) -> Option<u32>;
+    /// Called before a crashed daemon is restarted.
+    fn report_crash(&self, exit: Exit);
+}
+
+/// Like [`run_command`] for the daemon, which is restarted when it crashes. Services would die
+/// with the container, so on INT or TERM they are stopped in order before the daemon is.
+pub fn run_daemon(hooks: &impl DaemonHooks) -> io::Result<Exit> {
+    let init = Init::new()?;
+    let start = || init.spawn(&mut hooks.daemon_command());
+    let (mut daemon, mut halt, mut is_ending, mut has_crashed) = (start()?, None, false, false);
+    loop {
+        match init.listen() {
+            Heard::Signal(Signal::HUP) => {}
+            Heard::Signal(_) if is_ending => init.pass_on(daemon, Signal::TERM),
+            Heard::Signal(_) => {
+                is_ending = true;
+                halt = Some(init.spawn(&mut hooks.halt_command())?);
+            }
+            Heard::Ended(pid, _) if Some(pid) == halt => {
+                halt = None;
+                init.pass_on(daemon, Signal::TERM);
+            }
+            Heard::Ended(pid, _) if pid != daemon => {}
+            // A `daemon stop` that had to kill ends the container as a graceful one does.
+            Heard::Ended(_, exit)
+                if exit.code.is_none() && !is_ending && hooks.was_stopped(daemon) =>
+            {
+                return Ok(Exit { code: Some(0), signal: None });
+            }
+            Heard::Ended(_, exit) if exit.code.is_none() && (!is_ending || halt.is_some()) => {
+                hooks.report_crash(exit);
+                std::thread::sleep(RESTART_DELAY);
+                (daemon, has_crashed) = (start()?, true);
+            }
+            // A command may have started a daemon first. Being an orphan, that is our child too.
+            Heard::Ended(_, exit) if has_crashed && exit.code == Some(1) => {
+                match hooks.running_pid() {
+                    Some(other) => daemon = other,
+                    None => return Ok(exit),
+                }
+            }
+            Heard::Ended(_, exit) => return Ok(exit),
+        }
+    }
+}
+
 /// This process, as the first of its container. It must have one thread.
-pub struct Init {
+struct Init {
     heard: libc::sigset_t,
 }
 
 /// Something that has happened to an [`Init`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Heard {
+enum Heard {
     /// It was sent HUP, INT or TERM.
     Signal(Signal),
     /// The child or orphan with this PID ended, and has been reaped.
@@ -31,13 +116,8 @@ pub enum Heard {
 }
 
 impl Init {
-    /// Whether this is such a process.
-    pub fn is_needed() -> bool {
-        std::process::id() == 1
-    }
-
     /// Starts to listen. Nothing that happens from now on is missed.
-    pub fn new() -> io::Result<Self> {
+    fn new() -> io::Result<Self> {
         sys::restore_default_action(libc::SIGCHLD);
         // SAFETY: the set is initialised before it is read.
         unsafe {
@@ -53,7 +133,7 @@ impl Init {
 
     /// Starts a child, and gives its PID. It has its own process group, so that a terminal's
     /// Ctrl-C does not reach it both directly and through [`Init::pass_on`].
-    pub fn spawn(&self, command: &mut Command) -> io::Result<u32> {
+    fn spawn(&self, command: &mut Command) -> io::Result<u32> {
         let heard = self.heard;
         let unblock = move || {
             // SAFETY: the set is initialised, and the old mask is not asked for.
@@ -65,7 +145,7 @@ impl Init {
     }
 
     /// Signals a child. Until it is [`Heard::Ended`], no other process can have its PID.
-    pub fn pass_on(&self, child: u32, signal: Signal) {
+    fn pass_on(&self, child: u32, signal: Signal) {
         if let Ok(pid @ 1..) = libc::pid_t::try_from(child) {
             // SAFETY: `kill` takes no pointer.
             unsafe { libc::kill(pid, signal.number()) };
@@ -73,7 +153,7 @@ impl Init {
     }
 
     /// Sleeps until something happens.
-    pub fn listen(&self) -> Heard {
+    fn listen(&self) -> Heard {
         loop {
             if let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
                 let exit = Exit::from_wait_status(status.as_raw());

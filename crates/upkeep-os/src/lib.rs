@@ -18,6 +18,7 @@ pub mod daemon;
 pub mod disk;
 pub mod helper;
 pub mod init;
+pub mod interrupt;
 pub mod launch;
 pub mod listener;
 pub mod lock;

@@ -24,3 +24,8 @@ pub fn is_stdout_abandoned() -> bool {
     metadata.is_ok_and(|it| it.file_type().is_fifo())
         && wait_for(Interest::read(&stdout), Duration::ZERO).unwrap_or(false)
 }
+
+/// Stops this process as Ctrl-Z would, and returns once it is continued.
+pub fn suspend() -> std::io::Result<()> {
+    signal_hook::low_level::raise(libc::SIGTSTP)
+}

@@ -11,6 +11,7 @@
 //! So it may be killed, or lose power, at any point: the version's folder is whole or absent.
 
 mod checksum;
+mod child;
 mod download;
 mod failure;
 mod layout;
@@ -33,6 +34,7 @@ use serde::{Deserialize, Serialize};
 use upkeep_core::upgrade::{Fault, Reason};
 use upkeep_http::Lookup;
 
+pub use crate::child::main as child_main;
 use crate::{limits::Limits, place::Scratch, source::Source, tree::Tree};
 
 /// What to stage, and where.

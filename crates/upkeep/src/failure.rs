@@ -108,6 +108,12 @@ impl From<upkeep_core::UnknownNode> for Failure {
     }
 }
 
+impl From<upkeep_os::interrupt::InterruptError> for Failure {
+    fn from(error: upkeep_os::interrupt::InterruptError) -> Self {
+        Self::failed(error)
+    }
+}
+
 /// For errors in writing the output.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {

@@ -6,17 +6,13 @@
 mod cli;
 mod commands;
 mod failure;
-mod fetcher;
 mod foreign;
 mod help;
 
-mod interrupt;
 mod output;
 mod pid1;
 mod render;
 mod scope;
-mod sender;
-mod top;
 mod usage_error;
 
 use std::process::ExitCode;
@@ -36,8 +32,8 @@ fn main() -> ExitCode {
 #[inline(never)]
 fn run() -> ExitCode {
     let outcome = match std::env::args_os().nth(1).as_ref().and_then(|first| first.to_str()) {
-        Some(upkeep_core::alert::SENDER_ARG) => return sender::main(),
-        Some(upkeep_core::upgrade::Fetch::ARG) => return fetcher::main(),
+        Some(upkeep_core::alert::SENDER_ARG) => return upkeep_alert::sender_main(),
+        Some(upkeep_core::upgrade::Fetch::ARG) => return upkeep_release::child_main(),
         Some(upkeep_gateway::ARG) => {
             upkeep_gateway::main().map(|()| Code::Success).map_err(Failure::failed)
         }

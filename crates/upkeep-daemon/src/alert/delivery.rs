@@ -85,9 +85,9 @@ pub(crate) async fn send_heartbeat(
 
 async fn send(order: &Order, forge: &Forge) -> Result<(), SendError> {
     let timeout = order.alert.timeout;
-    let sending = async { errand::run(forge, &super::job(order)?).await };
+    let sending = async { errand::run(forge, &upkeep_alert::job(order)?).await };
     let outcome = tokio::time::timeout(timeout, sending).await.ok();
-    super::verdict(outcome, timeout).map_err(|failure| failure.error)
+    upkeep_alert::verdict(outcome, timeout).map_err(|failure| failure.error)
 }
 
 /// Where the output of the incarnation that an event is about lies. An event that is not its end

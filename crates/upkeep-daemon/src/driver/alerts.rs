@@ -16,7 +16,7 @@ use upkeep_store::{FileError, RunDir, alerts, private::Private};
 
 use super::{Driver, recorder::Waiter};
 use crate::{
-    alert::{self, Report, Round},
+    alert::{Report, Round},
     blocking,
     mail::{News, Task},
 };
@@ -146,7 +146,7 @@ impl Driver {
         let state = self.model.state();
         self.alerts.pings.retain(|id, _| state.alerts.get(*id).is_some());
         for (id, ticket) in self.alerts.heartbeats.advance(now, state, &self.alerts.couriers) {
-            let own = alert::own_variables(&self.home, self.dir.id(), state.ports());
+            let own = upkeep_alert::own_variables(&self.home, self.dir.id(), state.ports());
             let alert = (state.alerts.file.unwrap_or_default(), id);
             let ping = alert::send_heartbeat(self.dir.clone(), alert, own, self.forge.clone());
             let task = self.report(id, async move { Report::Heartbeat(ticket, ping.await) });
@@ -186,7 +186,7 @@ impl Driver {
         let round = Round {
             dir: self.dir.clone(),
             book: self.state().alerts.file.unwrap_or_default(),
-            own: alert::own_variables(&self.home, self.dir.id(), self.state().ports()),
+            own: upkeep_alert::own_variables(&self.home, self.dir.id(), self.state().ports()),
             claim,
         };
         self.report(id, async move { Report::Attempted(ticket, round.run(recorded, forge).await) })

@@ -1,11 +1,6 @@
 //! `alert test`.
 
-use std::{
-    io::{self, Write},
-    os::unix::net::UnixStream,
-    thread,
-    time::SystemTime,
-};
+use std::time::SystemTime;
 
 use clap::Subcommand;
 use serde_json::json;
@@ -15,12 +10,6 @@ use upkeep_core::{
     alert::{AlertSpec, Order, Surroundings},
     nearest,
 };
-use upkeep_daemon::alert;
-use upkeep_keeper::{
-    Template,
-    frame::{self, Inbox},
-};
-use upkeep_os::ready::{Interest, wait_for};
 use upkeep_store::Home;
 
 use crate::{
@@ -51,7 +40,7 @@ impl Alert {
         let plan = scope.required_plan()?;
         let orders = choose(&plan, name.as_ref())?.into_iter().map(|it| order(&scope, &plan, it));
         let orders = orders.collect::<Result<Vec<_>, _>>()?;
-        let results = send_all(&orders)
+        let results = upkeep_alert::send_all(&orders)
             .map_err(|error| Failure::failed(format!("cannot start a sender: {error}")))?;
 
         let mut reports = Vec::new();
@@ -113,34 +102,10 @@ fn order(scope: &Scope, plan: &Plan, alert: &AlertSpec) -> Result<Order, Failure
     event.kind = "alert-test".into();
     Ok(Order {
         surroundings: Surroundings { dir: plan.dir.clone(), env: plan.env.clone(), inherited },
-        own: alert::own_variables(&home, scope.name(), state.ports().chain(fixed)),
+        own: upkeep_alert::own_variables(&home, scope.name(), state.ports().chain(fixed)),
         alert: alert.clone(),
         event: Some(event),
         log: None,
         is_test: true,
     })
-}
-
-/// All at once, each by an errand, so that nothing of one outlasts its timeout or a Ctrl-C.
-fn send_all(orders: &[Order]) -> io::Result<Vec<Option<alert::Failure>>> {
-    let mut template = Template::start(upkeep_os::daemon::own_executable())?;
-    let links = orders.iter().map(|_| template.errand()).collect::<io::Result<Vec<_>>>()?;
-    thread::scope(|threads| {
-        let start = |(order, link): (_, UnixStream)| threads.spawn(move || send(order, link));
-        let sendings: Vec<_> = orders.iter().zip(links).map(start).collect();
-        let finish = |it: thread::ScopedJoinHandle<'_, _>| it.join().or(Err(io::ErrorKind::Other));
-        Ok(sendings.into_iter().map(finish).collect::<Result<_, _>>()?)
-    })
-}
-
-fn send(order: &Order, mut link: UnixStream) -> Option<alert::Failure> {
-    let timeout = order.alert.timeout;
-    let mut exchange = || -> io::Result<_> {
-        link.write_all(&frame::encode(&alert::job(order)?)?)?;
-        if !wait_for(Interest::read(&link), timeout)? {
-            return Ok(None);
-        }
-        Inbox::default().receive(&link)?.ok_or(io::ErrorKind::UnexpectedEof.into()).map(Some)
-    };
-    alert::verdict(exchange().transpose(), timeout).err()
 }

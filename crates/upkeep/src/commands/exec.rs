@@ -1,6 +1,6 @@
 //! `exec`.
 
-use std::{collections::BTreeMap, ffi::OsString, io::ErrorKind, sync::Arc};
+use std::{collections::BTreeMap, ffi::OsString, sync::Arc};
 
 use clap::Args;
 use upkeep_client::InstanceId;
@@ -8,9 +8,8 @@ use upkeep_core::{
     Environment, Kind, Layers, NodeName, Placement, Plan, Port, Recipes, Role, RunState, SideFiles,
     UnknownNode,
 };
-use upkeep_daemon::{Site, SiteError};
+use upkeep_daemon::ExecError;
 use upkeep_model::plan::exec_environment;
-use upkeep_os::launch::Step;
 
 use super::options::Overrides;
 use crate::{
@@ -60,20 +59,14 @@ impl Exec {
         changes::kept_variables(&kept, "`-e NAME=VALUE` overrides");
         layers.inherited = inherited;
         layers.own.overlay(&overrides);
-        let site = Site::new(layers).map_err(|error| match error {
-            SiteError::Unset(_) if plan.is_some() => Failure::failed(format!(
+        Err(match upkeep_daemon::exec(layers, self.command) {
+            ExecError::Unset(error) if plan.is_some() => Failure::failed(format!(
                 "{error}\nhelp: an `auto` port is chosen by the first `upkeep up`"
             )),
-            _ => Failure::failed(error),
-        })?;
-        let program = self.command[0].clone();
-        let mut launch = site.launch_argv(self.command);
-        // The command talks to this terminal, whichever one the node was started from.
-        launch.env.extend(std::env::var_os("TERM").map(|term| ("TERM".into(), term)));
-        let error = launch.replace_current_process();
-        let is_missing = error.step == Step::Exec && error.kind() == ErrorKind::NotFound;
-        let message = site.explain_program(&error, &program, &program.to_string_lossy());
-        Err(Failure::Message(Code::Passed(if is_missing { 127 } else { 126 }), message))
+            ExecError::NotFound(message) => Failure::Message(Code::Passed(127), message),
+            ExecError::NotRunnable(message) => Failure::Message(Code::Passed(126), message),
+            error => Failure::failed(error),
+        })
     }
 }
 

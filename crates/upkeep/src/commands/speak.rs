@@ -5,11 +5,11 @@ use std::{env, os::fd::AsFd};
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{InstanceId, Run};
+use upkeep_os::interrupt::Interrupt;
 
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
-    interrupt::Interrupt,
     output, scope,
 };
 

@@ -31,7 +31,8 @@ impl Top {
         }
         let is_named = global.run.is_some() || global.file.is_some();
         let only = is_named.then(|| scope::named_run(None, global)).transpose()?;
-        crate::top::run(&scope::client()?, only.map(|run| run.id().clone()))?;
+        upkeep_tui::run(&scope::client()?, only.map(|run| run.id().clone()))
+            .map_err(|cause| Failure::failed(format!("cannot go on showing: {cause}")))?;
         Ok(Code::Success)
     }
 }

@@ -6,6 +6,7 @@ use upkeep_core::{
     Plan, nearest,
     upgrade::{Goal, Record, Release, UpgradeRequest},
 };
+use upkeep_os::interrupt::Interrupt;
 use upkeep_store::shelf::ReleaseDir;
 
 use super::{
@@ -19,7 +20,6 @@ use upkeep_os::signal::Signal;
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
-    interrupt::Interrupt,
     output,
     render::{self, releases},
     scope::Scope,
@@ -143,9 +143,8 @@ fn pursue(
     let upgrading = scope.client.upgrade(request)?;
     let planned = upgrading.planned().clone();
     releases::announce(&upgrading);
-    Interrupt::on([Signal::INT])?.part_with(format!(
-        "the upgrade goes on; `upkeep upgrade {name} --status` shows how it ends"
-    ));
+    let note = format!("the upgrade goes on; `upkeep upgrade {name} --status` shows how it ends");
+    Interrupt::on([Signal::INT])?.exit_after(|| output::note(note));
     let record =
         if detach { upgrading.record().clone() } else { releases::follow(upgrading, &name)? };
     let mut report = json!(record);

@@ -1,25 +1,20 @@
 //! How things look.
 
-pub mod alert;
 pub mod changes;
-pub mod event;
 pub mod frame;
-mod incident;
 pub mod logs;
 pub mod progress;
 pub mod releases;
 pub mod runs;
 mod slow_starts;
 pub mod status;
-pub mod style;
 pub mod summary;
 mod table;
 pub mod tunnel;
 
-use std::{fmt, time::SystemTime};
+use std::fmt;
 
-use upkeep_client::{Exit, Timestamp};
-use upkeep_os::signal::Signal;
+pub use upkeep_text::{alert, count, event, exit, list, local_time, plain, quoted, size, style};
 
 /// Text that is made only if it is printed.
 pub struct Lazy<F>(pub F);
@@ -28,59 +23,4 @@ impl<F: Fn() -> String> fmt::Display for Lazy<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0())
     }
-}
-
-/// `1 task`, `2 tasks`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// `1.5MiB`.
-pub fn size(bytes: u64) -> String {
-    bytesize::ByteSize(bytes).display().iec().to_string().replace(' ', "")
-}
-
-/// Some of the items, and how many more there are.
-pub fn list(items: impl IntoIterator<Item: fmt::Display>) -> String {
-    const MAX_LISTED: usize = 8;
-    let mut items = items.into_iter();
-    let listed: Vec<String> =
-        items.by_ref().take(MAX_LISTED).map(|item| item.to_string()).collect();
-    match items.count() {
-        0 => listed.join(", "),
-        more => format!("{} and {more} more", listed.join(", ")),
-    }
-}
-
-/// A process's own lines, to go below a line about it.
-pub fn quoted(lines: &[String]) -> String {
-    lines
-        .iter()
-        .map(|line| format!("\n  {} {}", style::paint(style::DIM, "│"), plain(line)))
-        .collect()
-}
-
-/// `code 1`, `SIGKILL` or `unknown`.
-pub fn exit(exit: Exit) -> String {
-    match (exit.code, exit.signal) {
-        (Some(code), _) => format!("code {code}"),
-        (None, Some(number)) => {
-            Signal::from_number(number).map_or(format!("signal {number}"), |it| format!("SIG{it}"))
-        }
-        (None, None) => "unknown".into(),
-    }
-}
-
-/// The date and time where the user is, to the millisecond.
-pub fn local_time(time: Timestamp) -> String {
-    let time = jiff::Timestamp::try_from(SystemTime::from(time)).unwrap_or_default();
-    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T%.3f").to_string()
-}
-
-/// Text that a service wrote, made safe to put inside a line of upkeep's own.
-pub fn plain(text: &str) -> String {
-    let text = console::strip_ansi_codes(text);
-    text.trim_end_matches('\r')
-        .replace('\n', " ↵ ")
-        .replace(|c: char| c.is_control() && c != '\t', "\u{fffd}")
 }

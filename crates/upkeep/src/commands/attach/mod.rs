@@ -11,13 +11,13 @@ use std::{
 
 use clap::Args;
 use upkeep_client::{InstanceId, attach::Console};
+use upkeep_os::interrupt::Interrupt;
 use upkeep_os::{pty, signal::Signal};
 
 use self::terminal::{Screen, find_detach_key};
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
-    interrupt::Interrupt,
     output,
     scope::Scope,
 };

@@ -5,6 +5,7 @@ use std::{io, os::fd::AsFd};
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{Client, Timestamp};
+use upkeep_os::interrupt::Interrupt;
 use upkeep_os::watch::Watcher;
 use upkeep_store::{Home, daemon_log::Reader};
 
@@ -12,7 +13,6 @@ use crate::{
     cli::Global,
     commands::logs::parse_lines,
     failure::{Code, Failure, Outcome},
-    interrupt::Interrupt,
     output,
 };
 

@@ -10,12 +10,12 @@ use std::os::fd::AsFd;
 use clap::Subcommand;
 use serde_json::json;
 use upkeep_client::{Client, DaemonStatus, Driver};
+use upkeep_os::interrupt::Interrupt;
 use upkeep_os::ready::{Interest, wait_for};
 
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
-    interrupt::Interrupt,
     output, scope,
 };
 

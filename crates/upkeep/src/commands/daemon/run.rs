@@ -35,8 +35,8 @@ pub struct Run {
 
 impl Run {
     pub fn run(self, client: &Client) -> Outcome {
-        if upkeep_os::init::Init::is_needed() {
-            return crate::pid1::above_daemon(client);
+        if upkeep_os::init::is_pid1() {
+            return crate::pid1::run_daemon(client);
         }
         let (home, idle_exit) = (Home::at(client.home()), idle_exit()?);
         upkeep_os::daemon::set_name(c"upkeep");

@@ -14,8 +14,8 @@ use std::{
 use serde_json::json;
 use upkeep_client::{Driver, ErrorKind, InstanceId, Run, Vigil};
 use upkeep_core::{Fate, StartMode};
+use upkeep_os::interrupt::Interrupt;
 use upkeep_os::{
-    init::Init,
     ready::{self, Interest},
     signal::Signal,
 };
@@ -26,7 +26,6 @@ use super::{options::PlanOptions, start::request};
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
-    interrupt::Interrupt,
     output, pid1, render,
     scope::{Purpose, Scope},
 };
@@ -39,8 +38,8 @@ const ALERT_LOOK: Duration = Duration::from_millis(50);
 const READER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub fn run(names: Vec<InstanceId>, options: PlanOptions, global: &Global) -> Outcome {
-    if Init::is_needed() {
-        return pid1::above_command();
+    if upkeep_os::init::is_pid1() {
+        return pid1::run_command();
     }
     upkeep_os::daemon::set_name(c"upkeep");
     let scope = Scope::find_for(Purpose::Up, global)?.updating(options.update());

@@ -11,13 +11,13 @@ use std::{
 use clap::Args;
 use upkeep_client::{CursorError, InstanceId, LogEntry, LogLine, LogStart, Run};
 use upkeep_core::duration;
+use upkeep_os::interrupt::Interrupt;
 use upkeep_store::log::Pattern;
 
 use self::grep::Grep;
 use crate::{
     cli::Global,
     failure::{Code, Failure, Outcome},
-    interrupt::Interrupt,
     output,
     render::{
         self,

@@ -10,11 +10,11 @@ use std::{
 use indicatif::ProgressBar;
 use upkeep_client::{Attachment, Event, InstanceId, NodeStatus, Output, Progress, Run, Update};
 use upkeep_core::{Fact, RunState};
+use upkeep_os::interrupt::Interrupt;
 
 use super::prompt::Prompter;
 use crate::{
     failure::Failure,
-    interrupt::Interrupt,
     output,
     render::{
         logs::{Form, Printer},

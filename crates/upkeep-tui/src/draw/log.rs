@@ -10,16 +10,14 @@ use ratatui::{
     text::{Line, Span},
     widgets::{Paragraph, Widget},
 };
+use upkeep_text::count;
 
 use super::{BAD, BOLD, DIM, GOOD, WARN, fit, justify};
 use crate::{
-    render::{self, count},
-    top::{
-        layout::Panes,
-        log,
-        state::{Row, State},
-        text::{self, Styled, plain},
-    },
+    layout::Panes,
+    log,
+    state::{Row, State},
+    text::{self, Styled, plain},
 };
 
 const LABELS: [Color; 5] = [Color::Cyan, Color::Magenta, Color::Blue, Color::Green, Color::Yellow];
@@ -106,8 +104,9 @@ fn facts(state: &State, row: Row<'_>) -> Vec<String> {
         node.pid.map(|pid| format!("pid {pid}")),
         node.port.map(|port| format!("port {port}")),
         usage.filter(|it| it.processes > 1).map(|it| format!("{} processes", it.processes)),
-        node.last_exit.map(|exit| format!("last exit {}", render::exit(exit))),
-        Some(plain(&render::status::note(node))).filter(|it| !it.is_empty() && node.pid.is_some()),
+        node.last_exit.map(|exit| format!("last exit {}", upkeep_text::exit(exit))),
+        Some(plain(&upkeep_text::node::note(node)))
+            .filter(|it| !it.is_empty() && node.pid.is_some()),
     ];
     facts.into_iter().flatten().collect()
 }

@@ -9,7 +9,7 @@ use ratatui::{
 };
 
 use super::{ACCENT, BAD, BOLD, WARN};
-use crate::top::{
+use crate::{
     layout::MIN_WIDTH,
     state::{Mode, Notice, State, Tone},
     text::plain,

@@ -4,7 +4,7 @@ use ratatui::text::{Line, Span};
 use upkeep_client::usage::Usage;
 
 use super::DIM;
-use crate::top::history::Series;
+use crate::history::Series;
 
 /// The full block is left out, so that the lines of two rows never touch.
 const BARS: [&str; 7] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇"];

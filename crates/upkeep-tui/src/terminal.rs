@@ -18,10 +18,9 @@ use ratatui::{
     },
     layout::Rect,
 };
-use signal_hook::{consts::SIGTSTP, low_level::raise};
+use upkeep_text::style::has_colour;
 
 use super::{draw, state::State};
-use crate::render::style::has_colour;
 
 pub struct Screen {
     /// Its own destructor prints an error, and so panics, on a terminal that has hung up.
@@ -59,7 +58,7 @@ impl Screen {
     /// Stops this process as Ctrl-Z would, and returns once it is continued.
     pub fn suspend(&mut self) -> io::Result<()> {
         give_back();
-        raise(SIGTSTP)?;
+        upkeep_os::terminal::suspend()?;
         take_over().and_then(|()| self.clear())
     }
 }

@@ -34,7 +34,6 @@ use self::{
     tail::Tail,
     terminal::Screen,
 };
-use crate::failure::Failure;
 
 /// How many messages may wait. A terminal that takes no output thus stops all reading and sampling.
 const BACKLOG: usize = 16;
@@ -51,9 +50,9 @@ enum Message {
 }
 
 /// Shows every run, or `only` one, until the user quits.
-pub fn run(client: &Client, only: Option<RunId>) -> Result<(), Failure> {
+pub fn run(client: &Client, only: Option<RunId>) -> io::Result<()> {
     let (outbox, inbox) = mpsc::sync_channel(BACKLOG);
-    feeds::signals(&outbox)?;
+    feeds::signals(&outbox).map_err(io::Error::other)?;
     feeds::board(client, only.clone(), &outbox);
     let actions = Actions::new(client, &outbox);
     let ended = Screen::enter().and_then(|screen| {
@@ -61,7 +60,7 @@ pub fn run(client: &Client, only: Option<RunId>) -> Result<(), Failure> {
         show(screen, State::new(only.is_some()), inbox, Tail::start(client, &outbox)?, &actions)
     });
     actions.wait_until_sent();
-    ended.map_err(|cause| Failure::failed(format!("cannot go on showing: {cause}")))
+    ended
 }
 
 fn show(

@@ -8,12 +8,12 @@ use std::{
 use ratatui::crossterm::event;
 use upkeep_client::{Client, RunId, board::Board, usage::Sampler};
 use upkeep_os::{
+    interrupt::{Interrupt, InterruptError},
     ready::{self, Interest},
     signal::Signal,
 };
 
 use super::{Message, Outbox};
-use crate::{failure::Failure, interrupt::Interrupt};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
@@ -26,7 +26,7 @@ pub fn rest_after(began: Instant) -> Duration {
     FRAME.max(began.elapsed() * 4)
 }
 
-pub fn signals(outbox: &Outbox) -> Result<(), Failure> {
+pub fn signals(outbox: &Outbox) -> Result<(), InterruptError> {
     let interrupt = Interrupt::on([Signal::INT, Signal::TERM, Signal::HUP])?;
     let outbox = outbox.clone();
     thread::spawn(move || {

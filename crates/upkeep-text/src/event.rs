@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use upkeep_client::Event;
-use upkeep_core::{Edit, End, Fact, Loan, Outcome, StopReason, duration};
+use upkeep_core::{Edit, End, Event, Fact, Loan, Outcome, StopReason, duration};
 
-use super::{
+use crate::{
     count, list, local_time, plain,
     style::{BAD, BOLD, DIM, paint},
 };
@@ -48,7 +47,7 @@ fn describe(fact: Fact) -> String {
         Fact::AlertHeartbeatFailing { alert, reason } => format!("{alert}: {reason}"),
         Fact::AlertHeartbeatRecovered { alert } => format!("{alert} works again"),
         Fact::IncidentReminder(report) | Fact::IncidentResolved(report) => {
-            format!("for {}: {}", report.alert, super::incident::tally(&report))
+            format!("for {}: {}", report.alert, crate::incident::tally(&report))
         }
         Fact::TunnelRevoked { reason } => {
             format!("{reason}; `upkeep tunnel login` with a new token restores it")
@@ -192,7 +191,7 @@ fn edit(edit: &Edit<upkeep_core::Definition>) -> String {
 
 fn ending(end: &End) -> String {
     let uptime = duration::format(Duration::from_millis(end.uptime_ms));
-    format!("{} after {uptime}{}", super::exit(end.exit), restart(end))
+    format!("{} after {uptime}{}", crate::exit(end.exit), restart(end))
 }
 
 fn restart(end: &End) -> String {

@@ -13,23 +13,27 @@ use signal_hook::{
     flag::register_conditional_default,
     low_level::{emulate_default_handler, pipe},
 };
-use upkeep_os::{
+
+use crate::{
     ready::{self, Interest},
     signal::Signal,
 };
 
-use crate::{failure::Failure, output};
+/// A signal handler could not be installed.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot handle signals: {0}")]
+pub struct InterruptError(io::Error);
 
 /// Becomes readable on some signals, which then no longer end the process.
 pub struct Interrupt(UnixStream);
 
 impl Interrupt {
     /// Catches INT and TERM.
-    pub fn catch() -> Result<Self, Failure> {
+    pub fn catch() -> Result<Self, InterruptError> {
         Self::on([Signal::INT, Signal::TERM])
     }
 
-    pub fn on(signals: impl IntoIterator<Item = Signal>) -> Result<Self, Failure> {
+    pub fn on(signals: impl IntoIterator<Item = Signal>) -> Result<Self, InterruptError> {
         let catch = || -> io::Result<Self> {
             let (reader, writer) = UnixStream::pair()?;
             reader.set_nonblocking(true)?;
@@ -38,18 +42,18 @@ impl Interrupt {
             }
             Ok(Self(reader))
         };
-        catch().map_err(|error| Failure::failed(format!("cannot handle signals: {error}")))
+        catch().map_err(InterruptError)
     }
 
-    /// Has the first that comes end the process as Ctrl-C would, after these words.
-    pub fn part_with(self, words: String) {
+    /// On the first signal, calls `cleanup` and then ends the process as Ctrl-C would.
+    pub fn exit_after(self, cleanup: impl FnOnce() + Send + 'static) {
         let spawned = std::thread::Builder::new().spawn(move || {
             let _ = ready::wait([((), Interest::read(&self))], None);
-            output::note(words);
+            cleanup();
             let _ = emulate_default_handler(Signal::INT.number());
         });
         if spawned.is_err() {
-            // With no thread to be had, the signals end the process without the words.
+            // With no thread to be had, the signals end the process without the cleanup.
             for signal in [Signal::INT, Signal::TERM] {
                 let _ = register_conditional_default(signal.number(), Arc::new(true.into()));
             }

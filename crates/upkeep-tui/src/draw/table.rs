@@ -7,12 +7,10 @@ use ratatui::{
     text::{Line, Span},
 };
 use upkeep_client::{Kind, NodeStatus, Progress, State as NodeState, board::RunView};
+use upkeep_text::{node::uptime, size};
 
 use super::{ACCENT, BAD, BOLD, DIM, WARN, fit, percent, spark, tally, word_for};
-use crate::{
-    render::{self, size, status::uptime},
-    top::{history, layout::Panes, state::State, text::plain},
-};
+use crate::{history, layout::Panes, state::State, text::plain};
 
 const MEMORY: Style = Style::new().magenta();
 
@@ -79,7 +77,7 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &State) {
     }
     let names = state.rows().filter_map(|row| Some(row.node?.name.to_string().len()));
     let mut running = state.rows().filter_map(|row| row.node).filter(|node| node.pid.is_some());
-    let has_notes = running.any(|node| !render::status::note(node).is_empty());
+    let has_notes = running.any(|node| !upkeep_text::node::note(node).is_empty());
     let columns = Columns::of(panes.headings, names.max().unwrap_or(0), has_notes);
     headings(&columns, buffer, state);
     let (count, height) = (state.rows().len(), usize::from(panes.rows.height));
@@ -167,7 +165,7 @@ fn instance(
     let (word, style) = word_for(node.state, state.view.is_live());
     cell(columns.name, format!("  {}", node.name).into());
     cell(columns.state, Line::styled(format!("{} {word}", symbol(node)), style));
-    let note = plain(&render::status::note(node));
+    let note = plain(&upkeep_text::node::note(node));
 
     let Some(pid) = node.pid else {
         // With no process there are no figures, and the reason takes their place.

@@ -7,8 +7,7 @@ use std::{
     thread,
 };
 
-use upkeep_client::Exit;
-use upkeep_core::{Command, Placement};
+use upkeep_core::{Command, Exit, Placement};
 use upkeep_os::launch::DEFAULT_PATH;
 
 /// What the command prints may hold secrets, so it is dropped unless a person `is_watching`.

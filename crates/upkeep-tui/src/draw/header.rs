@@ -6,12 +6,10 @@ use ratatui::{
     text::{Line, Span},
 };
 use upkeep_client::board::{Attention, Concern};
+use upkeep_text::{node::uptime, size};
 
 use super::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, fit, justify, percent, tally};
-use crate::{
-    render::{size, status::uptime},
-    top::{layout::Panes, state::State, text::plain},
-};
+use crate::{layout::Panes, state::State, text::plain};
 
 pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &State) {
     title(panes.title, buffer, state);

@@ -1,13 +1,12 @@
 //! Reports on incidents, in words.
 
-use upkeep_client::Event;
 use upkeep_core::{
-    Fact,
+    Event, Fact,
     alert::{IncidentReport, Resolution, Subject},
     duration,
 };
 
-use super::{alert, count};
+use crate::{alert, count};
 
 /// Such as `web is still failing: 12 alarms in 30m00s, 11 new; last: web crashed: code 1`.
 /// `None` if the event is no such report.

@@ -2,14 +2,14 @@
 
 use std::{
     env,
+    io::{self, Write},
     process::ExitCode,
     time::{Duration, Instant},
 };
 
 use upkeep_core::upgrade::Fetch;
-use upkeep_release::{Order, Progress};
 
-use crate::output;
+use crate::{Order, Progress};
 
 /// How often a download says how far it is.
 const PACE: Duration = Duration::from_millis(200);
@@ -18,31 +18,33 @@ pub fn main() -> ExitCode {
     upkeep_os::daemon::set_name(c"upkeep-fetch");
     let fetch = env::var(Fetch::VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok());
     let Some(Fetch { source, sha256, public_key, programs, into, scratch }) = fetch else {
-        output::error(&format!(
-            "`{}` is for upkeep's daemon to run; see `upkeep --help`",
-            Fetch::ARG
-        ));
+        let message = "is for upkeep's daemon to run; see `upkeep --help`";
+        let _ = writeln!(io::stderr(), "error: `{}` {message}", Fetch::ARG);
         return ExitCode::from(2);
     };
     let mut next = Instant::now();
     let mut report = |progress: Progress| {
         if !matches!(progress, Progress::Fetching { .. }) || next <= Instant::now() {
             next = Instant::now() + PACE;
-            let _ = output::json(&progress);
+            print_json(&progress);
         }
     };
     let result = match source {
         Some(source) => {
             let order = Order { source, sha256, public_key, programs, into, scratch };
-            upkeep_release::stage(&order, &mut report)
+            crate::stage(&order, &mut report)
         }
-        None => upkeep_release::check_programs(&into, &programs),
+        None => crate::check_programs(&into, &programs),
     };
     result.map_or_else(
         |failure| {
-            let _ = output::json(&failure);
+            print_json(&failure);
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn print_json(value: &impl serde::Serialize) {
+    let _ = io::stdout().write_all(format!("{}\n", serde_json::json!(value)).as_bytes());
 }

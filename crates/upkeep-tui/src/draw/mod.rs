@@ -17,12 +17,12 @@ use ratatui::{
     widgets::{Paragraph, Widget, Wrap},
 };
 use upkeep_client::{NodeStatus, State as NodeState};
+use upkeep_text::style;
 
 use super::{
     layout::{MIN_HEIGHT, MIN_WIDTH, Panes},
     state::State,
 };
-use crate::render::style;
 
 const GOOD: Style = Style::new().green();
 const WARN: Style = Style::new().yellow();

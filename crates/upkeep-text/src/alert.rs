@@ -1,24 +1,12 @@
 //! Alerts, in words.
 
-use upkeep_client::{AlertStatus, Event};
-use upkeep_store::secrets::Secrets;
+use upkeep_core::{Event, alert::AlertStatus};
 
-use super::{count, event, local_time, plain};
+use crate::{count, event, local_time, plain};
 
-/// The longest summary, in characters.
-const MAX_SUMMARY: usize = 400;
-
-/// An event in one line, such as `shop: web crashed: code 1 after 3s; restarts now`.
-/// Secrets are masked before it is cut short, which could leave half of one.
-pub fn summary(event: &Event, secrets: &Secrets) -> String {
-    let headline = headline(event);
-    let (what, detail) = headline.split_at(headline.find(": ").unwrap_or(headline.len()));
-    clip(&format!("{}: {what}{}", event.run, secrets.scrub(detail)), MAX_SUMMARY)
-}
-
-/// The same without the run.
+/// An event in one line, such as `web crashed: code 1 after 3s; restarts now`.
 pub fn headline(event: &Event) -> String {
-    if let Some(headline) = super::incident::headline(event) {
+    if let Some(headline) = crate::incident::headline(event) {
         return headline;
     }
     let what = match (&event.node, event.kind.as_str()) {
@@ -54,12 +42,4 @@ pub fn remark(alert: &AlertStatus) -> Option<String> {
     ];
     let remarks: Vec<String> = remarks.into_iter().flatten().collect();
     (!remarks.is_empty()).then(|| format!("alert {}: {}", alert.name, remarks.join("; ")))
-}
-
-/// At most this many characters of a text, the last being `…` if it had more.
-pub fn clip(text: &str, most: usize) -> String {
-    match text.chars().nth(most) {
-        Some(_) => text.chars().take(most - 1).chain(['…']).collect(),
-        None => text.into(),
-    }
 }

@@ -9,7 +9,7 @@ use ratatui::{
 use upkeep_client::board::Concern;
 
 use super::{ACCENT, BAD, DIM, GOOD, WARN, dialog, fit, justify};
-use crate::top::{
+use crate::{
     action::Verb,
     state::{Mode, Notice, State, Tone},
     text::plain,

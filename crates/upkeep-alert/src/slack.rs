@@ -2,8 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::Letter;
-
 /// The longest message, in UTF-16 units. Discord takes Slack's format, and rejects a longer one.
 const MAX_MESSAGE: usize = 2000;
 
@@ -14,12 +12,12 @@ const MAX_HOST: usize = 100;
 const OPEN: &str = "\n```";
 const CLOSE: &str = "\n```";
 
-pub(super) fn message(letter: &Letter) -> Value {
-    let mark = if letter.test { "[TEST] " } else { "" };
-    let summary = cut(&escape(&letter.summary), MAX_SUMMARY);
-    let mut text = format!("{mark}{summary} (on {})", cut(&escape(&letter.host), MAX_HOST));
+pub fn message(summary: &str, host: &str, output: &[String], is_test: bool) -> Value {
+    let mark = if is_test { "[TEST] " } else { "" };
+    let summary = cut(&escape(summary), MAX_SUMMARY);
+    let mut text = format!("{mark}{summary} (on {})", cut(&escape(host), MAX_HOST));
     let (mut lines, mut room) = (Vec::new(), MAX_MESSAGE - width(&text) - OPEN.len() - CLOSE.len());
-    for line in letter.output.iter().rev().map(|line| format!("\n{}", escape(line))) {
+    for line in output.iter().rev().map(|line| format!("\n{}", escape(line))) {
         if width(&line) > room {
             lines.extend(lines.is_empty().then(|| cut(&line, room)));
             break;
@@ -61,18 +59,14 @@ fn cut(text: &str, room: usize) -> String {
 
 #[cfg(test)]
 mod tests {
-    use upkeep_core::{Event, Fact};
 
     use super::*;
 
     #[test]
     fn the_longest_letter_fits_in_one_message_with_its_fence_closed() {
-        let fact = Fact::HaltLifted {};
-        let event = Event::new(1, Default::default(), "shop".parse().unwrap(), None, &fact);
         for filling in ["&", "`", "😀", "x"] {
             let (summary, output) = (filling.repeat(400), vec![filling.repeat(500); 20]);
-            let (event, host) = (event.clone(), filling.repeat(255));
-            let message = message(&Letter { event, host, summary, output, test: true });
+            let message = message(&summary, &filling.repeat(255), &output, true);
             let text = message["text"].as_str().unwrap();
             assert!(width(text) <= 2000);
             assert_eq!(text.matches('`').count(), 6);

@@ -3,49 +3,24 @@
 //! What it prints last goes into the journal, so no reason may quote a URL, a header, a variable's
 //! value, or what a command or a server said.
 
-mod command;
-mod slack;
-mod webhook;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
-use std::{io, process::ExitCode};
-
-use serde::Serialize;
-use upkeep_client::Event;
 use upkeep_core::{
     Command, Environment, Layers, Placement, Recipes, Spec,
     alert::{ALERT_VARIABLES, Format, NODE_VARIABLES, Order, SendError, Surroundings, Target},
 };
-use upkeep_store::{
-    Home, RunDir, log,
-    secrets::{self, Secrets},
-};
 
-use crate::{
-    output,
-    render::{alert, plain},
-};
-
-/// How many lines of output an alert carries, and how many characters of each.
-const LAST_LINES: usize = 20;
-const MAX_LINE: usize = 500;
-
-/// What an alert gets: the event, and what makes it readable by itself.
-#[derive(Serialize)]
-struct Letter {
-    #[serde(flatten)]
-    event: Event,
-    host: String,
-    summary: String,
-    output: Vec<String>,
-    test: bool,
-}
+use crate::{command, payload::Letter, webhook};
 
 pub fn main() -> ExitCode {
     upkeep_os::daemon::set_name(c"upkeep-alert");
     let order = serde_json::from_reader(io::stdin().lock());
     let sent = order.map_err(|_| "its sender cannot read the order".into()).and_then(send);
     // A test's command may have left its last line open.
-    sent.inspect_err(|error| output::note(format_args!("\n{}", serde_json::json!(error))))
+    sent.inspect_err(|error| _ = writeln!(io::stderr(), "\n{}", serde_json::json!(error)))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
@@ -81,48 +56,6 @@ fn send_event(order: &Order, letter: Letter) -> Result<(), SendError> {
             }
         }
     }
-}
-
-impl Letter {
-    /// All that a process or a person may have written is masked.
-    fn new(order: &Order, event: &Event) -> Self {
-        let (mut event, host) = (event.clone(), upkeep_os::daemon::host_name());
-        event.muted.clear();
-        if order.is_test {
-            let summary =
-                format!("{}: this is a test of upkeep's alerts; nothing is wrong", event.run);
-            return Self { event, host, summary, output: Vec::new(), test: true };
-        }
-        let run = Home::at(order.own.get("UPKEEP_HOME").unwrap_or_default()).run(&event.run);
-        let (mut secrets, collected) = secrets::of_run(&run);
-        let instances = run.instances().unwrap_or_default();
-        let names = instances.iter().map(|id| id.node().as_str());
-        secrets.allow(&names.chain([event.run.as_str()]).collect());
-
-        let summary = alert::summary(&event, &secrets);
-        // Output is left out if some of the values to mask in it are not known.
-        let has_output = collected.is_ok() && !order.alert.omits_output;
-        let output = has_output.then(|| last_lines(order, &run, &secrets)).flatten();
-        secrets.scrub_json(&mut event.data);
-        Self { event, host, summary, output: output.unwrap_or_default(), test: false }
-    }
-
-    fn body(&self, format: Format) -> Result<String, String> {
-        let body = match format {
-            Format::Slack => serde_json::to_string(&slack::message(self)),
-            Format::Json => serde_json::to_string(self),
-        };
-        Ok(body.map_err(|error| error.to_string())? + "\n")
-    }
-}
-
-fn last_lines(order: &Order, run: &RunDir, secrets: &Secrets) -> Option<Vec<String>> {
-    let (from, to) = order.log?;
-    let dir = run.log(order.event.as_ref()?.node.as_ref()?);
-    let lines = log::tail(&dir, from.into(), to.map(Into::into), LAST_LINES);
-    let text =
-        |line: &log::Line| secrets.scrub_output(&plain(&String::from_utf8_lossy(&line.bytes)));
-    Some(lines.iter().map(|line| alert::clip(&text(line), MAX_LINE)).collect())
 }
 
 /// An alert's variables are layered as those of a node that sets none of its own.

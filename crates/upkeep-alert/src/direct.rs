@@ -1,0 +1,40 @@
+//! Runs senders without a daemon, for `upkeep alert test`.
+
+use std::{
+    io::{self, Write},
+    os::unix::net::UnixStream,
+    thread,
+};
+
+use upkeep_core::alert::Order;
+use upkeep_keeper::{
+    Template,
+    frame::{self, Inbox},
+};
+use upkeep_os::ready::{Interest, wait_for};
+
+use crate::job::{Failure, job, verdict};
+
+/// All at once, each by an errand, so that nothing of one outlasts its timeout or a Ctrl-C.
+pub fn send_all(orders: &[Order]) -> io::Result<Vec<Option<Failure>>> {
+    let mut template = Template::start(upkeep_os::daemon::own_executable())?;
+    let links = orders.iter().map(|_| template.errand()).collect::<io::Result<Vec<_>>>()?;
+    thread::scope(|threads| {
+        let start = |(order, link): (_, UnixStream)| threads.spawn(move || send(order, link));
+        let sendings: Vec<_> = orders.iter().zip(links).map(start).collect();
+        let finish = |it: thread::ScopedJoinHandle<'_, _>| it.join().or(Err(io::ErrorKind::Other));
+        Ok(sendings.into_iter().map(finish).collect::<Result<_, _>>()?)
+    })
+}
+
+fn send(order: &Order, mut link: UnixStream) -> Option<Failure> {
+    let timeout = order.alert.timeout;
+    let mut exchange = || -> io::Result<_> {
+        link.write_all(&frame::encode(&job(order)?)?)?;
+        if !wait_for(Interest::read(&link), timeout)? {
+            return Ok(None);
+        }
+        Inbox::default().receive(&link)?.ok_or(io::ErrorKind::UnexpectedEof.into()).map(Some)
+    };
+    verdict(exchange().transpose(), timeout).err()
+}

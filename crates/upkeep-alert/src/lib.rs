@@ -1,0 +1,22 @@
+//! Delivers one event to one alert. It is internal, with no stable API.
+//!
+//! Each delivery runs in a *sender*: a short-lived copy of the `upkeep` binary. The sender reads
+//! the service's output, runs the user's command and talks to other hosts, so the daemon does none
+//! of that. Anything that may be secret reaches the sender on its stdin.
+//!
+//! - The caller builds the sender's [`job()`], runs it, and reads the outcome with [`verdict`].
+//!   The daemon runs the job itself, and `upkeep alert test` uses [`send_all`].
+//! - The sender starts at [`sender_main`]. It builds a `payload`, and passes that to a `command`
+//!   or a `webhook`, as JSON or in the format of `slack`.
+
+mod command;
+mod direct;
+mod job;
+mod payload;
+mod sender;
+mod slack;
+mod webhook;
+
+pub use direct::send_all;
+pub use job::{Failure, job, own_variables, verdict};
+pub use sender::main as sender_main;

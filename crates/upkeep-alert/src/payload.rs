@@ -1,0 +1,95 @@
+//! The body that an alert receives, with secrets masked.
+
+use serde::Serialize;
+use upkeep_core::{
+    Event,
+    alert::{Format, Order},
+};
+use upkeep_store::{
+    Home, RunDir, log,
+    secrets::{self, Secrets},
+};
+use upkeep_text::{alert::headline, plain};
+
+use crate::slack;
+
+/// How many lines of output an alert carries, and how many characters of each.
+const LAST_LINES: usize = 20;
+const MAX_LINE: usize = 500;
+
+/// What an alert gets: the event, and what makes it readable by itself.
+#[derive(Serialize)]
+pub struct Letter {
+    #[serde(flatten)]
+    pub event: Event,
+    pub host: String,
+    pub summary: String,
+    pub output: Vec<String>,
+    pub test: bool,
+}
+
+impl Letter {
+    /// All that a process or a person may have written is masked.
+    pub fn new(order: &Order, event: &Event) -> Self {
+        let (mut event, host) = (event.clone(), upkeep_os::daemon::host_name());
+        event.muted.clear();
+        if order.is_test {
+            let summary =
+                format!("{}: this is a test of upkeep's alerts; nothing is wrong", event.run);
+            return Self { event, host, summary, output: Vec::new(), test: true };
+        }
+        let run = Home::at(order.own.get("UPKEEP_HOME").unwrap_or_default()).run(&event.run);
+        let (mut secrets, collected) = secrets::of_run(&run);
+        let instances = run.instances().unwrap_or_default();
+        let names = instances.iter().map(|id| id.node().as_str());
+        secrets.allow(&names.chain([event.run.as_str()]).collect());
+
+        let summary = summary(&event, &secrets);
+        // Output is left out if some of the values to mask in it are not known.
+        let has_output = collected.is_ok() && !order.alert.omits_output;
+        let output = has_output.then(|| last_lines(order, &run, &secrets)).flatten();
+        secrets.scrub_json(&mut event.data);
+        Self { event, host, summary, output: output.unwrap_or_default(), test: false }
+    }
+
+    pub fn body(&self, format: Format) -> Result<String, String> {
+        let body = match format {
+            Format::Slack => serde_json::to_string(&slack::message(
+                &self.summary,
+                &self.host,
+                &self.output,
+                self.test,
+            )),
+            Format::Json => serde_json::to_string(self),
+        };
+        Ok(body.map_err(|error| error.to_string())? + "\n")
+    }
+}
+
+fn last_lines(order: &Order, run: &RunDir, secrets: &Secrets) -> Option<Vec<String>> {
+    let (from, to) = order.log?;
+    let dir = run.log(order.event.as_ref()?.node.as_ref()?);
+    let lines = log::tail(&dir, from.into(), to.map(Into::into), LAST_LINES);
+    let text =
+        |line: &log::Line| secrets.scrub_output(&plain(&String::from_utf8_lossy(&line.bytes)));
+    Some(lines.iter().map(|line| clip(&text(line), MAX_LINE)).collect())
+}
+
+/// The longest summary, in characters.
+const MAX_SUMMARY: usize = 400;
+
+/// An event in one line, such as `shop: web crashed: code 1 after 3s; restarts now`.
+/// Secrets are masked before it is cut short, which could leave half of one.
+fn summary(event: &Event, secrets: &Secrets) -> String {
+    let headline = headline(event);
+    let (what, detail) = headline.split_at(headline.find(": ").unwrap_or(headline.len()));
+    clip(&format!("{}: {what}{}", event.run, secrets.scrub(detail)), MAX_SUMMARY)
+}
+
+/// At most this many characters of a text, the last being `…` if it had more.
+fn clip(text: &str, most: usize) -> String {
+    match text.chars().nth(most) {
+        Some(_) => text.chars().take(most - 1).chain(['…']).collect(),
+        None => text.into(),
+    }
+}

@@ -1,0 +1,41 @@
+//! The entry point of `upkeep exec`, which launches a command exactly as the daemon would.
+
+use std::{ffi::OsString, io::ErrorKind};
+
+use upkeep_core::{Layers, Unset};
+use upkeep_os::launch::Step;
+
+use crate::site::{Site, SiteError};
+
+/// Why [`exec`] returned.
+#[derive(Debug, thiserror::Error)]
+pub enum ExecError {
+    #[error(transparent)]
+    Unset(Unset),
+    /// The node's user, release or stored settings cannot be used.
+    #[error("{0}")]
+    Setup(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    NotRunnable(String),
+}
+
+/// Replaces this process with `argv`, run with a node's environment, folder, user and limits.
+pub fn exec(layers: Layers, argv: Vec<OsString>) -> ExecError {
+    let context = match Site::new(layers) {
+        Ok(context) => context,
+        Err(SiteError::Unset(unset)) => return ExecError::Unset(unset),
+        Err(error) => return ExecError::Setup(error.to_string()),
+    };
+    let program = argv.first().cloned().unwrap_or_default();
+    let mut launch = context.launch_argv(argv);
+    // The command uses this terminal, and not the terminal that the node was started from.
+    launch.env.extend(std::env::var_os("TERM").map(|term| ("TERM".into(), term)));
+    let error = launch.replace_current_process();
+    let message = context.explain_program(&error, &program, &program.to_string_lossy());
+    match (error.step, error.kind()) {
+        (Step::Exec, ErrorKind::NotFound) => ExecError::NotFound(message),
+        _ => ExecError::NotRunnable(message),
+    }
+}

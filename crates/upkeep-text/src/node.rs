@@ -1,0 +1,39 @@
+//! A node's status in words, for the tables of `status` and `top`.
+
+use std::time::{Duration, SystemTime};
+
+use jiff::tz::TimeZone;
+use upkeep_core::{NodeStatus, Timestamp, duration};
+
+use crate::{plain, size};
+
+pub fn uptime(seconds: u64) -> String {
+    duration::format(Duration::from_secs(seconds)).replace("0ms", "0s")
+}
+
+/// A task's next time, on the clocks that its schedule goes by.
+fn next_time(time: Timestamp, zone: Option<&str>) -> String {
+    let rules = zone.and_then(|name| TimeZone::get(name).ok());
+    let rules = rules.or_else(|| TimeZone::try_system_with_tz_env(None).ok());
+    let time = jiff::Timestamp::try_from(SystemTime::from(time)).unwrap_or_default();
+    let time = time.to_zoned_datetime(rules.unwrap_or(TimeZone::UTC));
+    format!("next at {}", time.strftime("%F %T %:Q"))
+}
+
+pub fn note(node: &NodeStatus) -> String {
+    let version = node.instance.as_ref().and_then(|instance| instance.version.as_deref());
+    let version = node.version.as_ref().map(|it| it.as_str()).or(version);
+    let notes = [
+        node.reason.clone(),
+        node.next_run.map(|time| next_time(time, node.timezone.as_deref())),
+        node.differs
+            .as_ref()
+            .filter(|it| !it.is_empty())
+            .map(|it| format!("differs from the config: {}", it.join(", "))),
+        node.status_text.clone(),
+        version.map(|version| format!("version {version}")),
+        (node.dropped_bytes > 0).then(|| format!("{} of output dropped", size(node.dropped_bytes))),
+        node.best_effort.then(|| "its process tree is tracked by best effort".into()),
+    ];
+    plain(&notes.into_iter().flatten().collect::<Vec<_>>().join("; "))
+}

@@ -1,4 +1,4 @@
-//! A GET that follows redirects.
+//! A GET request that follows redirects, for downloads.
 
 use std::time::Duration;
 
@@ -14,9 +14,10 @@ use crate::{Error, Lookup, Url, config};
 
 const MOST_REDIRECTS: usize = 20;
 
-/// Asks for `url`. No step, and no read of the body, waits for longer than `stall`.
+/// Requests `url`. The timeout applies separately to the DNS lookup, the connection, and each read
+/// and write, including reads of the returned body.
 ///
-/// Redirects are followed here and not by ureq, since each host may need another proxy, or none.
+/// Redirects are followed here and not by ureq, because each host may need a different proxy.
 pub fn get(
     url: &Url,
     headers: &HeaderMap,

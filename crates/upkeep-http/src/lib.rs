@@ -24,46 +24,37 @@ use ureq::{
 pub use ureq::{AsSendBody, Body, http};
 pub use url::Url;
 
-/// Why a request got no answer.
+/// Why a request got no response.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The URL or a header cannot be sent.
     #[error("the URL or a header is not valid")]
     Request,
-    /// This variable names no proxy that can be used.
+    /// Holds the name of the environment variable.
     #[error("{0} is not the URL of an http or https proxy")]
     ProxyVariable(String),
-    /// The proxy would not pass the request on.
     #[error("the proxy refused the connection")]
     Proxy,
-    /// There is nothing to check a certificate against.
     #[error("this system has no root certificates; install ca-certificates, or set SSL_CERT_FILE")]
     NoRoots,
-    /// The host's name has no address.
     #[error("the host was not found")]
     Host,
-    /// The host's certificate did not pass.
     #[error("the server's certificate {0}")]
     Certificate(&'static str),
-    /// The handshake failed for another reason.
     #[error("the TLS handshake failed")]
     Tls,
-    /// The OS gave up on the connection.
     #[error("the connection failed: {0}")]
     Connection(io::ErrorKind),
-    /// The server sent the request on to where it cannot go.
     #[error("the server's redirect {0}")]
     Redirect(&'static str),
-    /// What came back cannot be read.
     #[error("the answer is not valid HTTP")]
     Protocol,
 }
 
-/// Gives the value of an environment variable.
+/// Looks up an environment variable. Alerts use their own environment, not this process's.
 pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// The settings for requests to `url`, with the proxy and the roots that the variables name. Any
-/// status counts as an answer.
+/// The client settings for requests to `url`, with the proxy and root certificates that the
+/// environment selects. An error status is returned as a normal response.
 pub fn config(url: &Uri, variable: Lookup<'_>) -> Result<ConfigBuilder<AgentScope>, Error> {
     let (proxy, roots) = (proxy(url, variable)?, roots(variable));
     if roots.is_empty() && url.scheme_str() == Some("https") {
@@ -95,12 +86,13 @@ fn roots(variable: Lookup<'_>) -> Vec<Certificate<'static>> {
     found.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
 }
 
-/// This follows curl. ureq by itself takes the first variable that is set, whatever the scheme.
+/// Picks the proxy by curl's rules. ureq alone would take the first variable that is set, whatever
+/// the URL's scheme.
 fn proxy(url: &Uri, variable: Lookup<'_>) -> Result<Option<Proxy>, Error> {
     let setting = |prefix: &str| {
         let name = format!("{prefix}_proxy");
         let names = [name.clone(), name.to_uppercase()].into_iter();
-        names.filter_map(|name| Some((variable(&name)?, name))).find(|it| !it.0.is_empty())
+        names.filter_map(|name| Some((variable(&name)?, name))).find(|(value, _)| !value.is_empty())
     };
     if setting("no").is_some_and(|(list, _)| is_exempt(url.host().unwrap_or_default(), &list)) {
         return Ok(None);
@@ -113,14 +105,15 @@ fn proxy(url: &Uri, variable: Lookup<'_>) -> Result<Option<Proxy>, Error> {
     chosen.map(open).transpose()
 }
 
-/// Whether a `no_proxy` list names a host, or a domain that it is in.
+/// Whether a `no_proxy` list contains `host` or one of its parent domains.
 fn is_exempt(host: &str, list: &str) -> bool {
     let plain = |name: &str| name.trim_matches(['[', ']', '.', '*']).to_lowercase();
     let host = format!(".{}", plain(host));
-    list.split([',', ' ']).any(|it| it == "*" || host.ends_with(&format!(".{}", plain(it))))
+    list.split([',', ' '])
+        .any(|entry| entry == "*" || host.ends_with(&format!(".{}", plain(entry))))
 }
 
-/// The messages of ureq and rustls may quote the URL or its host, so none is passed on.
+/// The messages of ureq and rustls may quote the URL or its host, so they are never passed on.
 impl From<ureq::Error> for Error {
     fn from(error: ureq::Error) -> Self {
         use ureq::Error as Ureq;
@@ -134,7 +127,7 @@ impl From<ureq::Error> for Error {
             Ureq::ConnectionFailed => Self::Connection(io::ErrorKind::ConnectionRefused),
             Ureq::Io(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(tls) => Self::of_tls(tls),
-                // The standard library gives a failed lookup no kind and no number.
+                // The standard library gives a failed DNS lookup no error kind and no error code.
                 None if error.to_string().starts_with("failed to lookup") => Self::Host,
                 None => Self::Connection(error.kind()),
             },
@@ -143,7 +136,7 @@ impl From<ureq::Error> for Error {
     }
 }
 
-/// For a failed read of a [`Body`].
+/// For errors from reading a [`Body`].
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         ureq::Error::from(error).into()

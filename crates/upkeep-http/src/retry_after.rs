@@ -1,4 +1,4 @@
-//! The `Retry-After` header.
+//! Parses the `Retry-After` response header.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,15 +7,16 @@ use ureq::http::{
     header::{DATE, RETRY_AFTER},
 };
 
-/// How long an answer asks its client to wait, in seconds or until a date. The caller limits it.
+/// How long the server asks the client to wait. The header holds seconds or a date. The caller must
+/// cap the result.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
-    // The standard has whole seconds, but some servers send fractions.
+    // The standard allows only whole seconds, but some servers send fractions.
     if let Ok(seconds) = text(RETRY_AFTER)?.parse() {
         return Duration::try_from_secs_f64(seconds).ok();
     }
-    // Going by the server's own date makes the wait right even if the two clocks differ.
+    // Measuring from the server's own `Date` gives the right wait even if the two clocks differ.
     date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(SystemTime::now)).ok()
 }
 
@@ -35,8 +36,12 @@ mod tests {
             ("soon", None),
         ] {
             let headers = [(RETRY_AFTER, value), (DATE, "Sun, 06 Nov 1994 08:49:37 GMT")];
-            let headers = headers.into_iter().map(|(name, it)| (name, it.parse().unwrap()));
-            assert_eq!(retry_after(&headers.collect()).map(|it| it.as_millis()), millis, "{value}");
+            let headers = headers.into_iter().map(|(name, text)| (name, text.parse().unwrap()));
+            assert_eq!(
+                retry_after(&headers.collect()).map(|wait| wait.as_millis()),
+                millis,
+                "{value}"
+            );
         }
     }
 }

@@ -1,4 +1,4 @@
-//! SHA-256 hashes, as given by hand and as tools list them.
+//! Verifies a source file against a SHA-256 hash from `--sha256` or from a `.sha256` file.
 
 use std::fs::File;
 
@@ -6,11 +6,10 @@ use sha2::{Digest, Sha256};
 
 use crate::{Fault, Reason, failure::Because, source};
 
-/// The hash that a file must have.
 pub struct Checksum {
-    /// In lower-case hex. A list may name the file in several folders.
+    /// Accepted hashes, in lower-case hex. A list may name the same file in several folders.
     any_of: Vec<String>,
-    /// Who says so.
+    /// Where the hashes came from, for error messages.
     witness: String,
 }
 
@@ -21,7 +20,8 @@ impl Checksum {
         Ok(Self { any_of: vec![hash], witness: "--sha256".into() })
     }
 
-    /// Finds `name` in a list. A list of one is taken whatever it names, since files get renamed.
+    /// Finds the hash of the file `name` in the text of a `.sha256` file. If the list has a single
+    /// entry, its file name is ignored, because downloads often get renamed.
     pub fn listed(list: &str, name: &str) -> Result<Self, Fault> {
         let witness = format!("{name}.sha256");
         let mut lines: Vec<_> = list.lines().filter_map(line).collect();
@@ -49,7 +49,7 @@ impl Checksum {
     }
 }
 
-/// The hash and path of `HASH`, `HASH  path`, `HASH *path`, or BSD's `SHA256 (path) = HASH`.
+/// Parses `HASH`, `HASH  path`, `HASH *path` or BSD's `SHA256 (path) = HASH` into hash and path.
 fn line(line: &str) -> Option<(String, &str)> {
     let line = line.trim().trim_start_matches('\\');
     if line.starts_with("SHA") {
@@ -61,5 +61,6 @@ fn line(line: &str) -> Option<(String, &str)> {
 }
 
 fn hash(text: &str) -> Option<String> {
-    (text.len() == 64 && text.bytes().all(|it| it.is_ascii_hexdigit())).then(|| text.to_lowercase())
+    (text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .then(|| text.to_lowercase())
 }

@@ -1,4 +1,5 @@
-//! Downloads that try again, and go on from where they broke off.
+//! Downloads a release's source over HTTP. Transient failures are retried with backoff, and an
+//! interrupted transfer resumes with a `Range` request.
 
 use std::{
     fs::File,
@@ -27,7 +28,7 @@ use crate::{
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
-/// The longest `Retry-After` that is waited for. An upgrade holds its release's lock meanwhile.
+/// The longest `Retry-After` to honour. The upgrade holds its release's lock while it waits.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// Downloads `url` to a new file at `path`.
@@ -38,29 +39,29 @@ pub fn to_file(url: &Url, path: &Path, context: &mut Context<'_>) -> Result<File
     Ok(transfer.file)
 }
 
-/// Up to `most` bytes of a text file, or `None` if the server does not have it.
+/// Fetches the start of a text file, or returns `None` if the server does not have the file.
 pub fn if_there(url: &Url, most: u64, context: &mut Context<'_>) -> Result<Option<Vec<u8>>, Fault> {
     persist(url, context, |context| {
         let answer = match ask(url, &HeaderMap::new(), context)? {
-            // Object stores say 403 or 400 of what they lack, or of a query signed for another.
+            // Object stores answer 403 or 400 for a missing file, or for a query that was signed
+            // for a different file.
             answer if answer.status().is_client_error() => return Ok(None),
             answer => accept(url, answer)?,
         };
         let mut bytes = Vec::new();
         answer.into_body().into_reader().take(most).read_to_end(&mut bytes).map_err(broken)?;
-        // Some sites answer every path with a page.
+        // Some sites answer every path with an HTML page.
         Ok(Some(bytes).filter(|bytes| !bytes.trim_ascii_start().starts_with(b"<")))
     })
 }
 
-/// How an attempt failed.
 enum Setback {
-    /// Another may do better.
+    /// Worth retrying.
     Passing {
         reason: Reason,
         cause: String,
         got_further: bool,
-        /// How long the server asked to be left alone.
+        /// The server's `Retry-After`, or zero.
         wait: Duration,
     },
     Lasting(Fault),
@@ -82,6 +83,8 @@ impl From<Fault> for Setback {
     }
 }
 
+/// Repeats `attempt` until it succeeds, fails permanently, or fails too many times in a row without
+/// making progress.
 fn persist<T>(
     url: &Url,
     context: &mut Context<'_>,
@@ -107,7 +110,7 @@ fn persist<T>(
     }
 }
 
-/// Gives any answer but those that say to try again.
+/// Sends one GET request. A status that means "try again later" becomes an error.
 fn ask(url: &Url, headers: &HeaderMap, context: &Context<'_>) -> Result<Response<Body>, Setback> {
     let answer = upkeep_http::get(url, headers, context.limits.stall, context.variable);
     let answer = answer.map_err(|error| match error {
@@ -157,14 +160,16 @@ fn broken(error: io::Error) -> Setback {
     Setback::passing(Reason::Download, cause)
 }
 
+/// The state of a download that is carried from one attempt to the next.
 struct Transfer<'a> {
     url: &'a Url,
     path: &'a Path,
     file: File,
     done: u64,
-    /// The most that any attempt has had.
+    /// The most bytes that any attempt has reached. Passing this mark counts as progress.
     best: u64,
-    /// What tells the server which version of the file the first part is of.
+    /// The `ETag` or `Last-Modified` of the bytes so far. Sending it in `If-Range` prevents joining
+    /// parts of two versions of the file.
     version: Option<HeaderValue>,
 }
 
@@ -179,7 +184,8 @@ impl Transfer<'_> {
         result
     }
 
-    /// Asks for what is missing. Gives the body that follows `self.done`, and the file's length.
+    /// Requests the missing bytes, or the whole file if the server cannot resume. Returns the body
+    /// that continues at `self.done`, and the file's total length if known.
     fn request(&mut self, context: &Context<'_>) -> Result<(Body, Option<u64>), Setback> {
         let mut headers = HeaderMap::new();
         let range = HeaderValue::try_from(format!("bytes={}-", self.done)).ok();
@@ -188,9 +194,9 @@ impl Transfer<'_> {
         }
         let answer = ask(self.url, &headers, context)?;
         if !headers.is_empty() && matches!(answer.status().as_u16(), 206 | 416) {
-            let range = answer.headers().get(CONTENT_RANGE).and_then(|it| it.to_str().ok());
-            let rest = range.and_then(|it| it.strip_prefix(&format!("bytes {}-", self.done)));
-            let total = rest.and_then(|it| it.split_once('/')?.1.parse().ok());
+            let range = answer.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok());
+            let rest = range.and_then(|text| text.strip_prefix(&format!("bytes {}-", self.done)));
+            let total = rest.and_then(|text| text.split_once('/')?.1.parse().ok());
             if total.is_some() && version(answer.headers()) == self.version {
                 return Ok((answer.into_body(), total));
             }
@@ -230,7 +236,7 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    /// Fails unless the file may grow to `length`.
+    /// Fails if a file of `length` bytes is over the limit or would not fit on the disk.
     fn admit(&self, length: u64, context: &Context<'_>) -> Result<(), Setback> {
         let limit = context.limits.download;
         if length > limit {
@@ -241,7 +247,7 @@ impl Transfer<'_> {
     }
 }
 
-/// A weak tag does not promise the same bytes, so `If-Range` takes none.
+/// The value for `If-Range`. A weak `ETag` does not promise identical bytes, so it cannot be used.
 fn version(headers: &HeaderMap) -> Option<HeaderValue> {
     match headers.get(ETAG) {
         Some(tag) => Some(tag.clone()).filter(|tag| !tag.as_bytes().starts_with(b"W/")),

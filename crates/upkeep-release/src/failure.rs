@@ -1,4 +1,4 @@
-//! Why a release was not staged.
+//! Helpers that build the errors of this crate: a [`Reason`] and one line of detail for the user.
 
 use std::{io, path::Path};
 
@@ -6,12 +6,13 @@ use crate::{Fault, Reason};
 
 const LONGEST_NAME_SHOWN: usize = 200;
 
-/// Makes a [`Fault`] whose detail is one line, and never holds a URL's password or query.
+/// Builds errors from a [`Reason`]. Callers must keep a URL's password and query out of the detail.
 pub(crate) trait Because {
-    /// Names come from archives and servers, so what could steer a terminal is escaped.
+    /// Control characters are escaped, because the detail quotes names from archives and servers
+    /// and is printed to a terminal.
     fn because(self, detail: impl AsRef<str>) -> Fault;
 
-    /// For a call that failed while `doing` something to `path`. A full disk has its own reason.
+    /// For a file operation that failed. A full disk or quota overrides the reason.
     fn while_trying(self, doing: &str, path: &Path, error: &io::Error) -> Fault;
 }
 
@@ -30,7 +31,7 @@ impl Because for Reason {
     }
 }
 
-/// A path for a sentence.
+/// Formats a path for a message: in backticks, and truncated if it is very long.
 pub(crate) fn shown(path: &Path) -> String {
     let name = path.to_string_lossy();
     match name.char_indices().nth(LONGEST_NAME_SHOWN) {
@@ -39,7 +40,7 @@ pub(crate) fn shown(path: &Path) -> String {
     }
 }
 
-/// Says what was being done when a call on the file system failed.
+/// Adds the operation and the path to an I/O error, as in "cannot read `path`: ...".
 pub(crate) trait Trying<T> {
     fn trying(self, doing: &str, path: &Path) -> Result<T, Fault>;
 }

@@ -1,4 +1,5 @@
-//! Which folder of an unpacked tree is the release, and whether its links stay inside.
+//! Finds the release's root folder in an unpacked tree, and checks that no symbolic link leads
+//! outside that root.
 
 use std::{
     ffi::OsString,
@@ -13,19 +14,22 @@ use crate::{
     unpack::Packing,
 };
 
-/// As many links as Linux follows in one path.
+/// The number of symbolic links that Linux follows in one path.
 const MOST_HOPS: u32 = 40;
 
-/// Gives the release's root, ready to be checked and moved.
+/// Returns the release's root, with its permissions set and its links checked. A single top-level
+/// folder is stripped, unless fewer of `programs` are found without it.
 pub fn settle(tree: PathBuf, packing: Packing, programs: &[PathBuf]) -> Result<PathBuf, Fault> {
-    let found = |root: &Path| programs.iter().filter(|it| root.join(it).is_file()).count();
+    let found =
+        |root: &Path| programs.iter().filter(|program| root.join(program).is_file()).count();
     let root = match (only_folder(&tree)?, packing) {
-        // Whoever names a folder most likely means that one.
+        // A folder that the user named is most likely the root, so it wins a tie.
         (Some(inner), Packing::Folder) if found(&inner) <= found(&tree) => tree,
         (Some(inner), _) if found(&inner) >= found(&tree) => inner,
         _ => tree,
     };
-    // An archive made of a `mktemp -d` says 700, which would shut out a service's `user`.
+    // An archive made from a `mktemp -d` folder has mode 700, which would lock out a service that
+    // runs as another user.
     permit(&root, 0o755)?;
     tree::walk(&root, |path, kind| {
         if kind.is_symlink() {
@@ -34,13 +38,13 @@ pub fn settle(tree: PathBuf, packing: Packing, programs: &[PathBuf]) -> Result<P
         Ok(true)
     })?;
     if packing == Packing::WithoutModes {
-        let inside = programs.iter().filter_map(|it| Some(root.join(confine(it).ok()?)));
-        inside.filter(|it| it.is_file()).try_for_each(|program| permit(&program, 0o755))?;
+        let inside = programs.iter().filter_map(|program| Some(root.join(confine(program).ok()?)));
+        inside.filter(|path| path.is_file()).try_for_each(|program| permit(&program, 0o755))?;
     }
     Ok(root)
 }
 
-/// The one folder that holds everything, not counting what macOS adds to archives.
+/// The single top-level folder of `tree`, if there is nothing beside it but macOS metadata.
 fn only_folder(tree: &Path) -> Result<Option<PathBuf>, Fault> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(tree).trying("read", tree)? {
@@ -57,7 +61,7 @@ fn only_folder(tree: &Path) -> Result<Option<PathBuf>, Fault> {
     }
 }
 
-/// Follows a link as the kernel would, and fails if any step is above `root`.
+/// Resolves `link` step by step as the kernel would, and fails if any step goes above `root`.
 fn check_link(root: &Path, link: &Path) -> Result<(), Fault> {
     let leads = |place: &str| {
         let target = shown(&fs::read_link(root.join(link)).unwrap_or_default());
@@ -75,11 +79,11 @@ fn check_link(root: &Path, link: &Path) -> Result<(), Fault> {
                     hops += 1;
                     ahead.extend(target.iter().rev().map(Into::into));
                 }
-                // Then it might be a link, and there is no telling.
+                // The path cannot be inspected, and might be a link.
                 Err(error) if error.kind() == std::io::ErrorKind::InvalidFilename => {
                     return Err(leads("to a path that is too long"));
                 }
-                // What is missing may be made later, so it counts as a folder.
+                // A missing component may be created later, so treat it as a folder.
                 Err(_) => at.push(name),
             },
             Some(_) => return Err(leads("outside the release")),

@@ -1,14 +1,15 @@
-//! From the source of a release to a folder that can be run. It is internal, with no stable API.
+//! Turns the source of a release into a verified folder that can be run. The crate is internal and
+//! has no stable API.
 //!
-//! [`stage`] does all of its work in a scratch folder, and blocks:
+//! [`stage`] blocks, and does all of its work in a scratch folder:
 //!
-//! 1. `source` opens a folder or a file, or has `download` fetch one.
-//! 2. `checksum` and `signature` check a file before anything parses it.
-//! 3. `unpack` reads each kind of source into a `tree`, which keeps every entry inside.
+//! 1. `source` opens a folder or a file, or has `download` fetch a URL.
+//! 2. `checksum` and `signature` verify a file before anything parses it.
+//! 3. `unpack` reads each format into a `tree`, which keeps every entry inside the scratch folder.
 //! 4. `layout` finds the release's root in that tree, and `program` checks what will be run.
-//! 5. `place` syncs the root to disk, and then renames it.
+//! 5. `scratch` syncs the root to disk, and then renames it into place.
 //!
-//! So it may be killed, or lose power, at any point: the version's folder is whole or absent.
+//! So if the process is killed or the power fails, the version's folder is complete or absent.
 
 mod checksum;
 mod child;
@@ -37,62 +38,62 @@ use upkeep_http::Lookup;
 pub use crate::child::main as child_main;
 use crate::{limits::Limits, place::Scratch, source::Source, tree::Tree};
 
-/// What to stage, and where.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
     /// The absolute path of a folder, an archive or a single program, or the URL of a file.
     pub source: String,
-    /// The file's hash in hex. With none, `SOURCE.sha256` is used if it is there.
+    /// The file's hash in hex. If `None`, the file `SOURCE.sha256` is used if it exists.
     pub sha256: Option<String>,
-    /// A minisign key. With one, `SOURCE.minisig` must be there, and a folder is refused.
+    /// A minisign public key. If set, `SOURCE.minisig` must exist and the source cannot be a
+    /// folder.
     pub public_key: Option<String>,
-    /// What must be there and able to load, relative to the release's root.
+    /// The programs that must exist and be loadable, relative to the release's root.
     pub programs: Vec<PathBuf>,
-    /// The version's folder. One that is there is replaced.
+    /// The destination folder. An existing folder is replaced.
     pub into: PathBuf,
-    /// A folder on the same file system. It is emptied first, and removed at the end.
+    /// A work folder on the same file system as `into`. It is emptied first and removed at the end.
     pub scratch: PathBuf,
 }
 
-/// How far [`stage`] has come.
+/// A progress report from [`stage`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "kebab-case")]
 pub enum Progress {
-    /// A download goes on. This comes at its start, at its end, and a few times a second.
+    /// Sent when a download starts, a few times a second while it runs, and when it ends.
     Fetching {
-        /// The bytes so far.
+        /// Bytes received so far.
         done: u64,
-        /// The bytes in all, if the server says.
+        /// The file's size, if the server gives it.
         total: Option<u64>,
     },
-    /// A request failed, and will be made again.
+    /// A request failed and will be retried.
     Retrying {
-        /// The number of the attempt that comes next, from 2.
+        /// The number of the next attempt, starting at 2.
         attempt: u32,
-        /// What ended the last one.
+        /// Why the last attempt failed.
         cause: String,
     },
     /// A hash or a signature is being checked.
     Verifying,
-    /// The files are being written.
     Unpacking,
 }
 
-/// Fetches, verifies, unpacks and checks a release, and only then puts it at `order.into`.
+/// Fetches, verifies, unpacks and checks a release, and only then moves it to its destination.
 ///
-/// The proxy, the root certificates, and the `PATH` and `LD_LIBRARY_PATH` that programs are checked
-/// with come from this process's environment.
+/// This process's environment supplies the proxy, the root certificates, and the `PATH` and
+/// `LD_LIBRARY_PATH` used to check programs.
 pub fn stage(order: &Order, progress: &mut dyn FnMut(Progress)) -> Result<(), Fault> {
     let variable = |name: &str| env::var(name).ok();
     stage_in(order, &mut Context { limits: Limits::STATED, variable: &variable, progress })
 }
 
-/// Checks that each program is under `root`, is executable, and can load here. None is run.
+/// Checks that each program is under `root`, is executable, and can load on this machine. No
+/// program is run.
 pub fn check_programs(root: &Path, programs: &[PathBuf]) -> Result<(), Fault> {
     programs.iter().try_for_each(|program| program::check(root, program))
 }
 
-/// What staging takes from its surroundings.
+/// What staging needs besides the request. Tests replace the limits and the environment.
 struct Context<'a> {
     limits: Limits,
     variable: Lookup<'a>,

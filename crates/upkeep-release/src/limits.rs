@@ -1,4 +1,4 @@
-//! How much a source may ask of this machine.
+//! Limits on the size of a release and on download retries, and the check for free disk space.
 
 use std::{path::Path, time::Duration};
 
@@ -9,27 +9,27 @@ use crate::{
     failure::{Because, shown},
 };
 
-/// What is left free, so that the journal and the running version can still write.
+/// Disk space to leave free, so that the journal and the running version can still write.
 const SPARE_ROOM: u64 = 2 * MIB;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// The bytes of a download.
+    /// The largest download, in bytes.
     pub download: u64,
-    /// The bytes of all files together.
+    /// The largest total size of the unpacked files, in bytes.
     pub unpacked: u64,
-    /// Files, folders and links.
+    /// The most files, folders and links.
     pub entries: u64,
-    /// How long a server may say nothing.
+    /// How long to wait for a server that sends nothing.
     pub stall: Duration,
-    /// Attempts in a row that get no further.
+    /// How many attempts in a row may fail without progress.
     pub attempts: u32,
-    /// The pause before the second attempt. It doubles each time.
+    /// The delay before the first retry. It doubles with each further retry.
     pub pause: Duration,
 }
 
 impl Limits {
-    /// The ones in the manual.
+    /// The limits that the manual documents.
     pub const STATED: Self = Self {
         download: 16 * GIB,
         unpacked: 32 * GIB,
@@ -44,7 +44,7 @@ impl Limits {
 pub fn ensure_room(path: &Path, bytes: u64) -> Result<(), Fault> {
     let needed = bytes.saturating_add(SPARE_ROOM);
     match upkeep_os::disk::free_space(path) {
-        // A file system with no fixed size reports none. If it is full, the write will say so.
+        // A file system with no fixed size reports 0 free. If it is really full, the write fails.
         Ok(free) if free > 0 && free < needed => Err(Reason::DiskSpace.because(format!(
             "the disk that holds {} has {} free, and the release needs at least {}",
             shown(path),

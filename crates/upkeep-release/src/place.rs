@@ -1,4 +1,5 @@
-//! The scratch folder, and the move out of it that outlasts a power cut.
+//! The scratch folder in which a release is prepared, and the final move into place. After a power
+//! cut the destination is either complete or absent.
 
 use std::{
     fs::{self, File},
@@ -41,14 +42,14 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // The next upgrade says so if it is still in the way.
+        // If this fails, the next upgrade tries again and reports the error.
         let _ = remove(&self.0);
     }
 }
 
-/// Syncs all of `root`, and only then renames it to `into`.
+/// Syncs everything under `root` to disk, and only then renames `root` to `into`.
 pub fn commit(root: &Path, into: &Path, scratch: &Scratch) -> Result<(), Fault> {
-    // A pass of its own, so that the disk takes the files in batches and most syncs find no work.
+    // Syncing in a separate pass lets the disk write files in batches, so most syncs are free.
     walk(root, |path, kind| if kind.is_symlink() { Ok(true) } else { sync(path).map(|()| true) })?;
     sync(root)?;
 
@@ -66,11 +67,11 @@ pub fn commit(root: &Path, into: &Path, scratch: &Scratch) -> Result<(), Fault> 
     sync(parent)
 }
 
-/// Makes what is missing of a path, so that it lasts and other users can pass through.
+/// Creates the missing folders of `path`, synced to disk and readable by other users.
 fn make_folders(path: &Path) -> Result<(), Fault> {
     let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
     make_folders(parent)?;
-    // Not `create_dir`: an upgrade of another release may make it first.
+    // Not `create_dir`: a concurrent upgrade of another release may create the folder first.
     fs::create_dir_all(path).trying("create", path)?;
     permit(path, 0o755)?;
     sync(parent)
@@ -83,7 +84,7 @@ fn sync(path: &Path) -> Result<(), Fault> {
 fn remove(path: &Path) -> io::Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        // A version that ran may have made folders read-only, as Go's module cache does.
+        // A version that has run may have made folders read-only, as Go's module cache does.
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             let _ = walk(path, |path, kind| Ok(kind.is_dir() && permit(path, 0o700).is_ok()));
             fs::remove_dir_all(path)

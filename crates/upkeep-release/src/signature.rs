@@ -1,4 +1,4 @@
-//! Minisign signatures.
+//! Verifies a source file against its minisign signature.
 
 use std::fs::File;
 
@@ -6,7 +6,8 @@ use minisign_verify::{Error, PublicKey, Signature};
 
 use crate::{Fault, Reason, failure::Because, source};
 
-/// Takes the key alone, or all of a `minisign.pub`. The error follows the key's name.
+/// Accepts the bare key or the whole text of a `minisign.pub` file. The error is a clause that
+/// follows the key's name.
 pub fn parse_key(text: &str) -> Result<PublicKey, String> {
     PublicKey::from_base64(text.trim().lines().last().unwrap_or_default().trim()).map_err(|_| {
         "is not a minisign public key, which is 56 characters that start with RW".into()

@@ -1,4 +1,5 @@
-//! Opens a source, and lets nothing through that fails its hash or signature.
+//! Opens a release's source (a folder, a file or a URL), and verifies its hash and signature before
+//! anything parses it.
 
 use std::{
     fs::{self, File},
@@ -17,13 +18,13 @@ use crate::{
     signature,
 };
 
-/// The most that is read of a `.sha256` or a `.minisig`.
+/// The most bytes to read from a `.sha256` or `.minisig` file.
 const LONGEST_COMPANION: u64 = 1 << 20;
 
 /// A source that has passed its checks.
 pub enum Source {
     Folder(PathBuf),
-    /// It stays open, so that what is unpacked is the file that was checked.
+    /// The file stays open, so that the bytes that are unpacked are the bytes that were verified.
     File {
         file: File,
         name: String,
@@ -36,7 +37,7 @@ enum Origin {
 }
 
 impl Source {
-    /// A URL is downloaded to `spool`.
+    /// A URL is downloaded to the file `spool`.
     pub fn open(order: &Order, spool: &Path, context: &mut Context<'_>) -> Result<Self, Fault> {
         let given = order.sha256.as_deref().map(Checksum::given).transpose()?;
         let key = order.public_key.as_deref().map(signature::parse_key).transpose();
@@ -87,12 +88,12 @@ impl Origin {
         if source.starts_with('/') {
             return Ok(Self::Path(source.into()));
         }
-        // It is not quoted, since there is no telling which part of it is a password.
+        // The source is not quoted, because any part of an invalid URL might be a password.
         let neither = "the source is neither an absolute path nor a valid http or https URL";
         Url::parse(source).map(Self::Url).ok_or_else(|| Reason::Download.because(neither))
     }
 
-    /// The text of the file beside this one whose name is longer by `suffix`, if there is one.
+    /// Reads the file whose name is the source's name plus `suffix`, if it exists.
     fn companion(
         &self,
         suffix: &str,
@@ -114,11 +115,11 @@ impl Origin {
                 }
             }
         };
-        Ok(bytes.map(|it| String::from_utf8_lossy(&it).trim_start_matches('\u{feff}').into()))
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into()))
     }
 }
 
-/// To open a named pipe could wait for ever.
+/// Opens only regular files, because opening a named pipe could block forever.
 fn open_file(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -126,7 +127,7 @@ fn open_file(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-/// Hands all of a file to `take`, and leaves its position as it is.
+/// Passes the whole file to `take` in chunks, without moving the file's position.
 pub fn scan(file: &File, name: &str, mut take: impl FnMut(&[u8])) -> Result<(), Fault> {
     let (mut buffer, mut offset) = (vec![0; 1 << 16], 0);
     while let count @ 1.. = file.read_at(&mut buffer, offset).trying("read", name.as_ref())? {

@@ -1,7 +1,9 @@
-//! The one place where a source's entries are written.
+//! Writes the entries of an archive or folder to disk, within the limits and never outside the
+//! destination. Every unpacker writes through [`Tree`].
 //!
-//! No name is absolute or holds `..`, and symbolic links are made last. So no write can pass
-//! through a link, whatever the order of the entries and however the file system compares names.
+//! No name may be absolute or contain `..`, and symbolic links are created last. So no write can
+//! pass through a link, whatever the order of the entries and however the file system compares
+//! names.
 
 use std::{
     collections::BTreeMap,
@@ -20,17 +22,17 @@ use crate::{
     limits::{Limits, ensure_room},
 };
 
-/// No setuid, setgid or sticky bit, and only the owner may change what will be run.
+/// Drops the setuid, setgid and sticky bits, and write access for everyone but the owner.
 const ALLOWED_BITS: u32 = 0o755;
 const DEEPEST: usize = 128;
 /// The longest name or link target, in bytes.
 pub const LONGEST_PATH: usize = 4096;
 
-/// What a source says of a file.
+/// The metadata of a file in a source.
 #[derive(Clone, Copy)]
 pub struct Attributes {
     pub mode: u32,
-    /// If it is known, a file of another length is damaged.
+    /// If set, shorter content means that the archive is truncated.
     pub size: Option<u64>,
     pub modified: Option<SystemTime>,
 }
@@ -40,7 +42,7 @@ pub struct Tree {
     limits: Limits,
     entries: u64,
     bytes: u64,
-    /// The targets of the links that are still to be made.
+    /// Symbolic links that [`Tree::finish`] will create, from name to target.
     links: BTreeMap<PathBuf, PathBuf>,
     buffer: Vec<u8>,
 }
@@ -64,7 +66,7 @@ impl Tree {
         Err(Reason::Archive.because(format!("the release is over the limit of {excess}")))
     }
 
-    /// Counts an entry, whether or not anything is written for it.
+    /// Counts an entry towards the limit, whether or not anything is written for it.
     pub fn count(&mut self) -> Result<(), Fault> {
         self.expect(1, 0)?;
         self.entries += 1;
@@ -77,7 +79,7 @@ impl Tree {
         if !path.is_dir() {
             fs::create_dir(&path).trying("unpack", &name)?;
         }
-        // The owner must be able to fill it now, and to prune it later.
+        // The owner must be able to fill the folder now, and to delete it later.
         permit(&path, mode & ALLOWED_BITS | 0o700)
     }
 
@@ -100,13 +102,13 @@ impl Tree {
             return Err(damaged(io::Error::new(cut_short, format!("it ends in {}", shown(&name)))));
         }
         if let Some(modified) = attributes.modified {
-            // Caches such as Python's go by it. A file system that cannot keep it loses only that.
+            // Caches such as Python's depend on this time. Failing to set it is harmless.
             let _ = file.set_modified(modified);
         }
         permit(&self.root.join(name), attributes.mode & ALLOWED_BITS | 0o400)
     }
 
-    /// Where it leads is judged later, when all links are there and the root is known.
+    /// Queues a link. Its target is checked later, once all links exist and the root is known.
     pub fn symlink(&mut self, name: &Path, target: &Path) -> Result<(), Fault> {
         let name = self.vacate(name)?;
         if !(1..LONGEST_PATH).contains(&target.as_os_str().len()) {
@@ -125,7 +127,7 @@ impl Tree {
         if !self.root.join(&target).is_file() {
             return Err(stray());
         }
-        // GNU tar stores a file that it was given twice as a link to itself.
+        // GNU tar stores a file that was listed twice as a hard link to itself.
         if confine(name)? == target {
             return self.count();
         }
@@ -133,10 +135,10 @@ impl Tree {
         fs::hard_link(self.root.join(target), self.root.join(&name)).trying("unpack", &name)
     }
 
-    /// Makes the links, and gives the tree's folder.
+    /// Creates the symbolic links, and returns the tree's folder.
     pub fn finish(self) -> Result<PathBuf, Fault> {
         for (name, target) in &self.links {
-            // The folders above each link are real ones already, so no link can take their place.
+            // Each link's parent folders already exist as real folders, so no link can replace one.
             match symlink(target, self.root.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                     return Err(refuse(
@@ -150,12 +152,12 @@ impl Tree {
         Ok(self.root)
     }
 
-    /// Checks and counts a name, and makes the folders above it.
+    /// Validates and counts `name`, and creates its parent folders.
     fn admit(&mut self, name: &Path) -> Result<PathBuf, Fault> {
         let name = confine(name)?;
         self.count()?;
         let above = name.ancestors().skip(1);
-        let missing: Vec<_> = above.take_while(|it| !self.root.join(it).is_dir()).collect();
+        let missing: Vec<_> = above.take_while(|folder| !self.root.join(folder).is_dir()).collect();
         for folder in missing.into_iter().rev() {
             self.count()?;
             fs::create_dir(self.root.join(folder)).trying("unpack", &name)?;
@@ -164,7 +166,8 @@ impl Tree {
         Ok(name)
     }
 
-    /// Admits a name, and removes an earlier file or link of that name, as tar does.
+    /// Prepares `name` for a new entry, and removes an earlier file or link of that name, as tar
+    /// does.
     fn vacate(&mut self, name: &Path) -> Result<PathBuf, Fault> {
         let name = self.admit(name)?;
         self.links.remove(&name);
@@ -177,7 +180,8 @@ impl Tree {
     }
 }
 
-/// The name without any `.`, if it stays inside whichever folder it is joined to.
+/// Removes `.` components from `name`. Fails if the name is too long, or could escape the folder
+/// that it is joined to.
 pub fn confine(name: &Path) -> Result<PathBuf, Fault> {
     let parts: Vec<_> = name.components().filter(|part| *part != Component::CurDir).collect();
     if !parts.iter().all(|part| matches!(part, Component::Normal(_))) {
@@ -190,7 +194,7 @@ pub fn confine(name: &Path) -> Result<PathBuf, Fault> {
     Ok(parts.iter().collect())
 }
 
-/// Sets a mode whatever the umask is, since a service may run as another user.
+/// Sets a mode regardless of the umask, because a service may run as another user.
 pub fn permit(path: &Path, mode: u32) -> Result<(), Fault> {
     fs::set_permissions(path, Permissions::from_mode(mode)).trying("set the mode of", path)
 }
@@ -204,8 +208,8 @@ pub fn damaged(error: impl ToString) -> Fault {
     Reason::Archive.because(format!("the archive is damaged or cut short: {cause}"))
 }
 
-/// Visits all that is under `root`, each folder before what it holds, and follows no link.
-/// `visit` says whether to go into a folder.
+/// Visits everything under `root`, each folder before its contents, without following links.
+/// `visit` returns whether to descend into a folder.
 pub fn walk(
     root: &Path,
     mut visit: impl FnMut(&Path, fs::FileType) -> Result<bool, Fault>,

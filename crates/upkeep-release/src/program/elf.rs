@@ -1,4 +1,4 @@
-//! What Linux checks of a binary before it hands over to the dynamic loader.
+//! Repeats the checks that Linux makes on an ELF binary before it starts the dynamic loader.
 
 use std::{
     env::consts::ARCH,
@@ -20,7 +20,8 @@ use crate::tree::LONGEST_PATH;
 pub const MAGIC: &[u8] = &abi::ELFMAGIC;
 const LONGEST_SEGMENT_TABLE: usize = 1 << 16;
 
-/// Checks that a binary is whole and for this processor. Gives the loader that it names, if any.
+/// Checks that a binary is complete and built for this processor. `head` is the start of `file`.
+/// Returns the path of the binary's dynamic loader, or `None` for a static binary.
 pub fn interpreter(file: &File, head: &[u8]) -> Result<Option<PathBuf>, String> {
     let damaged = || "it is damaged or cut short".to_owned();
     let read = |offset, length, most: usize| {
@@ -28,7 +29,8 @@ pub fn interpreter(file: &File, head: &[u8]) -> Result<Option<PathBuf>, String> 
         file.read_exact_at(&mut bytes, offset).map(|()| bytes).map_err(|_| damaged())
     };
     let (ident, tail) = head.split_at_checked(abi::EI_NIDENT).ok_or_else(damaged)?;
-    let header = parse_ident::<AnyEndian>(ident).and_then(|it| FileHeader::parse_tail(it, tail));
+    let header =
+        parse_ident::<AnyEndian>(ident).and_then(|ident| FileHeader::parse_tail(ident, tail));
     let header = header.map_err(|_| damaged())?;
     check_platform(&header)?;
 
@@ -43,7 +45,7 @@ pub fn interpreter(file: &File, head: &[u8]) -> Result<Option<PathBuf>, String> 
         if segment.p_type == abi::PT_INTERP {
             let name = read(segment.p_offset, segment.p_filesz as usize, LONGEST_PATH)?;
             interpreter =
-                name.split(|byte| *byte == 0).next().map(|it| OsStr::from_bytes(it).into());
+                name.split(|byte| *byte == 0).next().map(|path| OsStr::from_bytes(path).into());
         }
     }
     Ok(interpreter)
@@ -66,7 +68,7 @@ fn check_platform(header: &FileHeader<AnyEndian>) -> Result<(), String> {
         (258, _) => "loongarch64",
         _ => "another processor",
     };
-    // Most kernels run both widths, and upkeep itself may be the narrower one.
+    // Most 64-bit kernels also run 32-bit binaries, and upkeep itself may be the 32-bit one.
     let is_akin = [["x86", "x86_64"], ["arm", "aarch64"]]
         .iter()
         .any(|family| family.contains(&built_for) && family.contains(&ARCH));

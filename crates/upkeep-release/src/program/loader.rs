@@ -1,4 +1,4 @@
-//! Asks the dynamic loader whether a binary's libraries are there.
+//! Asks the dynamic loader, with `--list`, whether it can find all of a binary's shared libraries.
 
 use std::{
     env,
@@ -9,13 +9,15 @@ use std::{
 use super::{find, is_executable};
 use crate::failure::shown;
 
+/// A missing library is looked for inside the release, and the loader is asked again with that
+/// library's folder on its search path.
 pub fn check(root: &Path, interpreter: &Path, program: &Path) -> Result<(), String> {
     let loader = root.join(interpreter);
     if !is_executable(&loader) {
         let loader = shown(interpreter);
         return Err(format!("its loader {loader} is missing; it is built for another C library"));
     }
-    // Only the loaders of glibc and musl are known to take `--list`, and to run nothing with it.
+    // Only the loaders of glibc and musl are known to accept `--list` without running the program.
     if !loader.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld")) {
         return Ok(());
     }
@@ -25,7 +27,7 @@ pub fn check(root: &Path, interpreter: &Path, program: &Path) -> Result<(), Stri
         let Some(library) = missing_library(&complaint) else {
             return Err(format!("the loader says: {complaint}"));
         };
-        let own = find(root, library.as_ref()).and_then(|it| Some(it.parent()?.to_owned()));
+        let own = find(root, library.as_ref()).and_then(|path| Some(path.parent()?.to_owned()));
         match own.filter(|folder| !folders.contains(folder)) {
             Some(folder) => folders.push(folder),
             None => return Err(format!("it needs the library {library}, which is missing")),
@@ -34,7 +36,7 @@ pub fn check(root: &Path, interpreter: &Path, program: &Path) -> Result<(), Stri
     Ok(())
 }
 
-/// The loader's first complaint, if it has one.
+/// Runs the loader with `folders` as `LD_LIBRARY_PATH`, and returns its first error line, if any.
 fn list(
     root: &Path,
     loader: &Path,
@@ -48,16 +50,17 @@ fn list(
     let said = [output.stderr, output.stdout].concat();
     let said = String::from_utf8_lossy(&said).replace(&format!("{}: ", program.display()), "");
     let mut lines = said.lines().map(str::trim);
-    // glibc lists on, and exits with 0, when a library is there but too old.
-    let lack = lines.clone().find(|it| it.contains("not found") && !it.contains("weak version"));
+    // If a library is present but too old, glibc prints an error and still exits with code 0.
+    let lack =
+        lines.clone().find(|line| line.contains("not found") && !line.contains("weak version"));
     let complaint = match output.status.success() {
         true => lack.map(Into::into),
         false => Some(lines.next().map_or_else(|| output.status.to_string(), Into::into)),
     };
-    Ok(complaint.map(|it| it.replace(&format!("{}/", root.display()), "")))
+    Ok(complaint.map(|line| line.replace(&format!("{}/", root.display()), "")))
 }
 
-/// The library that a complaint of glibc or musl says is not there.
+/// Extracts the library's name from a "not found" error of glibc or musl.
 fn missing_library(complaint: &str) -> Option<&str> {
     let rest = (complaint.strip_prefix("error while loading shared libraries: "))
         .or_else(|| complaint.strip_prefix("Error loading shared library "));

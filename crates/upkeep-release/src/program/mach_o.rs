@@ -1,4 +1,5 @@
-//! Binaries for macOS. Its loader cannot list libraries without running, so they are not checked.
+//! Checks macOS (Mach-O) binaries. Their libraries are not checked, because the macOS loader cannot
+//! list them without running the program.
 
 use std::env::consts::ARCH;
 
@@ -10,7 +11,7 @@ pub fn starts(head: &[u8]) -> bool {
     head.starts_with(THIN) || head.starts_with(UNIVERSAL)
 }
 
-/// Apple's processors run Intel's binaries, but not the other way round.
+/// Apple silicon runs Intel binaries, but Intel processors cannot run ARM binaries.
 pub fn check(head: &[u8]) -> Result<(), String> {
     match head.strip_prefix(THIN) {
         Some(rest) if rest.starts_with(ARM64) && ARCH != "aarch64" => {

@@ -1,8 +1,8 @@
-//! Whether a program would start on this machine, found out without running it.
+//! Checks whether a release's program would start on this machine, without running it.
 //!
-//! A wrong refusal would block every upgrade, and a wrong pass only costs a rollback. So a library
-//! or an interpreter that the release itself holds counts as found, wherever in it that is: the
-//! service's own variables may lead there.
+//! A false rejection would block every upgrade, while a false pass costs only a rollback. So a
+//! library or interpreter counts as found if it is anywhere inside the release: the service's own
+//! environment may point to it.
 
 mod elf;
 mod loader;
@@ -24,15 +24,15 @@ use crate::{
     tree,
 };
 
-/// As much as Linux reads to tell a program's format.
+/// How many bytes Linux reads to recognise a program's format.
 const HEAD: u64 = 256;
 
 pub fn check(root: &Path, program: &Path) -> Result<(), Fault> {
     let name = shown(program);
     let Some((root, path)) = locate(root, program) else {
         let elsewhere = program.file_name().and_then(|name| find(root, name));
-        let hint = elsewhere.and_then(|it| Some(shown(it.strip_prefix(root).ok()?)));
-        let hint = hint.map(|it| format!(", only {it}")).unwrap_or_default();
+        let hint = elsewhere.and_then(|path| Some(shown(path.strip_prefix(root).ok()?)));
+        let hint = hint.map(|path| format!(", only {path}")).unwrap_or_default();
         let detail = format!("the release has no program {name}{hint}");
         return Err(Reason::MissingProgram.because(detail));
     };
@@ -40,19 +40,20 @@ pub fn check(root: &Path, program: &Path) -> Result<(), Fault> {
         .map_err(|why| Reason::CannotLoad.because(format!("{name} cannot start here: {why}")))
 }
 
-/// Whether a file that starts with these bytes is a program for some Unix.
+/// Whether a file that starts with `head` is a script, or a binary for Linux or macOS.
 pub fn looks_like_one(head: &[u8]) -> bool {
     head.starts_with(b"#!") || head.starts_with(elf::MAGIC) || mach_o::starts(head)
 }
 
-/// The real paths of the root and of a file in it. `$ORIGIN` goes by the real one.
+/// The canonical paths of `root` and of `program` inside it. The loader expands `$ORIGIN` from the
+/// canonical path.
 fn locate(root: &Path, program: &Path) -> Option<(PathBuf, PathBuf)> {
     let root = root.canonicalize().ok()?;
     let path = root.join(program).canonicalize().ok()?;
     (path.starts_with(&root) && path.is_file()).then_some((root, path))
 }
 
-/// The error ends the sentence "it cannot start here".
+/// The error is a clause that follows "PROGRAM cannot start here:".
 fn loads(root: &Path, path: &Path) -> Result<(), String> {
     if !is_executable(path) {
         return Err("it is not executable; run `chmod +x` on it before it is packed".into());
@@ -75,10 +76,10 @@ fn loads(root: &Path, path: &Path) -> Result<(), String> {
 }
 
 fn is_executable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+    path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
 }
 
-/// A file of this name, anywhere in the release.
+/// Finds a file called `name` anywhere under `root`.
 fn find(root: &Path, name: &OsStr) -> Option<PathBuf> {
     let mut found = None;
     let _ = tree::walk(root, |path, _| {

@@ -1,10 +1,10 @@
-//! The interpreter on a script's `#!` line.
+//! Checks that the interpreter on a script's `#!` line exists.
 
 use std::{env, path::Path};
 
 use super::{find, is_executable};
 
-/// `rest` is what follows the `#!`.
+/// `rest` is the script's text after the `#!`.
 pub fn check(root: &Path, rest: &[u8]) -> Result<(), String> {
     let rest = String::from_utf8_lossy(rest);
     let line = rest.split('\n').next().unwrap_or_default();
@@ -16,9 +16,12 @@ pub fn check(root: &Path, rest: &[u8]) -> Result<(), String> {
     if !is_executable(&root.join(interpreter)) {
         return Err(format!("its interpreter `{interpreter}` is missing"));
     }
-    // With any other flag, a variable or a quote, only `env` knows what it will run.
+    // For `/usr/bin/env COMMAND`, check the command too. With a flag other than `-S`, a variable or
+    // a quote, only `env` knows what it will run.
     let command = words.find(|word| *word != "-S").filter(|_| interpreter.ends_with("/env"));
-    match command.filter(|it| !it.starts_with('-') && !it.contains(['=', '$', '"', '\'', '\\'])) {
+    match command
+        .filter(|word| !word.starts_with('-') && !word.contains(['=', '$', '"', '\'', '\\']))
+    {
         Some(command) if !is_found(root, command) => {
             Err(format!("its interpreter `{command}` is not on the PATH"))
         }

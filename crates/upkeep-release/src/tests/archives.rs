@@ -1,3 +1,5 @@
+//! Tests of the archive formats, of damaged archives, and of the size limits.
+
 use std::{os::unix::fs::MetadataExt, process::Command};
 
 use super::*;
@@ -46,7 +48,7 @@ fn modes_are_kept_without_setuid_or_writing_by_others() {
         let mut site = Site::new();
         site.stage_bytes(name, bytes).unwrap();
         let names = ["su", "key", "locked", "locked/implied", "locked/implied/file", "../.."];
-        assert_eq!(names.map(|it| site.mode(it)), [0o755, 0o600, 0o750, 0o755, 0o644, 0o755]);
+        assert_eq!(names.map(|name| site.mode(name)), [0o755, 0o600, 0o750, 0o755, 0o644, 0o755]);
     }
 }
 
@@ -100,7 +102,7 @@ fn an_archive_that_is_cut_at_any_byte_fails() {
     let mut site = Site::new();
     for (name, bytes) in &each_kind(&app().file("b", "more"))[1..] {
         for length in 0..bytes.len() {
-            let reason = site.stage_bytes(name, &bytes[..length]).map_err(|it| it.reason);
+            let reason = site.stage_bytes(name, &bytes[..length]).map_err(|error| error.reason);
             assert_eq!(reason, Err(Reason::Archive), "{name} at {length}");
         }
     }
@@ -124,7 +126,7 @@ fn a_zip_that_is_cut_after_a_zip_inside_it_fails() {
 #[test]
 fn a_wrong_checksum_inside_an_archive_fails() {
     let (gzip, zstd, zip) = (app().tar_gz(), app().tar_zst(), app().zip());
-    let listed = zip.windows(4).position(|it| it == b"PK\x01\x02").unwrap();
+    let listed = zip.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
     for (at, mut bytes) in [(gzip.len() - 8, gzip), (zstd.len() - 1, zstd), (listed + 16, zip)] {
         bytes[at] ^= 1;
         assert_fails(Site::new().stage_bytes("app", bytes), Reason::Archive, "damaged");

@@ -1,3 +1,5 @@
+//! Tests of downloads: retries, resuming, redirects, proxies and limits.
+
 use upkeep_testkit::{FileServer, Mishap};
 
 use super::*;
@@ -8,10 +10,10 @@ fn serving() -> (Site, FileServer, String) {
     (Site::new(), server, url)
 }
 
-/// The `Range` of each request for the archive.
+/// The `Range` header of each request for the archive.
 fn ranges(server: &FileServer) -> Vec<String> {
-    let requests = server.requests().into_iter().filter(|it| it.path == "/app.tar");
-    requests.map(|it| it.headers.get("range").cloned().unwrap_or_default()).collect()
+    let requests = server.requests().into_iter().filter(|request| request.path == "/app.tar");
+    requests.map(|request| request.headers.get("range").cloned().unwrap_or_default()).collect()
 }
 
 #[test]
@@ -83,7 +85,7 @@ fn a_404_is_final_and_is_told_without_the_password_or_the_query() {
 
 #[test]
 fn a_port_that_refuses_is_unreachable() {
-    // The near end of a connection holds its port, and does not listen.
+    // The client end of a connection reserves a port on which nothing listens.
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let holder = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let result = Site::new().stage(format!("http://{}/app.zip", holder.local_addr().unwrap()));

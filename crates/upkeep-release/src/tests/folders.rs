@@ -1,3 +1,5 @@
+//! Tests of sources that are plain folders.
+
 use super::*;
 
 #[test]

@@ -1,3 +1,5 @@
+//! Tests that no archive can write or link outside the release.
+
 use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::*;
@@ -29,7 +31,7 @@ fn an_entry_that_reaches_outside_is_refused_by_name() {
     assert_fails(site.stage_bytes("app.tar", absolute), Reason::Archive, "points outside");
 }
 
-/// Few names, so that entries meet. `~` stands for the folder that holds the canary.
+/// Paths made from few names, so that entries collide. `~` stands for the canary file's folder.
 fn path(parts: &'static [&'static str]) -> impl Strategy<Value = String> {
     let start = select(&["", "", "", "", "", "", "", "", "", "./", "~/"][..]);
     (start, vec(select(parts), 1..4)).prop_map(|(start, parts)| start.to_owned() + &parts.join("/"))
@@ -75,12 +77,12 @@ proptest! {
 
         let result = site.stage(source);
 
-        prop_assert!(result.as_ref().err().is_none_or(|it| it.reason == Reason::Archive));
+        prop_assert!(result.as_ref().err().is_none_or(|error| error.reason == Reason::Archive));
         prop_assert_eq!(fs::read_to_string(&canary)?, "alive");
         prop_assert_eq!(std::os::unix::fs::MetadataExt::nlink(&canary.metadata()?), 1);
-        for path in everything_under(&site.root).iter().filter(|it| !before.contains(it)) {
+        for path in everything_under(&site.root).iter().filter(|path| !before.contains(path)) {
             prop_assert!(path.starts_with(&site.order.into), "{path:?} was made");
-            // The kernel is the judge of where a link leads.
+            // Let the kernel resolve each link.
             if let Ok(real) = path.canonicalize() {
                 prop_assert!(real.starts_with(&site.order.into), "{path:?} leads to {real:?}");
                 prop_assert_eq!(real.metadata()?.permissions().mode() & 0o7022, 0);
@@ -95,7 +97,7 @@ proptest! {
             let at = usize::from(at) % bytes.len();
             bytes[at] = byte;
         }
-        // `stage` asserts that the version is there if, and only if, it says so.
+        // `stage` itself asserts that the version exists exactly when staging succeeds.
         let _ = Site::new().stage_bytes(name, bytes);
     }
 }

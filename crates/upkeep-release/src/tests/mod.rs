@@ -1,4 +1,5 @@
-//! These are inside the crate, so that they can set lower limits and shorter pauses.
+//! Tests of staging, and their fixture. They are inside the crate so that they can lower the limits
+//! and shorten the retry delay.
 
 mod archives;
 mod downloads;
@@ -21,7 +22,7 @@ use crate::{Context, Fault, Order, Progress, Reason, failure::Because, limits::L
 
 const SCRIPT: &str = "#!/bin/sh\necho ready\n";
 
-/// A folder with a release in it, and an order for the program `api`.
+/// A temporary folder, and a request to stage a release whose program is `api`.
 struct Site {
     _folder: TempDir,
     root: PathBuf,
@@ -52,12 +53,14 @@ impl Site {
         self.root.join(name).display().to_string()
     }
 
-    /// Whatever comes of it, the scratch folder is gone, and a failure makes no version.
+    /// Stages `source`. Asserts that the scratch folder is gone and that a failure creates no
+    /// version.
     fn stage(&mut self, source: impl AsRef<Path>) -> Result<(), Fault> {
         self.order.source = source.as_ref().display().to_string();
         self.progress.clear();
         let was_there = self.order.into.exists();
-        let variable = |name: &str| Some(self.variables.iter().find(|it| it.0 == name)?.1.clone());
+        let variable =
+            |name: &str| Some(self.variables.iter().find(|pair| pair.0 == name)?.1.clone());
         let progress = &mut |step| self.progress.push(step);
         let mut context = Context { limits: self.limits, variable: &variable, progress };
         let result = stage_in(&self.order, &mut context);
@@ -87,7 +90,7 @@ fn app() -> Archive {
     Archive::new().program("api", SCRIPT)
 }
 
-/// A name and the bytes for each kind of archive.
+/// The archive in each supported format, as file name and bytes.
 fn each_kind(archive: &Archive) -> [(&'static str, Vec<u8>); 4] {
     [
         ("app.tar", archive.tar()),

@@ -1,3 +1,5 @@
+//! Tests of the check that a release's programs can start.
+
 use super::*;
 use crate::check_programs;
 
@@ -41,7 +43,7 @@ fn a_script_needs_its_interpreter() {
     stage_program("#!/usr/bin/env sh\n").unwrap();
 }
 
-/// The binaries are changed copies of the system's `sh`.
+/// These tests use modified copies of the system's `sh`.
 #[cfg(target_os = "linux")]
 mod binaries {
     use super::*;
@@ -52,7 +54,7 @@ mod binaries {
 
     fn sh_with(old: &str, new: &str) -> Vec<u8> {
         let mut bytes = sh();
-        let at = bytes.windows(old.len()).position(|it| it == old.as_bytes()).expect(old);
+        let at = bytes.windows(old.len()).position(|window| window == old.as_bytes()).expect(old);
         bytes[at..at + new.len()].copy_from_slice(new.as_bytes());
         bytes
     }
@@ -87,7 +89,7 @@ mod binaries {
         let needy = sh_with("libc.so.6", "libq.so.6");
         assert_fails(stage_program(&needy), Reason::CannotLoad, "needs the library libq.so.6");
         let maps = fs::read_to_string("/proc/self/maps").unwrap();
-        let libc = maps.split_whitespace().find(|it| it.ends_with("/libc.so.6")).unwrap();
+        let libc = maps.split_whitespace().find(|path| path.ends_with("/libc.so.6")).unwrap();
         let bundled = Archive::new().program("api", needy);
         let bundled = bundled.file("vendor/libq.so.6", fs::read(libc).unwrap());
         Site::new().stage_bytes("app.tar", bundled.tar()).unwrap();

@@ -1,3 +1,5 @@
+//! Tests of hashes and signatures.
+
 use upkeep_testkit::{FileServer, Mishap, Signer, sha256};
 
 use super::*;
@@ -77,7 +79,7 @@ fn a_url_has_its_hash_and_signature_fetched_from_beside_it() {
     assert_fails(site.stage(&url), Reason::Checksum, "app.zip.sha256 says");
     assert_eq!(server.requests()[1].path, "/app.zip.sha256?token=1");
 
-    // A server that fails is not one that has no hash.
+    // A server error must not be mistaken for a missing hash file.
     server.plan([Mishap::NoLength].into_iter().chain(vec![Mishap::Status(503); 5]));
     assert_fails(site.stage(&url), Reason::Download, "app.zip.sha256 in 5 attempts");
     server.plan([Mishap::NoLength, Mishap::Status(403)]);

@@ -1,4 +1,5 @@
-//! Gzip and zstd streams. Each may be several parts in a row, and each part's trailer is checked.
+//! Decompresses gzip and zstd streams. A stream may consist of several concatenated members or
+//! frames, and the checksum of each is verified.
 
 use std::io::{self, BufRead, Read};
 
@@ -8,7 +9,7 @@ use ruzstd::decoding::{
     errors::{FrameDecoderError, ReadFrameHeaderError},
 };
 
-/// What `zstd --long=30` needs. It is the most memory that an archive can ask for.
+/// The window that `zstd --long=30` needs. This bounds the memory that an archive can demand.
 const LARGEST_WINDOW: u64 = 1 << 30;
 
 pub fn gzip(source: impl BufRead) -> impl Read {
@@ -31,7 +32,8 @@ impl<R: BufRead> Read for Gzip<R> {
                 return Ok(count);
             }
             let goes_on = has_more(member.get_mut())?;
-            self.0 = self.0.take().filter(|_| goes_on).map(|it| GzDecoder::new(it.into_inner()));
+            self.0 =
+                self.0.take().filter(|_| goes_on).map(|member| GzDecoder::new(member.into_inner()));
         }
         Ok(0)
     }
@@ -60,7 +62,7 @@ impl<R: BufRead> Zstd<R> {
         Ok(())
     }
 
-    /// The decoder reads a frame's checksum, and leaves the comparing to us.
+    /// The decoder reads a frame's checksum but does not verify it.
     fn end_frame(&mut self) -> io::Result<()> {
         self.is_in_frame = false;
         match self.frame.get_checksum_from_data() {
@@ -90,7 +92,7 @@ impl<R: BufRead> Read for Zstd<R> {
     }
 }
 
-/// Whether another part follows. BSD tar pads what it writes to a pipe with zeros.
+/// Whether another member or frame follows. BSD tar pads its output to a pipe with zeros.
 fn has_more(source: &mut impl BufRead) -> io::Result<bool> {
     Ok(source.fill_buf()?.first().is_some_and(|byte| *byte != 0))
 }

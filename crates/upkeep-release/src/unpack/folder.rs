@@ -1,4 +1,4 @@
-//! A folder as a source.
+//! Copies a source that is a plain folder into a [`Tree`], under the same rules as an archive.
 
 use std::{
     fs::{self, File},
@@ -15,7 +15,7 @@ use crate::{
 pub fn copy(source: &Path, order: &Order, tree: &mut Tree) -> Result<(), Fault> {
     let source = source.canonicalize().trying("read", source)?;
     let ours = own_folders(order);
-    let is_wanted = |path: &Path| !ours.iter().any(|it| it == path);
+    let is_wanted = |path: &Path| !ours.iter().any(|folder| folder == path);
 
     let (mut entries, mut bytes) = (0, 0_u64);
     walk(&source, |path, kind| {
@@ -47,21 +47,22 @@ fn copy_entry(path: &Path, name: &Path, tree: &mut Tree) -> Result<(), Fault> {
         let attributes = Attributes { mode, size: None, modified: metadata.modified().ok() };
         tree.file(name, attributes, &mut File::open(path).trying("read", path)?)
     } else if kind.is_socket() {
-        // It means nothing without the process that listens, and tar leaves it out too.
+        // A socket is useless without its listening process. tar skips sockets too.
         Ok(())
     } else {
         Err(refuse(name, "is a device or another special file"))
     }
 }
 
-/// What a source may hold of ours: the two folders of the order, and the release's, which has both.
+/// Folders not to copy, in case the source contains them: the destination, the scratch folder, and
+/// their common parent.
 fn own_folders(order: &Order) -> Vec<PathBuf> {
     let (into, scratch) = (real(&order.into), real(&order.scratch));
     let release = scratch.ancestors().find(|folder| into.starts_with(folder)).map(Path::to_owned);
     release.into_iter().chain([into, scratch]).collect()
 }
 
-/// The path with no link in it, as far as it exists.
+/// Resolves the symbolic links in the part of `path` that exists.
 fn real(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => real(&Path::new(".").join(parent)).join(name),

@@ -1,4 +1,4 @@
-//! Tells the kinds of source apart by their content, and reads each into a [`Tree`].
+//! Detects a source's format from its content, and unpacks the source into a [`Tree`].
 
 mod compressed;
 mod folder;
@@ -20,18 +20,18 @@ use crate::{
     tree::{Attributes, Tree, damaged},
 };
 
-/// Zips that are run as they are.
+/// Zip files with these suffixes are programs, and are not unpacked.
 const RUN_WHOLE: [&str; 4] = [".jar", ".war", ".pyz", ".pex"];
-/// Names that promise an archive.
+/// A file with one of these suffixes is expected to be an archive.
 const ARCHIVES: [&str; 6] = [".tar", ".tar.gz", ".tgz", ".tar.zst", ".tzst", ".zip"];
 const UNSUPPORTED: [(&[u8], &str); 4] =
     [(b"\xfd7zXZ\0", "xz"), (b"BZh", "bzip2"), (b"7z\xbc\xaf", "7z"), (b"!<arch>\n", "ar or deb")];
 
-/// How a source held its files.
+/// The kind of source that was unpacked.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Packing {
     Folder,
-    /// An archive that says which files are executable.
+    /// An archive that records which files are executable.
     Archive,
     /// A single file, or a zip from Windows.
     WithoutModes,
@@ -75,7 +75,7 @@ fn unpack_file(
     }
     let own_name = Path::new(name.strip_suffix(suffix).unwrap_or(name)).file_name();
     let path = match (programs, own_name) {
-        ([first, rest @ ..], _) if rest.iter().all(|it| it == first) => first,
+        ([first, rest @ ..], _) if rest.iter().all(|other| other == first) => first,
         (_, Some(own_name)) => Path::new(own_name),
         (_, None) => return Err(Reason::Archive.because("the URL ends in no name for its file")),
     };
@@ -83,7 +83,8 @@ fn unpack_file(
     Ok(Packing::WithoutModes)
 }
 
-/// What a file that is no archive of ours is, unless it may be a release by itself.
+/// For a file that is not a supported archive: a description of it for an error message, or `None`
+/// if it can be a single-file release.
 fn not_a_release(head: &[u8], name: &str) -> Option<String> {
     let text = String::from_utf8_lossy(head).trim_start().to_lowercase();
     if let Some((_, format)) = UNSUPPORTED.iter().find(|(magic, _)| head.starts_with(magic)) {

@@ -1,4 +1,4 @@
-//! Tar archives.
+//! Unpacks a tar archive into a [`Tree`].
 
 use std::{
     cell::Cell,
@@ -14,11 +14,12 @@ use crate::{
 };
 
 pub const BLOCK: usize = 512;
-/// The most bytes between one file's content and the next. The parser holds them in memory.
+/// The most bytes of headers between two files. The `tar` crate holds them in memory.
 const LONGEST_HEADERS: u64 = 4 << 20;
 const LONGEST_PADDING: u64 = 64 << 20;
 
-/// Whether this is a tar's first block. The oldest format has no magic number, only a checksum.
+/// Whether `head` is the first block of a tar archive. The oldest format has no magic number, only
+/// a checksum.
 pub fn starts(head: &[u8]) -> bool {
     if head.len() != BLOCK {
         return false;
@@ -26,7 +27,8 @@ pub fn starts(head: &[u8]) -> bool {
     let header = Header::from_byte_slice(head);
     let mut summed = header.clone();
     summed.set_cksum();
-    let is_summed = header.cksum().is_ok_and(|sum| summed.cksum().is_ok_and(|it| it == sum));
+    let is_summed =
+        header.cksum().is_ok_and(|sum| summed.cksum().is_ok_and(|actual| actual == sum));
     is_summed || head[257..].starts_with(b"ustar") || head.iter().all(|byte| *byte == 0)
 }
 
@@ -38,11 +40,11 @@ pub fn unpack(stream: &mut dyn Read, tree: &mut Tree) -> Result<(), Fault> {
         allowance.set(LONGEST_HEADERS);
     }
     let mut rest = archive.into_inner();
-    // The parser takes a stream that stops between two entries for a whole archive.
+    // The `tar` crate accepts a stream that is truncated between two entries.
     if rest.has_ended {
         return Err(damaged("it stops before its end marker"));
     }
-    // The compression's own checksum comes last.
+    // Read to the end, because the decompressor verifies its checksum there.
     allowance.set(LONGEST_PADDING);
     io::copy(&mut rest, &mut io::sink()).map(drop).map_err(damaged)
 }
@@ -53,7 +55,7 @@ fn write(
     tree: &mut Tree,
 ) -> Result<(), Fault> {
     let kind = entry.header().entry_type();
-    // `git archive` notes its commit in one.
+    // `git archive` records its commit in a global header.
     if kind.is_pax_global_extensions() {
         return tree.count();
     }
@@ -61,8 +63,8 @@ fn write(
     let target = entry.link_name().map_err(damaged)?.unwrap_or_default().into_owned();
     let mode = entry.header().mode().map_err(damaged)?;
     let mut extensions = entry.pax_extensions().map_err(damaged)?.into_iter().flatten().flatten();
-    // The parser would hand over the map of the holes as the file's content.
-    if extensions.any(|it| it.key_bytes().starts_with(b"GNU.sparse.")) {
+    // The `tar` crate would return the map of the holes as the file's content.
+    if extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse.")) {
         return Err(refuse(&name, "is a sparse file in pax form; pack it as a plain file"));
     }
     match kind {
@@ -70,7 +72,8 @@ fn write(
         EntryType::Regular if entry.path_bytes().ends_with(b"/") => tree.folder(&name, mode),
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
             let seconds = entry.header().mtime().ok();
-            let modified = seconds.and_then(|it| UNIX_EPOCH.checked_add(Duration::from_secs(it)));
+            let modified =
+                seconds.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
             allowance.set(u64::MAX);
             tree.file(&name, Attributes { mode, size: Some(entry.size()), modified }, &mut entry)
         }
@@ -80,7 +83,8 @@ fn write(
     }
 }
 
-/// Bounds what the parser reads by itself, and notes whether it ran out.
+/// A reader that fails after `allowance` bytes, and records whether the stream has ended. It bounds
+/// what the `tar` crate reads into memory.
 struct Metered<'a> {
     stream: &'a mut dyn Read,
     allowance: &'a Cell<u64>,

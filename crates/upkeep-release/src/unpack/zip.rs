@@ -1,4 +1,4 @@
-//! Zip archives, stored or deflated.
+//! Unpacks a zip archive, stored or deflated, into a [`Tree`].
 
 use std::{
     ffi::OsString,
@@ -20,7 +20,7 @@ use crate::{
     tree::{Attributes, LONGEST_PATH, Tree, damaged, refuse},
 };
 
-/// The bits of a Unix mode that give the kind of a file, and the kinds.
+/// The mask for the file type in a Unix mode, and three file types.
 const KIND: u32 = 0o170_000;
 const FILE: u32 = 0o100_000;
 const FOLDER: u32 = 0o040_000;
@@ -42,7 +42,7 @@ pub fn unpack(file: File, tree: &mut Tree) -> Result<Packing, Fault> {
             packing = Packing::Archive;
         }
     }
-    // A zip that is cut short may end in a smaller one that it holds, whose list is found instead.
+    // A truncated zip may end with a nested zip, whose central directory is then found instead.
     if (count > 0 && !starts_at_zero) || count < zip.entries_hint() {
         return Err(damaged("its list of entries is not complete"));
     }
@@ -58,7 +58,7 @@ pub fn unpack(file: File, tree: &mut Tree) -> Result<Packing, Fault> {
 fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<(), Fault> {
     let (mut name, mode) = (entry.file_path().as_bytes().to_vec(), unix_mode(entry));
     if mode.is_none() {
-        // Older PowerShell parts folders with backslashes.
+        // Older PowerShell versions separate folders with backslashes.
         name.iter_mut().filter(|byte| **byte == b'\\').for_each(|byte| *byte = b'/');
     }
     let kind = if name.ends_with(b"/") { FOLDER } else { mode.unwrap_or_default() & KIND };
@@ -80,7 +80,7 @@ fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<
     }
 }
 
-/// A reader that fails at its end unless the length and the CRC are right.
+/// Opens an entry. The reader fails at its end if the length or the CRC is wrong.
 fn content<'a>(
     zip: &'a Zip,
     entry: &ZipFileHeaderRecord<'_>,

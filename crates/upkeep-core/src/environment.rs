@@ -97,3 +97,11 @@ pub fn is_reserved_variable(name: &str) -> bool {
                 || rest.starts_with("PORT_")
         })
 }
+
+/// The names in each `$NAME` and `${NAME}` of a template or a shell script.
+pub fn mentioned_variables(text: &str) -> impl Iterator<Item = &str> {
+    let is_end = |character: char| !character.is_alphanumeric() && character != '_';
+    text.split('$')
+        .skip(1)
+        .filter_map(move |rest| rest.trim_start_matches('{').split(is_end).next())
+}

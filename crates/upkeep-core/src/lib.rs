@@ -44,7 +44,7 @@ pub use change::{Change, ChangeAction, ChangeSet, Difference};
 pub use cursor::{Cursor, CursorError};
 pub use definition::{Definition, FileId};
 pub use edit::{Dependents, Edit, MAX_EDITS, Settlement};
-pub use environment::{Environment, is_reserved_variable, port_variable};
+pub use environment::{Environment, is_reserved_variable, mentioned_variables, port_variable};
 pub use event::Event;
 pub use fact::{
     End, Exit, Fact, LogOffsets, Outcome, ProcessName, Retry, SelfReport, Spawned, StartFailure,

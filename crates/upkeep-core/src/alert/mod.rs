@@ -155,6 +155,30 @@ pub struct AlertBook {
     pub alerts: Vec<(AlertId, AlertSpec)>,
 }
 
+impl AlertBook {
+    /// Drops each inherited variable that is outside the minimal set and that neither the alerts nor
+    /// the project's `env` name. Returns whether there were any.
+    pub fn drop_unnamed_variables(&mut self) -> bool {
+        let Surroundings { env, inherited, .. } = &mut self.surroundings;
+        let mut texts: Vec<&str> = env.iter().map(|assignment| assignment.value.as_str()).collect();
+        let mut lists = vec![Inherit::minimal()];
+        for (_, alert) in &self.alerts {
+            texts.extend(alert.templates().into_iter().map(Template::as_str));
+            if let Target::Run(Command::Shell(script)) = &alert.target {
+                texts.push(script);
+            }
+            if let Inherit::Only(_) = alert.inherit_env {
+                lists.push(alert.inherit_env.clone());
+            }
+        }
+        let named = texts.into_iter().flat_map(crate::mentioned_variables);
+        lists.push(Inherit::Only(named.map(String::from).collect()));
+        let kept = inherited.iter().filter(|(name, _)| lists.iter().any(|list| list.passes(name)));
+        let kept: Environment = kept.collect();
+        std::mem::replace(inherited, kept) != *inherited
+    }
+}
+
 /// One event for one alert, with all that a sender needs.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Order {

@@ -6,8 +6,9 @@ use std::{
 };
 
 use serde::{Serialize, de::DeserializeOwned};
-use upkeep_core::{Environment, FileId, Recipes, RunState, SideFile, SideFiles};
-use upkeep_store::{FileError, home::RunDir, private::Private};
+use upkeep_core::{Environment, FileId, Recipes, RunState, SideFile, SideFiles, alert::AlertBook};
+use upkeep_model::alerts::Cleanup;
+use upkeep_store::{FileError, home::RunDir, private::Private, secrets};
 
 pub(super) struct Files {
     private: Private,
@@ -125,13 +126,31 @@ impl Files {
     }
 
     /// Deletes what `state` does not need. The events that led to it must be on disk.
-    pub fn sweep(&mut self, state: &RunState) {
-        if !self.is_in_command && std::mem::take(&mut self.is_untidy) {
-            let needed = state.files();
-            self.cache.recipes.retain(|id, _| needed.contains(id));
-            self.cache.environments.retain(|id, _| needed.contains(id));
-            self.private.retain(&needed).unwrap_or_else(|error| tracing::warn!("{error}"));
+    pub fn sweep(
+        &mut self,
+        dir: &RunDir,
+        state: &RunState,
+        cleanup: Cleanup,
+    ) -> Result<(), FileError> {
+        if self.is_in_command || !std::mem::take(&mut self.is_untidy) {
+            return Ok(());
         }
+        match cleanup {
+            Cleanup::Everything => secrets::remove_digests(dir)?,
+            Cleanup::KeepDigests { finished_alerts } => {
+                secrets::store_digests(dir)?;
+                if let Some(id) = finished_alerts {
+                    let mut alerts: AlertBook = self.private.get(id)?;
+                    if alerts.drop_unnamed_variables() {
+                        self.private.replace(id, &alerts)?;
+                    }
+                }
+            }
+        }
+        let needed = state.files();
+        self.cache.recipes.retain(|id, _| needed.contains(id));
+        self.cache.environments.retain(|id, _| needed.contains(id));
+        self.private.retain(&needed)
     }
 }
 

@@ -265,9 +265,12 @@ impl Driver {
         self.audience.wake(now);
         self.tend_alerts(now);
         self.recorder.sync_if_needed(now, self.model.state());
-        // An alert may yet quote a value that only a side file which is out of use can mask.
-        if self.recorder.is_durable() && !self.alerts.couriers.has_work() {
-            self.files.sweep(self.model.state());
+        if self.recorder.is_durable()
+            && let Some(cleanup) = self.alerts.couriers.cleanup(self.model.state())
+        {
+            self.files
+                .sweep(&self.dir, self.model.state(), cleanup)
+                .unwrap_or_else(|error| tracing::warn!("{error}"));
         }
     }
 

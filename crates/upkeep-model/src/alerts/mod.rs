@@ -6,6 +6,9 @@
 mod heartbeats;
 mod incidents;
 mod lineage;
+mod retention;
+
+pub use self::retention::Cleanup;
 
 use std::{
     collections::BTreeMap,

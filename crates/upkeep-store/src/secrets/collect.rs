@@ -8,9 +8,11 @@ use std::{collections::BTreeSet, ffi::OsStr};
 
 use serde::Deserialize;
 use serde_json::Value;
-use upkeep_core::{Assignment, Environment, Inherit, Recipes, Template, alert::AlertBook};
+use upkeep_core::{
+    Assignment, Environment, Inherit, Recipes, Template, alert::AlertBook, mentioned_variables,
+};
 
-use super::{Secrets, rules};
+use super::{Digests, Secrets, rules};
 use crate::{FileError, RunDir, private::Private};
 
 /// The values of a run's env files and `env` tables, and of the inherited variables that its config
@@ -29,6 +31,11 @@ pub fn of_run(run: &RunDir) -> (Secrets, Result<(), FileError>) {
             Err(error) if error.is_missing() => {}
             Err(error) => result = Err(error),
         }
+    }
+    // Digests are stored before side files are deleted, so reading them last misses no secret.
+    match Digests::load(run) {
+        Ok(digests) => found.secrets.digests = digests,
+        Err(error) => result = Err(error),
     }
     (found.finish(), result)
 }
@@ -80,10 +87,7 @@ impl Collector {
 
     /// Notes each `$NAME` and `${NAME}`, and takes a default for one more value of its variable.
     fn add_names_in(&mut self, text: &str) {
-        for rest in text.split('$').skip(1).map(|rest| rest.trim_start_matches('{')) {
-            let end = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
-            self.named.insert(rest[..end].into());
-        }
+        self.named.extend(mentioned_variables(text).map(String::from));
         let Ok(template) = text.parse::<Template>() else { return };
         for reference in template.references() {
             let default = text[reference.span.clone()].split_once(":-");

@@ -4,14 +4,18 @@
 //! side files, and `rules` says which of them are worth masking.
 
 mod collect;
+mod digests;
 mod rules;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-pub use self::collect::of_run;
-use self::rules::Matching;
+pub use self::{
+    collect::of_run,
+    digests::{remove_digests, store_digests},
+};
+use self::{digests::Digests, rules::Matching};
 
 /// What stands in for a secret.
 pub const MASK: &str = "[redacted]";
@@ -22,7 +26,11 @@ const LABELS: [&str; 7] =
 
 /// The values that must not be quoted.
 #[derive(Clone, Default)]
-pub struct Secrets(BTreeMap<String, Matching>);
+pub struct Secrets {
+    values: BTreeMap<String, Matching>,
+    /// Secrets whose values are no longer on disk.
+    digests: Option<Digests>,
+}
 
 impl Secrets {
     /// Adds values that are known to be secret.
@@ -47,14 +55,15 @@ impl Secrets {
         }
     }
 
-    /// Adds all of `other`.
+    /// Adds the values of `other`.
     pub fn extend(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(text, matching)| self.insert_exact(text, matching));
+        other.values.into_iter().for_each(|(text, matching)| self.insert_exact(text, matching));
     }
 
     /// Stops masking these texts. Masking a word that is shown anyway would tell that it is a secret.
     pub fn allow(&mut self, public: &BTreeSet<&str>) {
-        self.0.retain(|text, _| !public.contains(text.as_str()));
+        self.values.retain(|text, _| !public.contains(text.as_str()));
+        self.digests.iter_mut().for_each(|digests| digests.allow(public));
     }
 
     /// Output is quoted line by line, so each line of a value is a secret of its own.
@@ -71,14 +80,17 @@ impl Secrets {
     }
 
     fn insert_exact(&mut self, text: String, matching: Matching) {
-        let known = self.0.entry(text).or_insert(matching);
+        let known = self.values.entry(text).or_insert(matching);
         *known = matching.max(*known);
     }
 
     /// Masks each secret. All are found before any is masked, since one may overlap another.
     pub fn scrub(&self, text: &str) -> String {
         let mut is_secret = vec![false; text.len()];
-        for (secret, matching) in &self.0 {
+        for found in self.digests.iter().flat_map(|digests| digests.find(text)) {
+            is_secret[found].fill(true);
+        }
+        for (secret, matching) in &self.values {
             for (start, _) in text.match_indices(secret.as_str()) {
                 let found = start..start + secret.len();
                 if matching.accepts(text, &found) {

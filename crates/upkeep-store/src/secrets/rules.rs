@@ -34,7 +34,10 @@ const COMMON_VALUES: [&str; 23] = [
 ];
 
 /// Where a value counts as found.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
 pub(super) enum Matching {
     WholeWord,
     Anywhere,

@@ -99,6 +99,43 @@ fn the_alerts_of_a_run_keep_its_environment_only_until_they_are_delivered() {
 }
 
 #[test]
+fn a_failing_alert_does_not_keep_the_environment_of_a_run_and_still_masks_it() {
+    let config = "
+[service.web]
+run = 'exec fixture print=ready'
+ready.output = 'ready'
+[service.db]
+run = 'echo had $(printenv DB_TOKEN); exec fixture'
+ready.output = 'had'
+[task.t]
+run = 'true'
+needs = ['db']
+[[alert]]
+run = 'test ! -e broken && cat >> got'
+on = 'service-stopped'
+";
+    for project_is_up in [false, true] {
+        let sandbox = project(config);
+        sandbox.touch("broken");
+        if project_is_up {
+            sandbox.ok("up web");
+        }
+        let run = sandbox.upkeep("run t").env("DB_TOKEN", "secret-of-the-database");
+        run.env("INHERITED", "secret-of-the-shell").ok();
+        // The service's log has what it printed, so only the side files are searched.
+        let search = || sandbox.shell("grep -rl secret-of \"$UPKEEP_HOME\"/runs/*/private").run();
+        wait_until("the environment to be deleted", || search().stdout.is_empty());
+
+        sandbox.ok("daemon stop");
+        sandbox.remove("broken");
+        sandbox.ok("daemon start");
+        let digests = || sandbox.shell("ls \"$UPKEEP_HOME\"/runs/*/private/masks.json").run();
+        wait_until("the digests to be deleted", || digests().stdout.is_empty());
+        assert!(sandbox.read("got").contains("had [redacted]"), "{}", sandbox.read("got"));
+    }
+}
+
+#[test]
 fn the_alerts_of_up_come_back_after_a_run_without_its_environment() {
     let sandbox = project(BORROWING);
     sandbox.touch("go");

@@ -196,7 +196,7 @@ mod tests {
 
     #[test]
     fn the_schema_has_exactly_the_keys_that_are_accepted_each_with_a_type_and_a_description() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/config.md");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/config.md");
         let (schema, mut found) =
             (schema(&std::fs::read_to_string(path).unwrap()), BTreeSet::new());
         collect(&schema, &schema, "", &mut found);

@@ -1,5 +1,5 @@
 //! The processes that stand between upkeep's daemon and what it runs. This crate is internal, with
-//! no stable API; the contract between its processes is in `docs/keeper.md`.
+//! no stable API; the contract between its processes is in `docs/internals/keeper.md`.
 //!
 //! The daemon starts one [`Template`], a small process with one thread, and has it make copies of
 //! itself. A copy shares nearly all of its memory, and is one of two things:

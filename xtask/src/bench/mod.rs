@@ -1,4 +1,4 @@
-//! upkeep and its peers on the same work, in one run. `docs/performance.md` has the method.
+//! upkeep and its peers on the same work, in one run. `docs/reference/performance.md` has the method.
 //!
 //! `peers` sets each supervisor up as its own manual would, `trials` measures one of them, and
 //! `table` compares. One runs at a time, and they take turns within each round.

@@ -269,7 +269,7 @@ mod tests {
 
     #[test]
     fn the_reference_lists_exactly_the_keys_that_are_accepted() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/config.md");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/config.md");
         let page = std::fs::read_to_string(path).unwrap();
         let tables = page.split("\n\n").filter(|block| block.starts_with("| Key |"));
         let cells = tables.flat_map(str::lines).filter_map(|row| row.split('|').nth(1));

@@ -83,7 +83,7 @@ fn every_key_reaches_the_plan() {
 
 #[test]
 fn the_example_in_the_reference_is_valid() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/config.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/config.md");
     let page = std::fs::read_to_string(path).unwrap();
     let example = page.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
     assert_eq!(plan(example).nodes.len(), 3);

@@ -1,6 +1,6 @@
 //! All that is particular to macOS, under the same names as in `linux`.
 //!
-//! This module is type-checked, and has never been run. `docs/platforms.md` lists what differs.
+//! This module is type-checked, and has never been run. `docs/reference/platforms.md` lists what differs.
 
 mod decode;
 mod kqueue;

@@ -6,7 +6,7 @@ use crate::{
     output,
 };
 
-/// A link to `docs/config.md`, so that the packaged crate has it too.
+/// A link to `docs/reference/config.md`, so that the packaged crate has it too.
 const REFERENCE: &str = include_str!("../../config.md");
 
 pub fn run(global: &Global) -> Outcome {

@@ -39,7 +39,7 @@ fn each_guarantee_names_tests_and_all_of_them_exist() {
         _ => tests.iter().any(|test| selects(name, test)),
     };
 
-    let page = fs::read_to_string(root.join("docs/guarantees.md")).unwrap();
+    let page = fs::read_to_string(root.join("docs/reference/guarantees.md")).unwrap();
     let guarantees: Vec<&str> = page.split("\n### ").skip(1).collect();
     assert!(!guarantees.is_empty());
     for guarantee in guarantees {

@@ -49,7 +49,7 @@ fn help(sandbox: &Sandbox, command: &str, section: &str) -> Vec<String> {
 
 #[test]
 fn the_commands_and_their_flags_are_those_of_the_help() {
-    let (sandbox, page) = (sandbox(), page("commands.md"));
+    let (sandbox, page) = (sandbox(), page("reference/commands.md"));
     let mut commands = Words::new();
     for command in help(&sandbox, "", "Commands:") {
         let own = help(&sandbox, &command, "Commands:");
@@ -78,7 +78,7 @@ fn the_commands_and_their_flags_are_those_of_the_help() {
 
 #[test]
 fn the_kinds_of_event_are_those_that_are_written_and_watched() {
-    let page = page("events.md");
+    let page = page("reference/events.md");
     let words = |kinds: &[&str]| kinds.iter().map(ToString::to_string).collect::<Words>();
     assert_eq!(listed(&page, "Kind"), words(event_kinds()));
     let rows = rows(&page, "Kind");
@@ -89,7 +89,7 @@ fn the_kinds_of_event_are_those_that_are_written_and_watched() {
 #[test]
 fn the_endings_of_a_watch_have_the_ranks_and_codes_of_the_docs_and_the_help() {
     let endings: Vec<String> = Ending::ALL.iter().map(|it| format!("{} {it}", it.exit())).collect();
-    let watch = page("watch.md");
+    let watch = page("reference/watch.md");
     let row = |row: &Vec<&str>| format!("{} {}", row[1], row[0].trim_matches('`'));
     assert_eq!(rows(&watch, "`condition`").iter().map(row).collect::<Vec<_>>(), endings);
 
@@ -103,9 +103,9 @@ fn the_endings_of_a_watch_have_the_ranks_and_codes_of_the_docs_and_the_help() {
         |page: &str| rows(page, "Exit").iter().map(|row| row[0].to_owned()).collect::<Words>();
     let mut expected: Words = Ending::ALL.iter().map(|it| it.exit().to_string()).collect();
     expected.insert("2".into());
-    assert_eq!(codes(&page("agents.md")), expected);
+    assert_eq!(codes(&page("guides/agents.md")), expected);
     expected.insert("1".into());
-    assert_eq!(codes(&page("commands.md")), expected);
+    assert_eq!(codes(&page("reference/commands.md")), expected);
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn the_ops_are_those_that_an_edit_takes() {
     sandbox.ok("run --id ci -- true");
     let refusal = sandbox.upkeep("edit ci").stdin(r#"{"commands": [{"op": "?"}]}"#).run().exits(2);
     let ops = refusal.stderr.split("expected one of").nth(1).unwrap().split('`').skip(1).step_by(2);
-    assert_eq!(listed(&page("runs.md"), "`op`"), ops.map(String::from).collect());
+    assert_eq!(listed(&page("guides/runs.md"), "`op`"), ops.map(String::from).collect());
 }
 
 #[test]
@@ -135,14 +135,14 @@ fn the_fields_of_frames_and_events_are_those_that_are_printed() {
     let mut quiet = sandbox.spawn("watch --filter kind=none --tick-interval 0.01");
     frames.push(serde_json::from_str(&quiet.next_line()).unwrap());
 
-    assert_eq!(listed(&page("watch.md"), "Field"), keys(&frames));
+    assert_eq!(listed(&page("reference/watch.md"), "Field"), keys(&frames));
     let events = frames.iter().filter_map(|frame| frame.get("event"));
-    assert_eq!(listed(&page("events.md"), "Field"), keys(events));
+    assert_eq!(listed(&page("reference/events.md"), "Field"), keys(events));
 }
 
 #[test]
 fn the_fields_of_status_runs_and_summaries_are_those_that_are_printed() {
-    let (sandbox, page) = (project("[task.a]\nrun = 'true'"), page("commands.md"));
+    let (sandbox, page) = (project("[task.a]\nrun = 'true'"), page("reference/commands.md"));
     let summary = sandbox.json("run a --id ci");
     let status = sandbox.json("status --run ci");
     for (heading, record) in [

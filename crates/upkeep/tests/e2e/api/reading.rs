@@ -138,7 +138,7 @@ fn the_metrics_follow_a_crash_and_stay_true_with_no_daemon() {
 fn the_docs_list_the_routes_and_the_metrics() {
     let sandbox = started(WEB);
     let api = Api::of(&sandbox);
-    let page = include_str!("../../../../../docs/api.md");
+    let page = include_str!("../../../../../docs/reference/api.md");
     let listed = |start: &[&str]| {
         let cells = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
         cells.filter(|it| start.iter().any(|start| it.starts_with(start))).collect::<Vec<_>>()

@@ -28,7 +28,7 @@ fn the_tools_and_their_arguments_are_those_of_the_guide_in_both_eras() {
     let tools = agent(&sandbox).ok(list())["tools"].take();
     assert_eq!(Stdio::new(sandbox.upkeep("mcp control")).ok(modern(list()))["tools"], tools);
 
-    let guide = include_str!("../../../../../docs/mcp.md");
+    let guide = include_str!("../../../../../docs/guides/mcp.md");
     let rows = guide.lines().skip_while(|line| !line.starts_with("| Tool |")).skip(2);
     let rows: Vec<_> = rows.take_while(|line| !line.is_empty()).collect();
     assert_eq!(rows.len(), tools.as_array().unwrap().len());

@@ -241,7 +241,7 @@ fn many_watches_sit_on_one_run_and_a_frozen_one_holds_up_nobody() {
 fn the_loop_in_the_guide_sees_a_run_through() {
     let sandbox =
         crate::project("[gate.approve]\n[task.deploy]\nrun = 'touch deployed'\nneeds = 'approve'");
-    let guide = include_str!("../../../../../docs/agents.md");
+    let guide = include_str!("../../../../../docs/guides/agents.md");
     let script = guide.split("```sh\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
     sandbox.shell(&format!("set -e\n{script}")).ok().prints("no unfinished run");
     assert!(sandbox.path("deployed").exists());

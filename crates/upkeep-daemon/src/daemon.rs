@@ -20,17 +20,17 @@ use upkeep_store::{FileError, projects};
 use crate::{
     Error, Options,
     clock::Clock,
-    crash_watch::CrashWatch,
-    driver::Driver,
-    forge::Forge,
-    home_folder::HomeFolder,
-    mail::{MAX_MAIL, Mail, Postbox, Task},
-    oversight::Oversight,
-    presence::Attendees,
-    pruning::Pruner,
-    queue::{Command, Queue},
-    running_jobs::RunningJobs,
-    server,
+    home::{crash_files::CrashWatch, folder::HomeFolder},
+    keeper::spawner::Forge,
+    message::{MAX_MAIL, Mail, Postbox, Task},
+    prune::Pruner,
+    run::{Driver, running_jobs::RunningJobs},
+    server::{
+        self,
+        keepalive::Attendees,
+        queue::{Command, Queue},
+    },
+    service_manager::Oversight,
 };
 
 /// How long commands that were accepted have to reach the disk when the daemon is told to end.
@@ -101,7 +101,7 @@ pub(crate) async fn serve(
         Forge::start(&options.home).map_err(Error::os("start the keeper template"))?;
     let attendees = Attendees::default();
     let server = Task::spawn(server::accept(listener, mail.clone(), attendees.door()));
-    let _log_expiry = Task::spawn(crate::log_expiry::run(options.home.clone()));
+    let _log_expiry = Task::spawn(crate::keeper::log_expiry::run(options.home.clone()));
     let (drivers, clock) = (BTreeMap::new(), Clock::new());
     let pruner = Pruner::start(options.home.clone(), mail.clone(), attendees.door());
     let folder = HomeFolder::open(&options.home).map_err(Error::os("open the home"))?;

@@ -10,35 +10,22 @@
 mod alert;
 mod blocking;
 mod clock;
-mod copied_home;
-mod crash_watch;
+mod command;
 mod daemon;
 mod descriptors;
-mod driver;
-mod errand;
 mod exec;
-mod forge;
+mod file_watch;
+mod home;
 mod home_alarms;
-mod home_folder;
-mod lending;
-mod link;
-
-mod log_expiry;
-mod lookout;
-mod mail;
-mod orders;
-mod oversight;
-mod presence;
+mod keeper;
+mod label;
+mod launch_context;
+mod message;
 mod probe;
-mod pruning;
-mod queue;
-mod requests;
-mod running_jobs;
+mod prune;
+mod run;
 mod server;
-mod site;
-mod storing;
-mod tenure;
-mod wire;
+mod service_manager;
 
 use std::{io, time::Duration};
 
@@ -47,6 +34,7 @@ use upkeep_os::launch::Inherited;
 use upkeep_store::home::{Home, HomeError};
 
 pub use exec::{ExecError, exec};
+pub use launch_context::{Site, SiteError};
 
 /// How a daemon is to run.
 #[derive(Debug, Clone)]
@@ -104,7 +92,9 @@ pub fn run(options: Options) -> Result<(), Error> {
         .map_err(Error::os("start the runtime"))?;
     // Before anyone can learn of this daemon, so that a request to end is never a death by signal.
     let signals = runtime.block_on(async { daemon::Signals::catch() })?;
-    let Some((tenure, crash_watch, listener)) = tenure::Tenure::begin(&options, inherited)? else {
+    let Some((tenure, crash_watch, listener)) =
+        home::singleton::Tenure::begin(&options, inherited)?
+    else {
         return Ok(());
     };
     let serve = daemon::serve(options, crash_watch, listener, signals);

@@ -8,7 +8,10 @@ use upkeep_core::{
 use upkeep_model::alerts::{Attempt, Delivery, Ticket};
 use upkeep_store::{FileError, RunDir, alerts, journal, private::Private};
 
-use crate::{blocking, errand, forge::Forge};
+use crate::{
+    blocking,
+    keeper::{job, spawner::Forge},
+};
 
 /// An event's `data` is left out above this size, which only that of a huge plan reaches.
 const MAX_DATA: usize = 64 << 10;
@@ -85,7 +88,7 @@ pub(crate) async fn send_heartbeat(
 
 async fn send(order: &Order, forge: &Forge) -> Result<(), SendError> {
     let timeout = order.alert.timeout;
-    let sending = async { errand::run(forge, &upkeep_alert::job(order)?).await };
+    let sending = async { job::run(forge, &upkeep_alert::job(order)?).await };
     let outcome = tokio::time::timeout(timeout, sending).await.ok();
     upkeep_alert::verdict(outcome, timeout).map_err(|failure| failure.error)
 }

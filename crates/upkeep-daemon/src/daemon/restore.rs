@@ -7,8 +7,8 @@ use upkeep_model::Now;
 
 use super::Daemon;
 use crate::{
-    home_folder::{self, Whereabouts},
-    mail::{Mail, Task},
+    home::folder::{self, Whereabouts},
+    message::{Mail, Task},
     server,
 };
 
@@ -63,7 +63,7 @@ impl Daemon {
             Whereabouts::InPlace => false,
             Whereabouts::Deleted => true,
             Whereabouts::Moved(home) => {
-                home_folder::leave_moved(&home);
+                folder::leave_moved(&home);
                 exit()
             }
             Whereabouts::Taken => exit(),

@@ -6,7 +6,10 @@ use upkeep_core::Exit;
 use upkeep_keeper::{Job, Outcome};
 use upkeep_os::shortage;
 
-use crate::{errand, forge::Forge, site};
+use crate::{
+    keeper::{job, spawner::Forge},
+    launch_context,
+};
 
 /// How often the command is tried if its errand keeps being killed.
 const ATTEMPTS: u32 = 3;
@@ -22,7 +25,7 @@ const NOT_FOUND: i32 = 127;
 pub(super) async fn run(forge: &Forge, job: &Job, has_begun: &Cell<bool>) -> Result<Exit, String> {
     let attempt = async || {
         has_begun.set(false);
-        let mut errand = errand::start(forge, job).await?;
+        let mut errand = job::start(forge, job).await?;
         has_begun.set(true);
         errand.receive().await
     };
@@ -41,7 +44,7 @@ pub(super) async fn run(forge: &Forge, job: &Job, has_begun: &Cell<bool>) -> Res
             Some(NOT_FOUND) => {
                 Err("it exited with code 127, as when a program is not found".into())
             }
-            _ => Ok(site::exit(exit)),
+            _ => Ok(launch_context::exit(exit)),
         },
     }
 }

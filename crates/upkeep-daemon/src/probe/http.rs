@@ -15,8 +15,8 @@ use tokio::{
 };
 use upkeep_core::{Placement, Template};
 
-use super::{address::Address, label, tls};
-use crate::SiteError;
+use super::{address::Address, tls};
+use crate::{SiteError, label};
 
 /// The most of an answer's body that is read.
 const MAX_BODY: usize = 64 * 1024;

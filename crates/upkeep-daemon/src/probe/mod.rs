@@ -5,7 +5,6 @@ mod address;
 mod control;
 mod exec;
 mod http;
-pub(crate) mod label;
 pub(crate) mod launcher;
 pub(crate) mod output;
 mod tls;
@@ -20,7 +19,7 @@ use upkeep_os::shortage::is_shortage;
 
 pub(crate) use self::control::request_stop;
 use self::{address::Address, http::HttpCheck};
-use crate::{Site, SiteError, clock::STALL, descriptors, forge::Forge};
+use crate::{Site, SiteError, clock::STALL, descriptors, keeper::spawner::Forge, label};
 
 /// A probe with its templates filled in, ready to be run any number of times.
 pub(crate) struct Check {

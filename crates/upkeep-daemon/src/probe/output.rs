@@ -14,7 +14,7 @@ type SearchError = Box<dyn Error + Send + Sync>;
 
 pub(crate) struct OutputWatch {
     pub query: Query,
-    pub keeper: crate::link::Requests,
+    pub keeper: crate::keeper::connection::Requests,
     /// Rung when the keeper says that there is more.
     pub bell: Rc<Notify>,
 }

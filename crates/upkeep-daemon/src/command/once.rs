@@ -1,0 +1,133 @@
+//! Carrying out orders: making a task run, and all that is said to a run once it exists.
+
+use upkeep_core::{
+    Edit, Environment, EnvironmentUpdate, Kind, MAX_JOBS, Node, Order, Recipes, ReopenRequest,
+    RunId, RunRequest, StartMode, StartRequest,
+};
+use upkeep_model::{Now, Refusal, Run, Selection, Targets, plan};
+use upkeep_store::projects;
+
+use super::Denial;
+use crate::daemon::Daemon;
+
+impl Daemon {
+    pub async fn order(
+        &mut self,
+        run: &RunId,
+        token: String,
+        order: Order,
+    ) -> Result<Targets, Denial> {
+        match order {
+            Order::Create(request) => return self.create(run, token, *request).await,
+            Order::Edit(batch) => return self.edit(run, token, batch, None).await,
+            Order::Reopen(request) => {
+                let ReopenRequest { batch, recipes, environment } = *request;
+                return self.edit(run, token, Ok(batch), Some((recipes, environment))).await;
+            }
+            Order::Upgrade(request) => {
+                self.store_project(&request.plan, Some(self.existing(run)?)).await?;
+                let draft = self.plan(run, plan::Request::Upgrade(&request)).await?;
+                let now = self.now();
+                self.driver(now, run)?.upgrade(now, token, &request, draft)?;
+                return Ok(Targets::default());
+            }
+            _ => {}
+        }
+        let now = self.now();
+        let driver = self.driver(now, &self.existing(run)?)?;
+        if !matches!(order, Order::Adopt | Order::Cancel) {
+            driver.check_room()?;
+        }
+        let passed_on = driver.model().pass_on(&order);
+        let targets = driver.model().marking(token, |run| obey(run, now, order))?;
+        if let Some((order, project)) = passed_on.zip(driver.state().project.clone())
+            && let Some(lender) = self.lender(&project.key).map(|it| it.id().clone())
+        {
+            // It refuses only what has just been answered there too.
+            let _ = obey(self.driver(now, &lender)?.model(), now, order);
+        }
+        Ok(targets)
+    }
+
+    /// The loans come first, since only this request has the config. If the run is then not made,
+    /// they are taken back like those of any run that is over.
+    async fn create(
+        &mut self,
+        run: &RunId,
+        token: String,
+        request: RunRequest,
+    ) -> Result<Targets, Denial> {
+        let RunRequest { plan, names, jobs, environment, .. } = &request;
+        if !(1..=MAX_JOBS).contains(jobs) {
+            return Err(Denial::Refused(format!("a run takes from 1 to {MAX_JOBS} jobs")));
+        }
+        if *run == plan.project.name || projects::is_in_use(&self.options.home.run(run))? {
+            return Err(Denial::Refused(format!(
+                "there is a run named `{run}` already\nhelp: choose another id, or leave it out"
+            )));
+        }
+        let Selection { nodes, loans } = Selection::of(plan, names)?;
+        self.store_prune_policy(plan).await?;
+        if !loans.is_empty() {
+            let (plan, environment) = (Some(plan.clone()), environment.clone());
+            let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);
+            let start = StartRequest { mode, run: None, plan, names: loans, environment, update };
+            self.start(&start, Some(run)).await?;
+        }
+        let standing = self.standing_with_files(&plan.project.key);
+        let (_, driver) = self.open(run).await?;
+        driver.check_room()?;
+        let charter = driver.charter(request, &nodes, &standing)?;
+        let (now, driver) = self.sync_side_files(run).await?;
+        Ok(driver.model().marking(token, |run| run.create(now, charter)))
+    }
+
+    async fn edit(
+        &mut self,
+        run: &RunId,
+        token: String,
+        batch: Result<Vec<Edit<Node>>, String>,
+        reopening: Option<(Recipes, Environment)>,
+    ) -> Result<Targets, Denial> {
+        let now = self.now();
+        let project = self.driver(now, &self.existing(run)?)?.state().project.clone();
+        let standing = project.and_then(|project| self.standing_state(&project.key));
+        let nodes = standing.into_iter().flat_map(|state| state.nodes.into_values());
+        let services = nodes.map(|node| node.definition).filter(|it| it.kind == Kind::Service);
+        let services = services.map(|service| service.name).collect();
+
+        let driver = self.driver(now, run)?;
+        driver.check_room()?;
+        let has_ended =
+            || Denial::Refused("the run has just ended\nhelp: give the edit again".into());
+        let new_files = match reopening {
+            _ if batch.is_err() || !driver.state().has_dropped_files() => None,
+            Some((recipes, environment)) => Some(driver.store_reopening(recipes, environment)?),
+            None => return Err(has_ended()),
+        };
+        let batch = match batch {
+            Ok(batch) => Ok(driver.store_edits(batch, new_files.map(|(recipes, _)| recipes))?),
+            Err(unreadable) => Err(unreadable),
+        };
+        let (now, driver) = self.sync_side_files(run).await?;
+        if batch.is_ok() && new_files.is_none() && driver.state().has_dropped_files() {
+            return Err(has_ended());
+        }
+        Ok(driver.model().marking(token, |run| run.edit(now, batch, new_files, &services)))
+    }
+}
+
+/// Carries out an order that concerns nothing but the run's model.
+fn obey(run: &mut Run, now: Now, order: Order) -> Result<Targets, Refusal> {
+    match order {
+        Order::Cancel => return run.cancel(now),
+        Order::Attest { gate, note } => run.attest(now, &gate, note)?,
+        Order::Surface { node, draft } => run.surface(now, &node, draft)?,
+        Order::Next => run.read_next(now),
+        Order::Reply { surface, text } => run.reply(now, surface, text)?,
+        Order::Emit { node, kind, data } => run.emit(now, &node, kind, data)?,
+        Order::Adopt | Order::Create(_) | Order::Edit(_) | Order::Reopen(_) | Order::Upgrade(_) => {
+        }
+    }
+    Ok(Targets::default())
+}

@@ -1,0 +1,147 @@
+//! Becoming the one daemon of a home, and ceasing to be it.
+
+use std::{
+    os::unix::net::UnixListener,
+    thread,
+    time::{Duration, Instant, SystemTime},
+};
+
+use upkeep_keeper::{copies, discovery::HomeProcesses};
+use upkeep_os::{
+    launch::Inherited,
+    process::{Identity, Process, Snapshot},
+    shortage,
+    signal::Signal,
+    socket,
+};
+use upkeep_store::{
+    daemon_lock::{self, DaemonLock},
+    daemon_state::{self, DaemonState, USER_REQUESTED_SHUTDOWN, recovery},
+    home::Home,
+    spare_inodes,
+};
+
+use super::{copy, crash_files::CrashWatch};
+use crate::{Error, Options};
+
+/// How long a lock may be held with no daemon listening: by one that is starting or ending, or
+/// for an instant by the child of one that was just killed.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How long the state file may hold up the daemon's end.
+const STATE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How long the watchdog's daemon has to make way for a `daemon run`.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// The lock that makes this process the daemon.
+pub(crate) struct Tenure {
+    home: Home,
+    _lock: DaemonLock,
+}
+
+impl Tenure {
+    /// `None` if the watchdog started this daemon, and a `daemon stop` or the deletion of the home
+    /// has cancelled that since.
+    pub fn begin(
+        options: &Options,
+        inherited: Inherited,
+    ) -> Result<Option<(Self, CrashWatch, UnixListener)>, Error> {
+        let Options { home, manager, restarts, boots, .. } = options;
+        let is_cancelled = || *restarts > 0 && !recovery::is_watched(home);
+        if is_cancelled() {
+            return Ok(None);
+        }
+        home.create()?;
+        copies::unlink_from_original(home).map_err(Error::os("separate this copy of a home"))?;
+        // A daemon whose home was deleted or replaced holds no lock in this one, until it is asked.
+        let earlier = HomeProcesses::find(home);
+        if !daemon_lock::is_held(home).unwrap_or(true) {
+            earlier.restore_daemon();
+        }
+        let lock = match acquire(home) {
+            Err(Error::AlreadyRunning { .. })
+                if *boots && *restarts == 0 && end_substitute(home) =>
+            {
+                acquire(home)
+            }
+            lock => lock,
+        }?;
+        // `daemon stop` removes the file and then looks at the lock, so one of us sees the other.
+        if is_cancelled() {
+            return Ok(None);
+        }
+        copy::separate_if_copy(home).map_err(Error::os("separate this copy of a home"))?;
+        earlier.restore_keepers();
+        earlier.end_unreachable_keepers();
+        let identity = Identity::current().map_err(Error::os("learn this process's identity"))?;
+        // Before `daemon stop` can find this process, so that it removes these files after us.
+        let mut crash_watch = CrashWatch::begin(options, identity, inherited);
+        let state = DaemonState {
+            v: daemon_state::VERSION,
+            pid: identity.pid(),
+            identity,
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at: SystemTime::now().into(),
+            host: None,
+            manager: manager.map(|manager| manager.to_string()),
+            user_requested_shutdown: false,
+        };
+        // A full disk must not keep away the daemon that could stop what fills it.
+        if let Err(error) = daemon_state::write(home, &state) {
+            tracing::warn!("{error}");
+        }
+        let listener = spare_inodes::with(home, || socket::bind(home.socket()))
+            .inspect_err(|_| crash_watch.undo())
+            .map_err(Error::os(format!("listen on {}", home.socket().display())))?;
+        spare_inodes::refill(home);
+        tracing::info!("upkeep {} is running, with pid {}", state.version, state.pid);
+        Ok(Some((Self { home: home.clone(), _lock: lock }, crash_watch, listener)))
+    }
+
+    pub fn end(self) {
+        let _ = std::fs::remove_file(self.home.socket());
+        // The inodes of the files that it has just removed are kept for the next daemon.
+        spare_inodes::refill(&self.home);
+        let home = self.home.clone();
+        match shortage::within(STATE_PATIENCE, move || {
+            daemon_state::remove(&home, USER_REQUESTED_SHUTDOWN)
+        }) {
+            Some(Ok(true)) => tracing::info!("stopped, as a user asked"),
+            Some(Ok(false)) => tracing::info!("stopped"),
+            Some(Err(error)) => tracing::warn!("stopped; {error}"),
+            None => tracing::warn!("stopped; the state file could not be read in time"),
+        }
+    }
+}
+
+/// Ends a daemon that the watchdog started in place of a `daemon run`, and says whether it has.
+/// Otherwise a supervisor that restarts `daemon run` would be refused for as long as that one lives.
+fn end_substitute(home: &Home) -> bool {
+    let end = || {
+        let substitute = recovery::read_restart(home).filter(|it| it.boots && it.restarts > 0)?;
+        // The file may have been copied from another home.
+        let listener = socket::peer_pid(&socket::connect(home.socket()).ok()?)?;
+        let process = Process::open(&substitute.identity).ok()??;
+        (listener == substitute.identity.pid()).then_some(())?;
+        process.signal(Signal::TERM).and(process.wait_timeout(HANDOVER_TIMEOUT)).ok()
+    };
+    end().unwrap_or(false)
+}
+
+fn acquire(home: &Home) -> Result<DaemonLock, Error> {
+    let started = Instant::now();
+    loop {
+        let attempt = daemon_lock::try_acquire(home);
+        if let Some(lock) = attempt.map_err(Error::os(format!("lock {}", home.lock().display())))? {
+            return Ok(lock);
+        }
+        let listener = socket::connect(home.socket()).ok().and_then(|it| socket::peer_pid(&it));
+        let recorded = || daemon_state::read(home).ok()?.filter(|it| it.identity.is_alive());
+        let pid = listener.filter(|pid| Snapshot::of(*pid).is_some_and(|it| it.alive));
+        if pid.is_some() || started.elapsed() > LOCK_PATIENCE {
+            return Err(Error::AlreadyRunning { pid: pid.or_else(|| Some(recorded()?.pid)) });
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+}

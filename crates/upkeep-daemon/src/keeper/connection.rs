@@ -1,0 +1,212 @@
+//! Keeping an instance in touch with a keeper: the one that it has, or else a new one.
+
+use std::{cell::Cell, io, os::fd::OwnedFd, path::PathBuf, rc::Weak, sync::Arc, time::Duration};
+
+use tokio::{sync::mpsc, time::Instant};
+use upkeep_core::InstanceId;
+use upkeep_keeper::{Hint, Report, Request, Spare, State, protocol::ACK_VERSION};
+
+use super::{framed::Wire, spawner::Forge};
+use crate::{
+    descriptors,
+    message::{News, Postbox},
+};
+
+/// How long a keeper may be busy, silent or dying at birth before the model is told.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The first and the longest wait between tries.
+const RETRY: (Duration, Duration) = (Duration::from_millis(1), Duration::from_secs(2));
+
+/// Each request may pass a handle.
+pub(crate) type Requests = mpsc::UnboundedSender<(Request, Option<Arc<OwnedFd>>)>;
+
+/// A socket that upkeep listens on for a service.
+#[derive(Clone)]
+pub(crate) struct Socket {
+    pub address: String,
+    pub handle: Arc<OwnedFd>,
+}
+
+pub(crate) enum LinkEvent {
+    /// Requests go through this sender. Those that it holds when the link breaks are dropped, so
+    /// that none reaches a later keeper after the model has changed its mind.
+    Connected(Requests),
+    Hello {
+        version: u32,
+        pid: u32,
+        state: State,
+        holds: Option<Socket>,
+    },
+    State(State),
+    /// There is more in the log.
+    Output,
+    Use(bool),
+    Disconnected,
+    Unavailable(String),
+}
+
+/// One instance's link. Its task runs until the owner of `hint`, or of the sender, lets go.
+pub(crate) struct Link {
+    pub instance: InstanceId,
+    pub number: u64,
+    pub dir: PathBuf,
+    pub hint: Weak<Cell<Option<Hint>>>,
+    pub forge: Forge,
+    pub postbox: Postbox,
+}
+
+/// What must stay open between the death of one keeper and the start of the next.
+type Spares = Vec<(Spare, Arc<OwnedFd>)>;
+
+enum Greeting {
+    /// With the keeper's protocol version.
+    Hello(Wire, u32, Box<LinkEvent>),
+    /// Another try may work.
+    Passing(io::Error),
+    Failed(String),
+}
+
+impl Link {
+    pub async fn run(self) {
+        let mut spares = Spares::new();
+        let (mut pause, mut since) = (RETRY.0, Instant::now());
+        while let Some(hint) = self.hint.upgrade().map(|hint| hint.get()) {
+            // Boxed, so that a link that is up does not carry the size of this future.
+            match Box::pin(self.greet(&spares, hint)).await {
+                Greeting::Hello(wire, version, hello) => {
+                    let connected = Instant::now();
+                    if self.converse(wire, version, *hello, &mut spares).await.is_ok() {
+                        return;
+                    }
+                    self.tell(LinkEvent::Disconnected).await;
+                    since = Instant::now();
+                    // A link that breaks again and again is retried ever more slowly.
+                    if connected.elapsed() > RETRY.1 {
+                        pause = RETRY.0;
+                    }
+                }
+                Greeting::Passing(_) if since.elapsed() < PATIENCE => {}
+                Greeting::Passing(error) => self.unavailable(error).await,
+                Greeting::Failed(reason) => self.unavailable(reason).await,
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(RETRY.1);
+        }
+    }
+
+    async fn greet(&self, spares: &Spares, hint: Option<Hint>) -> Greeting {
+        if let Err(error) = descriptors::admit_link() {
+            return Greeting::Passing(error);
+        }
+        let spares = spares.iter().filter(|(what, _)| what.is_handed_down());
+        let stream = match upkeep_keeper::connect(&self.dir) {
+            Ok(stream) => Ok(stream),
+            Err(_) => {
+                self.forge
+                    .keeper(self.dir.clone(), spares.map(|it| it.1.clone()).collect(), hint)
+                    .await
+            }
+        };
+        let mut wire = match stream.and_then(Wire::new) {
+            Ok(wire) => wire,
+            Err(error) => return Greeting::Passing(error),
+        };
+        let report = match tokio::time::timeout(PATIENCE, wire.receive()).await {
+            Ok(report) => report,
+            Err(_) => {
+                self.unavailable("the one that it has does not answer").await;
+                wire.receive().await
+            }
+        };
+        match report {
+            Ok(Report::Hello { version, pid, state, holds }) => {
+                let holds = socket(&mut wire, holds);
+                Greeting::Hello(
+                    wire,
+                    version,
+                    Box::new(LinkEvent::Hello { version, pid, state, holds }),
+                )
+            }
+            Ok(Report::Failed { reason }) => Greeting::Failed(reason),
+            Ok(_) => Greeting::Passing(io::Error::other("another holds its folder")),
+            Err(error) => Greeting::Passing(error),
+        }
+    }
+
+    /// Passes messages both ways, until the driver lets go or the link breaks.
+    async fn converse(
+        &self,
+        mut wire: Wire,
+        version: u32,
+        hello: LinkEvent,
+        spares: &mut Spares,
+    ) -> io::Result<()> {
+        let (sender, mut requests) = mpsc::unbounded_channel();
+        self.tell(LinkEvent::Connected(sender)).await;
+        self.tell(hello).await;
+        acknowledge(&mut wire, version).await;
+        loop {
+            let report = tokio::select! {
+                report = wire.receive() => report?,
+                request = requests.recv() => match request {
+                    Some((request, handle)) => {
+                        match handle {
+                            Some(handle) => wire.send_with(&request, &handle).await?,
+                            None => wire.send(&request).await?,
+                        }
+                        continue;
+                    }
+                    None => return Ok(()),
+                },
+            };
+            match report {
+                Report::Hello { pid, state, holds, .. } => {
+                    let holds = socket(&mut wire, holds);
+                    self.tell(LinkEvent::Hello { version, pid, state, holds }).await;
+                    acknowledge(&mut wire, version).await;
+                }
+                Report::State { state } => {
+                    if !state.incarnation.as_ref().is_some_and(|it| it.phase.is_alive()) {
+                        spares.clear();
+                    }
+                    self.tell(LinkEvent::State(state)).await;
+                    acknowledge(&mut wire, version).await;
+                }
+                Report::Spares { handles: what, .. } => {
+                    let handles = wire.take_handles(what.len()).into_iter().map(Arc::new);
+                    *spares = what.into_iter().zip(handles).collect();
+                    if !descriptors::has_room_for_spares() {
+                        spares.retain(|(what, _)| what.is_handed_down());
+                    }
+                }
+                Report::Output { .. } => self.tell(LinkEvent::Output).await,
+                Report::Use { is_used } => self.tell(LinkEvent::Use(is_used)).await,
+                Report::Refused { reason } | Report::Failed { reason } => {
+                    tracing::error!("the keeper of {} refused a request: {reason}", self.instance);
+                }
+                Report::Busy | Report::Retired | Report::Unknown => {}
+            }
+        }
+    }
+
+    async fn unavailable(&self, cause: impl std::fmt::Display) {
+        self.tell(LinkEvent::Unavailable(format!("cannot start its keeper: {cause}"))).await;
+    }
+
+    async fn tell(&self, event: LinkEvent) {
+        self.postbox.post(News::Link(self.instance.clone(), self.number, Box::new(event))).await;
+    }
+}
+
+/// Shows a keeper that the daemon is not hung. An older keeper would refuse the request.
+async fn acknowledge(wire: &mut Wire, version: u32) {
+    if version >= ACK_VERSION {
+        // A dead keeper's last reports are still to be read. The read after those fails.
+        let _ = wire.send(&Request::Ack).await;
+    }
+}
+
+fn socket(wire: &mut Wire, address: Option<String>) -> Option<Socket> {
+    Some(Socket { address: address?, handle: Arc::new(wire.take_handles(1).pop()?) })
+}

@@ -1,0 +1,98 @@
+//! Having the template make keepers and errands, and replacing it when it dies.
+
+use std::{
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::Mutex,
+};
+use upkeep_keeper::{Hint, Template};
+use upkeep_os::{daemon::own_executable, process::Snapshot, shortage::is_shortage};
+use upkeep_store::Home;
+
+use crate::{blocking, message::Task};
+
+/// The least time between replacements, so that a template that cannot live costs little.
+const RENEWAL_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Forge {
+    /// `None` while none can be started. Each order then tries again.
+    template: Arc<Mutex<Option<Template>>>,
+    home: Arc<Home>,
+}
+
+impl Forge {
+    /// Also gives the task that watches over the template.
+    pub fn start(home: &Home) -> io::Result<(Self, Task)> {
+        let child_ended = signal(SignalKind::child())?;
+        let template = Arc::new(Mutex::new(try_start_template(home)));
+        let forge = Self { template, home: Arc::new(home.clone()) };
+        Ok((forge.clone(), Task::spawn(forge.tend(child_ended))))
+    }
+
+    pub async fn keeper(
+        &self,
+        dir: PathBuf,
+        spares: Vec<Arc<OwnedFd>>,
+        hint: Option<Hint>,
+    ) -> io::Result<UnixStream> {
+        self.order(move |it| it.keeper(&dir, &Vec::from_iter(spares.iter().map(AsFd::as_fd)), hint))
+            .await
+    }
+
+    pub async fn errand(&self) -> io::Result<UnixStream> {
+        self.order(Template::errand).await
+    }
+
+    /// A frozen template blocks its caller for a while, so it is called from another thread.
+    async fn order(
+        &self,
+        order: impl Fn(&mut Template) -> io::Result<UnixStream> + Send + 'static,
+    ) -> io::Result<UnixStream> {
+        let mut template = Arc::clone(&self.template).lock_owned().await;
+        let home = Arc::clone(&self.home);
+        blocking::run(move || match template.as_mut().map(&order) {
+            Some(Ok(link)) => Ok(link),
+            // Another template would be refused a process too.
+            Some(Err(error)) if is_shortage(&error) => Err(error),
+            Some(Err(_)) | None => order(template.insert(start_template(&home)?)),
+        })
+        .await
+    }
+
+    /// The template is the daemon's only child, so the end of any child is its end.
+    async fn tend(self, mut child_ended: Signal) {
+        while child_ended.recv().await.is_some() {
+            let mut template = self.template.lock().await;
+            let is_dead = |pid: &u32| !Snapshot::of(*pid).is_some_and(|process| process.alive);
+            if let Some(pid) = template.as_ref().map(Template::pid).filter(is_dead) {
+                tracing::warn!("the keeper template (pid {pid}) has died; starting another");
+                // Reaped first, since it counts against the limit on processes until then.
+                *template = None;
+                *template = try_start_template(&self.home);
+            }
+            drop(template);
+            tokio::time::sleep(RENEWAL_PAUSE).await;
+        }
+    }
+}
+
+fn start_template(home: &Home) -> io::Result<Template> {
+    Template::start_for_daemon(own_executable(), home)
+}
+
+fn try_start_template(home: &Home) -> Option<Template> {
+    start_template(home)
+        .inspect_err(|error| tracing::error!("cannot start the keeper template: {error}"))
+        .ok()
+}

@@ -1,0 +1,104 @@
+//! Wording a launch that the OS refused. Its reasons mislead: a script with Windows line endings
+//! is "No such file or directory". So the program is looked at for the cause.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs::File,
+    io::{ErrorKind, Read},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use upkeep_core::Command;
+use upkeep_os::launch::{DEFAULT_PATH, LaunchError, Step};
+
+use super::Site;
+use crate::label;
+
+/// As much of a program as the OS reads to find its `#!` line.
+const HEAD: u64 = 256;
+
+impl Site {
+    /// Words a failed launch from the config as it was written, so that no variable's value shows.
+    pub(crate) fn explain(&self, error: &LaunchError, command: &Command) -> String {
+        let first = match command {
+            Command::Argv(words) => words.first(),
+            Command::Shell(_) => None,
+        };
+        match first.and_then(|word| Some((word, self.placement.expand(word).ok()?))) {
+            Some((word, program)) => {
+                // What names no file may be a whole command line, with a password in it.
+                let exists = self.find(&program, program.to_string_lossy().contains('/')).is_some();
+                let shown =
+                    if exists { word.to_string() } else { label::first_word(word.as_str()) };
+                self.explain_program(error, &program, &shown)
+            }
+            None => self.explain_program(error, "/bin/sh".as_ref(), "/bin/sh"),
+        }
+    }
+
+    /// Words a failed launch of `program`, which it calls `shown`.
+    pub fn explain_program(&self, error: &LaunchError, program: &OsStr, shown: &str) -> String {
+        let reason = &error.reason;
+        match (&error.step, &self.spec.dir) {
+            (Step::Exec, _) => match self.cause(error.kind(), program) {
+                Some(cause) => format!("cannot run `{shown}`: {reason} ({cause})"),
+                None => format!("cannot run `{shown}`: {reason}"),
+            },
+            (Step::Dir, Some(dir)) => {
+                format!("cannot enter `{}`: {reason}", self.placement.describe(dir))
+            }
+            _ => error.to_string(),
+        }
+    }
+
+    fn cause(&self, kind: ErrorKind, program: &OsStr) -> Option<String> {
+        let text = program.to_string_lossy();
+        let is_path = text.contains('/');
+        let cause = match (self.find(program, is_path), kind) {
+            (_, ErrorKind::ArgumentListTooLong) => {
+                "its arguments and variables are more than the kernel passes to a program"
+            }
+            (Some(file), _) => return flaw(&file, kind),
+            (None, ErrorKind::NotFound) if text.contains([' ', '=']) => {
+                "no shell is used, so the first word must be the program alone"
+            }
+            (None, ErrorKind::NotFound) if !is_path => "it is not on the node's PATH",
+            (None, _) => return None,
+        };
+        Some(cause.into())
+    }
+
+    fn find(&self, program: &OsStr, is_path: bool) -> Option<PathBuf> {
+        let path = self.placement.env.get("PATH").unwrap_or(DEFAULT_PATH.as_ref());
+        let folders = if is_path { vec![PathBuf::new()] } else { env::split_paths(path).collect() };
+        folders.iter().map(|it| self.placement.dir.join(it).join(program)).find(|it| it.exists())
+    }
+}
+
+/// What keeps a file that is there from being run.
+fn flaw(file: &Path, kind: ErrorKind) -> Option<String> {
+    let metadata = file.metadata().ok()?;
+    if !metadata.is_file() {
+        return metadata.is_dir().then(|| "it is a folder".into());
+    } else if kind == ErrorKind::PermissionDenied {
+        let is_executable = metadata.permissions().mode() & 0o111 != 0;
+        return (!is_executable).then(|| "`chmod +x` makes it executable".into());
+    }
+    let mut head = Vec::new();
+    File::open(file).ok()?.take(HEAD).read_to_end(&mut head).ok()?;
+    let head = String::from_utf8_lossy(&head);
+    let Some(line) = head.split('\n').next()?.strip_prefix("#!") else {
+        let is_script = !head.contains('\0');
+        return is_script.then(|| "a script must start with a line such as `#!/bin/sh`".into());
+    };
+    let interpreter = line.split_whitespace().next()?;
+    if line.ends_with('\r') {
+        Some("its `#!` line has a Windows line ending".into())
+    } else if Path::new(interpreter).exists() {
+        None
+    } else {
+        Some(format!("its `#!` line names `{}`, which is missing", interpreter.escape_debug()))
+    }
+}

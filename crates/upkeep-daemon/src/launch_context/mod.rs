@@ -1,0 +1,171 @@
+//! From a node's spec to something that the OS can launch.
+
+mod diagnose;
+mod script;
+
+use std::sync::Arc;
+
+use upkeep_keeper::frame;
+
+use upkeep_core::{Command, Defaults, Exit, Kind, Layers, Placement, Spec, Unset, upgrade::Berth};
+use upkeep_os::{
+    account::{self, Account, AccountError},
+    launch::{Launch, Limit, MAX_EXEC_SIZE},
+    listener::Address,
+};
+use upkeep_store::FileError;
+
+/// Why nothing can be launched for a node.
+#[derive(Debug, thiserror::Error)]
+pub enum SiteError {
+    /// A template has no expansion.
+    #[error(transparent)]
+    Unset(#[from] Unset),
+    /// Its user or group cannot be had.
+    #[error(transparent)]
+    Account(#[from] Arc<AccountError>),
+    /// The machine's database of users and groups gave no answer, for this reason.
+    #[error("{0}")]
+    NoAnswer(String),
+    /// What was stored for it cannot be read.
+    #[error("{0}; `upkeep up` stores it again")]
+    Stored(#[from] FileError),
+    /// Its stored spec lacks something, or holds what this machine cannot use.
+    #[error("{0}")]
+    Spec(String),
+}
+
+/// The `user` and `group` of a node that sets either.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct AccountName {
+    user: Option<String>,
+    group: Option<String>,
+}
+
+impl AccountName {
+    pub fn of(spec: &Spec) -> Option<Self> {
+        let (user, group) = (spec.user.clone(), spec.group.clone());
+        (user.is_some() || group.is_some()).then_some(Self { user, group })
+    }
+
+    /// This may ask the network, and can take minutes.
+    pub fn resolve(&self) -> Result<Account, AccountError> {
+        account::resolve(self.user.as_deref(), self.group.as_deref())
+    }
+}
+
+/// Where and as whom an instance's commands run: its main one, its probes, and `upkeep exec`.
+#[derive(Debug)]
+pub struct Site {
+    /// Its variables and paths.
+    pub placement: Placement,
+    /// Its spec.
+    pub spec: Spec,
+    account: Option<Account>,
+}
+
+impl Site {
+    /// Looks up the node's user and release, and puts its environment together.
+    pub fn new(layers: Layers) -> Result<Self, SiteError> {
+        let account = AccountName::of(&layers.spec).map(|name| name.resolve()).transpose();
+        Self::with_account(layers, account.map_err(Arc::new)?)
+    }
+
+    /// As [`Self::new`], with the account that the node's `user` and `group` name.
+    pub(crate) fn with_account(
+        mut layers: Layers,
+        account: Option<Account>,
+    ) -> Result<Self, SiteError> {
+        if let Some(account) = account.as_ref().filter(|_| layers.spec.user.is_some()) {
+            // The caller's values would send it to a home that is not its own.
+            layers.inherited.set("HOME", &account.home);
+            layers.inherited.set("USER", &account.name);
+            layers.inherited.set("LOGNAME", &account.name);
+            layers.switches_user = !account.is_current();
+        }
+        layers.spec.berth = layers.spec.berth.map(resolve).transpose()?;
+        Ok(Self { placement: layers.place()?, spec: layers.spec, account })
+    }
+
+    /// The launch of one of the node's commands.
+    pub fn launch(&self, command: &Command) -> Result<Launch, SiteError> {
+        sendable(self.launch_argv(self.placement.argv(command)?))
+    }
+
+    /// The launch of its main process.
+    pub(crate) fn launch_main(&self, kind: Kind) -> Result<Launch, SiteError> {
+        let Command::Shell(script) = &self.spec.run else { return self.launch(&self.spec.run) };
+        let is_v2 = self.spec.defaults >= Defaults::V2;
+        // Without its shell, the program is what gets signals and sockets, and what `status` shows.
+        let listens = self.spec.listen.is_some();
+        if let Some(script) = script::with_exec(script, listens).filter(|_| is_v2 || listens) {
+            return self.launch(&Command::Shell(script));
+        }
+        if is_v2 && kind == Kind::Task && script::has_several_lines(script) {
+            return sendable(
+                self.launch_argv(["/bin/sh", "-e", "-c", script].map(Into::into).into()),
+            );
+        }
+        self.launch(&self.spec.run)
+    }
+
+    /// Where upkeep listens for it, and that address with no variable's value in it.
+    pub(crate) fn listen(&self) -> Result<(Address, String), SiteError> {
+        let listen = self.spec.listen.clone().unwrap_or_default();
+        let (text, shown) = (self.placement.expand(&listen)?, self.placement.describe(&listen));
+        match Address::parse(&text.to_string_lossy(), self.placement.base()) {
+            Some(address) => Ok((address, shown)),
+            None => Err(SiteError::Spec(format!("`{shown}` is not an address to listen on"))),
+        }
+    }
+
+    /// The launch of any program in the node's place.
+    pub fn launch_argv(&self, argv: Vec<std::ffi::OsString>) -> Launch {
+        let env = self.placement.env.iter().map(|(name, value)| (name.into(), value.into()));
+        let limits = self.spec.limits.iter();
+        Launch {
+            env: env.collect(),
+            account: self.account.clone(),
+            umask: self.spec.umask,
+            limits: limits
+                .map(|(name, it)| (name.clone(), Limit { soft: it.soft, hard: it.hard }))
+                .collect(),
+            ..Launch::new(argv, &self.placement.dir)
+        }
+    }
+}
+
+/// Refuses a launch that would not fit in a message to a keeper. `check` refuses far smaller ones,
+/// but it does not see every variable that is inherited, nor what an earlier upkeep stored.
+fn sendable(launch: Launch) -> Result<Launch, SiteError> {
+    /// Leaves room for the rest of the message.
+    const MAX_ENCODED: usize = frame::MAX_FRAME - (1 << 20);
+    let size = launch.exec_size();
+    if size <= MAX_EXEC_SIZE || frame::encode(&launch).is_ok_and(|it| it.len() <= MAX_ENCODED) {
+        return Ok(launch);
+    }
+    Err(SiteError::Spec(format!(
+        "its arguments and variables come to {} KiB, and the kernel's limit for a new program is {} KiB",
+        size >> 10,
+        MAX_EXEC_SIZE >> 10
+    )))
+}
+
+/// How a process ended, in the journal's terms.
+pub(crate) fn exit(exit: upkeep_os::process::Exit) -> Exit {
+    Exit { code: exit.code, signal: exit.signal }
+}
+
+/// Follows the link to the current version, so that a swap does not move a process that runs.
+fn resolve(berth: Berth) -> Result<Berth, SiteError> {
+    let Berth { version: None, root: Some(link) } = &berth else { return Ok(berth) };
+    let root = link.canonicalize().map_err(|_| {
+        SiteError::Spec(
+            "its release has no version yet; `upkeep upgrade` installs the first".into(),
+        )
+    })?;
+    Ok(Berth {
+        version: root.file_name().and_then(|it| it.to_str()?.parse().ok()),
+        root: Some(root),
+    })
+}

@@ -1,0 +1,95 @@
+//! What tasks tell the main loop.
+
+use std::future::Future;
+
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+};
+use upkeep_core::{
+    InstanceId, NodeName, Reply, Request, Requester, RunId, StartFailure, alert::AlertId,
+    upgrade::Fault,
+};
+use upkeep_model::Input;
+use upkeep_store::{FileError, journal::Synced};
+
+use upkeep_os::account::{Account, AccountError};
+
+use crate::{keeper::connection::LinkEvent, launch_context::AccountName};
+
+/// Past this much unread mail, tasks wait. A keeper that waits merges its reports.
+pub(crate) const MAX_MAIL: usize = 1024;
+
+pub(crate) enum Mail {
+    Request(Request, Option<Requester>, oneshot::Sender<Reply>),
+    Run(RunId, News),
+    /// The daemon has had HUP.
+    Hangup,
+    /// A client that kept the daemon awake has gone.
+    Left,
+    /// These are to be pruned. The answer is whether all of them went.
+    Expired(Vec<crate::prune::Expired>, oneshot::Sender<bool>),
+}
+
+/// Mail for one run.
+pub(crate) enum News {
+    Input(InstanceId, Input),
+    /// From the link with that number. An earlier link of the instance may still have some to say.
+    Link(InstanceId, u64, Box<LinkEvent>),
+    Synced(Result<Synced, FileError>),
+    /// Whether another program has the port that a launch needs, and which.
+    PortChecked(LaunchOrder, Result<(), StartFailure>),
+    /// The result of looking up a user and group. `None` says that the look-up is slow.
+    Account(AccountName, Option<Result<Account, AccountError>>),
+    /// The answer to the deed of that release and ticket.
+    Done(NodeName, u64, Result<(), Fault>),
+    Alert(AlertId, crate::alert::Report),
+    Files(NodeName, crate::file_watch::Sight),
+}
+
+/// The model's decision to launch an incarnation.
+pub(crate) struct LaunchOrder {
+    pub id: InstanceId,
+    pub incarnation: u64,
+    /// The connection to the keeper on which it was decided. The model decides again on the next.
+    pub connection: u64,
+}
+
+/// Where the tasks of one run post their news.
+#[derive(Debug, Clone)]
+pub(crate) struct Postbox {
+    run: RunId,
+    mail: mpsc::Sender<Mail>,
+}
+
+impl Postbox {
+    pub fn new(run: RunId, mail: mpsc::Sender<Mail>) -> Self {
+        Self { run, mail }
+    }
+
+    pub async fn post(&self, news: News) {
+        // The loop is gone only when the daemon is ending.
+        let _ = self.mail.send(Mail::Run(self.run.clone(), news)).await;
+    }
+
+    /// The same, from another thread.
+    pub fn post_blocking(&self, news: News) {
+        let _ = self.mail.blocking_send(Mail::Run(self.run.clone(), news));
+    }
+}
+
+/// A task that ends when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Task(JoinHandle<()>);
+
+impl Task {
+    pub fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
+        Self(tokio::task::spawn_local(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

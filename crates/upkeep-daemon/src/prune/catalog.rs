@@ -1,0 +1,140 @@
+//! What each run has that may be pruned. All of this blocks, and is not for the daemon's loop.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, SystemTime},
+};
+
+use upkeep_core::{NodeName, RunId, Timestamp};
+use upkeep_model::prune::{self, Candidate};
+use upkeep_os::lock;
+use upkeep_store::{Home, RunDir, alerts, discard, journal, projects, prune_policy};
+
+use crate::run::is_abandoned;
+
+/// Each journal is read once, and then only when the daemon has changed it.
+#[derive(Default)]
+pub(super) struct Catalog {
+    is_complete: bool,
+    /// Only the runs that have a candidate, or are left empty.
+    runs: BTreeMap<RunId, Entry>,
+}
+
+struct Entry {
+    project_key: String,
+    /// Where the journal ended when it was read.
+    journal_end: u64,
+    candidates: Vec<Candidate>,
+}
+
+/// Something to remove, unless it has changed since it was looked at.
+#[derive(Debug, Clone)]
+pub(crate) enum Expired {
+    Run { run: RunId, journal_end: u64 },
+    Service { run: RunId, name: NodeName, stopped_at: Timestamp },
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    pub expired: Vec<Expired>,
+    /// How long until the next one expires.
+    pub next: Option<Duration>,
+    /// Whether any more has expired, and is in use.
+    pub must_retry: bool,
+}
+
+impl Catalog {
+    /// Reads the runs that have `changed`, and applies each project's policy.
+    pub fn survey(&mut self, home: &Home, changed: &BTreeSet<RunId>) -> Survey {
+        self.refresh(home, changed);
+        let mut by_project = BTreeMap::<&str, Vec<(&RunId, &Entry)>>::new();
+        for (run, entry) in &self.runs {
+            by_project.entry(&entry.project_key).or_default().push((run, entry));
+        }
+        let (mut survey, now) = (
+            Survey { must_retry: !self.is_complete, ..Survey::default() },
+            SystemTime::now().into(),
+        );
+        for (key, entries) in by_project {
+            // A policy that cannot be read may have said to keep everything.
+            let policy = prune_policy::read(home, key);
+            let Ok(policy) = policy.inspect_err(|error| tracing::error!("not pruning: {error}"))
+            else {
+                continue;
+            };
+            let candidates = entries.iter().flat_map(|(_, entry)| &entry.candidates);
+            let decision = prune::decide(candidates, &policy, now, |it| {
+                is_in_use(&home.run(&it.run), it.service.as_ref())
+            });
+            survey.must_retry |= decision.is_any_in_use;
+            survey.next = survey.next.into_iter().chain(decision.next).min();
+            survey.expired.extend(decision.expired.into_iter().map(|it| self.expired(it)));
+
+            for (run, entry) in entries.into_iter().filter(|(_, it)| it.candidates.is_empty()) {
+                let (run, journal_end) = (run.clone(), entry.journal_end);
+                match is_in_use(&home.run(&run), None) {
+                    true => survey.must_retry = true,
+                    false => survey.expired.push(Expired::Run { run, journal_end }),
+                }
+            }
+        }
+        survey
+    }
+
+    fn expired(&self, Candidate { run, service, ended, .. }: &Candidate) -> Expired {
+        let journal_end = self.runs.get(run).map_or(0, |entry| entry.journal_end);
+        match service.clone() {
+            Some(name) => Expired::Service { run: run.clone(), name, stopped_at: *ended },
+            None => Expired::Run { run: run.clone(), journal_end },
+        }
+    }
+
+    fn refresh(&mut self, home: &Home, changed: &BTreeSet<RunId>) {
+        // A run that was removed by hand must not count against the others.
+        self.runs.retain(|run, _| home.run(run).path().is_dir());
+        let all = (!self.is_complete).then(|| projects::runs(home).ok()).flatten();
+        self.is_complete |= all.is_some();
+        for run in all.iter().flatten().chain(changed) {
+            self.runs.remove(run);
+            self.runs.extend(read(&home.run(run)).map(|entry| (run.clone(), entry)));
+        }
+    }
+}
+
+fn read(dir: &RunDir) -> Option<Entry> {
+    let (state, journal_end) = journal::load(dir).ok()?;
+    let candidates = prune::candidates(dir.id(), &state);
+    (!candidates.is_empty() || prune::is_left_empty(&state)).then_some(())?;
+    Some(Entry { project_key: state.project?.key, journal_end, candidates })
+}
+
+/// Whether an alert, a client or a process still has a use for a run, or for one of its services.
+/// In doubt, it has.
+fn is_in_use(dir: &RunDir, service: Option<&NodeName>) -> bool {
+    journal::load(dir).map_or(true, |(state, _)| {
+        alerts::any_undelivered(dir, &state)
+            || match service {
+                Some(name) => {
+                    let folder = dir.instance(&name.clone().into());
+                    upkeep_keeper::is_in_use(&folder) || lock::is_held(&folder).unwrap_or(true)
+                }
+                None => has_client(dir) || !is_abandoned(dir, &state),
+            }
+    })
+}
+
+/// Whether a client follows the run. One of an earlier release holds only the lock of a watch.
+pub(crate) fn has_client(dir: &RunDir) -> bool {
+    [dir.path(), &dir.watch_lock()].iter().any(|path| lock::is_held(path).unwrap_or(true))
+}
+
+/// Deletes the folders that the loop has taken out of use.
+pub(super) fn delete_released(home: &Home, expired: &[Expired]) {
+    let parents = BTreeSet::from_iter(expired.iter().map(|it| match it {
+        Expired::Run { .. } => home.runs_dir(),
+        Expired::Service { run, .. } => home.run(run).instances_dir(),
+    }));
+    for dir in parents.iter().flat_map(|parent| discard::set_aside_in(parent)) {
+        discard::delete(&dir).unwrap_or_else(|error| tracing::error!("{error}"));
+    }
+}

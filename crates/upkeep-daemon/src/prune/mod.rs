@@ -1,0 +1,143 @@
+//! Pruning finished task runs and stopped ad-hoc services by themselves.
+//!
+//! Reading journals and deleting files is done on another thread. The loop only takes each folder
+//! out of use with a rename, since only there can no command come between the check and that.
+//! A pass follows the daemon's start, the end of a run and the next expiry. Nothing polls.
+
+pub(crate) mod catalog;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
+
+use tokio::sync::{Notify, mpsc, oneshot};
+use upkeep_core::{NodeName, RunId, RunState, StoppedService};
+use upkeep_store::Home;
+
+use self::catalog::Catalog;
+pub(crate) use self::catalog::Expired;
+use crate::{
+    blocking,
+    daemon::LULL,
+    message::{Mail, Task},
+    server::keepalive::Door,
+};
+
+/// How many folders the loop renames in one turn.
+const BATCH: usize = 16;
+
+/// The first and the longest wait before another look at what has expired and is in use. No event
+/// says that a client has gone.
+const RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60 * 60));
+
+pub(crate) struct Pruner {
+    changes: Rc<Changes>,
+    /// Each standing run's stopped services and its number of unread surfaces, as last seen.
+    standing: BTreeMap<RunId, (BTreeMap<NodeName, StoppedService>, usize)>,
+    _task: Task,
+}
+
+#[derive(Default)]
+struct Changes {
+    /// The runs whose journals must be read again.
+    runs: RefCell<BTreeSet<RunId>>,
+    /// Whether a project's policy has changed since the last pass began.
+    has_new_policy: Cell<bool>,
+    wake: Notify,
+}
+
+impl Pruner {
+    pub fn start(home: Home, mail: mpsc::Sender<Mail>, door: Door) -> Self {
+        let changes = Rc::<Changes>::default();
+        let task = Task::spawn(run(home, Rc::clone(&changes), mail, door));
+        Self { changes, standing: BTreeMap::new(), _task: task }
+    }
+
+    /// Asks for a pass, and voids what one that is under way has chosen.
+    pub fn note_policy_change(&self) {
+        self.changes.has_new_policy.set(true);
+        self.changes.wake.notify_one();
+    }
+
+    pub fn has_policy_changed(&self) -> bool {
+        self.changes.has_new_policy.get()
+    }
+
+    /// Has the next pass read this run again.
+    pub fn mark_stale(&self, run: &RunId) {
+        self.changes.runs.borrow_mut().insert(run.clone());
+    }
+
+    /// Asks for a pass that reads this run again.
+    pub fn note_change(&self, run: &RunId) {
+        self.mark_stale(run);
+        self.changes.wake.notify_one();
+    }
+
+    /// The same, if a standing run has changed in a way that matters.
+    pub fn note_standing(&mut self, run: &RunId, state: &RunState) {
+        let (stopped, seen) = (&state.stopped_services, self.standing.get(run));
+        if stopped.is_empty() {
+            if self.standing.remove(run).is_some() {
+                self.note_change(run);
+            }
+            return;
+        }
+        let unread = state.inbox.unread().count();
+        if seen.is_none_or(|seen| (&seen.0, seen.1) != (stopped, unread)) {
+            self.standing.insert(run.clone(), (stopped.clone(), unread));
+            self.note_change(run);
+        }
+    }
+}
+
+async fn run(home: Home, changes: Rc<Changes>, mail: mpsc::Sender<Mail>, door: Door) {
+    let (mut catalog, mut retry) = (Catalog::default(), RETRY.0);
+    loop {
+        // The daemon does not exit for idleness during a pass. A wait for the next does not keep it.
+        let busy = door.admit(&mail);
+        // One pass then serves a burst of runs, and their last events are in the journal.
+        tokio::time::sleep(LULL).await;
+        changes.has_new_policy.set(false);
+        let outcome = pass(&home, &mut catalog, changes.runs.take(), &mail).await;
+        let (next, must_retry) = outcome.unwrap_or((None, true));
+        drop(busy);
+
+        let wait = next.into_iter().chain(must_retry.then_some(retry)).min();
+        let is_woken = match wait {
+            Some(wait) => tokio::time::timeout(wait, changes.wake.notified()).await.is_ok(),
+            None => {
+                changes.wake.notified().await;
+                true
+            }
+        };
+        retry = if is_woken || !must_retry { RETRY.0 } else { (retry * 2).min(RETRY.1) };
+    }
+}
+
+/// Gives the time until the next expiry, and whether anything that has expired is still there.
+async fn pass(
+    home: &Home,
+    catalog: &mut Catalog,
+    changed: BTreeSet<RunId>,
+    mail: &mpsc::Sender<Mail>,
+) -> Option<(Option<Duration>, bool)> {
+    let (mut moved, its_home) = (std::mem::take(catalog), home.clone());
+    let survey;
+    (survey, *catalog) = blocking::run(move || (moved.survey(&its_home, &changed), moved)).await;
+
+    let mut must_retry = survey.must_retry;
+    for batch in survey.expired.chunks(BATCH) {
+        let (answer, answered) = oneshot::channel();
+        mail.send(Mail::Expired(batch.to_vec(), answer)).await.ok()?;
+        must_retry |= !answered.await.ok()?;
+    }
+    if !survey.expired.is_empty() {
+        let home = home.clone();
+        blocking::run(move || catalog::delete_released(&home, &survey.expired)).await;
+    }
+    Some((survey.next, must_retry))
+}

@@ -1,0 +1,70 @@
+//! A keeper's state, in the model's words.
+
+use upkeep_core::{Exit, InstanceId, Kind, ProcessName, Spawned, StartFailure};
+use upkeep_keeper::{Member, Phase, State};
+use upkeep_model::{Sighting, Stage};
+
+use crate::{launch_context, run::Driver};
+
+impl Driver {
+    pub(crate) fn sighting(
+        &mut self,
+        id: &InstanceId,
+        keeper_pid: u32,
+        state: &State,
+    ) -> Option<Sighting> {
+        let Some(seen) = &state.incarnation else {
+            return self.untraceable_task(id).filter(|_| state.record_lost);
+        };
+        let stage = match &seen.phase {
+            Phase::Running => Stage::Running,
+            Phase::Lingering { .. } if seen.awaits_pidfile => Stage::Running,
+            Phase::Lingering { exit } => Stage::Lingering(launch_context::exit(*exit)),
+            Phase::Ended { exit } => Stage::Ended(launch_context::exit(*exit)),
+            Phase::Unlaunchable { error } => {
+                let message = self.site(id).map(|site| site.explain(error, &site.spec.run));
+                let message = message.unwrap_or_else(|_| error.to_string());
+                Stage::Unlaunchable(if error.is_shortage() {
+                    StartFailure::of_resources(message)
+                } else {
+                    StartFailure { reason: "launch".into(), message }
+                })
+            }
+        };
+        let has_run = !matches!(stage, Stage::Unlaunchable(_));
+        let process = seen.identity.filter(|_| has_run).map(|identity| Spawned {
+            incarnation: seen.number,
+            pid: identity.pid(),
+            identity: identity.to_string(),
+            keeper_pid,
+            best_effort: seen.best_effort,
+            log_start: seen.log_start.into(),
+        });
+        let others = if seen.phase.is_alive() { &seen.survivors } else { &seen.leftovers.first };
+        let name = |member: &Member| ProcessName { pid: member.pid, name: member.name.clone() };
+        Some(Sighting {
+            incarnation: seen.number,
+            process,
+            stage,
+            awaits_pidfile: seen.awaits_pidfile,
+            leftovers: u32::try_from(seen.leftovers.count).unwrap_or(u32::MAX),
+            others: others.iter().map(name).collect(),
+            log_end: seen.log_end.unwrap_or(seen.log_start).into(),
+        })
+    }
+
+    /// With the keeper's record lost, a task may have run. So it counts as ended, in a way that
+    /// is not known, and is not launched again.
+    fn untraceable_task(&self, id: &InstanceId) -> Option<Sighting> {
+        self.state().definition(id).filter(|definition| definition.kind == Kind::Task)?;
+        Some(Sighting {
+            incarnation: self.state().current(id)?.number,
+            process: None,
+            stage: Stage::Ended(Exit::default()),
+            leftovers: 0,
+            awaits_pidfile: false,
+            others: Vec::new(),
+            log_end: Default::default(),
+        })
+    }
+}

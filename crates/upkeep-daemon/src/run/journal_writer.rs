@@ -1,0 +1,275 @@
+//! Writing a run's events, and holding back what must wait until they are on disk.
+//!
+//! One sync is under way at a time, and serves everyone who was waiting when it began.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tokio::sync::oneshot;
+use upkeep_core::{Accepted, Event, Fact, Reply, RunState};
+use upkeep_model::{Moment, Now};
+use upkeep_store::{
+    FileError,
+    journal::{SyncJob, Synced, Writer},
+};
+
+use crate::{
+    blocking,
+    daemon::LULL,
+    message::{LaunchOrder, News, Postbox},
+};
+
+/// How many events are held in memory while the disk takes none. Past that the oldest go.
+const MAX_BACKLOG: usize = 50_000;
+
+/// How often the disk is tried again.
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(crate) enum Waiter {
+    Reply(Accepted, oneshot::Sender<Reply>),
+    Launch(LaunchOrder),
+    Task(oneshot::Sender<Option<String>>),
+}
+
+/// A waiter that may go on, with the reason if its events are not on disk after all.
+pub(crate) type Released = (Waiter, Option<String>);
+
+struct Backlog {
+    events: Vec<Event>,
+    cause: String,
+    retry_at: Moment,
+}
+
+pub(crate) struct Recorder {
+    writer: Writer,
+    postbox: Postbox,
+    backlog: Option<Backlog>,
+    waiters: VecDeque<(u64, Waiter)>,
+    /// All before this offset is on disk.
+    durable: Option<u64>,
+    is_syncing: bool,
+    /// Whether to sync although nobody waits.
+    wants_sync: bool,
+    /// When to try again a sync that has failed.
+    sync_retry_at: Option<Moment>,
+    /// Why the last sync failed, if it did.
+    sync_failure: Option<String>,
+    /// When to take a snapshot, unless more events come first.
+    snapshot_at: Option<Moment>,
+}
+
+impl Recorder {
+    pub fn new(writer: Writer, postbox: Postbox) -> Self {
+        let (backlog, waiters, durable, is_syncing, wants_sync, snapshot_at) = Default::default();
+        Self {
+            writer,
+            postbox,
+            backlog,
+            waiters,
+            durable,
+            is_syncing,
+            wants_sync,
+            sync_retry_at: None,
+            sync_failure: None,
+            snapshot_at,
+        }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.writer.end()
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        let retries = self.backlog.iter().map(|backlog| backlog.retry_at).chain(self.sync_retry_at);
+        retries.chain(self.snapshot_at).min()
+    }
+
+    pub fn awaits_lull(&self) -> bool {
+        self.snapshot_at.is_some()
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        !self.waiters.is_empty()
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.backlog.is_none() && !self.is_syncing && self.sync_retry_at.is_none()
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.backlog.is_none() && self.durable == Some(self.end())
+    }
+
+    /// Why events do not reach the disk, if they do not.
+    pub fn obstacle(&self) -> Option<&str> {
+        self.backlog.as_ref().map(|backlog| backlog.cause.as_str()).or(self.sync_failure.as_deref())
+    }
+
+    /// Says why a command that could wait should not be taken on. The reserve is for stops.
+    pub fn check_room(&mut self) -> Result<(), String> {
+        self.catch_up();
+        match &self.backlog {
+            Some(backlog) => Err(backlog.cause.clone()),
+            None => self.writer.ensure_reserve().map_err(|error| error.to_string()),
+        }
+    }
+
+    /// Never fails: supervision goes on without a disk, and the events are written when it is back.
+    pub fn append(&mut self, now: Now, mut new: Vec<Event>) {
+        let was_failing = self.backlog.is_some();
+        // Keepers cannot say what was asked for, so the snapshot holds a second copy of that. It
+        // also stands in for the events that a long backlog has let go.
+        if was_failing || new.iter().any(is_a_wish) {
+            self.writer.owe_snapshot();
+        }
+        let mut events = self.backlog.take().map(|backlog| backlog.events).unwrap_or_default();
+        events.append(&mut new);
+        if let Err(error) = self.writer.append(&events) {
+            if !was_failing {
+                tracing::error!("{error}; events are held in memory until that works again");
+            }
+            events.drain(..events.len().saturating_sub(MAX_BACKLOG));
+            self.backlog =
+                Some(Backlog { events, cause: error.to_string(), retry_at: now.moment + RETRY });
+        }
+        self.snapshot_at = self.writer.has_long_tail().then(|| now.moment + LULL);
+    }
+
+    /// Tries the disk ahead of time, since space may just have been freed.
+    fn catch_up(&mut self) {
+        if self.backlog.take_if(|backlog| self.writer.append(&backlog.events).is_ok()).is_some() {
+            self.writer.owe_snapshot();
+        }
+    }
+
+    /// Acts on its deadlines.
+    pub fn tick(&mut self, now: Now) {
+        if self.backlog.as_ref().is_some_and(|backlog| backlog.retry_at <= now.moment) {
+            self.append(now, Vec::new());
+        }
+        if self.snapshot_at.take_if(|at| *at <= now.moment).is_some() && self.writer.has_long_tail()
+        {
+            self.writer.owe_snapshot();
+        }
+    }
+
+    /// A job that deletes old segments.
+    pub fn trim_before(&mut self, offset: u64) -> Result<SyncJob, FileError> {
+        self.writer.trim_before(offset)
+    }
+
+    /// Whether a reader would find all that was appended, and a state to fold it onto.
+    pub fn is_readable(&self) -> bool {
+        self.writer.is_in_place() && self.writer.has_base()
+    }
+
+    /// Puts the journal back if someone has deleted or replaced it. A failure is tried again.
+    pub fn reopen_if_removed(&mut self) {
+        if !self.writer.is_in_place() && self.writer.reopen().is_ok() {
+            tracing::warn!("a journal was deleted or replaced; it has been written again");
+        }
+    }
+
+    /// `state` is the fold of all that was appended.
+    pub fn save_snapshot_now(&mut self, state: &RunState) {
+        if self.backlog.is_none() {
+            // With no room for it, the next command tries again.
+            let _ = self.writer.save_snapshot_now(state);
+        }
+    }
+
+    /// For a run that has come to rest.
+    pub fn rest(&mut self) {
+        self.wants_sync = true;
+        if let Err(error) = self.writer.release_reserve() {
+            tracing::warn!("{error}");
+        }
+    }
+
+    /// Holds a waiter until all that was appended is on disk, or gives it straight back.
+    pub fn wait(&mut self, waiter: Waiter) -> Option<Released> {
+        if self.backlog.is_some() || self.is_durable() {
+            return Some((waiter, self.backlog.as_ref().map(|backlog| backlog.cause.clone())));
+        }
+        self.waiters.push_back((self.end(), waiter));
+        None
+    }
+
+    /// `state` is the fold of all that was appended.
+    pub fn sync_if_needed(&mut self, now: Now, state: &RunState) {
+        // With a backlog the state is ahead of the journal, so no snapshot may be taken of it. Those
+        // who waited from before are still owed an answer.
+        let state = self.backlog.is_none().then_some(state);
+        let is_due = match self.sync_retry_at {
+            Some(at) => at <= now.moment,
+            None => state.is_some() && (self.wants_sync || self.writer.is_sync_due()),
+        };
+        if !self.is_syncing && (self.has_waiters() || is_due) {
+            (self.is_syncing, self.sync_retry_at) = (true, None);
+            self.wants_sync &= state.is_none();
+            let (job, postbox) = (self.writer.sync_job(state), self.postbox.clone());
+            tokio::task::spawn_local(async move {
+                postbox.post(News::Synced(blocking::run(|| job.run()).await)).await;
+            });
+        }
+    }
+
+    pub fn synced(&mut self, now: Now, result: Result<Synced, FileError>) -> Vec<Released> {
+        self.is_syncing = false;
+        let mut trouble = self.backlog.as_ref().map(|backlog| backlog.cause.clone());
+        match result {
+            Ok(synced) => {
+                (self.durable, self.sync_failure) = (Some(synced.end), None);
+                self.writer.forget_synced();
+                synced.tidied.unwrap_or_else(|error| tracing::warn!("{error}"));
+            }
+            Err(error) => {
+                if self.sync_failure.replace(error.to_string()).is_none() {
+                    tracing::error!("{error}; it is tried again each second");
+                }
+                trouble = Some(error.to_string());
+                self.sync_retry_at = Some(now.moment + RETRY);
+                self.writer.owe_snapshot();
+            }
+        }
+        let served = self.waiters.partition_point(|(end, _)| Some(*end) <= self.durable);
+        let mut released: Vec<Released> =
+            self.waiters.drain(..served).map(|it| (it.1, None)).collect();
+        if trouble.is_some() {
+            released.extend(self.waiters.drain(..).map(|(_, waiter)| (waiter, trouble.clone())));
+        }
+        released
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        self.catch_up();
+    }
+}
+
+fn is_a_wish(event: &Event) -> bool {
+    // Most events are about one process, and are not worth parsing.
+    (event.node.is_none() || event.kind == "decision-cleared")
+        && matches!(
+            event.fact(),
+            Some(
+                Fact::PlanApplied { .. }
+                    | Fact::EnvironmentsApplied { .. }
+                    | Fact::StartRequested { .. }
+                    | Fact::StopRequested { .. }
+                    | Fact::AlertsApplied { .. }
+                    | Fact::SchedulesArmed { .. }
+                    | Fact::ScheduledRunStopped { .. }
+                    | Fact::ServicesLent { .. }
+                    | Fact::ServicesKept { .. }
+                    | Fact::UpgradeRequested { .. }
+                    | Fact::UpgradeSucceeded { .. }
+                    | Fact::UpgradeFailed { .. }
+                    | Fact::RunCreated(_)
+                    | Fact::EditCommitted { .. }
+                    | Fact::CommandAccepted { .. }
+                    | Fact::CancellationRequested {}
+                    | Fact::DecisionCleared { .. }
+            )
+        )
+}

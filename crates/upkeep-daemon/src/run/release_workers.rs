@@ -1,0 +1,171 @@
+//! Doing an upgrade's deeds in its release's folder: in order, off the main thread, and each only
+//! once the events that led to it are on disk.
+
+use std::{path::Path, time::Duration};
+
+use tokio::sync::{mpsc, oneshot};
+use upkeep_core::{
+    InstanceId, LogOffsets, NodeName,
+    upgrade::{CRITICAL, Fault, Reason, Record, Status},
+};
+use upkeep_model::{Deed, Now, Retention, Work};
+use upkeep_os::lock::Lock;
+use upkeep_store::{FileError, RunDir, log, shelf::ReleaseDir};
+
+use super::{Driver, journal_writer::Waiter};
+use crate::{
+    blocking,
+    message::{News, Postbox},
+};
+
+/// How many lines, from the end, the output of `version` is searched in.
+const VERSION_LINES: usize = 200;
+
+/// The first and the longest wait before a conclusion that the folder refused is written again.
+const RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+
+/// A deed, and what tells that its time has come.
+type Job = (Deed, oneshot::Receiver<Option<String>>);
+
+/// Does one upgrade's deeds. Dropping it gives up the folder's lock.
+pub(crate) struct Worker {
+    jobs: mpsc::UnboundedSender<Job>,
+    lock: Option<Lock>,
+}
+
+impl Driver {
+    pub(crate) fn hire(&mut self, release: &NodeName, dir: &Path, lock: Option<Lock>) {
+        let (jobs, queue) = mpsc::unbounded_channel();
+        tokio::task::spawn_local(work(queue, self.dir.clone(), self.postbox.clone()));
+        // An upgrade that an earlier daemon began must be seen through, with the lock or without.
+        let lock = lock.or_else(|| ReleaseDir(dir).lock().ok().flatten());
+        self.workers.insert(release.clone(), Worker { jobs, lock });
+    }
+
+    pub(crate) fn take_on_deed(&mut self, now: Now, deed: Deed) {
+        if !self.workers.contains_key(&deed.release) {
+            self.hire(&deed.release, &deed.dir, None);
+        }
+        let (go_on, recorded) = oneshot::channel();
+        self.once_durable(now, Waiter::Task(go_on));
+        if let Some(worker) = self.workers.get(&deed.release) {
+            let _ = worker.jobs.send((deed, recorded));
+        }
+    }
+
+    pub(crate) fn dismiss_idle_workers(&mut self) {
+        let releases = &self.model.state().releases;
+        // A worker outlasts its upgrade, since it may still have the conclusion to write.
+        self.workers.retain(|name, worker| {
+            worker.lock.take_if(|_| releases.get(name).is_none_or(|it| it.upgrade.is_none()));
+            releases.contains_key(name)
+        });
+    }
+}
+
+async fn work(mut jobs: mpsc::UnboundedReceiver<Job>, run: RunDir, postbox: Postbox) {
+    while let Some((deed, recorded)) = jobs.recv().await {
+        // With a journal that cannot be written it goes on: services must not stay down for that,
+        // and whichever daemon concludes the upgrade sets the link by its own journal.
+        let _ = recorded.await;
+        let (copy, run) = (deed.clone(), run.clone());
+        let Some(answer) = blocking::run(move || carry_out(copy, &run)).await else {
+            continue;
+        };
+        let has_failed = answer.is_err();
+        postbox.post(News::Done(deed.release.clone(), deed.ticket, answer)).await;
+        if has_failed && matches!(deed.work, Work::Conclude { .. }) {
+            retry_conclusion(deed, &jobs).await;
+        }
+    }
+}
+
+/// Goes on until the folder takes it, or a later upgrade makes it out of date.
+async fn retry_conclusion(deed: Deed, jobs: &mpsc::UnboundedReceiver<Job>) {
+    let mut pause = RETRY.0;
+    loop {
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(RETRY.1);
+        let Deed { dir, work: Work::Conclude { record, retention }, .. } = deed.clone() else {
+            return;
+        };
+        let attempt = move || {
+            let found = ReleaseDir(&dir).record().ok().flatten();
+            let is_moot =
+                !dir.is_dir() || found.is_some_and(|it| it.started_at > record.started_at);
+            is_moot || conclude(ReleaseDir(&dir), &record, retention.as_ref()).is_ok()
+        };
+        if jobs.is_closed() || !jobs.is_empty() || blocking::run(attempt).await {
+            return;
+        }
+    }
+}
+
+/// Sets the link and writes the record, each even if the other fails.
+fn conclude(dir: ReleaseDir, record: &Record, kept: Option<&Retention>) -> Result<(), FileError> {
+    kept.map_or(Ok(()), |it| dir.link(it.current.as_ref())).and(dir.publish(record))
+}
+
+fn carry_out(Deed { release, dir, work, .. }: Deed, run: &RunDir) -> Option<Result<(), Fault>> {
+    let dir = ReleaseDir(&dir);
+    Some(match work {
+        Work::Publish(record) => {
+            warn(dir.publish(&record));
+            return None;
+        }
+        Work::Link(version) => dir.swap(&version).map_err(|error| {
+            let is_full = error.is_disk_full();
+            Fault::new(if is_full { Reason::DiskSpace } else { Reason::Install }, error)
+        }),
+        Work::ReadFault(id, range) => {
+            let last = lines(run, &id, range, 1).pop();
+            last.and_then(|line| serde_json::from_str(&line).ok()).map_or(Ok(()), Err)
+        }
+        Work::FindVersion(id, range, version) => {
+            match lines(run, &id, range, VERSION_LINES).iter().any(|it| version.is_named_in(it)) {
+                true => Ok(()),
+                false => {
+                    Err(Fault::new(Reason::Unhealthy, format!("{id} did not print {version}")))
+                }
+            }
+        }
+        Work::Conclude { record, retention } => {
+            if let Some(Retention { current, spared, preferred, keep }) = &retention
+                && dir.link(current.as_ref()).is_ok()
+            {
+                // Before the record, for which this may free the space.
+                warn(dir.prune(spared, preferred, *keep));
+            }
+            let written = conclude(dir, &record, retention.as_ref());
+            announce(&format!("{}/{release}", run.id()), &record);
+            written
+                .inspect_err(|error| tracing::warn!("{error}; trying again"))
+                .map_err(|error| Fault::new(Reason::Install, error))
+        }
+    })
+}
+
+fn announce(release: &str, record: &Record) {
+    let (status, detail) = (record.status, record.detail.as_deref().unwrap_or_default());
+    match status {
+        Status::RollbackCriticalFailed => {
+            tracing::error!("{CRITICAL} for {release}: {detail}");
+        }
+        Status::Success => tracing::info!("the upgrade of {release} ended in {status}: {detail}"),
+        _ => tracing::warn!("the upgrade of {release} ended in {status}: {detail}"),
+    }
+}
+
+fn lines(
+    run: &RunDir,
+    id: &InstanceId,
+    range: (LogOffsets, LogOffsets),
+    count: usize,
+) -> Vec<String> {
+    let lines = log::tail(&run.log(id), range.0.into(), Some(range.1.into()), count);
+    lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect()
+}
+
+fn warn(result: Result<(), FileError>) {
+    result.unwrap_or_else(|error| tracing::warn!("{error}"));
+}

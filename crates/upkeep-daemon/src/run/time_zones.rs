@@ -1,0 +1,40 @@
+//! Reading the rules of the time zones that a run's schedules go by.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::tz::TimeZone;
+use upkeep_model::{Moment, Now, Run, TimeZones};
+
+/// How long a change of the machine's zone may go unnoticed.
+const MAX_AGE: Duration = Duration::from_secs(60);
+
+/// Remembers what the model was last given, so that no file is read on most turns of the loop.
+#[derive(Default)]
+pub(crate) struct TimeZoneCache {
+    read_at: Option<Moment>,
+    names: BTreeSet<String>,
+}
+
+impl TimeZoneCache {
+    /// Gives the model the zones that its schedules need, unless it has them.
+    pub fn refresh(&mut self, now: Now, model: &mut Run) {
+        let is_fresh = self.read_at.is_some_and(|at| now.moment.since(at) < MAX_AGE)
+            && model.time_zone_names().all(|name| self.names.contains(name));
+        if is_fresh || !model.has_schedules() {
+            return;
+        }
+        let names: BTreeSet<String> = model.time_zone_names().map(String::from).collect();
+        // `TZ` is that of whichever shell started the daemon, so it is left out.
+        let machine = TimeZone::try_system_with_tz_env(None).unwrap_or(TimeZone::UTC);
+        let mut zones = TimeZones { machine, ..TimeZones::default() };
+        for name in &names {
+            match TimeZone::get(name) {
+                Ok(zone) => drop(zones.named.insert(name.clone(), zone)),
+                Err(_) if self.names.contains(name) => {}
+                Err(error) => tracing::error!("using the machine's time zone for {name}: {error}"),
+            }
+        }
+        model.set_time_zones(zones);
+        *self = Self { read_at: Some(now.moment), names };
+    }
+}

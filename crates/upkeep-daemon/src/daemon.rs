@@ -55,8 +55,8 @@ pub(crate) struct Daemon {
     attendees: Attendees,
     /// Since when it has had nothing to do.
     idle_since: Option<Moment>,
-    /// When to give back the memory that a burst of work has freed.
-    shed_at: Option<Moment>,
+    /// When to try again to write the state file, after a failure.
+    retry_write_at: Option<Moment>,
     server: Option<Task>,
     folder: HomeFolder,
     /// Whether the home has been deleted, and no command has asked for it since.
@@ -119,7 +119,7 @@ pub(crate) async fn serve(
         clock,
         attendees,
         idle_since: None,
-        shed_at: None,
+        retry_write_at: None,
         server: Some(server),
         folder,
         is_homeless: false,
@@ -190,7 +190,7 @@ impl Daemon {
         let now = self.clock.wake(None);
         self.raise_home_alarms(now, None);
         self.queue.hold(now);
-        self.shed_soon(now);
+        self.schedule_write_retry(now);
         self.advance(now);
     }
 
@@ -210,7 +210,7 @@ impl Daemon {
         let deadlines =
             self.drivers.values().filter_map(Driver::deadline).chain(self.queue.deadline());
         deadlines
-            .chain(self.shed_at)
+            .chain(self.retry_write_at)
             .chain(self.idle_deadline())
             .min()
             .filter(|_| !self.is_homeless)
@@ -249,15 +249,12 @@ impl Daemon {
     pub fn advance(&mut self, now: Now) {
         self.review_hold(now);
         let runs = self.drivers.len();
-        let owes_snapshot = self.drivers.values().any(Driver::awaits_lull);
         self.advance_runs(now);
-        if owes_snapshot || self.drivers.len() < runs {
-            self.shed_soon(now);
+        if self.drivers.len() < runs {
+            self.schedule_write_retry(now);
         }
-        if self.shed_at.take_if(|at| *at <= now.moment).is_some() {
+        if self.retry_write_at.take_if(|at| *at <= now.moment).is_some() {
             self.crash_watch.retry_failed_write();
-            upkeep_os::helper::shed_memory();
-            upkeep_os::helper::shed_code();
         }
         self.crash_watch.set_shutting_down(self.is_shutting_down());
         let has_work = self.attendees.any()
@@ -276,11 +273,12 @@ impl Daemon {
     /// Counts a command as work, even if it is over at once.
     pub fn stay_awake(&mut self, now: Now) {
         self.idle_since = None;
-        self.shed_soon(now);
+        self.schedule_write_retry(now);
     }
 
-    fn shed_soon(&mut self, now: Now) {
-        self.shed_at = Some(now.moment + LULL);
+    /// Recent work may have freed the disk space that the state file lacked.
+    fn schedule_write_retry(&mut self, now: Now) {
+        self.retry_write_at = self.crash_watch.is_stale().then(|| now.moment + LULL);
     }
 
     fn idle_deadline(&self) -> Option<Moment> {

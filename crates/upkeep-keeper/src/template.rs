@@ -62,7 +62,7 @@ impl Template {
         link.set_write_timeout(Some(PATIENCE))?;
         let mut command = Command::new(std::path::absolute(exe)?);
         command.arg0("upkeep").arg(TEMPLATE_ARG).current_dir("/");
-        command.env_clear().envs(helper::ENVIRONMENT.iter().copied());
+        command.env_clear();
         command.envs(home.map(|home| (watchdog::HOME_VARIABLE, home.path())));
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Self { process: daemon::isolate(&mut command).spawn()?, link })
@@ -155,8 +155,7 @@ fn serve() -> io::Result<()> {
     // What these learn about the machine is kept, and then shared by every copy.
     Identity::current()?;
     process::epoch();
-    helper::shed_memory();
-    helper::shed_code();
+
     loop {
         let (mut header, mut handles) = ([[0; 4]; 3], Vec::new());
         let received = socket::receive(&link, header.as_flattened_mut(), &mut handles)?;

@@ -40,7 +40,6 @@ fn watched_home() -> Option<Home> {
 }
 
 /// Turns the template, whose daemon has gone, into the watchdog. Returns if none is needed.
-#[inline(never)]
 pub(crate) fn become_watchdog() {
     let give_up = Instant::now() + LOCK_TIMEOUT;
     while let Some(home) = watched_home().filter(|_| Instant::now() < give_up) {
@@ -105,7 +104,6 @@ impl DaemonMonitor {
     }
 
     /// Takes in the state of the link, and makes the check if it is due.
-    #[inline(never)]
     pub fn update(&mut self, contact: Contact) {
         if contact != self.contact {
             let delay = match contact {

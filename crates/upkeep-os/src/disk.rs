@@ -102,8 +102,6 @@ pub fn discard(
 }
 
 /// Hands `take` a page at a time while it returns true. Fails only if nothing was read.
-// Out of line, so that a caller that splices never touches the buffer's page.
-#[inline(never)]
 fn read_pages(
     pipe: BorrowedFd<'_>,
     len: usize,

@@ -8,9 +8,6 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use crate::errno::check;
 use crate::{descriptors, sys};
 
-/// The environment in which a process and its copies use least memory.
-pub const ENVIRONMENT: &[(&str, &str)] = sys::FRUGAL_ENVIRONMENT;
-
 /// Runs `body` in a copy of this process, which has its own session and no handles but `handles`
 /// and stdio. The copy ends when `body` returns. Fails if this process has several threads.
 pub fn start(
@@ -19,7 +16,7 @@ pub fn start(
     handles: Vec<OwnedFd>,
     body: fn(&[u8], Vec<OwnedFd>),
 ) -> io::Result<()> {
-    start_by(sys::fork_alone, name, message, handles, body)
+    start_by(libc::fork, name, message, handles, body)
 }
 
 /// As [`start`], but the copy is not our descendant, even if we adopt orphans. So it is no part of
@@ -33,14 +30,14 @@ pub fn start_sibling(
 }
 
 /// Something that behaves as `fork` does, in a process with one thread.
-type Fork = unsafe fn() -> libc::pid_t;
+type Fork = unsafe extern "C" fn() -> libc::pid_t;
 
 /// The copy is a child of our parent. After a double fork we would adopt it again.
 ///
 /// # Safety
 /// The process has one thread.
 #[cfg(target_os = "linux")]
-unsafe fn fork_sibling() -> libc::pid_t {
+unsafe extern "C" fn fork_sibling() -> libc::pid_t {
     let flags = (libc::CLONE_PARENT | libc::SIGCHLD) as usize;
     // s390x alone takes the stack before the flags.
     let [first, second] = if cfg!(target_arch = "s390x") { [0, flags] } else { [flags, 0] };
@@ -53,7 +50,7 @@ unsafe fn fork_sibling() -> libc::pid_t {
 /// # Safety
 /// The process has one thread.
 #[cfg(not(target_os = "linux"))]
-unsafe fn fork_sibling() -> libc::pid_t {
+unsafe extern "C" fn fork_sibling() -> libc::pid_t {
     // SAFETY: promised by the caller, and the first copy has one thread too.
     unsafe {
         match libc::fork() {
@@ -94,7 +91,7 @@ pub fn disown_children() -> io::Result<()> {
     if !sys::ADOPTS_ORPHANS {
         return Ok(());
     }
-    if split(sys::fork_alone)? { sys::adopt_orphans() } else { exit(0) }
+    if split(libc::fork)? { sys::adopt_orphans() } else { exit(0) }
 }
 
 /// Gives true in the copy.
@@ -144,16 +141,4 @@ pub(crate) fn ignore(signals: &[libc::c_int]) {
         // SAFETY: no handler is installed.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
-}
-
-/// Gives back the heap and the stack that are not in use.
-pub fn shed_memory() {
-    sys::shed_memory();
-}
-
-/// Unmaps the program's own code, of which what is used again comes back from the page cache.
-/// Linux maps far more of a file than is read, and this file holds every command.
-pub fn shed_code() {
-    #[cfg(target_os = "linux")]
-    sys::shed_code();
 }

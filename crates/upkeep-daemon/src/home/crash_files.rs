@@ -78,6 +78,10 @@ impl CrashWatch {
         }
     }
 
+    pub fn is_stale(&self) -> bool {
+        self.is_stale
+    }
+
     pub fn retry_failed_write(&mut self) {
         if self.is_stale {
             self.write();

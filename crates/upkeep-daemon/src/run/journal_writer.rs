@@ -83,10 +83,6 @@ impl Recorder {
         retries.chain(self.snapshot_at).min()
     }
 
-    pub fn awaits_lull(&self) -> bool {
-        self.snapshot_at.is_some()
-    }
-
     pub fn has_waiters(&self) -> bool {
         !self.waiters.is_empty()
     }

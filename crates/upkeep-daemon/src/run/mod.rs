@@ -171,10 +171,6 @@ impl Driver {
         self.recorder.has_waiters() || self.alerts.couriers.is_saving()
     }
 
-    pub fn awaits_lull(&self) -> bool {
-        self.recorder.awaits_lull()
-    }
-
     pub fn is_informed(&self) -> bool {
         self.model.is_informed()
     }

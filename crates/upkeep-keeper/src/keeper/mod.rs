@@ -31,7 +31,7 @@ use upkeep_os::process::{Process, Snapshot};
 use upkeep_os::ready::{self, Interest};
 use upkeep_os::reaper::Reaper;
 use upkeep_os::reopen::Hangups;
-use upkeep_os::{helper, socket};
+use upkeep_os::socket;
 use upkeep_store::projects::SavedRecord;
 
 use crate::protocol::{Incarnation, Report, Request, Spare};
@@ -43,8 +43,8 @@ use crate::{LOCK, SOCKET};
 use link::Link;
 use output::Output;
 
-/// Long enough for a crashed process to have been replaced, which tidying would only hold up.
-const TIDY_DELAY: Duration = Duration::from_millis(50);
+/// Long enough for a crashed process to have been replaced, which deleting files would delay.
+const SWEEP_DELAY: Duration = Duration::from_millis(50);
 
 struct Keeper {
     dir: PathBuf,
@@ -60,10 +60,8 @@ struct Keeper {
     reaping: bool,
     live: Option<Live>,
     held: Option<holding::Held>,
-    /// When to give back the files and the memory that recent work has left.
-    tidy_at: Option<Instant>,
-    /// How many turns in a row have only moved output, notifications or acknowledgements.
-    routine_turns: u64,
+    /// When to delete the named pipes that are no longer used.
+    sweep_at: Option<Instant>,
     monitor: DaemonMonitor,
     /// Requests to make the folder's files again.
     hangups: Option<Hangups>,
@@ -151,9 +149,8 @@ fn spares<'a>(
 }
 
 impl Keeper {
-    /// Gives `None` if the folder has a keeper. Out of line, so that its frame can be given back.
-    #[inline(never)]
-    fn start(order: &[u8], spares: Vec<OwnedFd>) -> io::Result<Option<Box<Self>>> {
+    /// Gives `None` if the folder has a keeper.
+    fn start(order: &[u8], spares: Vec<OwnedFd>) -> io::Result<Option<Self>> {
         let KeeperOrder { dir, hint } = serde_json::from_slice(order)?;
         let in_folder = |error| io::Error::other(format!("cannot use {}: {error}", dir.display()));
         DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(in_folder)?;
@@ -174,7 +171,7 @@ impl Keeper {
             Output::open(&dir, record.log, reached.unwrap_or_default(), mark, terminal.pop())
                 .map_err(in_folder)?;
         let (reaper, link, live) = (Reaper::new()?, None, None);
-        let mut keeper = Box::new(Self {
+        let mut keeper = Self {
             hangups: Hangups::catch().ok(),
             project: SavedRecord::read(&dir),
             dir,
@@ -187,11 +184,10 @@ impl Keeper {
             reaper,
             reaping: false,
             held: None,
-            tidy_at: None,
-            routine_turns: 0,
+            sweep_at: None,
             monitor: DaemonMonitor::new(),
             live,
-        });
+        };
         keeper.take_over(notify_spare)?;
         keeper.open_hatch();
         Ok(Some(keeper))
@@ -207,18 +203,12 @@ impl Keeper {
             if self.link.is_none() && (is_done || self.listener.is_none()) {
                 return Leaving::Quietly;
             }
-            if self.tidy_at.take_if(|at| *at <= Instant::now()).is_some() {
+            if self.sweep_at.take_if(|at| *at <= Instant::now()).is_some() {
                 self.output.sweep();
-                helper::shed_memory();
-                helper::shed_code();
-            } else if self.routine_turns == 0 || self.routine_turns.is_power_of_two() {
-                // After real work, and ever more rarely while there is only output to move.
-                self.tidy_at.get_or_insert_with(|| Instant::now() + TIDY_DELAY);
+            } else if self.output.needs_sweep() {
+                self.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
             }
             let Ok(wakes) = self.wait() else { return Leaving::Quietly };
-            let is_routine =
-                wakes.iter().all(|wake| matches!(wake, Wake::Pipe(_) | Wake::Notify | Wake::Link));
-            self.routine_turns = if is_routine { self.routine_turns + 1 } else { 0 };
             if let ControlFlow::Break(leaving) = self.turn(wakes) {
                 return leaving;
             }
@@ -248,7 +238,7 @@ impl Keeper {
             live.and_then(|live| live.timer).map(|timer| timer.due),
             self.output.losses_due(),
             self.output.expiry_due(),
-            self.tidy_at,
+            self.sweep_at,
             self.monitor.due(),
         ];
         ready::wait(
@@ -257,7 +247,6 @@ impl Keeper {
         )
     }
 
-    #[inline(never)]
     fn turn(&mut self, wakes: Vec<Wake>) -> ControlFlow<Leaving> {
         for wake in wakes {
             match wake {
@@ -292,8 +281,6 @@ impl Keeper {
         if self.output.take_ready_line() {
             let lines = self.record.state.incarnation.iter_mut().flat_map(|it| &mut it.ready_line);
             lines.for_each(|line| line.is_found = true);
-            // The pattern's memory can be given back now.
-            self.routine_turns = 0;
         }
     }
 
@@ -310,9 +297,7 @@ impl Keeper {
     }
 
     fn read_requests(&mut self) -> ControlFlow<Leaving> {
-        if self.link.take_if(|link| !link.fill()).is_some() {
-            self.routine_turns = 0;
-        }
+        self.link.take_if(|link| !link.fill());
         while let Some(request) = self.link.as_mut().and_then(Link::next_request) {
             self.obey(request)?;
         }
@@ -321,7 +306,6 @@ impl Keeper {
 
     fn obey(&mut self, request: Request) -> ControlFlow<Leaving> {
         if !matches!(request, Request::Ack) {
-            self.routine_turns = 0;
             self.observe();
         }
         let live = self.live.as_ref().and(self.incarnation()).map(|it| it.number);
@@ -376,7 +360,7 @@ impl Keeper {
     }
 
     /// Unlocks before the link ends, so that the daemon can have a new keeper at once.
-    fn leave(mut self: Box<Self>, leaving: Leaving) {
+    fn leave(mut self, leaving: Leaving) {
         self.output.remove_spent(0);
         if self.owns_folder() {
             let _ = fs::remove_file(self.dir.join(SOCKET));
@@ -396,7 +380,6 @@ impl Keeper {
         let _ = self.file.save(&self.record);
     }
 
-    #[inline(never)]
     fn publish(&mut self) {
         self.note_ready_line();
         self.save();

@@ -14,7 +14,6 @@ const MAX_DATAGRAM: usize = 4096;
 const MAX_BATCH: usize = 1024;
 
 impl Keeper {
-    #[inline(never)]
     pub(super) fn read_notifications(&mut self) {
         let mut buffer = [0; MAX_DATAGRAM];
         for _ in 0..MAX_BATCH {

@@ -173,7 +173,6 @@ impl Output {
     }
 
     /// Deletes the output that is past `max_age`. What fails is tried again at the next call.
-    #[inline(never)]
     pub fn expire(&mut self) {
         let due = self.writer.expire(SystemTime::now()).ok().flatten();
         // What is written from now on is not due before `max_age` has passed.
@@ -300,11 +299,18 @@ impl Output {
         self.spent.push(self.path(mark, extension));
     }
 
-    /// Removes the spent pipes, which a report of an end need not wait for. Between two incarnations it
-    /// keeps those that [`Self::make_pipe`] may need.
+    /// Between two incarnations, one set of spent pipes is kept for [`Self::make_pipe`].
+    fn spent_to_keep(&self) -> usize {
+        if self.current.is_some() { 0 } else { PIPES_PER_INCARNATION }
+    }
+
+    pub fn needs_sweep(&self) -> bool {
+        self.spent.len() > self.spent_to_keep()
+    }
+
+    /// Removes the spent pipes, which a report of an end need not wait for.
     pub fn sweep(&mut self) {
-        let kept = if self.current.is_some() { 0 } else { PIPES_PER_INCARNATION };
-        self.remove_spent(kept);
+        self.remove_spent(self.spent_to_keep());
     }
 
     /// One that cannot be removed now is found, and removed, by the next keeper.

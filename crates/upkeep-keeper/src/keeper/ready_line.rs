@@ -24,7 +24,6 @@ impl ReadyLineMatcher {
 
     /// Takes the next bytes of a stream. A prompt has no newline, so an unfinished line counts too,
     /// unless more of it is waiting in the pipe.
-    #[inline(never)]
     pub fn feed(&mut self, stream: Stream, mut bytes: &[u8], has_more: bool) {
         if let Some(text) = self.text.take() {
             // The config's reader has refused invalid patterns. One that a variable has made

@@ -18,7 +18,6 @@ impl Keeper {
     }
 
     /// For a new link, whose daemon may have found the socket in a home that was moved.
-    #[inline(never)]
     pub(super) fn follow_folder(&mut self) {
         if !self.owns_folder()
             && let Some(lock) = reopen::current_path(&self.lock).filter(|it| it.ends_with(LOCK))
@@ -34,7 +33,6 @@ impl Keeper {
     }
 
     /// Before a launch, so that the new process is on a record that others can read.
-    #[inline(never)]
     pub(super) fn restore_missing_files(&mut self) {
         if !self.owns_folder() || !self.dir.join(record::FILE).exists() {
             let _ = self.restore_files();
@@ -42,7 +40,6 @@ impl Keeper {
     }
 
     /// A daemon or a command has found the folder's files missing.
-    #[inline(never)]
     pub(super) fn on_hangup(&mut self) {
         self.hangups.iter().for_each(reopen::Hangups::clear);
         let _ = self.restore_files();

@@ -19,7 +19,6 @@ use crate::tree::Tree;
 const MAX_ATTEMPTS: usize = 5;
 
 impl Keeper {
-    #[inline(never)]
     pub(super) fn spawn(&mut self, mut spawn: Spawn) {
         if self
             .incarnation()

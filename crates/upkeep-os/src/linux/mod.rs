@@ -17,9 +17,8 @@ pub(crate) use net::{
     stream_socket, tcp_listener, unbind_notify, with_short_path,
 };
 pub(crate) use own::{
-    ADOPTS_ORPHANS, ChildEvents, FRUGAL_ENVIRONMENT, adopt_orphans, close_on_exec_from,
-    close_range, end_with_parent, fork_alone, own_executable, resize_pipe, restore_default_action,
-    set_name, shed_code, shed_memory,
+    ADOPTS_ORPHANS, ChildEvents, adopt_orphans, close_on_exec_from, close_range, end_with_parent,
+    own_executable, resize_pipe, restore_default_action, set_name,
 };
 pub(crate) use pidfd::Handle;
 pub(crate) use poll::sleep;

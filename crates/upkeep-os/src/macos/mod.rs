@@ -19,9 +19,8 @@ pub(crate) use net::{
     stream_socket, tcp_listener, unbind_notify, with_short_path,
 };
 pub(crate) use own::{
-    ADOPTS_ORPHANS, FRUGAL_ENVIRONMENT, adopt_orphans, close_on_exec_from, close_range,
-    end_with_parent, fork_alone, own_executable, resize_pipe, restore_default_action, set_name,
-    shed_memory,
+    ADOPTS_ORPHANS, adopt_orphans, close_on_exec_from, close_range, end_with_parent,
+    own_executable, resize_pipe, restore_default_action, set_name,
 };
 pub(crate) use quota::{
     descriptor_count, descriptor_limit, file_watching, medium, process_count, spent_pipe_quota,

@@ -1,6 +1,6 @@
 //! Changes that a process makes to itself.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::io;
 use std::ops::RangeInclusive;
 use std::os::fd::{BorrowedFd, RawFd};
@@ -14,22 +14,6 @@ const MAX_LISTED: usize = 1024;
 
 /// Every orphan goes to launchd.
 pub(crate) const ADOPTS_ORPHANS: bool = false;
-
-pub(crate) const FRUGAL_ENVIRONMENT: &[(&str, &str)] = &[];
-
-unsafe extern "C" {
-    /// From `<malloc/malloc.h>`.
-    fn malloc_zone_pressure_relief(zone: *mut c_void, goal: usize) -> usize;
-}
-
-/// As `fork`.
-///
-/// # Safety
-/// The process has one thread.
-pub(crate) unsafe fn fork_alone() -> libc::pid_t {
-    // SAFETY: promised by the caller.
-    unsafe { libc::fork() }
-}
 
 /// There is no name for the running image, so this is whatever is now at the program's path.
 pub(crate) fn own_executable() -> PathBuf {
@@ -85,9 +69,4 @@ fn for_each_open(range: &RangeInclusive<RawFd>, act: impl Fn(RawFd) -> c_int) ->
         act(open.proc_fd);
     }
     (1..MAX_LISTED).contains(&count)
-}
-
-pub(crate) fn shed_memory() {
-    // SAFETY: null means every zone and 0 as much as possible; only free memory is released.
-    unsafe { malloc_zone_pressure_relief(std::ptr::null_mut(), 0) };
 }

@@ -201,7 +201,6 @@ impl Segment {
     }
 
     /// Goes on in a new file, to which an unfinished last line moves.
-    #[inline(never)]
     pub(super) fn rotate(&mut self, dir: &Path, stream: Stream, max_size: u64) -> io::Result<()> {
         let fits = max_size.saturating_sub(index::byte_of(1) + SPARE + 1);
         let cut = self.last_line_start(fits.min(MAX_LINE as u64))?.unwrap_or(self.end);

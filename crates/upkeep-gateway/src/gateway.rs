@@ -10,18 +10,18 @@ use tokio::{
     task, time,
 };
 use upkeep_client::{Client, Principal};
+use upkeep_mcp::{
+    hosting::Servers,
+    runtime::{self, ACCEPT_PAUSE, Activity, blocking},
+};
 use upkeep_os::{daemon, lock::Lock, reopen, sd_notify::Notifier, socket};
 use upkeep_store::Home;
+use upkeep_tunnel::device::Tunnel;
 
 use crate::{
-    blocking,
-    http::{ACCEPT_PAUSE, Listener},
     launch,
-    mcp::stdio::{self, Farewell, Outbox},
-    servers::Servers,
-    site::Site,
-    tunnel::Tunnel,
-    wire::{self, Aside, Envelope, Reply, Request},
+    listener::Listener,
+    wire::{self, Envelope, Reply, Request},
 };
 
 /// How long the gateway stays with nothing to do.
@@ -34,7 +34,8 @@ const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
 struct Gateway {
-    site: Rc<Site>,
+    client: Client,
+    activity: Activity,
     servers: Rc<Servers>,
     http: Listener,
     tunnel: Tunnel,
@@ -51,12 +52,14 @@ pub fn main() -> Result<(), String> {
         |cause: io::Error| format!("cannot listen on {}: {cause}", home.gateway_socket().display());
     let lock =
         Lock::try_acquire(home.gateway_lock()).map_err(failed)?.ok_or("another gateway runs")?;
-    crate::run(async {
-        let site = Site::new(client.on_behalf_of(Principal::Upkeep));
-        let servers = Servers::new(site.clone());
-        let http = Listener::new(site.clone(), servers.clone());
-        let tunnel = Tunnel::resume(site.clone());
-        Rc::new(Gateway { site, servers, http, tunnel, lock: lock.into() }).run(&home).await
+    runtime::run(async {
+        let (client, activity) = (client.on_behalf_of(Principal::Upkeep), Activity::default());
+        let servers = Servers::new(client.clone(), activity.clone());
+        let http = Listener::new(client.clone(), activity.clone(), servers.clone());
+        let tunnel = Tunnel::resume(client.clone(), activity.clone());
+        Rc::new(Gateway { client, activity, servers, http, tunnel, lock: lock.into() })
+            .run(&home)
+            .await
     })
     .flatten()
     .map_err(failed)
@@ -84,7 +87,7 @@ impl Gateway {
                     self.tunnel.restore_login().await;
                     continue;
                 }
-                () = self.site.idle_for(IDLE) => {}
+                () = self.activity.idle_for(IDLE) => {}
             }
             // The socket is closed first, so a command that comes now starts the next gateway.
             if self.retire().await {
@@ -96,7 +99,7 @@ impl Gateway {
     /// Asks the daemon for this process's end, which is then no alarm. With no daemon it stays, since
     /// the next would take its absence for a crash.
     async fn retire(&self) -> bool {
-        let client = self.site.client.clone();
+        let client = self.client.clone();
         let stop = move || {
             let run = client.run_of(launch::PROJECT).ok()??;
             client.daemon().ok().filter(|daemon| daemon.running)?;
@@ -106,7 +109,7 @@ impl Gateway {
     }
 
     fn has_home_moved(&self) -> bool {
-        let (lock, path) = (self.lock.borrow(), Home::at(self.site.client.home()).gateway_lock());
+        let (lock, path) = (self.lock.borrow(), Home::at(self.client.home()).gateway_lock());
         !reopen::is_still_at(&*lock, &path) && reopen::current_path(&*lock).is_some()
     }
 
@@ -114,7 +117,7 @@ impl Gateway {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) if socket::peer_is_owner(&stream) => {
-                    let (gateway, busy) = (self.clone(), self.site.busy());
+                    let (gateway, busy) = (self.clone(), self.activity.busy());
                     task::spawn_local(async move {
                         // A command that breaks off has nobody left to tell.
                         let _ = gateway.attend(stream).await;
@@ -144,33 +147,21 @@ impl Gateway {
                 self.http.open(listen, no_auth).await.map(Reply::Serving)
             }
             Some(Request::Offered { run, node }) => {
-                self.site.offered((run, node));
+                self.servers.offered(run, node);
                 Ok(Reply::Done)
             }
             Some(Request::Unserve) => self.http.close().await.map(done_if),
             Some(Request::Login(login)) => self.tunnel.log_in(login).await.map(Reply::Tunnel),
             Some(Request::Logout) => self.tunnel.log_out().await.map(done_if),
             Some(Request::TunnelStatus) => self.tunnel.status().await.map(Reply::Tunnel),
-            Some(Request::Connect(request)) => {
-                let (outbox, node) = (Outbox::new(), request.node.clone());
-                let server = (request.run.clone(), node.clone());
-                let asides = outbox.clone();
-                let herald =
-                    Box::new(move |it: &_| asides.send(Aside::Seated(Clone::clone(it)).line()));
-                match self.servers.connect(request, herald).await {
-                    Err(message) => Err(message),
-                    Ok(desk) => {
-                        outbox.send(wire::line(&Reply::Done));
-                        self.site.add_command(server, &outbox);
-                        if stdio::serve(&desk, outbox, reader, writer, Duration::ZERO).await
-                            == Farewell::Evicted
-                        {
-                            eprintln!("hung up on a client of {node} that had stopped reading");
-                        }
-                        return Ok(());
-                    }
+            Some(Request::Connect(request)) => match self.servers.accept(request).await {
+                Err(message) => Err(message),
+                Ok(client) => {
+                    writer.write_all(wire::line(&Reply::Done).as_bytes()).await?;
+                    client.serve(reader, writer).await;
+                    return Ok(());
                 }
-            }
+            },
         };
         let reply = outcome.unwrap_or_else(|message| Reply::Failed { message });
         writer.write_all(wire::line(&reply).as_bytes()).await

@@ -15,6 +15,7 @@ use upkeep_core::{
     Backoff, Command, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
     Plan, Policy, Project, Readiness, Restart, RunId, Spec, StartMode, StartRequest, Template,
 };
+use upkeep_mcp::connect::{Connect, Gateway};
 use upkeep_os::socket;
 use upkeep_store::{Home, gateway::Settings};
 
@@ -90,7 +91,7 @@ impl Launcher {
     }
 
     fn settings(&self) -> Result<Option<Settings>, String> {
-        crate::http::stored_settings(&self.client)
+        crate::listener::stored_settings(&self.client)
     }
 
     pub(crate) fn ask(&self, request: &Request) -> Result<(UnixStream, Reply), String> {
@@ -185,6 +186,16 @@ impl Launcher {
             alerts: Vec::new(),
             prune: None,
         })
+    }
+}
+
+impl Gateway for Launcher {
+    fn connect(&self, request: Connect) -> Result<UnixStream, String> {
+        self.ask(&Request::Connect(request)).map(|(stream, _)| stream)
+    }
+
+    fn offered(&self, run: RunId, node: NodeName) -> Result<(), String> {
+        self.ask(&Request::Offered { run, node }).map(drop)
     }
 }
 

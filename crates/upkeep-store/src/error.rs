@@ -43,7 +43,7 @@ impl From<FileError> for io::Error {
 }
 
 /// Adds to an OS error what was being done, and to what.
-pub(crate) trait Doing<T> {
+pub trait Doing<T> {
     fn doing(self, action: &'static str, path: &Path) -> Result<T, FileError>;
 }
 

@@ -1,11 +1,15 @@
 //! The few file operations that every format here shares.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions},
+    io,
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
 
 use upkeep_os::disk;
+
+use crate::error::{Doing, FileError};
 
 pub(crate) const FILE_MODE: u32 = 0o600;
 pub(crate) const DIR_MODE: u32 = 0o700;
@@ -29,7 +33,7 @@ pub(crate) fn create_dir(dir: &Path) -> io::Result<()> {
 }
 
 /// As [`create_dir`], and each folder that it makes outlasts a power cut.
-pub(crate) fn create_dir_synced(dir: &Path) -> io::Result<()> {
+pub fn create_dir_synced(dir: &Path) -> io::Result<()> {
     let missing = dir.ancestors().take_while(|folder| !folder.exists()).count();
     create_dir(dir)?;
     dir.ancestors().take(missing).try_for_each(sync_parent)
@@ -51,6 +55,11 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
     if_present(fs::remove_file(path)).map(drop)
+}
+
+/// Removes a file if it exists, so that a power cut does not bring it back.
+pub fn remove_synced(path: &Path) -> Result<(), FileError> {
+    remove(path).and_then(|()| sync_parent(path)).doing("remove", path)
 }
 
 /// Fills as much of `buffer` as the file has from `offset` on, and says how much.

@@ -37,12 +37,12 @@ pub(crate) fn write(path: &Path, value: &impl Serialize) -> Result<(), FileError
 }
 
 /// Writes the fields of `value` after the version.
-pub(crate) fn write_as(path: &Path, version: u32, value: &impl Serialize) -> Result<(), FileError> {
+pub fn write_as(path: &Path, version: u32, value: &impl Serialize) -> Result<(), FileError> {
     write(path, &Versioned { v: version, fields: value })
 }
 
 /// Makes `None` of a file that is not there.
-pub(crate) fn optional<T>(read: Result<T, FileError>) -> Result<Option<T>, FileError> {
+pub fn optional<T>(read: Result<T, FileError>) -> Result<Option<T>, FileError> {
     match read {
         Err(error) if error.is_missing() => Ok(None),
         read => read.map(Some),
@@ -77,7 +77,7 @@ pub(crate) fn read_any<T: DeserializeOwned>(path: &Path) -> Result<T, FileError>
 }
 
 /// Reads a file that must be of `version`.
-pub(crate) fn read<T: DeserializeOwned>(path: &Path, version: u32) -> Result<T, FileError> {
+pub fn read<T: DeserializeOwned>(path: &Path, version: u32) -> Result<T, FileError> {
     let bytes = read_bytes(path)?;
     let Version { v } = decode(path, &bytes)?;
     if v != version {

@@ -9,9 +9,9 @@ use hyper::{
 use serde_json::{Value, json};
 use upkeep_client::{Error, ErrorKind};
 use upkeep_core::error_text;
+use upkeep_mcp::http::{Body, Response};
 
 use super::JSON;
-use crate::http::{Body, Response};
 
 #[derive(Debug)]
 pub struct Fault {

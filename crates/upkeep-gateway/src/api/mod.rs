@@ -17,27 +17,27 @@ mod stream;
 
 use std::{io, sync::Arc, time::Duration};
 
-pub use call::Call;
-pub use fault::Fault;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::{
     StatusCode,
     body::{Body as _, Bytes, Incoming},
     header::{CACHE_CONTROL, HeaderValue, X_CONTENT_TYPE_OPTIONS},
 };
-pub use routes::Route;
 use serde::Serialize;
-pub use stream::{Feed, Sink};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time,
 };
 use upkeep_client::Client;
-
-use crate::{
-    blocking,
+use upkeep_mcp::{
     http::{Body, Request, Response},
+    runtime::blocking,
 };
+
+pub use call::Call;
+pub use fault::Fault;
+pub use routes::Route;
+pub use stream::{Feed, Sink};
 
 /// The most requests that are worked on at a time, and the most streams. Each takes a thread.
 const MAX_CALLS: usize = 128;

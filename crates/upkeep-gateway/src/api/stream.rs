@@ -11,10 +11,10 @@ use hyper::body::Bytes;
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use upkeep_client::Run;
+use upkeep_mcp::http::{Body, Response};
 use upkeep_os::ready::{Interest, wait_for};
 
 use super::Fault;
-use crate::http::{Body, Response};
 
 /// How many messages may wait for a slow reader, before its feed waits too.
 const BACKLOG: usize = 4;

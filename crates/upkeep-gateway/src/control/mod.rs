@@ -18,8 +18,11 @@ use rmcp::{
     service::RequestContext,
 };
 use tokio::{sync::Semaphore, task};
-
-use crate::mcp::{Life, Link, Source, peer, pipes::CHUNK, stdio};
+use upkeep_mcp::{
+    child::{peer, pipes::CHUNK},
+    driver::{Life, Link, Source},
+    stdio,
+};
 
 /// The most commands at a time. Other calls wait their turn.
 const MAX_COMMANDS: usize = 32;

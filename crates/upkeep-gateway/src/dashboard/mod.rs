@@ -13,8 +13,7 @@ use hyper::{
         X_CONTENT_TYPE_OPTIONS,
     },
 };
-
-use crate::http::{Body, Response};
+use upkeep_mcp::http::{Body, Response};
 
 /// The page may load its own files and call its own server, and no string can become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \

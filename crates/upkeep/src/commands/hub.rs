@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 use upkeep_client::NodeName;
-use upkeep_gateway::hub::{self, Holder};
+use upkeep_tunnel::hub::{self, Holder};
 
 use crate::{
     cli::Global,

@@ -2,9 +2,9 @@
 
 use console::Alignment::Left;
 use serde::Serialize;
-use upkeep_gateway::{
+use upkeep_tunnel::{
+    device::{ServerStatus, State, Status},
     hub::{self, DeviceStatus},
-    tunnel::{ServerStatus, State, Status},
 };
 
 use super::{plain, table};

@@ -39,7 +39,7 @@ impl Connect {
         let launcher = Launcher::new(scope::client()?).map_err(Failure::failed)?;
         let global = global.clone();
         let offer_again = move || _ = self.offer(&global).map_err(Failure::report);
-        upkeep_gateway::connect(launcher, server, offer_again)?;
+        upkeep_mcp::connect::connect(launcher, server, offer_again)?;
         Ok(Code::Success)
     }
 

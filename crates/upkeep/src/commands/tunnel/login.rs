@@ -11,7 +11,8 @@ use std::{
 use clap::Args;
 use upkeep_client::NodeName;
 use upkeep_core::{Environment, EnvironmentUpdate, Inherit};
-use upkeep_gateway::{Launcher, tunnel};
+use upkeep_gateway::Launcher;
+use upkeep_tunnel::device;
 
 use crate::{
     cli::Global,
@@ -52,7 +53,7 @@ impl Login {
     pub fn run(self, launcher: &Launcher, global: &Global) -> Result<(), Failure> {
         // The gateway may have been started with another environment, in another folder.
         let ca_file = self.ca_file.or_else(|| env::var_os("SSL_CERT_FILE").map(PathBuf::from));
-        let mut login = tunnel::Login {
+        let mut login = device::Login {
             url: self.url,
             token: read_token(&self.token_file)?,
             device: self.device.unwrap_or_else(upkeep_os::daemon::host_name),
@@ -60,7 +61,7 @@ impl Login {
             offers: Default::default(),
             trust: self.trust_hub.then(minimal_environment),
         };
-        tunnel::check(&login).map_err(Failure::refused)?;
+        device::check(&login).map_err(Failure::refused)?;
         // All are found before any is acted on.
         let find = |name| plan_with(name, Scope::find_for(Purpose::Serve, global)?, global);
         let plans = self.offer.iter().map(find).collect::<Result<Vec<_>, _>>()?;

@@ -1,0 +1,55 @@
+//! Asking `mcp connect` to offer its server again, after the daemon has exited or forgotten it.
+
+use std::{
+    cell::RefCell,
+    rc::{Rc, Weak},
+    time::Duration,
+};
+
+use tokio::{sync::broadcast, time};
+use upkeep_client::{NodeName, RunId};
+
+use crate::{connect::Aside, stdio::Outbox};
+
+/// How long a command has to start a daemon, and offer a server.
+const OFFER_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What names a server.
+pub type Key = (RunId, NodeName);
+
+pub struct Offers {
+    commands: RefCell<Vec<(Key, Weak<Outbox>)>>,
+    offers: broadcast::Sender<Key>,
+}
+
+impl Offers {
+    pub fn new() -> Self {
+        Self { commands: RefCell::default(), offers: broadcast::Sender::new(64) }
+    }
+
+    /// Notes that an `mcp connect` for a server can be reached through `outbox`.
+    pub fn add_command(&self, server: Key, outbox: &Rc<Outbox>) {
+        let mut commands = self.commands.borrow_mut();
+        commands.retain(|(_, it)| it.strong_count() > 0);
+        commands.push((server, Rc::downgrade(outbox)));
+    }
+
+    /// Has a server's commands offer it again, and says whether one has tried.
+    pub async fn call_for_offer(&self, server: &Key) -> bool {
+        let mut offers = self.offers.subscribe();
+        let is_asked = {
+            let commands = self.commands.borrow();
+            let outboxes =
+                commands.iter().filter(|(it, _)| it == server).filter_map(|(_, it)| it.upgrade());
+            outboxes.map(|outbox| outbox.send(Aside::Offer.line())).count() > 0
+        };
+        let offered = async { while offers.recv().await.is_ok_and(|it| it != *server) {} };
+        is_asked && time::timeout(OFFER_PATIENCE, offered).await.is_ok()
+    }
+
+    /// One has.
+    pub fn offered(&self, server: Key) {
+        // Nobody waits if another command was quicker.
+        let _ = self.offers.send(server);
+    }
+}

@@ -1,0 +1,349 @@
+//! One JSON-RPC message, kept as the text that it came as.
+
+use std::fmt::{self, Display};
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json, value::RawValue};
+use upkeep_core::error_text;
+
+use super::{
+    json,
+    spec::{self, Era, code, meta},
+};
+
+/// The longest message, in bytes.
+pub const MAX_MESSAGE: usize = 64 << 20;
+
+/// The most messages in one batch.
+const MAX_BATCH: usize = 1024;
+
+/// The longest id, in bytes.
+pub(crate) const MAX_ID: usize = 1024;
+
+/// The id of a request, or a progress token: a JSON string or number, as text.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id(String);
+
+impl Id {
+    /// `None` if the text is neither. A string is respelled, since the other side may do so too.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.bytes().next().filter(|_| text.len() <= MAX_ID)? {
+            b'"' => json::read::<String>(text).map(|it| Self::text(&it)),
+            _ => json::read::<f64>(text).map(|_| Self(text.into())),
+        }
+    }
+
+    pub(crate) fn text(text: &str) -> Self {
+        Self(json::quote(text))
+    }
+
+    pub(crate) fn number(number: u64) -> Self {
+        Self(number.to_string())
+    }
+
+    /// Whether any server gives it back unchanged. JavaScript rounds large numbers.
+    pub(crate) fn is_portable(&self) -> bool {
+        self.0.starts_with('"') || self.0.parse::<i64>().is_ok_and(|it| it.unsigned_abs() < 1 << 53)
+    }
+
+    /// As JSON text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A request, a notification or a response, on one line.
+#[derive(Debug, Clone)]
+pub struct Message {
+    text: String,
+    id: Option<Id>,
+    method: Option<String>,
+    /// A copy of `params._meta`, which is looked at often and may stand behind a large payload.
+    meta: Option<String>,
+    is_error: bool,
+}
+
+/// What a line or a body holds.
+#[derive(Debug)]
+pub struct Packet {
+    /// Each message, or the error that answers what stood in its place.
+    pub messages: Vec<Result<Message, Message>>,
+    /// Whether they came in an array, which revision 2025-03-26 allows.
+    pub is_batch: bool,
+}
+
+impl Packet {
+    /// The error is the answer to give.
+    pub fn parse(bytes: Vec<u8>) -> Result<Self, Message> {
+        let text = String::from_utf8(bytes).map_err(|_| not_json("it is not UTF-8"))?;
+        if !text.trim_start().starts_with('[') {
+            return Ok(Self { messages: vec![Ok(Message::parse(text)?)], is_batch: false });
+        }
+        let mut parts = Vec::new();
+        json::for_each_element(&text, |part| {
+            if parts.len() <= MAX_BATCH {
+                parts.push(part);
+            }
+        })
+        .map_err(not_json)?;
+        if !(1..=MAX_BATCH).contains(&parts.len()) {
+            let why = format!("a batch must hold from 1 to {MAX_BATCH} messages");
+            return Err(Message::error(None, code::INVALID_REQUEST, why));
+        }
+        let messages = parts.into_iter().map(|part| Message::parse(part.into())).collect();
+        Ok(Self { messages, is_batch: true })
+    }
+}
+
+fn not_json(cause: impl Display) -> Message {
+    Message::error(None, code::PARSE, format!("the message is not JSON: {cause}"))
+}
+
+impl Message {
+    /// The error is the answer to give.
+    pub fn parse(mut text: String) -> Result<Self, Self> {
+        let invalid = |id: Option<&Id>, why: &str| {
+            Self::error(id, code::INVALID_REQUEST, format!("this is not JSON-RPC 2.0: {why}"))
+        };
+        let (mut found, mut has_duplicate) = ([None; 6], false);
+        let names = ["jsonrpc", "id", "method", "params", "result", "error"];
+        json::for_each_member(&text, |member| {
+            let place = names.iter().position(|name| member.is(name));
+            has_duplicate |=
+                place.is_some_and(|place| found[place].replace(member.value).is_some());
+        })
+        .map_err(|_| match serde_json::from_str::<&RawValue>(&text) {
+            Ok(_) => invalid(None, "it is not an object"),
+            Err(cause) => not_json(cause),
+        })?;
+        // The other side might believe the other of the two.
+        if has_duplicate {
+            return Err(invalid(None, "a member is given twice"));
+        }
+        let [version, raw_id, raw_method, params, result, error] = found;
+        let (id, method) = (raw_id.and_then(Id::parse), raw_method.and_then(json::read::<String>));
+        let is_error = error.is_some_and(|error| error != "null");
+        let is_answer = result.is_some() || is_error;
+        let fault = if version != Some("\"2.0\"") {
+            Some("`jsonrpc` must be \"2.0\"")
+        } else if method.is_none() && (raw_method.is_some() || !is_answer) {
+            Some("it needs a `method` that is a string, a `result` or an `error`")
+        } else if method.is_some() && raw_id.is_some() && id.is_none() {
+            Some("`id` must be a string or a number, of at most 1024 bytes")
+        } else {
+            None
+        };
+        if let Some(why) = fault {
+            return Err(invalid(id.as_ref().filter(|_| !is_answer), why));
+        }
+        let meta = params.and_then(|it| json::at(it, &["_meta"])).map(one_line);
+        // In valid JSON a line break can only be white space.
+        if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
+            text = one_line(text.trim());
+        }
+        Ok(Self { text, id, method, meta, is_error })
+    }
+
+    pub(crate) fn request(id: &Id, method: &str, params: impl Display) -> Self {
+        let text =
+            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#);
+        Self { id: Some(id.clone()), method: Some(method.into()), ..Self::of(text) }
+    }
+
+    pub(crate) fn notification(method: &str, params: impl Display) -> Self {
+        let text = format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{params}}}"#);
+        Self { method: Some(method.into()), ..Self::of(text) }
+    }
+
+    pub(crate) fn result(id: &Id, result: impl Display) -> Self {
+        let text = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#);
+        Self { id: Some(id.clone()), ..Self::of(text) }
+    }
+
+    /// An error response.
+    pub fn error(id: Option<&Id>, code: i64, message: impl Display) -> Self {
+        // Not escaped, since it may quote a server's stderr. JSON escapes it on its way.
+        let message = message.to_string();
+        let message = error_text::shorten(&message, error_text::MAX_TEXT);
+        let error = json!({ "code": code, "message": message });
+        let raw_id = id.map_or("null", Id::as_str);
+        let text = format!(r#"{{"jsonrpc":"2.0","id":{raw_id},"error":{error}}}"#);
+        Self { id: id.cloned(), is_error: true, ..Self::of(text) }
+    }
+
+    /// The error for a revision that is not among those that are `supported`.
+    pub fn unsupported(id: Option<&Id>, requested: &str, supported: &[&str]) -> Self {
+        let requested = error_text::line(requested);
+        let why = format!("protocol version {requested:.64} is not supported");
+        Self::error(id, code::NO_REVISION, why)
+            .with_data(&json!({ "supported": supported, "requested": requested }))
+    }
+
+    fn of(text: String) -> Self {
+        Self { text, id: None, method: None, meta: None, is_error: false }
+    }
+
+    /// As it is sent.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// As it is sent, with a line break.
+    pub fn into_line(mut self) -> String {
+        self.text.reserve_exact(1);
+        self.text + "\n"
+    }
+
+    /// The id of a request or of a response.
+    pub fn id(&self) -> Option<&Id> {
+        self.id.as_ref()
+    }
+
+    /// The method of a request or of a notification.
+    pub fn method(&self) -> Option<&str> {
+        self.method.as_deref()
+    }
+
+    /// Whether it has this method.
+    pub fn is(&self, method: &str) -> bool {
+        self.method() == Some(method)
+    }
+
+    /// The id, if it is a request.
+    pub fn request_id(&self) -> Option<&Id> {
+        self.id().filter(|_| !self.is_response())
+    }
+
+    /// Whether it answers a request.
+    pub fn is_response(&self) -> bool {
+        self.method.is_none()
+    }
+
+    /// Whether it is an error response.
+    pub fn is_error(&self) -> bool {
+        self.is_error
+    }
+
+    /// The code of an error response.
+    pub fn code(&self) -> Option<i64> {
+        self.is_error.then(|| self.read(&["error", "code"]))?
+    }
+
+    /// The era of a request.
+    pub fn era(&self) -> Era {
+        let is_new =
+            self.meta(meta::REVISION).is_some() || self.is(spec::DISCOVER) || self.is(spec::LISTEN);
+        if is_new { Era::New } else { Era::Old }
+    }
+
+    /// The error for a request that lacks what the new era requires in `params._meta`.
+    pub fn lack_of_meta(&self) -> Option<Self> {
+        let key = [meta::REVISION, meta::CAPABILITIES]
+            .into_iter()
+            .find(|key| self.meta(key).is_none())?;
+        Some(Self::error(self.id(), code::INVALID_PARAMS, format!("`params._meta` lacks `{key}`")))
+    }
+
+    /// The JSON text at a path of keys.
+    pub fn get(&self, path: &[&str]) -> Option<&str> {
+        json::at(&self.text, path)
+    }
+
+    /// The value at a path of keys, if it is a `T`.
+    pub fn read<T: DeserializeOwned>(&self, path: &[&str]) -> Option<T> {
+        json::read(self.get(path)?)
+    }
+
+    /// The JSON text of a member of `params._meta`.
+    pub fn meta(&self, key: &str) -> Option<&str> {
+        json::at(self.meta.as_deref()?, &[key])
+    }
+
+    /// The request that a cancellation is about.
+    pub fn cancels(&self) -> Option<Id> {
+        self.is(spec::CANCELLED).then(|| Id::parse(self.get(&["params", "requestId"])?))?
+    }
+
+    /// With JSON text at a path, which must not lead to the id, the method or `params._meta`.
+    pub(crate) fn with(self, path: &[&str], value: &str) -> Self {
+        Self { text: json::with(&self.text, path, value), ..self }
+    }
+
+    pub(crate) fn with_data(self, data: &Value) -> Self {
+        self.with(&["error", "data"], &data.to_string())
+    }
+
+    pub fn with_id(self, id: &Id) -> Self {
+        if self.id() == Some(id) {
+            return self;
+        }
+        Self { id: Some(id.clone()), ..self.with(&["id"], id.as_str()) }
+    }
+
+    pub(crate) fn with_meta(self, key: &str, value: &str) -> Self {
+        if self.meta(key) == Some(value) {
+            return self;
+        }
+        let meta = json::with(self.meta.as_deref().unwrap_or("{}"), &[key], value);
+        Self { meta: Some(meta.clone()), ..self.with(&["params", "_meta"], &meta) }
+    }
+
+    pub(crate) fn without_meta(self, keys: &[&str]) -> Self {
+        let Some(meta) = self.meta.as_deref().map(|it| json::without(it, keys)) else {
+            return self;
+        };
+        if meta != "{}" {
+            return Self { meta: Some(meta.clone()), ..self.with(&["params", "_meta"], &meta) };
+        }
+        let params = json::without(self.get(&["params"]).unwrap_or("{}"), &["_meta"]);
+        Self { meta: None, ..self.with(&["params"], &params) }
+    }
+}
+
+fn one_line(text: &str) -> String {
+    text.replace(['\n', '\r'], " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(text: &str) -> (Option<i64>, Option<String>) {
+        let error = Packet::parse(text.into()).unwrap_err();
+        (error.code(), error.id().map(Id::to_string))
+    }
+
+    #[test]
+    fn what_is_not_a_message_gets_the_specified_error() {
+        assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":1,"#), (Some(code::PARSE), None));
+        let invalid = Some(code::INVALID_REQUEST);
+        assert_eq!(refusal(r#"{"id":7,"method":"ping"}"#), (invalid, Some("7".into())));
+        for text in [
+            "3",
+            "[]",
+            r#"{"jsonrpc":"2.0","id":null,"method":"ping"}"#,
+            r#"{"jsonrpc":"2.0","id":1,"\u0069d":2,"method":"ping"}"#,
+        ] {
+            assert_eq!(refusal(text), (invalid, None), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_message_is_one_line_however_it_was_laid_out() {
+        let text = "{\r\n\"jsonrpc\":\"2.0\",\"method\":\"a\",\"params\":{\"_meta\":{\n}}}\n";
+        let message = Message::parse(text.into()).unwrap().with_meta("k", "1");
+        assert!(!message.text().contains(['\n', '\r']), "{message:?}");
+    }
+
+    #[test]
+    fn two_spellings_of_an_id_are_one_id() {
+        assert_eq!(Id::parse(r#""\u00e9""#), Id::parse(r#""é""#));
+        assert_ne!(Id::parse("1"), Id::parse(r#""1""#));
+    }
+}

@@ -1,0 +1,36 @@
+//! Counts the work in progress, so that the gateway can stop once it has been idle for a while.
+
+use std::time::Duration;
+
+use tokio::{sync::watch, time};
+
+/// A count of [`Busy`] guards. Clones share the count.
+#[derive(Clone, Default)]
+pub struct Activity(watch::Sender<usize>);
+
+/// Counts as work in progress until it is dropped.
+pub struct Busy(watch::Sender<usize>);
+
+impl Activity {
+    pub fn busy(&self) -> Busy {
+        self.0.send_modify(|count| *count += 1);
+        Busy(self.0.clone())
+    }
+
+    /// Waits until there has been no work for `duration`.
+    pub async fn idle_for(&self, duration: Duration) {
+        let mut work = self.0.subscribe();
+        loop {
+            drop(work.wait_for(|count| *count == 0).await);
+            if time::timeout(duration, work.changed()).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}

@@ -1,0 +1,125 @@
+//! Having the daemon start a server for the hub. Every call here blocks.
+
+use std::{env, path::PathBuf, time::Duration};
+
+use sha2::{Digest, Sha256};
+use upkeep_client::{
+    Client, InstanceId, NodeName, Run, RunId,
+    hosting::{Child, Seat, Server},
+};
+use upkeep_core::{
+    Environment, EnvironmentUpdate, Kind, Node, Plan, Policy, Project, Readiness, Restart, Spec,
+    Template,
+};
+use upkeep_store::secrets::{self, Secrets};
+
+use super::{
+    machine::{Command, Recipe},
+    report,
+};
+
+/// The key of the project that holds a trusted hub's commands.
+const PROJECT: &str = "upkeep:tunnel";
+
+pub struct Launched {
+    pub run: RunId,
+    pub child: Child,
+    /// The values in its environment that did not come from the hub, unless they cannot be found.
+    pub secrets: Option<Secrets>,
+}
+
+pub fn launch(
+    client: &Client,
+    id: &str,
+    recipe: Recipe,
+    replaces: Option<InstanceId>,
+) -> Result<Launched, String> {
+    // The gateway is a node, so this works only through a service manager.
+    client.start_daemon().map_err(|error| error.to_string())?;
+    // The daemon builds the environment. Given none, it passes on only the minimal set, so nothing
+    // of the shell that logged in may be sent here.
+    let (server, environment) = match recipe {
+        Recipe::Offered(run, node) => {
+            (client.server(&run, &node).map_err(|it| it.to_string())?, None)
+        }
+        Recipe::Named(Command { argv, environment, dir }) => {
+            (define(client, id, &argv, dir)?, Some(environment))
+        }
+    };
+    // The device knows what it has had from the hub.
+    let is_from_hub = environment.is_some();
+    let collect =
+        || if is_from_hub { Some(Secrets::default()) } else { secrets_of(client, &server.run) };
+    let before = collect();
+    let spawned = client.spawn_child(&server, Seat::Own { replaces }, environment);
+    // A value may have been rotated during the spawn, and the child may have either.
+    let secrets = before.zip(collect()).map(|(mut all, after)| {
+        all.extend(after);
+        all
+    });
+    match spawned {
+        Ok(child) => Ok(Launched { run: server.run, child, secrets }),
+        // One that has exited already is quoted in this.
+        Err(error) => Err(match secrets {
+            Some(secrets) if !is_from_hub => report::failure(&error.to_string(), &secrets),
+            Some(_) => error.to_string(),
+            None => error.to_string().lines().next().unwrap_or_default().into(),
+        }),
+    }
+}
+
+/// Takes down what a trusted hub has defined, so that it is no longer offered, and `prune` removes it.
+pub fn withdraw(client: &Client) -> Result<(), String> {
+    let down = |run: Option<Run>| run.map(|it| it.down()?.finish()).transpose();
+    match client.run_of(PROJECT).and_then(down) {
+        Ok(Some(report)) if !report.ok => {
+            Err(format!("not all of the run {} was seen to stop", report.run))
+        }
+        Ok(_) => Ok(()),
+        Err(cause) => Err(format!("the hub's commands were not taken down: {cause}")),
+    }
+}
+
+fn define(
+    client: &Client,
+    id: &str,
+    argv: &[String],
+    dir: Option<String>,
+) -> Result<Server, String> {
+    let argv = upkeep_core::Command::Argv(argv.iter().map(|it| Template::literal(it)).collect());
+    let ready = Readiness::After(Duration::ZERO);
+    let policy = Policy { ready, restart: Restart::Never, ..Policy::default() };
+    let spec = Spec { dir: dir.as_deref().map(Template::literal), ..Spec::new(argv) };
+    let node = Node::new(node_name(id)?, Kind::Mcp, policy, spec);
+    let name = RunId::sanitized("upkeep-tunnel");
+    let plan = Plan {
+        project: Project { name, key: PROJECT.into(), file: None, boot: false },
+        dir: env::home_dir().filter(|it| it.is_dir()).unwrap_or_else(|| PathBuf::from("/")),
+        env: Vec::new(),
+        inherit_env: Default::default(),
+        nodes: vec![node],
+        releases: Vec::new(),
+        alerts: Vec::new(),
+        prune: None,
+    };
+    let server = client
+        .offer(plan, &[], Environment::default(), EnvironmentUpdate::Named)
+        .map_err(|error| error.to_string())?
+        .pop();
+    server.ok_or_else(|| "the daemon has not taken it over".into())
+}
+
+/// The id itself if it can be a name, and otherwise a name that no other id gets.
+fn node_name(id: &str) -> Result<NodeName, String> {
+    id.parse().or_else(|_| {
+        let digest: String = Sha256::digest(id)[..8].iter().map(|it| format!("{it:02x}")).collect();
+        let name = RunId::sanitized(id).suffixed(&digest);
+        name.as_str().parse().map_err(|error| format!("{error}"))
+    })
+}
+
+/// `None` if some could not be read.
+fn secrets_of(client: &Client, run: &RunId) -> Option<Secrets> {
+    let (secrets, result) = secrets::of_run(client.run(run).ok()?.dir());
+    result.ok().map(|()| secrets)
+}

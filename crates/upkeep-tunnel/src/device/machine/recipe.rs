@@ -1,0 +1,136 @@
+//! What a hub's word may start. Nothing else in a device looks at an entry's command.
+
+use std::collections::BTreeMap;
+
+use upkeep_client::{NodeName, RunId};
+use upkeep_core::Environment;
+
+use crate::{
+    device::settings::{Tunnel, Values},
+    wire::frame::{Entry, MAX_SERVERS},
+};
+
+/// The most bytes of one server's stored values, and of its arguments once those are filled in.
+const MAX_SIZE: usize = 1 << 20;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Recipe {
+    /// One of this machine's own servers, as it is defined here.
+    Offered(RunId, NodeName),
+    /// What a trusted hub has named.
+    Named(Command),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Command {
+    pub argv: Vec<String>,
+    pub environment: Environment,
+    pub dir: Option<String>,
+}
+
+/// The error is for the hub, and quotes nothing of the entry.
+pub fn choose(stored: &Tunnel, entry: &Entry) -> Result<Recipe, String> {
+    let offer = stored.login.offers.iter().find(|(name, _)| name.as_str() == entry.server_id);
+    match (&stored.login.trust, offer) {
+        (Some(inherited), _) if !entry.command.is_empty() => {
+            command(entry, stored.values.get(&entry.server_id), inherited).map(Recipe::Named)
+        }
+        (_, Some((name, run))) => Ok(Recipe::Offered(run.clone(), name.clone())),
+        (Some(_), None) => {
+            Err("this device does not offer it, and the hub names no command".into())
+        }
+        (None, None) => Err("this device does not offer it, and runs no command of the hub's: \
+                             see `--offer` and `--trust-hub` of `upkeep tunnel login`"
+            .into()),
+    }
+}
+
+fn command(
+    entry: &Entry,
+    values: Option<&Values>,
+    inherited: &Environment,
+) -> Result<Command, String> {
+    let none = Values::default();
+    let values = values.unwrap_or(&none);
+    let env = if values.env.is_empty() { &entry.env } else { &values.env };
+    let (mut argv, mut room) = (vec![entry.command.clone()], MAX_SIZE);
+    for arg in &entry.args {
+        let arg = fill(arg, &values.templated_args, room);
+        let arg = arg.ok_or_else(|| format!("its arguments are over {} MiB", MAX_SIZE >> 20))?;
+        room -= arg.len();
+        argv.push(arg);
+    }
+    if env.keys().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        return Err("the name of a variable is empty, or holds `=` or NUL".into());
+    }
+    if argv.iter().chain(env.values()).chain(&entry.working_dir).any(|it| it.contains('\0')) {
+        return Err("a NUL character cannot be passed to a process".into());
+    }
+    let mut environment = inherited.clone();
+    environment.overlay(&env.iter().collect());
+    Ok(Command { argv, environment, dir: entry.working_dir.clone().filter(|it| !it.is_empty()) })
+}
+
+/// Replaces in one pass, so that a value is never taken for a key. The longest key wins.
+fn fill(mut text: &str, values: &BTreeMap<String, String>, room: usize) -> Option<String> {
+    let mut filled = String::new();
+    while let Some(first) = text.chars().next() {
+        let mut keys = values.iter().filter(|(key, _)| !key.is_empty());
+        let (taken, given) = match keys.rfind(|(key, _)| text.starts_with(*key)) {
+            Some((key, value)) => (key.len(), value.as_str()),
+            None => (first.len_utf8(), &text[..first.len_utf8()]),
+        };
+        if filled.len() + given.len() > room {
+            return None;
+        }
+        filled.push_str(given);
+        text = &text[taken..];
+    }
+    Some(filled)
+}
+
+/// Adds to a server's stored values, key by key, and says whether that changed them.
+pub fn merge(stored: &mut Tunnel, id: &str, new: Values) -> Result<bool, String> {
+    let old = stored.values.get(id).cloned().unwrap_or_default();
+    let mut merged = old.clone();
+    merged.env.extend(new.env);
+    merged.templated_args.extend(new.templated_args);
+    if merged == old {
+        Ok(false)
+    } else if stored.login.trust.is_none() {
+        Err("the hub is not trusted".into())
+    } else if size_of_values(&merged) > MAX_SIZE || merged.templated_args.len() > MAX_SERVERS {
+        Err(format!("they are over {} MiB, or {MAX_SERVERS} templates", MAX_SIZE >> 20))
+    } else if stored.values.len() >= MAX_SERVERS && !stored.values.contains_key(id) {
+        Err(format!("{MAX_SERVERS} servers have some already"))
+    } else {
+        stored.values.insert(id.into(), merged);
+        Ok(true)
+    }
+}
+
+pub fn size_of_values(values: &Values) -> usize {
+    size_of_map(&values.env) + size_of_map(&values.templated_args)
+}
+
+pub fn size_of_entry(entry: &Entry) -> usize {
+    let texts = entry.args.iter().chain([&entry.name, &entry.command]).chain(&entry.working_dir);
+    texts.map(|it| it.len() + 1).sum::<usize>() + size_of_map(&entry.env)
+}
+
+fn size_of_map(map: &BTreeMap<String, String>) -> usize {
+    map.iter().map(|(key, value)| key.len() + value.len()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn templates_are_literal_and_filled_once() {
+        let values = [("{A}", "{B}"), ("{B}", "$1é"), ("{A}{A}", "long"), ("", "never")];
+        let values = values.map(|(key, value)| (key.into(), value.into())).into();
+        assert_eq!(fill("é{A} {B} {A}{A} {C}", &values, 99).unwrap(), "é{B} $1é long {C}");
+        assert_eq!(fill("{B}{B}", &values, 7), None);
+    }
+}

@@ -1,0 +1,355 @@
+//! The real device among a made-up hub, links and children, on a virtual clock.
+//!
+//! A seed decides what the hub orders, what fails, and how late each outcome comes. Then all is calm,
+//! and the device must come to run exactly what the hub wants.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant, SystemTime},
+};
+
+use fastrand::Rng;
+use upkeep_core::Environment;
+use upkeep_mcp::relay::Loss;
+
+use super::{ChildId, Device, Effect, Input, LinkId, Now, Recipe, Spawned};
+use crate::{
+    device::{
+        settings::{Login, Tunnel},
+        status::State,
+    },
+    wire::{
+        frame::{Entry, Frame, Hello, Update, VERSION, code},
+        socket::Closure,
+    },
+};
+
+const SERVERS: [&str; 3] = ["a", "b", "c"];
+const SECRET: &str = "s3cret";
+const SECOND: Duration = Duration::from_secs(1);
+
+struct World {
+    seed: u64,
+    random: Rng,
+    device: Device,
+    now: Now,
+    /// Inputs on their way, by when they arrive.
+    pending: BTreeMap<(Instant, u64), Input>,
+    count: u64,
+    is_calm: bool,
+    is_trusted: bool,
+    /// Whether the hub answers at all.
+    is_there: bool,
+    link: Option<LinkId>,
+    dials: Vec<Instant>,
+    wanted: BTreeMap<String, Entry>,
+    /// From the order to spawn until the device has been told of the end.
+    children: BTreeMap<ChildId, Recipe>,
+    deaf: BTreeSet<ChildId>,
+    /// The servers that run, going by this link's frames alone. `None` before its hello.
+    believed: Option<BTreeSet<String>>,
+    offline_reports: u32,
+}
+
+impl World {
+    fn new(seed: u64, is_trusted: bool) -> Self {
+        let login = Login {
+            url: "ws://localhost".into(),
+            token: "t0ken".into(),
+            device: "device".into(),
+            ca_file: None,
+            offers: [("a".parse().unwrap(), "run".parse().unwrap())].into(),
+            trust: is_trusted.then(Environment::default),
+        };
+        let now = Now { steady: Instant::now(), wall: SystemTime::UNIX_EPOCH };
+        let stored = Tunnel { login, values: BTreeMap::new() };
+        let (pending, link, dials, wanted, children, deaf, believed) = Default::default();
+        Self {
+            seed,
+            random: Rng::with_seed(seed),
+            device: Device::new(stored, Hello::default(), seed, now),
+            now,
+            pending,
+            count: 0,
+            is_calm: true,
+            is_trusted,
+            is_there: true,
+            link,
+            dials,
+            wanted,
+            children,
+            deaf,
+            believed,
+            offline_reports: 0,
+        }
+    }
+
+    fn connected() -> Self {
+        let mut world = Self::new(0, true);
+        world.want("a", true);
+        world.pass(10 * SECOND);
+        assert_eq!((world.state(), world.children.len()), (State::Connected, 1));
+        world
+    }
+
+    fn state(&self) -> State {
+        self.device.status().state
+    }
+
+    fn later(&mut self, most_ms: u64, input: Input) {
+        self.count += 1;
+        let time = self.now.steady + Duration::from_millis(self.random.u64(..=most_ms));
+        self.pending.insert((time, self.count), input);
+    }
+
+    fn fails(&mut self) -> bool {
+        !self.is_calm && self.random.u8(..6) == 0
+    }
+
+    fn pass(&mut self, time: Duration) {
+        let end = self.now.steady + time;
+        loop {
+            let arrival = self.pending.keys().next().map(|(time, _)| *time);
+            let next = arrival.into_iter().chain(self.device.deadline()).min();
+            let time = next.map_or(end, |next| next.clamp(self.now.steady, end));
+            self.now = Now { steady: time, wall: self.now.wall + (time - self.now.steady) };
+            if next.is_none_or(|next| next > end) {
+                return;
+            }
+            let input = self.pending.first_entry().filter(|_| arrival == next);
+            let input = input.map_or(Input::Tick, |it| it.remove());
+            self.give(input);
+        }
+    }
+
+    fn give(&mut self, input: Input) {
+        if let Input::Ended(id, _) | Input::Spawned(id, Err(_)) = &input {
+            self.children.remove(id);
+        }
+        for effect in self.device.handle(self.now, input) {
+            self.carry_out(effect);
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        let seed = self.seed;
+        match effect {
+            Effect::Dial(id) => {
+                assert!(self.link.replace(id).is_none(), "{seed}: two links");
+                self.dials.push(self.now.steady);
+                let is_refused = self.fails() || !self.is_there;
+                let closed = Input::Closed(id, Closure::Refused(503));
+                self.later(0, if is_refused { closed } else { Input::Opened(id) });
+            }
+            Effect::HangUp => (self.link, self.believed) = (None, None),
+            Effect::Send(frame) => self.receive(frame),
+            Effect::Spawn(id, recipe) => {
+                assert!(self.children.keys().all(|it| it.server != id.server), "{seed}: twins");
+                assert!(self.is_trusted || matches!(recipe, Recipe::Offered(..)), "{seed}");
+                self.children.insert(id.clone(), recipe);
+                let mut spawned = Spawned { pid: 1, secrets: Default::default() };
+                spawned.secrets.add([&SECRET.into()]);
+                let outcome = if self.fails() { Err("no such file".into()) } else { Ok(spawned) };
+                self.later(500, Input::Spawned(id, outcome));
+            }
+            Effect::Write(id, _) if !self.deaf.contains(&id) => self.later(5, Input::Written(id)),
+            Effect::Kill(id) => self.end(id),
+            Effect::Store => assert!(self.is_trusted, "{seed}: a stranger's values were stored"),
+            Effect::Write(..) | Effect::Log(_) | Effect::Revoked(_) => {}
+        }
+    }
+
+    fn end(&mut self, id: ChildId) {
+        self.later(
+            500,
+            Input::Ended(id, Loss { stderr: vec![SECRET.into()], ..Loss::new("gone") }),
+        );
+    }
+
+    /// This is where the order of reports is checked.
+    fn receive(&mut self, frame: Frame) {
+        let seed = self.seed;
+        assert!(!frame.text().contains(SECRET), "{seed}: {}", frame.text());
+        match (frame, &mut self.believed) {
+            (Frame::ClientHello(hello), None) => {
+                self.believed = Some(hello.currently_running.into_iter().collect());
+                let servers = self.wanted.values().cloned().collect();
+                self.say(Frame::ServerHello { protocol_version: VERSION, servers });
+            }
+            (Frame::ServerSpawnResult { server_id, ok, .. }, Some(running)) => {
+                assert!(!running.contains(&server_id), "{seed}: a start before the last end");
+                running.extend(ok.then_some(server_id));
+            }
+            (Frame::TunnelError { server_id: Some(id), code, .. }, Some(running)) => {
+                let is_offline = code == code::OFFLINE;
+                assert!(!is_offline || running.remove(&id), "{seed}: an end was late or doubled");
+                self.offline_reports += u32::from(is_offline);
+            }
+            (Frame::Ping, Some(_)) => self.say(Frame::Pong),
+            (frame, _) => panic!("{seed}: out of turn: {}", frame.text()),
+        }
+    }
+
+    fn say(&mut self, frame: Frame) {
+        if let Some(id) = self.link.filter(|_| self.is_there && self.believed.is_some()) {
+            self.later(0, Input::Heard(id, Some(frame)));
+        }
+    }
+
+    fn close(&mut self, closure: Closure) {
+        self.link.into_iter().for_each(|id| self.give(Input::Closed(id, closure.clone())));
+    }
+
+    fn want(&mut self, id: &str, enabled: bool) {
+        let entry = Entry {
+            server_id: id.into(),
+            name: id.into(),
+            command: format!("program-{}", self.random.u8(..3)),
+            args: Vec::new(),
+            env: BTreeMap::new(),
+            working_dir: None,
+            enabled,
+        };
+        self.wanted.insert(id.into(), entry.clone());
+        self.say(Frame::DesiredStateUpdate(Update { updated: vec![entry], ..Update::default() }));
+    }
+
+    fn flood(&mut self, id: &str, count: usize) {
+        (0..count)
+            .for_each(|_| self.say(Frame::Mcp { server_id: id.into(), message: "{}".into() }));
+    }
+
+    fn disturb(&mut self) {
+        let id = SERVERS[self.random.usize(..SERVERS.len())];
+        let child = self.children.keys().find(|it| it.server == id).cloned();
+        let is_born = |child: &ChildId| {
+            !self.pending.values().any(|it| matches!(it, Input::Spawned(id, _) if id == child))
+        };
+        let (child, server_id) = (child.filter(is_born), id.to_owned());
+        let env = [("NAME".into(), format!("{SECRET}{}", self.random.u8(..3)))].into();
+        match self.random.u8(..20) {
+            0..5 => self.want(id, true),
+            5 => self.want(id, false),
+            6 => {
+                self.wanted.remove(id);
+                let removed = vec![server_id];
+                self.say(Frame::DesiredStateUpdate(Update { removed, ..Update::default() }));
+            }
+            7..10 => self.say(Frame::ServerEnvUpdate { server_id, env }),
+            10 => self.say(Frame::ServerSpecUpdate {
+                server_id,
+                env: BTreeMap::new(),
+                templated_args: env,
+            }),
+            11..13 => child.into_iter().for_each(|child| self.end(child)),
+            13 => {
+                self.deaf.extend(child);
+                self.flood(id, 70);
+            }
+            14 => self.close(Closure::Other("cut".into())),
+            15 => self.now.wall += 60 * SECOND,
+            16 => self.pass(30 * SECOND),
+            _ => self.flood(id, 3),
+        }
+    }
+}
+
+#[test]
+fn reports_keep_their_order_and_the_device_converges_whatever_happens() {
+    let mut respawns = 0;
+    for seed in 0..200 {
+        let mut world = World::new(seed, seed % 4 != 0);
+        world.is_calm = false;
+        for _ in 0..100 {
+            world.disturb();
+            let pause = Duration::from_millis(world.random.u64(..600));
+            world.pass(pause);
+        }
+        world.is_calm = true;
+        world.pass(60 * SECOND);
+        // Nothing restarts a child that has ended but a word from the hub.
+        world.close(Closure::Other("cut".into()));
+        world.pass(10 * SECOND);
+
+        let may_run = |it: &&Entry| it.enabled && (world.is_trusted || it.server_id == "a");
+        let wanted: BTreeSet<_> =
+            world.wanted.values().filter(may_run).map(|it| it.server_id.clone()).collect();
+        let running: BTreeSet<_> = world.children.keys().map(|it| it.server.clone()).collect();
+        assert_eq!((&running, world.believed.as_ref()), (&wanted, Some(&wanted)), "{seed}");
+        for (id, recipe) in &world.children {
+            if let Recipe::Named(command) = recipe {
+                assert_eq!(command.argv[0], world.wanted[&id.server].command, "{seed}");
+            }
+        }
+        world.give(Input::Leave);
+        world.pass(2 * SECOND);
+        assert!(world.device.has_left() && world.children.is_empty(), "{seed}");
+        assert_eq!(world.device.deadline(), None, "{seed}");
+        respawns += world.offline_reports;
+    }
+    assert!(respawns > 2000, "{respawns}");
+}
+
+#[test]
+fn a_silent_hub_is_left_after_25s_and_tried_ever_less_often() {
+    let mut world = World::connected();
+    world.pass(600 * SECOND);
+    assert_eq!(world.dials.len(), 1);
+    world.say(Frame::Pong);
+    world.is_there = false;
+    world.pass(24 * SECOND);
+    assert_eq!(world.state(), State::Connected);
+    world.pass(SECOND);
+    assert_eq!(world.state(), State::Reconnecting);
+
+    let left = world.now.steady;
+    world.pass(300 * SECOND);
+    world.dials[0] = left;
+    let waits: Vec<f64> = world.dials.windows(2).map(|it| (it[1] - it[0]).as_secs_f64()).collect();
+    for (wait, least) in waits.iter().zip([1.0, 2.0, 4.0, 8.0, 16.0, 24.0, 24.0, 24.0]) {
+        assert!((least..=least * 1.25).contains(wait), "{waits:?}");
+    }
+    assert!(waits[6] != waits[7] && world.children.len() == 1);
+}
+
+#[test]
+fn a_resume_from_suspend_dials_again_at_once() {
+    let mut world = World::connected();
+    world.now.wall += 3600 * SECOND;
+    world.pass(5 * SECOND);
+    assert_eq!((world.dials.len(), world.state()), (2, State::Connected));
+}
+
+#[test]
+fn only_a_revocation_or_another_version_stops_the_retries() {
+    let policy = |reason: &str| Closure::Policy(reason.into());
+    for (closure, state, children) in [
+        (Closure::Refused(401), State::NeedsReauth, 0),
+        (Closure::Refused(403), State::NeedsReauth, 0),
+        (policy("client credential revoked"), State::NeedsReauth, 0),
+        (policy("client installation revoked"), State::NeedsReauth, 0),
+        (policy("unsupported protocol_version 2"), State::NeedsUpgrade, 1),
+        (policy("something else"), State::Connected, 1),
+        (Closure::Refused(502), State::Connected, 1),
+    ] {
+        let mut world = World::connected();
+        world.close(closure.clone());
+        world.pass(600 * SECOND);
+        assert_eq!((world.state(), world.children.len()), (state, children), "{closure:?}");
+        assert_eq!(world.dials.len() > 1, state == State::Connected, "{closure:?}");
+    }
+}
+
+#[test]
+fn a_burst_is_no_reason_for_a_respawn_and_a_full_queue_that_stays_so_is() {
+    let mut world = World::connected();
+    world.flood("a", 1000);
+    world.pass(10 * SECOND);
+    world.deaf.extend(world.children.keys().cloned());
+    world.flood("a", 64);
+    world.pass(10 * SECOND);
+    assert_eq!(world.offline_reports, 0);
+    world.flood("a", 1);
+    world.pass(2 * SECOND);
+    assert_eq!((world.offline_reports, world.children.len()), (1, 1));
+}

@@ -1,0 +1,153 @@
+//! `upkeep hub`: the other end of the tunnel.
+//!
+//! `roster` is who may do what, by `config` and `tokens`. `front` takes connections, and routes their
+//! requests. A device's WebSocket goes to `device`, and a client's MCP to the relay that `serve` uses,
+//! for which each `server` is a source of children. `orders` is how commands reach a running hub.
+
+/// As `eprintln!`, which would end a hub whose terminal or pipe has gone.
+macro_rules! log {
+    ($($line:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($line)*);
+    }};
+}
+
+mod config;
+mod device;
+mod front;
+mod orders;
+mod roster;
+mod server;
+mod state_dir;
+mod tls;
+mod tokens;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use upkeep_os::daemon;
+
+use self::{config::Config, orders::Order, roster::Roster, state_dir::HubDir};
+
+pub use self::{
+    orders::{DeviceStatus, Status},
+    tokens::Holder,
+};
+
+/// Why a command did not succeed, as a message for the user.
+#[derive(Debug)]
+pub enum Error {
+    /// Nothing was changed.
+    Refused(String),
+    /// It was tried.
+    Failed(String),
+}
+
+impl Error {
+    fn failed(cause: impl fmt::Display) -> Self {
+        Self::Failed(cause.to_string())
+    }
+}
+
+/// The hub of one config, which may or may not be running.
+#[derive(Debug, Clone)]
+pub struct Hub {
+    file: PathBuf,
+    dir: HubDir,
+}
+
+impl Hub {
+    /// That of this config.
+    pub fn at(file: &Path) -> Self {
+        Self { file: file.into(), dir: HubDir::beside(file) }
+    }
+
+    /// Is the hub, until INT or TERM. `ready` is given its URL once it listens.
+    pub fn run(&self, ready: impl FnOnce(&str)) -> Result<(), Error> {
+        let config = Config::read(&self.file).map_err(Error::Refused)?;
+        let _lock = self.dir.occupy().map_err(Error::failed)?.ok_or_else(|| {
+            Error::Failed(format!("a hub is running with {} already", self.file.display()))
+        })?;
+        daemon::raise_descriptor_limit();
+        upkeep_mcp::runtime::run(self.serve(config, ready)).map_err(Error::failed)?
+    }
+
+    async fn serve(&self, config: Config, ready: impl FnOnce(&str)) -> Result<(), Error> {
+        let [hang_up, interrupt, terminate] =
+            [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::terminate()]
+                .map(|kind| signal(kind).map_err(Error::failed));
+        let (mut hang_up, mut interrupt, mut terminate) = (hang_up?, interrupt?, terminate?);
+        let failed = |cause| Error::Failed(format!("cannot listen on {}: {cause}", config.listen));
+        let socket = TcpListener::bind(config.listen).await.map_err(failed)?;
+        let scheme = if config.tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{}", socket.local_addr().map_err(failed)?);
+
+        // Before the tokens are read, so that a command which changes them meanwhile finds it.
+        let orders = orders::listen(&self.dir)?;
+        let roster = Rc::new(Roster::new(self.clone(), url.clone(), config)?);
+        let reload = async {
+            while hang_up.recv().await.is_some() {
+                // It has logged the outcome.
+                let _ = roster.reload();
+            }
+        };
+        ready(&url);
+        upkeep_os::sd_notify::Notifier::from_env().ready();
+        tokio::select! {
+            () = front::accept(socket, &roster) => {}
+            () = orders::accept(orders, &roster) => {}
+            () = reload => {}
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        roster.close().await;
+        Ok(())
+    }
+
+    /// Makes a token for a holder that is in the config, in place of any that it had. A running hub
+    /// has reloaded when this returns, or else the second part says why not.
+    pub fn issue(&self, holder: &Holder) -> Result<(String, Option<String>), Error> {
+        let config = Config::parse(&self.file).map_err(Error::Refused)?;
+        if !config.has(holder) {
+            let file = self.file.display();
+            return Err(Error::Refused(format!(
+                "{file} has no {holder}\nhelp: add that table first"
+            )));
+        }
+        let (token, hash) = tokens::new().map_err(Error::failed)?;
+        let replace = |it: &mut _| holder.among(it).insert(holder.name().into(), hash);
+        self.dir.edit_tokens(replace).map_err(Error::failed)?;
+        let trouble = orders::give(&self.dir, Order::Reload).err();
+        Ok((token, trouble.map(|(Error::Refused(why) | Error::Failed(why))| why)))
+    }
+
+    /// Ends a holder's token. A running hub has hung up on it when this returns.
+    pub fn revoke(&self, holder: &Holder) -> Result<(), Error> {
+        if !holder.among(&mut self.dir.tokens().map_err(Error::failed)?).contains_key(holder.name())
+        {
+            return Err(Error::Refused(format!(
+                "{holder} of {} has no token",
+                self.file.display()
+            )));
+        }
+        self.dir.edit_tokens(|it| holder.among(it).remove(holder.name())).map_err(Error::failed)?;
+        orders::give(&self.dir, Order::ReadTokens).map(drop)
+    }
+
+    /// Has a running hub read its files again. `None` if none runs.
+    pub fn reload(&self) -> Result<Option<Status>, Error> {
+        orders::give(&self.dir, Order::Reload)
+    }
+
+    /// What a running hub sees. `None` if none runs.
+    pub fn status(&self) -> Result<Option<Status>, Error> {
+        orders::give(&self.dir, Order::Status)
+    }
+}

@@ -1,0 +1,72 @@
+//! The folder beside a hub's config: the hashes of its tokens, its socket and its locks.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use upkeep_os::lock::Lock;
+use upkeep_store::{Doing, FileError, files, json};
+
+const VERSION: u32 = 1;
+
+/// The SHA-256 of each holder's token, in hexadecimal, by the holder's name.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Tokens {
+    /// Those of devices.
+    pub devices: BTreeMap<String, String>,
+    /// Those of clients.
+    pub clients: BTreeMap<String, String>,
+}
+
+/// The folder.
+#[derive(Debug, Clone)]
+pub struct HubDir(PathBuf);
+
+impl HubDir {
+    /// That of this config: `hub.state` for `hub.toml`. Any other ending is kept, or else
+    /// `hub.test` and `hub.live` would take each other's tokens.
+    pub fn beside(config: &Path) -> Self {
+        Self(match config.extension() {
+            Some(ending) if ending == "toml" => config.with_extension("state"),
+            _ => config.with_added_extension("state"),
+        })
+    }
+
+    /// Where a running hub takes orders.
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("hub.sock")
+    }
+
+    /// Takes the lock that a running hub holds. `None` if another has it.
+    pub fn occupy(&self) -> Result<Option<Lock>, FileError> {
+        let path = self.0.join("hub.lock");
+        self.create()?;
+        Lock::try_acquire(&path).doing("lock", &path)
+    }
+
+    /// The tokens that are valid.
+    pub fn tokens(&self) -> Result<Tokens, FileError> {
+        Ok(json::optional(json::read(&self.tokens_file(), VERSION))?.unwrap_or_default())
+    }
+
+    /// Changes them. Commands that do so at the same time take turns.
+    pub fn edit_tokens<T>(&self, edit: impl FnOnce(&mut Tokens) -> T) -> Result<T, FileError> {
+        let path = self.0.join("tokens.lock");
+        self.create()?;
+        let _turn = Lock::acquire(&path).doing("lock", &path)?;
+        let mut tokens = self.tokens()?;
+        let outcome = edit(&mut tokens);
+        json::write_as(&self.tokens_file(), VERSION, &tokens)?;
+        Ok(outcome)
+    }
+
+    fn tokens_file(&self) -> PathBuf {
+        self.0.join("tokens.json")
+    }
+
+    fn create(&self) -> Result<(), FileError> {
+        files::create_dir_synced(&self.0).doing("create", &self.0)
+    }
+}

@@ -1,0 +1,54 @@
+//! Tokens, and who holds them.
+
+use std::{collections::BTreeMap, fmt, io};
+
+use sha2::{Digest, Sha256};
+use upkeep_client::NodeName;
+use upkeep_os::random;
+
+use super::state_dir::Tokens;
+
+/// Whom a token is for.
+#[derive(Debug, Clone)]
+pub enum Holder {
+    /// A `[device.NAME]`.
+    Device(NodeName),
+    /// A `[client.NAME]`.
+    Client(NodeName),
+}
+
+impl Holder {
+    pub(super) fn name(&self) -> &str {
+        let (Self::Device(name) | Self::Client(name)) = self;
+        name.as_str()
+    }
+
+    /// The hashes of its kind.
+    pub(super) fn among<'a>(&self, tokens: &'a mut Tokens) -> &'a mut BTreeMap<String, String> {
+        match self {
+            Self::Device(_) => &mut tokens.devices,
+            Self::Client(_) => &mut tokens.clients,
+        }
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Device(name) => write!(f, "[device.{name}]"),
+            Self::Client(name) => write!(f, "[client.{name}]"),
+        }
+    }
+}
+
+/// A token of 256 random bits, and its hash.
+pub fn new() -> io::Result<(String, String)> {
+    let token = format!("upk_{}", random::secret()?);
+    Ok((token.clone(), hash(&token)))
+}
+
+/// A token cannot be guessed, so a quick hash will do. Nor does the time that it takes to look one
+/// up tell anything about a token.
+pub fn hash(token: &str) -> String {
+    Sha256::digest(token).iter().map(|byte| format!("{byte:02x}")).collect()
+}

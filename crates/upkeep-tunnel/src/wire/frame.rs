@@ -1,0 +1,276 @@
+//! What a device and a hub say: version 2 of the stdio tunnel protocol.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+use upkeep_core::json_size;
+use upkeep_mcp::protocol::{MAX_MESSAGE, json};
+
+pub const VERSION: u32 = 2;
+pub const PATH: &str = "/api/v1/stdio-tunnel/ws";
+pub const DEVICE_HEADER: &str = "x-edison-device-id";
+
+/// How often each end pings.
+pub const HEARTBEAT: Duration = Duration::from_secs(15);
+
+/// How long a link may go without any frame.
+pub const SILENCE: Duration = Duration::from_secs(25);
+
+/// The longest frame: a message, and room for its wrapping.
+pub const MAX_FRAME: usize = MAX_MESSAGE + (64 << 10);
+
+/// The longest frame of any other type. Those are parsed in full, which costs more than their size.
+pub const MAX_CONTROL: usize = 8 << 20;
+
+/// The most servers of one device.
+pub const MAX_SERVERS: usize = 256;
+
+/// The longest id of a server, in bytes.
+const MAX_ID: usize = 256;
+
+/// The codes of `tunnel_error`.
+pub mod code {
+    pub const SPAWN_FAILED: &str = "spawn_failed";
+    pub const OFFLINE: &str = "server_offline";
+    pub const UNRESPONSIVE: &str = "server_unresponsive";
+}
+
+/// The reasons, given with close code 1008, after which a device does not try again.
+pub mod reason {
+    pub const CREDENTIAL_REVOKED: &str = "client credential revoked";
+    pub const INSTALLATION_REVOKED: &str = "client installation revoked";
+    /// Any reason that mentions this.
+    pub const VERSION: &str = "protocol_version";
+}
+
+/// It has no `Debug`, since most types can hold a secret.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Frame {
+    ClientHello(Hello),
+    ServerHello {
+        protocol_version: u32,
+        #[serde(default)]
+        servers: Vec<Entry>,
+    },
+    DesiredStateUpdate(Update),
+    ServerEnvUpdate {
+        server_id: String,
+        #[serde(default)]
+        env: BTreeMap<String, String>,
+    },
+    ServerSpecUpdate {
+        server_id: String,
+        #[serde(default)]
+        env: BTreeMap<String, String>,
+        #[serde(default)]
+        templated_args: BTreeMap<String, String>,
+    },
+    ServerSpawnResult {
+        server_id: String,
+        ok: bool,
+        error: Option<String>,
+    },
+    /// `mcp_frame`. Its message is JSON text, which never goes through a parser that could respell it.
+    #[serde(skip)]
+    Mcp {
+        server_id: String,
+        message: String,
+    },
+    TunnelError {
+        server_id: Option<String>,
+        related_jsonrpc_id: Option<Value>,
+        #[serde(default)]
+        code: String,
+        #[serde(default)]
+        message: String,
+    },
+    Ping,
+    Pong,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hello {
+    pub protocol_version: u32,
+    pub device_id: String,
+    pub hostname: String,
+    pub label: String,
+    pub os: String,
+    pub client_version: String,
+    pub currently_running: Vec<String>,
+    /// upkeep's own addition: how each of those was greeted, so that it need not be greeted twice.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub upkeep_handshakes: BTreeMap<String, Handshake>,
+}
+
+/// The first request that a child accepted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handshake {
+    pub method: String,
+    /// The child's response, as it wrote it.
+    pub answer: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Update {
+    pub added: Vec<Entry>,
+    pub updated: Vec<Entry>,
+    pub removed: Vec<String>,
+}
+
+/// A server that a hub wants.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub server_id: String,
+    #[serde(default)]
+    pub name: String,
+    /// Empty if the device is to run the server as it defines it.
+    #[serde(default)]
+    pub command: String,
+    #[serde(default)]
+    pub args: Vec<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    pub working_dir: Option<String>,
+    #[serde(default = "yes")]
+    pub enabled: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// Why a frame is dropped. It quotes nothing of the frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flaw {
+    NotAnObject,
+    TooLong,
+    Unknown,
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotAnObject => f.write_str("it is not a JSON object in a text message"),
+            Self::TooLong => f.write_str("it is over the limit for its type, or an id in it is"),
+            Self::Unknown => f.write_str("its type is unknown, or its members do not fit that"),
+        }
+    }
+}
+
+impl Frame {
+    pub fn parse(text: &str) -> Result<Self, Flaw> {
+        #[derive(Deserialize)]
+        struct Head<'a> {
+            r#type: Option<String>,
+            server_id: Option<String>,
+            #[serde(borrow)]
+            frame: Option<&'a RawValue>,
+        }
+        if !text.trim_start().starts_with('{') {
+            return Err(Flaw::NotAnObject);
+        }
+        let flaw =
+            |it: serde_json::Error| if it.is_data() { Flaw::Unknown } else { Flaw::NotAnObject };
+        let head: Head<'_> = serde_json::from_str(text).map_err(flaw)?;
+        let frame = match (head.r#type.as_deref(), head.server_id, head.frame) {
+            (_, Some(id), _) if id.len() > MAX_ID => return Err(Flaw::TooLong),
+            (Some("mcp_frame"), Some(server_id), Some(message)) => {
+                Self::Mcp { server_id, message: message.get().into() }
+            }
+            _ if text.len() > MAX_CONTROL || !json_size::fits(text.as_bytes()) => {
+                return Err(Flaw::TooLong);
+            }
+            _ => {
+                let mut value = serde_json::from_str(text).map_err(flaw)?;
+                drop_nulls(&mut value);
+                serde_json::from_value(value).map_err(flaw)?
+            }
+        };
+        if frame.entries().any(|it| it.server_id.len() > MAX_ID) {
+            return Err(Flaw::TooLong);
+        }
+        Ok(frame)
+    }
+
+    pub fn text(&self) -> String {
+        match self {
+            Self::Mcp { server_id, message } => {
+                let id = json::quote(server_id);
+                [r#"{"type":"mcp_frame","server_id":"#, &id, r#","frame":"#, message, "}"].concat()
+            }
+            other => serde_json::to_string(other).unwrap_or_default(),
+        }
+    }
+
+    /// A `tunnel_error` about one server.
+    pub fn error(server_id: &str, code: &str, message: &str) -> Self {
+        let (server_id, code, message) = (Some(server_id.into()), code.into(), message.into());
+        Self::TunnelError { server_id, related_jsonrpc_id: None, code, message }
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        let lists: [&[Entry]; 2] = match self {
+            Self::ServerHello { servers, .. } => [servers, &[]],
+            Self::DesiredStateUpdate(update) => [&update.added, &update.updated],
+            _ => [&[], &[]],
+        };
+        lists.into_iter().flatten()
+    }
+}
+
+/// Null equals absent. The parser has limited the depth.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            members.retain(|_, it| !it.is_null());
+            members.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// The other end's words, made fit for a log or a terminal: one line, of bounded length.
+pub fn tame(text: &str) -> String {
+    text.chars().take(256).map(|it| if it.is_control() { ' ' } else { it }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_passes_byte_for_byte() {
+        let text =
+            r#"{"type":"mcp_frame","server_id":"a","frame":{"z": 9007199254740993, "a":null}}"#;
+        assert_eq!(Frame::parse(text).unwrap().text(), text);
+    }
+
+    #[test]
+    fn null_is_absent_and_unknown_members_are_ignored() {
+        let text = r#"{"type":"server_hello","protocol_version":2,"later":1,"servers":
+            [{"server_id":"a","args":null,"env":{"A":null},"enabled":null,"later":[]}]}"#;
+        let frame = Frame::parse(text).unwrap();
+        let entry = frame.entries().next().unwrap();
+        assert!(entry.enabled && entry.args.is_empty() && entry.env.is_empty());
+    }
+
+    #[test]
+    fn what_is_not_a_frame_is_told_apart() {
+        let long = format!(r#"{{"type":"server_env_update","server_id":"{}"}}"#, "x".repeat(257));
+        for (text, flaw) in [
+            ("{", Flaw::NotAnObject),
+            (r#"["ping"]"#, Flaw::NotAnObject),
+            (r#"{"type":"later"}"#, Flaw::Unknown),
+            (r#"{"type":"mcp_frame","server_id":"a"}"#, Flaw::Unknown),
+            (r#"{"type":"server_env_update","server_id":"a","env":7}"#, Flaw::Unknown),
+            (&long, Flaw::TooLong),
+        ] {
+            assert_eq!(Frame::parse(text).err(), Some(flaw), "{text}");
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::{fs, io, path::Path};
 use upkeep_core::Fact;
 use upkeep_model::{Effect, Run};
 use upkeep_os::process;
-use upkeep_store::{Home, RunDir, daemon_state::recovery, gateway, journal, origin, tunnel};
+use upkeep_store::{Home, RunDir, daemon_state::recovery, files, gateway, journal, origin};
 
 use crate::clock::Clock;
 
@@ -40,7 +40,7 @@ fn leave_network_to_original(home: &Home) -> io::Result<()> {
     if let Some(settings) = gateway::read(home).ok().flatten().filter(|it| it.is_on) {
         gateway::write(home, &gateway::Settings { is_on: false, ..settings })?;
     }
-    Ok(tunnel::remove(home)?)
+    Ok(files::remove_synced(&home.tunnel())?)
 }
 
 fn record_copy(dir: &RunDir, original: &Path) -> io::Result<()> {

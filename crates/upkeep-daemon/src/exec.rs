@@ -34,7 +34,7 @@ pub fn exec(layers: Layers, argv: Vec<OsString>) -> ExecError {
     launch.env.extend(std::env::var_os("TERM").map(|term| ("TERM".into(), term)));
     let error = launch.replace_current_process();
     let message = context.explain_program(&error, &program, &program.to_string_lossy());
-    match (error.step, error.kind()) {
+    match (&error.step, error.kind()) {
         (Step::Exec, ErrorKind::NotFound) => ExecError::NotFound(message),
         _ => ExecError::NotRunnable(message),
     }

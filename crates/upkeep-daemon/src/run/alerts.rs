@@ -16,7 +16,7 @@ use upkeep_store::{FileError, RunDir, alerts, private::Private};
 
 use super::{Driver, journal_writer::Waiter};
 use crate::{
-    alert::{Report, Round},
+    alert::{self, Report, Round},
     blocking,
     message::{News, Task},
 };

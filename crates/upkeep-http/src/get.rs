@@ -10,9 +10,9 @@ use ureq::{
     },
 };
 
-use crate::{Error, Lookup, Url, config};
+use crate::{EnvLookup, Error, Url, config};
 
-const MOST_REDIRECTS: usize = 20;
+const MAX_REDIRECTS: usize = 20;
 
 /// Requests `url`. The timeout applies separately to the DNS lookup, the connection, and each read
 /// and write, including reads of the returned body.
@@ -21,14 +21,14 @@ const MOST_REDIRECTS: usize = 20;
 pub fn get(
     url: &Url,
     headers: &HeaderMap,
-    stall: Duration,
-    variable: Lookup<'_>,
+    timeout: Duration,
+    env_var: EnvLookup<'_>,
 ) -> Result<Response<Body>, Error> {
-    let (mut url, stall) = (url.clone(), Some(stall));
-    for _ in 0..=MOST_REDIRECTS {
-        let config = config(&url.uri, variable)?.max_redirects(0);
-        let config = config.timeout_resolve(stall).timeout_connect(stall);
-        let agent = config.timeout_per_write(stall).timeout_per_read(stall).build().new_agent();
+    let (mut url, timeout) = (url.clone(), Some(timeout));
+    for _ in 0..=MAX_REDIRECTS {
+        let config = config(&url.uri, env_var)?.max_redirects(0);
+        let config = config.timeout_resolve(timeout).timeout_connect(timeout);
+        let agent = config.timeout_per_write(timeout).timeout_per_read(timeout).build().new_agent();
         let mut request = agent.get(&url.uri);
         for (name, value) in headers {
             request = request.header(name, value);
@@ -36,10 +36,10 @@ pub fn get(
         if let Some(authorization) = &url.authorization {
             request = request.header(AUTHORIZATION, authorization);
         }
-        let answer = request.call()?;
-        let Some(location) = answer.headers().get(LOCATION) else { return Ok(answer) };
-        if !answer.status().is_redirection() {
-            return Ok(answer);
+        let response = request.call()?;
+        let Some(location) = response.headers().get(LOCATION) else { return Ok(response) };
+        if !response.status().is_redirection() {
+            return Ok(response);
         }
         let next = url.follow(&String::from_utf8_lossy(location.as_bytes()));
         let next = next.ok_or(Error::Redirect("is not to an http or https URL"))?;

@@ -51,12 +51,12 @@ pub enum Error {
 }
 
 /// Looks up an environment variable. Alerts use their own environment, not this process's.
-pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub type EnvLookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// The client settings for requests to `url`, with the proxy and root certificates that the
 /// environment selects. An error status is returned as a normal response.
-pub fn config(url: &Uri, variable: Lookup<'_>) -> Result<ConfigBuilder<AgentScope>, Error> {
-    let (proxy, roots) = (proxy(url, variable)?, roots(variable));
+pub fn config(url: &Uri, env_var: EnvLookup<'_>) -> Result<ConfigBuilder<AgentScope>, Error> {
+    let (proxy, roots) = (proxy(url, env_var)?, roots(env_var));
     if roots.is_empty() && url.scheme_str() == Some("https") {
         return Err(Error::NoRoots);
     }
@@ -73,8 +73,8 @@ pub fn config(url: &Uri, variable: Lookup<'_>) -> Result<ConfigBuilder<AgentScop
 }
 
 /// One file that cannot be read does not spoil the others.
-fn roots(variable: Lookup<'_>) -> Vec<Certificate<'static>> {
-    let (file, dirs) = (variable("SSL_CERT_FILE"), variable("SSL_CERT_DIR"));
+fn roots(env_var: EnvLookup<'_>) -> Vec<Certificate<'static>> {
+    let (file, dirs) = (env_var("SSL_CERT_FILE"), env_var("SSL_CERT_DIR"));
     let load = rustls_native_certs::load_certs_from_paths;
     let found = if file.is_none() && dirs.is_none() {
         rustls_native_certs::load_native_certs().certs
@@ -88,11 +88,11 @@ fn roots(variable: Lookup<'_>) -> Vec<Certificate<'static>> {
 
 /// Picks the proxy by curl's rules. ureq alone would take the first variable that is set, whatever
 /// the URL's scheme.
-fn proxy(url: &Uri, variable: Lookup<'_>) -> Result<Option<Proxy>, Error> {
+fn proxy(url: &Uri, env_var: EnvLookup<'_>) -> Result<Option<Proxy>, Error> {
     let setting = |prefix: &str| {
         let name = format!("{prefix}_proxy");
         let names = [name.clone(), name.to_uppercase()].into_iter();
-        names.filter_map(|name| Some((variable(&name)?, name))).find(|(value, _)| !value.is_empty())
+        names.filter_map(|name| Some((env_var(&name)?, name))).find(|(value, _)| !value.is_empty())
     };
     if setting("no").is_some_and(|(list, _)| is_exempt(url.host().unwrap_or_default(), &list)) {
         return Ok(None);
@@ -121,12 +121,12 @@ impl From<ureq::Error> for Error {
             Ureq::Http(_) | Ureq::BadUri(_) => Self::Request,
             Ureq::ConnectProxyFailed(_) => Self::Proxy,
             Ureq::HostNotFound => Self::Host,
-            Ureq::Rustls(error) => Self::of_tls(&error),
+            Ureq::Rustls(error) => Self::from_tls(&error),
             Ureq::Tls(_) => Self::Tls,
             Ureq::Timeout(_) => Self::Connection(io::ErrorKind::TimedOut),
             Ureq::ConnectionFailed => Self::Connection(io::ErrorKind::ConnectionRefused),
             Ureq::Io(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                Some(tls) => Self::of_tls(tls),
+                Some(tls) => Self::from_tls(tls),
                 // The standard library gives a failed DNS lookup no error kind and no error code.
                 None if error.to_string().starts_with("failed to lookup") => Self::Host,
                 None => Self::Connection(error.kind()),
@@ -144,14 +144,14 @@ impl From<io::Error> for Error {
 }
 
 impl Error {
-    fn of_tls(error: &rustls::Error) -> Self {
-        use rustls::CertificateError as Why;
+    fn from_tls(error: &rustls::Error) -> Self {
+        use rustls::CertificateError as Cause;
         let rustls::Error::InvalidCertificate(why) = error else { return Self::Tls };
         Self::Certificate(match why {
-            Why::Expired | Why::ExpiredContext { .. } => "has expired",
-            Why::NotValidYet | Why::NotValidYetContext { .. } => "is not valid yet",
-            Why::NotValidForName | Why::NotValidForNameContext { .. } => "is for another name",
-            Why::UnknownIssuer => "is not signed by a root that this system trusts",
+            Cause::Expired | Cause::ExpiredContext { .. } => "has expired",
+            Cause::NotValidYet | Cause::NotValidYetContext { .. } => "is not valid yet",
+            Cause::NotValidForName | Cause::NotValidForNameContext { .. } => "is for another name",
+            Cause::UnknownIssuer => "is not signed by a root that this system trusts",
             _ => "is not valid",
         })
     }
@@ -162,13 +162,13 @@ mod tests {
     use super::*;
 
     fn proxy_port(url: &str, no_proxy: &str) -> Option<u16> {
-        let variable = |name: &str| match name {
+        let env_var = |name: &str| match name {
             "HTTPS_PROXY" => Some("http://127.0.0.1:1".into()),
             "all_proxy" => Some("127.0.0.1:2".into()),
             "no_proxy" => Some(no_proxy.into()),
             _ => None,
         };
-        proxy(&url.parse().unwrap(), &variable).unwrap().map(|proxy| proxy.port())
+        proxy(&url.parse().unwrap(), &env_var).unwrap().map(|proxy| proxy.port())
     }
 
     #[test]

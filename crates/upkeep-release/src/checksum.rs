@@ -4,36 +4,36 @@ use std::fs::File;
 
 use sha2::{Digest, Sha256};
 
-use crate::{Fault, Reason, failure::Because, source};
+use crate::{Fault, Reason, error::ReasonExt, source};
 
 pub struct Checksum {
     /// Accepted hashes, in lower-case hex. A list may name the same file in several folders.
     any_of: Vec<String>,
     /// Where the hashes came from, for error messages.
-    witness: String,
+    origin: String,
 }
 
 impl Checksum {
     pub fn given(text: &str) -> Result<Self, Fault> {
         let hash = hash(text.trim().trim_start_matches("sha256:"));
         let hash = hash.ok_or_else(|| Reason::Checksum.because("a SHA-256 is 64 hex digits"))?;
-        Ok(Self { any_of: vec![hash], witness: "--sha256".into() })
+        Ok(Self { any_of: vec![hash], origin: "--sha256".into() })
     }
 
     /// Finds the hash of the file `name` in the text of a `.sha256` file. If the list has a single
     /// entry, its file name is ignored, because downloads often get renamed.
     pub fn listed(list: &str, name: &str) -> Result<Self, Fault> {
-        let witness = format!("{name}.sha256");
+        let origin = format!("{name}.sha256");
         let mut lines: Vec<_> = list.lines().filter_map(line).collect();
         let lack = if lines.is_empty() { "as plain text" } else { "for that file" };
         if lines.len() > 1 {
             lines.retain(|(_, path)| path.rsplit(['/', '\\']).next() == Some(name));
         }
         if lines.is_empty() {
-            let detail = format!("{witness} holds no SHA-256 {lack}; mend it, or give --sha256");
+            let detail = format!("{origin} holds no SHA-256 {lack}; mend it, or give --sha256");
             return Err(Reason::Checksum.because(detail));
         }
-        Ok(Self { any_of: lines.into_iter().map(|(hash, _)| hash).collect(), witness })
+        Ok(Self { any_of: lines.into_iter().map(|(hash, _)| hash).collect(), origin })
     }
 
     pub fn verify(&self, file: &File, name: &str) -> Result<(), Fault> {
@@ -43,8 +43,8 @@ impl Checksum {
         if self.any_of.contains(&found) {
             return Ok(());
         }
-        let (witness, expected) = (&self.witness, &self.any_of[0]);
-        let detail = format!("the SHA-256 of {name} is {found}, but {witness} says {expected}");
+        let (origin, expected) = (&self.origin, &self.any_of[0]);
+        let detail = format!("the SHA-256 of {name} is {found}, but {origin} says {expected}");
         Err(Reason::Checksum.because(detail))
     }
 }

@@ -9,10 +9,10 @@ use std::{
 
 use upkeep_core::upgrade::Fetch;
 
-use crate::{Order, Progress};
+use crate::{Progress, StageRequest};
 
 /// How often a download says how far it is.
-const PACE: Duration = Duration::from_millis(200);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
     upkeep_os::daemon::set_name(c"upkeep-fetch");
@@ -22,23 +22,23 @@ pub fn main() -> ExitCode {
         let _ = writeln!(io::stderr(), "error: `{}` {message}", Fetch::ARG);
         return ExitCode::from(2);
     };
-    let mut next = Instant::now();
+    let mut next_report = Instant::now();
     let mut report = |progress: Progress| {
-        if !matches!(progress, Progress::Fetching { .. }) || next <= Instant::now() {
-            next = Instant::now() + PACE;
+        if !matches!(progress, Progress::Fetching { .. }) || next_report <= Instant::now() {
+            next_report = Instant::now() + PROGRESS_INTERVAL;
             print_json(&progress);
         }
     };
     let result = match source {
         Some(source) => {
-            let order = Order { source, sha256, public_key, programs, into, scratch };
-            crate::stage(&order, &mut report)
+            let request = StageRequest { source, sha256, public_key, programs, into, scratch };
+            crate::stage(&request, &mut report)
         }
         None => crate::check_programs(&into, &programs),
     };
     result.map_or_else(
-        |failure| {
-            print_json(&failure);
+        |error| {
+            print_json(&error);
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,

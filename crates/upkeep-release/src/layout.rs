@@ -9,37 +9,42 @@ use std::{
 
 use crate::{
     Fault, Reason,
-    failure::{Because, Trying, shown},
-    tree::{self, confine, permit, refuse},
-    unpack::Packing,
+    error::{IoContext, ReasonExt, quote_path},
+    tree::{self, entry_error, relative_name, set_mode},
+    unpack::SourceKind,
 };
 
 /// The number of symbolic links that Linux follows in one path.
-const MOST_HOPS: u32 = 40;
+const MAX_SYMLINK_HOPS: u32 = 40;
 
 /// Returns the release's root, with its permissions set and its links checked. A single top-level
 /// folder is stripped, unless fewer of `programs` are found without it.
-pub fn settle(tree: PathBuf, packing: Packing, programs: &[PathBuf]) -> Result<PathBuf, Fault> {
+pub fn find_root(
+    tree: PathBuf,
+    source_kind: SourceKind,
+    programs: &[PathBuf],
+) -> Result<PathBuf, Fault> {
     let found =
         |root: &Path| programs.iter().filter(|program| root.join(program).is_file()).count();
-    let root = match (only_folder(&tree)?, packing) {
+    let root = match (only_folder(&tree)?, source_kind) {
         // A folder that the user named is most likely the root, so it wins a tie.
-        (Some(inner), Packing::Folder) if found(&inner) <= found(&tree) => tree,
+        (Some(inner), SourceKind::Folder) if found(&inner) <= found(&tree) => tree,
         (Some(inner), _) if found(&inner) >= found(&tree) => inner,
         _ => tree,
     };
     // An archive made from a `mktemp -d` folder has mode 700, which would lock out a service that
     // runs as another user.
-    permit(&root, 0o755)?;
+    set_mode(&root, 0o755)?;
     tree::walk(&root, |path, kind| {
         if kind.is_symlink() {
             check_link(&root, path.strip_prefix(&root).unwrap_or(path))?;
         }
         Ok(true)
     })?;
-    if packing == Packing::WithoutModes {
-        let inside = programs.iter().filter_map(|program| Some(root.join(confine(program).ok()?)));
-        inside.filter(|path| path.is_file()).try_for_each(|program| permit(&program, 0o755))?;
+    if source_kind == SourceKind::WithoutModes {
+        let inside =
+            programs.iter().filter_map(|program| Some(root.join(relative_name(program).ok()?)));
+        inside.filter(|path| path.is_file()).try_for_each(|program| set_mode(&program, 0o755))?;
     }
     Ok(root)
 }
@@ -47,8 +52,8 @@ pub fn settle(tree: PathBuf, packing: Packing, programs: &[PathBuf]) -> Result<P
 /// The single top-level folder of `tree`, if there is nothing beside it but macOS metadata.
 fn only_folder(tree: &Path) -> Result<Option<PathBuf>, Fault> {
     let mut entries = Vec::new();
-    for entry in fs::read_dir(tree).trying("read", tree)? {
-        let entry = entry.trying("read", tree)?;
+    for entry in fs::read_dir(tree).context("read", tree)? {
+        let entry = entry.context("read", tree)?;
         let name = entry.file_name().to_string_lossy().into_owned();
         if !(name == "__MACOSX" || name == ".DS_Store" || name.starts_with("._")) {
             entries.push(entry);
@@ -64,27 +69,27 @@ fn only_folder(tree: &Path) -> Result<Option<PathBuf>, Fault> {
 /// Resolves `link` step by step as the kernel would, and fails if any step goes above `root`.
 fn check_link(root: &Path, link: &Path) -> Result<(), Fault> {
     let leads = |place: &str| {
-        let target = shown(&fs::read_link(root.join(link)).unwrap_or_default());
-        refuse(link, &format!("is a link to {target}, which leads {place}"))
+        let target = quote_path(&fs::read_link(root.join(link)).unwrap_or_default());
+        entry_error(link, &format!("is a link to {target}, which leads {place}"))
     };
-    let (mut at, mut hops) = (PathBuf::new(), 0);
-    let mut ahead: Vec<OsString> = link.iter().rev().map(Into::into).collect();
-    while let Some(part) = ahead.pop() {
+    let (mut resolved, mut hops) = (PathBuf::new(), 0);
+    let mut remaining: Vec<OsString> = link.iter().rev().map(Into::into).collect();
+    while let Some(part) = remaining.pop() {
         match Path::new(&part).components().next() {
             None | Some(Component::CurDir) => {}
-            Some(Component::ParentDir) if at.pop() => {}
-            Some(Component::Normal(name)) => match fs::read_link(root.join(&at).join(name)) {
-                Ok(_) if hops == MOST_HOPS => return Err(leads("round in a loop")),
+            Some(Component::ParentDir) if resolved.pop() => {}
+            Some(Component::Normal(name)) => match fs::read_link(root.join(&resolved).join(name)) {
+                Ok(_) if hops == MAX_SYMLINK_HOPS => return Err(leads("round in a loop")),
                 Ok(target) => {
                     hops += 1;
-                    ahead.extend(target.iter().rev().map(Into::into));
+                    remaining.extend(target.iter().rev().map(Into::into));
                 }
                 // The path cannot be inspected, and might be a link.
                 Err(error) if error.kind() == std::io::ErrorKind::InvalidFilename => {
                     return Err(leads("to a path that is too long"));
                 }
                 // A missing component may be created later, so treat it as a folder.
-                Err(_) => at.push(name),
+                Err(_) => resolved.push(name),
             },
             Some(_) => return Err(leads("outside the release")),
         }

@@ -14,11 +14,11 @@
 mod checksum;
 mod child;
 mod download;
-mod failure;
+mod error;
 mod layout;
 mod limits;
-mod place;
 mod program;
+mod scratch;
 mod signature;
 mod source;
 #[cfg(test)]
@@ -33,13 +33,13 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::upgrade::{Fault, Reason};
-use upkeep_http::Lookup;
+use upkeep_http::EnvLookup;
 
 pub use crate::child::main as child_main;
-use crate::{limits::Limits, place::Scratch, source::Source, tree::Tree};
+use crate::{limits::Limits, scratch::ScratchDir, source::Source, tree::Tree};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
+pub struct StageRequest {
     /// The absolute path of a folder, an archive or a single program, or the URL of a file.
     pub source: String,
     /// The file's hash in hex. If `None`, the file `SOURCE.sha256` is used if it exists.
@@ -82,9 +82,9 @@ pub enum Progress {
 ///
 /// This process's environment supplies the proxy, the root certificates, and the `PATH` and
 /// `LD_LIBRARY_PATH` used to check programs.
-pub fn stage(order: &Order, progress: &mut dyn FnMut(Progress)) -> Result<(), Fault> {
-    let variable = |name: &str| env::var(name).ok();
-    stage_in(order, &mut Context { limits: Limits::STATED, variable: &variable, progress })
+pub fn stage(request: &StageRequest, progress: &mut dyn FnMut(Progress)) -> Result<(), Fault> {
+    let env_var = |name: &str| env::var(name).ok();
+    stage_with(request, &mut StageContext { limits: Limits::DEFAULT, env_var: &env_var, progress })
 }
 
 /// Checks that each program is under `root`, is executable, and can load on this machine. No
@@ -94,19 +94,19 @@ pub fn check_programs(root: &Path, programs: &[PathBuf]) -> Result<(), Fault> {
 }
 
 /// What staging needs besides the request. Tests replace the limits and the environment.
-struct Context<'a> {
+struct StageContext<'a> {
     limits: Limits,
-    variable: Lookup<'a>,
+    env_var: EnvLookup<'a>,
     progress: &'a mut dyn FnMut(Progress),
 }
 
-fn stage_in(order: &Order, context: &mut Context<'_>) -> Result<(), Fault> {
-    let scratch = Scratch::prepare(order)?;
-    let source = Source::open(order, &scratch.join("download"), context)?;
+fn stage_with(request: &StageRequest, context: &mut StageContext<'_>) -> Result<(), Fault> {
+    let scratch = ScratchDir::prepare(request)?;
+    let source = Source::open(request, &scratch.join("download"), context)?;
     (context.progress)(Progress::Unpacking);
     let mut tree = Tree::create(scratch.join("tree"), context.limits)?;
-    let packing = unpack::unpack(source, order, &mut tree)?;
-    let root = layout::settle(tree.finish()?, packing, &order.programs)?;
-    check_programs(&root, &order.programs)?;
-    place::commit(&root, &order.into, &scratch)
+    let source_kind = unpack::unpack(source, request, &mut tree)?;
+    let root = layout::find_root(tree.finish()?, source_kind, &request.programs)?;
+    check_programs(&root, &request.programs)?;
+    scratch::commit(&root, &request.into, &scratch)
 }

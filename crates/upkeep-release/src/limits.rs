@@ -6,11 +6,11 @@ use bytesize::{ByteSize, GIB, MIB};
 
 use crate::{
     Fault, Reason,
-    failure::{Because, shown},
+    error::{ReasonExt, quote_path},
 };
 
 /// Disk space to leave free, so that the journal and the running version can still write.
-const SPARE_ROOM: u64 = 2 * MIB;
+const RESERVED_SPACE: u64 = 2 * MIB;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -21,33 +21,33 @@ pub struct Limits {
     /// The most files, folders and links.
     pub entries: u64,
     /// How long to wait for a server that sends nothing.
-    pub stall: Duration,
+    pub timeout: Duration,
     /// How many attempts in a row may fail without progress.
     pub attempts: u32,
     /// The delay before the first retry. It doubles with each further retry.
-    pub pause: Duration,
+    pub retry_delay: Duration,
 }
 
 impl Limits {
     /// The limits that the manual documents.
-    pub const STATED: Self = Self {
+    pub const DEFAULT: Self = Self {
         download: 16 * GIB,
         unpacked: 32 * GIB,
         entries: 1_000_000,
-        stall: Duration::from_secs(30),
+        timeout: Duration::from_secs(30),
         attempts: 5,
-        pause: Duration::from_millis(500),
+        retry_delay: Duration::from_millis(500),
     };
 }
 
 /// Fails unless `bytes` more will fit in the file system that holds `path`.
-pub fn ensure_room(path: &Path, bytes: u64) -> Result<(), Fault> {
-    let needed = bytes.saturating_add(SPARE_ROOM);
+pub fn check_free_space(path: &Path, bytes: u64) -> Result<(), Fault> {
+    let needed = bytes.saturating_add(RESERVED_SPACE);
     match upkeep_os::disk::free_space(path) {
         // A file system with no fixed size reports 0 free. If it is really full, the write fails.
         Ok(free) if free > 0 && free < needed => Err(Reason::DiskSpace.because(format!(
             "the disk that holds {} has {} free, and the release needs at least {}",
-            shown(path),
+            quote_path(path),
             ByteSize(free),
             ByteSize(needed),
         ))),

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use minisign_verify::{Error, PublicKey, Signature};
 
-use crate::{Fault, Reason, failure::Because, source};
+use crate::{Fault, Reason, error::ReasonExt, source};
 
 /// Accepts the bare key or the whole text of a `minisign.pub` file. The error is a clause that
 /// follows the key's name.
@@ -20,16 +20,16 @@ pub fn verify(
     file: &File,
     name: &str,
 ) -> Result<(), Fault> {
-    let refuse = |why: &str| Reason::Signature.because(format!("{name}.minisig {why}"));
+    let invalid = |why: &str| Reason::Signature.because(format!("{name}.minisig {why}"));
     let explain = |error| {
-        refuse(match error {
+        invalid(match error {
             Error::UnexpectedKeyId => "was made with another key than `public_key`",
             Error::InvalidSignature => "is not the signature of this file",
             Error::UnsupportedLegacyMode => "is of the legacy kind; sign with `minisign -S -H`",
             _ => "is not a minisign signature",
         })
     };
-    let text = signature.ok_or_else(|| refuse("was not found, and `public_key` requires it"))?;
+    let text = signature.ok_or_else(|| invalid("was not found, and `public_key` requires it"))?;
     let signature = Signature::decode(text).map_err(explain)?;
     let mut verifier = key.verify_stream(&signature).map_err(explain)?;
     source::scan(file, name, |bytes| verifier.update(bytes))?;

@@ -11,15 +11,15 @@ use std::{
 use upkeep_http::Url;
 
 use crate::{
-    Context, Fault, Order, Progress, Reason,
+    Fault, Progress, Reason, StageContext, StageRequest,
     checksum::Checksum,
     download,
-    failure::{Because, Trying, shown},
+    error::{IoContext, ReasonExt, quote_path},
     signature,
 };
 
 /// The most bytes to read from a `.sha256` or `.minisig` file.
-const LONGEST_COMPANION: u64 = 1 << 20;
+const MAX_SIDECAR_LEN: u64 = 1 << 20;
 
 /// A source that has passed its checks.
 pub enum Source {
@@ -38,24 +38,28 @@ enum Origin {
 
 impl Source {
     /// A URL is downloaded to the file `spool`.
-    pub fn open(order: &Order, spool: &Path, context: &mut Context<'_>) -> Result<Self, Fault> {
-        let given = order.sha256.as_deref().map(Checksum::given).transpose()?;
-        let key = order.public_key.as_deref().map(signature::parse_key).transpose();
+    pub fn open(
+        request: &StageRequest,
+        spool: &Path,
+        context: &mut StageContext<'_>,
+    ) -> Result<Self, Fault> {
+        let given = request.sha256.as_deref().map(Checksum::given).transpose()?;
+        let key = request.public_key.as_deref().map(signature::parse_key).transpose();
         let key = key.map_err(|why| Reason::Signature.because(format!("`public_key` {why}")))?;
-        let origin = Origin::parse(&order.source)?;
+        let origin = Origin::parse(&request.source)?;
         let (file, name) = match &origin {
-            Origin::Path(path) if path.is_dir() => return Self::folder(path, order),
+            Origin::Path(path) if path.is_dir() => return Self::folder(path, request),
             Origin::Path(path) => {
                 let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-                let unread = |error| Reason::Download.while_trying("read", path, &error);
-                (open_file(path).map_err(unread)?, name)
+                let read_error = |error| Reason::Download.io_error("read", path, &error);
+                (open_file(path).map_err(read_error)?, name)
             }
             Origin::Url(url) => (download::to_file(url, spool, context)?, url.file_name()),
         };
 
         let checksum = match given {
             Some(given) => Some(given),
-            None => (origin.companion(".sha256", Reason::Checksum, context)?)
+            None => (origin.read_sidecar(".sha256", Reason::Checksum, context)?)
                 .map(|list| Checksum::listed(&list, &name))
                 .transpose()?,
         };
@@ -66,19 +70,19 @@ impl Source {
             checksum.verify(&file, &name)?;
         }
         if let Some(key) = key {
-            let signature = origin.companion(".minisig", Reason::Signature, context)?;
+            let signature = origin.read_sidecar(".minisig", Reason::Signature, context)?;
             signature::verify(&key, signature.as_deref(), &file, &name)?;
         }
         Ok(Self::File { file, name })
     }
 
-    fn folder(path: &Path, order: &Order) -> Result<Self, Fault> {
-        let (reason, what) = match order {
-            Order { public_key: Some(_), .. } => (Reason::Signature, "signature"),
-            Order { sha256: Some(_), .. } => (Reason::Checksum, "hash"),
+    fn folder(path: &Path, request: &StageRequest) -> Result<Self, Fault> {
+        let (reason, what) = match request {
+            StageRequest { public_key: Some(_), .. } => (Reason::Signature, "signature"),
+            StageRequest { sha256: Some(_), .. } => (Reason::Checksum, "hash"),
             _ => return Ok(Self::Folder(path.into())),
         };
-        let path = shown(path);
+        let path = quote_path(path);
         Err(reason.because(format!("{path} is a folder, which has no {what}; give an archive")))
     }
 }
@@ -94,24 +98,24 @@ impl Origin {
     }
 
     /// Reads the file whose name is the source's name plus `suffix`, if it exists.
-    fn companion(
+    fn read_sidecar(
         &self,
         suffix: &str,
         reason: Reason,
-        context: &mut Context<'_>,
+        context: &mut StageContext<'_>,
     ) -> Result<Option<String>, Fault> {
         let bytes = match self {
             Self::Url(url) => match url.with_suffix(suffix) {
-                Some(url) => download::if_there(&url, LONGEST_COMPANION, context)?,
+                Some(url) => download::fetch_optional(&url, MAX_SIDECAR_LEN, context)?,
                 None => None,
             },
             Self::Path(path) => {
                 let (path, mut bytes) = (format!("{}{suffix}", path.display()), Vec::new());
                 let file = open_file(path.as_ref());
-                match file.and_then(|file| file.take(LONGEST_COMPANION).read_to_end(&mut bytes)) {
+                match file.and_then(|file| file.take(MAX_SIDECAR_LEN).read_to_end(&mut bytes)) {
                     Ok(_) => Some(bytes),
                     Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                    Err(error) => return Err(reason.while_trying("read", path.as_ref(), &error)),
+                    Err(error) => return Err(reason.io_error("read", path.as_ref(), &error)),
                 }
             }
         };
@@ -130,7 +134,7 @@ fn open_file(path: &Path) -> io::Result<File> {
 /// Passes the whole file to `take` in chunks, without moving the file's position.
 pub fn scan(file: &File, name: &str, mut take: impl FnMut(&[u8])) -> Result<(), Fault> {
     let (mut buffer, mut offset) = (vec![0; 1 << 16], 0);
-    while let count @ 1.. = file.read_at(&mut buffer, offset).trying("read", name.as_ref())? {
+    while let count @ 1.. = file.read_at(&mut buffer, offset).context("read", name.as_ref())? {
         take(&buffer[..count]);
         offset += count as u64;
     }

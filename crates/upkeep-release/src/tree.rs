@@ -18,19 +18,19 @@ use bytesize::ByteSize;
 
 use crate::{
     Fault, Reason,
-    failure::{Because, Trying, shown},
-    limits::{Limits, ensure_room},
+    error::{IoContext, ReasonExt, quote_path},
+    limits::{Limits, check_free_space},
 };
 
 /// Drops the setuid, setgid and sticky bits, and write access for everyone but the owner.
-const ALLOWED_BITS: u32 = 0o755;
-const DEEPEST: usize = 128;
+const MODE_MASK: u32 = 0o755;
+const MAX_DEPTH: usize = 128;
 /// The longest name or link target, in bytes.
-pub const LONGEST_PATH: usize = 4096;
+pub const MAX_PATH_LEN: usize = 4096;
 
 /// The metadata of a file in a source.
 #[derive(Clone, Copy)]
-pub struct Attributes {
+pub struct FileMetadata {
     pub mode: u32,
     /// If set, shorter content means that the archive is truncated.
     pub size: Option<u64>,
@@ -49,78 +49,81 @@ pub struct Tree {
 
 impl Tree {
     pub fn create(root: PathBuf, limits: Limits) -> Result<Self, Fault> {
-        fs::create_dir(&root).trying("create", &root)?;
+        fs::create_dir(&root).context("create", &root)?;
         let buffer = vec![0; 1 << 16];
         Ok(Self { root, limits, entries: 0, bytes: 0, links: BTreeMap::new(), buffer })
     }
 
     /// Fails unless this many more entries and bytes are within the limits, and will fit.
-    pub fn expect(&self, entries: u64, bytes: u64) -> Result<(), Fault> {
+    pub fn check_limits(&self, entries: u64, bytes: u64) -> Result<(), Fault> {
         let excess = if self.entries.saturating_add(entries) > self.limits.entries {
             format!("{} files, folders and links", self.limits.entries)
         } else if self.bytes.saturating_add(bytes) > self.limits.unpacked {
             format!("{} unpacked", ByteSize(self.limits.unpacked))
         } else {
-            return if bytes == 0 { Ok(()) } else { ensure_room(&self.root, bytes) };
+            return if bytes == 0 { Ok(()) } else { check_free_space(&self.root, bytes) };
         };
         Err(Reason::Archive.because(format!("the release is over the limit of {excess}")))
     }
 
     /// Counts an entry towards the limit, whether or not anything is written for it.
     pub fn count(&mut self) -> Result<(), Fault> {
-        self.expect(1, 0)?;
+        self.check_limits(1, 0)?;
         self.entries += 1;
         Ok(())
     }
 
     pub fn folder(&mut self, name: &Path, mode: u32) -> Result<(), Fault> {
-        let name = self.admit(name)?;
+        let name = self.prepare(name)?;
         let path = self.root.join(&name);
         if !path.is_dir() {
-            fs::create_dir(&path).trying("unpack", &name)?;
+            fs::create_dir(&path).context("unpack", &name)?;
         }
         // The owner must be able to fill the folder now, and to delete it later.
-        permit(&path, mode & ALLOWED_BITS | 0o700)
+        set_mode(&path, mode & MODE_MASK | 0o700)
     }
 
     pub fn file(
         &mut self,
         name: &Path,
-        attributes: Attributes,
+        file_metadata: FileMetadata,
         content: &mut dyn Read,
     ) -> Result<(), Fault> {
-        self.expect(0, attributes.size.unwrap_or_default())?;
-        let name = self.vacate(name)?;
-        let mut file = File::create_new(self.root.join(&name)).trying("unpack", &name)?;
+        self.check_limits(0, file_metadata.size.unwrap_or_default())?;
+        let name = self.prepare_replacing(name)?;
+        let mut file = File::create_new(self.root.join(&name)).context("unpack", &name)?;
         let (start, cut_short) = (self.bytes, io::ErrorKind::UnexpectedEof);
         while let count @ 1.. = content.read(&mut self.buffer).map_err(damaged)? {
-            self.expect(0, count as u64)?;
-            file.write_all(&self.buffer[..count]).trying("unpack", &name)?;
+            self.check_limits(0, count as u64)?;
+            file.write_all(&self.buffer[..count]).context("unpack", &name)?;
             self.bytes += count as u64;
         }
-        if attributes.size.is_some_and(|size| self.bytes - start < size) {
-            return Err(damaged(io::Error::new(cut_short, format!("it ends in {}", shown(&name)))));
+        if file_metadata.size.is_some_and(|size| self.bytes - start < size) {
+            return Err(damaged(io::Error::new(
+                cut_short,
+                format!("it ends in {}", quote_path(&name)),
+            )));
         }
-        if let Some(modified) = attributes.modified {
+        if let Some(modified) = file_metadata.modified {
             // Caches such as Python's depend on this time. Failing to set it is harmless.
             let _ = file.set_modified(modified);
         }
-        permit(&self.root.join(name), attributes.mode & ALLOWED_BITS | 0o400)
+        set_mode(&self.root.join(name), file_metadata.mode & MODE_MASK | 0o400)
     }
 
     /// Queues a link. Its target is checked later, once all links exist and the root is known.
     pub fn symlink(&mut self, name: &Path, target: &Path) -> Result<(), Fault> {
-        let name = self.vacate(name)?;
-        if !(1..LONGEST_PATH).contains(&target.as_os_str().len()) {
-            return Err(refuse(&name, "is a link whose target is empty or too long"));
+        let name = self.prepare_replacing(name)?;
+        if !(1..MAX_PATH_LEN).contains(&target.as_os_str().len()) {
+            return Err(entry_error(&name, "is a link whose target is empty or too long"));
         }
         self.links.insert(name, target.into());
         Ok(())
     }
 
     pub fn hard_link(&mut self, name: &Path, target: &Path) -> Result<(), Fault> {
-        let stray = || refuse(name, "is a hard link to something that is not in the archive");
-        let target = confine(target).map_err(|_| stray())?;
+        let stray = || entry_error(name, "is a hard link to something that is not in the archive");
+        let target = relative_name(target).map_err(|_| stray())?;
         if let Some(target) = self.links.get(&target).cloned() {
             return self.symlink(name, &target);
         }
@@ -128,11 +131,11 @@ impl Tree {
             return Err(stray());
         }
         // GNU tar stores a file that was listed twice as a hard link to itself.
-        if confine(name)? == target {
+        if relative_name(name)? == target {
             return self.count();
         }
-        let name = self.vacate(name)?;
-        fs::hard_link(self.root.join(target), self.root.join(&name)).trying("unpack", &name)
+        let name = self.prepare_replacing(name)?;
+        fs::hard_link(self.root.join(target), self.root.join(&name)).context("unpack", &name)
     }
 
     /// Creates the symbolic links, and returns the tree's folder.
@@ -141,39 +144,39 @@ impl Tree {
             // Each link's parent folders already exist as real folders, so no link can replace one.
             match symlink(target, self.root.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                    return Err(refuse(
+                    return Err(entry_error(
                         name,
                         "is a link, and other entries are written through it",
                     ));
                 }
-                result => result.trying("unpack", name)?,
+                result => result.context("unpack", name)?,
             }
         }
         Ok(self.root)
     }
 
     /// Validates and counts `name`, and creates its parent folders.
-    fn admit(&mut self, name: &Path) -> Result<PathBuf, Fault> {
-        let name = confine(name)?;
+    fn prepare(&mut self, name: &Path) -> Result<PathBuf, Fault> {
+        let name = relative_name(name)?;
         self.count()?;
         let above = name.ancestors().skip(1);
         let missing: Vec<_> = above.take_while(|folder| !self.root.join(folder).is_dir()).collect();
         for folder in missing.into_iter().rev() {
             self.count()?;
-            fs::create_dir(self.root.join(folder)).trying("unpack", &name)?;
-            permit(&self.root.join(folder), ALLOWED_BITS)?;
+            fs::create_dir(self.root.join(folder)).context("unpack", &name)?;
+            set_mode(&self.root.join(folder), MODE_MASK)?;
         }
         Ok(name)
     }
 
     /// Prepares `name` for a new entry, and removes an earlier file or link of that name, as tar
     /// does.
-    fn vacate(&mut self, name: &Path) -> Result<PathBuf, Fault> {
-        let name = self.admit(name)?;
+    fn prepare_replacing(&mut self, name: &Path) -> Result<PathBuf, Fault> {
+        let name = self.prepare(name)?;
         self.links.remove(&name);
         match fs::remove_file(self.root.join(&name)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(error).trying("unpack", &name)
+                Err(error).context("unpack", &name)
             }
             _ => Ok(name),
         }
@@ -182,25 +185,25 @@ impl Tree {
 
 /// Removes `.` components from `name`. Fails if the name is too long, or could escape the folder
 /// that it is joined to.
-pub fn confine(name: &Path) -> Result<PathBuf, Fault> {
+pub fn relative_name(name: &Path) -> Result<PathBuf, Fault> {
     let parts: Vec<_> = name.components().filter(|part| *part != Component::CurDir).collect();
     if !parts.iter().all(|part| matches!(part, Component::Normal(_))) {
-        return Err(refuse(name, "points outside the release"));
+        return Err(entry_error(name, "points outside the release"));
     }
-    if parts.len() > DEEPEST || name.as_os_str().len() > LONGEST_PATH {
-        let limit = format!("is over the limit of {DEEPEST} levels or {LONGEST_PATH} bytes");
-        return Err(refuse(name, &limit));
+    if parts.len() > MAX_DEPTH || name.as_os_str().len() > MAX_PATH_LEN {
+        let limit = format!("is over the limit of {MAX_DEPTH} levels or {MAX_PATH_LEN} bytes");
+        return Err(entry_error(name, &limit));
     }
     Ok(parts.iter().collect())
 }
 
 /// Sets a mode regardless of the umask, because a service may run as another user.
-pub fn permit(path: &Path, mode: u32) -> Result<(), Fault> {
-    fs::set_permissions(path, Permissions::from_mode(mode)).trying("set the mode of", path)
+pub fn set_mode(path: &Path, mode: u32) -> Result<(), Fault> {
+    fs::set_permissions(path, Permissions::from_mode(mode)).context("set the mode of", path)
 }
 
-pub fn refuse(name: &Path, why: &str) -> Fault {
-    Reason::Archive.because(format!("the entry {} {why}", shown(name)))
+pub fn entry_error(name: &Path, why: &str) -> Fault {
+    Reason::Archive.because(format!("the entry {} {why}", quote_path(name)))
 }
 
 pub fn damaged(error: impl ToString) -> Fault {
@@ -216,9 +219,9 @@ pub fn walk(
 ) -> Result<(), Fault> {
     let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(&folder).trying("read", &folder)? {
-            let entry = entry.trying("read", &folder)?;
-            let (path, kind) = (entry.path(), entry.file_type().trying("read", &folder)?);
+        for entry in fs::read_dir(&folder).context("read", &folder)? {
+            let entry = entry.context("read", &folder)?;
+            let (path, kind) = (entry.path(), entry.file_type().context("read", &folder)?);
             if visit(&path, kind)? && kind.is_dir() {
                 folders.push(path);
             }

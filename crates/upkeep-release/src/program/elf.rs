@@ -15,17 +15,17 @@ use elf::{
     segment::SegmentTable,
 };
 
-use crate::tree::LONGEST_PATH;
+use crate::tree::MAX_PATH_LEN;
 
 pub const MAGIC: &[u8] = &abi::ELFMAGIC;
-const LONGEST_SEGMENT_TABLE: usize = 1 << 16;
+const MAX_SEGMENT_TABLE_LEN: usize = 1 << 16;
 
 /// Checks that a binary is complete and built for this processor. `head` is the start of `file`.
 /// Returns the path of the binary's dynamic loader, or `None` for a static binary.
 pub fn interpreter(file: &File, head: &[u8]) -> Result<Option<PathBuf>, String> {
     let damaged = || "it is damaged or cut short".to_owned();
-    let read = |offset, length, most: usize| {
-        let mut bytes = vec![0; most.min(length)];
+    let read = |offset, length, max_len: usize| {
+        let mut bytes = vec![0; max_len.min(length)];
         file.read_exact_at(&mut bytes, offset).map(|()| bytes).map_err(|_| damaged())
     };
     let (ident, tail) = head.split_at_checked(abi::EI_NIDENT).ok_or_else(damaged)?;
@@ -35,7 +35,7 @@ pub fn interpreter(file: &File, head: &[u8]) -> Result<Option<PathBuf>, String> 
     check_platform(&header)?;
 
     let length = usize::from(header.e_phnum) * usize::from(header.e_phentsize);
-    let table = read(header.e_phoff, length, LONGEST_SEGMENT_TABLE)?;
+    let table = read(header.e_phoff, length, MAX_SEGMENT_TABLE_LEN)?;
     let size = file.metadata().map_err(|_| damaged())?.len();
     let mut interpreter = None;
     for segment in SegmentTable::new(header.endianness, header.class, &table) {
@@ -43,7 +43,7 @@ pub fn interpreter(file: &File, head: &[u8]) -> Result<Option<PathBuf>, String> 
             return Err(damaged());
         }
         if segment.p_type == abi::PT_INTERP {
-            let name = read(segment.p_offset, segment.p_filesz as usize, LONGEST_PATH)?;
+            let name = read(segment.p_offset, segment.p_filesz as usize, MAX_PATH_LEN)?;
             interpreter =
                 name.split(|byte| *byte == 0).next().map(|path| OsStr::from_bytes(path).into());
         }
@@ -69,11 +69,11 @@ fn check_platform(header: &FileHeader<AnyEndian>) -> Result<(), String> {
         _ => "another processor",
     };
     // Most 64-bit kernels also run 32-bit binaries, and upkeep itself may be the 32-bit one.
-    let is_akin = [["x86", "x86_64"], ["arm", "aarch64"]]
+    let is_compatible = [["x86", "x86_64"], ["arm", "aarch64"]]
         .iter()
         .any(|family| family.contains(&built_for) && family.contains(&ARCH));
     let is_same_order = header.endianness.is_little() == cfg!(target_endian = "little");
-    if !((built_for == ARCH || is_akin) && is_same_order) {
+    if !((built_for == ARCH || is_compatible) && is_same_order) {
         return Err(format!("it is built for {built_for}, and this machine is {ARCH}"));
     }
     if matches!(header.osabi, abi::ELFOSABI_FREEBSD | abi::ELFOSABI_NETBSD | abi::ELFOSABI_OPENBSD)

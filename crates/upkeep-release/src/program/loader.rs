@@ -7,14 +7,14 @@ use std::{
 };
 
 use super::{find, is_executable};
-use crate::failure::shown;
+use crate::error::quote_path;
 
 /// A missing library is looked for inside the release, and the loader is asked again with that
 /// library's folder on its search path.
 pub fn check(root: &Path, interpreter: &Path, program: &Path) -> Result<(), String> {
     let loader = root.join(interpreter);
     if !is_executable(&loader) {
-        let loader = shown(interpreter);
+        let loader = quote_path(interpreter);
         return Err(format!("its loader {loader} is missing; it is built for another C library"));
     }
     // Only the loaders of glibc and musl are known to accept `--list` without running the program.
@@ -23,12 +23,12 @@ pub fn check(root: &Path, interpreter: &Path, program: &Path) -> Result<(), Stri
     }
     let inherited = env::var_os("LD_LIBRARY_PATH");
     let mut folders: Vec<PathBuf> = inherited.iter().flat_map(env::split_paths).collect();
-    while let Some(complaint) = list(root, &loader, program, &folders)? {
-        let Some(library) = missing_library(&complaint) else {
-            return Err(format!("the loader says: {complaint}"));
+    while let Some(message) = list(root, &loader, program, &folders)? {
+        let Some(library) = missing_library(&message) else {
+            return Err(format!("the loader says: {message}"));
         };
-        let own = find(root, library.as_ref()).and_then(|path| Some(path.parent()?.to_owned()));
-        match own.filter(|folder| !folders.contains(folder)) {
+        let bundled = find(root, library.as_ref()).and_then(|path| Some(path.parent()?.to_owned()));
+        match bundled.filter(|folder| !folders.contains(folder)) {
             Some(folder) => folders.push(folder),
             None => return Err(format!("it needs the library {library}, which is missing")),
         }
@@ -47,25 +47,25 @@ fn list(
     command.arg("--list").arg(program).current_dir(root).env_clear().stdin(Stdio::null());
     command.env("LD_LIBRARY_PATH", env::join_paths(folders).unwrap_or_default());
     let output = command.output().map_err(|error| format!("its loader did not start: {error}"))?;
-    let said = [output.stderr, output.stdout].concat();
-    let said = String::from_utf8_lossy(&said).replace(&format!("{}: ", program.display()), "");
-    let mut lines = said.lines().map(str::trim);
+    let text = [output.stderr, output.stdout].concat();
+    let text = String::from_utf8_lossy(&text).replace(&format!("{}: ", program.display()), "");
+    let mut lines = text.lines().map(str::trim);
     // If a library is present but too old, glibc prints an error and still exits with code 0.
-    let lack =
+    let not_found =
         lines.clone().find(|line| line.contains("not found") && !line.contains("weak version"));
-    let complaint = match output.status.success() {
-        true => lack.map(Into::into),
+    let message = match output.status.success() {
+        true => not_found.map(Into::into),
         false => Some(lines.next().map_or_else(|| output.status.to_string(), Into::into)),
     };
-    Ok(complaint.map(|line| line.replace(&format!("{}/", root.display()), "")))
+    Ok(message.map(|line| line.replace(&format!("{}/", root.display()), "")))
 }
 
 /// Extracts the library's name from a "not found" error of glibc or musl.
-fn missing_library(complaint: &str) -> Option<&str> {
-    let rest = (complaint.strip_prefix("error while loading shared libraries: "))
-        .or_else(|| complaint.strip_prefix("Error loading shared library "));
+fn missing_library(message: &str) -> Option<&str> {
+    let rest = (message.strip_prefix("error while loading shared libraries: "))
+        .or_else(|| message.strip_prefix("Error loading shared library "));
     match rest.and_then(|rest| rest.split_once(": ")) {
         Some((library, why)) => why.contains("No such file").then_some(library),
-        None => complaint.strip_suffix(" => not found"),
+        None => message.strip_suffix(" => not found"),
     }
 }

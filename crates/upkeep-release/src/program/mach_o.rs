@@ -7,7 +7,7 @@ const THIN: &[u8] = b"\xcf\xfa\xed\xfe";
 const UNIVERSAL: &[u8] = b"\xca\xfe\xba\xbe";
 const ARM64: &[u8] = b"\x0c\0\0\x01";
 
-pub fn starts(head: &[u8]) -> bool {
+pub fn has_magic(head: &[u8]) -> bool {
     head.starts_with(THIN) || head.starts_with(UNIVERSAL)
 }
 

@@ -20,29 +20,29 @@ use std::{
 
 use crate::{
     Fault, Reason,
-    failure::{Because, shown},
+    error::{ReasonExt, quote_path},
     tree,
 };
 
 /// How many bytes Linux reads to recognise a program's format.
-const HEAD: u64 = 256;
+const HEAD_LEN: u64 = 256;
 
 pub fn check(root: &Path, program: &Path) -> Result<(), Fault> {
-    let name = shown(program);
+    let name = quote_path(program);
     let Some((root, path)) = locate(root, program) else {
         let elsewhere = program.file_name().and_then(|name| find(root, name));
-        let hint = elsewhere.and_then(|path| Some(shown(path.strip_prefix(root).ok()?)));
+        let hint = elsewhere.and_then(|path| Some(quote_path(path.strip_prefix(root).ok()?)));
         let hint = hint.map(|path| format!(", only {path}")).unwrap_or_default();
         let detail = format!("the release has no program {name}{hint}");
         return Err(Reason::MissingProgram.because(detail));
     };
-    loads(&root, &path)
+    check_loadable(&root, &path)
         .map_err(|why| Reason::CannotLoad.because(format!("{name} cannot start here: {why}")))
 }
 
 /// Whether a file that starts with `head` is a script, or a binary for Linux or macOS.
-pub fn looks_like_one(head: &[u8]) -> bool {
-    head.starts_with(b"#!") || head.starts_with(elf::MAGIC) || mach_o::starts(head)
+pub fn has_program_magic(head: &[u8]) -> bool {
+    head.starts_with(b"#!") || head.starts_with(elf::MAGIC) || mach_o::has_magic(head)
 }
 
 /// The canonical paths of `root` and of `program` inside it. The loader expands `$ORIGIN` from the
@@ -54,13 +54,13 @@ fn locate(root: &Path, program: &Path) -> Option<(PathBuf, PathBuf)> {
 }
 
 /// The error is a clause that follows "PROGRAM cannot start here:".
-fn loads(root: &Path, path: &Path) -> Result<(), String> {
+fn check_loadable(root: &Path, path: &Path) -> Result<(), String> {
     if !is_executable(path) {
         return Err("it is not executable; run `chmod +x` on it before it is packed".into());
     }
-    let unread = |error| format!("it cannot be read: {error}");
-    let (file, mut head) = (File::open(path).map_err(unread)?, Vec::new());
-    (&file).take(HEAD).read_to_end(&mut head).map_err(unread)?;
+    let read_error = |error| format!("it cannot be read: {error}");
+    let (file, mut head) = (File::open(path).map_err(read_error)?, Vec::new());
+    (&file).take(HEAD_LEN).read_to_end(&mut head).map_err(read_error)?;
     match &head[..] {
         [b'#', b'!', line @ ..] => script::check(root, line),
         _ if head.starts_with(elf::MAGIC) && OS == "macos" => Err("it is built for Linux".into()),
@@ -68,8 +68,8 @@ fn loads(root: &Path, path: &Path) -> Result<(), String> {
             Some(interpreter) => loader::check(root, &interpreter, path),
             None => Ok(()),
         },
-        _ if mach_o::starts(&head) && OS == "macos" => mach_o::check(&head),
-        _ if mach_o::starts(&head) => Err("it is built for macOS".into()),
+        _ if mach_o::has_magic(&head) && OS == "macos" => mach_o::check(&head),
+        _ if mach_o::has_magic(&head) => Err("it is built for macOS".into()),
         [b'M', b'Z', ..] => Err("it is built for Windows".into()),
         _ => Err("it is neither a binary nor a script that starts with `#!`".into()),
     }

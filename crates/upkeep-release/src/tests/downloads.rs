@@ -4,10 +4,10 @@ use upkeep_testkit::{FileServer, Mishap};
 
 use super::*;
 
-fn serving() -> (Site, FileServer, String) {
+fn serving() -> (Fixture, FileServer, String) {
     let server = FileServer::start();
     let url = server.put("/app.tar", app().tar());
-    (Site::new(), server, url)
+    (Fixture::new(), server, url)
 }
 
 /// The `Range` header of each request for the archive.
@@ -18,69 +18,70 @@ fn ranges(server: &FileServer) -> Vec<String> {
 
 #[test]
 fn a_download_reports_its_start_and_its_end() {
-    let (mut site, _server, url) = serving();
-    site.stage(url).unwrap();
+    let (mut fixture, _server, url) = serving();
+    fixture.stage(url).unwrap();
     let length = app().tar().len() as u64;
     let fetching = |done| Progress::Fetching { done, total: Some(length) };
-    assert!(site.progress.starts_with(&[fetching(0)]));
-    assert!(site.progress.ends_with(&[fetching(length), Progress::Unpacking]));
+    assert!(fixture.progress.starts_with(&[fetching(0)]));
+    assert!(fixture.progress.ends_with(&[fetching(length), Progress::Unpacking]));
 }
 
 #[test]
 fn a_broken_download_goes_on_from_where_it_was_for_as_long_as_it_gets_further() {
-    let (mut site, server, url) = serving();
+    let (mut fixture, server, url) = serving();
     server.plan([Mishap::Status(503)].into_iter().chain(vec![Mishap::Cut(100); 6]));
-    site.stage(url).unwrap();
+    fixture.stage(url).unwrap();
     assert_eq!(ranges(&server)[..4], ["", "", "bytes=100-", "bytes=200-"]);
     let cause = "the server answered 503 Service Unavailable".into();
-    assert_eq!(site.progress[0], Progress::Retrying { attempt: 2, cause });
-    assert_eq!(site.read("api"), SCRIPT);
+    assert_eq!(fixture.progress[0], Progress::Retrying { attempt: 2, cause });
+    assert_eq!(fixture.read("api"), SCRIPT);
 }
 
 #[test]
 fn a_server_that_cannot_resume_is_asked_for_all_of_it() {
     for mishap in [Mishap::IgnoreRange, Mishap::Status(416)] {
-        let (mut site, server, url) = serving();
+        let (mut fixture, server, url) = serving();
         server.plan([Mishap::Cut(1600), mishap]);
-        site.stage(url).unwrap();
-        assert_eq!(site.read("api"), SCRIPT);
+        fixture.stage(url).unwrap();
+        assert_eq!(fixture.read("api"), SCRIPT);
     }
 }
 
 #[test]
 fn parts_of_two_versions_are_never_joined() {
-    let (mut site, server, url) = serving();
+    let (mut fixture, server, url) = serving();
     server.plan([Mishap::Cut(1600)]);
-    site.order.source = url;
+    fixture.request.source = url;
     let mut publish = |step| {
         if let Progress::Retrying { .. } = step {
             server.put("/app.tar", Archive::new().program("api", "#!/bin/sh\n").tar());
         }
     };
-    let mut context = Context { limits: site.limits, variable: &|_| None, progress: &mut publish };
-    stage_in(&site.order, &mut context).unwrap();
-    assert_eq!(site.read("api"), "#!/bin/sh\n");
+    let mut context =
+        StageContext { limits: fixture.limits, env_var: &|_| None, progress: &mut publish };
+    stage_with(&fixture.request, &mut context).unwrap();
+    assert_eq!(fixture.read("api"), "#!/bin/sh\n");
 }
 
 #[test]
 fn a_stalled_download_times_out() {
-    let (mut site, server, url) = serving();
-    site.limits = Limits { stall: Duration::from_secs(2), attempts: 1, ..site.limits };
+    let (mut fixture, server, url) = serving();
+    fixture.limits = Limits { timeout: Duration::from_secs(2), attempts: 1, ..fixture.limits };
     server.plan([Mishap::Stall(10)]);
-    assert_fails(site.stage(url), Reason::Download, "the server stopped sending");
+    assert_fails(fixture.stage(url), Reason::Download, "the server stopped sending");
 }
 
 #[test]
 fn a_404_is_final_and_is_told_without_the_password_or_the_query() {
-    let (mut site, server, _) = serving();
+    let (mut fixture, server, _) = serving();
     let url = server.url("/gone.zip");
-    let failure = site.stage(url.replace("//", "//me:secret@") + "?secret").unwrap_err();
+    let error = fixture.stage(url.replace("//", "//me:secret@") + "?secret").unwrap_err();
     let detail = format!("cannot download {url}: the server answered 404 Not Found");
-    assert_eq!(failure, Fault { reason: Reason::Download, detail });
+    assert_eq!(error, Fault { reason: Reason::Download, detail });
     let [request] = &server.requests()[..] else { panic!("more than one request") };
     assert_eq!(request.headers["authorization"], "Basic bWU6c2VjcmV0");
-    let failure = site.stage("ftp://me:secret@127.0.0.1/a").unwrap_err();
-    assert!(failure.reason == Reason::Download && !failure.detail.contains("secret"));
+    let error = fixture.stage("ftp://me:secret@127.0.0.1/a").unwrap_err();
+    assert!(error.reason == Reason::Download && !error.detail.contains("secret"));
 }
 
 #[test]
@@ -88,54 +89,54 @@ fn a_port_that_refuses_is_unreachable() {
     // The client end of a connection reserves a port on which nothing listens.
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let holder = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let result = Site::new().stage(format!("http://{}/app.zip", holder.local_addr().unwrap()));
+    let result = Fixture::new().stage(format!("http://{}/app.zip", holder.local_addr().unwrap()));
     assert_fails(result, Reason::Unreachable, "in 5 attempts: the connection failed");
 }
 
 #[test]
 fn redirects_are_followed_without_the_password_and_not_for_ever() {
-    let ((mut site, store, url), front) = (serving(), FileServer::start());
+    let ((mut fixture, store, url), front) = (serving(), FileServer::start());
     let latest = front.url("/latest").replace("//", "//me:secret@");
     front.plan([Mishap::Redirect("v2".into()), Mishap::Redirect(url)]);
-    site.stage(&latest).unwrap();
+    fixture.stage(&latest).unwrap();
     assert!(front.requests()[1].headers.contains_key("authorization"));
     assert!(!store.requests()[0].headers.contains_key("authorization"));
     front.plan(vec![Mishap::Redirect("/latest".into()); 21]);
-    assert_fails(site.stage(&latest), Reason::Download, "more than 20 times");
+    assert_fails(fixture.stage(&latest), Reason::Download, "more than 20 times");
 }
 
 #[test]
 fn the_proxy_variables_are_honoured() {
-    let ((mut site, origin, url), proxy) = (serving(), FileServer::start());
+    let ((mut fixture, origin, url), proxy) = (serving(), FileServer::start());
     proxy.put("/app.tar", app().file("proxied", "").tar());
-    site.variables.push(("http_proxy", proxy.url("")));
-    site.stage(&url).unwrap();
-    assert!(site.staged("proxied").exists() && origin.requests().is_empty());
-    site.variables.push(("NO_PROXY", "127.0.0.1".into()));
-    site.stage(&url).unwrap();
-    assert!(!site.staged("proxied").exists());
+    fixture.variables.push(("http_proxy", proxy.url("")));
+    fixture.stage(&url).unwrap();
+    assert!(fixture.staged("proxied").exists() && origin.requests().is_empty());
+    fixture.variables.push(("NO_PROXY", "127.0.0.1".into()));
+    fixture.stage(&url).unwrap();
+    assert!(!fixture.staged("proxied").exists());
 }
 
 #[test]
 fn a_download_that_is_too_large_is_refused_whether_or_not_it_says_so() {
-    let (mut site, server, url) = serving();
+    let (mut fixture, server, url) = serving();
     server.plan([Mishap::Claim(1 << 60), Mishap::Claim(1 << 60), Mishap::NoLength]);
-    assert_fails(site.stage(&url), Reason::Download, "limit of 16.0 GiB");
-    site.limits.download = u64::MAX;
-    assert_fails(site.stage(&url), Reason::DiskSpace, "needs at least 1.0 EiB");
-    site.limits.download = 100;
-    assert_fails(site.stage(&url), Reason::Download, "limit of 100 B");
+    assert_fails(fixture.stage(&url), Reason::Download, "limit of 16.0 GiB");
+    fixture.limits.download = u64::MAX;
+    assert_fails(fixture.stage(&url), Reason::DiskSpace, "needs at least 1.0 EiB");
+    fixture.limits.download = 100;
+    assert_fails(fixture.stage(&url), Reason::Download, "limit of 100 B");
 }
 
 #[test]
 fn a_download_waits_as_long_as_its_server_asks_unless_that_is_too_long() {
-    let (mut site, server, url) = serving();
+    let (mut fixture, server, url) = serving();
     server.plan([Mishap::RetryAfter(3600)]);
-    assert_fails(site.stage(&url), Reason::Download, "asks for a wait of 1h00m");
+    assert_fails(fixture.stage(&url), Reason::Download, "asks for a wait of 1h00m");
     assert_eq!(server.requests().len(), 1);
 
     server.plan([Mishap::RetryAfter(1)]);
     let began = std::time::Instant::now();
-    site.stage(&url).unwrap();
+    fixture.stage(&url).unwrap();
     assert!(began.elapsed().as_secs() >= 1);
 }

@@ -3,8 +3,8 @@
 
 mod archives;
 mod downloads;
+mod escapes;
 mod folders;
-mod hostile;
 mod programs;
 mod verifying;
 
@@ -18,25 +18,28 @@ use std::{
 use tempfile::TempDir;
 use upkeep_testkit::Archive;
 
-use crate::{Context, Fault, Order, Progress, Reason, failure::Because, limits::Limits, stage_in};
+use crate::{
+    Fault, Progress, Reason, StageContext, StageRequest, error::ReasonExt, limits::Limits,
+    stage_with,
+};
 
 const SCRIPT: &str = "#!/bin/sh\necho ready\n";
 
 /// A temporary folder, and a request to stage a release whose program is `api`.
-struct Site {
+struct Fixture {
     _folder: TempDir,
     root: PathBuf,
-    order: Order,
+    request: StageRequest,
     limits: Limits,
     variables: Vec<(&'static str, String)>,
     progress: Vec<Progress>,
 }
 
-impl Site {
+impl Fixture {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let root = folder.path().canonicalize().unwrap();
-        let order = Order {
+        let request = StageRequest {
             source: String::new(),
             sha256: None,
             public_key: None,
@@ -44,8 +47,8 @@ impl Site {
             into: root.join("releases/app/versions/2"),
             scratch: root.join("releases/app/staging"),
         };
-        let limits = Limits { pause: Duration::from_millis(1), ..Limits::STATED };
-        Self { _folder: folder, root, order, limits, variables: Vec::new(), progress: Vec::new() }
+        let limits = Limits { retry_delay: Duration::from_millis(1), ..Limits::DEFAULT };
+        Self { _folder: folder, root, request, limits, variables: Vec::new(), progress: Vec::new() }
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
@@ -56,16 +59,16 @@ impl Site {
     /// Stages `source`. Asserts that the scratch folder is gone and that a failure creates no
     /// version.
     fn stage(&mut self, source: impl AsRef<Path>) -> Result<(), Fault> {
-        self.order.source = source.as_ref().display().to_string();
+        self.request.source = source.as_ref().display().to_string();
         self.progress.clear();
-        let was_there = self.order.into.exists();
-        let variable =
+        let was_there = self.request.into.exists();
+        let env_var =
             |name: &str| Some(self.variables.iter().find(|pair| pair.0 == name)?.1.clone());
         let progress = &mut |step| self.progress.push(step);
-        let mut context = Context { limits: self.limits, variable: &variable, progress };
-        let result = stage_in(&self.order, &mut context);
-        assert!(!self.order.scratch.exists());
-        assert_eq!(self.order.into.exists(), was_there || result.is_ok());
+        let mut context = StageContext { limits: self.limits, env_var: &env_var, progress };
+        let result = stage_with(&self.request, &mut context);
+        assert!(!self.request.scratch.exists());
+        assert_eq!(self.request.into.exists(), was_there || result.is_ok());
         result
     }
 
@@ -74,7 +77,7 @@ impl Site {
     }
 
     fn staged(&self, name: &str) -> PathBuf {
-        self.order.into.join(name)
+        self.request.into.join(name)
     }
 
     fn read(&self, name: &str) -> String {
@@ -91,7 +94,7 @@ fn app() -> Archive {
 }
 
 /// The archive in each supported format, as file name and bytes.
-fn each_kind(archive: &Archive) -> [(&'static str, Vec<u8>); 4] {
+fn each_format(archive: &Archive) -> [(&'static str, Vec<u8>); 4] {
     [
         ("app.tar", archive.tar()),
         ("app.tar.gz", archive.tar_gz()),
@@ -102,16 +105,16 @@ fn each_kind(archive: &Archive) -> [(&'static str, Vec<u8>); 4] {
 
 #[track_caller]
 fn assert_fails(result: Result<(), Fault>, reason: Reason, words: &str) {
-    let failure = result.expect_err(words);
-    assert!(failure.reason == reason && failure.detail.contains(words), "{failure:?}");
+    let error = result.expect_err(words);
+    assert!(error.reason == reason && error.detail.contains(words), "{error:?}");
 }
 
 #[test]
 fn progress_and_failures_have_their_names_in_json() {
     let progress = serde_json::to_string(&Progress::Fetching { done: 1, total: None }).unwrap();
     assert_eq!(progress, r#"{"step":"fetching","done":1,"total":null}"#);
-    let failure = serde_json::to_string(&Reason::CannotLoad.because("a\x1b")).unwrap();
-    assert_eq!(failure, r#"{"reason":"cannot-load","detail":"a\\u{1b}"}"#);
+    let error = serde_json::to_string(&Reason::CannotLoad.because("a\x1b")).unwrap();
+    assert_eq!(error, r#"{"reason":"cannot-load","detail":"a\\u{1b}"}"#);
 }
 
 #[test]
@@ -119,7 +122,7 @@ fn a_full_disk_or_quota_is_always_disk_space() {
     let quota = if cfg!(target_os = "macos") { 69 } else { 122 };
     for errno in [28, quota] {
         let error = std::io::Error::from_raw_os_error(errno);
-        let failure = Reason::Download.while_trying("write", "a".as_ref(), &error);
-        assert_eq!(failure.reason, Reason::DiskSpace);
+        let error = Reason::Download.io_error("write", "a".as_ref(), &error);
+        assert_eq!(error.reason, Reason::DiskSpace);
     }
 }

@@ -7,21 +7,25 @@ use crate::signature::parse_key;
 
 #[test]
 fn a_given_hash_must_match_and_outranks_the_file_beside() {
-    let (mut site, bytes) = (Site::new(), app().tar_gz());
-    site.write("app.tgz.sha256", sha256(b"other"));
-    assert_fails(site.stage_bytes("app.tgz", &bytes), Reason::Checksum, "but app.tgz.sha256 says");
-    site.order.sha256 = Some(sha256(b"another"));
-    assert_fails(site.stage_bytes("app.tgz", &bytes), Reason::Checksum, &sha256(&bytes));
-    assert_eq!(site.progress, [Progress::Verifying]);
-    site.order.sha256 = Some("abc".into());
-    assert_fails(site.stage_bytes("app.tgz", &bytes), Reason::Checksum, "64 hex digits");
-    site.order.sha256 = Some(sha256(&bytes).to_uppercase());
-    site.stage_bytes("app.tgz", &bytes).unwrap();
+    let (mut fixture, bytes) = (Fixture::new(), app().tar_gz());
+    fixture.write("app.tgz.sha256", sha256(b"other"));
+    assert_fails(
+        fixture.stage_bytes("app.tgz", &bytes),
+        Reason::Checksum,
+        "but app.tgz.sha256 says",
+    );
+    fixture.request.sha256 = Some(sha256(b"another"));
+    assert_fails(fixture.stage_bytes("app.tgz", &bytes), Reason::Checksum, &sha256(&bytes));
+    assert_eq!(fixture.progress, [Progress::Verifying]);
+    fixture.request.sha256 = Some("abc".into());
+    assert_fails(fixture.stage_bytes("app.tgz", &bytes), Reason::Checksum, "64 hex digits");
+    fixture.request.sha256 = Some(sha256(&bytes).to_uppercase());
+    fixture.stage_bytes("app.tgz", &bytes).unwrap();
 }
 
 #[test]
 fn a_hash_is_found_in_each_format_that_tools_write() {
-    let (mut site, bytes) = (Site::new(), app().tar_gz());
+    let (mut fixture, bytes) = (Fixture::new(), app().tar_gz());
     for list in [
         "HASH",
         "\u{feff}HASH  renamed.tgz\r\n",
@@ -31,59 +35,63 @@ fn a_hash_is_found_in_each_format_that_tools_write() {
         "SHA2-256(my app.tgz)= HASH\n",
     ] {
         let list = list.replace("OTHER", &sha256(&bytes[1..]));
-        site.write("my app.tgz.sha256", list.replace("HASH", &sha256(&bytes)));
-        site.stage_bytes("my app.tgz", &bytes).unwrap();
-        assert_fails(site.stage_bytes("my app.tgz", &bytes[1..]), Reason::Checksum, "says");
+        fixture.write("my app.tgz.sha256", list.replace("HASH", &sha256(&bytes)));
+        fixture.stage_bytes("my app.tgz", &bytes).unwrap();
+        assert_fails(fixture.stage_bytes("my app.tgz", &bytes[1..]), Reason::Checksum, "says");
     }
     for list in [String::new(), format!("{0}  a\n{0}  b", sha256(&bytes))] {
-        site.write("my app.tgz.sha256", list);
-        assert_fails(site.stage_bytes("my app.tgz", &bytes), Reason::Checksum, "holds no SHA-256");
+        fixture.write("my app.tgz.sha256", list);
+        assert_fails(
+            fixture.stage_bytes("my app.tgz", &bytes),
+            Reason::Checksum,
+            "holds no SHA-256",
+        );
     }
 }
 
 #[test]
 fn a_key_requires_its_own_signature_of_this_file() {
-    let (mut site, bytes, signer) = (Site::new(), app().zip(), Signer::new(1));
-    site.order.public_key = Some(signer.public_key());
-    assert_fails(site.stage_bytes("app.zip", &bytes), Reason::Signature, "was not found");
+    let (mut fixture, bytes, signer) = (Fixture::new(), app().zip(), Signer::new(1));
+    fixture.request.public_key = Some(signer.public_key());
+    assert_fails(fixture.stage_bytes("app.zip", &bytes), Reason::Signature, "was not found");
     for (signature, words) in [
         (Signer::new(2).sign(&bytes), "another key"),
         (signer.sign(b"another file"), "not the signature of this file"),
         (signer.sign(&bytes).replace("a test", "a jest"), "not the signature of this file"),
         ("nonsense".into(), "not a minisign signature"),
     ] {
-        site.write("app.zip.minisig", signature);
-        assert_fails(site.stage_bytes("app.zip", &bytes), Reason::Signature, words);
+        fixture.write("app.zip.minisig", signature);
+        assert_fails(fixture.stage_bytes("app.zip", &bytes), Reason::Signature, words);
     }
-    site.write("app.zip.minisig", signer.sign(&bytes).replace('\n', "\r\n"));
-    site.stage_bytes("app.zip", &bytes).unwrap();
+    fixture.write("app.zip.minisig", signer.sign(&bytes).replace('\n', "\r\n"));
+    fixture.stage_bytes("app.zip", &bytes).unwrap();
 }
 
 #[test]
 fn a_folder_cannot_pass_for_signed_or_hashed() {
-    let mut site = Site::new();
-    app().write_folder(&site.root);
-    site.order.sha256 = Some(sha256(b""));
-    assert_fails(site.stage(site.root.clone()), Reason::Checksum, "is a folder");
-    site.order.public_key = Some(Signer::new(1).public_key());
-    assert_fails(site.stage(site.root.clone()), Reason::Signature, "is a folder");
+    let mut fixture = Fixture::new();
+    app().write_folder(&fixture.root);
+    fixture.request.sha256 = Some(sha256(b""));
+    assert_fails(fixture.stage(fixture.root.clone()), Reason::Checksum, "is a folder");
+    fixture.request.public_key = Some(Signer::new(1).public_key());
+    assert_fails(fixture.stage(fixture.root.clone()), Reason::Signature, "is a folder");
 }
 
 #[test]
 fn a_url_has_its_hash_and_signature_fetched_from_beside_it() {
-    let (mut site, server, signer) = (Site::new(), FileServer::start(), Signer::new(1));
+    let (mut fixture, server, signer) = (Fixture::new(), FileServer::start(), Signer::new(1));
     let url = server.put("/app.zip", app().zip()) + "?token=1";
-    site.order.public_key = Some(signer.public_key());
+    fixture.request.public_key = Some(signer.public_key());
     server.put("/app.zip.minisig", signer.sign(&app().zip()));
     server.put("/app.zip.sha256", sha256(b"other"));
-    assert_fails(site.stage(&url), Reason::Checksum, "app.zip.sha256 says");
+    assert_fails(fixture.stage(&url), Reason::Checksum, "app.zip.sha256 says");
     assert_eq!(server.requests()[1].path, "/app.zip.sha256?token=1");
 
     // A server error must not be mistaken for a missing hash file.
     server.plan([Mishap::NoLength].into_iter().chain(vec![Mishap::Status(503); 5]));
-    assert_fails(site.stage(&url), Reason::Download, "app.zip.sha256 in 5 attempts");
+    assert_fails(fixture.stage(&url), Reason::Download, "app.zip.sha256 in 5 attempts");
     server.plan([Mishap::NoLength, Mishap::Status(403)]);
-    site.stage(&url).unwrap();
+    fixture.stage(&url).unwrap();
 }
 
 #[test]

@@ -10,7 +10,7 @@ use ruzstd::decoding::{
 };
 
 /// The window that `zstd --long=30` needs. This bounds the memory that an archive can demand.
-const LARGEST_WINDOW: u64 = 1 << 30;
+const MAX_WINDOW: u64 = 1 << 30;
 
 pub fn gzip(source: impl BufRead) -> impl Read {
     Gzip(Some(GzDecoder::new(source)))
@@ -18,7 +18,7 @@ pub fn gzip(source: impl BufRead) -> impl Read {
 
 pub fn zstd(source: impl BufRead) -> impl Read {
     let mut frame = FrameDecoder::new();
-    frame.set_max_window_size(LARGEST_WINDOW);
+    frame.set_max_window_size(MAX_WINDOW);
     Zstd { source, frame, is_in_frame: false }
 }
 

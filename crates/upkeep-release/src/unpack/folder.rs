@@ -7,26 +7,26 @@ use std::{
 };
 
 use crate::{
-    Fault, Order,
-    failure::Trying,
-    tree::{Attributes, Tree, refuse, walk},
+    Fault, StageRequest,
+    error::IoContext,
+    tree::{FileMetadata, Tree, entry_error, walk},
 };
 
-pub fn copy(source: &Path, order: &Order, tree: &mut Tree) -> Result<(), Fault> {
-    let source = source.canonicalize().trying("read", source)?;
-    let ours = own_folders(order);
-    let is_wanted = |path: &Path| !ours.iter().any(|folder| folder == path);
+pub fn copy(source: &Path, request: &StageRequest, tree: &mut Tree) -> Result<(), Fault> {
+    let source = source.canonicalize().context("read", source)?;
+    let excluded = excluded_folders(request);
+    let is_wanted = |path: &Path| !excluded.iter().any(|folder| folder == path);
 
     let (mut entries, mut bytes) = (0, 0_u64);
     walk(&source, |path, kind| {
         entries += 1;
-        tree.expect(entries, 0)?;
+        tree.check_limits(entries, 0)?;
         if kind.is_file() {
-            bytes = bytes.saturating_add(path.metadata().trying("read", path)?.len());
+            bytes = bytes.saturating_add(path.metadata().context("read", path)?.len());
         }
         Ok(is_wanted(path))
     })?;
-    tree.expect(entries, bytes)?;
+    tree.check_limits(entries, bytes)?;
 
     walk(&source, |path, _| {
         if is_wanted(path) {
@@ -37,35 +37,35 @@ pub fn copy(source: &Path, order: &Order, tree: &mut Tree) -> Result<(), Fault> 
 }
 
 fn copy_entry(path: &Path, name: &Path, tree: &mut Tree) -> Result<(), Fault> {
-    let metadata = path.symlink_metadata().trying("read", path)?;
+    let metadata = path.symlink_metadata().context("read", path)?;
     let (kind, mode) = (metadata.file_type(), metadata.mode());
     if kind.is_dir() {
         tree.folder(name, mode)
     } else if kind.is_symlink() {
-        tree.symlink(name, &fs::read_link(path).trying("read", path)?)
+        tree.symlink(name, &fs::read_link(path).context("read", path)?)
     } else if kind.is_file() {
-        let attributes = Attributes { mode, size: None, modified: metadata.modified().ok() };
-        tree.file(name, attributes, &mut File::open(path).trying("read", path)?)
+        let file_metadata = FileMetadata { mode, size: None, modified: metadata.modified().ok() };
+        tree.file(name, file_metadata, &mut File::open(path).context("read", path)?)
     } else if kind.is_socket() {
         // A socket is useless without its listening process. tar skips sockets too.
         Ok(())
     } else {
-        Err(refuse(name, "is a device or another special file"))
+        Err(entry_error(name, "is a device or another special file"))
     }
 }
 
 /// Folders not to copy, in case the source contains them: the destination, the scratch folder, and
 /// their common parent.
-fn own_folders(order: &Order) -> Vec<PathBuf> {
-    let (into, scratch) = (real(&order.into), real(&order.scratch));
+fn excluded_folders(request: &StageRequest) -> Vec<PathBuf> {
+    let (into, scratch) = (resolve(&request.into), resolve(&request.scratch));
     let release = scratch.ancestors().find(|folder| into.starts_with(folder)).map(Path::to_owned);
     release.into_iter().chain([into, scratch]).collect()
 }
 
 /// Resolves the symbolic links in the part of `path` that exists.
-fn real(path: &Path) -> PathBuf {
+fn resolve(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => real(&Path::new(".").join(parent)).join(name),
+        (Some(parent), Some(name)) => resolve(&Path::new(".").join(parent)).join(name),
         _ => path.into(),
     })
 }

@@ -13,23 +13,23 @@ use std::{
 };
 
 use crate::{
-    Fault, Order, Reason,
-    failure::{Because, Trying},
+    Fault, Reason, StageRequest,
+    error::{IoContext, ReasonExt},
     program,
     source::Source,
-    tree::{Attributes, Tree, damaged},
+    tree::{FileMetadata, Tree, damaged},
 };
 
 /// Zip files with these suffixes are programs, and are not unpacked.
-const RUN_WHOLE: [&str; 4] = [".jar", ".war", ".pyz", ".pex"];
+const EXECUTABLE_ZIPS: [&str; 4] = [".jar", ".war", ".pyz", ".pex"];
 /// A file with one of these suffixes is expected to be an archive.
-const ARCHIVES: [&str; 6] = [".tar", ".tar.gz", ".tgz", ".tar.zst", ".tzst", ".zip"];
+const ARCHIVE_SUFFIXES: [&str; 6] = [".tar", ".tar.gz", ".tgz", ".tar.zst", ".tzst", ".zip"];
 const UNSUPPORTED: [(&[u8], &str); 4] =
     [(b"\xfd7zXZ\0", "xz"), (b"BZh", "bzip2"), (b"7z\xbc\xaf", "7z"), (b"!<arch>\n", "ar or deb")];
 
 /// The kind of source that was unpacked.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Packing {
+pub enum SourceKind {
     Folder,
     /// An archive that records which files are executable.
     Archive,
@@ -37,10 +37,14 @@ pub enum Packing {
     WithoutModes,
 }
 
-pub fn unpack(source: Source, order: &Order, tree: &mut Tree) -> Result<Packing, Fault> {
+pub fn unpack(
+    source: Source,
+    request: &StageRequest,
+    tree: &mut Tree,
+) -> Result<SourceKind, Fault> {
     match source {
-        Source::Folder(path) => folder::copy(&path, order, tree).map(|()| Packing::Folder),
-        Source::File { file, name } => unpack_file(file, &name, &order.programs, tree),
+        Source::Folder(path) => folder::copy(&path, request, tree).map(|()| SourceKind::Folder),
+        Source::File { file, name } => unpack_file(file, &name, &request.programs, tree),
     }
 }
 
@@ -49,11 +53,11 @@ fn unpack_file(
     name: &str,
     programs: &[PathBuf],
     tree: &mut Tree,
-) -> Result<Packing, Fault> {
+) -> Result<SourceKind, Fault> {
     let mut magic = [0; 4];
-    file.read_at(&mut magic, 0).trying("read", name.as_ref())?;
+    file.read_at(&mut magic, 0).context("read", name.as_ref())?;
     let (mut stream, suffix): (Box<dyn Read>, _) = match magic {
-        [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6] if !ends_in(name, &RUN_WHOLE) => {
+        [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6] if !ends_in(name, &EXECUTABLE_ZIPS) => {
             return zip::unpack(file, tree);
         }
         [0x1f, 0x8b, ..] => (Box::new(compressed::gzip(BufReader::new(file))), ".gz"),
@@ -65,11 +69,11 @@ fn unpack_file(
     let mut head = Vec::new();
     (&mut stream).take(tar::BLOCK as u64).read_to_end(&mut head).map_err(damaged)?;
     let mut whole = head.chain(stream);
-    if tar::starts(&head) {
-        return tar::unpack(&mut whole, tree).map(|()| Packing::Archive);
+    if tar::has_magic(&head) {
+        return tar::unpack(&mut whole, tree).map(|()| SourceKind::Archive);
     }
 
-    if let Some(what) = not_a_release(&head, name) {
+    if let Some(what) = describe_unusable(&head, name) {
         let wanted = "give a .tar.gz, .tar.zst or .zip, a folder, or a single program";
         return Err(Reason::Archive.because(format!("the source `{name}` is {what}; {wanted}")));
     }
@@ -79,13 +83,13 @@ fn unpack_file(
         (_, Some(own_name)) => Path::new(own_name),
         (_, None) => return Err(Reason::Archive.because("the URL ends in no name for its file")),
     };
-    tree.file(path, Attributes { mode: 0o755, size: None, modified: None }, &mut whole)?;
-    Ok(Packing::WithoutModes)
+    tree.file(path, FileMetadata { mode: 0o755, size: None, modified: None }, &mut whole)?;
+    Ok(SourceKind::WithoutModes)
 }
 
 /// For a file that is not a supported archive: a description of it for an error message, or `None`
 /// if it can be a single-file release.
-fn not_a_release(head: &[u8], name: &str) -> Option<String> {
+fn describe_unusable(head: &[u8], name: &str) -> Option<String> {
     let text = String::from_utf8_lossy(head).trim_start().to_lowercase();
     if let Some((_, format)) = UNSUPPORTED.iter().find(|(magic, _)| head.starts_with(magic)) {
         Some(format!("in the {format} format, which upkeep does not read"))
@@ -93,7 +97,7 @@ fn not_a_release(head: &[u8], name: &str) -> Option<String> {
         Some("empty".into())
     } else if text.starts_with("<!doctype html") || text.starts_with("<html") {
         Some("a web page".into())
-    } else if ends_in(name, &ARCHIVES) && !program::looks_like_one(head) {
+    } else if ends_in(name, &ARCHIVE_SUFFIXES) && !program::has_program_magic(head) {
         Some("not the archive that its name says, or is cut short".into())
     } else {
         None

@@ -10,17 +10,17 @@ use tar::{Archive, Entry, EntryType, Header};
 
 use crate::{
     Fault,
-    tree::{Attributes, Tree, damaged, refuse},
+    tree::{FileMetadata, Tree, damaged, entry_error},
 };
 
 pub const BLOCK: usize = 512;
 /// The most bytes of headers between two files. The `tar` crate holds them in memory.
-const LONGEST_HEADERS: u64 = 4 << 20;
-const LONGEST_PADDING: u64 = 64 << 20;
+const MAX_HEADERS_LEN: u64 = 4 << 20;
+const MAX_PADDING_LEN: u64 = 64 << 20;
 
 /// Whether `head` is the first block of a tar archive. The oldest format has no magic number, only
 /// a checksum.
-pub fn starts(head: &[u8]) -> bool {
+pub fn has_magic(head: &[u8]) -> bool {
     if head.len() != BLOCK {
         return false;
     }
@@ -33,11 +33,12 @@ pub fn starts(head: &[u8]) -> bool {
 }
 
 pub fn unpack(stream: &mut dyn Read, tree: &mut Tree) -> Result<(), Fault> {
-    let allowance = Cell::new(LONGEST_HEADERS);
-    let mut archive = Archive::new(Metered { stream, allowance: &allowance, has_ended: false });
+    let allowance = Cell::new(MAX_HEADERS_LEN);
+    let mut archive =
+        Archive::new(LimitedReader { stream, allowance: &allowance, has_ended: false });
     for entry in archive.entries().map_err(damaged)? {
         write(entry.map_err(damaged)?, &allowance, tree)?;
-        allowance.set(LONGEST_HEADERS);
+        allowance.set(MAX_HEADERS_LEN);
     }
     let mut rest = archive.into_inner();
     // The `tar` crate accepts a stream that is truncated between two entries.
@@ -45,7 +46,7 @@ pub fn unpack(stream: &mut dyn Read, tree: &mut Tree) -> Result<(), Fault> {
         return Err(damaged("it stops before its end marker"));
     }
     // Read to the end, because the decompressor verifies its checksum there.
-    allowance.set(LONGEST_PADDING);
+    allowance.set(MAX_PADDING_LEN);
     io::copy(&mut rest, &mut io::sink()).map(drop).map_err(damaged)
 }
 
@@ -65,7 +66,7 @@ fn write(
     let mut extensions = entry.pax_extensions().map_err(damaged)?.into_iter().flatten().flatten();
     // The `tar` crate would return the map of the holes as the file's content.
     if extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse.")) {
-        return Err(refuse(&name, "is a sparse file in pax form; pack it as a plain file"));
+        return Err(entry_error(&name, "is a sparse file in pax form; pack it as a plain file"));
     }
     match kind {
         EntryType::Directory => tree.folder(&name, mode),
@@ -75,23 +76,23 @@ fn write(
             let modified =
                 seconds.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
             allowance.set(u64::MAX);
-            tree.file(&name, Attributes { mode, size: Some(entry.size()), modified }, &mut entry)
+            tree.file(&name, FileMetadata { mode, size: Some(entry.size()), modified }, &mut entry)
         }
         EntryType::Symlink => tree.symlink(&name, &target),
         EntryType::Link => tree.hard_link(&name, &target),
-        _ => Err(refuse(&name, "is a device or another special file")),
+        _ => Err(entry_error(&name, "is a device or another special file")),
     }
 }
 
 /// A reader that fails after `allowance` bytes, and records whether the stream has ended. It bounds
 /// what the `tar` crate reads into memory.
-struct Metered<'a> {
+struct LimitedReader<'a> {
     stream: &'a mut dyn Read,
     allowance: &'a Cell<u64>,
     has_ended: bool,
 }
 
-impl Read for Metered<'_> {
+impl Read for LimitedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.stream.read(buffer)?;
         self.has_ended |= count == 0 && !buffer.is_empty();

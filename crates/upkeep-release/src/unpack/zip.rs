@@ -14,45 +14,45 @@ use rawzip::{
     ZipFileHeaderRecord,
 };
 
-use super::Packing;
+use super::SourceKind;
 use crate::{
     Fault,
-    tree::{Attributes, LONGEST_PATH, Tree, damaged, refuse},
+    tree::{FileMetadata, MAX_PATH_LEN, Tree, damaged, entry_error},
 };
 
 /// The mask for the file type in a Unix mode, and three file types.
-const KIND: u32 = 0o170_000;
+const TYPE_MASK: u32 = 0o170_000;
 const FILE: u32 = 0o100_000;
 const FOLDER: u32 = 0o040_000;
 const LINK: u32 = 0o120_000;
 
 type Zip = ZipArchive<FileReader>;
 
-pub fn unpack(file: File, tree: &mut Tree) -> Result<Packing, Fault> {
+pub fn unpack(file: File, tree: &mut Tree) -> Result<SourceKind, Fault> {
     let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
     let zip = ZipArchive::from_file(file, &mut buffer).map_err(damaged)?;
 
-    let (mut count, mut bytes, mut packing) = (0, 0_u64, Packing::WithoutModes);
+    let (mut count, mut bytes, mut source_kind) = (0, 0_u64, SourceKind::WithoutModes);
     let (mut entries, mut starts_at_zero) = (zip.entries(&mut buffer), false);
     while let Some(entry) = entries.next_entry().map_err(damaged)? {
         count += 1;
         starts_at_zero |= entry.local_header_offset() == 0;
         bytes = bytes.saturating_add(entry.uncompressed_size_hint());
         if unix_mode(&entry).is_some() {
-            packing = Packing::Archive;
+            source_kind = SourceKind::Archive;
         }
     }
     // A truncated zip may end with a nested zip, whose central directory is then found instead.
     if (count > 0 && !starts_at_zero) || count < zip.entries_hint() {
         return Err(damaged("its list of entries is not complete"));
     }
-    tree.expect(count, bytes)?;
+    tree.check_limits(count, bytes)?;
 
     let mut entries = zip.entries(&mut buffer);
     while let Some(entry) = entries.next_entry().map_err(damaged)? {
         write(&zip, &entry, tree)?;
     }
-    Ok(packing)
+    Ok(source_kind)
 }
 
 fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<(), Fault> {
@@ -61,22 +61,22 @@ fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<
         // Older PowerShell versions separate folders with backslashes.
         name.iter_mut().filter(|byte| **byte == b'\\').for_each(|byte| *byte = b'/');
     }
-    let kind = if name.ends_with(b"/") { FOLDER } else { mode.unwrap_or_default() & KIND };
+    let kind = if name.ends_with(b"/") { FOLDER } else { mode.unwrap_or_default() & TYPE_MASK };
     let name = PathBuf::from(OsString::from_vec(name));
     match kind {
         FOLDER => tree.folder(&name, mode.unwrap_or(0o755)),
         0 | FILE => {
             let (mode, size) = (mode.unwrap_or(0o644), Some(entry.uncompressed_size_hint()));
-            let attributes = Attributes { mode, size, modified: None };
-            tree.file(&name, attributes, &mut content(zip, entry, &name)?)
+            let file_metadata = FileMetadata { mode, size, modified: None };
+            tree.file(&name, file_metadata, &mut content(zip, entry, &name)?)
         }
         LINK => {
             let mut target = Vec::new();
-            let mut content = content(zip, entry, &name)?.take(LONGEST_PATH as u64);
+            let mut content = content(zip, entry, &name)?.take(MAX_PATH_LEN as u64);
             content.read_to_end(&mut target).map_err(damaged)?;
             tree.symlink(&name, OsString::from_vec(target).as_ref())
         }
-        _ => Err(refuse(&name, "is a device or another special file")),
+        _ => Err(entry_error(&name, "is a device or another special file")),
     }
 }
 
@@ -87,13 +87,15 @@ fn content<'a>(
     name: &Path,
 ) -> Result<impl Read + use<'a>, Fault> {
     if entry.flags().is_encrypted() {
-        return Err(refuse(name, "is encrypted"));
+        return Err(entry_error(name, "is encrypted"));
     }
     let data = zip.get_entry(entry.wayfinder()).map_err(damaged)?;
     let reader: Box<dyn Read> = match entry.compression_method() {
         CompressionMethod::STORE => Box::new(data.reader()),
         CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(data.reader())),
-        other => return Err(refuse(name, &format!("is packed by method {other}; use deflate"))),
+        other => {
+            return Err(entry_error(name, &format!("is packed by method {other}; use deflate")));
+        }
     };
     Ok(data.verifying_reader(reader))
 }

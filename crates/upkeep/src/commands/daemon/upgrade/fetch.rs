@@ -10,7 +10,7 @@ use std::{
 use bytesize::ByteSize;
 use upkeep_client::daemon_upgrade::Plan;
 use upkeep_core::upgrade::{Fault, Reason};
-use upkeep_release::{Order, Progress, check_programs, stage};
+use upkeep_release::{Progress, StageRequest, check_programs, stage};
 
 const PLACES: [&str; 2] = ["upkeep", "bin/upkeep"];
 
@@ -32,7 +32,7 @@ pub fn fetch(
         }
         _ => plan.source.clone(),
     };
-    let order = Order {
+    let order = StageRequest {
         source,
         sha256: plan.sha256.clone(),
         public_key: None,

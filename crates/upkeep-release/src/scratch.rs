@@ -10,28 +10,28 @@ use std::{
 use upkeep_os::disk;
 
 use crate::{
-    Fault, Order, Reason,
-    failure::{Because, Trying, shown},
-    tree::{permit, walk},
+    Fault, Reason, StageRequest,
+    error::{IoContext, ReasonExt, quote_path},
+    tree::{set_mode, walk},
 };
 
 /// A private, empty folder that is removed when this is dropped.
-pub struct Scratch(PathBuf);
+pub struct ScratchDir(PathBuf);
 
-impl Scratch {
-    pub fn prepare(order: &Order) -> Result<Self, Fault> {
-        let path = std::path::absolute(&order.scratch).trying("find", &order.scratch)?;
-        if let (Ok(source), Ok(real)) = (fs::canonicalize(&order.source), path.canonicalize())
+impl ScratchDir {
+    pub fn prepare(request: &StageRequest) -> Result<Self, Fault> {
+        let path = std::path::absolute(&request.scratch).context("find", &request.scratch)?;
+        if let (Ok(source), Ok(real)) = (fs::canonicalize(&request.source), path.canonicalize())
             && source.starts_with(real)
         {
-            let path = shown(&path);
+            let path = quote_path(&path);
             let detail = format!("the source is inside {path}, which upgrades empty; move it");
             return Err(Reason::Download.because(detail));
         }
-        remove(&path).trying("empty", &path)?;
+        remove(&path).context("empty", &path)?;
         make_folders(&path)?;
         let scratch = Self(path);
-        permit(&scratch.0, 0o700)?;
+        set_mode(&scratch.0, 0o700)?;
         Ok(scratch)
     }
 
@@ -40,7 +40,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchDir {
     fn drop(&mut self) {
         // If this fails, the next upgrade tries again and reports the error.
         let _ = remove(&self.0);
@@ -48,21 +48,21 @@ impl Drop for Scratch {
 }
 
 /// Syncs everything under `root` to disk, and only then renames `root` to `into`.
-pub fn commit(root: &Path, into: &Path, scratch: &Scratch) -> Result<(), Fault> {
+pub fn commit(root: &Path, into: &Path, scratch: &ScratchDir) -> Result<(), Fault> {
     // Syncing in a separate pass lets the disk write files in batches, so most syncs are free.
     walk(root, |path, kind| if kind.is_symlink() { Ok(true) } else { sync(path).map(|()| true) })?;
     sync(root)?;
 
-    let into = std::path::absolute(into).trying("find", into)?;
+    let into = std::path::absolute(into).context("find", into)?;
     let parent = into.parent().unwrap_or(&into);
     make_folders(parent)?;
     let replaced = scratch.join("replaced");
     if into.symlink_metadata().is_ok() {
-        fs::rename(&into, &replaced).trying("replace", &into)?;
+        fs::rename(&into, &replaced).context("replace", &into)?;
     }
     if let Err(error) = fs::rename(root, &into) {
         let _ = fs::rename(&replaced, &into);
-        return Err(error).trying("create", &into);
+        return Err(error).context("create", &into);
     }
     sync(parent)
 }
@@ -72,13 +72,13 @@ fn make_folders(path: &Path) -> Result<(), Fault> {
     let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
     make_folders(parent)?;
     // Not `create_dir`: a concurrent upgrade of another release may create the folder first.
-    fs::create_dir_all(path).trying("create", path)?;
-    permit(path, 0o755)?;
+    fs::create_dir_all(path).context("create", path)?;
+    set_mode(path, 0o755)?;
     sync(parent)
 }
 
 fn sync(path: &Path) -> Result<(), Fault> {
-    File::open(path).and_then(|file| disk::sync(&file)).trying("sync", path)
+    File::open(path).and_then(|file| disk::sync(&file)).context("sync", path)
 }
 
 fn remove(path: &Path) -> io::Result<()> {
@@ -86,7 +86,7 @@ fn remove(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         // A version that has run may have made folders read-only, as Go's module cache does.
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            let _ = walk(path, |path, kind| Ok(kind.is_dir() && permit(path, 0o700).is_ok()));
+            let _ = walk(path, |path, kind| Ok(kind.is_dir() && set_mode(path, 0o700).is_ok()));
             fs::remove_dir_all(path)
         }
         result => result,

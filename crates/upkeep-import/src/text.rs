@@ -192,11 +192,12 @@ impl Text {
     }
 }
 
+/// Leaves more words bare than `shell_word` does, so that `--port=80` stays easy to read.
 fn quote(literal: &str) -> String {
     if literal.chars().all(|c| c.is_alphanumeric() || "_-./:=,@%+".contains(c)) {
         return literal.into();
     }
-    format!("'{}'", literal.replace('\'', r"'\''"))
+    upkeep_core::upgrade::shell_word(literal)
 }
 
 #[cfg(test)]

@@ -228,7 +228,7 @@ impl Installation {
     }
 
     fn hash(&self) -> String {
-        Sha256::digest(&self.home.0).iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(&Sha256::digest(&self.home.0)[..6])
     }
 
     /// The comment by which a unit is known as this home's, in every release.

@@ -39,7 +39,7 @@ impl Checksum {
     pub fn verify(&self, file: &File, name: &str) -> Result<(), Fault> {
         let mut hasher = Sha256::new();
         source::scan(file, name, |bytes| hasher.update(bytes))?;
-        let found: String = hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        let found = hex::encode(hasher.finalize());
         if self.any_of.contains(&found) {
             return Ok(());
         }

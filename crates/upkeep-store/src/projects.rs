@@ -195,9 +195,7 @@ fn index_path(home: &Home, key: &str) -> PathBuf {
 
 /// What a file about the project with this key is called.
 pub(crate) fn file_name(key: &str) -> String {
-    let hash = Sha256::digest(key);
-    let name: String = hash.iter().take(HASH_BYTES).map(|byte| format!("{byte:02x}")).collect();
-    name + ".json"
+    hex::encode(&Sha256::digest(key)[..HASH_BYTES]) + ".json"
 }
 
 fn read(path: &Path) -> Result<Option<Record>, FileError> {

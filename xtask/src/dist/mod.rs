@@ -74,8 +74,7 @@ fn pack(name: &str) -> Result<PathBuf> {
     let mut tar = Command::new("tar");
     tar.args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "-czf"]).arg(&tarball);
     command::run(tar.arg(name).current_dir(guard::scratch()?))?;
-    let digest = Sha256::digest(fs::read(&tarball)?);
-    let hash: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = hex::encode(Sha256::digest(fs::read(&tarball)?));
     fs::write(folder.join(format!("{file}.sha256")), format!("{hash}  {file}\n"))?;
     Ok(tarball)
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use upkeep_core::{State, Status};
+use upkeep_core::{State, Status, upgrade::shell_word};
 
 use super::machine::Machine;
 use crate::support::command;
@@ -98,27 +98,27 @@ pub struct Visit<'a> {
     pub machine: &'a Machine,
 }
 
-fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
-}
-
 impl Visit<'_> {
     /// Runs upkeep in the shop as the site's user, with no session, as cron would.
     pub fn upkeep(&self, words: &str) -> Result<String> {
         let user = self.site.user;
         let switch = format!("setpriv --reuid {user} --regid {user} --init-groups --reset-env");
-        self.machine.run(&format!("{switch} sh -c {}", quote(&self.line(words))))
+        self.machine.run(&format!("{switch} sh -c {}", shell_word(&self.line(words))))
     }
 
     /// Runs upkeep in a login session of `user`.
     pub fn logged_in(&self, user: &str, variables: &str, words: &str) -> Result<String> {
         let line = format!("export LANG=C {variables}; {}", self.line(words));
-        self.machine.run(&format!("runuser --login {user} -c {}", quote(&line)))
+        self.machine.run(&format!("runuser --login {user} -c {}", shell_word(&line)))
     }
 
     fn line(&self, words: &str) -> String {
         let Site { user, home, program, .. } = self.site;
-        format!("cd /srv/{user}/shop && UPKEEP_HOME={} {} {words}", quote(home), quote(program))
+        format!(
+            "cd /srv/{user}/shop && UPKEEP_HOME={} {} {words}",
+            shell_word(home),
+            shell_word(program)
+        )
     }
 
     fn is_system(&self) -> bool {

@@ -1,9 +1,7 @@
-//! Words for the commands that an upgrade tells a person to run.
+//! Quoting for shell commands that upkeep prints or generates.
 
-/// A word as a shell would need it.
+/// Quotes `word` for a POSIX shell, if it needs quoting.
 pub fn shell_word(word: &str) -> String {
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:+@%".contains(c)) {
-        return word.into();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
+    // A NUL byte is the only thing that can make quoting fail, and it is allowed here.
+    shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into_owned()
 }

@@ -110,7 +110,7 @@ fn unknown(name: &NodeName, known: &[NodeName]) -> Failure {
 fn name_for(command: &[String], dir: &Path) -> Result<NodeName, Failure> {
     let words = command.iter().map(String::as_bytes).chain([dir.as_os_str().as_bytes()]);
     let digest = words.fold(Sha256::new(), |hash, word| hash.chain_update(word).chain_update([0]));
-    let digest: String = digest.finalize()[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest = hex::encode(&digest.finalize()[..4]);
     let program = command.first().and_then(|program| program.rsplit('/').next());
     let name = RunId::sanitized(program.unwrap_or_default()).suffixed(&digest);
     name.as_str().parse().map_err(Failure::refused)

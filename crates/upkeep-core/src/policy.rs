@@ -232,9 +232,26 @@ pub struct Backoff {
     pub max: Duration,
 }
 
+impl Backoff {
+    /// A backoff from `min` to `max` milliseconds.
+    pub const fn millis(min: u64, max: u64) -> Self {
+        Self { min: Duration::from_millis(min), max: Duration::from_millis(max) }
+    }
+
+    /// The wait after `retries` earlier retries in a row. The first wait is `delay(0)`.
+    pub fn delay(self, retries: u32) -> Duration {
+        self.min.saturating_mul(2_u32.saturating_pow(retries)).min(self.max)
+    }
+
+    /// The wait that follows a wait of `previous`.
+    pub fn after(self, previous: Duration) -> Duration {
+        previous.saturating_mul(2).min(self.max).max(self.min)
+    }
+}
+
 impl Default for Backoff {
     fn default() -> Self {
-        Self { min: Duration::from_millis(100), max: Duration::from_secs(30) }
+        Self::millis(100, 30_000)
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use crate::Backoff;
+
 /// How long a daemon may leave pings unanswered.
 pub const HANG_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The same for one that has never answered, since it first reads the journal of every run.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The wait before the first restart. It doubles with each further one in a row.
-const FIRST_DELAY: Duration = Duration::from_millis(100);
-const MAX_DELAY: Duration = Duration::from_secs(30);
+const RESTART_BACKOFF: Backoff = Backoff::millis(100, 30_000);
 
 /// A daemon that has run for this long ends a series of restarts.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
@@ -84,7 +84,7 @@ pub fn next_step(seen: Observation) -> Step {
 
 /// The wait before a restart that follows `restarts` others in a row.
 pub fn restart_delay(restarts: u32) -> Duration {
-    FIRST_DELAY.saturating_mul(2_u32.saturating_pow(restarts)).min(MAX_DELAY)
+    RESTART_BACKOFF.delay(restarts)
 }
 
 /// How many restarts count towards the next delay, once the daemon that came from restart number

@@ -9,8 +9,7 @@ use upkeep_os::signal::Signal;
 
 use crate::MARK_VARIABLE;
 
-const FIRST_DELAY: Duration = Duration::from_millis(2);
-const LONGEST_DELAY: Duration = Duration::from_millis(250);
+const RESCAN: upkeep_core::Backoff = upkeep_core::Backoff::millis(2, 250);
 
 /// Every process that one launch has led to.
 pub(crate) enum Tree {
@@ -136,11 +135,11 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     pub fn start() -> Self {
-        Self::after(FIRST_DELAY)
+        Self::after(RESCAN.min)
     }
 
     pub fn longer(self) -> Self {
-        Self::after(LONGEST_DELAY.min(self.delay * 2))
+        Self::after(RESCAN.after(self.delay))
     }
 
     fn after(delay: Duration) -> Self {

@@ -39,8 +39,7 @@ pub(crate) fn decide(
 /// `max_restarts`, and waits twice as long as the one before.
 pub(crate) fn uncounted(policy: &Policy, instance: &Instance) -> Retry {
     let before = instance.last.as_ref().and_then(|last| last.end.restart?.in_ms).unwrap_or(0);
-    let wait = Duration::from_millis(before).saturating_mul(2);
-    let wait = wait.min(policy.backoff.max).max(policy.backoff.min);
+    let wait = policy.backoff.after(Duration::from_millis(before));
     Retry { attempt: instance.streak, in_ms: Some(duration::to_millis(wait)), start_retry: false }
 }
 
@@ -72,7 +71,7 @@ pub(crate) fn decide_for_task(
 /// Doubles with each attempt, give or take a fifth, so that services that failed together do not
 /// come back in step.
 pub(crate) fn wait(backoff: Backoff, attempt: u32, jitter: &mut fastrand::Rng) -> Duration {
-    let doubled = backoff.min.saturating_mul(2_u32.saturating_pow(attempt - 1)).min(backoff.max);
+    let doubled = backoff.delay(attempt - 1);
     (doubled * jitter.u32(80..=120) / 100).min(backoff.max).max(backoff.min)
 }
 

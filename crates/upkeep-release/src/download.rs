@@ -120,7 +120,7 @@ fn with_retries<T>(
             return Err(reason.because(detail));
         }
         (context.progress)(Progress::Retrying { attempt: attempts_made + 1, cause });
-        thread::sleep(wait.max(context.limits.retry_delay * (1 << (in_a_row - 1))));
+        thread::sleep(wait.max(context.limits.backoff.delay(in_a_row - 1)));
     }
 }
 

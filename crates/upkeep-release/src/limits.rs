@@ -3,6 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use bytesize::{ByteSize, GIB, MIB};
+use upkeep_core::Backoff;
 
 use crate::{
     Fault, Reason,
@@ -24,8 +25,8 @@ pub struct Limits {
     pub timeout: Duration,
     /// How many attempts in a row may fail without progress.
     pub attempts: u32,
-    /// The delay before the first retry. It doubles with each further retry.
-    pub retry_delay: Duration,
+    /// The delay between attempts.
+    pub backoff: Backoff,
 }
 
 impl Limits {
@@ -36,7 +37,7 @@ impl Limits {
         entries: 1_000_000,
         timeout: Duration::from_secs(30),
         attempts: 5,
-        retry_delay: Duration::from_millis(500),
+        backoff: Backoff::millis(500, 4000),
     };
 }
 

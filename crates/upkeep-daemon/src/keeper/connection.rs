@@ -3,7 +3,7 @@
 use std::{cell::Cell, io, os::fd::OwnedFd, path::PathBuf, rc::Weak, sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc, time::Instant};
-use upkeep_core::InstanceId;
+use upkeep_core::{Backoff, InstanceId};
 use upkeep_keeper::{Hint, Report, Request, Spare, State, protocol::ACK_VERSION};
 
 use super::{framed::Wire, spawner::Forge};
@@ -16,7 +16,7 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The first and the longest wait between tries.
-const RETRY: (Duration, Duration) = (Duration::from_millis(1), Duration::from_secs(2));
+const RETRY: Backoff = Backoff::millis(1, 2000);
 
 /// Each request may pass a handle.
 pub(crate) type Requests = mpsc::UnboundedSender<(Request, Option<Arc<OwnedFd>>)>;
@@ -70,7 +70,7 @@ enum Greeting {
 impl Link {
     pub async fn run(self) {
         let mut spares = Spares::new();
-        let (mut pause, mut since) = (RETRY.0, Instant::now());
+        let (mut pause, mut since) = (RETRY.min, Instant::now());
         while let Some(hint) = self.hint.upgrade().map(|hint| hint.get()) {
             // Boxed, so that a link that is up does not carry the size of this future.
             match Box::pin(self.greet(&spares, hint)).await {
@@ -82,8 +82,8 @@ impl Link {
                     self.tell(LinkEvent::Disconnected).await;
                     since = Instant::now();
                     // A link that breaks again and again is retried ever more slowly.
-                    if connected.elapsed() > RETRY.1 {
-                        pause = RETRY.0;
+                    if connected.elapsed() > RETRY.max {
+                        pause = RETRY.min;
                     }
                 }
                 Greeting::Passing(_) if since.elapsed() < PATIENCE => {}
@@ -91,7 +91,7 @@ impl Link {
                 Greeting::Failed(reason) => self.unavailable(reason).await,
             }
             tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(RETRY.1);
+            pause = RETRY.after(pause);
         }
     }
 

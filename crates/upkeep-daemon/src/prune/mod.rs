@@ -14,7 +14,7 @@ use std::{
 };
 
 use tokio::sync::{Notify, mpsc, oneshot};
-use upkeep_core::{NodeName, RunId, RunState, StoppedService};
+use upkeep_core::{Backoff, NodeName, RunId, RunState, StoppedService};
 use upkeep_store::Home;
 
 use self::catalog::Catalog;
@@ -31,7 +31,7 @@ const BATCH: usize = 16;
 
 /// The first and the longest wait before another look at what has expired and is in use. No event
 /// says that a client has gone.
-const RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60 * 60));
+const RETRY: Backoff = Backoff::millis(1000, 60 * 60 * 1000);
 
 pub(crate) struct Pruner {
     changes: Rc<Changes>,
@@ -95,7 +95,7 @@ impl Pruner {
 }
 
 async fn run(home: Home, changes: Rc<Changes>, mail: mpsc::Sender<Mail>, door: Door) {
-    let (mut catalog, mut retry) = (Catalog::default(), RETRY.0);
+    let (mut catalog, mut retry) = (Catalog::default(), RETRY.min);
     loop {
         // The daemon does not exit for idleness during a pass. A wait for the next does not keep it.
         let busy = door.admit(&mail);
@@ -114,7 +114,7 @@ async fn run(home: Home, changes: Rc<Changes>, mail: mpsc::Sender<Mail>, door: D
                 true
             }
         };
-        retry = if is_woken || !must_retry { RETRY.0 } else { (retry * 2).min(RETRY.1) };
+        retry = if is_woken || !must_retry { RETRY.min } else { RETRY.after(retry) };
     }
 }
 

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
 use upkeep_core::{
-    InstanceId, LogOffsets, NodeName,
+    Backoff, InstanceId, LogOffsets, NodeName,
     upgrade::{CRITICAL, Fault, Reason, Record, Status},
 };
 use upkeep_model::{Deed, Now, Retention, Work};
@@ -22,7 +22,7 @@ use crate::{
 const VERSION_LINES: usize = 200;
 
 /// The first and the longest wait before a conclusion that the folder refused is written again.
-const RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+const RETRY: Backoff = Backoff::millis(1000, 30_000);
 
 /// A deed, and what tells that its time has come.
 type Job = (Deed, oneshot::Receiver<Option<String>>);
@@ -82,10 +82,10 @@ async fn work(mut jobs: mpsc::UnboundedReceiver<Job>, run: RunDir, postbox: Post
 
 /// Goes on until the folder takes it, or a later upgrade makes it out of date.
 async fn retry_conclusion(deed: Deed, jobs: &mpsc::UnboundedReceiver<Job>) {
-    let mut pause = RETRY.0;
+    let mut pause = RETRY.min;
     loop {
         tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(RETRY.1);
+        pause = RETRY.after(pause);
         let Deed { dir, work: Work::Conclude { record, retention }, .. } = deed.clone() else {
             return;
         };

@@ -16,6 +16,7 @@ use std::{
 };
 
 use tempfile::TempDir;
+use upkeep_core::Backoff;
 use upkeep_testkit::Archive;
 
 use crate::{
@@ -47,7 +48,7 @@ impl Fixture {
             into: root.join("releases/app/versions/2"),
             scratch: root.join("releases/app/staging"),
         };
-        let limits = Limits { retry_delay: Duration::from_millis(1), ..Limits::DEFAULT };
+        let limits = Limits { backoff: Backoff::millis(1, 8), ..Limits::DEFAULT };
         Self { _folder: folder, root, request, limits, variables: Vec::new(), progress: Vec::new() }
     }
 

@@ -1,0 +1,37 @@
+//! The TLS set-up that downloads, webhooks, probes and the tunnel share: one crypto provider, and
+//! one way to find the root certificates.
+
+use std::{env, path::Path, sync::Arc};
+
+use rustls::{ClientConfig, ConfigBuilder, Error, ServerConfig, WantsVerifier};
+use rustls::{crypto::CryptoProvider, pki_types::CertificateDer};
+use rustls_native_certs::{load_certs_from_paths, load_native_certs};
+
+/// Looks up an environment variable. Alerts have their own environment, apart from the process's.
+pub type EnvLookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no cmake")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Error> {
+    ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
+}
+
+pub fn server() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, Error> {
+    ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
+}
+
+/// The certificates in `SSL_CERT_FILE` and `SSL_CERT_DIR`, or the system's if neither is set.
+/// Files that cannot be read are skipped.
+pub fn roots(env_var: EnvLookup<'_>) -> Vec<CertificateDer<'static>> {
+    let (file, dirs) = (env_var("SSL_CERT_FILE"), env_var("SSL_CERT_DIR"));
+    if file.is_none() && dirs.is_none() {
+        return load_native_certs().certs;
+    }
+    let dirs = dirs.iter().flat_map(env::split_paths);
+    let in_dirs = dirs.map(|dir| load_certs_from_paths(None, Some(&dir)));
+    let in_file = load_certs_from_paths(file.as_deref().map(Path::new), None);
+    in_dirs.chain([in_file]).flat_map(|found| found.certs).collect()
+}

@@ -1,4 +1,4 @@
-//! A URL that may hold secrets.
+//! The URL of a download or webhook, which may contain secrets.
 
 use std::fmt;
 
@@ -6,24 +6,26 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::percent_decode_str;
 use ureq::http::{Method, Request, Uri, header::AUTHORIZATION, request::Builder};
 
-/// An `http` or `https` URL. It is displayed without its user, password and query.
+/// An `http` or `https` URL. `Display` omits the user, the password and the query.
 #[derive(Clone)]
 pub struct Url {
-    /// Without the user and password.
+    /// The URL without its user and password. It is not normalized, because it may be signed.
     pub(crate) uri: Uri,
-    /// The `Authorization` header that those make.
+    /// The user and password, as the value of an `Authorization` header.
     pub(crate) authorization: Option<String>,
 }
 
 impl Url {
-    /// `None` if it is no such URL.
     pub fn parse(text: &str) -> Option<Self> {
         let (scheme, rest) = text.split_once("://")?;
-        let scheme = ["http", "https"].into_iter().find(|it| it.eq_ignore_ascii_case(scheme))?;
+        let scheme =
+            ["http", "https"].into_iter().find(|known| known.eq_ignore_ascii_case(scheme))?;
+        // The `url` crate ends the host at a backslash, so it would take the password in
+        // `DOMAIN\user:password@host` for part of the path, which is displayed.
         let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
         let uri: Uri = format!("{scheme}://{host}{}", rest.replace(' ', "%20")).parse().ok()?;
-        // What is neither the host nor a port is the start of a password with a `/` in it.
+        // Text after the host that is not a port is the start of a password that contains `/`.
         if uri.host()?.is_empty() || (uri.host() != Some(host) && uri.port_u16().is_none()) {
             return None;
         }
@@ -34,46 +36,31 @@ impl Url {
         Some(Self { uri, authorization })
     }
 
-    /// A request for it, with its user and password decoded into an `Authorization` header.
+    /// Starts a request for this URL, with its user and password in an `Authorization` header.
     pub fn request(&self, method: Method) -> Builder {
         let request = Request::builder().method(method).uri(&self.uri);
-        self.authorization.iter().fold(request, |request, it| request.header(AUTHORIZATION, it))
+        self.authorization.iter().fold(request, |request, auth| request.header(AUTHORIZATION, auth))
     }
 
-    /// The last part of the path, decoded. It may be empty, or hold a `/`.
+    /// The last segment of the path, percent-decoded. It may be empty or contain `/`.
     pub fn file_name(&self) -> String {
         let last = self.uri.path().rsplit('/').next().unwrap_or_default();
-        String::from_utf8_lossy(&percent_decode_str(last).collect::<Vec<_>>()).into_owned()
+        percent_decode_str(last).decode_utf8_lossy().into_owned()
     }
 
-    /// The URL whose path is longer by `suffix`, with the same query.
+    /// This URL with `suffix` appended to its path, and the same query.
     pub fn with_suffix(&self, suffix: &str) -> Option<Self> {
         let query = self.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        self.follow(&format!("{self}{suffix}{query}"))
+        Some(Self { uri: format!("{self}{suffix}{query}").parse().ok()?, ..self.clone() })
     }
 
-    /// Where a `Location` header leads from here. The password goes only to the same origin.
+    /// Resolves a `Location` header against this URL. Only the same origin gets the password.
     pub(crate) fn follow(&self, location: &str) -> Option<Self> {
-        let (origin, path) = (self.origin(), self.uri.path());
-        let first = location.split(['/', '?', '#']).next().unwrap_or_default();
-        let mut next = Self::parse(&match location.as_bytes() {
-            _ if first.contains(':') => location.into(),
-            [b'/', b'/', ..] => format!("{}:{location}", self.uri.scheme_str()?),
-            [b'/', ..] => format!("{origin}{location}"),
-            [b'?', ..] => format!("{origin}{path}{location}"),
-            _ => {
-                let (mut folder, mut rest) = (path.rsplit_once('/')?.0, location);
-                while let Some((dots @ ("." | ".."), after)) = rest.split_once('/') {
-                    if dots == ".." {
-                        folder = folder.rsplit_once('/').map_or("", |(above, _)| above);
-                    }
-                    rest = after;
-                }
-                format!("{origin}{folder}/{rest}")
-            }
-        })?;
-        if next.authorization.is_none() && next.origin() == origin {
-            next.authorization.clone_from(&self.authorization);
+        let base = url::Url::parse(&self.uri.to_string()).ok();
+        let target = url::Url::options().base_url(base.as_ref()).parse(location).ok()?;
+        let mut next = Self::parse(target.as_str())?;
+        if base.is_some_and(|base| base.origin() == target.origin()) {
+            next.authorization = next.authorization.or_else(|| self.authorization.clone());
         }
         Some(next)
     }
@@ -81,16 +68,12 @@ impl Url {
     pub(crate) fn is_secure(&self) -> bool {
         self.uri.scheme_str() == Some("https")
     }
-
-    fn origin(&self) -> String {
-        let authority = self.uri.authority().map_or("", |it| it.as_str());
-        format!("{}://{authority}", self.uri.scheme_str().unwrap_or_default())
-    }
 }
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.origin(), self.uri.path())
+        let authority = self.uri.authority().map_or("", |authority| authority.as_str());
+        write!(f, "{}://{authority}{}", self.uri.scheme_str().unwrap_or_default(), self.uri.path())
     }
 }
 
@@ -119,6 +102,10 @@ mod tests {
     #[test]
     fn a_password_is_not_taken_for_a_port() {
         assert!(Url::parse("http://me:se/cret@a.test/").is_none());
+        assert_eq!(
+            Url::parse(r"http://A\me:secret@a.test/").unwrap().to_string(),
+            "http://a.test/"
+        );
         assert_eq!(Url::parse("HTTP://[::1]:8/a b?c").unwrap().to_string(), "http://[::1]:8/a%20b");
     }
 }

@@ -24,7 +24,7 @@ pub enum Error {
     Connection(io::ErrorKind),
     #[error("the server's redirect {0}")]
     Redirect(&'static str),
-    #[error("the answer is not valid HTTP")]
+    #[error("the response is not valid HTTP")]
     Protocol,
 }
 

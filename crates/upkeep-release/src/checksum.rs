@@ -25,12 +25,12 @@ impl Checksum {
     pub fn listed(list: &str, name: &str) -> Result<Self, Fault> {
         let origin = format!("{name}.sha256");
         let mut lines: Vec<_> = list.lines().filter_map(line).collect();
-        let lack = if lines.is_empty() { "as plain text" } else { "for that file" };
+        let lack = if lines.is_empty() { "in plain text" } else { "for that file" };
         if lines.len() > 1 {
             lines.retain(|(_, path)| path.rsplit(['/', '\\']).next() == Some(name));
         }
         if lines.is_empty() {
-            let detail = format!("{origin} holds no SHA-256 {lack}; mend it, or give --sha256");
+            let detail = format!("{origin} holds no SHA-256 {lack}; fix it, or pass --sha256");
             return Err(Reason::Checksum.because(detail));
         }
         Ok(Self { any_of: lines.into_iter().map(|(hash, _)| hash).collect(), origin })

@@ -254,7 +254,7 @@ impl Download<'_> {
             }
         }
         if total.is_some_and(|total| self.done < total) {
-            return Err(AttemptError::transient(Reason::Download, "the server sent only a part"));
+            return Err(AttemptError::transient(Reason::Download, "the response was incomplete"));
         }
         (context.progress)(Progress::Fetching { done: self.done, total: Some(self.done) });
         Ok(())

@@ -79,7 +79,7 @@ fn check_link(root: &Path, link: &Path) -> Result<(), Fault> {
             None | Some(Component::CurDir) => {}
             Some(Component::ParentDir) if resolved.pop() => {}
             Some(Component::Normal(name)) => match fs::read_link(root.join(&resolved).join(name)) {
-                Ok(_) if hops == MAX_SYMLINK_HOPS => return Err(leads("round in a loop")),
+                Ok(_) if hops == MAX_SYMLINK_HOPS => return Err(leads("into a loop")),
                 Ok(target) => {
                     hops += 1;
                     remaining.extend(target.iter().rev().map(Into::into));

@@ -25,7 +25,8 @@ impl ScratchDir {
             && source.starts_with(real)
         {
             let path = quote_path(&path);
-            let detail = format!("the source is inside {path}, which upgrades empty; move it");
+            let detail =
+                format!("the source is inside {path}, which every upgrade empties; move it");
             return Err(Reason::Download.because(detail));
         }
         remove(&path).context("empty", &path)?;

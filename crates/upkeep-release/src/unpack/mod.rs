@@ -81,7 +81,7 @@ fn unpack_file(
     let path = match (programs, own_name) {
         ([first, rest @ ..], _) if rest.iter().all(|other| other == first) => first,
         (_, Some(own_name)) => Path::new(own_name),
-        (_, None) => return Err(Reason::Archive.because("the URL ends in no name for its file")),
+        (_, None) => return Err(Reason::Archive.because("the URL does not end in a file name")),
     };
     tree.file(path, FileMetadata { mode: 0o755, size: None, modified: None }, &mut whole)?;
     Ok(SourceKind::WithoutModes)

@@ -105,7 +105,7 @@ fn shows_a_crash(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
     page.sees(&format!("{} .timeline", row("db")), "service-crashed signal 9")?;
     page.sees("#graph .box.bad", "db")?;
     page.eval("location.hash = '#/pruned'")?;
-    page.sees("#empty", "pruned is not among")?;
+    page.sees("#empty", "pruned is not an active")?;
     page.sees("#attention", "db is down")?;
     page.eval("location.hash = '#/shop'")?;
     page.sees(&row("db"), "crashed")?;
@@ -163,7 +163,7 @@ fn misses_the_daemon(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
 
 fn misses_the_gateway(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
     upkeep.run(&["serve", "--off"])?;
-    page.sees(".stale #banners", "This is how things stood at")?;
+    page.sees(".stale #banners", "Showing the state at")?;
     page.sees("#daemon", "unknown")?;
     upkeep.run(&["serve"])?;
     page.until("window.isNotReloaded && !document.querySelector('.stale, .banner')")

@@ -1,9 +1,9 @@
-// A line of output as pieces of text with a style. Colours and emphasis are all that an escape can do.
+// Splits a log line into styled pieces of text. Of the ANSI escapes, only colours and emphasis take effect.
 
-/** A control sequence, with its parameters and last letter; or a command string, such as a title. */
+/** A CSI sequence (captures its parameters and final letter), an OSC string such as a window title, or a charset reset. */
 const ESCAPE = /\x1b(?:\[([0-?]*)[ -/]*([@-~])|\][^\x07\x1b]*(?:\x07|\x1b\\)|\(B)/g;
 
-/** Control characters but the tab, and those that reorder text. */
+/** Control characters except tab, and Unicode's bidirectional overrides. */
 const INVISIBLE = /[\0-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 const EMPHASES = {
@@ -18,7 +18,7 @@ const EMPHASES = {
   49: { backgroundColor: "" },
 };
 
-/** Gives `{ text, style }` for each piece. */
+/** Returns `{ text, style }` for each piece of `line`. */
 export function pieces(line) {
   const found = [];
   let [style, from] = [{}, 0];
@@ -32,8 +32,8 @@ export function pieces(line) {
   return found;
 }
 
-/** Unicode has a picture for each of the first 32. */
-const visible = (text) => text.replace(INVISIBLE, (it) => (it < " " ? String.fromCharCode(0x2400 + it.charCodeAt()) : "\ufffd"));
+/** Shows control characters as symbols. Unicode has one for each of the first 32. */
+const visible = (text) => text.replace(INVISIBLE, (char) => (char < " " ? String.fromCharCode(0x2400 + char.charCodeAt()) : "\ufffd"));
 
 function restyle(style, codes) {
   while (codes.length) {
@@ -44,7 +44,7 @@ function restyle(style, codes) {
     else if (code in EMPHASES) style = { ...style, ...EMPHASES[code] };
     else if (property) {
       const colour = unit === 8 ? extended(codes) : indexed(unit);
-      // A ground is a tint and text is never the ground's own colour, so a line is legible in both themes.
+      // Backgrounds are only tinted, and text is mixed with the theme's text colour, so any line is legible in both themes.
       const mixed = property === "color" ? "75%, var(--text)" : "25%, transparent";
       style = { ...style, [property]: `color-mix(in srgb, ${colour} ${mixed})` };
     }

@@ -1,8 +1,9 @@
-// The token, commands and streams. The token is not in a cookie, which every port of the host would get.
+// The page's HTTP client: the token, commands and event streams.
+// The token is in localStorage, because a cookie would be sent to every port of the host.
 
 const KEY = "upkeep.token";
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -11,7 +12,7 @@ export class Refusal extends Error {
 
 export const token = {
   get: () => localStorage.getItem(KEY),
-  /** Takes a token, or a link that holds one. */
+  /** Accepts a token, or a sign-in link that contains one. */
   set: (text) => localStorage.setItem(KEY, text.split("#token=").at(-1).replace(/\W/g, "")),
   isReadOnly: () => token.get()?.startsWith("ro_") ?? false,
   forget: () => localStorage.removeItem(KEY),
@@ -24,7 +25,7 @@ async function send(url, options) {
   const response = await fetch(url, { ...options, headers });
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
-  throw new Refusal(response.status, body?.error?.message ?? `the answer was ${response.status}`);
+  throw new ApiError(response.status, body?.error?.message ?? `the server answered ${response.status}`);
 }
 
 export async function post(url, body = {}) {
@@ -32,7 +33,7 @@ export async function post(url, body = {}) {
   return (await send(url, { method: "POST", headers, body: JSON.stringify(body) })).json();
 }
 
-/** Yields `[type, data]` for each server-sent event. `EventSource` cannot send a token. */
+/** Yields `[type, data]` for each server-sent event. This uses `fetch`, because `EventSource` cannot send a token. */
 export async function* stream(url, signal) {
   const response = await send(url, { headers: { accept: "text/event-stream" }, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -42,10 +43,10 @@ export async function* stream(url, signal) {
       rest = messages.pop();
       for (const message of messages) {
         const lines = message.split("\n");
-        const field = (name) => lines.find((it) => it.startsWith(name))?.slice(name.length);
+        const field = (name) => lines.find((line) => line.startsWith(name))?.slice(name.length);
         const [type, data] = [field("event: ") ?? "message", field("data: ")];
         signal.throwIfAborted();
-        if (type === "failure") throw new Refusal(500, JSON.parse(data).error.message);
+        if (type === "failure") throw new ApiError(500, JSON.parse(data).error.message);
         if (data) yield [type, JSON.parse(data)];
       }
     }

@@ -1,25 +1,25 @@
-// What the buttons do. The result shows when its events come; only a refusal is told at once.
+// The buttons and forms that send commands. A refusal is shown at once in a toast; success shows up through the feed.
 
 import { path, post, token } from "./api.js";
 import { byId, draw, h, withCode } from "./dom.js";
 
-async function give(url, body) {
+async function sendCommand(url, body) {
   const toast = byId("toast");
   toast.hidePopover();
   try {
     await post(url, body);
   } catch (error) {
-    draw(toast, error.status ? withCode(error.message) : "There was no answer, so the command may or may not have arrived.");
+    draw(toast, error.status ? withCode(error.message) : "The server did not respond. The command may or may not have been carried out.");
     toast.showPopover();
   }
 }
 
 const canCommand = (feed) => feed.isLive && !token.isReadOnly();
 
-/** By the second click of two, another command's button may have moved under the pointer. */
+/** Ignores the second click of a double click: by then another button may have moved under the pointer. */
 const isRepeated = (click) => click.detail > 1;
 
-/** The end of the route of each button's command. */
+/** For each button's label, the last part of its API route. */
 const ROUTES = {
   Start: "start?detach=true",
   Restart: "restart?detach=true",
@@ -30,19 +30,19 @@ const ROUTES = {
 
 const whyDisabled = () => token.isReadOnly() && "This link is read-only";
 
-/** A button for one of `ROUTES`. */
+/** A button that sends the command `verb`, which is a key of `ROUTES`. */
 export function command({ feed }, verb, run, node) {
-  const onclick = (click) => isRepeated(click) || give(`${path(run, "nodes", node)}/${ROUTES[verb]}`);
+  const onclick = (click) => isRepeated(click) || sendCommand(`${path(run, "nodes", node)}/${ROUTES[verb]}`);
   return h("button", { key: verb, type: "button", disabled: !canCommand(feed), title: whyDisabled(), "aria-label": `${verb} ${node}`, onclick }, verb);
 }
 
-/** The form that opens a gate, or answers a surface. */
+/** The form that opens a gate, or replies to a node's question (a surface). */
 export function answer({ feed }, { run, node, surface }) {
   const onsubmit = (event) => {
     event.preventDefault();
     const text = event.target.elements.text.value;
-    if (surface) give(path(run, "surfaces", surface, "reply"), { text });
-    else give(path(run, "nodes", node, "attest"), { note: text || null });
+    if (surface) sendCommand(path(run, "surfaces", surface, "reply"), { text });
+    else sendCommand(path(run, "nodes", node, "attest"), { note: text || null });
   };
   const onclick = (click) => void (isRepeated(click) && click.preventDefault());
   const hint = surface ? "Your reply" : "Note (optional)";

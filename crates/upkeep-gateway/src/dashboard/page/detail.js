@@ -1,4 +1,4 @@
-// The chosen node, or else the whole run: its facts, commands, plots and events.
+// The side panel: the details, commands, plots and events of the selected node, or of the whole run if no node is selected.
 
 import { command } from "./commands.js";
 import { h } from "./dom.js";
@@ -11,8 +11,8 @@ const MAX_EVENTS = 200;
 export function detail(page) {
   const { run, samples } = page.feed;
   const { node } = page.view;
-  const nodes = run.status.nodes.filter((it) => !node || selects(node, it.name));
-  const names = nodes.map((it) => it.name);
+  const nodes = run.status.nodes.filter((instance) => !node || selects(node, instance.name));
+  const names = nodes.map((instance) => instance.name);
   const hasRun = samples.some((sample) => names.some((name) => Object.hasOwn(sample.nodes, name)));
   return [
     node ? ofNode(page, nodes) : ofRun(run),
@@ -21,26 +21,26 @@ export function detail(page) {
 }
 
 function ofRun({ status, standing, project }) {
-  const troubles = status.alerts.flatMap((it) => [
-    it.error && `The alert ${it.name} fails: ${it.error}`,
-    it.rejection && `The last event of the alert ${it.name} was rejected: ${it.rejection}`,
-    it.heartbeat_error && `The heartbeat of the alert ${it.name} fails: ${it.heartbeat_error}`,
+  const alertErrors = status.alerts.flatMap((alert) => [
+    alert.error && `The alert ${alert.name} is failing: ${alert.error}`,
+    alert.rejection && `The last event of the alert ${alert.name} was rejected: ${alert.rejection}`,
+    alert.heartbeat_error && `The heartbeat of the alert ${alert.name} is failing: ${alert.heartbeat_error}`,
   ]);
   return [
     h("div.bar.title", null,
       h("h1", null, status.run),
       status.progress && h("span.state", { class: tone(status.progress) }, status.progress),
       h("span.note", null, `${standing ? "project" : `task run of ${project}`} · ${count(status.nodes.length, "node")}`)),
-    troubles.filter(Boolean).map((text) => h("p.reason", null, text)),
+    alertErrors.filter(Boolean).map((text) => h("p.reason", null, text)),
   ];
 }
 
 function ofNode(page, nodes) {
   const { feed: { run, now }, view } = page;
   const title = [h("a.note", { href: link(view.run) }, view.run), h("span.note", null, "/"), h("h1", null, view.node)];
-  if (!nodes.length) return [h("div.bar.title", null, title), h("p.reason", null, "It is not in this run now.")];
+  if (!nodes.length) return [h("div.bar.title", null, title), h("p.reason", null, "This run has no such node.")];
 
-  const state = worst(nodes.map((it) => it.state));
+  const state = worst(nodes.map((node) => node.state));
   const one = nodes.length === 1 ? nodes[0] : {};
   const facts = {
     Replicas: nodes.length > 1 && nodes.length,
@@ -66,8 +66,8 @@ function ofNode(page, nodes) {
 
 function verbsFor(nodes) {
   const isUp = ({ pid, state }) => pid != null || state === "running";
-  const isOwed = ({ wanted, state }) => wanted && state !== "done" && state !== "failed";
-  const [isScheduled, canStop] = [nodes.some((it) => it.next_run), nodes.some((it) => isUp(it) || isOwed(it))];
+  const isPending = ({ wanted, state }) => wanted && state !== "done" && state !== "failed";
+  const [isScheduled, canStop] = [nodes.some((node) => node.next_run), nodes.some((node) => isUp(node) || isPending(node))];
   return [
     nodes[0].kind !== "mcp" && !nodes.every(isUp) && "Start",
     nodes.some(isUp) && "Restart",
@@ -81,15 +81,15 @@ function requester({ by }) {
   return ` (by ${by.token ? `the ${by.token} token` : [by.sudo_user, by.user].filter(Boolean).join(" as ")})`;
 }
 
-/** Newest first. */
+/** The list of events, newest first. */
 export function events({ feed, view }) {
-  const text = (it) => `${it.kind} ${it.node ?? ""} ${describe(it)}`.toLowerCase();
+  const text = (event) => `${event.kind} ${event.node ?? ""} ${describe(event)}`.toLowerCase();
   const shown = feed.history.events
-    .filter((it) => !view.node || (it.node && selects(view.node, it.node)))
-    .filter((it) => !view.search || text(it).includes(view.search));
-  const row = (it) =>
-    h("div.event", { key: it.seq, class: it.alarm && "alarm" },
-      h("time", null, moment(it.at)),
-      h("span", null, it.node && h("b", null, it.node, " "), h("span.kind", null, it.kind), " ", h("span.note", null, describe(it), requester(it))));
+    .filter((event) => !view.node || (event.node && selects(view.node, event.node)))
+    .filter((event) => !view.search || text(event).includes(view.search));
+  const row = (event) =>
+    h("div.event", { key: event.seq, class: event.alarm && "alarm" },
+      h("time", null, moment(event.at)),
+      h("span", null, event.node && h("b", null, event.node, " "), h("span.kind", null, event.kind), " ", h("span.note", null, describe(event), requester(event))));
   return shown.length ? shown.slice(-MAX_EVENTS).reverse().map(row) : h("p.empty", null, "No events.");
 }

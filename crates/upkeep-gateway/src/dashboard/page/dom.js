@@ -1,23 +1,23 @@
-// Views give descriptions of elements, and `draw` makes the page match them. Elements that stay are
-// kept, and with them the focus and whatever has been typed. Text only ever becomes a text node.
+// A minimal virtual DOM. Views describe elements with `h`, and `draw` updates the page to match.
+// Elements are reused, which preserves focus and typed text. Strings only become text nodes, never markup.
 
 const SVG = "http://www.w3.org/2000/svg";
 
 export const byId = (id) => document.getElementById(id);
 
-/** Describes an element. An attribute named `on…` is a handler, and `key` tells siblings apart. */
+/** Describes an element. Attributes named `on…` are event handlers, and `key` identifies an element among its siblings. */
 export function h(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
   const names = [...classes, attributes?.class].filter(Boolean).join(" ");
   return { tag, attributes: { ...attributes, class: names || null }, children };
 }
 
-/** One of upkeep's own sentences, with what it has in backticks as code. */
+/** Renders one of upkeep's own messages, with its backticked parts as `<code>`. */
 export const withCode = (text) => text.split("`").map((part, place) => (place % 2 ? h("code", null, part) : part));
 
 export function draw(parent, ...children) {
-  const wanted = children.flat(Infinity).filter((it) => it != null && it !== false && it !== "");
-  const ids = wanted.map((it, place) => `${it.tag} ${it.attributes?.key ?? `@${place}`}`);
+  const wanted = children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+  const ids = wanted.map((child, place) => `${child.tag} ${child.attributes?.key ?? `@${place}`}`);
   const staying = new Set(ids);
   const kept = new Map();
   for (const node of [...parent.childNodes]) {

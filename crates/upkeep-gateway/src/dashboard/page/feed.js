@@ -1,78 +1,78 @@
-// What the page knows, kept current by `/dashboard/feed`.
+// The page's copy of the server's state, kept current by the event stream `/dashboard/feed`.
 
 import { pause, stream, token } from "./api.js";
 import { History } from "./history.js";
 
-/** The feed speaks every second or so. After this long, it is taken for dead. */
-const PATIENCE = 15_000;
-const RETRY = 1000;
+/** The feed sends a message about every second. After this long with none, the page reconnects. */
+const SILENCE_TIMEOUT = 15_000;
+const RETRY_DELAY = 1000;
 
-/** How far back the plots go. */
+/** How far back the plots go, in milliseconds. */
 export const MAX_SPAN = 180_000;
 
 export class Feed {
   board = null;
-  /** The run that is shown: `undefined` until the feed has said, and `null` if there is none. */
+  /** The run that is shown: `undefined` until the feed has sent it, and `null` if there is no such run. */
   run;
   history = new History();
-  /** `{ at, nodes }`, oldest first. */
+  /** CPU and memory samples as `{ at, nodes }`, oldest first. */
   samples = [];
-  /** Why all this may be out of date, or `null` if it is not. */
-  trouble = null;
+  /** Why the connection is down, or `null` while the state is current. */
+  error = null;
 
   #name;
-  #closer;
+  #controller;
   #onChange;
-  #heard = 0;
-  /** How far the server's clock is ahead. */
+  #lastMessageAt = 0;
+  /** How far the server's clock is ahead of the browser's, in milliseconds. */
   #skew = 0;
 
   constructor(onChange) {
     this.#onChange = onChange;
   }
 
-  /** The server's time. It stands still while nothing is heard, and so do uptimes. */
+  /** The server's time. It freezes while the connection is down, so that uptimes freeze too. */
   get now() {
-    return (this.trouble ? this.#heard : Date.now()) + this.#skew;
+    return (this.error ? this.#lastMessageAt : Date.now()) + this.#skew;
   }
 
   get isLive() {
-    return !this.trouble && Date.now() - this.#heard < PATIENCE && this.board?.driver === "active";
+    return !this.error && Date.now() - this.#lastMessageAt < SILENCE_TIMEOUT && this.board?.driver === "active";
   }
 
   close() {
-    this.#closer?.abort();
-    this.#closer = null;
+    this.#controller?.abort();
+    this.#controller = null;
   }
 
-  /** Follows the board and the run with this name, through any number of connections. */
+  /** Follows the list of runs and the run called `name`, and reconnects when necessary. */
   async follow(name) {
-    if (this.#closer && name === this.#name) return;
+    if (this.#controller && name === this.#name) return;
     this.close();
     if (name !== this.#name) Object.assign(this, { run: undefined, history: new History(), samples: [] });
     this.#name = name;
-    const { signal } = (this.#closer = new AbortController());
+    const { signal } = (this.#controller = new AbortController());
     while (!signal.aborted) {
-      const error = await this.#listen(name, signal).catch((it) => it);
+      const error = await this.#listen(name, signal).catch((reason) => reason);
       if (signal.aborted) return;
       if (error?.status === 401) token.forget();
-      this.trouble = error?.status ? error.message : "it does not answer";
+      this.error = error?.status ? error.message : "it is not responding";
       this.#onChange();
-      await pause(RETRY);
+      await pause(RETRY_DELAY);
     }
   }
 
   async #listen(name, signal) {
     const watchdog = new AbortController();
-    const arm = () => setTimeout(() => watchdog.abort(), PATIENCE);
+    const arm = () => setTimeout(() => watchdog.abort(), SILENCE_TIMEOUT);
     const url = `dashboard/feed${name ? `?run=${encodeURIComponent(name)}` : ""}`;
     let timer = arm();
     try {
       for await (const [type, data] of stream(url, AbortSignal.any([signal, watchdog.signal]))) {
         clearTimeout(timer);
         timer = arm();
-        this.#heard = Date.now();
-        this.#take(type, data);
+        this.#lastMessageAt = Date.now();
+        this.#apply(type, data);
         this.#onChange();
       }
     } finally {
@@ -80,17 +80,17 @@ export class Feed {
     }
   }
 
-  #take(type, data) {
+  #apply(type, data) {
     if (type === "board") this.board = data;
-    if (type === "run") [this.run, this.trouble] = [data, null];
+    if (type === "run") [this.run, this.error] = [data, null];
     if (type === "history") this.history = new History();
-    // A connection begins with the history. No line is drawn through the time before it.
+    // Each connection starts with `history`. An empty sample leaves a gap in the plots for the time without a connection.
     if (type === "history" && this.samples.length) this.samples.push({ at: this.samples.at(-1).at, nodes: {} });
     if (type === "history" || type === "events") this.history.add(data);
     if (type === "usage") {
       const at = Date.parse(data.at);
       this.#skew = at - Date.now();
-      this.samples = [...this.samples.filter((it) => it.at > at - MAX_SPAN), { at, nodes: data.nodes }];
+      this.samples = [...this.samples.filter((sample) => sample.at > at - MAX_SPAN), { at, nodes: data.nodes }];
     }
   }
 }

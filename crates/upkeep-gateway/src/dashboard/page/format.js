@@ -1,4 +1,4 @@
-// Figures, times and states as people read them.
+// Formats figures, times and states for display, and builds the page's links.
 
 const TONES = {
   running: "good",
@@ -14,7 +14,7 @@ const TONES = {
 
 const WORST_FIRST = ["bad", "warn", "busy", "held", "good", "done", "idle"];
 
-/** The class that colours a state. */
+/** The CSS class that colours a state. */
 export const tone = (state) => TONES[state] ?? "idle";
 
 export const rank = (state) => WORST_FIRST.indexOf(tone(state));
@@ -41,7 +41,7 @@ const DATE = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
 
 export const clock = (time) => CLOCK.format(new Date(time));
 
-/** With its date, unless that is today. */
+/** A time of day, with the date unless that is today. */
 export function moment(time) {
   const date = new Date(time);
   const isToday = date.toDateString() === new Date().toDateString();
@@ -55,10 +55,10 @@ export function exit({ code, signal }) {
 
 export const count = (number, word) => `${number.toLocaleString()} ${word}${number === 1 ? "" : "s"}`;
 
-/** `web` for `web#2`. */
+/** The node that an instance belongs to: `web` for `web#2`. */
 export const nodeOf = (instance) => instance.split("#")[0];
 
 export const selects = (name, instance) => name === instance || name === nodeOf(instance);
 
-/** The address of a run on this page, or of one of its nodes. */
+/** The URL fragment that selects a run, or one of its nodes. */
 export const link = (...names) => `#/${names.filter(Boolean).map(encodeURIComponent).join("/")}`;

@@ -1,13 +1,14 @@
-// A run's past: its events, and from them the spans and marks of each instance and release.
+// A run's events, and the timelines derived from them. Each instance and release has a track of
+// spans (periods in one state) and marks (alarms and upgrade results).
 
 import { count, duration, exit, size } from "./format.js";
 
 const MAX_EVENTS = 5000;
 
-/** The most spans, and the most marks, in one timeline. */
+/** The most spans, and the most marks, that one track keeps. */
 const MAX_SHAPES = 200;
 
-/** The state that each kind of event begins. With `null`, the process is over. */
+/** The state that each kind of event starts. `null` means that the process has ended. */
 const BEGINS = {
   "service-spawned": "starting",
   "service-started": "running",
@@ -26,7 +27,7 @@ const BEGINS = {
 
 export class History {
   events = [];
-  /** By instance, and by release: `{ spans: [{ state, from, to }], marks: [event] }`. */
+  /** The tracks, by name: `{ spans: [{ state, from, to }], marks: [event] }`. */
   nodes = new Map();
   releases = new Map();
 
@@ -76,7 +77,7 @@ function append(shapes, shape) {
   if (shapes.push(shape) > MAX_SHAPES) shapes.shift();
 }
 
-/** What an event says beyond its kind. */
+/** A short description of an event's data, to show after its kind. */
 export function describe({ kind, data }) {
   const ending = data.uptime_ms == null ? "" : `${exit(data)} after ${duration(data.uptime_ms)}`;
   switch (kind) {

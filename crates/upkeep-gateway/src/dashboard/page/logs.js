@@ -1,4 +1,4 @@
-// The pane of live output. Lines are appended and never redrawn, so it does without `draw`.
+// The pane of live log output. Lines are only appended, so the pane uses the DOM directly instead of `draw`.
 
 import { pieces } from "./ansi.js";
 import { path, pause, stream } from "./api.js";
@@ -8,59 +8,59 @@ import { clock, nodeOf } from "./format.js";
 const MAX_LINES = 1000;
 const MAX_LENGTH = 2000;
 
-/** How many lines it begins with. */
+/** How many past lines to show at first. */
 const TAIL = 200;
 
-/** Output of more lines or characters than this in a second is not followed line by line. */
+/** Above this many lines or characters per second, the pane skips lines. */
 const FLOOD = { lines: 500, length: 500_000 };
 
 export class LogPane {
   #pane;
   #pace;
-  #closer;
+  #controller;
   #url = null;
   #isLabelled = false;
   #search = "";
-  /** Lines that wait for the next frame, and whether they replace what is shown. */
+  /** Lines to show in the next animation frame, and whether they replace the current content. */
   #queue = [];
   #replaces = false;
-  #isDue = false;
-  /** While someone has scrolled up to read, nothing moves. */
-  #isHeld = false;
+  #isScheduled = false;
+  /** True while the user has scrolled up. New lines are then held back. */
+  #isPaused = false;
   #top = 0;
 
   constructor(pane, pace) {
     [this.#pane, this.#pace] = [pane, pace];
-    new ResizeObserver(() => this.#isHeld || pane.scrollTo(0, pane.scrollHeight)).observe(pane);
+    new ResizeObserver(() => this.#isPaused || pane.scrollTo(0, pane.scrollHeight)).observe(pane);
     pane.addEventListener("scroll", () => this.#scrolled(), { passive: true });
   }
 
   close() {
-    this.#closer?.abort();
+    this.#controller?.abort();
     this.#url = null;
     this.#pace.textContent = "";
   }
 
-  /** Shows the output of a run, or of one node of it, which is that of so many instances. */
+  /** Shows the output of a run, or of one of its nodes. `instances` is how many logs that covers. */
   follow(run, node, instances) {
     const lines = Math.ceil(TAIL / Math.max(instances, 1));
     const url = `${path(run, "logs")}?lines=${lines}${node ? `&node=${encodeURIComponent(node)}` : ""}`;
     if (url === this.#url) return;
     this.close();
-    [this.#url, this.#isLabelled, this.#queue, this.#isHeld] = [url, instances > 1, [], false];
+    [this.#url, this.#isLabelled, this.#queue, this.#isPaused] = [url, instances > 1, [], false];
     this.#pane.replaceChildren();
-    this.#closer = new AbortController();
-    this.#insist(url, lines * instances, this.#closer.signal);
+    this.#controller = new AbortController();
+    this.#reconnect(url, lines * instances, this.#controller.signal);
   }
 
   search(text) {
     this.#search = text;
-    for (const row of this.#pane.children) this.#sift(row);
+    for (const row of this.#pane.children) this.#applySearch(row);
     this.#pane.scrollTop = this.#pane.scrollHeight;
   }
 
-  /** Each connection starts near the end of the log, which is how a flood is skipped. */
-  async #insist(url, backlog, signal) {
+  /** Reconnects until aborted. Each connection starts near the end of the log, which is how a flood is skipped. */
+  async #reconnect(url, backlog, signal) {
     while (!signal.aborted) {
       const pace = await this.#listen(url, backlog, signal).catch(() => "Not connected");
       if (!signal.aborted) this.#pace.textContent = pace ?? "";
@@ -70,7 +70,7 @@ export class LogPane {
 
   async #listen(url, backlog, signal) {
     let [isFirst, since, lines, length] = [true, performance.now(), -backlog, 0];
-    const calm = setTimeout(() => signal.aborted || (this.#pace.textContent = ""), 1500);
+    const clearNotice = setTimeout(() => signal.aborted || (this.#pace.textContent = ""), 1500);
     try {
       for await (const [, page] of stream(url, signal)) {
         if (performance.now() - since > 1000) [since, lines, length] = [performance.now(), Math.min(lines, 0), 0];
@@ -79,37 +79,37 @@ export class LogPane {
         this.#schedule();
         isFirst = false;
         lines += page.lines.length;
-        if (lines > 0) length += page.lines.reduce((sum, it) => sum + it.line.length, 0);
+        if (lines > 0) length += page.lines.reduce((sum, entry) => sum + entry.line.length, 0);
         if (lines > FLOOD.lines || length > FLOOD.length || page.missed_bytes) {
           this.#queue = this.#queue.slice(-TAIL);
           return "Too fast: skipping lines";
         }
       }
     } finally {
-      clearTimeout(calm);
+      clearTimeout(clearNotice);
     }
   }
 
   #schedule() {
-    if (this.#isDue) return;
-    this.#isDue = true;
+    if (this.#isScheduled) return;
+    this.#isScheduled = true;
     requestAnimationFrame(() => {
-      this.#isDue = false;
+      this.#isScheduled = false;
       this.#flush();
     });
   }
 
-  /** A pane that shrinks is not at its end either, so it takes a move up to hold it. */
+  /** Only scrolling up pauses the pane. Being away from the end is not enough, because resizing causes that too. */
   #scrolled() {
     const { scrollTop, scrollHeight, clientHeight } = this.#pane;
     const isAtEnd = scrollHeight - scrollTop - clientHeight < 2;
-    [this.#isHeld, this.#top] = [!isAtEnd && (this.#isHeld || scrollTop < this.#top), scrollTop];
+    [this.#isPaused, this.#top] = [!isAtEnd && (this.#isPaused || scrollTop < this.#top), scrollTop];
     this.#schedule();
   }
 
   #flush() {
     const pane = this.#pane;
-    if (this.#isHeld || !(this.#queue.length || this.#replaces)) return;
+    if (this.#isPaused || !(this.#queue.length || this.#replaces)) return;
     if (this.#replaces) pane.replaceChildren();
     pane.append(...this.#queue.map((line) => this.#row(line)));
     while (pane.childElementCount > MAX_LINES) pane.firstChild.remove();
@@ -125,11 +125,11 @@ export class LogPane {
     }
     const label = this.#isLabelled ? [element("b", `hue-${hue(node)}`, node)] : [];
     const row = element("div", `line ${stream}`, element("time", "", clock(ts)), ...label, text);
-    this.#sift(row);
+    this.#applySearch(row);
     return row;
   }
 
-  #sift(row) {
+  #applySearch(row) {
     row.hidden = this.#search !== "" && !row.textContent.toLowerCase().includes(this.#search);
   }
 }
@@ -140,4 +140,4 @@ function element(tag, className, ...children) {
   return made;
 }
 
-const hue = (name) => [...nodeOf(name)].reduce((sum, it) => sum + it.codePointAt(), 0) % 5;
+const hue = (name) => [...nodeOf(name)].reduce((sum, char) => sum + char.codePointAt(), 0) % 5;

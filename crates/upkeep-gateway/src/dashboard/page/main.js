@@ -1,7 +1,7 @@
-// The page: which run and node it shows, and when it is drawn.
+// The dashboard's entry point: navigation, keyboard shortcuts, and when to redraw.
 //
-// `feed` is what is known, and `view` is what the user has chosen. Each other module describes one
-// part of the page from those two.
+// `feed` holds the server's state, and `view` holds the user's choices. Most other modules describe
+// one part of the page from those two.
 
 import { token } from "./api.js";
 import { attention } from "./attention.js";
@@ -18,29 +18,29 @@ const view = { run: null, node: null, filter: "", page: 0, span: "All", tab: "Lo
 const feed = new Feed(change);
 const page = { feed, view, change };
 const logs = new LogPane(byId("logs"), byId("pace"));
-let isDue = false;
+let isScheduled = false;
 
 function change(choices) {
   Object.assign(view, choices);
-  if (isDue) return;
-  isDue = true;
+  if (isScheduled) return;
+  isScheduled = true;
   requestAnimationFrame(() => {
-    isDue = false;
+    isScheduled = false;
     connect();
     render();
   });
 }
 
-/** A page that nobody looks at holds no stream, so nothing is sampled for it. */
+/** Opens or closes the streams. A hidden page holds none, so the server samples nothing for it. */
 function connect() {
   const isWatched = token.get() && !document.hidden;
-  if (!view.run && feed.board?.runs.some((it) => !it.is_gateway)) {
+  if (!view.run && feed.board?.runs.some((run) => !run.is_gateway)) {
     view.run = feed.board.runs[0].run;
     history.replaceState(null, "", link(view.run));
   }
   if (isWatched) feed.follow(view.run);
   else feed.close();
-  const instances = feed.run?.status.nodes.filter((it) => !view.node || selects(view.node, it.name));
+  const instances = feed.run?.status.nodes.filter((node) => !view.node || selects(view.node, node.name));
   if (isWatched && instances && view.tab === "Logs") logs.follow(view.run, view.node, instances.length);
   else logs.close();
 }
@@ -56,10 +56,10 @@ function render() {
 
   byId("empty").hidden = !isSignedIn || feed.run !== null;
   draw(byId("empty"), view.run
-    ? `${view.run} is not among the runs that are going or have lately ended.`
-    : withCode("Nothing has been started yet. Run `upkeep up` in a project, and it shows here."));
+    ? `${view.run} is not an active or recently finished run.`
+    : withCode("Nothing has been started yet. Run `upkeep up` in a project to see it here."));
   document.querySelector("main").hidden = !isSignedIn || !feed.board;
-  // What needs a person is of every run, and so shows even if the chosen one is gone.
+  // This list covers all runs, so it is shown even if the selected run is gone.
   draw(byId("attention"), feed.board && attention(page));
   for (const card of document.querySelectorAll("main .card")) card.hidden = !feed.run;
   if (!feed.run) return;
@@ -80,16 +80,16 @@ function navigate() {
     history.replaceState(null, "", link());
     feed.close();
   }
-  // The query's decoder takes any text, where `decodeURIComponent` would throw.
-  const [run, node] = location.hash.split("/").slice(1).map((it) => new URLSearchParams(`it=${it}`).get("it"));
+  // `URLSearchParams` decodes any text, whereas `decodeURIComponent` throws on a bad escape.
+  const [run, node] = location.hash.split("/").slice(1).map((part) => new URLSearchParams(`name=${part}`).get("name"));
   change({ run: run || null, node: node || null, page: run === view.run ? view.page : 0 });
-  // In one column, the details are below the table.
+  // In the one-column layout, the details are below the table.
   if (node && matchMedia("(max-width: 1099px)").matches) byId("detail").scrollIntoView({ behavior: "smooth" });
 }
 
 function step(by) {
   const nodes = feed.run ? listed(page) : [];
-  const place = nodes.findIndex((it) => view.node && selects(view.node, it.name)) + by;
+  const place = nodes.findIndex((node) => view.node && selects(view.node, node.name)) + by;
   if (!nodes[place]) return;
   location.replace(link(view.run, nodes[place].name));
   change({ node: nodes[place].name, page: pageOf(place) });
@@ -129,13 +129,13 @@ byId("sign-in").addEventListener("submit", (event) => {
 const root = document.documentElement;
 root.style.colorScheme = localStorage.getItem("upkeep.theme") ?? "";
 byId("theme").addEventListener("click", () => {
-  // The second click goes back to following the system.
+  // A second click goes back to following the system's theme.
   const other = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
   root.style.colorScheme = root.style.colorScheme === other ? "" : other;
   localStorage.setItem("upkeep.theme", root.style.colorScheme);
 });
 
 addEventListener("hashchange", navigate);
-// A hidden page gets no frames, so `change` alone would never close its streams.
+// A hidden page gets no animation frames, so `change` alone would never close its streams.
 document.addEventListener("visibilitychange", () => (document.hidden ? connect() : change()));
 navigate();

@@ -8,10 +8,10 @@ import { timeline } from "./timeline.js";
 const PAGE = 50;
 const SPANS = { "5m": 300_000, "1h": 3_600_000, "24h": 86_400_000, All: null };
 
-/** The instances that pass the filter. If they take several pages, those in trouble come first. */
+/** The instances that match the filter. If they fill several pages, the unhealthy ones come first. */
 export function listed({ feed, view }) {
   const words = view.filter.toLowerCase().split(/\s+/);
-  const passes = (it) => words.every((word) => `${it.name} ${it.kind} ${it.state}`.toLowerCase().includes(word));
+  const passes = (node) => words.every((word) => `${node.name} ${node.kind} ${node.state}`.toLowerCase().includes(word));
   const nodes = feed.run.status.nodes.filter(passes);
   return nodes.length > PAGE ? nodes.sort((a, b) => rank(a.state) - rank(b.state)) : nodes;
 }
@@ -60,7 +60,7 @@ function nodeRow({ feed, view }, node, period) {
   const isChosen = view.node != null && selects(view.node, name);
   const href = link(view.run, view.node !== name && name);
   const started = started_at && Date.parse(started_at);
-  // Its events may be older than those that were sent.
+  // The instance may have no track, because the feed sends only recent events.
   const track = feed.history.nodes.get(name) ?? { spans: started ? [{ state, from: started, to: null }] : [], marks: [] };
   return h("tr", { key: name, "data-node": name, class: isChosen && "chosen", onclick: (event) => event.target.closest("a") || location.assign(href) },
     h("th.name", { scope: "row" }, h("a", { href, title: name, "aria-current": isChosen }, name), node.kind !== "service" && h("span.tag", null, node.kind)),

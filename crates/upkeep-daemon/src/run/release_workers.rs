@@ -1,7 +1,7 @@
 //! Doing an upgrade's deeds in its release's folder: in order, off the main thread, and each only
 //! once the events that led to it are on disk.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use tokio::sync::{mpsc, oneshot};
 use upkeep_core::{

@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use upkeep_core::Backoff;
+
 use super::{
     ClientId, Effect, Relay,
     asks::Users,
@@ -17,8 +19,7 @@ use crate::protocol::{
 };
 
 /// The bounds of the wait before the successor of a child that ended without being of any use.
-const MIN_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff::millis(100, 5000);
 
 #[derive(Debug)]
 pub(super) enum Child {
@@ -111,7 +112,7 @@ impl Relay {
         self.fail_calls(now, loss);
         if !loss.was_asked {
             let doublings = self.past.failures.checked_sub(1);
-            let wait = doublings.map(|it| MAX_BACKOFF.min(MIN_BACKOFF * (1 << it.min(16))));
+            let wait = doublings.map(|doublings| BACKOFF.delay(doublings));
             self.past.not_before = wait.map(|wait| now + wait);
             self.past.failures += 1;
         }

@@ -4,7 +4,7 @@ use std::{io, path::Path, sync::Arc};
 
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use rustls::{
-    CertificateError, ClientConfig, RootCertStore,
+    CertificateError, RootCertStore,
     pki_types::{CertificateDer, ServerName, pem::PemObject},
 };
 use tokio::{
@@ -124,7 +124,7 @@ fn connector(ca_file: Option<&Path>) -> Result<TlsConnector, String> {
         Some(file) => CertificateDer::pem_file_iter(file)
             .and_then(Iterator::collect)
             .map_err(|cause| format!("cannot read {}: {cause}", file.display()))?,
-        None => rustls_native_certs::load_native_certs().certs,
+        None => upkeep_http::tls::roots(&|name| std::env::var(name).ok()),
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
@@ -134,7 +134,6 @@ fn connector(ca_file: Option<&Path>) -> Result<TlsConnector, String> {
             "{place} has no certificate to trust\nhelp: name a PEM file with `--ca-file`"
         ));
     }
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, and needs no cmake")]
-    let config = ClientConfig::builder();
+    let config = upkeep_http::tls::client().map_err(|cause| cause.to_string())?;
     Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
 }

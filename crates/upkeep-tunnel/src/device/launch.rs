@@ -112,7 +112,7 @@ fn define(
 /// The id itself if it can be a name, and otherwise a name that no other id gets.
 fn node_name(id: &str) -> Result<NodeName, String> {
     id.parse().or_else(|_| {
-        let digest: String = Sha256::digest(id)[..8].iter().map(|it| format!("{it:02x}")).collect();
+        let digest = hex::encode(&Sha256::digest(id)[..8]);
         let name = RunId::sanitized(id).suffixed(&digest);
         name.as_str().parse().map_err(|error| format!("{error}"))
     })

@@ -22,9 +22,9 @@ pub fn load(cert: &Path, key: &Path) -> Result<Arc<ServerConfig>, String> {
         .and_then(|it: Vec<_>| if it.is_empty() { Err(Error::NoItemsFound) } else { Ok(it) })
         .map_err(|error| unread(cert, "certificate", error))?;
     let secret = PrivateKeyDer::from_pem_file(key).map_err(|it| unread(key, "private key", it))?;
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, and needs no cmake")]
-    let builder = ServerConfig::builder().with_no_client_auth();
-    let config = builder.with_single_cert(chain, secret).map_err(|cause| {
+    let config = upkeep_http::tls::server()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret));
+    let config = config.map_err(|cause| {
         format!("cannot use {} with {}: {cause}", cert.display(), key.display())
     })?;
     Ok(Arc::new(config))

@@ -50,5 +50,5 @@ pub fn new() -> io::Result<(String, String)> {
 /// A token cannot be guessed, so a quick hash will do. Nor does the time that it takes to look one
 /// up tell anything about a token.
 pub fn hash(token: &str) -> String {
-    Sha256::digest(token).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(token))
 }

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use upkeep_core::Backoff;
+
 use super::{Effect, LinkId, Now, Shared};
 use crate::{
     device::status::State,
@@ -12,8 +14,7 @@ use crate::{
 };
 
 /// The wait before another attempt doubles between these. Jitter adds up to a quarter.
-const MIN_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(24);
+const BACKOFF: Backoff = Backoff::millis(1000, 24_000);
 
 /// How often the clocks are compared, and by how much they must differ to show a suspend.
 const WATCH: Duration = Duration::from_secs(5);
@@ -167,7 +168,7 @@ impl Link {
 
     /// Gives up this link, for another.
     pub fn retry(&mut self, now: Instant, why: &str, shared: &mut Shared) {
-        let least = MAX_BACKOFF.min(MIN_BACKOFF * (1 << self.failures.min(16)));
+        let least = BACKOFF.delay(self.failures);
         self.failures = self.failures.saturating_add(1);
         let until = now + least.mul_f64(1.0 + self.random.f64() / 4.0);
         self.end(Phase::Waiting { until }, why, shared);

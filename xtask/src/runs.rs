@@ -162,7 +162,7 @@ fn fill(upkeep: &Upkeep, name: &str, count: u64) -> Result<String> {
         writer.append(&events)?;
         events.iter().for_each(|event| state.apply(event));
         if writer.is_sync_due() {
-            writer.sync_job(Some(&state)).run()?.tidied?;
+            writer.sync_job(Some(&state)).run()?.compaction?;
         }
     }
     Ok(format!("1:{name}:{cursor}"))

@@ -11,7 +11,7 @@ use upkeep_model::{
     plan::{self, Context, Request},
 };
 use upkeep_os::{port, process};
-use upkeep_store::{private::Private, shelf};
+use upkeep_store::{release_dir, side_files::SideFileDir};
 
 use crate::{Client, Error, Run, liveness};
 
@@ -28,7 +28,7 @@ impl Client {
         let context = Context {
             files: run.map(|run| run.side_files(&state)).unwrap_or_default(),
             next_file: FileId(state.files().last().map_or(1, |last| last.0 + 1)),
-            releases: config.map(shelf::folders).unwrap_or_default(),
+            releases: config.map(release_dir::folders).unwrap_or_default(),
             is_port_free: port::is_free,
             ..Context::default()
         };
@@ -52,7 +52,7 @@ impl Run {
     /// The specs and environments that `state` names.
     #[doc(hidden)]
     pub fn side_files(&self, state: &RunState) -> SideFiles {
-        Private::of(&self.dir).load(state)
+        SideFileDir::of(&self.dir).load(state)
     }
 
     /// The state that a command would meet. With no daemon at work, the journal lacks a reboot and

@@ -11,9 +11,9 @@ use serde::Serialize;
 use upkeep_core::{InstanceId, Request, RunId, RunState};
 use upkeep_store::{
     alerts,
-    discard::{self, Footprint},
+    discard::{self, DiskUsage},
     journal,
-    private::Private,
+    side_files::SideFileDir,
 };
 
 use crate::{Client, Error, Run, daemon};
@@ -85,7 +85,7 @@ pub enum What {
 
 impl Unused {
     fn new(run: Option<&Run>, what: What, paths: Vec<PathBuf>) -> Self {
-        let bytes = paths.iter().map(|path| Footprint::of(path).bytes).sum();
+        let bytes = paths.iter().map(|path| DiskUsage::of(path).bytes).sum();
         let files = paths.into_iter().map(|path| (path.clone(), inode(&path))).collect();
         Self { run: run.map(|run| run.id().clone()), what, bytes, files }
     }
@@ -125,7 +125,7 @@ impl Client {
 
 impl Pruned {
     fn clear_remains(&mut self, run: Option<&Run>, parent: &Path, how: Pruning) {
-        for dir in discard::set_aside_in(parent) {
+        for dir in discard::trash_in(parent) {
             let remains = Unused::new(run, What::Remains, vec![dir.clone()]);
             match if how.dry_run { Ok(()) } else { discard::delete(&dir) } {
                 Ok(()) => self.removed.push(remains),
@@ -138,7 +138,7 @@ impl Pruned {
 impl Run {
     fn unused(&self, older_than: Option<Duration>) -> Result<Vec<Unused>, Error> {
         // Listed first, so that what a start adds meanwhile is in the state that is read next.
-        let (folders, side_files) = (self.dir.instances()?, Private::of(&self.dir).stored()?);
+        let (folders, side_files) = (self.dir.instances()?, SideFileDir::of(&self.dir).stored()?);
         let state = self.state()?;
         let age = older_than.unwrap_or_default();
         let is_idle = |id: &InstanceId| !upkeep_keeper::is_in_use(&self.dir.instance(id));
@@ -196,7 +196,7 @@ impl Run {
             // Judged before anything is deleted, while no inode can have been given out again.
             let gone: Vec<_> = unused.extract_if(.., |it| it.is_gone()).collect();
             for parent in [self.client.home.runs_dir(), self.dir.instances_dir()] {
-                discard::set_aside_in(&parent).iter().try_for_each(|dir| discard::delete(dir))?;
+                discard::trash_in(&parent).iter().try_for_each(|dir| discard::delete(dir))?;
             }
             let has_progressed = !gone.is_empty();
             removed.extend(gone);
@@ -235,5 +235,5 @@ pub(crate) fn has_no_config(state: &RunState) -> bool {
 
 fn is_older(path: &Path, age: Duration) -> bool {
     let since = |written| SystemTime::now().duration_since(written).unwrap_or_default();
-    age.is_zero() || Footprint::of(path).written.is_none_or(|written| since(written) >= age)
+    age.is_zero() || DiskUsage::of(path).written.is_none_or(|written| since(written) >= age)
 }

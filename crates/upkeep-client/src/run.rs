@@ -4,7 +4,7 @@ use upkeep_core::{
     Environment, EnvironmentUpdate, InstanceId, Request, RunId, RunState, StartMode, StartRequest,
 };
 use upkeep_os::lock::Lock;
-use upkeep_store::{RunDir, journal, private::Private};
+use upkeep_store::{RunDir, journal, side_files::SideFileDir};
 
 use crate::{Client, Error, Pending, daemon};
 
@@ -120,7 +120,7 @@ impl Run {
         // One that has been ready keeps its own, whatever is sent.
         let mut nodes = named().filter(|it| !it.pinned).chain(named()).chain(state.nodes.values());
         match nodes.find_map(|it| it.environment) {
-            Some(file) => Ok(Private::of(&self.dir).get(file)?),
+            Some(file) => Ok(SideFileDir::of(&self.dir).get(file)?),
             None => Ok(std::env::vars_os().collect()),
         }
     }

@@ -201,9 +201,9 @@ impl Waiter {
             }
             Aim::Output(search) => loop {
                 match search.step()? {
-                    log::Found::Match => return Ok(Some(Waited::Met)),
-                    log::Found::NotYet => {}
-                    log::Found::CaughtUp => break,
+                    log::SearchStep::Match => return Ok(Some(Waited::Met)),
+                    log::SearchStep::NotYet => {}
+                    log::SearchStep::CaughtUp => break,
                 }
             },
         }

@@ -42,7 +42,7 @@ fn write(dir: &RunDir, mut rng: fastrand::Rng, read: &AtomicU64) -> u32 {
             writer.append(&events).unwrap();
             events.iter().for_each(|event| state.apply(event));
             if writer.is_sync_due() && rng.u32(0..4) == 0 {
-                writer.sync_job(Some(&state)).run().unwrap().tidied.unwrap();
+                writer.sync_job(Some(&state)).run().unwrap().compaction.unwrap();
             }
         }
         if state.seq == EVENTS {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use upkeep_model::{Moment, Now};
 
 /// Waking this much too late is a stall, and not just a busy machine.
-pub(crate) const STALL: Duration = Duration::from_secs(1);
+pub(crate) const STALL_THRESHOLD: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Clock {
@@ -35,7 +35,7 @@ impl Clock {
     fn read(&mut self, instant: Instant, deadline: Option<Moment>) -> Moment {
         let moment = Moment::default() + instant.duration_since(self.origin);
         match deadline {
-            Some(deadline) if moment.since(deadline) > STALL => {
+            Some(deadline) if moment.since(deadline) > STALL_THRESHOLD => {
                 // Nothing shows when the stall began. One that went on for this long after the
                 // deadline may well have taken as much before it.
                 let late = moment.since(deadline);

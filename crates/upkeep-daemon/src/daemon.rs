@@ -20,47 +20,47 @@ use upkeep_store::{FileError, projects};
 use crate::{
     Error, Options,
     clock::Clock,
-    home::{crash_files::CrashWatch, folder::HomeFolder},
-    keeper::spawner::Forge,
-    message::{MAX_MAIL, Mail, Postbox, Task},
+    home::{crash_files::CrashFiles, folder::HomeFolder},
+    keeper::spawner::Spawner,
+    message::{AbortOnDrop, CHANNEL_CAPACITY, Message, RunSender},
     prune::Pruner,
-    run::{Driver, running_jobs::RunningJobs},
+    run::{RunDriver, running_jobs::RunningJobs},
     server::{
         self,
-        keepalive::Attendees,
-        queue::{Command, Queue},
+        keepalive::ClientCount,
+        queue::{Command, CommandQueue},
     },
-    service_manager::Oversight,
+    service_manager::ManagerNotifier,
 };
 
 /// How long commands that were accepted have to reach the disk when the daemon is told to end.
-const PARTING: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long after a command, a burst of events or the end of a task run its work is taken to be over.
-pub(crate) const LULL: Duration = Duration::from_millis(500);
+pub(crate) const QUIET_PERIOD: Duration = Duration::from_millis(500);
 
 pub(crate) struct Daemon {
     pub options: Options,
-    pub drivers: BTreeMap<RunId, Driver>,
-    pub queue: Queue,
+    pub drivers: BTreeMap<RunId, RunDriver>,
+    pub queue: CommandQueue,
     /// Who made the request that is being carried out.
     pub requester: Option<Requester>,
     pub running_jobs: RunningJobs,
     pub pruner: Pruner,
-    forge: Forge,
-    crash_watch: CrashWatch,
-    mail: mpsc::Sender<Mail>,
-    inbox: mpsc::Receiver<Mail>,
+    forge: Spawner,
+    crash_watch: CrashFiles,
+    mail: mpsc::Sender<Message>,
+    inbox: mpsc::Receiver<Message>,
     clock: Clock,
-    attendees: Attendees,
+    attendees: ClientCount,
     /// Since when it has had nothing to do.
     idle_since: Option<Moment>,
     /// When to try again to write the state file, after a failure.
     retry_write_at: Option<Moment>,
-    server: Option<Task>,
+    server: Option<AbortOnDrop>,
     folder: HomeFolder,
     /// Whether the home has been deleted, and no command has asked for it since.
-    is_homeless: bool,
+    is_home_missing: bool,
     next_file_check: Moment,
 }
 
@@ -82,7 +82,7 @@ impl Signals {
 
 pub(crate) async fn serve(
     options: Options,
-    crash_watch: CrashWatch,
+    crash_watch: CrashFiles,
     listener: UnixListener,
     signals: Signals,
 ) -> Result<(), Error> {
@@ -92,23 +92,23 @@ pub(crate) async fn serve(
         .and_then(|()| tokio::net::UnixListener::from_std(listener))
         .map_err(Error::os("listen"))?;
 
-    let (mail, inbox) = mpsc::channel(MAX_MAIL);
+    let (mail, inbox) = mpsc::channel(CHANNEL_CAPACITY);
     let hangups = mail.clone();
-    let _hangups = Task::spawn(async move {
-        while hangup.recv().await.is_some() && hangups.send(Mail::Hangup).await.is_ok() {}
+    let _hangups = AbortOnDrop::spawn(async move {
+        while hangup.recv().await.is_some() && hangups.send(Message::Hangup).await.is_ok() {}
     });
     let (forge, _template) =
-        Forge::start(&options.home).map_err(Error::os("start the keeper template"))?;
-    let attendees = Attendees::default();
-    let server = Task::spawn(server::accept(listener, mail.clone(), attendees.door()));
-    let _log_expiry = Task::spawn(crate::keeper::log_expiry::run(options.home.clone()));
+        Spawner::start(&options.home).map_err(Error::os("start the keeper template"))?;
+    let attendees = ClientCount::default();
+    let server = AbortOnDrop::spawn(server::accept(listener, mail.clone(), attendees.downgrade()));
+    let _log_expiry = AbortOnDrop::spawn(crate::keeper::log_expiry::run(options.home.clone()));
     let (drivers, clock) = (BTreeMap::new(), Clock::new());
-    let pruner = Pruner::start(options.home.clone(), mail.clone(), attendees.door());
+    let pruner = Pruner::start(options.home.clone(), mail.clone(), attendees.downgrade());
     let folder = HomeFolder::open(&options.home).map_err(Error::os("open the home"))?;
     let mut daemon = Daemon {
         options,
         drivers,
-        queue: Queue::default(),
+        queue: CommandQueue::default(),
         requester: None,
         running_jobs: RunningJobs::default(),
         pruner,
@@ -122,39 +122,39 @@ pub(crate) async fn serve(
         retry_write_at: None,
         server: Some(server),
         folder,
-        is_homeless: false,
+        is_home_missing: false,
         next_file_check: Moment::default(),
     };
     daemon.adopt_all();
-    let mut oversight = Oversight::begin();
+    let mut oversight = ManagerNotifier::notify_ready();
 
     tokio::select! {
     () = daemon.run_until_idle() => {}
-    () = oversight.keep_beating() => {}
+    () = oversight.send_heartbeats() => {}
     _ = terminate.recv() => {}
     _ = interrupt.recv() => {}
     }
 
-    daemon.crash_watch.end();
+    daemon.crash_watch.remove();
     drop((daemon.server.take(), oversight));
     let part = async {
-        while daemon.drivers.values().any(Driver::owes_replies) {
+        while daemon.drivers.values().any(RunDriver::owes_replies) {
             daemon.turn().await;
         }
         tokio::task::yield_now().await;
     };
-    let _ = tokio::time::timeout(PARTING, part).await;
+    let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, part).await;
     Ok(())
 }
 
 impl Daemon {
     /// The driver of a run, which is adopted first if it has none yet.
-    pub fn driver(&mut self, now: Now, run: &RunId) -> Result<&mut Driver, FileError> {
+    pub fn driver(&mut self, now: Now, run: &RunId) -> Result<&mut RunDriver, FileError> {
         let driver = match self.drivers.entry(run.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let postbox = Postbox::new(run.clone(), self.mail.clone());
-                entry.insert(Driver::adopt(
+                let postbox = RunSender::new(run.clone(), self.mail.clone());
+                entry.insert(RunDriver::adopt(
                     now,
                     &self.options,
                     run,
@@ -172,10 +172,10 @@ impl Daemon {
     fn adopt_all(&mut self) {
         let runs =
             projects::runs(&self.options.home).inspect_err(|error| tracing::error!("{error}"));
-        let crashed = self.crash_watch.crashed.take();
+        let crashed = self.crash_watch.previous_crash.take();
         for run in runs.unwrap_or_default() {
             let now = self.clock.wake(None);
-            if Driver::is_needed(&self.options.home.run(&run)) {
+            if RunDriver::is_needed(&self.options.home.run(&run)) {
                 match self.driver(now, &run) {
                     Ok(driver) => {
                         if let Some(it) = &crashed {
@@ -196,7 +196,7 @@ impl Daemon {
 
     async fn run_until_idle(&mut self) {
         while !self.has_idled_out() {
-            if self.is_homeless || !self.carry_out_next().await {
+            if self.is_home_missing || !self.carry_out_next().await {
                 self.turn().await;
             }
         }
@@ -208,12 +208,12 @@ impl Daemon {
 
     fn deadline(&self) -> Option<Moment> {
         let deadlines =
-            self.drivers.values().filter_map(Driver::deadline).chain(self.queue.deadline());
+            self.drivers.values().filter_map(RunDriver::deadline).chain(self.queue.deadline());
         deadlines
             .chain(self.retry_write_at)
             .chain(self.idle_deadline())
             .min()
-            .filter(|_| !self.is_homeless)
+            .filter(|_| !self.is_home_missing)
     }
 
     /// Sleeps until there is mail or a deadline, and deals with all that there is by then. Cancelling the
@@ -222,7 +222,7 @@ impl Daemon {
         let deadline = self.deadline();
         let mut batch = Vec::new();
         let deadline_instant = deadline.map(|at| self.clock.instant(at));
-        let receive = self.inbox.recv_many(&mut batch, MAX_MAIL);
+        let receive = self.inbox.recv_many(&mut batch, CHANNEL_CAPACITY);
         match deadline_instant {
             Some(at) => drop(tokio::time::timeout_at(at.into(), receive).await),
             None => drop(receive.await),
@@ -232,18 +232,18 @@ impl Daemon {
         self.check_home(now, &mut batch);
         for mail in batch {
             match mail {
-                Mail::Request(request, by, answer) => self.receive(now, request, by, answer),
-                Mail::Hangup => self.on_hangup(now),
-                Mail::Left => {}
-                Mail::Expired(batch, answer) => self.queue.push(Command::Prune(batch, answer)),
-                Mail::Run(run, news) => {
+                Message::Request(request, by, answer) => self.receive(now, request, by, answer),
+                Message::Hangup => self.on_hangup(now),
+                Message::ClientLeft => {}
+                Message::Expired(batch, answer) => self.queue.push(Command::Prune(batch, answer)),
+                Message::Run(run, news) => {
                     if let Some(driver) = self.drivers.get_mut(&run) {
                         driver.receive(now, news);
                     }
                 }
             }
         }
-        if self.is_homeless { self.exit_unless_anything_runs() } else { self.advance(now) }
+        if self.is_home_missing { self.exit_unless_anything_runs() } else { self.advance(now) }
     }
 
     pub fn advance(&mut self, now: Now) {
@@ -259,13 +259,13 @@ impl Daemon {
         self.crash_watch.set_shutting_down(self.is_shutting_down());
         let has_work = self.attendees.any()
             || self.queue.has_work()
-            || self.drivers.values().any(Driver::has_work);
+            || self.drivers.values().any(RunDriver::has_work);
         self.idle_since = if has_work { None } else { self.idle_since.or(Some(now.moment)) };
     }
 
     /// Whether a shutdown has halted some run, and every other is halted too or has no work.
     fn is_shutting_down(&self) -> bool {
-        let is_halted = |driver: &Driver| driver.state().halted;
+        let is_halted = |driver: &RunDriver| driver.state().halted;
         self.drivers.values().any(is_halted)
             && self.drivers.values().all(|driver| is_halted(driver) || !driver.has_work())
     }
@@ -277,8 +277,9 @@ impl Daemon {
     }
 
     /// Recent work may have freed the disk space that the state file lacked.
+
     fn schedule_write_retry(&mut self, now: Now) {
-        self.retry_write_at = self.crash_watch.is_stale().then(|| now.moment + LULL);
+        self.retry_write_at = self.crash_watch.is_stale().then(|| now.moment + QUIET_PERIOD);
     }
 
     fn idle_deadline(&self) -> Option<Moment> {

@@ -7,27 +7,27 @@ use upkeep_os::shortage::Descriptors;
 
 /// How many a probe leaves free, and how many a keeper's link does. Links stay open, so they also leave
 /// room for probes.
-const LEFT_BY_PROBES: u64 = 8;
-const LEFT_BY_LINKS: u64 = 16;
+const FREE_AFTER_PROBE: u64 = 8;
+const FREE_AFTER_CONNECTION: u64 = 16;
 
 /// The least that copies of a service's pipes leave free.
-const LEFT_BY_SPARES: u64 = 64;
+const FREE_AFTER_BACKUPS: u64 = 64;
 
-pub(crate) fn admit_probe() -> io::Result<()> {
-    admit(LEFT_BY_PROBES)
+pub(crate) fn check_room_for_probe() -> io::Result<()> {
+    check_room(FREE_AFTER_PROBE)
 }
 
-pub(crate) fn admit_link() -> io::Result<()> {
-    admit(LEFT_BY_LINKS)
+pub(crate) fn check_room_for_connection() -> io::Result<()> {
+    check_room(FREE_AFTER_CONNECTION)
 }
 
 /// Whether to hold copies of a service's pipes, which only help if its keeper is killed.
-pub(crate) fn has_room_for_spares() -> bool {
+pub(crate) fn has_room_for_backups() -> bool {
     let Descriptors { limit, headroom } = Descriptors::current();
-    headroom > LEFT_BY_SPARES.max(limit / 2)
+    headroom > FREE_AFTER_BACKUPS.max(limit / 2)
 }
 
-fn admit(left: u64) -> io::Result<()> {
+fn check_room(left: u64) -> io::Result<()> {
     match Descriptors::current() {
         Descriptors { headroom, .. } if headroom > left => Ok(()),
         Descriptors { limit, .. } => Err(io::Error::other(format!(

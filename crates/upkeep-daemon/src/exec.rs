@@ -5,7 +5,7 @@ use std::{ffi::OsString, io::ErrorKind};
 use upkeep_core::{Layers, Unset};
 use upkeep_os::launch::Step;
 
-use crate::site::{Site, SiteError};
+use crate::launch_context::{ContextError, LaunchContext};
 
 /// Why [`exec`] returned.
 #[derive(Debug, thiserror::Error)]
@@ -23,9 +23,9 @@ pub enum ExecError {
 
 /// Replaces this process with `argv`, run with a node's environment, folder, user and limits.
 pub fn exec(layers: Layers, argv: Vec<OsString>) -> ExecError {
-    let context = match Site::new(layers) {
+    let context = match LaunchContext::new(layers) {
         Ok(context) => context,
-        Err(SiteError::Unset(unset)) => return ExecError::Unset(unset),
+        Err(ContextError::Unset(unset)) => return ExecError::Unset(unset),
         Err(error) => return ExecError::Setup(error.to_string()),
     };
     let program = argv.first().cloned().unwrap_or_default();

@@ -34,7 +34,7 @@ use upkeep_os::launch::Inherited;
 use upkeep_store::home::{Home, HomeError};
 
 pub use exec::{ExecError, exec};
-pub use launch_context::{Site, SiteError};
+pub use launch_context::{ContextError, LaunchContext};
 
 /// How a daemon is to run.
 #[derive(Debug, Clone)]
@@ -93,13 +93,13 @@ pub fn run(options: Options) -> Result<(), Error> {
     // Before anyone can learn of this daemon, so that a request to end is never a death by signal.
     let signals = runtime.block_on(async { daemon::Signals::catch() })?;
     let Some((tenure, crash_watch, listener)) =
-        home::singleton::Tenure::begin(&options, inherited)?
+        home::singleton::DaemonGuard::acquire(&options, inherited)?
     else {
         return Ok(());
     };
     let serve = daemon::serve(options, crash_watch, listener, signals);
     let result = tokio::task::LocalSet::new().block_on(&runtime, serve);
     drop(runtime);
-    tenure.end();
+    tenure.release();
     result
 }

@@ -15,40 +15,40 @@ use upkeep_store::{FileError, journal::Synced};
 
 use upkeep_os::account::{Account, AccountError};
 
-use crate::{keeper::connection::LinkEvent, launch_context::AccountName};
+use crate::{keeper::connection::KeeperEvent, launch_context::AccountName};
 
 /// Past this much unread mail, tasks wait. A keeper that waits merges its reports.
-pub(crate) const MAX_MAIL: usize = 1024;
+pub(crate) const CHANNEL_CAPACITY: usize = 1024;
 
-pub(crate) enum Mail {
+pub(crate) enum Message {
     Request(Request, Option<Requester>, oneshot::Sender<Reply>),
-    Run(RunId, News),
+    Run(RunId, RunMessage),
     /// The daemon has had HUP.
     Hangup,
     /// A client that kept the daemon awake has gone.
-    Left,
+    ClientLeft,
     /// These are to be pruned. The answer is whether all of them went.
     Expired(Vec<crate::prune::Expired>, oneshot::Sender<bool>),
 }
 
 /// Mail for one run.
-pub(crate) enum News {
+pub(crate) enum RunMessage {
     Input(InstanceId, Input),
     /// From the link with that number. An earlier link of the instance may still have some to say.
-    Link(InstanceId, u64, Box<LinkEvent>),
+    Keeper(InstanceId, u64, Box<KeeperEvent>),
     Synced(Result<Synced, FileError>),
     /// Whether another program has the port that a launch needs, and which.
-    PortChecked(LaunchOrder, Result<(), StartFailure>),
+    PortChecked(PendingLaunch, Result<(), StartFailure>),
     /// The result of looking up a user and group. `None` says that the look-up is slow.
     Account(AccountName, Option<Result<Account, AccountError>>),
     /// The answer to the deed of that release and ticket.
-    Done(NodeName, u64, Result<(), Fault>),
-    Alert(AlertId, crate::alert::Report),
-    Files(NodeName, crate::file_watch::Sight),
+    ReleaseOpDone(NodeName, u64, Result<(), Fault>),
+    Alert(AlertId, crate::alert::AlertResult),
+    Files(NodeName, crate::file_watch::WatchEvent),
 }
 
 /// The model's decision to launch an incarnation.
-pub(crate) struct LaunchOrder {
+pub(crate) struct PendingLaunch {
     pub id: InstanceId,
     pub incarnation: u64,
     /// The connection to the keeper on which it was decided. The model decides again on the next.
@@ -57,38 +57,38 @@ pub(crate) struct LaunchOrder {
 
 /// Where the tasks of one run post their news.
 #[derive(Debug, Clone)]
-pub(crate) struct Postbox {
+pub(crate) struct RunSender {
     run: RunId,
-    mail: mpsc::Sender<Mail>,
+    sender: mpsc::Sender<Message>,
 }
 
-impl Postbox {
-    pub fn new(run: RunId, mail: mpsc::Sender<Mail>) -> Self {
-        Self { run, mail }
+impl RunSender {
+    pub fn new(run: RunId, mail: mpsc::Sender<Message>) -> Self {
+        Self { run, sender: mail }
     }
 
-    pub async fn post(&self, news: News) {
+    pub async fn send(&self, news: RunMessage) {
         // The loop is gone only when the daemon is ending.
-        let _ = self.mail.send(Mail::Run(self.run.clone(), news)).await;
+        let _ = self.sender.send(Message::Run(self.run.clone(), news)).await;
     }
 
     /// The same, from another thread.
-    pub fn post_blocking(&self, news: News) {
-        let _ = self.mail.blocking_send(Mail::Run(self.run.clone(), news));
+    pub fn blocking_send(&self, news: RunMessage) {
+        let _ = self.sender.blocking_send(Message::Run(self.run.clone(), news));
     }
 }
 
 /// A task that ends when this is dropped.
 #[derive(Debug)]
-pub(crate) struct Task(JoinHandle<()>);
+pub(crate) struct AbortOnDrop(JoinHandle<()>);
 
-impl Task {
+impl AbortOnDrop {
     pub fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
         Self(tokio::task::spawn_local(work))
     }
 }
 
-impl Drop for Task {
+impl Drop for AbortOnDrop {
     fn drop(&mut self) {
         self.0.abort();
     }

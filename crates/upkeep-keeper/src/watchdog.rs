@@ -51,7 +51,9 @@ pub(crate) fn become_watchdog() {
 }
 
 fn take_lock(home: &Home) -> io::Result<Option<OwnedFd>> {
-    let lock = upkeep_store::spare_inodes::with(home, || Lock::try_acquire(home.watchdog_lock()))?;
+    let lock = upkeep_store::spare_inodes::retry_if_full(home, || {
+        Lock::try_acquire(home.watchdog_lock())
+    })?;
     lock.map(|it| it.as_fd().try_clone_to_owned()).transpose()
 }
 

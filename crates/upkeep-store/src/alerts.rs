@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use upkeep_core::alert::{AlertId, AlertStatus, Claim, Progress};
 use upkeep_core::{Event, RunState};
 
-use crate::error::{Doing, FileError};
-use crate::files::{self, Series};
+use crate::error::{FileError, IoContext};
+use crate::files::{self, NumberedFiles};
 use crate::home::RunDir;
 use crate::journal::{ReadError, Reader};
 use crate::{atomic, json};
 
 const VERSION: u32 = 1;
-const FILES: Series = Series { prefix: "", suffix: ".json" };
+const FILES: NumberedFiles = NumberedFiles { prefix: "", suffix: ".json" };
 
 /// An alert's progress. With no file that can be read it has made none, so events are repeated
 /// rather than dropped.
@@ -23,21 +23,21 @@ pub fn progress(run: &RunDir, id: AlertId) -> Progress {
 /// Stores an alert's progress. It outlasts a power cut.
 pub fn save(run: &RunDir, id: AlertId, progress: &Progress) -> Result<(), FileError> {
     let dir = run.alerts();
-    files::create_dir_synced(&dir).doing("create", &dir)?;
-    json::write_as(&path(run, id), VERSION, progress)
+    files::create_dir_synced(&dir).context("create", &dir)?;
+    json::write_versioned(&path(run, id), VERSION, progress)
 }
 
 /// Deletes the progress of alerts that the run no longer has.
 pub fn prune(run: &RunDir, state: &RunState) -> Result<(), FileError> {
     let dir = run.alerts();
-    let ids = FILES.list(&dir).doing("list", &dir)?.into_iter().map(AlertId);
+    let ids = FILES.list(&dir).context("list", &dir)?.into_iter().map(AlertId);
     let mut gone = ids.filter(|id| state.alerts.get(*id).is_none()).map(|id| path(run, id));
-    gone.try_for_each(|path| files::remove(&path).doing("remove", &path))
+    gone.try_for_each(|path| files::remove(&path).context("remove", &path))
 }
 
 /// Removes what a killed daemon left half written. Only for the next, before it saves anything.
-pub fn sweep(run: &RunDir) {
-    atomic::sweep(&run.alerts());
+pub fn remove_temp_files(run: &RunDir) {
+    atomic::remove_temp_files(&run.alerts());
 }
 
 /// The state of each of a run's alerts.
@@ -56,7 +56,7 @@ fn path(run: &RunDir, id: AlertId) -> PathBuf {
 
 /// What the journal still has of a claim.
 #[derive(Debug, Default, PartialEq)]
-pub struct Found {
+pub struct NextEvent {
     /// The first of its events, and the byte after that.
     pub next: Option<(Event, u64)>,
     /// The byte from which to look next time.
@@ -66,7 +66,7 @@ pub struct Found {
 }
 
 /// Looks for the first event of a claim. Past a hole in the journal it reads on, to count the loss.
-pub fn find(run: &RunDir, claim: &Claim) -> Result<Found, FileError> {
+pub fn find_next(run: &RunDir, claim: &Claim) -> Result<NextEvent, FileError> {
     let mut reader = Reader::at(run, claim.from);
     let mut has_hole = false;
     loop {
@@ -79,8 +79,8 @@ pub fn find(run: &RunDir, claim: &Claim) -> Result<Found, FileError> {
     }
 }
 
-fn scan(mut reader: Reader, claim: &Claim, has_hole: bool) -> Result<Found, ReadError> {
-    let (mut found, mut kept) = (Found { from: reader.offset(), ..Found::default() }, 0);
+fn scan(mut reader: Reader, claim: &Claim, has_hole: bool) -> Result<NextEvent, ReadError> {
+    let (mut found, mut kept) = (NextEvent { from: reader.offset(), ..NextEvent::default() }, 0);
     let is_damaged = |reader: &Reader| has_hole || reader.corrupt_lines() > 0;
     while (found.next.is_none() || is_damaged(&reader))
         && let Some(event) = reader.next()?.filter(|event| !claim.ends_before(event))

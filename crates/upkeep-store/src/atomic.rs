@@ -9,14 +9,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use upkeep_os::disk;
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::files;
 
 const TEMP_SUFFIX: &str = ".tmp";
 
 /// Replaces `path` with `contents`, which outlast a power cut once this returns.
 pub fn write(path: &Path, contents: &[u8]) -> Result<(), FileError> {
-    replace(path, contents, disk::sync).and_then(|()| files::sync_parent(path)).doing("write", path)
+    replace(path, contents, disk::sync)
+        .and_then(|()| files::sync_parent(path))
+        .context("write", path)
 }
 
 /// As [`write()`], for a file that any user may read.
@@ -24,12 +26,12 @@ pub fn write_readable(path: &Path, contents: &[u8]) -> Result<(), FileError> {
     let settle = |file: &File| {
         file.set_permissions(Permissions::from_mode(0o644)).and_then(|()| disk::sync(file))
     };
-    replace(path, contents, settle).and_then(|()| files::sync_parent(path)).doing("write", path)
+    replace(path, contents, settle).and_then(|()| files::sync_parent(path)).context("write", path)
 }
 
 /// As [`write()`], without waiting for the disk. A power cut may leave the file old or empty.
 pub fn write_unsynced(path: &Path, contents: &[u8]) -> Result<(), FileError> {
-    replace(path, contents, |_| Ok(())).doing("write", path)
+    replace(path, contents, |_| Ok(())).context("write", path)
 }
 
 fn replace(path: &Path, contents: &[u8], settle: fn(&File) -> io::Result<()>) -> io::Result<()> {
@@ -61,7 +63,7 @@ pub(crate) fn is_temp(name: &OsStr) -> bool {
 }
 
 /// Removes what killed writers left in `dir`. Only for a folder's sole writer, between writes.
-pub fn sweep(dir: &Path) {
+pub fn remove_temp_files(dir: &Path) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         if is_temp(&entry.file_name()) {
             // One that stays costs some space, and is tried again by the next writer.

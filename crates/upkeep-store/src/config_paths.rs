@@ -44,7 +44,7 @@ pub fn record(run: &RunDir, file: &Path) -> Result<(), FileError> {
     if paths == before {
         return Ok(());
     }
-    json::write_as(&run.path().join(FILE_NAME), VERSION, &paths)
+    json::write_versioned(&run.path().join(FILE_NAME), VERSION, &paths)
 }
 
 fn push(paths: &mut Vec<PathBuf>, newest: PathBuf) {

@@ -13,22 +13,22 @@ use crate::spare_inodes;
 /// The lock, held until this is dropped.
 #[derive(Debug)]
 pub struct DaemonLock {
-    _mark: Option<Lock>,
+    _folder: Option<Lock>,
     _file: Lock,
 }
 
 /// Takes the lock, or gives `None` if it is held. The home must exist.
 pub fn try_acquire(home: &Home) -> io::Result<Option<DaemonLock>> {
-    let file =
-        spare_inodes::with(home, || Lock::try_acquire(home.lock()))?.filter(|_| !is_marked(home));
-    Ok(file.map(|_file| DaemonLock { _mark: Lock::share_folder(home.path()).ok(), _file }))
+    let file = spare_inodes::retry_if_full(home, || Lock::try_acquire(home.lock()))?
+        .filter(|_| !is_folder_locked(home));
+    Ok(file.map(|_file| DaemonLock { _folder: Lock::share_folder(home.path()).ok(), _file }))
 }
 
 /// Whether anyone holds the lock. Asking takes nothing.
 pub fn is_held(home: &Home) -> io::Result<bool> {
-    Ok(lock::is_held(home.lock())? || is_marked(home))
+    Ok(lock::is_held(home.lock())? || is_folder_locked(home))
 }
 
-fn is_marked(home: &Home) -> bool {
+fn is_folder_locked(home: &Home) -> bool {
     lock::is_held(home.path()).unwrap_or(false)
 }

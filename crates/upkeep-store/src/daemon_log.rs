@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::home::Home;
 use crate::{atomic, files};
 
@@ -27,7 +27,7 @@ pub fn append(home: &Home, lines: &[u8]) -> Result<(), FileError> {
         }
         file.write_all(lines)
     };
-    append().doing("write", &path)
+    append().context("write", &path)
 }
 
 /// Reads the log from its oldest line on, a piece at a time.
@@ -45,14 +45,14 @@ impl Reader {
     }
 
     /// The whole lines that have been added since the last call.
-    pub fn more(&mut self) -> Result<Vec<u8>, FileError> {
+    pub fn read_new_lines(&mut self) -> Result<Vec<u8>, FileError> {
         let (newer, older) = (self.home.daemon_log(), self.home.older_daemon_log());
         let size = fs::metadata(&newer).map_or(0, |metadata| metadata.len());
         let (mut lines, from) = match self.offset {
             Some(offset) if offset <= size => (Vec::new(), offset),
-            offset => (read(&older, offset.unwrap_or(0)).doing("read", &older)?.0, 0),
+            offset => (read(&older, offset.unwrap_or(0)).context("read", &older)?.0, 0),
         };
-        let (more, end) = read(&newer, from).doing("read", &newer)?;
+        let (more, end) = read(&newer, from).context("read", &newer)?;
         self.offset = Some(end);
         lines.extend(more);
         Ok(lines)

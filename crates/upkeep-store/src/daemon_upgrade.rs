@@ -7,7 +7,7 @@ use upkeep_core::Timestamp;
 use upkeep_core::upgrade::{Record, Version};
 use upkeep_os::process::Identity;
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::home::Home;
 use crate::{files, json};
 
@@ -15,7 +15,7 @@ const VERSION: u32 = 1;
 
 /// What was asked for. It is apart from the record, since a URL may be a secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Plan {
+pub struct UpgradeIntent {
     /// An absolute path, or a URL.
     pub source: String,
     /// The hash that it must have.
@@ -31,19 +31,19 @@ pub struct Plan {
 }
 
 /// The plan of the upgrade that is in flight.
-pub fn read_plan(home: &Home) -> Result<Plan, FileError> {
+pub fn read_plan(home: &Home) -> Result<UpgradeIntent, FileError> {
     json::read(&home.upgrade_plan(), VERSION)
 }
 
 /// Replaces the plan.
-pub fn write_plan(home: &Home, plan: &Plan) -> Result<(), FileError> {
-    json::write_as(&home.upgrade_plan(), VERSION, plan)
+pub fn write_plan(home: &Home, plan: &UpgradeIntent) -> Result<(), FileError> {
+    json::write_versioned(&home.upgrade_plan(), VERSION, plan)
 }
 
 /// Removes the plan, if there is one.
 pub fn remove_plan(home: &Home) -> Result<(), FileError> {
     let path = home.upgrade_plan();
-    files::remove(&path).doing("remove", &path)
+    files::remove(&path).context("remove", &path)
 }
 
 /// `None` if there has been no upgrade.

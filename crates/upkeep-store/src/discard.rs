@@ -8,19 +8,19 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::{atomic, files};
 
 /// Takes a folder out of use. If its parent has no room even for a new name, it is deleted now.
-pub fn set_aside(dir: &Path) -> Result<(), FileError> {
-    match files::if_present(fs::rename(dir, atomic::temp_path(dir))).doing("remove", dir) {
+pub fn move_to_trash(dir: &Path) -> Result<(), FileError> {
+    match files::if_present(fs::rename(dir, atomic::temp_path(dir))).context("remove", dir) {
         Err(error) if error.is_disk_full() => delete(dir),
         renamed => renamed.map(drop),
     }
 }
 
 /// The folders in `parent` that have been set aside.
-pub fn set_aside_in(parent: &Path) -> Vec<PathBuf> {
+pub fn trash_in(parent: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
     let hidden = entries.filter(|entry| atomic::is_temp(&entry.file_name()));
     let folders = hidden.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
@@ -29,7 +29,7 @@ pub fn set_aside_in(parent: &Path) -> Vec<PathBuf> {
 
 /// Deletes a folder. It follows no link, and others may be deleting the same folder.
 pub fn delete(dir: &Path) -> Result<(), FileError> {
-    files::if_present(fs::remove_dir_all(dir)).map(drop).doing("remove", dir)
+    files::if_present(fs::remove_dir_all(dir)).map(drop).context("remove", dir)
 }
 
 /// Calls `visit` for `path` and for all that can be listed below it. It follows no link.
@@ -46,14 +46,14 @@ pub fn walk(path: &Path, mut visit: impl FnMut(&Path, &Metadata)) {
 
 /// What a file, or all the files of a folder, amount to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Footprint {
+pub struct DiskUsage {
     /// The disk space that they hold.
     pub bytes: u64,
     /// When the last of them was written.
     pub written: Option<SystemTime>,
 }
 
-impl Footprint {
+impl DiskUsage {
     /// Measures `path`.
     pub fn of(path: &Path) -> Self {
         let mut total = Self::default();

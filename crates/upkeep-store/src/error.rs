@@ -43,12 +43,12 @@ impl From<FileError> for io::Error {
 }
 
 /// Adds to an OS error what was being done, and to what.
-pub trait Doing<T> {
-    fn doing(self, action: &'static str, path: &Path) -> Result<T, FileError>;
+pub trait IoContext<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T, FileError>;
 }
 
-impl<T> Doing<T> for io::Result<T> {
-    fn doing(self, action: &'static str, path: &Path) -> Result<T, FileError> {
+impl<T> IoContext<T> for io::Result<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T, FileError> {
         self.map_err(|cause| FileError { action, path: path.to_owned(), cause })
     }
 }

@@ -92,12 +92,12 @@ pub(crate) fn read_more(
 
 /// Files named `PREFIX`, a number and `SUFFIX`, padded so that a shell sorts them in order.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Series {
+pub(crate) struct NumberedFiles {
     pub(crate) prefix: &'static str,
     pub(crate) suffix: &'static str,
 }
 
-impl Series {
+impl NumberedFiles {
     const DIGITS: usize = 20;
     /// Larger numbers are not ours, and leaving them out keeps sums of offsets from overflowing.
     pub(crate) const MAX: u64 = (1 << 56) - 1;

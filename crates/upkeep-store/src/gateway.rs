@@ -34,5 +34,5 @@ pub fn read(home: &Home) -> Result<Option<Settings>, FileError> {
 
 /// Replaces them. Only the gateway does.
 pub fn write(home: &Home, settings: &Settings) -> Result<(), FileError> {
-    json::write_as(&home.gateway_settings(), VERSION, settings)
+    json::write_versioned(&home.gateway_settings(), VERSION, settings)
 }

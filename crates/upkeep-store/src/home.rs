@@ -10,7 +10,7 @@ use upkeep_core::{InstanceId, RunId};
 use upkeep_manager::{USUAL_HOME, WAKE_FILE};
 use upkeep_os::disk;
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::files;
 
 /// Why a home cannot be used.
@@ -46,7 +46,7 @@ impl Home {
     pub fn from_env() -> Result<Self, HomeError> {
         let path = choose(|name| std::env::var_os(name), std::env::home_dir);
         let path = path.ok_or(HomeError::Unknown)?;
-        Ok(Self { path: std::path::absolute(&path).doing("locate", &path)? })
+        Ok(Self { path: std::path::absolute(&path).context("locate", &path)? })
     }
 
     /// The home at `path`, made absolute. It need not exist.
@@ -67,14 +67,14 @@ impl Home {
     /// Makes the folder if it is missing, and closes it to other users.
     pub fn create(&self) -> Result<(), HomeError> {
         let path = &self.path;
-        files::create_dir_synced(path).doing("create", path)?;
-        let metadata = fs::metadata(path).doing("inspect", path)?;
+        files::create_dir_synced(path).context("create", path)?;
+        let metadata = fs::metadata(path).context("inspect", path)?;
         if let Some(owner) = disk::other_owner(&metadata) {
             return Err(HomeError::NotOurs { path: path.clone(), owner });
         }
         if metadata.permissions().mode() & 0o777 != files::DIR_MODE {
             fs::set_permissions(path, Permissions::from_mode(files::DIR_MODE))
-                .doing("restrict access to", path)?;
+                .context("restrict access to", path)?;
         }
         Ok(())
     }
@@ -218,8 +218,8 @@ impl Home {
 /// The folders in `dir` whose names are a `T`, in order.
 fn folders_in<T: FromStr + Ord>(dir: &Path) -> Result<Vec<T>, FileError> {
     let mut names: Vec<T> = Vec::new();
-    for entry in files::if_present(fs::read_dir(dir)).doing("list", dir)?.into_iter().flatten() {
-        let entry = entry.doing("list", dir)?;
+    for entry in files::if_present(fs::read_dir(dir)).context("list", dir)?.into_iter().flatten() {
+        let entry = entry.context("list", dir)?;
         if entry.path().is_dir() {
             names.extend(entry.file_name().to_str().and_then(|name| name.parse().ok()));
         }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::atomic;
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 
 /// The largest such file.
 pub(crate) const MAX_SIZE: u64 = 256 * 1024 * 1024;
@@ -26,9 +26,9 @@ struct Versioned<T> {
 }
 
 pub(crate) fn encode(path: &Path, value: &impl Serialize) -> Result<Vec<u8>, FileError> {
-    let mut bytes = serde_json::to_vec(value).map_err(io::Error::from).doing("write", path)?;
+    let mut bytes = serde_json::to_vec(value).map_err(io::Error::from).context("write", path)?;
     bytes.push(b'\n');
-    within_limit(bytes.len() as u64).doing("write", path)?;
+    within_limit(bytes.len() as u64).context("write", path)?;
     Ok(bytes)
 }
 
@@ -37,7 +37,7 @@ pub(crate) fn write(path: &Path, value: &impl Serialize) -> Result<(), FileError
 }
 
 /// Writes the fields of `value` after the version.
-pub fn write_as(path: &Path, version: u32, value: &impl Serialize) -> Result<(), FileError> {
+pub fn write_versioned(path: &Path, version: u32, value: &impl Serialize) -> Result<(), FileError> {
     write(path, &Versioned { v: version, fields: value })
 }
 
@@ -60,7 +60,7 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, FileError> {
         bytes.reserve(metadata.len() as usize + 1);
         File::open(path)?.take(MAX_SIZE).read_to_end(&mut bytes)
     });
-    read.map(|_| bytes).doing("read", path)
+    read.map(|_| bytes).context("read", path)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T, FileError> {
@@ -68,7 +68,7 @@ pub(crate) fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T
     let place = |error: serde_json::Error| {
         invalid(format!("it is corrupt at line {}, column {}", error.line(), error.column()))
     };
-    serde_json::from_slice(bytes).map_err(place).doing("read", path)
+    serde_json::from_slice(bytes).map_err(place).context("read", path)
 }
 
 /// Reads a file of any version.
@@ -82,7 +82,7 @@ pub fn read<T: DeserializeOwned>(path: &Path, version: u32) -> Result<T, FileErr
     let Version { v } = decode(path, &bytes)?;
     if v != version {
         let why = format!("its format is version {v}, and this upkeep reads version {version}");
-        return Err(io::Error::new(io::ErrorKind::Unsupported, why)).doing("read", path);
+        return Err(io::Error::new(io::ErrorKind::Unsupported, why)).context("read", path);
     }
     decode(path, &bytes)
 }

@@ -25,11 +25,11 @@ pub mod json;
 pub mod log;
 pub mod origin;
 pub mod pending_alarms;
-pub mod private;
 pub mod projects;
 pub mod prune_policy;
+pub mod release_dir;
 pub mod secrets;
-pub mod shelf;
+pub mod side_files;
 pub mod spare_inodes;
 
 pub use error::{Doing, FileError};

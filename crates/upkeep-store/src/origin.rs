@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::home::Home;
 use crate::{atomic, files, json};
 
@@ -74,12 +74,12 @@ pub fn record_as_new(home: &Home) -> Result<(), FileError> {
 
 fn write(home: &Home, id: Option<String>) -> Result<(), FileError> {
     let file = home.origin();
-    let id = id.map_or_else(upkeep_os::random::token, Ok).doing("write", &file)?;
-    let path = fs::canonicalize(home.path()).doing("locate", home.path())?;
+    let id = id.map_or_else(upkeep_os::random::token, Ok).context("write", &file)?;
+    let path = fs::canonicalize(home.path()).context("locate", home.path())?;
     let record = Record { id, folder: folder_id(&path).unwrap_or_default(), path };
     match read(home) {
         Some(known) if known == record => Ok(()),
-        _ => json::write_as(&file, VERSION, &record),
+        _ => json::write_versioned(&file, VERSION, &record),
     }
 }
 
@@ -112,19 +112,19 @@ fn is_shared(path: &Path) -> bool {
 pub fn unshare_runs(home: &Home) -> Result<(), FileError> {
     let mut pending = vec![home.runs_dir()];
     while let Some(dir) = pending.pop() {
-        let entries = files::if_present(fs::read_dir(&dir)).doing("list", &dir)?;
+        let entries = files::if_present(fs::read_dir(&dir)).context("list", &dir)?;
         // Listed first, since the copies are made in the same folder.
         for entry in Vec::from_iter(entries.into_iter().flatten()) {
-            let path = entry.doing("list", &dir)?.path();
-            let kind = path.symlink_metadata().doing("inspect", &path)?.file_type();
+            let path = entry.context("list", &dir)?.path();
+            let kind = path.symlink_metadata().context("inspect", &path)?.file_type();
             if kind.is_dir() {
                 pending.push(path);
             } else if kind.is_socket() || kind.is_fifo() {
-                files::remove(&path).doing("remove", &path)?;
+                files::remove(&path).context("remove", &path)?;
             } else if kind.is_file() && is_shared(&path) {
                 let draft = atomic::temp_path(&path);
                 let copied = fs::copy(&path, &draft).and_then(|_| fs::rename(&draft, &path));
-                copied.inspect_err(|_| drop(fs::remove_file(&draft))).doing("copy", &path)?;
+                copied.inspect_err(|_| drop(fs::remove_file(&draft))).context("copy", &path)?;
             }
         }
     }

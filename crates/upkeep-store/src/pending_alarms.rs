@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use upkeep_core::alert::HomeAlarm;
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::home::Home;
 use crate::{files, json};
 
@@ -22,7 +22,7 @@ struct Stored {
 
 /// Stores an alarm. It outlasts a power cut.
 pub fn write(home: &Home, alarm: &HomeAlarm) -> Result<(), FileError> {
-    json::write_as(&path(home, alarm), VERSION, &Stored { alarm: alarm.clone() })
+    json::write_versioned(&path(home, alarm), VERSION, &Stored { alarm: alarm.clone() })
 }
 
 /// Each alarm that waits, or why it cannot be read.
@@ -34,7 +34,7 @@ pub fn read_all(home: &Home) -> Vec<Result<HomeAlarm, FileError>> {
 /// Removes an alarm, if it is stored.
 pub fn remove(home: &Home, alarm: &HomeAlarm) -> Result<(), FileError> {
     let path = path(home, alarm);
-    files::remove(&path).doing("remove", &path)
+    files::remove(&path).context("remove", &path)
 }
 
 fn path(home: &Home, alarm: &HomeAlarm) -> PathBuf {

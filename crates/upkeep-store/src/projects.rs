@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use upkeep_core::{Project, RunId};
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::home::{Home, RunDir};
 use crate::{atomic, discard, files, journal, json};
 
@@ -48,18 +48,19 @@ pub fn find(home: &Home, key: &str) -> Result<Option<RunId>, FileError> {
     let runs = runs(home)?;
     let is_journalled = |run: &&RunId| {
         let run = home.run(run);
-        !run.project().exists() && journalled(&run).is_some_and(|project| project.key == key)
+        !run.project().exists()
+            && project_in_journal(&run).is_some_and(|project| project.key == key)
     };
     Ok(runs.iter().find(|run| is_ours(run)).or_else(|| runs.iter().find(is_journalled)).cloned())
 }
 
 /// Whether it is a project's standing run, and not a task run.
 pub fn is_standing(run: &RunDir) -> bool {
-    run.project().exists() || journalled(run).is_some()
+    run.project().exists() || project_in_journal(run).is_some()
 }
 
 /// The project of a standing run, going by its journal.
-fn journalled(run: &RunDir) -> Option<Project> {
+fn project_in_journal(run: &RunDir) -> Option<Project> {
     // There may be thousands of task runs. Each says what it is in its first lines, unless those
     // have been trimmed, so they need not be folded.
     let mut start = Vec::new();
@@ -89,7 +90,7 @@ pub fn restore(home: &Home, run: &RunDir, key: &str) -> Result<(), FileError> {
     let record = Record { v: VERSION, key: key.to_owned(), run: run.id().clone() };
     json::write(&run.project(), &record)?;
     let index = index_path(home, key);
-    files::create_dir(&home.projects()).doing("create", &home.projects())?;
+    files::create_dir(&home.projects()).context("create", &home.projects())?;
     if index.exists() { Ok(()) } else { json::write(&index, &record) }
 }
 
@@ -142,7 +143,7 @@ pub fn claim(home: &Home, project: &Project) -> Result<RunId, FileError> {
     let copies = [(run.path(), run.project()), (&home.projects(), index_path(home, &record.key))];
     for (dir, path) in copies {
         if read(&path)?.as_ref() != Some(&record) {
-            files::create_dir_synced(dir).doing("create", dir)?;
+            files::create_dir_synced(dir).context("create", dir)?;
             json::write(&path, &record)?;
         }
     }
@@ -159,8 +160,8 @@ pub fn release(home: &Home, run: &RunId) -> Result<(), FileError> {
     let run = home.run(run);
     let index = read(&run.project())?.map(|record| index_path(home, &record.key));
     // The index goes first: it can be mended from the folder, and would outlast it for nothing.
-    index.iter().try_for_each(|path| files::remove(path).doing("remove", path))?;
-    discard::set_aside(run.path())
+    index.iter().try_for_each(|path| files::remove(path).context("remove", path))?;
+    discard::move_to_trash(run.path())
 }
 
 /// Tells readers that a task run was edited. They watch only the folder of all runs for one that had
@@ -168,7 +169,7 @@ pub fn release(home: &Home, run: &RunId) -> Result<(), FileError> {
 pub fn announce_edit(home: &Home, run: &RunDir) -> Result<(), FileError> {
     [run.path(), &home.runs_dir()].into_iter().try_for_each(|dir| {
         let touch = |folder: fs::File| folder.set_modified(std::time::SystemTime::now());
-        fs::File::open(dir).and_then(touch).doing("touch", dir)
+        fs::File::open(dir).and_then(touch).context("touch", dir)
     })
 }
 
@@ -184,7 +185,7 @@ pub fn free_name(home: &Home, name: &RunId) -> Result<RunId, FileError> {
 
 /// A folder that a killed claim left, with nothing finished in it, is free.
 fn is_taken(run: &RunDir) -> Result<bool, FileError> {
-    let entries = files::if_present(fs::read_dir(run.path())).doing("list", run.path())?;
+    let entries = files::if_present(fs::read_dir(run.path())).context("list", run.path())?;
     let is_temp = |entry: fs::DirEntry| atomic::is_temp(&entry.file_name());
     Ok(entries.into_iter().flatten().any(|entry| !entry.is_ok_and(is_temp)))
 }

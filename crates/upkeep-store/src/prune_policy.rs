@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use upkeep_core::PrunePolicy;
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::home::Home;
 use crate::{files, json, projects};
 
@@ -25,10 +25,10 @@ pub fn update(home: &Home, key: &str, policy: &PrunePolicy) -> Result<bool, File
     }
     let (dir, path) = (home.prune_policies(), path(home, key));
     if *policy == PrunePolicy::default() {
-        files::remove(&path).doing("remove", &path)?;
+        files::remove(&path).context("remove", &path)?;
     } else {
-        files::create_dir_synced(&dir).doing("create", &dir)?;
-        json::write_as(&path, VERSION, policy)?;
+        files::create_dir_synced(&dir).context("create", &dir)?;
+        json::write_versioned(&path, VERSION, policy)?;
     }
     Ok(true)
 }

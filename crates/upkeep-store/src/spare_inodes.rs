@@ -20,7 +20,7 @@ pub fn refill(home: &Home) {
 }
 
 /// Tries something that makes files. Each time that the disk is full, it frees an inode and tries again.
-pub fn with<T, E: Borrow<io::Error>>(
+pub fn retry_if_full<T, E: Borrow<io::Error>>(
     home: &Home,
     mut create: impl FnMut() -> Result<T, E>,
 ) -> Result<T, E> {

@@ -143,7 +143,7 @@ fn wake_through(it: &Installation, home: &Home) -> Result<Result<Connection, Str
 
 pub(super) fn ask_manager(it: &Installation, home: &Home) -> Result<(), String> {
     if it.wakes_by_file() {
-        spare_inodes::with(home, || open_private(&home.wake_file()))
+        spare_inodes::retry_if_full(home, || open_private(&home.wake_file()))
             .map(drop)
             .map_err(|error| error.to_string())
     } else {
@@ -189,12 +189,12 @@ fn launch(client: &Client) -> Result<Option<Newborn>, Error> {
     }
     home.create()?;
     let attempt = || -> io::Result<Option<Newborn>> {
-        let turn = spare_inodes::with(home, || Lock::try_acquire(home.start_lock()))?;
+        let turn = spare_inodes::retry_if_full(home, || Lock::try_acquire(home.start_lock()))?;
         let Some(turn) = turn else { return Ok(None) };
         if daemon_lock::is_held(home)? {
             return Ok(None);
         }
-        let log = spare_inodes::with(home, || open_private(&home.daemon_log()))?;
+        let log = spare_inodes::retry_if_full(home, || open_private(&home.daemon_log()))?;
         let log_start = log.metadata()?.len();
         let (lifeline, stdin) = UnixStream::pair()?;
         spawn_detached(daemon_run(&client.program, home).stdin(OwnedFd::from(stdin)).stderr(log))?;

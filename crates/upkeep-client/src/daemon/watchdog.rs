@@ -30,7 +30,7 @@ use upkeep_store::{
     Home, daemon_lock, daemon_log,
     daemon_state::{
         self,
-        recovery::{self, Restart, Running},
+        recovery::{self, RestartRecord, RunningRecord},
     },
 };
 
@@ -108,7 +108,7 @@ struct Started {
 
 impl Watchdog<'_> {
     /// Says whether to go on.
-    fn step(&mut self, restart: &Restart) -> bool {
+    fn step(&mut self, restart: &RestartRecord) -> bool {
         let (home, began) = (&self.client.home, Instant::now());
         let was_gone = self.gone.is_some();
         let seen = Observation {
@@ -134,7 +134,7 @@ impl Watchdog<'_> {
         true
     }
 
-    fn observe(&mut self, restart: &Restart) -> Liveness {
+    fn observe(&mut self, restart: &RestartRecord) -> Liveness {
         let home = &self.client.home;
         if self.subject.replace(restart.identity) != Some(restart.identity) {
             self.waited = Duration::ZERO;
@@ -199,7 +199,7 @@ impl Watchdog<'_> {
         );
         if let Some(running) = recovery::read_running(home).filter(|it| it.identity == identity) {
             // This only words the alarm.
-            let _ = recovery::write_running(home, &Running { hung: true, ..running });
+            let _ = recovery::write_running(home, &RunningRecord { hung: true, ..running });
         }
         let kill = |it: Process| it.signal(Signal::KILL).and(it.wait_timeout(KILL_TIMEOUT));
         if let Err(cause) = Process::open(&identity).and_then(|it| it.map(kill).transpose()) {
@@ -207,7 +207,7 @@ impl Watchdog<'_> {
         }
     }
 
-    fn start(&mut self, restart: &Restart) {
+    fn start(&mut self, restart: &RestartRecord) {
         let home = &self.client.home;
         let restarts = self.gone.take().unwrap_or(0).saturating_add(1);
         let start_lock = Lock::try_acquire(home.start_lock()).ok().flatten();
@@ -227,12 +227,12 @@ impl Watchdog<'_> {
 
 /// The binary that the daemon ran, if that is `own`, even when its file has been replaced or
 /// deleted. Otherwise `own` is a keeper's from before an upgrade, and is only the last resort.
-fn program<'a>(own: &'a Path, restart: &'a Restart) -> &'a Path {
+fn program<'a>(own: &'a Path, restart: &'a RestartRecord) -> &'a Path {
     let own_id = fs::metadata(own).ok().map(|file| (file.dev(), file.ino()));
     if own_id != restart.program_id && restart.program.is_file() { &restart.program } else { own }
 }
 
-fn spawn(program: &Path, home: &Home, restart: &Restart, restarts: u32) -> io::Result<Child> {
+fn spawn(program: &Path, home: &Home, restart: &RestartRecord, restarts: u32) -> io::Result<Child> {
     let mut command = in_background(program, home);
     command.env_clear().envs(&restart.env).env("UPKEEP_HOME", home.path());
     command.args(["daemon", "run", "--restart", &restarts.to_string()]);

@@ -5,8 +5,8 @@ use upkeep_core::{Driver, InstanceId, RunState, Trouble, upgrade::Shelf};
 use upkeep_store::{
     alerts,
     journal::{self, ReadError},
-    private::Private,
     projects,
+    side_files::SideFileDir,
 };
 
 use super::{Exam, Finding, list};
@@ -163,7 +163,7 @@ fn events(run: &Run) -> Option<Finding> {
 }
 
 fn side_files(run: &Run, state: &RunState) -> Option<Finding> {
-    let private = Private::of(&run.dir);
+    let private = SideFileDir::of(&run.dir);
     let is_still_needed = |id| run.state().is_ok_and(|now| now.files().contains(&id));
     let needed = state.files().into_iter().filter(|_| !state.is_down());
     let mut errors = needed.filter_map(|id| Some((id, private.get::<IgnoredAny>(id).err()?)));

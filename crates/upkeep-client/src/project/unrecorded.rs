@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use upkeep_core::{Environment, Project};
-use upkeep_store::{config_paths, private::Private};
+use upkeep_store::{config_paths, side_files::SideFileDir};
 
 use super::{Candidate, default_name, key_path, paths::without_common_suffix};
 
@@ -43,6 +43,6 @@ fn check(candidate: &Candidate, linked: &Path, project: &Project) -> Option<bool
 /// The `PWD` of the shell that started the run.
 fn started_in(Candidate { run, state, .. }: &Candidate) -> Option<PathBuf> {
     let file = state.nodes.values().find_map(|node| node.environment)?;
-    let environment: Environment = Private::of(&run.dir).get(file).ok()?;
+    let environment: Environment = SideFileDir::of(&run.dir).get(file).ok()?;
     environment.get("PWD").map(PathBuf::from)
 }

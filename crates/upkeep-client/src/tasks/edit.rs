@@ -7,7 +7,7 @@ use upkeep_core::{
     Progress, Recipes, ReopenRequest, RunState, Spec,
 };
 use upkeep_model::plan::stored_variables;
-use upkeep_store::private::Private;
+use upkeep_store::side_files::SideFileDir;
 
 use crate::{Error, Run, project};
 
@@ -54,7 +54,7 @@ impl Run {
             return Ok(Order::Edit(Err("the run has been stopped".into())));
         }
         let origin = run.origin.as_ref().filter(|_| state.has_dropped_files());
-        let private = Private::of(&self.dir);
+        let private = SideFileDir::of(&self.dir);
         let (recipes, inherited) = match origin {
             Some(origin) => self.read_again(state, origin)?,
             None => (private.get(run.recipes)?, private.get(run.environment)?),

@@ -6,35 +6,35 @@ use upkeep_core::{
     alert::{AlertBook, AlertId, Claim, Order, SendError},
 };
 use upkeep_model::alerts::{Attempt, Delivery, Ticket};
-use upkeep_store::{FileError, RunDir, alerts, journal, private::Private};
+use upkeep_store::{FileError, RunDir, alerts, journal, side_files::SideFileDir};
 
 use crate::{
     blocking,
-    keeper::{job, spawner::Forge},
+    keeper::{job, spawner::Spawner},
 };
 
 /// An event's `data` is left out above this size, which only that of a huge plan reaches.
-const MAX_DATA: usize = 64 << 10;
+const MAX_EVENT_DATA: usize = 64 << 10;
 
 /// What became of a chore.
-pub(crate) enum Report {
+pub(crate) enum AlertResult {
     Attempted(Ticket, Attempt),
     Saved(bool),
     Heartbeat(Ticket, Result<(), SendError>),
 }
 
 /// All that a try needs.
-pub(crate) struct Round {
+pub(crate) struct DeliveryAttempt {
     pub dir: RunDir,
-    pub book: FileId,
+    pub alerts_file: FileId,
     pub claim: Claim,
-    pub own: Environment,
+    pub own_variables: Environment,
 }
 
-impl Round {
+impl DeliveryAttempt {
     /// `recorded` says when the journal is on disk, or why it is not. Progress that ran ahead of
     /// the disk would, after a power cut, pass over the events that get the lost ones' numbers.
-    pub async fn run(self, recorded: oneshot::Receiver<Option<String>>, forge: Forge) -> Attempt {
+    pub async fn run(self, recorded: oneshot::Receiver<Option<String>>, forge: Spawner) -> Attempt {
         let (unrecorded, from) = (recorded.await.ok().flatten(), self.claim.from);
         let failed =
             |why: String| Attempt { lost: 0, offset: from, result: Delivery::Failed(why.into()) };
@@ -57,17 +57,25 @@ impl Round {
         Attempt { lost: found.lost, offset, result }
     }
 
-    fn prepare(self) -> Result<(alerts::Found, Option<Order>), FileError> {
-        let AlertBook { surroundings, alerts } = Private::of(&self.dir).get(self.book)?;
+    fn prepare(self) -> Result<(alerts::NextEvent, Option<Order>), FileError> {
+        let AlertBook { surroundings, alerts } =
+            SideFileDir::of(&self.dir).get(self.alerts_file)?;
         let alert = alerts.into_iter().find(|(id, _)| *id == self.claim.subscription().id);
-        let found = alerts::find(&self.dir, &self.claim)?;
+        let found = alerts::find_next(&self.dir, &self.claim)?;
         let order = found.next.as_ref().zip(alert).map(|((event, _), (_, alert))| {
-            let log = event.node.as_ref().and_then(|id| output_of(event, id, &self.dir));
+            let log = event.node.as_ref().and_then(|id| log_range(event, id, &self.dir));
             let mut event = event.clone();
-            if event.data.to_string().len() > MAX_DATA {
+            if event.data.to_string().len() > MAX_EVENT_DATA {
                 event.data = serde_json::json!({});
             }
-            Order { surroundings, own: self.own, alert, event: Some(event), log, is_test: false }
+            Order {
+                surroundings,
+                own: self.own_variables,
+                alert,
+                event: Some(event),
+                log,
+                is_test: false,
+            }
         });
         Ok((found, order))
     }
@@ -78,15 +86,15 @@ pub(crate) async fn send_heartbeat(
     dir: RunDir,
     (book, id): (FileId, AlertId),
     own: Environment,
-    forge: Forge,
+    forge: Spawner,
 ) -> Result<(), SendError> {
-    let read = blocking::run(move || Private::of(&dir).get(book)).await;
+    let read = blocking::run(move || SideFileDir::of(&dir).get(book)).await;
     let AlertBook { surroundings, alerts } = read.map_err(|error| error.to_string())?;
     let (_, alert) = alerts.into_iter().find(|it| it.0 == id).ok_or("its settings are missing")?;
     send(&Order { surroundings, own, alert, event: None, log: None, is_test: false }, &forge).await
 }
 
-async fn send(order: &Order, forge: &Forge) -> Result<(), SendError> {
+async fn send(order: &Order, forge: &Spawner) -> Result<(), SendError> {
     let timeout = order.alert.timeout;
     let sending = async { job::run(forge, &upkeep_alert::job(order)?).await };
     let outcome = tokio::time::timeout(timeout, sending).await.ok();
@@ -95,14 +103,14 @@ async fn send(order: &Order, forge: &Forge) -> Result<(), SendError> {
 
 /// Where the output of the incarnation that an event is about lies. An event that is not its end
 /// does not say, so it has some only while that incarnation is the instance's latest.
-fn output_of(
+fn log_range(
     event: &Event,
     id: &InstanceId,
     dir: &RunDir,
 ) -> Option<(LogOffsets, Option<LogOffsets>)> {
     let fact = event.fact()?;
     if let Fact::IncidentReminder(report) = &fact {
-        return output_of(&report.last.to_event(event), id, dir);
+        return log_range(&report.last.to_event(event), id, dir);
     }
     let ended = |(from, to)| (from, Some(to));
     if let Some((_, end)) = fact.ending() {

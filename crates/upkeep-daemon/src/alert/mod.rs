@@ -5,4 +5,4 @@
 
 mod delivery;
 
-pub(crate) use self::delivery::{Report, Round, send_heartbeat};
+pub(crate) use self::delivery::{AlertResult, DeliveryAttempt, send_heartbeat};

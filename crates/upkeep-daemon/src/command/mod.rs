@@ -14,34 +14,34 @@ use upkeep_store::{journal, projects};
 
 use crate::{
     daemon::Daemon,
-    run::{self, Driver},
+    run::{self, RunDriver},
     server::queue::Command,
 };
 
 /// Why a request is not carried out, in words for the user.
-pub(crate) enum Denial {
+pub(crate) enum RequestError {
     /// Nothing changed.
     Refused(String),
     /// It was tried.
     Failed(String),
 }
 
-impl<E: std::error::Error> From<E> for Denial {
+impl<E: std::error::Error> From<E> for RequestError {
     fn from(error: E) -> Self {
         Self::Refused(error.to_string())
     }
 }
 
-impl From<Denial> for Reply {
-    fn from(denial: Denial) -> Self {
+impl From<RequestError> for Reply {
+    fn from(denial: RequestError) -> Self {
         match denial {
-            Denial::Refused(message) => Self::Refused { message },
-            Denial::Failed(message) => Self::Failed { message },
+            RequestError::Refused(message) => Self::Refused { message },
+            RequestError::Failed(message) => Self::Failed { message },
         }
     }
 }
 
-impl Denial {
+impl RequestError {
     fn failed(error: impl std::error::Error) -> Self {
         Self::Failed(error.to_string())
     }
@@ -83,7 +83,7 @@ impl Daemon {
                 done
             }
             Request::Unrecorded { run } => {
-                match self.drivers.get(&run).and_then(Driver::unrecorded) {
+                match self.drivers.get(&run).and_then(RunDriver::unrecorded) {
                     Some(unrecorded) => Reply::Unrecorded(Box::new(unrecorded)),
                     None => done,
                 }
@@ -112,7 +112,7 @@ impl Daemon {
                 (Ok(driver), Next::AwaitEnd(id, number)) => {
                     return driver.await_parting(id, number, answer);
                 }
-                (Err(error), _) => Denial::from(error).into(),
+                (Err(error), _) => RequestError::from(error).into(),
             },
             Ok(Taken::Done) => Reply::Done { pid: std::process::id() },
             Ok(Taken::Undriven(run)) => Reply::Accepted(Accepted {
@@ -127,7 +127,7 @@ impl Daemon {
         let _ = answer.send(reply);
     }
 
-    async fn carry_out(&mut self, request: Request) -> Result<Taken, Denial> {
+    async fn carry_out(&mut self, request: Request) -> Result<Taken, RequestError> {
         let now = self.now();
         match request {
             Request::Ping | Request::Hold | Request::Unrecorded { .. } | Request::Listen(_) => {
@@ -187,11 +187,11 @@ impl Daemon {
             Request::Prune { run, instances, journal_before } => {
                 if let Some(offset) = journal_before {
                     let job = self.driver(now, &self.existing(&run)?)?.trim_before(offset)?;
-                    self.off_loop(|| job.run()?.tidied).await.map_err(Denial::failed)?;
+                    self.off_loop(|| job.run()?.compaction).await.map_err(RequestError::failed)?;
                 }
                 let now = self.now();
                 self.with(now, &run, |it| {
-                    it.prune(now, instances).map_err(Denial::failed)?;
+                    it.prune(now, instances).map_err(RequestError::failed)?;
                     Ok(Targets::default())
                 })
             }
@@ -204,12 +204,14 @@ impl Daemon {
         &mut self,
         start: &StartRequest,
         borrower: Option<&RunId>,
-    ) -> Result<(RunId, Targets), Denial> {
+    ) -> Result<(RunId, Targets), RequestError> {
         let run = match (start.run.as_ref().map(|run| self.existing(run)), &start.plan) {
             // A prune may have taken the run since the client looked.
             (known, Some(plan)) => self.store_project(plan, known.and_then(Result::ok)).await?,
             (Some(known), None) => known?,
-            (None, None) => return Err(Denial::Refused("the request names no project".into())),
+            (None, None) => {
+                return Err(RequestError::Refused("the request names no project".into()));
+            }
         };
         let request =
             borrower.map_or(plan::Request::Start(start), |to| plan::Request::Lend(start, to));
@@ -220,7 +222,7 @@ impl Daemon {
     }
 
     /// A run that cannot go yet is acknowledged like any other, so its last sync is over by then.
-    fn discard(&mut self, now: Now, run: RunId) -> Result<Taken, Denial> {
+    fn discard(&mut self, now: Now, run: RunId) -> Result<Taken, RequestError> {
         let dir = self.options.home.run(&run);
         let can_go = match self.drivers.get(&run) {
             Some(driver) if !driver.can_go() => {
@@ -230,7 +232,7 @@ impl Daemon {
             None => run::is_abandoned(&dir, &journal::load(&dir)?.0),
         };
         if can_go {
-            projects::release(&self.options.home, &run).map_err(Denial::failed)?;
+            projects::release(&self.options.home, &run).map_err(RequestError::failed)?;
             self.drivers.remove(&run);
         }
         Ok(Taken::Undriven(run))
@@ -240,18 +242,18 @@ impl Daemon {
         &mut self,
         now: Now,
         run: &RunId,
-        command: impl FnOnce(&mut Driver) -> Result<Targets, Denial>,
-    ) -> Result<Taken, Denial> {
+        command: impl FnOnce(&mut RunDriver) -> Result<Targets, RequestError>,
+    ) -> Result<Taken, RequestError> {
         let run = self.existing(run)?;
         let targets = command(self.driver(now, &run)?)?;
         Ok(Taken::On(run, Next::Acknowledge(targets)))
     }
 
-    pub fn existing(&self, run: &RunId) -> Result<RunId, Denial> {
+    pub fn existing(&self, run: &RunId) -> Result<RunId, RequestError> {
         if self.drivers.contains_key(run) || self.options.home.run(run).path().is_dir() {
             Ok(run.clone())
         } else {
-            Err(Denial::Refused(format!("there is no run named `{run}`")))
+            Err(RequestError::Refused(format!("there is no run named `{run}`")))
         }
     }
 }

@@ -7,7 +7,7 @@ use upkeep_core::{
 use upkeep_model::{Now, Refusal, Run, Selection, Targets, plan};
 use upkeep_store::projects;
 
-use super::Denial;
+use super::RequestError;
 use crate::daemon::Daemon;
 
 impl Daemon {
@@ -16,7 +16,7 @@ impl Daemon {
         run: &RunId,
         token: String,
         order: Order,
-    ) -> Result<Targets, Denial> {
+    ) -> Result<Targets, RequestError> {
         match order {
             Order::Create(request) => return self.create(run, token, *request).await,
             Order::Edit(batch) => return self.edit(run, token, batch, None).await,
@@ -56,13 +56,13 @@ impl Daemon {
         run: &RunId,
         token: String,
         request: RunRequest,
-    ) -> Result<Targets, Denial> {
+    ) -> Result<Targets, RequestError> {
         let RunRequest { plan, names, jobs, environment, .. } = &request;
         if !(1..=MAX_JOBS).contains(jobs) {
-            return Err(Denial::Refused(format!("a run takes from 1 to {MAX_JOBS} jobs")));
+            return Err(RequestError::Refused(format!("a run takes from 1 to {MAX_JOBS} jobs")));
         }
         if *run == plan.project.name || projects::is_in_use(&self.options.home.run(run))? {
-            return Err(Denial::Refused(format!(
+            return Err(RequestError::Refused(format!(
                 "there is a run named `{run}` already\nhelp: choose another id, or leave it out"
             )));
         }
@@ -88,7 +88,7 @@ impl Daemon {
         token: String,
         batch: Result<Vec<Edit<Node>>, String>,
         reopening: Option<(Recipes, Environment)>,
-    ) -> Result<Targets, Denial> {
+    ) -> Result<Targets, RequestError> {
         let now = self.now();
         let project = self.driver(now, &self.existing(run)?)?.state().project.clone();
         let standing = project.and_then(|project| self.standing_state(&project.key));
@@ -99,7 +99,7 @@ impl Daemon {
         let driver = self.driver(now, run)?;
         driver.check_room()?;
         let has_ended =
-            || Denial::Refused("the run has just ended\nhelp: give the edit again".into());
+            || RequestError::Refused("the run has just ended\nhelp: give the edit again".into());
         let new_files = match reopening {
             _ if batch.is_err() || !driver.state().has_dropped_files() => None,
             Some((recipes, environment)) => Some(driver.store_reopening(recipes, environment)?),

@@ -61,7 +61,7 @@ impl Daemon {
         }
         let has_gone = !driver.state().stopped_services.contains_key(name);
         if has_gone {
-            self.pruner.note_change(run);
+            self.pruner.run_changed(run);
         }
         Ok(has_gone)
     }

@@ -5,10 +5,10 @@ use upkeep_model::{Now, plan::Request};
 use upkeep_os::process;
 use upkeep_store::{FileError, config_paths, journal, projects, prune_policy, spare_inodes};
 
-use super::Denial;
+use super::RequestError;
 use crate::{
     daemon::Daemon,
-    run::{Draft, Driver},
+    run::{Draft, RunDriver},
 };
 
 impl Daemon {
@@ -18,7 +18,7 @@ impl Daemon {
         if let Some(policy) = plan.prune
             && self.off_loop(move || prune_policy::update(&home, &key, &policy)).await?
         {
-            self.pruner.note_policy_change();
+            self.pruner.policy_changed();
         }
         Ok(())
     }
@@ -45,19 +45,22 @@ impl Daemon {
     }
 
     /// As [`Self::driver`], for a run that may have no journal yet.
-    pub async fn open(&mut self, run: &RunId) -> Result<(Now, &mut Driver), FileError> {
+    pub async fn open(&mut self, run: &RunId) -> Result<(Now, &mut RunDriver), FileError> {
         let (home, dir) = (self.options.home.clone(), self.options.home.run(run));
         if !self.drivers.contains_key(run) && !dir.journal().exists() {
             let create = move || journal::Writer::open(&dir, &process::epoch()).map(drop);
-            self.off_loop(move || spare_inodes::with(&home, &create)).await?;
+            self.off_loop(move || spare_inodes::retry_if_full(&home, &create)).await?;
         }
         let now = self.now();
         Ok((now, self.driver(now, run)?))
     }
 
     /// Waits until the side files that the command has put in a run are on disk.
-    pub async fn sync_side_files(&mut self, run: &RunId) -> Result<(Now, &mut Driver), FileError> {
-        if let Some(sync) = self.drivers.get(run).and_then(Driver::side_file_sync) {
+    pub async fn sync_side_files(
+        &mut self,
+        run: &RunId,
+    ) -> Result<(Now, &mut RunDriver), FileError> {
+        if let Some(sync) = self.drivers.get(run).and_then(RunDriver::side_file_sync) {
             self.off_loop(sync).await?;
         }
         let now = self.now();
@@ -67,7 +70,7 @@ impl Daemon {
     }
 
     /// Plans a command, and stores its side files. The plan holds until the loop's next turn.
-    pub async fn plan(&mut self, run: &RunId, request: Request<'_>) -> Result<Draft, Denial> {
+    pub async fn plan(&mut self, run: &RunId, request: Request<'_>) -> Result<Draft, RequestError> {
         loop {
             let others = self.drivers.iter().filter(|(other, _)| *other != run);
             let other_ports = others.flat_map(|(_, driver)| driver.ports()).collect();

@@ -7,8 +7,8 @@ use upkeep_model::Now;
 
 use super::Daemon;
 use crate::{
-    home::folder::{self, Whereabouts},
-    message::{Mail, Task},
+    home::folder::{self, FolderStatus},
+    message::{AbortOnDrop, Message},
     server,
 };
 
@@ -19,12 +19,12 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 impl Daemon {
     /// Finds out whether the daemon may act on this batch of mail. With its home deleted it starts and
     /// probes nothing, and stays only to be found for as long as a process runs.
-    pub(super) fn check_home(&mut self, now: Now, batch: &mut Vec<Mail>) {
-        self.is_homeless = self.is_home_deleted();
-        if self.is_homeless {
+    pub(super) fn check_home(&mut self, now: Now, batch: &mut Vec<Message>) {
+        self.is_home_missing = self.is_home_deleted();
+        if self.is_home_missing {
             // A client whose command is dropped connects anew, which has the home restored.
-            batch.retain(|mail| !matches!(mail, Mail::Request(it, ..) if !only_reads(it)));
-        } else if batch.iter().any(|mail| matches!(mail, Mail::Request(Request::Ping, ..)))
+            batch.retain(|mail| !matches!(mail, Message::Request(it, ..) if !only_reads(it)));
+        } else if batch.iter().any(|mail| matches!(mail, Message::Request(Request::Ping, ..)))
             && (self.drivers.len() <= MANY_RUNS || self.next_file_check <= now.moment)
         {
             // Each command starts with a ping, and then reads the files.
@@ -52,21 +52,21 @@ impl Daemon {
         if was_deleted {
             tracing::warn!("the home was deleted; it has been written again from memory");
         }
-        self.is_homeless = false;
+        self.is_home_missing = false;
         self.restore_runs(now);
         self.stay_awake(now);
     }
 
     /// Ends the daemon if its home is now for another to look after.
     fn is_home_deleted(&self) -> bool {
-        match self.folder.whereabouts() {
-            Whereabouts::InPlace => false,
-            Whereabouts::Deleted => true,
-            Whereabouts::Moved(home) => {
-                folder::leave_moved(&home);
+        match self.folder.status() {
+            FolderStatus::InPlace => false,
+            FolderStatus::Deleted => true,
+            FolderStatus::Moved(home) => {
+                folder::clean_up_moved(&home);
                 exit()
             }
-            Whereabouts::Taken => exit(),
+            FolderStatus::Replaced => exit(),
         }
     }
 
@@ -81,8 +81,8 @@ impl Daemon {
     fn listen(&mut self, listener: UnixListener) -> io::Result<()> {
         listener.set_nonblocking(true)?;
         let listener = tokio::net::UnixListener::from_std(listener)?;
-        let accept = server::accept(listener, self.mail.clone(), self.attendees.door());
-        self.server = Some(Task::spawn(accept));
+        let accept = server::accept(listener, self.mail.clone(), self.attendees.downgrade());
+        self.server = Some(AbortOnDrop::spawn(accept));
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 /// What editors and tools write by themselves, with no edit behind it.
-const LITTER: [&str; 7] = [".git", "__pycache__", ".DS_Store", ".*.sw?", "*~", ".#*", "#*#"];
+const IGNORED_NAMES: [&str; 7] = [".git", "__pycache__", ".DS_Store", ".*.sw?", "*~", ".#*", "#*#"];
 
 /// The globs as the config has them.
 #[derive(Clone)]
@@ -17,31 +17,31 @@ pub(crate) struct Globs {
 
 impl Globs {
     /// This can take seconds, so it is not for the daemon's loop.
-    pub(super) fn compile(&self) -> Result<Interest, globset::Error> {
-        Interest::new(&self.base, &self.patterns, &self.home)
+    pub(super) fn compile(&self) -> Result<PathFilter, globset::Error> {
+        PathFilter::new(&self.base, &self.patterns, &self.home)
     }
 }
 
-pub(super) struct Interest {
+pub(super) struct PathFilter {
     /// The config's folder.
     pub(super) base: PathBuf,
-    reaches: Vec<Reach>,
+    scopes: Vec<GlobScope>,
     included: GlobSet,
     excluded: GlobSet,
-    litter: GlobSet,
+    ignored: GlobSet,
     /// upkeep's own files, which each restart changes.
     home: PathBuf,
 }
 
 /// Where one glob can match.
-struct Reach {
+struct GlobScope {
     /// Its start, up to the first name with a wildcard.
-    stem: PathBuf,
+    prefix: PathBuf,
     /// How many names follow that, unless any number may.
     depth: Option<usize>,
 }
 
-impl Interest {
+impl PathFilter {
     fn new(base: &Path, globs: &[String], home: &Path) -> Result<Self, globset::Error> {
         let (mut included, mut excluded) = (GlobSet::builder(), GlobSet::builder());
         let (mut litter, mut reaches) = (GlobSet::builder(), Vec::new());
@@ -55,56 +55,57 @@ impl Interest {
             add(set, &format!("{whole}/**"))?;
             if !glob.starts_with('!') {
                 let depth = Some(rest.len()).filter(|_| !glob.contains("**"));
-                reaches.push(Reach { stem, depth });
+                reaches.push(GlobScope { prefix: stem, depth });
             }
         }
-        LITTER.iter().try_for_each(|name| add(&mut litter, &format!("**/{name}")))?;
+        IGNORED_NAMES.iter().try_for_each(|name| add(&mut litter, &format!("**/{name}")))?;
         Ok(Self {
             base: base.into(),
-            reaches,
+            scopes: reaches,
             included: included.build()?,
             excluded: excluded.build()?,
-            litter: litter.build()?,
+            ignored: litter.build()?,
             home: home.canonicalize().unwrap_or_else(|_| home.into()),
         })
     }
 
     /// The folders to start from. They exist, so what is made below them later is noticed.
     pub(super) fn roots(&self) -> Vec<PathBuf> {
-        let root = |Reach { stem, depth }: &Reach| {
+        let root = |GlobScope { prefix: stem, depth }: &GlobScope| {
             if stem.starts_with(&self.base) {
                 return Some(self.base.clone());
             }
             let folders = stem.ancestors().skip(usize::from(*depth == Some(0)));
             folders.into_iter().find(|folder| folder.is_dir()).map(PathBuf::from)
         };
-        let mut roots: Vec<PathBuf> = self.reaches.iter().filter_map(root).collect();
+        let mut roots: Vec<PathBuf> = self.scopes.iter().filter_map(root).collect();
         roots.sort();
         roots.dedup_by(|later, earlier| later.starts_with(earlier));
         roots
     }
 
     /// The start of each glob, up to its first wildcard.
-    pub(super) fn stems(&self) -> impl Iterator<Item = &Path> {
-        self.reaches.iter().map(|reach| reach.stem.as_path())
+    pub(super) fn prefixes(&self) -> impl Iterator<Item = &Path> {
+        self.scopes.iter().map(|reach| reach.prefix.as_path())
     }
 
     /// Whether a glob spells this path out, which outranks `.gitignore`.
-    pub(super) fn names(&self, path: &Path) -> bool {
-        self.reaches.iter().any(|reach| reach.stem.starts_with(path))
+    pub(super) fn is_named_literally(&self, path: &Path) -> bool {
+        self.scopes.iter().any(|reach| reach.prefix.starts_with(path))
     }
 
     /// Whether it is a file to watch, or a folder that may hold one.
-    pub(super) fn covers(&self, path: &Path, is_folder: bool) -> bool {
+    pub(super) fn matches(&self, path: &Path, is_folder: bool) -> bool {
         let text = path.to_string_lossy();
-        let leads_on = |Reach { stem, depth }: &Reach| {
+        let leads_on = |GlobScope { prefix: stem, depth }: &GlobScope| {
             let below = path.strip_prefix(stem).map(|below| below.components().count());
             below.is_ok_and(|below| depth.is_none_or(|depth| below < depth))
         };
-        let is_way = || self.names(path) || self.reaches.iter().any(leads_on);
+        let is_way = || self.is_named_literally(path) || self.scopes.iter().any(leads_on);
         (self.included.is_match(&*text) || is_folder && is_way())
             && !self.excluded.is_match(&*text)
-            && (self.names(path) || !self.litter.is_match(&*text) && path != self.home)
+            && (self.is_named_literally(path)
+                || !self.ignored.is_match(&*text) && path != self.home)
     }
 }
 
@@ -158,8 +159,8 @@ mod tests {
         ] {
             let base = Path::new("/my [app]");
             let list: Vec<String> = globs.split(' ').map(Into::into).collect();
-            let interest = Interest::new(base, &list, &base.join("state")).unwrap();
-            assert_eq!(interest.covers(&base.join(path), is_folder), is_covered, "{globs} {path}");
+            let interest = PathFilter::new(base, &list, &base.join("state")).unwrap();
+            assert_eq!(interest.matches(&base.join(path), is_folder), is_covered, "{globs} {path}");
         }
     }
 }

@@ -4,8 +4,8 @@
 //! listing, so every way in which an editor saves a file looks the same.
 
 mod filter;
-mod links;
 mod snapshot;
+mod symlinks;
 
 use std::{
     collections::BTreeSet,
@@ -19,65 +19,69 @@ use std::{
 use upkeep_model::Change;
 
 pub(crate) use self::filter::Globs;
-use self::{filter::Interest, snapshot::Survey};
+use self::{filter::PathFilter, snapshot::TreeSnapshot};
 
 /// An edit is over once no file has changed for this long.
-const QUIET: Duration = Duration::from_millis(200);
+const DEBOUNCE: Duration = Duration::from_millis(200);
 
 /// The longest that an edit can put off its restart.
-const LONGEST_EDIT: Duration = Duration::from_secs(10);
+const MAX_DEBOUNCE: Duration = Duration::from_secs(10);
 
 /// The least rest after a look, since a log file beside the sources can wake it without end.
-const REST: Duration = Duration::from_millis(25);
+const MIN_SCAN_PAUSE: Duration = Duration::from_millis(25);
 
 /// How soon a folder that is missing, or could not be listed, is tried again.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
-pub(crate) enum Sight {
+pub(crate) enum WatchEvent {
     Changed(Change),
     /// It cannot see all that it should, for this reason.
-    Blind(String),
+    Failed(String),
 }
 
 /// Dropping it ends its thread.
-pub(crate) struct Lookout {
-    _leash: PipeWriter,
+pub(crate) struct FileWatcher {
+    _stop_on_drop: PipeWriter,
 }
 
-impl Lookout {
+impl FileWatcher {
     /// Its first sight is of the newest file, which may have changed while nobody looked.
-    pub fn post(globs: Globs, tell: impl Fn(Sight) + Send + 'static) -> io::Result<Self> {
+    pub fn start(globs: Globs, tell: impl Fn(WatchEvent) + Send + 'static) -> io::Result<Self> {
         let (dismissal, leash) = io::pipe()?;
         thread::Builder::new().name("lookout".into()).spawn(move || {
             let reason = match globs.compile() {
-                Ok(interest) => match watch(Survey::new(interest), &dismissal, &tell) {
+                Ok(interest) => match watch(TreeSnapshot::new(interest), &dismissal, &tell) {
                     Ok(()) => return,
                     Err(error) => format!("cannot watch files any more: {error}"),
                 },
                 Err(error) => error.to_string(),
             };
-            tell(Sight::Blind(reason));
+            tell(WatchEvent::Failed(reason));
         })?;
-        Ok(Self { _leash: leash })
+        Ok(Self { _stop_on_drop: leash })
     }
 }
 
-fn watch(mut survey: Survey, dismissal: &PipeReader, tell: &impl Fn(Sight)) -> io::Result<()> {
-    survey.newest().map(Sight::Changed).into_iter().for_each(tell);
+fn watch(
+    mut survey: TreeSnapshot,
+    dismissal: &PipeReader,
+    tell: &impl Fn(WatchEvent),
+) -> io::Result<()> {
+    survey.newest().map(WatchEvent::Changed).into_iter().for_each(tell);
     // When the edit in hand began, and when it last went on.
     let mut edit: Option<(Instant, Instant)> = None;
     loop {
-        survey.take_blind_spot().map(Sight::Blind).into_iter().for_each(tell);
-        let due = edit.map(|(first, last)| (first + LONGEST_EDIT).min(last + QUIET));
+        survey.take_failure().map(WatchEvent::Failed).into_iter().for_each(tell);
+        let due = edit.map(|(first, last)| (first + MAX_DEBOUNCE).min(last + DEBOUNCE));
         let patience = due.map(|due| due.saturating_duration_since(Instant::now()));
         let Some(changed) = wait(&mut survey, patience, dismissal)? else { return Ok(()) };
-        let has_news = look(&mut survey, &changed);
+        let has_news = rescan(&mut survey, &changed);
         let now = Instant::now();
         edit = match edit {
-            Some((first, _)) if has_news && now < first + LONGEST_EDIT => Some((first, now)),
+            Some((first, _)) if has_news && now < first + MAX_DEBOUNCE => Some((first, now)),
             None if has_news => Some((now, now)),
             Some(_) if due <= Some(now) => {
-                survey.take_change().map(Sight::Changed).into_iter().for_each(tell);
+                survey.take_change().map(WatchEvent::Changed).into_iter().for_each(tell);
                 None
             }
             unchanged => unchanged,
@@ -87,7 +91,7 @@ fn watch(mut survey: Survey, dismissal: &PipeReader, tell: &impl Fn(Sight)) -> i
 
 /// Waits for folders that are to be listed again. `None` once the lookout has been dropped.
 fn wait(
-    survey: &mut Survey,
+    survey: &mut TreeSnapshot,
     timeout: Option<Duration>,
     dismissal: &PipeReader,
 ) -> io::Result<Option<BTreeSet<PathBuf>>> {
@@ -115,12 +119,12 @@ fn wait(
 }
 
 /// Takes at most a fifth of a core, however busy the folders are.
-fn look(survey: &mut Survey, folders: &BTreeSet<PathBuf>) -> bool {
+fn rescan(survey: &mut TreeSnapshot, folders: &BTreeSet<PathBuf>) -> bool {
     if folders.is_empty() {
         return false;
     }
     let started = Instant::now();
-    let has_news = survey.revisit(folders);
-    thread::sleep(REST.max(started.elapsed() * 4).min(QUIET * 5));
+    let has_news = survey.rescan(folders);
+    thread::sleep(MIN_SCAN_PAUSE.max(started.elapsed() * 4).min(DEBOUNCE * 5));
     has_news
 }

@@ -13,7 +13,7 @@ use ignore::gitignore::Gitignore;
 use upkeep_model::Change;
 use upkeep_os::{shortage::is_shortage, watch::Watcher};
 
-use super::{Interest, links};
+use super::{PathFilter, symlinks};
 
 /// The most files and folders that one node watches.
 const MAX_ENTRIES: usize = 200_000;
@@ -21,33 +21,33 @@ const MAX_ENTRIES: usize = 200_000;
 const GITIGNORE: &str = ".gitignore";
 
 /// The `.gitignore` files that apply in a folder, outermost first.
-type Rules = Vec<Rc<Gitignore>>;
+type IgnoreRules = Vec<Rc<Gitignore>>;
 
-pub(super) struct Survey {
-    interest: Interest,
+pub(super) struct TreeSnapshot {
+    filter: PathFilter,
     watcher: Watcher,
     folders: BTreeMap<PathBuf, Folder>,
     entries: usize,
     /// The folders that could not be listed for want of descriptors or memory.
     unlisted: BTreeSet<PathBuf>,
     /// Whether the last listing failed in that way, so that it is logged only once.
-    is_short: bool,
+    is_out_of_resources: bool,
     /// How each file that the edit in hand has touched was before it.
-    touched: BTreeMap<PathBuf, Option<Stamp>>,
+    changed_files: BTreeMap<PathBuf, Option<FileStamp>>,
     /// The links on the way to what the globs spell out, with their targets.
     links: BTreeMap<PathBuf, PathBuf>,
     /// The target that each link had before the edit in hand repointed it.
-    repointed: BTreeMap<PathBuf, Option<PathBuf>>,
-    last_touch: Option<SystemTime>,
-    blind_spot: Option<String>,
-    has_been_blind: bool,
+    changed_links: BTreeMap<PathBuf, Option<PathBuf>>,
+    last_changed_at: Option<SystemTime>,
+    failure: Option<String>,
+    has_reported_failure: bool,
 }
 
 #[derive(Default)]
 struct Folder {
-    inherited: Rules,
-    own: Option<(Stamp, Rc<Gitignore>)>,
-    files: BTreeMap<PathBuf, Stamp>,
+    inherited: IgnoreRules,
+    own: Option<(FileStamp, Rc<Gitignore>)>,
+    files: BTreeMap<PathBuf, FileStamp>,
     /// With its inode, since a folder that is made anew needs a new watch.
     subfolders: BTreeMap<PathBuf, u64>,
     /// The folders that its links lead into, where the edits to those files are made.
@@ -55,36 +55,36 @@ struct Folder {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Stamp {
+struct FileStamp {
     modified: Option<SystemTime>,
     size: u64,
     inode: u64,
 }
 
-impl Stamp {
+impl FileStamp {
     fn of(metadata: &fs::Metadata) -> Self {
         Self { modified: metadata.modified().ok(), size: metadata.len(), inode: metadata.ino() }
     }
 }
 
-impl Survey {
-    pub fn new(interest: Interest) -> Self {
+impl TreeSnapshot {
+    pub fn new(interest: PathFilter) -> Self {
         let mut survey = Self {
-            interest,
+            filter: interest,
             watcher: Watcher::new(),
             folders: BTreeMap::new(),
             entries: 0,
             unlisted: BTreeSet::new(),
-            is_short: false,
-            touched: BTreeMap::new(),
+            is_out_of_resources: false,
+            changed_files: BTreeMap::new(),
             links: BTreeMap::new(),
-            repointed: BTreeMap::new(),
-            last_touch: None,
-            blind_spot: None,
-            has_been_blind: false,
+            changed_links: BTreeMap::new(),
+            last_changed_at: None,
+            failure: None,
+            has_reported_failure: false,
         };
         survey.links = survey.watch_links();
-        survey.visit_new_roots(false);
+        survey.scan_new_roots(false);
         survey
     }
 
@@ -94,12 +94,12 @@ impl Survey {
 
     /// Whether the project's folder is where it was.
     pub fn has_base(&self) -> bool {
-        self.interest.base.is_dir()
+        self.filter.base.is_dir()
     }
 
     /// Every folder that is watched, and the project's even if it has not been seen yet.
     pub fn folders(&self) -> BTreeSet<PathBuf> {
-        self.folders.keys().chain([&self.interest.base]).cloned().collect()
+        self.folders.keys().chain([&self.filter.base]).cloned().collect()
     }
 
     pub fn take_unlisted(&mut self) -> BTreeSet<PathBuf> {
@@ -117,27 +117,27 @@ impl Survey {
     }
 
     /// Lists these folders again, and says whether a watched file has changed.
-    pub fn revisit(&mut self, folders: &BTreeSet<PathBuf>) -> bool {
-        let before = self.last_touch.take();
-        self.revisit_links();
+    pub fn rescan(&mut self, folders: &BTreeSet<PathBuf>) -> bool {
+        let before = self.last_changed_at.take();
+        self.rescan_links();
         let linking = self.folders.iter().filter(|(_, it)| !it.linked.is_disjoint(folders));
         let linking: BTreeSet<PathBuf> = linking.map(|(path, _)| path.clone()).collect();
         for path in folders.union(&linking) {
             if let Some(folder) = self.folders.get(path) {
-                self.visit(path, folder.inherited.clone(), true);
+                self.scan(path, folder.inherited.clone(), true);
             }
         }
-        self.visit_new_roots(true);
-        let has_news = self.last_touch.is_some();
-        self.last_touch = self.last_touch.max(before);
+        self.scan_new_roots(true);
+        let has_news = self.last_changed_at.is_some();
+        self.last_changed_at = self.last_changed_at.max(before);
         has_news
     }
 
     /// What has changed since the last call. A file that came and went meanwhile has not.
     pub fn take_change(&mut self) -> Option<Change> {
-        let (touched, at) = (std::mem::take(&mut self.touched), self.last_touch.take()?);
+        let (touched, at) = (std::mem::take(&mut self.changed_files), self.last_changed_at.take()?);
         let stamp = |path: &Path| self.folders.get(path.parent()?)?.files.get(path).copied();
-        let repointed = std::mem::take(&mut self.repointed);
+        let repointed = std::mem::take(&mut self.changed_links);
         let links =
             repointed.iter().filter(|(link, before)| self.links.get(*link) != before.as_ref());
         let files = touched.iter().filter(|(path, before)| stamp(path) != **before);
@@ -148,25 +148,25 @@ impl Survey {
     }
 
     /// The first reason why something goes unwatched, once.
-    pub fn take_blind_spot(&mut self) -> Option<String> {
-        let reason = self.blind_spot.take()?;
-        (!std::mem::replace(&mut self.has_been_blind, true)).then_some(reason)
+    pub fn take_failure(&mut self) -> Option<String> {
+        let reason = self.failure.take()?;
+        (!std::mem::replace(&mut self.has_reported_failure, true)).then_some(reason)
     }
 
     fn change(&self, path: &Path, count: usize, at: SystemTime) -> Change {
-        Change { path: self.shown(path), count, at: at.into() }
+        Change { path: self.display_path(path), count, at: at.into() }
     }
 
-    fn shown(&self, path: &Path) -> String {
-        path.strip_prefix(&self.interest.base).unwrap_or(path).to_string_lossy().into()
+    fn display_path(&self, path: &Path) -> String {
+        path.strip_prefix(&self.filter.base).unwrap_or(path).to_string_lossy().into()
     }
 
     /// Finds the links on the way to what the globs spell out, and watches the folder of each.
     fn watch_links(&mut self) -> BTreeMap<PathBuf, PathBuf> {
-        let find = |interest: &Interest| -> BTreeMap<_, _> {
-            interest.stems().flat_map(links::along).collect()
+        let find = |interest: &PathFilter| -> BTreeMap<_, _> {
+            interest.prefixes().flat_map(symlinks::symlinks_in).collect()
         };
-        let found = find(&self.interest);
+        let found = find(&self.filter);
         if found.is_empty() {
             return found;
         }
@@ -175,11 +175,11 @@ impl Survey {
             let _ = self.watcher.add(folder);
         }
         // A link may have been repointed before its folder was watched.
-        find(&self.interest)
+        find(&self.filter)
     }
 
     /// A repointed link is a change, even if the files behind it look the same.
-    fn revisit_links(&mut self) {
+    fn rescan_links(&mut self) {
         let new = self.watch_links();
         if new == self.links {
             return;
@@ -187,40 +187,42 @@ impl Survey {
         let old = std::mem::replace(&mut self.links, new);
         for link in old.keys().chain(self.links.keys()) {
             if old.get(link) != self.links.get(link) {
-                self.repointed.entry(link.clone()).or_insert_with(|| old.get(link).cloned());
-                self.last_touch = self.last_touch.max(Some(changed_at(link)));
+                self.changed_links.entry(link.clone()).or_insert_with(|| old.get(link).cloned());
+                self.last_changed_at = self.last_changed_at.max(Some(changed_at(link)));
             }
         }
         // The same paths now name other folders, which need watches of their own.
         for path in self.folders.keys().cloned().collect::<Vec<_>>() {
             self.drop_folder(&path, false);
         }
-        self.visit_new_roots(false);
+        self.scan_new_roots(false);
     }
 
     /// A root that is removed, as by a clean build, gives way to the nearest folder above it.
-    fn visit_new_roots(&mut self, is_news: bool) {
-        for root in self.interest.roots() {
+    fn scan_new_roots(&mut self, is_news: bool) {
+        for root in self.filter.roots() {
             if !self.folders.contains_key(&root) {
-                self.visit(&root, rules_above(&root), is_news);
+                self.scan(&root, rules_above(&root), is_news);
             }
         }
     }
 
     /// Brings a folder up to date, with those in it that are new. With `is_news`, a difference
     /// counts as an edit.
-    fn visit(&mut self, path: &Path, inherited: Rules, is_news: bool) {
+    fn scan(&mut self, path: &Path, inherited: IgnoreRules, is_news: bool) {
         let is_new = !self.folders.contains_key(path);
         let old = self.folders.remove(path).unwrap_or_default();
         self.entries -= old.files.len() + old.subfolders.len();
         let listed = self.list(path, inherited.clone(), &old);
         let is_gone = listed.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
-        let was_short =
-            std::mem::replace(&mut self.is_short, listed.as_ref().is_err_and(is_shortage));
+        let was_short = std::mem::replace(
+            &mut self.is_out_of_resources,
+            listed.as_ref().is_err_and(is_shortage),
+        );
         let new = match listed {
             Ok(new) => new,
             // This says nothing about its files, which must not look as if they were deleted.
-            Err(error) if self.is_short => {
+            Err(error) if self.is_out_of_resources => {
                 if !was_short {
                     tracing::warn!("cannot list {}, and will try again: {error}", path.display());
                 }
@@ -231,8 +233,11 @@ impl Survey {
             }
             Err(error) => {
                 // What upkeep may not read, its services most likely do not read either.
-                if self.interest.names(path) && error.kind() == io::ErrorKind::PermissionDenied {
-                    self.blind_spot = Some(format!("cannot read {}: {error}", self.shown(path)));
+                if self.filter.is_named_literally(path)
+                    && error.kind() == io::ErrorKind::PermissionDenied
+                {
+                    self.failure =
+                        Some(format!("cannot read {}: {error}", self.display_path(path)));
                 }
                 self.watcher.forget(path);
                 Folder::default()
@@ -244,7 +249,7 @@ impl Survey {
         for file in old.files.keys().chain(new.files.keys()).filter(|_| is_news) {
             let (before, after) = (old.files.get(file), new.files.get(file));
             if before != after && (has_same_rules || before.and(after).is_some()) {
-                self.touch(file, before.copied());
+                self.record_change(file, before.copied());
             }
         }
         let is_kept = |folder: &PathBuf| {
@@ -254,8 +259,8 @@ impl Survey {
         for folder in old.subfolders.keys().filter(|folder| !is_kept(folder)) {
             self.drop_folder(folder, is_news);
             // The files of a folder that was moved into its place can be much older than the move.
-            if is_news && self.last_touch.is_some() {
-                self.last_touch = self.last_touch.max(Some(changed_at(folder)));
+            if is_news && self.last_changed_at.is_some() {
+                self.last_changed_at = self.last_changed_at.max(Some(changed_at(folder)));
             }
         }
         // One that was seen to be gone can come back with the same inode.
@@ -269,16 +274,16 @@ impl Survey {
         for folder in fresh {
             // What is watched in spite of the rules is not subject to them.
             let rules =
-                if is_ignored(&rules, &folder, true) { Rules::new() } else { rules.clone() };
-            self.visit(&folder, rules, is_news);
+                if is_ignored(&rules, &folder, true) { IgnoreRules::new() } else { rules.clone() };
+            self.scan(&folder, rules, is_news);
         }
     }
 
-    fn list(&mut self, path: &Path, inherited: Rules, old: &Folder) -> io::Result<Folder> {
+    fn list(&mut self, path: &Path, inherited: IgnoreRules, old: &Folder) -> io::Result<Folder> {
         self.watcher.add(path)?;
         let gitignore = path.join(GITIGNORE);
         let own = fs::metadata(&gitignore).ok().filter(fs::Metadata::is_file).map(|metadata| {
-            let stamp = Stamp::of(&metadata);
+            let stamp = FileStamp::of(&metadata);
             let known = old.own.clone().filter(|(known, _)| *known == stamp);
             known.unwrap_or_else(|| (stamp, Rc::new(Gitignore::new(&gitignore).0)))
         });
@@ -286,14 +291,14 @@ impl Survey {
         let rules = folder.rules();
         for entry in fs::read_dir(path)?.flatten() {
             let path = entry.path();
-            let is_named = self.interest.names(&path);
+            let is_named = self.filter.is_named_literally(&path);
             // Only a link that a glob spells out is followed into a folder, so none can loop.
             let is_folder = if is_named {
                 path.is_dir()
             } else {
                 entry.file_type().is_ok_and(|it| it.is_dir())
             };
-            if !self.interest.covers(&path, is_folder)
+            if !self.filter.matches(&path, is_folder)
                 || !is_named && is_ignored(&rules, &path, is_folder)
             {
                 continue;
@@ -301,11 +306,11 @@ impl Survey {
             if self.entries + folder.files.len() + folder.subfolders.len() >= MAX_ENTRIES {
                 let reason =
                     format!("its globs reach past the limit of {MAX_ENTRIES} files and folders");
-                self.blind_spot = Some(reason);
+                self.failure = Some(reason);
                 break;
             }
             if !is_folder && entry.file_type().is_ok_and(|it| it.is_symlink()) {
-                let links = links::along(&path).into_iter().map(|(link, _)| link);
+                let links = symlinks::symlinks_in(&path).into_iter().map(|(link, _)| link);
                 for step in links.chain(fs::canonicalize(&path)) {
                     let holder = step.parent().filter(|it| self.watcher.add(it).is_ok());
                     folder.linked.extend(holder.map(Into::into));
@@ -315,7 +320,7 @@ impl Survey {
             if is_folder {
                 folder.subfolders.insert(path, metadata.ino());
             } else if metadata.is_file() {
-                folder.files.insert(path, Stamp::of(&metadata));
+                folder.files.insert(path, FileStamp::of(&metadata));
             }
         }
         Ok(folder)
@@ -326,19 +331,19 @@ impl Survey {
         self.entries -= folder.files.len() + folder.subfolders.len();
         self.watcher.forget(path);
         for (file, stamp) in folder.files.iter().filter(|_| is_news) {
-            self.touch(file, Some(*stamp));
+            self.record_change(file, Some(*stamp));
         }
         folder.subfolders.keys().for_each(|folder| self.drop_folder(folder, is_news));
     }
 
-    fn touch(&mut self, file: &Path, before: Option<Stamp>) {
-        self.touched.entry(file.into()).or_insert(before);
-        self.last_touch = self.last_touch.max(Some(changed_at(file)));
+    fn record_change(&mut self, file: &Path, before: Option<FileStamp>) {
+        self.changed_files.entry(file.into()).or_insert(before);
+        self.last_changed_at = self.last_changed_at.max(Some(changed_at(file)));
     }
 }
 
 impl Folder {
-    fn rules(&self) -> Rules {
+    fn rules(&self) -> IgnoreRules {
         self.inherited.iter().chain(self.own.as_ref().map(|(_, own)| own)).cloned().collect()
     }
 }
@@ -350,23 +355,25 @@ fn changed_at(file: &Path) -> SystemTime {
     let since = |it: fs::Metadata| {
         Some(Duration::new(it.ctime().try_into().ok()?, it.ctime_nsec().try_into().ok()?))
     };
-    let links = links::along(file).into_iter().filter_map(|(link, _)| link.symlink_metadata().ok());
+    let links = symlinks::symlinks_in(file)
+        .into_iter()
+        .filter_map(|(link, _)| link.symlink_metadata().ok());
     let latest = nearest.into_iter().chain(links).filter_map(since).max();
     latest.map_or_else(SystemTime::now, |since| SystemTime::UNIX_EPOCH + since)
 }
 
-fn is_ignored(rules: &Rules, path: &Path, is_folder: bool) -> bool {
+fn is_ignored(rules: &IgnoreRules, path: &Path, is_folder: bool) -> bool {
     let verdicts = rules.iter().rev().map(|rules| rules.matched(path, is_folder));
     verdicts.into_iter().find(|it| !it.is_none()).is_some_and(|it| it.is_ignore())
 }
 
 /// The rules from the top of the repository that a folder is in, down to its parent.
-fn rules_above(root: &Path) -> Rules {
+fn rules_above(root: &Path) -> IgnoreRules {
     let Some(top) = root.ancestors().position(|folder| folder.join(".git").exists()) else {
-        return Rules::new();
+        return IgnoreRules::new();
     };
     let folders: Vec<&Path> = root.ancestors().take(top + 1).collect();
-    let mut rules = Rules::new();
+    let mut rules = IgnoreRules::new();
     for pair in folders.windows(2).rev() {
         rules.push(Rc::new(Gitignore::new(pair[1].join(GITIGNORE)).0));
         if is_ignored(&rules, pair[0], true) {

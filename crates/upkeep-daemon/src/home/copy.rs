@@ -29,14 +29,14 @@ fn separate(home: &Home, original: &Path) -> io::Result<()> {
     }
     recovery::remove_restart(home).and(recovery::remove_running(home))?;
     let _ = fs::remove_file(home.upgrade_plan());
-    leave_network_to_original(home)?;
+    disable_network(home)?;
     origin::record_as_new(home)?;
     tracing::warn!("this home is a copy of {}; nothing runs in it", original.display());
     Ok(())
 }
 
 /// Otherwise the copy's first gateway would wait for the original's port, and take its place at the hub.
-fn leave_network_to_original(home: &Home) -> io::Result<()> {
+fn disable_network(home: &Home) -> io::Result<()> {
     if let Some(settings) = gateway::read(home).ok().flatten().filter(|it| it.is_on) {
         gateway::write(home, &gateway::Settings { is_on: false, ..settings })?;
     }
@@ -55,7 +55,7 @@ fn record_copy(dir: &RunDir, original: &Path) -> io::Result<()> {
     let events = Vec::from_iter(model.advance(now).into_iter().filter_map(event));
     writer.append(&events).map_err(io::Error::other)?;
     writer.release_reserve()?;
-    writer.owe_snapshot();
+    writer.request_snapshot();
     writer.sync_job(Some(model.state())).run()?;
     Ok(())
 }

@@ -16,7 +16,7 @@ use upkeep_store::{
     Home,
     daemon_state::{
         self,
-        recovery::{self, Restart, Running},
+        recovery::{self, RestartRecord, RunningRecord},
     },
 };
 
@@ -40,31 +40,31 @@ const KEPT_VARIABLES: [&str; 10] = [
 /// How long a process that has released its lock may take to finish dying.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(200);
 
-pub(crate) struct CrashWatch {
+pub(crate) struct CrashFiles {
     home: Home,
-    running: Running,
+    running: RunningRecord,
     /// `None` under a service manager, which does the restarting.
-    restart: Option<Restart>,
+    restart: Option<RestartRecord>,
     is_shutting_down: bool,
     /// Whether the last write failed, as on a full disk.
-    is_stale: bool,
-    has_ended: bool,
+    has_write_failed: bool,
+    is_removed: bool,
     /// The previous daemon, if it crashed.
-    pub crashed: Option<Running>,
+    pub previous_crash: Option<RunningRecord>,
 }
 
-impl CrashWatch {
+impl CrashFiles {
     /// Hold the daemon's lock, and call this before the state file is replaced.
-    pub fn begin(options: &Options, identity: Identity, inherited: Inherited) -> Self {
-        let running = Running { identity, epoch: process::epoch(), hung: false };
+    pub fn create(options: &Options, identity: Identity, inherited: Inherited) -> Self {
+        let running = RunningRecord { identity, epoch: process::epoch(), hung: false };
         let mut watch = Self {
             home: options.home.clone(),
-            crashed: previous_crash(&options.home, &running.epoch),
+            previous_crash: previous_crash(&options.home, &running.epoch),
             running,
             restart: options.manager.is_none().then(|| restart(options, identity, inherited)),
             is_shutting_down: false,
-            is_stale: false,
-            has_ended: false,
+            has_write_failed: false,
+            is_removed: false,
         };
         watch.write();
         watch
@@ -79,11 +79,11 @@ impl CrashWatch {
     }
 
     pub fn is_stale(&self) -> bool {
-        self.is_stale
+        self.has_write_failed
     }
 
     pub fn retry_failed_write(&mut self) {
-        if self.is_stale {
+        if self.has_write_failed {
             self.write();
         }
     }
@@ -91,27 +91,27 @@ impl CrashWatch {
     /// For files that someone has removed.
     pub fn write_again(&mut self) {
         // The daemon may still be answering its last commands after `end`.
-        if !self.has_ended {
+        if !self.is_removed {
             self.write();
         }
     }
 
     /// Says that the daemon is ending on purpose, even if it is killed before it is done.
-    pub fn end(&mut self) {
-        (self.restart, self.is_stale, self.has_ended) = (None, false, true);
+    pub fn remove(&mut self) {
+        (self.restart, self.has_write_failed, self.is_removed) = (None, false, true);
         let removed = [recovery::remove_restart(&self.home), recovery::remove_running(&self.home)];
         removed.into_iter().filter_map(Result::err).for_each(|error| tracing::warn!("{error}"));
     }
 
     /// For a daemon that cannot start, which is no crash. One before it is still to be repaired
     /// and reported.
-    pub fn undo(&mut self) {
-        match self.crashed.take() {
+    pub fn roll_back(&mut self) {
+        match self.previous_crash.take() {
             Some(previous) => {
                 self.running = previous;
                 self.write();
             }
-            None => self.end(),
+            None => self.remove(),
         }
     }
 
@@ -121,17 +121,17 @@ impl CrashWatch {
             None => recovery::remove_restart(&self.home),
         };
         let written = restart.and(recovery::write_running(&self.home, &self.running));
-        if let (Err(error), false) = (&written, self.is_stale) {
+        if let (Err(error), false) = (&written, self.has_write_failed) {
             tracing::warn!("a crash of this daemon may go unnoticed: {error}");
         }
-        self.is_stale = written.is_err();
+        self.has_write_failed = written.is_err();
     }
 }
 
-fn restart(options: &Options, identity: Identity, inherited: Inherited) -> Restart {
+fn restart(options: &Options, identity: Identity, inherited: Inherited) -> RestartRecord {
     let path = Snapshot::of(identity.pid()).and_then(|process| process.program());
     let variable = |name: &&str| Some((name.to_string(), env::var(name).ok()?));
-    Restart {
+    RestartRecord {
         identity,
         started_at: SystemTime::now().into(),
         restarts: options.restarts,
@@ -146,7 +146,7 @@ fn restart(options: &Options, identity: Identity, inherited: Inherited) -> Resta
 
 /// A daemon that went with the machine has not crashed. Nor has one that is alive, whose home this
 /// is a copy of.
-fn previous_crash(home: &Home, epoch: &str) -> Option<Running> {
+fn previous_crash(home: &Home, epoch: &str) -> Option<RunningRecord> {
     let previous = recovery::read_running(home).filter(|it| it.epoch == epoch)?;
     let process = Process::open(&previous.identity).ok().flatten();
     let is_dead = process.is_none_or(|it| it.wait_timeout(EXIT_TIMEOUT).unwrap_or(true));

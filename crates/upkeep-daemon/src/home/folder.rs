@@ -14,13 +14,13 @@ use upkeep_store::{
 
 /// What has become of the folder.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Whereabouts {
+pub(crate) enum FolderStatus {
     InPlace,
     /// Its path names nothing, or a folder that has no daemon.
     Deleted,
     Moved(Home),
     /// Another daemon has a new home at its path.
-    Taken,
+    Replaced,
 }
 
 pub(crate) struct HomeFolder {
@@ -44,15 +44,15 @@ impl HomeFolder {
         })
     }
 
-    pub fn whereabouts(&self) -> Whereabouts {
+    pub fn status(&self) -> FolderStatus {
         if reopen::is_still_at(&self.folder, self.home.path()) {
-            Whereabouts::InPlace
+            FolderStatus::InPlace
         } else if let Some(path) = reopen::current_path(&self.folder) {
-            Whereabouts::Moved(Home::at(path))
+            FolderStatus::Moved(Home::at(path))
         } else if daemon_lock::is_held(&self.home).unwrap_or(false) {
-            Whereabouts::Taken
+            FolderStatus::Replaced
         } else {
-            Whereabouts::Deleted
+            FolderStatus::Deleted
         }
     }
 
@@ -71,7 +71,7 @@ impl HomeFolder {
         let home = &self.home;
         home.create().map_err(io::Error::other)?;
         let is_new = !reopen::is_still_at(&self.folder, home.path());
-        match spare_inodes::with(home, || Lock::try_acquire(home.lock()))? {
+        match spare_inodes::retry_if_full(home, || Lock::try_acquire(home.lock()))? {
             Some(lock) => self.locks[0] = Some(lock),
             None if is_new => return Err(io::Error::other("another daemon has locked the home")),
             None => {}
@@ -87,13 +87,13 @@ impl HomeFolder {
             let _ = daemon_state::write(home, state);
         }
         let listener = socket::connect(home.socket()).ok().and_then(|it| socket::peer_pid(&it));
-        let bind = || spare_inodes::with(home, || socket::bind(home.socket()));
+        let bind = || spare_inodes::retry_if_full(home, || socket::bind(home.socket()));
         (listener != Some(std::process::id())).then(bind).transpose()
     }
 }
 
 /// Leaves a moved home as after `daemon stop`. The next command there starts a daemon.
-pub(crate) fn leave_moved(home: &Home) {
+pub(crate) fn clean_up_moved(home: &Home) {
     let _ = recovery::remove_restart(home).and(recovery::remove_running(home));
     let _ = std::fs::remove_file(home.socket());
 }

@@ -21,32 +21,32 @@ use upkeep_store::{
     spare_inodes,
 };
 
-use super::{copy, crash_files::CrashWatch};
+use super::{copy, crash_files::CrashFiles};
 use crate::{Error, Options};
 
 /// How long a lock may be held with no daemon listening: by one that is starting or ending, or
 /// for an instant by the child of one that was just killed.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long the state file may hold up the daemon's end.
-const STATE_PATIENCE: Duration = Duration::from_secs(1);
+const STATE_FILE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long the watchdog's daemon has to make way for a `daemon run`.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The lock that makes this process the daemon.
-pub(crate) struct Tenure {
+pub(crate) struct DaemonGuard {
     home: Home,
     _lock: DaemonLock,
 }
 
-impl Tenure {
+impl DaemonGuard {
     /// `None` if the watchdog started this daemon, and a `daemon stop` or the deletion of the home
     /// has cancelled that since.
-    pub fn begin(
+    pub fn acquire(
         options: &Options,
         inherited: Inherited,
-    ) -> Result<Option<(Self, CrashWatch, UnixListener)>, Error> {
+    ) -> Result<Option<(Self, CrashFiles, UnixListener)>, Error> {
         let Options { home, manager, restarts, boots, .. } = options;
         let is_cancelled = || *restarts > 0 && !recovery::is_watched(home);
         if is_cancelled() {
@@ -61,7 +61,7 @@ impl Tenure {
         }
         let lock = match acquire(home) {
             Err(Error::AlreadyRunning { .. })
-                if *boots && *restarts == 0 && end_substitute(home) =>
+                if *boots && *restarts == 0 && stop_substitute(home) =>
             {
                 acquire(home)
             }
@@ -76,7 +76,7 @@ impl Tenure {
         earlier.end_unreachable_keepers();
         let identity = Identity::current().map_err(Error::os("learn this process's identity"))?;
         // Before `daemon stop` can find this process, so that it removes these files after us.
-        let mut crash_watch = CrashWatch::begin(options, identity, inherited);
+        let mut crash_watch = CrashFiles::create(options, identity, inherited);
         let state = DaemonState {
             v: daemon_state::VERSION,
             pid: identity.pid(),
@@ -91,20 +91,20 @@ impl Tenure {
         if let Err(error) = daemon_state::write(home, &state) {
             tracing::warn!("{error}");
         }
-        let listener = spare_inodes::with(home, || socket::bind(home.socket()))
-            .inspect_err(|_| crash_watch.undo())
+        let listener = spare_inodes::retry_if_full(home, || socket::bind(home.socket()))
+            .inspect_err(|_| crash_watch.roll_back())
             .map_err(Error::os(format!("listen on {}", home.socket().display())))?;
         spare_inodes::refill(home);
         tracing::info!("upkeep {} is running, with pid {}", state.version, state.pid);
         Ok(Some((Self { home: home.clone(), _lock: lock }, crash_watch, listener)))
     }
 
-    pub fn end(self) {
+    pub fn release(self) {
         let _ = std::fs::remove_file(self.home.socket());
         // The inodes of the files that it has just removed are kept for the next daemon.
         spare_inodes::refill(&self.home);
         let home = self.home.clone();
-        match shortage::within(STATE_PATIENCE, move || {
+        match shortage::within(STATE_FILE_TIMEOUT, move || {
             daemon_state::remove(&home, USER_REQUESTED_SHUTDOWN)
         }) {
             Some(Ok(true)) => tracing::info!("stopped, as a user asked"),
@@ -117,7 +117,7 @@ impl Tenure {
 
 /// Ends a daemon that the watchdog started in place of a `daemon run`, and says whether it has.
 /// Otherwise a supervisor that restarts `daemon run` would be refused for as long as that one lives.
-fn end_substitute(home: &Home) -> bool {
+fn stop_substitute(home: &Home) -> bool {
     let end = || {
         let substitute = recovery::read_restart(home).filter(|it| it.boots && it.restarts > 0)?;
         // The file may have been copied from another home.
@@ -139,7 +139,7 @@ fn acquire(home: &Home) -> Result<DaemonLock, Error> {
         let listener = socket::connect(home.socket()).ok().and_then(|it| socket::peer_pid(&it));
         let recorded = || daemon_state::read(home).ok()?.filter(|it| it.identity.is_alive());
         let pid = listener.filter(|pid| Snapshot::of(*pid).is_some_and(|it| it.alive));
-        if pid.is_some() || started.elapsed() > LOCK_PATIENCE {
+        if pid.is_some() || started.elapsed() > LOCK_TIMEOUT {
             return Err(Error::AlreadyRunning { pid: pid.or_else(|| Some(recorded()?.pid)) });
         }
         thread::sleep(Duration::from_millis(5));

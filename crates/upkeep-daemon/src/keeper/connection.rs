@@ -6,37 +6,37 @@ use tokio::{sync::mpsc, time::Instant};
 use upkeep_core::{Backoff, InstanceId};
 use upkeep_keeper::{Hint, Report, Request, Spare, State, protocol::ACK_VERSION};
 
-use super::{framed::Wire, spawner::Forge};
+use super::{framed::Framed, spawner::Spawner};
 use crate::{
     descriptors,
-    message::{News, Postbox},
+    message::{RunMessage, RunSender},
 };
 
 /// How long a keeper may be busy, silent or dying at birth before the model is told.
-const PATIENCE: Duration = Duration::from_secs(10);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The first and the longest wait between tries.
 const RETRY: Backoff = Backoff::millis(1, 2000);
 
 /// Each request may pass a handle.
-pub(crate) type Requests = mpsc::UnboundedSender<(Request, Option<Arc<OwnedFd>>)>;
+pub(crate) type RequestSender = mpsc::UnboundedSender<(Request, Option<Arc<OwnedFd>>)>;
 
 /// A socket that upkeep listens on for a service.
 #[derive(Clone)]
-pub(crate) struct Socket {
+pub(crate) struct ListenSocket {
     pub address: String,
     pub handle: Arc<OwnedFd>,
 }
 
-pub(crate) enum LinkEvent {
+pub(crate) enum KeeperEvent {
     /// Requests go through this sender. Those that it holds when the link breaks are dropped, so
     /// that none reaches a later keeper after the model has changed its mind.
-    Connected(Requests),
+    Connected(RequestSender),
     Hello {
         version: u32,
         pid: u32,
         state: State,
-        holds: Option<Socket>,
+        holds: Option<ListenSocket>,
     },
     State(State),
     /// There is more in the log.
@@ -47,104 +47,104 @@ pub(crate) enum LinkEvent {
 }
 
 /// One instance's link. Its task runs until the owner of `hint`, or of the sender, lets go.
-pub(crate) struct Link {
+pub(crate) struct ConnectionTask {
     pub instance: InstanceId,
     pub number: u64,
     pub dir: PathBuf,
     pub hint: Weak<Cell<Option<Hint>>>,
-    pub forge: Forge,
-    pub postbox: Postbox,
+    pub spawner: Spawner,
+    pub sender: RunSender,
 }
 
 /// What must stay open between the death of one keeper and the start of the next.
-type Spares = Vec<(Spare, Arc<OwnedFd>)>;
+type BackupHandles = Vec<(Spare, Arc<OwnedFd>)>;
 
-enum Greeting {
+enum Handshake {
     /// With the keeper's protocol version.
-    Hello(Wire, u32, Box<LinkEvent>),
+    Hello(Framed, u32, Box<KeeperEvent>),
     /// Another try may work.
-    Passing(io::Error),
+    Retry(io::Error),
     Failed(String),
 }
 
-impl Link {
+impl ConnectionTask {
     pub async fn run(self) {
-        let mut spares = Spares::new();
+        let mut spares = BackupHandles::new();
         let (mut pause, mut since) = (RETRY.min, Instant::now());
         while let Some(hint) = self.hint.upgrade().map(|hint| hint.get()) {
             // Boxed, so that a link that is up does not carry the size of this future.
-            match Box::pin(self.greet(&spares, hint)).await {
-                Greeting::Hello(wire, version, hello) => {
+            match Box::pin(self.handshake(&spares, hint)).await {
+                Handshake::Hello(wire, version, hello) => {
                     let connected = Instant::now();
-                    if self.converse(wire, version, *hello, &mut spares).await.is_ok() {
+                    if self.exchange(wire, version, *hello, &mut spares).await.is_ok() {
                         return;
                     }
-                    self.tell(LinkEvent::Disconnected).await;
+                    self.report(KeeperEvent::Disconnected).await;
                     since = Instant::now();
                     // A link that breaks again and again is retried ever more slowly.
                     if connected.elapsed() > RETRY.max {
                         pause = RETRY.min;
                     }
                 }
-                Greeting::Passing(_) if since.elapsed() < PATIENCE => {}
-                Greeting::Passing(error) => self.unavailable(error).await,
-                Greeting::Failed(reason) => self.unavailable(reason).await,
+                Handshake::Retry(_) if since.elapsed() < HELLO_TIMEOUT => {}
+                Handshake::Retry(error) => self.report_unavailable(error).await,
+                Handshake::Failed(reason) => self.report_unavailable(reason).await,
             }
             tokio::time::sleep(pause).await;
             pause = RETRY.after(pause);
         }
     }
 
-    async fn greet(&self, spares: &Spares, hint: Option<Hint>) -> Greeting {
-        if let Err(error) = descriptors::admit_link() {
-            return Greeting::Passing(error);
+    async fn handshake(&self, spares: &BackupHandles, hint: Option<Hint>) -> Handshake {
+        if let Err(error) = descriptors::check_room_for_connection() {
+            return Handshake::Retry(error);
         }
         let spares = spares.iter().filter(|(what, _)| what.is_handed_down());
         let stream = match upkeep_keeper::connect(&self.dir) {
             Ok(stream) => Ok(stream),
             Err(_) => {
-                self.forge
-                    .keeper(self.dir.clone(), spares.map(|it| it.1.clone()).collect(), hint)
+                self.spawner
+                    .spawn_keeper(self.dir.clone(), spares.map(|it| it.1.clone()).collect(), hint)
                     .await
             }
         };
-        let mut wire = match stream.and_then(Wire::new) {
+        let mut wire = match stream.and_then(Framed::new) {
             Ok(wire) => wire,
-            Err(error) => return Greeting::Passing(error),
+            Err(error) => return Handshake::Retry(error),
         };
-        let report = match tokio::time::timeout(PATIENCE, wire.receive()).await {
+        let report = match tokio::time::timeout(HELLO_TIMEOUT, wire.receive()).await {
             Ok(report) => report,
             Err(_) => {
-                self.unavailable("the one that it has does not answer").await;
+                self.report_unavailable("the one that it has does not answer").await;
                 wire.receive().await
             }
         };
         match report {
             Ok(Report::Hello { version, pid, state, holds }) => {
                 let holds = socket(&mut wire, holds);
-                Greeting::Hello(
+                Handshake::Hello(
                     wire,
                     version,
-                    Box::new(LinkEvent::Hello { version, pid, state, holds }),
+                    Box::new(KeeperEvent::Hello { version, pid, state, holds }),
                 )
             }
-            Ok(Report::Failed { reason }) => Greeting::Failed(reason),
-            Ok(_) => Greeting::Passing(io::Error::other("another holds its folder")),
-            Err(error) => Greeting::Passing(error),
+            Ok(Report::Failed { reason }) => Handshake::Failed(reason),
+            Ok(_) => Handshake::Retry(io::Error::other("another holds its folder")),
+            Err(error) => Handshake::Retry(error),
         }
     }
 
     /// Passes messages both ways, until the driver lets go or the link breaks.
-    async fn converse(
+    async fn exchange(
         &self,
-        mut wire: Wire,
+        mut wire: Framed,
         version: u32,
-        hello: LinkEvent,
-        spares: &mut Spares,
+        hello: KeeperEvent,
+        spares: &mut BackupHandles,
     ) -> io::Result<()> {
         let (sender, mut requests) = mpsc::unbounded_channel();
-        self.tell(LinkEvent::Connected(sender)).await;
-        self.tell(hello).await;
+        self.report(KeeperEvent::Connected(sender)).await;
+        self.report(hello).await;
         acknowledge(&mut wire, version).await;
         loop {
             let report = tokio::select! {
@@ -163,25 +163,25 @@ impl Link {
             match report {
                 Report::Hello { pid, state, holds, .. } => {
                     let holds = socket(&mut wire, holds);
-                    self.tell(LinkEvent::Hello { version, pid, state, holds }).await;
+                    self.report(KeeperEvent::Hello { version, pid, state, holds }).await;
                     acknowledge(&mut wire, version).await;
                 }
                 Report::State { state } => {
                     if !state.incarnation.as_ref().is_some_and(|it| it.phase.is_alive()) {
                         spares.clear();
                     }
-                    self.tell(LinkEvent::State(state)).await;
+                    self.report(KeeperEvent::State(state)).await;
                     acknowledge(&mut wire, version).await;
                 }
                 Report::Spares { handles: what, .. } => {
                     let handles = wire.take_handles(what.len()).into_iter().map(Arc::new);
                     *spares = what.into_iter().zip(handles).collect();
-                    if !descriptors::has_room_for_spares() {
+                    if !descriptors::has_room_for_backups() {
                         spares.retain(|(what, _)| what.is_handed_down());
                     }
                 }
-                Report::Output { .. } => self.tell(LinkEvent::Output).await,
-                Report::Use { is_used } => self.tell(LinkEvent::Use(is_used)).await,
+                Report::Output { .. } => self.report(KeeperEvent::Output).await,
+                Report::Use { is_used } => self.report(KeeperEvent::Use(is_used)).await,
                 Report::Refused { reason } | Report::Failed { reason } => {
                     tracing::error!("the keeper of {} refused a request: {reason}", self.instance);
                 }
@@ -190,23 +190,25 @@ impl Link {
         }
     }
 
-    async fn unavailable(&self, cause: impl std::fmt::Display) {
-        self.tell(LinkEvent::Unavailable(format!("cannot start its keeper: {cause}"))).await;
+    async fn report_unavailable(&self, cause: impl std::fmt::Display) {
+        self.report(KeeperEvent::Unavailable(format!("cannot start its keeper: {cause}"))).await;
     }
 
-    async fn tell(&self, event: LinkEvent) {
-        self.postbox.post(News::Link(self.instance.clone(), self.number, Box::new(event))).await;
+    async fn report(&self, event: KeeperEvent) {
+        self.sender
+            .send(RunMessage::Keeper(self.instance.clone(), self.number, Box::new(event)))
+            .await;
     }
 }
 
 /// Shows a keeper that the daemon is not hung. An older keeper would refuse the request.
-async fn acknowledge(wire: &mut Wire, version: u32) {
+async fn acknowledge(wire: &mut Framed, version: u32) {
     if version >= ACK_VERSION {
         // A dead keeper's last reports are still to be read. The read after those fails.
         let _ = wire.send(&Request::Ack).await;
     }
 }
 
-fn socket(wire: &mut Wire, address: Option<String>) -> Option<Socket> {
-    Some(Socket { address: address?, handle: Arc::new(wire.take_handles(1).pop()?) })
+fn socket(wire: &mut Framed, address: Option<String>) -> Option<ListenSocket> {
+    Some(ListenSocket { address: address?, handle: Arc::new(wire.take_handles(1).pop()?) })
 }

@@ -13,12 +13,12 @@ use tokio::{
 use upkeep_keeper::frame::{self, Inbox};
 use upkeep_os::socket;
 
-pub(crate) struct Wire {
+pub(crate) struct Framed {
     stream: UnixStream,
     inbox: Inbox,
 }
 
-impl Wire {
+impl Framed {
     pub fn new(stream: std::os::unix::net::UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         Ok(Self { stream: UnixStream::from_std(stream)?, inbox: Inbox::default() })

@@ -4,16 +4,16 @@ use std::io;
 
 use upkeep_keeper::{Job, Outcome};
 
-use super::{framed::Wire, spawner::Forge};
+use super::{framed::Framed, spawner::Spawner};
 
 /// Runs a job to its end. Dropping the future kills its whole tree.
-pub(crate) async fn run(forge: &Forge, job: &Job) -> io::Result<Outcome> {
+pub(crate) async fn run(forge: &Spawner, job: &Job) -> io::Result<Outcome> {
     start(forge, job).await?.receive().await
 }
 
 /// Hands a job to a new errand, which answers with its [`Outcome`].
-pub(crate) async fn start(forge: &Forge, job: &Job) -> io::Result<Wire> {
-    let mut wire = Wire::new(forge.errand().await?)?;
+pub(crate) async fn start(forge: &Spawner, job: &Job) -> io::Result<Framed> {
+    let mut wire = Framed::new(forge.spawn_job_runner().await?)?;
     wire.send(job).await?;
     Ok(wire)
 }

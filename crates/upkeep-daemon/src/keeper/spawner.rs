@@ -19,43 +19,45 @@ use upkeep_keeper::{Hint, Template};
 use upkeep_os::{daemon::own_executable, process::Snapshot, shortage::is_shortage};
 use upkeep_store::Home;
 
-use crate::{blocking, message::Task};
+use crate::{blocking, message::AbortOnDrop};
 
 /// The least time between replacements, so that a template that cannot live costs little.
-const RENEWAL_PAUSE: Duration = Duration::from_millis(100);
+const RESTART_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone)]
-pub(crate) struct Forge {
+pub(crate) struct Spawner {
     /// `None` while none can be started. Each order then tries again.
     template: Arc<Mutex<Option<Template>>>,
     home: Arc<Home>,
 }
 
-impl Forge {
+impl Spawner {
     /// Also gives the task that watches over the template.
-    pub fn start(home: &Home) -> io::Result<(Self, Task)> {
+    pub fn start(home: &Home) -> io::Result<(Self, AbortOnDrop)> {
         let child_ended = signal(SignalKind::child())?;
         let template = Arc::new(Mutex::new(try_start_template(home)));
         let forge = Self { template, home: Arc::new(home.clone()) };
-        Ok((forge.clone(), Task::spawn(forge.tend(child_ended))))
+        Ok((forge.clone(), AbortOnDrop::spawn(forge.supervise(child_ended))))
     }
 
-    pub async fn keeper(
+    pub async fn spawn_keeper(
         &self,
         dir: PathBuf,
         spares: Vec<Arc<OwnedFd>>,
         hint: Option<Hint>,
     ) -> io::Result<UnixStream> {
-        self.order(move |it| it.keeper(&dir, &Vec::from_iter(spares.iter().map(AsFd::as_fd)), hint))
-            .await
+        self.request(move |it| {
+            it.keeper(&dir, &Vec::from_iter(spares.iter().map(AsFd::as_fd)), hint)
+        })
+        .await
     }
 
-    pub async fn errand(&self) -> io::Result<UnixStream> {
-        self.order(Template::errand).await
+    pub async fn spawn_job_runner(&self) -> io::Result<UnixStream> {
+        self.request(Template::errand).await
     }
 
     /// A frozen template blocks its caller for a while, so it is called from another thread.
-    async fn order(
+    async fn request(
         &self,
         order: impl Fn(&mut Template) -> io::Result<UnixStream> + Send + 'static,
     ) -> io::Result<UnixStream> {
@@ -71,7 +73,7 @@ impl Forge {
     }
 
     /// The template is the daemon's only child, so the end of any child is its end.
-    async fn tend(self, mut child_ended: Signal) {
+    async fn supervise(self, mut child_ended: Signal) {
         while child_ended.recv().await.is_some() {
             let mut template = self.template.lock().await;
             let is_dead = |pid: &u32| !Snapshot::of(*pid).is_some_and(|process| process.alive);
@@ -82,7 +84,7 @@ impl Forge {
                 *template = try_start_template(&self.home);
             }
             drop(template);
-            tokio::time::sleep(RENEWAL_PAUSE).await;
+            tokio::time::sleep(RESTART_DELAY).await;
         }
     }
 }

@@ -13,23 +13,24 @@ use std::{
 use upkeep_core::Command;
 use upkeep_os::launch::{DEFAULT_PATH, LaunchError, Step};
 
-use super::Site;
+use super::LaunchContext;
 use crate::label;
 
 /// As much of a program as the OS reads to find its `#!` line.
-const HEAD: u64 = 256;
+const SHEBANG_LIMIT: u64 = 256;
 
-impl Site {
+impl LaunchContext {
     /// Words a failed launch from the config as it was written, so that no variable's value shows.
     pub(crate) fn explain(&self, error: &LaunchError, command: &Command) -> String {
         let first = match command {
             Command::Argv(words) => words.first(),
             Command::Shell(_) => None,
         };
-        match first.and_then(|word| Some((word, self.placement.expand(word).ok()?))) {
+        match first.and_then(|word| Some((word, self.env.expand(word).ok()?))) {
             Some((word, program)) => {
                 // What names no file may be a whole command line, with a password in it.
-                let exists = self.find(&program, program.to_string_lossy().contains('/')).is_some();
+                let exists =
+                    self.find_program(&program, program.to_string_lossy().contains('/')).is_some();
                 let shown =
                     if exists { word.to_string() } else { label::first_word(word.as_str()) };
                 self.explain_program(error, &program, &shown)
@@ -42,25 +43,25 @@ impl Site {
     pub fn explain_program(&self, error: &LaunchError, program: &OsStr, shown: &str) -> String {
         let reason = &error.reason;
         match (&error.step, &self.spec.dir) {
-            (Step::Exec, _) => match self.cause(error.kind(), program) {
+            (Step::Exec, _) => match self.diagnose(error.kind(), program) {
                 Some(cause) => format!("cannot run `{shown}`: {reason} ({cause})"),
                 None => format!("cannot run `{shown}`: {reason}"),
             },
             (Step::Dir, Some(dir)) => {
-                format!("cannot enter `{}`: {reason}", self.placement.describe(dir))
+                format!("cannot enter `{}`: {reason}", self.env.describe(dir))
             }
             _ => error.to_string(),
         }
     }
 
-    fn cause(&self, kind: ErrorKind, program: &OsStr) -> Option<String> {
+    fn diagnose(&self, kind: ErrorKind, program: &OsStr) -> Option<String> {
         let text = program.to_string_lossy();
         let is_path = text.contains('/');
-        let cause = match (self.find(program, is_path), kind) {
+        let cause = match (self.find_program(program, is_path), kind) {
             (_, ErrorKind::ArgumentListTooLong) => {
                 "its arguments and variables are more than the kernel passes to a program"
             }
-            (Some(file), _) => return flaw(&file, kind),
+            (Some(file), _) => return diagnose_file(&file, kind),
             (None, ErrorKind::NotFound) if text.contains([' ', '=']) => {
                 "no shell is used, so the first word must be the program alone"
             }
@@ -70,15 +71,15 @@ impl Site {
         Some(cause.into())
     }
 
-    fn find(&self, program: &OsStr, is_path: bool) -> Option<PathBuf> {
-        let path = self.placement.env.get("PATH").unwrap_or(DEFAULT_PATH.as_ref());
+    fn find_program(&self, program: &OsStr, is_path: bool) -> Option<PathBuf> {
+        let path = self.env.env.get("PATH").unwrap_or(DEFAULT_PATH.as_ref());
         let folders = if is_path { vec![PathBuf::new()] } else { env::split_paths(path).collect() };
-        folders.iter().map(|it| self.placement.dir.join(it).join(program)).find(|it| it.exists())
+        folders.iter().map(|it| self.env.dir.join(it).join(program)).find(|it| it.exists())
     }
 }
 
 /// What keeps a file that is there from being run.
-fn flaw(file: &Path, kind: ErrorKind) -> Option<String> {
+fn diagnose_file(file: &Path, kind: ErrorKind) -> Option<String> {
     let metadata = file.metadata().ok()?;
     if !metadata.is_file() {
         return metadata.is_dir().then(|| "it is a folder".into());
@@ -87,7 +88,7 @@ fn flaw(file: &Path, kind: ErrorKind) -> Option<String> {
         return (!is_executable).then(|| "`chmod +x` makes it executable".into());
     }
     let mut head = Vec::new();
-    File::open(file).ok()?.take(HEAD).read_to_end(&mut head).ok()?;
+    File::open(file).ok()?.take(SHEBANG_LIMIT).read_to_end(&mut head).ok()?;
     let head = String::from_utf8_lossy(&head);
     let Some(line) = head.split('\n').next()?.strip_prefix("#!") else {
         let is_script = !head.contains('\0');

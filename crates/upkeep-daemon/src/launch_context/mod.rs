@@ -17,7 +17,7 @@ use upkeep_store::FileError;
 
 /// Why nothing can be launched for a node.
 #[derive(Debug, thiserror::Error)]
-pub enum SiteError {
+pub enum ContextError {
     /// A template has no expansion.
     #[error(transparent)]
     Unset(#[from] Unset),
@@ -26,7 +26,7 @@ pub enum SiteError {
     Account(#[from] Arc<AccountError>),
     /// The machine's database of users and groups gave no answer, for this reason.
     #[error("{0}")]
-    NoAnswer(String),
+    AccountUnavailable(String),
     /// What was stored for it cannot be read.
     #[error("{0}; `upkeep up` stores it again")]
     Stored(#[from] FileError),
@@ -56,17 +56,17 @@ impl AccountName {
 
 /// Where and as whom an instance's commands run: its main one, its probes, and `upkeep exec`.
 #[derive(Debug)]
-pub struct Site {
+pub struct LaunchContext {
     /// Its variables and paths.
-    pub placement: Placement,
+    pub env: Placement,
     /// Its spec.
     pub spec: Spec,
     account: Option<Account>,
 }
 
-impl Site {
+impl LaunchContext {
     /// Looks up the node's user and release, and puts its environment together.
-    pub fn new(layers: Layers) -> Result<Self, SiteError> {
+    pub fn new(layers: Layers) -> Result<Self, ContextError> {
         let account = AccountName::of(&layers.spec).map(|name| name.resolve()).transpose();
         Self::with_account(layers, account.map_err(Arc::new)?)
     }
@@ -75,7 +75,7 @@ impl Site {
     pub(crate) fn with_account(
         mut layers: Layers,
         account: Option<Account>,
-    ) -> Result<Self, SiteError> {
+    ) -> Result<Self, ContextError> {
         if let Some(account) = account.as_ref().filter(|_| layers.spec.user.is_some()) {
             // The caller's values would send it to a home that is not its own.
             layers.inherited.set("HOME", &account.home);
@@ -84,16 +84,16 @@ impl Site {
             layers.switches_user = !account.is_current();
         }
         layers.spec.berth = layers.spec.berth.map(resolve).transpose()?;
-        Ok(Self { placement: layers.place()?, spec: layers.spec, account })
+        Ok(Self { env: layers.place()?, spec: layers.spec, account })
     }
 
     /// The launch of one of the node's commands.
-    pub fn launch(&self, command: &Command) -> Result<Launch, SiteError> {
-        sendable(self.launch_argv(self.placement.argv(command)?))
+    pub fn launch(&self, command: &Command) -> Result<Launch, ContextError> {
+        check_size(self.launch_argv(self.env.argv(command)?))
     }
 
     /// The launch of its main process.
-    pub(crate) fn launch_main(&self, kind: Kind) -> Result<Launch, SiteError> {
+    pub(crate) fn launch_main(&self, kind: Kind) -> Result<Launch, ContextError> {
         let Command::Shell(script) = &self.spec.run else { return self.launch(&self.spec.run) };
         let is_v2 = self.spec.defaults >= Defaults::V2;
         // Without its shell, the program is what gets signals and sockets, and what `status` shows.
@@ -102,7 +102,7 @@ impl Site {
             return self.launch(&Command::Shell(script));
         }
         if is_v2 && kind == Kind::Task && script::has_several_lines(script) {
-            return sendable(
+            return check_size(
                 self.launch_argv(["/bin/sh", "-e", "-c", script].map(Into::into).into()),
             );
         }
@@ -110,18 +110,18 @@ impl Site {
     }
 
     /// Where upkeep listens for it, and that address with no variable's value in it.
-    pub(crate) fn listen(&self) -> Result<(Address, String), SiteError> {
+    pub(crate) fn listen_address(&self) -> Result<(Address, String), ContextError> {
         let listen = self.spec.listen.clone().unwrap_or_default();
-        let (text, shown) = (self.placement.expand(&listen)?, self.placement.describe(&listen));
-        match Address::parse(&text.to_string_lossy(), self.placement.base()) {
+        let (text, shown) = (self.env.expand(&listen)?, self.env.describe(&listen));
+        match Address::parse(&text.to_string_lossy(), self.env.base()) {
             Some(address) => Ok((address, shown)),
-            None => Err(SiteError::Spec(format!("`{shown}` is not an address to listen on"))),
+            None => Err(ContextError::Spec(format!("`{shown}` is not an address to listen on"))),
         }
     }
 
     /// The launch of any program in the node's place.
     pub fn launch_argv(&self, argv: Vec<std::ffi::OsString>) -> Launch {
-        let env = self.placement.env.iter().map(|(name, value)| (name.into(), value.into()));
+        let env = self.env.env.iter().map(|(name, value)| (name.into(), value.into()));
         let limits = self.spec.limits.iter();
         Launch {
             env: env.collect(),
@@ -130,21 +130,21 @@ impl Site {
             limits: limits
                 .map(|(name, it)| (name.clone(), Limit { soft: it.soft, hard: it.hard }))
                 .collect(),
-            ..Launch::new(argv, &self.placement.dir)
+            ..Launch::new(argv, &self.env.dir)
         }
     }
 }
 
 /// Refuses a launch that would not fit in a message to a keeper. `check` refuses far smaller ones,
 /// but it does not see every variable that is inherited, nor what an earlier upkeep stored.
-fn sendable(launch: Launch) -> Result<Launch, SiteError> {
+fn check_size(launch: Launch) -> Result<Launch, ContextError> {
     /// Leaves room for the rest of the message.
     const MAX_ENCODED: usize = frame::MAX_FRAME - (1 << 20);
     let size = launch.exec_size();
     if size <= MAX_EXEC_SIZE || frame::encode(&launch).is_ok_and(|it| it.len() <= MAX_ENCODED) {
         return Ok(launch);
     }
-    Err(SiteError::Spec(format!(
+    Err(ContextError::Spec(format!(
         "its arguments and variables come to {} KiB, and the kernel's limit for a new program is {} KiB",
         size >> 10,
         MAX_EXEC_SIZE >> 10
@@ -157,10 +157,10 @@ pub(crate) fn exit(exit: upkeep_os::process::Exit) -> Exit {
 }
 
 /// Follows the link to the current version, so that a swap does not move a process that runs.
-fn resolve(berth: Berth) -> Result<Berth, SiteError> {
+fn resolve(berth: Berth) -> Result<Berth, ContextError> {
     let Berth { version: None, root: Some(link) } = &berth else { return Ok(berth) };
     let root = link.canonicalize().map_err(|_| {
-        SiteError::Spec(
+        ContextError::Spec(
             "its release has no version yet; `upkeep upgrade` installs the first".into(),
         )
     })?;

@@ -7,7 +7,7 @@ use upkeep_keeper::{Job, Outcome};
 use upkeep_os::shortage;
 
 use crate::{
-    keeper::{job, spawner::Forge},
+    keeper::{job, spawner::Spawner},
     launch_context,
 };
 
@@ -22,7 +22,11 @@ const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
 /// How the command ended, or why it did not run. `has_begun` is set while an errand has it.
-pub(super) async fn run(forge: &Forge, job: &Job, has_begun: &Cell<bool>) -> Result<Exit, String> {
+pub(super) async fn run(
+    forge: &Spawner,
+    job: &Job,
+    has_begun: &Cell<bool>,
+) -> Result<Exit, String> {
     let attempt = async || {
         has_begun.set(false);
         let mut errand = job::start(forge, job).await?;

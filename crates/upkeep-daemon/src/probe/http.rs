@@ -16,31 +16,31 @@ use tokio::{
 use upkeep_core::{Placement, Template};
 
 use super::{address::Address, tls};
-use crate::{SiteError, label};
+use crate::{ContextError, label};
 
 /// The most of an answer's body that is read.
 const MAX_BODY: usize = 64 * 1024;
 
 /// How long a probe waits for a body that it does not need. Hanging up at once would fill the
 /// service's log with broken pipes.
-const COURTESY: Duration = Duration::from_millis(50);
+const BODY_TIMEOUT: Duration = Duration::from_millis(50);
 
-pub(super) struct HttpCheck {
+pub(super) struct HttpProbe {
     pub address: Address,
-    is_secure: bool,
+    is_https: bool,
     path: Uri,
     headers: HeaderMap,
     statuses: Vec<u16>,
 }
 
-impl HttpCheck {
+impl HttpProbe {
     /// Also gives the URL as it may be shown.
     pub fn new(
         placement: &Placement,
         url: &Template,
         statuses: &[u16],
         extra: &BTreeMap<String, Template>,
-    ) -> Result<(String, Self), SiteError> {
+    ) -> Result<(String, Self), ContextError> {
         let (mut text, mut label) =
             (placement.expand(url)?.to_string_lossy().into_owned(), label::url(placement, url));
         if text.starts_with('/') {
@@ -51,7 +51,7 @@ impl HttpCheck {
             );
         }
         let invalid =
-            |what: &str| SiteError::Spec(format!("{what} of the probe {label} is not valid"));
+            |what: &str| ContextError::Spec(format!("{what} of the probe {label} is not valid"));
         let uri: Uri = text.parse().map_err(|_| invalid("the URL"))?;
         let is_secure = uri.scheme_str() == Some("https");
         let authority = uri.authority().filter(|it| !it.as_str().contains('@'));
@@ -68,7 +68,10 @@ impl HttpCheck {
         }
         let path = uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
         let address = Address::new(authority.host(), port);
-        Ok((label, Self { address, is_secure, path, headers, statuses: statuses.to_vec() }))
+        Ok((
+            label,
+            Self { address, is_https: is_secure, path, headers, statuses: statuses.to_vec() },
+        ))
     }
 
     pub fn accepts(&self, status: StatusCode) -> bool {
@@ -83,10 +86,10 @@ impl HttpCheck {
         let mut request = Request::new(Empty::new());
         (*request.uri_mut(), *request.headers_mut()) = (self.path.clone(), self.headers.clone());
 
-        let answer = if self.is_secure {
-            exchange(tls::secure(stream, &self.address.host).await?, request, COURTESY).await
+        let answer = if self.is_https {
+            exchange(tls::secure(stream, &self.address.host).await?, request, BODY_TIMEOUT).await
         } else {
-            exchange(stream, request, COURTESY).await
+            exchange(stream, request, BODY_TIMEOUT).await
         };
         Ok(answer?.0)
     }

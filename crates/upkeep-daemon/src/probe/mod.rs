@@ -18,19 +18,22 @@ use upkeep_model::Verdict;
 use upkeep_os::shortage::is_shortage;
 
 pub(crate) use self::control::request_stop;
-use self::{address::Address, http::HttpCheck};
-use crate::{Site, SiteError, clock::STALL, descriptors, keeper::spawner::Forge, label};
+use self::{address::Address, http::HttpProbe};
+use crate::{
+    ContextError, LaunchContext, clock::STALL_THRESHOLD, descriptors, keeper::spawner::Spawner,
+    label,
+};
 
 /// A probe with its templates filled in, ready to be run any number of times.
-pub(crate) struct Check {
+pub(crate) struct PreparedProbe {
     /// What it asks, for people.
     label: String,
-    means: Means,
+    method: Method,
 }
 
-enum Means {
+enum Method {
     Tcp(Address),
-    Http(HttpCheck),
+    Http(HttpProbe),
     Exec(Job),
     Control {
         socket: PathBuf,
@@ -39,63 +42,64 @@ enum Means {
     },
 }
 
-impl Check {
-    pub fn new(probe: &Probe, site: &Site) -> Result<Self, SiteError> {
-        let placement = &site.placement;
+impl PreparedProbe {
+    pub fn new(probe: &Probe, site: &LaunchContext) -> Result<Self, ContextError> {
+        let placement = &site.env;
         let (label, means) = match probe {
             Probe::Tcp(target) => {
                 let shown = placement.describe(target);
                 let label = if shown.contains(':') { shown } else { format!("port {shown}") };
                 let address = Address::parse(&placement.expand(target)?.to_string_lossy());
-                let invalid = || SiteError::Spec(format!("`{target}` is not a PORT or HOST:PORT"));
-                (label, Means::Tcp(address.ok_or_else(invalid)?))
+                let invalid =
+                    || ContextError::Spec(format!("`{target}` is not a PORT or HOST:PORT"));
+                (label, Method::Tcp(address.ok_or_else(invalid)?))
             }
             Probe::Http { url, status, headers } => {
-                let (label, check) = HttpCheck::new(placement, url, status, headers)?;
-                (label, Means::Http(check))
+                let (label, check) = HttpProbe::new(placement, url, status, headers)?;
+                (label, Method::Http(check))
             }
             Probe::Exec(command) => {
                 let job =
                     Job { launch: site.launch(command)?, stdin: vec![], keep_leftovers: false };
-                (format!("its probe `{}`", label::program(command)), Means::Exec(job))
+                (format!("its probe `{}`", label::program(command)), Method::Exec(job))
             }
             Probe::Control => {
                 let socket = control_path(site)?;
                 let folders = [placement.dir.as_path(), placement.base()];
                 let folder = folders.into_iter().find(|it| socket.starts_with(it)).map(Into::into);
-                ("its control socket".into(), Means::Control { socket, folder })
+                ("its control socket".into(), Method::Control { socket, folder })
             }
-            Probe::Output(_) => return Err(SiteError::Spec("`output` cannot be polled".into())),
+            Probe::Output(_) => return Err(ContextError::Spec("`output` cannot be polled".into())),
         };
-        Ok(Self { label, means })
+        Ok(Self { label, method: means })
     }
 
     /// The port that it connects to, if that is one of this machine's loopback.
     pub fn loopback_port(&self) -> Option<u16> {
-        match &self.means {
-            Means::Tcp(address) => address.loopback_port(),
-            Means::Http(check) => check.address.loopback_port(),
-            Means::Exec(_) | Means::Control { .. } => None,
+        match &self.method {
+            Method::Tcp(address) => address.loopback_port(),
+            Method::Http(check) => check.address.loopback_port(),
+            Method::Exec(_) | Method::Control { .. } => None,
         }
     }
 
-    pub async fn run(&self, forge: &Forge, timeout: Duration) -> Verdict {
+    pub async fn run(&self, forge: &Spawner, timeout: Duration) -> Verdict {
         let label = &self.label;
         let verdict = loop {
             let (started, has_begun) = (Instant::now(), Cell::new(false));
-            break match tokio::time::timeout(timeout, self.ask(forge, &has_begun)).await {
+            break match tokio::time::timeout(timeout, self.attempt(forge, &has_begun)).await {
                 Ok(Ok(verdict)) => verdict,
                 Ok(Err(error)) if !has_begun.get() => self.not_run(error),
-                Ok(Err(error)) if is_absence(&error) => {
+                Ok(Err(error)) if is_not_listening(&error) => {
                     Verdict::Refused(format!("{label} is not listening"))
                 }
                 Ok(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
                     Verdict::TimedOut(format!("{label} takes no more connections"))
                 }
-                Ok(Err(error)) if is_own_trouble(&error) => self.not_run(error),
+                Ok(Err(error)) if is_local_failure(&error) => self.not_run(error),
                 Ok(Err(error)) => Verdict::Failed(format!("{label} failed: {error}")),
                 // It was the daemon that did not run.
-                Err(_) if started.elapsed() > timeout + STALL => continue,
+                Err(_) if started.elapsed() > timeout + STALL_THRESHOLD => continue,
                 Err(_) if !has_begun.get() => self.not_run("it could not be started in time"),
                 Err(_) => Verdict::TimedOut(format!(
                     "{label} gave no answer in {}",
@@ -103,8 +107,8 @@ impl Check {
                 )),
             };
         };
-        match (&self.means, verdict) {
-            (Means::Exec(_), Verdict::Failed(_) | Verdict::TimedOut(_))
+        match (&self.method, verdict) {
+            (Method::Exec(_), Verdict::Failed(_) | Verdict::TimedOut(_))
                 if exec::lacks_processes() =>
             {
                 self.not_run("this user is at the limit on processes")
@@ -114,28 +118,28 @@ impl Check {
     }
 
     fn not_run(&self, cause: impl Display) -> Verdict {
-        match self.means {
-            Means::Exec(_) => Verdict::NotAsked(format!("{} did not run: {cause}", self.label)),
+        match self.method {
+            Method::Exec(_) => Verdict::NotAsked(format!("{} did not run: {cause}", self.label)),
             _ => Verdict::NotAsked(format!("{} was not tried: {cause}", self.label)),
         }
     }
 
     /// Sets `has_begun` once the result depends on the service, and no longer only on upkeep.
-    async fn ask(&self, forge: &Forge, has_begun: &Cell<bool>) -> io::Result<Verdict> {
-        descriptors::admit_probe()?;
+    async fn attempt(&self, forge: &Spawner, has_begun: &Cell<bool>) -> io::Result<Verdict> {
+        descriptors::check_room_for_probe()?;
         let failed = |how: String| Verdict::Failed(format!("{} {how}", self.label));
         let connect = async |address: &Address| {
             let resolved = address.resolve().await?;
             has_begun.set(true);
             address::connect(&resolved).await
         };
-        Ok(match &self.means {
-            Means::Tcp(address) => connect(address).await.map(|_| Verdict::Passed(None))?,
-            Means::Http(check) => match check.status(connect(&check.address).await?).await? {
+        Ok(match &self.method {
+            Method::Tcp(address) => connect(address).await.map(|_| Verdict::Passed(None))?,
+            Method::Http(check) => match check.status(connect(&check.address).await?).await? {
                 status if check.accepts(status) => Verdict::Passed(None),
                 status => failed(format!("answered {status}")),
             },
-            Means::Control { socket, folder } => {
+            Method::Control { socket, folder } => {
                 has_begun.set(true);
                 match control::status(socket).await {
                     // A socket moves with its folder, and the service goes on listening there.
@@ -145,7 +149,7 @@ impl Check {
                     answer => answer?.map_or_else(failed, |it| Verdict::Passed(Some(it))),
                 }
             }
-            Means::Exec(job) => match exec::run(forge, job, has_begun).await {
+            Method::Exec(job) => match exec::run(forge, job, has_begun).await {
                 Ok(exit) if exit.is_success() => Verdict::Passed(None),
                 Ok(exit) => failed(exit.to_string()),
                 Err(cause) => self.not_run(cause),
@@ -154,16 +158,16 @@ impl Check {
     }
 }
 
-pub(crate) fn control_path(site: &Site) -> Result<PathBuf, SiteError> {
-    let none = || SiteError::Spec("it has no control socket".into());
-    Ok(site.placement.path(site.spec.control.as_ref().ok_or_else(none)?)?)
+pub(crate) fn control_path(site: &LaunchContext) -> Result<PathBuf, ContextError> {
+    let none = || ContextError::Spec("it has no control socket".into());
+    Ok(site.env.path(site.spec.control.as_ref().ok_or_else(none)?)?)
 }
 
-fn is_absence(error: &io::Error) -> bool {
+fn is_not_listening(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound)
 }
 
 /// Whether this end could not make a connection. It has no address for one when its ports are used up.
-fn is_own_trouble(error: &io::Error) -> bool {
+fn is_local_failure(error: &io::Error) -> bool {
     is_shortage(error) || error.kind() == io::ErrorKind::AddrNotAvailable
 }

@@ -5,7 +5,7 @@ use std::{error::Error, path::PathBuf, rc::Rc, thread, time::Duration};
 
 use tokio::sync::{Notify, oneshot};
 use upkeep_keeper::Request;
-use upkeep_store::log::{self, Found, Pattern, Position, Search};
+use upkeep_store::log::{self, Pattern, Position, Search, SearchStep};
 
 /// How soon a search that could not run is tried again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -14,9 +14,9 @@ type SearchError = Box<dyn Error + Send + Sync>;
 
 pub(crate) struct OutputWatch {
     pub query: Query,
-    pub keeper: crate::keeper::connection::Requests,
+    pub keeper: crate::keeper::connection::RequestSender,
     /// Rung when the keeper says that there is more.
-    pub bell: Rc<Notify>,
+    pub output_grew: Rc<Notify>,
 }
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(crate) struct Query {
     pub log: PathBuf,
     pub from: Position,
     /// Whether the service counts as ready once output is gone that nobody has searched.
-    pub trusts_missed: bool,
+    pub assumes_ready_if_missed: bool,
 }
 
 impl OutputWatch {
@@ -38,7 +38,7 @@ impl OutputWatch {
                 Ok(Some((unfinished, past))) => {
                     search = Some(unfinished);
                     let _ = self.keeper.send((Request::AwaitOutput { past }, None));
-                    self.bell.notified().await;
+                    self.output_grew.notified().await;
                 }
                 Err(error) if error.is::<log::PatternError>() => {
                     return Err("`ready.output` is not a regular expression".into());
@@ -52,7 +52,7 @@ impl OutputWatch {
     }
 
     /// Compiling and matching can take seconds, so they get a thread.
-    async fn catch_up(&self, search: Option<Search>) -> Result<Progress, SearchError> {
+    async fn catch_up(&self, search: Option<Search>) -> Result<Unmatched, SearchError> {
         let (query, (sender, result)) = (self.query.clone(), oneshot::channel());
         thread::Builder::new().name("ready-output".into()).spawn(move || {
             let progress = query.catch_up(search, || sender.is_closed());
@@ -63,14 +63,14 @@ impl OutputWatch {
 }
 
 /// `None` after a match. Otherwise the search, and how far the log has been searched.
-type Progress = Option<(Search, Position)>;
+type Unmatched = Option<(Search, Position)>;
 
 impl Query {
     fn catch_up(
         &self,
         search: Option<Search>,
         is_cancelled: impl Fn() -> bool,
-    ) -> Result<Progress, SearchError> {
+    ) -> Result<Unmatched, SearchError> {
         let mut search = match search {
             Some(search) => search,
             None => Search::new(&self.log, self.from, Pattern::new(&self.pattern)?)?,
@@ -78,14 +78,14 @@ impl Query {
         loop {
             let past = log::end(&self.log);
             match search.step()? {
-                Found::Match => return Ok(None),
-                _ if self.trusts_missed && search.has_missed() => {
+                SearchStep::Match => return Ok(None),
+                _ if self.assumes_ready_if_missed && search.has_missed() => {
                     let log = self.log.display();
                     tracing::warn!("the ready line may have been deleted from {log}; assuming so");
                     return Ok(None);
                 }
-                Found::NotYet if !is_cancelled() => {}
-                Found::NotYet | Found::CaughtUp => return Ok(Some((search, past))),
+                SearchStep::NotYet if !is_cancelled() => {}
+                SearchStep::NotYet | SearchStep::CaughtUp => return Ok(Some((search, past))),
             }
         }
     }

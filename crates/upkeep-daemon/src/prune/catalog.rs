@@ -35,7 +35,7 @@ pub(crate) enum Expired {
 }
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct Selection {
     pub expired: Vec<Expired>,
     /// How long until the next one expires.
     pub next: Option<Duration>,
@@ -45,14 +45,14 @@ pub(super) struct Survey {
 
 impl Catalog {
     /// Reads the runs that have `changed`, and applies each project's policy.
-    pub fn survey(&mut self, home: &Home, changed: &BTreeSet<RunId>) -> Survey {
+    pub fn select(&mut self, home: &Home, changed: &BTreeSet<RunId>) -> Selection {
         self.refresh(home, changed);
         let mut by_project = BTreeMap::<&str, Vec<(&RunId, &Entry)>>::new();
         for (run, entry) in &self.runs {
             by_project.entry(&entry.project_key).or_default().push((run, entry));
         }
         let (mut survey, now) = (
-            Survey { must_retry: !self.is_complete, ..Survey::default() },
+            Selection { must_retry: !self.is_complete, ..Selection::default() },
             SystemTime::now().into(),
         );
         for (key, entries) in by_project {
@@ -134,7 +134,7 @@ pub(super) fn delete_released(home: &Home, expired: &[Expired]) {
         Expired::Run { .. } => home.runs_dir(),
         Expired::Service { run, .. } => home.run(run).instances_dir(),
     }));
-    for dir in parents.iter().flat_map(|parent| discard::set_aside_in(parent)) {
+    for dir in parents.iter().flat_map(|parent| discard::trash_in(parent)) {
         discard::delete(&dir).unwrap_or_else(|error| tracing::error!("{error}"));
     }
 }

@@ -21,13 +21,13 @@ use self::catalog::Catalog;
 pub(crate) use self::catalog::Expired;
 use crate::{
     blocking,
-    daemon::LULL,
-    message::{Mail, Task},
-    server::keepalive::Door,
+    daemon::QUIET_PERIOD,
+    message::{AbortOnDrop, Message},
+    server::keepalive::ClientCountRef,
 };
 
 /// How many folders the loop renames in one turn.
-const BATCH: usize = 16;
+const BATCH_SIZE: usize = 16;
 
 /// The first and the longest wait before another look at what has expired and is in use. No event
 /// says that a client has gone.
@@ -37,7 +37,7 @@ pub(crate) struct Pruner {
     changes: Rc<Changes>,
     /// Each standing run's stopped services and its number of unread surfaces, as last seen.
     standing: BTreeMap<RunId, (BTreeMap<NodeName, StoppedService>, usize)>,
-    _task: Task,
+    _task: AbortOnDrop,
 }
 
 #[derive(Default)]
@@ -50,14 +50,14 @@ struct Changes {
 }
 
 impl Pruner {
-    pub fn start(home: Home, mail: mpsc::Sender<Mail>, door: Door) -> Self {
+    pub fn start(home: Home, mail: mpsc::Sender<Message>, door: ClientCountRef) -> Self {
         let changes = Rc::<Changes>::default();
-        let task = Task::spawn(run(home, Rc::clone(&changes), mail, door));
+        let task = AbortOnDrop::spawn(run(home, Rc::clone(&changes), mail, door));
         Self { changes, standing: BTreeMap::new(), _task: task }
     }
 
     /// Asks for a pass, and voids what one that is under way has chosen.
-    pub fn note_policy_change(&self) {
+    pub fn policy_changed(&self) {
         self.changes.has_new_policy.set(true);
         self.changes.wake.notify_one();
     }
@@ -72,35 +72,35 @@ impl Pruner {
     }
 
     /// Asks for a pass that reads this run again.
-    pub fn note_change(&self, run: &RunId) {
+    pub fn run_changed(&self, run: &RunId) {
         self.mark_stale(run);
         self.changes.wake.notify_one();
     }
 
     /// The same, if a standing run has changed in a way that matters.
-    pub fn note_standing(&mut self, run: &RunId, state: &RunState) {
+    pub fn observe_standing_run(&mut self, run: &RunId, state: &RunState) {
         let (stopped, seen) = (&state.stopped_services, self.standing.get(run));
         if stopped.is_empty() {
             if self.standing.remove(run).is_some() {
-                self.note_change(run);
+                self.run_changed(run);
             }
             return;
         }
         let unread = state.inbox.unread().count();
         if seen.is_none_or(|seen| (&seen.0, seen.1) != (stopped, unread)) {
             self.standing.insert(run.clone(), (stopped.clone(), unread));
-            self.note_change(run);
+            self.run_changed(run);
         }
     }
 }
 
-async fn run(home: Home, changes: Rc<Changes>, mail: mpsc::Sender<Mail>, door: Door) {
+async fn run(home: Home, changes: Rc<Changes>, mail: mpsc::Sender<Message>, door: ClientCountRef) {
     let (mut catalog, mut retry) = (Catalog::default(), RETRY.min);
     loop {
         // The daemon does not exit for idleness during a pass. A wait for the next does not keep it.
-        let busy = door.admit(&mail);
+        let busy = door.enter(&mail);
         // One pass then serves a burst of runs, and their last events are in the journal.
-        tokio::time::sleep(LULL).await;
+        tokio::time::sleep(QUIET_PERIOD).await;
         changes.has_new_policy.set(false);
         let outcome = pass(&home, &mut catalog, changes.runs.take(), &mail).await;
         let (next, must_retry) = outcome.unwrap_or((None, true));
@@ -123,16 +123,16 @@ async fn pass(
     home: &Home,
     catalog: &mut Catalog,
     changed: BTreeSet<RunId>,
-    mail: &mpsc::Sender<Mail>,
+    mail: &mpsc::Sender<Message>,
 ) -> Option<(Option<Duration>, bool)> {
     let (mut moved, its_home) = (std::mem::take(catalog), home.clone());
     let survey;
-    (survey, *catalog) = blocking::run(move || (moved.survey(&its_home, &changed), moved)).await;
+    (survey, *catalog) = blocking::run(move || (moved.select(&its_home, &changed), moved)).await;
 
     let mut must_retry = survey.must_retry;
-    for batch in survey.expired.chunks(BATCH) {
+    for batch in survey.expired.chunks(BATCH_SIZE) {
         let (answer, answered) = oneshot::channel();
-        mail.send(Mail::Expired(batch.to_vec(), answer)).await.ok()?;
+        mail.send(Message::Expired(batch.to_vec(), answer)).await.ok()?;
         must_retry |= !answered.await.ok()?;
     }
     if !survey.expired.is_empty() {

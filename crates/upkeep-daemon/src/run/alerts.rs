@@ -12,29 +12,28 @@ use upkeep_model::{
     alerts::{Chore, Couriers, Heartbeats, Ticket, identify},
     plan::stored_variables,
 };
-use upkeep_store::{FileError, RunDir, alerts, private::Private};
+use upkeep_store::{FileError, RunDir, alerts, side_files::SideFileDir};
 
-use super::{Driver, journal_writer::Waiter};
+use super::{RunDriver, journal_writer::Waiter};
 use crate::{
-    alert::{self, Report, Round},
-    blocking,
-    message::{News, Task},
+    alert, alert::AlertResult, alert::DeliveryAttempt, blocking, message::AbortOnDrop,
+    message::RunMessage,
 };
 
 pub(crate) struct Alerts {
     pub couriers: Couriers,
     /// The latest chore of each alert. Dropping a delivery kills its sender.
-    chores: BTreeMap<AlertId, Task>,
+    chores: BTreeMap<AlertId, AbortOnDrop>,
     heartbeats: Heartbeats,
     /// The latest request of each heartbeat.
-    pings: BTreeMap<AlertId, Task>,
+    pings: BTreeMap<AlertId, AbortOnDrop>,
     /// When the next report on an incident may be due.
     next_report: Option<Moment>,
 }
 
 impl Alerts {
     pub fn new(dir: &RunDir, state: &RunState) -> Self {
-        alerts::sweep(dir);
+        alerts::remove_temp_files(dir);
         alerts::prune(dir, state).unwrap_or_else(|error| tracing::warn!("{error}"));
         let couriers = Couriers::new(state, |id| alerts::progress(dir, id), fastrand::u64(..));
         let (chores, pings, next_report) = Default::default();
@@ -57,7 +56,7 @@ impl Alerts {
     }
 }
 
-impl Driver {
+impl RunDriver {
     /// Puts a plan's alerts in a side file, and gives the fact that applies them, if they differ.
     /// Those of a task run are `temporary`.
     pub(crate) fn store_alerts(
@@ -71,9 +70,9 @@ impl Driver {
         if temporary && self.state().has_wanted_nodes() {
             return Ok(None);
         }
-        let (private, known) = (Private::of(&self.dir), &self.model.state().alerts);
+        let (private, known) = (SideFileDir::of(&self.dir), &self.model.state().alerts);
         if plan.alerts.is_empty() {
-            self.files.mark_untidy();
+            self.files.request_sweep();
             let differs = known.file.is_some() || known.saved.is_some() && !temporary;
             let (alerts, file) = (Vec::new(), None);
             return Ok(differs.then_some(Fact::AlertsApplied { alerts, file, temporary }));
@@ -149,29 +148,29 @@ impl Driver {
             let own = upkeep_alert::own_variables(&self.home, self.dir.id(), state.ports());
             let alert = (state.alerts.file.unwrap_or_default(), id);
             let ping = alert::send_heartbeat(self.dir.clone(), alert, own, self.forge.clone());
-            let task = self.report(id, async move { Report::Heartbeat(ticket, ping.await) });
+            let task = self.report(id, async move { AlertResult::Heartbeat(ticket, ping.await) });
             self.alerts.pings.insert(id, task);
         }
     }
 
     pub(crate) fn sweep_after_sync(&mut self, now: Now) {
-        self.files.mark_untidy();
+        self.files.request_sweep();
         self.once_durable(now, Waiter::Task(oneshot::channel().0));
     }
 
-    pub(crate) fn on_alert(&mut self, now: Now, id: AlertId, report: Report) {
+    pub(crate) fn on_alert(&mut self, now: Now, id: AlertId, report: AlertResult) {
         match report {
-            Report::Saved(worked) => {
+            AlertResult::Saved(worked) => {
                 // Side files were kept for what has now been delivered.
                 self.sweep_after_sync(now);
                 self.alerts.couriers.saved(now, id, worked);
             }
-            Report::Heartbeat(ticket, result) => {
+            AlertResult::Heartbeat(ticket, result) => {
                 let fact =
                     self.alerts.heartbeats.sent(now, self.model.state(), (id, ticket), result);
                 fact.into_iter().for_each(|fact| self.model.note(now, fact));
             }
-            Report::Attempted(ticket, attempt) => {
+            AlertResult::Attempted(ticket, attempt) => {
                 for fact in self.alerts.couriers.attempted(now, id, ticket, attempt) {
                     self.model.note(now, fact);
                 }
@@ -179,30 +178,41 @@ impl Driver {
         }
     }
 
-    fn deliver(&mut self, now: Now, ticket: Ticket, claim: Claim) -> Task {
+    fn deliver(&mut self, now: Now, ticket: Ticket, claim: Claim) -> AbortOnDrop {
         let (go_on, recorded) = oneshot::channel();
         self.once_durable(now, Waiter::Task(go_on));
         let (id, forge) = (claim.subscription().id, self.forge.clone());
-        let round = Round {
+        let round = DeliveryAttempt {
             dir: self.dir.clone(),
-            book: self.state().alerts.file.unwrap_or_default(),
-            own: upkeep_alert::own_variables(&self.home, self.dir.id(), self.state().ports()),
+            alerts_file: self.state().alerts.file.unwrap_or_default(),
+            own_variables: upkeep_alert::own_variables(
+                &self.home,
+                self.dir.id(),
+                self.state().ports(),
+            ),
             claim,
         };
-        self.report(id, async move { Report::Attempted(ticket, round.run(recorded, forge).await) })
+        self.report(
+            id,
+            async move { AlertResult::Attempted(ticket, round.run(recorded, forge).await) },
+        )
     }
 
-    fn save(&self, id: AlertId, progress: Progress) -> Task {
+    fn save(&self, id: AlertId, progress: Progress) -> AbortOnDrop {
         let dir = self.dir.clone();
         self.report(id, async move {
             let saved = blocking::run(move || alerts::save(&dir, id, &progress));
-            Report::Saved(saved.await.is_ok())
+            AlertResult::Saved(saved.await.is_ok())
         })
     }
 
-    fn report(&self, id: AlertId, chore: impl Future<Output = Report> + 'static) -> Task {
+    fn report(
+        &self,
+        id: AlertId,
+        chore: impl Future<Output = AlertResult> + 'static,
+    ) -> AbortOnDrop {
         let postbox = self.postbox.clone();
-        Task::spawn(async move { postbox.post(News::Alert(id, chore.await)).await })
+        AbortOnDrop::spawn(async move { postbox.send(RunMessage::Alert(id, chore.await)).await })
     }
 }
 

@@ -13,11 +13,11 @@ use upkeep_model::{
 use upkeep_os::{daemon::own_executable, port};
 use upkeep_store::{
     FileError,
-    shelf::{self, ReleaseDir},
+    release_dir::{self, ReleaseDir},
 };
 
-use super::Driver;
-use crate::command::Denial;
+use super::RunDriver;
+use crate::command::RequestError;
 
 /// A plan whose side files have been written.
 pub(crate) struct Draft {
@@ -31,18 +31,18 @@ pub(crate) struct Draft {
     alerts_file: Option<FileId>,
 }
 
-impl Driver {
+impl RunDriver {
     /// `other_ports` are those of other runs.
     pub fn draft(
         &mut self,
         now: Now,
         request: Request<'_>,
         other_ports: BTreeSet<u16>,
-    ) -> Result<Draft, Denial> {
+    ) -> Result<Draft, RequestError> {
         self.check_room()?;
         let (declared, alerts) = match request {
             Request::Start(start) | Request::Lend(start, _) => {
-                self.files.mend(self.model.state(), &start.environment)?;
+                self.files.repair_environments(self.model.state(), &start.environment)?;
                 let declared = start.plan.as_ref().filter(|_| start.mode != StartMode::AdHoc);
                 let is_loan = matches!(request, Request::Lend(..));
                 let alerts = declared
@@ -64,7 +64,7 @@ impl Driver {
         let context = Context {
             files: self.files.all(self.model.state()).clone(),
             next_file: self.files.next_id()?,
-            releases: declared.map(shelf::folders).unwrap_or_default(),
+            releases: declared.map(release_dir::folders).unwrap_or_default(),
             with_logs: self.ad_hoc_names_with_logs(request),
             other_ports,
             is_port_free: port::is_free,
@@ -88,7 +88,11 @@ impl Driver {
     }
 
     /// Brings a draft up to date. `None` if the run has changed so that it needs other files.
-    pub fn confirm(&self, draft: Draft, request: Request<'_>) -> Result<Option<Draft>, Denial> {
+    pub fn confirm(
+        &self,
+        draft: Draft,
+        request: Request<'_>,
+    ) -> Result<Option<Draft>, RequestError> {
         if self.state().seq == draft.seq {
             return Ok(Some(draft));
         }
@@ -110,11 +114,14 @@ impl Driver {
         token: String,
         request: &UpgradeRequest,
         draft: Draft,
-    ) -> Result<(), Denial> {
+    ) -> Result<(), RequestError> {
         let release = request.plan.releases.iter().find(|it| it.name == request.release);
         let Some(dir) = release.map(|release| &release.dir) else { return Ok(()) };
         let lock = ReleaseDir(dir).lock()?.ok_or_else(|| {
-            Denial::Refused(format!("another project or daemon is upgrading {}", dir.display()))
+            RequestError::Refused(format!(
+                "another project or daemon is upgrading {}",
+                dir.display()
+            ))
         })?;
         ReleaseDir(dir).current()?;
         draft.alerts.into_iter().for_each(|fact| self.model.note(now, fact));

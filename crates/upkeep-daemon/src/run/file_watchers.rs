@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, error::Error, future, time::Duration};
 use upkeep_core::{Event, FileId, NodeName, NodeState};
 use upkeep_model::Now;
 
-use super::{Driver, instances::spawn_request::unknown};
+use super::{RunDriver, instances::spawn_request::unknown};
 use crate::{
-    file_watch::{Globs, Lookout, Sight},
-    message::{News, Postbox, Task},
+    file_watch::{FileWatcher, Globs, WatchEvent},
+    message::{AbortOnDrop, RunMessage, RunSender},
 };
 
 /// How soon a lookout that got no thread or no descriptor is tried again.
@@ -17,7 +17,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct Lookouts {
     /// Each with the spec that it was made from. `None` is one whose spec could not be read.
-    posted: BTreeMap<NodeName, (FileId, Option<Task>)>,
+    posted: BTreeMap<NodeName, (FileId, Option<AbortOnDrop>)>,
     is_current: bool,
 }
 
@@ -32,7 +32,7 @@ impl Lookouts {
     }
 }
 
-impl Driver {
+impl RunDriver {
     pub(crate) fn post_lookouts(&mut self, now: Now) {
         if std::mem::replace(&mut self.lookouts.is_current, true) {
             return;
@@ -58,15 +58,15 @@ impl Driver {
         }
     }
 
-    pub(crate) fn on_sight(&mut self, now: Now, node: &NodeName, sight: Sight) {
+    pub(crate) fn on_sight(&mut self, now: Now, node: &NodeName, sight: WatchEvent) {
         match sight {
             _ if !self.lookouts.posted.contains_key(node) => {}
-            Sight::Changed(change) => self.model.files_changed(now, node, change),
-            Sight::Blind(reason) => self.model.files_unwatched(now, node, reason),
+            WatchEvent::Changed(change) => self.model.files_changed(now, node, change),
+            WatchEvent::Failed(reason) => self.model.files_unwatched(now, node, reason),
         }
     }
 
-    fn lookout(&mut self, node: &NodeName, spec: FileId) -> Result<Task, Box<dyn Error>> {
+    fn lookout(&mut self, node: &NodeName, spec: FileId) -> Result<AbortOnDrop, Box<dyn Error>> {
         let recipes = self.files.recipes(spec)?;
         let spec = recipes.specs.get(node).ok_or_else(|| unknown(&node.clone().into()))?;
         let globs = Globs {
@@ -74,22 +74,22 @@ impl Driver {
             patterns: spec.watched.clone(),
             home: self.home.path().into(),
         };
-        Ok(Task::spawn(watch_files(globs, node.clone(), self.postbox.clone())))
+        Ok(AbortOnDrop::spawn(watch_files(globs, node.clone(), self.postbox.clone())))
     }
 }
 
 /// Starts a lookout, and holds it until this is dropped. Only the first failure is reported.
-async fn watch_files(globs: Globs, node: NodeName, postbox: Postbox) {
+async fn watch_files(globs: Globs, node: NodeName, postbox: RunSender) {
     let mut is_reported = false;
     loop {
         let (name, sender) = (node.clone(), postbox.clone());
-        let tell = move |sight| sender.post_blocking(News::Files(name.clone(), sight));
-        match Lookout::post(globs.clone(), tell) {
+        let tell = move |sight| sender.blocking_send(RunMessage::Files(name.clone(), sight));
+        match FileWatcher::start(globs.clone(), tell) {
             Ok(_lookout) => return future::pending().await,
             Err(_) if is_reported => {}
             Err(error) => {
                 let reason = format!("cannot start watching files, and will try again: {error}");
-                postbox.post(News::Files(node.clone(), Sight::Blind(reason))).await;
+                postbox.send(RunMessage::Files(node.clone(), WatchEvent::Failed(reason))).await;
                 is_reported = true;
             }
         }

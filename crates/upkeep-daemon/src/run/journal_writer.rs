@@ -14,19 +14,19 @@ use upkeep_store::{
 
 use crate::{
     blocking,
-    daemon::LULL,
-    message::{LaunchOrder, News, Postbox},
+    daemon::QUIET_PERIOD,
+    message::{PendingLaunch, RunMessage, RunSender},
 };
 
 /// How many events are held in memory while the disk takes none. Past that the oldest go.
 const MAX_BACKLOG: usize = 50_000;
 
 /// How often the disk is tried again.
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(crate) enum Waiter {
     Reply(Accepted, oneshot::Sender<Reply>),
-    Launch(LaunchOrder),
+    Launch(PendingLaunch),
     Task(oneshot::Sender<Option<String>>),
 }
 
@@ -39,9 +39,9 @@ struct Backlog {
     retry_at: Moment,
 }
 
-pub(crate) struct Recorder {
+pub(crate) struct JournalWriter {
     writer: Writer,
-    postbox: Postbox,
+    sender: RunSender,
     backlog: Option<Backlog>,
     waiters: VecDeque<(u64, Waiter)>,
     /// All before this offset is on disk.
@@ -57,12 +57,12 @@ pub(crate) struct Recorder {
     snapshot_at: Option<Moment>,
 }
 
-impl Recorder {
-    pub fn new(writer: Writer, postbox: Postbox) -> Self {
+impl JournalWriter {
+    pub fn new(writer: Writer, postbox: RunSender) -> Self {
         let (backlog, waiters, durable, is_syncing, wants_sync, snapshot_at) = Default::default();
         Self {
             writer,
-            postbox,
+            sender: postbox,
             backlog,
             waiters,
             durable,
@@ -87,7 +87,7 @@ impl Recorder {
         !self.waiters.is_empty()
     }
 
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.backlog.is_none() && !self.is_syncing && self.sync_retry_at.is_none()
     }
 
@@ -96,13 +96,13 @@ impl Recorder {
     }
 
     /// Why events do not reach the disk, if they do not.
-    pub fn obstacle(&self) -> Option<&str> {
+    pub fn failure(&self) -> Option<&str> {
         self.backlog.as_ref().map(|backlog| backlog.cause.as_str()).or(self.sync_failure.as_deref())
     }
 
     /// Says why a command that could wait should not be taken on. The reserve is for stops.
     pub fn check_room(&mut self) -> Result<(), String> {
-        self.catch_up();
+        self.flush_backlog();
         match &self.backlog {
             Some(backlog) => Err(backlog.cause.clone()),
             None => self.writer.ensure_reserve().map_err(|error| error.to_string()),
@@ -114,8 +114,8 @@ impl Recorder {
         let was_failing = self.backlog.is_some();
         // Keepers cannot say what was asked for, so the snapshot holds a second copy of that. It
         // also stands in for the events that a long backlog has let go.
-        if was_failing || new.iter().any(is_a_wish) {
-            self.writer.owe_snapshot();
+        if was_failing || new.iter().any(changes_wanted_state) {
+            self.writer.request_snapshot();
         }
         let mut events = self.backlog.take().map(|backlog| backlog.events).unwrap_or_default();
         events.append(&mut new);
@@ -124,16 +124,19 @@ impl Recorder {
                 tracing::error!("{error}; events are held in memory until that works again");
             }
             events.drain(..events.len().saturating_sub(MAX_BACKLOG));
-            self.backlog =
-                Some(Backlog { events, cause: error.to_string(), retry_at: now.moment + RETRY });
+            self.backlog = Some(Backlog {
+                events,
+                cause: error.to_string(),
+                retry_at: now.moment + RETRY_DELAY,
+            });
         }
-        self.snapshot_at = self.writer.has_long_tail().then(|| now.moment + LULL);
+        self.snapshot_at = self.writer.has_long_tail().then(|| now.moment + QUIET_PERIOD);
     }
 
     /// Tries the disk ahead of time, since space may just have been freed.
-    fn catch_up(&mut self) {
+    fn flush_backlog(&mut self) {
         if self.backlog.take_if(|backlog| self.writer.append(&backlog.events).is_ok()).is_some() {
-            self.writer.owe_snapshot();
+            self.writer.request_snapshot();
         }
     }
 
@@ -144,7 +147,7 @@ impl Recorder {
         }
         if self.snapshot_at.take_if(|at| *at <= now.moment).is_some() && self.writer.has_long_tail()
         {
-            self.writer.owe_snapshot();
+            self.writer.request_snapshot();
         }
     }
 
@@ -174,7 +177,7 @@ impl Recorder {
     }
 
     /// For a run that has come to rest.
-    pub fn rest(&mut self) {
+    pub fn release_reserve(&mut self) {
         self.wants_sync = true;
         if let Err(error) = self.writer.release_reserve() {
             tracing::warn!("{error}");
@@ -202,29 +205,29 @@ impl Recorder {
         if !self.is_syncing && (self.has_waiters() || is_due) {
             (self.is_syncing, self.sync_retry_at) = (true, None);
             self.wants_sync &= state.is_none();
-            let (job, postbox) = (self.writer.sync_job(state), self.postbox.clone());
+            let (job, postbox) = (self.writer.sync_job(state), self.sender.clone());
             tokio::task::spawn_local(async move {
-                postbox.post(News::Synced(blocking::run(|| job.run()).await)).await;
+                postbox.send(RunMessage::Synced(blocking::run(|| job.run()).await)).await;
             });
         }
     }
 
-    pub fn synced(&mut self, now: Now, result: Result<Synced, FileError>) -> Vec<Released> {
+    pub fn on_synced(&mut self, now: Now, result: Result<Synced, FileError>) -> Vec<Released> {
         self.is_syncing = false;
         let mut trouble = self.backlog.as_ref().map(|backlog| backlog.cause.clone());
         match result {
             Ok(synced) => {
                 (self.durable, self.sync_failure) = (Some(synced.end), None);
                 self.writer.forget_synced();
-                synced.tidied.unwrap_or_else(|error| tracing::warn!("{error}"));
+                synced.compaction.unwrap_or_else(|error| tracing::warn!("{error}"));
             }
             Err(error) => {
                 if self.sync_failure.replace(error.to_string()).is_none() {
                     tracing::error!("{error}; it is tried again each second");
                 }
                 trouble = Some(error.to_string());
-                self.sync_retry_at = Some(now.moment + RETRY);
-                self.writer.owe_snapshot();
+                self.sync_retry_at = Some(now.moment + RETRY_DELAY);
+                self.writer.request_snapshot();
             }
         }
         let served = self.waiters.partition_point(|(end, _)| Some(*end) <= self.durable);
@@ -237,13 +240,13 @@ impl Recorder {
     }
 }
 
-impl Drop for Recorder {
+impl Drop for JournalWriter {
     fn drop(&mut self) {
-        self.catch_up();
+        self.flush_backlog();
     }
 }
 
-fn is_a_wish(event: &Event) -> bool {
+fn changes_wanted_state(event: &Event) -> bool {
     // Most events are about one process, and are not worth parsing.
     (event.node.is_none() || event.kind == "decision-cleared")
         && matches!(

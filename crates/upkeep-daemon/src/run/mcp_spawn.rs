@@ -8,8 +8,8 @@ use upkeep_keeper::Relay;
 use upkeep_model::Now;
 use upkeep_store::FileError;
 
-use super::Driver;
-use crate::command::Denial;
+use super::RunDriver;
+use crate::command::RequestError;
 
 #[derive(Default)]
 pub(crate) struct Tenants {
@@ -34,7 +34,7 @@ impl Drop for Pipes {
     }
 }
 
-impl Driver {
+impl RunDriver {
     pub fn store_environment(&mut self, environment: Environment) -> Result<FileId, FileError> {
         self.files.put_environment(environment)
     }
@@ -50,7 +50,7 @@ impl Driver {
         let HostRequest { node, seat, pipes, .. } = request;
         let [input, output] = self.dir.relay(pipes);
         let (pipes, floor) = (Pipes(Relay { input, output }), self.state().incarnations);
-        match self.model.host(now, &node, seat, environment).map_err(Denial::from) {
+        match self.model.host(now, &node, seat, environment).map_err(RequestError::from) {
             Ok(id) => {
                 let ousted = self.tenants.arriving.insert(id, Arrival { pipes, floor, answer });
                 if let Some(ousted) = ousted {

@@ -32,35 +32,35 @@ use upkeep_store::{
     FileError,
     home::{Home, RunDir},
     journal,
-    private::Private,
+    side_files::SideFileDir,
     spare_inodes,
 };
 
 use self::{
     alerts::Alerts,
     instances::{accounts, keepers::Keeper, probes::Helpers},
-    journal_writer::{Recorder, Waiter},
+    journal_writer::{JournalWriter, Waiter},
     mcp_spawn::Tenants,
     running_jobs::RunningJobs,
-    side_files::Files,
-    subscribers::{Audience, Gist},
+    side_files::SideFileCache,
+    subscribers::{BatchSummary, Subscribers},
 };
 pub(crate) use self::{draft::Draft, prune::is_abandoned};
 use crate::{
     Options,
-    command::Denial,
-    keeper::spawner::Forge,
-    message::{News, Postbox},
+    command::RequestError,
+    keeper::spawner::Spawner,
+    message::{RunMessage, RunSender},
 };
 
-pub(crate) struct Driver {
+pub(crate) struct RunDriver {
     home: Home,
     dir: RunDir,
     model: Run,
-    recorder: Recorder,
+    recorder: JournalWriter,
     accounts: accounts::Accounts,
-    audience: Audience,
-    files: Files,
+    audience: Subscribers,
+    files: SideFileCache,
     alerts: Alerts,
     keepers: BTreeMap<InstanceId, Keeper>,
     helpers: BTreeMap<InstanceId, Helpers>,
@@ -69,14 +69,14 @@ pub(crate) struct Driver {
     lookouts: file_watchers::Lookouts,
     time_zones: time_zones::TimeZoneCache,
     running_jobs: RunningJobs,
-    forge: Forge,
-    postbox: Postbox,
+    forge: Spawner,
+    postbox: RunSender,
     /// Whether anything runs or is about to, as of the last event.
     is_active: bool,
     side_file_copies: restore::SideFileCopies,
 }
 
-impl Driver {
+impl RunDriver {
     /// Whether a run has anything that a daemon should look after. In doubt, it has.
     pub fn is_needed(dir: &RunDir) -> bool {
         journal::load(dir).map_or(true, |(state, _)| {
@@ -86,7 +86,7 @@ impl Driver {
                 || upkeep_store::alerts::any_undelivered(dir, &state)
                 || state.alerts.saved.is_some()
                 || state.has_dropped_files()
-                    && Private::of(dir).stored().is_ok_and(|it| !it.is_empty())
+                    && SideFileDir::of(dir).stored().is_ok_and(|it| !it.is_empty())
         })
     }
 
@@ -94,13 +94,13 @@ impl Driver {
         now: Now,
         options: &Options,
         run: &RunId,
-        forge: Forge,
-        postbox: Postbox,
+        forge: Spawner,
+        postbox: RunSender,
         running_jobs: RunningJobs,
     ) -> Result<Self, FileError> {
         let (dir, epoch) = (options.home.run(run), process::epoch());
         let (writer, state) =
-            spare_inodes::with(&options.home, || journal::Writer::open(&dir, &epoch))?;
+            spare_inodes::retry_if_full(&options.home, || journal::Writer::open(&dir, &epoch))?;
         let alerts = Alerts::new(&dir, &state);
         let mut model = Run::new(run.clone(), state, fastrand::u64(..));
         restore::reconcile(now, &mut model, &dir);
@@ -111,9 +111,9 @@ impl Driver {
         let mut driver = Self {
             home: options.home.clone(),
             accounts: accounts::Accounts::default(),
-            audience: Audience::new(writer.end()),
-            recorder: Recorder::new(writer, postbox.clone()),
-            files: Files::new(&dir),
+            audience: Subscribers::new(writer.end()),
+            recorder: JournalWriter::new(writer, postbox.clone()),
+            files: SideFileCache::new(&dir),
             alerts,
             dir,
             model,
@@ -163,7 +163,7 @@ impl Driver {
     pub fn has_work(&self) -> bool {
         self.is_active
             || self.lookouts.is_any_posted()
-            || !self.recorder.is_at_rest()
+            || !self.recorder.is_idle()
             || self.alerts.has_work()
     }
 
@@ -177,7 +177,7 @@ impl Driver {
 
     /// What readers cannot learn from the journal, if it takes no events.
     pub fn unrecorded(&self) -> Option<Unrecorded> {
-        Some(Unrecorded { cause: self.recorder.obstacle()?.into(), state: self.state().clone() })
+        Some(Unrecorded { cause: self.recorder.failure()?.into(), state: self.state().clone() })
     }
 
     /// Every port that the run has been given.
@@ -185,17 +185,19 @@ impl Driver {
         self.state().nodes.values().flat_map(|node| node.definition.ports()).collect()
     }
 
-    pub fn receive(&mut self, now: Now, news: News) {
+    pub fn receive(&mut self, now: Now, news: RunMessage) {
         match news {
-            News::Input(id, input) => self.model.handle(now, &id, input),
-            News::Link(id, number, event) => self.on_link(now, &id, number, *event),
-            News::Alert(id, report) => self.on_alert(now, id, report),
-            News::Files(node, sight) => self.on_sight(now, &node, sight),
-            News::Done(release, ticket, answer) => self.model.done(&release, ticket, answer),
-            News::PortChecked(order, checked) => self.launch_if_wanted(now, order, checked),
-            News::Account(name, result) => self.on_account(now, name, result),
-            News::Synced(result) => {
-                for (waiter, trouble) in self.recorder.synced(now, result) {
+            RunMessage::Input(id, input) => self.model.handle(now, &id, input),
+            RunMessage::Keeper(id, number, event) => self.on_link(now, &id, number, *event),
+            RunMessage::Alert(id, report) => self.on_alert(now, id, report),
+            RunMessage::Files(node, sight) => self.on_sight(now, &node, sight),
+            RunMessage::ReleaseOpDone(release, ticket, answer) => {
+                self.model.done(&release, ticket, answer)
+            }
+            RunMessage::PortChecked(order, checked) => self.launch_if_wanted(now, order, checked),
+            RunMessage::Account(name, result) => self.on_account(now, name, result),
+            RunMessage::Synced(result) => {
+                for (waiter, trouble) in self.recorder.on_synced(now, result) {
                     self.release(now, waiter, trouble);
                 }
             }
@@ -220,7 +222,7 @@ impl Driver {
                 }
             }
             if !events.is_empty() {
-                let gist = Gist::of(&events, self.state().task_run.is_some());
+                let gist = BatchSummary::of(&events, self.state().task_run.is_some());
                 self.lookouts.hear(&events);
 
                 let is_edited = events.iter().any(task_run::may_reopen);
@@ -230,7 +232,7 @@ impl Driver {
                 if is_edited {
                     self.announce_edit();
                 }
-                self.audience.hear(&gist, self.recorder.end());
+                self.audience.on_events(&gist, self.recorder.end());
                 self.rest_if_over();
                 if frees_files {
                     self.sweep_after_sync(now);
@@ -249,7 +251,7 @@ impl Driver {
         self.running_jobs.publish(self.dir.id(), &self.model);
         self.answer_tenants();
         self.dismiss_idle_workers();
-        self.audience.wake(now);
+        self.audience.wake_due(now);
         self.tend_alerts(now);
         self.recorder.sync_if_needed(now, self.model.state());
         if self.recorder.is_durable()
@@ -263,13 +265,13 @@ impl Driver {
 
     /// Answers once there is news for a watch.
     pub fn listen(&mut self, now: Now, wish: Listen, answer: oneshot::Sender<Reply>) {
-        self.audience.admit(now, wish, self.recorder.end(), answer);
+        self.audience.subscribe(now, wish, self.recorder.end(), answer);
     }
 
     /// Refuses a command that could wait, if it cannot be recorded.
-    pub fn check_room(&mut self) -> Result<(), Denial> {
+    pub fn check_room(&mut self) -> Result<(), RequestError> {
         self.recorder.check_room().map_err(|cause| {
-            Denial::Refused(format!(
+            RequestError::Refused(format!(
                 "the command cannot be recorded: {cause}\nhelp: `upkeep stop` still works"
             ))
         })
@@ -286,7 +288,12 @@ impl Driver {
     }
 
     /// Signals programs directly, so that the reply can say that it was done.
-    pub fn signal(&mut self, now: Now, name: &InstanceId, signal: &str) -> Result<Targets, Denial> {
+    pub fn signal(
+        &mut self,
+        now: Now,
+        name: &InstanceId,
+        signal: &str,
+    ) -> Result<Targets, RequestError> {
         let signal: Signal = signal.parse()?;
         let mut stopping = Vec::new();
         for id in self.state().resolve(std::slice::from_ref(name))? {
@@ -294,7 +301,7 @@ impl Driver {
             let Some(identity) = spawned.and_then(|it| it.identity.parse::<Identity>().ok()) else {
                 continue;
             };
-            let failed = |error| Denial::Failed(format!("cannot signal {id}: {error}"));
+            let failed = |error| RequestError::Failed(format!("cannot signal {id}: {error}"));
             let main = Snapshot::of(identity.pid()).filter(|_| identity.is_alive());
             if let Some(main) = main {
                 main.recipients(signal)
@@ -306,7 +313,9 @@ impl Driver {
             }
         }
         if stopping.is_empty() {
-            return Err(Denial::Failed(format!("{name} has no process that upkeep can signal")));
+            return Err(RequestError::Failed(format!(
+                "{name} has no process that upkeep can signal"
+            )));
         }
         Ok(Targets { stopping, ..Targets::default() })
     }
@@ -344,8 +353,8 @@ impl Driver {
     fn rest_if_over(&mut self) {
         self.is_active = self.state().is_active();
         if !self.is_active {
-            self.recorder.rest();
-            self.files.mark_untidy();
+            self.recorder.release_reserve();
+            self.files.request_sweep();
         }
     }
 }

@@ -5,9 +5,9 @@ use upkeep_core::{InstanceId, RunState};
 use upkeep_model::Now;
 use upkeep_store::{FileError, RunDir, discard, journal::SyncJob};
 
-use super::Driver;
+use super::RunDriver;
 
-impl Driver {
+impl RunDriver {
     /// Passes over whatever is in use. Side files go once the journal is on disk.
     pub fn prune(&mut self, now: Now, mut instances: Vec<InstanceId>) -> Result<(), FileError> {
         instances.retain(|id| {
@@ -15,9 +15,9 @@ impl Driver {
                 && !self.keepers.contains_key(id)
                 && !upkeep_keeper::is_in_use(&self.dir.instance(id))
         });
-        instances.iter().try_for_each(|id| discard::set_aside(&self.dir.instance(id)))?;
+        instances.iter().try_for_each(|id| discard::move_to_trash(&self.dir.instance(id)))?;
         self.model.forget(now, &instances);
-        self.files.mark_untidy();
+        self.files.request_sweep();
         Ok(())
     }
 

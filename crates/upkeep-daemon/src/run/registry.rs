@@ -4,10 +4,10 @@ use upkeep_core::{
     EnvironmentUpdate, Progress, RunId, RunState, SideFiles, StartMode, StartRequest,
 };
 use upkeep_model::{Now, Refusal};
-use upkeep_store::{journal, private::Private, projects};
+use upkeep_store::{journal, projects, side_files::SideFileDir};
 
-use super::Driver;
-use crate::{command::Denial, daemon::Daemon};
+use super::RunDriver;
+use crate::{command::RequestError, daemon::Daemon};
 
 impl Daemon {
     /// Advances every run, until none has anything more to ask of another.
@@ -32,12 +32,12 @@ impl Daemon {
         // There may be thousands of finished task runs, and an edit adopts its run anew.
         self.drivers.retain(|run, it| {
             let Some(task_run) = &it.state().task_run else {
-                self.pruner.note_standing(run, it.state());
+                self.pruner.observe_standing_run(run, it.state());
                 return true;
             };
             let stays = task_run.ended.is_none() || it.has_work() || self.queue.is_busy();
             if !stays {
-                self.pruner.note_change(run);
+                self.pruner.run_changed(run);
             }
             stays
         });
@@ -58,14 +58,14 @@ impl Daemon {
     pub fn standing_with_files(&self, key: &str) -> (RunState, SideFiles) {
         let state = self.standing_state(key).unwrap_or_default();
         let run = projects::find(&self.options.home, key).ok().flatten();
-        let files = run.map(|run| Private::of(&self.options.home.run(&run)).load(&state));
+        let files = run.map(|run| SideFileDir::of(&self.options.home.run(&run)).load(&state));
         (state, files.unwrap_or_default())
     }
 
-    fn advance_borrower(&mut self, now: Now, borrower: &mut Driver) {
+    fn advance_borrower(&mut self, now: Now, borrower: &mut RunDriver) {
         let lender =
             borrower.state().project.as_ref().and_then(|project| self.lender(&project.key));
-        borrower.model().review_loans(now, lender.map(Driver::as_model));
+        borrower.model().review_loans(now, lender.map(RunDriver::as_model));
         borrower.advance(now);
     }
 
@@ -78,19 +78,21 @@ impl Daemon {
     /// Starts what a task run asks for, as it was last defined, and tells the run how that went.
     pub async fn lend_to(&mut self, borrower: &RunId) {
         let answer = self.start_loans(borrower).await;
-        let answer =
-            answer.map_err(|(Denial::Refused(why) | Denial::Failed(why))| Refusal::Other(why));
+        let answer = answer.map_err(|(RequestError::Refused(why) | RequestError::Failed(why))| {
+            Refusal::Other(why)
+        });
         let now = self.now();
         self.drivers.entry(borrower.clone()).and_modify(|it| it.model().asked(now, answer));
     }
 
-    async fn start_loans(&mut self, borrower: &RunId) -> Result<(), Denial> {
+    async fn start_loans(&mut self, borrower: &RunId) -> Result<(), RequestError> {
         let now = self.now();
         let driver = self.driver(now, borrower)?;
         let key = driver.state().project.as_ref().map(|it| it.key.clone()).unwrap_or_default();
         let (names, environment) = (driver.model().loans_to_ask(), driver.inherited()?);
         let run = projects::find(&self.options.home, &key)?;
-        let run = run.ok_or_else(|| Denial::Refused("its project has no standing run".into()))?;
+        let run =
+            run.ok_or_else(|| RequestError::Refused("its project has no standing run".into()))?;
         let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);
         let start = StartRequest { mode, run: Some(run), plan: None, names, environment, update };
         self.start(&start, Some(borrower)).await.map(drop)
@@ -113,7 +115,7 @@ impl Daemon {
     }
 
     /// The driver of a project's standing run, if it has one.
-    pub fn lender(&self, key: &str) -> Option<&Driver> {
+    pub fn lender(&self, key: &str) -> Option<&RunDriver> {
         self.drivers.values().find(|driver| {
             let state = driver.state();
             state.task_run.is_none() && state.project.as_ref().is_some_and(|it| it.key == key)

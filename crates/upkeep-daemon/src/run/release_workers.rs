@@ -10,12 +10,12 @@ use upkeep_core::{
 };
 use upkeep_model::{Deed, Now, Retention, Work};
 use upkeep_os::lock::Lock;
-use upkeep_store::{FileError, RunDir, log, shelf::ReleaseDir};
+use upkeep_store::{FileError, RunDir, log, release_dir::ReleaseDir};
 
-use super::{Driver, journal_writer::Waiter};
+use super::{RunDriver, journal_writer::Waiter};
 use crate::{
     blocking,
-    message::{News, Postbox},
+    message::{RunMessage, RunSender},
 };
 
 /// How many lines, from the end, the output of `version` is searched in.
@@ -33,7 +33,7 @@ pub(crate) struct Worker {
     lock: Option<Lock>,
 }
 
-impl Driver {
+impl RunDriver {
     pub(crate) fn hire(&mut self, release: &NodeName, dir: &Path, lock: Option<Lock>) {
         let (jobs, queue) = mpsc::unbounded_channel();
         tokio::task::spawn_local(work(queue, self.dir.clone(), self.postbox.clone()));
@@ -63,17 +63,17 @@ impl Driver {
     }
 }
 
-async fn work(mut jobs: mpsc::UnboundedReceiver<Job>, run: RunDir, postbox: Postbox) {
+async fn work(mut jobs: mpsc::UnboundedReceiver<Job>, run: RunDir, postbox: RunSender) {
     while let Some((deed, recorded)) = jobs.recv().await {
         // With a journal that cannot be written it goes on: services must not stay down for that,
         // and whichever daemon concludes the upgrade sets the link by its own journal.
         let _ = recorded.await;
         let (copy, run) = (deed.clone(), run.clone());
-        let Some(answer) = blocking::run(move || carry_out(copy, &run)).await else {
+        let Some(answer) = blocking::run(move || execute(copy, &run)).await else {
             continue;
         };
         let has_failed = answer.is_err();
-        postbox.post(News::Done(deed.release.clone(), deed.ticket, answer)).await;
+        postbox.send(RunMessage::ReleaseOpDone(deed.release.clone(), deed.ticket, answer)).await;
         if has_failed && matches!(deed.work, Work::Conclude { .. }) {
             retry_conclusion(deed, &jobs).await;
         }
@@ -103,14 +103,14 @@ async fn retry_conclusion(deed: Deed, jobs: &mpsc::UnboundedReceiver<Job>) {
 
 /// Sets the link and writes the record, each even if the other fails.
 fn conclude(dir: ReleaseDir, record: &Record, kept: Option<&Retention>) -> Result<(), FileError> {
-    kept.map_or(Ok(()), |it| dir.link(it.current.as_ref())).and(dir.publish(record))
+    kept.map_or(Ok(()), |it| dir.set_current(it.current.as_ref())).and(dir.write_record(record))
 }
 
-fn carry_out(Deed { release, dir, work, .. }: Deed, run: &RunDir) -> Option<Result<(), Fault>> {
+fn execute(Deed { release, dir, work, .. }: Deed, run: &RunDir) -> Option<Result<(), Fault>> {
     let dir = ReleaseDir(&dir);
     Some(match work {
         Work::Publish(record) => {
-            warn(dir.publish(&record));
+            warn(dir.write_record(&record));
             return None;
         }
         Work::Link(version) => dir.swap(&version).map_err(|error| {
@@ -131,13 +131,13 @@ fn carry_out(Deed { release, dir, work, .. }: Deed, run: &RunDir) -> Option<Resu
         }
         Work::Conclude { record, retention } => {
             if let Some(Retention { current, spared, preferred, keep }) = &retention
-                && dir.link(current.as_ref()).is_ok()
+                && dir.set_current(current.as_ref()).is_ok()
             {
                 // Before the record, for which this may free the space.
                 warn(dir.prune(spared, preferred, *keep));
             }
             let written = conclude(dir, &record, retention.as_ref());
-            announce(&format!("{}/{release}", run.id()), &record);
+            log_outcome(&format!("{}/{release}", run.id()), &record);
             written
                 .inspect_err(|error| tracing::warn!("{error}; trying again"))
                 .map_err(|error| Fault::new(Reason::Install, error))
@@ -145,7 +145,7 @@ fn carry_out(Deed { release, dir, work, .. }: Deed, run: &RunDir) -> Option<Resu
     })
 }
 
-fn announce(release: &str, record: &Record) {
+fn log_outcome(release: &str, record: &Record) {
     let (status, detail) = (record.status, record.detail.as_deref().unwrap_or_default());
     match status {
         Status::RollbackCriticalFailed => {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use upkeep_core::{FileId, RunState};
 use upkeep_model::{Now, Run};
-use upkeep_store::{FileError, RunDir, private::Private, projects, shelf::ReleaseDir};
+use upkeep_store::{FileError, RunDir, projects, release_dir::ReleaseDir, side_files::SideFileDir};
 
-use super::Driver;
+use super::RunDriver;
 
 /// The bytes of the side files that a run needs.
 pub(crate) type SideFileCopies = BTreeMap<FileId, Vec<u8>>;
@@ -33,10 +33,13 @@ pub(crate) fn reconcile(now: Now, model: &mut Run, dir: &RunDir) {
     for (name, release) in releases.iter().filter(|(_, release)| release.upgrade.is_none()) {
         let folder = ReleaseDir(&release.dir);
         if let Some(record) = release.record.as_ref().filter(|_| is_unfinished(name)) {
-            let linked =
-                if release.is_packaged { Ok(()) } else { folder.link(release.current.as_ref()) };
+            let linked = if release.is_packaged {
+                Ok(())
+            } else {
+                folder.set_current(release.current.as_ref())
+            };
             linked
-                .and_then(|()| folder.publish(record))
+                .and_then(|()| folder.write_record(record))
                 .unwrap_or_else(|it| tracing::warn!("{it}"));
         }
     }
@@ -53,7 +56,7 @@ pub(crate) fn has_unknown_process(dir: &RunDir, state: &RunState) -> bool {
     state.task_run.is_none() && !upkeep_keeper::discovery::running_instances(dir).is_empty()
 }
 
-impl Driver {
+impl RunDriver {
     /// Whether its folder was deleted with nothing left to do, as one may to forget a project.
     pub fn is_forgotten(&self) -> bool {
         !self.has_work()
@@ -76,7 +79,7 @@ impl Driver {
 
     /// Reads the side files that are new, and lets go of those that are out of use.
     pub(crate) fn copy_side_files(&mut self) {
-        let (needed, private) = (self.model.state().files(), Private::of(&self.dir));
+        let (needed, private) = (self.model.state().files(), SideFileDir::of(&self.dir));
         self.side_file_copies.retain(|id, _| needed.contains(id));
         for id in needed {
             if !self.side_file_copies.contains_key(&id) {
@@ -87,7 +90,7 @@ impl Driver {
 
     pub(crate) fn restore_small_files(&mut self) -> Result<(), FileError> {
         self.copy_side_files();
-        let (state, private) = (self.model.state(), Private::of(&self.dir));
+        let (state, private) = (self.model.state(), SideFileDir::of(&self.dir));
         self.side_file_copies.iter().try_for_each(|(id, bytes)| private.restore(*id, bytes))?;
         state.files().last().map_or(Ok(()), |last| private.reserve(*last))?;
         let project = state.project.as_ref().filter(|_| state.task_run.is_none());

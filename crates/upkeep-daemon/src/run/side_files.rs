@@ -8,36 +8,36 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 use upkeep_core::{Environment, FileId, Recipes, RunState, SideFile, SideFiles, alert::AlertBook};
 use upkeep_model::alerts::Cleanup;
-use upkeep_store::{FileError, home::RunDir, private::Private, secrets};
+use upkeep_store::{FileError, home::RunDir, secrets, side_files::SideFileDir};
 
-pub(crate) struct Files {
-    private: Private,
+pub(crate) struct SideFileCache {
+    store: SideFileDir,
     cache: SideFiles,
     /// Whether some may no longer be needed.
-    is_untidy: bool,
+    needs_sweep: bool,
     /// Those that the command in progress has put, and that are not known to be on disk.
     unsynced: Vec<FileId>,
     /// Whether that command has put any, which no event names yet.
     is_in_command: bool,
 }
 
-impl Files {
+impl SideFileCache {
     pub fn new(dir: &RunDir) -> Self {
         Self {
-            private: Private::of(dir),
+            store: SideFileDir::of(dir),
             cache: SideFiles::default(),
-            is_untidy: false,
+            needs_sweep: false,
             unsynced: Vec::new(),
             is_in_command: false,
         }
     }
 
     pub fn recipes(&mut self, id: FileId) -> Result<Arc<Recipes>, FileError> {
-        cached(&self.private, &mut self.cache.recipes, id)
+        cached(&self.store, &mut self.cache.recipes, id)
     }
 
     pub fn environment(&mut self, id: FileId) -> Result<Arc<Environment>, FileError> {
-        cached(&self.private, &mut self.cache.environments, id)
+        cached(&self.store, &mut self.cache.environments, id)
     }
 
     /// Those that have been read so far.
@@ -47,19 +47,19 @@ impl Files {
 
     /// All that `state` names, apart from those that cannot be read.
     pub fn all(&mut self, state: &RunState) -> &SideFiles {
-        self.private.load_missing(state, &mut self.cache);
+        self.store.load_missing(state, &mut self.cache);
         &self.cache
     }
 
     pub fn next_id(&self) -> Result<FileId, FileError> {
-        self.private.next_id()
+        self.store.next_id()
     }
 
     /// Stores files that have been numbered from [`Self::next_id`].
     pub fn put_all(&mut self, files: Vec<(FileId, SideFile)>) -> Result<(), FileError> {
         if !files.is_empty() {
-            (self.is_untidy, self.is_in_command) = (true, true);
-            self.unsynced.extend(self.private.put_all(files.iter().map(|(_, file)| file))?);
+            (self.needs_sweep, self.is_in_command) = (true, true);
+            self.unsynced.extend(self.store.put_all(files.iter().map(|(_, file)| file))?);
             files.into_iter().for_each(|(id, file)| self.cache.insert(id, file));
         }
         Ok(())
@@ -67,13 +67,13 @@ impl Files {
 
     /// Stores a file, which no event may name before [`Self::sync_job`] has been run.
     pub fn put(&mut self, value: &impl Serialize) -> Result<FileId, FileError> {
-        (self.is_untidy, self.is_in_command) = (true, true);
-        self.private.put(value).inspect(|id| self.unsynced.push(*id))
+        (self.needs_sweep, self.is_in_command) = (true, true);
+        self.store.put(value).inspect(|id| self.unsynced.push(*id))
     }
 
     /// What makes the files that were put durable, if there are any.
     pub fn sync_job(&self) -> Option<impl FnOnce() -> Result<(), FileError> + Send + use<>> {
-        let (private, ids) = (self.private.clone(), self.unsynced.clone());
+        let (private, ids) = (self.store.clone(), self.unsynced.clone());
         (!ids.is_empty()).then_some(move || private.sync(&ids))
     }
 
@@ -112,17 +112,21 @@ impl Files {
     }
 
     /// Puts `environment` in place of each that nodes go on inheriting and that has been damaged.
-    pub fn mend(&mut self, state: &RunState, environment: &Environment) -> Result<(), FileError> {
+    pub fn repair_environments(
+        &mut self,
+        state: &RunState,
+        environment: &Environment,
+    ) -> Result<(), FileError> {
         for id in state.nodes.values().filter_map(|node| node.environment) {
             if self.environment(id).is_err_and(|error| error.is_corrupt() || error.is_missing()) {
-                self.private.replace(id, environment)?;
+                self.store.replace(id, environment)?;
             }
         }
         Ok(())
     }
 
-    pub fn mark_untidy(&mut self) {
-        self.is_untidy = true;
+    pub fn request_sweep(&mut self) {
+        self.needs_sweep = true;
     }
 
     /// Deletes what `state` does not need. The events that led to it must be on disk.
@@ -132,7 +136,7 @@ impl Files {
         state: &RunState,
         cleanup: Cleanup,
     ) -> Result<(), FileError> {
-        if self.is_in_command || !std::mem::take(&mut self.is_untidy) {
+        if self.is_in_command || !std::mem::take(&mut self.needs_sweep) {
             return Ok(());
         }
         match cleanup {
@@ -140,9 +144,9 @@ impl Files {
             Cleanup::KeepDigests { finished_alerts } => {
                 secrets::store_digests(dir)?;
                 if let Some(id) = finished_alerts {
-                    let mut alerts: AlertBook = self.private.get(id)?;
+                    let mut alerts: AlertBook = self.store.get(id)?;
                     if alerts.drop_unnamed_variables() {
-                        self.private.replace(id, &alerts)?;
+                        self.store.replace(id, &alerts)?;
                     }
                 }
             }
@@ -150,12 +154,12 @@ impl Files {
         let needed = state.files();
         self.cache.recipes.retain(|id, _| needed.contains(id));
         self.cache.environments.retain(|id, _| needed.contains(id));
-        self.private.retain(&needed)
+        self.store.retain(&needed)
     }
 }
 
 fn cached<T: DeserializeOwned>(
-    private: &Private,
+    private: &SideFileDir,
     cache: &mut BTreeMap<FileId, Arc<T>>,
     id: FileId,
 ) -> Result<Arc<T>, FileError> {

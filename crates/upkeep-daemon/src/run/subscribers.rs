@@ -10,25 +10,25 @@ use upkeep_core::{Event, Listen, NodeName, Reply};
 use upkeep_model::{Moment, Now};
 
 /// How much each further watch delays routine events for all.
-const PACE: Duration = Duration::from_millis(10);
+const DELAY_PER_SUBSCRIBER: Duration = Duration::from_millis(10);
 
 /// The longest that a watch sleeps, whatever it asks.
-const LONGEST: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
-const ROUTINE: [&str; 5] =
+const ROUTINE_KINDS: [&str; 5] =
     ["node-spawning", "node-started", "node-settled", "node-retrying", "leftovers-ended"];
 
-pub(crate) struct Audience {
-    listeners: Vec<Listener>,
+pub(crate) struct Subscribers {
+    waiting: Vec<Subscriber>,
     deadline: Option<Moment>,
     /// Where the journal ended after the last events that were not routine.
-    urgent: u64,
+    urgent_end: u64,
     /// Likewise, after the last in which a node was settled.
-    settled: u64,
+    settled_end: u64,
 }
 
-struct Listener {
-    wish: Listen,
+struct Subscriber {
+    request: Listen,
     answer: oneshot::Sender<Reply>,
     since: Moment,
     unread: Unread,
@@ -41,90 +41,91 @@ enum Unread {
     Urgent,
 }
 
-impl Listener {
+impl Subscriber {
     /// When to wake it, if this many others listen too.
     fn due(&self, others: u32) -> Moment {
-        let longest = self.wish.longest.min(LONGEST);
+        let longest = self.request.longest.min(MAX_WAIT);
         self.since
             + match self.unread {
                 Unread::Nothing => longest,
-                Unread::Routine => longest.min(PACE * others),
+                Unread::Routine => longest.min(DELAY_PER_SUBSCRIBER * others),
                 Unread::Urgent => Duration::ZERO,
             }
     }
 }
 
-impl Audience {
+impl Subscribers {
     /// `end` is where the journal ends.
     pub fn new(end: u64) -> Self {
-        Self { listeners: Vec::new(), deadline: None, urgent: end, settled: end }
+        Self { waiting: Vec::new(), deadline: None, urgent_end: end, settled_end: end }
     }
 
     pub fn deadline(&self) -> Option<Moment> {
         self.deadline
     }
 
-    pub fn admit(&mut self, now: Now, wish: Listen, end: u64, answer: oneshot::Sender<Reply>) {
+    pub fn subscribe(&mut self, now: Now, wish: Listen, end: u64, answer: oneshot::Sender<Reply>) {
         let unread = match wish.after.byte() {
-            read if read < self.urgent => Unread::Urgent,
-            read if read < self.settled && (wish.any_node || !wish.nodes.is_empty()) => {
+            read if read < self.urgent_end => Unread::Urgent,
+            read if read < self.settled_end && (wish.any_node || !wish.nodes.is_empty()) => {
                 Unread::Urgent
             }
             read if read < end => Unread::Routine,
             _ => Unread::Nothing,
         };
-        self.listeners.push(Listener { wish, answer, since: now.moment, unread });
-        self.reckon();
+        self.waiting.push(Subscriber { request: wish, answer, since: now.moment, unread });
+        self.update_deadline();
     }
 
     /// Takes note of events that have just been appended, up to `end`.
-    pub fn hear(&mut self, news: &Gist, end: u64) {
+    pub fn on_events(&mut self, news: &BatchSummary, end: u64) {
         if news.is_urgent {
-            self.urgent = end;
+            self.urgent_end = end;
         }
         if !news.settled.is_empty() {
-            self.settled = end;
+            self.settled_end = end;
         }
-        for Listener { wish, unread, .. } in &mut self.listeners {
+        for Subscriber { request: wish, unread, .. } in &mut self.waiting {
             let is_awaited = |name| wish.any_node || wish.nodes.contains(name);
             let is_urgent = news.is_urgent || news.settled.iter().any(is_awaited);
             *unread = (*unread).max(if is_urgent { Unread::Urgent } else { Unread::Routine });
         }
-        self.reckon();
+        self.update_deadline();
     }
 
     /// Wakes those whose time has come.
-    pub fn wake(&mut self, now: Now) {
+    pub fn wake_due(&mut self, now: Now) {
         if self.deadline.is_some_and(|deadline| deadline <= now.moment) {
             let others = self.others();
-            for listener in self.listeners.extract_if(.., |it| it.due(others) <= now.moment) {
+            for listener in self.waiting.extract_if(.., |it| it.due(others) <= now.moment) {
                 let _ = listener.answer.send(Reply::Done { pid: std::process::id() });
             }
             // Those that were woken will be back, so they still count.
-            self.deadline = self.listeners.iter().map(|listener| listener.due(others)).min();
+            self.deadline = self.waiting.iter().map(|listener| listener.due(others)).min();
         }
     }
 
-    fn reckon(&mut self) {
-        self.deadline = self.listeners.iter().map(|listener| listener.due(self.others())).min();
+    fn update_deadline(&mut self) {
+        self.deadline = self.waiting.iter().map(|listener| listener.due(self.others())).min();
     }
 
     fn others(&self) -> u32 {
-        u32::try_from(self.listeners.len().saturating_sub(1)).unwrap_or(u32::MAX)
+        u32::try_from(self.waiting.len().saturating_sub(1)).unwrap_or(u32::MAX)
     }
 }
 
 /// What some events mean to a watch.
-pub(crate) struct Gist {
+pub(crate) struct BatchSummary {
     is_urgent: bool,
     settled: Vec<NodeName>,
 }
 
-impl Gist {
+impl BatchSummary {
     /// In a standing run any event may bring it to a standstill, and none says so.
     pub fn of(events: &[Event], is_task_run: bool) -> Self {
         let own = || events.iter().filter(|event| event.is_own());
-        let is_routine = |event: &Event| is_task_run && ROUTINE.contains(&event.kind.as_str());
+        let is_routine =
+            |event: &Event| is_task_run && ROUTINE_KINDS.contains(&event.kind.as_str());
         let settled = own().filter(|event| event.kind == "node-settled");
         Self {
             is_urgent: !own().all(is_routine),

@@ -10,17 +10,17 @@ use upkeep_model::plan::{self, Context};
 use upkeep_os::port;
 use upkeep_store::FileError;
 
-use super::Driver;
-use crate::command::Denial;
+use super::RunDriver;
+use crate::command::RequestError;
 
-impl Driver {
+impl RunDriver {
     /// `nodes` are those of the config that the run takes, and `standing` is its project's run.
     pub fn charter(
         &mut self,
         request: RunRequest,
         nodes: &[Node],
         (standing, files): &(RunState, SideFiles),
-    ) -> Result<Charter, Denial> {
+    ) -> Result<Charter, RequestError> {
         let RunRequest { plan, jobs, environment, overrides, .. } = request;
         let context =
             Context { is_port_free: port::is_free, seed: fastrand::u64(..), ..Context::default() };

@@ -4,25 +4,25 @@ use std::rc::{Rc, Weak};
 
 use tokio::sync::mpsc;
 
-use crate::message::Mail;
+use crate::message::Message;
 
 /// The daemon's view of them.
 #[derive(Default)]
-pub(crate) struct Attendees(Rc<()>);
+pub(crate) struct ClientCount(Rc<()>);
 
 /// What lets a client in.
 #[derive(Clone)]
-pub(crate) struct Door(Weak<()>);
+pub(crate) struct ClientCountRef(Weak<()>);
 
 /// One of them, until this is dropped.
-pub(crate) struct Attendee {
-    _seat: Option<Rc<()>>,
-    mail: mpsc::Sender<Mail>,
+pub(crate) struct ClientGuard {
+    _count: Option<Rc<()>>,
+    mail: mpsc::Sender<Message>,
 }
 
-impl Attendees {
-    pub fn door(&self) -> Door {
-        Door(Rc::downgrade(&self.0))
+impl ClientCount {
+    pub fn downgrade(&self) -> ClientCountRef {
+        ClientCountRef(Rc::downgrade(&self.0))
     }
 
     pub fn any(&self) -> bool {
@@ -30,15 +30,15 @@ impl Attendees {
     }
 }
 
-impl Door {
-    pub fn admit(&self, mail: &mpsc::Sender<Mail>) -> Attendee {
-        Attendee { _seat: self.0.upgrade(), mail: mail.clone() }
+impl ClientCountRef {
+    pub fn enter(&self, mail: &mpsc::Sender<Message>) -> ClientGuard {
+        ClientGuard { _count: self.0.upgrade(), mail: mail.clone() }
     }
 }
 
-impl Drop for Attendee {
+impl Drop for ClientGuard {
     fn drop(&mut self) {
         // With no room for this, the loop is about to turn anyway.
-        let _ = self.mail.try_send(Mail::Left);
+        let _ = self.mail.try_send(Message::ClientLeft);
     }
 }

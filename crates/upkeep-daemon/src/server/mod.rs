@@ -12,38 +12,45 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 use upkeep_core::{
-    HostRequest, InstanceId, MAX_REQUEST, Message, PROTOCOL_VERSION, Reply, Request, Requester,
-    RunId,
+    HostRequest, InstanceId, MAX_REQUEST, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
 };
 use upkeep_os::socket;
 
-use self::keepalive::Door;
-use crate::message::Mail;
+use self::keepalive::ClientCountRef;
+use crate::message::Message;
 
 /// How long to leave the listener alone when there is no descriptor to accept with.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-pub(crate) async fn accept(listener: UnixListener, mail: mpsc::Sender<Mail>, door: Door) {
+pub(crate) async fn accept(
+    listener: UnixListener,
+    mail: mpsc::Sender<Message>,
+    door: ClientCountRef,
+) {
     let mut was_failing = false;
     loop {
         let accepted = listener.accept().await;
         let is_repeated = std::mem::replace(&mut was_failing, accepted.is_err());
         match accepted {
             Ok((stream, _)) if socket::peer_is_owner(&stream) => {
-                tokio::task::spawn_local(converse(stream, mail.clone(), door.clone()));
+                tokio::task::spawn_local(serve_client(stream, mail.clone(), door.clone()));
             }
             Ok(_) => tracing::warn!("refused a connection from another user"),
             Err(error) => {
                 if !is_repeated {
                     tracing::warn!("cannot accept a connection: {error}");
                 }
-                tokio::time::sleep(ACCEPT_PAUSE).await;
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
             }
         }
     }
 }
 
-async fn converse(stream: UnixStream, mail: mpsc::Sender<Mail>, door: Door) -> io::Result<()> {
+async fn serve_client(
+    stream: UnixStream,
+    mail: mpsc::Sender<Message>,
+    door: ClientCountRef,
+) -> io::Result<()> {
     let (mut stream, mut attendee) = (BufReader::new(stream), None);
     loop {
         let mut line = Vec::new();
@@ -53,26 +60,28 @@ async fn converse(stream: UnixStream, mail: mpsc::Sender<Mail>, door: Door) -> i
             _ if !is_too_long && !line.ends_with(b"\n") => return Ok(()),
             Err(message) => Reply::Refused { message },
             Ok((Request::Attend { run, instance, incarnation, .. }, _)) => {
-                let _attendee = door.admit(&mail);
-                return attend(stream.into_inner(), &mail, run, instance, incarnation).await;
+                let _attendee = door.enter(&mail);
+                return serve_attached(stream.into_inner(), &mail, run, instance, incarnation)
+                    .await;
             }
             Ok((request, by)) => {
                 drop(line);
                 if matches!(request, Request::Hold) {
-                    attendee.get_or_insert_with(|| door.admit(&mail));
+                    attendee.get_or_insert_with(|| door.enter(&mail));
                 }
                 let run =
                     if let Request::Host(it) = &request { Some(it.run.clone()) } else { None };
-                match (ask_for(&mail, request, by).await.await.map_err(io::Error::other)?, run) {
+                match (forward_from(&mail, request, by).await.await.map_err(io::Error::other)?, run)
+                {
                     (Reply::Hosted { instance, incarnation, pid }, Some(run)) => {
-                        let child = Child { run, instance, incarnation, pid };
-                        return tether(stream.into_inner(), &mail, child).await;
+                        let child = McpChild { run, instance, incarnation, pid };
+                        return serve_mcp_client(stream.into_inner(), &mail, child).await;
                     }
                     (reply, _) => reply,
                 }
             }
         };
-        tell(stream.get_mut(), reply).await?;
+        write_reply(stream.get_mut(), reply).await?;
         if is_too_long {
             return Ok(());
         }
@@ -80,30 +89,30 @@ async fn converse(stream: UnixStream, mail: mpsc::Sender<Mail>, door: Door) -> i
 }
 
 /// Passes a request to the main loop, and gives what its answer will come through.
-async fn ask(mail: &mpsc::Sender<Mail>, request: Request) -> oneshot::Receiver<Reply> {
-    ask_for(mail, request, None).await
+async fn forward(mail: &mpsc::Sender<Message>, request: Request) -> oneshot::Receiver<Reply> {
+    forward_from(mail, request, None).await
 }
 
-async fn ask_for(
-    mail: &mpsc::Sender<Mail>,
+async fn forward_from(
+    mail: &mpsc::Sender<Message>,
     request: Request,
     by: Option<Requester>,
 ) -> oneshot::Receiver<Reply> {
     let (answer, answered) = oneshot::channel();
-    let _ = mail.send(Mail::Request(request, by, answer)).await;
+    let _ = mail.send(Message::Request(request, by, answer)).await;
     answered
 }
 
-async fn tell(stream: &mut UnixStream, reply: Reply) -> io::Result<()> {
-    let mut line = serde_json::to_vec(&Message::new(reply))?;
+async fn write_reply(stream: &mut UnixStream, reply: Reply) -> io::Result<()> {
+    let mut line = serde_json::to_vec(&upkeep_core::Message::new(reply))?;
     line.push(b'\n');
     stream.write_all(&line).await
 }
 
 /// Counts a client as attached for as long as it is connected.
-async fn attend(
+async fn serve_attached(
     mut stream: UnixStream,
-    mail: &mpsc::Sender<Mail>,
+    mail: &mpsc::Sender<Message>,
     run: RunId,
     instance: InstanceId,
     incarnation: u64,
@@ -114,16 +123,16 @@ async fn attend(
         incarnation,
         is_there,
     };
-    let reply = ask(mail, request(true)).await.await.map_err(io::Error::other)?;
-    if tell(&mut stream, reply).await.is_ok() {
+    let reply = forward(mail, request(true)).await.await.map_err(io::Error::other)?;
+    if write_reply(&mut stream, reply).await.is_ok() {
         let _ = stream.read_u8().await;
     }
-    ask(mail, request(false)).await;
+    forward(mail, request(false)).await;
     Ok(())
 }
 
 /// A process of an MCP server.
-struct Child {
+struct McpChild {
     run: RunId,
     instance: InstanceId,
     incarnation: u64,
@@ -131,21 +140,27 @@ struct Child {
 }
 
 /// Keeps a child for as long as its client is connected, and tells the client of its end.
-async fn tether(mut stream: UnixStream, mail: &mpsc::Sender<Mail>, child: Child) -> io::Result<()> {
-    let Child { run, instance, incarnation, pid } = child;
+async fn serve_mcp_client(
+    mut stream: UnixStream,
+    mail: &mpsc::Sender<Message>,
+    child: McpChild,
+) -> io::Result<()> {
+    let McpChild { run, instance, incarnation, pid } = child;
     // A client that is gone already is found out by the first read.
-    let _ = tell(&mut stream, Reply::Hosted { instance: instance.clone(), incarnation, pid }).await;
+    let _ =
+        write_reply(&mut stream, Reply::Hosted { instance: instance.clone(), incarnation, pid })
+            .await;
     let wish = Request::AwaitParting { run: run.clone(), instance: instance.clone(), incarnation };
-    let mut parting = ask(mail, wish).await;
+    let mut parting = forward(mail, wish).await;
     loop {
         let order = tokio::select! {
             biased;
-            reply = &mut parting => return tell(&mut stream, reply.map_err(io::Error::other)?).await,
+            reply = &mut parting => return write_reply(&mut stream, reply.map_err(io::Error::other)?).await,
             order = stream.read_u8() => order.ok(),
         };
         let (run, instance, kill) =
             (run.clone(), instance.clone(), order == Some(HostRequest::KILL));
-        ask(mail, Request::Dismiss { run, instance, incarnation, kill }).await;
+        forward(mail, Request::Dismiss { run, instance, incarnation, kill }).await;
         if order.is_none() {
             return Ok(());
         }
@@ -157,10 +172,10 @@ fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), String> {
     if line.len() > MAX_REQUEST {
         return Err(format!("the request is longer than the limit of {} MiB", MAX_REQUEST >> 20));
     }
-    match serde_json::from_slice::<Message<Request>>(line) {
+    match serde_json::from_slice::<upkeep_core::Message<Request>>(line) {
         Ok(message) if message.v == PROTOCOL_VERSION => Ok((message.body, message.by)),
         _ => {
-            let theirs = serde_json::from_slice::<Message<IgnoredAny>>(line);
+            let theirs = serde_json::from_slice::<upkeep_core::Message<IgnoredAny>>(line);
             Err(format!(
                 "the daemon is upkeep {}, and does not understand this request from {}\n\
                  help: `upkeep daemon stop` makes way for this version; services keep running",

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use upkeep_core::{Reply, Request, Requester};
 use upkeep_model::{Moment, Now};
 
-use crate::{blocking, daemon::Daemon, prune::Expired, run::Driver};
+use crate::{blocking, daemon::Daemon, prune::Expired, run::RunDriver};
 
 /// How long a new daemon holds commands for a keeper that does not answer.
 const KEEPER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -18,13 +18,13 @@ pub(crate) enum Command {
 }
 
 #[derive(Default)]
-pub(crate) struct Queue {
+pub(crate) struct CommandQueue {
     waiting: VecDeque<Command>,
     held_until: Option<Moment>,
     is_busy: bool,
 }
 
-impl Queue {
+impl CommandQueue {
     pub fn push(&mut self, command: Command) {
         self.waiting.push_back(command);
     }
@@ -54,7 +54,7 @@ impl Daemon {
         let drivers = &self.drivers;
         self.queue
             .held_until
-            .take_if(|until| *until <= now.moment || drivers.values().all(Driver::is_informed));
+            .take_if(|until| *until <= now.moment || drivers.values().all(RunDriver::is_informed));
     }
 
     /// Carries out a loan that a task run asks for, or else the next command. Says whether there was either.
@@ -76,7 +76,7 @@ impl Daemon {
             (None, None) => return false,
         }
         (self.queue.is_busy, self.requester) = (false, None);
-        self.drivers.values_mut().for_each(Driver::end_command);
+        self.drivers.values_mut().for_each(RunDriver::end_command);
         let now = self.now();
         self.advance(now);
         true

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use upkeep_core::Timestamp;
 use upkeep_os::process::Identity;
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::home::Home;
 use crate::json;
 
@@ -79,7 +79,7 @@ pub fn set_aside_if_corrupt(home: &Home) -> Result<(), FileError> {
         return Ok(());
     }
     let path = home.daemon_state();
-    std::fs::rename(&path, home.corrupt_daemon_state()).doing("rename", &path)
+    std::fs::rename(&path, home.corrupt_daemon_state()).context("rename", &path)
 }
 
 /// Any version is read, since an old client must still find a new daemon to be told so.

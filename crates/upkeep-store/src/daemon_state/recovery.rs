@@ -11,7 +11,7 @@ use upkeep_core::Timestamp;
 use upkeep_os::launch::Inherited;
 use upkeep_os::process::Identity;
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::home::Home;
 use crate::{atomic, files, json, spare_inodes};
 
@@ -19,7 +19,7 @@ const VERSION: u32 = 1;
 
 /// `daemon-running.json`: a daemon that has not been asked to end. If it is dead, it has crashed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Running {
+pub struct RunningRecord {
     /// Its process.
     pub identity: Identity,
     /// Names the boot of the machine or container that it ran in.
@@ -30,7 +30,7 @@ pub struct Running {
 
 /// `watchdog.json`: how to replace the daemon. Without this file, the watchdog starts none.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Restart {
+pub struct RestartRecord {
     /// The daemon's process.
     pub identity: Identity,
     /// When it started.
@@ -53,13 +53,13 @@ pub struct Restart {
 }
 
 /// `None` if there is no such file, or it cannot be read.
-pub fn read_running(home: &Home) -> Option<Running> {
+pub fn read_running(home: &Home) -> Option<RunningRecord> {
     json::read(&home.daemon_running(), VERSION).ok()
 }
 
 /// Replaces `daemon-running.json`.
-pub fn write_running(home: &Home, running: &Running) -> Result<(), FileError> {
-    spare_inodes::with(home, || write(&home.daemon_running(), running))
+pub fn write_running(home: &Home, running: &RunningRecord) -> Result<(), FileError> {
+    spare_inodes::retry_if_full(home, || write(&home.daemon_running(), running))
 }
 
 /// Says that the daemon's end is not a crash.
@@ -68,13 +68,13 @@ pub fn remove_running(home: &Home) -> Result<(), FileError> {
 }
 
 /// `None` if there is no such file, or it cannot be read.
-pub fn read_restart(home: &Home) -> Option<Restart> {
+pub fn read_restart(home: &Home) -> Option<RestartRecord> {
     json::read(&home.watchdog(), VERSION).ok()
 }
 
 /// Replaces `watchdog.json`.
-pub fn write_restart(home: &Home, restart: &Restart) -> Result<(), FileError> {
-    spare_inodes::with(home, || write(&home.watchdog(), restart))
+pub fn write_restart(home: &Home, restart: &RestartRecord) -> Result<(), FileError> {
+    spare_inodes::retry_if_full(home, || write(&home.watchdog(), restart))
 }
 
 /// Says that the daemon is not to be replaced.
@@ -98,5 +98,5 @@ fn write(path: &Path, fields: &impl Serialize) -> Result<(), FileError> {
 }
 
 fn remove(path: &Path) -> Result<(), FileError> {
-    files::remove(path).doing("remove", path)
+    files::remove(path).context("remove", path)
 }

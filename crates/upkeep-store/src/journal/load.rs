@@ -5,9 +5,9 @@ use std::fs::File;
 use upkeep_core::RunState;
 
 use super::reader::{ReadError, Reader};
-use super::snapshot::{self, Mark};
+use super::snapshot::{self, SnapshotInfo};
 use super::{GAP, SEGMENTS, segment};
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::home::RunDir;
 
 /// The state of a run, and the offset that a [`Reader`] goes on from to keep it current.
@@ -21,13 +21,13 @@ pub(super) struct Folded {
     pub(super) state: RunState,
     pub(super) end: u64,
     /// What it was folded onto.
-    pub(super) base: Mark,
+    pub(super) base: SnapshotInfo,
 }
 
 pub(super) fn fold(run: &RunDir) -> Result<Folded, FileError> {
     let (dir, mut has_retried) = (run.journal(), false);
     loop {
-        let oldest = SEGMENTS.list(&dir).doing("list", &dir)?.first().copied().unwrap_or(0);
+        let oldest = SEGMENTS.list(&dir).context("list", &dir)?.first().copied().unwrap_or(0);
         let (mut state, base) = snapshot::best(&dir, oldest).unwrap_or_default();
         match fold_from(run, &mut state, base.offset.max(oldest)) {
             Ok(end) => return Ok(Folded { state, end, base }),
@@ -60,9 +60,9 @@ fn fold_from(run: &RunDir, state: &mut RunState, offset: u64) -> Result<u64, Rea
 /// The offset just past the last whole line, found without reading the journal.
 pub fn end(run: &RunDir) -> Result<u64, FileError> {
     let dir = run.journal();
-    let Some(start) = SEGMENTS.list(&dir).doing("list", &dir)?.pop() else { return Ok(0) };
+    let Some(start) = SEGMENTS.list(&dir).context("list", &dir)?.pop() else { return Ok(0) };
     let path = SEGMENTS.path(&dir, start);
-    match File::open(&path).and_then(|file| segment::whole_lines(&file)).doing("read", &path) {
+    match File::open(&path).and_then(|file| segment::whole_lines(&file)).context("read", &path) {
         Err(error) if error.is_missing() && !dir.exists() => Ok(0),
         len => Ok(start + len?),
     }
@@ -70,7 +70,7 @@ pub fn end(run: &RunDir) -> Result<u64, FileError> {
 
 /// What [`check`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Check {
+pub struct CheckReport {
     /// How many events are kept.
     pub events: u64,
     /// How many lines are not events. A torn last line, which is normal, is not counted.
@@ -80,7 +80,7 @@ pub struct Check {
 }
 
 /// Reads all of a journal that is kept.
-pub fn check(run: &RunDir) -> Result<Check, ReadError> {
+pub fn check(run: &RunDir) -> Result<CheckReport, ReadError> {
     let mut reader = Reader::from_start(run)?;
     let oldest = reader.offset();
     let covered = snapshot::best(&run.journal(), oldest).map_or(0, |(_, mark)| mark.offset);
@@ -89,5 +89,5 @@ pub fn check(run: &RunDir) -> Result<Check, ReadError> {
         events += 1;
     }
     let state_lost = covered < oldest && covered + GAP != oldest;
-    Ok(Check { events, corrupt_lines: reader.corrupt_lines(), state_lost })
+    Ok(CheckReport { events, corrupt_lines: reader.corrupt_lines(), state_lost })
 }

@@ -13,15 +13,15 @@ mod sync;
 mod unsynced;
 mod writer;
 
-pub use load::{Check, check, end, load};
+pub use load::{CheckReport, check, end, load};
 pub use reader::{ReadError, Reader};
 pub use sync::{SyncJob, Synced};
 pub use writer::{AppendError, Writer};
 
 use std::path::PathBuf;
 
-use crate::error::{Doing, FileError};
-use crate::files::Series;
+use crate::error::{FileError, IoContext};
+use crate::files::NumberedFiles;
 use crate::home::RunDir;
 
 /// The longest line, with its newline.
@@ -36,7 +36,7 @@ pub const RESERVE: u64 = 1024 * 1024;
 /// The width of a gap in the offsets: far more than could ever be waiting for a sync.
 const GAP: u64 = 10_000_000_000;
 
-const SEGMENTS: Series = Series { prefix: "", suffix: ".jsonl" };
+const SEGMENTS: NumberedFiles = NumberedFiles { prefix: "", suffix: ".jsonl" };
 
 /// The segment that a journal starts with, until that is trimmed.
 pub(crate) fn first_segment(run: &RunDir) -> PathBuf {
@@ -46,6 +46,6 @@ pub(crate) fn first_segment(run: &RunDir) -> PathBuf {
 /// Each segment that is kept, oldest first, with the offset at which it starts.
 pub fn segments(run: &RunDir) -> Result<Vec<(u64, PathBuf)>, FileError> {
     let dir = run.journal();
-    let starts = SEGMENTS.list(&dir).doing("list", &dir)?;
+    let starts = SEGMENTS.list(&dir).context("list", &dir)?;
     Ok(starts.into_iter().map(|start| (start, SEGMENTS.path(&dir, start))).collect())
 }

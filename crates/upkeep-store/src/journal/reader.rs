@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use upkeep_core::Event;
 
 use super::{GAP, MAX_LINE, SEGMENTS};
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::files;
 use crate::home::RunDir;
 
@@ -51,21 +51,21 @@ pub enum ReadError {
 }
 
 #[derive(Debug)]
-struct Open {
+struct OpenSegment {
     start: u64,
     path: PathBuf,
     file: File,
 }
 
-impl Open {
+impl OpenSegment {
     fn end(&self) -> Result<u64, FileError> {
-        Ok(self.start + self.file.metadata().doing("read", &self.path)?.len())
+        Ok(self.start + self.file.metadata().context("read", &self.path)?.len())
     }
 
     fn read(&self, buffer: &mut Vec<u8>, offset: u64, len: usize) -> Result<usize, FileError> {
         buffer.clear();
         let len = self.end()?.saturating_sub(offset).min(len as u64) as usize;
-        files::read_more(&self.file, buffer, offset - self.start, len).doing("read", &self.path)
+        files::read_more(&self.file, buffer, offset - self.start, len).context("read", &self.path)
     }
 }
 
@@ -73,7 +73,7 @@ impl Open {
 #[derive(Debug)]
 pub struct Reader {
     dir: PathBuf,
-    segment: Option<Open>,
+    segment: Option<OpenSegment>,
     offset: u64,
     buffer: Vec<u8>,
     /// How much of `buffer` lies before `offset`.
@@ -114,7 +114,7 @@ impl Reader {
     pub fn from_start(run: &RunDir) -> Result<Self, ReadError> {
         let dir = run.journal();
         loop {
-            let oldest = SEGMENTS.list(&dir).doing("list", &dir)?.first().copied();
+            let oldest = SEGMENTS.list(&dir).context("list", &dir)?.first().copied();
             match Self::near(run, oldest.unwrap_or(0)) {
                 Err(ReadError::Trimmed { .. }) => {}
                 result => return result,
@@ -127,7 +127,7 @@ impl Reader {
         let (dir, buffer) = (run.journal(), Vec::new());
         let mut reader = Self { dir, segment: None, offset, buffer, used: 0, corrupt: 0 };
         match reader.starts()?.into_iter().rfind(|&start| start <= offset) {
-            Some(start) => reader.enter(start)?,
+            Some(start) => reader.open_segment(start)?,
             None => reader.next_segment()?,
         }
         Ok(reader)
@@ -172,7 +172,7 @@ impl Reader {
     }
 
     fn starts(&self) -> Result<Vec<u64>, FileError> {
-        SEGMENTS.list(&self.dir).doing("list", &self.dir)
+        SEGMENTS.list(&self.dir).context("list", &self.dir)
     }
 
     /// Moves to the segment after this one, if there is one and none between them was trimmed.
@@ -187,12 +187,12 @@ impl Reader {
         if !adjoins && starts.first() == Some(&next) {
             return Err(ReadError::Trimmed { offset, oldest: next });
         }
-        self.enter(next)
+        self.open_segment(next)
     }
 
-    fn enter(&mut self, start: u64) -> Result<(), ReadError> {
+    fn open_segment(&mut self, start: u64) -> Result<(), ReadError> {
         let path = SEGMENTS.path(&self.dir, start);
-        let file = match File::open(&path).doing("read", &path) {
+        let file = match File::open(&path).context("read", &path) {
             Ok(file) => file,
             Err(error) => {
                 return Err(match self.starts()?.first() {
@@ -203,13 +203,13 @@ impl Reader {
                 });
             }
         };
-        self.segment = Some(Open { start, path, file });
+        self.segment = Some(OpenSegment { start, path, file });
         self.offset = self.offset.max(start);
-        self.forget();
+        self.clear_buffer();
         Ok(())
     }
 
-    fn forget(&mut self) {
+    fn clear_buffer(&mut self) {
         (self.buffer, self.used) = (Vec::new(), 0);
     }
 
@@ -244,7 +244,7 @@ impl Reader {
         let mut line = Vec::new();
         segment.read(&mut line, self.offset, len)?;
         if line != self.buffer[self.used..][..len] {
-            self.forget();
+            self.clear_buffer();
         }
         Ok(())
     }
@@ -269,7 +269,7 @@ impl Reader {
                 None => from += len as u64,
             }
         }
-        self.forget();
+        self.clear_buffer();
         Ok(false)
     }
 }

@@ -9,14 +9,14 @@ use upkeep_os::disk;
 
 use super::unsynced::Lines;
 use super::{RESERVE, SEGMENTS};
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::files;
 
 /// The reserve is topped up by this much more than it needs, so that most appends skip it.
 const RESERVE_STEP: u64 = 64 * 1024;
 const CHUNK: u64 = 64 * 1024;
 /// The name of a new segment until it has its reserve.
-const UNBORN: &str = ".next.tmp";
+const TEMP_NAME: &str = ".next.tmp";
 
 #[derive(Debug)]
 pub(super) struct Segment {
@@ -32,24 +32,24 @@ impl Segment {
     /// Opens the segment at `start`, making it if need be, and cuts off a torn last line.
     pub(super) fn open(dir: &Path, start: u64) -> Result<Self, FileError> {
         let path = SEGMENTS.path(dir, start);
-        let file = files::options().create(true).open(&path).doing("open", &path)?;
-        let len = whole_lines(&file).doing("read", &path)?;
+        let file = files::options().create(true).open(&path).context("open", &path)?;
+        let len = whole_lines(&file).context("read", &path)?;
         // When full, some filesystems refuse even to reserve again what is already held.
-        let reserved = file.metadata().doing("inspect", &path)?.blocks() * files::BLOCK;
+        let reserved = file.metadata().context("inspect", &path)?.blocks() * files::BLOCK;
         let mut segment = Self { path, file, start, len, reserved };
-        if segment.stray_bytes()? > 0 {
-            segment.cut()?;
+        if segment.excess_bytes()? > 0 {
+            segment.truncate()?;
         }
         Ok(segment)
     }
 
     /// Makes the segment that follows this one, only if it can have a reserve of its own.
-    pub(super) fn successor(&self, dir: &Path) -> Result<Self, FileError> {
-        let (unborn, path) = (dir.join(UNBORN), SEGMENTS.path(dir, self.end()));
-        let result = files::create(&unborn).doing("create", &path).and_then(|file| {
+    pub(super) fn create_next(&self, dir: &Path) -> Result<Self, FileError> {
+        let (unborn, path) = (dir.join(TEMP_NAME), SEGMENTS.path(dir, self.end()));
+        let result = files::create(&unborn).context("create", &path).and_then(|file| {
             let mut next = Self { path, file, start: self.end(), len: 0, reserved: 0 };
             next.top_up()?;
-            fs::rename(&unborn, &next.path).doing("create", &next.path)?;
+            fs::rename(&unborn, &next.path).context("create", &next.path)?;
             Ok(next)
         });
         if result.is_err() {
@@ -68,7 +68,7 @@ impl Segment {
         let (offset, mut bytes) = (offset.max(self.start), Vec::new());
         let length = self.end().saturating_sub(offset) as usize;
         files::read_more(&self.file, &mut bytes, offset - self.start, length)
-            .doing("read", &self.path)?;
+            .context("read", &self.path)?;
         Ok(Lines { segment: self.start, offset, bytes: bytes.into() })
     }
 
@@ -89,14 +89,14 @@ impl Segment {
     /// Puts what the open file holds back at its path.
     pub(super) fn write_again(&mut self) -> Result<(), FileError> {
         // A backup that was unpacked over the file has shortened it.
-        let length = whole_lines(&self.file).doing("read", &self.path)?.min(self.len);
+        let length = whole_lines(&self.file).context("read", &self.path)?.min(self.len);
         let mut bytes = Vec::new();
-        files::read_more(&self.file, &mut bytes, 0, length as usize).doing("read", &self.path)?;
+        files::read_more(&self.file, &mut bytes, 0, length as usize).context("read", &self.path)?;
         crate::atomic::write(&self.path, &bytes)
     }
 
     pub(super) fn sync_name(&self) -> Result<(), FileError> {
-        files::sync_parent(&self.path).doing("sync", &self.path)
+        files::sync_parent(&self.path).context("sync", &self.path)
     }
 
     /// Makes sure that `count` more bytes will fit, where the filesystem can promise that.
@@ -104,7 +104,7 @@ impl Segment {
         if self.len + count > self.reserved {
             self.reserved = match disk::reserve(&self.file, self.len, count) {
                 Err(error) if error.kind() == io::ErrorKind::Unsupported => u64::MAX,
-                result => result.map(|()| self.len + count).doing("make room in", &self.path)?,
+                result => result.map(|()| self.len + count).context("make room in", &self.path)?,
             };
         }
         Ok(())
@@ -119,20 +119,20 @@ impl Segment {
 
     /// After an error, some of `lines` may be in the file until [`Self::cut`].
     pub(super) fn write(&mut self, lines: &[u8]) -> Result<(), FileError> {
-        self.file.write_all_at(lines, self.len).doing("write", &self.path)?;
+        self.file.write_all_at(lines, self.len).context("write", &self.path)?;
         self.len += lines.len() as u64;
         Ok(())
     }
 
     /// How much the file holds past the last line that counts.
-    pub(super) fn stray_bytes(&self) -> Result<u64, FileError> {
-        Ok(self.file.metadata().doing("inspect", &self.path)?.len().saturating_sub(self.len))
+    pub(super) fn excess_bytes(&self) -> Result<u64, FileError> {
+        Ok(self.file.metadata().context("inspect", &self.path)?.len().saturating_sub(self.len))
     }
 
     /// Drops all that lies past the end: stray bytes, and the reserve.
-    pub(super) fn cut(&mut self) -> Result<(), FileError> {
+    pub(super) fn truncate(&mut self) -> Result<(), FileError> {
         self.reserved = 0;
-        self.file.set_len(self.len).doing("truncate", &self.path)
+        self.file.set_len(self.len).context("truncate", &self.path)
     }
 }
 

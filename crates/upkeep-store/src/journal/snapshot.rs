@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use upkeep_core::RunState;
 
 use crate::error::FileError;
-use crate::files::Series;
+use crate::files::NumberedFiles;
 use crate::json;
 
 /// Raise it when the same events come to fold to a different state.
@@ -24,7 +24,7 @@ struct Stored<S> {
 
 /// How far a snapshot reaches, and what it cost.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Mark {
+pub(super) struct SnapshotInfo {
     pub(super) offset: u64,
     pub(super) size: u64,
 }
@@ -42,7 +42,7 @@ pub(super) fn encode(dir: &Path, state: &RunState, offset: u64) -> Result<Vec<u8
 }
 
 /// The best state to fold onto, in a journal whose oldest segment starts at `oldest`.
-pub(super) fn best(dir: &Path, oldest: u64) -> Option<(RunState, Mark)> {
+pub(super) fn best(dir: &Path, oldest: u64) -> Option<(RunState, SnapshotInfo)> {
     let snapshot = read(&snapshot_path(dir), |v| v == VERSION);
     if snapshot.as_ref().is_some_and(|(_, mark)| mark.offset >= oldest) {
         return snapshot;
@@ -52,9 +52,9 @@ pub(super) fn best(dir: &Path, oldest: u64) -> Option<(RunState, Mark)> {
     snapshot.into_iter().chain(checkpoint).max_by_key(|(_, mark)| mark.offset)
 }
 
-fn read(path: &Path, accept: fn(u32) -> bool) -> Option<(RunState, Mark)> {
+fn read(path: &Path, accept: fn(u32) -> bool) -> Option<(RunState, SnapshotInfo)> {
     let bytes = json::read_bytes(path).ok()?;
     let Stored { v, offset, state } = json::decode(path, &bytes).ok()?;
-    (accept(v) && offset <= Series::MAX)
-        .then_some((state, Mark { offset, size: bytes.len() as u64 }))
+    (accept(v) && offset <= NumberedFiles::MAX)
+        .then_some((state, SnapshotInfo { offset, size: bytes.len() as u64 }))
 }

@@ -8,19 +8,19 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use upkeep_os::disk;
 
-use super::unsynced::{Lines, Marks};
+use super::unsynced::{Lines, SharedOffsets};
 use super::{SEGMENTS, snapshot};
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::{atomic, files};
 
 /// What one writer's jobs have done, so that they may be run in any order, or dropped.
 #[derive(Debug)]
-pub(super) struct Progress {
+pub(super) struct SyncProgress {
     pub(super) synced: u64,
     pub(super) saved: u64,
     /// The unsynced lines before this offset must be written again. After a failed sync Linux may drop
     /// their pages or mark them as clean, and the next sync then succeeds without them.
-    pub(super) doubt_until: u64,
+    pub(super) rewrite_until: u64,
 }
 
 /// Makes durable all that was appended before it was made.
@@ -32,8 +32,8 @@ pub struct SyncJob {
     pub(super) snapshot: Option<Result<Vec<u8>, FileError>>,
     pub(super) keep: usize,
     pub(super) unsynced: Vec<Lines>,
-    pub(super) marks: Arc<Marks>,
-    pub(super) progress: Arc<Mutex<Progress>>,
+    pub(super) marks: Arc<SharedOffsets>,
+    pub(super) progress: Arc<Mutex<SyncProgress>>,
 }
 
 /// What a [`SyncJob`] did.
@@ -42,7 +42,7 @@ pub struct Synced {
     /// Every event before this offset outlasts a power cut.
     pub end: u64,
     /// How the snapshot and the trim went. A failure loses nothing, and they are tried again.
-    pub tidied: Result<(), FileError>,
+    pub compaction: Result<(), FileError>,
 }
 
 impl SyncJob {
@@ -53,9 +53,9 @@ impl SyncJob {
         let mut progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
         if progress.synced < self.end {
             if let Err(error) =
-                self.sync_from(progress.synced, progress.synced < progress.doubt_until)
+                self.sync_from(progress.synced, progress.synced < progress.rewrite_until)
             {
-                progress.doubt_until = self.marks.appended.load(Ordering::Acquire);
+                progress.rewrite_until = self.marks.appended.load(Ordering::Acquire);
                 return Err(error);
             }
             self.marks.synced.store(self.end, Ordering::Release);
@@ -68,7 +68,7 @@ impl SyncJob {
             }
             _ => Ok(()),
         };
-        Ok(Synced { end: self.end, tidied })
+        Ok(Synced { end: self.end, compaction: tidied })
     }
 
     fn sync_from(&self, synced: u64, must_rewrite: bool) -> Result<(), FileError> {
@@ -77,16 +77,16 @@ impl SyncJob {
         let unsynced = &starts[first..starts.partition_point(|&start| start < self.end).max(first)];
         for &start in unsynced {
             let path = SEGMENTS.path(&self.dir, start);
-            let file = files::options().open(&path).doing("sync", &path)?;
+            let file = files::options().open(&path).context("sync", &path)?;
             for lines in self.unsynced.iter().filter(|lines| must_rewrite && lines.segment == start)
             {
-                file.write_all_at(&lines.bytes, lines.offset - start).doing("write", &path)?;
+                file.write_all_at(&lines.bytes, lines.offset - start).context("write", &path)?;
             }
-            disk::sync(&file).doing("sync", &path)?;
+            disk::sync(&file).context("sync", &path)?;
         }
         // A segment with nothing durable in it may not have a durable name either.
         if unsynced.last().is_none_or(|&start| start >= synced) {
-            File::open(&self.dir).and_then(|dir| disk::sync(&dir)).doing("sync", &self.dir)?;
+            File::open(&self.dir).and_then(|dir| disk::sync(&dir)).context("sync", &self.dir)?;
         }
         Ok(())
     }
@@ -103,11 +103,11 @@ impl SyncJob {
         }
         old.iter().try_for_each(|&start| {
             let path = SEGMENTS.path(&self.dir, start);
-            files::remove(&path).doing("remove", &path)
+            files::remove(&path).context("remove", &path)
         })
     }
 
     fn starts(&self) -> Result<Vec<u64>, FileError> {
-        SEGMENTS.list(&self.dir).doing("list", &self.dir)
+        SEGMENTS.list(&self.dir).context("list", &self.dir)
     }
 }

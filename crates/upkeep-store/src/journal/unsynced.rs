@@ -24,7 +24,7 @@ impl Lines {
 
 /// The offsets that a writer and its jobs tell each other, without the lock that is held during a sync.
 #[derive(Debug, Default)]
-pub(super) struct Marks {
+pub(super) struct SharedOffsets {
     /// No line that has been written, or is being written, ends past this.
     pub(super) appended: AtomicU64,
     pub(super) synced: AtomicU64,
@@ -34,23 +34,23 @@ pub(super) struct Marks {
 pub(super) struct Unsynced {
     lines: VecDeque<Lines>,
     size: u64,
-    pub(super) marks: Arc<Marks>,
+    pub(super) offsets: Arc<SharedOffsets>,
 }
 
 impl Unsynced {
     /// Call this before lines that will end at `end` are written.
-    pub(super) fn expect(&self, end: u64) {
-        self.marks.appended.fetch_max(end, Ordering::AcqRel);
+    pub(super) fn begin_append(&self, end: u64) {
+        self.offsets.appended.fetch_max(end, Ordering::AcqRel);
     }
 
     pub(super) fn push(&mut self, lines: Lines) {
-        self.expect(lines.end());
+        self.begin_append(lines.end());
         self.size += lines.bytes.len() as u64;
         self.lines.push_back(lines);
     }
 
     pub(super) fn forget_synced(&mut self) {
-        let synced = self.marks.synced.load(Ordering::Acquire);
+        let synced = self.offsets.synced.load(Ordering::Acquire);
         let count = self.lines.partition_point(|lines| lines.end() <= synced);
         self.size -= self.lines.drain(..count).map(|lines| lines.bytes.len() as u64).sum::<u64>();
     }

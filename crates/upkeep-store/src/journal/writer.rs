@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use upkeep_core::{Event, RunState};
 
 use super::segment::Segment;
-use super::snapshot::{self, Mark};
-use super::sync::{Progress, SyncJob};
+use super::snapshot::{self, SnapshotInfo};
+use super::sync::{SyncJob, SyncProgress};
 use super::unsynced::{Lines, Unsynced};
 use super::{GAP, KEEP_SEGMENTS, MAX_LINE, SEGMENT_SIZE, SEGMENTS, load};
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::home::RunDir;
 use crate::{atomic, files, json};
 
@@ -56,7 +56,7 @@ enum Tail {
     /// Part of a line, which readers ignore.
     Torn,
     /// Whole lines, which a reader may have taken for events.
-    Seen,
+    Visible,
 }
 
 /// The only writer of one journal. The daemon's lock is what makes it so.
@@ -68,11 +68,11 @@ pub struct Writer {
     tail: Tail,
     segment_size: u64,
     /// The last snapshot that was handed to a job.
-    snapshot: Mark,
+    snapshot: SnapshotInfo,
     /// There may be a segment to trim, or a snapshot is owed, as after a gap.
-    untidy: bool,
+    is_snapshot_due: bool,
     unsynced: Unsynced,
-    progress: Arc<Mutex<Progress>>,
+    progress: Arc<Mutex<SyncProgress>>,
 }
 
 impl Writer {
@@ -82,9 +82,9 @@ impl Writer {
     /// boot id.
     pub fn open(run: &RunDir, epoch: &str) -> Result<(Self, RunState), FileError> {
         let dir = run.journal();
-        files::create_dir_synced(&dir).doing("create", &dir)?;
-        atomic::sweep(&dir);
-        let starts = SEGMENTS.list(&dir).doing("list", &dir)?;
+        files::create_dir_synced(&dir).context("create", &dir)?;
+        atomic::remove_temp_files(&dir);
+        let starts = SEGMENTS.list(&dir).context("list", &dir)?;
         let segment = Segment::open(&dir, starts.last().copied().unwrap_or(0))?;
         let load::Folded { state, base, .. } = load::fold(run)?;
 
@@ -99,13 +99,17 @@ impl Writer {
             tail: Tail::Clean,
             segment_size: SEGMENT_SIZE,
             snapshot: base,
-            untidy: starts.len() > KEEP_SEGMENTS,
+            is_snapshot_due: starts.len() > KEEP_SEGMENTS,
             unsynced,
-            progress: Arc::new(Mutex::new(Progress { synced, saved: 0, doubt_until })),
+            progress: Arc::new(Mutex::new(SyncProgress {
+                synced,
+                saved: 0,
+                rewrite_until: doubt_until,
+            })),
         };
         let same_epoch = is_epoch(&writer.dir, epoch);
         if base.offset > writer.end() || !(same_epoch || starts.is_empty()) {
-            writer.skip(base.offset.max(writer.end()))?;
+            writer.skip_past(base.offset.max(writer.end()))?;
         } else if starts.is_empty() {
             // Were it lost, the next writer would take the journal for new and start at 0 again.
             writer.segment.sync_name()?;
@@ -131,20 +135,20 @@ impl Writer {
         if self.unsynced.is_full() {
             return Err(AppendError::Unsynced);
         }
-        self.mend()?;
+        self.repair_tail()?;
         if self.segment.len() >= self.segment_size {
             self.rotate();
         }
         // Refusing now is better than writing some of the lines and taking them back.
         self.segment.reserve(lines.len() as u64)?;
         let (segment, offset) = (self.segment.start(), self.end());
-        self.unsynced.expect(offset + lines.len() as u64);
+        self.unsynced.begin_append(offset + lines.len() as u64);
         if let Err(error) = self.segment.write(&lines) {
-            let written = self.segment.stray_bytes().unwrap_or(u64::MAX);
+            let written = self.segment.excess_bytes().unwrap_or(u64::MAX);
             let seen = memchr::memchr(b'\n', &lines).is_some_and(|at| written > at as u64);
-            self.tail = if seen { Tail::Seen } else { Tail::Torn };
+            self.tail = if seen { Tail::Visible } else { Tail::Torn };
             // If this fails too, the next append tries again before it writes.
-            let _ = self.mend();
+            let _ = self.repair_tail();
             return Err(error.into());
         }
         self.unsynced.push(Lines { segment, offset, bytes: lines.into() });
@@ -160,7 +164,7 @@ impl Writer {
 
     /// Gives the reserve back, for a run at rest. The next append takes it again.
     pub fn release_reserve(&mut self) -> Result<(), FileError> {
-        self.segment.cut()
+        self.segment.truncate()
     }
 
     /// Frees the copies of the lines that a job has synced.
@@ -170,7 +174,7 @@ impl Writer {
 
     /// Whether a snapshot or a trim makes a job worth running, though nobody waits for a sync.
     pub fn is_sync_due(&self) -> bool {
-        self.untidy || self.tail_size() > MIN_TAIL.max(self.snapshot.size)
+        self.is_snapshot_due || self.tail_size() > MIN_TAIL.max(self.snapshot.size)
     }
 
     /// Whether a snapshot would be worth its cost, were no more events to come for a while.
@@ -183,8 +187,8 @@ impl Writer {
     }
 
     /// Has the next job save a snapshot, however short the tail.
-    pub fn owe_snapshot(&mut self) {
-        self.untidy = true;
+    pub fn request_snapshot(&mut self) {
+        self.is_snapshot_due = true;
     }
 
     /// A job that syncs all that has been appended. Given the fold of exactly that, it also saves
@@ -216,7 +220,7 @@ impl Writer {
         if let Some(encoded) = &snapshot {
             // Counted as done even if it fails, so that a full disk is not tried in a tight loop.
             let size = encoded.as_ref().map_or(json::MAX_SIZE, |bytes| bytes.len() as u64);
-            (self.snapshot, self.untidy) = (Mark { offset: end, size }, false);
+            (self.snapshot, self.is_snapshot_due) = (SnapshotInfo { offset: end, size }, false);
         }
         self.unsynced.forget_synced();
         SyncJob {
@@ -225,33 +229,33 @@ impl Writer {
             snapshot,
             keep,
             unsynced: self.unsynced.to_vec(),
-            marks: Arc::clone(&self.unsynced.marks),
+            marks: Arc::clone(&self.unsynced.offsets),
             progress: Arc::clone(&self.progress),
         }
     }
 
     /// Goes on in a new segment if the disk has room for one, and otherwise stays.
     fn rotate(&mut self) {
-        if let Ok(next) = self.segment.successor(&self.dir) {
+        if let Ok(next) = self.segment.create_next(&self.dir) {
             // At worst the old reserve is held until that segment is trimmed.
-            let _ = std::mem::replace(&mut self.segment, next).cut();
-            self.untidy = true;
+            let _ = std::mem::replace(&mut self.segment, next).truncate();
+            self.is_snapshot_due = true;
         }
     }
 
     /// Goes on a gap's width past `offset`, so that no offset in between is ever used again.
-    fn skip(&mut self, offset: u64) -> Result<(), FileError> {
-        self.segment.cut()?;
+    fn skip_past(&mut self, offset: u64) -> Result<(), FileError> {
+        self.segment.truncate()?;
         self.segment = Segment::open(&self.dir, offset + GAP)?;
-        self.untidy = true;
+        self.is_snapshot_due = true;
         self.segment.sync_name()
     }
 
-    fn mend(&mut self) -> Result<(), FileError> {
+    fn repair_tail(&mut self) -> Result<(), FileError> {
         match self.tail {
             Tail::Clean => return Ok(()),
-            Tail::Torn => self.segment.cut()?,
-            Tail::Seen => self.skip(self.end())?,
+            Tail::Torn => self.segment.truncate()?,
+            Tail::Visible => self.skip_past(self.end())?,
         }
         self.tail = Tail::Clean;
         // Cutting gave up the reserve; take back what can be had.

@@ -9,14 +9,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::Stream;
-use crate::files::{self, Series};
+use crate::files::{self, NumberedFiles};
 
 const FILE: &str = "catalog";
-const NAME: u64 = u64::from_le_bytes(*b"upkeepct");
+const MAGIC: u64 = u64::from_le_bytes(*b"upkeepct");
 const VERSION: u64 = 1;
 
 /// Up to this many files, listing the folder costs about as much as reading a catalog.
-const FEW: usize = 16;
+const MIN_FILES: usize = 16;
 /// Room for two million files.
 const MAX_SIZE: u64 = 16 << 20;
 
@@ -32,7 +32,7 @@ impl Catalog {
 
     /// As [`Self::of`], by the folder alone.
     pub(super) fn listed(dir: &Path) -> io::Result<Self> {
-        Series::list_each(Stream::BOTH.map(Stream::data_files), dir).map(Self)
+        NumberedFiles::list_each(Stream::BOTH.map(Stream::data_files), dir).map(Self)
     }
 
     /// Lowest first.
@@ -41,16 +41,16 @@ impl Catalog {
     }
 
     /// Call this before a file is added or removed.
-    pub(super) fn withdraw(dir: &Path) -> io::Result<()> {
+    pub(super) fn invalidate(dir: &Path) -> io::Result<()> {
         files::remove(&dir.join(FILE))
     }
 
     /// Stores the catalog of a log that has about `count` files, if that is worth it.
     pub(super) fn store(dir: &Path, count: usize) -> io::Result<()> {
-        if count <= FEW {
+        if count <= MIN_FILES {
             return Ok(());
         }
-        Self::withdraw(dir)?;
+        Self::invalidate(dir)?;
         let mut file = files::create(&dir.join(FILE))?;
         // The time comes first, so that it covers a change during the listing.
         let (header, Self([out, err])) = (header(dir)?, Self::listed(dir)?);
@@ -69,7 +69,7 @@ impl Catalog {
         };
         let (out, err) = starts.split_at_checked(usize::try_from(*outs).ok()?)?;
         let is_sound = |starts: &[u64]| {
-            starts.is_sorted_by(|a, b| a < b) && starts.last() <= Some(&Series::MAX)
+            starts.is_sorted_by(|a, b| a < b) && starts.last() <= Some(&NumberedFiles::MAX)
         };
         (err.len() as u64 == *errs && is_sound(out) && is_sound(err))
             .then(|| Self([out.to_vec(), err.to_vec()]))
@@ -79,7 +79,7 @@ impl Catalog {
 /// How a catalog that is true of `dir` now begins.
 fn header(dir: &Path) -> io::Result<[u64; 4]> {
     let folder = fs::metadata(dir)?;
-    Ok([NAME, VERSION, folder.ctime().cast_unsigned(), folder.ctime_nsec().cast_unsigned()])
+    Ok([MAGIC, VERSION, folder.ctime().cast_unsigned(), folder.ctime_nsec().cast_unsigned()])
 }
 
 #[cfg(test)]

@@ -44,7 +44,7 @@ pub(super) fn delete_closed(
         if let Some(kept) = written(dir, stream, start)?.filter(|it| it.last > cutoff) {
             return Ok(Some(kept.last));
         }
-        Catalog::withdraw(dir)?;
+        Catalog::invalidate(dir)?;
         files::remove(&stream.data_files().path(dir, start))?;
         files::remove(&stream.index_files().path(dir, start))?;
     }

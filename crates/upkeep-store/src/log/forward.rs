@@ -5,26 +5,26 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::catalog::Catalog;
-use super::part::Part;
+use super::segment_reader::SegmentReader;
 use super::{Line, MAX_LINE, Stream, Unfinished};
 
 const CHUNK: u64 = 16 * 1024;
 
-pub(super) struct Forward<'a> {
+pub(super) struct ForwardLines<'a> {
     dir: &'a Path,
     stream: Stream,
     unfinished: Unfinished,
     /// Where the next line starts.
     offset: u64,
     limit: u64,
-    part: Option<Part>,
+    part: Option<SegmentReader>,
     slot: u64,
     buffer: Vec<u8>,
     /// How much of `buffer` lies before `offset`.
     used: usize,
 }
 
-impl<'a> Forward<'a> {
+impl<'a> ForwardLines<'a> {
     pub(super) fn new(
         dir: &'a Path,
         stream: Stream,
@@ -78,7 +78,7 @@ impl<'a> Forward<'a> {
             }
             let held = starts.partition_point(|&start| start <= self.offset);
             if let Some(place) = held.checked_sub(1)
-                && let Some(mut part) = Part::open(self.dir, self.stream, &starts, place)?
+                && let Some(mut part) = SegmentReader::open(self.dir, self.stream, &starts, place)?
             {
                 self.slot = part.slot_at(self.offset)?;
                 (self.part, self.used) = (Some(part), 0);

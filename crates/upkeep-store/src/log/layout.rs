@@ -7,19 +7,19 @@ use std::path::Path;
 use super::catalog::Catalog;
 use super::index::{self, Micros};
 use super::{Position, Stream};
-use crate::files::{self, Series};
+use crate::files::{self, NumberedFiles};
 
 impl Stream {
-    pub(super) fn data_files(self) -> Series {
+    pub(super) fn data_files(self) -> NumberedFiles {
         let prefix = match self {
             Self::Out => "stdout-",
             Self::Err => "stderr-",
         };
-        Series { prefix, suffix: ".log" }
+        NumberedFiles { prefix, suffix: ".log" }
     }
 
-    pub(super) fn index_files(self) -> Series {
-        Series { suffix: ".idx", ..self.data_files() }
+    pub(super) fn index_files(self) -> NumberedFiles {
+        NumberedFiles { suffix: ".idx", ..self.data_files() }
     }
 }
 
@@ -52,7 +52,7 @@ pub(super) fn last_time(dir: &Path, stream: Stream, start: u64) -> Micros {
 }
 
 /// As [`prune`], for a writer that is done with changing the folder.
-pub(super) fn tidy(dir: &Path, keep: u32) -> io::Result<()> {
+pub(super) fn prune_and_catalog(dir: &Path, keep: u32) -> io::Result<()> {
     // Without a catalog, readers are only slower.
     let _ = Catalog::store(dir, prune(dir, keep)?);
     Ok(())
@@ -73,7 +73,7 @@ pub(super) fn prune(dir: &Path, keep: u32) -> io::Result<usize> {
         else {
             break;
         };
-        Catalog::withdraw(dir)?;
+        Catalog::invalidate(dir)?;
         files::remove(&stream.data_files().path(dir, start))?;
         files::remove(&stream.index_files().path(dir, start))?;
         left[stream as usize] = &left[stream as usize][1..];
@@ -83,7 +83,8 @@ pub(super) fn prune(dir: &Path, keep: u32) -> io::Result<usize> {
 
 /// Finishes or undoes a rotation that a killed writer left. Says where the newest file starts.
 pub(super) fn repair(dir: &Path, stream: Stream) -> io::Result<Option<u64>> {
-    let [starts, indexes] = Series::list_each([stream.data_files(), stream.index_files()], dir)?;
+    let [starts, indexes] =
+        NumberedFiles::list_each([stream.data_files(), stream.index_files()], dir)?;
     for start in indexes {
         if starts.binary_search(&start).is_err() {
             files::remove(&stream.index_files().path(dir, start))?;

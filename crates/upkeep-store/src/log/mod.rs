@@ -14,11 +14,11 @@ mod expiry;
 mod forward;
 mod index;
 mod layout;
-mod part;
 mod reader;
 mod search;
 mod seek;
-mod segment;
+mod segment_reader;
+mod segment_writer;
 mod writer;
 
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ use upkeep_core::LogOffsets;
 pub use layout::end;
 pub use reader::{Batch, Line, Reader, Start, Unfinished, tail};
 pub use regex::Error as PatternError;
-pub use search::{Found, Pattern, Search};
+pub use search::{Pattern, Search, SearchStep};
 pub use writer::{Pumped, Retention, Writer};
 
 /// The longest line, with its newline, that rotation keeps whole and a reader gives in one piece.

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::catalog::Catalog;
-use super::forward::Forward;
+use super::forward::ForwardLines;
 use super::{Position, Stream, index, layout, seek};
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 
 /// A batch ends once it holds this many bytes, however many lines were asked for.
 const MAX_BATCH: u64 = 256 * 1024;
@@ -82,7 +82,7 @@ impl Reader {
     /// One that reads [up to](Self::up_to) the very end that `start` was counted from.
     pub fn open_bounded(dir: &Path, start: Start) -> Result<Self, FileError> {
         let open = |end| Ok(Self::at(dir, locate(dir, start, end)?).up_to(end));
-        layout::ends(dir).and_then(open).doing("read the log in", dir)
+        layout::ends(dir).and_then(open).context("read the log in", dir)
     }
 
     fn at(dir: &Path, position: Position) -> Self {
@@ -116,7 +116,7 @@ impl Reader {
         unfinished: [Unfinished; 2],
     ) -> Result<Batch, FileError> {
         let (batch, position) =
-            self.merge(max_lines, unfinished).doing("read the log in", &self.dir)?;
+            self.merge(max_lines, unfinished).context("read the log in", &self.dir)?;
         self.position = position;
         Ok(batch)
     }
@@ -135,7 +135,7 @@ impl Reader {
         }
         let mut streams = Stream::BOTH.map(|stream| {
             let range = (position.of(stream), self.limit.of(stream));
-            Forward::new(&self.dir, stream, range, unfinished[stream as usize])
+            ForwardLines::new(&self.dir, stream, range, unfinished[stream as usize])
         });
         let mut heads = [streams[0].next()?, streams[1].next()?];
         while batch.lines.len() < max_lines && size < MAX_BATCH {

@@ -8,7 +8,7 @@ use super::{Batch, Position, Reader, Start, Unfinished};
 use crate::FileError;
 
 /// How many lines one step reads.
-const LINES_A_STEP: usize = 1000;
+const LINES_PER_STEP: usize = 1000;
 
 /// A regular expression for lines of output. Colour codes and a final CR do not get in its way.
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ pub struct Search {
 
 /// What a step of a [`Search`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Found {
+pub enum SearchStep {
     /// A line matches.
     Match,
     /// None did, and there may be more to read.
@@ -59,15 +59,15 @@ impl Search {
     }
 
     /// Reads on.
-    pub fn step(&mut self) -> Result<Found, FileError> {
-        let Batch { mut lines, missed } = self.reader.read(LINES_A_STEP, Unfinished::Hold)?;
+    pub fn step(&mut self) -> Result<SearchStep, FileError> {
+        let Batch { mut lines, missed } = self.reader.read(LINES_PER_STEP, Unfinished::Hold)?;
         self.has_missed |= missed > 0;
-        let otherwise = if lines.is_empty() { Found::CaughtUp } else { Found::NotYet };
+        let otherwise = if lines.is_empty() { SearchStep::CaughtUp } else { SearchStep::NotYet };
         if lines.is_empty() {
             // A prompt has no newline. It is read again, whole, if it grows.
-            lines = self.reader.clone().read(LINES_A_STEP, Unfinished::Yield)?.lines;
+            lines = self.reader.clone().read(LINES_PER_STEP, Unfinished::Yield)?.lines;
         }
         let matches = lines.iter().any(|line| self.pattern.is_match(&line.bytes));
-        Ok(if matches { Found::Match } else { otherwise })
+        Ok(if matches { SearchStep::Match } else { otherwise })
     }
 }

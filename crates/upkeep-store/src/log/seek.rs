@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::catalog::Catalog;
 use super::index::Micros;
-use super::part::Part;
+use super::segment_reader::SegmentReader;
 use super::{MAX_LINE, Position, Stream};
 
 const CHUNK: u64 = 16 * 1024;
@@ -18,8 +18,8 @@ pub(super) fn last_lines(
     count: usize,
 ) -> io::Result<Position> {
     let catalog = Catalog::of(dir)?;
-    let mut streams =
-        Stream::BOTH.map(|it| Backward::new(dir, it, catalog.starts(it), from.of(it), to.of(it)));
+    let mut streams = Stream::BOTH
+        .map(|it| BackwardLines::new(dir, it, catalog.starts(it), from.of(it), to.of(it)));
     let mut lasts = [streams[0].previous()?, streams[1].previous()?];
     let mut position = to;
     for _ in 0..count {
@@ -38,7 +38,7 @@ pub(super) fn since(dir: &Path, stream: Stream, time: Micros, end: u64) -> io::R
     let (mut low, mut high, mut first) = (0, starts.len(), end);
     while low < high {
         let middle = low + (high - low) / 2;
-        let found = match Part::open(dir, stream, starts, middle)? {
+        let found = match SegmentReader::open(dir, stream, starts, middle)? {
             Some(part) if part.end == part.start => Some(part.start),
             Some(mut part) => part.first_since(time)?,
             None => None,
@@ -51,37 +51,37 @@ pub(super) fn since(dir: &Path, stream: Stream, time: Micros, end: u64) -> io::R
     if first >= end {
         return Ok(end);
     }
-    let line = Backward::new(dir, stream, starts, 0, first + 1).previous()?;
+    let line = BackwardLines::new(dir, stream, starts, 0, first + 1).previous()?;
     Ok(line.map_or(first, |line| line.start))
 }
 
 #[derive(Clone, Copy)]
-struct Found {
+struct LineStart {
     start: u64,
     time: Micros,
 }
 
 /// The lines of one stream, newest first.
-struct Backward<'a> {
+struct BackwardLines<'a> {
     dir: &'a Path,
     stream: Stream,
     starts: &'a [u64],
     floor: u64,
     /// Where the line before ends.
     offset: u64,
-    part: Option<Part>,
+    part: Option<SegmentReader>,
     slot: u64,
     buffer: Vec<u8>,
     buffer_start: u64,
 }
 
-impl<'a> Backward<'a> {
+impl<'a> BackwardLines<'a> {
     fn new(dir: &'a Path, stream: Stream, starts: &'a [u64], floor: u64, offset: u64) -> Self {
         let buffer = Vec::new();
         Self { dir, stream, starts, floor, offset, part: None, slot: 0, buffer, buffer_start: 0 }
     }
 
-    fn previous(&mut self) -> io::Result<Option<Found>> {
+    fn previous(&mut self) -> io::Result<Option<LineStart>> {
         let Some(mut part) = self.take_part()? else { return Ok(None) };
         let end = self.offset;
         let lowest = end.saturating_sub(MAX_LINE as u64).max(part.start).max(self.floor);
@@ -89,18 +89,19 @@ impl<'a> Backward<'a> {
         let time = part.time_before(self.slot)?;
         self.offset = part.walk_back(&mut self.slot, start, end)?;
         self.part = Some(part);
-        Ok(Some(Found { start: self.offset, time }))
+        Ok(Some(LineStart { start: self.offset, time }))
     }
 
     /// The file that holds the byte before `offset`, unless there is no such byte to be had.
-    fn take_part(&mut self) -> io::Result<Option<Part>> {
+    fn take_part(&mut self) -> io::Result<Option<SegmentReader>> {
         while self.offset > self.floor {
             if let Some(part) = self.part.take().filter(|part| part.start < self.offset) {
                 return Ok(Some(part));
             }
             let before = self.starts.partition_point(|&start| start < self.offset);
             let Some(place) = before.checked_sub(1) else { break };
-            let Some(mut part) = Part::open(self.dir, self.stream, self.starts, place)? else {
+            let Some(mut part) = SegmentReader::open(self.dir, self.stream, self.starts, place)?
+            else {
                 self.offset = self.starts[place];
                 continue;
             };
@@ -112,7 +113,7 @@ impl<'a> Backward<'a> {
     }
 
     /// The offset after the last newline between `lowest` and `to`, or `lowest`.
-    fn after_newline(&mut self, part: &Part, lowest: u64, mut to: u64) -> io::Result<u64> {
+    fn after_newline(&mut self, part: &SegmentReader, lowest: u64, mut to: u64) -> io::Result<u64> {
         while to > lowest {
             if to <= self.buffer_start || to > self.buffer_start + self.buffer.len() as u64 {
                 self.buffer_start = to.saturating_sub(CHUNK).max(part.start);

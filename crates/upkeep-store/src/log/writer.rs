@@ -10,13 +10,13 @@ use upkeep_os::disk::{self, Moved, Pending};
 
 use super::catalog::Catalog;
 use super::index::{self, Micros};
-use super::segment::Segment;
+use super::segment_writer::SegmentWriter;
 use super::{Position, Stream, expiry, layout};
 
 /// The most that one [`Writer::pump`] moves, so that one stream cannot starve the other.
 const MAX_MOVE: usize = 1024 * 1024;
 /// Writes to one stream that follow each other this closely share an index entry.
-const COALESCE: Micros = 1000;
+const COALESCE_WINDOW: Micros = 1000;
 
 /// How much of a log is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,13 +50,13 @@ pub enum Pumped {
 pub struct Writer {
     dir: PathBuf,
     retention: Retention,
-    segments: [Option<Segment>; 2],
+    segments: [Option<SegmentWriter>; 2],
     /// Where the log was found to end, which stays true of a stream until it has a segment.
     found: OnceCell<Position>,
     /// The log is known to have reached this, whatever is left of its files. No offset is used twice.
     floor: Position,
     /// A line has ended, and the index does not say so yet.
-    owes_break: [bool; 2],
+    pending_break: [bool; 2],
     /// The time of the newest entry in either index, once it is known.
     last_time: Option<Micros>,
     /// The stream of that entry, if this writer made it.
@@ -73,7 +73,7 @@ impl Writer {
             segments: [None, None],
             found: OnceCell::new(),
             floor: Position::default(),
-            owes_break: [false; 2],
+            pending_break: [false; 2],
             last_time: None,
             last_stream: None,
             dropped: 0,
@@ -94,7 +94,7 @@ impl Writer {
     pub fn set_retention(&mut self, retention: Retention) {
         if retention.keep < self.retention.keep {
             // The next rotation tries again.
-            let _ = layout::tidy(&self.dir, retention.keep);
+            let _ = layout::prune_and_catalog(&self.dir, retention.keep);
         }
         self.retention = retention;
     }
@@ -122,7 +122,7 @@ impl Writer {
         let (mut lost, is_copying) = (Vec::new(), copy.is_some());
         let mut on_lost = |bytes: &[u8]| lost.extend(bytes.iter().take_while(|_| is_copying));
         let mut stored = self.store(stream, pipe, len, &mut on_lost);
-        if stored.is_err() && self.segments.iter().flatten().any(Segment::is_lost) {
+        if stored.is_err() && self.segments.iter().flatten().any(SegmentWriter::is_lost) {
             // Someone got at the file in the middle of a rotation.
             stored = self.store(stream, pipe, len, &mut on_lost);
         }
@@ -135,7 +135,7 @@ impl Writer {
             let from = segment.end() - moved.written as u64;
             // The bytes are stored, so an error in either of these is no error of the pump.
             let _ = copy.as_mut().map(|copy| segment.read_back(from, copy));
-            let _ = segment.close_hole(&self.dir, stream, from);
+            let _ = segment.repair_hole(&self.dir, stream, from);
         }
         copy.into_iter().for_each(|copy| copy.append(&mut lost));
         if moved.lost > 0 {
@@ -181,7 +181,7 @@ impl Writer {
             next.extend(self.close_if_old(stream, cutoff)?);
             next.extend(expiry::delete_closed(&self.dir, stream, cutoff)?);
         }
-        layout::tidy(&self.dir, self.retention.keep)?;
+        layout::prune_and_catalog(&self.dir, self.retention.keep)?;
         Ok(next.into_iter().min().map(|time| Duration::from_micros(time.saturating_sub(cutoff))))
     }
 
@@ -202,7 +202,7 @@ impl Writer {
             segment.rotate(&self.dir, stream, self.retention.max_size.max(Retention::MIN_SIZE))?;
         } else {
             // The empty file keeps the stream's offset, so that cursors stay valid.
-            *segment = Segment::create(&self.dir, stream, segment.end())?;
+            *segment = SegmentWriter::create(&self.dir, stream, segment.end())?;
         }
         Ok(newest(&self.dir)?.map(|written| written.first))
     }
@@ -220,24 +220,24 @@ impl Writer {
         let segment = match &mut self.segments[stream as usize] {
             Some(segment) => segment,
             none => {
-                let first = none.insert(Segment::create(&self.dir, stream, 0)?);
-                layout::tidy(&self.dir, self.retention.keep)?;
+                let first = none.insert(SegmentWriter::create(&self.dir, stream, 0)?);
+                layout::prune_and_catalog(&self.dir, self.retention.keep)?;
                 first
             }
         };
-        if self.owes_break[stream as usize] {
+        if self.pending_break[stream as usize] {
             segment.end_line(last)?;
-            self.owes_break[stream as usize] = false;
+            self.pending_break[stream as usize] = false;
         }
         let room = make_room(segment, &self.dir, stream, self.retention)?;
-        let recent = self.last_stream == Some(stream) && now < last.saturating_add(COALESCE);
-        if !(recent && segment.is_flowing()) {
+        let recent = self.last_stream == Some(stream) && now < last.saturating_add(COALESCE_WINDOW);
+        if !(recent && segment.can_extend_entry()) {
             // No two writes share a time, so their order across the streams is never in doubt.
             let time = now.max(last.saturating_add(1));
             segment.stamp(time)?;
             (self.last_time, self.last_stream) = (Some(time), Some(stream));
         }
-        segment.take(pipe, len.min(usize::try_from(room).unwrap_or(usize::MAX)), on_lost)
+        segment.copy_from_pipe(pipe, len.min(usize::try_from(room).unwrap_or(usize::MAX)), on_lost)
     }
 
     fn found(&self) -> Option<Position> {
@@ -255,7 +255,7 @@ impl Writer {
             Some(segment) => segment.end_line(time),
             None => Ok(()),
         });
-        self.owes_break[stream as usize] = ended.is_err();
+        self.pending_break[stream as usize] = ended.is_err();
     }
 
     /// Opens the newest file of `stream`, unless it has never had one. If that file is gone or
@@ -267,7 +267,8 @@ impl Writer {
         self.close_lost();
         let end = self.position().of(stream);
         let newest = layout::repair(&self.dir, stream)?;
-        let newest = newest.map(|start| Segment::resume(&self.dir, stream, start)).transpose()?;
+        let newest =
+            newest.map(|start| SegmentWriter::resume(&self.dir, stream, start)).transpose()?;
         let segment = match newest {
             Some(segment) if segment.end() >= end => segment,
             None if end == 0 => return Ok(()),
@@ -275,10 +276,10 @@ impl Writer {
             _ if self.dir.ancestors().nth(2).is_some_and(|nodes| !nodes.exists()) => {
                 return Err(io::ErrorKind::NotFound.into());
             }
-            _ => Segment::create(&self.dir, stream, end)?,
+            _ => SegmentWriter::create(&self.dir, stream, end)?,
         };
         self.segments[stream as usize] = Some(segment);
-        layout::tidy(&self.dir, self.retention.keep)
+        layout::prune_and_catalog(&self.dir, self.retention.keep)
     }
 
     /// Of both streams, since a deleted file holds its disk space for as long as it is open.
@@ -306,7 +307,7 @@ impl Writer {
 
 /// Rotates if `segment` is full, and says how many bytes fit now.
 fn make_room(
-    segment: &mut Segment,
+    segment: &mut SegmentWriter,
     dir: &Path,
     stream: Stream,
     retention: Retention,
@@ -316,7 +317,7 @@ fn make_room(
         // Deleting first frees the space that the new file needs on a full disk.
         layout::prune(dir, retention.keep.saturating_sub(1))?;
         segment.rotate(dir, stream, max_size)?;
-        layout::tidy(dir, retention.keep)?;
+        layout::prune_and_catalog(dir, retention.keep)?;
     }
     Ok(segment.room(max_size))
 }

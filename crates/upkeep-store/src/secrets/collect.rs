@@ -13,14 +13,14 @@ use upkeep_core::{
 };
 
 use super::{Digests, Secrets, rules};
-use crate::{FileError, RunDir, private::Private};
+use crate::{FileError, RunDir, side_files::SideFileDir};
 
 /// The values of a run's env files and `env` tables, and of the inherited variables that its config
 /// names or that are named like secrets.
 ///
 /// With an error, a file could not be read and some values may be missing.
 pub fn of_run(run: &RunDir) -> (Secrets, Result<(), FileError>) {
-    let (private, mut found) = (Private::of(run), Collector::default());
+    let (private, mut found) = (SideFileDir::of(run), Collector::default());
     let (files, mut result) = match private.stored() {
         Ok(files) => (files, Ok(())),
         Err(error) => (Vec::new(), Err(error)),

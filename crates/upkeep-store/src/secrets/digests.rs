@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use super::{Secrets, rules::Matching};
-use crate::{FileError, RunDir, error::Doing, files, json};
+use crate::{FileError, RunDir, error::IoContext, files, json};
 
 const VERSION: u32 = 1;
 
@@ -67,7 +67,7 @@ impl Digests {
 pub fn store_digests(run: &RunDir) -> Result<(), FileError> {
     let (Secrets { values, digests }, collected) = super::of_run(run);
     collected?;
-    let salt = upkeep_os::random::secret().doing("write", &path(run))?;
+    let salt = upkeep_os::random::secret().context("write", &path(run))?;
     let mut digests = digests.unwrap_or(Digests { v: VERSION, salt, secrets: BTreeSet::new() });
     let known = digests.secrets.len();
     for (text, matching) in values {
@@ -79,7 +79,7 @@ pub fn store_digests(run: &RunDir) -> Result<(), FileError> {
 
 /// Deletes the digests. Call it once no alert has anything left to deliver.
 pub fn remove_digests(run: &RunDir) -> Result<(), FileError> {
-    files::remove(&path(run)).doing("remove", &path(run))
+    files::remove(&path(run)).context("remove", &path(run))
 }
 
 fn path(run: &RunDir) -> PathBuf {

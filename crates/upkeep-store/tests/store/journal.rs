@@ -27,7 +27,7 @@ fn an_offset_that_names_no_event_is_refused_with_the_reason() {
     journal.append(1);
     let mut slow = journal.reader(0).unwrap();
     (0..3).for_each(|_| journal.append(1));
-    journal.writer.trim_to(2).unwrap().run().unwrap().tidied.unwrap();
+    journal.writer.trim_to(2).unwrap().run().unwrap().compaction.unwrap();
     let end = journal.writer.end();
 
     assert!(matches!(journal.reader(end + 1), Err(ReadError::PastEnd { .. })));
@@ -70,10 +70,10 @@ fn a_job_that_runs_late_trims_only_what_its_snapshot_covers() {
     let overtaken = journal.writer.sync_job(Some(&journal.state));
     (0..20).for_each(|_| journal.append(1));
 
-    std::thread::spawn(|| early.run().unwrap().tidied.unwrap()).join().unwrap();
+    std::thread::spawn(|| early.run().unwrap().compaction.unwrap()).join().unwrap();
     assert_eq!(seqs(&mut Reader::from_start(&journal.run).unwrap())[0], 4);
     journal.sync();
-    overtaken.run().unwrap().tidied.unwrap();
+    overtaken.run().unwrap().compaction.unwrap();
     assert_eq!(journal.segments().len(), KEEP_SEGMENTS);
     assert_eq!(journal::load(&journal.run).unwrap().0, journal.state);
 }
@@ -125,7 +125,14 @@ fn chained_readers_see_each_event_once_through_tears_rotations_reboots_and_trims
                 }
                 1 => {
                     seen.extend(seqs(&mut reader));
-                    journal.writer.trim_to(rng.usize(0..4)).unwrap().run().unwrap().tidied.unwrap();
+                    journal
+                        .writer
+                        .trim_to(rng.usize(0..4))
+                        .unwrap()
+                        .run()
+                        .unwrap()
+                        .compaction
+                        .unwrap();
                 }
                 2 | 3 => reader = journal.reader(reader.offset()).unwrap(),
                 4 | 5 => seen.extend(reader.next().unwrap().map(|event| event.seq)),
@@ -148,7 +155,7 @@ fn a_load_that_races_a_trimming_writer_is_always_whole() {
     let writing = std::thread::spawn(move || {
         for _ in 0..60 {
             journal.append(5);
-            journal.writer.trim_to(1).unwrap().run().unwrap().tidied.unwrap();
+            journal.writer.trim_to(1).unwrap().run().unwrap().compaction.unwrap();
         }
     });
     let mut last = 0;

@@ -1,6 +1,6 @@
 use std::fs;
 
-use upkeep_store::journal::{self, Check, ReadError};
+use upkeep_store::journal::{self, CheckReport, ReadError};
 
 use crate::support::{Journal, add_to, cut_to, in_own_process, limit_files, seqs};
 
@@ -14,7 +14,7 @@ fn corrupt_lines_are_skipped_and_counted() {
     add_to(&journal.newest(), b"{\"torn");
 
     let check = journal::check(&journal.run).unwrap();
-    assert_eq!(check, Check { events: 2, corrupt_lines: 2, state_lost: false });
+    assert_eq!(check, CheckReport { events: 2, corrupt_lines: 2, state_lost: false });
 }
 
 #[test]

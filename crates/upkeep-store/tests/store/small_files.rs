@@ -9,7 +9,7 @@ use upkeep_os::process::Identity;
 use upkeep_store::daemon_state::{self, DaemonState, USER_REQUESTED_SHUTDOWN};
 use upkeep_store::home::HomeError;
 use upkeep_store::log::Stream;
-use upkeep_store::private::Private;
+use upkeep_store::side_files::SideFileDir;
 use upkeep_store::{Home, atomic, projects};
 
 use crate::support::{Journal, Log, ROOMY, files};
@@ -40,8 +40,8 @@ fn only_the_owner_can_read_anything_in_a_home() {
     fs::set_permissions(home.path(), Permissions::from_mode(0o755)).unwrap();
     home.create().unwrap();
     let run = home.run(&claim(&home, "id:a"));
-    Private::of(&run).put(&"secret").unwrap();
-    Journal::at(home.path()).writer.trim_to(1).unwrap().run().unwrap().tidied.unwrap();
+    SideFileDir::of(&run).put(&"secret").unwrap();
+    Journal::at(home.path()).writer.trim_to(1).unwrap().run().unwrap().compaction.unwrap();
     Log::at(&run.log(&"web#2".parse().unwrap()), ROOMY).write(Stream::Out, "hello\n");
     assert_closed_to_others(home.path());
 }
@@ -100,7 +100,7 @@ fn a_pruned_project_does_not_find_the_run_that_took_its_name() {
 #[test]
 fn a_side_file_that_is_let_go_is_forgotten_and_its_id_is_never_used_again() {
     let (_temp, home) = home();
-    let private = Private::of(&home.run(&claim(&home, "id:a")));
+    let private = SideFileDir::of(&home.run(&claim(&home, "id:a")));
     let ids = private.put_all(["a", "b", "c"]).unwrap();
     private.retain(&BTreeSet::from([ids[1]])).unwrap();
 
@@ -113,7 +113,7 @@ fn a_side_file_that_is_let_go_is_forgotten_and_its_id_is_never_used_again() {
 #[test]
 fn an_error_never_quotes_a_side_file() {
     let (_temp, home) = home();
-    let private = Private::of(&home.run(&claim(&home, "id:a")));
+    let private = SideFileDir::of(&home.run(&claim(&home, "id:a")));
     let error = private.get::<u32>(private.put(&"hunter2").unwrap()).unwrap_err();
     assert!(error.is_corrupt() && !format!("{error} {error:?}").contains("hunter2"));
 }

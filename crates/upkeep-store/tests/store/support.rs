@@ -178,7 +178,7 @@ impl Journal {
     }
 
     pub fn sync(&mut self) {
-        self.writer.sync_job(Some(&self.state)).run().unwrap().tidied.unwrap();
+        self.writer.sync_job(Some(&self.state)).run().unwrap().compaction.unwrap();
     }
 
     pub fn segments(&self) -> Vec<PathBuf> {

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use upkeep_core::{Environment, NodeName, RunId};
 use upkeep_store::{FileError, Home, json};
 
+use crate::error::IoContext;
+
 const VERSION: u32 = 1;
 
 /// Which hub to dial, as whom, and what it may have.
@@ -65,5 +67,5 @@ pub fn read(home: &Home) -> Result<Option<Tunnel>, FileError> {
 
 /// Replaces it. Only the gateway does.
 pub fn write(home: &Home, tunnel: &Tunnel) -> Result<(), FileError> {
-    json::write_as(&home.tunnel(), VERSION, tunnel)
+    json::write_versioned(&home.tunnel(), VERSION, tunnel)
 }

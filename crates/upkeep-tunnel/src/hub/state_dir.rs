@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use upkeep_os::lock::Lock;
 use upkeep_store::{Doing, FileError, files, json};
 
+use crate::error::IoContext;
+
 const VERSION: u32 = 1;
 
 /// The SHA-256 of each holder's token, in hexadecimal, by the holder's name.
@@ -43,7 +45,7 @@ impl HubDir {
     pub fn occupy(&self) -> Result<Option<Lock>, FileError> {
         let path = self.0.join("hub.lock");
         self.create()?;
-        Lock::try_acquire(&path).doing("lock", &path)
+        Lock::try_acquire(&path).context("lock", &path)
     }
 
     /// The tokens that are valid.
@@ -55,10 +57,10 @@ impl HubDir {
     pub fn edit_tokens<T>(&self, edit: impl FnOnce(&mut Tokens) -> T) -> Result<T, FileError> {
         let path = self.0.join("tokens.lock");
         self.create()?;
-        let _turn = Lock::acquire(&path).doing("lock", &path)?;
+        let _turn = Lock::acquire(&path).context("lock", &path)?;
         let mut tokens = self.tokens()?;
         let outcome = edit(&mut tokens);
-        json::write_as(&self.tokens_file(), VERSION, &tokens)?;
+        json::write_versioned(&self.tokens_file(), VERSION, &tokens)?;
         Ok(outcome)
     }
 
@@ -67,6 +69,6 @@ impl HubDir {
     }
 
     fn create(&self) -> Result<(), FileError> {
-        files::create_dir_synced(&self.0).doing("create", &self.0)
+        files::create_dir_synced(&self.0).context("create", &self.0)
     }
 }

@@ -7,7 +7,7 @@ use upkeep_core::{
     upgrade::{Goal, Record, Release, UpgradeRequest},
 };
 use upkeep_os::interrupt::Interrupt;
-use upkeep_store::shelf::ReleaseDir;
+use upkeep_store::release_dir::ReleaseDir;
 
 use super::{
     options::{PlanOptions, conclude_dry_run},

@@ -8,7 +8,7 @@ use upkeep_core::{
 };
 use upkeep_store::{
     FileError, daemon_log,
-    daemon_upgrade::{Plan, read_plan, remove_plan, write_record},
+    daemon_upgrade::{UpgradeIntent, read_plan, remove_plan, write_record},
 };
 
 use super::{
@@ -27,7 +27,7 @@ pub(super) fn drive(client: &Client, fetch: Fetch) -> Result<(), Error> {
         (Ok(plan), _) => plan,
         (Err(error), None) => return Err(error.into()),
         // All that is needed to go on is the binary's path, which can be found again.
-        (Err(_), Some(record)) => Plan {
+        (Err(_), Some(record)) => UpgradeIntent {
             source: String::new(),
             sha256: None,
             version: None,
@@ -77,7 +77,7 @@ type Ending = (Status, String);
 
 struct Driver<'a> {
     client: &'a Client,
-    plan: Plan,
+    plan: UpgradeIntent,
     site: Site,
     record: Record,
 }

@@ -28,7 +28,7 @@ use upkeep_os::{
     lock::{self, Lock},
     process::Snapshot,
 };
-pub use upkeep_store::daemon_upgrade::Plan;
+pub use upkeep_store::daemon_upgrade::UpgradeIntent;
 use upkeep_store::daemon_upgrade::{read_record, write_plan};
 
 use self::site::Site;
@@ -46,7 +46,7 @@ const CONTAINER_INITS: [&str; 3] = ["tini", "docker-init", "catatonit"];
 
 /// Puts the plan's source at `binary`, using the folder `scratch`, and says what it is doing.
 pub type Fetch = fn(
-    plan: &Plan,
+    plan: &UpgradeIntent,
     binary: &Path,
     scratch: &Path,
     doing: &mut dyn FnMut(String),
@@ -76,7 +76,7 @@ impl Client {
         })?;
         let (program, started_at) = (self.program_to_replace()?, crate::now());
         Site::of(&program).check()?;
-        let plan = Plan { source, sha256, version, program, started_at, launched: None };
+        let plan = UpgradeIntent { source, sha256, version, program, started_at, launched: None };
         write_plan(&self.home, &plan).map_err(Error::refused)?;
         self.hand_to_driver(lock)?;
         self.follow(started_at, listener)

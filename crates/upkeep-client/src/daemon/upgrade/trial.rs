@@ -24,7 +24,7 @@ use upkeep_os::{
 };
 use upkeep_store::{
     Home, daemon_lock,
-    daemon_upgrade::{Plan, write_plan},
+    daemon_upgrade::{UpgradeIntent, write_plan},
 };
 
 use super::PAUSE;
@@ -48,13 +48,13 @@ const MAX_OUTPUT: u64 = 1024;
 
 pub(super) struct Trial<'a> {
     client: &'a Client,
-    plan: &'a mut Plan,
+    plan: &'a mut UpgradeIntent,
     /// The installation, if its manager can be asked.
     manager: Option<Installation>,
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(client: &'a Client, plan: &'a mut Plan) -> Self {
+    pub fn new(client: &'a Client, plan: &'a mut UpgradeIntent) -> Self {
         let installed = client.installation().unwrap_or(None);
         let manager = installed.filter(|it| it.wakes_by_file() || it.reach().is_ok());
         Self { client, plan, manager }

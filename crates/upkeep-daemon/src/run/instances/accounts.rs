@@ -14,10 +14,10 @@ use upkeep_model::Now;
 use upkeep_os::account::{Account, AccountError};
 
 use crate::{
-    SiteError, blocking,
+    ContextError, blocking,
     launch_context::AccountName,
-    message::{News, Postbox},
-    run::Driver,
+    message::{RunMessage, RunSender},
+    run::RunDriver,
 };
 
 /// How long an instance waits for a look-up if there is an earlier answer, and if there is none.
@@ -45,16 +45,16 @@ enum Lookup {
 
 impl Accounts {
     /// The last answer. With none, a look-up is started for the next call.
-    pub fn get(&mut self, name: AccountName, postbox: &Postbox) -> Result<Account, SiteError> {
+    pub fn get(&mut self, name: AccountName, postbox: &RunSender) -> Result<Account, ContextError> {
         match self.0.get(&name).and_then(|entry| entry.answer.clone()) {
             Some(Err(error)) if matches!(*error, AccountError::Lookup(_)) => {
                 self.look_up(name, postbox);
-                Err(SiteError::NoAnswer(error.to_string()))
+                Err(ContextError::AccountUnavailable(error.to_string()))
             }
             Some(answer) => Ok(answer?),
             None => {
                 self.look_up(name, postbox);
-                Err(SiteError::NoAnswer(
+                Err(ContextError::AccountUnavailable(
                     "the look-up of its user and group has not answered".into(),
                 ))
             }
@@ -67,7 +67,7 @@ impl Accounts {
     }
 
     /// Starts a look-up, unless one is under way.
-    fn look_up(&mut self, name: AccountName, postbox: &Postbox) -> &mut Entry {
+    fn look_up(&mut self, name: AccountName, postbox: &RunSender) -> &mut Entry {
         let entry = self.0.entry(name.clone()).or_default();
         if entry.lookup == Lookup::Idle {
             entry.lookup = Lookup::Running;
@@ -79,20 +79,20 @@ impl Accounts {
     }
 }
 
-async fn report(name: AccountName, timeout: Duration, postbox: Postbox) {
+async fn report(name: AccountName, timeout: Duration, postbox: RunSender) {
     let asked = name.clone();
     let mut lookup = std::pin::pin!(blocking::run(move || asked.resolve()));
     let result = match tokio::time::timeout(timeout, &mut lookup).await {
         Ok(result) => result,
         Err(_) => {
-            postbox.post(News::Account(name.clone(), None)).await;
+            postbox.send(RunMessage::Account(name.clone(), None)).await;
             lookup.await
         }
     };
-    postbox.post(News::Account(name, Some(result))).await;
+    postbox.send(RunMessage::Account(name, Some(result))).await;
 }
 
-impl Driver {
+impl RunDriver {
     pub(crate) fn attach_with_account(&mut self, now: Now, id: &InstanceId) {
         let name = self.with_spec(id, AccountName::of).ok().flatten();
         match name.map(|name| self.accounts.look_up(name, &self.postbox)) {

@@ -4,9 +4,9 @@ use upkeep_core::{Exit, InstanceId, Kind, ProcessName, Spawned, StartFailure};
 use upkeep_keeper::{Member, Phase, State};
 use upkeep_model::{Sighting, Stage};
 
-use crate::{launch_context, run::Driver};
+use crate::{launch_context, run::RunDriver};
 
-impl Driver {
+impl RunDriver {
     pub(crate) fn sighting(
         &mut self,
         id: &InstanceId,

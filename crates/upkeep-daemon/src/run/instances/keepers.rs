@@ -13,8 +13,8 @@ use upkeep_model::{Input, Notice, Now};
 
 use super::spawn_request::retention;
 use crate::{
-    keeper::connection::{Link, LinkEvent, Requests, Socket},
-    run::Driver,
+    keeper::connection::{ConnectionTask, KeeperEvent, ListenSocket, RequestSender},
+    run::RunDriver,
 };
 
 /// An instance's link, and the last that came over it.
@@ -26,13 +26,13 @@ pub(crate) struct Keeper {
     /// What its incarnation had said by the last report, to tell what is new.
     heard: Option<(u64, Notified)>,
     /// A second handle on the socket that it holds, so that it takes nothing with it if it dies.
-    pub socket: Option<Socket>,
+    pub socket: Option<ListenSocket>,
 }
 
 pub(crate) struct Connection {
     /// Tells it from every other connection.
     pub number: u64,
-    pub requests: Requests,
+    pub requests: RequestSender,
     /// The keeper's PID and state, once it has said hello.
     said: Option<(u32, State)>,
     /// The version of the protocol that the keeper speaks, once it has said hello.
@@ -52,7 +52,7 @@ fn fresh_number() -> u64 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-impl Driver {
+impl RunDriver {
     pub(crate) fn attach(&mut self, now: Now, id: &InstanceId) {
         if self.replace_outdated_keeper(id) {
             return;
@@ -61,13 +61,13 @@ impl Driver {
             return self.relay(now, id, true);
         }
         let (number, hint) = (fresh_number(), Rc::new(Cell::new(self.hint(id))));
-        let link = Link {
+        let link = ConnectionTask {
             instance: id.clone(),
             number,
             dir: self.dir.instance(id),
             hint: Rc::downgrade(&hint),
-            forge: self.forge.clone(),
-            postbox: self.postbox.clone(),
+            spawner: self.forge.clone(),
+            sender: self.postbox.clone(),
         };
         tokio::task::spawn_local(link.run());
         self.keepers.insert(
@@ -114,16 +114,16 @@ impl Driver {
         }
     }
 
-    pub(crate) fn on_link(&mut self, now: Now, id: &InstanceId, link: u64, event: LinkEvent) {
+    pub(crate) fn on_link(&mut self, now: Now, id: &InstanceId, link: u64, event: KeeperEvent) {
         let Some(keeper) = self.keepers.get_mut(id).filter(|keeper| keeper.link == link) else {
             return;
         };
         match (event, &mut keeper.connection) {
-            (LinkEvent::Connected(requests), connection) => {
+            (KeeperEvent::Connected(requests), connection) => {
                 *connection =
                     Some(Connection { number: fresh_number(), requests, said: None, version: 0 });
             }
-            (LinkEvent::Hello { version, pid, state, holds }, Some(connection)) => {
+            (KeeperEvent::Hello { version, pid, state, holds }, Some(connection)) => {
                 connection.version = version;
                 connection.said = Some((pid, state));
                 keeper.socket = holds.or(keeper.socket.take());
@@ -131,19 +131,19 @@ impl Driver {
                 self.pass_socket(id);
                 self.relay(now, id, true);
             }
-            (LinkEvent::State(new), Some(Connection { said: Some((_, state)), .. })) => {
+            (KeeperEvent::State(new), Some(Connection { said: Some((_, state)), .. })) => {
                 *state = new;
                 self.relay(now, id, false);
             }
-            (LinkEvent::Hello { .. } | LinkEvent::State(_), _) => {}
-            (LinkEvent::Output, _) => self.ring_output_bell(id),
-            (LinkEvent::Use(is_used), _) => self.notice(now, id, Notice::Used(is_used)),
-            (LinkEvent::Disconnected, connection) => {
+            (KeeperEvent::Hello { .. } | KeeperEvent::State(_), _) => {}
+            (KeeperEvent::Output, _) => self.ring_output_bell(id),
+            (KeeperEvent::Use(is_used), _) => self.notice(now, id, Notice::Used(is_used)),
+            (KeeperEvent::Disconnected, connection) => {
                 tracing::warn!("lost the keeper of {}/{id}; getting another", self.dir.id());
                 *connection = None;
                 self.model.handle(now, id, Input::KeeperLost);
             }
-            (LinkEvent::Unavailable(reason), _) => {
+            (KeeperEvent::Unavailable(reason), _) => {
                 self.model.handle(now, id, Input::NoKeeper(reason))
             }
         }

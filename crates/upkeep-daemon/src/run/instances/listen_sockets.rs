@@ -13,13 +13,13 @@ use upkeep_os::{
 };
 
 use super::{port_owner::BindError, spawn_request};
-use crate::{keeper::connection::Socket, run::Driver};
+use crate::{keeper::connection::ListenSocket, run::RunDriver};
 
-impl Driver {
+impl RunDriver {
     /// Has an instance's keeper hold the socket that its config asks for now, and no other.
     pub(crate) fn hold_socket(&mut self, id: &InstanceId) -> Result<(), BindError> {
         let listens = self.state().definition(id).is_some_and(|it| it.policy.listens);
-        let wanted = listens.then(|| self.site(id)?.listen()).transpose();
+        let wanted = listens.then(|| self.site(id)?.listen_address()).transpose();
         let wanted = wanted.map_err(|error| BindError::Other(error.into()))?;
         let name = wanted.as_ref().map(|(address, _)| address.to_string());
         if self.socket(id).map(|held| &held.address) == name.as_ref() {
@@ -31,7 +31,7 @@ impl Driver {
         let shared = self.holders(id, &name).next().map(|held| Arc::clone(&held.handle));
         let handle = shared.map_or_else(|| bind(&address, &shown), Ok)?;
         if let Some(keeper) = self.keepers.get_mut(id) {
-            keeper.socket = Some(Socket { address: name, handle });
+            keeper.socket = Some(ListenSocket { address: name, handle });
         }
         self.pass_socket(id);
         Ok(())
@@ -39,7 +39,7 @@ impl Driver {
 
     /// Gives the keeper the socket that the daemon has for it, if there is one.
     pub(crate) fn pass_socket(&self, id: &InstanceId) {
-        if let Some((Socket { address, handle }, connection)) =
+        if let Some((ListenSocket { address, handle }, connection)) =
             self.socket(id).cloned().zip(self.connection(id))
         {
             let definition = self.state().definition(id);
@@ -69,7 +69,7 @@ impl Driver {
             self.helpers.entry(id.clone()).or_default().demand = Some(task);
             return;
         }
-        if let Some(Socket { handle, .. }) = self.socket(id).cloned() {
+        if let Some(ListenSocket { handle, .. }) = self.socket(id).cloned() {
             let task = self.answer_with(id, async move {
                 tokio::time::sleep(pause).await;
                 // This type leaves the socket's flags alone, which are the service's. If it cannot
@@ -91,7 +91,7 @@ impl Driver {
         addresses.any(|address| address.port() == Some(port))
     }
 
-    fn socket(&self, id: &InstanceId) -> Option<&Socket> {
+    fn socket(&self, id: &InstanceId) -> Option<&ListenSocket> {
         self.keepers.get(id)?.socket.as_ref()
     }
 
@@ -100,7 +100,7 @@ impl Driver {
         &'a self,
         of: &InstanceId,
         address: &'a str,
-    ) -> impl Iterator<Item = &'a Socket> {
+    ) -> impl Iterator<Item = &'a ListenSocket> {
         let replicas = self.keepers.iter().filter(|(id, _)| id.node() == of.node());
         replicas.filter_map(|(_, it)| it.socket.as_ref()).filter(move |it| it.address == address)
     }

@@ -20,20 +20,20 @@ use upkeep_keeper::Request;
 use upkeep_model::{Action, Input, Notice, Now};
 use upkeep_os::{process::TreeMemory, signal::Signal};
 
-use super::{Driver, journal_writer::Waiter};
-use crate::message::{LaunchOrder, News};
+use super::{RunDriver, journal_writer::Waiter};
+use crate::message::{PendingLaunch, RunMessage};
 
 /// The main processes of the trees that a thread is measuring.
 static MEASURING: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
-impl Driver {
+impl RunDriver {
     pub(crate) fn act(&mut self, now: Now, id: &InstanceId, action: Action) {
         match action {
             Action::Attach => self.attach_with_account(now, id),
             Action::Retire => self.retire(id),
             Action::Launch { incarnation, durably } => {
                 let Some(connection) = self.connection(id).map(|it| it.number) else { return };
-                let order = LaunchOrder { id: id.clone(), incarnation, connection };
+                let order = PendingLaunch { id: id.clone(), incarnation, connection };
                 if durably {
                     self.once_durable(now, Waiter::Launch(order));
                 } else {
@@ -83,8 +83,10 @@ impl Driver {
                 TreeMemory::of(pid, keeper).filter(|tree| tree.upper_bound() > limit)
             {
                 let notice = Notice::Memory(tree.measure());
-                postbox
-                    .post_blocking(News::Input(instance, Input::Noticed { incarnation, notice }));
+                postbox.blocking_send(RunMessage::Input(
+                    instance,
+                    Input::Noticed { incarnation, notice },
+                ));
             }
             measuring().remove(&pid);
         };

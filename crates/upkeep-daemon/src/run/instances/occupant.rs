@@ -7,12 +7,12 @@ use upkeep_model::{Input, Now, ProbeId, Question, Verdict};
 use upkeep_os::{port, process::Snapshot};
 
 use super::port_owner;
-use crate::{blocking, run::Driver};
+use crate::{blocking, run::RunDriver};
 
 /// How far up from a listener its keeper is looked for.
 const MAX_ANCESTORS: usize = 64;
 
-impl Driver {
+impl RunDriver {
     /// The probe is run only if something else than this project listens where it connects.
     pub(crate) fn look_for_occupant(
         &mut self,

@@ -9,28 +9,28 @@ use upkeep_model::{Input, Notice, Now, ProbeId, Question, Verdict};
 
 use super::spawn_request::unknown;
 use crate::{
-    Site, SiteError,
-    keeper::{job, spawner::Forge},
+    ContextError, LaunchContext,
+    keeper::{job, spawner::Spawner},
     launch_context,
-    message::{News, Task},
+    message::{AbortOnDrop, RunMessage},
     probe::{
-        self, Check,
+        self, PreparedProbe,
         output::{OutputWatch, Query},
     },
-    run::Driver,
+    run::RunDriver,
 };
 
 /// What is being asked of one incarnation. Dropping it gives up on all of that.
 #[derive(Default)]
 pub(crate) struct Helpers {
-    check: Option<(Question, Rc<Check>)>,
-    pub probe: Option<Task>,
-    output: Option<(Rc<Notify>, Task)>,
-    stop_request: Option<Task>,
-    pub demand: Option<Task>,
+    check: Option<(Question, Rc<PreparedProbe>)>,
+    pub probe: Option<AbortOnDrop>,
+    output: Option<(Rc<Notify>, AbortOnDrop)>,
+    stop_request: Option<AbortOnDrop>,
+    pub demand: Option<AbortOnDrop>,
 }
 
-impl Driver {
+impl RunDriver {
     pub(crate) fn probe(
         &mut self,
         now: Now,
@@ -70,7 +70,7 @@ impl Driver {
         &mut self,
         id: &InstanceId,
         question: Question,
-    ) -> Result<Rc<Check>, SiteError> {
+    ) -> Result<Rc<PreparedProbe>, ContextError> {
         let last = self.helpers.get(id).and_then(|helpers| helpers.check.as_ref());
         if let Some((_, check)) = last.filter(|(asked, _)| *asked == question) {
             return Ok(Rc::clone(check));
@@ -82,14 +82,14 @@ impl Driver {
             Question::Health => site.spec.health.as_ref().or(site.spec.ready.as_ref()),
             Question::Control => Some(&Probe::Control),
         };
-        Check::new(probe.ok_or_else(|| unknown(id))?, &site).map(Rc::new)
+        PreparedProbe::new(probe.ok_or_else(|| unknown(id))?, &site).map(Rc::new)
     }
 
     pub(crate) fn watch_output(
         &mut self,
         id: &InstanceId,
         incarnation: u64,
-    ) -> Result<(), SiteError> {
+    ) -> Result<(), ContextError> {
         let site = self.site(id)?;
         let process = self.state().current(id).and_then(|current| current.process.as_ref());
         let (Some(pattern), Some(process), Some(connection)) =
@@ -104,11 +104,11 @@ impl Driver {
         let is_found = in_keeper.is_some_and(|line| line.is_found);
         let (log, from) = (self.dir.log(id), process.log_start.into());
         let watch = OutputWatch {
-            query: Query { pattern, log, from, trusts_missed: in_keeper.is_none() },
+            query: Query { pattern, log, from, assumes_ready_if_missed: in_keeper.is_none() },
             keeper: connection.requests.clone(),
-            bell: Rc::default(),
+            output_grew: Rc::default(),
         };
-        let bell = Rc::clone(&watch.bell);
+        let bell = Rc::clone(&watch.output_grew);
         let task = self.answer_with(id, async move {
             if !is_found {
                 watch.matched().await.inspect_err(|error| tracing::error!("{error}")).ok()?;
@@ -148,33 +148,33 @@ impl Driver {
         &self,
         id: &InstanceId,
         work: impl Future<Output = Option<Input>> + 'static,
-    ) -> Task {
+    ) -> AbortOnDrop {
         let (id, postbox) = (id.clone(), self.postbox.clone());
-        Task::spawn(async move {
+        AbortOnDrop::spawn(async move {
             if let Some(input) = work.await {
-                postbox.post(News::Input(id, input)).await;
+                postbox.send(RunMessage::Input(id, input)).await;
             }
         })
     }
 }
 
 /// The regular expression of `ready.output`, with its variables filled in.
-pub(crate) fn ready_pattern(site: &Site) -> Result<Option<String>, SiteError> {
+pub(crate) fn ready_pattern(site: &LaunchContext) -> Result<Option<String>, ContextError> {
     let Some(Probe::Output(pattern)) = &site.spec.ready else { return Ok(None) };
-    Ok(Some(site.placement.expand(pattern)?.to_string_lossy().into_owned()))
+    Ok(Some(site.env.expand(pattern)?.to_string_lossy().into_owned()))
 }
 
 /// Asks by `stop.run` if there is one, and otherwise on the control socket.
 async fn ask_to_stop(
-    mut site: Site,
+    mut site: LaunchContext,
     pid: Option<u32>,
-    forge: &Forge,
+    forge: &Spawner,
 ) -> Result<(), Box<dyn Error>> {
     let Some(command) = &site.spec.stop_run else {
         return Ok(probe::request_stop(&probe::control_path(&site)?).await?);
     };
     if let Some(pid) = pid {
-        site.placement.set("UPKEEP_PID", pid.to_string());
+        site.env.set("UPKEEP_PID", pid.to_string());
     }
     let job = Job { launch: site.launch(command)?, stdin: Vec::new(), keep_leftovers: false };
     match job::run(forge, &job).await? {

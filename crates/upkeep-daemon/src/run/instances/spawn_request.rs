@@ -11,15 +11,15 @@ use upkeep_store::log::Retention;
 
 use super::{port_owner, probes::ready_pattern};
 use crate::{
-    Site, SiteError,
+    ContextError, LaunchContext,
     launch_context::AccountName,
-    message::{LaunchOrder, News},
-    run::Driver,
+    message::{PendingLaunch, RunMessage},
+    run::RunDriver,
 };
 
-impl Driver {
+impl RunDriver {
     /// Launches an incarnation, once its socket is held or its port has been found free.
-    pub(crate) fn launch(&mut self, now: Now, order: LaunchOrder) {
+    pub(crate) fn launch(&mut self, now: Now, order: PendingLaunch) {
         let id = &order.id;
         if !self.is_current(&order) || self.is_stopping(id) {
             return self.launch_if_wanted(now, order, Ok(()));
@@ -36,7 +36,7 @@ impl Driver {
                 (Ok(()), Some(port)) => port_owner::check(port).await,
                 (Ok(()), None) => Ok(()),
             };
-            postbox.post(News::PortChecked(order, checked)).await;
+            postbox.send(RunMessage::PortChecked(order, checked)).await;
         });
     }
 
@@ -44,7 +44,7 @@ impl Driver {
     pub(crate) fn launch_if_wanted(
         &mut self,
         now: Now,
-        order: LaunchOrder,
+        order: PendingLaunch,
         checked: Result<(), StartFailure>,
     ) {
         if !self.is_current(&order) {
@@ -56,12 +56,12 @@ impl Driver {
         }
     }
 
-    pub(crate) fn not_launched(&mut self, now: Now, order: &LaunchOrder, failure: StartFailure) {
+    pub(crate) fn not_launched(&mut self, now: Now, order: &PendingLaunch, failure: StartFailure) {
         let incarnation = order.incarnation;
         self.model.handle(now, &order.id, Input::NotLaunched { incarnation, failure });
     }
 
-    fn is_current(&self, LaunchOrder { id, incarnation, connection }: &LaunchOrder) -> bool {
+    fn is_current(&self, PendingLaunch { id, incarnation, connection }: &PendingLaunch) -> bool {
         self.connection(id).is_some_and(|it| it.number == *connection)
             && self.state().current(id).is_some_and(|current| current.number == *incarnation)
     }
@@ -70,7 +70,7 @@ impl Driver {
         self.state().current(id).is_some_and(|current| current.stopping.is_some())
     }
 
-    fn request(&mut self, order: &LaunchOrder) -> Result<Request, StartFailure> {
+    fn request(&mut self, order: &PendingLaunch) -> Result<Request, StartFailure> {
         let id = &order.id;
         if self.is_stopping(id) {
             return Err(failure("it was stopped before it ran"));
@@ -89,7 +89,7 @@ impl Driver {
         Ok(request)
     }
 
-    fn spawn(&mut self, id: &InstanceId, incarnation: u64) -> Result<Spawn, SiteError> {
+    fn spawn(&mut self, id: &InstanceId, incarnation: u64) -> Result<Spawn, ContextError> {
         let site = self.site(id)?;
         let definition = self.state().definition(id).ok_or_else(|| unknown(id))?;
         let mut launch = site.launch_main(definition.kind)?;
@@ -99,8 +99,7 @@ impl Driver {
         if definition.policy.tty {
             launch.env.entry("TERM".into()).or_insert_with(|| "xterm-256color".into());
         }
-        let pidfile =
-            site.spec.pidfile.as_ref().map(|path| site.placement.path(path)).transpose()?;
+        let pidfile = site.spec.pidfile.as_ref().map(|path| site.env.path(path)).transpose()?;
         if site.spec.log.max_age.is_some() {
             crate::keeper::log_expiry::track(self.dir.instance(id));
         }
@@ -125,12 +124,12 @@ impl Driver {
         &mut self,
         id: &InstanceId,
         read: impl FnOnce(&Spec) -> T,
-    ) -> Result<T, SiteError> {
+    ) -> Result<T, ContextError> {
         let file = self.state().definition(id).ok_or_else(|| unknown(id))?.spec;
         self.files.recipes(file)?.specs.get(id.node()).map(read).ok_or_else(|| unknown(id))
     }
 
-    pub(crate) fn site(&mut self, id: &InstanceId) -> Result<Site, SiteError> {
+    pub(crate) fn site(&mut self, id: &InstanceId) -> Result<LaunchContext, ContextError> {
         let state = self.model.state();
         let definition = state.definition(id).ok_or_else(|| unknown(id))?;
         self.files.recipes(definition.spec)?;
@@ -145,7 +144,7 @@ impl Driver {
         let layers = layers.ok_or_else(|| unknown(id))?;
         let account =
             AccountName::of(&layers.spec).map(|name| self.accounts.get(name, &self.postbox));
-        Site::with_account(layers, account.transpose()?)
+        LaunchContext::with_account(layers, account.transpose()?)
     }
 }
 
@@ -153,19 +152,19 @@ pub(crate) fn retention(LogPolicy { max_size, keep, max_age }: LogPolicy) -> Ret
     Retention { max_size, keep, max_age }
 }
 
-pub(crate) fn unknown(id: &InstanceId) -> SiteError {
-    SiteError::Spec(format!("what is stored of {id} is incomplete; `upkeep up` stores it again"))
+pub(crate) fn unknown(id: &InstanceId) -> ContextError {
+    ContextError::Spec(format!("what is stored of {id} is incomplete; `upkeep up` stores it again"))
 }
 
 pub(crate) fn failure(message: impl ToString) -> StartFailure {
     StartFailure { reason: "launch".into(), message: message.to_string() }
 }
 
-impl From<SiteError> for StartFailure {
-    fn from(error: SiteError) -> Self {
+impl From<ContextError> for StartFailure {
+    fn from(error: ContextError) -> Self {
         match &error {
-            SiteError::Stored(stored) if is_shortage(&stored.cause) => Self::of_resources(error),
-            SiteError::NoAnswer(_) => Self::of_resources(error),
+            ContextError::Stored(stored) if is_shortage(&stored.cause) => Self::of_resources(error),
+            ContextError::AccountUnavailable(_) => Self::of_resources(error),
             _ => failure(error),
         }
     }

@@ -3,7 +3,7 @@
 use upkeep_core::RunState;
 
 use super::Writer;
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::journal::{SEGMENTS, load, snapshot};
 use crate::{atomic, files};
 
@@ -23,9 +23,9 @@ impl Writer {
     /// Goes on in a new segment, past any that a backup has brought. The one that was open is
     /// written out again first, so its events and cursors stay valid.
     pub fn reopen(&mut self) -> Result<(), FileError> {
-        files::create_dir(&self.dir).doing("create", &self.dir)?;
+        files::create_dir(&self.dir).context("create", &self.dir)?;
         self.segment.write_again()?;
-        self.skip(self.end().max(load::end(&self.run)?))?;
+        self.skip_past(self.end().max(load::end(&self.run)?))?;
         // On a full disk the journal must still take what fits.
         let _ = self.ensure_reserve();
         Ok(())
@@ -35,7 +35,7 @@ impl Writer {
     /// power cut take some of those events, the next writer goes on after the snapshot.
     pub fn save_snapshot_now(&mut self, state: &RunState) -> Result<(), FileError> {
         let bytes = snapshot::encode(&self.dir, state, self.end())?;
-        self.owe_snapshot();
+        self.request_snapshot();
         atomic::write_unsynced(&snapshot::snapshot_path(&self.dir), &bytes)
     }
 }

@@ -31,7 +31,7 @@ impl Logs {
         let home = Home::at(client.home());
         let mut reader = Reader::new(&home);
         let mut show = |most: usize| -> Result<(), Failure> {
-            let bytes = reader.more().map_err(Failure::failed)?;
+            let bytes = reader.read_new_lines().map_err(Failure::failed)?;
             let text = String::from_utf8_lossy(&bytes);
             for line in text.lines().skip(text.lines().count().saturating_sub(most)) {
                 output::result(global.json, &parse(line), output::verbatim(line))?;

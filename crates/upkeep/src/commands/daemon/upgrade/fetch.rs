@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use upkeep_client::daemon_upgrade::Plan;
+use upkeep_client::daemon_upgrade::UpgradeIntent;
 use upkeep_core::upgrade::{Fault, Reason};
 use upkeep_release::{Progress, StageRequest, check_programs, stage};
 
@@ -18,7 +18,7 @@ const PLACES: [&str; 2] = ["upkeep", "bin/upkeep"];
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 
 pub fn fetch(
-    plan: &Plan,
+    plan: &UpgradeIntent,
     binary: &Path,
     scratch: &Path,
     doing: &mut dyn FnMut(String),

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use upkeep_core::{FileId, RunState, SideFiles};
 use upkeep_os::disk;
 
-use crate::error::{Doing, FileError};
-use crate::files::{self, Series};
+use crate::error::{FileError, IoContext};
+use crate::files::{self, NumberedFiles};
 use crate::home::RunDir;
 use crate::json;
 
 const VERSION: u32 = 1;
-const FILES: Series = Series { prefix: "", suffix: ".json" };
+const FILES: NumberedFiles = NumberedFiles { prefix: "", suffix: ".json" };
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
@@ -26,11 +26,11 @@ struct Stored<T> {
 
 /// The side files of one run. Anyone may read them; one caller at a time adds and removes them.
 #[derive(Clone, Debug)]
-pub struct Private {
+pub struct SideFileDir {
     dir: PathBuf,
 }
 
-impl Private {
+impl SideFileDir {
     /// Those of `run`.
     pub fn of(run: &RunDir) -> Self {
         Self { dir: run.private() }
@@ -46,7 +46,7 @@ impl Private {
         &self,
         values: impl IntoIterator<Item = T>,
     ) -> Result<Vec<FileId>, FileError> {
-        files::create_dir(&self.dir).doing("create", &self.dir)?;
+        files::create_dir(&self.dir).context("create", &self.dir)?;
         let first = self.next_id()?.0;
         let mut ids = Vec::new();
         // No event names these files yet, so a torn one harms nobody.
@@ -54,7 +54,7 @@ impl Private {
             let path = self.path(id);
             let bytes = json::encode(&path, &Stored { v: VERSION, value })?;
             let file = files::options().create_new(true).open(&path);
-            file.and_then(|mut file| file.write_all(&bytes)).doing("write", &path)?;
+            file.and_then(|mut file| file.write_all(&bytes)).context("write", &path)?;
             ids.push(id);
         }
         Ok(ids)
@@ -66,7 +66,7 @@ impl Private {
         let parent = self.dir.parent().filter(|_| ids.contains(&FileId(1)));
         let folders = [self.dir.as_path()].into_iter().chain(parent).map(PathBuf::from);
         for path in ids.iter().map(|&id| self.path(id)).chain(folders) {
-            File::open(&path).and_then(|file| disk::sync(&file)).doing("sync", &path)?;
+            File::open(&path).and_then(|file| disk::sync(&file)).context("sync", &path)?;
         }
         Ok(())
     }
@@ -99,7 +99,7 @@ impl Private {
 
     /// Stores `value` in place of a file that has been damaged.
     pub fn replace<T: Serialize>(&self, id: FileId, value: &T) -> Result<(), FileError> {
-        files::create_dir_synced(&self.dir).doing("create", &self.dir)?;
+        files::create_dir_synced(&self.dir).context("create", &self.dir)?;
         json::write(&self.path(id), &Stored { v: VERSION, value })
     }
 
@@ -107,7 +107,7 @@ impl Private {
     pub fn get<T: DeserializeOwned>(&self, id: FileId) -> Result<T, FileError> {
         let path = self.path(id);
         if path.metadata().is_ok_and(|metadata| metadata.len() == 0) {
-            return Err(io::Error::from(io::ErrorKind::NotFound)).doing("read", &path);
+            return Err(io::Error::from(io::ErrorKind::NotFound)).context("read", &path);
         }
         json::read(&path, VERSION).map(|stored: Stored<T>| stored.value)
     }
@@ -123,7 +123,7 @@ impl Private {
         if path.metadata().is_ok_and(|file| file.len() > 0) {
             return Ok(());
         }
-        files::create_dir(&self.dir).doing("create", &self.dir)?;
+        files::create_dir(&self.dir).context("create", &self.dir)?;
         crate::atomic::write(&path, bytes)
     }
 
@@ -136,7 +136,7 @@ impl Private {
         files::create_dir(&self.dir)
             .and_then(|()| files::create(&path))
             .map(drop)
-            .doing("create", &path)
+            .context("create", &path)
     }
 
     /// Deletes all but `needed`. The events that let go of the others must be durable first.
@@ -149,7 +149,7 @@ impl Private {
                 true => files::create(&path).map(drop),
                 false => files::remove(&path),
             };
-            gone.doing("remove", &path)?;
+            gone.context("remove", &path)?;
         }
         Ok(())
     }
@@ -161,7 +161,7 @@ impl Private {
     }
 
     fn ids(&self) -> Result<Vec<u64>, FileError> {
-        FILES.list(&self.dir).doing("list", &self.dir)
+        FILES.list(&self.dir).context("list", &self.dir)
     }
 
     fn path(&self, id: FileId) -> PathBuf {

@@ -10,7 +10,7 @@ const MAX_LINKS: usize = 40;
 
 /// Each link that is followed to reach an absolute path, with its target as it is written. Links
 /// in those targets count too.
-pub(super) fn along(path: &Path) -> Vec<(PathBuf, PathBuf)> {
+pub(super) fn symlinks_in(path: &Path) -> Vec<(PathBuf, PathBuf)> {
     let (mut links, mut resolved, mut rest) = (Vec::new(), PathBuf::new(), path.to_owned());
     while links.len() < MAX_LINKS {
         let mut parts = rest.components();

@@ -14,14 +14,14 @@ use super::{MAX_LINE, Stream};
 use crate::files;
 
 /// The name of a new file until it holds all of the line that was carried into it.
-const UNBORN: &str = ".next.tmp";
+const TEMP_NAME: &str = ".next.tmp";
 /// Small, because this buffer is on a keeper's stack.
 const CHUNK: usize = 1024;
 /// Room that is always left in an index: the entry for the next bytes, and a break after them.
-const SPARE: u64 = 2 * SLOT;
+const INDEX_RESERVE: u64 = 2 * SLOT;
 
 #[derive(Debug)]
-pub(super) struct Segment {
+pub(super) struct SegmentWriter {
     data: File,
     index: File,
     /// The name of `data`, and the device and inode that it had when it was opened.
@@ -33,12 +33,12 @@ pub(super) struct Segment {
     end: u64,
     entries: u64,
     /// The last entry is for bytes that never came, so the next one takes its slot.
-    dangling: bool,
+    has_unused_entry: bool,
     /// Bytes have come since the last break.
-    unbroken: bool,
+    has_open_line: bool,
 }
 
-impl Segment {
+impl SegmentWriter {
     /// Makes an empty file that starts at `start`.
     pub(super) fn create(dir: &Path, stream: Stream, start: u64) -> io::Result<Self> {
         Self::create_with(dir, stream, start, |_| Ok(()))
@@ -52,8 +52,8 @@ impl Segment {
         fill: impl FnOnce(&mut Self) -> io::Result<()>,
     ) -> io::Result<Self> {
         files::create_dir(dir)?;
-        Catalog::withdraw(dir)?;
-        let (unborn, index_path) = (dir.join(UNBORN), stream.index_files().path(dir, start));
+        Catalog::invalidate(dir)?;
+        let (unborn, index_path) = (dir.join(TEMP_NAME), stream.index_files().path(dir, start));
         let result = files::create(&index_path).and_then(|index| {
             index::write_header(&index)?;
             let data = files::create(&unborn)?;
@@ -81,8 +81,8 @@ impl Segment {
             start,
             end: start,
             entries: 0,
-            dangling: false,
-            unbroken: false,
+            has_unused_entry: false,
+            has_open_line: false,
         })
     }
 
@@ -105,7 +105,7 @@ impl Segment {
         Ok(Self {
             end,
             entries,
-            unbroken: end > start && !broken,
+            has_open_line: end > start && !broken,
             ..Self::empty(data, index, path, start)?
         })
     }
@@ -123,14 +123,14 @@ impl Segment {
 
     /// Deals with a truncation that came between [`Self::is_lost`] and the write at `from`, which
     /// has filled the file with zeros up to there. What was written moves to a new file.
-    pub(super) fn close_hole(&mut self, dir: &Path, stream: Stream, from: u64) -> io::Result<()> {
+    pub(super) fn repair_hole(&mut self, dir: &Path, stream: Stream, from: u64) -> io::Result<()> {
         let place = self.nonzero_at.unwrap_or(from - self.start);
         let mut byte = [0];
         let is_whole = files::read_at(&self.data, &mut byte, place)? == 1;
         if byte != [0] {
             self.nonzero_at = Some(place);
         } else if is_whole && self.nonzero_at.take().is_some() {
-            let next = Self::create_with(dir, stream, from, |next| self.carry(next))?;
+            let next = Self::create_with(dir, stream, from, |next| self.copy_tail_to(next))?;
             std::mem::replace(self, next).data.set_len(0)?;
         }
         Ok(())
@@ -147,64 +147,64 @@ impl Segment {
 
     /// How many more bytes fit under `max_size`, which the index counts towards.
     pub(super) fn room(&self, max_size: u64) -> u64 {
-        let entries = self.entries - u64::from(self.dangling);
-        max_size.saturating_sub(self.end - self.start + index::byte_of(entries) + SPARE)
+        let entries = self.entries - u64::from(self.has_unused_entry);
+        max_size.saturating_sub(self.end - self.start + index::byte_of(entries) + INDEX_RESERVE)
     }
 
     /// Whether more bytes could go under the last entry.
-    pub(super) fn is_flowing(&self) -> bool {
-        self.unbroken && !self.dangling
+    pub(super) fn can_extend_entry(&self) -> bool {
+        self.has_open_line && !self.has_unused_entry
     }
 
     /// Says that the bytes which come next were written at `time`.
     pub(super) fn stamp(&mut self, time: Micros) -> io::Result<()> {
-        self.put(time, Kind::Data)
+        self.write_entry(time, Kind::Data)
     }
 
-    fn put(&mut self, time: Micros, kind: Kind) -> io::Result<()> {
-        let slot = self.entries - u64::from(self.dangling);
+    fn write_entry(&mut self, time: Micros, kind: Kind) -> io::Result<()> {
+        let slot = self.entries - u64::from(self.has_unused_entry);
         index::write(&self.index, slot, Entry { time, offset: self.end, kind })?;
         self.entries = slot + 1;
-        self.dangling = kind == Kind::Data;
+        self.has_unused_entry = kind == Kind::Data;
         Ok(())
     }
 
-    pub(super) fn take(
+    pub(super) fn copy_from_pipe(
         &mut self,
         pipe: BorrowedFd<'_>,
         len: usize,
         on_lost: impl FnMut(&[u8]),
     ) -> io::Result<Moved> {
         let moved = disk::move_bytes(pipe, &self.data, self.end - self.start, len, on_lost)?;
-        self.grew(moved.written);
+        self.advance(moved.written);
         Ok(moved)
     }
 
-    fn grew(&mut self, count: usize) {
+    fn advance(&mut self, count: usize) {
         if count > 0 {
             self.end += count as u64;
-            (self.dangling, self.unbroken) = (false, true);
+            (self.has_unused_entry, self.has_open_line) = (false, true);
         }
     }
 
     /// Ends the last line, if it is unfinished.
     pub(super) fn end_line(&mut self, time: Micros) -> io::Result<()> {
-        if self.unbroken {
+        if self.has_open_line {
             let mut last = [0];
             files::read_at(&self.data, &mut last, self.end - self.start - 1)?;
             if last != *b"\n" {
-                self.put(time, Kind::Break)?;
+                self.write_entry(time, Kind::Break)?;
             }
-            self.unbroken = false;
+            self.has_open_line = false;
         }
         Ok(())
     }
 
     /// Goes on in a new file, to which an unfinished last line moves.
     pub(super) fn rotate(&mut self, dir: &Path, stream: Stream, max_size: u64) -> io::Result<()> {
-        let fits = max_size.saturating_sub(index::byte_of(1) + SPARE + 1);
+        let fits = max_size.saturating_sub(index::byte_of(1) + INDEX_RESERVE + 1);
         let cut = self.last_line_start(fits.min(MAX_LINE as u64))?.unwrap_or(self.end);
-        let next = Self::create_with(dir, stream, cut, |next| self.carry(next))?;
+        let next = Self::create_with(dir, stream, cut, |next| self.copy_tail_to(next))?;
         let old = std::mem::replace(self, next);
         // Readers already stop at `cut`. This is for people who `cat` the files.
         old.data.set_len(old.data.metadata()?.len().min(cut - old.start))
@@ -238,7 +238,7 @@ impl Segment {
     }
 
     /// Copies to `next` all that lies past its start.
-    fn carry(&self, next: &mut Self) -> io::Result<()> {
+    fn copy_tail_to(&self, next: &mut Self) -> io::Result<()> {
         if next.end == self.end {
             return Ok(());
         }
@@ -254,7 +254,7 @@ impl Segment {
             if chunk[0] != 0 {
                 next.nonzero_at.get_or_insert(next.end - next.start);
             }
-            next.grew(chunk.len());
+            next.advance(chunk.len());
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use upkeep_core::upgrade::{Record, Release, ReleaseFolder, Shelf, Version};
 use upkeep_core::{NodeName, Plan};
 use upkeep_os::{disk, lock::Lock};
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 use crate::{atomic, files, json};
 
 const RECORD: &str = "last-upgrade.json";
@@ -21,7 +21,7 @@ const LOCK: &str = ".lock";
 
 /// A link to the version that was current, made before the swap. Going back is then one rename,
 /// which needs neither space nor an inode.
-const WAY_BACK: &str = ".previous";
+const PREVIOUS_LINK: &str = ".previous";
 const TRASH: &str = ".trash";
 
 /// What is in the folder of each of a config's releases.
@@ -41,9 +41,9 @@ pub struct ReleaseDir<'a>(pub &'a Path);
 impl ReleaseDir<'_> {
     /// Makes the folder, and locks it for one upgrade. `None` if another daemon has.
     pub fn lock(self) -> Result<Option<Lock>, FileError> {
-        fs::create_dir_all(self.0).doing("create", self.0)?;
+        fs::create_dir_all(self.0).context("create", self.0)?;
         let path = self.0.join(LOCK);
-        Lock::try_acquire(&path).doing("lock", &path)
+        Lock::try_acquire(&path).context("lock", &path)
     }
 
     /// Where a version is put together.
@@ -63,40 +63,41 @@ impl ReleaseDir<'_> {
             (folder == Shelf::versions(self.0).canonicalize().ok()).then_some(version)
         });
         let stranger = || io::Error::other("it is not a link to a folder in `versions`");
-        named.ok_or_else(stranger).map(Some).doing("use", &link)
+        named.ok_or_else(stranger).map(Some).context("use", &link)
     }
 
     /// As [`Self::link`], but it changes nothing unless it can be undone on a full disk.
     pub fn swap(self, version: &Version) -> Result<(), FileError> {
-        if let Some(old) = self.current()?.filter(|old| old != version && !self.leads_back(version))
+        if let Some(old) =
+            self.current()?.filter(|old| old != version && !self.is_previous(version))
         {
-            let spare = self.0.join(WAY_BACK);
+            let spare = self.0.join(PREVIOUS_LINK);
             let make = |()| symlink(Shelf::version(Path::new(""), &old), &spare);
-            files::remove(&spare).and_then(make).doing("create", &spare)?;
+            files::remove(&spare).and_then(make).context("create", &spare)?;
         }
-        self.link(Some(version))
+        self.set_current(Some(version))
     }
 
-    fn leads_back(self, version: &Version) -> bool {
-        let target = fs::read_link(self.0.join(WAY_BACK));
+    fn is_previous(self, version: &Version) -> bool {
+        let target = fs::read_link(self.0.join(PREVIOUS_LINK));
         target.is_ok_and(|target| target == Shelf::version(Path::new(""), version))
     }
 
     /// Has `current` name a version, or go, in one step that outlasts a power cut.
-    pub fn link(self, version: Option<&Version>) -> Result<(), FileError> {
+    pub fn set_current(self, version: Option<&Version>) -> Result<(), FileError> {
         let link = Shelf::link(self.0);
         let repoint = |version: &Version| {
-            if self.leads_back(version) {
-                return fs::rename(self.0.join(WAY_BACK), &link);
+            if self.is_previous(version) {
+                return fs::rename(self.0.join(PREVIOUS_LINK), &link);
             }
             let draft = atomic::temp_path(&link);
             symlink(Shelf::version(Path::new(""), version), &draft)?;
             fs::rename(&draft, &link).inspect_err(|_| drop(fs::remove_file(&draft)))
         };
         if self.current()?.as_ref() != version {
-            version.map_or_else(|| files::remove(&link), repoint).doing("repoint", &link)?;
+            version.map_or_else(|| files::remove(&link), repoint).context("repoint", &link)?;
         }
-        files::sync_parent(&link).doing("sync", self.0)
+        files::sync_parent(&link).context("sync", self.0)
     }
 
     /// The versions that have a folder, the most recently made first.
@@ -123,23 +124,24 @@ impl ReleaseDir<'_> {
         others.sort_by_key(|it| preferred.iter().position(|good| good == it).unwrap_or(usize::MAX));
         let room = (keep as usize).saturating_sub(all - others.len());
 
-        atomic::sweep(self.0);
-        files::remove(&self.0.join(WAY_BACK)).doing("remove", &self.0.join(WAY_BACK))?;
+        atomic::remove_temp_files(self.0);
+        files::remove(&self.0.join(PREVIOUS_LINK))
+            .context("remove", &self.0.join(PREVIOUS_LINK))?;
         [&trash, &self.staging()].into_iter().try_for_each(|dir| remove_tree(dir))?;
         for version in others.iter().skip(room) {
             // Moved first, so that no folder of `versions` is ever half there.
             let folder = Shelf::version(self.0, version);
-            fs::rename(&folder, &trash).doing("remove", &folder)?;
+            fs::rename(&folder, &trash).context("remove", &folder)?;
             remove_tree(&trash)?;
         }
         Ok(())
     }
 
     /// Replaces `last-upgrade.json`, which monitoring of any user may read.
-    pub fn publish(self, record: &Record) -> Result<(), FileError> {
+    pub fn write_record(self, record: &Record) -> Result<(), FileError> {
         let path = self.0.join(RECORD);
         let mut text =
-            serde_json::to_vec_pretty(record).map_err(io::Error::from).doing("write", &path)?;
+            serde_json::to_vec_pretty(record).map_err(io::Error::from).context("write", &path)?;
         text.push(b'\n');
         atomic::write_readable(&path, &text).or_else(|error| match error.is_disk_full() {
             true => overwrite(&path, text).map_err(|_| error),
@@ -186,5 +188,5 @@ fn remove_tree(dir: &Path) -> Result<(), FileError> {
             pending.extend(folders.map(|folder| folder.path()));
         }
     };
-    remove().inspect_err(|_| open_up()).or_else(|_| remove()).doing("remove", dir)
+    remove().inspect_err(|_| open_up()).or_else(|_| remove()).context("remove", dir)
 }

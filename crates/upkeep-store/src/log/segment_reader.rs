@@ -12,7 +12,7 @@ use crate::files;
 const PAGE: u64 = 128;
 
 #[derive(Debug)]
-pub(super) struct Part {
+pub(super) struct SegmentReader {
     pub(super) start: u64,
     /// Where the next file starts, if there was one.
     pub(super) next: Option<u64>,
@@ -28,7 +28,7 @@ pub(super) struct Part {
     page_start: u64,
 }
 
-impl Part {
+impl SegmentReader {
     /// Opens file number `place` of `starts`. `None` if it has been deleted.
     pub(super) fn open(
         dir: &Path,

@@ -9,7 +9,7 @@ use std::{
 
 use upkeep_os::disk;
 
-use crate::error::{Doing, FileError};
+use crate::error::{FileError, IoContext};
 
 pub(crate) const FILE_MODE: u32 = 0o600;
 pub(crate) const DIR_MODE: u32 = 0o700;
@@ -59,7 +59,7 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
 
 /// Removes a file if it exists, so that a power cut does not bring it back.
 pub fn remove_synced(path: &Path) -> Result<(), FileError> {
-    remove(path).and_then(|()| sync_parent(path)).doing("remove", path)
+    remove(path).and_then(|()| sync_parent(path)).context("remove", path)
 }
 
 /// Fills as much of `buffer` as the file has from `offset` on, and says how much.

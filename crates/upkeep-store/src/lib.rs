@@ -32,5 +32,5 @@ pub mod secrets;
 pub mod side_files;
 pub mod spare_inodes;
 
-pub use error::{Doing, FileError};
+pub use error::{FileError, IoContext};
 pub use home::{Home, RunDir};

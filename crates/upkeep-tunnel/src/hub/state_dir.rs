@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use upkeep_os::lock::Lock;
-use upkeep_store::{Doing, FileError, files, json};
+use upkeep_store::{FileError, IoContext, files, json};
 
 use crate::error::IoContext;
 

@@ -15,7 +15,7 @@ use upkeep_os::signal::Signal;
 use upkeep_os::socket;
 use upkeep_store::{Home, RunDir, origin};
 
-use crate::watchdog::HOME_VARIABLE;
+use crate::unix::watchdog::HOME_VARIABLE;
 use crate::{LOCK, SOCKET, is_kept, read_record, record};
 
 const DAEMON_NAME: &str = "upkeep";

@@ -15,16 +15,12 @@
 
 pub mod copies;
 pub mod discovery;
-mod errand;
 pub mod frame;
-mod keeper;
 mod log_expiry;
 mod outside;
 pub mod protocol;
 pub mod record;
-mod template;
-mod tree;
-mod watchdog;
+mod unix;
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -37,7 +33,7 @@ pub use protocol::{
     Spare, Spawn, State, Stdin,
 };
 pub use record::read_record;
-pub use template::{Template, template_main};
+pub use unix::template::{Template, template_main};
 
 /// The first argument that makes the binary a template: its `main` then calls [`template_main`].
 pub const TEMPLATE_ARG: &str = "__keeper";

@@ -11,9 +11,9 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use upkeep_os::launch::Stamp;
 use upkeep_os::process::{self, Identity};
 use upkeep_os::signal::Signal;
+use upkeep_os::unix::gated::Stamp;
 use upkeep_store::log::Retention;
 
 use crate::protocol::{RetentionFields, State};

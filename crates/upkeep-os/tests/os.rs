@@ -15,11 +15,14 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use upkeep_os::account::{self, AccountError};
-use upkeep_os::launch::{Handles, Launch, Launched, Limit};
 use upkeep_os::lock::{self, Lock};
 use upkeep_os::process::{self, Exit, Identity, Process, TreeMemory};
 use upkeep_os::signal::Signal;
 use upkeep_os::{daemon, port, socket};
+use upkeep_os::{
+    launch::{Launch, Limit},
+    unix::gated::{Handles, Launched},
+};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 

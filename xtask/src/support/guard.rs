@@ -17,8 +17,8 @@ use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use upkeep_os::process::{self, Snapshot};
 use upkeep_os::ready::{self, Interest};
-use upkeep_os::reaper::{Children, Reaper};
 use upkeep_os::signal::Signal;
+use upkeep_os::unix::reaper::{Children, Reaper};
 
 /// Set for the lane, to a folder that the guard removes.
 const SCRATCH: &str = "XTASK_SCRATCH";

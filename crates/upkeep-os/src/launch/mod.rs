@@ -1,10 +1,9 @@
 //! Starting a program in a known state: default signal handling, an empty signal mask, and exactly
 //! the folder, environment, user and limits asked for.
 
-mod gated;
 mod inherited;
 mod limits;
-mod prepared;
+pub(crate) mod prepared;
 mod size;
 
 use std::collections::BTreeMap;
@@ -14,7 +13,6 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-pub use gated::{Gated, Handles, Launched, Stamp};
 pub use inherited::Inherited;
 pub use limits::{Limit, limit_names};
 pub(crate) use prepared::reset_signals;

@@ -16,7 +16,7 @@ use crate::sys;
 
 const LISTEN_PID: &[u8] = b"LISTEN_PID=";
 
-pub(super) struct Prepared<'a> {
+pub(crate) struct Prepared<'a> {
     candidates: Vec<CString>,
     argv: Strings,
     env: Strings,
@@ -29,7 +29,7 @@ pub(super) struct Prepared<'a> {
 
 /// A failed step, small enough to go through a pipe in one piece.
 #[derive(Clone, Copy)]
-pub(super) struct Failure {
+pub(crate) struct Failure {
     step: i32,
     errno: Errno,
 }

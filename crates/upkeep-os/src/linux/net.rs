@@ -16,7 +16,7 @@ use rustix::net::{
 
 use super::procfs;
 use crate::errno::check;
-use crate::notify::Sender;
+use crate::unix::notify_socket::Sender;
 
 pub(crate) const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL;
 pub(crate) const RECV_FLAGS: RecvFlags = RecvFlags::CMSG_CLOEXEC;

@@ -19,7 +19,7 @@ use rustix::net::{
 
 use super::{decode, table};
 use crate::errno::check;
-use crate::notify::Sender;
+use crate::unix::notify_socket::Sender;
 
 pub(crate) const SEND_FLAGS: SendFlags =
     SendFlags::from_bits_retain(libc::MSG_NOSIGNAL.cast_unsigned());

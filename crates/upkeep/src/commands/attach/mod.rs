@@ -12,7 +12,7 @@ use std::{
 use clap::Args;
 use upkeep_client::{InstanceId, attach::Console};
 use upkeep_os::interrupt::Interrupt;
-use upkeep_os::{pty, signal::Signal};
+use upkeep_os::{signal::Signal, unix::pty};
 
 use self::terminal::{Screen, find_detach_key};
 use crate::{

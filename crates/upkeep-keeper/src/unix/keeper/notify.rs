@@ -1,7 +1,7 @@
 //! What a service says through `sd_notify`.
 
-use upkeep_os::notify::{NotifySocket, Sender};
 use upkeep_os::process::{Identity, Process};
+use upkeep_os::unix::notify_socket::{NotifySocket, Sender};
 
 use super::{Keeper, Main};
 use crate::protocol::{MAX_STATUS, Notified};

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use super::Keeper;
 use crate::protocol::{Leftovers, Phase, Pidfile};
-use crate::tree::Backoff;
+use crate::unix::tree::Backoff;
 
 /// The PID is the first word. Some programs, such as PostgreSQL, write more after it.
 const MAX_READ: u64 = 64;

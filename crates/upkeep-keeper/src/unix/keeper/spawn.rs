@@ -4,16 +4,19 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use upkeep_os::account::Account;
-use upkeep_os::launch::{Handles, LaunchError, Launched, Step};
-use upkeep_os::notify::NotifySocket;
-use upkeep_os::{pipe, random, reaper};
+use upkeep_os::unix::notify_socket::NotifySocket;
+use upkeep_os::{
+    launch::{LaunchError, Step},
+    unix::gated::{Handles, Launched},
+};
+use upkeep_os::{pipe, random, unix::reaper};
 
 use super::pidfile::Follower;
 use super::{Keeper, Live, Main};
 use crate::MARK_VARIABLE;
 use crate::protocol::{Incarnation, Phase, ReadyLine, Relay, Spare, Spawn, State};
 use crate::record::Traces;
-use crate::tree::Tree;
+use crate::unix::tree::Tree;
 
 /// How often a launch is tried when its process keeps being killed before it can run.
 const MAX_ATTEMPTS: usize = 5;

@@ -11,7 +11,7 @@ use upkeep_store::log::Position;
 use super::{holding::Held, output::Output};
 use crate::frame::{self, Inbox};
 use crate::protocol::{Report, Request, Spare, State, VERSION};
-use crate::watchdog::Contact;
+use crate::unix::watchdog::Contact;
 
 pub(super) struct Link {
     stream: UnixStream,

@@ -3,13 +3,13 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use upkeep_os::helper;
 use upkeep_os::process::Exit;
-use upkeep_os::reaper::Children;
+use upkeep_os::unix::fork;
+use upkeep_os::unix::reaper::Children;
 
 use super::{Keeper, Leaving, Main};
 use crate::protocol::{Leftovers, Member, Phase};
-use crate::tree::{Backoff, Tree};
+use crate::unix::tree::{Backoff, Tree};
 
 /// The most children reaped in a turn, so that a stream of orphans cannot keep out a request.
 const MAX_REAPS: usize = 256;
@@ -136,7 +136,7 @@ impl Keeper {
         self.end(exit);
         self.save();
         // As their parent we could not tell their orphans from those of the next incarnation.
-        if self.reaper.peek() != Children::None && helper::disown_children().is_err() {
+        if self.reaper.peek() != Children::None && fork::disown_children().is_err() {
             return ControlFlow::Break(Leaving::Quietly);
         }
         ControlFlow::Continue(())

@@ -26,19 +26,19 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use upkeep_os::lock::Lock;
-use upkeep_os::notify::NotifySocket;
 use upkeep_os::process::{Process, Snapshot};
 use upkeep_os::ready::{self, Interest};
-use upkeep_os::reaper::Reaper;
 use upkeep_os::reopen::Hangups;
 use upkeep_os::socket;
+use upkeep_os::unix::notify_socket::NotifySocket;
+use upkeep_os::unix::reaper::Reaper;
 use upkeep_store::projects::SavedRecord;
 
 use crate::protocol::{Incarnation, Report, Request, Spare};
 use crate::record::{Record, RecordFile};
-use crate::template::KeeperOrder;
-use crate::tree::{Backoff, Tree};
-use crate::watchdog::{Contact, DaemonMonitor};
+use crate::unix::template::KeeperOrder;
+use crate::unix::tree::{Backoff, Tree};
+use crate::unix::watchdog::{Contact, DaemonMonitor};
 use crate::{LOCK, SOCKET};
 use link::Link;
 use output::Output;

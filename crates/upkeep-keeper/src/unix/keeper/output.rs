@@ -12,8 +12,8 @@ use std::{io, iter};
 
 use upkeep_os::account::Account;
 use upkeep_os::pipe;
-use upkeep_os::pty::Pty;
 use upkeep_os::shortage::is_shortage;
+use upkeep_os::unix::pty::Pty;
 use upkeep_store::log::{Position, Pumped, Retention, Stream, Writer};
 
 use super::ready_line::ReadyLineMatcher;

@@ -11,11 +11,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use upkeep_os::process::{self, Identity};
-use upkeep_os::{daemon, helper, socket};
+use upkeep_os::{daemon, socket, unix::fork};
 use upkeep_store::Home;
 
 use crate::protocol::{Hint, VERSION};
-use crate::{TEMPLATE_ARG, errand, keeper, watchdog};
+use crate::{
+    TEMPLATE_ARG,
+    unix::{errand, keeper, watchdog},
+};
 
 /// How long the template may take over an order before it counts as frozen.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -149,9 +152,9 @@ pub fn template_main() -> ! {
 }
 
 fn serve() -> io::Result<()> {
-    let mut link = UnixStream::from(helper::take_stdin()?);
-    helper::forget_children();
-    helper::ignore_interruptions();
+    let mut link = UnixStream::from(fork::take_stdin()?);
+    fork::forget_children();
+    fork::ignore_interruptions();
     // What these learn about the machine is kept, and then shared by every copy.
     Identity::current()?;
     process::epoch();
@@ -167,8 +170,8 @@ fn serve() -> io::Result<()> {
         let mut body = vec![0; MAX_ORDER.min(length as usize)];
         link.read_exact(&mut body)?;
         let started = match (kind, version) {
-            (KEEPER, VERSION) => helper::start(c"upkeep-keeper", &body, handles, keeper::main),
-            (ERRAND, VERSION) => helper::start(c"upkeep-errand", &body, handles, errand::main),
+            (KEEPER, VERSION) => fork::start(c"upkeep-keeper", &body, handles, keeper::main),
+            (ERRAND, VERSION) => fork::start(c"upkeep-errand", &body, handles, errand::main),
             _ => Err(io::ErrorKind::Unsupported.into()),
         };
         let answer = started.map_or_else(|error| error.raw_os_error().unwrap_or(-1), |()| 0);

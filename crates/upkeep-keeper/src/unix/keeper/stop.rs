@@ -8,7 +8,7 @@ use upkeep_os::signal::Signal;
 use super::{Keeper, Main};
 use crate::protocol::Member;
 use crate::record::{Asked, MAX_DEFERRED};
-use crate::tree::Backoff;
+use crate::unix::tree::Backoff;
 
 /// A process that has been killed for this long, and lives, is worth naming.
 const SURVIVAL: Duration = Duration::from_secs(1);

@@ -5,15 +5,18 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use upkeep_os::launch::{Handles, LaunchError, Launched, Step};
 use upkeep_os::pipe;
 use upkeep_os::process::Exit;
 use upkeep_os::ready::{self, Interest};
-use upkeep_os::reaper::{Children, Reaper};
+use upkeep_os::unix::reaper::{Children, Reaper};
+use upkeep_os::{
+    launch::{LaunchError, Step},
+    unix::gated::{Handles, Launched},
+};
 
 use crate::frame::{self, Inbox};
 use crate::protocol::{Job, MAX_OUTPUT, Outcome};
-use crate::tree::{Backoff, Tree};
+use crate::unix::tree::{Backoff, Tree};
 
 /// How long an errand goes on killing what will not die, before it gives up on it.
 const KILL_PATIENCE: Duration = Duration::from_secs(5);

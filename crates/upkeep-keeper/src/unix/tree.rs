@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use upkeep_os::process::{self, Identity, Snapshot};
-use upkeep_os::reaper::{ADOPTS_ORPHANS, Children};
 use upkeep_os::signal::Signal;
+use upkeep_os::unix::reaper::{ADOPTS_ORPHANS, Children};
 
 use crate::MARK_VARIABLE;
 

@@ -11,7 +11,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use upkeep_os::lock::{self, Lock};
-use upkeep_os::{daemon, helper};
+use upkeep_os::{daemon, unix::fork};
 use upkeep_store::daemon_state::recovery::is_watched;
 use upkeep_store::{Home, daemon_lock};
 
@@ -60,7 +60,7 @@ fn take_lock(home: &Home) -> io::Result<Option<OwnedFd>> {
 /// `handles` is the lock. Returns only on failure.
 fn exec(_: &[u8], mut handles: Vec<OwnedFd>) {
     let Some(lock) = handles.pop() else { return };
-    helper::reset_signals();
+    fork::reset_signals();
     let mut command = Command::new(daemon::own_executable());
     let _ = command.arg0("upkeep").args(["daemon", "watchdog"]).stdin(lock).exec();
 }
@@ -130,7 +130,7 @@ impl DaemonMonitor {
         let has_successor =
             self.contact == Contact::Lost && daemon_lock::is_held(&home).unwrap_or(false);
         if !has_successor {
-            let start = |lock| helper::start_sibling(c"upkeep-watchdog", vec![lock], exec);
+            let start = |lock| fork::start_sibling(c"upkeep-watchdog", vec![lock], exec);
             if take_lock(&home).and_then(|lock| lock.map_or(Ok(()), start)).is_err() {
                 // The system is short of processes or memory, which may be what ended the daemon.
                 return Some(CHECK_INTERVAL);

@@ -7,9 +7,9 @@ use std::time::Duration;
 use rustix::io::{Errno, FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, retry_on_intr};
 use rustix::process::{Pid, Resource, WaitOptions, getrlimit};
 
-use super::prepared::{Failure, Prepared, reset_signals};
-use super::{Launch, LaunchError, Step};
 use crate::errno::check;
+use crate::launch::prepared::{Failure, Prepared, reset_signals};
+use crate::launch::{Launch, LaunchError, Step};
 use crate::process::{Identity, Snapshot};
 use crate::ready::{self, Interest};
 use crate::{descriptors, sys};
@@ -213,7 +213,7 @@ impl Child<'_> {
         }
         reset_signals();
         let failure = self.prepared.execute();
-        crate::helper::ignore(&[libc::SIGPIPE, libc::SIGXFSZ]);
+        crate::unix::fork::ignore(&[libc::SIGPIPE, libc::SIGXFSZ]);
         failure
     }
 

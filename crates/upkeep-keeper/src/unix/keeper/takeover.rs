@@ -4,15 +4,15 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use upkeep_os::notify::NotifySocket;
 use upkeep_os::process::Process;
 use upkeep_os::random;
+use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_store::log::Writer;
 
 use super::{Keeper, Live, Main, output};
 use crate::protocol::{Hint, Incarnation, Phase};
 use crate::record::{self, Record, Traces};
-use crate::tree::{Backoff, Tree};
+use crate::unix::tree::{Backoff, Tree};
 
 /// How long the notify address may stay in use after its keeper's lock is free.
 const ADDRESS_PATIENCE: Duration = Duration::from_secs(1);

@@ -1,0 +1,8 @@
+//! Facilities that only Unix has. Their API uses file descriptors, and only the keeper's Unix
+//! loop may call it.
+
+pub mod fork;
+pub mod gated;
+pub mod notify_socket;
+pub mod pty;
+pub mod reaper;

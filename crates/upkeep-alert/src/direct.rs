@@ -8,17 +8,18 @@ use std::{
 
 use upkeep_core::alert::Order;
 use upkeep_keeper::{
-    Template,
+    ForkServer,
     frame::{self, Inbox},
 };
-use upkeep_os::ready::{Interest, wait_for};
+use upkeep_os::poll::{Interest, wait_for};
 
 use crate::job::{Failure, job, verdict};
 
 /// All at once, each by an errand, so that nothing of one outlasts its timeout or a Ctrl-C.
 pub fn send_all(orders: &[Order]) -> io::Result<Vec<Option<Failure>>> {
-    let mut template = Template::start(upkeep_os::daemon::own_executable())?;
-    let links = orders.iter().map(|_| template.errand()).collect::<io::Result<Vec<_>>>()?;
+    let mut template = ForkServer::start(upkeep_os::daemon::own_executable())?;
+    let links =
+        orders.iter().map(|_| template.fork_job_runner()).collect::<io::Result<Vec<_>>>()?;
     thread::scope(|threads| {
         let start = |(order, link): (_, UnixStream)| threads.spawn(move || send(order, link));
         let sendings: Vec<_> = orders.iter().zip(links).map(start).collect();

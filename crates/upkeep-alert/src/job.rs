@@ -7,7 +7,7 @@ use upkeep_core::{
     alert::{Order, SENDER_ARG, SendError},
     duration, port_variable,
 };
-use upkeep_keeper::{Job, Outcome};
+use upkeep_keeper::{Job, JobOutcome};
 use upkeep_os::{daemon::own_executable, launch::Launch};
 use upkeep_store::Home;
 
@@ -44,19 +44,19 @@ pub struct Failure {
 }
 
 /// Judges a job by its outcome, which is `None` if there was none within `timeout`.
-pub fn verdict(outcome: Option<io::Result<Outcome>>, timeout: Duration) -> Result<(), Failure> {
+pub fn verdict(outcome: Option<io::Result<JobOutcome>>, timeout: Duration) -> Result<(), Failure> {
     let mut output = Vec::new();
     let mut error: SendError = match outcome {
-        Some(Ok(Outcome::Finished { exit, .. })) if exit.code == Some(0) => return Ok(()),
-        Some(Ok(Outcome::Finished { exit, output: said })) if exit.code == Some(1) => {
+        Some(Ok(JobOutcome::Finished { exit, .. })) if exit.code == Some(0) => return Ok(()),
+        Some(Ok(JobOutcome::Finished { exit, output: said })) if exit.code == Some(1) => {
             output.extend(said.lines().filter(|line| !line.is_empty()).map(String::from));
             let last = output.pop().unwrap_or_default();
             serde_json::from_str(&last).unwrap_or_else(|_| last.into())
         }
-        Some(Ok(Outcome::Finished { exit, .. })) => {
+        Some(Ok(JobOutcome::Finished { exit, .. })) => {
             format!("its sender {}", Exit { code: exit.code, signal: exit.signal }).into()
         }
-        Some(Ok(Outcome::Unlaunchable { error })) => {
+        Some(Ok(JobOutcome::Unlaunchable { error })) => {
             format!("its sender did not start: {error}").into()
         }
         Some(Err(error)) => format!("its sender failed: {error}").into(),

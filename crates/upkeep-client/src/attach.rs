@@ -144,7 +144,8 @@ impl Console {
             |it: &Incarnation| it.number == self.incarnation && it.phase == Phase::Running;
         let is_unrecorded = || {
             let state = upkeep_keeper::read_record(&self.folder).unwrap_or_default();
-            state.incarnation.as_ref().is_some_and(is_ours) && upkeep_keeper::is_kept(&self.folder)
+            state.incarnation.as_ref().is_some_and(is_ours)
+                && upkeep_keeper::has_keeper(&self.folder)
         };
         let give_up = Instant::now() + PATIENCE;
         while is_unrecorded() && Instant::now() < give_up {

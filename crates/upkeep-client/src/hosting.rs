@@ -185,7 +185,7 @@ impl Paths {
         self.0.iter().try_for_each(|path| pipe::create(path))?;
         // A pipe takes a writer only while it has a reader.
         let _reader = pipe::open_reader(input)?;
-        Ok((pipe::join_as_writer(input)?, pipe::open_reader(output)?))
+        Ok((pipe::open_nonblocking_writer(input)?, pipe::open_reader(output)?))
     }
 }
 

@@ -65,7 +65,7 @@ pub(crate) fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
         }
         return;
     };
-    let is_kept = upkeep_keeper::is_kept(&dir.instance(&node.name));
+    let is_kept = upkeep_keeper::has_keeper(&dir.instance(&node.name));
     node.keeper_pid = node.keeper_pid.filter(|_| is_kept);
     if let Some(successor) = successor(&node.name, current, dir) {
         (node.pid, node.started_at, node.uptime_seconds) = (Some(successor.pid()), None, None);
@@ -84,7 +84,7 @@ pub(crate) fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
         Some(Phase::Ended { exit }) => (Exit { code: exit.code, signal: exit.signal }, true),
         Some(Phase::Lingering { exit }) => (Exit { code: exit.code, signal: exit.signal }, false),
         _ if identity.is_alive() => return node.pid = Some(identity.pid()),
-        _ if identity.is_out_of_sight() && is_kept => return,
+        _ if identity.is_in_other_namespace() && is_kept => return,
         _ => (Exit::default(), false),
     };
     (node.pid, node.started_at, node.uptime_seconds) = (None, None, None);

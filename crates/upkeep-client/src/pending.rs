@@ -282,7 +282,7 @@ impl Pending {
                 state.definition(id).is_some_and(|it| it.policy.leftovers == Leftovers::Keep);
             while !spares
                 && !node.status.wanted
-                && upkeep_keeper::is_kept(&dir.instance(id))
+                && upkeep_keeper::has_keeper(&dir.instance(id))
                 && started.elapsed() < KEEPER_PATIENCE
             {
                 thread::sleep(Duration::from_millis(1));

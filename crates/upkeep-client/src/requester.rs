@@ -35,7 +35,7 @@ impl Client {
             Principal::User => {
                 let sudo_user = env::var("SUDO_USER").ok().filter(|_| account::is_root());
                 let sudo_user = sudo_user.filter(|name| !name.is_empty()).map(clip);
-                Some(Requester::user(clip(account::own_name()), sudo_user))
+                Some(Requester::user(clip(account::current_user_name()), sudo_user))
             }
             Principal::Token(name) => Some(Requester::token(name)),
             Principal::Upkeep => None,

@@ -26,6 +26,10 @@ pub(crate) fn of(state: &RunState, dir: &RunDir, id: &InstanceId) -> StartProgre
     let is_alive = liveness::identity_of(current).is_some_and(|identity| identity.is_alive());
     StartProgress {
         output: lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect(),
-        ports: if is_alive { port::of_tree(process.pid, process.keeper_pid) } else { Vec::new() },
+        ports: if is_alive {
+            port::listening_ports(process.pid, process.keeper_pid)
+        } else {
+            Vec::new()
+        },
     }
 }

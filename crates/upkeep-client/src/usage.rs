@@ -11,7 +11,7 @@ use std::{
 
 use serde::Serialize;
 use upkeep_core::{InstanceId, NodeStatus, RunId, Status};
-use upkeep_os::process::{self, Meter, TreeMemory};
+use upkeep_os::process::{self, ProcessUsage, TreeMemory};
 
 /// What a tree uses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -41,7 +41,7 @@ impl Sampler {
     pub fn sample<'a>(&mut self, runs: impl IntoIterator<Item = &'a Status>) -> Sample {
         let has_process = |run: &&Status| run.nodes.iter().any(|node| node.pid.is_some());
         let runs: Vec<_> = runs.into_iter().filter(has_process).collect();
-        let table = if runs.is_empty() { Table::default() } else { Table::of(process::meters()) };
+        let table = if runs.is_empty() { Table::default() } else { Table::of(process::usages()) };
         self.measure(&runs, &table, Instant::now())
     }
 
@@ -76,11 +76,11 @@ impl Sampler {
 #[derive(Default)]
 struct Table {
     parents: HashMap<u32, u32>,
-    children: HashMap<u32, Vec<Meter>>,
+    children: HashMap<u32, Vec<ProcessUsage>>,
 }
 
 impl Table {
-    fn of(meters: impl Iterator<Item = Meter>) -> Self {
+    fn of(meters: impl Iterator<Item = ProcessUsage>) -> Self {
         let mut table = Self::default();
         for meter in meters {
             table.parents.insert(meter.pid, meter.parent);
@@ -90,16 +90,16 @@ impl Table {
     }
 
     /// The keeper's own meter, if it is the parent of the main process.
-    fn keeper_of(&self, main: u32, keeper: Option<u32>) -> Option<&Meter> {
+    fn keeper_of(&self, main: u32, keeper: Option<u32>) -> Option<&ProcessUsage> {
         let keeper = keeper.filter(|it| self.parents.get(&main) == Some(it))?;
         self.children.get(self.parents.get(&keeper)?)?.iter().find(|it| it.pid == keeper)
     }
 
     /// A main process and its descendants, with the orphans among them that went to its keeper.
-    fn tree(&self, main: u32, keeper: Option<u32>) -> Option<Vec<&Meter>> {
+    fn tree(&self, main: u32, keeper: Option<u32>) -> Option<Vec<&ProcessUsage>> {
         let parent = *self.parents.get(&main)?;
         let children = |pid| self.children.get(&pid).into_iter().flatten();
-        let is_root = |it: &&Meter| it.pid == main || keeper == Some(parent);
+        let is_root = |it: &&ProcessUsage| it.pid == main || keeper == Some(parent);
         let mut tree: Vec<_> = children(parent).filter(is_root).collect();
         let mut next = 0;
         while let Some(meter) = tree.get(next) {
@@ -119,7 +119,7 @@ mod tests {
 
     /// Rows of PID, parent, and milliseconds of its own and of reaped children. Each has 1 byte.
     fn table(rows: &[(u32, u32, u64, u64)]) -> Table {
-        Table::of(rows.iter().map(|&(pid, parent, own, reaped)| Meter {
+        Table::of(rows.iter().map(|&(pid, parent, own, reaped)| ProcessUsage {
             pid,
             parent,
             cpu: Duration::from_millis(own),

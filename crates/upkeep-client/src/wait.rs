@@ -87,7 +87,7 @@ impl Run {
                     follower.watch_too(&self.dir.log(id));
                 }
                 // With no keeper to write its record, only the process itself tells of its end.
-                if !is_driven && !upkeep_keeper::is_kept(&self.dir.instance(id)) {
+                if !is_driven && !upkeep_keeper::has_keeper(&self.dir.instance(id)) {
                     let identity = follower.state.current(id).and_then(liveness::identity_of);
                     processes.extend(identity.and_then(|identity| Process::open(&identity).ok()?));
                 }

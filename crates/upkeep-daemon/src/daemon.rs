@@ -71,7 +71,7 @@ impl Signals {
     pub fn catch() -> Result<Self, Error> {
         let catch = |kind| unix::signal(kind).map_err(Error::os("handle signals"));
         // Caught for good and never read: a file size limit fails a write and no more.
-        drop(catch(SignalKind::from_raw(Signal::FILE_TOO_LARGE.number()))?);
+        drop(catch(SignalKind::from_raw(Signal::XFSZ.number()))?);
         Ok(Self([
             catch(SignalKind::terminate())?,
             catch(SignalKind::interrupt())?,

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use upkeep_os::shortage::Descriptors;
+use upkeep_os::shortage::OpenFiles;
 
 /// How many a probe leaves free, and how many a keeper's link does. Links stay open, so they also leave
 /// room for probes.
@@ -23,14 +23,14 @@ pub(crate) fn check_room_for_connection() -> io::Result<()> {
 
 /// Whether to hold copies of a service's pipes, which only help if its keeper is killed.
 pub(crate) fn has_room_for_backups() -> bool {
-    let Descriptors { limit, headroom } = Descriptors::current();
+    let OpenFiles { limit, headroom } = OpenFiles::current();
     headroom > FREE_AFTER_BACKUPS.max(limit / 2)
 }
 
 fn check_room(left: u64) -> io::Result<()> {
-    match Descriptors::current() {
-        Descriptors { headroom, .. } if headroom > left => Ok(()),
-        Descriptors { limit, .. } => Err(io::Error::other(format!(
+    match OpenFiles::current() {
+        OpenFiles { headroom, .. } if headroom > left => Ok(()),
+        OpenFiles { limit, .. } => Err(io::Error::other(format!(
             "the daemon is at its limit of {limit} open files (`ulimit -Hn`)"
         ))),
     }

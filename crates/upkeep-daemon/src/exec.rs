@@ -3,7 +3,7 @@
 use std::{ffi::OsString, io::ErrorKind};
 
 use upkeep_core::{Layers, Unset};
-use upkeep_os::launch::Step;
+use upkeep_os::launch::LaunchStep;
 
 use crate::launch_context::{ContextError, LaunchContext};
 
@@ -35,7 +35,7 @@ pub fn exec(layers: Layers, argv: Vec<OsString>) -> ExecError {
     let error = launch.replace_current_process();
     let message = context.explain_program(&error, &program, &program.to_string_lossy());
     match (&error.step, error.kind()) {
-        (Step::Exec, ErrorKind::NotFound) => ExecError::NotFound(message),
+        (LaunchStep::Exec, ErrorKind::NotFound) => ExecError::NotFound(message),
         _ => ExecError::NotRunnable(message),
     }
 }

@@ -30,7 +30,7 @@ mod service_manager;
 use std::{io, time::Duration};
 
 use upkeep_manager::Manager;
-use upkeep_os::launch::Inherited;
+use upkeep_os::launch::InheritedLimits;
 use upkeep_store::home::{Home, HomeError};
 
 pub use exec::{ExecError, exec};
@@ -84,8 +84,8 @@ impl Error {
 
 /// Runs a daemon until it is told to end or has been idle for long enough. Services go on.
 pub fn run(options: Options) -> Result<(), Error> {
-    let inherited = Inherited::current();
-    upkeep_os::daemon::raise_descriptor_limit();
+    let inherited = InheritedLimits::current();
+    upkeep_os::daemon::raise_open_file_limit();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

@@ -14,7 +14,7 @@ impl ManagerNotifier {
     pub fn notify_ready() -> Self {
         let notifier = Notifier::from_env();
         notifier.ready();
-        let mut beats = notifier.period().map(interval);
+        let mut beats = notifier.watchdog_interval().map(interval);
         beats.iter_mut().for_each(|it| it.set_missed_tick_behavior(MissedTickBehavior::Delay));
         Self { notifier, heartbeat: beats }
     }
@@ -24,7 +24,7 @@ impl ManagerNotifier {
         let Some(beats) = &mut self.heartbeat else { return std::future::pending().await };
         loop {
             beats.tick().await;
-            self.notifier.alive();
+            self.notifier.ping_watchdog();
         }
     }
 }

@@ -45,7 +45,7 @@ struct Gateway {
 /// Is the gateway of the home in `UPKEEP_HOME`, until the daemon stops it.
 pub fn main() -> Result<(), String> {
     daemon::set_name(c"upkeep-gateway");
-    daemon::raise_descriptor_limit();
+    daemon::raise_open_file_limit();
     let client = Client::from_env().map_err(|error| error.to_string())?;
     let home = Home::at(client.home());
     let failed =
@@ -175,7 +175,7 @@ fn done_if(has_changed: bool) -> Reply {
 async fn beat() {
     let notifier = Notifier::from_env();
     loop {
-        notifier.alive();
+        notifier.ping_watchdog();
         time::sleep(HEARTBEAT).await;
     }
 }

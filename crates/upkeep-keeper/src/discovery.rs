@@ -16,10 +16,10 @@ use upkeep_os::socket;
 use upkeep_store::{Home, RunDir, origin};
 
 use crate::unix::watchdog::HOME_VARIABLE;
-use crate::{LOCK, SOCKET, is_kept, read_record, record};
+use crate::{LOCK, SOCKET, has_keeper, read_record, record};
 
 const DAEMON_NAME: &str = "upkeep";
-const TEMPLATE_NAME: &str = "upkeep-template";
+const FORK_SERVER_NAME: &str = "upkeep-template";
 const KEEPER_NAME: &str = "upkeep-keeper";
 
 /// How long a process has to write its files. A frozen one, or an older upkeep's, never does.
@@ -43,9 +43,9 @@ impl HomeProcesses {
             process.variable(HOME_VARIABLE).is_some_and(|it| resolve(it.as_ref()) == real)
         };
         let (mut daemons, mut keepers) = (Vec::new(), Vec::new());
-        let is_helper = |it: &Snapshot| [TEMPLATE_NAME, KEEPER_NAME].contains(&it.name.as_str());
+        let is_helper = |it: &Snapshot| [FORK_SERVER_NAME, KEEPER_NAME].contains(&it.name.as_str());
         for process in process::all().filter(|it| it.alive && is_helper(it)) {
-            if process.name == TEMPLATE_NAME {
+            if process.name == FORK_SERVER_NAME {
                 // The daemon may have its home by default, but always names it to its template.
                 let is_ours = was_started_here(&process) && process.shares_our_paths();
                 let parent = Snapshot::of(process.parent).filter(|it| is_ours && it.pid != 1);
@@ -80,7 +80,7 @@ impl HomeProcesses {
     /// Has each keeper whose lock, socket or record is missing make them again.
     pub fn restore_keepers(&self) {
         let is_whole = |dir: &Path| {
-            is_kept(dir) && [SOCKET, record::FILE].iter().all(|name| dir.join(name).exists())
+            has_keeper(dir) && [SOCKET, record::FILE].iter().all(|name| dir.join(name).exists())
         };
         let mut lacking =
             Vec::from_iter(self.keepers.iter().filter(|it| !is_whole(&it.1) && can_restore(&it.0)));
@@ -93,7 +93,7 @@ impl HomeProcesses {
 
     /// Kills each keeper that has lost its socket and cannot make another, so that a new one takes
     /// its process over. One whose pipes are gone too is spared: nothing else could empty them.
-    pub fn end_unreachable_keepers(&self) {
+    pub fn kill_unreachable_keepers(&self) {
         let has_pipes = |dir: &Path| {
             let mut entries = fs::read_dir(dir).into_iter().flatten().flatten();
             entries.any(|entry| entry.file_type().is_ok_and(|kind| kind.is_fifo()))

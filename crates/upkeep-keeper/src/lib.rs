@@ -17,9 +17,9 @@ pub mod copies;
 pub mod discovery;
 pub mod frame;
 mod log_expiry;
-mod outside;
 pub mod protocol;
 pub mod record;
+mod stdio_access;
 mod unix;
 
 use std::io;
@@ -27,16 +27,16 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 pub use log_expiry::expire_log;
-pub use outside::{add_to_log, open_stdin, open_terminal};
 pub use protocol::{
-    Hint, Incarnation, Job, Leftovers, Member, Notified, Outcome, Phase, Relay, Report, Request,
-    Spare, Spawn, State, Stdin,
+    BackupHandle, Incarnation, Job, JobOutcome, KeeperState, Leftovers, Notified, Phase,
+    RecoveryHint, RelayPipes, Report, Request, Spawn, Stdin, TreeMember,
 };
 pub use record::read_record;
-pub use unix::template::{Template, template_main};
+pub use stdio_access::{add_to_log, open_stdin, open_terminal};
+pub use unix::fork_server::{ForkServer, fork_server_main};
 
-/// The first argument that makes the binary a template: its `main` then calls [`template_main`].
-pub const TEMPLATE_ARG: &str = "__keeper";
+/// The first argument that makes the binary a template: its `main` then calls [`fork_server_main`].
+pub const FORK_SERVER_ARG: &str = "__keeper";
 
 /// The variable that marks every process of one incarnation.
 pub const MARK_VARIABLE: &str = "UPKEEP_MARK";
@@ -54,17 +54,17 @@ pub fn connect(dir: &Path) -> io::Result<UnixStream> {
 }
 
 /// Whether an instance folder has a keeper. Its process may run without one.
-pub fn is_kept(dir: &Path) -> bool {
+pub fn has_keeper(dir: &Path) -> bool {
     upkeep_os::lock::is_held(dir.join(LOCK)).unwrap_or(false)
 }
 
 /// Whether an instance folder has a keeper, or a live process on a keeper's record.
 pub fn is_in_use(dir: &Path) -> bool {
     let recorded = || read_record(dir).ok()?.incarnation?.identity;
-    is_kept(dir) || recorded().is_some_and(|identity| identity.is_alive())
+    has_keeper(dir) || recorded().is_some_and(|identity| identity.is_alive())
 }
 
 /// The release of upkeep that an instance folder's keeper is of, if it has one.
 pub fn release_of(dir: &Path) -> Option<String> {
-    record::read(dir).ok().flatten().filter(|_| is_kept(dir))?.release
+    record::read(dir).ok().flatten().filter(|_| has_keeper(dir))?.release
 }

@@ -24,7 +24,7 @@ pub const ACK_VERSION: u32 = 2;
 pub const PIDFILE_VERSION: u32 = 2;
 
 /// The most processes that a list names.
-pub const MAX_NAMED: usize = 5;
+pub const MAX_LISTED: usize = 5;
 
 /// The most bytes that are kept of a service's status text.
 pub const MAX_STATUS: usize = 256;
@@ -40,7 +40,8 @@ pub enum Request {
     /// Either way a [`Report::State`] follows.
     Spawn(Box<Spawn>),
     /// Asks the incarnation to end. However often this is repeated, a process is signalled once.
-    Ask {
+    #[serde(rename = "ask")]
+    Terminate {
         /// Whom it is meant for.
         incarnation: u64,
         /// Goes to the main process's group, followed by `CONT`, and to the rest of the tree once
@@ -75,14 +76,17 @@ pub enum Request {
     },
     /// Holds the listening socket that comes with this message, or with no `address` none. Each
     /// incarnation gets it, and the keeper stays for its sake until it is retired.
-    Hold {
+    #[serde(rename = "hold")]
+    HoldSocket {
         /// What the daemon knows it by.
         address: Option<String>,
         /// Whether [`Request::AskUse`] is going to come.
-        is_gauged: bool,
+        #[serde(rename = "is_gauged")]
+        tracks_activity: bool,
     },
     /// Asks for one [`Report::Use`].
-    AskUse,
+    #[serde(rename = "ask-use")]
+    QueryActivity,
     /// Ends the keeper and clears its record. While an incarnation is alive it only reports.
     Retire,
     /// Answers one [`Report::Hello`] or [`Report::State`], to show that the daemon is not hung.
@@ -103,7 +107,7 @@ pub struct Spawn {
     pub stdin: Stdin,
     /// Named pipes to give it as stdin and stdout instead. Someone must hold their other ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub relay: Option<Relay>,
+    pub relay: Option<RelayPipes>,
     /// Where it says which process is the main one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pidfile: Option<Pidfile>,
@@ -121,18 +125,18 @@ pub struct Spawn {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pidfile {
     /// Where it is.
-    #[serde(with = "upkeep_os::text")]
+    #[serde(with = "upkeep_os::serde_os_str")]
     pub path: PathBuf,
 }
 
 /// The pipes through which another process talks to an incarnation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Relay {
+pub struct RelayPipes {
     /// What it reads.
-    #[serde(with = "upkeep_os::text")]
+    #[serde(with = "upkeep_os::serde_os_str")]
     pub input: PathBuf,
     /// What it writes.
-    #[serde(with = "upkeep_os::text")]
+    #[serde(with = "upkeep_os::serde_os_str")]
     pub output: PathBuf,
 }
 
@@ -169,7 +173,7 @@ pub enum Report {
         /// The keeper's PID.
         pid: u32,
         /// As in [`Report::State`].
-        state: State,
+        state: KeeperState,
         /// The address of the socket that it holds, which comes with this message.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         holds: Option<String>,
@@ -177,15 +181,16 @@ pub enum Report {
     /// All that the keeper knows. States in between may have been skipped.
     State {
         /// The newest state.
-        state: State,
+        state: KeeperState,
     },
     /// Handles to hold until the incarnation has ended, so that a dead keeper takes nothing with
     /// it. Sent once on each link: before the incarnation runs, or right after `Hello`.
-    Spares {
+    #[serde(rename = "spares")]
+    BackupHandles {
         /// Whose they are.
         incarnation: u64,
         /// What each handle that came with this message is, in order.
-        handles: Vec<Spare>,
+        handles: Vec<BackupHandle>,
     },
     /// The answer to [`Request::AwaitOutput`].
     Output {
@@ -193,7 +198,8 @@ pub enum Report {
         position: Position,
     },
     /// The answer to [`Request::AskUse`].
-    Use {
+    #[serde(rename = "use")]
+    Activity {
         /// Whether the socket has a connection, or has had one since the last answer.
         is_used: bool,
     },
@@ -219,7 +225,7 @@ pub enum Report {
 /// What a spare handle is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Spare {
+pub enum BackupHandle {
     /// A reader of the stdout pipe. Never read it.
     Stdout,
     /// A reader of the stderr pipe. Never read it.
@@ -233,17 +239,17 @@ pub enum Spare {
     Unknown,
 }
 
-impl Spare {
+impl BackupHandle {
     /// Whether it must go to [`Template::keeper`](crate::Template::keeper), since the next keeper
     /// cannot open it by name.
-    pub fn is_handed_down(self) -> bool {
+    pub fn must_be_passed_on(self) -> bool {
         matches!(self, Self::Notify | Self::Terminal)
     }
 }
 
 /// All that a keeper knows.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct State {
+pub struct KeeperState {
     /// The latest incarnation. There is none in a new folder, after a reboot, or if the last
     /// keeper died while starting one that never ran; that [`Spawn`] can be sent again.
     pub incarnation: Option<Incarnation>,
@@ -269,7 +275,7 @@ pub struct Incarnation {
     /// What remained when the main process ended.
     pub leftovers: Leftovers,
     /// What is still alive after more than a second of [`Request::Kill`].
-    pub survivors: Vec<Member>,
+    pub survivors: Vec<TreeMember>,
     /// A process of its tree may go unseen: it was taken over, or its orphans cannot be adopted.
     pub best_effort: bool,
     /// Where its output starts.
@@ -297,7 +303,7 @@ pub struct ReadyLine {
 
 impl ReadyLine {
     /// A search that has just begun.
-    pub fn awaiting(pattern: &str) -> Self {
+    pub fn searching(pattern: &str) -> Self {
         // Another build may hash differently. Its daemon then merely searches the log as well.
         let mut hasher = DefaultHasher::new();
         pattern.hash(&mut hasher);
@@ -361,12 +367,12 @@ pub struct Leftovers {
     /// How many there were.
     pub count: usize,
     /// Up to [`MAX_NAMED`] of them.
-    pub first: Vec<Member>,
+    pub first: Vec<TreeMember>,
 }
 
 /// A process of a tree.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
+pub struct TreeMember {
     /// Its PID.
     pub pid: u32,
     /// The short name of its program. Control characters are replaced, since JSON makes them six
@@ -374,9 +380,9 @@ pub struct Member {
     pub name: String,
 }
 
-impl Member {
-    pub(crate) fn first_of(processes: &[Snapshot]) -> Vec<Self> {
-        let named = processes.iter().take(MAX_NAMED);
+impl TreeMember {
+    pub(crate) fn list(processes: &[Snapshot]) -> Vec<Self> {
+        let named = processes.iter().take(MAX_LISTED);
         named.map(|process| Self::new(process.pid, &process.name)).collect()
     }
 
@@ -405,7 +411,7 @@ pub struct Notified {
 
 /// What the journal knows of the latest incarnation, for a keeper whose record is unreadable.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Hint {
+pub struct RecoveryHint {
     /// Its number.
     pub incarnation: u64,
     /// Its main process.
@@ -429,7 +435,7 @@ pub struct Job {
 /// The one message from an errand to the daemon.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum JobOutcome {
     /// The program ran.
     Finished {
         /// How it ended.

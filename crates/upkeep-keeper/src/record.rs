@@ -13,22 +13,22 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use upkeep_os::process::{self, Identity};
 use upkeep_os::signal::Signal;
-use upkeep_os::unix::gated::Stamp;
+use upkeep_os::unix::gated::GateStamp;
 use upkeep_store::log::Retention;
 
-use crate::protocol::{RetentionFields, State};
+use crate::protocol::{KeeperState, RetentionFields};
 
 /// The record's name in an instance folder.
 pub const FILE: &str = "keeper.json";
 
 const VERSION: u32 = 1;
-const BLOCK: usize = 4096;
+const BLOCK_SIZE: usize = 4096;
 
 /// The most processes whose stop signal is put off, so that the record fits its block.
 pub(crate) const MAX_DEFERRED: usize = 16;
 
 /// What comes before the one digit that a new process changes as it passes its gate.
-const BEFORE_GATE: &str = r#"{"at_gate":"#;
+const GATE_PREFIX: &str = r#"{"at_gate":"#;
 
 /// How often a reader looks again at a record that changes under it.
 const MAX_READS: usize = 16;
@@ -43,31 +43,34 @@ pub(crate) struct Record {
     epoch: String,
     #[serde(with = "RetentionFields")]
     pub log: Retention,
-    pub state: State,
+    pub state: KeeperState,
     /// Present while the incarnation is alive.
-    pub traces: Option<Traces>,
+    #[serde(rename = "traces")]
+    pub recovery: Option<RecoveryInfo>,
 }
 
 /// What another keeper needs in order to go on with a live incarnation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Traces {
+pub(crate) struct RecoveryInfo {
     /// In its environment, and in the names of its pipes.
     pub mark: String,
     /// The process that was started, which leads the session even if it is no longer the main one.
     pub leader: Identity,
     pub uid: Option<u32>,
     pub notify_address: Option<String>,
-    pub asked: Option<Asked>,
+    #[serde(rename = "asked")]
+    pub stop_request: Option<StopRequest>,
 }
 
 /// A request to end that has been, or was about to be, delivered.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Asked {
+pub(crate) struct StopRequest {
     pub signal: Signal,
     /// The process group that got it.
     pub group: Option<u32>,
     /// The rest of the tree is still to get it, once the main process has ended.
-    pub rest_owed: bool,
+    #[serde(rename = "rest_owed")]
+    pub is_rest_pending: bool,
     /// The PIDs of the program's wrappers and of the other stages of its pipeline, which get it then in
     /// any case. There are at most [`MAX_DEFERRED`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -83,8 +86,8 @@ impl Record {
             epoch: process::epoch(),
             // With no limits known, nothing may be deleted.
             log: Retention { max_size: 10 << 20, keep: u32::MAX, max_age: None },
-            state: State::default(),
-            traces: None,
+            state: KeeperState::default(),
+            recovery: None,
         }
     }
 
@@ -93,7 +96,7 @@ impl Record {
     }
 
     pub fn clear(&mut self) {
-        (self.at_gate, self.state, self.traces) = (0, State::default(), None);
+        (self.at_gate, self.state, self.recovery) = (0, KeeperState::default(), None);
     }
 
     /// `None` for a file that nothing has been written to.
@@ -106,7 +109,8 @@ impl Record {
         let mut record: Self =
             serde_json::from_slice(bytes.trim_ascii_end()).map_err(|_| corrupt())?;
         let live = record.state.incarnation.as_ref().filter(|it| it.phase.is_alive());
-        if live.is_some() != record.traces.is_some() || live.is_some_and(|it| it.identity.is_none())
+        if live.is_some() != record.recovery.is_some()
+            || live.is_some_and(|it| it.identity.is_none())
         {
             return Err(corrupt());
         }
@@ -118,12 +122,12 @@ impl Record {
     }
 
     fn to_block(&self) -> io::Result<Vec<u8>> {
-        let mut block = Vec::with_capacity(BLOCK);
+        let mut block = Vec::with_capacity(BLOCK_SIZE);
         serde_json::to_writer(&mut block, self)?;
-        if block.len() >= BLOCK {
+        if block.len() >= BLOCK_SIZE {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        block.resize(BLOCK - 1, b' ');
+        block.resize(BLOCK_SIZE - 1, b' ');
         block.push(b'\n');
         Ok(block)
     }
@@ -133,7 +137,7 @@ impl Record {
 ///
 /// With no keeper, a live phase may be out of date: check the identity. A folder without a record
 /// has the default state, and a corrupt record is `InvalidData`.
-pub fn read_record(dir: &Path) -> io::Result<State> {
+pub fn read_record(dir: &Path) -> io::Result<KeeperState> {
     Ok(read(dir)?.map(|record| record.state).unwrap_or_default())
 }
 
@@ -153,7 +157,7 @@ pub(crate) fn read(dir: &Path) -> io::Result<Option<Record>> {
 }
 
 fn read_block(file: &File) -> io::Result<Vec<u8>> {
-    let mut block = vec![0; BLOCK];
+    let mut block = vec![0; BLOCK_SIZE];
     let length = file.read_at(&mut block, 0)?;
     block.truncate(length);
     Ok(block)
@@ -170,8 +174,8 @@ impl RecordFile {
         let mut options = File::options();
         let file =
             options.write(true).create(true).truncate(false).mode(0o600).open(dir.join(FILE))?;
-        if file.metadata()?.len() > BLOCK as u64 {
-            file.set_len(BLOCK as u64)?;
+        if file.metadata()?.len() > BLOCK_SIZE as u64 {
+            file.set_len(BLOCK_SIZE as u64)?;
         }
         Ok(Self { file, written: None })
     }
@@ -187,9 +191,9 @@ impl RecordFile {
     }
 
     /// Lets a gated process change [`Record::at_gate`] on disk.
-    pub fn stamp<'a>(&'a self, lock: BorrowedFd<'a>) -> Stamp<'a> {
-        let offset = BEFORE_GATE.len() as u64;
-        Stamp { file: self.file.as_fd(), offset, passed: b'0', held: b'1', lock }
+    pub fn stamp<'a>(&'a self, lock: BorrowedFd<'a>) -> GateStamp<'a> {
+        let offset = GATE_PREFIX.len() as u64;
+        GateStamp { file: self.file.as_fd(), offset, passed: b'0', held: b'1', lock }
     }
 }
 
@@ -203,7 +207,7 @@ mod tests {
 
     fn largest() -> Record {
         let (max, identity) = (u64::MAX, Identity::current().unwrap());
-        let members = vec![Member::new(u32::MAX, &"\u{1}".repeat(32)); MAX_NAMED];
+        let members = vec![TreeMember::new(u32::MAX, &"\u{1}".repeat(32)); MAX_LISTED];
         let position = Position { out: max, err: max };
         let incarnation = Incarnation {
             phase: Phase::Lingering { exit: Exit::UNKNOWN },
@@ -221,22 +225,22 @@ mod tests {
             },
             ..Incarnation::running(max, Some(identity), position)
         };
-        let traces = Traces {
+        let traces = RecoveryInfo {
             mark: "m".repeat(40),
             leader: identity,
             uid: Some(u32::MAX),
             notify_address: Some("a".repeat(108)),
-            asked: Some(Asked {
+            stop_request: Some(StopRequest {
                 signal: Signal::TERM,
                 group: Some(u32::MAX),
-                rest_owed: false,
+                is_rest_pending: false,
                 deferred: vec![u32::MAX; MAX_DEFERRED],
             }),
         };
-        let state = State { incarnation: Some(incarnation), record_lost: false };
+        let state = KeeperState { incarnation: Some(incarnation), record_lost: false };
         let log =
             Retention { max_size: max, keep: u32::MAX, max_age: Some(std::time::Duration::MAX) };
-        Record { state, log, traces: Some(traces), ..Record::empty() }
+        Record { state, log, recovery: Some(traces), ..Record::empty() }
     }
 
     /// The limits of the log outlast the process.
@@ -258,7 +262,7 @@ mod tests {
         let held = Record { at_gate: 1, ..largest() };
         assert_eq!(read_back(&held), cleared());
         let mut block = held.to_block().unwrap();
-        block[BEFORE_GATE.len()] = b'0';
+        block[GATE_PREFIX.len()] = b'0';
         assert_eq!(Record::parse(&block).unwrap(), Some(largest()));
     }
 

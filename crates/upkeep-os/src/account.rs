@@ -15,10 +15,10 @@ use crate::shortage;
 use crate::sys::MAX_GROUPS;
 
 /// The largest entry of the user or group database that is read, in bytes.
-const MAX_ENTRY: usize = 16 << 20;
+const MAX_ENTRY_SIZE: usize = 16 << 20;
 
 /// How long a command waits for a look-up that it can do without.
-pub const QUICK_LOOKUP: Duration = Duration::from_secs(1);
+pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Whom a process runs as.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct Account {
     /// The user's name; the number, for a user that the database lacks.
     pub name: String,
     /// The user's home folder; `/`, for a user that the database lacks.
-    #[serde(with = "crate::text")]
+    #[serde(with = "crate::serde_os_str")]
     pub home: PathBuf,
 }
 
@@ -78,9 +78,10 @@ pub fn is_root() -> bool {
 }
 
 /// The name of the user that this process runs as, or its number if it has none or the database is slow.
-pub fn own_name() -> String {
+pub fn current_user_name() -> String {
     let uid = geteuid().as_raw();
-    let account = shortage::within(QUICK_LOOKUP, move || user_by_id(uid)).and_then(Result::ok);
+    let account =
+        shortage::with_timeout(LOOKUP_TIMEOUT, move || user_by_id(uid)).and_then(Result::ok);
     account.map_or_else(|| uid.to_string(), |account| account.name)
 }
 
@@ -113,12 +114,12 @@ pub fn find(user: &str) -> Result<Account, AccountError> {
 }
 
 /// The largest number is left out: to the system it means "stay who you are".
-fn id(text: &str) -> Option<u32> {
+fn parse_id(text: &str) -> Option<u32> {
     text.parse().ok().filter(|id| *id != u32::MAX)
 }
 
 fn find_user(user: &str) -> Result<Account, AccountError> {
-    if let Some(uid) = id(user) {
+    if let Some(uid) = parse_id(user) {
         return Ok(user_by_id(uid)?);
     }
     let unknown = || AccountError::UnknownUser(user.to_owned());
@@ -140,7 +141,7 @@ fn user_by_id(uid: u32) -> io::Result<Account> {
 }
 
 fn find_group(group: &str) -> Result<u32, AccountError> {
-    if let Some(gid) = id(group) {
+    if let Some(gid) = parse_id(group) {
         return Ok(gid);
     }
     let unknown = || AccountError::UnknownGroup(group.to_owned());
@@ -184,7 +185,7 @@ unsafe fn look_up<Key: Copy, Entry, T>(
             // SAFETY: `found` is null, or points to `entry`, whose strings are in `strings`.
             0 => return Ok(unsafe { found.as_ref().map(|entry| read(entry)) }),
             libc::ENOENT | libc::ESRCH => return Ok(None),
-            libc::ERANGE if strings.len() < MAX_ENTRY => strings.resize(strings.len() * 4, 0),
+            libc::ERANGE if strings.len() < MAX_ENTRY_SIZE => strings.resize(strings.len() * 4, 0),
             code => return Err(io::Error::from_raw_os_error(code)),
         }
     }

@@ -51,7 +51,7 @@ pub fn spawn_detached(mut command: impl BorrowMut<Command>) -> io::Result<()> {
 
 /// Raises our soft limit on descriptors as far as we may, and gives the limit now in force.
 /// [Isolated](isolate) children get the old one, since programs that use `select` break above it.
-pub fn raise_descriptor_limit() -> u64 {
+pub fn raise_open_file_limit() -> u64 {
     let original = *ORIGINAL_LIMIT.get_or_init(|| getrlimit(Resource::Nofile));
     let wanted = original.maximum.unwrap_or(u64::MAX).min(sys::MAX_DESCRIPTORS);
     if original.current.is_some_and(|current| current < wanted) {

@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::sys;
 
 /// Where descriptors must be tried one by one, none is looked for above this.
-const HIGHEST_TRIED: u64 = 65_535;
+const MAX_SCANNED: u64 = 65_535;
 
 pub(crate) fn set_stdio([input, output, error]: [BorrowedFd<'_>; 3]) -> Result<(), Errno> {
     rustix::stdio::dup2_stdin(input)?;
@@ -21,13 +21,13 @@ pub(crate) fn set_stdio([input, output, error]: [BorrowedFd<'_>; 3]) -> Result<(
 ///
 /// # Safety
 /// No owner of a closed descriptor may use or drop it afterwards.
-pub(crate) unsafe fn close_all_but(kept: &[RawFd]) {
+pub(crate) unsafe fn close_all_except(kept: &[RawFd]) {
     let mut first = 3;
     for &next in kept.iter().chain(&[RawFd::MAX]) {
         let gap = first..=next - 1;
         // SAFETY: promised by the caller.
         if !gap.is_empty() && !unsafe { sys::close_range(&gap) } {
-            for descriptor in plausible(gap) {
+            for descriptor in clamp_to_limit(gap) {
                 // SAFETY: promised by the caller.
                 unsafe { libc::close(descriptor) };
             }
@@ -39,14 +39,14 @@ pub(crate) unsafe fn close_all_but(kept: &[RawFd]) {
 /// Has `exec` close everything but stdio.
 pub(crate) fn inherit_only_stdio() {
     if !sys::close_on_exec_from(3) {
-        for descriptor in plausible(3..=RawFd::MAX) {
+        for descriptor in clamp_to_limit(3..=RawFd::MAX) {
             // SAFETY: setting a flag harms no owner, and fails on a number that is not open.
             unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
         }
     }
 }
 
-fn plausible(range: RangeInclusive<RawFd>) -> RangeInclusive<RawFd> {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(HIGHEST_TRIED);
+fn clamp_to_limit(range: RangeInclusive<RawFd>) -> RangeInclusive<RawFd> {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(MAX_SCANNED);
     *range.start()..=(*range.end()).min(limit as RawFd)
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 
-use crate::ready::{self, Interest};
+use crate::poll::{self, Interest};
 
 /// One page, so that copying dirties as little of a keeper's stack as it can.
 const COPY_BUFFER: usize = if cfg!(target_os = "macos") { 16 * 1024 } else { 4 * 1024 };
@@ -36,7 +36,7 @@ pub fn pending(pipe: BorrowedFd<'_>) -> io::Result<Pending> {
     if let count @ 1.. = waiting()? {
         return Ok(Pending::Bytes(count));
     }
-    if !ready::wait_for(Interest::read(&pipe), Duration::ZERO)? {
+    if !poll::wait_for(Interest::read(&pipe), Duration::ZERO)? {
         return Ok(Pending::Empty);
     }
     // The writer may have got its last bytes in since the first look.
@@ -189,20 +189,20 @@ pub fn free_space(path: &Path) -> io::Result<u64> {
 
 /// What a filesystem keeps its files on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Medium {
+pub enum FsKind {
     /// A disk of this machine, as far as can be told.
-    Disk,
+    Local,
     /// Memory, which a reboot empties.
     Memory,
     /// Another machine.
     Network,
     /// Whatever some program does with them, as with FUSE.
-    Program,
+    Userspace,
 }
 
 /// What the filesystem that holds `path` keeps its files on.
-pub fn medium(path: &Path) -> io::Result<Medium> {
-    crate::sys::medium(path)
+pub fn fs_kind(path: &Path) -> io::Result<FsKind> {
+    crate::sys::fs_kind(path)
 }
 
 /// Returns once a file's contents, or a folder's names, would outlast a power cut.

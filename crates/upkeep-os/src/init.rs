@@ -15,7 +15,8 @@ use crate::process::Exit;
 use crate::signal::Signal;
 use crate::sys;
 
-const HEARD: [libc::c_int; 4] = [libc::SIGCHLD, libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
+const HANDLED_SIGNALS: [libc::c_int; 4] =
+    [libc::SIGCHLD, libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
 
 /// The delay before a crashed daemon is restarted, so that a crash loop costs little.
 const RESTART_DELAY: Duration = Duration::from_millis(200);
@@ -37,10 +38,10 @@ pub fn run_command(command: &mut Command) -> io::Result<Exit> {
     let init = Init::new()?;
     let child = init.spawn(command)?;
     loop {
-        match init.listen() {
-            Heard::Signal(signal) => init.pass_on(child, signal),
-            Heard::Ended(pid, exit) if pid == child => return Ok(exit),
-            Heard::Ended(..) => {}
+        match init.wait() {
+            InitEvent::Signal(signal) => init.forward(child, signal),
+            InitEvent::Exited(pid, exit) if pid == child => return Ok(exit),
+            InitEvent::Exited(..) => {}
         }
     }
 }
@@ -66,53 +67,53 @@ pub fn run_daemon(hooks: &impl DaemonHooks) -> io::Result<Exit> {
     let start = || init.spawn(&mut hooks.daemon_command());
     let (mut daemon, mut halt, mut is_ending, mut has_crashed) = (start()?, None, false, false);
     loop {
-        match init.listen() {
-            Heard::Signal(Signal::HUP) => {}
-            Heard::Signal(_) if is_ending => init.pass_on(daemon, Signal::TERM),
-            Heard::Signal(_) => {
+        match init.wait() {
+            InitEvent::Signal(Signal::HUP) => {}
+            InitEvent::Signal(_) if is_ending => init.forward(daemon, Signal::TERM),
+            InitEvent::Signal(_) => {
                 is_ending = true;
                 halt = Some(init.spawn(&mut hooks.halt_command())?);
             }
-            Heard::Ended(pid, _) if Some(pid) == halt => {
+            InitEvent::Exited(pid, _) if Some(pid) == halt => {
                 halt = None;
-                init.pass_on(daemon, Signal::TERM);
+                init.forward(daemon, Signal::TERM);
             }
-            Heard::Ended(pid, _) if pid != daemon => {}
+            InitEvent::Exited(pid, _) if pid != daemon => {}
             // A `daemon stop` that had to kill ends the container as a graceful one does.
-            Heard::Ended(_, exit)
+            InitEvent::Exited(_, exit)
                 if exit.code.is_none() && !is_ending && hooks.was_stopped(daemon) =>
             {
                 return Ok(Exit { code: Some(0), signal: None });
             }
-            Heard::Ended(_, exit) if exit.code.is_none() && (!is_ending || halt.is_some()) => {
+            InitEvent::Exited(_, exit) if exit.code.is_none() && (!is_ending || halt.is_some()) => {
                 hooks.report_crash(exit);
                 std::thread::sleep(RESTART_DELAY);
                 (daemon, has_crashed) = (start()?, true);
             }
             // A command may have started a daemon first. Being an orphan, that is our child too.
-            Heard::Ended(_, exit) if has_crashed && exit.code == Some(1) => {
+            InitEvent::Exited(_, exit) if has_crashed && exit.code == Some(1) => {
                 match hooks.running_pid() {
                     Some(other) => daemon = other,
                     None => return Ok(exit),
                 }
             }
-            Heard::Ended(_, exit) => return Ok(exit),
+            InitEvent::Exited(_, exit) => return Ok(exit),
         }
     }
 }
 
 /// This process, as the first of its container. It must have one thread.
 struct Init {
-    heard: libc::sigset_t,
+    signals: libc::sigset_t,
 }
 
 /// Something that has happened to an [`Init`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Heard {
+enum InitEvent {
     /// It was sent HUP, INT or TERM.
     Signal(Signal),
     /// The child or orphan with this PID ended, and has been reaped.
-    Ended(u32, Exit),
+    Exited(u32, Exit),
 }
 
 impl Init {
@@ -123,18 +124,18 @@ impl Init {
         unsafe {
             let mut heard = std::mem::zeroed();
             libc::sigemptyset(&mut heard);
-            for signal in HEARD {
+            for signal in HANDLED_SIGNALS {
                 libc::sigaddset(&mut heard, signal);
             }
             check(libc::sigprocmask(libc::SIG_BLOCK, &heard, std::ptr::null_mut()))?;
-            Ok(Self { heard })
+            Ok(Self { signals: heard })
         }
     }
 
     /// Starts a child, and gives its PID. It has its own process group, so that a terminal's
     /// Ctrl-C does not reach it both directly and through [`Init::pass_on`].
     fn spawn(&self, command: &mut Command) -> io::Result<u32> {
-        let heard = self.heard;
+        let heard = self.signals;
         let unblock = move || {
             // SAFETY: the set is initialised, and the old mask is not asked for.
             check(unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &heard, std::ptr::null_mut()) })?;
@@ -145,7 +146,7 @@ impl Init {
     }
 
     /// Signals a child. Until it is [`Heard::Ended`], no other process can have its PID.
-    fn pass_on(&self, child: u32, signal: Signal) {
+    fn forward(&self, child: u32, signal: Signal) {
         if let Ok(pid @ 1..) = libc::pid_t::try_from(child) {
             // SAFETY: `kill` takes no pointer.
             unsafe { libc::kill(pid, signal.number()) };
@@ -153,17 +154,17 @@ impl Init {
     }
 
     /// Sleeps until something happens.
-    fn listen(&self) -> Heard {
+    fn wait(&self) -> InitEvent {
         loop {
             if let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
                 let exit = Exit::from_wait_status(status.as_raw());
-                return Heard::Ended(Pid::as_raw(Some(pid)).unsigned_abs(), exit);
+                return InitEvent::Exited(Pid::as_raw(Some(pid)).unsigned_abs(), exit);
             }
             let mut number = 0;
             // SAFETY: both pointers are to initialised values.
-            unsafe { libc::sigwait(&self.heard, &mut number) };
+            unsafe { libc::sigwait(&self.signals, &mut number) };
             if let Some(signal) = Signal::from_number(number).filter(|_| number != libc::SIGCHLD) {
-                return Heard::Signal(signal);
+                return InitEvent::Signal(signal);
             }
         }
     }

@@ -15,7 +15,7 @@ use signal_hook::{
 };
 
 use crate::{
-    ready::{self, Interest},
+    poll::{self, Interest},
     signal::Signal,
 };
 
@@ -48,7 +48,7 @@ impl Interrupt {
     /// On the first signal, calls `cleanup` and then ends the process as Ctrl-C would.
     pub fn exit_after(self, cleanup: impl FnOnce() + Send + 'static) {
         let spawned = std::thread::Builder::new().spawn(move || {
-            let _ = ready::wait([((), Interest::read(&self))], None);
+            let _ = poll::wait([((), Interest::read(&self))], None);
             cleanup();
             let _ = emulate_default_handler(Signal::INT.number());
         });

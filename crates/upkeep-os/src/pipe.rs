@@ -31,12 +31,12 @@ pub fn open_writer(path: &Path) -> io::Result<OwnedFd> {
 }
 
 /// Opens a writing end that never blocks, or fails if the pipe has no reader.
-pub fn join_as_writer(path: &Path) -> io::Result<OwnedFd> {
+pub fn open_nonblocking_writer(path: &Path) -> io::Result<OwnedFd> {
     open(path, OFlags::WRONLY | OFlags::NONBLOCK)
 }
 
 /// Opens both ends as one handle, so that reading it waits for ever rather than ends.
-pub fn open_endless(path: &Path) -> io::Result<OwnedFd> {
+pub fn open_read_write(path: &Path) -> io::Result<OwnedFd> {
     open(path, OFlags::RDWR)
 }
 
@@ -49,7 +49,7 @@ fn open(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
 }
 
 /// Lets another user open the pipe again, as `>/dev/stdout` does.
-pub fn give_to(pipe: &impl AsFd, account: Option<&Account>) -> io::Result<()> {
+pub fn chown(pipe: &impl AsFd, account: Option<&Account>) -> io::Result<()> {
     match account {
         Some(account) if account::is_root() => {
             match std::os::unix::fs::fchown(pipe, Some(account.uid), Some(account.gid)) {
@@ -77,7 +77,7 @@ pub fn set_blocking(pipe: &impl AsFd) -> io::Result<()> {
 }
 
 /// How many bytes wait to be read.
-pub fn unread(pipe: &impl AsFd) -> usize {
+pub fn unread_bytes(pipe: &impl AsFd) -> usize {
     rustix::io::ioctl_fionread(pipe).map_or(0, |bytes| bytes as usize)
 }
 

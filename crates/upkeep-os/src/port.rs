@@ -49,7 +49,7 @@ pub fn listener(port: u16) -> Option<Owner> {
 /// The TCP ports that a [process tree](process::tree_pids) listens on at any address, in order.
 ///
 /// Those of a process whose descriptors we may not read, such as another user's, are missing.
-pub fn of_tree(pid: u32, keeper: u32) -> Vec<u16> {
+pub fn listening_ports(pid: u32, keeper: u32) -> Vec<u16> {
     let ports: BTreeSet<u16> = sys::listening_ports(&process::tree_pids(pid, keeper)).collect();
     ports.into_iter().collect()
 }

@@ -32,9 +32,9 @@ fn last_path(file: BorrowedFd<'_>) -> Option<PathBuf> {
 
 /// Polls as readable once this process has been sent HUP. For single-threaded processes.
 #[derive(Debug)]
-pub struct Hangups(OwnedFd);
+pub struct HangupSignal(OwnedFd);
 
-impl Hangups {
+impl HangupSignal {
     /// Blocks HUP, which keeps it pending even where it is ignored.
     #[cfg(target_os = "linux")]
     pub fn catch() -> io::Result<Self> {
@@ -65,7 +65,7 @@ impl Hangups {
     }
 }
 
-impl AsFd for Hangups {
+impl AsFd for HangupSignal {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -9,7 +9,7 @@ use std::{env, io};
 use rustix::net::{SendFlags, SocketAddrUnix};
 
 /// How many signs of life are sent in the time that the manager allows for one.
-const BEATS_PER_TIMEOUT: u32 = 3;
+const PINGS_PER_TIMEOUT: u32 = 3;
 
 /// The sending side of `sd_notify`. With no manager listening it does nothing.
 #[derive(Debug)]
@@ -22,12 +22,12 @@ impl Notifier {
     }
 
     /// How often to call [`alive`](Self::alive), if the manager wants that of this process.
-    pub fn period(&self) -> Option<Duration> {
+    pub fn watchdog_interval(&self) -> Option<Duration> {
         self.0.as_ref()?;
         let is_ours =
             env::var("WATCHDOG_PID").map_or(true, |pid| pid.parse() == Ok(std::process::id()));
         let timeout = Duration::from_micros(env::var("WATCHDOG_USEC").ok()?.parse().ok()?);
-        (is_ours && !timeout.is_zero()).then(|| timeout / BEATS_PER_TIMEOUT)
+        (is_ours && !timeout.is_zero()).then(|| timeout / PINGS_PER_TIMEOUT)
     }
 
     /// Says that the daemon answers.
@@ -36,7 +36,7 @@ impl Notifier {
     }
 
     /// Says that it has not hung.
-    pub fn alive(&self) {
+    pub fn ping_watchdog(&self) {
         self.send("WATCHDOG=1");
     }
 

@@ -26,7 +26,7 @@ pub fn is_shortage(error: &io::Error) -> bool {
 
 /// The descriptors of this process.
 #[derive(Debug, Clone, Copy)]
-pub struct Descriptors {
+pub struct OpenFiles {
     /// How many it may have.
     pub limit: u64,
     /// How many numbers lie at or above the one that the next would get. Whoever opens one only while
@@ -34,7 +34,7 @@ pub struct Descriptors {
     pub headroom: u64,
 }
 
-impl Descriptors {
+impl OpenFiles {
     /// Looks at them now.
     pub fn current() -> Self {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
@@ -68,7 +68,7 @@ pub fn spawn_or_run(work: impl FnOnce() + Send + 'static) {
 }
 
 /// Does something that may hang, and gives up on it after `timeout`. Its thread is then left to it.
-pub fn within<T: Send + 'static>(
+pub fn with_timeout<T: Send + 'static>(
     timeout: Duration,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {

@@ -48,7 +48,7 @@ pub struct Signal(i32);
 /// The text names no signal of this system.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{0}` is not a signal; use a name such as TERM, INT, HUP, QUIT, USR1 or KILL")]
-pub struct UnknownSignal(String);
+pub struct ParseSignalError(String);
 
 impl Signal {
     /// The terminal is gone; by custom, a request to reload.
@@ -64,11 +64,11 @@ impl Signal {
     /// Freezes a process.
     pub const STOP: Self = Self(libc::SIGSTOP);
     /// A write went past the limit on the size of a file.
-    pub const FILE_TOO_LARGE: Self = Self(libc::SIGXFSZ);
+    pub const XFSZ: Self = Self(libc::SIGXFSZ);
     /// Thaws a frozen process.
     pub const CONT: Self = Self(libc::SIGCONT);
     /// The terminal has a new size.
-    pub const RESIZED: Self = Self(libc::SIGWINCH);
+    pub const WINCH: Self = Self(libc::SIGWINCH);
 
     /// The signal that has this number here, as in [`Exit::signal`](crate::process::Exit).
     pub fn from_number(number: i32) -> Option<Self> {
@@ -116,7 +116,7 @@ fn realtime(name: &str) -> Option<i32> {
 }
 
 impl FromStr for Signal {
-    type Err = UnknownSignal;
+    type Err = ParseSignalError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let upper = text.to_ascii_uppercase();
@@ -126,12 +126,12 @@ impl FromStr for Signal {
             .or_else(|| realtime(name))
             .or_else(|| text.parse().ok())
             .and_then(Self::from_number)
-            .ok_or_else(|| UnknownSignal(text.to_owned()))
+            .ok_or_else(|| ParseSignalError(text.to_owned()))
     }
 }
 
 impl TryFrom<String> for Signal {
-    type Error = UnknownSignal;
+    type Error = ParseSignalError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()

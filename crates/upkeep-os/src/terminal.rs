@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::time::Duration;
 
-use crate::ready::{Interest, wait_for};
+use crate::poll::{Interest, wait_for};
 
 /// Whether stdin is a terminal that we may read. A job in the background would be stopped for that.
 pub fn can_read_stdin() -> bool {
@@ -17,7 +17,7 @@ pub fn can_read_stdin() -> bool {
 }
 
 /// Whether stdout is a pipe that nobody reads any more. Asking writes nothing.
-pub fn is_stdout_abandoned() -> bool {
+pub fn is_stdout_broken() -> bool {
     let stdout = io::stdout();
     let metadata = stdout.as_fd().try_clone_to_owned().and_then(|it| File::from(it).metadata());
     // The writing end of a pipe has nothing to read, so only its error can show.

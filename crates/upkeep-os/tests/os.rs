@@ -21,7 +21,7 @@ use upkeep_os::signal::Signal;
 use upkeep_os::{daemon, port, socket};
 use upkeep_os::{
     launch::{Launch, Limit},
-    unix::gated::{Handles, Launched},
+    unix::gated::{ChildFds, GateOutcome},
 };
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -141,9 +141,9 @@ fn a_tree_listens_on_the_ports_that_its_own_processes_hold() {
     command.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.stderr(std::os::fd::OwnedFd::from(held)).spawn().unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-    assert_eq!(port::of_tree(child.id(), u32::MAX), [number]);
+    assert_eq!(port::listening_ports(child.id(), u32::MAX), [number]);
     child.wait().unwrap();
-    assert!(port::of_tree(child.id(), u32::MAX).is_empty());
+    assert!(port::listening_ports(child.id(), u32::MAX).is_empty());
 }
 
 #[test]
@@ -183,13 +183,13 @@ fn a_gated_program_runs_only_if_its_gate_is_opened() {
         let (mut reader, writer) = std::io::pipe().unwrap();
         let stdio = [writer.as_fd(); 3];
         let handles =
-            Handles { stdio, spares: &[], listener: None, stamp: None, ends_with_us: false };
+            ChildFds { stdio, backups: &[], listener: None, stamp: None, dies_with_parent: false };
         let gated = launch.spawn_gated(handles).unwrap();
         if is_killed {
             open(gated.identity()).signal(Signal::KILL).unwrap();
         }
         let launched = opens.then(move || gated.open().unwrap());
-        assert_eq!(launched == Some(Launched::Interrupted), is_killed);
+        assert_eq!(launched == Some(GateOutcome::Interrupted), is_killed);
         drop(writer);
         let mut output = String::new();
         reader.read_to_string(&mut output).unwrap();
@@ -200,7 +200,7 @@ fn a_gated_program_runs_only_if_its_gate_is_opened() {
 #[test]
 fn a_detached_process_is_not_our_child_and_has_the_old_descriptor_limit() {
     let before = Command::new("sh").args(["-c", "ulimit -Sn"]).output().unwrap().stdout;
-    daemon::raise_descriptor_limit();
+    daemon::raise_open_file_limit();
     let ((stdin, _hold), (output, stdout)) = (std::io::pipe().unwrap(), std::io::pipe().unwrap());
     let mut command = Command::new("sh");
     command.args(["-c", "echo $$; ulimit -Sn; read x"]).stdin(stdin).stdout(stdout);

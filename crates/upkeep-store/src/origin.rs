@@ -16,7 +16,7 @@ const VERSION: u32 = 1;
 struct Record {
     /// Random. It stays with a home that is moved or restored, and a copy gets another.
     id: String,
-    #[serde(with = "upkeep_os::text")]
+    #[serde(with = "upkeep_os::serde_os_str")]
     path: PathBuf,
     /// The folder's device and inode.
     folder: (u64, u64),

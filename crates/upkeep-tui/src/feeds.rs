@@ -9,7 +9,7 @@ use ratatui::crossterm::event;
 use upkeep_client::{Client, RunId, board::Board, usage::Sampler};
 use upkeep_os::{
     interrupt::{Interrupt, InterruptError},
-    ready::{self, Interest},
+    poll::{self, Interest},
     signal::Signal,
 };
 
@@ -30,7 +30,7 @@ pub fn signals(outbox: &Outbox) -> Result<(), InterruptError> {
     let interrupt = Interrupt::on([Signal::INT, Signal::TERM, Signal::HUP])?;
     let outbox = outbox.clone();
     thread::spawn(move || {
-        let _ = ready::wait([((), Interest::read(&interrupt))], None);
+        let _ = poll::wait([((), Interest::read(&interrupt))], None);
         let _ = outbox.send(Message::Quit);
     });
     Ok(())

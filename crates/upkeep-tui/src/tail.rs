@@ -12,7 +12,7 @@ use std::{
 };
 
 use upkeep_client::{Client, Error, LogStart};
-use upkeep_os::ready::{self, Interest};
+use upkeep_os::poll::{self, Interest};
 
 use super::{
     Message, Outbox,
@@ -77,7 +77,7 @@ impl Reader {
             logs.await_ends(true);
             self.send(source, Batch::Afresh(logs.by_ref().map(keep).collect::<Result<_, _>>()?));
             loop {
-                let rest = ready::wait_for(Interest::read(&self.ear), rest_after(began));
+                let rest = poll::wait_for(Interest::read(&self.ear), rest_after(began));
                 if rest.unwrap_or(true) || logs.wait_or(None, &[self.ear.as_fd()])? {
                     return Ok(());
                 }

@@ -23,8 +23,8 @@ use crate::failure::{Code, Failure};
 
 fn main() -> ExitCode {
     // Every keeper is a copy of this process, so it comes before anything that uses memory.
-    if std::env::args_os().nth(1).is_some_and(|first| first == upkeep_keeper::TEMPLATE_ARG) {
-        upkeep_keeper::template_main();
+    if std::env::args_os().nth(1).is_some_and(|first| first == upkeep_keeper::FORK_SERVER_ARG) {
+        upkeep_keeper::fork_server_main();
     }
     run()
 }

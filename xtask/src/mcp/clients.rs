@@ -173,7 +173,7 @@ pub fn unread(pid: u32) -> usize {
             && fs::symlink_metadata(link).is_ok_and(|it| it.permissions().readonly())
     });
     let pipes = inputs.filter_map(|link| File::options().write(true).open(link).ok());
-    pipes.map(|pipe| upkeep_os::pipe::unread(&pipe)).max().unwrap_or(0)
+    pipes.map(|pipe| upkeep_os::pipe::unread_bytes(&pipe)).max().unwrap_or(0)
 }
 
 /// One of the scripts in `peers`, which answers each line with one.

@@ -15,8 +15,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use upkeep_os::poll::{self, Interest};
 use upkeep_os::process::{self, Snapshot};
-use upkeep_os::ready::{self, Interest};
 use upkeep_os::signal::Signal;
 use upkeep_os::unix::reaper::{Children, Reaper};
 
@@ -82,7 +82,7 @@ fn guard() -> Result<ExitCode> {
     loop {
         match reaper.peek() {
             Children::None => break,
-            Children::Ended(pid, exit) => {
+            Children::Exited(pid, exit) => {
                 passed = passed.or((pid == lane).then_some(exit.code == Some(0)));
                 reaper.reap(pid);
             }
@@ -91,7 +91,7 @@ fn guard() -> Result<ExitCode> {
                     live_descendants(std::process::id())
                         .try_for_each(|process| process.signal(Signal::KILL))?;
                 }
-                ready::wait_for(Interest::read(&reaper), TICK)?;
+                poll::wait_for(Interest::read(&reaper), TICK)?;
             }
         }
     }

@@ -41,7 +41,7 @@ struct Fleet {
 }
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
-    upkeep_os::daemon::raise_descriptor_limit();
+    upkeep_os::daemon::raise_open_file_limit();
     let binary = options.binary.get(Profile::Release)?;
     let mut fleets = [Fleet::new(&binary, 1)?, Fleet::new(&binary, options.devices.into())?];
     let connected = Instant::now();

@@ -11,7 +11,7 @@ use upkeep_manager::Installation;
 use upkeep_os::{
     daemon::spawn_detached,
     lock::Lock,
-    ready::{Interest, wait_for},
+    poll::{Interest, wait_for},
     watch::Watcher,
 };
 use upkeep_store::{Home, daemon_lock, daemon_log, installation, spare_inodes};

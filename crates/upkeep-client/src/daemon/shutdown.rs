@@ -123,5 +123,5 @@ fn within<T: Send + 'static>(
     patience: Duration,
     work: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {
-    upkeep_os::shortage::within(patience, work)?
+    upkeep_os::shortage::with_timeout(patience, work)?
 }

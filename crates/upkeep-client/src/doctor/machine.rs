@@ -8,8 +8,8 @@ use std::{
 
 use bytesize::ByteSize;
 use upkeep_os::{
-    disk::{self, Medium},
-    quota::{self, Usage},
+    disk::{self, FsKind},
+    quota::{self, QuotaUsage},
 };
 use upkeep_store::{discard, home::HomeError, journal};
 
@@ -83,17 +83,17 @@ fn nearest_folder<'a>(exam: &Exam<'a>) -> &'a Path {
 }
 
 pub(super) fn filesystem(exam: &Exam<'_>) -> Vec<Finding> {
-    let finding = match disk::medium(nearest_folder(exam)) {
-        Ok(Medium::Disk) => return Vec::new(),
-        Ok(Medium::Memory) => Finding::warning(
+    let finding = match disk::fs_kind(nearest_folder(exam)) {
+        Ok(FsKind::Local) => return Vec::new(),
+        Ok(FsKind::Memory) => Finding::warning(
             "the home is in memory, so a reboot takes its logs and all that was wanted",
             ELSEWHERE,
         ),
-        Ok(Medium::Program) => Finding::warning(
+        Ok(FsKind::Userspace) => Finding::warning(
             "the home is on a FUSE filesystem, where locks, pipes and sockets may not work",
             ELSEWHERE,
         ),
-        Ok(Medium::Network) => Finding::problem(
+        Ok(FsKind::Network) => Finding::problem(
             "the home is on a network filesystem, where locks and sockets cannot be relied on",
             ELSEWHERE,
         ),
@@ -121,13 +121,13 @@ pub(super) fn descriptors(exam: &Exam<'_>) -> Vec<Finding> {
     let help =
         "raise the hard limit (`ulimit -Hn`, or LimitNOFILE= in a unit) and replace the daemon";
     let pid = exam.daemon.as_ref().ok().and_then(|daemon| daemon.pid);
-    if let Some(usage) = pid.and_then(quota::descriptors) {
+    if let Some(usage) = pid.and_then(quota::open_files) {
         return judge("the daemon uses", usage, help).into_iter().collect();
     }
     let instances = exam.runs.iter().flat_map(|(_, state)| state.instances());
     let used =
         BASE_DESCRIPTORS + DESCRIPTORS_EACH * instances.filter(|it| it.1.is_open()).count() as u64;
-    let usage = Usage { used, limit: quota::descriptor_ceiling() };
+    let usage = QuotaUsage { used, limit: quota::max_open_files() };
     judge("a daemon would use about", usage, help).into_iter().collect()
 }
 
@@ -153,10 +153,10 @@ pub(super) fn pipes(_: &Exam<'_>) -> Vec<Finding> {
             format!("raise {setting} with `sysctl`"),
         )
     };
-    quota::spent_pipe_quota().map(finding).into_iter().collect()
+    quota::exhausted_pipe_quota().map(finding).into_iter().collect()
 }
 
-fn judge(who_uses: &str, Usage { used, limit }: Usage, help: &str) -> Option<Finding> {
+fn judge(who_uses: &str, QuotaUsage { used, limit }: QuotaUsage, help: &str) -> Option<Finding> {
     let message = format!("{who_uses} {used}, and the limit is {limit}");
     if used >= limit {
         return Some(Finding::problem(message, help));
@@ -171,7 +171,7 @@ mod tests {
 
     #[test]
     fn a_limit_is_a_warning_when_near_and_a_problem_when_reached() {
-        let judged = |(used, limit)| judge("", Usage { used, limit }, "").map(|it| it.status);
+        let judged = |(used, limit)| judge("", QuotaUsage { used, limit }, "").map(|it| it.status);
         assert_eq!(
             [(79, 100), (80, 100), (100, 100), (0, 0), (9, u64::MAX)].map(judged),
             [None, Some(Warning), Some(Problem), Some(Problem), None]

@@ -49,7 +49,12 @@ pub(super) fn records(exam: &Exam<'_>) -> Vec<Finding> {
 }
 
 /// Whether a keeper's record names a live process of an instance that the journal has lost.
-fn is_stray(run: &Run, state: &RunState, id: &InstanceId, record: &upkeep_keeper::State) -> bool {
+fn is_stray(
+    run: &Run,
+    state: &RunState,
+    id: &InstanceId,
+    record: &upkeep_keeper::KeeperState,
+) -> bool {
     let is_alive =
         || record.incarnation.as_ref().and_then(|it| it.identity).is_some_and(|it| it.is_alive());
     // The journal is read again, since the instance may be newer than the exam.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, hash_map::Entry};
 
 use upkeep_os::{
-    account::{AccountError, QUICK_LOOKUP, resolve},
+    account::{AccountError, LOOKUP_TIMEOUT, resolve},
     shortage,
 };
 
@@ -38,7 +38,7 @@ pub(crate) fn check_accounts(nodes: &[Outline<'_>]) {
                     if is_user { resolve(Some(&name), None) } else { resolve(None, Some(&name)) }
                 };
                 // A directory server that is down must not hang `status`. The launch reports a bad name too.
-                let Some(verdict) = shortage::within(QUICK_LOOKUP, look_up) else { return };
+                let Some(verdict) = shortage::with_timeout(LOOKUP_TIMEOUT, look_up) else { return };
                 unknown.insert(verdict)
             }
         };

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use toml::de::DeValue;
 use upkeep_core::{Policy, Port, Probe, Spec, Template};
-use upkeep_os::listener::Address;
+use upkeep_os::listen_socket::Address;
 
 use super::Outline;
 use crate::{document::Value, env::Scope};

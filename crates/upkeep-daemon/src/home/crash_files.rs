@@ -9,7 +9,7 @@ use std::{
 
 use upkeep_os::{
     daemon::own_executable,
-    launch::Inherited,
+    launch::InheritedLimits,
     process::{self, Identity, Process, Snapshot},
 };
 use upkeep_store::{
@@ -55,7 +55,7 @@ pub(crate) struct CrashFiles {
 
 impl CrashFiles {
     /// Hold the daemon's lock, and call this before the state file is replaced.
-    pub fn create(options: &Options, identity: Identity, inherited: Inherited) -> Self {
+    pub fn create(options: &Options, identity: Identity, inherited: InheritedLimits) -> Self {
         let running = RunningRecord { identity, epoch: process::epoch(), hung: false };
         let mut watch = Self {
             home: options.home.clone(),
@@ -128,7 +128,7 @@ impl CrashFiles {
     }
 }
 
-fn restart(options: &Options, identity: Identity, inherited: Inherited) -> RestartRecord {
+fn restart(options: &Options, identity: Identity, inherited: InheritedLimits) -> RestartRecord {
     let path = Snapshot::of(identity.pid()).and_then(|process| process.program());
     let variable = |name: &&str| Some((name.to_string(), env::var(name).ok()?));
     RestartRecord {

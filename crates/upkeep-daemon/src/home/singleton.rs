@@ -8,7 +8,7 @@ use std::{
 
 use upkeep_keeper::{copies, discovery::HomeProcesses};
 use upkeep_os::{
-    launch::Inherited,
+    launch::InheritedLimits,
     process::{Identity, Process, Snapshot},
     shortage,
     signal::Signal,
@@ -45,7 +45,7 @@ impl DaemonGuard {
     /// has cancelled that since.
     pub fn acquire(
         options: &Options,
-        inherited: Inherited,
+        inherited: InheritedLimits,
     ) -> Result<Option<(Self, CrashFiles, UnixListener)>, Error> {
         let Options { home, manager, restarts, boots, .. } = options;
         let is_cancelled = || *restarts > 0 && !recovery::is_watched(home);
@@ -73,7 +73,7 @@ impl DaemonGuard {
         }
         copy::separate_if_copy(home).map_err(Error::os("separate this copy of a home"))?;
         earlier.restore_keepers();
-        earlier.end_unreachable_keepers();
+        earlier.kill_unreachable_keepers();
         let identity = Identity::current().map_err(Error::os("learn this process's identity"))?;
         // Before `daemon stop` can find this process, so that it removes these files after us.
         let mut crash_watch = CrashFiles::create(options, identity, inherited);
@@ -104,7 +104,7 @@ impl DaemonGuard {
         // The inodes of the files that it has just removed are kept for the next daemon.
         spare_inodes::refill(&self.home);
         let home = self.home.clone();
-        match shortage::within(STATE_FILE_TIMEOUT, move || {
+        match shortage::with_timeout(STATE_FILE_TIMEOUT, move || {
             daemon_state::remove(&home, USER_REQUESTED_SHUTDOWN)
         }) {
             Some(Ok(true)) => tracing::info!("stopped, as a user asked"),

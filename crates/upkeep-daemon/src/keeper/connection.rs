@@ -4,7 +4,9 @@ use std::{cell::Cell, io, os::fd::OwnedFd, path::PathBuf, rc::Weak, sync::Arc, t
 
 use tokio::{sync::mpsc, time::Instant};
 use upkeep_core::{Backoff, InstanceId};
-use upkeep_keeper::{Hint, Report, Request, Spare, State, protocol::ACK_VERSION};
+use upkeep_keeper::{
+    BackupHandle, KeeperState, RecoveryHint, Report, Request, protocol::ACK_VERSION,
+};
 
 use super::{framed::Framed, spawner::Spawner};
 use crate::{
@@ -35,10 +37,10 @@ pub(crate) enum KeeperEvent {
     Hello {
         version: u32,
         pid: u32,
-        state: State,
+        state: KeeperState,
         holds: Option<ListenSocket>,
     },
-    State(State),
+    State(KeeperState),
     /// There is more in the log.
     Output,
     Use(bool),
@@ -51,13 +53,13 @@ pub(crate) struct ConnectionTask {
     pub instance: InstanceId,
     pub number: u64,
     pub dir: PathBuf,
-    pub hint: Weak<Cell<Option<Hint>>>,
+    pub hint: Weak<Cell<Option<RecoveryHint>>>,
     pub spawner: Spawner,
     pub sender: RunSender,
 }
 
 /// What must stay open between the death of one keeper and the start of the next.
-type BackupHandles = Vec<(Spare, Arc<OwnedFd>)>;
+type BackupHandles = Vec<(BackupHandle, Arc<OwnedFd>)>;
 
 enum Handshake {
     /// With the keeper's protocol version.
@@ -95,11 +97,11 @@ impl ConnectionTask {
         }
     }
 
-    async fn handshake(&self, spares: &BackupHandles, hint: Option<Hint>) -> Handshake {
+    async fn handshake(&self, spares: &BackupHandles, hint: Option<RecoveryHint>) -> Handshake {
         if let Err(error) = descriptors::check_room_for_connection() {
             return Handshake::Retry(error);
         }
-        let spares = spares.iter().filter(|(what, _)| what.is_handed_down());
+        let spares = spares.iter().filter(|(what, _)| what.must_be_passed_on());
         let stream = match upkeep_keeper::connect(&self.dir) {
             Ok(stream) => Ok(stream),
             Err(_) => {
@@ -173,15 +175,15 @@ impl ConnectionTask {
                     self.report(KeeperEvent::State(state)).await;
                     acknowledge(&mut wire, version).await;
                 }
-                Report::Spares { handles: what, .. } => {
+                Report::BackupHandles { handles: what, .. } => {
                     let handles = wire.take_handles(what.len()).into_iter().map(Arc::new);
                     *spares = what.into_iter().zip(handles).collect();
                     if !descriptors::has_room_for_backups() {
-                        spares.retain(|(what, _)| what.is_handed_down());
+                        spares.retain(|(what, _)| what.must_be_passed_on());
                     }
                 }
                 Report::Output { .. } => self.report(KeeperEvent::Output).await,
-                Report::Use { is_used } => self.report(KeeperEvent::Use(is_used)).await,
+                Report::Activity { is_used } => self.report(KeeperEvent::Use(is_used)).await,
                 Report::Refused { reason } | Report::Failed { reason } => {
                     tracing::error!("the keeper of {} refused a request: {reason}", self.instance);
                 }

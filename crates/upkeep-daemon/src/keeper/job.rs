@@ -2,12 +2,12 @@
 
 use std::io;
 
-use upkeep_keeper::{Job, Outcome};
+use upkeep_keeper::{Job, JobOutcome};
 
 use super::{framed::Framed, spawner::Spawner};
 
 /// Runs a job to its end. Dropping the future kills its whole tree.
-pub(crate) async fn run(forge: &Spawner, job: &Job) -> io::Result<Outcome> {
+pub(crate) async fn run(forge: &Spawner, job: &Job) -> io::Result<JobOutcome> {
     start(forge, job).await?.receive().await
 }
 

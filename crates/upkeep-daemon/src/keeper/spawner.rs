@@ -15,7 +15,7 @@ use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::Mutex,
 };
-use upkeep_keeper::{Hint, Template};
+use upkeep_keeper::{ForkServer, RecoveryHint};
 use upkeep_os::{daemon::own_executable, process::Snapshot, shortage::is_shortage};
 use upkeep_store::Home;
 
@@ -27,7 +27,7 @@ const RESTART_DELAY: Duration = Duration::from_millis(100);
 #[derive(Debug, Clone)]
 pub(crate) struct Spawner {
     /// `None` while none can be started. Each order then tries again.
-    template: Arc<Mutex<Option<Template>>>,
+    template: Arc<Mutex<Option<ForkServer>>>,
     home: Arc<Home>,
 }
 
@@ -44,22 +44,22 @@ impl Spawner {
         &self,
         dir: PathBuf,
         spares: Vec<Arc<OwnedFd>>,
-        hint: Option<Hint>,
+        hint: Option<RecoveryHint>,
     ) -> io::Result<UnixStream> {
         self.request(move |it| {
-            it.keeper(&dir, &Vec::from_iter(spares.iter().map(AsFd::as_fd)), hint)
+            it.fork_keeper(&dir, &Vec::from_iter(spares.iter().map(AsFd::as_fd)), hint)
         })
         .await
     }
 
     pub async fn spawn_job_runner(&self) -> io::Result<UnixStream> {
-        self.request(Template::errand).await
+        self.request(ForkServer::fork_job_runner).await
     }
 
     /// A frozen template blocks its caller for a while, so it is called from another thread.
     async fn request(
         &self,
-        order: impl Fn(&mut Template) -> io::Result<UnixStream> + Send + 'static,
+        order: impl Fn(&mut ForkServer) -> io::Result<UnixStream> + Send + 'static,
     ) -> io::Result<UnixStream> {
         let mut template = Arc::clone(&self.template).lock_owned().await;
         let home = Arc::clone(&self.home);
@@ -77,7 +77,7 @@ impl Spawner {
         while child_ended.recv().await.is_some() {
             let mut template = self.template.lock().await;
             let is_dead = |pid: &u32| !Snapshot::of(*pid).is_some_and(|process| process.alive);
-            if let Some(pid) = template.as_ref().map(Template::pid).filter(is_dead) {
+            if let Some(pid) = template.as_ref().map(ForkServer::pid).filter(is_dead) {
                 tracing::warn!("the keeper template (pid {pid}) has died; starting another");
                 // Reaped first, since it counts against the limit on processes until then.
                 *template = None;
@@ -89,11 +89,11 @@ impl Spawner {
     }
 }
 
-fn start_template(home: &Home) -> io::Result<Template> {
-    Template::start_for_daemon(own_executable(), home)
+fn start_template(home: &Home) -> io::Result<ForkServer> {
+    ForkServer::start_for_daemon(own_executable(), home)
 }
 
-fn try_start_template(home: &Home) -> Option<Template> {
+fn try_start_template(home: &Home) -> Option<ForkServer> {
     start_template(home)
         .inspect_err(|error| tracing::error!("cannot start the keeper template: {error}"))
         .ok()

@@ -11,7 +11,7 @@ use std::{
 };
 
 use upkeep_core::Command;
-use upkeep_os::launch::{DEFAULT_PATH, LaunchError, Step};
+use upkeep_os::launch::{DEFAULT_PATH, LaunchError, LaunchStep};
 
 use super::LaunchContext;
 use crate::label;
@@ -43,11 +43,11 @@ impl LaunchContext {
     pub fn explain_program(&self, error: &LaunchError, program: &OsStr, shown: &str) -> String {
         let reason = &error.reason;
         match (&error.step, &self.spec.dir) {
-            (Step::Exec, _) => match self.diagnose(error.kind(), program) {
+            (LaunchStep::Exec, _) => match self.diagnose(error.kind(), program) {
                 Some(cause) => format!("cannot run `{shown}`: {reason} ({cause})"),
                 None => format!("cannot run `{shown}`: {reason}"),
             },
-            (Step::Dir, Some(dir)) => {
+            (LaunchStep::Dir, Some(dir)) => {
                 format!("cannot enter `{}`: {reason}", self.env.describe(dir))
             }
             _ => error.to_string(),

@@ -11,7 +11,7 @@ use upkeep_core::{Command, Defaults, Exit, Kind, Layers, Placement, Spec, Unset,
 use upkeep_os::{
     account::{self, Account, AccountError},
     launch::{Launch, Limit, MAX_EXEC_SIZE},
-    listener::Address,
+    listen_socket::Address,
 };
 use upkeep_store::FileError;
 

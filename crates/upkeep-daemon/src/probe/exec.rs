@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use upkeep_core::Exit;
-use upkeep_keeper::{Job, Outcome};
+use upkeep_keeper::{Job, JobOutcome};
 use upkeep_os::shortage;
 
 use crate::{
@@ -40,8 +40,8 @@ pub(super) async fn run(
         }
     }
     match outcome.map_err(|error| error.to_string())? {
-        Outcome::Unlaunchable { error } => Err(error.to_string()),
-        Outcome::Finished { exit, .. } => match exit.code {
+        JobOutcome::Unlaunchable { error } => Err(error.to_string()),
+        JobOutcome::Finished { exit, .. } => match exit.code {
             Some(NOT_EXECUTABLE) => {
                 Err("it exited with code 126, as when a program is not executable".into())
             }

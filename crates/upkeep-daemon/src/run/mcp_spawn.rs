@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs};
 
 use tokio::sync::oneshot;
 use upkeep_core::{Environment, FileId, HostRequest, InstanceId, Reply};
-use upkeep_keeper::Relay;
+use upkeep_keeper::RelayPipes;
 use upkeep_model::Now;
 use upkeep_store::FileError;
 
@@ -26,7 +26,7 @@ struct Arrival {
 }
 
 /// Their names are of no more use once the launch is over, even if the client has died meanwhile.
-struct Pipes(Relay);
+struct Pipes(RelayPipes);
 
 impl Drop for Pipes {
     fn drop(&mut self) {
@@ -49,7 +49,7 @@ impl RunDriver {
     ) {
         let HostRequest { node, seat, pipes, .. } = request;
         let [input, output] = self.dir.relay(pipes);
-        let (pipes, floor) = (Pipes(Relay { input, output }), self.state().incarnations);
+        let (pipes, floor) = (Pipes(RelayPipes { input, output }), self.state().incarnations);
         match self.model.host(now, &node, seat, environment).map_err(RequestError::from) {
             Ok(id) => {
                 let ousted = self.tenants.arriving.insert(id, Arrival { pipes, floor, answer });
@@ -66,7 +66,7 @@ impl RunDriver {
         self.tenants.staying.insert(number, (id, answer));
     }
 
-    pub(crate) fn relay_of(&self, id: &InstanceId) -> Option<Relay> {
+    pub(crate) fn relay_of(&self, id: &InstanceId) -> Option<RelayPipes> {
         Some(self.tenants.arriving.get(id)?.pipes.0.clone())
     }
 

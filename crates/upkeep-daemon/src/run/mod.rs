@@ -304,7 +304,7 @@ impl RunDriver {
             let failed = |error| RequestError::Failed(format!("cannot signal {id}: {error}"));
             let main = Snapshot::of(identity.pid()).filter(|_| identity.is_alive());
             if let Some(main) = main {
-                main.recipients(signal)
+                main.signal_targets(signal)
                     .iter()
                     .try_for_each(|it| it.signal(signal))
                     .map_err(failed)?;

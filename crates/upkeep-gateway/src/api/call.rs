@@ -6,7 +6,7 @@ use hyper::{HeaderMap, body::Bytes, header::ACCEPT, http::request::Parts};
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use upkeep_client::{Client, Run};
-use upkeep_os::ready::{Interest, wait_for};
+use upkeep_os::poll::{Interest, wait_for};
 
 use super::{Fault, Route};
 

@@ -12,7 +12,7 @@ use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use upkeep_client::Run;
 use upkeep_mcp::http::{Body, Response};
-use upkeep_os::ready::{Interest, wait_for};
+use upkeep_os::poll::{Interest, wait_for};
 
 use super::Fault;
 

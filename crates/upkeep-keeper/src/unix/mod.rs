@@ -1,7 +1,7 @@
 //! The keeper, the fork server and the job runner as Unix runs them.
 
-mod errand;
+pub(crate) mod fork_server;
+mod job_runner;
 mod keeper;
-pub(crate) mod template;
 mod tree;
 pub(crate) mod watchdog;

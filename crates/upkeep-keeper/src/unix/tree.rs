@@ -12,42 +12,44 @@ use crate::MARK_VARIABLE;
 const RESCAN: upkeep_core::Backoff = upkeep_core::Backoff::millis(2, 250);
 
 /// Every process that one launch has led to.
-pub(crate) enum Tree {
+pub(crate) enum ProcessTree {
     /// We started it and adopt its orphans, so it is exactly our descendants.
-    Own,
+    Descendants,
     /// A keeper that died started it, or its orphans go elsewhere, so it has to be recognised.
-    Sought(Box<Search>),
+    Scanned(Box<TreeScanner>),
 }
 
-impl Tree {
+impl ProcessTree {
     /// The tree of a child that still waits at its gate.
     pub fn of_child(child: Identity, mark: &str) -> Self {
-        if ADOPTS_ORPHANS { Self::Own } else { Self::sought(child, None, mark) }
+        if ADOPTS_ORPHANS { Self::Descendants } else { Self::scanned(child, None, mark) }
     }
 
-    pub fn sought(leader: Identity, main: Option<Identity>, mark: &str) -> Self {
-        Self::Sought(Box::new(Search::new(leader, main, mark.to_owned())))
+    pub fn scanned(leader: Identity, main: Option<Identity>, mark: &str) -> Self {
+        Self::Scanned(Box::new(TreeScanner::new(leader, main, mark.to_owned())))
     }
 
     /// `children` is what the reaper found last.
     pub fn is_gone(&mut self, children: Children) -> bool {
         match self {
-            Self::Own => children == Children::None,
-            Self::Sought(search) => search.is_gone(),
+            Self::Descendants => children == Children::None,
+            Self::Scanned(search) => search.is_gone(),
         }
     }
 
     /// Its live processes.
     pub fn members(&mut self) -> Vec<Snapshot> {
         match self {
-            Self::Own => descendants(std::process::id()).filter(|member| member.alive).collect(),
-            Self::Sought(search) => search.scan().to_vec(),
+            Self::Descendants => {
+                descendants(std::process::id()).filter(|member| member.alive).collect()
+            }
+            Self::Scanned(search) => search.scan().to_vec(),
         }
     }
 
     /// Kills each member once, and gives those that it found alive.
     pub fn kill(&mut self) -> Vec<Snapshot> {
-        if let Self::Own = self {
+        if let Self::Descendants = self {
             // A signal to a group also reaches a process that forks faster than we can list it.
             let mut groups = BTreeSet::new();
             for member in descendants(std::process::id()).filter(|it| groups.insert(it.group)) {
@@ -68,7 +70,7 @@ fn descendants(pid: u32) -> impl Iterator<Item = Snapshot> {
 }
 
 /// The signs by which a tree is recognised, and the members found so far.
-pub(crate) struct Search {
+pub(crate) struct TreeScanner {
     leader: Identity,
     mark: String,
     /// Set only while the number is known not to have passed to another session.
@@ -76,7 +78,7 @@ pub(crate) struct Search {
     known: Vec<Snapshot>,
 }
 
-impl Search {
+impl TreeScanner {
     fn new(leader: Identity, main: Option<Identity>, mark: String) -> Self {
         let mut known = Vec::new();
         for root in [Some(leader), main].into_iter().flatten().filter(Identity::is_alive) {
@@ -95,7 +97,7 @@ impl Search {
     fn scan(&mut self) -> &[Snapshot] {
         let own = std::process::id();
         let candidates =
-            process::all().filter(|it| it.pid != own && !self.leader.is_younger_than(it));
+            process::all().filter(|it| it.pid != own && !self.leader.started_after(it));
         let mut candidates: Vec<_> = candidates.collect();
         // The system may hide a process from the listing, and still answer for it by its PID.
         let is_unlisted = |member: &&Snapshot| !candidates.iter().any(|it| it.pid == member.pid);
@@ -128,17 +130,17 @@ impl Search {
 
 /// When to look at a tree again: soon at first, and then less and less often.
 #[derive(Clone, Copy)]
-pub(crate) struct Backoff {
+pub(crate) struct PollTimer {
     pub due: Instant,
     delay: Duration,
 }
 
-impl Backoff {
+impl PollTimer {
     pub fn start() -> Self {
         Self::after(RESCAN.min)
     }
 
-    pub fn longer(self) -> Self {
+    pub fn doubled(self) -> Self {
         Self::after(RESCAN.after(self.delay))
     }
 

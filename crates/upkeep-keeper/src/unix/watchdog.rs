@@ -20,7 +20,7 @@ pub(crate) const HOME_VARIABLE: &str = "UPKEEP_HOME";
 
 /// How long a keeper waits after its link has ended. The template goes first, since it runs the
 /// daemon's own binary and a keeper may be older.
-const LINK_DELAY: Duration = Duration::from_millis(700);
+const DISCONNECT_DELAY: Duration = Duration::from_millis(700);
 
 /// How long a report may go unacknowledged, and the least time between a keeper's checks.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -67,7 +67,7 @@ fn exec(_: &[u8], mut handles: Vec<OwnedFd>) {
 
 /// How the daemon looks from a keeper's link.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Contact {
+pub(crate) enum DaemonContact {
     /// It has acknowledged every report.
     Current,
     /// It owes an acknowledgement, and has sent this many on the link.
@@ -78,7 +78,7 @@ pub(crate) enum Contact {
 
 /// A keeper's timer for checking on the daemon. It is not set while the daemon keeps up.
 pub(crate) struct DaemonMonitor {
-    contact: Contact,
+    contact: DaemonContact,
     due: Option<Instant>,
     /// How many checks have found no watchdog.
     checks: u8,
@@ -87,10 +87,10 @@ pub(crate) struct DaemonMonitor {
 
 impl DaemonMonitor {
     pub fn new() -> Self {
-        Self::after(Contact::Current, None)
+        Self::after(DaemonContact::Current, None)
     }
 
-    fn after(contact: Contact, delay: Option<Duration>) -> Self {
+    fn after(contact: DaemonContact, delay: Option<Duration>) -> Self {
         let due = delay.map(|delay| Instant::now() + delay);
         Self { contact, due, checks: 0, has_checked: false }
     }
@@ -101,17 +101,17 @@ impl DaemonMonitor {
 
     /// Whether a check is set and none has been made. A keeper with no other work stays for that
     /// one, since it may be the only process left.
-    pub fn owes_first_check(&self) -> bool {
+    pub fn is_first_check_pending(&self) -> bool {
         self.due.is_some() && !self.has_checked
     }
 
     /// Takes in the state of the link, and makes the check if it is due.
-    pub fn update(&mut self, contact: Contact) {
+    pub fn update(&mut self, contact: DaemonContact) {
         if contact != self.contact {
             let delay = match contact {
-                Contact::Current => None,
-                Contact::Behind(_) => Some(CHECK_INTERVAL),
-                Contact::Lost => watched_home().map(|_| LINK_DELAY),
+                DaemonContact::Current => None,
+                DaemonContact::Behind(_) => Some(CHECK_INTERVAL),
+                DaemonContact::Lost => watched_home().map(|_| DISCONNECT_DELAY),
             };
             *self = Self::after(contact, delay);
         } else if self.due.is_some_and(|due| due <= Instant::now()) {
@@ -128,9 +128,9 @@ impl DaemonMonitor {
             return Some(CHECK_INTERVAL);
         }
         let has_successor =
-            self.contact == Contact::Lost && daemon_lock::is_held(&home).unwrap_or(false);
+            self.contact == DaemonContact::Lost && daemon_lock::is_held(&home).unwrap_or(false);
         if !has_successor {
-            let start = |lock| fork::start_sibling(c"upkeep-watchdog", vec![lock], exec);
+            let start = |lock| fork::spawn_sibling(c"upkeep-watchdog", vec![lock], exec);
             if take_lock(&home).and_then(|lock| lock.map_or(Ok(()), start)).is_err() {
                 // The system is short of processes or memory, which may be what ended the daemon.
                 return Some(CHECK_INTERVAL);

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 use upkeep_keeper::frame::{self, Inbox};
 use upkeep_keeper::{
-    Hint, Incarnation, Phase, Report, Request, Spare, Spawn, State, Stdin, Template,
+    BackupHandle, ForkServer, Incarnation, KeeperState, Phase, RecoveryHint, Report, Request,
+    Spawn, Stdin,
 };
 use upkeep_os::launch::Launch;
 use upkeep_os::process::{Exit, Identity, Process};
@@ -56,8 +57,8 @@ pub fn kill(identity: Identity) {
     await_end(identity);
 }
 
-pub fn template() -> Template {
-    Template::start(upkeep_os::daemon::own_executable()).unwrap()
+pub fn template() -> ForkServer {
+    ForkServer::start(upkeep_os::daemon::own_executable()).unwrap()
 }
 
 pub fn shell(script: &str, dir: &Path) -> Launch {
@@ -75,11 +76,11 @@ pub fn process_in(file: &Path) -> Identity {
 
 pub struct Instance {
     pub dir: PathBuf,
-    pub template: Template,
+    pub template: ForkServer,
     pub keeper: Option<Identity>,
-    pub state: State,
-    pub spares: Vec<(Spare, OwnedFd)>,
-    pub hint: Option<Hint>,
+    pub state: KeeperState,
+    pub spares: Vec<(BackupHandle, OwnedFd)>,
+    pub hint: Option<RecoveryHint>,
     pub link: Option<UnixStream>,
     inbox: Inbox,
     root: TempDir,
@@ -123,9 +124,9 @@ impl Instance {
     }
 
     fn try_link(&mut self) -> Option<()> {
-        let spares = self.spares.iter().filter(|(kind, _)| kind.is_handed_down());
+        let spares = self.spares.iter().filter(|(kind, _)| kind.must_be_passed_on());
         let spares: Vec<_> = spares.map(|(_, it)| it.as_fd()).collect();
-        let link = self.template.keeper(&self.dir, &spares, self.hint);
+        let link = self.template.fork_keeper(&self.dir, &spares, self.hint);
         let link = link.inspect_err(|_| self.template = template()).ok()?;
         let mut first = self.greeting(link)?;
         if first == Report::Busy {
@@ -152,7 +153,7 @@ impl Instance {
                 (self.keeper, self.state) = (Identity::of(*pid).ok(), state.clone())
             }
             Report::State { state } => self.state = state.clone(),
-            Report::Spares { handles, .. } => {
+            Report::BackupHandles { handles, .. } => {
                 self.spares =
                     handles.iter().copied().zip(self.inbox.take_handles(handles.len())).collect();
             }

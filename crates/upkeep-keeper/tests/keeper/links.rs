@@ -1,7 +1,7 @@
 use std::io::Read;
 
 use upkeep_keeper::frame::{Inbox, MAX_FRAME};
-use upkeep_keeper::{Report, Request, Spare, is_kept};
+use upkeep_keeper::{BackupHandle, Report, Request, has_keeper};
 use upkeep_os::process::{self, Identity};
 use upkeep_os::signal::Signal;
 use upkeep_store::log::Position;
@@ -23,14 +23,14 @@ crate::tests![
 
 fn a_folder_has_one_keeper() {
     let mut instance = Instance::new();
-    let second = instance.template.keeper(&instance.dir, &[], None).unwrap();
+    let second = instance.template.fork_keeper(&instance.dir, &[], None).unwrap();
     assert_eq!(Inbox::default().receive(&second).unwrap(), Some(Report::Busy));
-    assert!(is_kept(&instance.dir));
+    assert!(has_keeper(&instance.dir));
     assert_eq!(process::name(instance.keeper.unwrap().pid()).unwrap(), "upkeep-keeper");
 }
 
 fn a_folder_that_cannot_be_made_is_said() {
-    let link = template().keeper("/dev/null/instance".as_ref(), &[], None).unwrap();
+    let link = template().fork_keeper("/dev/null/instance".as_ref(), &[], None).unwrap();
     let report = Inbox::default().receive(&link).unwrap();
     assert!(
         matches!(report, Some(Report::Failed { reason }) if reason.contains("/dev/null/instance"))
@@ -53,7 +53,7 @@ fn a_new_link_voids_the_requests_of_the_old_and_gets_the_spares() {
     instance.link();
     instance.sync();
     let kinds: Vec<_> = instance.spares.iter().map(|(kind, _)| *kind).collect();
-    assert_eq!(kinds, [Spare::Stdout, Spare::Stderr, Spare::Notify]);
+    assert_eq!(kinds, [BackupHandle::Stdout, BackupHandle::Stderr, BackupHandle::Notify]);
     instance.nudge();
     assert_eq!(instance.ended(), code(0));
 }
@@ -118,7 +118,7 @@ fn a_dead_or_frozen_template_is_an_error() {
         let mut template = template();
         let process = Identity::of(template.pid()).unwrap();
         signal(process, fate);
-        eventually(|| template.errand().err());
+        eventually(|| template.fork_job_runner().err());
         drop(template);
         assert!(!process.is_alive());
     }

@@ -26,7 +26,9 @@ use tests;
 fn main() {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.split_first() {
-        Some((first, _)) if first == upkeep_keeper::TEMPLATE_ARG => upkeep_keeper::template_main(),
+        Some((first, _)) if first == upkeep_keeper::FORK_SERVER_ARG => {
+            upkeep_keeper::fork_server_main()
+        }
         Some((first, rest)) if first == programs::ARG => return programs::main(rest),
         _ => {}
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use upkeep_keeper::{MARK_VARIABLE, Phase, Spawn, Stdin, read_record};
 use upkeep_os::account;
-use upkeep_os::launch::{LaunchError, Limit, Step};
+use upkeep_os::launch::{LaunchError, LaunchStep, Limit};
 
 use crate::harness::*;
 
@@ -138,15 +138,15 @@ fn failure_of(instance: &mut Instance, spawn: Spawn) -> LaunchError {
 }
 
 fn a_failed_launch_names_its_step_and_no_secret() {
-    type Case = (fn(&mut Spawn), Step, ErrorKind);
+    type Case = (fn(&mut Spawn), LaunchStep, ErrorKind);
     let cases: [Case; 7] = [
-        (|it| it.launch.argv[0] = "secret".into(), Step::Exec, ErrorKind::NotFound),
-        (|it| it.launch.argv[0] = "./secret".into(), Step::Exec, ErrorKind::PermissionDenied),
-        (|it| it.launch.argv[1] = "secret\0".into(), Step::Exec, ErrorKind::Other),
-        (|it| it.launch.argv.clear(), Step::Exec, ErrorKind::Other),
-        (|it| it.launch.dir = "/secret/nowhere".into(), Step::Dir, ErrorKind::NotFound),
-        (|it| limit(it, "nofile"), Step::Limit("nofile".into()), ErrorKind::InvalidInput),
-        (|it| limit(it, "hats"), Step::Limit("hats".into()), ErrorKind::Other),
+        (|it| it.launch.argv[0] = "secret".into(), LaunchStep::Exec, ErrorKind::NotFound),
+        (|it| it.launch.argv[0] = "./secret".into(), LaunchStep::Exec, ErrorKind::PermissionDenied),
+        (|it| it.launch.argv[1] = "secret\0".into(), LaunchStep::Exec, ErrorKind::Other),
+        (|it| it.launch.argv.clear(), LaunchStep::Exec, ErrorKind::Other),
+        (|it| it.launch.dir = "/secret/nowhere".into(), LaunchStep::Dir, ErrorKind::NotFound),
+        (|it| limit(it, "nofile"), LaunchStep::Limit("nofile".into()), ErrorKind::InvalidInput),
+        (|it| limit(it, "hats"), LaunchStep::Limit("hats".into()), ErrorKind::Other),
     ];
     fn limit(spawn: &mut Spawn, name: &str) {
         spawn.launch.limits.insert(name.into(), Limit { soft: 500, hard: Some(400) });
@@ -176,6 +176,6 @@ fn another_user_can_reopen_its_output_if_we_may_become_it() {
         assert_eq!(instance.ended(), code(0));
         assert_eq!(instance.log(), ["54321 54322 54323"]);
     } else {
-        assert_eq!(failure_of(&mut instance, spawn).step, Step::User);
+        assert_eq!(failure_of(&mut instance, spawn).step, LaunchStep::User);
     }
 }

@@ -1,4 +1,4 @@
-use upkeep_keeper::{Phase, Report, Request, is_kept, read_record};
+use upkeep_keeper::{Phase, Report, Request, has_keeper, read_record};
 use upkeep_os::signal::Signal;
 
 use crate::harness::*;
@@ -19,7 +19,7 @@ crate::tests![
 pub const DETACH: &str = "$TOOL detach 'echo $$ > detached; exec sleep 600'";
 
 pub fn ask(incarnation: u64, main_only: bool) -> Request {
-    Request::Ask { incarnation, signal: Signal::TERM, main_only }
+    Request::Terminate { incarnation, signal: Signal::TERM, main_only }
 }
 
 pub fn kill_tree(incarnation: u64) -> Request {
@@ -136,7 +136,7 @@ fn spared_processes_are_logged_but_belong_to_no_later_tree() {
 
     instance.send(&Request::Retire);
     instance.await_report(|report| *report == Report::Retired);
-    assert!(is_kept(&instance.dir));
+    assert!(has_keeper(&instance.dir));
     kill(orphan);
     await_end(instance.keeper.unwrap());
 }
@@ -146,7 +146,7 @@ fn a_retired_keeper_leaves_no_record_and_no_process() {
     assert_eq!(instance.until(|it| !it.phase.is_alive()).phase, Phase::Ended { exit: code(0) });
     instance.send(&Request::Retire);
     instance.await_report(|report| *report == Report::Retired);
-    assert!(!is_kept(&instance.dir) && instance.files("sock").is_empty());
+    assert!(!has_keeper(&instance.dir) && instance.files("sock").is_empty());
     assert_eq!(read_record(&instance.dir).unwrap().incarnation, None);
     await_end(instance.keeper.unwrap());
 }

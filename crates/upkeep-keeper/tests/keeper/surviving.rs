@@ -2,7 +2,7 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use upkeep_keeper::{Hint, Phase, Request, read_record, record};
+use upkeep_keeper::{Phase, RecoveryHint, Request, read_record, record};
 use upkeep_os::process::{self, Exit, Identity, Snapshot};
 use upkeep_os::signal::Signal;
 
@@ -107,7 +107,7 @@ fn a_pid_that_is_now_anothers_is_not_adopted() {
 fn a_corrupt_record_gives_way_to_the_hint() {
     let mut instance = Instance::running("while read x; do $TOOL notify WATCHDOG=1; echo on; done");
     let identity = instance.main();
-    instance.hint = Some(Hint { incarnation: 1, identity, log: RETENTION });
+    instance.hint = Some(RecoveryHint { incarnation: 1, identity, log: RETENTION });
     instance.kill_keeper();
     fs::write(instance.dir.join(record::FILE), [0xff; 10_000]).unwrap();
     instance.link();

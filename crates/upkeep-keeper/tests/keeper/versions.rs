@@ -58,7 +58,7 @@ fn the_record_of_a_first_keeper_is_taken_over() {
     assert_eq!((taken.number, taken.identity, taken.dropped), (7, Some(main), 5));
 
     // The record says that it has been asked already.
-    instance.send(&Request::Ask { incarnation: 7, signal: Signal::KILL, main_only: false });
+    instance.send(&Request::Terminate { incarnation: 7, signal: Signal::KILL, main_only: false });
     instance.sync();
     instance.nudge();
     instance.await_line("on");

@@ -52,7 +52,7 @@ pub async fn feed(link: &Link, stdin: &Sender) -> Blockage {
             Some((since, sent)) => {
                 match time::timeout_at(since + READING_PATIENCE, link.next()).await {
                     Ok(parcel) => parcel,
-                    Err(_) if pipe::unread(stdin) >= sent && !link.is_held_up() => {
+                    Err(_) if pipe::unread_bytes(stdin) >= sent && !link.is_held_up() => {
                         return Blockage::Stalled;
                     }
                     Err(_) => {
@@ -65,7 +65,7 @@ pub async fn feed(link: &Link, stdin: &Sender) -> Blockage {
         let Some(parcel) = parcel else { return future::pending().await };
         let line = parcel.message.into_line();
         // A call that the client gave up on must not start the wait afresh for a child that is deaf.
-        if parcel.is_idle && watch.is_none_or(|(_, sent)| pipe::unread(stdin) < sent) {
+        if parcel.is_idle && watch.is_none_or(|(_, sent)| pipe::unread_bytes(stdin) < sent) {
             watch = Some((Instant::now(), 0));
         }
         watch = watch.map(|(since, sent)| (since, sent + line.len()));
@@ -166,7 +166,7 @@ impl Ear {
 
     /// Takes what a child that has ended left in the pipe, and gives the noise in that.
     pub fn drain(&mut self, link: &impl Hearer) -> Vec<u8> {
-        let mut left = pipe::unread(&self.stdout);
+        let mut left = pipe::unread_bytes(&self.stdout);
         // The runtime may not know yet that there is something to read.
         while left > 0 {
             let Ok(length @ 1..) = read_now(&self.stdout, &mut self.buffer) else { break };

@@ -12,12 +12,12 @@ use super::limits::{Limit, limit_names, resource};
 
 /// One process's umask and limits, to be given to another that does not descend from it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Inherited {
+pub struct InheritedLimits {
     umask: u32,
     limits: BTreeMap<String, Limit>,
 }
 
-impl Inherited {
+impl InheritedLimits {
     /// Those of this process. Call it before starting threads: the umask is read by changing it.
     pub fn current() -> Self {
         let mask = umask(Mode::RWXG | Mode::RWXO);

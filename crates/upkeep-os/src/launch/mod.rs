@@ -13,13 +13,13 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-pub use inherited::Inherited;
+pub use inherited::InheritedLimits;
 pub use limits::{Limit, limit_names};
 pub(crate) use prepared::reset_signals;
 pub use size::{MAX_EXEC_SIZE, MAX_EXEC_STRING, exec_size, max_exec_size};
 
 use crate::account::Account;
-use prepared::Prepared;
+use prepared::PreparedLaunch;
 
 /// Where a program is looked for when its environment has no `PATH`.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -29,13 +29,13 @@ pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bi
 pub struct Launch {
     /// The program, then its arguments. A name is looked up in the `PATH` of [`env`](Self::env);
     /// a relative path starts at [`dir`](Self::dir).
-    #[serde(with = "crate::text::list")]
+    #[serde(with = "crate::serde_os_str::list")]
     pub argv: Vec<OsString>,
     /// Its working folder, as an absolute path.
-    #[serde(with = "crate::text")]
+    #[serde(with = "crate::serde_os_str")]
     pub dir: PathBuf,
     /// Its whole environment: nothing is inherited.
-    #[serde(with = "crate::text::pairs")]
+    #[serde(with = "crate::serde_os_str::pairs")]
     pub env: BTreeMap<OsString, OsString>,
     /// Whom it runs as, if not as us.
     pub account: Option<Account>,
@@ -62,13 +62,13 @@ impl Launch {
     /// Becomes the program, keeping our stdio, terminal and PID. It returns only on failure, and
     /// may have changed our user and folder by then.
     pub fn replace_current_process(&self) -> LaunchError {
-        let prepared = match Prepared::new(self) {
+        let prepared = match PreparedLaunch::new(self) {
             Ok(prepared) => prepared,
             Err(error) => return error,
         };
         prepared::reset_signals();
         let failure = prepared.apply().err().unwrap_or_else(|| prepared.execute());
-        failure.explain(self)
+        failure.into_launch_error(self)
     }
 }
 
@@ -81,7 +81,7 @@ impl fmt::Debug for Launch {
 /// The part of a launch that failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Step {
+pub enum LaunchStep {
     /// Entering its working folder.
     Dir,
     /// Becoming its user and group.
@@ -105,7 +105,7 @@ pub enum Step {
 #[error("cannot {step}: {reason}")]
 pub struct LaunchError {
     /// What failed.
-    pub step: Step,
+    pub step: LaunchStep,
     /// The system's error number, if it gave one.
     pub code: Option<i32>,
     /// Why, such as `No such file or directory`.
@@ -114,7 +114,7 @@ pub struct LaunchError {
 
 impl LaunchError {
     /// A failure of `step` with the system's reason.
-    pub fn new(step: Step, error: impl Into<io::Error>) -> Self {
+    pub fn new(step: LaunchStep, error: impl Into<io::Error>) -> Self {
         let error = error.into();
         let mut reason = error.to_string();
         reason.truncate(reason.find(" (os error").unwrap_or(reason.len()));
@@ -132,12 +132,12 @@ impl LaunchError {
             .is_some_and(|code| crate::shortage::is_shortage(&io::Error::from_raw_os_error(code)))
     }
 
-    fn refused(step: Step, reason: &str) -> Self {
+    fn invalid(step: LaunchStep, reason: &str) -> Self {
         Self { step, code: None, reason: reason.to_owned() }
     }
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for LaunchStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Dir => f.write_str("enter its folder"),

@@ -9,17 +9,17 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getegid, geteuid, setrlimit};
 
-use super::{DEFAULT_PATH, Launch, LaunchError, Step, limits};
+use super::{DEFAULT_PATH, Launch, LaunchError, LaunchStep, limits};
 use crate::account::Account;
 use crate::errno::{self, check};
 use crate::sys;
 
 const LISTEN_PID: &[u8] = b"LISTEN_PID=";
 
-pub(crate) struct Prepared<'a> {
+pub(crate) struct PreparedLaunch<'a> {
     candidates: Vec<CString>,
-    argv: Strings,
-    env: Strings,
+    argv: CStringArray,
+    env: CStringArray,
     dir: CString,
     account: Option<&'a Account>,
     umask: Option<u32>,
@@ -29,12 +29,12 @@ pub(crate) struct Prepared<'a> {
 
 /// A failed step, small enough to go through a pipe in one piece.
 #[derive(Clone, Copy)]
-pub(crate) struct Failure {
+pub(crate) struct StepError {
     step: i32,
     errno: Errno,
 }
 
-impl Failure {
+impl StepError {
     // Steps from 0 up are the launch's limits, in order.
     const DIR: i32 = -1;
     const USER: i32 = -2;
@@ -56,37 +56,37 @@ impl Failure {
         Self { step: (both >> 32) as i32, errno: Errno::from_raw_os_error(both as i32) }
     }
 
-    pub fn explain(self, launch: &Launch) -> LaunchError {
+    pub fn into_launch_error(self, launch: &Launch) -> LaunchError {
         let limit = usize::try_from(self.step).ok().and_then(|n| launch.limits.keys().nth(n));
         let step = match self.step {
-            Self::DIR => Step::Dir,
-            Self::USER => Step::User,
-            Self::EXEC => Step::Exec,
-            Self::CHANNELS => Step::Channels,
-            Self::RECORD => Step::Record,
-            _ => limit.cloned().map_or(Step::Spawn, Step::Limit),
+            Self::DIR => LaunchStep::Dir,
+            Self::USER => LaunchStep::User,
+            Self::EXEC => LaunchStep::Exec,
+            Self::CHANNELS => LaunchStep::Channels,
+            Self::RECORD => LaunchStep::Record,
+            _ => limit.cloned().map_or(LaunchStep::Spawn, LaunchStep::Limit),
         };
         LaunchError::new(step, self.errno)
     }
 }
 
-impl<'a> Prepared<'a> {
+impl<'a> PreparedLaunch<'a> {
     pub fn new(launch: &'a Launch) -> Result<Self, LaunchError> {
-        let refused = |reason| LaunchError::refused(Step::Exec, reason);
+        let refused = |reason| LaunchError::invalid(LaunchStep::Exec, reason);
         let program = launch.argv.first().filter(|program| !program.is_empty());
         let program = program.ok_or_else(|| refused("the command is empty"))?;
         if launch.env.keys().any(|name| name.is_empty() || name.as_bytes().contains(&b'=')) {
             return Err(refused("the name of a variable is empty or holds `=`"));
         }
-        let argv = Strings::new(launch.argv.iter().map(|arg| arg.as_bytes().to_vec()));
+        let argv = CStringArray::new(launch.argv.iter().map(|arg| arg.as_bytes().to_vec()));
         let env = launch.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
-        let env = Strings::new(env.map(|pair| pair.join(&b'=')));
+        let env = CStringArray::new(env.map(|pair| pair.join(&b'=')));
         Ok(Self {
             candidates: candidates(program, launch),
             argv: argv.ok_or_else(|| refused("an argument holds a NUL byte"))?,
             env: env.ok_or_else(|| refused("a variable holds a NUL byte"))?,
             dir: CString::new(launch.dir.as_os_str().as_bytes())
-                .map_err(|_| LaunchError::refused(Step::Dir, "its path holds a NUL byte"))?,
+                .map_err(|_| LaunchError::invalid(LaunchStep::Dir, "its path holds a NUL byte"))?,
             account: launch.account.as_ref(),
             umask: launch.umask,
             limits: resolve_limits(launch)?,
@@ -95,39 +95,39 @@ impl<'a> Prepared<'a> {
     }
 
     /// Adds the variables that say where a listener is, with room for [`Self::name_own_pid`].
-    pub fn announce_listener(&mut self) {
+    pub fn add_listen_variables(&mut self) {
         self.env.owned.retain(|variable| !variable.starts_with(b"LISTEN_FD"));
         self.env.owned.retain(|variable| !variable.starts_with(LISTEN_PID));
         self.env.owned.extend([b"LISTEN_FDS=1\0".to_vec(), [LISTEN_PID, &[0; 11]].concat()]);
-        self.env.point();
+        self.env.update_pointers();
         self.has_listener = true;
     }
 
     /// Fills in `LISTEN_PID`, which is known only after `fork`.
-    pub fn name_own_pid(&mut self) {
+    pub fn fill_listen_pid(&mut self) {
         if let Some(variable) = self.env.owned.last_mut().filter(|_| self.has_listener) {
             let _ = write!(&mut variable[LISTEN_PID.len()..], "{}", std::process::id());
-            self.env.point();
+            self.env.update_pointers();
         }
     }
 
     /// Limits come first, while we may still raise them; the folder last, so that it is entered
     /// with the user's own rights.
-    pub fn apply(&self) -> Result<(), Failure> {
+    pub fn apply(&self) -> Result<(), StepError> {
         for (step, (resource, limit)) in (0..).zip(&self.limits) {
-            setrlimit(*resource, *limit).map_err(Failure::at(step))?;
+            setrlimit(*resource, *limit).map_err(StepError::at(step))?;
         }
         if let Some(umask) = self.umask {
             rustix::process::umask(Mode::from_bits_truncate(umask as _));
         }
         if let Some(account) = self.account {
-            switch_to(account).map_err(Failure::at(Failure::USER))?;
+            switch_to(account).map_err(StepError::at(StepError::USER))?;
         }
-        rustix::process::chdir(self.dir.as_c_str()).map_err(Failure::at(Failure::DIR))
+        rustix::process::chdir(self.dir.as_c_str()).map_err(StepError::at(StepError::DIR))
     }
 
     /// Tries each place in turn, as a shell would. Returns only if none could be run.
-    pub fn execute(&self) -> Failure {
+    pub fn execute(&self) -> StepError {
         let mut reason = Errno::NOENT;
         for path in &self.candidates {
             // SAFETY: both arrays end in null, and point to C strings that `self` owns.
@@ -137,10 +137,10 @@ impl<'a> Prepared<'a> {
                 // A folder of PATH that is closed to this user says nothing about the program.
                 Errno::ACCESS if self.candidates.len() > 1 && !exists(path) => {}
                 Errno::ACCESS => reason = Errno::ACCESS,
-                other => return Failure::at(Failure::EXEC)(other),
+                other => return StepError::at(StepError::EXEC)(other),
             }
         }
-        Failure::at(Failure::EXEC)(reason)
+        StepError::at(StepError::EXEC)(reason)
     }
 }
 
@@ -165,8 +165,8 @@ fn resolve_limits(launch: &Launch) -> Result<Vec<(Resource, Rlimit)>, LaunchErro
     let resolved = launch.limits.iter().map(|(name, limit)| match limits::resource(name) {
         Some(resource) => Ok((resource, limit.resolve(resource))),
         None => {
-            let step = Step::Limit(name.chars().take(32).collect());
-            Err(LaunchError::refused(step, "this system has no such limit"))
+            let step = LaunchStep::Limit(name.chars().take(32).collect());
+            Err(LaunchError::invalid(step, "this system has no such limit"))
         }
     });
     resolved.collect()
@@ -198,21 +198,21 @@ pub(crate) fn reset_signals() {
 }
 
 /// C strings, with the null-terminated array of pointers to them.
-struct Strings {
+struct CStringArray {
     owned: Vec<Vec<u8>>,
     pointers: Vec<*const c_char>,
 }
 
-impl Strings {
+impl CStringArray {
     fn new(items: impl Iterator<Item = Vec<u8>>) -> Option<Self> {
         let owned = items.map(|item| CString::new(item).map(CString::into_bytes_with_nul));
         let mut strings = Self { owned: owned.collect::<Result<_, _>>().ok()?, pointers: vec![] };
-        strings.point();
+        strings.update_pointers();
         Some(strings)
     }
 
     /// This allocates only if there are more strings than the last time.
-    fn point(&mut self) {
+    fn update_pointers(&mut self) {
         self.pointers.clear();
         self.pointers.extend(self.owned.iter().map(|item| item.as_ptr().cast()));
         self.pointers.push(std::ptr::null());

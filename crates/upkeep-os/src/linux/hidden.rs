@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use rustix::process::{Pid, getpgid, getsid, test_kill_process};
 
-use super::Handle;
+use super::ProcessHandle;
+use crate::poll::{self, Interest};
 use crate::process::{Snapshot, UNKNOWN_START};
-use crate::ready::{self, Interest};
 
 /// What can be learnt without `/proc`. A process that we may not signal is another user's, and is left out.
 pub(super) fn snapshot(pid: u32) -> Option<Snapshot> {
     let id = Pid::from_raw(pid.try_into().ok()?)?;
     test_kill_process(id).ok()?;
-    let has_ended = match Handle::open(pid) {
-        Ok(handle) => ready::wait_for(Interest::read(&handle?), Duration::ZERO).unwrap_or(false),
+    let has_ended = match ProcessHandle::open(pid) {
+        Ok(handle) => poll::wait_for(Interest::read(&handle?), Duration::ZERO).unwrap_or(false),
         Err(_) => false,
     };
     let number = |id: Pid| id.as_raw_pid().unsigned_abs();
@@ -29,6 +29,6 @@ pub(super) fn snapshot(pid: u32) -> Option<Snapshot> {
         alive: !has_ended,
         is_busy: false,
         started: UNKNOWN_START,
-        has_own_program: true,
+        has_execed: true,
     })
 }

@@ -88,7 +88,7 @@ pub(crate) fn bind_notify(address: &str) -> io::Result<OwnedFd> {
 }
 
 /// Every user can reach an abstract address.
-pub(crate) fn give_notify_to(_: BorrowedFd<'_>, _: u32) -> io::Result<()> {
+pub(crate) fn chown_notify(_: BorrowedFd<'_>, _: u32) -> io::Result<()> {
     Ok(())
 }
 
@@ -130,7 +130,7 @@ pub(crate) fn receive_notify(
 /// `Some` if a socket listens on `port` at an address that `conflicts`, with a PID that holds it
 /// if we may see one.
 pub(crate) fn tcp_listener(port: u16, conflicts: impl Fn(IpAddr) -> bool) -> Option<Option<u32>> {
-    let inode = rows(&TCP_TABLES)
+    let inode = table_rows(&TCP_TABLES)
         .filter_map(|row| parse_listener(&row))
         .find_map(|(ip, found, inode)| (found == port && conflicts(ip)).then_some(inode))?;
     let socket = PathBuf::from(format!("socket:[{inode}]"));
@@ -149,7 +149,7 @@ pub(crate) fn listening_ports(pids: &[u32]) -> impl Iterator<Item = u16> {
         pids.iter().flat_map(|pid| procfs::open_files(*pid)).filter_map(inode).collect();
     // The kernel walks every socket of the machine to write these tables.
     let tables: &[&str] = if held.is_empty() { &[] } else { &TCP_TABLES };
-    rows(tables)
+    table_rows(tables)
         .filter_map(|row| parse_listener(&row))
         .filter_map(move |(_, port, inode)| held.contains(&inode).then_some(port))
 }
@@ -158,7 +158,7 @@ pub(crate) fn listening_ports(pids: &[u32]) -> impl Iterator<Item = u16> {
 pub(crate) fn has_connections(address: SocketAddrAny) -> bool {
     if let Ok(address) = SocketAddr::try_from(address.clone()) {
         let port = format!(":{:04X}", address.port());
-        return rows(&TCP_TABLES).any(|row| {
+        return table_rows(&TCP_TABLES).any(|row| {
             let mut columns = row.split_ascii_whitespace();
             columns.nth(1).is_some_and(|local| local.ends_with(&port))
                 && columns.nth(1).is_some_and(|state| OPEN.contains(&state))
@@ -167,10 +167,10 @@ pub(crate) fn has_connections(address: SocketAddrAny) -> bool {
     let Ok(address) = SocketAddrUnix::try_from(address) else { return false };
     let path = format!(" {}", String::from_utf8_lossy(address.path_bytes().unwrap_or_default()));
     // Each connection is listed under its listener's path, after the listener itself.
-    rows(&["/proc/net/unix"]).filter(|row| row.ends_with(&path)).count() > 1
+    table_rows(&["/proc/net/unix"]).filter(|row| row.ends_with(&path)).count() > 1
 }
 
-fn rows(tables: &[&str]) -> impl Iterator<Item = String> {
+fn table_rows(tables: &[&str]) -> impl Iterator<Item = String> {
     let tables = tables.iter().filter_map(|table| File::open(table).ok());
     tables
         .flat_map(|table| BufReader::new(table).split(b'\n').map_while(Result::ok))

@@ -16,9 +16,9 @@ const PIDFS_MAGIC: u32 = 0x5049_4446;
 
 /// Polls as readable once its process has ended.
 #[derive(Debug)]
-pub(crate) struct Handle(OwnedFd);
+pub(crate) struct ProcessHandle(OwnedFd);
 
-impl Handle {
+impl ProcessHandle {
     pub fn open(pid: u32) -> io::Result<Option<Self>> {
         let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) else { return Ok(None) };
         match pidfd_open(pid, PidfdFlags::empty()) {
@@ -75,7 +75,7 @@ impl Handle {
     }
 }
 
-impl AsFd for Handle {
+impl AsFd for ProcessHandle {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -3,10 +3,10 @@
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::ready::Interest;
+use crate::poll::Interest;
 
 /// Says of each interest whether it is ready.
-pub(crate) fn sleep(
+pub(crate) fn poll_once(
     interests: &[Interest<'_>],
     time: Option<Timespec>,
 ) -> Result<Vec<bool>, Errno> {

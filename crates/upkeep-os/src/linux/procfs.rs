@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::hidden;
-use crate::process::{Dispositions, Host, Meter, Snapshot};
+use crate::process::{Dispositions, PidScope, ProcessUsage, Snapshot};
 
 // Fields of `/proc/PID/stat`, numbered as in proc(5).
 const STATE: usize = 3;
@@ -27,10 +27,10 @@ const RESIDENT_PAGES: usize = 24;
 const EXIT_STATUS: usize = 52;
 
 /// `PF_FORKNOEXEC`: forked, and has not called `exec`.
-const STILL_A_COPY: u32 = 0x40;
+const PF_FORKNOEXEC: u32 = 0x40;
 
-pub(crate) fn host() -> io::Result<Host> {
-    static HOST: OnceLock<Host> = OnceLock::new();
+pub(crate) fn host() -> io::Result<PidScope> {
+    static HOST: OnceLock<PidScope> = OnceLock::new();
     if let Some(host) = HOST.get() {
         return Ok(*host);
     }
@@ -42,7 +42,7 @@ pub(crate) fn host() -> io::Result<Host> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
         Err(error) => return Err(error),
     };
-    let host = Host::new(&boot, namespace)?;
+    let host = PidScope::new(&boot, namespace)?;
     Ok(*HOST.get_or_init(|| host))
 }
 
@@ -109,7 +109,7 @@ fn listed_snapshot(pid: u32) -> io::Result<Snapshot> {
             alive: stat.is_alive()?,
             is_busy: matches!(stat.field(STATE)?, 'R' | 'D'),
             started: stat.field(STARTED)?,
-            has_own_program: stat.field::<u32>(FLAGS)? & STILL_A_COPY == 0,
+            has_execed: stat.field::<u32>(FLAGS)? & PF_FORKNOEXEC == 0,
         })
     })
 }
@@ -139,9 +139,9 @@ pub(crate) fn snapshots() -> impl Iterator<Item = Snapshot> {
     pids().into_iter().filter_map(Snapshot::of)
 }
 
-pub(crate) fn meters() -> impl Iterator<Item = Meter> {
+pub(crate) fn usages() -> impl Iterator<Item = ProcessUsage> {
     let read = |pid, stat: Stat<'_>| {
-        Some(Meter {
+        Some(ProcessUsage {
             pid,
             parent: stat.field(PARENT)?,
             cpu: stat.cpu(USER_TIME)?,
@@ -160,7 +160,7 @@ pub(crate) fn can_list_children() -> bool {
 
 /// Each thread lists only the children that it started itself.
 pub(crate) fn children(pid: u32) -> Vec<u32> {
-    let of_thread = |thread| numbers(&format!("/proc/{pid}/task/{thread}/children"));
+    let of_thread = |thread| read_numbers(&format!("/proc/{pid}/task/{thread}/children"));
     threads(pid).into_iter().flat_map(of_thread).collect()
 }
 
@@ -172,14 +172,14 @@ fn threads(pid: u32) -> Vec<u32> {
 }
 
 /// The numbers in a file. `fs::read` would first ask for a size, which these files do not have.
-fn numbers<T: FromStr>(path: &str) -> Vec<T> {
+fn read_numbers<T: FromStr>(path: &str) -> Vec<T> {
     let mut text = String::with_capacity(256);
     let _ = File::open(path).and_then(|file| file.take(u64::MAX).read_to_string(&mut text));
     text.split_ascii_whitespace().filter_map(|number| number.parse().ok()).collect()
 }
 
 pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
-    let of_thread = |thread| numbers::<u64>(&format!("/proc/{thread}/statm")).get(1).copied();
+    let of_thread = |thread| read_numbers::<u64>(&format!("/proc/{thread}/statm")).get(1).copied();
     let pages = match of_thread(pid)? {
         // A first thread that has ended has none, whatever the others have.
         0 => threads(pid).into_iter().filter_map(of_thread).max().unwrap_or(0),
@@ -207,7 +207,7 @@ fn borrows_parent_memory(pid: u32) -> bool {
     snapshot(pid).is_ok_and(|process| {
         let [pid, parent, unused] = [pid, process.parent, 0].map(|it| it as libc::c_long);
         // SAFETY: this kind of comparison takes no pointers.
-        !process.has_own_program
+        !process.has_execed
             && unsafe { libc::syscall(libc::SYS_kcmp, pid, parent, KCMP_VM, unused, unused) } == 0
     })
 }
@@ -219,9 +219,9 @@ fn borrows_parent_memory(pid: u32) -> bool {
 pub(crate) fn unshared_estimate(pid: u32) -> Option<u64> {
     let read = |stat: Stat<'_>| {
         let faults = stat.field::<u64>(MINOR_FAULTS)? + stat.field::<u64>(MAJOR_FAULTS)?;
-        Some((stat.field::<u32>(FLAGS)? & STILL_A_COPY != 0, faults))
+        Some((stat.field::<u32>(FLAGS)? & PF_FORKNOEXEC != 0, faults))
     };
-    match (read_stat(pid, read).ok()?, &numbers::<u64>(&format!("/proc/{pid}/statm"))[..]) {
+    match (read_stat(pid, read).ok()?, &read_numbers::<u64>(&format!("/proc/{pid}/statm"))[..]) {
         ((true, faults), [_, resident, of_files, ..]) => {
             let pages = resident.saturating_sub(*of_files).min(faults);
             Some(pages * rustix::param::page_size() as u64)

@@ -5,8 +5,8 @@ use std::io;
 use std::path::Path;
 
 use super::procfs;
-use crate::disk::Medium;
-use crate::quota::Usage;
+use crate::disk::FsKind;
+use crate::quota::QuotaUsage;
 
 /// How many pages a new pipe holds while its user is within the quota.
 const PIPE_PAGES: usize = 16;
@@ -28,24 +28,24 @@ const REMOTE: [u32; 9] = [
     0x7375_7245,
 ];
 
-pub(crate) fn medium(path: &Path) -> io::Result<Medium> {
+pub(crate) fn fs_kind(path: &Path) -> io::Result<FsKind> {
     Ok(match rustix::fs::statfs(path)?.f_type as u32 {
-        FUSE => Medium::Program,
-        kind if IN_MEMORY.contains(&kind) => Medium::Memory,
-        kind if REMOTE.contains(&kind) => Medium::Network,
-        _ => Medium::Disk,
+        FUSE => FsKind::Userspace,
+        kind if IN_MEMORY.contains(&kind) => FsKind::Memory,
+        kind if REMOTE.contains(&kind) => FsKind::Network,
+        _ => FsKind::Local,
     })
 }
 
 /// The first number after `label`, on the line of a file that starts with it.
-fn figure(file: &str, label: &str) -> Option<u64> {
+fn read_number(file: &str, label: &str) -> Option<u64> {
     let text = fs::read(file).ok()?;
     let text = String::from_utf8_lossy(&text);
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }
 
 pub(crate) fn descriptor_limit(pid: u32) -> Option<u64> {
-    figure(&format!("/proc/{pid}/limits"), "Max open files")
+    read_number(&format!("/proc/{pid}/limits"), "Max open files")
 }
 
 pub(crate) fn descriptor_count(pid: u32) -> Option<u64> {
@@ -53,17 +53,17 @@ pub(crate) fn descriptor_count(pid: u32) -> Option<u64> {
 }
 
 fn pids_of(uid: u32) -> impl Iterator<Item = u32> {
-    let owner = |pid: &u32| figure(&format!("/proc/{pid}/status"), "Uid:");
+    let owner = |pid: &u32| read_number(&format!("/proc/{pid}/status"), "Uid:");
     procfs::pids().into_iter().filter(move |pid| owner(pid) == Some(uid.into()))
 }
 
 /// Each thread counts.
 pub(crate) fn process_count(uid: u32) -> u64 {
-    pids_of(uid).filter_map(|pid| figure(&format!("/proc/{pid}/status"), "Threads:")).sum()
+    pids_of(uid).filter_map(|pid| read_number(&format!("/proc/{pid}/status"), "Threads:")).sum()
 }
 
 /// An instance that is shared after a `fork` is counted for each holder.
-pub(crate) fn file_watching(uid: u32) -> Vec<(&'static str, Usage)> {
+pub(crate) fn file_watching(uid: u32) -> Vec<(&'static str, QuotaUsage)> {
     let (mut instances, mut watches) = (0, 0);
     for pid in pids_of(uid) {
         for open in fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten() {
@@ -76,8 +76,8 @@ pub(crate) fn file_watching(uid: u32) -> Vec<(&'static str, Usage)> {
         }
     }
     let usage = |(setting, used): (&'static str, usize)| {
-        let limit = figure(&format!("/proc/sys/{}", setting.replace('.', "/")), "")?;
-        Some((setting, Usage { used: used as u64, limit }))
+        let limit = read_number(&format!("/proc/sys/{}", setting.replace('.', "/")), "")?;
+        Some((setting, QuotaUsage { used: used as u64, limit }))
     };
     [("fs.inotify.max_user_instances", instances), ("fs.inotify.max_user_watches", watches)]
         .into_iter()
@@ -86,9 +86,9 @@ pub(crate) fn file_watching(uid: u32) -> Vec<(&'static str, Usage)> {
 }
 
 /// The kernel does not say how much of it is used, so this makes a pipe and measures that.
-pub(crate) fn spent_pipe_quota() -> Option<&'static str> {
+pub(crate) fn exhausted_pipe_quota() -> Option<&'static str> {
     let size = rustix::pipe::fcntl_getpipe_size(io::pipe().ok()?.0).ok()?;
-    let largest = figure("/proc/sys/fs/pipe-max-size", "")? as usize;
+    let largest = read_number("/proc/sys/fs/pipe-max-size", "")? as usize;
     (size < largest.min(PIPE_PAGES * rustix::param::page_size()))
         .then_some("fs.pipe-user-pages-soft")
 }

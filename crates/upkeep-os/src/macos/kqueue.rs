@@ -14,7 +14,7 @@ use rustix::process::Pid;
 
 use super::table;
 use crate::errno::check;
-use crate::ready::{self, Interest};
+use crate::poll::{self, Interest};
 use crate::signal::Signal;
 
 #[derive(Debug)]
@@ -48,14 +48,14 @@ impl Queue {
 
 /// Polls as readable once its process has ended.
 #[derive(Debug)]
-pub(crate) struct Handle {
+pub(crate) struct ProcessHandle {
     queue: Queue,
     pid: Pid,
     /// Set once the end has been taken from the queue, and from the start if it will not say how.
     wait_status: OnceLock<Option<i32>>,
 }
 
-impl Handle {
+impl ProcessHandle {
     pub fn open(number: u32) -> io::Result<Option<Self>> {
         let Some(pid) = i32::try_from(number).ok().and_then(Pid::from_raw) else { return Ok(None) };
         let queue = Queue(kqueue()?);
@@ -108,11 +108,11 @@ impl Handle {
     }
 
     fn has_ended(&self) -> io::Result<bool> {
-        ready::wait_for(Interest::read(self), Duration::ZERO)
+        poll::wait_for(Interest::read(self), Duration::ZERO)
     }
 }
 
-impl AsFd for Handle {
+impl AsFd for ProcessHandle {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.queue.0.as_fd()
     }

@@ -97,7 +97,7 @@ pub(crate) fn bind_notify(address: &str) -> io::Result<OwnedFd> {
     Ok(socket.into())
 }
 
-pub(crate) fn give_notify_to(socket: BorrowedFd<'_>, uid: u32) -> io::Result<()> {
+pub(crate) fn chown_notify(socket: BorrowedFd<'_>, uid: u32) -> io::Result<()> {
     lchown(notify_address_of(socket).ok_or(io::ErrorKind::NotFound)?, Some(uid), None)
 }
 

@@ -4,12 +4,12 @@ use std::io;
 use std::path::Path;
 
 use super::table;
-use crate::disk::Medium;
-use crate::quota::Usage;
+use crate::disk::FsKind;
+use crate::quota::QuotaUsage;
 
-pub(crate) fn medium(path: &Path) -> io::Result<Medium> {
+pub(crate) fn fs_kind(path: &Path) -> io::Result<FsKind> {
     let is_local = rustix::fs::statfs(path)?.f_flags & libc::MNT_LOCAL.cast_unsigned() != 0;
-    Ok(if is_local { Medium::Disk } else { Medium::Network })
+    Ok(if is_local { FsKind::Local } else { FsKind::Network })
 }
 
 /// Another process's limits cannot be read.
@@ -26,11 +26,11 @@ pub(crate) fn process_count(uid: u32) -> u64 {
 }
 
 /// A watch costs a descriptor and nothing else.
-pub(crate) fn file_watching(_: u32) -> Vec<(&'static str, Usage)> {
+pub(crate) fn file_watching(_: u32) -> Vec<(&'static str, QuotaUsage)> {
     Vec::new()
 }
 
 /// Named pipes have no quota.
-pub(crate) fn spent_pipe_quota() -> Option<&'static str> {
+pub(crate) fn exhausted_pipe_quota() -> Option<&'static str> {
     None
 }

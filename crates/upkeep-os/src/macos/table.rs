@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::decode::{self, Row};
 use crate::errno::check;
-use crate::process::{Dispositions, Host, Meter, Snapshot};
+use crate::process::{Dispositions, PidScope, ProcessUsage, Snapshot};
 
 // From `<sys/proc_info.h>`.
 pub(super) const PROC_RUID_ONLY: u32 = 5;
@@ -29,15 +29,15 @@ const FILE_SIZE: usize = PATH + libc::MAXPATHLEN as usize;
 /// How often a reply is asked for again when it outgrows the room made for it.
 const MAX_ATTEMPTS: usize = 8;
 
-pub(crate) fn host() -> io::Result<Host> {
-    static HOST: OnceLock<Host> = OnceLock::new();
+pub(crate) fn host() -> io::Result<PidScope> {
+    static HOST: OnceLock<PidScope> = OnceLock::new();
     if let Some(host) = HOST.get() {
         return Ok(*host);
     }
     // The time of the boot would not do: it moves when the clock is set.
     let id = setting::<64>(c"kern.bootsessionuuid")
         .map_err(|error| io::Error::other(format!("cannot read the boot session id: {error}")))?;
-    let host = Host::new(&String::from_utf8_lossy(decode::until_nul(&id)), 0)?;
+    let host = PidScope::new(&String::from_utf8_lossy(decode::until_nul(&id)), 0)?;
     Ok(*HOST.get_or_init(|| host))
 }
 
@@ -104,7 +104,7 @@ fn complete(row: Row) -> Snapshot {
         is_busy: false,
         started: row.started,
         // `exec` may close descriptors before it sets its flag, so only an end settles it.
-        has_own_program: row.has_executed || !row.is_ending,
+        has_execed: row.has_executed || !row.is_ending,
     }
 }
 
@@ -183,13 +183,13 @@ fn resource_usage(pid: u32) -> libc::rusage_info_v2 {
     used
 }
 
-pub(crate) fn meters() -> impl Iterator<Item = Meter> {
+pub(crate) fn usages() -> impl Iterator<Item = ProcessUsage> {
     // The times count ticks, which are nanoseconds only on Intel.
     let per_second = setting(c"hw.tbfrequency").map_or(1e9, |it| u64::from_le_bytes(it) as f64);
     let time = move |ticks: u64| Duration::try_from_secs_f64(ticks as f64 / per_second);
     snapshots().map(move |Snapshot { pid, parent, .. }| {
         let used = resource_usage(pid);
-        Meter {
+        ProcessUsage {
             pid,
             parent,
             cpu: time(used.ri_user_time + used.ri_system_time).unwrap_or_default(),

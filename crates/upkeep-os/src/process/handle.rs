@@ -3,14 +3,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use super::{Exit, Identity};
-use crate::ready::{self, Interest};
+use crate::poll::{self, Interest};
 use crate::signal::Signal;
 use crate::sys;
 
 /// A handle on one process, which need not be a child. It polls as readable once that has ended.
 #[derive(Debug)]
 pub struct Process {
-    handle: sys::Handle,
+    handle: sys::ProcessHandle,
     identity: Identity,
 }
 
@@ -19,7 +19,7 @@ impl Process {
     ///
     /// A zombie can still be opened, to learn its [`exit`](Self::exit).
     pub fn open(identity: &Identity) -> io::Result<Option<Self>> {
-        let Some(handle) = sys::Handle::open(identity.pid())? else { return Ok(None) };
+        let Some(handle) = sys::ProcessHandle::open(identity.pid())? else { return Ok(None) };
         // Checked after opening: a process that had the PID before and after had it in between.
         match Identity::with_serial(identity.pid(), handle.serial()) {
             Ok(now) => Ok(identity.matches(&now).then_some(Self { handle, identity: *identity })),
@@ -40,7 +40,7 @@ impl Process {
 
     /// Waits for the process to end, and says whether it has.
     pub fn wait_timeout(&self, timeout: Duration) -> io::Result<bool> {
-        ready::wait_for(Interest::read(self), timeout)
+        poll::wait_for(Interest::read(self), timeout)
     }
 
     /// How it ended: [`Exit::UNKNOWN`] if it still runs, or if the system will not say.

@@ -10,12 +10,12 @@ const VERSION: &str = "1";
 
 /// The space within which a PID and a start time mean something.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Host {
+pub(crate) struct PidScope {
     pub boot: u128,
     pub namespace: u64,
 }
 
-impl Host {
+impl PidScope {
     /// `boot` is a UUID.
     pub fn new(boot: &str, namespace: u64) -> io::Result<Self> {
         let boot = u128::from_str_radix(&boot.trim().replace('-', ""), 16);
@@ -40,7 +40,7 @@ pub struct Identity {
 /// The text is not an [`Identity`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("not a process identity of the form 1:BOOT:NAMESPACE:PID:START[:SERIAL]")]
-pub struct InvalidIdentity;
+pub struct ParseIdentityError;
 
 impl Identity {
     /// The identity of the process that has this PID now; `NotFound` if there is none.
@@ -54,7 +54,7 @@ impl Identity {
     }
 
     pub(super) fn with_serial(pid: u32, serial: Option<u64>) -> io::Result<Self> {
-        let Host { boot, namespace } = sys::host()?;
+        let PidScope { boot, namespace } = sys::host()?;
         Ok(Self { boot, namespace, pid, started: sys::snapshot(pid)?.started, serial })
     }
 
@@ -73,7 +73,7 @@ impl Identity {
 
     /// Whether it is of this boot but of another PID namespace, as when seen from a sandbox.
     /// Then it may be running although [`is_alive`](Self::is_alive) cannot see it.
-    pub fn is_out_of_sight(&self) -> bool {
+    pub fn is_in_other_namespace(&self) -> bool {
         sys::host().is_ok_and(|host| host.boot == self.boot && host.namespace != self.namespace)
     }
 
@@ -88,7 +88,7 @@ impl Identity {
     }
 
     /// Whether `process` started before this one, and so cannot descend from it.
-    pub fn is_younger_than(&self, process: &Snapshot) -> bool {
+    pub fn started_after(&self, process: &Snapshot) -> bool {
         process.started != UNKNOWN_START && self.started > process.started
     }
 
@@ -115,7 +115,7 @@ impl Identity {
 }
 
 fn serial_of(pid: u32) -> Option<u64> {
-    sys::Handle::open(pid).ok()??.serial()
+    sys::ProcessHandle::open(pid).ok()??.serial()
 }
 
 impl fmt::Display for Identity {
@@ -133,15 +133,15 @@ impl fmt::Debug for Identity {
 }
 
 impl FromStr for Identity {
-    type Err = InvalidIdentity;
+    type Err = ParseIdentityError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::parse(text).ok_or(InvalidIdentity)
+        Self::parse(text).ok_or(ParseIdentityError)
     }
 }
 
 impl TryFrom<String> for Identity {
-    type Error = InvalidIdentity;
+    type Error = ParseIdentityError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
@@ -185,7 +185,7 @@ mod tests {
         }
         for text in ["", "1", "2:a:1:1:1", "1:a:1:1", "1:a:1:-1:1", "1:a:1:1:1:x", "1:a:1:1:1:1:1"]
         {
-            assert_eq!(text.parse::<Identity>(), Err(InvalidIdentity), "{text}");
+            assert_eq!(text.parse::<Identity>(), Err(ParseIdentityError), "{text}");
         }
     }
 }

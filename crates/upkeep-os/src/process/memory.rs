@@ -8,10 +8,10 @@ use super::tree_pids;
 use crate::sys;
 
 /// If all but the largest process come to less, as a shell around a program does, the sum will do.
-const NEGLIGIBLE: u64 = 4 << 20;
+const NEGLIGIBLE_BYTES: u64 = 4 << 20;
 
 /// The most resident bytes that are walked for a figure that is only shown.
-const MAX_WALKED: u64 = 4 << 30;
+const MAX_WALKED_BYTES: u64 = 4 << 30;
 
 /// The resident size of each process of a tree, at one moment.
 #[derive(Debug, Clone)]
@@ -51,9 +51,9 @@ impl TreeMemory {
         let sum = self.upper_bound();
         if limit.is_some_and(|limit| sum > limit) {
             self.measure()
-        } else if sum - self.largest() < NEGLIGIBLE {
+        } else if sum - self.largest() < NEGLIGIBLE_BYTES {
             sum
-        } else if sum > MAX_WALKED {
+        } else if sum > MAX_WALKED_BYTES {
             self.combine(sys::unshared_estimate)
         } else {
             self.measure()

@@ -7,8 +7,8 @@ mod handle;
 mod identity;
 mod inspect;
 mod memory;
-mod meter;
 mod tree;
+mod usage;
 mod wrapper;
 
 use std::sync::OnceLock;
@@ -16,14 +16,14 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 
 pub use handle::Process;
-pub(crate) use identity::Host;
-pub use identity::{Identity, InvalidIdentity};
+pub(crate) use identity::PidScope;
+pub use identity::{Identity, ParseIdentityError};
 pub use memory::TreeMemory;
-pub use meter::{Meter, meters};
 pub(crate) use tree::UNKNOWN_START;
 pub use tree::{Snapshot, all, descendants, name, tree_pids};
+pub use usage::{ProcessUsage, usages};
 pub(crate) use wrapper::Dispositions;
-pub use wrapper::Wrapped;
+pub use wrapper::WrappedProgram;
 
 use crate::sys;
 

@@ -32,7 +32,7 @@ pub struct Snapshot {
     pub is_busy: bool,
     pub(crate) started: u64,
     /// False if it has ended, or is ending, while still a copy of its parent.
-    pub(crate) has_own_program: bool,
+    pub(crate) has_execed: bool,
 }
 
 impl Snapshot {
@@ -53,7 +53,7 @@ impl Snapshot {
 
     /// Signals the process, unless it has ended since.
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
-        match (sys::Handle::open(self.pid), self.refresh()) {
+        match (sys::ProcessHandle::open(self.pid), self.refresh()) {
             (Ok(None), _) | (_, None) => Ok(()),
             (Ok(Some(handle)), Some(_)) => handle.signal(signal),
             // Some sandboxes deny handles, and the PID was checked an instant ago.

@@ -24,7 +24,7 @@ pub(crate) struct Dispositions {
 
 /// A program, and the processes around it that must outlive it when it is asked to end.
 #[derive(Debug)]
-pub struct Wrapped {
+pub struct WrappedProgram {
     /// What the wrappers wait for.
     pub program: Snapshot,
     /// The wrappers, outermost first. The end of the first would hang up the program's terminal.
@@ -36,7 +36,7 @@ pub struct Wrapped {
 
 impl Snapshot {
     /// The program that this process waits for, if it is a wrapper with no `trap` for the signal.
-    pub fn wrapped(&self, signal: Signal) -> Option<Wrapped> {
+    pub fn wrapped(&self, signal: Signal) -> Option<WrappedProgram> {
         let (mut program, mut wrappers, mut stages) = (self.clone(), Vec::new(), Vec::new());
         while program.is_wrapper() && !program.handles(signal) {
             let foreground = program.children().filter(|it| !it.is_background_of(&program));
@@ -51,7 +51,7 @@ impl Snapshot {
             }
             wrappers.push(std::mem::replace(&mut program, next));
         }
-        (!wrappers.is_empty()).then_some(Wrapped { program, wrappers, stages })
+        (!wrappers.is_empty()).then_some(WrappedProgram { program, wrappers, stages })
     }
 
     /// Who gets a signal that is meant for this process's program. Unless it is a wrapper, that is itself.
@@ -61,14 +61,14 @@ impl Snapshot {
     /// 2. itself, if it has a `trap` for the signal;
     /// 3. with nothing in the foreground, its background commands that handle the signal;
     /// 4. itself and its foreground commands, so that the script does not go on.
-    pub fn recipients(&self, signal: Signal) -> Vec<Self> {
+    pub fn signal_targets(&self, signal: Signal) -> Vec<Self> {
         if !self.is_wrapper() {
             return vec![self.clone()];
         }
         let (background, foreground): (Vec<_>, Vec<_>) =
             self.children().partition(|it| it.is_background_of(self));
         let reach = |commands: &[Self]| {
-            Vec::from_iter(commands.iter().flat_map(|it| it.recipients(signal)))
+            Vec::from_iter(commands.iter().flat_map(|it| it.signal_targets(signal)))
         };
 
         let mut handlers = reach(&foreground);
@@ -112,10 +112,10 @@ impl Snapshot {
     fn is_background_of(&self, wrapper: &Self) -> bool {
         let has_no_input = |it: &Self| it.stdio(STDIN).as_deref() == Some(Path::new("/dev/null"));
         // One that has only just been forked shows neither sign yet, and is left alone.
-        let is_too_new = !self.has_own_program && self.is_busy;
+        let is_too_new = !self.has_execed && self.is_busy;
         is_too_new
             || has_no_input(self) && !has_no_input(wrapper) && !self.has_own_pipe(STDOUT, wrapper)
-            || has(sys::dispositions(self.pid).ignored, Signal::QUIT)
+            || mask_contains(sys::dispositions(self.pid).ignored, Signal::QUIT)
     }
 
     /// Whether this descriptor is a pipe that it did not inherit from the wrapper.
@@ -131,8 +131,8 @@ impl Snapshot {
 
     /// Whether its program runs code of its own for the signal.
     fn reacts_to(&self, signal: Signal) -> bool {
-        let is_ignored = |it: &Self| has(sys::dispositions(it.pid).ignored, signal);
-        self.recipients(signal).iter().any(|it| it.handles(signal) && !is_ignored(it))
+        let is_ignored = |it: &Self| mask_contains(sys::dispositions(it.pid).ignored, signal);
+        self.signal_targets(signal).iter().any(|it| it.handles(signal) && !is_ignored(it))
     }
 
     /// Whether it has arranged for the signal not to have its default effect.
@@ -140,12 +140,12 @@ impl Snapshot {
         let Dispositions { blocked, ignored, caught } = sys::dispositions(self.pid);
         if self.is_shell() {
             // Shells catch INT for their own use, and block all signals for a moment when they fork.
-            return signal != Signal::INT && has(caught, signal);
+            return signal != Signal::INT && mask_contains(caught, signal);
         }
-        !self.is_script_runner() && has(blocked | ignored | caught, signal)
+        !self.is_script_runner() && mask_contains(blocked | ignored | caught, signal)
     }
 }
 
-fn has(mask: u64, signal: Signal) -> bool {
+fn mask_contains(mask: u64, signal: Signal) -> bool {
     mask.checked_shr(signal.number().unsigned_abs() - 1).is_some_and(|bits| bits & 1 == 1)
 }

@@ -10,23 +10,23 @@ use crate::{descriptors, sys};
 
 /// Runs `body` in a copy of this process, which has its own session and no handles but `handles`
 /// and stdio. The copy ends when `body` returns. Fails if this process has several threads.
-pub fn start(
+pub fn spawn(
     name: &CStr,
     message: &[u8],
     handles: Vec<OwnedFd>,
     body: fn(&[u8], Vec<OwnedFd>),
 ) -> io::Result<()> {
-    start_by(libc::fork, name, message, handles, body)
+    spawn_with(libc::fork, name, message, handles, body)
 }
 
 /// As [`start`], but the copy is not our descendant, even if we adopt orphans. So it is no part of
 /// the tree that we keep, and we neither reap nor kill it.
-pub fn start_sibling(
+pub fn spawn_sibling(
     name: &CStr,
     handles: Vec<OwnedFd>,
     body: fn(&[u8], Vec<OwnedFd>),
 ) -> io::Result<()> {
-    start_by(fork_sibling, name, &[], handles, body)
+    spawn_with(fork_sibling, name, &[], handles, body)
 }
 
 /// Something that behaves as `fork` does, in a process with one thread.
@@ -65,7 +65,7 @@ unsafe extern "C" fn fork_sibling() -> libc::pid_t {
     }
 }
 
-fn start_by(
+fn spawn_with(
     fork: Fork,
     name: &CStr,
     message: &[u8],
@@ -74,11 +74,11 @@ fn start_by(
 ) -> io::Result<()> {
     let mut kept: Vec<_> = handles.iter().map(AsRawFd::as_raw_fd).collect();
     kept.sort_unstable();
-    if !split(fork)? {
+    if !fork_into_session(fork)? {
         return Ok(());
     }
     // SAFETY: this never returns to the other owners, and `body` captures none of them.
-    unsafe { descriptors::close_all_but(&kept) };
+    unsafe { descriptors::close_all_except(&kept) };
     sys::set_name(name);
     let finished = std::panic::catch_unwind(|| body(message, handles)).is_ok();
     exit(i32::from(!finished))
@@ -91,11 +91,11 @@ pub fn disown_children() -> io::Result<()> {
     if !sys::ADOPTS_ORPHANS {
         return Ok(());
     }
-    if split(libc::fork)? { sys::adopt_orphans() } else { exit(0) }
+    if fork_into_session(libc::fork)? { sys::adopt_orphans() } else { exit(0) }
 }
 
 /// Gives true in the copy.
-fn split(fork: Fork) -> io::Result<bool> {
+fn fork_into_session(fork: Fork) -> io::Result<bool> {
     if sys::thread_count()? != 1 {
         return Err(io::Error::other("a process with several threads cannot be copied"));
     }
@@ -122,12 +122,12 @@ pub fn take_stdin() -> io::Result<OwnedFd> {
 }
 
 /// Has the system reap our children, so that none becomes a zombie.
-pub fn forget_children() {
+pub fn auto_reap_children() {
     ignore(&[libc::SIGCHLD]);
 }
 
 /// Outlives polite requests to end, lost terminals, closed pipes and file size limits.
-pub fn ignore_interruptions() {
+pub fn ignore_termination_signals() {
     ignore(&[libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE, libc::SIGXFSZ]);
 }
 

@@ -40,12 +40,12 @@ impl NotifySocket {
     }
 
     /// Lets a service that runs as this user reach it.
-    pub fn give_to(&self, uid: Option<u32>) -> io::Result<()> {
-        uid.map_or(Ok(()), |uid| sys::give_notify_to(self.0.as_fd(), uid))
+    pub fn allow_user(&self, uid: Option<u32>) -> io::Result<()> {
+        uid.map_or(Ok(()), |uid| sys::chown_notify(self.0.as_fd(), uid))
     }
 
     /// Takes back a copy of a socket that was bound earlier.
-    pub fn from_spare(spare: OwnedFd) -> Self {
+    pub fn from_backup(spare: OwnedFd) -> Self {
         Self(spare)
     }
 

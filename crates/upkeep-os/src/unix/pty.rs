@@ -8,7 +8,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{self, OptionalActions, Termios, Winsize};
 
-const FIRST_SIZE: Winsize = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+const INITIAL_SIZE: Winsize = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
 
 /// The two ends of a new terminal of 80 by 24.
 #[derive(Debug)]
@@ -16,7 +16,7 @@ pub struct Pty {
     /// Where its output is read and its keys are typed. It never blocks.
     pub master: OwnedFd,
     /// What a program has as its stdio.
-    pub program: OwnedFd,
+    pub slave: OwnedFd,
 }
 
 impl Pty {
@@ -28,14 +28,14 @@ impl Pty {
         unlockpt(&master)?;
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         let program = rustix::fs::open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
-        termios::tcsetwinsize(&program, FIRST_SIZE)?;
+        termios::tcsetwinsize(&program, INITIAL_SIZE)?;
         crate::pipe::set_nonblocking(&master)?;
-        Ok(Self { master, program })
+        Ok(Self { master, slave: program })
     }
 }
 
 /// Gives a terminal the size of our own, which tells its program if that is a change.
-pub fn match_size(master: &impl AsFd) -> io::Result<()> {
+pub fn copy_size_to(master: &impl AsFd) -> io::Result<()> {
     let size = termios::tcgetwinsize(io::stdin())?;
     // A serial line, or a terminal that nobody has measured, says 0.
     if size.ws_row > 0 && size.ws_col > 0 {
@@ -46,9 +46,9 @@ pub fn match_size(master: &impl AsFd) -> io::Result<()> {
 
 /// While this lives, our terminal passes each key on as it is, Ctrl-C too, and echoes none.
 #[derive(Debug)]
-pub struct Raw(Termios);
+pub struct RawMode(Termios);
 
-impl Raw {
+impl RawMode {
     /// Fails if stdin is no terminal.
     pub fn enter() -> io::Result<Self> {
         let before = termios::tcgetattr(io::stdin())?;
@@ -59,7 +59,7 @@ impl Raw {
     }
 }
 
-impl Drop for Raw {
+impl Drop for RawMode {
     fn drop(&mut self) {
         let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }

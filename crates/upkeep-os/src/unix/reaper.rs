@@ -23,7 +23,7 @@ pub struct Reaper(sys::ChildEvents);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Children {
     /// This one has ended. It keeps its PID, and is found again, until it is reaped.
-    Ended(u32, Exit),
+    Exited(u32, Exit),
     /// All of them run.
     Running,
     /// There are none, and so, where orphans are adopted, no descendants either.
@@ -54,14 +54,14 @@ impl Reaper {
         match (result, info.si_code) {
             (Err(Errno::CHILD), _) => Children::None,
             _ if pid == 0 => Children::Running,
-            (_, libc::CLD_EXITED) => Children::Ended(pid, Exit { code: status, signal: None }),
+            (_, libc::CLD_EXITED) => Children::Exited(pid, Exit { code: status, signal: None }),
             // Some releases of macOS leave the signal out.
             (_, libc::CLD_KILLED | libc::CLD_DUMPED) if status == Some(0) => {
                 let exit = sys::zombie_status(pid).map_or(Exit::UNKNOWN, Exit::from_wait_status);
-                Children::Ended(pid, exit)
+                Children::Exited(pid, exit)
             }
             (_, libc::CLD_KILLED | libc::CLD_DUMPED) => {
-                Children::Ended(pid, Exit { code: None, signal: status })
+                Children::Exited(pid, Exit { code: None, signal: status })
             }
             // A stop that was not asked for: of a traced child, and on macOS of any. It would be
             // found again until it is taken.

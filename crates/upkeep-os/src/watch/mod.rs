@@ -20,7 +20,7 @@ use inotify::Queue;
 use kqueue::Queue;
 
 /// How often a folder that the OS would not watch is reported as changed.
-const FALLBACK_TICK: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The longest single sleep; `poll` counts milliseconds in 32 bits on some systems.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -39,7 +39,7 @@ pub struct Woken {
 #[derive(Debug)]
 pub struct Watcher {
     queue: Option<Queue>,
-    on_timer: BTreeSet<PathBuf>,
+    polled: BTreeSet<PathBuf>,
 }
 
 impl Default for Watcher {
@@ -51,7 +51,7 @@ impl Default for Watcher {
 impl Watcher {
     /// A watcher of no folders yet.
     pub fn new() -> Self {
-        Self { queue: Queue::new().ok(), on_timer: BTreeSet::new() }
+        Self { queue: Queue::new().ok(), polled: BTreeSet::new() }
     }
 
     /// Watches `dir`, which must exist. Adding it again is harmless, and is needed if it was
@@ -59,11 +59,11 @@ impl Watcher {
     pub fn add(&mut self, dir: &Path) -> io::Result<()> {
         match self.queue.as_mut().map(|queue| queue.add(dir)) {
             Some(Ok(())) => {
-                self.on_timer.remove(dir);
+                self.polled.remove(dir);
             }
             None | Some(Err(Errno::NOSPC | Errno::NOMEM | Errno::MFILE | Errno::NFILE)) => {
                 std::fs::metadata(dir)?;
-                self.on_timer.insert(dir.to_owned());
+                self.polled.insert(dir.to_owned());
             }
             Some(Err(error)) => return Err(error.into()),
         }
@@ -72,13 +72,13 @@ impl Watcher {
 
     /// Stops watching `dir`, and gives its watch back to the OS.
     pub fn remove(&mut self, dir: &Path) {
-        self.on_timer.remove(dir);
+        self.polled.remove(dir);
         self.queue.iter_mut().for_each(|queue| queue.remove(dir));
     }
 
     /// Takes a folder that is gone off the timer. The OS forgets its own watch by itself.
     pub fn forget(&mut self, dir: &Path) {
-        self.on_timer.remove(dir);
+        self.polled.remove(dir);
     }
 
     /// Sleeps until a folder changes, one of `also` is readable or hung up, or `timeout` passes.
@@ -89,16 +89,16 @@ impl Watcher {
     ) -> io::Result<Woken> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
-            let longest = if self.on_timer.is_empty() { LONGEST_SLEEP } else { FALLBACK_TICK };
+            let longest = if self.polled.is_empty() { LONGEST_SLEEP } else { POLL_INTERVAL };
             let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
             let ready = self.sleep(left.map_or(longest, |left| left.min(longest)), also)?;
             let mut changed = BTreeSet::new();
             if let Some(queue) = &mut self.queue {
                 queue.drain(&mut changed)?;
                 #[cfg(target_os = "macos")]
-                self.on_timer.extend(queue.take_in_new_files(&changed));
+                self.polled.extend(queue.take_in_new_files(&changed));
             }
-            changed.extend(self.on_timer.iter().cloned());
+            changed.extend(self.polled.iter().cloned());
             let elapsed = deadline.is_some_and(|end| Instant::now() >= end);
             if elapsed || !changed.is_empty() || !ready.is_empty() {
                 return Ok(Woken { changed, ready });
@@ -152,7 +152,7 @@ mod tests {
     #[test]
     fn without_a_queue_folders_are_reported_on_a_timer() {
         let dir = tempfile::tempdir().unwrap();
-        let mut watcher = Watcher { queue: None, on_timer: BTreeSet::new() };
+        let mut watcher = Watcher { queue: None, polled: BTreeSet::new() };
         assert!(watcher.add(&dir.path().join("missing")).is_err());
         watcher.add(dir.path()).unwrap();
         assert_eq!(watcher.wait(None, &[]).unwrap().changed, [dir.path().to_owned()].into());

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::Timestamp;
-use upkeep_os::launch::Inherited;
+use upkeep_os::launch::InheritedLimits;
 use upkeep_os::process::Identity;
 
 use crate::error::{FileError, IoContext};
@@ -42,14 +42,14 @@ pub struct RestartRecord {
     /// Whether its parent is upkeep as PID 1.
     pub is_under_init: bool,
     /// The path of its binary.
-    #[serde(with = "upkeep_os::text")]
+    #[serde(with = "upkeep_os::serde_os_str")]
     pub program: PathBuf,
     /// The device and inode of its binary, which may no longer be at that path.
     pub program_id: Option<(u64, u64)>,
     /// The few variables that a daemon reads. Its others may be secret, and are not stored.
     pub env: BTreeMap<String, String>,
     /// Its umask and limits, which services get by default.
-    pub inherited: Inherited,
+    pub inherited: InheritedLimits,
 }
 
 /// `None` if there is no such file, or it cannot be read.

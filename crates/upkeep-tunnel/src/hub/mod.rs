@@ -35,7 +35,6 @@ use tokio::{
 use upkeep_os::daemon;
 
 use self::{config::Config, orders::Order, roster::Roster, state_dir::HubDir};
-
 pub use self::{
     orders::{DeviceStatus, Status},
     tokens::Holder,
@@ -75,7 +74,7 @@ impl Hub {
         let _lock = self.dir.occupy().map_err(Error::failed)?.ok_or_else(|| {
             Error::Failed(format!("a hub is running with {} already", self.file.display()))
         })?;
-        daemon::raise_descriptor_limit();
+        daemon::raise_open_file_limit();
         upkeep_mcp::runtime::run(self.serve(config, ready)).map_err(Error::failed)?
     }
 

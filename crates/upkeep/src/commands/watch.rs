@@ -81,7 +81,7 @@ impl Watch {
                         return Ok(Code::Passed(end.exit));
                     }
                 }
-                None if upkeep_os::terminal::is_stdout_abandoned() => return Err(closed()),
+                None if upkeep_os::terminal::is_stdout_broken() => return Err(closed()),
                 None => {}
             }
         }

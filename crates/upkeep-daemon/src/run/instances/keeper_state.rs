@@ -1,7 +1,7 @@
 //! A keeper's state, in the model's words.
 
 use upkeep_core::{Exit, InstanceId, Kind, ProcessName, Spawned, StartFailure};
-use upkeep_keeper::{Member, Phase, State};
+use upkeep_keeper::{KeeperState, Phase, TreeMember};
 use upkeep_model::{Sighting, Stage};
 
 use crate::{launch_context, run::RunDriver};
@@ -11,7 +11,7 @@ impl RunDriver {
         &mut self,
         id: &InstanceId,
         keeper_pid: u32,
-        state: &State,
+        state: &KeeperState,
     ) -> Option<Sighting> {
         let Some(seen) = &state.incarnation else {
             return self.untraceable_task(id).filter(|_| state.record_lost);
@@ -41,7 +41,7 @@ impl RunDriver {
             log_start: seen.log_start.into(),
         });
         let others = if seen.phase.is_alive() { &seen.survivors } else { &seen.leftovers.first };
-        let name = |member: &Member| ProcessName { pid: member.pid, name: member.name.clone() };
+        let name = |member: &TreeMember| ProcessName { pid: member.pid, name: member.name.clone() };
         Some(Sighting {
             incarnation: seen.number,
             process,

@@ -8,7 +8,9 @@ use std::{
 };
 
 use upkeep_core::InstanceId;
-use upkeep_keeper::{Hint, Incarnation, Notified, Request, State, protocol::ReadyLine};
+use upkeep_keeper::{
+    Incarnation, KeeperState, Notified, RecoveryHint, Request, protocol::ReadyLine,
+};
 use upkeep_model::{Input, Notice, Now};
 
 use super::spawn_request::retention;
@@ -21,7 +23,7 @@ use crate::{
 pub(crate) struct Keeper {
     link: u64,
     /// The link's task reads this when it needs a new keeper, and ends once it is dropped.
-    hint: Rc<Cell<Option<Hint>>>,
+    hint: Rc<Cell<Option<RecoveryHint>>>,
     connection: Option<Connection>,
     /// What its incarnation had said by the last report, to tell what is new.
     heard: Option<(u64, Notified)>,
@@ -34,7 +36,7 @@ pub(crate) struct Connection {
     pub number: u64,
     pub requests: RequestSender,
     /// The keeper's PID and state, once it has said hello.
-    said: Option<(u32, State)>,
+    said: Option<(u32, KeeperState)>,
     /// The version of the protocol that the keeper speaks, once it has said hello.
     pub version: u32,
 }
@@ -84,7 +86,7 @@ impl RunDriver {
             !last.phase.is_alive() && next.is_some_and(|next| next > last.number)
         };
         let is_idle =
-            |(_, state): &mut (u32, State)| state.incarnation.as_ref().is_some_and(is_over);
+            |(_, state): &mut (u32, KeeperState)| state.incarnation.as_ref().is_some_and(is_over);
         let connection = self.keepers.get_mut(id).and_then(|keeper| keeper.connection.as_mut());
         let outdated = connection.filter(|it| it.version < upkeep_keeper::protocol::VERSION);
         let Some(connection) = outdated else { return false };
@@ -207,10 +209,10 @@ impl RunDriver {
     }
 
     /// What the journal knows, for a keeper that finds its record damaged.
-    fn hint(&mut self, id: &InstanceId) -> Option<Hint> {
+    fn hint(&mut self, id: &InstanceId) -> Option<RecoveryHint> {
         let process = self.state().current(id)?.process.as_ref()?;
         let (incarnation, identity) = (process.incarnation, process.identity.parse().ok()?);
         let log = self.with_spec(id, |spec| spec.log).unwrap_or_default();
-        Some(Hint { incarnation, identity, log: retention(log) })
+        Some(RecoveryHint { incarnation, identity, log: retention(log) })
     }
 }

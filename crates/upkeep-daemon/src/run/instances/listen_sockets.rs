@@ -8,7 +8,7 @@ use upkeep_core::{InstanceId, StartFailure};
 use upkeep_keeper::Request;
 use upkeep_model::{Input, Now};
 use upkeep_os::{
-    listener::{self, Address},
+    listen_socket::{self, Address},
     shortage::is_shortage,
 };
 
@@ -44,7 +44,8 @@ impl RunDriver {
         {
             let definition = self.state().definition(id);
             let is_gauged = definition.is_some_and(|it| it.policy.idle_stop.is_some());
-            let request = Request::Hold { address: Some(address), is_gauged };
+            let request =
+                Request::HoldSocket { address: Some(address), tracks_activity: is_gauged };
             let _ = connection.requests.send((request, Some(handle)));
         }
     }
@@ -53,9 +54,9 @@ impl RunDriver {
     pub(crate) fn let_go_of_socket(&mut self, id: &InstanceId) {
         if let Some(socket) = self.keepers.get_mut(id).and_then(|keeper| keeper.socket.take()) {
             if self.holders(id, &socket.address).next().is_none() {
-                listener::close(&socket.handle);
+                listen_socket::close(&socket.handle);
             }
-            self.tell(id, Request::Hold { address: None, is_gauged: false });
+            self.tell(id, Request::HoldSocket { address: None, tracks_activity: false });
         }
     }
 

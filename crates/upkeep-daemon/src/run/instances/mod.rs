@@ -52,14 +52,14 @@ impl RunDriver {
             Action::SignalStop { incarnation, main_only } => {
                 let signal = self.with_spec(id, |spec| spec.stop_signal.parse().ok());
                 let signal = signal.ok().flatten().unwrap_or(Signal::TERM);
-                self.tell(id, Request::Ask { incarnation, signal, main_only });
+                self.tell(id, Request::Terminate { incarnation, signal, main_only });
             }
             Action::Kill { incarnation, main_only } => {
                 self.tell(id, Request::Kill { incarnation, main_only })
             }
             Action::Release(incarnation) => self.tell(id, Request::Release { incarnation }),
             Action::Listen { pause } => self.listen_for_demand(now, id, pause),
-            Action::AskUse(_) => self.tell(id, Request::AskUse),
+            Action::AskUse(_) => self.tell(id, Request::QueryActivity),
             Action::Weigh(incarnation) => self.measure_memory(id, incarnation),
             Action::Abandon => drop(self.helpers.remove(id)),
         }

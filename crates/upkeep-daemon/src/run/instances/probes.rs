@@ -4,7 +4,7 @@ use std::{error::Error, rc::Rc, time::Duration};
 
 use tokio::sync::Notify;
 use upkeep_core::{InstanceId, Probe, Spec};
-use upkeep_keeper::{Job, Outcome, protocol::ReadyLine};
+use upkeep_keeper::{Job, JobOutcome, protocol::ReadyLine};
 use upkeep_model::{Input, Notice, Now, ProbeId, Question, Verdict};
 
 use super::spawn_request::unknown;
@@ -98,7 +98,7 @@ impl RunDriver {
             return Ok(());
         };
         let in_keeper = connection.ready_line();
-        if in_keeper == Some(ReadyLine::awaiting(&pattern)) {
+        if in_keeper == Some(ReadyLine::searching(&pattern)) {
             return Ok(());
         }
         let is_found = in_keeper.is_some_and(|line| line.is_found);
@@ -178,10 +178,10 @@ async fn ask_to_stop(
     }
     let job = Job { launch: site.launch(command)?, stdin: Vec::new(), keep_leftovers: false };
     match job::run(forge, &job).await? {
-        Outcome::Finished { exit, .. } if exit.code == Some(0) => Ok(()),
-        Outcome::Finished { exit, .. } => {
+        JobOutcome::Finished { exit, .. } if exit.code == Some(0) => Ok(()),
+        JobOutcome::Finished { exit, .. } => {
             Err(format!("`stop.run` {}", launch_context::exit(exit)).into())
         }
-        Outcome::Unlaunchable { error } => Err(site.explain(&error, command).into()),
+        JobOutcome::Unlaunchable { error } => Err(site.explain(&error, command).into()),
     }
 }

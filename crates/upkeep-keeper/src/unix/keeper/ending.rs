@@ -8,8 +8,8 @@ use upkeep_os::unix::fork;
 use upkeep_os::unix::reaper::Children;
 
 use super::{Keeper, Leaving, Main};
-use crate::protocol::{Leftovers, Member, Phase};
-use crate::unix::tree::{Backoff, Tree};
+use crate::protocol::{Leftovers, Phase, TreeMember};
+use crate::unix::tree::{PollTimer, ProcessTree};
 
 /// The most children reaped in a turn, so that a stream of orphans cannot keep out a request.
 const MAX_REAPS: usize = 256;
@@ -18,7 +18,7 @@ impl Keeper {
     /// Brings the phase up to date.
     pub(super) fn observe(&mut self) {
         let children = self.reap();
-        self.reaping = matches!(children, Children::Ended(..));
+        self.reaping = matches!(children, Children::Exited(..));
         if self.watched_exit().is_some() {
             // Its last words may name another main process.
             self.read_notifications();
@@ -36,7 +36,7 @@ impl Keeper {
     fn reap(&mut self) -> Children {
         for _ in 0..MAX_REAPS {
             let children = self.reaper.peek();
-            let Children::Ended(pid, exit) = children else { return children };
+            let Children::Exited(pid, exit) = children else { return children };
             if self.running_pid() == Some(pid) {
                 self.read_notifications();
             }
@@ -76,7 +76,7 @@ impl Keeper {
         if let Some(live) = &mut self.live {
             live.main = Main::Gone;
             live.killing.take_if(|killing| killing.main_only);
-            live.timer = live.killing.as_ref().map(|_| Backoff::start());
+            live.timer = live.killing.as_ref().map(|_| PollTimer::start());
         }
         self.output.drain();
         self.enter(Phase::Lingering { exit });
@@ -88,27 +88,29 @@ impl Keeper {
         else {
             return;
         };
-        if let Tree::Sought(_) = live.tree {
+        if let ProcessTree::Scanned(_) = live.tree {
             // They are not our children, so nothing will tell us of their ends.
-            live.timer.get_or_insert_with(Backoff::start);
+            live.timer.get_or_insert_with(PollTimer::start);
         }
         if live.tree.is_gone(children) {
             return self.end(exit);
         }
-        if let Some(asked) = self.record.traces.as_ref().and_then(|traces| traces.asked.as_ref()) {
+        if let Some(asked) =
+            self.record.recovery.as_ref().and_then(|traces| traces.stop_request.as_ref())
+        {
             live.not_leftovers.extend(&asked.deferred);
         }
         if incarnation.leftovers.count == 0 {
             let mut members = live.tree.members();
             members.retain(|it| !live.not_leftovers.contains(&it.pid));
             incarnation.leftovers =
-                Leftovers { count: members.len(), first: Member::first_of(&members) };
+                Leftovers { count: members.len(), first: TreeMember::list(&members) };
         }
         self.ask_the_rest();
     }
 
     fn end(&mut self, exit: Exit) {
-        (self.live, self.record.traces) = (None, None);
+        (self.live, self.record.recovery) = (None, None);
         self.output.end_incarnation();
         self.enter(Phase::Ended { exit });
         self.record.state.incarnation.iter_mut().for_each(|it| it.awaits_pidfile = false);
@@ -124,7 +126,7 @@ impl Keeper {
     }
 
     pub(super) fn count_losses(&mut self) {
-        let losses = self.output.take_losses();
+        let losses = self.output.take_dropped();
         if let Some(incarnation) = &mut self.record.state.incarnation {
             incarnation.dropped = incarnation.dropped.saturating_add(losses);
         }

@@ -3,9 +3,9 @@
 //! Handlers only change the record in memory. Each turn ends by saving it if it differs from the
 //! disk and sending it if it differs from the last report, so no change can go untold.
 
+mod daemon_connection;
 mod ending;
-mod holding;
-mod link;
+mod listen_socket;
 mod notify;
 mod output;
 mod pidfile;
@@ -26,21 +26,21 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use upkeep_os::lock::Lock;
+use upkeep_os::poll::{self, Interest};
 use upkeep_os::process::{Process, Snapshot};
-use upkeep_os::ready::{self, Interest};
-use upkeep_os::reopen::Hangups;
+use upkeep_os::reopen::HangupSignal;
 use upkeep_os::socket;
 use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_os::unix::reaper::Reaper;
 use upkeep_store::projects::SavedRecord;
 
-use crate::protocol::{Incarnation, Report, Request, Spare};
+use crate::protocol::{BackupHandle, Incarnation, Report, Request};
 use crate::record::{Record, RecordFile};
-use crate::unix::template::KeeperOrder;
-use crate::unix::tree::{Backoff, Tree};
-use crate::unix::watchdog::{Contact, DaemonMonitor};
+use crate::unix::fork_server::KeeperArgs;
+use crate::unix::tree::{PollTimer, ProcessTree};
+use crate::unix::watchdog::{DaemonContact, DaemonMonitor};
 use crate::{LOCK, SOCKET};
-use link::Link;
+use daemon_connection::DaemonConnection;
 use output::Output;
 
 /// Long enough for a crashed process to have been replaced, which deleting files would delay.
@@ -51,7 +51,7 @@ struct Keeper {
     lock: Lock,
     /// Missing if it could not be made, as on a full disk.
     listener: Option<UnixListener>,
-    link: Option<Link>,
+    link: Option<DaemonConnection>,
     file: RecordFile,
     record: Record,
     output: Output,
@@ -59,28 +59,28 @@ struct Keeper {
     /// More children had ended than one turn reaps.
     reaping: bool,
     live: Option<Live>,
-    held: Option<holding::Held>,
+    held: Option<listen_socket::HeldSocket>,
     /// When to delete the named pipes that are no longer used.
     sweep_at: Option<Instant>,
     monitor: DaemonMonitor,
     /// Requests to make the folder's files again.
-    hangups: Option<Hangups>,
+    hangups: Option<HangupSignal>,
     project: SavedRecord,
 }
 
 /// What is held, rather than recorded, of a live incarnation. Its timer ends with it.
 struct Live {
     main: Main,
-    tree: Tree,
+    tree: ProcessTree,
     notify: Option<NotifySocket>,
-    hatch: Option<terminal::Hatch>,
-    pidfile: Option<pidfile::Follower>,
+    hatch: Option<terminal::TerminalSocket>,
+    pidfile: Option<pidfile::PidfileReader>,
     /// Who has had the request to end, if it was this keeper that delivered it.
     asked: Option<Vec<Snapshot>>,
     /// The PIDs of those that outlived the main process only because their stop signal was put off.
     not_leftovers: Vec<u32>,
     killing: Option<stop::Killing>,
-    timer: Option<Backoff>,
+    timer: Option<PollTimer>,
 }
 
 /// How the end of the main process will be noticed.
@@ -91,7 +91,7 @@ enum Main {
 }
 
 impl Live {
-    fn new(main: Main, tree: Tree, notify: Option<NotifySocket>) -> Self {
+    fn new(main: Main, tree: ProcessTree, notify: Option<NotifySocket>) -> Self {
         Self {
             main,
             tree,
@@ -128,7 +128,9 @@ enum Leaving {
 /// `handles` are the link, and the spares that are handed down.
 pub(crate) fn main(order: &[u8], handles: Vec<OwnedFd>) {
     let mut handles = handles.into_iter();
-    let Some(Ok(link)) = handles.next().map(UnixStream::from).map(Link::new) else { return };
+    let Some(Ok(link)) = handles.next().map(UnixStream::from).map(DaemonConnection::new) else {
+        return;
+    };
     match Keeper::start(order, handles.collect()) {
         Ok(Some(mut keeper)) => {
             keeper.link = Some(link);
@@ -144,14 +146,14 @@ pub(crate) fn main(order: &[u8], handles: Vec<OwnedFd>) {
 fn spares<'a>(
     output: &'a Output,
     notify: Option<&'a NotifySocket>,
-) -> Vec<(Spare, BorrowedFd<'a>)> {
-    output.spares().chain(notify.map(|socket| (Spare::Notify, socket.as_fd()))).collect()
+) -> Vec<(BackupHandle, BorrowedFd<'a>)> {
+    output.backups().chain(notify.map(|socket| (BackupHandle::Notify, socket.as_fd()))).collect()
 }
 
 impl Keeper {
     /// Gives `None` if the folder has a keeper.
     fn start(order: &[u8], spares: Vec<OwnedFd>) -> io::Result<Option<Self>> {
-        let KeeperOrder { dir, hint } = serde_json::from_slice(order)?;
+        let KeeperArgs { dir, hint } = serde_json::from_slice(order)?;
         let in_folder = |error| io::Error::other(format!("cannot use {}: {error}", dir.display()));
         DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(in_folder)?;
         let Some(lock) = Lock::try_acquire(dir.join(LOCK)).map_err(in_folder)? else {
@@ -162,9 +164,9 @@ impl Keeper {
         listener.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
         let (mut terminal, mut notify): (Vec<_>, Vec<_>) =
             spares.into_iter().partition(OwnedFd::is_terminal);
-        let notify_spare = notify.pop().map(NotifySocket::from_spare);
-        let record = takeover::recall(&dir, hint, notify_spare.as_ref());
-        let mark = record.traces.as_ref().map(|traces| traces.mark.as_str());
+        let notify_spare = notify.pop().map(NotifySocket::from_backup);
+        let record = takeover::load_record(&dir, hint, notify_spare.as_ref());
+        let mark = record.recovery.as_ref().map(|traces| traces.mark.as_str());
         let reached =
             record.state.incarnation.as_ref().map(|it| it.log_end.unwrap_or(it.log_start));
         let output =
@@ -172,7 +174,7 @@ impl Keeper {
                 .map_err(in_folder)?;
         let (reaper, link, live) = (Reaper::new()?, None, None);
         let mut keeper = Self {
-            hangups: Hangups::catch().ok(),
+            hangups: HangupSignal::catch().ok(),
             project: SavedRecord::read(&dir),
             dir,
             lock,
@@ -189,7 +191,7 @@ impl Keeper {
             live,
         };
         keeper.take_over(notify_spare)?;
-        keeper.open_hatch();
+        keeper.open_terminal_socket();
         Ok(Some(keeper))
     }
 
@@ -197,9 +199,10 @@ impl Keeper {
         loop {
             self.publish();
             let is_idle = self.live.is_none() && self.output.is_finished() && self.held.is_none();
-            self.monitor.update(self.link.as_ref().map_or(Contact::Lost, Link::contact));
+            self.monitor
+                .update(self.link.as_ref().map_or(DaemonContact::Lost, DaemonConnection::contact));
             // With no listener it would only keep the next daemon from having a keeper.
-            let is_done = is_idle && !self.monitor.owes_first_check();
+            let is_done = is_idle && !self.monitor.is_first_check_pending();
             if self.link.is_none() && (is_done || self.listener.is_none()) {
                 return Leaving::Quietly;
             }
@@ -236,15 +239,12 @@ impl Keeper {
         let deadlines = [
             self.reaping.then(Instant::now),
             live.and_then(|live| live.timer).map(|timer| timer.due),
-            self.output.losses_due(),
+            self.output.drop_report_due(),
             self.output.expiry_due(),
             self.sweep_at,
             self.monitor.due(),
         ];
-        ready::wait(
-            pipes.chain(others.into_iter().flatten()),
-            deadlines.into_iter().flatten().min(),
-        )
+        poll::wait(pipes.chain(others.into_iter().flatten()), deadlines.into_iter().flatten().min())
     }
 
     fn turn(&mut self, wakes: Vec<Wake>) -> ControlFlow<Leaving> {
@@ -267,7 +267,7 @@ impl Keeper {
         if self.live.as_ref().and_then(|live| live.timer).is_some_and(|timer| timer.due <= now) {
             self.look_again();
         }
-        if self.output.losses_due().is_some_and(|due| due <= now) {
+        if self.output.drop_report_due().is_some_and(|due| due <= now) {
             self.count_losses();
         }
         if self.output.expiry_due().is_some_and(|due| due <= now) {
@@ -287,7 +287,7 @@ impl Keeper {
     fn accept(&mut self) {
         if let Some(Ok((stream, _))) = self.listener.as_ref().map(UnixListener::accept)
             && socket::peer_is_owner(&stream)
-            && let Ok(link) = Link::new(stream)
+            && let Ok(link) = DaemonConnection::new(stream)
         {
             self.follow_folder();
             self.link = Some(link);
@@ -298,7 +298,7 @@ impl Keeper {
 
     fn read_requests(&mut self) -> ControlFlow<Leaving> {
         self.link.take_if(|link| !link.fill());
-        while let Some(request) = self.link.as_mut().and_then(Link::next_request) {
+        while let Some(request) = self.link.as_mut().and_then(DaemonConnection::next_request) {
             self.obey(request)?;
         }
         ControlFlow::Continue(())
@@ -314,9 +314,9 @@ impl Keeper {
             Request::Spawn(spawn) => {
                 self.restore_missing_files();
                 self.spawn(*spawn);
-                self.link.iter_mut().for_each(Link::owe_state);
+                self.link.iter_mut().for_each(DaemonConnection::queue_state);
             }
-            Request::Ask { incarnation, signal, main_only } if is_live(incarnation) => {
+            Request::Terminate { incarnation, signal, main_only } if is_live(incarnation) => {
                 self.ask(signal, main_only);
             }
             Request::Signal { incarnation, signal } if is_live(incarnation) => {
@@ -326,19 +326,23 @@ impl Keeper {
                 self.kill(main_only)
             }
             Request::Release { incarnation } if is_live(incarnation) => self.release()?,
-            Request::Ask { .. }
+            Request::Terminate { .. }
             | Request::Signal { .. }
             | Request::Kill { .. }
             | Request::Release { .. } => {}
             Request::AwaitOutput { past } => {
                 self.link.iter_mut().for_each(|link| link.await_output(past))
             }
-            Request::Hold { address, is_gauged } => self.hold(address, is_gauged),
-            Request::AskUse => self.report_use(),
-            Request::Retire if live.is_some() => self.link.iter_mut().for_each(Link::owe_state),
+            Request::HoldSocket { address, tracks_activity: is_gauged } => {
+                self.hold(address, is_gauged)
+            }
+            Request::QueryActivity => self.report_use(),
+            Request::Retire if live.is_some() => {
+                self.link.iter_mut().for_each(DaemonConnection::queue_state)
+            }
             Request::Retire => self.retire()?,
-            Request::Ack => self.link.iter_mut().for_each(Link::count_ack),
-            Request::Unknown => self.link.iter_mut().for_each(Link::refuse_unknown),
+            Request::Ack => self.link.iter_mut().for_each(DaemonConnection::count_ack),
+            Request::Unknown => self.link.iter_mut().for_each(DaemonConnection::refuse_unknown),
         }
         ControlFlow::Continue(())
     }
@@ -361,7 +365,7 @@ impl Keeper {
 
     /// Unlocks before the link ends, so that the daemon can have a new keeper at once.
     fn leave(mut self, leaving: Leaving) {
-        self.output.remove_spent(0);
+        self.output.remove_unused(0);
         if self.owns_folder() {
             let _ = fs::remove_file(self.dir.join(SOCKET));
         }

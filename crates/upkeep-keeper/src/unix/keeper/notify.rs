@@ -34,7 +34,7 @@ impl Keeper {
     }
 
     fn believes(&mut self, sender: Sender) -> bool {
-        let uid = self.record.traces.as_ref().and_then(|traces| traces.uid);
+        let uid = self.record.recovery.as_ref().and_then(|traces| traces.uid);
         sender.is_owner() || Some(sender.uid) == uid || self.member(sender.pid).is_some()
     }
 

@@ -17,10 +17,10 @@ use upkeep_os::unix::pty::Pty;
 use upkeep_store::log::{Position, Pumped, Retention, Stream, Writer};
 
 use super::ready_line::ReadyLineMatcher;
-use crate::protocol::{Spare, Stdin};
+use crate::protocol::{BackupHandle, Stdin};
 
 /// Pipes count against a quota for the whole user, so only a busy one gets to be large.
-const FIRST_CAPACITY: usize = 16 << 10;
+const INITIAL_CAPACITY: usize = 16 << 10;
 const MAX_CAPACITY: usize = 256 << 10;
 const STDIN_CAPACITY: usize = 4 << 10;
 
@@ -31,7 +31,7 @@ const TERMINAL_CAPACITY: usize = 128 << 10;
 const MAX_EARLIER_PIPES: usize = 128;
 
 /// How often dropped output is reported while it is being dropped.
-const LOSS_INTERVAL: Duration = Duration::from_secs(1);
+const DROP_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How long `max_age` may go unchecked. Timers stand still while the machine sleeps, and ages do not.
 const MAX_EXPIRY_DELAY: Duration = Duration::from_secs(10 * 60);
@@ -49,9 +49,9 @@ pub(super) struct Output {
     /// The mark of the live incarnation.
     current: Option<String>,
     /// The pipes that are of no more use and are still in the folder, oldest first.
-    spent: Vec<PathBuf>,
-    losses_counted: u64,
-    next_count: Instant,
+    unused: Vec<PathBuf>,
+    dropped_reported: u64,
+    next_drop_report: Instant,
     /// Until the live incarnation has printed its ready line, and that has been noted.
     matcher: Option<Box<ReadyLineMatcher>>,
     next_expiry: Instant,
@@ -92,9 +92,9 @@ impl Output {
             writer: Writer::open(&dir.join(LOG), retention).not_before(reached),
             pipes: Vec::new(),
             current: current.map(str::to_owned),
-            spent: Vec::new(),
-            losses_counted: 0,
-            next_count: Instant::now(),
+            unused: Vec::new(),
+            dropped_reported: 0,
+            next_drop_report: Instant::now(),
             matcher: None,
             next_expiry: Instant::now(),
         };
@@ -121,24 +121,24 @@ impl Output {
         self.current = Some(mark.to_owned());
         let input = match stdin {
             Stdin::Terminal => {
-                let Pty { master, program } = Pty::open()?;
-                pipe::give_to(&program, account)?;
+                let Pty { master, slave: program } = Pty::open()?;
+                pipe::chown(&program, account)?;
                 self.pipes.push(Pipe::of_terminal(mark, master));
                 return Ok([program.try_clone()?, program.try_clone()?, program]);
             }
             Stdin::Empty => File::open("/dev/null")?.into(),
             Stdin::Open => {
                 let path = self.path(mark, STDIN);
-                let input = self.make_pipe(&path).and_then(|()| pipe::open_endless(&path))?;
+                let input = self.make_pipe(&path).and_then(|()| pipe::open_read_write(&path))?;
                 pipe::resize(&input, STDIN_CAPACITY);
-                pipe::give_to(&input, account).map(|()| input)?
+                pipe::chown(&input, account).map(|()| input)?
             }
         };
         let [out, err] = STREAMS.map(|(stream, extension)| {
             self.make_pipe(&self.path(mark, extension))?;
             let writer = self.add(mark, stream)?;
-            pipe::resize(&writer, FIRST_CAPACITY);
-            pipe::give_to(&writer, account).map(|()| writer)
+            pipe::resize(&writer, INITIAL_CAPACITY);
+            pipe::chown(&writer, account).map(|()| writer)
         });
         Ok([input, out?, err?])
     }
@@ -150,7 +150,7 @@ impl Output {
             made => return made,
         };
         // A terminal's are listed as spent too, and never were in the folder.
-        let mut spent = iter::from_fn(|| self.spent.pop());
+        let mut spent = iter::from_fn(|| self.unused.pop());
         if spent.any(|old| fs::rename(old, path).is_ok()) { Ok(()) } else { Err(error) }
     }
 
@@ -181,7 +181,7 @@ impl Output {
     }
 
     /// Sets the pattern to look for in the output of the next incarnation.
-    pub fn look_for(&mut self, pattern: Option<String>) {
+    pub fn set_ready_pattern(&mut self, pattern: Option<String>) {
         self.matcher = pattern.map(|pattern| Box::new(ReadyLineMatcher::new(pattern)));
     }
 
@@ -202,17 +202,17 @@ impl Output {
     }
 
     /// The readers of the live incarnation's pipes.
-    pub fn spares(&self) -> impl Iterator<Item = (Spare, BorrowedFd<'_>)> {
+    pub fn backups(&self) -> impl Iterator<Item = (BackupHandle, BorrowedFd<'_>)> {
         self.pipes.iter().filter(|pipe| self.is_current(pipe)).map(|pipe| match pipe.stream {
-            _ if pipe.is_terminal => (Spare::Terminal, pipe.reader.as_fd()),
-            Stream::Out => (Spare::Stdout, pipe.reader.as_fd()),
-            Stream::Err => (Spare::Stderr, pipe.reader.as_fd()),
+            _ if pipe.is_terminal => (BackupHandle::Terminal, pipe.reader.as_fd()),
+            Stream::Out => (BackupHandle::Stdout, pipe.reader.as_fd()),
+            Stream::Err => (BackupHandle::Stderr, pipe.reader.as_fd()),
         })
     }
 
     /// The master of the live incarnation's terminal.
     pub fn terminal(&self) -> Option<BorrowedFd<'_>> {
-        self.spares().find_map(|(kind, master)| (kind == Spare::Terminal).then_some(master))
+        self.backups().find_map(|(kind, master)| (kind == BackupHandle::Terminal).then_some(master))
     }
 
     pub fn pump(&mut self, index: usize) {
@@ -226,7 +226,7 @@ impl Output {
     pub fn drain(&mut self) {
         for pipe in &mut self.pipes {
             let unread =
-                if pipe.is_terminal { TERMINAL_CAPACITY } else { pipe::unread(&pipe.reader) };
+                if pipe.is_terminal { TERMINAL_CAPACITY } else { pipe::unread_bytes(&pipe.reader) };
             let is_current = self.current.as_ref() == Some(&pipe.mark);
             let (mut moved, mut matcher) = (0, self.matcher.as_deref_mut().filter(|_| is_current));
             // One pump past the last byte shows whether any writer is left.
@@ -265,7 +265,7 @@ impl Output {
     pub fn move_to(&mut self, dir: &Path) {
         let writer = Writer::open(&dir.join(LOG), self.writer.retention());
         (self.dir, self.writer) = (dir.to_owned(), writer.not_before(self.position()));
-        self.losses_counted = 0;
+        self.dropped_reported = 0;
     }
 
     pub fn is_finished(&self) -> bool {
@@ -273,16 +273,16 @@ impl Output {
     }
 
     /// When [`take_losses`](Self::take_losses) should be called, if there are any.
-    pub fn losses_due(&self) -> Option<Instant> {
-        (self.writer.dropped() > self.losses_counted).then_some(self.next_count)
+    pub fn drop_report_due(&self) -> Option<Instant> {
+        (self.writer.dropped() > self.dropped_reported).then_some(self.next_drop_report)
     }
 
     /// How many bytes were dropped since the last call.
-    pub fn take_losses(&mut self) -> u64 {
-        let losses = self.writer.dropped() - self.losses_counted;
+    pub fn take_dropped(&mut self) -> u64 {
+        let losses = self.writer.dropped() - self.dropped_reported;
         if losses > 0 {
-            self.losses_counted += losses;
-            self.next_count = Instant::now() + LOSS_INTERVAL;
+            self.dropped_reported += losses;
+            self.next_drop_report = Instant::now() + DROP_REPORT_INTERVAL;
         }
         losses
     }
@@ -296,26 +296,26 @@ impl Output {
     }
 
     fn discard(&mut self, mark: &str, extension: &str) {
-        self.spent.push(self.path(mark, extension));
+        self.unused.push(self.path(mark, extension));
     }
 
     /// Between two incarnations, one set of spent pipes is kept for [`Self::make_pipe`].
-    fn spent_to_keep(&self) -> usize {
+    fn unused_to_keep(&self) -> usize {
         if self.current.is_some() { 0 } else { PIPES_PER_INCARNATION }
     }
 
     pub fn needs_sweep(&self) -> bool {
-        self.spent.len() > self.spent_to_keep()
+        self.unused.len() > self.unused_to_keep()
     }
 
     /// Removes the spent pipes, which a report of an end need not wait for.
     pub fn sweep(&mut self) {
-        self.remove_spent(self.spent_to_keep());
+        self.remove_unused(self.unused_to_keep());
     }
 
     /// One that cannot be removed now is found, and removed, by the next keeper.
-    pub fn remove_spent(&mut self, kept: usize) {
-        for path in self.spent.drain(..self.spent.len().saturating_sub(kept)) {
+    pub fn remove_unused(&mut self, kept: usize) {
+        for path in self.unused.drain(..self.unused.len().saturating_sub(kept)) {
             let _ = fs::remove_file(path);
         }
     }
@@ -327,7 +327,7 @@ fn extension(stream: Stream) -> &'static str {
 
 impl Pipe {
     fn new(mark: &str, stream: Stream, reader: OwnedFd) -> Self {
-        let (mark, capacity) = (mark.to_owned(), FIRST_CAPACITY);
+        let (mark, capacity) = (mark.to_owned(), INITIAL_CAPACITY);
         Self { mark, stream, reader, capacity, has_writers: true, is_terminal: false }
     }
 
@@ -339,7 +339,7 @@ impl Pipe {
         let mut copy = matcher.as_ref().map(|_| Vec::new());
         let pumped = writer.pump_and_copy(self.stream, self.reader.as_fd(), copy.as_mut());
         if let Some((matcher, copy)) = matcher.zip(copy).filter(|(_, copy)| !copy.is_empty()) {
-            matcher.feed(self.stream, &copy, pipe::unread(&self.reader) > 0);
+            matcher.feed(self.stream, &copy, pipe::unread_bytes(&self.reader) > 0);
         }
         self.has_writers = matches!(pumped, Ok(Pumped::Moved(_) | Pumped::Empty));
         let Ok(Pumped::Moved(bytes)) = pumped else { return 0 };

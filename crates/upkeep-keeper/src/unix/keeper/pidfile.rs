@@ -7,18 +7,18 @@ use std::time::SystemTime;
 
 use super::Keeper;
 use crate::protocol::{Leftovers, Phase, Pidfile};
-use crate::unix::tree::Backoff;
+use crate::unix::tree::PollTimer;
 
 /// The PID is the first word. Some programs, such as PostgreSQL, write more after it.
 const MAX_READ: u64 = 64;
 
-pub(super) struct Follower {
+pub(super) struct PidfileReader {
     path: PathBuf,
     /// When the file was written, if it was there before the launch.
     stale: Option<SystemTime>,
 }
 
-impl Follower {
+impl PidfileReader {
     pub fn before_launch(Pidfile { path }: Pidfile) -> Self {
         Self { stale: fs::metadata(&path).and_then(|file| file.modified()).ok(), path }
     }
@@ -39,7 +39,8 @@ impl Keeper {
     pub(super) fn follow_pidfile(&mut self) {
         let Some(incarnation) = self.incarnation() else { return };
         let is_awaited = incarnation.awaits_pidfile;
-        let is_asked = self.record.traces.as_ref().is_some_and(|traces| traces.asked.is_some());
+        let is_asked =
+            self.record.recovery.as_ref().is_some_and(|traces| traces.stop_request.is_some());
         let is_stopping = is_asked || self.live.as_ref().is_some_and(|live| live.killing.is_some());
         let may_follow = !is_stopping
             && match incarnation.phase {
@@ -68,7 +69,7 @@ impl Keeper {
             (incarnation.leftovers, incarnation.log_end, live.timer) =
                 (Leftovers::default(), None, None);
         } else if is_awaited {
-            live.timer.get_or_insert_with(Backoff::start);
+            live.timer.get_or_insert_with(PollTimer::start);
         }
     }
 }

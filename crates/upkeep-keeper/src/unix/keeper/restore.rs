@@ -41,7 +41,7 @@ impl Keeper {
 
     /// A daemon or a command has found the folder's files missing.
     pub(super) fn on_hangup(&mut self) {
-        self.hangups.iter().for_each(reopen::Hangups::clear);
+        self.hangups.iter().for_each(reopen::HangupSignal::clear);
         let _ = self.restore_files();
     }
 
@@ -59,7 +59,7 @@ impl Keeper {
         self.listener = Some(listener);
         // The old terminal socket removes its path when dropped, so it goes first.
         self.live.iter_mut().for_each(|live| live.hatch = None);
-        self.open_hatch();
+        self.open_terminal_socket();
         Ok(())
     }
 

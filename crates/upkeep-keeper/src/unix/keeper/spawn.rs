@@ -6,17 +6,19 @@ use std::os::fd::{AsFd, OwnedFd};
 use upkeep_os::account::Account;
 use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_os::{
-    launch::{LaunchError, Step},
-    unix::gated::{Handles, Launched},
+    launch::{LaunchError, LaunchStep},
+    unix::gated::{ChildFds, GateOutcome},
 };
 use upkeep_os::{pipe, random, unix::reaper};
 
-use super::pidfile::Follower;
+use super::pidfile::PidfileReader;
 use super::{Keeper, Live, Main};
 use crate::MARK_VARIABLE;
-use crate::protocol::{Incarnation, Phase, ReadyLine, Relay, Spare, Spawn, State};
-use crate::record::Traces;
-use crate::unix::tree::Tree;
+use crate::protocol::{
+    BackupHandle, Incarnation, KeeperState, Phase, ReadyLine, RelayPipes, Spawn,
+};
+use crate::record::RecoveryInfo;
+use crate::unix::tree::ProcessTree;
 
 /// How often a launch is tried when its process keeps being killed before it can run.
 const MAX_ATTEMPTS: usize = 5;
@@ -32,11 +34,11 @@ impl Keeper {
         self.record.log = spawn.log;
         self.output.set_retention(spawn.log);
         let fresh = Incarnation {
-            ready_line: spawn.ready_pattern.as_deref().map(ReadyLine::awaiting),
+            ready_line: spawn.ready_pattern.as_deref().map(ReadyLine::searching),
             ..Incarnation::running(spawn.incarnation, None, self.output.position())
         };
-        self.output.look_for(spawn.ready_pattern.take());
-        let pidfile = spawn.pidfile.take().map(Follower::before_launch);
+        self.output.set_ready_pattern(spawn.ready_pattern.take());
+        let pidfile = spawn.pidfile.take().map(PidfileReader::before_launch);
         match self.launch(&mut spawn, &fresh) {
             Ok(live) => {
                 self.record
@@ -46,7 +48,7 @@ impl Keeper {
                     .for_each(|it| it.awaits_pidfile = pidfile.is_some());
                 self.live = Some(Live { pidfile, ..live });
                 self.follow_pidfile();
-                self.open_hatch();
+                self.open_terminal_socket();
             }
             Err(error) => {
                 self.output.end_incarnation();
@@ -58,7 +60,7 @@ impl Keeper {
     }
 
     fn launch(&mut self, spawn: &mut Spawn, fresh: &Incarnation) -> Result<Live, LaunchError> {
-        let channels = |error| LaunchError::new(Step::Channels, error);
+        let channels = |error| LaunchError::new(LaunchStep::Channels, error);
         let mark = format!("{}-{}", spawn.incarnation, random::token().map_err(channels)?);
         let uid = spawn.launch.account.as_ref().map(|account| account.uid);
         let notify = spawn.notify.then(|| bind_notify(uid)).transpose().map_err(channels)?;
@@ -77,49 +79,52 @@ impl Keeper {
         let stdio = stdio.each_ref().map(AsFd::as_fd);
         if let Some(link) = &mut self.link {
             // Before the process can say anything. If they do not fit now, they follow the state.
-            let _ = link.send_spares(fresh.number, &super::spares(&self.output, notify.as_ref()));
+            let _ = link.send_backups(fresh.number, &super::spares(&self.output, notify.as_ref()));
         }
         // With a master of its own it would outlive both its keeper and its daemon, and then hang
         // on a terminal that nobody can read.
-        let spares = self.output.spares().filter(|(kind, _)| *kind != Spare::Terminal);
+        let spares = self.output.backups().filter(|(kind, _)| *kind != BackupHandle::Terminal);
         let spares: Vec<_> = spares.map(|(_, reader)| reader).collect();
         for _ in 0..MAX_ATTEMPTS {
             let stamp = Some(self.file.stamp(self.lock.as_fd()));
-            let gated = launch.spawn_gated(Handles {
+            let gated = launch.spawn_gated(ChildFds {
                 stdio,
-                spares: &spares,
+                backups: &spares,
                 listener: self.held.as_ref().map(|held| held.socket.as_fd()),
                 stamp,
-                ends_with_us: false,
+                dies_with_parent: false,
             })?;
             let leader = gated.identity();
-            let (tree, best_effort) = (Tree::of_child(leader, &mark), !reaper::ADOPTS_ORPHANS);
+            let (tree, best_effort) =
+                (ProcessTree::of_child(leader, &mark), !reaper::ADOPTS_ORPHANS);
             let incarnation = Incarnation { identity: Some(leader), best_effort, ..fresh.clone() };
             self.record.at_gate = 1;
-            self.record.state = State { incarnation: Some(incarnation), record_lost: false };
-            self.record.traces = Some(Traces {
+            self.record.state = KeeperState { incarnation: Some(incarnation), record_lost: false };
+            self.record.recovery = Some(RecoveryInfo {
                 mark: mark.clone(),
                 leader,
                 uid,
                 notify_address: notify_address.clone(),
-                asked: None,
+                stop_request: None,
             });
-            self.file.save(&self.record).map_err(|error| LaunchError::new(Step::Record, error))?;
-            if gated.open()? == Launched::Running {
+            self.file
+                .save(&self.record)
+                .map_err(|error| LaunchError::new(LaunchStep::Record, error))?;
+            if gated.open()? == GateOutcome::Running {
                 self.record.at_gate = 0;
                 return Ok(Live::new(Main::Child, tree, notify));
             }
         }
-        Err(LaunchError::new(Step::Spawn, io::ErrorKind::Interrupted))
+        Err(LaunchError::new(LaunchStep::Spawn, io::ErrorKind::Interrupted))
     }
 }
 
 /// The keeper holds neither end afterwards, so each side sees it when the other has gone.
-fn join(relay: &Relay, account: Option<&Account>) -> io::Result<[OwnedFd; 2]> {
-    let ends = [pipe::open_reader(&relay.input)?, pipe::join_as_writer(&relay.output)?];
+fn join(relay: &RelayPipes, account: Option<&Account>) -> io::Result<[OwnedFd; 2]> {
+    let ends = [pipe::open_reader(&relay.input)?, pipe::open_nonblocking_writer(&relay.output)?];
     for end in &ends {
         pipe::set_blocking(end)?;
-        pipe::give_to(end, account)?;
+        pipe::chown(end, account)?;
     }
     Ok(ends)
 }
@@ -128,6 +133,6 @@ fn bind_notify(uid: Option<u32>) -> io::Result<(String, NotifySocket)> {
     // Any user can list addresses, so this one must not give the mark away.
     let address = NotifySocket::address(&random::token()?);
     let socket = NotifySocket::bind(&address)?;
-    socket.give_to(uid)?;
+    socket.allow_user(uid)?;
     Ok((address, socket))
 }

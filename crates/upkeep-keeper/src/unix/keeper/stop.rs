@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use upkeep_os::process::{Snapshot, Wrapped};
+use upkeep_os::process::{Snapshot, WrappedProgram};
 use upkeep_os::signal::Signal;
 
 use super::{Keeper, Main};
-use crate::protocol::Member;
-use crate::record::{Asked, MAX_DEFERRED};
-use crate::unix::tree::Backoff;
+use crate::protocol::TreeMember;
+use crate::record::{MAX_DEFERRED, StopRequest};
+use crate::unix::tree::PollTimer;
 
 /// A process that has been killed for this long, and lives, is worth naming.
 const SURVIVAL: Duration = Duration::from_secs(1);
@@ -34,25 +34,28 @@ impl Keeper {
     }
 
     pub(super) fn ask(&mut self, signal: Signal, main_only: bool) {
-        if self.record.traces.as_ref().is_some_and(|traces| traces.asked.is_some()) {
+        if self.record.recovery.as_ref().is_some_and(|traces| traces.stop_request.is_some()) {
             return;
         }
         let leader = self.main_process();
         let (wrappers, deferred) =
             leader.as_ref().and_then(|it| self.unwrap_main(it, signal)).unwrap_or_default();
         let main = self.main_process();
-        let (Some(live), Some(traces)) = (&mut self.live, &mut self.record.traces) else { return };
+        let (Some(live), Some(traces)) = (&mut self.live, &mut self.record.recovery) else {
+            return;
+        };
         let group = leader.as_ref().filter(|_| !main_only).map(|process| process.group);
         let mut asked = live.tree.members();
         asked.retain(|it| Some(it.group) == group && !deferred.contains(&it.pid));
         if let Some(main) = main {
-            let programs = if main_only { main.recipients(signal) } else { Vec::new() };
+            let programs = if main_only { main.signal_targets(signal) } else { Vec::new() };
             asked.extend(programs.into_iter().chain([main]));
             asked.sort_by_key(|it| it.pid);
             asked.dedup_by_key(|it| it.pid);
         }
         let whole_group = leader.filter(|_| !main_only && deferred.is_empty());
-        traces.asked = Some(Asked { signal, group, rest_owed: !main_only, deferred });
+        traces.stop_request =
+            Some(StopRequest { signal, group, is_rest_pending: !main_only, deferred });
         live.asked = Some(asked.clone());
         // Recorded first: many programs take a second request as an order to drop everything.
         self.save();
@@ -76,7 +79,7 @@ impl Keeper {
         main: &Snapshot,
         signal: Signal,
     ) -> Option<(Vec<Snapshot>, Vec<u32>)> {
-        let Wrapped { program, mut wrappers, stages } = main.wrapped(signal)?;
+        let WrappedProgram { program, mut wrappers, stages } = main.wrapped(signal)?;
         self.change_main(program.pid)?;
         wrappers.truncate(MAX_DEFERRED);
         let deferred = wrappers.iter().chain(&stages).take(MAX_DEFERRED).map(|it| it.pid).collect();
@@ -85,12 +88,12 @@ impl Keeper {
 
     /// Once the main process has ended, passes its request on to whoever is still to have it.
     pub(super) fn ask_the_rest(&mut self) {
-        let asked = self.record.traces.as_mut().and_then(|traces| traces.asked.as_mut());
-        let Some(asked) = asked.filter(|it| it.rest_owed || !it.deferred.is_empty()) else {
+        let asked = self.record.recovery.as_mut().and_then(|traces| traces.stop_request.as_mut());
+        let Some(asked) = asked.filter(|it| it.is_rest_pending || !it.deferred.is_empty()) else {
             return;
         };
-        let Asked { signal, group, rest_owed, deferred } = asked.clone();
-        (asked.rest_owed, asked.deferred) = (false, Vec::new());
+        let StopRequest { signal, group, is_rest_pending: rest_owed, deferred } = asked.clone();
+        (asked.is_rest_pending, asked.deferred) = (false, Vec::new());
         self.save();
         let Some(live) = &mut self.live else { return };
         let has_had_it = |member: &Snapshot| match &live.asked {
@@ -108,14 +111,14 @@ impl Keeper {
         let Some(live) = self.live.as_mut().filter(|_| is_running || !main_only) else { return };
         let killing = live.killing.get_or_insert(Killing { since: Instant::now(), main_only });
         killing.main_only &= main_only;
-        live.timer = Some(Backoff::start());
+        live.timer = Some(PollTimer::start());
         self.strike();
     }
 
     /// The timer is due: kill again if that is under way, and see what is left.
     pub(super) fn look_again(&mut self) {
         if let Some(live) = &mut self.live {
-            live.timer = live.timer.map(Backoff::longer);
+            live.timer = live.timer.map(PollTimer::doubled);
         }
         self.strike();
         self.observe();
@@ -126,7 +129,7 @@ impl Keeper {
         let Some(Killing { since, main_only }) = live.killing else { return };
         let mut alive = if main_only { Vec::new() } else { live.tree.kill() };
         if main_only {
-            let programs = self.main_process().map(|main| main.recipients(Signal::KILL));
+            let programs = self.main_process().map(|main| main.signal_targets(Signal::KILL));
             self.signal_main(Signal::KILL);
             programs.iter().flatten().for_each(|program| _ = program.signal(Signal::KILL));
             alive.extend(self.main_process().filter(|process| process.alive));
@@ -134,7 +137,7 @@ impl Keeper {
         if since.elapsed() >= SURVIVAL
             && let Some(incarnation) = &mut self.record.state.incarnation
         {
-            incarnation.survivors = Member::first_of(&alive);
+            incarnation.survivors = TreeMember::list(&alive);
         }
     }
 }

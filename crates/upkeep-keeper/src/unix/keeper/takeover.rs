@@ -10,15 +10,19 @@ use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_store::log::Writer;
 
 use super::{Keeper, Live, Main, output};
-use crate::protocol::{Hint, Incarnation, Phase};
-use crate::record::{self, Record, Traces};
-use crate::unix::tree::{Backoff, Tree};
+use crate::protocol::{Incarnation, Phase, RecoveryHint};
+use crate::record::{self, Record, RecoveryInfo};
+use crate::unix::tree::{PollTimer, ProcessTree};
 
 /// How long the notify address may stay in use after its keeper's lock is free.
-const ADDRESS_PATIENCE: Duration = Duration::from_secs(1);
+const REBIND_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The folder's record, or failing that, what can be made of the journal's hint.
-pub(super) fn recall(dir: &Path, hint: Option<Hint>, notify: Option<&NotifySocket>) -> Record {
+pub(super) fn load_record(
+    dir: &Path,
+    hint: Option<RecoveryHint>,
+    notify: Option<&NotifySocket>,
+) -> Record {
     let record_lost = match record::read(dir) {
         Ok(Some(record)) => return record.taken_over(),
         Ok(None) => false,
@@ -26,18 +30,19 @@ pub(super) fn recall(dir: &Path, hint: Option<Hint>, notify: Option<&NotifySocke
     };
     let mut record = Record::empty();
     record.state.record_lost = record_lost;
-    if let Some(Hint { incarnation, identity, log }) = hint.filter(|hint| hint.identity.is_local())
+    if let Some(RecoveryHint { incarnation, identity, log }) =
+        hint.filter(|hint| hint.identity.is_local())
     {
         let log_start = Writer::open(&dir.join(output::LOG), log).position();
         record.log = log;
         record.state.incarnation =
             Some(Incarnation::running(incarnation, Some(identity), log_start));
-        record.traces = Some(Traces {
+        record.recovery = Some(RecoveryInfo {
             mark: find_mark(dir, incarnation),
             leader: identity,
             uid: None,
             notify_address: notify.and_then(NotifySocket::bound_address),
-            asked: None,
+            stop_request: None,
         });
     }
     record
@@ -53,13 +58,13 @@ fn find_mark(dir: &Path, incarnation: u64) -> String {
 }
 
 /// A dying process lets go of its handles one by one, so the address may not be free just yet.
-fn bind_again(address: &str) -> Option<NotifySocket> {
-    let (mut backoff, give_up) = (Backoff::start(), Instant::now() + ADDRESS_PATIENCE);
+fn rebind(address: &str) -> Option<NotifySocket> {
+    let (mut backoff, give_up) = (PollTimer::start(), Instant::now() + REBIND_TIMEOUT);
     loop {
         match NotifySocket::bind(address) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && backoff.due < give_up => {
                 std::thread::sleep(backoff.due.saturating_duration_since(Instant::now()));
-                backoff = backoff.longer();
+                backoff = backoff.doubled();
             }
             bound => return bound.ok(),
         }
@@ -69,7 +74,7 @@ fn bind_again(address: &str) -> Option<NotifySocket> {
 impl Keeper {
     pub(super) fn take_over(&mut self, notify_spare: Option<NotifySocket>) -> io::Result<()> {
         let (Some(incarnation), Some(traces)) =
-            (&mut self.record.state.incarnation, &self.record.traces)
+            (&mut self.record.state.incarnation, &self.record.recovery)
         else {
             return Ok(());
         };
@@ -84,9 +89,9 @@ impl Keeper {
         let notify = traces.notify_address.as_ref().and_then(|address| {
             let spare =
                 notify_spare.filter(|spare| spare.bound_address().as_ref() == Some(address));
-            spare.or_else(|| bind_again(address).filter(|new| new.give_to(traces.uid).is_ok()))
+            spare.or_else(|| rebind(address).filter(|new| new.allow_user(traces.uid).is_ok()))
         });
-        let tree = Tree::sought(traces.leader, incarnation.identity, &traces.mark);
+        let tree = ProcessTree::scanned(traces.leader, incarnation.identity, &traces.mark);
         self.live = Some(Live::new(main, tree, notify));
         self.read_notifications();
         self.observe();

@@ -10,12 +10,12 @@ use upkeep_os::socket;
 use super::Keeper;
 use crate::TERMINAL;
 
-pub(super) struct Hatch {
+pub(super) struct TerminalSocket {
     listener: UnixListener,
     path: PathBuf,
 }
 
-impl Hatch {
+impl TerminalSocket {
     /// `None` if it cannot be made, as on a full disk. The process runs all the same.
     pub fn open(dir: &Path) -> Option<Self> {
         let path = dir.join(TERMINAL);
@@ -25,22 +25,22 @@ impl Hatch {
     }
 }
 
-impl AsFd for Hatch {
+impl AsFd for TerminalSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.listener.as_fd()
     }
 }
 
-impl Drop for Hatch {
+impl Drop for TerminalSocket {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
 }
 
 impl Keeper {
-    pub(super) fn open_hatch(&mut self) {
+    pub(super) fn open_terminal_socket(&mut self) {
         if let Some(live) = self.live.as_mut().filter(|_| self.output.terminal().is_some()) {
-            live.hatch = Hatch::open(&self.dir);
+            live.hatch = TerminalSocket::open(&self.dir);
         }
     }
 

@@ -60,10 +60,10 @@ impl Attach {
         let run = scope.required_run()?;
         let mut console = run.console(&self.name)?;
         let stop = Interrupt::on([Signal::INT, Signal::TERM, Signal::HUP])?;
-        let resize = Interrupt::on([Signal::RESIZED])?;
+        let resize = Interrupt::on([Signal::WINCH])?;
 
         let has_keyboard = io::stdin().is_terminal();
-        let raw = (has_keyboard && console.is_terminal).then(pty::Raw::enter).transpose()?;
+        let raw = (has_keyboard && console.is_terminal).then(pty::RawMode::enter).transpose()?;
         if has_keyboard {
             let key = if raw.is_some() { "Ctrl-]" } else { "Ctrl-C" };
             output::note(format_args!("attached to {}; {key} detaches\r", console.instance));
@@ -102,7 +102,7 @@ fn relay(
     let (mut waiting, mut is_open, mut is_resized) = (Vec::new(), true, is_raw);
     loop {
         if std::mem::take(&mut is_resized) {
-            pty::match_size(&console.input).map_err(failed)?;
+            pty::copy_size_to(&console.input).map_err(failed)?;
         }
         let has_ended = console.has_ended();
         let printed = console.read()?;

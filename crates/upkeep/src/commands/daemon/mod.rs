@@ -11,7 +11,7 @@ use clap::Subcommand;
 use serde_json::json;
 use upkeep_client::{Client, DaemonStatus, Driver};
 use upkeep_os::interrupt::Interrupt;
-use upkeep_os::ready::{Interest, wait_for};
+use upkeep_os::poll::{Interest, wait_for};
 
 use crate::{
     cli::Global,

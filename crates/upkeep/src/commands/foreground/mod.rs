@@ -16,7 +16,7 @@ use upkeep_client::{Driver, ErrorKind, InstanceId, Run, Vigil};
 use upkeep_core::{Fate, StartMode};
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::{
-    ready::{self, Interest},
+    poll::{self, Interest},
     signal::Signal,
 };
 use upkeep_store::{alerts, journal};
@@ -177,10 +177,10 @@ impl Host {
         let done = || (true, Interest::read(&stream));
         let signalled = [&signals.int, &signals.others].map(|it| (false, Interest::read(it)));
         if mood == Mood::Serving {
-            let _ = ready::wait(signalled.into_iter().chain([done()]), None);
+            let _ = poll::wait(signalled.into_iter().chain([done()]), None);
         }
         let deadline = Instant::now() + READER_PATIENCE;
-        let is_read = ready::wait([done()], Some(deadline)).is_ok_and(|it| !it.is_empty());
+        let is_read = poll::wait([done()], Some(deadline)).is_ok_and(|it| !it.is_empty());
 
         let names = |ids: &[InstanceId]| render::list(ids);
         let (code, reason, nodes, text) = match fate {

@@ -2,11 +2,11 @@
 
 use std::os::fd::OwnedFd;
 
-use upkeep_os::listener;
+use upkeep_os::listen_socket;
 
-use super::{Keeper, link::Link};
+use super::{Keeper, daemon_connection::DaemonConnection};
 
-pub(super) struct Held {
+pub(super) struct HeldSocket {
     pub address: String,
     pub socket: OwnedFd,
 }
@@ -14,17 +14,21 @@ pub(super) struct Held {
 impl Keeper {
     pub(super) fn hold(&mut self, address: Option<String>, is_gauged: bool) {
         self.held = address.and_then(|address| {
-            Some(Held { address, socket: self.link.as_mut().and_then(Link::take_handle)? })
+            Some(HeldSocket {
+                address,
+                socket: self.link.as_mut().and_then(DaemonConnection::take_handle)?,
+            })
         });
         if let Some(held) = self.held.as_ref().filter(|_| is_gauged) {
             // Without that, only the connections that are open at a look count as use.
-            let _ = listener::note_arrivals(&held.socket);
+            let _ = listen_socket::track_connections(&held.socket);
         }
     }
 
     /// With no socket there is no telling, and a service in use must not be stopped.
     pub(super) fn report_use(&mut self) {
-        let is_used = self.held.as_ref().is_none_or(|held| listener::take_use(&held.socket));
-        self.link.iter_mut().for_each(|link| link.owe_use(is_used));
+        let is_used =
+            self.held.as_ref().is_none_or(|held| listen_socket::take_activity(&held.socket));
+        self.link.iter_mut().for_each(|link| link.queue_activity(is_used));
     }
 }

@@ -31,7 +31,7 @@ pub(crate) fn adopt_orphans() -> io::Result<()> {
 }
 
 /// No signal can be asked for on a parent's death.
-pub(crate) fn end_with_parent() {}
+pub(crate) fn die_with_parent() {}
 
 /// The kernel alone sizes pipes.
 pub(crate) fn resize_pipe(_: BorrowedFd<'_>, _: usize) {}

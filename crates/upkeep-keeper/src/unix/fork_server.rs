@@ -14,41 +14,41 @@ use upkeep_os::process::{self, Identity};
 use upkeep_os::{daemon, socket, unix::fork};
 use upkeep_store::Home;
 
-use crate::protocol::{Hint, VERSION};
+use crate::protocol::{RecoveryHint, VERSION};
 use crate::{
-    TEMPLATE_ARG,
-    unix::{errand, keeper, watchdog},
+    FORK_SERVER_ARG,
+    unix::{job_runner, keeper, watchdog},
 };
 
 /// How long the template may take over an order before it counts as frozen.
-const PATIENCE: Duration = Duration::from_secs(3);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The longest order, which is mostly a path.
-const MAX_ORDER: usize = 64 << 10;
+const MAX_ARGS_SIZE: usize = 64 << 10;
 
 // The kinds of order. An order is its kind, the protocol's version and a length, then that many
 // bytes. The template parses no more than that, so its memory stays the same for every copy.
 const KEEPER: u32 = 1;
-const ERRAND: u32 = 2;
+const JOB_RUNNER: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct KeeperOrder {
-    #[serde(with = "upkeep_os::text")]
+pub(crate) struct KeeperArgs {
+    #[serde(with = "upkeep_os::serde_os_str")]
     pub dir: PathBuf,
-    pub hint: Option<Hint>,
+    pub hint: Option<RecoveryHint>,
 }
 
 /// The daemon's handle on its template. Dropping it ends the template, but none of its copies.
 ///
 /// After any error, drop it and start another.
 #[derive(Debug)]
-pub struct Template {
+pub struct ForkServer {
     process: Child,
-    link: UnixStream,
+    socket: UnixStream,
 }
 
-impl Template {
-    /// Starts `exe`, a binary that calls [`template_main`] when given [`TEMPLATE_ARG`].
+impl ForkServer {
+    /// Starts `exe`, a binary that calls [`fork_server_main`] when given [`FORK_SERVER_ARG`].
     pub fn start(exe: impl AsRef<Path>) -> io::Result<Self> {
         Self::spawn(exe.as_ref(), None)
     }
@@ -61,14 +61,14 @@ impl Template {
 
     fn spawn(exe: &Path, home: Option<&Home>) -> io::Result<Self> {
         let (link, theirs) = UnixStream::pair()?;
-        link.set_read_timeout(Some(PATIENCE))?;
-        link.set_write_timeout(Some(PATIENCE))?;
+        link.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        link.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let mut command = Command::new(std::path::absolute(exe)?);
-        command.arg0("upkeep").arg(TEMPLATE_ARG).current_dir("/");
+        command.arg0("upkeep").arg(FORK_SERVER_ARG).current_dir("/");
         command.env_clear();
         command.envs(home.map(|home| (watchdog::HOME_VARIABLE, home.path())));
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { process: daemon::isolate(&mut command).spawn()?, link })
+        Ok(Self { process: daemon::isolate(&mut command).spawn()?, socket: link })
     }
 
     /// The template's PID.
@@ -81,28 +81,28 @@ impl Template {
     ///
     /// `spares` are those of the last keeper that are [handed down](crate::Spare::is_handed_down).
     /// `hint` is used only if the folder's record is missing or corrupt.
-    pub fn keeper(
+    pub fn fork_keeper(
         &mut self,
         dir: &Path,
         spares: &[BorrowedFd<'_>],
-        hint: Option<Hint>,
+        hint: Option<RecoveryHint>,
     ) -> io::Result<UnixStream> {
-        let order = KeeperOrder { dir: std::path::absolute(dir)?, hint };
-        self.order(KEEPER, &serde_json::to_vec(&order)?, spares)
+        let order = KeeperArgs { dir: std::path::absolute(dir)?, hint };
+        self.fork(KEEPER, &serde_json::to_vec(&order)?, spares)
     }
 
     /// A link to a new errand, which waits for its [`Job`](crate::Job).
-    pub fn errand(&mut self) -> io::Result<UnixStream> {
-        self.order(ERRAND, &[], &[])
+    pub fn fork_job_runner(&mut self) -> io::Result<UnixStream> {
+        self.fork(JOB_RUNNER, &[], &[])
     }
 
-    fn order(
+    fn fork(
         &mut self,
         kind: u32,
         body: &[u8],
         spares: &[BorrowedFd<'_>],
     ) -> io::Result<UnixStream> {
-        if body.len() > MAX_ORDER {
+        if body.len() > MAX_ARGS_SIZE {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidInput,
                 "the folder's path is too long",
@@ -117,22 +117,22 @@ impl Template {
             Ok(code) => Err(io::Error::from_raw_os_error(code)),
             Err(error) => {
                 // A late answer must not pass for the answer to the next order.
-                let _ = self.link.shutdown(Shutdown::Both);
+                let _ = self.socket.shutdown(Shutdown::Both);
                 Err(io::Error::other(format!("the keeper template is dead or frozen: {error}")))
             }
         }
     }
 
     fn exchange(&mut self, order: &[u8], handles: &[BorrowedFd<'_>]) -> io::Result<i32> {
-        let sent = socket::send(&self.link, order, handles)?;
-        self.link.write_all(&order[sent..])?;
+        let sent = socket::send(&self.socket, order, handles)?;
+        self.socket.write_all(&order[sent..])?;
         let mut answer = [0; 4];
-        self.link.read_exact(&mut answer)?;
+        self.socket.read_exact(&mut answer)?;
         Ok(i32::from_le_bytes(answer))
     }
 }
 
-impl Drop for Template {
+impl Drop for ForkServer {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
@@ -140,10 +140,10 @@ impl Drop for Template {
 }
 
 /// Runs the template until its daemon is gone. Call it first thing in `main`, with one thread.
-pub fn template_main() -> ! {
+pub fn fork_server_main() -> ! {
     daemon::set_name(c"upkeep-template");
     if io::stdin().as_fd().try_clone_to_owned().is_ok_and(|stdin| !socket::peer_is_owner(&stdin)) {
-        eprintln!("error: `{TEMPLATE_ARG}` is for upkeep's daemon to run; see `upkeep --help`");
+        eprintln!("error: `{FORK_SERVER_ARG}` is for upkeep's daemon to run; see `upkeep --help`");
         std::process::exit(2);
     }
     let served = serve();
@@ -153,8 +153,8 @@ pub fn template_main() -> ! {
 
 fn serve() -> io::Result<()> {
     let mut link = UnixStream::from(fork::take_stdin()?);
-    fork::forget_children();
-    fork::ignore_interruptions();
+    fork::auto_reap_children();
+    fork::ignore_termination_signals();
     // What these learn about the machine is kept, and then shared by every copy.
     Identity::current()?;
     process::epoch();
@@ -167,11 +167,13 @@ fn serve() -> io::Result<()> {
         }
         link.read_exact(&mut header.as_flattened_mut()[received..])?;
         let [kind, version, length] = header.map(u32::from_le_bytes);
-        let mut body = vec![0; MAX_ORDER.min(length as usize)];
+        let mut body = vec![0; MAX_ARGS_SIZE.min(length as usize)];
         link.read_exact(&mut body)?;
         let started = match (kind, version) {
-            (KEEPER, VERSION) => fork::start(c"upkeep-keeper", &body, handles, keeper::main),
-            (ERRAND, VERSION) => fork::start(c"upkeep-errand", &body, handles, errand::main),
+            (KEEPER, VERSION) => fork::spawn(c"upkeep-keeper", &body, handles, keeper::main),
+            (JOB_RUNNER, VERSION) => {
+                fork::spawn(c"upkeep-errand", &body, handles, job_runner::main)
+            }
             _ => Err(io::ErrorKind::Unsupported.into()),
         };
         let answer = started.map_or_else(|error| error.raw_os_error().unwrap_or(-1), |()| 0);

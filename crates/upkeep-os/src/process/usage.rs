@@ -4,7 +4,7 @@ use crate::sys;
 
 /// What one process had used at one moment.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Meter {
+pub struct ProcessUsage {
     /// Its PID.
     pub pid: u32,
     /// The PID of its parent.
@@ -19,6 +19,6 @@ pub struct Meter {
 
 /// The meter of every process that we can see, from one pass over the table. The figures of one
 /// that we may not inspect are zero.
-pub fn meters() -> impl Iterator<Item = Meter> {
-    sys::meters()
+pub fn usages() -> impl Iterator<Item = ProcessUsage> {
+    sys::usages()
 }

@@ -8,20 +8,20 @@ use std::os::unix::net::UnixStream;
 use upkeep_os::socket;
 use upkeep_store::log::Position;
 
-use super::{holding::Held, output::Output};
+use super::{listen_socket::HeldSocket, output::Output};
 use crate::frame::{self, Inbox};
-use crate::protocol::{Report, Request, Spare, State, VERSION};
-use crate::unix::watchdog::Contact;
+use crate::protocol::{BackupHandle, KeeperState, Report, Request, VERSION};
+use crate::unix::watchdog::DaemonContact;
 
-pub(super) struct Link {
+pub(super) struct DaemonConnection {
     stream: UnixStream,
     inbox: Inbox,
     /// The rest of a report that did not fit.
     unsent: Vec<u8>,
     is_blocked: bool,
-    told: Told,
+    sent: Sent,
     awaited: Option<Position>,
-    usage: Option<bool>,
+    activity: Option<bool>,
     refusal: Option<String>,
     /// How many states have been sent, and how many acknowledged. Both wrap around.
     reports: u32,
@@ -30,13 +30,13 @@ pub(super) struct Link {
 
 /// What the daemon has been sent on this link.
 #[derive(Default)]
-struct Told {
+struct Sent {
     pid: Option<u32>,
-    state: Option<State>,
-    spares_of: Option<u64>,
+    state: Option<KeeperState>,
+    backups_of: Option<u64>,
 }
 
-impl Link {
+impl DaemonConnection {
     pub fn new(stream: UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         Ok(Self {
@@ -44,9 +44,9 @@ impl Link {
             inbox: Inbox::default(),
             unsent: Vec::new(),
             is_blocked: false,
-            told: Told::default(),
+            sent: Sent::default(),
             awaited: None,
-            usage: None,
+            activity: None,
             refusal: None,
             reports: 0,
             acks: 0,
@@ -74,8 +74,8 @@ impl Link {
         self.inbox.take_handles(1).pop()
     }
 
-    pub fn owe_use(&mut self, is_used: bool) {
-        self.usage = Some(is_used || self.usage == Some(true));
+    pub fn queue_activity(&mut self, is_used: bool) {
+        self.activity = Some(is_used || self.activity == Some(true));
     }
 
     pub fn refuse_unknown(&mut self) {
@@ -83,8 +83,8 @@ impl Link {
     }
 
     /// Has the state sent again, even if it has not changed.
-    pub fn owe_state(&mut self) {
-        self.told.state = None;
+    pub fn queue_state(&mut self) {
+        self.sent.state = None;
     }
 
     pub fn await_output(&mut self, past: Position) {
@@ -97,8 +97,12 @@ impl Link {
         }
     }
 
-    pub fn contact(&self) -> Contact {
-        if self.acks == self.reports { Contact::Current } else { Contact::Behind(self.acks) }
+    pub fn contact(&self) -> DaemonContact {
+        if self.acks == self.reports {
+            DaemonContact::Current
+        } else {
+            DaemonContact::Behind(self.acks)
+        }
     }
 
     /// Whether something is owed that did not fit.
@@ -109,89 +113,89 @@ impl Link {
     /// Sends all that is owed, or as much as fits. An error means that the link is dead.
     pub fn flush(
         &mut self,
-        state: &State,
-        spares: &[(Spare, BorrowedFd<'_>)],
+        state: &KeeperState,
+        spares: &[(BackupHandle, BorrowedFd<'_>)],
         output: &Output,
-        held: Option<&Held>,
+        held: Option<&HeldSocket>,
     ) -> io::Result<()> {
-        let sent = self.send_owed(state, spares, output, held);
+        let sent = self.send_queued(state, spares, output, held);
         self.is_blocked = sent.is_err();
         sent.or_else(
             |error| if error.kind() == io::ErrorKind::WouldBlock { Ok(()) } else { Err(error) },
         )
     }
 
-    fn send_owed(
+    fn send_queued(
         &mut self,
-        state: &State,
-        spares: &[(Spare, BorrowedFd<'_>)],
+        state: &KeeperState,
+        spares: &[(BackupHandle, BorrowedFd<'_>)],
         output: &Output,
-        held: Option<&Held>,
+        held: Option<&HeldSocket>,
     ) -> io::Result<()> {
         self.send_rest()?;
         self.send_state(state, held)?;
         match state.incarnation.as_ref().filter(|it| it.phase.is_alive()) {
-            Some(live) => self.send_spares(live.number, spares)?,
-            None => self.told.spares_of = None,
+            Some(live) => self.send_backups(live.number, spares)?,
+            None => self.sent.backups_of = None,
         }
         if let Some(past) = self.awaited
             && let position = output.position()
             && (position.out > past.out || position.err > past.err)
         {
-            self.begin(&Report::Output { position }, &[])?;
+            self.start_send(&Report::Output { position }, &[])?;
             self.awaited = None;
         }
-        if let Some(is_used) = self.usage {
-            self.begin(&Report::Use { is_used }, &[])?;
-            self.usage = None;
+        if let Some(is_used) = self.activity {
+            self.start_send(&Report::Activity { is_used }, &[])?;
+            self.activity = None;
         }
         if let Some(reason) = self.refusal.clone() {
-            self.begin(&Report::Refused { reason }, &[])?;
+            self.start_send(&Report::Refused { reason }, &[])?;
             self.refusal = None;
         }
         self.send_rest()
     }
 
-    fn send_state(&mut self, state: &State, held: Option<&Held>) -> io::Result<()> {
+    fn send_state(&mut self, state: &KeeperState, held: Option<&HeldSocket>) -> io::Result<()> {
         let pid = std::process::id();
-        let held = held.filter(|_| self.told.pid != Some(pid));
-        let report = if self.told.pid != Some(pid) {
+        let held = held.filter(|_| self.sent.pid != Some(pid));
+        let report = if self.sent.pid != Some(pid) {
             let holds = held.map(|held| held.address.clone());
             Report::Hello { version: VERSION, pid, state: state.clone(), holds }
-        } else if self.told.state.as_ref() != Some(state) {
+        } else if self.sent.state.as_ref() != Some(state) {
             Report::State { state: state.clone() }
         } else {
             return Ok(());
         };
-        self.begin(&report, held.map(|held| held.socket.as_fd()).as_slice())?;
-        (self.told.pid, self.told.state) = (Some(pid), Some(state.clone()));
+        self.start_send(&report, held.map(|held| held.socket.as_fd()).as_slice())?;
+        (self.sent.pid, self.sent.state) = (Some(pid), Some(state.clone()));
         self.reports = self.reports.wrapping_add(1);
         Ok(())
     }
 
     /// Does nothing if that incarnation's have been sent.
-    pub fn send_spares(
+    pub fn send_backups(
         &mut self,
         incarnation: u64,
-        spares: &[(Spare, BorrowedFd<'_>)],
+        spares: &[(BackupHandle, BorrowedFd<'_>)],
     ) -> io::Result<()> {
-        if self.told.spares_of == Some(incarnation) {
+        if self.sent.backups_of == Some(incarnation) {
             return Ok(());
         }
         let (kinds, handles): (Vec<_>, Vec<_>) = spares.iter().copied().unzip();
-        match self.begin(&Report::Spares { incarnation, handles: kinds }, &handles) {
+        match self.start_send(&Report::BackupHandles { incarnation, handles: kinds }, &handles) {
             // A user may have only so many handles in flight. The link matters more than they do.
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
-                self.begin(&Report::Spares { incarnation, handles: Vec::new() }, &[])?;
+                self.start_send(&Report::BackupHandles { incarnation, handles: Vec::new() }, &[])?;
             }
             begun => begun?,
         }
-        self.told.spares_of = Some(incarnation);
+        self.sent.backups_of = Some(incarnation);
         Ok(())
     }
 
     /// On success the report's first byte is sent, with its handles, and the rest will follow.
-    fn begin(&mut self, report: &Report, handles: &[BorrowedFd<'_>]) -> io::Result<()> {
+    fn start_send(&mut self, report: &Report, handles: &[BorrowedFd<'_>]) -> io::Result<()> {
         self.send_rest()?;
         let line = frame::encode(report)?;
         let sent = socket::send(&self.stream, &line, handles)?;
@@ -209,11 +213,11 @@ impl Link {
 
     /// Sends a last report if it fits. If not, the daemon still sees the link end.
     pub fn close_with(mut self, report: &Report) {
-        let _ = self.begin(report, &[]).and_then(|()| self.send_rest());
+        let _ = self.start_send(report, &[]).and_then(|()| self.send_rest());
     }
 }
 
-impl AsFd for Link {
+impl AsFd for DaemonConnection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.stream.as_fd()
     }

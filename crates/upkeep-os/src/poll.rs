@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use crate::sys;
 
 /// Some systems refuse a longer sleep, so a longer wait is made of several.
-const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A handle, and what it is awaited for.
 #[derive(Debug)]
@@ -40,10 +40,10 @@ pub fn wait<'a, K>(
     let (keys, interests): (Vec<K>, Vec<_>) = interests.into_iter().unzip();
     loop {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let timeout = left.and_then(|left| Timespec::try_from(left.min(LONGEST_SLEEP)).ok());
-        match sys::sleep(&interests, timeout) {
+        let timeout = left.and_then(|left| Timespec::try_from(left.min(MAX_TIMEOUT)).ok());
+        match sys::poll_once(&interests, timeout) {
             Err(Errno::INTR) => {}
-            Ok(ready) if !ready.contains(&true) && left > Some(LONGEST_SLEEP) => {}
+            Ok(ready) if !ready.contains(&true) && left > Some(MAX_TIMEOUT) => {}
             Ok(ready) => {
                 let keys = keys.into_iter().zip(ready);
                 return Ok(keys.filter_map(|(key, is_ready)| is_ready.then_some(key)).collect());

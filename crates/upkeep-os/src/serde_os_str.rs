@@ -1,4 +1,4 @@
-//! Serde for OS strings and paths, which need not be UTF-8: `#[serde(with = "upkeep_os::text")]`.
+//! Serde for OS strings and paths, which need not be UTF-8: `#[serde(with = "upkeep_os::serde_os_str")]`.
 //!
 //! One that is UTF-8 is written as a string, and any other as an array of bytes.
 

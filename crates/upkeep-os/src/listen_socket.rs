@@ -16,7 +16,7 @@ use crate::{socket, sys};
 /// Connections wait here while the service is replaced. The system lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
 
-static HAS_HAD_ARRIVAL: AtomicBool = AtomicBool::new(false);
+static HAS_NEW_CONNECTION: AtomicBool = AtomicBool::new(false);
 
 /// Where to listen.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl Address {
                 Ok(socket)
             }
             Self::Unix(path) => {
-                check_vacant(path)?;
+                check_replaceable(path)?;
                 let socket = socket::bind(path)?;
                 fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
                 Ok(socket.into())
@@ -69,7 +69,7 @@ impl Address {
 }
 
 /// Only a socket that nobody listens on may be replaced.
-fn check_vacant(path: &Path) -> io::Result<()> {
+fn check_replaceable(path: &Path) -> io::Result<()> {
     match (fs::symlink_metadata(path), socket::connect(path)) {
         (Err(_), _) => Ok(()),
         (Ok(found), _) if !found.file_type().is_socket() => {
@@ -96,9 +96,9 @@ pub fn close(listener: &impl AsFd) {
 
 /// Has the system tell this process of each connection, for [`take_use`]. Polling would miss those
 /// that the service accepts first.
-pub fn note_arrivals(listener: &impl AsFd) -> io::Result<()> {
+pub fn track_connections(listener: &impl AsFd) -> io::Result<()> {
     extern "C" fn note(_: libc::c_int) {
-        HAS_HAD_ARRIVAL.store(true, Ordering::Relaxed);
+        HAS_NEW_CONNECTION.store(true, Ordering::Relaxed);
     }
     // SAFETY: the action is plain data, and its handler only stores to an atomic.
     check(unsafe {
@@ -114,8 +114,8 @@ pub fn note_arrivals(listener: &impl AsFd) -> io::Result<()> {
 }
 
 /// Whether a connection is open, or one has come since the last call.
-pub fn take_use(listener: &impl AsFd) -> bool {
-    HAS_HAD_ARRIVAL.swap(false, Ordering::Relaxed)
+pub fn take_activity(listener: &impl AsFd) -> bool {
+    HAS_NEW_CONNECTION.swap(false, Ordering::Relaxed)
         || rustix::net::getsockname(listener).is_ok_and(sys::has_connections)
 }
 

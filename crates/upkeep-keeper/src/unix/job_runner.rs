@@ -6,20 +6,20 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use upkeep_os::pipe;
+use upkeep_os::poll::{self, Interest};
 use upkeep_os::process::Exit;
-use upkeep_os::ready::{self, Interest};
 use upkeep_os::unix::reaper::{Children, Reaper};
 use upkeep_os::{
-    launch::{LaunchError, Step},
-    unix::gated::{Handles, Launched},
+    launch::{LaunchError, LaunchStep},
+    unix::gated::{ChildFds, GateOutcome},
 };
 
 use crate::frame::{self, Inbox};
-use crate::protocol::{Job, MAX_OUTPUT, Outcome};
-use crate::unix::tree::{Backoff, Tree};
+use crate::protocol::{Job, JobOutcome, MAX_OUTPUT};
+use crate::unix::tree::{PollTimer, ProcessTree};
 
 /// How long an errand goes on killing what will not die, before it gives up on it.
-const KILL_PATIENCE: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The most children reaped at a time, so that a stream of orphans cannot hide a cancellation.
 const MAX_REAPS: usize = 256;
@@ -29,26 +29,26 @@ const READ_SIZE: usize = 16 << 10;
 pub(crate) fn main(_: &[u8], mut handles: Vec<OwnedFd>) {
     let Some(mut link) = handles.pop().map(UnixStream::from) else { return };
     let Ok(Some(job)) = Inbox::default().receive::<Job>(&link) else { return };
-    let mut errand = match Errand::start(&job) {
+    let mut errand = match JobRunner::start(&job) {
         Ok(errand) => errand,
-        Err(error) => return reply(&mut link, &Outcome::Unlaunchable { error }),
+        Err(error) => return reply(&mut link, &JobOutcome::Unlaunchable { error }),
     };
-    let Ok(Some(exit)) = errand.follow(&link) else { return errand.kill_tree() };
+    let Ok(Some(exit)) = errand.run(&link) else { return errand.kill_tree() };
     if !job.keep_leftovers {
         errand.kill_tree();
     }
     errand.drain();
     reply(
         &mut link,
-        &Outcome::Finished { exit, output: String::from_utf8_lossy(&errand.tail).into() },
+        &JobOutcome::Finished { exit, output: String::from_utf8_lossy(&errand.tail).into() },
     );
     drop(link);
     if job.keep_leftovers {
-        errand.outlast_leftovers();
+        errand.drain_leftovers();
     }
 }
 
-fn reply(link: &mut UnixStream, outcome: &Outcome) {
+fn reply(link: &mut UnixStream, outcome: &JobOutcome) {
     // If the daemon is gone, nobody wants the answer.
     let _ = frame::encode(outcome).map(|line| link.write_all(&line));
 }
@@ -60,10 +60,10 @@ enum Wake {
     Output,
 }
 
-struct Errand<'a> {
+struct JobRunner<'a> {
     reaper: Reaper,
     main: u32,
-    tree: Tree,
+    tree: ProcessTree,
     exit: Option<Exit>,
     /// Its stdin, and what is still to be written to that.
     input: Option<(PipeWriter, &'a [u8])>,
@@ -71,37 +71,37 @@ struct Errand<'a> {
     tail: Vec<u8>,
 }
 
-impl<'a> Errand<'a> {
+impl<'a> JobRunner<'a> {
     fn start(job: &'a Job) -> Result<Self, LaunchError> {
-        let reaper = Reaper::new().map_err(|error| LaunchError::new(Step::Spawn, error))?;
+        let reaper = Reaper::new().map_err(|error| LaunchError::new(LaunchStep::Spawn, error))?;
         let pipes = || -> io::Result<_> {
             let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
             pipe::set_nonblocking(&input)?;
             pipe::set_nonblocking(&output)?;
-            pipe::give_to(&stdin, job.launch.account.as_ref())?;
-            pipe::give_to(&stdout, job.launch.account.as_ref())?;
+            pipe::chown(&stdin, job.launch.account.as_ref())?;
+            pipe::chown(&stdout, job.launch.account.as_ref())?;
             Ok((stdin, input, output, stdout))
         };
         let (stdin, input, output, stdout) =
-            pipes().map_err(|error| LaunchError::new(Step::Channels, error))?;
+            pipes().map_err(|error| LaunchError::new(LaunchStep::Channels, error))?;
         let stdio = [stdin.as_fd(), stdout.as_fd(), stdout.as_fd()];
         let handles =
-            Handles { stdio, spares: &[], listener: None, stamp: None, ends_with_us: true };
+            ChildFds { stdio, backups: &[], listener: None, stamp: None, dies_with_parent: true };
         let gated = job.launch.spawn_gated(handles)?;
         let main = gated.identity().pid();
         // No process carries this mark, so a search goes by session and descent.
-        let tree = Tree::of_child(gated.identity(), &gated.identity().to_string());
-        if gated.open()? == Launched::Interrupted {
-            return Err(LaunchError::new(Step::Spawn, io::ErrorKind::Interrupted));
+        let tree = ProcessTree::of_child(gated.identity(), &gated.identity().to_string());
+        if gated.open()? == GateOutcome::Interrupted {
+            return Err(LaunchError::new(LaunchStep::Spawn, io::ErrorKind::Interrupted));
         }
         let input = Some((input, job.stdin.as_slice()));
         Ok(Self { reaper, main, tree, exit: None, input, output: Some(output), tail: Vec::new() })
     }
 
     /// Serves the command until it ends, or gives `None` if the link does first.
-    fn follow(&mut self, link: &UnixStream) -> io::Result<Option<Exit>> {
+    fn run(&mut self, link: &UnixStream) -> io::Result<Option<Exit>> {
         loop {
-            let has_more = matches!(self.reap(), Children::Ended(..));
+            let has_more = matches!(self.reap(), Children::Exited(..));
             if self.exit.is_some() {
                 return Ok(self.exit);
             }
@@ -111,7 +111,7 @@ impl<'a> Errand<'a> {
                 self.input.as_ref().map(|(input, _)| (Wake::Input, Interest::write(input))),
                 self.output.as_ref().map(|output| (Wake::Output, Interest::read(output))),
             ];
-            for wake in ready::wait(interests.into_iter().flatten(), has_more.then(Instant::now))? {
+            for wake in poll::wait(interests.into_iter().flatten(), has_more.then(Instant::now))? {
                 match wake {
                     Wake::Link => return Ok(None),
                     Wake::Child => {}
@@ -126,7 +126,7 @@ impl<'a> Errand<'a> {
     fn reap(&mut self) -> Children {
         for _ in 0..MAX_REAPS {
             let children = self.reaper.peek();
-            let Children::Ended(pid, exit) = children else { return children };
+            let Children::Exited(pid, exit) = children else { return children };
             self.exit = self.exit.or((pid == self.main).then_some(exit));
             self.reaper.reap(pid);
         }
@@ -159,7 +159,7 @@ impl<'a> Errand<'a> {
 
     /// Reads what waits now, and no more, since a leftover may never stop writing.
     fn drain(&mut self) {
-        let mut unread = self.output.as_ref().map_or(0, pipe::unread);
+        let mut unread = self.output.as_ref().map_or(0, pipe::unread_bytes);
         while unread > 0
             && let length @ 1.. = self.read_output()
         {
@@ -168,24 +168,24 @@ impl<'a> Errand<'a> {
     }
 
     fn kill_tree(&mut self) {
-        let (mut backoff, give_up) = (Backoff::start(), Instant::now() + KILL_PATIENCE);
+        let (mut backoff, give_up) = (PollTimer::start(), Instant::now() + KILL_TIMEOUT);
         loop {
             let children = self.reap();
             if self.tree.is_gone(children) || Instant::now() >= give_up {
                 return;
             }
             self.tree.kill();
-            let _ = ready::wait([((), Interest::read(&self.reaper))], Some(backoff.due));
-            backoff = backoff.longer();
+            let _ = poll::wait([((), Interest::read(&self.reaper))], Some(backoff.due));
+            backoff = backoff.doubled();
         }
     }
 
     /// A spared process would die of its next write if nobody held the other end.
-    fn outlast_leftovers(mut self) {
+    fn drain_leftovers(mut self) {
         self.input = None;
         while let Some(output) = &self.output {
             let interests = [((), Interest::read(output)), ((), Interest::read(&self.reaper))];
-            if ready::wait(interests, None).is_err() {
+            if poll::wait(interests, None).is_err() {
                 return;
             }
             self.reap();

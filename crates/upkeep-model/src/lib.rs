@@ -24,34 +24,30 @@
 
 pub mod alerts;
 mod command;
-mod copies;
-mod decisions;
-mod departures;
-mod dormancy;
 mod effect;
-mod impairment;
+mod inbox;
 mod input;
-mod ledger;
-mod life;
+mod instances;
+mod lifecycle;
+mod needs;
 pub mod plan;
 pub mod prune;
-mod recovery;
+mod recorder;
 mod restart;
 mod run;
-mod settle;
-mod slots;
+mod scheduler;
 mod task_run;
 mod time;
-mod timetable;
 mod upgrade;
+mod work_queue;
 
 pub use command::{Adoption, Change, Refusal, Targets};
-pub use copies::RunningCopy;
 pub use effect::{Action, Effect, ProbeId, Question};
 pub use input::{ControlStatus, Input, Notice, Sighting, Stage, Verdict};
+pub use scheduler::copies::RunningCopy;
 
 pub use run::Run;
+pub use scheduler::TimeZones;
 pub use task_run::Selection;
 pub use time::{Moment, Now};
-pub use timetable::TimeZones;
 pub use upgrade::{Deed, Retention, Work};

@@ -5,7 +5,7 @@
 
 mod heartbeats;
 mod incidents;
-mod lineage;
+mod matching;
 mod retention;
 
 pub use self::retention::Cleanup;
@@ -20,7 +20,7 @@ use upkeep_core::{
     alert::{AlertId, Claim, HomeAlarm, Progress, SavedAlerts, SendError, Subscription, Trouble},
 };
 
-pub use self::{heartbeats::Heartbeats, lineage::identify};
+pub use self::{heartbeats::Heartbeats, matching::identify};
 use crate::{Moment, Now, Run, restart};
 
 /// The wait between tries.

@@ -2,7 +2,7 @@
 
 use upkeep_core::{End, Ending, Fact, Graph, InstanceId, Kind, NodeState, Outcome};
 
-use crate::{Action, Now, Run, recovery::Inheritance};
+use crate::{Action, Now, Run, instances::recovery::Inheritance};
 
 /// What a new daemon has found out for itself.
 #[derive(Debug, Clone)]

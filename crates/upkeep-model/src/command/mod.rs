@@ -2,17 +2,14 @@
 //! [`Run::advance`] does the rest.
 
 mod adopt;
-mod changes;
-mod converse;
-
-mod host;
+mod file_changes;
+mod mcp;
 mod restore;
 
 use upkeep_core::{ChangeSet, Fact, FileId, InstanceId, NodeName, UnknownNode};
 
-pub(crate) use self::converse::check_message;
-pub use self::{adopt::Adoption, changes::Change};
-use crate::{Now, Run, life::Life, plan};
+pub use self::{adopt::Adoption, file_changes::Change};
+use crate::{Now, Run, lifecycle::Life, needs, plan};
 
 /// The instances whose fate tells how a command went.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -130,7 +127,7 @@ impl Run {
 
     /// Wants all that these instances need, as far as that changes anything.
     pub(crate) fn want_needs(&mut self, now: Now, of: &[InstanceId], environment: Option<FileId>) {
-        let nodes = plan::missing_needs(self.state(), of);
+        let nodes = needs::missing_needs(self.state(), of);
         if !nodes.is_empty() {
             let fact = Fact::StartRequested { nodes, replace: Vec::new(), environment };
             self.ledger.record(now, None, fact);

@@ -4,11 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{Instance, InstanceId, Kind, Next, NodeName, RunState, StartMode};
 
-use super::{
-    needs,
-    start::{Planner, Start},
-};
-use crate::Refusal;
+use super::start::{Planner, Start};
+use crate::{Refusal, needs};
 
 /// What a command wants of each instance.
 #[derive(Default)]

@@ -19,7 +19,6 @@ mod diff;
 mod draft;
 mod environment;
 mod intent;
-mod needs;
 mod ports;
 mod start;
 mod stop;
@@ -38,13 +37,13 @@ use upkeep_core::{
 };
 
 use self::draft::Draft;
+pub(crate) use self::stop::down_fact;
 pub use self::{
     environment::{exec_environment, stored_variables, task_run_environment},
     ports::assign as assign_ports,
     start::differences,
 };
-pub(crate) use self::{needs::missing_needs, stop::down_fact};
-use crate::{Now, Refusal, Run, Targets, life::Life};
+use crate::{Now, Refusal, Run, Targets, lifecycle::Life};
 
 /// A command that changes which nodes run.
 #[derive(Debug, Clone, Copy)]

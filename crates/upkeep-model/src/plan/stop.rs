@@ -7,7 +7,7 @@ use upkeep_core::{
 };
 
 use super::Draft;
-use crate::{Refusal, Targets, timetable};
+use crate::{Refusal, Targets, scheduler};
 
 /// Stops the named instances, and nothing that needs them.
 pub(super) fn stop(
@@ -44,7 +44,7 @@ pub(super) fn stop_this_run(
         )));
     }
     let is_open = |id: &&InstanceId| state.instance(id).is_some_and(|it| it.is_open());
-    let rounds = named.iter().filter(is_open).flat_map(|id| timetable::round(state, id.node()));
+    let rounds = named.iter().filter(is_open).flat_map(|id| scheduler::round(state, id.node()));
     let mut open: BTreeSet<&InstanceId> = rounds.map(|(id, _)| id).filter(is_open).collect();
     let others = state.instances().filter(|(id, it)| it.is_owed() && !open.contains(id));
     let needs = others.filter_map(|(id, _)| state.definition(id)).flat_map(|it| it.needs.clone());

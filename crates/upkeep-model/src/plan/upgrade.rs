@@ -14,11 +14,10 @@ use upkeep_core::{
 use super::{
     Context, Draft, changes,
     environment::Environments,
-    needs::missing_needs,
     start::{self, Start},
     upgrade_tasks,
 };
-use crate::{Refusal, Targets, upgrade as machine};
+use crate::{Refusal, Targets, needs::missing_needs, upgrade as machine};
 
 pub(super) fn plan(
     draft: &mut Draft,

@@ -7,7 +7,7 @@ use upkeep_core::{
     Progress, RunState, State, UnknownNode, cycles, error_text,
 };
 
-use crate::{Now, Run, Targets, command::check_message};
+use crate::{Now, Run, Targets, inbox::messages::check_message};
 
 /// How many dependents a refusal lists.
 const MAX_LISTED: usize = 5;

@@ -1,9 +1,9 @@
 //! Seeing a task run through: who goes next, who is skipped, and when it is over.
 
-mod create;
 mod edit;
-mod loans;
-mod relay;
+mod forwarded_prompts;
+mod leases;
+mod selection;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,8 +12,8 @@ use upkeep_core::{
     RunState, State,
 };
 
-pub use self::create::Selection;
-pub(crate) use self::relay::Holdup;
+pub(crate) use self::forwarded_prompts::Holdup;
+pub use self::selection::Selection;
 use crate::{Now, Run};
 
 /// Indexes into a task run's state, so that one task costs the same in a graph of any size.

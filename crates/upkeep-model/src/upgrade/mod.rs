@@ -12,10 +12,10 @@
 //! `needs` starts what they wait for, and `verdicts` words how it ends. Only timers and the answers
 //! to deeds are held here.
 
+mod health;
 mod needs;
-mod proof;
+mod outcome;
 mod steps;
-mod verdicts;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -26,7 +26,7 @@ use upkeep_core::{
 
 use self::steps::{Stand, Turn};
 pub(crate) use self::{needs::tasks_to_repeat, steps::is_there_already};
-use crate::{Moment, Now, Run, life::Life, restart};
+use crate::{Moment, Now, Run, lifecycle::Life, restart};
 
 /// Something to do in a release's folder. Deeds are done in order, each once the events before it
 /// are on disk. All but `Publish` are answered with [`Run::done`].

@@ -7,7 +7,7 @@ use upkeep_core::{
 
 use super::{
     Memory, Retention, Work,
-    proof::{Errand, Form},
+    health::{Errand, Form},
 };
 use crate::{Moment, Now, Run};
 

@@ -7,7 +7,7 @@ use upkeep_core::{
     upgrade::{Fault, Reason},
 };
 
-use crate::{Moment, Run, life::Life, slots::Slot};
+use crate::{Moment, Run, instances::slots::Slot, lifecycle::Life};
 
 /// How one instance of a service is doing.
 #[derive(Debug, PartialEq)]

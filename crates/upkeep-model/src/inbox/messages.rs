@@ -6,8 +6,7 @@ use upkeep_core::{
     UnknownNode,
 };
 
-use super::Refusal;
-use crate::{Now, Run};
+use crate::{Now, Refusal, Run};
 
 /// The most surfaces that are unread or unanswered, and the most text in them.
 const MAX_OPEN: usize = 10_000;

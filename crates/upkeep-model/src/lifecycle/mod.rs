@@ -10,11 +10,11 @@
 
 mod context;
 mod end;
-mod gauge;
+mod health;
 mod impairment;
 mod keeper;
 mod poll;
-mod serving;
+mod resource_monitor;
 mod starting;
 mod stopping;
 
@@ -25,10 +25,10 @@ use upkeep_core::{Condition, Fact, STABLE, SelfReport, StartFailure, StopReason}
 pub(crate) use self::context::Context;
 use self::{
     end::{Memory, Remains},
-    gauge::Gauge,
+    health::{Checks, Finding},
     impairment::KeeperLoss,
     poll::Poll,
-    serving::{Checks, Finding},
+    resource_monitor::Gauge,
     starting::{Progress, Starting},
     stopping::{KILL_PATIENCE, Stopping},
 };

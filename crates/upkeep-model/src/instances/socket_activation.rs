@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use upkeep_core::{Dormant, Fact, InstanceId};
 
-use crate::{Action, Input, Now, Run, slots::Slot};
+use crate::{Action, Input, Now, Run, instances::slots::Slot};
 
 /// A process that ends this soon may never have taken its connection, which would start it again.
 const BRIEF: Duration = Duration::from_secs(1);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::InstanceId;
 
-use crate::{Moment, life::Life};
+use crate::{Moment, lifecycle::Life};
 
 /// What an instance is doing, if it is not at rest or waiting for its needs.
 #[derive(Debug)]

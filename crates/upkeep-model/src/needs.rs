@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use upkeep_core::{Graph, Instance, InstanceId, NodeName, NodeState, RunState};
 
 /// The instances to start, each with the node that needs it, if it is a finished task.
-pub(super) type Starts<'a> = BTreeMap<&'a InstanceId, Option<&'a NodeName>>;
+pub(crate) type Starts<'a> = BTreeMap<&'a InstanceId, Option<&'a NodeName>>;
 
 /// These instances and all that they need, however indirectly.
-pub(super) fn with_needs<'a>(
+pub(crate) fn with_needs<'a>(
     state: &'a RunState,
     mut ids: BTreeSet<&'a InstanceId>,
 ) -> BTreeSet<&'a InstanceId> {
@@ -25,7 +25,7 @@ pub(super) fn with_needs<'a>(
 }
 
 /// Whether asking for an instance would change anything, if a task that is done is left so.
-pub(super) fn lacks_start(instance: &Instance) -> bool {
+pub(crate) fn lacks_start(instance: &Instance) -> bool {
     match &instance.current {
         Some(_) => !instance.wanted || !keeps_process(instance),
         None => instance.dormant.is_none() && !instance.is_done(),
@@ -41,7 +41,7 @@ fn keeps_process(instance: &Instance) -> bool {
 ///
 /// `repeats(starter, task)` says whether a task that is done or running is run anew for a starter
 /// that needs it.
-pub(super) fn starts<'a>(
+pub(crate) fn starts<'a>(
     state: &'a RunState,
     roots: &BTreeSet<&'a InstanceId>,
     forced: &BTreeSet<&'a InstanceId>,

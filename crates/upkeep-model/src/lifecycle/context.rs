@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use upkeep_core::{Fact, Incarnation, Instance, InstanceId, Kind, Leftovers, Policy, StopTarget};
 
-use crate::{Action, Moment, Now, ledger::Ledger};
+use crate::{Action, Moment, Now, recorder::Ledger};
 
 /// One live incarnation's view of its run, for the length of one transition.
 pub(crate) struct Context<'a> {

@@ -1,5 +1,7 @@
 //! A run: what it holds, and how each input leads to a look at those whom it concerns.
 
+mod reconcile;
+
 use std::{collections::BTreeSet, time::Duration};
 
 use upkeep_core::{
@@ -8,16 +10,16 @@ use upkeep_core::{
 
 use crate::{
     Effect, Input, Moment, Now,
-    copies::Copies,
-    departures::Departures,
-    impairment::Impairment,
-    ledger::Ledger,
-    life::{Context, Life},
-    recovery::Inheritance,
-    slots::{Slot, Slots},
+    instances::impairment::Impairment,
+    instances::recovery::Inheritance,
+    instances::slots::{Slot, Slots},
+    lifecycle::{Context, Life},
+    recorder::Ledger,
+    scheduler::Timetables,
+    scheduler::copies::Copies,
     task_run::{Agenda, Holdup},
-    timetable::Timetables,
     upgrade::Upgrades,
+    work_queue::stop_order::Departures,
 };
 
 /// One run: a graph of nodes with a journal.

@@ -1,5 +1,7 @@
 //! Putting questions to a person, and taking them back once they no longer matter.
 
+pub mod messages;
+
 use upkeep_core::{Decision, Draft, Fact, InstanceId, NodeName, Question, Surface};
 
 use crate::{Now, Run};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use upkeep_core::{Fact, InstanceId, Kind};
 
-use crate::{Input, Now, Run, Sighting, slots::Slot};
+use crate::{Input, Now, Run, Sighting, instances::slots::Slot};
 
 /// How things stood when this daemon took charge.
 #[derive(Debug, Default)]

@@ -2,7 +2,7 @@
 
 use upkeep_core::{Definition, Fact, Graph, Instance, InstanceId, Kind, Next, NodeState, Outcome};
 
-use crate::{Action, Now, Run, life::Life};
+use crate::{Action, Now, Run, lifecycle::Life};
 
 impl Run {
     /// Takes the next step that an instance is owed, if nothing stands in its way.

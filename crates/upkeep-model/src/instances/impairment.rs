@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use upkeep_core::{Fact, InstanceId};
 
-use crate::{Moment, Now, Run, slots::Slot};
+use crate::{Moment, Now, Run, instances::slots::Slot};
 
 /// How long everything must have worked before the trouble counts as over. Near a limit some probes
 /// run and others do not, and that must not raise one alarm after another.

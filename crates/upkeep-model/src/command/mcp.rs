@@ -7,7 +7,7 @@ use upkeep_core::{
 };
 
 use super::Refusal;
-use crate::{Now, Run, life::Life};
+use crate::{Now, Run, lifecycle::Life};
 
 impl Run {
     /// Wants one process of a server, and all that it needs. Gives the instance that it will be of.

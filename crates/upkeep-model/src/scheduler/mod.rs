@@ -3,6 +3,8 @@
 //! The next time of each is in the journal, and a task runs once the wall clock has reached it. So
 //! any number of times that pass while no daemon looks come to one run, as soon as one does.
 
+pub mod copies;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,

@@ -1,0 +1,3 @@
+//! Which instances are to be looked at again.
+
+pub mod stop_order;

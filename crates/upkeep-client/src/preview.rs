@@ -7,8 +7,8 @@ use upkeep_core::{
     ChangeSet, Driver, Environment, FileId, NodeName, NodeStatus, Plan, RunState, SideFiles,
 };
 use upkeep_model::{
-    Adoption, Input, Moment, Now, Sighting, Stage,
-    plan::{self, Context, Request},
+    Adoption, Input, Moment, Now, ProcessReport, ProcessStage,
+    plan::{self, PlanContext, Request},
 };
 use upkeep_os::{port, process};
 use upkeep_store::{release_dir, side_files::SideFileDir};
@@ -21,16 +21,16 @@ impl Client {
     pub fn preview(&self, run: Option<&Run>, request: Request<'_>) -> Result<ChangeSet, Error> {
         let state = run.map(Run::state_for_next_daemon).transpose()?.unwrap_or_default();
         let config = match request {
-            Request::Start(start) | Request::Lend(start, _) => start.plan.as_ref(),
+            Request::Start(start) | Request::Lease(start, _) => start.plan.as_ref(),
             Request::Upgrade(upgrade) => Some(&upgrade.plan),
             Request::Stop(_) | Request::StopThisRun(_) | Request::Down => None,
         };
-        let context = Context {
+        let context = PlanContext {
             files: run.map(|run| run.side_files(&state)).unwrap_or_default(),
             next_file: FileId(state.files().last().map_or(1, |last| last.0 + 1)),
             releases: config.map(release_dir::folders).unwrap_or_default(),
             is_port_free: port::is_free,
-            ..Context::default()
+            ..PlanContext::default()
         };
         Ok(plan::plan(&state, request, &context, now()).map_err(Error::refused)?.targets.planned)
     }
@@ -45,7 +45,7 @@ impl Run {
         environment: &Environment,
     ) -> Result<BTreeMap<NodeName, Vec<String>>, Error> {
         let state = self.state()?;
-        let context = Context { files: self.side_files(&state), ..Context::default() };
+        let context = PlanContext { files: self.side_files(&state), ..PlanContext::default() };
         plan::differences(&state, config, environment, &context).map_err(Error::refused)
     }
 
@@ -71,21 +71,24 @@ impl Run {
         let kept = all().filter(|id| upkeep_keeper::is_in_use(&self.dir.instance(id)));
         let kept = kept.cloned().collect();
         let mut model = upkeep_model::Run::new(self.id().clone(), state.clone(), 0);
-        model.adopt(now(), Adoption { pid: 0, epoch: process::epoch(), boots: false, kept });
+        model.adopt(
+            now(),
+            Adoption { pid: 0, epoch: process::epoch(), is_boot: false, alive: kept },
+        );
         for id in all().filter(|id| liveness::has_ended(&state, id, &self.dir)) {
             let node = NodeStatus::of(&state, id, crate::now());
             let Some((mut node, current)) = node.zip(state.current(id)) else { continue };
             liveness::verify(&mut node, &state, &self.dir);
-            let ended = Sighting {
+            let ended = ProcessReport {
                 awaits_pidfile: false,
                 incarnation: current.number,
                 process: current.process.clone(),
-                stage: Stage::Ended(node.last_exit.unwrap_or_default()),
+                stage: ProcessStage::Ended(node.last_exit.unwrap_or_default()),
                 leftovers: 0,
                 others: Vec::new(),
                 log_end: Default::default(),
             };
-            model.handle(now(), id, Input::Attached(Some(ended)));
+            model.handle(now(), id, Input::KeeperConnected(Some(ended)));
         }
         Ok(model.state().clone())
     }

@@ -17,7 +17,7 @@ pub enum Effect {
         action: Action,
     },
     /// Do something in a release's folder.
-    Deed(Box<crate::Deed>),
+    ReleaseOp(Box<crate::ReleaseOp>),
 }
 
 /// Something to do to an instance.
@@ -28,9 +28,9 @@ pub enum Effect {
 pub enum Action {
     /// See that it has a keeper until `Retire`, and answer with `Attached`. If the link is up
     /// already, the answer must come before any other input or command, or it may be out of date.
-    Attach,
+    ConnectKeeper,
     /// Let its keeper go.
-    Retire,
+    RetireKeeper,
     /// Have the keeper launch this incarnation.
     Launch {
         /// Its number.
@@ -43,7 +43,7 @@ pub enum Action {
         /// Names the answer.
         probe: ProbeId,
         /// The question.
-        question: Question,
+        kind: ProbeKind,
         /// When to give up.
         timeout: Duration,
     },
@@ -66,7 +66,7 @@ pub enum Action {
         main_only: bool,
     },
     /// Spare what this incarnation left behind, and count it as ended.
-    Release(u64),
+    SpareLeftovers(u64),
     /// Have its keeper hold its socket, and answer with `Listening`. Then, after a pause, say
     /// `Demanded` once a connection waits there.
     Listen {
@@ -74,11 +74,11 @@ pub enum Action {
         pause: Duration,
     },
     /// Say whether this incarnation's socket has been `Used`.
-    AskUse(u64),
+    CheckSocketUse(u64),
     /// Say how much `Memory` this incarnation's tree takes.
-    Weigh(u64),
+    MeasureMemory(u64),
     /// Give up on its open probe, output watch and stop request.
-    Abandon,
+    CancelPending,
 }
 
 /// Tells the answer to one probe from a late answer to another.
@@ -87,7 +87,7 @@ pub struct ProbeId(pub(crate) u64);
 
 /// Which of a service's probes to run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Question {
+pub enum ProbeKind {
     /// Its `ready` probe.
     Ready,
     /// Its `health` probe.
@@ -96,5 +96,5 @@ pub enum Question {
     Control,
     /// Before a launch: whether its `ready` probe passes already, through a listener on this machine
     /// that is not the project's.
-    Occupant,
+    PortConflict,
 }

@@ -13,15 +13,15 @@ pub enum Input {
     /// A keeper is listening, and this is its last incarnation. It answers
     /// [`Action::Attach`](crate::Action::Attach), and comes again whenever the keeper is replaced.
     /// What was sent to the keeper before this may have been lost.
-    Attached(Option<Sighting>),
+    KeeperConnected(Option<ProcessReport>),
     /// The link to its keeper has broken. `Attached` follows once there is a keeper again.
     KeeperLost,
     /// No keeper could be had so far, for this reason.
-    NoKeeper(String),
+    KeeperUnavailable(String),
     /// The keeper saw a change.
-    Seen(Sighting),
+    Report(ProcessReport),
     /// The launch was not even tried.
-    NotLaunched {
+    LaunchFailed {
         /// Which launch.
         incarnation: u64,
         /// Why not.
@@ -30,23 +30,23 @@ pub enum Input {
     /// Its socket is held, or cannot be.
     Listening(Result<(), StartFailure>),
     /// A connection waits there.
-    Demanded,
+    ConnectionPending,
     /// The service spoke up.
-    Noticed {
+    Notified {
         /// Which process did.
         incarnation: u64,
         /// What it said.
-        notice: Notice,
+        notification: Notification,
     },
     /// A probe has a result.
-    Probed {
+    ProbeFinished {
         /// Which probe.
         probe: ProbeId,
         /// Its result.
-        verdict: Verdict,
+        result: ProbeResult,
     },
     /// [`Action::RequestStop`](crate::Action::RequestStop) is over.
-    StopRequested {
+    StopRequestFinished {
         /// Which process was to be asked.
         incarnation: u64,
         /// Whether the service has a way to be asked, and that worked.
@@ -56,13 +56,13 @@ pub enum Input {
 
 /// All that a keeper knows of an incarnation. Each is whole, so some may be skipped or repeated.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Sighting {
+pub struct ProcessReport {
     /// Its number.
     pub incarnation: u64,
     /// Its process, unless it could not be launched.
     pub process: Option<Spawned>,
     /// How far it has come.
-    pub stage: Stage,
+    pub stage: ProcessStage,
     /// Whether it has a `pidfile` that has yet to name one of its processes.
     pub awaits_pidfile: bool,
     /// How many processes outlived the main one.
@@ -75,7 +75,7 @@ pub struct Sighting {
 
 /// How far an incarnation has come.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Stage {
+pub enum ProcessStage {
     /// Its main process is alive, or has exited with 0 and the `pidfile` is awaited.
     Running,
     /// Its main process has ended, and others remain.
@@ -83,10 +83,10 @@ pub enum Stage {
     /// Nothing of it is left, or what is left was spared.
     Ended(Exit),
     /// The OS would not run it.
-    Unlaunchable(StartFailure),
+    SpawnFailed(StartFailure),
 }
 
-impl Stage {
+impl ProcessStage {
     pub(crate) fn is_alive(&self) -> bool {
         matches!(self, Self::Running | Self::Lingering(_))
     }
@@ -97,30 +97,30 @@ impl Stage {
 /// `Ready` and `Matched` count only after the sighting of their process. They are not journalled
 /// as such, so they must be said again after each [`Input::Attached`]. Repeats do no harm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Notice {
+pub enum Notification {
     /// It sent `READY=1`.
     Ready,
     /// It printed a match for its `output` probe.
-    Matched,
+    OutputMatched,
     /// It sent `WATCHDOG=1`.
-    Alive,
+    Watchdog,
     /// It sent `STOPPING=1`.
     Stopping,
     /// It sent `EXTEND_TIMEOUT_USEC`.
-    Extend(Duration),
+    ExtendTimeout(Duration),
     /// This many more bytes of its output could not be logged.
-    Dropped(u64),
+    OutputDropped(u64),
     /// Whether its socket has a connection, or has had one since the last such notice.
-    Used(bool),
+    SocketUsed(bool),
     /// Its tree takes this many bytes.
-    Memory(u64),
+    MemoryUsage(u64),
     /// Someone has attached to it, or has left.
-    Attended(bool),
+    ClientAttached(bool),
 }
 
 /// The result of a probe. The texts are sentences for people, such as "port 80 is closed".
 #[derive(Debug, Clone, PartialEq)]
-pub enum Verdict {
+pub enum ProbeResult {
     /// It passed. A control socket also says this.
     Passed(Option<ControlStatus>),
     /// Something answered, and the answer was wrong.
@@ -130,9 +130,9 @@ pub enum Verdict {
     /// There was no answer in time.
     TimedOut(String),
     /// upkeep could not run the probe, which says nothing about the service.
-    NotAsked(String),
+    NotRun(String),
     /// Another program would pass the ready probe in the service's place.
-    Occupied(String),
+    PortTaken(String),
 }
 
 /// The answer to `GET /status` on a control socket.

@@ -41,13 +41,13 @@ mod time;
 mod upgrade;
 mod work_queue;
 
-pub use command::{Adoption, Change, Refusal, Targets};
-pub use effect::{Action, Effect, ProbeId, Question};
-pub use input::{ControlStatus, Input, Notice, Sighting, Stage, Verdict};
+pub use command::{Adoption, CommandError, FileChange, Targets};
+pub use effect::{Action, Effect, ProbeId, ProbeKind};
+pub use input::{ControlStatus, Input, Notification, ProbeResult, ProcessReport, ProcessStage};
 pub use scheduler::copies::RunningCopy;
 
 pub use run::Run;
 pub use scheduler::TimeZones;
-pub use task_run::Selection;
+pub use task_run::TaskSelection;
 pub use time::{Moment, Now};
-pub use upgrade::{Deed, Retention, Work};
+pub use upgrade::{ReleaseOp, ReleaseOpKind, Retention};

@@ -53,7 +53,7 @@ pub fn is_left_empty(state: &RunState) -> bool {
 
 /// What [`decide`] found.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Decision<'a> {
+pub struct PruneSet<'a> {
     /// Those that go now.
     pub expired: Vec<&'a Candidate>,
     /// Whether any more would, if they were not in use.
@@ -69,10 +69,10 @@ pub fn decide<'a>(
     policy: &PrunePolicy,
     now: Timestamp,
     mut is_in_use: impl FnMut(&Candidate) -> bool,
-) -> Decision<'a> {
+) -> PruneSet<'a> {
     let mut newest_first = Vec::from_iter(candidates.into_iter().filter(|_| policy.enabled));
     newest_first.sort_by_key(|it| Reverse(it.ended));
-    let (mut decision, mut counts) = (Decision::default(), BTreeMap::new());
+    let (mut decision, mut counts) = (PruneSet::default(), BTreeMap::new());
     for candidate in newest_first {
         let limits = if candidate.has_failed { policy.failed } else { policy.succeeded };
         let count = counts.entry((candidate.service.is_some(), candidate.has_failed)).or_insert(0);
@@ -114,7 +114,7 @@ mod tests {
         }
     }
 
-    fn by_default(all: &[Candidate]) -> Decision<'_> {
+    fn by_default(all: &[Candidate]) -> PruneSet<'_> {
         decide(all, &PrunePolicy::default(), now().into(), |_| false)
     }
 
@@ -138,18 +138,18 @@ mod tests {
     #[test]
     fn a_burst_of_runs_is_kept_for_an_hour() {
         let all = vec![run(0, false); 3000];
-        assert_eq!(by_default(&all), Decision { next: Some(HOUR), ..Decision::default() });
+        assert_eq!(by_default(&all), PruneSet { next: Some(HOUR), ..PruneSet::default() });
     }
 
     #[test]
     fn what_is_unread_or_in_use_stays_and_sets_no_timer() {
         let unread = [Candidate { has_unread_surface: true, ..run(99 * DAY, false) }];
-        assert_eq!(by_default(&unread), Decision::default());
+        assert_eq!(by_default(&unread), PruneSet::default());
         let (old, policy) = ([run(99 * DAY, false)], PrunePolicy::default());
-        let in_use = Decision { is_any_in_use: true, ..Decision::default() };
+        let in_use = PruneSet { is_any_in_use: true, ..PruneSet::default() };
         assert_eq!(decide(&old, &policy, now().into(), |_| true), in_use);
         let off = PrunePolicy { enabled: false, ..policy };
-        assert_eq!(decide(&old, &off, now().into(), |_| false), Decision::default());
+        assert_eq!(decide(&old, &off, now().into(), |_| false), PruneSet::default());
     }
 
     #[test]

@@ -3,11 +3,11 @@
 use serde_json::Value;
 use upkeep_core::{Event, Fact, InstanceId, Requester, RunId, RunState};
 
-use crate::{Action, Deed, Effect, Now, ProbeId, Run};
+use crate::{Action, Effect, Now, ProbeId, ReleaseOp, Run};
 
 /// The only way to change the state is to record an event, so the journal cannot miss a change.
 #[derive(Debug)]
-pub(crate) struct Ledger {
+pub(crate) struct StateRecorder {
     run: RunId,
     state: RunState,
     effects: Vec<Effect>,
@@ -19,7 +19,7 @@ pub(crate) struct Ledger {
     pub jitter: fastrand::Rng,
 }
 
-impl Ledger {
+impl StateRecorder {
     pub fn new(run: RunId, state: RunState, seed: u64) -> Self {
         let jitter = fastrand::Rng::with_seed(seed);
         Self { run, state, effects: Vec::new(), probes: 0, token: None, requester: None, jitter }
@@ -64,8 +64,8 @@ impl Ledger {
         self.effects.push(Effect::Act { instance: instance.clone(), action });
     }
 
-    pub fn ask(&mut self, deed: Deed) {
-        self.effects.push(Effect::Deed(Box::new(deed)));
+    pub fn ask(&mut self, deed: ReleaseOp) {
+        self.effects.push(Effect::ReleaseOp(Box::new(deed)));
     }
 
     pub fn next_probe(&mut self) -> ProbeId {

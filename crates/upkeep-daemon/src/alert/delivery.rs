@@ -5,7 +5,7 @@ use upkeep_core::{
     Environment, Event, Fact, FileId, InstanceId, LogOffsets,
     alert::{AlertBook, AlertId, Claim, Order, SendError},
 };
-use upkeep_model::alerts::{Attempt, Delivery, Ticket};
+use upkeep_model::alerts::{AttemptId, DeliveryReport, DeliveryResult};
 use upkeep_store::{FileError, RunDir, alerts, journal, side_files::SideFileDir};
 
 use crate::{
@@ -18,9 +18,9 @@ const MAX_EVENT_DATA: usize = 64 << 10;
 
 /// What became of a chore.
 pub(crate) enum AlertResult {
-    Attempted(Ticket, Attempt),
+    Attempted(AttemptId, DeliveryReport),
     Saved(bool),
-    Heartbeat(Ticket, Result<(), SendError>),
+    Heartbeat(AttemptId, Result<(), SendError>),
 }
 
 /// All that a try needs.
@@ -34,27 +34,34 @@ pub(crate) struct DeliveryAttempt {
 impl DeliveryAttempt {
     /// `recorded` says when the journal is on disk, or why it is not. Progress that ran ahead of
     /// the disk would, after a power cut, pass over the events that get the lost ones' numbers.
-    pub async fn run(self, recorded: oneshot::Receiver<Option<String>>, forge: Spawner) -> Attempt {
+    pub async fn run(
+        self,
+        recorded: oneshot::Receiver<Option<String>>,
+        forge: Spawner,
+    ) -> DeliveryReport {
         let (unrecorded, from) = (recorded.await.ok().flatten(), self.claim.from);
-        let failed =
-            |why: String| Attempt { lost: 0, offset: from, result: Delivery::Failed(why.into()) };
+        let failed = |why: String| DeliveryReport {
+            lost: 0,
+            offset: from,
+            result: DeliveryResult::Failed(why.into()),
+        };
         let (found, order) = match blocking::run(|| self.prepare()).await {
             Ok(prepared) => prepared,
             Err(error) => return failed(error.to_string()),
         };
         let (offset, result) = match (found.next.zip(order), unrecorded) {
             (Some(((event, end), order)), _) => match send(&order, &forge).await {
-                Ok(()) => (end, Delivery::Taken(event.seq)),
+                Ok(()) => (end, DeliveryResult::Delivered(event.seq)),
                 Err(SendError { is_rejection: true, reason, .. }) => {
                     let is_about_alert = event.kind.starts_with("alert-");
-                    (end, Delivery::Rejected { seq: event.seq, is_about_alert, reason })
+                    (end, DeliveryResult::Rejected { seq: event.seq, is_about_alert, reason })
                 }
-                Err(error) => (found.from, Delivery::Failed(error)),
+                Err(error) => (found.from, DeliveryResult::Failed(error)),
             },
             (None, Some(cause)) => return failed(format!("its events are not recorded: {cause}")),
-            (None, None) => (found.from, Delivery::Nothing),
+            (None, None) => (found.from, DeliveryResult::NoEvent),
         };
-        Attempt { lost: found.lost, offset, result }
+        DeliveryReport { lost: found.lost, offset, result }
     }
 
     fn prepare(self) -> Result<(alerts::NextEvent, Option<Order>), FileError> {

@@ -9,7 +9,7 @@ use upkeep_core::{
     Accepted, Cursor, FileId, HostRequest, InstanceId, Reply, Request, Requester, RunId,
     StartRequest,
 };
-use upkeep_model::{Input, Notice, Now, Targets, plan};
+use upkeep_model::{Input, Notification, Now, Targets, plan};
 use upkeep_store::{journal, projects};
 
 use crate::{
@@ -149,7 +149,7 @@ impl Daemon {
             }
             Request::Down { run } => self.with(now, &run, |it| Ok(it.model().down(now))),
             Request::Halt { run } => self.with(now, &run, |it| Ok(it.model().halt(now))),
-            Request::Hurry { run } => self.with(now, &run, |it| Ok(it.model().hurry(now))),
+            Request::Hurry { run } => self.with(now, &run, |it| Ok(it.model().force_stop(now))),
             Request::Signal { run, name, signal } => {
                 self.with(now, &run, |it| it.signal(now, &name, &signal))
             }
@@ -165,14 +165,17 @@ impl Daemon {
             }
             Request::Dismiss { run, instance, incarnation, kill } => {
                 let model = self.driver(now, &self.existing(&run)?)?.model();
-                model.dismiss(now, &instance, Some(incarnation));
+                model.stop_mcp_server(now, &instance, Some(incarnation));
                 if kill {
-                    model.evict(now, &instance, incarnation);
+                    model.kill_mcp_server(now, &instance, incarnation);
                 }
                 Ok(Taken::Done)
             }
             Request::Attend { run, instance, incarnation, is_there } => {
-                let input = Input::Noticed { incarnation, notice: Notice::Attended(is_there) };
+                let input = Input::Notified {
+                    incarnation,
+                    notification: Notification::ClientAttached(is_there),
+                };
                 self.driver(now, &self.existing(&run)?)?.model().handle(now, &instance, input);
                 Ok(Taken::Done)
             }
@@ -214,7 +217,7 @@ impl Daemon {
             }
         };
         let request =
-            borrower.map_or(plan::Request::Start(start), |to| plan::Request::Lend(start, to));
+            borrower.map_or(plan::Request::Start(start), |to| plan::Request::Lease(start, to));
         let draft = self.plan(&run, request).await?;
         let now = self.now();
         let targets = self.driver(now, &run)?.start(now, draft);

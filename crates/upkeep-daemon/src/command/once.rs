@@ -4,7 +4,7 @@ use upkeep_core::{
     Edit, Environment, EnvironmentUpdate, Kind, MAX_JOBS, Node, Order, Recipes, ReopenRequest,
     RunId, RunRequest, StartMode, StartRequest,
 };
-use upkeep_model::{Now, Refusal, Run, Selection, Targets, plan};
+use upkeep_model::{CommandError, Now, Run, Targets, TaskSelection, plan};
 use upkeep_store::projects;
 
 use super::RequestError;
@@ -38,8 +38,8 @@ impl Daemon {
         if !matches!(order, Order::Adopt | Order::Cancel) {
             driver.check_room()?;
         }
-        let passed_on = driver.model().pass_on(&order);
-        let targets = driver.model().marking(token, |run| obey(run, now, order))?;
+        let passed_on = driver.model().forward_answer(&order);
+        let targets = driver.model().with_token(token, |run| obey(run, now, order))?;
         if let Some((order, project)) = passed_on.zip(driver.state().project.clone())
             && let Some(lender) = self.lender(&project.key).map(|it| it.id().clone())
         {
@@ -66,7 +66,7 @@ impl Daemon {
                 "there is a run named `{run}` already\nhelp: choose another id, or leave it out"
             )));
         }
-        let Selection { nodes, loans } = Selection::of(plan, names)?;
+        let TaskSelection { nodes, leases: loans } = TaskSelection::of(plan, names)?;
         self.store_prune_policy(plan).await?;
         if !loans.is_empty() {
             let (plan, environment) = (Some(plan.clone()), environment.clone());
@@ -79,7 +79,7 @@ impl Daemon {
         driver.check_room()?;
         let charter = driver.charter(request, &nodes, &standing)?;
         let (now, driver) = self.sync_side_files(run).await?;
-        Ok(driver.model().marking(token, |run| run.create(now, charter)))
+        Ok(driver.model().with_token(token, |run| run.create_task_run(now, charter)))
     }
 
     async fn edit(
@@ -113,17 +113,17 @@ impl Daemon {
         if batch.is_ok() && new_files.is_none() && driver.state().has_dropped_files() {
             return Err(has_ended());
         }
-        Ok(driver.model().marking(token, |run| run.edit(now, batch, new_files, &services)))
+        Ok(driver.model().with_token(token, |run| run.edit(now, batch, new_files, &services)))
     }
 }
 
 /// Carries out an order that concerns nothing but the run's model.
-fn obey(run: &mut Run, now: Now, order: Order) -> Result<Targets, Refusal> {
+fn obey(run: &mut Run, now: Now, order: Order) -> Result<Targets, CommandError> {
     match order {
         Order::Cancel => return run.cancel(now),
         Order::Attest { gate, note } => run.attest(now, &gate, note)?,
-        Order::Surface { node, draft } => run.surface(now, &node, draft)?,
-        Order::Next => run.read_next(now),
+        Order::Surface { node, draft } => run.raise_surface(now, &node, draft)?,
+        Order::Next => run.read_next_surface(now),
         Order::Reply { surface, text } => run.reply(now, surface, text)?,
         Order::Emit { node, kind, data } => run.emit(now, &node, kind, data)?,
         Order::Adopt | Order::Create(_) | Order::Edit(_) | Order::Reopen(_) | Order::Upgrade(_) => {

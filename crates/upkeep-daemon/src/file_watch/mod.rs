@@ -16,7 +16,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_model::Change;
+use upkeep_model::FileChange;
 
 pub(crate) use self::filter::Globs;
 use self::{filter::PathFilter, snapshot::TreeSnapshot};
@@ -34,7 +34,7 @@ const MIN_SCAN_PAUSE: Duration = Duration::from_millis(25);
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) enum WatchEvent {
-    Changed(Change),
+    Changed(FileChange),
     /// It cannot see all that it should, for this reason.
     Failed(String),
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use ignore::gitignore::Gitignore;
-use upkeep_model::Change;
+use upkeep_model::FileChange;
 use upkeep_os::{shortage::is_shortage, watch::Watcher};
 
 use super::{PathFilter, symlinks};
@@ -107,7 +107,7 @@ impl TreeSnapshot {
     }
 
     /// The file that was written last, leaving out any that claims to be from the future.
-    pub fn newest(&self) -> Option<Change> {
+    pub fn newest(&self) -> Option<FileChange> {
         let (now, files) = (SystemTime::now(), self.folders.values().flat_map(|it| &it.files));
         let times = files.filter_map(|(path, stamp)| Some((stamp.modified?, path)));
         let made = |link: &Path| fs::symlink_metadata(link).ok()?.modified().ok();
@@ -134,7 +134,7 @@ impl TreeSnapshot {
     }
 
     /// What has changed since the last call. A file that came and went meanwhile has not.
-    pub fn take_change(&mut self) -> Option<Change> {
+    pub fn take_change(&mut self) -> Option<FileChange> {
         let (touched, at) = (std::mem::take(&mut self.changed_files), self.last_changed_at.take()?);
         let stamp = |path: &Path| self.folders.get(path.parent()?)?.files.get(path).copied();
         let repointed = std::mem::take(&mut self.changed_links);
@@ -153,8 +153,8 @@ impl TreeSnapshot {
         (!std::mem::replace(&mut self.has_reported_failure, true)).then_some(reason)
     }
 
-    fn change(&self, path: &Path, count: usize, at: SystemTime) -> Change {
-        Change { path: self.display_path(path), count, at: at.into() }
+    fn change(&self, path: &Path, count: usize, at: SystemTime) -> FileChange {
+        FileChange { path: self.display_path(path), count, at: at.into() }
     }
 
     fn display_path(&self, path: &Path) -> String {

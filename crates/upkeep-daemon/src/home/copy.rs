@@ -50,7 +50,7 @@ fn record_copy(dir: &RunDir, original: &Path) -> io::Result<()> {
     }
     let (mut writer, state) = journal::Writer::open(dir, &process::epoch())?;
     let (mut model, now) = (Run::new(dir.id().clone(), state, 0), Clock::new().wake(None));
-    model.note(now, Fact::HomeCopied { original: original.display().to_string() });
+    model.record(now, Fact::HomeCopied { original: original.display().to_string() });
     let event = |effect| if let Effect::Record(event) = effect { Some(*event) } else { None };
     let events = Vec::from_iter(model.advance(now).into_iter().filter_map(event));
     writer.append(&events).map_err(io::Error::other)?;

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use upkeep_model::Verdict;
+use upkeep_model::ProbeResult;
 use upkeep_os::process::{Snapshot, descendants};
 
 use crate::blocking;
@@ -16,11 +16,11 @@ const POLL: Duration = Duration::from_millis(2);
 
 /// Holds back a pass until the main process and its descendants are asleep, and withdraws it if the
 /// main process ends first.
-pub(crate) async fn confirm(verdict: Verdict, main: u32) -> Verdict {
+pub(crate) async fn confirm(verdict: ProbeResult, main: u32) -> ProbeResult {
     let started = Instant::now();
-    while matches!(verdict, Verdict::Passed(_)) && started.elapsed() < MAX_WAIT {
+    while matches!(verdict, ProbeResult::Passed(_)) && started.elapsed() < MAX_WAIT {
         match blocking::run(move || is_busy(main)).await {
-            None => return Verdict::Failed("its main process has ended".into()),
+            None => return ProbeResult::Failed("its main process has ended".into()),
             Some(true) => sleep(POLL).await,
             Some(false) => break,
         }

@@ -14,7 +14,7 @@ use std::{cell::Cell, fmt::Display, io, path::PathBuf, time::Duration};
 use tokio::time::Instant;
 use upkeep_core::{Probe, duration};
 use upkeep_keeper::Job;
-use upkeep_model::Verdict;
+use upkeep_model::ProbeResult;
 use upkeep_os::shortage::is_shortage;
 
 pub(crate) use self::control::request_stop;
@@ -83,7 +83,7 @@ impl PreparedProbe {
         }
     }
 
-    pub async fn run(&self, forge: &Spawner, timeout: Duration) -> Verdict {
+    pub async fn run(&self, forge: &Spawner, timeout: Duration) -> ProbeResult {
         let label = &self.label;
         let verdict = loop {
             let (started, has_begun) = (Instant::now(), Cell::new(false));
@@ -91,24 +91,24 @@ impl PreparedProbe {
                 Ok(Ok(verdict)) => verdict,
                 Ok(Err(error)) if !has_begun.get() => self.not_run(error),
                 Ok(Err(error)) if is_not_listening(&error) => {
-                    Verdict::Refused(format!("{label} is not listening"))
+                    ProbeResult::Refused(format!("{label} is not listening"))
                 }
                 Ok(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
-                    Verdict::TimedOut(format!("{label} takes no more connections"))
+                    ProbeResult::TimedOut(format!("{label} takes no more connections"))
                 }
                 Ok(Err(error)) if is_local_failure(&error) => self.not_run(error),
-                Ok(Err(error)) => Verdict::Failed(format!("{label} failed: {error}")),
+                Ok(Err(error)) => ProbeResult::Failed(format!("{label} failed: {error}")),
                 // It was the daemon that did not run.
                 Err(_) if started.elapsed() > timeout + STALL_THRESHOLD => continue,
                 Err(_) if !has_begun.get() => self.not_run("it could not be started in time"),
-                Err(_) => Verdict::TimedOut(format!(
+                Err(_) => ProbeResult::TimedOut(format!(
                     "{label} gave no answer in {}",
                     duration::format(timeout)
                 )),
             };
         };
         match (&self.method, verdict) {
-            (Method::Exec(_), Verdict::Failed(_) | Verdict::TimedOut(_))
+            (Method::Exec(_), ProbeResult::Failed(_) | ProbeResult::TimedOut(_))
                 if exec::lacks_processes() =>
             {
                 self.not_run("this user is at the limit on processes")
@@ -117,26 +117,26 @@ impl PreparedProbe {
         }
     }
 
-    fn not_run(&self, cause: impl Display) -> Verdict {
+    fn not_run(&self, cause: impl Display) -> ProbeResult {
         match self.method {
-            Method::Exec(_) => Verdict::NotAsked(format!("{} did not run: {cause}", self.label)),
-            _ => Verdict::NotAsked(format!("{} was not tried: {cause}", self.label)),
+            Method::Exec(_) => ProbeResult::NotRun(format!("{} did not run: {cause}", self.label)),
+            _ => ProbeResult::NotRun(format!("{} was not tried: {cause}", self.label)),
         }
     }
 
     /// Sets `has_begun` once the result depends on the service, and no longer only on upkeep.
-    async fn attempt(&self, forge: &Spawner, has_begun: &Cell<bool>) -> io::Result<Verdict> {
+    async fn attempt(&self, forge: &Spawner, has_begun: &Cell<bool>) -> io::Result<ProbeResult> {
         descriptors::check_room_for_probe()?;
-        let failed = |how: String| Verdict::Failed(format!("{} {how}", self.label));
+        let failed = |how: String| ProbeResult::Failed(format!("{} {how}", self.label));
         let connect = async |address: &Address| {
             let resolved = address.resolve().await?;
             has_begun.set(true);
             address::connect(&resolved).await
         };
         Ok(match &self.method {
-            Method::Tcp(address) => connect(address).await.map(|_| Verdict::Passed(None))?,
+            Method::Tcp(address) => connect(address).await.map(|_| ProbeResult::Passed(None))?,
             Method::Http(check) => match check.status(connect(&check.address).await?).await? {
-                status if check.accepts(status) => Verdict::Passed(None),
+                status if check.accepts(status) => ProbeResult::Passed(None),
                 status => failed(format!("answered {status}")),
             },
             Method::Control { socket, folder } => {
@@ -146,11 +146,11 @@ impl PreparedProbe {
                     Err(_) if folder.as_ref().is_some_and(|it| !it.is_dir()) => {
                         self.not_run("its folder has been moved or removed")
                     }
-                    answer => answer?.map_or_else(failed, |it| Verdict::Passed(Some(it))),
+                    answer => answer?.map_or_else(failed, |it| ProbeResult::Passed(Some(it))),
                 }
             }
             Method::Exec(job) => match exec::run(forge, job, has_begun).await {
-                Ok(exit) if exit.is_success() => Verdict::Passed(None),
+                Ok(exit) if exit.is_success() => ProbeResult::Passed(None),
                 Ok(exit) => failed(exit.to_string()),
                 Err(cause) => self.not_run(cause),
             },

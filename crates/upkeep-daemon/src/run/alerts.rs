@@ -9,7 +9,7 @@ use upkeep_core::{
 };
 use upkeep_model::{
     Moment, Now,
-    alerts::{Chore, Couriers, Heartbeats, Ticket, identify},
+    alerts::{AlertDispatcher, AttemptId, DeliveryOp, Heartbeats, assign_ids},
     plan::stored_variables,
 };
 use upkeep_store::{FileError, RunDir, alerts, side_files::SideFileDir};
@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub(crate) struct Alerts {
-    pub couriers: Couriers,
+    pub couriers: AlertDispatcher,
     /// The latest chore of each alert. Dropping a delivery kills its sender.
     chores: BTreeMap<AlertId, AbortOnDrop>,
     heartbeats: Heartbeats,
@@ -35,7 +35,8 @@ impl Alerts {
     pub fn new(dir: &RunDir, state: &RunState) -> Self {
         alerts::remove_temp_files(dir);
         alerts::prune(dir, state).unwrap_or_else(|error| tracing::warn!("{error}"));
-        let couriers = Couriers::new(state, |id| alerts::progress(dir, id), fastrand::u64(..));
+        let couriers =
+            AlertDispatcher::new(state, |id| alerts::progress(dir, id), fastrand::u64(..));
         let (chores, pings, next_report) = Default::default();
         Self {
             couriers,
@@ -86,7 +87,7 @@ impl RunDriver {
                 .map(|(id, new)| (id, new.clone()))
                 .collect(),
         };
-        let alerts = identify(&forerunners, plan.alerts.clone(), known.last_id);
+        let alerts = assign_ids(&forerunners, plan.alerts.clone(), known.last_id);
         let is_up = self.state().nodes.values().any(|node| node.pinned);
         let keeps_values = update != EnvironmentUpdate::All;
         // Alerts that are to last must not inherit from those of a task run.
@@ -119,7 +120,7 @@ impl RunDriver {
     }
 
     pub(crate) fn tend_alerts(&mut self, now: Now) {
-        self.alerts.next_report = self.model.review_incidents(now);
+        self.alerts.next_report = self.model.report_incidents(now);
         // A report must be in the journal before its delivery begins.
         if self.model.has_effects() {
             return self.advance(now);
@@ -128,8 +129,8 @@ impl RunDriver {
         chores.retain(|id, _| state.alerts.get(*id).is_some());
         for (id, chore) in couriers.advance(now, state, self.is_active, self.recorder.end()) {
             let task = match chore {
-                Chore::Deliver(ticket, claim) => self.deliver(now, ticket, claim),
-                Chore::Save(progress) => self.save(id, progress),
+                DeliveryOp::Deliver(ticket, claim) => self.deliver(now, ticket, claim),
+                DeliveryOp::Save(progress) => self.save(id, progress),
             };
             self.alerts.chores.insert(id, task);
         }
@@ -163,22 +164,22 @@ impl RunDriver {
             AlertResult::Saved(worked) => {
                 // Side files were kept for what has now been delivered.
                 self.sweep_after_sync(now);
-                self.alerts.couriers.saved(now, id, worked);
+                self.alerts.couriers.on_saved(now, id, worked);
             }
             AlertResult::Heartbeat(ticket, result) => {
                 let fact =
-                    self.alerts.heartbeats.sent(now, self.model.state(), (id, ticket), result);
-                fact.into_iter().for_each(|fact| self.model.note(now, fact));
+                    self.alerts.heartbeats.on_sent(now, self.model.state(), (id, ticket), result);
+                fact.into_iter().for_each(|fact| self.model.record(now, fact));
             }
             AlertResult::Attempted(ticket, attempt) => {
-                for fact in self.alerts.couriers.attempted(now, id, ticket, attempt) {
-                    self.model.note(now, fact);
+                for fact in self.alerts.couriers.on_delivered(now, id, ticket, attempt) {
+                    self.model.record(now, fact);
                 }
             }
         }
     }
 
-    fn deliver(&mut self, now: Now, ticket: Ticket, claim: Claim) -> AbortOnDrop {
+    fn deliver(&mut self, now: Now, ticket: AttemptId, claim: Claim) -> AbortOnDrop {
         let (go_on, recorded) = oneshot::channel();
         self.once_durable(now, Waiter::Task(go_on));
         let (id, forge) = (claim.subscription().id, self.forge.clone());

@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, mem};
 use upkeep_core::{Fact, FileId, NodeName, SideFile, StartMode, upgrade::UpgradeRequest};
 use upkeep_model::{
     Now, Targets,
-    plan::{self, Context, Planned, Request},
+    plan::{self, PlanContext, PlannedCommand, Request},
 };
 use upkeep_os::{daemon::own_executable, port};
 use upkeep_store::{
@@ -21,11 +21,11 @@ use crate::command::RequestError;
 
 /// A plan whose side files have been written.
 pub(crate) struct Draft {
-    planned: Planned,
+    planned: PlannedCommand,
     files: Vec<(FileId, SideFile)>,
     alerts: Option<Fact>,
     /// What it was made from.
-    context: Context,
+    context: PlanContext,
     now: Now,
     seq: u64,
     alerts_file: Option<FileId>,
@@ -41,10 +41,10 @@ impl RunDriver {
     ) -> Result<Draft, RequestError> {
         self.check_room()?;
         let (declared, alerts) = match request {
-            Request::Start(start) | Request::Lend(start, _) => {
+            Request::Start(start) | Request::Lease(start, _) => {
                 self.files.repair_environments(self.model.state(), &start.environment)?;
                 let declared = start.plan.as_ref().filter(|_| start.mode != StartMode::AdHoc);
-                let is_loan = matches!(request, Request::Lend(..));
+                let is_loan = matches!(request, Request::Lease(..));
                 let alerts = declared
                     .map(|plan| self.store_alerts(plan, &start.environment, start.update, is_loan));
                 (declared, alerts.transpose()?.flatten())
@@ -61,7 +61,7 @@ impl RunDriver {
             }
             Request::Stop(_) | Request::StopThisRun(_) | Request::Down => (None, None),
         };
-        let context = Context {
+        let context = PlanContext {
             files: self.files.all(self.model.state()).clone(),
             next_file: self.files.next_id()?,
             releases: declared.map(release_dir::folders).unwrap_or_default(),
@@ -104,7 +104,7 @@ impl RunDriver {
 
     pub fn start(&mut self, now: Now, draft: Draft) -> Targets {
         let targets = self.model.apply(now, draft.planned);
-        draft.alerts.into_iter().for_each(|fact| self.model.note(now, fact));
+        draft.alerts.into_iter().for_each(|fact| self.model.record(now, fact));
         targets
     }
 
@@ -124,8 +124,8 @@ impl RunDriver {
             ))
         })?;
         ReleaseDir(dir).current()?;
-        draft.alerts.into_iter().for_each(|fact| self.model.note(now, fact));
-        self.model.marking(token, |run| run.apply(now, draft.planned));
+        draft.alerts.into_iter().for_each(|fact| self.model.record(now, fact));
+        self.model.with_token(token, |run| run.apply(now, draft.planned));
         self.hire(&request.release, dir, Some(lock));
         Ok(())
     }

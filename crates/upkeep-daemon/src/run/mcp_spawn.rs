@@ -50,7 +50,8 @@ impl RunDriver {
         let HostRequest { node, seat, pipes, .. } = request;
         let [input, output] = self.dir.relay(pipes);
         let (pipes, floor) = (Pipes(RelayPipes { input, output }), self.state().incarnations);
-        match self.model.host(now, &node, seat, environment).map_err(RequestError::from) {
+        match self.model.start_mcp_server(now, &node, seat, environment).map_err(RequestError::from)
+        {
             Ok(id) => {
                 let ousted = self.tenants.arriving.insert(id, Arrival { pipes, floor, answer });
                 if let Some(ousted) = ousted {
@@ -86,7 +87,7 @@ impl RunDriver {
             if let Some(arrival) = self.tenants.arriving.remove(&id) {
                 let _ = arrival.answer.send(Reply::Failed { message });
             }
-            self.model.dismiss(now, &id, None);
+            self.model.stop_mcp_server(now, &id, None);
         }
     }
 

@@ -106,7 +106,10 @@ impl RunDriver {
         restore::reconcile(now, &mut model, &dir);
         let instances = model.state().instances().map(|(id, _)| id);
         let kept = instances.filter(|id| is_kept(&dir, id)).cloned().collect();
-        model.adopt(now, Adoption { pid: std::process::id(), epoch, boots: options.boots, kept });
+        model.adopt(
+            now,
+            Adoption { pid: std::process::id(), epoch, is_boot: options.boots, alive: kept },
+        );
         running_jobs.publish(run, &model);
         let mut driver = Self {
             home: options.home.clone(),
@@ -172,7 +175,7 @@ impl RunDriver {
     }
 
     pub fn is_informed(&self) -> bool {
-        self.model.is_informed()
+        self.model.is_recovered()
     }
 
     /// What readers cannot learn from the journal, if it takes no events.
@@ -192,7 +195,7 @@ impl RunDriver {
             RunMessage::Alert(id, report) => self.on_alert(now, id, report),
             RunMessage::Files(node, sight) => self.on_sight(now, &node, sight),
             RunMessage::ReleaseOpDone(release, ticket, answer) => {
-                self.model.done(&release, ticket, answer)
+                self.model.finish_release_op(&release, ticket, answer)
             }
             RunMessage::PortChecked(order, checked) => self.launch_if_wanted(now, order, checked),
             RunMessage::Account(name, result) => self.on_account(now, name, result),
@@ -218,7 +221,7 @@ impl RunDriver {
                 match effect {
                     Effect::Record(event) => events.push(*event),
                     Effect::Act { instance, action } => actions.push((instance, action)),
-                    Effect::Deed(deed) => deeds.push(*deed),
+                    Effect::ReleaseOp(deed) => deeds.push(*deed),
                 }
             }
             if !events.is_empty() {

@@ -16,7 +16,7 @@ impl RunDriver {
                 && !upkeep_keeper::is_in_use(&self.dir.instance(id))
         });
         instances.iter().try_for_each(|id| discard::move_to_trash(&self.dir.instance(id)))?;
-        self.model.forget(now, &instances);
+        self.model.prune_nodes(now, &instances);
         self.files.request_sweep();
         Ok(())
     }

@@ -3,7 +3,7 @@
 use upkeep_core::{
     EnvironmentUpdate, Progress, RunId, RunState, SideFiles, StartMode, StartRequest,
 };
-use upkeep_model::{Now, Refusal};
+use upkeep_model::{CommandError, Now};
 use upkeep_store::{journal, projects, side_files::SideFileDir};
 
 use super::RunDriver;
@@ -65,13 +65,14 @@ impl Daemon {
     fn advance_borrower(&mut self, now: Now, borrower: &mut RunDriver) {
         let lender =
             borrower.state().project.as_ref().and_then(|project| self.lender(&project.key));
-        borrower.model().review_loans(now, lender.map(RunDriver::as_model));
+        borrower.model().sync_leases(now, lender.map(RunDriver::as_model));
         borrower.advance(now);
     }
 
     /// A task run that asks for a loan.
     pub fn next_borrower(&self) -> Option<RunId> {
-        let asking = self.drivers.iter().find(|(_, it)| !it.as_model().loans_to_ask().is_empty());
+        let asking =
+            self.drivers.iter().find(|(_, it)| !it.as_model().leases_to_request().is_empty());
         asking.map(|(run, _)| run.clone())
     }
 
@@ -79,17 +80,19 @@ impl Daemon {
     pub async fn lend_to(&mut self, borrower: &RunId) {
         let answer = self.start_loans(borrower).await;
         let answer = answer.map_err(|(RequestError::Refused(why) | RequestError::Failed(why))| {
-            Refusal::Other(why)
+            CommandError::Other(why)
         });
         let now = self.now();
-        self.drivers.entry(borrower.clone()).and_modify(|it| it.model().asked(now, answer));
+        self.drivers
+            .entry(borrower.clone())
+            .and_modify(|it| it.model().record_lease_result(now, answer));
     }
 
     async fn start_loans(&mut self, borrower: &RunId) -> Result<(), RequestError> {
         let now = self.now();
         let driver = self.driver(now, borrower)?;
         let key = driver.state().project.as_ref().map(|it| it.key.clone()).unwrap_or_default();
-        let (names, environment) = (driver.model().loans_to_ask(), driver.inherited()?);
+        let (names, environment) = (driver.model().leases_to_request(), driver.inherited()?);
         let run = projects::find(&self.options.home, &key)?;
         let run =
             run.ok_or_else(|| RequestError::Refused("its project has no standing run".into()))?;
@@ -109,7 +112,9 @@ impl Daemon {
             over.extend(borrowers.map(|borrower| (lender.clone(), borrower.clone())));
         }
         for (lender, borrower) in &over {
-            self.drivers.entry(lender.clone()).and_modify(|it| it.model().take_back(now, borrower));
+            self.drivers
+                .entry(lender.clone())
+                .and_modify(|it| it.model().end_leases(now, borrower));
         }
         !over.is_empty()
     }

@@ -8,7 +8,7 @@ use upkeep_core::{
     Backoff, InstanceId, LogOffsets, NodeName,
     upgrade::{CRITICAL, Fault, Reason, Record, Status},
 };
-use upkeep_model::{Deed, Now, Retention, Work};
+use upkeep_model::{Now, ReleaseOp, ReleaseOpKind, Retention};
 use upkeep_os::lock::Lock;
 use upkeep_store::{FileError, RunDir, log, release_dir::ReleaseDir};
 
@@ -25,7 +25,7 @@ const VERSION_LINES: usize = 200;
 const RETRY: Backoff = Backoff::millis(1000, 30_000);
 
 /// A deed, and what tells that its time has come.
-type Job = (Deed, oneshot::Receiver<Option<String>>);
+type Job = (ReleaseOp, oneshot::Receiver<Option<String>>);
 
 /// Does one upgrade's deeds. Dropping it gives up the folder's lock.
 pub(crate) struct Worker {
@@ -42,7 +42,7 @@ impl RunDriver {
         self.workers.insert(release.clone(), Worker { jobs, lock });
     }
 
-    pub(crate) fn take_on_deed(&mut self, now: Now, deed: Deed) {
+    pub(crate) fn take_on_deed(&mut self, now: Now, deed: ReleaseOp) {
         if !self.workers.contains_key(&deed.release) {
             self.hire(&deed.release, &deed.dir, None);
         }
@@ -73,20 +73,21 @@ async fn work(mut jobs: mpsc::UnboundedReceiver<Job>, run: RunDir, postbox: RunS
             continue;
         };
         let has_failed = answer.is_err();
-        postbox.send(RunMessage::ReleaseOpDone(deed.release.clone(), deed.ticket, answer)).await;
-        if has_failed && matches!(deed.work, Work::Conclude { .. }) {
+        postbox.send(RunMessage::ReleaseOpDone(deed.release.clone(), deed.step_seq, answer)).await;
+        if has_failed && matches!(deed.kind, ReleaseOpKind::Finish { .. }) {
             retry_conclusion(deed, &jobs).await;
         }
     }
 }
 
 /// Goes on until the folder takes it, or a later upgrade makes it out of date.
-async fn retry_conclusion(deed: Deed, jobs: &mpsc::UnboundedReceiver<Job>) {
+async fn retry_conclusion(deed: ReleaseOp, jobs: &mpsc::UnboundedReceiver<Job>) {
     let mut pause = RETRY.min;
     loop {
         tokio::time::sleep(pause).await;
         pause = RETRY.after(pause);
-        let Deed { dir, work: Work::Conclude { record, retention }, .. } = deed.clone() else {
+        let ReleaseOp { dir, kind: ReleaseOpKind::Finish { record, retention }, .. } = deed.clone()
+        else {
             return;
         };
         let attempt = move || {
@@ -106,22 +107,25 @@ fn conclude(dir: ReleaseDir, record: &Record, kept: Option<&Retention>) -> Resul
     kept.map_or(Ok(()), |it| dir.set_current(it.current.as_ref())).and(dir.write_record(record))
 }
 
-fn execute(Deed { release, dir, work, .. }: Deed, run: &RunDir) -> Option<Result<(), Fault>> {
+fn execute(
+    ReleaseOp { release, dir, kind: work, .. }: ReleaseOp,
+    run: &RunDir,
+) -> Option<Result<(), Fault>> {
     let dir = ReleaseDir(&dir);
     Some(match work {
-        Work::Publish(record) => {
+        ReleaseOpKind::WriteRecord(record) => {
             warn(dir.write_record(&record));
             return None;
         }
-        Work::Link(version) => dir.swap(&version).map_err(|error| {
+        ReleaseOpKind::Link(version) => dir.swap(&version).map_err(|error| {
             let is_full = error.is_disk_full();
             Fault::new(if is_full { Reason::DiskSpace } else { Reason::Install }, error)
         }),
-        Work::ReadFault(id, range) => {
+        ReleaseOpKind::ReadFetchError(id, range) => {
             let last = lines(run, &id, range, 1).pop();
             last.and_then(|line| serde_json::from_str(&line).ok()).map_or(Ok(()), Err)
         }
-        Work::FindVersion(id, range, version) => {
+        ReleaseOpKind::FindVersion(id, range, version) => {
             match lines(run, &id, range, VERSION_LINES).iter().any(|it| version.is_named_in(it)) {
                 true => Ok(()),
                 false => {
@@ -129,7 +133,7 @@ fn execute(Deed { release, dir, work, .. }: Deed, run: &RunDir) -> Option<Result
                 }
             }
         }
-        Work::Conclude { record, retention } => {
+        ReleaseOpKind::Finish { record, retention } => {
             if let Some(Retention { current, spared, preferred, keep }) = &retention
                 && dir.set_current(current.as_ref()).is_ok()
             {

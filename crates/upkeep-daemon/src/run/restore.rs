@@ -17,7 +17,7 @@ pub(crate) fn reconcile(now: Now, model: &mut Run, dir: &RunDir) {
     if model.state().task_run.is_none() {
         let running = upkeep_keeper::discovery::running_instances(dir);
         if !running.is_empty() {
-            model.define_unknown(now, projects::recorded_project(dir), &running);
+            model.define_missing_nodes(now, projects::recorded_project(dir), &running);
         }
     }
     let releases = &model.state().releases;

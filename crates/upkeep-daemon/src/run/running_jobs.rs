@@ -30,9 +30,9 @@ struct Jobs {
 impl RunningJobs {
     /// Takes note of what a run is running.
     pub fn publish(&self, run: &RunId, model: &Run) {
-        let tasks = model.running_jobs();
+        let tasks = model.running_scheduled_tasks();
         let jobs = model.state().project.as_ref().filter(|_| !tasks.is_empty()).map(|project| {
-            Jobs { project_key: project.key.clone(), tasks, is_confirmed: model.is_informed() }
+            Jobs { project_key: project.key.clone(), tasks, is_confirmed: model.is_recovered() }
         });
         let mut shared = self.0.borrow_mut();
         if shared.runs.get(run) != jobs.as_ref() {

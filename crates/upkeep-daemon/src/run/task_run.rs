@@ -6,7 +6,7 @@ use upkeep_core::{
     Charter, Definition, Edit, Environment, FileId, Node, Origin, Plan, Recipes, RunRequest,
     RunState, SideFiles,
 };
-use upkeep_model::plan::{self, Context};
+use upkeep_model::plan::{self, PlanContext};
 use upkeep_os::port;
 use upkeep_store::FileError;
 
@@ -22,8 +22,11 @@ impl RunDriver {
         (standing, files): &(RunState, SideFiles),
     ) -> Result<Charter, RequestError> {
         let RunRequest { plan, jobs, environment, overrides, .. } = request;
-        let context =
-            Context { is_port_free: port::is_free, seed: fastrand::u64(..), ..Context::default() };
+        let context = PlanContext {
+            is_port_free: port::is_free,
+            seed: fastrand::u64(..),
+            ..PlanContext::default()
+        };
         let mut ports = plan::assign_ports(&plan.nodes, standing, &context)?;
         ports.extend(standing.ports().map(|(name, port)| (name.clone(), port)));
         let (environment, _) =

@@ -10,7 +10,7 @@ use upkeep_core::{
     alert::{AlertId, SendError},
 };
 
-use super::{Couriers, Ticket, retry_wait};
+use super::{AlertDispatcher, AttemptId, retry_wait};
 use crate::{Moment, Now};
 
 /// The heartbeats of one run.
@@ -32,7 +32,7 @@ struct Heartbeat {
 
 #[derive(Debug, PartialEq)]
 enum Phase {
-    Sending(Ticket),
+    Sending(AttemptId),
     Waiting(Moment),
 }
 
@@ -59,8 +59,8 @@ impl Heartbeats {
         &mut self,
         now: Now,
         state: &RunState,
-        couriers: &Couriers,
-    ) -> Vec<(AlertId, Ticket)> {
+        couriers: &AlertDispatcher,
+    ) -> Vec<(AlertId, AttemptId)> {
         if std::mem::replace(&mut self.file, state.alerts.file) != self.file {
             self.all.clear();
         }
@@ -74,19 +74,19 @@ impl Heartbeats {
             let heartbeat = self.all.entry(alert.id).or_insert(first);
             if matches!(heartbeat.phase, Phase::Waiting(at) if at <= now.moment) {
                 self.tickets += 1;
-                heartbeat.phase = Phase::Sending(Ticket(self.tickets));
-                due.push((alert.id, Ticket(self.tickets)));
+                heartbeat.phase = Phase::Sending(AttemptId(self.tickets));
+                due.push((alert.id, AttemptId(self.tickets)));
             }
         }
         due
     }
 
     /// Takes in how one went, and gives what is to be journalled about it.
-    pub fn sent(
+    pub fn on_sent(
         &mut self,
         now: Now,
         state: &RunState,
-        (id, ticket): (AlertId, Ticket),
+        (id, ticket): (AlertId, AttemptId),
         result: Result<(), SendError>,
     ) -> Option<Fact> {
         let heartbeat = self.all.get_mut(&id).filter(|it| it.phase == Phase::Sending(ticket))?;

@@ -13,7 +13,7 @@ use crate::{Moment, Now, Run};
 
 /// What is ahead for an incident if nothing more happens, and how long until then.
 #[derive(Default)]
-struct Outlook {
+struct Forecast {
     resolution: Option<(Resolution, Duration)>,
     /// Whether it is worth a reminder even with no new alarm.
     is_ongoing: bool,
@@ -21,7 +21,7 @@ struct Outlook {
 
 impl Run {
     /// Records the reports on incidents that are due, and says when the next may be.
-    pub fn review_incidents(&mut self, now: Now) -> Option<Moment> {
+    pub fn report_incidents(&mut self, now: Now) -> Option<Moment> {
         let state = self.state();
         // Nothing runs then, so nothing can be told from that. The incidents go on afterwards.
         if state.halted || state.felled_by.is_some() {
@@ -31,7 +31,7 @@ impl Run {
         for alert in &state.alerts.all {
             let Some(repeat) = alert.policy.repeat else { continue };
             for incident in alert.incidents.unresolved().filter(|it| !it.is_one_off()) {
-                let Outlook { resolution, is_ongoing } = self.outlook(now.wall, incident, repeat);
+                let Forecast { resolution, is_ongoing } = self.outlook(now.wall, incident, repeat);
                 let reminder = (is_ongoing || incident.unreported > 0)
                     .then(|| (None, time_left(now.wall, incident.reported, repeat)));
                 let steps = resolution.map(|(why, left)| (Some(why), left)).into_iter();
@@ -63,20 +63,20 @@ impl Run {
             };
             self.ledger.record(now, about.as_ref(), fact);
         }
-        self.review_incidents(now)
+        self.report_incidents(now)
     }
 
-    fn outlook(&self, now: Timestamp, incident: &Incident, repeat: Duration) -> Outlook {
+    fn outlook(&self, now: Timestamp, incident: &Incident, repeat: Duration) -> Forecast {
         let quiet_in = time_left(now, incident.last.ts, repeat);
         let mut outlook = match &incident.subject {
             Subject::Node(name) => self.node_outlook(now, name, incident.last.ts, repeat),
             Subject::Supervision => {
                 let is_ongoing = self.state().impaired.is_some();
                 let resolution = (!is_ongoing).then_some((Resolution::Recovered, Duration::ZERO));
-                Outlook { resolution, is_ongoing }
+                Forecast { resolution, is_ongoing }
             }
             Subject::Kind { .. } => {
-                Outlook { resolution: Some((Resolution::Quiet, quiet_in)), is_ongoing: false }
+                Forecast { resolution: Some((Resolution::Quiet, quiet_in)), is_ongoing: false }
             }
         };
         // What fails every minute would otherwise send an alarm and a recovery every minute.
@@ -94,10 +94,10 @@ impl Run {
         name: &NodeName,
         last_alarm: Timestamp,
         repeat: Duration,
-    ) -> Outlook {
+    ) -> Forecast {
         let Some(node) = self.state().nodes.get(name).filter(|node| node.is_in_use()) else {
             let resolution = Some((Resolution::Stopped, Duration::ZERO));
-            return Outlook { resolution, is_ongoing: false };
+            return Forecast { resolution, is_ongoing: false };
         };
         let in_use = || node.instances.iter().filter(|(_, it)| it.wanted || it.current.is_some());
         if node.definition.kind.settles() {
@@ -108,17 +108,17 @@ impl Run {
                     || it.timetable.as_ref().is_some_and(|schedule| schedule.skipped > 0)
             });
             let resolution = is_done.then_some((Resolution::Recovered, Duration::ZERO));
-            return Outlook { resolution, is_ongoing };
+            return Forecast { resolution, is_ongoing };
         }
         if !in_use().all(|(_, it)| it.is_ready() || it.dormant == Some(Dormant::Listening)) {
-            return Outlook { resolution: None, is_ongoing: true };
+            return Forecast { resolution: None, is_ongoing: true };
         }
         // A new daemon has yet to see for itself that what the journal says is still so.
         let is_confirmed = |(id, _): (&InstanceId, _)| self.is_serving(id);
         let ready = in_use().filter_map(|(_, it)| it.current.as_ref()?.ready_at);
         let left = time_left(now, ready.fold(last_alarm, Ord::max), STABLE.min(repeat));
         let resolution = in_use().all(is_confirmed).then_some((Resolution::Recovered, left));
-        Outlook { resolution, is_ongoing: false }
+        Forecast { resolution, is_ongoing: false }
     }
 }
 

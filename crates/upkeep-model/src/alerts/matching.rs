@@ -5,27 +5,27 @@ use std::mem::discriminant;
 use upkeep_core::alert::{AlertId, AlertSpec};
 
 /// The signs that two alerts are the same one, surest first. In each, the order of the file decides.
-const SIGNS: [fn(&AlertSpec, &AlertSpec) -> bool; 4] = [
+const MATCH_RULES: [fn(&AlertSpec, &AlertSpec) -> bool; 4] = [
     |old, new| old.is_named && new.is_named && old.name == new.name,
     |old, new| old.target == new.target,
-    |old, new| is_unclear(old, new) && discriminant(&old.target) == discriminant(&new.target),
-    is_unclear,
+    |old, new| may_be_same(old, new) && discriminant(&old.target) == discriminant(&new.target),
+    may_be_same,
 ];
 
 /// Two different names say that these are two alerts. Without them, one may be the other corrected.
-fn is_unclear(old: &AlertSpec, new: &AlertSpec) -> bool {
+fn may_be_same(old: &AlertSpec, new: &AlertSpec) -> bool {
     !(old.is_named && new.is_named)
 }
 
 /// Gives each of `new` the id of its forerunner in `old`, or else one above `last`.
-pub fn identify(
+pub fn assign_ids(
     old: &[(AlertId, AlertSpec)],
     new: Vec<AlertSpec>,
     mut last: AlertId,
 ) -> Vec<(AlertId, AlertSpec)> {
     let mut unclaimed: Vec<_> = old.iter().collect();
     let mut ids = vec![None; new.len()];
-    for is_same in SIGNS {
+    for is_same in MATCH_RULES {
         for (id, spec) in ids.iter_mut().zip(&new).filter(|(id, _)| id.is_none()) {
             let place = unclaimed.iter().position(|(_, old)| is_same(old, spec));
             *id = place.map(|place| unclaimed.remove(place).0);
@@ -61,7 +61,7 @@ mod tests {
             }
         };
         let old: Vec<_> = (1..).map(AlertId).zip(old.iter().map(spec)).collect();
-        let new = identify(&old, new.iter().map(spec).collect(), AlertId(9));
+        let new = assign_ids(&old, new.iter().map(spec).collect(), AlertId(9));
         new.iter().map(|(id, _)| id.0).collect()
     }
 

@@ -20,7 +20,7 @@ use upkeep_core::{
     alert::{AlertId, Claim, HomeAlarm, Progress, SavedAlerts, SendError, Subscription, Trouble},
 };
 
-pub use self::{heartbeats::Heartbeats, matching::identify};
+pub use self::{heartbeats::Heartbeats, matching::assign_ids};
 use crate::{Moment, Now, Run, restart};
 
 /// The wait between tries.
@@ -34,33 +34,33 @@ const SAVE_RETRY: Duration = Duration::from_secs(5);
 
 /// Tells the report of one try from a late report of another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Ticket(u64);
+pub struct AttemptId(u64);
 
 /// Something to do for an alert, in place of any delivery that is under way for it.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Chore {
+pub enum DeliveryOp {
     /// Once the journal is on disk, try the first event of the claim, and report an [`Attempt`].
-    Deliver(Ticket, Claim),
+    Deliver(AttemptId, Claim),
     /// Store this, and say whether that worked.
     Save(Progress),
 }
 
 /// How a try went.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Attempt {
+pub struct DeliveryReport {
     /// How many events of the claim the journal no longer has.
     pub lost: u64,
     /// The byte of the journal before which nothing of the claim is left to deliver.
     pub offset: u64,
     /// What came of it.
-    pub result: Delivery,
+    pub result: DeliveryResult,
 }
 
 /// What came of a try.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Delivery {
+pub enum DeliveryResult {
     /// The event with this number was taken.
-    Taken(u64),
+    Delivered(u64),
     /// It was not, for this reason.
     Failed(SendError),
     /// It never will be, so it is skipped.
@@ -74,13 +74,13 @@ pub enum Delivery {
         reason: String,
     },
     /// The journal has no event of the claim.
-    Nothing,
+    NoEvent,
 }
 
 /// The deliveries of one run.
 #[derive(Debug)]
-pub struct Couriers {
-    all: BTreeMap<AlertId, Courier>,
+pub struct AlertDispatcher {
+    all: BTreeMap<AlertId, AlertQueue>,
     /// The side file that the alerts were last seen in.
     file: Option<FileId>,
     was_active: bool,
@@ -89,9 +89,9 @@ pub struct Couriers {
 }
 
 #[derive(Debug, Default)]
-struct Courier {
+struct AlertQueue {
     progress: Progress,
-    disk: Disk,
+    disk: SaveState,
     /// Tries that have failed in a row.
     failures: u32,
     /// Until when its server has asked to be left alone.
@@ -101,36 +101,36 @@ struct Courier {
 
 /// How the stored progress compares.
 #[derive(Debug, Default, PartialEq)]
-enum Disk {
+enum SaveState {
     #[default]
     Current,
     /// It is to be saved before anything else is done.
-    Behind,
+    Stale,
     /// It could not be saved. That is tried again at this time, or after the next delivery.
-    Refusing(Moment),
+    Failed(Moment),
 }
 
 #[derive(Debug, Default)]
 enum Phase {
     #[default]
     Free,
-    Delivering(Ticket, Claim),
+    Delivering(AttemptId, Claim),
     Saving(Progress),
     /// Its server asked the last daemon for no try before this time.
     Resuming(Timestamp),
     Waiting(Moment),
 }
 
-impl Couriers {
+impl AlertDispatcher {
     /// Goes on from the progress that is `stored` for each alert. `seed` is for jitter.
     pub fn new(state: &RunState, stored: impl Fn(AlertId) -> Progress, seed: u64) -> Self {
         let resume = |progress: Progress| match progress.seq > state.seq {
             // A damaged journal will use those numbers again, for events that are owed.
-            true => Courier { disk: Disk::Behind, ..Courier::default() },
+            true => AlertQueue { disk: SaveState::Stale, ..AlertQueue::default() },
             false => {
                 let retry_at = progress.trouble.as_ref().and_then(|it| it.retry_at);
                 let phase = retry_at.map_or(Phase::Free, Phase::Resuming);
-                Courier { progress, phase, ..Courier::default() }
+                AlertQueue { progress, phase, ..AlertQueue::default() }
             }
         };
         Self {
@@ -142,18 +142,20 @@ impl Couriers {
         }
     }
 
-    /// When [`Couriers::advance`] must be called next. With nothing to do, that is never.
+    /// When [`AlertDispatcher::advance`] must be called next. With nothing to do, that is never.
     pub fn deadline(&self) -> Option<Moment> {
-        let due = |courier: &Courier| match (&courier.phase, &courier.disk) {
-            (Phase::Waiting(at), _) | (Phase::Free, Disk::Refusing(at)) => Some(*at),
+        let due = |courier: &AlertQueue| match (&courier.phase, &courier.disk) {
+            (Phase::Waiting(at), _) | (Phase::Free, SaveState::Failed(at)) => Some(*at),
             _ => None,
         };
         self.all.values().filter_map(due).min()
     }
 
-    /// Whether anything was undelivered or unsaved at the last [`Couriers::advance`].
+    /// Whether anything was undelivered or unsaved at the last [`AlertDispatcher::advance`].
     pub fn has_work(&self) -> bool {
-        self.all.values().any(|it| !matches!(it.phase, Phase::Free) || it.disk != Disk::Current)
+        self.all
+            .values()
+            .any(|it| !matches!(it.phase, Phase::Free) || it.disk != SaveState::Current)
     }
 
     /// Whether some progress is on its way to the disk.
@@ -180,7 +182,7 @@ impl Couriers {
         state: &RunState,
         is_active: bool,
         end: u64,
-    ) -> Vec<(AlertId, Chore)> {
+    ) -> Vec<(AlertId, DeliveryOp)> {
         let is_redefined = std::mem::replace(&mut self.file, state.alerts.file) != self.file;
         // A container ends soon after its project does, so that is the time for another try.
         let has_ended = std::mem::replace(&mut self.was_active, is_active) && !is_active;
@@ -195,7 +197,7 @@ impl Couriers {
             }
             // The cause may have been corrected, and the next alarm may be a long way off.
             if is_redefined && courier.progress.rejection.take().is_some() {
-                courier.disk = Disk::Behind;
+                courier.disk = SaveState::Stale;
             }
             let tries_anew = is_redefined || has_ended && courier.not_before <= now.moment;
             if tries_anew {
@@ -209,7 +211,7 @@ impl Couriers {
             };
             if is_free {
                 self.tickets += 1;
-                let chore = courier.begin(now, subscription, Ticket(self.tickets), end);
+                let chore = courier.begin(now, subscription, AttemptId(self.tickets), end);
                 chores.extend(chore.map(|chore| (subscription.id, chore)));
             }
         }
@@ -217,7 +219,13 @@ impl Couriers {
     }
 
     /// Takes in how a try went, and gives what is to be journalled about it.
-    pub fn attempted(&mut self, now: Now, id: AlertId, ticket: Ticket, it: Attempt) -> Vec<Fact> {
+    pub fn on_delivered(
+        &mut self,
+        now: Now,
+        id: AlertId,
+        ticket: AttemptId,
+        it: DeliveryReport,
+    ) -> Vec<Fact> {
         let Some(courier) = self.all.get_mut(&id) else { return Vec::new() };
         let subscription = match &courier.phase {
             Phase::Delivering(open, claim) if *open == ticket => claim.subscription().clone(),
@@ -225,44 +233,45 @@ impl Couriers {
         };
         let facts = courier.conclude(now, &subscription, it);
         courier.phase = match courier.disk {
-            Disk::Behind => Phase::Free,
+            SaveState::Stale => Phase::Free,
             _ => courier.rest(now, &mut self.jitter),
         };
         facts
     }
 
     /// Takes in how a save went. A full disk holds up no delivery.
-    pub fn saved(&mut self, now: Now, id: AlertId, worked: bool) {
+    pub fn on_saved(&mut self, now: Now, id: AlertId, worked: bool) {
         let Some(courier) = self.all.get_mut(&id) else { return };
         courier.disk = match &courier.phase {
-            _ if !worked => Disk::Refusing(now.moment + SAVE_RETRY),
-            Phase::Saving(saved) if *saved != courier.progress => Disk::Behind,
-            _ => Disk::Current,
+            _ if !worked => SaveState::Failed(now.moment + SAVE_RETRY),
+            Phase::Saving(saved) if *saved != courier.progress => SaveState::Stale,
+            _ => SaveState::Current,
         };
         courier.phase = courier.rest(now, &mut self.jitter);
     }
 }
 
-impl Courier {
+impl AlertQueue {
     fn begin(
         &mut self,
         now: Now,
         subscription: &Subscription,
-        ticket: Ticket,
+        ticket: AttemptId,
         end: u64,
-    ) -> Option<Chore> {
+    ) -> Option<DeliveryOp> {
         let claim = Claim::new(subscription, &self.progress);
         let is_save_due = match self.disk {
-            Disk::Current => false,
-            Disk::Behind => true,
-            Disk::Refusing(retry) => claim.is_none() && retry <= now.moment,
+            SaveState::Current => false,
+            SaveState::Stale => true,
+            SaveState::Failed(retry) => claim.is_none() && retry <= now.moment,
         };
         let (phase, chore) = match claim {
-            _ if is_save_due => {
-                (Phase::Saving(self.progress.clone()), Some(Chore::Save(self.progress.clone())))
-            }
+            _ if is_save_due => (
+                Phase::Saving(self.progress.clone()),
+                Some(DeliveryOp::Save(self.progress.clone())),
+            ),
             Some(claim) => {
-                (Phase::Delivering(ticket, claim.clone()), Some(Chore::Deliver(ticket, claim)))
+                (Phase::Delivering(ticket, claim.clone()), Some(DeliveryOp::Deliver(ticket, claim)))
             }
             None => {
                 // This spares the next delivery from reading all that came before it.
@@ -274,8 +283,8 @@ impl Courier {
         chore
     }
 
-    fn conclude(&mut self, now: Now, of: &Subscription, attempt: Attempt) -> Vec<Fact> {
-        let Attempt { lost, offset, result } = attempt;
+    fn conclude(&mut self, now: Now, of: &Subscription, attempt: DeliveryReport) -> Vec<Fact> {
+        let DeliveryReport { lost, offset, result } = attempt;
         let (progress, alert, mut facts) = (&mut self.progress, of.name.clone(), Vec::new());
         progress.offset = offset;
         let before = progress.clone();
@@ -286,7 +295,7 @@ impl Courier {
         }
         match result {
             // A failure is journalled when it begins and when it ends, and not at each try.
-            Delivery::Failed(SendError { reason, retry_after, .. }) => {
+            DeliveryResult::Failed(SendError { reason, retry_after, .. }) => {
                 let wait = requested_wait(retry_after);
                 self.not_before = now.moment + wait;
                 let retry_at = retry_after.map(|_| (SystemTime::from(now.wall) + wait).into());
@@ -297,12 +306,12 @@ impl Courier {
                 let since = before.trouble.as_ref().map_or(now.wall, |trouble| trouble.since);
                 progress.trouble = Some(Trouble { since, reason, retry_at });
             }
-            Delivery::Taken(seq) => {
+            DeliveryResult::Delivered(seq) => {
                 (progress.seq, progress.done) = (seq, progress.done.saturating_add(1));
                 facts.extend(progress.trouble.take().map(|_| Fact::AlertRecovered { alert }));
                 (progress.rejection, self.failures) = (None, 0);
             }
-            Delivery::Rejected { seq, is_about_alert, reason } => {
+            DeliveryResult::Rejected { seq, is_about_alert, reason } => {
                 (progress.seq, progress.done) = (seq, progress.done.saturating_add(1));
                 progress.lost = progress.lost.saturating_add(1);
                 (progress.trouble, progress.rejection) = (None, Some(reason.clone()));
@@ -310,7 +319,7 @@ impl Courier {
                 facts.extend((!is_about_alert).then_some(skipped));
                 self.failures = 0;
             }
-            Delivery::Nothing => {
+            DeliveryResult::NoEvent => {
                 (progress.seq, progress.trouble, self.failures) = (of.due, None, 0)
             }
         }
@@ -318,8 +327,8 @@ impl Courier {
             // The count also has events of kinds that `on` has dropped since.
             progress.done = of.raised;
         }
-        if *progress != before || self.disk != Disk::Current {
-            self.disk = Disk::Behind;
+        if *progress != before || self.disk != SaveState::Current {
+            self.disk = SaveState::Stale;
         }
         facts
     }
@@ -342,7 +351,7 @@ fn requested_wait(retry_after: Option<Duration>) -> Duration {
 
 impl Run {
     /// Journals a fact about the run's alerts.
-    pub fn note(&mut self, now: Now, fact: Fact) {
+    pub fn record(&mut self, now: Now, fact: Fact) {
         self.ledger.record(now, None, fact);
     }
 
@@ -350,13 +359,13 @@ impl Run {
     pub fn raise_home_alarm(&mut self, now: Now, alarm: &HomeAlarm) {
         let is_up = self.state().task_run.is_none() && !self.state().is_down();
         if is_up || alarm.runs().contains(self.ledger.run()) {
-            self.note(now, alarm.fact());
+            self.record(now, alarm.fact());
         }
     }
 
     /// Puts back the alerts that a task run replaced, once its own have nothing left to deliver.
     /// Those hold the environment of its caller, which must not outlive it.
-    pub fn restore_alerts(&mut self, now: Now, couriers: &Couriers) {
+    pub fn restore_alerts(&mut self, now: Now, couriers: &AlertDispatcher) {
         let state = self.state();
         let Some(SavedAlerts { alerts, file }) = &state.alerts.saved else { return };
         // With none to put back, what still runs or is still stopping would be left with no alert.
@@ -364,7 +373,7 @@ impl Run {
         if is_over && !couriers.has_work() {
             let fact =
                 Fact::AlertsApplied { alerts: alerts.clone(), file: *file, temporary: false };
-            self.note(now, fact);
+            self.record(now, fact);
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use upkeep_core::{FileId, RunState};
 
-use super::Couriers;
+use super::AlertDispatcher;
 
 /// How to delete the side files that are out of use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub enum Cleanup {
     },
 }
 
-impl Couriers {
+impl AlertDispatcher {
     /// `None` while a delivery that can be expected to succeed is under way.
     pub fn cleanup(&self, state: &RunState) -> Option<Cleanup> {
         if !self.has_work() {

@@ -2,7 +2,7 @@
 
 use upkeep_core::{End, Ending, Fact, Graph, InstanceId, Kind, NodeState, Outcome};
 
-use crate::{Action, Now, Run, instances::recovery::Inheritance};
+use crate::{Action, Now, Run, instances::recovery::RecoveryState};
 
 /// What a new daemon has found out for itself.
 #[derive(Debug, Clone)]
@@ -12,15 +12,15 @@ pub struct Adoption {
     /// Names this boot of the machine or container.
     pub epoch: String,
     /// Whether it was started to bring services back, and not just to serve a command.
-    pub boots: bool,
+    pub is_boot: bool,
     /// The instances whose keeper, or whose recorded process, is alive.
-    pub kept: Vec<InstanceId>,
+    pub alive: Vec<InstanceId>,
 }
 
 impl Run {
     /// Picks up where the journal ends.
     pub fn adopt(&mut self, now: Now, adoption: Adoption) {
-        let Adoption { pid, epoch, boots, kept } = adoption;
+        let Adoption { pid, epoch, is_boot: boots, alive: kept } = adoption;
         // A live keeper outweighs the epoch, which also differs inside a sandbox.
         let differs = self.state().epoch.as_ref().is_some_and(|last| *last != epoch);
         if differs && kept.is_empty() {
@@ -35,17 +35,17 @@ impl Run {
             self.take_on(now, id, true);
         }
         // Whoever held these was connected to the last daemon.
-        all.iter().for_each(|id| self.dismiss(now, id, None));
-        self.unsettle_all();
+        all.iter().for_each(|id| self.stop_mcp_server(now, id, None));
+        self.mark_all_dirty();
         for id in &kept {
             // No incarnation has asked for this keeper. It may hold one that the journal has lost,
             // and if not it must be let go in the end.
             if self.state().current(id).is_none_or(|current| current.adopted) {
-                self.ledger.act(id, Action::Attach);
+                self.ledger.act(id, Action::ConnectKeeper);
             }
         }
         let (incarnations, unheard) = (self.state().incarnations, kept.into_iter().collect());
-        self.inheritance = Inheritance { incarnations, unheard };
+        self.inheritance = RecoveryState { incarnations, unheard };
     }
 
     /// Raises the alarm for a previous daemon that crashed, unless this run had nothing to lose.

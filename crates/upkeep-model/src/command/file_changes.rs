@@ -8,7 +8,7 @@ use crate::{Now, Run};
 
 /// One edit, of any number of files.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Change {
+pub struct FileChange {
     /// One of the files.
     pub path: String,
     /// How many there are.
@@ -20,7 +20,7 @@ pub struct Change {
 impl Run {
     /// Restarts those of a node's instances that began before a change, and so may not know of it.
     /// One that has failed or exited gets another try; one that was stopped stays so.
-    pub fn files_changed(&mut self, now: Now, node: &NodeName, change: Change) {
+    pub fn files_changed(&mut self, now: Now, node: &NodeName, change: FileChange) {
         let state = self.state();
         // An upgrade starts its services itself, and must not take this for their failure.
         if state.halted || state.upgrade_of(node).is_some() {
@@ -30,7 +30,7 @@ impl Run {
         let stale = members.filter(|(_, instance)| predates(instance, change.at));
         let nodes: Vec<InstanceId> = stale.map(|(id, _)| id.clone()).collect();
         if let Some(first) = nodes.first() {
-            let Change { path, count, .. } = change;
+            let FileChange { path, count, .. } = change;
             self.ledger.record(now, Some(first), Fact::FilesChanged { path, count });
             let replace = nodes.clone();
             self.ledger.record(
@@ -38,7 +38,7 @@ impl Run {
                 None,
                 Fact::StartRequested { nodes, replace, environment: None },
             );
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
     }
 

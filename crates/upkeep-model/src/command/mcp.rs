@@ -6,39 +6,39 @@ use upkeep_core::{
     Fact, FileId, InstanceId, Kind, MAX_REPLICAS, NodeName, NodeState, Seat, UnknownNode,
 };
 
-use super::Refusal;
-use crate::{Now, Run, lifecycle::Life};
+use super::CommandError;
+use crate::{Now, Run, lifecycle::Lifecycle};
 
 impl Run {
     /// Wants one process of a server, and all that it needs. Gives the instance that it will be of.
-    pub fn host(
+    pub fn start_mcp_server(
         &mut self,
         now: Now,
         name: &NodeName,
         seat: Seat,
         environment: Option<FileId>,
-    ) -> Result<InstanceId, Refusal> {
+    ) -> Result<InstanceId, CommandError> {
         let state = self.state();
         let known = || state.instances().map(|(id, _)| id.clone());
         let node = state.nodes.get(name).filter(|node| node.members().next().is_some());
         let node = node.ok_or_else(|| UnknownNode::new(&name.clone().into(), known()))?;
         if node.definition.kind != Kind::Mcp {
-            return Err(Refusal::Other(format!("`{name}` is not an MCP server")));
+            return Err(CommandError::Other(format!("`{name}` is not an MCP server")));
         } else if state.halted {
-            return Err(Refusal::Other("the machine is shutting down".into()));
+            return Err(CommandError::Other("the machine is shutting down".into()));
         } else if environment.or(node.environment).is_none() {
             let help = "`upkeep up` or `upkeep serve` in its project offers it again";
-            return Err(Refusal::Other(format!("`{name}` was taken down\nhelp: {help}")));
+            return Err(CommandError::Other(format!("`{name}` was taken down\nhelp: {help}")));
         }
         let (id, for_needs) = (choose(node, seat)?, environment.or(node.environment));
         self.want_needs(now, std::slice::from_ref(&id), for_needs);
         self.ledger.record(now, Some(&id), Fact::ChildRequested { environment });
-        self.unsettle_all();
+        self.mark_all_dirty();
         Ok(id)
     }
 
     /// Lets go of an instance of a server: of this incarnation or, with none, of whatever it has.
-    pub fn dismiss(&mut self, now: Now, id: &InstanceId, incarnation: Option<u64>) {
+    pub fn stop_mcp_server(&mut self, now: Now, id: &InstanceId, incarnation: Option<u64>) {
         let is_meant = self.state().instance(id).is_some_and(|instance| match incarnation {
             Some(number) => self.has_incarnation(id, number) && !instance.is_owed(),
             None => true,
@@ -46,16 +46,16 @@ impl Run {
         let is_wanted = self.state().instance(id).is_some_and(|instance| instance.wanted);
         if is_meant && is_wanted && self.state().is_hosted(id) {
             self.ledger.record(now, Some(id), Fact::ChildDismissed {});
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
     }
 
     /// Ends an incarnation that has been dismissed or replaced, with no grace.
-    pub fn evict(&mut self, now: Now, id: &InstanceId, incarnation: u64) {
+    pub fn kill_mcp_server(&mut self, now: Now, id: &InstanceId, incarnation: u64) {
         let is_due = self.state().instance(id).is_some_and(|it| self.state().is_due_to_stop(it));
         if is_due && self.has_incarnation(id, incarnation) {
-            self.drive(now, id, Life::stop);
-            self.drive(now, id, Life::hurry);
+            self.drive(now, id, Lifecycle::stop);
+            self.drive(now, id, Lifecycle::hurry);
         }
     }
 
@@ -65,7 +65,7 @@ impl Run {
 }
 
 /// A successor takes its forerunner's instance, and so is spawned only once that has ended.
-fn choose(node: &NodeState, seat: Seat) -> Result<InstanceId, Refusal> {
+fn choose(node: &NodeState, seat: Seat) -> Result<InstanceId, CommandError> {
     let name = &node.definition.name;
     let Seat::Own { replaces } = seat else { return Ok(name.clone().into()) };
     let is_left = |id: &InstanceId| {
@@ -74,7 +74,7 @@ fn choose(node: &NodeState, seat: Seat) -> Result<InstanceId, Refusal> {
     let is_free = |id: &InstanceId| node.instances.get(id).is_none_or(|it| !it.is_open());
     let mut seats = (1..=MAX_REPLICAS).map(|number| InstanceId::numbered(name.clone(), number));
     replaces.filter(is_left).or_else(|| seats.find(is_free)).ok_or_else(|| {
-        Refusal::Other(format!(
+        CommandError::Other(format!(
             "`{name}` has {MAX_REPLICAS} clients already\nhelp: with `share = true`, one process \
              serves them all"
         ))

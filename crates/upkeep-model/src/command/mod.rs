@@ -8,8 +8,8 @@ mod restore;
 
 use upkeep_core::{ChangeSet, Fact, FileId, InstanceId, NodeName, UnknownNode};
 
-pub use self::{adopt::Adoption, file_changes::Change};
-use crate::{Now, Run, lifecycle::Life, needs, plan};
+pub use self::{adopt::Adoption, file_changes::FileChange};
+use crate::{Now, Run, lifecycle::Lifecycle, needs, plan};
 
 /// The instances whose fate tells how a command went.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct Targets {
 
 /// Why a command changed nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum CommandError {
     /// No instance goes by that name.
     #[error(transparent)]
     Unknown(#[from] UnknownNode),
@@ -37,7 +37,7 @@ pub enum Refusal {
     #[error(
         "`{0}` already runs with other settings\nhelp: `upkeep stop {0}` first, or choose another name"
     )]
-    Taken(NodeName),
+    NameTaken(NodeName),
     /// `run` was given a service.
     #[error("`{0}` is a service, and only tasks and gates can be run\nhelp: `upkeep start {0}`")]
     NotATask(NodeName),
@@ -46,7 +46,7 @@ pub enum Refusal {
     NotATaskRun,
     /// A command for standing runs was aimed at a task run.
     #[error("this is a task run\nhelp: `upkeep edit` retries, cancels and requeues its nodes")]
-    TaskRun,
+    NotAStandingRun,
     /// Any other reason, in words.
     #[error("{0}")]
     Other(String),
@@ -54,12 +54,16 @@ pub enum Refusal {
 
 impl Run {
     /// Stops the named instances, and nothing that needs them.
-    pub fn stop(&mut self, now: Now, names: &[InstanceId]) -> Result<Targets, Refusal> {
+    pub fn stop(&mut self, now: Now, names: &[InstanceId]) -> Result<Targets, CommandError> {
         self.plan_and_apply(now, plan::Request::Stop(names))
     }
 
     /// Stops the present run of scheduled tasks, and keeps their schedules.
-    pub fn stop_this_run(&mut self, now: Now, names: &[InstanceId]) -> Result<Targets, Refusal> {
+    pub fn stop_this_run(
+        &mut self,
+        now: Now,
+        names: &[InstanceId],
+    ) -> Result<Targets, CommandError> {
         self.plan_and_apply(now, plan::Request::StopThisRun(names))
     }
 
@@ -77,9 +81,9 @@ impl Run {
     }
 
     /// Ends the grace of whatever is stopping.
-    pub fn hurry(&mut self, now: Now) -> Targets {
+    pub fn force_stop(&mut self, now: Now) -> Targets {
         let stopping = self.live();
-        stopping.iter().for_each(|id| self.drive(now, id, Life::hurry));
+        stopping.iter().for_each(|id| self.drive(now, id, Lifecycle::hurry));
         Targets { stopping, ..Targets::default() }
     }
 
@@ -92,12 +96,12 @@ impl Run {
     pub fn resume(&mut self, now: Now) {
         if self.state().halted {
             self.ledger.record(now, None, Fact::HaltLifted {});
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
     }
 
     /// Drops those of the instances' nodes that are ad hoc and have been stopped.
-    pub fn forget(&mut self, now: Now, ids: &[InstanceId]) {
+    pub fn prune_nodes(&mut self, now: Now, ids: &[InstanceId]) {
         let state = self.state();
         let spent = ids.iter().filter(|id| state.instance(id).is_some() && state.is_spent(id));
         let removed: Vec<NodeName> = spent.map(|id| id.node().clone()).collect();
@@ -105,7 +109,7 @@ impl Run {
             let fact =
                 Fact::PlanApplied { project, nodes: Vec::new(), removed, in_place: [].into() };
             self.ledger.record(now, None, fact);
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
         let state = self.state();
         let is_pruned = |id: &&InstanceId| {
@@ -143,10 +147,10 @@ impl Run {
     pub(crate) fn conclude(&mut self, now: Now, targets: Targets) -> Targets {
         for id in targets.stopping.iter().chain(&targets.starting) {
             if self.state().instance(id).is_some_and(|instance| instance.is_stuck()) {
-                self.drive(now, id, Life::retry_stop);
+                self.drive(now, id, Lifecycle::retry_stop);
             }
         }
-        self.unsettle_all();
+        self.mark_all_dirty();
         targets
     }
 }

@@ -13,7 +13,7 @@ impl Run {
     /// Defines the nodes that have a live process and that the journal lacks, so that the adoption
     /// which follows takes them over. Their commands are unknown: they are not restarted, and the
     /// next `up` replaces them.
-    pub fn define_unknown(&mut self, now: Now, project: Project, running: &[InstanceId]) {
+    pub fn define_missing_nodes(&mut self, now: Now, project: Project, running: &[InstanceId]) {
         let state = self.state();
         let mut replicas = BTreeMap::<NodeName, u32>::new();
         for id in running.iter().filter(|id| !state.nodes.contains_key(id.node())) {

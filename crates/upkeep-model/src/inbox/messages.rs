@@ -6,7 +6,7 @@ use upkeep_core::{
     UnknownNode,
 };
 
-use crate::{Now, Refusal, Run};
+use crate::{CommandError, Now, Run};
 
 /// The most surfaces that are unread or unanswered, and the most text in them.
 const MAX_OPEN: usize = 10_000;
@@ -25,14 +25,16 @@ impl Run {
         now: Now,
         gate: &NodeName,
         note: Option<String>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         self.check_not_stopped()?;
-        note.iter().try_for_each(|note| check_message("the note", note)).map_err(Refusal::Other)?;
+        note.iter()
+            .try_for_each(|note| check_message("the note", note))
+            .map_err(CommandError::Other)?;
         let (state, id) = (self.state(), InstanceId::from(gate.clone()));
         if !state.inbox.gates.contains_key(gate) {
             let known = state.instances().map(|(id, _)| id.clone());
             let first = state.select(&id).next().ok_or_else(|| UnknownNode::new(&id, known))?;
-            return Err(Refusal::Other(match NodeStatus::of(state, first, now.wall) {
+            return Err(CommandError::Other(match NodeStatus::of(state, first, now.wall) {
                 Some(NodeStatus { kind: Kind::Gate, state, reason, .. }) => {
                     let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
                     format!("`{gate}` does not wait to be attested: it is {state}{reason}")
@@ -50,21 +52,26 @@ impl Run {
     }
 
     /// Raises a surface for a node.
-    pub fn surface(&mut self, now: Now, node: &InstanceId, draft: Draft) -> Result<(), Refusal> {
+    pub fn raise_surface(
+        &mut self,
+        now: Now,
+        node: &InstanceId,
+        draft: Draft,
+    ) -> Result<(), CommandError> {
         self.check_speaker(node, &draft.kind)?;
-        check_message("a surface", &draft.text).map_err(Refusal::Other)?;
+        check_message("a surface", &draft.text).map_err(CommandError::Other)?;
         let inbox = &self.state().inbox;
         let open = || inbox.notes.values().chain(inbox.questions.values().map(|it| &it.surface));
         let bytes: usize = open().map(|surface| surface.text.len()).sum();
         if open().count() >= MAX_OPEN || bytes + draft.text.len() > MAX_OPEN_BYTES {
-            return Err(Refusal::Other(format!(
+            return Err(CommandError::Other(format!(
                 "a run holds at most {MAX_OPEN} unread surfaces, with {} MiB of text\n\
                  help: `upkeep next` reads them",
                 MAX_OPEN_BYTES >> 20
             )));
         }
         if draft.blocking && self.state().current(node).is_none() {
-            return Err(Refusal::Other(format!(
+            return Err(CommandError::Other(format!(
                 "{node} is not running, so it cannot wait for a reply"
             )));
         }
@@ -73,7 +80,7 @@ impl Run {
     }
 
     /// Marks the next unread surface as read, if there is one.
-    pub fn read_next(&mut self, now: Now) {
+    pub fn read_next_surface(&mut self, now: Now) {
         let next = self.state().inbox.unread().next().cloned();
         if let Some(surface) = next {
             self.ledger.record(now, Some(&surface.node.clone()), Fact::SurfaceRead(surface));
@@ -86,14 +93,14 @@ impl Run {
         now: Now,
         id: SurfaceId,
         answer: Option<String>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         self.check_not_stopped()?;
         if answer.as_ref().is_some_and(|answer| answer.len() > MAX_MESSAGE) {
-            return Err(Refusal::Other(too_long("a reply")));
+            return Err(CommandError::Other(too_long("a reply")));
         }
         let inbox = &self.state().inbox;
         let Some(question) = inbox.questions.get(&id) else {
-            return Err(Refusal::Other(if id > inbox.last || id == SurfaceId::default() {
+            return Err(CommandError::Other(if id > inbox.last || id == SurfaceId::default() {
                 format!("there is no surface {id}\nhelp: `upkeep next` reads the next one")
             } else {
                 format!("{id} waits for no reply: it was answered or withdrawn, or is not blocking")
@@ -115,10 +122,10 @@ impl Run {
         node: &InstanceId,
         kind: String,
         data: Value,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         self.check_speaker(node, &kind)?;
         if data.to_string().len() > MAX_DATA {
-            return Err(Refusal::Other(format!(
+            return Err(CommandError::Other(format!(
                 "an event's data may be at most {} MiB",
                 MAX_DATA >> 20
             )));
@@ -127,14 +134,14 @@ impl Run {
         Ok(())
     }
 
-    fn check_not_stopped(&self) -> Result<(), Refusal> {
+    fn check_not_stopped(&self) -> Result<(), CommandError> {
         match self.state().progress() {
-            Some(Progress::Stopped) => Err(Refusal::Other("the run has been stopped".into())),
+            Some(Progress::Stopped) => Err(CommandError::Other("the run has been stopped".into())),
             _ => Ok(()),
         }
     }
 
-    fn check_speaker(&self, node: &InstanceId, kind: &str) -> Result<(), Refusal> {
+    fn check_speaker(&self, node: &InstanceId, kind: &str) -> Result<(), CommandError> {
         self.check_not_stopped()?;
         if self.state().instance(node).is_none() {
             return Err(
@@ -143,7 +150,7 @@ impl Run {
         }
         let is_word = |c: char| c.is_alphanumeric() || "-_.:/".contains(c);
         if kind.is_empty() || kind.len() > MAX_KIND || !kind.chars().all(is_word) {
-            return Err(Refusal::Other(format!(
+            return Err(CommandError::Other(format!(
                 "a kind is one word of at most {MAX_KIND} bytes, made of letters, digits and -_.:/"
             )));
         }

@@ -35,7 +35,7 @@ impl Run {
 
     pub(crate) fn clear(&mut self, now: Now, id: &InstanceId, cleared: Fact) {
         self.ledger.record(now, Some(id), cleared);
-        self.unsettle(id);
+        self.mark_dirty(id);
     }
 
     /// Takes back each of an instance's questions whose answer nothing waits for.

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use upkeep_core::{Fact, InstanceId, Kind};
 
-use crate::{Input, Now, Run, Sighting, instances::slots::Slot};
+use crate::{Input, Now, ProcessReport, Run, instances::slots::Slot};
 
 /// How things stood when this daemon took charge.
 #[derive(Debug, Default)]
-pub(crate) struct Inheritance {
+pub(crate) struct RecoveryState {
     /// The number of the last incarnation in the journal.
     pub incarnations: u64,
     /// The instances that had a keeper or a process, until a keeper has answered for them.
@@ -19,14 +19,14 @@ pub(crate) struct Inheritance {
 impl Run {
     /// Whether all that was inherited has been looked at. Until then a command goes by the
     /// journal, and may take a service that has died for one that runs.
-    pub fn is_informed(&self) -> bool {
+    pub fn is_recovered(&self) -> bool {
         let mut slots = self.slots.ids().filter_map(|id| self.slots.get(id));
         self.inheritance.unheard.is_empty()
             && !slots.any(|slot| matches!(slot, Slot::Live(life) if life.is_unconfirmed()))
     }
 
     /// Deals with a keeper whose last incarnation may not be one that the journal knows.
-    pub(crate) fn recover(&mut self, now: Now, id: &InstanceId, seen: &Sighting) {
+    pub(crate) fn recover(&mut self, now: Now, id: &InstanceId, seen: &ProcessReport) {
         let state = self.state();
         let (Some(instance), Some(definition)) = (state.instance(id), state.definition(id)) else {
             return;
@@ -61,12 +61,12 @@ impl Run {
             self.ledger.record(now, None, fact);
         }
         if self.state().current(id).is_some_and(|current| current.process.is_some()) {
-            self.drive(now, id, |life, cx| life.handle(cx, Input::Attached(None)));
+            self.drive(now, id, |life, cx| life.handle(cx, Input::KeeperConnected(None)));
         }
         if self.state().instance(id).is_some() {
             self.ledger.record(now, Some(id), Fact::NodeSpawning { incarnation });
             self.take_on(now, id, true);
-            self.dismiss(now, id, None);
+            self.stop_mcp_server(now, id, None);
         }
     }
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::InstanceId;
 
-use crate::{Moment, lifecycle::Life};
+use crate::{Moment, lifecycle::Lifecycle};
 
 /// What an instance is doing, if it is not at rest or waiting for its needs.
 #[derive(Debug)]
 pub(crate) enum Slot {
     /// It has an incarnation.
-    Live(Box<Life>),
+    Live(Box<Lifecycle>),
     /// It is waiting until then to be restarted.
     Backoff(Moment),
     /// It is waiting for a connection, on a socket that this daemon may have yet to see held.

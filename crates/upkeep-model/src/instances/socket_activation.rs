@@ -11,7 +11,7 @@ const BRIEF: Duration = Duration::from_secs(1);
 
 impl Run {
     /// Sees to it that a dormant instance's socket is held and watched.
-    pub(crate) fn doze(&mut self, id: &InstanceId, dormant: Dormant) {
+    pub(crate) fn enter_dormant(&mut self, id: &InstanceId, dormant: Dormant) {
         let is_seen_to = match self.slots.get(id) {
             Some(Slot::Dormant { is_held }) => !is_held || dormant == Dormant::Listening,
             _ => false,
@@ -19,14 +19,16 @@ impl Run {
         if !is_seen_to {
             self.slots.put(id, Slot::Dormant { is_held: false });
             self.keep(id);
-            self.ledger.act(id, Action::Attach);
+            self.ledger.act(id, Action::ConnectKeeper);
         }
     }
 
     pub(crate) fn handle_dormant(&mut self, now: Now, id: &InstanceId, input: Input) {
         let Some(dormant) = self.state().instance(id).and_then(|it| it.dormant) else { return };
         match input {
-            Input::Attached(_) => self.ledger.act(id, Action::Listen { pause: self.pause(id) }),
+            Input::KeeperConnected(_) => {
+                self.ledger.act(id, Action::Listen { pause: self.pause(id) })
+            }
             Input::Listening(Ok(())) => {
                 self.slots.put(id, Slot::Dormant { is_held: true });
                 if dormant == Dormant::Unheld {
@@ -34,17 +36,17 @@ impl Run {
                 }
                 self.unsettle_around(id, &[]);
             }
-            Input::Demanded => {
+            Input::ConnectionPending => {
                 self.ledger.record(now, Some(id), Fact::ServiceDemanded {});
-                self.unsettle(id);
+                self.mark_dirty(id);
             }
             // Either is a start that failed, and is reported and retried as one.
             Input::Listening(Err(failure)) => {
                 self.spawn(now, id);
                 let incarnation = self.state().incarnations;
-                self.handle(now, id, Input::NotLaunched { incarnation, failure });
+                self.handle(now, id, Input::LaunchFailed { incarnation, failure });
             }
-            Input::NoKeeper(_) => {
+            Input::KeeperUnavailable(_) => {
                 self.spawn(now, id);
                 self.handle(now, id, input);
             }

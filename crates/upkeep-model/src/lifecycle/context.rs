@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use upkeep_core::{Fact, Incarnation, Instance, InstanceId, Kind, Leftovers, Policy, StopTarget};
 
-use crate::{Action, Moment, Now, recorder::Ledger};
+use crate::{Action, Moment, Now, recorder::StateRecorder};
 
 /// One live incarnation's view of its run, for the length of one transition.
 pub(crate) struct Context<'a> {
-    pub ledger: &'a mut Ledger,
+    pub ledger: &'a mut StateRecorder,
     pub id: &'a InstanceId,
     pub now: Now,
     pub incarnation: u64,
@@ -19,7 +19,7 @@ pub(crate) struct Context<'a> {
 
 impl<'a> Context<'a> {
     /// `None` if the instance has no incarnation.
-    pub fn new(ledger: &'a mut Ledger, id: &'a InstanceId, now: Now) -> Option<Self> {
+    pub fn new(ledger: &'a mut StateRecorder, id: &'a InstanceId, now: Now) -> Option<Self> {
         let incarnation = ledger.state().current(id)?.number;
         let definition = ledger.state().definition(id)?;
         let (kind, policy) = (definition.kind, definition.policy.clone());

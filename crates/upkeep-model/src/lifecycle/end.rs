@@ -8,13 +8,13 @@ use upkeep_core::{
 };
 
 use super::Context;
-use crate::{Action, Sighting, Stage, restart};
+use crate::{Action, ProcessReport, ProcessStage, restart};
 
 const NOT_LAUNCHED: &str = "upkeep could not launch it in time";
 
 /// What is known of an incarnation that is over. By default, nothing.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Remains {
+pub(super) struct ExitInfo {
     pub exit: Exit,
     pub leftovers: u32,
     pub others: Vec<ProcessName>,
@@ -23,18 +23,18 @@ pub(super) struct Remains {
     pub failure: Option<StartFailure>,
 }
 
-impl Remains {
+impl ExitInfo {
     pub fn never_ran(failure: StartFailure) -> Self {
         Self { failure: Some(failure), ..Self::default() }
     }
 }
 
-impl From<Sighting> for Remains {
-    fn from(seen: Sighting) -> Self {
+impl From<ProcessReport> for ExitInfo {
+    fn from(seen: ProcessReport) -> Self {
         let exit = match seen.stage {
-            Stage::Unlaunchable(failure) => return Self::never_ran(failure),
-            Stage::Running => Exit::default(),
-            Stage::Lingering(exit) | Stage::Ended(exit) => exit,
+            ProcessStage::SpawnFailed(failure) => return Self::never_ran(failure),
+            ProcessStage::Running => Exit::default(),
+            ProcessStage::Lingering(exit) | ProcessStage::Ended(exit) => exit,
         };
         let (leftovers, others) = (seen.leftovers, seen.others);
         Self { exit, leftovers, others, log_end: Some(seen.log_end), failure: None }
@@ -48,10 +48,10 @@ pub(super) struct Memory<'a> {
     pub last_probe: Option<&'a str>,
 }
 
-pub(super) fn report(cx: &mut Context<'_>, remains: Remains, memory: &Memory<'_>) {
+pub(super) fn report(cx: &mut Context<'_>, remains: ExitInfo, memory: &Memory<'_>) {
     let Some(current) = cx.current().cloned() else { return };
     let incarnation = cx.incarnation;
-    cx.act(Action::Abandon);
+    cx.act(Action::CancelPending);
     if remains.leftovers > 0 && !cx.spares_leftovers() && !current.swept {
         let (count, processes) = (remains.leftovers, remains.others.clone());
         cx.record(Fact::LeftoversEnded { incarnation, count, processes });

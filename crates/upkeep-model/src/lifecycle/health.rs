@@ -6,10 +6,10 @@ use super::{
     Context,
     poll::{NotRun, Poll},
 };
-use crate::{Moment, Notice, ProbeId, Question, Verdict};
+use crate::{Moment, Notification, ProbeId, ProbeKind, ProbeResult};
 
 #[derive(Debug)]
-pub(super) struct Checks {
+pub(super) struct HealthChecks {
     health: Health,
     misses: u32,
     /// How the last check failed, if it did.
@@ -26,7 +26,7 @@ pub(super) struct Checks {
 
 #[derive(Debug)]
 enum Source {
-    Probing(Poll, Question),
+    Probing(Poll, ProbeKind),
     /// It must send a sign of life by then.
     Watchdog(Moment),
 }
@@ -40,15 +40,15 @@ pub(super) enum Finding {
     Gone,
 }
 
-impl Checks {
+impl HealthChecks {
     /// `None` if the service is not checked, and so never wakes the daemon.
     pub fn new(cx: &Context<'_>, has_keeper: bool) -> Option<Self> {
         // The control socket is all that shows whether an adopted service is still there.
         let health = cx.policy.health.or_else(|| cx.is_adopted().then(Health::default))?;
         let first = cx.after(health.every);
         let source = match health.source {
-            _ if cx.is_adopted() => Source::Probing(Poll::Due(first), Question::Control),
-            HealthSource::Polled => Source::Probing(Poll::Due(first), Question::Health),
+            _ if cx.is_adopted() => Source::Probing(Poll::Due(first), ProbeKind::Control),
+            HealthSource::Polled => Source::Probing(Poll::Due(first), ProbeKind::Health),
             HealthSource::Watchdog => Source::Watchdog(first),
         };
         Some(Self {
@@ -65,7 +65,7 @@ impl Checks {
 
     /// Asks at once whether an adopted service is still there, since it has no keeper to say so.
     pub fn confirm(&mut self, cx: &Context<'_>) {
-        self.source = Source::Probing(Poll::Due(cx.now.moment), Question::Control);
+        self.source = Source::Probing(Poll::Due(cx.now.moment), ProbeKind::Control);
         self.is_unconfirmed = true;
     }
 
@@ -143,13 +143,18 @@ impl Checks {
         }
     }
 
-    pub fn probed(&mut self, cx: &mut Context<'_>, probe: ProbeId, verdict: Verdict) -> Finding {
+    pub fn probed(
+        &mut self,
+        cx: &mut Context<'_>,
+        probe: ProbeId,
+        verdict: ProbeResult,
+    ) -> Finding {
         let Source::Probing(poll, _) = &mut self.source else { return Finding::Nothing };
         if !poll.accept(cx, probe, self.health.every) {
             return Finding::Nothing;
         }
         self.not_run.update(&verdict);
-        if let Verdict::NotAsked(_) = verdict {
+        if let ProbeResult::NotRun(_) = verdict {
             // At a time of its own, or probes that are in step would always fail for the same services.
             let wait = self.health.every * cx.ledger.jitter.u32(50..=100) / 100;
             *poll = Poll::Due(cx.after(wait));
@@ -157,26 +162,26 @@ impl Checks {
         }
         (self.is_unconfirmed, self.heard) = (false, Some(cx.now.moment));
         match verdict {
-            Verdict::Passed(_) => self.answered(cx),
-            Verdict::NotAsked(_) | Verdict::Occupied(_) => Finding::Nothing,
-            Verdict::Refused(_) if cx.is_adopted() => Finding::Gone,
-            Verdict::Refused(why) | Verdict::Failed(why) | Verdict::TimedOut(why) => {
+            ProbeResult::Passed(_) => self.answered(cx),
+            ProbeResult::NotRun(_) | ProbeResult::PortTaken(_) => Finding::Nothing,
+            ProbeResult::Refused(_) if cx.is_adopted() => Finding::Gone,
+            ProbeResult::Refused(why) | ProbeResult::Failed(why) | ProbeResult::TimedOut(why) => {
                 self.missed(cx, why)
             }
         }
     }
 
-    pub fn noticed(&mut self, cx: &mut Context<'_>, notice: Notice) -> Finding {
+    pub fn noticed(&mut self, cx: &mut Context<'_>, notice: Notification) -> Finding {
         match (&mut self.source, notice) {
-            (Source::Watchdog(by), Notice::Alive) => {
+            (Source::Watchdog(by), Notification::Watchdog) => {
                 *by = cx.after(self.health.every);
                 return self.answered(cx);
             }
             // It is ending by itself, so it may stop answering. One that then hangs is noticed.
-            (Source::Watchdog(by), Notice::Stopping) => {
+            (Source::Watchdog(by), Notification::Stopping) => {
                 *by = cx.after(cx.policy.stop.grace).max(*by)
             }
-            (Source::Probing(poll, _), Notice::Stopping) => {
+            (Source::Probing(poll, _), Notification::Stopping) => {
                 *poll = Poll::Due(cx.after(cx.policy.stop.grace));
             }
             _ => {}

@@ -2,8 +2,8 @@
 
 use upkeep_core::StartFailure;
 
-use super::{Context, Life, Phase, end::Remains};
-use crate::Notice;
+use super::{Context, Lifecycle, Phase, end::ExitInfo};
+use crate::Notification;
 
 /// The time between the end of one keeper and the first report of the next.
 #[derive(Debug)]
@@ -12,7 +12,7 @@ pub(super) struct KeeperLoss {
     reason: Option<String>,
 }
 
-impl Life {
+impl Lifecycle {
     /// Why upkeep cannot tell how the process is doing, if it cannot.
     pub fn impairment(&self) -> Option<&str> {
         let of_keeper = self.keeper_loss.as_ref().and_then(|loss| loss.reason.as_deref());
@@ -34,7 +34,7 @@ impl Life {
 
     pub(super) fn no_keeper(&mut self, cx: &mut Context<'_>, reason: String) {
         if self.is_new() {
-            self.end(cx, Remains::never_ran(StartFailure::of_resources(reason)));
+            self.end(cx, ExitInfo::never_ran(StartFailure::of_resources(reason)));
         } else {
             // Without a keeper nobody can say that a process has ended, so nobody does.
             self.lose_keeper(cx, Some(reason));
@@ -55,7 +55,7 @@ impl Life {
     pub(super) fn regain_keeper(&mut self, cx: &Context<'_>) {
         match (self.keeper_loss.take(), &mut self.phase) {
             (Some(_), Phase::Starting(starting)) => {
-                starting.noticed(cx, Notice::Extend(cx.policy.start_timeout));
+                starting.noticed(cx, Notification::ExtendTimeout(cx.policy.start_timeout));
             }
             (Some(_), Phase::Serving(Some(checks))) => checks.set_has_keeper(cx, true),
             _ => {}

@@ -5,14 +5,14 @@ use std::time::Duration;
 use upkeep_core::{Condition, Fact, Kind, Readiness, Spawned, StopReason, Timestamp};
 
 use super::{
-    CHECK_TIMEOUT, Context, Life, Phase, end::Remains, launch_deadline, poll::Poll,
+    CHECK_TIMEOUT, Context, Lifecycle, Phase, end::ExitInfo, launch_deadline, poll::Poll,
     starting::Starting, stopping::Stopping,
 };
-use crate::{Action, Question, Sighting, Stage};
+use crate::{Action, ProbeKind, ProcessReport, ProcessStage};
 
-impl Life {
+impl Lifecycle {
     /// A keeper is listening, and may have missed what was said to the one before.
-    pub(super) fn attached(&mut self, cx: &mut Context<'_>, sighting: Option<Sighting>) {
+    pub(super) fn attached(&mut self, cx: &mut Context<'_>, sighting: Option<ProcessReport>) {
         if cx.is_adopted() {
             return;
         }
@@ -29,7 +29,7 @@ impl Life {
         self.seen(cx, sighting);
     }
 
-    pub(super) fn seen(&mut self, cx: &mut Context<'_>, sighting: Sighting) {
+    pub(super) fn seen(&mut self, cx: &mut Context<'_>, sighting: ProcessReport) {
         if sighting.incarnation != cx.incarnation {
             return;
         }
@@ -40,7 +40,7 @@ impl Life {
         self.awaits_pidfile = sighting.awaits_pidfile;
         // With no wait asked for, an exit with 0 is proof enough that it ran, however soon it comes,
         // unless it has daemonized.
-        if let Stage::Lingering(exit) | Stage::Ended(exit) = sighting.stage
+        if let ProcessStage::Lingering(exit) | ProcessStage::Ended(exit) = sighting.stage
             && exit.is_success()
             && (sighting.leftovers == 0 || cx.spares_leftovers())
             && (cx.kind, cx.policy.ready) == (Kind::Service, Readiness::After(Duration::ZERO))
@@ -49,32 +49,34 @@ impl Life {
             self.become_ready(cx, None);
         }
         match sighting.stage {
-            Stage::Running if is_new => self.carry_on(cx),
-            Stage::Lingering(_) if is_new && is_stopping(cx) => self.carry_on(cx),
-            Stage::Lingering(_) if !matches!(self.phase, Phase::Stopping(_)) => {
-                cx.act(Action::Abandon);
+            ProcessStage::Running if is_new => self.carry_on(cx),
+            ProcessStage::Lingering(_) if is_new && is_stopping(cx) => self.carry_on(cx),
+            ProcessStage::Lingering(_) if !matches!(self.phase, Phase::Stopping(_)) => {
+                cx.act(Action::CancelPending);
                 self.phase = Phase::Stopping(Stopping::sweep(cx));
             }
             _ => {}
         }
         match (&mut self.phase, &sighting.stage) {
-            (Phase::Stopping(stopping), Stage::Running) => stopping.resists(sighting.others),
-            (Phase::Starting(starting), Stage::Running) if !sighting.awaits_pidfile => {
+            (Phase::Stopping(stopping), ProcessStage::Running) => stopping.resists(sighting.others),
+            (Phase::Starting(starting), ProcessStage::Running) if !sighting.awaits_pidfile => {
                 let progress = starting.pidfile_read();
                 self.on_progress(cx, progress);
             }
-            (_, Stage::Lingering(_)) if cx.spares_leftovers() => {
-                cx.act(Action::Release(cx.incarnation));
+            (_, ProcessStage::Lingering(_)) if cx.spares_leftovers() => {
+                cx.act(Action::SpareLeftovers(cx.incarnation));
             }
-            (Phase::Stopping(stopping), Stage::Lingering(_)) => {
+            (Phase::Stopping(stopping), ProcessStage::Lingering(_)) => {
                 stopping.lingers(cx, sighting.others)
             }
-            (_, Stage::Running | Stage::Lingering(_)) => {}
-            (Phase::Stopping(stopping), Stage::Ended(_)) => {
+            (_, ProcessStage::Running | ProcessStage::Lingering(_)) => {}
+            (Phase::Stopping(stopping), ProcessStage::Ended(_)) => {
                 let remains = stopping.ended(sighting.into());
                 self.end_with(cx, remains);
             }
-            (_, Stage::Ended(_) | Stage::Unlaunchable(_)) => self.end(cx, sighting.into()),
+            (_, ProcessStage::Ended(_) | ProcessStage::SpawnFailed(_)) => {
+                self.end(cx, sighting.into())
+            }
         }
     }
 
@@ -98,7 +100,7 @@ impl Life {
     fn not_there(&mut self, cx: &mut Context<'_>) {
         match self.phase {
             _ if is_stopping(cx) || cx.is(|current| current.process.is_some()) => {
-                self.end(cx, Remains::default());
+                self.end(cx, ExitInfo::default());
             }
             Phase::Locating { .. } if cx.policy.control || cx.policy.ready == Readiness::Polled => {
                 self.check(cx)
@@ -117,10 +119,10 @@ impl Life {
         let incarnation = cx.incarnation;
         if cx.is_due_to_stop() {
             cx.record(Fact::NodeStopping { incarnation, reason: StopReason::Requested });
-            self.end(cx, Remains::default());
+            self.end(cx, ExitInfo::default());
         } else if cx.is_adopted() {
             // It answered an earlier daemon, and is gone now.
-            self.end(cx, Remains::default());
+            self.end(cx, ExitInfo::default());
         } else {
             cx.act(Action::Launch { incarnation, durably: cx.kind == Kind::Task });
             self.phase = Phase::Launching(launch_deadline(cx));
@@ -128,8 +130,8 @@ impl Life {
     }
 }
 
-pub(super) fn question_before_launch(cx: &Context<'_>) -> Question {
-    if cx.policy.control || cx.is_adopted() { Question::Control } else { Question::Occupant }
+pub(super) fn question_before_launch(cx: &Context<'_>) -> ProbeKind {
+    if cx.policy.control || cx.is_adopted() { ProbeKind::Control } else { ProbeKind::PortConflict }
 }
 
 fn is_stopping(cx: &Context<'_>) -> bool {

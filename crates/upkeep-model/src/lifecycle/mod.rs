@@ -24,15 +24,15 @@ use upkeep_core::{Condition, Fact, STABLE, SelfReport, StartFailure, StopReason}
 
 pub(crate) use self::context::Context;
 use self::{
-    end::{Memory, Remains},
-    health::{Checks, Finding},
+    end::{ExitInfo, Memory},
+    health::{Finding, HealthChecks},
     impairment::KeeperLoss,
     poll::Poll,
-    resource_monitor::Gauge,
+    resource_monitor::ResourceMonitor,
     starting::{Progress, Starting},
-    stopping::{KILL_PATIENCE, Stopping},
+    stopping::{KILL_TIMEOUT, Stopping},
 };
-use crate::{Action, Input, Moment, Notice, ProbeId, Question, Verdict};
+use crate::{Action, Input, Moment, Notification, ProbeId, ProbeKind, ProbeResult};
 
 /// How long something that holds the control socket has to answer, before it counts as silent.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -42,7 +42,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 const MIN_LAUNCH_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
-pub(crate) struct Life {
+pub(crate) struct Lifecycle {
     phase: Phase,
     /// When it became ready, and for how long it had been by then under an earlier daemon.
     ready: Option<(Moment, Duration)>,
@@ -51,7 +51,7 @@ pub(crate) struct Life {
     /// As in the last [`Sighting`](crate::Sighting).
     awaits_pidfile: bool,
     /// It counts only while the service is serving.
-    gauge: Option<Gauge>,
+    gauge: Option<ResourceMonitor>,
     /// When a service that kept crashing will have stayed up for long enough.
     stable_at: Option<Moment>,
     /// How many are attached. They may hold it in a debugger, so it owes no answers meanwhile.
@@ -74,13 +74,13 @@ enum Phase {
     /// The keeper has been told to launch it, and must have done so by then.
     Launching(Moment),
     Starting(Starting),
-    Serving(Option<Checks>),
+    Serving(Option<HealthChecks>),
     /// A task runs, until its `timeout` at the latest.
     Working(Option<Moment>),
     Stopping(Stopping),
 }
 
-impl Life {
+impl Lifecycle {
     /// Takes on an incarnation: a new one, or one `inherited` from an earlier daemon.
     pub fn new(cx: &mut Context<'_>, inherited: bool) -> Self {
         let ready_at = cx.current().and_then(|current| current.ready_at);
@@ -92,7 +92,7 @@ impl Life {
             ready,
             last_probe: None,
             awaits_pidfile: false,
-            gauge: Gauge::new(cx),
+            gauge: ResourceMonitor::new(cx),
             stable_at: None,
             attendants: 0,
             keeper_loss: None,
@@ -103,13 +103,13 @@ impl Life {
                 checks.confirm(cx);
             }
         } else {
-            cx.act(Action::Attach);
+            cx.act(Action::ConnectKeeper);
         }
         life
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        let serving = self.gauge.iter().map(Gauge::deadline).chain(self.stable_at);
+        let serving = self.gauge.iter().map(ResourceMonitor::deadline).chain(self.stable_at);
         serving.filter(|_| self.is_serving()).chain(self.phase_deadline()).min()
     }
 
@@ -120,7 +120,7 @@ impl Life {
             }
             Phase::Checking(poll) => Some(poll.deadline()),
             Phase::Starting(starting) => Some(starting.deadline()),
-            Phase::Serving(checks) => checks.as_ref().map(Checks::deadline),
+            Phase::Serving(checks) => checks.as_ref().map(HealthChecks::deadline),
             Phase::Stopping(stopping) => stopping.deadline(),
             Phase::Working(deadline) => *deadline,
             Phase::Launching(deadline) => Some(*deadline),
@@ -164,12 +164,12 @@ impl Life {
     pub fn reconfigure(&mut self, cx: &mut Context<'_>) {
         match self.phase {
             Phase::Starting(_) => {
-                cx.act(Action::Abandon);
+                cx.act(Action::CancelPending);
                 self.phase = Phase::Starting(Starting::new(cx));
             }
             Phase::Serving(_) => {
                 let is_unconfirmed = self.is_unconfirmed();
-                cx.act(Action::Abandon);
+                cx.act(Action::CancelPending);
                 self.serve(cx);
                 if let (Phase::Serving(Some(checks)), true) = (&mut self.phase, is_unconfirmed) {
                     checks.confirm(cx);
@@ -182,7 +182,7 @@ impl Life {
             Phase::Working(_) => self.phase = keeper::working(cx, cx.current().map(|it| it.since)),
             _ => {}
         }
-        self.gauge = Gauge::new(cx);
+        self.gauge = ResourceMonitor::new(cx);
     }
 
     /// Its deadline has come.
@@ -207,7 +207,7 @@ impl Life {
                         let reason = StopReason::Requested;
                         cx.record(Fact::NodeStopping { incarnation: cx.incarnation, reason });
                     }
-                    stopping::admit_failure(cx, Vec::new());
+                    stopping::record_stop_failure(cx, Vec::new());
                 }
             }
             // Only a probe's own timeout shows that something holds the socket. No result at all
@@ -215,7 +215,7 @@ impl Life {
             Phase::Checking(_) => self.check(cx),
             Phase::Starting(starting) => {
                 if self.attendants > 0 || self.keeper_loss.is_some() {
-                    starting.noticed(cx, Notice::Extend(cx.policy.start_timeout));
+                    starting.noticed(cx, Notification::ExtendTimeout(cx.policy.start_timeout));
                 }
                 let progress = starting.tick(cx);
                 self.on_progress(cx, progress);
@@ -246,25 +246,25 @@ impl Life {
         match (&mut self.phase, input) {
             (
                 _,
-                Input::NotLaunched { incarnation, .. }
-                | Input::Noticed { incarnation, .. }
-                | Input::StopRequested { incarnation, .. },
+                Input::LaunchFailed { incarnation, .. }
+                | Input::Notified { incarnation, .. }
+                | Input::StopRequestFinished { incarnation, .. },
             ) if incarnation != cx.incarnation => {}
-            (_, Input::Attached(sighting)) => self.attached(cx, sighting),
-            (_, Input::Seen(sighting)) => self.seen(cx, sighting),
-            (_, Input::Noticed { notice, .. }) => self.noticed(cx, notice),
-            (_, Input::Probed { probe, verdict }) => self.probed(cx, probe, verdict),
+            (_, Input::KeeperConnected(sighting)) => self.attached(cx, sighting),
+            (_, Input::Report(sighting)) => self.seen(cx, sighting),
+            (_, Input::Notified { notification: notice, .. }) => self.noticed(cx, notice),
+            (_, Input::ProbeFinished { probe, result: verdict }) => self.probed(cx, probe, verdict),
             // A repeated launch may find the port taken by its own process.
-            (_, Input::NotLaunched { .. }) if cx.is(|current| current.process.is_some()) => {}
-            (_, Input::NotLaunched { failure, .. }) => self.end(cx, Remains::never_ran(failure)),
-            (Phase::Stopping(stopping), Input::StopRequested { delivered, .. }) => {
+            (_, Input::LaunchFailed { .. }) if cx.is(|current| current.process.is_some()) => {}
+            (_, Input::LaunchFailed { failure, .. }) => self.end(cx, ExitInfo::never_ran(failure)),
+            (Phase::Stopping(stopping), Input::StopRequestFinished { delivered, .. }) => {
                 let remains = stopping.requested(cx, delivered);
                 self.end_with(cx, remains);
             }
             (_, Input::KeeperLost) => self.lose_keeper(cx, None),
-            (_, Input::NoKeeper(reason)) => self.no_keeper(cx, reason),
-            (_, Input::StopRequested { .. }) => {}
-            (_, Input::Listening(_) | Input::Demanded) => {}
+            (_, Input::KeeperUnavailable(reason)) => self.no_keeper(cx, reason),
+            (_, Input::StopRequestFinished { .. }) => {}
+            (_, Input::Listening(_) | Input::ConnectionPending) => {}
         }
     }
 
@@ -274,7 +274,7 @@ impl Life {
             // What is there must be seen first: it may have crashed while no daemon looked.
             Phase::Locating { patience, .. } => {
                 if cx.is(|current| current.survivors.is_none()) {
-                    patience.get_or_insert(cx.after(cx.policy.stop.grace + KILL_PATIENCE));
+                    patience.get_or_insert(cx.after(cx.policy.stop.grace + KILL_TIMEOUT));
                 }
             }
             Phase::Checking(_) | Phase::Stopping(_) => {}
@@ -301,18 +301,18 @@ impl Life {
 
     fn begin_stop(&mut self, cx: &mut Context<'_>, reason: StopReason) {
         cx.record(Fact::NodeStopping { incarnation: cx.incarnation, reason });
-        cx.act(Action::Abandon);
+        cx.act(Action::CancelPending);
         self.phase = Phase::Stopping(Stopping::ask(cx));
     }
 
-    fn noticed(&mut self, cx: &mut Context<'_>, notice: Notice) {
+    fn noticed(&mut self, cx: &mut Context<'_>, notice: Notification) {
         match (&mut self.phase, notice) {
-            (_, Notice::Dropped(bytes)) => cx.record(Fact::OutputDropped { bytes }),
-            (_, Notice::Attended(is_there)) => self.attended(cx, is_there),
-            (Phase::Serving(_), Notice::Used(_) | Notice::Memory(_)) => {
+            (_, Notification::OutputDropped(bytes)) => cx.record(Fact::OutputDropped { bytes }),
+            (_, Notification::ClientAttached(is_there)) => self.attended(cx, is_there),
+            (Phase::Serving(_), Notification::SocketUsed(_) | Notification::MemoryUsage(_)) => {
                 if let Some(reason) = self.gauge.as_mut().and_then(|it| it.noticed(cx, notice)) {
                     self.begin_stop(cx, reason);
-                } else if self.gauge.as_ref().is_some_and(Gauge::awaits_probe) {
+                } else if self.gauge.as_ref().is_some_and(ResourceMonitor::awaits_probe) {
                     self.check_now(cx);
                 }
             }
@@ -334,21 +334,21 @@ impl Life {
         match &mut self.phase {
             Phase::Serving(_) => self.serve(cx),
             Phase::Starting(starting) => {
-                starting.noticed(cx, Notice::Extend(cx.policy.start_timeout));
+                starting.noticed(cx, Notification::ExtendTimeout(cx.policy.start_timeout));
             }
             _ => {}
         }
     }
 
     fn serve(&mut self, cx: &Context<'_>) {
-        let checks = Checks::new(cx, self.keeper_loss.is_none());
+        let checks = HealthChecks::new(cx, self.keeper_loss.is_none());
         self.phase = Phase::Serving(checks.filter(|_| self.attendants == 0));
         self.gauge.iter_mut().for_each(|gauge| gauge.probe_ended(cx));
         let ready = self.ready.filter(|_| cx.instance().is_some_and(|it| it.keeps_crashing()));
         self.stable_at = ready.map(|(since, before)| since + STABLE.saturating_sub(before));
     }
 
-    fn probed(&mut self, cx: &mut Context<'_>, probe: ProbeId, verdict: Verdict) {
+    fn probed(&mut self, cx: &mut Context<'_>, probe: ProbeId, verdict: ProbeResult) {
         match &mut self.phase {
             Phase::Checking(poll) => {
                 let is_awaited = poll.accept(cx, probe, CHECK_TIMEOUT);
@@ -373,29 +373,29 @@ impl Life {
     }
 
     /// Acts on the answer to the question before the launch.
-    fn checked(&mut self, cx: &mut Context<'_>, verdict: Verdict) {
+    fn checked(&mut self, cx: &mut Context<'_>, verdict: ProbeResult) {
         let incarnation = cx.incarnation;
         match verdict {
-            Verdict::Occupied(message) if !cx.is_due_to_stop() => {
+            ProbeResult::PortTaken(message) if !cx.is_due_to_stop() => {
                 let failure = StartFailure { reason: "port-taken".into(), message };
-                self.end(cx, Remains::never_ran(failure));
+                self.end(cx, ExitInfo::never_ran(failure));
             }
-            _ if keeper::question_before_launch(cx) == Question::Occupant => self.launch(cx),
+            _ if keeper::question_before_launch(cx) == ProbeKind::PortConflict => self.launch(cx),
             // The service may be there, so it is neither reported as gone nor launched a second time.
-            Verdict::NotAsked(_) if cx.is_adopted() => {}
-            Verdict::NotAsked(message) if !cx.is_due_to_stop() => {
-                self.end(cx, Remains::never_ran(StartFailure::of_resources(message)));
+            ProbeResult::NotRun(_) if cx.is_adopted() => {}
+            ProbeResult::NotRun(message) if !cx.is_due_to_stop() => {
+                self.end(cx, ExitInfo::never_ran(StartFailure::of_resources(message)));
             }
-            Verdict::Refused(_)
-            | Verdict::Failed(_)
-            | Verdict::NotAsked(_)
-            | Verdict::Occupied(_) => self.launch(cx),
-            Verdict::Passed(status) => {
+            ProbeResult::Refused(_)
+            | ProbeResult::Failed(_)
+            | ProbeResult::NotRun(_)
+            | ProbeResult::PortTaken(_) => self.launch(cx),
+            ProbeResult::Passed(status) => {
                 cx.record(Fact::NodeAdopted { incarnation });
                 self.become_ready(cx, status.map(|status| status.report));
             }
             // Something holds the socket, so a launch could make a second copy.
-            Verdict::TimedOut(probe) => {
+            ProbeResult::TimedOut(probe) => {
                 cx.record(Fact::NodeAdopted { incarnation });
                 cx.record(Fact::ServiceUnresponsive { incarnation, misses: 1, probe });
                 self.serve(cx);
@@ -425,7 +425,7 @@ impl Life {
         match finding {
             Finding::Nothing => {}
             Finding::Replace => self.begin_stop(cx, StopReason::Silent),
-            Finding::Gone => self.end(cx, Remains::default()),
+            Finding::Gone => self.end(cx, ExitInfo::default()),
         }
     }
 
@@ -433,18 +433,18 @@ impl Life {
         let pid = cx.current().and_then(|current| Some(current.process.as_ref()?.pid));
         cx.record(Fact::ServiceStarted { incarnation: cx.incarnation, pid, instance });
         self.ready = Some((cx.now.moment, Duration::ZERO));
-        self.gauge = Gauge::new(cx);
+        self.gauge = ResourceMonitor::new(cx);
         self.serve(cx);
     }
 
-    fn end_with(&mut self, cx: &mut Context<'_>, remains: Option<Remains>) {
+    fn end_with(&mut self, cx: &mut Context<'_>, remains: Option<ExitInfo>) {
         if let Some(remains) = remains {
             self.end(cx, remains);
         }
     }
 
     /// Reports the end. The journal then has no incarnation, and the run drops this machine.
-    fn end(&mut self, cx: &mut Context<'_>, remains: Remains) {
+    fn end(&mut self, cx: &mut Context<'_>, remains: ExitInfo) {
         let ready_for = self.ready.map(|(since, before)| before + cx.now.moment.since(since));
         let memory = Memory {
             killed: matches!(&self.phase, Phase::Stopping(stopping) if stopping.has_killed()),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use upkeep_core::duration;
 
 use super::Context;
-use crate::{Action, Moment, ProbeId, Question, Verdict};
+use crate::{Action, Moment, ProbeId, ProbeKind, ProbeResult};
 
 /// The daemon gives up on a probe at its timeout, and can say more about it than the model can.
 /// This long after that, the model stops waiting for the daemon.
@@ -20,9 +20,9 @@ pub(super) enum Poll {
 }
 
 impl Poll {
-    pub fn send(cx: &mut Context<'_>, question: Question, timeout: Duration) -> Self {
+    pub fn send(cx: &mut Context<'_>, question: ProbeKind, timeout: Duration) -> Self {
         let probe = cx.ledger.next_probe();
-        cx.act(Action::Probe { probe, question, timeout });
+        cx.act(Action::Probe { probe, kind: question, timeout });
         Self::Open { probe, sent: cx.now.moment, timeout }
     }
 
@@ -37,9 +37,9 @@ impl Poll {
     pub fn tick(
         &mut self,
         cx: &mut Context<'_>,
-        question: Question,
+        question: ProbeKind,
         timeout: Duration,
-    ) -> Option<(ProbeId, Verdict)> {
+    ) -> Option<(ProbeId, ProbeResult)> {
         match *self {
             _ if !cx.has_passed(self.deadline()) => None,
             Self::Due(_) => {
@@ -48,7 +48,7 @@ impl Poll {
             }
             Self::Open { probe, timeout, .. } => {
                 let why = format!("its probe got no answer in {}", duration::format(timeout));
-                Some((probe, Verdict::TimedOut(why)))
+                Some((probe, ProbeResult::TimedOut(why)))
             }
         }
     }
@@ -76,9 +76,9 @@ impl NotRun {
     /// Fewer in a row than this are a passing shortage, which is not worth an alarm.
     const LASTING: u32 = 3;
 
-    pub fn update(&mut self, verdict: &Verdict) {
+    pub fn update(&mut self, verdict: &ProbeResult) {
         *self = match verdict {
-            Verdict::NotAsked(cause) => {
+            ProbeResult::NotRun(cause) => {
                 Self { count: self.count.saturating_add(1), cause: cause.clone() }
             }
             _ => Self::default(),

@@ -5,16 +5,16 @@ use std::time::Duration;
 use upkeep_core::{Fact, StopReason};
 
 use super::Context;
-use crate::{Action, Moment, Notice};
+use crate::{Action, Moment, Notification};
 
-const WEIGH_EVERY: Duration = Duration::from_secs(2);
+const MEMORY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Use is asked about this often in each `idle_stop`, which is overrun by at most two such parts.
-const LOOKS: u32 = 10;
-const SHORTEST_GAP: Duration = Duration::from_millis(50);
+const CHECKS_PER_IDLE_STOP: u32 = 10;
+const MIN_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
-pub(super) struct Gauge {
+pub(super) struct ResourceMonitor {
     every: Duration,
     due: Moment,
     last_used: Moment,
@@ -34,11 +34,12 @@ enum OwnProbe {
     Ended,
 }
 
-impl Gauge {
+impl ResourceMonitor {
     /// `None` if the service is not measured, and so never wakes the daemon.
     pub fn new(cx: &Context<'_>) -> Option<Self> {
-        let for_use = idle_stop(cx).map(|limit| (limit / LOOKS).max(SHORTEST_GAP));
-        let every = for_use.into_iter().chain(cx.policy.max_memory.map(|_| WEIGH_EVERY)).min()?;
+        let for_use = idle_stop(cx).map(|limit| (limit / CHECKS_PER_IDLE_STOP).max(MIN_INTERVAL));
+        let every =
+            for_use.into_iter().chain(cx.policy.max_memory.map(|_| MEMORY_INTERVAL)).min()?;
         Some(Self {
             every,
             due: cx.after(every),
@@ -54,10 +55,10 @@ impl Gauge {
     pub fn tick(&mut self, cx: &mut Context<'_>) {
         self.due = cx.after(self.every);
         if idle_stop(cx).is_some() && self.own_probe != OwnProbe::Sent {
-            cx.act(Action::AskUse(cx.incarnation));
+            cx.act(Action::CheckSocketUse(cx.incarnation));
         }
         if cx.policy.max_memory.is_some() {
-            cx.act(Action::Weigh(cx.incarnation));
+            cx.act(Action::MeasureMemory(cx.incarnation));
         }
     }
 
@@ -69,7 +70,7 @@ impl Gauge {
             self.own_probe = OwnProbe::Sent;
             return true;
         }
-        cx.act(Action::AskUse(cx.incarnation));
+        cx.act(Action::CheckSocketUse(cx.incarnation));
         self.own_probe = OwnProbe::Waiting;
         false
     }
@@ -81,19 +82,19 @@ impl Gauge {
     /// The keeper is asked once the service has had a moment to close the probe's connection.
     pub fn probe_ended(&mut self, cx: &Context<'_>) {
         if self.own_probe == OwnProbe::Sent {
-            (self.own_probe, self.due) = (OwnProbe::Ended, cx.after(SHORTEST_GAP));
+            (self.own_probe, self.due) = (OwnProbe::Ended, cx.after(MIN_INTERVAL));
         }
     }
 
     /// Says why the service must stop, if it must.
-    pub fn noticed(&mut self, cx: &mut Context<'_>, notice: Notice) -> Option<StopReason> {
+    pub fn noticed(&mut self, cx: &mut Context<'_>, notice: Notification) -> Option<StopReason> {
         match notice {
-            Notice::Used(_) if self.own_probe == OwnProbe::Sent => None,
-            Notice::Used(_) if self.own_probe == OwnProbe::Ended => {
+            Notification::SocketUsed(_) if self.own_probe == OwnProbe::Sent => None,
+            Notification::SocketUsed(_) if self.own_probe == OwnProbe::Ended => {
                 self.own_probe = OwnProbe::None;
                 None
             }
-            Notice::Used(is_used) => {
+            Notification::SocketUsed(is_used) => {
                 if self.own_probe == OwnProbe::Waiting {
                     self.own_probe = OwnProbe::Cleared;
                 }
@@ -102,7 +103,7 @@ impl Gauge {
                 }
                 cx.has_passed(self.last_used + idle_stop(cx)?).then_some(StopReason::Idle)
             }
-            Notice::Memory(bytes) => {
+            Notification::MemoryUsage(bytes) => {
                 let limit = cx.policy.max_memory.filter(|limit| bytes > *limit)?;
                 cx.record(Fact::ServiceOverMemory { incarnation: cx.incarnation, bytes, limit });
                 Some(StopReason::Memory)

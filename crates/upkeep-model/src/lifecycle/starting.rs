@@ -8,7 +8,7 @@ use super::{
     Context,
     poll::{NotRun, Poll},
 };
-use crate::{Action, Moment, Notice, ProbeId, Question, Verdict};
+use crate::{Action, Moment, Notification, ProbeId, ProbeKind, ProbeResult};
 
 /// Probes come a tenth of the time so far apart, within these bounds: a quick service is seen
 /// to be ready at once, and a slow one is not pestered.
@@ -16,7 +16,7 @@ const GAP: (Duration, Duration) = (Duration::from_millis(10), Duration::from_mil
 
 /// How long the first probe may take. Each that takes too long doubles it, so neither a slow
 /// probe nor one that got stuck in a half-started service can fail the start.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The most that one `EXTEND_TIMEOUT_USEC` can add.
 const MAX_EXTENSION: Duration = Duration::from_secs(24 * 60 * 60);
@@ -36,7 +36,7 @@ enum Wait {
         poll: Poll,
         patience: Duration,
     },
-    For(Notice),
+    For(Notification),
     /// It would be ready, but its `pidfile` does not say yet which process is the main one.
     Pidfile(Option<SelfReport>),
 }
@@ -54,11 +54,11 @@ impl Starting {
         let wait = match cx.policy.ready {
             Readiness::After(duration) => Wait::Until(cx.after(duration)),
             Readiness::Polled => {
-                let poll = Poll::send(cx, Question::Ready, FIRST_PATIENCE);
-                Wait::Probing { poll, patience: FIRST_PATIENCE }
+                let poll = Poll::send(cx, ProbeKind::Ready, FIRST_PROBE_TIMEOUT);
+                Wait::Probing { poll, patience: FIRST_PROBE_TIMEOUT }
             }
-            Readiness::Output => Wait::For(Notice::Matched),
-            Readiness::Notify => Wait::For(Notice::Ready),
+            Readiness::Output => Wait::For(Notification::OutputMatched),
+            Readiness::Notify => Wait::For(Notification::Ready),
         };
         let (since, timeout) = (cx.now.moment, cx.after(cx.policy.start_timeout));
         let starting = Self { since, timeout, wait, not_run: NotRun::default() };
@@ -68,7 +68,7 @@ impl Starting {
 
     /// Says again what a new keeper has not heard.
     pub fn repeat(&self, cx: &mut Context<'_>) {
-        if let Wait::For(Notice::Matched) = self.wait {
+        if let Wait::For(Notification::OutputMatched) = self.wait {
             cx.act(Action::WatchOutput(cx.incarnation));
         }
     }
@@ -89,7 +89,7 @@ impl Starting {
         match &mut self.wait {
             Wait::Until(ready) if cx.has_passed(*ready) => Progress::Ready(None),
             _ if cx.has_passed(self.timeout) => Progress::TimedOut,
-            Wait::Probing { poll, patience } => match poll.tick(cx, Question::Ready, *patience) {
+            Wait::Probing { poll, patience } => match poll.tick(cx, ProbeKind::Ready, *patience) {
                 Some((probe, verdict)) => self.probed(cx, probe, verdict),
                 None => Progress::Waiting,
             },
@@ -97,7 +97,7 @@ impl Starting {
         }
     }
 
-    pub fn probed(&mut self, cx: &Context<'_>, probe: ProbeId, verdict: Verdict) -> Progress {
+    pub fn probed(&mut self, cx: &Context<'_>, probe: ProbeId, verdict: ProbeResult) -> Progress {
         let Wait::Probing { poll, patience } = &mut self.wait else { return Progress::Waiting };
         let gap = (cx.now.moment.since(self.since) / 10).clamp(GAP.0, GAP.1);
         if !poll.accept(cx, probe, gap) {
@@ -107,23 +107,23 @@ impl Starting {
         // probe that cannot be run is most likely set up wrong, and the start fails with that cause.
         if cx.instance().is_some_and(Instance::has_worked) && !cx.is_on_trial() {
             self.not_run.update(&verdict);
-            if matches!(verdict, Verdict::NotAsked(_)) {
+            if matches!(verdict, ProbeResult::NotRun(_)) {
                 self.timeout = self.timeout.max(cx.after(cx.policy.start_timeout.max(GAP.1 * 2)));
             }
         }
         match verdict {
-            Verdict::Passed(Some(status)) if status.draining => {
+            ProbeResult::Passed(Some(status)) if status.draining => {
                 Progress::NotYet("its control socket says that it is draining".into())
             }
-            Verdict::Passed(status) => Progress::Ready(status.map(|status| status.report)),
-            Verdict::TimedOut(why) => {
+            ProbeResult::Passed(status) => Progress::Ready(status.map(|status| status.report)),
+            ProbeResult::TimedOut(why) => {
                 *patience = patience.saturating_mul(2);
                 Progress::NotYet(why)
             }
-            Verdict::Failed(why)
-            | Verdict::Refused(why)
-            | Verdict::NotAsked(why)
-            | Verdict::Occupied(why) => Progress::NotYet(why),
+            ProbeResult::Failed(why)
+            | ProbeResult::Refused(why)
+            | ProbeResult::NotRun(why)
+            | ProbeResult::PortTaken(why) => Progress::NotYet(why),
         }
     }
 
@@ -139,10 +139,10 @@ impl Starting {
         }
     }
 
-    pub fn noticed(&mut self, cx: &Context<'_>, notice: Notice) -> Progress {
+    pub fn noticed(&mut self, cx: &Context<'_>, notice: Notification) -> Progress {
         match (&self.wait, notice) {
             (Wait::For(awaited), _) if *awaited == notice => return Progress::Ready(None),
-            (_, Notice::Extend(more)) => {
+            (_, Notification::ExtendTimeout(more)) => {
                 self.timeout = self.timeout.max(cx.after(more.min(MAX_EXTENSION)));
             }
             _ => {}

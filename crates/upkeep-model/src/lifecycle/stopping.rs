@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use upkeep_core::{Draining, Fact, Incarnation, ProcessName};
 
-use super::{Context, end::Remains, poll::Poll};
-use crate::{Action, Moment, Notice, ProbeId, Question, Verdict};
+use super::{Context, end::ExitInfo, poll::Poll};
+use crate::{Action, Moment, Notification, ProbeId, ProbeKind, ProbeResult};
 
 /// How long a killed tree may take to go before that is an alarm. The killing goes on regardless.
-pub(super) const KILL_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How often the control socket of a stopping service is asked, and of one that will not stop.
-const CONTROL_EVERY: Duration = Duration::from_millis(100);
-const STUCK_EVERY: Duration = Duration::from_secs(1);
+const CONTROL_INTERVAL: Duration = Duration::from_millis(100);
+const STUCK_INTERVAL: Duration = Duration::from_secs(1);
 const CONTROL_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ enum Step {
     },
     /// Its tree is gone, and its stop command, which may have tidying to do, is not.
     Tidying {
-        remains: Remains,
+        remains: ExitInfo,
         deadline: Moment,
     },
     Killing {
@@ -58,14 +58,17 @@ impl Stopping {
         cx.act(Action::RequestStop(cx.incarnation));
         Self {
             step: Step::Asked { by: Asking::RequestOpen, deadline, limit },
-            control: cx.policy.control.then(|| Poll::Due(cx.after(CONTROL_EVERY.min(grace / 2)))),
+            control: cx
+                .policy
+                .control
+                .then(|| Poll::Due(cx.after(CONTROL_INTERVAL.min(grace / 2)))),
             survivors: Vec::new(),
         }
     }
 
     /// Starts by killing, for what a process that ended unasked has left behind.
     pub fn sweep(cx: &mut Context<'_>) -> Self {
-        let step = Step::Killing { deadline: cx.after(KILL_PATIENCE) };
+        let step = Step::Killing { deadline: cx.after(KILL_TIMEOUT) };
         let stopping = Self { step, control: None, survivors: Vec::new() };
         stopping.repeat(cx);
         stopping
@@ -111,17 +114,17 @@ impl Stopping {
     }
 
     /// Each of the transitions below returns the remains once there is nothing left to wait for.
-    pub fn tick(&mut self, cx: &mut Context<'_>) -> Option<Remains> {
+    pub fn tick(&mut self, cx: &mut Context<'_>) -> Option<ExitInfo> {
         match &self.step {
             Step::Asked { deadline, .. } if cx.has_passed(*deadline) && !cx.is_adopted() => {
-                cx.act(Action::Abandon);
+                cx.act(Action::CancelPending);
                 *self = Self::sweep(cx);
             }
             Step::Asked { deadline, .. } | Step::Killing { deadline }
                 if cx.has_passed(*deadline) =>
             {
                 self.step = Step::Stuck;
-                admit_failure(cx, self.survivors.clone());
+                record_stop_failure(cx, self.survivors.clone());
             }
             Step::Tidying { remains, deadline } if cx.has_passed(*deadline) => {
                 return Some(remains.clone());
@@ -129,11 +132,11 @@ impl Stopping {
             _ => {}
         }
         let (probe, verdict) =
-            self.control.as_mut()?.tick(cx, Question::Control, CONTROL_TIMEOUT)?;
+            self.control.as_mut()?.tick(cx, ProbeKind::Control, CONTROL_TIMEOUT)?;
         self.probed(cx, probe, verdict)
     }
 
-    pub fn requested(&mut self, cx: &mut Context<'_>, delivered: bool) -> Option<Remains> {
+    pub fn requested(&mut self, cx: &mut Context<'_>, delivered: bool) -> Option<ExitInfo> {
         match &mut self.step {
             Step::Asked { by: by @ Asking::RequestOpen, .. } => {
                 *by = if delivered { Asking::RequestDelivered } else { Asking::Signal };
@@ -149,25 +152,26 @@ impl Stopping {
         &mut self,
         cx: &mut Context<'_>,
         probe: ProbeId,
-        verdict: Verdict,
-    ) -> Option<Remains> {
-        let every = if matches!(self.step, Step::Stuck) { STUCK_EVERY } else { CONTROL_EVERY };
+        verdict: ProbeResult,
+    ) -> Option<ExitInfo> {
+        let every =
+            if matches!(self.step, Step::Stuck) { STUCK_INTERVAL } else { CONTROL_INTERVAL };
         if !self.control.as_mut()?.accept(cx, probe, every) {
             return None;
         }
         match verdict {
-            Verdict::Passed(Some(status)) if status.draining => {
+            ProbeResult::Passed(Some(status)) if status.draining => {
                 // A grace shorter than the gap between probes must not cut a drain short.
                 self.extend(cx, cx.policy.stop.grace.max(every * 5), status.open_work);
                 None
             }
-            Verdict::Refused(_) if cx.is_adopted() => self.ended(Remains::default()),
+            ProbeResult::Refused(_) if cx.is_adopted() => self.ended(ExitInfo::default()),
             _ => None,
         }
     }
 
-    pub fn noticed(&mut self, cx: &mut Context<'_>, notice: Notice) {
-        if let Notice::Extend(more) = notice {
+    pub fn noticed(&mut self, cx: &mut Context<'_>, notice: Notification) {
+        if let Notification::ExtendTimeout(more) = notice {
             self.extend(cx, more, None);
         }
     }
@@ -189,7 +193,7 @@ impl Stopping {
         self.survivors = survivors;
     }
 
-    pub fn ended(&mut self, remains: Remains) -> Option<Remains> {
+    pub fn ended(&mut self, remains: ExitInfo) -> Option<ExitInfo> {
         match self.step {
             Step::Asked { by: Asking::RequestOpen, deadline, .. }
             | Step::Tidying { deadline, .. } => {
@@ -214,7 +218,7 @@ fn signal(cx: &mut Context<'_>) {
 }
 
 /// Raises the alarm that something could not be ended.
-pub(super) fn admit_failure(cx: &mut Context<'_>, survivors: Vec<ProcessName>) {
+pub(super) fn record_stop_failure(cx: &mut Context<'_>, survivors: Vec<ProcessName>) {
     if cx.is(|current| current.survivors.is_none()) {
         cx.record(Fact::StopFailed { incarnation: cx.incarnation, survivors });
     }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use upkeep_core::{Definition, InstanceId, NodeName, RunState, StartMode, UnknownNode};
 
 use super::definitions::{Definitions, existing, is_live};
-use crate::Refusal;
+use crate::CommandError;
 
 pub(super) fn check_start(
     state: &RunState,
     mode: StartMode,
     names: &[InstanceId],
     config: Option<&Definitions<'_>>,
-) -> Result<(), Refusal> {
+) -> Result<(), CommandError> {
     check_names(state, names, config)?;
     match (mode, config) {
         (StartMode::Up, _) => {
@@ -31,11 +31,11 @@ fn check_names(
     state: &RunState,
     names: &[InstanceId],
     config: Option<&Definitions<'_>>,
-) -> Result<(), Refusal> {
+) -> Result<(), CommandError> {
     let present = state.nodes.keys().filter_map(|name| existing(state, name));
     let mut all: BTreeMap<&NodeName, &Definition> =
         present.map(|node| (&node.definition.name, &node.definition)).collect();
-    let taken = config.into_iter().flat_map(|it| &it.nodes).filter(|(_, it)| it.is_taken);
+    let taken = config.into_iter().flat_map(|it| &it.nodes).filter(|(_, it)| it.is_applied);
     all.extend(taken.map(|(name, proposed)| (*name, &proposed.definition)));
     let is_known = |name: &&InstanceId| {
         all.get(name.node()).is_some_and(|node| node.instances().any(|id| name.selects(&id)))
@@ -52,10 +52,10 @@ fn check_names(
 fn check_not_swapping<'a>(
     state: &RunState,
     mut concerned: impl Iterator<Item = &'a NodeName>,
-) -> Result<(), Refusal> {
+) -> Result<(), CommandError> {
     let swapping = concerned.find_map(|node| state.upgrade_of(node).filter(|it| it.is_swapping()));
     match swapping.map(|upgrade| &upgrade.mission.release) {
-        Some(release) => Err(Refusal::Other(format!(
+        Some(release) => Err(CommandError::Other(format!(
             "the release {release} is being swapped\nhelp: try again once `upkeep upgrade \
              {release} --status` shows that it is over; `upkeep stop` works meanwhile"
         ))),
@@ -63,13 +63,13 @@ fn check_not_swapping<'a>(
     }
 }
 
-fn check_ad_hoc(state: &RunState, config: &Definitions<'_>) -> Result<(), Refusal> {
+fn check_ad_hoc(state: &RunState, config: &Definitions<'_>) -> Result<(), CommandError> {
     for (name, proposed) in &config.nodes {
         let Some(old) = state.nodes.get(*name) else { continue };
         if !old.definition.ad_hoc {
-            return Err(Refusal::Declared((*name).clone()));
+            return Err(CommandError::Declared((*name).clone()));
         } else if is_live(old) && !proposed.diff.is_empty() {
-            return Err(Refusal::Taken((*name).clone()));
+            return Err(CommandError::NameTaken((*name).clone()));
         }
     }
     Ok(())

@@ -8,16 +8,16 @@ use upkeep_core::{
 };
 
 use super::{
-    Context,
+    PlanContext,
     diff::{Comparison, Diff},
     ports,
 };
-use crate::Refusal;
+use crate::CommandError;
 
 /// The part of a config that one command may apply.
 pub(super) struct Definitions<'a> {
     pub plan: &'a Plan,
-    pub nodes: BTreeMap<&'a NodeName, Proposed<'a>>,
+    pub nodes: BTreeMap<&'a NodeName, ProposedNode<'a>>,
     declared: ConfigGraph<'a>,
     state: &'a RunState,
     files: &'a SideFiles,
@@ -27,14 +27,14 @@ pub(super) struct Definitions<'a> {
 }
 
 /// One node, as the config has it.
-pub(super) struct Proposed<'a> {
+pub(super) struct ProposedNode<'a> {
     pub node: &'a Node,
     /// Its `spec` is chosen only when it is recorded.
     pub definition: Definition,
     /// How it differs from what is stored. For a new node that is nothing.
     pub diff: Diff,
     /// False for one that runs, and that the command must not disturb. It takes only its new needs.
-    pub is_taken: bool,
+    pub is_applied: bool,
 }
 
 impl<'a> Definitions<'a> {
@@ -45,8 +45,8 @@ impl<'a> Definitions<'a> {
         plan: &'a Plan,
         mode: StartMode,
         names: &[InstanceId],
-        context: &'a Context,
-    ) -> Result<Self, Refusal> {
+        context: &'a PlanContext,
+    ) -> Result<Self, CommandError> {
         let declared = ConfigGraph(plan.nodes.iter().map(|node| (&node.name, node)).collect());
         let (taken, undisturbed) = declared.select(state, mode, names);
         let assigned = ports::assign(&plan.nodes, state, context)?;
@@ -79,7 +79,15 @@ impl<'a> Definitions<'a> {
                     if is_taken { &definition.needs } else { &old.definition.needs }.clone();
                 comparison.diff(old, &Definition { needs, ..definition.clone() }, &node.spec)
             });
-            (*name, Proposed { node, definition, diff: diff.unwrap_or_default(), is_taken })
+            (
+                *name,
+                ProposedNode {
+                    node,
+                    definition,
+                    diff: diff.unwrap_or_default(),
+                    is_applied: is_taken,
+                },
+            )
         };
         let nodes = taken.iter().chain(&undisturbed).map(propose).collect();
         let is_whole = names.is_empty() && mode != StartMode::Offer;
@@ -87,8 +95,8 @@ impl<'a> Definitions<'a> {
     }
 
     /// The config of a node that the command takes from it.
-    pub fn taken(&self, name: &NodeName) -> Option<&'a Node> {
-        self.nodes.get(name).filter(|it| it.is_taken).map(|it| it.node)
+    pub fn applied(&self, name: &NodeName) -> Option<&'a Node> {
+        self.nodes.get(name).filter(|it| it.is_applied).map(|it| it.node)
     }
 
     /// The nodes that scheduled tasks need, however indirectly, and those tasks.
@@ -112,7 +120,7 @@ impl<'a> Definitions<'a> {
         for (name, proposed) in &self.nodes {
             let old = existing(state, name);
             let mut new = proposed.definition.clone();
-            if let Some(old) = old.filter(|_| !proposed.is_taken) {
+            if let Some(old) = old.filter(|_| !proposed.is_applied) {
                 new = Definition { needs: new.needs, ..old.definition.clone() };
             } else {
                 let stored = old.and_then(|old| Some((old, self.files.spec(old)?.1)));
@@ -157,7 +165,7 @@ impl<'a> Definitions<'a> {
     }
 }
 
-impl Proposed<'_> {
+impl ProposedNode<'_> {
     /// The spec to store. A node that is in use, and that the command neither starts nor finds
     /// edited, stays with the defaults that it was started under.
     fn spec(&self, stored: Option<(&NodeState, &Spec)>, starts: bool) -> Spec {
@@ -238,7 +246,7 @@ pub(super) fn existing<'s>(state: &'s RunState, name: &NodeName) -> Option<&'s N
 }
 
 /// False for a name whose logs are also those of a config's node, or of an earlier release's service.
-fn has_only_prunable_logs(state: &RunState, name: &NodeName, context: &Context) -> bool {
+fn has_only_prunable_logs(state: &RunState, name: &NodeName, context: &PlanContext) -> bool {
     match existing(state, name) {
         Some(old) => old.definition.prunable,
         None => state.stopped_services.contains_key(name) || !context.with_logs.contains(name),

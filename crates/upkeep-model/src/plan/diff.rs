@@ -9,7 +9,7 @@ use upkeep_core::{
     RunState, SideFiles, Spec, Template,
 };
 
-use super::variables::{Declared, Shared, Value};
+use super::variables::{Layer, ProjectLayer, Value};
 
 /// How many variables one reason names.
 const MAX_NAMED: usize = 20;
@@ -38,16 +38,16 @@ pub(super) struct Comparison<'a> {
     state: &'a RunState,
     files: &'a SideFiles,
     plan: &'a Plan,
-    shared: Shared<'a>,
+    shared: ProjectLayer<'a>,
     /// The project's variables as each side file has them, and those of them that differ now.
-    stored: BTreeMap<FileId, (Shared<'a>, BTreeSet<&'a str>)>,
+    stored: BTreeMap<FileId, (ProjectLayer<'a>, BTreeSet<&'a str>)>,
 }
 
 impl<'a> Comparison<'a> {
     pub fn new(state: &'a RunState, files: &'a SideFiles, plan: &'a Plan) -> Self {
-        let shared = Shared::new(&plan.env);
+        let shared = ProjectLayer::new(&plan.env);
         let stored = files.recipes.iter().map(|(id, recipes)| {
-            let (old, new) = (Shared::new(&recipes.env), &shared.declared);
+            let (old, new) = (ProjectLayer::new(&recipes.env), &shared.declared);
             let names = old.declared.names().chain(new.names());
             let differing = names.filter(|it| hash(old.declared.get(it)) != hash(new.get(it)));
             let differing = differing.collect();
@@ -104,8 +104,8 @@ impl<'a> Comparison<'a> {
     /// One reason for each env file or `env` table in which a variable that the node gets differs.
     fn variables(&self, old: &Definition, stored: &Spec, spec: &Spec) -> Vec<String> {
         let Some((shared, shared_changes)) = self.stored.get(&old.spec) else { return Vec::new() };
-        let own_before = Declared::new(&stored.env, &shared.declared);
-        let own_after = Declared::new(&spec.env, &self.shared.declared);
+        let own_before = Layer::new(&stored.env, &shared.declared);
+        let own_after = Layer::new(&spec.env, &self.shared.declared);
         let before = |name: &str| own_before.get(name).or(shared.declared.get(name));
         let after = |name: &str| own_after.get(name).or(self.shared.declared.get(name));
 

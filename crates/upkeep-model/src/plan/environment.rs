@@ -16,16 +16,16 @@ use upkeep_core::{
     RunState, SideFiles, Spec,
 };
 
-use super::{definitions::is_live, diff, variables::Shared};
+use super::{definitions::is_live, diff, variables::ProjectLayer};
 
 /// Variables that differ from shell to shell, and are no reason for a restart.
-const NEVER_A_CHANGE: [&str; 3] = ["PATH", "SHLVL", "_"];
+const IGNORED_CHANGES: [&str; 3] = ["PATH", "SHLVL", "_"];
 
 /// The environments of a run's nodes under one command.
 pub(super) struct Environments<'a> {
-    stored: Stored<'a>,
+    stored: StoredEnvironments<'a>,
     /// The project's variables, as the command's config has them.
-    declared: Shared<'a>,
+    declared: ProjectLayer<'a>,
     caller: &'a Environment,
     update: EnvironmentUpdate,
     /// The values that the project as a whole has stored.
@@ -55,8 +55,8 @@ impl<'a> Environments<'a> {
         caller: &'a Environment,
         update: EnvironmentUpdate,
     ) -> Self {
-        let stored = Stored::new(state, files);
-        let declared = Shared::new(plan.map_or(&[], |plan| &plan.env));
+        let stored = StoredEnvironments::new(state, files);
+        let declared = ProjectLayer::new(plan.map_or(&[], |plan| &plan.env));
         let project = stored.project();
         let (of_services, base) = (stored.of_services(), Arc::default());
         let served = stored.served(&BTreeSet::new());
@@ -128,7 +128,7 @@ impl<'a> Environments<'a> {
             let inherit = spec.map_or(Inherit::All, |spec| passed(spec, node.definition.kind));
             changed.extend(differences(own, &environment, &inherit));
         }
-        changed.retain(|name| !NEVER_A_CHANGE.contains(&name.as_str()));
+        changed.retain(|name| !IGNORED_CHANGES.contains(&name.as_str()));
         let change = (!changed.is_empty()).then(|| {
             format!("the inherited environment changed ({})", diff::list(&Vec::from_iter(changed)))
         });
@@ -149,15 +149,16 @@ impl<'a> Environments<'a> {
 }
 
 /// What a run has stored.
-struct Stored<'a> {
+struct StoredEnvironments<'a> {
     state: &'a RunState,
     files: &'a SideFiles,
-    shared: BTreeMap<FileId, Shared<'a>>,
+    shared: BTreeMap<FileId, ProjectLayer<'a>>,
 }
 
-impl<'a> Stored<'a> {
+impl<'a> StoredEnvironments<'a> {
     fn new(state: &'a RunState, files: &'a SideFiles) -> Self {
-        let shared = files.recipes.iter().map(|(id, it)| (*id, Shared::new(&it.env))).collect();
+        let shared =
+            files.recipes.iter().map(|(id, it)| (*id, ProjectLayer::new(&it.env))).collect();
         Self { state, files, shared }
     }
 
@@ -273,7 +274,7 @@ fn is_own_service(node: &NodeState) -> bool {
 
 /// The variables that a project has stored. A config's templates may use them beside the caller's.
 pub fn stored_variables(state: &RunState, files: &SideFiles) -> Environment {
-    Stored::new(state, files).project()
+    StoredEnvironments::new(state, files).project()
 }
 
 /// What a command that is run in a node's place inherits, and the variables that keep a stored value

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{Instance, InstanceId, Kind, Next, NodeName, RunState, StartMode};
 
-use super::start::{Planner, Start};
-use crate::{Refusal, needs};
+use super::start::{Planner, StartArgs};
+use crate::{CommandError, needs};
 
 /// What a command wants of each instance.
 #[derive(Default)]
@@ -29,8 +29,8 @@ impl Planner<'_> {
         defined: &RunState,
         differences: &BTreeMap<NodeName, Vec<String>>,
         new_variables: &BTreeSet<NodeName>,
-    ) -> Result<Intent, Refusal> {
-        let Start { mode, names, borrower, .. } = *self.start;
+    ) -> Result<Intent, CommandError> {
+        let StartArgs { mode, names, borrower, .. } = *self.start;
         if mode == StartMode::Offer {
             return Ok(Intent::default());
         }

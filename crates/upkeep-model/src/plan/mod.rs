@@ -12,11 +12,11 @@
 //! - `start`, `stop` and `upgrade` put these together for each command, in a `draft`.
 //! - `checks` refuses a start, and `changes` lists what one does.
 
+mod builder;
 mod changes;
 mod checks;
 mod definitions;
 mod diff;
-mod draft;
 mod environment;
 mod intent;
 mod ports;
@@ -36,14 +36,14 @@ use upkeep_core::{
     upgrade::{ReleaseFolder, UpgradeRequest},
 };
 
-use self::draft::Draft;
+use self::builder::PlanBuilder;
 pub(crate) use self::stop::down_fact;
 pub use self::{
     environment::{exec_environment, stored_variables, task_run_environment},
     ports::assign as assign_ports,
     start::differences,
 };
-use crate::{Now, Refusal, Run, Targets, lifecycle::Life};
+use crate::{CommandError, Now, Run, Targets, lifecycle::Lifecycle};
 
 /// A command that changes which nodes run.
 #[derive(Debug, Clone, Copy)]
@@ -51,7 +51,7 @@ pub enum Request<'a> {
     /// `up`, `start` or `restart`.
     Start(&'a StartRequest),
     /// The same on behalf of a task run. What it starts runs only as long as a task run needs it.
-    Lend(&'a StartRequest, &'a RunId),
+    Lease(&'a StartRequest, &'a RunId),
     /// `stop`.
     Stop(&'a [InstanceId]),
     /// `stop --this-run`.
@@ -64,7 +64,7 @@ pub enum Request<'a> {
 
 /// What planning must know beyond the journal. A stop needs none of it.
 #[derive(Debug, Clone)]
-pub struct Context {
+pub struct PlanContext {
     /// The side files that the state names.
     pub files: SideFiles,
     /// The number that the next side file gets.
@@ -83,7 +83,7 @@ pub struct Context {
     pub program: PathBuf,
 }
 
-impl Default for Context {
+impl Default for PlanContext {
     fn default() -> Self {
         Self {
             files: SideFiles::default(),
@@ -100,7 +100,7 @@ impl Default for Context {
 
 /// A command that is ready to be carried out.
 #[derive(Debug, Clone)]
-pub struct Planned {
+pub struct PlannedCommand {
     /// The side files to store first, numbered from [`Context::next_file`].
     pub files: Vec<(FileId, SideFile)>,
     /// What it does, and whom it waits for.
@@ -112,16 +112,16 @@ pub struct Planned {
 pub fn plan(
     state: &RunState,
     request: Request<'_>,
-    context: &Context,
+    context: &PlanContext,
     now: Now,
-) -> Result<Planned, Refusal> {
-    let mut draft = Draft::new(state, context, now.wall);
+) -> Result<PlannedCommand, CommandError> {
+    let mut draft = PlanBuilder::new(state, context, now.wall);
     let targets = match request {
         Request::Down => stop::down(&mut draft, state),
-        _ if state.task_run.is_some() => return Err(Refusal::TaskRun),
+        _ if state.task_run.is_some() => return Err(CommandError::NotAStandingRun),
         Request::Start(request) => start::plan(&mut draft, state, &request.into(), context)?,
-        Request::Lend(request, borrower) => {
-            let start = start::Start { borrower: Some(borrower), ..request.into() };
+        Request::Lease(request, borrower) => {
+            let start = start::StartArgs { borrower: Some(borrower), ..request.into() };
             start::plan(&mut draft, state, &start, context)?
         }
         Request::Stop(names) => stop::stop(&mut draft, state, names)?,
@@ -133,7 +133,7 @@ pub fn plan(
 
 impl Run {
     /// Records a command that was planned in the present state. Its side files must be stored.
-    pub fn apply(&mut self, now: Now, planned: Planned) -> Targets {
+    pub fn apply(&mut self, now: Now, planned: PlannedCommand) -> Targets {
         // A client finds its command by the token, which goes on the event that completes it.
         let mut token = self.ledger.token.take();
         let (count, mut reconfigured) = (planned.facts.len(), Vec::new());
@@ -146,7 +146,7 @@ impl Run {
         }
         let nodes = reconfigured.iter().filter_map(|name| self.state().nodes.get(name));
         let instances = Vec::from_iter(nodes.flat_map(|node| node.instances.keys()).cloned());
-        instances.iter().for_each(|id| self.drive(now, id, Life::reconfigure));
+        instances.iter().for_each(|id| self.drive(now, id, Lifecycle::reconfigure));
         self.conclude(now, planned.targets)
     }
 
@@ -155,8 +155,8 @@ impl Run {
         &mut self,
         now: Now,
         request: Request<'_>,
-    ) -> Result<Targets, Refusal> {
-        let planned = plan(self.state(), request, &Context::default(), now)?;
+    ) -> Result<Targets, CommandError> {
+        let planned = plan(self.state(), request, &PlanContext::default(), now)?;
         Ok(self.apply(now, planned))
     }
 }

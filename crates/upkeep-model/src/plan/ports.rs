@@ -7,11 +7,11 @@ use std::{
 
 use upkeep_core::{Node, NodeName, NodeState, Port, RunState};
 
-use super::Context;
-use crate::Refusal;
+use super::PlanContext;
+use crate::CommandError;
 
 /// Below the ports that the OS hands to outgoing connections, which could take one meanwhile.
-const AUTO: RangeInclusive<u16> = 20_000..=32_767;
+const AUTO_PORTS: RangeInclusive<u16> = 20_000..=32_767;
 
 fn block(first: u16, replicas: u32) -> impl Iterator<Item = u16> + Clone {
     (first..=u16::MAX).take(replicas as usize)
@@ -21,8 +21,8 @@ fn block(first: u16, replicas: u32) -> impl Iterator<Item = u16> + Clone {
 pub fn assign(
     nodes: &[Node],
     state: &RunState,
-    context: &Context,
-) -> Result<BTreeMap<NodeName, u16>, Refusal> {
+    context: &PlanContext,
+) -> Result<BTreeMap<NodeName, u16>, CommandError> {
     let (mut taken, is_free) = (context.other_ports.clone(), context.is_port_free);
     let mut rng = fastrand::Rng::with_seed(context.seed);
     let (mut assigned, mut unassigned) = (BTreeMap::new(), Vec::new());
@@ -46,13 +46,17 @@ pub fn assign(
         own.into_iter().chain(state.nodes.values().flat_map(|node| node.definition.ports())),
     );
     for node in unassigned {
-        let fits = |port: u16| AUTO.contains(&port) && !taken.contains(&port) && is_free(port);
+        let fits =
+            |port: u16| AUTO_PORTS.contains(&port) && !taken.contains(&port) && is_free(port);
         // A random start keeps daemons that choose at the same moment apart.
-        let start = rng.u16(AUTO);
-        let mut firsts = (start..=*AUTO.end()).chain(*AUTO.start()..start);
+        let start = rng.u16(AUTO_PORTS);
+        let mut firsts = (start..=*AUTO_PORTS.end()).chain(*AUTO_PORTS.start()..start);
         let first = firsts.find(|first| block(*first, node.replicas).all(fits));
         let first = first.ok_or_else(|| {
-            Refusal::Other(format!("no port in the range {AUTO:?} is free for {}", node.name))
+            CommandError::Other(format!(
+                "no port in the range {AUTO_PORTS:?} is free for {}",
+                node.name
+            ))
         })?;
         taken.extend(block(first, node.replicas));
         assigned.insert(node.name.clone(), first);
@@ -67,7 +71,7 @@ fn former_port(
     own: &BTreeSet<u16>,
     is_free: fn(u16) -> bool,
 ) -> Option<u16> {
-    let first = old.definition.port.filter(|port| AUTO.contains(port))?;
+    let first = old.definition.port.filter(|port| AUTO_PORTS.contains(port))?;
     let is_going = old.instances.values().any(|it| it.current.is_some() || it.is_owed());
     let held: BTreeSet<u16> = old.definition.ports().filter(|_| is_going).collect();
     let is_ours = |port: u16| !own.contains(&port) && (held.contains(&port) || is_free(port));

@@ -8,7 +8,7 @@ use upkeep_core::{
 };
 
 use super::{
-    Context, Draft,
+    PlanBuilder, PlanContext,
     changes::{self, Reasons},
     checks,
     definitions::{Definitions, is_live},
@@ -16,10 +16,10 @@ use super::{
     intent::Intent,
     upgrade,
 };
-use crate::{Refusal, Targets};
+use crate::{CommandError, Targets};
 
 /// A command that gets nodes running.
-pub(super) struct Start<'a> {
+pub(super) struct StartArgs<'a> {
     pub mode: StartMode,
     /// With no names, it means the whole config.
     pub names: &'a [InstanceId],
@@ -31,7 +31,7 @@ pub(super) struct Start<'a> {
     pub borrower: Option<&'a RunId>,
 }
 
-impl<'a> From<&'a StartRequest> for Start<'a> {
+impl<'a> From<&'a StartRequest> for StartArgs<'a> {
     fn from(request: &'a StartRequest) -> Self {
         let StartRequest { mode, plan, names, environment, update, .. } = request;
         Self {
@@ -47,12 +47,12 @@ impl<'a> From<&'a StartRequest> for Start<'a> {
 
 /// Takes what the command may of the config, and wants the nodes with all that they need.
 pub(super) fn plan(
-    draft: &mut Draft,
+    draft: &mut PlanBuilder,
     state: &RunState,
-    start: &Start<'_>,
-    context: &Context,
-) -> Result<Targets, Refusal> {
-    let Start { mode, names, plan, environment, update, .. } = *start;
+    start: &StartArgs<'_>,
+    context: &PlanContext,
+) -> Result<Targets, CommandError> {
+    let StartArgs { mode, names, plan, environment, update, .. } = *start;
     let config = plan.map(|it| Definitions::new(state, it, mode, names, context)).transpose()?;
     checks::check_start(state, mode, names, config.as_ref())?;
     let environments = Environments::new(state, &context.files, plan, environment, update);
@@ -116,8 +116,8 @@ pub fn differences(
     state: &RunState,
     plan: &Plan,
     environment: &Environment,
-    context: &Context,
-) -> Result<BTreeMap<NodeName, Vec<String>>, Refusal> {
+    context: &PlanContext,
+) -> Result<BTreeMap<NodeName, Vec<String>>, CommandError> {
     let (mode, update) = (StartMode::Up, EnvironmentUpdate::Named);
     let config = Definitions::new(state, plan, mode, &[], context)?;
     let removed = config.removed().filter(|name| state.nodes[*name].is_in_use());
@@ -129,7 +129,8 @@ pub fn differences(
     let added = added.map(|node| (node.name.clone(), vec!["it is new in the config".into()]));
     let mut all: BTreeMap<NodeName, Vec<String>> = removed.chain(added).collect();
 
-    let start = Start { mode, names: &[], plan: Some(plan), environment, update, borrower: None };
+    let start =
+        StartArgs { mode, names: &[], plan: Some(plan), environment, update, borrower: None };
     let environments = Environments::new(state, &context.files, Some(plan), environment, update);
     let (named, config) = (BTreeSet::new(), Some(config));
     all.extend(Planner { state, start: &start, named, config, environments }.differences().0);
@@ -139,7 +140,7 @@ pub fn differences(
 pub(super) struct Planner<'a> {
     /// The state before the command.
     pub state: &'a RunState,
-    pub start: &'a Start<'a>,
+    pub start: &'a StartArgs<'a>,
     /// The nodes that the command names.
     named: BTreeSet<&'a NodeName>,
     pub config: Option<Definitions<'a>>,
@@ -155,7 +156,7 @@ impl Planner<'_> {
     pub fn may_change(&self, name: &NodeName) -> bool {
         let is_running = self.state.nodes.get(name).is_some_and(is_live);
         match self.config.as_ref().and_then(|config| config.nodes.get(name)) {
-            Some(proposed) => proposed.is_taken,
+            Some(proposed) => proposed.is_applied,
             None => !is_running || self.start.mode == StartMode::Restart && self.is_named(name),
         }
     }
@@ -187,8 +188,8 @@ impl Planner<'_> {
     }
 
     /// Records what is wanted, and what each node inherits. Gives the variables that were kept.
-    fn record(&self, draft: &mut Draft, intent: &Intent) -> Vec<String> {
-        let Start { mode, names, borrower, .. } = *self.start;
+    fn record(&self, draft: &mut PlanBuilder, intent: &Intent) -> Vec<String> {
+        let StartArgs { mode, names, borrower, .. } = *self.start;
         let is_unpinned =
             |name: &NodeName| draft.state.nodes.get(name).is_some_and(|it| !it.pinned);
         let mut servers =
@@ -211,13 +212,13 @@ impl Planner<'_> {
             let starts = started.contains(name);
             let is_affected = if is_up { self.may_change(name) } else { starts };
             if is_affected {
-                let declared = self.config.as_ref().and_then(|config| config.taken(name));
+                let declared = self.config.as_ref().and_then(|config| config.applied(name));
                 let node = self.environments.of(name, declared, starts);
                 kept.extend(node.kept.into_iter().map(String::from));
                 inherited.insert((*name).clone(), node.environment);
             }
         }
-        let has = |draft: &Draft, name: &NodeName, environment: &Environment| {
+        let has = |draft: &PlanBuilder, name: &NodeName, environment: &Environment| {
             let file = draft.state.nodes.get(name).and_then(|node| node.environment);
             draft.files.environment(file) == Some(environment)
         };

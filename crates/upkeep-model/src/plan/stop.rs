@@ -6,15 +6,15 @@ use upkeep_core::{
     Change, ChangeAction, ChangeSet, Closing, Fact, Graph, InstanceId, Progress, RunState,
 };
 
-use super::Draft;
-use crate::{Refusal, Targets, scheduler};
+use super::PlanBuilder;
+use crate::{CommandError, Targets, scheduler};
 
 /// Stops the named instances, and nothing that needs them.
 pub(super) fn stop(
-    draft: &mut Draft,
+    draft: &mut PlanBuilder,
     state: &RunState,
     names: &[InstanceId],
-) -> Result<Targets, Refusal> {
+) -> Result<Targets, CommandError> {
     let stopping = state.resolve(names)?;
     let is_wanted = |id: &&InstanceId| state.instance(id).is_some_and(|it| it.wanted);
     let nodes = Vec::from_iter(stopping.iter().filter(is_wanted).cloned());
@@ -29,16 +29,16 @@ pub(super) fn stop(
 
 /// Stops the present run of scheduled tasks, with the needs that run for them alone.
 pub(super) fn stop_this_run(
-    draft: &mut Draft,
+    draft: &mut PlanBuilder,
     state: &RunState,
     names: &[InstanceId],
-) -> Result<Targets, Refusal> {
+) -> Result<Targets, CommandError> {
     let named = state.resolve(names)?;
     let is_scheduled = |id: &InstanceId| {
         state.nodes.get(id.node()).is_some_and(|it| it.definition.schedule.is_some())
     };
     if let Some(id) = named.iter().find(|id| !is_scheduled(id)) {
-        return Err(Refusal::Other(format!(
+        return Err(CommandError::Other(format!(
             "`--this-run` is for scheduled tasks, and `{id}` has no schedule\n\
              help: `upkeep stop {id}` stops it"
         )));
@@ -66,7 +66,7 @@ pub(super) fn stop_this_run(
 
 /// Stops everything, and forgets the inherited environments. A task run is cancelled, unless it is
 /// done or stopped already.
-pub(super) fn down(draft: &mut Draft, state: &RunState) -> Targets {
+pub(super) fn down(draft: &mut PlanBuilder, state: &RunState) -> Targets {
     let (fact, reason) = match &state.task_run {
         None => (down_fact(state, None), "the project goes down"),
         Some(run) => {

@@ -12,19 +12,19 @@ use upkeep_core::{
 };
 
 use super::{
-    Context, Draft, changes,
+    PlanBuilder, PlanContext, changes,
     environment::Environments,
-    start::{self, Start},
+    start::{self, StartArgs},
     upgrade_tasks,
 };
-use crate::{Refusal, Targets, needs::missing_needs, upgrade as machine};
+use crate::{CommandError, Targets, needs::missing_needs, upgrade as machine};
 
 pub(super) fn plan(
-    draft: &mut Draft,
+    draft: &mut PlanBuilder,
     state: &RunState,
     request: &UpgradeRequest,
-    context: &Context,
-) -> Result<Targets, Refusal> {
+    context: &PlanContext,
+) -> Result<Targets, CommandError> {
     let UpgradeRequest { plan, release: name, goal, environment, update } = request;
     let release = plan.releases.iter().find(|release| release.name == *name);
     let release = release.ok_or_else(|| refusal(format!("the config has no release `{name}`")))?;
@@ -32,7 +32,7 @@ pub(super) fn plan(
 
     let before = state;
     // The release's nodes become known. Those that run keep their settings.
-    let offer = Start {
+    let offer = StartArgs {
         mode: StartMode::Offer,
         names: &Vec::from_iter(nodes.iter().map(|node| node.name.clone().into())),
         plan: Some(plan),
@@ -104,7 +104,7 @@ pub(super) fn plan(
     for change in &mut planned.changes {
         change.reasons.extend(variables.get(change.node.node()).cloned());
     }
-    if machine::is_there_already(state, &mission) {
+    if machine::is_already_current(state, &mission) {
         planned.changes.clear();
     }
 
@@ -142,7 +142,7 @@ fn schedules_to_arm(
 }
 
 /// Takes over a config's releases. One that is being upgraded stays as it is.
-pub(super) fn register_releases(draft: &mut Draft, plan: &Plan, context: &Context) {
+pub(super) fn register_releases(draft: &mut PlanBuilder, plan: &Plan, context: &PlanContext) {
     let as_known = |(name, it): (&NodeName, &ReleaseState)| {
         let (dir, current) = (it.dir.clone(), it.current.clone());
         (name.clone(), Shelf { name: name.clone(), dir, is_packaged: it.is_packaged, current })
@@ -207,13 +207,13 @@ fn steps(state: &RunState, mission: &Mission, method: Method) -> Vec<Change> {
 }
 
 fn define_chores(
-    draft: &mut Draft,
+    draft: &mut PlanBuilder,
     UpgradeRequest { plan, goal, .. }: &UpgradeRequest,
     release: &Release,
     target: &Version,
     nodes: &[Node],
-    context: &Context,
-) -> Result<BTreeMap<Chore, Definition>, Refusal> {
+    context: &PlanContext,
+) -> Result<BTreeMap<Chore, Definition>, CommandError> {
     let file: FileId = draft.next_file();
     // The project's variables may use these, since every node has them.
     let fallback: Environment = NODE_VARIABLES.iter().map(|name| (name, "")).collect();
@@ -235,7 +235,7 @@ fn check<'a>(
     state: &'a RunState,
     Release { name, .. }: &Release,
     nodes: &[&Node],
-) -> Result<&'a ReleaseState, Refusal> {
+) -> Result<&'a ReleaseState, CommandError> {
     let known = state.releases.get(name);
     let known = known.ok_or_else(|| refusal(format!("there is no release named `{name}`")))?;
     if let Some(upgrade) = &known.upgrade {
@@ -271,8 +271,8 @@ fn kept_version(
     name: &NodeName,
     known: &ReleaseState,
     to: Option<&Version>,
-    context: &Context,
-) -> Result<Version, Refusal> {
+    context: &PlanContext,
+) -> Result<Version, CommandError> {
     let on_disk = context.releases.get(name).map_or(&[][..], |folder| &folder.versions);
     let is_kept = |version: &&Version| known.is_packaged || on_disk.contains(version);
     if let Some(version) = to.or(known.fallback()).filter(is_kept) {
@@ -297,6 +297,6 @@ fn origin(goal: &Goal) -> Option<Origin> {
     (!is_secret && !source.contains(['`', '\n'])).then_some(Origin { source, sha256 })
 }
 
-fn refusal(message: String) -> Refusal {
-    Refusal::Other(message)
+fn refusal(message: String) -> CommandError {
+    CommandError::Other(message)
 }

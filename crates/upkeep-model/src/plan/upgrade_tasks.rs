@@ -11,7 +11,7 @@ use upkeep_core::{
     upgrade::{Berth, Chore, Fetch, Goal, Release, Shelf, Version},
 };
 
-use crate::Refusal;
+use crate::CommandError;
 
 /// How long `install` or `undo` may take, and `version`. A fetch ends by itself once it stalls.
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
@@ -23,7 +23,7 @@ pub(super) fn specs(
     target: &Version,
     nodes: &[Node],
     program: &Path,
-) -> Result<BTreeMap<Chore, Spec>, Refusal> {
+) -> Result<BTreeMap<Chore, Spec>, CommandError> {
     let own = |run: &Command| Spec { berth: Some(Berth::default()), ..Spec::new(run.clone()) };
     let service = nodes.iter().find(|node| node.kind == Kind::Service).map(|node| &node.spec);
     let mut chores = BTreeMap::new();
@@ -46,7 +46,7 @@ pub(super) fn specs(
 
     let (source, sha256) = match goal.clone() {
         Goal::Upgrade { source: None, .. } => {
-            return Err(Refusal::Other("there is no source".into()));
+            return Err(CommandError::Other("there is no source".into()));
         }
         Goal::Upgrade { source, sha256, .. } => (source, sha256),
         Goal::Rollback(_) => (None, None),
@@ -59,7 +59,8 @@ pub(super) fn specs(
         into: Shelf::version(&release.dir, target),
         scratch: Shelf::staging(&release.dir),
     };
-    let fetch = serde_json::to_string(&fetch).map_err(|error| Refusal::Other(error.to_string()))?;
+    let fetch =
+        serde_json::to_string(&fetch).map_err(|error| CommandError::Other(error.to_string()))?;
     let words = [&program.to_string_lossy(), Fetch::ARG].map(Template::literal);
     // Whether a program can load depends on the service's PATH and LD_LIBRARY_PATH.
     let mut env = service.map(|spec| spec.env.clone()).unwrap_or_default();

@@ -9,7 +9,7 @@ use upkeep_core::{Assignment, Kind, Spec, Template, is_reserved_variable};
 
 /// The last assignment of each variable in one layer.
 #[derive(Default)]
-pub(super) struct Declared<'a>(BTreeMap<&'a str, Value<'a>>);
+pub(super) struct Layer<'a>(BTreeMap<&'a str, Value<'a>>);
 
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
@@ -19,7 +19,7 @@ pub(super) struct Value<'a> {
     pub hash: u64,
 }
 
-impl<'a> Declared<'a> {
+impl<'a> Layer<'a> {
     /// `below` is the layer that these assignments override.
     pub fn new(assignments: &'a [Assignment], below: &Self) -> Self {
         let mut layer = Self::default();
@@ -44,16 +44,16 @@ impl<'a> Declared<'a> {
 }
 
 /// A project's own variables, which are worked out once for all of its nodes.
-pub(super) struct Shared<'a> {
+pub(super) struct ProjectLayer<'a> {
     assignments: &'a [Assignment],
-    pub declared: Declared<'a>,
+    pub declared: Layer<'a>,
     /// The inherited variables that they use.
     inherited: BTreeSet<&'a str>,
 }
 
-impl<'a> Shared<'a> {
+impl<'a> ProjectLayer<'a> {
     pub fn new(assignments: &'a [Assignment]) -> Self {
-        let declared = Declared::new(assignments, &Declared::default());
+        let declared = Layer::new(assignments, &Layer::default());
         let inherited = trace(assignments, BTreeSet::new(), true);
         Self { assignments, declared, inherited }
     }

@@ -11,15 +11,15 @@ use upkeep_core::{
 use crate::{
     Effect, Input, Moment, Now,
     instances::impairment::Impairment,
-    instances::recovery::Inheritance,
+    instances::recovery::RecoveryState,
     instances::slots::{Slot, Slots},
-    lifecycle::{Context, Life},
-    recorder::Ledger,
-    scheduler::Timetables,
+    lifecycle::{Context, Lifecycle},
+    recorder::StateRecorder,
+    scheduler::Scheduler,
     scheduler::copies::Copies,
-    task_run::{Agenda, Holdup},
+    task_run::{Blocker, ReadyQueue},
     upgrade::Upgrades,
-    work_queue::stop_order::Departures,
+    work_queue::stop_order::StopOrder,
 };
 
 /// One run: a graph of nodes with a journal.
@@ -27,7 +27,7 @@ use crate::{
 /// Give it any number of commands and inputs, then call [`Run::advance`] and carry out the effects.
 #[derive(Debug)]
 pub struct Run {
-    pub(crate) ledger: Ledger,
+    pub(crate) ledger: StateRecorder,
     pub(crate) graph: Graph,
     pub(crate) slots: Slots,
     /// The instances that have a keeper.
@@ -35,14 +35,14 @@ pub struct Run {
     /// The instances that something may have changed for. Only these are looked at again, so the
     /// cost of an input does not grow with the size of the run.
     unsettled: BTreeSet<InstanceId>,
-    pub(crate) departures: Departures,
-    pub(crate) inheritance: Inheritance,
+    pub(crate) departures: StopOrder,
+    pub(crate) inheritance: RecoveryState,
     pub(crate) impairment: Impairment,
-    pub(crate) timetables: Timetables,
+    pub(crate) timetables: Scheduler,
     pub(crate) copies: Copies,
     pub(crate) upgrades: Upgrades,
-    pub(crate) agenda: Agenda,
-    pub(crate) holdups: Vec<Holdup>,
+    pub(crate) agenda: ReadyQueue,
+    pub(crate) holdups: Vec<Blocker>,
     /// Whether the journal's word on its loans has been checked, which an earlier daemon wrote.
     pub(crate) has_heard_from_lender: bool,
 }
@@ -51,18 +51,18 @@ impl Run {
     /// The run whose journal folds to `state`. Call [`Run::adopt`] next. `seed` is for jitter.
     pub fn new(id: RunId, state: RunState, seed: u64) -> Self {
         Self {
-            ledger: Ledger::new(id, state, seed),
+            ledger: StateRecorder::new(id, state, seed),
             graph: Graph::default(),
             slots: Slots::default(),
             kept: BTreeSet::new(),
             unsettled: BTreeSet::new(),
-            departures: Departures::default(),
-            inheritance: Inheritance::default(),
+            departures: StopOrder::default(),
+            inheritance: RecoveryState::default(),
             impairment: Impairment::default(),
-            timetables: Timetables::default(),
+            timetables: Scheduler::default(),
             copies: Copies::default(),
             upgrades: Upgrades::default(),
-            agenda: Agenda::default(),
+            agenda: ReadyQueue::default(),
             holdups: Vec::new(),
             has_heard_from_lender: false,
         }
@@ -90,7 +90,7 @@ impl Run {
     }
 
     /// Runs a command, and marks the first event that it records with `token`.
-    pub fn marking<T>(&mut self, token: String, command: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn with_token<T>(&mut self, token: String, command: impl FnOnce(&mut Self) -> T) -> T {
         self.ledger.token = Some(token);
         let result = command(self);
         self.ledger.token = None;
@@ -99,7 +99,7 @@ impl Run {
 
     /// Takes in news about an instance.
     pub fn handle(&mut self, now: Now, id: &InstanceId, input: Input) {
-        if let Input::Attached(sighting) = &input {
+        if let Input::KeeperConnected(sighting) = &input {
             self.kept.insert(id.clone());
             self.inheritance.unheard.remove(id);
             if let Some(sighting) = sighting {
@@ -122,7 +122,7 @@ impl Run {
             if let Some(id) = self.slots.first_due(now.moment) {
                 self.expire(now, id);
             } else if let Some(id) = self.unsettled.pop_first() {
-                self.settle(now, &id);
+                self.reconcile(now, &id);
             } else if !self.dispatch(now) && !self.keep_timetables(now) && !self.tend_releases(now)
                 // An upgrade may have made a probe due.
                 && self.slots.first_due(now.moment).is_none()
@@ -138,18 +138,18 @@ impl Run {
             self.slots.take(&id);
             self.unsettled.insert(id);
         } else {
-            self.drive(now, &id, Life::tick);
+            self.drive(now, &id, Lifecycle::tick);
         }
     }
 
     /// Looks at everything again, after a change to what is wanted.
-    pub(crate) fn unsettle_all(&mut self) {
+    pub(crate) fn mark_all_dirty(&mut self) {
         let state = self.ledger.state();
         self.graph = Graph::new(state);
-        self.departures = Departures::default();
+        self.departures = StopOrder::default();
         self.timetables.update(state);
         self.copies.update(state);
-        self.agenda = Agenda::new(state, &self.graph);
+        self.agenda = ReadyQueue::new(state, &self.graph);
         let gates = state.inbox.gates.values().map(|gate| &gate.node);
         let asking = state.inbox.questions.values().map(|question| &question.surface.node);
         let known = state.instances().map(|(id, _)| id).chain(gates).chain(asking);
@@ -157,7 +157,7 @@ impl Run {
         self.unsettled.iter().for_each(|id| self.departures.update(state, id));
     }
 
-    pub(crate) fn unsettle(&mut self, id: &InstanceId) {
+    pub(crate) fn mark_dirty(&mut self, id: &InstanceId) {
         self.unsettled.insert(id.clone());
     }
 
@@ -168,7 +168,7 @@ impl Run {
     }
 
     /// Settles a task or gate that has no process.
-    pub(crate) fn pronounce(&mut self, now: Now, id: &InstanceId, ruling: Ruling) {
+    pub(crate) fn record_outcome(&mut self, now: Now, id: &InstanceId, ruling: Ruling) {
         let Ruling { outcome, message } = ruling;
         self.ledger.record(
             now,
@@ -202,7 +202,7 @@ impl Run {
             if !cx.is_adopted() {
                 self.kept.insert(id.clone());
             }
-            self.slots.put(id, Slot::Live(Box::new(Life::new(&mut cx, inherited))));
+            self.slots.put(id, Slot::Live(Box::new(Lifecycle::new(&mut cx, inherited))));
         }
     }
 
@@ -223,7 +223,7 @@ impl Run {
         &mut self,
         now: Now,
         id: &InstanceId,
-        transition: impl FnOnce(&mut Life, &mut Context<'_>),
+        transition: impl FnOnce(&mut Lifecycle, &mut Context<'_>),
     ) {
         let seq = self.state().seq;
         let needs = self.departures.has(id).then(|| self.needs_of(id));
@@ -252,7 +252,7 @@ impl Run {
         let was_vacating = self.departures.is_any_vacating();
         self.departures.update(state, id);
         if was_vacating && !self.departures.is_any_vacating() {
-            return self.unsettle_all();
+            return self.mark_all_dirty();
         }
         let mut concerned: Vec<&NodeState> = Vec::new();
         if !self.departures.has(id) {

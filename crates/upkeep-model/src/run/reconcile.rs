@@ -2,11 +2,11 @@
 
 use upkeep_core::{Definition, Fact, Graph, Instance, InstanceId, Kind, Next, NodeState, Outcome};
 
-use crate::{Action, Now, Run, lifecycle::Life};
+use crate::{Action, Now, Run, lifecycle::Lifecycle};
 
 impl Run {
     /// Takes the next step that an instance is owed, if nothing stands in its way.
-    pub(crate) fn settle(&mut self, now: Now, id: &InstanceId) {
+    pub(crate) fn reconcile(&mut self, now: Now, id: &InstanceId) {
         self.withdraw_moot(now, id);
         let state = self.ledger.state();
         let is_task_run = state.task_run.is_some();
@@ -18,18 +18,20 @@ impl Run {
                 if state.is_due_to_stop(instance)
                     && !self.departures.hold_up(state, &self.graph, id.node())
                 {
-                    self.drive(now, id, Life::stop);
+                    self.drive(now, id, Lifecycle::stop);
                 }
             }
-            Some(Instance { ruling: Some(ruling), .. }) => self.pronounce(now, id, ruling.clone()),
+            Some(Instance { ruling: Some(ruling), .. }) => {
+                self.record_outcome(now, id, ruling.clone())
+            }
             Some(instance) if instance.next == Next::GiveUp => {
                 let restarts = instance.streak.saturating_sub(1);
                 self.ledger.record(now, Some(id), Fact::ServiceGaveUp { restarts });
                 self.raise_giving_up(now, id);
-                self.unsettle(id);
+                self.mark_dirty(id);
             }
             Some(Instance { dormant: Some(dormant), .. }) if !state.halted => {
-                self.doze(id, *dormant)
+                self.enter_dormant(id, *dormant)
             }
             Some(instance) if instance.is_owed() && !state.halted => {
                 if instance.next == Next::Start {
@@ -48,7 +50,7 @@ impl Run {
                 let is_fatal = !is_task_run && instance.is_some_and(|it| self.is_fatal(id, it));
                 self.slots.take(id);
                 if self.kept.remove(id) {
-                    self.ledger.act(id, Action::Retire);
+                    self.ledger.act(id, Action::RetireKeeper);
                 }
                 if is_task_run {
                     self.skip_dependents(now, id);
@@ -75,14 +77,14 @@ impl Run {
         let is_task = definition.kind == Kind::Task;
         (is_retry || !self.departures.is_any_vacating())
             && state.unmet_needs(id).next().is_none()
-            && !self.doubts_needs(definition)
+            && !self.needs_unconfirmed(definition)
             // A migration does not run under the old version of the service that it is for.
             && !(is_task && self.departures.hold_up(state, &self.graph, id.node()))
     }
 
     /// Whether a service that the journal calls ready may not be: its keeper has yet to answer a
     /// new daemon, or its main process has ended and the rest of its tree has not.
-    fn doubts_needs(&self, of: &Definition) -> bool {
+    fn needs_unconfirmed(&self, of: &Definition) -> bool {
         let is_task = |node: &NodeState| node.definition.kind.settles();
         Graph::below(self.state(), &of.needs, |node| !of.kind.settles() && is_task(node))
             .filter(|node| !is_task(node))

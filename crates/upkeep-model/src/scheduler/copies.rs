@@ -45,7 +45,7 @@ impl Copies {
 
 impl Run {
     /// The scheduled tasks that are running in this run.
-    pub fn running_jobs(&self) -> BTreeSet<NodeName> {
+    pub fn running_scheduled_tasks(&self) -> BTreeSet<NodeName> {
         let has_process = |name: &NodeName| {
             let node = self.state().nodes.get(name);
             node.is_some_and(|node| node.instances.values().any(|it| it.current.is_some()))
@@ -61,7 +61,7 @@ impl Run {
         copies.retain(|task, _| self.copies.members.contains_key(task));
         if self.copies.elsewhere != copies {
             self.copies.elsewhere = copies;
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
     }
 

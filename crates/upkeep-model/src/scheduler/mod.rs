@@ -40,14 +40,14 @@ impl Default for TimeZones {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Timetables {
+pub(crate) struct Scheduler {
     zones: TimeZones,
     /// The tasks whose schedule is active.
     armed: Vec<InstanceId>,
     pub deadline: Option<Moment>,
 }
 
-impl Timetables {
+impl Scheduler {
     pub fn update(&mut self, state: &RunState) {
         let armed = state.instances().filter(|(_, it)| it.timetable.is_some() && !state.halted);
         self.armed = armed.map(|(id, _)| id.clone()).collect();
@@ -80,7 +80,7 @@ impl Run {
         self.timetables.deadline = self.has_schedules().then(|| now.moment + wait);
         let has_acted = self.state().seq != seq;
         if has_acted {
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
         has_acted
     }
@@ -114,7 +114,7 @@ impl Run {
                 Fact::ScheduleFired { due, next, nodes }
             }
             // What seems to be under way may have ended while no daemon looked.
-            Some(_) if !self.is_informed() || copy.is_some_and(|it| !it.is_confirmed) => {
+            Some(_) if !self.is_recovered() || copy.is_some_and(|it| !it.is_confirmed) => {
                 return None;
             }
             reason => {

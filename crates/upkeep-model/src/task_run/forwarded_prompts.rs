@@ -13,7 +13,7 @@ use crate::{Now, Run};
 
 /// A gate or blocking surface of the standing run that keeps a loan from coming.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Holdup {
+pub(crate) struct Blocker {
     loan: NodeName,
     /// In the standing run's terms.
     decision: Decision,
@@ -21,7 +21,7 @@ pub(crate) struct Holdup {
     draft: Option<Draft>,
 }
 
-impl Holdup {
+impl Blocker {
     /// Each run numbers its own surfaces, so they are told apart by who asks what.
     fn is_asked_by(&self, asked: &Decision) -> bool {
         let Decision { gate, node, prompt, .. } = &self.decision;
@@ -50,7 +50,7 @@ impl Holdup {
 impl Run {
     /// For a task run: if `order` answers what was asked for the standing run, the order that gives
     /// that run the same answer. Carry out both.
-    pub fn pass_on(&mut self, order: &Order) -> Option<Order> {
+    pub fn forward_answer(&mut self, order: &Order) -> Option<Order> {
         let inbox = &self.state().inbox;
         let asked = match order {
             Order::Attest { gate, .. } => inbox.gates.get(gate)?.clone(),
@@ -72,12 +72,12 @@ impl Run {
         let loans = self.state().task_run.iter().flat_map(|run| &run.loans);
         let awaited = loans.filter(|(_, loan)| **loan == Loan::Awaited).map(|(name, _)| name);
         let holdups = match lender.filter(|lender| lender.inbox.awaits_decision()) {
-            Some(lender) => awaited.flat_map(|loan| Holdup::all_of(lender, loan)).collect(),
+            Some(lender) => awaited.flat_map(|loan| Blocker::all_of(lender, loan)).collect(),
             None => Vec::new(),
         };
         if self.holdups != holdups {
             self.holdups = holdups;
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
     }
 

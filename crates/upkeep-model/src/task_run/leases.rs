@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 
 use upkeep_core::{Fact, InstanceId, Loan, NodeName, NodeStatus, RunId, RunState};
 
-use crate::{Now, Refusal, Run};
+use crate::{CommandError, Now, Run};
 
 impl Run {
     /// For a task run: what the standing run is to start for it now. Then call `asked`.
-    pub fn loans_to_ask(&self) -> Vec<InstanceId> {
+    pub fn leases_to_request(&self) -> Vec<InstanceId> {
         let run =
             self.state().task_run.iter().filter(|it| self.agenda.wants_loans && it.ended.is_none());
         let unasked = run.flat_map(|run| &run.loans).filter(|(_, loan)| **loan == Loan::Unasked);
@@ -19,18 +19,19 @@ impl Run {
     }
 
     /// Takes note of the standing run's answer to [`Run::loans_to_ask`].
-    pub fn asked(&mut self, now: Now, answer: Result<(), Refusal>) {
+    pub fn record_lease_result(&mut self, now: Now, answer: Result<(), CommandError>) {
         let loan = answer.map_or_else(
             |refusal| Loan::Troubled(refusal.to_string().lines().take(1).collect()),
             |()| Loan::Awaited,
         );
-        let loans = self.loans_to_ask().into_iter().map(|id| (id.node().clone(), loan.clone()));
+        let loans =
+            self.leases_to_request().into_iter().map(|id| (id.node().clone(), loan.clone()));
         self.agenda.wants_loans = false;
         self.record_loans(now, loans.collect(), BTreeMap::new());
     }
 
     /// For a task run: looks at how its loans are doing. Call it before each [`Run::advance`].
-    pub fn review_loans(&mut self, now: Now, lender: Option<&Self>) {
+    pub fn sync_leases(&mut self, now: Now, lender: Option<&Self>) {
         let Some(run) = self.state().task_run.as_ref().filter(|run| run.ended.is_none()) else {
             return;
         };
@@ -53,15 +54,15 @@ impl Run {
         self.record_loans(now, loans, ports);
         self.review_holdups(lender.map(Self::state));
         if !std::mem::replace(&mut self.has_heard_from_lender, true) {
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
     }
 
     /// For a standing run: lets go of what it holds for a task run that is no longer going.
-    pub fn take_back(&mut self, now: Now, borrower: &RunId) {
+    pub fn end_leases(&mut self, now: Now, borrower: &RunId) {
         if self.state().borrowers.contains_key(borrower) {
             self.ledger.record(now, None, Fact::ServicesReturned { by: borrower.clone() });
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
     }
 
@@ -73,7 +74,7 @@ impl Run {
     ) {
         if !loans.is_empty() || !ports.is_empty() {
             self.ledger.record(now, None, Fact::LoansChanged { loans, ports });
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
     }
 

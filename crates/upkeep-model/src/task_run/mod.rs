@@ -12,13 +12,13 @@ use upkeep_core::{
     RunState, State,
 };
 
-pub(crate) use self::forwarded_prompts::Holdup;
-pub use self::selection::Selection;
+pub(crate) use self::forwarded_prompts::Blocker;
+pub use self::selection::TaskSelection;
 use crate::{Now, Run};
 
 /// Indexes into a task run's state, so that one task costs the same in a graph of any size.
 #[derive(Debug, Default)]
-pub(crate) struct Agenda {
+pub(crate) struct ReadyQueue {
     /// The nodes that are not settled.
     open: BTreeSet<InstanceId>,
     /// Those of them that have a process.
@@ -33,7 +33,7 @@ pub(crate) struct Agenda {
     wants_loans: bool,
 }
 
-impl Agenda {
+impl ReadyQueue {
     pub fn new(state: &RunState, graph: &Graph) -> Self {
         let above = |loan| graph.above(state, loan, |_| true).map(|it| it.definition.name.clone());
         let loans = state.task_run.iter().flat_map(|run| run.loans.keys());
@@ -97,9 +97,11 @@ impl Run {
             }
         }
         match (trouble, node.definition.kind) {
-            (Some(message), _) => {
-                self.pronounce(now, id, Ruling { outcome: Outcome::Failed, message: Some(message) })
-            }
+            (Some(message), _) => self.record_outcome(
+                now,
+                id,
+                Ruling { outcome: Outcome::Failed, message: Some(message) },
+            ),
             _ if is_held_back => {}
             (None, Kind::Gate) => self.ask_at_gate(now, id),
             (None, _) => drop(self.agenda.queue.insert((node.definition.order, id.clone()))),
@@ -122,7 +124,11 @@ impl Run {
         let dependents = self.graph.dependents(id.node()).iter().filter(waits);
         for dependent in dependents.cloned().collect::<Vec<_>>() {
             let message = Some(format!("it needs {id}, which {how}"));
-            self.pronounce(now, &dependent.into(), Ruling { outcome: Outcome::Skipped, message });
+            self.record_outcome(
+                now,
+                &dependent.into(),
+                Ruling { outcome: Outcome::Skipped, message },
+            );
         }
     }
 

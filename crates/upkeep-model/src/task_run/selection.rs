@@ -4,29 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{Charter, Fact, InstanceId, Kind, Node, NodeName, Plan, UnknownNode};
 
-use crate::{Now, Refusal, Run, Targets};
+use crate::{CommandError, Now, Run, Targets};
 
 /// What of a config a task run takes.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Selection {
+pub struct TaskSelection {
     /// Its own tasks and gates, in the order of the file.
     pub nodes: Vec<Node>,
     /// What it borrows from the standing run.
-    pub loans: Vec<InstanceId>,
+    pub leases: Vec<InstanceId>,
 }
 
-impl Selection {
+impl TaskSelection {
     /// The named tasks and gates with what they need or, with no names, all of them.
     ///
     /// A task that a borrowed service needs is the standing run's to run, so it is borrowed too.
     /// One that is named as well runs here once that service is ready, and so never beside itself.
-    pub fn of(plan: &Plan, names: &[NodeName]) -> Result<Self, Refusal> {
+    pub fn of(plan: &Plan, names: &[NodeName]) -> Result<Self, CommandError> {
         let all = Nodes(plan.nodes.iter().map(|node| (&node.name, node)).collect());
         let tasks = || plan.nodes.iter().filter(|it| it.kind.settles()).map(|it| &it.name);
         for name in names {
             match all.0.get(name) {
                 Some(node) if node.kind.settles() => {}
-                Some(_) => return Err(Refusal::NotATask(name.clone())),
+                Some(_) => return Err(CommandError::NotATask(name.clone())),
                 None => {
                     let known = tasks().map(|name| name.clone().into());
                     return Err(UnknownNode::new(&name.clone().into(), known).into());
@@ -49,12 +49,12 @@ impl Selection {
             node.needs.extend(above.map(|name| (*name).clone()));
         }
         if nodes.is_empty() {
-            return Err(Refusal::Other("the config has no task to run".into()));
+            return Err(CommandError::Other("the config has no task to run".into()));
         }
         let needs = nodes.iter().flat_map(|node| &node.needs);
         let loans: BTreeSet<_> =
             needs.filter(|it| all.0.get(it).is_some_and(|it| !is_own(it))).collect();
-        Ok(Self { loans: loans.into_iter().map(|name| name.clone().into()).collect(), nodes })
+        Ok(Self { leases: loans.into_iter().map(|name| name.clone().into()).collect(), nodes })
     }
 }
 
@@ -81,15 +81,15 @@ impl<'a> Nodes<'a> {
 
 impl Run {
     /// Makes this run, which must be empty, a task run. Its loans have been asked for already.
-    pub fn create(&mut self, now: Now, mut charter: Charter) -> Targets {
+    pub fn create_task_run(&mut self, now: Now, mut charter: Charter) -> Targets {
         (1..).zip(&mut charter.nodes).for_each(|(order, node)| node.order = order);
         self.ledger.record(now, None, Fact::RunCreated(Box::new(charter)));
         self.conclude(now, Targets::default())
     }
 
     /// Ends what runs, and stops the run for good. One that is done or stopped stays as it is.
-    pub fn cancel(&mut self, now: Now) -> Result<Targets, Refusal> {
-        self.state().task_run.as_ref().ok_or(Refusal::NotATaskRun)?;
+    pub fn cancel(&mut self, now: Now) -> Result<Targets, CommandError> {
+        self.state().task_run.as_ref().ok_or(CommandError::NotATaskRun)?;
         Ok(self.down(now))
     }
 }

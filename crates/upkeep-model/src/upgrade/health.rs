@@ -7,23 +7,23 @@ use upkeep_core::{
     upgrade::{Fault, Reason},
 };
 
-use crate::{Moment, Run, instances::slots::Slot, lifecycle::Life};
+use crate::{Moment, Run, instances::slots::Slot, lifecycle::Lifecycle};
 
 /// How one instance of a service is doing.
 #[derive(Debug, PartialEq)]
-pub(super) enum Form {
+pub(super) enum InstanceHealth {
     /// This daemon has seen it serve, and nothing speaks against it.
-    Well,
+    Healthy,
     /// It is on its way there, or has yet to be heard of.
-    Awaited,
+    Pending,
     /// A command, a halt or a reboot has taken its process, and it is owed another.
-    Owed,
-    Faulty(Fault),
+    AwaitingStart,
+    Failed(Fault),
 }
 
 /// How a task that an upgrade runs is doing.
-pub(super) enum Errand<'a> {
-    Going,
+pub(super) enum TaskStatus<'a> {
+    Running,
     Done(&'a Ending),
     /// How it ended, if it ran, and why that is a failure.
     Failed(Option<&'a Ending>, String),
@@ -32,47 +32,51 @@ pub(super) enum Errand<'a> {
 }
 
 impl Run {
-    pub(super) fn form(&self, id: &InstanceId) -> Form {
-        let unhealthy =
-            |how: String| Form::Faulty(Fault::new(Reason::Unhealthy, format!("{id} {how}")));
+    pub(super) fn form(&self, id: &InstanceId) -> InstanceHealth {
+        let unhealthy = |how: String| {
+            InstanceHealth::Failed(Fault::new(Reason::Unhealthy, format!("{id} {how}")))
+        };
         let Some(instance) = self.state().instance(id).filter(|instance| instance.wanted) else {
-            return Form::Faulty(Fault::new(Reason::Interrupted, format!("{id} was stopped")));
+            return InstanceHealth::Failed(Fault::new(
+                Reason::Interrupted,
+                format!("{id} was stopped"),
+            ));
         };
         let Some(current) = &instance.current else {
             return match (instance.dormant, &instance.last) {
-                (Some(Dormant::Listening), _) if self.is_serving(id) => Form::Well,
-                (Some(_), _) => Form::Awaited,
+                (Some(Dormant::Listening), _) if self.is_serving(id) => InstanceHealth::Healthy,
+                (Some(_), _) => InstanceHealth::Pending,
                 (None, Some(last)) if !instance.is_owed() => unhealthy(ended(last)),
                 (None, _) => match self.blocker(id) {
-                    Some(culprit) if self.is_held_back(id) => Form::Faulty(Fault::new(
+                    Some(culprit) if self.is_held_back(id) => InstanceHealth::Failed(Fault::new(
                         Reason::Interrupted,
                         format!("{culprit} was stopped"),
                     )),
                     Some(culprit) => {
                         unhealthy(format!("cannot start, because {culprit} is not up"))
                     }
-                    None => Form::Owed,
+                    None => InstanceHealth::AwaitingStart,
                 },
             };
         };
-        if let Some(cause) = self.life(id).and_then(Life::impairment) {
+        if let Some(cause) = self.life(id).and_then(Lifecycle::impairment) {
             return unhealthy(format!("could not be checked: {cause}"));
         }
-        match (current.stopping, self.life(id).and_then(Life::miss)) {
+        match (current.stopping, self.life(id).and_then(Lifecycle::miss)) {
             _ if instance.is_stuck() => unhealthy("could not be ended".into()),
-            _ if instance.is_owed() => Form::Owed,
+            _ if instance.is_owed() => InstanceHealth::AwaitingStart,
             (Some(StopReason::Memory), _) => unhealthy("went over its `max_memory`".into()),
             (_, Some(probe)) => unhealthy(format!("missed its health check: {probe}")),
             _ if current.condition == Condition::Silent => unhealthy("went silent".into()),
-            _ if instance.is_ready() && self.is_serving(id) => Form::Well,
-            _ => Form::Awaited,
+            _ if instance.is_ready() && self.is_serving(id) => InstanceHealth::Healthy,
+            _ => InstanceHealth::Pending,
         }
     }
 
     /// Whether a release has services that are wanted, and each of them is well.
     pub(super) fn are_all_well(&self, release: &NodeName) -> bool {
         let mut wanted = self.state().services_of(release).filter(|(_, it)| it.wanted).peekable();
-        wanted.peek().is_some() && wanted.all(|(id, _)| self.form(id) == Form::Well)
+        wanted.peek().is_some() && wanted.all(|(id, _)| self.form(id) == InstanceHealth::Healthy)
     }
 
     /// Whether an instance has a health probe that has not been answered since then.
@@ -80,25 +84,25 @@ impl Run {
         self.life(id).is_some_and(|life| life.owes_answer(since))
     }
 
-    pub(super) fn errand(&self, id: &InstanceId) -> Errand<'_> {
-        let stopped = || Errand::Interrupted(format!("{id} was stopped"));
+    pub(super) fn errand(&self, id: &InstanceId) -> TaskStatus<'_> {
+        let stopped = || TaskStatus::Interrupted(format!("{id} was stopped"));
         let Some(instance) = self.state().instance(id) else { return stopped() };
         match &instance.last {
-            _ if instance.is_stuck() => Errand::Failed(None, "it could not be ended".into()),
-            _ if instance.current.is_some() => Errand::Going,
+            _ if instance.is_stuck() => TaskStatus::Failed(None, "it could not be ended".into()),
+            _ if instance.current.is_some() => TaskStatus::Running,
             _ if !instance.wanted => stopped(),
-            Some(last) if instance.is_done() => Errand::Done(last),
+            Some(last) if instance.is_done() => TaskStatus::Done(last),
             Some(last) if !instance.is_open() => {
                 let how = last.message.clone().unwrap_or_else(|| format!("it {}", last.end.exit));
                 let has_run = last.end.log.is_some() || last.message.is_none();
                 let is_lost = last.end.exit == Exit::default() && (has_run || last.is_of_reboot());
                 match is_lost {
-                    true => Errand::Interrupted(format!("{id} was cut short: {how}")),
-                    false => Errand::Failed(Some(last), how),
+                    true => TaskStatus::Interrupted(format!("{id} was cut short: {how}")),
+                    false => TaskStatus::Failed(Some(last), how),
                 }
             }
-            _ => self.blocker(id).map_or(Errand::Going, |culprit| {
-                Errand::Failed(None, format!("it needs {culprit}, which is not up"))
+            _ => self.blocker(id).map_or(TaskStatus::Running, |culprit| {
+                TaskStatus::Failed(None, format!("it needs {culprit}, which is not up"))
             }),
         }
     }
@@ -116,7 +120,7 @@ impl Run {
         self.state().blockers().get(id.node()).copied()
     }
 
-    fn life(&self, id: &InstanceId) -> Option<&Life> {
+    fn life(&self, id: &InstanceId) -> Option<&Lifecycle> {
         if let Some(Slot::Live(life)) = self.slots.get(id) { Some(life) } else { None }
     }
 }

@@ -24,37 +24,37 @@ use upkeep_core::{
     upgrade::{Fault, Record, Status, Step, Stride, Version},
 };
 
-use self::steps::{Stand, Turn};
-pub(crate) use self::{needs::tasks_to_repeat, steps::is_there_already};
-use crate::{Moment, Now, Run, lifecycle::Life, restart};
+use self::steps::{NextMove, UpgradeContext};
+pub(crate) use self::{needs::tasks_to_repeat, steps::is_already_current};
+use crate::{Moment, Now, Run, lifecycle::Lifecycle, restart};
 
 /// Something to do in a release's folder. Deeds are done in order, each once the events before it
 /// are on disk. All but `Publish` are answered with [`Run::done`].
 #[derive(Debug, Clone, PartialEq)]
-pub struct Deed {
+pub struct ReleaseOp {
     /// The release.
     pub release: NodeName,
     /// Its folder.
     pub dir: PathBuf,
     /// Names the answer.
-    pub ticket: u64,
+    pub step_seq: u64,
     /// What to do.
-    pub work: Work,
+    pub kind: ReleaseOpKind,
 }
 
 /// What a [`Deed`] does.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Work {
+pub enum ReleaseOpKind {
     /// Write `last-upgrade.json`.
-    Publish(Record),
+    WriteRecord(Record),
     /// Have `current` name this version.
     Link(Version),
     /// Answer with the fault that this output of the fetch ends with, if it has one.
-    ReadFault(InstanceId, (LogOffsets, LogOffsets)),
+    ReadFetchError(InstanceId, (LogOffsets, LogOffsets)),
     /// Answer with a fault unless this output names the version.
     FindVersion(InstanceId, (LogOffsets, LogOffsets), Version),
     /// Leave the folder as it is to stay, and then write the record.
-    Conclude {
+    Finish {
         /// How the upgrade ended.
         record: Record,
         /// What becomes of the versions, unless a package manager has them.
@@ -77,13 +77,13 @@ pub struct Retention {
 
 #[derive(Debug, Default)]
 pub(crate) struct Upgrades {
-    memories: BTreeMap<NodeName, Memory>,
+    memories: BTreeMap<NodeName, StepState>,
     pub deadline: Option<Moment>,
 }
 
 /// What this daemon knows of one step beyond the journal. It goes with the step.
 #[derive(Debug, Clone, Default)]
-struct Memory {
+struct StepState {
     /// The number of the event that began the step, or 0 while a trouble is watched.
     ticket: u64,
     /// Whether its deed has been asked for, or its last probes have.
@@ -95,7 +95,12 @@ struct Memory {
 
 impl Run {
     /// Takes the answer to a deed.
-    pub fn done(&mut self, release: &NodeName, ticket: u64, answer: Result<(), Fault>) {
+    pub fn finish_release_op(
+        &mut self,
+        release: &NodeName,
+        ticket: u64,
+        answer: Result<(), Fault>,
+    ) {
         if let Some(memory) =
             self.upgrades.memories.get_mut(release).filter(|it| it.ticket == ticket)
         {
@@ -122,35 +127,45 @@ impl Run {
         }
         let has_acted = self.state().seq != seq;
         if has_acted {
-            self.unsettle_all();
+            self.mark_all_dirty();
         }
         has_acted
     }
 
-    fn tend(&mut self, now: Now, name: &NodeName, memory: Option<Memory>) -> Memory {
+    fn tend(&mut self, now: Now, name: &NodeName, memory: Option<StepState>) -> StepState {
         let Some(release) = self.state().releases.get(name).cloned() else {
-            return Memory::default();
+            return StepState::default();
         };
         let ticket = release.upgrade.as_ref().map_or(0, |upgrade| upgrade.since);
-        let deed = |work| Deed { release: name.clone(), dir: release.dir.clone(), ticket, work };
+        let deed = |work| ReleaseOp {
+            release: name.clone(),
+            dir: release.dir.clone(),
+            step_seq: ticket,
+            kind: work,
+        };
         let mut memory = memory.filter(|memory| memory.ticket == ticket).unwrap_or_else(|| {
             let in_flight = release.record.clone().filter(|_| release.upgrade.is_some());
-            in_flight.into_iter().for_each(|record| self.ledger.ask(deed(Work::Publish(record))));
-            Memory { ticket, ..Memory::default() }
+            in_flight
+                .into_iter()
+                .for_each(|record| self.ledger.ask(deed(ReleaseOpKind::WriteRecord(record))));
+            StepState { ticket, ..StepState::default() }
         });
         let Some((upgrade, record)) = release.upgrade.as_ref().zip(release.record.as_ref()) else {
             self.watch_trouble(now, name, &release, &mut memory);
             return memory;
         };
 
-        match (Stand { run: self, now, name, release: &release, upgrade, record }).turn(&mut memory)
+        match (UpgradeContext { run: self, now, name, release: &release, upgrade, record })
+            .turn(&mut memory)
         {
-            Turn::Wait => {}
-            Turn::Until(moment) => self.wake_at(moment),
-            Turn::Do(work) => self.ledger.ask(deed(work)),
-            Turn::Probe(ids) => ids.iter().for_each(|id| self.drive(now, id, Life::check_now)),
-            Turn::Take(stride) => self.stride(now, upgrade, *stride),
-            Turn::End(record) => self.end_upgrade(now, name, &release, record),
+            NextMove::Wait => {}
+            NextMove::Until(moment) => self.wake_at(moment),
+            NextMove::Do(work) => self.ledger.ask(deed(work)),
+            NextMove::Probe(ids) => {
+                ids.iter().for_each(|id| self.drive(now, id, Lifecycle::check_now))
+            }
+            NextMove::Take(stride) => self.stride(now, upgrade, *stride),
+            NextMove::End(record) => self.end_upgrade(now, name, &release, record),
         }
         memory
     }
@@ -182,7 +197,7 @@ impl Run {
         if let Some(upgrade) = before.upgrade.as_ref().filter(|_| status == Status::Success) {
             self.arm_schedules(now, &upgrade.mission);
         }
-        let is_raised = status.needs_a_person() && self.spokesman(name).is_some();
+        let is_raised = status.needs_a_person() && self.alarm_node(name).is_some();
         let surface = is_raised.then(|| self.state().inbox.last.successor());
         let fact = match status {
             Status::Success => Fact::UpgradeSucceeded { release, record },
@@ -216,7 +231,13 @@ impl Run {
     }
 
     /// A trouble is over once the services have been healthy for as long as a new version must be.
-    fn watch_trouble(&mut self, now: Now, name: &NodeName, of: &ReleaseState, memory: &mut Memory) {
+    fn watch_trouble(
+        &mut self,
+        now: Now,
+        name: &NodeName,
+        of: &ReleaseState,
+        memory: &mut StepState,
+    ) {
         let Some(trouble) = &of.trouble else { return };
         self.raise_trouble(now, name);
         memory.healthy_since =
@@ -235,7 +256,7 @@ impl Run {
     fn raise_trouble(&mut self, now: Now, name: &NodeName) {
         let trouble = self.state().releases.get(name).and_then(|it| it.trouble.as_ref());
         let owed = trouble.filter(|it| it.surface > Some(self.state().inbox.last));
-        if let Some((record, id)) = owed.map(|it| it.record.clone()).zip(self.spokesman(name)) {
+        if let Some((record, id)) = owed.map(|it| it.record.clone()).zip(self.alarm_node(name)) {
             let detail = record.detail.unwrap_or_default();
             let text = format!("The upgrade of {name} ended in {}: {detail}", record.status);
             self.raise(now, &id, Draft { kind: "upgrade".into(), text, blocking: true });
@@ -250,7 +271,7 @@ impl Run {
     }
 
     /// The instance that a surface about a release is from: one that has failed, if there is one.
-    fn spokesman(&self, name: &NodeName) -> Option<InstanceId> {
+    fn alarm_node(&self, name: &NodeName) -> Option<InstanceId> {
         let state = self.state();
         let of_release =
             state.nodes.values().filter(|it| it.definition.release.as_ref() == Some(name));

@@ -5,23 +5,24 @@ use upkeep_core::{
     upgrade::{Chore, Fault, Method, Origin, Reason, Shelf, Status, Step, Version, shell_word},
 };
 
-use super::steps::{Stand, Turn};
+use super::steps::{NextMove, UpgradeContext};
 
-impl Stand<'_> {
+impl UpgradeContext<'_> {
     /// Goes back if there is a way, and otherwise ends in the status that is true.
-    pub fn fail(&self, fault: Fault) -> Turn {
+    pub fn fail(&self, fault: Fault) -> NextMove {
         let Upgrade { step, has_forerunner, .. } = self.upgrade;
         let is_packaged = self.release.is_packaged;
         let is_interrupted = fault.reason == Reason::Interrupted;
         let may_be_installed = is_packaged
             && (*step == Step::BeforeSwap || *step == Step::Installing && is_interrupted);
-        let turn = |step, nodes, fault| Turn::Take(Box::new(self.stride(step, nodes, Some(fault))));
+        let turn =
+            |step, nodes, fault| NextMove::Take(Box::new(self.stride(step, nodes, Some(fault))));
 
-        if self.is_going_back() {
+        if self.is_rolling_back() {
             // A reboot says nothing against the old version, which gets its turn again.
             return match is_interrupted {
-                true => self.go(Step::Draining, self.first_wave_back()),
-                false => self.despair(None, &fault.detail),
+                true => self.go(Step::Draining, self.first_rollback_batch()),
+                false => self.fail_critical(None, &fault.detail),
             };
         }
         let is_same = self.is_reinstall();
@@ -29,26 +30,26 @@ impl Stand<'_> {
             _ if !has_forerunner => {
                 self.end(Status::Failed, Some(fault.reason), None, fault.detail)
             }
-            (false, false) => self.end_untouched(fault.reason, fault.detail),
-            (false, true) if is_same => self.end_untouched(fault.reason, fault.detail),
+            (false, false) => self.fail_before_swap(fault.reason, fault.detail),
+            (false, true) if is_same => self.fail_before_swap(fault.reason, fault.detail),
             (true, _) if is_same && !is_interrupted => {
-                self.despair(Some(fault.reason), &fault.detail)
+                self.fail_critical(Some(fault.reason), &fault.detail)
             }
             _ if is_packaged && !self.has(Chore::Undo) => {
-                self.leave_it(Some(fault.reason), &fault.detail)
+                self.require_manual_rollback(Some(fault.reason), &fault.detail)
             }
             (false, true) => turn(Step::Undoing, Vec::new(), fault),
-            (true, _) => turn(Step::Draining, self.first_wave_back(), fault),
+            (true, _) => turn(Step::Draining, self.first_rollback_batch(), fault),
         }
     }
 
-    pub fn end_at_once(&self) -> Turn {
+    pub fn succeed_unchanged(&self) -> NextMove {
         let detail = format!("{} is current and healthy already", self.upgrade.mission.target);
         self.end(Status::Success, None, self.release.current.as_ref(), detail)
     }
 
     /// The version that it was heading for has proved itself.
-    pub fn succeed(&self) -> Turn {
+    pub fn succeed(&self) -> NextMove {
         let (current, target) = (self.release.current.as_ref(), &self.upgrade.mission.target);
         let proof = match self.wanted().next() {
             Some(_) => {
@@ -72,21 +73,21 @@ impl Stand<'_> {
     }
 
     /// The old files are back, and no process ever ran the new ones.
-    pub fn give_up_untouched(&self) -> Turn {
+    pub fn fail_after_undo(&self) -> NextMove {
         let detail = format!("{}; `undo` has put {} back", self.cause(), self.old());
         self.end(Status::Failed, None, self.upgrade.previous.as_ref(), detail)
     }
 
     /// The old files are back, and a command has stopped all that could prove them.
-    pub fn give_up_unproved(&self) -> Turn {
+    pub fn fail_unverified(&self) -> NextMove {
         let (cause, old) = (self.cause(), self.old());
         let detail = format!("{cause}. {old} is current again, and its services are left stopped");
         self.end(Status::Failed, Some(Reason::Interrupted), self.upgrade.previous.as_ref(), detail)
     }
 
     /// There is no way back but by hand. Which files are installed is known only after a swap.
-    pub fn leave_it(&self, reason: Option<Reason>, why: &str) -> Turn {
-        let (target, recover) = (&self.upgrade.mission.target, self.way_back());
+    pub fn require_manual_rollback(&self, reason: Option<Reason>, why: &str) -> NextMove {
+        let (target, recover) = (&self.upgrade.mission.target, self.rollback_advice());
         let (detail, current) = match &self.upgrade.cause {
             Some(cause) => (format!("{target} failed: {cause}. Then {why}. {recover}"), None),
             None => (
@@ -98,17 +99,17 @@ impl Stand<'_> {
     }
 
     /// The old version has failed too, or is the very one that failed.
-    pub fn despair(&self, reason: Option<Reason>, why: &str) -> Turn {
+    pub fn fail_critical(&self, reason: Option<Reason>, why: &str) -> NextMove {
         let (target, old) = (&self.upgrade.mission.target, self.old());
         let story = match &self.upgrade.cause {
             Some(cause) => format!("{target} failed: {cause}. Then {old} failed too: {why}"),
             None => format!("{target} was current already, and failed: {why}"),
         };
-        let detail = format!("manual intervention is needed. {story}. {}", self.recovery());
+        let detail = format!("manual intervention is needed. {story}. {}", self.reinstall_advice());
         self.end(Status::RollbackCriticalFailed, reason, self.upgrade.previous.as_ref(), detail)
     }
 
-    fn end_untouched(&self, reason: Reason, detail: String) -> Turn {
+    fn fail_before_swap(&self, reason: Reason, detail: String) -> NextMove {
         self.end(Status::Failed, Some(reason), self.release.current.as_ref(), detail)
     }
 
@@ -119,13 +120,13 @@ impl Stand<'_> {
         reason: Option<Reason>,
         current: Option<&Version>,
         detail: String,
-    ) -> Turn {
+    ) -> NextMove {
         let mut stride = self.stride(Step::Concluding, Vec::new(), None);
         let mut verdict = stride.record.clone();
         (verdict.status, verdict.detail) = (status, Some(detail));
         verdict.reason = reason.or(verdict.reason);
         (stride.current, stride.verdict) = (current.cloned(), Some(verdict));
-        Turn::Take(Box::new(stride))
+        NextMove::Take(Box::new(stride))
     }
 
     /// The version to recover to. An installed one may be current without ever having worked.
@@ -137,7 +138,7 @@ impl Stand<'_> {
 
     /// The sentence that ends with the command which puts a package back. It is a rollback, since
     /// that runs no migration.
-    fn way_back(&self) -> String {
+    fn rollback_advice(&self) -> String {
         let (name, run) = (self.name, self.run.ledger.run());
         match self.last_good() {
             Some(old) => format!("To recover, run `upkeep rollback {name} --to {old} --run {run}`"),
@@ -149,11 +150,11 @@ impl Stand<'_> {
     }
 
     /// The same for a version that has failed too, and is to be had afresh.
-    fn recovery(&self) -> String {
+    fn reinstall_advice(&self) -> String {
         let (name, run) = (self.name, self.run.ledger.run());
-        let Some(old) = self.last_good() else { return self.way_back() };
+        let Some(old) = self.last_good() else { return self.rollback_advice() };
         match self.release.origin(old) {
-            _ if self.upgrade.previous.as_ref() != Some(old) => self.way_back(),
+            _ if self.upgrade.previous.as_ref() != Some(old) => self.rollback_advice(),
             _ if self.release.is_packaged => {
                 format!("To recover, run `upkeep upgrade {name} --version {old} --run {run}`")
             }

@@ -6,16 +6,16 @@ use upkeep_core::{
 };
 
 use super::{
-    Memory, Retention, Work,
-    health::{Errand, Form},
+    ReleaseOpKind, Retention, StepState,
+    health::{InstanceHealth, TaskStatus},
 };
 use crate::{Moment, Now, Run};
 
-pub(super) enum Turn {
+pub(super) enum NextMove {
     /// Until there is news.
     Wait,
     Until(Moment),
-    Do(Work),
+    Do(ReleaseOpKind),
     /// Send these their health probes now.
     Probe(Vec<InstanceId>),
     Take(Box<Stride>),
@@ -24,7 +24,7 @@ pub(super) enum Turn {
 }
 
 /// One upgrade's view of its run, for the length of one turn.
-pub(super) struct Stand<'a> {
+pub(super) struct UpgradeContext<'a> {
     pub run: &'a Run,
     pub now: Now,
     pub name: &'a NodeName,
@@ -33,13 +33,13 @@ pub(super) struct Stand<'a> {
     pub record: &'a Record,
 }
 
-impl Stand<'_> {
-    pub fn turn(&self, memory: &mut Memory) -> Turn {
+impl UpgradeContext<'_> {
+    pub fn turn(&self, memory: &mut StepState) -> NextMove {
         match self.upgrade.step {
             Step::Concluding => self.concluding(memory),
-            _ if self.run.state().halted => Turn::Wait,
-            Step::Requested if is_there_already(self.run.state(), &self.upgrade.mission) => {
-                self.end_at_once()
+            _ if self.run.state().halted => NextMove::Wait,
+            Step::Requested if is_already_current(self.run.state(), &self.upgrade.mission) => {
+                self.succeed_unchanged()
             }
             Step::Requested if self.has(Chore::Fetch) => self.go(Step::Fetching, Vec::new()),
             Step::Requested => self.go(Step::Installing, Vec::new()),
@@ -51,24 +51,24 @@ impl Stand<'_> {
         }
     }
 
-    fn preparing(&self, memory: &mut Memory) -> Turn {
+    fn preparing(&self, memory: &mut StepState) -> NextMove {
         let Some(id) = self.upgrade.errand() else { return self.next_task() };
         let see_logs = |how: String| format!("{id} failed: {how} (`upkeep logs {id}`)");
         match (self.run.errand(&id), self.upgrade.step) {
-            (Errand::Going, _) => Turn::Wait,
-            (Errand::Done(_), _) => self.next_task(),
-            (Errand::Interrupted(how), _) => self.fail(Fault::new(Reason::Interrupted, how)),
+            (TaskStatus::Running, _) => NextMove::Wait,
+            (TaskStatus::Done(_), _) => self.next_task(),
+            (TaskStatus::Interrupted(how), _) => self.fail(Fault::new(Reason::Interrupted, how)),
             // The current files have been replaced by now, so only a restart can tell. This is how
             // an old version is recovered, and its migration may refuse a database that is ahead.
-            (Errand::Failed(..), Step::BeforeSwap) if self.is_reinstall() => self.next_task(),
-            (Errand::Failed(_, how), Step::BeforeSwap) => {
+            (TaskStatus::Failed(..), Step::BeforeSwap) if self.is_reinstall() => self.next_task(),
+            (TaskStatus::Failed(_, how), Step::BeforeSwap) => {
                 self.fail(Fault::new(Reason::Task, see_logs(how)))
             }
-            (Errand::Failed(_, how), Step::Installing) => {
+            (TaskStatus::Failed(_, how), Step::Installing) => {
                 self.fail(Fault::new(Reason::Install, see_logs(how)))
             }
-            (Errand::Failed(last, how), _) => {
-                let read = || Work::ReadFault(id.clone(), output(last));
+            (TaskStatus::Failed(last, how), _) => {
+                let read = || ReleaseOpKind::ReadFetchError(id.clone(), output(last));
                 ask(memory, read, |answer| {
                     // One that gives no reason was killed, or never ran.
                     let unexplained = || Fault::new(Reason::Interrupted, see_logs(how));
@@ -79,24 +79,24 @@ impl Stand<'_> {
     }
 
     /// The next task of `before_swap` or, after the last, the swap.
-    fn next_task(&self) -> Turn {
+    fn next_task(&self) -> NextMove {
         let mut tasks = self.upgrade.mission.before_swap.iter();
         if self.upgrade.step == Step::BeforeSwap {
             tasks.find(|task| self.upgrade.nodes.iter().any(|id| id.node() == *task));
         }
         match tasks.next().map(|task| InstanceId::from(task.clone())) {
             // It runs in the old version, for a command that came first.
-            Some(task) if self.run.state().current(&task).is_some() => Turn::Wait,
+            Some(task) if self.run.state().current(&task).is_some() => NextMove::Wait,
             Some(task) => self.go(Step::BeforeSwap, vec![task]),
-            None => self.go(Step::Draining, self.first_wave()),
+            None => self.go(Step::Draining, self.first_batch()),
         }
     }
 
     /// A version cannot be proved without running it, so if nothing is wanted, the upgrade wants it.
-    fn first_wave(&self) -> Vec<InstanceId> {
+    fn first_batch(&self) -> Vec<InstanceId> {
         let services = || self.run.state().services_of(self.name);
         if services().any(|(_, instance)| instance.wanted) {
-            return self.wave(|_| true);
+            return self.batch(|_| true);
         }
         let chosen = services().filter(|(id, _)| self.upgrade.mission.services.contains(id.node()));
         chosen.map(|(id, _)| id.clone()).collect()
@@ -104,7 +104,7 @@ impl Stand<'_> {
 
     /// Of the wanted instances that have yet to move: the lowest replica of each service, and all
     /// that serve nobody in any case.
-    fn wave(&self, is_due: impl Fn(&InstanceId) -> bool) -> Vec<InstanceId> {
+    fn batch(&self, is_due: impl Fn(&InstanceId) -> bool) -> Vec<InstanceId> {
         let due: Vec<&InstanceId> = self.wanted().filter(|id| is_due(id)).collect();
         let lowest = due.iter().map(|id| id.replica().unwrap_or(1)).min();
         let goes = |id: &&InstanceId| Some(id.replica().unwrap_or(1)) == lowest;
@@ -112,7 +112,7 @@ impl Stand<'_> {
     }
 
     /// Whether an instance must be started anew to be in the previous version.
-    fn is_astray(&self, id: &InstanceId) -> bool {
+    fn is_wrong_version(&self, id: &InstanceId) -> bool {
         let berth = self.run.state().current(id).and_then(|current| current.berth.as_ref());
         self.upgrade.touched.contains(id)
             || berth.is_some_and(|berth| berth.version != self.upgrade.previous)
@@ -120,35 +120,37 @@ impl Stand<'_> {
     }
 
     /// Those that go back first. One that was never moved, and serves, is left alone throughout.
-    pub fn first_wave_back(&self) -> Vec<InstanceId> {
-        self.wave(|id| self.upgrade.moved.contains(id) || self.is_astray(id))
+    pub fn first_rollback_batch(&self) -> Vec<InstanceId> {
+        self.batch(|id| self.upgrade.moved.contains(id) || self.is_wrong_version(id))
     }
 
     fn serves(&self, id: &InstanceId) -> bool {
         let is_starting = |it: &Instance| !it.is_available() && it.dormant.is_none();
-        matches!(self.run.form(id), Form::Well | Form::Awaited)
+        matches!(self.run.form(id), InstanceHealth::Healthy | InstanceHealth::Pending)
             && !self.run.state().instance(id).is_some_and(is_starting)
     }
 
-    fn draining(&self) -> Turn {
+    fn draining(&self) -> NextMove {
         let state = self.run.state();
         let leaving = || self.upgrade.nodes.iter().filter(|id| state.current(id).is_some());
         if let Some(id) = leaving().find(|id| state.instance(id).is_some_and(|it| it.is_stuck())) {
             return self.fail(Fault::new(Reason::Unhealthy, format!("{id} could not be ended")));
         }
-        match (self.release.is_packaged, self.is_going_back()) {
-            _ if leaving().next().is_some() => Turn::Wait,
+        match (self.release.is_packaged, self.is_rolling_back()) {
+            _ if leaving().next().is_some() => NextMove::Wait,
             (false, _) => self.go(Step::Linking, Vec::new()),
             (true, true) => self.go(Step::Undoing, Vec::new()),
             (true, false) => self.go(Step::Starting, Vec::new()),
         }
     }
 
-    fn linking(&self, memory: &mut Memory) -> Turn {
-        let Some(version) = self.heading().cloned() else { return self.go(Step::Starting, vec![]) };
+    fn linking(&self, memory: &mut StepState) -> NextMove {
+        let Some(version) = self.destination().cloned() else {
+            return self.go(Step::Starting, vec![]);
+        };
         ask(
             memory,
-            || Work::Link(version),
+            || ReleaseOpKind::Link(version),
             |answer| match answer {
                 Ok(()) => self.go(Step::Starting, Vec::new()),
                 Err(fault) => self.fail(fault),
@@ -156,20 +158,22 @@ impl Stand<'_> {
         )
     }
 
-    fn undoing(&self) -> Turn {
+    fn undoing(&self) -> NextMove {
         let Some(id) = self.upgrade.errand() else { return self.go(Step::Starting, Vec::new()) };
         let is_wanted = self.run.state().instance(&id).is_some_and(|instance| instance.wanted);
         match self.run.errand(&id) {
-            Errand::Going => Turn::Wait,
-            Errand::Done(_) if self.upgrade.is_swapping() => self.go(Step::Starting, Vec::new()),
-            Errand::Done(_) => self.give_up_untouched(),
-            Errand::Interrupted(_) if is_wanted => self.go(Step::Undoing, Vec::new()),
-            Errand::Interrupted(how) => self.leave_it(None, &how),
-            Errand::Failed(_, how) => self.despair(None, &format!("{id} failed: {how}")),
+            TaskStatus::Running => NextMove::Wait,
+            TaskStatus::Done(_) if self.upgrade.is_swapping() => {
+                self.go(Step::Starting, Vec::new())
+            }
+            TaskStatus::Done(_) => self.fail_after_undo(),
+            TaskStatus::Interrupted(_) if is_wanted => self.go(Step::Undoing, Vec::new()),
+            TaskStatus::Interrupted(how) => self.require_manual_rollback(None, &how),
+            TaskStatus::Failed(_, how) => self.fail_critical(None, &format!("{id} failed: {how}")),
         }
     }
 
-    fn proving(&self, memory: &mut Memory) -> Turn {
+    fn proving(&self, memory: &mut StepState) -> NextMove {
         let (step, moved) = (self.upgrade.step, &self.upgrade.moved);
         // A replica that fails in the version that is being left would hold up what needs it, and
         // the blame would fall on this one. So it does not wait for its turn.
@@ -179,57 +183,57 @@ impl Stand<'_> {
             return self.go(Step::Starting, fallen);
         }
         // On the way back, what a command has stopped is left out of the proof.
-        let stopped = moved.iter().filter(|id| !self.is_going_back() && !self.is_wanted(id));
+        let stopped = moved.iter().filter(|id| !self.is_rolling_back() && !self.is_wanted(id));
         let judged = self.wanted().filter(|id| step != Step::Starting || moved.contains(id));
         let mut are_well = true;
         for id in stopped.chain(judged) {
             match self.run.form(id) {
-                Form::Well => {}
-                Form::Faulty(fault) => return self.fail(fault),
-                Form::Owed if step != Step::Starting => {
+                InstanceHealth::Healthy => {}
+                InstanceHealth::Failed(fault) => return self.fail(fault),
+                InstanceHealth::AwaitingStart if step != Step::Starting => {
                     return self
                         .fail(Fault::new(Reason::Interrupted, format!("{id} was restarted")));
                 }
-                Form::Owed | Form::Awaited => are_well = false,
+                InstanceHealth::AwaitingStart | InstanceHealth::Pending => are_well = false,
             }
         }
         match step {
-            _ if self.is_going_back() && self.wanted().next().is_none() => self.give_up_unproved(),
+            _ if self.is_rolling_back() && self.wanted().next().is_none() => self.fail_unverified(),
             _ if !are_well => {
                 if memory.healthy_since.take().is_some() {
                     memory.has_asked = false;
                 }
-                Turn::Wait
+                NextMove::Wait
             }
-            Step::Starting => self.next_wave(),
+            Step::Starting => self.next_batch(),
             Step::Checking => self.checking(memory),
             _ => self.settling(memory),
         }
     }
 
-    fn next_wave(&self) -> Turn {
-        let is_due = |id: &InstanceId| !self.is_going_back() || self.is_astray(id);
-        match self.wave(|id| !self.upgrade.moved.contains(id) && is_due(id)) {
+    fn next_batch(&self) -> NextMove {
+        let is_due = |id: &InstanceId| !self.is_rolling_back() || self.is_wrong_version(id);
+        match self.batch(|id| !self.upgrade.moved.contains(id) && is_due(id)) {
             wave if !wave.is_empty() => self.go(Step::Starting, wave),
-            _ if self.has(Chore::Version) && self.heading().is_some() => {
+            _ if self.has(Chore::Version) && self.destination().is_some() => {
                 self.go(Step::Checking, Vec::new())
             }
             _ => self.go(Step::Settling, Vec::new()),
         }
     }
 
-    fn checking(&self, memory: &mut Memory) -> Turn {
-        let Some((id, version)) = self.upgrade.errand().zip(self.heading().cloned()) else {
+    fn checking(&self, memory: &mut StepState) -> NextMove {
+        let Some((id, version)) = self.upgrade.errand().zip(self.destination().cloned()) else {
             return self.go(Step::Settling, Vec::new());
         };
         match self.run.errand(&id) {
-            Errand::Going => Turn::Wait,
-            Errand::Interrupted(how) => self.fail(Fault::new(Reason::Interrupted, how)),
-            Errand::Failed(_, how) => {
+            TaskStatus::Running => NextMove::Wait,
+            TaskStatus::Interrupted(how) => self.fail(Fault::new(Reason::Interrupted, how)),
+            TaskStatus::Failed(_, how) => {
                 self.fail(Fault::new(Reason::Unhealthy, format!("{id} failed: {how}")))
             }
-            Errand::Done(last) => {
-                let find = || Work::FindVersion(id.clone(), output(Some(last)), version);
+            TaskStatus::Done(last) => {
+                let find = || ReleaseOpKind::FindVersion(id.clone(), output(Some(last)), version);
                 ask(memory, find, |answer| match answer {
                     Ok(()) => self.go(Step::Settling, Vec::new()),
                     Err(fault) => self.fail(fault),
@@ -239,31 +243,31 @@ impl Stand<'_> {
     }
 
     /// However short the window is, it ends with a health probe that passes.
-    fn settling(&self, memory: &mut Memory) -> Turn {
+    fn settling(&self, memory: &mut StepState) -> NextMove {
         let end =
             *memory.healthy_since.get_or_insert(self.now.moment) + self.upgrade.mission.settle;
         let unheard = self.wanted().filter(|id| self.run.owes_answer(id, end));
         match unheard.cloned().collect::<Vec<_>>() {
-            _ if end > self.now.moment && self.wanted().next().is_some() => Turn::Until(end),
+            _ if end > self.now.moment && self.wanted().next().is_some() => NextMove::Until(end),
             ids if ids.is_empty() => self.succeed(),
-            _ if std::mem::replace(&mut memory.has_asked, true) => Turn::Wait,
-            ids => Turn::Probe(ids),
+            _ if std::mem::replace(&mut memory.has_asked, true) => NextMove::Wait,
+            ids => NextMove::Probe(ids),
         }
     }
 
     /// The verdict stands even if the folder cannot be written, which the daemon then logs.
-    fn concluding(&self, memory: &mut Memory) -> Turn {
+    fn concluding(&self, memory: &mut StepState) -> NextMove {
         let state = self.run.state();
         let is_leaving = |it: &Instance| state.is_due_to_stop(it) && !it.is_stuck();
         let record = self.upgrade.verdict.clone().unwrap_or_else(|| self.record.clone());
         if !self.upgrade.has_forerunner && state.services_of(self.name).any(|it| is_leaving(it.1)) {
-            return Turn::Wait;
+            return NextMove::Wait;
         }
         let retention = (!self.release.is_packaged).then(|| self.retention(record.status));
         ask(
             memory,
-            || Work::Conclude { record: record.clone(), retention },
-            |_| Turn::End(record.clone()),
+            || ReleaseOpKind::Finish { record: record.clone(), retention },
+            |_| NextMove::End(record.clone()),
         )
     }
 
@@ -288,20 +292,20 @@ impl Stand<'_> {
         }
     }
 
-    pub fn go(&self, step: Step, nodes: Vec<InstanceId>) -> Turn {
-        Turn::Take(Box::new(self.stride(step, nodes, None)))
+    pub fn go(&self, step: Step, nodes: Vec<InstanceId>) -> NextMove {
+        NextMove::Take(Box::new(self.stride(step, nodes, None)))
     }
 
     /// `turning` is the fault that it goes back for, if this step is where it turns.
     pub fn stride(&self, step: Step, nodes: Vec<InstanceId>, turning: Option<Fault>) -> Stride {
-        let is_back = self.is_going_back() || turning.is_some();
+        let is_back = self.is_rolling_back() || turning.is_some();
         let mut record = self.record.clone();
         record.status = match step {
             _ if is_back => Status::RollingBack,
             Step::Starting => Status::Swapped,
             _ => record.status,
         };
-        let heading = if is_back { self.upgrade.previous.as_ref() } else { self.heading() };
+        let heading = if is_back { self.upgrade.previous.as_ref() } else { self.destination() };
         record.updated_at = self.now.wall;
         record.reason = record.reason.or(turning.as_ref().map(|fault| fault.reason));
         record.detail = Some(match &turning {
@@ -319,13 +323,13 @@ impl Stand<'_> {
         self.upgrade.previous.as_ref() == Some(&self.upgrade.mission.target)
     }
 
-    pub fn is_going_back(&self) -> bool {
+    pub fn is_rolling_back(&self) -> bool {
         self.upgrade.cause.is_some()
     }
 
     /// The version that is to be proved.
-    fn heading(&self) -> Option<&Version> {
-        if self.is_going_back() {
+    fn destination(&self) -> Option<&Version> {
+        if self.is_rolling_back() {
             self.upgrade.previous.as_ref()
         } else {
             Some(&self.upgrade.mission.target)
@@ -338,7 +342,7 @@ impl Stand<'_> {
 
     pub fn wanted(&self) -> impl Iterator<Item = &InstanceId> {
         let wanted = self.run.state().services_of(self.name).filter(|(_, it)| it.wanted);
-        wanted.map(|(id, _)| id).filter(|id| !(self.is_going_back() && self.run.is_held_back(id)))
+        wanted.map(|(id, _)| id).filter(|id| !(self.is_rolling_back() && self.run.is_held_back(id)))
     }
 
     fn is_wanted(&self, id: &InstanceId) -> bool {
@@ -347,7 +351,7 @@ impl Stand<'_> {
 }
 
 /// Whether the target is current, and the release's services are healthy in it as they are to be.
-pub(crate) fn is_there_already(state: &RunState, mission: &Mission) -> bool {
+pub(crate) fn is_already_current(state: &RunState, mission: &Mission) -> bool {
     let Some(release) = state.releases.get(&mission.release) else { return false };
     let services = || state.services_of(&mission.release).map(|(_, instance)| instance);
     let is_well = |it: &Instance| it.is_ready() || it.dormant.is_some() && it.is_available();
@@ -364,14 +368,14 @@ pub(crate) fn is_there_already(state: &RunState, mission: &Mission) -> bool {
 
 /// Has the step's deed done once, and goes on by its answer.
 fn ask(
-    memory: &mut Memory,
-    work: impl FnOnce() -> Work,
-    then: impl FnOnce(Result<(), Fault>) -> Turn,
-) -> Turn {
+    memory: &mut StepState,
+    work: impl FnOnce() -> ReleaseOpKind,
+    then: impl FnOnce(Result<(), Fault>) -> NextMove,
+) -> NextMove {
     match memory.answer.clone() {
         Some(answer) => then(answer),
-        None if std::mem::replace(&mut memory.has_asked, true) => Turn::Wait,
-        None => Turn::Do(work()),
+        None if std::mem::replace(&mut memory.has_asked, true) => NextMove::Wait,
+        None => NextMove::Do(work()),
     }
 }
 

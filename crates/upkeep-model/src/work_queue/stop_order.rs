@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use upkeep_core::{Graph, InstanceId, NodeName, NodeState, RunState};
 
 #[derive(Debug, Default)]
-pub(crate) struct Departures {
+pub(crate) struct StopOrder {
     leaving: BTreeMap<InstanceId, Leaving>,
     /// How many of them are `Vacating`.
     vacating: usize,
@@ -23,7 +23,7 @@ enum Leaving {
     Vacating,
 }
 
-impl Departures {
+impl StopOrder {
     pub fn has(&self, id: &InstanceId) -> bool {
         self.leaving.contains_key(id)
     }

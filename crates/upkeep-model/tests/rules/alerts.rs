@@ -1,4 +1,4 @@
-//! Couriers in a seeded world of failing alerts, full disks, trimmed journals and dying daemons.
+//! AlertDispatcher in a seeded world of failing alerts, full disks, trimmed journals and dying daemons.
 
 #![cfg(test)]
 
@@ -10,7 +10,7 @@ use upkeep_core::{
 };
 use upkeep_model::{
     Moment, Now,
-    alerts::{Attempt, BACKOFF, Chore, Couriers, Delivery},
+    alerts::{AlertDispatcher, BACKOFF, DeliveryOp, DeliveryReport, DeliveryResult},
 };
 
 /// Its offsets count events.
@@ -20,8 +20,8 @@ struct World {
     journal: Vec<Event>,
     trimmed: u64,
     state: RunState,
-    couriers: Couriers,
-    chores: Vec<(AlertId, Chore)>,
+    couriers: AlertDispatcher,
+    chores: Vec<(AlertId, DeliveryOp)>,
     alerts: BTreeMap<AlertId, Alert>,
 }
 
@@ -39,7 +39,7 @@ impl World {
         Self {
             rng: fastrand::Rng::with_seed(seed),
             now: Now { moment: Moment::default(), wall: Default::default() },
-            couriers: Couriers::new(&state, |_| Progress::default(), seed),
+            couriers: AlertDispatcher::new(&state, |_| Progress::default(), seed),
             journal: Vec::new(),
             trimmed: 0,
             state,
@@ -86,36 +86,36 @@ impl World {
         }
     }
 
-    fn attempt(&mut self, id: AlertId, claim: &Claim, works: bool) -> Attempt {
+    fn attempt(&mut self, id: AlertId, claim: &Claim, works: bool) -> DeliveryReport {
         let from = claim.from.max(self.trimmed);
         let kept = self.journal[from as usize..].iter().filter(|event| claim.covers(event));
         let kept: Vec<u64> = kept.map(|event| event.seq).collect();
         let (offset, result) = match kept.first() {
             Some(seq) if works => {
                 self.alerts.get_mut(&id).unwrap().got.push(*seq);
-                (*seq, Delivery::Taken(*seq))
+                (*seq, DeliveryResult::Delivered(*seq))
             }
-            Some(seq) => (seq - 1, Delivery::Failed("it is down".into())),
-            None => (from, Delivery::Nothing),
+            Some(seq) => (seq - 1, DeliveryResult::Failed("it is down".into())),
+            None => (from, DeliveryResult::NoEvent),
         };
-        Attempt { lost: claim.count - kept.len() as u64, offset, result }
+        DeliveryReport { lost: claim.count - kept.len() as u64, offset, result }
     }
 
     /// Finishes the oldest chore of one alert.
     fn finish(&mut self, id: AlertId, alert_works: bool, disk_works: bool) {
         let Some(place) = self.chores.iter().position(|(of, _)| *of == id) else { return };
         match self.chores.remove(place).1 {
-            Chore::Deliver(ticket, claim) => {
+            DeliveryOp::Deliver(ticket, claim) => {
                 let attempt = self.attempt(id, &claim, alert_works);
-                for fact in self.couriers.attempted(self.now, id, ticket, attempt) {
+                for fact in self.couriers.on_delivered(self.now, id, ticket, attempt) {
                     self.record(&fact);
                 }
             }
-            Chore::Save(progress) => {
+            DeliveryOp::Save(progress) => {
                 if disk_works {
                     self.alerts.get_mut(&id).unwrap().stored = progress;
                 }
-                self.couriers.saved(self.now, id, disk_works);
+                self.couriers.on_saved(self.now, id, disk_works);
             }
         }
         self.advance();
@@ -133,7 +133,7 @@ impl World {
                 0 => self.reconfigure(id),
                 1 => {
                     let stored = |id| self.alerts[&id].stored.clone();
-                    self.couriers = Couriers::new(&self.state, stored, 0);
+                    self.couriers = AlertDispatcher::new(&self.state, stored, 0);
                     self.chores.clear();
                 }
                 2 if trims => self.trimmed = self.rng.u64(self.trimmed..=self.state.seq),
@@ -206,7 +206,7 @@ fn retries_back_off_to_a_cap_and_are_journalled_once_even_on_a_full_disk() {
     world.advance();
     let mut waits = Vec::new();
     for _ in 0..50 {
-        assert!(matches!(world.chores[..], [(_, Chore::Deliver(..))]));
+        assert!(matches!(world.chores[..], [(_, DeliveryOp::Deliver(..))]));
         (0..2).for_each(|_| world.finish(AlertId(1), false, false));
         waits.push(world.couriers.deadline().unwrap().since(world.now.moment));
         world.jump_to_the_deadline();
@@ -220,7 +220,8 @@ fn retries_back_off_to_a_cap_and_are_journalled_once_even_on_a_full_disk() {
 fn progress_that_is_ahead_of_a_damaged_journal_hides_no_alarm() {
     let mut world = World::new(0);
     world.reconfigure(1);
-    world.couriers = Couriers::new(&world.state, |_| Progress { seq: 9, ..Progress::default() }, 0);
+    world.couriers =
+        AlertDispatcher::new(&world.state, |_| Progress { seq: 9, ..Progress::default() }, 0);
     world.record(&Fact::ServiceCrashed(End::default()));
     world.calm(&[1]);
     assert_eq!(world.alerts[&AlertId(1)].got, [2]);

@@ -10,8 +10,8 @@ use upkeep_core::{
     Readiness, StartMode, StartRequest, State,
 };
 use upkeep_model::{
-    Action, Adoption, Effect, Input, Moment, Now, Run, Sighting, Stage, Verdict,
-    plan::{Context, Request},
+    Action, Adoption, Effect, Input, Moment, Now, ProbeResult, ProcessReport, ProcessStage, Run,
+    plan::{PlanContext, Request},
 };
 
 use crate::support;
@@ -75,17 +75,17 @@ pub fn stack() -> [Definition; 3] {
 pub struct Bench {
     pub run: Run,
     pub project: Project,
-    pub context: Context,
+    pub context: PlanContext,
     pub time: Duration,
     pub wall_start: SystemTime,
     /// What each probe says. With `None` it hangs.
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<ProbeResult>,
     pub tasks_finish: bool,
     pub signals_work: bool,
     pub kills_work: bool,
     /// The instances whose keeper does not answer.
     pub unreachable: BTreeSet<InstanceId>,
-    pub keepers: BTreeMap<InstanceId, Option<Sighting>>,
+    pub keepers: BTreeMap<InstanceId, Option<ProcessReport>>,
     pub events: Vec<(Duration, Event)>,
     inputs: VecDeque<(InstanceId, Input)>,
 }
@@ -97,10 +97,10 @@ impl Bench {
         let mut bench = Self {
             run: Run::new(project.name.clone(), Default::default(), 0),
             project,
-            context: Context::default(),
+            context: PlanContext::default(),
             time: Duration::ZERO,
             wall_start: SystemTime::UNIX_EPOCH + 50 * YEAR,
-            verdict: Some(Verdict::Passed(None)),
+            verdict: Some(ProbeResult::Passed(None)),
             tasks_finish: true,
             signals_work: true,
             kills_work: true,
@@ -154,7 +154,10 @@ impl Bench {
     pub fn replace_daemon(&mut self, epoch: &str, boots: bool) {
         self.run = Run::new(self.project.name.clone(), self.run.state().clone(), 0);
         let kept = self.keepers.keys().cloned().collect();
-        self.run.adopt(self.now(), Adoption { pid: 1, epoch: epoch.into(), boots, kept });
+        self.run.adopt(
+            self.now(),
+            Adoption { pid: 1, epoch: epoch.into(), is_boot: boots, alive: kept },
+        );
         self.settle();
     }
 
@@ -171,17 +174,17 @@ impl Bench {
     /// Its keeper answers at last.
     pub fn reach(&mut self, name: &str) {
         self.unreachable.remove(&id(name));
-        self.act(&id(name), Action::Attach);
+        self.act(&id(name), Action::ConnectKeeper);
         self.settle();
     }
 
-    pub fn see(&mut self, name: &str, stage: Stage) {
+    pub fn see(&mut self, name: &str, stage: ProcessStage) {
         self.change(&id(name), stage);
         self.settle();
     }
 
     pub fn end(&mut self, name: &str, exit: Exit) {
-        self.see(name, Stage::Ended(exit));
+        self.see(name, ProcessStage::Ended(exit));
     }
 
     pub fn wait(&mut self, seconds: f64) {
@@ -222,7 +225,7 @@ impl Bench {
                 match effect {
                     Effect::Record(event) => self.events.push((self.time, *event)),
                     Effect::Act { instance, action } => self.act(&instance, action),
-                    Effect::Deed(deed) => panic!("there is no release, and yet {deed:?}"),
+                    Effect::ReleaseOp(deed) => panic!("there is no release, and yet {deed:?}"),
                 }
             }
             if self.inputs.is_empty() {
@@ -237,23 +240,25 @@ impl Bench {
     fn act(&mut self, id: &InstanceId, action: Action) {
         let input = match action {
             Action::Probe { probe, .. } => {
-                self.verdict.clone().map(|verdict| Input::Probed { probe, verdict })
+                self.verdict.clone().map(|verdict| Input::ProbeFinished { probe, result: verdict })
             }
             Action::RequestStop(incarnation) => {
-                Some(Input::StopRequested { incarnation, delivered: false })
+                Some(Input::StopRequestFinished { incarnation, delivered: false })
             }
             _ if self.unreachable.contains(id) => None,
-            Action::Attach => {
-                Some(Input::Attached(self.keepers.entry(id.clone()).or_default().clone()))
+            Action::ConnectKeeper => {
+                Some(Input::KeeperConnected(self.keepers.entry(id.clone()).or_default().clone()))
             }
             Action::Launch { incarnation, durably } => {
                 return self.launch(id, incarnation, durably);
             }
             Action::SignalStop { .. } if self.signals_work => {
-                return self.change(id, Stage::Ended(SUCCESS));
+                return self.change(id, ProcessStage::Ended(SUCCESS));
             }
-            Action::Kill { .. } if self.kills_work => return self.change(id, Stage::Ended(CRASH)),
-            Action::Retire => return drop(self.keepers.remove(id)),
+            Action::Kill { .. } if self.kills_work => {
+                return self.change(id, ProcessStage::Ended(CRASH));
+            }
+            Action::RetireKeeper => return drop(self.keepers.remove(id)),
             _ => None,
         };
         self.inputs.extend(input.map(|input| (id.clone(), input)));
@@ -265,14 +270,17 @@ impl Bench {
         }
         self.keepers.insert(id.clone(), Some(support::running(incarnation)));
         let finishes = is_task && self.tasks_finish;
-        self.change(id, if finishes { Stage::Ended(SUCCESS) } else { Stage::Running });
+        self.change(
+            id,
+            if finishes { ProcessStage::Ended(SUCCESS) } else { ProcessStage::Running },
+        );
     }
 
-    fn change(&mut self, id: &InstanceId, stage: Stage) {
+    fn change(&mut self, id: &InstanceId, stage: ProcessStage) {
         let sighting = self.keepers.get_mut(id).and_then(Option::as_mut).expect("it was launched");
         sighting.stage = stage;
         if !self.unreachable.contains(id) {
-            self.inputs.push_back((id.clone(), Input::Seen(sighting.clone())));
+            self.inputs.push_back((id.clone(), Input::Report(sighting.clone())));
         }
     }
 }

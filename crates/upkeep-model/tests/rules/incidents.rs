@@ -14,7 +14,7 @@ fn alerted(nodes: &[Definition]) -> Bench {
     let policy = AlertPolicy { repeat: Some(Duration::from_secs(1800)), ..AlertPolicy::default() };
     let name = "chat".parse().expect("a valid name");
     let alerts = vec![Subscriber { id: AlertId(1), name, on: [].into(), policy }];
-    bench.run.note(bench.now(), Fact::AlertsApplied { alerts, file: None, temporary: false });
+    bench.run.record(bench.now(), Fact::AlertsApplied { alerts, file: None, temporary: false });
     bench
 }
 
@@ -26,7 +26,7 @@ fn quick_web() -> Definition {
 /// Lets time pass, with a review of the incidents each second.
 fn wait(bench: &mut Bench, seconds: u32) {
     for _ in 0..seconds {
-        let deadline = bench.run.review_incidents(bench.now());
+        let deadline = bench.run.report_incidents(bench.now());
         assert!(deadline.is_none_or(|at| at > bench.now().moment));
         bench.settle();
         bench.wait(1.0);
@@ -69,7 +69,7 @@ fn a_crash_loop_is_its_first_alarm_reminders_and_a_notice_whichever_daemon_runs(
         "3994 incident-resolved 570 recovered",
     ];
     assert_eq!(sent(&bench), expected);
-    assert_eq!(bench.run.review_incidents(bench.now()), None);
+    assert_eq!(bench.run.report_incidents(bench.now()), None);
 }
 
 #[test]
@@ -159,11 +159,11 @@ fn a_clock_that_is_set_back_silences_no_incident() {
 #[test]
 fn trouble_of_upkeeps_own_lasts_until_supervision_is_restored() {
     let mut bench = alerted(&[checked_web()]);
-    bench.run.note(bench.now(), Fact::SupervisionImpaired { reason: "no descriptors".into() });
+    bench.run.record(bench.now(), Fact::SupervisionImpaired { reason: "no descriptors".into() });
     // With no `advance` in between, the model does not find that the trouble is over.
     bench.time += Duration::from_secs(1800);
-    bench.run.review_incidents(bench.now());
-    bench.run.note(bench.now(), Fact::SupervisionRestored {});
+    bench.run.report_incidents(bench.now());
+    bench.run.record(bench.now(), Fact::SupervisionRestored {});
     wait(&mut bench, 1);
     let expected = [
         "1800 supervision-impaired",

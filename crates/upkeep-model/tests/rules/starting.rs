@@ -1,7 +1,7 @@
 //! When a service counts as started, and when a start is tried again.
 
 use upkeep_core::{Readiness, State};
-use upkeep_model::{Sighting, Stage, Verdict};
+use upkeep_model::{ProbeResult, ProcessReport, ProcessStage};
 
 use crate::bench::{Bench, CRASH, SUCCESS, id, secs, service, web};
 
@@ -14,7 +14,7 @@ fn starting(start_retries: u32) -> Bench {
     bench
 }
 
-fn report(bench: &mut Bench, stage: Stage, change: impl FnOnce(&mut Sighting)) {
+fn report(bench: &mut Bench, stage: ProcessStage, change: impl FnOnce(&mut ProcessReport)) {
     change(bench.keepers.get_mut(&id("web")).and_then(Option::as_mut).expect("it was launched"));
     bench.see("web", stage);
 }
@@ -27,17 +27,17 @@ fn failure(bench: &Bench) -> &serde_json::Value {
 #[test]
 fn readiness_waits_for_the_pidfile() {
     let mut bench = starting(0);
-    report(&mut bench, Stage::Running, |it| it.awaits_pidfile = true);
+    report(&mut bench, ProcessStage::Running, |it| it.awaits_pidfile = true);
     bench.wait(5.0);
     assert_eq!(bench.state("web"), State::Starting);
-    report(&mut bench, Stage::Running, |it| it.awaits_pidfile = false);
+    report(&mut bench, ProcessStage::Running, |it| it.awaits_pidfile = false);
     assert_eq!(bench.times("service-started"), [secs(5.0)]);
 }
 
 #[test]
 fn a_pidfile_that_never_comes_is_named_at_the_timeout() {
     let mut bench = starting(0);
-    report(&mut bench, Stage::Running, |it| it.awaits_pidfile = true);
+    report(&mut bench, ProcessStage::Running, |it| it.awaits_pidfile = true);
     bench.wait(60.0);
     assert!(failure(&bench)["message"].to_string().contains("`pidfile`"));
 }
@@ -48,7 +48,7 @@ fn only_an_exit_with_0_that_leaves_a_process_is_called_daemonizing() {
         [(SUCCESS, 1, "daemonized"), (SUCCESS, 0, "exited"), (CRASH, 1, "exited")]
     {
         let mut bench = starting(0);
-        report(&mut bench, Stage::Ended(exit), |it| it.leftovers = leftovers);
+        report(&mut bench, ProcessStage::Ended(exit), |it| it.leftovers = leftovers);
         assert_eq!(failure(&bench)["reason"], reason);
     }
 }
@@ -67,7 +67,7 @@ fn a_first_start_gets_its_retries_and_no_more() {
 #[test]
 fn nothing_is_spawned_if_another_program_would_pass_the_probe() {
     let mut bench = Bench::new();
-    bench.verdict = Some(Verdict::Occupied("port 80 is taken".into()));
+    bench.verdict = Some(ProbeResult::PortTaken("port 80 is taken".into()));
     bench.up(&[web(|policy| policy.ready = Readiness::Polled)]);
     assert_eq!(failure(&bench)["reason"], "port-taken");
     assert_eq!(bench.times("service-spawned"), []);

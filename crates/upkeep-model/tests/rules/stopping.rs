@@ -1,16 +1,16 @@
 //! Grace, drains, and what will not end.
 
 use upkeep_core::{StartMode, State};
-use upkeep_model::{ControlStatus, Stage, Verdict};
+use upkeep_model::{ControlStatus, ProbeResult, ProcessStage};
 
 use crate::bench::{Bench, CRASH, checked_web, id, secs, service, web};
 
 fn draining_web() -> Bench {
     let mut bench = Bench::new();
-    bench.verdict = Some(Verdict::Refused("nobody is there".into()));
+    bench.verdict = Some(ProbeResult::Refused("nobody is there".into()));
     bench.up(&[web(|policy| policy.control = true)]);
     let status = ControlStatus { draining: true, ..ControlStatus::default() };
-    (bench.verdict, bench.signals_work) = (Some(Verdict::Passed(Some(status))), false);
+    (bench.verdict, bench.signals_work) = (Some(ProbeResult::Passed(Some(status))), false);
     bench.stop("web");
     bench
 }
@@ -70,7 +70,7 @@ fn a_service_of_which_only_leftovers_remain_meets_no_need() {
     let nodes = [service("db", &[]), service("web", &["db"])];
     let mut bench = Bench::with(&nodes);
     bench.kills_work = false;
-    bench.see("db", Stage::Lingering(CRASH));
+    bench.see("db", ProcessStage::Lingering(CRASH));
     bench.start(StartMode::Restart, &["web"], &nodes);
     bench.wait(60.0);
     assert_eq!(bench.state("web"), State::Waiting);

@@ -1,7 +1,7 @@
 //! New daemons, and new boots.
 
 use upkeep_core::{Definition, Readiness, RunState, StartMode, State};
-use upkeep_model::{Run, Verdict};
+use upkeep_model::{ProbeResult, Run};
 
 use crate::bench::{Bench, CRASH, SUCCESS, YEAR, checked_web, id, secs, service, stack, task, web};
 
@@ -52,9 +52,9 @@ fn a_new_daemon_starts_nothing_on_the_word_of_the_journal_alone() {
     bench.end("db", CRASH);
     bench.replace_daemon("first", false);
     bench.up(&nodes);
-    assert!(!bench.run.is_informed());
+    assert!(!bench.run.is_recovered());
     bench.reach("db");
-    assert!(bench.run.is_informed());
+    assert!(bench.run.is_recovered());
     bench.wait(1.0);
     assert_eq!(bench.whose("node-spawning"), ["db", "web"]);
 }
@@ -79,7 +79,7 @@ fn only_a_probe_that_itself_timed_out_shows_that_something_holds_the_control_soc
     bench.up(&[web(|policy| policy.control = true)]);
     bench.wait(10.0);
     assert!(bench.whose("node-adopted").is_empty());
-    bench.verdict = Some(Verdict::TimedOut("no answer".into()));
+    bench.verdict = Some(ProbeResult::TimedOut("no answer".into()));
     bench.wait(3.0);
     assert_eq!((bench.state("web"), bench.whose("service-spawned")), (State::Silent, vec![]));
 }
@@ -89,9 +89,9 @@ fn a_stranger_that_was_silent_at_first_is_replaced_when_it_goes() {
     let mut web = checked_web();
     web.policy.control = true;
     let mut bench = Bench::new();
-    bench.verdict = Some(Verdict::TimedOut("no answer".into()));
+    bench.verdict = Some(ProbeResult::TimedOut("no answer".into()));
     bench.up(&[web]);
-    for verdict in [Verdict::Passed(None), Verdict::Refused("nobody is there".into())] {
+    for verdict in [ProbeResult::Passed(None), ProbeResult::Refused("nobody is there".into())] {
         bench.verdict = Some(verdict);
         bench.wait(6.0);
     }
@@ -130,7 +130,7 @@ fn a_process_whose_start_the_journal_has_lost_is_not_stopped() {
     bench.up(&nodes);
     bench.unreachable.insert(id("web"));
     lose_tail(&mut bench, earlier);
-    assert!(!bench.run.is_informed());
+    assert!(!bench.run.is_recovered());
     bench.reach("web");
     bench.wait(60.0);
     assert_eq!((bench.state("web"), bench.whose("node-stopping")), (State::Running, vec![]));
@@ -159,10 +159,10 @@ fn a_new_daemon_asks_at_once_whether_an_adopted_service_is_still_there() {
     let mut bench = Bench::with(&[web(|policy| policy.control = true)]);
     bench.verdict = None;
     bench.replace_daemon("first", false);
-    assert!(!bench.run.is_informed());
-    bench.verdict = Some(Verdict::Refused("nobody is there".into()));
+    assert!(!bench.run.is_recovered());
+    bench.verdict = Some(ProbeResult::Refused("nobody is there".into()));
     bench.replace_daemon("first", false);
-    assert_eq!((bench.run.is_informed(), bench.state("web")), (true, State::Crashed));
+    assert_eq!((bench.run.is_recovered(), bench.state("web")), (true, State::Crashed));
 }
 
 #[test]

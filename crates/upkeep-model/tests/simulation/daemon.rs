@@ -74,7 +74,7 @@ impl World {
         if boots && state.epoch.as_ref() != Some(&epoch) {
             self.wishes.ask_for_tasks();
         }
-        let adoption = Adoption { pid: 1, epoch, boots, kept: self.kept() };
+        let adoption = Adoption { pid: 1, epoch, is_boot: boots, alive: self.kept() };
         self.note(format_args!("{adoption:?}"));
         let mut run = Run::new(self.config.project.name.clone(), state, self.rng.u64(..));
         run.adopt(self.now(), adoption);
@@ -92,7 +92,7 @@ impl World {
 
     pub fn tell(&mut self, id: &InstanceId, input: Input) {
         // Once all answers come, they would only crowd the cause of a failure out of the trace.
-        if !self.is_calm || !matches!(input, Input::Probed { .. } | Input::Noticed { .. }) {
+        if !self.is_calm || !matches!(input, Input::ProbeFinished { .. } | Input::Notified { .. }) {
             self.note(format_args!("{id} -> {input:?}"));
         }
         let now = self.now();
@@ -119,7 +119,7 @@ impl World {
                 match effect {
                     Effect::Record(event) => self.append(&event),
                     Effect::Act { instance, action } => self.act(&instance, action),
-                    Effect::Deed(deed) => panic!("there is no release, and yet {deed:?}"),
+                    Effect::ReleaseOp(deed) => panic!("there is no release, and yet {deed:?}"),
                 }
             }
         }
@@ -164,11 +164,13 @@ impl World {
             self.note(format_args!("{id} <- {action:?}"));
         }
         match action {
-            Action::Probe { probe, question, timeout } => self.probe(id, probe, question, timeout),
+            Action::Probe { probe, kind: question, timeout } => {
+                self.probe(id, probe, question, timeout)
+            }
             Action::RequestStop(incarnation) => self.request_stop(id, incarnation),
             // What was under way may still be answered, and the model must see that it is stale.
-            Action::Abandon => {}
-            Action::Attach => self.attach(id),
+            Action::CancelPending => {}
+            Action::ConnectKeeper => self.attach(id),
             _ => self.send_to_keeper(id, action),
         }
     }

@@ -6,7 +6,7 @@ use upkeep_core::{
     End, Exit, Fact, HealthSource, InstanceId, Kind, Leftovers, Next, Outcome, Readiness, Restart,
     StopReason,
 };
-use upkeep_model::{Question, Stage};
+use upkeep_model::{ProbeKind, ProcessStage};
 
 use crate::{
     services::{Pid, Process},
@@ -53,7 +53,7 @@ impl World {
         let told = self.link(&process.id).and_then(|link| link.told.as_ref());
         process.is_alive()
             || process.is_stranger
-            || told.is_some_and(|told| told.stage == Stage::Running)
+            || told.is_some_and(|told| told.stage == ProcessStage::Running)
     }
 
     fn audit_process(&mut self, pid: Pid, fact: &Fact) {
@@ -113,9 +113,9 @@ impl World {
     }
 
     /// A silence must have been reported before the next probe goes out.
-    pub fn check_probe(&self, pid: Pid, question: Question) {
+    pub fn check_probe(&self, pid: Pid, question: ProbeKind) {
         let process = &self.processes[pid];
-        if let (Question::Health, Some(health)) = (question, process.definition.policy.health) {
+        if let (ProbeKind::Health, Some(health)) = (question, process.definition.policy.health) {
             let is_known = process.unanswered < health.misses || process.said.silent;
             // Misses do not count while there is no keeper.
             assert!(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use upkeep_core::{
     InstanceId, Leftovers, LogOffsets, Readiness, Spawned, StartFailure, StopTarget,
 };
-use upkeep_model::{Action, Input, Notice, Sighting, Stage};
+use upkeep_model::{Action, Input, Notification, ProcessReport, ProcessStage};
 
 use crate::{
     services::Pid,
@@ -30,7 +30,7 @@ enum Record {
 pub struct Link {
     pub is_up: bool,
     /// The last sighting that came over it.
-    pub told: Option<Sighting>,
+    pub told: Option<ProcessReport>,
 }
 
 fn failure(reason: &str) -> StartFailure {
@@ -60,11 +60,11 @@ impl World {
         }
     }
 
-    fn sighting(&self, id: &InstanceId) -> Option<Sighting> {
+    fn sighting(&self, id: &InstanceId) -> Option<ProcessReport> {
         let keeper = self.keepers.get(id)?;
         let (incarnation, process, stage, leftovers) = match keeper.record? {
             Record::Unlaunchable(number, reason) => {
-                (number, None, Stage::Unlaunchable(failure(reason)), 0)
+                (number, None, ProcessStage::SpawnFailed(failure(reason)), 0)
             }
             Record::Launched(pid) => {
                 let process = &self.processes[pid];
@@ -80,7 +80,7 @@ impl World {
             }
         };
         let (others, log_end) = Default::default();
-        Some(Sighting {
+        Some(ProcessReport {
             incarnation,
             process,
             stage,
@@ -95,7 +95,7 @@ impl World {
         let Some(daemon) = &mut self.daemon else { return };
         match daemon.links.get(id) {
             Some(Link { is_up: true, told }) => {
-                daemon.answers.push((id.clone(), Input::Attached(told.clone())));
+                daemon.answers.push((id.clone(), Input::KeeperConnected(told.clone())));
             }
             Some(_) => {}
             None => {
@@ -116,12 +116,12 @@ impl World {
             self.cover("no-keeper");
             self.journal.obstacles.entry(id.clone()).or_default().push("resources");
             self.after(Duration::from_secs(1), Happening::Connect(id.clone()));
-            return self.tell(id, Input::NoKeeper("as simulated".into()));
+            return self.tell(id, Input::KeeperUnavailable("as simulated".into()));
         }
         self.keepers.entry(id.clone()).or_default().pid.get_or_insert(self.rng.u32(..));
         let told = self.sighting(id);
         self.set_link(id, Link { is_up: true, told: told.clone() });
-        self.tell(id, Input::Attached(told));
+        self.tell(id, Input::KeeperConnected(told));
         self.report(id);
     }
 
@@ -139,14 +139,14 @@ impl World {
         let Some(sighting) = self.sighting(id) else { return };
         if told.as_ref() != Some(&sighting) {
             self.set_link(id, Link { is_up: true, told: Some(sighting.clone()) });
-            self.tell(id, Input::Seen(sighting));
+            self.tell(id, Input::Report(sighting));
         }
         let Some(pid) = self.recorded(id) else { return };
         let process = &mut self.processes[pid];
         let notice = match process.definition.policy.ready {
             _ if !process.is_ready || !process.is_alive() => return,
-            Readiness::Notify => Notice::Ready,
-            Readiness::Output if process.is_watched => Notice::Matched,
+            Readiness::Notify => Notification::Ready,
+            Readiness::Output if process.is_watched => Notification::OutputMatched,
             _ => return,
         };
         process.has_passed = true;
@@ -154,11 +154,11 @@ impl World {
     }
 
     /// Says whether the daemon heard it.
-    pub fn pass_on(&mut self, pid: Pid, notice: Notice) -> bool {
+    pub fn pass_on(&mut self, pid: Pid, notice: Notification) -> bool {
         let (id, incarnation) = (self.processes[pid].id.clone(), self.processes[pid].incarnation);
         let is_up = self.link(&id).is_some_and(|link| link.is_up);
         let Some(incarnation) = incarnation.filter(|_| is_up) else { return false };
-        self.tell(&id, Input::Noticed { incarnation, notice });
+        self.tell(&id, Input::Notified { incarnation, notification: notice });
         true
     }
 
@@ -168,13 +168,13 @@ impl World {
         }
         let recorded = self.recorded(id);
         let (incarnation, spares) = match action {
-            Action::Retire => return self.retire(id),
+            Action::RetireKeeper => return self.retire(id),
             Action::Launch { incarnation, durably } => {
                 return self.launch(id, incarnation, durably);
             }
             Action::SignalStop { incarnation, main_only }
             | Action::Kill { incarnation, main_only } => (incarnation, Some(main_only)),
-            Action::Release(incarnation) => (incarnation, Some(true)),
+            Action::SpareLeftovers(incarnation) => (incarnation, Some(true)),
             Action::WatchOutput(incarnation) => (incarnation, None),
             _ => unreachable!("{action:?} is not for a keeper"),
         };
@@ -190,7 +190,7 @@ impl World {
         match action {
             Action::SignalStop { .. } => self.signal(pid, main_only),
             Action::Kill { .. } => self.kill(pid, keeps),
-            Action::Release(_) => self.release(pid),
+            Action::SpareLeftovers(_) => self.release(pid),
             _ => self.processes[pid].is_watched = true,
         }
         self.report_soon(id);
@@ -209,7 +209,7 @@ impl World {
         }
         if durably && !self.try_sync() {
             self.journal.obstacles.entry(id.clone()).or_default().push("resources");
-            let refusal = Input::NotLaunched { incarnation, failure: failure("resources") };
+            let refusal = Input::LaunchFailed { incarnation, failure: failure("resources") };
             return self
                 .daemon
                 .iter_mut()
@@ -222,7 +222,7 @@ impl World {
         // A refusal that is on its way is not overtaken by a repeat of the launch.
         if is_taken || obstacles.contains(&"port-taken") {
             self.journal.obstacles.entry(id.clone()).or_default().push("port-taken");
-            let refusal = Input::NotLaunched { incarnation, failure: failure("port-taken") };
+            let refusal = Input::LaunchFailed { incarnation, failure: failure("port-taken") };
             return self.within(0..=10, Happening::Reply(id.clone(), refusal));
         }
         let record = if self.fails(Shortage::Spawns) {

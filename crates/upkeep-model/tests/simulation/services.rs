@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use upkeep_core::{Definition, Exit, InstanceId, Kind};
-use upkeep_model::{ControlStatus, Input, Notice, ProbeId, Question, Stage, Verdict};
+use upkeep_model::{
+    ControlStatus, Input, Notification, ProbeId, ProbeKind, ProbeResult, ProcessStage,
+};
 
 use crate::{
     shortages::Shortage,
@@ -79,11 +81,11 @@ impl Process {
         self.has_tree() && !self.is_stranger && self.definition.port_of(&self.id) == Some(port)
     }
 
-    pub fn stage(&self) -> Stage {
+    pub fn stage(&self) -> ProcessStage {
         match self.exit {
-            None => Stage::Running,
-            Some(exit) if self.lingers => Stage::Lingering(exit),
-            Some(exit) => Stage::Ended(exit),
+            None => ProcessStage::Running,
+            Some(exit) if self.lingers => ProcessStage::Lingering(exit),
+            Some(exit) => ProcessStage::Ended(exit),
         }
     }
 
@@ -181,7 +183,7 @@ impl World {
             3 | 4 => {
                 process.unkillable_until = process.unkillable_until.max(Some(self.time + lasts))
             }
-            5 => drop(self.pass_on(pid, Notice::Dropped(1))),
+            5 => drop(self.pass_on(pid, Notification::OutputDropped(1))),
             _ => {
                 let exit = self.pick(&[SUCCESS, FAILURE, KILLED]);
                 self.exit(pid, exit);
@@ -203,7 +205,11 @@ impl World {
         if !process.is_alive() || !process.definition.policy.uses_notify() {
             return;
         }
-        let notice = if process.is_draining { Notice::Extend(PULSE * 2) } else { Notice::Alive };
+        let notice = if process.is_draining {
+            Notification::ExtendTimeout(PULSE * 2)
+        } else {
+            Notification::Watchdog
+        };
         if !process.is_hung && self.pass_on(pid, notice) {
             self.processes[pid].last_ping = self.time;
         }
@@ -263,24 +269,30 @@ impl World {
         let reached = pid.filter(can_be_asked).filter(|_| !self.mishap(10));
         reached.inspect(|pid| self.ask_to_end(*pid));
         let delivered = reached.is_some();
-        self.reply(id, Duration::from_secs(1), Input::StopRequested { incarnation, delivered });
+        self.reply(
+            id,
+            Duration::from_secs(1),
+            Input::StopRequestFinished { incarnation, delivered },
+        );
     }
 
-    pub fn probe(&mut self, id: &InstanceId, probe: ProbeId, asks: Question, timeout: Duration) {
+    pub fn probe(&mut self, id: &InstanceId, probe: ProbeId, asks: ProbeKind, timeout: Duration) {
         if self.fails(Shortage::Probes) {
             return self.fail_to_probe(id, probe, asks);
         }
-        if asks == Question::Occupant && self.mishap(3) {
+        if asks == ProbeKind::PortConflict && self.mishap(3) {
             self.journal.obstacles.entry(id.clone()).or_default().push("port-taken");
-            let verdict = Verdict::Occupied("as simulated".into());
+            let verdict = ProbeResult::PortTaken("as simulated".into());
             self.cover("occupied");
-            return self
-                .within(0..=30, Happening::Reply(id.clone(), Input::Probed { probe, verdict }));
+            return self.within(
+                0..=30,
+                Happening::Reply(id.clone(), Input::ProbeFinished { probe, result: verdict }),
+            );
         }
         let Some(pid) = self.latest(id).filter(|pid| self.processes[*pid].is_alive()) else {
             self.latest(id).inspect(|pid| self.processes[*pid].unanswered += 1);
-            let verdict = Verdict::Refused("nobody is there".into());
-            self.reply(id, timeout, Input::Probed { probe, verdict });
+            let verdict = ProbeResult::Refused("nobody is there".into());
+            self.reply(id, timeout, Input::ProbeFinished { probe, result: verdict });
             return;
         };
         self.check_probe(pid, asks);
@@ -289,19 +301,19 @@ impl World {
         let status = ControlStatus { draining: process.is_draining, ..ControlStatus::default() };
         let verdict = match (process.is_hung, process.is_ready) {
             (true, _) => {
-                let verdict = Verdict::TimedOut("it hangs".into());
+                let verdict = ProbeResult::TimedOut("it hangs".into());
                 return self.after(
                     timeout,
-                    Happening::Reply(id.clone(), Input::Probed { probe, verdict }),
+                    Happening::Reply(id.clone(), Input::ProbeFinished { probe, result: verdict }),
                 );
             }
-            (_, true) => Verdict::Passed(process.definition.policy.control.then_some(status)),
-            (_, false) => Verdict::Refused("not yet".into()),
+            (_, true) => ProbeResult::Passed(process.definition.policy.control.then_some(status)),
+            (_, false) => ProbeResult::Refused("not yet".into()),
         };
         if let Some(daemon) = &mut self.daemon {
             daemon.probes.insert(id.clone(), OpenProbe { probe, pid, until: self.time + timeout });
         }
-        if !self.reply(id, timeout, Input::Probed { probe, verdict }) {
+        if !self.reply(id, timeout, Input::ProbeFinished { probe, result: verdict }) {
             self.processes[pid].was_troubled = true;
         }
     }
@@ -323,7 +335,7 @@ impl World {
     }
 
     pub fn deliver_reply(&mut self, id: &InstanceId, input: Input) {
-        if let Input::Probed { probe, verdict: Verdict::Passed(_) } = &input
+        if let Input::ProbeFinished { probe, result: ProbeResult::Passed(_) } = &input
             && let Some(open) = self.daemon.as_ref().and_then(|daemon| daemon.probes.get(id))
             && open.probe == *probe
             && self.time <= open.until

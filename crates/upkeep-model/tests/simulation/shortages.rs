@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use upkeep_core::{End, InstanceId, Next, Restart, StartFailure};
-use upkeep_model::{Input, ProbeId, Question, Verdict};
+use upkeep_model::{Input, ProbeId, ProbeKind, ProbeResult};
 
 use crate::world::{Happening, World};
 
@@ -44,16 +44,20 @@ impl World {
     }
 
     /// Answers a probe that upkeep cannot run.
-    pub fn fail_to_probe(&mut self, id: &InstanceId, probe: ProbeId, question: Question) {
+    pub fn fail_to_probe(&mut self, id: &InstanceId, probe: ProbeId, question: ProbeKind) {
         self.cover("failed-probe-launch");
         self.journal.obstacles.entry(id.clone()).or_default().push("resources");
         // Only a service that has never worked may fail its start for that.
         let has_worked = self.journal.state.instance(id).is_some_and(|it| it.has_worked());
-        if let Some(pid) = self.current(id).filter(|_| question == Question::Ready && !has_worked) {
+        if let Some(pid) = self.current(id).filter(|_| question == ProbeKind::Ready && !has_worked)
+        {
             self.processes[pid].was_troubled = true;
         }
-        let verdict = Verdict::NotAsked("as simulated".into());
-        self.within(0..=30, Happening::Reply(id.clone(), Input::Probed { probe, verdict }));
+        let verdict = ProbeResult::NotRun("as simulated".into());
+        self.within(
+            0..=30,
+            Happening::Reply(id.clone(), Input::ProbeFinished { probe, result: verdict }),
+        );
     }
 
     pub fn audit_impairment(&self) {

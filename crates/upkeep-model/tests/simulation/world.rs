@@ -8,7 +8,7 @@ use std::{
 };
 
 use upkeep_core::{Exit, InstanceId};
-use upkeep_model::{Input, Moment, Now, plan::Context};
+use upkeep_model::{Input, Moment, Now, plan::PlanContext};
 
 use crate::{
     commands::{Config, Wishes},
@@ -34,7 +34,7 @@ pub struct World {
     pub wishes: Wishes,
     pub announced: Announced,
     /// It holds the side files.
-    pub context: Context,
+    pub context: PlanContext,
     pub daemon: Option<Daemon>,
     pub journal: Journal,
     pub epoch: u32,
@@ -80,7 +80,7 @@ impl World {
             scheduled: 0,
             wishes: Wishes::default(),
             announced: Announced::default(),
-            context: Context::default(),
+            context: PlanContext::default(),
             daemon: None,
             journal: Journal::default(),
             epoch: 0,

@@ -7,8 +7,8 @@ use upkeep_core::{
     StartMode, StartRequest,
 };
 use upkeep_model::{
-    Now, Refusal, Run, Sighting, Stage, Targets,
-    plan::{self, Context, Request},
+    CommandError, Now, ProcessReport, ProcessStage, Run, Targets,
+    plan::{self, PlanContext, Request},
 };
 
 /// The config of a node with this definition. The number of its `spec` becomes its command.
@@ -56,10 +56,10 @@ pub fn start(mode: StartMode, names: Vec<InstanceId>, plan: Option<Plan>) -> Sta
 /// Plans a command, stores its side files in `context`, and applies it, as the daemon does.
 pub fn command(
     run: &mut Run,
-    context: &mut Context,
+    context: &mut PlanContext,
     now: Now,
     request: Request<'_>,
-) -> Result<Targets, Refusal> {
+) -> Result<Targets, CommandError> {
     let mut planned = plan::plan(run.state(), request, context, now)?;
     for (id, file) in std::mem::take(&mut planned.files) {
         assert_eq!(id, context.next_file, "side files are numbered as they are stored");
@@ -70,14 +70,14 @@ pub fn command(
 }
 
 /// What a keeper reports of a process that it has just launched.
-pub fn running(incarnation: u64) -> Sighting {
+pub fn running(incarnation: u64) -> ProcessReport {
     let (identity, log_start, others) = Default::default();
     let process =
         Spawned { incarnation, pid: 3, identity, keeper_pid: 2, best_effort: false, log_start };
-    Sighting {
+    ProcessReport {
         incarnation,
         process: Some(process),
-        stage: Stage::Running,
+        stage: ProcessStage::Running,
         awaits_pidfile: false,
         leftovers: 0,
         others,

@@ -7,8 +7,8 @@ use upkeep_core::{
     NodeName, Order, Plan, Policy, Project, Readiness, RunId, Settlement, Spec, StartMode,
 };
 use upkeep_model::{
-    Now, Refusal, Run, Targets,
-    plan::{Context, Request},
+    CommandError, Now, Run, Targets,
+    plan::{PlanContext, Request},
 };
 
 use crate::{
@@ -65,15 +65,15 @@ fn config() -> Plan {
 
 /// Starts nodes of the standing run, for their own sake or for a task run.
 pub fn start(
-    (standing, context): (&mut Run, &mut Context),
+    (standing, context): (&mut Run, &mut PlanContext),
     now: Now,
     names: Vec<InstanceId>,
     plan: Option<Plan>,
     borrower: Option<RunId>,
-) -> Result<Targets, Refusal> {
+) -> Result<Targets, CommandError> {
     let start = support::start(StartMode::Start, names, plan);
     let request =
-        borrower.as_ref().map_or(Request::Start(&start), |run| Request::Lend(&start, run));
+        borrower.as_ref().map_or(Request::Start(&start), |run| Request::Lease(&start, run));
     support::command(standing, context, now, request)
 }
 
@@ -95,13 +95,13 @@ impl World {
             55..61 => drop(run.attest(now, &node, None)),
             61..65 => {
                 let order = Order::Attest { gate: name(GATE), note: None };
-                if run.pass_on(&order).is_some() {
+                if run.forward_answer(&order).is_some() {
                     let _ = run.attest(now, &name(GATE), None);
                     let _ = runs[STANDING].attest(now, &name(GATE), None);
                 }
             }
-            65..80 => drop(run.surface(now, &node.into(), draft)),
-            80..83 => run.read_next(now),
+            65..80 => drop(run.raise_surface(now, &node.into(), draft)),
+            80..83 => run.read_next_surface(now),
             83..87 => return self.answer_everything(),
             87..88 => drop(run.cancel(now)),
             88..89 => runs.iter_mut().for_each(|run| drop(run.halt(now))),
@@ -157,7 +157,7 @@ impl World {
             ports: [].into(),
             origin: None,
         };
-        runs[index].create(now, charter);
+        runs[index].create_task_run(now, charter);
         if self.carry_out(index).is_some() {
             self.sync(index);
         }

@@ -6,7 +6,9 @@ use std::{
 };
 
 use upkeep_core::{Event, Exit, InstanceId, Progress, RunId, RunState};
-use upkeep_model::{Action, Adoption, Effect, Input, Moment, Now, Run, Sighting, Stage};
+use upkeep_model::{
+    Action, Adoption, Effect, Input, Moment, Now, ProcessReport, ProcessStage, Run,
+};
 
 use crate::audit::Truth;
 
@@ -38,13 +40,13 @@ pub struct Daemon {
 
 pub struct World {
     /// It holds the standing run's side files.
-    pub context: upkeep_model::plan::Context,
+    pub context: upkeep_model::plan::PlanContext,
     pub rng: fastrand::Rng,
     pub time: Duration,
     epoch: u32,
     pub journals: [Journal; RUNS],
     pub daemon: Option<Daemon>,
-    pub keepers: BTreeMap<Place, Option<Sighting>>,
+    pub keepers: BTreeMap<Place, Option<ProcessReport>>,
     pub truth: Truth,
     pub covered: BTreeSet<String>,
     pub trace: Vec<String>,
@@ -148,7 +150,7 @@ impl World {
         let kept = self.keepers.keys().filter(|(run, _)| *run == index).map(|(_, id)| id.clone());
         let (kept, epoch, boots) = (kept.collect(), self.epoch.to_string(), self.rng.bool());
         let mut run = Run::new(run_id(index), state, self.rng.u64(..));
-        run.adopt(self.now(), Adoption { pid: 1, epoch, boots, kept });
+        run.adopt(self.now(), Adoption { pid: 1, epoch, is_boot: boots, alive: kept });
         run
     }
 
@@ -192,19 +194,19 @@ impl World {
         for index in 1..RUNS {
             let [lender, borrower] =
                 self.daemon.as_mut()?.runs.get_disjoint_mut([STANDING, index]).ok()?;
-            borrower.review_loans(now, Some(lender));
+            borrower.sync_leases(now, Some(lender));
             self.carry_out(index)?;
             let [lender, borrower] =
                 self.daemon.as_mut()?.runs.get_disjoint_mut([STANDING, index]).ok()?;
-            let names = borrower.loans_to_ask();
+            let names = borrower.leases_to_request();
             if !names.is_empty() {
                 let standing = (lender, &mut self.context);
                 let lent = crate::orders::start(standing, now, names, None, Some(run_id(index)));
-                borrower.asked(now, lent.map(drop));
+                borrower.record_lease_result(now, lent.map(drop));
                 is_unsettled = true;
             } else if borrower.state().progress() != Some(Progress::Running) {
                 is_unsettled |= lender.state().borrowers.contains_key(&run_id(index));
-                lender.take_back(now, &run_id(index));
+                lender.end_leases(now, &run_id(index));
             }
         }
         Some(is_unsettled)
@@ -230,7 +232,7 @@ impl World {
                 }
                 match effect {
                     Effect::Record(event) => self.append(run, &event),
-                    Effect::Deed(deed) => panic!("there is no release, and yet {deed:?}"),
+                    Effect::ReleaseOp(deed) => panic!("there is no release, and yet {deed:?}"),
                     Effect::Act { instance, action } => {
                         answers.extend(
                             self.act(&(run, instance.clone()), action).map(|it| (instance, it)),
@@ -264,17 +266,17 @@ impl World {
     fn act(&mut self, place: &Place, action: Action) -> Option<Input> {
         let daemon = self.daemon.as_mut()?;
         match action {
-            Action::Attach => {
+            Action::ConnectKeeper => {
                 let sighting = self.keepers.entry(place.clone()).or_default().clone();
                 if daemon.linked.contains(place) {
-                    return Some(Input::Attached(sighting));
+                    return Some(Input::KeeperConnected(sighting));
                 }
                 daemon.unheard.insert(place.clone());
             }
             Action::RequestStop(incarnation) => {
-                return Some(Input::StopRequested { incarnation, delivered: false });
+                return Some(Input::StopRequestFinished { incarnation, delivered: false });
             }
-            Action::Retire => {
+            Action::RetireKeeper => {
                 daemon.linked.remove(place);
                 daemon.unheard.remove(place);
                 assert!(!self.alive().contains(place), "{place:?}: let go while it runs");
@@ -304,7 +306,9 @@ impl World {
     }
 
     pub fn alive(&self) -> Vec<Place> {
-        let runs = |it: &Option<Sighting>| it.as_ref().is_some_and(|it| it.stage == Stage::Running);
+        let runs = |it: &Option<ProcessReport>| {
+            it.as_ref().is_some_and(|it| it.stage == ProcessStage::Running)
+        };
         self.keepers.iter().filter(|(_, seen)| runs(seen)).map(|(place, _)| place.clone()).collect()
     }
 
@@ -321,8 +325,8 @@ impl World {
 
     fn end(&mut self, place: &Place, exit: Exit) {
         let seen = self.keepers.get_mut(place).and_then(Option::as_mut);
-        let Some(seen) = seen.filter(|seen| seen.stage == Stage::Running) else { return };
-        seen.stage = Stage::Ended(exit);
+        let Some(seen) = seen.filter(|seen| seen.stage == ProcessStage::Running) else { return };
+        seen.stage = ProcessStage::Ended(exit);
         self.trace.push(format!("{}/{} {exit}", place.0, place.1));
         self.truth.exits.insert(place.clone(), exit);
         if let Some(daemon) = self.daemon.as_mut().filter(|it| it.linked.contains(place)) {
@@ -339,8 +343,11 @@ impl World {
             daemon.bereaved.remove(&place);
             let sighting = self.keepers[&place].clone();
             let is_new = daemon.linked.insert(place.clone());
-            let input =
-                if is_new { Some(Input::Attached(sighting)) } else { sighting.map(Input::Seen) };
+            let input = if is_new {
+                Some(Input::KeeperConnected(sighting))
+            } else {
+                sighting.map(Input::Report)
+            };
             input.into_iter().for_each(|input| daemon.runs[place.0].handle(now, &place.1, input));
         }
     }

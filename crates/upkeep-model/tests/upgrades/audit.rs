@@ -4,7 +4,7 @@ use upkeep_core::{
     Event, Fact, InstanceId,
     upgrade::{Reason, Record, Status, Version},
 };
-use upkeep_model::Stage;
+use upkeep_model::ProcessStage;
 
 use crate::{
     case::{name, version},
@@ -95,7 +95,7 @@ impl World {
         assert_eq!(self.disk.current, proved);
         for (id, _) in self.state.services_of(&name("app")).filter(|(_, it)| it.wanted) {
             let process = self.keepers.get(id).and_then(Option::as_ref);
-            match process.filter(|process| process.seen.stage == Stage::Running) {
+            match process.filter(|process| process.seen.stage == ProcessStage::Running) {
                 Some(process) => assert_eq!(process.version, proved, "{id}"),
                 None => assert!(!self.is_undisturbed(), "{id} does not run"),
             }

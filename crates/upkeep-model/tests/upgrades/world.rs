@@ -10,8 +10,9 @@ use upkeep_core::{
     upgrade::{Fault, Reason, Record, ReleaseFolder, Version},
 };
 use upkeep_model::{
-    Action, Adoption, Deed, Effect, Input, Moment, Now, Run, Sighting, Stage, Verdict, Work,
-    plan::{Context, Request},
+    Action, Adoption, Effect, Input, Moment, Now, ProbeResult, ProcessReport, ProcessStage,
+    ReleaseOp, ReleaseOpKind, Run,
+    plan::{PlanContext, Request},
 };
 
 use crate::{
@@ -53,7 +54,7 @@ pub struct Disk {
 
 #[derive(Clone)]
 pub struct Process {
-    pub seen: Sighting,
+    pub seen: ProcessReport,
     pub version: Option<Version>,
     pub flaw: Option<Flaw>,
     /// When it ends by itself.
@@ -63,7 +64,7 @@ pub struct Process {
 #[derive(Clone)]
 enum Pending {
     Input(InstanceId, Input),
-    Deed(Deed),
+    Deed(ReleaseOp),
 }
 
 pub struct World {
@@ -74,7 +75,7 @@ pub struct World {
     /// The state that is on disk, and the events since.
     synced: (RunState, Vec<Event>),
     run: Run,
-    pub context: Context,
+    pub context: PlanContext,
     /// The instances that the plan of the upgrade names.
     pub planned: BTreeSet<InstanceId>,
     pending: VecDeque<Pending>,
@@ -102,7 +103,7 @@ impl World {
             state,
             synced,
             run,
-            context: Context::default(),
+            context: PlanContext::default(),
             planned: BTreeSet::new(),
             pending,
             time,
@@ -182,7 +183,7 @@ impl World {
         self.pending.clear();
         self.run = new_run(&self.state);
         let (epoch, kept) = (self.epoch.to_string(), self.keepers.keys().cloned().collect());
-        self.run.adopt(self.now(), Adoption { pid: 1, epoch, boots, kept });
+        self.run.adopt(self.now(), Adoption { pid: 1, epoch, is_boot: boots, alive: kept });
     }
 
     /// Has one thing happen, and says whether there was anything.
@@ -229,7 +230,7 @@ impl World {
             match effect {
                 Effect::Record(event) => self.append(*event),
                 Effect::Act { instance, action } => self.act(&instance, action),
-                Effect::Deed(deed) => self.pending.push_back(Pending::Deed(*deed)),
+                Effect::ReleaseOp(deed) => self.pending.push_back(Pending::Deed(*deed)),
             }
         }
         let now = self.now();
@@ -278,20 +279,20 @@ impl World {
         self.synced.1.push(event);
     }
 
-    fn perform(&mut self, Deed { release, ticket, work, .. }: Deed) {
+    fn perform(&mut self, ReleaseOp { release, step_seq: ticket, kind: work, .. }: ReleaseOp) {
         self.sync();
         let answer = match work {
-            Work::Publish(record) => return self.disk.record = Some(record),
-            Work::Link(version) => {
+            ReleaseOpKind::WriteRecord(record) => return self.disk.record = Some(record),
+            ReleaseOpKind::Link(version) => {
                 self.disk.current = Some(version);
                 Ok(())
             }
-            Work::ReadFault(..) => Err(Fault::new(Reason::Download, "404")),
-            Work::FindVersion(.., wanted) => match self.flaw_of(&Some(wanted)) {
+            ReleaseOpKind::ReadFetchError(..) => Err(Fault::new(Reason::Download, "404")),
+            ReleaseOpKind::FindVersion(.., wanted) => match self.flaw_of(&Some(wanted)) {
                 Some(Flaw::IsAnother) => Err(Fault::new(Reason::Unhealthy, "it is another")),
                 _ => Ok(()),
             },
-            Work::Conclude { record, retention } => {
+            ReleaseOpKind::Finish { record, retention } => {
                 if let Some(retention) = retention {
                     self.disk.current = retention.current;
                     self.disk.versions.retain(|version| retention.spared.contains(version));
@@ -301,34 +302,37 @@ impl World {
             }
         };
         self.audit_disk();
-        self.run.done(&release, ticket, answer);
+        self.run.finish_release_op(&release, ticket, answer);
     }
 
     fn act(&mut self, id: &InstanceId, action: Action) {
         let process = self.keepers.get(id).cloned().flatten();
         let input = match action {
-            Action::Attach => {
+            Action::ConnectKeeper => {
                 self.keepers.entry(id.clone()).or_default();
                 // News from before the answer would be older than it, and so could not follow it.
                 self.pending
-                    .retain(|it| !matches!(it, Pending::Input(of, Input::Seen(_)) if of == id));
-                Input::Attached(process.map(|process| process.seen))
+                    .retain(|it| !matches!(it, Pending::Input(of, Input::Report(_)) if of == id));
+                Input::KeeperConnected(process.map(|process| process.seen))
             }
-            Action::Retire => return drop(self.keepers.remove(id)),
+            Action::RetireKeeper => return drop(self.keepers.remove(id)),
             Action::Launch { incarnation, durably } => {
                 return self.launch(id, incarnation, durably);
             }
             Action::RequestStop(incarnation) => {
-                Input::StopRequested { incarnation, delivered: false }
+                Input::StopRequestFinished { incarnation, delivered: false }
             }
             Action::SignalStop { .. } | Action::Kill { .. } => {
                 return self.end(id, Exit { code: None, signal: Some(15) });
             }
             Action::Probe { probe, .. } => {
                 let misses = process.is_some_and(|it| it.flaw == Some(Flaw::MissesAProbe));
-                let verdict =
-                    if misses { Verdict::Failed("500".into()) } else { Verdict::Passed(None) };
-                Input::Probed { probe, verdict }
+                let verdict = if misses {
+                    ProbeResult::Failed("500".into())
+                } else {
+                    ProbeResult::Passed(None)
+                };
+                Input::ProbeFinished { probe, result: verdict }
             }
             _ => return,
         };
@@ -365,7 +369,7 @@ impl World {
             _ => None,
         };
         let seen = support::running(incarnation);
-        self.pending.push_back(Pending::Input(id.clone(), Input::Seen(seen.clone())));
+        self.pending.push_back(Pending::Input(id.clone(), Input::Report(seen.clone())));
         let ends = lasts.map(|lasts| self.time + lasts);
         self.keepers.insert(id.clone(), Some(Process { seen, version, flaw, ends }));
     }
@@ -391,9 +395,9 @@ impl World {
 
     fn end(&mut self, id: &InstanceId, exit: Exit) {
         let process = self.keepers.get_mut(id).and_then(Option::as_mut);
-        if let Some(process) = process.filter(|it| it.seen.stage == Stage::Running) {
-            (process.seen.stage, process.ends) = (Stage::Ended(exit), None);
-            self.pending.push_back(Pending::Input(id.clone(), Input::Seen(process.seen.clone())));
+        if let Some(process) = process.filter(|it| it.seen.stage == ProcessStage::Running) {
+            (process.seen.stage, process.ends) = (ProcessStage::Ended(exit), None);
+            self.pending.push_back(Pending::Input(id.clone(), Input::Report(process.seen.clone())));
         }
     }
 }

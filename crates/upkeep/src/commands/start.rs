@@ -3,7 +3,7 @@
 use clap::Args;
 use upkeep_client::{InstanceId, Kind, project::Checkout};
 use upkeep_core::{Plan, StartMode, StartRequest};
-use upkeep_model::{Refusal, plan::Request};
+use upkeep_model::{CommandError, plan::Request};
 
 use super::options::{PlanOptions, conclude_dry_run};
 use crate::{
@@ -98,7 +98,7 @@ impl Start {
             .unwrap_or(None)
             .is_some_and(|plan| plan.nodes.iter().any(|it| it.name == name))
         {
-            return Err(Failure::refused(Refusal::Declared(name)));
+            return Err(Failure::refused(CommandError::Declared(name)));
         }
         let (port, ready, dir) =
             (self.port.as_deref(), self.ready.as_deref(), scope::current_dir()?);

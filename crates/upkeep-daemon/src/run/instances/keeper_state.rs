@@ -2,7 +2,7 @@
 
 use upkeep_core::{Exit, InstanceId, Kind, ProcessName, Spawned, StartFailure};
 use upkeep_keeper::{KeeperState, Phase, TreeMember};
-use upkeep_model::{Sighting, Stage};
+use upkeep_model::{ProcessReport, ProcessStage};
 
 use crate::{launch_context, run::RunDriver};
 
@@ -12,26 +12,26 @@ impl RunDriver {
         id: &InstanceId,
         keeper_pid: u32,
         state: &KeeperState,
-    ) -> Option<Sighting> {
+    ) -> Option<ProcessReport> {
         let Some(seen) = &state.incarnation else {
             return self.untraceable_task(id).filter(|_| state.record_lost);
         };
         let stage = match &seen.phase {
-            Phase::Running => Stage::Running,
-            Phase::Lingering { .. } if seen.awaits_pidfile => Stage::Running,
-            Phase::Lingering { exit } => Stage::Lingering(launch_context::exit(*exit)),
-            Phase::Ended { exit } => Stage::Ended(launch_context::exit(*exit)),
+            Phase::Running => ProcessStage::Running,
+            Phase::Lingering { .. } if seen.awaits_pidfile => ProcessStage::Running,
+            Phase::Lingering { exit } => ProcessStage::Lingering(launch_context::exit(*exit)),
+            Phase::Ended { exit } => ProcessStage::Ended(launch_context::exit(*exit)),
             Phase::Unlaunchable { error } => {
                 let message = self.site(id).map(|site| site.explain(error, &site.spec.run));
                 let message = message.unwrap_or_else(|_| error.to_string());
-                Stage::Unlaunchable(if error.is_shortage() {
+                ProcessStage::SpawnFailed(if error.is_shortage() {
                     StartFailure::of_resources(message)
                 } else {
                     StartFailure { reason: "launch".into(), message }
                 })
             }
         };
-        let has_run = !matches!(stage, Stage::Unlaunchable(_));
+        let has_run = !matches!(stage, ProcessStage::SpawnFailed(_));
         let process = seen.identity.filter(|_| has_run).map(|identity| Spawned {
             incarnation: seen.number,
             pid: identity.pid(),
@@ -42,7 +42,7 @@ impl RunDriver {
         });
         let others = if seen.phase.is_alive() { &seen.survivors } else { &seen.leftovers.first };
         let name = |member: &TreeMember| ProcessName { pid: member.pid, name: member.name.clone() };
-        Some(Sighting {
+        Some(ProcessReport {
             incarnation: seen.number,
             process,
             stage,
@@ -55,12 +55,12 @@ impl RunDriver {
 
     /// With the keeper's record lost, a task may have run. So it counts as ended, in a way that
     /// is not known, and is not launched again.
-    fn untraceable_task(&self, id: &InstanceId) -> Option<Sighting> {
+    fn untraceable_task(&self, id: &InstanceId) -> Option<ProcessReport> {
         self.state().definition(id).filter(|definition| definition.kind == Kind::Task)?;
-        Some(Sighting {
+        Some(ProcessReport {
             incarnation: self.state().current(id)?.number,
             process: None,
-            stage: Stage::Ended(Exit::default()),
+            stage: ProcessStage::Ended(Exit::default()),
             leftovers: 0,
             awaits_pidfile: false,
             others: Vec::new(),

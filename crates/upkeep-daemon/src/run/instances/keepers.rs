@@ -11,7 +11,7 @@ use upkeep_core::InstanceId;
 use upkeep_keeper::{
     Incarnation, KeeperState, Notified, RecoveryHint, Request, protocol::ReadyLine,
 };
-use upkeep_model::{Input, Notice, Now};
+use upkeep_model::{Input, Notification, Now};
 
 use super::spawn_request::retention;
 use crate::{
@@ -139,22 +139,24 @@ impl RunDriver {
             }
             (KeeperEvent::Hello { .. } | KeeperEvent::State(_), _) => {}
             (KeeperEvent::Output, _) => self.ring_output_bell(id),
-            (KeeperEvent::Use(is_used), _) => self.notice(now, id, Notice::Used(is_used)),
+            (KeeperEvent::Use(is_used), _) => {
+                self.notice(now, id, Notification::SocketUsed(is_used))
+            }
             (KeeperEvent::Disconnected, connection) => {
                 tracing::warn!("lost the keeper of {}/{id}; getting another", self.dir.id());
                 *connection = None;
                 self.model.handle(now, id, Input::KeeperLost);
             }
             (KeeperEvent::Unavailable(reason), _) => {
-                self.model.handle(now, id, Input::NoKeeper(reason))
+                self.model.handle(now, id, Input::KeeperUnavailable(reason))
             }
         }
     }
 
     /// Tells the model something about whichever process an instance has now.
-    pub(crate) fn notice(&mut self, now: Now, id: &InstanceId, notice: Notice) {
+    pub(crate) fn notice(&mut self, now: Now, id: &InstanceId, notice: Notification) {
         if let Some(incarnation) = self.state().current(id).map(|current| current.number) {
-            self.model.handle(now, id, Input::Noticed { incarnation, notice });
+            self.model.handle(now, id, Input::Notified { incarnation, notification: notice });
         }
     }
 
@@ -166,8 +168,11 @@ impl RunDriver {
             state.incarnation.iter().flat_map(|it| self.notices(id, it)).collect();
         // What a process says comes after the news of its start, and before that of its end.
         let is_alive = state.incarnation.is_some_and(|it| it.phase.is_alive());
-        let seen =
-            if is_greeting { Some(Input::Attached(sighting)) } else { sighting.map(Input::Seen) };
+        let seen = if is_greeting {
+            Some(Input::KeeperConnected(sighting))
+        } else {
+            sighting.map(Input::Report)
+        };
         if let Some(seen) = seen {
             inputs.insert(if is_alive { 0 } else { inputs.len() }, seen);
         }
@@ -195,16 +200,16 @@ impl RunDriver {
         let lost = seen.dropped.saturating_sub(counted);
         let tells_loss = lost > 0 && (lost >= counted || !seen.phase.is_alive());
         [
-            said.ready.then_some(Notice::Ready),
-            seen.ready_line.filter(|line| line.is_found).map(|_| Notice::Matched),
-            (said.pings != before.pings).then_some(Notice::Alive),
-            (said.stopping && !before.stopping).then_some(Notice::Stopping),
-            extension.map(|micros| Notice::Extend(Duration::from_micros(micros))),
-            tells_loss.then_some(Notice::Dropped(lost)),
+            said.ready.then_some(Notification::Ready),
+            seen.ready_line.filter(|line| line.is_found).map(|_| Notification::OutputMatched),
+            (said.pings != before.pings).then_some(Notification::Watchdog),
+            (said.stopping && !before.stopping).then_some(Notification::Stopping),
+            extension.map(|micros| Notification::ExtendTimeout(Duration::from_micros(micros))),
+            tells_loss.then_some(Notification::OutputDropped(lost)),
         ]
         .into_iter()
         .flatten()
-        .map(|notice| Input::Noticed { incarnation: seen.number, notice })
+        .map(|notice| Input::Notified { incarnation: seen.number, notification: notice })
         .collect()
     }
 

@@ -78,7 +78,7 @@ impl RunDriver {
                 if let Ok(socket) = handle.try_clone().and_then(Receiver::from_owned_fd_unchecked) {
                     let _ = socket.readable().await;
                 }
-                Some(Input::Demanded)
+                Some(Input::ConnectionPending)
             });
             self.helpers.entry(id.clone()).or_default().demand = Some(task);
         }

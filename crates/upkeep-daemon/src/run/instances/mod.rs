@@ -17,7 +17,7 @@ use std::{
 
 use upkeep_core::InstanceId;
 use upkeep_keeper::Request;
-use upkeep_model::{Action, Input, Notice, Now};
+use upkeep_model::{Action, Input, Notification, Now};
 use upkeep_os::{process::TreeMemory, signal::Signal};
 
 use super::{RunDriver, journal_writer::Waiter};
@@ -29,8 +29,8 @@ static MEASURING: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 impl RunDriver {
     pub(crate) fn act(&mut self, now: Now, id: &InstanceId, action: Action) {
         match action {
-            Action::Attach => self.attach_with_account(now, id),
-            Action::Retire => self.retire(id),
+            Action::ConnectKeeper => self.attach_with_account(now, id),
+            Action::RetireKeeper => self.retire(id),
             Action::Launch { incarnation, durably } => {
                 let Some(connection) = self.connection(id).map(|it| it.number) else { return };
                 let order = PendingLaunch { id: id.clone(), incarnation, connection };
@@ -40,7 +40,7 @@ impl RunDriver {
                     self.launch(now, order);
                 }
             }
-            Action::Probe { probe, question, timeout } => {
+            Action::Probe { probe, kind: question, timeout } => {
                 self.probe(now, id, probe, question, timeout)
             }
             Action::WatchOutput(incarnation) => {
@@ -57,11 +57,11 @@ impl RunDriver {
             Action::Kill { incarnation, main_only } => {
                 self.tell(id, Request::Kill { incarnation, main_only })
             }
-            Action::Release(incarnation) => self.tell(id, Request::Release { incarnation }),
+            Action::SpareLeftovers(incarnation) => self.tell(id, Request::Release { incarnation }),
             Action::Listen { pause } => self.listen_for_demand(now, id, pause),
-            Action::AskUse(_) => self.tell(id, Request::QueryActivity),
-            Action::Weigh(incarnation) => self.measure_memory(id, incarnation),
-            Action::Abandon => drop(self.helpers.remove(id)),
+            Action::CheckSocketUse(_) => self.tell(id, Request::QueryActivity),
+            Action::MeasureMemory(incarnation) => self.measure_memory(id, incarnation),
+            Action::CancelPending => drop(self.helpers.remove(id)),
         }
     }
 
@@ -82,10 +82,10 @@ impl RunDriver {
             if let Some(tree) =
                 TreeMemory::of(pid, keeper).filter(|tree| tree.upper_bound() > limit)
             {
-                let notice = Notice::Memory(tree.measure());
+                let notice = Notification::MemoryUsage(tree.measure());
                 postbox.blocking_send(RunMessage::Input(
                     instance,
-                    Input::Noticed { incarnation, notice },
+                    Input::Notified { incarnation, notification: notice },
                 ));
             }
             measuring().remove(&pid);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, iter, time::Duration};
 
 use upkeep_core::{InstanceId, Spawned};
-use upkeep_model::{Input, Now, ProbeId, Question, Verdict};
+use upkeep_model::{Input, Now, ProbeId, ProbeKind, ProbeResult};
 use upkeep_os::{port, process::Snapshot};
 
 use super::port_owner;
@@ -21,25 +21,25 @@ impl RunDriver {
         probe: ProbeId,
         timeout: Duration,
     ) {
-        let check = self.check(id, Question::Occupant).ok();
+        let check = self.check(id, ProbeKind::PortConflict).ok();
         let port = check.as_ref().and_then(|check| check.loopback_port());
         let port = port.filter(|port| !port::is_free(*port) && !self.is_own_port(*port));
-        let nobody = || Verdict::Refused("no other program listens there".into());
+        let nobody = || ProbeResult::Refused("no other program listens there".into());
         let Some((check, port)) = check.zip(port) else {
-            return self.model.handle(now, id, Input::Probed { probe, verdict: nobody() });
+            return self.model.handle(now, id, Input::ProbeFinished { probe, result: nobody() });
         };
         let (forge, own) = (self.forge.clone(), self.own_processes());
         let task = self.answer_with(id, async move {
             let Some(owner) = blocking::run(move || other_listener(port, &own)).await else {
-                return Some(Input::Probed { probe, verdict: nobody() });
+                return Some(Input::ProbeFinished { probe, result: nobody() });
             };
             let verdict = match check.run(&forge, timeout).await {
-                Verdict::Passed(_) => Verdict::Occupied(format!(
+                ProbeResult::Passed(_) => ProbeResult::PortTaken(format!(
                     "{owner}, which would pass its ready probe in its place"
                 )),
                 other => other,
             };
-            Some(Input::Probed { probe, verdict })
+            Some(Input::ProbeFinished { probe, result: verdict })
         });
         self.helpers.entry(id.clone()).or_default().probe = Some(task);
     }

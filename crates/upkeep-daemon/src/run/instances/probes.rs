@@ -5,7 +5,7 @@ use std::{error::Error, rc::Rc, time::Duration};
 use tokio::sync::Notify;
 use upkeep_core::{InstanceId, Probe, Spec};
 use upkeep_keeper::{Job, JobOutcome, protocol::ReadyLine};
-use upkeep_model::{Input, Notice, Now, ProbeId, Question, Verdict};
+use upkeep_model::{Input, Notification, Now, ProbeId, ProbeKind, ProbeResult};
 
 use super::spawn_request::unknown;
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
 /// What is being asked of one incarnation. Dropping it gives up on all of that.
 #[derive(Default)]
 pub(crate) struct Helpers {
-    check: Option<(Question, Rc<PreparedProbe>)>,
+    check: Option<(ProbeKind, Rc<PreparedProbe>)>,
     pub probe: Option<AbortOnDrop>,
     output: Option<(Rc<Notify>, AbortOnDrop)>,
     stop_request: Option<AbortOnDrop>,
@@ -36,23 +36,23 @@ impl RunDriver {
         now: Now,
         id: &InstanceId,
         probe: ProbeId,
-        question: Question,
+        question: ProbeKind,
         timeout: Duration,
     ) {
-        if question == Question::Occupant {
+        if question == ProbeKind::PortConflict {
             return self.look_for_occupant(now, id, probe, timeout);
         }
         let check = match self.check(id, question) {
             Ok(check) => check,
             Err(error) => {
-                let verdict = Verdict::NotAsked(error.to_string());
-                return self.model.handle(now, id, Input::Probed { probe, verdict });
+                let verdict = ProbeResult::NotRun(error.to_string());
+                return self.model.handle(now, id, Input::ProbeFinished { probe, result: verdict });
             }
         };
         let (forge, asked) = (self.forge.clone(), Rc::clone(&check));
         let may_daemonize = |spec: &Spec| spec.pidfile.is_none();
         let is_doubted =
-            question == Question::Ready && self.with_spec(id, may_daemonize).unwrap_or(false);
+            question == ProbeKind::Ready && self.with_spec(id, may_daemonize).unwrap_or(false);
         let process = self.state().current(id).and_then(|current| current.process.as_ref());
         let main = process.filter(|_| is_doubted).map(|process| process.pid);
         let task = self.answer_with(id, async move {
@@ -60,7 +60,7 @@ impl RunDriver {
             if let Some(main) = main {
                 verdict = probe::launcher::confirm(verdict, main).await;
             }
-            Some(Input::Probed { probe, verdict })
+            Some(Input::ProbeFinished { probe, result: verdict })
         });
         let helpers = self.helpers.entry(id.clone()).or_default();
         (helpers.check, helpers.probe) = (Some((question, check)), Some(task));
@@ -69,7 +69,7 @@ impl RunDriver {
     pub(crate) fn check(
         &mut self,
         id: &InstanceId,
-        question: Question,
+        question: ProbeKind,
     ) -> Result<Rc<PreparedProbe>, ContextError> {
         let last = self.helpers.get(id).and_then(|helpers| helpers.check.as_ref());
         if let Some((_, check)) = last.filter(|(asked, _)| *asked == question) {
@@ -77,10 +77,10 @@ impl RunDriver {
         }
         let site = self.site(id)?;
         let probe = match question {
-            Question::Ready | Question::Occupant => site.spec.ready.as_ref(),
+            ProbeKind::Ready | ProbeKind::PortConflict => site.spec.ready.as_ref(),
             // An implied check repeats the ready probe.
-            Question::Health => site.spec.health.as_ref().or(site.spec.ready.as_ref()),
-            Question::Control => Some(&Probe::Control),
+            ProbeKind::Health => site.spec.health.as_ref().or(site.spec.ready.as_ref()),
+            ProbeKind::Control => Some(&Probe::Control),
         };
         PreparedProbe::new(probe.ok_or_else(|| unknown(id))?, &site).map(Rc::new)
     }
@@ -113,7 +113,7 @@ impl RunDriver {
             if !is_found {
                 watch.matched().await.inspect_err(|error| tracing::error!("{error}")).ok()?;
             }
-            Some(Input::Noticed { incarnation, notice: Notice::Matched })
+            Some(Input::Notified { incarnation, notification: Notification::OutputMatched })
         });
         self.helpers.entry(id.clone()).or_default().output = Some((bell, task));
         Ok(())
@@ -126,7 +126,7 @@ impl RunDriver {
     }
 
     pub(crate) fn request_stop(&mut self, now: Now, id: &InstanceId, incarnation: u64) {
-        let done = move |delivered| Input::StopRequested { incarnation, delivered };
+        let done = move |delivered| Input::StopRequestFinished { incarnation, delivered };
         let can_be_asked =
             self.with_spec(id, |spec| spec.stop_run.is_some() || spec.control.is_some());
         let Some(site) = can_be_asked.unwrap_or(false).then(|| self.site(id).ok()).flatten() else {

@@ -58,7 +58,7 @@ impl RunDriver {
 
     pub(crate) fn not_launched(&mut self, now: Now, order: &PendingLaunch, failure: StartFailure) {
         let incarnation = order.incarnation;
-        self.model.handle(now, &order.id, Input::NotLaunched { incarnation, failure });
+        self.model.handle(now, &order.id, Input::LaunchFailed { incarnation, failure });
     }
 
     fn is_current(&self, PendingLaunch { id, incarnation, connection }: &PendingLaunch) -> bool {

@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 use upkeep_client::{NodeName, RunId, RunOptions, Summary};
 use upkeep_core::{MAX_JOBS, Node, Plan, UnknownNode};
-use upkeep_model::{Selection, plan::task_run_environment};
+use upkeep_model::{TaskSelection, plan::task_run_environment};
 
 use self::attached::Style;
 use super::options::Overrides;
@@ -115,7 +115,7 @@ fn name_kept_variables(
     overrides: &Overrides,
 ) -> Result<(), Failure> {
     // The daemon says why a selection is refused.
-    let Ok(selection) = Selection::of(plan, names) else { return Ok(()) };
+    let Ok(selection) = TaskSelection::of(plan, names) else { return Ok(()) };
     let (state, files) = scope.stored()?;
     let caller = std::env::vars_os().chain(overrides.env.iter().cloned()).collect();
     let (_, kept) = task_run_environment(&state, &files, plan, &selection.nodes, &caller);

@@ -6,10 +6,10 @@ use upkeep_core::{
     Environment, Fact, FileId, InstanceId, Recipes, RunState, SideFile, SideFiles, Timestamp,
 };
 
-use super::{Context, Planned};
+use super::{PlanContext, PlannedCommand};
 use crate::Targets;
 
-pub(super) struct Draft {
+pub(super) struct PlanBuilder {
     /// The run's state with the facts so far folded in.
     pub state: RunState,
     /// The run's side files, and those that the command adds.
@@ -22,8 +22,8 @@ pub(super) struct Draft {
     environments: BTreeMap<Arc<Environment>, FileId>,
 }
 
-impl Draft {
-    pub fn new(state: &RunState, context: &Context, now: Timestamp) -> Self {
+impl PlanBuilder {
+    pub fn new(state: &RunState, context: &PlanContext, now: Timestamp) -> Self {
         let stored = context.files.environments.iter();
         Self {
             state: state.clone(),
@@ -64,8 +64,8 @@ impl Draft {
         id
     }
 
-    pub fn finish(self, targets: Targets) -> Planned {
-        Planned { files: self.new_files, targets, facts: self.facts }
+    pub fn finish(self, targets: Targets) -> PlannedCommand {
+        PlannedCommand { files: self.new_files, targets, facts: self.facts }
     }
 
     fn store(&mut self, file: SideFile) -> FileId {

@@ -1,4 +1,4 @@
-//! Each alert's progress, and finding in the journal what it is owed.
+//! Stores how far each alert has delivered a run's events, and finds the next event to deliver.
 
 use std::path::PathBuf;
 
@@ -14,13 +14,13 @@ use crate::{atomic, json};
 const VERSION: u32 = 1;
 const FILES: NumberedFiles = NumberedFiles { prefix: "", suffix: ".json" };
 
-/// An alert's progress. With no file that can be read it has made none, so events are repeated
+/// An alert's delivery progress. An unreadable file counts as no progress, so events are repeated
 /// rather than dropped.
 pub fn progress(run: &RunDir, id: AlertId) -> Progress {
     json::read(&path(run, id), VERSION).unwrap_or_default()
 }
 
-/// Stores an alert's progress. It outlasts a power cut.
+/// Stores an alert's progress durably.
 pub fn save(run: &RunDir, id: AlertId, progress: &Progress) -> Result<(), FileError> {
     let dir = run.alerts();
     files::create_dir_synced(&dir).context("create", &dir)?;
@@ -35,17 +35,15 @@ pub fn prune(run: &RunDir, state: &RunState) -> Result<(), FileError> {
     gone.try_for_each(|path| files::remove(&path).context("remove", &path))
 }
 
-/// Removes what a killed daemon left half written. Only for the next, before it saves anything.
+/// Removes files that a killed daemon left half written. Call it before the first [`save`].
 pub fn remove_temp_files(run: &RunDir) {
     atomic::remove_temp_files(&run.alerts());
 }
 
-/// The state of each of a run's alerts.
 pub fn status(run: &RunDir, state: &RunState) -> Vec<AlertStatus> {
-    state.alerts.all.iter().map(|it| AlertStatus::new(it, &progress(run, it.id))).collect()
+    state.alerts.all.iter().map(|alert| AlertStatus::new(alert, &progress(run, alert.id))).collect()
 }
 
-/// Whether any of a run's alerts is owed anything.
 pub fn any_undelivered(run: &RunDir, state: &RunState) -> bool {
     status(run, state).iter().any(|alert| alert.undelivered > 0)
 }
@@ -54,18 +52,19 @@ fn path(run: &RunDir, id: AlertId) -> PathBuf {
     FILES.path(&run.alerts(), id.0)
 }
 
-/// What the journal still has of a claim.
+/// The result of searching the journal for an alert's undelivered events.
 #[derive(Debug, Default, PartialEq)]
 pub struct NextEvent {
-    /// The first of its events, and the byte after that.
+    /// The first undelivered event, and the offset just past it.
     pub next: Option<(Event, u64)>,
-    /// The byte from which to look next time.
+    /// The offset at which the next search starts.
     pub from: u64,
-    /// How many of its events have been trimmed or damaged.
+    /// How many undelivered events have been trimmed or damaged.
     pub lost: u64,
 }
 
-/// Looks for the first event of a claim. Past a hole in the journal it reads on, to count the loss.
+/// Finds the first event of a pending range. If the journal is damaged or trimmed, the whole range
+/// is read, to count the lost events.
 pub fn find_next(run: &RunDir, claim: &Claim) -> Result<NextEvent, FileError> {
     let mut reader = Reader::at(run, claim.from);
     let mut has_hole = false;
@@ -73,7 +72,7 @@ pub fn find_next(run: &RunDir, claim: &Claim) -> Result<NextEvent, FileError> {
         match reader.and_then(|reader| scan(reader, claim, has_hole)) {
             Ok(found) => return Ok(found),
             Err(ReadError::Unreadable(error)) => return Err(error),
-            // Events say their number, so it is safe to go by any that are left.
+            // Events carry sequence numbers, so searching from the start delivers none twice.
             Err(_) => (reader, has_hole) = (Reader::from_start(run), true),
         }
     }

@@ -1,4 +1,4 @@
-//! Replacing a file so that a reader finds either all of the old contents or all of the new.
+//! Atomic file replacement: a reader finds either the old contents or the new, never a mixture.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
@@ -14,14 +14,14 @@ use crate::files;
 
 const TEMP_SUFFIX: &str = ".tmp";
 
-/// Replaces `path` with `contents`, which outlast a power cut once this returns.
+/// Replaces `path` with `contents`, durably.
 pub fn write(path: &Path, contents: &[u8]) -> Result<(), FileError> {
     replace(path, contents, disk::sync)
         .and_then(|()| files::sync_parent(path))
         .context("write", path)
 }
 
-/// As [`write()`], for a file that any user may read.
+/// Like [`write()`], and makes the file readable by every user.
 pub fn write_readable(path: &Path, contents: &[u8]) -> Result<(), FileError> {
     let settle = |file: &File| {
         file.set_permissions(Permissions::from_mode(0o644)).and_then(|()| disk::sync(file))
@@ -29,7 +29,7 @@ pub fn write_readable(path: &Path, contents: &[u8]) -> Result<(), FileError> {
     replace(path, contents, settle).and_then(|()| files::sync_parent(path)).context("write", path)
 }
 
-/// As [`write()`], without waiting for the disk. A power cut may leave the file old or empty.
+/// Like [`write()`], without a sync. A power cut may leave the file old or empty.
 pub fn write_unsynced(path: &Path, contents: &[u8]) -> Result<(), FileError> {
     replace(path, contents, |_| Ok(())).context("write", path)
 }
@@ -42,13 +42,13 @@ fn replace(path: &Path, contents: &[u8], settle: fn(&File) -> io::Result<()>) ->
         fs::rename(&temp, path)
     });
     if result.is_err() {
-        // The first error is the one worth reporting.
+        // The write error is more useful than an error from this cleanup.
         let _ = fs::remove_file(&temp);
     }
     result
 }
 
-/// A name that no other live thread or process is using.
+/// A hidden name beside `path` that no other live thread or process is using.
 pub(crate) fn temp_path(path: &Path) -> PathBuf {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     let count = COUNT.fetch_add(1, Ordering::Relaxed);
@@ -62,11 +62,12 @@ pub(crate) fn is_temp(name: &OsStr) -> bool {
     name.to_str().is_some_and(|name| name.starts_with('.') && name.ends_with(TEMP_SUFFIX))
 }
 
-/// Removes what killed writers left in `dir`. Only for a folder's sole writer, between writes.
+/// Removes the temporary files that killed writers left in `dir`. Only the folder's sole writer may
+/// call it, between writes.
 pub fn remove_temp_files(dir: &Path) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         if is_temp(&entry.file_name()) {
-            // One that stays costs some space, and is tried again by the next writer.
+            // A file that stays only wastes space, and the next writer tries again.
             let _ = fs::remove_file(entry.path());
         }
     }

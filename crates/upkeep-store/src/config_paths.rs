@@ -1,7 +1,7 @@
-//! The paths by which a project's config has been reached.
+//! `config-paths.json`: the paths by which a project's config has been reached.
 //!
-//! A project keeps the key that it was first started with. These paths lead back to it once a
-//! link, such as a deploy's `current`, has been repointed to another folder.
+//! A project keeps the key that it was first started with. These paths still lead to the project
+//! after a symlink, such as a deploy's `current`, has been pointed at another folder.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,15 +15,15 @@ use crate::json;
 const VERSION: u32 = 1;
 const FILE_NAME: &str = "config-paths.json";
 
-/// The most paths that are kept of each kind. The oldest go first.
+/// The limit on each list. The oldest paths are dropped first.
 const MAX_PATHS: usize = 256;
 
-/// Absolute paths of one project's config. Each list has its newest last.
+/// Absolute paths of one project's config, oldest first.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ConfigPaths {
-    /// Those that pass through a symbolic link.
+    /// Paths that pass through a symlink.
     pub linked: Vec<PathBuf>,
-    /// Where the config really was.
+    /// Canonical paths.
     pub real: Vec<PathBuf>,
 }
 

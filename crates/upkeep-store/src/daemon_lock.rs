@@ -1,7 +1,7 @@
-//! The lock that only one daemon of a home can hold.
+//! The lock that allows only one daemon in a home.
 //!
-//! People delete lock files that they take to be stale. So the holder also marks the home's own
-//! folder, where the filesystem allows that, and the lock counts as held while either is.
+//! People delete lock files that look stale. So the daemon also locks the home folder itself, where
+//! the filesystem allows that, and the lock counts as held while either lock is.
 
 use std::io;
 
@@ -10,21 +10,21 @@ use upkeep_os::lock::{self, Lock};
 use crate::home::Home;
 use crate::spare_inodes;
 
-/// The lock, held until this is dropped.
+/// Releases the lock when dropped.
 #[derive(Debug)]
 pub struct DaemonLock {
     _folder: Option<Lock>,
     _file: Lock,
 }
 
-/// Takes the lock, or gives `None` if it is held. The home must exist.
+/// Takes the lock, or returns `None` if another process holds it. The home must exist.
 pub fn try_acquire(home: &Home) -> io::Result<Option<DaemonLock>> {
     let file = spare_inodes::retry_if_full(home, || Lock::try_acquire(home.lock()))?
         .filter(|_| !is_folder_locked(home));
     Ok(file.map(|_file| DaemonLock { _folder: Lock::share_folder(home.path()).ok(), _file }))
 }
 
-/// Whether anyone holds the lock. Asking takes nothing.
+/// Checks the lock without taking it.
 pub fn is_held(home: &Home) -> io::Result<bool> {
     Ok(lock::is_held(home.lock())? || is_folder_locked(home))
 }

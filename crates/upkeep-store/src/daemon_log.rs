@@ -1,7 +1,7 @@
-//! `daemon.log`: what the daemon says of itself.
+//! `daemon.log`: the daemon's own log.
 //!
-//! A full file is copied to `daemon.log.1` and emptied, and not renamed, since it is also the
-//! stderr of a daemon that a command started.
+//! A full file is copied to `daemon.log.1` and truncated. It cannot be renamed, because it is also
+//! the stderr of a daemon that a command started.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,17 +11,17 @@ use crate::error::{FileError, IoContext};
 use crate::home::Home;
 use crate::{atomic, files};
 
-/// The most that each of the two files holds, in bytes.
+/// The size limit of each of the two files, in bytes.
 pub const MAX_SIZE: u64 = 1 << 20;
 
-/// Adds whole lines. The home must exist.
+/// Appends whole lines. The home must exist.
 pub fn append(home: &Home, lines: &[u8]) -> Result<(), FileError> {
     let (path, lines) = (home.daemon_log(), &lines[..lines.len().min(MAX_SIZE as usize)]);
     let append = || {
         let mut file = files::options().append(true).create(true).open(&path)?;
         let size = file.metadata()?.len();
         if size + lines.len() as u64 > MAX_SIZE {
-            // With no room for the copy, the old lines give way to the new.
+            // If the disk has no room for the copy, the old lines are lost.
             let _ = atomic::write_unsynced(&home.older_daemon_log(), &read(&path, 0)?.0);
             file.set_len(0)?;
         }
@@ -30,21 +30,20 @@ pub fn append(home: &Home, lines: &[u8]) -> Result<(), FileError> {
     append().context("write", &path)
 }
 
-/// Reads the log from its oldest line on, a piece at a time.
+/// Follows the log, starting at its oldest line.
 #[derive(Debug)]
 pub struct Reader {
     home: Home,
-    /// How much of the newer file has been read; `None` before the older one has.
+    /// The offset in `daemon.log`. `None` until `daemon.log.1` has been read.
     offset: Option<u64>,
 }
 
 impl Reader {
-    /// A reader that has read nothing yet.
     pub fn new(home: &Home) -> Self {
         Self { home: home.clone(), offset: None }
     }
 
-    /// The whole lines that have been added since the last call.
+    /// The whole lines that were appended since the last call.
     pub fn read_new_lines(&mut self) -> Result<Vec<u8>, FileError> {
         let (newer, older) = (self.home.daemon_log(), self.home.older_daemon_log());
         let size = fs::metadata(&newer).map_or(0, |metadata| metadata.len());
@@ -59,7 +58,8 @@ impl Reader {
     }
 }
 
-/// The whole lines from `offset` on, or the last [`MAX_SIZE`] bytes of them, and where they end.
+/// Reads the whole lines from `offset` on, at most the last [`MAX_SIZE`] bytes. Also returns the
+/// offset at which they end.
 fn read(path: &Path, offset: u64) -> io::Result<(Vec<u8>, u64)> {
     let mut bytes = Vec::new();
     let Some(file) = files::if_present(File::open(path))? else { return Ok((bytes, 0)) };

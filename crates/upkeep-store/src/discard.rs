@@ -1,7 +1,8 @@
-//! Measuring and deleting whole folders.
+//! Measures and deletes whole folders.
 //!
-//! Deleting takes two steps. The daemon renames a folder to a hidden name, which is quick and
-//! which no kill can leave half done. Whoever asked for that then deletes what is hidden.
+//! Deleting takes two steps. The daemon moves a folder to the trash, by renaming it to a hidden
+//! name, which is fast and atomic. The slow recursive deletion follows outside the daemon's main
+//! loop.
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +12,7 @@ use std::time::SystemTime;
 use crate::error::{FileError, IoContext};
 use crate::{atomic, files};
 
-/// Takes a folder out of use. If its parent has no room even for a new name, it is deleted now.
+/// Renames a folder to a hidden name. If the disk is too full even for that, deletes it at once.
 pub fn move_to_trash(dir: &Path) -> Result<(), FileError> {
     match files::if_present(fs::rename(dir, atomic::temp_path(dir))).context("remove", dir) {
         Err(error) if error.is_disk_full() => delete(dir),
@@ -19,7 +20,7 @@ pub fn move_to_trash(dir: &Path) -> Result<(), FileError> {
     }
 }
 
-/// The folders in `parent` that have been set aside.
+/// The folders in `parent` that have been moved to the trash.
 pub fn trash_in(parent: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
     let hidden = entries.filter(|entry| atomic::is_temp(&entry.file_name()));
@@ -27,34 +28,35 @@ pub fn trash_in(parent: &Path) -> Vec<PathBuf> {
     folders.map(|entry| entry.path()).collect()
 }
 
-/// Deletes a folder. It follows no link, and others may be deleting the same folder.
+/// Deletes a folder without following symlinks. Concurrent deletions of it are harmless.
 pub fn delete(dir: &Path) -> Result<(), FileError> {
     files::if_present(fs::remove_dir_all(dir)).map(drop).context("remove", dir)
 }
 
-/// Calls `visit` for `path` and for all that can be listed below it. It follows no link.
+/// Calls `visit` for `path` and everything that can be listed below it, without following symlinks.
 pub fn walk(path: &Path, mut visit: impl FnMut(&Path, &Metadata)) {
     let mut pending = vec![path.to_owned()];
     while let Some(path) = pending.pop() {
         let Ok(metadata) = path.symlink_metadata() else { continue };
         if metadata.is_dir() {
-            pending.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|it| it.path()));
+            pending.extend(
+                fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()),
+            );
         }
         visit(&path, &metadata);
     }
 }
 
-/// What a file, or all the files of a folder, amount to.
+/// The disk usage of a file, or of all the files below a folder.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DiskUsage {
-    /// The disk space that they hold.
+    /// Allocated space, which may differ from the files' lengths.
     pub bytes: u64,
-    /// When the last of them was written.
+    /// The latest modification time of any file.
     pub written: Option<SystemTime>,
 }
 
 impl DiskUsage {
-    /// Measures `path`.
     pub fn of(path: &Path) -> Self {
         let mut total = Self::default();
         walk(path, |_, metadata| {

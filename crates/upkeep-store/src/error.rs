@@ -1,30 +1,29 @@
+//! The error type of this crate: an I/O error with its operation and path.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// A file or folder that could not be used.
+/// A failed operation on a file or folder.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {cause}", path.display())]
 pub struct FileError {
-    /// What was tried, such as `write`.
+    /// A verb, such as `write`.
     pub action: &'static str,
-    /// What it was tried on.
     pub path: PathBuf,
-    /// The reason, which the message includes.
     pub cause: io::Error,
 }
 
 impl FileError {
-    /// Whether it does not exist.
     pub fn is_missing(&self) -> bool {
         self.cause.kind() == io::ErrorKind::NotFound
     }
 
-    /// Whether it was read, and does not hold what it should.
+    /// Whether the file was read, but could not be parsed.
     pub fn is_corrupt(&self) -> bool {
         self.cause.kind() == io::ErrorKind::InvalidData
     }
 
-    /// Whether the disk, or the user's quota of it, is used up.
+    /// Whether the disk or the user's quota is full.
     pub fn is_disk_full(&self) -> bool {
         matches!(self.cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
     }
@@ -42,7 +41,7 @@ impl From<FileError> for io::Error {
     }
 }
 
-/// Adds to an OS error what was being done, and to what.
+/// Adds the operation and the path to an I/O error.
 pub trait IoContext<T> {
     fn context(self, action: &'static str, path: &Path) -> Result<T, FileError>;
 }

@@ -1,4 +1,4 @@
-//! The few file operations that every format here shares.
+//! File operations that all the formats in this crate share.
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
@@ -16,14 +16,14 @@ pub(crate) const DIR_MODE: u32 = 0o700;
 /// The unit in which `stat` counts the space that a file holds.
 pub(crate) const BLOCK: u64 = 512;
 
-/// Read and write, and for the owner alone if it comes to be created.
+/// Opens for reading and writing. A newly created file is private to its owner.
 pub(crate) fn options() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true).mode(FILE_MODE);
     options
 }
 
-/// Opens `path` empty, whether or not it was there.
+/// Creates or truncates `path`.
 pub(crate) fn create(path: &Path) -> io::Result<File> {
     options().create(true).truncate(true).open(path)
 }
@@ -32,14 +32,14 @@ pub(crate) fn create_dir(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(DIR_MODE).create(dir)
 }
 
-/// As [`create_dir`], and each folder that it makes outlasts a power cut.
+/// Like [`create_dir`], and syncs each folder that it creates.
 pub fn create_dir_synced(dir: &Path) -> io::Result<()> {
     let missing = dir.ancestors().take_while(|folder| !folder.exists()).count();
     create_dir(dir)?;
     dir.ancestors().take(missing).try_for_each(sync_parent)
 }
 
-/// Makes the name `path`, or its removal, outlast a power cut.
+/// Syncs the parent folder, which makes the creation or removal of `path` durable.
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
     disk::sync(&File::open(parent.unwrap_or(Path::new(".")))?)
@@ -62,7 +62,7 @@ pub fn remove_synced(path: &Path) -> Result<(), FileError> {
     remove(path).and_then(|()| sync_parent(path)).context("remove", path)
 }
 
-/// Fills as much of `buffer` as the file has from `offset` on, and says how much.
+/// Reads from `offset` until `buffer` is full or the file ends. Returns the number of bytes read.
 pub(crate) fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
     let mut filled = 0;
     while filled < buffer.len() {
@@ -76,7 +76,7 @@ pub(crate) fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result
     Ok(filled)
 }
 
-/// Adds up to `len` bytes from `offset` to the end of `buffer`, and says how many.
+/// Appends up to `len` bytes from `offset` to `buffer`. Returns the number of bytes read.
 pub(crate) fn read_more(
     file: &File,
     buffer: &mut Vec<u8>,
@@ -90,7 +90,7 @@ pub(crate) fn read_more(
     count
 }
 
-/// Files named `PREFIX`, a number and `SUFFIX`, padded so that a shell sorts them in order.
+/// Files named with a prefix, a number and a suffix. The number is padded, so names sort in order.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NumberedFiles {
     pub(crate) prefix: &'static str,
@@ -99,19 +99,19 @@ pub(crate) struct NumberedFiles {
 
 impl NumberedFiles {
     const DIGITS: usize = 20;
-    /// Larger numbers are not ours, and leaving them out keeps sums of offsets from overflowing.
+    /// Files with larger numbers are ignored, so that sums of offsets cannot overflow.
     pub(crate) const MAX: u64 = (1 << 56) - 1;
 
     pub(crate) fn path(self, dir: &Path, number: u64) -> PathBuf {
         dir.join(format!("{}{number:02$}{}", self.prefix, self.suffix, Self::DIGITS))
     }
 
-    /// The numbers in `dir`, lowest first. A folder that is not there has none.
+    /// The numbers in `dir`, in ascending order. A missing folder has none.
     pub(crate) fn list(self, dir: &Path) -> io::Result<Vec<u64>> {
         Self::list_each([self], dir).map(|[numbers]| numbers)
     }
 
-    /// As [`Self::list`], for several series in one pass.
+    /// Like [`Self::list`], for several kinds of file in one pass over the folder.
     pub(crate) fn list_each<const N: usize>(
         series: [Self; N],
         dir: &Path,

@@ -1,4 +1,4 @@
-//! `gateway.json`: where `upkeep serve` listens, and its token.
+//! `gateway.json`: the address and tokens of `upkeep serve`.
 
 use std::net::SocketAddr;
 
@@ -10,19 +10,17 @@ use crate::json;
 
 const VERSION: u32 = 1;
 
-/// The last word of `upkeep serve`. It has no `Debug`, so that the token reaches no log.
+/// The settings of the last `upkeep serve`. There is no `Debug`, so that no token reaches a log.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
-    /// Whether the listener is to be open. The rest is kept for the next time if not.
+    /// Whether to listen. If not, the other settings are kept for the next `upkeep serve`.
     #[serde(rename = "on")]
     pub is_on: bool,
-    /// Its address.
     pub listen: SocketAddr,
-    /// Whether MCP needs no token.
+    /// Whether MCP requests need no token.
     pub no_auth: bool,
-    /// The bearer token.
     pub token: String,
-    /// The bearer token that can only read. A file of an earlier release has none.
+    /// Absent in files of earlier releases.
     #[serde(default)]
     pub read_only_token: Option<String>,
 }
@@ -32,7 +30,6 @@ pub fn read(home: &Home) -> Result<Option<Settings>, FileError> {
     json::optional(json::read(&home.gateway_settings(), VERSION))
 }
 
-/// Replaces them. Only the gateway does.
 pub fn write(home: &Home, settings: &Settings) -> Result<(), FileError> {
     json::write_versioned(&home.gateway_settings(), VERSION, settings)
 }

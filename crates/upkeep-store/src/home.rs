@@ -1,4 +1,4 @@
-//! Where everything lives. No other module, here or elsewhere, spells out one of these names.
+//! The paths in a home, the folder that holds all the state of one daemon.
 
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
@@ -16,21 +16,14 @@ use crate::files;
 /// Why a home cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum HomeError {
-    /// Nothing says where it is.
     #[error("cannot tell where to keep state: there is no home folder; set UPKEEP_HOME")]
     Unknown,
-    /// Its owner could read every secret in it, and run commands as us.
+    /// The owner could read every secret in the home, and run commands as this user.
     #[error(
         "{} belongs to another user (uid {owner}); run as that user, or set UPKEEP_HOME to a folder of your own",
         path.display()
     )]
-    NotOurs {
-        /// The home.
-        path: PathBuf,
-        /// Its owner's user id.
-        owner: u32,
-    },
-    /// The OS refused.
+    NotOurs { path: PathBuf, owner: u32 },
     #[error(transparent)]
     File(#[from] FileError),
 }
@@ -52,11 +45,11 @@ impl Home {
     /// The home at `path`, made absolute. It need not exist.
     pub fn at(path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
-        // With no current folder, the first use of a relative path fails and says so.
+        // Without a current folder the path stays relative, and its first use reports the error.
         Self { path: std::path::absolute(path).unwrap_or_else(|_| path.to_owned()) }
     }
 
-    /// The home, run and instance that a path is the [folder](RunDir::instance) of.
+    /// The inverse of [`RunDir::instance`].
     pub fn of_instance_folder(dir: &Path) -> Option<(Self, RunId, InstanceId)> {
         let name = |up| dir.ancestors().nth(up)?.file_name()?.to_str();
         let (instance, run) = (name(0)?.parse().ok()?, name(2)?.parse().ok()?);
@@ -64,7 +57,7 @@ impl Home {
         (home.run(&run).instance(&instance) == dir).then_some((home, run, instance))
     }
 
-    /// Makes the folder if it is missing, and closes it to other users.
+    /// Creates the folder if it is missing, and makes it private to its owner.
     pub fn create(&self) -> Result<(), HomeError> {
         let path = &self.path;
         files::create_dir_synced(path).context("create", path)?;
@@ -79,102 +72,95 @@ impl Home {
         Ok(())
     }
 
-    /// The folder itself.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The record of which folder this home is.
+    /// Records which folder this home is, to detect copies.
     pub fn origin(&self) -> PathBuf {
         self.path.join("home.json")
     }
 
-    /// The socket that the daemon listens on.
     pub fn socket(&self) -> PathBuf {
         self.path.join("daemon.sock")
     }
 
-    /// The file that the daemon locks for as long as it lives.
+    /// Locked by the daemon while it runs.
     pub fn lock(&self) -> PathBuf {
         self.path.join("daemon.lock")
     }
 
-    /// The file that a client locks while it starts a daemon.
+    /// Locked by a client while it starts a daemon.
     pub fn start_lock(&self) -> PathBuf {
         self.path.join("start.lock")
     }
 
-    /// The daemon's record of itself.
     pub fn daemon_state(&self) -> PathBuf {
         self.path.join("daemon-state.json")
     }
 
-    /// The file that a daemon leaves behind only if it crashes.
+    /// Remains after the daemon's exit only if the daemon crashed.
     pub fn daemon_running(&self) -> PathBuf {
         self.path.join("daemon-running.json")
     }
 
-    /// How the watchdog is to replace the daemon.
+    /// Tells the watchdog how to restart the daemon.
     pub fn watchdog(&self) -> PathBuf {
         self.path.join("watchdog.json")
     }
 
-    /// The file that the watchdog locks for as long as it lives.
+    /// Locked by the watchdog while it runs.
     pub fn watchdog_lock(&self) -> PathBuf {
         self.path.join("watchdog.lock")
     }
 
-    /// Where a record that could not be read is kept for whoever wants to see it.
+    /// Where an unreadable state file is kept for inspection.
     pub fn corrupt_daemon_state(&self) -> PathBuf {
         self.path.join("daemon-state.json.corrupt")
     }
 
-    /// The daemon's own output.
     pub fn daemon_log(&self) -> PathBuf {
         self.path.join("daemon.log")
     }
 
-    /// What that file held when it was last full.
     pub fn older_daemon_log(&self) -> PathBuf {
         self.path.join("daemon.log.1")
     }
 
-    /// The socket that the gateway listens on.
     pub fn gateway_socket(&self) -> PathBuf {
         self.path.join("gateway.sock")
     }
 
-    /// The file that the gateway locks for as long as it lives.
+    /// Locked by the gateway while it runs.
     pub fn gateway_lock(&self) -> PathBuf {
         self.path.join("gateway.lock")
     }
 
-    /// Where the gateway serves HTTP, and its token.
     pub fn gateway_settings(&self) -> PathBuf {
         self.path.join("gateway.json")
     }
 
-    /// The tunnel's credential, and the values that its hub has sent.
+    /// The tunnel's credentials, and the values that its hub has sent.
     pub fn tunnel(&self) -> PathBuf {
         self.path.join("tunnel.json")
     }
 
-    /// The record of how the daemon is installed.
+    /// Records how the daemon is installed in a service manager.
     pub fn installation(&self) -> PathBuf {
         self.path.join("installation.json")
     }
 
-    /// How the latest upgrade of upkeep itself stands.
+    /// The status of the latest upgrade of upkeep itself.
     pub fn last_upgrade(&self) -> PathBuf {
         self.path.join("last-upgrade.json")
     }
 
-    /// What the upgrade of upkeep itself that is in flight was asked to do.
+    /// The request for an upgrade of upkeep itself, while that is in progress.
     pub fn upgrade_plan(&self) -> PathBuf {
         self.path.join("upgrade.json")
     }
 
-    /// The lock of the process that drives that upgrade.
+    /// Locked by the process that upgrades upkeep itself.
     pub fn upgrade_lock(&self) -> PathBuf {
         self.path.join("upgrade.lock")
     }
@@ -184,38 +170,35 @@ impl Home {
         self.path.join(WAKE_FILE)
     }
 
-    /// The folder of [`spare_inodes`](crate::spare_inodes).
     pub(crate) fn spare_inodes(&self) -> PathBuf {
         self.path.join("spare-inodes")
     }
 
-    /// The folder of the index from projects to their runs.
+    /// The index from projects to their runs.
     pub fn projects(&self) -> PathBuf {
         self.path.join("projects")
     }
 
-    /// The folder of the projects' `prune` settings.
     pub fn prune_policies(&self) -> PathBuf {
         self.path.join("prune")
     }
 
-    /// The folder that holds every run.
     pub fn runs_dir(&self) -> PathBuf {
         self.path.join("runs")
     }
 
-    /// Every run that has a folder, in order of name.
+    /// Every run that has a folder, sorted by name.
     pub fn runs(&self) -> Result<Vec<RunId>, FileError> {
         folders_in(&self.runs_dir())
     }
 
-    /// The folder of `run`, which need not exist.
+    /// The folder need not exist.
     pub fn run(&self, run: &RunId) -> RunDir {
         RunDir { path: self.runs_dir().join(run.to_string()), id: run.clone() }
     }
 }
 
-/// The folders in `dir` whose names are a `T`, in order.
+/// The sorted names of the folders in `dir` that parse as a `T`.
 fn folders_in<T: FromStr + Ord>(dir: &Path) -> Result<Vec<T>, FileError> {
     let mut names: Vec<T> = Vec::new();
     for entry in files::if_present(fs::read_dir(dir)).context("list", dir)?.into_iter().flatten() {
@@ -248,62 +231,57 @@ pub struct RunDir {
 }
 
 impl RunDir {
-    /// Whose folder this is.
     pub fn id(&self) -> &RunId {
         &self.id
     }
 
-    /// The folder itself.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The folder of the journal's segments. It changes whenever an event is added.
     pub fn journal(&self) -> PathBuf {
         self.path.join("journal")
     }
 
-    /// The folder of what must not reach the journal.
+    /// The folder of the side files, which hold what may be secret.
     pub fn private(&self) -> PathBuf {
         self.path.join("private")
     }
 
-    /// The folder of each alert's progress.
+    /// The folder of each alert's delivery progress.
     pub fn alerts(&self) -> PathBuf {
         self.path.join("alerts")
     }
 
-    /// The record of which project a standing run belongs to.
+    /// Records which project a standing run belongs to.
     pub fn project(&self) -> PathBuf {
         self.path.join("project.json")
     }
 
-    /// The file that each watch of the run holds a shared lock on.
+    /// Each `upkeep watch` of the run holds a shared lock on this file.
     pub fn watch_lock(&self) -> PathBuf {
         self.path.join("watch.lock")
     }
 
-    /// The pipes that are to be the stdin and stdout of a process of an MCP server.
+    /// The named pipes that become the stdin and stdout of an MCP server's process.
     pub fn relay(&self, number: u64) -> [PathBuf; 2] {
         ["in", "out"].map(|end| self.path.join(format!("relay-{number:016x}.{end}")))
     }
 
-    /// The folder that holds every instance.
     pub fn instances_dir(&self) -> PathBuf {
         self.path.join("nodes")
     }
 
-    /// Every instance that has a folder, in order of name.
+    /// Every instance that has a folder, sorted by name.
     pub fn instances(&self) -> Result<Vec<InstanceId>, FileError> {
         folders_in(&self.instances_dir())
     }
 
-    /// The folder of an instance's keeper.
+    /// The folder of an instance, which its keeper owns.
     pub fn instance(&self, instance: &InstanceId) -> PathBuf {
         self.instances_dir().join(instance.to_string())
     }
 
-    /// The folder of an instance's log.
     pub fn log(&self, instance: &InstanceId) -> PathBuf {
         self.instance(instance).join("log")
     }

@@ -1,4 +1,5 @@
-//! `installation.json`: how the home's daemon is installed, if it is.
+//! `installation.json`: how the daemon is installed in a service manager, and that manager's unit
+//! files.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +12,7 @@ use crate::{atomic, files, json};
 
 const VERSION: u32 = 1;
 
-/// `None` if it is not installed. A record that was copied from another home does not count.
+/// `None` if the daemon is not installed. A record that was copied from another home is ignored.
 pub fn read(home: &Home) -> Result<Option<Installation>, FileError> {
     let stored: Option<Installation> = json::optional(json::read(&home.installation(), VERSION))?;
     let Some(installation) = stored else { return Ok(None) };
@@ -21,24 +22,21 @@ pub fn read(home: &Home) -> Result<Option<Installation>, FileError> {
     Ok((is_here && here.uid() == installation.uid).then_some(installation))
 }
 
-/// Replaces the record.
 pub fn write(home: &Home, installation: &Installation) -> Result<(), FileError> {
     json::write_versioned(&home.installation(), VERSION, installation)
 }
 
-/// Removes the record, if there is one.
 pub fn remove(home: &Home) -> Result<(), FileError> {
     let path = home.installation();
     files::remove(&path).and_then(|()| files::sync_parent(&path)).context("remove", &path)
 }
 
-/// Writes a unit so that it outlasts a power cut. It holds no secret, and managers want it public.
+/// Writes a unit file durably. It holds no secret, and managers expect it to be world-readable.
 pub fn write_unit(Unit { path, text }: &Unit) -> Result<(), FileError> {
     path.parent().map_or(Ok(()), fs::create_dir_all).context("make the folder of", path)?;
     atomic::write_readable(path, text.as_bytes())
 }
 
-/// Removes a unit, if it is there.
 pub fn remove_unit(Unit { path, .. }: &Unit) -> Result<(), FileError> {
     files::remove(path).context("remove", path)
 }

@@ -1,4 +1,4 @@
-//! Small JSON files that are read and replaced whole, each with its version under `"v"`.
+//! Small JSON files that are read and replaced whole, each with its format version under `"v"`.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::atomic;
 use crate::error::{FileError, IoContext};
 
-/// The largest such file.
 pub(crate) const MAX_SIZE: u64 = 256 * 1024 * 1024;
 
 #[derive(Deserialize)]
@@ -36,12 +35,12 @@ pub(crate) fn write(path: &Path, value: &impl Serialize) -> Result<(), FileError
     atomic::write(path, &encode(path, value)?)
 }
 
-/// Writes the fields of `value` after the version.
+/// Writes the version, followed by the fields of `value`.
 pub fn write_versioned(path: &Path, version: u32, value: &impl Serialize) -> Result<(), FileError> {
     write(path, &Versioned { v: version, fields: value })
 }
 
-/// Makes `None` of a file that is not there.
+/// Turns a missing file into `None`.
 pub fn optional<T>(read: Result<T, FileError>) -> Result<Option<T>, FileError> {
     match read {
         Err(error) if error.is_missing() => Ok(None),
@@ -51,7 +50,7 @@ pub fn optional<T>(read: Result<T, FileError>) -> Result<Option<T>, FileError> {
 
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::new();
-    // Checked before opening, since opening a FIFO would wait for ever.
+    // Checked before opening, because opening a FIFO would block forever.
     let read = fs::metadata(path).and_then(|metadata| {
         if !metadata.is_file() {
             return Err(invalid("it is not a regular file".to_owned()));
@@ -64,19 +63,19 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, FileError> {
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T, FileError> {
-    // serde's own message quotes what it found, which may be a secret.
+    // serde's message quotes the input, which may be secret.
     let place = |error: serde_json::Error| {
         invalid(format!("it is corrupt at line {}, column {}", error.line(), error.column()))
     };
     serde_json::from_slice(bytes).map_err(place).context("read", path)
 }
 
-/// Reads a file of any version.
+/// Reads a file of any format version.
 pub(crate) fn read_any<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
     decode(path, &read_bytes(path)?)
 }
 
-/// Reads a file that must be of `version`.
+/// Reads a file, and fails unless its format is `version`.
 pub fn read<T: DeserializeOwned>(path: &Path, version: u32) -> Result<T, FileError> {
     let bytes = read_bytes(path)?;
     let Version { v } = decode(path, &bytes)?;

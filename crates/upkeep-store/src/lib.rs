@@ -1,9 +1,11 @@
-//! Everything that upkeep keeps on disk.
+//! Everything that upkeep keeps on disk: journals, logs, side files and small records.
 //!
-//! [`Home`] names every path. Each file has one writer and any number of readers, and readers
-//! take no lock: a small file is replaced whole ([`atomic`]), and a large one only grows and is
-//! addressed by offsets that stay valid when its older parts are deleted ([`journal`], [`log`]).
-//! Any writer may be killed between any two system calls, and the next one carries on.
+//! [`Home`] gives the paths. Each file has one writer and any number of readers, and readers take
+//! no lock. A small file is replaced whole ([`atomic`]). A large file only grows, and is addressed
+//! by offsets that stay valid when its older parts are deleted ([`journal`], [`log`]). A writer may
+//! be killed between any two system calls, and the next writer recovers.
+//!
+//! *Durable* means synced, so that a power cut cannot undo it.
 //!
 //! This crate is internal to upkeep and has no stable API.
 

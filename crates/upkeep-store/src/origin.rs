@@ -1,4 +1,5 @@
-//! `home.json`: which folder a home is, so that a copy of it knows that it is one.
+//! `home.json`: records which folder a home is, to tell a copy from a home that was moved or
+//! restored.
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -14,7 +15,7 @@ const VERSION: u32 = 1;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Record {
-    /// Random. It stays with a home that is moved or restored, and a copy gets another.
+    /// A random id. A moved or restored home keeps it, and a copy gets a new id.
     id: String,
     #[serde(with = "upkeep_os::serde_os_str")]
     path: PathBuf,
@@ -22,23 +23,22 @@ struct Record {
     folder: (u64, u64),
 }
 
-/// What `home.json` says of the folder that it is found in.
+/// How a home folder relates to the folder that its `home.json` describes.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// It was written in this very folder, at this path.
+    /// The same folder, at the same path.
     ThisFolder,
-    /// It was written in this very folder, which has been moved since.
+    /// The same folder, at another path.
     Moved,
-    /// It was written in an earlier folder at the same path.
+    /// Another folder, at the same path.
     Restored,
-    /// The path at which it was written holds the same home: the original, or a backup that has
-    /// taken this folder's place.
+    /// The recorded path holds a home with the same id: the original, or a backup that has replaced
+    /// this folder.
     CopyOf(PathBuf),
-    /// There is no such file, or the folder that it names is gone.
+    /// `home.json` is missing, or the folder that it names is gone.
     Unknown,
 }
 
-/// Reads `home.json`, and compares it with the folders.
 pub fn of(home: &Home) -> Origin {
     let (Some(record), here) = (read(home), folder_id(home.path())) else { return Origin::Unknown };
     let is_same_folder = here == Some(record.folder);
@@ -53,8 +53,8 @@ pub fn of(home: &Home) -> Origin {
     }
 }
 
-/// Whether `home` is a backup that has taken the place of `moved`, and so has its processes. That is
-/// not so once a daemon has run in `moved`. `None` if a missing `home.json` leaves no telling.
+/// Whether `home` is a backup that has replaced `moved`, and so owns its processes. That ends once
+/// a daemon has run in `moved`. `None` if a `home.json` is missing.
 pub fn has_replaced(home: &Home, moved: &Home) -> Option<bool> {
     if of(moved) == Origin::ThisFolder {
         return Some(false);
@@ -67,7 +67,7 @@ pub fn record(home: &Home) -> Result<(), FileError> {
     write(home, read(home).map(|record| record.id))
 }
 
-/// Makes a copy a home of its own.
+/// Gives a copied home an id of its own.
 pub fn record_as_new(home: &Home) -> Result<(), FileError> {
     write(home, None)
 }
@@ -91,29 +91,29 @@ fn folder_id(path: &Path) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|folder| (folder.dev(), folder.ino()))
 }
 
-/// The sockets, locks and log of the daemon that have a second name, as after `cp -al`. Through
-/// those, a command in a copy would reach the original's daemon.
+/// The daemon's sockets, locks and log that are hard links, as after `cp -al`. Through those, a
+/// command in a copy would reach the original's daemon.
 pub fn shared_daemon_files(home: &Home) -> Vec<PathBuf> {
     if ![home.lock(), home.socket()].iter().any(|path| is_shared(path)) {
         return Vec::new();
     }
     let sockets = [home.socket(), home.gateway_socket(), home.wake_file(), home.daemon_log()];
     let locks = [home.start_lock(), home.watchdog_lock(), home.gateway_lock(), home.upgrade_lock()];
-    // The daemon's lock is last, so that a removal which is cut short is taken up again.
-    sockets.into_iter().chain(locks).chain([home.lock()]).filter(|it| is_shared(it)).collect()
+    // The daemon's lock is last, so that an interrupted removal is detected and repeated.
+    sockets.into_iter().chain(locks).chain([home.lock()]).filter(|path| is_shared(path)).collect()
 }
 
 fn is_shared(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|file| file.nlink() > 1)
 }
 
-/// Leaves a copy's runs with no file in common with the original's. Sockets and pipes go, and a
-/// hard link becomes a file of its own.
+/// Separates a copy's runs from the original's: deletes sockets and pipes, and replaces hard links
+/// with copies.
 pub fn unshare_runs(home: &Home) -> Result<(), FileError> {
     let mut pending = vec![home.runs_dir()];
     while let Some(dir) = pending.pop() {
         let entries = files::if_present(fs::read_dir(&dir)).context("list", &dir)?;
-        // Listed first, since the copies are made in the same folder.
+        // Collected first, because the copies are created in the same folder.
         for entry in Vec::from_iter(entries.into_iter().flatten()) {
             let path = entry.context("list", &dir)?.path();
             let kind = path.symlink_metadata().context("inspect", &path)?.file_type();

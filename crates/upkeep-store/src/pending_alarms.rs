@@ -1,6 +1,6 @@
-//! Alarms that were raised outside the daemon, until a daemon has recorded them.
+//! Holds alarms that were raised outside the daemon, until a daemon records them in journals.
 //!
-//! There is one file for each kind, so a later alarm replaces one that still waits.
+//! There is one file for each kind, so a later alarm replaces a pending alarm of the same kind.
 
 use std::path::PathBuf;
 
@@ -20,18 +20,20 @@ struct Stored {
     alarm: HomeAlarm,
 }
 
-/// Stores an alarm. It outlasts a power cut.
+/// Stores an alarm durably.
 pub fn write(home: &Home, alarm: &HomeAlarm) -> Result<(), FileError> {
     json::write_versioned(&path(home, alarm), VERSION, &Stored { alarm: alarm.clone() })
 }
 
-/// Each alarm that waits, or why it cannot be read.
 pub fn read_all(home: &Home) -> Vec<Result<HomeAlarm, FileError>> {
-    let read = |name| json::read(&home.path().join(name), VERSION).map(|it: Stored| it.alarm);
-    [TUNNEL, UPGRADE].into_iter().filter_map(|it| json::optional(read(it)).transpose()).collect()
+    let read =
+        |name| json::read(&home.path().join(name), VERSION).map(|stored: Stored| stored.alarm);
+    [TUNNEL, UPGRADE]
+        .into_iter()
+        .filter_map(|name| json::optional(read(name)).transpose())
+        .collect()
 }
 
-/// Removes an alarm, if it is stored.
 pub fn remove(home: &Home, alarm: &HomeAlarm) -> Result<(), FileError> {
     let path = path(home, alarm);
     files::remove(&path).context("remove", &path)

@@ -1,7 +1,7 @@
-//! Which run belongs to which project.
+//! Maps each project to its standing run, the run that holds its services.
 //!
-//! The same record is kept twice: in an index under a hash of the project's key, and in the
-//! run's own folder. Either is enough to find the run, and a claim mends the other. With both
+//! The record is stored twice: in an index, under a hash of the project's key, and in the run's
+//! folder. Either copy is enough to find the run, and [`claim`] repairs the other. If both are
 //! deleted, the run's journal still names its project.
 
 use std::fs;
@@ -19,7 +19,7 @@ use crate::{atomic, discard, files, journal, json};
 const VERSION: u32 = 1;
 const HASH_BYTES: usize = 16;
 
-/// How much of a journal holds the kinds of its first two events.
+/// Enough bytes of a journal to include the kinds of its first two events.
 const JOURNAL_START: u64 = 2048;
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -29,11 +29,11 @@ struct Record {
     run: RunId,
 }
 
-/// The run of the project with this key. Only if the index lacks it is every run looked at.
+/// The standing run of the project with this key. Scans all runs only if the index has no entry.
 pub fn find(home: &Home, key: &str) -> Result<Option<RunId>, FileError> {
     if let Some(record) = read(&index_path(home, key))?.filter(|record| record.key == key) {
         let run = home.run(&record.run);
-        // The run may have been pruned since, and its name given to another project.
+        // The run may have been pruned, and its name given to another project.
         let ours = match read(&run.project())? {
             Some(owner) => owner.key == key,
             None => run.path().is_dir(),
@@ -43,7 +43,8 @@ pub fn find(home: &Home, key: &str) -> Result<Option<RunId>, FileError> {
         }
     }
     let is_ours = |run: &RunId| {
-        read(&home.run(run).project()).is_ok_and(|owner| owner.is_some_and(|it| it.key == key))
+        read(&home.run(run).project())
+            .is_ok_and(|owner| owner.is_some_and(|record| record.key == key))
     };
     let runs = runs(home)?;
     let is_journalled = |run: &&RunId| {
@@ -54,15 +55,15 @@ pub fn find(home: &Home, key: &str) -> Result<Option<RunId>, FileError> {
     Ok(runs.iter().find(|run| is_ours(run)).or_else(|| runs.iter().find(is_journalled)).cloned())
 }
 
-/// Whether it is a project's standing run, and not a task run.
+/// Whether the run is a project's standing run, and not a task run.
 pub fn is_standing(run: &RunDir) -> bool {
     run.project().exists() || project_in_journal(run).is_some()
 }
 
-/// The project of a standing run, going by its journal.
+/// The project of a standing run, according to its journal.
 fn project_in_journal(run: &RunDir) -> Option<Project> {
-    // There may be thousands of task runs. Each says what it is in its first lines, unless those
-    // have been trimmed, so they need not be folded.
+    // There may be thousands of task runs. Their first lines identify them, unless those were
+    // trimmed, so most need not be loaded.
     let mut start = Vec::new();
     let first = fs::File::open(journal::first_segment(run));
     let _ = first.and_then(|file| file.take(JOURNAL_START).read_to_end(&mut start));
@@ -73,8 +74,8 @@ fn project_in_journal(run: &RunDir) -> Option<Project> {
     state.project.filter(|_| state.task_run.is_none())
 }
 
-/// What is known of a run's project without its journal. With no record either, the run stands
-/// for a project of its own.
+/// What is known of a run's project without its journal. With no record either, the run counts as a
+/// project of its own.
 pub fn recorded_project(run: &RunDir) -> Project {
     let record = read(&run.project()).ok().flatten();
     let key = record.map_or_else(|| format!("run:{}", run.id()), |record| record.key);
@@ -82,7 +83,7 @@ pub fn recorded_project(run: &RunDir) -> Project {
     Project { name: run.id().clone(), key, file, boot: false }
 }
 
-/// Writes both records again, if the one in the run's folder is gone.
+/// Writes both records again, if the record in the run's folder is missing.
 pub fn restore(home: &Home, run: &RunDir, key: &str) -> Result<(), FileError> {
     if run.project().exists() {
         return Ok(());
@@ -94,17 +95,18 @@ pub fn restore(home: &Home, run: &RunDir, key: &str) -> Result<(), FileError> {
     if index.exists() { Ok(()) } else { json::write(&index, &record) }
 }
 
-/// A keeper's copy of its run's record, by which its project is found after the home was deleted.
+/// A keeper's in-memory copy of its run's record, so that the project can be found after the home
+/// was deleted.
 #[derive(Debug)]
 pub struct SavedRecord(Option<Vec<u8>>);
 
 impl SavedRecord {
-    /// Reads the record of the run that an instance folder is in.
+    /// Reads the record of the run that contains `instance_dir`.
     pub fn read(instance_dir: &Path) -> Self {
         Self(Self::path(instance_dir).and_then(|path| json::read_bytes(&path).ok()))
     }
 
-    /// Writes it again if it is gone. Each keeper of the run writes the same.
+    /// Writes the record again if it is missing. All keepers of the run write the same bytes.
     pub fn restore(&self, instance_dir: &Path) {
         if let Some((path, bytes)) = Self::path(instance_dir).zip(self.0.as_ref())
             && !path.exists()
@@ -118,21 +120,21 @@ impl SavedRecord {
     }
 }
 
-/// Every run, in order of name. A [copy](original_of) is none: it would be started at each boot.
+/// Every run, sorted by name. [Copies](original_of) are left out, or each boot would start them.
 pub fn runs(home: &Home) -> Result<Vec<RunId>, FileError> {
     Ok(home.runs()?.into_iter().filter(|run| original_of(home, run).is_none()).collect())
 }
 
-/// The standing run that this folder is a copy of, such as a backup that someone made beside it.
+/// The standing run that this folder is a copy of, as when someone made a backup beside it.
 pub fn original_of(home: &Home, run: &RunId) -> Option<RunId> {
     let record_of = |run: &RunId| read(&home.run(run).project()).ok()?;
     let record = record_of(run).filter(|record| record.run != *run)?;
     (record_of(&record.run)? == record).then_some(record.run)
 }
 
-/// The run of `project`, made under the first free form of its name if it has none.
+/// Finds the run of `project`, or durably creates it under a [free name](free_name).
 ///
-/// Only the daemon calls this, one call at a time. The answer outlasts a power cut.
+/// Only the daemon calls this, one call at a time.
 pub fn claim(home: &Home, project: &Project) -> Result<RunId, FileError> {
     let run = match find(home, &project.key)? {
         Some(run) => run,
@@ -150,22 +152,22 @@ pub fn claim(home: &Home, project: &Project) -> Result<RunId, FileError> {
     Ok(record.run)
 }
 
-/// Whether a run's name is spoken for. That of one whose making was cut short is not.
+/// Whether a run's name is taken. A run whose creation was interrupted does not count.
 pub fn is_in_use(run: &RunDir) -> Result<bool, FileError> {
     Ok(run.project().exists() || journal::load(run)?.0.project.is_some())
 }
 
-/// Sets a run's folder aside, and frees its name. Only the daemon calls this.
+/// Moves a run's folder to the trash, which frees its name. Only the daemon calls this.
 pub fn release(home: &Home, run: &RunId) -> Result<(), FileError> {
     let run = home.run(run);
     let index = read(&run.project())?.map(|record| index_path(home, &record.key));
-    // The index goes first: it can be mended from the folder, and would outlast it for nothing.
+    // The index entry goes first: it can be rebuilt from the folder, and is useless without it.
     index.iter().try_for_each(|path| files::remove(path).context("remove", path))?;
     discard::move_to_trash(run.path())
 }
 
-/// Tells readers that a task run was edited. They watch only the folder of all runs for one that had
-/// finished, and then look for the run whose own folder has a new time.
+/// Tells readers that a task run was edited, by touching its folder and the folder of all runs.
+/// Readers watch only the latter for finished runs, and then look for the run with a new time.
 pub fn announce_edit(home: &Home, run: &RunDir) -> Result<(), FileError> {
     [run.path(), &home.runs_dir()].into_iter().try_for_each(|dir| {
         let touch = |folder: fs::File| folder.set_modified(std::time::SystemTime::now());
@@ -173,7 +175,7 @@ pub fn announce_edit(home: &Home, run: &RunDir) -> Result<(), FileError> {
     })
 }
 
-/// The first form of a name that no run has: `shop`, `shop-2` and so on.
+/// The first unused name among `shop`, `shop-2`, `shop-3` and so on.
 pub fn free_name(home: &Home, name: &RunId) -> Result<RunId, FileError> {
     let (mut candidate, mut number) = (name.clone(), 1);
     while is_taken(&home.run(&candidate))? {
@@ -183,7 +185,7 @@ pub fn free_name(home: &Home, name: &RunId) -> Result<RunId, FileError> {
     Ok(candidate)
 }
 
-/// A folder that a killed claim left, with nothing finished in it, is free.
+/// A folder with only temporary files, as a killed [`claim`] leaves, is free.
 fn is_taken(run: &RunDir) -> Result<bool, FileError> {
     let entries = files::if_present(fs::read_dir(run.path())).context("list", run.path())?;
     let is_temp = |entry: fs::DirEntry| atomic::is_temp(&entry.file_name());
@@ -194,7 +196,7 @@ fn index_path(home: &Home, key: &str) -> PathBuf {
     home.projects().join(file_name(key))
 }
 
-/// What a file about the project with this key is called.
+/// The name of a per-project file, which is a hash of the project's key.
 pub(crate) fn file_name(key: &str) -> String {
     hex::encode(&Sha256::digest(key)[..HASH_BYTES]) + ".json"
 }

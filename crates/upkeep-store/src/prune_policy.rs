@@ -1,7 +1,7 @@
 //! Each project's `prune` settings, as of the last command that read its config.
 //!
-//! They are in no journal, since they are about all of a project's runs, and it may have no standing
-//! one. A project with the defaults has no file.
+//! They are not in a journal, because they apply to all of a project's runs, and the project may
+//! have no standing run. A project with the default settings has no file.
 
 use std::path::PathBuf;
 
@@ -13,12 +13,11 @@ use crate::{files, json, projects};
 
 const VERSION: u32 = 1;
 
-/// The policy of the project with this key.
 pub fn read(home: &Home, key: &str) -> Result<PrunePolicy, FileError> {
     json::optional(json::read(&path(home, key), VERSION)).map(Option::unwrap_or_default)
 }
 
-/// Stores it, and says whether that changed anything.
+/// Stores the policy, and returns whether it changed.
 pub fn update(home: &Home, key: &str, policy: &PrunePolicy) -> Result<bool, FileError> {
     if read(home, key).is_ok_and(|stored| stored == *policy) {
         return Ok(false);

@@ -1,6 +1,7 @@
-//! A release's folder: its versions, the link to the current one, and the record of its last upgrade.
+//! A release's folder: its installed versions, the `current` symlink, and the record of its last
+//! upgrade.
 //!
-//! Services of other users run from here, so unlike the home it is not private.
+//! Services of other users run from this folder, so unlike the home it is not private.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,12 +20,12 @@ use crate::{atomic, files, json};
 const RECORD: &str = "last-upgrade.json";
 const LOCK: &str = ".lock";
 
-/// A link to the version that was current, made before the swap. Going back is then one rename,
-/// which needs neither space nor an inode.
+/// A symlink to the previous version, created before a swap. A rollback is then one rename, which
+/// works on a full disk.
 const PREVIOUS_LINK: &str = ".previous";
 const TRASH: &str = ".trash";
 
-/// What is in the folder of each of a config's releases.
+/// The current and installed versions of each release in a config.
 pub fn folders(plan: &Plan) -> BTreeMap<NodeName, ReleaseFolder> {
     let read = |release: &Release| {
         let dir = ReleaseDir(&release.dir);
@@ -39,19 +40,19 @@ pub fn folders(plan: &Plan) -> BTreeMap<NodeName, ReleaseFolder> {
 pub struct ReleaseDir<'a>(pub &'a Path);
 
 impl ReleaseDir<'_> {
-    /// Makes the folder, and locks it for one upgrade. `None` if another daemon has.
+    /// Creates the folder, and locks it for one upgrade. `None` if another process has the lock.
     pub fn lock(self) -> Result<Option<Lock>, FileError> {
         fs::create_dir_all(self.0).context("create", self.0)?;
         let path = self.0.join(LOCK);
         Lock::try_acquire(&path).context("lock", &path)
     }
 
-    /// Where a version is put together.
+    /// The folder in which a new version is unpacked.
     pub fn staging(self) -> PathBuf {
         Shelf::staging(self.0)
     }
 
-    /// The version that `current` names. Anything else than such a link is an error.
+    /// The version that `current` points to. Fails if `current` is not a symlink into `versions`.
     pub fn current(self) -> Result<Option<Version>, FileError> {
         let link = Shelf::link(self.0);
         if link.symlink_metadata().is_err() {
@@ -66,7 +67,7 @@ impl ReleaseDir<'_> {
         named.ok_or_else(stranger).map(Some).context("use", &link)
     }
 
-    /// As [`Self::link`], but it changes nothing unless it can be undone on a full disk.
+    /// Like [`Self::set_current`], but first prepares a rollback that works on a full disk.
     pub fn swap(self, version: &Version) -> Result<(), FileError> {
         if let Some(old) =
             self.current()?.filter(|old| old != version && !self.is_previous(version))
@@ -83,7 +84,7 @@ impl ReleaseDir<'_> {
         target.is_ok_and(|target| target == Shelf::version(Path::new(""), version))
     }
 
-    /// Has `current` name a version, or go, in one step that outlasts a power cut.
+    /// Atomically and durably points `current` at a version, or removes it.
     pub fn set_current(self, version: Option<&Version>) -> Result<(), FileError> {
         let link = Shelf::link(self.0);
         let repoint = |version: &Version| {
@@ -100,18 +101,18 @@ impl ReleaseDir<'_> {
         files::sync_parent(&link).context("sync", self.0)
     }
 
-    /// The versions that have a folder, the most recently made first.
+    /// The installed versions, newest first.
     pub fn versions(self) -> Vec<Version> {
         let entries = fs::read_dir(Shelf::versions(self.0)).into_iter().flatten().flatten();
         let dated = entries.filter(|entry| entry.path().is_dir()).filter_map(|entry| {
             let version: Version = entry.file_name().to_str()?.parse().ok()?;
-            Some((Reverse(entry.metadata().and_then(|it| it.modified()).ok()), version))
+            Some((Reverse(entry.metadata().and_then(|folder| folder.modified()).ok()), version))
         });
         BTreeSet::from_iter(dated).into_iter().map(|(_, version)| version).collect()
     }
 
-    /// Deletes all versions but the `spared`, and as many of the others as make `keep` in all:
-    /// first the `preferred`, then the newest. Only the holder of the lock calls this.
+    /// Deletes old versions. The `spared` always stay. Others stay until `keep` remain in all:
+    /// first the `preferred`, then the newest. The caller must hold the lock.
     pub fn prune(
         self,
         spared: &[Version],
@@ -121,7 +122,9 @@ impl ReleaseDir<'_> {
         let (mut others, trash) = (self.versions(), self.0.join(TRASH));
         let all = others.len();
         others.retain(|version| !spared.contains(version));
-        others.sort_by_key(|it| preferred.iter().position(|good| good == it).unwrap_or(usize::MAX));
+        others.sort_by_key(|version| {
+            preferred.iter().position(|good| good == version).unwrap_or(usize::MAX)
+        });
         let room = (keep as usize).saturating_sub(all - others.len());
 
         atomic::remove_temp_files(self.0);
@@ -129,7 +132,7 @@ impl ReleaseDir<'_> {
             .context("remove", &self.0.join(PREVIOUS_LINK))?;
         [&trash, &self.staging()].into_iter().try_for_each(|dir| remove_tree(dir))?;
         for version in others.iter().skip(room) {
-            // Moved first, so that no folder of `versions` is ever half there.
+            // Renamed first, so that `versions` never holds a half-deleted version.
             let folder = Shelf::version(self.0, version);
             fs::rename(&folder, &trash).context("remove", &folder)?;
             remove_tree(&trash)?;
@@ -137,7 +140,7 @@ impl ReleaseDir<'_> {
         Ok(())
     }
 
-    /// Replaces `last-upgrade.json`, which monitoring of any user may read.
+    /// Replaces `last-upgrade.json`, which is world-readable for monitoring.
     pub fn write_record(self, record: &Record) -> Result<(), FileError> {
         let path = self.0.join(RECORD);
         let mut text =
@@ -149,25 +152,26 @@ impl ReleaseDir<'_> {
         })
     }
 
-    /// Whether `last-upgrade.json` is of an earlier upgrade than `record`, or an earlier step.
+    /// Whether `last-upgrade.json` describes an earlier upgrade than `record`, or an earlier step.
     pub fn is_behind(self, record: &Record) -> bool {
-        let progress = |it: &Record| (it.started_at, it.status.exit_code().is_some());
-        self.record().is_ok_and(|found| found.is_some_and(|it| progress(&it) < progress(record)))
+        let progress = |record: &Record| (record.started_at, record.status.exit_code().is_some());
+        self.record()
+            .is_ok_and(|found| found.is_some_and(|stored| progress(&stored) < progress(record)))
     }
 
-    /// What `last-upgrade.json` says, if there is one.
+    /// Reads `last-upgrade.json`.
     pub fn record(self) -> Result<Option<Record>, FileError> {
         json::optional(json::read_any(&self.0.join(RECORD)))
     }
 }
 
-/// Replaces a JSON file with one write into the space that it has, for a disk with no other.
+/// Overwrites a JSON file in place with one write, for a disk too full for a temporary file.
 fn overwrite(path: &Path, mut text: Vec<u8>) -> io::Result<()> {
     let file = files::options().open(path)?;
     let metadata = file.metadata()?;
     let held = std::os::unix::fs::MetadataExt::blocks(&metadata) * files::BLOCK;
     if text.len() as u64 > held.max(metadata.len()) {
-        // A write that stops halfway would leave neither record.
+        // A partial write would destroy the old record too.
         return Err(io::ErrorKind::StorageFull.into());
     }
     let length = text.len();
@@ -176,7 +180,7 @@ fn overwrite(path: &Path, mut text: Vec<u8>) -> io::Result<()> {
     file.set_len(length as u64).and_then(|()| disk::sync(&file))
 }
 
-/// An archive may hold folders that not even their owner can write to.
+/// Deletes a tree, even if an archive gave it folders without write permission.
 fn remove_tree(dir: &Path) -> Result<(), FileError> {
     let remove = || files::if_present(fs::remove_dir_all(dir)).map(drop);
     let open_up = || {
@@ -184,7 +188,7 @@ fn remove_tree(dir: &Path) -> Result<(), FileError> {
         while let Some(dir) = pending.pop() {
             let _ = fs::set_permissions(&dir, Permissions::from_mode(0o700));
             let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-            let folders = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
             pending.extend(folders.map(|folder| folder.path()));
         }
     };

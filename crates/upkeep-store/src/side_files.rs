@@ -1,4 +1,5 @@
-//! Side files, for what the journal refers to and must not hold, such as environment values.
+//! Side files: numbered private files for what may be secret, such as commands and variables.
+//! Events in the journal refer to them by number.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -24,24 +25,24 @@ struct Stored<T> {
     value: T,
 }
 
-/// The side files of one run. Anyone may read them; one caller at a time adds and removes them.
+/// The side files of one run. Any process may read them, but only one caller at a time may add or
+/// remove them.
 #[derive(Clone, Debug)]
 pub struct SideFileDir {
     dir: PathBuf,
 }
 
 impl SideFileDir {
-    /// Those of `run`.
     pub fn of(run: &RunDir) -> Self {
         Self { dir: run.private() }
     }
 
-    /// Stores `value` under an id that the run has never used. No event may name it before [`Self::sync`].
+    /// Stores `value` under a new id. No event may refer to the id before [`Self::sync`].
     pub fn put<T: Serialize>(&self, value: &T) -> Result<FileId, FileError> {
         self.put_all([value]).map(|ids| ids[0])
     }
 
-    /// As [`Self::put`] for each of `values`, in order.
+    /// Like [`Self::put`] for each of `values`, in order.
     pub fn put_all<T: Serialize>(
         &self,
         values: impl IntoIterator<Item = T>,
@@ -49,7 +50,7 @@ impl SideFileDir {
         files::create_dir(&self.dir).context("create", &self.dir)?;
         let first = self.next_id()?.0;
         let mut ids = Vec::new();
-        // No event names these files yet, so a torn one harms nobody.
+        // No event refers to these files yet, so a partial write is harmless.
         for (id, value) in (first..).map(FileId).zip(values) {
             let path = self.path(id);
             let bytes = json::encode(&path, &Stored { v: VERSION, value })?;
@@ -60,9 +61,9 @@ impl SideFileDir {
         Ok(ids)
     }
 
-    /// Makes files that were put outlast a power cut. It blocks on the disk.
+    /// Makes the files durable. Blocks on the disk.
     pub fn sync(&self, ids: &[FileId]) -> Result<(), FileError> {
-        // The folder is new along with its first file.
+        // The folder was created along with file 1, so its parent needs a sync too.
         let parent = self.dir.parent().filter(|_| ids.contains(&FileId(1)));
         let folders = [self.dir.as_path()].into_iter().chain(parent).map(PathBuf::from);
         for path in ids.iter().map(|&id| self.path(id)).chain(folders) {
@@ -71,19 +72,18 @@ impl SideFileDir {
         Ok(())
     }
 
-    /// The id that the next value to be stored gets.
     pub fn next_id(&self) -> Result<FileId, FileError> {
         Ok(FileId(self.ids()?.last().map_or(1, |last| last + 1)))
     }
 
-    /// The specs and environments that `state` names, apart from those that cannot be read.
+    /// Reads the specs and environments that `state` refers to, skipping unreadable files.
     pub fn load(&self, state: &RunState) -> SideFiles {
         let mut files = SideFiles::default();
         self.load_missing(state, &mut files);
         files
     }
 
-    /// As [`Self::load`], for those that `files` does not have yet.
+    /// Like [`Self::load`], for the files that `files` does not have yet.
     pub fn load_missing(&self, state: &RunState, files: &mut SideFiles) {
         for id in BTreeSet::from_iter(state.spec_files()) {
             if !files.recipes.contains_key(&id) {
@@ -97,13 +97,13 @@ impl SideFileDir {
         }
     }
 
-    /// Stores `value` in place of a file that has been damaged.
+    /// Durably replaces the contents of an existing id.
     pub fn replace<T: Serialize>(&self, id: FileId, value: &T) -> Result<(), FileError> {
         files::create_dir_synced(&self.dir).context("create", &self.dir)?;
         json::write(&self.path(id), &Stored { v: VERSION, value })
     }
 
-    /// What was stored under `id`. An error never quotes the file.
+    /// An error never quotes the file, which may hold secrets.
     pub fn get<T: DeserializeOwned>(&self, id: FileId) -> Result<T, FileError> {
         let path = self.path(id);
         if path.metadata().is_ok_and(|metadata| metadata.len() == 0) {
@@ -112,7 +112,7 @@ impl SideFileDir {
         json::read(&path, VERSION).map(|stored: Stored<T>| stored.value)
     }
 
-    /// A file as it is on disk, for [`Self::restore`].
+    /// The raw contents of a file, for [`Self::restore`].
     pub fn bytes(&self, id: FileId) -> Option<Vec<u8>> {
         json::read_bytes(&self.path(id)).ok().filter(|bytes| !bytes.is_empty())
     }
@@ -127,7 +127,7 @@ impl SideFileDir {
         crate::atomic::write(&path, bytes)
     }
 
-    /// Keeps the ids up to this one, whose file may have been deleted, from being given again.
+    /// Prevents the reuse of ids up to `id`, whose file may have been deleted.
     pub fn reserve(&self, id: FileId) -> Result<(), FileError> {
         let path = self.path(id);
         if path.exists() || self.next_id()? > id {
@@ -139,12 +139,13 @@ impl SideFileDir {
             .context("create", &path)
     }
 
-    /// Deletes all but `needed`. The events that let go of the others must be durable first.
+    /// Deletes all files but the `needed`. The events that made the others unneeded must be durable
+    /// first.
     pub fn retain(&self, needed: &BTreeSet<FileId>) -> Result<(), FileError> {
         let ids = self.ids()?;
         for id in ids.iter().copied().map(FileId).filter(|id| !needed.contains(id)) {
             let path = self.path(id);
-            // The highest is emptied instead: its name is what keeps ids from being used again.
+            // The highest id is only emptied: its name prevents the reuse of ids.
             let gone = match ids.last() == Some(&id.0) {
                 true => files::create(&path).map(drop),
                 false => files::remove(&path),
@@ -154,7 +155,7 @@ impl SideFileDir {
         Ok(())
     }
 
-    /// The files that hold something.
+    /// The files that are not empty.
     pub fn stored(&self) -> Result<Vec<(FileId, PathBuf)>, FileError> {
         let all = self.ids()?.into_iter().map(|id| (FileId(id), self.path(FileId(id))));
         Ok(all.filter(|(_, path)| path.metadata().is_ok_and(|file| file.len() > 0)).collect())

@@ -1,4 +1,5 @@
-//! Empty files that a home keeps, so that a daemon can start on a disk that has run out of inodes.
+//! Empty files that a home keeps in reserve, so that a daemon can start on a disk that has run out
+//! of inodes.
 
 use std::borrow::Borrow;
 use std::io;
@@ -11,7 +12,7 @@ use crate::home::Home;
 /// Enough for a daemon's socket, locks and log, and a new journal segment for a few runs.
 const COUNT: u32 = 16;
 
-/// Makes whichever are missing, as far as the disk allows.
+/// Creates the missing spare files, as far as the disk allows.
 pub fn refill(home: &Home) {
     let _ = std::fs::DirBuilder::new().mode(files::DIR_MODE).create(home.spare_inodes());
     for path in paths(home) {
@@ -19,7 +20,7 @@ pub fn refill(home: &Home) {
     }
 }
 
-/// Tries something that makes files. Each time that the disk is full, it frees an inode and tries again.
+/// Calls `create`. Each time it fails on a full disk, deletes a spare file and retries.
 pub fn retry_if_full<T, E: Borrow<io::Error>>(
     home: &Home,
     mut create: impl FnMut() -> Result<T, E>,
@@ -28,8 +29,8 @@ pub fn retry_if_full<T, E: Borrow<io::Error>>(
     loop {
         match create() {
             Err(error)
-                if is_full(error.borrow()) && spares.any(|it| std::fs::remove_file(it).is_ok()) => {
-            }
+                if is_full(error.borrow())
+                    && spares.any(|spare| std::fs::remove_file(spare).is_ok()) => {}
             outcome => return outcome,
         }
     }

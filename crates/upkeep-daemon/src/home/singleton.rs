@@ -83,7 +83,7 @@ impl DaemonGuard {
             identity,
             version: env!("CARGO_PKG_VERSION").into(),
             started_at: SystemTime::now().into(),
-            host: None,
+
             manager: manager.map(|manager| manager.to_string()),
             user_requested_shutdown: false,
         };

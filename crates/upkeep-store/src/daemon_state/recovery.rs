@@ -1,7 +1,7 @@
-//! The two files by which a daemon's crash is noticed and repaired.
+//! The two files by which a daemon's crash is detected and the daemon is restarted.
 //!
-//! Each means something by being there, so that withdrawing it needs no free space. Neither is
-//! synced, since neither matters after a reboot.
+//! The presence of each file is its meaning, so clearing it needs no free disk space. Neither is
+//! synced, because neither matters after a reboot.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,72 +17,65 @@ use crate::{atomic, files, json, spare_inodes};
 
 const VERSION: u32 = 1;
 
-/// `daemon-running.json`: a daemon that has not been asked to end. If it is dead, it has crashed.
+/// `daemon-running.json`: a daemon that has not been asked to exit. If its process is dead, it
+/// crashed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunningRecord {
-    /// Its process.
     pub identity: Identity,
-    /// Names the boot of the machine or container that it ran in.
+    /// Identifies the boot of the machine or container.
     pub epoch: String,
-    /// Whether the watchdog has killed it for not answering.
+    /// Whether the watchdog killed the daemon for not responding.
     pub hung: bool,
 }
 
-/// `watchdog.json`: how to replace the daemon. Without this file, the watchdog starts none.
+/// `watchdog.json`: how to restart the daemon. Without this file, the watchdog starts no daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RestartRecord {
-    /// The daemon's process.
     pub identity: Identity,
-    /// When it started.
     pub started_at: Timestamp,
-    /// Which restart in a row it came from; 0 if the watchdog did not start it.
+    /// How many times in a row the watchdog has restarted the daemon.
     pub restarts: u32,
-    /// Whether it brings back what was wanted before the machine restarted.
+    /// Whether the daemon starts the services that were wanted before a reboot.
     pub boots: bool,
-    /// Whether its parent is upkeep as PID 1.
+    /// Whether the daemon's parent is upkeep running as PID 1.
     pub is_under_init: bool,
-    /// The path of its binary.
     #[serde(with = "upkeep_os::serde_os_str")]
     pub program: PathBuf,
-    /// The device and inode of its binary, which may no longer be at that path.
+    /// The device and inode of the binary, which may no longer be at `program`.
     pub program_id: Option<(u64, u64)>,
-    /// The few variables that a daemon reads. Its others may be secret, and are not stored.
+    /// The few variables that a daemon reads. The others may be secret, and are not stored.
     pub env: BTreeMap<String, String>,
-    /// Its umask and limits, which services get by default.
+    /// The daemon's umask and resource limits, which services inherit.
     pub inherited: InheritedLimits,
 }
 
-/// `None` if there is no such file, or it cannot be read.
+/// `None` if the file is missing or unreadable.
 pub fn read_running(home: &Home) -> Option<RunningRecord> {
     json::read(&home.daemon_running(), VERSION).ok()
 }
-
-/// Replaces `daemon-running.json`.
 pub fn write_running(home: &Home, running: &RunningRecord) -> Result<(), FileError> {
     spare_inodes::retry_if_full(home, || write(&home.daemon_running(), running))
 }
 
-/// Says that the daemon's end is not a crash.
+/// Marks the daemon's exit as intended.
 pub fn remove_running(home: &Home) -> Result<(), FileError> {
     remove(&home.daemon_running())
 }
 
-/// `None` if there is no such file, or it cannot be read.
+/// `None` if the file is missing or unreadable.
 pub fn read_restart(home: &Home) -> Option<RestartRecord> {
     json::read(&home.watchdog(), VERSION).ok()
 }
-
-/// Replaces `watchdog.json`.
 pub fn write_restart(home: &Home, restart: &RestartRecord) -> Result<(), FileError> {
     spare_inodes::retry_if_full(home, || write(&home.watchdog(), restart))
 }
 
-/// Says that the daemon is not to be replaced.
+/// Stops the watchdog from restarting the daemon.
 pub fn remove_restart(home: &Home) -> Result<(), FileError> {
     remove(&home.watchdog())
 }
 
-/// Whether `watchdog.json` exists. Keepers ask this, so it parses nothing.
+/// Whether `watchdog.json` exists. It parses nothing, to keep the keepers that call it small.
 pub fn is_watched(home: &Home) -> bool {
     home.watchdog().is_file()
 }

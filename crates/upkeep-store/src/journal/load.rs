@@ -1,4 +1,5 @@
-//! Folding a journal into its run's state, and checking one.
+//! Computes a run's state from its latest snapshot and the events after it, and checks a journal
+//! for damage.
 
 use std::fs::File;
 
@@ -10,9 +11,9 @@ use super::{GAP, SEGMENTS, segment};
 use crate::error::{FileError, IoContext};
 use crate::home::RunDir;
 
-/// The state of a run, and the offset that a [`Reader`] goes on from to keep it current.
+/// Returns the run's state, and the offset from which a [`Reader`] can keep that state current.
 ///
-/// A run with no journal has the state of one with no events.
+/// A run with no journal has the default state.
 pub fn load(run: &RunDir) -> Result<(RunState, u64), FileError> {
     fold(run).map(|folded| (folded.state, folded.end))
 }
@@ -20,7 +21,7 @@ pub fn load(run: &RunDir) -> Result<(RunState, u64), FileError> {
 pub(super) struct Folded {
     pub(super) state: RunState,
     pub(super) end: u64,
-    /// What it was folded onto.
+    /// The snapshot that the events were applied to.
     pub(super) base: SnapshotInfo,
 }
 
@@ -31,12 +32,12 @@ pub(super) fn fold(run: &RunDir) -> Result<Folded, FileError> {
         let (mut state, base) = snapshot::best(&dir, oldest).unwrap_or_default();
         match fold_from(run, &mut state, base.offset.max(oldest)) {
             Ok(end) => return Ok(Folded { state, end, base }),
-            // The run was pruned between the listing of its segments and the opening of one.
+            // The run was pruned after its segments were listed.
             Err(ReadError::Unreadable(error)) if error.is_missing() && !has_retried => {
                 has_retried = true
             }
             Err(ReadError::Unreadable(error)) => return Err(error),
-            // The writer trimmed or cut what was being read, so the picture has moved on.
+            // The writer trimmed or truncated what was being read, so start again.
             Err(_) => {}
         }
     }
@@ -45,7 +46,7 @@ pub(super) fn fold(run: &RunDir) -> Result<Folded, FileError> {
 fn fold_from(run: &RunDir, state: &mut RunState, offset: u64) -> Result<u64, ReadError> {
     let mut reader = match Reader::at(run, offset) {
         Ok(reader) => reader,
-        // Damage has taken events that the snapshot still accounts for.
+        // The journal is damaged, and ends before the snapshot does.
         Err(ReadError::PastEnd { .. }) => return Ok(end(run)?.min(offset)),
         Err(ReadError::Lost { next, .. }) => Reader::at(run, next)?,
         Err(ReadError::InsideRecord { .. }) => Reader::near(run, offset)?,
@@ -68,18 +69,16 @@ pub fn end(run: &RunDir) -> Result<u64, FileError> {
     }
 }
 
-/// What [`check`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CheckReport {
-    /// How many events are kept.
     pub events: u64,
-    /// How many lines are not events. A torn last line, which is normal, is not counted.
+    /// A partial last line is normal, and is not counted.
     pub corrupt_lines: u64,
-    /// Whether events were trimmed, and neither the snapshot nor the checkpoint accounts for them.
+    /// Whether events were trimmed that neither the snapshot nor the checkpoint covers.
     pub state_lost: bool,
 }
 
-/// Reads all of a journal that is kept.
+/// Reads the whole journal, and counts the damage.
 pub fn check(run: &RunDir) -> Result<CheckReport, ReadError> {
     let mut reader = Reader::from_start(run)?;
     let oldest = reader.offset();

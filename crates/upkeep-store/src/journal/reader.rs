@@ -1,4 +1,4 @@
-//! Following a journal from an offset, with no lock.
+//! Reads a journal's events from an offset on, without a lock, while the writer appends.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -12,40 +12,16 @@ use crate::home::RunDir;
 
 const CHUNK: usize = 64 * 1024;
 
-/// Why a journal cannot be read from some offset on.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    /// Nothing has been written that far.
     #[error("byte {offset} is past the end of the journal, which is at byte {end}")]
-    PastEnd {
-        /// What was asked for.
-        offset: u64,
-        /// Where the journal ends.
-        end: u64,
-    },
-    /// No event starts there.
+    PastEnd { offset: u64, end: u64 },
     #[error("byte {offset} of the journal is inside a record")]
-    InsideRecord {
-        /// What was asked for.
-        offset: u64,
-    },
-    /// The events there have been deleted for their age.
+    InsideRecord { offset: u64 },
     #[error("byte {offset} has been trimmed away; the journal now starts at byte {oldest}")]
-    Trimmed {
-        /// What was asked for.
-        offset: u64,
-        /// The oldest offset that is kept.
-        oldest: u64,
-    },
-    /// The events that led up to it never reached the disk.
+    Trimmed { offset: u64, oldest: u64 },
     #[error("byte {offset} was lost in a power cut; the journal goes on at byte {next}")]
-    Lost {
-        /// What was asked for.
-        offset: u64,
-        /// The first offset after the loss.
-        next: u64,
-    },
-    /// The OS refused.
+    Lost { offset: u64, next: u64 },
     #[error(transparent)]
     Unreadable(#[from] FileError),
 }
@@ -69,20 +45,20 @@ impl OpenSegment {
     }
 }
 
-/// A place in a journal.
+/// A cursor in a journal.
 #[derive(Debug)]
 pub struct Reader {
     dir: PathBuf,
     segment: Option<OpenSegment>,
     offset: u64,
     buffer: Vec<u8>,
-    /// How much of `buffer` lies before `offset`.
+    /// How many bytes of `buffer` have been consumed.
     used: usize,
     corrupt: u64,
 }
 
 impl Reader {
-    /// A reader whose first event is the one at `offset`.
+    /// Starts at the event at `offset`.
     pub fn at(run: &RunDir, offset: u64) -> Result<Self, ReadError> {
         let mut reader = Self::near(run, offset)?;
         let Some(segment) = &reader.segment else {
@@ -110,7 +86,7 @@ impl Reader {
         Ok(reader)
     }
 
-    /// A reader whose first event is the oldest that is kept.
+    /// Starts at the oldest event that has not been trimmed.
     pub fn from_start(run: &RunDir) -> Result<Self, ReadError> {
         let dir = run.journal();
         loop {
@@ -122,7 +98,7 @@ impl Reader {
         }
     }
 
-    /// As [`Self::at`], for an offset that need not be that of an event.
+    /// Like [`Self::at`], but `offset` may be inside an event.
     pub(super) fn near(run: &RunDir, offset: u64) -> Result<Self, ReadError> {
         let (dir, buffer) = (run.journal(), Vec::new());
         let mut reader = Self { dir, segment: None, offset, buffer, used: 0, corrupt: 0 };
@@ -133,7 +109,7 @@ impl Reader {
         Ok(reader)
     }
 
-    /// The offset just past all that has been read: where a later reader would go on.
+    /// The offset just past the last line read, from which a later reader can continue.
     pub fn offset(&self) -> u64 {
         self.offset
     }
@@ -143,7 +119,7 @@ impl Reader {
         self.corrupt
     }
 
-    /// The next event, or `None` if there is none yet. It may be called again after `None`.
+    /// The next event, or `None` if there is none yet. A later call may return more.
     #[expect(clippy::should_implement_trait, reason = "`None` is not the end")]
     pub fn next(&mut self) -> Result<Option<Event>, ReadError> {
         loop {
@@ -154,7 +130,7 @@ impl Reader {
             let Some(next) = self.starts()?.into_iter().find(|&start| Some(start) > current) else {
                 return Ok(None);
             };
-            // The writer may have added more between our last read and its rotation.
+            // The writer may have appended between the last read and its rotation.
             if let Some(event) = self.next_in_segment()? {
                 return Ok(Some(event));
             }
@@ -163,7 +139,7 @@ impl Reader {
                 if offset > end {
                     return Err(ReadError::Lost { offset, next });
                 }
-                // Nobody will finish a torn line in a closed segment.
+                // A partial line in a closed segment will never be completed.
                 self.corrupt += u64::from(offset < end);
                 self.offset = end;
             }
@@ -175,7 +151,7 @@ impl Reader {
         SEGMENTS.list(&self.dir).context("list", &self.dir)
     }
 
-    /// Moves to the segment after this one, if there is one and none between them was trimmed.
+    /// Moves to the next segment, if there is one. Fails if a segment in between was trimmed.
     pub(super) fn next_segment(&mut self) -> Result<(), ReadError> {
         let (offset, current) = (self.offset, self.segment.as_ref().map(|segment| segment.start));
         let starts = self.starts()?;
@@ -183,7 +159,8 @@ impl Reader {
             return Ok(());
         };
         let adjoins = next <= offset || next - offset == GAP;
-        // Trimming goes oldest first, so while this segment is there, so is the one after it.
+        // Trimming deletes the oldest first, so a segment is missing only if `next` is now the
+        // oldest.
         if !adjoins && starts.first() == Some(&next) {
             return Err(ReadError::Trimmed { offset, oldest: next });
         }
@@ -225,7 +202,8 @@ impl Reader {
             };
             let event = serde_json::from_slice(&held[..newline]).ok();
             if event.is_none() && doubted.replace(self.offset) != Some(self.offset) {
-                // A read that raced with the cutting of a torn line can mix old bytes and new.
+                // A read that races with the truncation of a partial line can mix old and new
+                // bytes.
                 self.refill_line(newline + 1)?;
                 continue;
             }
@@ -238,7 +216,7 @@ impl Reader {
         }
     }
 
-    /// Reads the line at `offset` a second time, in place.
+    /// Reads the line at `offset` again, and discards the buffer if the line has changed.
     fn refill_line(&mut self, len: usize) -> Result<(), FileError> {
         let Some(segment) = &self.segment else { return Ok(()) };
         let mut line = Vec::new();
@@ -249,8 +227,8 @@ impl Reader {
         Ok(())
     }
 
-    /// Reads until a whole line is held. A part of one is never kept, since it may be torn, and
-    /// the next writer would put something else in its place.
+    /// Reads until the buffer holds a whole line, and returns whether it does. A partial line is
+    /// never kept, because the next writer may replace it.
     fn refill(&mut self) -> Result<bool, FileError> {
         let Some(segment) = &self.segment else { return Ok(false) };
         self.used = 0;

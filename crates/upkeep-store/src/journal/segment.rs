@@ -1,4 +1,4 @@
-//! The segment that is being written, and the disk space that is held for it.
+//! The journal segment that is being written, and the disk space that is preallocated for it.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,10 +12,10 @@ use super::{RESERVE, SEGMENTS};
 use crate::error::{FileError, IoContext};
 use crate::files;
 
-/// The reserve is topped up by this much more than it needs, so that most appends skip it.
+/// The reserve is refilled with this much extra, so that most appends need no allocation.
 const RESERVE_STEP: u64 = 64 * 1024;
 const CHUNK: u64 = 64 * 1024;
-/// The name of a new segment until it has its reserve.
+/// The name of a new segment until its reserve is allocated.
 const TEMP_NAME: &str = ".next.tmp";
 
 #[derive(Debug)]
@@ -24,17 +24,17 @@ pub(super) struct Segment {
     file: File,
     start: u64,
     len: u64,
-    /// The length up to which writing needs no more space.
+    /// The file length up to which space is allocated.
     reserved: u64,
 }
 
 impl Segment {
-    /// Opens the segment at `start`, making it if need be, and cuts off a torn last line.
+    /// Opens or creates the segment at `start`, and truncates a partial last line.
     pub(super) fn open(dir: &Path, start: u64) -> Result<Self, FileError> {
         let path = SEGMENTS.path(dir, start);
         let file = files::options().create(true).open(&path).context("open", &path)?;
         let len = whole_lines(&file).context("read", &path)?;
-        // When full, some filesystems refuse even to reserve again what is already held.
+        // When full, some filesystems refuse to allocate even space that the file already has.
         let reserved = file.metadata().context("inspect", &path)?.blocks() * files::BLOCK;
         let mut segment = Self { path, file, start, len, reserved };
         if segment.excess_bytes()? > 0 {
@@ -43,7 +43,7 @@ impl Segment {
         Ok(segment)
     }
 
-    /// Makes the segment that follows this one, only if it can have a reserve of its own.
+    /// Creates the following segment. Fails if there is no room for its reserve.
     pub(super) fn create_next(&self, dir: &Path) -> Result<Self, FileError> {
         let (unborn, path) = (dir.join(TEMP_NAME), SEGMENTS.path(dir, self.end()));
         let result = files::create(&unborn).context("create", &path).and_then(|file| {
@@ -53,7 +53,7 @@ impl Segment {
             Ok(next)
         });
         if result.is_err() {
-            // If it stays, the next attempt overwrites it.
+            // If the file stays, the next attempt overwrites it.
             let _ = files::remove(&unborn);
         }
         result
@@ -63,7 +63,7 @@ impl Segment {
         self.start
     }
 
-    /// Reads back what it holds from a journal offset on.
+    /// Reads the segment's contents from a journal offset to the end.
     pub(super) fn lines_from(&self, offset: u64) -> Result<Lines, FileError> {
         let (offset, mut bytes) = (offset.max(self.start), Vec::new());
         let length = self.end().saturating_sub(offset) as usize;
@@ -80,15 +80,15 @@ impl Segment {
         self.start + self.len
     }
 
-    /// Whether its path still names this file, and the file has all that was written.
+    /// Whether the path still names the open file, and that file has not been truncated.
     pub(super) fn is_in_place(&self) -> bool {
         upkeep_os::reopen::is_still_at(&self.file, &self.path)
             && !self.file.metadata().is_ok_and(|file| file.len() < self.len)
     }
 
-    /// Puts what the open file holds back at its path.
+    /// Writes the contents of the open file back to its path.
     pub(super) fn write_again(&mut self) -> Result<(), FileError> {
-        // A backup that was unpacked over the file has shortened it.
+        // A backup that was unpacked over the file may have shortened it.
         let length = whole_lines(&self.file).context("read", &self.path)?.min(self.len);
         let mut bytes = Vec::new();
         files::read_more(&self.file, &mut bytes, 0, length as usize).context("read", &self.path)?;
@@ -99,7 +99,7 @@ impl Segment {
         files::sync_parent(&self.path).context("sync", &self.path)
     }
 
-    /// Makes sure that `count` more bytes will fit, where the filesystem can promise that.
+    /// Preallocates `count` more bytes, if the filesystem supports that.
     pub(super) fn reserve(&mut self, count: u64) -> Result<(), FileError> {
         if self.len + count > self.reserved {
             self.reserved = match disk::reserve(&self.file, self.len, count) {
@@ -117,19 +117,19 @@ impl Segment {
         self.reserve(RESERVE + RESERVE_STEP).or_else(|_| self.reserve(RESERVE))
     }
 
-    /// After an error, some of `lines` may be in the file until [`Self::cut`].
+    /// After an error, part of `lines` may remain in the file until [`Self::truncate`].
     pub(super) fn write(&mut self, lines: &[u8]) -> Result<(), FileError> {
         self.file.write_all_at(lines, self.len).context("write", &self.path)?;
         self.len += lines.len() as u64;
         Ok(())
     }
 
-    /// How much the file holds past the last line that counts.
+    /// How many bytes the file has past the last complete write.
     pub(super) fn excess_bytes(&self) -> Result<u64, FileError> {
         Ok(self.file.metadata().context("inspect", &self.path)?.len().saturating_sub(self.len))
     }
 
-    /// Drops all that lies past the end: stray bytes, and the reserve.
+    /// Drops excess bytes and the reserve.
     pub(super) fn truncate(&mut self) -> Result<(), FileError> {
         self.reserved = 0;
         self.file.set_len(self.len).context("truncate", &self.path)

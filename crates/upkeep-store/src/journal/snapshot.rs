@@ -1,7 +1,7 @@
-//! A run's state as of some offset, saved so that nobody need fold all that came before.
+//! Snapshots of a run's state at some journal offset, so that readers need not replay every event.
 //!
-//! The snapshot is a cache, replaced as the journal grows. The checkpoint is a second copy, made
-//! just before each trim, that stands in for the trimmed events if the snapshot is of no use.
+//! The snapshot is a cache, which is replaced as the journal grows. The checkpoint is a durable
+//! copy, made just before each trim, that covers the trimmed events if the snapshot is unusable.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use crate::error::FileError;
 use crate::files::NumberedFiles;
 use crate::json;
 
-/// Raise it when the same events come to fold to a different state.
+/// Increase this whenever the same events would produce a different state.
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -22,7 +22,7 @@ struct Stored<S> {
     state: S,
 }
 
-/// How far a snapshot reaches, and what it cost.
+/// The journal offset that a snapshot covers, and its size in bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct SnapshotInfo {
     pub(super) offset: u64,
@@ -41,13 +41,13 @@ pub(super) fn encode(dir: &Path, state: &RunState, offset: u64) -> Result<Vec<u8
     json::encode(&snapshot_path(dir), &Stored { v: VERSION, offset, state })
 }
 
-/// The best state to fold onto, in a journal whose oldest segment starts at `oldest`.
+/// The best saved state to replay from, in a journal whose oldest segment starts at `oldest`.
 pub(super) fn best(dir: &Path, oldest: u64) -> Option<(RunState, SnapshotInfo)> {
-    let snapshot = read(&snapshot_path(dir), |v| v == VERSION);
+    let snapshot = read(&snapshot_path(dir), |version| version == VERSION);
     if snapshot.as_ref().is_some_and(|(_, mark)| mark.offset >= oldest) {
         return snapshot;
     }
-    // What was trimmed cannot be folded again, so any version is better than none.
+    // Trimmed events cannot be replayed, so a checkpoint of any version is better than none.
     let checkpoint = read(&checkpoint_path(dir), |_| true);
     snapshot.into_iter().chain(checkpoint).max_by_key(|(_, mark)| mark.offset)
 }

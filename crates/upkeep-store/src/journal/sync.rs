@@ -1,4 +1,4 @@
-//! The slow part of writing a journal, packed up to be run on another thread.
+//! The slow part of writing a journal: syncs, snapshots and trimming, as a job for another thread.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -13,17 +13,17 @@ use super::{SEGMENTS, snapshot};
 use crate::error::{FileError, IoContext};
 use crate::{atomic, files};
 
-/// What one writer's jobs have done, so that they may be run in any order, or dropped.
+/// What a writer's jobs have completed. They share it, so they can run in any order or be dropped.
 #[derive(Debug)]
 pub(super) struct SyncProgress {
     pub(super) synced: u64,
     pub(super) saved: u64,
-    /// The unsynced lines before this offset must be written again. After a failed sync Linux may drop
-    /// their pages or mark them as clean, and the next sync then succeeds without them.
+    /// Unsynced lines before this offset must be written again. After a failed sync, Linux may drop
+    /// their pages or mark them clean, and the next sync then succeeds without them.
     pub(super) rewrite_until: u64,
 }
 
-/// Makes durable all that was appended before it was made.
+/// Makes durable every event that was appended before the job was created.
 #[derive(Debug)]
 #[must_use = "nothing is synced until the job is run"]
 pub struct SyncJob {
@@ -36,20 +36,20 @@ pub struct SyncJob {
     pub(super) progress: Arc<Mutex<SyncProgress>>,
 }
 
-/// What a [`SyncJob`] did.
+/// The result of a [`SyncJob`].
 #[derive(Debug)]
 pub struct Synced {
-    /// Every event before this offset outlasts a power cut.
+    /// Every event before this offset is durable.
     pub end: u64,
-    /// How the snapshot and the trim went. A failure loses nothing, and they are tried again.
+    /// The result of the snapshot and the trim. A failure loses nothing, and is retried later.
     pub compaction: Result<(), FileError>,
 }
 
 impl SyncJob {
-    /// Syncs; then, if they are due, saves a snapshot and trims. It blocks on the disk.
+    /// Syncs, then saves a snapshot and trims if those are due. Blocks on the disk.
     pub fn run(mut self) -> Result<Synced, FileError> {
         let snapshot = self.snapshot.take();
-        // Each field is only ever set to what is already true, so a panic leaves it valid.
+        // Each field is set only to what is already true, so a poisoned lock is still valid.
         let mut progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
         if progress.synced < self.end {
             if let Err(error) =
@@ -84,7 +84,7 @@ impl SyncJob {
             }
             disk::sync(&file).context("sync", &path)?;
         }
-        // A segment with nothing durable in it may not have a durable name either.
+        // The name of a segment that has never been synced may not be durable either.
         if unsynced.last().is_none_or(|&start| start >= synced) {
             File::open(&self.dir).and_then(|dir| disk::sync(&dir)).context("sync", &self.dir)?;
         }
@@ -92,10 +92,10 @@ impl SyncJob {
     }
 
     fn save_and_trim(&self, snapshot: &[u8]) -> Result<(), FileError> {
-        // If a power cut takes it, the checkpoint and the events after that give the same state.
+        // If a power cut loses the snapshot, the checkpoint and later events give the same state.
         atomic::write_unsynced(&snapshot::snapshot_path(&self.dir), snapshot)?;
         let starts = self.starts()?;
-        // The writer may have rotated since. The segment that the snapshot ends in must stay.
+        // The writer may have rotated meanwhile. The segment in which the snapshot ends must stay.
         let covered = starts.partition_point(|&start| start <= self.end).saturating_sub(1);
         let old = &starts[..starts.len().saturating_sub(self.keep).min(covered)];
         if !old.is_empty() {

@@ -1,16 +1,16 @@
-//! Copies of the lines that are not known to be on disk, so that they can be written again.
+//! In-memory copies of journal lines that are not yet synced, to write again if a sync fails.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The most that is held. Past that, a journal takes no more until a sync has worked.
+/// Above this size, the journal refuses appends until a sync succeeds.
 const MAX_SIZE: u64 = 128 << 20;
 
-/// What one append wrote.
+/// The bytes of one append.
 #[derive(Debug, Clone)]
 pub(super) struct Lines {
-    /// The offset at which their segment starts.
+    /// The offset at which the segment starts.
     pub(super) segment: u64,
     pub(super) offset: u64,
     pub(super) bytes: Arc<[u8]>,
@@ -22,10 +22,11 @@ impl Lines {
     }
 }
 
-/// The offsets that a writer and its jobs tell each other, without the lock that is held during a sync.
+/// Offsets that a writer shares with its sync jobs. They are atomic because a job holds the
+/// progress lock for a whole sync.
 #[derive(Debug, Default)]
 pub(super) struct SharedOffsets {
-    /// No line that has been written, or is being written, ends past this.
+    /// No line that has been written, or is being written, ends past this offset.
     pub(super) appended: AtomicU64,
     pub(super) synced: AtomicU64,
 }
@@ -38,7 +39,7 @@ pub(super) struct Unsynced {
 }
 
 impl Unsynced {
-    /// Call this before lines that will end at `end` are written.
+    /// Call this before writing lines that will end at `end`.
     pub(super) fn begin_append(&self, end: u64) {
         self.offsets.appended.fetch_max(end, Ordering::AcqRel);
     }

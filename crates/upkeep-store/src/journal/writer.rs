@@ -1,4 +1,5 @@
-//! Adding events to a journal, without waiting for the disk.
+//! Appends events to a journal without waiting for the disk, and recovers from failed writes and
+//! deleted files.
 
 mod restore;
 
@@ -17,9 +18,9 @@ use crate::error::{FileError, IoContext};
 use crate::home::RunDir;
 use crate::{atomic, files, json};
 
-/// A shorter tail than this is folded too quickly to be worth a snapshot.
+/// Fewer bytes than this since the last snapshot replay too quickly to need another.
 const MIN_TAIL: u64 = 64 * 1024;
-/// The same for a run that has gone quiet, whose readers would fold that tail again and again.
+/// The same limit for a quiet run, whose readers would replay those bytes again and again.
 const MIN_QUIET_TAIL: u64 = 16 * 1024;
 const EPOCH_VERSION: u32 = 1;
 
@@ -29,22 +30,16 @@ struct Epoch {
     epoch: String,
 }
 
-/// Why events were not recorded. None of them was.
+/// Why an append failed. No event of the batch was recorded.
 #[derive(Debug, thiserror::Error)]
 pub enum AppendError {
-    /// One is longer than a reader would accept.
     #[error("an event of {size} bytes is too large to record; the limit is {MAX_LINE}")]
-    TooLong {
-        /// Its size as a line.
-        size: usize,
-    },
-    /// One has no form in JSON.
+    TooLong { size: usize },
     #[error("an event cannot be written as JSON: {0}")]
     Encode(serde_json::Error),
-    /// So much has been written since the last sync that worked that no more can be kept in memory.
+    /// Syncs have failed for so long that the unsynced lines no longer fit in memory.
     #[error("the journal cannot be synced to its disk")]
     Unsynced,
-    /// The OS refused.
     #[error(transparent)]
     File(#[from] FileError),
 }
@@ -55,11 +50,11 @@ enum Tail {
     Clean,
     /// Part of a line, which readers ignore.
     Torn,
-    /// Whole lines, which a reader may have taken for events.
+    /// Whole lines, which a reader may already have seen as events.
     Visible,
 }
 
-/// The only writer of one journal. The daemon's lock is what makes it so.
+/// The writer of one journal. The daemon's lock ensures that there is only one.
 #[derive(Debug)]
 pub struct Writer {
     run: RunDir,
@@ -67,19 +62,18 @@ pub struct Writer {
     segment: Segment,
     tail: Tail,
     segment_size: u64,
-    /// The last snapshot that was handed to a job.
+    /// The last snapshot that was given to a job.
     snapshot: SnapshotInfo,
-    /// There may be a segment to trim, or a snapshot is owed, as after a gap.
+    /// Set when a segment may need trimming, after a gap, or on request.
     is_snapshot_due: bool,
     unsynced: Unsynced,
     progress: Arc<Mutex<SyncProgress>>,
 }
 
 impl Writer {
-    /// Opens or makes the journal of `run`, and folds it.
+    /// Opens or creates the journal of `run`, and returns the run's state.
     ///
-    /// `epoch` is anything that changes whenever unsynced writes may have been lost, such as the
-    /// boot id.
+    /// `epoch` must change whenever unsynced writes may have been lost. The boot id does.
     pub fn open(run: &RunDir, epoch: &str) -> Result<(Self, RunState), FileError> {
         let dir = run.journal();
         files::create_dir_synced(&dir).context("create", &dir)?;
@@ -89,7 +83,7 @@ impl Writer {
         let load::Folded { state, base, .. } = load::fold(run)?;
 
         let synced = base.offset.min(segment.end());
-        // The last writer may have ended with a failed sync, of which this one would not be told.
+        // The previous writer's last sync may have failed, and the OS would not report that again.
         let (mut unsynced, doubt_until) = (Unsynced::default(), segment.end());
         unsynced.push(segment.lines_from(synced)?);
         let mut writer = Self {
@@ -111,13 +105,13 @@ impl Writer {
         if base.offset > writer.end() || !(same_epoch || starts.is_empty()) {
             writer.skip_past(base.offset.max(writer.end()))?;
         } else if starts.is_empty() {
-            // Were it lost, the next writer would take the journal for new and start at 0 again.
+            // If the file were lost, the next writer would reuse the offsets from 0.
             writer.segment.sync_name()?;
         }
         // On a full disk the run must still open, so that it can be stopped.
         let _ = writer.ensure_reserve();
         if !same_epoch {
-            // Without the record, the next writer leaves a gap that it need not have.
+            // Without the record, the next writer only leaves an unnecessary gap.
             let _ = record_epoch(&writer.dir, epoch);
         }
         Ok((writer, state))
@@ -128,7 +122,7 @@ impl Writer {
         self.segment.end()
     }
 
-    /// Adds `events` in one write. Readers see them at once; a [`SyncJob`] makes them durable.
+    /// Appends `events` in one write. Readers see them at once; a [`SyncJob`] makes them durable.
     pub fn append(&mut self, events: &[Event]) -> Result<(), AppendError> {
         let lines = encode(events)?;
         self.unsynced.forget_synced();
@@ -139,7 +133,7 @@ impl Writer {
         if self.segment.len() >= self.segment_size {
             self.rotate();
         }
-        // Refusing now is better than writing some of the lines and taking them back.
+        // Failing here is better than writing some lines and having to remove them.
         self.segment.reserve(lines.len() as u64)?;
         let (segment, offset) = (self.segment.start(), self.end());
         self.unsynced.begin_append(offset + lines.len() as u64);
@@ -147,37 +141,37 @@ impl Writer {
             let written = self.segment.excess_bytes().unwrap_or(u64::MAX);
             let seen = memchr::memchr(b'\n', &lines).is_some_and(|at| written > at as u64);
             self.tail = if seen { Tail::Visible } else { Tail::Torn };
-            // If this fails too, the next append tries again before it writes.
+            // If the repair fails too, the next append retries it.
             let _ = self.repair_tail();
             return Err(error.into());
         }
         self.unsynced.push(Lines { segment, offset, bytes: lines.into() });
-        // Living off the reserve is what it is for.
+        // On a full disk, appends use up the reserve.
         let _ = self.segment.top_up();
         Ok(())
     }
 
-    /// Makes the reserve whole, or says why it cannot be.
+    /// Refills the reserve of disk space.
     pub fn ensure_reserve(&mut self) -> Result<(), FileError> {
         self.segment.top_up()
     }
 
-    /// Gives the reserve back, for a run at rest. The next append takes it again.
+    /// Frees the reserve of an inactive run. The next append allocates it again.
     pub fn release_reserve(&mut self) -> Result<(), FileError> {
         self.segment.truncate()
     }
 
-    /// Frees the copies of the lines that a job has synced.
+    /// Frees the in-memory copies of the lines that have been synced.
     pub fn forget_synced(&mut self) {
         self.unsynced.forget_synced();
     }
 
-    /// Whether a snapshot or a trim makes a job worth running, though nobody waits for a sync.
+    /// Whether a job should run for a snapshot or a trim, even if nothing waits for a sync.
     pub fn is_sync_due(&self) -> bool {
         self.is_snapshot_due || self.tail_size() > MIN_TAIL.max(self.snapshot.size)
     }
 
-    /// Whether a snapshot would be worth its cost, were no more events to come for a while.
+    /// Whether enough has been appended to justify a snapshot once the run is quiet.
     pub fn has_long_tail(&self) -> bool {
         self.tail_size() > MIN_QUIET_TAIL.max(self.snapshot.size / 4)
     }
@@ -186,30 +180,30 @@ impl Writer {
         self.end().saturating_sub(self.snapshot.offset)
     }
 
-    /// Has the next job save a snapshot, however short the tail.
+    /// Makes the next job save a snapshot.
     pub fn request_snapshot(&mut self) {
         self.is_snapshot_due = true;
     }
 
-    /// A job that syncs all that has been appended. Given the fold of exactly that, it also saves
-    /// a snapshot if one is due.
+    /// A job that syncs all appended events. If `state` is given, it must reflect exactly those
+    /// events, and the job also saves a snapshot if one is due.
     pub fn sync_job(&mut self, state: Option<&RunState>) -> SyncJob {
         self.job(state.filter(|_| self.is_sync_due()), KEEP_SEGMENTS)
     }
 
-    /// A job that deletes all but the newest `keep` segments, leaving at least one.
+    /// A job that deletes all but the newest `keep` segments. At least one segment stays.
     pub fn trim_to(&mut self, keep: usize) -> Result<SyncJob, FileError> {
         let (state, _) = load::load(&self.run)?;
         Ok(self.job(Some(&state), keep.min(KEEP_SEGMENTS)))
     }
 
-    /// As [`Self::trim_to`], keeping the segments that start at `offset` or later.
+    /// Like [`Self::trim_to`], keeping the segments that start at `offset` or later.
     pub fn trim_before(&mut self, offset: u64) -> Result<SyncJob, FileError> {
         let kept = super::segments(&self.run)?.into_iter().filter(|(start, _)| *start >= offset);
         self.trim_to(kept.count())
     }
 
-    /// Closes segments at `size` instead of [`SEGMENT_SIZE`].
+    /// Overrides [`SEGMENT_SIZE`], for tests.
     pub fn set_segment_size(&mut self, size: u64) {
         self.segment_size = size.max(1);
     }
@@ -218,7 +212,7 @@ impl Writer {
         let end = self.end();
         let snapshot = state.map(|state| snapshot::encode(&self.dir, state, end));
         if let Some(encoded) = &snapshot {
-            // Counted as done even if it fails, so that a full disk is not tried in a tight loop.
+            // A failed snapshot counts as done, so that a full disk is not retried in a tight loop.
             let size = encoded.as_ref().map_or(json::MAX_SIZE, |bytes| bytes.len() as u64);
             (self.snapshot, self.is_snapshot_due) = (SnapshotInfo { offset: end, size }, false);
         }
@@ -234,16 +228,16 @@ impl Writer {
         }
     }
 
-    /// Goes on in a new segment if the disk has room for one, and otherwise stays.
+    /// Continues in a new segment, if the disk has room for one.
     fn rotate(&mut self) {
         if let Ok(next) = self.segment.create_next(&self.dir) {
-            // At worst the old reserve is held until that segment is trimmed.
+            // At worst the old reserve stays allocated until that segment is trimmed.
             let _ = std::mem::replace(&mut self.segment, next).truncate();
             self.is_snapshot_due = true;
         }
     }
 
-    /// Goes on a gap's width past `offset`, so that no offset in between is ever used again.
+    /// Continues [`GAP`] bytes past `offset`, so that no offset in between is ever reused.
     fn skip_past(&mut self, offset: u64) -> Result<(), FileError> {
         self.segment.truncate()?;
         self.segment = Segment::open(&self.dir, offset + GAP)?;
@@ -258,7 +252,7 @@ impl Writer {
             Tail::Visible => self.skip_past(self.end())?,
         }
         self.tail = Tail::Clean;
-        // Cutting gave up the reserve; take back what can be had.
+        // Truncating freed the reserve.
         let _ = self.segment.top_up();
         Ok(())
     }
@@ -286,7 +280,7 @@ fn is_epoch(dir: &Path, epoch: &str) -> bool {
     json::read(&epoch_path(dir), EPOCH_VERSION).is_ok_and(|last: Epoch| last.epoch == epoch)
 }
 
-/// Needs no sync: whatever could lose it starts a new epoch anyway.
+/// Needs no sync: any failure that loses the file also starts a new epoch.
 fn record_epoch(dir: &Path, epoch: &str) -> Result<(), FileError> {
     let (path, record) = (epoch_path(dir), Epoch { v: EPOCH_VERSION, epoch: epoch.to_owned() });
     atomic::write_unsynced(&path, &json::encode(&path, &record)?)

@@ -1,7 +1,8 @@
-//! Which files a log has. A folder of many is slow to list, so its writer leaves the list in it.
+//! A cached list of a log's files, because a large folder is slow to list.
 //!
-//! The catalog holds the folder's change time, so anyone who adds or removes a file voids it. That
-//! clock may tick more slowly than files rotate, so the writer also removes the catalog first.
+//! The catalog holds the folder's change time, so adding or removing a file invalidates it. That
+//! clock may be coarser than the time between rotations, so the writer also deletes the catalog
+//! before each change.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -20,45 +21,46 @@ const MIN_FILES: usize = 16;
 /// Room for two million files.
 const MAX_SIZE: u64 = 16 << 20;
 
-/// Where each file of a log starts.
+/// The start offset of each file, by stream.
 #[derive(Debug)]
 pub(super) struct Catalog([Vec<u64>; 2]);
 
 impl Catalog {
-    /// The files in `dir`. A folder that is not there has none.
+    /// Reads the stored catalog, or else lists `dir`. A missing folder has no files.
     pub(super) fn of(dir: &Path) -> io::Result<Self> {
         Self::stored(dir).map_or_else(|| Self::listed(dir), Ok)
     }
 
-    /// As [`Self::of`], by the folder alone.
+    /// Lists `dir`, ignoring any stored catalog.
     pub(super) fn listed(dir: &Path) -> io::Result<Self> {
         NumberedFiles::list_each(Stream::BOTH.map(Stream::data_files), dir).map(Self)
     }
 
-    /// Lowest first.
+    /// In ascending order.
     pub(super) fn starts(&self, stream: Stream) -> &[u64] {
         &self.0[stream as usize]
     }
 
-    /// Call this before a file is added or removed.
+    /// Call this before adding or removing a file.
     pub(super) fn invalidate(dir: &Path) -> io::Result<()> {
         files::remove(&dir.join(FILE))
     }
 
-    /// Stores the catalog of a log that has about `count` files, if that is worth it.
+    /// Stores the catalog, unless `count`, the approximate number of files, is small.
     pub(super) fn store(dir: &Path, count: usize) -> io::Result<()> {
         if count <= MIN_FILES {
             return Ok(());
         }
         Self::invalidate(dir)?;
         let mut file = files::create(&dir.join(FILE))?;
-        // The time comes first, so that it covers a change during the listing.
+        // The change time is read first, so that a change during the listing invalidates the
+        // catalog.
         let (header, Self([out, err])) = (header(dir)?, Self::listed(dir)?);
         let words = [&header[..], &[out.len() as u64, err.len() as u64], &out, &err].concat();
         file.write_all(&Vec::from_iter(words.into_iter().flat_map(u64::to_le_bytes)))
     }
 
-    /// `None` if it is missing, unfinished, damaged or out of date.
+    /// `None` if the catalog is missing, incomplete, damaged or out of date.
     fn stored(dir: &Path) -> Option<Self> {
         let file = File::open(dir.join(FILE)).ok()?;
         let mut bytes = Vec::with_capacity(file.metadata().ok()?.len().min(MAX_SIZE) as usize);
@@ -76,7 +78,7 @@ impl Catalog {
     }
 }
 
-/// How a catalog that is true of `dir` now begins.
+/// The header that an up-to-date catalog of `dir` has.
 fn header(dir: &Path) -> io::Result<[u64; 4]> {
     let folder = fs::metadata(dir)?;
     Ok([MAGIC, VERSION, folder.ctime().cast_unsigned(), folder.ctime_nsec().cast_unsigned()])

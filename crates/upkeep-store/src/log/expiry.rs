@@ -1,4 +1,4 @@
-//! Finding and deleting the files of a log that are past `max_age`.
+//! Finds and deletes the log files that are older than `max_age`.
 
 use std::fs::{self, File};
 use std::io;
@@ -16,14 +16,14 @@ pub(super) struct Written {
     pub(super) last: Micros,
 }
 
-/// `None` for a file that is empty or gone. One with no index goes by when it was last modified.
+/// `None` if the file is empty or missing. Without an index, its modification time is used.
 pub(super) fn written(dir: &Path, stream: Stream, start: u64) -> io::Result<Option<Written>> {
     let metadata = files::if_present(fs::metadata(stream.data_files().path(dir, start)))?;
     let Some(metadata) = metadata.filter(|metadata| metadata.len() > 0) else { return Ok(None) };
     if let Some(file) = files::if_present(File::open(stream.index_files().path(dir, start)))?
         && let Some(count) = index::count(&file)?
         && let Some(first) = index::read(&file, 0)?
-        && let Some((_, last)) = index::find_last(&file, count, |it| it.kind == Kind::Data)?
+        && let Some((_, last)) = index::find_last(&file, count, |entry| entry.kind == Kind::Data)?
     {
         return Ok(Some(Written { first: first.time, last: last.time }));
     }
@@ -31,8 +31,8 @@ pub(super) fn written(dir: &Path, stream: Stream, start: u64) -> io::Result<Opti
     Ok(Some(Written { first: modified, last: modified }))
 }
 
-/// Deletes the closed files of `stream` that have nothing newer than `cutoff`. Says when the
-/// oldest closed file that is left was last written.
+/// Deletes the closed files of `stream` that have nothing newer than `cutoff`. Returns when the
+/// oldest remaining closed file was last written.
 pub(super) fn delete_closed(
     dir: &Path,
     stream: Stream,
@@ -41,7 +41,7 @@ pub(super) fn delete_closed(
     let catalog = Catalog::of(dir)?;
     let [closed @ .., _newest] = catalog.starts(stream) else { return Ok(None) };
     for &start in closed {
-        if let Some(kept) = written(dir, stream, start)?.filter(|it| it.last > cutoff) {
+        if let Some(kept) = written(dir, stream, start)?.filter(|times| times.last > cutoff) {
             return Ok(Some(kept.last));
         }
         Catalog::invalidate(dir)?;

@@ -1,4 +1,4 @@
-//! The lines of one stream, oldest first.
+//! Iterates over the lines of one stream of a log, oldest first, across its files.
 
 use std::io;
 use std::path::Path;
@@ -20,7 +20,7 @@ pub(super) struct ForwardLines<'a> {
     part: Option<SegmentReader>,
     slot: u64,
     buffer: Vec<u8>,
-    /// How much of `buffer` lies before `offset`.
+    /// How many bytes of `buffer` have been consumed.
     used: usize,
 }
 
@@ -35,7 +35,7 @@ impl<'a> ForwardLines<'a> {
         Self { dir, stream, unfinished, offset, limit, part: None, slot: 0, buffer, used: 0 }
     }
 
-    /// How far it has come, past bytes that are gone as well as lines.
+    /// The offset reached, which also advances past deleted bytes.
     pub(super) fn offset(&self) -> u64 {
         self.offset
     }
@@ -58,17 +58,18 @@ impl<'a> ForwardLines<'a> {
         Ok(None)
     }
 
-    /// A listing made during rotations can skip a file. One made after `next` was seen cannot.
+    /// A listing made during rotations can miss a file. A listing made after `next` was seen
+    /// cannot.
     fn is_listed_between(&self, start: u64, next: u64) -> io::Result<bool> {
         let starts = self.stream.data_files().list(self.dir)?;
         Ok(starts.iter().any(|&other| start < other && other < next))
     }
 
-    /// Opens the file that holds `offset`, or skips to the oldest that is left.
+    /// Opens the file that holds `offset`, or skips to the oldest remaining file.
     fn open_part(&mut self) -> io::Result<bool> {
         let mut earlier = None;
         loop {
-            // Whatever is amiss with a catalog, the second look is at the folder itself.
+            // The catalog may be wrong, so the second attempt lists the folder.
             let look = if earlier.is_none() { Catalog::of } else { Catalog::listed };
             let starts = look(self.dir)?.starts(self.stream).to_vec();
             let Some(&oldest) = starts.first() else { return Ok(false) };
@@ -113,7 +114,7 @@ impl<'a> ForwardLines<'a> {
         Ok(Some(Line { time, stream: self.stream, bytes, terminated, end }))
     }
 
-    /// Reads up to a newline or the longest line. Says how far, and whether it got to either.
+    /// Buffers the next line. Returns its length, and whether it reached a newline or [`MAX_LINE`].
     fn fill_line(&mut self) -> io::Result<(usize, bool)> {
         let Some(part) = &self.part else { return Ok((0, false)) };
         loop {

@@ -1,4 +1,5 @@
-//! The time index beside each log file: a header, then entries in order of time and of offset.
+//! The time index beside each log file: a header, then fixed-size entries ordered by time and
+//! offset.
 
 use std::fs::File;
 use std::io;
@@ -10,7 +11,7 @@ use crate::files;
 /// The size of an entry, and of the header.
 pub(super) const SLOT: u64 = 16;
 
-/// A name, then the version as a little-endian `u32`. The four bytes after it are not read.
+/// A magic string, then the version as a little-endian `u32`. The next four bytes are unused.
 const HEADER: &[u8; 12] = b"upkeepix\x01\0\0\0";
 const OFFSET_BITS: u32 = 56;
 
@@ -26,7 +27,7 @@ pub(super) fn micros(time: SystemTime) -> Micros {
 pub(super) enum Kind {
     /// The bytes from this offset on were written at this time.
     Data = 1,
-    /// The line before this offset is over, newline or not.
+    /// The line before this offset has ended, with or without a newline.
     Break = 2,
 }
 
@@ -67,7 +68,7 @@ pub(super) fn write_header(file: &File) -> io::Result<()> {
     file.write_all_at(&header, 0)
 }
 
-/// How many whole entries there are, or `None` if this is no index of a known version.
+/// The number of whole entries, or `None` if the file is not an index of a known version.
 pub(super) fn count(file: &File) -> io::Result<Option<u64>> {
     let mut header = [0; HEADER.len()];
     files::read_at(file, &mut header, 0)?;
@@ -85,7 +86,7 @@ pub(super) fn read(file: &File, slot: u64) -> io::Result<Option<Entry>> {
     Ok(Entry::decode(bytes))
 }
 
-/// The last of the first `count` entries that is `wanted`, with its slot.
+/// The last of the first `count` entries that satisfies `wanted`, with its slot number.
 pub(super) fn find_last(
     file: &File,
     count: u64,

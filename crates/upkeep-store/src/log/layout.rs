@@ -1,4 +1,5 @@
-//! The files in a log's folder: their names, where they end, and which go first.
+//! Operations on a log's folder as a whole: finding its end, pruning old files, and repairing an
+//! interrupted rotation.
 
 use std::fs::{self, File};
 use std::io;
@@ -23,7 +24,7 @@ impl Stream {
     }
 }
 
-/// Where the log in `dir` ends now. One that is missing or unreadable ends at 0.
+/// The current end of the log in `dir`. A missing or unreadable log ends at 0.
 pub fn end(dir: &Path) -> Position {
     ends(dir).unwrap_or_default()
 }
@@ -33,7 +34,7 @@ pub(super) fn ends(dir: &Path) -> io::Result<Position> {
     for stream in Stream::BOTH {
         while let Some(&start) = catalog.starts(stream).last() {
             let metadata = files::if_present(fs::metadata(stream.data_files().path(dir, start)))?;
-            // A rotation in the meantime may have shortened or deleted that file.
+            // A concurrent rotation may have shortened or deleted that file.
             catalog = Catalog::of(dir)?;
             if catalog.starts(stream).last() == Some(&start) {
                 end.set(stream, start + metadata.map_or(0, |metadata| metadata.len()));
@@ -44,22 +45,22 @@ pub(super) fn ends(dir: &Path) -> io::Result<Position> {
     Ok(end)
 }
 
-/// The time of the last entry in a file's index, or 0 if it has none that can be read.
+/// The time of the last entry in a file's index, or 0 if no entry can be read.
 pub(super) fn last_time(dir: &Path, stream: Stream, start: u64) -> Micros {
     let last = File::open(stream.index_files().path(dir, start))
         .and_then(|file| index::find_last(&file, index::count(&file)?.unwrap_or(0), |_| true));
     last.ok().flatten().map_or(0, |(_, entry)| entry.time)
 }
 
-/// As [`prune`], for a writer that is done with changing the folder.
+/// Prunes, then stores the catalog. Call it after the last change to the folder.
 pub(super) fn prune_and_catalog(dir: &Path, keep: u32) -> io::Result<()> {
     // Without a catalog, readers are only slower.
     let _ = Catalog::store(dir, prune(dir, keep)?);
     Ok(())
 }
 
-/// Deletes closed files, oldest first, until `keep` are left or only each stream's newest. Says
-/// how many are left.
+/// Deletes closed files, oldest first, until `keep` remain. Each stream's newest file always stays.
+/// Returns the number of remaining files.
 pub(super) fn prune(dir: &Path, keep: u32) -> io::Result<usize> {
     let catalog = Catalog::of(dir)?;
     let mut left = Stream::BOTH.map(|stream| catalog.starts(stream));
@@ -81,7 +82,7 @@ pub(super) fn prune(dir: &Path, keep: u32) -> io::Result<usize> {
     Ok(left[0].len() + left[1].len())
 }
 
-/// Finishes or undoes a rotation that a killed writer left. Says where the newest file starts.
+/// Finishes or undoes a rotation that a killed writer left. Returns where the newest file starts.
 pub(super) fn repair(dir: &Path, stream: Stream) -> io::Result<Option<u64>> {
     let [starts, indexes] =
         NumberedFiles::list_each([stream.data_files(), stream.index_files()], dir)?;

@@ -1,4 +1,4 @@
-//! Reading both streams of a log as one series of lines.
+//! Reads a log's stdout and stderr as one series of lines, ordered by time.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,26 +9,25 @@ use super::forward::ForwardLines;
 use super::{Position, Stream, index, layout, seek};
 use crate::error::{FileError, IoContext};
 
-/// A batch ends once it holds this many bytes, however many lines were asked for.
+/// A batch ends at this many bytes, however many lines were requested.
 const MAX_BATCH: u64 = 256 * 1024;
 
-/// A line of output, or as much of one as [`MAX_LINE`](super::MAX_LINE) allows.
+/// A line of output. A line longer than [`MAX_LINE`](super::MAX_LINE) comes in pieces.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Line {
-    /// When its last byte was logged.
+    /// When the last byte was logged.
     pub time: SystemTime,
-    /// Which stream it is from.
     pub stream: Stream,
-    /// What was written, without the newline.
+    /// Without the newline.
     pub bytes: Vec<u8>,
     /// Whether a newline followed.
     pub terminated: bool,
-    /// The offset in its stream just past it.
+    /// The stream offset just past the line.
     pub end: u64,
 }
 
 impl Line {
-    /// The offset in its stream of its first byte.
+    /// The stream offset of the first byte.
     pub fn start(&self) -> u64 {
         self.end - self.bytes.len() as u64 - u64::from(self.terminated)
     }
@@ -37,26 +36,26 @@ impl Line {
 /// Where a [`Reader`] begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
-    /// Where another reader stopped; or at the end, if that is sooner.
+    /// At this position, or at the end if the log is shorter.
     At(Position),
-    /// With the oldest line that is kept.
+    /// At the oldest line that has not been deleted.
     Beginning,
     /// This many lines before the end.
     Last(usize),
-    /// With the first line that was finished at or after this time.
+    /// At the first line that was finished at or after this time.
     Since(SystemTime),
 }
 
-/// What to do with a last line that may yet grow.
+/// What to do with a last line that has no newline yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unfinished {
-    /// Leave it for a later read.
+    /// Leave the line for a later read.
     Hold,
-    /// Give what there is. The rest will come as a line of its own.
+    /// Return the partial line. The rest will come as a separate line.
     Yield,
 }
 
-/// What one [`Reader::read`] found.
+/// The result of one [`Reader::read`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
     /// Oldest first. Empty once the reader has caught up.
@@ -65,7 +64,7 @@ pub struct Batch {
     pub missed: u64,
 }
 
-/// A place in a log. Between reads it holds no descriptor and no buffer.
+/// A cursor in a log. Between reads it holds no file descriptor and no buffer.
 #[derive(Clone, Debug)]
 pub struct Reader {
     dir: PathBuf,
@@ -74,12 +73,12 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// A reader of the log in `dir`, which need not exist yet.
+    /// The log need not exist yet.
     pub fn open(dir: &Path, start: Start) -> Result<Self, FileError> {
         Self::open_bounded(dir, start).map(|reader| Self::at(dir, reader.position))
     }
 
-    /// One that reads [up to](Self::up_to) the very end that `start` was counted from.
+    /// Like [`Self::open`], but the reader stops at the log's current end.
     pub fn open_bounded(dir: &Path, start: Start) -> Result<Self, FileError> {
         let open = |end| Ok(Self::at(dir, locate(dir, start, end)?).up_to(end));
         layout::ends(dir).and_then(open).context("read the log in", dir)
@@ -89,27 +88,26 @@ impl Reader {
         Self { dir: dir.to_owned(), position, limit: Position { out: u64::MAX, err: u64::MAX } }
     }
 
-    /// Reads nothing past `limit`, so that a read ends even while a writer keeps ahead of it.
+    /// Reads nothing past `limit`, so that reading ends even while a writer stays ahead.
     pub fn up_to(self, limit: Position) -> Self {
         Self { limit, ..self }
     }
 
-    /// Where it stops.
     pub fn limit(&self) -> Position {
         self.limit
     }
 
-    /// Just past all that has been returned or missed.
+    /// The position just past everything that has been returned or missed.
     pub fn position(&self) -> Position {
         self.position
     }
 
-    /// Up to `max_lines` more lines. An error leaves the position as it was.
+    /// Reads up to `max_lines` lines. An error leaves the position unchanged.
     pub fn read(&mut self, max_lines: usize, unfinished: Unfinished) -> Result<Batch, FileError> {
         self.read_each(max_lines, [unfinished; 2])
     }
 
-    /// As [`Self::read`], with a choice for each of [`Stream::BOTH`].
+    /// Like [`Self::read`], with a separate choice for each of [`Stream::BOTH`].
     pub fn read_each(
         &mut self,
         max_lines: usize,
@@ -126,8 +124,8 @@ impl Reader {
         max_lines: usize,
         unfinished: [Unfinished; 2],
     ) -> io::Result<(Batch, Position)> {
-        // The streams are opened one after the other, so only a line that was there before
-        // either was opened is sure to find all that came before it in the other.
+        // The streams are opened one after the other. The order across them is certain only for
+        // lines that existed before either was opened.
         let horizon = layout::ends(&self.dir)?;
         let (mut batch, mut position, mut size) = (Batch::default(), self.position, 0);
         if position == horizon {
@@ -161,9 +159,10 @@ impl Reader {
     }
 }
 
-/// The last `count` lines between `from` and `to`, or the end.
+/// The last `count` lines between `from` and `to`, or the end of the log.
 ///
-/// They are evidence for some other message, so a log that cannot be read just gives fewer.
+/// The lines only illustrate another message, so an unreadable log returns fewer lines and no
+/// error.
 pub fn tail(dir: &Path, from: Position, to: Option<Position>, count: usize) -> Vec<Line> {
     let to = to.unwrap_or_else(|| layout::end(dir));
     let start = seek::last_lines(dir, from, to, count).unwrap_or(to);

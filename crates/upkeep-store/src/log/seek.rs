@@ -1,4 +1,4 @@
-//! Finding where to start, at a cost that does not grow with the log.
+//! Finds a start position in a log by line count or by time, without reading the whole log.
 
 use std::io;
 use std::path::Path;
@@ -18,12 +18,14 @@ pub(super) fn last_lines(
     count: usize,
 ) -> io::Result<Position> {
     let catalog = Catalog::of(dir)?;
-    let mut streams = Stream::BOTH
-        .map(|it| BackwardLines::new(dir, it, catalog.starts(it), from.of(it), to.of(it)));
+    let mut streams = Stream::BOTH.map(|stream| {
+        BackwardLines::new(dir, stream, catalog.starts(stream), from.of(stream), to.of(stream))
+    });
     let mut lasts = [streams[0].previous()?, streams[1].previous()?];
     let mut position = to;
     for _ in 0..count {
-        let lines = Stream::BOTH.into_iter().filter_map(|s| Some((s, lasts[s as usize]?)));
+        let lines =
+            Stream::BOTH.into_iter().filter_map(|stream| Some((stream, lasts[stream as usize]?)));
         let Some((stream, line)) = lines.max_by_key(|(_, line)| line.time) else { break };
         position.set(stream, line.start);
         lasts[stream as usize] = streams[stream as usize].previous()?;
@@ -31,7 +33,7 @@ pub(super) fn last_lines(
     Ok(position)
 }
 
-/// Where the first line of `stream` that was finished at or after `time` begins; `end` if none.
+/// The start of the first line of `stream` that was finished at or after `time`, or else `end`.
 pub(super) fn since(dir: &Path, stream: Stream, time: Micros, end: u64) -> io::Result<u64> {
     let catalog = Catalog::of(dir)?;
     let starts = catalog.starts(stream);
@@ -61,13 +63,13 @@ struct LineStart {
     time: Micros,
 }
 
-/// The lines of one stream, newest first.
+/// Iterates over the lines of one stream, newest first.
 struct BackwardLines<'a> {
     dir: &'a Path,
     stream: Stream,
     starts: &'a [u64],
     floor: u64,
-    /// Where the line before ends.
+    /// Where the next line to be returned ends.
     offset: u64,
     part: Option<SegmentReader>,
     slot: u64,
@@ -92,7 +94,7 @@ impl<'a> BackwardLines<'a> {
         Ok(Some(LineStart { start: self.offset, time }))
     }
 
-    /// The file that holds the byte before `offset`, unless there is no such byte to be had.
+    /// The file that holds the byte before `offset`, or `None` at the start of what is available.
     fn take_part(&mut self) -> io::Result<Option<SegmentReader>> {
         while self.offset > self.floor {
             if let Some(part) = self.part.take().filter(|part| part.start < self.offset) {
@@ -119,7 +121,8 @@ impl<'a> BackwardLines<'a> {
                 self.buffer_start = to.saturating_sub(CHUNK).max(part.start);
                 self.buffer.clear();
                 part.read(&mut self.buffer, self.buffer_start, to)?;
-                // Rotation may have moved the last line away, but that had no newline in it.
+                // Rotation may have moved the last line to the next file, but that line had no
+                // newline.
                 self.buffer.resize((to - self.buffer_start) as usize, 0);
             }
             let from = lowest.max(self.buffer_start);

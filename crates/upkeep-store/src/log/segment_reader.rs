@@ -1,4 +1,4 @@
-//! One log file opened for reading, with whatever its index has to say.
+//! Reads one log file, and looks up times and line breaks in its index.
 
 use std::fs::File;
 use std::io;
@@ -8,28 +8,28 @@ use super::Stream;
 use super::index::{self, Entry, Kind, Micros, SLOT};
 use crate::files;
 
-/// How many entries one read of an index fetches.
+/// How many index entries are read at once.
 const PAGE: u64 = 128;
 
 #[derive(Debug)]
 pub(super) struct SegmentReader {
     pub(super) start: u64,
-    /// Where the next file starts, if there was one.
+    /// Where the next file starts, if there was a next file.
     pub(super) next: Option<u64>,
     /// Where this file ended when it was opened.
     pub(super) end: u64,
-    /// The time of bytes that have no entry.
+    /// The file's modification time, used for bytes that have no index entry.
     modified: Micros,
     data: File,
     index: Option<File>,
-    /// How many entries there were when it was opened. They cover every byte before `end`.
+    /// The number of index entries when the file was opened. They cover every byte before `end`.
     entries: u64,
     page: Vec<u8>,
     page_start: u64,
 }
 
 impl SegmentReader {
-    /// Opens file number `place` of `starts`. `None` if it has been deleted.
+    /// Opens the file that starts at `starts[place]`. `None` if it has been deleted.
     pub(super) fn open(
         dir: &Path,
         stream: Stream,
@@ -37,7 +37,8 @@ impl SegmentReader {
         place: usize,
     ) -> io::Result<Option<Self>> {
         let (start, next) = (starts[place], starts.get(place + 1).copied());
-        // Pruning takes the bytes first, so in this order they never seem to lack an index.
+        // Pruning deletes the data file first, so opening in this order never finds data without
+        // its index.
         let index = files::if_present(File::open(stream.index_files().path(dir, start)))?;
         let data = files::if_present(File::open(stream.data_files().path(dir, start)))?;
         let Some(data) = data else { return Ok(None) };
@@ -49,7 +50,7 @@ impl SegmentReader {
         Ok(Some(Self { start, next, end, modified, data, index, entries, page, page_start }))
     }
 
-    /// Adds the bytes from `from` to `to` to `buffer`. Fewer come if the file has been cut since.
+    /// Appends the bytes from `from` to `to` to `buffer`, or fewer if the file has been truncated.
     pub(super) fn read(&self, buffer: &mut Vec<u8>, from: u64, to: u64) -> io::Result<usize> {
         files::read_more(&self.data, buffer, from - self.start, (to - from) as usize)
     }
@@ -67,7 +68,7 @@ impl SegmentReader {
         Ok(slots.get((slot - page_start) as usize).copied().and_then(Entry::decode))
     }
 
-    /// How many entries come before the first for which `before` is false.
+    /// Binary search for the slot of the first entry for which `before` is false.
     fn search(&mut self, before: impl Fn(Entry) -> bool) -> io::Result<u64> {
         let (mut low, mut high) = (0, self.entries);
         while low < high {
@@ -92,7 +93,8 @@ impl SegmentReader {
         Ok(entry.map_or(self.modified, |entry| entry.time))
     }
 
-    /// Moves `slot` over the line from `start` to `end`. A break in it ends it, and is returned.
+    /// Advances `slot` over the line from `start` to `end`. Returns the offset of a break that ends
+    /// the line early.
     pub(super) fn walk_forward(
         &mut self,
         slot: &mut u64,
@@ -113,7 +115,8 @@ impl SegmentReader {
         Ok(None)
     }
 
-    /// Moves `slot` back over the line that ends there. Returns `start`, or a break after it.
+    /// Moves `slot` back over the line that ends at `end`. Returns `start`, or the offset of a
+    /// later break.
     pub(super) fn walk_back(&mut self, slot: &mut u64, start: u64, end: u64) -> io::Result<u64> {
         let mut start = start;
         while *slot > 0 {

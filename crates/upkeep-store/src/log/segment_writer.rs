@@ -1,4 +1,4 @@
-//! The file of one stream that is being written, together with its index.
+//! Writes the newest file of one log stream and its time index, and rotates to the next file.
 
 use std::fs::{self, File};
 use std::io;
@@ -13,38 +13,39 @@ use super::index::{self, Entry, Kind, Micros, SLOT};
 use super::{MAX_LINE, Stream};
 use crate::files;
 
-/// The name of a new file until it holds all of the line that was carried into it.
+/// The name of a new file until the unfinished last line has been copied into it.
 const TEMP_NAME: &str = ".next.tmp";
 /// Small, because this buffer is on a keeper's stack.
 const CHUNK: usize = 1024;
-/// Room that is always left in an index: the entry for the next bytes, and a break after them.
+/// Space that is always left in an index: one entry for the next bytes, and one for a line break.
 const INDEX_RESERVE: u64 = 2 * SLOT;
 
 #[derive(Debug)]
 pub(super) struct SegmentWriter {
     data: File,
     index: File,
-    /// The name of `data`, and the device and inode that it had when it was opened.
+    /// The path of `data`. `identity` tells whether the path still names that file.
     path: PathBuf,
     identity: (u64, u64),
-    /// The place in `data` of a byte that was not zero. If it is now, the file has been truncated.
+    /// The position in `data` of a byte that was not zero. If it is zero now, the file was
+    /// truncated.
     nonzero_at: Option<u64>,
     start: u64,
     end: u64,
     entries: u64,
-    /// The last entry is for bytes that never came, so the next one takes its slot.
+    /// The last index entry is for bytes that never arrived, so the next entry reuses its slot.
     has_unused_entry: bool,
-    /// Bytes have come since the last break.
+    /// Bytes have been written since the last line break entry.
     has_open_line: bool,
 }
 
 impl SegmentWriter {
-    /// Makes an empty file that starts at `start`.
+    /// Creates an empty file that starts at the stream offset `start`.
     pub(super) fn create(dir: &Path, stream: Stream, start: u64) -> io::Result<Self> {
         Self::create_with(dir, stream, start, |_| Ok(()))
     }
 
-    /// The file gets its name last, so readers never see it unfilled or without its index.
+    /// The file is renamed into place last, so readers never see it unfilled or without its index.
     fn create_with(
         dir: &Path,
         stream: Stream,
@@ -64,14 +65,14 @@ impl SegmentWriter {
             Ok(segment)
         });
         if result.is_err() {
-            // Whatever stays is overwritten by the next attempt, or removed by the next writer.
+            // Leftovers are overwritten by the next attempt, or removed by the next writer.
             let _ = files::remove(&unborn).and(files::remove(&index_path));
         }
         result
     }
 
     fn empty(data: File, index: File, path: PathBuf, start: u64) -> io::Result<Self> {
-        let identity = data.metadata().map(|it| (it.dev(), it.ino()))?;
+        let identity = data.metadata().map(|file| (file.dev(), file.ino()))?;
         Ok(Self {
             data,
             index,
@@ -86,7 +87,7 @@ impl SegmentWriter {
         })
     }
 
-    /// Goes on with an earlier writer's file, or after it if its index cannot be added to.
+    /// Continues an earlier writer's file. If its index is unusable, starts a new file after it.
     pub(super) fn resume(dir: &Path, stream: Stream, start: u64) -> io::Result<Self> {
         let path = stream.data_files().path(dir, start);
         let data = files::options().open(&path)?;
@@ -110,8 +111,8 @@ impl SegmentWriter {
         })
     }
 
-    /// Whether someone has deleted, moved, replaced or truncated the file. What is written to it
-    /// then would never be read, or would come after a run of zeros.
+    /// Whether someone has deleted, moved, replaced or truncated the file. Further writes would
+    /// then never be read, or would follow a run of zeros.
     pub(super) fn is_lost(&self) -> bool {
         match fs::metadata(&self.path) {
             Ok(it) => (it.dev(), it.ino()) != self.identity || it.len() < self.end - self.start,
@@ -121,8 +122,8 @@ impl SegmentWriter {
         }
     }
 
-    /// Deals with a truncation that came between [`Self::is_lost`] and the write at `from`, which
-    /// has filled the file with zeros up to there. What was written moves to a new file.
+    /// Handles a truncation between [`Self::is_lost`] and the write at `from`, which leaves zeros
+    /// up to `from`. The written bytes move to a new file.
     pub(super) fn repair_hole(&mut self, dir: &Path, stream: Stream, from: u64) -> io::Result<()> {
         let place = self.nonzero_at.unwrap_or(from - self.start);
         let mut byte = [0];
@@ -136,7 +137,7 @@ impl SegmentWriter {
         Ok(())
     }
 
-    /// Adds the bytes from `from` to the end to `buffer`.
+    /// Appends the bytes from `from` to the end of the file to `buffer`.
     pub(super) fn read_back(&self, from: u64, buffer: &mut Vec<u8>) -> io::Result<usize> {
         files::read_more(&self.data, buffer, from - self.start, (self.end - from) as usize)
     }
@@ -145,18 +146,18 @@ impl SegmentWriter {
         self.end
     }
 
-    /// How many more bytes fit under `max_size`, which the index counts towards.
+    /// How many more bytes fit under `max_size`, which includes the index.
     pub(super) fn room(&self, max_size: u64) -> u64 {
         let entries = self.entries - u64::from(self.has_unused_entry);
         max_size.saturating_sub(self.end - self.start + index::byte_of(entries) + INDEX_RESERVE)
     }
 
-    /// Whether more bytes could go under the last entry.
+    /// Whether the next bytes can share the last index entry.
     pub(super) fn can_extend_entry(&self) -> bool {
         self.has_open_line && !self.has_unused_entry
     }
 
-    /// Says that the bytes which come next were written at `time`.
+    /// Records that the next bytes are written at `time`.
     pub(super) fn stamp(&mut self, time: Micros) -> io::Result<()> {
         self.write_entry(time, Kind::Data)
     }
@@ -200,17 +201,17 @@ impl SegmentWriter {
         Ok(())
     }
 
-    /// Goes on in a new file, to which an unfinished last line moves.
+    /// Continues in a new file. An unfinished last line moves to that file.
     pub(super) fn rotate(&mut self, dir: &Path, stream: Stream, max_size: u64) -> io::Result<()> {
         let fits = max_size.saturating_sub(index::byte_of(1) + INDEX_RESERVE + 1);
         let cut = self.last_line_start(fits.min(MAX_LINE as u64))?.unwrap_or(self.end);
         let next = Self::create_with(dir, stream, cut, |next| self.copy_tail_to(next))?;
         let old = std::mem::replace(self, next);
-        // Readers already stop at `cut`. This is for people who `cat` the files.
+        // Readers already stop at `cut`. The truncation is for people who `cat` the files.
         old.data.set_len(old.data.metadata()?.len().min(cut - old.start))
     }
 
-    /// Where the last line starts, unless it is longer than `longest` or is the whole file.
+    /// Where the last line starts. `None` if it is longer than `longest` or fills the whole file.
     fn last_line_start(&self, longest: u64) -> io::Result<Option<u64>> {
         let floor = self.end.saturating_sub(longest + 1).max(self.start);
         let newline = self.last_newline(floor)?;
@@ -237,7 +238,7 @@ impl SegmentWriter {
         Ok(None)
     }
 
-    /// Copies to `next` all that lies past its start.
+    /// Copies the bytes past the start of `next` into `next`.
     fn copy_tail_to(&self, next: &mut Self) -> io::Result<()> {
         if next.end == self.end {
             return Ok(());

@@ -1,4 +1,5 @@
-//! Moving a process's output from its pipes into its log, with no buffer in between.
+//! Moves a process's output from its pipes into its log without buffering, and applies the log's
+//! size and age limits.
 
 use std::cell::OnceCell;
 use std::io;
@@ -13,35 +14,34 @@ use super::index::{self, Micros};
 use super::segment_writer::SegmentWriter;
 use super::{Position, Stream, expiry, layout};
 
-/// The most that one [`Writer::pump`] moves, so that one stream cannot starve the other.
+/// The most bytes that one [`Writer::pump`] moves, so that one stream cannot starve the other.
 const MAX_MOVE: usize = 1024 * 1024;
-/// Writes to one stream that follow each other this closely share an index entry.
+/// Writes to one stream within this time share an index entry.
 const COALESCE_WINDOW: Micros = 1000;
 
 /// How much of a log is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
-    /// The most bytes in one file and its index together; at least [`Self::MIN_SIZE`].
+    /// The size limit of one file and its index together. At least [`Self::MIN_SIZE`].
     pub max_size: u64,
-    /// How many files are kept, of both streams together. The newest of each always stays.
+    /// How many files are kept, of both streams together. Each stream's newest file always stays.
     pub keep: u32,
     /// How long a file is kept after it was last written. See [`Writer::expire`].
     pub max_age: Option<Duration>,
 }
 
 impl Retention {
-    /// A smaller `max_size` counts as this, since the index alone needs half of it.
+    /// A smaller `max_size` is raised to this, because the index alone needs half of it.
     pub const MIN_SIZE: u64 = 128;
 }
 
-/// What one [`Writer::pump`] did.
+/// The result of one [`Writer::pump`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pumped {
-    /// It took this many bytes from the pipe, and logged them or counted them as dropped.
+    /// This many bytes were taken from the pipe, and logged or counted as dropped.
     Moved(usize),
-    /// The pipe had nothing.
     Empty,
-    /// The pipe had nothing, and has no writer left.
+    /// The pipe is empty and has no writer left.
     Closed,
 }
 
@@ -51,21 +51,21 @@ pub struct Writer {
     dir: PathBuf,
     retention: Retention,
     segments: [Option<SegmentWriter>; 2],
-    /// Where the log was found to end, which stays true of a stream until it has a segment.
+    /// The end of the log as found on disk. Valid for each stream until its segment is opened.
     found: OnceCell<Position>,
-    /// The log is known to have reached this, whatever is left of its files. No offset is used twice.
+    /// The log has reached at least this position, even if files were deleted. No offset is reused.
     floor: Position,
-    /// A line has ended, and the index does not say so yet.
+    /// A line has ended, but the break could not be written to the index yet.
     pending_break: [bool; 2],
     /// The time of the newest entry in either index, once it is known.
     last_time: Option<Micros>,
-    /// The stream of that entry, if this writer made it.
+    /// The stream of the newest entry, if this writer wrote that entry.
     last_stream: Option<Stream>,
     dropped: u64,
 }
 
 impl Writer {
-    /// A writer that goes on where the last one stopped. It touches nothing until it is used.
+    /// Continues where the last writer stopped. No file is touched until the first use.
     pub fn open(dir: &Path, retention: Retention) -> Self {
         Self {
             dir: dir.to_owned(),
@@ -80,17 +80,16 @@ impl Writer {
         }
     }
 
-    /// One that goes on at `floor` if the files end before that, because some were deleted.
+    /// Continues at `floor` if the log ends earlier because files were deleted.
     pub fn not_before(self, floor: Position) -> Self {
         Self { floor, ..self }
     }
 
-    /// The limits.
     pub fn retention(&self) -> Retention {
         self.retention
     }
 
-    /// Changes the limits. Files past a lower `keep` go at once.
+    /// Changes the limits. Files beyond a lower `keep` are deleted at once.
     pub fn set_retention(&mut self, retention: Retention) {
         if retention.keep < self.retention.keep {
             // The next rotation tries again.
@@ -99,15 +98,15 @@ impl Writer {
         self.retention = retention;
     }
 
-    /// Moves some of what waits in `pipe`, which is non-blocking, to the end of `stream`.
+    /// Moves some bytes from the non-blocking `pipe` to the end of `stream`.
     ///
-    /// Bytes that cannot be stored are dropped, so that a full disk blocks no process.
-    /// An error is always about the pipe.
+    /// Bytes that cannot be stored are dropped, so that a full disk blocks no process. An error
+    /// always concerns the pipe.
     pub fn pump(&mut self, stream: Stream, pipe: BorrowedFd<'_>) -> io::Result<Pumped> {
         self.pump_and_copy(stream, pipe, None)
     }
 
-    /// As [`Self::pump`], and adds the bytes to `copy`, whether they are logged or dropped.
+    /// Like [`Self::pump`], and appends the bytes to `copy`, whether they are logged or dropped.
     pub fn pump_and_copy(
         &mut self,
         stream: Stream,
@@ -123,7 +122,7 @@ impl Writer {
         let mut on_lost = |bytes: &[u8]| lost.extend(bytes.iter().take_while(|_| is_copying));
         let mut stored = self.store(stream, pipe, len, &mut on_lost);
         if stored.is_err() && self.segments.iter().flatten().any(SegmentWriter::is_lost) {
-            // Someone got at the file in the middle of a rotation.
+            // The file was deleted or truncated during a rotation.
             stored = self.store(stream, pipe, len, &mut on_lost);
         }
         let moved = match stored {
@@ -133,7 +132,7 @@ impl Writer {
         if let Some(segment) = self.segments[stream as usize].as_mut().filter(|_| moved.written > 0)
         {
             let from = segment.end() - moved.written as u64;
-            // The bytes are stored, so an error in either of these is no error of the pump.
+            // The bytes are stored, so these errors do not fail the pump.
             let _ = copy.as_mut().map(|copy| segment.read_back(from, copy));
             let _ = segment.repair_hole(&self.dir, stream, from);
         }
@@ -148,14 +147,14 @@ impl Writer {
         })
     }
 
-    /// Ends the unfinished last line of each stream, so that what comes next starts a new one.
+    /// Ends the unfinished last line of each stream, so that later output starts a new line.
     pub fn end_lines(&mut self) {
         for stream in Stream::BOTH {
             self.end_line(stream);
         }
     }
 
-    /// Where the log ends.
+    /// The end of the log.
     pub fn position(&self) -> Position {
         let [out, err] = Stream::BOTH.map(|stream| match &self.segments[stream as usize] {
             Some(segment) => segment.end(),
@@ -169,8 +168,9 @@ impl Writer {
         self.dropped
     }
 
-    /// Closes each file whose first line is older than `max_age`, and deletes each whose last line
-    /// is. Says how soon there will be more to do, unless the log is empty or has no `max_age`.
+    /// Closes each file whose first line is older than `max_age`, and deletes each file whose last
+    /// line is. Returns the time until the next expiry, unless the log is empty or has no
+    /// `max_age`.
     pub fn expire(&mut self, now: SystemTime) -> io::Result<Option<Duration>> {
         let Some(max_age) = self.retention.max_age else { return Ok(None) };
         let cutoff = now.checked_sub(max_age).map_or(0, index::micros);
@@ -185,8 +185,8 @@ impl Writer {
         Ok(next.into_iter().min().map(|time| Duration::from_micros(time.saturating_sub(cutoff))))
     }
 
-    /// Starts a new file if the newest has output from before `cutoff`. Says when the file that is
-    /// then the newest was first written.
+    /// Starts a new file if the newest has output from before `cutoff`. Returns the time of the
+    /// first write in the file that is then the newest.
     fn close_if_old(&mut self, stream: Stream, cutoff: Micros) -> io::Result<Option<Micros>> {
         let newest = |dir: &Path| match Catalog::of(dir)?.starts(stream).last() {
             Some(&start) => expiry::written(dir, stream, start),
@@ -232,7 +232,7 @@ impl Writer {
         let room = make_room(segment, &self.dir, stream, self.retention)?;
         let recent = self.last_stream == Some(stream) && now < last.saturating_add(COALESCE_WINDOW);
         if !(recent && segment.can_extend_entry()) {
-            // No two writes share a time, so their order across the streams is never in doubt.
+            // No two entries share a time, so the order across the streams is unambiguous.
             let time = now.max(last.saturating_add(1));
             segment.stamp(time)?;
             (self.last_time, self.last_stream) = (Some(time), Some(stream));
@@ -258,8 +258,8 @@ impl Writer {
         self.pending_break[stream as usize] = ended.is_err();
     }
 
-    /// Opens the newest file of `stream`, unless it has never had one. If that file is gone or
-    /// truncated, a new one starts where the stream ended.
+    /// Opens the newest file of `stream`, if it has ever had one. If that file is missing or
+    /// truncated, a new file starts where the stream ended.
     fn resume(&mut self, stream: Stream) -> io::Result<()> {
         if self.segments[stream as usize].as_ref().is_some_and(|segment| !segment.is_lost()) {
             return Ok(());
@@ -272,7 +272,7 @@ impl Writer {
         let segment = match newest {
             Some(segment) if segment.end() >= end => segment,
             None if end == 0 => return Ok(()),
-            // A writer must not bring back a run or a home that has been deleted.
+            // A writer must not recreate a run or a home that has been deleted.
             _ if self.dir.ancestors().nth(2).is_some_and(|nodes| !nodes.exists()) => {
                 return Err(io::ErrorKind::NotFound.into());
             }
@@ -282,10 +282,11 @@ impl Writer {
         layout::prune_and_catalog(&self.dir, self.retention.keep)
     }
 
-    /// Of both streams, since a deleted file holds its disk space for as long as it is open.
+    /// Closes the lost files of both streams: a deleted file holds its disk space while it is open.
     fn close_lost(&mut self) {
         for stream in Stream::BOTH {
-            if let Some(lost) = self.segments[stream as usize].take_if(|it| it.is_lost()) {
+            if let Some(lost) = self.segments[stream as usize].take_if(|segment| segment.is_lost())
+            {
                 self.floor.set(stream, lost.end());
             }
         }
@@ -295,7 +296,7 @@ impl Writer {
         *self.last_time.get_or_insert_with(|| {
             let Ok(catalog) = Catalog::of(&self.dir) else { return 0 };
             let times = Stream::BOTH.into_iter().flat_map(|stream| {
-                // The newest file has no entry yet if its writer was killed as it rotated.
+                // The newest file has no entry if its writer was killed during rotation.
                 let newest = catalog.starts(stream).iter().rev().take(2);
                 newest.map(move |&start| (stream, start))
             });
@@ -305,7 +306,7 @@ impl Writer {
     }
 }
 
-/// Rotates if `segment` is full, and says how many bytes fit now.
+/// Rotates if `segment` is full. Returns how many bytes fit now.
 fn make_room(
     segment: &mut SegmentWriter,
     dir: &Path,

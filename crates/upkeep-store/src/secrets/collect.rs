@@ -1,8 +1,8 @@
 //! Finds the values to mask in a run's side files.
 //!
-//! Every file counts, and not only those in use: a process may have printed a value that has been
-//! rotated since. Nothing is expanded, so no file needs to be paired with another. A value that a
-//! template builds is masked piece by piece.
+//! Every file is read, even if it is no longer in use: a process may have printed a secret that has
+//! since been rotated. Templates are not expanded, so each file is read on its own, and a value
+//! that a template builds is masked piece by piece.
 
 use std::{collections::BTreeSet, ffi::OsStr};
 
@@ -15,10 +15,10 @@ use upkeep_core::{
 use super::{Digests, Secrets, rules};
 use crate::{FileError, RunDir, side_files::SideFileDir};
 
-/// The values of a run's env files and `env` tables, and of the inherited variables that its config
-/// names or that are named like secrets.
+/// Collects the values of a run's env files and `env` tables, and of the inherited variables that
+/// its config names or whose names suggest a secret.
 ///
-/// With an error, a file could not be read and some values may be missing.
+/// An error means that a file could not be read, so some values may be missing.
 pub fn of_run(run: &RunDir) -> (Secrets, Result<(), FileError>) {
     let (private, mut found) = (SideFileDir::of(run), Collector::default());
     let (files, mut result) = match private.stored() {
@@ -53,9 +53,9 @@ impl Collector {
         if let Ok(environment) = Environment::deserialize(content) {
             self.inherited.push(environment);
         } else if let Ok(recipes) = Recipes::deserialize(content) {
-            recipes.env.iter().for_each(|it| self.add_assignment(it));
+            recipes.env.iter().for_each(|assignment| self.add_assignment(assignment));
             for spec in recipes.specs.values() {
-                spec.env.iter().for_each(|it| self.add_assignment(it));
+                spec.env.iter().for_each(|assignment| self.add_assignment(assignment));
                 spec.texts().into_iter().for_each(|text| self.add_names_in(text));
                 if let Inherit::Only(names) = &spec.inherit_env {
                     self.named.extend(names.iter().cloned());
@@ -66,7 +66,7 @@ impl Collector {
                 self.secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
             }
         } else if let Ok(AlertBook { surroundings, alerts }) = AlertBook::deserialize(content) {
-            surroundings.env.iter().for_each(|it| self.add_assignment(it));
+            surroundings.env.iter().for_each(|assignment| self.add_assignment(assignment));
             let templates = alerts.iter().flat_map(|(_, alert)| alert.templates());
             templates.for_each(|template| self.add_names_in(template.as_str()));
             self.inherited.push(surroundings.inherited);
@@ -78,20 +78,23 @@ impl Collector {
         self.add_literal_text(name, value);
     }
 
-    /// The text between a template's variables. Each piece becomes a line, and so a secret of its own.
+    /// Adds the text between a template's variables. Each piece becomes a line, and so a separate
+    /// secret.
     fn add_literal_text(&mut self, name: &str, template: &Template) {
         if let Ok(pieces) = template.expand(|_| Some(OsStr::new("\n"))) {
             self.secrets.add_variable(name, &pieces.to_string_lossy());
         }
     }
 
-    /// Notes each `$NAME` and `${NAME}`, and takes a default for one more value of its variable.
+    /// Records the name in each `$NAME` and `${NAME}`. A default counts as a value of its variable.
     fn add_names_in(&mut self, text: &str) {
         self.named.extend(mentioned_variables(text).map(String::from));
         let Ok(template) = text.parse::<Template>() else { return };
         for reference in template.references() {
             let default = text[reference.span.clone()].split_once(":-");
-            if let Some(default) = default.and_then(|(_, it)| it.strip_suffix('}')?.parse().ok()) {
+            if let Some(default) =
+                default.and_then(|(_, rest)| rest.strip_suffix('}')?.parse().ok())
+            {
                 self.add_literal_text(reference.name, &default);
             }
         }

@@ -1,7 +1,8 @@
-//! Masking the values of a run's variables in text that leaves the machine.
+//! Masks the values of a run's variables in text that leaves the machine.
 //!
 //! Alerts and tunnel reports quote what a process printed. `collect` finds the values in the run's
-//! side files, and `rules` says which of them are worth masking.
+//! side files, `rules` chooses which of them to mask, and `digests` covers values whose files have
+//! been deleted.
 
 mod collect;
 mod digests;
@@ -17,10 +18,10 @@ pub use self::{
 };
 use self::{digests::Digests, rules::Matching};
 
-/// What stands in for a secret.
+/// The text that replaces a secret.
 pub const MASK: &str = "[redacted]";
 
-/// Words that announce a secret, if `=` or `:` follows.
+/// Words that mark the rest of a line as secret, if `=` or `:` follows.
 const LABELS: [&str; 7] =
     ["token", "secret", "password", "api_key", "api-key", "apikey", "authorization"];
 
@@ -55,23 +56,25 @@ impl Secrets {
         }
     }
 
-    /// Adds the values of `other`.
     pub fn extend(&mut self, other: Self) {
         other.values.into_iter().for_each(|(text, matching)| self.insert_exact(text, matching));
     }
 
-    /// Stops masking these texts. Masking a word that is shown anyway would tell that it is a secret.
+    /// Stops masking these texts. Masking a word that is shown elsewhere would reveal that it is a
+    /// secret.
     pub fn allow(&mut self, public: &BTreeSet<&str>) {
         self.values.retain(|text, _| !public.contains(text.as_str()));
         self.digests.iter_mut().for_each(|digests| digests.allow(public));
     }
 
-    /// Output is quoted line by line, so each line of a value is a secret of its own.
+    /// Output is quoted line by line, so each line of a value is a separate secret.
     fn insert(&mut self, value: &str, rule: impl Fn(&str) -> Option<Matching>) {
         for line in value.lines().map(str::trim) {
-            let password =
-                rules::password_in_url(line).and_then(|it| Some((it, rules::for_secret(it)?)));
-            for (text, matching) in rule(line).map(|it| (line, it)).into_iter().chain(password) {
+            let password = rules::password_in_url(line)
+                .and_then(|password| Some((password, rules::for_secret(password)?)));
+            for (text, matching) in
+                rule(line).map(|matching| (line, matching)).into_iter().chain(password)
+            {
                 for spelling in rules::spellings(text) {
                     self.insert_exact(spelling, matching);
                 }
@@ -84,7 +87,7 @@ impl Secrets {
         *known = matching.max(*known);
     }
 
-    /// Masks each secret. All are found before any is masked, since one may overlap another.
+    /// Masks each secret. All are found before any is masked, because secrets may overlap.
     pub fn scrub(&self, text: &str) -> String {
         let mut is_secret = vec![false; text.len()];
         for found in self.digests.iter().flat_map(|digests| digests.find(text)) {
@@ -109,7 +112,7 @@ impl Secrets {
         scrubbed
     }
 
-    /// Masks a line of a process's output, in which `token=` and the like also give a secret away.
+    /// Masks a line of a process's output, including any value after a label such as `token=`.
     pub fn scrub_output(&self, line: &str) -> String {
         without_labelled_value(self.scrub(&strip_ansi(line)))
     }
@@ -131,7 +134,7 @@ fn strip_ansi(line: &str) -> String {
     line.split('\t').map(strip_ansi_escapes::strip_str).collect::<Vec<_>>().join("\t")
 }
 
-/// A line without what follows the first thing in it that announces a secret.
+/// Masks everything after the first of the [`LABELS`], or after `Bearer`.
 fn without_labelled_value(line: String) -> String {
     let lower = line.to_ascii_lowercase();
     let labels = LABELS.iter().flat_map(|label| lower.match_indices(label));

@@ -1,17 +1,17 @@
-//! Which values are masked, and how they may be spelled.
+//! Decides which values are masked, and lists the ways in which a value may be escaped in output.
 //!
 //! Masking `1`, `true` or `production` would hide nothing and make a report unreadable. So a short
-//! or common value is left alone, unless the name of its variable says that it is a secret.
+//! or common value is left alone, unless the name of its variable suggests a secret.
 
 use std::{collections::BTreeSet, ops::Range};
 
-/// A shorter value is found in too many other words.
+/// A shorter value occurs in too many other words.
 const MIN_LENGTH: usize = 4;
 
 /// From this length, a match inside a longer word is no coincidence.
 const DISTINCT_LENGTH: usize = 8;
 
-/// The most digits of a number that is taken for a port, a count or a timeout.
+/// A number with at most this many digits is assumed to be a port, a count or a timeout.
 const MAX_PLAIN_DIGITS: usize = 5;
 
 const SECRET_NAMES: [&str; 9] =
@@ -33,7 +33,7 @@ const COMMON_VALUES: [&str; 23] = [
     "test", "trace", "utf-8", "warn", "warning",
 ];
 
-/// Where a value counts as found.
+/// Where an occurrence of a value is masked.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
@@ -51,7 +51,7 @@ impl Matching {
     }
 }
 
-/// How to find one line of a value that is known to be secret.
+/// How to match one line of a known secret. `None` if the line is too short to mask.
 pub(super) fn for_secret(line: &str) -> Option<Matching> {
     match line.len() {
         MIN_LENGTH.. => Some(Matching::Anywhere),
@@ -59,7 +59,7 @@ pub(super) fn for_secret(line: &str) -> Option<Matching> {
     }
 }
 
-/// How to find one line of a variable's value, if it is worth masking.
+/// How to match one line of a variable's value. `None` if it should not be masked.
 pub(super) fn for_variable(name: &str, line: &str) -> Option<Matching> {
     let is_one_of = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(line));
     if is_plain_name(name) || is_one_of(&FLAGS) {
@@ -68,7 +68,7 @@ pub(super) fn for_variable(name: &str, line: &str) -> Option<Matching> {
         return for_secret(line);
     }
     let is_small_number =
-        line.len() <= MAX_PLAIN_DIGITS && line.bytes().all(|it| it.is_ascii_digit());
+        line.len() <= MAX_PLAIN_DIGITS && line.bytes().all(|byte| byte.is_ascii_digit());
     match line.len() {
         _ if is_small_number || is_one_of(&COMMON_VALUES) => None,
         DISTINCT_LENGTH.. => Some(Matching::Anywhere),
@@ -92,14 +92,15 @@ pub(super) fn password_in_url(text: &str) -> Option<&str> {
     Some(user_and_password.split_once(':')?.1)
 }
 
-/// A text as it is, as it stands in a JSON or Python string or in a URL, and with a URL's escapes undone.
+/// The text itself, escaped for JSON, Python and URLs, and percent-decoded.
 pub(super) fn spellings(text: &str) -> BTreeSet<String> {
     use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
     const ESCAPED: &AsciiSet =
         &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
     let json = serde_json::Value::from(text).to_string();
-    let decoded = percent_decode_str(text).decode_utf8().ok().filter(|it| it.len() >= MIN_LENGTH);
+    let decoded =
+        percent_decode_str(text).decode_utf8().ok().filter(|decoded| decoded.len() >= MIN_LENGTH);
     let encoded = utf8_percent_encode(text, ESCAPED).to_string();
     let json = &json[1..json.len() - 1];
     let to_ascii = |unit: u16| match u8::try_from(unit) {

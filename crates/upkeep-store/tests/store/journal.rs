@@ -1,3 +1,5 @@
+//! Appending to a journal, reading it back, rotation, snapshots and trimming.
+
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 

@@ -1,3 +1,5 @@
+//! Journals after failed writes, power cuts and damaged files.
+
 use std::fs;
 
 use upkeep_store::journal::{self, CheckReport, ReadError};
@@ -37,7 +39,7 @@ fn lines_that_a_failed_sync_may_have_dropped_are_written_again() {
     fs::rename(&dir, &elsewhere).unwrap();
     assert!(journal.writer.sync_job(None).run().is_err());
     fs::rename(&elsewhere, &dir).unwrap();
-    // This is how pages that the kernel has dropped are read back.
+    // Pages that the kernel has dropped read back as zeros.
     fs::write(journal.newest(), vec![0; journal.writer.end() as usize]).unwrap();
 
     journal.append(1);

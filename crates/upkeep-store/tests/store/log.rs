@@ -1,3 +1,5 @@
+//! Writing, rotating and reading logs.
+
 use std::fs;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -216,7 +218,7 @@ fn bytes_survive_any_chunking_rotation_and_restarts_and_chained_readers_see_each
 
 #[test]
 fn a_reader_that_races_rotation_accounts_for_every_byte() {
-    // With that many files, it goes by the catalog whenever there is one.
+    // With 40 files, the reader uses the catalog whenever there is one.
     [3, 40].into_iter().for_each(race_rotation);
 }
 

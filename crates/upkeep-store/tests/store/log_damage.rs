@@ -1,3 +1,5 @@
+//! Logs after failed writes, and after their files were damaged or deleted.
+
 use std::fs;
 
 use upkeep_store::log::Stream::{Err, Out};
@@ -81,7 +83,7 @@ fn output_goes_on_at_the_same_offset_after_its_file_is_taken_away() {
         |file| fs::rename(file, file.with_extension("1")).unwrap(),
         |file| fs::rename(file, file.with_extension("1")).and(fs::write(file, "")).unwrap(),
         |file| cut_to(file, 0),
-        |file| [file, &file.with_extension("idx")].into_iter().for_each(|it| cut_to(it, 0)),
+        |file| [file, &file.with_extension("idx")].into_iter().for_each(|path| cut_to(path, 0)),
     ];
     for damage in damages {
         let (_temp, mut log) = Log::new(ROOMY);

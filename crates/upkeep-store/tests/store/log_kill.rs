@@ -1,4 +1,5 @@
-//! Only on Linux: elsewhere the bytes pass through the writer, and a kill can catch a page there.
+//! Kills a log's writer at random moments. Only on Linux: elsewhere the bytes pass through the
+//! writer's memory, and a kill can lose a page there.
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;

@@ -1,3 +1,5 @@
+//! The home folder and its small records.
+
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -49,7 +51,7 @@ fn only_the_owner_can_read_anything_in_a_home() {
 #[test]
 fn a_home_that_someone_else_owns_is_refused() {
     let (_temp, ours) = home();
-    // Root can give a folder away. Anyone else finds one that root owns.
+    // Root can change a folder's owner. Other users test with a folder that root owns.
     let given = std::os::unix::fs::chown(ours.path(), Some(54321), None).is_ok();
     let theirs = if given { ours } else { Home::at("/") };
     assert!(matches!(theirs.create(), Err(HomeError::NotOurs { .. })));
@@ -127,7 +129,6 @@ fn changing_one_key_of_the_daemon_state_keeps_all_others() {
         identity: Identity::current().unwrap(),
         version: "1.2.3".to_owned(),
         started_at: SystemTime::now().into(),
-        host: None,
         manager: None,
         user_requested_shutdown: false,
     };

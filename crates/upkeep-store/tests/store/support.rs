@@ -1,3 +1,5 @@
+//! Fixtures that the tests of the store share.
+
 use std::fs::{self, OpenOptions};
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::AsFd;
@@ -159,7 +161,8 @@ impl Journal {
         (self.writer, self.state) = journal::Writer::open(&self.run, epoch).unwrap();
     }
 
-    /// The next `count` events. The very first leaves a mark in the state that no other does.
+    /// The next `count` events. The first event of all changes the state in a unique way, so that
+    /// its loss shows.
     pub fn events(&self, count: u64) -> Vec<Event> {
         let event = |seq| {
             let fact = match seq {
@@ -194,7 +197,7 @@ impl Journal {
     }
 }
 
-/// The numbers of the events that `reader` has yet to give.
+/// The sequence numbers of the events that `reader` has not returned yet.
 pub fn seqs(reader: &mut journal::Reader) -> Vec<u64> {
     std::iter::from_fn(|| reader.next().unwrap()).map(|event| event.seq).collect()
 }

@@ -47,67 +47,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! What is documented here keeps working in later releases. Items hidden from these pages do not.
+//! Everything that this crate exports keeps working in later releases. The `upkeep-*` crates that
+//! it is built on have no stable API, and neither do the `*Ext` traits that they implement for
+//! these types.
 
-#![warn(missing_docs)]
-
-#[doc(hidden)]
-pub mod attach;
-#[doc(hidden)]
-pub mod board;
-mod client;
-mod daemon;
-#[doc(hidden)]
-pub mod doctor;
-mod error;
-mod events;
-mod follower;
-#[doc(hidden)]
-pub mod hosting;
-mod judge;
-mod liveness;
-mod logs;
-mod order;
-mod pending;
-mod preview;
-#[doc(hidden)]
-pub mod project;
-#[doc(hidden)]
-pub mod prune;
-mod requester;
-mod run;
-mod start_progress;
-mod status;
-mod surfaces;
-mod tasks;
-#[doc(hidden)]
-pub mod upgrade;
-#[doc(hidden)]
-pub mod usage;
-mod vigil;
-mod wait;
-mod watch;
-
-pub use client::Client;
-pub use daemon::DaemonStatus;
-#[doc(hidden)]
-pub use daemon::upgrade as daemon_upgrade;
-pub use error::{Error, ErrorKind};
-pub use events::{Events, Since};
-pub use judge::{Goal, NodeReport};
-#[doc(hidden)]
-pub use logs::{LatestRuns, LogEntry, ProcessEnd};
-pub use logs::{LogCursor, LogLine, LogStart, Logs, Stream};
-pub use pending::{Pending, Report};
-#[doc(hidden)]
-pub use requester::Principal;
-pub use run::Run;
-#[doc(hidden)]
-pub use start_progress::StartProgress;
-pub use surfaces::Question;
-#[doc(hidden)]
-pub use tasks::{Attachment, Output, Update};
-pub use tasks::{MAX_BATCH, Overview, Overviews, RunOptions, Summary, TaskReport};
+pub use upkeep_client_core::{
+    Client, Condition, DaemonStatus, Ending, Error, ErrorKind, Events, Failed, Frame, Goal,
+    Heartbeat, LogCursor, LogLine, LogStart, Logs, MAX_BATCH, NodeReport, Overview, Pending,
+    Question, Report, Return, Run, RunOptions, Since, Standstill, Stream, Summary, TaskReport,
+    Unread, UnreadKind, Until, WATCHED_KINDS, Waited, Watch, WatchOptions,
+};
 pub use upkeep_core::{
     Change, ChangeAction, ChangeSet, Cursor, CursorError, Decision, Difference, Driver, Event,
     Exit, Filter, FilterError, InstanceId, Kind, LastRun, NameError, NodeName, NodeStatus,
@@ -119,13 +68,3 @@ pub use upkeep_core::{
         Status as UpgradeStatus, Version, VersionError,
     },
 };
-pub use vigil::Vigil;
-pub use wait::{Until, Waited};
-pub use watch::{
-    Condition, Ending, Failed, Frame, Heartbeat, Return, Standstill, Unread, UnreadKind,
-    WATCHED_KINDS, Watch, WatchOptions,
-};
-
-fn now() -> Timestamp {
-    std::time::SystemTime::now().into()
-}

@@ -9,7 +9,8 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     task, time,
 };
-use upkeep_client::{Client, Principal};
+use upkeep_client::Client;
+use upkeep_client_core::{ClientExt, Principal, standing_run};
 use upkeep_mcp::{
     hosting::Servers,
     runtime::{self, ACCEPT_PAUSE, Activity, blocking},
@@ -101,7 +102,7 @@ impl Gateway {
     async fn retire(&self) -> bool {
         let client = self.client.clone();
         let stop = move || {
-            let run = client.run_of(launch::PROJECT).ok()??;
+            let run = standing_run(&client, launch::PROJECT).ok()??;
             client.daemon().ok().filter(|daemon| daemon.running)?;
             run.stop(&[launch::node_name().ok()?.into()]).ok()
         };

@@ -11,6 +11,7 @@ use std::{
 };
 
 use upkeep_client::Client;
+use upkeep_client_core::{commands::submit, standing_run};
 use upkeep_core::{
     Backoff, Command, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
     Plan, Policy, Project, Readiness, Restart, RunId, Spec, StartMode, StartRequest, Template,
@@ -74,13 +75,14 @@ impl Launcher {
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        let status = self.client.run_of(PROJECT).ok().flatten().and_then(|run| run.status().ok());
+        let status =
+            standing_run(&self.client, PROJECT).ok().flatten().and_then(|run| run.status().ok());
         status.is_some_and(|status| status.nodes.iter().any(|node| node.pid.is_some()))
     }
 
     /// HUP has the gateway write its files again. A failure shows when it is next tried.
     fn restore_files(&self) {
-        if let (Ok(Some(run)), Ok(name)) = (self.client.run_of(PROJECT), node_name()) {
+        if let (Ok(Some(run)), Ok(name)) = (standing_run(&self.client, PROJECT), node_name()) {
             let _ = run.signal(&name.into(), "HUP");
         }
     }
@@ -140,8 +142,8 @@ impl Launcher {
             environment,
             update: EnvironmentUpdate::Named,
         };
-        let run = self.client.run_of(PROJECT);
-        let report = run.and_then(|run| self.client.submit(run.as_ref(), start)?.finish());
+        let run = standing_run(&self.client, PROJECT);
+        let report = run.and_then(|run| submit(&self.client, run.as_ref(), start)?.finish());
         let report = report.map_err(|error| error.to_string())?;
         // One that was stopped meanwhile is asked for again.
         match report

@@ -15,7 +15,8 @@ use tokio::{
     task::{self, JoinHandle, JoinSet},
     time,
 };
-use upkeep_client::{Client, Principal, hosting::Server};
+use upkeep_client::Client;
+use upkeep_client_core::{ClientExt, Principal, hosting::Server};
 use upkeep_mcp::{
     http::{self, Directory, Endpoint, Request, Response, guard},
     runtime::{ACCEPT_PAUSE, Activity},

@@ -6,12 +6,13 @@ use std::{
 };
 
 use ratatui::crossterm::event;
-use upkeep_client::{Client, RunId, board::Board, usage::Sampler};
+use upkeep_client::{Client, RunId};
 use upkeep_os::{
     interrupt::{Interrupt, InterruptError},
     poll::{self, Interest},
     signal::Signal,
 };
+use upkeep_view::{Board, usage::Sampler};
 
 use super::{Message, Outbox};
 

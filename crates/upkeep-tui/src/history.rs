@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use upkeep_client::{
-    InstanceId, RunId,
-    usage::{Sample, Usage},
-};
+use upkeep_client::{InstanceId, RunId};
+use upkeep_view::usage::{Sample, Usage};
 
 /// How many samples are kept, which is the widest that a sparkline gets.
 pub const LENGTH: usize = 24;

@@ -3,8 +3,8 @@
 use std::mem;
 
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
-use upkeep_client::board::Concern;
 use upkeep_core::MAX_MESSAGE;
+use upkeep_view::Concern;
 
 use super::{
     action::{Action, Verb},

@@ -24,7 +24,8 @@ use std::{
 };
 
 use ratatui::crossterm::event::Event;
-use upkeep_client::{Client, RunId, board::View, usage::Sample};
+use upkeep_client::{Client, RunId};
+use upkeep_view::{View, usage::Sample};
 
 use self::{
     action::Actions,

@@ -3,11 +3,8 @@
 use std::time::Duration;
 
 use ratatui::layout::Rect;
-use upkeep_client::{
-    InstanceId, NodeStatus, RunId, State as NodeState, Timestamp,
-    board::{Attention, RunView, View},
-    usage::Sample,
-};
+use upkeep_client::{InstanceId, NodeStatus, RunId, State as NodeState, Timestamp};
+use upkeep_view::{Attention, RunView, View, usage::Sample};
 
 use super::{
     action::Action,

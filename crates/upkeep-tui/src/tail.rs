@@ -12,6 +12,7 @@ use std::{
 };
 
 use upkeep_client::{Client, Error, LogStart};
+use upkeep_client_core::LogsExt;
 use upkeep_os::poll::{self, Interest};
 
 use super::{

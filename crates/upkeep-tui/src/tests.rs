@@ -9,12 +9,12 @@ use ratatui::{
     crossterm::event::{Event, KeyCode},
     style::Color,
 };
-use upkeep_client::{
-    Cursor, Driver, Kind, NodeStatus, Progress, State as NodeState, Status,
-    board::{Attention, Concern, RunView, View},
+use upkeep_client::{Cursor, Driver, Kind, NodeStatus, Progress, State as NodeState, Status};
+use upkeep_core::{MAX_MESSAGE, RunState};
+use upkeep_view::{
+    Attention, Concern, RunView, View,
     usage::{Sample, Usage},
 };
-use upkeep_core::{MAX_MESSAGE, RunState};
 
 use super::{
     action::{Action, Verb},

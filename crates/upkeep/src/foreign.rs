@@ -7,6 +7,7 @@ use std::{
 };
 
 use upkeep_client::{Client, Run};
+use upkeep_client_core::{RunExt, project};
 use upkeep_config::Problem;
 use upkeep_import::{Format, USUAL_NAMES};
 
@@ -97,12 +98,12 @@ fn select(
 }
 
 fn usage_of_file(file: &Path, client: &Client) -> Result<Use, Failure> {
-    Ok(usage(client.find_project(upkeep_config::identify(file)?, file)?.1))
+    Ok(usage(project::find(client, upkeep_config::identify(file)?, file)?.1))
 }
 
 fn usage_of_folder(dir: &Path, client: &Client) -> Result<Use, Failure> {
     let file = dir.join(upkeep_config::FILE_NAME);
-    Ok(usage(client.find_project(upkeep_config::folder_project(dir)?, &file)?.1))
+    Ok(usage(project::find(client, upkeep_config::folder_project(dir)?, &file)?.1))
 }
 
 fn usage(run: Option<Run>) -> Use {

@@ -7,7 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use upkeep_client::{Client, InstanceId, Run, RunId, project};
+use upkeep_client::{Client, InstanceId, Run, RunId};
+use upkeep_client_core::{RunExt, project};
 use upkeep_config::Problem;
 use upkeep_core::{
     Environment, EnvironmentUpdate, Plan, Project, RunState, SideFiles, UnknownNode,
@@ -87,7 +88,7 @@ impl Scope {
             Some(file) => upkeep_config::identify(file)?,
             None => upkeep_config::folder_project(&linked.with_file_name(""))?,
         };
-        let (project, run) = client.find_project(project, &linked)?;
+        let (project, run) = project::find(&client, project, &linked)?;
         if let Some(file) = file.as_ref().filter(|file| run.is_none() && !file.exists()) {
             return Err(Failure::refused(format!(
                 "there is no file {}\nhelp: `--file` takes a config, or the folder of an upkeep.toml",
@@ -96,7 +97,7 @@ impl Scope {
         }
         let name = match &run {
             Some(run) => run.id().clone(),
-            None => client.free_run_name(&project)?,
+            None => project::free_run_name(&client, &project)?,
         };
         let is_named = global.file.is_some();
         Ok(Self { run, file, purpose, is_named, ..Self::new(client, project, name) })
@@ -248,7 +249,7 @@ fn named_config(
 ) -> Result<(Option<PathBuf>, PathBuf), Failure> {
     let mut file = path.to_owned();
     if let Some(current) = env::current_dir().ok().filter(|_| path.is_relative()) {
-        let shell = client.shell_dir(&current);
+        let shell = project::shell_dir(client, &current);
         if upkeep_config::resolve(&shell).is_ok_and(|real| real != current) {
             file = shell.join(path);
         }
@@ -267,7 +268,7 @@ fn nearest_config(
     purpose: Purpose,
     client: &Client,
 ) -> Result<(Option<PathBuf>, PathBuf), Failure> {
-    let shell = client.shell_dir(&current_dir()?);
+    let shell = project::shell_dir(client, &current_dir()?);
     let real = shell.canonicalize().or_else(|_| current_dir())?;
     let file = match upkeep_config::find(&real) {
         None if purpose != Purpose::Serve => foreign::find(&real, purpose, client)?,

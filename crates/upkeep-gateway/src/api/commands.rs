@@ -6,6 +6,7 @@ use hyper::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 use upkeep_client::{Driver, Error, InstanceId, NodeName, Pending, Run, SurfaceId};
+use upkeep_client_core::RunExt;
 
 use super::{Answer, Answered, Call, Fault};
 

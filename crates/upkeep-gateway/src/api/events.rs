@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 
 use serde_json::json;
 use upkeep_client::{Event, Events, Filter, Run, Since};
+use upkeep_client_core::RunExt;
 use upkeep_os::watch::Watcher;
 
 use super::{Answer, Answered, Call, Fault, Sink, stream::require_kept};

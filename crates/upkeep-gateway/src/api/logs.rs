@@ -4,6 +4,7 @@ use std::{os::fd::AsFd, time::Duration};
 
 use serde::Serialize;
 use upkeep_client::{LogLine, LogStart, Logs, Run};
+use upkeep_client_core::LogsExt;
 
 use super::{Answer, Answered, Call, Fault, Sink, stream::require_kept};
 

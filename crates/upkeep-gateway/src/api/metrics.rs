@@ -3,10 +3,9 @@
 use std::fmt::{Display, Write};
 
 use hyper::StatusCode;
-use upkeep_client::{
-    Driver, NodeStatus, RunId, State, Status, Timestamp,
-    usage::{Sample, Sampler, Usage},
-};
+use upkeep_client::{Driver, NodeStatus, RunId, State, Status, Timestamp};
+use upkeep_client_core::{current_runs, status_with};
+use upkeep_view::usage::{Sample, Sampler, Usage};
 
 use super::{Answer, Answered, Call};
 
@@ -71,8 +70,8 @@ fn unix_time(time: Timestamp) -> f64 {
 pub fn read(call: &Call) -> Answered {
     let driver = call.client.daemon()?.driver;
     let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
-    for run in call.client.current_runs()? {
-        match run.status_with(Some(driver)) {
+    for run in current_runs(&call.client)? {
+        match status_with(&run, Some(driver)) {
             Ok(status) => runs.push(status),
             Err(_) => unreadable.push(run.id().clone()),
         }

@@ -1,6 +1,9 @@
 //! `daemon status`, `runs` and `status`.
 
-use upkeep_client::project::{Checkout, LocatedStatus};
+use upkeep_client_core::{
+    project::{Checkout, LocatedStatus},
+    tasks::Overviews,
+};
 
 use super::{Answer, Answered, Call};
 
@@ -9,7 +12,7 @@ pub fn daemon(call: &Call) -> Answered {
 }
 
 pub fn runs(call: &Call) -> Answered {
-    Answer::json(&call.client.overviews(drop)?)
+    Answer::json(&Overviews::read(&call.client, drop)?)
 }
 
 pub fn run(call: &Call) -> Answered {

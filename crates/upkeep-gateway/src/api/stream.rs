@@ -11,6 +11,7 @@ use hyper::body::Bytes;
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use upkeep_client::Run;
+use upkeep_client_core::RunExt;
 use upkeep_mcp::http::{Body, Response};
 use upkeep_os::poll::{Interest, wait_for};
 

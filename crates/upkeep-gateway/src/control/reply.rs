@@ -38,7 +38,7 @@ pub async fn of(
         .env_remove("CLICOLOR_FORCE")
         .kill_on_drop(true);
     if errand.can_open_gates && !allow_gates {
-        command.env(upkeep_client::Run::NO_GATES, "1");
+        command.env(upkeep_client_core::NO_GATES_VARIABLE, "1");
     }
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let failed = |cause: io::Error| format!("cannot run upkeep: {cause}");

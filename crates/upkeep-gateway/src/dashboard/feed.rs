@@ -14,11 +14,9 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use upkeep_client::{
-    Client, Event, Events, RunId,
-    board::{Board, RunView, View},
-    usage::Sampler,
-};
+use upkeep_client::{Client, Event, Events, RunId};
+use upkeep_client_core::standing_run;
+use upkeep_view::{Board, RunView, View, usage::Sampler};
 
 use crate::{
     api::{Answer, Answered, Call, Fault, Route, Sink},
@@ -99,7 +97,7 @@ impl Feed<'_> {
     }
 
     fn tell_changes(&mut self, view: &View, run: Option<&RunView>) -> Result<(), Fault> {
-        let gateway = self.client.run_of(launch::PROJECT).ok().flatten();
+        let gateway = standing_run(&self.client, launch::PROJECT).ok().flatten();
         let is_gateway =
             |run: &RunView| gateway.as_ref().is_some_and(|it| *it.id() == run.status.run);
         let run = run.map(|it| {

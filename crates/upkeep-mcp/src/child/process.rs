@@ -3,10 +3,8 @@
 use std::{future, io, os::fd::AsFd, time::Duration};
 
 use tokio::net::unix::pipe::Receiver;
-use upkeep_client::{
-    Client, InstanceId, RunId,
-    hosting::{Parting, Tether},
-};
+use upkeep_client::{Client, InstanceId, RunId};
+use upkeep_client_core::hosting::{self, Parting, Tether};
 use upkeep_os::{
     process::{Identity, Process},
     signal::Signal,
@@ -25,7 +23,7 @@ pub async fn log_noise(client: &Client, run: &RunId, instance: &InstanceId, mut 
     if noise.pop().is_some() {
         noise.truncate(MAX_NOISE);
         let (client, run, instance) = (client.clone(), run.clone(), instance.clone());
-        blocking(move || client.log_noise(&run, &instance, &noise)).await;
+        blocking(move || hosting::log_noise(&client, &run, &instance, &noise)).await;
     }
 }
 

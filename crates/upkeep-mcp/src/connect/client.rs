@@ -3,7 +3,8 @@
 use std::{cell::RefCell, env, io, rc::Rc, sync::Arc};
 
 use tokio::net::UnixStream;
-use upkeep_client::{NodeName, RunId, hosting::Server};
+use upkeep_client::{NodeName, RunId};
+use upkeep_client_core::hosting::Server;
 
 use super::wire::{Aside, Connect};
 use crate::{

@@ -3,10 +3,8 @@
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use upkeep_client::{
-    Client, InstanceId, NodeName, RunId,
-    hosting::{Seat, Server},
-};
+use upkeep_client::{Client, InstanceId, NodeName, RunId};
+use upkeep_client_core::hosting::{self, Seat, Server};
 
 use super::{
     offers::{Key, Offers},
@@ -88,7 +86,9 @@ impl Servers {
 
     async fn look_up(&self, run: RunId, node: NodeName) -> Result<Server, String> {
         let client = self.client.clone();
-        blocking(move || client.server(&run, &node)).await.map_err(|error| error.to_string())
+        blocking(move || hosting::find_server(&client, &run, &node))
+            .await
+            .map_err(|error| error.to_string())
     }
 
     fn shared(&self, server: &Server) -> Rc<Desk> {

@@ -6,10 +6,8 @@ use tokio::{
     net::unix::pipe::{Receiver, Sender},
     time,
 };
-use upkeep_client::{
-    Client, Error, ErrorKind, InstanceId, NodeName, RunId,
-    hosting::{Child, Parting, Seat, Server},
-};
+use upkeep_client::{Client, Error, ErrorKind, InstanceId, NodeName, RunId};
+use upkeep_client_core::hosting::{self, Child, Parting, Seat, Server};
 use upkeep_core::Environment;
 
 use super::offers::Offers;
@@ -85,8 +83,8 @@ impl Hosted {
         blocking(move || {
             // The gateway is a node, so this works only through a service manager.
             client.start_daemon().map_err(Setback::Unprepared)?;
-            let server = client.server(&run, &node).map_err(Setback::Unprepared)?;
-            match client.spawn_child(&server, seat, environment) {
+            let server = hosting::find_server(&client, &run, &node).map_err(Setback::Unprepared)?;
+            match hosting::spawn_child(&client, &server, seat, environment) {
                 Ok(child) => Ok((server, child)),
                 Err(error) if error.kind() == ErrorKind::Refused => Err(Setback::Unprepared(error)),
                 Err(error) => Err(Setback::Failed(error)),

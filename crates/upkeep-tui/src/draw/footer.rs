@@ -6,7 +6,7 @@ use ratatui::{
     text::{Line, Span},
     widgets::Widget,
 };
-use upkeep_client::board::Concern;
+use upkeep_view::Concern;
 
 use super::{ACCENT, BAD, DIM, GOOD, WARN, dialog, fit, justify};
 use crate::{

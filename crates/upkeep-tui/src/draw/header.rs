@@ -5,8 +5,8 @@ use ratatui::{
     layout::Rect,
     text::{Line, Span},
 };
-use upkeep_client::board::{Attention, Concern};
 use upkeep_text::{node::uptime, size};
+use upkeep_view::{Attention, Concern};
 
 use super::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, fit, justify, percent, tally};
 use crate::{layout::Panes, state::State, text::plain};

@@ -1,7 +1,7 @@
 //! Sparklines, with the newest sample on the right.
 
 use ratatui::text::{Line, Span};
-use upkeep_client::usage::Usage;
+use upkeep_view::usage::Usage;
 
 use super::DIM;
 use crate::history::Series;

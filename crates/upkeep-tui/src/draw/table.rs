@@ -6,8 +6,9 @@ use ratatui::{
     style::Style,
     text::{Line, Span},
 };
-use upkeep_client::{Kind, NodeStatus, Progress, State as NodeState, board::RunView};
+use upkeep_client::{Kind, NodeStatus, Progress, State as NodeState};
 use upkeep_text::{node::uptime, size};
+use upkeep_view::RunView;
 
 use super::{ACCENT, BAD, BOLD, DIM, WARN, fit, percent, spark, tally, word_for};
 use crate::{history, layout::Panes, state::State, text::plain};

@@ -11,10 +11,8 @@ use tokio::{
     sync::Notify,
     time,
 };
-use upkeep_client::{
-    InstanceId, RunId,
-    hosting::{Child, Parting},
-};
+use upkeep_client::{InstanceId, RunId};
+use upkeep_client_core::hosting::{Child, Parting};
 use upkeep_mcp::{
     child::{
         pipes::{Ear, Hearer},

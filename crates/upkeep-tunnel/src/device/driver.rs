@@ -14,6 +14,7 @@ use tokio::{
     time,
 };
 use upkeep_client::{Client, InstanceId};
+use upkeep_client_core::daemon::raise_alarm;
 use upkeep_core::alert::HomeAlarm;
 use upkeep_mcp::runtime::{Activity, Busy, Timer, blocking};
 use upkeep_store::{FileError, Home};
@@ -156,7 +157,7 @@ impl Driver {
                 let runs = self.device.borrow().stored().login.offers.values().cloned().collect();
                 let (client, alarm) =
                     (self.client.clone(), HomeAlarm::TunnelRevoked { reason, runs });
-                task::spawn_local(blocking(move || client.raise_alarm(alarm)));
+                task::spawn_local(blocking(move || raise_alarm(&client, alarm)));
             }
             Effect::Log(line) => eprintln!("tunnel: {line}"),
         }

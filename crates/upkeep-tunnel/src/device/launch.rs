@@ -3,9 +3,11 @@
 use std::{env, path::PathBuf, time::Duration};
 
 use sha2::{Digest, Sha256};
-use upkeep_client::{
-    Client, InstanceId, NodeName, Run, RunId,
-    hosting::{Child, Seat, Server},
+use upkeep_client::{Client, InstanceId, NodeName, Run, RunId};
+use upkeep_client_core::{
+    RunExt,
+    hosting::{self, Child, Seat, Server},
+    standing_run,
 };
 use upkeep_core::{
     Environment, EnvironmentUpdate, Kind, Node, Plan, Policy, Project, Readiness, Restart, Spec,
@@ -40,7 +42,7 @@ pub fn launch(
     // of the shell that logged in may be sent here.
     let (server, environment) = match recipe {
         Recipe::Offered(run, node) => {
-            (client.server(&run, &node).map_err(|it| it.to_string())?, None)
+            (hosting::find_server(client, &run, &node).map_err(|it| it.to_string())?, None)
         }
         Recipe::Named(Command { argv, environment, dir }) => {
             (define(client, id, &argv, dir)?, Some(environment))
@@ -51,7 +53,7 @@ pub fn launch(
     let collect =
         || if is_from_hub { Some(Secrets::default()) } else { secrets_of(client, &server.run) };
     let before = collect();
-    let spawned = client.spawn_child(&server, Seat::Own { replaces }, environment);
+    let spawned = hosting::spawn_child(client, &server, Seat::Own { replaces }, environment);
     // A value may have been rotated during the spawn, and the child may have either.
     let secrets = before.zip(collect()).map(|(mut all, after)| {
         all.extend(after);
@@ -71,7 +73,7 @@ pub fn launch(
 /// Takes down what a trusted hub has defined, so that it is no longer offered, and `prune` removes it.
 pub fn withdraw(client: &Client) -> Result<(), String> {
     let down = |run: Option<Run>| run.map(|it| it.down()?.finish()).transpose();
-    match client.run_of(PROJECT).and_then(down) {
+    match standing_run(client, PROJECT).and_then(down) {
         Ok(Some(report)) if !report.ok => {
             Err(format!("not all of the run {} was seen to stop", report.run))
         }
@@ -102,10 +104,10 @@ fn define(
         alerts: Vec::new(),
         prune: None,
     };
-    let server = client
-        .offer(plan, &[], Environment::default(), EnvironmentUpdate::Named)
-        .map_err(|error| error.to_string())?
-        .pop();
+    let server =
+        hosting::offer(client, plan, &[], Environment::default(), EnvironmentUpdate::Named)
+            .map_err(|error| error.to_string())?
+            .pop();
     server.ok_or_else(|| "the daemon has not taken it over".into())
 }
 

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use clap::Subcommand;
 use serde_json::json;
 use upkeep_client::{Event, NodeName};
+use upkeep_client_core::RunExt;
 use upkeep_core::{
     Fact, Plan, Port,
     alert::{AlertSpec, Order, Surroundings},

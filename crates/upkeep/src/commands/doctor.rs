@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::doctor::{Diagnosis, Finding, Repaired, Severity};
+use upkeep_admin::doctor::{self, Diagnosis, Finding, Repaired, Severity};
 
 use crate::{
     cli::Global,
@@ -37,7 +37,7 @@ impl Doctor {
             ));
         }
         let client = scope::client()?;
-        let (diagnosis, home) = (client.doctor(self.fix), client.home().to_string_lossy());
+        let (diagnosis, home) = (doctor::run(&client, self.fix), client.home().to_string_lossy());
         let Diagnosis { ok, findings, repairs } = &diagnosis;
         let json = json!({"ok": ok, "home": home, "findings": findings, "repairs": repairs});
         output::result(global.json, &json, describe(&diagnosis, &home))?;

@@ -33,6 +33,8 @@ pub mod upgrade;
 pub mod wait;
 pub mod watch;
 
+use upkeep_client_core::restore;
+
 use crate::{
     cli::{Cli, Command},
     failure::Outcome,
@@ -99,7 +101,7 @@ fn restore_removed_files(command: &Command) -> Result<(), upkeep_client::Error> 
         Command::Doctor(_) | Command::Daemon(daemon::Daemon::Run(_) | daemon::Daemon::Watchdog) => {
             Ok(())
         }
-        Command::Daemon(_) => client.reach_daemon(),
-        _ => client.restore_removed_files(),
+        Command::Daemon(_) => restore::reach_daemon(&client),
+        _ => restore::restore_removed_files(&client),
     }
 }

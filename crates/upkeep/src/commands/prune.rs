@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 use serde_json::json;
-use upkeep_client::prune::{Pruned, Pruning, Unused, What};
+use upkeep_admin::prune::{Pruned, Pruning, Unused, What, prune};
+use upkeep_client_core::RunExt;
 use upkeep_core::duration;
 
 use crate::{
@@ -43,7 +44,7 @@ impl Prune {
                 run.state().is_ok_and(|it| it.project.is_some_and(|it| it.key == key))
             });
         }
-        let Pruned { removed, errors } = client.prune(&runs, Pruning { older_than, dry_run });
+        let Pruned { removed, errors } = prune(&client, &runs, Pruning { older_than, dry_run });
         let errors: Vec<String> = errors.iter().map(ToString::to_string).collect();
         let (ok, bytes) = (errors.is_empty(), removed.iter().map(|it| it.bytes).sum());
 

@@ -2,7 +2,11 @@
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::{Overview, Overviews, Progress, RunId};
+use upkeep_client::{Overview, Progress, RunId};
+use upkeep_client_core::{
+    RunExt,
+    tasks::{Overviews, await_return},
+};
 
 use crate::{
     cli::Global,
@@ -39,7 +43,7 @@ pub fn unwatched(global: &Global) -> Outcome {
 }
 
 fn overviews() -> Result<Overviews, Failure> {
-    Ok(scope::client()?.overviews(|error| output::warning(&error.to_string()))?)
+    Ok(Overviews::read(&scope::client()?, |error| output::warning(&error.to_string()))?)
 }
 
 fn show(all: &Overviews, if_none: &str, global: &Global) -> Result<(), Failure> {
@@ -76,7 +80,7 @@ impl Cancel {
         let was_over = matches!(run.state()?.progress(), Some(Progress::Done | Progress::Stopped));
         let ok = was_over || progress::follow(run.cancel()?, global.json)?.ok;
         if ok && !was_over {
-            run.await_return(&[])?;
+            await_return(&run, &[])?;
         }
         let progress = run.overview()?.progress;
         let text = format!("{} is {progress}{}", run.id(), if was_over { " already" } else { "" });

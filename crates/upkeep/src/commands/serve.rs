@@ -7,9 +7,9 @@ use std::{
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::hosting::Server;
 use upkeep_gateway::{Launcher, Serving};
 
+use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::EnvironmentUpdate;
 
 use crate::{
@@ -103,7 +103,7 @@ fn offer(global: &Global) -> Result<Vec<Server>, Failure> {
     let (client, mut servers) = (scope::client()?, Vec::new());
     for plan in plans?.into_iter().flatten() {
         let mut offered =
-            client.offer(plan, &[], env::vars_os().collect(), EnvironmentUpdate::Named)?;
+            hosting::offer(&client, plan, &[], env::vars_os().collect(), EnvironmentUpdate::Named)?;
         offered.retain(|it| !servers.contains(it));
         servers.extend(offered);
     }

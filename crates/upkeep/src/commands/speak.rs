@@ -5,6 +5,7 @@ use std::{env, os::fd::AsFd};
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{InstanceId, Run};
+use upkeep_client_core::await_answer;
 use upkeep_os::interrupt::Interrupt;
 
 use crate::{
@@ -71,7 +72,7 @@ impl Surface {
         }
         let question = run.ask(&node, self.kind.as_deref().unwrap_or("question"), &self.text)?;
         let (surface, interrupt) = (question.surface().clone(), Interrupt::catch()?);
-        let answer = question.answer_unless(&[interrupt.as_fd()])?;
+        let answer = await_answer(question, &[interrupt.as_fd()])?;
         let answer =
             answer.ok_or_else(|| Failure::failed("the question was withdrawn unanswered"))?;
         output::result(global.json, &json!({"surface": surface, "answer": answer}), &answer)?;

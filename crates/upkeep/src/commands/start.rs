@@ -1,7 +1,11 @@
 //! `up`, `start` and `restart`.
 
 use clap::Args;
-use upkeep_client::{InstanceId, Kind, project::Checkout};
+use upkeep_client::{InstanceId, Kind};
+use upkeep_client_core::{
+    commands::{preview, submit},
+    project::Checkout,
+};
 use upkeep_core::{Plan, StartMode, StartRequest};
 use upkeep_model::{CommandError, plan::Request};
 
@@ -146,10 +150,10 @@ fn start(
         servers.map(|it| it.name.clone()).find(|name| names.iter().any(|it| it.node() == name));
     let (run, request) = (scope.run.as_ref(), request(scope, mode, plan, names)?);
     if options.dry_run {
-        let planned = scope.client.preview(run, Request::Start(&request))?;
+        let planned = preview(run, Request::Start(&request))?;
         return conclude_dry_run(scope.name(), &planned, global);
     }
-    let pending = scope.client.submit(run, request)?;
+    let pending = submit(&scope.client, run, request)?;
     changes::announce(pending.planned());
     let report = progress::follow(pending, global.json)?;
     if global.json {

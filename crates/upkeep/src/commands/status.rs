@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::{
-    Client, Cursor, Driver, InstanceId, NodeName, NodeStatus, Run,
+use upkeep_client::{Client, Cursor, Driver, InstanceId, NodeName, NodeStatus, Run};
+use upkeep_client_core::{
+    LatestRuns,
+    commands::differences,
+    current_runs,
     project::{Checkout, LocatedStatus},
+    status_with,
 };
 use upkeep_core::{Plan, Port, RunState, State};
 
@@ -35,7 +39,7 @@ impl Status {
         let scope = Scope::find(global)?;
         let driver = driver(&scope.client);
         let mut status = match &scope.run {
-            Some(run) => run.status_with(driver)?,
+            Some(run) => status_with(run, driver)?,
             None => {
                 let cursor = Cursor::new(scope.name().clone(), 0);
                 upkeep_client::Status::new(&RunState::default(), cursor, driver, Default::default())
@@ -90,7 +94,7 @@ impl Status {
         if !is_named && !status.nodes.iter().any(is_untouched) {
             return Ok(());
         }
-        let latest = scope.client.latest_runs(&scope.project.key, &self.names)?;
+        let latest = LatestRuns::find(&scope.client, &scope.project.key, &self.names)?;
         for task in latest.task_statuses(status.driver)? {
             match status.nodes.iter_mut().find(|node| node.name == task.name) {
                 Some(node) if is_named || is_untouched(node) => {
@@ -108,7 +112,7 @@ impl Status {
 
 /// Says how each node differs from the config, and adds the services that are new in it.
 fn mark_differences(status: &mut upkeep_client::Status, run: &Run, plan: &Plan) {
-    let Ok(differences) = run.differences(plan, &std::env::vars_os().collect()) else { return };
+    let Ok(differences) = differences(run, plan, &std::env::vars_os().collect()) else { return };
     let listed: BTreeSet<NodeName> = status.nodes.iter().map(|it| it.name.node().clone()).collect();
     let is_new =
         |id: &InstanceId| differences.contains_key(id.node()) && !listed.contains(id.node());
@@ -122,9 +126,9 @@ fn all(global: &Global) -> Outcome {
     let client = scope::client()?;
     let driver = driver(&client);
     let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
-    for run in client.current_runs()? {
+    for run in current_runs(&client)? {
         // One that cannot be read hides no other.
-        match run.status_with(driver) {
+        match status_with(&run, driver) {
             Ok(status) => runs.push(LocatedStatus { status, checkout: Checkout::of_run(&run) }),
             Err(error) => {
                 output::error(&error.to_string());

@@ -2,7 +2,14 @@
 
 use clap::Args;
 use serde_json::{Value, json};
-use upkeep_client::{Change, ChangeSet, InstanceId, Run, RunId, project::Checkout};
+use upkeep_client::{Change, ChangeSet, InstanceId, Run, RunId};
+use upkeep_client_core::{
+    RunExt,
+    commands::{preview, task_runs_of},
+    current_runs,
+    project::Checkout,
+    restore::has_unknown_process,
+};
 use upkeep_model::plan::Request;
 
 use super::options::{DRY_RUN_NOTE, conclude_dry_run, dry_run_report};
@@ -64,7 +71,7 @@ impl Down {
         if !self.all {
             let scope = Scope::find(global)?;
             let task_runs = match scope.run.as_ref().is_none_or(Run::is_standing) {
-                true => scope.client.task_runs_of(&scope.project.key)?,
+                true => task_runs_of(&scope.client, &scope.project.key)?,
                 false => Vec::new(),
             };
             if scope.file.is_none() && task_runs.is_empty() {
@@ -73,7 +80,7 @@ impl Down {
             if self.dry_run {
                 let mut planned = ChangeSet::default();
                 for run in task_runs.iter().chain(&scope.run) {
-                    planned.changes.extend(scope.client.preview(Some(run), Request::Down)?.changes);
+                    planned.changes.extend(preview(Some(run), Request::Down)?.changes);
                 }
                 return conclude_dry_run(scope.name(), &planned, global);
             }
@@ -97,7 +104,7 @@ impl Down {
             ));
         }
         let mut runs = Vec::new();
-        let mut all = scope::client()?.current_runs()?;
+        let mut all = current_runs(&scope::client()?)?;
         all.sort_by_key(Run::is_standing);
         if self.dry_run {
             return preview_all(&all, global);
@@ -117,9 +124,9 @@ impl Down {
 }
 
 fn preview_all(runs: &[Run], global: &Global) -> Outcome {
-    let (client, mut reports) = (scope::client()?, Vec::new());
+    let mut reports = Vec::new();
     for run in runs {
-        let planned = client.preview(Some(run), Request::Down)?;
+        let planned = preview(Some(run), Request::Down)?;
         reports.push(dry_run_report(run.id(), &planned));
         if !global.json {
             output::line(format_args!("{}:\n{}", run.id(), changes::all(&planned)))?;
@@ -153,7 +160,7 @@ fn down(
 ) -> Result<Value, Failure> {
     let state = run.map(Run::state).transpose()?.unwrap_or_default();
     let is_up = state.nodes.values().any(|node| node.is_in_use() || node.environment.is_some())
-        || run.is_some_and(Run::has_unknown_process);
+        || run.is_some_and(has_unknown_process);
     let mut report = match run.filter(|_| is_up) {
         Some(run) => json!(progress::follow(run.down()?, global.json)?),
         None => empty_report(name, true),

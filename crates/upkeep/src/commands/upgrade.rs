@@ -14,6 +14,7 @@ use super::{
     source::{locate, sha256},
 };
 use serde_json::{Value, json};
+use upkeep_client_core::{commands::preview, release_upgrade::Upgrading};
 use upkeep_model::plan::Request;
 use upkeep_os::signal::Signal;
 
@@ -137,10 +138,10 @@ fn pursue(
     let (environment, update) = (std::env::vars_os().collect(), scope.update);
     let request = UpgradeRequest { plan, release: name.clone(), goal, environment, update };
     if options.dry_run {
-        let planned = scope.client.preview(scope.run.as_ref(), Request::Upgrade(&request))?;
+        let planned = preview(scope.run.as_ref(), Request::Upgrade(&request))?;
         return conclude_dry_run(scope.name(), &planned, global);
     }
-    let upgrading = scope.client.upgrade(request)?;
+    let upgrading = Upgrading::start(&scope.client, request)?;
     let planned = upgrading.planned().clone();
     releases::announce(&upgrading);
     let note = format!("the upgrade goes on; `upkeep upgrade {name} --status` shows how it ends");

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{InstanceId, LogStart, Run, Until, Waited};
+use upkeep_client_core::{LatestRuns, RunExt};
 use upkeep_core::duration;
 
 use super::logs::{parse_cursor, parse_since};
@@ -63,7 +64,7 @@ impl Wait {
         let (names, mut from) = (std::slice::from_ref(name), start.clone());
         let mut run = scope.run.clone();
         if global.run.is_none() {
-            let latest = scope.client.latest_runs(&scope.project.key, names)?;
+            let latest = LatestRuns::find(&scope.client, &scope.project.key, names)?;
             let found = latest.locate(name, start.as_ref().unwrap_or(&LogStart::Beginning))?;
             if let Some((latest, adapted)) = found {
                 (run, from) = (Some(latest), start.and(Some(adapted)));

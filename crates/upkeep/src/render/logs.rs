@@ -8,7 +8,8 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use console::measure_text_width;
-use upkeep_client::{InstanceId, LogEntry, LogLine, Logs, ProcessEnd, Stream};
+use upkeep_client::{InstanceId, LogLine, Logs, Stream};
+use upkeep_client_core::{LogEntry, ProcessEnd};
 use upkeep_core::{Fact, Outcome, StopReason, duration};
 
 use super::{

@@ -5,7 +5,10 @@ use std::time::Duration;
 use upkeep_client::{
     LogStart, NodeName, ReleaseStatus, Run, UpgradeRecord as Record, UpgradeStatus as Status,
     Version,
-    upgrade::{News, Upgrading},
+};
+use upkeep_client_core::{
+    RunExt,
+    release_upgrade::{News, Upgrading},
 };
 use upkeep_core::upgrade::{CRITICAL, Chore};
 use upkeep_release::Progress;

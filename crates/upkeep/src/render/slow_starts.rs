@@ -5,7 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_client::{InstanceId, NodeStatus, Pending, StartProgress};
+use upkeep_client::{InstanceId, NodeStatus, Pending};
+use upkeep_client_core::commands::{StartProgress, start_progress};
 
 use super::list;
 
@@ -23,7 +24,7 @@ impl SlowStarts {
         if node.uptime_seconds.unwrap_or(0) == 0 {
             self.0.remove(&node.name);
         } else if !is_fresh {
-            self.0.insert(node.name.clone(), (Instant::now(), pending.start_progress(&node.name)));
+            self.0.insert(node.name.clone(), (Instant::now(), start_progress(pending, &node.name)));
         }
     }
 

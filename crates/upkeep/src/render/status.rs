@@ -4,10 +4,8 @@ use std::path::Path;
 
 use console::Alignment::{Left, Right};
 
-use upkeep_client::{
-    Driver, NodeStatus, Progress, Status,
-    project::{Checkout, LocatedStatus, Namesake},
-};
+use upkeep_client::{Driver, NodeStatus, Progress, Status};
+use upkeep_client_core::project::{Checkout, LocatedStatus, Namesake};
 use upkeep_text::node::{note, uptime};
 
 use super::{

@@ -2,12 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use upkeep_client::{
-    Client, Driver, State,
-    board::{Board, Concern, View},
-    usage::Sampler,
-};
+use upkeep_client::{Client, Driver, State};
 use upkeep_testkit::{PATIENCE, Sandbox, signal, wait_until};
+use upkeep_view::{Board, Concern, View, usage::Sampler};
 
 use crate::{
     configs::{idle, script, service},

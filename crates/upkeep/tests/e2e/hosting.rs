@@ -5,10 +5,8 @@ use std::{
     io::{BufRead, BufReader, Write},
 };
 
-use upkeep_client::{
-    Client,
-    hosting::{Child, Seat, Server},
-};
+use upkeep_client::Client;
+use upkeep_client_core::hosting::{self, Child, Seat, Server};
 use upkeep_core::Environment;
 use upkeep_testkit::{Sandbox, is_alive, kill, wait_until};
 
@@ -18,7 +16,8 @@ const OWN: Seat = Seat::Own { replaces: None };
 
 fn server(sandbox: &Sandbox) -> (Client, Server) {
     let client = Client::at(sandbox.home()).with_program(UPKEEP);
-    let server = client.server(&"app".parse().unwrap(), &"echo".parse().unwrap()).unwrap();
+    let server =
+        hosting::find_server(&client, &"app".parse().unwrap(), &"echo".parse().unwrap()).unwrap();
     (client, server)
 }
 
@@ -36,12 +35,13 @@ fn up_offers_a_server_and_each_client_gets_a_process_for_as_long_as_it_holds_it(
         ("stopped".into(), &"mcp".into())
     );
     let (client, server) = server(&sandbox);
-    let [first, second] = [OWN, OWN].map(|seat| client.spawn_child(&server, seat, None).unwrap());
+    let [first, second] =
+        [OWN, OWN].map(|seat| hosting::spawn_child(&client, &server, seat, None).unwrap());
     assert_eq!([sandbox.pid("echo#1"), sandbox.pid("echo#2")], [first.pid, second.pid]);
 
     File::from(first.stdin.try_clone().unwrap()).write_all(b"ping\n").unwrap();
     assert_eq!(first_line(&first), "ping");
-    client.log_noise(&server.run, &first.instance, b"noise");
+    hosting::log_noise(&client, &server.run, &first.instance, b"noise");
     wait_until("the noise", || sandbox.ok("logs echo#1").stdout.contains("noise"));
     sandbox.ok("logs echo#1").prints("hello").omits("ping");
 
@@ -55,7 +55,7 @@ fn up_offers_a_server_and_each_client_gets_a_process_for_as_long_as_it_holds_it(
 fn a_crash_is_an_alarm_and_only_the_client_asks_for_a_successor() {
     let sandbox = started("[mcp.echo]\nrun = 'echo last words >&2; echo up; exec cat'");
     let (client, server) = server(&sandbox);
-    let child = client.spawn_child(&server, OWN, None).unwrap();
+    let child = hosting::spawn_child(&client, &server, OWN, None).unwrap();
     first_line(&child);
     kill(child.pid);
 
@@ -69,12 +69,12 @@ fn a_crash_is_an_alarm_and_only_the_client_asks_for_a_successor() {
 fn a_successor_is_spawned_only_once_a_stubborn_forerunner_is_on_record_as_gone() {
     let sandbox = started("[mcp.echo]\nrun = 'exec fixture trap=TERM print=up'\nstop.grace = '1h'");
     let (client, server) = server(&sandbox);
-    let old = client.spawn_child(&server, OWN, None).unwrap();
+    let old = hosting::spawn_child(&client, &server, OWN, None).unwrap();
     first_line(&old);
     old.tether.kill();
 
     let seat = Seat::Own { replaces: Some(old.instance.clone()) };
-    let new = client.spawn_child(&server, seat, None).unwrap();
+    let new = hosting::spawn_child(&client, &server, seat, None).unwrap();
     assert_eq!(new.instance, old.instance);
     assert_eq!(sandbox.history("echo#1")[..4], ["spawned", "started", "stopped", "spawned"]);
     new.tether.kill();
@@ -86,7 +86,8 @@ fn a_shared_process_holds_no_secret_of_its_first_client() {
     let sandbox = started("[mcp.echo]\nrun = 'echo \"[$SECRET] [$LANG]\"; read end'");
     let (client, server) = server(&sandbox);
     let environment: Environment = [("SECRET", "hunter2"), ("LANG", "C")].into_iter().collect();
-    let spawn = |seat| client.spawn_child(&server, seat, Some(environment.clone())).unwrap();
+    let spawn =
+        |seat| hosting::spawn_child(&client, &server, seat, Some(environment.clone())).unwrap();
     assert_eq!(first_line(&spawn(OWN)), "[hunter2] [C]");
     assert_eq!(first_line(&spawn(Seat::Shared)), "[] [C]");
 }
@@ -97,10 +98,10 @@ fn a_server_starts_what_it_needs_and_is_refused_when_that_fails() {
         "[task.prepare]\nrun = 'test -e ok'\n[mcp.echo]\nrun = 'exec cat'\nneeds = 'prepare'",
     );
     let (client, server) = server(&sandbox);
-    let error = client.spawn_child(&server, OWN, None).unwrap_err();
+    let error = hosting::spawn_child(&client, &server, OWN, None).unwrap_err();
     assert_eq!(error.to_string(), "echo needs prepare, which is not up");
     sandbox.touch("ok");
-    let _child = client.spawn_child(&server, OWN, None).unwrap();
+    let _child = hosting::spawn_child(&client, &server, OWN, None).unwrap();
     assert_eq!(sandbox.state("prepare"), "done");
 }
 
@@ -117,7 +118,7 @@ fn a_restart_a_change_and_a_new_daemon_each_end_the_children() {
         sandbox.ok("daemon start");
     };
     for end in [&|| drop(sandbox.ok("restart echo")), &change as &dyn Fn(), &new_daemon] {
-        let child = client.spawn_child(&server, Seat::Shared, None).unwrap();
+        let child = hosting::spawn_child(&client, &server, Seat::Shared, None).unwrap();
         end();
         sandbox.wait_for_state("echo", "stopped");
         assert!(!is_alive(child.pid));

@@ -10,7 +10,8 @@ use std::{
 };
 
 use clap::Args;
-use upkeep_client::{InstanceId, attach::Console};
+use upkeep_client::InstanceId;
+use upkeep_client_core::console::Console;
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::{signal::Signal, unix::pty};
 
@@ -58,7 +59,7 @@ impl Attach {
             return Err(Failure::failed(format!("{} has never been started", self.name)));
         }
         let run = scope.required_run()?;
-        let mut console = run.console(&self.name)?;
+        let mut console = Console::attach(&run, &self.name)?;
         let stop = Interrupt::on([Signal::INT, Signal::TERM, Signal::HUP])?;
         let resize = Interrupt::on([Signal::WINCH])?;
 

@@ -7,6 +7,7 @@ use std::{
 
 use clap::Args;
 use serde_json::{Value, json};
+use upkeep_admin::install;
 use upkeep_client::Client;
 use upkeep_manager::{Installation, Manager, Scope, Text, USUAL_HOME};
 use upkeep_os::account::{self, Account};
@@ -54,7 +55,7 @@ impl Install {
             return Ok(Code::Success);
         }
 
-        let installed = client.install(&wanted)?;
+        let installed = install::install(&client, &wanted)?;
         let faults = wanted.faults(wanted.program.as_ref());
         let mut warnings: Vec<_> =
             faults.iter().map(|fault| format!("{fault}\nhelp: {}", wanted.remedy(fault))).collect();
@@ -104,13 +105,13 @@ impl Install {
 impl Uninstall {
     pub fn run(self, global: &Global) -> Outcome {
         let (_, client) = whose(self.user.as_deref())?;
-        let Some(installed) = client.installation()? else {
+        let Some(installed) = install::read(&client)? else {
             let text =
                 format!("no daemon is installed for {}", output::verbatim(client.home().display()));
             output::result(global.json, &json!({"uninstalled": false}), text)?;
             return Ok(Code::Success);
         };
-        client.uninstall(&installed)?;
+        install::uninstall(&client, &installed)?;
         let mut report = describe(&installed);
         report["uninstalled"] = json!(true);
         let text = format!(

@@ -9,6 +9,7 @@ use std::os::fd::AsFd;
 
 use clap::Subcommand;
 use serde_json::json;
+use upkeep_admin::halt;
 use upkeep_client::{Client, DaemonStatus, Driver};
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::poll::{Interest, wait_for};
@@ -76,11 +77,11 @@ impl Daemon {
             Self::Halt { on_signal } => halt(&client, on_signal, global),
             Self::Watchdog => {
                 upkeep_os::daemon::set_name(c"upkeep-watchdog");
-                client.run_watchdog();
+                upkeep_admin::watchdog::run(&client);
                 Ok(Code::Success)
             }
             Self::Resume => {
-                client.resume()?;
+                halt::resume(&client)?;
                 output::result(global.json, &json!({"ok": true}), "nothing is halted now")?;
                 Ok(Code::Success)
             }
@@ -104,12 +105,12 @@ fn stop(client: &Client, global: &Global) -> Outcome {
 fn halt(client: &Client, on_signal: bool, global: &Global) -> Outcome {
     if on_signal {
         let interrupt = Interrupt::catch()?;
-        client.resume().unwrap_or_else(|error| output::warning(&error.to_string()));
+        halt::resume(client).unwrap_or_else(|error| output::warning(&error.to_string()));
         let wait = || wait_for(Interest::read(&interrupt.as_fd()), std::time::Duration::MAX);
         while !wait().map_err(|error| Failure::failed(format!("cannot wait: {error}")))? {}
     }
     let (mut runs, mut errors) = (Vec::new(), Vec::new());
-    for outcome in client.halt()? {
+    for outcome in halt::halt(client)? {
         match outcome {
             Ok(report) => {
                 errors.extend(report.nodes.iter().filter_map(|node| node.error.clone()));
@@ -141,7 +142,7 @@ fn show(status: &DaemonStatus, client: &Client, global: &Global) -> Outcome {
     output::result(global.json, status, text)?;
     if status.started_at.is_some()
         && status.manager.is_none()
-        && let Ok(Some(installed)) = client.installation()
+        && let Ok(Some(installed)) = upkeep_admin::install::read(client)
     {
         output::warning(&format!(
             "{} did not start this daemon, and will not restart it\n\

@@ -54,7 +54,7 @@ impl Run {
         let Self { on_demand, manager, under_init, restart } = self;
         // That restarts the daemon, which one in a terminal would not survive.
         if (on_demand || manager.is_some() || restart > 0)
-            && let Err(error) = client.resume_daemon_upgrade()
+            && let Err(error) = upkeep_admin::self_upgrade::resume_abandoned(client)
         {
             tracing::warn!("{error}");
         }

@@ -12,7 +12,8 @@ use std::{
 };
 
 use serde_json::json;
-use upkeep_client::{Driver, ErrorKind, InstanceId, Run, Vigil};
+use upkeep_client::{Driver, ErrorKind, InstanceId, Run};
+use upkeep_client_core::{RunExt, Vigil, commands::submit};
 use upkeep_core::{Fate, StartMode};
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::{
@@ -49,13 +50,13 @@ pub fn run(names: Vec<InstanceId>, options: PlanOptions, global: &Global) -> Out
     let before = scope.run.as_ref().map(|run| journal::load(run.dir())).transpose();
     let start = Start { time: SystemTime::now(), journal: before.map_err(Failure::failed)? };
     let request = request(&scope, StartMode::Up, Some(plan), names)?;
-    let pending = scope.client.submit(scope.run.as_ref(), request)?;
+    let pending = submit(&scope.client, scope.run.as_ref(), request)?;
     render::changes::announce(pending.planned());
     let run = scope.client.run(pending.run())?;
     drop(pending);
 
     let stream = Stream::start(run.clone(), start, global.json)?;
-    let vigil = run.keep_vigil()?;
+    let vigil = Vigil::new(&run)?;
     let mut host = Host { scope, run, vigil, signals, stream, mood: Mood::Serving };
     let fate = host.attend()?;
     if matches!(fate, Fate::Ended(_)) {

@@ -15,6 +15,7 @@ use std::{
 
 use serde_json::json;
 use upkeep_client::{Cursor, Event, Events, LogStart, Logs, NodeName, Run};
+use upkeep_client_core::LogsExt;
 use upkeep_core::{Fact, RunState};
 
 use crate::{

@@ -9,7 +9,8 @@ use std::{
 };
 
 use clap::Args;
-use upkeep_client::{CursorError, InstanceId, LogEntry, LogLine, LogStart, Run};
+use upkeep_client::{CursorError, InstanceId, LogLine, LogStart, Run};
+use upkeep_client_core::{LatestRuns, LogEntry, LogsExt};
 use upkeep_core::duration;
 use upkeep_os::interrupt::Interrupt;
 use upkeep_store::log::Pattern;
@@ -169,7 +170,7 @@ impl Logs {
             never_started(scope, global, &self.names).unwrap_or(error.into())
         };
         if global.run.is_none() {
-            let latest = scope.client.latest_runs(&scope.project.key, &self.names)?;
+            let latest = LatestRuns::find(&scope.client, &scope.project.key, &self.names)?;
             if let Some(logs) = latest.logs(&self.names, start).map_err(explain)? {
                 if names_runs && self.cursor.is_none() {
                     note_task_runs(latest.tasks());
@@ -193,7 +194,7 @@ fn note_task_runs(tasks: &BTreeMap<InstanceId, Run>) {
 fn never_started(scope: &Scope, global: &Global, names: &[InstanceId]) -> Option<Failure> {
     let mut names = names.to_vec();
     if global.run.is_none() {
-        let latest = scope.client.latest_runs(&scope.project.key, &names).ok()?;
+        let latest = LatestRuns::find(&scope.client, &scope.project.key, &names).ok()?;
         names.retain(|name| !latest.tasks().contains_key(name));
     }
     let name = scope.split_known(&names).ok()?.1.into_iter().next()?;

@@ -9,7 +9,8 @@ use std::{
 
 use clap::Args;
 use sha2::{Digest, Sha256};
-use upkeep_client::{Kind, NodeName, RunId, hosting::Server};
+use upkeep_client::{Kind, NodeName, RunId};
+use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::{Plan, nearest};
 use upkeep_gateway::Launcher;
 
@@ -52,12 +53,13 @@ impl Connect {
             let name = self.name.clone().map_or_else(|| name_for(&self.command, &dir), Ok)?;
             let plan =
                 upkeep_config::ad_hoc_server(project.project, &dir, name, self.command.clone())?;
-            return Ok(project.client.offer_ad_hoc(plan, environment)?);
+            return Ok(hosting::offer_ad_hoc(&project.client, plan, environment)?);
         };
         let (client, plan) = (project.client.clone(), plan_with(name, project, global)?);
         // One client's variables must not become those of the processes that others use.
         let update = upkeep_core::EnvironmentUpdate::Nothing;
-        let offered = client.offer(plan, slice::from_ref(name), environment, update)?.pop();
+        let offered =
+            hosting::offer(&client, plan, slice::from_ref(name), environment, update)?.pop();
         offered.ok_or_else(|| unknown(name, &[]))
     }
 }

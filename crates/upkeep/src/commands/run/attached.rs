@@ -8,7 +8,8 @@ use std::{
 };
 
 use indicatif::ProgressBar;
-use upkeep_client::{Attachment, Event, InstanceId, NodeStatus, Output, Progress, Run, Update};
+use upkeep_client::{Event, InstanceId, NodeStatus, Progress, Run};
+use upkeep_client_core::tasks::{Attachment, Output, Update, await_return};
 use upkeep_core::{Fact, RunState};
 use upkeep_os::interrupt::Interrupt;
 
@@ -66,13 +67,13 @@ pub fn follow(
         Style::Command => Output::Bytes,
         Style::Json => Output::None,
     };
-    let mut attachment = run.attach(output).map_err(|error| lost(error.into()))?;
+    let mut attachment = Attachment::open(run, output).map_err(|error| lost(error.into()))?;
     let written = stay(&run, &mut attachment, &interrupt, style).map_err(lost)?;
     if attachment.missed_bytes() > 0 {
         let missed = attachment.missed_bytes();
         output::warning(&format!("{missed} bytes were rotated away before they could be shown"));
     }
-    run.await_return(&[interrupt.as_fd()])?;
+    await_return(run, &[interrupt.as_fd()])?;
     Ok((run, written))
 }
 

@@ -6,6 +6,7 @@ mod prompt;
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{NodeName, RunId, RunOptions, Summary};
+use upkeep_client_core::{RunExt, tasks::run_plan};
 use upkeep_core::{MAX_JOBS, Node, Plan, UnknownNode};
 use upkeep_model::{TaskSelection, plan::task_run_environment};
 
@@ -77,7 +78,7 @@ impl Run {
         let mut options = RunOptions::default();
         name_kept_variables(&scope, &plan, &self.names, &self.overrides)?;
         (options.id, options.jobs, options.env) = (self.id, self.jobs, self.overrides.env);
-        let start = || Ok(scope.client.run_plan(plan, &self.names, &options)?);
+        let start = || Ok(run_plan(&scope.client, plan, &self.names, &options)?);
         if self.detach {
             let run = start()?;
             output::result(global.json, &json!({"run": run.id()}), run.id())?;

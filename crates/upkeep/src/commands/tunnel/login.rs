@@ -10,6 +10,7 @@ use std::{
 
 use clap::Args;
 use upkeep_client::NodeName;
+use upkeep_client_core::hosting;
 use upkeep_core::{Environment, EnvironmentUpdate, Inherit};
 use upkeep_gateway::Launcher;
 use upkeep_tunnel::device;
@@ -66,7 +67,8 @@ impl Login {
         let find = |name| plan_with(name, Scope::find_for(Purpose::Serve, global)?, global);
         let plans = self.offer.iter().map(find).collect::<Result<Vec<_>, _>>()?;
         for (name, plan) in self.offer.iter().zip(plans) {
-            let offered = scope::client()?.offer(
+            let offered = hosting::offer(
+                &scope::client()?,
                 plan,
                 slice::from_ref(name),
                 env::vars_os().collect(),

@@ -1,0 +1,78 @@
+//! What several checks need, gathered once.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, Run, RunExt};
+use upkeep_core::{Driver, InstanceId, RunState, upgrade::Record};
+use upkeep_os::process;
+use upkeep_store::{daemon_lock, daemon_state};
+
+/// How long the lock and the socket may disagree, as they do while a daemon starts or ends.
+const SETTLING: Duration = Duration::from_secs(2);
+
+pub(super) struct Exam<'a> {
+    pub client: &'a Client,
+    pub daemon: Result<DaemonStatus, Error>,
+    pub is_locked: Result<bool, std::io::Error>,
+    /// The runs whose journals can be read.
+    pub runs: Vec<(Run, RunState)>,
+    /// Why there are no more.
+    pub unreadable: Vec<Error>,
+}
+
+impl<'a> Exam<'a> {
+    pub fn of(client: &'a Client) -> Self {
+        let started = Instant::now();
+        let (daemon, is_locked) = loop {
+            match (client.daemon(), daemon_lock::is_held(client.home_dir())) {
+                (Ok(daemon), Ok(held))
+                    if daemon.running != held && started.elapsed() < SETTLING =>
+                {
+                    thread::sleep(SETTLING / 100);
+                }
+                seen => break seen,
+            }
+        };
+        let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
+        for run in client.runs().map_err(|error| unreadable.push(error)).unwrap_or_default() {
+            match run.state() {
+                Ok(state) => runs.push((run, state)),
+                Err(error) => unreadable.push(error),
+            }
+        }
+        Self { client, daemon, is_locked, runs, unreadable }
+    }
+
+    /// `None` if there is no telling.
+    pub fn driver(&self) -> Option<Driver> {
+        self.daemon.as_ref().ok().map(|daemon| daemon.driver)
+    }
+
+    /// Whether it is certain that no daemon runs.
+    pub fn is_vacant(&self) -> bool {
+        self.driver() == Some(Driver::Absent) && matches!(self.is_locked, Ok(false))
+    }
+
+    /// Whether a daemon answers, or has at least started since an upgrade ended.
+    pub fn has_had_a_daemon_since(&self, upgrade: &Record) -> bool {
+        let last = daemon_state::read(self.client.home_dir()).ok().flatten();
+        self.driver() == Some(Driver::Active)
+            || last.is_some_and(|last| last.started_at > upgrade.updated_at)
+    }
+
+    /// Each instance that has a folder, whether or not the journal knows it.
+    pub fn instances(&self) -> impl Iterator<Item = (&Run, &RunState, InstanceId)> {
+        self.runs.iter().flat_map(|(run, state)| {
+            run.dir().instances().unwrap_or_default().into_iter().map(move |id| (run, state, id))
+        })
+    }
+}
+
+/// Whether a run was last looked after before the machine restarted, as a new daemon would judge.
+pub(super) fn is_of_an_earlier_boot(run: &Run, state: &RunState) -> bool {
+    state.epoch.as_ref().is_some_and(|epoch| *epoch != process::epoch())
+        && !state.instances().any(|(id, _)| upkeep_keeper::is_in_use(&run.dir().instance(id)))
+}

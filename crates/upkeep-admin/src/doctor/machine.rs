@@ -1,0 +1,185 @@
+//! Checks of the home's folder, and of what the machine rations.
+
+use std::{
+    io,
+    os::unix::fs::{FileTypeExt, PermissionsExt},
+    path::Path,
+};
+
+use bytesize::ByteSize;
+use upkeep_client_core::ClientExt;
+use upkeep_os::{
+    disk::{self, FsKind},
+    quota::{self, QuotaUsage},
+};
+use upkeep_store::{discard, home::HomeError, journal};
+
+use super::{
+    exam::Exam,
+    finding::{Finding, list},
+    repair::Repair,
+};
+
+/// With less free than this, a start is refused for want of a journal's reserve, or soon will be.
+const FULL: u64 = 2 * journal::RESERVE;
+/// Two nodes' logs at their default size.
+const NEARLY_FULL: u64 = 100 << 20;
+
+/// What the daemon holds for itself, and for each instance: a link and three spares.
+const BASE_DESCRIPTORS: u64 = 24;
+const DESCRIPTORS_EACH: u64 = 4;
+
+/// The share of a limit, in percent, from which it is worth a warning.
+const NEARLY_SPENT: u64 = 80;
+
+const ELSEWHERE: &str = "stop your projects, and set UPKEEP_HOME to a folder on a local disk";
+
+pub(super) fn home(exam: &Exam<'_>) -> Vec<Finding> {
+    let path = exam.client.home_dir().path();
+    let choose = "set UPKEEP_HOME to a folder of your own";
+    let metadata = match path.metadata() {
+        Ok(metadata) if metadata.is_dir() => metadata,
+        Ok(_) => {
+            return vec![Finding::problem(format!("{} is not a folder", path.display()), choose)];
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return vec![Finding::ok("it does not exist yet, and the first start makes it")];
+        }
+        Err(error) => {
+            return vec![Finding::problem(
+                format!("cannot look at {}: {error}", path.display()),
+                choose,
+            )];
+        }
+    };
+    if let Some(owner) = disk::other_owner(&metadata) {
+        return vec![Finding::problem(HomeError::NotOurs { path: path.into(), owner }, choose)];
+    }
+    let mode = metadata.permissions().mode() & 0o777;
+    let wrong_mode = (mode != 0o700).then(|| {
+        let (message, help) = (format!("its mode is {mode:04o}, and not 0700"), "`chmod 700` it");
+        // Whoever can write to it can put a socket of their own there.
+        let finding = if mode & 0o722 == 0o700 {
+            Finding::warning(message, help)
+        } else {
+            Finding::problem(message, help)
+        };
+        finding.mended_by(Repair::CloseHome)
+    });
+    wrong_mode.into_iter().chain(foreign_files(path)).collect()
+}
+
+/// A command run with `sudo` can leave these. A service's pipes belong to its user on purpose.
+fn foreign_files(home: &Path) -> Option<Finding> {
+    let mut foreign = Vec::new();
+    discard::walk(&home.join("."), |path, metadata| {
+        if disk::other_owner(metadata).is_some() && !metadata.file_type().is_fifo() {
+            foreign.push(path.strip_prefix(home).unwrap_or(path).display().to_string());
+        }
+    });
+    let message = format!("another user owns {}", list(&foreign));
+    (!foreign.is_empty()).then(|| Finding::problem(message, "take them back with `sudo chown -R`"))
+}
+
+/// The home, or the folder that it will be made in.
+fn nearest_folder<'a>(exam: &Exam<'a>) -> &'a Path {
+    let home = exam.client.home_dir().path();
+    home.ancestors().find(|folder| folder.exists()).unwrap_or(home)
+}
+
+pub(super) fn filesystem(exam: &Exam<'_>) -> Vec<Finding> {
+    let finding = match disk::fs_kind(nearest_folder(exam)) {
+        Ok(FsKind::Local) => return Vec::new(),
+        Ok(FsKind::Memory) => Finding::warning(
+            "the home is in memory, so a reboot takes its logs and all that was wanted",
+            ELSEWHERE,
+        ),
+        Ok(FsKind::Userspace) => Finding::warning(
+            "the home is on a FUSE filesystem, where locks, pipes and sockets may not work",
+            ELSEWHERE,
+        ),
+        Ok(FsKind::Network) => Finding::problem(
+            "the home is on a network filesystem, where locks and sockets cannot be relied on",
+            ELSEWHERE,
+        ),
+        Err(error) => {
+            Finding::warning(format!("cannot tell what the home is on: {error}"), ELSEWHERE)
+        }
+    };
+    vec![finding]
+}
+
+pub(super) fn disk(exam: &Exam<'_>) -> Vec<Finding> {
+    let help = "free some space; `upkeep prune` removes what upkeep no longer needs";
+    vec![match disk::free_space(nearest_folder(exam)).map(|free| (free, ByteSize(free))) {
+        Ok((..FULL, free)) => Finding::problem(
+            format!("only {free} is free, so starts are refused and output is dropped"),
+            help,
+        ),
+        Ok((..NEARLY_FULL, free)) => Finding::warning(format!("only {free} is free"), help),
+        Ok((_, free)) => Finding::ok(format!("{free} is free")),
+        Err(error) => Finding::warning(format!("cannot tell how much is free: {error}"), help),
+    }]
+}
+
+pub(super) fn descriptors(exam: &Exam<'_>) -> Vec<Finding> {
+    let help =
+        "raise the hard limit (`ulimit -Hn`, or LimitNOFILE= in a unit) and replace the daemon";
+    let pid = exam.daemon.as_ref().ok().and_then(|daemon| daemon.pid);
+    if let Some(usage) = pid.and_then(quota::open_files) {
+        return judge("the daemon uses", usage, help).into_iter().collect();
+    }
+    let instances = exam.runs.iter().flat_map(|(_, state)| state.instances());
+    let used =
+        BASE_DESCRIPTORS + DESCRIPTORS_EACH * instances.filter(|it| it.1.is_open()).count() as u64;
+    let usage = QuotaUsage { used, limit: quota::max_open_files() };
+    judge("a daemon would use about", usage, help).into_iter().collect()
+}
+
+pub(super) fn processes(_: &Exam<'_>) -> Vec<Finding> {
+    let help = "raise the limit (`ulimit -u`), or end some; each node needs two";
+    quota::processes().and_then(|usage| judge("you have", usage, help)).into_iter().collect()
+}
+
+/// Never a problem, since upkeep falls back on a timer.
+pub(super) fn file_watching(_: &Exam<'_>) -> Vec<Finding> {
+    let finding = |(setting, usage)| {
+        let help = format!("raise {setting} with `sysctl`; past it, `logs -f` and `wait` poll");
+        let found = judge(&format!("against {setting} you use"), usage, &help)?;
+        Some(Finding::warning(found.message, help))
+    };
+    quota::file_watching().into_iter().filter_map(finding).collect()
+}
+
+pub(super) fn pipes(_: &Exam<'_>) -> Vec<Finding> {
+    let finding = |setting| {
+        Finding::warning(
+            "your quota is spent, so new pipes are small and a service's writes wait more often",
+            format!("raise {setting} with `sysctl`"),
+        )
+    };
+    quota::exhausted_pipe_quota().map(finding).into_iter().collect()
+}
+
+fn judge(who_uses: &str, QuotaUsage { used, limit }: QuotaUsage, help: &str) -> Option<Finding> {
+    let message = format!("{who_uses} {used}, and the limit is {limit}");
+    if used >= limit {
+        return Some(Finding::problem(message, help));
+    }
+    (used.saturating_mul(100) / limit >= NEARLY_SPENT).then(|| Finding::warning(message, help))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::Severity::{Problem, Warning};
+
+    #[test]
+    fn a_limit_is_a_warning_when_near_and_a_problem_when_reached() {
+        let judged = |(used, limit)| judge("", QuotaUsage { used, limit }, "").map(|it| it.status);
+        assert_eq!(
+            [(79, 100), (80, 100), (100, 100), (0, 0), (9, u64::MAX)].map(judged),
+            [None, Some(Warning), Some(Problem), Some(Problem), None]
+        );
+    }
+}

@@ -1,0 +1,96 @@
+//! Looking a home over for what is wrong, and mending what can be mended safely.
+//!
+//! An `Exam` is what was gathered once. A check is a function from that to its findings, with a row
+//! in `CHECKS`. Checks change nothing: a finding may name a `Repair`, which is made only on request.
+
+mod daemon;
+mod exam;
+mod finding;
+mod machine;
+mod repair;
+mod runs;
+mod services;
+
+use serde::Serialize;
+use upkeep_client_core::Client;
+
+pub use self::finding::{Finding, Severity};
+use self::{exam::Exam, repair::Repair};
+
+type Check = fn(&Exam<'_>) -> Vec<Finding>;
+
+/// Each check's name, and what is said when it finds nothing.
+const CHECKS: &[(&str, Check, &str)] = &[
+    ("home", machine::home, "it is yours, and closed to others"),
+    ("filesystem", machine::filesystem, "the home is on a local disk"),
+    ("disk", machine::disk, "there is room"),
+    ("daemon", daemon::presence, "none runs, and none is needed"),
+    ("lock", daemon::lock, "it agrees with the socket"),
+    ("socket", daemon::socket, "nothing is in its way"),
+    ("state-file", daemon::state_file, "it says nothing untrue"),
+    ("versions", daemon::versions, "all that runs is this release"),
+    ("units", daemon::units, "the daemon is not installed, so commands start it"),
+    ("upgrade", daemon::upgrade, "no upgrade of upkeep itself is left undone"),
+    ("records", runs::records, "they agree with the process table"),
+    ("projects", runs::projects, "each has its config"),
+    ("journals", runs::journals, "each can be read"),
+    ("services", services::check, "none has failed, is silent or keeps crashing"),
+    ("alerts", runs::alerts, "none is failing"),
+    ("releases", runs::releases, "no upgrade has left one in need of a person"),
+    ("descriptors", machine::descriptors, "there are enough"),
+    ("processes", machine::processes, "there is room for more"),
+    ("file-watching", machine::file_watching, "there is room for more"),
+    ("pipes", machine::pipes, "new ones have their full size"),
+];
+
+/// A repair that was tried.
+#[derive(Debug, Serialize)]
+pub struct Repaired {
+    /// The check that called for it.
+    pub check: &'static str,
+    /// What was to be done.
+    pub action: &'static str,
+    /// Why it was not.
+    pub error: Option<String>,
+}
+
+/// What [`run`] found.
+#[derive(Debug, Serialize)]
+pub struct Diagnosis {
+    /// Whether there is no problem. There may be warnings.
+    pub ok: bool,
+    /// How things stand, after any repairs. Each check has at least one.
+    pub findings: Vec<Finding>,
+    /// The repairs, in order.
+    pub repairs: Vec<Repaired>,
+}
+
+/// Runs every check. With `fix` it makes the repairs that they call for, and looks again.
+pub fn run(client: &Client, fix: bool) -> Diagnosis {
+    let (mut findings, mut repairs) = (examine(client), Vec::new());
+    let mut tried = Vec::new();
+    // One at a time, since a repair may make another needless, or bring one to light.
+    while fix && let Some((check, repair)) = next_repair(&findings, &tried) {
+        let error = repair.make(client).err().map(|error| error.to_string());
+        repairs.push(Repaired { check, action: repair.action(), error });
+        tried.push(repair);
+        findings = examine(client);
+    }
+    let ok = findings.iter().all(|finding| finding.status != Severity::Problem);
+    Diagnosis { ok, findings, repairs }
+}
+
+fn examine(client: &Client) -> Vec<Finding> {
+    let exam = Exam::of(client);
+    let run = |&(check, look, when_well): &(&'static str, Check, &str)| {
+        let found = look(&exam);
+        let well = found.is_empty().then(|| Finding::ok(when_well));
+        found.into_iter().chain(well).map(move |finding| Finding { check, ..finding })
+    };
+    CHECKS.iter().flat_map(run).collect()
+}
+
+fn next_repair(findings: &[Finding], tried: &[Repair]) -> Option<(&'static str, Repair)> {
+    let called_for = findings.iter().filter_map(|finding| Some((finding.check, finding.repair?)));
+    called_for.filter(|(_, repair)| !tried.contains(repair)).min_by_key(|(_, repair)| *repair)
+}

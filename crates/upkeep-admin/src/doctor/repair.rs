@@ -1,0 +1,56 @@
+//! The repairs. None asks for a service to be stopped, and none deletes what cannot be made again.
+
+use std::fs;
+
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt};
+use upkeep_store::{
+    daemon_lock::{self, DaemonLock},
+    daemon_state,
+};
+
+use crate::self_upgrade;
+
+/// In the order in which they are made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Repair {
+    CloseHome,
+    SetStateFileAside,
+    FinishUpgrade,
+    StartDaemon,
+    RemoveSocket,
+}
+
+impl Repair {
+    pub fn action(self) -> &'static str {
+        match self {
+            Self::CloseHome => "set the home's mode to 0700",
+            Self::SetStateFileAside => "rename the corrupt state file to daemon-state.json.corrupt",
+            Self::FinishUpgrade => "finish or undo the upgrade of upkeep",
+            Self::StartDaemon => "start the daemon",
+            Self::RemoveSocket => "remove the socket of a dead daemon",
+        }
+    }
+
+    pub fn make(self, client: &Client) -> Result<(), Error> {
+        let home = client.home_dir();
+        match self {
+            Self::CloseHome => Ok(home.create()?),
+            Self::FinishUpgrade => self_upgrade::finish_abandoned(client, &mut |_| {}),
+            Self::StartDaemon => client.start_daemon().map(drop),
+            Self::SetStateFileAside => {
+                let _no_daemon = exclude_daemons(client)?;
+                Ok(daemon_state::set_aside_if_corrupt(home)?)
+            }
+            Self::RemoveSocket => {
+                let _no_daemon = exclude_daemons(client)?;
+                fs::remove_file(home.socket()).map_err(Error::failed)
+            }
+        }
+    }
+}
+
+/// A daemon that starts meanwhile waits a moment for its lock, and then makes its files anew.
+fn exclude_daemons(client: &Client) -> Result<DaemonLock, Error> {
+    let lock = daemon_lock::try_acquire(client.home_dir()).map_err(Error::failed)?;
+    lock.ok_or_else(|| Error::failed("a daemon has started meanwhile"))
+}

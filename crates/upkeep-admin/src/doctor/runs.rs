@@ -1,0 +1,184 @@
+//! Checks of each run's files.
+
+use serde::de::IgnoredAny;
+use upkeep_client_core::{ClientExt, Run, RunExt, liveness::has_ended};
+use upkeep_core::{Driver, InstanceId, RunState, Trouble, upgrade::Shelf};
+use upkeep_store::{
+    alerts,
+    journal::{self, ReadError},
+    projects,
+    side_files::SideFileDir,
+};
+
+use super::{
+    exam::Exam,
+    finding::{Finding, list},
+};
+use crate::prune::has_no_config;
+
+const CHECK_ACCESS: &str = "check that file's owner and mode, and the disk";
+
+pub(super) fn records(exam: &Exam<'_>) -> Vec<Finding> {
+    let (mut stale, mut corrupt, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+    // A daemon at work is about to record the end itself.
+    let is_driven = exam.driver() == Some(Driver::Active);
+    for (run, state, id) in exam.instances() {
+        let kind = match upkeep_keeper::read_record(&run.dir().instance(&id)) {
+            Err(_) if !state.is_spent(&id) => &mut corrupt,
+            Ok(record) if is_stray(run, state, &id, &record) => &mut unknown,
+            _ if !is_driven && has_ended(state, &id, run.dir()) => &mut stale,
+            _ => continue,
+        };
+        kind.push(format!("{}/{id}", run.id()));
+    }
+    let stale = (!stale.is_empty()).then(|| {
+        Finding::warning(
+            format!("the recorded process of {} has ended", list(&stale)),
+            "a daemon that answers records that, and restarts what should be",
+        )
+    });
+    let corrupt = (!corrupt.is_empty()).then(|| {
+        Finding::warning(
+            format!("the keeper's record of {} cannot be read", list(&corrupt)),
+            "the journal stands in for it, and the node's next start writes it anew",
+        )
+    });
+    let unknown = (!unknown.is_empty()).then(|| {
+        Finding::problem(
+            format!("the journal does not know {}, which runs", list(&unknown)),
+            "`upkeep up` takes it over if the config declares it; its keeper.json has the pid",
+        )
+    });
+    [stale, corrupt, unknown].into_iter().flatten().collect()
+}
+
+/// Whether a keeper's record names a live process of an instance that the journal has lost.
+fn is_stray(
+    run: &Run,
+    state: &RunState,
+    id: &InstanceId,
+    record: &upkeep_keeper::KeeperState,
+) -> bool {
+    let is_alive =
+        || record.incarnation.as_ref().and_then(|it| it.identity).is_some_and(|it| it.is_alive());
+    // The journal is read again, since the instance may be newer than the exam.
+    state.instance(id).is_none()
+        && run.state().is_ok_and(|now| now.instance(id).is_none())
+        && is_alive()
+}
+
+pub(super) fn projects(exam: &Exam<'_>) -> Vec<Finding> {
+    let home = exam.client.home_dir();
+    let copies = home.runs().unwrap_or_default().into_iter().filter_map(|copy| {
+        let original = projects::original_of(home, &copy)?;
+        let message = format!("runs/{copy} is a copy of runs/{original}, and is left alone");
+        Some(Finding::warning(message, "move it out of the home"))
+    });
+    let standing = exam.runs.iter().filter(|(_, state)| state.task_run.is_none());
+    standing.filter_map(|(run, state)| lost_config(run, state)).chain(copies).collect()
+}
+
+fn lost_config(run: &Run, state: &RunState) -> Option<Finding> {
+    let file = state.project.as_ref()?.file.as_ref().filter(|_| has_no_config(state))?;
+    let id = run.id();
+    let help = if !state.is_down() {
+        format!("it is still up; `upkeep down --run {id}` stops it")
+    } else if alerts::any_undelivered(run.dir(), state) {
+        "`upkeep prune` spares it until its alerts are delivered or dropped".into()
+    } else {
+        "`upkeep prune` removes its history and logs".into()
+    };
+    Some(Finding::warning(format!("{id} has lost its config, {}", file.display()), help))
+}
+
+pub(super) fn journals(exam: &Exam<'_>) -> Vec<Finding> {
+    let unreadable = exam.unreadable.iter().map(|error| Finding::failure(error, CHECK_ACCESS));
+    let damaged = exam.runs.iter().flat_map(|(run, state)| [events(run), side_files(run, state)]);
+    unreadable.chain(damaged.flatten()).collect()
+}
+
+pub(super) fn alerts(exam: &Exam<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (run, state) in &exam.runs {
+        for alert in alerts::status(run.dir(), state) {
+            let (id, name, owed) = (run.id(), alert.name, alert.undelivered);
+            let help = if has_no_config(state) {
+                "to drop it, make an empty config in place of the lost one, and run `upkeep up` there"
+                    .into()
+            } else {
+                format!(
+                    "correct it, try it with `upkeep alert test --run {id}`, and run `upkeep up`"
+                )
+            };
+            findings.extend(alert.error.map(|error| {
+                Finding::problem(
+                    format!("the alert {name} of {id} fails, with {owed} undelivered: {error}"),
+                    help,
+                )
+            }));
+        }
+    }
+    findings
+}
+
+pub(super) fn releases(exam: &Exam<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (run, state) in &exam.runs {
+        for (name, release) in &state.releases {
+            let name = format!("{}/{name}", run.id());
+            findings.extend(release.trouble.as_ref().map(|Trouble { record, .. }| {
+                let message = format!("an upgrade of {name} ended in {}", record.status);
+                Finding::problem(message, record.detail.as_deref().unwrap_or_default())
+            }));
+            if release.upgrade.is_some() && exam.driver() == Some(Driver::Absent) {
+                let message = format!("an upgrade of {name} is in flight, and no daemon drives it");
+                findings
+                    .push(Finding::problem(message, "`upkeep daemon start` finishes or undoes it"));
+            }
+            let current = release.current.as_ref().filter(|_| !release.is_packaged);
+            let lost = current.map(|it| Shelf::version(&release.dir, it)).filter(|it| !it.is_dir());
+            findings.extend(lost.filter(|_| !state.is_down()).map(|folder| {
+                let message = format!("{name} has lost its current version, {}", folder.display());
+                Finding::problem(
+                    message,
+                    "its services cannot restart; `upkeep upgrade` installs it",
+                )
+            }));
+        }
+    }
+    findings
+}
+
+fn events(run: &Run) -> Option<Finding> {
+    let id = run.id();
+    let restore = format!(
+        "compare `upkeep status --run {id}` with what you expect; `upkeep up` declares its nodes again"
+    );
+    match journal::check(run.dir()) {
+        Ok(check) if check.state_lost => Some(Finding::problem(
+            format!(
+                "old events of {id} were trimmed, and the snapshots that stood for them are lost"
+            ),
+            restore,
+        )),
+        Ok(check) if check.corrupt_lines > 0 => Some(Finding::warning(
+            format!("corrupt lines in the journal of {id} are skipped: {}", check.corrupt_lines),
+            restore,
+        )),
+        Err(ReadError::Unreadable(error)) => Some(Finding::problem(error, CHECK_ACCESS)),
+        // The other errors mean that the daemon trimmed or cut what was being read.
+        Ok(_) | Err(_) => None,
+    }
+}
+
+fn side_files(run: &Run, state: &RunState) -> Option<Finding> {
+    let private = SideFileDir::of(run.dir());
+    let is_still_needed = |id| run.state().is_ok_and(|now| now.files().contains(&id));
+    let needed = state.files().into_iter().filter(|_| !state.is_down());
+    let mut errors = needed.filter_map(|id| Some((id, private.get::<IgnoredAny>(id).err()?)));
+    let (_, error) = errors.find(|(id, _)| is_still_needed(*id))?;
+    Some(Finding::problem(
+        format!("a node of {} may fail to restart: {error}", run.id()),
+        format!("`upkeep up --run {}` stores it again", run.id()),
+    ))
+}

@@ -1,0 +1,78 @@
+//! The check for services that are meant to be up, and are not.
+
+use upkeep_client_core::now;
+use upkeep_core::{Instance, InstanceId, Kind, NodeStatus, RunState, State};
+
+use super::{
+    exam::Exam,
+    finding::{Finding, list},
+};
+
+/// How many services of one project get a finding each. The rest share one.
+const MAX_FINDINGS: usize = 10;
+
+pub(super) fn check(exam: &Exam<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (run, state) in exam.runs.iter().filter(|(_, state)| !state.halted) {
+        let (run, blockers) = (run.id(), state.blockers());
+        let mut faults = state.instances().filter_map(|(id, instance)| {
+            let culprit = blockers.get(id.node()).copied();
+            Some((id, fault(state, id, instance, culprit)?))
+        });
+        for (id, (fault, culprit)) in faults.by_ref().take(MAX_FINDINGS) {
+            findings.push(Finding::problem(
+                format!("{run}/{id} {fault}"),
+                format!(
+                    "see why with `upkeep logs {culprit} --run {run}`, then `upkeep restart {id} --run {run}`"
+                ),
+            ));
+        }
+        let rest: Vec<_> = faults.map(|(id, _)| format!("{run}/{id}")).collect();
+        if !rest.is_empty() {
+            findings.push(Finding::problem(
+                format!("more services are not healthy: {}", list(&rest)),
+                format!("`upkeep status --run {run}` shows each"),
+            ));
+        }
+    }
+    findings
+}
+
+/// What is wrong with a service, as the rest of a sentence, and whose output says why.
+fn fault<'a>(
+    state: &RunState,
+    id: &'a InstanceId,
+    instance: &Instance,
+    blocked_by: Option<&'a InstanceId>,
+) -> Option<(String, &'a InstanceId)> {
+    let node = NodeStatus::of(state, id, now())?;
+    let last_end = instance.last.as_ref().map_or(String::new(), |last| {
+        format!(": {}", last.message.clone().unwrap_or_else(|| format!("it {}", last.end.exit)))
+    });
+    // A failure that took its project down reads as stopped, like everything else in it.
+    if state.felled_by.as_ref() == Some(id) {
+        return Some((format!("failed, and took its project down{last_end}"), id));
+    }
+    if node.kind != Kind::Service || !instance.wanted {
+        return None;
+    }
+    let fault = match node.state {
+        State::Silent => "is running, and does not answer".into(),
+        State::Failed if !instance.is_owed() => format!("failed{last_end}"),
+        State::Crashed if !instance.is_owed() => format!("crashed, and is not restarted{last_end}"),
+        State::Exited if !instance.is_owed() => return None,
+        _ if node.crash_loop => {
+            format!("keeps crashing, with {} restarts in a row{last_end}", instance.streak)
+        }
+        State::Failed => format!("failed, and is being retried{last_end}"),
+        _ => {
+            // A service that holds this one up has a finding of its own, or was stopped on purpose.
+            let culprit = blocked_by?;
+            let task = NodeStatus::of(state, culprit, now())?;
+            let is_failed_task = task.kind == Kind::Task && task.state == State::Failed;
+            return is_failed_task
+                .then(|| (format!("cannot start, since {culprit} failed"), culprit));
+        }
+    };
+    Some((fault, id))
+}

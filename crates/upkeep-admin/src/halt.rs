@@ -1,0 +1,40 @@
+//! Stopping every service for a shutdown, and starting them again if there is none after all.
+
+use upkeep_client_core::{
+    Client, ClientExt, Error, ErrorExt, Pending, Report, RunExt, commands,
+    daemon::{COMMAND_PATIENCE, end_daemon, wake},
+};
+use upkeep_core::{Driver, Reply, Request};
+
+/// Stops all runs at once, each in order, and leaves their services wanted.
+pub fn halt(client: &Client) -> Result<Vec<Result<Report, Error>>, Error> {
+    // A manager that is shutting down starts nothing, and replaces no daemon that hangs.
+    let client = client.clone().without_service_manager();
+    let mut runs = client.runs()?;
+    runs.retain(|run| run.state().map_or(true, |state| state.is_active()));
+    if runs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let had_daemon = client.daemon()?.driver == Driver::Active;
+    if !had_daemon && wake(&client).is_err() {
+        end_daemon(&client, None)?;
+    }
+    let sent: Vec<_> = runs.iter().map(commands::halt).collect();
+    let reports = sent.into_iter().map(|pending| pending.and_then(Pending::finish)).collect();
+    if !had_daemon {
+        end_daemon(&client, None)?;
+    }
+    Ok(reports)
+}
+
+/// Starts again what a halt stopped. If nothing is halted, it starts no daemon.
+pub fn resume(client: &Client) -> Result<(), Error> {
+    if !client.runs()?.iter().any(|run| run.state().is_ok_and(|state| state.halted)) {
+        return Ok(());
+    }
+    let reply = wake(client)?.call(&Request::Resume, COMMAND_PATIENCE);
+    match reply.map_err(|trouble| trouble.explain(client.home_dir()))?.body {
+        Some(Reply::Refused { message } | Reply::Failed { message }) => Err(Error::failed(message)),
+        _ => Ok(()),
+    }
+}

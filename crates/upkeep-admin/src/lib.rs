@@ -1,0 +1,17 @@
+//! Looking after upkeep itself, as opposed to the services that it runs.
+//!
+//! Each module is a command, written as functions over a [`Client`](upkeep_client_core::Client).
+//!
+//! - [`install`] puts the daemon under systemd or launchd, and [`halt`] is what they run at shutdown.
+//! - [`watchdog`] replaces a daemon that has crashed or hangs.
+//! - [`self_upgrade`] replaces upkeep's binary, and rolls back if the new daemon is not healthy.
+//! - [`doctor`] checks a home, and [`prune`] frees disk space in it.
+//!
+//! The crate is internal and has no stable API.
+
+pub mod doctor;
+pub mod halt;
+pub mod install;
+pub mod prune;
+pub mod self_upgrade;
+pub mod watchdog;

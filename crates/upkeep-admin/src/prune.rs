@@ -1,0 +1,230 @@
+//! Finding what is no longer of use, having the daemon let go of it, and seeing what went.
+
+use std::{
+    collections::BTreeSet,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use serde::Serialize;
+use upkeep_client_core::{Client, ClientExt, Error, Run, RunExt, daemon, project};
+use upkeep_core::{InstanceId, Request, RunId, RunState};
+use upkeep_store::{
+    alerts,
+    discard::{self, DiskUsage},
+    journal,
+    side_files::SideFileDir,
+};
+
+/// How old a journal's events must be, unless the user says. They are the history of a run that
+/// is still of use, and someone may be following it.
+const JOURNAL_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// How often the daemon is asked. It passes over a run whose last events it is still syncing, and
+/// on a full disk one removal makes room for the next.
+const ROUNDS: u32 = 3;
+
+/// What [`prune`] is to do.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Pruning {
+    /// Leaves what was written more recently than this.
+    pub older_than: Option<Duration>,
+    /// Only says what would go.
+    pub dry_run: bool,
+}
+
+/// What [`prune`] did.
+#[derive(Debug, Default)]
+pub struct Pruned {
+    /// What is gone; after a dry run, what would be.
+    pub removed: Vec<Unused>,
+    /// Why more is not.
+    pub errors: Vec<Error>,
+}
+
+/// One thing that is no longer of use.
+#[derive(Debug, Serialize)]
+pub struct Unused {
+    /// The run that it belongs to, if any still does.
+    pub run: Option<RunId>,
+    /// What it is.
+    #[serde(flatten)]
+    pub what: What,
+    /// The disk space that it holds.
+    pub bytes: u64,
+    /// Its files or folders, each with its inode.
+    #[serde(skip)]
+    files: Vec<(PathBuf, Option<u64>)>,
+}
+
+/// The sorts of [`Unused`] thing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum What {
+    /// A project that is down, and has no config.
+    Run,
+    /// A task run that is over.
+    TaskRun,
+    /// The folder and logs of an instance that was removed, or was ad hoc and has been stopped.
+    Node {
+        /// Its name.
+        node: InstanceId,
+    },
+    /// Old events.
+    Journal {
+        /// The byte at which those that stay begin.
+        before: u64,
+    },
+    /// Stored specs and environments that no node refers to.
+    SideFiles,
+    /// What a prune that was interrupted had yet to delete.
+    Remains,
+}
+
+impl Unused {
+    fn new(run: Option<&Run>, what: What, paths: Vec<PathBuf>) -> Self {
+        let bytes = paths.iter().map(|path| DiskUsage::of(path).bytes).sum();
+        let files = paths.into_iter().map(|path| (path.clone(), inode(&path))).collect();
+        Self { run: run.map(|run| run.id().clone()), what, bytes, files }
+    }
+
+    /// A start may have put something new in its place.
+    fn is_gone(&self) -> bool {
+        self.files.iter().all(|(path, then)| inode(path).is_none_or(|now| Some(now) != *then))
+    }
+}
+
+/// `None` too for a file that has been emptied, as the newest side file is.
+fn inode(path: &Path) -> Option<u64> {
+    path.symlink_metadata().ok().filter(|it| it.is_dir() || it.len() > 0).map(|it| it.ino())
+}
+/// Removes what these runs no longer have a use for. The daemon is started only if there is
+/// something that it must let go of.
+
+pub fn prune(client: &Client, runs: &[Run], how: Pruning) -> Pruned {
+    let mut pruned = Pruned::default();
+    pruned.clear_remains(None, &client.home_dir().runs_dir(), how);
+    for run in runs {
+        pruned.clear_remains(Some(run), &run.dir().instances_dir(), how);
+        let outcome = match find_unused(run, how.older_than) {
+            Ok(unused) if how.dry_run => {
+                pruned.removed.extend(unused);
+                continue;
+            }
+            unused => unused.and_then(|unused| remove(run, unused, &mut pruned.removed)),
+        };
+        pruned.errors.extend(outcome.err());
+    }
+    pruned
+}
+
+impl Pruned {
+    fn clear_remains(&mut self, run: Option<&Run>, parent: &Path, how: Pruning) {
+        for dir in discard::trash_in(parent) {
+            let remains = Unused::new(run, What::Remains, vec![dir.clone()]);
+            match if how.dry_run { Ok(()) } else { discard::delete(&dir) } {
+                Ok(()) => self.removed.push(remains),
+                Err(error) => self.errors.push(error.into()),
+            }
+        }
+    }
+}
+fn find_unused(run: &Run, older_than: Option<Duration>) -> Result<Vec<Unused>, Error> {
+    // Listed first, so that what a start adds meanwhile is in the state that is read next.
+    let (folders, side_files) = (run.dir().instances()?, SideFileDir::of(run.dir()).stored()?);
+    let state = run.state()?;
+    let age = older_than.unwrap_or_default();
+    let is_idle = |id: &InstanceId| !upkeep_keeper::is_in_use(&run.dir().instance(id));
+    if state.task_run.is_some() {
+        let is_over = state.is_down() && !run.is_watched() && folders.iter().all(is_idle);
+        let whole =
+            (is_over && is_older(&run.dir().journal(), age)).then(|| vec![run.dir().path().into()]);
+        return Ok(Vec::from_iter(whole.map(|paths| Unused::new(Some(run), What::TaskRun, paths))));
+    }
+    if state.is_down()
+        && !alerts::any_undelivered(run.dir(), &state)
+        && has_no_config(&state)
+        && folders.iter().all(is_idle)
+        && is_older(&run.dir().instances_dir(), age)
+    {
+        return Ok(vec![Unused::new(Some(run), What::Run, vec![run.dir().path().into()])]);
+    }
+
+    let mut found = Vec::new();
+    let known = state.instances().map(|(id, _)| id.clone());
+    for node in known.chain(folders).collect::<BTreeSet<_>>() {
+        let dir = run.dir().instance(&node);
+        // A journal that has lost its plan cannot say which nodes have left it.
+        let is_spent = state.project.is_some() && state.is_spent(&node);
+        if is_spent && is_idle(&node) && is_older(&dir, age) {
+            found.push((What::Node { node }, vec![dir]));
+        }
+    }
+    let (segments, age) = (journal::segments(run.dir())?, older_than.unwrap_or(JOURNAL_AGE));
+    let closed = &segments[..segments.len().saturating_sub(1)];
+    let old: Vec<_> =
+        closed.iter().map(|it| it.1.clone()).take_while(|it| is_older(it, age)).collect();
+    if !old.is_empty() && !alerts::any_undelivered(run.dir(), &state) {
+        found.push((What::Journal { before: segments[old.len()].0 }, old));
+    }
+    let needed = state.files();
+    // The daemon keeps them all while an alert may need them to mask a value.
+    let are_kept = upkeep_store::alerts::any_undelivered(run.dir(), &state);
+    let unneeded = side_files.into_iter().filter(|(id, _)| !are_kept && !needed.contains(id));
+    found.push((What::SideFiles, unneeded.map(|(_, path)| path).collect()));
+    found.retain(|(_, paths)| !paths.is_empty());
+    Ok(found.into_iter().map(|(what, paths)| Unused::new(Some(run), what, paths)).collect())
+}
+
+/// What the daemon passes over has come into use again, which is no error.
+fn remove(run: &Run, mut unused: Vec<Unused>, removed: &mut Vec<Unused>) -> Result<(), Error> {
+    let mut answer = Ok(());
+    for _ in 0..ROUNDS {
+        if unused.is_empty() {
+            return Ok(());
+        }
+        answer = daemon::command(run.client(), &request_for(run, &unused)).map(drop);
+        // Judged before anything is deleted, while no inode can have been given out again.
+        let gone: Vec<_> = unused.extract_if(.., |it| it.is_gone()).collect();
+        for parent in [run.client().home_dir().runs_dir(), run.dir().instances_dir()] {
+            discard::trash_in(&parent).iter().try_for_each(|dir| discard::delete(dir))?;
+        }
+        let has_progressed = !gone.is_empty();
+        removed.extend(gone);
+        if answer.is_err() && !has_progressed {
+            break;
+        }
+    }
+    if unused.is_empty() { Ok(()) } else { answer }
+}
+
+fn request_for(run: &Run, unused: &[Unused]) -> Request {
+    let (run, mut instances, mut journal_before) = (run.id().clone(), Vec::new(), None);
+    for unused in unused {
+        match &unused.what {
+            What::Run | What::TaskRun => return Request::Discard { run },
+            What::Node { node } => instances.push(node.clone()),
+            What::Journal { before } => journal_before = Some(*before),
+            What::SideFiles | What::Remains => {}
+        }
+    }
+    Request::Prune { run, instances, journal_before }
+}
+
+/// Whether a project's config is known not to be there. One that cannot be looked for may be.
+pub(crate) fn has_no_config(state: &RunState) -> bool {
+    let is_missing = |file: &Path| file.try_exists().is_ok_and(|exists| !exists);
+    // A link to the config may be gone while the config is not.
+    let is_gone =
+        |file: &Path, key| is_missing(file) && project::key_path(key).is_none_or(is_missing);
+    state
+        .project
+        .as_ref()
+        .is_some_and(|it| it.file.as_deref().is_none_or(|file| is_gone(file, &it.key)))
+}
+
+fn is_older(path: &Path, age: Duration) -> bool {
+    let since = |written| SystemTime::now().duration_since(written).unwrap_or_default();
+    age.is_zero() || DiskUsage::of(path).written.is_none_or(|written| since(written) >= age)
+}

@@ -1,0 +1,204 @@
+//! The detached process that takes an upgrade to its end.
+
+use std::{io, thread, time::Duration};
+
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, daemon::raise_alarm, now};
+
+use upkeep_core::{
+    alert::HomeAlarm,
+    upgrade::{CRITICAL, Fault, Method, Reason, Record, Status, shell_word},
+};
+use upkeep_store::{
+    FileError, daemon_log, daemon_upgrade::UpgradeIntent, daemon_upgrade::read_plan,
+    daemon_upgrade::read_record, daemon_upgrade::remove_plan, daemon_upgrade::write_record,
+};
+
+use super::{
+    fetch::fetch, site::Site, site::is_disk_full, site::program_to_replace, trial, trial::Trial,
+};
+
+/// How long a daemon that is starting, and has just started this driver, is left to do so.
+const HEAD_START: Duration = Duration::from_millis(500);
+
+/// Runs the upgrade in the plan file to its end. This process's stdin is the upgrade lock.
+
+pub fn drive(client: &Client) -> Result<(), Error> {
+    let abandoned = in_flight(client);
+    let plan = match (read_plan(client.home_dir()), &abandoned) {
+        (Ok(plan), _) => plan,
+        (Err(error), None) => return Err(error.into()),
+        // All that is needed to go on is the binary's path, which can be found again.
+        (Err(_), Some(record)) => UpgradeIntent {
+            source: String::new(),
+            sha256: None,
+            version: None,
+            program: program_to_replace(client)?,
+            started_at: record.started_at,
+            launched: None,
+        },
+    };
+    let (site, is_resumed) = (Site::of(&plan.program), abandoned.is_some());
+    let record = abandoned.unwrap_or_else(|| {
+        let previous = trial::version_of(&site.program, client.home_dir()).ok();
+        Record::begin(Method::Source, plan.version.clone(), previous, plan.started_at)
+    });
+    let (lock, mut driver) = (site.lock(), Driver { client, plan, site, record });
+    let (status, detail) = match &lock {
+        Ok(_) if is_resumed => driver.resume(),
+        Ok(_) => driver.begin(),
+        Err(cause) if is_resumed && driver.site.is_swapped() => {
+            return Err(Error::failed(driver.cannot_replace(cause).detail));
+        }
+        Err(cause) => driver.fail(driver.cannot_replace(cause)),
+    };
+
+    let level = if status == Status::Success { " INFO" } else { "ERROR" };
+    let alarm = if status.needs_a_person() { format!("{CRITICAL}: ") } else { String::new() };
+    let line =
+        format!("{} {level} {alarm}the upgrade of upkeep ended in {status}: {detail}\n", now());
+    let _ = daemon_log::append(client.home_dir(), line.as_bytes());
+    if status != Status::Success {
+        let mut record = driver.record.clone();
+        (record.status, record.detail) = (status, Some(detail.clone()));
+        record.updated_at = now();
+        raise_alarm(client, HomeAlarm::DaemonUpgradeFailed(record));
+    }
+    // Without the record, the files must stay to tell the next driver what happened.
+    driver.record(status, detail)?;
+    if lock.is_ok() && !(status.needs_a_person() && driver.site.is_swapped()) {
+        driver.site.clear();
+    }
+    Ok(remove_plan(client.home_dir())?)
+}
+
+/// The last status, and its detail.
+type Ending = (Status, String);
+
+struct Driver<'a> {
+    client: &'a Client,
+    plan: UpgradeIntent,
+    site: Site,
+    record: Record,
+}
+
+impl Driver<'_> {
+    fn begin(&mut self) -> Ending {
+        if let Err(fault) = self.prepare() {
+            return self.fail(fault);
+        }
+        if self.site.is_unchanged() && self.trial().runs_already() {
+            return (Status::Success, "the daemon runs that very binary already".into());
+        }
+        let doing = format!("replacing {}", self.site.program.display());
+        if let Err(error) = self.record(Status::InProgress, doing) {
+            return self.fail(self.cannot_replace(&error.into()));
+        }
+        match self.site.swap() {
+            Err(cause) if !self.site.is_swapped() => self.fail(self.cannot_replace(&cause)),
+            _ => self.prove(),
+        }
+    }
+
+    fn resume(&mut self) -> Ending {
+        thread::sleep(HEAD_START);
+        match (self.record.status, self.site.is_swapped()) {
+            (Status::InProgress, false) => {
+                self.fail(Fault::new(Reason::Interrupted, "it was cut short before the swap"))
+            }
+            (Status::InProgress | Status::Swapped, true) => self.prove(),
+            (Status::RollingBack, _) => {
+                self.go_back(self.record.detail.clone().unwrap_or_default())
+            }
+            _ => self.go_back("it was cut short while the old binary was put back".into()),
+        }
+    }
+
+    fn prepare(&mut self) -> Result<(), Fault> {
+        self.site.prepare().map_err(|cause| self.cannot_replace(&cause))?;
+        // Nothing is touched unless a later driver could learn of it.
+        self.record(Status::InProgress, "getting the new binary".into())
+            .map_err(|error| self.cannot_replace(&error.into()))?;
+        let (plan, new, scratch) = (self.plan.clone(), self.site.new.clone(), self.site.scratch());
+        fetch(&plan, &new, &scratch, &mut |doing| self.note(Status::InProgress, doing))?;
+
+        let found = trial::version_of(&new, self.client.home_dir())?;
+        if let Some(wanted) = plan.version.filter(|it| !it.is_named_in(found.as_str())) {
+            return Err(Fault::new(
+                Reason::Unhealthy,
+                format!("the source is upkeep {found}, not {wanted}"),
+            ));
+        }
+        self.record.target_version = Some(found);
+        Ok(())
+    }
+
+    fn prove(&mut self) -> Ending {
+        self.note(Status::Swapped, "restarting the daemon, which must then keep answering".into());
+        let version = self.record.target_version.clone();
+        if let Err(why) = self.trial().hold(version.as_ref()) {
+            return self.go_back(format!("the new daemon failed: {why}"));
+        }
+        let kept = match self.site.keep_previous() {
+            Ok(()) => format!("the old one is kept as {}", self.site.previous.display()),
+            Err(cause) => format!("the old one could not be kept: {cause}"),
+        };
+        (
+            Status::Success,
+            format!("the daemon runs the new {}; {kept}", self.site.program.display()),
+        )
+    }
+
+    fn go_back(&mut self, why: String) -> Ending {
+        self.record.reason = Some(Reason::Unhealthy);
+        self.note(Status::RollingBack, why.clone());
+        let version = self.record.previous_version.clone();
+        let [program, old] =
+            [&self.site.program, &self.site.old].map(|it| shell_word(&it.to_string_lossy()));
+        let restart = format!("{program} daemon stop && {program} daemon start");
+        let (cause, remedy) = match self.site.restore() {
+            Err(cause) => (
+                format!("it cannot be put back: {cause}"),
+                format!("mv {old} {program} && {restart}"),
+            ),
+            Ok(()) => match self.trial().hold_by_any_means(version.as_ref()) {
+                Ok(()) => return (Status::RolledBack, format!("{why}; the old one runs again")),
+                Err(cause) => (cause, restart),
+            },
+        };
+        let detail = format!(
+            "manual intervention is needed, and services run unwatched. First {why}; then the old \
+             one did: {cause}. Remove the cause, and run `{remedy}`"
+        );
+        (Status::RollbackCriticalFailed, detail)
+    }
+
+    fn fail(&mut self, Fault { reason, detail }: Fault) -> Ending {
+        self.record.reason = Some(reason);
+        (Status::Failed, detail)
+    }
+
+    fn cannot_replace(&self, cause: &io::Error) -> Fault {
+        let reason = if is_disk_full(cause) { Reason::DiskSpace } else { Reason::Install };
+        Fault::new(reason, format!("cannot replace {}: {cause}", self.site.program.display()))
+    }
+
+    fn trial(&mut self) -> Trial<'_> {
+        Trial::new(self.client, &mut self.plan)
+    }
+
+    fn record(&mut self, status: Status, detail: String) -> Result<(), FileError> {
+        (self.record.status, self.record.detail) = (status, Some(detail));
+        self.record.updated_at = now();
+        write_record(self.client.home_dir(), &self.record)
+    }
+
+    /// A full disk must not leave the machine between two daemons.
+    fn note(&mut self, status: Status, detail: String) {
+        let _ = self.record(status, detail);
+    }
+}
+
+/// The record of an upgrade that has not ended.
+pub(super) fn in_flight(client: &Client) -> Option<Record> {
+    read_record(client.home_dir()).ok()?.filter(|record| record.status.exit_code().is_none())
+}

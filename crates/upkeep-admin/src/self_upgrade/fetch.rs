@@ -1,0 +1,79 @@
+//! Gets upkeep's binary out of a source. It is not in the client, whose users need no HTTP or tar.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use bytesize::ByteSize;
+use upkeep_client::daemon_upgrade::UpgradeIntent;
+use upkeep_core::upgrade::{Fault, Reason};
+use upkeep_release::{Progress, StageRequest, check_programs, stage};
+use upkeep_store::daemon_upgrade::Plan;
+
+const PLACES: [&str; 2] = ["upkeep", "bin/upkeep"];
+
+/// Each report is a write to disk, and a line in the terminal.
+const REPORT_EVERY: Duration = Duration::from_secs(2);
+
+/// Puts the binary from the plan's source at `binary`. `doing` is told of the progress.
+
+pub(super) fn fetch(
+    plan: &UpgradeIntent,
+    binary: &Path,
+    scratch: &Path,
+    doing: &mut dyn FnMut(String),
+) -> Result<(), Fault> {
+    let missing =
+        || Fault::new(Reason::MissingProgram, "the source has no `upkeep` or `bin/upkeep`");
+    // The rest of a folder, such as a build's, is not worth copying.
+    let source = match Path::new(&plan.source) {
+        folder if folder.is_dir() => {
+            in_its_place(folder).ok_or_else(missing)?.display().to_string()
+        }
+        _ => plan.source.clone(),
+    };
+    let order = StageRequest {
+        source,
+        sha256: plan.sha256.clone(),
+        public_key: None,
+        programs: Vec::new(),
+        into: scratch.join("release"),
+        scratch: scratch.join("staging"),
+    };
+    let mut reported = Instant::now();
+    let mut report = |progress| match progress {
+        Progress::Fetching { done, total } if reported.elapsed() >= REPORT_EVERY => {
+            reported = Instant::now();
+            let total = total.map(|it| format!(" of {}", ByteSize(it))).unwrap_or_default();
+            doing(format!("fetched {}{total}", ByteSize(done)));
+        }
+        Progress::Retrying { attempt, cause } => {
+            doing(format!("{cause}; attempt {attempt} is next"))
+        }
+        _ => {}
+    };
+    stage(&order, &mut report)?;
+
+    let found = in_its_place(&order.into).or_else(|| only_file(&order.into)).ok_or_else(missing)?;
+    (found.canonicalize().and_then(|real| fs::rename(real, binary)))
+        .and_then(|()| fs::set_permissions(binary, Permissions::from_mode(0o755)))
+        .map_err(|cause| {
+            Fault::new(Reason::Archive, format!("cannot make {}: {cause}", binary.display()))
+        })?;
+    // By itself, since nothing else of the source is installed with it.
+    let name = binary.file_name().unwrap_or_default().into();
+    check_programs(binary.parent().unwrap_or(binary), &[name])
+}
+
+fn in_its_place(root: &Path) -> Option<PathBuf> {
+    PLACES.iter().map(|place| root.join(place)).find(|path| path.is_file())
+}
+
+/// A single binary keeps its name, such as `upkeep-linux-x86_64`.
+fn only_file(root: &Path) -> Option<PathBuf> {
+    let mut paths = fs::read_dir(root).ok()?.flatten().map(|entry| entry.path());
+    paths.next().filter(|path| path.is_file() && paths.next().is_none())
+}

@@ -1,0 +1,158 @@
+//! Replacing upkeep's own binary, and its daemon.
+//!
+//! The daemon cannot judge its own successor, and the command may lose its terminal. So the command
+//! only writes a plan, hands its lock to a detached `driver`, and follows the record. The driver
+//! moves the binaries at their `site`, and puts each daemon to the `trial`.
+//!
+//! A record that is in flight with nobody holding the lock has been abandoned. Whoever sees that
+//! starts another driver, which learns from the site's files how far the last one got.
+
+mod driver;
+mod fetch;
+mod site;
+mod trial;
+
+use std::{io, os::fd::AsFd, thread, time::Duration};
+
+use upkeep_client_core::{
+    Client, ClientExt, Error, ErrorExt,
+    daemon::background::{in_background, is_inside_a_node, open_private},
+    now,
+};
+use upkeep_core::{
+    Timestamp,
+    upgrade::{Record, Version},
+};
+use upkeep_os::{
+    daemon::spawn_detached,
+    lock::{self, Lock},
+};
+use upkeep_store::daemon_upgrade::{UpgradeIntent, read_record, write_plan};
+
+pub use self::driver::drive;
+use self::{
+    driver::in_flight,
+    site::{Site, program_to_replace},
+};
+
+/// How often the record is read while it is followed.
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// How many drivers may end with the upgrade still in flight before the command gives up.
+const ATTEMPTS: u32 = 3;
+
+/// Hears of each change to the record of an upgrade that is in flight.
+pub type Listener<'a> = &'a mut dyn FnMut(&Record);
+
+/// Upgrades upkeep itself, and gives the final record.
+pub fn run(
+    client: &Client,
+    source: String,
+    sha256: Option<String>,
+    version: Option<Version>,
+    listener: Listener<'_>,
+) -> Result<Record, Error> {
+    refuse_inside_a_node(client)?;
+    client.home_dir().create()?;
+    finish_abandoned(client, listener)?;
+    let lock = lock_upgrades(client)?.ok_or_else(|| {
+        Error::refused("another upgrade of upkeep is running")
+            .with_help("`upkeep daemon upgrade --status` shows how far it is")
+    })?;
+    let (program, started_at) = (program_to_replace(client)?, now());
+    Site::of(&program).check()?;
+    let plan = UpgradeIntent { source, sha256, version, program, started_at, launched: None };
+    write_plan(client.home_dir(), &plan).map_err(Error::refused)?;
+    hand_to_driver(client, lock)?;
+    follow(client, started_at, listener)
+}
+
+/// The record of the latest upgrade of upkeep itself.
+pub fn last_record(client: &Client) -> Result<Option<Record>, Error> {
+    Ok(read_record(client.home_dir())?)
+}
+
+/// Finishes or undoes an upgrade that was abandoned, if there is one.
+pub fn finish_abandoned(client: &Client, listener: Listener<'_>) -> Result<(), Error> {
+    match resume_abandoned(client)? {
+        Some(started_at) => follow(client, started_at, listener).map(drop),
+        None => Ok(()),
+    }
+}
+
+/// The same without waiting. Gives the time at which that upgrade began.
+pub fn resume_abandoned(client: &Client) -> Result<Option<Timestamp>, Error> {
+    if !is_abandoned(client) {
+        return Ok(None);
+    }
+    refuse_inside_a_node(client)?;
+    let (Some(lock), Some(record)) = (lock_upgrades(client)?, in_flight(client)) else {
+        return Ok(None);
+    };
+    hand_to_driver(client, lock).map(|()| Some(record.started_at))
+}
+
+pub(crate) fn is_abandoned(client: &Client) -> bool {
+    // Read on both sides of the look at the lock, since a driver may begin or end meanwhile.
+    in_flight(client).is_some() && !has_driver(client) && in_flight(client).is_some()
+}
+
+fn has_driver(client: &Client) -> bool {
+    lock::is_held(client.home_dir().upgrade_lock()).unwrap_or(false)
+}
+
+fn lock_upgrades(client: &Client) -> Result<Option<Lock>, Error> {
+    let path = client.home_dir().upgrade_lock();
+    Lock::try_acquire(&path)
+        .map_err(|cause| Error::refused(format!("cannot lock {}: {cause}", path.display())))
+}
+
+/// A lock belongs to its open file, so it is never free on the way.
+fn hand_to_driver(client: &Client, lock: Lock) -> Result<(), Error> {
+    let spawn = || -> io::Result<()> {
+        let mut command = in_background(client.program(), client.home_dir());
+        command.args(["daemon", "upgrade", "--drive"]).stdin(lock.as_fd().try_clone_to_owned()?);
+        spawn_detached(command.stderr(open_private(&client.home_dir().daemon_log())?))
+    };
+    spawn().map_err(|cause| Error::failed(format!("cannot start the upgrade: {cause}")))
+}
+
+fn follow(client: &Client, started_at: Timestamp, listener: Listener<'_>) -> Result<Record, Error> {
+    let (mut seen, mut drivers) = (None::<Record>, 1);
+    loop {
+        let has_driver = has_driver(client);
+        let record = read_record(client.home_dir()).ok().flatten();
+        match record.filter(|record| record.started_at == started_at) {
+            Some(ended) if ended.status.exit_code().is_some() && !has_driver => {
+                return Ok(ended);
+            }
+            Some(record) if seen.as_ref() != Some(&record) => {
+                if record.status.exit_code().is_none() {
+                    listener(&record);
+                }
+                seen = Some(record);
+            }
+            _ if has_driver => thread::sleep(PAUSE),
+            Some(_) if drivers < ATTEMPTS => {
+                drivers += 1;
+                resume_abandoned(client)?;
+            }
+            _ => {
+                return Err(Error::failed("the upgrade has ended without recording how")
+                    .with_help(
+                        "`upkeep daemon logs` may say why, and `upkeep daemon status` what runs",
+                    ));
+            }
+        }
+    }
+}
+
+fn refuse_inside_a_node(client: &Client) -> Result<(), Error> {
+    if !is_inside_a_node(client.home_dir()) {
+        return Ok(());
+    }
+    Err(Error::refused(
+        "upkeep cannot be upgraded from inside a node, whose end would cut the upgrade short",
+    )
+    .with_help("run `upkeep daemon upgrade` outside it"))
+}

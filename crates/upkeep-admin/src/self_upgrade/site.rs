@@ -1,0 +1,168 @@
+//! The binary, and the folder beside it in which its successor and its predecessor wait.
+//!
+//! Each move is one rename, so the binary is always whole, and the folder tells which one it is.
+//!
+//! | `new` | `old` | The binary is |
+//! |---|---|---|
+//! | there | either | the old one |
+//! | gone | there | the new one |
+//! | gone | gone | the old one |
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt, chown},
+    path::{Path, PathBuf},
+};
+
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt};
+use upkeep_os::{disk, lock::Lock, process::Snapshot};
+
+use crate::install;
+
+/// What runs a container's one command, and ends the container when that ends.
+const CONTAINER_INITS: [&str; 3] = ["tini", "docker-init", "catatonit"];
+
+pub(super) struct Site {
+    pub program: PathBuf,
+    folder: PathBuf,
+    pub new: PathBuf,
+    pub old: PathBuf,
+    /// Where the old binary stays after a success.
+    pub previous: PathBuf,
+}
+
+impl Site {
+    pub fn of(program: &Path) -> Self {
+        let name = program.file_name().unwrap_or_default().to_string_lossy();
+        let folder = program.with_file_name(format!(".{name}.upgrade"));
+        Self {
+            program: program.into(),
+            new: folder.join("new/upkeep"),
+            old: folder.join("old/upkeep"),
+            previous: program.with_file_name(format!("{name}.previous")),
+            folder,
+        }
+    }
+
+    pub fn scratch(&self) -> PathBuf {
+        self.folder.join("scratch")
+    }
+
+    /// Refuses an upgrade that could not have the site.
+    pub fn check(&self) -> Result<(), Error> {
+        match self.lock() {
+            // A full disk is a failure with a reason, which the driver records.
+            Err(cause) if !is_disk_full(&cause) => Err(Error::refused(format!(
+                "cannot replace {}: {cause}",
+                self.program.display()
+            ))
+            .with_help(
+                "the daemon's user must be able to write to its folder, one upgrade at a time",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Keeps out the upgrades of other homes that share the binary.
+    pub fn lock(&self) -> io::Result<Lock> {
+        fs::create_dir_all(&self.folder)?;
+        let lock = Lock::try_acquire(self.folder.join("lock"))?;
+        lock.ok_or_else(|| io::Error::other("another home is upgrading it"))
+    }
+
+    /// Removes what an earlier upgrade has left.
+    pub fn prepare(&self) -> io::Result<()> {
+        for folder in [&self.old, &self.new].into_iter().filter_map(|path| path.parent()) {
+            let _ = fs::remove_dir_all(folder);
+            fs::create_dir(folder)?;
+        }
+        sync(&self.folder).and_then(|()| sync_parent(&self.folder))
+    }
+
+    pub fn is_swapped(&self) -> bool {
+        self.old.exists() && !self.new.exists()
+    }
+
+    /// Whether the new binary is, byte for byte, the one that is in place.
+    pub fn is_unchanged(&self) -> bool {
+        let length = |path: &Path| path.metadata().ok().map(|it| it.len());
+        length(&self.new) == length(&self.program)
+            && fs::read(&self.new)
+                .is_ok_and(|new| fs::read(&self.program).is_ok_and(|it| it == new))
+    }
+
+    /// If this fails, [`Self::is_swapped`] says whether it got as far as the rename.
+    pub fn swap(&self) -> io::Result<()> {
+        let before = self.program.metadata()?;
+        // Only root can give a file away, and only root needs to.
+        let _ = chown(&self.new, Some(before.uid()), Some(before.gid()));
+        fs::set_permissions(&self.new, fs::Permissions::from_mode(before.mode() & 0o777))?;
+        sync(&self.new).and_then(|()| sync_parent(&self.new))?;
+        duplicate(&self.program, &self.old)?;
+        fs::rename(&self.new, &self.program)?;
+        sync_parent(&self.program).and_then(|()| sync_parent(&self.new))
+    }
+
+    /// Puts the old binary back, unless it is in place. That needs no room on the disk.
+    pub fn restore(&self) -> io::Result<()> {
+        if self.is_swapped() {
+            fs::rename(&self.old, &self.program)?;
+            // It is back whether or not that lasts, and a next driver would put it back again.
+            let _ = sync_parent(&self.program).and_then(|()| sync_parent(&self.old));
+        }
+        Ok(())
+    }
+
+    pub fn keep_previous(&self) -> io::Result<()> {
+        let _ = fs::remove_file(&self.previous);
+        duplicate(&self.old, &self.previous)
+    }
+
+    pub fn clear(&self) {
+        // What stays is removed by the next upgrade.
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+pub(super) fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+fn duplicate(from: &Path, to: &Path) -> io::Result<()> {
+    fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop))?;
+    sync(to).and_then(|()| sync_parent(to))
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    disk::sync(&File::open(path)?)
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), sync)
+}
+
+/// The binary that the units name, or else the daemon's, or else this one.
+pub(super) fn program_to_replace(client: &Client) -> Result<PathBuf, Error> {
+    let daemon = client.daemon()?.pid.and_then(Snapshot::of);
+    if daemon.as_ref().is_some_and(holds_up_a_container) {
+        return Err(Error::refused(
+            "upkeep is this container's main process, and the services would end with it",
+        )
+        .with_help("put the new binary in the container's image"));
+    }
+    let installed = install::read(client)?.map(|it| it.program.as_ref().to_owned());
+    let path = installed.or_else(|| Some(daemon?.program()?.0).filter(|path| path.exists()));
+    let path = path.unwrap_or_else(|| client.program().into());
+    path.canonicalize().map_err(|cause| {
+        Error::refused(format!("cannot find the binary {}: {cause}", path.display()))
+    })
+}
+
+/// A daemon that a command started is an orphan too, but it has a session of its own.
+fn holds_up_a_container(daemon: &Snapshot) -> bool {
+    let init = Snapshot::of(1).filter(|_| daemon.parent == 1).map(|init| init.name);
+    init.is_some_and(|name| {
+        name == "upkeep" || (CONTAINER_INITS.contains(&&*name) && daemon.session != daemon.pid)
+    })
+}

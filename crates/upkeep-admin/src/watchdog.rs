@@ -1,0 +1,248 @@
+//! The watchdog: the process that a keeper or the template starts when the daemon may have failed.
+//!
+//! It looks at the daemon, carries out what [`next_step`] decides, and exits as soon as a daemon
+//! answers or none is wanted.
+
+use std::{
+    fmt::Display,
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    process::Child,
+    thread,
+    time::{Duration, Instant},
+};
+
+use upkeep_client_core::{
+    Client, ClientExt,
+    daemon::{
+        Connection, Trouble,
+        background::{in_background, open_private},
+        daemon_identity,
+    },
+    now,
+};
+
+use upkeep_core::{
+    duration,
+    watchdog::{
+        HANG_TIMEOUT, Liveness, Observation, Step, next_step, restart_delay, restarts_in_a_row,
+        running_time,
+    },
+};
+use upkeep_os::{
+    daemon::isolate,
+    lock::{self, Lock},
+    process::{Identity, Process},
+    signal::Signal,
+};
+use upkeep_store::{
+    Home, daemon_lock, daemon_log,
+    daemon_state::{
+        self,
+        recovery::{self, RestartRecord, RunningRecord},
+    },
+};
+
+/// How long one ping waits. An answer that comes later is read by the next.
+const PING_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The pause between looks.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// How long a daemon has to die of KILL before it is looked at again.
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Replaces the daemon if it has crashed or hangs. The watchdog's lock is this process's stdin.
+
+pub fn run(client: &Client) {
+    let mut watchdog = Watchdog {
+        client,
+        subject: None,
+        waited: Duration::ZERO,
+        gone: None,
+        connection: None,
+        started: None,
+    };
+    while let Some(restart) = recovery::read_restart(client.home_dir()) {
+        if !watchdog.step(&restart) {
+            break;
+        }
+    }
+    forget_stopped_daemon(client.home_dir());
+}
+
+/// A `daemon stop` may have set its key without removing the files, which would have each keeper
+/// start the watchdog in turn. The lock keeps a new daemon from writing its own meanwhile.
+fn forget_stopped_daemon(home: &Home) {
+    let is_stale = || {
+        let restart = recovery::read_restart(home);
+        restart.is_some_and(|it| daemon_state::was_asked_to_stop(home, &it.identity))
+    };
+    if is_stale()
+        && let Ok(Some(_lock)) = daemon_lock::try_acquire(home)
+        && is_stale()
+    {
+        let _ = recovery::remove_restart(home).and(recovery::remove_running(home));
+    }
+}
+
+struct Watchdog<'a> {
+    client: &'a Client,
+    /// The daemon that `watchdog.json` named at the last look.
+    subject: Option<Identity>,
+    /// The running time for which that daemon has been silent, or gone.
+    waited: Duration,
+    /// Set while there is no daemon: how many restarts in a row there have been.
+    gone: Option<u32>,
+    connection: Option<Connection>,
+    started: Option<Started>,
+}
+
+/// A daemon that this watchdog has started, and that has not answered yet.
+struct Started {
+    child: Child,
+    at: Instant,
+    restarts: u32,
+    /// Keeps commands from starting a daemon too, until this one holds the daemon's lock.
+    start_lock: Option<Lock>,
+}
+
+impl Watchdog<'_> {
+    /// Says whether to go on.
+    fn step(&mut self, restart: &RestartRecord) -> bool {
+        let (home, began) = (self.client.home_dir(), Instant::now());
+        let was_gone = self.gone.is_some();
+        let seen = Observation {
+            daemon: self.observe(restart),
+            is_wanted: recovery::is_watched(home)
+                && !daemon_state::was_asked_to_stop(home, &restart.identity),
+            is_upgrading: lock::is_held(home.upgrade_lock()).unwrap_or(false),
+            is_under_init: restart.is_under_init,
+        };
+        match next_step(seen) {
+            Step::Exit => return false,
+            Step::Kill => self.kill(),
+            Step::Start => self.start(restart),
+            Step::Wait => {
+                if let Some(restarts) = self.gone.filter(|_| !was_gone && !seen.is_upgrading) {
+                    let delay = duration::format(restart_delay(restarts));
+                    log(home, format!("the daemon has crashed; starting another in {delay}"));
+                }
+                thread::sleep(POLL_INTERVAL);
+                self.waited += running_time(began.elapsed(), PING_TIMEOUT + POLL_INTERVAL);
+            }
+        }
+        true
+    }
+
+    fn observe(&mut self, restart: &RestartRecord) -> Liveness {
+        let home = self.client.home_dir();
+        if self.subject.replace(restart.identity) != Some(restart.identity) {
+            self.waited = Duration::ZERO;
+        }
+        let ended = self.started.take_if(|it| !matches!(it.child.try_wait(), Ok(None)));
+        let has_lock = daemon_lock::is_held(home).unwrap_or(false);
+        if !has_lock && self.started.is_none() {
+            let restarts = self.gone.unwrap_or_else(|| {
+                (self.waited, self.connection) = (Duration::ZERO, None);
+                // One that died early has not written its own `watchdog.json`.
+                match ended {
+                    Some(it) => restarts_in_a_row(it.restarts, it.at.elapsed()),
+                    None => restarts_in_a_row(restart.restarts, now().since(restart.started_at)),
+                }
+            });
+            self.gone = Some(restarts);
+            let is_being_started = lock::is_held(home.start_lock()).unwrap_or(false);
+            return Liveness::Gone { since: self.waited, restarts, is_being_started };
+        }
+        if self.gone.take().is_some() {
+            self.waited = Duration::ZERO;
+        }
+        if let Some(started) = self.started.as_mut().filter(|_| has_lock) {
+            started.start_lock = None;
+        }
+        match (self.ping(), &self.started) {
+            (Ok(()), _) => Liveness::Answering,
+            (Err(_), Some(_)) => Liveness::Starting(self.waited),
+            (Err(_), None) => Liveness::Silent(self.waited),
+        }
+    }
+
+    /// The connection is kept, so that a daemon which answers slowly is not taken for hung.
+    fn ping(&mut self) -> Result<(), Trouble> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => Connection::open(self.client.home_dir(), PING_TIMEOUT)?,
+        };
+        let answer = connection.ping(PING_TIMEOUT);
+        match answer {
+            Err(Trouble::Silent) => self.connection = Some(connection),
+            // That daemon has ended, and its silence says nothing about the next.
+            Err(Trouble::Absent) => self.waited = Duration::ZERO,
+            _ => {}
+        }
+        answer.map(drop)
+    }
+
+    fn kill(&mut self) {
+        let home = self.client.home_dir();
+        (self.waited, self.connection) = (Duration::ZERO, None);
+        let own = || Identity::of(self.started.as_ref()?.child.id()).ok();
+        let Some(identity) = daemon_identity(self.client).ok().flatten().or_else(own) else {
+            return log(home, "the daemon does not answer, and its process cannot be found");
+        };
+        let (pid, timeout) = (identity.pid(), duration::format(HANG_TIMEOUT));
+        log(
+            home,
+            format!("the daemon (pid {pid}) has not answered for over {timeout}; killing it"),
+        );
+        if let Some(running) = recovery::read_running(home).filter(|it| it.identity == identity) {
+            // This only words the alarm.
+            let _ = recovery::write_running(home, &RunningRecord { hung: true, ..running });
+        }
+        let kill = |it: Process| it.signal(Signal::KILL).and(it.wait_timeout(KILL_TIMEOUT));
+        if let Err(cause) = Process::open(&identity).and_then(|it| it.map(kill).transpose()) {
+            log(home, format!("cannot kill the daemon (pid {pid}): {cause}"));
+        }
+    }
+
+    fn start(&mut self, restart: &RestartRecord) {
+        let home = self.client.home_dir();
+        let restarts = self.gone.take().unwrap_or(0).saturating_add(1);
+        let start_lock = Lock::try_acquire(home.start_lock()).ok().flatten();
+        self.waited = Duration::ZERO;
+        match spawn(program(self.client.program(), restart), home, restart, restarts) {
+            Ok(child) => {
+                self.started = Some(Started { child, at: Instant::now(), restarts, start_lock });
+            }
+            Err(cause) => {
+                let delay = duration::format(restart_delay(restarts));
+                log(home, format!("cannot start a daemon: {cause}; trying again in {delay}"));
+                self.gone = Some(restarts);
+            }
+        }
+    }
+}
+
+/// The binary that the daemon ran, if that is `own`, even when its file has been replaced or
+/// deleted. Otherwise `own` is a keeper's from before an upgrade, and is only the last resort.
+fn program<'a>(own: &'a Path, restart: &'a RestartRecord) -> &'a Path {
+    let own_id = fs::metadata(own).ok().map(|file| (file.dev(), file.ino()));
+    if own_id != restart.program_id && restart.program.is_file() { &restart.program } else { own }
+}
+
+fn spawn(program: &Path, home: &Home, restart: &RestartRecord, restarts: u32) -> io::Result<Child> {
+    let mut command = in_background(program, home);
+    command.env_clear().envs(&restart.env).env("UPKEEP_HOME", home.path());
+    command.args(["daemon", "run", "--restart", &restarts.to_string()]);
+    command.args((!restart.boots).then_some("--on-demand"));
+    // With a full disk the log may be missing, which is no reason to have no daemon.
+    if let Ok(log) = open_private(&home.daemon_log()) {
+        command.stderr(log);
+    }
+    restart.inherited.apply(isolate(&mut command)).spawn()
+}
+
+fn log(home: &Home, message: impl Display) {
+    let _ = daemon_log::append(home, format!("{}  WARN {message}\n", now()).as_bytes());
+}

@@ -1,0 +1,107 @@
+//! The way in: one home, its runs and its daemon.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use upkeep_core::Requester;
+use upkeep_os::account;
+use upkeep_store::Home;
+
+use crate::Error;
+
+/// The longest user name that is recorded, in characters.
+const MAX_NAME: usize = 256;
+
+/// On whose behalf a client acts.
+#[derive(Debug, Clone, Copy)]
+pub enum Principal {
+    /// The user that this process runs as.
+    User,
+    /// The bearer of the token with this name.
+    Token(&'static str),
+    /// Nobody: it is a part of upkeep.
+    Upkeep,
+}
+
+/// One `UPKEEP_HOME`.
+#[derive(Debug, Clone)]
+pub struct Client {
+    pub(crate) home: Home,
+    pub(crate) program: PathBuf,
+    /// Whether an installed daemon is started through its service manager.
+    pub(crate) asks_manager: bool,
+    pub(crate) principal: Principal,
+}
+
+impl Client {
+    /// The home that the `upkeep` command would use.
+    pub fn from_env() -> Result<Self, Error> {
+        Ok(Self::at(Home::from_env()?.path()))
+    }
+
+    /// The home in this folder, which need not exist yet.
+    pub fn at(home: impl AsRef<Path>) -> Self {
+        Self {
+            home: Home::at(home),
+            program: "upkeep".into(),
+            asks_manager: true,
+            principal: Principal::User,
+        }
+    }
+
+    /// Starts the daemon from this binary, and not from the `upkeep` on `PATH`.
+    #[must_use]
+    pub fn with_program(self, program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into(), ..self }
+    }
+
+    /// The home's folder.
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub(crate) fn requester(&self) -> Option<Requester> {
+        let clip = |name: String| name.chars().take(MAX_NAME).collect::<String>();
+        match self.principal {
+            Principal::User => {
+                let sudo_user = env::var("SUDO_USER").ok().filter(|_| account::is_root());
+                let sudo_user = sudo_user.filter(|name| !name.is_empty()).map(clip);
+                Some(Requester::user(clip(account::current_user_name()), sudo_user))
+            }
+            Principal::Token(name) => Some(Requester::token(name)),
+            Principal::Upkeep => None,
+        }
+    }
+}
+
+/// The parts of [`Client`] that only upkeep's own crates may use.
+pub trait ClientExt {
+    /// The paths in the home.
+    fn home_dir(&self) -> &Home;
+    /// The binary that a daemon is started from.
+    fn program(&self) -> &Path;
+    /// Records this client's commands as coming from `principal`.
+    fn on_behalf_of(self, principal: Principal) -> Self;
+    /// Starts a daemon directly, even if it is installed under a service manager.
+    fn without_service_manager(self) -> Self;
+}
+
+impl ClientExt for Client {
+    fn home_dir(&self) -> &Home {
+        &self.home
+    }
+
+    fn program(&self) -> &Path {
+        &self.program
+    }
+
+    fn on_behalf_of(self, principal: Principal) -> Self {
+        Self { principal, ..self }
+    }
+
+    fn without_service_manager(self) -> Self {
+        Self { asks_manager: false, ..self }
+    }
+}

@@ -1,0 +1,142 @@
+//! Commands that start, stop and signal the nodes of a run.
+//!
+//! The daemon answers as soon as it has recorded a command. The [`Pending`] that is returned then
+//! reads the result from the journal.
+
+pub(crate) mod once;
+pub(crate) mod outcome;
+mod pending;
+mod preview;
+mod start_progress;
+
+use upkeep_core::{
+    Environment, EnvironmentUpdate, InstanceId, Order, Progress, Request, RunState, StartMode,
+    StartRequest,
+};
+use upkeep_store::side_files::SideFileDir;
+
+pub use self::{
+    outcome::{Goal, NodeReport},
+    pending::{Pending, Report, start_progress},
+    preview::{differences, preview},
+    start_progress::StartProgress,
+};
+use crate::{Client, Error, ErrorExt, Run, RunExt, daemon};
+
+impl Run {
+    /// Starts nodes, and what they need, as they were last defined. The config is not read.
+    ///
+    /// A node that has never been ready inherits the environment of the last try. With no such try
+    /// it gets that of another node of the run or, after `down`, that of this process.
+    pub fn start(&self, names: &[InstanceId]) -> Result<Pending, Error> {
+        self.start_as(StartMode::Start, names)
+    }
+
+    /// Replaces the processes of nodes, with the definitions and environments of [`Self::start`].
+    pub fn restart(&self, names: &[InstanceId]) -> Result<Pending, Error> {
+        self.start_as(StartMode::Restart, names)
+    }
+
+    /// Stops nodes, and leaves those that need them running. It ends a task's schedule too.
+    pub fn stop(&self, names: &[InstanceId]) -> Result<Pending, Error> {
+        self.state()?.resolve(names)?;
+        self.send(&Request::Stop { run: self.id().clone(), names: names.to_vec() })
+    }
+
+    /// Stops the present run of scheduled tasks, and keeps their schedules.
+    pub fn stop_this_run(&self, names: &[InstanceId]) -> Result<Pending, Error> {
+        self.state()?.resolve(names)?;
+        self.send(&Request::StopThisRun { run: self.id().clone(), names: names.to_vec() })
+    }
+
+    /// Stops everything, in reverse order of needs. The project's task runs are cancelled first,
+    /// and this waits for that.
+    pub fn down(&self) -> Result<Pending, Error> {
+        if let Some(project) = self.state()?.project.filter(|_| self.is_standing()) {
+            for run in task_runs_of(&self.client, &project.key)? {
+                run.cancel()?.finish()?;
+            }
+        }
+        self.send(&Request::Down { run: self.id().clone() })
+    }
+
+    /// Ends what a task run has running, and stops it for good. One that is done stays so.
+    pub fn cancel(&self) -> Result<Pending, Error> {
+        if self.is_standing() {
+            return Err(Error::refused(format!(
+                "{} is a project's standing run, and not a task run",
+                self.id()
+            ))
+            .with_help(format!("`upkeep down --run {}` stops it", self.id())));
+        }
+        let (run, token) = (self.id().clone(), once::token()?);
+        Pending::send(
+            &self.client,
+            Some(self),
+            &Request::Order { run, token, order: Order::Cancel },
+        )
+    }
+
+    /// Sends a signal, such as `HUP`, to a node's main processes, and says whose got it.
+    pub fn signal(&self, name: &InstanceId, signal: &str) -> Result<Vec<InstanceId>, Error> {
+        self.state()?.resolve(std::slice::from_ref(name))?;
+        let (run, name, signal) = (self.id().clone(), name.clone(), signal.to_owned());
+        let (_, accepted) = daemon::command(&self.client, &Request::Signal { run, name, signal })?;
+        Ok(accepted.stopping)
+    }
+
+    fn start_as(&self, mode: StartMode, names: &[InstanceId]) -> Result<Pending, Error> {
+        let state = self.state()?;
+        state.resolve(names)?;
+        let (run, environment) = (Some(self.id().clone()), self.last_environment(&state, names)?);
+        let start = StartRequest {
+            mode,
+            run,
+            plan: None,
+            names: names.to_vec(),
+            environment,
+            update: EnvironmentUpdate::Nothing,
+        };
+        submit(&self.client, Some(self), start)
+    }
+
+    /// Whoever presses a key or calls the API may be far from the shell that the project needs.
+    fn last_environment(
+        &self,
+        state: &RunState,
+        names: &[InstanceId],
+    ) -> Result<Environment, Error> {
+        let named = || names.iter().filter_map(|name| state.nodes.get(name.node()));
+        // One that has been ready keeps its own, whatever is sent.
+        let mut nodes = named().filter(|it| !it.pinned).chain(named()).chain(state.nodes.values());
+        match nodes.find_map(|it| it.environment) {
+            Some(file) => Ok(SideFileDir::of(&self.dir).get(file)?),
+            None => Ok(std::env::vars_os().collect()),
+        }
+    }
+
+    fn send(&self, request: &Request) -> Result<Pending, Error> {
+        Pending::send(&self.client, Some(self), request)
+    }
+}
+
+/// Sends a start that comes with a plan. `run` is the project's run, if it has one.
+pub fn submit(client: &Client, run: Option<&Run>, start: StartRequest) -> Result<Pending, Error> {
+    Pending::send(client, run, &Request::Start(Box::new(start)))
+}
+
+/// The task runs of the project with this key that are going. Those that cannot be read are not.
+pub fn task_runs_of(client: &Client, key: &str) -> Result<Vec<Run>, Error> {
+    let is_going = |run: &Run| {
+        run.state().is_ok_and(|state| {
+            state.progress() == Some(Progress::Running)
+                && state.project.is_some_and(|it| it.key == key)
+        })
+    };
+    Ok(client.runs()?.into_iter().filter(|run| !run.is_standing() && is_going(run)).collect())
+}
+
+/// Stops a run as [`Run::down`] does, but leaves its nodes wanted, for a shutdown of the machine.
+pub fn halt(run: &Run) -> Result<Pending, Error> {
+    run.send(&Request::Halt { run: run.id().clone() })
+}

@@ -1,0 +1,47 @@
+//! Giving an order exactly once, even if the daemon dies before it answers.
+
+use upkeep_core::{Event, Order, Request};
+use upkeep_store::journal::{self, Reader};
+
+use crate::{Error, ErrorExt, Run, daemon};
+
+impl Run {
+    /// Gives the event that the order led to, if it led to one.
+    pub(crate) fn order(&self, order: Order) -> Result<Option<Event>, Error> {
+        self.order_and_read_on(order).map(|found| found.map(|(event, _)| event))
+    }
+
+    /// Also gives a reader of what follows that event.
+    pub(crate) fn order_and_read_on(&self, order: Order) -> Result<Option<(Event, Reader)>, Error> {
+        let (token, from) = (token()?, journal::end(&self.dir)?);
+        let request = Request::Order { run: self.id().clone(), token: token.clone(), order };
+        for _ in 0..daemon::ATTEMPTS {
+            let accepted =
+                daemon::ask(&self.client, daemon::wake_or_await(&self.client)?, &request)?;
+            if let Some(cause) = accepted.as_ref().and_then(|(_, it)| it.unrecorded.as_ref()) {
+                return Err(Error::failed(format!(
+                    "the command was taken, but could not be recorded: {cause}"
+                ))
+                .with_help(
+                    "free some space or repair the disk; it is lost if the daemon ends first",
+                ));
+            }
+            let mut reader = Reader::at(&self.dir, from)?;
+            while let Some(event) = reader.next()? {
+                if event.request.as_ref() == Some(&token) {
+                    return Ok(Some((event, reader)));
+                }
+            }
+            if accepted.is_some() {
+                return Ok(None);
+            }
+        }
+        Err(daemon::unanswered())
+    }
+}
+
+/// Sixteen hex digits that no other request has.
+pub(crate) fn token() -> Result<String, Error> {
+    upkeep_os::random::token()
+        .map_err(|cause| Error::failed(format!("cannot get random bytes: {cause}")))
+}

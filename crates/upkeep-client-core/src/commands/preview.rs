@@ -1,0 +1,82 @@
+//! What a command would do, worked out here with the daemon's own planner. It changes nothing, and
+//! starts no daemon.
+
+use std::collections::BTreeMap;
+
+use upkeep_core::{ChangeSet, Driver, Environment, FileId, NodeName, NodeStatus, Plan, RunState};
+use upkeep_model::{
+    Adoption, Input, Moment, Now, ProcessReport, ProcessStage,
+    plan::{self, PlanContext, Request},
+};
+use upkeep_os::{port, process};
+use upkeep_store::release_dir;
+
+use crate::{Error, ErrorExt, Run, RunExt, daemon, liveness, restore::is_unopened_copy};
+
+/// What a request would do to `run`, or to a project that has no run yet.
+pub fn preview(run: Option<&Run>, request: Request<'_>) -> Result<ChangeSet, Error> {
+    let state = run.map(state_for_next_daemon).transpose()?.unwrap_or_default();
+    let config = match request {
+        Request::Start(start) | Request::Lease(start, _) => start.plan.as_ref(),
+        Request::Upgrade(upgrade) => Some(&upgrade.plan),
+        Request::Stop(_) | Request::StopThisRun(_) | Request::Down => None,
+    };
+    let context = PlanContext {
+        files: run.map(|run| run.side_files(&state)).unwrap_or_default(),
+        next_file: FileId(state.files().last().map_or(1, |last| last.0 + 1)),
+        releases: config.map(release_dir::folders).unwrap_or_default(),
+        is_port_free: port::is_free,
+        ..PlanContext::default()
+    };
+    Ok(plan::plan(&state, request, &context, now()).map_err(Error::refused)?.targets.planned)
+}
+
+/// How its nodes differ from a config, for a caller with this environment.
+pub fn differences(
+    run: &Run,
+    config: &Plan,
+    environment: &Environment,
+) -> Result<BTreeMap<NodeName, Vec<String>>, Error> {
+    let state = run.state()?;
+    let context = PlanContext { files: run.side_files(&state), ..PlanContext::default() };
+    plan::differences(&state, config, environment, &context).map_err(Error::refused)
+}
+
+/// The state that a command would meet. With no daemon at work, the journal lacks a reboot and
+/// the ends of processes, which the next daemon records before it takes a command.
+fn state_for_next_daemon(run: &Run) -> Result<RunState, Error> {
+    let state = run.state()?;
+    if daemon::probe(&run.client).0 == Some(Driver::Active) {
+        return Ok(state);
+    }
+    if is_unopened_copy(&run.client) {
+        let mut state = state;
+        state.forget_original();
+        return Ok(state);
+    }
+    let all = || state.instances().map(|(id, _)| id);
+    let kept = all().filter(|id| upkeep_keeper::is_in_use(&run.dir.instance(id)));
+    let kept = kept.cloned().collect();
+    let mut model = upkeep_model::Run::new(run.id().clone(), state.clone(), 0);
+    model.adopt(now(), Adoption { pid: 0, epoch: process::epoch(), is_boot: false, alive: kept });
+    for id in all().filter(|id| liveness::has_ended(&state, id, &run.dir)) {
+        let node = NodeStatus::of(&state, id, crate::now());
+        let Some((mut node, current)) = node.zip(state.current(id)) else { continue };
+        liveness::verify(&mut node, &state, &run.dir);
+        let ended = ProcessReport {
+            awaits_pidfile: false,
+            incarnation: current.number,
+            process: current.process.clone(),
+            stage: ProcessStage::Ended(node.last_exit.unwrap_or_default()),
+            leftovers: 0,
+            others: Vec::new(),
+            log_end: Default::default(),
+        };
+        model.handle(now(), id, Input::KeeperConnected(Some(ended)));
+    }
+    Ok(model.state().clone())
+}
+
+fn now() -> Now {
+    Now { moment: Moment::default(), wall: crate::now() }
+}

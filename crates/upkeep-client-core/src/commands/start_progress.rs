@@ -1,0 +1,37 @@
+//! What an instance that is starting has done so far, to show why a start is slow.
+
+use upkeep_core::{InstanceId, RunState};
+use upkeep_os::port;
+use upkeep_store::{RunDir, log};
+
+use crate::liveness;
+
+const LATEST_LINES: usize = 5;
+
+/// The latest output and the open ports of an instance's current process.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct StartProgress {
+    /// Its last few lines, oldest first, as it wrote them. Earlier processes' lines are left out.
+    pub output: Vec<String>,
+    /// The TCP ports that its tree listens on, in order, as far as this user may see them.
+    pub ports: Vec<u16>,
+}
+
+impl StartProgress {
+    /// Empty if the instance has no process.
+    pub(super) fn read(state: &RunState, dir: &RunDir, id: &InstanceId) -> Self {
+        let Some(current) = state.current(id) else { return Self::default() };
+        let Some(process) = &current.process else { return Self::default() };
+        let lines = log::tail(&dir.log(id), process.log_start.into(), None, LATEST_LINES);
+        // The PID of a process that has ended may be another's by now.
+        let is_alive = liveness::identity_of(current).is_some_and(|identity| identity.is_alive());
+        Self {
+            output: lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect(),
+            ports: if is_alive {
+                port::listening_ports(process.pid, process.keeper_pid)
+            } else {
+                Vec::new()
+            },
+        }
+    }
+}

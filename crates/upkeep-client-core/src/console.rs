@@ -1,0 +1,183 @@
+//! Typing to a service, and seeing its output as it is written. This is for `upkeep attach`.
+
+use std::{
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::net::UnixStream,
+    },
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use upkeep_core::{InstanceId, Kind, Request};
+use upkeep_keeper::{Incarnation, Phase};
+use upkeep_os::{
+    process::{Identity, Process},
+    watch::Watcher,
+};
+use upkeep_store::{
+    Home,
+    log::{self, Position, Reader, Start, Unfinished},
+};
+
+use crate::{
+    Error, ErrorExt, Run, RunExt,
+    daemon::{Connection, Trouble},
+};
+
+/// How many lines from before are shown, so that a waiting prompt is seen with what led to it.
+const REPLAYED: usize = 20;
+
+const LINES_A_READ: usize = 4096;
+
+/// How long a daemon is waited for, and how often a missing one is looked for.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// How long a silent one is left alone, since each call to it holds up the keys.
+const SILENCE_PAUSE: Duration = Duration::from_secs(10);
+
+/// A hold on one process of a service. Its health is not checked while this lives.
+#[derive(Debug)]
+pub struct Console {
+    /// Whose process it is.
+    pub instance: InstanceId,
+    /// Whether `input` is the master of its terminal, and not a pipe.
+    pub is_terminal: bool,
+    /// Where to type. It never blocks.
+    pub input: File,
+    process: Process,
+    incarnation: u64,
+    folder: PathBuf,
+    log: Reader,
+    watcher: Watcher,
+    home: Home,
+    attendance: Request,
+    daemon: Option<UnixStream>,
+    /// When a daemon may next be looked for.
+    next_call: Instant,
+}
+
+fn replay_start(dir: &Path, birth: Position) -> Position {
+    let mut start = log::end(dir);
+    for line in log::tail(dir, birth, Some(start), REPLAYED).iter().rev() {
+        start.set(line.stream, line.start());
+    }
+    start
+}
+
+impl Console {
+    /// Attaches to a service that has a process. This needs no daemon, and starts none.
+    pub fn attach(run: &Run, name: &InstanceId) -> Result<Self, Error> {
+        let state = run.state()?;
+        let instance = match &state.resolve(std::slice::from_ref(name))?[..] {
+            [one] => one.clone(),
+            _ => {
+                let help = format!("help: name one, as in `upkeep attach '{name}#1'`");
+                return Err(Error::refused(format!("{name} has replicas\n{help}")));
+            }
+        };
+        let Some(definition) = state.definition(&instance).filter(|it| it.kind == Kind::Service)
+        else {
+            return Err(Error::refused(format!("{name} is not a service, so it reads no input")));
+        };
+        let not_running = || Error::failed(format!("{name} has no process to attach to"));
+        let spawned = state.current(&instance).and_then(|current| current.process.as_ref());
+        let spawned = spawned.ok_or_else(not_running)?;
+        let identity: Identity = spawned.identity.parse().map_err(|_| not_running())?;
+        let failed = |cause: io::Error| Error::failed(format!("cannot attach to {name}: {cause}"));
+        let process = Process::open(&identity).map_err(failed)?.ok_or_else(not_running)?;
+
+        let (is_terminal, folder) = (definition.policy.tty, run.dir.instance(&instance));
+        let open =
+            if is_terminal { upkeep_keeper::open_terminal } else { upkeep_keeper::open_stdin };
+        let (dir, mut watcher) = (run.dir.log(&instance), Watcher::new());
+        // A process that has printed nothing has no log yet.
+        std::fs::create_dir_all(&dir).and_then(|()| watcher.add(&dir)).map_err(failed)?;
+        let from = replay_start(&dir, spawned.log_start.into());
+        let attendance = Request::Attend {
+            run: run.dir.id().clone(),
+            instance: instance.clone(),
+            incarnation: spawned.incarnation,
+            is_there: true,
+        };
+        let mut console = Self {
+            instance,
+            is_terminal,
+            input: open(&folder).map_err(failed)?,
+            process,
+            incarnation: spawned.incarnation,
+            folder,
+            log: Reader::open(&dir, Start::At(from)).map_err(Error::failed)?,
+            watcher,
+            home: run.client.home.clone(),
+            attendance,
+            daemon: None,
+            next_call: Instant::now(),
+        };
+        console.announce();
+        Ok(console)
+    }
+
+    /// Some of what it has written since the last call. Empty once that is all.
+    pub fn read(&mut self) -> Result<Vec<u8>, Error> {
+        let batch = self.log.read(LINES_A_READ, Unfinished::Yield).map_err(Error::failed)?;
+        let mut bytes = Vec::new();
+        for line in batch.lines {
+            bytes.extend(line.bytes);
+            bytes.extend(line.terminated.then_some(b'\n'));
+        }
+        Ok(bytes)
+    }
+
+    /// Whether the process has ended, and all that it wrote can be read.
+    pub fn has_ended(&self) -> bool {
+        if !self.process.wait_timeout(Duration::ZERO).unwrap_or(true) {
+            return false;
+        }
+        // Its keeper logs its last words before it records its end.
+        let is_ours =
+            |it: &Incarnation| it.number == self.incarnation && it.phase == Phase::Running;
+        let is_unrecorded = || {
+            let state = upkeep_keeper::read_record(&self.folder).unwrap_or_default();
+            state.incarnation.as_ref().is_some_and(is_ours)
+                && upkeep_keeper::has_keeper(&self.folder)
+        };
+        let give_up = Instant::now() + PATIENCE;
+        while is_unrecorded() && Instant::now() < give_up {
+            std::thread::sleep(PATIENCE / 100);
+        }
+        true
+    }
+
+    /// Sleeps until there may be output, the process has ended, `timeout` has passed, or some of
+    /// `also` are readable. Gives the places of those.
+    pub fn wait(
+        &mut self,
+        timeout: Option<Duration>,
+        also: &[BorrowedFd<'_>],
+    ) -> io::Result<Vec<usize>> {
+        let own = [Some(self.process.as_fd()), self.daemon.as_ref().map(AsFd::as_fd)];
+        let handles: Vec<_> = also.iter().copied().chain(own.into_iter().flatten()).collect();
+        let timeout = timeout.or(self.daemon.is_none().then_some(PATIENCE));
+        let mut ready = self.watcher.wait(timeout, &handles)?.ready;
+        // The daemon says nothing more, so its socket is readable only when it has gone.
+        self.daemon.take_if(|_| ready.contains(&(also.len() + 1)));
+        if self.daemon.is_none() && self.next_call <= Instant::now() {
+            self.announce();
+        }
+        ready.retain(|place| *place < also.len());
+        Ok(ready)
+    }
+
+    /// With no daemon, nothing is checked that would need pausing.
+    fn announce(&mut self) {
+        let attend = |(connection, _): (Connection, _)| connection.hand_over(&self.attendance);
+        let greeted = Connection::greet(&self.home, PATIENCE);
+        if let Err(Trouble::Silent) = greeted {
+            self.next_call = Instant::now() + SILENCE_PAUSE;
+        }
+        self.daemon = greeted.and_then(attend).ok().map(|it| it.0);
+    }
+}

@@ -1,0 +1,60 @@
+//! Running upkeep's own binary in the background, and learning why that failed.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+    os::unix::{fs::OpenOptionsExt, process::CommandExt},
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use upkeep_store::{Home, installation};
+
+use crate::{Error, ErrorExt};
+
+/// The most of a failed daemon's output that is quoted.
+const MAX_QUOTED: u64 = 2048;
+
+/// The command that runs a daemon with no manager.
+pub fn daemon_run(program: &Path, home: &Home) -> Command {
+    let mut command = in_background(program, home);
+    command.args(["daemon", "run"]);
+    // In place of an installed daemon, it must not forget what was to come back at boot.
+    command.args(matches!(installation::read(home), Ok(None)).then_some("--on-demand"));
+    command
+}
+
+/// `upkeep` for this home, with no tie to the caller's folder, terminal or manager.
+pub fn in_background(program: &Path, home: &Home) -> Command {
+    let mut command = Command::new(program);
+    command.arg0("upkeep").current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
+    command.env("UPKEEP_HOME", home.path()).env_remove("NOTIFY_SOCKET");
+    command
+}
+
+/// Opens a file for appending, and creates it so that only its owner can read it.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(path)
+}
+
+/// Whether this process descends from a node of this very home.
+pub fn is_inside_a_node(home: &Home) -> bool {
+    let node = || {
+        env::var_os(upkeep_keeper::MARK_VARIABLE)?;
+        let run = home.run(&env::var("UPKEEP_RUN").ok()?.parse().ok()?);
+        Some(run.instance(&env::var("UPKEEP_NODE").ok()?.parse().ok()?))
+    };
+    node().is_some_and(|dir| dir.is_dir())
+}
+
+/// The error for a daemon that did not start. It quotes the daemon's log from the offset `from`.
+pub fn last_words(home: &Home, from: u64) -> Error {
+    let mut said = String::new();
+    let _ = File::open(home.daemon_log()).and_then(|mut log| {
+        log.seek(SeekFrom::Start(from))?;
+        log.take(MAX_QUOTED).read_to_string(&mut said)
+    });
+    let quoted: String = said.lines().map(|line| format!("\n  │ {line}")).collect();
+    Error::failed(format!("the daemon did not start{quoted}"))
+}

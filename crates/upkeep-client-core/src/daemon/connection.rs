@@ -1,0 +1,216 @@
+//! One connection to the daemon's socket.
+
+use std::{
+    io::{self, BufRead, BufReader, ErrorKind as Io, Read},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::net::UnixStream,
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+use upkeep_core::{
+    MAX_REQUEST, Message, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
+    Unrecorded,
+};
+use upkeep_keeper::copies;
+use upkeep_os::socket;
+use upkeep_store::{Home, daemon_lock, daemon_state};
+
+use crate::{Error, ErrorExt, ErrorKind};
+
+/// How often a daemon that has its lock and no socket is looked for.
+pub(super) const PAUSE: Duration = Duration::from_millis(5);
+
+/// Why there is no answer from a daemon.
+#[derive(Debug)]
+pub enum Trouble {
+    /// None listens, or it ended before it answered.
+    Absent,
+    /// A daemon is alive, but did not answer in time.
+    Silent,
+    /// A sandbox or the permissions keep this process from the socket.
+    Blocked(io::Error),
+    /// Any other I/O error.
+    Other(io::Error),
+}
+
+impl From<io::Error> for Trouble {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            Io::NotFound
+            | Io::ConnectionRefused
+            | Io::ConnectionReset
+            | Io::BrokenPipe
+            | Io::UnexpectedEof => Self::Absent,
+            Io::WouldBlock | Io::TimedOut => Self::Silent,
+            Io::PermissionDenied => Self::Blocked(error),
+            _ => Self::Other(error),
+        }
+    }
+}
+
+impl Trouble {
+    /// The error to show to the user.
+    pub fn explain(self, home: &Home) -> Error {
+        let socket = home.socket();
+        let socket = socket.display();
+        match self {
+            Self::Absent => Error::failed("the daemon ended before it answered"),
+            Self::Silent => Error::new(ErrorKind::Silent,
+                "the daemon does not answer").with_help("`upkeep daemon stop` ends it, and the next command starts another; services keep running"),
+            Self::Blocked(cause) => Error::new(ErrorKind::Blocked,
+                format!("the daemon's socket {socket} is blocked, so there is no telling whether it runs: {cause}")).with_help("allow this socket in the sandbox, or run as the owner of the folder"),
+            Self::Other(cause) => Error::failed(format!("cannot use the socket {socket}: {cause}")),
+        }
+    }
+}
+
+/// The answer to a ping. A daemon of any version gives one, if only to refuse it.
+pub struct Pong {
+    /// Missing if the daemon refused the ping.
+    pub pid: Option<u32>,
+    /// The daemon's version of upkeep.
+    pub version: String,
+}
+
+/// A blocking connection to the daemon, which carries one request at a time.
+#[derive(Debug)]
+pub struct Connection {
+    stream: BufReader<UnixStream>,
+    /// Whether its answers have shown that the daemon does not know all of this release's settings.
+    pub is_outdated: bool,
+}
+
+impl Connection {
+    /// Connects, and makes sure that the daemon's loop turns. A command sent to a frozen daemon
+    /// would be carried out whenever it thawed, long after its sender had reported failure.
+    pub fn greet(home: &Home, patience: Duration) -> Result<(Self, Pong), Trouble> {
+        let mut connection = Self::open(home, patience)?;
+        let pong = connection.ping(patience)?;
+        Ok((connection, pong))
+    }
+
+    /// Connects, which succeeds with a frozen daemon too.
+    pub fn open(home: &Home, timeout: Duration) -> Result<Self, Trouble> {
+        Ok(Self { stream: BufReader::new(connect(home, timeout)?), is_outdated: false })
+    }
+
+    /// Checks that the daemon's event loop is running.
+    pub fn ping(&mut self, patience: Duration) -> Result<Pong, Trouble> {
+        let Message { version, body, .. } = self.call(&Request::Ping, patience)?;
+        let pid = if let Some(Reply::Done { pid }) = body { Some(pid) } else { None };
+        Ok(Pong { pid, version })
+    }
+
+    /// A ping that also gives a run's state, if the daemon cannot write it to the journal.
+    pub fn unrecorded(
+        &mut self,
+        run: &RunId,
+        patience: Duration,
+    ) -> Result<Option<Unrecorded>, Trouble> {
+        let reply = self.call(&Request::Unrecorded { run: run.clone() }, patience)?.body;
+        Ok(if let Some(Reply::Unrecorded(it)) = reply { Some(*it) } else { None })
+    }
+
+    /// Waits for the answer however long it takes, and gives the stream with all that follows it.
+    pub fn hand_over(self, request: &Request) -> Result<(UnixStream, Reply), Trouble> {
+        // With no room to read ahead, whatever follows the answer stays in the socket.
+        let mut stream = BufReader::with_capacity(1, self.stream.into_inner());
+        stream.get_ref().set_read_timeout(None)?;
+        send(stream.get_ref(), None, request)?;
+        let mut line = Vec::new();
+        (&mut stream).take(MAX_REQUEST as u64).read_until(b'\n', &mut line)?;
+        let message: Message<Reply> = serde_json::from_slice(&line).map_err(io::Error::from)?;
+        Ok((stream.into_inner(), message.body))
+    }
+
+    /// The body of the answer is `None` if this release cannot understand it.
+    pub fn call(
+        &mut self,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<Message<Option<Reply>>, Trouble> {
+        self.call_for(None, request, patience)
+    }
+
+    /// The same, for a command that `by` has given.
+    pub fn call_for(
+        &mut self,
+        by: Option<Requester>,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<Message<Option<Reply>>, Trouble> {
+        let stream = self.stream.get_ref();
+        stream.set_read_timeout(Some(patience))?;
+        stream.set_write_timeout(Some(patience))?;
+        send(stream, by, request)?;
+
+        let mut line = Vec::new();
+        (&mut self.stream).take(MAX_REQUEST as u64).read_until(b'\n', &mut line)?;
+        if !line.ends_with(b"\n") {
+            return Err(Trouble::Absent);
+        }
+        let Message { v, version, revision, by, body } =
+            serde_json::from_slice::<Message<Value>>(&line).map_err(io::Error::from)?;
+        self.is_outdated = (v, revision) < (PROTOCOL_VERSION, PLAN_REVISION);
+        let understood =
+            |reply: &Reply| v == PROTOCOL_VERSION || matches!(reply, Reply::Refused { .. });
+        let body = serde_json::from_value(body).ok().filter(understood);
+        Ok(Message { v, version, revision, by, body })
+    }
+}
+
+fn send(stream: &UnixStream, by: Option<Requester>, request: &Request) -> io::Result<()> {
+    let mut line = serde_json::to_vec(&Message { by, ..Message::new(request) })?;
+    line.push(b'\n');
+    let mut unsent = line.as_slice();
+    while !unsent.is_empty() {
+        unsent = &unsent[socket::send(stream, unsent, &[])?..];
+    }
+    Ok(())
+}
+
+/// A live daemon has no socket for a moment as it starts and as it ends. If that lasts, someone
+/// has deleted the socket, and the daemon is not absent: it is still at work.
+fn connect(home: &Home, patience: Duration) -> Result<UnixStream, Trouble> {
+    let is_alive = || {
+        daemon_lock::is_held(home).unwrap_or(false)
+            && daemon_state::read(home).ok().flatten().is_some_and(|it| it.identity.is_alive())
+    };
+    let started = Instant::now();
+    loop {
+        match socket::connect(home.socket()) {
+            Err(error) if error.kind() == Io::NotFound && is_alive() => {}
+            connected => return Ok(connected?),
+        }
+        if started.elapsed() > patience {
+            return Err(Trouble::Silent);
+        }
+        thread::sleep(PAUSE);
+    }
+}
+
+/// The daemon never speaks first, so between calls this is readable only once it has ended.
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.get_ref().as_fd()
+    }
+}
+
+/// False for a home that cannot be read, where the socket may well be.
+pub(crate) fn has_no_socket(home: &Home) -> bool {
+    home.socket().try_exists().is_ok_and(|exists| !exists)
+}
+
+pub(crate) fn unlink_from_original(home: &Home) -> Result<(), Error> {
+    copies::unlink_from_original(home).map_err(|cause| {
+        Error::failed(format!(
+            "{} is a copy that shares the original's socket by a hard link, which cannot be \
+             removed: {cause}",
+            home.path().display()
+        ))
+    })
+}

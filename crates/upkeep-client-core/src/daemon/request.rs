@@ -1,0 +1,82 @@
+//! Sending a command to the daemon, and sending it again if the daemon exits before it answers.
+
+use std::time::Duration;
+
+use upkeep_core::{Accepted, Reply, Request};
+use upkeep_os::process::Snapshot;
+
+use super::{
+    background,
+    connection::{Connection, Trouble},
+    launcher::wake,
+    status::recorded_daemon,
+};
+use crate::{Client, Error, ErrorExt};
+
+/// How long a command may take to be accepted. That includes a sync to disk.
+pub const COMMAND_PATIENCE: Duration = Duration::from_secs(120);
+
+/// How many daemons may end under one command before it fails.
+pub(crate) const ATTEMPTS: u32 = 5;
+
+/// Has the daemon accept a command, starting it if need be.
+pub fn command(client: &Client, request: &Request) -> Result<(Connection, Accepted), Error> {
+    // A signal that may have been sent is not sent again. The other commands say what is wanted.
+    let attempts = if matches!(request, Request::Signal { .. }) { 1 } else { ATTEMPTS };
+    for _ in 0..attempts {
+        if let Some(accepted) = ask(client, wake(client)?, request)? {
+            return Ok(accepted);
+        }
+    }
+    Err(unanswered())
+}
+
+/// Sends a command once. `None` if the daemon ended before it answered.
+pub(crate) fn ask(
+    client: &Client,
+    mut connection: Connection,
+    request: &Request,
+) -> Result<Option<(Connection, Accepted)>, Error> {
+    if connection.is_outdated && request.has_settings() {
+        connection = replace_outdated(client)?;
+    }
+    match connection
+        .call_for(client.requester(), request, COMMAND_PATIENCE)
+        .map(|message| message.body)
+    {
+        Ok(Some(Reply::Accepted(accepted))) => Ok(Some((connection, accepted))),
+        Ok(Some(Reply::Refused { message })) => Err(Error::refused(message)),
+        Ok(Some(Reply::Failed { message })) => Err(Error::failed(message)),
+        Ok(_) => Err(Error::failed(format!(
+            "this is upkeep {}, and it does not understand the daemon's answer",
+            env!("CARGO_PKG_VERSION")
+        ))
+        .with_help("`upkeep daemon stop` makes way for this version; services keep running")),
+        Err(Trouble::Absent) => Ok(None),
+        Err(trouble) => Err(trouble.explain(&client.home)),
+    }
+}
+
+/// Replaces a daemon that was started before upkeep was upgraded. Services keep running.
+fn replace_outdated(client: &Client) -> Result<Connection, Error> {
+    // A node could not start the next one, and the end of one in the foreground may end a container.
+    let is_detached = |pid| Snapshot::of(pid).is_some_and(|it| it.session == pid && pid != 1);
+    let is_background =
+        recorded_daemon(client).is_none_or(|it| it.manager.is_some() || is_detached(it.pid));
+    if is_background && !background::is_inside_a_node(&client.home) {
+        // Another command may have replaced it meanwhile.
+        if wake(client)?.is_outdated {
+            client.stop_daemon()?;
+        }
+        let connection = wake(client)?;
+        if !connection.is_outdated {
+            return Ok(connection);
+        }
+    }
+    Err(Error::refused("the daemon is of an older upkeep, and would ignore some settings").with_help("run `upkeep daemon stop` and `upkeep daemon start` with the new binary, or `upkeep daemon install` if it is installed; services keep running"))
+}
+
+pub(crate) fn unanswered() -> Error {
+    Error::failed("the daemon ended before it answered")
+        .with_help("`upkeep status` shows what was done")
+}

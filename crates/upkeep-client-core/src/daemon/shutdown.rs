@@ -1,0 +1,130 @@
+//! Stopping the daemon, whatever state it is in.
+
+use std::{
+    io, thread,
+    time::{Duration, Instant},
+};
+
+use upkeep_manager::Installation;
+use upkeep_os::{
+    process::{Identity, Process},
+    signal::Signal,
+    socket,
+};
+use upkeep_store::{
+    daemon_lock,
+    daemon_state::{self, USER_REQUESTED_SHUTDOWN, recovery},
+    installation,
+};
+
+use super::{
+    connection::{PAUSE, Trouble, unlink_from_original},
+    status::recorded_daemon,
+};
+use crate::{Client, Error, ErrorExt};
+
+/// How long a file in the home may hold things up.
+const STATE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How long the daemon has to end, once asked and once killed.
+const GRACE: Duration = Duration::from_secs(5);
+
+impl Client {
+    /// Ends the daemon, and gives its PID; `None` if none ran. Services keep running.
+    pub fn stop_daemon(&self) -> Result<Option<u32>, Error> {
+        let home = self.home.clone();
+        let installed = within(STATE_PATIENCE, move || installation::read(&home).ok()?);
+        end_daemon(self, installed.as_ref())
+    }
+}
+
+/// With no `installation`, its manager is not asked.
+pub fn end_daemon(
+    client: &Client,
+    installation: Option<&Installation>,
+) -> Result<Option<u32>, Error> {
+    let ask_manager = || installation.is_some_and(|it| it.stop().is_ok());
+    // A stop that fails here leaves the daemon watched.
+    daemon_identity(client)?;
+    // The daemon may have crashed, and the watchdog may be starting another. That one either
+    // finds the file gone and exits, or holds the lock by now and is found.
+    let home = client.home.clone();
+    within(STATE_PATIENCE, move || recovery::remove_restart(&home).ok());
+    let Some(identity) = daemon_identity(client)? else {
+        // The manager may be about to replace one that has crashed.
+        ask_manager();
+        return Ok(None);
+    };
+    let pid = identity.pid();
+    let failed =
+        |cause: io::Error| Error::failed(format!("cannot end the daemon (pid {pid}): {cause}"));
+    let Some(process) = Process::open(&identity).map_err(failed)? else {
+        ask_manager();
+        return Ok(None);
+    };
+
+    let owned = client.clone();
+    let manager = within(STATE_PATIENCE, move || {
+        // One that had only just started has written its own. Removing needs no free space,
+        // so it comes before the key.
+        let _ = recovery::remove_restart(&owned.home);
+        let _ = recovery::remove_running(&owned.home);
+        let _ = daemon_state::set(&owned.home, USER_REQUESTED_SHUTDOWN, true);
+        recorded_daemon(&owned)?.manager
+    });
+    if !(ask_manager() && manager.is_some()) {
+        process.signal(Signal::TERM).map_err(failed)?;
+    }
+    if !process.wait_timeout(GRACE).map_err(failed)? {
+        process.signal(Signal::KILL).map_err(failed)?;
+        if !process.wait_timeout(GRACE).map_err(failed)? {
+            return Err(failed(io::Error::other("it has outlasted KILL")));
+        }
+    }
+    Ok(Some(pid))
+}
+
+/// The system knows who listens on the socket, even if that process is frozen. The state file
+/// comes second: it may be corrupt, or copied from a home whose daemon is alive.
+pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
+    unlink_from_original(&client.home)?;
+    let started = Instant::now();
+    loop {
+        let trouble = match socket::connect(client.home.socket()) {
+            Ok(stream) => match socket::peer_pid(&stream).map(Identity::of) {
+                Some(Ok(identity)) => return Ok(Some(identity)),
+                _ => Trouble::Absent,
+            },
+            Err(error) => error.into(),
+        };
+        match daemon_lock::is_held(&client.home) {
+            Ok(true) => {}
+            Ok(false) => return Ok(None),
+            Err(_) if matches!(trouble, Trouble::Absent) => return Ok(None),
+            Err(_) => return Err(trouble.explain(&client.home)),
+        }
+        let owned = client.clone();
+        if let Some(state) = within(STATE_PATIENCE, move || recorded_daemon(&owned)) {
+            return Ok(Some(state.identity));
+        }
+        match trouble {
+            Trouble::Absent if started.elapsed() < GRACE => thread::sleep(PAUSE),
+            Trouble::Absent | Trouble::Silent => {
+                return Err(Error::failed(format!(
+                    "a daemon holds {}, and its process cannot be seen from here",
+                    client.home.lock().display()
+                ))
+                .with_help("run this outside any sandbox or container that the daemon is not in"));
+            }
+            trouble => return Err(trouble.explain(&client.home)),
+        }
+    }
+}
+
+/// Runs something that may hang, and gives up on it after `patience`.
+fn within<T: Send + 'static>(
+    patience: Duration,
+    work: impl FnOnce() -> Option<T> + Send + 'static,
+) -> Option<T> {
+    upkeep_os::shortage::with_timeout(patience, work)?
+}

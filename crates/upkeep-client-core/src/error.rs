@@ -1,0 +1,106 @@
+//! The one error of this crate.
+
+use std::fmt;
+
+use upkeep_core::{UnknownNode, error_text};
+use upkeep_store::{FileError, home::HomeError, journal::ReadError};
+
+/// Why a call did not work. It reads as a sentence, which a `help:` line may follow.
+#[derive(Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    help: Option<String>,
+}
+
+/// What sort of [`Error`] it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call was wrong, or could not be recorded, and nothing changed.
+    Refused,
+    /// A sandbox or the permissions keep this process from the daemon's socket.
+    Blocked,
+    /// The daemon is alive, and does not answer.
+    Silent,
+    /// It was tried, and failed.
+    Failed,
+}
+
+impl Error {
+    /// What sort of error it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: error_text::lines(&message.to_string()), help: None }
+    }
+}
+
+/// The parts of [`Error`] that only upkeep's own crates may use.
+pub trait ErrorExt {
+    /// An error of the kind [`ErrorKind::Refused`].
+    fn refused(message: impl fmt::Display) -> Self;
+    /// An error of the kind [`ErrorKind::Failed`].
+    fn failed(message: impl fmt::Display) -> Self;
+    /// Adds what the user should do.
+    fn with_help(self, help: impl fmt::Display) -> Self;
+    /// What happened, without the help that [`Self::with_help`] added.
+    fn message(&self) -> &str;
+    /// The help that [`Self::with_help`] added.
+    fn help(&self) -> Option<&str>;
+}
+
+impl ErrorExt for Error {
+    fn refused(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    fn failed(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    fn with_help(self, help: impl fmt::Display) -> Self {
+        Self { help: Some(help.to_string()), ..self }
+    }
+
+    fn message(&self) -> &str {
+        &self.message
+    }
+
+    fn help(&self) -> Option<&str> {
+        self.help.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.help {
+            Some(help) => {
+                f.write_str(&error_text::lines(&format!("{}\nhelp: {help}", self.message)))
+            }
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+macro_rules! counts_as {
+    ($($source:ty => $make:ident,)*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self::$make(error)
+            }
+        }
+    )*};
+}
+
+counts_as! {
+    FileError => failed,
+    ReadError => failed,
+    HomeError => refused,
+    UnknownNode => refused,
+    upkeep_config::Error => refused,
+}

@@ -1,0 +1,77 @@
+//! Reading a run's events.
+
+use upkeep_core::{Cursor, Event, RunId};
+use upkeep_store::journal::{self, Reader};
+
+use crate::{Error, ErrorExt, Run, RunExt};
+
+/// A run's events, oldest first. After the last, `next` gives those that were added since.
+#[derive(Debug)]
+pub struct Events {
+    run: RunId,
+    reader: Reader,
+    _hold: Option<upkeep_os::lock::Lock>,
+}
+
+/// Where a reading of events starts.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Since {
+    /// With the oldest event that is kept.
+    #[default]
+    Start,
+    /// With the next event that is written.
+    Now,
+    /// Where an earlier watch or monitor ended.
+    Cursor(Cursor),
+}
+
+impl Run {
+    /// The events from some point on.
+    pub fn events_since(&self, since: &Since) -> Result<Events, Error> {
+        match since {
+            Since::Start => self.events(None),
+            Since::Now => {
+                let end = journal::end(&self.dir).map_err(Error::refused)?;
+                self.events(Some(&Cursor::new(self.id().clone(), end)))
+            }
+            Since::Cursor(cursor) => self.events(Some(cursor)),
+        }
+    }
+
+    /// The events after `cursor` or, with none, all that are kept.
+    pub fn events(&self, cursor: Option<&Cursor>) -> Result<Events, Error> {
+        let reader = match cursor {
+            None => Reader::from_start(&self.dir).map_err(Error::refused)?,
+            Some(cursor) if cursor.run() != self.id() => {
+                let (theirs, ours) = (cursor.run(), self.id());
+                return Err(Error::refused(format!(
+                    "the cursor is of the run {theirs}, not {ours}"
+                )));
+            }
+            Some(cursor) => Reader::at(&self.dir, cursor.byte())
+                .map_err(|error| Error::refused(format!("the cursor cannot be used: {error}")))?,
+        };
+        Ok(Events { run: self.id().clone(), reader, _hold: self.hold() })
+    }
+}
+
+impl Events {
+    /// The place just after the last event that was given.
+    pub fn cursor(&self) -> Cursor {
+        Cursor::new(self.run.clone(), self.reader.offset())
+    }
+
+    /// The next event, if it ends by `offset`. After `None` it is of no more use.
+    pub(crate) fn next_before(&mut self, offset: u64) -> Result<Option<Event>, Error> {
+        Ok(self.reader.next()?.filter(|_| self.reader.offset() <= offset))
+    }
+}
+
+impl Iterator for Events {
+    type Item = Result<Event, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.reader.next().map_err(Error::from).transpose()
+    }
+}

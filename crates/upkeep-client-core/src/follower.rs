@@ -1,0 +1,80 @@
+//! Keeping a run's state current, and sleeping until it changes.
+
+use std::{os::fd::BorrowedFd, path::Path, time::Duration};
+
+use upkeep_core::{Cursor, Event, RunState};
+use upkeep_os::watch::{Watcher, Woken};
+use upkeep_store::{
+    RunDir,
+    journal::{self, Reader},
+};
+
+use crate::{Error, ErrorExt};
+
+pub(crate) struct Follower {
+    pub dir: RunDir,
+    pub state: RunState,
+    reader: Reader,
+    watcher: Option<Watcher>,
+    _hold: Option<upkeep_os::lock::Lock>,
+}
+
+impl Follower {
+    /// Goes on from `state`, which is the fold of the journal up to `offset`.
+    pub fn new(dir: RunDir, (state, offset): (RunState, u64)) -> Result<Self, Error> {
+        let _hold = crate::run::hold(&dir);
+        Ok(Self { reader: Reader::at(&dir, offset)?, dir, state, watcher: None, _hold })
+    }
+
+    /// Starts at the end of the journal.
+    pub fn load(dir: &RunDir) -> Result<Self, Error> {
+        Self::new(dir.clone(), journal::load(dir)?)
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        Cursor::new(self.dir.id().clone(), self.reader.offset())
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.reader.offset()
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.watcher.is_some()
+    }
+
+    /// Watches the journal, and nothing that was watched before. Look once more before sleeping.
+    pub fn watch_afresh(&mut self) -> Result<(), Error> {
+        self.watcher.insert(Watcher::new()).add(&self.dir.journal()).map_err(unwatchable)
+    }
+
+    /// Folds the next event in, and gives it.
+    pub fn next(&mut self) -> Result<Option<Event>, Error> {
+        Ok(self.reader.next()?.inspect(|event| self.state.apply(event)))
+    }
+
+    /// Also wakes for changes in `dir`, if that exists.
+    pub fn watch_too(&mut self, dir: &Path) {
+        if let Some(watcher) = &mut self.watcher {
+            let _ = watcher.add(dir);
+        }
+    }
+
+    /// Sleeps until the journal grows, one of `also` is readable, or the time is up.
+    ///
+    /// The first call only starts watching, and returns so that the caller looks once more.
+    pub fn sleep(
+        &mut self,
+        timeout: Option<Duration>,
+        also: &[BorrowedFd<'_>],
+    ) -> Result<Woken, Error> {
+        match &mut self.watcher {
+            Some(watcher) => watcher.wait(timeout, also).map_err(unwatchable),
+            None => self.watch_afresh().map(|()| Woken::default()),
+        }
+    }
+}
+
+pub(crate) fn unwatchable(cause: std::io::Error) -> Error {
+    Error::failed(format!("cannot watch the journal: {cause}"))
+}

@@ -1,0 +1,247 @@
+//! Getting processes of MCP servers, and their pipes. This is for upkeep's own gateway.
+
+use std::{
+    fs,
+    io::{self, BufRead, BufReader},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    path::PathBuf,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+pub use upkeep_core::Seat;
+use upkeep_core::{
+    Ending, Environment, EnvironmentUpdate, HostRequest, InstanceId, Kind, Message, NodeName,
+    Outcome, Plan, Reply, Request, RunId, StartMode, StartRequest, UnknownNode, duration,
+};
+use upkeep_os::{pipe, socket};
+use upkeep_store::{RunDir, log};
+
+use crate::{Client, Error, ErrorExt, RunExt, commands::once, daemon};
+
+/// How many lines of stderr an end comes with.
+const LAST_LINES: usize = 20;
+
+/// An `[mcp.NAME]` that a run knows.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Server {
+    /// Its run.
+    pub run: RunId,
+    /// Its name.
+    pub node: NodeName,
+    /// Whether one process serves all clients.
+    pub share: bool,
+    /// How long a process may go unused.
+    pub idle_stop: Duration,
+}
+
+/// A process of a server.
+#[derive(Debug)]
+pub struct Child {
+    /// What `status`, `logs` and events call it.
+    pub instance: InstanceId,
+    /// Its PID.
+    pub pid: u32,
+    /// Where to write to it, without blocking.
+    pub stdin: OwnedFd,
+    /// Where to read from it, without blocking.
+    pub stdout: OwnedFd,
+    /// What keeps it alive.
+    pub tether: Tether,
+}
+
+/// Dropping this stops its child. It is readable once the child's end is in the journal, or the
+/// daemon is gone.
+#[derive(Debug)]
+pub struct Tether {
+    stream: UnixStream,
+    dir: RunDir,
+}
+
+/// How a child ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Parting {
+    /// Such as "it exited with code 3".
+    pub why: String,
+    /// Whether its client or a command had asked for that.
+    pub was_asked: bool,
+    /// The last lines that it logged.
+    pub stderr: Vec<String>,
+}
+
+/// Makes a plan's MCP servers known, or those named, and starts nothing. The children of one
+/// that has changed are stopped.
+pub fn offer(
+    client: &Client,
+    plan: Plan,
+    names: &[NodeName],
+    environment: Environment,
+    update: EnvironmentUpdate,
+) -> Result<Vec<Server>, Error> {
+    offer_as(client, StartMode::Offer, plan, names, environment, update)
+}
+
+/// The same for the plan of a command line. `up` forgets it, unless it has a child.
+pub fn offer_ad_hoc(
+    client: &Client,
+    plan: Plan,
+    environment: Environment,
+) -> Result<Server, Error> {
+    let server =
+        offer_as(client, StartMode::AdHoc, plan, &[], environment, EnvironmentUpdate::Nothing)?
+            .pop();
+    server.ok_or_else(|| Error::refused("the plan has no MCP server"))
+}
+
+fn offer_as(
+    client: &Client,
+    mode: StartMode,
+    plan: Plan,
+    names: &[NodeName],
+    environment: Environment,
+    update: EnvironmentUpdate,
+) -> Result<Vec<Server>, Error> {
+    let servers = plan.nodes.iter().filter(|node| node.kind == Kind::Mcp);
+    let all: Vec<InstanceId> = servers.map(|node| node.name.clone().into()).collect();
+    let named: Vec<InstanceId> = names.iter().cloned().map(InstanceId::from).collect();
+    if let Some(unknown) = named.iter().find(|name| !all.contains(name)) {
+        return Err(UnknownNode::new(unknown, all).into());
+    }
+    let names = if named.is_empty() { all } else { named };
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let start = StartRequest {
+        mode,
+        run: None,
+        plan: Some(plan),
+        names: names.clone(),
+        environment,
+        update,
+    };
+    let (_, accepted) = daemon::command(client, &Request::Start(Box::new(start)))?;
+    names.iter().map(|name| find_server(client, accepted.cursor.run(), name.node())).collect()
+}
+
+/// A server as it was last offered. This starts no daemon.
+pub fn find_server(client: &Client, run: &RunId, node: &NodeName) -> Result<Server, Error> {
+    let state = client.run(run)?.state()?;
+    let mut servers = state.nodes.values().map(|it| &it.definition);
+    let Some(found) = servers.find(|it| it.kind == Kind::Mcp && it.name == *node) else {
+        return Err(Error::refused(format!("{run} has no MCP server named `{node}`")));
+    };
+    let (share, idle_stop) = (found.policy.share, found.policy.idle_stop);
+    let idle_stop = idle_stop.unwrap_or(duration::MAX);
+    Ok(Server { run: run.clone(), node: node.clone(), share, idle_stop })
+}
+
+/// Returns once the process exists. Its forerunner in that seat is ended, and journalled, first.
+/// With no `environment` it inherits what the server was offered with.
+pub fn spawn_child(
+    client: &Client,
+    server: &Server,
+    seat: Seat,
+    environment: Option<Environment>,
+) -> Result<Child, Error> {
+    let Server { run, node, .. } = server.clone();
+    let (dir, connection) = (client.run(&run)?.dir, daemon::wake_or_await(client)?);
+    let number = u64::from_str_radix(&once::token()?, 16).map_err(Error::failed)?;
+    let paths = Paths(dir.relay(number));
+    let (stdin, stdout) = paths
+        .create()
+        .map_err(|cause| Error::failed(format!("cannot make pipes for {node}: {cause}")))?;
+
+    let request = HostRequest { run, node, seat, pipes: number, environment };
+    let (stream, reply) = connection
+        .hand_over(&Request::Host(Box::new(request)))
+        .map_err(|trouble| trouble.explain(&client.home))?;
+    match reply {
+        Reply::Hosted { instance, pid, .. } => {
+            Ok(Child { instance, pid, stdin, stdout, tether: Tether { stream, dir } })
+        }
+        Reply::Parted { instance, ending } => {
+            let Parting { why, stderr, .. } = Parting::new(&dir, &instance, ending);
+            let said: String = stderr.iter().map(|line| format!("\n  │ {line}")).collect();
+            Err(Error::failed(why + &said))
+        }
+        Reply::Refused { message } => Err(Error::refused(message)),
+        Reply::Failed { message } => Err(Error::failed(message)),
+        _ => Err(Error::failed("the daemon's answer makes no sense to this release")),
+    }
+}
+
+/// Adds a line to the log of a live child, if that can be done promptly.
+pub fn log_noise(client: &Client, run: &RunId, instance: &InstanceId, bytes: &[u8]) {
+    let _ = upkeep_keeper::add_to_log(&client.home.run(run).instance(instance), bytes);
+}
+
+/// The names of a child's two pipes, which last only until it has opened them.
+struct Paths([PathBuf; 2]);
+
+impl Paths {
+    fn create(&self) -> io::Result<(OwnedFd, OwnedFd)> {
+        let [input, output] = &self.0;
+        self.0.iter().try_for_each(|path| pipe::create(path))?;
+        // A pipe takes a writer only while it has a reader.
+        let _reader = pipe::open_reader(input)?;
+        Ok((pipe::open_nonblocking_writer(input)?, pipe::open_reader(output)?))
+    }
+}
+
+impl Drop for Paths {
+    fn drop(&mut self) {
+        let _ = self.0.each_ref().map(fs::remove_file);
+    }
+}
+
+impl Tether {
+    /// Has the child stopped. Call it before closing stdin, so that its end is no alarm.
+    pub fn stop(&self) {
+        self.send(HostRequest::STOP);
+    }
+
+    /// Has its tree killed, with no grace.
+    pub fn kill(&self) {
+        self.send(HostRequest::KILL);
+    }
+
+    /// Waits for its end. `None` if the daemon went first; the next one ends the child.
+    pub fn end(self) -> Option<Parting> {
+        let mut line = Vec::new();
+        // An async runtime may have changed this.
+        self.stream.set_nonblocking(false).ok()?;
+        BufReader::new(&self.stream).read_until(b'\n', &mut line).ok()?;
+        match serde_json::from_slice::<Message<Reply>>(&line).ok()?.body {
+            Reply::Parted { instance, ending } => Some(Parting::new(&self.dir, &instance, ending)),
+            _ => None,
+        }
+    }
+
+    /// This fails only if the child or the daemon is gone, which [`Self::end`] then says.
+    fn send(&self, order: u8) {
+        let _ = socket::send(&self.stream, &[order], &[]);
+    }
+}
+
+impl AsFd for Tether {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}
+
+impl Parting {
+    fn new(dir: &RunDir, id: &InstanceId, ending: Option<Box<Ending>>) -> Self {
+        let Some(Ending { outcome, end, message, .. }) = ending.map(|ending| *ending) else {
+            return Self { why: "it was stopped".into(), was_asked: true, stderr: Vec::new() };
+        };
+        let was_asked = outcome == Outcome::Stopped;
+        let how = if was_asked { "was stopped".into() } else { end.exit.to_string() };
+        let (from, to) = end.log.unwrap_or_default();
+        let lines = log::tail(&dir.log(id), from.into(), Some(to.into()), LAST_LINES);
+        let stderr = lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect();
+        Self { why: message.unwrap_or_else(|| format!("it {how}")), was_asked, stderr }
+    }
+}

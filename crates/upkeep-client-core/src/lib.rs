@@ -1,0 +1,62 @@
+//! The implementation of `upkeep-client`, and what upkeep's own commands need beyond that API.
+//!
+//! A [`Client`] is a handle to a home, and a [`Run`] is a handle to a run in that home.
+//!
+//! - Readers (`status`, `events`, `logs`, `wait`, `watch`) fold the run's journal themselves, and
+//!   start no daemon. [`liveness`] checks the journal against the process table.
+//! - [`commands`] go to the [`daemon`], which is started if necessary. A [`Pending`] then follows the
+//!   journal until the result is there.
+//! - [`project`] finds the run that a config belongs to.
+//!
+//! # What is stable
+//!
+//! `upkeep-client` re-exports some of these types, so **a `pub` method or field of such a type is a
+//! promise to users**. What only upkeep needs is a free function, a type of its own, or a method of
+//! an `*Ext` trait, none of which `upkeep-client` exports.
+
+#![warn(missing_docs)]
+
+mod client;
+pub mod commands;
+pub mod console;
+pub mod daemon;
+mod error;
+mod events;
+mod follower;
+pub mod hosting;
+pub mod liveness;
+mod logs;
+pub mod project;
+pub mod release_upgrade;
+pub mod restore;
+mod run;
+mod status;
+mod surfaces;
+pub mod tasks;
+mod vigil;
+mod wait;
+mod watch;
+
+pub use client::{Client, ClientExt, Principal};
+pub use commands::{Goal, NodeReport, Pending, Report};
+pub use daemon::DaemonStatus;
+pub use error::{Error, ErrorExt, ErrorKind};
+pub use events::{Events, Since};
+pub use logs::{
+    LatestRuns, LogCursor, LogEntry, LogLine, LogStart, Logs, LogsExt, ProcessEnd, Stream,
+};
+pub use run::{Run, RunExt, current_runs, standing_run};
+pub use status::status_with;
+pub use surfaces::{NO_GATES_VARIABLE, Question, await_answer};
+pub use tasks::{MAX_BATCH, Overview, RunOptions, Summary, TaskReport};
+pub use vigil::Vigil;
+pub use wait::{Until, Waited};
+pub use watch::{
+    Condition, Ending, Failed, Frame, Heartbeat, Return, Standstill, Unread, UnreadKind,
+    WATCHED_KINDS, Watch, WatchOptions,
+};
+
+/// The wall-clock time.
+pub fn now() -> upkeep_core::Timestamp {
+    std::time::SystemTime::now().into()
+}

@@ -1,0 +1,118 @@
+//! Whether the process that the journal names is still there, by the keeper's record and the
+//! process table.
+
+use std::time::Duration;
+
+use upkeep_core::{Exit, Incarnation, InstanceId, Kind, NodeStatus, RunState, State};
+use upkeep_keeper::{Incarnation as Recorded, Phase};
+use upkeep_os::process::Identity;
+use upkeep_store::RunDir;
+
+/// How long a daemon that is at work may take to record an end.
+pub(crate) const RECORDING: Duration = Duration::from_secs(2);
+
+/// The end of a main process that the journal has yet to tell of.
+#[derive(PartialEq)]
+enum Death {
+    /// A daemon that is at work records it in a moment.
+    Unnoticed,
+    /// The daemon knows, and is waiting for the rest of the tree.
+    InHand,
+}
+
+fn death(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Death> {
+    let is_dead = |identity: &Identity| identity.is_local() && !identity.is_alive();
+    // The record is read only now, since nearly every process that is asked about is alive.
+    let journalled = identity_of(current).filter(is_dead)?;
+    let seen = recorded(id, current, dir);
+    if seen.as_ref().is_some_and(|seen| seen.awaits_pidfile) {
+        return None;
+    }
+    // `MAINPID` or a pidfile may have handed over to another process.
+    let main = seen.as_ref().and_then(|seen| seen.identity).unwrap_or(journalled);
+    let lingers = seen.is_some_and(|seen| matches!(seen.phase, Phase::Lingering { .. }));
+    let is_being_ended = current.stopping.is_some() || current.survivors.is_some();
+    is_dead(&main).then_some(if lingers && is_being_ended {
+        Death::InHand
+    } else {
+        Death::Unnoticed
+    })
+}
+
+/// Whether the journal has a process for an instance that is gone, and is not being seen to.
+pub fn has_ended(state: &RunState, id: &InstanceId, dir: &RunDir) -> bool {
+    state.current(id).and_then(|current| death(id, current, dir)) == Some(Death::Unnoticed)
+}
+
+/// Takes a dead process out of a status. What sort of end it was is left for the daemon to say,
+/// which it does once the whole tree is gone.
+pub(crate) fn hide_if_dead(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
+    let current = state.current(&node.name);
+    let Some(current) = current.filter(|it| death(&node.name, it, dir).is_some()) else { return };
+    (node.pid, node.started_at, node.uptime_seconds, node.memory_bytes) = (None, None, None, None);
+    node.reason.get_or_insert_with(|| "its main process has ended".into());
+    if !node.kind.settles() && current.survivors.is_none() {
+        node.state = State::Stopping;
+    }
+}
+
+/// With no daemon at work, the journal may be out of date. The keeper's record and the process
+/// table are not.
+pub fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
+    let Some(current) = state.current(&node.name) else {
+        if state.instance(&node.name).is_some_and(|instance| instance.is_owed()) && !state.halted {
+            node.reason = Some("waiting for a daemon".into());
+        }
+        return;
+    };
+    let is_kept = upkeep_keeper::has_keeper(&dir.instance(&node.name));
+    node.keeper_pid = node.keeper_pid.filter(|_| is_kept);
+    if let Some(successor) = successor(&node.name, current, dir) {
+        (node.pid, node.started_at, node.uptime_seconds) = (Some(successor.pid()), None, None);
+        node.state = if node.kind == Kind::Task { State::Running } else { State::Starting };
+        node.reason = Some("it was started again, and that has not been recorded".into());
+        return;
+    }
+    let seen = recorded(&node.name, current, dir);
+    if is_kept && seen.as_ref().is_some_and(|seen| seen.awaits_pidfile) {
+        return;
+    }
+    let identity = seen.as_ref().and_then(|seen| seen.identity).or_else(|| identity_of(current));
+    let Some(identity) = identity else { return };
+
+    let (exit, tree_is_gone) = match seen.map(|seen| seen.phase) {
+        Some(Phase::Ended { exit }) => (Exit { code: exit.code, signal: exit.signal }, true),
+        Some(Phase::Lingering { exit }) => (Exit { code: exit.code, signal: exit.signal }, false),
+        _ if identity.is_alive() => return node.pid = Some(identity.pid()),
+        _ if identity.is_in_other_namespace() && is_kept => return,
+        _ => (Exit::default(), false),
+    };
+    (node.pid, node.started_at, node.uptime_seconds) = (None, None, None);
+    node.last_exit = Some(exit);
+    node.reason = Some("it has ended, and no daemon has recorded that yet".into());
+    node.state = match state.outcome_of(&node.name, exit) {
+        Some(outcome) if node.kind == Kind::Task => outcome.into(),
+        _ if !identity.is_local() => {
+            node.reason = Some("the machine has restarted".into());
+            State::Stopped
+        }
+        _ if current.survivors.is_some() && !tree_is_gone => State::Running,
+        _ if current.stopping.is_some() && !tree_is_gone => State::Stopping,
+        outcome => outcome.map_or(State::Crashed, State::from),
+    };
+}
+
+pub(crate) fn identity_of(current: &Incarnation) -> Option<Identity> {
+    current.process.as_ref()?.identity.parse().ok()
+}
+
+pub(crate) fn recorded(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Recorded> {
+    let record = upkeep_keeper::read_record(&dir.instance(id)).ok()?;
+    record.incarnation.filter(|seen| seen.number == current.number)
+}
+
+/// The live process of a later incarnation, which a journal that was full or damaged lacks.
+fn successor(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Identity> {
+    let seen = upkeep_keeper::read_record(&dir.instance(id)).ok()?.incarnation?;
+    seen.identity.filter(|identity| seen.number > current.number && identity.is_alive())
+}

@@ -1,0 +1,75 @@
+//! A place in the logs of several instances.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use upkeep_core::{InstanceId, RunId};
+use upkeep_store::log::Position;
+
+use crate::{Error, ErrorExt};
+
+const PREFIX: &str = "L1:";
+const PARTIAL: &str = "/only";
+
+pub(super) type Positions = BTreeMap<InstanceId, Position>;
+
+/// Where a reading of logs ended, written `L1:RUN:web=812+0,db=77+4096`. Each pair of numbers
+/// counts the bytes of stdout and stderr before that place. Any further run follows a `/`,
+/// and `/only` ends the cursor of a reading that was of named nodes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LogCursor {
+    pub(super) runs: BTreeMap<RunId, Positions>,
+    /// Whether it says nothing of the nodes that it lacks. Otherwise those had printed nothing.
+    pub(super) is_partial: bool,
+}
+
+impl LogCursor {
+    /// Its places in this run. A cursor that is of other runs only is refused.
+    pub(super) fn positions(&self, run: &RunId) -> Result<&Positions, Error> {
+        self.runs.get(run).ok_or_else(|| self.not_of(run))
+    }
+
+    pub(super) fn not_of(&self, expected: impl fmt::Display) -> Error {
+        let runs: Vec<_> = self.runs.keys().map(RunId::as_str).collect();
+        Error::refused(format!("the cursor is of the run {}, not {expected}", runs.join(" and ")))
+    }
+
+    /// Whether the reading covered the node of this instance, in any run.
+    pub(super) fn covers(&self, id: &InstanceId) -> bool {
+        !self.is_partial
+            || self.runs.values().flat_map(Positions::keys).any(|known| known.node() == id.node())
+    }
+}
+
+impl fmt::Display for LogCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (run, positions)) in self.runs.iter().enumerate() {
+            write!(f, "{}{run}:", if index == 0 { PREFIX } else { "/" })?;
+            for (index, (id, Position { out, err })) in positions.iter().enumerate() {
+                write!(f, "{}{id}={out}+{err}", if index == 0 { "" } else { "," })?;
+            }
+        }
+        f.write_str(if self.is_partial { PARTIAL } else { "" })
+    }
+}
+
+impl FromStr for LogCursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let position = |entry: &str| {
+            let (id, offsets) = entry.split_once('=')?;
+            let (out, err) = offsets.split_once('+')?;
+            Some((id.parse().ok()?, Position { out: out.parse().ok()?, err: err.parse().ok()? }))
+        };
+        let run = |part: &str| {
+            let (run, entries) = part.split_once(':')?;
+            let positions = entries.split_terminator(',').map(position).collect::<Option<_>>()?;
+            Some((run.parse().ok()?, positions))
+        };
+        let (text, is_partial) = text.strip_suffix(PARTIAL).map_or((text, false), |it| (it, true));
+        let runs = text.strip_prefix(PREFIX).and_then(|it| it.split('/').map(run).collect());
+        runs.map(|runs| Self { runs, is_partial }).ok_or_else(|| {
+            Error::refused("this is not a log cursor; `upkeep logs --json` ends with one")
+        })
+    }
+}

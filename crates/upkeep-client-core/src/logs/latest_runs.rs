@@ -1,0 +1,225 @@
+//! Which run of a project each task last ran in.
+//!
+//! A task runs in the project's standing run when it is started or a service needs it, and in a
+//! task run of its own with each `upkeep run`. Whoever names it means the latest of those.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use upkeep_core::{
+    Driver, Instance, InstanceId, NodeStatus, RunId, RunState, Timestamp, UnknownNode,
+};
+use upkeep_store::log::Start;
+
+use super::{
+    merged::Logs,
+    new_runs::NewRuns,
+    run_logs::RunLogs,
+    selection::{instances_on_disk, is_asked_for, select},
+    start::LogStart,
+};
+use crate::{Client, Error, Run, RunExt, standing_run, status_with};
+
+/// With no node named, only this many of the home's newest runs are looked at. Each costs a read.
+const MAX_RECENT_RUNS: usize = 100;
+
+/// A project's standing run, and the task runs that have run its tasks more lately.
+#[derive(Debug, Clone)]
+pub struct LatestRuns {
+    client: Client,
+    key: String,
+    standing: Option<Run>,
+    /// The tasks and gates whose latest run is a task run.
+    tasks: BTreeMap<InstanceId, Run>,
+    /// The runs of the home that there were, unless only services were named.
+    listed: Option<BTreeSet<RunId>>,
+}
+
+impl LatestRuns {
+    /// Finds the latest runs of the named nodes, or of all, of the project with this key.
+    pub fn find(client: &Client, key: &str, names: &[InstanceId]) -> Result<Self, Error> {
+        let standing = standing_run(client, key)?;
+        let state = standing.as_ref().map(Run::state).transpose()?.unwrap_or_default();
+        let is_service = |id: &InstanceId| {
+            state.nodes.get(id.node()).is_some_and(|node| !node.definition.kind.settles())
+        };
+        let mut latest = Self {
+            client: client.clone(),
+            key: key.into(),
+            standing,
+            tasks: BTreeMap::new(),
+            listed: None,
+        };
+        if !names.is_empty() && names.iter().all(is_service) {
+            return Ok(latest);
+        }
+
+        let mut ids = client.home.runs()?;
+        let mut listed: BTreeSet<_> = ids.iter().cloned().collect();
+        if names.is_empty() && ids.len() > MAX_RECENT_RUNS {
+            let changed = |id: &RunId| client.home.run(id).path().metadata().ok()?.modified().ok();
+            ids.sort_by_cached_key(|id| Reverse(changed(id)));
+            ids.truncate(MAX_RECENT_RUNS);
+        }
+        let mut times = standing_times(&state);
+        for run in ids.iter().map(|id| Run::new(client, id)).filter(|run| !run.is_standing()) {
+            // One that cannot be read hides no other.
+            let Ok(state) = run.state() else { continue };
+            let (Some(project), Some(task_run)) = (&state.project, &state.task_run) else {
+                // It is being made, so a follower has yet to look at it.
+                listed.remove(run.id());
+                continue;
+            };
+            let instances = state.instances().filter(|_| project.key == key);
+            for (id, instance) in instances.filter(|(id, _)| is_asked_for(names, id)) {
+                let time = last_start(instance).unwrap_or(task_run.began);
+                if !is_service(id) && times.get(id).is_none_or(|other| *other <= time) {
+                    times.insert(id.clone(), time);
+                    latest.tasks.insert(id.clone(), run.clone());
+                }
+            }
+        }
+        latest.listed = Some(listed);
+        Ok(latest)
+    }
+
+    /// The tasks and gates whose latest run is a task run, each with that run.
+    pub fn tasks(&self) -> &BTreeMap<InstanceId, Run> {
+        &self.tasks
+    }
+
+    /// How each of [those](Self::tasks) stands in its task run, which its `reason` names.
+    pub fn task_statuses(&self, driver: Option<Driver>) -> Result<Vec<NodeStatus>, Error> {
+        let runs: BTreeMap<_, _> = self.tasks.values().map(|run| (run.id(), run)).collect();
+        let mut nodes = Vec::new();
+        for (id, run) in runs {
+            let is_latest = |name: &InstanceId| self.tasks.get(name).map(Run::id) == Some(id);
+            for mut node in status_with(run, driver)?.nodes {
+                if is_latest(&node.name) {
+                    let own = node.reason.map_or(String::new(), |reason| format!(": {reason}"));
+                    node.reason = Some(format!("in the run {id}{own}"));
+                    nodes.push(node);
+                }
+            }
+        }
+        Ok(nodes)
+    }
+
+    /// The run to read a node's output in, with `start` as it applies to that run.
+    ///
+    /// A cursor of events is about one run. With a log cursor, a later run is read from its start.
+    pub fn locate(
+        &self,
+        name: &InstanceId,
+        start: &LogStart,
+    ) -> Result<Option<(Run, LogStart)>, Error> {
+        let latest = self.tasks.get(name).or(self.standing.as_ref()).cloned();
+        let Some(run) = self.run_of_events(start).or(latest) else { return Ok(None) };
+        let start = self.start_in(&run, start)?;
+        Ok(Some((run, start)))
+    }
+
+    /// As [`Run::logs`], across the project's runs. `None` if it has none that could have output.
+    ///
+    /// `names` are those that these runs were found for.
+    pub fn logs(&self, names: &[InstanceId], start: &LogStart) -> Result<Option<Logs>, Error> {
+        let latest = self.standing.iter().chain(self.tasks.values());
+        let Some(first) = latest.clone().next() else { return Ok(None) };
+        if let LogStart::ProcessAt(_) = start {
+            return self
+                .run_of_events(start)
+                .as_ref()
+                .unwrap_or(first)
+                .logs(names, start)
+                .map(Some);
+        }
+        let mut runs: BTreeMap<_, _> = latest.map(|run| (run.id().clone(), run.clone())).collect();
+        if let LogStart::Cursor(cursor) = start {
+            // An earlier run may have printed more since the cursor was taken.
+            runs.extend(cursor.runs.keys().filter_map(|id| Some((id.clone(), self.member(id)?))));
+        }
+        let opened = runs.values().map(|run| self.open(run, names, &self.start_in(run, start)?));
+        let mut logs = Logs::new(names, start, opened.collect::<Result<_, _>>()?);
+        if let Some(name) = names.iter().find(|name| !logs.nodes().any(|id| name.selects(id))) {
+            let state = first.state()?;
+            let known = state.instances().map(|(id, _)| id.clone());
+            return Err(UnknownNode::new(name, known).into());
+        }
+        logs.new_runs = self.listed.clone().map(|mut seen| {
+            seen.extend(runs.into_keys());
+            NewRuns::new(&self.client, &self.key, seen)
+        });
+        Ok(Some(logs))
+    }
+
+    fn open(&self, run: &Run, names: &[InstanceId], start: &LogStart) -> Result<RunLogs, Error> {
+        let (on_disk, state) = (instances_on_disk(&run.dir), run.state()?);
+        let resumed = match start {
+            LogStart::Cursor(cursor) => cursor.positions(run.id())?.clone(),
+            _ => BTreeMap::new(),
+        };
+        let is_standing = self.standing.as_ref().is_some_and(|standing| standing.id() == run.id());
+        let is_latest =
+            |id: &InstanceId| self.tasks.get(id).map_or(is_standing, |it| it.id() == run.id());
+        let mut starts = start.locate(run, &select(&state, &on_disk, names))?;
+        for (id, start) in &mut starts {
+            // What it has printed here is out of date, and what it prints from now on is not.
+            if !is_latest(id) && !resumed.contains_key(id) {
+                *start = Start::Last(0);
+            }
+        }
+        let is_replaced = !is_standing
+            && !state.is_active()
+            && resumed.keys().all(|id| starts.contains_key(id))
+            && starts.keys().all(|id| self.tasks.get(id).is_some_and(|it| it.id() != run.id()));
+        let mut logs = RunLogs::open(&run.dir, starts, &on_disk)?;
+        (logs.carried, logs.is_replaced) = (resumed, is_replaced);
+        Ok(logs)
+    }
+
+    /// The run of the project that `start` is a cursor of events in.
+    fn run_of_events(&self, start: &LogStart) -> Option<Run> {
+        let LogStart::ProcessAt(cursor) = start else { return None };
+        self.member(cursor.run())
+    }
+
+    /// `start` for one of the project's runs. A log cursor that names none of them is refused.
+    fn start_in(&self, run: &Run, start: &LogStart) -> Result<LogStart, Error> {
+        let LogStart::Cursor(cursor) = start else { return Ok(start.clone()) };
+        if !cursor.runs.keys().any(|id| self.member(id).is_some()) {
+            return Err(cursor.not_of(run.id()));
+        }
+        let mut cursor = cursor.clone();
+        cursor.runs.entry(run.id().clone()).or_default();
+        Ok(LogStart::Cursor(cursor))
+    }
+
+    /// The run with this name, if it is one of the project's.
+    fn member(&self, id: &RunId) -> Option<Run> {
+        let run = Run::new(&self.client, id);
+        let is_ours = self.standing.as_ref().is_some_and(|standing| standing.id() == id)
+            || run.state().ok()?.project.is_some_and(|project| project.key == self.key);
+        is_ours.then_some(run)
+    }
+}
+
+/// When each instance of a standing run last started. One that is about to counts as starting now.
+fn standing_times(state: &RunState) -> BTreeMap<InstanceId, Timestamp> {
+    let blockers = state.blockers();
+    let time = |(id, instance): (&InstanceId, &Instance)| {
+        let is_due = instance.is_owed() && !state.halted && !blockers.contains_key(id.node());
+        Some((id.clone(), if is_due { crate::now() } else { last_start(instance)? }))
+    };
+    state.instances().filter_map(time).collect()
+}
+
+fn last_start(instance: &Instance) -> Option<Timestamp> {
+    instance.current.as_ref().map(|current| current.since).or_else(|| {
+        let last = instance.last.as_ref()?;
+        let ended = std::time::SystemTime::from(last.at);
+        ended.checked_sub(Duration::from_millis(last.end.uptime_ms)).map(Timestamp::from)
+    })
+}

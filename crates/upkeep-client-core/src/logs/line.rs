@@ -1,0 +1,51 @@
+//! One line of output, and its JSON form.
+
+use serde::{Serialize, Serializer, ser::SerializeStruct};
+use upkeep_core::{InstanceId, Timestamp};
+use upkeep_store::log;
+
+/// One of a process's two outputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stream {
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
+}
+
+/// A line of output, or a piece of one that is longer than 64 KiB or was not finished.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogLine {
+    /// Who wrote it.
+    pub node: InstanceId,
+    /// When its last byte was logged.
+    pub ts: Timestamp,
+    /// Where it was written.
+    pub stream: Stream,
+    /// What was written, without the newline.
+    pub bytes: Vec<u8>,
+    /// Whether a newline followed.
+    pub terminated: bool,
+}
+
+impl LogLine {
+    pub(crate) fn new(node: InstanceId, line: log::Line) -> Self {
+        let stream = if line.stream == log::Stream::Out { Stream::Stdout } else { Stream::Stderr };
+        Self { node, ts: line.time.into(), stream, bytes: line.bytes, terminated: line.terminated }
+    }
+}
+
+/// As `logs --json` prints it.
+impl Serialize for LogLine {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut record = serializer.serialize_struct("LogLine", 5)?;
+        record.serialize_field("ts", &self.ts)?;
+        record.serialize_field("node", &self.node)?;
+        record.serialize_field("stream", &self.stream)?;
+        record.serialize_field("line", &String::from_utf8_lossy(&self.bytes))?;
+        record.serialize_field("partial", &!self.terminated)?;
+        record.end()
+    }
+}

@@ -1,0 +1,205 @@
+//! The output of several instances as one series of lines, in order of time.
+
+use std::{collections::BTreeSet, os::fd::BorrowedFd, path::Path, time::Duration};
+
+use upkeep_core::InstanceId;
+use upkeep_os::{lock::Lock, watch::Watcher};
+use upkeep_store::log::{self, Unfinished};
+
+use super::{
+    cursor::LogCursor,
+    line::LogLine,
+    new_runs::{NewRuns, is_over},
+    run_logs::{LogEntry, RunLogs},
+    selection::{instances_on_disk, select},
+    source::Source,
+    start::LogStart,
+};
+use crate::{Error, ErrorExt, Run, RunExt};
+
+/// How many runs a follower reads before it lets go of those that are over.
+const MAX_FOLLOWED_RUNS: usize = 32;
+
+/// Lines of output, oldest first. It ends where the logs did when it was opened, or when
+/// [`Logs::wait`] last returned.
+pub struct Logs {
+    names: Vec<InstanceId>,
+    /// Whether its cursor leaves out nodes that may have printed something.
+    is_partial: bool,
+    runs: Vec<RunLogs>,
+    /// Set if the project's later runs are followed too.
+    pub(super) new_runs: Option<NewRuns>,
+    /// Whether the rest of a line that has no end yet is waited for, if the caller has said.
+    awaits_ends: Option<bool>,
+    includes_ends: bool,
+    /// The bytes that were missed in runs that are no longer read.
+    missed: u64,
+    watcher: Option<Watcher>,
+    /// They keep the nodes that were asked for by name from being pruned by themselves.
+    _holds: Vec<Lock>,
+}
+
+impl Run {
+    /// The output of the named nodes, or of all. It starts no daemon, and slows no writer.
+    pub fn logs(&self, names: &[InstanceId], start: &LogStart) -> Result<Logs, Error> {
+        let (on_disk, state) = (instances_on_disk(&self.dir), self.state()?);
+        let ids = select(&state, &on_disk, names);
+        let unknown = names.iter().filter(|name| !ids.iter().any(|id| name.selects(id)));
+        state.resolve(&unknown.cloned().collect::<Vec<_>>())?;
+        let mut run = RunLogs::open(&self.dir, start.locate(self, &ids)?, &on_disk)?;
+        if let LogStart::Cursor(cursor) = start {
+            run.carried = cursor.positions(self.id())?.clone();
+        }
+        Ok(Logs::new(names, start, vec![run]))
+    }
+}
+
+impl Logs {
+    pub(super) fn new(names: &[InstanceId], start: &LogStart, runs: Vec<RunLogs>) -> Self {
+        let resumes_all = matches!(start, LogStart::Cursor(cursor) if !cursor.is_partial);
+        let folders = runs.iter().flat_map(|run| {
+            names.iter().filter(|id| run.sources.contains_key(id)).map(|id| run.dir.instance(id))
+        });
+        Self {
+            _holds: folders.filter_map(|folder| Lock::share_folder(folder).ok()).collect(),
+            is_partial: !names.is_empty() && !resumes_all,
+            names: names.to_vec(),
+            runs,
+            new_runs: None,
+            awaits_ends: None,
+            includes_ends: false,
+            missed: 0,
+            watcher: None,
+        }
+    }
+
+    /// The instances that are being read.
+    pub fn nodes(&self) -> impl Iterator<Item = &InstanceId> {
+        self.runs.iter().flat_map(|run| run.sources.keys()).collect::<BTreeSet<_>>().into_iter()
+    }
+
+    /// The place just after the last line that was given.
+    pub fn cursor(&self) -> LogCursor {
+        // Otherwise the cursor of a script that polls would grow with each task run.
+        let is_needed = |run: &&RunLogs| !(run.is_replaced && run.is_caught_up());
+        let of_run = |run: &RunLogs| {
+            let mut positions = run.cursor();
+            positions.retain(|_, at| self.is_partial || *at != log::Position::default());
+            (run.dir.id().clone(), positions)
+        };
+        let runs = self.runs.iter().filter(is_needed).map(of_run).collect();
+        LogCursor { runs, is_partial: self.is_partial }
+    }
+
+    /// How many bytes were rotated away before they could be read.
+    pub fn missed_bytes(&self) -> u64 {
+        self.missed + self.sources().map(|source| source.missed).sum::<u64>()
+    }
+
+    /// Sleeps until more may have been written, or `timeout` passes. Then iterate again.
+    pub fn wait(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
+        self.wait_or(timeout, &[]).map(drop)
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.runs.iter().flat_map(|run| run.sources.values())
+    }
+
+    fn drop_old_run(&mut self) {
+        let is_spent = |run: &RunLogs| run.is_caught_up() && is_over(&run.dir);
+        if self.runs.len() > MAX_FOLLOWED_RUNS
+            && let Some(index) = self.runs.iter().take(MAX_FOLLOWED_RUNS).position(is_spent)
+        {
+            self.missed +=
+                self.runs.remove(index).sources.values().map(|it| it.missed).sum::<u64>();
+            // Only a new watcher gives the watches on its folders back to the OS.
+            self.watcher = None;
+        }
+    }
+}
+
+/// The parts of [`Logs`] that only upkeep's own crates may use.
+pub trait LogsExt {
+    /// As [`Logs::wait`], and also until one of `also` is readable. Says whether one is.
+    fn wait_or(
+        &mut self,
+        timeout: Option<Duration>,
+        also: &[BorrowedFd<'_>],
+    ) -> Result<bool, Error>;
+    /// Whether a line that has no end yet is held back for a while. Unless this is
+    /// called, it is from the first wait on.
+    fn await_ends(&mut self, awaits: bool);
+    /// Has [`Self::next_entry`] give the ends of processes too. Call it before anything is read.
+    fn include_ends(&mut self) -> Result<(), Error>;
+    /// The next line or end, if there is one yet.
+    fn next_entry(&mut self) -> Result<Option<LogEntry>, Error>;
+}
+
+impl LogsExt for Logs {
+    fn wait_or(
+        &mut self,
+        timeout: Option<Duration>,
+        also: &[BorrowedFd<'_>],
+    ) -> Result<bool, Error> {
+        let timeout = self.sources().filter_map(Source::patience).chain(timeout).min();
+        let woken = self.watcher.as_mut().map(|watcher| watcher.wait(timeout, also)).transpose();
+        let woken =
+            woken.map_err(|cause| Error::failed(format!("cannot watch the logs: {cause}")))?;
+        self.awaits_ends.get_or_insert(true);
+
+        let watcher = self.watcher.get_or_insert_default();
+        let has_changed = |dir: &Path| woken.as_ref().is_none_or(|it| it.changed.contains(dir));
+        for run in &mut self.runs {
+            run.refresh(&self.names, watcher, &has_changed)?;
+        }
+        let new_runs = self.new_runs.as_mut();
+        let added = new_runs.map(|it| it.open(&self.names, watcher, &has_changed)).transpose()?;
+        for mut run in added.into_iter().flatten() {
+            if self.includes_ends {
+                run.include_ends(&self.names)?;
+            }
+            run.refresh(&self.names, self.watcher.get_or_insert_default(), &|_| true)?;
+            self.runs.retain(|old| old.dir.id() != run.dir.id());
+            self.runs.push(run);
+            self.drop_old_run();
+        }
+        Ok(woken.is_some_and(|woken| !woken.ready.is_empty()))
+    }
+
+    fn await_ends(&mut self, awaits: bool) {
+        self.awaits_ends = Some(awaits);
+    }
+
+    fn include_ends(&mut self) -> Result<(), Error> {
+        self.includes_ends = true;
+        self.runs.iter_mut().try_for_each(|run| run.include_ends(&self.names))
+    }
+
+    fn next_entry(&mut self) -> Result<Option<LogEntry>, Error> {
+        let is_held = self.awaits_ends == Some(true);
+        let unfinished = if is_held { Unfinished::Hold } else { Unfinished::Yield };
+        let mut oldest = None;
+        for run in &mut self.runs {
+            if let Some(time) = run.peek(unfinished)?
+                && oldest.as_ref().is_none_or(|(earliest, _)| time < *earliest)
+            {
+                oldest = Some((time, run));
+            }
+        }
+        Ok(oldest.and_then(|(_, run)| run.pop()))
+    }
+}
+
+impl Iterator for Logs {
+    type Item = Result<LogLine, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match self.next_entry().transpose()? {
+                Ok(LogEntry::Line(line)) => return Some(Ok(line)),
+                Ok(LogEntry::End(_)) => {}
+                Err(error) => return Some(Err(error)),
+            }
+        }
+    }
+}

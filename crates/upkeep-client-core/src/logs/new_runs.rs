@@ -1,0 +1,73 @@
+//! Noticing the runs that a project gets while its logs are followed.
+
+use std::{collections::BTreeSet, path::Path};
+
+use upkeep_core::{InstanceId, RunId};
+use upkeep_os::watch::Watcher;
+use upkeep_store::{RunDir, journal, log::Start};
+
+use super::{run_logs::RunLogs, selection::select};
+use crate::{Client, Error};
+
+/// Notices the runs that a project gets while its logs are followed.
+pub(super) struct NewRuns {
+    client: Client,
+    key: String,
+    /// The runs of the home that have been looked at.
+    seen: BTreeSet<RunId>,
+    /// Those whose journal does not say yet whose they are.
+    incomplete: Vec<RunDir>,
+}
+
+impl NewRuns {
+    pub fn new(client: &Client, key: &str, seen: BTreeSet<RunId>) -> Self {
+        Self { client: client.clone(), key: key.into(), seen, incomplete: Vec::new() }
+    }
+
+    /// Opens each new run of the project that may have one of the nodes, from its beginning.
+    pub fn open(
+        &mut self,
+        names: &[InstanceId],
+        watcher: &mut Watcher,
+        has_changed: &dyn Fn(&Path) -> bool,
+    ) -> Result<Vec<RunLogs>, Error> {
+        let home = &self.client.home;
+        let has_grown = |dir: &RunDir| has_changed(dir.path()) || has_changed(&dir.journal());
+        if !has_changed(&home.runs_dir()) && !self.incomplete.iter().any(has_grown) {
+            return Ok(Vec::new());
+        }
+        let _ = watcher.add(&home.runs_dir());
+        let listed: BTreeSet<RunId> = home.runs()?.into_iter().collect();
+        // The name of a run that was pruned can be used again.
+        self.seen.retain(|id| listed.contains(id));
+        self.incomplete.clear();
+        let mut opened = Vec::new();
+        for id in &listed - &self.seen {
+            let dir = home.run(&id);
+            let state = || journal::load(&dir).ok().filter(|(state, _)| state.project.is_some());
+            let watched = || {
+                let _ = watcher.add(dir.path());
+                let _ = watcher.add(&dir.journal());
+                state()
+            };
+            let Some((state, _)) = state().or_else(watched) else {
+                self.incomplete.push(dir);
+                continue;
+            };
+            self.seen.insert(id);
+            let ids = select(&state, &BTreeSet::new(), names);
+            let is_ours = state.project.as_ref().is_some_and(|project| project.key == self.key);
+            if is_ours && (state.task_run.is_none() || !ids.is_empty()) {
+                let starts = ids.into_iter().map(|id| (id, Start::Beginning)).collect();
+                opened.push(RunLogs::open(&dir, starts, &BTreeSet::new())?);
+            }
+        }
+        Ok(opened)
+    }
+}
+
+/// Whether it is a task run that has ended, or one that is gone.
+pub(super) fn is_over(dir: &RunDir) -> bool {
+    !upkeep_store::projects::is_standing(dir)
+        && journal::load(dir).is_ok_and(|(state, _)| !state.is_active())
+}

@@ -1,0 +1,190 @@
+//! The logs of one run's instances, merged in order of time.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, BinaryHeap},
+    path::Path,
+    time::SystemTime,
+};
+
+use upkeep_core::{InstanceId, Timestamp};
+use upkeep_os::watch::Watcher;
+use upkeep_store::{
+    RunDir,
+    log::{Start, Unfinished},
+};
+
+use super::{
+    cursor::Positions,
+    ends::{Ends, ProcessEnd, is_past},
+    line::LogLine,
+    selection::{instances_on_disk, is_asked_for},
+    source::Source,
+};
+use crate::Error;
+
+/// A line, or the end of a process between two lines.
+#[derive(Debug, Clone, PartialEq)]
+pub enum LogEntry {
+    /// A line.
+    Line(LogLine),
+    /// An end, after [`Logs::include_ends`].
+    End(Box<ProcessEnd>),
+}
+
+pub(super) struct RunLogs {
+    pub dir: RunDir,
+    pub sources: BTreeMap<InstanceId, Source>,
+    /// The places of instances that an earlier cursor named, and that are not read now.
+    pub carried: Positions,
+    /// Whether it is over and has been replaced by a later run, so that no more will be read of it.
+    pub is_replaced: bool,
+    /// Where the reading of each source began.
+    starts: BTreeMap<InstanceId, Start>,
+    /// The instances that had a folder at the start, and are not followed.
+    ignored: BTreeSet<InstanceId>,
+    /// The sources that have an entry ready, by its time.
+    next: BinaryHeap<Reverse<(SystemTime, InstanceId)>>,
+    /// The sources that may have one.
+    unread: BTreeSet<InstanceId>,
+    ends: Option<Ends>,
+    _hold: Option<upkeep_os::lock::Lock>,
+}
+
+impl RunLogs {
+    /// `on_disk` is from before the run's state was read, so that no newer instance is ignored.
+    pub fn open(
+        dir: &RunDir,
+        starts: BTreeMap<InstanceId, Start>,
+        on_disk: &BTreeSet<InstanceId>,
+    ) -> Result<Self, Error> {
+        let mut sources = BTreeMap::new();
+        for (id, start) in &starts {
+            sources.insert(id.clone(), Source::open(dir.log(id), *start)?);
+        }
+        let unread: BTreeSet<_> = starts.keys().cloned().collect();
+        Ok(Self {
+            dir: dir.clone(),
+            sources,
+            carried: Positions::new(),
+            is_replaced: false,
+            starts,
+            ignored: on_disk - &unread,
+            next: BinaryHeap::new(),
+            unread,
+            ends: None,
+            _hold: crate::run::hold(dir),
+        })
+    }
+
+    /// Adds the ends of processes to the entries. Nothing may have been read yet.
+    pub fn include_ends(&mut self, names: &[InstanceId]) -> Result<(), Error> {
+        let positions = self.positions();
+        let mut ends = Ends::open(&self.dir, names, &positions)?;
+        ends.retain(|end| match (self.starts.get(&end.node), positions.get(&end.node)) {
+            (Some(start), Some(position)) => {
+                let is_later = is_past(end.output.1, *position);
+                match start {
+                    Start::Since(time) => end.ts >= Timestamp::from(*time),
+                    Start::At(_) | Start::Last(0) => is_later,
+                    _ => is_later || end.printed_nothing() && end.output.1 == *position,
+                }
+            }
+            _ => !self.ignored.contains(&end.node),
+        });
+        self.ends = Some(ends);
+        Ok(())
+    }
+
+    /// This run's part of a cursor.
+    pub fn cursor(&self) -> Positions {
+        let mut positions = self.carried.clone();
+        positions.extend(self.positions());
+        positions
+    }
+
+    /// The places just after the last lines that were given.
+    fn positions(&self) -> Positions {
+        self.sources.iter().map(|(id, source)| (id.clone(), source.position)).collect()
+    }
+
+    pub fn is_caught_up(&self) -> bool {
+        self.sources.values().all(Source::is_caught_up)
+    }
+
+    /// Takes in what is new in the folders that have changed, and watches them for more.
+    pub fn refresh(
+        &mut self,
+        names: &[InstanceId],
+        watcher: &mut Watcher,
+        has_changed: &dyn Fn(&Path) -> bool,
+    ) -> Result<(), Error> {
+        // Each folder is watched before it is read, so nothing falls between the two.
+        let has_newcomers = has_changed(self.dir.path()) || has_changed(&self.dir.instances_dir());
+        if has_newcomers {
+            let _ = watcher.add(self.dir.path());
+            let _ = watcher.add(&self.dir.instances_dir());
+            for id in &instances_on_disk(&self.dir) - &self.ignored {
+                if is_asked_for(names, &id) && !self.sources.contains_key(&id) {
+                    let source = Source::open(self.dir.log(&id), Start::Beginning)?;
+                    self.sources.insert(id, source);
+                }
+            }
+        }
+        for (id, source) in &mut self.sources {
+            let folder = self.dir.instance(id);
+            if has_newcomers
+                || has_changed(&folder)
+                || has_changed(&source.dir)
+                || source.patience().is_some()
+            {
+                let _ = watcher.add(&folder);
+                let _ = watcher.add(&source.dir);
+                source.extend();
+                self.unread.insert(id.clone());
+            }
+        }
+        // An end is recorded before the next process starts. So with the journal read after the
+        // logs, no line of that process is given before the end is known.
+        if let Some(ends) = &mut self.ends {
+            if has_newcomers {
+                let _ = watcher.add(&self.dir.journal());
+            }
+            match ends.read_on() {
+                Ok(changed) => self.unread.extend(changed),
+                // The journal was trimmed or pruned under a slow reader, whose lines still come.
+                Err(_) => self.ends = None,
+            }
+        }
+        self.next.retain(|Reverse((_, id))| !self.unread.contains(id));
+        Ok(())
+    }
+
+    /// The time of its next entry.
+    pub fn peek(&mut self, unfinished: Unfinished) -> Result<Option<SystemTime>, Error> {
+        while let Some(id) = self.unread.pop_first() {
+            let Some(source) = self.sources.get_mut(&id) else { continue };
+            let line = source.peek(unfinished)?;
+            let time = line.into_iter().chain(self.due_end(&id).map(|end| end.ts.into())).min();
+            self.next.extend(time.map(|time| Reverse((time, id))));
+        }
+        Ok(self.next.peek().map(|Reverse((time, _))| *time))
+    }
+
+    /// The entry that [`Self::peek`] saw.
+    pub fn pop(&mut self) -> Option<LogEntry> {
+        let Reverse((_, node)) = self.next.pop()?;
+        self.unread.insert(node.clone());
+        if self.due_end(&node).is_some() {
+            return self.ends.as_mut()?.pop(&node).map(|end| LogEntry::End(Box::new(end)));
+        }
+        let line = self.sources.get_mut(&node)?.pop()?;
+        Some(LogEntry::Line(LogLine::new(node, line)))
+    }
+
+    /// An instance's next end, if that comes before its next line.
+    fn due_end(&self, id: &InstanceId) -> Option<&ProcessEnd> {
+        let end = self.ends.as_ref()?.peek(id)?;
+        self.sources.get(id)?.has_reached(end.output.1).then_some(end)
+    }
+}

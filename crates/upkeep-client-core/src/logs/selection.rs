@@ -1,0 +1,27 @@
+//! Which instances a list of node names selects.
+
+use std::{collections::BTreeSet, fs};
+
+use upkeep_core::{InstanceId, RunState};
+use upkeep_store::RunDir;
+
+/// The instances of a run that `names` mean, or with no names all that it has.
+pub(super) fn select(
+    state: &RunState,
+    on_disk: &BTreeSet<InstanceId>,
+    names: &[InstanceId],
+) -> BTreeSet<InstanceId> {
+    // A node that has left the config can still be asked for by name.
+    let former = on_disk.iter().filter(|_| !names.is_empty());
+    let all = state.instances().map(|(id, _)| id).chain(former);
+    all.filter(|id| is_asked_for(names, id)).cloned().collect()
+}
+
+pub(super) fn is_asked_for(names: &[InstanceId], id: &InstanceId) -> bool {
+    names.is_empty() || names.iter().any(|name| name.selects(id))
+}
+
+pub(super) fn instances_on_disk(dir: &RunDir) -> BTreeSet<InstanceId> {
+    let entries = fs::read_dir(dir.instances_dir()).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}

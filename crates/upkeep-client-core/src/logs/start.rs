@@ -1,0 +1,105 @@
+//! Where in an instance's log a reading begins.
+
+use std::{collections::BTreeMap, time::SystemTime};
+
+use upkeep_core::{Cursor, Fact, InstanceId, RunState};
+use upkeep_store::log::{self, Start};
+
+use super::cursor::{LogCursor, Positions};
+use crate::{Error, ErrorExt, Run, RunExt};
+
+/// Where a reading of logs begins.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogStart {
+    /// With the oldest line that is kept.
+    Beginning,
+    /// This many lines before the end of each instance's log.
+    Last(usize),
+    /// With the first line from this time on.
+    Since(SystemTime),
+    /// Where an earlier reading ended.
+    Cursor(LogCursor),
+    /// With the first line of the process that each instance had at this place in the journal, or
+    /// of its next if it had none. For the cursor of a restart, that is the new process.
+    ProcessAt(Cursor),
+}
+
+impl LogStart {
+    /// The place in one instance's log, for a search.
+    ///
+    /// A cursor that says nothing of the node is refused, since any old line would then match.
+    pub(crate) fn position(&self, run: &Run, id: &InstanceId) -> Result<log::Position, Error> {
+        let start = self.locate(run, [id])?.remove(id).unwrap_or(Start::Beginning);
+        if matches!(self, Self::Cursor(cursor) if !cursor.covers(id)) {
+            let name = id.node();
+            return Err(Error::refused(format!(
+                "the cursor is from logs that did not include {name}"
+            ))
+            .with_help(format!("`upkeep logs {name} -n 0 --json` prints one for it")));
+        }
+        Ok(log::Reader::open(&run.dir.log(id), start)?.position())
+    }
+
+    /// The start for each of these instances of a run.
+    pub(super) fn locate<'a>(
+        &self,
+        run: &Run,
+        ids: impl IntoIterator<Item = &'a InstanceId>,
+    ) -> Result<BTreeMap<InstanceId, Start>, Error> {
+        let ids = ids.into_iter().cloned();
+        let start = match self {
+            Self::Beginning => Start::Beginning,
+            Self::Last(count) => Start::Last(*count),
+            Self::Since(time) => Start::Since(*time),
+            Self::Cursor(cursor) => {
+                let positions = cursor.positions(run.id())?;
+                let at = |id: &InstanceId| positions.get(id).copied().unwrap_or_default();
+                return Ok(ids.map(|id| (id.clone(), Start::At(at(&id)))).collect());
+            }
+            Self::ProcessAt(cursor) => {
+                let positions = process_starts(run, cursor, ids)?;
+                return Ok(positions.into_iter().map(|(id, at)| (id, Start::At(at))).collect());
+            }
+        };
+        Ok(ids.map(|id| (id, start)).collect())
+    }
+}
+
+/// The first spawn or end after the cursor says where the output of its process starts. An instance
+/// with neither still has the process that it had then, or none.
+fn process_starts(
+    run: &Run,
+    cursor: &Cursor,
+    ids: impl Iterator<Item = InstanceId>,
+) -> Result<Positions, Error> {
+    // The journal is read last, so that it corrects whatever changes while these are looked at.
+    let state = run.state()?;
+    let mut starts: Positions =
+        ids.map(|id| (id.clone(), current_start(run, &state, &id))).collect();
+    let mut found = Positions::new();
+    for event in run.events(Some(cursor))? {
+        let event = event?;
+        let is_open = |id: &&InstanceId| starts.contains_key(id) && !found.contains_key(id);
+        let Some(id) = event.node.as_ref().filter(is_open) else { continue };
+        let start = match event.fact() {
+            Some(Fact::ServiceSpawned(it) | Fact::NodeStarted(it)) => Some(it.log_start),
+            fact => fact.and_then(|fact| fact.ending()?.1.log).map(|(start, _)| start),
+        };
+        found.extend(start.map(|start| (id.clone(), start.into())));
+    }
+    starts.extend(found);
+    Ok(starts)
+}
+
+fn current_start(run: &Run, state: &RunState, id: &InstanceId) -> log::Position {
+    let process = state.current(id).and_then(|current| current.process.as_ref());
+    let last = state.instance(id).and_then(|instance| instance.last.as_ref());
+    let known = process.map(|it| it.log_start).or_else(|| Some(last?.end.log?.1));
+    match (known, state.current(id)) {
+        (Some(position), _) => position.into(),
+        // Its first process may be writing before its spawn is recorded.
+        (None, Some(_)) if last.is_none() => log::Position::default(),
+        (None, _) => log::end(&run.dir.log(id)),
+    }
+}

@@ -1,0 +1,124 @@
+//! Which run a config belongs to.
+//!
+//! A config's key is its `id`, or else its real path. The real path changes when a link such as
+//! `current` is repointed, and the project does not. So a config with no active run under its own
+//! key is compared with the paths that each run has been started by, and takes that run's key.
+
+mod key;
+mod namesakes;
+mod paths;
+mod unrecorded;
+
+use std::path::{Path, PathBuf};
+
+use upkeep_core::{Plan, Project, RunState};
+use upkeep_store::config_paths::{self, ConfigPaths};
+
+use self::key::stable_name;
+pub use self::{
+    key::{folder, key_path},
+    namesakes::{Checkout, LocatedStatus, Namesake, free_run_name},
+    paths::shell_dir,
+};
+use crate::{Client, Error, Run, RunExt, standing_run};
+
+/// A standing run, and the paths of its config.
+struct Candidate {
+    run: Run,
+    state: RunState,
+    paths: ConfigPaths,
+}
+
+/// The project that a config belongs to, and its standing run if it has one.
+///
+/// `project` is what the config says of itself, and `file` is how the user named that config.
+/// The result has the key of the run, and a `file` that goes through the links in that name.
+pub fn find(
+    client: &Client,
+    mut project: Project,
+    file: &Path,
+) -> Result<(Project, Option<Run>), Error> {
+    let real = upkeep_config::resolve(file)?;
+    let link = paths::through_links(file).filter(|path| *path != real);
+    let link = link.or_else(|| paths::through_current(&real));
+    let own = standing_run(client, &project.key)?;
+    let is_active = |run: &Run| run.state().map_or(true, |state| state.is_active());
+    let mut run = own.clone();
+    if key_path(&project.key).is_some() && !own.as_ref().is_some_and(is_active) {
+        let found = best_match(client, &project, &real, link.as_deref())?;
+        if let Some(Candidate { run: found, state, .. }) = found {
+            project.key = state.project.map_or(project.key, |known| known.key);
+            run = Some(found);
+        }
+    }
+    // A command that names the real folder does not make the project forget its link.
+    let recorded =
+        || config_paths::read(&run.as_ref()?.dir)?.linked.into_iter().rfind(leads_to(&real));
+    if project.file.is_some() {
+        project.file = link.or_else(recorded).or(project.file);
+    }
+    project.name = stable_name(&project.key, &real, project.name);
+    Ok((project, run))
+}
+
+/// The run whose config is now at `real`, or has been there.
+fn best_match(
+    client: &Client,
+    project: &Project,
+    real: &Path,
+    link: Option<&Path>,
+) -> Result<Option<Candidate>, Error> {
+    let (mut matches, mut guesses) = (Vec::new(), Vec::new());
+    for run in client.runs()?.into_iter().filter(Run::is_standing) {
+        let Some(candidate) = Candidate::load(run) else { continue };
+        let ConfigPaths { linked, real: earlier } = &candidate.paths;
+        let is_linked = linked.iter().any(leads_to(real));
+        if is_linked || earlier.iter().any(|path| path == real) {
+            let is_latest = earlier.last().is_some_and(|path| path == real);
+            matches.push(((candidate.state.is_active(), is_latest, is_linked), candidate));
+        } else if link.is_some_and(|it| {
+            unrecorded::was_started_by(&candidate.run, &candidate.state, it, project)
+        }) {
+            guesses.push(candidate);
+        }
+    }
+    let best = matches.into_iter().max_by_key(|(rank, _)| *rank).map(|(_, it)| it);
+    Ok(best.or_else(|| guesses.pop().filter(|_| guesses.is_empty())))
+}
+
+impl Candidate {
+    /// `None` for a run that cannot be read, and for a project that is not known by its path.
+    fn load(run: Run) -> Option<Self> {
+        let state = run.state().ok()?;
+        let project = state.project.as_ref()?;
+        let first = key_path(&project.key)?;
+        let mut paths = config_paths::read(&run.dir).unwrap_or_default();
+        paths.real.insert(0, first.into());
+        paths.linked.extend(project.file.clone().filter(|file| !paths.real.contains(file)));
+        Some(Self { run, state, paths })
+    }
+}
+
+/// A project's config, if it still exists: by the path that last named it, or else where that
+/// path led.
+pub fn config_file(run: &Run, project: &Project) -> Option<PathBuf> {
+    let named = project.file.clone()?;
+    let real = || config_paths::read(&run.dir)?.real.pop();
+    Some(named).filter(|file| file.exists()).or_else(|| real().filter(|file| file.exists()))
+}
+
+/// Makes a plan that was just loaded belong to a project that [`find`] gave.
+pub fn assign(plan: &mut Plan, project: &Project) {
+    let own = &mut plan.project;
+    if let Some((real, _)) = key_path(&own.key).zip(key_path(&project.key)) {
+        own.name = stable_name(&project.key, real, own.name.clone());
+        own.key.clone_from(&project.key);
+    }
+    if own.key == project.key && project.file.as_ref().is_some_and(|file| file.exists()) {
+        own.file.clone_from(&project.file);
+    }
+}
+
+fn leads_to(real: &Path) -> impl Fn(&PathBuf) -> bool {
+    move |path| upkeep_config::resolve(path).is_ok_and(|it| it == real)
+}

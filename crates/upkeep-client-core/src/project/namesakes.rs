@@ -1,0 +1,81 @@
+//! Projects that have the same name, as two checkouts of one repository do.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use upkeep_core::{Project, RunId, Status};
+use upkeep_store::projects;
+
+use super::key::folder;
+use crate::{Client, Error, Run, RunExt};
+
+/// Where a project is. Its fields are added to the JSON of `status` and `down`.
+#[derive(Debug, Default, Serialize)]
+pub struct Checkout {
+    /// The folder of its config.
+    pub folder: Option<PathBuf>,
+    /// The other projects with its name.
+    pub namesakes: Vec<Namesake>,
+}
+
+/// What `status --json` prints of one run.
+#[derive(Debug, Serialize)]
+pub struct LocatedStatus {
+    /// The state of its instances.
+    #[serde(flatten)]
+    pub status: Status,
+    /// Where its project is.
+    #[serde(flatten)]
+    pub checkout: Checkout,
+}
+
+impl Checkout {
+    /// That of a project, which need not have been started.
+    pub fn of(client: &Client, project: &Project) -> Self {
+        let namesakes = namesakes(client, project).unwrap_or_default();
+        Self { folder: folder(project).map(Into::into), namesakes }
+    }
+
+    /// That of a run's project.
+    pub fn of_run(run: &Run) -> Self {
+        let project = run.state().ok().and_then(|state| state.project);
+        project.map(|project| Self::of(&run.client, &project)).unwrap_or_default()
+    }
+}
+
+/// Another project with the same name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Namesake {
+    /// Its standing run.
+    pub run: RunId,
+    /// Its folder.
+    pub folder: Option<PathBuf>,
+    /// Whether anything of it runs or is wanted.
+    pub up: bool,
+}
+
+/// The other projects that are called as this one is, or whose run is.
+fn namesakes(client: &Client, project: &Project) -> Result<Vec<Namesake>, Error> {
+    // Only a run with that name, or a numbered form of it, is worth reading.
+    let is_similar = |run: &Run| {
+        let number = run.id().as_str().rsplit('-').next().and_then(|it| it.parse().ok());
+        *run.id() == project.name
+            || number.is_some_and(|number| *run.id() == project.name.numbered(number))
+    };
+    let namesake = |run: Run| {
+        let state = run.state().ok()?;
+        let other = state.project.as_ref().filter(|other| other.key != project.key)?;
+        (other.name == project.name || *run.id() == project.name).then(|| Namesake {
+            run: run.id().clone(),
+            folder: folder(other).map(Into::into),
+            up: state.nodes.values().any(|node| node.is_in_use()),
+        })
+    };
+    let runs = client.runs()?.into_iter().filter(|run| is_similar(run) && run.is_standing());
+    Ok(runs.filter_map(namesake).collect())
+}
+
+/// The name that a project's run would get if it were started now.
+pub fn free_run_name(client: &Client, project: &Project) -> Result<RunId, Error> {
+    Ok(projects::free_name(&client.home, &project.name)?)
+}

@@ -1,0 +1,56 @@
+//! Recognises a run that upkeep 0.1.0 started through a link which has been repointed since.
+//!
+//! That release recorded only the real path, so this goes by evidence. A wrong match would
+//! replace another project's services, so all of the evidence has to agree.
+
+use std::path::{Path, PathBuf};
+
+use upkeep_core::{Environment, Project, RunState};
+use upkeep_store::{config_paths, side_files::SideFileDir};
+
+use super::{
+    key::{default_name, key_path},
+    paths::without_common_suffix,
+};
+use crate::Run;
+
+/// Whether the run is up from a folder that `linked`, the path of `project`'s config, used to lead to.
+pub(super) fn was_started_by(
+    run: &Run,
+    state: &RunState,
+    linked: &Path,
+    project: &Project,
+) -> bool {
+    check(run, state, linked, project).unwrap_or(false)
+}
+
+fn check(run: &Run, state: &RunState, linked: &Path, project: &Project) -> Option<bool> {
+    if !state.is_active() || config_paths::read(&run.dir).is_some() {
+        return None;
+    }
+    let known = state.project.as_ref().filter(|known| known.file.is_some())?;
+    let (old, new) = (key_path(&known.key)?, key_path(&project.key)?);
+    let (link, target) = without_common_suffix(linked, new);
+    let (old_target, differing) = without_common_suffix(old, new);
+    let is_sibling = differing == target && old_target.parent() == target.parent();
+
+    let has_same_name = known.name == project.name
+        || known.name == default_name(old) && project.name == default_name(new);
+
+    let made = link.symlink_metadata().ok().filter(|it| it.is_symlink())?.modified().ok()?;
+    let is_newer = made >= run.dir.project().metadata().ok()?.modified().ok()?;
+
+    let was_used = match started_in(run, state) {
+        Some(dir) if dir.starts_with(link) => true,
+        Some(dir) if dir.starts_with(old_target) => false,
+        _ => link.ends_with("current"),
+    };
+    Some(is_sibling && has_same_name && is_newer && was_used)
+}
+
+/// The `PWD` of the shell that started the run.
+fn started_in(run: &Run, state: &RunState) -> Option<PathBuf> {
+    let file = state.nodes.values().find_map(|node| node.environment)?;
+    let environment: Environment = SideFileDir::of(&run.dir).get(file).ok()?;
+    environment.get("PWD").map(PathBuf::from)
+}

@@ -1,0 +1,116 @@
+//! Commands for one run.
+
+use upkeep_core::{RunId, RunState, SideFiles, nearest};
+use upkeep_os::lock::{self, Lock};
+use upkeep_store::{RunDir, journal, projects, side_files::SideFileDir};
+
+use crate::{Client, Error, ErrorExt};
+
+/// One run: a project's services with the tasks that they need, or one graph of tasks.
+///
+/// A name such as `web` means each replica of that node, and `web#2` one of them.
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub(crate) client: Client,
+    pub(crate) dir: RunDir,
+}
+
+impl Run {
+    pub(crate) fn new(client: &Client, id: &RunId) -> Self {
+        Self { client: client.clone(), dir: client.home.run(id) }
+    }
+
+    /// Its name.
+    pub fn id(&self) -> &RunId {
+        self.dir.id()
+    }
+
+    /// Whether it is a project's standing run, as opposed to a task run.
+    pub fn is_standing(&self) -> bool {
+        upkeep_store::projects::is_standing(&self.dir)
+    }
+
+    /// Makes the run count as watched while the lock is held. Any number of processes can hold it.
+    pub(crate) fn mark_watched(&self) -> Option<Lock> {
+        Lock::share(self.dir.watch_lock()).ok()
+    }
+}
+
+/// The parts of [`Run`] that only upkeep's own crates may use.
+pub trait RunExt {
+    /// The client that the run was opened with.
+    fn client(&self) -> &Client;
+    /// The paths in the run's folder.
+    fn dir(&self) -> &RunDir;
+    /// Reads the journal, and folds it into the run's state.
+    fn state(&self) -> Result<RunState, Error>;
+    /// Reads the specs and environments that `state` refers to.
+    fn side_files(&self, state: &RunState) -> SideFiles;
+    /// Keeps the run from being pruned automatically while the lock is held.
+    fn hold(&self) -> Option<Lock>;
+    /// Whether a watch, or the `upkeep run` that made the run, is following it.
+    fn is_watched(&self) -> bool;
+}
+
+impl RunExt for Run {
+    fn client(&self) -> &Client {
+        &self.client
+    }
+
+    fn dir(&self) -> &RunDir {
+        &self.dir
+    }
+
+    fn state(&self) -> Result<RunState, Error> {
+        Ok(journal::load(&self.dir)?.0)
+    }
+
+    fn side_files(&self, state: &RunState) -> SideFiles {
+        SideFileDir::of(&self.dir).load(state)
+    }
+
+    fn hold(&self) -> Option<Lock> {
+        hold(&self.dir)
+    }
+
+    fn is_watched(&self) -> bool {
+        lock::is_held(self.dir.watch_lock()).unwrap_or(false)
+    }
+}
+
+impl Client {
+    /// Every run, by name.
+    pub fn runs(&self) -> Result<Vec<Run>, Error> {
+        Ok(projects::runs(&self.home)?.iter().map(|id| Run::new(self, id)).collect())
+    }
+
+    /// The run with this name.
+    pub fn run(&self, id: &RunId) -> Result<Run, Error> {
+        if self.home.run(id).path().is_dir() {
+            return Ok(Run::new(self, id));
+        }
+        let known = self.home.runs()?;
+        let help = match nearest(id.as_str(), known.iter().map(RunId::as_str)) {
+            Some(close) => format!("did you mean `{close}`?"),
+            None => "`upkeep runs` lists the runs".into(),
+        };
+        Err(Error::refused(format!("there is no run named `{id}`")).with_help(help))
+    }
+}
+
+/// Each project, and the task runs that are going or cannot be read and so may be.
+pub fn current_runs(client: &Client) -> Result<Vec<Run>, Error> {
+    let mut runs = client.runs()?;
+    runs.retain(|run| run.is_standing() || run.state().map_or(true, |state| state.is_active()));
+    Ok(runs)
+}
+
+/// The standing run of the project with this key, if it has ever been started.
+pub fn standing_run(client: &Client, key: &str) -> Result<Option<Run>, Error> {
+    Ok(projects::find(&client.home, key)?.map(|id| Run::new(client, &id)))
+}
+
+/// As [`Run::hold`]. The lock is on the folder, so that a reader writes nothing.
+pub(crate) fn hold(dir: &RunDir) -> Option<Lock> {
+    Lock::share_folder(dir.path()).ok()
+}

@@ -1,0 +1,92 @@
+//! Status: what the journal says, checked against what the OS says.
+
+use std::{collections::BTreeMap, thread, time::Instant};
+
+use upkeep_core::{Cursor, Driver, InstanceId, NodeStatus, RunState, Status, Unrecorded};
+use upkeep_os::process::TreeMemory;
+use upkeep_store::{RunDir, journal};
+
+use crate::{
+    Error, Run,
+    daemon::{self, Connection, READER_PATIENCE},
+    liveness::{RECORDING, has_ended, hide_if_dead, identity_of, recorded, verify},
+    restore::is_unopened_copy,
+};
+
+impl Run {
+    /// The state of each instance. This starts no daemon, and is true without one.
+    pub fn status(&self) -> Result<Status, Error> {
+        status_with(self, daemon::probe(&self.client).0)
+    }
+
+    pub(crate) fn unrecorded(&self) -> Option<Unrecorded> {
+        let (mut connection, _) = Connection::greet(&self.client.home, READER_PATIENCE).ok()?;
+        connection.unrecorded(self.id(), READER_PATIENCE).ok()?
+    }
+
+    /// Gives the daemon a moment to record the ends that have come, and names the incarnations
+    /// for which it has not.
+    fn await_ends(
+        &self,
+        state: &mut RunState,
+        offset: &mut u64,
+    ) -> Result<BTreeMap<InstanceId, u64>, Error> {
+        let ended = state.instances().filter(|(id, _)| has_ended(state, id, &self.dir));
+        let mut ended: BTreeMap<_, _> =
+            ended.filter_map(|(id, it)| Some((id.clone(), it.current.as_ref()?.number))).collect();
+        let started = Instant::now();
+        while !ended.is_empty() && started.elapsed() < RECORDING {
+            thread::sleep(RECORDING / 200);
+            (*state, *offset) = journal::load(&self.dir)?;
+            ended.retain(|id, number| {
+                state.current(id).is_some_and(|current| current.number == *number)
+                    && has_ended(state, id, &self.dir)
+            });
+        }
+        Ok(ended)
+    }
+}
+
+/// As [`Run::status`], for a caller that has looked at the daemon already.
+pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status, Error> {
+    let is_driven = driver == Some(Driver::Active);
+    let (mut state, mut offset) = journal::load(&run.dir)?;
+    let (mut unrecorded, mut overdue) = (None, BTreeMap::new());
+    if let Some(ahead) = is_driven.then(|| run.unrecorded()).flatten() {
+        (state, unrecorded) = (ahead.state, Some(ahead.cause));
+    } else if is_driven {
+        overdue = run.await_ends(&mut state, &mut offset)?;
+    }
+    if !is_driven && is_unopened_copy(&run.client) {
+        state.forget_original();
+    }
+    let mut status =
+        Status::new(&state, Cursor::new(run.id().clone(), offset), driver, crate::now());
+    status.unrecorded = unrecorded;
+    for node in &mut status.nodes {
+        if !is_driven || overdue.contains_key(&node.name) {
+            verify(node, &state, &run.dir);
+        }
+        add_live_figures(node, &state, &run.dir);
+        // Only a process with no memory can be dead, so the others cost no second look.
+        if node.pid.is_some() && node.memory_bytes.unwrap_or(0) == 0 {
+            hide_if_dead(node, &state, &run.dir);
+        }
+    }
+    status.alerts = upkeep_store::alerts::status(&run.dir, &state);
+    Ok(status)
+}
+
+fn add_live_figures(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
+    let Some(current) = state.current(&node.name).filter(|_| node.pid.is_some()) else { return };
+    if identity_of(current).is_some_and(|identity| identity.is_local()) {
+        let keeper = current.process.as_ref().map(|it| it.keeper_pid);
+        let memory = node.pid.zip(keeper).and_then(|(pid, keeper)| TreeMemory::of(pid, keeper));
+        let limit = state.definition(&node.name).and_then(|it| it.policy.max_memory);
+        node.memory_bytes = memory.map(|memory| memory.estimate(limit));
+    }
+    if let Some(seen) = recorded(&node.name, current, dir) {
+        node.status_text = seen.notified.status;
+        node.dropped_bytes += seen.dropped.saturating_sub(current.dropped);
+    }
+}

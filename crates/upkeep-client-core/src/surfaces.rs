@@ -1,0 +1,128 @@
+//! What nodes and people say to each other.
+
+use std::os::fd::BorrowedFd;
+
+use serde_json::Value;
+use upkeep_core::{Draft, Event, Fact, InstanceId, NodeName, Order, Surface, SurfaceId};
+use upkeep_os::watch::Watcher;
+use upkeep_store::journal::Reader;
+
+use crate::{Error, ErrorExt, Run, RunExt, daemon, follower::unwatchable};
+
+/// The variable that `mcp control` sets for the commands of an agent that may not open gates.
+pub const NO_GATES_VARIABLE: &str = "UPKEEP_NO_GATES";
+
+/// A blocking surface that has been raised, and waits for its reply.
+#[derive(Debug)]
+pub struct Question {
+    run: Run,
+    surface: Surface,
+    reader: Reader,
+}
+
+impl Run {
+    /// Opens a gate that waits. The note goes on record with it.
+    pub fn attest(&self, gate: &NodeName, note: Option<&str>) -> Result<(), Error> {
+        check_may_open_gates("open a gate")?;
+        self.order(Order::Attest { gate: gate.clone(), note: note.map(Into::into) }).map(drop)
+    }
+
+    /// Takes the next unread surface, blocking ones first. Each is given out once.
+    pub fn next_surface(&self) -> Result<Option<Surface>, Error> {
+        if self.state()?.inbox.unread().next().is_none() {
+            return Ok(None);
+        }
+        Ok(match self.order(Order::Next)?.and_then(|event| event.fact()) {
+            Some(Fact::SurfaceRead(surface)) => Some(surface),
+            _ => None,
+        })
+    }
+
+    /// Answers a blocking surface.
+    pub fn reply(&self, surface: SurfaceId, text: &str) -> Result<(), Error> {
+        self.order(Order::Reply { surface, text: Some(text.into()) }).map(drop)
+    }
+
+    /// For a node: leaves a message for whoever supervises the run.
+    pub fn surface(&self, node: &InstanceId, kind: &str, text: &str) -> Result<Surface, Error> {
+        self.raise(node, kind, text, false).map(|question| question.surface)
+    }
+
+    /// For a node: raises a blocking surface.
+    pub fn ask(&self, node: &InstanceId, kind: &str, text: &str) -> Result<Question, Error> {
+        self.raise(node, kind, text, true)
+    }
+
+    /// For a node: writes an event of its own, which never counts as one of upkeep's.
+    pub fn emit(&self, node: &InstanceId, kind: &str, data: Value) -> Result<Event, Error> {
+        self.order(Order::Emit { node: node.clone(), kind: kind.into(), data })?
+            .ok_or_else(unrecorded)
+    }
+
+    fn raise(
+        &self,
+        node: &InstanceId,
+        kind: &str,
+        text: &str,
+        blocking: bool,
+    ) -> Result<Question, Error> {
+        let draft = Draft { kind: kind.into(), text: text.into(), blocking };
+        let found = self.order_and_read_on(Order::Surface { node: node.clone(), draft })?;
+        match found.and_then(|(event, reader)| Some((event.fact()?, reader))) {
+            Some((Fact::SurfaceQueued(surface), reader)) => {
+                Ok(Question { run: self.clone(), surface, reader })
+            }
+            _ => Err(unrecorded()),
+        }
+    }
+}
+
+impl Question {
+    /// The surface.
+    pub fn surface(&self) -> &Surface {
+        &self.surface
+    }
+
+    /// Waits for the reply, through any number of daemons. `None` if the question was withdrawn.
+    pub fn answer(self) -> Result<Option<String>, Error> {
+        await_answer(self, &[])
+    }
+}
+
+/// As [`Question::answer`], and withdraws the question once one of `interruptions` is readable.
+pub fn await_answer(
+    mut question: Question,
+    interruptions: &[BorrowedFd<'_>],
+) -> Result<Option<String>, Error> {
+    let mut watcher = Watcher::new();
+    watcher.add(&question.run.dir.journal()).map_err(unwatchable)?;
+    loop {
+        while let Some(event) = question.reader.next()? {
+            if let Some(Fact::DecisionCleared { surface, answer, .. }) = event.fact()
+                && surface == Some(question.surface.id)
+            {
+                return Ok(answer);
+            }
+        }
+        if !watcher.wait(None, interruptions).map_err(unwatchable)?.ready.is_empty() {
+            // With no daemon to tell, the question goes when its node ends.
+            if daemon::probe(&question.run.client).1.is_some() {
+                let _ =
+                    question.run.order(Order::Reply { surface: question.surface.id, text: None });
+            }
+            return Ok(None);
+        }
+    }
+}
+
+fn unrecorded() -> Error {
+    Error::failed("the daemon took the command, and the journal has no record of it")
+}
+
+/// Refuses if this process was started by such an agent.
+pub(crate) fn check_may_open_gates(what: &str) -> Result<(), Error> {
+    match std::env::var_os(NO_GATES_VARIABLE) {
+        None => Ok(()),
+        Some(_) => Err(Error::refused(format!("a command that was started through `upkeep mcp control` may not {what}")).with_help("a person opens the gate with `upkeep attest`, or lets agents do so with `--allow-gates`")),
+    }
+}

@@ -1,0 +1,110 @@
+//! Changing a task run while it goes.
+
+use std::{fmt::Display, sync::Arc};
+
+use upkeep_core::{
+    Command, Environment, Event, Fact, InstanceId, Kind, Layers, Order, Origin, Placement,
+    Progress, Recipes, ReopenRequest, RunState, Spec,
+};
+use upkeep_model::plan::stored_variables;
+use upkeep_store::side_files::SideFileDir;
+
+use crate::{Error, ErrorExt, Run, RunExt, project, standing_run, surfaces::check_may_open_gates};
+
+/// The longest batch of edits, in bytes.
+pub const MAX_BATCH: usize = 16 << 20;
+
+impl Run {
+    /// Applies a batch of edits, written as `{"commands": [{"op": …}]}`, and gives its event.
+    ///
+    /// It applies whole or not at all. A rejected batch is journalled too, and is a
+    /// [`Refused`](crate::ErrorKind::Refused) error here.
+    pub fn edit(&self, batch: impl AsRef<[u8]>) -> Result<Event, Error> {
+        let state = self.state()?;
+        // An edit can settle a gate, drop it, or take it out of a task's needs.
+        if state.nodes.values().any(|it| it.definition.kind == Kind::Gate && !it.is_met()) {
+            check_may_open_gates("edit a run that has a closed gate")?;
+        }
+        let submit = |state: &RunState| self.order(self.read_batch(state, batch.as_ref())?);
+        let event = match submit(&state) {
+            // It came to its end, and deleted its side files, after its state was read.
+            Err(_) if !state.has_dropped_files() && self.state()?.has_dropped_files() => {
+                submit(&self.state()?)?
+            }
+            result => result?,
+        };
+        let event = event.ok_or_else(|| Error::failed("the journal has no record of the edit"))?;
+        match event.fact() {
+            Some(Fact::EditRejected { reason }) => {
+                Err(Error::refused(format!("the batch was rejected: {reason}")))
+            }
+            _ => Ok(event),
+        }
+    }
+
+    /// What is wrong with the batch goes into the order, to be journalled.
+    fn read_batch(&self, state: &RunState, batch: &[u8]) -> Result<Order, Error> {
+        if batch.len() > MAX_BATCH {
+            let reason = format!("a batch may be at most {} MiB long", MAX_BATCH >> 20);
+            return Ok(Order::Edit(Err(reason)));
+        }
+        // The daemon says why any other run takes no edits.
+        let Some(run) = &state.task_run else { return Ok(Order::Edit(Ok(Vec::new()))) };
+        if run.progress == Progress::Stopped {
+            return Ok(Order::Edit(Err("the run has been stopped".into())));
+        }
+        let origin = run.origin.as_ref().filter(|_| state.has_dropped_files());
+        let private = SideFileDir::of(&self.dir);
+        let (recipes, inherited) = match origin {
+            Some(origin) => self.read_again(state, origin)?,
+            None => (private.get(run.recipes)?, private.get(run.environment)?),
+        };
+        let any: InstanceId = "node".parse().map_err(Error::failed)?;
+        let own =
+            Placement::own_variables(self.client.home(), self.id(), &any, None, state.ports());
+        let layers =
+            Layers::new(recipes.into(), Spec::new(Command::Argv(Vec::new())), inherited, own);
+        let known = layers.place().map_or_else(|_| layers.inherited.clone(), |it| it.env);
+        let inherit = run.origin.as_ref().map(|it| it.inherit_env.clone()).unwrap_or_default();
+        Ok(match upkeep_config::edits(batch, &layers.recipes.dir, &known, &inherit) {
+            Ok(batch) if origin.is_some() => {
+                let (recipes, environment) =
+                    (Arc::unwrap_or_clone(layers.recipes), layers.inherited);
+                Order::Reopen(Box::new(ReopenRequest { batch, recipes, environment }))
+            }
+            batch => Order::Edit(batch),
+        })
+    }
+
+    /// The project's variables and the environment, as a new run would get them from this process.
+    fn read_again(
+        &self,
+        state: &RunState,
+        origin: &Origin,
+    ) -> Result<(Recipes, Environment), Error> {
+        let recipes = Recipes { dir: origin.dir.clone(), ..Recipes::default() };
+        let caller: Environment = std::env::vars_os().collect();
+        let Some(project) = state.project.as_ref().filter(|_| origin.has_project_variables) else {
+            return Ok((recipes, caller));
+        };
+        let unreadable = |cause: &dyn Display| {
+            Error::refused(format!(
+                "the run is done, so the edit needs the project's variables from its config: {cause}"
+            ))
+        };
+        let file =
+            project::config_file(self, project).ok_or_else(|| unreadable(&"that is gone"))?;
+        let mut visible = Environment::default();
+        if let Some(standing) = standing_run(&self.client, &project.key)? {
+            let state = standing.state()?;
+            visible = stored_variables(&state, &standing.side_files(&state));
+        }
+        visible.overlay(&caller);
+        let plan = upkeep_config::load(&file, &visible).map_err(|error| unreadable(&error))?;
+        let mut environment = caller;
+        for name in plan.env.iter().flat_map(|assignment| assignment.value.variables()) {
+            environment.assign(name, visible.get(name));
+        }
+        Ok((Recipes { env: plan.env, ..recipes }, environment))
+    }
+}

@@ -1,0 +1,147 @@
+//! Task runs: making them, following them, changing them and summing them up.
+
+mod attachment;
+mod edit;
+mod overview;
+mod summary;
+
+use std::{
+    ffi::OsString,
+    os::fd::{AsFd, BorrowedFd},
+    path::Path,
+};
+
+use upkeep_core::{Driver, Instance, NodeName, Order, Plan, RunId, RunRequest};
+
+pub use self::{
+    attachment::{Attachment, Output, Update},
+    edit::MAX_BATCH,
+    overview::{Overview, Overviews},
+    summary::{Summary, TaskReport},
+};
+use crate::{
+    Client, Error, Run, commands::once, daemon, follower::Follower, project, standing_run,
+};
+
+/// How a task run is to go.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// Its name, which no other run may have. By default one is made up.
+    pub id: Option<RunId>,
+    /// The most tasks that work at once: 256 by default, and 4,096 at most.
+    pub jobs: u32,
+    /// Variables for its tasks, which override those of the config.
+    pub env: Vec<(OsString, OsString)>,
+}
+
+impl Default for RunOptions {
+    fn default() -> Self {
+        Self { id: None, jobs: 256, env: Vec::new() }
+    }
+}
+
+impl Client {
+    /// Starts a run of a config's tasks and gates with what they need; with no names, of all.
+    ///
+    /// The tasks inherit this process's environment. The run goes on whatever becomes of the caller.
+    pub fn run_tasks(
+        &self,
+        config: impl AsRef<Path>,
+        names: &[NodeName],
+        options: &RunOptions,
+    ) -> Result<Run, Error> {
+        let variables = std::env::vars_os().chain(options.env.iter().cloned()).collect();
+        let mut plan = upkeep_config::load(config.as_ref(), &variables)?;
+        (plan.project, _) = project::find(self, plan.project, config.as_ref())?;
+        run_plan(self, plan, names, options)
+    }
+
+    /// Starts a run whose one task, `main`, is this program with its arguments, in `dir`.
+    pub fn run_command(
+        &self,
+        dir: impl AsRef<Path>,
+        command: impl IntoIterator<Item: Into<String>>,
+        options: &RunOptions,
+    ) -> Result<Run, Error> {
+        let dir = dir.as_ref();
+        let project = match upkeep_config::find(dir) {
+            Some(file) => project::find(self, upkeep_config::identify(&file)?, &file)?.0,
+            None => upkeep_config::folder_project(dir)?,
+        };
+        let command = command.into_iter().map(Into::into).collect();
+        run_plan(self, upkeep_config::ad_hoc_task(project, dir, command)?, &[], options)
+    }
+
+    /// Has a daemon that answers take charge of every run that needs one. Says whether that took
+    /// replacing one that was silent.
+    pub fn adopt(&self) -> Result<bool, Error> {
+        let was_silent = self.daemon()?.driver == Driver::Silent;
+        if was_silent {
+            self.stop_daemon()?;
+        }
+        self.start_daemon()?;
+        Ok(was_silent)
+    }
+}
+
+/// As [`Client::run_tasks`], for a config that has been read already.
+pub fn run_plan(
+    client: &Client,
+    plan: Plan,
+    names: &[NodeName],
+    options: &RunOptions,
+) -> Result<Run, Error> {
+    let id = match &options.id {
+        Some(id) => id.clone(),
+        None => fresh_id(client, &plan.project.name)?,
+    };
+    let (names, environment) = (names.to_vec(), std::env::vars_os().collect());
+    let overrides = options.env.iter().cloned().collect();
+    let request = RunRequest { plan, names, jobs: options.jobs, environment, overrides };
+    let run = Run::new(client, &id);
+    run.order(Order::Create(Box::new(request)))?;
+    Ok(run)
+}
+
+fn fresh_id(client: &Client, project: &RunId) -> Result<RunId, Error> {
+    loop {
+        let id = project.suffixed(&once::token()?[..6]);
+        if !client.home.run(&id).path().exists() {
+            return Ok(id);
+        }
+    }
+}
+
+impl Run {
+    /// As [`Client::adopt`], and fails if the daemon cannot take charge of this run.
+    pub fn adopt(&self) -> Result<bool, Error> {
+        let was_silent = self.client.adopt()?;
+        self.order(Order::Adopt).map(|_| was_silent)
+    }
+}
+
+/// Waits until the services that ran only for this run, which is over, have stopped. It gives
+/// up once there is no daemon to stop them, or one of `interruptions` is readable.
+pub fn await_return(run: &Run, interruptions: &[BorrowedFd<'_>]) -> Result<(), Error> {
+    let mut own = Follower::load(&run.dir)?;
+    let has_borrowed = own.state.task_run.as_ref().is_some_and(|run| !run.loans.is_empty());
+    let project = own.state.project.as_ref().filter(|_| has_borrowed);
+    let lender = project.map(|it| standing_run(&run.client, &it.key)).transpose()?.flatten();
+    let (Some(lender), Some(daemon)) = (lender, daemon::probe(&run.client).1) else {
+        return Ok(());
+    };
+    let mut lender = Follower::load(&lender.dir)?;
+    let handles = [interruptions, &[daemon.as_fd()]].concat();
+    loop {
+        while lender.next()?.is_some() || own.next()?.is_some() {}
+        let is_leaving = |it: &Instance| !it.wanted && it.current.is_some() && !it.is_stuck();
+        let is_held = lender.state.borrowers.contains_key(run.id())
+            || lender.state.instances().any(|(_, instance)| is_leaving(instance));
+        // An edit may have set the run going again.
+        if !is_held || own.state.is_active() || !lender.sleep(None, &handles)?.ready.is_empty() {
+            return Ok(());
+        }
+        lender.watch_too(&run.dir.journal());
+    }
+}

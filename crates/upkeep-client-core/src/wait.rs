@@ -1,0 +1,238 @@
+//! Waiting for one node to reach some point, without changing anything.
+
+use std::{
+    collections::BTreeMap,
+    os::fd::AsFd,
+    time::{Duration, Instant},
+};
+
+use upkeep_core::{Exit, InstanceId, Kind, Next, NodeStatus, RunState, State};
+use upkeep_os::process::Process;
+use upkeep_store::{
+    RunDir,
+    log::{self, Search},
+};
+
+use crate::{
+    Error, ErrorExt, LogStart, Run, commands::outcome::why_not_up, daemon, follower::Follower,
+    liveness,
+};
+
+/// What to wait for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Until {
+    /// A service is ready, or a task is done.
+    Ready,
+    /// Its process has ended, in whatever way.
+    Exit,
+    /// A task is done, with its retries if it takes them, or a service has exited with 0.
+    Success,
+    /// Its process has printed a line that matches this regular expression.
+    Output(String),
+    /// As [`Self::Output`], for a line from this place on, whichever of its processes prints it.
+    OutputFrom(String, LogStart),
+}
+
+/// How a wait ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Waited {
+    /// The condition is met.
+    Met,
+    /// It no longer can be, for this reason.
+    Impossible(String),
+    /// The time ran out.
+    Elapsed,
+}
+
+impl Run {
+    /// Waits until each instance of `name` meets the condition. It starts no daemon.
+    ///
+    /// A node with no process, and none on the way, is judged by its last one.
+    pub fn wait(
+        &self,
+        name: &InstanceId,
+        until: &Until,
+        timeout: Option<Duration>,
+    ) -> Result<Waited, Error> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut follower = Follower::load(&self.dir)?;
+        let mut open = BTreeMap::new();
+        for id in follower.state.resolve(std::slice::from_ref(name))? {
+            open.insert(id.clone(), Waiter::new(&follower.state, self, id, until)?);
+        }
+        let (mut driver, mut connection) = daemon::probe(&self.client);
+        loop {
+            // Judged after each event, since an end may be followed at once by a restart.
+            let is_current = follower.next()?.is_none();
+            let is_driven = !is_current || driver != Some(upkeep_core::Driver::Absent);
+            for (id, mut waiter) in std::mem::take(&mut open) {
+                match waiter.judge(&follower.state, &self.dir, is_driven)? {
+                    None => drop(open.insert(id, waiter)),
+                    Some(Waited::Met) => {}
+                    Some(other) => return Ok(other),
+                }
+            }
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if open.is_empty() {
+                return Ok(Waited::Met);
+            } else if !is_current {
+                continue;
+            } else if left == Some(Duration::ZERO) {
+                return Ok(Waited::Elapsed);
+            }
+
+            let mut processes = Vec::new();
+            for id in open.keys() {
+                if matches!(until, Until::Output(_) | Until::OutputFrom(..)) || !is_driven {
+                    follower.watch_too(&self.dir.instance(id));
+                    follower.watch_too(&self.dir.log(id));
+                }
+                // With no keeper to write its record, only the process itself tells of its end.
+                if !is_driven && !upkeep_keeper::has_keeper(&self.dir.instance(id)) {
+                    let identity = follower.state.current(id).and_then(liveness::identity_of);
+                    processes.extend(identity.and_then(|identity| Process::open(&identity).ok()?));
+                }
+            }
+            let also = connection.iter().map(AsFd::as_fd).chain(processes.iter().map(AsFd::as_fd));
+            let woken = follower.sleep(left, &also.collect::<Vec<_>>())?;
+            if !woken.ready.is_empty() || !is_driven {
+                (driver, connection) = daemon::probe(&self.client);
+            }
+        }
+    }
+}
+
+struct Waiter {
+    id: InstanceId,
+    aim: Aim,
+}
+
+enum Aim {
+    Ready,
+    /// An end of an incarnation after the one with this number.
+    End {
+        after: u64,
+        must_succeed: bool,
+    },
+    Output(Box<Search>),
+}
+
+impl Waiter {
+    fn new(state: &RunState, run: &Run, id: InstanceId, until: &Until) -> Result<Self, Error> {
+        let instance = state.instance(&id).cloned().unwrap_or_default();
+        let last = instance.last.as_ref().map(|last| &last.end);
+        let is_fresh = instance.current.is_some() || instance.next == Next::Start;
+        let after = last.filter(|_| is_fresh).map_or(0, |end| end.incarnation);
+        let settles = state.definition(&id).is_some_and(|definition| definition.kind.settles());
+        let aim = match until {
+            Until::Ready => Aim::Ready,
+            // A task that is cut short may exit with 0, and one that fails may be tried again.
+            Until::Success if settles => Aim::Ready,
+            Until::Exit => Aim::End { after, must_succeed: false },
+            Until::Success => Aim::End { after, must_succeed: true },
+            Until::Output(pattern) => {
+                let process =
+                    instance.current.as_ref().and_then(|current| current.process.as_ref());
+                let from = match (process, last.and_then(|end| end.log)) {
+                    (Some(process), _) => process.log_start.into(),
+                    (None, Some((_, end))) if is_fresh || instance.is_owed() => end.into(),
+                    (None, Some((start, _))) => start.into(),
+                    (None, None) => log::Position::default(),
+                };
+                search(run, &id, from, pattern)?
+            }
+            Until::OutputFrom(pattern, start) => {
+                search(run, &id, start.position(run, &id)?, pattern)?
+            }
+        };
+        Ok(Self { id, aim })
+    }
+
+    /// `None` while it may yet be met.
+    fn judge(
+        &mut self,
+        state: &RunState,
+        dir: &RunDir,
+        is_driven: bool,
+    ) -> Result<Option<Waited>, Error> {
+        let id = &self.id;
+        let impossible = |why: String| Ok(Some(Waited::Impossible(why)));
+        let (Some(instance), Some(mut node)) =
+            (state.instance(id), NodeStatus::of(state, id, crate::now()))
+        else {
+            return impossible(format!("{id} was removed"));
+        };
+        if !is_driven {
+            liveness::verify(&mut node, state, dir);
+        }
+        let ended_unrecorded = !is_driven && instance.current.is_some() && node.pid.is_none();
+        let is_alive = instance.current.is_some() && !ended_unrecorded;
+
+        match &mut self.aim {
+            Aim::Ready | Aim::End { .. } if node.state == State::Done => {
+                return Ok(Some(Waited::Met));
+            }
+            Aim::Ready
+                if instance.is_ready()
+                    && !instance.keeps_crashing_at(crate::now())
+                    && is_alive
+                    && !liveness::has_ended(state, id, dir) =>
+            {
+                return Ok(Some(Waited::Met));
+            }
+            Aim::Ready if !is_driven && (node.kind != Kind::Task || !is_alive) => {
+                return impossible(format!("{id} is {}, and no daemon runs", node.state));
+            }
+            Aim::Ready if !instance.wanted && is_alive => {
+                return impossible(why_not_up(state, id, instance));
+            }
+            Aim::Ready => {}
+            Aim::End { after, must_succeed } => {
+                let recorded = instance.last.as_ref().filter(|last| last.end.incarnation > *after);
+                let exit: Option<Exit> = recorded
+                    .map(|last| last.end.exit)
+                    .or(node.last_exit.filter(|_| ended_unrecorded));
+                match exit {
+                    Some(exit) if *must_succeed && !exit.is_success() => {
+                        return impossible(format!("{id} {exit}"));
+                    }
+                    Some(_) => return Ok(Some(Waited::Met)),
+                    None => {}
+                }
+            }
+            Aim::Output(search) => loop {
+                match search.step()? {
+                    log::SearchStep::Match => return Ok(Some(Waited::Met)),
+                    log::SearchStep::NotYet => {}
+                    log::SearchStep::CaughtUp => break,
+                }
+            },
+        }
+
+        if is_alive {
+            Ok(None)
+        } else if !is_driven {
+            impossible(format!("{id} is {}, and no daemon runs", node.state))
+        } else if !instance.is_owed() || state.halted {
+            impossible(if instance.last.is_none() {
+                format!("{id} has not been started")
+            } else {
+                why_not_up(state, id, instance)
+            })
+        } else {
+            let blockers = state.blockers();
+            let is_final = |culprit: &&&InstanceId| {
+                state.instance(culprit).is_some_and(|it| it.current.is_none() && !it.is_owed())
+            };
+            let culprit = blockers.get(id.node()).filter(is_final);
+            Ok(culprit.map(|culprit| Waited::Impossible(format!("{id} is blocked by {culprit}"))))
+        }
+    }
+}
+
+fn search(run: &Run, id: &InstanceId, from: log::Position, pattern: &str) -> Result<Aim, Error> {
+    let pattern = log::Pattern::new(pattern).map_err(Error::refused)?;
+    Ok(Aim::Output(Box::new(Search::new(&run.dir.log(id), from, pattern)?)))
+}

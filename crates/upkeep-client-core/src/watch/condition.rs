@@ -1,0 +1,110 @@
+//! What a watch can be asked to wait for, and whether that can ever come.
+
+use std::str::FromStr;
+
+use upkeep_core::{Event, Instance, InstanceId, NodeName, NodeState, Progress, RunState};
+
+use crate::{Error, ErrorExt, Events};
+
+/// Something to wait for. A watch also ends when its run is done or can go no further.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Condition {
+    /// Adds nothing, and so waits through surfaces.
+    Settled,
+    /// Likewise.
+    NothingDriving,
+    /// A gate or a blocking surface is unanswered.
+    Surface,
+    /// There is an alarm past the cursor.
+    Alarm,
+    /// Any task or gate is settled past the cursor.
+    NodeSettled,
+    /// This one is.
+    Node(NodeName),
+}
+
+impl FromStr for Condition {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match (text, text.strip_prefix("node=")) {
+            ("settled", _) => Ok(Self::Settled),
+            ("nothing-driving", _) => Ok(Self::NothingDriving),
+            ("surface", _) => Ok(Self::Surface),
+            ("alarm", _) => Ok(Self::Alarm),
+            ("node-settled", _) => Ok(Self::NodeSettled),
+            (_, Some(name)) => name.parse().map(Self::Node).map_err(Error::refused),
+            _ => Err(Error::refused(
+                "choose from settled, nothing-driving, surface, alarm, node-settled and node=NAME",
+            )),
+        }
+    }
+}
+
+impl Condition {
+    /// Whether an event is the settling of a node that this waits for.
+    pub(super) fn is_met_by(&self, event: &Event) -> bool {
+        let settled =
+            event.node.as_ref().filter(|_| event.is_own() && event.kind == "node-settled");
+        match self {
+            Self::NodeSettled => settled.is_some(),
+            Self::Node(name) => settled.is_some_and(|id| id.node() == name),
+            _ => false,
+        }
+    }
+
+    /// Refuses a condition that none of `unread` meets, and that no later event could.
+    /// `state` is the run as of the last of them, or earlier.
+    pub(super) fn check(
+        &self,
+        state: &RunState,
+        unread: impl FnOnce() -> Result<Events, Error>,
+    ) -> Result<(), Error> {
+        let Err(hopeless) = self.outlook(state) else { return Ok(()) };
+        for event in unread()? {
+            if self.is_met_by(&event?) {
+                return Ok(());
+            }
+        }
+        Err(Error::refused(hopeless))
+    }
+
+    fn outlook(&self, state: &RunState) -> Result<(), String> {
+        let is_stopped = state.progress() == Some(Progress::Stopped);
+        let may_settle = |node: &NodeState| {
+            let is_left =
+                |(_, it): (&InstanceId, &Instance)| !it.is_done() || it.timetable.is_some();
+            node.definition.kind.settles() && !is_stopped && node.members().any(is_left)
+        };
+        let help = "help: `upkeep status` shows how things stand";
+        match self {
+            Self::NodeSettled if !state.nodes.values().any(may_settle) => {
+                Err(format!("the run has no node left to settle\n{help}"))
+            }
+            Self::Node(name) => match state.nodes.get(name) {
+                Some(node) if may_settle(node) => Ok(()),
+                Some(node) if !node.definition.kind.settles() => Err(format!(
+                    "`{name}` is a service, and never settles\n\
+                     help: use `--until alarm`, or `upkeep wait {name}`"
+                )),
+                Some(_) if is_stopped => {
+                    Err(format!("the run was stopped before the cursor\n{help}"))
+                }
+                Some(_) => Err(format!("`{name}` was done before the cursor\n{help}")),
+                None => Err(unknown(state, name)),
+            },
+            _ => Ok(()),
+        }
+    }
+}
+
+fn unknown(state: &RunState, name: &NodeName) -> String {
+    const MAX_LISTED: usize = 100;
+    let names: Vec<&str> = state.nodes.keys().take(MAX_LISTED).map(NodeName::as_str).collect();
+    let more = match state.nodes.len() - names.len() {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    format!("there is no node named `{name}`\nhelp: the run has {}{more}", names.join(", "))
+}

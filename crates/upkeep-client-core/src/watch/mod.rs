@@ -1,0 +1,314 @@
+//! Waiting until a run needs someone.
+//!
+//! A watch reads the journal, and sleeps on the daemon's socket until there is more to read. That
+//! one wait also tells it when the daemon dies or hangs.
+
+mod condition;
+mod frame;
+mod standstill;
+
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
+
+use upkeep_core::{Driver, Event, Fact, Filter, InstanceId, Listen, Progress, Reply, Request};
+use upkeep_os::lock::Lock;
+use upkeep_store::journal;
+
+pub use self::{
+    condition::Condition,
+    frame::{Ending, Failed, Frame, Heartbeat, Return, Standstill, Unread, UnreadKind},
+};
+use crate::{
+    Client, Error, ErrorExt, Events, Run, Since,
+    daemon::{self, Connection, Trouble},
+    follower::Follower,
+};
+
+/// The kinds that a watch shows beside the alarms. A kind that it passes over today never joins them.
+pub const WATCHED_KINDS: &[&str] = &[
+    "service-started",
+    "service-recovered",
+    "service-stopped",
+    "upgrade-succeeded",
+    "node-settled",
+    "edit-committed",
+    "command-accepted",
+    "edit-rejected",
+    "surface-queued",
+    "decision-pending",
+    "decision-cleared",
+    "completion-requested",
+    "run-stopped",
+];
+
+/// The longest sleep, after which the daemon must show that it is alive.
+const PING_EVERY: Duration = Duration::from_secs(3);
+
+/// How late it may be in that.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// What a watch waits for, and shows. The defaults are those of `upkeep watch`.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct WatchOptions {
+    /// What ends the wait, beside the run being done or at a standstill.
+    pub until: Vec<Condition>,
+    /// How long to wait; `None` is for good, and zero reads once.
+    pub timeout: Option<Duration>,
+    /// How long a quiet spell leads to a heartbeat; `None` for no heartbeats.
+    pub tick: Option<Duration>,
+    /// Where to start. From [`Since::Start`], what happened before the project last went down and
+    /// came up again is shown, and ends no wait.
+    pub since: Since,
+    /// Which events are shown. It has no bearing on when the wait ends.
+    pub filter: Filter,
+}
+
+impl Default for WatchOptions {
+    fn default() -> Self {
+        Self {
+            until: vec![Condition::Surface],
+            timeout: Some(Duration::from_secs(90)),
+            tick: Some(Duration::from_secs(30)),
+            since: Since::Start,
+            filter: Filter::default(),
+        }
+    }
+}
+
+/// A wait on a run. It gives [`Frame`]s, and the last is a [`Frame::Return`].
+pub struct Watch {
+    client: Client,
+    options: WatchOptions,
+    /// The events that the follower's state held already when the watch began.
+    past: Option<Events>,
+    follower: Follower,
+    driver: Option<Driver>,
+    connection: Option<Connection>,
+    deadline: Option<Instant>,
+    last_frame: Instant,
+    alarm: Option<Event>,
+    settled: Option<InstanceId>,
+    /// Whether the project was down as of the last past event that was read.
+    was_down: bool,
+    has_returned: bool,
+    _presence: Option<Lock>,
+}
+
+impl Run {
+    /// Begins to wait. This starts no daemon, and changes nothing in the run.
+    ///
+    /// It refuses a cursor that cannot be used, and a condition that can never be met.
+    pub fn watch(&self, options: WatchOptions) -> Result<Watch, Error> {
+        let now = Instant::now();
+        let too_long = || Error::refused("the timeout is longer than the clock can hold");
+        let deadline =
+            options.timeout.map(|it| now.checked_add(it).ok_or_else(too_long)).transpose()?;
+        let (state, offset) = journal::load(&self.dir).map_err(Error::refused)?;
+        let events = self.events_since(&options.since)?;
+        let unread = || self.events(Some(&events.cursor()));
+        options.until.iter().try_for_each(|condition| condition.check(&state, unread))?;
+        let mut follower = Follower::new(self.dir.clone(), (state, offset))?;
+        while follower.offset() < events.cursor().byte() && follower.next()?.is_some() {}
+
+        let presence = self.mark_watched();
+        // The daemon is looked at before the journal is read on, so that its last events are seen.
+        let (driver, connection) = daemon::probe_within(&self.client, PATIENCE);
+        Ok(Watch {
+            client: self.client.clone(),
+            options,
+            past: Some(events),
+            follower,
+            driver,
+            connection,
+            deadline,
+            last_frame: Instant::now(),
+            alarm: None,
+            settled: None,
+            was_down: false,
+            has_returned: false,
+            _presence: presence,
+        })
+    }
+}
+
+impl Watch {
+    /// Waits for the end, and passes over the frames before it.
+    pub fn finish(mut self) -> Result<Return, Error> {
+        loop {
+            if let Some(Frame::Return(end)) = self.poll()? {
+                return Ok(end);
+            }
+        }
+    }
+
+    /// Gives the next frame if there is one. Otherwise it sleeps for a few seconds at most.
+    pub fn poll(&mut self) -> Result<Option<Frame>, Error> {
+        let frame = self.frame()?;
+        match frame {
+            Some(_) => self.last_frame = Instant::now(),
+            None => self.sleep()?,
+        }
+        Ok(frame)
+    }
+
+    fn frame(&mut self) -> Result<Option<Frame>, Error> {
+        while let Some(event) = self.read()? {
+            if self.alarm.is_none() && event.alarm && self.waits_for(&Condition::Alarm) {
+                self.alarm = Some(event.clone());
+            }
+            if self.settled.is_none() && self.options.until.iter().any(|it| it.is_met_by(&event)) {
+                self.settled.clone_from(&event.node);
+            }
+            let is_watched = event.alarm || WATCHED_KINDS.contains(&event.kind.as_str());
+            if is_watched && event.is_own() && self.options.filter.shows(&event) {
+                return Ok(Some(Frame::Event { event }));
+            }
+        }
+        if let Some(end) = self.end() {
+            self.has_returned = true;
+            return Ok(Some(Frame::Return(end)));
+        }
+        let is_quiet = self.next_tick().is_some_and(|tick| tick <= Instant::now());
+        Ok(is_quiet.then(|| {
+            let (run_id, driver) = (self.follower.dir.id().clone(), self.driver);
+            Frame::Heartbeat(Heartbeat { run_id, driver, unread: self.unread() })
+        }))
+    }
+
+    fn read(&mut self) -> Result<Option<Event>, Error> {
+        let end = self.follower.offset();
+        if let Some(past) = &mut self.past {
+            if let Some(event) = past.next_before(end)? {
+                if self.options.since == Since::Start {
+                    self.reset_after_down(&event);
+                }
+                return Ok(Some(event));
+            }
+            self.past = None;
+        }
+        self.follower.next()
+    }
+
+    /// Once a past event brings the project up again, what came before it no longer ends the wait.
+    fn reset_after_down(&mut self, event: &Event) {
+        if event.node.is_some() {
+            return;
+        }
+        match event.fact() {
+            Some(
+                Fact::StopRequested { down: true, .. }
+                | Fact::MachineRestarted { resume: false }
+                | Fact::HomeCopied { .. },
+            ) => self.was_down = true,
+            Some(
+                Fact::StartRequested { .. }
+                | Fact::SchedulesArmed { .. }
+                | Fact::ServersOffered { .. }
+                | Fact::ServicesLent { .. }
+                | Fact::UpgradeRequested { .. },
+            ) if self.was_down => {
+                (self.was_down, self.alarm, self.settled) = (false, None, None);
+            }
+            _ => {}
+        }
+    }
+
+    fn end(&mut self) -> Option<Return> {
+        let state = &self.follower.state;
+        let is_over = state.task_run.as_ref().is_some_and(|run| run.progress != Progress::Running);
+        let is_done =
+            is_over && !state.nodes.is_empty() && state.nodes.values().all(|it| it.is_met());
+        let reason = standstill::of(state, self.driver).filter(|_| !is_done);
+        let holds = |ending: &Ending| match ending {
+            Ending::Settled => is_done,
+            Ending::NothingDriving => reason.is_some(),
+            Ending::SurfaceWaiting => {
+                state.inbox.awaits_decision() && self.waits_for(&Condition::Surface)
+            }
+            Ending::Alarm => self.alarm.is_some(),
+            Ending::NodeSettled => self.settled.is_some(),
+            Ending::Elapsed => self.deadline.is_some_and(|deadline| deadline <= Instant::now()),
+        };
+        let condition = Ending::ALL.iter().copied().find(holds)?;
+        let is_failed = reason == Some(Standstill::Failed);
+        let is_waiting = condition == Ending::SurfaceWaiting;
+        Some(Return {
+            run_id: self.follower.dir.id().clone(),
+            condition,
+            exit: condition.exit(),
+            reason,
+            failed: if is_failed { standstill::failed(state) } else { Vec::new() },
+            waiting: if is_waiting { state.inbox.decisions() } else { Vec::new() },
+            alarm: self.alarm.clone().filter(|_| condition == Ending::Alarm).map(Box::new),
+            node: self.settled.clone().filter(|_| condition == Ending::NodeSettled),
+            cursor: self.follower.cursor(),
+            unread: self.unread(),
+        })
+    }
+
+    fn sleep(&mut self) -> Result<(), Error> {
+        let wake = self.deadline.into_iter().chain(self.next_tick()).min();
+        let longest = wake.map_or(PING_EVERY, |at| at.saturating_duration_since(Instant::now()));
+        let longest = longest.min(PING_EVERY);
+        let request = Request::Listen(self.listen(longest));
+        let answer = self.connection.as_mut().map(|it| it.call(&request, longest + PATIENCE));
+        match answer.map(|answer| answer.map(|message| message.body)) {
+            Some(Ok(Some(Reply::Done { .. }))) => return Ok(()),
+            Some(Err(Trouble::Silent)) => {
+                (self.driver, self.connection) = (Some(Driver::Silent), None);
+                return Ok(());
+            }
+            Some(Err(_)) => {}
+            // The socket is blocked, or the daemon has no charge of the run. The folder will tell.
+            Some(Ok(_)) | None => drop(self.follower.sleep(Some(longest), &[])?),
+        }
+        (self.driver, self.connection) = daemon::probe_within(&self.client, PATIENCE);
+        Ok(())
+    }
+
+    fn listen(&self, longest: Duration) -> Listen {
+        let named =
+            |it: &Condition| if let Condition::Node(name) = it { Some(name.clone()) } else { None };
+        Listen {
+            after: self.follower.cursor(),
+            longest,
+            any_node: self.waits_for(&Condition::NodeSettled),
+            nodes: self.options.until.iter().filter_map(named).collect(),
+        }
+    }
+
+    fn waits_for(&self, condition: &Condition) -> bool {
+        self.options.until.contains(condition)
+    }
+
+    fn next_tick(&self) -> Option<Instant> {
+        self.last_frame.checked_add(self.options.tick.filter(|tick| !tick.is_zero())?)
+    }
+
+    fn unread(&self) -> Unread {
+        Unread::of(&self.follower.state.inbox, crate::now())
+    }
+}
+
+impl Iterator for Watch {
+    type Item = Result<Frame, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.has_returned {
+            if let Some(frame) = self.poll().transpose() {
+                self.has_returned |= frame.is_err();
+                return Some(frame);
+            }
+        }
+        None
+    }
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch").field("cursor", &self.follower.cursor()).finish_non_exhaustive()
+    }
+}

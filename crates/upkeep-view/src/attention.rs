@@ -1,0 +1,108 @@
+//! What will not get better until a person acts.
+
+use serde::Serialize;
+use upkeep_core::{
+    InstanceId, NodeName, NodeStatus, RunId, RunState, State, SurfaceId, Timestamp,
+    upgrade::{ReleaseStatus, Status as Upgrade},
+};
+
+use super::run_view::RunView;
+
+/// Why a person is needed, gravest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Concern {
+    /// An upgrade failed, and so did the old version.
+    RollbackCriticalFailed,
+    /// An upgrade failed, and there is no automatic way back.
+    RollbackNeeded,
+    /// The journal cannot be written.
+    Unrecorded,
+    /// upkeep cannot check or launch some of the nodes.
+    Impaired,
+    /// A service is alive, and does not answer.
+    Silent,
+    /// A node of a standing run has failed or crashed, and will not be tried again.
+    Failed,
+    /// A gate waits to be attested.
+    Gate,
+    /// A blocking surface waits for its reply.
+    Question,
+}
+
+/// One thing that needs a person.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Attention {
+    /// What sort of thing.
+    pub kind: Concern,
+    /// Its run.
+    pub run: RunId,
+    /// The instance that it is about.
+    pub node: Option<InstanceId>,
+    /// The release that it is about.
+    pub release: Option<NodeName>,
+    /// What a reply names.
+    pub surface: Option<SurfaceId>,
+    /// What happened, or what is asked. It may hold anything that a node wrote.
+    pub text: String,
+    /// Since when, if that is on record.
+    pub since: Option<Timestamp>,
+}
+
+pub(super) fn of(run: &RunView, state: &RunState) -> Vec<Attention> {
+    let status = &run.status;
+    let item = |kind, text: &str, since| Attention {
+        kind,
+        run: status.run.clone(),
+        node: None,
+        release: None,
+        surface: None,
+        text: text.into(),
+        since,
+    };
+    let of_release = |release: &ReleaseStatus| {
+        let record = release.needs_attention.as_ref()?;
+        let is_critical = record.status == Upgrade::RollbackCriticalFailed;
+        let kind =
+            if is_critical { Concern::RollbackCriticalFailed } else { Concern::RollbackNeeded };
+        let text = record.detail.as_deref().unwrap_or("its upgrade failed");
+        let release = Some(release.name.clone());
+        Some(Attention { release, ..item(kind, text, Some(record.updated_at)) })
+    };
+    let of_node = |node: &NodeStatus| {
+        let found = match node.state {
+            State::Silent => item(Concern::Silent, "it is alive, and does not answer", None),
+            State::Failed | State::Crashed | State::Stopped if run.standing => {
+                let instance = state.instance(&node.name)?;
+                let is_felled = state.felled_by.as_ref() == Some(&node.name);
+                let is_left = node.state != State::Stopped && node.wanted && !instance.is_owed();
+                // One that gave up has raised a question, which says more.
+                let has_asked = status.waiting.iter().any(|it| it.node == node.name);
+                if has_asked || !(is_left || is_felled) {
+                    return None;
+                }
+                let last = instance.last.as_ref().filter(|_| instance.current.is_none());
+                let text = node.reason.as_deref().or(last.and_then(|it| it.message.as_deref()));
+                let text = text.unwrap_or(match (node.state, node.next_run) {
+                    (_, Some(_)) => "its last run failed, and its schedule goes on",
+                    (State::Failed, None) => "it failed, and is not tried again",
+                    _ => "it crashed, and is not restarted",
+                });
+                item(Concern::Failed, text, last.map(|it| it.at))
+            }
+            _ => return None,
+        };
+        Some(Attention { node: Some(node.name.clone()), ..found })
+    };
+    let decisions = status.waiting.iter().map(|it| {
+        let kind = if it.gate.is_some() { Concern::Gate } else { Concern::Question };
+        let (node, surface) = (Some(it.node.clone()), it.surface);
+        Attention { node, surface, ..item(kind, &it.prompt, Some(it.since)) }
+    });
+    (status.releases.iter().filter_map(of_release))
+        .chain(status.unrecorded.iter().map(|cause| item(Concern::Unrecorded, cause, None)))
+        .chain(status.impaired.iter().map(|reason| item(Concern::Impaired, reason, None)))
+        .chain(status.nodes.iter().filter_map(of_node))
+        .chain(decisions)
+        .collect()
+}

@@ -1,0 +1,102 @@
+//! One run on the board. It holds no file open, since a home may have thousands.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use upkeep_client_core::liveness::verify;
+use upkeep_core::{Cursor, Driver, RunState, Status, Timestamp, Unrecorded};
+use upkeep_os::watch::Watcher;
+use upkeep_store::{
+    RunDir,
+    journal::{self, ReadError, Reader},
+};
+
+use super::run_view::RunView;
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    dir: RunDir,
+    /// The fold of the journal up to `offset`.
+    recorded: RunState,
+    offset: u64,
+    /// What the daemon knows beyond that, while its disk is full.
+    pub ahead: Option<Unrecorded>,
+    trouble: Option<String>,
+}
+
+impl Entry {
+    pub fn open(dir: RunDir, watcher: &mut Watcher) -> Self {
+        // A run that is being made has no journal yet. Its own folder tells when it has.
+        let _ = watcher.add(dir.path());
+        let _ = watcher.add(&dir.journal());
+        let loaded = journal::load(&dir);
+        let trouble = loaded.as_ref().err().map(ToString::to_string);
+        let (recorded, offset) = loaded.unwrap_or_default();
+        Self { dir, recorded, offset, ahead: None, trouble }
+    }
+
+    /// Gives back its watches.
+    pub fn close(self, watcher: &mut Watcher) {
+        watcher.remove(self.dir.path());
+        watcher.remove(&self.dir.journal());
+    }
+
+    /// Reads on if any of the folders that changed is its own, and says whether there was more.
+    pub fn follow(&mut self, changed: &BTreeSet<PathBuf>, watcher: &mut Watcher) -> bool {
+        // The folder may be that of another run by now, which got the name of a pruned one.
+        let mut is_lost = changed.contains(self.dir.path());
+        let before = self.offset;
+        if !is_lost && changed.contains(&self.dir.journal()) {
+            is_lost = self.trouble.is_some() || self.catch_up().is_err();
+        }
+        if !is_lost {
+            return self.offset != before;
+        }
+        let old = std::mem::replace(self, Self::open(self.dir.clone(), watcher));
+        self.ahead = old.ahead;
+        (self.offset, &self.trouble, &self.recorded) != (before, &old.trouble, &old.recorded)
+    }
+
+    fn catch_up(&mut self) -> Result<(), ReadError> {
+        let mut reader = Reader::at(&self.dir, self.offset)?;
+        while let Some(event) = reader.next()? {
+            self.recorded.apply(&event);
+        }
+        self.offset = reader.offset();
+        Ok(())
+    }
+
+    pub fn state(&self) -> &RunState {
+        self.ahead.as_ref().map_or(&self.recorded, |ahead| &ahead.state)
+    }
+
+    pub fn trouble(&self) -> Option<&String> {
+        self.trouble.as_ref()
+    }
+
+    /// When it came to rest, if it is a task run that has.
+    pub fn ended(&self) -> Option<Timestamp> {
+        self.state().task_run.as_ref()?.ended
+    }
+
+    pub fn has_process(&self) -> bool {
+        self.state().instances().any(|(_, instance)| instance.current.is_some())
+    }
+
+    pub fn view(&self, driver: Option<Driver>, now: Timestamp) -> RunView {
+        let (state, cursor) = (self.state(), Cursor::new(self.dir.id().clone(), self.offset));
+        let mut status = Status::new(state, cursor, driver, now);
+        if driver != Some(Driver::Active) {
+            status.nodes.iter_mut().for_each(|node| verify(node, state, &self.dir));
+        }
+        status.unrecorded = self.ahead.as_ref().map(|ahead| ahead.cause.clone());
+        status.alerts = upkeep_store::alerts::status(&self.dir, state);
+        let needs =
+            state.nodes.iter().map(|(name, it)| (name.clone(), it.definition.needs.clone()));
+        RunView {
+            status,
+            standing: state.task_run.is_none(),
+            project: state.project.as_ref().map(|project| project.name.clone()),
+            needs: needs.collect(),
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Every run of a home at a glance, kept current. This is for `top` and the dashboard.
+//!
+//! A board folds each journal once, and then sleeps until a folder changes or the daemon ends. It
+//! starts no daemon, and keeps none from exiting. It follows only the runs that it shows.
+
+mod attention;
+mod entry;
+mod hidden;
+mod pulse;
+mod run_view;
+pub mod usage;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    os::fd::BorrowedFd,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, RunExt, now};
+use upkeep_core::{Driver, RunId, Timestamp};
+use upkeep_os::watch::Watcher;
+
+pub use self::{
+    attention::{Attention, Concern},
+    run_view::RunView,
+};
+use self::{entry::Entry, hidden::Hidden, pulse::Pulse};
+
+/// How many of the task runs that have ended are shown.
+const MAX_ENDED: usize = 20;
+
+/// How things stand at one moment.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct View {
+    /// That moment.
+    pub at: Timestamp,
+    /// How the daemon looks; `None` if its socket is blocked.
+    pub driver: Option<Driver>,
+    /// The standing runs by name, the task runs that are going, and those that ended last.
+    pub runs: Vec<RunView>,
+    /// What needs a person, gravest first.
+    pub attention: Vec<Attention>,
+    /// Why some runs are left out.
+    pub unreadable: Vec<String>,
+}
+
+impl View {
+    /// Whether a daemon answers. If none does, each state has been checked against the OS.
+    pub fn is_live(&self) -> bool {
+        self.driver == Some(Driver::Active)
+    }
+
+    /// What to tell people when it is not live.
+    pub fn warning(&self) -> Option<&'static str> {
+        match self.driver {
+            Some(Driver::Active) => None,
+            Some(Driver::Silent) => {
+                Some("The daemon does not answer: nothing is checked or restarted.")
+            }
+            Some(_) => {
+                Some("No daemon runs: nothing is checked or restarted until `upkeep daemon start`.")
+            }
+            None => Some("The daemon's socket is blocked: there is no telling whether it runs."),
+        }
+    }
+}
+
+/// Why [`Board::wait`] returned. All is empty when the time ran out.
+#[derive(Debug, Default, PartialEq)]
+pub struct News {
+    /// The runs that may have changed, come or gone.
+    pub runs: BTreeSet<RunId>,
+    /// Whether the daemon looks otherwise than it did.
+    pub driver: bool,
+    /// The places in `also` of those that are readable.
+    pub ready: Vec<usize>,
+}
+
+impl News {
+    /// Whether a new view may differ by more than the time.
+    pub fn is_change(&self) -> bool {
+        self.driver || !self.runs.is_empty()
+    }
+}
+
+/// The runs of one home, and its daemon.
+#[derive(Debug)]
+pub struct Board {
+    client: Client,
+    watcher: Watcher,
+    pulse: Pulse,
+    entries: BTreeMap<RunId, Entry>,
+    /// The task runs that ended before the last [`MAX_ENDED`].
+    hidden: BTreeMap<RunId, Hidden>,
+    /// Why the runs could not be listed.
+    trouble: Option<String>,
+    /// Whether the folder of the runs exists, so that it tells of new ones.
+    is_anchored: bool,
+}
+
+impl Board {
+    /// Reads every run. The home need not exist yet.
+    pub fn open(client: &Client) -> Self {
+        let mut board = Self {
+            client: client.clone(),
+            watcher: Watcher::new(),
+            pulse: Pulse::take(client),
+            entries: BTreeMap::new(),
+            hidden: BTreeMap::new(),
+            trouble: None,
+            is_anchored: false,
+        };
+        let mut news = News::default();
+        board.list(&mut news);
+        board.choose_shown(&mut news);
+        board.ask_for_unrecorded(&mut news);
+        board
+    }
+
+    /// How things stand now, going by all that [`Self::wait`] has read.
+    pub fn view(&self) -> View {
+        let (at, driver) = (now(), self.pulse.driver());
+        let (mut shown, mut ended): (Vec<&Entry>, Vec<&Entry>) = (self.entries.values())
+            .filter(|entry| entry.state().project.is_some())
+            .partition(|entry| entry.ended().is_none());
+        shown.sort_by_key(|entry| entry.state().task_run.as_ref().map(|run| run.began));
+        ended.sort_by_key(|entry| Reverse(entry.ended()));
+        shown.extend(ended.into_iter().take(MAX_ENDED));
+
+        let troubles = self.entries.values().filter_map(Entry::trouble);
+        let unreadable = self.trouble.iter().chain(troubles).cloned().collect();
+        let mut view = View { at, driver, unreadable, ..View::default() };
+        for entry in shown {
+            let run = entry.view(driver, at);
+            view.attention.extend(attention::of(&run, entry.state()));
+            view.runs.push(run);
+        }
+        view.attention.sort_by_key(|it| (it.kind, it.since));
+        view
+    }
+
+    /// Sleeps until there is news, one of `also` is readable, or the time is up. A daemon that does
+    /// not answer holds this up for a few seconds.
+    pub fn wait(
+        &mut self,
+        timeout: Option<Duration>,
+        also: &[BorrowedFd<'_>],
+    ) -> Result<News, Error> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        loop {
+            let wake = deadline.map_or(self.pulse.due(), |it| it.min(self.pulse.due()));
+            let handles: Vec<_> = also.iter().copied().chain(self.pulse.handle()).collect();
+            let left = wake.saturating_duration_since(Instant::now());
+            let mut woken = self
+                .watcher
+                .wait(Some(left), &handles)
+                .map_err(|cause| Error::failed(format!("cannot watch the journals: {cause}")))?;
+            let has_hung_up = woken.ready.pop_if(|place| *place == also.len()).is_some();
+            let mut news = News { ready: woken.ready, ..News::default() };
+
+            let is_stirring = woken.changed.contains(self.client.home());
+            let may_have_come = is_stirring && self.pulse.driver() == Some(Driver::Absent);
+            let is_due = self.pulse.due() <= Instant::now();
+            // The daemon is looked at before the journals are, so that its last events are seen.
+            if is_due || has_hung_up || may_have_come {
+                self.look_at_daemon(&mut news);
+            }
+            let has_newcomers = woken.changed.contains(&self.client.home_dir().runs_dir());
+            if has_newcomers || !self.is_anchored && (is_due || is_stirring) {
+                self.list(&mut news);
+            }
+            self.read(&woken.changed, &mut news);
+            if has_newcomers || !news.runs.is_empty() {
+                self.choose_shown(&mut news);
+            }
+            if news != News::default() || deadline.is_some_and(|it| it <= Instant::now()) {
+                return Ok(news);
+            }
+        }
+    }
+
+    fn look_at_daemon(&mut self, news: &mut News) {
+        news.driver = self.pulse.retake(&self.client);
+        self.ask_for_unrecorded(news);
+        if self.pulse.driver() != Some(Driver::Active) {
+            // No event will tell of a process that ends now.
+            let running = self.entries.iter().filter(|(_, entry)| entry.has_process());
+            news.runs.extend(running.map(|(id, _)| id.clone()));
+        }
+    }
+
+    fn ask_for_unrecorded(&mut self, news: &mut News) {
+        for (id, entry) in &mut self.entries {
+            let ahead = entry.state().is_active() || entry.ahead.is_some();
+            let ahead = ahead.then(|| self.pulse.unrecorded(id)).flatten();
+            if entry.ahead.is_some() || ahead.is_some() {
+                news.runs.insert(id.clone());
+            }
+            entry.ahead = ahead;
+        }
+    }
+
+    fn list(&mut self, news: &mut News) {
+        // Each folder is watched before it is read, so nothing falls between the two.
+        let _ = self.watcher.add(self.client.home());
+        self.is_anchored = self.watcher.add(&self.client.home_dir().runs_dir()).is_ok();
+        let runs = self.client.runs();
+        self.trouble = runs.as_ref().err().map(Error::to_string);
+        let mut gone = std::mem::take(&mut self.entries);
+        let mut was_hidden = std::mem::take(&mut self.hidden);
+        for run in runs.unwrap_or_default() {
+            let (id, dir) = (run.id().clone(), run.dir());
+            if let Some(entry) = gone.remove(&id) {
+                self.entries.insert(id, entry);
+                continue;
+            }
+            let hidden = was_hidden.remove(&id).filter(|it| it.is_current(dir));
+            match hidden.or_else(|| Hidden::read(dir)) {
+                Some(hidden) => drop(self.hidden.insert(id, hidden)),
+                None => self.show(id, news),
+            }
+        }
+        for (id, entry) in gone {
+            entry.close(&mut self.watcher);
+            news.runs.insert(id);
+        }
+    }
+
+    /// Follows the task runs that ended last, and lets go of the others.
+    fn choose_shown(&mut self, news: &mut News) {
+        let shown = self.entries.iter().filter_map(|(id, entry)| Some((entry.ended()?, id)));
+        let mut ended =
+            Vec::from_iter(shown.chain(self.hidden.iter().map(|(id, it)| (it.ended, id))));
+        ended.sort_unstable_by_key(|(time, id)| (Reverse(*time), *id));
+        let is_shown = |id: &RunId| self.entries.contains_key(id);
+        let misplaced =
+            (0..).zip(ended).filter(|(rank, (_, id))| is_shown(id) != (*rank < MAX_ENDED));
+        for id in Vec::from_iter(misplaced.map(|(_, (_, id))| id.clone())) {
+            if self.hidden.remove(&id).is_some() {
+                self.show(id, news);
+            } else if let Some(hidden) = Hidden::read(&self.client.home_dir().run(&id))
+                && let Some(entry) = self.entries.remove(&id)
+            {
+                entry.close(&mut self.watcher);
+                self.hidden.insert(id, hidden);
+            }
+        }
+    }
+
+    fn show(&mut self, id: RunId, news: &mut News) {
+        let entry = Entry::open(self.client.home_dir().run(&id), &mut self.watcher);
+        self.entries.insert(id.clone(), entry);
+        news.runs.insert(id);
+    }
+
+    fn read(&mut self, changed: &BTreeSet<PathBuf>, news: &mut News) {
+        for (id, entry) in &mut self.entries {
+            if entry.follow(changed, &mut self.watcher) {
+                news.runs.insert(id.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! `daemon upgrade`.
+
+use clap::Args;
+use upkeep_admin::self_upgrade;
+use upkeep_client::Client;
+use upkeep_core::upgrade::{Record, Status, Version};
+
+use crate::{
+    cli::Global,
+    commands::{
+        source::{locate, sha256},
+        upgrade::conclude,
+    },
+    failure::{Code, Outcome},
+    output,
+    render::releases,
+};
+
+/// What stands in the place of a release's name.
+const NAME: &str = "upkeep";
+
+const HELP: &str = "\
+Examples:
+  upkeep daemon upgrade ./upkeep
+
+Exit codes: 0 upgraded, 1 failed with nothing touched, 2 refused, 4 rolled back, 9 the rollback \
+failed too.";
+
+#[derive(Debug, Args)]
+#[command(after_help = HELP)]
+pub struct Upgrade {
+    /// The new binary, a folder or archive that holds it, or a URL
+    #[arg(required_unless_present_any = ["status", "drive"])]
+    source: Option<String>,
+    /// Fail unless the new binary is this version
+    #[arg(long, value_name = "V")]
+    version: Option<Version>,
+    /// The hash that the source must have [default: that in SOURCE.sha256, if there is one]
+    #[arg(long, value_name = "HEX", value_parser = sha256)]
+    sha256: Option<String>,
+    /// Show how the last one went, and finish or undo one that was cut short
+    #[arg(long, conflicts_with_all = ["source", "version", "sha256"])]
+    status: bool,
+    /// Be the detached process that does the work
+    #[arg(long, hide = true, exclusive = true)]
+    drive: bool,
+}
+
+impl Upgrade {
+    pub fn run(self, client: &Client, global: &Global) -> Outcome {
+        if self.drive {
+            upkeep_os::daemon::set_name(c"upkeep-upgrade");
+            self_upgrade::drive(client)?;
+            return Ok(Code::Success);
+        }
+        let Some(source) = self.source else { return status(client, global) };
+        let record =
+            self_upgrade::run(client, locate(source)?, self.sha256, self.version, &mut narrate)?;
+        conclude(NAME, &record, global)
+    }
+}
+
+fn status(client: &Client, global: &Global) -> Outcome {
+    if let Err(error) = self_upgrade::finish_abandoned(client, &mut narrate) {
+        output::warning(&error.to_string());
+    }
+    let record = self_upgrade::last_record(client)?;
+    let text = record.as_ref().map_or("upkeep has not been upgraded in this home".into(), |it| {
+        releases::record(NAME, it)
+    });
+    output::result(global.json, &record, text)?;
+    Ok(Code::Success)
+}
+
+fn narrate(record: &Record) {
+    let detail = record.detail.as_deref().unwrap_or_default();
+    let more =
+        if record.status == Status::RollingBack { "; putting the old binary back" } else { "" };
+    output::note(releases::step(record.status, &format!("{detail}{more}")));
+}

@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use upkeep_client::daemon_upgrade::UpgradeIntent;
 use upkeep_core::upgrade::{Fault, Reason};
 use upkeep_release::{Progress, StageRequest, check_programs, stage};
-use upkeep_store::daemon_upgrade::Plan;
+use upkeep_store::daemon_upgrade::UpgradeIntent;
 
 const PLACES: [&str; 2] = ["upkeep", "bin/upkeep"];
 

@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use upkeep_core::{Event, Fact, Timestamp};
+use upkeep_core::{Event, EventData, Timestamp};
 use upkeep_store::{Home, journal};
 
 use crate::support::measure::{at_most, compare, median};
@@ -152,7 +152,7 @@ impl Bench {
 fn fill(upkeep: &Upkeep, name: &str, count: u64) -> Result<String> {
     let dir = Home::at(upkeep.home()).run(&name.parse()?);
     let (mut writer, mut state) = journal::Writer::open(&dir, "bench")?;
-    let (fact, mut cursor) = (Fact::ServiceRecovered { incarnation: 1 }, 0);
+    let (fact, mut cursor) = (EventData::ServiceRecovered { incarnation: 1 }, 0);
     while state.seq < count {
         let event = |seq| {
             Event::new(seq, SystemTime::now().into(), dir.id().clone(), "web".parse().ok(), &fact)

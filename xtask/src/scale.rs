@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use upkeep_core::{Message, Order, Reply, Request, Timestamp};
+use upkeep_core::{Envelope, Order, Reply, Request, Timestamp};
 use upkeep_store::Home;
 
 use crate::support::cost::Cost;
@@ -126,11 +126,11 @@ fn emit(upkeep: &Upkeep, run: &str, count: u32) -> Result<()> {
     for number in 0..count {
         let order = Order::Emit { node: "web".parse()?, kind: "tick".into(), data: json!({}) };
         let token = format!("{:?}-{number}", thread::current().id());
-        let request = Message::new(Request::Order { run: run.parse()?, token, order });
+        let request = Envelope::new(Request::Once { run: run.parse()?, token, command: order });
         daemon.get_ref().write_all((serde_json::to_string(&request)? + "\n").as_bytes())?;
         let mut line = String::new();
         daemon.read_line(&mut line)?;
-        let Message { body, .. } = serde_json::from_str(&line)?;
+        let Envelope { body, .. } = serde_json::from_str(&line)?;
         ensure!(matches!(body, Reply::Accepted(_)), "{line}");
     }
     Ok(())

@@ -156,7 +156,7 @@ fn find_unused(run: &Run, older_than: Option<Duration>) -> Result<Vec<Unused>, E
     for node in known.chain(folders).collect::<BTreeSet<_>>() {
         let dir = run.dir().instance(&node);
         // A journal that has lost its plan cannot say which nodes have left it.
-        let is_spent = state.project.is_some() && state.is_spent(&node);
+        let is_spent = state.project.is_some() && state.is_prunable(&node);
         if is_spent && is_idle(&node) && is_older(&dir, age) {
             found.push((What::Node { node }, vec![dir]));
         }
@@ -203,7 +203,7 @@ fn request_for(run: &Run, unused: &[Unused]) -> Request {
     let (run, mut instances, mut journal_before) = (run.id().clone(), Vec::new(), None);
     for unused in unused {
         match &unused.what {
-            What::Run | What::TaskRun => return Request::Discard { run },
+            What::Run | What::TaskRun => return Request::DeleteRun { run },
             What::Node { node } => instances.push(node.clone()),
             What::Journal { before } => journal_before = Some(*before),
             What::SideFiles | What::Remains => {}

@@ -26,7 +26,7 @@ use upkeep_client_core::{
 use upkeep_core::{
     duration,
     watchdog::{
-        HANG_TIMEOUT, Liveness, Observation, Step, next_step, restart_delay, restarts_in_a_row,
+        Action, HANG_TIMEOUT, Liveness, Observation, next_action, restart_delay, restarts_in_a_row,
         running_time,
     },
 };
@@ -119,11 +119,11 @@ impl Watchdog<'_> {
             is_upgrading: lock::is_held(home.upgrade_lock()).unwrap_or(false),
             is_under_init: restart.is_under_init,
         };
-        match next_step(seen) {
-            Step::Exit => return false,
-            Step::Kill => self.kill(),
-            Step::Start => self.start(restart),
-            Step::Wait => {
+        match next_action(seen) {
+            Action::Exit => return false,
+            Action::Kill => self.kill(),
+            Action::Start => self.start(restart),
+            Action::Wait => {
                 if let Some(restarts) = self.gone.filter(|_| !was_gone && !seen.is_upgrading) {
                     let delay = duration::format(restart_delay(restarts));
                     log(home, format!("the daemon has crashed; starting another in {delay}"));

@@ -7,11 +7,16 @@ use std::{
     thread,
 };
 
-use upkeep_core::{Command, Exit, Placement};
+use upkeep_core::{CommandLine, Exit, ResolvedEnv};
 use upkeep_os::launch::DEFAULT_PATH;
 
 /// What the command prints may hold secrets, so it is dropped unless a person `is_watching`.
-pub fn run(run: &Command, at: &Placement, input: &str, is_watching: bool) -> Result<(), String> {
+pub fn run(
+    run: &CommandLine,
+    at: &ResolvedEnv,
+    input: &str,
+    is_watching: bool,
+) -> Result<(), String> {
     let argv = at.argv(run).map_err(|error| error.to_string())?;
     let (program, arguments) = argv.split_first().ok_or("its command is empty")?;
     std::env::set_current_dir(&at.dir)

@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use upkeep_core::alert::Order;
+use upkeep_core::alert::SendRequest;
 use upkeep_keeper::{
     ForkServer,
     frame::{self, Inbox},
@@ -16,7 +16,7 @@ use upkeep_os::poll::{Interest, wait_for};
 use crate::job::{Failure, job, verdict};
 
 /// All at once, each by an errand, so that nothing of one outlasts its timeout or a Ctrl-C.
-pub fn send_all(orders: &[Order]) -> io::Result<Vec<Option<Failure>>> {
+pub fn send_all(orders: &[SendRequest]) -> io::Result<Vec<Option<Failure>>> {
     let mut template = ForkServer::start(upkeep_os::daemon::own_executable())?;
     let links =
         orders.iter().map(|_| template.fork_job_runner()).collect::<io::Result<Vec<_>>>()?;
@@ -28,7 +28,7 @@ pub fn send_all(orders: &[Order]) -> io::Result<Vec<Option<Failure>>> {
     })
 }
 
-fn send(order: &Order, mut link: UnixStream) -> Option<Failure> {
+fn send(order: &SendRequest, mut link: UnixStream) -> Option<Failure> {
     let timeout = order.alert.timeout;
     let mut exchange = || -> io::Result<_> {
         link.write_all(&frame::encode(&job(order)?)?)?;

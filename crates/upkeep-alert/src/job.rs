@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use upkeep_core::{
     Environment, Exit, NodeName, RunId,
-    alert::{Order, SENDER_ARG, SendError},
+    alert::{SENDER_ARG, SendError, SendRequest},
     duration, port_variable,
 };
 use upkeep_keeper::{Job, JobOutcome};
@@ -28,7 +28,7 @@ pub fn own_variables<'a>(
 }
 
 /// The job that carries out an order.
-pub fn job(order: &Order) -> io::Result<Job> {
+pub fn job(order: &SendRequest) -> io::Result<Job> {
     let launch = Launch::new([own_executable().into_os_string(), SENDER_ARG.into()], "/");
     // `mail` returns before its child has sent anything.
     Ok(Job { launch, stdin: serde_json::to_vec(order)?, keep_leftovers: true })

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use upkeep_core::{
     Event,
-    alert::{Format, Order},
+    alert::{SendRequest, WebhookFormat},
 };
 use upkeep_store::{
     Home, RunDir, log,
@@ -30,7 +30,7 @@ pub struct Letter {
 
 impl Letter {
     /// All that a process or a person may have written is masked.
-    pub fn new(order: &Order, event: &Event) -> Self {
+    pub fn new(order: &SendRequest, event: &Event) -> Self {
         let (mut event, host) = (event.clone(), upkeep_os::daemon::host_name());
         event.muted.clear();
         if order.is_test {
@@ -38,7 +38,7 @@ impl Letter {
                 format!("{}: this is a test of upkeep's alerts; nothing is wrong", event.run);
             return Self { event, host, summary, output: Vec::new(), test: true };
         }
-        let run = Home::at(order.own.get("UPKEEP_HOME").unwrap_or_default()).run(&event.run);
+        let run = Home::at(order.builtin.get("UPKEEP_HOME").unwrap_or_default()).run(&event.run);
         let (mut secrets, collected) = secrets::of_run(&run);
         let instances = run.instances().unwrap_or_default();
         let names = instances.iter().map(|id| id.node().as_str());
@@ -52,21 +52,21 @@ impl Letter {
         Self { event, host, summary, output: output.unwrap_or_default(), test: false }
     }
 
-    pub fn body(&self, format: Format) -> Result<String, String> {
+    pub fn body(&self, format: WebhookFormat) -> Result<String, String> {
         let body = match format {
-            Format::Slack => serde_json::to_string(&slack::message(
+            WebhookFormat::Slack => serde_json::to_string(&slack::message(
                 &self.summary,
                 &self.host,
                 &self.output,
                 self.test,
             )),
-            Format::Json => serde_json::to_string(self),
+            WebhookFormat::Json => serde_json::to_string(self),
         };
         Ok(body.map_err(|error| error.to_string())? + "\n")
     }
 }
 
-fn last_lines(order: &Order, run: &RunDir, secrets: &Secrets) -> Option<Vec<String>> {
+fn last_lines(order: &SendRequest, run: &RunDir, secrets: &Secrets) -> Option<Vec<String>> {
     let (from, to) = order.log?;
     let dir = run.log(order.event.as_ref()?.node.as_ref()?);
     let lines = log::tail(&dir, from.into(), to.map(Into::into), LAST_LINES);

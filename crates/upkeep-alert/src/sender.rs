@@ -9,8 +9,11 @@ use std::{
 };
 
 use upkeep_core::{
-    Command, Environment, Layers, Placement, Recipes, Spec,
-    alert::{ALERT_VARIABLES, Format, NODE_VARIABLES, Order, SendError, Surroundings, Target},
+    CommandLine, EnvLayers, Environment, ResolvedEnv, Spec, StoredSpecs,
+    alert::{
+        ALERT_VARIABLES, AlertEnv, AlertTarget, NODE_VARIABLES, SendError, SendRequest,
+        WebhookFormat,
+    },
 };
 
 use crate::{command, payload::Letter, webhook};
@@ -24,7 +27,7 @@ pub fn main() -> ExitCode {
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn send(order: Order) -> Result<(), SendError> {
+fn send(order: SendRequest) -> Result<(), SendError> {
     if let Some(event) = &order.event {
         send_event(&order, Letter::new(&order, event))?;
     }
@@ -38,14 +41,14 @@ fn send(order: Order) -> Result<(), SendError> {
     })
 }
 
-fn send_event(order: &Order, letter: Letter) -> Result<(), SendError> {
+fn send_event(order: &SendRequest, letter: Letter) -> Result<(), SendError> {
     let placement = place(order, &letter.summary)?;
     match &order.alert.target {
-        Target::Nowhere => Ok(()),
-        Target::Run(run) => {
-            Ok(command::run(run, &placement, &letter.body(Format::Json)?, order.is_test)?)
+        AlertTarget::HeartbeatOnly => Ok(()),
+        AlertTarget::Run(run) => {
+            Ok(command::run(run, &placement, &letter.body(WebhookFormat::Json)?, order.is_test)?)
         }
-        Target::Webhook { url, headers, format } => {
+        AlertTarget::Webhook { url, headers, format } => {
             let post = |it: &Letter| webhook::post(url, headers, &placement, &it.body(*format)?);
             match post(&letter) {
                 // The output is the one part of a body that is large, or that upkeep did not write.
@@ -59,11 +62,11 @@ fn send_event(order: &Order, letter: Letter) -> Result<(), SendError> {
 }
 
 /// An alert's variables are layered as those of a node that sets none of its own.
-fn place(order: &Order, summary: &str) -> Result<Placement, String> {
-    let Order { surroundings: Surroundings { dir, env, inherited }, alert, event, .. } = order;
+fn place(order: &SendRequest, summary: &str) -> Result<ResolvedEnv, String> {
+    let SendRequest { env: AlertEnv { dir, env, inherited }, alert, event, .. } = order;
     let values = [alert.name.as_str(), event.as_ref().map_or("", |it| &it.kind), summary];
     let mut own: Environment = ALERT_VARIABLES.into_iter().zip(values).collect();
-    own.overlay(&order.own);
+    own.overlay(&order.builtin);
     let node = event.as_ref().and_then(|event| event.node.as_ref());
     own.set("UPKEEP_NODE", node.map(ToString::to_string).unwrap_or_default());
 
@@ -71,10 +74,11 @@ fn place(order: &Order, summary: &str) -> Result<Placement, String> {
     // A node that has yet to be started has no port yet.
     let named = env.iter().flat_map(|it| it.value.references()).map(|it| it.name);
     named.filter(|name| name.starts_with("UPKEEP_PORT_")).for_each(|name| fallback.set(name, ""));
-    let recipes = Recipes { dir: dir.clone(), env: env.clone(), fallback, ..Recipes::default() };
+    let recipes =
+        StoredSpecs { dir: dir.clone(), env: env.clone(), fallback, ..StoredSpecs::default() };
     let inherit_env = alert.inherit_env.clone();
-    let spec = Spec { inherit_env, ..Spec::new(Command::Argv(Vec::new())) };
-    Layers::new(recipes.into(), spec, inherited.clone(), own)
-        .place()
+    let spec = Spec { inherit_env, ..Spec::new(CommandLine::Argv(Vec::new())) };
+    EnvLayers::new(recipes.into(), spec, inherited.clone(), own)
+        .resolve()
         .map_err(|error| error.to_string())
 }

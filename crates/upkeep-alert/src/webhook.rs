@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{Placement, Template, alert::SendError};
+use upkeep_core::{ResolvedEnv, Template, alert::SendError};
 use upkeep_http::{
     Error, Url,
     http::{HeaderName, HeaderValue, Method, Request, header::CONTENT_TYPE, request::Builder},
@@ -15,7 +15,7 @@ const REJECTIONS: [u16; 3] = [400, 413, 422];
 pub fn post(
     url: &Template,
     headers: &BTreeMap<String, Template>,
-    at: &Placement,
+    at: &ResolvedEnv,
     body: &str,
 ) -> Result<(), SendError> {
     let request = request(Method::POST, url, at)?.header(CONTENT_TYPE, "application/json");
@@ -30,17 +30,17 @@ pub fn post(
 }
 
 /// Requests a heartbeat's URL.
-pub fn ping(url: &Template, at: &Placement) -> Result<(), SendError> {
+pub fn ping(url: &Template, at: &ResolvedEnv) -> Result<(), SendError> {
     send(request(Method::GET, url, at)?.body(()).map_err(|_| invalid())?, at)
 }
 
-fn request(method: Method, url: &Template, at: &Placement) -> Result<Builder, String> {
+fn request(method: Method, url: &Template, at: &ResolvedEnv) -> Result<Builder, String> {
     let url = at.expand(url).map_err(|error| error.to_string())?;
     Ok(url.to_str().and_then(Url::parse).ok_or_else(invalid)?.request(method))
 }
 
 /// Only a 2xx counts. A redirect is not followed: it would drop the body, or leak the headers.
-fn send(request: Request<impl upkeep_http::AsSendBody>, at: &Placement) -> Result<(), SendError> {
+fn send(request: Request<impl upkeep_http::AsSendBody>, at: &ResolvedEnv) -> Result<(), SendError> {
     // SSL_CERT_FILE may be a relative path. With the folder gone, the alert still goes out.
     let _ = std::env::set_current_dir(&at.dir);
     let variable = |name: &str| Some(at.env.get(name)?.to_str()?.to_owned());

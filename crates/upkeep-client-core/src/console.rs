@@ -66,7 +66,6 @@ fn replay_start(dir: &Path, birth: Position) -> Position {
     }
     start
 }
-
 impl Console {
     /// Attaches to a service that has a process. This needs no daemon, and starts none.
     pub fn attach(run: &Run, name: &InstanceId) -> Result<Self, Error> {
@@ -96,11 +95,11 @@ impl Console {
         // A process that has printed nothing has no log yet.
         std::fs::create_dir_all(&dir).and_then(|()| watcher.add(&dir)).map_err(failed)?;
         let from = replay_start(&dir, spawned.log_start.into());
-        let attendance = Request::Attend {
+        let attendance = Request::Attach {
             run: run.dir.id().clone(),
             instance: instance.clone(),
             incarnation: spawned.incarnation,
-            is_there: true,
+            is_attached: true,
         };
         let mut console = Self {
             instance,
@@ -119,7 +118,6 @@ impl Console {
         console.announce();
         Ok(console)
     }
-
     /// Some of what it has written since the last call. Empty once that is all.
     pub fn read(&mut self) -> Result<Vec<u8>, Error> {
         let batch = self.log.read(LINES_A_READ, Unfinished::Yield).map_err(Error::failed)?;

@@ -34,11 +34,12 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: error_text::lines(&message.to_string()), help: None }
+        Self { kind, message: error_text::sanitize_lines(&message.to_string()), help: None }
     }
 }
 
 /// The parts of [`Error`] that only upkeep's own crates may use.
+
 pub trait ErrorExt {
     /// An error of the kind [`ErrorKind::Refused`].
     fn refused(message: impl fmt::Display) -> Self;
@@ -56,7 +57,6 @@ impl ErrorExt for Error {
     fn refused(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Refused, message)
     }
-
     fn failed(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Failed, message)
     }
@@ -78,7 +78,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.help {
             Some(help) => {
-                f.write_str(&error_text::lines(&format!("{}\nhelp: {help}", self.message)))
+                f.write_str(&error_text::sanitize_lines(&format!("{}\nhelp: {help}", self.message)))
             }
             None => f.write_str(&self.message),
         }

@@ -12,10 +12,10 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-pub use upkeep_core::Seat;
+pub use upkeep_core::InstanceSlot;
 use upkeep_core::{
-    Ending, Environment, EnvironmentUpdate, HostRequest, InstanceId, Kind, Message, NodeName,
-    Outcome, Plan, Reply, Request, RunId, StartMode, StartRequest, UnknownNode, duration,
+    Envelope, Environment, EnvironmentUpdate, ExitRecord, InstanceId, Kind, NodeName, Outcome,
+    Plan, Reply, Request, RunId, SpawnChildRequest, StartMode, StartRequest, UnknownNode, duration,
 };
 use upkeep_os::{pipe, socket};
 use upkeep_store::{RunDir, log};
@@ -71,7 +71,6 @@ pub struct Parting {
     /// The last lines that it logged.
     pub stderr: Vec<String>,
 }
-
 /// Makes a plan's MCP servers known, or those named, and starts nothing. The children of one
 /// that has changed are stopped.
 pub fn offer(
@@ -143,7 +142,7 @@ pub fn find_server(client: &Client, run: &RunId, node: &NodeName) -> Result<Serv
 pub fn spawn_child(
     client: &Client,
     server: &Server,
-    seat: Seat,
+    seat: InstanceSlot,
     environment: Option<Environment>,
 ) -> Result<Child, Error> {
     let Server { run, node, .. } = server.clone();
@@ -154,15 +153,15 @@ pub fn spawn_child(
         .create()
         .map_err(|cause| Error::failed(format!("cannot make pipes for {node}: {cause}")))?;
 
-    let request = HostRequest { run, node, seat, pipes: number, environment };
+    let request = SpawnChildRequest { run, node, slot: seat, pipes: number, environment };
     let (stream, reply) = connection
-        .hand_over(&Request::Host(Box::new(request)))
+        .hand_over(&Request::SpawnChild(Box::new(request)))
         .map_err(|trouble| trouble.explain(&client.home))?;
     match reply {
-        Reply::Hosted { instance, pid, .. } => {
+        Reply::ChildSpawned { instance, pid, .. } => {
             Ok(Child { instance, pid, stdin, stdout, tether: Tether { stream, dir } })
         }
-        Reply::Parted { instance, ending } => {
+        Reply::Exited { instance, exit: ending } => {
             let Parting { why, stderr, .. } = Parting::new(&dir, &instance, ending);
             let said: String = stderr.iter().map(|line| format!("\n  │ {line}")).collect();
             Err(Error::failed(why + &said))
@@ -200,12 +199,12 @@ impl Drop for Paths {
 impl Tether {
     /// Has the child stopped. Call it before closing stdin, so that its end is no alarm.
     pub fn stop(&self) {
-        self.send(HostRequest::STOP);
+        self.send(SpawnChildRequest::STOP);
     }
 
     /// Has its tree killed, with no grace.
     pub fn kill(&self) {
-        self.send(HostRequest::KILL);
+        self.send(SpawnChildRequest::KILL);
     }
 
     /// Waits for its end. `None` if the daemon went first; the next one ends the child.
@@ -214,8 +213,10 @@ impl Tether {
         // An async runtime may have changed this.
         self.stream.set_nonblocking(false).ok()?;
         BufReader::new(&self.stream).read_until(b'\n', &mut line).ok()?;
-        match serde_json::from_slice::<Message<Reply>>(&line).ok()?.body {
-            Reply::Parted { instance, ending } => Some(Parting::new(&self.dir, &instance, ending)),
+        match serde_json::from_slice::<Envelope<Reply>>(&line).ok()?.body {
+            Reply::Exited { instance, exit: ending } => {
+                Some(Parting::new(&self.dir, &instance, ending))
+            }
             _ => None,
         }
     }
@@ -233,8 +234,9 @@ impl AsFd for Tether {
 }
 
 impl Parting {
-    fn new(dir: &RunDir, id: &InstanceId, ending: Option<Box<Ending>>) -> Self {
-        let Some(Ending { outcome, end, message, .. }) = ending.map(|ending| *ending) else {
+    fn new(dir: &RunDir, id: &InstanceId, ending: Option<Box<ExitRecord>>) -> Self {
+        let Some(ExitRecord { outcome, details: end, message, .. }) = ending.map(|ending| *ending)
+        else {
             return Self { why: "it was stopped".into(), was_asked: true, stderr: Vec::new() };
         };
         let was_asked = outcome == Outcome::Stopped;

@@ -60,7 +60,9 @@ pub(crate) fn hide_if_dead(node: &mut NodeStatus, state: &RunState, dir: &RunDir
 /// table are not.
 pub fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     let Some(current) = state.current(&node.name) else {
-        if state.instance(&node.name).is_some_and(|instance| instance.is_owed()) && !state.halted {
+        if state.instance(&node.name).is_some_and(|instance| instance.is_start_pending())
+            && !state.halted
+        {
             node.reason = Some("waiting for a daemon".into());
         }
         return;

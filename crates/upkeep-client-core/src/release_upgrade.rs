@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use upkeep_core::{
-    ChangeSet, EnvironmentUpdate, Event, Fact, InstanceId, NodeName, Order, Request, StartMode,
-    StartRequest,
-    upgrade::{Mission, Record, UpgradeRequest},
+    ChangeSet, EnvironmentUpdate, Event, EventData, InstanceId, NodeName, Order, Request,
+    StartMode, StartRequest,
+    upgrade::{UpgradePlan, UpgradeRecord, UpgradeRequest},
 };
 use upkeep_store::journal::Reader;
 
@@ -17,8 +17,8 @@ const ASK_EVERY: Duration = Duration::from_secs(3);
 /// An upgrade that the daemon has taken on.
 pub struct Upgrading {
     run: Run,
-    mission: Box<Mission>,
-    record: Record,
+    mission: Box<UpgradePlan>,
+    record: UpgradeRecord,
     reader: Reader,
     vigil: Vigil,
     asked: Instant,
@@ -27,13 +27,14 @@ pub struct Upgrading {
 /// Something that happened in an upgrade's run.
 pub enum News {
     /// The upgrade has begun a step, or has ended.
-    Stepped(Record),
+    Stepped(UpgradeRecord),
     /// A task or service has failed, with these last lines.
     Failed(InstanceId, Vec<String>),
 }
 
 impl Upgrading {
     /// Makes the plan known to its project's run, and has one of its releases moved.
+
     pub fn start(client: &Client, request: UpgradeRequest) -> Result<Self, Error> {
         let UpgradeRequest { plan, release, environment, .. } = &request;
         let nodes = plan.nodes.iter().filter(|node| node.release.as_ref() == Some(release));
@@ -49,15 +50,14 @@ impl Upgrading {
         let run = Run::new(client, accepted.cursor.run());
 
         let found = run.order_and_read_on(Order::Upgrade(Box::new(request)))?;
-        match found.and_then(|(event, reader)| Some((event.fact()?, reader))) {
-            Some((Fact::UpgradeRequested { mission, record }, reader)) => {
+        match found.and_then(|(event, reader)| Some((event.parse_data()?, reader))) {
+            Some((EventData::UpgradeRequested { plan: mission, record }, reader)) => {
                 let (vigil, asked) = (Vigil::new(&run)?, Instant::now());
                 Ok(Self { run, mission, record, reader, vigil, asked })
             }
             _ => Err(Error::failed("the daemon took the upgrade, and did not record it")),
         }
     }
-
     /// Its run.
     pub fn run(&self) -> &Run {
         &self.run
@@ -70,7 +70,7 @@ impl Upgrading {
 
     /// Whether an instance is one that the upgrade runs for itself, such as its fetch.
     pub fn is_own_task(&self, id: &InstanceId) -> bool {
-        self.mission.chores.values().any(|task| task.name == *id.node())
+        self.mission.tasks.values().any(|task| task.name == *id.node())
     }
 
     /// The services that `up` would start, and that stay stopped beside others that run.
@@ -82,7 +82,7 @@ impl Upgrading {
     }
 
     /// How it stands, as of the last news.
-    pub fn record(&self) -> &Record {
+    pub fn record(&self) -> &UpgradeRecord {
         &self.record
     }
 
@@ -117,16 +117,16 @@ impl Upgrading {
     }
 
     fn hear(&mut self, event: &Event) -> Option<News> {
-        let (release, record) = match event.fact()? {
-            Fact::UpgradeProgress(stride) => (stride.release, stride.record),
-            Fact::UpgradeSucceeded { release, record }
-            | Fact::UpgradeFailed { release, record, .. } => (release, record),
+        let (release, record) = match event.parse_data()? {
+            EventData::UpgradeProgress(stride) => (stride.release, stride.record),
+            EventData::UpgradeSucceeded { release, record }
+            | EventData::UpgradeFailed { release, record, .. } => (release, record),
             fact => {
                 let (id, state) = (event.node.clone()?, self.vigil.state());
                 let is_ours = id.node().as_str().starts_with(&format!("{}.", self.mission.release))
                     || state.definition(&id)?.release.as_ref() == Some(&self.mission.release);
                 let is_failure = event.alarm || event.data["outcome"] == "failed";
-                let (_, end) = fact.ending().filter(|_| is_ours && is_failure)?;
+                let (_, end) = fact.exit_details().filter(|_| is_ours && is_failure)?;
                 return Some(News::Failed(
                     id.clone(),
                     outcome::last_lines(&self.run.dir, &id, end),
@@ -136,7 +136,7 @@ impl Upgrading {
         (release == self.mission.release).then(|| self.step(record))
     }
 
-    fn step(&mut self, record: Record) -> News {
+    fn step(&mut self, record: UpgradeRecord) -> News {
         self.record = record.clone();
         News::Stepped(record)
     }

@@ -1,6 +1,6 @@
 //! Commands for one run.
 
-use upkeep_core::{RunId, RunState, SideFiles, nearest};
+use upkeep_core::{RunId, RunState, SideFileCache, closest_match};
 use upkeep_os::lock::{self, Lock};
 use upkeep_store::{RunDir, journal, projects, side_files::SideFileDir};
 
@@ -45,7 +45,7 @@ pub trait RunExt {
     /// Reads the journal, and folds it into the run's state.
     fn state(&self) -> Result<RunState, Error>;
     /// Reads the specs and environments that `state` refers to.
-    fn side_files(&self, state: &RunState) -> SideFiles;
+    fn side_files(&self, state: &RunState) -> SideFileCache;
     /// Keeps the run from being pruned automatically while the lock is held.
     fn hold(&self) -> Option<Lock>;
     /// Whether a watch, or the `upkeep run` that made the run, is following it.
@@ -65,7 +65,7 @@ impl RunExt for Run {
         Ok(journal::load(&self.dir)?.0)
     }
 
-    fn side_files(&self, state: &RunState) -> SideFiles {
+    fn side_files(&self, state: &RunState) -> SideFileCache {
         SideFileDir::of(&self.dir).load(state)
     }
 
@@ -90,7 +90,7 @@ impl Client {
             return Ok(Run::new(self, id));
         }
         let known = self.home.runs()?;
-        let help = match nearest(id.as_str(), known.iter().map(RunId::as_str)) {
+        let help = match closest_match(id.as_str(), known.iter().map(RunId::as_str)) {
             Some(close) => format!("did you mean `{close}`?"),
             None => "`upkeep runs` lists the runs".into(),
         };

@@ -58,7 +58,7 @@ pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status, Error> {
         overdue = run.await_ends(&mut state, &mut offset)?;
     }
     if !is_driven && is_unopened_copy(&run.client) {
-        state.forget_original();
+        state.reset_for_copy();
     }
     let mut status =
         Status::new(&state, Cursor::new(run.id().clone(), offset), driver, crate::now());
@@ -87,6 +87,6 @@ fn add_live_figures(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     }
     if let Some(seen) = recorded(&node.name, current, dir) {
         node.status_text = seen.notified.status;
-        node.dropped_bytes += seen.dropped.saturating_sub(current.dropped);
+        node.dropped_bytes += seen.dropped.saturating_sub(current.dropped_bytes);
     }
 }

@@ -3,7 +3,9 @@
 use std::os::fd::BorrowedFd;
 
 use serde_json::Value;
-use upkeep_core::{Draft, Event, Fact, InstanceId, NodeName, Order, Surface, SurfaceId};
+use upkeep_core::{
+    Event, EventData, InstanceId, NodeName, Order, Surface, SurfaceDraft, SurfaceId,
+};
 use upkeep_os::watch::Watcher;
 use upkeep_store::journal::Reader;
 
@@ -32,8 +34,8 @@ impl Run {
         if self.state()?.inbox.unread().next().is_none() {
             return Ok(None);
         }
-        Ok(match self.order(Order::Next)?.and_then(|event| event.fact()) {
-            Some(Fact::SurfaceRead(surface)) => Some(surface),
+        Ok(match self.order(Order::Next)?.and_then(|event| event.parse_data()) {
+            Some(EventData::SurfaceRead(surface)) => Some(surface),
             _ => None,
         })
     }
@@ -66,10 +68,10 @@ impl Run {
         text: &str,
         blocking: bool,
     ) -> Result<Question, Error> {
-        let draft = Draft { kind: kind.into(), text: text.into(), blocking };
+        let draft = SurfaceDraft { kind: kind.into(), text: text.into(), blocking };
         let found = self.order_and_read_on(Order::Surface { node: node.clone(), draft })?;
-        match found.and_then(|(event, reader)| Some((event.fact()?, reader))) {
-            Some((Fact::SurfaceQueued(surface), reader)) => {
+        match found.and_then(|(event, reader)| Some((event.parse_data()?, reader))) {
+            Some((EventData::SurfaceQueued(surface), reader)) => {
                 Ok(Question { run: self.clone(), surface, reader })
             }
             _ => Err(unrecorded()),
@@ -90,6 +92,7 @@ impl Question {
 }
 
 /// As [`Question::answer`], and withdraws the question once one of `interruptions` is readable.
+
 pub fn await_answer(
     mut question: Question,
     interruptions: &[BorrowedFd<'_>],
@@ -98,7 +101,7 @@ pub fn await_answer(
     watcher.add(&question.run.dir.journal()).map_err(unwatchable)?;
     loop {
         while let Some(event) = question.reader.next()? {
-            if let Some(Fact::DecisionCleared { surface, answer, .. }) = event.fact()
+            if let Some(EventData::DecisionCleared { surface, answer, .. }) = event.parse_data()
                 && surface == Some(question.surface.id)
             {
                 return Ok(answer);

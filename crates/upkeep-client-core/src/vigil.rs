@@ -55,7 +55,7 @@ impl Vigil {
 
     /// Has the daemon kill what is stopping, without waiting out its grace.
     pub fn hurry(&mut self) {
-        self.call(&Request::Hurry { run: self.run.id().clone() });
+        self.call(&Request::ForceStop { run: self.run.id().clone() });
     }
 
     /// Sleeps until the journal grows, the daemon ends, one of `also` is readable or the time is

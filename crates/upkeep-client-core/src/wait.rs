@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_core::{Exit, InstanceId, Kind, Next, NodeStatus, RunState, State};
+use upkeep_core::{Exit, InstanceId, Kind, NextAction, NodeStatus, RunState, State};
 use upkeep_os::process::Process;
 use upkeep_store::{
     RunDir,
@@ -122,8 +122,8 @@ enum Aim {
 impl Waiter {
     fn new(state: &RunState, run: &Run, id: InstanceId, until: &Until) -> Result<Self, Error> {
         let instance = state.instance(&id).cloned().unwrap_or_default();
-        let last = instance.last.as_ref().map(|last| &last.end);
-        let is_fresh = instance.current.is_some() || instance.next == Next::Start;
+        let last = instance.last.as_ref().map(|last| &last.details);
+        let is_fresh = instance.current.is_some() || instance.next == NextAction::Start;
         let after = last.filter(|_| is_fresh).map_or(0, |end| end.incarnation);
         let settles = state.definition(&id).is_some_and(|definition| definition.kind.settles());
         let aim = match until {
@@ -137,7 +137,7 @@ impl Waiter {
                     instance.current.as_ref().and_then(|current| current.process.as_ref());
                 let from = match (process, last.and_then(|end| end.log)) {
                     (Some(process), _) => process.log_start.into(),
-                    (None, Some((_, end))) if is_fresh || instance.is_owed() => end.into(),
+                    (None, Some((_, end))) if is_fresh || instance.is_start_pending() => end.into(),
                     (None, Some((start, _))) => start.into(),
                     (None, None) => log::Position::default(),
                 };
@@ -176,7 +176,7 @@ impl Waiter {
             }
             Aim::Ready
                 if instance.is_ready()
-                    && !instance.keeps_crashing_at(crate::now())
+                    && !instance.is_crash_looping_at(crate::now())
                     && is_alive
                     && !liveness::has_ended(state, id, dir) =>
             {
@@ -190,9 +190,10 @@ impl Waiter {
             }
             Aim::Ready => {}
             Aim::End { after, must_succeed } => {
-                let recorded = instance.last.as_ref().filter(|last| last.end.incarnation > *after);
+                let recorded =
+                    instance.last.as_ref().filter(|last| last.details.incarnation > *after);
                 let exit: Option<Exit> = recorded
-                    .map(|last| last.end.exit)
+                    .map(|last| last.details.exit)
                     .or(node.last_exit.filter(|_| ended_unrecorded));
                 match exit {
                     Some(exit) if *must_succeed && !exit.is_success() => {
@@ -215,7 +216,7 @@ impl Waiter {
             Ok(None)
         } else if !is_driven {
             impossible(format!("{id} is {}, and no daemon runs", node.state))
-        } else if !instance.is_owed() || state.halted {
+        } else if !instance.is_start_pending() || state.halted {
             impossible(if instance.last.is_none() {
                 format!("{id} has not been started")
             } else {
@@ -224,7 +225,9 @@ impl Waiter {
         } else {
             let blockers = state.blockers();
             let is_final = |culprit: &&&InstanceId| {
-                state.instance(culprit).is_some_and(|it| it.current.is_none() && !it.is_owed())
+                state
+                    .instance(culprit)
+                    .is_some_and(|it| it.current.is_none() && !it.is_start_pending())
             };
             let culprit = blockers.get(id.node()).filter(is_final);
             Ok(culprit.map(|culprit| Waited::Impossible(format!("{id} is blocked by {culprit}"))))

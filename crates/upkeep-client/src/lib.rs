@@ -64,7 +64,7 @@ pub use upkeep_core::{
     Timestamp,
     alert::AlertStatus,
     upgrade::{
-        Method as UpgradeMethod, Reason as UpgradeReason, Record as UpgradeRecord, ReleaseStatus,
-        Status as UpgradeStatus, Version, VersionError,
+        Method as UpgradeMethod, Reason as UpgradeReason, ReleaseStatus, Status as UpgradeStatus,
+        UpgradeRecord, Version, VersionError,
     },
 };

@@ -13,7 +13,7 @@ use std::{
 use upkeep_client::{
     Client, Condition, Cursor, ErrorKind, Filter, Frame, Run, Since, WatchOptions,
 };
-use upkeep_core::{Event, Fact};
+use upkeep_core::{Event, EventData};
 use upkeep_store::{Home, RunDir, journal};
 
 const SEEDS: u64 = 24;
@@ -23,7 +23,7 @@ const EVENTS: u64 = 200;
 const LEAD: u64 = 12;
 
 fn event(dir: &RunDir, seq: u64) -> Event {
-    let fact = Fact::ServiceRecovered { incarnation: seq };
+    let fact = EventData::ServiceRecovered { incarnation: seq };
     Event::new(seq, Default::default(), dir.id().clone(), "web".parse().ok(), &fact)
 }
 

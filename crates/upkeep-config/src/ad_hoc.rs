@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use upkeep_core::{
-    Command, Environment, Kind, Node, NodeName, Plan, Policy, Port, Project, Spec, Template,
+    CommandLine, Environment, Kind, Node, NodeName, Plan, Policy, Port, Project, Spec, Template,
 };
 
 use crate::{
@@ -91,7 +91,7 @@ fn parse_port(text: &str) -> Result<Port, Error> {
     }
 }
 
-fn argv(command: Vec<String>, has_port: bool) -> Result<Command, Error> {
+fn argv(command: Vec<String>, has_port: bool) -> Result<CommandLine, Error> {
     if command.first().is_none_or(String::is_empty) {
         let help = "put it after `--`, as in `-- npm start`";
         return Err(Error::new("the command is empty", help));
@@ -101,7 +101,7 @@ fn argv(command: Vec<String>, has_port: bool) -> Result<Command, Error> {
         let text = if has_port { literal.replace("$${PORT}", "${PORT}") } else { literal };
         text.parse::<Template>().map_err(|error| Error::new(error.to_string(), "take it out"))
     };
-    command.into_iter().map(template).collect::<Result<_, _>>().map(Command::Argv)
+    command.into_iter().map(template).collect::<Result<_, _>>().map(CommandLine::Argv)
 }
 
 /// The inline table that the value of `--ready` stands for.

@@ -4,8 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use http::Uri;
 use upkeep_core::{
-    Inherit, NodeName,
-    alert::{ALERT_VARIABLES, AlertSpec, Format, Heartbeat, Target, event_kinds, kinds_matching},
+    InheritEnv, NodeName,
+    alert::{
+        ALERT_VARIABLES, AlertSpec, AlertTarget, HeartbeatSpec, WebhookFormat, event_kinds,
+        kinds_matching,
+    },
 };
 
 use crate::{
@@ -31,7 +34,11 @@ const FOR_EVENTS: [&str; 5] = ["format", "headers", "on", "repeat", "output"];
 const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
 
 /// Every alert, in the order of the file. `inherit` is the project's `inherit_env`.
-pub(crate) fn read_all(top: &Table<'_>, inherit: &Inherit, vars: &Variables<'_>) -> Vec<AlertSpec> {
+pub(crate) fn read_all(
+    top: &Table<'_>,
+    inherit: &InheritEnv,
+    vars: &Variables<'_>,
+) -> Vec<AlertSpec> {
     let items = top.get("alert").map(Value::items).unwrap_or_default();
     if let Some(surplus) = items.get(MAX_ALERTS) {
         let message = format!("a project may have at most {MAX_ALERTS} alerts");
@@ -53,7 +60,7 @@ pub(crate) fn read_all(top: &Table<'_>, inherit: &Inherit, vars: &Variables<'_>)
 fn read(
     number: usize,
     item: &Value<'_>,
-    inherit: &Inherit,
+    inherit: &InheritEnv,
     variables: &Variables<'_>,
 ) -> Option<AlertSpec> {
     let table = item.table(&keys::ALERT)?;
@@ -61,7 +68,8 @@ fn read(
     let on = table.get("on").map(Value::items).unwrap_or_default();
     let heartbeat = heartbeat(&table, variables);
     let (target, repeat) = (target(&table, variables), table.read("repeat", repeat));
-    let is_slack = matches!(target, Some(Target::Webhook { format: Format::Slack, .. }));
+    let is_slack =
+        matches!(target, Some(AlertTarget::Webhook { format: WebhookFormat::Slack, .. }));
     Some(AlertSpec {
         is_named: name.is_some(),
         name: name.or_else(|| format!("alert-{number}").parse().ok())?,
@@ -130,7 +138,7 @@ fn interval(value: &Value<'_>) -> Option<Duration> {
     })
 }
 
-fn heartbeat(table: &Table<'_>, variables: &Variables<'_>) -> Option<Heartbeat> {
+fn heartbeat(table: &Table<'_>, variables: &Variables<'_>) -> Option<HeartbeatSpec> {
     let Some(url) = table.get("heartbeat") else {
         let message = "`heartbeat_every` goes only with `heartbeat`";
         table.get("heartbeat_every")?.complain_of_key(message, "add `heartbeat = \"${PING_URL}\"`");
@@ -138,10 +146,10 @@ fn heartbeat(table: &Table<'_>, variables: &Variables<'_>) -> Option<Heartbeat> 
     };
     let every = table.read("heartbeat_every", interval).unwrap_or(HEARTBEAT_EVERY);
     let url = variables.alert_scope().checked_template(url, |it| check_url("heartbeat", it))?;
-    Some(Heartbeat { url, every })
+    Some(HeartbeatSpec { url, every })
 }
 
-fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<Target> {
+fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<AlertTarget> {
     let mut scope = variables.alert_scope();
     scope.provide("PWD");
     ALERT_VARIABLES.into_iter().for_each(|name| scope.provide(name));
@@ -151,11 +159,12 @@ fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<Target> {
                 let message = format!("`{}` goes only with `webhook`", stray.key);
                 stray.complain_of_key(message, "take it out: a command always gets JSON");
             }
-            node::command(run, &scope).map(Target::Run)
+            node::command(run, &scope).map(AlertTarget::Run)
         }
         (None, Some(url)) => {
-            let formats = [("json", Format::Json), ("slack", Format::Slack)];
-            let format = table.read("format", |it| it.choice(&formats)).unwrap_or(Format::Json);
+            let formats = [("json", WebhookFormat::Json), ("slack", WebhookFormat::Slack)];
+            let format =
+                table.read("format", |it| it.choice(&formats)).unwrap_or(WebhookFormat::Json);
             let headers = table.read("headers", |value| {
                 let headers = node::headers(value, &scope)?;
                 match headers.keys().find(|name| FRAMING.contains(&&*name.to_lowercase())) {
@@ -164,7 +173,7 @@ fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<Target> {
                 }
             });
             let url = scope.checked_template(url, |it| check_url("webhook", it))?;
-            Some(Target::Webhook { url, format, headers: headers.unwrap_or_default() })
+            Some(AlertTarget::Webhook { url, format, headers: headers.unwrap_or_default() })
         }
         (Some(_), Some(webhook)) => {
             let message = "an alert takes `run` or `webhook`, not both";
@@ -177,7 +186,7 @@ fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<Target> {
                 let message = format!("`{}` goes only with `run` or `webhook`", stray.key);
                 stray.complain_of_key(message, "take it out: a heartbeat carries no event");
             }
-            Some(Target::Nowhere)
+            Some(AlertTarget::HeartbeatOnly)
         }
         (None, None) => table.whole.refuse(
             "this alert has neither `run` nor `webhook`",

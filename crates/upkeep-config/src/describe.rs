@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 use upkeep_core::{
-    Assignment, HealthSource, Inherit, Kind, Limit, LogPolicy, Node, Plan, Port, Probe, Readiness,
-    Spec,
-    alert::{AlertSpec, Target},
+    Assignment, HealthSource, InheritEnv, Kind, LogPolicy, Node, Plan, Port, Probe, Readiness,
+    Rlimit, Spec,
+    alert::{AlertSpec, AlertTarget},
     duration,
-    upgrade::Release,
+    upgrade::ReleaseSpec,
 };
 
 use crate::document::keys::{MCP, NODE, SERVICE_ONLY, TASK_ONLY};
@@ -42,7 +42,7 @@ fn prune(policy: upkeep_core::PrunePolicy) -> Value {
     })
 }
 
-fn release(release: &Release) -> Value {
+fn release(release: &ReleaseSpec) -> Value {
     json!({
         "name": release.name,
         "dir": release.dir.to_string_lossy(),
@@ -61,13 +61,13 @@ fn alert(alert: &AlertSpec) -> Value {
     let AlertSpec { name, on, timeout, target, .. } = alert;
     let timeout = exact(*timeout);
     let mut described = match target {
-        Target::Nowhere => {
+        AlertTarget::HeartbeatOnly => {
             json!({ "name": name, "kind": "heartbeat", "on": on, "timeout": timeout })
         }
-        Target::Run(run) => {
+        AlertTarget::Run(run) => {
             json!({ "name": name, "kind": "run", "run": run, "on": on, "timeout": timeout })
         }
-        Target::Webhook { format, headers, .. } => json!({
+        AlertTarget::Webhook { format, headers, .. } => json!({
             "name": name,
             "kind": "webhook",
             "format": format,
@@ -87,7 +87,7 @@ fn node(node: &Node, plan: &Plan) -> Value {
     if *kind == Kind::Gate {
         return json!({"name": name, "kind": kind, "needs": needs, "prompt": prompt});
     }
-    let root = spec.berth.as_ref().and_then(|berth| berth.root.as_ref());
+    let root = spec.location.as_ref().and_then(|berth| berth.root.as_ref());
     let dir = spec.dir.as_ref().map_or(".", |dir| dir.as_str());
     let dir = if dir.starts_with("${") { dir.into() } else { root.unwrap_or(&plan.dir).join(dir) };
     let limits = spec.limits.iter().map(|(name, it)| (name.clone(), limit(*it)));
@@ -149,11 +149,11 @@ fn names(env: &[Assignment]) -> BTreeSet<&str> {
 }
 
 fn inherit(spec: &Spec) -> Value {
-    let is_minimal = spec.inherit_env == Inherit::Default && spec.user.is_some();
-    match &if is_minimal { Inherit::minimal() } else { spec.inherit_env.clone() } {
-        Inherit::Default | Inherit::All => json!(true),
-        Inherit::Only(names) if names.is_empty() => json!(false),
-        Inherit::Only(names) => json!(names),
+    let is_minimal = spec.inherit_env == InheritEnv::Default && spec.user.is_some();
+    match &if is_minimal { InheritEnv::minimal() } else { spec.inherit_env.clone() } {
+        InheritEnv::Default | InheritEnv::All => json!(true),
+        InheritEnv::Only(names) if names.is_empty() => json!(false),
+        InheritEnv::Only(names) => json!(names),
     }
 }
 
@@ -210,7 +210,7 @@ fn stop(Node { policy, spec, .. }: &Node) -> Value {
     })
 }
 
-fn limit(limit: Limit) -> Value {
+fn limit(limit: Rlimit) -> Value {
     let amount = |amount| if amount == u64::MAX { json!("unlimited") } else { json!(amount) };
     json!({ "soft": amount(limit.soft), "hard": limit.hard.map(amount) })
 }

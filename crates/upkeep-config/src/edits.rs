@@ -4,7 +4,7 @@ use std::{cell::RefCell, path::Path};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use upkeep_core::{Edit, Environment, Inherit, Kind, Node, NodeName, error_text, json_size};
+use upkeep_core::{Edit, Environment, InheritEnv, Kind, Node, NodeName, error_text, json_size};
 
 use crate::{
     document::{self, Source},
@@ -26,10 +26,10 @@ pub fn edits(
     json: &[u8],
     dir: &Path,
     known: &Environment,
-    inherit: &Inherit,
+    inherit: &InheritEnv,
 ) -> Result<Vec<Edit<Node>>, String> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    if !json_size::fits(json) {
+    if !json_size::is_within_limit(json) {
         return Err(format!("a batch may hold at most {} JSON values", json_size::MAX_VALUES));
     }
     // Each node may bring a whole env file with it.
@@ -55,12 +55,14 @@ pub fn edits(
             None => format!("command {}", index + 1),
         };
         Edit::<Map<String, Value>>::deserialize(command)
-            .map_err(|error| error_text::line(&error.to_string()).replace("variant", "value"))
+            .map_err(|error| {
+                error_text::sanitize_line(&error.to_string()).replace("variant", "value")
+            })
             .and_then(|edit| edit.try_map(read_within_room))
-            .map_err(|why| error_text::lines(&format!("{place}: {why}")))
+            .map_err(|why| error_text::sanitize_lines(&format!("{place}: {why}")))
     };
     batch
-        .map_err(|why| format!("{}\n{shape}", error_text::line(&why)))?
+        .map_err(|why| format!("{}\n{shape}", error_text::sanitize_line(&why)))?
         .commands
         .into_iter()
         .enumerate()
@@ -74,7 +76,7 @@ fn read_node(
     id: Option<&NodeName>,
     dir: &Path,
     known: &Environment,
-    inherit: &Inherit,
+    inherit: &InheritEnv,
 ) -> Result<Node, String> {
     table.retain(|_, value| !value.is_null());
     let name = match table.remove("name") {

@@ -105,7 +105,7 @@ fn report_cycle(cycle: &[usize], nodes: &[Outline<'_>]) {
     let items = nodes[cycle[0]].table.get("needs").map(Value::items).unwrap_or_default();
     if let Some(item) = items.iter().find(|item| item.raw.as_str() == Some(second)) {
         item.complain(
-            format!("`needs` forms a cycle: {}", cycles::show(cycle, |i| nodes[i].key())),
+            format!("`needs` forms a cycle: {}", cycles::format(cycle, |i| nodes[i].key())),
             "none of these could ever start; take out one of the needs",
         );
     }

@@ -2,7 +2,7 @@
 
 use std::{io, path::Path, rc::Rc};
 
-use upkeep_core::{Environment, Inherit, Plan, Project};
+use upkeep_core::{Environment, InheritEnv, Plan, Project};
 
 use crate::{
     alert,
@@ -55,7 +55,7 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
 
     let mut variables = Variables::new(inherited, dir, &outlines, root.report);
     let env = variables.declare_shared(&top, &outlines);
-    let inherit = top.read("inherit_env", env::inherit).unwrap_or(Inherit::Default);
+    let inherit = top.read("inherit_env", env::inherit).unwrap_or(InheritEnv::Default);
     let nodes = outlines.iter().zip(needs);
     let mut nodes: Vec<_> =
         nodes.filter_map(|(it, needs)| node::read(it, needs, &inherit, &variables)).collect();

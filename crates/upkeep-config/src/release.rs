@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use upkeep_core::{
     Kind, Node, NodeName, RunId,
-    upgrade::{Berth, Chore, Release, Shelf},
+    upgrade::{ReleaseInfo, ReleaseLocation, ReleaseSpec, UpgradeTask},
 };
 
 use crate::{
@@ -54,25 +54,26 @@ pub(crate) fn read_all(
     nodes: &mut [Node],
     variables: &Variables<'_>,
     base: &Path,
-) -> Vec<Release> {
+) -> Vec<ReleaseSpec> {
     let entries = top.read("release", |value| value.entries("[release.NAME]")).unwrap_or_default();
     if let Some(first_too_many) = entries.get(MAX_RELEASES) {
         let message = format!("a project may have at most {MAX_RELEASES} releases");
         first_too_many.complain_of_key(message, "split it into several projects");
         return Vec::new();
     }
-    let mut releases = Vec::<Release>::new();
+    let mut releases = Vec::<ReleaseSpec>::new();
     for entry in &entries {
         let Some(release) = read(entry, outlines, variables, base) else { continue };
-        let overlaps =
-            |it: &&Release| it.dir.starts_with(&release.dir) || release.dir.starts_with(&it.dir);
+        let overlaps = |it: &&ReleaseSpec| {
+            it.dir.starts_with(&release.dir) || release.dir.starts_with(&it.dir)
+        };
         if let Some(other) = releases.iter().find(overlaps) {
             let message = format!("`{}` and `{}` would share a folder", other.name, release.name);
             entry.complain_of_key(message, "give each a `dir` of its own");
         }
-        let root = release.install.is_none().then(|| Shelf::link(&release.dir));
+        let root = release.install.is_none().then(|| ReleaseInfo::current_link(&release.dir));
         for node in nodes.iter_mut().filter(|node| node.release.as_ref() == Some(&release.name)) {
-            node.spec.berth = Some(Berth { version: None, root: root.clone() });
+            node.spec.location = Some(ReleaseLocation { version: None, root: root.clone() });
         }
         releases.push(release);
     }
@@ -84,7 +85,7 @@ fn read(
     outlines: &[Outline<'_>],
     variables: &Variables<'_>,
     base: &Path,
-) -> Option<Release> {
+) -> Option<ReleaseSpec> {
     let (name, table) = (name(entry, outlines), entry.table(&keys::RELEASE)?);
     let name = name?;
     let mut scope = variables.alert_scope();
@@ -103,7 +104,7 @@ fn read(
         );
     }
     let dir = table.read("dir", dir).map_or_else(|| format!("releases/{name}"), String::from);
-    Some(Release {
+    Some(ReleaseSpec {
         dir: base.join(dir).components().collect(),
         settle: table.read("settle", Value::duration).unwrap_or(SETTLE),
         keep: table.read("keep", |value| value.integer(1..=MAX_KEEP)).unwrap_or(KEEP),
@@ -125,7 +126,7 @@ fn name(entry: &Value<'_>, outlines: &[Outline<'_>]) -> Option<NodeName> {
         entry.complain_of_key(error.to_string(), format!("try `{}`", RunId::sanitized(entry.key)));
     });
     let name = name.ok()?;
-    for chore in Chore::ALL {
+    for chore in UpgradeTask::ALL {
         let Some(taken) = chore.name(&name) else {
             entry.complain_of_key("a release's name may be at most 120 bytes long", "shorten it");
             return None;

@@ -44,6 +44,6 @@ pub fn find(edges: &[Vec<usize>]) -> Vec<Vec<usize>> {
 }
 
 /// Writes a cycle as `a → b → a`.
-pub fn show<'a>(cycle: &[usize], name: impl Fn(usize) -> &'a str) -> String {
+pub fn format<'a>(cycle: &[usize], name: impl Fn(usize) -> &'a str) -> String {
     cycle.iter().chain(cycle.first()).map(|vertex| name(*vertex)).collect::<Vec<_>>().join(" → ")
 }

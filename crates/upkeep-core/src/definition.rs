@@ -66,7 +66,7 @@ pub struct Definition {
 
 impl Definition {
     /// That of a declared node with no port, whose spec is in `spec`.
-    pub fn of(node: &Node, spec: FileId) -> Self {
+    pub fn from_node(node: &Node, spec: FileId) -> Self {
         Self {
             needs: node.needs.clone(),
             replicas: node.replicas,
@@ -74,16 +74,16 @@ impl Definition {
             schedule: node.schedule.clone(),
             timezone: node.timezone.clone(),
             release: node.release.clone(),
-            ..Self::bare(node.name.clone(), node.kind, node.policy.clone(), spec)
+            ..Self::with_defaults(node.name.clone(), node.kind, node.policy.clone(), spec)
         }
     }
 
     /// That of a task which needs nothing, and is of no config.
     pub fn ad_hoc_task(name: NodeName, policy: Policy, spec: FileId) -> Self {
-        Self { ad_hoc: true, ..Self::bare(name, Kind::Task, policy, spec) }
+        Self { ad_hoc: true, ..Self::with_defaults(name, Kind::Task, policy, spec) }
     }
 
-    fn bare(name: NodeName, kind: Kind, policy: Policy, spec: FileId) -> Self {
+    fn with_defaults(name: NodeName, kind: Kind, policy: Policy, spec: FileId) -> Self {
         let (needs, port, peers, order, prompt, schedule, timezone, release) = Default::default();
         let (replicas, ad_hoc, prunable) = (1, false, false);
         Self {
@@ -123,7 +123,7 @@ impl Definition {
 
     /// Whether a process that was started from `other` goes on running under this definition, even
     /// if the change is not made in place.
-    pub fn runs_like(&self, other: &Self) -> bool {
+    pub fn launches_same_process(&self, other: &Self) -> bool {
         (self.kind, self.port, self.spec) == (other.kind, other.port, other.spec)
             && (&self.peers, &self.release) == (&other.peers, &other.release)
             && self.policy == other.policy

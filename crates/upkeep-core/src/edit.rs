@@ -54,7 +54,7 @@ pub enum Edit<N> {
         /// The node.
         id: NodeName,
         /// How it went.
-        outcome: Settlement,
+        outcome: ManualOutcome,
         /// What shows that.
         evidence: String,
     },
@@ -78,18 +78,18 @@ pub enum Dependents {
 /// What a node can be settled as by hand.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Settlement {
+pub enum ManualOutcome {
     /// It succeeded.
     Done,
     /// It did not.
     Failed,
 }
 
-impl From<Settlement> for Outcome {
-    fn from(settlement: Settlement) -> Self {
+impl From<ManualOutcome> for Outcome {
+    fn from(settlement: ManualOutcome) -> Self {
         match settlement {
-            Settlement::Done => Self::Done,
-            Settlement::Failed => Self::Failed,
+            ManualOutcome::Done => Self::Done,
+            ManualOutcome::Failed => Self::Failed,
         }
     }
 }

@@ -14,25 +14,25 @@ pub const MAX_TEXT: usize = 32 << 10;
 const NOTE_ROOM: usize = 48;
 
 /// A message of one line, with its control characters escaped and at most [`MAX_LINE`] bytes.
-pub fn line(text: &str) -> String {
+pub fn sanitize_line(text: &str) -> String {
     // Escaping only lengthens, so what cannot fit is cut before it.
-    let text = shorten(text, MAX_LINE);
-    shorten(&escape(&text, |_| false), MAX_LINE).into_owned()
+    let text = truncate_middle(text, MAX_LINE);
+    truncate_middle(&escape(&text, |_| false), MAX_LINE).into_owned()
 }
 
 /// A message of several such lines, and at most [`MAX_TEXT`] bytes.
-pub fn lines(text: &str) -> String {
+pub fn sanitize_lines(text: &str) -> String {
     // Lines come first: a long one must not push out the `help:` after it.
     let (mut shown, mut rest) = (String::new(), text.split('\n'));
     while shown.len() + 2 * (MAX_LINE + NOTE_ROOM) < MAX_TEXT {
         let Some(next) = rest.next() else { break };
-        shown.extend([&line(next), "\n"]);
+        shown.extend([&sanitize_line(next), "\n"]);
     }
     if let Some(last) = rest.next_back() {
         if let omitted @ 1.. = rest.count() {
             shown += &format!("…[{omitted} lines left out]…\n");
         }
-        shown.extend([&line(last), "\n"]);
+        shown.extend([&sanitize_line(last), "\n"]);
     }
     shown.pop();
     shown
@@ -40,7 +40,7 @@ pub fn lines(text: &str) -> String {
 
 /// The start and the end of a text that is longer than `limit` bytes. The end of a message often
 /// says what was expected.
-pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
+pub fn truncate_middle(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
     }
@@ -72,10 +72,11 @@ mod tests {
 
     #[test]
     fn a_message_keeps_its_ends_and_loses_its_control_characters() {
-        assert_eq!(line("a\x1b[2J\n\u{9b}é"), r"a\u{1b}[2J\n\u{9b}é");
-        assert_eq!(lines("wrong\n\nhelp: do this\n"), "wrong\n\nhelp: do this\n");
+        assert_eq!(sanitize_line("a\x1b[2J\n\u{9b}é"), r"a\u{1b}[2J\n\u{9b}é");
+        assert_eq!(sanitize_lines("wrong\n\nhelp: do this\n"), "wrong\n\nhelp: do this\n");
         for filler in ["€", "\x07", "\n", "x\n"] {
-            let shown = lines(&format!("unknown `{}`\nhelp: do this", filler.repeat(100_000)));
+            let shown =
+                sanitize_lines(&format!("unknown `{}`\nhelp: do this", filler.repeat(100_000)));
             assert!(shown.starts_with("unknown `") && shown.ends_with("\nhelp: do this"));
             assert!(shown.len() <= MAX_TEXT && shown.lines().all(|it| it.len() <= MAX_LINE));
         }

@@ -6,7 +6,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use crate::{Fact, InstanceId, Requester, RunId, Timestamp, alert::AlertId};
+use crate::{EventData, InstanceId, Requester, RunId, Timestamp, alert::AlertId};
 
 const VERSION: u32 = 1;
 const OWN_SOURCE: &str = "upkeep";
@@ -51,7 +51,13 @@ pub struct Event {
 
 impl Event {
     #[doc(hidden)]
-    pub fn new(seq: u64, ts: Timestamp, run: RunId, node: Option<InstanceId>, fact: &Fact) -> Self {
+    pub fn new(
+        seq: u64,
+        ts: Timestamp,
+        run: RunId,
+        node: Option<InstanceId>,
+        fact: &EventData,
+    ) -> Self {
         // serde writes each variant of a fact as `{"kind": {data}}`.
         let (kind, data) = match serde_json::to_value(fact) {
             Ok(Value::Object(tagged)) => tagged.into_iter().next().unwrap_or_default(),
@@ -79,12 +85,12 @@ impl Event {
 
     /// What the event says, if it is one of upkeep's own and of a kind that this release knows.
     #[doc(hidden)]
-    pub fn fact(&self) -> Option<Fact> {
+    pub fn parse_data(&self) -> Option<EventData> {
         if !self.is_own() {
             return None;
         }
         let tagged = MapDeserializer::new([(self.kind.as_str(), &self.data)].into_iter());
-        Fact::deserialize(MapAccessDeserializer::new(tagged)).ok()
+        EventData::deserialize(MapAccessDeserializer::new(tagged)).ok()
     }
 
     /// Whether upkeep itself wrote it.
@@ -96,11 +102,15 @@ impl Event {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{End, Exit};
+    use crate::{Exit, ExitDetails};
 
-    fn crash() -> (Fact, Event) {
+    fn crash() -> (EventData, Event) {
         let exit = Exit { code: None, signal: Some(9) };
-        let fact = Fact::ServiceCrashed(End { incarnation: 3, exit, ..End::default() });
+        let fact = EventData::ServiceCrashed(ExitDetails {
+            incarnation: 3,
+            exit,
+            ..ExitDetails::default()
+        });
         let ts = "2027-01-05T10:00:00.100Z".parse().unwrap();
         let event = Event::new(17, ts, "shop".parse().unwrap(), "web".parse().ok(), &fact);
         (fact, event)
@@ -112,12 +122,12 @@ mod tests {
         let line = serde_json::to_string(&event).unwrap();
         let start = r#"{"v":1,"seq":17,"ts":"2027-01-05T10:00:00.100Z","run":"shop","source":"upkeep","kind":"service-crashed","node":"web","alarm":true,"data":{"incarnation":3,"code":null,"signal":9"#;
         assert!(line.starts_with(start), "{line}");
-        assert_eq!(serde_json::from_str::<Event>(&line).unwrap().fact(), Some(fact));
+        assert_eq!(serde_json::from_str::<Event>(&line).unwrap().parse_data(), Some(fact));
     }
 
     #[test]
     fn an_event_of_another_source_or_an_unknown_kind_is_no_fact() {
-        assert_eq!(Event { source: "node".into(), ..crash().1 }.fact(), None);
-        assert_eq!(Event { kind: "from-the-future".into(), ..crash().1 }.fact(), None);
+        assert_eq!(Event { source: "node".into(), ..crash().1 }.parse_data(), None);
+        assert_eq!(Event { kind: "from-the-future".into(), ..crash().1 }.parse_data(), None);
     }
 }

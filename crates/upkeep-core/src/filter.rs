@@ -79,11 +79,11 @@ impl FromStr for Filter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Fact;
+    use crate::EventData;
 
     fn shows(filter: &str, node: Option<&str>) -> bool {
         let (run, node) = ("shop".parse().unwrap(), node.map(|node| node.parse().unwrap()));
-        let fact = Fact::ServiceRecovered { incarnation: 1 };
+        let fact = EventData::ServiceRecovered { incarnation: 1 };
         filter.parse::<Filter>().unwrap().shows(&Event::new(
             1,
             Default::default(),

@@ -6,7 +6,7 @@
 pub const MAX_VALUES: usize = 500_000;
 
 /// Whether it has at most [`MAX_VALUES`] values. It need not be valid.
-pub fn fits(json: &[u8]) -> bool {
+pub fn is_within_limit(json: &[u8]) -> bool {
     if json.len() < MAX_VALUES {
         return true;
     }
@@ -32,7 +32,7 @@ mod tests {
 
     #[test]
     fn only_what_is_outside_strings_counts() {
-        assert!(fits(format!(r#"["\"{}"]"#, ",".repeat(2 * MAX_VALUES)).as_bytes()));
-        assert!(!fits(format!(r#"["\\",{}0]"#, "0,".repeat(MAX_VALUES)).as_bytes()));
+        assert!(is_within_limit(format!(r#"["\"{}"]"#, ",".repeat(2 * MAX_VALUES)).as_bytes()));
+        assert!(!is_within_limit(format!(r#"["\\",{}0]"#, "0,".repeat(MAX_VALUES)).as_bytes()));
     }
 }

@@ -18,13 +18,13 @@ mod edit;
 mod environment;
 pub mod error_text;
 mod event;
-mod fact;
+mod event_data;
 mod filter;
 pub mod json_size;
 mod names;
-mod placement;
 mod plan;
 mod policy;
+mod process_env;
 mod prune_policy;
 mod request;
 mod requester;
@@ -36,48 +36,52 @@ mod status;
 mod surface;
 mod template;
 mod timestamp;
-mod unknown;
+mod unknown_node;
 pub mod upgrade;
 pub mod watchdog;
 
 pub use change::{Change, ChangeAction, ChangeSet, Difference};
 pub use cursor::{Cursor, CursorError};
 pub use definition::{Definition, FileId};
-pub use edit::{Dependents, Edit, MAX_EDITS, Settlement};
+pub use edit::{Dependents, Edit, MAX_EDITS, ManualOutcome};
 pub use environment::{Environment, is_reserved_variable, mentioned_variables, port_variable};
 pub use event::Event;
-pub use fact::{
-    End, Exit, Fact, LogOffsets, Outcome, ProcessName, Retry, SelfReport, Spawned, StartFailure,
-    StopReason,
+pub use event_data::{
+    EventData, Exit, ExitDetails, LogOffsets, Outcome, ProcessName, RestartDecision, SelfReport,
+    SpawnInfo, StartFailure, StopReason,
 };
 pub use filter::{Filter, FilterError};
-pub use names::{InstanceId, NameError, NodeName, RunId, nearest};
-pub use placement::{Layers, Placement, Role};
+pub use names::{InstanceId, NameError, NodeName, RunId, closest_match};
 pub use plan::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, Plan, Port, Project};
 pub use policy::{
-    Backoff, Health, HealthSource, Leftovers, OnSilent, Policy, Readiness, Restart, STABLE,
+    Backoff, Health, HealthSource, Leftovers, OnSilent, Policy, Readiness, Restart, STABLE_AFTER,
     StopPolicy, StopTarget,
 };
+pub use process_env::{EnvLayers, ProcessRole, ResolvedEnv};
 pub use prune_policy::{PruneLimits, PrunePolicy};
 pub use request::{
-    Accepted, EnvironmentUpdate, HostRequest, Listen, MAX_JOBS, MAX_REQUEST, Message, Order,
-    PLAN_REVISION, PROTOCOL_VERSION, ReopenRequest, Reply, Request, RunRequest, Seat, StartMode,
-    StartRequest, Unrecorded,
+    Accepted, Envelope, EnvironmentUpdate, InstanceSlot, Listen, MAX_JOBS, MAX_REQUEST_BYTES,
+    Order, PLAN_REVISION, PROTOCOL_VERSION, ReopenRequest, Reply, Request, RunRequest,
+    SpawnChildRequest, StartMode, StartRequest, Unrecorded,
 };
 pub use requester::Requester;
 pub use schedule::{Schedule, ScheduleError};
-pub use side_files::{SideFile, SideFiles};
-pub use spec::{Assignment, Command, Defaults, Inherit, Limit, LogPolicy, Probe, Recipes, Spec};
+pub use side_files::{SideFile, SideFileCache};
+pub use spec::{
+    Assignment, CommandLine, DefaultsVersion, InheritEnv, LogPolicy, Probe, Rlimit, Spec,
+    StoredSpecs,
+};
 pub use state::{
-    Charter, Closing, Condition, Dormant, Draining, Ending, Fate, Graph, Inbox, Incarnation,
-    Instance, LastRun, Loan, Next, NodeState, Origin, Question, ReleaseState, Ruling, RunState,
-    StoppedService, TaskRun, Timetable, Trouble, Upgrade,
+    BlockingSurface, ClosingReason, ConfigOrigin, DependencyGraph, DormantState, Draining,
+    ExitRecord, ForcedOutcome, Inbox, Incarnation, Instance, LastRun, Lease, NextAction, NodeState,
+    ProjectOutcome, ReleaseState, RunState, ScheduleState, ServiceCondition, StoppedService,
+    TaskRun, TaskRunConfig, UnresolvedFailure, UpgradeState,
 };
 pub use status::{Driver, NodeStatus, Progress, State, Status};
-pub use surface::{Decision, Draft, MAX_MESSAGE, Surface, SurfaceId, SurfaceIdError};
-pub use template::{Reference, Template, TemplateError, Unset};
+pub use surface::{Decision, MAX_MESSAGE_BYTES, Surface, SurfaceDraft, SurfaceId, SurfaceIdError};
+pub use template::{ExpandError, Template, TemplateError, VariableRef};
 pub use timestamp::Timestamp;
-pub use unknown::UnknownNode;
+pub use unknown_node::UnknownNode;
 
 /// For `skip_serializing_if`: stored records leave out what has its default value.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -90,7 +90,7 @@ impl RunId {
     /// Makes a name out of any text, such as the name of a folder.
     pub fn sanitized(text: &str) -> Self {
         let safe: String = text.chars().map(|c| if is_allowed(c) { c } else { '-' }).collect();
-        let safe = clip(safe.trim_start_matches(['.', '-']), MAX_NAME).trim_end_matches('-');
+        let safe = truncate(safe.trim_start_matches(['.', '-']), MAX_NAME).trim_end_matches('-');
         Self(if safe.is_empty() { "project" } else { safe }.into())
     }
 
@@ -102,12 +102,12 @@ impl RunId {
     /// The name with a dash and a few letters or digits after it.
     #[doc(hidden)]
     pub fn suffixed(&self, suffix: &str) -> Self {
-        let suffix = format!("-{}", clip(Self::sanitized(suffix).as_str(), MAX_NAME / 2));
-        Self(format!("{}{suffix}", clip(&self.0, MAX_NAME - suffix.len())).into())
+        let suffix = format!("-{}", truncate(Self::sanitized(suffix).as_str(), MAX_NAME / 2));
+        Self(format!("{}{suffix}", truncate(&self.0, MAX_NAME - suffix.len())).into())
     }
 }
 
-fn clip(text: &str, bytes: usize) -> &str {
+fn truncate(text: &str, bytes: usize) -> &str {
     let end = (0..=bytes.min(text.len())).rfind(|end| text.is_char_boundary(*end));
     &text[..end.unwrap_or(0)]
 }
@@ -178,8 +178,11 @@ impl fmt::Display for InstanceId {
 crate::serde_as_text!(InstanceId);
 
 /// The candidate that `typed` is most likely a slip for, if any is close.
-pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = clip(typed, MAX_NAME).to_lowercase();
+pub fn closest_match<'a>(
+    typed: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let typed = truncate(typed, MAX_NAME).to_lowercase();
     let allowed = (typed.chars().count() / 3).max(1);
     candidates
         .into_iter()
@@ -212,9 +215,9 @@ mod tests {
 
     #[test]
     fn only_a_close_name_is_suggested() {
-        assert_eq!(nearest("wbe", ["db", "web"]), Some("web"));
-        assert_eq!(nearest("x", ["a", "b"]), None);
-        assert_eq!(nearest("cache", ["db", "web"]), None);
+        assert_eq!(closest_match("wbe", ["db", "web"]), Some("web"));
+        assert_eq!(closest_match("x", ["a", "b"]), None);
+        assert_eq!(closest_match("cache", ["db", "web"]), None);
     }
 
     proptest::proptest! {

@@ -23,12 +23,12 @@ pub struct Plan {
     pub env: Vec<Assignment>,
     /// The `inherit_env` of a node that has none, for those that are added to a task run.
     #[serde(default)]
-    pub inherit_env: crate::Inherit,
+    pub inherit_env: crate::InheritEnv,
     /// The nodes, in the order of the file.
     pub nodes: Vec<Node>,
     /// The releases, in the order of the file.
     #[serde(default)]
-    pub releases: Vec<crate::upgrade::Release>,
+    pub releases: Vec<crate::upgrade::ReleaseSpec>,
     /// The alerts, in the order of the file.
     #[serde(default)]
     pub alerts: Vec<crate::alert::AlertSpec>,

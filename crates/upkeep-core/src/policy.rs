@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// How long a service must have been ready for its earlier failures to be forgiven.
-pub const STABLE: Duration = Duration::from_secs(10);
+pub const STABLE_AFTER: Duration = Duration::from_secs(10);
 
 /// When a node counts as started, and what happens when it ends, hangs or is stopped.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,7 +112,7 @@ impl Default for Policy {
 
 impl Policy {
     /// Whether the service may have no process while all is well.
-    pub fn sleeps(&self) -> bool {
+    pub fn can_be_dormant(&self) -> bool {
         self.listens && (self.on_demand || self.idle_stop.is_some())
     }
 

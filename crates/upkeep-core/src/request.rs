@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ChangeSet, Cursor, Draft, Edit, Ending, Environment, InstanceId, Node, NodeName, Plan, Recipes,
-    RunId, RunState, SurfaceId,
+    ChangeSet, Cursor, Edit, Environment, ExitRecord, InstanceId, Node, NodeName, Plan, RunId,
+    RunState, StoredSpecs, SurfaceDraft, SurfaceId,
 };
 
 /// The version of these messages. A side that gets another says so and does nothing.
@@ -17,14 +17,14 @@ pub const PROTOCOL_VERSION: u32 = 1;
 pub const PLAN_REVISION: u32 = 2;
 
 /// The longest message, in bytes.
-pub const MAX_REQUEST: usize = 64 << 20;
+pub const MAX_REQUEST_BYTES: usize = 64 << 20;
 
 /// The most tasks of one run that may work at once.
 pub const MAX_JOBS: u32 = 4096;
 
 /// A request or a reply, with what the other side needs in order to explain a mismatch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Message<T> {
+pub struct Envelope<T> {
     /// The sender's [`PROTOCOL_VERSION`].
     pub v: u32,
     /// The sender's release.
@@ -39,7 +39,7 @@ pub struct Message<T> {
     pub body: T,
 }
 
-impl<T> Message<T> {
+impl<T> Envelope<T> {
     /// A message from this release.
     pub fn new(body: T) -> Self {
         let version = env!("CARGO_PKG_VERSION").into();
@@ -94,7 +94,8 @@ pub enum Request {
         run: RunId,
     },
     /// Kill whatever is stopping in a run, without waiting out its grace.
-    Hurry {
+    #[serde(rename = "hurry")]
+    ForceStop {
         /// The run.
         run: RunId,
     },
@@ -117,7 +118,8 @@ pub enum Request {
         journal_before: Option<u64>,
     },
     /// Let go of a whole run, unless anything of it is wanted or alive.
-    Discard {
+    #[serde(rename = "discard")]
+    DeleteRun {
         /// The run.
         run: RunId,
     },
@@ -125,9 +127,11 @@ pub enum Request {
     ///
     /// After `Hosted` the connection is the child's tether. The byte [`HostRequest::STOP`], or its
     /// end, stops the child, and [`HostRequest::KILL`] kills it. `Parted` is its last line.
-    Host(Box<HostRequest>),
+    #[serde(rename = "host")]
+    SpawnChild(Box<SpawnChildRequest>),
     /// Stop a process of an MCP server, unless it has been replaced.
-    Dismiss {
+    #[serde(rename = "dismiss")]
+    StopChild {
         /// Its run.
         run: RunId,
         /// Its instance.
@@ -138,7 +142,8 @@ pub enum Request {
         kill: bool,
     },
     /// Answer with `Parted` once such a process has ended, and that is in the journal.
-    AwaitParting {
+    #[serde(rename = "await-parting")]
+    AwaitExit {
         /// Its run.
         run: RunId,
         /// Its instance.
@@ -147,7 +152,8 @@ pub enum Request {
         incarnation: u64,
     },
     /// Someone is attached to a process, until this connection ends.
-    Attend {
+    #[serde(rename = "attend")]
+    Attach {
         /// Its run.
         run: RunId,
         /// Its instance.
@@ -155,19 +161,23 @@ pub enum Request {
         /// Its number.
         incarnation: u64,
         /// False in the request that the daemon makes itself when the connection has ended.
-        is_there: bool,
+        #[serde(rename = "is_there")]
+        is_attached: bool,
     },
     /// Answer once there is more in a journal, or after a while in any case.
-    Listen(Listen),
+    #[serde(rename = "listen")]
+    WaitForEvents(Listen),
     /// Do something that must not be done twice. The event that it leads to carries `token`, so
     /// after a lost answer the journal tells whether to ask again.
-    Order {
+    #[serde(rename = "order")]
+    Once {
         /// The run.
         run: RunId,
         /// Text that no other request has.
         token: String,
         /// What to do.
-        order: Order,
+        #[serde(rename = "order")]
+        command: Order,
     },
 }
 
@@ -175,7 +185,7 @@ impl Request {
     /// Whether it carries settings from a config, or a flag that an earlier daemon does not know.
     pub fn has_settings(&self) -> bool {
         match self {
-            Self::Order { order, .. } => matches!(
+            Self::Once { command: order, .. } => matches!(
                 order,
                 Order::Create(_) | Order::Upgrade(_) | Order::Edit(_) | Order::Reopen(_)
             ),
@@ -186,20 +196,21 @@ impl Request {
 
 /// A client's call for a process of an MCP server.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct HostRequest {
+pub struct SpawnChildRequest {
     /// The run.
     pub run: RunId,
     /// The server.
     pub node: NodeName,
     /// Which of its instances.
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub slot: InstanceSlot,
     /// Names the pipes, in the run's folder, that are to be its stdin and stdout.
     pub pipes: u64,
     /// What it inherits, if not what the server was offered with.
     pub environment: Option<Environment>,
 }
 
-impl HostRequest {
+impl SpawnChildRequest {
     /// Stops the child.
     pub const STOP: u8 = b's';
     /// Kills it.
@@ -209,11 +220,12 @@ impl HostRequest {
 /// Which instance of an MCP server a process is to be of.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Seat {
+pub enum InstanceSlot {
     /// The one with no number, which serves any number of clients.
     Shared,
     /// A numbered one.
-    Own {
+    #[serde(rename = "own")]
+    Dedicated {
         /// That of the client's last process, which it must have let go of.
         replaces: Option<InstanceId>,
     },
@@ -225,7 +237,8 @@ pub struct Listen {
     /// How far it has read.
     pub after: Cursor,
     /// When to answer even if there is nothing.
-    pub longest: Duration,
+    #[serde(rename = "longest")]
+    pub timeout: Duration,
     /// Whether the settling of any node ends its wait.
     pub any_node: bool,
     /// The nodes whose settling does.
@@ -260,7 +273,7 @@ pub enum Order {
         /// Who does.
         node: InstanceId,
         /// What it says.
-        draft: Draft,
+        draft: SurfaceDraft,
     },
     /// Give out the next unread surface, if there is one.
     Next,
@@ -357,7 +370,8 @@ pub enum Reply {
     /// The request is on disk. Its results will appear in the journal.
     Accepted(Accepted),
     /// The process of an MCP server exists.
-    Hosted {
+    #[serde(rename = "hosted")]
+    ChildSpawned {
         /// Its instance.
         instance: InstanceId,
         /// Its number.
@@ -366,11 +380,13 @@ pub enum Reply {
         pid: u32,
     },
     /// It has ended.
-    Parted {
+    #[serde(rename = "parted")]
+    Exited {
         /// Its instance.
         instance: InstanceId,
         /// How, unless a successor has ended since.
-        ending: Option<Box<Ending>>,
+        #[serde(rename = "ending")]
+        exit: Option<Box<ExitRecord>>,
     },
     /// The journal is behind.
     Unrecorded(Box<Unrecorded>),
@@ -417,7 +433,8 @@ pub struct ReopenRequest {
     /// The edits.
     pub batch: Vec<Edit<Node>>,
     /// The run's folder, and the project's variables as the config has them now.
-    pub recipes: Recipes,
+    #[serde(rename = "recipes")]
+    pub specs: StoredSpecs,
     /// The environment of the command that edits.
     pub environment: Environment,
 }

@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 
-use crate::{Environment, FileId, NodeState, Recipes, Spec};
+use crate::{Environment, FileId, NodeState, Spec, StoredSpecs};
 
 /// The side files that have been read. One that is damaged is absent.
 #[derive(Debug, Clone, Default)]
-pub struct SideFiles {
+pub struct SideFileCache {
     /// Those that hold specs.
-    pub recipes: BTreeMap<FileId, Arc<Recipes>>,
+    pub specs: BTreeMap<FileId, Arc<StoredSpecs>>,
     /// Those that hold an inherited environment.
     pub environments: BTreeMap<FileId, Arc<Environment>>,
 }
@@ -20,16 +20,16 @@ pub struct SideFiles {
 #[serde(untagged)]
 pub enum SideFile {
     /// Specs.
-    Recipes(Arc<Recipes>),
+    Specs(Arc<StoredSpecs>),
     /// An inherited environment.
     Environment(Arc<Environment>),
 }
 
-impl SideFiles {
+impl SideFileCache {
     /// Adds a file.
     pub fn insert(&mut self, id: FileId, file: SideFile) {
         match file {
-            SideFile::Recipes(recipes) => drop(self.recipes.insert(id, recipes)),
+            SideFile::Specs(recipes) => drop(self.specs.insert(id, recipes)),
             SideFile::Environment(environment) => drop(self.environments.insert(id, environment)),
         }
     }
@@ -40,8 +40,8 @@ impl SideFiles {
     }
 
     /// The spec that a node's next process is started from, and the file that holds it.
-    pub fn spec(&self, node: &NodeState) -> Option<(&Recipes, &Spec)> {
-        let recipes = self.recipes.get(&node.definition.spec)?;
-        Some((recipes, recipes.specs.get(&node.definition.name)?))
+    pub fn spec(&self, node: &NodeState) -> Option<(&StoredSpecs, &Spec)> {
+        let recipes = self.specs.get(&node.definition.spec)?;
+        Some((recipes, recipes.nodes.get(&node.definition.name)?))
     }
 }

@@ -11,16 +11,16 @@ use crate::{Environment, NodeName, Template};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     /// The main process.
-    pub run: Command,
+    pub run: CommandLine,
     /// Its working folder, if not the project's.
     pub dir: Option<Template>,
     /// Set if it runs in a release. The config can name only the link to the current version.
-    #[serde(default)]
-    pub berth: Option<crate::upgrade::Berth>,
+    #[serde(rename = "berth", default)]
+    pub location: Option<crate::upgrade::ReleaseLocation>,
     /// Its own variables, assigned in this order after the project's.
     pub env: Vec<Assignment>,
     /// What it gets of the environment of the command that started it.
-    pub inherit_env: Inherit,
+    pub inherit_env: InheritEnv,
     /// Whom it runs as: a name or a number.
     pub user: Option<String>,
     /// Its group: a name or a number.
@@ -28,7 +28,7 @@ pub struct Spec {
     /// Its file mode mask.
     pub umask: Option<u32>,
     /// Its rlimits, by lower-case name.
-    pub limits: BTreeMap<String, Limit>,
+    pub limits: BTreeMap<String, Rlimit>,
     /// How much of its output is kept.
     pub log: LogPolicy,
     /// The ready probe, unless that is `after` or `notify`.
@@ -49,10 +49,10 @@ pub struct Spec {
     /// The name of the signal that asks it to end, without `SIG`.
     pub stop_signal: String,
     /// A command that asks it to end, in place of the control socket and the signal.
-    pub stop_run: Option<Command>,
+    pub stop_run: Option<CommandLine>,
     /// The defaults that it is launched with.
-    #[serde(default = "Defaults::first")]
-    pub defaults: Defaults,
+    #[serde(default = "DefaultsVersion::first")]
+    pub defaults: DefaultsVersion,
 }
 
 /// A generation of the defaults that change how a process is launched.
@@ -61,7 +61,7 @@ pub struct Spec {
 /// changes nothing for a service that is restarted after a crash or a reboot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Defaults {
+pub enum DefaultsVersion {
     /// The config is run as it is written.
     V1,
     /// A script of one command replaces its shell, Python's output is unbuffered, a task's script stops
@@ -69,7 +69,7 @@ pub enum Defaults {
     V2,
 }
 
-impl Defaults {
+impl DefaultsVersion {
     /// The generation of a config that is read now.
     pub const LATEST: Self = Self::V2;
 
@@ -80,13 +80,13 @@ impl Defaults {
 
 impl Spec {
     /// The spec of a node that sets nothing but `run`.
-    pub fn new(run: Command) -> Self {
+    pub fn new(run: CommandLine) -> Self {
         Self {
             run,
             dir: None,
-            berth: None,
+            location: None,
             env: Vec::new(),
-            inherit_env: Inherit::Default,
+            inherit_env: InheritEnv::Default,
             user: None,
             group: None,
             umask: None,
@@ -100,7 +100,7 @@ impl Spec {
             watched: Vec::new(),
             stop_signal: "TERM".into(),
             stop_run: None,
-            defaults: Defaults::LATEST,
+            defaults: DefaultsVersion::LATEST,
         }
     }
 
@@ -116,13 +116,13 @@ impl Spec {
     /// The templates of its probes and of its stop command.
     pub fn supervision_templates(&self) -> impl Iterator<Item = &Template> {
         let probes = self.ready.iter().chain(&self.health).flat_map(Probe::templates);
-        probes.chain(self.stop_run.iter().flat_map(Command::templates))
+        probes.chain(self.stop_run.iter().flat_map(CommandLine::templates))
     }
 
     /// Each piece of text in which the node may name a variable, shell scripts included.
     pub fn texts(&self) -> Vec<&str> {
         let mut texts = self.run.texts();
-        texts.extend(self.stop_run.iter().flat_map(Command::texts));
+        texts.extend(self.stop_run.iter().flat_map(CommandLine::texts));
         texts.extend(self.ready.iter().chain(&self.health).flat_map(Probe::texts));
         texts.extend(self.paths().map(Template::as_str));
         texts.extend(self.env.iter().map(|assignment| assignment.value.as_str()));
@@ -133,14 +133,14 @@ impl Spec {
 /// Something to run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Command {
+pub enum CommandLine {
     /// A script for `sh -c`, which does its own expanding.
     Shell(String),
     /// A program and its arguments.
     Argv(Vec<Template>),
 }
 
-impl Command {
+impl CommandLine {
     /// Its words. A script has none, since the shell does the expanding.
     pub fn templates(&self) -> &[Template] {
         match self {
@@ -179,7 +179,7 @@ impl Assignment {
 /// Which inherited variables a process gets. Templates can use all of them in any case.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Inherit {
+pub enum InheritEnv {
     /// The config does not say: every one, or the minimal set if it runs as another user.
     #[default]
     Default,
@@ -189,7 +189,7 @@ pub enum Inherit {
     Only(Vec<String>),
 }
 
-impl Inherit {
+impl InheritEnv {
     /// What a process needs in order to run, with none of the caller's secrets.
     pub fn minimal() -> Self {
         #[rustfmt::skip]
@@ -203,7 +203,7 @@ impl Inherit {
 
 /// One rlimit. `u64::MAX` means unlimited.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Limit {
+pub struct Rlimit {
     /// What is enforced.
     pub soft: u64,
     /// How far the process may raise that, if the config says.
@@ -245,7 +245,7 @@ pub enum Probe {
         headers: BTreeMap<String, Template>,
     },
     /// Does this command exit with 0?
-    Exec(Command),
+    Exec(CommandLine),
     /// Has this incarnation printed a line that matches this regular expression?
     Output(Template),
     /// Does its control socket answer?
@@ -272,13 +272,14 @@ impl Probe {
 
 /// The content of one side file: the specs that one command declared.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Recipes {
+pub struct StoredSpecs {
     /// The absolute folder at which relative paths start.
     pub dir: PathBuf,
     /// The variables of every node.
     pub env: Vec<Assignment>,
     /// The spec of each node.
-    pub specs: BTreeMap<NodeName, Spec>,
+    #[serde(rename = "specs")]
+    pub nodes: BTreeMap<NodeName, Spec>,
     /// Values for templates whose variable the inherited environment lacks. No process gets them.
     pub fallback: Environment,
     /// The values of `run -e`, which override every other layer.

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Condition, Cursor, Decision, Ending, Exit, Incarnation, Instance, InstanceId, Kind, Next,
-    NodeName, Outcome, ReleaseState, RunId, RunState, SelfReport, StopReason, Timestamp, duration,
+    Cursor, Decision, Exit, ExitRecord, Incarnation, Instance, InstanceId, Kind, NextAction,
+    NodeName, Outcome, ReleaseState, RunId, RunState, SelfReport, ServiceCondition, StopReason,
+    Timestamp, duration,
     upgrade::{ReleaseStatus, Version},
 };
 
@@ -182,9 +183,9 @@ impl Status {
     /// What the journal says at `cursor`. The client adds what only the OS can tell.
     #[doc(hidden)]
     pub fn new(state: &RunState, cursor: Cursor, driver: Option<Driver>, now: Timestamp) -> Self {
-        let view = View { state, blockers: state.blockers(), now };
+        let view = StatusBuilder { state, blockers: state.blockers(), now };
         let is_vacant = |id: &InstanceId, instance: &Instance| {
-            id.replica().is_some() && state.is_hosted(id) && !instance.is_open()
+            id.replica().is_some() && state.is_mcp_server(id) && !instance.is_in_progress()
         };
         let shown = state.instances().filter(|(id, instance)| !is_vacant(id, instance));
         let mut nodes: Vec<NodeStatus> =
@@ -210,12 +211,12 @@ impl NodeStatus {
     /// One instance's entry, but for `blocked_by`, which takes a look at the whole run.
     #[doc(hidden)]
     pub fn of(state: &RunState, id: &InstanceId, now: Timestamp) -> Option<Self> {
-        View { state, blockers: BTreeMap::new(), now }.node(id, state.instance(id)?)
+        StatusBuilder { state, blockers: BTreeMap::new(), now }.node(id, state.instance(id)?)
     }
 
     /// An instance that nothing has been recorded about.
     #[doc(hidden)]
-    pub fn untouched(name: InstanceId, kind: Kind, port: Option<u16>) -> Self {
+    pub fn initial(name: InstanceId, kind: Kind, port: Option<u16>) -> Self {
         Self {
             name,
             kind,
@@ -252,7 +253,7 @@ impl State {
     pub fn of(instance: &Instance, kind: Kind) -> Self {
         match (kind, &instance.current) {
             (Kind::Task | Kind::Gate, Some(_)) => Self::Running,
-            (Kind::Task | Kind::Gate, None) => match instance.settlement() {
+            (Kind::Task | Kind::Gate, None) => match instance.final_outcome() {
                 Some(Outcome::Skipped) => Self::Skipped,
                 Some(Outcome::Done) => Self::Done,
                 Some(Outcome::Failed) => Self::Failed,
@@ -262,13 +263,13 @@ impl State {
             (Kind::Service | Kind::Mcp, Some(current)) => match current.condition {
                 _ if instance.is_stuck() => Self::Running,
                 _ if current.stopping.is_some() => Self::Stopping,
-                Condition::Starting => Self::Starting,
-                Condition::Ready => Self::Running,
-                Condition::Silent => Self::Silent,
+                ServiceCondition::Starting => Self::Starting,
+                ServiceCondition::Ready => Self::Running,
+                ServiceCondition::Silent => Self::Silent,
             },
             (Kind::Service | Kind::Mcp, None) => match instance.outcome() {
                 _ if !instance.wanted => Self::Stopped,
-                _ if instance.next == Next::Start => Self::Waiting,
+                _ if instance.next == NextAction::Start => Self::Waiting,
                 Some(Outcome::Exited) => Self::Exited,
                 Some(Outcome::Crashed) => Self::Crashed,
                 Some(Outcome::Failed) => Self::Failed,
@@ -298,40 +299,40 @@ fn release((name, release): (&NodeName, &ReleaseState)) -> ReleaseStatus {
         current: release.current.clone(),
         proved: release.proved.iter().map(|(version, _)| version.clone()).collect(),
         last_upgrade: release.record.clone(),
-        needs_attention: release.trouble.as_ref().map(|trouble| trouble.record.clone()),
+        needs_attention: release.unresolved_failure.as_ref().map(|trouble| trouble.record.clone()),
     }
 }
 
-struct View<'a> {
+struct StatusBuilder<'a> {
     state: &'a RunState,
     blockers: BTreeMap<&'a NodeName, &'a InstanceId>,
     now: Timestamp,
 }
 
-impl View<'_> {
+impl StatusBuilder<'_> {
     fn node(&self, id: &InstanceId, instance: &Instance) -> Option<NodeStatus> {
         let definition = self.state.definition(id)?;
-        let ran = instance.last.as_ref().filter(|last| last.end.incarnation > 0);
+        let ran = instance.last.as_ref().filter(|last| last.details.incarnation > 0);
         let mut node = NodeStatus {
             state: State::of(instance, definition.kind),
             restarts: instance.restarts,
-            last_exit: ran.map(|last| last.end.exit),
+            last_exit: ran.map(|last| last.details.exit),
             wanted: instance.wanted,
-            next_run: instance.timetable.as_ref().and_then(|timetable| timetable.next),
-            timezone: instance.timetable.as_ref().and_then(|it| it.timezone.clone()),
+            next_run: instance.schedule.as_ref().and_then(|timetable| timetable.next),
+            timezone: instance.schedule.as_ref().and_then(|it| it.timezone.clone()),
             last_run: instance
                 .last_run()
                 .filter(|_| definition.kind == Kind::Task && self.state.task_run.is_none()),
-            dropped_bytes: instance.dropped,
-            crash_loop: instance.keeps_crashing_at(self.now) && instance.is_open(),
-            ..NodeStatus::untouched(id.clone(), definition.kind, definition.port_of(id))
+            dropped_bytes: instance.dropped_bytes,
+            crash_loop: instance.is_crash_looping_at(self.now) && instance.is_in_progress(),
+            ..NodeStatus::initial(id.clone(), definition.kind, definition.port_of(id))
         };
         // After `down` a server has no environment, and a call to it is refused.
         let is_offered =
             || self.state.nodes.get(id.node()).is_some_and(|it| it.environment.is_some());
         match &instance.current {
             Some(current) => self.add_live(&mut node, instance, current),
-            None if instance.is_owed() => match self.state.inbox.gates.get(id.node()) {
+            None if instance.is_start_pending() => match self.state.inbox.gates.get(id.node()) {
                 Some(gate) => {
                     (node.state, node.reason) = (State::Waiting, Some(gate.prompt.clone()))
                 }
@@ -339,7 +340,7 @@ impl View<'_> {
             },
             None if matches!(node.state, State::Failed | State::Exited)
                 || self.state.task_run.is_some()
-                || self.state.felled_by.as_ref() == Some(id) =>
+                || self.state.stopped_by.as_ref() == Some(id) =>
             {
                 node.reason = instance.last.as_ref().and_then(|last| last.message.clone());
             }
@@ -359,18 +360,18 @@ impl View<'_> {
             node.uptime_seconds = Some(self.now.since(current.since).as_secs());
         }
         node.instance.clone_from(&current.report);
-        node.version = current.berth.as_ref().and_then(|berth| berth.version.clone());
-        node.reason = current.remark().or_else(|| {
-            let waits = current.stopping.is_none() && self.state.is_due_to_stop(instance);
+        node.version = current.location.as_ref().and_then(|berth| berth.version.clone());
+        node.reason = current.status_reason().or_else(|| {
+            let waits = current.stopping.is_none() && self.state.should_stop(instance);
             let mut questions = self.state.inbox.questions.values();
             match questions.find(|question| question.asker == Some(current.number)) {
                 _ if waits => Some("stops once what needs it has stopped".into()),
                 Some(question) => Some(format!("waiting for a reply to {}", question.surface.id)),
-                None if instance.keeps_crashing_at(self.now) => Some(format!(
+                None if instance.is_crash_looping_at(self.now) => Some(format!(
                     "it crashed {} times in a row before this start",
                     instance.crashes
                 )),
-                None => instance.on_loan.then(|| "runs while a task run needs it".into()),
+                None => instance.is_leased.then(|| "runs while a task run needs it".into()),
             }
         });
     }
@@ -393,9 +394,9 @@ impl View<'_> {
             Some(format!("waiting for {}", names.join(", ")))
         } else if let Some(run) = &instance.waits_for {
             Some(format!("waiting for the copy that is running in {run}"))
-        } else if instance.next == Next::Retry {
+        } else if instance.next == NextAction::Retry {
             instance.last.as_ref().map(|last| self.backoff(last))
-        } else if self.state.is_on_trial(&node.name) {
+        } else if self.state.is_managed_by_upgrade(&node.name) {
             Some("waiting for its release to be swapped".into())
         } else if self.state.task_run.is_some() {
             Some("waiting for its turn".into())
@@ -404,8 +405,8 @@ impl View<'_> {
         };
     }
 
-    fn backoff(&self, last: &Ending) -> String {
-        let delay = last.end.restart.and_then(|retry| retry.in_ms).unwrap_or(0);
+    fn backoff(&self, last: &ExitRecord) -> String {
+        let delay = last.details.restart.and_then(|retry| retry.in_ms).unwrap_or(0);
         let left = Duration::from_millis(delay).saturating_sub(self.now.since(last.at));
         let cause = last.message.as_ref().map_or(String::new(), |message| format!("; {message}"));
         format!("restarts in {}{cause}", duration::format(left))
@@ -414,7 +415,7 @@ impl View<'_> {
 
 impl Incarnation {
     /// What is worth saying about a live incarnation beyond its state.
-    pub fn remark(&self) -> Option<String> {
+    pub fn status_reason(&self) -> Option<String> {
         if let Some(survivors) = &self.survivors {
             let names: Vec<String> = survivors.iter().map(ToString::to_string).collect();
             return Some(match (self.adopted, names.is_empty()) {

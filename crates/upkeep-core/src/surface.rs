@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{InstanceId, NodeName, Timestamp};
 
 /// The longest surface, answer, prompt, reason or piece of evidence, in bytes.
-pub const MAX_MESSAGE: usize = 64 << 10;
+pub const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
 /// Names a surface in its run: `s1`, `s2` and so on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,15 +64,15 @@ pub struct Surface {
 
 impl Surface {
     #[doc(hidden)]
-    pub fn new(id: SurfaceId, node: InstanceId, draft: Draft, raised_at: Timestamp) -> Self {
-        let Draft { kind, text, blocking } = draft;
+    pub fn new(id: SurfaceId, node: InstanceId, draft: SurfaceDraft, raised_at: Timestamp) -> Self {
+        let SurfaceDraft { kind, text, blocking } = draft;
         Self { id, node, kind, text, blocking, raised_at }
     }
 }
 
 /// A surface that has yet to be raised.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Draft {
+pub struct SurfaceDraft {
     /// What sort of message it is.
     pub kind: String,
     /// The message.

@@ -40,10 +40,10 @@ pub enum TemplateError {
 
 /// Why a template has no expansion.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Unset {
+pub enum ExpandError {
     /// A variable without a default is not set.
     #[error("the variable {0} is not set")]
-    Variable(String),
+    Unset(String),
     /// The result is past the limit.
     #[error("expanding {0} gives more than {MAX_EXPANSION} bytes")]
     TooLong(String),
@@ -51,7 +51,7 @@ pub enum Unset {
 
 /// One use of a variable.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Reference<'a> {
+pub struct VariableRef<'a> {
     /// The variable.
     pub name: &'a str,
     /// Where the whole `${…}` stands in the template's text.
@@ -62,7 +62,7 @@ pub struct Reference<'a> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Piece<'a> {
     Text(&'a str),
-    Variable(Reference<'a>),
+    Variable(VariableRef<'a>),
 }
 
 impl Template {
@@ -77,7 +77,7 @@ impl Template {
     }
 
     /// Each use of a variable, those inside defaults too.
-    pub fn references(&self) -> Vec<Reference<'_>> {
+    pub fn references(&self) -> Vec<VariableRef<'_>> {
         let (mut found, mut pending) = (Vec::new(), self.pieces());
         while let Some(piece) = pending.pop() {
             if let Piece::Variable(reference) = piece {
@@ -100,7 +100,7 @@ impl Template {
     pub fn expand<'v>(
         &self,
         lookup: impl Fn(&str) -> Option<&'v OsStr>,
-    ) -> Result<OsString, Unset> {
+    ) -> Result<OsString, ExpandError> {
         let mut expanded = OsString::new();
         expand_into(&mut expanded, &self.pieces(), &lookup)?;
         Ok(expanded)
@@ -108,7 +108,7 @@ impl Template {
 
     /// Fills in only the variables that `lookup` knows, for text that is shown to people. A default is
     /// left out, since it may be a secret.
-    pub fn describe(&self, lookup: impl Fn(&str) -> Option<String>) -> String {
+    pub fn redacted(&self, lookup: impl Fn(&str) -> Option<String>) -> String {
         let show = |piece: &Piece<'_>| match piece {
             Piece::Text(text) => (*text).to_owned(),
             Piece::Variable(it) => lookup(it.name).unwrap_or_else(|| format!("${{{}}}", it.name)),
@@ -126,7 +126,7 @@ fn expand_into<'v>(
     expanded: &mut OsString,
     pieces: &[Piece<'_>],
     lookup: &impl Fn(&str) -> Option<&'v OsStr>,
-) -> Result<(), Unset> {
+) -> Result<(), ExpandError> {
     for piece in pieces {
         let reference = match piece {
             Piece::Text(text) => {
@@ -139,10 +139,10 @@ fn expand_into<'v>(
             (Some(value), Some(_)) if !value.is_empty() => expanded.push(value),
             (_, Some(default)) => expand_into(expanded, default, lookup)?,
             (Some(value), None) => expanded.push(value),
-            (None, None) => return Err(Unset::Variable(reference.name.into())),
+            (None, None) => return Err(ExpandError::Unset(reference.name.into())),
         }
         if expanded.len() > MAX_EXPANSION {
-            return Err(Unset::TooLong(reference.name.into()));
+            return Err(ExpandError::TooLong(reference.name.into()));
         }
     }
     Ok(())
@@ -175,7 +175,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn reference(&mut self, depth: usize) -> Result<Reference<'a>, TemplateError> {
+    fn reference(&mut self, depth: usize) -> Result<VariableRef<'a>, TemplateError> {
         if depth == MAX_DEPTH {
             return Err(TemplateError::TooDeep);
         }
@@ -190,7 +190,7 @@ impl<'a> Parser<'a> {
         if name.is_empty() || !self.eat("}") {
             return Err(TemplateError::BadReference);
         }
-        Ok(Reference { name, span: start..self.at, default })
+        Ok(VariableRef { name, span: start..self.at, default })
     }
 
     fn eat(&mut self, token: &str) -> bool {
@@ -223,7 +223,7 @@ crate::serde_as_text!(Template);
 mod tests {
     use super::*;
 
-    fn expand(text: &str) -> Result<OsString, Unset> {
+    fn expand(text: &str) -> Result<OsString, ExpandError> {
         text.parse::<Template>().unwrap().expand(|name| match name {
             "A" => Some("1".as_ref()),
             "EMPTY" => Some("".as_ref()),
@@ -235,7 +235,7 @@ mod tests {
     fn variables_defaults_and_escapes_expand() {
         assert_eq!(expand("${A}/${B:-x${A}}/${EMPTY:-y}/${EMPTY}").unwrap(), "1/x1/y/");
         assert_eq!(expand("$A $$ $${A} {é}").unwrap(), "$A $$ ${A} {é}");
-        assert_eq!(expand("${A}${B}"), Err(Unset::Variable("B".into())));
+        assert_eq!(expand("${A}${B}"), Err(ExpandError::Unset("B".into())));
     }
 
     #[test]

@@ -18,7 +18,7 @@ impl Timestamp {
 
     /// How far this is from `other` either way, so that a clock which is set back prolongs no wait.
     #[doc(hidden)]
-    pub fn distance(self, other: Self) -> Duration {
+    pub fn abs_diff(self, other: Self) -> Duration {
         self.0.duration_since(other.0).unsigned_abs()
     }
 }

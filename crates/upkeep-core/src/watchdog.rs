@@ -54,7 +54,7 @@ pub enum Liveness {
 
 /// What the watchdog does next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Step {
+pub enum Action {
     /// Nothing needs it.
     Exit,
     /// Look again shortly.
@@ -66,18 +66,18 @@ pub enum Step {
 }
 
 /// Decides the watchdog's next step.
-pub fn next_step(seen: Observation) -> Step {
-    let once = |is_due, step| if is_due { step } else { Step::Wait };
+pub fn next_action(seen: Observation) -> Action {
+    let once = |is_due, step| if is_due { step } else { Action::Wait };
     match seen.daemon {
-        _ if !seen.is_wanted => Step::Exit,
-        Liveness::Answering => Step::Exit,
-        _ if seen.is_upgrading => Step::Wait,
-        Liveness::Starting(time) => once(time >= START_TIMEOUT, Step::Kill),
-        Liveness::Silent(time) => once(time >= HANG_TIMEOUT, Step::Kill),
-        Liveness::Gone { .. } if seen.is_under_init => Step::Exit,
+        _ if !seen.is_wanted => Action::Exit,
+        Liveness::Answering => Action::Exit,
+        _ if seen.is_upgrading => Action::Wait,
+        Liveness::Starting(time) => once(time >= START_TIMEOUT, Action::Kill),
+        Liveness::Silent(time) => once(time >= HANG_TIMEOUT, Action::Kill),
+        Liveness::Gone { .. } if seen.is_under_init => Action::Exit,
         Liveness::Gone { since, restarts, is_being_started } => {
             let extra = if is_being_started { COMMAND_TIMEOUT } else { Duration::ZERO };
-            once(since >= restart_delay(restarts) + extra, Step::Start)
+            once(since >= restart_delay(restarts) + extra, Action::Start)
         }
     }
 }
@@ -116,8 +116,8 @@ mod tests {
     #[test]
     fn a_crashed_daemon_is_restarted_after_a_delay_that_doubles_up_to_30_seconds() {
         for (restarts, delay) in [(0, 100), (1, 200), (4, 1600), (9, 30_000), (u32::MAX, 30_000)] {
-            assert_eq!(next_step(seen(gone(delay - 1, restarts))), Step::Wait);
-            assert_eq!(next_step(seen(gone(delay, restarts))), Step::Start);
+            assert_eq!(next_action(seen(gone(delay - 1, restarts))), Action::Wait);
+            assert_eq!(next_action(seen(gone(delay, restarts))), Action::Start);
         }
     }
 
@@ -130,35 +130,38 @@ mod tests {
     #[test]
     fn only_a_daemon_that_is_silent_for_30_seconds_is_killed() {
         let secs = Duration::from_secs;
-        assert_eq!(next_step(seen(Liveness::Answering)), Step::Exit);
-        assert_eq!(next_step(seen(Liveness::Silent(secs(29)))), Step::Wait);
-        assert_eq!(next_step(seen(Liveness::Silent(secs(30)))), Step::Kill);
-        assert_eq!(next_step(seen(Liveness::Starting(secs(119)))), Step::Wait);
-        assert_eq!(next_step(seen(Liveness::Starting(secs(120)))), Step::Kill);
+        assert_eq!(next_action(seen(Liveness::Answering)), Action::Exit);
+        assert_eq!(next_action(seen(Liveness::Silent(secs(29)))), Action::Wait);
+        assert_eq!(next_action(seen(Liveness::Silent(secs(30)))), Action::Kill);
+        assert_eq!(next_action(seen(Liveness::Starting(secs(119)))), Action::Wait);
+        assert_eq!(next_action(seen(Liveness::Starting(secs(120)))), Action::Kill);
     }
 
     #[test]
     fn nothing_is_started_or_killed_after_a_stop_or_during_an_upgrade() {
         for daemon in [gone(u64::MAX, 0), Liveness::Silent(HOUR), Liveness::Starting(HOUR)] {
-            assert_eq!(next_step(Observation { is_wanted: false, ..seen(daemon) }), Step::Exit);
-            assert_eq!(next_step(Observation { is_upgrading: true, ..seen(daemon) }), Step::Wait);
+            assert_eq!(next_action(Observation { is_wanted: false, ..seen(daemon) }), Action::Exit);
+            assert_eq!(
+                next_action(Observation { is_upgrading: true, ..seen(daemon) }),
+                Action::Wait
+            );
         }
     }
 
     #[test]
     fn under_pid_1_a_hung_daemon_is_killed_and_its_restart_is_left_to_pid_1() {
-        let step = |daemon| next_step(Observation { is_under_init: true, ..seen(daemon) });
-        assert_eq!(step(Liveness::Silent(HOUR)), Step::Kill);
-        assert_eq!(step(gone(u64::MAX, 0)), Step::Exit);
+        let step = |daemon| next_action(Observation { is_under_init: true, ..seen(daemon) });
+        assert_eq!(step(Liveness::Silent(HOUR)), Action::Kill);
+        assert_eq!(step(gone(u64::MAX, 0)), Action::Exit);
     }
 
     #[test]
     fn a_command_that_is_starting_a_daemon_puts_off_the_restart_by_a_second_at_most() {
         let step = |millis| {
             let since = Duration::from_millis(millis);
-            next_step(seen(Liveness::Gone { since, restarts: 0, is_being_started: true }))
+            next_action(seen(Liveness::Gone { since, restarts: 0, is_being_started: true }))
         };
-        assert_eq!((step(1099), step(1100)), (Step::Wait, Step::Start));
+        assert_eq!((step(1099), step(1100)), (Action::Wait, Action::Start));
     }
 
     #[test]

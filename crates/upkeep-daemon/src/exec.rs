@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, io::ErrorKind};
 
-use upkeep_core::{Layers, Unset};
+use upkeep_core::{EnvLayers, ExpandError};
 use upkeep_os::launch::LaunchStep;
 
 use crate::launch_context::{ContextError, LaunchContext};
@@ -11,7 +11,7 @@ use crate::launch_context::{ContextError, LaunchContext};
 #[derive(Debug, thiserror::Error)]
 pub enum ExecError {
     #[error(transparent)]
-    Unset(Unset),
+    Unset(ExpandError),
     /// The node's user, release or stored settings cannot be used.
     #[error("{0}")]
     Setup(String),
@@ -22,7 +22,7 @@ pub enum ExecError {
 }
 
 /// Replaces this process with `argv`, run with a node's environment, folder, user and limits.
-pub fn exec(layers: Layers, argv: Vec<OsString>) -> ExecError {
+pub fn exec(layers: EnvLayers, argv: Vec<OsString>) -> ExecError {
     let context = match LaunchContext::new(layers) {
         Ok(context) => context,
         Err(ContextError::Unset(unset)) => return ExecError::Unset(unset),

@@ -1,13 +1,13 @@
 //! How a command or URL is named in the journal. Either may hold a password, so only the part
 //! that identifies it is shown.
 
-use upkeep_core::{Command, Placement, Template};
+use upkeep_core::{CommandLine, ResolvedEnv, Template};
 
 /// The program that a command runs, or `sh` for a script in which that is not obvious.
-pub(crate) fn program(command: &Command) -> String {
+pub(crate) fn program(command: &CommandLine) -> String {
     match command {
-        Command::Shell(script) => program_of_script(script).unwrap_or("sh").into(),
-        Command::Argv(words) => words.first().map_or("sh".into(), |it| first_word(it.as_str())),
+        CommandLine::Shell(script) => program_of_script(script).unwrap_or("sh").into(),
+        CommandLine::Argv(words) => words.first().map_or("sh".into(), |it| first_word(it.as_str())),
     }
 }
 
@@ -27,8 +27,8 @@ pub(crate) fn first_word(text: &str) -> String {
 }
 
 /// A URL without its user, password, query, or the value or default of any variable but a port.
-pub(crate) fn url(placement: &Placement, url: &Template) -> String {
-    let text = url.describe(|name| Some(placement.describe(&format!("${{{name}}}").parse().ok()?)));
+pub(crate) fn url(placement: &ResolvedEnv, url: &Template) -> String {
+    let text = url.redacted(|name| Some(placement.redacted(&format!("${{{name}}}").parse().ok()?)));
     let (scheme, rest) = match text.find("://") {
         Some(index) if !text.starts_with('/') => text.split_at(index + "://".len()),
         _ => ("", text.as_str()),
@@ -91,7 +91,7 @@ mod tests {
             ("A='a b", "sh"),
             ("# the password is hunter2\nfalse", "sh"),
         ] {
-            assert_eq!(program(&Command::Shell(script.into())), expected, "{script}");
+            assert_eq!(program(&CommandLine::Shell(script.into())), expected, "{script}");
         }
     }
 }

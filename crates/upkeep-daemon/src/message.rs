@@ -8,7 +8,7 @@ use tokio::{
 };
 use upkeep_core::{
     InstanceId, NodeName, Reply, Request, Requester, RunId, StartFailure, alert::AlertId,
-    upgrade::Fault,
+    upgrade::UpgradeError,
 };
 use upkeep_model::Input;
 use upkeep_store::{FileError, journal::Synced};
@@ -42,7 +42,7 @@ pub(crate) enum RunMessage {
     /// The result of looking up a user and group. `None` says that the look-up is slow.
     Account(AccountName, Option<Result<Account, AccountError>>),
     /// The answer to the deed of that release and ticket.
-    ReleaseOpDone(NodeName, u64, Result<(), Fault>),
+    ReleaseOpDone(NodeName, u64, Result<(), UpgradeError>),
     Alert(AlertId, crate::alert::AlertResult),
     Files(NodeName, crate::file_watch::WatchEvent),
 }

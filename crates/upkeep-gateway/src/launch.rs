@@ -13,7 +13,7 @@ use std::{
 use upkeep_client::Client;
 use upkeep_client_core::{commands::submit, standing_run};
 use upkeep_core::{
-    Backoff, Command, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
+    Backoff, CommandLine, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
     Plan, Policy, Project, Readiness, Restart, RunId, Spec, StartMode, StartRequest, Template,
 };
 use upkeep_mcp::connect::{Connect, Gateway};
@@ -174,7 +174,7 @@ impl Launcher {
             backoff: Backoff { max: Duration::from_secs(2), ..Backoff::default() },
             ..Policy::default()
         };
-        let spec = Spec::new(Command::Argv([program, ARG].map(Template::literal).into()));
+        let spec = Spec::new(CommandLine::Argv([program, ARG].map(Template::literal).into()));
         let gateway = Node::new(node_name()?, Kind::Service, policy, spec);
         let name = RunId::sanitized("upkeep-gateway");
         let project = Project { name, key: PROJECT.into(), file: None, boot: true };

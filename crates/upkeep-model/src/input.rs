@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Exit, LogOffsets, ProcessName, SelfReport, Spawned, StartFailure};
+use upkeep_core::{Exit, LogOffsets, ProcessName, SelfReport, SpawnInfo, StartFailure};
 
 use crate::ProbeId;
 
@@ -60,7 +60,7 @@ pub struct ProcessReport {
     /// Its number.
     pub incarnation: u64,
     /// Its process, unless it could not be launched.
-    pub process: Option<Spawned>,
+    pub process: Option<SpawnInfo>,
     /// How far it has come.
     pub stage: ProcessStage,
     /// Whether it has a `pidfile` that has yet to name one of its processes.

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_core::{Graph, Instance, InstanceId, NodeName, NodeState, RunState};
+use upkeep_core::{DependencyGraph, Instance, InstanceId, NodeName, NodeState, RunState};
 
 /// The instances to start, each with the node that needs it, if it is a finished task.
 pub(crate) type Starts<'a> = BTreeMap<&'a InstanceId, Option<&'a NodeName>>;
@@ -19,7 +19,9 @@ pub(crate) fn with_needs<'a>(
     let nodes = names.into_iter().filter_map(|name| state.nodes.get(name));
     let needs = Vec::from_iter(nodes.flat_map(|node| node.definition.needs.clone()));
     ids.extend(
-        Graph::below(state, &needs, |_| true).flat_map(NodeState::members).map(|(id, _)| id),
+        DependencyGraph::walk_needs(state, &needs, |_| true)
+            .flat_map(NodeState::declared_instances)
+            .map(|(id, _)| id),
     );
     ids
 }
@@ -34,7 +36,7 @@ pub(crate) fn lacks_start(instance: &Instance) -> bool {
 
 /// Whether it has a process that has not been asked to end, and so goes on if it is wanted again.
 fn keeps_process(instance: &Instance) -> bool {
-    instance.current.as_ref().is_some_and(|it| it.can_go_on())
+    instance.current.as_ref().is_some_and(|it| it.can_keep_running())
 }
 
 /// What must start for `roots` to come up, given that `forced` start in any case.
@@ -63,7 +65,8 @@ pub(crate) fn starts<'a>(
     }
     while let Some(starter) = pending.pop() {
         let needs = state.nodes[starter.node()].definition.needs.iter();
-        let needs = needs.filter_map(|need| state.nodes.get(need)).flat_map(NodeState::members);
+        let needs =
+            needs.filter_map(|need| state.nodes.get(need)).flat_map(NodeState::declared_instances);
         for (task, instance) in needs.filter(|(id, _)| settles(id)) {
             if !starts.contains_key(task) && (lacks_start(instance) || repeats(starter, task)) {
                 starts.insert(task, Some(starter.node()));

@@ -1,7 +1,7 @@
 //! A run's state, and the effects that have yet to be collected.
 
 use serde_json::Value;
-use upkeep_core::{Event, Fact, InstanceId, Requester, RunId, RunState};
+use upkeep_core::{Event, EventData, InstanceId, Requester, RunId, RunState};
 
 use crate::{Action, Effect, Now, ProbeId, ReleaseOp, Run};
 
@@ -33,16 +33,16 @@ impl StateRecorder {
         &self.state
     }
 
-    pub fn record(&mut self, now: Now, about: Option<&InstanceId>, fact: Fact) {
+    pub fn record(&mut self, now: Now, about: Option<&InstanceId>, fact: EventData) {
         let mut event =
             Event::new(self.state.seq + 1, now.wall, self.run.clone(), about.cloned(), &fact);
         // Whoever starts a task run has asked to be told how its tasks end, and an upgrade raises
         // an alarm of its own.
         let is_awaited =
-            self.state.task_run.is_some() || about.is_some_and(|id| self.state.is_chore(id));
-        event.alarm &= !is_awaited || !matches!(fact, Fact::NodeSettled { .. });
+            self.state.task_run.is_some() || about.is_some_and(|id| self.state.is_upgrade_task(id));
+        event.alarm &= !is_awaited || !matches!(fact, EventData::NodeSettled { .. });
         event.muted = self.state.muted_alerts(&event);
-        self.state.apply_fact(&event, fact);
+        self.state.apply_parsed(&event, fact);
         self.append(event);
     }
 

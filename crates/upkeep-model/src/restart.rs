@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Backoff, Instance, Next, Outcome, Policy, Restart, Retry, STABLE, duration};
+use upkeep_core::{
+    Backoff, Instance, NextAction, Outcome, Policy, Restart, RestartDecision, STABLE_AFTER,
+    duration,
+};
 
 /// What the policy makes of an end that no command asked for. `Stopped` is a silent service that
 /// was ended in order to be replaced.
@@ -12,35 +15,43 @@ pub(crate) fn decide(
     outcome: Outcome,
     ready_for: Duration,
     jitter: &mut fastrand::Rng,
-) -> Option<Retry> {
+) -> Option<RestartDecision> {
     // A command has said what comes next.
-    if !instance.wanted || instance.next == Next::Start {
+    if !instance.wanted || instance.next == NextAction::Start {
         return None;
     }
     if outcome == Outcome::Failed
-        && !instance.has_worked()
-        && instance.streak < policy.start_retries
+        && !instance.has_been_ready()
+        && instance.consecutive_restarts < policy.start_retries
     {
-        let attempt = instance.streak + 1;
+        let attempt = instance.consecutive_restarts + 1;
         let in_ms = Some(duration::to_millis(wait(policy.backoff, attempt, jitter)));
-        return Some(Retry { attempt, in_ms, start_retry: true });
+        return Some(RestartDecision { attempt, in_ms, start_retry: true });
     }
     if !is_restarted(policy, instance, outcome) {
         return None;
     }
-    let was_stable = ready_for >= STABLE;
-    let attempt = if was_stable { 1 } else { instance.streak.saturating_add(1) };
+    let was_stable = ready_for >= STABLE_AFTER;
+    let attempt = if was_stable { 1 } else { instance.consecutive_restarts.saturating_add(1) };
     let wait = if was_stable { Duration::ZERO } else { wait(policy.backoff, attempt, jitter) };
     let allowed = policy.max_restarts.is_none_or(|most| attempt <= most);
-    Some(Retry { attempt, in_ms: allowed.then(|| duration::to_millis(wait)), start_retry: false })
+    Some(RestartDecision {
+        attempt,
+        in_ms: allowed.then(|| duration::to_millis(wait)),
+        start_retry: false,
+    })
 }
 
 /// The next try after a launch that upkeep lacked the resources for. It uses up none of the service's
 /// `max_restarts`, and waits twice as long as the one before.
-pub(crate) fn uncounted(policy: &Policy, instance: &Instance) -> Retry {
-    let before = instance.last.as_ref().and_then(|last| last.end.restart?.in_ms).unwrap_or(0);
+pub(crate) fn uncounted(policy: &Policy, instance: &Instance) -> RestartDecision {
+    let before = instance.last.as_ref().and_then(|last| last.details.restart?.in_ms).unwrap_or(0);
     let wait = policy.backoff.after(Duration::from_millis(before));
-    Retry { attempt: instance.streak, in_ms: Some(duration::to_millis(wait)), start_retry: false }
+    RestartDecision {
+        attempt: instance.consecutive_restarts,
+        in_ms: Some(duration::to_millis(wait)),
+        start_retry: false,
+    }
 }
 
 /// Whether the `restart` policy covers an end of this sort.
@@ -49,7 +60,7 @@ pub(crate) fn is_restarted(policy: &Policy, instance: &Instance, outcome: Outcom
         (_, Outcome::Stopped) | (Restart::Always, _) => true,
         (Restart::Never, _) | (Restart::OnFailure, Outcome::Exited) => false,
         // What has never worked is most likely set up wrong, and trying again only hides that.
-        (Restart::OnFailure, _) => instance.has_worked(),
+        (Restart::OnFailure, _) => instance.has_been_ready(),
     }
 }
 
@@ -58,10 +69,10 @@ pub(crate) fn decide_for_task(
     policy: &Policy,
     instance: &Instance,
     jitter: &mut fastrand::Rng,
-) -> Option<Retry> {
-    let attempt = instance.streak.saturating_add(1);
-    let is_left_alone = instance.wanted && instance.next == Next::Nothing;
-    (is_left_alone && attempt <= policy.retries).then(|| Retry {
+) -> Option<RestartDecision> {
+    let attempt = instance.consecutive_restarts.saturating_add(1);
+    let is_left_alone = instance.wanted && instance.next == NextAction::Nothing;
+    (is_left_alone && attempt <= policy.retries).then(|| RestartDecision {
         attempt,
         in_ms: Some(duration::to_millis(wait(policy.backoff, attempt, jitter))),
         start_retry: false,
@@ -85,8 +96,13 @@ mod tests {
         streak: u32,
         outcome: Outcome,
         secs: u64,
-    ) -> Option<Retry> {
-        let instance = Instance { wanted: true, proven, streak, ..Instance::default() };
+    ) -> Option<RestartDecision> {
+        let instance = Instance {
+            wanted: true,
+            ready_since_request: proven,
+            consecutive_restarts: streak,
+            ..Instance::default()
+        };
         let mut jitter = fastrand::Rng::with_seed(streak.into());
         decide(policy, &instance, outcome, Duration::from_secs(secs), &mut jitter)
     }
@@ -95,7 +111,7 @@ mod tests {
     fn after_a_stable_run_the_first_restart_is_immediate() {
         let policy = Policy::default();
         let first = retry(&policy, true, 7, Outcome::Crashed, 10);
-        assert_eq!(first, Some(Retry { attempt: 1, in_ms: Some(0), start_retry: false }));
+        assert_eq!(first, Some(RestartDecision { attempt: 1, in_ms: Some(0), start_retry: false }));
         let second = retry(&policy, true, 1, Outcome::Crashed, 9).unwrap();
         assert!((160..=240).contains(&second.in_ms.unwrap()), "{second:?}");
     }

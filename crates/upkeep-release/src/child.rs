@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_core::upgrade::Fetch;
+use upkeep_core::upgrade::FetchRequest;
 
 use crate::{Progress, StageRequest};
 
@@ -16,10 +16,11 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
     upkeep_os::daemon::set_name(c"upkeep-fetch");
-    let fetch = env::var(Fetch::VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok());
-    let Some(Fetch { source, sha256, public_key, programs, into, scratch }) = fetch else {
+    let fetch =
+        env::var(FetchRequest::VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok());
+    let Some(FetchRequest { source, sha256, public_key, programs, into, scratch }) = fetch else {
         let message = "is for upkeep's daemon to run; see `upkeep --help`";
-        let _ = writeln!(io::stderr(), "error: `{}` {message}", Fetch::ARG);
+        let _ = writeln!(io::stderr(), "error: `{}` {message}", FetchRequest::ARG);
         return ExitCode::from(2);
     };
     let mut next_report = Instant::now();

@@ -21,8 +21,7 @@ use upkeep_http::{
 };
 
 use crate::{
-    Fault, Progress, Reason, StageContext,
-    error::{IoContext, ReasonExt},
+    Progress, Reason, StageContext, UpgradeError, error::IoContext, error::ReasonExt,
     limits::check_free_space,
 };
 
@@ -32,7 +31,11 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// Downloads `url` to a new file at `path`.
-pub fn to_file(url: &Url, path: &Path, context: &mut StageContext<'_>) -> Result<File, Fault> {
+pub fn to_file(
+    url: &Url,
+    path: &Path,
+    context: &mut StageContext<'_>,
+) -> Result<File, UpgradeError> {
     let file = File::create_new(path).context("create", path)?;
     let mut download = Download { url, path, file, done: 0, furthest: 0, validator: None };
     with_retries(url, context, |context| download.attempt(context))?;
@@ -44,7 +47,7 @@ pub fn fetch_optional(
     url: &Url,
     max_len: u64,
     context: &mut StageContext<'_>,
-) -> Result<Option<Vec<u8>>, Fault> {
+) -> Result<Option<Vec<u8>>, UpgradeError> {
     with_retries(url, context, |context| {
         let response = match send(url, &HeaderMap::new(), context)? {
             // Object stores answer 403 or 400 for a missing file, or for a query that was signed
@@ -73,7 +76,7 @@ enum AttemptError {
         /// The server's `Retry-After`, or zero.
         wait: Duration,
     },
-    Permanent(Fault),
+    Permanent(UpgradeError),
 }
 
 impl AttemptError {
@@ -91,8 +94,8 @@ impl AttemptError {
     }
 }
 
-impl From<Fault> for AttemptError {
-    fn from(error: Fault) -> Self {
+impl From<UpgradeError> for AttemptError {
+    fn from(error: UpgradeError) -> Self {
         Self::Permanent(error)
     }
 }
@@ -103,7 +106,7 @@ fn with_retries<T>(
     url: &Url,
     context: &mut StageContext<'_>,
     mut attempt: impl FnMut(&mut StageContext<'_>) -> Result<T, AttemptError>,
-) -> Result<T, Fault> {
+) -> Result<T, UpgradeError> {
     let (mut attempts_made, mut in_a_row) = (0, 0);
     loop {
         let (reason, cause, made_progress, wait) = match attempt(context) {

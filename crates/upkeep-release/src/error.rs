@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use crate::{Fault, Reason};
+use crate::{Reason, UpgradeError};
 
 const MAX_QUOTED_CHARS: usize = 200;
 
@@ -10,20 +10,20 @@ const MAX_QUOTED_CHARS: usize = 200;
 pub(crate) trait ReasonExt {
     /// Control characters are escaped, because the detail quotes names from archives and servers
     /// and is printed to a terminal.
-    fn because(self, detail: impl AsRef<str>) -> Fault;
+    fn because(self, detail: impl AsRef<str>) -> UpgradeError;
 
     /// For a file operation that failed. A full disk or quota overrides the reason.
-    fn io_error(self, operation: &str, path: &Path, error: &io::Error) -> Fault;
+    fn io_error(self, operation: &str, path: &Path, error: &io::Error) -> UpgradeError;
 }
 
 impl ReasonExt for Reason {
-    fn because(self, detail: impl AsRef<str>) -> Fault {
+    fn because(self, detail: impl AsRef<str>) -> UpgradeError {
         let escape =
             |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-        Fault { reason: self, detail: detail.as_ref().chars().map(escape).collect() }
+        UpgradeError { reason: self, detail: detail.as_ref().chars().map(escape).collect() }
     }
 
-    fn io_error(self, operation: &str, path: &Path, error: &io::Error) -> Fault {
+    fn io_error(self, operation: &str, path: &Path, error: &io::Error) -> UpgradeError {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         let is_full = matches!(error.kind(), StorageFull | QuotaExceeded);
         let reason = if is_full { Self::DiskSpace } else { self };
@@ -42,11 +42,11 @@ pub(crate) fn quote_path(path: &Path) -> String {
 
 /// Adds the operation and the path to an I/O error, as in "cannot read `path`: ...".
 pub(crate) trait IoContext<T> {
-    fn context(self, operation: &str, path: &Path) -> Result<T, Fault>;
+    fn context(self, operation: &str, path: &Path) -> Result<T, UpgradeError>;
 }
 
 impl<T> IoContext<T> for io::Result<T> {
-    fn context(self, operation: &str, path: &Path) -> Result<T, Fault> {
+    fn context(self, operation: &str, path: &Path) -> Result<T, UpgradeError> {
         self.map_err(|error| Reason::Archive.io_error(operation, path, &error))
     }
 }

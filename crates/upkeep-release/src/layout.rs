@@ -8,10 +8,8 @@ use std::{
 };
 
 use crate::{
-    Fault, Reason,
-    error::{IoContext, ReasonExt, quote_path},
-    tree::{self, entry_error, relative_name, set_mode},
-    unpack::SourceKind,
+    Reason, UpgradeError, error::IoContext, error::ReasonExt, error::quote_path, tree,
+    tree::entry_error, tree::relative_name, tree::set_mode, unpack::SourceKind,
 };
 
 /// The number of symbolic links that Linux follows in one path.
@@ -23,7 +21,7 @@ pub fn find_root(
     tree: PathBuf,
     source_kind: SourceKind,
     programs: &[PathBuf],
-) -> Result<PathBuf, Fault> {
+) -> Result<PathBuf, UpgradeError> {
     let found =
         |root: &Path| programs.iter().filter(|program| root.join(program).is_file()).count();
     let root = match (only_folder(&tree)?, source_kind) {
@@ -50,7 +48,7 @@ pub fn find_root(
 }
 
 /// The single top-level folder of `tree`, if there is nothing beside it but macOS metadata.
-fn only_folder(tree: &Path) -> Result<Option<PathBuf>, Fault> {
+fn only_folder(tree: &Path) -> Result<Option<PathBuf>, UpgradeError> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(tree).context("read", tree)? {
         let entry = entry.context("read", tree)?;
@@ -67,7 +65,7 @@ fn only_folder(tree: &Path) -> Result<Option<PathBuf>, Fault> {
 }
 
 /// Resolves `link` step by step as the kernel would, and fails if any step goes above `root`.
-fn check_link(root: &Path, link: &Path) -> Result<(), Fault> {
+fn check_link(root: &Path, link: &Path) -> Result<(), UpgradeError> {
     let leads = |place: &str| {
         let target = quote_path(&fs::read_link(root.join(link)).unwrap_or_default());
         entry_error(link, &format!("is a link to {target}, which leads {place}"))

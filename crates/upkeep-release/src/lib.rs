@@ -32,7 +32,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use upkeep_core::upgrade::{Fault, Reason};
+use upkeep_core::upgrade::{Reason, UpgradeError};
 use upkeep_http::EnvLookup;
 
 pub use crate::child::main as child_main;
@@ -82,14 +82,17 @@ pub enum Progress {
 ///
 /// This process's environment supplies the proxy, the root certificates, and the `PATH` and
 /// `LD_LIBRARY_PATH` used to check programs.
-pub fn stage(request: &StageRequest, progress: &mut dyn FnMut(Progress)) -> Result<(), Fault> {
+pub fn stage(
+    request: &StageRequest,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<(), UpgradeError> {
     let env_var = |name: &str| env::var(name).ok();
     stage_with(request, &mut StageContext { limits: Limits::DEFAULT, env_var: &env_var, progress })
 }
 
 /// Checks that each program is under `root`, is executable, and can load on this machine. No
 /// program is run.
-pub fn check_programs(root: &Path, programs: &[PathBuf]) -> Result<(), Fault> {
+pub fn check_programs(root: &Path, programs: &[PathBuf]) -> Result<(), UpgradeError> {
     programs.iter().try_for_each(|program| program::check(root, program))
 }
 
@@ -100,7 +103,7 @@ struct StageContext<'a> {
     progress: &'a mut dyn FnMut(Progress),
 }
 
-fn stage_with(request: &StageRequest, context: &mut StageContext<'_>) -> Result<(), Fault> {
+fn stage_with(request: &StageRequest, context: &mut StageContext<'_>) -> Result<(), UpgradeError> {
     let scratch = ScratchDir::prepare(request)?;
     let source = Source::open(request, &scratch.join("download"), context)?;
     (context.progress)(Progress::Unpacking);

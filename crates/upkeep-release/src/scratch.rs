@@ -10,16 +10,15 @@ use std::{
 use upkeep_os::disk;
 
 use crate::{
-    Fault, Reason, StageRequest,
-    error::{IoContext, ReasonExt, quote_path},
-    tree::{set_mode, walk},
+    Reason, StageRequest, UpgradeError, error::IoContext, error::ReasonExt, error::quote_path,
+    tree::set_mode, tree::walk,
 };
 
 /// A private, empty folder that is removed when this is dropped.
 pub struct ScratchDir(PathBuf);
 
 impl ScratchDir {
-    pub fn prepare(request: &StageRequest) -> Result<Self, Fault> {
+    pub fn prepare(request: &StageRequest) -> Result<Self, UpgradeError> {
         let path = std::path::absolute(&request.scratch).context("find", &request.scratch)?;
         if let (Ok(source), Ok(real)) = (fs::canonicalize(&request.source), path.canonicalize())
             && source.starts_with(real)
@@ -49,7 +48,7 @@ impl Drop for ScratchDir {
 }
 
 /// Syncs everything under `root` to disk, and only then renames `root` to `into`.
-pub fn commit(root: &Path, into: &Path, scratch: &ScratchDir) -> Result<(), Fault> {
+pub fn commit(root: &Path, into: &Path, scratch: &ScratchDir) -> Result<(), UpgradeError> {
     // Syncing in a separate pass lets the disk write files in batches, so most syncs are free.
     walk(root, |path, kind| if kind.is_symlink() { Ok(true) } else { sync(path).map(|()| true) })?;
     sync(root)?;
@@ -69,7 +68,7 @@ pub fn commit(root: &Path, into: &Path, scratch: &ScratchDir) -> Result<(), Faul
 }
 
 /// Creates the missing folders of `path`, synced to disk and readable by other users.
-fn make_folders(path: &Path) -> Result<(), Fault> {
+fn make_folders(path: &Path) -> Result<(), UpgradeError> {
     let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
     make_folders(parent)?;
     // Not `create_dir`: a concurrent upgrade of another release may create the folder first.
@@ -78,7 +77,7 @@ fn make_folders(path: &Path) -> Result<(), Fault> {
     sync(parent)
 }
 
-fn sync(path: &Path) -> Result<(), Fault> {
+fn sync(path: &Path) -> Result<(), UpgradeError> {
     File::open(path).and_then(|file| disk::sync(&file)).context("sync", path)
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use minisign_verify::{Error, PublicKey, Signature};
 
-use crate::{Fault, Reason, error::ReasonExt, source};
+use crate::{Reason, UpgradeError, error::ReasonExt, source};
 
 /// Accepts the bare key or the whole text of a `minisign.pub` file. The error is a clause that
 /// follows the key's name.
@@ -19,7 +19,7 @@ pub fn verify(
     signature: Option<&str>,
     file: &File,
     name: &str,
-) -> Result<(), Fault> {
+) -> Result<(), UpgradeError> {
     let invalid = |why: &str| Reason::Signature.because(format!("{name}.minisig {why}"));
     let explain = |error| {
         invalid(match error {

@@ -11,11 +11,8 @@ use std::{
 use upkeep_http::Url;
 
 use crate::{
-    Fault, Progress, Reason, StageContext, StageRequest,
-    checksum::Checksum,
-    download,
-    error::{IoContext, ReasonExt, quote_path},
-    signature,
+    Progress, Reason, StageContext, StageRequest, UpgradeError, checksum::Checksum, download,
+    error::IoContext, error::ReasonExt, error::quote_path, signature,
 };
 
 /// The most bytes to read from a `.sha256` or `.minisig` file.
@@ -42,7 +39,7 @@ impl Source {
         request: &StageRequest,
         spool: &Path,
         context: &mut StageContext<'_>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, UpgradeError> {
         let given = request.sha256.as_deref().map(Checksum::given).transpose()?;
         let key = request.public_key.as_deref().map(signature::parse_key).transpose();
         let key = key.map_err(|why| Reason::Signature.because(format!("`public_key` {why}")))?;
@@ -76,7 +73,7 @@ impl Source {
         Ok(Self::File { file, name })
     }
 
-    fn folder(path: &Path, request: &StageRequest) -> Result<Self, Fault> {
+    fn folder(path: &Path, request: &StageRequest) -> Result<Self, UpgradeError> {
         let (reason, what) = match request {
             StageRequest { public_key: Some(_), .. } => (Reason::Signature, "signature"),
             StageRequest { sha256: Some(_), .. } => (Reason::Checksum, "hash"),
@@ -88,7 +85,7 @@ impl Source {
 }
 
 impl Origin {
-    fn parse(source: &str) -> Result<Self, Fault> {
+    fn parse(source: &str) -> Result<Self, UpgradeError> {
         if source.starts_with('/') {
             return Ok(Self::Path(source.into()));
         }
@@ -103,7 +100,7 @@ impl Origin {
         suffix: &str,
         reason: Reason,
         context: &mut StageContext<'_>,
-    ) -> Result<Option<String>, Fault> {
+    ) -> Result<Option<String>, UpgradeError> {
         let bytes = match self {
             Self::Url(url) => match url.with_suffix(suffix) {
                 Some(url) => download::fetch_optional(&url, MAX_SIDECAR_LEN, context)?,
@@ -132,7 +129,7 @@ fn open_file(path: &Path) -> io::Result<File> {
 }
 
 /// Passes the whole file to `take` in chunks, without moving the file's position.
-pub fn scan(file: &File, name: &str, mut take: impl FnMut(&[u8])) -> Result<(), Fault> {
+pub fn scan(file: &File, name: &str, mut take: impl FnMut(&[u8])) -> Result<(), UpgradeError> {
     let (mut buffer, mut offset) = (vec![0; 1 << 16], 0);
     while let count @ 1.. = file.read_at(&mut buffer, offset).context("read", name.as_ref())? {
         take(&buffer[..count]);

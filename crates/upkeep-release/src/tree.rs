@@ -17,9 +17,8 @@ use std::{
 use bytesize::ByteSize;
 
 use crate::{
-    Fault, Reason,
-    error::{IoContext, ReasonExt, quote_path},
-    limits::{Limits, check_free_space},
+    Reason, UpgradeError, error::IoContext, error::ReasonExt, error::quote_path, limits::Limits,
+    limits::check_free_space,
 };
 
 /// Drops the setuid, setgid and sticky bits, and write access for everyone but the owner.
@@ -48,14 +47,14 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn create(root: PathBuf, limits: Limits) -> Result<Self, Fault> {
+    pub fn create(root: PathBuf, limits: Limits) -> Result<Self, UpgradeError> {
         fs::create_dir(&root).context("create", &root)?;
         let buffer = vec![0; 1 << 16];
         Ok(Self { root, limits, entries: 0, bytes: 0, links: BTreeMap::new(), buffer })
     }
 
     /// Fails unless this many more entries and bytes are within the limits, and will fit.
-    pub fn check_limits(&self, entries: u64, bytes: u64) -> Result<(), Fault> {
+    pub fn check_limits(&self, entries: u64, bytes: u64) -> Result<(), UpgradeError> {
         let excess = if self.entries.saturating_add(entries) > self.limits.entries {
             format!("{} files, folders and links", self.limits.entries)
         } else if self.bytes.saturating_add(bytes) > self.limits.unpacked {
@@ -67,13 +66,13 @@ impl Tree {
     }
 
     /// Counts an entry towards the limit, whether or not anything is written for it.
-    pub fn count(&mut self) -> Result<(), Fault> {
+    pub fn count(&mut self) -> Result<(), UpgradeError> {
         self.check_limits(1, 0)?;
         self.entries += 1;
         Ok(())
     }
 
-    pub fn folder(&mut self, name: &Path, mode: u32) -> Result<(), Fault> {
+    pub fn folder(&mut self, name: &Path, mode: u32) -> Result<(), UpgradeError> {
         let name = self.prepare(name)?;
         let path = self.root.join(&name);
         if !path.is_dir() {
@@ -88,7 +87,7 @@ impl Tree {
         name: &Path,
         file_metadata: FileMetadata,
         content: &mut dyn Read,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), UpgradeError> {
         self.check_limits(0, file_metadata.size.unwrap_or_default())?;
         let name = self.prepare_replacing(name)?;
         let mut file = File::create_new(self.root.join(&name)).context("unpack", &name)?;
@@ -112,7 +111,7 @@ impl Tree {
     }
 
     /// Queues a link. Its target is checked later, once all links exist and the root is known.
-    pub fn symlink(&mut self, name: &Path, target: &Path) -> Result<(), Fault> {
+    pub fn symlink(&mut self, name: &Path, target: &Path) -> Result<(), UpgradeError> {
         let name = self.prepare_replacing(name)?;
         if !(1..MAX_PATH_LEN).contains(&target.as_os_str().len()) {
             return Err(entry_error(&name, "is a link whose target is empty or too long"));
@@ -121,7 +120,7 @@ impl Tree {
         Ok(())
     }
 
-    pub fn hard_link(&mut self, name: &Path, target: &Path) -> Result<(), Fault> {
+    pub fn hard_link(&mut self, name: &Path, target: &Path) -> Result<(), UpgradeError> {
         let stray = || entry_error(name, "is a hard link to something that is not in the archive");
         let target = relative_name(target).map_err(|_| stray())?;
         if let Some(target) = self.links.get(&target).cloned() {
@@ -139,7 +138,7 @@ impl Tree {
     }
 
     /// Creates the symbolic links, and returns the tree's folder.
-    pub fn finish(self) -> Result<PathBuf, Fault> {
+    pub fn finish(self) -> Result<PathBuf, UpgradeError> {
         for (name, target) in &self.links {
             // Each link's parent folders already exist as real folders, so no link can replace one.
             match symlink(target, self.root.join(name)) {
@@ -156,7 +155,7 @@ impl Tree {
     }
 
     /// Validates and counts `name`, and creates its parent folders.
-    fn prepare(&mut self, name: &Path) -> Result<PathBuf, Fault> {
+    fn prepare(&mut self, name: &Path) -> Result<PathBuf, UpgradeError> {
         let name = relative_name(name)?;
         self.count()?;
         let above = name.ancestors().skip(1);
@@ -171,7 +170,7 @@ impl Tree {
 
     /// Prepares `name` for a new entry, and removes an earlier file or link of that name, as tar
     /// does.
-    fn prepare_replacing(&mut self, name: &Path) -> Result<PathBuf, Fault> {
+    fn prepare_replacing(&mut self, name: &Path) -> Result<PathBuf, UpgradeError> {
         let name = self.prepare(name)?;
         self.links.remove(&name);
         match fs::remove_file(self.root.join(&name)) {
@@ -185,7 +184,7 @@ impl Tree {
 
 /// Removes `.` components from `name`. Fails if the name is too long, or could escape the folder
 /// that it is joined to.
-pub fn relative_name(name: &Path) -> Result<PathBuf, Fault> {
+pub fn relative_name(name: &Path) -> Result<PathBuf, UpgradeError> {
     let parts: Vec<_> = name.components().filter(|part| *part != Component::CurDir).collect();
     if !parts.iter().all(|part| matches!(part, Component::Normal(_))) {
         return Err(entry_error(name, "points outside the release"));
@@ -198,15 +197,15 @@ pub fn relative_name(name: &Path) -> Result<PathBuf, Fault> {
 }
 
 /// Sets a mode regardless of the umask, because a service may run as another user.
-pub fn set_mode(path: &Path, mode: u32) -> Result<(), Fault> {
+pub fn set_mode(path: &Path, mode: u32) -> Result<(), UpgradeError> {
     fs::set_permissions(path, Permissions::from_mode(mode)).context("set the mode of", path)
 }
 
-pub fn entry_error(name: &Path, why: &str) -> Fault {
+pub fn entry_error(name: &Path, why: &str) -> UpgradeError {
     Reason::Archive.because(format!("the entry {} {why}", quote_path(name)))
 }
 
-pub fn damaged(error: impl ToString) -> Fault {
+pub fn damaged(error: impl ToString) -> UpgradeError {
     let cause: String = error.to_string().chars().take(300).collect();
     Reason::Archive.because(format!("the archive is damaged or cut short: {cause}"))
 }
@@ -215,8 +214,8 @@ pub fn damaged(error: impl ToString) -> Fault {
 /// `visit` returns whether to descend into a folder.
 pub fn walk(
     root: &Path,
-    mut visit: impl FnMut(&Path, fs::FileType) -> Result<bool, Fault>,
-) -> Result<(), Fault> {
+    mut visit: impl FnMut(&Path, fs::FileType) -> Result<bool, UpgradeError>,
+) -> Result<(), UpgradeError> {
     let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(&folder).context("read", &folder)? {

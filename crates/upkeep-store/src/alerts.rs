@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use upkeep_core::alert::{AlertId, AlertStatus, Claim, Progress};
+use upkeep_core::alert::{AlertId, AlertStatus, DeliveryProgress, PendingRange};
 use upkeep_core::{Event, RunState};
 
 use crate::error::{FileError, IoContext};
@@ -16,12 +16,12 @@ const FILES: NumberedFiles = NumberedFiles { prefix: "", suffix: ".json" };
 
 /// An alert's delivery progress. An unreadable file counts as no progress, so events are repeated
 /// rather than dropped.
-pub fn progress(run: &RunDir, id: AlertId) -> Progress {
+pub fn progress(run: &RunDir, id: AlertId) -> DeliveryProgress {
     json::read(&path(run, id), VERSION).unwrap_or_default()
 }
 
 /// Stores an alert's progress durably.
-pub fn save(run: &RunDir, id: AlertId, progress: &Progress) -> Result<(), FileError> {
+pub fn save(run: &RunDir, id: AlertId, progress: &DeliveryProgress) -> Result<(), FileError> {
     let dir = run.alerts();
     files::create_dir_synced(&dir).context("create", &dir)?;
     json::write_versioned(&path(run, id), VERSION, progress)
@@ -39,11 +39,9 @@ pub fn prune(run: &RunDir, state: &RunState) -> Result<(), FileError> {
 pub fn remove_temp_files(run: &RunDir) {
     atomic::remove_temp_files(&run.alerts());
 }
-
 pub fn status(run: &RunDir, state: &RunState) -> Vec<AlertStatus> {
     state.alerts.all.iter().map(|alert| AlertStatus::new(alert, &progress(run, alert.id))).collect()
 }
-
 pub fn any_undelivered(run: &RunDir, state: &RunState) -> bool {
     status(run, state).iter().any(|alert| alert.undelivered > 0)
 }
@@ -65,7 +63,7 @@ pub struct NextEvent {
 
 /// Finds the first event of a pending range. If the journal is damaged or trimmed, the whole range
 /// is read, to count the lost events.
-pub fn find_next(run: &RunDir, claim: &Claim) -> Result<NextEvent, FileError> {
+pub fn find_next(run: &RunDir, claim: &PendingRange) -> Result<NextEvent, FileError> {
     let mut reader = Reader::at(run, claim.from);
     let mut has_hole = false;
     loop {
@@ -78,7 +76,7 @@ pub fn find_next(run: &RunDir, claim: &Claim) -> Result<NextEvent, FileError> {
     }
 }
 
-fn scan(mut reader: Reader, claim: &Claim, has_hole: bool) -> Result<NextEvent, ReadError> {
+fn scan(mut reader: Reader, claim: &PendingRange, has_hole: bool) -> Result<NextEvent, ReadError> {
     let (mut found, mut kept) = (NextEvent { from: reader.offset(), ..NextEvent::default() }, 0);
     let is_damaged = |reader: &Reader| has_hole || reader.corrupt_lines() > 0;
     while (found.next.is_none() || is_damaged(&reader))

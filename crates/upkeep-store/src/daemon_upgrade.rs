@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::Timestamp;
-use upkeep_core::upgrade::{Record, Version};
+use upkeep_core::upgrade::{UpgradeRecord, Version};
 use upkeep_os::process::Identity;
 
 use crate::error::{FileError, IoContext};
@@ -32,25 +32,21 @@ pub struct UpgradeIntent {
     /// way.
     pub launched: Option<Identity>,
 }
-
 pub fn read_plan(home: &Home) -> Result<UpgradeIntent, FileError> {
     json::read(&home.upgrade_plan(), VERSION)
 }
-
 pub fn write_plan(home: &Home, plan: &UpgradeIntent) -> Result<(), FileError> {
     json::write_versioned(&home.upgrade_plan(), VERSION, plan)
 }
-
 pub fn remove_plan(home: &Home) -> Result<(), FileError> {
     let path = home.upgrade_plan();
     files::remove(&path).context("remove", &path)
 }
 
 /// `None` if there has been no upgrade.
-pub fn read_record(home: &Home) -> Result<Option<Record>, FileError> {
+pub fn read_record(home: &Home) -> Result<Option<UpgradeRecord>, FileError> {
     json::optional(json::read_any(&home.last_upgrade()))
 }
-
-pub fn write_record(home: &Home, record: &Record) -> Result<(), FileError> {
+pub fn write_record(home: &Home, record: &UpgradeRecord) -> Result<(), FileError> {
     json::write(&home.last_upgrade(), record)
 }

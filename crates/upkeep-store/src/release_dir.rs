@@ -10,7 +10,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use upkeep_core::upgrade::{Record, Release, ReleaseFolder, Shelf, Version};
+use upkeep_core::upgrade::{ReleaseFolder, ReleaseInfo, ReleaseSpec, UpgradeRecord, Version};
 use upkeep_core::{NodeName, Plan};
 use upkeep_os::{disk, lock::Lock};
 
@@ -27,7 +27,7 @@ const TRASH: &str = ".trash";
 
 /// The current and installed versions of each release in a config.
 pub fn folders(plan: &Plan) -> BTreeMap<NodeName, ReleaseFolder> {
-    let read = |release: &Release| {
+    let read = |release: &ReleaseSpec| {
         let dir = ReleaseDir(&release.dir);
         let current = dir.current().ok().flatten();
         (release.name.clone(), ReleaseFolder { current, versions: dir.versions() })
@@ -49,19 +49,19 @@ impl ReleaseDir<'_> {
 
     /// The folder in which a new version is unpacked.
     pub fn staging(self) -> PathBuf {
-        Shelf::staging(self.0)
+        ReleaseInfo::staging_dir(self.0)
     }
 
     /// The version that `current` points to. Fails if `current` is not a symlink into `versions`.
     pub fn current(self) -> Result<Option<Version>, FileError> {
-        let link = Shelf::link(self.0);
+        let link = ReleaseInfo::current_link(self.0);
         if link.symlink_metadata().is_err() {
             return Ok(None);
         }
         let named = fs::read_link(&link).ok().and_then(|target| {
             let version: Version = target.file_name()?.to_str()?.parse().ok()?;
             let folder = self.0.join(target.parent()?).canonicalize().ok();
-            (folder == Shelf::versions(self.0).canonicalize().ok()).then_some(version)
+            (folder == ReleaseInfo::versions_dir(self.0).canonicalize().ok()).then_some(version)
         });
         let stranger = || io::Error::other("it is not a link to a folder in `versions`");
         named.ok_or_else(stranger).map(Some).context("use", &link)
@@ -73,7 +73,7 @@ impl ReleaseDir<'_> {
             self.current()?.filter(|old| old != version && !self.is_previous(version))
         {
             let spare = self.0.join(PREVIOUS_LINK);
-            let make = |()| symlink(Shelf::version(Path::new(""), &old), &spare);
+            let make = |()| symlink(ReleaseInfo::version_dir(Path::new(""), &old), &spare);
             files::remove(&spare).and_then(make).context("create", &spare)?;
         }
         self.set_current(Some(version))
@@ -81,18 +81,18 @@ impl ReleaseDir<'_> {
 
     fn is_previous(self, version: &Version) -> bool {
         let target = fs::read_link(self.0.join(PREVIOUS_LINK));
-        target.is_ok_and(|target| target == Shelf::version(Path::new(""), version))
+        target.is_ok_and(|target| target == ReleaseInfo::version_dir(Path::new(""), version))
     }
 
     /// Atomically and durably points `current` at a version, or removes it.
     pub fn set_current(self, version: Option<&Version>) -> Result<(), FileError> {
-        let link = Shelf::link(self.0);
+        let link = ReleaseInfo::current_link(self.0);
         let repoint = |version: &Version| {
             if self.is_previous(version) {
                 return fs::rename(self.0.join(PREVIOUS_LINK), &link);
             }
             let draft = atomic::temp_path(&link);
-            symlink(Shelf::version(Path::new(""), version), &draft)?;
+            symlink(ReleaseInfo::version_dir(Path::new(""), version), &draft)?;
             fs::rename(&draft, &link).inspect_err(|_| drop(fs::remove_file(&draft)))
         };
         if self.current()?.as_ref() != version {
@@ -103,7 +103,8 @@ impl ReleaseDir<'_> {
 
     /// The installed versions, newest first.
     pub fn versions(self) -> Vec<Version> {
-        let entries = fs::read_dir(Shelf::versions(self.0)).into_iter().flatten().flatten();
+        let entries =
+            fs::read_dir(ReleaseInfo::versions_dir(self.0)).into_iter().flatten().flatten();
         let dated = entries.filter(|entry| entry.path().is_dir()).filter_map(|entry| {
             let version: Version = entry.file_name().to_str()?.parse().ok()?;
             Some((Reverse(entry.metadata().and_then(|folder| folder.modified()).ok()), version))
@@ -133,7 +134,7 @@ impl ReleaseDir<'_> {
         [&trash, &self.staging()].into_iter().try_for_each(|dir| remove_tree(dir))?;
         for version in others.iter().skip(room) {
             // Renamed first, so that `versions` never holds a half-deleted version.
-            let folder = Shelf::version(self.0, version);
+            let folder = ReleaseInfo::version_dir(self.0, version);
             fs::rename(&folder, &trash).context("remove", &folder)?;
             remove_tree(&trash)?;
         }
@@ -141,7 +142,7 @@ impl ReleaseDir<'_> {
     }
 
     /// Replaces `last-upgrade.json`, which is world-readable for monitoring.
-    pub fn write_record(self, record: &Record) -> Result<(), FileError> {
+    pub fn write_record(self, record: &UpgradeRecord) -> Result<(), FileError> {
         let path = self.0.join(RECORD);
         let mut text =
             serde_json::to_vec_pretty(record).map_err(io::Error::from).context("write", &path)?;
@@ -153,14 +154,15 @@ impl ReleaseDir<'_> {
     }
 
     /// Whether `last-upgrade.json` describes an earlier upgrade than `record`, or an earlier step.
-    pub fn is_behind(self, record: &Record) -> bool {
-        let progress = |record: &Record| (record.started_at, record.status.exit_code().is_some());
+    pub fn is_behind(self, record: &UpgradeRecord) -> bool {
+        let progress =
+            |record: &UpgradeRecord| (record.started_at, record.status.exit_code().is_some());
         self.record()
             .is_ok_and(|found| found.is_some_and(|stored| progress(&stored) < progress(record)))
     }
 
     /// Reads `last-upgrade.json`.
-    pub fn record(self) -> Result<Option<Record>, FileError> {
+    pub fn record(self) -> Result<Option<UpgradeRecord>, FileError> {
         json::optional(json::read_any(&self.0.join(RECORD)))
     }
 }

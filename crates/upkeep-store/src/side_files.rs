@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use upkeep_core::{FileId, RunState, SideFiles};
+use upkeep_core::{FileId, RunState, SideFileCache};
 use upkeep_os::disk;
 
 use crate::error::{FileError, IoContext};
@@ -71,23 +71,22 @@ impl SideFileDir {
         }
         Ok(())
     }
-
     pub fn next_id(&self) -> Result<FileId, FileError> {
         Ok(FileId(self.ids()?.last().map_or(1, |last| last + 1)))
     }
 
     /// Reads the specs and environments that `state` refers to, skipping unreadable files.
-    pub fn load(&self, state: &RunState) -> SideFiles {
-        let mut files = SideFiles::default();
+    pub fn load(&self, state: &RunState) -> SideFileCache {
+        let mut files = SideFileCache::default();
         self.load_missing(state, &mut files);
         files
     }
 
     /// Like [`Self::load`], for the files that `files` does not have yet.
-    pub fn load_missing(&self, state: &RunState, files: &mut SideFiles) {
+    pub fn load_missing(&self, state: &RunState, files: &mut SideFileCache) {
         for id in BTreeSet::from_iter(state.spec_files()) {
-            if !files.recipes.contains_key(&id) {
-                files.recipes.extend(self.get(id).map(|recipes| (id, recipes)));
+            if !files.specs.contains_key(&id) {
+                files.specs.extend(self.get(id).map(|recipes| (id, recipes)));
             }
         }
         for id in BTreeSet::from_iter(state.environment_files()) {

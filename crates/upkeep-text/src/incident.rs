@@ -1,8 +1,8 @@
 //! Reports on incidents, in words.
 
 use upkeep_core::{
-    Event, Fact,
-    alert::{IncidentReport, Resolution, Subject},
+    Event, EventData,
+    alert::{IncidentReport, IncidentSubject, Resolution},
     duration,
 };
 
@@ -11,19 +11,21 @@ use crate::{alert, count};
 /// Such as `web is still failing: 12 alarms in 30m00s, 11 new; last: web crashed: code 1`.
 /// `None` if the event is no such report.
 pub fn headline(event: &Event) -> Option<String> {
-    let (Fact::IncidentReminder(report) | Fact::IncidentResolved(report)) = event.fact()? else {
+    let (EventData::IncidentReminder(report) | EventData::IncidentResolved(report)) =
+        event.parse_data()?
+    else {
         return None;
     };
     let subject = match &report.subject {
-        Subject::Node(node) => node.to_string(),
-        Subject::Supervision => "supervision".into(),
-        Subject::Kind { kind, node: Some(node) } => format!("{kind} of {node}"),
-        Subject::Kind { kind, node: None } => kind.clone(),
+        IncidentSubject::Node(node) => node.to_string(),
+        IncidentSubject::Supervision => "supervision".into(),
+        IncidentSubject::Kind { kind, node: Some(node) } => format!("{kind} of {node}"),
+        IncidentSubject::Kind { kind, node: None } => kind.clone(),
     };
     let state = match (report.resolution, &report.subject) {
-        (None, Subject::Node(_)) => "is still failing",
-        (None, Subject::Supervision) => "is still impaired",
-        (None, Subject::Kind { .. }) => "keeps happening",
+        (None, IncidentSubject::Node(_)) => "is still failing",
+        (None, IncidentSubject::Supervision) => "is still impaired",
+        (None, IncidentSubject::Kind { .. }) => "keeps happening",
         (Some(Resolution::Recovered), _) => "has recovered",
         (Some(Resolution::Stopped), _) => "was stopped, which ends its incident",
         (Some(Resolution::Quiet), _) => "has stopped happening",

@@ -3,7 +3,7 @@
 use std::mem;
 
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
-use upkeep_core::MAX_MESSAGE;
+use upkeep_core::MAX_MESSAGE_BYTES;
 use upkeep_view::Concern;
 
 use super::{
@@ -83,8 +83,8 @@ fn edit(state: &mut State, change: impl FnOnce(&mut String)) {
     .to_owned();
     change(&mut text);
     match &mut state.mode {
-        _ if text.len() > MAX_MESSAGE => {
-            refuse(state, format!("That would be more than {} KiB", MAX_MESSAGE >> 10));
+        _ if text.len() > MAX_MESSAGE_BYTES => {
+            refuse(state, format!("That would be more than {} KiB", MAX_MESSAGE_BYTES >> 10));
         }
         Mode::Searching => state.log.set_search(text),
         Mode::Answering(action, _) => action.text = text,

@@ -10,7 +10,7 @@ use ratatui::{
     style::Color,
 };
 use upkeep_client::{Cursor, Driver, Kind, NodeStatus, Progress, State as NodeState, Status};
-use upkeep_core::{MAX_MESSAGE, RunState};
+use upkeep_core::{MAX_MESSAGE_BYTES, RunState};
 use upkeep_view::{
     Attention, Concern, RunView, View,
     usage::{Sample, Usage},
@@ -26,7 +26,7 @@ use super::{
 };
 
 fn node(name: &str, state: NodeState) -> NodeStatus {
-    let mut node = NodeStatus::untouched(name.parse().unwrap(), Kind::Service, None);
+    let mut node = NodeStatus::initial(name.parse().unwrap(), Kind::Service, None);
     node.state = state;
     if matches!(state, NodeState::Running | NodeState::Silent) {
         (node.pid, node.uptime_seconds) = (Some(4121), Some(185));
@@ -280,7 +280,7 @@ fn a_paste_is_text_or_nothing_and_has_a_limit() {
     };
     assert!(!paste("j", "xyq").contains("Stop"));
     assert!(paste("a", "eu\rus\r").contains("Reply: eu ↵ us "));
-    assert!(paste("", &"x".repeat(MAX_MESSAGE)).contains("more than 64 KiB"));
+    assert!(paste("", &"x".repeat(MAX_MESSAGE_BYTES)).contains("more than 64 KiB"));
     assert_eq!(top.keys("\n"), [action("db", Verb::Reply("s7".parse().unwrap()), "eu\nus")]);
 }
 

@@ -74,8 +74,9 @@ pub(super) fn of(run: &RunView, state: &RunState) -> Vec<Attention> {
             State::Silent => item(Concern::Silent, "it is alive, and does not answer", None),
             State::Failed | State::Crashed | State::Stopped if run.standing => {
                 let instance = state.instance(&node.name)?;
-                let is_felled = state.felled_by.as_ref() == Some(&node.name);
-                let is_left = node.state != State::Stopped && node.wanted && !instance.is_owed();
+                let is_felled = state.stopped_by.as_ref() == Some(&node.name);
+                let is_left =
+                    node.state != State::Stopped && node.wanted && !instance.is_start_pending();
                 // One that gave up has raised a question, which says more.
                 let has_asked = status.waiting.iter().any(|it| it.node == node.name);
                 if has_asked || !(is_left || is_felled) {

@@ -131,7 +131,7 @@ mod tests {
     fn measure(sampler: &mut Sampler, main: u32, table: &Table, now: Instant) -> Option<Usage> {
         let cursor = Cursor::new("app".parse().unwrap(), 0);
         let mut status = Status::new(&RunState::default(), cursor, None, Default::default());
-        let mut web = NodeStatus::untouched("web".parse().unwrap(), Kind::Service, None);
+        let mut web = NodeStatus::initial("web".parse().unwrap(), Kind::Service, None);
         (web.pid, web.keeper_pid) = (Some(main), Some(10));
         status.nodes.push(web);
         sampler.measure(&[&status], table, now)[&status.run].values().next().copied()

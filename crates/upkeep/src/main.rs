@@ -33,7 +33,7 @@ fn main() -> ExitCode {
 fn run() -> ExitCode {
     let outcome = match std::env::args_os().nth(1).as_ref().and_then(|first| first.to_str()) {
         Some(upkeep_core::alert::SENDER_ARG) => return upkeep_alert::sender_main(),
-        Some(upkeep_core::upgrade::Fetch::ARG) => return upkeep_release::child_main(),
+        Some(upkeep_core::upgrade::FetchRequest::ARG) => return upkeep_release::child_main(),
         Some(upkeep_gateway::ARG) => {
             upkeep_gateway::main().map(|()| Code::Success).map_err(Failure::failed)
         }

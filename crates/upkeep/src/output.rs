@@ -86,7 +86,7 @@ pub fn error(message: &str) {
 fn with_help(message: &str) -> String {
     // The bar beside a process's quoted lines is the one thing in a message that upkeep colours.
     let bar = paint(DIM, "│");
-    error_text::lines(&message.replace(&bar, "│"))
+    error_text::sanitize_lines(&message.replace(&bar, "│"))
         .replace("\n  │", &format!("\n  {bar}"))
         .replace("\nhelp:", &format!("\n{}", paint(HINT.bold(), "help:")))
 }

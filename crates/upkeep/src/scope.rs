@@ -11,7 +11,7 @@ use upkeep_client::{Client, InstanceId, Run, RunId};
 use upkeep_client_core::{RunExt, project};
 use upkeep_config::Problem;
 use upkeep_core::{
-    Environment, EnvironmentUpdate, Plan, Project, RunState, SideFiles, UnknownNode,
+    Environment, EnvironmentUpdate, Plan, Project, RunState, SideFileCache, UnknownNode,
 };
 use upkeep_import::Format;
 
@@ -234,7 +234,7 @@ impl Scope {
     }
 
     /// The run's state, and the side files that it names.
-    pub fn stored(&self) -> Result<(RunState, SideFiles), Failure> {
+    pub fn stored(&self) -> Result<(RunState, SideFileCache), Failure> {
         let state = self.state()?;
         let files = self.run.as_ref().map(|run| run.side_files(&state));
         Ok((state, files.unwrap_or_default()))

@@ -9,7 +9,7 @@ use crate::{failure::Code, output};
 pub fn exit(mut error: clap::Error) -> ! {
     let unsafe_quotes = error.context().filter_map(|(kind, value)| match value {
         ContextValue::String(text) => {
-            Some((kind, error_text::line(text))).filter(|(_, safe)| safe != text)
+            Some((kind, error_text::sanitize_line(text))).filter(|(_, safe)| safe != text)
         }
         _ => None,
     });
@@ -21,6 +21,6 @@ pub fn exit(mut error: clap::Error) -> ! {
         error.insert(kind, ContextValue::String(safe));
     }
     // A tip or the cause may quote the argument too. As a string, the text has no colours.
-    output::note(error_text::lines(error.render().to_string().trim_end()));
+    output::note(error_text::sanitize_lines(error.render().to_string().trim_end()));
     std::process::exit(Code::Refused.number().into())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use upkeep_core::{Event, Exit, Fact};
+use upkeep_core::{Event, EventData, Exit};
 use upkeep_os::process::Identity;
 
 use super::service::Life;
@@ -36,18 +36,18 @@ impl Findings {
         let mut processes = HashMap::<u64, Identity>::new();
         // For each process, whether each report of its end was an alarm.
         let mut ends = HashMap::<Identity, Vec<bool>>::new();
-        for (event, fact) in events.iter().filter_map(|event| Some((event, event.fact()?))) {
-            if let Fact::ServiceSpawned(it) = &fact {
+        for (event, fact) in events.iter().filter_map(|event| Some((event, event.parse_data()?))) {
+            if let EventData::ServiceSpawned(it) = &fact {
                 processes.extend(it.identity.parse().map(|identity| (it.incarnation, identity)));
             }
-            if let Fact::DaemonCrashed { pid, hung } = fact {
+            if let EventData::DaemonCrashed { pid, hung } = fact {
                 let was_killed = damage.killed.iter().any(|it| it.pid() == pid);
                 if !was_killed || hung {
                     self.false_alarms.push(format!("{event:?}"));
                 }
                 continue;
             }
-            let end = fact.ending().map(|(_, end)| end);
+            let end = fact.exit_details().map(|(_, end)| end);
             let process = end.and_then(|end| processes.get(&end.incarnation));
             if let Some(process) = process {
                 ends.entry(*process).or_default().push(event.alarm);

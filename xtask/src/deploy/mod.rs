@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use upkeep_core::upgrade::{Reason, Record, Status};
+use upkeep_core::upgrade::{Reason, Status, UpgradeRecord};
 
 use crate::support::{Binary, Profile, Report, Upkeep, command, guard};
 use crate::{namespaces, stack};
@@ -146,12 +146,12 @@ impl Site {
         Ok(archive)
     }
 
-    fn upgrade(&self, version: &str, fault: Fault, expected: Status) -> Result<Record> {
+    fn upgrade(&self, version: &str, fault: Fault, expected: Status) -> Result<UpgradeRecord> {
         let archive = self.pack(version, fault)?;
         let words = ["upgrade", "app", &archive, "--version", version, "--json"];
         let output = self.upkeep.command(&words).output()?;
         let said = String::from_utf8_lossy(&output.stderr);
-        let record: Record = serde_json::from_slice(&output.stdout)
+        let record: UpgradeRecord = serde_json::from_slice(&output.stdout)
             .with_context(|| format!("no record, and {}: {said}", output.status))?;
         ensure!(record.status == expected, "{record:?}\n{said}");
         ensure!(output.status.code() == expected.exit_code().map(i32::from), "{}", output.status);
@@ -164,7 +164,10 @@ impl Site {
             let record = self.upgrade("5", fault, Status::Failed)?;
             ensure!(record.reason == Some(Reason::DiskSpace), "{record:?}");
             let shown = self.upkeep.run(&["upgrade", "app", "--status", "--json"])?;
-            ensure!(serde_json::from_str::<Record>(&shown)? == record, "--status says {shown}");
+            ensure!(
+                serde_json::from_str::<UpgradeRecord>(&shown)? == record,
+                "--status says {shown}"
+            );
             Ok(())
         })?;
         ensure!(self.upkeep.node("web")?.pid == Some(pid), "web was replaced");

@@ -10,7 +10,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use upkeep_core::State;
-use upkeep_core::upgrade::{Record, Status};
+use upkeep_core::upgrade::{Status, UpgradeRecord};
 
 use super::checks;
 use super::machine::{Disk, Machine};
@@ -205,7 +205,7 @@ impl Project<'_> {
         self.run(&format!("upkeep upgrade app {source} --version {version} {flags}")).map(drop)
     }
 
-    fn record(&self) -> Result<Record> {
+    fn record(&self) -> Result<UpgradeRecord> {
         Ok(serde_json::from_str(&self.run("cat releases/app/last-upgrade.json")?)?)
     }
 
@@ -219,7 +219,7 @@ impl Project<'_> {
                 "{} >/dev/null && cat releases/app/last-upgrade.json",
                 cut.reached
             ))?;
-            let record: Record = serde_json::from_str(&said)?;
+            let record: UpgradeRecord = serde_json::from_str(&said)?;
             ensure!(record.status == cut.before && is_about(&record, cut), "not yet: {record:?}");
             Ok(())
         })
@@ -235,7 +235,7 @@ impl Project<'_> {
         })?;
         ensure!(cut.after.contains(&record.status) && is_about(&record, cut), "{record:?}");
         let shown = self.run("upkeep upgrade app --status --json")?;
-        ensure!(serde_json::from_str::<Record>(&shown)? == record, "--status says {shown}");
+        ensure!(serde_json::from_str::<UpgradeRecord>(&shown)? == record, "--status says {shown}");
 
         let version = if record.status == Status::Success { cut.to } else { "1" };
         let pid = self.machine.eventually(|| {
@@ -261,6 +261,6 @@ impl Project<'_> {
     }
 }
 
-fn is_about(record: &Record, cut: &Cut) -> bool {
+fn is_about(record: &UpgradeRecord, cut: &Cut) -> bool {
     record.target_version.as_ref().is_some_and(|version| version.as_str() == cut.to)
 }

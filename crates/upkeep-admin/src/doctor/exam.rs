@@ -6,7 +6,8 @@ use std::{
 };
 
 use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, Run, RunExt};
-use upkeep_core::{Driver, InstanceId, RunState, upgrade::Record};
+
+use upkeep_core::{Driver, InstanceId, RunState, upgrade::UpgradeRecord};
 use upkeep_os::process;
 use upkeep_store::{daemon_lock, daemon_state};
 
@@ -57,7 +58,7 @@ impl<'a> Exam<'a> {
     }
 
     /// Whether a daemon answers, or has at least started since an upgrade ended.
-    pub fn has_had_a_daemon_since(&self, upgrade: &Record) -> bool {
+    pub fn has_had_a_daemon_since(&self, upgrade: &UpgradeRecord) -> bool {
         let last = daemon_state::read(self.client.home_dir()).ok().flatten();
         self.driver() == Some(Driver::Active)
             || last.is_some_and(|last| last.started_at > upgrade.updated_at)

@@ -130,8 +130,8 @@ pub(super) fn descriptors(exam: &Exam<'_>) -> Vec<Finding> {
         return judge("the daemon uses", usage, help).into_iter().collect();
     }
     let instances = exam.runs.iter().flat_map(|(_, state)| state.instances());
-    let used =
-        BASE_DESCRIPTORS + DESCRIPTORS_EACH * instances.filter(|it| it.1.is_open()).count() as u64;
+    let used = BASE_DESCRIPTORS
+        + DESCRIPTORS_EACH * instances.filter(|it| it.1.is_in_progress()).count() as u64;
     let usage = QuotaUsage { used, limit: quota::max_open_files() };
     judge("a daemon would use about", usage, help).into_iter().collect()
 }

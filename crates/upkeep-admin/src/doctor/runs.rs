@@ -2,7 +2,7 @@
 
 use serde::de::IgnoredAny;
 use upkeep_client_core::{ClientExt, Run, RunExt, liveness::has_ended};
-use upkeep_core::{Driver, InstanceId, RunState, Trouble, upgrade::Shelf};
+use upkeep_core::{Driver, InstanceId, RunState, UnresolvedFailure, upgrade::ReleaseInfo};
 use upkeep_store::{
     alerts,
     journal::{self, ReadError},
@@ -24,7 +24,7 @@ pub(super) fn records(exam: &Exam<'_>) -> Vec<Finding> {
     let is_driven = exam.driver() == Some(Driver::Active);
     for (run, state, id) in exam.instances() {
         let kind = match upkeep_keeper::read_record(&run.dir().instance(&id)) {
-            Err(_) if !state.is_spent(&id) => &mut corrupt,
+            Err(_) if !state.is_prunable(&id) => &mut corrupt,
             Ok(record) if is_stray(run, state, &id, &record) => &mut unknown,
             _ if !is_driven && has_ended(state, &id, run.dir()) => &mut stale,
             _ => continue,
@@ -126,17 +126,21 @@ pub(super) fn releases(exam: &Exam<'_>) -> Vec<Finding> {
     for (run, state) in &exam.runs {
         for (name, release) in &state.releases {
             let name = format!("{}/{name}", run.id());
-            findings.extend(release.trouble.as_ref().map(|Trouble { record, .. }| {
-                let message = format!("an upgrade of {name} ended in {}", record.status);
-                Finding::problem(message, record.detail.as_deref().unwrap_or_default())
-            }));
+            findings.extend(release.unresolved_failure.as_ref().map(
+                |UnresolvedFailure { record, .. }| {
+                    let message = format!("an upgrade of {name} ended in {}", record.status);
+                    Finding::problem(message, record.detail.as_deref().unwrap_or_default())
+                },
+            ));
             if release.upgrade.is_some() && exam.driver() == Some(Driver::Absent) {
                 let message = format!("an upgrade of {name} is in flight, and no daemon drives it");
                 findings
                     .push(Finding::problem(message, "`upkeep daemon start` finishes or undoes it"));
             }
             let current = release.current.as_ref().filter(|_| !release.is_packaged);
-            let lost = current.map(|it| Shelf::version(&release.dir, it)).filter(|it| !it.is_dir());
+            let lost = current
+                .map(|it| ReleaseInfo::version_dir(&release.dir, it))
+                .filter(|it| !it.is_dir());
             findings.extend(lost.filter(|_| !state.is_down()).map(|folder| {
                 let message = format!("{name} has lost its current version, {}", folder.display());
                 Finding::problem(

@@ -47,10 +47,10 @@ fn fault<'a>(
 ) -> Option<(String, &'a InstanceId)> {
     let node = NodeStatus::of(state, id, now())?;
     let last_end = instance.last.as_ref().map_or(String::new(), |last| {
-        format!(": {}", last.message.clone().unwrap_or_else(|| format!("it {}", last.end.exit)))
+        format!(": {}", last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit)))
     });
     // A failure that took its project down reads as stopped, like everything else in it.
-    if state.felled_by.as_ref() == Some(id) {
+    if state.stopped_by.as_ref() == Some(id) {
         return Some((format!("failed, and took its project down{last_end}"), id));
     }
     if node.kind != Kind::Service || !instance.wanted {
@@ -58,11 +58,16 @@ fn fault<'a>(
     }
     let fault = match node.state {
         State::Silent => "is running, and does not answer".into(),
-        State::Failed if !instance.is_owed() => format!("failed{last_end}"),
-        State::Crashed if !instance.is_owed() => format!("crashed, and is not restarted{last_end}"),
-        State::Exited if !instance.is_owed() => return None,
+        State::Failed if !instance.is_start_pending() => format!("failed{last_end}"),
+        State::Crashed if !instance.is_start_pending() => {
+            format!("crashed, and is not restarted{last_end}")
+        }
+        State::Exited if !instance.is_start_pending() => return None,
         _ if node.crash_loop => {
-            format!("keeps crashing, with {} restarts in a row{last_end}", instance.streak)
+            format!(
+                "keeps crashing, with {} restarts in a row{last_end}",
+                instance.consecutive_restarts
+            )
         }
         State::Failed => format!("failed, and is being retried{last_end}"),
         _ => {

@@ -6,7 +6,9 @@ use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, daemon::raise_alarm
 
 use upkeep_core::{
     alert::HomeAlarm,
-    upgrade::{CRITICAL, Fault, Method, Reason, Record, Status, shell_word},
+    upgrade::{
+        Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeError, UpgradeRecord, shell_word,
+    },
 };
 use upkeep_store::{
     FileError, daemon_log, daemon_upgrade::UpgradeIntent, daemon_upgrade::read_plan,
@@ -40,7 +42,7 @@ pub fn drive(client: &Client) -> Result<(), Error> {
     let (site, is_resumed) = (Site::of(&plan.program), abandoned.is_some());
     let record = abandoned.unwrap_or_else(|| {
         let previous = trial::version_of(&site.program, client.home_dir()).ok();
-        Record::begin(Method::Source, plan.version.clone(), previous, plan.started_at)
+        UpgradeRecord::begin(Method::Source, plan.version.clone(), previous, plan.started_at)
     });
     let (lock, mut driver) = (site.lock(), Driver { client, plan, site, record });
     let (status, detail) = match &lock {
@@ -53,7 +55,11 @@ pub fn drive(client: &Client) -> Result<(), Error> {
     };
 
     let level = if status == Status::Success { " INFO" } else { "ERROR" };
-    let alarm = if status.needs_a_person() { format!("{CRITICAL}: ") } else { String::new() };
+    let alarm = if status.needs_a_person() {
+        format!("{ROLLBACK_FAILED_MESSAGE}: ")
+    } else {
+        String::new()
+    };
     let line =
         format!("{} {level} {alarm}the upgrade of upkeep ended in {status}: {detail}\n", now());
     let _ = daemon_log::append(client.home_dir(), line.as_bytes());
@@ -78,7 +84,7 @@ struct Driver<'a> {
     client: &'a Client,
     plan: UpgradeIntent,
     site: Site,
-    record: Record,
+    record: UpgradeRecord,
 }
 
 impl Driver<'_> {
@@ -102,9 +108,8 @@ impl Driver<'_> {
     fn resume(&mut self) -> Ending {
         thread::sleep(HEAD_START);
         match (self.record.status, self.site.is_swapped()) {
-            (Status::InProgress, false) => {
-                self.fail(Fault::new(Reason::Interrupted, "it was cut short before the swap"))
-            }
+            (Status::InProgress, false) => self
+                .fail(UpgradeError::new(Reason::Interrupted, "it was cut short before the swap")),
             (Status::InProgress | Status::Swapped, true) => self.prove(),
             (Status::RollingBack, _) => {
                 self.go_back(self.record.detail.clone().unwrap_or_default())
@@ -113,7 +118,7 @@ impl Driver<'_> {
         }
     }
 
-    fn prepare(&mut self) -> Result<(), Fault> {
+    fn prepare(&mut self) -> Result<(), UpgradeError> {
         self.site.prepare().map_err(|cause| self.cannot_replace(&cause))?;
         // Nothing is touched unless a later driver could learn of it.
         self.record(Status::InProgress, "getting the new binary".into())
@@ -123,7 +128,7 @@ impl Driver<'_> {
 
         let found = trial::version_of(&new, self.client.home_dir())?;
         if let Some(wanted) = plan.version.filter(|it| !it.is_named_in(found.as_str())) {
-            return Err(Fault::new(
+            return Err(UpgradeError::new(
                 Reason::Unhealthy,
                 format!("the source is upkeep {found}, not {wanted}"),
             ));
@@ -172,14 +177,17 @@ impl Driver<'_> {
         (Status::RollbackCriticalFailed, detail)
     }
 
-    fn fail(&mut self, Fault { reason, detail }: Fault) -> Ending {
+    fn fail(&mut self, UpgradeError { reason, detail }: UpgradeError) -> Ending {
         self.record.reason = Some(reason);
         (Status::Failed, detail)
     }
 
-    fn cannot_replace(&self, cause: &io::Error) -> Fault {
+    fn cannot_replace(&self, cause: &io::Error) -> UpgradeError {
         let reason = if is_disk_full(cause) { Reason::DiskSpace } else { Reason::Install };
-        Fault::new(reason, format!("cannot replace {}: {cause}", self.site.program.display()))
+        UpgradeError::new(
+            reason,
+            format!("cannot replace {}: {cause}", self.site.program.display()),
+        )
     }
 
     fn trial(&mut self) -> Trial<'_> {
@@ -199,6 +207,6 @@ impl Driver<'_> {
 }
 
 /// The record of an upgrade that has not ended.
-pub(super) fn in_flight(client: &Client) -> Option<Record> {
+pub(super) fn in_flight(client: &Client) -> Option<UpgradeRecord> {
     read_record(client.home_dir()).ok()?.filter(|record| record.status.exit_code().is_none())
 }

@@ -9,7 +9,7 @@ use std::{
 
 use bytesize::ByteSize;
 use upkeep_client::daemon_upgrade::UpgradeIntent;
-use upkeep_core::upgrade::{Fault, Reason};
+use upkeep_core::upgrade::{Reason, UpgradeError};
 use upkeep_release::{Progress, StageRequest, check_programs, stage};
 use upkeep_store::daemon_upgrade::UpgradeIntent;
 
@@ -25,9 +25,9 @@ pub(super) fn fetch(
     binary: &Path,
     scratch: &Path,
     doing: &mut dyn FnMut(String),
-) -> Result<(), Fault> {
+) -> Result<(), UpgradeError> {
     let missing =
-        || Fault::new(Reason::MissingProgram, "the source has no `upkeep` or `bin/upkeep`");
+        || UpgradeError::new(Reason::MissingProgram, "the source has no `upkeep` or `bin/upkeep`");
     // The rest of a folder, such as a build's, is not worth copying.
     let source = match Path::new(&plan.source) {
         folder if folder.is_dir() => {
@@ -61,7 +61,7 @@ pub(super) fn fetch(
     (found.canonicalize().and_then(|real| fs::rename(real, binary)))
         .and_then(|()| fs::set_permissions(binary, Permissions::from_mode(0o755)))
         .map_err(|cause| {
-            Fault::new(Reason::Archive, format!("cannot make {}: {cause}", binary.display()))
+            UpgradeError::new(Reason::Archive, format!("cannot make {}: {cause}", binary.display()))
         })?;
     // By itself, since nothing else of the source is installed with it.
     let name = binary.file_name().unwrap_or_default().into();

@@ -21,7 +21,7 @@ use upkeep_client_core::{
 };
 use upkeep_core::{
     Timestamp,
-    upgrade::{Record, Version},
+    upgrade::{UpgradeRecord, Version},
 };
 use upkeep_os::{
     daemon::spawn_detached,
@@ -42,7 +42,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 const ATTEMPTS: u32 = 3;
 
 /// Hears of each change to the record of an upgrade that is in flight.
-pub type Listener<'a> = &'a mut dyn FnMut(&Record);
+pub type Listener<'a> = &'a mut dyn FnMut(&UpgradeRecord);
 
 /// Upgrades upkeep itself, and gives the final record.
 pub fn run(
@@ -51,7 +51,7 @@ pub fn run(
     sha256: Option<String>,
     version: Option<Version>,
     listener: Listener<'_>,
-) -> Result<Record, Error> {
+) -> Result<UpgradeRecord, Error> {
     refuse_inside_a_node(client)?;
     client.home_dir().create()?;
     finish_abandoned(client, listener)?;
@@ -68,7 +68,7 @@ pub fn run(
 }
 
 /// The record of the latest upgrade of upkeep itself.
-pub fn last_record(client: &Client) -> Result<Option<Record>, Error> {
+pub fn last_record(client: &Client) -> Result<Option<UpgradeRecord>, Error> {
     Ok(read_record(client.home_dir())?)
 }
 
@@ -117,8 +117,12 @@ fn hand_to_driver(client: &Client, lock: Lock) -> Result<(), Error> {
     spawn().map_err(|cause| Error::failed(format!("cannot start the upgrade: {cause}")))
 }
 
-fn follow(client: &Client, started_at: Timestamp, listener: Listener<'_>) -> Result<Record, Error> {
-    let (mut seen, mut drivers) = (None::<Record>, 1);
+fn follow(
+    client: &Client,
+    started_at: Timestamp,
+    listener: Listener<'_>,
+) -> Result<UpgradeRecord, Error> {
+    let (mut seen, mut drivers) = (None::<UpgradeRecord>, 1);
     loop {
         let has_driver = has_driver(client);
         let record = read_record(client.home_dir()).ok().flatten();

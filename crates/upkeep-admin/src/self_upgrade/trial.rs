@@ -23,7 +23,7 @@ use upkeep_client_core::{
 
 use upkeep_core::{
     Driver, Request,
-    upgrade::{Fault, Reason, Version},
+    upgrade::{Reason, UpgradeError, Version},
 };
 use upkeep_manager::Installation;
 use upkeep_os::{
@@ -161,14 +161,14 @@ impl<'a> Trial<'a> {
 }
 
 /// What a binary says that it is.
-pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, Fault> {
+pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, UpgradeError> {
     let said = converse(in_background(program, home).arg("--version")).map_err(|why| {
-        Fault::new(Reason::CannotLoad, format!("the new `upkeep --version` {why}"))
+        UpgradeError::new(Reason::CannotLoad, format!("the new `upkeep --version` {why}"))
     })?;
     let version =
         said.strip_prefix("upkeep ").and_then(|rest| rest.split(' ').next()?.parse().ok());
     version.ok_or_else(|| {
-        Fault::new(
+        UpgradeError::new(
             Reason::MissingProgram,
             format!("the source is not upkeep: its --version says {said:?}"),
         )

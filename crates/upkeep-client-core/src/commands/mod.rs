@@ -73,7 +73,7 @@ impl Run {
         Pending::send(
             &self.client,
             Some(self),
-            &Request::Order { run, token, order: Order::Cancel },
+            &Request::Once { run, token, command: Order::Cancel },
         )
     }
 

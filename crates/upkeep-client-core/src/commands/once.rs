@@ -14,7 +14,8 @@ impl Run {
     /// Also gives a reader of what follows that event.
     pub(crate) fn order_and_read_on(&self, order: Order) -> Result<Option<(Event, Reader)>, Error> {
         let (token, from) = (token()?, journal::end(&self.dir)?);
-        let request = Request::Order { run: self.id().clone(), token: token.clone(), order };
+        let request =
+            Request::Once { run: self.id().clone(), token: token.clone(), command: order };
         for _ in 0..daemon::ATTEMPTS {
             let accepted =
                 daemon::ask(&self.client, daemon::wake_or_await(&self.client)?, &request)?;

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use serde::Serialize;
 use upkeep_core::{
-    Condition, End, Instance, InstanceId, Kind, Next, NodeStatus, Outcome, RunState, State,
+    ExitDetails, Instance, InstanceId, Kind, NextAction, NodeStatus, Outcome, RunState,
+    ServiceCondition, State,
 };
 use upkeep_store::{RunDir, log};
 
@@ -66,8 +67,7 @@ impl Target {
         let before = NodeStatus::of(state, id, crate::now());
         Self {
             goal,
-            before: before
-                .unwrap_or_else(|| NodeStatus::untouched(id.clone(), Kind::Service, None)),
+            before: before.unwrap_or_else(|| NodeStatus::initial(id.clone(), Kind::Service, None)),
             incarnation: state.current(id).map(|current| current.number),
             changed: false,
             is_updated: false,
@@ -94,7 +94,7 @@ impl Target {
                 }
                 Some(format!("{id} has ended, and its keeper does not answer"))
             }
-            (Goal::Up, Some(it)) if it.is_silent() && !it.is_owed() => {
+            (Goal::Up, Some(it)) if it.is_silent() && !it.is_start_pending() => {
                 let health =
                     state.definition(id).and_then(|it| it.policy.health).unwrap_or_default();
                 if self.is_updated && self.since.elapsed() < health.timeout + liveness::RECORDING {
@@ -103,14 +103,14 @@ impl Target {
                 Some(why_not_up(state, id, it))
             }
             // A process in a crash loop is ready between its crashes, so it must show that it stays up.
-            (Goal::Up, Some(it)) if it.keeps_crashing() && it.is_ready() => return None,
+            (Goal::Up, Some(it)) if it.is_crash_looping() && it.is_ready() => return None,
             (Goal::Up, Some(it))
-                if it.keeps_crashing() && it.next == Next::Retry && self.changed =>
+                if it.is_crash_looping() && it.next == NextAction::Retry && self.changed =>
             {
                 Some(why_not_up(state, id, it))
             }
             (Goal::Up, Some(it)) if it.is_available() || it.is_done() => None,
-            (Goal::Up, Some(it)) if it.is_in_trouble() || state.halted => {
+            (Goal::Up, Some(it)) if it.blocks_dependents() || state.halted => {
                 Some(why_not_up(state, id, it))
             }
             (Goal::Up, Some(it)) => Some(why_unchecked(state, id, it)?),
@@ -118,10 +118,11 @@ impl Target {
             (Goal::Down, Some(it)) => match &it.current {
                 None => None,
                 Some(current) if self.incarnation.is_some_and(|it| it != current.number) => None,
-                Some(current) if it.is_stuck() => {
-                    Some(format!("{id} did not stop: {}", current.remark().unwrap_or_default()))
-                }
-                Some(current) if current.stopping.is_some() || state.is_due_to_stop(it) => {
+                Some(current) if it.is_stuck() => Some(format!(
+                    "{id} did not stop: {}",
+                    current.status_reason().unwrap_or_default()
+                )),
+                Some(current) if current.stopping.is_some() || state.should_stop(it) => {
                     return None;
                 }
                 Some(_) => Some(format!("{id} did not stop: another command started it meanwhile")),
@@ -152,7 +153,7 @@ impl Target {
         let NodeStatus { name, kind, port, .. } = &self.before;
         let status = NodeStatus::of(state, name, crate::now());
         NodeReport {
-            status: status.unwrap_or_else(|| NodeStatus::untouched(name.clone(), *kind, *port)),
+            status: status.unwrap_or_else(|| NodeStatus::initial(name.clone(), *kind, *port)),
             goal: self.goal,
             ok: error.is_none(),
             changed: self.changed || self.goal == Goal::Down && self.incarnation.is_some(),
@@ -166,7 +167,7 @@ impl Target {
 
 fn add_evidence(report: &mut NodeReport, instance: &Instance, dir: &RunDir) {
     let ended = instance.last.as_ref().filter(|_| instance.current.is_none() && report.changed);
-    match (report.goal, ended.map(|last| &last.end)) {
+    match (report.goal, ended.map(|last| &last.details)) {
         (Goal::Down, end) => report.killed = end.is_some_and(|end| end.killed),
         (Goal::Up, Some(end)) if report.ok => report.took_ms = Some(end.uptime_ms),
         (Goal::Up, Some(end)) if instance.wanted => {
@@ -187,12 +188,12 @@ fn why_unchecked(state: &RunState, id: &InstanceId, instance: &Instance) -> Opti
     let is_starting = current.process.is_none() || definition.kind == Kind::Service;
     let is_late =
         crate::now().since(current.since) > definition.policy.start_timeout + liveness::RECORDING;
-    (is_starting && is_late && !instance.is_owed())
+    (is_starting && is_late && !instance.is_start_pending())
         .then(|| format!("{id} is not known to be ready: {reason}"))
 }
 
 /// The last that an incarnation printed.
-pub(crate) fn last_lines(dir: &RunDir, id: &InstanceId, end: &End) -> Vec<String> {
+pub(crate) fn last_lines(dir: &RunDir, id: &InstanceId, end: &ExitDetails) -> Vec<String> {
     let (from, to) = end.log.unwrap_or_default();
     let lines = log::tail(&dir.log(id), from.into(), Some(to.into()), LAST_LINES);
     lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect()
@@ -206,22 +207,22 @@ pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance)
             format!("{id} was halted for a shutdown; if there is none, run `upkeep daemon resume`")
         }
         (Some(current), _) if instance.is_stuck() => {
-            format!("{id} cannot be started anew: {}", current.remark().unwrap_or_default())
+            format!("{id} cannot be started anew: {}", current.status_reason().unwrap_or_default())
         }
-        _ if !instance.wanted => match state.felled_by.as_ref().filter(|culprit| *culprit != id) {
+        _ if !instance.wanted => match state.stopped_by.as_ref().filter(|culprit| *culprit != id) {
             Some(culprit) => format!(
                 "{id} was stopped, because {culprit} failed and the project cannot do without it"
             ),
             None => format!("{id} was stopped"),
         },
-        (Some(current), _) if current.condition == Condition::Silent => {
+        (Some(current), _) if current.condition == ServiceCondition::Silent => {
             let probe = current.failed_probe.as_ref().map_or(String::new(), |it| format!(": {it}"));
             format!("{id} runs, but is silent{probe}")
         }
         (None, Some(last)) => {
-            let how = last.message.clone().unwrap_or_else(|| format!("it {}", last.end.exit));
+            let how = last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit));
             match last.outcome {
-                Outcome::Crashed | Outcome::Stopped if instance.keeps_crashing() => {
+                Outcome::Crashed | Outcome::Stopped if instance.is_crash_looping() => {
                     format!(
                         "{id} keeps crashing, {} times in a row so far: {how}",
                         instance.crashes

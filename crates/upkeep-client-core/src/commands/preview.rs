@@ -51,7 +51,7 @@ fn state_for_next_daemon(run: &Run) -> Result<RunState, Error> {
     }
     if is_unopened_copy(&run.client) {
         let mut state = state;
-        state.forget_original();
+        state.reset_for_copy();
         return Ok(state);
     }
     let all = || state.instances().map(|(id, _)| id);

@@ -12,7 +12,7 @@ use std::{
 
 use serde_json::Value;
 use upkeep_core::{
-    MAX_REQUEST, Message, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
+    Envelope, MAX_REQUEST_BYTES, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
     Unrecorded,
 };
 use upkeep_keeper::copies;
@@ -100,7 +100,7 @@ impl Connection {
 
     /// Checks that the daemon's event loop is running.
     pub fn ping(&mut self, patience: Duration) -> Result<Pong, Trouble> {
-        let Message { version, body, .. } = self.call(&Request::Ping, patience)?;
+        let Envelope { version, body, .. } = self.call(&Request::Ping, patience)?;
         let pid = if let Some(Reply::Done { pid }) = body { Some(pid) } else { None };
         Ok(Pong { pid, version })
     }
@@ -122,8 +122,8 @@ impl Connection {
         stream.get_ref().set_read_timeout(None)?;
         send(stream.get_ref(), None, request)?;
         let mut line = Vec::new();
-        (&mut stream).take(MAX_REQUEST as u64).read_until(b'\n', &mut line)?;
-        let message: Message<Reply> = serde_json::from_slice(&line).map_err(io::Error::from)?;
+        (&mut stream).take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line)?;
+        let message: Envelope<Reply> = serde_json::from_slice(&line).map_err(io::Error::from)?;
         Ok((stream.into_inner(), message.body))
     }
 
@@ -132,7 +132,7 @@ impl Connection {
         &mut self,
         request: &Request,
         patience: Duration,
-    ) -> Result<Message<Option<Reply>>, Trouble> {
+    ) -> Result<Envelope<Option<Reply>>, Trouble> {
         self.call_for(None, request, patience)
     }
 
@@ -142,29 +142,29 @@ impl Connection {
         by: Option<Requester>,
         request: &Request,
         patience: Duration,
-    ) -> Result<Message<Option<Reply>>, Trouble> {
+    ) -> Result<Envelope<Option<Reply>>, Trouble> {
         let stream = self.stream.get_ref();
         stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(patience))?;
         send(stream, by, request)?;
 
         let mut line = Vec::new();
-        (&mut self.stream).take(MAX_REQUEST as u64).read_until(b'\n', &mut line)?;
+        (&mut self.stream).take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line)?;
         if !line.ends_with(b"\n") {
             return Err(Trouble::Absent);
         }
-        let Message { v, version, revision, by, body } =
-            serde_json::from_slice::<Message<Value>>(&line).map_err(io::Error::from)?;
+        let Envelope { v, version, revision, by, body } =
+            serde_json::from_slice::<Envelope<Value>>(&line).map_err(io::Error::from)?;
         self.is_outdated = (v, revision) < (PROTOCOL_VERSION, PLAN_REVISION);
         let understood =
             |reply: &Reply| v == PROTOCOL_VERSION || matches!(reply, Reply::Refused { .. });
         let body = serde_json::from_value(body).ok().filter(understood);
-        Ok(Message { v, version, revision, by, body })
+        Ok(Envelope { v, version, revision, by, body })
     }
 }
 
 fn send(stream: &UnixStream, by: Option<Requester>, request: &Request) -> io::Result<()> {
-    let mut line = serde_json::to_vec(&Message { by, ..Message::new(request) })?;
+    let mut line = serde_json::to_vec(&Envelope { by, ..Envelope::new(request) })?;
     line.push(b'\n');
     let mut unsent = line.as_slice();
     while !unsent.is_empty() {

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use upkeep_core::{End, Event, Fact, InstanceId, Outcome, RunState, StopReason, Timestamp};
+use upkeep_core::{
+    Event, EventData, ExitDetails, InstanceId, Outcome, RunState, StopReason, Timestamp,
+};
 use upkeep_store::{
     RunDir,
     journal::{self, Reader},
@@ -21,7 +23,7 @@ pub struct ProcessEnd {
     pub ts: Timestamp,
     /// The event that records it: [an ending](Fact::ending), a restart of the machine, or the
     /// copying of the home.
-    pub fact: Fact,
+    pub fact: EventData,
     /// Why upkeep stopped it, if upkeep did.
     pub stop_reason: Option<StopReason>,
     /// The file whose change led to that.
@@ -49,7 +51,7 @@ struct History {
     stop_reason: Option<StopReason>,
     changed_file: Option<String>,
     /// A reboot records no end. The next spawn shows where the output of its process ended.
-    reboot: Option<(Timestamp, Fact)>,
+    reboot: Option<(Timestamp, EventData)>,
 }
 
 /// The ends of a run's processes.
@@ -86,7 +88,7 @@ impl Ends {
         }
         // The end of a process that printed nothing is shown even where the reading begins.
         state.instance(id).and_then(|it| it.last.as_ref()).is_none_or(|last| {
-            last.end.log.is_some_and(|(from, to)| from != to && !is_past(to.into(), start))
+            last.details.log.is_some_and(|(from, to)| from != to && !is_past(to.into(), start))
         })
     }
 
@@ -102,7 +104,7 @@ impl Ends {
                 None if ["machine-restarted", "home-copied"].contains(&event.kind.as_str()) => {
                     for history in self.instances.values_mut().filter(|it| it.has_process) {
                         history.has_process = false;
-                        history.reboot = event.fact().map(|fact| (event.ts, fact));
+                        history.reboot = event.parse_data().map(|fact| (event.ts, fact));
                     }
                 }
                 _ => {}
@@ -126,8 +128,8 @@ impl Ends {
 
 impl History {
     fn apply(&mut self, id: &InstanceId, event: &Event) {
-        match event.fact() {
-            Some(Fact::ServiceSpawned(it) | Fact::NodeStarted(it)) => {
+        match event.parse_data() {
+            Some(EventData::ServiceSpawned(it) | EventData::NodeStarted(it)) => {
                 let start = it.log_start.into();
                 if is_past(self.position, start) {
                     // The log was deleted, and its offsets began again.
@@ -140,24 +142,30 @@ impl History {
                 (self.position, self.has_process) = (start, true);
                 (self.stop_reason, self.changed_file) = (None, None);
             }
-            Some(Fact::NodeStopping { reason, .. }) => self.stop_reason = Some(reason),
-            Some(Fact::FilesChanged { path, .. }) => self.changed_file = Some(path),
+            Some(EventData::NodeStopping { reason, .. }) => self.stop_reason = Some(reason),
+            Some(EventData::FilesChanged { path, .. }) => self.changed_file = Some(path),
             // A gate that is opened has had no process, and explains no missing output.
-            Some(Fact::NodeSettled {
+            Some(EventData::NodeSettled {
                 outcome: Outcome::Done,
-                end: End { incarnation: 0, .. },
+                end: ExitDetails { incarnation: 0, .. },
                 ..
             })
             | None => {}
             Some(fact) => {
-                let Some((_, end)) = fact.ending() else { return };
+                let Some((_, end)) = fact.exit_details() else { return };
                 let output = end.log.map(|(from, to)| (from.into(), to.into()));
                 self.push(id, event.ts, fact, output.unwrap_or((self.position, self.position)));
             }
         }
     }
 
-    fn push(&mut self, id: &InstanceId, ts: Timestamp, fact: Fact, output: (Position, Position)) {
+    fn push(
+        &mut self,
+        id: &InstanceId,
+        ts: Timestamp,
+        fact: EventData,
+        output: (Position, Position),
+    ) {
         let (stop_reason, changed_file) = (self.stop_reason.take(), self.changed_file.take());
         let end = ProcessEnd { node: id.clone(), ts, fact, stop_reason, changed_file, output };
         (self.position, self.has_process) = (output.1, false);

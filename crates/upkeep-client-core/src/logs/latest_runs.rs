@@ -40,6 +40,7 @@ pub struct LatestRuns {
 
 impl LatestRuns {
     /// Finds the latest runs of the named nodes, or of all, of the project with this key.
+
     pub fn find(client: &Client, key: &str, names: &[InstanceId]) -> Result<Self, Error> {
         let standing = standing_run(client, key)?;
         let state = standing.as_ref().map(Run::state).transpose()?.unwrap_or_default();
@@ -210,7 +211,8 @@ impl LatestRuns {
 fn standing_times(state: &RunState) -> BTreeMap<InstanceId, Timestamp> {
     let blockers = state.blockers();
     let time = |(id, instance): (&InstanceId, &Instance)| {
-        let is_due = instance.is_owed() && !state.halted && !blockers.contains_key(id.node());
+        let is_due =
+            instance.is_start_pending() && !state.halted && !blockers.contains_key(id.node());
         Some((id.clone(), if is_due { crate::now() } else { last_start(instance)? }))
     };
     state.instances().filter_map(time).collect()
@@ -220,6 +222,6 @@ fn last_start(instance: &Instance) -> Option<Timestamp> {
     instance.current.as_ref().map(|current| current.since).or_else(|| {
         let last = instance.last.as_ref()?;
         let ended = std::time::SystemTime::from(last.at);
-        ended.checked_sub(Duration::from_millis(last.end.uptime_ms)).map(Timestamp::from)
+        ended.checked_sub(Duration::from_millis(last.details.uptime_ms)).map(Timestamp::from)
     })
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::SystemTime};
 
-use upkeep_core::{Cursor, Fact, InstanceId, RunState};
+use upkeep_core::{Cursor, EventData, InstanceId, RunState};
 use upkeep_store::log::{self, Start};
 
 use super::cursor::{LogCursor, Positions};
@@ -82,9 +82,9 @@ fn process_starts(
         let event = event?;
         let is_open = |id: &&InstanceId| starts.contains_key(id) && !found.contains_key(id);
         let Some(id) = event.node.as_ref().filter(is_open) else { continue };
-        let start = match event.fact() {
-            Some(Fact::ServiceSpawned(it) | Fact::NodeStarted(it)) => Some(it.log_start),
-            fact => fact.and_then(|fact| fact.ending()?.1.log).map(|(start, _)| start),
+        let start = match event.parse_data() {
+            Some(EventData::ServiceSpawned(it) | EventData::NodeStarted(it)) => Some(it.log_start),
+            fact => fact.and_then(|fact| fact.exit_details()?.1.log).map(|(start, _)| start),
         };
         found.extend(start.map(|start| (id.clone(), start.into())));
     }
@@ -95,7 +95,7 @@ fn process_starts(
 fn current_start(run: &Run, state: &RunState, id: &InstanceId) -> log::Position {
     let process = state.current(id).and_then(|current| current.process.as_ref());
     let last = state.instance(id).and_then(|instance| instance.last.as_ref());
-    let known = process.map(|it| it.log_start).or_else(|| Some(last?.end.log?.1));
+    let known = process.map(|it| it.log_start).or_else(|| Some(last?.details.log?.1));
     match (known, state.current(id)) {
         (Some(position), _) => position.into(),
         // Its first process may be writing before its spawn is recorded.

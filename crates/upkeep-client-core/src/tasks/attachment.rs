@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_core::{Event, Fact, InstanceId, RunState};
+use upkeep_core::{Event, EventData, InstanceId, RunState};
 use upkeep_os::lock::Lock;
 use upkeep_store::log::{Position, Start, Unfinished};
 
@@ -65,6 +65,7 @@ pub struct Attachment {
 
 impl Attachment {
     /// Follows the run, which counts as watched meanwhile.
+
     pub fn open(run: &Run, output: Output) -> Result<Self, Error> {
         Ok(Self {
             client: run.client.clone(),
@@ -81,7 +82,6 @@ impl Attachment {
             _presence: run.mark_watched(),
         })
     }
-
     /// The run as of the last event that was given.
     pub fn state(&self) -> &RunState {
         &self.follower.state
@@ -106,11 +106,12 @@ impl Attachment {
                 return Ok(Some(Update::Event(event)));
             }
             let Some(event) = self.follower.next()? else { return Ok(None) };
-            match event.node.clone().zip(event.fact()).filter(|_| self.output != Output::None) {
-                Some((id, Fact::NodeStarted(process))) => {
+            match event.node.clone().zip(event.parse_data()).filter(|_| self.output != Output::None)
+            {
+                Some((id, EventData::NodeStarted(process))) => {
                     self.open_log(id, process.log_start.into())?
                 }
-                Some((id, fact)) if fact.ending().is_some() => {
+                Some((id, fact)) if fact.exit_details().is_some() => {
                     self.look_at(id, true);
                     self.ending = Some(event);
                     continue;

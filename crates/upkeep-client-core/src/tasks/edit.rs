@@ -3,8 +3,8 @@
 use std::{fmt::Display, sync::Arc};
 
 use upkeep_core::{
-    Command, Environment, Event, Fact, InstanceId, Kind, Layers, Order, Origin, Placement,
-    Progress, Recipes, ReopenRequest, RunState, Spec,
+    CommandLine, ConfigOrigin, EnvLayers, Environment, Event, EventData, InstanceId, Kind, Order,
+    Progress, ReopenRequest, ResolvedEnv, RunState, Spec, StoredSpecs,
 };
 use upkeep_model::plan::stored_variables;
 use upkeep_store::side_files::SideFileDir;
@@ -22,20 +22,24 @@ impl Run {
     pub fn edit(&self, batch: impl AsRef<[u8]>) -> Result<Event, Error> {
         let state = self.state()?;
         // An edit can settle a gate, drop it, or take it out of a task's needs.
-        if state.nodes.values().any(|it| it.definition.kind == Kind::Gate && !it.is_met()) {
+        if state
+            .nodes
+            .values()
+            .any(|it| it.definition.kind == Kind::Gate && !it.satisfies_dependents())
+        {
             check_may_open_gates("edit a run that has a closed gate")?;
         }
         let submit = |state: &RunState| self.order(self.read_batch(state, batch.as_ref())?);
         let event = match submit(&state) {
             // It came to its end, and deleted its side files, after its state was read.
-            Err(_) if !state.has_dropped_files() && self.state()?.has_dropped_files() => {
+            Err(_) if !state.has_deleted_files() && self.state()?.has_deleted_files() => {
                 submit(&self.state()?)?
             }
             result => result?,
         };
         let event = event.ok_or_else(|| Error::failed("the journal has no record of the edit"))?;
-        match event.fact() {
-            Some(Fact::EditRejected { reason }) => {
+        match event.parse_data() {
+            Some(EventData::EditRejected { reason }) => {
                 Err(Error::refused(format!("the batch was rejected: {reason}")))
             }
             _ => Ok(event),
@@ -53,24 +57,32 @@ impl Run {
         if run.progress == Progress::Stopped {
             return Ok(Order::Edit(Err("the run has been stopped".into())));
         }
-        let origin = run.origin.as_ref().filter(|_| state.has_dropped_files());
+        let origin = run.origin.as_ref().filter(|_| state.has_deleted_files());
         let private = SideFileDir::of(&self.dir);
         let (recipes, inherited) = match origin {
             Some(origin) => self.read_again(state, origin)?,
-            None => (private.get(run.recipes)?, private.get(run.environment)?),
+            None => (private.get(run.spec_file)?, private.get(run.environment)?),
         };
         let any: InstanceId = "node".parse().map_err(Error::failed)?;
-        let own =
-            Placement::own_variables(self.client.home(), self.id(), &any, None, state.ports());
-        let layers =
-            Layers::new(recipes.into(), Spec::new(Command::Argv(Vec::new())), inherited, own);
-        let known = layers.place().map_or_else(|_| layers.inherited.clone(), |it| it.env);
+        let own = ResolvedEnv::builtin_variables(
+            self.client.home(),
+            self.id(),
+            &any,
+            None,
+            state.ports(),
+        );
+        let layers = EnvLayers::new(
+            recipes.into(),
+            Spec::new(CommandLine::Argv(Vec::new())),
+            inherited,
+            own,
+        );
+        let known = layers.resolve().map_or_else(|_| layers.inherited.clone(), |it| it.env);
         let inherit = run.origin.as_ref().map(|it| it.inherit_env.clone()).unwrap_or_default();
-        Ok(match upkeep_config::edits(batch, &layers.recipes.dir, &known, &inherit) {
+        Ok(match upkeep_config::edits(batch, &layers.specs.dir, &known, &inherit) {
             Ok(batch) if origin.is_some() => {
-                let (recipes, environment) =
-                    (Arc::unwrap_or_clone(layers.recipes), layers.inherited);
-                Order::Reopen(Box::new(ReopenRequest { batch, recipes, environment }))
+                let (recipes, environment) = (Arc::unwrap_or_clone(layers.specs), layers.inherited);
+                Order::Reopen(Box::new(ReopenRequest { batch, specs: recipes, environment }))
             }
             batch => Order::Edit(batch),
         })
@@ -80,9 +92,9 @@ impl Run {
     fn read_again(
         &self,
         state: &RunState,
-        origin: &Origin,
-    ) -> Result<(Recipes, Environment), Error> {
-        let recipes = Recipes { dir: origin.dir.clone(), ..Recipes::default() };
+        origin: &ConfigOrigin,
+    ) -> Result<(StoredSpecs, Environment), Error> {
+        let recipes = StoredSpecs { dir: origin.dir.clone(), ..StoredSpecs::default() };
         let caller: Environment = std::env::vars_os().collect();
         let Some(project) = state.project.as_ref().filter(|_| origin.has_project_variables) else {
             return Ok((recipes, caller));
@@ -105,6 +117,6 @@ impl Run {
         for name in plan.env.iter().flat_map(|assignment| assignment.value.variables()) {
             environment.assign(name, visible.get(name));
         }
-        Ok((Recipes { env: plan.env, ..recipes }, environment))
+        Ok((StoredSpecs { env: plan.env, ..recipes }, environment))
     }
 }

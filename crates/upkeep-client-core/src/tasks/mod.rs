@@ -86,6 +86,7 @@ impl Client {
 }
 
 /// As [`Client::run_tasks`], for a config that has been read already.
+
 pub fn run_plan(
     client: &Client,
     plan: Plan,
@@ -123,9 +124,10 @@ impl Run {
 
 /// Waits until the services that ran only for this run, which is over, have stopped. It gives
 /// up once there is no daemon to stop them, or one of `interruptions` is readable.
+
 pub fn await_return(run: &Run, interruptions: &[BorrowedFd<'_>]) -> Result<(), Error> {
     let mut own = Follower::load(&run.dir)?;
-    let has_borrowed = own.state.task_run.as_ref().is_some_and(|run| !run.loans.is_empty());
+    let has_borrowed = own.state.task_run.as_ref().is_some_and(|run| !run.leases.is_empty());
     let project = own.state.project.as_ref().filter(|_| has_borrowed);
     let lender = project.map(|it| standing_run(&run.client, &it.key)).transpose()?.flatten();
     let (Some(lender), Some(daemon)) = (lender, daemon::probe(&run.client).1) else {

@@ -61,7 +61,7 @@ impl Run {
 
     fn overview_of(&self, mut state: RunState, is_in_copy: bool) -> Overview {
         if is_in_copy {
-            state.forget_original();
+            state.reset_for_copy();
         }
         let is_up = || state.nodes.values().any(|node| node.is_in_use());
         let standing = || if is_up() { Progress::Running } else { Progress::Stopped };

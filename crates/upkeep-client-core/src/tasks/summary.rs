@@ -61,7 +61,7 @@ impl Run {
         let mut quoted = 0..MAX_QUOTED;
         let report = |node: NodeStatus| {
             let last = state.instance(&node.name).and_then(|instance| instance.last.as_ref());
-            let end = last.map(|last| &last.end).filter(|end| end.incarnation > 0);
+            let end = last.map(|last| &last.details).filter(|end| end.incarnation > 0);
             let failed = end.filter(|_| node.state == State::Failed && quoted.next().is_some());
             TaskReport {
                 output: failed

@@ -74,8 +74,8 @@ impl Condition {
         let is_stopped = state.progress() == Some(Progress::Stopped);
         let may_settle = |node: &NodeState| {
             let is_left =
-                |(_, it): (&InstanceId, &Instance)| !it.is_done() || it.timetable.is_some();
-            node.definition.kind.settles() && !is_stopped && node.members().any(is_left)
+                |(_, it): (&InstanceId, &Instance)| !it.is_done() || it.schedule.is_some();
+            node.definition.kind.settles() && !is_stopped && node.declared_instances().any(is_left)
         };
         let help = "help: `upkeep status` shows how things stand";
         match self {

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_core::{Driver, Event, Fact, Filter, InstanceId, Listen, Progress, Reply, Request};
+use upkeep_core::{Driver, Event, EventData, Filter, InstanceId, Listen, Progress, Reply, Request};
 use upkeep_os::lock::Lock;
 use upkeep_store::journal;
 
@@ -197,18 +197,18 @@ impl Watch {
         if event.node.is_some() {
             return;
         }
-        match event.fact() {
+        match event.parse_data() {
             Some(
-                Fact::StopRequested { down: true, .. }
-                | Fact::MachineRestarted { resume: false }
-                | Fact::HomeCopied { .. },
+                EventData::StopRequested { down: true, .. }
+                | EventData::MachineRestarted { resume: false }
+                | EventData::HomeCopied { .. },
             ) => self.was_down = true,
             Some(
-                Fact::StartRequested { .. }
-                | Fact::SchedulesArmed { .. }
-                | Fact::ServersOffered { .. }
-                | Fact::ServicesLent { .. }
-                | Fact::UpgradeRequested { .. },
+                EventData::StartRequested { .. }
+                | EventData::SchedulesArmed { .. }
+                | EventData::ServersOffered { .. }
+                | EventData::ServicesLent { .. }
+                | EventData::UpgradeRequested { .. },
             ) if self.was_down => {
                 (self.was_down, self.alarm, self.settled) = (false, None, None);
             }
@@ -219,8 +219,9 @@ impl Watch {
     fn end(&mut self) -> Option<Return> {
         let state = &self.follower.state;
         let is_over = state.task_run.as_ref().is_some_and(|run| run.progress != Progress::Running);
-        let is_done =
-            is_over && !state.nodes.is_empty() && state.nodes.values().all(|it| it.is_met());
+        let is_done = is_over
+            && !state.nodes.is_empty()
+            && state.nodes.values().all(|it| it.satisfies_dependents());
         let reason = standstill::of(state, self.driver).filter(|_| !is_done);
         let holds = |ending: &Ending| match ending {
             Ending::Settled => is_done,
@@ -253,7 +254,7 @@ impl Watch {
         let wake = self.deadline.into_iter().chain(self.next_tick()).min();
         let longest = wake.map_or(PING_EVERY, |at| at.saturating_duration_since(Instant::now()));
         let longest = longest.min(PING_EVERY);
-        let request = Request::Listen(self.listen(longest));
+        let request = Request::WaitForEvents(self.listen(longest));
         let answer = self.connection.as_mut().map(|it| it.call(&request, longest + PATIENCE));
         match answer.map(|answer| answer.map(|message| message.body)) {
             Some(Ok(Some(Reply::Done { .. }))) => return Ok(()),
@@ -274,7 +275,7 @@ impl Watch {
             |it: &Condition| if let Condition::Node(name) = it { Some(name.clone()) } else { None };
         Listen {
             after: self.follower.cursor(),
-            longest,
+            timeout: longest,
             any_node: self.waits_for(&Condition::NodeSettled),
             nodes: self.options.until.iter().filter_map(named).collect(),
         }

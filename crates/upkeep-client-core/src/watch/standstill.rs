@@ -24,7 +24,7 @@ pub(super) fn of(state: &RunState, driver: Option<Driver>) -> Option<Standstill>
 /// The nodes that did not work out, but for those that are skipped or blocked because of them.
 pub(super) fn failed(state: &RunState) -> Vec<Failed> {
     let counts = |id: &InstanceId, it: &Instance| {
-        it.wanted || state.task_run.is_some() || state.felled_by.as_ref() == Some(id)
+        it.wanted || state.task_run.is_some() || state.stopped_by.as_ref() == Some(id)
     };
     let failure = |(id, instance): (&InstanceId, &Instance)| {
         let node = NodeStatus::of(state, id, crate::now()).filter(|_| counts(id, instance))?;
@@ -43,7 +43,7 @@ pub(super) fn failed(state: &RunState) -> Vec<Failed> {
 
 /// Whether a standing run has anything that runs, waits for a person or a time, or is free to start.
 fn is_going(state: &RunState) -> bool {
-    let is_busy = |it: &Instance| it.current.is_some() || it.timetable.is_some();
+    let is_busy = |it: &Instance| it.current.is_some() || it.schedule.is_some();
     if state.inbox.awaits_decision()
         || state.upgrades().next().is_some()
         || state.instances().any(|(_, it)| is_busy(it))
@@ -51,5 +51,5 @@ fn is_going(state: &RunState) -> bool {
         return true;
     }
     let blockers = state.blockers();
-    state.instances().any(|(id, it)| it.is_owed() && !blockers.contains_key(id.node()))
+    state.instances().any(|(id, it)| it.is_start_pending() && !blockers.contains_key(id.node()))
 }

@@ -7,7 +7,7 @@ use std::{
     rc::Rc,
 };
 
-use upkeep_core::{Environment, Unset};
+use upkeep_core::{Environment, ExpandError};
 
 use super::{Declared, dotenv};
 use crate::document::{self, ReadError, Source, Value};
@@ -37,7 +37,7 @@ impl<'a> Files<'a> {
         let template = item.template()?;
         let path = match template.expand(|name| inherited.get(name)) {
             Ok(path) => self.dir.join(path),
-            Err(error @ Unset::TooLong(_)) => return item.refuse(error.to_string(), ""),
+            Err(error @ ExpandError::TooLong(_)) => return item.refuse(error.to_string(), ""),
             Err(error) => {
                 let help = "the path of an env file can use only inherited variables";
                 return item.refuse(error.to_string(), help);

@@ -5,14 +5,14 @@ mod files;
 mod scope;
 mod table;
 
-use upkeep_core::{Assignment, Inherit, MAX_REQUEST};
+use upkeep_core::{Assignment, InheritEnv, MAX_REQUEST_BYTES};
 
 pub(crate) use scope::{Scope, Variables};
 
 use crate::document::{Place, Value};
 
 /// The largest plan, in bytes. It leaves room in a request for the caller's environment.
-pub(crate) const MAX_PLAN: usize = MAX_REQUEST / 2;
+pub(crate) const MAX_PLAN: usize = MAX_REQUEST_BYTES / 2;
 
 pub(crate) const TOO_LARGE_HELP: &str =
     "declare what many nodes share once, in the top-level `env` or `env_file`";
@@ -41,9 +41,9 @@ fn is_name_character(c: char) -> bool {
 const NAME_HELP: &str = "a variable's name is made of letters, digits, `_`, `.`, `-` and `:`";
 
 /// Reads `inherit_env`.
-pub(crate) fn inherit(value: &Value<'_>) -> Option<Inherit> {
+pub(crate) fn inherit(value: &Value<'_>) -> Option<InheritEnv> {
     if let Some(all) = value.raw.as_bool() {
-        return Some(if all { Inherit::All } else { Inherit::Only(Vec::new()) });
+        return Some(if all { InheritEnv::All } else { InheritEnv::Only(Vec::new()) });
     }
     if !value.raw.is_array() {
         let help = "write it like `inherit_env = [\"PATH\", \"HOME\"]`";
@@ -56,5 +56,5 @@ pub(crate) fn inherit(value: &Value<'_>) -> Option<Inherit> {
     let mut names: Vec<_> = value.items().iter().filter_map(name).collect();
     names.sort();
     names.dedup();
-    Some(Inherit::Only(names))
+    Some(InheritEnv::Only(names))
 }

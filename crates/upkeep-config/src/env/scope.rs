@@ -13,7 +13,7 @@ use std::{
 };
 
 use upkeep_core::{
-    Assignment, Environment, Template, Unset, alert::NODE_VARIABLES, is_reserved_variable,
+    Assignment, Environment, ExpandError, Template, alert::NODE_VARIABLES, is_reserved_variable,
     port_variable,
 };
 
@@ -287,11 +287,11 @@ impl Scope<'_> {
                     let fits = growth == 0 || self.variables.spend(growth, place);
                     return (fits && unset.is_empty()).then_some(text);
                 }
-                Err(Unset::Variable(name)) => {
+                Err(ExpandError::Unset(name)) => {
                     self.report_unset(&name, place);
                     unset.push(name);
                 }
-                Err(error @ Unset::TooLong(_)) => {
+                Err(error @ ExpandError::TooLong(_)) => {
                     let help = "put large values in files, and pass their paths";
                     self.variables.report.add(place.clone(), error.to_string(), help);
                     return None;
@@ -320,7 +320,7 @@ impl Scope<'_> {
                 })
             }
         };
-        let message = Unset::Variable(name.into()).to_string();
+        let message = ExpandError::Unset(name.into()).to_string();
         report.add(place.narrow(&format!("${{{name}}}")), message, help);
     }
 }

@@ -70,7 +70,7 @@ fn order(uses: &[Vec<usize>]) -> Vec<usize> {
 }
 
 fn report_cycle(cycle: &[usize], declared: &[Declared], report: &Report) {
-    let names = cycles::show(cycle, |index| &declared[index].assignment.name);
+    let names = cycles::format(cycle, |index| &declared[index].assignment.name);
     report.add(
         declared[cycle[0]].name_at.clone(),
         format!("these variables use each other in a cycle: {names}"),

@@ -13,7 +13,8 @@ mod watched;
 
 use toml::de::DeValue;
 use upkeep_core::{
-    Command, Inherit, Kind, MAX_MESSAGE, Node, NodeName, Policy, Schedule, Spec, Template,
+    CommandLine, InheritEnv, Kind, MAX_MESSAGE_BYTES, Node, NodeName, Policy, Schedule, Spec,
+    Template,
 };
 
 pub(crate) use account::check_accounts;
@@ -31,12 +32,12 @@ use crate::{
 pub(crate) fn read(
     outline: &Outline<'_>,
     needs: Vec<NodeName>,
-    inherit: &Inherit,
+    inherit: &InheritEnv,
     variables: &Variables<'_>,
 ) -> Option<Node> {
     let table = &outline.table;
     if outline.kind == Kind::Gate {
-        let gate = outline.complete(Policy::default(), Spec::new(Command::Argv(Vec::new())));
+        let gate = outline.complete(Policy::default(), Spec::new(CommandLine::Argv(Vec::new())));
         return Some(Node { needs, prompt: table.read("prompt", prompt), ..gate });
     }
     let mut scope = variables.scope(outline);
@@ -51,12 +52,12 @@ pub(crate) fn read(
         let message = format!("the {} `{}` has no `run`", outline.kind, outline.key());
         table.whole.complain_of_key(message, "add its command, as in `run = \"npm start\"`");
     }
-    let mut spec = Spec { env, dir, ..Spec::new(Command::Argv(Vec::new())) };
+    let mut spec = Spec { env, dir, ..Spec::new(CommandLine::Argv(Vec::new())) };
     process::read(table, &mut spec);
     spec.inherit_env = match (table.read("inherit_env", env::inherit), inherit) {
         (Some(own), _) => own,
-        (None, Inherit::Default | Inherit::All) => inherit.clone(),
-        (None, Inherit::Only(names)) => {
+        (None, InheritEnv::Default | InheritEnv::All) => inherit.clone(),
+        (None, InheritEnv::Only(names)) => {
             let size = names.iter().map(String::len).sum();
             variables.spend(size, &table.whole.key_place()).then(|| inherit.clone())?
         }
@@ -85,8 +86,9 @@ pub(crate) fn read(
 
 fn prompt(value: &Value<'_>) -> Option<String> {
     match value.filled_text()? {
-        text if text.len() > MAX_MESSAGE => {
-            let message = format!("`prompt` is longer than the limit of {} KiB", MAX_MESSAGE >> 10);
+        text if text.len() > MAX_MESSAGE_BYTES => {
+            let message =
+                format!("`prompt` is longer than the limit of {} KiB", MAX_MESSAGE_BYTES >> 10);
             value.refuse(message, "ask the question, and point to a file for the rest")
         }
         text => Some(text.into()),
@@ -111,15 +113,15 @@ fn path(value: &Value<'_>, scope: &Scope<'_>) -> Option<Template> {
     scope.template(value)
 }
 
-pub(crate) fn command(value: &Value<'_>, scope: &Scope<'_>) -> Option<Command> {
+pub(crate) fn command(value: &Value<'_>, scope: &Scope<'_>) -> Option<CommandLine> {
     read_command(value, scope).inspect(|command| scope.check_command_size(value, command))
 }
 
-fn read_command(value: &Value<'_>, scope: &Scope<'_>) -> Option<Command> {
+fn read_command(value: &Value<'_>, scope: &Scope<'_>) -> Option<CommandLine> {
     let help =
         || format!("write `{0} = \"a script\"` or `{0} = [\"program\", \"argument\"]`", value.key);
     match value.raw {
-        DeValue::String(_) => value.filled_text().map(|script| Command::Shell(script.into())),
+        DeValue::String(_) => value.filled_text().map(|script| CommandLine::Shell(script.into())),
         DeValue::Array(_) => {
             let items = value.items();
             if items.first().is_none_or(|program| program.raw.as_str() == Some("")) {
@@ -129,7 +131,7 @@ fn read_command(value: &Value<'_>, scope: &Scope<'_>) -> Option<Command> {
                 DeValue::String(_) => scope.template(item),
                 _ => item.refuse("each word of a command must be a string", "put it in quotes"),
             };
-            Some(Command::Argv(items.iter().filter_map(word).collect()))
+            Some(CommandLine::Argv(items.iter().filter_map(word).collect()))
         }
         _ => value.expected("a string or a list of strings", help()),
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use toml::de::DeValue;
-use upkeep_core::{Limit, LogPolicy, Spec};
+use upkeep_core::{LogPolicy, Rlimit, Spec};
 use upkeep_os::launch::limit_names;
 
 use super::account;
@@ -44,7 +44,7 @@ fn octal_mask(digits: &str) -> Option<u32> {
     u32::from_str_radix(digits, 8).ok().filter(|mask| *mask <= 0o777)
 }
 
-fn limits(value: &Value<'_>) -> Option<BTreeMap<String, Limit>> {
+fn limits(value: &Value<'_>) -> Option<BTreeMap<String, Rlimit>> {
     let mut limits = BTreeMap::new();
     for entry in value.entries("limits = { nofile = 4096 }")? {
         let name = entry.key.to_lowercase();
@@ -60,11 +60,11 @@ fn limits(value: &Value<'_>) -> Option<BTreeMap<String, Limit>> {
     Some(limits)
 }
 
-fn limit(value: &Value<'_>) -> Option<Limit> {
+fn limit(value: &Value<'_>) -> Option<Rlimit> {
     let in_bytes = BYTE_LIMITS.iter().any(|name| name.eq_ignore_ascii_case(value.key));
     let amount = |value: &Value<'_>| amount(value, in_bytes);
     if !value.raw.is_table() {
-        return amount(value).map(|soft| Limit { soft, hard: None });
+        return amount(value).map(|soft| Rlimit { soft, hard: None });
     }
     let table = value.table(&keys::LIMIT)?;
     let hard = table.read("hard", amount);
@@ -72,7 +72,7 @@ fn limit(value: &Value<'_>) -> Option<Limit> {
         let help = format!("write it like `{}`", keys::LIMIT.example);
         return value.refuse(format!("`{}` has no `soft` limit", value.key), help);
     };
-    let limit = Limit { soft: amount(soft)?, hard };
+    let limit = Rlimit { soft: amount(soft)?, hard };
     if hard.is_some_and(|hard| limit.soft > hard) {
         return soft.refuse("`soft` is above `hard`", "lower `soft`, or raise `hard`");
     }

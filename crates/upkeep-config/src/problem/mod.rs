@@ -102,14 +102,15 @@ impl Problem {
     }
 
     fn new(message: String, help: Option<String>) -> Self {
-        let (message, help) = (error_text::line(&message), help.as_deref().map(error_text::line));
+        let (message, help) =
+            (error_text::sanitize_line(&message), help.as_deref().map(error_text::sanitize_line));
         Self { file: None, line: None, column: None, message, help, excerpt: None }
     }
 
     fn render(&self, renderer: &Renderer) -> String {
         let mut group = Group::with_title(Level::ERROR.primary_title(&self.message));
         if let (Some(file), Some(line)) = (&self.file, self.line) {
-            let file = error_text::line(file);
+            let file = error_text::sanitize_line(file);
             let origin = Origin::path(file.clone()).line(line);
             group = match &self.excerpt {
                 Some(Excerpt { text, underline }) => group.element(

@@ -6,7 +6,7 @@ use std::{
     ops::Range,
 };
 
-use upkeep_core::{error_text, nearest};
+use upkeep_core::{closest_match, error_text};
 
 use super::{Error, Excerpt, Problem, Secrecy};
 use crate::document::Place;
@@ -43,8 +43,8 @@ struct Key {
 impl Report {
     pub fn add(&self, place: Place, message: impl Into<String>, help: impl Into<String>) {
         let (rank, offset) = (place.source.rank, place.range.start);
-        let help = Some(error_text::line(&help.into())).filter(|help| !help.is_empty());
-        let key = Key { rank, offset, message: error_text::line(&message.into()) };
+        let help = Some(error_text::sanitize_line(&help.into())).filter(|help| !help.is_empty());
+        let key = Key { rank, offset, message: error_text::sanitize_line(&message.into()) };
         let mut found = self.found.borrow_mut();
         found.entry(key).or_insert((place, help));
         if found.len() > MAX_KEPT {
@@ -63,7 +63,7 @@ impl Report {
             return None;
         }
         let counted = candidates.into_iter().inspect(|_| self.comparisons.update(|n| n + 1));
-        nearest(typed, counted).map(|name| format!("did you mean `{name}`?"))
+        closest_match(typed, counted).map(|name| format!("did you mean `{name}`?"))
     }
 
     /// Fails if there was any problem.

@@ -1,6 +1,6 @@
 use serde_json::json;
 use upkeep_config::{Error, ad_hoc, describe, folder_project};
-use upkeep_core::{Command, Plan};
+use upkeep_core::{CommandLine, Plan};
 
 use crate::{Folder, assert_says};
 
@@ -15,7 +15,7 @@ fn start(words: &[&str], port: Option<&str>, ready: Option<&str>) -> Result<Plan
 fn words_are_literal_except_for_the_port() {
     let expand = |port| {
         let plan = start(&["${HOME} $x ${ :${PORT}"], port, None).unwrap();
-        let Command::Argv(words) = &plan.nodes[0].spec.run else { panic!("a shell is used") };
+        let CommandLine::Argv(words) = &plan.nodes[0].spec.run else { panic!("a shell is used") };
         words[0].expand(|_| Some("80".as_ref())).unwrap()
     };
     assert_eq!(expand(Some("auto")), "${HOME} $x ${ :80");

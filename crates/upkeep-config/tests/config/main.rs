@@ -15,7 +15,7 @@ use std::{fs, path::PathBuf};
 
 use tempfile::TempDir;
 use upkeep_config::{Error, load};
-use upkeep_core::{Environment, Layers, Plan, Recipes};
+use upkeep_core::{EnvLayers, Environment, Plan, StoredSpecs};
 
 struct Folder(TempDir);
 
@@ -73,9 +73,10 @@ fn positions(error: &Error) -> Vec<(usize, usize)> {
 /// The value that the first node's process would get.
 fn variable(plan: &Plan, name: &str) -> String {
     let (dir, env) = (plan.dir.clone(), plan.env.clone());
-    let recipes = Recipes { dir, env, ..Recipes::default() };
+    let recipes = StoredSpecs { dir, env, ..StoredSpecs::default() };
     let own = [("PORT", "8000")].into_iter().filter(|_| plan.nodes[0].port.is_some()).collect();
-    let placement =
-        Layers::new(recipes.into(), plan.nodes[0].spec.clone(), inherited(), own).place().unwrap();
+    let placement = EnvLayers::new(recipes.into(), plan.nodes[0].spec.clone(), inherited(), own)
+        .resolve()
+        .unwrap();
     placement.env.get(name).unwrap().to_str().unwrap().into()
 }

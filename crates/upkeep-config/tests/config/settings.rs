@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use upkeep_config::describe;
-use upkeep_core::{Command, Policy, Spec};
+use upkeep_core::{CommandLine, Policy, Spec};
 
 use crate::{assert_says, error, plan, web};
 
@@ -12,7 +12,7 @@ fn resolved(lines: &str) -> Value {
 fn a_node_with_only_a_command_has_every_default() {
     let node = plan(&web("")).nodes.remove(0);
     assert_eq!(node.policy, Policy::default());
-    assert_eq!(node.spec, Spec::new(Command::Shell("x".into())));
+    assert_eq!(node.spec, Spec::new(CommandLine::Shell("x".into())));
 }
 
 #[test]

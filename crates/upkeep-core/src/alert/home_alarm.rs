@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fact, RunId, upgrade::Record};
+use crate::{EventData, RunId, upgrade::UpgradeRecord};
 
 /// An alarm for every project that is up. It is stored while no daemon runs, so it is a format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -16,15 +16,15 @@ pub enum HomeAlarm {
         runs: Vec<RunId>,
     },
     /// An upgrade of upkeep itself has ended in anything but success.
-    DaemonUpgradeFailed(Record),
+    DaemonUpgradeFailed(UpgradeRecord),
 }
 
 impl HomeAlarm {
     /// What is recorded of it.
-    pub fn fact(&self) -> Fact {
+    pub fn event_data(&self) -> EventData {
         match self.clone() {
-            Self::TunnelRevoked { reason, .. } => Fact::TunnelRevoked { reason },
-            Self::DaemonUpgradeFailed(record) => Fact::DaemonUpgradeFailed(record),
+            Self::TunnelRevoked { reason, .. } => EventData::TunnelRevoked { reason },
+            Self::DaemonUpgradeFailed(record) => EventData::DaemonUpgradeFailed(record),
         }
     }
 

@@ -32,7 +32,7 @@ const ALWAYS_SENT: [&str; 2] = ["upgrade-failed", "daemon-upgrade-failed"];
 /// What the alarms of one incident have in common.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Subject {
+pub enum IncidentSubject {
     /// This service or task fails, in any way and in any of its replicas.
     Node(NodeName),
     /// upkeep itself cannot check some of the run's processes.
@@ -71,7 +71,7 @@ impl LastAlarm {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Incident {
     /// What it is about.
-    pub subject: Subject,
+    pub subject: IncidentSubject,
     /// When its first alarm was recorded.
     pub since: Timestamp,
     /// The kinds of its alarms. The first of each is sent, so that a turn for the worse is news.
@@ -98,7 +98,7 @@ pub struct IncidentReport {
     /// That alert's id.
     pub alert_id: AlertId,
     /// What the incident is about.
-    pub subject: Subject,
+    pub subject: IncidentSubject,
     /// How long ago its first alarm was.
     #[serde(with = "millis", rename = "duration_ms")]
     pub duration: Duration,
@@ -136,7 +136,7 @@ impl Incidents {
     }
 
     /// Whether an alarm only repeats one that was sent.
-    pub(super) fn mutes(&self, subject: &Subject, alarm: &Event, repeat: Duration) -> bool {
+    pub(super) fn mutes(&self, subject: &IncidentSubject, alarm: &Event, repeat: Duration) -> bool {
         self.unresolved().any(|it| {
             it.subject == *subject
                 && it.kinds.contains(&alarm.kind)
@@ -144,7 +144,7 @@ impl Incidents {
         })
     }
 
-    pub(super) fn add(&mut self, subject: &Subject, alarm: &Event, repeat: Duration) {
+    pub(super) fn add(&mut self, subject: &IncidentSubject, alarm: &Event, repeat: Duration) {
         let Event { ts, kind, node, data, .. } = alarm.clone();
         self.0.retain(|it| !it.has_expired(ts, repeat));
         let old = self.0.extract_if(.., |it| it.subject == *subject).next();
@@ -184,17 +184,17 @@ impl Incidents {
 impl Incident {
     /// Whether it is a single alarm with no known end. That needs no further message.
     pub fn is_one_off(&self) -> bool {
-        matches!(self.subject, Subject::Kind { .. }) && self.count == 1
+        matches!(self.subject, IncidentSubject::Kind { .. }) && self.count == 1
     }
 
     fn has_expired(&self, now: Timestamp, repeat: Duration) -> bool {
-        (self.is_resolved || self.is_one_off()) && now.distance(self.reported) >= repeat
+        (self.is_resolved || self.is_one_off()) && now.abs_diff(self.reported) >= repeat
     }
 }
 
 impl RunState {
     /// The incident that an event is an alarm of, if any.
-    pub(crate) fn incident_subject(&self, event: &Event) -> Option<Subject> {
+    pub(crate) fn incident_subject(&self, event: &Event) -> Option<IncidentSubject> {
         let kind = event.kind.as_str();
         if !event.alarm || ALWAYS_SENT.contains(&kind) {
             return None;
@@ -203,11 +203,11 @@ impl RunState {
         // An MCP server has no process between its clients, so its state shows no recovery.
         let is_mcp = |name| self.nodes.get(name).is_some_and(|it| it.definition.kind == Kind::Mcp);
         Some(match &node {
-            _ if kind == "supervision-impaired" => Subject::Supervision,
+            _ if kind == "supervision-impaired" => IncidentSubject::Supervision,
             Some(name) if NODE_FAILURES.contains(&kind) && !is_mcp(name) => {
-                Subject::Node(name.clone())
+                IncidentSubject::Node(name.clone())
             }
-            _ => Subject::Kind { kind: kind.into(), node },
+            _ => IncidentSubject::Kind { kind: kind.into(), node },
         })
     }
 

@@ -7,16 +7,16 @@ use serde::{
 use wildmatch::WildMatch;
 
 use super::INCIDENT_KINDS;
-use crate::Fact;
+use crate::EventData;
 
 /// What the kinds of the events about alerts start with.
-const ABOUT_ALERTS: &str = "alert-";
+const ALERT_EVENT_PREFIX: &str = "alert-";
 
 /// Every kind of event that upkeep writes.
 pub fn event_kinds() -> &'static [&'static str] {
     let mut kinds: &[&str] = &[];
     // This fails, but only after serde has listed the variants, so no second list can go stale.
-    let _ = Fact::deserialize(Variants(&mut kinds));
+    let _ = EventData::deserialize(VariantNames(&mut kinds));
     kinds
 }
 
@@ -24,15 +24,15 @@ pub fn event_kinds() -> &'static [&'static str] {
 /// alerts with `on = "*"` would tell each other of their troubles for ever. Reports on an
 /// incident go to the one alert whose `repeat` they come from.
 pub fn kinds_matching(glob: &str) -> Vec<&'static str> {
-    let (pattern, takes_alerts) = (WildMatch::new(glob), glob.starts_with(ABOUT_ALERTS));
+    let (pattern, takes_alerts) = (WildMatch::new(glob), glob.starts_with(ALERT_EVENT_PREFIX));
     let kinds = event_kinds().iter().copied().filter(|kind| pattern.matches(kind));
     let kinds = kinds.filter(|kind| !INCIDENT_KINDS.contains(kind));
-    kinds.filter(|kind| takes_alerts || !kind.starts_with(ABOUT_ALERTS)).collect()
+    kinds.filter(|kind| takes_alerts || !kind.starts_with(ALERT_EVENT_PREFIX)).collect()
 }
 
-struct Variants<'a>(&'a mut &'static [&'static str]);
+struct VariantNames<'a>(&'a mut &'static [&'static str]);
 
-impl<'de> Deserializer<'de> for Variants<'_> {
+impl<'de> Deserializer<'de> for VariantNames<'_> {
     type Error = value::Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {

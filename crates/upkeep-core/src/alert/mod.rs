@@ -21,14 +21,16 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     home_alarm::HomeAlarm,
     incident::{
-        INCIDENT_KINDS, Incident, IncidentReport, Incidents, LastAlarm, Resolution, Subject,
+        INCIDENT_KINDS, Incident, IncidentReport, IncidentSubject, Incidents, LastAlarm, Resolution,
     },
     kinds::{event_kinds, kinds_matching},
-    progress::{AlertStatus, Claim, Progress, Trouble},
-    subscription::{AlertId, AlertPolicy, SavedAlerts, Subscriber, Subscription, Subscriptions},
+    progress::{AlertStatus, DeliveryFailure, DeliveryProgress, PendingRange},
+    subscription::{
+        AlertDefinition, AlertId, AlertPolicy, SavedAlerts, Subscription, Subscriptions,
+    },
 };
 use crate::{
-    Assignment, Command, Environment, Event, Inherit, LogOffsets, NodeName, Template,
+    Assignment, CommandLine, Environment, Event, InheritEnv, LogOffsets, NodeName, Template,
     duration::{millis, optional_millis},
     is_default,
 };
@@ -52,9 +54,9 @@ pub struct AlertSpec {
     #[serde(with = "millis", rename = "timeout_ms")]
     pub timeout: Duration,
     /// Where events go.
-    pub target: Target,
+    pub target: AlertTarget,
     /// What it gets of the inherited environment.
-    pub inherit_env: Inherit,
+    pub inherit_env: InheritEnv,
     /// The time between reminders, if its alarms are grouped into incidents.
     #[serde(default, with = "optional_millis", rename = "repeat_ms")]
     pub repeat: Option<Duration>,
@@ -63,26 +65,26 @@ pub struct AlertSpec {
     pub omits_output: bool,
     /// Its dead man's switch.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub heartbeat: Option<Heartbeat>,
+    pub heartbeat: Option<HeartbeatSpec>,
 }
 
 impl AlertSpec {
     /// What the journal is told of it.
-    pub fn subscriber(&self, id: AlertId) -> Subscriber {
+    pub fn definition(&self, id: AlertId) -> AlertDefinition {
         let policy = AlertPolicy {
             repeat: self.repeat,
             heartbeat: self.heartbeat.as_ref().map(|heartbeat| heartbeat.every),
-            heartbeat_only: self.target == Target::Nowhere,
+            heartbeat_only: self.target == AlertTarget::HeartbeatOnly,
         };
-        Subscriber { id, name: self.name.clone(), on: self.on.clone(), policy }
+        AlertDefinition { id, name: self.name.clone(), on: self.on.clone(), policy }
     }
 
     /// Each of its texts in which variables are expanded.
     pub fn templates(&self) -> Vec<&Template> {
         let mut templates = match &self.target {
-            Target::Run(Command::Shell(_)) | Target::Nowhere => Vec::new(),
-            Target::Run(Command::Argv(words)) => words.iter().collect(),
-            Target::Webhook { url, headers, .. } => headers.values().chain([url]).collect(),
+            AlertTarget::Run(CommandLine::Shell(_)) | AlertTarget::HeartbeatOnly => Vec::new(),
+            AlertTarget::Run(CommandLine::Argv(words)) => words.iter().collect(),
+            AlertTarget::Webhook { url, headers, .. } => headers.values().chain([url]).collect(),
         };
         templates.extend(self.heartbeat.as_ref().map(|heartbeat| &heartbeat.url));
         templates
@@ -91,7 +93,7 @@ impl AlertSpec {
 
 /// A URL that is requested for as long as the project is supervised.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Heartbeat {
+pub struct HeartbeatSpec {
     /// An http or https URL.
     pub url: Template,
     /// The time between requests.
@@ -102,26 +104,27 @@ pub struct Heartbeat {
 /// Where an alert's events go.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Target {
+pub enum AlertTarget {
     /// To the stdin of this command.
-    Run(Command),
+    Run(CommandLine),
     /// Into a POST.
     Webhook {
         /// An http or https URL.
         url: Template,
         /// The shape of the body.
-        format: Format,
+        format: WebhookFormat,
         /// Headers to send.
         headers: BTreeMap<String, Template>,
     },
     /// The alert has only a heartbeat.
-    Nowhere,
+    #[serde(rename = "nowhere")]
+    HeartbeatOnly,
 }
 
 /// The shape of a webhook's body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Format {
+pub enum WebhookFormat {
     /// The event.
     Json,
     /// A message for an incoming webhook of Slack.
@@ -137,7 +140,7 @@ pub const NODE_VARIABLES: [&str; 2] = ["PORT", "UPKEEP_REPLICA"];
 
 /// What a project's alerts share.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Surroundings {
+pub struct AlertEnv {
     /// The project's folder.
     pub dir: PathBuf,
     /// The project's variables.
@@ -148,32 +151,33 @@ pub struct Surroundings {
 
 /// The content of the side file that holds a run's alerts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AlertBook {
+pub struct StoredAlerts {
     /// What they share.
-    pub surroundings: Surroundings,
+    #[serde(rename = "surroundings")]
+    pub env: AlertEnv,
     /// The alerts, in the order of the config.
     pub alerts: Vec<(AlertId, AlertSpec)>,
 }
 
-impl AlertBook {
+impl StoredAlerts {
     /// Drops each inherited variable that is outside the minimal set and that neither the alerts nor
     /// the project's `env` name. Returns whether there were any.
     pub fn drop_unnamed_variables(&mut self) -> bool {
-        let Surroundings { env, inherited, .. } = &mut self.surroundings;
+        let AlertEnv { env, inherited, .. } = &mut self.env;
         let mut texts: Vec<&str> = env.iter().map(|assignment| assignment.value.as_str()).collect();
-        let mut lists = vec![Inherit::minimal()];
+        let mut lists = vec![InheritEnv::minimal()];
         for (_, alert) in &self.alerts {
             texts.extend(alert.templates().into_iter().map(Template::as_str));
-            if let Target::Run(Command::Shell(script)) = &alert.target {
+            if let AlertTarget::Run(CommandLine::Shell(script)) = &alert.target {
                 texts.push(script);
             }
-            if let Inherit::Only(_) = alert.inherit_env {
+            if let InheritEnv::Only(_) = alert.inherit_env {
                 lists.push(alert.inherit_env.clone());
             }
         }
         let named = texts.into_iter().flat_map(crate::mentioned_variables);
-        lists.push(Inherit::Only(named.map(String::from).collect()));
-        let kept = inherited.iter().filter(|(name, _)| lists.iter().any(|list| list.passes(name)));
+        lists.push(InheritEnv::Only(named.map(String::from).collect()));
+        let kept = inherited.iter().filter(|(name, _)| lists.iter().any(|list| list.allows(name)));
         let kept: Environment = kept.collect();
         std::mem::replace(inherited, kept) != *inherited
     }
@@ -181,11 +185,13 @@ impl AlertBook {
 
 /// One event for one alert, with all that a sender needs.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Order {
+pub struct SendRequest {
     /// What the project's alerts share.
-    pub surroundings: Surroundings,
+    #[serde(rename = "surroundings")]
+    pub env: AlertEnv,
     /// The variables that upkeep sets for the run: its name, its home and its ports.
-    pub own: Environment,
+    #[serde(rename = "own")]
+    pub builtin: Environment,
     /// The alert.
     pub alert: AlertSpec,
     /// The event. With none, the heartbeat is sent.

@@ -8,7 +8,7 @@ use crate::{Event, NodeName, Timestamp};
 /// How far an alert has got. It is stored, so its fields are a format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Progress {
+pub struct DeliveryProgress {
     /// The event up to which it is owed nothing more.
     pub seq: u64,
     /// A byte of the journal before which it is owed nothing more.
@@ -18,7 +18,8 @@ pub struct Progress {
     /// How many left the journal before they could be delivered, or were rejected.
     pub lost: u64,
     /// Why its last try failed, if it did.
-    pub trouble: Option<Trouble>,
+    #[serde(rename = "trouble")]
+    pub failure: Option<DeliveryFailure>,
     /// How its server rejected an event, until it takes another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejection: Option<String>,
@@ -26,7 +27,7 @@ pub struct Progress {
 
 /// An unbroken series of failed tries.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct DeliveryFailure {
     /// When the first failed.
     pub since: Timestamp,
     /// Why the last did.
@@ -38,7 +39,7 @@ pub struct Trouble {
 
 /// What an alert is owed at one moment.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Claim {
+pub struct PendingRange {
     subscription: Subscription,
     after: u64,
     /// The byte of the journal from which to look.
@@ -47,14 +48,14 @@ pub struct Claim {
     pub count: u64,
 }
 
-impl Claim {
+impl PendingRange {
     /// `None` if the alert is owed nothing.
-    pub fn new(subscription: &Subscription, progress: &Progress) -> Option<Self> {
-        (subscription.due > progress.seq).then(|| Self {
+    pub fn new(subscription: &Subscription, progress: &DeliveryProgress) -> Option<Self> {
+        (subscription.last_matched > progress.seq).then(|| Self {
             subscription: subscription.clone(),
             after: progress.seq,
             from: progress.offset,
-            count: subscription.raised.saturating_sub(progress.done).max(1),
+            count: subscription.matched.saturating_sub(progress.done).max(1),
         })
     }
 
@@ -65,12 +66,12 @@ impl Claim {
 
     /// Whether an event is one of those owed.
     pub fn covers(&self, event: &Event) -> bool {
-        event.seq > self.after && !self.ends_before(event) && self.subscription.takes(event)
+        event.seq > self.after && !self.ends_before(event) && self.subscription.matches(event)
     }
 
     /// Whether there is no need to look at this event, or further.
     pub fn ends_before(&self, event: &Event) -> bool {
-        event.seq > self.subscription.due
+        event.seq > self.subscription.last_matched
     }
 }
 
@@ -98,13 +99,13 @@ pub struct AlertStatus {
 
 impl AlertStatus {
     #[doc(hidden)]
-    pub fn new(subscription: &Subscription, progress: &Progress) -> Self {
+    pub fn new(subscription: &Subscription, progress: &DeliveryProgress) -> Self {
         Self {
             name: subscription.name.clone(),
-            undelivered: Claim::new(subscription, progress).map_or(0, |claim| claim.count),
+            undelivered: PendingRange::new(subscription, progress).map_or(0, |claim| claim.count),
             lost: progress.lost,
-            failing_since: progress.trouble.as_ref().map(|trouble| trouble.since),
-            error: progress.trouble.as_ref().map(|trouble| trouble.reason.clone()),
+            failing_since: progress.failure.as_ref().map(|trouble| trouble.since),
+            error: progress.failure.as_ref().map(|trouble| trouble.reason.clone()),
             rejection: progress.rejection.clone(),
             heartbeat_error: subscription.heartbeat_error.clone(),
         }

@@ -7,8 +7,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{INCIDENT_KINDS, Incidents, Subject};
-use crate::{Event, Fact, FileId, NodeName, Timestamp, duration::optional_millis, is_default};
+use super::{INCIDENT_KINDS, IncidentSubject, Incidents};
+use crate::{Event, EventData, FileId, NodeName, Timestamp, duration::optional_millis, is_default};
 
 /// Tells an alert from every other that its run has had, whatever becomes of its name and target.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub struct AlertId(pub u64);
 
 /// An alert as the journal knows it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Subscriber {
+pub struct AlertDefinition {
     /// Which alert it is.
     pub id: AlertId,
     /// What it is called now.
@@ -62,7 +62,7 @@ pub struct Subscriptions {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedAlerts {
     /// Each of them.
-    pub alerts: Vec<Subscriber>,
+    pub alerts: Vec<AlertDefinition>,
     /// Their side file.
     pub file: Option<FileId>,
 }
@@ -79,9 +79,11 @@ pub struct Subscription {
     /// Each kind that it gets beyond alarms, with the event that added that kind.
     pub on: BTreeMap<String, u64>,
     /// The last event that it is owed.
-    pub due: u64,
+    #[serde(rename = "due")]
+    pub last_matched: u64,
     /// How many events it has been owed.
-    pub raised: u64,
+    #[serde(rename = "raised")]
+    pub matched: u64,
     /// When it is sent what.
     #[serde(default, skip_serializing_if = "is_default")]
     pub policy: AlertPolicy,
@@ -107,36 +109,47 @@ impl Subscriptions {
     pub(crate) fn redefine(
         &mut self,
         seq: u64,
-        alerts: Vec<Subscriber>,
+        alerts: Vec<AlertDefinition>,
         file: Option<FileId>,
         is_temporary: bool,
     ) {
         let saved = self.saved.take().unwrap_or_else(|| SavedAlerts {
-            alerts: self.all.iter().map(Subscription::subscriber).collect(),
+            alerts: self.all.iter().map(Subscription::definition).collect(),
             file: self.file,
         });
         self.saved = is_temporary.then_some(saved);
-        let subscribe = |Subscriber { id, name, on, policy }| {
+        let subscribe = |AlertDefinition { id, name, on, policy }| {
             let old = self.get(id);
             let since = |kind: &String| old.and_then(|old| old.on.get(kind)).map_or(seq, |it| *it);
             let on = on.iter().map(|kind| (kind.clone(), since(kind))).collect();
-            let (since, due, raised) = old.map_or((seq, 0, 0), |it| (it.since, it.due, it.raised));
+            let (since, due, raised) =
+                old.map_or((seq, 0, 0), |it| (it.since, it.last_matched, it.matched));
             let incidents =
                 policy.repeat.and(old).map(|it| it.incidents.clone()).unwrap_or_default();
             let heartbeat_error =
                 policy.heartbeat.and(old).and_then(|it| it.heartbeat_error.clone());
-            Subscription { id, name, since, on, due, raised, policy, incidents, heartbeat_error }
+            Subscription {
+                id,
+                name,
+                since,
+                on,
+                last_matched: due,
+                matched: raised,
+                policy,
+                incidents,
+                heartbeat_error,
+            }
         };
         self.all = alerts.into_iter().map(subscribe).collect();
         self.last_id = self.all.iter().map(|it| it.id).fold(self.last_id, Ord::max);
         self.file = file;
     }
 
-    pub(crate) fn raise(&mut self, event: &Event, subject: Option<Subject>) {
+    pub(crate) fn record_event(&mut self, event: &Event, subject: Option<IncidentSubject>) {
         for subscription in &mut self.all {
-            if subscription.takes(event) {
-                subscription.due = event.seq;
-                subscription.raised = subscription.raised.saturating_add(1);
+            if subscription.matches(event) {
+                subscription.last_matched = event.seq;
+                subscription.matched = subscription.matched.saturating_add(1);
             }
             if let Some((subject, repeat)) = subject.as_ref().zip(subscription.policy.repeat) {
                 subscription.incidents.add(subject, event, repeat);
@@ -145,18 +158,20 @@ impl Subscriptions {
     }
 
     /// Takes in what is said of one alert's incidents or heartbeat.
-    pub(crate) fn apply(&mut self, fact: &Fact, at: Timestamp) {
+    pub(crate) fn apply(&mut self, fact: &EventData, at: Timestamp) {
         for subscription in &mut self.all {
             match fact {
-                Fact::IncidentReminder(report) | Fact::IncidentResolved(report)
+                EventData::IncidentReminder(report) | EventData::IncidentResolved(report)
                     if report.alert_id == subscription.id =>
                 {
                     subscription.incidents.apply_report(report, at);
                 }
-                Fact::AlertHeartbeatFailing { alert, reason } if *alert == subscription.name => {
+                EventData::AlertHeartbeatFailing { alert, reason }
+                    if *alert == subscription.name =>
+                {
                     subscription.heartbeat_error = Some(reason.clone());
                 }
-                Fact::AlertHeartbeatRecovered { alert } if *alert == subscription.name => {
+                EventData::AlertHeartbeatRecovered { alert } if *alert == subscription.name => {
                     subscription.heartbeat_error = None;
                 }
                 _ => {}
@@ -166,13 +181,13 @@ impl Subscriptions {
 }
 
 impl Subscription {
-    fn subscriber(&self) -> Subscriber {
+    fn definition(&self) -> AlertDefinition {
         let on = self.on.keys().cloned().collect();
-        Subscriber { id: self.id, name: self.name.clone(), on, policy: self.policy }
+        AlertDefinition { id: self.id, name: self.name.clone(), on, policy: self.policy }
     }
 
     /// Whether an event is for this alert. One about the alert itself never is.
-    pub fn takes(&self, event: &Event) -> bool {
+    pub fn matches(&self, event: &Event) -> bool {
         if !event.is_own() || self.policy.heartbeat_only || event.muted.contains(&self.id) {
             return false;
         }

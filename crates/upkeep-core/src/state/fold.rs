@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Closing, Dormant, Ending, Graph, Incarnation, Instance, Next, NodeState, RunState, TaskRun,
+    ClosingReason, DependencyGraph, DormantState, ExitRecord, Incarnation, Instance, NextAction,
+    NodeState, RunState, TaskRun,
 };
 use crate::{
-    Definition, Event, Fact, FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp,
+    Definition, Event, EventData, FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp,
 };
 
 const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and what it left in the background was ended; a program that daemonizes needs `pidfile`";
@@ -17,57 +18,67 @@ const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and what it left in the b
 impl RunState {
     /// Adds one event.
     pub fn apply(&mut self, event: &Event) {
-        match event.fact() {
-            Some(fact) => self.apply_fact(event, fact),
-            None => self.pass(event),
+        match event.parse_data() {
+            Some(fact) => self.apply_parsed(event, fact),
+            None => self.apply_common(event),
         }
     }
 
     /// Adds one event whose fact is at hand already.
-    pub fn apply_fact(&mut self, event: &Event, fact: Fact) {
-        self.pass(event);
+    pub fn apply_parsed(&mut self, event: &Event, fact: EventData) {
+        self.apply_common(event);
         self.alerts.apply(&fact, event.ts);
-        self.assume(event.node.as_ref(), fact, event.ts);
+        self.apply_data(event.node.as_ref(), fact, event.ts);
     }
 
     /// Changes the state as an event with this fact would. A command is planned on a copy this way.
-    pub fn assume(&mut self, about: Option<&InstanceId>, fact: Fact, at: Timestamp) {
+    pub fn apply_data(&mut self, about: Option<&InstanceId>, fact: EventData, at: Timestamp) {
         match (about, fact) {
-            (_, Fact::SurfaceQueued(surface)) => {
+            (_, EventData::SurfaceQueued(surface)) => {
                 let asker = self.current(&surface.node).map(|current| current.number);
-                let asker = asker.filter(|_| !self.is_about_trouble(surface.id));
+                let asker = asker.filter(|_| !self.is_upgrade_failure_surface(surface.id));
                 self.inbox.queue(surface, asker);
             }
-            (_, Fact::SurfaceRead(surface)) => self.inbox.mark_read(surface.id),
-            (_, Fact::DecisionPending(decision)) => {
+            (_, EventData::SurfaceRead(surface)) => self.inbox.mark_read(surface.id),
+            (_, EventData::DecisionPending(decision)) => {
                 self.inbox.gates.extend(decision.gate.clone().map(|gate| (gate, decision)));
             }
-            (_, Fact::DecisionCleared { surface: Some(id), .. }) => {
+            (_, EventData::DecisionCleared { surface: Some(id), .. }) => {
                 self.inbox.questions.remove(&id);
             }
-            (_, Fact::DecisionCleared { gate: Some(gate), answer, withdrawn, .. }) => {
+            (_, EventData::DecisionCleared { gate: Some(gate), answer, withdrawn, .. }) => {
                 self.inbox.gates.remove(&gate);
                 if !withdrawn {
-                    self.change(&gate.into(), |gate| gate.rule(Outcome::Done, answer));
+                    self.update_instance(&gate.into(), |gate| {
+                        gate.force_outcome(Outcome::Done, answer)
+                    });
                 }
             }
-            (Some(id), Fact::ScheduleSet { next, timezone }) => {
+            (Some(id), EventData::ScheduleSet { next, timezone }) => {
                 self.set_next_time(id, next, at, |it| it.timezone = timezone);
             }
-            (Some(id), Fact::ScheduleSkipped { next, count, .. }) => {
+            (Some(id), EventData::ScheduleSkipped { next, count, .. }) => {
                 self.set_next_time(id, next, at, |it| it.skipped = count);
             }
-            (Some(id), Fact::NodeWaiting { run }) => self.change(id, |it| it.waits_for = Some(run)),
-            (_, Fact::ScheduledRunStopped { nodes }) => {
-                nodes.iter().for_each(|id| self.change(id, Instance::stop_this_run));
+            (Some(id), EventData::NodeWaiting { run }) => {
+                self.update_instance(id, |it| it.waits_for = Some(run))
             }
-            (Some(id), Fact::ScheduleFired { next, nodes, .. }) => {
+            (_, EventData::ScheduledRunStopped { nodes }) => {
+                nodes.iter().for_each(|id| self.update_instance(id, Instance::stop_this_run));
+            }
+            (Some(id), EventData::ScheduleFired { next, nodes, .. }) => {
                 self.set_next_time(id, next, at, |it| it.skipped = 0);
                 let environment = self.nodes.get(id.node()).and_then(|node| node.environment);
-                nodes.iter().for_each(|id| self.request(id, environment, Instance::want));
+                nodes
+                    .iter()
+                    .for_each(|id| self.request_instance(id, environment, Instance::mark_wanted));
             }
-            (Some(id), Fact::ChildRequested { environment }) => self.request_child(id, environment),
-            (Some(id), Fact::ChildDismissed {}) => self.change(id, Instance::let_go),
+            (Some(id), EventData::ChildRequested { environment }) => {
+                self.request_child(id, environment)
+            }
+            (Some(id), EventData::ChildDismissed {}) => {
+                self.update_instance(id, Instance::mark_unwanted)
+            }
             (Some(id), fact) => self.apply_to_instance(id, fact, at),
             (None, fact) => {
                 self.apply_to_run(fact, at);
@@ -79,14 +90,14 @@ impl RunState {
     }
 
     /// What any event changes, even one of a kind that only a later release knows.
-    fn pass(&mut self, event: &Event) {
+    fn apply_common(&mut self, event: &Event) {
         self.seq = event.seq;
-        self.alerts.raise(event, self.incident_subject(event));
+        self.alerts.record_event(event, self.incident_subject(event));
     }
 
-    fn apply_to_run(&mut self, fact: Fact, at: Timestamp) {
+    fn apply_to_run(&mut self, fact: EventData, at: Timestamp) {
         match fact {
-            Fact::PlanApplied { project, nodes, removed, in_place } => {
+            EventData::PlanApplied { project, nodes, removed, in_place } => {
                 self.note_definitions(&nodes);
                 self.project = Some(project);
                 for definition in nodes {
@@ -95,12 +106,12 @@ impl RunState {
                 }
                 self.remove(&removed);
             }
-            Fact::NodesPruned { nodes } => {
+            EventData::NodesPruned { nodes } => {
                 nodes.iter().for_each(|name| _ = self.stopped_services.remove(name));
             }
-            Fact::EnvironmentsApplied { nodes } => self.set_environments(nodes),
-            Fact::StartRequested { nodes, replace, environment } => {
-                self.felled_by = None;
+            EventData::EnvironmentsApplied { nodes } => self.set_environments(nodes),
+            EventData::StartRequested { nodes, replace, environment } => {
+                self.stopped_by = None;
                 // A snapshot of the first release still has what a node proved before `down`.
                 for id in &nodes {
                     if let Some(node) = self.nodes.get_mut(id.node())
@@ -110,132 +121,155 @@ impl RunState {
                         node.forget_success();
                     }
                 }
-                nodes.iter().for_each(|id| self.request(id, environment, Instance::want));
+                nodes
+                    .iter()
+                    .for_each(|id| self.request_instance(id, environment, Instance::mark_wanted));
                 for id in &replace {
-                    self.change(id, Instance::replace);
+                    self.update_instance(id, Instance::queue_replacement);
                 }
             }
-            Fact::StopRequested { nodes, down, critical } => {
+            EventData::StopRequested { nodes, down, critical } => {
                 for id in &nodes {
-                    self.change(id, Instance::let_go);
+                    self.update_instance(id, Instance::mark_unwanted);
                 }
                 if down {
-                    self.felled_by = critical;
+                    self.stopped_by = critical;
                     self.nodes.values_mut().for_each(NodeState::forget_environment);
                 }
             }
-            Fact::SchedulesArmed { nodes, environment } => {
-                nodes.iter().for_each(|id| self.request(id, Some(environment), Instance::arm));
+            EventData::SchedulesArmed { nodes, environment } => {
+                nodes.iter().for_each(|id| {
+                    self.request_instance(id, Some(environment), Instance::arm_schedule)
+                });
             }
-            Fact::ServersOffered { nodes, environment } => {
-                nodes.iter().for_each(|id| self.request(id, Some(environment), |_| {}));
+            EventData::ServersOffered { nodes, environment } => {
+                nodes.iter().for_each(|id| self.request_instance(id, Some(environment), |_| {}));
             }
-            Fact::AlertsApplied { alerts, file, temporary } => {
+            EventData::AlertsApplied { alerts, file, temporary } => {
                 self.alerts.redefine(self.seq, alerts, file, temporary);
             }
-            Fact::ReleasesApplied { releases } => self.shelve(releases),
-            Fact::UpgradeRequested { mission, record } => self.begin_upgrade(*mission, record),
-            Fact::UpgradeProgress(stride) => self.take_step(*stride),
-            Fact::UpgradeSucceeded { release, record } => self.end_upgrade(&release, record, None),
-            Fact::UpgradeFailed { release, record, surface } => {
+            EventData::ReleasesApplied { releases } => self.register_releases(releases),
+            EventData::UpgradeRequested { plan: mission, record } => {
+                self.begin_upgrade(*mission, record)
+            }
+            EventData::UpgradeProgress(stride) => self.begin_step(*stride),
+            EventData::UpgradeSucceeded { release, record } => {
+                self.end_upgrade(&release, record, None)
+            }
+            EventData::UpgradeFailed { release, record, surface } => {
                 self.end_upgrade(&release, record, surface);
             }
-            Fact::ReleaseRecovered { release } => {
-                self.releases.entry(release).and_modify(|release| release.trouble = None);
+            EventData::ReleaseRecovered { release } => {
+                self.releases
+                    .entry(release)
+                    .and_modify(|release| release.unresolved_failure = None);
             }
-            Fact::SupervisionImpaired { reason } => self.impaired = Some(reason),
-            Fact::SupervisionRestored {} => self.impaired = None,
-            Fact::HaltRequested {} => self.halt(),
-            Fact::HaltLifted {} => self.halted = false,
-            Fact::DriverAdopted { epoch, .. } => self.epoch = Some(epoch),
-            Fact::HomeCopied { .. } => self.forget_original(),
-            Fact::MachineRestarted { resume } => self.reboot(resume),
-            Fact::ServicesLent { to, nodes } => self.lend(to, nodes),
-            Fact::ServicesKept { nodes } => {
-                nodes.iter().for_each(|id| self.change(id, |instance| instance.on_loan = false));
+            EventData::SupervisionImpaired { reason } => self.impaired = Some(reason),
+            EventData::SupervisionRestored {} => self.impaired = None,
+            EventData::HaltRequested {} => self.halt(),
+            EventData::HaltLifted {} => self.halted = false,
+            EventData::DriverAdopted { epoch, .. } => self.epoch = Some(epoch),
+            EventData::HomeCopied { .. } => self.reset_for_copy(),
+            EventData::MachineRestarted { resume } => self.reboot(resume),
+            EventData::ServicesLent { to, nodes } => self.grant_leases(to, nodes),
+            EventData::ServicesKept { nodes } => {
+                nodes
+                    .iter()
+                    .for_each(|id| self.update_instance(id, |instance| instance.is_leased = false));
             }
-            Fact::ServicesReturned { by } => self.take_back(&by),
+            EventData::ServicesReturned { by } => self.revoke_leases(&by),
             fact => self.apply_to_task_run(fact, at),
         }
     }
 
-    fn apply_to_task_run(&mut self, fact: Fact, at: Timestamp) {
+    fn apply_to_task_run(&mut self, fact: EventData, at: Timestamp) {
         match (fact, &mut self.task_run) {
-            (Fact::RunCreated(charter), _) => self.found(*charter, at),
-            (Fact::RunReopened { recipes, environment }, _) => self.reopen(recipes, environment),
-            (Fact::EditCommitted { commands } | Fact::CommandAccepted { commands }, Some(_)) => {
+            (EventData::RunCreated(charter), _) => self.create_task_run(*charter, at),
+            (EventData::RunReopened { spec_file: recipes, environment }, _) => {
+                self.reopen(recipes, environment)
+            }
+            (
+                EventData::EditCommitted { commands } | EventData::CommandAccepted { commands },
+                Some(_),
+            ) => {
                 self.apply_batch(commands);
             }
-            (Fact::CompletionRequested { reason }, Some(run)) => {
-                run.closing = Some(Closing::Completed { reason, announced: true });
+            (EventData::CompletionRequested { reason }, Some(run)) => {
+                run.closing = Some(ClosingReason::Completed { reason, announced: true });
             }
-            (Fact::CancellationRequested {}, Some(_)) => self.cancel(),
-            (Fact::RunFinished { outcome: Outcome::Done }, _) => {
+            (EventData::CancellationRequested {}, Some(_)) => self.cancel(),
+            (EventData::RunFinished { outcome: Outcome::Done }, _) => {
                 self.set_progress(Progress::Done, Some(at));
             }
-            (Fact::RunFinished { .. }, _) => self.set_progress(Progress::Failed, Some(at)),
-            (Fact::RunStopped { .. }, _) => self.set_progress(Progress::Stopped, Some(at)),
-            (Fact::LoansChanged { loans, ports }, Some(run)) => {
-                run.loans.extend(loans);
+            (EventData::RunFinished { .. }, _) => self.set_progress(Progress::Failed, Some(at)),
+            (EventData::RunStopped { .. }, _) => self.set_progress(Progress::Stopped, Some(at)),
+            (EventData::LoansChanged { loans, ports }, Some(run)) => {
+                run.leases.extend(loans);
                 run.ports.extend(ports);
             }
             _ => {}
         }
     }
 
-    fn apply_to_instance(&mut self, id: &InstanceId, fact: Fact, at: Timestamp) {
+    fn apply_to_instance(&mut self, id: &InstanceId, fact: EventData, at: Timestamp) {
         match &fact {
-            Fact::NodeSpawning { incarnation } => {
+            EventData::NodeSpawning { incarnation } => {
                 self.incarnations = self.incarnations.max(*incarnation);
             }
             // The intent was lost. Left owed, a task that has run would run again.
-            Fact::ServiceSpawned(it) | Fact::NodeStarted(it) if self.current(id).is_none() => {
-                self.apply_to_instance(id, Fact::NodeSpawning { incarnation: it.incarnation }, at);
+            EventData::ServiceSpawned(it) | EventData::NodeStarted(it)
+                if self.current(id).is_none() =>
+            {
+                self.apply_to_instance(
+                    id,
+                    EventData::NodeSpawning { incarnation: it.incarnation },
+                    at,
+                );
             }
             _ => {}
         }
-        let is_intent = matches!(fact, Fact::NodeSpawning { .. });
-        let berth = is_intent.then(|| self.berth(id.node())).flatten();
+        let is_intent = matches!(fact, EventData::NodeSpawning { .. });
+        let berth = is_intent.then(|| self.release_location(id.node())).flatten();
         let has_implied_health =
             self.definition(id).is_some_and(|it| it.policy.has_implied_health());
         let Some(node) = self.nodes.get_mut(id.node()) else { return };
         let Some(instance) = node.instances.get_mut(id) else { return };
-        if let Some((outcome, end)) = fact.ending() {
+        if let Some((outcome, end)) = fact.exit_details() {
             let message = match &fact {
-                Fact::ServiceStartFailed { failure, .. } => Some(failure.message.clone()),
-                Fact::NodeSettled { message, .. } | Fact::NodeRetrying { message, .. } => {
-                    message.clone()
-                }
+                EventData::ServiceStartFailed { failure, .. } => Some(failure.message.clone()),
+                EventData::NodeSettled { message, .. }
+                | EventData::NodeRetrying { message, .. } => message.clone(),
                 _ => None,
             };
             node.pinned |= outcome == Outcome::Done && instance.wanted;
             if end.incarnation == 0 {
-                (instance.wanted, instance.next, instance.ruling) = (true, Next::Nothing, None);
+                (instance.wanted, instance.next, instance.forced_outcome) =
+                    (true, NextAction::Nothing, None);
             }
             // In a task run, only an edit starts anew what was stopped, even by a halt.
             // And a task that was done before its cancellation reached it is done.
-            if self.task_run.is_some() && !instance.is_owed() && !instance.removed {
+            if self.task_run.is_some() && !instance.is_start_pending() && !instance.removed {
                 instance.wanted = outcome != Outcome::Cancelled;
             }
             // A successor would have nobody to talk to.
-            if node.definition.kind == Kind::Mcp && !instance.is_owed() {
-                instance.let_go();
+            if node.definition.kind == Kind::Mcp && !instance.is_start_pending() {
+                instance.mark_unwanted();
             }
             let dozes = outcome == Outcome::Stopped
-                && node.definition.policy.sleeps()
-                && !instance.is_owed();
-            let has_left_processes = instance.current.as_ref().is_some_and(|it| it.swept);
+                && node.definition.policy.can_be_dormant()
+                && !instance.is_start_pending();
+            let has_left_processes = instance.current.as_ref().is_some_and(|it| it.leftovers_ended);
             let message = message.or_else(|| {
                 (outcome == Outcome::Exited && has_left_processes)
                     .then(|| EXITED_WITH_LEFTOVERS.into())
             });
-            let ending = Ending { outcome, at, end: end.clone(), message };
+            let ending = ExitRecord { outcome, at, details: end.clone(), message };
             if node.definition.kind == Kind::Task && self.task_run.is_none() {
                 instance.record_result(&ending);
             }
-            instance.end(ending);
-            if dozes && instance.next == Next::Start {
-                instance.dormant = Some(Dormant::Unheld);
+            instance.end_incarnation(ending);
+            if dozes && instance.next == NextAction::Start {
+                instance.dormant = Some(DormantState::Binding);
             }
             if instance.removed {
                 self.forget_removed(id.node());
@@ -243,40 +277,42 @@ impl RunState {
             return;
         }
         match fact {
-            Fact::NodeSpawning { incarnation: number } => {
+            EventData::NodeSpawning { incarnation: number } => {
                 let has_client_environment = instance.environment.is_some();
                 let environment = instance.environment.take().or(node.environment);
-                instance.begin(Incarnation {
+                instance.begin_incarnation(Incarnation {
                     number,
                     since: at,
-                    berth,
+                    location: berth,
                     environment,
                     has_client_environment,
                     ..Default::default()
                 });
             }
-            Fact::ServiceListening {} => {
-                instance.dormant = instance.dormant.and(Some(Dormant::Listening));
+            EventData::ServiceListening {} => {
+                instance.dormant = instance.dormant.and(Some(DormantState::Listening));
             }
-            Fact::ServiceDemanded {} => instance.dormant = None,
-            Fact::ServiceStable { .. } => instance.crashes = 0,
-            Fact::ServiceGaveUp { restarts } => instance.give_up(restarts),
-            Fact::OutputDropped { bytes } => {
-                instance.dropped = instance.dropped.saturating_add(bytes);
+            EventData::ServiceDemanded {} => instance.dormant = None,
+            EventData::ServiceStable { .. } => instance.crashes = 0,
+            EventData::ServiceGaveUp { restarts } => instance.give_up(restarts),
+            EventData::OutputDropped { bytes } => {
+                instance.dropped_bytes = instance.dropped_bytes.saturating_add(bytes);
                 if let Some(current) = &mut instance.current {
-                    current.dropped = current.dropped.saturating_add(bytes);
+                    current.dropped_bytes = current.dropped_bytes.saturating_add(bytes);
                 }
             }
             fact => {
                 let Some(current) = &mut instance.current else { return };
                 // A process that is being replaced proves nothing about its successor.
-                let answers =
-                    matches!(fact, Fact::ServiceStarted { .. } | Fact::ServiceRecovered { .. });
-                if answers && instance.next == Next::Nothing {
-                    instance.proven = true;
+                let answers = matches!(
+                    fact,
+                    EventData::ServiceStarted { .. } | EventData::ServiceRecovered { .. }
+                );
+                if answers && instance.next == NextAction::Nothing {
+                    instance.ready_since_request = true;
                     node.pinned |= instance.wanted && !current.has_client_environment;
                 }
-                if matches!(fact, Fact::ServiceUnresponsive { .. }) {
+                if matches!(fact, EventData::ServiceUnresponsive { .. }) {
                     current.is_silence_implied = has_implied_health;
                 }
                 current.apply(fact, at);
@@ -311,11 +347,12 @@ impl RunState {
             let node = self.nodes.get_mut(name).into_iter();
             node.flat_map(|node| node.instances.values_mut()).for_each(Instance::remove);
         }
-        let is_over = |node: &NodeState| node.members().next().is_none() && !node.is_in_use();
+        let is_over =
+            |node: &NodeState| node.declared_instances().next().is_none() && !node.is_in_use();
         for name in names {
             let Some(node) = self.nodes.get(name).filter(|node| !is_over(node)) else { continue };
-            let staying =
-                Graph::below(self, &node.definition.needs, is_over).filter(|it| !is_over(it));
+            let staying = DependencyGraph::walk_needs(self, &node.definition.needs, is_over)
+                .filter(|it| !is_over(it));
             let needs = staying.map(|need| need.definition.name.clone()).collect();
             self.nodes.entry(name.clone()).and_modify(|node| node.definition.needs = needs);
         }
@@ -330,7 +367,7 @@ impl RunState {
         }
     }
 
-    pub(super) fn request(
+    pub(super) fn request_instance(
         &mut self,
         id: &InstanceId,
         environment: Option<FileId>,
@@ -342,10 +379,10 @@ impl RunState {
             node.environment = environment.or(node.environment);
         }
         wish(instance);
-        instance.lull(&node.definition);
+        instance.defer_until_connection(&node.definition);
     }
 
-    pub(super) fn change(&mut self, id: &InstanceId, change: impl FnOnce(&mut Instance)) {
+    pub(super) fn update_instance(&mut self, id: &InstanceId, change: impl FnOnce(&mut Instance)) {
         self.nodes.get_mut(id.node()).and_then(|node| node.instances.get_mut(id)).map(change);
     }
 
@@ -353,7 +390,7 @@ impl RunState {
     fn halt(&mut self) {
         self.halted = true;
         for instance in self.nodes.values_mut().flat_map(|node| node.instances.values_mut()) {
-            instance.dormant = instance.dormant.and(Some(Dormant::Unheld));
+            instance.dormant = instance.dormant.and(Some(DormantState::Binding));
         }
     }
 
@@ -363,19 +400,19 @@ impl RunState {
     pub(super) fn reboot(&mut self, resume: bool) {
         self.halted = false;
         for borrower in self.borrowers.keys().cloned().collect::<Vec<_>>() {
-            self.take_back(&borrower);
+            self.revoke_leases(&borrower);
         }
-        self.task_run.iter_mut().for_each(TaskRun::forget_loans);
+        self.task_run.iter_mut().for_each(TaskRun::reset_leases);
         for node in self.nodes.values_mut() {
             let comes_back = self.task_run.is_some() || resume && !node.definition.ad_hoc;
             for instance in node.instances.values_mut() {
                 instance.current = None;
                 instance.restarts = 0;
                 if !comes_back {
-                    instance.let_go();
+                    instance.mark_unwanted();
                 } else if instance.wanted && node.definition.kind == Kind::Service {
-                    instance.replace();
-                    instance.lull(&node.definition);
+                    instance.queue_replacement();
+                    instance.defer_until_connection(&node.definition);
                 }
             }
             if !comes_back {

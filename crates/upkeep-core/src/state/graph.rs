@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Loan, NodeState, RunState};
+use super::{Lease, NodeState, RunState};
 use crate::{InstanceId, Kind, NodeName};
 
 impl RunState {
@@ -18,7 +18,8 @@ impl RunState {
     ) -> impl Iterator<Item = &'a NodeName> + use<'a> {
         let node = self.nodes.get(id.node());
         let is_service = node.is_some_and(|node| node.definition.kind == Kind::Service);
-        let ignores_tasks = is_service && self.instance(id).is_some_and(|it| it.proven);
+        let ignores_tasks =
+            is_service && self.instance(id).is_some_and(|it| it.ready_since_request);
         let mut direct = node.into_iter().flat_map(|node| &node.definition.needs);
         let (mut behind, mut seen) = (Vec::new(), BTreeSet::new());
 
@@ -28,7 +29,7 @@ impl RunState {
                     Some(name) => (name, true),
                     None => (behind.pop()?, false),
                 };
-                if self.loan(name).is_some_and(|loan| *loan != Loan::Ready) {
+                if self.lease(name).is_some_and(|loan| *loan != Lease::Ready) {
                     return Some(name);
                 }
                 let Some(need) = self.nodes.get(name) else { continue };
@@ -36,7 +37,7 @@ impl RunState {
                     continue;
                 }
                 let is_task = need.definition.kind.settles();
-                if (!is_task || is_direct && !ignores_tasks) && !need.is_met() {
+                if (!is_task || is_direct && !ignores_tasks) && !need.satisfies_dependents() {
                     return Some(name);
                 }
                 if is_service && is_task {
@@ -50,14 +51,16 @@ impl RunState {
     pub fn blockers(&self) -> BTreeMap<&NodeName, &InstanceId> {
         let mut waiters: BTreeMap<&NodeName, Vec<&NodeName>> = BTreeMap::new();
         for (name, node) in &self.nodes {
-            let waiting = node
-                .members()
-                .find(|(_, it)| it.is_owed() && it.current.is_none() && it.dormant.is_none());
+            let waiting = node.declared_instances().find(|(_, it)| {
+                it.is_start_pending() && it.current.is_none() && it.dormant.is_none()
+            });
             for need in waiting.into_iter().flat_map(|(id, _)| self.unmet_needs(id)) {
                 waiters.entry(need).or_default().push(name);
             }
         }
-        let culprit_in = |name| self.nodes.get(name)?.members().find(|(_, it)| it.is_in_trouble());
+        let culprit_in = |name| {
+            self.nodes.get(name)?.declared_instances().find(|(_, it)| it.blocks_dependents())
+        };
         let mut pending: Vec<(&NodeName, &InstanceId)> =
             waiters.keys().filter_map(|need| Some((*need, culprit_in(*need)?.0))).collect();
         let mut blockers = BTreeMap::new();
@@ -73,11 +76,11 @@ impl RunState {
 
 /// The needs of a run's nodes, in both directions.
 #[derive(Debug, Clone, Default)]
-pub struct Graph {
+pub struct DependencyGraph {
     dependents: BTreeMap<NodeName, Vec<NodeName>>,
 }
 
-impl Graph {
+impl DependencyGraph {
     /// The graph of a run as it is now.
     pub fn new(state: &RunState) -> Self {
         let mut dependents: BTreeMap<NodeName, Vec<NodeName>> = BTreeMap::new();
@@ -95,7 +98,7 @@ impl Graph {
     }
 
     /// The nodes that need `from`, and those that need any of them for which `through` holds.
-    pub fn above<'a>(
+    pub fn walk_dependents<'a>(
         &'a self,
         state: &'a RunState,
         from: &NodeName,
@@ -105,7 +108,7 @@ impl Graph {
     }
 
     /// The nodes that `from` needs, and the needs of any of them for which `through` holds.
-    pub fn below<'a: 'n, 'n>(
+    pub fn walk_needs<'a: 'n, 'n>(
         state: &'a RunState,
         from: &'n [NodeName],
         through: impl Fn(&NodeState) -> bool,

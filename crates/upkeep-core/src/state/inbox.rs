@@ -15,14 +15,14 @@ pub struct Inbox {
     /// Unread surfaces that need no answer.
     pub notes: BTreeMap<SurfaceId, Surface>,
     /// Unanswered blocking surfaces.
-    pub questions: BTreeMap<SurfaceId, Question>,
+    pub questions: BTreeMap<SurfaceId, BlockingSurface>,
     /// Gates whose needs are met.
     pub gates: BTreeMap<NodeName, Decision>,
 }
 
 /// A blocking surface.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Question {
+pub struct BlockingSurface {
     /// What it says.
     pub surface: Surface,
     /// The incarnation that waits for the answer, unless it is upkeep that asks.
@@ -54,7 +54,7 @@ impl Inbox {
     pub(super) fn queue(&mut self, surface: Surface, asker: Option<u64>) {
         self.last = self.last.max(surface.id);
         if surface.blocking {
-            self.questions.insert(surface.id, Question { surface, asker, read: false });
+            self.questions.insert(surface.id, BlockingSurface { surface, asker, read: false });
         } else {
             self.notes.insert(surface.id, surface);
         }

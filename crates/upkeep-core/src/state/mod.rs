@@ -4,20 +4,20 @@
 //! them, but only as a cache of the journal.
 
 mod ad_hoc;
-mod copied;
-mod fate;
+mod exit_outcome;
 mod fold;
 mod graph;
-mod hosting;
+mod home_copy;
 mod inbox;
 mod instance;
-mod lending;
-mod outcome;
+mod leases;
+mod mcp_children;
+mod project_outcome;
+mod prunable;
 mod releases;
 mod schedules;
-mod spent;
-mod steps;
 mod task_run;
+mod transitions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,15 +25,16 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     ad_hoc::StoppedService,
-    fate::Fate,
-    graph::Graph,
-    inbox::{Inbox, Question},
+    graph::DependencyGraph,
+    inbox::{BlockingSurface, Inbox},
     instance::{
-        Condition, Dormant, Draining, Ending, Incarnation, Instance, Next, Ruling, Timetable,
+        DormantState, Draining, ExitRecord, ForcedOutcome, Incarnation, Instance, NextAction,
+        ScheduleState, ServiceCondition,
     },
-    releases::{ReleaseState, Trouble, Upgrade},
+    project_outcome::ProjectOutcome,
+    releases::{ReleaseState, UnresolvedFailure, UpgradeState},
     schedules::LastRun,
-    task_run::{Charter, Closing, Loan, Origin, TaskRun},
+    task_run::{ClosingReason, ConfigOrigin, Lease, TaskRun, TaskRunConfig},
 };
 use crate::{
     Definition, FileId, InstanceId, NodeName, Progress, Project, RunId, UnknownNode, is_default,
@@ -52,7 +53,8 @@ pub struct RunState {
     /// Whether everything is held stopped for a shutdown.
     pub halted: bool,
     /// The critical instance whose failure took the project down, until the next start.
-    pub felled_by: Option<InstanceId>,
+    #[serde(rename = "felled_by")]
+    pub stopped_by: Option<InstanceId>,
     /// Why upkeep cannot check or launch some of its processes, while it cannot.
     #[serde(skip_serializing_if = "is_default")]
     pub impaired: Option<String>,
@@ -100,7 +102,7 @@ pub struct NodeState {
 
 impl NodeState {
     /// Its instances that have not been removed.
-    pub fn members(&self) -> impl Iterator<Item = (&InstanceId, &Instance)> {
+    pub fn declared_instances(&self) -> impl Iterator<Item = (&InstanceId, &Instance)> {
         self.instances.iter().filter(|(_, instance)| !instance.removed)
     }
 
@@ -110,8 +112,8 @@ impl NodeState {
     }
 
     /// Whether a node that needs this one may start.
-    pub fn is_met(&self) -> bool {
-        self.members().all(|(_, instance)| instance.is_available() || instance.is_done())
+    pub fn satisfies_dependents(&self) -> bool {
+        self.declared_instances().all(|(_, instance)| instance.is_available() || instance.is_done())
     }
 }
 
@@ -162,9 +164,12 @@ impl RunState {
     }
 
     /// Whether an instance has a process that is no longer the one that is wanted.
-    pub fn is_due_to_stop(&self, instance: &Instance) -> bool {
+    pub fn should_stop(&self, instance: &Instance) -> bool {
         instance.current.as_ref().is_some_and(|current| {
-            self.halted || !instance.wanted || instance.next == Next::Start || current.is_cancelled
+            self.halted
+                || !instance.wanted
+                || instance.next == NextAction::Start
+                || current.is_cancelled
         })
     }
 
@@ -176,7 +181,7 @@ impl RunState {
             None => {
                 self.inbox.awaits_decision()
                     || self.upgrades().next().is_some()
-                    || self.instances().any(|(_, it)| it.is_open() || it.timetable.is_some())
+                    || self.instances().any(|(_, it)| it.is_in_progress() || it.schedule.is_some())
             }
         }
     }
@@ -189,13 +194,13 @@ impl RunState {
     /// Those of [`Self::files`] that hold specs, some of them more than once.
     pub fn spec_files(&self) -> impl Iterator<Item = FileId> {
         let live = self.instances().filter_map(|(_, instance)| instance.current.as_ref());
-        let of_upgrades = self.upgrades().flat_map(|it| it.mission.chores.values());
+        let of_upgrades = self.upgrades().flat_map(|it| it.plan.tasks.values());
         (self.nodes.values().map(|node| &node.definition))
             .chain(live.filter_map(|current| current.outdated.as_deref()))
             .chain(of_upgrades)
             .map(|definition| definition.spec)
-            .chain(self.task_run.iter().map(|run| run.recipes))
-            .filter(|file| !self.is_dropped(*file))
+            .chain(self.task_run.iter().map(|run| run.spec_file))
+            .filter(|file| !self.is_file_deleted(*file))
     }
 
     /// Those of [`Self::files`] that hold environments, some of them more than once.
@@ -207,7 +212,7 @@ impl RunState {
             .chain(of_instances)
             .flatten()
             .chain(self.task_run.iter().map(|run| run.environment))
-            .chain(self.upgrades().flat_map(Upgrade::environment_files))
-            .filter(|file| !self.is_dropped(*file))
+            .chain(self.upgrades().flat_map(UpgradeState::environment_files))
+            .filter(|file| !self.is_file_deleted(*file))
     }
 }

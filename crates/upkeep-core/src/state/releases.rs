@@ -13,7 +13,8 @@ use crate::{
     Definition, FileId, InstanceId, Kind, NodeName, SurfaceId,
     duration::millis,
     upgrade::{
-        Berth, Chore, Method, Mission, Origin, Record, Shelf, Status, Step, Stride, Version,
+        Method, ReleaseInfo, ReleaseLocation, Status, StepStart, UpgradePlan, UpgradeRecord,
+        UpgradeStep, UpgradeTask, Version, VersionOrigin,
     },
 };
 
@@ -28,26 +29,29 @@ pub struct ReleaseState {
     /// The version that its nodes are started in.
     pub current: Option<Version>,
     /// The versions that have been good and are kept, oldest first, with where each came from.
-    pub proved: Vec<(Version, Option<Origin>)>,
+    pub proved: Vec<(Version, Option<VersionOrigin>)>,
     /// How its latest upgrade stands.
-    pub record: Option<Record>,
+    pub record: Option<UpgradeRecord>,
     /// That upgrade, while it is in flight.
-    pub upgrade: Option<Upgrade>,
+    pub upgrade: Option<UpgradeState>,
     /// One that ended in need of a person, until the services are healthy again.
-    pub trouble: Option<Trouble>,
+    #[serde(rename = "trouble")]
+    pub unresolved_failure: Option<UnresolvedFailure>,
 }
 
 /// An upgrade in flight.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Upgrade {
+pub struct UpgradeState {
     /// What it set out to do.
-    pub mission: Mission,
+    #[serde(rename = "mission")]
+    pub plan: UpgradePlan,
     /// The version to go back to.
     pub previous: Option<Version>,
     /// Whether there is anything to go back to. A packaged one may run in a version not known.
-    pub has_forerunner: bool,
+    #[serde(rename = "has_forerunner")]
+    pub has_previous: bool,
     /// What it is doing.
-    pub step: Step,
+    pub step: UpgradeStep,
     /// The number of the event that began that.
     pub since: u64,
     /// The instances that the step is about.
@@ -62,14 +66,15 @@ pub struct Upgrade {
     /// Why it is going back, once it is.
     pub cause: Option<String>,
     /// How it ends, once that is decided.
-    pub verdict: Option<Record>,
+    #[serde(rename = "verdict")]
+    pub final_record: Option<UpgradeRecord>,
 }
 
 /// What an upgrade has left for a person to mend.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct UnresolvedFailure {
     /// How it ended.
-    pub record: Record,
+    pub record: UpgradeRecord,
     /// The surface that says so.
     pub surface: Option<SurfaceId>,
     /// How long the services must be healthy for it to be over.
@@ -90,44 +95,45 @@ impl ReleaseState {
     }
 
     /// Where a version that was good came from.
-    pub fn origin(&self, version: &Version) -> Option<&Origin> {
+    pub fn origin(&self, version: &Version) -> Option<&VersionOrigin> {
         self.proved.iter().find(|(proved, _)| proved == version)?.1.as_ref()
     }
 
-    fn berth(&self, version: Option<&Version>) -> Option<Berth> {
-        let root = version.filter(|_| !self.is_packaged).map(|it| Shelf::version(&self.dir, it));
-        version.map(|version| Berth { version: Some(version.clone()), root })
+    fn location_of(&self, version: Option<&Version>) -> Option<ReleaseLocation> {
+        let root =
+            version.filter(|_| !self.is_packaged).map(|it| ReleaseInfo::version_dir(&self.dir, it));
+        version.map(|version| ReleaseLocation { version: Some(version.clone()), root })
     }
 
-    fn prove(&mut self, version: Version, origin: Option<Origin>) {
+    fn mark_proved(&mut self, version: Version, origin: Option<VersionOrigin>) {
         let origin = origin.or_else(|| self.origin(&version).cloned());
         self.proved.retain(|(proved, _)| *proved != version);
         self.proved.push((version, origin));
     }
 }
 
-impl Upgrade {
+impl UpgradeState {
     /// Whether the services are the upgrade's to stop and start.
     pub fn is_swapping(&self) -> bool {
         let has_moved_any = !self.moved.is_empty() || !self.touched.is_empty();
-        has_moved_any && self.step != Step::Concluding
+        has_moved_any && self.step != UpgradeStep::Concluding
     }
 
     /// The instance of the task that the step runs.
-    pub fn errand(&self) -> Option<InstanceId> {
-        match self.step.chore() {
-            Some(chore) => Some(self.mission.chores.get(&chore)?.name.clone().into()),
-            None => self.nodes.first().filter(|_| self.step == Step::BeforeSwap).cloned(),
+    pub fn step_task(&self) -> Option<InstanceId> {
+        match self.step.task() {
+            Some(chore) => Some(self.plan.tasks.get(&chore)?.name.clone().into()),
+            None => self.nodes.first().filter(|_| self.step == UpgradeStep::BeforeSwap).cloned(),
         }
     }
 
-    fn chore_named(&self, name: &NodeName) -> Option<Chore> {
-        self.mission.chores.iter().find(|(_, it)| it.name == *name).map(|(chore, _)| *chore)
+    fn task_named(&self, name: &NodeName) -> Option<UpgradeTask> {
+        self.plan.tasks.iter().find(|(_, it)| it.name == *name).map(|(chore, _)| *chore)
     }
 
     pub(super) fn environment_files(&self) -> impl Iterator<Item = FileId> {
-        let of_nodes = self.mission.environments.values().chain(self.former_environments.values());
-        of_nodes.copied().chain([self.mission.environment])
+        let of_nodes = self.plan.environments.values().chain(self.former_environments.values());
+        of_nodes.copied().chain([self.plan.environment])
     }
 }
 
@@ -139,75 +145,83 @@ impl RunState {
     ) -> impl Iterator<Item = (&'a InstanceId, &'a Instance)> {
         let is_ours =
             move |it: &Definition| it.kind == Kind::Service && it.release.as_ref() == Some(release);
-        self.nodes.values().filter(move |it| is_ours(&it.definition)).flat_map(|it| it.members())
+        self.nodes
+            .values()
+            .filter(move |it| is_ours(&it.definition))
+            .flat_map(|it| it.declared_instances())
     }
 
     /// The upgrade in flight of the release that a node runs in.
-    pub fn upgrade_of(&self, node: &NodeName) -> Option<&Upgrade> {
+    pub fn upgrade_of(&self, node: &NodeName) -> Option<&UpgradeState> {
         let release = self.nodes.get(node)?.definition.release.as_ref()?;
         self.releases.get(release)?.upgrade.as_ref()
     }
 
     /// Whether an instance is a service's, and an upgrade stands in for its restart policy.
-    pub fn is_on_trial(&self, id: &InstanceId) -> bool {
-        self.upgrade_of(id.node()).is_some_and(Upgrade::is_swapping)
+    pub fn is_managed_by_upgrade(&self, id: &InstanceId) -> bool {
+        self.upgrade_of(id.node()).is_some_and(UpgradeState::is_swapping)
             && self.definition(id).is_some_and(|definition| definition.kind == Kind::Service)
     }
 
     /// Whether an instance is one that an upgrade runs for itself.
-    pub fn is_chore(&self, id: &InstanceId) -> bool {
-        self.upgrades().any(|upgrade| upgrade.chore_named(id.node()).is_some())
+    pub fn is_upgrade_task(&self, id: &InstanceId) -> bool {
+        self.upgrades().any(|upgrade| upgrade.task_named(id.node()).is_some())
     }
 
     /// Whether a surface is the one of an upgrade's trouble.
-    pub fn is_about_trouble(&self, surface: SurfaceId) -> bool {
-        let mut troubles = self.releases.values().filter_map(|release| release.trouble.as_ref());
+    pub fn is_upgrade_failure_surface(&self, surface: SurfaceId) -> bool {
+        let mut troubles =
+            self.releases.values().filter_map(|release| release.unresolved_failure.as_ref());
         troubles.any(|trouble| trouble.surface == Some(surface))
     }
 
     /// Those in flight.
-    pub fn upgrades(&self) -> impl Iterator<Item = &Upgrade> {
+    pub fn upgrades(&self) -> impl Iterator<Item = &UpgradeState> {
         self.releases.values().filter_map(|release| release.upgrade.as_ref())
     }
 
     /// Where a process of a node would run if it were started now.
-    pub(super) fn berth(&self, node: &NodeName) -> Option<Berth> {
+    pub(super) fn release_location(&self, node: &NodeName) -> Option<ReleaseLocation> {
         for release in self.releases.values() {
             let Some(upgrade) = &release.upgrade else { continue };
-            let outside =
-                |version: Option<&Version>| Berth { version: version.cloned(), root: None };
-            match upgrade.chore_named(node) {
-                Some(Chore::Fetch | Chore::Install) => {
-                    return Some(outside(Some(&upgrade.mission.target)));
+            let outside = |version: Option<&Version>| ReleaseLocation {
+                version: version.cloned(),
+                root: None,
+            };
+            match upgrade.task_named(node) {
+                Some(UpgradeTask::Fetch | UpgradeTask::Install) => {
+                    return Some(outside(Some(&upgrade.plan.target)));
                 }
-                Some(Chore::Undo) => return Some(outside(upgrade.previous.as_ref())),
-                Some(Chore::Version) => return release.berth(release.current.as_ref()),
+                Some(UpgradeTask::Undo) => return Some(outside(upgrade.previous.as_ref())),
+                Some(UpgradeTask::Version) => return release.location_of(release.current.as_ref()),
                 None => {}
             }
         }
         let definition = &self.nodes.get(node)?.definition;
         let release = self.releases.get(definition.release.as_ref()?)?;
-        let is_early = |it: &&Upgrade| it.step == Step::BeforeSwap && definition.kind == Kind::Task;
-        let target = release.upgrade.as_ref().filter(is_early).map(|it| &it.mission.target);
-        release.berth(target.or(release.current.as_ref()))
+        let is_early = |it: &&UpgradeState| {
+            it.step == UpgradeStep::BeforeSwap && definition.kind == Kind::Task
+        };
+        let target = release.upgrade.as_ref().filter(is_early).map(|it| &it.plan.target);
+        release.location_of(target.or(release.current.as_ref()))
     }
 
     /// A version that is found to be current counts as good, since someone has chosen it.
-    pub(super) fn shelve(&mut self, shelves: Vec<Shelf>) {
+    pub(super) fn register_releases(&mut self, shelves: Vec<ReleaseInfo>) {
         self.releases.retain(|name, _| shelves.iter().any(|shelf| shelf.name == *name));
-        for Shelf { name, dir, is_packaged, current } in shelves {
+        for ReleaseInfo { name, dir, is_packaged, current } in shelves {
             let release = self.releases.entry(name).or_default();
             if (&release.dir, release.is_packaged) != (&dir, is_packaged) {
                 *release = ReleaseState { dir, is_packaged, ..ReleaseState::default() };
             }
             if let Some(found) = current.clone().filter(|_| release.current != current) {
-                release.prove(found, None);
+                release.mark_proved(found, None);
             }
             release.current = current;
         }
     }
 
-    pub(super) fn begin_upgrade(&mut self, mission: Mission, record: Record) {
+    pub(super) fn begin_upgrade(&mut self, mission: UpgradePlan, record: UpgradeRecord) {
         let has_run = self.services_of(&mission.release).any(|(_, it)| it.current.is_some());
         let former = |name: &NodeName| Some((name.clone(), self.nodes.get(name)?.environment?));
         let former_environments = mission.environments.keys().filter_map(former).collect();
@@ -219,61 +233,62 @@ impl RunState {
         }
         let previous = release.current.clone();
         release.record = Some(record);
-        release.upgrade = Some(Upgrade {
-            mission,
-            has_forerunner: previous.is_some() || release.is_packaged && has_run,
+        release.upgrade = Some(UpgradeState {
+            plan: mission,
+            has_previous: previous.is_some() || release.is_packaged && has_run,
             previous,
-            step: Step::Requested,
+            step: UpgradeStep::Requested,
             since: self.seq,
             nodes: Vec::new(),
             moved: BTreeSet::new(),
             touched: BTreeSet::new(),
             former_environments,
             cause: None,
-            verdict: None,
+            final_record: None,
         });
     }
 
-    pub(super) fn take_step(&mut self, stride: Stride) {
-        let Stride { release: name, step, nodes, current, record, cause, verdict } = stride;
+    pub(super) fn begin_step(&mut self, stride: StepStart) {
+        let StepStart { release: name, step, nodes, current, record, cause, final_record: verdict } =
+            stride;
         let Some(release) = self.releases.get_mut(&name) else { return };
         let Some(upgrade) = &mut release.upgrade else { return };
-        let target = &upgrade.mission.target;
+        let target = &upgrade.plan.target;
         match (upgrade.step, step) {
             // A source that was never read says nothing of where the version came from.
-            (Step::Requested, Step::Concluding) => upgrade.mission.origin = None,
-            (Step::Fetching, Step::Concluding) => {}
+            (UpgradeStep::Requested, UpgradeStep::Concluding) => upgrade.plan.origin = None,
+            (UpgradeStep::Fetching, UpgradeStep::Concluding) => {}
             // The files that proved themselves have just been replaced.
-            (Step::Fetching, _) if record.method == Method::Source => {
+            (UpgradeStep::Fetching, _) if record.method == Method::Source => {
                 release.proved.retain(|(it, _)| it != target || current.as_ref() == Some(it));
             }
             _ => {}
         }
         (release.current, release.record) = (current, Some(record));
-        (upgrade.step, upgrade.since, upgrade.verdict) = (step, self.seq, verdict);
+        (upgrade.step, upgrade.since, upgrade.final_record) = (step, self.seq, verdict);
         upgrade.cause = upgrade.cause.take().or(cause);
-        if step == Step::Draining {
+        if step == UpgradeStep::Draining {
             upgrade.touched.append(&mut upgrade.moved);
         }
-        if matches!(step, Step::Draining | Step::Starting) {
+        if matches!(step, UpgradeStep::Draining | UpgradeStep::Starting) {
             upgrade.moved.extend(nodes.iter().cloned());
         }
         upgrade.nodes.clone_from(&nodes);
 
-        let (chores, environment) = (upgrade.mission.chores.clone(), upgrade.mission.environment);
+        let (chores, environment) = (upgrade.plan.tasks.clone(), upgrade.plan.environment);
         let mut owed = nodes;
         for (chore, definition) in chores {
             let id = InstanceId::from(definition.name.clone());
-            if step.chore() == Some(chore) {
+            if step.task() == Some(chore) {
                 self.define(definition);
                 owed.push(id);
             } else {
-                self.change(&id, Instance::let_go);
+                self.update_instance(&id, Instance::mark_unwanted);
             }
         }
         for id in &owed {
-            self.request(id, Some(environment), Instance::want);
-            self.change(id, Instance::replace);
+            self.request_instance(id, Some(environment), Instance::mark_wanted);
+            self.update_instance(id, Instance::queue_replacement);
         }
         self.switch_environments(&name);
     }
@@ -284,16 +299,20 @@ impl RunState {
         let Some(upgrade) = self.releases.get(release).and_then(|it| it.upgrade.as_ref()) else {
             return;
         };
-        let has_failed = upgrade.verdict.as_ref().is_some_and(|it| it.status == Status::Failed);
+        let has_failed =
+            upgrade.final_record.as_ref().is_some_and(|it| it.status == Status::Failed);
         let is_due = |node: &NodeState| match upgrade.step {
             _ if has_failed || upgrade.cause.is_some() => true,
-            Step::Requested | Step::Fetching | Step::Installing | Step::Concluding => false,
-            Step::BeforeSwap => node.definition.kind.settles() || !node.is_in_use(),
+            UpgradeStep::Requested
+            | UpgradeStep::Fetching
+            | UpgradeStep::Installing
+            | UpgradeStep::Concluding => false,
+            UpgradeStep::BeforeSwap => node.definition.kind.settles() || !node.is_in_use(),
             _ => true,
         };
         let environments = match has_failed || upgrade.cause.is_some() {
             true => &upgrade.former_environments,
-            false => &upgrade.mission.environments,
+            false => &upgrade.plan.environments,
         };
         // A node that `down` has made forget its environment stays without one.
         let is_started = |node: &&NodeState| node.environment.is_some();
@@ -308,24 +327,24 @@ impl RunState {
     pub(super) fn end_upgrade(
         &mut self,
         name: &NodeName,
-        record: Record,
+        record: UpgradeRecord,
         surface: Option<SurfaceId>,
     ) {
         let Some(release) = self.releases.get_mut(name) else { return };
         release.record = Some(record.clone());
-        let Some(Upgrade { mission, .. }) = release.upgrade.take() else { return };
+        let Some(UpgradeState { plan: mission, .. }) = release.upgrade.take() else { return };
         if record.status == Status::Success {
-            release.prove(mission.target, mission.origin);
+            release.mark_proved(mission.target, mission.origin);
             let surplus = release.proved.len().saturating_sub(mission.keep.max(2) as usize);
             release.proved.drain(..surplus);
         }
-        release.trouble = match record.status {
+        release.unresolved_failure = match record.status {
             Status::Success | Status::RolledBack => None,
             status if status.needs_a_person() => {
-                Some(Trouble { record, surface, settle: mission.settle })
+                Some(UnresolvedFailure { record, surface, settle: mission.settle })
             }
-            _ => release.trouble.take(),
+            _ => release.unresolved_failure.take(),
         };
-        self.remove(&Vec::from_iter(mission.chores.into_values().map(|chore| chore.name)));
+        self.remove(&Vec::from_iter(mission.tasks.into_values().map(|chore| chore.name)));
     }
 }

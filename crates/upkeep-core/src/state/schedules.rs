@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ending, Instance, Next, RunState, Timetable};
+use super::{ExitRecord, Instance, NextAction, RunState, ScheduleState};
 use crate::{Exit, InstanceId, Outcome, Timestamp};
 
 /// How a task's last process ended, and when one last succeeded.
@@ -20,8 +20,8 @@ pub struct LastRun {
 
 impl LastRun {
     /// `None` for a task that was settled with no process.
-    fn of(ending: &Ending, earlier: Option<Self>) -> Option<Self> {
-        let Ending { outcome, at, end, .. } = ending;
+    fn of(ending: &ExitRecord, earlier: Option<Self>) -> Option<Self> {
+        let ExitRecord { outcome, at, details: end, .. } = ending;
         let succeeded_at = match outcome {
             Outcome::Done => Some(*at),
             _ => earlier.and_then(|it| it.succeeded_at),
@@ -37,7 +37,7 @@ impl Instance {
         self.result.or_else(|| LastRun::of(self.last.as_ref()?, None))
     }
 
-    pub(super) fn record_result(&mut self, ending: &Ending) {
+    pub(super) fn record_result(&mut self, ending: &ExitRecord) {
         let earlier = self.last_run();
         self.result = LastRun::of(ending, earlier).or(earlier);
     }
@@ -45,9 +45,9 @@ impl Instance {
     /// Ends what is under way, and keeps a schedule.
     pub(super) fn stop_this_run(&mut self) {
         match &mut self.current {
-            _ if self.timetable.is_none() => self.let_go(),
-            Some(current) => (current.is_cancelled, self.next) = (true, Next::Nothing),
-            None => self.rule(Outcome::Cancelled, None),
+            _ if self.schedule.is_none() => self.mark_unwanted(),
+            Some(current) => (current.is_cancelled, self.next) = (true, NextAction::Nothing),
+            None => self.force_outcome(Outcome::Cancelled, None),
         }
     }
 }
@@ -58,11 +58,11 @@ impl RunState {
         id: &InstanceId,
         next: Timestamp,
         at: Timestamp,
-        change: impl FnOnce(&mut Timetable),
+        change: impl FnOnce(&mut ScheduleState),
     ) {
-        self.change(id, |task| {
-            if let Some(timetable) = &mut task.timetable {
-                (timetable.next, timetable.reckoned) = (Some(next), at);
+        self.update_instance(id, |task| {
+            if let Some(timetable) = &mut task.schedule {
+                (timetable.next, timetable.computed_at) = (Some(next), at);
                 change(timetable);
             }
         });

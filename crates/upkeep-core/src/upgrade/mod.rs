@@ -4,16 +4,19 @@
 //! [`Shelf`], and for each upgrade a [`Mission`]. An upgrade takes one [`Step`] at a time, each an
 //! event, and those that run something do so as a task: a [`Chore`]. Its [`Record`] is what users see.
 
-mod mission;
+mod plan;
 mod record;
 mod release;
 mod shell;
 mod version;
 
 pub use self::{
-    mission::{Chore, Fault, Mission, Origin, Step, Stride},
-    record::{CRITICAL, Method, Reason, Record, Status},
-    release::{Berth, Fetch, Goal, Release, ReleaseFolder, ReleaseStatus, Shelf, UpgradeRequest},
+    plan::{StepStart, UpgradeError, UpgradePlan, UpgradeStep, UpgradeTask, VersionOrigin},
+    record::{Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeRecord},
+    release::{
+        FetchRequest, ReleaseFolder, ReleaseInfo, ReleaseLocation, ReleaseSpec, ReleaseStatus,
+        UpgradeRequest, UpgradeTarget,
+    },
     shell::shell_word,
     version::{Version, VersionError},
 };

@@ -10,12 +10,12 @@ use crate::{Timestamp, status::words};
 const SCHEMA_VERSION: u32 = 1;
 
 /// What stdout and the daemon's log say of [`Status::RollbackCriticalFailed`].
-pub const CRITICAL: &str = "CRITICAL: rollback also failed";
+pub const ROLLBACK_FAILED_MESSAGE: &str = "CRITICAL: rollback also failed";
 
 /// How the latest upgrade or rollback of a release stands.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Record {
+pub struct UpgradeRecord {
     /// The version of this format.
     pub schema_version: u32,
     /// How far it has come, or how it ended.
@@ -36,7 +36,7 @@ pub struct Record {
     pub detail: Option<String>,
 }
 
-impl Record {
+impl UpgradeRecord {
     /// That of an upgrade which has just been asked for.
     #[doc(hidden)]
     pub fn begin(

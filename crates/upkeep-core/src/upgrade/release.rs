@@ -7,12 +7,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Version};
-use crate::{Command, Environment, EnvironmentUpdate, NodeName, Plan, duration::millis};
+use super::{UpgradeRecord, Version};
+use crate::{CommandLine, Environment, EnvironmentUpdate, NodeName, Plan, duration::millis};
 
 /// One `[release.NAME]`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Release {
+pub struct ReleaseSpec {
     /// Its name.
     pub name: NodeName,
     /// The absolute folder that holds its versions and its record.
@@ -25,18 +25,18 @@ pub struct Release {
     /// The tasks that run in a new version while the old one serves, in order.
     pub before_swap: Vec<NodeName>,
     /// A command whose output must name the version.
-    pub version: Option<Command>,
+    pub version: Option<CommandLine>,
     /// The minisign key that each source must be signed with.
     pub public_key: Option<String>,
     /// A command that installs a version. With one, upkeep keeps no files.
-    pub install: Option<Command>,
+    pub install: Option<CommandLine>,
     /// A command that goes back to a version.
-    pub undo: Option<Command>,
+    pub undo: Option<CommandLine>,
 }
 
 /// A release as the journal knows it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shelf {
+pub struct ReleaseInfo {
     /// Its name.
     pub name: NodeName,
     /// Its folder.
@@ -47,25 +47,25 @@ pub struct Shelf {
     pub current: Option<Version>,
 }
 
-impl Shelf {
+impl ReleaseInfo {
     /// The link to the current version, in a release's folder.
-    pub fn link(dir: &Path) -> PathBuf {
+    pub fn current_link(dir: &Path) -> PathBuf {
         dir.join("current")
     }
 
     /// The folder of all its versions.
-    pub fn versions(dir: &Path) -> PathBuf {
+    pub fn versions_dir(dir: &Path) -> PathBuf {
         dir.join("versions")
     }
 
     /// Where a version is put together.
-    pub fn staging(dir: &Path) -> PathBuf {
+    pub fn staging_dir(dir: &Path) -> PathBuf {
         dir.join(".staging")
     }
 
     /// The folder of one.
-    pub fn version(dir: &Path, version: &Version) -> PathBuf {
-        Self::versions(dir).join(version.as_str())
+    pub fn version_dir(dir: &Path, version: &Version) -> PathBuf {
+        Self::versions_dir(dir).join(version.as_str())
     }
 }
 
@@ -80,7 +80,7 @@ pub struct ReleaseFolder {
 
 /// Where in a release a process runs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Berth {
+pub struct ReleaseLocation {
     /// Its `UPKEEP_VERSION`, if that is known.
     pub version: Option<Version>,
     /// The folder that stands in for the project's as its working folder.
@@ -95,7 +95,7 @@ pub struct UpgradeRequest {
     /// Which of its releases.
     pub release: NodeName,
     /// Where to.
-    pub goal: Goal,
+    pub goal: UpgradeTarget,
     /// The caller's environment.
     pub environment: Environment,
     /// How far that replaces what the nodes have stored.
@@ -106,7 +106,7 @@ pub struct UpgradeRequest {
 /// The version that an upgrade is to end at.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Goal {
+pub enum UpgradeTarget {
     /// A new one.
     Upgrade {
         /// What it is called.
@@ -123,7 +123,7 @@ pub enum Goal {
 /// What the child that fetches a version is to do. It prints its progress and then, if it fails,
 /// its [`Fault`](super::Fault), each as a line of JSON.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Fetch {
+pub struct FetchRequest {
     /// Where from. With none, what is at `into` is only checked.
     pub source: Option<String>,
     /// The hash that the source must have.
@@ -138,7 +138,7 @@ pub struct Fetch {
     pub scratch: PathBuf,
 }
 
-impl Fetch {
+impl FetchRequest {
     /// The first argument that makes the binary that child.
     pub const ARG: &str = "__fetch";
     /// The variable that holds this as JSON. A URL may be secret, and arguments are not.
@@ -156,7 +156,7 @@ pub struct ReleaseStatus {
     /// The versions that have proved themselves and are kept, oldest first.
     pub proved: Vec<Version>,
     /// Its latest upgrade or rollback, which may be in flight.
-    pub last_upgrade: Option<Record>,
+    pub last_upgrade: Option<UpgradeRecord>,
     /// An upgrade that left it in need of a person, until its services are healthy again.
-    pub needs_attention: Option<Record>,
+    pub needs_attention: Option<UpgradeRecord>,
 }

@@ -2,8 +2,8 @@
 
 use tokio::sync::oneshot;
 use upkeep_core::{
-    Environment, Event, Fact, FileId, InstanceId, LogOffsets,
-    alert::{AlertBook, AlertId, Claim, Order, SendError},
+    Environment, Event, EventData, FileId, InstanceId, LogOffsets,
+    alert::{AlertId, PendingRange, SendError, SendRequest, StoredAlerts},
 };
 use upkeep_model::alerts::{AttemptId, DeliveryReport, DeliveryResult};
 use upkeep_store::{FileError, RunDir, alerts, journal, side_files::SideFileDir};
@@ -27,7 +27,7 @@ pub(crate) enum AlertResult {
 pub(crate) struct DeliveryAttempt {
     pub dir: RunDir,
     pub alerts_file: FileId,
-    pub claim: Claim,
+    pub claim: PendingRange,
     pub own_variables: Environment,
 }
 
@@ -64,8 +64,8 @@ impl DeliveryAttempt {
         DeliveryReport { lost: found.lost, offset, result }
     }
 
-    fn prepare(self) -> Result<(alerts::NextEvent, Option<Order>), FileError> {
-        let AlertBook { surroundings, alerts } =
+    fn prepare(self) -> Result<(alerts::NextEvent, Option<SendRequest>), FileError> {
+        let StoredAlerts { env: surroundings, alerts } =
             SideFileDir::of(&self.dir).get(self.alerts_file)?;
         let alert = alerts.into_iter().find(|(id, _)| *id == self.claim.subscription().id);
         let found = alerts::find_next(&self.dir, &self.claim)?;
@@ -75,9 +75,9 @@ impl DeliveryAttempt {
             if event.data.to_string().len() > MAX_EVENT_DATA {
                 event.data = serde_json::json!({});
             }
-            Order {
-                surroundings,
-                own: self.own_variables,
+            SendRequest {
+                env: surroundings,
+                builtin: self.own_variables,
                 alert,
                 event: Some(event),
                 log,
@@ -96,12 +96,23 @@ pub(crate) async fn send_heartbeat(
     forge: Spawner,
 ) -> Result<(), SendError> {
     let read = blocking::run(move || SideFileDir::of(&dir).get(book)).await;
-    let AlertBook { surroundings, alerts } = read.map_err(|error| error.to_string())?;
+    let StoredAlerts { env: surroundings, alerts } = read.map_err(|error| error.to_string())?;
     let (_, alert) = alerts.into_iter().find(|it| it.0 == id).ok_or("its settings are missing")?;
-    send(&Order { surroundings, own, alert, event: None, log: None, is_test: false }, &forge).await
+    send(
+        &SendRequest {
+            env: surroundings,
+            builtin: own,
+            alert,
+            event: None,
+            log: None,
+            is_test: false,
+        },
+        &forge,
+    )
+    .await
 }
 
-async fn send(order: &Order, forge: &Spawner) -> Result<(), SendError> {
+async fn send(order: &SendRequest, forge: &Spawner) -> Result<(), SendError> {
     let timeout = order.alert.timeout;
     let sending = async { job::run(forge, &upkeep_alert::job(order)?).await };
     let outcome = tokio::time::timeout(timeout, sending).await.ok();
@@ -115,12 +126,12 @@ fn log_range(
     id: &InstanceId,
     dir: &RunDir,
 ) -> Option<(LogOffsets, Option<LogOffsets>)> {
-    let fact = event.fact()?;
-    if let Fact::IncidentReminder(report) = &fact {
+    let fact = event.parse_data()?;
+    if let EventData::IncidentReminder(report) = &fact {
         return log_range(&report.last.to_event(event), id, dir);
     }
     let ended = |(from, to)| (from, Some(to));
-    if let Some((_, end)) = fact.ending() {
+    if let Some((_, end)) = fact.exit_details() {
         return end.log.map(ended);
     }
     let (state, _) = journal::load(dir).ok()?;
@@ -129,6 +140,6 @@ fn log_range(
         return Some((current.process.as_ref()?.log_start, None));
     }
     let last = instance.last.as_ref()?;
-    let gave_up = matches!(fact, Fact::ServiceGaveUp { .. }) && last.at <= event.ts;
-    last.end.log.filter(|_| gave_up || Some(last.end.incarnation) == number).map(ended)
+    let gave_up = matches!(fact, EventData::ServiceGaveUp { .. }) && last.at <= event.ts;
+    last.details.log.filter(|_| gave_up || Some(last.details.incarnation) == number).map(ended)
 }

@@ -6,7 +6,7 @@ mod start;
 
 use tokio::sync::oneshot;
 use upkeep_core::{
-    Accepted, Cursor, FileId, HostRequest, InstanceId, Reply, Request, Requester, RunId,
+    Accepted, Cursor, FileId, InstanceId, Reply, Request, Requester, RunId, SpawnChildRequest,
     StartRequest,
 };
 use upkeep_model::{Input, Notification, Now, Targets, plan};
@@ -61,7 +61,7 @@ enum Next {
     /// The run's journal, to be on disk.
     Acknowledge(Targets),
     /// A process of an MCP server, which inherits this environment.
-    Host(Box<HostRequest>, Option<FileId>),
+    Host(Box<SpawnChildRequest>, Option<FileId>),
     /// The end of this incarnation.
     AwaitEnd(InstanceId, u64),
 }
@@ -88,7 +88,7 @@ impl Daemon {
                     None => done,
                 }
             }
-            Request::Listen(wish) => match self.drivers.get_mut(wish.after.run()) {
+            Request::WaitForEvents(wish) => match self.drivers.get_mut(wish.after.run()) {
                 Some(driver) => return driver.listen(now, wish, answer),
                 None => Reply::Refused { message: "the daemon has no charge of it".into() },
             },
@@ -130,14 +130,15 @@ impl Daemon {
     async fn carry_out(&mut self, request: Request) -> Result<Taken, RequestError> {
         let now = self.now();
         match request {
-            Request::Ping | Request::Hold | Request::Unrecorded { .. } | Request::Listen(_) => {
-                Ok(Taken::Done)
-            }
+            Request::Ping
+            | Request::Hold
+            | Request::Unrecorded { .. }
+            | Request::WaitForEvents(_) => Ok(Taken::Done),
             Request::Start(start) => {
                 let (run, targets) = self.start(&start, None).await?;
                 Ok(Taken::On(run, Next::Acknowledge(targets)))
             }
-            Request::Order { run, token, order } => {
+            Request::Once { run, token, command: order } => {
                 let targets = self.order(&run, token, order).await?;
                 Ok(Taken::On(run, Next::Acknowledge(targets)))
             }
@@ -149,21 +150,21 @@ impl Daemon {
             }
             Request::Down { run } => self.with(now, &run, |it| Ok(it.model().down(now))),
             Request::Halt { run } => self.with(now, &run, |it| Ok(it.model().halt(now))),
-            Request::Hurry { run } => self.with(now, &run, |it| Ok(it.model().force_stop(now))),
+            Request::ForceStop { run } => self.with(now, &run, |it| Ok(it.model().force_stop(now))),
             Request::Signal { run, name, signal } => {
                 self.with(now, &run, |it| it.signal(now, &name, &signal))
             }
-            Request::Host(mut request) => {
+            Request::SpawnChild(mut request) => {
                 let (run, environment) = (self.existing(&request.run)?, request.environment.take());
                 let driver = self.driver(now, &run)?;
                 let environment = environment.map(|it| driver.store_environment(it)).transpose()?;
                 self.sync_side_files(&run).await?;
                 Ok(Taken::On(run, Next::Host(request, environment)))
             }
-            Request::AwaitParting { run, instance, incarnation } => {
+            Request::AwaitExit { run, instance, incarnation } => {
                 Ok(Taken::On(self.existing(&run)?, Next::AwaitEnd(instance, incarnation)))
             }
-            Request::Dismiss { run, instance, incarnation, kill } => {
+            Request::StopChild { run, instance, incarnation, kill } => {
                 let model = self.driver(now, &self.existing(&run)?)?.model();
                 model.stop_mcp_server(now, &instance, Some(incarnation));
                 if kill {
@@ -171,7 +172,7 @@ impl Daemon {
                 }
                 Ok(Taken::Done)
             }
-            Request::Attend { run, instance, incarnation, is_there } => {
+            Request::Attach { run, instance, incarnation, is_attached: is_there } => {
                 let input = Input::Notified {
                     incarnation,
                     notification: Notification::ClientAttached(is_there),
@@ -198,7 +199,7 @@ impl Daemon {
                     Ok(Targets::default())
                 })
             }
-            Request::Discard { run } => self.discard(now, run),
+            Request::DeleteRun { run } => self.discard(now, run),
         }
     }
 

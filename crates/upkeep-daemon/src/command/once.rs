@@ -1,8 +1,8 @@
 //! Carrying out orders: making a task run, and all that is said to a run once it exists.
 
 use upkeep_core::{
-    Edit, Environment, EnvironmentUpdate, Kind, MAX_JOBS, Node, Order, Recipes, ReopenRequest,
-    RunId, RunRequest, StartMode, StartRequest,
+    Edit, Environment, EnvironmentUpdate, Kind, MAX_JOBS, Node, Order, ReopenRequest, RunId,
+    RunRequest, StartMode, StartRequest, StoredSpecs,
 };
 use upkeep_model::{CommandError, Now, Run, Targets, TaskSelection, plan};
 use upkeep_store::projects;
@@ -21,7 +21,7 @@ impl Daemon {
             Order::Create(request) => return self.create(run, token, *request).await,
             Order::Edit(batch) => return self.edit(run, token, batch, None).await,
             Order::Reopen(request) => {
-                let ReopenRequest { batch, recipes, environment } = *request;
+                let ReopenRequest { batch, specs: recipes, environment } = *request;
                 return self.edit(run, token, Ok(batch), Some((recipes, environment))).await;
             }
             Order::Upgrade(request) => {
@@ -87,7 +87,7 @@ impl Daemon {
         run: &RunId,
         token: String,
         batch: Result<Vec<Edit<Node>>, String>,
-        reopening: Option<(Recipes, Environment)>,
+        reopening: Option<(StoredSpecs, Environment)>,
     ) -> Result<Targets, RequestError> {
         let now = self.now();
         let project = self.driver(now, &self.existing(run)?)?.state().project.clone();
@@ -101,7 +101,7 @@ impl Daemon {
         let has_ended =
             || RequestError::Refused("the run has just ended\nhelp: give the edit again".into());
         let new_files = match reopening {
-            _ if batch.is_err() || !driver.state().has_dropped_files() => None,
+            _ if batch.is_err() || !driver.state().has_deleted_files() => None,
             Some((recipes, environment)) => Some(driver.store_reopening(recipes, environment)?),
             None => return Err(has_ended()),
         };
@@ -110,7 +110,7 @@ impl Daemon {
             Err(unreadable) => Err(unreadable),
         };
         let (now, driver) = self.sync_side_files(run).await?;
-        if batch.is_ok() && new_files.is_none() && driver.state().has_dropped_files() {
+        if batch.is_ok() && new_files.is_none() && driver.state().has_deleted_files() {
             return Err(has_ended());
         }
         Ok(driver.model().with_token(token, |run| run.edit(now, batch, new_files, &services)))

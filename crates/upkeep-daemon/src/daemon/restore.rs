@@ -95,7 +95,7 @@ impl Daemon {
 fn only_reads(request: &Request) -> bool {
     matches!(
         request,
-        Request::Ping | Request::Hold | Request::Listen(_) | Request::Unrecorded { .. }
+        Request::Ping | Request::Hold | Request::WaitForEvents(_) | Request::Unrecorded { .. }
     )
 }
 

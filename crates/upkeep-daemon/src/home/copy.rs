@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::Path};
 
-use upkeep_core::Fact;
+use upkeep_core::EventData;
 use upkeep_model::{Effect, Run};
 use upkeep_os::process;
 use upkeep_store::{Home, RunDir, daemon_state::recovery, files, gateway, journal, origin};
@@ -50,7 +50,7 @@ fn record_copy(dir: &RunDir, original: &Path) -> io::Result<()> {
     }
     let (mut writer, state) = journal::Writer::open(dir, &process::epoch())?;
     let (mut model, now) = (Run::new(dir.id().clone(), state, 0), Clock::new().wake(None));
-    model.record(now, Fact::HomeCopied { original: original.display().to_string() });
+    model.record(now, EventData::HomeCopied { original: original.display().to_string() });
     let event = |effect| if let Effect::Record(event) = effect { Some(*event) } else { None };
     let events = Vec::from_iter(model.advance(now).into_iter().filter_map(event));
     writer.append(&events).map_err(io::Error::other)?;

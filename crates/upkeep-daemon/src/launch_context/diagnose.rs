@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use upkeep_core::Command;
+use upkeep_core::CommandLine;
 use upkeep_os::launch::{DEFAULT_PATH, LaunchError, LaunchStep};
 
 use super::LaunchContext;
@@ -21,10 +21,10 @@ const SHEBANG_LIMIT: u64 = 256;
 
 impl LaunchContext {
     /// Words a failed launch from the config as it was written, so that no variable's value shows.
-    pub(crate) fn explain(&self, error: &LaunchError, command: &Command) -> String {
+    pub(crate) fn explain(&self, error: &LaunchError, command: &CommandLine) -> String {
         let first = match command {
-            Command::Argv(words) => words.first(),
-            Command::Shell(_) => None,
+            CommandLine::Argv(words) => words.first(),
+            CommandLine::Shell(_) => None,
         };
         match first.and_then(|word| Some((word, self.env.expand(word).ok()?))) {
             Some((word, program)) => {
@@ -48,7 +48,7 @@ impl LaunchContext {
                 None => format!("cannot run `{shown}`: {reason}"),
             },
             (LaunchStep::Dir, Some(dir)) => {
-                format!("cannot enter `{}`: {reason}", self.env.describe(dir))
+                format!("cannot enter `{}`: {reason}", self.env.redacted(dir))
             }
             _ => error.to_string(),
         }

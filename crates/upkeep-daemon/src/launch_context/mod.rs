@@ -7,7 +7,10 @@ use std::sync::Arc;
 
 use upkeep_keeper::frame;
 
-use upkeep_core::{Command, Defaults, Exit, Kind, Layers, Placement, Spec, Unset, upgrade::Berth};
+use upkeep_core::{
+    CommandLine, DefaultsVersion, EnvLayers, Exit, ExpandError, Kind, ResolvedEnv, Spec,
+    upgrade::ReleaseLocation,
+};
 use upkeep_os::{
     account::{self, Account, AccountError},
     launch::{Launch, Limit, MAX_EXEC_SIZE},
@@ -20,7 +23,7 @@ use upkeep_store::FileError;
 pub enum ContextError {
     /// A template has no expansion.
     #[error(transparent)]
-    Unset(#[from] Unset),
+    Unset(#[from] ExpandError),
     /// Its user or group cannot be had.
     #[error(transparent)]
     Account(#[from] Arc<AccountError>),
@@ -58,7 +61,7 @@ impl AccountName {
 #[derive(Debug)]
 pub struct LaunchContext {
     /// Its variables and paths.
-    pub env: Placement,
+    pub env: ResolvedEnv,
     /// Its spec.
     pub spec: Spec,
     account: Option<Account>,
@@ -66,14 +69,14 @@ pub struct LaunchContext {
 
 impl LaunchContext {
     /// Looks up the node's user and release, and puts its environment together.
-    pub fn new(layers: Layers) -> Result<Self, ContextError> {
+    pub fn new(layers: EnvLayers) -> Result<Self, ContextError> {
         let account = AccountName::of(&layers.spec).map(|name| name.resolve()).transpose();
         Self::with_account(layers, account.map_err(Arc::new)?)
     }
 
     /// As [`Self::new`], with the account that the node's `user` and `group` name.
     pub(crate) fn with_account(
-        mut layers: Layers,
+        mut layers: EnvLayers,
         account: Option<Account>,
     ) -> Result<Self, ContextError> {
         if let Some(account) = account.as_ref().filter(|_| layers.spec.user.is_some()) {
@@ -83,23 +86,23 @@ impl LaunchContext {
             layers.inherited.set("LOGNAME", &account.name);
             layers.switches_user = !account.is_current();
         }
-        layers.spec.berth = layers.spec.berth.map(resolve).transpose()?;
-        Ok(Self { env: layers.place()?, spec: layers.spec, account })
+        layers.spec.location = layers.spec.location.map(resolve).transpose()?;
+        Ok(Self { env: layers.resolve()?, spec: layers.spec, account })
     }
 
     /// The launch of one of the node's commands.
-    pub fn launch(&self, command: &Command) -> Result<Launch, ContextError> {
+    pub fn launch(&self, command: &CommandLine) -> Result<Launch, ContextError> {
         check_size(self.launch_argv(self.env.argv(command)?))
     }
 
     /// The launch of its main process.
     pub(crate) fn launch_main(&self, kind: Kind) -> Result<Launch, ContextError> {
-        let Command::Shell(script) = &self.spec.run else { return self.launch(&self.spec.run) };
-        let is_v2 = self.spec.defaults >= Defaults::V2;
+        let CommandLine::Shell(script) = &self.spec.run else { return self.launch(&self.spec.run) };
+        let is_v2 = self.spec.defaults >= DefaultsVersion::V2;
         // Without its shell, the program is what gets signals and sockets, and what `status` shows.
         let listens = self.spec.listen.is_some();
         if let Some(script) = script::with_exec(script, listens).filter(|_| is_v2 || listens) {
-            return self.launch(&Command::Shell(script));
+            return self.launch(&CommandLine::Shell(script));
         }
         if is_v2 && kind == Kind::Task && script::has_several_lines(script) {
             return check_size(
@@ -112,7 +115,7 @@ impl LaunchContext {
     /// Where upkeep listens for it, and that address with no variable's value in it.
     pub(crate) fn listen_address(&self) -> Result<(Address, String), ContextError> {
         let listen = self.spec.listen.clone().unwrap_or_default();
-        let (text, shown) = (self.env.expand(&listen)?, self.env.describe(&listen));
+        let (text, shown) = (self.env.expand(&listen)?, self.env.redacted(&listen));
         match Address::parse(&text.to_string_lossy(), self.env.base()) {
             Some(address) => Ok((address, shown)),
             None => Err(ContextError::Spec(format!("`{shown}` is not an address to listen on"))),
@@ -157,14 +160,14 @@ pub(crate) fn exit(exit: upkeep_os::process::Exit) -> Exit {
 }
 
 /// Follows the link to the current version, so that a swap does not move a process that runs.
-fn resolve(berth: Berth) -> Result<Berth, ContextError> {
-    let Berth { version: None, root: Some(link) } = &berth else { return Ok(berth) };
+fn resolve(berth: ReleaseLocation) -> Result<ReleaseLocation, ContextError> {
+    let ReleaseLocation { version: None, root: Some(link) } = &berth else { return Ok(berth) };
     let root = link.canonicalize().map_err(|_| {
         ContextError::Spec(
             "its release has no version yet; `upkeep upgrade` installs the first".into(),
         )
     })?;
-    Ok(Berth {
+    Ok(ReleaseLocation {
         version: root.file_name().and_then(|it| it.to_str()?.parse().ok()),
         root: Some(root),
     })

@@ -13,7 +13,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
-use upkeep_core::{Placement, Template};
+use upkeep_core::{ResolvedEnv, Template};
 
 use super::{address::Address, tls};
 use crate::{ContextError, label};
@@ -36,7 +36,7 @@ pub(super) struct HttpProbe {
 impl HttpProbe {
     /// Also gives the URL as it may be shown.
     pub fn new(
-        placement: &Placement,
+        placement: &ResolvedEnv,
         url: &Template,
         statuses: &[u16],
         extra: &BTreeMap<String, Template>,

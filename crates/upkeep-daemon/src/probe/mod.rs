@@ -47,7 +47,7 @@ impl PreparedProbe {
         let placement = &site.env;
         let (label, means) = match probe {
             Probe::Tcp(target) => {
-                let shown = placement.describe(target);
+                let shown = placement.redacted(target);
                 let label = if shown.contains(':') { shown } else { format!("port {shown}") };
                 let address = Address::parse(&placement.expand(target)?.to_string_lossy());
                 let invalid =

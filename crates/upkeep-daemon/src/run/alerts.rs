@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use tokio::sync::oneshot;
 use upkeep_core::{
-    Assignment, Environment, EnvironmentUpdate, Fact, Plan, RunState,
-    alert::{AlertBook, AlertId, AlertSpec, Claim, Progress, Surroundings},
+    Assignment, Environment, EnvironmentUpdate, EventData, Plan, RunState,
+    alert::{AlertEnv, AlertId, AlertSpec, DeliveryProgress, PendingRange, StoredAlerts},
 };
 use upkeep_model::{
     Moment, Now,
@@ -66,7 +66,7 @@ impl RunDriver {
         caller: &Environment,
         update: EnvironmentUpdate,
         temporary: bool,
-    ) -> Result<Option<Fact>, FileError> {
+    ) -> Result<Option<EventData>, FileError> {
         // A project that is up has its own alerts, which are not a task run's to change.
         if temporary && self.state().has_wanted_nodes() {
             return Ok(None);
@@ -76,9 +76,9 @@ impl RunDriver {
             self.files.request_sweep();
             let differs = known.file.is_some() || known.saved.is_some() && !temporary;
             let (alerts, file) = (Vec::new(), None);
-            return Ok(differs.then_some(Fact::AlertsApplied { alerts, file, temporary }));
+            return Ok(differs.then_some(EventData::AlertsApplied { alerts, file, temporary }));
         }
-        let old: Option<AlertBook> = known.file.and_then(|file| private.get(file).ok());
+        let old: Option<StoredAlerts> = known.file.and_then(|file| private.get(file).ok());
         let forerunners = match &old {
             Some(old) => old.alerts.clone(),
             // With the side file damaged, only the names are left to go by.
@@ -111,12 +111,12 @@ impl RunDriver {
             let named = named_variables(&plan.env, &alerts);
             inherited = named.filter_map(|name| Some((name, inherited.get(name)?))).collect();
         }
-        old.iter().for_each(|old| inherited.overlay(&old.surroundings.inherited));
+        old.iter().for_each(|old| inherited.overlay(&old.env.inherited));
         inherited.overlay(caller);
-        let surroundings = Surroundings { dir: plan.dir.clone(), env: plan.env.clone(), inherited };
-        let subscribers = alerts.iter().map(|(id, alert)| alert.subscriber(*id)).collect();
-        let file = self.files.put(&AlertBook { surroundings, alerts })?;
-        Ok(Some(Fact::AlertsApplied { alerts: subscribers, file: Some(file), temporary }))
+        let surroundings = AlertEnv { dir: plan.dir.clone(), env: plan.env.clone(), inherited };
+        let subscribers = alerts.iter().map(|(id, alert)| alert.definition(*id)).collect();
+        let file = self.files.put(&StoredAlerts { env: surroundings, alerts })?;
+        Ok(Some(EventData::AlertsApplied { alerts: subscribers, file: Some(file), temporary }))
     }
 
     pub(crate) fn tend_alerts(&mut self, now: Now) {
@@ -179,7 +179,7 @@ impl RunDriver {
         }
     }
 
-    fn deliver(&mut self, now: Now, ticket: AttemptId, claim: Claim) -> AbortOnDrop {
+    fn deliver(&mut self, now: Now, ticket: AttemptId, claim: PendingRange) -> AbortOnDrop {
         let (go_on, recorded) = oneshot::channel();
         self.once_durable(now, Waiter::Task(go_on));
         let (id, forge) = (claim.subscription().id, self.forge.clone());
@@ -199,7 +199,7 @@ impl RunDriver {
         )
     }
 
-    fn save(&self, id: AlertId, progress: Progress) -> AbortOnDrop {
+    fn save(&self, id: AlertId, progress: DeliveryProgress) -> AbortOnDrop {
         let dir = self.dir.clone();
         self.report(id, async move {
             let saved = blocking::run(move || alerts::save(&dir, id, &progress));
@@ -219,12 +219,12 @@ impl RunDriver {
 
 /// Whether a book says what the plan does, and has the caller's value of each variable named.
 fn is_current(
-    book: &AlertBook,
+    book: &StoredAlerts,
     plan: &Plan,
     alerts: &[(AlertId, AlertSpec)],
     caller: &Environment,
 ) -> bool {
-    let Surroundings { dir, env, inherited } = &book.surroundings;
+    let AlertEnv { dir, env, inherited } = &book.env;
     let mut names = named_variables(env, alerts);
     (dir, env, book.alerts.as_slice()) == (&plan.dir, &plan.env, alerts)
         && names.all(|name| caller.get(name).is_none_or(|new| inherited.get(name) == Some(new)))

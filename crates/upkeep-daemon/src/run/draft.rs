@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, mem};
 
-use upkeep_core::{Fact, FileId, NodeName, SideFile, StartMode, upgrade::UpgradeRequest};
+use upkeep_core::{EventData, FileId, NodeName, SideFile, StartMode, upgrade::UpgradeRequest};
 use upkeep_model::{
     Now, Targets,
     plan::{self, PlanContext, PlannedCommand, Request},
@@ -23,7 +23,7 @@ use crate::command::RequestError;
 pub(crate) struct Draft {
     planned: PlannedCommand,
     files: Vec<(FileId, SideFile)>,
-    alerts: Option<Fact>,
+    alerts: Option<EventData>,
     /// What it was made from.
     context: PlanContext,
     now: Now,

@@ -41,7 +41,7 @@ impl RunDriver {
         let watches = |node: &&NodeState| {
             node.definition.policy.watches_files
                 && !state.halted
-                && node.members().any(|(_, instance)| instance.wanted)
+                && node.declared_instances().any(|(_, instance)| instance.wanted)
         };
         let definitions = state.nodes.values().filter(watches).map(|node| &node.definition);
         let due: Vec<_> = definitions.map(|it| (it.name.clone(), it.spec)).collect();
@@ -68,7 +68,7 @@ impl RunDriver {
 
     fn lookout(&mut self, node: &NodeName, spec: FileId) -> Result<AbortOnDrop, Box<dyn Error>> {
         let recipes = self.files.recipes(spec)?;
-        let spec = recipes.specs.get(node).ok_or_else(|| unknown(&node.clone().into()))?;
+        let spec = recipes.nodes.get(node).ok_or_else(|| unknown(&node.clone().into()))?;
         let globs = Globs {
             base: recipes.dir.clone(),
             patterns: spec.watched.clone(),

@@ -5,7 +5,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use tokio::sync::oneshot;
-use upkeep_core::{Accepted, Event, Fact, Reply, RunState};
+use upkeep_core::{Accepted, Event, EventData, Reply, RunState};
 use upkeep_model::{Moment, Now};
 use upkeep_store::{
     FileError,
@@ -250,25 +250,25 @@ fn changes_wanted_state(event: &Event) -> bool {
     // Most events are about one process, and are not worth parsing.
     (event.node.is_none() || event.kind == "decision-cleared")
         && matches!(
-            event.fact(),
+            event.parse_data(),
             Some(
-                Fact::PlanApplied { .. }
-                    | Fact::EnvironmentsApplied { .. }
-                    | Fact::StartRequested { .. }
-                    | Fact::StopRequested { .. }
-                    | Fact::AlertsApplied { .. }
-                    | Fact::SchedulesArmed { .. }
-                    | Fact::ScheduledRunStopped { .. }
-                    | Fact::ServicesLent { .. }
-                    | Fact::ServicesKept { .. }
-                    | Fact::UpgradeRequested { .. }
-                    | Fact::UpgradeSucceeded { .. }
-                    | Fact::UpgradeFailed { .. }
-                    | Fact::RunCreated(_)
-                    | Fact::EditCommitted { .. }
-                    | Fact::CommandAccepted { .. }
-                    | Fact::CancellationRequested {}
-                    | Fact::DecisionCleared { .. }
+                EventData::PlanApplied { .. }
+                    | EventData::EnvironmentsApplied { .. }
+                    | EventData::StartRequested { .. }
+                    | EventData::StopRequested { .. }
+                    | EventData::AlertsApplied { .. }
+                    | EventData::SchedulesArmed { .. }
+                    | EventData::ScheduledRunStopped { .. }
+                    | EventData::ServicesLent { .. }
+                    | EventData::ServicesKept { .. }
+                    | EventData::UpgradeRequested { .. }
+                    | EventData::UpgradeSucceeded { .. }
+                    | EventData::UpgradeFailed { .. }
+                    | EventData::RunCreated(_)
+                    | EventData::EditCommitted { .. }
+                    | EventData::CommandAccepted { .. }
+                    | EventData::CancellationRequested {}
+                    | EventData::DecisionCleared { .. }
             )
         )
 }

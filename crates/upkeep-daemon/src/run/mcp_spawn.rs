@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs};
 
 use tokio::sync::oneshot;
-use upkeep_core::{Environment, FileId, HostRequest, InstanceId, Reply};
+use upkeep_core::{Environment, FileId, InstanceId, Reply, SpawnChildRequest};
 use upkeep_keeper::RelayPipes;
 use upkeep_model::Now;
 use upkeep_store::FileError;
@@ -43,11 +43,11 @@ impl RunDriver {
     pub fn host(
         &mut self,
         now: Now,
-        request: HostRequest,
+        request: SpawnChildRequest,
         environment: Option<FileId>,
         answer: oneshot::Sender<Reply>,
     ) {
-        let HostRequest { node, seat, pipes, .. } = request;
+        let SpawnChildRequest { node, slot: seat, pipes, .. } = request;
         let [input, output] = self.dir.relay(pipes);
         let (pipes, floor) = (Pipes(RelayPipes { input, output }), self.state().incarnations);
         match self.model.start_mcp_server(now, &node, seat, environment).map_err(RequestError::from)
@@ -96,8 +96,8 @@ impl RunDriver {
         let state = self.model.state();
         let parted = |id: &InstanceId, is_it: &dyn Fn(u64) -> bool| {
             let last = state.instance(id).and_then(|instance| instance.last.as_ref());
-            let ending = last.filter(|last| is_it(last.end.incarnation)).cloned().map(Box::new);
-            Reply::Parted { instance: id.clone(), ending }
+            let ending = last.filter(|last| is_it(last.details.incarnation)).cloned().map(Box::new);
+            Reply::Exited { instance: id.clone(), exit: ending }
         };
 
         let is_over = |number: &u64, (id, _): &mut (InstanceId, _)| {
@@ -116,7 +116,7 @@ impl RunDriver {
         for (id, arrival) in self.tenants.arriving.extract_if(.., has_news) {
             let reply = match process(&id, &arrival) {
                 Some(it) => {
-                    Reply::Hosted { instance: id, incarnation: it.incarnation, pid: it.pid }
+                    Reply::ChildSpawned { instance: id, incarnation: it.incarnation, pid: it.pid }
                 }
                 None => parted(&id, &|it| it > arrival.floor),
             };

@@ -85,7 +85,7 @@ impl RunDriver {
                 || restore::has_unknown_process(dir, &state)
                 || upkeep_store::alerts::any_undelivered(dir, &state)
                 || state.alerts.saved.is_some()
-                || state.has_dropped_files()
+                || state.has_deleted_files()
                     && SideFileDir::of(dir).stored().is_ok_and(|it| !it.is_empty())
         })
     }
@@ -339,7 +339,7 @@ impl RunDriver {
             (Waiter::Launch(order), None) => self.launch(now, order),
             (Waiter::Launch(order), Some(trouble)) => {
                 let message = format!("its start could not be recorded: {trouble}");
-                self.not_launched(now, &order, StartFailure::of_resources(message));
+                self.not_launched(now, &order, StartFailure::resource_shortage(message));
             }
         }
     }

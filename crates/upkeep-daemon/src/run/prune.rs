@@ -11,7 +11,7 @@ impl RunDriver {
     /// Passes over whatever is in use. Side files go once the journal is on disk.
     pub fn prune(&mut self, now: Now, mut instances: Vec<InstanceId>) -> Result<(), FileError> {
         instances.retain(|id| {
-            self.state().is_spent(id)
+            self.state().is_prunable(id)
                 && !self.keepers.contains_key(id)
                 && !upkeep_keeper::is_in_use(&self.dir.instance(id))
         });

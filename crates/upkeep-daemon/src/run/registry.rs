@@ -1,7 +1,7 @@
 //! Bringing each task run together with the standing run that it borrows from.
 
 use upkeep_core::{
-    EnvironmentUpdate, Progress, RunId, RunState, SideFiles, StartMode, StartRequest,
+    EnvironmentUpdate, Progress, RunId, RunState, SideFileCache, StartMode, StartRequest,
 };
 use upkeep_model::{CommandError, Now};
 use upkeep_store::{journal, projects, side_files::SideFileDir};
@@ -55,7 +55,7 @@ impl Daemon {
     }
 
     /// The same with its side files, both empty if the project has never been started.
-    pub fn standing_with_files(&self, key: &str) -> (RunState, SideFiles) {
+    pub fn standing_with_files(&self, key: &str) -> (RunState, SideFileCache) {
         let state = self.standing_state(key).unwrap_or_default();
         let run = projects::find(&self.options.home, key).ok().flatten();
         let files = run.map(|run| SideFileDir::of(&self.options.home.run(&run)).load(&state));

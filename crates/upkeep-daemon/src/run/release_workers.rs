@@ -5,8 +5,8 @@ use std::path::Path;
 
 use tokio::sync::{mpsc, oneshot};
 use upkeep_core::{
-    Backoff, InstanceId, LogOffsets, NodeName,
-    upgrade::{CRITICAL, Fault, Reason, Record, Status},
+    Backoff, InstanceId, LogOffsets, NodeName, upgrade::ROLLBACK_FAILED_MESSAGE, upgrade::Reason,
+    upgrade::Status, upgrade::UpgradeError, upgrade::UpgradeRecord,
 };
 use upkeep_model::{Now, ReleaseOp, ReleaseOpKind, Retention};
 use upkeep_os::lock::Lock;
@@ -103,14 +103,18 @@ async fn retry_conclusion(deed: ReleaseOp, jobs: &mpsc::UnboundedReceiver<Job>) 
 }
 
 /// Sets the link and writes the record, each even if the other fails.
-fn conclude(dir: ReleaseDir, record: &Record, kept: Option<&Retention>) -> Result<(), FileError> {
+fn conclude(
+    dir: ReleaseDir,
+    record: &UpgradeRecord,
+    kept: Option<&Retention>,
+) -> Result<(), FileError> {
     kept.map_or(Ok(()), |it| dir.set_current(it.current.as_ref())).and(dir.write_record(record))
 }
 
 fn execute(
     ReleaseOp { release, dir, kind: work, .. }: ReleaseOp,
     run: &RunDir,
-) -> Option<Result<(), Fault>> {
+) -> Option<Result<(), UpgradeError>> {
     let dir = ReleaseDir(&dir);
     Some(match work {
         ReleaseOpKind::WriteRecord(record) => {
@@ -119,7 +123,7 @@ fn execute(
         }
         ReleaseOpKind::Link(version) => dir.swap(&version).map_err(|error| {
             let is_full = error.is_disk_full();
-            Fault::new(if is_full { Reason::DiskSpace } else { Reason::Install }, error)
+            UpgradeError::new(if is_full { Reason::DiskSpace } else { Reason::Install }, error)
         }),
         ReleaseOpKind::ReadFetchError(id, range) => {
             let last = lines(run, &id, range, 1).pop();
@@ -128,9 +132,10 @@ fn execute(
         ReleaseOpKind::FindVersion(id, range, version) => {
             match lines(run, &id, range, VERSION_LINES).iter().any(|it| version.is_named_in(it)) {
                 true => Ok(()),
-                false => {
-                    Err(Fault::new(Reason::Unhealthy, format!("{id} did not print {version}")))
-                }
+                false => Err(UpgradeError::new(
+                    Reason::Unhealthy,
+                    format!("{id} did not print {version}"),
+                )),
             }
         }
         ReleaseOpKind::Finish { record, retention } => {
@@ -144,16 +149,16 @@ fn execute(
             log_outcome(&format!("{}/{release}", run.id()), &record);
             written
                 .inspect_err(|error| tracing::warn!("{error}; trying again"))
-                .map_err(|error| Fault::new(Reason::Install, error))
+                .map_err(|error| UpgradeError::new(Reason::Install, error))
         }
     })
 }
 
-fn log_outcome(release: &str, record: &Record) {
+fn log_outcome(release: &str, record: &UpgradeRecord) {
     let (status, detail) = (record.status, record.detail.as_deref().unwrap_or_default());
     match status {
         Status::RollbackCriticalFailed => {
-            tracing::error!("{CRITICAL} for {release}: {detail}");
+            tracing::error!("{ROLLBACK_FAILED_MESSAGE} for {release}: {detail}");
         }
         Status::Success => tracing::info!("the upgrade of {release} ended in {status}: {detail}"),
         _ => tracing::warn!("the upgrade of {release} ended in {status}: {detail}"),

@@ -6,13 +6,15 @@ use std::{
 };
 
 use serde::{Serialize, de::DeserializeOwned};
-use upkeep_core::{Environment, FileId, Recipes, RunState, SideFile, SideFiles, alert::AlertBook};
+use upkeep_core::{
+    Environment, FileId, RunState, SideFile, SideFileCache, StoredSpecs, alert::StoredAlerts,
+};
 use upkeep_model::alerts::Cleanup;
 use upkeep_store::{FileError, home::RunDir, secrets, side_files::SideFileDir};
 
 pub(crate) struct SideFileCache {
     store: SideFileDir,
-    cache: SideFiles,
+    cache: SideFileCache,
     /// Whether some may no longer be needed.
     needs_sweep: bool,
     /// Those that the command in progress has put, and that are not known to be on disk.
@@ -25,15 +27,15 @@ impl SideFileCache {
     pub fn new(dir: &RunDir) -> Self {
         Self {
             store: SideFileDir::of(dir),
-            cache: SideFiles::default(),
+            cache: SideFileCache::default(),
             needs_sweep: false,
             unsynced: Vec::new(),
             is_in_command: false,
         }
     }
 
-    pub fn recipes(&mut self, id: FileId) -> Result<Arc<Recipes>, FileError> {
-        cached(&self.store, &mut self.cache.recipes, id)
+    pub fn recipes(&mut self, id: FileId) -> Result<Arc<StoredSpecs>, FileError> {
+        cached(&self.store, &mut self.cache.specs, id)
     }
 
     pub fn environment(&mut self, id: FileId) -> Result<Arc<Environment>, FileError> {
@@ -41,12 +43,12 @@ impl SideFileCache {
     }
 
     /// Those that have been read so far.
-    pub fn cached(&self) -> &SideFiles {
+    pub fn cached(&self) -> &SideFileCache {
         &self.cache
     }
 
     /// All that `state` names, apart from those that cannot be read.
-    pub fn all(&mut self, state: &RunState) -> &SideFiles {
+    pub fn all(&mut self, state: &RunState) -> &SideFileCache {
         self.store.load_missing(state, &mut self.cache);
         &self.cache
     }
@@ -89,9 +91,9 @@ impl SideFileCache {
         }
     }
 
-    pub fn put_recipes(&mut self, recipes: Recipes) -> Result<FileId, FileError> {
+    pub fn put_recipes(&mut self, recipes: StoredSpecs) -> Result<FileId, FileError> {
         let id = self.put(&recipes)?;
-        self.cache.recipes.insert(id, Arc::new(recipes));
+        self.cache.specs.insert(id, Arc::new(recipes));
         Ok(id)
     }
 
@@ -144,7 +146,7 @@ impl SideFileCache {
             Cleanup::KeepDigests { finished_alerts } => {
                 secrets::store_digests(dir)?;
                 if let Some(id) = finished_alerts {
-                    let mut alerts: AlertBook = self.store.get(id)?;
+                    let mut alerts: StoredAlerts = self.store.get(id)?;
                     if alerts.drop_unnamed_variables() {
                         self.store.replace(id, &alerts)?;
                     }
@@ -152,7 +154,7 @@ impl SideFileCache {
             }
         }
         let needed = state.files();
-        self.cache.recipes.retain(|id, _| needed.contains(id));
+        self.cache.specs.retain(|id, _| needed.contains(id));
         self.cache.environments.retain(|id, _| needed.contains(id));
         self.store.retain(&needed)
     }

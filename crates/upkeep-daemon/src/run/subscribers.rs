@@ -44,7 +44,7 @@ enum Unread {
 impl Subscriber {
     /// When to wake it, if this many others listen too.
     fn due(&self, others: u32) -> Moment {
-        let longest = self.request.longest.min(MAX_WAIT);
+        let longest = self.request.timeout.min(MAX_WAIT);
         self.since
             + match self.unread {
                 Unread::Nothing => longest,

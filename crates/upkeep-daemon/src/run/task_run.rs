@@ -3,8 +3,8 @@
 use std::{convert::Infallible, sync::Arc};
 
 use upkeep_core::{
-    Charter, Definition, Edit, Environment, FileId, Node, Origin, Plan, Recipes, RunRequest,
-    RunState, SideFiles,
+    ConfigOrigin, Definition, Edit, Environment, FileId, Node, Plan, RunRequest, RunState,
+    SideFileCache, StoredSpecs, TaskRunConfig,
 };
 use upkeep_model::plan::{self, PlanContext};
 use upkeep_os::port;
@@ -19,8 +19,8 @@ impl RunDriver {
         &mut self,
         request: RunRequest,
         nodes: &[Node],
-        (standing, files): &(RunState, SideFiles),
-    ) -> Result<Charter, RequestError> {
+        (standing, files): &(RunState, SideFileCache),
+    ) -> Result<TaskRunConfig, RequestError> {
         let RunRequest { plan, jobs, environment, overrides, .. } = request;
         let context = PlanContext {
             is_port_free: port::is_free,
@@ -33,24 +33,24 @@ impl RunDriver {
             plan::task_run_environment(standing, files, &plan, nodes, &environment);
         let specs = nodes.iter().map(|node| (node.name.clone(), node.spec.clone())).collect();
         let Plan { project, dir, env, inherit_env, .. } = plan;
-        let origin = Some(Origin {
+        let origin = Some(ConfigOrigin {
             dir: dir.clone(),
             has_project_variables: !env.is_empty(),
             inherit_env,
             prunable: true,
         });
-        let recipes = Recipes { dir, env, specs, overrides, ..Recipes::default() };
+        let recipes = StoredSpecs { dir, env, nodes: specs, overrides, ..StoredSpecs::default() };
         let recipes = self.files.put_recipes(recipes)?;
         let environment = self.files.put_environment(environment)?;
-        let nodes = nodes.iter().map(|node| Definition::of(node, recipes)).collect();
-        Ok(Charter { project, nodes, jobs, environment, recipes, ports, origin })
+        let nodes = nodes.iter().map(|node| Definition::from_node(node, recipes)).collect();
+        Ok(TaskRunConfig { project, nodes, jobs, environment, spec_file: recipes, ports, origin })
     }
 
     /// Stores what a run that was done needs in order to go on. Files with lower numbers count as
     /// deleted from then on, so both are new, and the recipes come first.
     pub fn store_reopening(
         &mut self,
-        recipes: Recipes,
+        recipes: StoredSpecs,
         environment: Environment,
     ) -> Result<(FileId, FileId), FileError> {
         Ok((self.files.put_recipes(recipes)?, self.files.put_new_environment(environment)?))
@@ -65,16 +65,16 @@ impl RunDriver {
     ) -> Result<Vec<Edit<Definition>>, FileError> {
         let nodes = batch.iter().filter_map(Edit::node);
         let specs = nodes.map(|node| (node.name.clone(), node.spec.clone())).collect();
-        let first = recipes.or(self.state().task_run.as_ref().map(|run| run.recipes));
+        let first = recipes.or(self.state().task_run.as_ref().map(|run| run.spec_file));
         let file = match first.filter(|_| batch.iter().any(|edit| edit.node().is_some())) {
             Some(first) => {
                 let first = Arc::unwrap_or_clone(self.files.recipes(first)?);
-                self.files.put_recipes(Recipes { specs, ..first })?
+                self.files.put_recipes(StoredSpecs { nodes: specs, ..first })?
             }
             None => FileId::default(),
         };
         let define = |edit: Edit<Node>| {
-            edit.try_map(|node, _| Ok::<_, Infallible>(Definition::of(&node, file)))
+            edit.try_map(|node, _| Ok::<_, Infallible>(Definition::from_node(&node, file)))
         };
         Ok(batch.into_iter().flat_map(define).collect())
     }

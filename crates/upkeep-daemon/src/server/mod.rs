@@ -12,7 +12,8 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 use upkeep_core::{
-    HostRequest, InstanceId, MAX_REQUEST, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
+    Envelope, InstanceId, MAX_REQUEST_BYTES, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
+    SpawnChildRequest,
 };
 use upkeep_os::socket;
 
@@ -24,7 +25,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) async fn accept(
     listener: UnixListener,
-    mail: mpsc::Sender<Message>,
+    mail: mpsc::Sender<Envelope>,
     door: ClientCountRef,
 ) {
     let mut was_failing = false;
@@ -48,18 +49,18 @@ pub(crate) async fn accept(
 
 async fn serve_client(
     stream: UnixStream,
-    mail: mpsc::Sender<Message>,
+    mail: mpsc::Sender<Envelope>,
     door: ClientCountRef,
 ) -> io::Result<()> {
     let (mut stream, mut attendee) = (BufReader::new(stream), None);
     loop {
         let mut line = Vec::new();
-        (&mut stream).take(MAX_REQUEST as u64 + 1).read_until(b'\n', &mut line).await?;
-        let is_too_long = line.len() > MAX_REQUEST;
+        (&mut stream).take(MAX_REQUEST_BYTES as u64 + 1).read_until(b'\n', &mut line).await?;
+        let is_too_long = line.len() > MAX_REQUEST_BYTES;
         let reply = match parse(&line) {
             _ if !is_too_long && !line.ends_with(b"\n") => return Ok(()),
             Err(message) => Reply::Refused { message },
-            Ok((Request::Attend { run, instance, incarnation, .. }, _)) => {
+            Ok((Request::Attach { run, instance, incarnation, .. }, _)) => {
                 let _attendee = door.enter(&mail);
                 return serve_attached(stream.into_inner(), &mail, run, instance, incarnation)
                     .await;
@@ -69,11 +70,14 @@ async fn serve_client(
                 if matches!(request, Request::Hold) {
                     attendee.get_or_insert_with(|| door.enter(&mail));
                 }
-                let run =
-                    if let Request::Host(it) = &request { Some(it.run.clone()) } else { None };
+                let run = if let Request::SpawnChild(it) = &request {
+                    Some(it.run.clone())
+                } else {
+                    None
+                };
                 match (forward_from(&mail, request, by).await.await.map_err(io::Error::other)?, run)
                 {
-                    (Reply::Hosted { instance, incarnation, pid }, Some(run)) => {
+                    (Reply::ChildSpawned { instance, incarnation, pid }, Some(run)) => {
                         let child = McpChild { run, instance, incarnation, pid };
                         return serve_mcp_client(stream.into_inner(), &mail, child).await;
                     }
@@ -89,22 +93,22 @@ async fn serve_client(
 }
 
 /// Passes a request to the main loop, and gives what its answer will come through.
-async fn forward(mail: &mpsc::Sender<Message>, request: Request) -> oneshot::Receiver<Reply> {
+async fn forward(mail: &mpsc::Sender<Envelope>, request: Request) -> oneshot::Receiver<Reply> {
     forward_from(mail, request, None).await
 }
 
 async fn forward_from(
-    mail: &mpsc::Sender<Message>,
+    mail: &mpsc::Sender<Envelope>,
     request: Request,
     by: Option<Requester>,
 ) -> oneshot::Receiver<Reply> {
     let (answer, answered) = oneshot::channel();
-    let _ = mail.send(Message::Request(request, by, answer)).await;
+    let _ = mail.send(Envelope::Request(request, by, answer)).await;
     answered
 }
 
 async fn write_reply(stream: &mut UnixStream, reply: Reply) -> io::Result<()> {
-    let mut line = serde_json::to_vec(&upkeep_core::Message::new(reply))?;
+    let mut line = serde_json::to_vec(&upkeep_core::Envelope::new(reply))?;
     line.push(b'\n');
     stream.write_all(&line).await
 }
@@ -112,16 +116,16 @@ async fn write_reply(stream: &mut UnixStream, reply: Reply) -> io::Result<()> {
 /// Counts a client as attached for as long as it is connected.
 async fn serve_attached(
     mut stream: UnixStream,
-    mail: &mpsc::Sender<Message>,
+    mail: &mpsc::Sender<Envelope>,
     run: RunId,
     instance: InstanceId,
     incarnation: u64,
 ) -> io::Result<()> {
-    let request = |is_there| Request::Attend {
+    let request = |is_there| Request::Attach {
         run: run.clone(),
         instance: instance.clone(),
         incarnation,
-        is_there,
+        is_attached: is_there,
     };
     let reply = forward(mail, request(true)).await.await.map_err(io::Error::other)?;
     if write_reply(&mut stream, reply).await.is_ok() {
@@ -142,15 +146,17 @@ struct McpChild {
 /// Keeps a child for as long as its client is connected, and tells the client of its end.
 async fn serve_mcp_client(
     mut stream: UnixStream,
-    mail: &mpsc::Sender<Message>,
+    mail: &mpsc::Sender<Envelope>,
     child: McpChild,
 ) -> io::Result<()> {
     let McpChild { run, instance, incarnation, pid } = child;
     // A client that is gone already is found out by the first read.
-    let _ =
-        write_reply(&mut stream, Reply::Hosted { instance: instance.clone(), incarnation, pid })
-            .await;
-    let wish = Request::AwaitParting { run: run.clone(), instance: instance.clone(), incarnation };
+    let _ = write_reply(
+        &mut stream,
+        Reply::ChildSpawned { instance: instance.clone(), incarnation, pid },
+    )
+    .await;
+    let wish = Request::AwaitExit { run: run.clone(), instance: instance.clone(), incarnation };
     let mut parting = forward(mail, wish).await;
     loop {
         let order = tokio::select! {
@@ -159,8 +165,8 @@ async fn serve_mcp_client(
             order = stream.read_u8() => order.ok(),
         };
         let (run, instance, kill) =
-            (run.clone(), instance.clone(), order == Some(HostRequest::KILL));
-        forward(mail, Request::Dismiss { run, instance, incarnation, kill }).await;
+            (run.clone(), instance.clone(), order == Some(SpawnChildRequest::KILL));
+        forward(mail, Request::StopChild { run, instance, incarnation, kill }).await;
         if order.is_none() {
             return Ok(());
         }
@@ -169,13 +175,16 @@ async fn serve_mcp_client(
 
 /// An error never quotes the request, which holds the caller's environment.
 fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), String> {
-    if line.len() > MAX_REQUEST {
-        return Err(format!("the request is longer than the limit of {} MiB", MAX_REQUEST >> 20));
+    if line.len() > MAX_REQUEST_BYTES {
+        return Err(format!(
+            "the request is longer than the limit of {} MiB",
+            MAX_REQUEST_BYTES >> 20
+        ));
     }
-    match serde_json::from_slice::<upkeep_core::Message<Request>>(line) {
+    match serde_json::from_slice::<upkeep_core::Envelope<Request>>(line) {
         Ok(message) if message.v == PROTOCOL_VERSION => Ok((message.body, message.by)),
         _ => {
-            let theirs = serde_json::from_slice::<upkeep_core::Message<IgnoredAny>>(line);
+            let theirs = serde_json::from_slice::<upkeep_core::Envelope<IgnoredAny>>(line);
             Err(format!(
                 "the daemon is upkeep {}, and does not understand this request from {}\n\
                  help: `upkeep daemon stop` makes way for this version; services keep running",

@@ -22,7 +22,7 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: error_text::lines(&message.to_string()), allowed: None }
+        Self { status, message: error_text::sanitize_lines(&message.to_string()), allowed: None }
     }
 
     pub fn bad(message: impl Display) -> Self {

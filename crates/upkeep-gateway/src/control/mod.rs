@@ -91,7 +91,7 @@ impl ServerHandler for Control {
         };
         let outcome = context.ct.run_until_cancelled(carry_out).await;
         let result = outcome.unwrap_or_else(|| Err("the call was cancelled".into()));
-        let text = |why: String| ContentBlock::text(upkeep_core::error_text::lines(&why));
+        let text = |why: String| ContentBlock::text(upkeep_core::error_text::sanitize_lines(&why));
         Ok(result.unwrap_or_else(|why| CallToolResult::error(vec![text(why)])).into())
     }
 }

@@ -33,7 +33,7 @@ pub async fn carry_to_parser(
     stream: impl AsyncRead + AsyncWrite,
     ended: &str,
 ) -> Loss {
-    carry_if(link, stream, |_| (), ended, json_size::fits).await
+    carry_if(link, stream, |_| (), ended, json_size::is_within_limit).await
 }
 
 async fn carry_if(

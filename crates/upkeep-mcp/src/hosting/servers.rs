@@ -2,22 +2,15 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
-use tokio::io::{AsyncRead, AsyncWrite};
-use upkeep_client::{Client, InstanceId, NodeName, RunId};
-use upkeep_client_core::hosting::{self, Seat, Server};
+use tokio::{io::AsyncRead, io::AsyncWrite};
+use upkeep_client::{Client, InstanceId, NodeName, RunId, hosting::InstanceSlot};
+use upkeep_client_core::{hosting, hosting::Seat, hosting::Server};
 
-use super::{
-    offers::{Key, Offers},
-    source::{Herald, Hosted},
-};
+use super::{offers::Key, offers::Offers, source::Herald, source::Hosted};
 use crate::{
-    connect::{Aside, Connect},
-    driver::Desk,
-    http::{Directory, Found, Seating},
-    protocol::spec::Era,
-    relay::{Role, Settings},
-    runtime::{Activity, blocking},
-    stdio::{self, Farewell, Outbox},
+    connect::Aside, connect::Connect, driver::Desk, http::Directory, http::Found, http::Seating,
+    protocol::spec::Era, relay::Role, relay::Settings, runtime::Activity, runtime::blocking, stdio,
+    stdio::Farewell, stdio::Outbox,
 };
 
 pub struct Servers {
@@ -80,7 +73,11 @@ impl Servers {
         // Only this process gets its client's environment. A shared one, or an HTTP client's, is
         // requested with none, and gets the minimal set.
         let (environment, herald) = (Some(environment), Some(herald));
-        let source = Hosted { environment, herald, ..self.source(&server, Seat::Own { replaces }) };
+        let source = Hosted {
+            environment,
+            herald,
+            ..self.source(&server, InstanceSlot::Dedicated { replaces })
+        };
         Ok(Desk::new(Settings { is_resumed, ..settings(&server, Role::Own) }, Rc::new(source)))
     }
 
@@ -93,13 +90,16 @@ impl Servers {
 
     fn shared(&self, server: &Server) -> Rc<Desk> {
         let desk = || {
-            Desk::new(settings(server, Role::Shared), Rc::new(self.source(server, Seat::Shared)))
+            Desk::new(
+                settings(server, Role::Shared),
+                Rc::new(self.source(server, InstanceSlot::Shared)),
+            )
         };
         let key = (server.run.clone(), server.node.clone());
         self.shared.borrow_mut().entry(key).or_insert_with(desk).clone()
     }
 
-    fn source(&self, server: &Server, seat: Seat) -> Hosted {
+    fn source(&self, server: &Server, seat: InstanceSlot) -> Hosted {
         Hosted {
             client: self.client.clone(),
             activity: self.activity.clone(),
@@ -132,7 +132,7 @@ impl Directory for Servers {
             let desk = if server.share || era == Era::New {
                 self.shared(&server)
             } else {
-                let source = self.source(&server, Seat::Own { replaces: None });
+                let source = self.source(&server, InstanceSlot::Dedicated { replaces: None });
                 Desk::new(settings(&server, Role::Own), Rc::new(source))
             };
             Ok(Seating { desk, patience: Some(server.idle_stop) })

@@ -6,8 +6,10 @@ use tokio::{
     net::unix::pipe::{Receiver, Sender},
     time,
 };
-use upkeep_client::{Client, Error, ErrorKind, InstanceId, NodeName, RunId};
-use upkeep_client_core::hosting::{self, Child, Parting, Seat, Server};
+use upkeep_client::{Client, Error, ErrorKind, InstanceId, NodeName, RunId, hosting::InstanceSlot};
+use upkeep_client_core::{
+    hosting, hosting::Child, hosting::Parting, hosting::Seat, hosting::Server,
+};
 use upkeep_core::Environment;
 
 use super::offers::Offers;
@@ -38,7 +40,7 @@ pub struct Hosted {
     pub offers: Rc<Offers>,
     pub run: RunId,
     pub node: NodeName,
-    pub seat: RefCell<Seat>,
+    pub seat: RefCell<InstanceSlot>,
     /// What its children inherit, if not what the server was offered with.
     pub environment: Option<Environment>,
     pub herald: Option<Herald>,
@@ -71,7 +73,7 @@ impl Hosted {
             outcome => outcome,
         }
         .map_err(|(Setback::Unprepared(error) | Setback::Failed(error))| error.to_string())?;
-        if let Seat::Own { replaces } = &mut *self.seat.borrow_mut() {
+        if let InstanceSlot::Dedicated { replaces } = &mut *self.seat.borrow_mut() {
             *replaces = Some(child.instance.clone());
         }
         Ok((server, child))

@@ -102,7 +102,7 @@ fn last_value<'a>(object: &'a str, name: &str) -> serde_json::Result<Option<&'a 
 
 /// The value that some text stands for, if it is a `T` and is not too large to hold as one.
 pub fn read<T: DeserializeOwned>(text: &str) -> Option<T> {
-    json_size::fits(text.as_bytes()).then(|| serde_json::from_str(text).ok())?
+    json_size::is_within_limit(text.as_bytes()).then(|| serde_json::from_str(text).ok())?
 }
 
 /// A string as JSON text.

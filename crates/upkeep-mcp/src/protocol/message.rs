@@ -170,7 +170,7 @@ impl Message {
     pub fn error(id: Option<&Id>, code: i64, message: impl Display) -> Self {
         // Not escaped, since it may quote a server's stderr. JSON escapes it on its way.
         let message = message.to_string();
-        let message = error_text::shorten(&message, error_text::MAX_TEXT);
+        let message = error_text::truncate_middle(&message, error_text::MAX_TEXT);
         let error = json!({ "code": code, "message": message });
         let raw_id = id.map_or("null", Id::as_str);
         let text = format!(r#"{{"jsonrpc":"2.0","id":{raw_id},"error":{error}}}"#);
@@ -179,7 +179,7 @@ impl Message {
 
     /// The error for a revision that is not among those that are `supported`.
     pub fn unsupported(id: Option<&Id>, requested: &str, supported: &[&str]) -> Self {
-        let requested = error_text::line(requested);
+        let requested = error_text::sanitize_line(requested);
         let why = format!("protocol version {requested:.64} is not supported");
         Self::error(id, code::NO_REVISION, why)
             .with_data(&json!({ "supported": supported, "requested": requested }))

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use upkeep_core::{
-    Fact, FileId, RunState,
+    EventData, FileId, RunState,
     alert::{AlertId, SendError},
 };
 
@@ -88,19 +88,19 @@ impl Heartbeats {
         state: &RunState,
         (id, ticket): (AlertId, AttemptId),
         result: Result<(), SendError>,
-    ) -> Option<Fact> {
+    ) -> Option<EventData> {
         let heartbeat = self.all.get_mut(&id).filter(|it| it.phase == Phase::Sending(ticket))?;
         let subscription = state.alerts.get(id)?;
         let (every, alert) = (subscription.policy.heartbeat?, subscription.name.clone());
         let was_failing = subscription.heartbeat_error.is_some();
         let Err(SendError { reason, retry_after, .. }) = result else {
             *heartbeat = Heartbeat { failures: 0, phase: Phase::Waiting(now.moment + every) };
-            return was_failing.then_some(Fact::AlertHeartbeatRecovered { alert });
+            return was_failing.then_some(EventData::AlertHeartbeatRecovered { alert });
         };
         heartbeat.failures = heartbeat.failures.saturating_add(1);
         let wait = retry_wait(heartbeat.failures, &mut self.jitter).min(every);
         heartbeat.phase = Phase::Waiting(now.moment + wait.max(super::requested_wait(retry_after)));
-        (!was_failing).then_some(Fact::AlertHeartbeatFailing { alert, reason })
+        (!was_failing).then_some(EventData::AlertHeartbeatFailing { alert, reason })
     }
 }
 

@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use upkeep_core::{
-    Dormant, Fact, Instance, InstanceId, NodeName, Outcome, STABLE, Timestamp,
-    alert::{Incident, IncidentReport, Resolution, Subject},
+    DormantState, EventData, Instance, InstanceId, NodeName, Outcome, STABLE_AFTER, Timestamp,
+    alert::{Incident, IncidentReport, IncidentSubject, Resolution},
 };
 
 use crate::{Moment, Now, Run};
@@ -24,7 +24,7 @@ impl Run {
     pub fn report_incidents(&mut self, now: Now) -> Option<Moment> {
         let state = self.state();
         // Nothing runs then, so nothing can be told from that. The incidents go on afterwards.
-        if state.halted || state.felled_by.is_some() {
+        if state.halted || state.stopped_by.is_some() {
             return None;
         }
         let (mut reports, mut waits) = (Vec::new(), Vec::new());
@@ -58,8 +58,8 @@ impl Run {
         for report in reports {
             let about = report.last.node.clone();
             let fact = match report.resolution {
-                Some(_) => Fact::IncidentResolved(report),
-                None => Fact::IncidentReminder(report),
+                Some(_) => EventData::IncidentResolved(report),
+                None => EventData::IncidentReminder(report),
             };
             self.ledger.record(now, about.as_ref(), fact);
         }
@@ -69,13 +69,13 @@ impl Run {
     fn outlook(&self, now: Timestamp, incident: &Incident, repeat: Duration) -> Forecast {
         let quiet_in = time_left(now, incident.last.ts, repeat);
         let mut outlook = match &incident.subject {
-            Subject::Node(name) => self.node_outlook(now, name, incident.last.ts, repeat),
-            Subject::Supervision => {
+            IncidentSubject::Node(name) => self.node_outlook(now, name, incident.last.ts, repeat),
+            IncidentSubject::Supervision => {
                 let is_ongoing = self.state().impaired.is_some();
                 let resolution = (!is_ongoing).then_some((Resolution::Recovered, Duration::ZERO));
                 Forecast { resolution, is_ongoing }
             }
-            Subject::Kind { .. } => {
+            IncidentSubject::Kind { .. } => {
                 Forecast { resolution: Some((Resolution::Quiet, quiet_in)), is_ongoing: false }
             }
         };
@@ -105,18 +105,18 @@ impl Run {
             // Between the runs of a job there is nothing new to say, unless one hangs or it cannot run.
             let is_ongoing = in_use().any(|(_, it)| {
                 it.current.as_ref().is_some_and(|run| run.since < last_alarm)
-                    || it.timetable.as_ref().is_some_and(|schedule| schedule.skipped > 0)
+                    || it.schedule.as_ref().is_some_and(|schedule| schedule.skipped > 0)
             });
             let resolution = is_done.then_some((Resolution::Recovered, Duration::ZERO));
             return Forecast { resolution, is_ongoing };
         }
-        if !in_use().all(|(_, it)| it.is_ready() || it.dormant == Some(Dormant::Listening)) {
+        if !in_use().all(|(_, it)| it.is_ready() || it.dormant == Some(DormantState::Listening)) {
             return Forecast { resolution: None, is_ongoing: true };
         }
         // A new daemon has yet to see for itself that what the journal says is still so.
         let is_confirmed = |(id, _): (&InstanceId, _)| self.is_serving(id);
         let ready = in_use().filter_map(|(_, it)| it.current.as_ref()?.ready_at);
-        let left = time_left(now, ready.fold(last_alarm, Ord::max), STABLE.min(repeat));
+        let left = time_left(now, ready.fold(last_alarm, Ord::max), STABLE_AFTER.min(repeat));
         let resolution = in_use().all(is_confirmed).then_some((Resolution::Recovered, left));
         Forecast { resolution, is_ongoing: false }
     }
@@ -127,5 +127,5 @@ fn has_succeeded_since(task: &Instance, alarm: Timestamp) -> bool {
 }
 
 fn time_left(now: Timestamp, start: Timestamp, period: Duration) -> Duration {
-    period.saturating_sub(now.distance(start))
+    period.saturating_sub(now.abs_diff(start))
 }

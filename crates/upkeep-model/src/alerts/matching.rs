@@ -40,7 +40,7 @@ pub fn assign_ids(
 
 #[cfg(test)]
 mod tests {
-    use upkeep_core::{Command, Inherit, alert::Target};
+    use upkeep_core::{CommandLine, InheritEnv, alert::AlertTarget};
 
     use super::*;
 
@@ -53,8 +53,8 @@ mod tests {
                 is_named: text.contains('='),
                 on: Default::default(),
                 timeout: Default::default(),
-                target: Target::Run(Command::Shell(script.into())),
-                inherit_env: Inherit::All,
+                target: AlertTarget::Run(CommandLine::Shell(script.into())),
+                inherit_env: InheritEnv::All,
                 repeat: None,
                 omits_output: false,
                 heartbeat: None,

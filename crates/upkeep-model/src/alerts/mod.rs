@@ -16,8 +16,11 @@ use std::{
 };
 
 use upkeep_core::{
-    Backoff, Fact, FileId, RunState, Timestamp,
-    alert::{AlertId, Claim, HomeAlarm, Progress, SavedAlerts, SendError, Subscription, Trouble},
+    Backoff, EventData, FileId, RunState, Timestamp,
+    alert::{
+        AlertId, DeliveryFailure, DeliveryProgress, HomeAlarm, PendingRange, SavedAlerts,
+        SendError, Subscription,
+    },
 };
 
 pub use self::{heartbeats::Heartbeats, matching::assign_ids};
@@ -40,9 +43,9 @@ pub struct AttemptId(u64);
 #[derive(Debug, Clone, PartialEq)]
 pub enum DeliveryOp {
     /// Once the journal is on disk, try the first event of the claim, and report an [`Attempt`].
-    Deliver(AttemptId, Claim),
+    Deliver(AttemptId, PendingRange),
     /// Store this, and say whether that worked.
-    Save(Progress),
+    Save(DeliveryProgress),
 }
 
 /// How a try went.
@@ -90,7 +93,7 @@ pub struct AlertDispatcher {
 
 #[derive(Debug, Default)]
 struct AlertQueue {
-    progress: Progress,
+    progress: DeliveryProgress,
     disk: SaveState,
     /// Tries that have failed in a row.
     failures: u32,
@@ -114,8 +117,8 @@ enum SaveState {
 enum Phase {
     #[default]
     Free,
-    Delivering(AttemptId, Claim),
-    Saving(Progress),
+    Delivering(AttemptId, PendingRange),
+    Saving(DeliveryProgress),
     /// Its server asked the last daemon for no try before this time.
     Resuming(Timestamp),
     Waiting(Moment),
@@ -123,12 +126,12 @@ enum Phase {
 
 impl AlertDispatcher {
     /// Goes on from the progress that is `stored` for each alert. `seed` is for jitter.
-    pub fn new(state: &RunState, stored: impl Fn(AlertId) -> Progress, seed: u64) -> Self {
-        let resume = |progress: Progress| match progress.seq > state.seq {
+    pub fn new(state: &RunState, stored: impl Fn(AlertId) -> DeliveryProgress, seed: u64) -> Self {
+        let resume = |progress: DeliveryProgress| match progress.seq > state.seq {
             // A damaged journal will use those numbers again, for events that are owed.
             true => AlertQueue { disk: SaveState::Stale, ..AlertQueue::default() },
             false => {
-                let retry_at = progress.trouble.as_ref().and_then(|it| it.retry_at);
+                let retry_at = progress.failure.as_ref().and_then(|it| it.retry_at);
                 let phase = retry_at.map_or(Phase::Free, Phase::Resuming);
                 AlertQueue { progress, phase, ..AlertQueue::default() }
             }
@@ -171,7 +174,7 @@ impl AlertDispatcher {
     /// Whether an alarm would reach this alert, going by its last try.
     fn is_delivering(&self, id: AlertId) -> bool {
         let progress = self.all.get(&id).map(|courier| &courier.progress);
-        progress.is_none_or(|it| it.trouble.is_none() && it.rejection.is_none())
+        progress.is_none_or(|it| it.failure.is_none() && it.rejection.is_none())
     }
 
     /// Says what is to be done now. The journal ends at the byte `end`, and `is_active` is whether
@@ -225,7 +228,7 @@ impl AlertDispatcher {
         id: AlertId,
         ticket: AttemptId,
         it: DeliveryReport,
-    ) -> Vec<Fact> {
+    ) -> Vec<EventData> {
         let Some(courier) = self.all.get_mut(&id) else { return Vec::new() };
         let subscription = match &courier.phase {
             Phase::Delivering(open, claim) if *open == ticket => claim.subscription().clone(),
@@ -259,7 +262,7 @@ impl AlertQueue {
         ticket: AttemptId,
         end: u64,
     ) -> Option<DeliveryOp> {
-        let claim = Claim::new(subscription, &self.progress);
+        let claim = PendingRange::new(subscription, &self.progress);
         let is_save_due = match self.disk {
             SaveState::Current => false,
             SaveState::Stale => true,
@@ -283,7 +286,7 @@ impl AlertQueue {
         chore
     }
 
-    fn conclude(&mut self, now: Now, of: &Subscription, attempt: DeliveryReport) -> Vec<Fact> {
+    fn conclude(&mut self, now: Now, of: &Subscription, attempt: DeliveryReport) -> Vec<EventData> {
         let DeliveryReport { lost, offset, result } = attempt;
         let (progress, alert, mut facts) = (&mut self.progress, of.name.clone(), Vec::new());
         progress.offset = offset;
@@ -291,7 +294,11 @@ impl AlertQueue {
         if lost > 0 {
             progress.done = progress.done.saturating_add(lost);
             progress.lost = progress.lost.saturating_add(lost);
-            facts.push(Fact::AlertSkipped { alert: alert.clone(), events: lost, reason: None });
+            facts.push(EventData::AlertSkipped {
+                alert: alert.clone(),
+                events: lost,
+                reason: None,
+            });
         }
         match result {
             // A failure is journalled when it begins and when it ends, and not at each try.
@@ -300,32 +307,32 @@ impl AlertQueue {
                 self.not_before = now.moment + wait;
                 let retry_at = retry_after.map(|_| (SystemTime::from(now.wall) + wait).into());
                 self.failures = self.failures.saturating_add(1);
-                if before.trouble.is_none() {
-                    facts.push(Fact::AlertFailing { alert, reason: reason.clone() });
+                if before.failure.is_none() {
+                    facts.push(EventData::AlertFailing { alert, reason: reason.clone() });
                 }
-                let since = before.trouble.as_ref().map_or(now.wall, |trouble| trouble.since);
-                progress.trouble = Some(Trouble { since, reason, retry_at });
+                let since = before.failure.as_ref().map_or(now.wall, |trouble| trouble.since);
+                progress.failure = Some(DeliveryFailure { since, reason, retry_at });
             }
             DeliveryResult::Delivered(seq) => {
                 (progress.seq, progress.done) = (seq, progress.done.saturating_add(1));
-                facts.extend(progress.trouble.take().map(|_| Fact::AlertRecovered { alert }));
+                facts.extend(progress.failure.take().map(|_| EventData::AlertRecovered { alert }));
                 (progress.rejection, self.failures) = (None, 0);
             }
             DeliveryResult::Rejected { seq, is_about_alert, reason } => {
                 (progress.seq, progress.done) = (seq, progress.done.saturating_add(1));
                 progress.lost = progress.lost.saturating_add(1);
-                (progress.trouble, progress.rejection) = (None, Some(reason.clone()));
-                let skipped = Fact::AlertSkipped { alert, events: 1, reason: Some(reason) };
+                (progress.failure, progress.rejection) = (None, Some(reason.clone()));
+                let skipped = EventData::AlertSkipped { alert, events: 1, reason: Some(reason) };
                 facts.extend((!is_about_alert).then_some(skipped));
                 self.failures = 0;
             }
             DeliveryResult::NoEvent => {
-                (progress.seq, progress.trouble, self.failures) = (of.due, None, 0)
+                (progress.seq, progress.failure, self.failures) = (of.last_matched, None, 0)
             }
         }
-        if progress.seq == of.due {
+        if progress.seq == of.last_matched {
             // The count also has events of kinds that `on` has dropped since.
-            progress.done = of.raised;
+            progress.done = of.matched;
         }
         if *progress != before || self.disk != SaveState::Current {
             self.disk = SaveState::Stale;
@@ -351,7 +358,7 @@ fn requested_wait(retry_after: Option<Duration>) -> Duration {
 
 impl Run {
     /// Journals a fact about the run's alerts.
-    pub fn record(&mut self, now: Now, fact: Fact) {
+    pub fn record(&mut self, now: Now, fact: EventData) {
         self.ledger.record(now, None, fact);
     }
 
@@ -359,7 +366,7 @@ impl Run {
     pub fn raise_home_alarm(&mut self, now: Now, alarm: &HomeAlarm) {
         let is_up = self.state().task_run.is_none() && !self.state().is_down();
         if is_up || alarm.runs().contains(self.ledger.run()) {
-            self.record(now, alarm.fact());
+            self.record(now, alarm.event_data());
         }
     }
 
@@ -372,7 +379,7 @@ impl Run {
         let is_over = if file.is_some() { state.borrowers.is_empty() } else { state.is_down() };
         if is_over && !couriers.has_work() {
             let fact =
-                Fact::AlertsApplied { alerts: alerts.clone(), file: *file, temporary: false };
+                EventData::AlertsApplied { alerts: alerts.clone(), file: *file, temporary: false };
             self.record(now, fact);
         }
     }

@@ -1,6 +1,8 @@
 //! A new daemon taking charge of a run.
 
-use upkeep_core::{End, Ending, Fact, Graph, InstanceId, Kind, NodeState, Outcome};
+use upkeep_core::{
+    DependencyGraph, EventData, ExitDetails, ExitRecord, InstanceId, Kind, NodeState, Outcome,
+};
 
 use crate::{Action, Now, Run, instances::recovery::RecoveryState};
 
@@ -27,7 +29,7 @@ impl Run {
             self.reboot(now, boots);
         }
         // This comes after the reboot's events, so that dying among them only repeats them.
-        self.ledger.record(now, None, Fact::DriverAdopted { pid, epoch });
+        self.ledger.record(now, None, EventData::DriverAdopted { pid, epoch });
 
         let all: Vec<InstanceId> = self.state().instances().map(|(id, _)| id.clone()).collect();
         for id in &all {
@@ -51,7 +53,7 @@ impl Run {
     /// Raises the alarm for a previous daemon that crashed, unless this run had nothing to lose.
     pub fn record_daemon_crash(&mut self, now: Now, pid: u32, hung: bool) {
         if !self.state().is_down() {
-            self.ledger.record(now, None, Fact::DaemonCrashed { pid, hung });
+            self.ledger.record(now, None, EventData::DaemonCrashed { pid, hung });
         }
     }
 
@@ -65,29 +67,34 @@ impl Run {
         let resume = boots && state.project.as_ref().is_some_and(|project| project.boot);
 
         for (id, incarnation) in interrupted {
-            let message = Some(Ending::REBOOT.into());
-            let end = End { incarnation, ..End::default() };
+            let message = Some(ExitRecord::REBOOT_MESSAGE.into());
+            let end = ExitDetails { incarnation, ..ExitDetails::default() };
             self.ledger.record(
                 now,
                 Some(&id),
-                Fact::NodeSettled { outcome: Outcome::Failed, message, end },
+                EventData::NodeSettled { outcome: Outcome::Failed, message, end },
             );
         }
-        self.ledger.record(now, None, Fact::MachineRestarted { resume });
+        self.ledger.record(now, None, EventData::MachineRestarted { resume });
 
         let state = self.state();
         // What a service needs runs again at boot. In a task run, nothing does.
         if state.task_run.is_some() {
             return;
         }
-        let owed = state.nodes.values().filter(|node| node.members().any(|(_, it)| it.is_owed()));
+        let owed = state
+            .nodes
+            .values()
+            .filter(|node| node.declared_instances().any(|(_, it)| it.is_start_pending()));
         let needs: Vec<_> = owed.flat_map(|node| node.definition.needs.clone()).collect();
         let is_task = |node: &NodeState| node.definition.kind == Kind::Task;
-        let tasks = Graph::below(state, &needs, is_task).filter(|node| is_task(node));
-        let wanted = tasks.flat_map(NodeState::members).filter(|(_, instance)| instance.wanted);
+        let tasks =
+            DependencyGraph::walk_needs(state, &needs, is_task).filter(|node| is_task(node));
+        let wanted =
+            tasks.flat_map(NodeState::declared_instances).filter(|(_, instance)| instance.wanted);
         let nodes: Vec<InstanceId> = wanted.map(|(id, _)| id.clone()).collect();
         if !nodes.is_empty() {
-            let fact = Fact::StartRequested { nodes, replace: Vec::new(), environment: None };
+            let fact = EventData::StartRequested { nodes, replace: Vec::new(), environment: None };
             self.ledger.record(now, None, fact);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Fact, Instance, InstanceId, Next, NodeName, NodeState, Timestamp};
+use upkeep_core::{EventData, Instance, InstanceId, NextAction, NodeName, NodeState, Timestamp};
 
 use crate::{Now, Run};
 
@@ -26,17 +26,17 @@ impl Run {
         if state.halted || state.upgrade_of(node).is_some() {
             return;
         }
-        let members = state.nodes.get(node).into_iter().flat_map(NodeState::members);
+        let members = state.nodes.get(node).into_iter().flat_map(NodeState::declared_instances);
         let stale = members.filter(|(_, instance)| predates(instance, change.at));
         let nodes: Vec<InstanceId> = stale.map(|(id, _)| id.clone()).collect();
         if let Some(first) = nodes.first() {
             let FileChange { path, count, .. } = change;
-            self.ledger.record(now, Some(first), Fact::FilesChanged { path, count });
+            self.ledger.record(now, Some(first), EventData::FilesChanged { path, count });
             let replace = nodes.clone();
             self.ledger.record(
                 now,
                 None,
-                Fact::StartRequested { nodes, replace, environment: None },
+                EventData::StartRequested { nodes, replace, environment: None },
             );
             self.mark_all_dirty();
         }
@@ -44,21 +44,22 @@ impl Run {
 
     /// Says that a node will miss some changes.
     pub fn files_unwatched(&mut self, now: Now, node: &NodeName, reason: String) {
-        let first = self.state().nodes.get(node).and_then(|node| node.members().next());
+        let first = self.state().nodes.get(node).and_then(|node| node.declared_instances().next());
         if let Some(id) = first.map(|(id, _)| id.clone()) {
-            self.ledger.record(now, Some(&id), Fact::FilesUnwatched { reason });
+            self.ledger.record(now, Some(&id), EventData::FilesUnwatched { reason });
         }
     }
 }
 
 fn predates(instance: &Instance, change: Timestamp) -> bool {
-    if !instance.wanted || instance.next == Next::Start || instance.dormant.is_some() {
+    if !instance.wanted || instance.next == NextAction::Start || instance.dormant.is_some() {
         return false;
     }
     match (&instance.current, &instance.last) {
         (Some(current), _) => current.since < change,
         (None, Some(last)) => {
-            change > last.at || last.at.since(change) < Duration::from_millis(last.end.uptime_ms)
+            change > last.at
+                || last.at.since(change) < Duration::from_millis(last.details.uptime_ms)
         }
         (None, None) => false,
     }

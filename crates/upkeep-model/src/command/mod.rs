@@ -6,7 +6,7 @@ mod file_changes;
 mod mcp;
 mod restore;
 
-use upkeep_core::{ChangeSet, Fact, FileId, InstanceId, NodeName, UnknownNode};
+use upkeep_core::{ChangeSet, EventData, FileId, InstanceId, NodeName, UnknownNode};
 
 pub use self::{adopt::Adoption, file_changes::FileChange};
 use crate::{Now, Run, lifecycle::Lifecycle, needs, plan};
@@ -75,7 +75,7 @@ impl Run {
     /// Stops everything in order, and leaves it wanted.
     pub fn halt(&mut self, now: Now) -> Targets {
         if self.state().is_active() && !self.state().halted {
-            self.ledger.record(now, None, Fact::HaltRequested {});
+            self.ledger.record(now, None, EventData::HaltRequested {});
         }
         self.conclude(now, Targets { stopping: self.live(), ..Targets::default() })
     }
@@ -89,13 +89,13 @@ impl Run {
 
     /// Records that a command has sent a signal to an instance's program.
     pub fn record_signal(&mut self, now: Now, id: &InstanceId, name: String) {
-        self.ledger.record(now, Some(id), Fact::SignalSent { name });
+        self.ledger.record(now, Some(id), EventData::SignalSent { name });
     }
 
     /// Starts again what a halt stopped.
     pub fn resume(&mut self, now: Now) {
         if self.state().halted {
-            self.ledger.record(now, None, Fact::HaltLifted {});
+            self.ledger.record(now, None, EventData::HaltLifted {});
             self.mark_all_dirty();
         }
     }
@@ -103,11 +103,11 @@ impl Run {
     /// Drops those of the instances' nodes that are ad hoc and have been stopped.
     pub fn prune_nodes(&mut self, now: Now, ids: &[InstanceId]) {
         let state = self.state();
-        let spent = ids.iter().filter(|id| state.instance(id).is_some() && state.is_spent(id));
+        let spent = ids.iter().filter(|id| state.instance(id).is_some() && state.is_prunable(id));
         let removed: Vec<NodeName> = spent.map(|id| id.node().clone()).collect();
         if let Some(project) = state.project.clone().filter(|_| !removed.is_empty()) {
             let fact =
-                Fact::PlanApplied { project, nodes: Vec::new(), removed, in_place: [].into() };
+                EventData::PlanApplied { project, nodes: Vec::new(), removed, in_place: [].into() };
             self.ledger.record(now, None, fact);
             self.mark_all_dirty();
         }
@@ -117,7 +117,7 @@ impl Run {
         };
         let nodes = Vec::from_iter(ids.iter().filter(is_pruned).map(|id| id.node().clone()));
         if !nodes.is_empty() {
-            self.ledger.record(now, None, Fact::NodesPruned { nodes });
+            self.ledger.record(now, None, EventData::NodesPruned { nodes });
         }
     }
 
@@ -133,7 +133,7 @@ impl Run {
     pub(crate) fn want_needs(&mut self, now: Now, of: &[InstanceId], environment: Option<FileId>) {
         let nodes = needs::missing_needs(self.state(), of);
         if !nodes.is_empty() {
-            let fact = Fact::StartRequested { nodes, replace: Vec::new(), environment };
+            let fact = EventData::StartRequested { nodes, replace: Vec::new(), environment };
             self.ledger.record(now, None, fact);
         }
     }

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use upkeep_core::{
-    Definition, Fact, FileId, InstanceId, Kind, NodeName, Policy, Project, Readiness, Restart,
-    upgrade::{Shelf, Version},
+    Definition, EventData, FileId, InstanceId, Kind, NodeName, Policy, Project, Readiness, Restart,
+    upgrade::{ReleaseInfo, Version},
 };
 
 use crate::{Now, Run};
@@ -35,7 +35,7 @@ impl Run {
             // Side files are numbered from 1, so this one reads as lost.
             ..Definition::ad_hoc_task(name, policy.clone(), FileId(0))
         };
-        let fact = Fact::PlanApplied {
+        let fact = EventData::PlanApplied {
             project: state.project.clone().unwrap_or(project),
             nodes: replicas.into_iter().map(define).collect(),
             removed: Vec::new(),
@@ -54,10 +54,10 @@ impl Run {
             let current = link.or(known.current.as_ref()).cloned();
             has_changed |= current != known.current;
             let (name, dir, is_packaged) = (name.clone(), known.dir.clone(), known.is_packaged);
-            releases.push(Shelf { name, dir, is_packaged, current });
+            releases.push(ReleaseInfo { name, dir, is_packaged, current });
         }
         if has_changed {
-            self.ledger.record(now, None, Fact::ReleasesApplied { releases });
+            self.ledger.record(now, None, EventData::ReleasesApplied { releases });
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 use upkeep_core::{
-    Draft, Fact, InstanceId, Kind, MAX_MESSAGE, NodeName, NodeStatus, Progress, SurfaceId,
-    UnknownNode,
+    EventData, InstanceId, Kind, MAX_MESSAGE_BYTES, NodeName, NodeStatus, Progress, SurfaceDraft,
+    SurfaceId, UnknownNode,
 };
 
 use crate::{CommandError, Now, Run};
@@ -46,7 +46,7 @@ impl Run {
         self.clear(
             now,
             &id,
-            Fact::DecisionCleared { gate, surface, answer: note, withdrawn: false },
+            EventData::DecisionCleared { gate, surface, answer: note, withdrawn: false },
         );
         Ok(())
     }
@@ -56,7 +56,7 @@ impl Run {
         &mut self,
         now: Now,
         node: &InstanceId,
-        draft: Draft,
+        draft: SurfaceDraft,
     ) -> Result<(), CommandError> {
         self.check_speaker(node, &draft.kind)?;
         check_message("a surface", &draft.text).map_err(CommandError::Other)?;
@@ -83,7 +83,7 @@ impl Run {
     pub fn read_next_surface(&mut self, now: Now) {
         let next = self.state().inbox.unread().next().cloned();
         if let Some(surface) = next {
-            self.ledger.record(now, Some(&surface.node.clone()), Fact::SurfaceRead(surface));
+            self.ledger.record(now, Some(&surface.node.clone()), EventData::SurfaceRead(surface));
         }
     }
 
@@ -95,7 +95,7 @@ impl Run {
         answer: Option<String>,
     ) -> Result<(), CommandError> {
         self.check_not_stopped()?;
-        if answer.as_ref().is_some_and(|answer| answer.len() > MAX_MESSAGE) {
+        if answer.as_ref().is_some_and(|answer| answer.len() > MAX_MESSAGE_BYTES) {
             return Err(CommandError::Other(too_long("a reply")));
         }
         let inbox = &self.state().inbox;
@@ -110,7 +110,7 @@ impl Run {
         self.clear(
             now,
             &node,
-            Fact::DecisionCleared { gate: None, surface: Some(id), answer, withdrawn },
+            EventData::DecisionCleared { gate: None, surface: Some(id), answer, withdrawn },
         );
         Ok(())
     }
@@ -162,11 +162,11 @@ impl Run {
 pub(crate) fn check_message(what: &str, text: &str) -> Result<(), String> {
     match text.trim() {
         "" => Err(format!("{what} cannot be empty")),
-        _ if text.len() > MAX_MESSAGE => Err(too_long(what)),
+        _ if text.len() > MAX_MESSAGE_BYTES => Err(too_long(what)),
         _ => Ok(()),
     }
 }
 
 fn too_long(what: &str) -> String {
-    format!("{what} may be at most {} KiB long", MAX_MESSAGE >> 10)
+    format!("{what} may be at most {} KiB long", MAX_MESSAGE_BYTES >> 10)
 }

@@ -2,7 +2,9 @@
 
 pub mod messages;
 
-use upkeep_core::{Decision, Draft, Fact, InstanceId, NodeName, Question, Surface};
+use upkeep_core::{
+    BlockingSurface, Decision, EventData, InstanceId, NodeName, Surface, SurfaceDraft,
+};
 
 use crate::{Now, Run};
 
@@ -11,17 +13,17 @@ impl Run {
     pub(crate) fn ask_at_gate(&mut self, now: Now, id: &InstanceId) {
         if !self.state().inbox.gates.contains_key(id.node()) {
             let decision = Decision::on_gate(id.node(), self.prompt(id), now.wall);
-            self.ledger.record(now, Some(id), Fact::DecisionPending(decision));
+            self.ledger.record(now, Some(id), EventData::DecisionPending(decision));
         }
     }
 
-    pub(crate) fn raise(&mut self, now: Now, id: &InstanceId, draft: Draft) {
+    pub(crate) fn raise(&mut self, now: Now, id: &InstanceId, draft: SurfaceDraft) {
         let surface =
             Surface::new(self.state().inbox.last.successor(), id.clone(), draft, now.wall);
         let decision = surface.blocking.then(|| Decision::on_surface(&surface));
-        self.ledger.record(now, Some(id), Fact::SurfaceQueued(surface));
+        self.ledger.record(now, Some(id), EventData::SurfaceQueued(surface));
         if let Some(decision) = decision {
-            self.ledger.record(now, Some(id), Fact::DecisionPending(decision));
+            self.ledger.record(now, Some(id), EventData::DecisionPending(decision));
         }
     }
 
@@ -30,10 +32,10 @@ impl Run {
         let last = self.state().instance(id).and_then(|instance| instance.last.as_ref());
         let what = last.and_then(|last| last.message.as_deref()).unwrap_or("gave up");
         let text = format!("{id} {what}. `upkeep restart {id}` tries again.");
-        self.raise(now, id, Draft { kind: "gave-up".into(), text, blocking: true });
+        self.raise(now, id, SurfaceDraft { kind: "gave-up".into(), text, blocking: true });
     }
 
-    pub(crate) fn clear(&mut self, now: Now, id: &InstanceId, cleared: Fact) {
+    pub(crate) fn clear(&mut self, now: Now, id: &InstanceId, cleared: EventData) {
         self.ledger.record(now, Some(id), cleared);
         self.mark_dirty(id);
     }
@@ -52,7 +54,7 @@ impl Run {
             .filter(|it| !self.is_relayed(&Decision::on_surface(&it.surface)))
             .map(|it| (None, Some(it.surface.id)));
         for (gate, surface) in moot.chain(gate).collect::<Vec<_>>() {
-            let fact = Fact::DecisionCleared { gate, surface, answer: None, withdrawn: true };
+            let fact = EventData::DecisionCleared { gate, surface, answer: None, withdrawn: true };
             self.ledger.record(now, Some(id), fact);
         }
     }
@@ -62,17 +64,19 @@ impl Run {
         let state = self.state();
         let settles =
             |name: &NodeName| state.nodes.get(name).is_some_and(|it| it.definition.kind.settles());
-        state.instance(&gate.node).is_some_and(|instance| instance.is_owed())
+        state.instance(&gate.node).is_some_and(|instance| instance.is_start_pending())
             && self.is_gate(&gate.node)
             && gate.prompt == self.prompt(&gate.node)
             && !state.unmet_needs(&gate.node).any(settles)
     }
 
-    fn is_still_awaited(&self, question: &Question) -> bool {
+    fn is_still_awaited(&self, question: &BlockingSurface) -> bool {
         self.state().instance(&question.surface.node).is_some_and(|instance| match question.asker {
             Some(asker) => instance.current.as_ref().is_some_and(|current| current.number == asker),
-            None if self.state().is_about_trouble(question.surface.id) => instance.wanted,
-            None => self.state().task_run.is_none() && instance.wanted && !instance.is_open(),
+            None if self.state().is_upgrade_failure_surface(question.surface.id) => instance.wanted,
+            None => {
+                self.state().task_run.is_none() && instance.wanted && !instance.is_in_progress()
+            }
         })
     }
 

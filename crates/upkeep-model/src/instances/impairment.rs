@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use upkeep_core::{Fact, InstanceId};
+use upkeep_core::{EventData, InstanceId};
 
 use crate::{Moment, Now, Run, instances::slots::Slot};
 
@@ -31,7 +31,7 @@ impl Run {
         };
         if self.state().impaired.is_none() {
             let reason = format!("upkeep cannot check {id}: {cause}");
-            self.ledger.record(now, None, Fact::SupervisionImpaired { reason });
+            self.ledger.record(now, None, EventData::SupervisionImpaired { reason });
         }
         self.impairment.affected.insert(id.clone());
         self.impairment.recovers_at = None;
@@ -54,7 +54,7 @@ impl Run {
         if live.peek().is_none() || is_due && live.all(|life| life.has_been_checked()) {
             drop(live);
             self.impairment.recovers_at = None;
-            self.ledger.record(now, None, Fact::SupervisionRestored {});
+            self.ledger.record(now, None, EventData::SupervisionRestored {});
         } else {
             self.impairment.recovers_at.get_or_insert(now.moment + RECOVERY);
         }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_core::{Fact, InstanceId, Kind};
+use upkeep_core::{EventData, InstanceId, Kind};
 
 use crate::{Input, Now, ProcessReport, Run, instances::slots::Slot};
 
@@ -33,7 +33,7 @@ impl Run {
         };
         let current = instance.current.as_ref();
         let is_current = current.is_some_and(|current| current.number == seen.incarnation);
-        let last = instance.last.as_ref().map_or(0, |last| last.end.incarnation);
+        let last = instance.last.as_ref().map_or(0, |last| last.details.incarnation);
         let is_lost = seen.incarnation > last.max(self.inheritance.incarnations);
 
         // A task that has run is not run again, so its result is taken over too.
@@ -46,7 +46,7 @@ impl Run {
             // A keeper launches no number twice, and none below its last.
             if seen.incarnation > current.number || (is_current && is_new) {
                 let incarnation = state.incarnations.max(seen.incarnation).saturating_add(1);
-                self.ledger.record(now, Some(id), Fact::NodeSpawning { incarnation });
+                self.ledger.record(now, Some(id), EventData::NodeSpawning { incarnation });
             }
         }
     }
@@ -57,14 +57,14 @@ impl Run {
         // With no stop under way, what the journal has lost is the request that started it.
         if instance.is_some_and(|it| !it.wanted && it.current.is_none()) {
             let (nodes, replace) = (vec![id.clone()], Vec::new());
-            let fact = Fact::StartRequested { nodes, replace, environment: None };
+            let fact = EventData::StartRequested { nodes, replace, environment: None };
             self.ledger.record(now, None, fact);
         }
         if self.state().current(id).is_some_and(|current| current.process.is_some()) {
             self.drive(now, id, |life, cx| life.handle(cx, Input::KeeperConnected(None)));
         }
         if self.state().instance(id).is_some() {
-            self.ledger.record(now, Some(id), Fact::NodeSpawning { incarnation });
+            self.ledger.record(now, Some(id), EventData::NodeSpawning { incarnation });
             self.take_on(now, id, true);
             self.stop_mcp_server(now, id, None);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Dormant, Fact, InstanceId};
+use upkeep_core::{DormantState, EventData, InstanceId};
 
 use crate::{Action, Input, Now, Run, instances::slots::Slot};
 
@@ -11,9 +11,9 @@ const BRIEF: Duration = Duration::from_secs(1);
 
 impl Run {
     /// Sees to it that a dormant instance's socket is held and watched.
-    pub(crate) fn enter_dormant(&mut self, id: &InstanceId, dormant: Dormant) {
+    pub(crate) fn enter_dormant(&mut self, id: &InstanceId, dormant: DormantState) {
         let is_seen_to = match self.slots.get(id) {
-            Some(Slot::Dormant { is_held }) => !is_held || dormant == Dormant::Listening,
+            Some(Slot::Dormant { is_held }) => !is_held || dormant == DormantState::Listening,
             _ => false,
         };
         if !is_seen_to {
@@ -31,13 +31,13 @@ impl Run {
             }
             Input::Listening(Ok(())) => {
                 self.slots.put(id, Slot::Dormant { is_held: true });
-                if dormant == Dormant::Unheld {
-                    self.ledger.record(now, Some(id), Fact::ServiceListening {});
+                if dormant == DormantState::Binding {
+                    self.ledger.record(now, Some(id), EventData::ServiceListening {});
                 }
                 self.unsettle_around(id, &[]);
             }
             Input::ConnectionPending => {
-                self.ledger.record(now, Some(id), Fact::ServiceDemanded {});
+                self.ledger.record(now, Some(id), EventData::ServiceDemanded {});
                 self.mark_dirty(id);
             }
             // Either is a start that failed, and is reported and retried as one.
@@ -56,7 +56,8 @@ impl Run {
 
     fn pause(&self, id: &InstanceId) -> Duration {
         let last = self.state().instance(id).and_then(|instance| instance.last.as_ref());
-        let was_brief = last.is_some_and(|last| Duration::from_millis(last.end.uptime_ms) < BRIEF);
+        let was_brief =
+            last.is_some_and(|last| Duration::from_millis(last.details.uptime_ms) < BRIEF);
         let definition = self.state().definition(id).filter(|_| was_brief);
         definition.map_or(Duration::ZERO, |definition| definition.policy.backoff.min)
     }

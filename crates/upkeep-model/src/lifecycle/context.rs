@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Fact, Incarnation, Instance, InstanceId, Kind, Leftovers, Policy, StopTarget};
+use upkeep_core::{
+    EventData, Incarnation, Instance, InstanceId, Kind, Leftovers, Policy, StopTarget,
+};
 
 use crate::{Action, Moment, Now, recorder::StateRecorder};
 
@@ -44,12 +46,12 @@ impl<'a> Context<'a> {
     }
 
     pub fn is_due_to_stop(&self) -> bool {
-        self.instance().is_some_and(|instance| self.ledger.state().is_due_to_stop(instance))
+        self.instance().is_some_and(|instance| self.ledger.state().should_stop(instance))
     }
 
     /// Whether an upgrade decides what becomes of the instance, and not its own policy.
     pub fn is_on_trial(&self) -> bool {
-        self.ledger.state().is_on_trial(self.id)
+        self.ledger.state().is_managed_by_upgrade(self.id)
     }
 
     pub fn spares_leftovers(&self) -> bool {
@@ -69,7 +71,7 @@ impl<'a> Context<'a> {
         deadline <= self.now.moment
     }
 
-    pub fn record(&mut self, fact: Fact) {
+    pub fn record(&mut self, fact: EventData) {
         self.ledger.record(self.now, Some(self.id), fact);
     }
 

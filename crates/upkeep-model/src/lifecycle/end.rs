@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use upkeep_core::{
-    End, Exit, Fact, Kind, LogOffsets, Outcome, ProcessName, Readiness, Retry, StartFailure,
-    StopReason, duration,
+    EventData, Exit, ExitDetails, Kind, LogOffsets, Outcome, ProcessName, Readiness,
+    RestartDecision, StartFailure, StopReason, duration,
 };
 
 use super::Context;
@@ -52,14 +52,14 @@ pub(super) fn report(cx: &mut Context<'_>, remains: ExitInfo, memory: &Memory<'_
     let Some(current) = cx.current().cloned() else { return };
     let incarnation = cx.incarnation;
     cx.act(Action::CancelPending);
-    if remains.leftovers > 0 && !cx.spares_leftovers() && !current.swept {
+    if remains.leftovers > 0 && !cx.spares_leftovers() && !current.leftovers_ended {
         let (count, processes) = (remains.leftovers, remains.others.clone());
-        cx.record(Fact::LeftoversEnded { incarnation, count, processes });
+        cx.record(EventData::LeftoversEnded { incarnation, count, processes });
     }
 
     let has_run = current.process.is_some();
     let uptime = cx.now.wall.since(current.since);
-    let mut end = End {
+    let mut end = ExitDetails {
         incarnation,
         exit: remains.exit,
         uptime_ms: duration::to_millis(uptime),
@@ -74,13 +74,13 @@ pub(super) fn report(cx: &mut Context<'_>, remains: ExitInfo, memory: &Memory<'_
     let is_to_be_replaced =
         matches!(current.stopping, Some(StopReason::Silent | StopReason::Memory));
     if outcome == Outcome::Stopped && !is_to_be_replaced {
-        return cx.record(Fact::ServiceStopped(end));
+        return cx.record(EventData::ServiceStopped(end));
     }
     end.restart = retry(cx, outcome, remains.failure.as_ref(), memory.ready_for);
     let fact = match outcome {
-        Outcome::Stopped => Fact::ServiceStopped(end),
-        Outcome::Exited => Fact::ServiceExited(end),
-        Outcome::Crashed => Fact::ServiceCrashed(end),
+        Outcome::Stopped => EventData::ServiceStopped(end),
+        Outcome::Exited => EventData::ServiceExited(end),
+        Outcome::Crashed => EventData::ServiceCrashed(end),
         _ => {
             let failure = remains.failure.unwrap_or_else(|| match current.stopping {
                 Some(_) if !has_run => {
@@ -92,7 +92,7 @@ pub(super) fn report(cx: &mut Context<'_>, remains: ExitInfo, memory: &Memory<'_
                 }
                 None => ended_early(cx, end.exit, uptime, memory.last_probe),
             });
-            Fact::ServiceStartFailed { failure, end }
+            EventData::ServiceStartFailed { failure, end }
         }
     };
     cx.record(fact);
@@ -103,7 +103,7 @@ fn report_task(
     outcome: Outcome,
     stopping: Option<StopReason>,
     failure: Option<StartFailure>,
-    mut end: End,
+    mut end: ExitDetails,
 ) {
     let message = match stopping {
         Some(StopReason::Timeout) => {
@@ -121,8 +121,8 @@ fn report_task(
         end.restart = restart::decide_for_task(&cx.policy, &instance, &mut cx.ledger.jitter);
     }
     cx.record(match end.restart {
-        Some(_) => Fact::NodeRetrying { message, end },
-        None => Fact::NodeSettled { outcome, message, end },
+        Some(_) => EventData::NodeRetrying { message, end },
+        None => EventData::NodeSettled { outcome, message, end },
     });
 }
 
@@ -131,14 +131,15 @@ fn retry(
     outcome: Outcome,
     failure: Option<&StartFailure>,
     ready_for: Duration,
-) -> Option<Retry> {
+) -> Option<RestartDecision> {
     let instance = cx.instance().filter(|_| !cx.is_on_trial())?.clone();
     let retry = restart::decide(&cx.policy, &instance, outcome, ready_for, &mut cx.ledger.jitter)?;
-    let is_excused = failure.is_some_and(StartFailure::is_of_resources) && instance.has_worked();
+    let is_excused =
+        failure.is_some_and(StartFailure::is_resource_shortage) && instance.has_been_ready();
     Some(if is_excused { restart::uncounted(&cx.policy, &instance) } else { retry })
 }
 
-fn timed_out(cx: &Context<'_>, end: &End, last_probe: Option<&str>) -> StartFailure {
+fn timed_out(cx: &Context<'_>, end: &ExitDetails, last_probe: Option<&str>) -> StartFailure {
     let timeout = duration::format(cx.policy.start_timeout);
     let evidence = match (cx.policy.ready, last_probe) {
         (_, Some(probe)) => format!(": {probe}"),

@@ -1,6 +1,6 @@
 //! A service that has been ready, and the health checks on it.
 
-use upkeep_core::{Condition, Fact, Health, HealthSource, OnSilent, duration};
+use upkeep_core::{EventData, Health, HealthSource, OnSilent, ServiceCondition, duration};
 
 use super::{
     Context,
@@ -192,7 +192,7 @@ impl HealthChecks {
     fn answered(&mut self, cx: &mut Context<'_>) -> Finding {
         (self.misses, self.miss) = (0, None);
         if is_silent(cx) {
-            cx.record(Fact::ServiceRecovered { incarnation: cx.incarnation });
+            cx.record(EventData::ServiceRecovered { incarnation: cx.incarnation });
         }
         Finding::Nothing
     }
@@ -205,7 +205,7 @@ impl HealthChecks {
         // One alarm for each silence: an alarm on every probe is soon ignored.
         if self.misses >= self.health.misses && !is_silent(cx) {
             let (incarnation, misses) = (cx.incarnation, self.misses);
-            cx.record(Fact::ServiceUnresponsive { incarnation, misses, probe });
+            cx.record(EventData::ServiceUnresponsive { incarnation, misses, probe });
         }
         match self.health.on_silent {
             OnSilent::Restart if is_silent(cx) => Finding::Replace,
@@ -215,5 +215,5 @@ impl HealthChecks {
 }
 
 fn is_silent(cx: &Context<'_>) -> bool {
-    cx.is(|current| current.condition == Condition::Silent)
+    cx.is(|current| current.condition == ServiceCondition::Silent)
 }

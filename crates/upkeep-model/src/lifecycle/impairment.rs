@@ -34,7 +34,7 @@ impl Lifecycle {
 
     pub(super) fn no_keeper(&mut self, cx: &mut Context<'_>, reason: String) {
         if self.is_new() {
-            self.end(cx, ExitInfo::never_ran(StartFailure::of_resources(reason)));
+            self.end(cx, ExitInfo::never_ran(StartFailure::resource_shortage(reason)));
         } else {
             // Without a keeper nobody can say that a process has ended, so nobody does.
             self.lose_keeper(cx, Some(reason));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Condition, Fact, Kind, Readiness, Spawned, StopReason, Timestamp};
+use upkeep_core::{EventData, Kind, Readiness, ServiceCondition, SpawnInfo, StopReason, Timestamp};
 
 use super::{
     CHECK_TIMEOUT, Context, Lifecycle, Phase, end::ExitInfo, launch_deadline, poll::Poll,
@@ -44,7 +44,7 @@ impl Lifecycle {
             && exit.is_success()
             && (sighting.leftovers == 0 || cx.spares_leftovers())
             && (cx.kind, cx.policy.ready) == (Kind::Service, Readiness::After(Duration::ZERO))
-            && cx.is(|it| it.condition == Condition::Starting && it.stopping.is_none())
+            && cx.is(|it| it.condition == ServiceCondition::Starting && it.stopping.is_none())
         {
             self.become_ready(cx, None);
         }
@@ -87,7 +87,7 @@ impl Lifecycle {
         } else if cx.kind == Kind::Task {
             let since = cx.current().filter(|_| self.is_unconfirmed()).map(|current| current.since);
             working(cx, since)
-        } else if !cx.is(|current| current.condition == Condition::Starting) {
+        } else if !cx.is(|current| current.condition == ServiceCondition::Starting) {
             return self.serve(cx);
         } else if cx.is_adopted() {
             return self.check(cx);
@@ -118,7 +118,7 @@ impl Lifecycle {
     pub(super) fn launch(&mut self, cx: &mut Context<'_>) {
         let incarnation = cx.incarnation;
         if cx.is_due_to_stop() {
-            cx.record(Fact::NodeStopping { incarnation, reason: StopReason::Requested });
+            cx.record(EventData::NodeStopping { incarnation, reason: StopReason::Requested });
             self.end(cx, ExitInfo::default());
         } else if cx.is_adopted() {
             // It answered an earlier daemon, and is gone now.
@@ -145,12 +145,12 @@ pub(super) fn working(cx: &Context<'_>, since: Option<Timestamp>) -> Phase {
 }
 
 /// Journals where the process is, if that is news.
-fn track(cx: &mut Context<'_>, process: &Spawned, is_alive: bool) {
+fn track(cx: &mut Context<'_>, process: &SpawnInfo, is_alive: bool) {
     match (cx.current().and_then(|current| current.process.as_ref()), cx.kind) {
-        (None, Kind::Task) => cx.record(Fact::NodeStarted(process.clone())),
-        (None, _) => cx.record(Fact::ServiceSpawned(process.clone())),
+        (None, Kind::Task) => cx.record(EventData::NodeStarted(process.clone())),
+        (None, _) => cx.record(EventData::ServiceSpawned(process.clone())),
         (Some(known), _) if is_alive && known != process => {
-            cx.record(Fact::NodeTracked(process.clone()));
+            cx.record(EventData::NodeTracked(process.clone()));
         }
         (Some(_), _) => {}
     }

@@ -20,7 +20,9 @@ mod stopping;
 
 use std::time::Duration;
 
-use upkeep_core::{Condition, Fact, STABLE, SelfReport, StartFailure, StopReason};
+use upkeep_core::{
+    EventData, STABLE_AFTER, SelfReport, ServiceCondition, StartFailure, StopReason,
+};
 
 pub(crate) use self::context::Context;
 use self::{
@@ -175,7 +177,7 @@ impl Lifecycle {
                     checks.confirm(cx);
                 }
                 // The command that mended the probe waits for its result.
-                if cx.is(|current| current.condition == Condition::Silent) {
+                if cx.is(|current| current.condition == ServiceCondition::Silent) {
                     self.check_now(cx);
                 }
             }
@@ -193,7 +195,7 @@ impl Lifecycle {
             return gauge.tick(cx);
         }
         if self.is_serving() && self.stable_at.take_if(|at| cx.has_passed(*at)).is_some() {
-            return cx.record(Fact::ServiceStable { incarnation: cx.incarnation });
+            return cx.record(EventData::ServiceStable { incarnation: cx.incarnation });
         }
         match &mut self.phase {
             Phase::Locating { deadline: Some(deadline), .. } if cx.has_passed(*deadline) => {
@@ -205,7 +207,7 @@ impl Lifecycle {
                     // The stop is on record first, so that it is seen through once there is a keeper.
                     if cx.is(|current| current.stopping.is_none()) {
                         let reason = StopReason::Requested;
-                        cx.record(Fact::NodeStopping { incarnation: cx.incarnation, reason });
+                        cx.record(EventData::NodeStopping { incarnation: cx.incarnation, reason });
                     }
                     stopping::record_stop_failure(cx, Vec::new());
                 }
@@ -300,14 +302,16 @@ impl Lifecycle {
     }
 
     fn begin_stop(&mut self, cx: &mut Context<'_>, reason: StopReason) {
-        cx.record(Fact::NodeStopping { incarnation: cx.incarnation, reason });
+        cx.record(EventData::NodeStopping { incarnation: cx.incarnation, reason });
         cx.act(Action::CancelPending);
         self.phase = Phase::Stopping(Stopping::ask(cx));
     }
 
     fn noticed(&mut self, cx: &mut Context<'_>, notice: Notification) {
         match (&mut self.phase, notice) {
-            (_, Notification::OutputDropped(bytes)) => cx.record(Fact::OutputDropped { bytes }),
+            (_, Notification::OutputDropped(bytes)) => {
+                cx.record(EventData::OutputDropped { bytes })
+            }
             (_, Notification::ClientAttached(is_there)) => self.attended(cx, is_there),
             (Phase::Serving(_), Notification::SocketUsed(_) | Notification::MemoryUsage(_)) => {
                 if let Some(reason) = self.gauge.as_mut().and_then(|it| it.noticed(cx, notice)) {
@@ -344,8 +348,8 @@ impl Lifecycle {
         let checks = HealthChecks::new(cx, self.keeper_loss.is_none());
         self.phase = Phase::Serving(checks.filter(|_| self.attendants == 0));
         self.gauge.iter_mut().for_each(|gauge| gauge.probe_ended(cx));
-        let ready = self.ready.filter(|_| cx.instance().is_some_and(|it| it.keeps_crashing()));
-        self.stable_at = ready.map(|(since, before)| since + STABLE.saturating_sub(before));
+        let ready = self.ready.filter(|_| cx.instance().is_some_and(|it| it.is_crash_looping()));
+        self.stable_at = ready.map(|(since, before)| since + STABLE_AFTER.saturating_sub(before));
     }
 
     fn probed(&mut self, cx: &mut Context<'_>, probe: ProbeId, verdict: ProbeResult) {
@@ -384,20 +388,20 @@ impl Lifecycle {
             // The service may be there, so it is neither reported as gone nor launched a second time.
             ProbeResult::NotRun(_) if cx.is_adopted() => {}
             ProbeResult::NotRun(message) if !cx.is_due_to_stop() => {
-                self.end(cx, ExitInfo::never_ran(StartFailure::of_resources(message)));
+                self.end(cx, ExitInfo::never_ran(StartFailure::resource_shortage(message)));
             }
             ProbeResult::Refused(_)
             | ProbeResult::Failed(_)
             | ProbeResult::NotRun(_)
             | ProbeResult::PortTaken(_) => self.launch(cx),
             ProbeResult::Passed(status) => {
-                cx.record(Fact::NodeAdopted { incarnation });
+                cx.record(EventData::NodeAdopted { incarnation });
                 self.become_ready(cx, status.map(|status| status.report));
             }
             // Something holds the socket, so a launch could make a second copy.
             ProbeResult::TimedOut(probe) => {
-                cx.record(Fact::NodeAdopted { incarnation });
-                cx.record(Fact::ServiceUnresponsive { incarnation, misses: 1, probe });
+                cx.record(EventData::NodeAdopted { incarnation });
+                cx.record(EventData::ServiceUnresponsive { incarnation, misses: 1, probe });
                 self.serve(cx);
             }
         }
@@ -431,7 +435,7 @@ impl Lifecycle {
 
     fn become_ready(&mut self, cx: &mut Context<'_>, instance: Option<SelfReport>) {
         let pid = cx.current().and_then(|current| Some(current.process.as_ref()?.pid));
-        cx.record(Fact::ServiceStarted { incarnation: cx.incarnation, pid, instance });
+        cx.record(EventData::ServiceStarted { incarnation: cx.incarnation, pid, instance });
         self.ready = Some((cx.now.moment, Duration::ZERO));
         self.gauge = ResourceMonitor::new(cx);
         self.serve(cx);

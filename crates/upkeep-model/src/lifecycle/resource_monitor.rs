@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Fact, StopReason};
+use upkeep_core::{EventData, StopReason};
 
 use super::Context;
 use crate::{Action, Moment, Notification};
@@ -105,7 +105,11 @@ impl ResourceMonitor {
             }
             Notification::MemoryUsage(bytes) => {
                 let limit = cx.policy.max_memory.filter(|limit| bytes > *limit)?;
-                cx.record(Fact::ServiceOverMemory { incarnation: cx.incarnation, bytes, limit });
+                cx.record(EventData::ServiceOverMemory {
+                    incarnation: cx.incarnation,
+                    bytes,
+                    limit,
+                });
                 Some(StopReason::Memory)
             }
             _ => None,

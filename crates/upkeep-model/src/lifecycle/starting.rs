@@ -105,7 +105,7 @@ impl Starting {
         }
         // A service that has worked is not ended for a probe that upkeep cannot run. For any other, a
         // probe that cannot be run is most likely set up wrong, and the start fails with that cause.
-        if cx.instance().is_some_and(Instance::has_worked) && !cx.is_on_trial() {
+        if cx.instance().is_some_and(Instance::has_been_ready) && !cx.is_on_trial() {
             self.not_run.update(&verdict);
             if matches!(verdict, ProbeResult::NotRun(_)) {
                 self.timeout = self.timeout.max(cx.after(cx.policy.start_timeout.max(GAP.1 * 2)));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Draining, Fact, Incarnation, ProcessName};
+use upkeep_core::{Draining, EventData, Incarnation, ProcessName};
 
 use super::{Context, end::ExitInfo, poll::Poll};
 use crate::{Action, Moment, Notification, ProbeId, ProbeKind, ProbeResult};
@@ -208,7 +208,7 @@ impl Stopping {
         let Step::Asked { deadline, limit, .. } = &mut self.step else { return };
         *deadline = cx.after(more).min(*limit).max(*deadline);
         if !cx.is(|current| current.draining == Some(Draining { open_work })) {
-            cx.record(Fact::NodeDraining { incarnation: cx.incarnation, open_work });
+            cx.record(EventData::NodeDraining { incarnation: cx.incarnation, open_work });
         }
     }
 }
@@ -220,6 +220,6 @@ fn signal(cx: &mut Context<'_>) {
 /// Raises the alarm that something could not be ended.
 pub(super) fn record_stop_failure(cx: &mut Context<'_>, survivors: Vec<ProcessName>) {
     if cx.is(|current| current.survivors.is_none()) {
-        cx.record(Fact::StopFailed { incarnation: cx.incarnation, survivors });
+        cx.record(EventData::StopFailed { incarnation: cx.incarnation, survivors });
     }
 }

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use upkeep_core::{
-    Environment, Fact, FileId, InstanceId, Recipes, RunState, SideFile, SideFiles, Timestamp,
+    Environment, EventData, FileId, InstanceId, RunState, SideFile, SideFileCache, StoredSpecs,
+    Timestamp,
 };
 
 use super::{PlanContext, PlannedCommand};
@@ -13,9 +14,9 @@ pub(super) struct PlanBuilder {
     /// The run's state with the facts so far folded in.
     pub state: RunState,
     /// The run's side files, and those that the command adds.
-    pub files: SideFiles,
+    pub files: SideFileCache,
     pub now: Timestamp,
-    facts: Vec<(Option<InstanceId>, Fact)>,
+    facts: Vec<(Option<InstanceId>, EventData)>,
     new_files: Vec<(FileId, SideFile)>,
     next_file: FileId,
     /// The file of each environment, so that an equal one is not stored again.
@@ -37,12 +38,12 @@ impl PlanBuilder {
     }
 
     /// Adds a fact about the whole run.
-    pub fn record(&mut self, fact: Fact) {
+    pub fn record(&mut self, fact: EventData) {
         self.record_about(None, fact);
     }
 
-    pub fn record_about(&mut self, about: Option<InstanceId>, fact: Fact) {
-        self.state.assume(about.as_ref(), fact.clone(), self.now);
+    pub fn record_about(&mut self, about: Option<InstanceId>, fact: EventData) {
+        self.state.apply_data(about.as_ref(), fact.clone(), self.now);
         self.facts.push((about, fact));
     }
 
@@ -51,8 +52,8 @@ impl PlanBuilder {
         self.next_file
     }
 
-    pub fn store_recipes(&mut self, recipes: Recipes) -> FileId {
-        self.store(SideFile::Recipes(Arc::new(recipes)))
+    pub fn store_recipes(&mut self, recipes: StoredSpecs) -> FileId {
+        self.store(SideFile::Specs(Arc::new(recipes)))
     }
 
     pub fn store_environment(&mut self, environment: &Arc<Environment>) -> FileId {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Change, ChangeAction, Graph, Instance, InstanceId, Kind, Next, NodeName, RunState, StopReason,
+    Change, ChangeAction, DependencyGraph, Instance, InstanceId, Kind, NextAction, NodeName,
+    RunState, StopReason,
 };
 
 pub(super) const REMOVED: &str = "it was removed from the config";
@@ -25,8 +26,9 @@ pub(super) fn between(
     reasons: &Reasons<'_>,
 ) -> Vec<Change> {
     let mut changes = Vec::new();
-    for (id, old) in
-        before.instances().filter(|(_, it)| it.wanted && (it.is_open() || it.timetable.is_some()))
+    for (id, old) in before
+        .instances()
+        .filter(|(_, it)| it.wanted && (it.is_in_progress() || it.schedule.is_some()))
     {
         if after.instance(id).is_none_or(|new| !new.wanted) {
             let reasons = reasons.of_stop(id, old, after);
@@ -35,10 +37,10 @@ pub(super) fn between(
     }
 
     let was_starting = |id: &InstanceId| {
-        !before.halted && before.instance(id).is_some_and(|old| old.next == Next::Start)
+        !before.halted && before.instance(id).is_some_and(|old| old.next == NextAction::Start)
     };
     let is_new_start = |id: &InstanceId, it: &Instance| {
-        it.next == Next::Start && !was_starting(id)
+        it.next == NextAction::Start && !was_starting(id)
             || before.halted
             || reasons.needed.contains_key(id)
     };
@@ -76,7 +78,8 @@ pub(super) fn restarted(changes: &[Change]) -> impl Iterator<Item = InstanceId> 
 /// What a halt has begun to stop starts again once it is gone.
 fn will_start(instance: &Instance, was_halted: bool) -> bool {
     let stopping = instance.current.as_ref().and_then(|current| current.stopping);
-    instance.is_owed() || was_halted && instance.wanted && stopping == Some(StopReason::Requested)
+    instance.is_start_pending()
+        || was_halted && instance.wanted && stopping == Some(StopReason::Requested)
 }
 
 /// The nodes that need any of `needs`, however indirectly, each with one of those.
@@ -84,7 +87,7 @@ fn waiters<'a>(
     state: &RunState,
     needs: impl Iterator<Item = &'a NodeName>,
 ) -> BTreeMap<NodeName, &'a NodeName> {
-    let (graph, mut waiters) = (Graph::new(state), BTreeMap::new());
+    let (graph, mut waiters) = (DependencyGraph::new(state), BTreeMap::new());
     for need in needs {
         let mut pending = Vec::from_iter(graph.dependents(need));
         while let Some(name) = pending.pop() {
@@ -100,7 +103,7 @@ fn waiters<'a>(
 impl Reasons<'_> {
     fn of_stop(&self, id: &InstanceId, old: &Instance, after: &RunState) -> Vec<String> {
         let is_declared =
-            after.nodes.get(id.node()).is_some_and(|it| it.members().next().is_some());
+            after.nodes.get(id.node()).is_some_and(|it| it.declared_instances().next().is_some());
         let reason = match self.differences.get(id.node()) {
             _ if !is_declared => REMOVED,
             _ if after.instance(id).is_none_or(|new| new.removed && !old.removed) => {

@@ -54,7 +54,7 @@ fn check_not_swapping<'a>(
     mut concerned: impl Iterator<Item = &'a NodeName>,
 ) -> Result<(), CommandError> {
     let swapping = concerned.find_map(|node| state.upgrade_of(node).filter(|it| it.is_swapping()));
-    match swapping.map(|upgrade| &upgrade.mission.release) {
+    match swapping.map(|upgrade| &upgrade.plan.release) {
         Some(release) => Err(CommandError::Other(format!(
             "the release {release} is being swapped\nhelp: try again once `upkeep upgrade \
              {release} --status` shows that it is over; `upkeep stop` works meanwhile"

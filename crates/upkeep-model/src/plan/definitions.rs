@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Definition, Fact, FileId, InstanceId, Kind, Node, NodeName, NodeState, Plan, Recipes, RunState,
-    SideFiles, Spec, StartMode, port_variable,
+    Definition, EventData, FileId, InstanceId, Kind, Node, NodeName, NodeState, Plan, RunState,
+    SideFileCache, Spec, StartMode, StoredSpecs, port_variable,
 };
 
 use super::{
@@ -20,7 +20,7 @@ pub(super) struct Definitions<'a> {
     pub nodes: BTreeMap<&'a NodeName, ProposedNode<'a>>,
     declared: ConfigGraph<'a>,
     state: &'a RunState,
-    files: &'a SideFiles,
+    files: &'a SideFileCache,
     mode: StartMode,
     /// Whether the command is for the whole config, and so removes what has left it.
     is_whole: bool,
@@ -70,7 +70,7 @@ impl<'a> Definitions<'a> {
                 prunable: mode == StartMode::AdHoc
                     && node.kind == Kind::Service
                     && has_only_prunable_logs(state, name, context),
-                ..Definition::of(node, FileId::default())
+                ..Definition::from_node(node, FileId::default())
             };
             let is_taken = taken.contains(name);
             let diff = existing(state, name).map(|old| {
@@ -106,14 +106,18 @@ impl<'a> Definitions<'a> {
 
     /// The fact that records what differs, if anything does, and the specs to store as `file`.
     /// `starting` are the nodes that the command gives a process.
-    pub fn fact(&self, file: FileId, starting: &BTreeSet<NodeName>) -> (Option<Fact>, Recipes) {
+    pub fn fact(
+        &self,
+        file: FileId,
+        starting: &BTreeSet<NodeName>,
+    ) -> (Option<EventData>, StoredSpecs) {
         let Self { plan, state, .. } = *self;
         let mut recipes =
-            Recipes { dir: plan.dir.clone(), env: plan.env.clone(), ..Recipes::default() };
-        let is_current = |it: &Recipes| {
+            StoredSpecs { dir: plan.dir.clone(), env: plan.env.clone(), ..StoredSpecs::default() };
+        let is_current = |it: &StoredSpecs| {
             (&it.dir, &it.env, &it.fallback) == (&recipes.dir, &recipes.env, &recipes.fallback)
         };
-        let current_files = self.files.recipes.iter().filter(|(_, it)| is_current(it));
+        let current_files = self.files.specs.iter().filter(|(_, it)| is_current(it));
         let current_files: BTreeSet<FileId> = current_files.map(|(id, _)| *id).collect();
 
         let (mut nodes, mut in_place) = (Vec::new(), BTreeSet::new());
@@ -129,11 +133,12 @@ impl<'a> Definitions<'a> {
                 let unchanged = unchanged.map(|(old, _)| old.definition.spec);
                 new.spec = unchanged.filter(|it| current_files.contains(it)).unwrap_or(file);
                 if new.spec == file {
-                    recipes.specs.insert((*name).clone(), spec);
+                    recipes.nodes.insert((*name).clone(), spec);
                 }
             }
-            if old.is_some_and(|old| !new.runs_like(&old.definition) && proposed.fits_in_place(old))
-            {
+            if old.is_some_and(|old| {
+                !new.launches_same_process(&old.definition) && proposed.fits_in_place(old)
+            }) {
                 in_place.insert((*name).clone());
             }
             // Each `start -- COMMAND` is a first start, even of the same command.
@@ -151,7 +156,10 @@ impl<'a> Definitions<'a> {
         };
         let is_changed =
             !nodes.is_empty() || !removed.is_empty() || state.project.as_ref() != Some(&project);
-        (is_changed.then_some(Fact::PlanApplied { project, nodes, removed, in_place }), recipes)
+        (
+            is_changed.then_some(EventData::PlanApplied { project, nodes, removed, in_place }),
+            recipes,
+        )
     }
 
     /// The nodes that have left the config, and ad-hoc ones that are of no more use.
@@ -159,7 +167,7 @@ impl<'a> Definitions<'a> {
         let is_gone = |(name, node): &(&NodeName, &NodeState)| {
             let stays = node.definition.ad_hoc && node.is_in_use();
             let is_declared = self.declared.0.contains_key(name);
-            self.is_whole && !stays && !is_declared && node.members().next().is_some()
+            self.is_whole && !stays && !is_declared && node.declared_instances().next().is_some()
         };
         self.state.nodes.iter().filter(is_gone).map(|(name, _)| name)
     }
@@ -242,7 +250,7 @@ impl<'a> ConfigGraph<'a> {
 
 /// A node that the run has, and has not removed.
 pub(super) fn existing<'s>(state: &'s RunState, name: &NodeName) -> Option<&'s NodeState> {
-    state.nodes.get(name).filter(|node| node.members().next().is_some())
+    state.nodes.get(name).filter(|node| node.declared_instances().next().is_some())
 }
 
 /// False for a name whose logs are also those of a config's node, or of an earlier release's service.

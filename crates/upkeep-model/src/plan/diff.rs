@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Condition, Defaults, Definition, FileId, Inherit, Kind, NodeState, Plan, Policy, Readiness,
-    RunState, SideFiles, Spec, Template,
+    DefaultsVersion, Definition, FileId, InheritEnv, Kind, NodeState, Plan, Policy, Readiness,
+    RunState, ServiceCondition, SideFileCache, Spec, Template,
 };
 
 use super::variables::{Layer, ProjectLayer, Value};
@@ -36,7 +36,7 @@ impl Diff {
 /// Compares any number of a run's nodes with one config.
 pub(super) struct Comparison<'a> {
     state: &'a RunState,
-    files: &'a SideFiles,
+    files: &'a SideFileCache,
     plan: &'a Plan,
     shared: ProjectLayer<'a>,
     /// The project's variables as each side file has them, and those of them that differ now.
@@ -44,9 +44,9 @@ pub(super) struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(state: &'a RunState, files: &'a SideFiles, plan: &'a Plan) -> Self {
+    pub fn new(state: &'a RunState, files: &'a SideFileCache, plan: &'a Plan) -> Self {
         let shared = ProjectLayer::new(&plan.env);
-        let stored = files.recipes.iter().map(|(id, recipes)| {
+        let stored = files.specs.iter().map(|(id, recipes)| {
             let (old, new) = (ProjectLayer::new(&recipes.env), &shared.declared);
             let names = old.declared.names().chain(new.names());
             let differing = names.filter(|it| hash(old.declared.get(it)) != hash(new.get(it)));
@@ -85,8 +85,8 @@ impl<'a> Comparison<'a> {
         ]);
         // The socket for sd_notify and the watchdog's period are given to a process at its launch, and
         // it sends `READY=1` only once.
-        let is_starting = node.members().any(|(_, instance)| {
-            instance.current.as_ref().is_some_and(|it| it.condition == Condition::Starting)
+        let is_starting = node.declared_instances().any(|(_, instance)| {
+            instance.current.as_ref().is_some_and(|it| it.condition == ServiceCondition::Starting)
         });
         let needs_launch = |key: &str| match key {
             "health" => new.policy.watchdog().is_some_and(|it| Some(it) != old.policy.watchdog()),
@@ -154,7 +154,7 @@ fn launch_keys(
     vec![
         ("run", stored.run != spec.run),
         ("dir", stored.dir != spec.dir),
-        ("release", (&old.release, &stored.berth) != (&new.release, &spec.berth)),
+        ("release", (&old.release, &stored.location) != (&new.release, &spec.location)),
         ("port", old.port != new.port),
         ("inherit_env", !inherits_alike(stored, spec)),
         ("user", stored.user != spec.user),
@@ -179,7 +179,7 @@ fn supervision_keys(
 ) -> Vec<(&'static str, bool)> {
     let health = |policy: &Policy| match stored.defaults {
         // Such a node has no implied checks, or has gained them with no edit to the config.
-        Defaults::V1 => policy.health.filter(|health| !health.implied),
+        DefaultsVersion::V1 => policy.health.filter(|health| !health.implied),
         _ => policy.health,
     };
     let stop = |policy: &Policy, spec: &Spec| {
@@ -206,8 +206,10 @@ fn supervision_keys(
 fn inherits_alike(stored: &Spec, spec: &Spec) -> bool {
     match (&stored.inherit_env, &spec.inherit_env) {
         // The first generation stored an absent key as `true`.
-        (Inherit::All, Inherit::Default) if stored.defaults == Defaults::V1 => true,
-        (Inherit::All, Inherit::Default) | (Inherit::Default, Inherit::All) => spec.user.is_none(),
+        (InheritEnv::All, InheritEnv::Default) if stored.defaults == DefaultsVersion::V1 => true,
+        (InheritEnv::All, InheritEnv::Default) | (InheritEnv::Default, InheritEnv::All) => {
+            spec.user.is_none()
+        }
         (before, after) => before == after,
     }
 }

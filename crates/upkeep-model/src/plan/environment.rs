@@ -12,8 +12,8 @@ use std::{
 };
 
 use upkeep_core::{
-    Environment, EnvironmentUpdate, FileId, Inherit, Kind, Node, NodeName, NodeState, Plan,
-    RunState, SideFiles, Spec,
+    Environment, EnvironmentUpdate, FileId, InheritEnv, Kind, Node, NodeName, NodeState, Plan,
+    RunState, SideFileCache, Spec,
 };
 
 use super::{definitions::is_live, diff, variables::ProjectLayer};
@@ -50,7 +50,7 @@ pub(super) struct Inherited<'a> {
 impl<'a> Environments<'a> {
     pub fn new(
         state: &'a RunState,
-        files: &'a SideFiles,
+        files: &'a SideFileCache,
         plan: Option<&'a Plan>,
         caller: &'a Environment,
         update: EnvironmentUpdate,
@@ -125,7 +125,7 @@ impl<'a> Environments<'a> {
         }
         if let Some((node, own)) = node.zip(own).filter(|_| self.update == EnvironmentUpdate::All) {
             let spec = self.stored.files.spec(node).map(|(_, spec)| spec);
-            let inherit = spec.map_or(Inherit::All, |spec| passed(spec, node.definition.kind));
+            let inherit = spec.map_or(InheritEnv::All, |spec| passed(spec, node.definition.kind));
             changed.extend(differences(own, &environment, &inherit));
         }
         changed.retain(|name| !IGNORED_CHANGES.contains(&name.as_str()));
@@ -151,14 +151,13 @@ impl<'a> Environments<'a> {
 /// What a run has stored.
 struct StoredEnvironments<'a> {
     state: &'a RunState,
-    files: &'a SideFiles,
+    files: &'a SideFileCache,
     shared: BTreeMap<FileId, ProjectLayer<'a>>,
 }
 
 impl<'a> StoredEnvironments<'a> {
-    fn new(state: &'a RunState, files: &'a SideFiles) -> Self {
-        let shared =
-            files.recipes.iter().map(|(id, it)| (*id, ProjectLayer::new(&it.env))).collect();
+    fn new(state: &'a RunState, files: &'a SideFileCache) -> Self {
+        let shared = files.specs.iter().map(|(id, it)| (*id, ProjectLayer::new(&it.env))).collect();
         Self { state, files, shared }
     }
 
@@ -261,7 +260,7 @@ impl Rank {
 }
 
 fn is_lent(node: &NodeState) -> bool {
-    node.members().any(|(_, instance)| instance.on_loan)
+    node.declared_instances().any(|(_, instance)| instance.is_leased)
 }
 
 /// Whether it is a service that has worked, and was not started only for a task run.
@@ -273,7 +272,7 @@ fn is_own_service(node: &NodeState) -> bool {
 }
 
 /// The variables that a project has stored. A config's templates may use them beside the caller's.
-pub fn stored_variables(state: &RunState, files: &SideFiles) -> Environment {
+pub fn stored_variables(state: &RunState, files: &SideFileCache) -> Environment {
     StoredEnvironments::new(state, files).project()
 }
 
@@ -281,7 +280,7 @@ pub fn stored_variables(state: &RunState, files: &SideFiles) -> Environment {
 /// for it. With no `plan`, the node is taken as it is stored.
 pub fn exec_environment(
     state: &RunState,
-    files: &SideFiles,
+    files: &SideFileCache,
     plan: Option<&Plan>,
     name: &NodeName,
     caller: &Environment,
@@ -296,7 +295,7 @@ pub fn exec_environment(
 /// each variable that their templates name and the caller lacks. Also gives the names of those.
 pub fn task_run_environment(
     standing: &RunState,
-    files: &SideFiles,
+    files: &SideFileCache,
     plan: &Plan,
     tasks: &[Node],
     caller: &Environment,
@@ -314,16 +313,16 @@ pub fn task_run_environment(
 }
 
 /// Which inherited variables reach a node's process, as far as its config tells.
-fn passed(spec: &Spec, kind: Kind) -> Inherit {
+fn passed(spec: &Spec, kind: Kind) -> InheritEnv {
     match &spec.inherit_env {
-        Inherit::Default | Inherit::All if kind == Kind::Mcp => Inherit::minimal(),
+        InheritEnv::Default | InheritEnv::All if kind == Kind::Mcp => InheritEnv::minimal(),
         declared => declared.clone(),
     }
 }
 
 /// The names of the variables that `inherit` passes on, and that differ.
-fn differences(old: &Environment, new: &Environment, inherit: &Inherit) -> Vec<String> {
-    let pairs = |it| BTreeSet::from_iter(Environment::iter(it).filter(|it| inherit.passes(it.0)));
+fn differences(old: &Environment, new: &Environment, inherit: &InheritEnv) -> Vec<String> {
+    let pairs = |it| BTreeSet::from_iter(Environment::iter(it).filter(|it| inherit.allows(it.0)));
     let (old, new) = (pairs(old), pairs(new));
     old.symmetric_difference(&new).map(|(name, _)| name.to_string_lossy().into()).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_core::{Instance, InstanceId, Kind, Next, NodeName, RunState, StartMode};
+use upkeep_core::{Instance, InstanceId, Kind, NextAction, NodeName, RunState, StartMode};
 
 use super::start::{Planner, StartArgs};
 use crate::{CommandError, needs};
@@ -36,7 +36,7 @@ impl Planner<'_> {
         }
         let asked = if names.is_empty() { self.default_names(differences) } else { names.to_vec() };
         let (servers, asked): (Vec<_>, Vec<_>) =
-            asked.into_iter().partition(|it| defined.is_hosted(it));
+            asked.into_iter().partition(|it| defined.is_mcp_server(it));
         let is_member = |id: &&InstanceId| defined.instance(id).is_some_and(|it| !it.removed);
         let roots: BTreeSet<&InstanceId> =
             asked.iter().flat_map(|name| defined.select(name)).filter(is_member).collect();
@@ -66,7 +66,7 @@ impl Planner<'_> {
         for node in
             new_variables.iter().filter(|it| disturbs(it)).filter_map(|it| defined.nodes.get(it))
         {
-            let running = node.members().filter(|(_, it)| it.wanted);
+            let running = node.declared_instances().filter(|(_, it)| it.wanted);
             for (id, current) in running.filter_map(|(id, it)| Some((id, it.current.as_ref()?))) {
                 match node.definition.kind {
                     Kind::Service => drop(forced.insert(id)),
@@ -76,9 +76,10 @@ impl Planner<'_> {
             }
         }
         // A new definition owes a start to each wanted replica, which the command may not name.
-        let was_owed =
-            |id: &InstanceId| self.state.instance(id).is_some_and(|it| it.next == Next::Start);
-        let is_owed = |it: &Instance| it.next == Next::Start && it.dormant.is_none();
+        let was_owed = |id: &InstanceId| {
+            self.state.instance(id).is_some_and(|it| it.next == NextAction::Start)
+        };
+        let is_owed = |it: &Instance| it.next == NextAction::Start && it.dormant.is_none();
         let newly_owed = defined.instances().filter(|(id, it)| is_owed(it) && !was_owed(id));
         let roots =
             roots.into_iter().chain(newly_owed.map(|(id, _)| id)).chain(forced.clone()).collect();
@@ -136,7 +137,8 @@ impl Planner<'_> {
         let Some(config) = &self.config else { return Vec::new() };
         let is_active = |name: &NodeName| {
             let differs = differences.contains_key(name);
-            let active = |it: &Instance| it.wanted && !it.on_loan && (differs || it.is_open());
+            let active =
+                |it: &Instance| it.wanted && !it.is_leased && (differs || it.is_in_progress());
             self.state.nodes.get(name).is_some_and(|node| node.instances.values().any(active))
         };
         let needed = config.needed_by_schedules();

@@ -32,7 +32,8 @@ use std::{
 };
 
 use upkeep_core::{
-    Fact, FileId, InstanceId, NodeName, RunId, RunState, SideFile, SideFiles, StartRequest,
+    EventData, FileId, InstanceId, NodeName, RunId, RunState, SideFile, SideFileCache,
+    StartRequest,
     upgrade::{ReleaseFolder, UpgradeRequest},
 };
 
@@ -66,7 +67,7 @@ pub enum Request<'a> {
 #[derive(Debug, Clone)]
 pub struct PlanContext {
     /// The side files that the state names.
-    pub files: SideFiles,
+    pub files: SideFileCache,
     /// The number that the next side file gets.
     pub next_file: FileId,
     /// What is in the folder of each release of the config.
@@ -86,7 +87,7 @@ pub struct PlanContext {
 impl Default for PlanContext {
     fn default() -> Self {
         Self {
-            files: SideFiles::default(),
+            files: SideFileCache::default(),
             next_file: FileId(1),
             releases: BTreeMap::new(),
             with_logs: BTreeSet::new(),
@@ -105,7 +106,7 @@ pub struct PlannedCommand {
     pub files: Vec<(FileId, SideFile)>,
     /// What it does, and whom it waits for.
     pub targets: Targets,
-    facts: Vec<(Option<InstanceId>, Fact)>,
+    facts: Vec<(Option<InstanceId>, EventData)>,
 }
 
 /// Works out what a command would do to a run in this state.
@@ -138,7 +139,7 @@ impl Run {
         let mut token = self.ledger.token.take();
         let (count, mut reconfigured) = (planned.facts.len(), Vec::new());
         for (number, (about, fact)) in (1..).zip(planned.facts) {
-            if let Fact::PlanApplied { in_place, .. } = &fact {
+            if let EventData::PlanApplied { in_place, .. } = &fact {
                 reconfigured.extend(in_place.iter().cloned());
             }
             self.ledger.token = token.take_if(|_| number == count);

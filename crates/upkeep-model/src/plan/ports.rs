@@ -72,7 +72,7 @@ fn former_port(
     is_free: fn(u16) -> bool,
 ) -> Option<u16> {
     let first = old.definition.port.filter(|port| AUTO_PORTS.contains(port))?;
-    let is_going = old.instances.values().any(|it| it.current.is_some() || it.is_owed());
+    let is_going = old.instances.values().any(|it| it.current.is_some() || it.is_start_pending());
     let held: BTreeSet<u16> = old.definition.ports().filter(|_| is_going).collect();
     let is_ours = |port: u16| !own.contains(&port) && (held.contains(&port) || is_free(port));
     block(first, node.replicas).all(is_ours).then_some(first)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    ChangeSet, Difference, Environment, EnvironmentUpdate, Fact, InstanceId, Kind, NodeName,
+    ChangeSet, Difference, Environment, EnvironmentUpdate, EventData, InstanceId, Kind, NodeName,
     NodeState, Plan, RunId, RunState, StartMode, StartRequest,
 };
 
@@ -62,19 +62,19 @@ pub(super) fn plan(
     let (mut differences, new_variables) = planner.differences();
 
     if state.halted {
-        draft.record(Fact::HaltLifted {});
+        draft.record(EventData::HaltLifted {});
     }
     // What starts depends on the new definitions. Which defaults those get depends on what starts.
     let mut defined = draft.state.clone();
     let define = |file, starting| planner.config.as_ref().map(|it| it.fact(file, starting));
     let nothing = BTreeSet::new();
     if let Some((Some(fact), _)) = define(draft.next_file(), &nothing) {
-        defined.assume(None, fact, draft.now);
+        defined.apply_data(None, fact, draft.now);
     }
     let intent = planner.intent(&defined, &differences, &new_variables)?;
     let starting = intent.nodes.keys().map(|id| id.node().clone()).collect();
     if let Some((fact, recipes)) = define(draft.next_file(), &starting) {
-        if !recipes.specs.is_empty() {
+        if !recipes.nodes.is_empty() {
             draft.store_recipes(recipes);
         }
         fact.into_iter().for_each(|fact| draft.record(fact));
@@ -89,8 +89,8 @@ pub(super) fn plan(
     let mut planned = ChangeSet::default();
     planned.changes = changes::between(state, &draft.state, &intent.awaited, &reasons);
     planned.kept_variables = kept_variables;
-    for (id, _) in draft.state.instances().filter(|(_, it)| it.timetable.is_some()) {
-        if state.instance(id).is_none_or(|old| old.timetable.is_none()) {
+    for (id, _) in draft.state.instances().filter(|(_, it)| it.schedule.is_some()) {
+        if state.instance(id).is_none_or(|old| old.schedule.is_none()) {
             differences
                 .entry(id.node().clone())
                 .or_default()
@@ -196,10 +196,12 @@ impl Planner<'_> {
             Vec::from_iter(self.considered().into_iter().cloned().map(InstanceId::from));
         servers.retain(|id| {
             let is_meant = names.is_empty() || self.is_named(id.node());
-            draft.state.is_hosted(id) && is_meant && is_unpinned(id.node())
+            draft.state.is_mcp_server(id) && is_meant && is_unpinned(id.node())
         });
         let scheduled = draft.state.nodes.values().filter(|it| it.definition.schedule.is_some());
-        let idle = scheduled.flat_map(NodeState::members).filter(|(_, it)| it.timetable.is_none());
+        let idle = scheduled
+            .flat_map(NodeState::declared_instances)
+            .filter(|(_, it)| it.schedule.is_none());
         let mut armed = Vec::from_iter(idle.map(|(id, _)| id.clone()));
         let arms = borrower.is_none() && mode != StartMode::Offer;
         armed.retain(|id| arms && (names.is_empty() || intent.awaited.contains(id)));
@@ -231,30 +233,30 @@ impl Planner<'_> {
         let base = &self.environments.base;
         if !servers.is_empty() {
             let environment = draft.store_environment(base);
-            draft.record(Fact::ServersOffered { nodes: servers, environment });
+            draft.record(EventData::ServersOffered { nodes: servers, environment });
         }
         for id in &intent.dismissed {
             if draft.state.instance(id).is_some_and(|instance| instance.wanted) {
-                draft.record_about(Some(id.clone()), Fact::ChildDismissed {});
+                draft.record_about(Some(id.clone()), EventData::ChildDismissed {});
             }
         }
         let mut held = Vec::from_iter(intent.awaited.iter().cloned());
         if let Some(to) = borrower {
-            draft.record(Fact::ServicesLent { to: to.clone(), nodes: held });
+            draft.record(EventData::ServicesLent { to: to.clone(), nodes: held });
         } else {
-            held.retain(|id| draft.state.instance(id).is_some_and(|instance| instance.on_loan));
+            held.retain(|id| draft.state.instance(id).is_some_and(|instance| instance.is_leased));
             if !held.is_empty() {
-                draft.record(Fact::ServicesKept { nodes: held });
+                draft.record(EventData::ServicesKept { nodes: held });
             }
         }
         if !intent.nodes.is_empty() {
             let (nodes, replace) = (intent.nodes.keys().cloned().collect(), intent.replace.clone());
             let environment = needs_base.then(|| draft.store_environment(base));
-            draft.record(Fact::StartRequested { nodes, replace, environment });
+            draft.record(EventData::StartRequested { nodes, replace, environment });
         }
         if !armed.is_empty() {
             let environment = draft.store_environment(base);
-            draft.record(Fact::SchedulesArmed { nodes: armed, environment });
+            draft.record(EventData::SchedulesArmed { nodes: armed, environment });
         }
         // The facts above give the base environment only to nodes that have yet to work.
         inherited.retain(|name, it| draft.state.nodes.contains_key(name) && !has(draft, name, it));
@@ -262,7 +264,7 @@ impl Planner<'_> {
             let nodes =
                 inherited.into_iter().map(|(name, it)| (name, draft.store_environment(&it)));
             let nodes = nodes.collect();
-            draft.record(Fact::EnvironmentsApplied { nodes });
+            draft.record(EventData::EnvironmentsApplied { nodes });
         }
         Vec::from_iter(kept)
     }

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Change, ChangeAction, ChangeSet, Definition, Difference, Environment, EnvironmentUpdate, Fact,
-    FileId, InstanceId, Kind, Node, NodeName, Plan, Recipes, ReleaseState, RunState, StartMode,
+    Change, ChangeAction, ChangeSet, Definition, Difference, Environment, EnvironmentUpdate,
+    EventData, FileId, InstanceId, Kind, Node, NodeName, Plan, ReleaseState, RunState, StartMode,
+    StoredSpecs,
     alert::NODE_VARIABLES,
     upgrade::{
-        Chore, Goal, Method, Mission, Origin, Record, Release, Shelf, UpgradeRequest, Version,
+        Method, ReleaseInfo, ReleaseSpec, UpgradePlan, UpgradeRecord, UpgradeRequest,
+        UpgradeTarget, UpgradeTask, Version, VersionOrigin,
     },
 };
 
@@ -46,9 +48,13 @@ pub(super) fn plan(
     let (state, files) = (&draft.state.clone(), &draft.files.clone());
     let known = check(state, release, &nodes)?;
     let (target, method) = match goal {
-        Goal::Upgrade { version, .. } if known.is_packaged => (version.clone(), Method::Install),
-        Goal::Upgrade { version, .. } => (version.clone(), Method::Source),
-        Goal::Rollback(to) => (kept_version(name, known, to.as_ref(), context)?, Method::Rollback),
+        UpgradeTarget::Upgrade { version, .. } if known.is_packaged => {
+            (version.clone(), Method::Install)
+        }
+        UpgradeTarget::Upgrade { version, .. } => (version.clone(), Method::Source),
+        UpgradeTarget::Rollback(to) => {
+            (kept_version(name, known, to.as_ref(), context)?, Method::Rollback)
+        }
     };
 
     // A version must suit the specs that its nodes will be started by.
@@ -61,7 +67,7 @@ pub(super) fn plan(
     let services = || nodes.iter().filter(|node| node.kind == Kind::Service);
     let has_autostart = services().any(|it| it.autostart);
     let is_chosen = |node: &&&Node| node.autostart || !has_autostart;
-    let mut mission = Mission {
+    let mut mission = UpgradePlan {
         release: name.clone(),
         origin: origin(goal),
         settle: release.settle,
@@ -74,7 +80,7 @@ pub(super) fn plan(
         },
         services: services().filter(is_chosen).map(|node| node.name.clone()).collect(),
         schedules: schedules_to_arm(before, name, known, &nodes),
-        chores: define_chores(draft, request, release, &target, &in_force, context)?,
+        tasks: define_chores(draft, request, release, &target, &in_force, context)?,
         target,
         environment: draft.store_environment(&environments.base),
         environments: BTreeMap::new(),
@@ -113,9 +119,13 @@ pub(super) fn plan(
     planned.updated.extend(mission.schedules.iter().map(turned_on));
 
     mission.planned = planned.clone();
-    let record =
-        Record::begin(method, Some(mission.target.clone()), known.current.clone(), draft.now);
-    draft.record(Fact::UpgradeRequested { mission: Box::new(mission), record });
+    let record = UpgradeRecord::begin(
+        method,
+        Some(mission.target.clone()),
+        known.current.clone(),
+        draft.now,
+    );
+    draft.record(EventData::UpgradeRequested { plan: Box::new(mission), record });
     Ok(Targets { planned, ..Targets::default() })
 }
 
@@ -131,7 +141,7 @@ fn schedules_to_arm(
     let is_down = state.services_of(release).next().is_some()
         && state.services_of(release).all(|(_, instance)| !instance.wanted);
     let is_due = |node: &&&Node| match state.nodes.get(&node.name) {
-        Some(task) if task.members().any(|(_, it)| it.timetable.is_some()) => false,
+        Some(task) if task.declared_instances().any(|(_, it)| it.schedule.is_some()) => false,
         Some(task) if task.definition.schedule.is_some() => {
             is_first || is_down && task.environment.is_none()
         }
@@ -145,11 +155,14 @@ fn schedules_to_arm(
 pub(super) fn register_releases(draft: &mut PlanBuilder, plan: &Plan, context: &PlanContext) {
     let as_known = |(name, it): (&NodeName, &ReleaseState)| {
         let (dir, current) = (it.dir.clone(), it.current.clone());
-        (name.clone(), Shelf { name: name.clone(), dir, is_packaged: it.is_packaged, current })
+        (
+            name.clone(),
+            ReleaseInfo { name: name.clone(), dir, is_packaged: it.is_packaged, current },
+        )
     };
     let known = &draft.state.releases;
-    let before: BTreeMap<NodeName, Shelf> = known.iter().map(as_known).collect();
-    let as_declared = |Release { name, dir, install, .. }: &Release| {
+    let before: BTreeMap<NodeName, ReleaseInfo> = known.iter().map(as_known).collect();
+    let as_declared = |ReleaseSpec { name, dir, install, .. }: &ReleaseSpec| {
         // Which package is installed is known only from the journal.
         let current = match install {
             Some(_) => {
@@ -158,24 +171,26 @@ pub(super) fn register_releases(draft: &mut PlanBuilder, plan: &Plan, context: &
             None => context.releases.get(name).map(|folder| &folder.current),
         };
         let (is_packaged, current) = (install.is_some(), current.cloned().flatten());
-        (name.clone(), Shelf { name: name.clone(), dir: dir.clone(), is_packaged, current })
+        (name.clone(), ReleaseInfo { name: name.clone(), dir: dir.clone(), is_packaged, current })
     };
-    let mut after: BTreeMap<NodeName, Shelf> = plan.releases.iter().map(as_declared).collect();
+    let mut after: BTreeMap<NodeName, ReleaseInfo> =
+        plan.releases.iter().map(as_declared).collect();
     after.extend(known.iter().filter(|(_, it)| it.upgrade.is_some()).map(as_known));
     if after != before {
-        draft.record(Fact::ReleasesApplied { releases: after.into_values().collect() });
+        draft.record(EventData::ReleasesApplied { releases: after.into_values().collect() });
     }
 }
 
 /// What an upgrade that succeeds runs and starts, in order.
-fn steps(state: &RunState, mission: &Mission, method: Method) -> Vec<Change> {
+fn steps(state: &RunState, mission: &UpgradePlan, method: Method) -> Vec<Change> {
     let release = &mission.release;
-    let chore = |chore: &Chore| {
+    let chore = |chore: &UpgradeTask| {
         let reason = format!("a step in changing the version of {release}");
-        let name = mission.chores.get(chore)?.name.clone();
+        let name = mission.tasks.get(chore)?.name.clone();
         Some(Change::new(name.into(), ChangeAction::Run, vec![reason]))
     };
-    let mut changes = Vec::from_iter([Chore::Fetch, Chore::Install].iter().filter_map(chore));
+    let mut changes =
+        Vec::from_iter([UpgradeTask::Fetch, UpgradeTask::Install].iter().filter_map(chore));
 
     let wanted = state.services_of(release).filter(|(_, instance)| instance.wanted);
     let mut services = Vec::from_iter(wanted.map(|(id, _)| id.clone()));
@@ -202,27 +217,31 @@ fn steps(state: &RunState, mission: &Mission, method: Method) -> Vec<Change> {
             }
         }
     }
-    changes.extend(chore(&Chore::Version));
+    changes.extend(chore(&UpgradeTask::Version));
     changes
 }
 
 fn define_chores(
     draft: &mut PlanBuilder,
     UpgradeRequest { plan, goal, .. }: &UpgradeRequest,
-    release: &Release,
+    release: &ReleaseSpec,
     target: &Version,
     nodes: &[Node],
     context: &PlanContext,
-) -> Result<BTreeMap<Chore, Definition>, CommandError> {
+) -> Result<BTreeMap<UpgradeTask, Definition>, CommandError> {
     let file: FileId = draft.next_file();
     // The project's variables may use these, since every node has them.
     let fallback: Environment = NODE_VARIABLES.iter().map(|name| (name, "")).collect();
-    let mut recipes =
-        Recipes { dir: plan.dir.clone(), env: plan.env.clone(), fallback, ..Recipes::default() };
+    let mut recipes = StoredSpecs {
+        dir: plan.dir.clone(),
+        env: plan.env.clone(),
+        fallback,
+        ..StoredSpecs::default()
+    };
     let mut chores = BTreeMap::new();
     for (chore, spec) in upgrade_tasks::specs(release, goal, target, nodes, &context.program)? {
         if let Some(name) = chore.name(&release.name) {
-            recipes.specs.insert(name.clone(), spec);
+            recipes.nodes.insert(name.clone(), spec);
             chores.insert(chore, upgrade_tasks::define(chore, name, file));
         }
     }
@@ -233,7 +252,7 @@ fn define_chores(
 /// The release's state, if an upgrade can begin on it now.
 fn check<'a>(
     state: &'a RunState,
-    Release { name, .. }: &Release,
+    ReleaseSpec { name, .. }: &ReleaseSpec,
     nodes: &[&Node],
 ) -> Result<&'a ReleaseState, CommandError> {
     let known = state.releases.get(name);
@@ -242,7 +261,7 @@ fn check<'a>(
         return Err(refusal(format!(
             "{name} is being moved to {} already\nhelp: `upkeep upgrade {name} --status` shows \
              how far that is",
-            upgrade.mission.target
+            upgrade.plan.target
         )));
     }
     // A node that runs as it was declared earlier, outside the release, would not be moved or judged.
@@ -261,7 +280,7 @@ fn check<'a>(
             "{0} runs, but there is no {1} to go back to\nhelp: put that back, or `upkeep stop \
              {0}` first; the upgrade starts it again",
             id.node(),
-            Shelf::link(&known.dir).display()
+            ReleaseInfo::current_link(&known.dir).display()
         )));
     }
     Ok(known)
@@ -291,10 +310,12 @@ fn kept_version(
 }
 
 /// A URL with a password or a query may be a secret, and is not journalled.
-fn origin(goal: &Goal) -> Option<Origin> {
-    let Goal::Upgrade { source: Some(source), sha256, .. } = goal.clone() else { return None };
+fn origin(goal: &UpgradeTarget) -> Option<VersionOrigin> {
+    let UpgradeTarget::Upgrade { source: Some(source), sha256, .. } = goal.clone() else {
+        return None;
+    };
     let is_secret = source.contains("://") && source.contains(['@', '?', '#']);
-    (!is_secret && !source.contains(['`', '\n'])).then_some(Origin { source, sha256 })
+    (!is_secret && !source.contains(['`', '\n'])).then_some(VersionOrigin { source, sha256 })
 }
 
 fn refusal(message: String) -> CommandError {

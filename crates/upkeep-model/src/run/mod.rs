@@ -1,11 +1,11 @@
 //! A run: what it holds, and how each input leads to a look at those whom it concerns.
 
 mod reconcile;
-
 use std::{collections::BTreeSet, time::Duration};
 
 use upkeep_core::{
-    End, Fact, Graph, InstanceId, Kind, Next, NodeName, NodeState, Ruling, RunId, RunState,
+    DependencyGraph, EventData, ExitDetails, ForcedOutcome, InstanceId, Kind, NextAction, NodeName,
+    NodeState, RunId, RunState,
 };
 
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Run {
     pub(crate) ledger: StateRecorder,
-    pub(crate) graph: Graph,
+    pub(crate) graph: DependencyGraph,
     pub(crate) slots: Slots,
     /// The instances that have a keeper.
     pub(crate) kept: BTreeSet<InstanceId>,
@@ -52,7 +52,7 @@ impl Run {
     pub fn new(id: RunId, state: RunState, seed: u64) -> Self {
         Self {
             ledger: StateRecorder::new(id, state, seed),
-            graph: Graph::default(),
+            graph: DependencyGraph::default(),
             slots: Slots::default(),
             kept: BTreeSet::new(),
             unsettled: BTreeSet::new(),
@@ -145,7 +145,7 @@ impl Run {
     /// Looks at everything again, after a change to what is wanted.
     pub(crate) fn mark_all_dirty(&mut self) {
         let state = self.ledger.state();
-        self.graph = Graph::new(state);
+        self.graph = DependencyGraph::new(state);
         self.departures = StopOrder::default();
         self.timetables.update(state);
         self.copies.update(state);
@@ -163,17 +163,17 @@ impl Run {
 
     pub(crate) fn spawn(&mut self, now: Now, id: &InstanceId) {
         let incarnation = self.state().incarnations + 1;
-        self.ledger.record(now, Some(id), Fact::NodeSpawning { incarnation });
+        self.ledger.record(now, Some(id), EventData::NodeSpawning { incarnation });
         self.take_on(now, id, false);
     }
 
     /// Settles a task or gate that has no process.
-    pub(crate) fn record_outcome(&mut self, now: Now, id: &InstanceId, ruling: Ruling) {
-        let Ruling { outcome, message } = ruling;
+    pub(crate) fn record_outcome(&mut self, now: Now, id: &InstanceId, ruling: ForcedOutcome) {
+        let ForcedOutcome { outcome, message } = ruling;
         self.ledger.record(
             now,
             Some(id),
-            Fact::NodeSettled { outcome, message, end: End::default() },
+            EventData::NodeSettled { outcome, message, end: ExitDetails::default() },
         );
         self.unsettle_around(id, &[]);
     }
@@ -209,9 +209,9 @@ impl Run {
     /// Starts the wait before a restart, if one is owed. It never outlasts `backoff.max`, whatever
     /// the wall clock has done since the end was recorded.
     pub(crate) fn back_off(&mut self, now: Now, id: &InstanceId) {
-        let instance = self.state().instance(id).filter(|it| it.next == Next::Retry);
+        let instance = self.state().instance(id).filter(|it| it.next == NextAction::Retry);
         let Some(last) = instance.and_then(|instance| instance.last.as_ref()) else { return };
-        let wait = Duration::from_millis(last.end.restart.and_then(|it| it.in_ms).unwrap_or(0));
+        let wait = Duration::from_millis(last.details.restart.and_then(|it| it.in_ms).unwrap_or(0));
         let left = wait.saturating_sub(now.wall.since(last.at));
         if !left.is_zero() {
             self.slots.put(id, Slot::Backoff(now.moment + left));
@@ -256,12 +256,14 @@ impl Run {
         }
         let mut concerned: Vec<&NodeState> = Vec::new();
         if !self.departures.has(id) {
-            concerned.extend(Graph::below(state, needs, |node| !self.departures.has_any_of(node)));
+            concerned.extend(DependencyGraph::walk_needs(state, needs, |node| {
+                !self.departures.has_any_of(node)
+            }));
         }
         if let Some(instance) = state.instance(id).filter(|it| it.is_available() || it.is_done()) {
             let through =
                 |node: &NodeState| instance.is_available() && node.definition.kind.settles();
-            concerned.extend(self.graph.above(state, id.node(), through));
+            concerned.extend(self.graph.walk_dependents(state, id.node(), through));
         }
         self.unsettled.extend(concerned.iter().flat_map(|node| node.instances.keys()).cloned());
         self.unsettled.insert(id.clone());

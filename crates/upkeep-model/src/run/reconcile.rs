@@ -1,6 +1,9 @@
 //! Closing the gap between what is wanted of an instance and what is, in the order of the needs.
 
-use upkeep_core::{Definition, Fact, Graph, Instance, InstanceId, Kind, Next, NodeState, Outcome};
+use upkeep_core::{
+    Definition, DependencyGraph, EventData, Instance, InstanceId, Kind, NextAction, NodeState,
+    Outcome,
+};
 
 use crate::{Action, Now, Run, lifecycle::Lifecycle};
 
@@ -15,29 +18,29 @@ impl Run {
         }
         match state.instance(id) {
             Some(instance) if instance.current.is_some() => {
-                if state.is_due_to_stop(instance)
+                if state.should_stop(instance)
                     && !self.departures.hold_up(state, &self.graph, id.node())
                 {
                     self.drive(now, id, Lifecycle::stop);
                 }
             }
-            Some(Instance { ruling: Some(ruling), .. }) => {
+            Some(Instance { forced_outcome: Some(ruling), .. }) => {
                 self.record_outcome(now, id, ruling.clone())
             }
-            Some(instance) if instance.next == Next::GiveUp => {
-                let restarts = instance.streak.saturating_sub(1);
-                self.ledger.record(now, Some(id), Fact::ServiceGaveUp { restarts });
+            Some(instance) if instance.next == NextAction::GiveUp => {
+                let restarts = instance.consecutive_restarts.saturating_sub(1);
+                self.ledger.record(now, Some(id), EventData::ServiceGaveUp { restarts });
                 self.raise_giving_up(now, id);
                 self.mark_dirty(id);
             }
             Some(Instance { dormant: Some(dormant), .. }) if !state.halted => {
                 self.enter_dormant(id, *dormant)
             }
-            Some(instance) if instance.is_owed() && !state.halted => {
-                if instance.next == Next::Start {
+            Some(instance) if instance.is_start_pending() && !state.halted => {
+                if instance.next == NextAction::Start {
                     self.slots.take(id);
                 }
-                let is_retry = instance.next == Next::Retry;
+                let is_retry = instance.next == NextAction::Retry;
                 match self.slots.get(id) {
                     Some(_) => {}
                     None if is_task_run => self.offer(now, id),
@@ -45,7 +48,8 @@ impl Run {
                 }
             }
             // Its keeper stays, and with it its socket, for whichever version comes next.
-            Some(instance) if instance.wanted && !state.halted && state.is_on_trial(id) => {}
+            Some(instance)
+                if instance.wanted && !state.halted && state.is_managed_by_upgrade(id) => {}
             instance => {
                 let is_fatal = !is_task_run && instance.is_some_and(|it| self.is_fatal(id, it));
                 self.slots.take(id);
@@ -86,10 +90,12 @@ impl Run {
     /// new daemon, or its main process has ended and the rest of its tree has not.
     fn needs_unconfirmed(&self, of: &Definition) -> bool {
         let is_task = |node: &NodeState| node.definition.kind.settles();
-        Graph::below(self.state(), &of.needs, |node| !of.kind.settles() && is_task(node))
-            .filter(|node| !is_task(node))
-            .flat_map(NodeState::members)
-            .any(|(id, _)| !self.is_serving(id))
+        DependencyGraph::walk_needs(self.state(), &of.needs, |node| {
+            !of.kind.settles() && is_task(node)
+        })
+        .filter(|node| !is_task(node))
+        .flat_map(NodeState::declared_instances)
+        .any(|(id, _)| !self.is_serving(id))
     }
 
     /// Whether an instance at rest has failed for good, and is critical or blocks what is.
@@ -97,17 +103,20 @@ impl Run {
         let state = self.state();
         let failed = matches!(instance.outcome(), Some(Outcome::Failed | Outcome::Crashed));
         if !instance.wanted
-            || instance.is_owed()
+            || instance.is_start_pending()
             || !failed
             || state.upgrade_of(id.node()).is_some()
         {
             return false;
         }
-        let waits = |node: &NodeState| node.members().any(|(_, it)| it.is_owed() && !it.proven);
+        let waits = |node: &NodeState| {
+            node.declared_instances()
+                .any(|(_, it)| it.is_start_pending() && !it.ready_since_request)
+        };
         state.definition(id).is_some_and(|definition| definition.policy.critical)
             || self
                 .graph
-                .above(state, id.node(), waits)
+                .walk_dependents(state, id.node(), waits)
                 .any(|node| node.definition.policy.critical && waits(node))
     }
 }

@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_core::{Fact, Graph, Instance, InstanceId, NodeName, NodeState, RunId, RunState};
+use upkeep_core::{
+    DependencyGraph, EventData, Instance, InstanceId, NodeName, NodeState, RunId, RunState,
+};
 
 use crate::{Now, Run};
 
@@ -30,7 +32,7 @@ impl Copies {
     pub fn update(&mut self, state: &RunState) {
         let is_task = |node: &NodeState| node.definition.kind.settles();
         let members = |task: &NodeState| {
-            let needs = Graph::below(state, &task.definition.needs, is_task);
+            let needs = DependencyGraph::walk_needs(state, &task.definition.needs, is_task);
             let all = needs.filter(|it| is_task(it)).chain([task]);
             all.map(|node| node.definition.name.clone()).collect()
         };
@@ -73,12 +75,12 @@ impl Run {
         });
         let Some(run) = copy.map(|(_, copy)| copy.run.clone()) else { return false };
         if self.state().instance(id).is_some_and(|it| it.waits_for.as_ref() != Some(&run)) {
-            self.ledger.record(now, Some(id), Fact::NodeWaiting { run });
+            self.ledger.record(now, Some(id), EventData::NodeWaiting { run });
         }
         true
     }
 
     fn is_open(&self, task: &NodeName) -> bool {
-        self.state().member(task).is_some_and(Instance::is_open)
+        self.state().task_instance(task).is_some_and(Instance::is_in_progress)
     }
 }

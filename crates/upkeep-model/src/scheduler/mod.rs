@@ -12,7 +12,8 @@ use std::{
 
 use jiff::tz::TimeZone;
 use upkeep_core::{
-    Fact, Graph, Instance, InstanceId, Kind, Next, NodeName, NodeState, RunState, Timestamp,
+    DependencyGraph, EventData, Instance, InstanceId, Kind, NextAction, NodeName, NodeState,
+    RunState, Timestamp,
 };
 
 use crate::{Moment, Now, Run};
@@ -49,7 +50,7 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub fn update(&mut self, state: &RunState) {
-        let armed = state.instances().filter(|(_, it)| it.timetable.is_some() && !state.halted);
+        let armed = state.instances().filter(|(_, it)| it.schedule.is_some() && !state.halted);
         self.armed = armed.map(|(id, _)| id.clone()).collect();
     }
 }
@@ -88,14 +89,14 @@ impl Run {
     /// Gives the task's next time.
     fn keep_timetable(&mut self, now: Now, id: &InstanceId) -> Option<Timestamp> {
         let (state, zones) = (self.state(), &self.timetables.zones);
-        let timetable = state.instance(id)?.timetable.as_ref()?;
+        let timetable = state.instance(id)?.schedule.as_ref()?;
         let definition = &state.nodes.get(id.node())?.definition;
         let zone = definition.timezone.as_ref().and_then(|name| zones.named.get(name));
         let zone = zone.unwrap_or(&zones.machine);
         // An `/etc/localtime` that is a copy, and not a link, has no name.
         let zone_name = zone.iana_name().unwrap_or("localtime");
 
-        let stored = timetable.next.filter(|_| timetable.reckoned.since(now.wall) <= CORRECTION);
+        let stored = timetable.next.filter(|_| timetable.computed_at.since(now.wall) <= CORRECTION);
         let due = stored.filter(|next| *next <= now.wall);
         if stored.is_some() && due.is_none() && timetable.timezone.as_deref() == Some(zone_name) {
             return stored;
@@ -103,7 +104,7 @@ impl Run {
         let next = definition.schedule.as_ref()?.next_after(now.wall, zone, self.seed_of(id))?;
         let Some(due) = due else {
             let timezone = Some(zone_name.into());
-            self.ledger.record(now, Some(id), Fact::ScheduleSet { next, timezone });
+            self.ledger.record(now, Some(id), EventData::ScheduleSet { next, timezone });
             return Some(next);
         };
         let (round, copy) = (round(state, id.node()), self.copies.elsewhere(id.node()));
@@ -111,7 +112,7 @@ impl Run {
         let fact = match why_busy(state, id, &round).or(elsewhere) {
             None => {
                 let nodes = round.into_iter().map(|(id, _)| id.clone()).collect();
-                Fact::ScheduleFired { due, next, nodes }
+                EventData::ScheduleFired { due, next, nodes }
             }
             // What seems to be under way may have ended while no daemon looked.
             Some(_) if !self.is_recovered() || copy.is_some_and(|it| !it.is_confirmed) => {
@@ -119,7 +120,7 @@ impl Run {
             }
             reason => {
                 let count = timetable.skipped.saturating_add(1);
-                Fact::ScheduleSkipped { due, next, count, reason }
+                EventData::ScheduleSkipped { due, next, count, reason }
             }
         };
         self.ledger.record(now, Some(id), fact);
@@ -144,14 +145,16 @@ pub(crate) fn round<'a>(
 ) -> Vec<(&'a InstanceId, &'a Instance)> {
     let services = state.nodes.values().filter(|node| node.definition.kind == Kind::Service);
     let needs: Vec<_> = services.flat_map(|node| node.definition.needs.clone()).collect();
-    let shared = Graph::below(state, &needs, |_| true).filter(|it| it.is_met());
+    let shared =
+        DependencyGraph::walk_needs(state, &needs, |_| true).filter(|it| it.satisfies_dependents());
     let shared: BTreeSet<_> = shared.map(|node| &node.definition.name).collect();
 
     let is_own =
         |it: &NodeState| it.definition.kind.settles() && !shared.contains(&it.definition.name);
     let Some(task) = state.nodes.get(task) else { return Vec::new() };
-    let own = Graph::below(state, &task.definition.needs, is_own).filter(|it| is_own(it));
-    own.chain([task]).flat_map(NodeState::members).collect()
+    let own =
+        DependencyGraph::walk_needs(state, &task.definition.needs, is_own).filter(|it| is_own(it));
+    own.chain([task]).flat_map(NodeState::declared_instances).collect()
 }
 
 /// Why a task's last round is not over, if it is not.
@@ -162,7 +165,7 @@ fn why_busy(
 ) -> Option<String> {
     let under_way = round.iter().find(|(id, instance)| {
         instance.current.is_some()
-            || instance.next == Next::Retry
+            || instance.next == NextAction::Retry
             || state.inbox.gates.contains_key(id.node())
     });
     match under_way {
@@ -171,10 +174,10 @@ fn why_busy(
         None => {}
     }
     // A need of its own that failed gets another try. A service that is down does not.
-    let is_blocked = state.instance(task)?.is_owed()
-        && round.iter().all(|(_, instance)| instance.is_owed() || instance.is_done());
+    let is_blocked = state.instance(task)?.is_start_pending()
+        && round.iter().all(|(_, instance)| instance.is_start_pending() || instance.is_done());
     let mut needs =
-        round.iter().filter(|(_, it)| it.is_owed()).flat_map(|it| state.unmet_needs(it.0));
+        round.iter().filter(|(_, it)| it.is_start_pending()).flat_map(|it| state.unmet_needs(it.0));
     let service = needs.find(|need| round.iter().all(|(id, _)| id.node() != *need));
     service.filter(|_| is_blocked).map(|need| format!("its last run is still waiting for {need}"))
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Definition, Edit, Fact, FileId, Instance, Kind, MAX_EDITS, MAX_INSTANCES, NodeName, Outcome,
-    Progress, RunState, State, UnknownNode, cycles, error_text,
+    Definition, Edit, EventData, FileId, Instance, Kind, MAX_EDITS, MAX_INSTANCES, NodeName,
+    Outcome, Progress, RunState, State, UnknownNode, cycles, error_text,
 };
 
 use crate::{Now, Run, Targets, inbox::messages::check_message};
@@ -24,20 +24,24 @@ impl Run {
     ) -> Targets {
         let fact = match batch.and_then(|batch| rehearse(self.state(), batch, services)) {
             Ok(commands) if commands.iter().any(Edit::changes_graph) => {
-                Fact::EditCommitted { commands }
+                EventData::EditCommitted { commands }
             }
-            Ok(commands) => Fact::CommandAccepted { commands },
-            Err(reason) => Fact::EditRejected { reason: error_text::lines(&reason) },
+            Ok(commands) => EventData::CommandAccepted { commands },
+            Err(reason) => EventData::EditRejected { reason: error_text::sanitize_lines(&reason) },
         };
         if let Some((recipes, environment)) = new_files
-            && !matches!(fact, Fact::EditRejected { .. })
+            && !matches!(fact, EventData::EditRejected { .. })
         {
             let token = self.ledger.token.take();
-            self.ledger.record(now, None, Fact::RunReopened { recipes, environment });
+            self.ledger.record(
+                now,
+                None,
+                EventData::RunReopened { spec_file: recipes, environment },
+            );
             self.ledger.token = token;
         }
         self.ledger.record(now, None, fact);
-        let is_leaving = |(_, it): &(_, &Instance)| self.state().is_due_to_stop(it);
+        let is_leaving = |(_, it): &(_, &Instance)| self.state().should_stop(it);
         let stopping = self.state().instances().filter(is_leaving).map(|(id, _)| id.clone());
         self.conclude(now, Targets { stopping: stopping.collect(), ..Targets::default() })
     }
@@ -62,7 +66,7 @@ fn rehearse(
         }
         Some(_) => {}
     }
-    let is_lendable = |name: &NodeName| services.contains(name) || state.loan(name).is_some();
+    let is_lendable = |name: &NodeName| services.contains(name) || state.lease(name).is_some();
     let mut copy = state.clone();
     let mut last = state.nodes.values().map(|node| node.definition.order).max().unwrap_or(0);
     for (index, edit) in batch.iter_mut().enumerate() {
@@ -94,19 +98,22 @@ fn check(
     if let Some(node) = edit.node().filter(|node| !node.kind.settles()) {
         return Err(format!("`{}` is a service, and a task run only borrows those", node.name));
     }
-    let require = |id: &NodeName, test: fn(&Instance) -> bool, rule: &str| match state.member(id) {
+    let require = |id: &NodeName, test: fn(&Instance) -> bool, rule: &str| match state
+        .task_instance(id)
+    {
         None => Err(unknown(state, id)),
         Some(instance) if test(instance) => Ok(()),
         Some(instance) => Err(format!("`{id}` is {}, and {rule}", State::of(instance, Kind::Task))),
     };
     match edit {
-        Edit::Add { node: Definition { name, .. } } => match state.member(name) {
+        Edit::Add { node: Definition { name, .. } } => match state.task_instance(name) {
             Some(_) => Err(format!("the run has a node named `{name}` already")),
             None if is_lendable(name) => Err(format!("`{name}` is a node of the standing run")),
             None => Ok(()),
         },
         Edit::Reparent { id, .. } => {
-            let may_run = |it: &Instance| !is_at_work(it) && it.settlement() != Some(Outcome::Done);
+            let may_run =
+                |it: &Instance| !is_at_work(it) && it.final_outcome() != Some(Outcome::Done);
             require(id, may_run, "only a node that has yet to run can get other needs")
         }
         Edit::Drop { id, dependents } => {
@@ -122,7 +129,10 @@ fn check(
             Err(format!("its node is named `{}`, and its `id` is `{id}`", node.name))
         }
         Edit::Retry { id, node: None } | Edit::Requeue { id }
-            if state.nodes.get(id).is_some_and(|node| state.is_dropped(node.definition.spec)) =>
+            if state
+                .nodes
+                .get(id)
+                .is_some_and(|node| state.is_file_deleted(node.definition.spec)) =>
         {
             Err(format!(
                 "the settings of `{id}` were deleted when the run was done; `retry` it with a `node`"
@@ -130,11 +140,12 @@ fn check(
         }
         Edit::Retry { id, .. } => {
             let is_failed =
-                |it: &Instance| it.settlement() == Some(Outcome::Failed) || is_parked(it);
+                |it: &Instance| it.final_outcome() == Some(Outcome::Failed) || is_parked(it);
             require(id, is_failed, "only a failed or cancelled node can be retried")
         }
         Edit::Cancel { id } => {
-            let may_run = |it: &Instance| matches!(it.settlement(), None | Some(Outcome::Skipped));
+            let may_run =
+                |it: &Instance| matches!(it.final_outcome(), None | Some(Outcome::Skipped));
             require(id, may_run, "there is nothing of it to cancel")
         }
         Edit::Requeue { id } => require(id, is_parked, "only a cancelled node can be requeued"),
@@ -154,7 +165,7 @@ fn is_at_work(instance: &Instance) -> bool {
 
 /// Whether it is cancelled, or on its way there.
 fn is_parked(instance: &Instance) -> bool {
-    instance.settlement().map_or(!instance.wanted, |outcome| outcome == Outcome::Cancelled)
+    instance.final_outcome().map_or(!instance.wanted, |outcome| outcome == Outcome::Cancelled)
 }
 
 fn unknown(state: &RunState, name: &NodeName) -> String {
@@ -163,7 +174,7 @@ fn unknown(state: &RunState, name: &NodeName) -> String {
 }
 
 fn check_graph(state: &RunState, is_lendable: impl Fn(&NodeName) -> bool) -> Result<(), String> {
-    let present = state.nodes.values().filter(|node| node.members().next().is_some());
+    let present = state.nodes.values().filter(|node| node.declared_instances().next().is_some());
     let nodes: Vec<&Definition> = present.map(|node| &node.definition).collect();
     if nodes.len() > MAX_INSTANCES {
         return Err(format!("a run may have at most {MAX_INSTANCES} nodes"));
@@ -179,7 +190,7 @@ fn check_graph(state: &RunState, is_lendable: impl Fn(&NodeName) -> bool) -> Res
     match cycles::find(&edges).first() {
         Some(cycle) => Err(format!(
             "the needs form a cycle: {}",
-            cycles::show(cycle, |i| nodes[i].name.as_str())
+            cycles::format(cycle, |i| nodes[i].name.as_str())
         )),
         None => Ok(()),
     }

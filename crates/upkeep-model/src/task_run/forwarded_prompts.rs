@@ -6,7 +6,8 @@
 use std::slice;
 
 use upkeep_core::{
-    Decision, Draft, Fact, Graph, Instance, Loan, NodeName, NodeState, Order, RunState,
+    Decision, DependencyGraph, EventData, Instance, Lease, NodeName, NodeState, Order, RunState,
+    SurfaceDraft,
 };
 
 use crate::{Now, Run};
@@ -18,7 +19,7 @@ pub(crate) struct Blocker {
     /// In the standing run's terms.
     decision: Decision,
     /// What a surface says.
-    draft: Option<Draft>,
+    draft: Option<SurfaceDraft>,
 }
 
 impl Blocker {
@@ -29,16 +30,18 @@ impl Blocker {
     }
 
     fn all_of<'a>(lender: &'a RunState, loan: &'a NodeName) -> impl Iterator<Item = Self> {
-        let through = |node: &NodeState| node.definition.kind.settles() || !node.is_met();
-        let behind: Vec<&NodeName> = Graph::below(lender, slice::from_ref(loan), through)
-            .filter(|node| !node.is_met())
-            .map(|node| &node.definition.name)
-            .collect();
+        let through =
+            |node: &NodeState| node.definition.kind.settles() || !node.satisfies_dependents();
+        let behind: Vec<&NodeName> =
+            DependencyGraph::walk_needs(lender, slice::from_ref(loan), through)
+                .filter(|node| !node.satisfies_dependents())
+                .map(|node| &node.definition.name)
+                .collect();
         let gates = lender.inbox.gates.values().map(|gate| (gate.clone(), None));
         // A service that has given up fails the tasks that need it, and so holds up nothing.
         let questions = lender.inbox.questions.values().filter(|it| it.asker.is_some()).map(|it| {
             let (kind, text) = (it.surface.kind.clone(), it.surface.text.clone());
-            (Decision::on_surface(&it.surface), Some(Draft { kind, text, blocking: true }))
+            (Decision::on_surface(&it.surface), Some(SurfaceDraft { kind, text, blocking: true }))
         });
         gates
             .chain(questions)
@@ -69,8 +72,8 @@ impl Run {
     }
 
     pub(super) fn review_holdups(&mut self, lender: Option<&RunState>) {
-        let loans = self.state().task_run.iter().flat_map(|run| &run.loans);
-        let awaited = loans.filter(|(_, loan)| **loan == Loan::Awaited).map(|(name, _)| name);
+        let loans = self.state().task_run.iter().flat_map(|run| &run.leases);
+        let awaited = loans.filter(|(_, loan)| **loan == Lease::Pending).map(|(name, _)| name);
         let holdups = match lender.filter(|lender| lender.inbox.awaits_decision()) {
             Some(lender) => awaited.flat_map(|loan| Blocker::all_of(lender, loan)).collect(),
             None => Vec::new(),
@@ -100,7 +103,11 @@ impl Run {
                 _ if is_asked => {}
                 Some(draft) => self.raise(now, &node, draft),
                 None => {
-                    self.ledger.record(now, Some(&node), Fact::DecisionPending(holdup.decision));
+                    self.ledger.record(
+                        now,
+                        Some(&node),
+                        EventData::DecisionPending(holdup.decision),
+                    );
                 }
             }
         }
@@ -118,6 +125,6 @@ impl Run {
 
     fn waits_for(&self, loan: &NodeName) -> bool {
         let mut reliant = self.agenda.reliance.get(loan).into_iter().flatten();
-        reliant.any(|name| self.state().member(name).is_some_and(Instance::is_owed))
+        reliant.any(|name| self.state().task_instance(name).is_some_and(Instance::is_start_pending))
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{Fact, InstanceId, Loan, NodeName, NodeStatus, RunId, RunState};
+use upkeep_core::{EventData, InstanceId, Lease, NodeName, NodeStatus, RunId, RunState};
 
 use crate::{CommandError, Now, Run};
 
@@ -14,15 +14,16 @@ impl Run {
     pub fn leases_to_request(&self) -> Vec<InstanceId> {
         let run =
             self.state().task_run.iter().filter(|it| self.agenda.wants_loans && it.ended.is_none());
-        let unasked = run.flat_map(|run| &run.loans).filter(|(_, loan)| **loan == Loan::Unasked);
+        let unasked =
+            run.flat_map(|run| &run.leases).filter(|(_, loan)| **loan == Lease::NotRequested);
         unasked.map(|(name, _)| name.clone().into()).collect()
     }
 
     /// Takes note of the standing run's answer to [`Run::loans_to_ask`].
     pub fn record_lease_result(&mut self, now: Now, answer: Result<(), CommandError>) {
         let loan = answer.map_or_else(
-            |refusal| Loan::Troubled(refusal.to_string().lines().take(1).collect()),
-            |()| Loan::Awaited,
+            |refusal| Lease::Failed(refusal.to_string().lines().take(1).collect()),
+            |()| Lease::Pending,
         );
         let loans =
             self.leases_to_request().into_iter().map(|id| (id.node().clone(), loan.clone()));
@@ -36,15 +37,15 @@ impl Run {
             return;
         };
         let held = lender.and_then(|it| Some((it, it.state().borrowers.get(self.ledger.run())?)));
-        let review = |name: &NodeName, loan: &Loan| match (loan, held) {
-            (Loan::Unasked, _) => Loan::Unasked,
+        let review = |name: &NodeName, loan: &Lease| match (loan, held) {
+            (Lease::NotRequested, _) => Lease::NotRequested,
             (_, Some((lender, held))) if held.iter().any(|id| id.node() == name) => {
                 lender.loan_of(now, name)
             }
-            (Loan::Troubled(_), _) => loan.clone(),
-            _ => Loan::Unasked,
+            (Lease::Failed(_), _) => loan.clone(),
+            _ => Lease::NotRequested,
         };
-        let loans = run.loans.iter().map(|(name, loan)| (name, loan, review(name, loan)));
+        let loans = run.leases.iter().map(|(name, loan)| (name, loan, review(name, loan)));
         let loans =
             loans.filter(|(_, old, new)| *old != new).map(|(name, _, new)| (name.clone(), new));
         let ports = lender.into_iter().flat_map(|lender| lender.state().ports());
@@ -61,7 +62,7 @@ impl Run {
     /// For a standing run: lets go of what it holds for a task run that is no longer going.
     pub fn end_leases(&mut self, now: Now, borrower: &RunId) {
         if self.state().borrowers.contains_key(borrower) {
-            self.ledger.record(now, None, Fact::ServicesReturned { by: borrower.clone() });
+            self.ledger.record(now, None, EventData::ServicesReturned { by: borrower.clone() });
             self.mark_all_dirty();
         }
     }
@@ -69,28 +70,31 @@ impl Run {
     fn record_loans(
         &mut self,
         now: Now,
-        loans: BTreeMap<NodeName, Loan>,
+        loans: BTreeMap<NodeName, Lease>,
         ports: BTreeMap<NodeName, u16>,
     ) {
         if !loans.is_empty() || !ports.is_empty() {
-            self.ledger.record(now, None, Fact::LoansChanged { loans, ports });
+            self.ledger.record(now, None, EventData::LoansChanged { loans, ports });
             self.mark_all_dirty();
         }
     }
 
-    fn loan_of(&self, now: Now, name: &NodeName) -> Loan {
+    fn loan_of(&self, now: Now, name: &NodeName) -> Lease {
         let state = self.state();
-        let Some(node) = state.nodes.get(name).filter(|node| node.members().next().is_some())
+        let Some(node) =
+            state.nodes.get(name).filter(|node| node.declared_instances().next().is_some())
         else {
-            return Loan::Troubled(format!("{name} has left the config"));
+            return Lease::Failed(format!("{name} has left the config"));
         };
-        if node.is_met() {
-            let is_sure = node.members().all(|(id, it)| it.is_done() || self.is_serving(id));
-            return if is_sure { Loan::Ready } else { Loan::Awaited };
+        if node.satisfies_dependents() {
+            let is_sure =
+                node.declared_instances().all(|(id, it)| it.is_done() || self.is_serving(id));
+            return if is_sure { Lease::Ready } else { Lease::Pending };
         }
-        let own = node.members().find(|(_, it)| it.is_in_trouble()).map(|(id, _)| id);
+        let own =
+            node.declared_instances().find(|(_, it)| it.blocks_dependents()).map(|(id, _)| id);
         let culprit = own.or_else(|| state.blockers().get(name).copied());
-        culprit.and_then(|id| trouble(state, id, now)).map_or(Loan::Awaited, Loan::Troubled)
+        culprit.and_then(|id| trouble(state, id, now)).map_or(Lease::Pending, Lease::Failed)
     }
 }
 
@@ -100,8 +104,8 @@ fn trouble(state: &RunState, id: &InstanceId, now: Now) -> Option<String> {
         .instance(id)
         .filter(|it| it.wanted && it.current.is_none())
         .and_then(|it| it.last.as_ref());
-    let cause =
-        last.map(|last| last.message.clone().unwrap_or_else(|| format!("it {}", last.end.exit)));
+    let cause = last
+        .map(|last| last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit)));
     // Its output is in the standing run, where nobody would think of looking.
     let cause = cause.map(|cause| format!(": {cause} (`upkeep logs {id}`)"));
     Some(format!("{id} is {word}{}", cause.unwrap_or_default()))

@@ -8,8 +8,8 @@ mod selection;
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Closing, Fact, Graph, InstanceId, Kind, Loan, NodeName, NodeState, Outcome, Progress, Ruling,
-    RunState, State,
+    ClosingReason, DependencyGraph, EventData, ForcedOutcome, InstanceId, Kind, Lease, NodeName,
+    NodeState, Outcome, Progress, RunState, State,
 };
 
 pub(crate) use self::forwarded_prompts::Blocker;
@@ -34,9 +34,11 @@ pub(crate) struct ReadyQueue {
 }
 
 impl ReadyQueue {
-    pub fn new(state: &RunState, graph: &Graph) -> Self {
-        let above = |loan| graph.above(state, loan, |_| true).map(|it| it.definition.name.clone());
-        let loans = state.task_run.iter().flat_map(|run| run.loans.keys());
+    pub fn new(state: &RunState, graph: &DependencyGraph) -> Self {
+        let above = |loan| {
+            graph.walk_dependents(state, loan, |_| true).map(|it| it.definition.name.clone())
+        };
+        let loans = state.task_run.iter().flat_map(|run| run.leases.keys());
         let reliance = loans.map(|loan| (loan.clone(), above(loan).collect())).collect();
         Self { reliance, ..Self::default() }
     }
@@ -49,7 +51,7 @@ impl ReadyQueue {
             return;
         };
         let instance = node.instances.get(id);
-        let is_open = instance.is_some_and(|instance| instance.is_open());
+        let is_open = instance.is_some_and(|instance| instance.is_in_progress());
         let works = instance.is_some_and(|instance| instance.current.is_some());
         for (set, belongs) in [(&mut self.open, is_open), (&mut self.working, works)] {
             if belongs {
@@ -66,7 +68,7 @@ impl ReadyQueue {
     fn has_own_needs(&mut self, state: &RunState, node: &NodeState) -> bool {
         let needs = &node.definition.needs;
         let met = self.met.entry(node.definition.name.clone()).or_default();
-        let is_met = |need| state.member(need).is_none_or(|instance| instance.is_done());
+        let is_met = |need| state.task_instance(need).is_none_or(|instance| instance.is_done());
         *met += needs[*met..].iter().take_while(|need| is_met(need)).count();
         *met == needs.len()
     }
@@ -84,23 +86,23 @@ impl Run {
         for (name, _) in self.agenda.reliance.iter().filter(|(_, above)| above.contains(id.node()))
         {
             let is_direct = || node.definition.needs.contains(name);
-            match state.loan(name) {
+            match state.lease(name) {
                 // A person needs no service in order to answer.
                 _ if node.definition.kind == Kind::Gate && !is_direct() => {}
                 _ if !self.has_heard_from_lender => is_held_back = true,
-                Some(Loan::Unasked) => (is_held_back, self.agenda.wants_loans) = (true, true),
-                Some(Loan::Awaited) => is_held_back = true,
-                Some(Loan::Troubled(why)) if is_direct() => {
+                Some(Lease::NotRequested) => (is_held_back, self.agenda.wants_loans) = (true, true),
+                Some(Lease::Pending) => is_held_back = true,
+                Some(Lease::Failed(why)) if is_direct() => {
                     trouble = Some(format!("it needs {name}, and {why}"));
                 }
-                Some(Loan::Troubled(_) | Loan::Ready) | None => {}
+                Some(Lease::Failed(_) | Lease::Ready) | None => {}
             }
         }
         match (trouble, node.definition.kind) {
             (Some(message), _) => self.record_outcome(
                 now,
                 id,
-                Ruling { outcome: Outcome::Failed, message: Some(message) },
+                ForcedOutcome { outcome: Outcome::Failed, message: Some(message) },
             ),
             _ if is_held_back => {}
             (None, Kind::Gate) => self.ask_at_gate(now, id),
@@ -111,7 +113,9 @@ impl Run {
     /// Skips the nodes that wait for one which is settled, and not done.
     pub(crate) fn skip_dependents(&mut self, now: Now, id: &InstanceId) {
         let state = self.ledger.state();
-        let Some(need) = state.member(id.node()).filter(|it| !it.is_open() && !it.is_done()) else {
+        let Some(need) =
+            state.task_instance(id.node()).filter(|it| !it.is_in_progress() && !it.is_done())
+        else {
             return;
         };
         let how = match State::of(need, Kind::Task) {
@@ -119,7 +123,9 @@ impl Run {
             state => format!("was {state}"),
         };
         let waits = |name: &&NodeName| {
-            state.member(name).is_some_and(|it| it.is_owed() && it.current.is_none())
+            state
+                .task_instance(name)
+                .is_some_and(|it| it.is_start_pending() && it.current.is_none())
         };
         let dependents = self.graph.dependents(id.node()).iter().filter(waits);
         for dependent in dependents.cloned().collect::<Vec<_>>() {
@@ -127,7 +133,7 @@ impl Run {
             self.record_outcome(
                 now,
                 &dependent.into(),
-                Ruling { outcome: Outcome::Skipped, message },
+                ForcedOutcome { outcome: Outcome::Skipped, message },
             );
         }
     }
@@ -135,8 +141,12 @@ impl Run {
     /// Says that a `complete` was among the edits.
     pub(crate) fn announce_completion(&mut self, now: Now) {
         let closing = self.state().task_run.as_ref().and_then(|run| run.closing.as_ref());
-        if let Some(Closing::Completed { reason, announced: false }) = closing {
-            self.ledger.record(now, None, Fact::CompletionRequested { reason: reason.clone() });
+        if let Some(ClosingReason::Completed { reason, announced: false }) = closing {
+            self.ledger.record(
+                now,
+                None,
+                EventData::CompletionRequested { reason: reason.clone() },
+            );
         }
     }
 
@@ -150,12 +160,16 @@ impl Run {
         };
         if self.agenda.open.is_empty() {
             let fact = match &run.closing {
-                Some(Closing::Cancelled) => Fact::RunStopped { reason: "cancelled".into() },
-                Some(Closing::Completed { .. }) => Fact::RunStopped { reason: "completed".into() },
-                None if state.nodes.values().all(NodeState::is_met) => {
-                    Fact::RunFinished { outcome: Outcome::Done }
+                Some(ClosingReason::Cancelled) => {
+                    EventData::RunStopped { reason: "cancelled".into() }
                 }
-                None => Fact::RunFinished { outcome: Outcome::Failed },
+                Some(ClosingReason::Completed { .. }) => {
+                    EventData::RunStopped { reason: "completed".into() }
+                }
+                None if state.nodes.values().all(NodeState::satisfies_dependents) => {
+                    EventData::RunFinished { outcome: Outcome::Done }
+                }
+                None => EventData::RunFinished { outcome: Outcome::Failed },
             };
             self.ledger.record(now, None, fact);
             return true;

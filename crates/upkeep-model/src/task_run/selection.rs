@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_core::{Charter, Fact, InstanceId, Kind, Node, NodeName, Plan, UnknownNode};
+use upkeep_core::{EventData, InstanceId, Kind, Node, NodeName, Plan, TaskRunConfig, UnknownNode};
 
 use crate::{CommandError, Now, Run, Targets};
 
@@ -81,9 +81,9 @@ impl<'a> Nodes<'a> {
 
 impl Run {
     /// Makes this run, which must be empty, a task run. Its loans have been asked for already.
-    pub fn create_task_run(&mut self, now: Now, mut charter: Charter) -> Targets {
+    pub fn create_task_run(&mut self, now: Now, mut charter: TaskRunConfig) -> Targets {
         (1..).zip(&mut charter.nodes).for_each(|(order, node)| node.order = order);
-        self.ledger.record(now, None, Fact::RunCreated(Box::new(charter)));
+        self.ledger.record(now, None, EventData::RunCreated(Box::new(charter)));
         self.conclude(now, Targets::default())
     }
 

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use upkeep_core::{
-    Condition, Dormant, Ending, Exit, InstanceId, NodeName, Outcome, StopReason, duration,
-    upgrade::{Fault, Reason},
+    DormantState, Exit, ExitRecord, InstanceId, NodeName, Outcome, ServiceCondition, StopReason,
+    duration,
+    upgrade::{Reason, UpgradeError},
 };
 
 use crate::{Moment, Run, instances::slots::Slot, lifecycle::Lifecycle};
@@ -18,15 +19,15 @@ pub(super) enum InstanceHealth {
     Pending,
     /// A command, a halt or a reboot has taken its process, and it is owed another.
     AwaitingStart,
-    Failed(Fault),
+    Failed(UpgradeError),
 }
 
 /// How a task that an upgrade runs is doing.
 pub(super) enum TaskStatus<'a> {
     Running,
-    Done(&'a Ending),
+    Done(&'a ExitRecord),
     /// How it ended, if it ran, and why that is a failure.
-    Failed(Option<&'a Ending>, String),
+    Failed(Option<&'a ExitRecord>, String),
     /// It was stopped or lost, so nothing is known of its work.
     Interrupted(String),
 }
@@ -34,24 +35,25 @@ pub(super) enum TaskStatus<'a> {
 impl Run {
     pub(super) fn form(&self, id: &InstanceId) -> InstanceHealth {
         let unhealthy = |how: String| {
-            InstanceHealth::Failed(Fault::new(Reason::Unhealthy, format!("{id} {how}")))
+            InstanceHealth::Failed(UpgradeError::new(Reason::Unhealthy, format!("{id} {how}")))
         };
         let Some(instance) = self.state().instance(id).filter(|instance| instance.wanted) else {
-            return InstanceHealth::Failed(Fault::new(
+            return InstanceHealth::Failed(UpgradeError::new(
                 Reason::Interrupted,
                 format!("{id} was stopped"),
             ));
         };
         let Some(current) = &instance.current else {
             return match (instance.dormant, &instance.last) {
-                (Some(Dormant::Listening), _) if self.is_serving(id) => InstanceHealth::Healthy,
+                (Some(DormantState::Listening), _) if self.is_serving(id) => {
+                    InstanceHealth::Healthy
+                }
                 (Some(_), _) => InstanceHealth::Pending,
-                (None, Some(last)) if !instance.is_owed() => unhealthy(ended(last)),
+                (None, Some(last)) if !instance.is_start_pending() => unhealthy(ended(last)),
                 (None, _) => match self.blocker(id) {
-                    Some(culprit) if self.is_held_back(id) => InstanceHealth::Failed(Fault::new(
-                        Reason::Interrupted,
-                        format!("{culprit} was stopped"),
-                    )),
+                    Some(culprit) if self.is_held_back(id) => InstanceHealth::Failed(
+                        UpgradeError::new(Reason::Interrupted, format!("{culprit} was stopped")),
+                    ),
                     Some(culprit) => {
                         unhealthy(format!("cannot start, because {culprit} is not up"))
                     }
@@ -64,10 +66,10 @@ impl Run {
         }
         match (current.stopping, self.life(id).and_then(Lifecycle::miss)) {
             _ if instance.is_stuck() => unhealthy("could not be ended".into()),
-            _ if instance.is_owed() => InstanceHealth::AwaitingStart,
+            _ if instance.is_start_pending() => InstanceHealth::AwaitingStart,
             (Some(StopReason::Memory), _) => unhealthy("went over its `max_memory`".into()),
             (_, Some(probe)) => unhealthy(format!("missed its health check: {probe}")),
-            _ if current.condition == Condition::Silent => unhealthy("went silent".into()),
+            _ if current.condition == ServiceCondition::Silent => unhealthy("went silent".into()),
             _ if instance.is_ready() && self.is_serving(id) => InstanceHealth::Healthy,
             _ => InstanceHealth::Pending,
         }
@@ -92,10 +94,12 @@ impl Run {
             _ if instance.current.is_some() => TaskStatus::Running,
             _ if !instance.wanted => stopped(),
             Some(last) if instance.is_done() => TaskStatus::Done(last),
-            Some(last) if !instance.is_open() => {
-                let how = last.message.clone().unwrap_or_else(|| format!("it {}", last.end.exit));
-                let has_run = last.end.log.is_some() || last.message.is_none();
-                let is_lost = last.end.exit == Exit::default() && (has_run || last.is_of_reboot());
+            Some(last) if !instance.is_in_progress() => {
+                let how =
+                    last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit));
+                let has_run = last.details.log.is_some() || last.message.is_none();
+                let is_lost =
+                    last.details.exit == Exit::default() && (has_run || last.was_lost_in_reboot());
                 match is_lost {
                     true => TaskStatus::Interrupted(format!("{id} was cut short: {how}")),
                     false => TaskStatus::Failed(Some(last), how),
@@ -111,7 +115,7 @@ impl Run {
     pub(super) fn is_held_back(&self, id: &InstanceId) -> bool {
         let state = self.state();
         let is_stopped = |culprit| state.instance(culprit).is_some_and(|it| !it.wanted);
-        state.instance(id).is_some_and(|it| it.current.is_none() && it.is_owed())
+        state.instance(id).is_some_and(|it| it.current.is_none() && it.is_start_pending())
             && self.blocker(id).is_some_and(is_stopped)
     }
 
@@ -125,10 +129,10 @@ impl Run {
     }
 }
 
-fn ended(last: &Ending) -> String {
-    let uptime = duration::format(Duration::from_millis(last.end.uptime_ms));
+fn ended(last: &ExitRecord) -> String {
+    let uptime = duration::format(Duration::from_millis(last.details.uptime_ms));
     match (&last.message, last.outcome) {
         (Some(message), Outcome::Failed) => format!("did not start: {message}"),
-        _ => format!("{} after {uptime}", last.end.exit),
+        _ => format!("{} after {uptime}", last.details.exit),
     }
 }

@@ -20,8 +20,8 @@ mod steps;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use upkeep_core::{
-    Draft, Fact, InstanceId, Kind, LogOffsets, NodeName, ReleaseState, Upgrade,
-    upgrade::{Fault, Record, Status, Step, Stride, Version},
+    EventData, InstanceId, Kind, LogOffsets, NodeName, ReleaseState, SurfaceDraft, UpgradeState,
+    upgrade::{Status, StepStart, UpgradeError, UpgradeRecord, UpgradeStep, Version},
 };
 
 use self::steps::{NextMove, UpgradeContext};
@@ -46,7 +46,7 @@ pub struct ReleaseOp {
 #[derive(Debug, Clone, PartialEq)]
 pub enum ReleaseOpKind {
     /// Write `last-upgrade.json`.
-    WriteRecord(Record),
+    WriteRecord(UpgradeRecord),
     /// Have `current` name this version.
     Link(Version),
     /// Answer with the fault that this output of the fetch ends with, if it has one.
@@ -56,7 +56,7 @@ pub enum ReleaseOpKind {
     /// Leave the folder as it is to stay, and then write the record.
     Finish {
         /// How the upgrade ended.
-        record: Record,
+        record: UpgradeRecord,
         /// What becomes of the versions, unless a package manager has them.
         retention: Option<Retention>,
     },
@@ -88,7 +88,7 @@ struct StepState {
     ticket: u64,
     /// Whether its deed has been asked for, or its last probes have.
     has_asked: bool,
-    answer: Option<Result<(), Fault>>,
+    answer: Option<Result<(), UpgradeError>>,
     /// Since when the services have been seen to be healthy.
     healthy_since: Option<Moment>,
 }
@@ -99,7 +99,7 @@ impl Run {
         &mut self,
         release: &NodeName,
         ticket: u64,
-        answer: Result<(), Fault>,
+        answer: Result<(), UpgradeError>,
     ) {
         if let Some(memory) =
             self.upgrades.memories.get_mut(release).filter(|it| it.ticket == ticket)
@@ -111,14 +111,16 @@ impl Run {
     /// Whether a node must not be started, because its release is between two versions.
     pub(crate) fn is_held_for_swap(&self, id: &InstanceId) -> bool {
         self.state().upgrade_of(id.node()).is_some_and(|upgrade| {
-            upgrade.is_swapping() && (Step::Draining..=Step::Undoing).contains(&upgrade.step)
+            upgrade.is_swapping()
+                && (UpgradeStep::Draining..=UpgradeStep::Undoing).contains(&upgrade.step)
         })
     }
 
     /// Takes each release one turn further, and says whether any event came of that.
     pub(crate) fn tend_releases(&mut self, now: Now) -> bool {
         let releases = self.state().releases.iter();
-        let busy = releases.filter(|(_, it)| it.upgrade.is_some() || it.trouble.is_some());
+        let busy =
+            releases.filter(|(_, it)| it.upgrade.is_some() || it.unresolved_failure.is_some());
         let (busy, seq) = (Vec::from_iter(busy.map(|(name, _)| name.clone())), self.state().seq);
         let mut memories = std::mem::take(&mut self.upgrades).memories;
         for name in busy {
@@ -170,38 +172,45 @@ impl Run {
         memory
     }
 
-    fn stride(&mut self, now: Now, upgrade: &Upgrade, stride: Stride) {
+    fn stride(&mut self, now: Now, upgrade: &UpgradeState, stride: StepStart) {
         let name = stride.release.clone();
-        let is_abandoned = stride.verdict.as_ref().is_some_and(|it| it.status == Status::Failed)
-            && upgrade.is_swapping()
-            && !upgrade.has_forerunner;
+        let is_abandoned =
+            stride.final_record.as_ref().is_some_and(|it| it.status == Status::Failed)
+                && upgrade.is_swapping()
+                && !upgrade.has_previous;
         if is_abandoned {
             // A first version that has failed is not left running, since its files are to go.
-            let going = self.state().services_of(&name).filter(|(_, it)| it.is_open());
+            let going = self.state().services_of(&name).filter(|(_, it)| it.is_in_progress());
             let nodes: Vec<InstanceId> = going.map(|(id, _)| id.clone()).collect();
             if !nodes.is_empty() {
-                let fact = Fact::StopRequested { nodes, down: false, critical: None };
+                let fact = EventData::StopRequested { nodes, down: false, critical: None };
                 self.ledger.record(now, None, fact);
             }
         }
-        self.ledger.record(now, None, Fact::UpgradeProgress(Box::new(stride)));
+        self.ledger.record(now, None, EventData::UpgradeProgress(Box::new(stride)));
         self.meet_needs(now, &name);
     }
 
-    fn end_upgrade(&mut self, now: Now, name: &NodeName, before: &ReleaseState, record: Record) {
+    fn end_upgrade(
+        &mut self,
+        now: Now,
+        name: &NodeName,
+        before: &ReleaseState,
+        record: UpgradeRecord,
+    ) {
         let (release, status) = (name.clone(), record.status);
         if status != Status::Failed {
             self.withdraw_trouble(now, before);
         }
         self.retry_failed(now, name);
         if let Some(upgrade) = before.upgrade.as_ref().filter(|_| status == Status::Success) {
-            self.arm_schedules(now, &upgrade.mission);
+            self.arm_schedules(now, &upgrade.plan);
         }
         let is_raised = status.needs_a_person() && self.alarm_node(name).is_some();
         let surface = is_raised.then(|| self.state().inbox.last.successor());
         let fact = match status {
-            Status::Success => Fact::UpgradeSucceeded { release, record },
-            _ => Fact::UpgradeFailed { release, record, surface },
+            Status::Success => EventData::UpgradeSucceeded { release, record },
+            _ => EventData::UpgradeFailed { release, record, surface },
         };
         self.ledger.record(now, None, fact);
         self.raise_trouble(now, name);
@@ -225,7 +234,7 @@ impl Run {
         });
         let nodes = Vec::from_iter(failed.map(|(id, _)| id.clone()));
         if !nodes.is_empty() {
-            let fact = Fact::StartRequested { nodes, replace: Vec::new(), environment: None };
+            let fact = EventData::StartRequested { nodes, replace: Vec::new(), environment: None };
             self.ledger.record(now, None, fact);
         }
     }
@@ -238,7 +247,7 @@ impl Run {
         of: &ReleaseState,
         memory: &mut StepState,
     ) {
-        let Some(trouble) = &of.trouble else { return };
+        let Some(trouble) = &of.unresolved_failure else { return };
         self.raise_trouble(now, name);
         memory.healthy_since =
             self.are_all_well(name).then(|| memory.healthy_since.unwrap_or(now.moment));
@@ -246,7 +255,11 @@ impl Run {
             Some(end) if end > now.moment => self.wake_at(end),
             Some(_) => {
                 self.withdraw_trouble(now, of);
-                self.ledger.record(now, None, Fact::ReleaseRecovered { release: name.clone() });
+                self.ledger.record(
+                    now,
+                    None,
+                    EventData::ReleaseRecovered { release: name.clone() },
+                );
             }
             None => {}
         }
@@ -254,17 +267,19 @@ impl Run {
 
     /// Raises the surface that an upgrade's end has announced, unless that has been done.
     fn raise_trouble(&mut self, now: Now, name: &NodeName) {
-        let trouble = self.state().releases.get(name).and_then(|it| it.trouble.as_ref());
+        let trouble = self.state().releases.get(name).and_then(|it| it.unresolved_failure.as_ref());
         let owed = trouble.filter(|it| it.surface > Some(self.state().inbox.last));
         if let Some((record, id)) = owed.map(|it| it.record.clone()).zip(self.alarm_node(name)) {
             let detail = record.detail.unwrap_or_default();
             let text = format!("The upgrade of {name} ended in {}: {detail}", record.status);
-            self.raise(now, &id, Draft { kind: "upgrade".into(), text, blocking: true });
+            self.raise(now, &id, SurfaceDraft { kind: "upgrade".into(), text, blocking: true });
         }
     }
 
     fn withdraw_trouble(&mut self, now: Now, release: &ReleaseState) {
-        if let Some(surface) = release.trouble.as_ref().and_then(|trouble| trouble.surface) {
+        if let Some(surface) =
+            release.unresolved_failure.as_ref().and_then(|trouble| trouble.surface)
+        {
             // It refuses only a surface that has been answered already.
             let _ = self.reply(now, surface, None);
         }
@@ -275,7 +290,8 @@ impl Run {
         let state = self.state();
         let of_release =
             state.nodes.values().filter(|it| it.definition.release.as_ref() == Some(name));
-        let all = of_release.flat_map(|node| node.members().map(|it| (node.definition.kind, it)));
+        let all = of_release
+            .flat_map(|node| node.declared_instances().map(|it| (node.definition.kind, it)));
         let best =
             all.min_by_key(|(kind, (_, it))| (*kind != Kind::Service, !it.wanted, it.is_ready()));
         best.map(|(_, (id, _))| id.clone())

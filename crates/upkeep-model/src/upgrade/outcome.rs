@@ -1,32 +1,36 @@
 //! Where a fault leads, how an upgrade ends, and the words for that.
 
 use upkeep_core::{
-    InstanceId, Upgrade, duration,
-    upgrade::{Chore, Fault, Method, Origin, Reason, Shelf, Status, Step, Version, shell_word},
+    InstanceId, UpgradeState, duration,
+    upgrade::{
+        Method, Reason, ReleaseInfo, Status, UpgradeError, UpgradeStep, UpgradeTask, Version,
+        VersionOrigin, shell_word,
+    },
 };
 
 use super::steps::{NextMove, UpgradeContext};
 
 impl UpgradeContext<'_> {
     /// Goes back if there is a way, and otherwise ends in the status that is true.
-    pub fn fail(&self, fault: Fault) -> NextMove {
-        let Upgrade { step, has_forerunner, .. } = self.upgrade;
+    pub fn fail(&self, fault: UpgradeError) -> NextMove {
+        let UpgradeState { step, has_previous: has_forerunner, .. } = self.upgrade;
         let is_packaged = self.release.is_packaged;
         let is_interrupted = fault.reason == Reason::Interrupted;
         let may_be_installed = is_packaged
-            && (*step == Step::BeforeSwap || *step == Step::Installing && is_interrupted);
+            && (*step == UpgradeStep::BeforeSwap
+                || *step == UpgradeStep::Installing && is_interrupted);
         let turn =
             |step, nodes, fault| NextMove::Take(Box::new(self.stride(step, nodes, Some(fault))));
 
         if self.is_rolling_back() {
             // A reboot says nothing against the old version, which gets its turn again.
             return match is_interrupted {
-                true => self.go(Step::Draining, self.first_rollback_batch()),
+                true => self.go(UpgradeStep::Draining, self.first_rollback_batch()),
                 false => self.fail_critical(None, &fault.detail),
             };
         }
         let is_same = self.is_reinstall();
-        match (*step >= Step::Draining, may_be_installed) {
+        match (*step >= UpgradeStep::Draining, may_be_installed) {
             _ if !has_forerunner => {
                 self.end(Status::Failed, Some(fault.reason), None, fault.detail)
             }
@@ -35,25 +39,25 @@ impl UpgradeContext<'_> {
             (true, _) if is_same && !is_interrupted => {
                 self.fail_critical(Some(fault.reason), &fault.detail)
             }
-            _ if is_packaged && !self.has(Chore::Undo) => {
+            _ if is_packaged && !self.has(UpgradeTask::Undo) => {
                 self.require_manual_rollback(Some(fault.reason), &fault.detail)
             }
-            (false, true) => turn(Step::Undoing, Vec::new(), fault),
-            (true, _) => turn(Step::Draining, self.first_rollback_batch(), fault),
+            (false, true) => turn(UpgradeStep::Undoing, Vec::new(), fault),
+            (true, _) => turn(UpgradeStep::Draining, self.first_rollback_batch(), fault),
         }
     }
 
     pub fn succeed_unchanged(&self) -> NextMove {
-        let detail = format!("{} is current and healthy already", self.upgrade.mission.target);
+        let detail = format!("{} is current and healthy already", self.upgrade.plan.target);
         self.end(Status::Success, None, self.release.current.as_ref(), detail)
     }
 
     /// The version that it was heading for has proved itself.
     pub fn succeed(&self) -> NextMove {
-        let (current, target) = (self.release.current.as_ref(), &self.upgrade.mission.target);
+        let (current, target) = (self.release.current.as_ref(), &self.upgrade.plan.target);
         let proof = match self.wanted().next() {
             Some(_) => {
-                format!("stayed healthy for {}", duration::format(self.upgrade.mission.settle))
+                format!("stayed healthy for {}", duration::format(self.upgrade.plan.settle))
             }
             None => "has no service to prove".into(),
         };
@@ -87,12 +91,12 @@ impl UpgradeContext<'_> {
 
     /// There is no way back but by hand. Which files are installed is known only after a swap.
     pub fn require_manual_rollback(&self, reason: Option<Reason>, why: &str) -> NextMove {
-        let (target, recover) = (&self.upgrade.mission.target, self.rollback_advice());
+        let (target, recover) = (&self.upgrade.plan.target, self.rollback_advice());
         let (detail, current) = match &self.upgrade.cause {
             Some(cause) => (format!("{target} failed: {cause}. Then {why}. {recover}"), None),
             None => (
                 format!("{target} failed: {why}. The release has no undo command. {recover}"),
-                Some(target).filter(|_| self.upgrade.step >= Step::Draining),
+                Some(target).filter(|_| self.upgrade.step >= UpgradeStep::Draining),
             ),
         };
         self.end(Status::RollbackNeeded, reason, current, detail)
@@ -100,7 +104,7 @@ impl UpgradeContext<'_> {
 
     /// The old version has failed too, or is the very one that failed.
     pub fn fail_critical(&self, reason: Option<Reason>, why: &str) -> NextMove {
-        let (target, old) = (&self.upgrade.mission.target, self.old());
+        let (target, old) = (&self.upgrade.plan.target, self.old());
         let story = match &self.upgrade.cause {
             Some(cause) => format!("{target} failed: {cause}. Then {old} failed too: {why}"),
             None => format!("{target} was current already, and failed: {why}"),
@@ -121,11 +125,11 @@ impl UpgradeContext<'_> {
         current: Option<&Version>,
         detail: String,
     ) -> NextMove {
-        let mut stride = self.stride(Step::Concluding, Vec::new(), None);
+        let mut stride = self.stride(UpgradeStep::Concluding, Vec::new(), None);
         let mut verdict = stride.record.clone();
         (verdict.status, verdict.detail) = (status, Some(detail));
         verdict.reason = reason.or(verdict.reason);
-        (stride.current, stride.verdict) = (current.cloned(), Some(verdict));
+        (stride.current, stride.final_record) = (current.cloned(), Some(verdict));
         NextMove::Take(Box::new(stride))
     }
 
@@ -158,7 +162,7 @@ impl UpgradeContext<'_> {
             _ if self.release.is_packaged => {
                 format!("To recover, run `upkeep upgrade {name} --version {old} --run {run}`")
             }
-            Some(Origin { source, sha256 }) => {
+            Some(VersionOrigin { source, sha256 }) => {
                 let hash =
                     sha256.as_ref().map_or(String::new(), |hash| format!(" --sha256 {hash}"));
                 let source = shell_word(source);
@@ -169,13 +173,18 @@ impl UpgradeContext<'_> {
             None => format!(
                 "To recover, restore the files in {}, and run `upkeep rollback {name} --to {old} \
                  --run {run}`",
-                Shelf::version(&self.release.dir, old).display()
+                ReleaseInfo::version_dir(&self.release.dir, old).display()
             ),
         }
     }
 
     /// What a step does, for the record.
-    pub fn describe(&self, step: Step, nodes: &[InstanceId], heading: Option<&Version>) -> String {
+    pub fn describe(
+        &self,
+        step: UpgradeStep,
+        nodes: &[InstanceId],
+        heading: Option<&Version>,
+    ) -> String {
         let version = heading.map_or("the earlier version", Version::as_str);
         let names = |ids: &mut dyn Iterator<Item = &InstanceId>| {
             let names: Vec<String> = ids.map(ToString::to_string).collect();
@@ -186,28 +195,30 @@ impl UpgradeContext<'_> {
             }
         };
         match step {
-            Step::Fetching if self.is_rollback() => format!("checking the files of {version}"),
-            Step::Fetching => format!("fetching {version}"),
-            Step::Installing => format!("installing {version}"),
-            Step::BeforeSwap => format!("running {} in {version}", names(&mut nodes.iter())),
-            Step::Draining => {
+            UpgradeStep::Fetching if self.is_rollback() => {
+                format!("checking the files of {version}")
+            }
+            UpgradeStep::Fetching => format!("fetching {version}"),
+            UpgradeStep::Installing => format!("installing {version}"),
+            UpgradeStep::BeforeSwap => format!("running {} in {version}", names(&mut nodes.iter())),
+            UpgradeStep::Draining => {
                 let runs = |id: &&InstanceId| self.run.state().current(id).is_some();
                 match nodes.iter().any(|id| runs(&id)) {
                     true => format!("stopping {}", names(&mut nodes.iter().filter(runs))),
                     false => "nothing needs to be stopped".into(),
                 }
             }
-            Step::Linking => format!("making {version} current"),
-            Step::Undoing => format!("putting {version} back"),
-            Step::Starting if nodes.is_empty() => {
+            UpgradeStep::Linking => format!("making {version} current"),
+            UpgradeStep::Undoing => format!("putting {version} back"),
+            UpgradeStep::Starting if nodes.is_empty() => {
                 format!("starting {} in {version}", names(&mut self.upgrade.moved.iter()))
             }
-            Step::Starting => format!("moving {} to {version}", names(&mut nodes.iter())),
-            Step::Checking => format!("checking that it is {version}"),
-            Step::Settling => {
-                format!("watching {version} for {}", duration::format(self.upgrade.mission.settle))
+            UpgradeStep::Starting => format!("moving {} to {version}", names(&mut nodes.iter())),
+            UpgradeStep::Checking => format!("checking that it is {version}"),
+            UpgradeStep::Settling => {
+                format!("watching {version} for {}", duration::format(self.upgrade.plan.settle))
             }
-            Step::Requested | Step::Concluding => "finishing".into(),
+            UpgradeStep::Requested | UpgradeStep::Concluding => "finishing".into(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_core::{Graph, InstanceId, NodeName, NodeState, RunState};
+use upkeep_core::{DependencyGraph, InstanceId, NodeName, NodeState, RunState};
 
 #[derive(Debug, Default)]
 pub(crate) struct StopOrder {
@@ -39,7 +39,7 @@ impl StopOrder {
     /// Takes note of whether an instance is leaving now.
     pub fn update(&mut self, state: &RunState, id: &InstanceId) {
         // What cannot be ended holds nothing else up.
-        let instance = state.instance(id).filter(|it| state.is_due_to_stop(it) && !it.is_stuck());
+        let instance = state.instance(id).filter(|it| state.should_stop(it) && !it.is_stuck());
         let leaving = instance.map(|instance| {
             let next_port = state.nodes.get(id.node()).and_then(|node| node.definition.port);
             let port = state.definition(id).and_then(|definition| definition.port);
@@ -59,12 +59,14 @@ impl StopOrder {
     }
 
     /// Whether anything that needs this node, however indirectly, has yet to stop.
-    pub fn hold_up(&mut self, state: &RunState, graph: &Graph, name: &NodeName) -> bool {
+    pub fn hold_up(&mut self, state: &RunState, graph: &DependencyGraph, name: &NodeName) -> bool {
         if self.leaving.is_empty() || self.cleared.contains(name) {
             return false;
         }
         let mut passed = vec![name.clone()];
-        for node in graph.above(state, name, |node| !self.cleared.contains(&node.definition.name)) {
+        for node in
+            graph.walk_dependents(state, name, |node| !self.cleared.contains(&node.definition.name))
+        {
             if self.has_any_of(node) {
                 return true;
             }

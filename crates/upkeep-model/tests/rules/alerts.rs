@@ -5,8 +5,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use upkeep_core::{
-    End, Event, Fact, FileId, RunState,
-    alert::{AlertId, Claim, Progress, Subscriber},
+    Event, EventData, ExitDetails, FileId, RunState,
+    alert::{AlertDefinition, AlertId, DeliveryProgress, PendingRange},
 };
 use upkeep_model::{
     Moment, Now,
@@ -30,7 +30,7 @@ struct Alert {
     wants_recoveries: bool,
     owed: Vec<u64>,
     got: Vec<u64>,
-    stored: Progress,
+    stored: DeliveryProgress,
 }
 
 impl World {
@@ -39,7 +39,7 @@ impl World {
         Self {
             rng: fastrand::Rng::with_seed(seed),
             now: Now { moment: Moment::default(), wall: Default::default() },
-            couriers: AlertDispatcher::new(&state, |_| Progress::default(), seed),
+            couriers: AlertDispatcher::new(&state, |_| DeliveryProgress::default(), seed),
             journal: Vec::new(),
             trimmed: 0,
             state,
@@ -48,10 +48,10 @@ impl World {
         }
     }
 
-    fn record(&mut self, fact: &Fact) {
+    fn record(&mut self, fact: &EventData) {
         let run = "shop".parse().unwrap();
         let event = Event::new(self.state.seq + 1, self.now.wall, run, None, fact);
-        let is_recovery = matches!(fact, Fact::ServiceRecovered { .. });
+        let is_recovery = matches!(fact, EventData::ServiceRecovered { .. });
         for alert in self.alerts.values_mut() {
             if event.alarm || is_recovery && alert.wants_recoveries {
                 alert.owed.push(event.seq);
@@ -64,14 +64,14 @@ impl World {
     /// Adds an alert, or widens the `on` of one.
     fn reconfigure(&mut self, id: u64) {
         self.alerts.entry(AlertId(id)).and_modify(|it| it.wants_recoveries = true).or_default();
-        let subscribe = |(id, alert): (&AlertId, &Alert)| Subscriber {
+        let subscribe = |(id, alert): (&AlertId, &Alert)| AlertDefinition {
             id: *id,
             name: format!("alert-{}", id.0).parse().unwrap(),
             on: alert.wants_recoveries.then(|| "service-recovered".into()).into_iter().collect(),
             policy: Default::default(),
         };
         let alerts = self.alerts.iter().map(subscribe).collect();
-        self.record(&Fact::AlertsApplied {
+        self.record(&EventData::AlertsApplied {
             alerts,
             file: Some(FileId(self.state.seq)),
             temporary: false,
@@ -86,7 +86,7 @@ impl World {
         }
     }
 
-    fn attempt(&mut self, id: AlertId, claim: &Claim, works: bool) -> DeliveryReport {
+    fn attempt(&mut self, id: AlertId, claim: &PendingRange, works: bool) -> DeliveryReport {
         let from = claim.from.max(self.trimmed);
         let kept = self.journal[from as usize..].iter().filter(|event| claim.covers(event));
         let kept: Vec<u64> = kept.map(|event| event.seq).collect();
@@ -137,8 +137,8 @@ impl World {
                     self.chores.clear();
                 }
                 2 if trims => self.trimmed = self.rng.u64(self.trimmed..=self.state.seq),
-                2..6 => self.record(&Fact::ServiceCrashed(End::default())),
-                6..10 => self.record(&Fact::ServiceRecovered { incarnation: 1 }),
+                2..6 => self.record(&EventData::ServiceCrashed(ExitDetails::default())),
+                6..10 => self.record(&EventData::ServiceRecovered { incarnation: 1 }),
                 10..15 => self.jump_to_the_deadline(),
                 _ => self.finish(AlertId(id), coin, other || coin),
             }
@@ -202,7 +202,7 @@ fn what_a_trim_takes_is_counted_and_all_else_arrives() {
 fn retries_back_off_to_a_cap_and_are_journalled_once_even_on_a_full_disk() {
     let mut world = World::new(0);
     world.reconfigure(1);
-    world.record(&Fact::ServiceCrashed(End::default()));
+    world.record(&EventData::ServiceCrashed(ExitDetails::default()));
     world.advance();
     let mut waits = Vec::new();
     for _ in 0..50 {
@@ -220,9 +220,12 @@ fn retries_back_off_to_a_cap_and_are_journalled_once_even_on_a_full_disk() {
 fn progress_that_is_ahead_of_a_damaged_journal_hides_no_alarm() {
     let mut world = World::new(0);
     world.reconfigure(1);
-    world.couriers =
-        AlertDispatcher::new(&world.state, |_| Progress { seq: 9, ..Progress::default() }, 0);
-    world.record(&Fact::ServiceCrashed(End::default()));
+    world.couriers = AlertDispatcher::new(
+        &world.state,
+        |_| DeliveryProgress { seq: 9, ..DeliveryProgress::default() },
+        0,
+    );
+    world.record(&EventData::ServiceCrashed(ExitDetails::default()));
     world.calm(&[1]);
     assert_eq!(world.alerts[&AlertId(1)].got, [2]);
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use upkeep_core::{
-    Backoff, Definition, Fact,
-    alert::{AlertId, AlertPolicy, Subscriber},
+    Backoff, Definition, EventData,
+    alert::{AlertDefinition, AlertId, AlertPolicy},
 };
 
 use crate::bench::{Bench, CRASH, SUCCESS, checked_web, task, web};
@@ -13,8 +13,10 @@ fn alerted(nodes: &[Definition]) -> Bench {
     let mut bench = Bench::with(nodes);
     let policy = AlertPolicy { repeat: Some(Duration::from_secs(1800)), ..AlertPolicy::default() };
     let name = "chat".parse().expect("a valid name");
-    let alerts = vec![Subscriber { id: AlertId(1), name, on: [].into(), policy }];
-    bench.run.record(bench.now(), Fact::AlertsApplied { alerts, file: None, temporary: false });
+    let alerts = vec![AlertDefinition { id: AlertId(1), name, on: [].into(), policy }];
+    bench
+        .run
+        .record(bench.now(), EventData::AlertsApplied { alerts, file: None, temporary: false });
     bench
 }
 
@@ -43,14 +45,14 @@ fn crash_every(bench: &mut Bench, seconds: u32, times: u32) {
 /// Each message, as its second, its kind, and the count and resolution of a report.
 fn sent(bench: &Bench) -> Vec<String> {
     let alert = &bench.run.state().alerts.all[0];
-    let events = bench.events.iter().filter(|(_, event)| alert.takes(event));
+    let events = bench.events.iter().filter(|(_, event)| alert.matches(event));
     let line = |(time, event): &(Duration, upkeep_core::Event)| {
         let [count, resolution] = ["count", "resolution"].map(|key| &event.data[key]);
         let line = format!("{} {} {count} {resolution}", time.as_secs(), event.kind);
         line.replace(" null", "").replace('"', "")
     };
     let sent: Vec<_> = events.map(line).collect();
-    assert_eq!(alert.raised, sent.len() as u64);
+    assert_eq!(alert.matched, sent.len() as u64);
     sent
 }
 
@@ -159,11 +161,13 @@ fn a_clock_that_is_set_back_silences_no_incident() {
 #[test]
 fn trouble_of_upkeeps_own_lasts_until_supervision_is_restored() {
     let mut bench = alerted(&[checked_web()]);
-    bench.run.record(bench.now(), Fact::SupervisionImpaired { reason: "no descriptors".into() });
+    bench
+        .run
+        .record(bench.now(), EventData::SupervisionImpaired { reason: "no descriptors".into() });
     // With no `advance` in between, the model does not find that the trouble is over.
     bench.time += Duration::from_secs(1800);
     bench.run.report_incidents(bench.now());
-    bench.run.record(bench.now(), Fact::SupervisionRestored {});
+    bench.run.record(bench.now(), EventData::SupervisionRestored {});
     wait(&mut bench, 1);
     let expected = [
         "1800 supervision-impaired",

@@ -77,7 +77,7 @@ fn nothing_is_spawned_if_another_program_would_pass_the_probe() {
 fn a_crash_loop_is_over_after_10_seconds_of_being_ready() {
     let mut bench = Bench::with(&[service("web", &[])]);
     let keeps_crashing = |bench: &Bench| {
-        bench.run.state().instance(&id("web")).is_some_and(|it| it.keeps_crashing())
+        bench.run.state().instance(&id("web")).is_some_and(|it| it.is_crash_looping())
     };
     for is_loop in [false, true] {
         bench.end("web", CRASH);

@@ -84,7 +84,7 @@ impl World {
         assert!(!instance.is_stuck(), "{id}: still counts as stuck");
         if runs || !instance.wanted || state.halted {
             assert!(!runs || instance.wanted && !state.halted, "{id}: runs unwanted");
-        } else if instance.is_owed() {
+        } else if instance.is_start_pending() {
             assert!(state.blockers().contains_key(id.node()), "{id}: waits for nothing");
             self.cover("blocked");
         } else {
@@ -101,7 +101,7 @@ impl World {
         for node in self.config.nodes.iter().filter(|it| it.definition.kind == Kind::Service) {
             for id in node.definition.instances().filter(|_| node.autostart) {
                 let process = &self.processes[self.current(&id).expect("`up` started it")];
-                let stored = &self.context.files.recipes[&process.definition.spec].specs[id.node()];
+                let stored = &self.context.files.specs[&process.definition.spec].nodes[id.node()];
                 let is_as_declared = stored.run == crate::support::node(&node.definition).spec.run;
                 assert!(is_as_declared, "{id}: runs as it used to");
             }

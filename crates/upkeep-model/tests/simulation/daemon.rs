@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
-use upkeep_core::{Event, Fact, InstanceId, RunState};
+use upkeep_core::{Event, EventData, InstanceId, RunState};
 use upkeep_model::{Action, Adoption, Effect, Input, Moment, Run};
 
 use crate::{
@@ -131,7 +131,7 @@ impl World {
     fn append(&mut self, event: &Event) {
         let line = serde_json::to_string(event).expect("an event can be written");
         let event = parse(&line);
-        let fact = event.fact().expect("an event holds its fact");
+        let fact = event.parse_data().expect("an event holds its fact");
         let about = event.node.as_ref().map_or(&event.run as &dyn Display, |id| id);
         self.cover(&event.kind);
         self.note(format_args!("JOURNAL {about}: {}", event.data));
@@ -140,10 +140,10 @@ impl World {
         if let Some(id) = &event.node {
             self.audit(id, &fact);
         }
-        if matches!(fact, Fact::SupervisionImpaired { .. }) {
+        if matches!(fact, EventData::SupervisionImpaired { .. }) {
             self.audit_impairment();
         }
-        if matches!(fact, Fact::StopRequested { critical: Some(_), .. }) {
+        if matches!(fact, EventData::StopRequested { critical: Some(_), .. }) {
             self.cover("critical-failure");
         }
         self.journal.state.apply(&event);
@@ -154,7 +154,7 @@ impl World {
             self.journal.written = self.journal.lines.len();
         }
         self.journal.last_written = self.time;
-        if matches!(fact, Fact::PlanApplied { .. }) {
+        if matches!(fact, EventData::PlanApplied { .. }) {
             self.check_for_cycles();
         }
     }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use upkeep_core::{
-    End, Exit, Fact, HealthSource, InstanceId, Kind, Leftovers, Next, Outcome, Readiness, Restart,
-    StopReason,
+    EventData, Exit, ExitDetails, HealthSource, InstanceId, Kind, Leftovers, NextAction, Outcome,
+    Readiness, Restart, StopReason,
 };
 use upkeep_model::{ProbeKind, ProcessStage};
 
@@ -14,8 +14,8 @@ use crate::{
 };
 
 impl World {
-    pub fn audit(&mut self, id: &InstanceId, fact: &Fact) {
-        if let Fact::NodeAdopted { incarnation } = fact {
+    pub fn audit(&mut self, id: &InstanceId, fact: &EventData) {
+        if let EventData::NodeAdopted { incarnation } = fact {
             let pid = self.latest(id).expect("something holds its socket");
             let process = &mut self.processes[pid];
             assert!(process.is_stranger && !process.said.ended, "{id}: nothing to adopt");
@@ -23,21 +23,23 @@ impl World {
             process.definition = self.journal.state.definition(id).expect("it is defined").clone();
         }
         let pid = self.current(id);
-        if let Some((outcome, end)) = fact.ending() {
+        if let Some((outcome, end)) = fact.exit_details() {
             return self.audit_end(id, pid, fact, outcome, end);
         }
         match *fact {
-            Fact::NodeSpawning { .. } => self.audit_spawning(id),
-            Fact::NodeStopping { reason, .. } => {
+            EventData::NodeSpawning { .. } => self.audit_spawning(id),
+            EventData::NodeStopping { reason, .. } => {
                 pid.into_iter().for_each(|it| self.audit_stopping(it, reason))
             }
-            Fact::StopFailed { .. } => self.audit_stop_failure(id, pid),
-            Fact::ServiceGaveUp { restarts } => {
+            EventData::StopFailed { .. } => self.audit_stop_failure(id, pid),
+            EventData::ServiceGaveUp { restarts } => {
                 let most = self.journal.state.definition(id).and_then(|it| it.policy.max_restarts);
                 assert!(most.is_some_and(|most| restarts >= most), "{id}: gave up too soon");
             }
-            Fact::OutputDropped { .. } | Fact::NodeAdopted { .. } => {}
-            Fact::SurfaceQueued(_) | Fact::DecisionPending(_) | Fact::DecisionCleared { .. } => {}
+            EventData::OutputDropped { .. } | EventData::NodeAdopted { .. } => {}
+            EventData::SurfaceQueued(_)
+            | EventData::DecisionPending(_)
+            | EventData::DecisionCleared { .. } => {}
             _ => self.audit_process(pid.expect("the event is about a real process"), fact),
         }
     }
@@ -56,14 +58,14 @@ impl World {
             || told.is_some_and(|told| told.stage == ProcessStage::Running)
     }
 
-    fn audit_process(&mut self, pid: Pid, fact: &Fact) {
+    fn audit_process(&mut self, pid: Pid, fact: &EventData) {
         let process = &self.processes[pid];
         let (id, policy) = (&process.id, &process.definition.policy);
         match fact {
-            Fact::ServiceSpawned(spawned) | Fact::NodeStarted(spawned) => {
+            EventData::ServiceSpawned(spawned) | EventData::NodeStarted(spawned) => {
                 assert_eq!(Some(spawned.incarnation), process.incarnation);
             }
-            Fact::ServiceStarted { .. } => {
+            EventData::ServiceStarted { .. } => {
                 let has_passed = match policy.ready {
                     Readiness::After(wait) => {
                         self.time >= process.born + wait && self.seems_alive(process)
@@ -73,14 +75,14 @@ impl World {
                 assert!(has_passed && !process.said.ready, "{id}: started without passing");
                 self.processes[pid].said.ready = true;
             }
-            Fact::ServiceUnresponsive { .. } => self.audit_silence(pid),
-            Fact::ServiceRecovered { .. } => {
+            EventData::ServiceUnresponsive { .. } => self.audit_silence(pid),
+            EventData::ServiceRecovered { .. } => {
                 let has_answered = process.unanswered == 0;
                 assert!(process.said.silent && has_answered, "{id}: has not recovered");
                 let said = &mut self.processes[pid].said;
                 (said.ready, said.silent) = (true, false);
             }
-            Fact::LeftoversEnded { count, .. } => {
+            EventData::LeftoversEnded { count, .. } => {
                 assert!(!process.has_tree() && !process.said.swept, "{id}: not swept just now");
                 assert_eq!(*count, process.left_behind());
                 self.processes[pid].said.swept = true;
@@ -181,19 +183,19 @@ impl World {
         &mut self,
         id: &InstanceId,
         pid: Option<Pid>,
-        fact: &Fact,
+        fact: &EventData,
         outcome: Outcome,
-        end: &End,
+        end: &ExitDetails,
     ) {
         let current = self.journal.state.current(id).expect("an end is reported only once");
         assert_eq!(current.number, end.incarnation);
         let was_requested = current.stopping == Some(StopReason::Requested);
         let was_cut = self.journal.state.epoch != Some(self.epoch.to_string());
         let reason = match fact {
-            Fact::ServiceStartFailed { failure, .. } => Some(failure.reason.as_str()),
+            EventData::ServiceStartFailed { failure, .. } => Some(failure.reason.as_str()),
             _ => None,
         };
-        if let Fact::ServiceStartFailed { failure, .. } = fact {
+        if let EventData::ServiceStartFailed { failure, .. } = fact {
             self.audit_failed_launch(id, failure, end);
         }
         reason.inspect(|reason| self.cover(&format!("failed:{reason}")));
@@ -212,7 +214,7 @@ impl World {
         }
     }
 
-    fn audit_real_end(&mut self, pid: Pid, outcome: Outcome, end: &End) {
+    fn audit_real_end(&mut self, pid: Pid, outcome: Outcome, end: &ExitDetails) {
         let process = &self.processes[pid];
         let (id, said, policy) = (&process.id, &process.said, &process.definition.policy);
         assert!(!process.has_tree(), "{id}: reported as ended while it runs");
@@ -233,7 +235,7 @@ impl World {
         assert_eq!(outcome, truth, "{id}");
 
         let instance = self.journal.state.instance(id).expect("it has an incarnation");
-        let is_up_to_policy = instance.wanted && instance.next == Next::Nothing;
+        let is_up_to_policy = instance.wanted && instance.next == NextAction::Nothing;
         let restarts = match (policy.restart, outcome) {
             (_, Outcome::Crashed | Outcome::Exited) if !is_up_to_policy => Some(false),
             (Restart::Always, Outcome::Crashed | Outcome::Exited) => Some(true),

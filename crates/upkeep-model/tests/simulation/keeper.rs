@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use upkeep_core::{
-    InstanceId, Leftovers, LogOffsets, Readiness, Spawned, StartFailure, StopTarget,
+    InstanceId, Leftovers, LogOffsets, Readiness, SpawnInfo, StartFailure, StopTarget,
 };
 use upkeep_model::{Action, Input, Notification, ProcessReport, ProcessStage};
 
@@ -68,7 +68,7 @@ impl World {
             }
             Record::Launched(pid) => {
                 let process = &self.processes[pid];
-                let spawned = Spawned {
+                let spawned = SpawnInfo {
                     incarnation: process.incarnation?,
                     pid: u32::try_from(pid).ok()?,
                     identity: String::new(),

@@ -1,7 +1,7 @@
 //! Whether things start and stop only when it is their turn. The walks here are the naive ones,
 //! so that they share no mistake with the model's.
 
-use upkeep_core::{Definition, InstanceId, Kind, Next, NodeName, NodeState, Outcome};
+use upkeep_core::{Definition, InstanceId, Kind, NextAction, NodeName, NodeState, Outcome};
 
 use crate::{services::Process, world::World};
 
@@ -16,13 +16,13 @@ impl World {
         let is_service = definition.kind == Kind::Service;
         for need in self.needs(id.node()) {
             match need.definition.kind {
-                Kind::Task if is_service && instance.proven => {}
+                Kind::Task if is_service && instance.ready_since_request => {}
                 Kind::Task => self.check_done(id, need),
                 _ => {}
             }
             self.check_serving(id, need, is_service);
         }
-        if let (Next::Start, Some(port)) = (instance.next, definition.port_of(id)) {
+        if let (NextAction::Start, Some(port)) = (instance.next, definition.port_of(id)) {
             let holders = self.processes.iter().filter(|it| it.holds(port) && !it.said.stuck);
             let is_handing_over = |it: &&Process| {
                 let node = &state.nodes[it.id.node()];
@@ -44,7 +44,7 @@ impl World {
     }
 
     fn check_done(&self, waiter: &InstanceId, task: &NodeState) {
-        for (id, instance) in task.members() {
+        for (id, instance) in task.declared_instances() {
             let is_done = instance.current.is_none() && instance.outcome() == Some(Outcome::Done);
             assert!(is_done, "{waiter}: spawns before {id} is done");
         }
@@ -55,7 +55,7 @@ impl World {
             let behind = self.needs(&need.definition.name).filter(|_| looks_behind_tasks);
             return behind.for_each(|need| self.check_serving(waiter, need, true));
         }
-        for (id, _) in need.members() {
+        for (id, _) in need.declared_instances() {
             let serves = self.current(id).map(|pid| &self.processes[pid]).is_some_and(|it| {
                 let said = &it.said;
                 let is_silent = said.silent && !it.definition.policy.has_implied_health();
@@ -79,7 +79,7 @@ impl World {
 
     pub fn check_stop_order(&self, process: &Process) {
         let (state, id) = (&self.journal.state, &process.id);
-        let is_due = |id| state.instance(id).is_some_and(|it| state.is_due_to_stop(it));
+        let is_due = |id| state.instance(id).is_some_and(|it| state.should_stop(it));
         if self.had_outage(id) {
             return;
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use upkeep_core::{
-    ChangeAction, ChangeSet, Fact, InstanceId, Next, NodeName, RunState, StopReason,
+    ChangeAction, ChangeSet, EventData, InstanceId, NextAction, NodeName, RunState, StopReason,
 };
 use upkeep_model::plan::Request;
 
@@ -53,28 +53,29 @@ impl World {
     }
 
     /// Holds an event against the plans, before it is written.
-    pub fn audit_plan(&mut self, about: Option<&InstanceId>, fact: &Fact) {
+    pub fn audit_plan(&mut self, about: Option<&InstanceId>, fact: &EventData) {
         let state = &self.journal.state;
         match (about, fact) {
-            (Some(id), Fact::NodeSpawning { .. }) => {
-                let is_by_policy = state.instance(id).is_some_and(|it| it.next == Next::Retry);
+            (Some(id), EventData::NodeSpawning { .. }) => {
+                let is_by_policy =
+                    state.instance(id).is_some_and(|it| it.next == NextAction::Retry);
                 let is_announced = self.announced.starts.remove(id);
                 assert!(is_announced || is_by_policy, "{id}: spawns, and no plan names it");
                 self.announced.stops.remove(id);
             }
-            (Some(id), Fact::NodeStopping { reason: StopReason::Requested, .. }) => {
+            (Some(id), EventData::NodeStopping { reason: StopReason::Requested, .. }) => {
                 let is_announced = self.announced.stops.contains(id) || state.halted;
                 let is_repeated = state.current(id).is_some_and(|it| it.stopping.is_some());
                 assert!(is_announced || is_repeated, "{id}: is stopped, and no plan names it");
             }
-            (None, Fact::StopRequested { nodes, critical, .. }) => {
+            (None, EventData::StopRequested { nodes, critical, .. }) => {
                 self.announced.starts.retain(|id| !nodes.contains(id));
                 self.announced.stops.extend(nodes.iter().filter(|_| critical.is_some()).cloned());
             }
-            (None, Fact::MachineRestarted { resume: true } | Fact::HaltLifted {}) => {
+            (None, EventData::MachineRestarted { resume: true } | EventData::HaltLifted {}) => {
                 self.permit_wanted()
             }
-            (None, Fact::PlanApplied { nodes, in_place, .. }) => {
+            (None, EventData::PlanApplied { nodes, in_place, .. }) => {
                 let nodes = nodes.iter().filter(|it| in_place.contains(&it.name));
                 nodes.for_each(|definition| self.reconfigure(definition));
             }
@@ -87,7 +88,9 @@ impl World {
 fn check_repeat(request: Request<'_>, task: &InstanceId, after: &RunState) {
     let is_named =
         matches!(request, Request::Start(it) if it.names.iter().any(|it| it.selects(task)));
-    let starts = |name: &NodeName| after.nodes[name].members().any(|(_, it)| it.is_owed());
+    let starts = |name: &NodeName| {
+        after.nodes[name].declared_instances().any(|(_, it)| it.is_start_pending())
+    };
     let is_needed = after.dependents(task.node()).any(starts);
     assert!(is_named || is_needed, "{task}: runs again unasked");
 }

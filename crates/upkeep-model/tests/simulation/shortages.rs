@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use upkeep_core::{End, InstanceId, Next, Restart, StartFailure};
+use upkeep_core::{ExitDetails, InstanceId, NextAction, Restart, StartFailure};
 use upkeep_model::{Input, ProbeId, ProbeKind, ProbeResult};
 
 use crate::world::{Happening, World};
@@ -48,7 +48,7 @@ impl World {
         self.cover("failed-probe-launch");
         self.journal.obstacles.entry(id.clone()).or_default().push("resources");
         // Only a service that has never worked may fail its start for that.
-        let has_worked = self.journal.state.instance(id).is_some_and(|it| it.has_worked());
+        let has_worked = self.journal.state.instance(id).is_some_and(|it| it.has_been_ready());
         if let Some(pid) = self.current(id).filter(|_| question == ProbeKind::Ready && !has_worked)
         {
             self.processes[pid].was_troubled = true;
@@ -67,18 +67,18 @@ impl World {
     }
 
     /// A service that has worked is tried again for as long as upkeep cannot launch it.
-    pub fn audit_failed_launch(&self, id: &InstanceId, failure: &StartFailure, end: &End) {
+    pub fn audit_failed_launch(&self, id: &InstanceId, failure: &StartFailure, end: &ExitDetails) {
         let state = &self.journal.state;
         let (Some(instance), Some(definition)) = (state.instance(id), state.definition(id)) else {
             return;
         };
-        let is_up_to_policy = instance.wanted && instance.next == Next::Nothing;
-        if failure.is_of_resources()
-            && instance.has_worked()
+        let is_up_to_policy = instance.wanted && instance.next == NextAction::Nothing;
+        if failure.is_resource_shortage()
+            && instance.has_been_ready()
             && is_up_to_policy
             && definition.policy.restart != Restart::Never
         {
-            let retry = end.restart.filter(|retry| retry.attempt == instance.streak);
+            let retry = end.restart.filter(|retry| retry.attempt == instance.consecutive_restarts);
             let has_backoff = retry.and_then(|retry| retry.in_ms).is_some_and(|wait| wait > 0);
             assert!(has_backoff, "{id}: a shortage counted against it");
         }

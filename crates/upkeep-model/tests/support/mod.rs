@@ -3,8 +3,8 @@
 #![allow(dead_code, reason = "each test program uses a part of this")]
 
 use upkeep_core::{
-    Command, Definition, Environment, FileId, InstanceId, Node, Plan, Port, Project, Spawned, Spec,
-    StartMode, StartRequest,
+    CommandLine, Definition, Environment, FileId, InstanceId, Node, Plan, Port, Project, SpawnInfo,
+    Spec, StartMode, StartRequest,
 };
 use upkeep_model::{
     CommandError, Now, ProcessReport, ProcessStage, Run, Targets,
@@ -15,7 +15,7 @@ use upkeep_model::{
 pub fn node(definition: &Definition) -> Node {
     let Definition { name, kind, needs, port, replicas, prompt, schedule, release, policy, .. } =
         definition.clone();
-    let spec = Spec::new(Command::Shell(definition.spec.to_string()));
+    let spec = Spec::new(CommandLine::Shell(definition.spec.to_string()));
     let (port, autostart) = (port.map(Port::Fixed), true);
     let timezone = definition.timezone.clone();
     Node {
@@ -73,7 +73,7 @@ pub fn command(
 pub fn running(incarnation: u64) -> ProcessReport {
     let (identity, log_start, others) = Default::default();
     let process =
-        Spawned { incarnation, pid: 3, identity, keeper_pid: 2, best_effort: false, log_start };
+        SpawnInfo { incarnation, pid: 3, identity, keeper_pid: 2, best_effort: false, log_start };
     ProcessReport {
         incarnation,
         process: Some(process),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Edit, Event, Exit, Fact, InstanceId, NodeName, Outcome, Progress, RunState, Settlement,
+    Edit, Event, EventData, Exit, InstanceId, ManualOutcome, NodeName, Outcome, Progress, RunState,
     StopReason,
 };
 
@@ -35,7 +35,7 @@ impl Truth {
             for (id, instance) in journal.state.instances() {
                 let place = (run, id.clone());
                 self.done.extend(instance.is_done().then(|| place.clone()));
-                self.vouched.extend(instance.ruling.is_some().then(|| place.clone()));
+                self.vouched.extend(instance.forced_outcome.is_some().then(|| place.clone()));
                 let retries = journal.state.definition(id).map_or(0, |it| it.policy.retries);
                 self.retries.insert(place, retries);
             }
@@ -66,15 +66,18 @@ impl World {
             "an alarm in a task run"
         );
         let place = |name: &NodeName| (run, InstanceId::from(name.clone()));
-        match (event.fact().expect("an event holds its fact"), &event.node) {
+        match (event.parse_data().expect("an event holds its fact"), &event.node) {
             _ if run == STANDING => {}
-            (Fact::RunCreated(charter), _) => {
+            (EventData::RunCreated(charter), _) => {
                 charter
                     .nodes
                     .iter()
                     .for_each(|it| self.truth.permit(place(&it.name), it.policy.retries));
             }
-            (Fact::EditCommitted { commands } | Fact::CommandAccepted { commands }, _) => {
+            (
+                EventData::EditCommitted { commands } | EventData::CommandAccepted { commands },
+                _,
+            ) => {
                 assert_ne!(
                     before.progress(),
                     Some(Progress::Stopped),
@@ -93,7 +96,7 @@ impl World {
                         Edit::Add { .. } | Edit::Retry { .. } | Edit::Requeue { .. } => {
                             self.truth.permit(place(name), retries);
                         }
-                        Edit::Settle { outcome: Settlement::Done, .. } => {
+                        Edit::Settle { outcome: ManualOutcome::Done, .. } => {
                             self.truth.vouched.insert(place(name));
                         }
                         Edit::Settle { .. } | Edit::Drop { .. } => {
@@ -103,14 +106,14 @@ impl World {
                     }
                 }
             }
-            (Fact::DecisionCleared { gate: Some(gate), .. }, _) if gate.as_str() == GATE => {
+            (EventData::DecisionCleared { gate: Some(gate), .. }, _) if gate.as_str() == GATE => {
                 self.covered.insert("relayed".into());
             }
-            (Fact::DecisionCleared { gate: Some(gate), withdrawn: false, .. }, _) => {
+            (EventData::DecisionCleared { gate: Some(gate), withdrawn: false, .. }, _) => {
                 self.audit_needs(run, before, &gate, false);
                 self.truth.vouched.insert(place(&gate));
             }
-            (Fact::NodeSpawning { .. }, Some(id)) if before.current(id).is_none() => {
+            (EventData::NodeSpawning { .. }, Some(id)) if before.current(id).is_none() => {
                 self.audit_needs(run, before, id.node(), true);
                 let task_run = before.task_run.as_ref().expect("it is a task run");
                 let asks = |id: &InstanceId| {
@@ -124,10 +127,10 @@ impl World {
                     "{id} starts in a run that ends"
                 );
             }
-            (Fact::NodeStopping { reason: StopReason::Timeout, .. }, _) => {
+            (EventData::NodeStopping { reason: StopReason::Timeout, .. }, _) => {
                 self.covered.insert("timeout".into());
             }
-            (Fact::NodeRetrying { end, .. }, Some(id)) => {
+            (EventData::NodeRetrying { end, .. }, Some(id)) => {
                 let (place, has_timed_out) =
                     (place(id.node()), before.current(id).is_some_and(|it| it.stopping.is_some()));
                 assert!(
@@ -138,7 +141,7 @@ impl World {
                 *left = left.checked_sub(1).expect("it has used up its retries");
                 self.truth.permits.insert(place);
             }
-            (Fact::NodeSettled { outcome, end, .. }, Some(id)) => {
+            (EventData::NodeSettled { outcome, end, .. }, Some(id)) => {
                 self.covered.insert(format!("{outcome:?}"));
                 let place = place(id.node());
                 assert!(!self.alive().contains(&place), "{id} is settled while it runs");
@@ -153,12 +156,12 @@ impl World {
                     self.truth.done.remove(&place)
                 };
             }
-            (Fact::RunFinished { .. } | Fact::RunStopped { .. }, _) => {
+            (EventData::RunFinished { .. } | EventData::RunStopped { .. }, _) => {
                 assert!(
                     self.alive().iter().all(|it| it.0 != run),
                     "the run ends while a task runs"
                 );
-                assert!(before.instances().all(|(_, it)| it.settlement().is_some()));
+                assert!(before.instances().all(|(_, it)| it.final_outcome().is_some()));
                 assert!(!before.inbox.awaits_decision(), "the run ends with a question open");
             }
             _ => {}
@@ -167,7 +170,7 @@ impl World {
 
     fn audit_needs(&self, run: usize, state: &RunState, name: &NodeName, with_services: bool) {
         for need in &state.nodes[name].definition.needs {
-            if state.member(need).is_some() {
+            if state.task_instance(need).is_some() {
                 let is_done = self.truth.done.contains(&(run, need.clone().into()));
                 assert!(is_done, "{name} goes before {need} is done");
             } else if with_services {
@@ -183,16 +186,18 @@ impl World {
         assert_eq!(standing.borrowers, BTreeMap::new());
         for (id, instance) in standing.instances() {
             let is_alive = self.alive().contains(&(STANDING, id.clone()));
-            assert!(!instance.on_loan && (instance.wanted || !is_alive), "{id} was not let go");
+            assert!(!instance.is_leased && (instance.wanted || !is_alive), "{id} was not let go");
         }
         assert!(self.keepers.keys().all(|(run, _)| *run == STANDING), "a task's keeper is left");
         for state in (1..RUNS).map(|run| &self.journals[run].state) {
             let is_closed = state.progress() == Some(Progress::Stopped);
             for node in state.nodes.values() {
                 let name = &node.definition.name;
-                let outcome =
-                    state.member(name).and_then(|it| it.settlement()).expect("it is settled");
-                let is_held = |need| state.member(need).is_some_and(|it| !it.is_done());
+                let outcome = state
+                    .task_instance(name)
+                    .and_then(|it| it.final_outcome())
+                    .expect("it is settled");
+                let is_held = |need| state.task_instance(need).is_some_and(|it| !it.is_done());
                 let has_cause = is_closed || node.definition.needs.iter().any(is_held);
                 assert!(outcome != Outcome::Skipped || has_cause, "{name} is skipped for nothing");
                 assert!(outcome == Outcome::Done || state.progress() != Some(Progress::Done));

@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use upkeep_core::{
-    Charter, Command, Definition, Dependents, Draft, Edit, FileId, InstanceId, Kind, Node,
-    NodeName, Order, Plan, Policy, Project, Readiness, RunId, Settlement, Spec, StartMode,
+    CommandLine, Definition, Dependents, Edit, FileId, InstanceId, Kind, ManualOutcome, Node,
+    NodeName, Order, Plan, Policy, Project, Readiness, RunId, Spec, StartMode, SurfaceDraft,
+    TaskRunConfig,
 };
 use upkeep_model::{
     CommandError, Now, Run, Targets,
@@ -30,7 +31,7 @@ fn project() -> Project {
 
 fn define(name: NodeName, kind: Kind, needs: Vec<NodeName>, policy: Policy) -> Definition {
     let (spec, (port, prompt, schedule)) =
-        (Spec::new(Command::Argv(Vec::new())), Default::default());
+        (Spec::new(CommandLine::Argv(Vec::new())), Default::default());
     let node = Node {
         release: None,
         name,
@@ -45,7 +46,7 @@ fn define(name: NodeName, kind: Kind, needs: Vec<NodeName>, policy: Policy) -> D
         policy,
         spec,
     };
-    Definition::of(&node, FileId(1))
+    Definition::from_node(&node, FileId(1))
 }
 
 /// `web` needs `db` and a gate, and each service is ready once it has been up for a moment.
@@ -86,7 +87,7 @@ impl World {
         let (choice, node, service) = (self.rng.u32(0..100), self.any(&TASKS), self.any(&SERVICES));
         let batch: Vec<_> =
             (0..self.rng.choice([1, 1, 1, 2, 3]).unwrap_or(1)).map(|_| self.edit()).collect();
-        let draft = Draft { kind: "k".into(), text: "t".into(), blocking: self.rng.bool() };
+        let draft = SurfaceDraft { kind: "k".into(), text: "t".into(), blocking: self.rng.bool() };
         self.wake();
         let runs = &mut self.daemon.as_mut().expect("it was just woken").runs;
         let run = &mut runs[index];
@@ -148,12 +149,12 @@ impl World {
             start(standing, now, loans, Some(config()), Some(run_id(index)))
                 .expect("the services are declared");
         }
-        let charter = Charter {
+        let charter = TaskRunConfig {
             project: project(),
             nodes,
             jobs,
             environment,
-            recipes,
+            spec_file: recipes,
             ports: [].into(),
             origin: None,
         };
@@ -208,7 +209,8 @@ impl World {
             36..44 => Edit::Cancel { id },
             44..53 => Edit::Requeue { id },
             53..59 => {
-                let outcome = if self.rng.bool() { Settlement::Done } else { Settlement::Failed };
+                let outcome =
+                    if self.rng.bool() { ManualOutcome::Done } else { ManualOutcome::Failed };
                 Edit::Settle { id, outcome, evidence: "seen".into() }
             }
             _ => Edit::Complete { reason: "enough".into() },

@@ -1,8 +1,8 @@
 //! Holds what an upgrade says to what is on disk and what runs.
 
 use upkeep_core::{
-    Event, Fact, InstanceId,
-    upgrade::{Reason, Record, Status, Version},
+    Event, EventData, InstanceId,
+    upgrade::{Reason, Status, UpgradeRecord, Version},
 };
 use upkeep_model::ProcessStage;
 
@@ -18,12 +18,13 @@ impl World {
             && self.case.new.is_none()
             && !self.case.is_first
         {
-            let replicas = self.state.nodes[&name("api")].members();
+            let replicas = self.state.nodes[&name("api")].declared_instances();
             let serving = replicas.filter(|(_, replica)| replica.is_ready()).count();
             assert!(serving + 1 >= self.case.replicas as usize, "replicas go one at a time");
         }
-        if let Some(Fact::UpgradeSucceeded { record, .. } | Fact::UpgradeFailed { record, .. }) =
-            event.fact()
+        if let Some(
+            EventData::UpgradeSucceeded { record, .. } | EventData::UpgradeFailed { record, .. },
+        ) = event.parse_data()
             && self.is_live
         {
             assert_eq!(event.alarm, record.status != Status::Success);
@@ -60,7 +61,7 @@ impl World {
         );
     }
 
-    fn audit_verdict(&self, record: &Record) {
+    fn audit_verdict(&self, record: &UpgradeRecord) {
         assert_eq!(self.disk.record.as_ref(), Some(record), "the file says something else");
         let old = (!self.case.is_first).then(|| version("1"));
         match record.status {

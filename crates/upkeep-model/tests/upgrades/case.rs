@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use upkeep_core::{
-    Assignment, Command, Definition, FileId, Health, Kind, NodeName, Plan, Policy, Project,
+    Assignment, CommandLine, Definition, FileId, Health, Kind, NodeName, Plan, Policy, Project,
     Readiness, Restart,
-    upgrade::{Goal, Release, Status, UpgradeRequest, Version},
+    upgrade::{ReleaseSpec, Status, UpgradeRequest, UpgradeTarget, Version},
 };
 
 use crate::support;
@@ -95,8 +95,8 @@ impl Case {
     }
 
     pub fn request(&self, project: &Project, target: &str) -> UpgradeRequest {
-        let command = |is_set: bool| is_set.then(|| Command::Shell("true".into()));
-        let release = Release {
+        let command = |is_set: bool| is_set.then(|| CommandLine::Shell("true".into()));
+        let release = ReleaseSpec {
             name: name("app"),
             dir: "/app".into(),
             settle: SETTLE,
@@ -113,7 +113,7 @@ impl Case {
         UpgradeRequest {
             plan: Plan { env, releases: vec![release], ..support::config(project, nodes) },
             release: name("app"),
-            goal: Goal::Upgrade { version: version(target), source, sha256: None },
+            goal: UpgradeTarget::Upgrade { version: version(target), source, sha256: None },
             environment: [("TOKEN", target)].into_iter().collect(),
             update: Default::default(),
         }

@@ -7,7 +7,7 @@ use std::{
 
 use upkeep_core::{
     Event, Exit, InstanceId, Project, RunState,
-    upgrade::{Fault, Reason, Record, ReleaseFolder, Version},
+    upgrade::{Reason, ReleaseFolder, UpgradeError, UpgradeRecord, Version},
 };
 use upkeep_model::{
     Action, Adoption, Effect, Input, Moment, Now, ProbeResult, ProcessReport, ProcessStage,
@@ -49,7 +49,7 @@ impl Mishap {
 pub struct Disk {
     pub versions: BTreeSet<Version>,
     pub current: Option<Version>,
-    pub record: Option<Record>,
+    pub record: Option<UpgradeRecord>,
 }
 
 #[derive(Clone)]
@@ -287,9 +287,9 @@ impl World {
                 self.disk.current = Some(version);
                 Ok(())
             }
-            ReleaseOpKind::ReadFetchError(..) => Err(Fault::new(Reason::Download, "404")),
+            ReleaseOpKind::ReadFetchError(..) => Err(UpgradeError::new(Reason::Download, "404")),
             ReleaseOpKind::FindVersion(.., wanted) => match self.flaw_of(&Some(wanted)) {
-                Some(Flaw::IsAnother) => Err(Fault::new(Reason::Unhealthy, "it is another")),
+                Some(Flaw::IsAnother) => Err(UpgradeError::new(Reason::Unhealthy, "it is another")),
                 _ => Ok(()),
             },
             ReleaseOpKind::Finish { record, retention } => {
@@ -352,7 +352,7 @@ impl World {
             self.sync();
         }
         *self.launches.entry(id.clone()).or_default() += 1;
-        let told = self.state.current(id).and_then(|it| it.berth.as_ref()?.version.clone());
+        let told = self.state.current(id).and_then(|it| it.location.as_ref()?.version.clone());
         let version =
             if self.case.is_packaged && !is_task { self.disk.current.clone() } else { told };
         if id.to_string() != "app.fetch" && !self.case.is_packaged {

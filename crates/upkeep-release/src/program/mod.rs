@@ -18,16 +18,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{
-    Fault, Reason,
-    error::{ReasonExt, quote_path},
-    tree,
-};
+use crate::{Reason, UpgradeError, error::ReasonExt, error::quote_path, tree};
 
 /// How many bytes Linux reads to recognise a program's format.
 const HEAD_LEN: u64 = 256;
 
-pub fn check(root: &Path, program: &Path) -> Result<(), Fault> {
+pub fn check(root: &Path, program: &Path) -> Result<(), UpgradeError> {
     let name = quote_path(program);
     let Some((root, path)) = locate(root, program) else {
         let elsewhere = program.file_name().and_then(|name| find(root, name));

@@ -77,7 +77,7 @@ fn a_404_is_final_and_is_told_without_the_password_or_the_query() {
     let url = server.url("/gone.zip");
     let error = fixture.stage(url.replace("//", "//me:secret@") + "?secret").unwrap_err();
     let detail = format!("cannot download {url}: the server answered 404 Not Found");
-    assert_eq!(error, Fault { reason: Reason::Download, detail });
+    assert_eq!(error, UpgradeError { reason: Reason::Download, detail });
     let [request] = &server.requests()[..] else { panic!("more than one request") };
     assert_eq!(request.headers["authorization"], "Basic bWU6c2VjcmV0");
     let error = fixture.stage("ftp://me:secret@127.0.0.1/a").unwrap_err();

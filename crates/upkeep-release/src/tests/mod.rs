@@ -20,7 +20,7 @@ use upkeep_core::Backoff;
 use upkeep_testkit::Archive;
 
 use crate::{
-    Fault, Progress, Reason, StageContext, StageRequest, error::ReasonExt, limits::Limits,
+    Progress, Reason, StageContext, StageRequest, UpgradeError, error::ReasonExt, limits::Limits,
     stage_with,
 };
 
@@ -59,7 +59,7 @@ impl Fixture {
 
     /// Stages `source`. Asserts that the scratch folder is gone and that a failure creates no
     /// version.
-    fn stage(&mut self, source: impl AsRef<Path>) -> Result<(), Fault> {
+    fn stage(&mut self, source: impl AsRef<Path>) -> Result<(), UpgradeError> {
         self.request.source = source.as_ref().display().to_string();
         self.progress.clear();
         let was_there = self.request.into.exists();
@@ -73,7 +73,7 @@ impl Fixture {
         result
     }
 
-    fn stage_bytes(&mut self, name: &str, content: impl AsRef<[u8]>) -> Result<(), Fault> {
+    fn stage_bytes(&mut self, name: &str, content: impl AsRef<[u8]>) -> Result<(), UpgradeError> {
         self.stage(self.write(name, content))
     }
 
@@ -105,7 +105,7 @@ fn each_format(archive: &Archive) -> [(&'static str, Vec<u8>); 4] {
 }
 
 #[track_caller]
-fn assert_fails(result: Result<(), Fault>, reason: Reason, words: &str) {
+fn assert_fails(result: Result<(), UpgradeError>, reason: Reason, words: &str) {
     let error = result.expect_err(words);
     assert!(error.reason == reason && error.detail.contains(words), "{error:?}");
 }

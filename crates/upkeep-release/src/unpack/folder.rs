@@ -7,12 +7,11 @@ use std::{
 };
 
 use crate::{
-    Fault, StageRequest,
-    error::IoContext,
-    tree::{FileMetadata, Tree, entry_error, walk},
+    StageRequest, UpgradeError, error::IoContext, tree::FileMetadata, tree::Tree,
+    tree::entry_error, tree::walk,
 };
 
-pub fn copy(source: &Path, request: &StageRequest, tree: &mut Tree) -> Result<(), Fault> {
+pub fn copy(source: &Path, request: &StageRequest, tree: &mut Tree) -> Result<(), UpgradeError> {
     let source = source.canonicalize().context("read", source)?;
     let excluded = excluded_folders(request);
     let is_wanted = |path: &Path| !excluded.iter().any(|folder| folder == path);
@@ -36,7 +35,7 @@ pub fn copy(source: &Path, request: &StageRequest, tree: &mut Tree) -> Result<()
     })
 }
 
-fn copy_entry(path: &Path, name: &Path, tree: &mut Tree) -> Result<(), Fault> {
+fn copy_entry(path: &Path, name: &Path, tree: &mut Tree) -> Result<(), UpgradeError> {
     let metadata = path.symlink_metadata().context("read", path)?;
     let (kind, mode) = (metadata.file_type(), metadata.mode());
     if kind.is_dir() {

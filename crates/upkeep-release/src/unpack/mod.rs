@@ -13,11 +13,8 @@ use std::{
 };
 
 use crate::{
-    Fault, Reason, StageRequest,
-    error::{IoContext, ReasonExt},
-    program,
-    source::Source,
-    tree::{FileMetadata, Tree, damaged},
+    Reason, StageRequest, UpgradeError, error::IoContext, error::ReasonExt, program,
+    source::Source, tree::FileMetadata, tree::Tree, tree::damaged,
 };
 
 /// Zip files with these suffixes are programs, and are not unpacked.
@@ -41,7 +38,7 @@ pub fn unpack(
     source: Source,
     request: &StageRequest,
     tree: &mut Tree,
-) -> Result<SourceKind, Fault> {
+) -> Result<SourceKind, UpgradeError> {
     match source {
         Source::Folder(path) => folder::copy(&path, request, tree).map(|()| SourceKind::Folder),
         Source::File { file, name } => unpack_file(file, &name, &request.programs, tree),
@@ -53,7 +50,7 @@ fn unpack_file(
     name: &str,
     programs: &[PathBuf],
     tree: &mut Tree,
-) -> Result<SourceKind, Fault> {
+) -> Result<SourceKind, UpgradeError> {
     let mut magic = [0; 4];
     file.read_at(&mut magic, 0).context("read", name.as_ref())?;
     let (mut stream, suffix): (Box<dyn Read>, _) = match magic {

@@ -8,10 +8,7 @@ use std::{
 
 use tar::{Archive, Entry, EntryType, Header};
 
-use crate::{
-    Fault,
-    tree::{FileMetadata, Tree, damaged, entry_error},
-};
+use crate::{UpgradeError, tree::FileMetadata, tree::Tree, tree::damaged, tree::entry_error};
 
 pub const BLOCK: usize = 512;
 /// The most bytes of headers between two files. The `tar` crate holds them in memory.
@@ -32,7 +29,7 @@ pub fn has_magic(head: &[u8]) -> bool {
     is_summed || head[257..].starts_with(b"ustar") || head.iter().all(|byte| *byte == 0)
 }
 
-pub fn unpack(stream: &mut dyn Read, tree: &mut Tree) -> Result<(), Fault> {
+pub fn unpack(stream: &mut dyn Read, tree: &mut Tree) -> Result<(), UpgradeError> {
     let allowance = Cell::new(MAX_HEADERS_LEN);
     let mut archive =
         Archive::new(LimitedReader { stream, allowance: &allowance, has_ended: false });
@@ -54,7 +51,7 @@ fn write(
     mut entry: Entry<'_, impl Read>,
     allowance: &Cell<u64>,
     tree: &mut Tree,
-) -> Result<(), Fault> {
+) -> Result<(), UpgradeError> {
     let kind = entry.header().entry_type();
     // `git archive` records its commit in a global header.
     if kind.is_pax_global_extensions() {

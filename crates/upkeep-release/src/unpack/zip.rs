@@ -16,8 +16,8 @@ use rawzip::{
 
 use super::SourceKind;
 use crate::{
-    Fault,
-    tree::{FileMetadata, MAX_PATH_LEN, Tree, damaged, entry_error},
+    UpgradeError, tree::FileMetadata, tree::MAX_PATH_LEN, tree::Tree, tree::damaged,
+    tree::entry_error,
 };
 
 /// The mask for the file type in a Unix mode, and three file types.
@@ -28,7 +28,7 @@ const LINK: u32 = 0o120_000;
 
 type Zip = ZipArchive<FileReader>;
 
-pub fn unpack(file: File, tree: &mut Tree) -> Result<SourceKind, Fault> {
+pub fn unpack(file: File, tree: &mut Tree) -> Result<SourceKind, UpgradeError> {
     let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
     let zip = ZipArchive::from_file(file, &mut buffer).map_err(damaged)?;
 
@@ -55,7 +55,7 @@ pub fn unpack(file: File, tree: &mut Tree) -> Result<SourceKind, Fault> {
     Ok(source_kind)
 }
 
-fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<(), Fault> {
+fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<(), UpgradeError> {
     let (mut name, mode) = (entry.file_path().as_bytes().to_vec(), unix_mode(entry));
     if mode.is_none() {
         // Older PowerShell versions separate folders with backslashes.
@@ -85,7 +85,7 @@ fn content<'a>(
     zip: &'a Zip,
     entry: &ZipFileHeaderRecord<'_>,
     name: &Path,
-) -> Result<impl Read + use<'a>, Fault> {
+) -> Result<impl Read + use<'a>, UpgradeError> {
     if entry.flags().is_encrypted() {
         return Err(entry_error(name, "is encrypted"));
     }

@@ -9,7 +9,8 @@ use std::{collections::BTreeSet, ffi::OsStr};
 use serde::Deserialize;
 use serde_json::Value;
 use upkeep_core::{
-    Assignment, Environment, Inherit, Recipes, Template, alert::AlertBook, mentioned_variables,
+    Assignment, Environment, InheritEnv, StoredSpecs, Template, alert::StoredAlerts,
+    mentioned_variables,
 };
 
 use super::{Digests, Secrets, rules};
@@ -52,12 +53,12 @@ impl Collector {
     fn add_file(&mut self, content: &Value) {
         if let Ok(environment) = Environment::deserialize(content) {
             self.inherited.push(environment);
-        } else if let Ok(recipes) = Recipes::deserialize(content) {
+        } else if let Ok(recipes) = StoredSpecs::deserialize(content) {
             recipes.env.iter().for_each(|assignment| self.add_assignment(assignment));
-            for spec in recipes.specs.values() {
+            for spec in recipes.nodes.values() {
                 spec.env.iter().for_each(|assignment| self.add_assignment(assignment));
                 spec.texts().into_iter().for_each(|text| self.add_names_in(text));
-                if let Inherit::Only(names) = &spec.inherit_env {
+                if let InheritEnv::Only(names) = &spec.inherit_env {
                     self.named.extend(names.iter().cloned());
                 }
             }
@@ -65,7 +66,9 @@ impl Collector {
             for (name, value) in recipes.overrides.iter() {
                 self.secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
             }
-        } else if let Ok(AlertBook { surroundings, alerts }) = AlertBook::deserialize(content) {
+        } else if let Ok(StoredAlerts { env: surroundings, alerts }) =
+            StoredAlerts::deserialize(content)
+        {
             surroundings.env.iter().for_each(|assignment| self.add_assignment(assignment));
             let templates = alerts.iter().flat_map(|(_, alert)| alert.templates());
             templates.for_each(|template| self.add_names_in(template.as_str()));

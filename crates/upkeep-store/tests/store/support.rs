@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::UNIX_EPOCH;
 
 use tempfile::TempDir;
-use upkeep_core::{Event, Fact, RunState};
+use upkeep_core::{Event, EventData, RunState};
 use upkeep_store::log::{self, Line, Pumped, Retention, Start, Stream, Unfinished};
 use upkeep_store::{Home, RunDir, journal};
 
@@ -166,8 +166,8 @@ impl Journal {
     pub fn events(&self, count: u64) -> Vec<Event> {
         let event = |seq| {
             let fact = match seq {
-                1 => Fact::HaltRequested {},
-                _ => Fact::OutputDropped { bytes: seq },
+                1 => EventData::HaltRequested {},
+                _ => EventData::OutputDropped { bytes: seq },
             };
             Event::new(seq, UNIX_EPOCH.into(), self.run.id().clone(), None, &fact)
         };

@@ -3,11 +3,9 @@
 use std::{env, path::PathBuf, time::Duration};
 
 use sha2::{Digest, Sha256};
-use upkeep_client::{Client, InstanceId, NodeName, Run, RunId};
+use upkeep_client::{Client, InstanceId, NodeName, Run, RunId, hosting::InstanceSlot};
 use upkeep_client_core::{
-    RunExt,
-    hosting::{self, Child, Seat, Server},
-    standing_run,
+    RunExt, hosting, hosting::Child, hosting::Seat, hosting::Server, standing_run,
 };
 use upkeep_core::{
     Environment, EnvironmentUpdate, Kind, Node, Plan, Policy, Project, Readiness, Restart, Spec,
@@ -53,7 +51,8 @@ pub fn launch(
     let collect =
         || if is_from_hub { Some(Secrets::default()) } else { secrets_of(client, &server.run) };
     let before = collect();
-    let spawned = hosting::spawn_child(client, &server, Seat::Own { replaces }, environment);
+    let spawned =
+        hosting::spawn_child(client, &server, InstanceSlot::Dedicated { replaces }, environment);
     // A value may have been rotated during the spawn, and the child may have either.
     let secrets = before.zip(collect()).map(|(mut all, after)| {
         all.extend(after);
@@ -88,7 +87,8 @@ fn define(
     argv: &[String],
     dir: Option<String>,
 ) -> Result<Server, String> {
-    let argv = upkeep_core::Command::Argv(argv.iter().map(|it| Template::literal(it)).collect());
+    let argv =
+        upkeep_core::CommandLine::Argv(argv.iter().map(|it| Template::literal(it)).collect());
     let ready = Readiness::After(Duration::ZERO);
     let policy = Policy { ready, restart: Restart::Never, ..Policy::default() };
     let spec = Spec { dir: dir.as_deref().map(Template::literal), ..Spec::new(argv) };

@@ -181,7 +181,7 @@ impl Frame {
             (Some("mcp_frame"), Some(server_id), Some(message)) => {
                 Self::Mcp { server_id, message: message.get().into() }
             }
-            _ if text.len() > MAX_CONTROL || !json_size::fits(text.as_bytes()) => {
+            _ if text.len() > MAX_CONTROL || !json_size::is_within_limit(text.as_bytes()) => {
                 return Err(Flaw::TooLong);
             }
             _ => {

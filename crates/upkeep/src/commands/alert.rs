@@ -7,9 +7,9 @@ use serde_json::json;
 use upkeep_client::{Event, NodeName};
 use upkeep_client_core::RunExt;
 use upkeep_core::{
-    Fact, Plan, Port,
-    alert::{AlertSpec, Order, Surroundings},
-    nearest,
+    EventData, Plan, Port,
+    alert::{AlertEnv, AlertSpec, SendRequest},
+    closest_match,
 };
 use upkeep_store::Home;
 
@@ -75,7 +75,7 @@ fn choose<'a>(plan: &'a Plan, name: Option<&NodeName>) -> Result<Vec<&'a AlertSp
     match name {
         _ if !chosen.is_empty() => Ok(chosen),
         Some(name) if !names.is_empty() => {
-            let help = match nearest(name.as_str(), names.iter().copied()) {
+            let help = match closest_match(name.as_str(), names.iter().copied()) {
                 Some(close) => format!("did you mean `{close}`?"),
                 None => format!("choose from {}", names.join(", ")),
             };
@@ -88,7 +88,7 @@ fn choose<'a>(plan: &'a Plan, name: Option<&NodeName>) -> Result<Vec<&'a AlertSp
 }
 
 /// The order that the daemon would give, were `up` run now.
-fn order(scope: &Scope, plan: &Plan, alert: &AlertSpec) -> Result<Order, Failure> {
+fn order(scope: &Scope, plan: &Plan, alert: &AlertSpec) -> Result<SendRequest, Failure> {
     let mut inherited = scope.inherited()?;
     inherited.overlay(&std::env::vars_os().collect());
     let state = scope.run.as_ref().map(|run| run.state()).transpose()?.unwrap_or_default();
@@ -99,11 +99,11 @@ fn order(scope: &Scope, plan: &Plan, alert: &AlertSpec) -> Result<Order, Failure
     let home = Home::at(scope.client.home());
 
     let (now, run) = (SystemTime::now().into(), scope.name().clone());
-    let mut event = Event::new(0, now, run, None, &Fact::HaltLifted {});
+    let mut event = Event::new(0, now, run, None, &EventData::HaltLifted {});
     event.kind = "alert-test".into();
-    Ok(Order {
-        surroundings: Surroundings { dir: plan.dir.clone(), env: plan.env.clone(), inherited },
-        own: upkeep_alert::own_variables(&home, scope.name(), state.ports().chain(fixed)),
+    Ok(SendRequest {
+        env: AlertEnv { dir: plan.dir.clone(), env: plan.env.clone(), inherited },
+        builtin: upkeep_alert::own_variables(&home, scope.name(), state.ports().chain(fixed)),
         alert: alert.clone(),
         event: Some(event),
         log: None,

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, ffi::OsString, sync::Arc};
 use clap::Args;
 use upkeep_client::InstanceId;
 use upkeep_core::{
-    Environment, Kind, Layers, NodeName, Placement, Plan, Port, Recipes, Role, RunState, SideFiles,
-    UnknownNode,
+    EnvLayers, Environment, Kind, NodeName, Plan, Port, ProcessRole, ResolvedEnv, RunState,
+    SideFileCache, StoredSpecs, UnknownNode,
 };
 use upkeep_daemon::ExecError;
 use upkeep_model::plan::exec_environment;
@@ -58,7 +58,7 @@ impl Exec {
             exec_environment(&state, &files, plan.as_ref(), self.name.node(), &caller);
         changes::kept_variables(&kept, "`-e NAME=VALUE` overrides");
         layers.inherited = inherited;
-        layers.own.overlay(&overrides);
+        layers.builtin.overlay(&overrides);
         Err(match upkeep_daemon::exec(layers, self.command) {
             ExecError::Unset(error) if plan.is_some() => Failure::failed(format!(
                 "{error}\nhelp: an `auto` port is chosen by the first `upkeep up`"
@@ -74,17 +74,17 @@ impl Exec {
 fn as_stored(
     scope: &Scope,
     state: &RunState,
-    files: &SideFiles,
+    files: &SideFileCache,
     id: &InstanceId,
-) -> Result<Layers, Failure> {
-    Layers::of(state, files, scope.client.home(), scope.name(), id).ok_or_else(|| {
+) -> Result<EnvLayers, Failure> {
+    EnvLayers::for_instance(state, files, scope.client.home(), scope.name(), id).ok_or_else(|| {
         Failure::failed(format!("what is stored of {id} is damaged; `upkeep up` stores it again"))
     })
 }
 
 /// Whether the caller's variables lead to another env file than the one whose contents are stored.
-fn names_other_env_file(layers: &Layers, caller: &Environment) -> bool {
-    let files = layers.recipes.env.iter().chain(&layers.spec.env).flat_map(|it| &it.file);
+fn names_other_env_file(layers: &EnvLayers, caller: &Environment) -> bool {
+    let files = layers.specs.env.iter().chain(&layers.spec.env).flat_map(|it| &it.file);
     let mut names = files.flat_map(|file| file.variables());
     names.any(|name| caller.get(name).is_some_and(|it| layers.inherited.get(name) != Some(it)))
 }
@@ -95,7 +95,7 @@ fn as_declared(
     state: &RunState,
     plan: &Plan,
     name: &InstanceId,
-) -> Result<Layers, Failure> {
+) -> Result<EnvLayers, Failure> {
     let unknown = || UnknownNode::new(name, scope::instances(plan));
     let id = &scope::instances(plan).find(|id| name.selects(id)).ok_or_else(unknown)?;
 
@@ -108,10 +108,14 @@ fn as_declared(
     let offset = u16::try_from(id.replica().map_or(0, |replica| replica - 1)).ok();
     let port =
         ports.get(id.node()).zip(offset).and_then(|(first, offset)| first.checked_add(offset));
-    let own = Placement::own_variables(scope.client.home(), scope.name(), id, port, ports);
+    let own = ResolvedEnv::builtin_variables(scope.client.home(), scope.name(), id, port, ports);
 
     let node = plan.nodes.iter().find(|node| node.name == *id.node()).ok_or_else(unknown)?;
-    let recipes = Recipes { dir: plan.dir.clone(), env: plan.env.clone(), ..Recipes::default() };
-    let layers = Layers::new(Arc::new(recipes), node.spec.clone(), Environment::default(), own);
-    Ok(Layers { role: if node.kind == Kind::Mcp { Role::Server } else { Role::Node }, ..layers })
+    let recipes =
+        StoredSpecs { dir: plan.dir.clone(), env: plan.env.clone(), ..StoredSpecs::default() };
+    let layers = EnvLayers::new(Arc::new(recipes), node.spec.clone(), Environment::default(), own);
+    Ok(EnvLayers {
+        role: if node.kind == Kind::Mcp { ProcessRole::SharedMcpServer } else { ProcessRole::Node },
+        ..layers
+    })
 }

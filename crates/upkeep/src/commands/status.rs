@@ -167,7 +167,7 @@ fn untouched(plan: &Plan, is_shown: impl Fn(&InstanceId) -> bool) -> Vec<NodeSta
                 None
             };
             if is_shown(&id) {
-                nodes.push(NodeStatus::untouched(id, node.kind, port));
+                nodes.push(NodeStatus::initial(id, node.kind, port));
             }
         }
     }

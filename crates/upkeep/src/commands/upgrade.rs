@@ -3,8 +3,8 @@
 use clap::Args;
 use upkeep_client::{Driver, NodeName, Version};
 use upkeep_core::{
-    Plan, nearest,
-    upgrade::{Goal, Record, Release, UpgradeRequest},
+    Plan, closest_match,
+    upgrade::{ReleaseSpec, UpgradeRecord, UpgradeRequest, UpgradeTarget},
 };
 use upkeep_os::interrupt::Interrupt;
 use upkeep_store::release_dir::ReleaseDir;
@@ -104,7 +104,7 @@ impl Upgrade {
                 )));
             }
         };
-        let goal = Goal::Upgrade { version, source, sha256: self.sha256 };
+        let goal = UpgradeTarget::Upgrade { version, source, sha256: self.sha256 };
         pursue(&scope, plan, name, goal, self.detach, self.options, global)
     }
 }
@@ -118,7 +118,7 @@ impl Rollback {
             &scope,
             plan,
             self.release,
-            Goal::Rollback(self.to),
+            UpgradeTarget::Rollback(self.to),
             self.detach,
             self.options,
             global,
@@ -130,7 +130,7 @@ fn pursue(
     scope: &Scope,
     plan: Plan,
     name: NodeName,
-    goal: Goal,
+    goal: UpgradeTarget,
     detach: bool,
     options: PlanOptions,
     global: &Global,
@@ -154,11 +154,11 @@ fn pursue(
 }
 
 /// Prints how an upgrade of a release, or of upkeep, has ended.
-pub(super) fn conclude(name: &str, record: &Record, global: &Global) -> Outcome {
+pub(super) fn conclude(name: &str, record: &UpgradeRecord, global: &Global) -> Outcome {
     conclude_with(name, record, &json!(record), global)
 }
 
-fn conclude_with(name: &str, record: &Record, report: &Value, global: &Global) -> Outcome {
+fn conclude_with(name: &str, record: &UpgradeRecord, report: &Value, global: &Global) -> Outcome {
     output::result(global.json, report, releases::outcome(name, record))?;
     if global.json {
         releases::alarm(record).into_iter().for_each(output::note);
@@ -185,12 +185,12 @@ fn status(scope: &Scope, name: &NodeName, global: &Global) -> Outcome {
     Ok(Code::Success)
 }
 
-fn declared<'a>(plan: &'a Plan, name: &NodeName) -> Result<&'a Release, Failure> {
+fn declared<'a>(plan: &'a Plan, name: &NodeName) -> Result<&'a ReleaseSpec, Failure> {
     plan.releases.iter().find(|release| release.name == *name).ok_or_else(|| {
         let names = || plan.releases.iter().map(|release| release.name.as_str());
         let node = plan.nodes.iter().find(|node| node.name == *name);
         let its_own = node.and_then(|node| node.release.as_ref()).map(NodeName::as_str);
-        let help = match its_own.or_else(|| nearest(name.as_str(), names())) {
+        let help = match its_own.or_else(|| closest_match(name.as_str(), names())) {
             Some(close) => format!("did you mean `{close}`?"),
             None if plan.releases.is_empty() => {
                 format!(

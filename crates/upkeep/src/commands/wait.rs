@@ -111,6 +111,6 @@ fn trouble(run: &Run, name: &InstanceId) -> Option<&'static str> {
     let state = run.state().ok()?;
     state.select(name).filter_map(|id| state.instance(id)).find_map(|instance| {
         let is_silent = instance.is_silent().then_some("; it is silent");
-        is_silent.or(instance.keeps_crashing().then_some("; it keeps crashing"))
+        is_silent.or(instance.is_crash_looping().then_some("; it keeps crashing"))
     })
 }

@@ -10,7 +10,7 @@ use anstyle::{AnsiColor, Style};
 use console::measure_text_width;
 use upkeep_client::{InstanceId, LogLine, Logs, Stream};
 use upkeep_client_core::{LogEntry, ProcessEnd};
-use upkeep_core::{Fact, Outcome, StopReason, duration};
+use upkeep_core::{EventData, Outcome, StopReason, duration};
 
 use super::{
     exit, local_time, plain,
@@ -123,23 +123,27 @@ pub fn note(text: &str) {
 /// `web crashed (code 1, after 2s); restart in 1s`.
 fn describe_end(ended: &ProcessEnd) -> String {
     let node = &ended.node;
-    let Some((outcome, end)) = ended.fact.ending() else {
+    let Some((outcome, end)) = ended.fact.exit_details() else {
         return match ended.fact {
-            Fact::HomeCopied { .. } => {
+            EventData::HomeCopied { .. } => {
                 format!("{node} stayed with the home that this is a copy of")
             }
             _ => format!("{node} ended when the machine restarted"),
         };
     };
     let (verb, message) = match (&ended.fact, outcome) {
-        (Fact::ServiceStartFailed { failure, .. }, _) => ("did not start", Some(&failure.message)),
-        (Fact::NodeRetrying { message, .. }, _) => ("failed", message.as_ref()),
-        (Fact::NodeSettled { message, .. }, Outcome::Done) => ("finished", message.as_ref()),
-        (Fact::NodeSettled { message, .. }, Outcome::Skipped) => ("was skipped", message.as_ref()),
-        (Fact::NodeSettled { message, .. }, Outcome::Cancelled) => {
+        (EventData::ServiceStartFailed { failure, .. }, _) => {
+            ("did not start", Some(&failure.message))
+        }
+        (EventData::NodeRetrying { message, .. }, _) => ("failed", message.as_ref()),
+        (EventData::NodeSettled { message, .. }, Outcome::Done) => ("finished", message.as_ref()),
+        (EventData::NodeSettled { message, .. }, Outcome::Skipped) => {
+            ("was skipped", message.as_ref())
+        }
+        (EventData::NodeSettled { message, .. }, Outcome::Cancelled) => {
             ("was cancelled", message.as_ref())
         }
-        (Fact::NodeSettled { message, .. }, _) => ("failed", message.as_ref()),
+        (EventData::NodeSettled { message, .. }, _) => ("failed", message.as_ref()),
         _ if ended.stop_reason.is_some() => ("was stopped", None),
         (_, Outcome::Stopped) => ("was stopped", None),
         (_, Outcome::Exited) => ("exited", None),
@@ -147,7 +151,7 @@ fn describe_end(ended: &ProcessEnd) -> String {
     };
     let mut text = format!("{node} {verb}");
     // The message of a failed start has the status and the time already.
-    if end.log.is_some() && !matches!(ended.fact, Fact::ServiceStartFailed { .. }) {
+    if end.log.is_some() && !matches!(ended.fact, EventData::ServiceStartFailed { .. }) {
         let uptime = duration::format(Duration::from_millis(end.uptime_ms));
         let status = match end.exit {
             status if status == Default::default() => "status unknown".into(),

@@ -10,7 +10,7 @@ use upkeep_client_core::{
     RunExt,
     release_upgrade::{News, Upgrading},
 };
-use upkeep_core::upgrade::{CRITICAL, Chore};
+use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeTask};
 use upkeep_release::Progress;
 
 use super::{
@@ -40,7 +40,7 @@ pub fn announce(upgrading: &Upgrading) {
 }
 
 /// Says each step on stderr until the upgrade is over, and gives its last record.
-pub fn follow(mut upgrading: Upgrading, name: &NodeName) -> Result<Record, Failure> {
+pub fn follow(mut upgrading: Upgrading, name: &NodeName) -> Result<UpgradeRecord, Failure> {
     let (bar, mut said) = (progress::bar(), String::new());
     let pause = if bar.is_hidden() { LOOK_EVERY.1 } else { LOOK_EVERY.0 };
     while upgrading.record().status.exit_code().is_none() {
@@ -70,12 +70,12 @@ pub fn follow(mut upgrading: Upgrading, name: &NodeName) -> Result<Record, Failu
 
 fn line(name: &NodeName, news: News) -> Option<String> {
     match news {
-        News::Stepped(Record { status, detail, .. }) => {
+        News::Stepped(UpgradeRecord { status, detail, .. }) => {
             let detail = detail.filter(|it| status.exit_code().is_none() && it != "finishing")?;
             Some(step(status, &detail))
         }
         // What the fetch has to say is in the record.
-        News::Failed(id, _) if Chore::Fetch.name(name).as_ref() == Some(id.node()) => None,
+        News::Failed(id, _) if UpgradeTask::Fetch.name(name).as_ref() == Some(id.node()) => None,
         News::Failed(id, lines) => {
             Some(format!("{} {} failed{}", paint(BAD, "✗"), paint(BOLD, id), quoted(&lines)))
         }
@@ -90,7 +90,7 @@ pub fn step(status: Status, doing: &str) -> String {
 
 /// How far the fetch has come, by the last line of its log.
 fn download(run: &Run, name: &NodeName) -> Option<String> {
-    let task = Chore::Fetch.name(name)?.into();
+    let task = UpgradeTask::Fetch.name(name)?.into();
     let start = run.state().ok()?.current(&task)?.since.into();
     let last = run.logs(&[task], &LogStart::Last(1)).ok()?.last()?.ok();
     let last = last.filter(|line| std::time::SystemTime::from(line.ts) >= start)?;
@@ -110,7 +110,7 @@ fn download(run: &Run, name: &NodeName) -> Option<String> {
 }
 
 /// The result of `upgrade` or `rollback`.
-pub fn outcome(name: &str, record: &Record) -> String {
+pub fn outcome(name: &str, record: &UpgradeRecord) -> String {
     let pending = format!("`upkeep upgrade {name} --status` shows how far it is");
     let detail = plain(record.detail.as_ref().unwrap_or(&pending));
     let alarm = alarm(record).map_or(String::new(), |alarm| format!("{alarm}\n"));
@@ -118,12 +118,13 @@ pub fn outcome(name: &str, record: &Record) -> String {
 }
 
 /// The line that must not be missed.
-pub fn alarm(record: &Record) -> Option<String> {
-    (record.status == Status::RollbackCriticalFailed).then(|| paint(BAD.bold(), CRITICAL))
+pub fn alarm(record: &UpgradeRecord) -> Option<String> {
+    (record.status == Status::RollbackCriticalFailed)
+        .then(|| paint(BAD.bold(), ROLLBACK_FAILED_MESSAGE))
 }
 
 /// `upgrade --status`.
-pub fn record(name: &str, record: &Record) -> String {
+pub fn record(name: &str, record: &UpgradeRecord) -> String {
     let side = |word, version: &Option<Version>| {
         version.as_ref().map(|it| format!("{word} {it} ")).unwrap_or_default()
     };
@@ -156,7 +157,7 @@ pub fn summary(release: &ReleaseStatus) -> String {
     format!("release {} {at}{more}", paint(BOLD, &release.name))
 }
 
-fn status(record: &Record) -> String {
+fn status(record: &UpgradeRecord) -> String {
     let style = match record.status {
         Status::Success => GOOD,
         Status::InProgress | Status::Swapped => HINT,

@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use console::Alignment::{Left, Right};
 use upkeep_client::{Event, RunId, State, Summary, TaskReport};
-use upkeep_core::{Fact, Loan, Node, Outcome, duration};
+use upkeep_core::{EventData, Lease, Node, Outcome, duration};
 
 use super::{
     count, event, frame, list, plain, quoted,
@@ -19,36 +19,36 @@ pub fn menu<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
 }
 
 /// The line for an event, if it is worth one while the run goes.
-pub fn progress_line(run: &RunId, event: &Event, fact: &Fact) -> Option<String> {
+pub fn progress_line(run: &RunId, event: &Event, fact: &EventData) -> Option<String> {
     let node = event.node.as_ref().map_or(String::new(), |node| paint(BOLD, node));
     let about =
         |style, mark: &str| format!("{} {node} {}", paint(style, mark), event::detail(event));
     Some(match fact {
-        Fact::RunCreated(charter) => {
+        EventData::RunCreated(charter) => {
             paint(DIM, format!("run {run}: {}", count(charter.nodes.len(), "node")))
         }
-        Fact::NodeSettled { outcome: Outcome::Done, end, .. } if end.incarnation > 0 => {
+        EventData::NodeSettled { outcome: Outcome::Done, end, .. } if end.incarnation > 0 => {
             format!("{} {node} is done in {}", paint(GOOD, "✓"), millis(end.uptime_ms))
         }
-        Fact::NodeSettled { outcome: Outcome::Done, .. } => about(GOOD, "✓"),
-        Fact::NodeSettled { outcome: Outcome::Failed, .. } => about(BAD, "✗"),
-        Fact::NodeSettled { .. } => about(DIM, "-"),
-        Fact::NodeWaiting { .. } => about(WARN, "…"),
-        Fact::NodeRetrying { .. } => about(WARN, "↻"),
-        Fact::StopFailed { .. } => format!("{} {node} cannot be ended", paint(BAD, "✗")),
-        Fact::SurfaceQueued(surface) => {
+        EventData::NodeSettled { outcome: Outcome::Done, .. } => about(GOOD, "✓"),
+        EventData::NodeSettled { outcome: Outcome::Failed, .. } => about(BAD, "✗"),
+        EventData::NodeSettled { .. } => about(DIM, "-"),
+        EventData::NodeWaiting { .. } => about(WARN, "…"),
+        EventData::NodeRetrying { .. } => about(WARN, "↻"),
+        EventData::StopFailed { .. } => format!("{} {node} cannot be ended", paint(BAD, "✗")),
+        EventData::SurfaceQueued(surface) => {
             format!("{} {}", paint(HINT, "»"), frame::surface(run, surface))
         }
-        Fact::DecisionPending(gate) if gate.gate.is_some() => {
+        EventData::DecisionPending(gate) if gate.gate.is_some() => {
             format!("{} {}", paint(WARN, "»"), frame::decision(run, gate))
         }
-        Fact::LoansChanged { loans, .. } => {
+        EventData::LoansChanged { loans, .. } => {
             let ready =
-                loans.iter().filter(|(_, loan)| **loan == Loan::Ready).map(|(name, _)| name);
+                loans.iter().filter(|(_, loan)| **loan == Lease::Ready).map(|(name, _)| name);
             let ready = Some(list(ready)).filter(|names| !names.is_empty())?;
             format!("{} borrowed {}", paint(GOOD, "✓"), paint(BOLD, ready))
         }
-        Fact::EditCommitted { .. } | Fact::CommandAccepted { .. } => {
+        EventData::EditCommitted { .. } | EventData::CommandAccepted { .. } => {
             paint(DIM, format!("edited: {}", event::detail(event)))
         }
         _ => return None,

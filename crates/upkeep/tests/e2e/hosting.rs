@@ -5,14 +5,14 @@ use std::{
     io::{BufRead, BufReader, Write},
 };
 
-use upkeep_client::Client;
-use upkeep_client_core::hosting::{self, Child, Seat, Server};
+use upkeep_client::{Client, hosting::InstanceSlot};
+use upkeep_client_core::{hosting, hosting::Child, hosting::Seat, hosting::Server};
 use upkeep_core::Environment;
 use upkeep_testkit::{Sandbox, is_alive, kill, wait_until};
 
 use crate::{UPKEEP, started};
 
-const OWN: Seat = Seat::Own { replaces: None };
+const OWN: InstanceSlot = InstanceSlot::Dedicated { replaces: None };
 
 fn server(sandbox: &Sandbox) -> (Client, Server) {
     let client = Client::at(sandbox.home()).with_program(UPKEEP);
@@ -73,7 +73,7 @@ fn a_successor_is_spawned_only_once_a_stubborn_forerunner_is_on_record_as_gone()
     first_line(&old);
     old.tether.kill();
 
-    let seat = Seat::Own { replaces: Some(old.instance.clone()) };
+    let seat = InstanceSlot::Dedicated { replaces: Some(old.instance.clone()) };
     let new = hosting::spawn_child(&client, &server, seat, None).unwrap();
     assert_eq!(new.instance, old.instance);
     assert_eq!(sandbox.history("echo#1")[..4], ["spawned", "started", "stopped", "spawned"]);
@@ -89,7 +89,7 @@ fn a_shared_process_holds_no_secret_of_its_first_client() {
     let spawn =
         |seat| hosting::spawn_child(&client, &server, seat, Some(environment.clone())).unwrap();
     assert_eq!(first_line(&spawn(OWN)), "[hunter2] [C]");
-    assert_eq!(first_line(&spawn(Seat::Shared)), "[] [C]");
+    assert_eq!(first_line(&spawn(InstanceSlot::Shared)), "[] [C]");
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_restart_a_change_and_a_new_daemon_each_end_the_children() {
         sandbox.ok("daemon start");
     };
     for end in [&|| drop(sandbox.ok("restart echo")), &change as &dyn Fn(), &new_daemon] {
-        let child = hosting::spawn_child(&client, &server, Seat::Shared, None).unwrap();
+        let child = hosting::spawn_child(&client, &server, InstanceSlot::Shared, None).unwrap();
         end();
         sandbox.wait_for_state("echo", "stopped");
         assert!(!is_alive(child.pid));

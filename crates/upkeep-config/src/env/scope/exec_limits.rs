@@ -4,7 +4,7 @@
 
 use std::ffi::OsStr;
 
-use upkeep_core::{Command, Inherit, Kind, Spec};
+use upkeep_core::{CommandLine, InheritEnv, Kind, Spec};
 use upkeep_os::launch::{MAX_EXEC_STRING, exec_size, max_exec_size};
 
 use super::{Declared, Scope};
@@ -35,9 +35,9 @@ impl Scope<'_> {
     /// Says how a node is launched. Call this before reading its commands.
     pub fn set_process(&mut self, kind: Kind, spec: &Spec) {
         let inherits_all = match spec.inherit_env {
-            Inherit::All => true,
-            Inherit::Default => spec.user.is_none(),
-            Inherit::Only(_) => false,
+            InheritEnv::All => true,
+            InheritEnv::Default => spec.user.is_none(),
+            InheritEnv::Only(_) => false,
         };
         self.passed = Passed {
             omits_shared: kind == Kind::Mcp,
@@ -56,18 +56,18 @@ impl Scope<'_> {
     }
 
     /// Reports `command`, which was read from `value`, if it could not be run.
-    pub fn check_command_size(&self, value: &Value<'_>, command: &Command) {
+    pub fn check_command_size(&self, value: &Value<'_>, command: &CommandLine) {
         let limit = max_exec_size(self.passed.stack);
         let (mut size, mut longest) = (RESERVED + self.environment_size(), 0);
         let mut count = |length| (size, longest) = (size + exec_size(length), length.max(longest));
         match command {
-            Command::Shell(script) => count(SCRIPT_PREFIX.len() + script.len()),
+            CommandLine::Shell(script) => count(SCRIPT_PREFIX.len() + script.len()),
             // A word that does not expand has been reported, and so has a project past its limit.
-            Command::Argv(words) if self.variables.room.get().is_some() => {
+            CommandLine::Argv(words) if self.variables.room.get().is_some() => {
                 let expanded = words.iter().flat_map(|word| word.expand(|name| self.get(name)));
                 expanded.for_each(|word| count(word.len()));
             }
-            Command::Argv(_) => {}
+            CommandLine::Argv(_) => {}
         }
         let key = value.key;
         if longest > MAX_EXEC_STRING {

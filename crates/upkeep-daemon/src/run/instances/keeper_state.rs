@@ -1,6 +1,6 @@
 //! A keeper's state, in the model's words.
 
-use upkeep_core::{Exit, InstanceId, Kind, ProcessName, Spawned, StartFailure};
+use upkeep_core::{Exit, InstanceId, Kind, ProcessName, SpawnInfo, StartFailure};
 use upkeep_keeper::{KeeperState, Phase, TreeMember};
 use upkeep_model::{ProcessReport, ProcessStage};
 
@@ -25,14 +25,14 @@ impl RunDriver {
                 let message = self.site(id).map(|site| site.explain(error, &site.spec.run));
                 let message = message.unwrap_or_else(|_| error.to_string());
                 ProcessStage::SpawnFailed(if error.is_shortage() {
-                    StartFailure::of_resources(message)
+                    StartFailure::resource_shortage(message)
                 } else {
                     StartFailure { reason: "launch".into(), message }
                 })
             }
         };
         let has_run = !matches!(stage, ProcessStage::SpawnFailed(_));
-        let process = seen.identity.filter(|_| has_run).map(|identity| Spawned {
+        let process = seen.identity.filter(|_| has_run).map(|identity| SpawnInfo {
             incarnation: seen.number,
             pid: identity.pid(),
             identity: identity.to_string(),

@@ -196,7 +196,7 @@ impl RunDriver {
         };
         let extension = said.extend_timeout_usec.filter(|_| said.extensions != before.extensions);
         // Losses are journalled as they double, since the disk that caused them is short of room.
-        let counted = self.state().current(id).map_or(0, |current| current.dropped);
+        let counted = self.state().current(id).map_or(0, |current| current.dropped_bytes);
         let lost = seen.dropped.saturating_sub(counted);
         let tells_loss = lost > 0 && (lost >= counted || !seen.phase.is_alive());
         [

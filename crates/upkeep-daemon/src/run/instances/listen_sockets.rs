@@ -113,7 +113,7 @@ fn bind(address: &Address, shown: &str) -> Result<Arc<OwnedFd>, BindError> {
         let message = format!("cannot listen on {shown}: {error}");
         match error.kind() {
             io::ErrorKind::AddrInUse => BindError::InUse(address.port(), shown.into()),
-            _ if is_shortage(&error) => BindError::Other(StartFailure::of_resources(message)),
+            _ if is_shortage(&error) => BindError::Other(StartFailure::resource_shortage(message)),
             _ => BindError::Other(spawn_request::failure(message)),
         }
     })

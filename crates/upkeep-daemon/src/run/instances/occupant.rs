@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, iter, time::Duration};
 
-use upkeep_core::{InstanceId, Spawned};
+use upkeep_core::{InstanceId, SpawnInfo};
 use upkeep_model::{Input, Now, ProbeId, ProbeKind, ProbeResult};
 use upkeep_os::{port, process::Snapshot};
 
@@ -58,7 +58,7 @@ impl RunDriver {
         self.processes().flat_map(|(_, process)| [process.pid, process.keeper_pid]).collect()
     }
 
-    fn processes(&self) -> impl Iterator<Item = (&InstanceId, &Spawned)> {
+    fn processes(&self) -> impl Iterator<Item = (&InstanceId, &SpawnInfo)> {
         self.state()
             .instances()
             .filter_map(|(id, it)| Some((id, it.current.as_ref()?.process.as_ref()?)))

@@ -1,6 +1,6 @@
 //! Launching an incarnation from what is stored of its node.
 
-use upkeep_core::{InstanceId, Kind, Layers, LogPolicy, Spec, StartFailure};
+use upkeep_core::{EnvLayers, InstanceId, Kind, LogPolicy, Spec, StartFailure};
 use upkeep_keeper::{
     Request, Spawn, Stdin, frame,
     protocol::{PIDFILE_VERSION, Pidfile},
@@ -126,7 +126,7 @@ impl RunDriver {
         read: impl FnOnce(&Spec) -> T,
     ) -> Result<T, ContextError> {
         let file = self.state().definition(id).ok_or_else(|| unknown(id))?.spec;
-        self.files.recipes(file)?.specs.get(id.node()).map(read).ok_or_else(|| unknown(id))
+        self.files.recipes(file)?.nodes.get(id.node()).map(read).ok_or_else(|| unknown(id))
     }
 
     pub(crate) fn site(&mut self, id: &InstanceId) -> Result<LaunchContext, ContextError> {
@@ -140,7 +140,13 @@ impl RunDriver {
             // It only stands in for what a client of an MCP server lacks, so it may be damaged.
             let _ = self.files.environment(file);
         }
-        let layers = Layers::of(state, self.files.cached(), self.home.path(), self.dir.id(), id);
+        let layers = EnvLayers::for_instance(
+            state,
+            self.files.cached(),
+            self.home.path(),
+            self.dir.id(),
+            id,
+        );
         let layers = layers.ok_or_else(|| unknown(id))?;
         let account =
             AccountName::of(&layers.spec).map(|name| self.accounts.get(name, &self.postbox));
@@ -163,8 +169,10 @@ pub(crate) fn failure(message: impl ToString) -> StartFailure {
 impl From<ContextError> for StartFailure {
     fn from(error: ContextError) -> Self {
         match &error {
-            ContextError::Stored(stored) if is_shortage(&stored.cause) => Self::of_resources(error),
-            ContextError::AccountUnavailable(_) => Self::of_resources(error),
+            ContextError::Stored(stored) if is_shortage(&stored.cause) => {
+                Self::resource_shortage(error)
+            }
+            ContextError::AccountUnavailable(_) => Self::resource_shortage(error),
             _ => failure(error),
         }
     }

@@ -3,7 +3,7 @@
 use clap::Args;
 use upkeep_admin::self_upgrade;
 use upkeep_client::Client;
-use upkeep_core::upgrade::{Record, Status, Version};
+use upkeep_core::upgrade::{Status, UpgradeRecord, Version};
 
 use crate::{
     cli::Global,
@@ -72,7 +72,7 @@ fn status(client: &Client, global: &Global) -> Outcome {
     Ok(Code::Success)
 }
 
-fn narrate(record: &Record) {
+fn narrate(record: &UpgradeRecord) {
     let detail = record.detail.as_deref().unwrap_or_default();
     let more =
         if record.status == Status::RollingBack { "; putting the old binary back" } else { "" };

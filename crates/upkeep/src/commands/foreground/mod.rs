@@ -14,7 +14,7 @@ use std::{
 use serde_json::json;
 use upkeep_client::{Driver, ErrorKind, InstanceId, Run};
 use upkeep_client_core::{RunExt, Vigil, commands::submit};
-use upkeep_core::{Fate, StartMode};
+use upkeep_core::{ProjectOutcome, StartMode};
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::{
     poll::{self, Interest},
@@ -59,7 +59,7 @@ pub fn run(names: Vec<InstanceId>, options: PlanOptions, global: &Global) -> Out
     let vigil = Vigil::new(&run)?;
     let mut host = Host { scope, run, vigil, signals, stream, mood: Mood::Serving };
     let fate = host.attend()?;
-    if matches!(fate, Fate::Ended(_)) {
+    if matches!(fate, ProjectOutcome::Ended(_)) {
         // What is blocked would otherwise stay wanted, and keep the daemon awake for good.
         host.take_down()?;
     }
@@ -89,7 +89,7 @@ struct Host {
 }
 
 impl Host {
-    fn attend(&mut self) -> Result<Fate, Failure> {
+    fn attend(&mut self) -> Result<ProjectOutcome, Failure> {
         let (mut has_reader, mut has_warned) = (true, false);
         loop {
             match self.vigil.secure_daemon() {
@@ -99,9 +99,9 @@ impl Host {
                 }
                 secured => has_warned = secured.is_err(),
             }
-            if self.vigil.state().fate().is_some()
+            if self.vigil.state().project_outcome().is_some()
                 && self.vigil.confirm()?
-                && let Some(fate) = self.vigil.state().fate()
+                && let Some(fate) = self.vigil.state().project_outcome()
             {
                 return Ok(fate);
             }
@@ -172,7 +172,7 @@ impl Host {
         Ok(())
     }
 
-    fn conclude(self, fate: &Fate, global: &Global) -> Outcome {
+    fn conclude(self, fate: &ProjectOutcome, global: &Global) -> Outcome {
         let Self { run, vigil, signals, stream, mood, .. } = self;
         stream.finish();
         let done = || (true, Interest::read(&stream));
@@ -185,20 +185,20 @@ impl Host {
 
         let names = |ids: &[InstanceId]| render::list(ids);
         let (code, reason, nodes, text) = match fate {
-            Fate::Stopped => (Code::Success, "stopped", &[][..], "is down".into()),
-            Fate::Ended(failed) if failed.is_empty() => {
+            ProjectOutcome::Stopped => (Code::Success, "stopped", &[][..], "is down".into()),
+            ProjectOutcome::Ended(failed) if failed.is_empty() => {
                 (Code::Success, "ended", &[][..], "has ended".into())
             }
-            Fate::Ended(failed) => {
+            ProjectOutcome::Ended(failed) => {
                 let text =
                     format!("has nothing left to run: {} failed or never ran", names(failed));
                 (Code::Failed, "failed", &failed[..], text)
             }
-            Fate::Stuck(stuck) => {
+            ProjectOutcome::Stuck(stuck) => {
                 let text = format!("is not down: {} could not be ended", names(stuck));
                 (Code::Failed, "stuck", &stuck[..], text)
             }
-            Fate::Felled(culprit, exit) => {
+            ProjectOutcome::CriticalFailure(culprit, exit) => {
                 let code = if exit.is_success() { Code::Failed } else { Code::of(*exit) };
                 let text = format!("is down, because {culprit} failed and it cannot do without it");
                 (code, "critical", std::slice::from_ref(culprit), text)

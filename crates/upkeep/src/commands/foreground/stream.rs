@@ -16,7 +16,7 @@ use std::{
 use serde_json::json;
 use upkeep_client::{Cursor, Event, Events, LogStart, Logs, NodeName, Run};
 use upkeep_client_core::LogsExt;
-use upkeep_core::{Fact, RunState};
+use upkeep_core::{EventData, RunState};
 
 use crate::{
     failure::Failure,
@@ -183,8 +183,8 @@ impl Copier {
         if self.as_json {
             return output::json(&json!({"event": event}));
         }
-        match (event.fact(), &event.node) {
-            (Some(Fact::ServiceStarted { .. }), Some(id)) => {
+        match (event.parse_data(), &event.node) {
+            (Some(EventData::ServiceStarted { .. }), Some(id)) => {
                 let port = self.state.definition(id).and_then(|it| it.port_of(id));
                 let port = port.map_or(String::new(), |port| format!(" on port {port}"));
                 say(format_args!("{id} is ready{port}"));

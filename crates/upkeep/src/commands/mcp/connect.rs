@@ -11,7 +11,7 @@ use clap::Args;
 use sha2::{Digest, Sha256};
 use upkeep_client::{Kind, NodeName, RunId};
 use upkeep_client_core::hosting::{self, Server};
-use upkeep_core::{Plan, nearest};
+use upkeep_core::{Plan, closest_match};
 use upkeep_gateway::Launcher;
 
 use crate::{
@@ -95,7 +95,7 @@ fn servers(plan: &Plan) -> impl Iterator<Item = NodeName> {
 }
 
 fn unknown(name: &NodeName, known: &[NodeName]) -> Failure {
-    let help = match nearest(name.as_str(), known.iter().map(NodeName::as_str)) {
+    let help = match closest_match(name.as_str(), known.iter().map(NodeName::as_str)) {
         Some(close) => format!("did you mean `{close}`?"),
         None => {
             "name its config with `--file`, or give a command: `upkeep mcp connect -- COMMAND…`"

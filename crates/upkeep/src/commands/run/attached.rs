@@ -10,7 +10,7 @@ use std::{
 use indicatif::ProgressBar;
 use upkeep_client::{Event, InstanceId, NodeStatus, Progress, Run};
 use upkeep_client_core::tasks::{Attachment, Output, Update, await_return};
-use upkeep_core::{Fact, RunState};
+use upkeep_core::{EventData, RunState};
 use upkeep_os::interrupt::Interrupt;
 
 use super::prompt::Prompter;
@@ -155,17 +155,18 @@ impl Screen {
     }
 
     fn show_event(&mut self, run: &Run, event: &Event, state: &RunState) {
-        let Some(fact) = event.fact() else { return };
+        let Some(fact) = event.parse_data() else { return };
         match (&fact, &event.node) {
-            (Fact::RunCreated(_), _) if self.style == Style::Graph => {
+            (EventData::RunCreated(_), _) if self.style == Style::Graph => {
                 let form = Form::Text { is_labelled: true, timestamps: false };
                 self.printer = Printer::new(form, state.instances().map(|(id, _)| id));
             }
-            (Fact::NodeSpawning { .. }, Some(id)) => drop(self.working.insert(id.clone())),
-            (_, Some(id)) if fact.ending().is_some() => drop(self.working.remove(id)),
+            (EventData::NodeSpawning { .. }, Some(id)) => drop(self.working.insert(id.clone())),
+            (_, Some(id)) if fact.exit_details().is_some() => drop(self.working.remove(id)),
             _ => {}
         }
-        let is_message = matches!(fact, Fact::SurfaceQueued(_) | Fact::DecisionPending(_));
+        let is_message =
+            matches!(fact, EventData::SurfaceQueued(_) | EventData::DecisionPending(_));
         let is_news = self.style != Style::Command || is_message || event.alarm;
         if let Some(line) = summary::progress_line(run.id(), event, &fact).filter(|_| is_news) {
             self.prompter.step_aside();

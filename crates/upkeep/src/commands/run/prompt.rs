@@ -77,7 +77,9 @@ impl Prompter {
         let outcome = match (&asked.gate, asked.surface, line.trim().to_lowercase().as_str()) {
             (Some(gate), _, "y" | "yes") => run.attest(gate, None),
             // A gate behind a borrowed service is the standing run's, and others may wait at it.
-            (Some(gate), _, "n" | "no") if state.member(gate).is_none() => run.cancel().map(drop),
+            (Some(gate), _, "n" | "no") if state.task_instance(gate).is_none() => {
+                run.cancel().map(drop)
+            }
             (Some(gate), _, "n" | "no") => {
                 run.edit(json!({"commands": [{"op": "cancel", "id": gate}]}).to_string()).map(drop)
             }

@@ -11,7 +11,7 @@ use std::{
 use clap::Args;
 use upkeep_client::NodeName;
 use upkeep_client_core::hosting;
-use upkeep_core::{Environment, EnvironmentUpdate, Inherit};
+use upkeep_core::{Environment, EnvironmentUpdate, InheritEnv};
 use upkeep_gateway::Launcher;
 use upkeep_tunnel::device;
 
@@ -100,6 +100,6 @@ fn read_token(file: &Path) -> Result<String, Failure> {
 }
 
 fn minimal_environment() -> Environment {
-    let Inherit::Only(names) = Inherit::minimal() else { return Environment::default() };
+    let InheritEnv::Only(names) = InheritEnv::minimal() else { return Environment::default() };
     names.iter().filter_map(|name| Some((name, env::var_os(name)?))).collect()
 }

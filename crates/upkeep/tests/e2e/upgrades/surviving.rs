@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_core::upgrade::Step;
+use upkeep_core::upgrade::UpgradeStep;
 use upkeep_store::journal;
 use upkeep_testkit::{FileServer, Mishap, kill, signal, wait_until};
 
@@ -18,15 +18,19 @@ const EXTRAS: &str = "before_swap = 'migrate'\nversion = 'echo $UPKEEP_VERSION'\
     [task.migrate]\nrun = 'echo $UPKEEP_VERSION >> ../../migrated'";
 
 /// Each step of an upgrade, and whether it is on the way back.
-fn all_steps() -> BTreeSet<(bool, Step)> {
-    use Step::*;
+fn all_steps() -> BTreeSet<(bool, UpgradeStep)> {
+    use UpgradeStep::*;
     let both = [Draining, Linking, Starting, Checking, Settling, Concluding];
     let forth = [Fetching, BeforeSwap].into_iter().chain(both).map(|step| (false, step));
     forth.chain(both.map(|step| (true, step))).collect()
 }
 
 /// Upgrades, and kills the daemon in each of the `unvisited` steps that it is caught in.
-fn upgrade_under_fire(sandbox: &Sandbox, words: &str, unvisited: &mut BTreeSet<(bool, Step)>) {
+fn upgrade_under_fire(
+    sandbox: &Sandbox,
+    words: &str,
+    unvisited: &mut BTreeSet<(bool, UpgradeStep)>,
+) {
     let dir = upkeep_store::Home::at(sandbox.home()).run(&"app".parse().unwrap());
     let release = || journal::load(&dir).unwrap().0.releases.pop_first().unwrap().1;
     let step = || release().upgrade.map(|it| (it.cause.is_some(), it.step));

@@ -5,7 +5,7 @@ use crate::{FileId, InstanceId, Kind};
 
 impl RunState {
     /// Whether an instance is one of an MCP server.
-    pub fn is_hosted(&self, id: &InstanceId) -> bool {
+    pub fn is_mcp_server(&self, id: &InstanceId) -> bool {
         self.nodes.get(id.node()).is_some_and(|node| node.definition.kind == Kind::Mcp)
     }
 
@@ -14,7 +14,7 @@ impl RunState {
         if let Some(node) = self.nodes.get_mut(id.node()) {
             let instance: &mut Instance = node.instances.entry(id.clone()).or_default();
             (instance.wanted, instance.environment) = (true, environment);
-            instance.owe_start();
+            instance.queue_start();
         }
     }
 }

@@ -8,8 +8,8 @@ use std::{
 };
 
 use crate::{
-    Command, Defaults, Environment, Inherit, InstanceId, Kind, NodeName, Recipes, RunId, RunState,
-    SideFiles, Spec, Template, Unset, port_variable,
+    CommandLine, DefaultsVersion, Environment, ExpandError, InheritEnv, InstanceId, Kind, NodeName,
+    RunId, RunState, SideFileCache, Spec, StoredSpecs, Template, port_variable,
 };
 
 /// Inherited variables that were addressed to the caller, and would mislead another process.
@@ -30,20 +30,20 @@ const NOT_INHERITED: [&str; 12] = [
 
 /// What a process is for, which decides how much of the environment it gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum ProcessRole {
     /// A service, task or alert, which gets the project's variables.
     Node,
     /// An MCP server for shared or remote use. It gets its own table's variables and the minimal set.
-    Server,
+    SharedMcpServer,
     /// An MCP server that one local client has to itself. It also inherits that client's variables.
-    ClientServer,
+    ClientMcpServer,
 }
 
 /// All that a process's environment is made from.
 #[derive(Debug, Clone)]
-pub struct Layers {
+pub struct EnvLayers {
     /// The project's folder and variables.
-    pub recipes: Arc<Recipes>,
+    pub specs: Arc<StoredSpecs>,
     /// The node's settings.
     pub spec: Spec,
     /// The environment of the command that started it.
@@ -51,58 +51,63 @@ pub struct Layers {
     /// Values for templates whose variable `inherited` lacks.
     pub fallback: Environment,
     /// The variables that every layer can use, and that none overrides.
-    pub own: Environment,
+    pub builtin: Environment,
     /// What the process is for.
-    pub role: Role,
+    pub role: ProcessRole,
     /// Whether it runs as another user than the daemon's.
     pub switches_user: bool,
 }
 
-impl Layers {
+impl EnvLayers {
     /// Those of a service, task or alert.
     pub fn new(
-        recipes: Arc<Recipes>,
+        recipes: Arc<StoredSpecs>,
         spec: Spec,
         inherited: Environment,
         own: Environment,
     ) -> Self {
         let mut layers = Self {
             fallback: recipes.fallback.clone(),
-            recipes,
+            specs: recipes,
             spec,
             inherited,
-            own,
-            role: Role::Node,
+            builtin: own,
+            role: ProcessRole::Node,
             switches_user: false,
         };
-        layers.own.overlay(&layers.recipes.overrides);
+        layers.builtin.overlay(&layers.specs.overrides);
         layers
     }
 
     /// Those of an instance's process or, if it has none, of its next one. `None` if the instance
     /// is unknown, or `files` lacks its spec.
-    pub fn of(
+    pub fn for_instance(
         state: &RunState,
-        files: &SideFiles,
+        files: &SideFileCache,
         home: &Path,
         run: &RunId,
         id: &InstanceId,
     ) -> Option<Self> {
         let (node, definition) = (state.nodes.get(id.node())?, state.definition(id)?);
-        let recipes = files.recipes.get(&definition.spec)?;
-        let mut spec = recipes.specs.get(id.node())?.clone();
+        let recipes = files.specs.get(&definition.spec)?;
+        let mut spec = recipes.nodes.get(id.node())?.clone();
         let current = state.current(id);
-        spec.berth = current.and_then(|current| current.berth.clone()).or(spec.berth);
+        spec.location = current.and_then(|current| current.location.clone()).or(spec.location);
 
         let file = current.map_or(node.environment, |current| current.environment);
         let inherited = files.environment(file).cloned().unwrap_or_default();
-        let own = Placement::own_variables(home, run, id, definition.port_of(id), state.ports());
+        let own =
+            ResolvedEnv::builtin_variables(home, run, id, definition.port_of(id), state.ports());
         let mut layers = Self::new(Arc::clone(recipes), spec, inherited, own);
         if definition.kind == Kind::Mcp {
             // The instance with no number is the one that clients share.
             let is_from_client = id.replica().is_some()
                 && current.is_some_and(|current| current.has_client_environment);
-            layers.role = if is_from_client { Role::ClientServer } else { Role::Server };
+            layers.role = if is_from_client {
+                ProcessRole::ClientMcpServer
+            } else {
+                ProcessRole::SharedMcpServer
+            };
             // A client may lack a variable that the config names.
             files.environment(node.environment).inspect(|it| layers.fallback.overlay(it));
         }
@@ -110,20 +115,20 @@ impl Layers {
     }
 
     /// Applies what is inherited, then the project's variables, then the node's.
-    pub fn place(&self) -> Result<Placement, Unset> {
-        let Self { recipes, spec, inherited, .. } = self;
-        let mut own = self.own.clone();
-        if let Some(berth) = &spec.berth {
+    pub fn resolve(&self) -> Result<ResolvedEnv, ExpandError> {
+        let Self { specs: recipes, spec, inherited, .. } = self;
+        let mut own = self.builtin.clone();
+        if let Some(berth) = &spec.location {
             own.set("UPKEEP_VERSION", berth.version.as_ref().map_or("", |it| it.as_str()));
         }
         let inherit = self.inherit();
-        let mut env: Environment = inherited.iter().filter(|(it, _)| inherit.passes(it)).collect();
+        let mut env: Environment = inherited.iter().filter(|(it, _)| inherit.allows(it)).collect();
         env.overlay(&own);
         let mut visible = self.fallback.clone();
         visible.overlay(inherited);
         visible.overlay(&own);
 
-        let shared = recipes.env.iter().map(|it| (it, self.role == Role::Node));
+        let shared = recipes.env.iter().map(|it| (it, self.role == ProcessRole::Node));
         for (assignment, is_passed) in shared.chain(spec.env.iter().map(|it| (it, true))) {
             if own.get(&assignment.name).is_none() {
                 let value = assignment.value.expand(|name| visible.get(name))?;
@@ -134,32 +139,34 @@ impl Layers {
             }
         }
         // Python holds back what it prints to a pipe, and loses that when it is stopped.
-        if spec.defaults >= Defaults::V2 && env.get("PYTHONUNBUFFERED").is_none() {
+        if spec.defaults >= DefaultsVersion::V2 && env.get("PYTHONUNBUFFERED").is_none() {
             env.set("PYTHONUNBUFFERED", visible.get("PYTHONUNBUFFERED").unwrap_or("1".as_ref()));
         }
 
-        let root = spec.berth.as_ref().and_then(|berth| berth.root.as_ref());
+        let root = spec.location.as_ref().and_then(|berth| berth.root.as_ref());
         let mut dir = root.unwrap_or(&recipes.dir).clone();
         if let Some(template) = &spec.dir {
             dir = dir.join(template.expand(|name| visible.get(name))?).components().collect();
         }
         env.set("PWD", &dir);
         visible.set("PWD", &dir);
-        Ok(Placement { env, dir, base: recipes.dir.clone(), visible })
+        Ok(ResolvedEnv { env, dir, base: recipes.dir.clone(), visible })
     }
 
-    fn inherit(&self) -> Inherit {
+    fn inherit(&self) -> InheritEnv {
         match &self.spec.inherit_env {
-            Inherit::Default | Inherit::All if self.role == Role::Server => Inherit::minimal(),
-            Inherit::Default if self.switches_user => Inherit::minimal().and("LOGNAME"),
+            InheritEnv::Default | InheritEnv::All if self.role == ProcessRole::SharedMcpServer => {
+                InheritEnv::minimal()
+            }
+            InheritEnv::Default if self.switches_user => InheritEnv::minimal().with("LOGNAME"),
             declared => declared.clone(),
         }
     }
 }
 
-impl Inherit {
+impl InheritEnv {
     /// Whether a process gets this inherited variable.
-    pub fn passes(&self, name: &OsStr) -> bool {
+    pub fn allows(&self, name: &OsStr) -> bool {
         match self {
             Self::Only(names) => names.iter().any(|listed| name == listed.as_str()),
             Self::Default | Self::All => {
@@ -169,7 +176,7 @@ impl Inherit {
         }
     }
 
-    fn and(mut self, name: &str) -> Self {
+    fn with(mut self, name: &str) -> Self {
         if let Self::Only(names) = &mut self {
             names.push(name.into());
         }
@@ -179,7 +186,7 @@ impl Inherit {
 
 /// One instance in its place: its variables, and what its templates expand to.
 #[derive(Debug, Clone)]
-pub struct Placement {
+pub struct ResolvedEnv {
     /// What the process gets.
     pub env: Environment,
     /// Its working folder.
@@ -189,9 +196,9 @@ pub struct Placement {
     visible: Environment,
 }
 
-impl Placement {
+impl ResolvedEnv {
     /// The variables that upkeep sets for an instance. `ports` has the first port of each node.
-    pub fn own_variables<'a>(
+    pub fn builtin_variables<'a>(
         home: &Path,
         run: &RunId,
         instance: &InstanceId,
@@ -224,26 +231,26 @@ impl Placement {
     }
 
     /// Expands a template.
-    pub fn expand(&self, template: &Template) -> Result<OsString, Unset> {
+    pub fn expand(&self, template: &Template) -> Result<OsString, ExpandError> {
         template.expand(|name| self.visible.get(name))
     }
 
     /// Expands a path. A relative one starts at the project's folder.
-    pub fn path(&self, template: &Template) -> Result<PathBuf, Unset> {
+    pub fn path(&self, template: &Template) -> Result<PathBuf, ExpandError> {
         Ok(self.base.join(self.expand(template)?).components().collect())
     }
 
     /// The program and arguments of a command.
-    pub fn argv(&self, command: &Command) -> Result<Vec<OsString>, Unset> {
+    pub fn argv(&self, command: &CommandLine) -> Result<Vec<OsString>, ExpandError> {
         match command {
-            Command::Shell(script) => Ok(vec!["/bin/sh".into(), "-c".into(), script.into()]),
-            Command::Argv(words) => words.iter().map(|word| self.expand(word)).collect(),
+            CommandLine::Shell(script) => Ok(vec!["/bin/sh".into(), "-c".into(), script.into()]),
+            CommandLine::Argv(words) => words.iter().map(|word| self.expand(word)).collect(),
         }
     }
 
     /// A template for an error or an event: ports are filled in, and no other value is.
-    pub fn describe(&self, template: &Template) -> String {
-        template.describe(|name| {
+    pub fn redacted(&self, template: &Template) -> String {
+        template.redacted(|name| {
             let is_port = name == "PORT" || name.starts_with("UPKEEP_PORT_");
             let port: u16 = self.env.get(name).filter(|_| is_port)?.to_str()?.parse().ok()?;
             Some(port.to_string())

@@ -8,19 +8,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub use self::details::{
-    End, Exit, LogOffsets, Outcome, ProcessName, Retry, SelfReport, Spawned, StartFailure,
-    StopReason,
+    Exit, ExitDetails, LogOffsets, Outcome, ProcessName, RestartDecision, SelfReport, SpawnInfo,
+    StartFailure, StopReason,
 };
 use crate::{
-    Charter, Decision, Definition, Edit, FileId, InstanceId, Loan, NodeName, Project, RunId,
-    Surface, SurfaceId, Timestamp, is_default,
-    upgrade::{Mission, Record, Shelf, Stride},
+    Decision, Definition, Edit, FileId, InstanceId, Lease, NodeName, Project, RunId, Surface,
+    SurfaceId, TaskRunConfig, Timestamp, is_default,
+    upgrade::{ReleaseInfo, StepStart, UpgradePlan, UpgradeRecord},
 };
 
 /// Something that was asked for, decided or seen.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Fact {
+pub enum EventData {
     /// Nodes were added, changed or removed.
     PlanApplied {
         /// The project as it is now.
@@ -102,7 +102,7 @@ pub enum Fact {
     /// Alerts were added, changed or removed.
     AlertsApplied {
         /// All that the run has now.
-        alerts: Vec<crate::alert::Subscriber>,
+        alerts: Vec<crate::alert::AlertDefinition>,
         /// The side file that says where their events go.
         file: Option<FileId>,
         /// Whether a task run applied them, so that they last only while it borrows services.
@@ -153,7 +153,7 @@ pub enum Fact {
         reason: String,
     },
     /// An upgrade of upkeep itself has ended in anything but success.
-    DaemonUpgradeFailed(Record),
+    DaemonUpgradeFailed(UpgradeRecord),
 
     /// A process is about to be launched. If the daemon dies now, the next one knows to look.
     NodeSpawning {
@@ -161,16 +161,16 @@ pub enum Fact {
         incarnation: u64,
     },
     /// A service's process exists.
-    ServiceSpawned(Spawned),
+    ServiceSpawned(SpawnInfo),
     /// A task's process exists.
-    NodeStarted(Spawned),
+    NodeStarted(SpawnInfo),
     /// No process was launched, since one that upkeep did not start answers on the control socket.
     NodeAdopted {
         /// The number that it goes by.
         incarnation: u64,
     },
     /// The keeper or the main process of a live incarnation is another than before.
-    NodeTracked(Spawned),
+    NodeTracked(SpawnInfo),
     /// A service passed its ready probe.
     ServiceStarted {
         /// Which process did.
@@ -268,14 +268,14 @@ pub enum Fact {
         failure: StartFailure,
         /// How it ended.
         #[serde(flatten)]
-        end: End,
+        end: ExitDetails,
     },
     /// A service ended unasked, by a signal, a code other than 0, or in a way not known.
-    ServiceCrashed(End),
+    ServiceCrashed(ExitDetails),
     /// A service ended unasked, with code 0.
-    ServiceExited(End),
+    ServiceExited(ExitDetails),
     /// A service ended as it was asked to, and its whole tree is gone.
-    ServiceStopped(End),
+    ServiceStopped(ExitDetails),
     /// A service used up its `max_restarts`.
     ServiceGaveUp {
         /// How many restarts in a row it had.
@@ -288,7 +288,7 @@ pub enum Fact {
         message: Option<String>,
         /// How it ended.
         #[serde(flatten)]
-        end: End,
+        end: ExitDetails,
     },
     /// A task or gate is over. If no process led to that, its `incarnation` is 0.
     NodeSettled {
@@ -299,15 +299,16 @@ pub enum Fact {
         message: Option<String>,
         /// How it ended.
         #[serde(flatten)]
-        end: End,
+        end: ExitDetails,
     },
 
     /// A task run was made.
-    RunCreated(Box<Charter>),
+    RunCreated(Box<TaskRunConfig>),
     /// A task run that was done is about to be edited, and has new side files.
     RunReopened {
         /// As in its [`Charter`].
-        recipes: FileId,
+        #[serde(rename = "recipes")]
+        spec_file: FileId,
         /// As in its [`Charter`].
         environment: FileId,
     },
@@ -346,7 +347,7 @@ pub enum Fact {
     /// A task run learned something about the standing run.
     LoansChanged {
         /// The borrowed nodes that are in another state.
-        loans: BTreeMap<NodeName, Loan>,
+        loans: BTreeMap<NodeName, Lease>,
         /// The services that have another port.
         ports: BTreeMap<NodeName, u16>,
     },
@@ -438,26 +439,26 @@ pub enum Fact {
     /// Releases were added, changed or removed, or one was found at another version.
     ReleasesApplied {
         /// All that the run has now.
-        releases: Vec<Shelf>,
+        releases: Vec<ReleaseInfo>,
     },
     /// A release is to be moved to a version.
     UpgradeRequested {
         /// Which, and how.
         #[serde(flatten)]
-        mission: Box<Mission>,
+        plan: Box<UpgradePlan>,
         /// How that stands.
         #[serde(flatten)]
-        record: Record,
+        record: UpgradeRecord,
     },
     /// An upgrade has begun a step.
-    UpgradeProgress(Box<Stride>),
+    UpgradeProgress(Box<StepStart>),
     /// It is over, and the version has proved itself.
     UpgradeSucceeded {
         /// The release.
         release: NodeName,
         /// How it ended.
         #[serde(flatten)]
-        record: Record,
+        record: UpgradeRecord,
     },
     /// It is over in any other way.
     UpgradeFailed {
@@ -465,7 +466,7 @@ pub enum Fact {
         release: NodeName,
         /// How it ended.
         #[serde(flatten)]
-        record: Record,
+        record: UpgradeRecord,
         /// The surface that follows, if it needs a person.
         #[serde(default, skip_serializing_if = "is_default")]
         surface: Option<SurfaceId>,
@@ -494,7 +495,7 @@ pub enum Fact {
     },
 }
 
-impl Fact {
+impl EventData {
     /// Whether nobody asked for this, in a standing run.
     pub fn is_alarm(&self) -> bool {
         matches!(
@@ -518,7 +519,7 @@ impl Fact {
     }
 
     /// If this reports the end of an incarnation: what sort of end, and its details.
-    pub fn ending(&self) -> Option<(Outcome, &End)> {
+    pub fn exit_details(&self) -> Option<(Outcome, &ExitDetails)> {
         match self {
             Self::ServiceStartFailed { end, .. } => Some((Outcome::Failed, end)),
             Self::ServiceCrashed(end) => Some((Outcome::Crashed, end)),

@@ -4,18 +4,18 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reason, Record, Version};
+use super::{Reason, UpgradeRecord, Version};
 use crate::{ChangeSet, Definition, FileId, InstanceId, NodeName, duration::millis, is_default};
 
 /// All that an upgrade goes by, whatever becomes of the config meanwhile.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Mission {
+pub struct UpgradePlan {
     /// The release.
     pub release: NodeName,
     /// The version to move it to.
     pub target: Version,
     /// Where that comes from, if that can be said and holds no secret.
-    pub origin: Option<Origin>,
+    pub origin: Option<VersionOrigin>,
     /// How long a version must stay healthy.
     #[serde(with = "millis", rename = "settle_ms")]
     pub settle: Duration,
@@ -38,14 +38,15 @@ pub struct Mission {
     #[serde(default, skip_serializing_if = "is_default")]
     pub changes_variables: bool,
     /// The tasks that it has for itself. It leaves out the step of any other.
-    pub chores: BTreeMap<Chore, Definition>,
+    #[serde(rename = "chores")]
+    pub tasks: BTreeMap<UpgradeTask, Definition>,
     /// The environment of the command that asked.
     pub environment: FileId,
 }
 
 /// What it takes to fetch a version again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Origin {
+pub struct VersionOrigin {
     /// A path or a URL.
     pub source: String,
     /// The hash that it was held to.
@@ -56,7 +57,7 @@ pub struct Origin {
 /// has a keeper and a log, and outlives the daemon.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Chore {
+pub enum UpgradeTask {
     /// upkeep's own fetching, checking and unpacking.
     Fetch,
     /// The command that installs the target.
@@ -67,7 +68,7 @@ pub enum Chore {
     Version,
 }
 
-impl Chore {
+impl UpgradeTask {
     /// Each of them.
     pub const ALL: [Self; 4] = [Self::Fetch, Self::Install, Self::Undo, Self::Version];
 
@@ -77,7 +78,7 @@ impl Chore {
     }
 }
 
-impl fmt::Display for Chore {
+impl fmt::Display for UpgradeTask {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Fetch => "fetch",
@@ -91,7 +92,7 @@ impl fmt::Display for Chore {
 /// What an upgrade is doing. Those from `Draining` on are taken again on the way back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Step {
+pub enum UpgradeStep {
     /// Nothing yet.
     Requested,
     /// Getting the version into its folder.
@@ -116,14 +117,14 @@ pub enum Step {
     Concluding,
 }
 
-impl Step {
+impl UpgradeStep {
     /// What runs in it.
-    pub fn chore(self) -> Option<Chore> {
+    pub fn task(self) -> Option<UpgradeTask> {
         match self {
-            Self::Fetching => Some(Chore::Fetch),
-            Self::Installing => Some(Chore::Install),
-            Self::Undoing => Some(Chore::Undo),
-            Self::Checking => Some(Chore::Version),
+            Self::Fetching => Some(UpgradeTask::Fetch),
+            Self::Installing => Some(UpgradeTask::Install),
+            Self::Undoing => Some(UpgradeTask::Undo),
+            Self::Checking => Some(UpgradeTask::Version),
             _ => None,
         }
     }
@@ -131,11 +132,11 @@ impl Step {
 
 /// The beginning of a step.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Stride {
+pub struct StepStart {
     /// The release.
     pub release: NodeName,
     /// The step.
-    pub step: Step,
+    pub step: UpgradeStep,
     /// The instances that get a new process for it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub nodes: Vec<InstanceId>,
@@ -143,25 +144,25 @@ pub struct Stride {
     pub current: Option<Version>,
     /// How the upgrade stands.
     #[serde(flatten)]
-    pub record: Record,
+    pub record: UpgradeRecord,
     /// Why it is going back, if this is the step with which it turns.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cause: Option<String>,
     /// How it ends, if this is its last step.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub verdict: Option<Record>,
+    #[serde(rename = "verdict", default, skip_serializing_if = "is_default")]
+    pub final_record: Option<UpgradeRecord>,
 }
 
 /// Why a step did not work.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fault {
+pub struct UpgradeError {
     /// In a word for programs.
     pub reason: Reason,
     /// In a sentence for people.
     pub detail: String,
 }
 
-impl Fault {
+impl UpgradeError {
     /// A fault for this reason.
     pub fn new(reason: Reason, detail: impl ToString) -> Self {
         Self { reason, detail: detail.to_string() }

@@ -1,6 +1,6 @@
 //! The error for a name that means no instance.
 
-use crate::{InstanceId, nearest};
+use crate::{InstanceId, closest_match};
 
 /// How many names the error lists.
 const MAX_LISTED: usize = 20;
@@ -24,7 +24,7 @@ impl UnknownNode {
             names.sort();
             names.dedup();
         }
-        let close = nearest(name.node().as_str(), names.iter().map(String::as_str));
+        let close = closest_match(name.node().as_str(), names.iter().map(String::as_str));
         let help = match (close, names.len()) {
             (Some(close), _) => format!("did you mean `{close}`?"),
             (None, 0) => "this project has no nodes".into(),

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Condition, RunState};
+use super::{RunState, ServiceCondition};
 use crate::{Exit, InstanceId, Kind, Outcome, Readiness, StopReason};
 
 impl RunState {
@@ -24,7 +24,7 @@ impl RunState {
         let needs_no_wait =
             (definition.kind, policy.ready) == (Kind::Service, Readiness::After(Duration::ZERO));
         let was_ready =
-            current.condition != Condition::Starting || needs_no_wait && exit.is_success();
+            current.condition != ServiceCondition::Starting || needs_no_wait && exit.is_success();
         Some(match current.stopping {
             Some(StopReason::StartTimeout) => Outcome::Failed,
             // An end that upkeep asked for is never a crash, however the process took it.
@@ -32,8 +32,8 @@ impl RunState {
             // It has done its work, and the next connection brings it back. Only a new version must
             // become ready first.
             None if exit.is_success()
-                && policy.sleeps()
-                && (was_ready || !self.is_on_trial(id)) =>
+                && policy.can_be_dormant()
+                && (was_ready || !self.is_managed_by_upgrade(id)) =>
             {
                 Outcome::Stopped
             }

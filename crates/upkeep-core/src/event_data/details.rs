@@ -8,7 +8,7 @@ use crate::is_default;
 
 /// Where an incarnation's process is, and who keeps it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Spawned {
+pub struct SpawnInfo {
     /// Its number.
     pub incarnation: u64,
     /// Its main process.
@@ -26,7 +26,7 @@ pub struct Spawned {
 
 /// The end of an incarnation.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct End {
+pub struct ExitDetails {
     /// Its number.
     pub incarnation: u64,
     /// How its main process ended.
@@ -42,12 +42,12 @@ pub struct End {
     pub log: Option<(LogOffsets, LogOffsets)>,
     /// What the restart policy makes of it, unless that is nothing.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub restart: Option<Retry>,
+    pub restart: Option<RestartDecision>,
 }
 
 /// What a restart policy decided.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Retry {
+pub struct RestartDecision {
     /// Which restart in a row comes next, counted from 1.
     pub attempt: u32,
     /// How long until then; `None` if it would be one too many.
@@ -94,12 +94,12 @@ pub struct StartFailure {
 
 impl StartFailure {
     /// A launch that upkeep lacked the means for, such as a free process or descriptor.
-    pub fn of_resources(message: impl ToString) -> Self {
+    pub fn resource_shortage(message: impl ToString) -> Self {
         Self { reason: "resources".into(), message: message.to_string() }
     }
 
     /// Whether it is such a launch, which says nothing about the service.
-    pub fn is_of_resources(&self) -> bool {
+    pub fn is_resource_shortage(&self) -> bool {
         self.reason == "resources"
     }
 }

@@ -6,24 +6,26 @@ use crate::{InstanceId, RunId};
 impl RunState {
     /// Whether anything is wanted, apart from what runs only for a task run.
     pub fn has_wanted_nodes(&self) -> bool {
-        self.instances().any(|(_, it)| it.wanted && !it.on_loan)
+        self.instances().any(|(_, it)| it.wanted && !it.is_leased)
     }
 
-    pub(super) fn lend(&mut self, to: RunId, nodes: Vec<InstanceId>) {
+    pub(super) fn grant_leases(&mut self, to: RunId, nodes: Vec<InstanceId>) {
         for id in &nodes {
-            self.change(id, |instance| instance.on_loan |= !instance.wanted);
+            self.update_instance(id, |instance| instance.is_leased |= !instance.wanted);
         }
         self.borrowers.entry(to).or_default().extend(nodes);
     }
 
     /// Lets go of what ran only for `borrower`.
-    pub(super) fn take_back(&mut self, borrower: &RunId) {
+    pub(super) fn revoke_leases(&mut self, borrower: &RunId) {
         for id in self.borrowers.remove(borrower).unwrap_or_default() {
             let is_held = self.borrowers.values().any(|held| held.contains(&id));
-            if !is_held && self.instance(&id).is_some_and(|instance| instance.on_loan) {
-                self.change(&id, |instance| instance.let_go());
+            if !is_held && self.instance(&id).is_some_and(|instance| instance.is_leased) {
+                self.update_instance(&id, |instance| instance.mark_unwanted());
                 let node = self.nodes.get_mut(id.node());
-                if let Some(node) = node.filter(|it| it.members().all(|(_, it)| !it.wanted)) {
+                if let Some(node) =
+                    node.filter(|it| it.declared_instances().all(|(_, it)| !it.wanted))
+                {
                     node.forget_environment();
                 }
             }

@@ -7,7 +7,7 @@ use crate::InstanceId;
 impl RunState {
     /// Whether an instance has left the plan and ended, or is ad hoc and has been stopped.
     /// What a task run has done is its record, and never is.
-    pub fn is_spent(&self, id: &InstanceId) -> bool {
+    pub fn is_prunable(&self, id: &InstanceId) -> bool {
         let is_over = |node: &NodeState| node.definition.ad_hoc && !node.is_in_use();
         self.task_run.is_none()
             && (self.instance(id).is_none() || self.nodes.get(id.node()).is_some_and(is_over))

@@ -1,15 +1,15 @@
 //! Whether a project is over, for a command that lasts as long as it does.
 
-use super::{Instance, Next, RunState};
+use super::{Instance, NextAction, RunState};
 use crate::{Exit, InstanceId, Kind, Outcome};
 
 /// How a project came to an end.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Fate {
+pub enum ProjectOutcome {
     /// It was taken down, or halted for a shutdown.
     Stopped,
     /// It was taken down for the failure of this instance, which ended so.
-    Felled(InstanceId, Exit),
+    CriticalFailure(InstanceId, Exit),
     /// It was to stop, and these instances could not be ended.
     Stuck(Vec<InstanceId>),
     /// All of it has ended by itself, and nothing will be restarted. These instances failed.
@@ -19,7 +19,7 @@ pub enum Fate {
 impl RunState {
     /// `None` while anything runs or will, or while a gate may yet be opened or a service that
     /// was stopped by name be started again.
-    pub fn fate(&self) -> Option<Fate> {
+    pub fn project_outcome(&self) -> Option<ProjectOutcome> {
         let those = |is_it: fn(&Instance) -> bool| -> Vec<InstanceId> {
             self.instances().filter(|(_, it)| is_it(it)).map(|(id, _)| id.clone()).collect()
         };
@@ -33,31 +33,33 @@ impl RunState {
                 !it.is_stuck() && it.current.as_ref().is_some_and(|it| it.stopping.is_some())
             };
             return (!stuck.is_empty() && those(is_stopping).is_empty())
-                .then_some(Fate::Stuck(stuck));
+                .then_some(ProjectOutcome::Stuck(stuck));
         }
-        if let Some(culprit) = &self.felled_by {
+        if let Some(culprit) = &self.stopped_by {
             let last = self.instance(culprit).and_then(|instance| instance.last.as_ref());
-            return Some(Fate::Felled(
+            return Some(ProjectOutcome::CriticalFailure(
                 culprit.clone(),
-                last.map(|it| it.end.exit).unwrap_or_default(),
+                last.map(|it| it.details.exit).unwrap_or_default(),
             ));
         }
         if is_stopped {
-            return Some(Fate::Stopped);
+            return Some(ProjectOutcome::Stopped);
         }
         let will_move = |(id, it): (&InstanceId, &Instance)| {
-            it.next == Next::GiveUp
-                || it.timetable.is_some()
-                || it.is_owed() && self.unmet_needs(id).next().is_none()
+            it.next == NextAction::GiveUp
+                || it.schedule.is_some()
+                || it.is_start_pending() && self.unmet_needs(id).next().is_none()
         };
         let mut services = self.nodes.values().filter(|it| it.definition.kind == Kind::Service);
         let is_paused = !self.inbox.gates.is_empty()
-            || services
-                .any(|it| it.environment.is_some() && it.members().any(|(_, it)| !it.wanted));
+            || services.any(|it| {
+                it.environment.is_some() && it.declared_instances().any(|(_, it)| !it.wanted)
+            });
         let has_failed = |it: &Instance| {
             let ended_well = it.is_done() || it.outcome() == Some(Outcome::Exited);
-            it.wanted && (it.is_owed() || !ended_well)
+            it.wanted && (it.is_start_pending() || !ended_well)
         };
-        (!is_paused && !self.instances().any(will_move)).then(|| Fate::Ended(those(has_failed)))
+        (!is_paused && !self.instances().any(will_move))
+            .then(|| ProjectOutcome::Ended(those(has_failed)))
     }
 }

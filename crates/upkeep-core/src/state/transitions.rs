@@ -1,15 +1,18 @@
 //! The steps that the fold takes on one node, instance or incarnation.
 
 use super::{
-    Condition, Dormant, Draining, Ending, Incarnation, Instance, Next, NodeState, Timetable,
+    DormantState, Draining, ExitRecord, Incarnation, Instance, NextAction, NodeState,
+    ScheduleState, ServiceCondition,
 };
-use crate::{Definition, End, Fact, FileId, Health, Kind, Outcome, STABLE, Timestamp};
+use crate::{
+    Definition, EventData, ExitDetails, FileId, Health, Kind, Outcome, STABLE_AFTER, Timestamp,
+};
 
 impl NodeState {
     /// With `in_place`, a process goes on under the new definition, and nothing is started.
     pub(super) fn redefine(&mut self, definition: Definition, in_place: bool) {
         let old = std::mem::replace(&mut self.definition, definition);
-        let changed = !in_place && !self.definition.runs_like(&old);
+        let changed = !in_place && !self.definition.launches_same_process(&old);
         if in_place && self.definition.policy.health != old.policy.health {
             let processes = self.instances.values_mut().filter_map(|it| it.current.as_mut());
             let processes =
@@ -22,16 +25,16 @@ impl NodeState {
                 current.outdated.get_or_insert_with(|| Box::new(old.clone()));
             }
             if old.kind == Kind::Mcp || self.definition.kind == Kind::Mcp {
-                instance.let_go();
-            } else if instance.wanted && instance.timetable.is_none() {
+                instance.mark_unwanted();
+            } else if instance.wanted && instance.schedule.is_none() {
                 // A scheduled task takes up the change at its next time.
-                instance.replace();
-                instance.lull(&self.definition);
+                instance.queue_replacement();
+                instance.defer_until_connection(&self.definition);
             }
         }
         for instance in former.values_mut().filter(|_| self.definition.schedule != old.schedule) {
-            let stays = instance.timetable.is_some() && self.definition.schedule.is_some();
-            instance.timetable = stays.then(Timetable::default);
+            let stays = instance.schedule.is_some() && self.definition.schedule.is_some();
+            instance.schedule = stays.then(ScheduleState::default);
         }
         for id in self.definition.instances() {
             let instance = Instance { removed: false, ..former.remove(&id).unwrap_or_default() };
@@ -53,7 +56,8 @@ impl NodeState {
     /// which its probes and its stop command may need.
     pub(super) fn set_environment(&mut self, environment: FileId) {
         self.environment = Some(environment);
-        let staying = self.instances.values_mut().filter(|it| it.wanted && it.next != Next::Start);
+        let staying =
+            self.instances.values_mut().filter(|it| it.wanted && it.next != NextAction::Start);
         for current in staying.filter_map(|instance| instance.current.as_mut()) {
             if !current.has_client_environment {
                 current.environment = Some(environment);
@@ -69,89 +73,97 @@ impl NodeState {
     pub(super) fn forget_success(&mut self) {
         self.pinned = false;
         for instance in self.instances.values_mut() {
-            (instance.proven, instance.was_ready) = (false, false);
+            (instance.ready_since_request, instance.ready_before_request) = (false, false);
         }
     }
 }
 
 impl Instance {
-    pub(super) fn want(&mut self) {
+    pub(super) fn mark_wanted(&mut self) {
         if !self.wanted && self.current.is_none() {
-            (self.restarts, self.dropped, self.crashes) = (0, 0, 0);
+            (self.restarts, self.dropped_bytes, self.crashes) = (0, 0, 0);
         }
         self.wanted = true;
         match &self.current {
-            Some(current) if current.can_go_on() => {
+            Some(current) if current.can_keep_running() => {
                 // It may have been reprieved from a restart, which forgot that it had been ready.
-                self.proven |= self.next == Next::Nothing && current.ready_at.is_some();
+                self.ready_since_request |=
+                    self.next == NextAction::Nothing && current.ready_at.is_some();
             }
             // This cuts a backoff short. If the try fails, the policy goes on where it was.
-            None if self.next == Next::Retry => (self.next, self.streak) = (Next::Start, 0),
-            _ => self.owe_start(),
+            None if self.next == NextAction::Retry => {
+                (self.next, self.consecutive_restarts) = (NextAction::Start, 0)
+            }
+            _ => self.queue_start(),
         }
     }
 
-    pub(super) fn arm(&mut self) {
+    pub(super) fn arm_schedule(&mut self) {
         if !self.wanted && self.current.is_none() {
             // How it went before it was stopped meets no need now, and fells no project.
             (self.last, self.restarts) = (None, 0);
         }
-        (self.wanted, self.on_loan, self.timetable) = (true, false, Some(Timetable::default()));
+        (self.wanted, self.is_leased, self.schedule) =
+            (true, false, Some(ScheduleState::default()));
     }
 
-    pub(super) fn owe_start(&mut self) {
-        (self.ruling, self.dormant, self.was_ready) = (None, None, self.has_worked());
-        (self.next, self.proven, self.streak) = (Next::Start, false, 0);
+    pub(super) fn queue_start(&mut self) {
+        (self.forced_outcome, self.dormant, self.ready_before_request) =
+            (None, None, self.has_been_ready());
+        (self.next, self.ready_since_request, self.consecutive_restarts) =
+            (NextAction::Start, false, 0);
     }
 
     /// Owes it a start with other settings or files, of which its earlier crashes say nothing.
-    pub(super) fn replace(&mut self) {
-        self.owe_start();
+    pub(super) fn queue_replacement(&mut self) {
+        self.queue_start();
         self.crashes = 0;
     }
 
     /// Has a start that is owed wait for a connection, if the service is one that does.
-    pub(super) fn lull(&mut self, definition: &Definition) {
-        if definition.policy.on_demand && self.next == Next::Start && self.current.is_none() {
-            self.dormant = Some(Dormant::Unheld);
+    pub(super) fn defer_until_connection(&mut self, definition: &Definition) {
+        if definition.policy.on_demand && self.next == NextAction::Start && self.current.is_none() {
+            self.dormant = Some(DormantState::Binding);
         }
     }
 
-    pub(super) fn let_go(&mut self) {
-        (self.on_loan, self.ruling, self.timetable, self.dormant) = (false, None, None, None);
-        (self.wanted, self.next, self.environment) = (false, Next::Nothing, None);
+    pub(super) fn mark_unwanted(&mut self) {
+        (self.is_leased, self.forced_outcome, self.schedule, self.dormant) =
+            (false, None, None, None);
+        (self.wanted, self.next, self.environment) = (false, NextAction::Nothing, None);
         self.waits_for = None;
     }
 
     pub(super) fn remove(&mut self) {
-        self.let_go();
+        self.mark_unwanted();
         self.removed = true;
     }
 
-    pub(super) fn begin(&mut self, incarnation: Incarnation) {
-        if self.next == Next::Retry {
+    pub(super) fn begin_incarnation(&mut self, incarnation: Incarnation) {
+        if self.next == NextAction::Retry {
             self.restarts = self.restarts.saturating_add(1);
         }
-        (self.next, self.dormant, self.waits_for) = (Next::Nothing, None, None);
+        (self.next, self.dormant, self.waits_for) = (NextAction::Nothing, None, None);
         self.current = Some(incarnation);
     }
 
-    pub(super) fn end(&mut self, ending: Ending) {
+    pub(super) fn end_incarnation(&mut self, ending: ExitRecord) {
         let asked = matches!(ending.outcome, Outcome::Stopped | Outcome::Cancelled);
         if let Some(ready_at) = self.current.as_ref().and_then(|current| current.ready_at) {
             // One that was stopped and is retried had gone silent, or over its memory limit.
             let has_failed =
-                ending.outcome == Outcome::Crashed || asked && ending.end.restart.is_some();
-            let earlier = if ending.at.since(ready_at) < STABLE { self.crashes } else { 0 };
+                ending.outcome == Outcome::Crashed || asked && ending.details.restart.is_some();
+            let earlier = if ending.at.since(ready_at) < STABLE_AFTER { self.crashes } else { 0 };
             self.crashes = if has_failed { earlier.saturating_add(1) } else { 0 };
         }
-        match ending.end {
-            End { restart: Some(retry), .. } => {
-                self.streak = retry.attempt;
-                self.next = if retry.in_ms.is_some() { Next::Retry } else { Next::GiveUp };
+        match ending.details {
+            ExitDetails { restart: Some(retry), .. } => {
+                self.consecutive_restarts = retry.attempt;
+                self.next =
+                    if retry.in_ms.is_some() { NextAction::Retry } else { NextAction::GiveUp };
             }
             // It was stopped for a halt, which may have been lifted since.
-            _ if self.wanted && asked && self.timetable.is_none() => self.next = Next::Start,
+            _ if self.wanted && asked && self.schedule.is_none() => self.next = NextAction::Start,
             _ => {}
         }
         (self.current, self.waits_for) = (None, None);
@@ -159,9 +171,9 @@ impl Instance {
     }
 
     pub(super) fn give_up(&mut self, restarts: u32) {
-        self.next = Next::Nothing;
+        self.next = NextAction::Nothing;
         if let Some(last) = &mut self.last {
-            let cause = last.message.take().unwrap_or_else(|| format!("it {}", last.end.exit));
+            let cause = last.message.take().unwrap_or_else(|| format!("it {}", last.details.exit));
             let unit = if restarts == 1 { "restart" } else { "restarts" };
             last.message = Some(format!("gave up after {restarts} {unit} in a row: {cause}"));
             last.outcome = Outcome::Failed;
@@ -173,37 +185,39 @@ impl Incarnation {
     /// With no checks left, nothing says that it is silent.
     fn change_health(&mut self, health: Option<Health>) {
         self.is_silence_implied = health.is_some_and(|health| health.implied);
-        if health.is_none() && self.condition == Condition::Silent {
-            (self.condition, self.failed_probe) = (Condition::Ready, None);
+        if health.is_none() && self.condition == ServiceCondition::Silent {
+            (self.condition, self.failed_probe) = (ServiceCondition::Ready, None);
         }
     }
 
-    pub(super) fn apply(&mut self, fact: Fact, at: Timestamp) {
+    pub(super) fn apply(&mut self, fact: EventData, at: Timestamp) {
         match fact {
-            Fact::ServiceSpawned(process)
-            | Fact::NodeStarted(process)
-            | Fact::NodeTracked(process) => {
+            EventData::ServiceSpawned(process)
+            | EventData::NodeStarted(process)
+            | EventData::NodeTracked(process) => {
                 self.process = Some(process);
             }
-            Fact::NodeAdopted { .. } => self.adopted = true,
-            Fact::ServiceStarted { instance, .. } => {
-                (self.condition, self.ready_at) = (Condition::Ready, Some(at));
+            EventData::NodeAdopted { .. } => self.adopted = true,
+            EventData::ServiceStarted { instance, .. } => {
+                (self.condition, self.ready_at) = (ServiceCondition::Ready, Some(at));
                 self.report = instance;
             }
-            Fact::ServiceUnresponsive { probe, .. } => {
-                (self.condition, self.failed_probe) = (Condition::Silent, Some(probe))
+            EventData::ServiceUnresponsive { probe, .. } => {
+                (self.condition, self.failed_probe) = (ServiceCondition::Silent, Some(probe))
             }
-            Fact::ServiceRecovered { .. } => {
-                (self.condition, self.failed_probe) = (Condition::Ready, None)
+            EventData::ServiceRecovered { .. } => {
+                (self.condition, self.failed_probe) = (ServiceCondition::Ready, None)
             }
-            Fact::NodeStopping { reason, .. } => {
+            EventData::NodeStopping { reason, .. } => {
                 (self.stopping, self.survivors) = (Some(reason), None);
             }
-            Fact::NodeDraining { open_work, .. } => self.draining = Some(Draining { open_work }),
-            Fact::StopFailed { survivors, .. } => {
+            EventData::NodeDraining { open_work, .. } => {
+                self.draining = Some(Draining { open_work })
+            }
+            EventData::StopFailed { survivors, .. } => {
                 (self.survivors, self.draining) = (Some(survivors), None);
             }
-            Fact::LeftoversEnded { .. } => self.swept = true,
+            EventData::LeftoversEnded { .. } => self.leftovers_ended = true,
             _ => {}
         }
     }

@@ -5,11 +5,11 @@ use super::RunState;
 impl RunState {
     /// The processes, upgrades and undelivered alerts are the original's. The definitions and the
     /// history stay, and nothing is wanted.
-    pub fn forget_original(&mut self) {
+    pub fn reset_for_copy(&mut self) {
         if self.task_run.as_ref().is_some_and(|run| run.ended.is_none()) {
             self.nodes.values_mut().flat_map(|it| it.instances.values_mut()).for_each(|it| {
                 if it.current.take().is_some() {
-                    it.want();
+                    it.mark_wanted();
                 }
             });
             self.cancel();
@@ -21,7 +21,7 @@ impl RunState {
 
     fn abandon_upgrades(&mut self) {
         let upgrades = self.releases.values_mut().filter_map(|release| release.upgrade.take());
-        let tasks = upgrades.flat_map(|it| it.mission.chores.into_values()).map(|it| it.name);
+        let tasks = upgrades.flat_map(|it| it.plan.tasks.into_values()).map(|it| it.name);
         let tasks = Vec::from_iter(tasks);
         self.remove(&tasks);
     }

@@ -13,10 +13,10 @@ use upkeep_keeper::{
 };
 use upkeep_os::poll::{Interest, wait_for};
 
-use crate::job::{Failure, job, verdict};
+use crate::job::{DeliveryFailure, job, parse_outcome};
 
 /// All at once, each by an errand, so that nothing of one outlasts its timeout or a Ctrl-C.
-pub fn send_all(orders: &[SendRequest]) -> io::Result<Vec<Option<Failure>>> {
+pub fn send_all(orders: &[SendRequest]) -> io::Result<Vec<Option<DeliveryFailure>>> {
     let mut template = ForkServer::start(upkeep_os::daemon::own_executable())?;
     let links =
         orders.iter().map(|_| template.fork_job_runner()).collect::<io::Result<Vec<_>>>()?;
@@ -28,7 +28,7 @@ pub fn send_all(orders: &[SendRequest]) -> io::Result<Vec<Option<Failure>>> {
     })
 }
 
-fn send(order: &SendRequest, mut link: UnixStream) -> Option<Failure> {
+fn send(order: &SendRequest, mut link: UnixStream) -> Option<DeliveryFailure> {
     let timeout = order.alert.timeout;
     let mut exchange = || -> io::Result<_> {
         link.write_all(&frame::encode(&job(order)?)?)?;
@@ -37,5 +37,5 @@ fn send(order: &SendRequest, mut link: UnixStream) -> Option<Failure> {
         }
         Inbox::default().receive(&link)?.ok_or(io::ErrorKind::UnexpectedEof.into()).map(Some)
     };
-    verdict(exchange().transpose(), timeout).err()
+    parse_outcome(exchange().transpose(), timeout).err()
 }

@@ -36,7 +36,7 @@ pub fn job(order: &SendRequest) -> io::Result<Job> {
 
 /// Why an alert did not take an event.
 #[derive(Debug)]
-pub struct Failure {
+pub struct DeliveryFailure {
     /// What its sender said, or what became of that.
     pub error: SendError,
     /// What its command printed, if the order was a test.
@@ -44,7 +44,10 @@ pub struct Failure {
 }
 
 /// Judges a job by its outcome, which is `None` if there was none within `timeout`.
-pub fn verdict(outcome: Option<io::Result<JobOutcome>>, timeout: Duration) -> Result<(), Failure> {
+pub fn parse_outcome(
+    outcome: Option<io::Result<JobOutcome>>,
+    timeout: Duration,
+) -> Result<(), DeliveryFailure> {
     let mut output = Vec::new();
     let mut error: SendError = match outcome {
         Some(Ok(JobOutcome::Finished { exit, .. })) if exit.code == Some(0) => return Ok(()),
@@ -63,5 +66,5 @@ pub fn verdict(outcome: Option<io::Result<JobOutcome>>, timeout: Duration) -> Re
         None => format!("it did not finish within {}", duration::format(timeout)).into(),
     };
     error.reason = error.reason.chars().take(MAX_REASON).collect();
-    Err(Failure { error, output })
+    Err(DeliveryFailure { error, output })
 }

@@ -4,7 +4,7 @@
 //! the service's output, runs the user's command and talks to other hosts, so the daemon does none
 //! of that. Anything that may be secret reaches the sender on its stdin.
 //!
-//! - The caller builds the sender's [`job()`], runs it, and reads the outcome with [`verdict`].
+//! - The caller builds the sender's [`job()`], runs it, and reads the outcome with [`parse_outcome`].
 //!   The daemon runs the job itself, and `upkeep alert test` uses [`send_all`].
 //! - The sender starts at [`sender_main`]. It builds a `payload`, and passes that to a `command`
 //!   or a `webhook`, as JSON or in the format of `slack`.
@@ -18,5 +18,5 @@ mod slack;
 mod webhook;
 
 pub use direct::send_all;
-pub use job::{Failure, job, own_variables, verdict};
+pub use job::{DeliveryFailure, job, own_variables, parse_outcome};
 pub use sender::main as sender_main;

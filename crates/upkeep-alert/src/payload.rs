@@ -9,7 +9,7 @@ use upkeep_store::{
     Home, RunDir, log,
     secrets::{self, Secrets},
 };
-use upkeep_text::{alert::headline, plain};
+use upkeep_text::{alert::headline, single_line};
 
 use crate::slack;
 
@@ -19,7 +19,7 @@ const MAX_LINE: usize = 500;
 
 /// What an alert gets: the event, and what makes it readable by itself.
 #[derive(Serialize)]
-pub struct Letter {
+pub struct AlertPayload {
     #[serde(flatten)]
     pub event: Event,
     pub host: String,
@@ -28,7 +28,7 @@ pub struct Letter {
     pub test: bool,
 }
 
-impl Letter {
+impl AlertPayload {
     /// All that a process or a person may have written is masked.
     pub fn new(order: &SendRequest, event: &Event) -> Self {
         let (mut event, host) = (event.clone(), upkeep_os::daemon::host_name());
@@ -70,9 +70,10 @@ fn last_lines(order: &SendRequest, run: &RunDir, secrets: &Secrets) -> Option<Ve
     let (from, to) = order.log?;
     let dir = run.log(order.event.as_ref()?.node.as_ref()?);
     let lines = log::tail(&dir, from.into(), to.map(Into::into), LAST_LINES);
-    let text =
-        |line: &log::Line| secrets.scrub_output(&plain(&String::from_utf8_lossy(&line.bytes)));
-    Some(lines.iter().map(|line| clip(&text(line), MAX_LINE)).collect())
+    let text = |line: &log::Line| {
+        secrets.scrub_output(&single_line(&String::from_utf8_lossy(&line.bytes)))
+    };
+    Some(lines.iter().map(|line| truncate(&text(line), MAX_LINE)).collect())
 }
 
 /// The longest summary, in characters.
@@ -83,11 +84,11 @@ const MAX_SUMMARY: usize = 400;
 fn summary(event: &Event, secrets: &Secrets) -> String {
     let headline = headline(event);
     let (what, detail) = headline.split_at(headline.find(": ").unwrap_or(headline.len()));
-    clip(&format!("{}: {what}{}", event.run, secrets.scrub(detail)), MAX_SUMMARY)
+    truncate(&format!("{}: {what}{}", event.run, secrets.scrub(detail)), MAX_SUMMARY)
 }
 
 /// At most this many characters of a text, the last being `…` if it had more.
-fn clip(text: &str, most: usize) -> String {
+fn truncate(text: &str, most: usize) -> String {
     match text.chars().nth(most) {
         Some(_) => text.chars().take(most - 1).chain(['…']).collect(),
         None => text.into(),

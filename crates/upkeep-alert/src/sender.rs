@@ -16,7 +16,7 @@ use upkeep_core::{
     },
 };
 
-use crate::{command, payload::Letter, webhook};
+use crate::{command, payload::AlertPayload, webhook};
 
 pub fn main() -> ExitCode {
     upkeep_os::daemon::set_name(c"upkeep-alert");
@@ -29,31 +29,32 @@ pub fn main() -> ExitCode {
 
 fn send(order: SendRequest) -> Result<(), SendError> {
     if let Some(event) = &order.event {
-        send_event(&order, Letter::new(&order, event))?;
+        send_event(&order, AlertPayload::new(&order, event))?;
     }
     let heartbeat = order.alert.heartbeat.as_ref();
     let Some(heartbeat) = heartbeat.filter(|_| order.event.is_none() || order.is_test) else {
         return Ok(());
     };
-    webhook::ping(&heartbeat.url, &place(&order, "")?).map_err(|error| match order.is_test {
+    webhook::ping(&heartbeat.url, &resolve_env(&order, "")?).map_err(|error| match order.is_test {
         true => format!("its heartbeat failed: {}", error.reason).into(),
         false => error,
     })
 }
 
-fn send_event(order: &SendRequest, letter: Letter) -> Result<(), SendError> {
-    let placement = place(order, &letter.summary)?;
+fn send_event(order: &SendRequest, letter: AlertPayload) -> Result<(), SendError> {
+    let placement = resolve_env(order, &letter.summary)?;
     match &order.alert.target {
         AlertTarget::HeartbeatOnly => Ok(()),
         AlertTarget::Run(run) => {
             Ok(command::run(run, &placement, &letter.body(WebhookFormat::Json)?, order.is_test)?)
         }
         AlertTarget::Webhook { url, headers, format } => {
-            let post = |it: &Letter| webhook::post(url, headers, &placement, &it.body(*format)?);
+            let post =
+                |it: &AlertPayload| webhook::post(url, headers, &placement, &it.body(*format)?);
             match post(&letter) {
                 // The output is the one part of a body that is large, or that upkeep did not write.
                 Err(error) if error.is_rejection && !letter.test => {
-                    post(&Letter { output: Vec::new(), ..letter })
+                    post(&AlertPayload { output: Vec::new(), ..letter })
                 }
                 result => result,
             }
@@ -62,7 +63,7 @@ fn send_event(order: &SendRequest, letter: Letter) -> Result<(), SendError> {
 }
 
 /// An alert's variables are layered as those of a node that sets none of its own.
-fn place(order: &SendRequest, summary: &str) -> Result<ResolvedEnv, String> {
+fn resolve_env(order: &SendRequest, summary: &str) -> Result<ResolvedEnv, String> {
     let SendRequest { env: AlertEnv { dir, env, inherited }, alert, event, .. } = order;
     let values = [alert.name.as_str(), event.as_ref().map_or("", |it| &it.kind), summary];
     let mut own: Environment = ALERT_VARIABLES.into_iter().zip(values).collect();

@@ -9,30 +9,31 @@ const MAX_MESSAGE: usize = 2000;
 const MAX_SUMMARY: usize = 800;
 const MAX_HOST: usize = 100;
 
-const OPEN: &str = "\n```";
-const CLOSE: &str = "\n```";
+const FENCE_OPEN: &str = "\n```";
+const FENCE_CLOSE: &str = "\n```";
 
 pub fn message(summary: &str, host: &str, output: &[String], is_test: bool) -> Value {
     let mark = if is_test { "[TEST] " } else { "" };
-    let summary = cut(&escape(summary), MAX_SUMMARY);
-    let mut text = format!("{mark}{summary} (on {})", cut(&escape(host), MAX_HOST));
-    let (mut lines, mut room) = (Vec::new(), MAX_MESSAGE - width(&text) - OPEN.len() - CLOSE.len());
+    let summary = truncate(&escape(summary), MAX_SUMMARY);
+    let mut text = format!("{mark}{summary} (on {})", truncate(&escape(host), MAX_HOST));
+    let (mut lines, mut room) =
+        (Vec::new(), MAX_MESSAGE - utf16_len(&text) - FENCE_OPEN.len() - FENCE_CLOSE.len());
     for line in output.iter().rev().map(|line| format!("\n{}", escape(line))) {
-        if width(&line) > room {
-            lines.extend(lines.is_empty().then(|| cut(&line, room)));
+        if utf16_len(&line) > room {
+            lines.extend(lines.is_empty().then(|| truncate(&line, room)));
             break;
         }
-        room -= width(&line);
+        room -= utf16_len(&line);
         lines.push(line);
     }
     if !lines.is_empty() {
         lines.reverse();
-        text += &format!("{OPEN}{}{CLOSE}", lines.concat());
+        text += &format!("{FENCE_OPEN}{}{FENCE_CLOSE}", lines.concat());
     }
     json!({"text": text, "unfurl_links": false, "unfurl_media": false})
 }
 
-fn width(text: &str) -> usize {
+fn utf16_len(text: &str) -> usize {
     text.encode_utf16().count()
 }
 
@@ -43,11 +44,11 @@ fn escape(text: &str) -> String {
 }
 
 /// As much of an escaped text as fits in `room`, with no escape left half.
-fn cut(text: &str, room: usize) -> String {
-    if width(text) <= room {
+fn truncate(text: &str, room: usize) -> String {
+    if utf16_len(text) <= room {
         return text.into();
     }
-    let mut used = width("…");
+    let mut used = utf16_len("…");
     let fits = |next: &char| {
         used += next.len_utf16();
         used <= room
@@ -68,7 +69,7 @@ mod tests {
             let (summary, output) = (filling.repeat(400), vec![filling.repeat(500); 20]);
             let message = message(&summary, &filling.repeat(255), &output, true);
             let text = message["text"].as_str().unwrap();
-            assert!(width(text) <= 2000);
+            assert!(utf16_len(text) <= 2000);
             assert_eq!(text.matches('`').count(), 6);
             assert_eq!(text.matches('&').count(), text.matches("&amp;").count());
         }

@@ -9,7 +9,7 @@ use upkeep_http::{
 };
 
 /// The statuses that find fault with the body. Any other may pass, or be due to a wrong URL.
-const REJECTIONS: [u16; 3] = [400, 413, 422];
+const REJECTION_STATUSES: [u16; 3] = [400, 413, 422];
 
 /// Posts an event.
 pub fn post(
@@ -19,11 +19,12 @@ pub fn post(
     body: &str,
 ) -> Result<(), SendError> {
     let request = request(Method::POST, url, at)?.header(CONTENT_TYPE, "application/json");
-    let mut request = request.body(body).map_err(|_| invalid())?;
+    let mut request = request.body(body).map_err(|_| invalid_request())?;
     for (name, value) in headers {
         let value = at.expand(value).map_err(|error| error.to_string())?;
         let value = HeaderValue::from_bytes(value.as_encoded_bytes()).ok();
-        let (name, value) = name.parse::<HeaderName>().ok().zip(value).ok_or_else(invalid)?;
+        let (name, value) =
+            name.parse::<HeaderName>().ok().zip(value).ok_or_else(invalid_request)?;
         request.headers_mut().insert(name, value);
     }
     send(request, at)
@@ -31,12 +32,12 @@ pub fn post(
 
 /// Requests a heartbeat's URL.
 pub fn ping(url: &Template, at: &ResolvedEnv) -> Result<(), SendError> {
-    send(request(Method::GET, url, at)?.body(()).map_err(|_| invalid())?, at)
+    send(request(Method::GET, url, at)?.body(()).map_err(|_| invalid_request())?, at)
 }
 
 fn request(method: Method, url: &Template, at: &ResolvedEnv) -> Result<Builder, String> {
     let url = at.expand(url).map_err(|error| error.to_string())?;
-    Ok(url.to_str().and_then(Url::parse).ok_or_else(invalid)?.request(method))
+    Ok(url.to_str().and_then(Url::parse).ok_or_else(invalid_request)?.request(method))
 }
 
 /// Only a 2xx counts. A redirect is not followed: it would drop the body, or leak the headers.
@@ -53,11 +54,11 @@ fn send(request: Request<impl upkeep_http::AsSendBody>, at: &ResolvedEnv) -> Res
     }
     Err(SendError {
         reason: format!("the server answered {}", answer.status()),
-        is_rejection: REJECTIONS.contains(&answer.status().as_u16()),
+        is_rejection: REJECTION_STATUSES.contains(&answer.status().as_u16()),
         retry_after: upkeep_http::retry_after(answer.headers()),
     })
 }
 
-fn invalid() -> String {
+fn invalid_request() -> String {
     Error::Request.to_string()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use upkeep_core::{Edit, Event, EventData, ExitDetails, Lease, Outcome, StopReason, duration};
 
 use crate::{
-    count, list, local_time, plain,
+    count, list, local_time, single_line,
     style::{BAD, BOLD, DIM, paint},
 };
 
@@ -20,12 +20,12 @@ pub fn line(event: &Event) -> String {
 
 /// Who asked for an event, to follow its line, or nothing.
 pub fn requester(event: &Event) -> String {
-    event.by.as_ref().map_or(String::new(), |by| plain(&format!(" (by {by})")))
+    event.by.as_ref().map_or(String::new(), |by| single_line(&format!(" (by {by})")))
 }
 
 /// What an event says beyond its kind.
 pub fn detail(event: &Event) -> String {
-    plain(&event.parse_data().map_or_else(|| event.data.to_string(), describe))
+    single_line(&event.parse_data().map_or_else(|| event.data.to_string(), describe))
 }
 
 fn describe(fact: EventData) -> String {
@@ -49,7 +49,7 @@ fn describe(fact: EventData) -> String {
         EventData::AlertHeartbeatFailing { alert, reason } => format!("{alert}: {reason}"),
         EventData::AlertHeartbeatRecovered { alert } => format!("{alert} works again"),
         EventData::IncidentReminder(report) | EventData::IncidentResolved(report) => {
-            format!("for {}: {}", report.alert, crate::incident::tally(&report))
+            format!("for {}: {}", report.alert, crate::incident::alarm_count(&report))
         }
         EventData::TunnelRevoked { reason } => {
             format!("{reason}; `upkeep tunnel login` with a new token restores it")

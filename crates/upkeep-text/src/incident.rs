@@ -30,7 +30,7 @@ pub fn headline(event: &Event) -> Option<String> {
         (Some(Resolution::Stopped), _) => "was stopped, which ends its incident",
         (Some(Resolution::Quiet), _) => "has stopped happening",
     };
-    let mut line = format!("{subject} {state}: {}", tally(&report));
+    let mut line = format!("{subject} {state}: {}", alarm_count(&report));
     if report.resolution.is_none() {
         let last = alert::headline(&report.last.to_event(event));
         let new = if report.new > 0 { format!(", {} new", report.new) } else { String::new() };
@@ -40,7 +40,7 @@ pub fn headline(event: &Event) -> Option<String> {
 }
 
 /// How many alarms there were, and in what time.
-pub fn tally(report: &IncidentReport) -> String {
+pub fn alarm_count(report: &IncidentReport) -> String {
     let alarms = count(usize::try_from(report.count).unwrap_or(usize::MAX), "alarm");
     format!("{alarms} in {}", duration::format(report.duration))
 }

@@ -38,10 +38,10 @@ pub fn list(items: impl IntoIterator<Item: fmt::Display>) -> String {
 }
 
 /// A process's own lines, to go below a line about it.
-pub fn quoted(lines: &[String]) -> String {
+pub fn quote_lines(lines: &[String]) -> String {
     lines
         .iter()
-        .map(|line| format!("\n  {} {}", style::paint(style::DIM, "│"), plain(line)))
+        .map(|line| format!("\n  {} {}", style::paint(style::DIM, "│"), single_line(line)))
         .collect()
 }
 
@@ -63,7 +63,7 @@ pub fn local_time(time: Timestamp) -> String {
 }
 
 /// Text that a service wrote, made safe to put inside a line of upkeep's own.
-pub fn plain(text: &str) -> String {
+pub fn single_line(text: &str) -> String {
     let text = console::strip_ansi_codes(text);
     text.trim_end_matches('\r')
         .replace('\n', " ↵ ")

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use jiff::tz::TimeZone;
 use upkeep_core::{NodeStatus, Timestamp, duration};
 
-use crate::{plain, size};
+use crate::{single_line, size};
 
 pub fn uptime(seconds: u64) -> String {
     duration::format(Duration::from_secs(seconds)).replace("0ms", "0s")
@@ -35,5 +35,5 @@ pub fn note(node: &NodeStatus) -> String {
         (node.dropped_bytes > 0).then(|| format!("{} of output dropped", size(node.dropped_bytes))),
         node.best_effort.then(|| "its process tree is tracked by best effort".into()),
     ];
-    plain(&notes.into_iter().flatten().collect::<Vec<_>>().join("; "))
+    single_line(&notes.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }

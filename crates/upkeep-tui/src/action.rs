@@ -8,21 +8,21 @@ use std::{
 use upkeep_client::{Client, Error, InstanceId, Pending, RunId, SurfaceId};
 
 use super::{
-    Message, Outbox,
-    state::{Notice, Tone},
+    Message, MessageSender,
+    state::{Notice, NoticeKind},
 };
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Action {
     pub run: RunId,
     pub node: InstanceId,
-    pub verb: Verb,
+    pub kind: ActionKind,
     /// A reply, or the note of an attestation.
     pub text: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Verb {
+pub enum ActionKind {
     Start,
     Stop,
     Restart,
@@ -32,83 +32,86 @@ pub enum Verb {
 
 impl Action {
     /// What to say while it is under way.
-    pub fn begun(&self) -> Notice {
-        let doing = match self.verb {
-            Verb::Start => "Starting",
-            Verb::Stop => "Stopping",
-            Verb::Restart => "Restarting",
-            Verb::Attest => "Opening",
-            Verb::Reply(_) => "Replying to",
+    pub fn started_notice(&self) -> Notice {
+        let doing = match self.kind {
+            ActionKind::Start => "Starting",
+            ActionKind::Stop => "Stopping",
+            ActionKind::Restart => "Restarting",
+            ActionKind::Attest => "Opening",
+            ActionKind::Reply(_) => "Replying to",
         };
-        Notice::new(Tone::Busy, format!("{doing} {}/{}…", self.run, self.node))
+        Notice::new(NoticeKind::Busy, format!("{doing} {}/{}…", self.run, self.node))
     }
 
-    fn done(&self) -> Notice {
-        let done = match self.verb {
-            Verb::Start => "Started",
-            Verb::Stop => "Stopped",
-            Verb::Restart => "Restarted",
-            Verb::Attest => "Opened",
-            Verb::Reply(_) => "Replied to",
+    fn done_notice(&self) -> Notice {
+        let done = match self.kind {
+            ActionKind::Start => "Started",
+            ActionKind::Stop => "Stopped",
+            ActionKind::Restart => "Restarted",
+            ActionKind::Attest => "Opened",
+            ActionKind::Reply(_) => "Replied to",
         };
-        Notice::new(Tone::Good, format!("{done} {}/{}", self.run, self.node))
+        Notice::new(NoticeKind::Success, format!("{done} {}/{}", self.run, self.node))
     }
 
     /// Has the daemon accept it, and gives what is left to wait for.
     fn send(&self, client: &Client) -> Result<Option<Pending>, Error> {
         let (run, names) = (client.run(&self.run)?, std::slice::from_ref(&self.node));
         let note = Some(self.text.as_str()).filter(|text| !text.is_empty());
-        match self.verb {
-            Verb::Start => run.start(names).map(Some),
-            Verb::Stop => run.stop(names).map(Some),
-            Verb::Restart => run.restart(names).map(Some),
-            Verb::Attest => run.attest(self.node.node(), note).map(|()| None),
-            Verb::Reply(surface) => run.reply(surface, &self.text).map(|()| None),
+        match self.kind {
+            ActionKind::Start => run.start(names).map(Some),
+            ActionKind::Stop => run.stop(names).map(Some),
+            ActionKind::Restart => run.restart(names).map(Some),
+            ActionKind::Attest => run.attest(self.node.node(), note).map(|()| None),
+            ActionKind::Reply(surface) => run.reply(surface, &self.text).map(|()| None),
         }
     }
 
-    fn judge(&self, sent: Result<Option<Pending>, Error>) -> Notice {
+    fn wait_for_result(&self, sent: Result<Option<Pending>, Error>) -> Notice {
         let report = match sent.and_then(|pending| pending.map(Pending::finish).transpose()) {
             Ok(report) => report,
-            Err(error) => return Notice::new(Tone::Bad, error.to_string()),
+            Err(error) => return Notice::new(NoticeKind::Error, error.to_string()),
         };
         match report.iter().flat_map(|it| &it.nodes).find(|node| !node.ok) {
             Some(node) => {
                 let why = node.error.as_deref().unwrap_or("it did not get there");
-                Notice::new(Tone::Bad, format!("{}/{}: {why}", self.run, node.status.name))
+                Notice::new(NoticeKind::Error, format!("{}/{}: {why}", self.run, node.status.name))
             }
             None if report.as_ref().is_some_and(|it| !it.planned.schedules_ended.is_empty()) => {
                 let text = format!("Stopped {}/{}, and ended its schedule", self.run, self.node);
-                Notice::new(Tone::Good, text)
+                Notice::new(NoticeKind::Success, text)
             }
             None if report.as_ref().is_some_and(|it| it.nodes.iter().all(|node| !node.changed)) => {
-                Notice::new(Tone::Good, format!("{}/{} needed no change", self.run, self.node))
+                Notice::new(
+                    NoticeKind::Success,
+                    format!("{}/{} needed no change", self.run, self.node),
+                )
             }
-            None => self.done(),
+            None => self.done_notice(),
         }
     }
 }
 
 /// Carries out each action on a thread of its own.
-pub struct Actions {
+pub struct ActionRunner {
     client: Client,
-    outbox: Outbox,
+    sender: MessageSender,
     /// Each action holds a copy of the sender until the daemon has it.
     unsent: (Sender<()>, Receiver<()>),
 }
 
-impl Actions {
-    pub fn new(client: &Client, outbox: &Outbox) -> Self {
-        Self { client: client.clone(), outbox: outbox.clone(), unsent: mpsc::channel() }
+impl ActionRunner {
+    pub fn new(client: &Client, outbox: &MessageSender) -> Self {
+        Self { client: client.clone(), sender: outbox.clone(), unsent: mpsc::channel() }
     }
 
     pub fn start(&self, action: Action) {
-        let (client, outbox) = (self.client.clone(), self.outbox.clone());
+        let (client, outbox) = (self.client.clone(), self.sender.clone());
         let unsent = self.unsent.0.clone();
         thread::spawn(move || {
             let sent = action.send(&client);
             drop(unsent);
-            let _ = outbox.send(Message::Notice(action.judge(sent)));
+            let _ = outbox.send(Message::Notice(action.wait_for_result(sent)));
         });
     }
 

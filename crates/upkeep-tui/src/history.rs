@@ -6,19 +6,19 @@ use upkeep_client::{InstanceId, RunId};
 use upkeep_view::usage::{Sample, Usage};
 
 /// How many samples are kept, which is the widest that a sparkline gets.
-pub const LENGTH: usize = 24;
+pub const MAX_SAMPLES: usize = 24;
 
 /// Oldest first, with `None` where there was no process.
 pub type Series = VecDeque<Option<Usage>>;
 
 #[derive(Debug, Default)]
-pub struct History(BTreeMap<RunId, BTreeMap<InstanceId, Series>>);
+pub struct UsageHistory(BTreeMap<RunId, BTreeMap<InstanceId, Series>>);
 
-impl History {
+impl UsageHistory {
     pub fn add(&mut self, sample: Sample) {
         for series in self.0.values_mut().flat_map(BTreeMap::values_mut) {
             series.push_back(None);
-            series.drain(..series.len().saturating_sub(LENGTH));
+            series.drain(..series.len().saturating_sub(MAX_SAMPLES));
         }
         for (run, nodes) in sample {
             let known = self.0.entry(run).or_default();

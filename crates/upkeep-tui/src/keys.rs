@@ -7,13 +7,13 @@ use upkeep_core::MAX_MESSAGE_BYTES;
 use upkeep_view::Concern;
 
 use super::{
-    action::{Action, Verb},
+    action::{Action, ActionKind},
     layout::Panes,
-    state::{Mode, Notice, Row, State, Tone},
+    state::{App, Mode, Notice, NoticeKind, Row},
 };
 
 /// How far the log moves sideways in one step.
-const SHIFT: i16 = 16;
+const PAN_STEP: i16 = 16;
 
 /// What a key asks for beyond a change of the state.
 #[derive(Debug, PartialEq)]
@@ -24,12 +24,12 @@ pub enum Effect {
     Act(Action),
 }
 
-pub fn handle(state: &mut State, event: Event) -> Option<Effect> {
+pub fn handle(state: &mut App, event: Event) -> Option<Effect> {
     let key = match event {
         Event::Key(key) if key.is_press() => key,
         Event::Paste(text) => {
             let text = text.replace("\r\n", "\n").replace('\r', "\n");
-            edit(state, |typed| typed.push_str(text.trim_end_matches('\n')));
+            edit_input(state, |typed| typed.push_str(text.trim_end_matches('\n')));
             return None;
         }
         _ => return None,
@@ -40,19 +40,19 @@ pub fn handle(state: &mut State, event: Event) -> Option<Effect> {
         (KeyCode::Char('z'), KeyModifiers::CONTROL) => Some(Effect::Suspend),
         (KeyCode::Char('l'), KeyModifiers::CONTROL) => Some(Effect::Redraw),
         (KeyCode::Char('u'), KeyModifiers::CONTROL) => {
-            edit(state, String::clear);
+            edit_input(state, String::clear);
             None
         }
         (_, KeyModifiers::NONE) => press(state, key),
         _ => None,
     };
     if let Some(Effect::Act(action)) = &effect {
-        state.notice = Some(action.begun());
+        state.notice = Some(action.started_notice());
     }
     effect
 }
 
-fn press(state: &mut State, KeyEvent { code, .. }: KeyEvent) -> Option<Effect> {
+fn press(state: &mut App, KeyEvent { code, .. }: KeyEvent) -> Option<Effect> {
     match (mem::take(&mut state.mode), code) {
         (Mode::Browsing, _) => return browse(state, code),
         (Mode::Confirming(action), KeyCode::Char('y' | 'Y'))
@@ -63,8 +63,8 @@ fn press(state: &mut State, KeyEvent { code, .. }: KeyEvent) -> Option<Effect> {
         (typing, _) => {
             state.mode = typing;
             match code {
-                KeyCode::Char(letter) => edit(state, |typed| typed.push(letter)),
-                KeyCode::Backspace => edit(state, |typed| _ = typed.pop()),
+                KeyCode::Char(letter) => edit_input(state, |typed| typed.push(letter)),
+                KeyCode::Backspace => edit_input(state, |typed| _ = typed.pop()),
                 _ => {}
             }
         }
@@ -73,7 +73,7 @@ fn press(state: &mut State, KeyEvent { code, .. }: KeyEvent) -> Option<Effect> {
 }
 
 /// Changes the text that is being typed, if any is.
-fn edit(state: &mut State, change: impl FnOnce(&mut String)) {
+fn edit_input(state: &mut App, change: impl FnOnce(&mut String)) {
     let mut text = match &state.mode {
         Mode::Searching => state.log.search(),
         Mode::Filtering => state.filter(),
@@ -84,7 +84,7 @@ fn edit(state: &mut State, change: impl FnOnce(&mut String)) {
     change(&mut text);
     match &mut state.mode {
         _ if text.len() > MAX_MESSAGE_BYTES => {
-            refuse(state, format!("That would be more than {} KiB", MAX_MESSAGE_BYTES >> 10));
+            show_error(state, format!("That would be more than {} KiB", MAX_MESSAGE_BYTES >> 10));
         }
         Mode::Searching => state.log.set_search(text),
         Mode::Answering(action, _) => action.text = text,
@@ -92,11 +92,11 @@ fn edit(state: &mut State, change: impl FnOnce(&mut String)) {
     }
 }
 
-fn browse(state: &mut State, code: KeyCode) -> Option<Effect> {
+fn browse(state: &mut App, code: KeyCode) -> Option<Effect> {
     let panes = Panes::of(state.area, state);
     let page = if state.is_zoomed { panes.log.height } else { panes.rows.height };
     let page = isize::from(page.max(1).cast_signed());
-    let step = |state: &mut State, by: isize| {
+    let step = |state: &mut App, by: isize| {
         if state.is_zoomed {
             state.log.scroll(by, panes.log.height.into());
         } else {
@@ -112,8 +112,8 @@ fn browse(state: &mut State, code: KeyCode) -> Option<Effect> {
         KeyCode::PageDown => step(state, page),
         KeyCode::Home | KeyCode::Char('g') => step(state, isize::MIN),
         KeyCode::End | KeyCode::Char('G') => step(state, isize::MAX),
-        KeyCode::Left | KeyCode::Char('h') => state.log.pan(-SHIFT),
-        KeyCode::Right | KeyCode::Char('l') => state.log.pan(SHIFT),
+        KeyCode::Left | KeyCode::Char('h') => state.log.pan(-PAN_STEP),
+        KeyCode::Right | KeyCode::Char('l') => state.log.pan(PAN_STEP),
         KeyCode::Tab => state.select_next_concern(),
         KeyCode::Enter => state.is_zoomed = !state.is_zoomed,
         KeyCode::Char('f') => state.log.set_following(!state.log.is_following()),
@@ -123,40 +123,51 @@ fn browse(state: &mut State, code: KeyCode) -> Option<Effect> {
         KeyCode::Esc if state.is_zoomed => state.is_zoomed = false,
         KeyCode::Esc => state.set_filter(String::new()),
         KeyCode::Char('s' | 'x' | 'r') if state.selected().is_some_and(|row| !row.run.standing) => {
-            refuse(state, "This is a task run: `upkeep edit` retries and cancels its nodes");
+            show_error(state, "This is a task run: `upkeep edit` retries and cancels its nodes");
         }
-        KeyCode::Char('s') => return command(state, Verb::Start).map(Effect::Act),
-        KeyCode::Char('x') => state.mode = Mode::Confirming(command(state, Verb::Stop)?),
-        KeyCode::Char('r') => state.mode = Mode::Confirming(command(state, Verb::Restart)?),
-        KeyCode::Char('a') => answer(state),
+        KeyCode::Char('s') => {
+            return action_on_selection(state, ActionKind::Start).map(Effect::Act);
+        }
+        KeyCode::Char('x') => {
+            state.mode = Mode::Confirming(action_on_selection(state, ActionKind::Stop)?)
+        }
+        KeyCode::Char('r') => {
+            state.mode = Mode::Confirming(action_on_selection(state, ActionKind::Restart)?)
+        }
+        KeyCode::Char('a') => begin_answer(state),
         _ => {}
     }
     None
 }
 
 /// An action on the selected instance. It names its target, so no later news can redirect it.
-fn command(state: &mut State, verb: Verb) -> Option<Action> {
+fn action_on_selection(state: &mut App, verb: ActionKind) -> Option<Action> {
     let Some(Row { run, node: Some(node) }) = state.selected() else {
-        refuse(state, "Select a node first");
+        show_error(state, "Select a node first");
         return None;
     };
-    Some(Action { run: run.status.run.clone(), node: node.name.clone(), verb, text: String::new() })
+    Some(Action {
+        run: run.status.run.clone(),
+        node: node.name.clone(),
+        kind: verb,
+        text: String::new(),
+    })
 }
 
-fn answer(state: &mut State) {
+fn begin_answer(state: &mut App) {
     let asked = state.concerns().find_map(|it| match (it.kind, it.surface) {
-        (Concern::Gate, _) => Some((Verb::Attest, it.text.clone())),
-        (_, Some(surface)) => Some((Verb::Reply(surface), it.text.clone())),
+        (Concern::Gate, _) => Some((ActionKind::Attest, it.text.clone())),
+        (_, Some(surface)) => Some((ActionKind::Reply(surface), it.text.clone())),
         _ => None,
     });
     let Some((verb, question)) = asked else {
-        return refuse(state, "No gate or question waits here; Tab goes to the next that does");
+        return show_error(state, "No gate or question waits here; Tab goes to the next that does");
     };
-    if let Some(action) = command(state, verb) {
+    if let Some(action) = action_on_selection(state, verb) {
         state.mode = Mode::Answering(action, question);
     }
 }
 
-fn refuse(state: &mut State, why: impl Into<String>) {
-    state.notice = Some(Notice::new(Tone::Bad, why));
+fn show_error(state: &mut App, why: impl Into<String>) {
+    state.notice = Some(Notice::new(NoticeKind::Error, why));
 }

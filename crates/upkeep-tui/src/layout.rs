@@ -2,14 +2,14 @@
 
 use ratatui::layout::Rect;
 
-use super::state::State;
+use super::state::App;
 
 /// The least that can be drawn on.
 pub const MIN_WIDTH: u16 = 60;
 pub const MIN_HEIGHT: u16 = 14;
 
 /// The height from which a row is spared to set the header apart.
-const ROOMY: u16 = 28;
+const MIN_HEIGHT_FOR_GAP: u16 = 28;
 
 /// From top to bottom. A pane that is not shown has no height.
 #[derive(Debug)]
@@ -25,12 +25,12 @@ pub struct Panes {
 }
 
 impl Panes {
-    pub fn of(area: Rect, state: &State) -> Self {
+    pub fn of(area: Rect, state: &App) -> Self {
         let (view, height) = (&state.view, usize::from(area.height));
         let warnings = usize::from(state.is_loaded && !view.is_live())
             + usize::from(!view.unreadable.is_empty());
         let attention = view.attention.len().min(height / 7);
-        let gap = usize::from(area.height >= ROOMY);
+        let gap = usize::from(area.height >= MIN_HEIGHT_FOR_GAP);
         let room = height.saturating_sub(3 + warnings + attention + gap);
         // The table takes what it needs, short of the log's third of the room.
         let table = if state.is_zoomed { 0 } else { (state.rows().len() + 2).min(room * 2 / 3) };

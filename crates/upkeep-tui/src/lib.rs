@@ -6,7 +6,6 @@
 
 mod action;
 mod draw;
-mod feeds;
 mod history;
 mod keys;
 mod layout;
@@ -17,6 +16,7 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 mod text;
+mod threads;
 
 use std::{
     io,
@@ -28,52 +28,58 @@ use upkeep_client::{Client, RunId};
 use upkeep_view::{View, usage::Sample};
 
 use self::{
-    action::Actions,
+    action::ActionRunner,
     keys::Effect,
-    log::Batch,
-    state::{Notice, State},
-    tail::Tail,
+    log::LogUpdate,
+    state::{App, Notice},
+    tail::LogFollower,
     terminal::Screen,
 };
 
 /// How many messages may wait. A terminal that takes no output thus stops all reading and sampling.
-const BACKLOG: usize = 16;
+const QUEUE_CAPACITY: usize = 16;
 
-type Outbox = SyncSender<Message>;
+type MessageSender = SyncSender<Message>;
 
 enum Message {
     Input(Event),
-    Board(View, Option<Sample>),
-    Log(u64, Batch),
+    View(View, Option<Sample>),
+    Log(u64, LogUpdate),
     Notice(Notice),
     Quit,
-    Broken(String),
+    Fatal(String),
 }
 
 /// Shows every run, or `only` one, until the user quits.
 pub fn run(client: &Client, only: Option<RunId>) -> io::Result<()> {
-    let (outbox, inbox) = mpsc::sync_channel(BACKLOG);
-    feeds::signals(&outbox).map_err(io::Error::other)?;
-    feeds::board(client, only.clone(), &outbox);
-    let actions = Actions::new(client, &outbox);
+    let (outbox, inbox) = mpsc::sync_channel(QUEUE_CAPACITY);
+    threads::spawn_signal_listener(&outbox).map_err(io::Error::other)?;
+    threads::spawn_view_reader(client, only.clone(), &outbox);
+    let actions = ActionRunner::new(client, &outbox);
     let ended = Screen::enter().and_then(|screen| {
-        feeds::keyboard(&outbox);
-        show(screen, State::new(only.is_some()), inbox, Tail::start(client, &outbox)?, &actions)
+        threads::spawn_input_reader(&outbox);
+        event_loop(
+            screen,
+            App::new(only.is_some()),
+            inbox,
+            LogFollower::start(client, &outbox)?,
+            &actions,
+        )
     });
     actions.wait_until_sent();
     ended
 }
 
-fn show(
+fn event_loop(
     mut screen: Screen,
-    mut state: State,
+    mut state: App,
     inbox: Receiver<Message>,
-    mut tail: Tail,
-    actions: &Actions,
+    mut tail: LogFollower,
+    actions: &ActionRunner,
 ) -> io::Result<()> {
     loop {
         state.area = screen.draw(&state)?;
-        for message in inbox.recv().into_iter().chain(inbox.try_iter().take(BACKLOG)) {
+        for message in inbox.recv().into_iter().chain(inbox.try_iter().take(QUEUE_CAPACITY)) {
             match message {
                 Message::Input(event) => match keys::handle(&mut state, event) {
                     Some(Effect::Quit) => return Ok(()),
@@ -82,11 +88,11 @@ fn show(
                     Some(Effect::Act(action)) => actions.start(action),
                     None => {}
                 },
-                Message::Board(view, sample) => state.update(view, sample),
-                Message::Log(visit, batch) => state.take_log(visit, batch),
+                Message::View(view, sample) => state.update(view, sample),
+                Message::Log(visit, batch) => state.update_log(visit, batch),
                 Message::Notice(notice) => state.notice = Some(notice),
                 Message::Quit => return Ok(()),
-                Message::Broken(cause) => return Err(io::Error::other(cause)),
+                Message::Fatal(cause) => return Err(io::Error::other(cause)),
             }
         }
         tail.follow(state.log_source());

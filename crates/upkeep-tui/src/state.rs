@@ -8,8 +8,8 @@ use upkeep_view::{Attention, RunView, View, usage::Sample};
 
 use super::{
     action::Action,
-    history::History,
-    log::{Batch, Log, Source},
+    history::UsageHistory,
+    log::{LogPane, LogSource, LogUpdate},
     text,
 };
 
@@ -17,7 +17,7 @@ use super::{
 const MAX_ENDED: usize = 3;
 
 /// How long a success is mentioned. Anything else stays until the next key.
-const GOOD_NEWS: Duration = Duration::from_secs(5);
+const SUCCESS_NOTICE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a row stands for, however the rows move: a run, or an instance of it.
 #[derive(Debug, Clone, PartialEq)]
@@ -62,32 +62,32 @@ pub enum Mode {
 /// How a command stands.
 #[derive(Debug, PartialEq)]
 pub struct Notice {
-    pub tone: Tone,
+    pub kind: NoticeKind,
     pub text: String,
     /// The time of the first view that it was shown with.
     since: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Tone {
+pub enum NoticeKind {
     Busy,
-    Good,
-    Bad,
+    Success,
+    Error,
 }
 
 impl Notice {
-    pub fn new(tone: Tone, text: impl Into<String>) -> Self {
-        Self { tone, text: text.into(), since: None }
+    pub fn new(tone: NoticeKind, text: impl Into<String>) -> Self {
+        Self { kind: tone, text: text.into(), since: None }
     }
 }
 
 #[derive(Debug, Default)]
-pub struct State {
+pub struct App {
     pub view: View,
     /// False until the first view has come.
     pub is_loaded: bool,
-    pub history: History,
-    pub log: Log,
+    pub history: UsageHistory,
+    pub log: LogPane,
     pub mode: Mode,
     pub notice: Option<Notice>,
     /// Whether the log has the whole screen.
@@ -101,10 +101,10 @@ pub struct State {
     cursor: usize,
     selected: Option<Target>,
     /// How often the selection has changed.
-    visits: u64,
+    generation: u64,
 }
 
-impl State {
+impl App {
     pub fn new(is_unfolded: bool) -> Self {
         Self { is_unfolded, ..Self::default() }
     }
@@ -112,26 +112,26 @@ impl State {
     pub fn update(&mut self, view: View, sample: Option<Sample>) {
         self.notice.take_if(|notice| {
             let age = view.at.since(*notice.since.get_or_insert(view.at));
-            notice.tone == Tone::Good && age >= GOOD_NEWS
+            notice.kind == NoticeKind::Success && age >= SUCCESS_NOTICE_TIMEOUT
         });
         (self.view, self.is_loaded) = (view, true);
         if let Some(sample) = sample {
             self.history.add(sample);
         }
-        self.list();
+        self.rebuild_rows();
     }
 
     /// Takes lines in, unless the selection has moved on since they were read.
-    pub fn take_log(&mut self, visit: u64, batch: Batch) {
-        if visit == self.visits {
-            self.log.take(batch);
+    pub fn update_log(&mut self, visit: u64, batch: LogUpdate) {
+        if visit == self.generation {
+            self.log.apply(batch);
         }
     }
 
-    pub fn log_source(&self) -> Option<Source> {
+    pub fn log_source(&self) -> Option<LogSource> {
         let row = self.selected()?;
         let instances = if row.node.is_some() { 1 } else { row.run.status.nodes.len() };
-        Some(Source { target: row.target(), instances, visit: self.visits })
+        Some(LogSource { target: row.target(), instances, generation: self.generation })
     }
 
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
@@ -162,7 +162,7 @@ impl State {
         self.cursor = place.min(self.rows.len().saturating_sub(1));
         let target = self.selected().map(|row| row.target());
         if target != self.selected {
-            (self.selected, self.visits) = (target, self.visits + 1);
+            (self.selected, self.generation) = (target, self.generation + 1);
             self.log.reset();
         }
     }
@@ -179,7 +179,7 @@ impl State {
         let current = targets.iter().position(|it| Some(it) == self.selected.as_ref());
         let Some(next) = targets.iter().cycle().nth(current.map_or(0, |at| at + 1)) else { return };
         self.set_filter(String::new());
-        self.select(self.place_of(&next.run, next.node.as_ref()).unwrap_or(self.cursor));
+        self.select(self.row_index(&next.run, next.node.as_ref()).unwrap_or(self.cursor));
     }
 
     pub fn filter(&self) -> &str {
@@ -189,13 +189,13 @@ impl State {
     /// Lists only the instances with this in `RUN/NAME`, and selects the first of them.
     pub fn set_filter(&mut self, filter: String) {
         self.filter = filter;
-        self.list();
+        self.rebuild_rows();
         if !self.filter.is_empty() {
             self.select(1);
         }
     }
 
-    fn list(&mut self) {
+    fn rebuild_rows(&mut self) {
         self.rows.clear();
         let mut ended = 0;
         for (place, run) in self.view.runs.iter().enumerate() {
@@ -212,12 +212,12 @@ impl State {
             }
         }
         let kept = self.selected.as_ref().and_then(|Target { run, node }| {
-            self.place_of(run, node.as_ref()).or_else(|| self.place_of(run, None))
+            self.row_index(run, node.as_ref()).or_else(|| self.row_index(run, None))
         });
         self.select(kept.unwrap_or(self.cursor));
     }
 
-    fn place_of(&self, run: &RunId, node: Option<&InstanceId>) -> Option<usize> {
+    fn row_index(&self, run: &RunId, node: Option<&InstanceId>) -> Option<usize> {
         self.rows().position(|row| row.is(run, node))
     }
 }

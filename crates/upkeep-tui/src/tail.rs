@@ -16,70 +16,74 @@ use upkeep_client_core::LogsExt;
 use upkeep_os::poll::{self, Interest};
 
 use super::{
-    Message, Outbox,
-    feeds::rest_after,
-    log::{Batch, Line, MAX_LINES, Source},
+    Message, MessageSender,
+    log::{LogSource, LogUpdate, MAX_LINES, StyledLine},
+    threads::throttle_delay,
 };
 
-pub struct Tail {
-    source: Option<Source>,
-    sources: Sender<Option<Source>>,
+pub struct LogFollower {
+    source: Option<LogSource>,
+    sources: Sender<Option<LogSource>>,
     /// Rung after each new source, since a channel cannot be waited for together with a folder.
-    bell: UnixStream,
+    waker: UnixStream,
 }
 
-impl Tail {
-    pub fn start(client: &Client, outbox: &Outbox) -> io::Result<Self> {
+impl LogFollower {
+    pub fn start(client: &Client, outbox: &MessageSender) -> io::Result<Self> {
         let ((sources, orders), (bell, ear)) = (mpsc::channel(), UnixStream::pair()?);
         bell.set_nonblocking(true)?;
-        let reader = Reader { client: client.clone(), outbox: outbox.clone(), orders, ear };
+        let reader =
+            Reader { client: client.clone(), sender: outbox.clone(), sources: orders, wakeup: ear };
         thread::spawn(move || reader.run());
-        Ok(Self { source: None, sources, bell })
+        Ok(Self { source: None, sources, waker: bell })
     }
 
-    pub fn follow(&mut self, source: Option<Source>) {
+    pub fn follow(&mut self, source: Option<LogSource>) {
         if self.source != source {
             self.source.clone_from(&source);
             let _ = self.sources.send(source);
             // A bell that is full rings already.
-            let _ = self.bell.write(b"!");
+            let _ = self.waker.write(b"!");
         }
     }
 }
 
 struct Reader {
     client: Client,
-    outbox: Outbox,
-    orders: Receiver<Option<Source>>,
-    ear: UnixStream,
+    sender: MessageSender,
+    sources: Receiver<Option<LogSource>>,
+    wakeup: UnixStream,
 }
 
 impl Reader {
     fn run(mut self) {
         let mut source = None;
-        while let Ok(1..) = self.ear.read(&mut [0; 256]) {
-            source = self.orders.try_iter().last().unwrap_or(source);
+        while let Ok(1..) = self.wakeup.read(&mut [0; 256]) {
+            source = self.sources.try_iter().last().unwrap_or(source);
             if let Some(source) = &source
                 && let Err(error) = self.follow(source)
             {
-                self.send(source, Batch::Unreadable(error.to_string()));
+                self.send(source, LogUpdate::Unreadable(error.to_string()));
             }
         }
     }
 
     /// Returns when the bell rings.
-    fn follow(&self, source: &Source) -> Result<(), Error> {
+    fn follow(&self, source: &LogSource) -> Result<(), Error> {
         let (run, names) = (self.client.run(&source.target.run)?, source.target.node.as_slice());
         let start = LogStart::Last((MAX_LINES / source.instances.max(1)).max(1));
-        let keep = |line: Result<_, Error>| line.map(|line| Arc::new(Line::from(line)));
+        let keep = |line: Result<_, Error>| line.map(|line| Arc::new(StyledLine::from(line)));
         loop {
             let mut began = Instant::now();
             let mut logs = run.logs(names, &start)?;
             logs.await_ends(true);
-            self.send(source, Batch::Afresh(logs.by_ref().map(keep).collect::<Result<_, _>>()?));
+            self.send(
+                source,
+                LogUpdate::Replace(logs.by_ref().map(keep).collect::<Result<_, _>>()?),
+            );
             loop {
-                let rest = poll::wait_for(Interest::read(&self.ear), rest_after(began));
-                if rest.unwrap_or(true) || logs.wait_or(None, &[self.ear.as_fd()])? {
+                let rest = poll::wait_for(Interest::read(&self.wakeup), throttle_delay(began));
+                if rest.unwrap_or(true) || logs.wait_or(None, &[self.wakeup.as_fd()])? {
                     return Ok(());
                 }
                 began = Instant::now();
@@ -89,13 +93,13 @@ impl Reader {
                 if lines.len() == MAX_LINES || logs.missed_bytes() > 0 {
                     break;
                 } else if !lines.is_empty() {
-                    self.send(source, Batch::More(lines));
+                    self.send(source, LogUpdate::Append(lines));
                 }
             }
         }
     }
 
-    fn send(&self, source: &Source, batch: Batch) {
-        let _ = self.outbox.send(Message::Log(source.visit, batch));
+    fn send(&self, source: &LogSource, batch: LogUpdate) {
+        let _ = self.sender.send(Message::Log(source.generation, batch));
     }
 }

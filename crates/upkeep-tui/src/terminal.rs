@@ -20,7 +20,7 @@ use ratatui::{
 };
 use upkeep_text::style::has_colour;
 
-use super::{draw, state::State};
+use super::{draw, state::App};
 
 pub struct Screen {
     /// Its own destructor prints an error, and so panics, on a terminal that has hung up.
@@ -33,7 +33,7 @@ impl Screen {
         // A release build aborts on a panic, and so runs no destructor.
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            give_back();
+            restore_terminal();
             report(panic);
             // The other threads would go on drawing.
             process::exit(101);
@@ -41,12 +41,12 @@ impl Screen {
         let backend = CrosstermBackend::new(BufWriter::with_capacity(64 << 10, io::stdout()));
         let terminal = ManuallyDrop::new(Terminal::new(backend)?);
         let screen = Self { terminal, has_colour: has_colour(&io::stdout()) };
-        take_over().map(|()| screen)
+        enter_full_screen().map(|()| screen)
     }
 
     /// Gives the area that it drew on.
-    pub fn draw(&mut self, state: &State) -> io::Result<Rect> {
-        Ok(self.terminal.draw(|frame| draw::all(frame, state, self.has_colour))?.area)
+    pub fn draw(&mut self, state: &App) -> io::Result<Rect> {
+        Ok(self.terminal.draw(|frame| draw::draw(frame, state, self.has_colour))?.area)
     }
 
     /// Makes the next drawing a whole one.
@@ -57,26 +57,26 @@ impl Screen {
 
     /// Stops this process as Ctrl-Z would, and returns once it is continued.
     pub fn suspend(&mut self) -> io::Result<()> {
-        give_back();
+        restore_terminal();
         upkeep_os::terminal::suspend()?;
-        take_over().and_then(|()| self.clear())
+        enter_full_screen().and_then(|()| self.clear())
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        give_back();
+        restore_terminal();
     }
 }
 
-fn take_over() -> io::Result<()> {
+fn enter_full_screen() -> io::Result<()> {
     terminal::enable_raw_mode()?;
     // Without the brackets, each letter of a stray paste would be taken for a command.
     execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste)
 }
 
 /// It fails only where there is no terminal left to restore.
-fn give_back() {
+fn restore_terminal() {
     let _ = execute!(io::stdout(), ResetColor, DisableBracketedPaste, LeaveAlternateScreen, Show);
     let _ = terminal::disable_raw_mode();
 }

@@ -17,11 +17,11 @@ use upkeep_view::{
 };
 
 use super::{
-    action::{Action, Verb},
+    action::{Action, ActionKind},
     draw,
     keys::{self, Effect},
-    log::{Batch, Line, MAX_LINES},
-    state::{Notice, State, Tone},
+    log::{LogUpdate, MAX_LINES, StyledLine},
+    state::{App, Notice, NoticeKind},
     text::Styled,
 };
 
@@ -69,26 +69,26 @@ fn sample(cpu: f32, mebibytes: u64) -> Option<Sample> {
     Some([("shop".parse().unwrap(), [("db".parse().unwrap(), usage)].into())].into())
 }
 
-fn action(node: &str, verb: Verb, text: &str) -> Effect {
+fn action(node: &str, verb: ActionKind, text: &str) -> Effect {
     let (run, node) = ("shop".parse().unwrap(), node.parse().unwrap());
-    Effect::Act(Action { run, node, verb, text: text.into() })
+    Effect::Act(Action { run, node, kind: verb, text: text.into() })
 }
 
-fn lines(texts: impl IntoIterator<Item: AsRef<str>>) -> Vec<Arc<Line>> {
-    let line = |styled| Line { node: "db".parse().unwrap(), ts: Default::default(), styled };
+fn lines(texts: impl IntoIterator<Item: AsRef<str>>) -> Vec<Arc<StyledLine>> {
+    let line = |styled| StyledLine { node: "db".parse().unwrap(), ts: Default::default(), styled };
     texts.into_iter().map(|text| Arc::new(line(Styled::parse(text.as_ref())))).collect()
 }
 
-fn numbered(numbers: std::ops::Range<usize>) -> Batch {
-    Batch::More(lines(numbers.map(|number| format!("line {number}."))))
+fn numbered(numbers: std::ops::Range<usize>) -> LogUpdate {
+    LogUpdate::Append(lines(numbers.map(|number| format!("line {number}."))))
 }
 
 /// A `top` on a screen of 80 by 24.
-struct Top(State);
+struct Top(App);
 
 impl Top {
     fn of(view: View) -> Self {
-        let mut top = Self(State::new(false));
+        let mut top = Self(App::new(false));
         top.0.update(view, None);
         top.0.area = top.buffer(80, 24, true).area;
         top
@@ -108,13 +108,13 @@ impl Top {
             .collect()
     }
 
-    fn log(&mut self, batch: Batch) {
-        self.0.take_log(self.0.log_source().unwrap().visit, batch);
+    fn log(&mut self, batch: LogUpdate) {
+        self.0.update_log(self.0.log_source().unwrap().generation, batch);
     }
 
     fn buffer(&self, width: u16, height: u16, has_colour: bool) -> Buffer {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-        terminal.draw(|frame| draw::all(frame, &self.0, has_colour)).unwrap().buffer.clone()
+        terminal.draw(|frame| draw::draw(frame, &self.0, has_colour)).unwrap().buffer.clone()
     }
 
     fn screen(&self) -> String {
@@ -145,7 +145,7 @@ fn all_of_it_fits_on_80_by_24() {
         top.0.update(shop(), sample(cpu, memory));
     }
     top.keys("j");
-    top.log(Batch::Afresh(Vec::new()));
+    top.log(LogUpdate::Replace(Vec::new()));
     let screen = top.screen();
     let rows: Vec<_> = screen.lines().filter(|row| !row.is_empty()).collect();
     let expected = [
@@ -173,7 +173,7 @@ fn no_size_and_no_mode_breaks_the_drawing() {
     for keys in ["", "G", "?", "\n", "ja日本", "jx", "/e", "nzzz", "n"] {
         let mut top = Top::of(view.clone());
         top.0.update(view.clone(), sample(1e6, 1 << 30));
-        top.log(Batch::More(lines(["e".repeat(999), "日本語".repeat(99)])));
+        top.log(LogUpdate::Append(lines(["e".repeat(999), "日本語".repeat(99)])));
         top.keys(keys);
         for width in [0, 1, 59, 60, 61, 70, 97, 110, 133, 400] {
             for height in [0, 13, 14, 15, 70] {
@@ -205,10 +205,13 @@ fn stop_and_restart_ask_first_and_start_does_not() {
     let mut top = Top::of(shop());
     assert_eq!(top.keys("x"), []);
     top.shows("Select a node first");
-    assert_eq!(top.keys("js"), [action("db", Verb::Start, "")]);
+    assert_eq!(top.keys("js"), [action("db", ActionKind::Start, "")]);
     assert_eq!(top.keys("xnr\nx"), []);
     top.shows("Stop shop/db?");
-    assert_eq!(top.keys("yry"), [action("db", Verb::Stop, ""), action("db", Verb::Restart, "")]);
+    assert_eq!(
+        top.keys("yry"),
+        [action("db", ActionKind::Stop, ""), action("db", ActionKind::Restart, "")]
+    );
     top.shows("Restarting shop/db…");
 }
 
@@ -233,7 +236,7 @@ fn news_moves_neither_the_selection_nor_a_command_to_another_node() {
     top.keys("x");
     view.runs.pop();
     top.0.update(view, None);
-    assert_eq!(top.keys("y"), [action("web", Verb::Stop, "")]);
+    assert_eq!(top.keys("y"), [action("web", ActionKind::Stop, "")]);
 }
 
 #[test]
@@ -241,10 +244,10 @@ fn tab_leads_to_each_gate_and_question_and_a_answers_it() {
     let mut top = Top::of(shop());
     top.keys("\ta");
     top.shows("No gate or question waits here");
-    assert_eq!(top.keys("\ta\n"), [action("approve", Verb::Attest, "")]);
+    assert_eq!(top.keys("\ta\n"), [action("approve", ActionKind::Attest, "")]);
     top.keys("\taquix\x08t");
     top.shows("shop/db asks").shows("Reply: quit");
-    assert_eq!(top.keys("\n"), [action("db", Verb::Reply("s7".parse().unwrap()), "quit")]);
+    assert_eq!(top.keys("\n"), [action("db", ActionKind::Reply("s7".parse().unwrap()), "quit")]);
     assert_eq!(top.keys("ano\x1b\t"), []);
     top.shows("─ shop/web");
 }
@@ -254,7 +257,7 @@ fn a_long_error_is_shown_whole_and_a_question_that_cannot_be_says_so() {
     let mut view = shop();
     view.attention[2].text = "why? ".repeat(1000);
     let mut top = Top::of(view);
-    top.0.notice = Some(Notice::new(Tone::Bad, "no ".repeat(40) + "good\nhelp: try this"));
+    top.0.notice = Some(Notice::new(NoticeKind::Error, "no ".repeat(40) + "good\nhelp: try this"));
     top.shows("no good").shows("│ help: try this");
     top.keys("ja");
     top.hides("no good").shows("There is more");
@@ -263,7 +266,7 @@ fn a_long_error_is_shown_whole_and_a_question_that_cannot_be_says_so() {
 #[test]
 fn the_end_of_a_long_line_can_be_reached() {
     let mut top = Top::of(shop());
-    top.log(Batch::More(lines([format!("start{}end", ".".repeat(100))])));
+    top.log(LogUpdate::Append(lines([format!("start{}end", ".".repeat(100))])));
     top.keys("lll");
     top.shows(".end").hides("start.");
     top.keys(&("l".repeat(99) + &"h".repeat(7)));
@@ -281,7 +284,7 @@ fn a_paste_is_text_or_nothing_and_has_a_limit() {
     assert!(!paste("j", "xyq").contains("Stop"));
     assert!(paste("a", "eu\rus\r").contains("Reply: eu ↵ us "));
     assert!(paste("", &"x".repeat(MAX_MESSAGE_BYTES)).contains("more than 64 KiB"));
-    assert_eq!(top.keys("\n"), [action("db", Verb::Reply("s7".parse().unwrap()), "eu\nus")]);
+    assert_eq!(top.keys("\n"), [action("db", ActionKind::Reply("s7".parse().unwrap()), "eu\nus")]);
 }
 
 #[test]
@@ -336,7 +339,7 @@ fn lines_that_were_read_for_an_earlier_selection_are_dropped() {
     let mut top = Top::of(shop());
     let earlier = top.0.log_source().unwrap();
     top.keys("jk");
-    top.0.take_log(earlier.visit, numbered(0..1));
+    top.0.update_log(earlier.generation, numbered(0..1));
     top.hides("line 0");
     assert_ne!(top.0.log_source(), Some(earlier));
 }
@@ -344,9 +347,9 @@ fn lines_that_were_read_for_an_earlier_selection_are_dropped() {
 #[test]
 fn a_search_keeps_following_and_minds_case_only_with_a_capital() {
     let mut top = Top::of(shop());
-    top.log(Batch::More(lines(["an \x1b[31mEr\x1b[0mror", "fine"])));
+    top.log(LogUpdate::Append(lines(["an \x1b[31mEr\x1b[0mror", "fine"])));
     top.keys("/error\n");
-    top.log(Batch::More(lines(["error again", "also fine"])));
+    top.log(LogUpdate::Append(lines(["error again", "also fine"])));
     top.shows("an Error").shows("error again").hides("fine").shows("2 of 4");
     top.keys("\x1b/Error");
     top.shows("an Error").hides("again");
@@ -360,7 +363,7 @@ fn escapes_stay_text_and_only_colours_take_effect() {
     let mut view = shop();
     view.attention[0].text = written.into();
     let mut top = Top::of(view);
-    top.log(Batch::More(lines([written])));
+    top.log(LogUpdate::Append(lines([written])));
     assert_eq!(top.screen().matches("^[]0;title^G^[[2J\u{fffd}a     b^M<i>\n").count(), 2);
     let coloured =
         top.buffer(80, 24, true).content.into_iter().filter(|it| it.fg == Color::Indexed(208));
@@ -383,7 +386,7 @@ fn no_line_keeps_a_control_character() {
 fn without_colour_the_selection_and_the_states_can_still_be_told() {
     let mut top = Top::of(shop());
     top.keys("j");
-    top.log(Batch::More(lines(["\x1b[31mred"])));
+    top.log(LogUpdate::Append(lines(["\x1b[31mred"])));
     let buffer = top.buffer(80, 24, false);
     assert!(buffer.content.iter().all(|cell| (cell.fg, cell.bg) == (Color::Reset, Color::Reset)));
     top.shows("›  db").shows("▲ silent");

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ratatui::style::{Color, Modifier, Style};
 
-const TAB: usize = 8;
+const TAB_WIDTH: usize = 8;
 
 /// Text with no control character in it.
 #[derive(Debug, Default, PartialEq)]
@@ -19,8 +19,8 @@ impl Styled {
         let (mut styled, mut style, mut tab_stop) = (Self::default(), Style::new(), 0);
         let mut rest = written.trim_end_matches('\r');
         while let Some(next) = rest.chars().next() {
-            if let Some((codes, after)) = styling(rest) {
-                style = restyle(style, codes);
+            if let Some((codes, after)) = split_sgr(rest) {
+                style = apply_sgr(style, codes);
                 styled.styles.push((styled.text.len(), style));
                 rest = after;
             } else {
@@ -35,7 +35,9 @@ impl Styled {
         let text = &mut self.text;
         match next {
             '\t' => {
-                text.push_str(&" ".repeat(TAB - text[*tab_stop..].chars().count() % TAB));
+                text.push_str(
+                    &" ".repeat(TAB_WIDTH - text[*tab_stop..].chars().count() % TAB_WIDTH),
+                );
                 *tab_stop = text.len();
             }
             '\n' => text.push_str(" ↵ "),
@@ -50,7 +52,7 @@ impl Styled {
 }
 
 /// The same with no colours, for text inside a line of our own.
-pub fn plain(written: &str) -> String {
+pub fn printable(written: &str) -> String {
     Styled::parse(written).text
 }
 
@@ -62,7 +64,7 @@ pub fn find(text: &str, needle: &str) -> Vec<Range<usize>> {
 }
 
 /// The codes of a sequence that sets the style, and what follows it.
-fn styling(text: &str) -> Option<(Option<&str>, &str)> {
+fn split_sgr(text: &str) -> Option<(Option<&str>, &str)> {
     let body = text.strip_prefix("\x1b[")?;
     let (codes, rest) = body.split_at(body.find(|c| !matches!(c, '0'..='9' | ';' | ':'))?);
     // Programs such as grep clear to the end of the line after each colour, which changes nothing.
@@ -71,7 +73,7 @@ fn styling(text: &str) -> Option<(Option<&str>, &str)> {
 }
 
 /// Backgrounds, blinking and concealment are left out, so that a line stays legible.
-fn restyle(mut style: Style, codes: Option<&str>) -> Style {
+fn apply_sgr(mut style: Style, codes: Option<&str>) -> Style {
     let number = |code: &str| if code.is_empty() { 0 } else { code.parse().unwrap_or(u8::MAX) };
     let mut codes = codes.into_iter().flat_map(|codes| codes.split(';')).map(number);
     while let Some(code) = codes.next() {

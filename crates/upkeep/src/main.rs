@@ -5,9 +5,9 @@
 
 mod cli;
 mod commands;
-mod failure;
-mod foreign;
+mod error;
 mod help;
+mod import;
 
 mod output;
 mod pid1;
@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::failure::{Code, Failure};
+use crate::error::{CliError, ExitStatus};
 
 fn main() -> ExitCode {
     // Every keeper is a copy of this process, so it comes before anything that uses memory.
@@ -35,14 +35,14 @@ fn run() -> ExitCode {
         Some(upkeep_core::alert::SENDER_ARG) => return upkeep_alert::sender_main(),
         Some(upkeep_core::upgrade::FetchRequest::ARG) => return upkeep_release::child_main(),
         Some(upkeep_gateway::ARG) => {
-            upkeep_gateway::main().map(|()| Code::Success).map_err(Failure::failed)
+            upkeep_gateway::main().map(|()| ExitStatus::Success).map_err(CliError::failed)
         }
         _ => {
-            commands::completions::answer_if_asked();
+            commands::completions::complete_if_requested();
             commands::dispatch(
                 cli::Cli::try_parse().unwrap_or_else(|error| usage_error::exit(error)),
             )
         }
     };
-    outcome.unwrap_or_else(Failure::report).into()
+    outcome.unwrap_or_else(CliError::report).into()
 }

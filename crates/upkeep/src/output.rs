@@ -21,8 +21,8 @@ use crate::render::style::{BAD, DIM, HINT, WARN, paint};
 pub fn line(text: impl Display) -> io::Result<()> {
     // Stdout would write a table row by row.
     let mut whole = AutoStream::new(Vec::new(), AutoStream::choice(&io::stdout()));
-    writeln!(whole, "{}", escaped(text))?;
-    unless_closed(io::stdout().write_all(&whole.into_inner()))
+    writeln!(whole, "{}", escape_except_colour(text))?;
+    ignore_broken_pipe(io::stdout().write_all(&whole.into_inner()))
 }
 
 /// Prints the text of a file: exactly if it is redirected, and with nothing that a terminal obeys.
@@ -30,7 +30,7 @@ pub fn file_text(text: &str) -> io::Result<()> {
     if io::stdout().is_terminal() {
         return line(verbatim(text));
     }
-    unless_closed(writeln!(io::stdout(), "{text}"))
+    ignore_broken_pipe(writeln!(io::stdout(), "{text}"))
 }
 
 /// Escapes text that is not upkeep's own, such as a path, so that not even its colours pass.
@@ -42,25 +42,25 @@ pub fn verbatim(text: impl Display) -> String {
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(value)?;
     line.push(b'\n');
-    unless_closed(io::stdout().write_all(&line))
+    ignore_broken_pipe(io::stdout().write_all(&line))
 }
 
 /// Adds the fields of one JSON object to another.
-pub fn merge(object: &mut Value, more: &impl Serialize) {
+pub fn merge_json(object: &mut Value, more: &impl Serialize) {
     if let (Value::Object(object), Value::Object(more)) = (object, json!(more)) {
         object.extend(more);
     }
 }
 
 /// A reader that has gone changes nothing about how a command went, and so not its exit code.
-pub fn unless_closed(written: io::Result<()>) -> io::Result<()> {
+pub fn ignore_broken_pipe(written: io::Result<()>) -> io::Result<()> {
     written.or_else(
         |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
     )
 }
 
 /// Stdout, if it is a pipe. That polls as ready once its reader has gone.
-pub fn pipe() -> Option<File> {
+pub fn stdout_pipe() -> Option<File> {
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned().ok()?);
     stdout.metadata().ok()?.file_type().is_fifo().then_some(stdout)
 }
@@ -72,18 +72,18 @@ pub fn result(as_json: bool, value: &impl Serialize, text: impl Display) -> io::
 
 /// Prints progress. If that fails, there is nowhere left to say so.
 pub fn note(text: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{}", escaped(text));
+    let _ = writeln!(anstream::stderr(), "{}", escape_except_colour(text));
 }
 
 pub fn warning(message: &str) {
-    note(format_args!("{} {}", paint(WARN.bold(), "warning:"), with_help(message)));
+    note(format_args!("{} {}", paint(WARN.bold(), "warning:"), style_message(message)));
 }
 
 pub fn error(message: &str) {
-    note(format_args!("{} {}", paint(BAD.bold(), "error:"), with_help(message)));
+    note(format_args!("{} {}", paint(BAD.bold(), "error:"), style_message(message)));
 }
 
-fn with_help(message: &str) -> String {
+fn style_message(message: &str) -> String {
     // The bar beside a process's quoted lines is the one thing in a message that upkeep colours.
     let bar = paint(DIM, "│");
     error_text::sanitize_lines(&message.replace(&bar, "│"))
@@ -91,7 +91,7 @@ fn with_help(message: &str) -> String {
         .replace("\nhelp:", &format!("\n{}", paint(HINT.bold(), "help:")))
 }
 
-fn escaped(text: impl Display) -> String {
+fn escape_except_colour(text: impl Display) -> String {
     let is_colour = |rest: &str| {
         let is_parameter = |c: char| c.is_ascii_digit() || c == ';';
         let codes = rest.strip_prefix("\x1b[");

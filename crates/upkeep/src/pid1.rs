@@ -13,15 +13,15 @@ use upkeep_os::{
 use upkeep_store::{Home, daemon_state};
 
 use crate::{
-    failure::{Code, Failure, Outcome},
+    error::{CliError, CommandResult, ExitStatus},
     output,
 };
 
-pub fn run_command() -> Outcome {
+pub fn run_command() -> CommandResult {
     exit_code(init::run_command(&mut same_command()))
 }
 
-pub fn run_daemon(client: &Client) -> Outcome {
+pub fn run_daemon(client: &Client) -> CommandResult {
     exit_code(init::run_daemon(&Hooks(client)))
 }
 
@@ -64,11 +64,11 @@ fn same_command() -> Command {
     command
 }
 
-fn exit_code(result: io::Result<process::Exit>) -> Outcome {
+fn exit_code(result: io::Result<process::Exit>) -> CommandResult {
     let process::Exit { code, signal } = result.map_err(|cause| {
-        Failure::failed(format!(
+        CliError::failed(format!(
             "cannot run as PID 1: {cause}\nhelp: upkeep needs /proc to be mounted"
         ))
     })?;
-    Ok(Code::of(Exit { code, signal }))
+    Ok(ExitStatus::from_exit(Exit { code, signal }))
 }

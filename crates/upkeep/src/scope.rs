@@ -15,9 +15,9 @@ use upkeep_core::{
 };
 use upkeep_import::Format;
 
-use crate::{cli::Global, failure::Failure, foreign};
+use crate::{cli::GlobalArgs, error::CliError, import};
 
-pub struct Scope {
+pub struct ProjectScope {
     pub client: Client,
     pub project: Project,
     /// `None` until something of the project has been started.
@@ -25,12 +25,12 @@ pub struct Scope {
     /// The config, if there is one.
     pub file: Option<PathBuf>,
     /// How far the caller's environment replaces what is stored.
-    pub update: EnvironmentUpdate,
+    pub env_update: EnvironmentUpdate,
     /// The values of `-e`.
     overrides: Environment,
     name: RunId,
     purpose: Purpose,
-    is_named: bool,
+    is_explicit: bool,
     warnings: OnceCell<Vec<Problem>>,
 }
 
@@ -38,7 +38,7 @@ pub struct Scope {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     /// To see or stop what runs.
-    Look,
+    Inspect,
     /// To read the config, and run nothing.
     Check,
     /// To make the config true.
@@ -52,30 +52,30 @@ pub enum Purpose {
 }
 
 /// The client of this process's home.
-pub fn client() -> Result<Client, Failure> {
+pub fn client() -> Result<Client, CliError> {
     Ok(Client::from_env()?.with_program(upkeep_os::daemon::own_executable()))
 }
 
 /// The run that was named, or else the current project's.
-pub fn named_run(id: Option<&RunId>, global: &Global) -> Result<Run, Failure> {
+pub fn named_run(id: Option<&RunId>, global: &GlobalArgs) -> Result<Run, CliError> {
     match id {
         Some(id) => Ok(client()?.run(id)?),
-        None => Scope::find(global)?.required_run().cloned(),
+        None => ProjectScope::find(global)?.required_run().cloned(),
     }
 }
 
-pub fn current_dir() -> Result<PathBuf, Failure> {
+pub fn current_dir() -> Result<PathBuf, CliError> {
     env::current_dir()
-        .map_err(|error| Failure::refused(format!("cannot find the current folder: {error}")))
+        .map_err(|error| CliError::refused(format!("cannot find the current folder: {error}")))
 }
 
-impl Scope {
+impl ProjectScope {
     /// This works with a broken config, so that what runs can always be seen and stopped.
-    pub fn find(global: &Global) -> Result<Self, Failure> {
-        Self::find_for(Purpose::Look, global)
+    pub fn find(global: &GlobalArgs) -> Result<Self, CliError> {
+        Self::find_for(Purpose::Inspect, global)
     }
 
-    pub fn find_for(purpose: Purpose, global: &Global) -> Result<Self, Failure> {
+    pub fn find_for(purpose: Purpose, global: &GlobalArgs) -> Result<Self, CliError> {
         let client = client()?;
         if let Some(id) = &global.run {
             return Ok(Self { purpose, ..Self::of_run(client, id)? });
@@ -90,7 +90,7 @@ impl Scope {
         };
         let (project, run) = project::find(&client, project, &linked)?;
         if let Some(file) = file.as_ref().filter(|file| run.is_none() && !file.exists()) {
-            return Err(Failure::refused(format!(
+            return Err(CliError::refused(format!(
                 "there is no file {}\nhelp: `--file` takes a config, or the folder of an upkeep.toml",
                 file.display()
             )));
@@ -100,7 +100,7 @@ impl Scope {
             None => project::free_run_name(&client, &project)?,
         };
         let is_named = global.file.is_some();
-        Ok(Self { run, file, purpose, is_named, ..Self::new(client, project, name) })
+        Ok(Self { run, file, purpose, is_explicit: is_named, ..Self::new(client, project, name) })
     }
 
     fn new(client: Client, project: Project, name: RunId) -> Self {
@@ -109,16 +109,16 @@ impl Scope {
             project,
             run: None,
             file: None,
-            update: EnvironmentUpdate::default(),
+            env_update: EnvironmentUpdate::default(),
             overrides: Environment::default(),
             name,
-            purpose: Purpose::Look,
-            is_named: true,
+            purpose: Purpose::Inspect,
+            is_explicit: true,
             warnings: OnceCell::new(),
         }
     }
 
-    pub fn of_run(client: Client, id: &RunId) -> Result<Self, Failure> {
+    pub fn of_run(client: Client, id: &RunId) -> Result<Self, CliError> {
         let run = client.run(id)?;
         let unknown = || Project { name: id.clone(), key: String::new(), file: None, boot: true };
         let project = run.state()?.project.unwrap_or_else(unknown);
@@ -126,11 +126,11 @@ impl Scope {
         Ok(Self { run: Some(run), file, ..Self::new(client, project, id.clone()) })
     }
 
-    pub fn updating(self, update: EnvironmentUpdate) -> Self {
-        Self { update, ..self }
+    pub fn with_env_update(self, update: EnvironmentUpdate) -> Self {
+        Self { env_update: update, ..self }
     }
 
-    pub fn overriding(self, overrides: Environment) -> Self {
+    pub fn with_overrides(self, overrides: Environment) -> Self {
         Self { overrides, ..self }
     }
 
@@ -140,25 +140,25 @@ impl Scope {
     }
 
     /// What the run's journal says, which is nothing if there is no run yet.
-    pub fn state(&self) -> Result<RunState, Failure> {
+    pub fn state(&self) -> Result<RunState, CliError> {
         Ok(self.run.as_ref().map(Run::state).transpose()?.unwrap_or_default())
     }
 
     /// The config as it is now, if there is one.
-    pub fn plan(&self) -> Result<Option<Plan>, Failure> {
+    pub fn plan(&self) -> Result<Option<Plan>, CliError> {
         self.file.as_deref().map(|file| self.load(file)).transpose()
     }
 
-    pub fn required_plan(&self) -> Result<Plan, Failure> {
-        self.load(self.file.as_deref().ok_or_else(no_config)?)
+    pub fn required_plan(&self) -> Result<Plan, CliError> {
+        self.load(self.file.as_deref().ok_or_else(no_config_error)?)
     }
 
     /// The run, for a command that has nothing to show without one.
-    pub fn required_run(&self) -> Result<&Run, Failure> {
+    pub fn required_run(&self) -> Result<&Run, CliError> {
         match (&self.run, &self.file) {
             (Some(run), _) => Ok(run),
-            (None, None) => Err(no_config()),
-            (None, Some(_)) => Err(Failure::refused(format!(
+            (None, None) => Err(no_config_error()),
+            (None, Some(_)) => Err(CliError::refused(format!(
                 "{} has never been started\nhelp: `upkeep up` starts it",
                 self.name()
             ))),
@@ -170,7 +170,7 @@ impl Scope {
     pub fn split_known(
         &self,
         names: &[InstanceId],
-    ) -> Result<(Vec<InstanceId>, Vec<InstanceId>), Failure> {
+    ) -> Result<(Vec<InstanceId>, Vec<InstanceId>), CliError> {
         let state = self.state()?;
         let (known, rest): (Vec<_>, Vec<_>) =
             names.iter().cloned().partition(|name| state.select(name).next().is_some());
@@ -185,36 +185,36 @@ impl Scope {
         Ok((known, rest))
     }
 
-    fn load(&self, file: &Path) -> Result<Plan, Failure> {
+    fn load(&self, file: &Path) -> Result<Plan, CliError> {
         let mut plan = self.read(file)?;
         project::assign(&mut plan, &self.project);
         Ok(plan)
     }
 
     /// Templates may use the caller's variables and, where it has none, those that are stored.
-    fn read(&self, file: &Path) -> Result<Plan, Failure> {
-        let mut environment = self.inherited()?;
+    fn read(&self, file: &Path) -> Result<Plan, CliError> {
+        let mut environment = self.stored_env()?;
         environment.overlay(&env::vars_os().collect());
         environment.overlay(&self.overrides);
         let Some(format) = Format::of(file) else {
             return Ok(upkeep_config::load(file, &environment)?);
         };
         let starts = matches!(self.purpose, Purpose::Up | Purpose::Start);
-        if !starts && !self.is_named && !self.has_started_config()? {
-            foreign::refuse_program(file, format)?;
+        if !starts && !self.is_explicit && !self.has_started_config()? {
+            import::reject_js_config(file, format)?;
         }
         let conversion = upkeep_import::convert(file, format, file, &environment)?;
         let plan = conversion.plan(&environment)?;
         if self.warnings.set(conversion.warnings).is_ok()
             && (starts || self.purpose == Purpose::Check)
         {
-            foreign::warn(self.warnings());
+            import::print_warnings(self.warnings());
         }
         Ok(plan)
     }
 
     /// Whether the run has nodes of the config, and not only commands that were given by hand.
-    fn has_started_config(&self) -> Result<bool, Failure> {
+    fn has_started_config(&self) -> Result<bool, CliError> {
         let state = self.state()?;
         Ok(state.instances().filter_map(|(id, _)| state.definition(id)).any(|it| !it.ad_hoc))
     }
@@ -225,16 +225,16 @@ impl Scope {
     }
 
     /// The variables that the project has stored, unless the command drops them.
-    pub fn inherited(&self) -> Result<Environment, Failure> {
-        if self.update == EnvironmentUpdate::All {
+    pub fn stored_env(&self) -> Result<Environment, CliError> {
+        if self.env_update == EnvironmentUpdate::All {
             return Ok(Environment::default());
         }
-        let (state, files) = self.stored()?;
+        let (state, files) = self.stored_state()?;
         Ok(upkeep_model::plan::stored_variables(&state, &files))
     }
 
     /// The run's state, and the side files that it names.
-    pub fn stored(&self) -> Result<(RunState, SideFileCache), Failure> {
+    pub fn stored_state(&self) -> Result<(RunState, SideFileCache), CliError> {
         let state = self.state()?;
         let files = self.run.as_ref().map(|run| run.side_files(&state));
         Ok((state, files.unwrap_or_default()))
@@ -246,7 +246,7 @@ fn named_config(
     path: &Path,
     purpose: Purpose,
     client: &Client,
-) -> Result<(Option<PathBuf>, PathBuf), Failure> {
+) -> Result<(Option<PathBuf>, PathBuf), CliError> {
     let mut file = path.to_owned();
     if let Some(current) = env::current_dir().ok().filter(|_| path.is_relative()) {
         let shell = project::shell_dir(client, &current);
@@ -256,7 +256,7 @@ fn named_config(
     }
     if file.is_dir() {
         let own = file.join(upkeep_config::FILE_NAME);
-        let other = if own.exists() { None } else { foreign::find_in(&file, purpose, client)? };
+        let other = if own.exists() { None } else { import::find_in(&file, purpose, client)? };
         file = other.unwrap_or(own);
     }
     Ok((Some(file.clone()), file))
@@ -267,12 +267,12 @@ fn named_config(
 fn nearest_config(
     purpose: Purpose,
     client: &Client,
-) -> Result<(Option<PathBuf>, PathBuf), Failure> {
+) -> Result<(Option<PathBuf>, PathBuf), CliError> {
     let shell = project::shell_dir(client, &current_dir()?);
     let real = shell.canonicalize().or_else(|_| current_dir())?;
     let file = match upkeep_config::find(&real) {
-        None if purpose != Purpose::Serve => foreign::find(&real, purpose, client)?,
-        own => own.inspect(|own| foreign::warn_of_predecessors(own, client)),
+        None if purpose != Purpose::Serve => import::find(&real, purpose, client)?,
+        own => own.inspect(|own| import::warn_if_old_config_is_up(own, client)),
     };
     let path = file.clone().unwrap_or_else(|| real.join(upkeep_config::FILE_NAME));
     let holds_it = |dir: &&Path| dir.canonicalize().is_ok_and(|dir| path.parent() == Some(&dir));
@@ -299,8 +299,8 @@ pub fn check_names(
     }
 }
 
-pub fn no_config() -> Failure {
-    Failure::refused(
+pub fn no_config_error() -> CliError {
+    CliError::refused(
         "there is no upkeep.toml in this folder or above it\n\
          help: write one with `upkeep init`, name a config with `--file`, see other projects with `upkeep status --all`, or \
          supervise one command with `upkeep start NAME -- COMMAND…`",

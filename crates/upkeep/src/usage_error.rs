@@ -3,7 +3,7 @@
 use clap::error::ContextValue;
 use upkeep_core::error_text;
 
-use crate::{failure::Code, output};
+use crate::{error::ExitStatus, output};
 
 /// Prints a usage error, or the help or version that was asked for, and exits.
 pub fn exit(mut error: clap::Error) -> ! {
@@ -22,5 +22,5 @@ pub fn exit(mut error: clap::Error) -> ! {
     }
     // A tip or the cause may quote the argument too. As a string, the text has no colours.
     output::note(error_text::sanitize_lines(error.render().to_string().trim_end()));
-    std::process::exit(Code::Refused.number().into())
+    std::process::exit(ExitStatus::Refused.code().into())
 }

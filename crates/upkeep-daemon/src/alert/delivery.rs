@@ -116,7 +116,7 @@ async fn send(order: &SendRequest, forge: &Spawner) -> Result<(), SendError> {
     let timeout = order.alert.timeout;
     let sending = async { job::run(forge, &upkeep_alert::job(order)?).await };
     let outcome = tokio::time::timeout(timeout, sending).await.ok();
-    upkeep_alert::verdict(outcome, timeout).map_err(|failure| failure.error)
+    upkeep_alert::parse_outcome(outcome, timeout).map_err(|failure| failure.error)
 }
 
 /// Where the output of the incarnation that an event is about lies. An event that is not its end

@@ -11,8 +11,8 @@ use ratatui::{
 use super::{ACCENT, BAD, BOLD, WARN};
 use crate::{
     layout::MIN_WIDTH,
-    state::{Mode, Notice, State, Tone},
-    text::plain,
+    state::{App, Mode, Notice, NoticeKind},
+    text::printable,
 };
 
 const KEYS: [(&str, &str); 12] = [
@@ -30,15 +30,15 @@ const KEYS: [(&str, &str); 12] = [
     ("q  Ctrl-C", "Quit. Everything keeps running."),
 ];
 
-pub fn draw(area: Rect, buffer: &mut Buffer, state: &State) {
+pub fn draw(area: Rect, buffer: &mut Buffer, state: &App) {
     match (&state.mode, &state.notice) {
         (Mode::Help, _) => help(area, buffer),
         (Mode::Answering(action, question), _) => {
-            let block = frame(&format!("{}/{} asks", action.run, action.node), WARN);
-            text(question, block, area, buffer);
+            let block = bordered(&format!("{}/{} asks", action.run, action.node), WARN);
+            text_box(question, block, area, buffer);
         }
         (Mode::Browsing, Some(notice)) if is_long_error(notice, area) => {
-            text(&notice.text, frame("That did not work", BAD), area, buffer);
+            text_box(&notice.text, bordered("That did not work", BAD), area, buffer);
         }
         _ => {}
     }
@@ -47,7 +47,7 @@ pub fn draw(area: Rect, buffer: &mut Buffer, state: &State) {
 /// Whether a notice is shown here, and not in the footer.
 pub fn is_long_error(notice: &Notice, area: Rect) -> bool {
     let is_long = notice.text.contains('\n') || notice.text.len() + 2 > area.width.into();
-    notice.tone == Tone::Bad && is_long
+    notice.kind == NoticeKind::Error && is_long
 }
 
 fn help(area: Rect, buffer: &mut Buffer) {
@@ -58,12 +58,12 @@ fn help(area: Rect, buffer: &mut Buffer) {
     let (x, y) = ((area.width - width) / 2, (area.height - height) / 2);
     let area = Rect { x, y, width, height };
     Clear.render(area, buffer);
-    Paragraph::new(KEYS.map(line).to_vec()).block(frame("Keys", ACCENT)).render(area, buffer);
+    Paragraph::new(KEYS.map(line).to_vec()).block(bordered("Keys", ACCENT)).render(area, buffer);
 }
 
 /// A box at the bottom of the area, as high as the text needs.
-fn text(text: &str, mut block: Block<'_>, area: Rect, buffer: &mut Buffer) {
-    let lines: Vec<_> = text.lines().map(|line| Line::from(plain(line))).collect();
+fn text_box(text: &str, mut block: Block<'_>, area: Rect, buffer: &mut Buffer) {
+    let lines: Vec<_> = text.lines().map(|line| Line::from(printable(line))).collect();
     let text = Paragraph::new(lines).wrap(Wrap { trim: false });
     // Where the words break is known only by drawing them.
     let mut trial = Buffer::empty(Rect { height: area.height, ..block.inner(area) });
@@ -79,7 +79,7 @@ fn text(text: &str, mut block: Block<'_>, area: Rect, buffer: &mut Buffer) {
     text.block(block).render(area, buffer);
 }
 
-fn frame(title: &str, style: Style) -> Block<'static> {
+fn bordered(title: &str, style: Style) -> Block<'static> {
     let block = Block::bordered().border_type(BorderType::Rounded).border_style(style);
     block.title(Span::styled(format!(" {title} "), BOLD)).padding(Padding::horizontal(1))
 }

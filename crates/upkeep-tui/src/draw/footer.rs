@@ -10,18 +10,18 @@ use upkeep_view::Concern;
 
 use super::{ACCENT, BAD, DIM, GOOD, WARN, dialog, fit, justify};
 use crate::{
-    action::Verb,
-    state::{Mode, Notice, State, Tone},
-    text::plain,
+    action::ActionKind,
+    state::{App, Mode, Notice, NoticeKind},
+    text::printable,
 };
 
 /// Gives the place for the cursor, if something is being typed.
-pub fn draw(area: Rect, buffer: &mut Buffer, state: &State) -> Option<Position> {
+pub fn draw(area: Rect, buffer: &mut Buffer, state: &App) -> Option<Position> {
     let (label, typed, enter) = match (&state.notice, &state.mode) {
         (_, Mode::Confirming(action)) => {
-            let verb = if action.verb == Verb::Stop { "Stop" } else { "Restart" };
+            let verb = if action.kind == ActionKind::Stop { "Stop" } else { "Restart" };
             let question = format!(" {verb} {}/{}?", action.run, action.node);
-            let keys = keys([("y", "yes"), ("n", "no")]);
+            let keys = key_hints([("y", "yes"), ("n", "no")]);
             let mut line = Line::from(Span::styled(question + " ", WARN.bold()));
             line.extend(keys);
             fit(line, area, buffer);
@@ -30,42 +30,45 @@ pub fn draw(area: Rect, buffer: &mut Buffer, state: &State) -> Option<Position> 
         // A command that ends meanwhile does not hide what is being typed.
         (_, Mode::Searching) => ("Search", state.log.search(), "keep"),
         (_, Mode::Filtering) => ("Name", state.filter(), "keep"),
-        (_, Mode::Answering(action, _)) if action.verb == Verb::Attest => {
+        (_, Mode::Answering(action, _)) if action.kind == ActionKind::Attest => {
             ("Note", action.text.as_str(), "open the gate")
         }
         (_, Mode::Answering(action, _)) => ("Reply", action.text.as_str(), "send"),
         (Some(notice), _) if !dialog::is_long_error(notice, area) => {
-            fit(said(notice), area, buffer);
+            fit(notice_line(notice), area, buffer);
             return None;
         }
         _ => {
-            offer(area, buffer, state);
+            draw_key_hints(area, buffer, state);
             return None;
         }
     };
-    let refusal = state.notice.as_ref().filter(|notice| notice.tone == Tone::Bad);
-    let aside = refusal.map_or_else(|| keys([("Enter", enter), ("Esc", "cancel")]), said);
+    let refusal = state.notice.as_ref().filter(|notice| notice.kind == NoticeKind::Error);
+    let aside =
+        refusal.map_or_else(|| key_hints([("Enter", enter), ("Esc", "cancel")]), notice_line);
     let room = area.width.saturating_sub(aside.width().min(area.width as usize / 2) as u16);
     fit(aside, Rect { x: area.x + room, width: area.width - room, ..area }, buffer);
-    let line =
-        Line::from(vec![Span::styled(format!(" {label}: "), ACCENT.bold()), plain(typed).into()]);
+    let line = Line::from(vec![
+        Span::styled(format!(" {label}: "), ACCENT.bold()),
+        printable(typed).into(),
+    ]);
     let width = line.width().min(usize::from(room) - 1) as u16;
     // Aligned so, text that is too long loses its start.
     line.right_aligned().render(Rect { width, ..area }, buffer);
     Some(Position::new(area.x + width, area.y))
 }
 
-fn said(notice: &Notice) -> Line<'static> {
-    let style = match notice.tone {
-        Tone::Busy => WARN,
-        Tone::Good => GOOD,
-        Tone::Bad => BAD.bold(),
+fn notice_line(notice: &Notice) -> Line<'static> {
+    let style = match notice.kind {
+        NoticeKind::Busy => WARN,
+        NoticeKind::Success => GOOD,
+        NoticeKind::Error => BAD.bold(),
     };
-    Line::styled(format!(" {} ", plain(&notice.text)), style)
+    Line::styled(format!(" {} ", printable(&notice.text)), style)
 }
 
 /// As many of the keys that make sense now as fit.
-fn offer(area: Rect, buffer: &mut Buffer, state: &State) {
+fn draw_key_hints(area: Rect, buffer: &mut Buffer, state: &App) {
     let answer = state.concerns().find_map(|it| match it.kind {
         Concern::Gate => Some(("a", "attest")),
         Concern::Question => Some(("a", "reply")),
@@ -85,8 +88,8 @@ fn offer(area: Rect, buffer: &mut Buffer, state: &State) {
         (!state.is_zoomed).then_some(("Enter", "log")),
         (!state.is_zoomed).then_some(("n", "by name")),
     ];
-    let (mut left, right) = (Line::default(), keys([("?", "help"), ("q", "quit")]));
-    for offer in offers.into_iter().flatten().map(|offer| keys([offer])) {
+    let (mut left, right) = (Line::default(), key_hints([("?", "help"), ("q", "quit")]));
+    for offer in offers.into_iter().flatten().map(|offer| key_hints([offer])) {
         if left.width() + offer.width() + right.width() <= area.width.into() {
             left.extend(offer);
         }
@@ -94,7 +97,7 @@ fn offer(area: Rect, buffer: &mut Buffer, state: &State) {
     justify(left, right, area, buffer);
 }
 
-fn keys<const N: usize>(keys: [(&'static str, &'static str); N]) -> Line<'static> {
+fn key_hints<const N: usize>(keys: [(&'static str, &'static str); N]) -> Line<'static> {
     let spans = |(key, does)| {
         [Span::styled(format!(" {key}"), ACCENT.bold()), Span::styled(format!(" {does} "), DIM)]
     };

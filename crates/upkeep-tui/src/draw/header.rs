@@ -8,14 +8,14 @@ use ratatui::{
 use upkeep_text::{node::uptime, size};
 use upkeep_view::{Attention, Concern};
 
-use super::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, fit, justify, percent, tally};
-use crate::{layout::Panes, state::State, text::plain};
+use super::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, fit, justify, percent, state_counts};
+use crate::{layout::Panes, state::App, text::printable};
 
-pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &State) {
+pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
     title(panes.title, buffer, state);
 
     let view = &state.view;
-    let unreadable = view.unreadable.first().map(|cause| format!("Left out: {}", plain(cause)));
+    let unreadable = view.unreadable.first().map(|cause| format!("Left out: {}", printable(cause)));
     let warnings = view.warning().map(String::from).into_iter().chain(unreadable);
     for (warning, row) in warnings.zip(panes.warnings.rows()) {
         buffer.set_style(row, BAD.reversed().bold());
@@ -39,7 +39,7 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &State) {
     }
 }
 
-fn title(area: Rect, buffer: &mut Buffer, state: &State) {
+fn title(area: Rect, buffer: &mut Buffer, state: &App) {
     let view = &state.view;
     let (cpu, memory) = state.history.total();
     let pulse =
@@ -53,7 +53,7 @@ fn title(area: Rect, buffer: &mut Buffer, state: &State) {
     ]);
     let mut left = Line::from(Span::styled(" upkeep", ACCENT.bold()));
     let going = view.runs.iter().filter(|run| !run.has_ended());
-    left.extend(tally(going.flat_map(|run| &run.status.nodes), view.is_live()));
+    left.extend(state_counts(going.flat_map(|run| &run.status.nodes), view.is_live()));
     while left.width() + right.width() > area.width.into() && left.spans.len() > 1 {
         left.spans.pop();
     }
@@ -84,6 +84,6 @@ fn concern(item: &Attention, width: usize) -> Line<'static> {
         Span::styled(" ▌", style),
         Span::styled(format!("{:width$}", label(item.kind)), style.bold()),
         Span::styled(format!("  {subject}  "), BOLD),
-        Span::raw(plain(&item.text)),
+        Span::raw(printable(&item.text)),
     ])
 }

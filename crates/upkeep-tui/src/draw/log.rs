@@ -16,43 +16,44 @@ use super::{BAD, BOLD, DIM, GOOD, WARN, fit, justify};
 use crate::{
     layout::Panes,
     log,
-    state::{Row, State},
-    text::{self, Styled, plain},
+    state::{App, Row},
+    text::{self, Styled, printable},
 };
 
-const LABELS: [Color; 5] = [Color::Cyan, Color::Magenta, Color::Blue, Color::Green, Color::Yellow];
-const FOUND: Style = WARN.reversed().not_dim();
+const LABEL_COLOURS: [Color; 5] =
+    [Color::Cyan, Color::Magenta, Color::Blue, Color::Green, Color::Yellow];
+const MATCH_STYLE: Style = WARN.reversed().not_dim();
 
-pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &State) {
+pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
     let Some(row) = state.selected() else { return };
     let (log, shown) = (&state.log, state.log.shown());
     caption(panes.caption, buffer, state, row, shown.len());
     let area = Rect { x: panes.log.x + 1, width: panes.log.width - 1, ..panes.log };
-    if let Some(trouble) = &log.trouble {
-        return fit(Line::styled(plain(trouble), BAD), area, buffer);
+    if let Some(trouble) = &log.error {
+        return fit(Line::styled(printable(trouble), BAD), area, buffer);
     } else if shown.is_empty() && log.is_loaded {
         let why = if log.all().is_empty() { "No output yet." } else { "No line matches." };
         return fit(Line::styled(why, DIM), area, buffer);
     }
     let height = usize::from(area.height);
-    let first = shown.len().saturating_sub(log.back + height);
+    let first = shown.len().saturating_sub(log.lines_below + height);
     let page = &shown[first..shown.len().min(first + height)];
     let width = page.iter().map(|line| line.node.to_string().len()).max().unwrap_or(0);
     let zone = TimeZone::system();
-    let draw = |line: &&log::Line| {
+    let draw = |line: &&log::StyledLine| {
         let time = jiff::Timestamp::try_from(SystemTime::from(line.ts)).unwrap_or_default();
         let time = zone.to_datetime(time).strftime("%T ").to_string();
         let mut drawn = Line::from(Span::styled(time, DIM));
         if row.node.is_none() {
             let place = row.run.status.nodes.iter().position(|node| node.name == line.node);
-            let colour = LABELS[place.unwrap_or(0) % LABELS.len()];
+            let colour = LABEL_COLOURS[place.unwrap_or(0) % LABEL_COLOURS.len()];
             drawn.push_span(Span::styled(format!("{:width$} ", line.node), colour));
         }
         drawn.extend(spans(&line.styled, log.search()));
         drawn
     };
     let lines: Vec<_> = page.iter().map(draw).collect();
-    Paragraph::new(lines).scroll((0, log.shift)).render(area, buffer);
+    Paragraph::new(lines).scroll((0, log.pan_offset)).render(area, buffer);
 }
 
 /// A line in its own colours, with what matches marked.
@@ -67,25 +68,25 @@ fn spans(line: &Styled, search: &str) -> Vec<Span<'static>> {
         let own = begun.last().map(|(_, style)| *style);
         let next = found.get(found.partition_point(|it| it.end <= from));
         let is_found = next.is_some_and(|it| it.contains(&from));
-        let style = if is_found { FOUND } else { own.unwrap_or_default() };
+        let style = if is_found { MATCH_STYLE } else { own.unwrap_or_default() };
         Span::styled(line.text[from..to].to_owned(), style)
     };
     cuts.iter().zip(&cuts[1..]).map(span).collect()
 }
 
-fn caption(area: Rect, buffer: &mut Buffer, state: &State, row: Row<'_>, matches: usize) {
+fn caption(area: Rect, buffer: &mut Buffer, state: &App, row: Row<'_>, matches: usize) {
     let (log, run) = (&state.log, &row.run.status.run);
     let name = row.node.map_or(run.to_string(), |node| format!("{run}/{}", node.name));
     let mut left = Line::from(vec![Span::styled("─ ", DIM), Span::styled(name, BOLD)]);
-    left.push_span(Span::styled(format!(" {} ", facts(state, row).join(" · ")), DIM));
+    left.push_span(Span::styled(format!(" {} ", node_details(state, row).join(" · ")), DIM));
 
     let mut right = Line::default();
     if !log.search().is_empty() {
-        let search: String = plain(log.search()).chars().take(20).collect();
+        let search: String = printable(log.search()).chars().take(20).collect();
         let found = format!(" /{search}: {matches} of {} ", log.all().len());
         right.push_span(Span::styled(found, WARN));
     }
-    right.push_span(match log.back {
+    right.push_span(match log.lines_below {
         _ if log.is_following() => Span::styled(" following ", GOOD),
         0 => Span::styled(" paused ", WARN),
         back => Span::styled(format!(" paused, {} below ", count(back, "line")), WARN),
@@ -96,7 +97,7 @@ fn caption(area: Rect, buffer: &mut Buffer, state: &State, row: Row<'_>, matches
     justify(left, right, area, buffer);
 }
 
-fn facts(state: &State, row: Row<'_>) -> Vec<String> {
+fn node_details(state: &App, row: Row<'_>) -> Vec<String> {
     let Some(node) = row.node else { return vec!["all nodes".into()] };
     let usage = node.pid.and_then(|_| state.history.latest(&row.run.status.run, &node.name));
     let facts = [
@@ -105,7 +106,7 @@ fn facts(state: &State, row: Row<'_>) -> Vec<String> {
         node.port.map(|port| format!("port {port}")),
         usage.filter(|it| it.processes > 1).map(|it| format!("{} processes", it.processes)),
         node.last_exit.map(|exit| format!("last exit {}", upkeep_text::exit(exit))),
-        Some(plain(&upkeep_text::node::note(node)))
+        Some(printable(&upkeep_text::node::note(node)))
             .filter(|it| !it.is_empty() && node.pid.is_some()),
     ];
     facts.into_iter().flatten().collect()

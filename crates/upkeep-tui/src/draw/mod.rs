@@ -5,7 +5,7 @@ mod dialog;
 mod footer;
 mod header;
 mod log;
-mod spark;
+mod sparkline;
 mod table;
 
 use ratatui::{
@@ -21,7 +21,7 @@ use upkeep_text::style;
 
 use super::{
     layout::{MIN_HEIGHT, MIN_WIDTH, Panes},
-    state::State,
+    state::App,
 };
 
 const GOOD: Style = Style::new().green();
@@ -31,7 +31,7 @@ const ACCENT: Style = Style::new().cyan();
 const DIM: Style = Style::new().dim();
 const BOLD: Style = Style::new().bold();
 
-pub fn all(frame: &mut Frame<'_>, state: &State, has_colour: bool) {
+pub fn draw(frame: &mut Frame<'_>, state: &App, has_colour: bool) {
     let area = frame.area();
     if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
         let plea = format!("upkeep top needs {MIN_WIDTH}×{MIN_HEIGHT} or more. q quits.");
@@ -83,7 +83,10 @@ fn style_of(state: NodeState) -> Style {
 }
 
 /// Such as `5 running  1 silent`, with last what matters least, since the end may not fit.
-fn tally<'a>(nodes: impl Iterator<Item = &'a NodeStatus>, is_live: bool) -> Vec<Span<'static>> {
+fn state_counts<'a>(
+    nodes: impl Iterator<Item = &'a NodeStatus>,
+    is_live: bool,
+) -> Vec<Span<'static>> {
     let mut counts: Vec<(NodeState, usize)> = Vec::new();
     for node in nodes {
         match counts.iter_mut().find(|(state, _)| *state == node.state) {
@@ -95,14 +98,14 @@ fn tally<'a>(nodes: impl Iterator<Item = &'a NodeStatus>, is_live: bool) -> Vec<
         (state != NodeState::Running, style_of(state) != BAD, style_of(state) != WARN)
     });
     let span = |(state, count)| {
-        let (word, style) = word_for(state, is_live);
+        let (word, style) = state_label(state, is_live);
         Span::styled(format!("  {count} {word}"), style)
     };
     counts.into_iter().map(span).collect()
 }
 
 /// With no daemon at work a process is seen to be alive, and nobody checks that it answers.
-fn word_for(state: NodeState, is_live: bool) -> (String, Style) {
+fn state_label(state: NodeState, is_live: bool) -> (String, Style) {
     match state {
         NodeState::Starting | NodeState::Running | NodeState::Silent if !is_live => {
             (format!("{state}?"), DIM)

@@ -10,8 +10,8 @@ use upkeep_client::{Kind, NodeStatus, Progress, State as NodeState};
 use upkeep_text::{node::uptime, size};
 use upkeep_view::RunView;
 
-use super::{ACCENT, BAD, BOLD, DIM, WARN, fit, percent, spark, tally, word_for};
-use crate::{history, layout::Panes, state::State, text::plain};
+use super::{ACCENT, BAD, BOLD, DIM, WARN, fit, percent, sparkline, state_counts, state_label};
+use crate::{history, layout::Panes, state::App, text::printable};
 
 const MEMORY: Style = Style::new().magenta();
 
@@ -32,19 +32,19 @@ struct Columns {
 
 impl Columns {
     /// The margin, and the columns that are always there, but for the name.
-    const FIXED: u16 = 48;
-    const IDS: u16 = 15;
+    const FIXED_WIDTH: u16 = 48;
+    const PID_AND_PORT_WIDTH: u16 = 15;
 
     fn of(area: Rect, longest_name: usize, has_notes: bool) -> Self {
-        let spare = area.width.saturating_sub(Self::FIXED);
+        let spare = area.width.saturating_sub(Self::FIXED_WIDTH);
         let name = (longest_name.clamp(10, 40) as u16 + 3).min((spare / 2).max(11));
         let spare = spare.saturating_sub(name);
-        let has_ids = spare >= Self::IDS + 22;
-        let spare = spare - if has_ids { Self::IDS } else { 0 };
+        let has_ids = spare >= Self::PID_AND_PORT_WIDTH + 22;
+        let spare = spare - if has_ids { Self::PID_AND_PORT_WIDTH } else { 0 };
         // Past a point, notes make better use of the room than longer lines do.
         let enough = if has_notes { (spare / 4).max(12) } else { u16::MAX };
         let line = (spare / 2).saturating_sub(1).min(enough);
-        let line = if line < 4 { 0 } else { line.min(history::LENGTH as u16) };
+        let line = if line < 4 { 0 } else { line.min(history::MAX_SAMPLES as u16) };
 
         let mut x = area.x + 1;
         let mut take = |width: u16| {
@@ -72,7 +72,7 @@ impl Columns {
     }
 }
 
-pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &State) {
+pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
     if state.is_zoomed || !state.is_loaded {
         return;
     }
@@ -92,8 +92,8 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &State) {
     let first = state.cursor().saturating_sub(height / 2).min(count.saturating_sub(height));
     for ((place, row), area) in state.rows().enumerate().skip(first).zip(panes.rows.rows()) {
         match row.node {
-            Some(node) => instance(&columns, area, buffer, state, row.run, node),
-            None => heading(&columns, area, buffer, state, row.run),
+            Some(node) => instance_row(&columns, area, buffer, state, row.run, node),
+            None => run_row(&columns, area, buffer, state, row.run),
         }
         if place == state.cursor() {
             let width = columns.name.right() - area.x;
@@ -115,11 +115,11 @@ fn run_width(run: &RunView) -> u16 {
     run.status.run.as_str().len() as u16 + 2
 }
 
-fn headings(columns: &Columns, buffer: &mut Buffer, state: &State) {
+fn headings(columns: &Columns, buffer: &mut Buffer, state: &App) {
     let left = |text| Line::styled(text, DIM);
     let name = match state.filter() {
         "" => left("NAME"),
-        filter => Line::styled(format!("NAME: {}", plain(filter)), WARN),
+        filter => Line::styled(format!("NAME: {}", printable(filter)), WARN),
     };
     fit(name, columns.name, buffer);
     fit(left("STATE"), columns.state, buffer);
@@ -138,7 +138,7 @@ fn headings(columns: &Columns, buffer: &mut Buffer, state: &State) {
     }
 }
 
-fn heading(columns: &Columns, area: Rect, buffer: &mut Buffer, state: &State, run: &RunView) {
+fn run_row(columns: &Columns, area: Rect, buffer: &mut Buffer, state: &App, run: &RunView) {
     let width = usize::from(columns.name.width) - 1;
     let mut line = Line::from(Span::styled(format!(" {:width$} ", run.status.run.as_str()), BOLD));
     let outcome = run.status.progress.map(|progress| match progress {
@@ -147,26 +147,26 @@ fn heading(columns: &Columns, area: Rect, buffer: &mut Buffer, state: &State, ru
         _ => Span::styled(format!(" task run, {progress} ·"), DIM),
     });
     line.extend(outcome);
-    let counts = tally(run.status.nodes.iter(), state.view.is_live());
+    let counts = state_counts(run.status.nodes.iter(), state.view.is_live());
     let counts: Vec<_> = counts.iter().map(|count| count.content.trim_start()).collect();
     line.push_span(Span::styled(format!(" {}", counts.join(", ")), DIM));
     fit(line, area, buffer);
 }
 
-fn instance(
+fn instance_row(
     columns: &Columns,
     area: Rect,
     buffer: &mut Buffer,
-    state: &State,
+    state: &App,
     run: &RunView,
     node: &NodeStatus,
 ) {
     let mut cell = |column: Rect, line: Line<'_>| fit(line, Rect { y: area.y, ..column }, buffer);
     let figure = |text: String| Line::from(text).right_aligned();
-    let (word, style) = word_for(node.state, state.view.is_live());
+    let (word, style) = state_label(node.state, state.view.is_live());
     cell(columns.name, format!("  {}", node.name).into());
     cell(columns.state, Line::styled(format!("{} {word}", symbol(node)), style));
-    let note = plain(&upkeep_text::node::note(node));
+    let note = printable(&upkeep_text::node::note(node));
 
     let Some(pid) = node.pid else {
         // With no process there are no figures, and the reason takes their place.
@@ -188,8 +188,8 @@ fn instance(
     }
     if let Some(series) = state.history.series(&run.status.run, &node.name) {
         let width = columns.cpu_line.width.into();
-        cell(columns.cpu_line, spark::cpu(series, width).style(ACCENT));
-        cell(columns.memory_line, spark::memory(series, width).style(MEMORY));
+        cell(columns.cpu_line, sparkline::cpu(series, width).style(ACCENT));
+        cell(columns.memory_line, sparkline::memory(series, width).style(MEMORY));
     }
     if columns.has_notes() {
         cell(columns.note, Line::styled(format!(" {note}"), DIM));

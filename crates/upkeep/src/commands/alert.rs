@@ -14,18 +14,18 @@ use upkeep_core::{
 use upkeep_store::Home;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
     render::{
-        quoted,
+        quote_lines,
         style::{BOLD, GOOD, paint},
     },
-    scope::Scope,
+    scope::ProjectScope,
 };
 
 #[derive(Debug, Subcommand)]
-pub enum Alert {
+pub enum AlertCommand {
     /// Send a test to each alert of the config as it is now; exits 1 if any fails
     #[command(after_help = "Examples:\n  upkeep alert test\n  upkeep alert test pager")]
     Test {
@@ -34,15 +34,17 @@ pub enum Alert {
     },
 }
 
-impl Alert {
-    pub fn run(self, global: &Global) -> Outcome {
+impl AlertCommand {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let Self::Test { name } = self;
-        let scope = Scope::find(global)?;
+        let scope = ProjectScope::find(global)?;
         let plan = scope.required_plan()?;
-        let orders = choose(&plan, name.as_ref())?.into_iter().map(|it| order(&scope, &plan, it));
+        let orders = select_alerts(&plan, name.as_ref())?
+            .into_iter()
+            .map(|it| test_request(&scope, &plan, it));
         let orders = orders.collect::<Result<Vec<_>, _>>()?;
         let results = upkeep_alert::send_all(&orders)
-            .map_err(|error| Failure::failed(format!("cannot start a sender: {error}")))?;
+            .map_err(|error| CliError::failed(format!("cannot start a sender: {error}")))?;
 
         let mut reports = Vec::new();
         for (order, failure) in orders.iter().zip(&results) {
@@ -52,7 +54,7 @@ impl Alert {
             reports
                 .push(json!({"name": name, "ok": error.is_none(), "error": error, "output": said}));
             if let Some(error) = error {
-                let said = quoted(said);
+                let said = quote_lines(said);
                 output::error(&format!("{name} did not take the test: {error}{said}"));
             } else if !global.json {
                 // A reader that has gone must not turn a failed test into a quiet success.
@@ -64,11 +66,14 @@ impl Alert {
         if global.json {
             output::json(&json!({"run": scope.name(), "ok": is_ok, "alerts": reports}))?;
         }
-        Ok(Code::success_if(is_ok))
+        Ok(ExitStatus::success_if(is_ok))
     }
 }
 
-fn choose<'a>(plan: &'a Plan, name: Option<&NodeName>) -> Result<Vec<&'a AlertSpec>, Failure> {
+fn select_alerts<'a>(
+    plan: &'a Plan,
+    name: Option<&NodeName>,
+) -> Result<Vec<&'a AlertSpec>, CliError> {
     let is_meant = |alert: &&AlertSpec| name.is_none_or(|name| *name == alert.name);
     let chosen: Vec<_> = plan.alerts.iter().filter(is_meant).collect();
     let names: Vec<&str> = plan.alerts.iter().map(|alert| alert.name.as_str()).collect();
@@ -79,17 +84,21 @@ fn choose<'a>(plan: &'a Plan, name: Option<&NodeName>) -> Result<Vec<&'a AlertSp
                 Some(close) => format!("did you mean `{close}`?"),
                 None => format!("choose from {}", names.join(", ")),
             };
-            Err(Failure::refused(format!("there is no alert named `{name}`\nhelp: {help}")))
+            Err(CliError::refused(format!("there is no alert named `{name}`\nhelp: {help}")))
         }
-        _ => Err(Failure::refused(
+        _ => Err(CliError::refused(
             "the config has no alerts\nhelp: add an [[alert]] with `run` or `webhook`",
         )),
     }
 }
 
 /// The order that the daemon would give, were `up` run now.
-fn order(scope: &Scope, plan: &Plan, alert: &AlertSpec) -> Result<SendRequest, Failure> {
-    let mut inherited = scope.inherited()?;
+fn test_request(
+    scope: &ProjectScope,
+    plan: &Plan,
+    alert: &AlertSpec,
+) -> Result<SendRequest, CliError> {
+    let mut inherited = scope.stored_env()?;
     inherited.overlay(&std::env::vars_os().collect());
     let state = scope.run.as_ref().map(|run| run.state()).transpose()?.unwrap_or_default();
     let fixed = plan.nodes.iter().filter_map(|node| match node.port? {

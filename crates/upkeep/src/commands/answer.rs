@@ -7,22 +7,22 @@ use serde_json::json;
 use upkeep_client::{MAX_BATCH, NodeName, Run, RunId, SurfaceId};
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output, render, scope,
 };
 
 #[derive(Debug, Args)]
-pub struct Which {
+pub struct RunArg {
     /// The run
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
     id: RunId,
 }
 
 #[derive(Debug, Args)]
-pub struct Attest {
+pub struct AttestArgs {
     #[command(flatten)]
-    which: Which,
+    which: RunArg,
     /// A gate that waits
     gate: NodeName,
     /// Put this on record with it, such as who agreed
@@ -31,9 +31,9 @@ pub struct Attest {
 }
 
 #[derive(Debug, Args)]
-pub struct Reply {
+pub struct ReplyArgs {
     #[command(flatten)]
-    which: Which,
+    which: RunArg,
     /// The id of a blocking surface, such as s1
     surface: SurfaceId,
     /// The answer, which the node's `upkeep surface` prints
@@ -55,55 +55,55 @@ pub const EDIT_HELP: &str = r#"Stdin holds {"commands": [{"op": …}]}. The batc
 Example:
   echo '{"commands": [{"op": "retry", "id": "test"}]}' | upkeep edit ci"#;
 
-impl Which {
-    fn run(&self) -> Result<Run, Failure> {
+impl RunArg {
+    fn open(&self) -> Result<Run, CliError> {
         Ok(scope::client()?.run(&self.id)?)
     }
 
-    pub fn next(self, global: &Global) -> Outcome {
-        let surface = self.run()?.next_surface()?;
+    pub fn next(self, global: &GlobalArgs) -> CommandResult {
+        let surface = self.open()?.next_surface()?;
         // It is for programs first, like `watch`.
         output::json(&json!({"surface": surface}))?;
         if !global.json {
-            let text = surface.map(|surface| render::frame::surface(&self.id, &surface));
+            let text = surface.map(|surface| render::watch::surface(&self.id, &surface));
             output::note(text.unwrap_or_else(|| "no surface is unread".into()));
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 
-    pub fn edit(self, global: &Global) -> Outcome {
-        let (run, mut batch) = (self.run()?, Vec::new());
+    pub fn edit(self, global: &GlobalArgs) -> CommandResult {
+        let (run, mut batch) = (self.open()?, Vec::new());
         if io::stdin().is_terminal() {
             output::note("type the commands as JSON, and end with Ctrl-D");
         }
         (io::stdin().take(MAX_BATCH as u64 + 1).read_to_end(&mut batch))
-            .map_err(|error| Failure::refused(format!("cannot read stdin: {error}")))?;
+            .map_err(|error| CliError::refused(format!("cannot read stdin: {error}")))?;
         let event = run.edit(batch)?;
         let text = format!("{}: {}", event.kind, render::event::detail(&event));
         output::result(global.json, &json!({"run": run.id(), "event": event}), text)?;
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
-impl Attest {
-    pub fn run(self, global: &Global) -> Outcome {
+impl AttestArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let Self { which, gate, note } = self;
-        which.run()?.attest(&gate, note.as_deref())?;
+        which.open()?.attest(&gate, note.as_deref())?;
         output::result(
             global.json,
             &json!({"run": which.id, "gate": gate}),
             format!("{gate} is open"),
         )?;
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
-impl Reply {
-    pub fn run(self, global: &Global) -> Outcome {
+impl ReplyArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let Self { which, surface, text } = self;
-        which.run()?.reply(surface, &text)?;
+        which.open()?.reply(surface, &text)?;
         let result = json!({"run": which.id, "surface": surface});
         output::result(global.json, &result, format!("{surface} is answered"))?;
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }

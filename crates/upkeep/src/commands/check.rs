@@ -4,20 +4,20 @@ use serde_json::json;
 use upkeep_client::Kind;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
     render::{
         count,
         style::{GOOD, paint},
     },
-    scope::{Purpose, Scope},
+    scope::{ProjectScope, Purpose},
 };
 
-pub fn run(global: &Global) -> Outcome {
-    let scope = Scope::find_for(Purpose::Check, global)?;
+pub fn run(global: &GlobalArgs) -> CommandResult {
+    let scope = ProjectScope::find_for(Purpose::Check, global)?;
     let plan = scope.required_plan().inspect_err(|failure| {
-        if let (true, Failure::Config(error)) = (global.json, failure) {
+        if let (true, CliError::Config(error)) = (global.json, failure) {
             let _ =
                 output::json(&json!({"problems": error.problems(), "omitted": error.omitted()}));
         }
@@ -39,5 +39,5 @@ pub fn run(global: &Global) -> Outcome {
             plan.project.name
         ))?;
     }
-    Ok(Code::Success)
+    Ok(ExitStatus::Success)
 }

@@ -14,14 +14,14 @@ use serde_json::json;
 use upkeep_client::Kind;
 
 use crate::{
-    cli::{Cli, Global},
-    failure::{Code, Failure, Outcome},
+    cli::{Cli, GlobalArgs},
+    error::{CliError, CommandResult, ExitStatus},
     output,
-    scope::{self, Scope},
+    scope::{self, ProjectScope},
 };
 
 /// The script sets this to the name of its shell.
-const VARIABLE: &str = "UPKEEP_COMPLETE";
+const COMPLETE_VAR: &str = "UPKEEP_COMPLETE";
 
 static IS_COMPLETING: AtomicBool = AtomicBool::new(false);
 
@@ -31,35 +31,35 @@ Examples:
   source <(upkeep completions bash)      # in ~/.bashrc
   source <(upkeep completions zsh)       # in ~/.zshrc, after compinit
   upkeep completions fish | source       # in ~/.config/fish/config.fish")]
-pub struct Completions {
+pub struct CompletionsArgs {
     /// The shell
     #[arg(value_parser = PossibleValuesParser::new(["bash", "zsh", "fish", "elvish", "powershell"]))]
     shell: String,
 }
 
-impl Completions {
-    pub fn run(self, global: &Global) -> Outcome {
+impl CompletionsArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let (shells, mut script) = (Shells::builtins(), Vec::new());
         let shell =
-            shells.completer(&self.shell).ok_or_else(|| Failure::refused("unknown shell"))?;
-        shell.write_registration(VARIABLE, "upkeep", "upkeep", "upkeep", &mut script)?;
+            shells.completer(&self.shell).ok_or_else(|| CliError::refused("unknown shell"))?;
+        shell.write_registration(COMPLETE_VAR, "upkeep", "upkeep", "upkeep", &mut script)?;
         let script = String::from_utf8_lossy(&script);
         output::result(
             global.json,
             &json!({"shell": self.shell, "script": script}),
             script.trim_end(),
         )?;
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
 /// If the script is the caller, this answers it and exits.
-pub fn answer_if_asked() {
+pub fn complete_if_requested() {
     let grammar = || {
         IS_COMPLETING.store(true, Ordering::Relaxed);
-        with_names(Cli::command())
+        with_name_candidates(Cli::command())
     };
-    CompleteEnv::with_factory(grammar).var(VARIABLE).complete();
+    CompleteEnv::with_factory(grammar).var(COMPLETE_VAR).complete();
 }
 
 /// Whether a shell waits for completions, and so nobody can be asked anything.
@@ -68,29 +68,31 @@ pub fn is_completing() -> bool {
 }
 
 /// Goes by what the help calls an argument, so that a new command needs nothing more.
-fn with_names(command: Command) -> Command {
+fn with_name_candidates(command: Command) -> Command {
     let offer = |arg: Arg| {
         let names: fn() -> Option<BTreeSet<String>> = match arg.get_value_names() {
-            Some([name]) if name == "NAME" && arg.is_positional() => || nodes(|_| true),
+            Some([name]) if name == "NAME" && arg.is_positional() => || node_names(|_| true),
             Some([name]) if name == "TASK" => {
-                || nodes(|kind| matches!(kind, Kind::Task | Kind::Gate))
+                || node_names(|kind| matches!(kind, Kind::Task | Kind::Gate))
             }
-            Some([name]) if name == "GATE" => || nodes(|kind| kind == Kind::Gate),
-            Some([name]) if name == "RUN" => runs,
+            Some([name]) if name == "GATE" => || node_names(|kind| kind == Kind::Gate),
+            Some([name]) if name == "RUN" => run_names,
             _ => return arg,
         };
         let candidates =
             move || names().into_iter().flatten().map(CompletionCandidate::new).collect();
         arg.add(ArgValueCandidates::new(candidates))
     };
-    command.mut_args(offer).mut_subcommands(with_names)
+    command.mut_args(offer).mut_subcommands(with_name_candidates)
 }
 
 /// Those of the config, and those that run without being in it.
-fn nodes(is_wanted: fn(Kind) -> bool) -> Option<BTreeSet<String>> {
-    let (file, run) =
-        (typed("--file").map(Into::into), typed("--run").and_then(|it| it.parse().ok()));
-    let scope = Scope::find(&Global { file, run, json: false }).ok()?;
+fn node_names(is_wanted: fn(Kind) -> bool) -> Option<BTreeSet<String>> {
+    let (file, run) = (
+        option_value("--file").map(Into::into),
+        option_value("--run").and_then(|it| it.parse().ok()),
+    );
+    let scope = ProjectScope::find(&GlobalArgs { file, run, json: false }).ok()?;
     let (plan, state) = (scope.plan().unwrap_or(None), scope.state().unwrap_or_default());
     let declared = plan.iter().flat_map(|plan| &plan.nodes).map(|it| (&it.name, it.kind));
     let running =
@@ -98,12 +100,12 @@ fn nodes(is_wanted: fn(Kind) -> bool) -> Option<BTreeSet<String>> {
     Some(declared.chain(running).filter(|it| is_wanted(it.1)).map(|it| it.0.to_string()).collect())
 }
 
-fn runs() -> Option<BTreeSet<String>> {
+fn run_names() -> Option<BTreeSet<String>> {
     Some(scope::client().ok()?.runs().ok()?.iter().map(|run| run.id().to_string()).collect())
 }
 
 /// The value of an option on the line that is being completed.
-fn typed(option: &str) -> Option<String> {
+fn option_value(option: &str) -> Option<String> {
     let words: Vec<_> = env::args_os().filter_map(|word| word.into_string().ok()).collect();
     let mut words = words.iter().flat_map(|word| word.splitn(2, '=')).filter(|it| !it.is_empty());
     words.find(|word| *word == option)?;

@@ -5,11 +5,11 @@ use serde_json::json;
 use upkeep_admin::doctor::{self, Diagnosis, Finding, Repaired, Severity};
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
     render::{
-        count, plain,
+        count, single_line,
         style::{BAD, GOOD, HINT, WARN, paint},
     },
     scope,
@@ -22,16 +22,16 @@ Examples:
   upkeep doctor --fix
 
 Exits 1 if there is a problem, and 0 if there are at most warnings.")]
-pub struct Doctor {
+pub struct DoctorArgs {
     /// Repair what can be repaired without stopping a service or losing data
     #[arg(long)]
     fix: bool,
 }
 
-impl Doctor {
-    pub fn run(self, global: &Global) -> Outcome {
+impl DoctorArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if global.file.is_some() || global.run.is_some() {
-            return Err(Failure::refused(
+            return Err(CliError::refused(
                 "`doctor` looks at every project, so it takes no --file or --run\n\
                  help: `upkeep check` checks one config",
             ));
@@ -41,7 +41,7 @@ impl Doctor {
         let Diagnosis { ok, findings, repairs } = &diagnosis;
         let json = json!({"ok": ok, "home": home, "findings": findings, "repairs": repairs});
         output::result(global.json, &json, describe(&diagnosis, &home))?;
-        Ok(Code::success_if(*ok))
+        Ok(ExitStatus::success_if(*ok))
     }
 }
 
@@ -53,7 +53,7 @@ fn describe(Diagnosis { findings, repairs, .. }: &Diagnosis, home: &str) -> Stri
     let (problems, warnings) = (of(Severity::Problem), of(Severity::Warning));
     lines.push(format!(
         "\n{}: {}, {}",
-        plain(home),
+        single_line(home),
         count(problems, "problem"),
         count(warnings, "warning")
     ));
@@ -83,5 +83,5 @@ fn finding(Finding { check, status, message, help, .. }: &Finding, width: usize)
         .iter()
         .map(output::verbatim)
         .map(|help| format!("\n  {:width$}  {} {help}", "", paint(HINT, "help:")));
-    format!("{mark} {check:width$}  {}{}", plain(message), help.collect::<String>())
+    format!("{mark} {check:width$}  {}{}", single_line(message), help.collect::<String>())
 }

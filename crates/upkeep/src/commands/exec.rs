@@ -11,12 +11,12 @@ use upkeep_core::{
 use upkeep_daemon::ExecError;
 use upkeep_model::plan::exec_environment;
 
-use super::options::Overrides;
+use super::options::EnvArgs;
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     render::changes,
-    scope::{self, Scope},
+    scope::{self, ProjectScope},
 };
 
 #[derive(Debug, Args)]
@@ -25,77 +25,77 @@ The exit code is the command's; 127 if it was not found, and 126 if it could not
 
 Example:
   upkeep exec web -- sh -c 'psql \"$DATABASE_URL\"'")]
-pub struct Exec {
+pub struct ExecArgs {
     /// A node, or a single replica such as web#2
     name: InstanceId,
     #[command(flatten)]
-    overrides: Overrides,
+    overrides: EnvArgs,
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
-impl Exec {
-    pub fn run(self, global: &Global) -> Outcome {
+impl ExecArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let overrides = self.overrides.environment();
-        let scope = Scope::find(global)?.overriding(overrides.clone());
-        let (state, files) = scope.stored()?;
+        let scope = ProjectScope::find(global)?.with_overrides(overrides.clone());
+        let (state, files) = scope.stored_state()?;
         let mut caller = std::env::vars_os().collect::<Environment>();
         let is_going = |id: &&InstanceId| state.current(id).is_some() || scope.file.is_none();
         let is_ad_hoc = |id: &&InstanceId| state.definition(id).is_some_and(|it| it.ad_hoc);
         let stored = state.select(&self.name).find(|id| is_going(id) || is_ad_hoc(id));
-        let stored = stored.map(|id| as_stored(&scope, &state, &files, id)).transpose()?;
+        let stored = stored.map(|id| stored_layers(&scope, &state, &files, id)).transpose()?;
         caller.overlay(&overrides);
         let (mut layers, plan) = match stored {
-            Some(layers) if scope.file.is_none() || !names_other_env_file(&layers, &caller) => {
+            Some(layers) if scope.file.is_none() || !selects_other_env_file(&layers, &caller) => {
                 (layers, None)
             }
             _ => {
                 let plan = scope.required_plan()?;
-                (as_declared(&scope, &state, &plan, &self.name)?, Some(plan))
+                (declared_layers(&scope, &state, &plan, &self.name)?, Some(plan))
             }
         };
         let (inherited, kept) =
             exec_environment(&state, &files, plan.as_ref(), self.name.node(), &caller);
-        changes::kept_variables(&kept, "`-e NAME=VALUE` overrides");
+        changes::note_kept_variables(&kept, "`-e NAME=VALUE` overrides");
         layers.inherited = inherited;
         layers.builtin.overlay(&overrides);
         Err(match upkeep_daemon::exec(layers, self.command) {
-            ExecError::Unset(error) if plan.is_some() => Failure::failed(format!(
+            ExecError::Unset(error) if plan.is_some() => CliError::failed(format!(
                 "{error}\nhelp: an `auto` port is chosen by the first `upkeep up`"
             )),
-            ExecError::NotFound(message) => Failure::Message(Code::Passed(127), message),
-            ExecError::NotRunnable(message) => Failure::Message(Code::Passed(126), message),
-            error => Failure::failed(error),
+            ExecError::NotFound(message) => CliError::Message(ExitStatus::Other(127), message),
+            ExecError::NotRunnable(message) => CliError::Message(ExitStatus::Other(126), message),
+            error => CliError::failed(error),
         })
     }
 }
 
 /// The layers of a running instance, whatever the config says by now.
-fn as_stored(
-    scope: &Scope,
+fn stored_layers(
+    scope: &ProjectScope,
     state: &RunState,
     files: &SideFileCache,
     id: &InstanceId,
-) -> Result<EnvLayers, Failure> {
+) -> Result<EnvLayers, CliError> {
     EnvLayers::for_instance(state, files, scope.client.home(), scope.name(), id).ok_or_else(|| {
-        Failure::failed(format!("what is stored of {id} is damaged; `upkeep up` stores it again"))
+        CliError::failed(format!("what is stored of {id} is damaged; `upkeep up` stores it again"))
     })
 }
 
 /// Whether the caller's variables lead to another env file than the one whose contents are stored.
-fn names_other_env_file(layers: &EnvLayers, caller: &Environment) -> bool {
+fn selects_other_env_file(layers: &EnvLayers, caller: &Environment) -> bool {
     let files = layers.specs.env.iter().chain(&layers.spec.env).flat_map(|it| &it.file);
     let mut names = files.flat_map(|file| file.variables());
     names.any(|name| caller.get(name).is_some_and(|it| layers.inherited.get(name) != Some(it)))
 }
 
 /// The layers that an instance would get if it were started now, apart from what it inherits.
-fn as_declared(
-    scope: &Scope,
+fn declared_layers(
+    scope: &ProjectScope,
     state: &RunState,
     plan: &Plan,
     name: &InstanceId,
-) -> Result<EnvLayers, Failure> {
+) -> Result<EnvLayers, CliError> {
     let unknown = || UnknownNode::new(name, scope::instances(plan));
     let id = &scope::instances(plan).find(|id| name.selects(id)).ok_or_else(unknown)?;
 

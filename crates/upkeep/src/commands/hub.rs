@@ -8,8 +8,8 @@ use upkeep_client::NodeName;
 use upkeep_tunnel::hub::{self, Holder};
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output, render,
 };
 
@@ -20,16 +20,16 @@ With no command, this is `hub run`.
 Examples:
   upkeep hub issue device laptop > laptop.token
   upkeep hub")]
-pub struct Hub {
+pub struct HubArgs {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<HubCommand>,
     /// The hub's config
     #[arg(long, global = true, value_name = "FILE", default_value = "hub.toml")]
     config: PathBuf,
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {
+enum HubCommand {
     /// Be the hub, in the foreground
     #[command(after_help = "Examples:\n  upkeep hub run --config /etc/upkeep/hub.toml")]
     Run,
@@ -37,10 +37,10 @@ enum Command {
     #[command(
         after_help = "Examples:\n  upkeep hub issue device laptop\n  upkeep hub issue client me"
     )]
-    Issue(Whose),
+    Issue(HolderArgs),
     /// End the token of a device or a client, and its connections
     #[command(after_help = "Examples:\n  upkeep hub revoke device laptop")]
-    Revoke(Whose),
+    Revoke(HolderArgs),
     /// Have the running hub read its config and its certificate again
     #[command(after_help = "Examples:\n  upkeep hub reload")]
     Reload,
@@ -50,39 +50,39 @@ enum Command {
 }
 
 #[derive(Debug, Args)]
-struct Whose {
-    kind: Kind,
+struct HolderArgs {
+    kind: HolderKind,
     /// Its name in the config
     name: NodeName,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
-enum Kind {
+enum HolderKind {
     Device,
     Client,
 }
 
-impl Whose {
+impl HolderArgs {
     fn holder(self) -> Holder {
         match self.kind {
-            Kind::Device => Holder::Device(self.name),
-            Kind::Client => Holder::Client(self.name),
+            HolderKind::Device => Holder::Device(self.name),
+            HolderKind::Client => Holder::Client(self.name),
         }
     }
 }
 
-impl Hub {
-    pub fn run(self, global: &Global) -> Outcome {
+impl HubArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if global.file.is_some() {
-            return Err(Failure::refused("`--file` names a project\nhelp: use `--config`"));
+            return Err(CliError::refused("`--file` names a project\nhelp: use `--config`"));
         }
         let hub = hub::Hub::at(&self.config);
         let absent = || {
             let message = format!("no hub is running with {}", self.config.display());
-            Failure::Message(Code::NotRunning, message)
+            CliError::Message(ExitStatus::NotRunning, message)
         };
-        match self.command.unwrap_or(Command::Run) {
-            Command::Run => hub.run(|url| {
+        match self.command.unwrap_or(HubCommand::Run) {
+            HubCommand::Run => hub.run(|url| {
                 // With nobody to read this, the hub serves all the same.
                 let _ = output::result(
                     global.json,
@@ -90,30 +90,30 @@ impl Hub {
                     format!("listening at {url}"),
                 );
             })?,
-            Command::Issue(whose) => {
+            HubCommand::Issue(whose) => {
                 let (token, trouble) = hub.issue(&whose.holder())?;
                 output::result(global.json, &json!({ "token": token }), &token)?;
                 if let Some(why) = trouble {
                     output::warning(&format!("the running hub has not reloaded: {why}"));
                 }
             }
-            Command::Revoke(whose) => {
+            HubCommand::Revoke(whose) => {
                 hub.revoke(&whose.holder())?;
                 output::result(global.json, &json!({ "revoked": true }), "revoked")?;
             }
-            Command::Reload => {
+            HubCommand::Reload => {
                 output::result(global.json, &hub.reload()?.ok_or_else(absent)?, "reloaded")?
             }
-            Command::Status => {
+            HubCommand::Status => {
                 let status = hub.status()?.ok_or_else(absent)?;
                 output::result(global.json, &status, render::tunnel::hub(&status))?;
             }
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
-impl From<hub::Error> for Failure {
+impl From<hub::Error> for CliError {
     fn from(error: hub::Error) -> Self {
         match error {
             hub::Error::Refused(why) => Self::refused(why),

@@ -14,9 +14,9 @@ use upkeep_config::FILE_NAME;
 use upkeep_import::{CLIENT_NAMES, Conversion, Format, USUAL_NAMES};
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
-    foreign, output,
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
+    import, output,
     render::style::{GOOD, paint},
     scope,
 };
@@ -29,7 +29,7 @@ Examples:
   upkeep init
   upkeep init ecosystem.config.js
   upkeep init .vscode/mcp.json --print")]
-pub struct Init {
+pub struct InitArgs {
     /// A Procfile, or the config of supervisord, pm2, process-compose or an MCP client
     #[arg(value_name = "FILE", conflicts_with_all = ["file", "run"])]
     source: Option<PathBuf>,
@@ -38,27 +38,27 @@ pub struct Init {
     print: bool,
 }
 
-impl Init {
-    pub fn run(self, global: &Global) -> Outcome {
+impl InitArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let here = scope::current_dir()?;
         let target = here.join(FILE_NAME);
         if !self.print && target.symlink_metadata().is_ok() {
-            return Err(exists());
+            return Err(exists_error());
         }
         let source = match self.source.or_else(|| global.file.clone()) {
             Some(named) => Some(named),
-            None => find(&here)?,
+            None => find_source(&here)?,
         };
         let conversion = source.as_deref().map(|source| convert(source, &target)).transpose()?;
         let text = conversion.as_ref().map_or(STARTER, Conversion::text);
         let warnings = conversion.as_ref().map_or(&[][..], |it| &it.warnings);
         let clients = conversion.as_ref().and_then(|it| it.client_config.as_ref());
-        foreign::warn(warnings);
+        import::print_warnings(warnings);
         if !self.print {
             write(&target, text, source.as_deref())?;
         }
 
-        let shown = source.as_deref().map(foreign::shown);
+        let shown = source.as_deref().map(import::display_path);
         if global.json {
             output::json(&json!({
                 "file": (!self.print).then(|| target.to_string_lossy()),
@@ -80,33 +80,33 @@ impl Init {
             if self.print { output::note(advice) } else { output::line(advice)? }
         }
         if let (Some(source), Ok(client), false) = (&source, scope::client(), self.print) {
-            foreign::warn_if_up(source, &client);
+            import::warn_if_up(source, &client);
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
-fn find(dir: &Path) -> Result<Option<PathBuf>, Failure> {
-    let mut clients = foreign::present(dir, &CLIENT_NAMES);
+fn find_source(dir: &Path) -> Result<Option<PathBuf>, CliError> {
+    let mut clients = import::existing_files(dir, &CLIENT_NAMES);
     clients.retain(|file| !upkeep_import::lacks_processes(file));
-    let file = foreign::choose([foreign::present(dir, &USUAL_NAMES), clients].concat())?;
+    let file = import::choose([import::existing_files(dir, &USUAL_NAMES), clients].concat())?;
     if let Some((file, format)) = file.as_deref().and_then(|it| Some((it, Format::of(it)?))) {
-        foreign::refuse_program(file, format)?;
+        import::reject_js_config(file, format)?;
     }
     Ok(file)
 }
 
-fn convert(source: &Path, target: &Path) -> Result<Conversion, Failure> {
+fn convert(source: &Path, target: &Path) -> Result<Conversion, CliError> {
     let Some(format) = Format::of(source) else {
         let why = if source.exists() {
             "it is no config that upkeep converts"
         } else {
             "it does not exist"
         };
-        return Err(Failure::refused(format!(
+        return Err(CliError::refused(format!(
             "cannot convert {}: {why}\n\
              help: name a Procfile, or the config of supervisord, pm2, process-compose or an MCP client",
-            foreign::shown(source)
+            import::display_path(source)
         )));
     };
     let environment = env::vars_os().collect();
@@ -117,12 +117,12 @@ fn convert(source: &Path, target: &Path) -> Result<Conversion, Failure> {
 }
 
 /// The file may hold the secrets of its source, so nobody can read it who could not read that.
-fn write(target: &Path, text: &str, source: Option<&Path>) -> Result<(), Failure> {
+fn write(target: &Path, text: &str, source: Option<&Path>) -> Result<(), CliError> {
     let mode =
         source.and_then(|it| fs::metadata(it).ok()).map_or(0o666, |it| it.mode() & 0o666 | 0o600);
-    let cannot = |error| Failure::failed(format!("cannot write {}: {error}", target.display()));
+    let cannot = |error| CliError::failed(format!("cannot write {}: {error}", target.display()));
     let mut file = match File::options().write(true).create_new(true).mode(mode).open(target) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(exists()),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(exists_error()),
         opened => opened.map_err(cannot)?,
     };
     file.write_all(text.as_bytes()).map_err(|error| {
@@ -132,8 +132,8 @@ fn write(target: &Path, text: &str, source: Option<&Path>) -> Result<(), Failure
     })
 }
 
-fn exists() -> Failure {
-    Failure::refused(format!(
+fn exists_error() -> CliError {
+    CliError::refused(format!(
         "{FILE_NAME} exists already, and `init` overwrites nothing\n\
          help: `upkeep init --print` shows what it would write"
     ))

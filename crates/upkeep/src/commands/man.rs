@@ -6,8 +6,8 @@ use clap::{Args, Command, CommandFactory};
 use serde_json::json;
 
 use crate::{
-    cli::{Cli, Global},
-    failure::{Code, Failure, Outcome},
+    cli::{Cli, GlobalArgs},
+    error::{CliError, CommandResult, ExitStatus},
     output,
     render::count,
 };
@@ -17,22 +17,23 @@ use crate::{
 Examples:
   upkeep man | man -l -
   upkeep man --dir ~/.local/share/man/man1")]
-pub struct Man {
+pub struct ManArgs {
     /// Write upkeep.1, upkeep-up.1 and so on to this folder
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
 }
 
-impl Man {
-    pub fn run(self, global: &Global) -> Outcome {
+impl ManArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let mut command = Cli::command().disable_help_subcommand(true);
         command.build();
         let Some(dir) = self.dir else {
             let (_, text) = page(&command)?;
             output::result(global.json, &json!({"page": text}), text.trim_end())?;
-            return Ok(Code::Success);
+            return Ok(ExitStatus::Success);
         };
-        let cannot = |error| Failure::failed(format!("cannot write to {}: {error}", dir.display()));
+        let cannot =
+            |error| CliError::failed(format!("cannot write to {}: {error}", dir.display()));
         fs::create_dir_all(&dir).map_err(cannot)?;
         let (mut pending, mut files) = (vec![&command], Vec::new());
         while let Some(command) = pending.pop() {
@@ -45,7 +46,7 @@ impl Man {
         let dir = output::verbatim(dir.display());
         let summary = format!("wrote {} to {dir}", count(files.len(), "page"));
         output::result(global.json, &json!({"files": files}), summary)?;
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 

@@ -7,6 +7,7 @@ mod check;
 pub mod completions;
 pub mod daemon;
 pub mod doctor;
+pub mod emit;
 pub mod exec;
 mod foreground;
 pub mod hub;
@@ -23,7 +24,6 @@ mod schema;
 pub mod serve;
 pub mod signal;
 mod source;
-pub mod speak;
 pub mod start;
 pub mod status;
 pub mod stop;
@@ -37,10 +37,10 @@ use upkeep_client_core::restore;
 
 use crate::{
     cli::{Cli, Command},
-    failure::Outcome,
+    error::CommandResult,
 };
 
-pub fn dispatch(Cli { command, global }: Cli) -> Outcome {
+pub fn dispatch(Cli { command, global }: Cli) -> CommandResult {
     restore_removed_files(&command)?;
     match command {
         Command::Up(up) => up.run(&global),
@@ -98,7 +98,8 @@ fn restore_removed_files(command: &Command) -> Result<(), upkeep_client::Error> 
         | Command::Check
         | Command::Hub(_) => Ok(()),
         // `doctor` reports the files as they are, and a daemon sees to them itself.
-        Command::Doctor(_) | Command::Daemon(daemon::Daemon::Run(_) | daemon::Daemon::Watchdog) => {
+        Command::Doctor(_)
+        | Command::Daemon(daemon::DaemonCommand::Run(_) | daemon::DaemonCommand::Watchdog) => {
             Ok(())
         }
         Command::Daemon(_) => restore::reach_daemon(&client),

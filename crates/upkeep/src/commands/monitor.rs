@@ -8,18 +8,18 @@ use upkeep_client::{RunId, Since};
 use upkeep_core::Filter;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Outcome},
+    cli::GlobalArgs,
+    error::{CommandResult, ExitStatus},
     render, scope,
 };
 
 #[derive(Debug, Args)]
-pub struct Monitor {
+pub struct MonitorArgs {
     /// The run; by default the current project's
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
     which: Option<RunId>,
     /// Start after this place, as printed by an earlier call or by `status --json`; `now` skips all
-    #[arg(long, value_parser = super::watch::parse_since)]
+    #[arg(long, value_parser = super::watch::parse_event_cursor)]
     cursor: Option<Since>,
     /// Show only some events: kind=GLOB, node=GLOB, or != to exclude, joined by commas
     #[arg(long, value_name = "SPEC")]
@@ -29,8 +29,8 @@ pub struct Monitor {
     all: bool,
 }
 
-impl Monitor {
-    pub fn run(self, global: &Global) -> Outcome {
+impl MonitorArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let run = scope::named_run(self.which.as_ref(), global)?;
         let mut events = run.events_since(&self.cursor.unwrap_or_default())?;
         let filter = self.filter.unwrap_or_default();
@@ -48,6 +48,6 @@ impl Monitor {
             writeln!(out, "-- cursor {}", events.cursor())?;
         }
         out.flush()?;
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }

@@ -14,8 +14,8 @@ use upkeep_client::{ChangeSet, RunId};
 use upkeep_core::{Environment, EnvironmentUpdate, is_reserved_variable};
 
 use crate::{
-    cli::Global,
-    failure::{Code, Outcome},
+    cli::GlobalArgs,
+    error::{CommandResult, ExitStatus},
     output,
     render::changes,
 };
@@ -23,7 +23,7 @@ use crate::{
 pub const DRY_RUN_NOTE: &str = "this was a dry run, and nothing has changed";
 
 #[derive(Debug, Clone, Copy, Default, Args)]
-pub struct PlanOptions {
+pub struct PlanArgs {
     /// Say what would be started, restarted, stopped or run, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -32,27 +32,27 @@ pub struct PlanOptions {
     update_env: bool,
 }
 
-impl PlanOptions {
-    pub fn update(self) -> EnvironmentUpdate {
+impl PlanArgs {
+    pub fn env_update(self) -> EnvironmentUpdate {
         if self.update_env { EnvironmentUpdate::All } else { EnvironmentUpdate::Named }
     }
 }
 
 #[derive(Debug, Args)]
-pub struct Overrides {
+pub struct EnvArgs {
     /// Set a variable, over what the config and the stored environment say; can be repeated
     #[arg(short, long = "env", value_name = "NAME=VALUE",
-          value_parser = OsStringValueParser::new().try_map(assignment))]
+          value_parser = OsStringValueParser::new().try_map(parse_assignment))]
     pub env: Vec<(OsString, OsString)>,
 }
 
-impl Overrides {
+impl EnvArgs {
     pub fn environment(&self) -> Environment {
         self.env.iter().cloned().collect()
     }
 }
 
-fn assignment(text: OsString) -> Result<(OsString, OsString), String> {
+fn parse_assignment(text: OsString) -> Result<(OsString, OsString), String> {
     let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
     match parts.next().filter(|name| !name.is_empty()).zip(parts.next()) {
         Some((name, _)) if is_reserved_variable(&name.to_string_lossy()) => {
@@ -66,14 +66,14 @@ fn assignment(text: OsString) -> Result<(OsString, OsString), String> {
 /// The JSON of a dry run.
 pub fn dry_run_report(run: &RunId, planned: &ChangeSet) -> Value {
     let mut report = json!({"run": run, "ok": true, "dry_run": true});
-    output::merge(&mut report, planned);
+    output::merge_json(&mut report, planned);
     report
 }
 
 /// Prints what a command would do.
-pub fn conclude_dry_run(run: &RunId, planned: &ChangeSet, global: &Global) -> Outcome {
-    output::result(global.json, &dry_run_report(run, planned), changes::all(planned))?;
-    changes::caveats(planned);
+pub fn print_dry_run(run: &RunId, planned: &ChangeSet, global: &GlobalArgs) -> CommandResult {
+    output::result(global.json, &dry_run_report(run, planned), changes::dry_run(planned))?;
+    changes::warn_of_unapplied(planned);
     output::note(DRY_RUN_NOTE);
-    Ok(Code::Success)
+    Ok(ExitStatus::Success)
 }

@@ -10,10 +10,10 @@ use upkeep_client_core::RunExt;
 use upkeep_core::duration;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Outcome},
+    cli::GlobalArgs,
+    error::{CommandResult, ExitStatus},
     output,
-    scope::{self, Scope},
+    scope::{self, ProjectScope},
 };
 
 #[derive(Debug, Args)]
@@ -22,7 +22,7 @@ Examples:
   upkeep prune --dry-run
 
 Prunes every project, unless --run or --file names one.")]
-pub struct Prune {
+pub struct PruneArgs {
     /// Say what would go, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -32,14 +32,14 @@ pub struct Prune {
     older_than: Option<Duration>,
 }
 
-impl Prune {
-    pub fn run(self, global: &Global) -> Outcome {
+impl PruneArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let (Self { dry_run, older_than }, client) = (self, scope::client()?);
         let mut runs = client.runs()?;
         if let Some(id) = &global.run {
             runs = vec![client.run(id)?];
         } else if global.file.is_some() {
-            let key = Scope::find(global)?.project.key;
+            let key = ProjectScope::find(global)?.project.key;
             runs.retain(|run| {
                 run.state().is_ok_and(|it| it.project.is_some_and(|it| it.key == key))
             });
@@ -62,7 +62,7 @@ impl Prune {
         let json = json!({"ok": ok, "dry_run": dry_run, "bytes": bytes, "removed": removed, "errors": errors});
         errors.iter().for_each(|error| output::error(error));
         output::result(global.json, &json, text)?;
-        Ok(Code::success_if(ok))
+        Ok(ExitStatus::success_if(ok))
     }
 }
 

@@ -9,44 +9,44 @@ use upkeep_client_core::{
 };
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
     render::{self, progress},
     scope,
 };
 
 #[derive(Debug, Args)]
-pub struct Adopt {
+pub struct AdoptArgs {
     /// Fail unless the daemon can take charge of this run
     #[arg(id = "which", value_name = "RUN", conflicts_with = "run")]
     which: Option<RunId>,
 }
 
 #[derive(Debug, Args)]
-pub struct Cancel {
+pub struct CancelArgs {
     /// The task run
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
     which: RunId,
 }
 
-pub fn list(global: &Global) -> Outcome {
-    show(&overviews()?, "nothing has been started yet", global)?;
-    Ok(Code::Success)
+pub fn list(global: &GlobalArgs) -> CommandResult {
+    print_table(&overviews()?, "nothing has been started yet", global)?;
+    Ok(ExitStatus::Success)
 }
 
-pub fn unwatched(global: &Global) -> Outcome {
+pub fn unwatched(global: &GlobalArgs) -> CommandResult {
     let mut all = overviews()?;
     all.runs.retain(Overview::is_unwatched);
-    show(&all, "no unfinished run is unwatched", global)?;
-    Ok(if all.runs.is_empty() { Code::Success } else { Code::Unwatched })
+    print_table(&all, "no unfinished run is unwatched", global)?;
+    Ok(if all.runs.is_empty() { ExitStatus::Success } else { ExitStatus::Unwatched })
 }
 
-fn overviews() -> Result<Overviews, Failure> {
+fn overviews() -> Result<Overviews, CliError> {
     Ok(Overviews::read(&scope::client()?, |error| output::warning(&error.to_string()))?)
 }
 
-fn show(all: &Overviews, if_none: &str, global: &Global) -> Result<(), Failure> {
+fn print_table(all: &Overviews, if_none: &str, global: &GlobalArgs) -> Result<(), CliError> {
     let text = || match (&all.runs[..], &all.unreadable[..]) {
         ([], []) => if_none.into(),
         ([], _) => "there is none among the runs that can be read".into(),
@@ -55,8 +55,8 @@ fn show(all: &Overviews, if_none: &str, global: &Global) -> Result<(), Failure> 
     Ok(output::result(global.json, all, render::Lazy(text))?)
 }
 
-impl Adopt {
-    pub fn run(self, global: &Global) -> Outcome {
+impl AdoptArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let (client, run) = (scope::client()?, self.which.as_ref().or(global.run.as_ref()));
         let replaced = match run {
             Some(id) => client.run(id)?.adopt()?,
@@ -70,12 +70,12 @@ impl Adopt {
             run.map_or(String::new(), |run| format!(" of {run}")),
         );
         output::result(global.json, &json!({"run": run, "pid": pid, "replaced": replaced}), text)?;
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
-impl Cancel {
-    pub fn run(self, global: &Global) -> Outcome {
+impl CancelArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let run = scope::client()?.run(&self.which)?;
         let was_over = matches!(run.state()?.progress(), Some(Progress::Done | Progress::Stopped));
         let ok = was_over || progress::follow(run.cancel()?, global.json)?.ok;
@@ -89,6 +89,6 @@ impl Cancel {
             &json!({"run": run.id(), "ok": ok, "progress": progress}),
             text,
         )?;
-        Ok(Code::success_if(ok))
+        Ok(ExitStatus::success_if(ok))
     }
 }

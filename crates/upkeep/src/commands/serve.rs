@@ -13,16 +13,16 @@ use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::EnvironmentUpdate;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
-    scope::{self, Purpose, Scope},
+    scope::{self, ProjectScope, Purpose},
 };
 
 #[derive(Debug, Args)]
-pub struct Serve {
+pub struct ServeArgs {
     /// Listen at this address or port, and not where it last did [default: 127.0.0.1:7433]
-    #[arg(long, value_name = "ADDR", value_parser = address)]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     listen: Option<SocketAddr>,
     /// Ask MCP clients for no token; on loopback only
     #[arg(long)]
@@ -32,11 +32,11 @@ pub struct Serve {
     off: bool,
 }
 
-impl Serve {
-    pub fn run(self, global: &Global) -> Outcome {
-        let launcher = Launcher::new(scope::client()?).map_err(Failure::failed)?;
+impl ServeArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let launcher = Launcher::new(scope::client()?).map_err(CliError::failed)?;
         if self.off {
-            let was_on = launcher.unserve().map_err(Failure::failed)?;
+            let was_on = launcher.unserve().map_err(CliError::failed)?;
             let text = if was_on { "no longer serving" } else { "it was not serving" };
             output::result(
                 global.json,
@@ -50,19 +50,19 @@ impl Serve {
                 }),
                 text,
             )?;
-            return Ok(Code::Success);
+            return Ok(ExitStatus::Success);
         }
-        let address = self.listen.or(launcher.last_address().map_err(Failure::failed)?);
+        let address = self.listen.or(launcher.last_address().map_err(CliError::failed)?);
         let exposed = address.filter(|it| !it.ip().is_loopback());
         if let Some(address) = exposed.filter(|_| self.no_auth) {
-            return Err(Failure::refused(format!(
+            return Err(CliError::refused(format!(
                 "`--no-auth` is for loopback only, and {address} is open to other machines\n\
                  help: leave it out, or add `--listen 127.0.0.1:{}`",
                 address.port()
             )));
         }
-        let servers = offer(global)?;
-        let serving = launcher.serve(self.listen, self.no_auth).map_err(Failure::failed)?;
+        let servers = offer_servers(global)?;
+        let serving = launcher.serve(self.listen, self.no_auth).map_err(CliError::failed)?;
         let Serving { url, token, read_only_token } = serving;
         let [link, read_only_link] =
             [&token, &read_only_token].map(|token| upkeep_gateway::sign_in_link(&url, token));
@@ -91,15 +91,16 @@ impl Serve {
             output::line(format_args!("read-only: {read_only_link}"))?;
             output::line("each link holds a bearer token, which `upkeep serve --json` prints too")?;
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
 /// Makes the servers of the project known, and those that all projects share.
-fn offer(global: &Global) -> Result<Vec<Server>, Failure> {
-    let scopes = [Some(Scope::find_for(Purpose::Serve, global)?), super::mcp::personal(global)?];
+fn offer_servers(global: &GlobalArgs) -> Result<Vec<Server>, CliError> {
+    let scopes =
+        [Some(ProjectScope::find_for(Purpose::Serve, global)?), super::mcp::user_scope(global)?];
     // Both are read before either is acted on.
-    let plans: Result<Vec<_>, _> = scopes.iter().flatten().map(Scope::plan).collect();
+    let plans: Result<Vec<_>, _> = scopes.iter().flatten().map(ProjectScope::plan).collect();
     let (client, mut servers) = (scope::client()?, Vec::new());
     for plan in plans?.into_iter().flatten() {
         let mut offered =
@@ -110,7 +111,7 @@ fn offer(global: &Global) -> Result<Vec<Server>, Failure> {
     Ok(servers)
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     let on_loopback = |port: u16| (Ipv4Addr::LOCALHOST, port).into();
     let port = text.strip_prefix("localhost:").unwrap_or(text).parse().map(on_loopback);
     port.or_else(|_| text.parse())

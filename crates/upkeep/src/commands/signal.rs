@@ -5,14 +5,14 @@ use serde_json::json;
 use upkeep_client::InstanceId;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
-    scope::Scope,
+    scope::ProjectScope,
 };
 
 #[derive(Debug, Args)]
-pub struct Signal {
+pub struct SignalArgs {
     /// A name such as HUP or SIGUSR1, or a number
     #[arg(value_name = "SIG")]
     signal: upkeep_os::signal::Signal,
@@ -20,11 +20,11 @@ pub struct Signal {
     name: InstanceId,
 }
 
-impl Signal {
-    pub fn run(self, global: &Global) -> Outcome {
-        let (scope, signal) = (Scope::find(global)?, self.signal.name());
+impl SignalArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let (scope, signal) = (ProjectScope::find(global)?, self.signal.name());
         if scope.split_known(std::slice::from_ref(&self.name))?.0.is_empty() {
-            return Err(Failure::failed(format!("{} has never been started", self.name)));
+            return Err(CliError::failed(format!("{} has never been started", self.name)));
         }
         let nodes = scope.required_run()?.signal(&self.name, &signal)?;
         let names: Vec<String> = nodes.iter().map(ToString::to_string).collect();
@@ -34,6 +34,6 @@ impl Signal {
             &report,
             format_args!("sent {signal} to {}", names.join(", ")),
         )?;
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }

@@ -9,17 +9,17 @@ use upkeep_client_core::{
 use upkeep_core::{Plan, StartMode, StartRequest};
 use upkeep_model::{CommandError, plan::Request};
 
-use super::options::{PlanOptions, conclude_dry_run};
+use super::options::{PlanArgs, print_dry_run};
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
     render::{changes, progress, status},
-    scope::{self, Purpose, Scope},
+    scope::{self, ProjectScope, Purpose},
 };
 
 #[derive(Debug, Args)]
-pub struct Up {
+pub struct UpArgs {
     /// Only these nodes, and what they need
     #[arg(value_name = "NAME")]
     names: Vec<InstanceId>,
@@ -27,7 +27,7 @@ pub struct Up {
     #[arg(long, conflicts_with = "dry_run")]
     foreground: bool,
     #[command(flatten)]
-    options: PlanOptions,
+    options: PlanArgs,
 }
 
 #[derive(Debug, Args)]
@@ -36,7 +36,7 @@ Examples:
   upkeep start worker
   upkeep start docs --port 8000 -- python3 -m http.server 8000
   upkeep start dev --ready 'output=Local:' -- npm run dev")]
-pub struct Start {
+pub struct StartArgs {
     /// A node of the config, or a name for the command
     #[arg(value_name = "NAME", required = true)]
     names: Vec<InstanceId>,
@@ -50,44 +50,46 @@ pub struct Start {
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
     #[command(flatten)]
-    options: PlanOptions,
+    options: PlanArgs,
 }
 
 #[derive(Debug, Args)]
-pub struct Restart {
+pub struct RestartArgs {
     /// Nodes, or single replicas such as web#2
     #[arg(value_name = "NAME", required = true)]
     names: Vec<InstanceId>,
     #[command(flatten)]
-    options: PlanOptions,
+    options: PlanArgs,
 }
 
-impl Up {
-    pub fn run(self, global: &Global) -> Outcome {
+impl UpArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if self.foreground {
             return super::foreground::run(self.names, self.options, global);
         }
-        let scope = Scope::find_for(Purpose::Up, global)?.updating(self.options.update());
+        let scope =
+            ProjectScope::find_for(Purpose::Up, global)?.with_env_update(self.options.env_update());
         let plan = scope.required_plan()?;
         if scope.run.is_none() && !global.json {
-            status::namesakes_up(&Checkout::of(&scope.client, &scope.project))
+            status::other_checkouts(&Checkout::of(&scope.client, &scope.project))
                 .for_each(output::note);
         }
         start(&scope, StartMode::Up, Some(plan), self.names, self.options, global)
     }
 }
 
-impl Start {
-    pub fn run(self, global: &Global) -> Outcome {
+impl StartArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let purpose = if self.command.is_empty() { Purpose::Start } else { Purpose::AdHoc };
-        let scope = Scope::find_for(purpose, global)?.updating(self.options.update());
+        let scope =
+            ProjectScope::find_for(purpose, global)?.with_env_update(self.options.env_update());
         if self.command.is_empty() {
             let plan = scope.plan()?;
             if let ([name, _, ..], Some(plan)) = (self.names.as_slice(), &plan)
                 && let Err(unknown) =
                     scope::check_names(&self.names[..1], &scope.state()?, Some(plan))
             {
-                return Err(Failure::refused(format!(
+                return Err(CliError::refused(format!(
                     "{unknown}\nhelp: a command goes after `--`: `upkeep start {name} -- COMMAND…`"
                 )));
             }
@@ -95,14 +97,14 @@ impl Start {
         }
         let name = match self.names.as_slice() {
             [name] if name.replica().is_none() => name.node().clone(),
-            _ => return Err(Failure::refused("a command takes one name, with no `#`")),
+            _ => return Err(CliError::refused("a command takes one name, with no `#`")),
         };
         if scope
             .plan()
             .unwrap_or(None)
             .is_some_and(|plan| plan.nodes.iter().any(|it| it.name == name))
         {
-            return Err(Failure::refused(CommandError::Declared(name)));
+            return Err(CliError::refused(CommandError::Declared(name)));
         }
         let (port, ready, dir) =
             (self.port.as_deref(), self.ready.as_deref(), scope::current_dir()?);
@@ -112,20 +114,21 @@ impl Start {
     }
 }
 
-impl Restart {
-    pub fn run(self, global: &Global) -> Outcome {
-        let scope = Scope::find_for(Purpose::Start, global)?.updating(self.options.update());
+impl RestartArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let scope = ProjectScope::find_for(Purpose::Start, global)?
+            .with_env_update(self.options.env_update());
         start(&scope, StartMode::Restart, scope.plan()?, self.names, self.options, global)
     }
 }
 
 /// Names are checked here too, so that a slip starts no daemon and makes no run.
-pub(super) fn request(
-    scope: &Scope,
+pub(super) fn start_request(
+    scope: &ProjectScope,
     mode: StartMode,
     plan: Option<Plan>,
     names: Vec<InstanceId>,
-) -> Result<StartRequest, Failure> {
+) -> Result<StartRequest, CliError> {
     if plan.is_none() {
         scope.required_run()?;
     }
@@ -133,25 +136,25 @@ pub(super) fn request(
         scope::check_names(&names, &scope.state()?, plan.as_ref())?;
     }
     let run = scope.run.as_ref().map(|run| run.id().clone());
-    let (environment, update) = (std::env::vars_os().collect(), scope.update);
+    let (environment, update) = (std::env::vars_os().collect(), scope.env_update);
     Ok(StartRequest { mode, run, plan, names, environment, update })
 }
 
 fn start(
-    scope: &Scope,
+    scope: &ProjectScope,
     mode: StartMode,
     plan: Option<Plan>,
     names: Vec<InstanceId>,
-    options: PlanOptions,
-    global: &Global,
-) -> Outcome {
+    options: PlanArgs,
+    global: &GlobalArgs,
+) -> CommandResult {
     let servers = plan.iter().flat_map(|plan| &plan.nodes).filter(|it| it.kind == Kind::Mcp);
     let server =
         servers.map(|it| it.name.clone()).find(|name| names.iter().any(|it| it.node() == name));
-    let (run, request) = (scope.run.as_ref(), request(scope, mode, plan, names)?);
+    let (run, request) = (scope.run.as_ref(), start_request(scope, mode, plan, names)?);
     if options.dry_run {
         let planned = preview(run, Request::Start(&request))?;
-        return conclude_dry_run(scope.name(), &planned, global);
+        return print_dry_run(scope.name(), &planned, global);
     }
     let pending = submit(&scope.client, run, request)?;
     changes::announce(pending.planned());
@@ -164,5 +167,5 @@ fn start(
             None => output::line(format_args!("{} has no service to start", report.run))?,
         }
     }
-    Ok(Code::success_if(report.ok))
+    Ok(ExitStatus::success_if(report.ok))
 }

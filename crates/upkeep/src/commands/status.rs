@@ -15,14 +15,14 @@ use upkeep_client_core::{
 use upkeep_core::{Plan, Port, RunState, State};
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output, render,
-    scope::{self, Scope},
+    scope::{self, ProjectScope},
 };
 
 #[derive(Debug, Args)]
-pub struct Status {
+pub struct StatusArgs {
     /// Only these nodes
     #[arg(value_name = "NAME")]
     names: Vec<InstanceId>,
@@ -31,13 +31,13 @@ pub struct Status {
     all: bool,
 }
 
-impl Status {
-    pub fn run(self, global: &Global) -> Outcome {
+impl StatusArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if self.all {
             return all(global);
         }
-        let scope = Scope::find(global)?;
-        let driver = driver(&scope.client);
+        let scope = ProjectScope::find(global)?;
+        let driver = daemon_state(&scope.client);
         let mut status = match &scope.run {
             Some(run) => status_with(run, driver)?,
             None => {
@@ -55,17 +55,17 @@ impl Status {
         let plan = read.and_then(|read| read.ok()?);
         let is_listed = |name: &InstanceId| status.nodes.iter().any(|it| name.selects(&it.name));
         if scope.run.is_none() {
-            status.nodes.extend(untouched(&scope.required_plan()?, |_| true));
+            status.nodes.extend(never_started(&scope.required_plan()?, |_| true));
         } else if !self.names.iter().all(is_listed) {
             let unlisted: Vec<_> = self.names.iter().filter(|name| !is_listed(name)).collect();
             let is_asked_for = |id: &InstanceId| unlisted.iter().any(|name| name.selects(id));
-            status.nodes.extend(plan.iter().flat_map(|it| untouched(it, is_asked_for)));
+            status.nodes.extend(plan.iter().flat_map(|it| never_started(it, is_asked_for)));
         }
         if let Some((run, plan)) = scope.run.as_ref().zip(plan.as_ref()) {
             mark_differences(&mut status, run, plan);
         }
         if global.run.is_none() {
-            self.show_latest_runs(&scope, &mut status)?;
+            self.merge_latest_task_runs(&scope, &mut status)?;
         }
         if !self.names.is_empty() {
             let is_listed =
@@ -77,18 +77,18 @@ impl Status {
         let shown = LocatedStatus { status, checkout: Checkout::of(&scope.client, &scope.project) };
         output::result(global.json, &shown, render::Lazy(|| render::status::table(&shown)))?;
         if !global.json {
-            render::status::namesakes_up(&shown.checkout).for_each(output::note);
+            render::status::other_checkouts(&shown.checkout).for_each(output::note);
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 
     /// Shows a task as it stands in a later task run, if it is named or was never started here.
     /// Any other keeps its row, which is what the services that need it go by.
-    fn show_latest_runs(
+    fn merge_latest_task_runs(
         &self,
-        scope: &Scope,
+        scope: &ProjectScope,
         status: &mut upkeep_client::Status,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CliError> {
         let is_named = !self.names.is_empty();
         let is_untouched = |node: &NodeStatus| node.state == State::Pending && !node.wanted;
         if !is_named && !status.nodes.iter().any(is_untouched) {
@@ -116,15 +116,15 @@ fn mark_differences(status: &mut upkeep_client::Status, run: &Run, plan: &Plan) 
     let listed: BTreeSet<NodeName> = status.nodes.iter().map(|it| it.name.node().clone()).collect();
     let is_new =
         |id: &InstanceId| differences.contains_key(id.node()) && !listed.contains(id.node());
-    status.nodes.extend(untouched(plan, is_new));
+    status.nodes.extend(never_started(plan, is_new));
     for node in &mut status.nodes {
         node.differs = Some(differences.get(node.name.node()).cloned().unwrap_or_default());
     }
 }
 
-fn all(global: &Global) -> Outcome {
+fn all(global: &GlobalArgs) -> CommandResult {
     let client = scope::client()?;
-    let driver = driver(&client);
+    let driver = daemon_state(&client);
     let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
     for run in current_runs(&client)? {
         // One that cannot be read hides no other.
@@ -145,10 +145,10 @@ fn all(global: &Global) -> Outcome {
         &json!({"driver": driver, "runs": runs, "unreadable": unreadable}),
         render::Lazy(text),
     )?;
-    Ok(Code::success_if(unreadable.is_empty()))
+    Ok(ExitStatus::success_if(unreadable.is_empty()))
 }
 
-fn driver(client: &Client) -> Option<Driver> {
+fn daemon_state(client: &Client) -> Option<Driver> {
     client
         .daemon()
         .inspect_err(|error| output::warning(&error.to_string()))
@@ -157,7 +157,7 @@ fn driver(client: &Client) -> Option<Driver> {
 }
 
 /// The instances of a config that nothing has been recorded about.
-fn untouched(plan: &Plan, is_shown: impl Fn(&InstanceId) -> bool) -> Vec<NodeStatus> {
+fn never_started(plan: &Plan, is_shown: impl Fn(&InstanceId) -> bool) -> Vec<NodeStatus> {
     let mut nodes = Vec::new();
     for node in &plan.nodes {
         for (index, id) in (0..).zip(InstanceId::all_of(&node.name, node.replicas)) {

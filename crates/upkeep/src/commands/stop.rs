@@ -12,17 +12,17 @@ use upkeep_client_core::{
 };
 use upkeep_model::plan::Request;
 
-use super::options::{DRY_RUN_NOTE, conclude_dry_run, dry_run_report};
+use super::options::{DRY_RUN_NOTE, dry_run_report, print_dry_run};
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
     render::{changes, progress, status},
-    scope::{self, Scope},
+    scope::{self, ProjectScope},
 };
 
 #[derive(Debug, Args)]
-pub struct Stop {
+pub struct StopArgs {
     /// Nodes, or single replicas such as web#2
     #[arg(value_name = "NAME", required = true)]
     names: Vec<InstanceId>,
@@ -32,7 +32,7 @@ pub struct Stop {
 }
 
 #[derive(Debug, Args)]
-pub struct Down {
+pub struct DownArgs {
     /// Stop every project
     #[arg(long, conflicts_with_all = ["file", "run"])]
     all: bool,
@@ -41,9 +41,9 @@ pub struct Down {
     dry_run: bool,
 }
 
-impl Stop {
-    pub fn run(self, global: &Global) -> Outcome {
-        let scope = Scope::find(global)?;
+impl StopArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let scope = ProjectScope::find(global)?;
         let (known, never_started) = scope.split_known(&self.names)?;
         for name in never_started.iter().filter(|_| !global.json) {
             output::line(format_args!("{name} has never been started"))?;
@@ -62,14 +62,14 @@ impl Stop {
             }
             None => empty_report(scope.name(), true),
         };
-        conclude(&report, global)
+        print_report(&report, global)
     }
 }
 
-impl Down {
-    pub fn run(self, global: &Global) -> Outcome {
+impl DownArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if !self.all {
-            let scope = Scope::find(global)?;
+            let scope = ProjectScope::find(global)?;
             let task_runs = match scope.run.as_ref().is_none_or(Run::is_standing) {
                 true => task_runs_of(&scope.client, &scope.project.key)?,
                 false => Vec::new(),
@@ -82,7 +82,7 @@ impl Down {
                 for run in task_runs.iter().chain(&scope.run) {
                     planned.changes.extend(preview(Some(run), Request::Down)?.changes);
                 }
-                return conclude_dry_run(scope.name(), &planned, global);
+                return print_dry_run(scope.name(), &planned, global);
             }
             let mut changes = cancel_task_runs(&task_runs, global)?;
             let checkout = Checkout::of(&scope.client, &scope.project);
@@ -92,13 +92,13 @@ impl Down {
             );
             report["changes"] = json!(changes);
             if !global.json {
-                status::namesakes_up(&checkout).for_each(output::note);
+                status::other_checkouts(&checkout).for_each(output::note);
             }
-            return conclude(&report, global);
+            return print_report(&report, global);
         }
         // The parser sees no conflict with a flag that comes before the command.
         if global.file.is_some() || global.run.is_some() {
-            return Err(Failure::refused(
+            return Err(CliError::refused(
                 "`--all` stops every project, and `--file` or `--run` names one\n\
                  help: leave out the one that you do not mean",
             ));
@@ -119,30 +119,30 @@ impl Down {
                 }
             }
         }
-        conclude(&json!({"ok": runs.iter().all(is_ok), "runs": runs}), global)
+        print_report(&json!({"ok": runs.iter().all(is_ok), "runs": runs}), global)
     }
 }
 
-fn preview_all(runs: &[Run], global: &Global) -> Outcome {
+fn preview_all(runs: &[Run], global: &GlobalArgs) -> CommandResult {
     let mut reports = Vec::new();
     for run in runs {
         let planned = preview(Some(run), Request::Down)?;
         reports.push(dry_run_report(run.id(), &planned));
         if !global.json {
-            output::line(format_args!("{}:\n{}", run.id(), changes::all(&planned)))?;
+            output::line(format_args!("{}:\n{}", run.id(), changes::dry_run(&planned)))?;
         }
     }
     output::note(DRY_RUN_NOTE);
-    conclude(&json!({"ok": true, "dry_run": true, "runs": reports}), global)
+    print_report(&json!({"ok": true, "dry_run": true, "runs": reports}), global)
 }
 
 /// They go first, since they may be using its services.
-fn cancel_task_runs(runs: &[Run], global: &Global) -> Result<Vec<Change>, Failure> {
+fn cancel_task_runs(runs: &[Run], global: &GlobalArgs) -> Result<Vec<Change>, CliError> {
     let mut changes = Vec::new();
     for run in runs {
         let report = progress::follow(run.cancel()?, global.json)?;
         if !report.ok {
-            return Err(Failure::failed(format!("the task run {} did not stop", run.id())));
+            return Err(CliError::failed(format!("the task run {} did not stop", run.id())));
         } else if !global.json {
             output::line(format_args!("{} is cancelled", run.id()))?;
         }
@@ -156,8 +156,8 @@ fn down(
     name: &RunId,
     run: Option<&Run>,
     checkout: &Checkout,
-    global: &Global,
-) -> Result<Value, Failure> {
+    global: &GlobalArgs,
+) -> Result<Value, CliError> {
     let state = run.map(Run::state).transpose()?.unwrap_or_default();
     let is_up = state.nodes.values().any(|node| node.is_in_use() || node.environment.is_some())
         || run.is_some_and(has_unknown_process);
@@ -165,7 +165,7 @@ fn down(
         Some(run) => json!(progress::follow(run.down()?, global.json)?),
         None => empty_report(name, true),
     };
-    output::merge(&mut report, checkout);
+    output::merge_json(&mut report, checkout);
     if !global.json && is_ok(&report) {
         output::line(format_args!("{name}{} is down", status::folder_suffix(checkout)))?;
     }
@@ -175,7 +175,7 @@ fn down(
 /// The fields of a report, for a command that no daemon has carried out.
 fn empty_report(run: &RunId, ok: bool) -> Value {
     let mut report = json!({"run": run, "ok": ok, "cursor": null, "nodes": [], "alarms": [], "unrecorded": null});
-    output::merge(&mut report, &ChangeSet::default());
+    output::merge_json(&mut report, &ChangeSet::default());
     report
 }
 
@@ -183,9 +183,9 @@ fn is_ok(report: &Value) -> bool {
     report["ok"] == true
 }
 
-fn conclude(report: &Value, global: &Global) -> Outcome {
+fn print_report(report: &Value, global: &GlobalArgs) -> CommandResult {
     if global.json {
         output::json(report)?;
     }
-    Ok(Code::success_if(is_ok(report)))
+    Ok(ExitStatus::success_if(is_ok(report)))
 }

@@ -8,8 +8,8 @@ use std::{
 use clap::Args;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     scope,
 };
 
@@ -20,24 +20,24 @@ Examples:
   upkeep top --run shop
 
 Shows every project, unless --run or --file names one. `?` lists the keys, and `q` quits.")]
-pub struct Top {}
+pub struct TopArgs {}
 
-impl Top {
-    pub fn run(self, global: &Global) -> Outcome {
-        if let Some(obstacle) = obstacle(global) {
-            return Err(Failure::refused(format!(
+impl TopArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        if let Some(obstacle) = why_unusable(global) {
+            return Err(CliError::refused(format!(
                 "{obstacle}\nhelp: `upkeep status --all` prints every node once, and takes `--json`"
             )));
         }
         let is_named = global.run.is_some() || global.file.is_some();
         let only = is_named.then(|| scope::named_run(None, global)).transpose()?;
         upkeep_tui::run(&scope::client()?, only.map(|run| run.id().clone()))
-            .map_err(|cause| Failure::failed(format!("cannot go on showing: {cause}")))?;
-        Ok(Code::Success)
+            .map_err(|cause| CliError::failed(format!("cannot go on showing: {cause}")))?;
+        Ok(ExitStatus::Success)
     }
 }
 
-fn obstacle(global: &Global) -> Option<&'static str> {
+fn why_unusable(global: &GlobalArgs) -> Option<&'static str> {
     if global.json {
         Some("`top` draws on a terminal, and prints no JSON")
     } else if !io::stdout().is_terminal() {

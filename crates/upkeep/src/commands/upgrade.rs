@@ -10,8 +10,8 @@ use upkeep_os::interrupt::Interrupt;
 use upkeep_store::release_dir::ReleaseDir;
 
 use super::{
-    options::{PlanOptions, conclude_dry_run},
-    source::{locate, sha256},
+    options::{PlanArgs, print_dry_run},
+    source::{parse_sha256, resolve_source},
 };
 use serde_json::{Value, json};
 use upkeep_client_core::{commands::preview, release_upgrade::Upgrading};
@@ -19,11 +19,11 @@ use upkeep_model::plan::Request;
 use upkeep_os::signal::Signal;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
     render::{self, releases},
-    scope::Scope,
+    scope::ProjectScope,
 };
 
 const EXIT_CODES: &str = "\
@@ -42,7 +42,7 @@ Examples:
   upkeep upgrade app ./dist --version 1.4.0
   upkeep upgrade app https://example.com/app-1.4.0.tar.gz --version 1.4.0
   upkeep upgrade app --status"))]
-pub struct Upgrade {
+pub struct UpgradeArgs {
     /// A [release.NAME] of the config
     release: NodeName,
     /// A folder, a program, a .tar.gz, .tar.zst or .zip, or the URL of a file
@@ -51,7 +51,7 @@ pub struct Upgrade {
     #[arg(long, value_name = "V", required_unless_present = "status")]
     version: Option<Version>,
     /// The hash that the source must have; by default that in SOURCE.sha256, if there is one
-    #[arg(long, value_name = "HEX", requires = "source", value_parser = sha256)]
+    #[arg(long, value_name = "HEX", requires = "source", value_parser = parse_sha256)]
     sha256: Option<String>,
     /// Return once the daemon has taken it on
     #[arg(long)]
@@ -60,7 +60,7 @@ pub struct Upgrade {
     #[arg(long, conflicts_with_all = ["source", "version", "detach", "dry_run", "update_env"])]
     status: bool,
     #[command(flatten)]
-    options: PlanOptions,
+    options: PlanArgs,
 }
 
 #[derive(Debug, Args)]
@@ -69,7 +69,7 @@ pub struct Upgrade {
 Examples:
   upkeep rollback app
   upkeep rollback app --to 1.3.2"))]
-pub struct Rollback {
+pub struct RollbackArgs {
     /// A [release.NAME] of the config
     release: NodeName,
     /// A version that is kept; by default the last good one before the current
@@ -79,25 +79,26 @@ pub struct Rollback {
     #[arg(long)]
     detach: bool,
     #[command(flatten)]
-    options: PlanOptions,
+    options: PlanArgs,
 }
 
-impl Upgrade {
-    pub fn run(self, global: &Global) -> Outcome {
-        let (scope, name) = (Scope::find(global)?.updating(self.options.update()), self.release);
+impl UpgradeArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let (scope, name) =
+            (ProjectScope::find(global)?.with_env_update(self.options.env_update()), self.release);
         let Some(version) = self.version else { return status(&scope, &name, global) };
         let plan = scope.required_plan()?;
-        let source = match (declared(&plan, &name)?.install.is_some(), self.source) {
+        let source = match (find_release(&plan, &name)?.install.is_some(), self.source) {
             (true, None) => None,
-            (false, Some(source)) => Some(locate(source)?),
+            (false, Some(source)) => Some(resolve_source(source)?),
             (true, Some(_)) => {
-                return Err(Failure::refused(format!(
+                return Err(CliError::refused(format!(
                     "{name} is installed by its `install` command, and takes no source\n\
                      help: `upkeep upgrade {name} --version {version}`"
                 )));
             }
             (false, None) => {
-                return Err(Failure::refused(format!(
+                return Err(CliError::refused(format!(
                     "there is no source to take {version} from\n\
                      help: `upkeep upgrade {name} SOURCE --version {version}`; `upkeep rollback` \
                      goes to a version that is kept"
@@ -105,16 +106,16 @@ impl Upgrade {
             }
         };
         let goal = UpgradeTarget::Upgrade { version, source, sha256: self.sha256 };
-        pursue(&scope, plan, name, goal, self.detach, self.options, global)
+        submit(&scope, plan, name, goal, self.detach, self.options, global)
     }
 }
 
-impl Rollback {
-    pub fn run(self, global: &Global) -> Outcome {
-        let scope = Scope::find(global)?.updating(self.options.update());
+impl RollbackArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let scope = ProjectScope::find(global)?.with_env_update(self.options.env_update());
         let plan = scope.required_plan()?;
-        declared(&plan, &self.release)?;
-        pursue(
+        find_release(&plan, &self.release)?;
+        submit(
             &scope,
             plan,
             self.release,
@@ -126,20 +127,20 @@ impl Rollback {
     }
 }
 
-fn pursue(
-    scope: &Scope,
+fn submit(
+    scope: &ProjectScope,
     plan: Plan,
     name: NodeName,
     goal: UpgradeTarget,
     detach: bool,
-    options: PlanOptions,
-    global: &Global,
-) -> Outcome {
-    let (environment, update) = (std::env::vars_os().collect(), scope.update);
+    options: PlanArgs,
+    global: &GlobalArgs,
+) -> CommandResult {
+    let (environment, update) = (std::env::vars_os().collect(), scope.env_update);
     let request = UpgradeRequest { plan, release: name.clone(), goal, environment, update };
     if options.dry_run {
         let planned = preview(scope.run.as_ref(), Request::Upgrade(&request))?;
-        return conclude_dry_run(scope.name(), &planned, global);
+        return print_dry_run(scope.name(), &planned, global);
     }
     let upgrading = Upgrading::start(&scope.client, request)?;
     let planned = upgrading.planned().clone();
@@ -149,43 +150,48 @@ fn pursue(
     let record =
         if detach { upgrading.record().clone() } else { releases::follow(upgrading, &name)? };
     let mut report = json!(record);
-    output::merge(&mut report, &planned);
-    conclude_with(name.as_str(), &record, &report, global)
+    output::merge_json(&mut report, &planned);
+    print_outcome(name.as_str(), &record, &report, global)
 }
 
 /// Prints how an upgrade of a release, or of upkeep, has ended.
-pub(super) fn conclude(name: &str, record: &UpgradeRecord, global: &Global) -> Outcome {
-    conclude_with(name, record, &json!(record), global)
+pub(super) fn conclude(name: &str, record: &UpgradeRecord, global: &GlobalArgs) -> CommandResult {
+    print_outcome(name, record, &json!(record), global)
 }
 
-fn conclude_with(name: &str, record: &UpgradeRecord, report: &Value, global: &Global) -> Outcome {
+fn print_outcome(
+    name: &str,
+    record: &UpgradeRecord,
+    report: &Value,
+    global: &GlobalArgs,
+) -> CommandResult {
     output::result(global.json, report, releases::outcome(name, record))?;
     if global.json {
-        releases::alarm(record).into_iter().for_each(output::note);
+        releases::critical_warning(record).into_iter().for_each(output::note);
     }
-    Ok(record.status.exit_code().map_or(Code::Success, Code::Passed))
+    Ok(record.status.exit_code().map_or(ExitStatus::Success, ExitStatus::Other))
 }
 
 /// The journal is ahead of the file by a moment. The file outlasts the journal.
-fn status(scope: &Scope, name: &NodeName, global: &Global) -> Outcome {
+fn status(scope: &ProjectScope, name: &NodeName, global: &GlobalArgs) -> CommandResult {
     let record = match scope.state()?.releases.remove(name).and_then(|release| release.record) {
         Some(record) => Some(record),
         None => {
             let plan = scope.required_plan()?;
-            ReleaseDir(&declared(&plan, name)?.dir).record().map_err(Failure::failed)?
+            ReleaseDir(&find_release(&plan, name)?.dir).record().map_err(CliError::failed)?
         }
     };
     let record =
-        record.ok_or_else(|| Failure::refused(format!("{name} has never been upgraded")))?;
+        record.ok_or_else(|| CliError::refused(format!("{name} has never been upgraded")))?;
     let is_driven = || scope.client.daemon().is_ok_and(|daemon| daemon.driver == Driver::Active);
     if record.status.exit_code().is_none() && !is_driven() {
         output::warning("no daemon is driving it\nhelp: `upkeep adopt` finishes or undoes it");
     }
     output::result(global.json, &record, releases::record(name.as_str(), &record))?;
-    Ok(Code::Success)
+    Ok(ExitStatus::Success)
 }
 
-fn declared<'a>(plan: &'a Plan, name: &NodeName) -> Result<&'a ReleaseSpec, Failure> {
+fn find_release<'a>(plan: &'a Plan, name: &NodeName) -> Result<&'a ReleaseSpec, CliError> {
     plan.releases.iter().find(|release| release.name == *name).ok_or_else(|| {
         let names = || plan.releases.iter().map(|release| release.name.as_str());
         let node = plan.nodes.iter().find(|node| node.name == *name);
@@ -199,6 +205,6 @@ fn declared<'a>(plan: &'a Plan, name: &NodeName) -> Result<&'a ReleaseSpec, Fail
             }
             None => format!("choose from {}", render::list(names())),
         };
-        Failure::refused(format!("there is no release named `{name}`\nhelp: {help}"))
+        CliError::refused(format!("there is no release named `{name}`\nhelp: {help}"))
     })
 }

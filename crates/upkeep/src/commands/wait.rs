@@ -10,10 +10,10 @@ use upkeep_core::duration;
 
 use super::logs::{parse_cursor, parse_since};
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
-    scope::Scope,
+    scope::ProjectScope,
 };
 
 #[derive(Debug, Args)]
@@ -24,7 +24,7 @@ Examples:
   upkeep wait web --for 'output=Compiled' --since 10s
 
 Exits 0 when the condition is met, 1 when it no longer can be, and 5 when the time runs out.")]
-pub struct Wait {
+pub struct WaitArgs {
     /// A node, or a single replica such as web#2
     name: InstanceId,
     /// ready, exit, success or output=REGEX
@@ -52,15 +52,15 @@ fn parse_until(text: &str) -> Result<Until, String> {
     }
 }
 
-impl Wait {
-    pub fn run(self, global: &Global) -> Outcome {
+impl WaitArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let start = self.cursor.or(self.since.map(LogStart::Since));
         if start.is_some() && !matches!(self.until, Until::Output(_)) {
-            return Err(Failure::refused(
+            return Err(CliError::refused(
                 "`--since` and `--cursor` say which output counts, so they need `--for output=REGEX`",
             ));
         }
-        let (scope, name) = (Scope::find(global)?, &self.name);
+        let (scope, name) = (ProjectScope::find(global)?, &self.name);
         let (names, mut from) = (std::slice::from_ref(name), start.clone());
         let mut run = scope.run.clone();
         if global.run.is_none() {
@@ -82,13 +82,14 @@ impl Wait {
             None => Waited::Impossible(format!("{name} has not been started")),
         };
         let (code, result, reason) = match waited {
-            Waited::Met => (Code::Success, "met", None),
-            Waited::Impossible(reason) => (Code::Failed, "impossible", Some(reason)),
+            Waited::Met => (ExitStatus::Success, "met", None),
+            Waited::Impossible(reason) => (ExitStatus::Failed, "impossible", Some(reason)),
             _ => {
                 let waited = duration::format(self.timeout.unwrap_or_default());
-                let trouble = run.as_ref().and_then(|run| trouble(run, name)).unwrap_or_default();
+                let trouble =
+                    run.as_ref().and_then(|run| not_ready_reason(run, name)).unwrap_or_default();
                 (
-                    Code::Elapsed,
+                    ExitStatus::TimedOut,
                     "elapsed",
                     Some(format!("gave up on {name} after {waited}{trouble}")),
                 )
@@ -107,7 +108,7 @@ impl Wait {
 }
 
 /// Why a service that has a process does not count as ready, as the end of a sentence.
-fn trouble(run: &Run, name: &InstanceId) -> Option<&'static str> {
+fn not_ready_reason(run: &Run, name: &InstanceId) -> Option<&'static str> {
     let state = run.state().ok()?;
     state.select(name).filter_map(|id| state.instance(id)).find_map(|instance| {
         let is_silent = instance.is_silent().then_some("; it is silent");

@@ -10,8 +10,8 @@ use upkeep_client::{Condition, Filter, Frame, RunId, Since, WatchOptions};
 use upkeep_core::duration;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     render, scope,
 };
 
@@ -31,7 +31,7 @@ Exit codes:
   6  node-settled     a node was settled past the cursor
   5  elapsed          the time ran out
   2  it was refused, or its output was closed")]
-pub struct Watch {
+pub struct WatchArgs {
     /// The run; by default the current project's
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
     which: Option<RunId>,
@@ -41,12 +41,12 @@ pub struct Watch {
     until: Vec<Condition>,
     /// Give up after this many seconds, or a time such as 5m; 0 reads once, and `none` never does
     #[arg(long, value_name = "SECONDS", default_value = "90", value_parser = parse_timeout)]
-    timeout: Limit,
+    timeout: Timeout,
     /// Print a heartbeat after each quiet spell of this length; 0 for none
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = duration::parse_or_seconds)]
     tick_interval: Duration,
     /// Start after this place, as printed by an earlier call; `now` skips the past
-    #[arg(long, value_parser = parse_since)]
+    #[arg(long, value_parser = parse_event_cursor)]
     cursor: Option<Since>,
     /// Show only some events: kind=GLOB, node=GLOB, or != to exclude, joined by commas
     #[arg(long, value_name = "SPEC")]
@@ -54,31 +54,31 @@ pub struct Watch {
 }
 
 /// Under another name, so that clap does not take it for an argument that may be left out.
-type Limit = Option<Duration>;
+type Timeout = Option<Duration>;
 
-fn parse_timeout(text: &str) -> Result<Limit, duration::ParseError> {
+fn parse_timeout(text: &str) -> Result<Timeout, duration::ParseError> {
     if text == "none" { Ok(None) } else { duration::parse_or_seconds(text).map(Some) }
 }
 
-pub fn parse_since(text: &str) -> Result<Since, upkeep_client::CursorError> {
+pub fn parse_event_cursor(text: &str) -> Result<Since, upkeep_client::CursorError> {
     if text == "now" { Ok(Since::Now) } else { text.parse().map(Since::Cursor) }
 }
 
-impl Watch {
-    pub fn run(self, global: &Global) -> Outcome {
+impl WatchArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let mut options = WatchOptions::default();
         (options.until, options.timeout) = (self.until, self.timeout);
         options.tick = Some(self.tick_interval);
         options.since = self.cursor.unwrap_or_default();
         options.filter = self.filter.unwrap_or_default();
         let mut watch = scope::named_run(self.which.as_ref(), global)?.watch(options)?;
-        let closed = || Failure::refused("the output was closed");
+        let closed = || CliError::refused("the output was closed");
         loop {
             match watch.poll()? {
                 Some(frame) => {
                     print(&frame).map_err(|_| closed())?;
                     if let Frame::Return(end) = frame {
-                        return Ok(Code::Passed(end.exit));
+                        return Ok(ExitStatus::Other(end.exit));
                     }
                 }
                 None if upkeep_os::terminal::is_stdout_broken() => return Err(closed()),
@@ -89,7 +89,7 @@ impl Watch {
 }
 
 fn print(frame: &Frame) -> io::Result<()> {
-    anstream::stderr().write_all((render::frame::line(frame) + "\n").as_bytes())?;
+    anstream::stderr().write_all((render::watch::line(frame) + "\n").as_bytes())?;
     // Unlike a result, a frame that nobody takes must be noticed: its cursor is lost with it.
     io::stdout().write_all((serde_json::to_string(frame)? + "\n").as_bytes())
 }

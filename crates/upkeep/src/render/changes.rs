@@ -2,11 +2,11 @@
 
 use upkeep_client::{Change, ChangeAction, ChangeSet};
 
-use super::plain;
+use super::single_line;
 use crate::output;
 
 /// Every line of a dry run.
-pub fn all(planned: &ChangeSet) -> String {
+pub fn dry_run(planned: &ChangeSet) -> String {
     let lines = Vec::from_iter(planned.changes.iter().map(line).chain(updates(planned)));
     if lines.is_empty() { "there is nothing to do".into() } else { lines.join("\n") }
 }
@@ -15,12 +15,12 @@ pub fn all(planned: &ChangeSet) -> String {
 pub fn announce(planned: &ChangeSet) {
     let changes = planned.changes.iter().filter(|it| it.action != ChangeAction::Start).map(line);
     changes.chain(updates(planned)).for_each(output::note);
-    caveats(planned);
+    warn_of_unapplied(planned);
 }
 
 /// Says on stderr what a command leaves as it is, although the caller may expect otherwise.
-pub fn caveats(planned: &ChangeSet) {
-    kept_variables(&planned.kept_variables, "`--update-env` or `upkeep down` drops");
+pub fn warn_of_unapplied(planned: &ChangeSet) {
+    note_kept_variables(&planned.kept_variables, "`--update-env` or `upkeep down` drops");
     for outdated in &planned.outdated {
         output::warning(&format!(
             "config not applied to {}, which is running: {}\nhelp: `upkeep up` applies it, given the same variables and flags",
@@ -31,13 +31,13 @@ pub fn caveats(planned: &ChangeSet) {
 }
 
 /// `remedy` starts a sentence about the values.
-pub fn kept_variables(names: &[String], remedy: &str) {
+pub fn note_kept_variables(names: &[String], remedy: &str) {
     let (values, are, them) = match names.len() {
         0 => return,
         1 => ("value", "is", "it"),
         _ => ("values", "are", "them"),
     };
-    let names = plain(&names.join(", "));
+    let names = single_line(&names.join(", "));
     output::note(format_args!(
         "keeping the stored {values} of {names}, which {are} not set here; {remedy} {them}"
     ));
@@ -61,5 +61,5 @@ fn updates(planned: &ChangeSet) -> impl Iterator<Item = String> {
 }
 
 pub fn reasons(reasons: &[String]) -> String {
-    plain(&reasons.join(", "))
+    single_line(&reasons.join(", "))
 }

@@ -13,7 +13,7 @@ use upkeep_client_core::{LogEntry, ProcessEnd};
 use upkeep_core::{EventData, Outcome, StopReason, duration};
 
 use super::{
-    exit, local_time, plain,
+    exit, local_time, single_line,
     style::{DIM, has_colour, paint},
 };
 
@@ -21,27 +21,27 @@ const LABEL_COLOURS: [AnsiColor; 5] =
     [AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Blue, AnsiColor::Green, AnsiColor::Yellow];
 
 /// Sets upkeep's own lines apart from a process's.
-const NOTE: &str = "upkeep:";
+const NOTE_PREFIX: &str = "upkeep:";
 
 #[derive(Debug, Clone, Copy)]
-pub enum Form {
+pub enum LogFormat {
     Text { is_labelled: bool, timestamps: bool },
     Raw,
     Json,
 }
 
-pub struct Printer {
-    form: Form,
+pub struct LogPrinter {
+    format: LogFormat,
     out: BufWriter<Stdout>,
     has_colour: bool,
     labels: BTreeMap<InstanceId, String>,
     label_width: usize,
 }
 
-impl Printer {
-    pub fn new<'a>(form: Form, nodes: impl Iterator<Item = &'a InstanceId>) -> Self {
+impl LogPrinter {
+    pub fn new<'a>(form: LogFormat, nodes: impl Iterator<Item = &'a InstanceId>) -> Self {
         Self {
-            form,
+            format: form,
             out: BufWriter::with_capacity(64 << 10, io::stdout()),
             has_colour: has_colour(&io::stdout()),
             labels: BTreeMap::new(),
@@ -51,17 +51,19 @@ impl Printer {
 
     pub fn print(&mut self, line: &LogLine) -> io::Result<()> {
         let newline: &[u8] = if line.terminated { b"\n" } else { b"" };
-        match self.form {
-            Form::Raw if line.stream == Stream::Stderr => {
+        match self.format {
+            LogFormat::Raw if line.stream == Stream::Stderr => {
                 self.out.flush()?;
                 io::stderr().write_all(&[&line.bytes, newline].concat())
             }
-            Form::Raw => self.out.write_all(&line.bytes).and_then(|()| self.out.write_all(newline)),
-            Form::Json => {
+            LogFormat::Raw => {
+                self.out.write_all(&line.bytes).and_then(|()| self.out.write_all(newline))
+            }
+            LogFormat::Json => {
                 serde_json::to_writer(&mut self.out, line)?;
                 self.out.write_all(b"\n")
             }
-            Form::Text { is_labelled, timestamps } => {
+            LogFormat::Text { is_labelled, timestamps } => {
                 if timestamps {
                     let dim = self.style(DIM);
                     write!(self.out, "{dim}{}{dim:#} ", local_time(line.ts))?;
@@ -81,9 +83,12 @@ impl Printer {
             LogEntry::End(end) => {
                 // The two streams may go to one terminal or file, where their order shows.
                 self.out.flush()?;
-                let has_time = matches!(self.form, Form::Text { timestamps: true, .. });
+                let has_time = matches!(self.format, LogFormat::Text { timestamps: true, .. });
                 let time = if has_time { local_time(end.ts) + " " } else { String::new() };
-                crate::output::note(paint(DIM, format!("{time}{NOTE} {}", describe_end(end))));
+                crate::output::note(paint(
+                    DIM,
+                    format!("{time}{NOTE_PREFIX} {}", describe_end(end)),
+                ));
                 Ok(())
             }
         }
@@ -117,7 +122,7 @@ pub fn warn_of_missed(logs: &Logs, said: &mut u64) {
 
 /// Says something about the logs, on stderr.
 pub fn note(text: &str) {
-    crate::output::note(paint(DIM, format!("{NOTE} {text}")));
+    crate::output::note(paint(DIM, format!("{NOTE_PREFIX} {text}")));
 }
 
 /// `web crashed (code 1, after 2s); restart in 1s`.
@@ -160,7 +165,7 @@ fn describe_end(ended: &ProcessEnd) -> String {
         text += &format!(" ({status}, after {uptime})");
     }
     if let Some(why) = message.cloned().or_else(|| stop_cause(ended)) {
-        text += &format!(": {}", plain(&why));
+        text += &format!(": {}", single_line(&why));
     }
     if end.killed {
         text += "; it had to be killed";

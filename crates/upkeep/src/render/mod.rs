@@ -1,7 +1,6 @@
 //! How things look.
 
 pub mod changes;
-pub mod frame;
 pub mod logs;
 pub mod progress;
 pub mod releases;
@@ -11,10 +10,13 @@ pub mod status;
 pub mod summary;
 mod table;
 pub mod tunnel;
+pub mod watch;
 
 use std::fmt;
 
-pub use upkeep_text::{alert, count, event, exit, list, local_time, plain, quoted, size, style};
+pub use upkeep_text::{
+    alert, count, event, exit, list, local_time, quote_lines, single_line, size, style,
+};
 
 /// Text that is made only if it is printed.
 pub struct Lazy<F>(pub F);

@@ -12,13 +12,13 @@ use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Rep
 use upkeep_core::duration;
 
 use super::{
-    event, plain, quoted,
+    event, quote_lines, single_line,
     slow_starts::SlowStarts,
     style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint},
 };
-use crate::{failure::Failure, output};
+use crate::{error::CliError, output};
 
-pub const FRAME: Duration = Duration::from_millis(80);
+pub const FRAME_INTERVAL: Duration = Duration::from_millis(80);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 
 /// How many instances are listed as being waited for.
@@ -26,42 +26,42 @@ pub const MAX_LISTED: usize = 12;
 
 /// Off a terminal, how long a command may take before it says whom it waits for, and how often it
 /// looks for news to add.
-const SLOW: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Off a terminal, how often the latest output of a slow start is shown again.
-const REPEAT_OUTPUT: Duration = Duration::from_secs(10);
+const REPEAT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Shows a command's progress until it is over. With `as_json`, stdout is left to the caller.
-pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, Failure> {
+pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
     let bar = bar();
     let is_live = !bar.is_hidden();
     let (started, mut shown, mut said) = (Instant::now(), 0, BTreeMap::new());
     let mut slow = SlowStarts::default();
-    let pause = if is_live { FRAME } else { SLOW };
-    let mut next_look = if is_live { started } else { started + SLOW };
+    let pause = if is_live { FRAME_INTERVAL } else { POLL_INTERVAL };
+    let mut next_look = if is_live { started } else { started + POLL_INTERVAL };
 
     loop {
         let news = &pending.settled()[shown..];
         shown += news.len();
         if !news.is_empty() {
-            bar.suspend(|| news.iter().for_each(|node| settled(node, &slow, as_json)));
+            bar.suspend(|| news.iter().for_each(|node| print_result(node, &slow, as_json)));
         }
         if pending.is_finished() {
             break;
         }
         if Instant::now() >= next_look || is_live && !news.is_empty() {
             next_look = Instant::now() + pause;
-            let (mut open, more) = foremost(&pending);
+            let (mut open, more) = unfinished(&pending);
             open.iter()
                 .filter(|node| is_starting(node))
                 .for_each(|node| slow.refresh(&pending, node));
             if is_live {
                 open.iter_mut()
                     .filter(|node| is_slow_start(node))
-                    .for_each(|node| add_evidence(node, &slow));
+                    .for_each(|node| add_slow_start_details(node, &slow));
                 bar.set_message(live_list(&open, more, started.elapsed()));
             } else {
-                name_the_slow(&open, &slow, &mut said);
+                note_slow_nodes(&open, &slow, &mut said);
             }
         }
         let polled = pending.poll(next_look.saturating_duration_since(Instant::now()));
@@ -93,10 +93,10 @@ pub fn bar() -> ProgressBar {
     )
 }
 
-fn settled(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
+fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
     let name = &node.status.name;
     if let Some(error) = &node.error {
-        let mut message = plain(error) + &quoted(&node.output);
+        let mut message = single_line(error) + &quote_lines(&node.output);
         if let Some(listening) = slow.listening(name).filter(|_| node.status.state == State::Failed)
         {
             message +=
@@ -144,12 +144,12 @@ fn success(node: &NodeReport) -> String {
 }
 
 /// Those that are doing something come before those that only wait.
-fn foremost(pending: &Pending) -> (Vec<NodeStatus>, usize) {
+fn unfinished(pending: &Pending) -> (Vec<NodeStatus>, usize) {
     let mut open: Vec<NodeStatus> = pending.open().collect();
-    open.sort_by_key(|node| !is_busy(node) && !is_asking(node));
+    open.sort_by_key(|node| !is_busy(node) && !is_waiting_gate(node));
     let more = open.len().saturating_sub(MAX_LISTED);
     open.truncate(MAX_LISTED);
-    for gate in open.iter_mut().filter(|node| is_asking(node)) {
+    for gate in open.iter_mut().filter(|node| is_waiting_gate(node)) {
         let prompt = gate.reason.take().unwrap_or_default();
         gate.reason =
             Some(format!("{prompt} `upkeep attest {} {}` opens it", pending.run(), gate.name));
@@ -157,7 +157,7 @@ fn foremost(pending: &Pending) -> (Vec<NodeStatus>, usize) {
     (open, more)
 }
 
-fn is_asking(node: &NodeStatus) -> bool {
+fn is_waiting_gate(node: &NodeStatus) -> bool {
     node.kind == Kind::Gate && node.state == State::Waiting
 }
 
@@ -167,7 +167,8 @@ fn is_busy(node: &NodeStatus) -> bool {
 }
 
 pub fn live_list(open: &[NodeStatus], more: usize, elapsed: Duration) -> String {
-    let spinner = SPINNER[(elapsed.as_millis() / FRAME.as_millis()) as usize % SPINNER.len()];
+    let spinner =
+        SPINNER[(elapsed.as_millis() / FRAME_INTERVAL.as_millis()) as usize % SPINNER.len()];
     let line = |node: &NodeStatus| {
         let mark = if is_busy(node) { paint(HINT, spinner) } else { paint(DIM, "·") };
         let state = paint(style::of_state(node.state), node.state);
@@ -176,7 +177,7 @@ pub fn live_list(open: &[NodeStatus], more: usize, elapsed: Duration) -> String 
             .filter(|it| *it > 0 && node.state != State::Stopping && is_busy(node));
         let detail =
             node.reason.clone().or(time.map(|it| duration::format(Duration::from_secs(it))));
-        let detail = plain(&detail.unwrap_or_default());
+        let detail = single_line(&detail.unwrap_or_default());
         // "waiting for db" goes on from the state, and does not repeat it.
         let detail = detail.strip_prefix(&format!("{} ", node.state)).unwrap_or(&detail);
         format!("{mark} {} {state} {}", paint(BOLD, &node.name), paint(DIM, detail))
@@ -188,42 +189,49 @@ pub fn live_list(open: &[NodeStatus], more: usize, elapsed: Duration) -> String 
 }
 
 /// A live list has one line for each instance, so that gets the last line of output, cut short.
-fn add_evidence(node: &mut NodeStatus, slow: &SlowStarts) {
+fn add_slow_start_details(node: &mut NodeStatus, slow: &SlowStarts) {
     let uptime = node.uptime_seconds.map(|seconds| duration::format(Duration::from_secs(seconds)));
     let last = slow
         .output(&node.name)
         .last()
-        .map(|line| console::truncate_str(&plain(line), 60, "…").into_owned());
+        .map(|line| console::truncate_str(&single_line(line), 60, "…").into_owned());
     let details = [node.reason.take().or(uptime), slow.listening(&node.name), last];
     node.reason = Some(Vec::from_iter(details.into_iter().flatten()).join(" · "));
 }
 
 /// What was last said of an instance, and when.
-struct Said {
+struct LastNote {
     summary: String,
     output: Vec<String>,
     at: Instant,
 }
 
-fn name_the_slow(open: &[NodeStatus], slow: &SlowStarts, said: &mut BTreeMap<InstanceId, Said>) {
+fn note_slow_nodes(
+    open: &[NodeStatus],
+    slow: &SlowStarts,
+    said: &mut BTreeMap<InstanceId, LastNote>,
+) {
     let is_notable = |node: &&NodeStatus| {
-        node.state == State::Stopping || is_asking(node) || is_slow_start(node) || node.crash_loop
+        node.state == State::Stopping
+            || is_waiting_gate(node)
+            || is_slow_start(node)
+            || node.crash_loop
     };
     for node in open.iter().filter(is_notable) {
         let pid = node.pid.map(|pid| format!("pid {pid}"));
         let listening = slow.listening(&node.name).filter(|_| is_starting(node));
         let details = [Some(node.state.to_string()), pid, listening, node.reason.clone()];
         let details = Vec::from_iter(details.into_iter().flatten()).join(", ");
-        let summary = format!("waiting for {} ({})", node.name, plain(&details));
+        let summary = format!("waiting for {} ({})", node.name, single_line(&details));
         let output = if is_starting(node) { slow.output(&node.name).to_vec() } else { Vec::new() };
         let is_news = said.get(&node.name).is_none_or(|last| {
             last.summary != summary
                 || last.output != output
-                    && (last.output.is_empty() || last.at.elapsed() >= REPEAT_OUTPUT)
+                    && (last.output.is_empty() || last.at.elapsed() >= REPEAT_INTERVAL)
         });
         if is_news {
-            output::note(format_args!("{summary}{}", quoted(&output)));
-            said.insert(node.name.clone(), Said { summary, output, at: Instant::now() });
+            output::note(format_args!("{summary}{}", quote_lines(&output)));
+            said.insert(node.name.clone(), LastNote { summary, output, at: Instant::now() });
         }
     }
 }

@@ -14,13 +14,13 @@ use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeTask};
 use upkeep_release::Progress;
 
 use super::{
-    list, local_time, plain, progress, quoted, size,
+    list, local_time, progress, quote_lines, single_line, size,
     style::{BAD, BOLD, GOOD, HINT, WARN, paint},
 };
-use crate::{failure::Failure, output};
+use crate::{error::CliError, output};
 
 /// How often a download is looked at: on a terminal, and for a log.
-const LOOK_EVERY: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
+const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
 
 const BAR_WIDTH: u64 = 24;
 
@@ -40,13 +40,13 @@ pub fn announce(upgrading: &Upgrading) {
 }
 
 /// Says each step on stderr until the upgrade is over, and gives its last record.
-pub fn follow(mut upgrading: Upgrading, name: &NodeName) -> Result<UpgradeRecord, Failure> {
+pub fn follow(mut upgrading: Upgrading, name: &NodeName) -> Result<UpgradeRecord, CliError> {
     let (bar, mut said) = (progress::bar(), String::new());
-    let pause = if bar.is_hidden() { LOOK_EVERY.1 } else { LOOK_EVERY.0 };
+    let pause = if bar.is_hidden() { POLL_INTERVALS.1 } else { POLL_INTERVALS.0 };
     while upgrading.record().status.exit_code().is_none() {
         let news = upgrading.poll(pause).map_err(|error| {
             bar.finish_and_clear();
-            Failure::failed(format!(
+            CliError::failed(format!(
                 "{error}\nhelp: the upgrade is not over; `upkeep upgrade {name} --status` shows it"
             ))
         })?;
@@ -54,7 +54,7 @@ pub fn follow(mut upgrading: Upgrading, name: &NodeName) -> Result<UpgradeRecord
         bar.suspend(|| news.into_iter().filter_map(|it| line(name, it)).for_each(output::note));
         let is_fetching =
             upgrading.record().detail.as_ref().is_some_and(|it| it.starts_with("fetch"));
-        let download = is_fetching.then(|| download(upgrading.run(), name)).flatten();
+        let download = is_fetching.then(|| download_progress(upgrading.run(), name)).flatten();
         match download.unwrap_or_default() {
             text if !bar.is_hidden() => bar.set_message(text),
             text if is_quiet && !text.is_empty() && text != said => {
@@ -77,7 +77,7 @@ fn line(name: &NodeName, news: News) -> Option<String> {
         // What the fetch has to say is in the record.
         News::Failed(id, _) if UpgradeTask::Fetch.name(name).as_ref() == Some(id.node()) => None,
         News::Failed(id, lines) => {
-            Some(format!("{} {} failed{}", paint(BAD, "✗"), paint(BOLD, id), quoted(&lines)))
+            Some(format!("{} {} failed{}", paint(BAD, "✗"), paint(BOLD, id), quote_lines(&lines)))
         }
     }
 }
@@ -85,11 +85,11 @@ fn line(name: &NodeName, news: News) -> Option<String> {
 /// One step, there or back.
 pub fn step(status: Status, doing: &str) -> String {
     let mark = if status == Status::RollingBack { paint(WARN, "↩") } else { paint(HINT, "·") };
-    format!("{mark} {}", plain(doing))
+    format!("{mark} {}", single_line(doing))
 }
 
 /// How far the fetch has come, by the last line of its log.
-fn download(run: &Run, name: &NodeName) -> Option<String> {
+fn download_progress(run: &Run, name: &NodeName) -> Option<String> {
     let task = UpgradeTask::Fetch.name(name)?.into();
     let start = run.state().ok()?.current(&task)?.since.into();
     let last = run.logs(&[task], &LogStart::Last(1)).ok()?.last()?.ok();
@@ -102,7 +102,7 @@ fn download(run: &Run, name: &NodeName) -> Option<String> {
         }
         Progress::Fetching { done, .. } => format!("  {} so far", size(done)),
         Progress::Retrying { attempt, cause } => {
-            format!("  {}; attempt {attempt} is next", plain(&cause))
+            format!("  {}; attempt {attempt} is next", single_line(&cause))
         }
         Progress::Verifying => "  verifying".into(),
         Progress::Unpacking => "  unpacking".into(),
@@ -112,13 +112,13 @@ fn download(run: &Run, name: &NodeName) -> Option<String> {
 /// The result of `upgrade` or `rollback`.
 pub fn outcome(name: &str, record: &UpgradeRecord) -> String {
     let pending = format!("`upkeep upgrade {name} --status` shows how far it is");
-    let detail = plain(record.detail.as_ref().unwrap_or(&pending));
-    let alarm = alarm(record).map_or(String::new(), |alarm| format!("{alarm}\n"));
+    let detail = single_line(record.detail.as_ref().unwrap_or(&pending));
+    let alarm = critical_warning(record).map_or(String::new(), |alarm| format!("{alarm}\n"));
     format!("{alarm}{} {}: {detail}", paint(BOLD, name), status(record))
 }
 
 /// The line that must not be missed.
-pub fn alarm(record: &UpgradeRecord) -> Option<String> {
+pub fn critical_warning(record: &UpgradeRecord) -> Option<String> {
     (record.status == Status::RollbackCriticalFailed)
         .then(|| paint(BAD.bold(), ROLLBACK_FAILED_MESSAGE))
 }
@@ -146,7 +146,7 @@ pub fn summary(release: &ReleaseStatus) -> String {
     let in_flight = last.filter(|last| last.status.exit_code().is_none());
     let more = match (in_flight.or(release.needs_attention.as_ref()), last) {
         (Some(it), _) => {
-            format!(". {}: {}", status(it), plain(it.detail.as_deref().unwrap_or("begun")))
+            format!(". {}: {}", status(it), single_line(it.detail.as_deref().unwrap_or("begun")))
         }
         (None, Some(last)) if !last.status.needs_a_person() => {
             let target = last.target_version.as_ref().map_or("", Version::as_str);

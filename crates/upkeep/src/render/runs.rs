@@ -7,7 +7,7 @@ use upkeep_client::{Overview, Timestamp};
 use upkeep_core::duration;
 
 use super::{
-    count, plain,
+    count, single_line,
     style::{self, DIM, paint},
     table,
 };
@@ -42,7 +42,7 @@ fn row(run: &Overview, with_folder: bool) -> [String; 8] {
     ];
     let folder = run.folder.as_ref().filter(|_| with_folder);
     let folder =
-        folder.map(|it| format!(" ({})", plain(&it.to_string_lossy()))).unwrap_or_default();
+        folder.map(|it| format!(" ({})", single_line(&it.to_string_lossy()))).unwrap_or_default();
     [
         run.run.to_string(),
         or_dash(run.project.as_ref().map(|name| format!("{name}{folder}"))),

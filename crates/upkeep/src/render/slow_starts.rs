@@ -11,7 +11,7 @@ use upkeep_client_core::commands::{StartProgress, start_progress};
 use super::list;
 
 /// How often one process is looked at, since that reads its log and the system's sockets.
-const REFRESH: Duration = Duration::from_secs(1);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The last look at each instance that is taking its time.
 #[derive(Default)]
@@ -20,7 +20,8 @@ pub struct SlowStarts(BTreeMap<InstanceId, (Instant, StartProgress)>);
 impl SlowStarts {
     /// Looks at a starting instance, unless it is under a second old or was just looked at.
     pub fn refresh(&mut self, pending: &Pending, node: &NodeStatus) {
-        let is_fresh = self.0.get(&node.name).is_some_and(|(at, _)| at.elapsed() < REFRESH);
+        let is_fresh =
+            self.0.get(&node.name).is_some_and(|(at, _)| at.elapsed() < REFRESH_INTERVAL);
         if node.uptime_seconds.unwrap_or(0) == 0 {
             self.0.remove(&node.name);
         } else if !is_fresh {

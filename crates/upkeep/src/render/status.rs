@@ -9,7 +9,7 @@ use upkeep_client_core::project::{Checkout, LocatedStatus, Namesake};
 use upkeep_text::node::{note, uptime};
 
 use super::{
-    plain, size,
+    single_line, size,
     style::{self, BAD, BOLD, DIM, WARN, paint},
     table,
 };
@@ -28,7 +28,7 @@ pub fn table(LocatedStatus { status, checkout }: &LocatedStatus) -> String {
         ("LAST EXIT", Left),
         (if has_notes { "NOTE" } else { "" }, Left),
     ];
-    let alerts = status.alerts.iter().filter_map(super::alert::remark);
+    let alerts = status.alerts.iter().filter_map(super::alert::problem);
     let alerts: String = alerts.map(|remark| format!("\n{}", paint(WARN, remark))).collect();
     let releases = status.releases.iter().map(super::releases::summary);
     let releases: String = releases.map(|line| format!("\n{line}")).collect();
@@ -45,7 +45,7 @@ pub fn folder_suffix(checkout: &Checkout) -> String {
 }
 
 /// A line for each other project of the same name that is up.
-pub fn namesakes_up(checkout: &Checkout) -> impl Iterator<Item = String> {
+pub fn other_checkouts(checkout: &Checkout) -> impl Iterator<Item = String> {
     checkout.namesakes.iter().filter(|it| it.up).map(|Namesake { run, folder, .. }| {
         format!(
             "another checkout is up: {run}{}; `--run {run}` names it",
@@ -55,7 +55,7 @@ pub fn namesakes_up(checkout: &Checkout) -> impl Iterator<Item = String> {
 }
 
 fn in_folder(folder: Option<&Path>) -> String {
-    folder.map(|it| format!(" (in {})", plain(&it.to_string_lossy()))).unwrap_or_default()
+    folder.map(|it| format!(" (in {})", single_line(&it.to_string_lossy()))).unwrap_or_default()
 }
 
 fn heading(status: &Status, suffix: &str) -> String {
@@ -82,9 +82,9 @@ fn heading(status: &Status, suffix: &str) -> String {
         ),
         _ => match (&status.unrecorded, &status.impaired) {
             (Some(cause), _) => {
-                paint(BAD, format!("  Nothing is being recorded: {}", plain(cause)))
+                paint(BAD, format!("  Nothing is being recorded: {}", single_line(cause)))
             }
-            (None, Some(reason)) => paint(BAD, format!("  {}", plain(reason))),
+            (None, Some(reason)) => paint(BAD, format!("  {}", single_line(reason))),
             (None, None) => String::new(),
         },
     };

@@ -7,13 +7,13 @@ use upkeep_client::{Event, RunId, State, Summary, TaskReport};
 use upkeep_core::{EventData, Lease, Node, Outcome, duration};
 
 use super::{
-    count, event, frame, list, plain, quoted,
+    count, event, list, quote_lines, single_line,
     style::{self, BAD, BOLD, DIM, GOOD, HINT, WARN, paint},
-    table,
+    table, watch,
 };
 use crate::output;
 
-pub fn menu<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
+pub fn task_table<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
     let row = |node: &Node| [node.name.to_string(), node.kind.to_string(), list(&node.needs)];
     table::layout([("NAME", Left), ("KIND", Left), ("NEEDS", Left)], nodes.map(row).collect())
 }
@@ -37,10 +37,10 @@ pub fn progress_line(run: &RunId, event: &Event, fact: &EventData) -> Option<Str
         EventData::NodeRetrying { .. } => about(WARN, "↻"),
         EventData::StopFailed { .. } => format!("{} {node} cannot be ended", paint(BAD, "✗")),
         EventData::SurfaceQueued(surface) => {
-            format!("{} {}", paint(HINT, "»"), frame::surface(run, surface))
+            format!("{} {}", paint(HINT, "»"), watch::surface(run, surface))
         }
         EventData::DecisionPending(gate) if gate.gate.is_some() => {
-            format!("{} {}", paint(WARN, "»"), frame::decision(run, gate))
+            format!("{} {}", paint(WARN, "»"), watch::decision(run, gate))
         }
         EventData::LoansChanged { loans, .. } => {
             let ready =
@@ -56,14 +56,14 @@ pub fn progress_line(run: &RunId, event: &Event, fact: &EventData) -> Option<Str
 }
 
 /// The table goes to stdout, and each failure with its output to stderr.
-pub fn show(summary: &Summary) -> io::Result<()> {
+pub fn print(summary: &Summary) -> io::Result<()> {
     let run = &summary.run;
     for node in summary.nodes.iter().filter(|node| node.state == State::Failed) {
         let help =
             format!("\nhelp: see all of its output with `upkeep logs --run {run} {}`", node.name);
         let help = if node.output.is_empty() { "" } else { &help };
         output::note("");
-        output::error(&format!("{}{}{help}", trouble(node), quoted(&node.output)));
+        output::error(&format!("{}{}{help}", failure(node), quote_lines(&node.output)));
     }
     let columns = [("NAME", Left), ("OUTCOME", Left), ("TIME", Right), ("NOTE", Left)];
     let table = table::layout(columns, summary.nodes.iter().map(row).collect());
@@ -77,19 +77,23 @@ pub fn show(summary: &Summary) -> io::Result<()> {
 }
 
 /// For a command, whose own output and exit code say the rest.
-pub fn show_trouble(summary: &Summary) {
+pub fn print_unexplained_failures(summary: &Summary) {
     let is_untold =
         |node: &&TaskReport| node.reason.is_some() || node.exit.is_none_or(|it| it.code.is_none());
     for node in summary.nodes.iter().filter(|node| node.state != State::Done).filter(is_untold) {
-        output::error(&trouble(node));
+        output::error(&failure(node));
     }
 }
 
-fn trouble(node: &TaskReport) -> String {
+fn failure(node: &TaskReport) -> String {
     let how = node.reason.clone().or(node.exit.map(|exit| format!("it {exit}")));
     let verb =
         if node.state == State::Failed { "failed".into() } else { format!("was {}", node.state) };
-    plain(&format!("{} {verb}{}", node.name, how.map_or(String::new(), |how| format!(": {how}"))))
+    single_line(&format!(
+        "{} {verb}{}",
+        node.name,
+        how.map_or(String::new(), |how| format!(": {how}"))
+    ))
 }
 
 fn row(node: &TaskReport) -> [String; 4] {
@@ -100,7 +104,7 @@ fn row(node: &TaskReport) -> [String; 4] {
         node.name.to_string(),
         paint(style::of_state(node.state), node.state),
         node.took_ms.map_or(paint(DIM, "-"), millis),
-        plain(&notes.into_iter().flatten().collect::<Vec<_>>().join("; ")),
+        single_line(&notes.into_iter().flatten().collect::<Vec<_>>().join("; ")),
     ]
 }
 

@@ -7,25 +7,25 @@ use upkeep_tunnel::{
     hub::{self, DeviceStatus},
 };
 
-use super::{plain, table};
+use super::{single_line, table};
 
 pub fn device(status: &Status) -> String {
     let (Some(url), Some(device)) = (&status.url, &status.device) else {
         return "not logged in".into();
     };
-    let mut lines = vec![format!("{}: {url}, as {device}", word(status.state))];
-    lines.extend(status.error.iter().flat_map(|it| it.lines()).map(plain));
+    let mut lines = vec![format!("{}: {url}, as {device}", state_name(status.state))];
+    lines.extend(status.error.iter().flat_map(|it| it.lines()).map(single_line));
     lines.extend(match status.state {
         State::Stopped => Some("`upkeep start --run upkeep-gateway gateway` opens it again".into()),
         State::NeedsReauth => Some("get a new token, and run `upkeep tunnel login` again".into()),
         State::NeedsUpgrade => Some("upgrade upkeep here, or the hub".into()),
         _ => None,
     });
-    lines.push(format!("the hub may use {}", allowance(status)));
+    lines.push(format!("the hub may use {}", allowed_servers(status)));
     if !status.servers.is_empty() {
         let row = |it: &ServerStatus| {
             let pid = it.pid.map(|pid| pid.to_string()).unwrap_or_default();
-            [plain(&it.name), word(it.state), pid, reason(it)]
+            [single_line(&it.name), state_name(it.state), pid, reason(it)]
         };
         let columns = [("SERVER", Left), ("STATE", Left), ("PID", Left), ("", Left)];
         lines.push(table::layout(columns, status.servers.iter().map(row).collect()));
@@ -33,7 +33,7 @@ pub fn device(status: &Status) -> String {
     lines.join("\n")
 }
 
-fn allowance(status: &Status) -> String {
+fn allowed_servers(status: &Status) -> String {
     let offers = status.offers.iter().map(|it| it.as_str());
     let all: Vec<_> = offers.chain(status.trust_hub.then_some("any command")).collect();
     if all.is_empty() { "nothing".into() } else { all.join(", ") }
@@ -53,12 +53,13 @@ fn rows(device: &DeviceStatus) -> Vec<[String; 5]> {
     };
     let row =
         |[server, state, why]: [String; 3]| [device.name.clone(), link.into(), server, state, why];
-    let servers = device.servers.iter().map(|it| [it.name.clone(), word(it.state), reason(it)]);
+    let servers =
+        device.servers.iter().map(|it| [it.name.clone(), state_name(it.state), reason(it)]);
     servers.chain(device.servers.is_empty().then(Default::default)).map(row).collect()
 }
 
 /// A state, as it is spelt in JSON.
-fn word(state: impl Serialize) -> String {
+fn state_name(state: impl Serialize) -> String {
     serde_json::to_value(state)
         .ok()
         .and_then(|it| it.as_str().map(String::from))
@@ -67,5 +68,5 @@ fn word(state: impl Serialize) -> String {
 
 /// The first line of a server's error.
 fn reason(server: &ServerStatus) -> String {
-    plain(server.error.as_deref().and_then(|it| it.lines().next()).unwrap_or_default())
+    single_line(server.error.as_deref().and_then(|it| it.lines().next()).unwrap_or_default())
 }

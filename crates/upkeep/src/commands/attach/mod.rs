@@ -15,19 +15,19 @@ use upkeep_client_core::console::Console;
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::{signal::Signal, unix::pty};
 
-use self::terminal::{Screen, find_detach_key};
+use self::terminal::{TerminalModes, find_detach_key};
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
-    scope::Scope,
+    scope::ProjectScope,
 };
 
 /// How often a process that takes no input is offered it again.
-const RETRY: Duration = Duration::from_millis(20);
+const WRITE_RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// From a keyboard, input that waits past this is dropped, so that the detach key always arrives.
-const MAX_WAITING: usize = 1 << 20;
+const MAX_BUFFERED_INPUT: usize = 1 << 20;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -37,26 +37,26 @@ to its stdin, and Ctrl-C or Ctrl-D detaches. Its health is not checked meanwhile
 Examples:
   upkeep attach web
   echo reload | upkeep attach worker")]
-pub struct Attach {
+pub struct AttachArgs {
     /// A service, or a single replica such as web#2
     name: InstanceId,
 }
 
-enum Parting {
+enum AttachEnd {
     Detached,
-    Ended,
+    ProcessExited,
 }
 
-impl Attach {
-    pub fn run(self, global: &Global) -> Outcome {
+impl AttachArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if global.json {
-            return Err(Failure::refused(
+            return Err(CliError::refused(
                 "`attach` has no JSON form\nhelp: `upkeep logs -f --json`",
             ));
         }
-        let scope = Scope::find(global)?;
+        let scope = ProjectScope::find(global)?;
         if scope.split_known(std::slice::from_ref(&self.name))?.0.is_empty() {
-            return Err(Failure::failed(format!("{} has never been started", self.name)));
+            return Err(CliError::failed(format!("{} has never been started", self.name)));
         }
         let run = scope.required_run()?;
         let mut console = Console::attach(&run, &self.name)?;
@@ -69,35 +69,35 @@ impl Attach {
             let key = if raw.is_some() { "Ctrl-]" } else { "Ctrl-C" };
             output::note(format_args!("attached to {}; {key} detaches\r", console.instance));
         }
-        let mut screen = Screen::default();
+        let mut screen = TerminalModes::default();
         let parting = relay(&mut console, &mut screen, raw.is_some(), &stop, &resize);
         if io::stdout().is_terminal() {
-            let reset = if console.is_terminal { screen.reset() } else { String::new() };
+            let reset = if console.is_terminal { screen.reset_sequence() } else { String::new() };
             // The cursor is most often behind a prompt.
-            let _ = show(format!("{reset}\r\n").as_bytes());
+            let _ = write_stdout(format!("{reset}\r\n").as_bytes());
         }
         drop(raw);
         match parting? {
-            Parting::Detached if has_keyboard => {
+            AttachEnd::Detached if has_keyboard => {
                 output::note(format_args!("detached; {} goes on running", console.instance));
             }
-            Parting::Detached => {}
-            Parting::Ended => {
+            AttachEnd::Detached => {}
+            AttachEnd::ProcessExited => {
                 output::note(format_args!("the process of {} has ended", console.instance))
             }
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
 fn relay(
     console: &mut Console,
-    screen: &mut Screen,
+    screen: &mut TerminalModes,
     is_raw: bool,
     stop: &Interrupt,
     resize: &Interrupt,
-) -> Result<Parting, Failure> {
-    let failed = |cause: io::Error| Failure::failed(format!("cannot stay attached: {cause}"));
+) -> Result<AttachEnd, CliError> {
+    let failed = |cause: io::Error| CliError::failed(format!("cannot stay attached: {cause}"));
     // The standard library's buffer would hide keys from `wait`.
     let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned().map_err(failed)?);
     let (mut waiting, mut is_open, mut is_resized) = (Vec::new(), true, is_raw);
@@ -107,8 +107,8 @@ fn relay(
         }
         let has_ended = console.has_ended();
         let printed = console.read()?;
-        screen.follow(&printed);
-        show(&printed)?;
+        screen.track(&printed);
+        write_stdout(&printed)?;
         match console.input.write(&waiting) {
             Ok(written) => drop(waiting.drain(..written)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -116,16 +116,16 @@ fn relay(
             Err(_) => waiting.clear(),
         }
         if has_ended && printed.is_empty() {
-            return Ok(Parting::Ended);
+            return Ok(AttachEnd::ProcessExited);
         } else if stop.take() || !is_open && waiting.is_empty() {
-            return Ok(Parting::Detached);
+            return Ok(AttachEnd::Detached);
         }
 
         let takes_input = is_open && (is_raw || waiting.is_empty());
         let handles = [stop.as_fd(), resize.as_fd(), stdin.as_fd()];
         let timeout = match (printed.is_empty(), waiting.is_empty()) {
             (false, _) => Some(Duration::ZERO),
-            (true, false) => Some(RETRY),
+            (true, false) => Some(WRITE_RETRY_DELAY),
             (true, true) => None,
         };
         let ready =
@@ -136,17 +136,17 @@ fn relay(
             let count = stdin.read(&mut buffer).map_err(failed)?;
             let detach = find_detach_key(&buffer[..count]).filter(|_| is_raw);
             let keys = &buffer[..detach.unwrap_or(count)];
-            waiting.extend(&keys[..keys.len().min(MAX_WAITING - waiting.len())]);
+            waiting.extend(&keys[..keys.len().min(MAX_BUFFERED_INPUT - waiting.len())]);
             is_open = count > 0;
             if detach.is_some() {
                 let _ = console.input.write(&waiting);
-                return Ok(Parting::Detached);
+                return Ok(AttachEnd::Detached);
             }
         }
     }
 }
 
-fn show(bytes: &[u8]) -> io::Result<()> {
+fn write_stdout(bytes: &[u8]) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes).and_then(|()| stdout.flush())
 }

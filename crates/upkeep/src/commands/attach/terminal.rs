@@ -7,40 +7,40 @@ const ENTER_ALTERNATE: &str = "\x1b[?1049h";
 const LEAVE_ALTERNATE: &str = "\x1b[?1049l";
 
 /// How both requests for other key reports start, and what takes them back.
-const ASK_FOR_KEYS: &str = "\x1b[>";
-const PLAIN_KEYS: &str = "\x1b[>4m\x1b[<u";
+const EXTENDED_KEYS_PREFIX: &str = "\x1b[>";
+const RESET_KEYS: &str = "\x1b[>4m\x1b[<u";
 
 /// What is harmless to undo if it was never set: a scroll region (around which the cursor is
 /// saved), a hidden cursor, colours, mouse and focus reports, bracketed paste, and the keypad.
-const PLAIN_MODES: &str =
+const RESET_MODES: &str =
     "\x1b7\x1b[r\x1b8\x1b[?25h\x1b[m\x1b[?1000;1002;1003;1004;1006;2004;1l\x1b>";
 
 /// The modes that may be undone only if they are set. Leaving an alternate screen that was not
 /// entered moves the cursor to where some earlier program left it.
 #[derive(Default)]
-pub(super) struct Screen {
+pub(super) struct TerminalModes {
     is_alternate: bool,
-    has_other_keys: bool,
+    has_extended_keys: bool,
     /// The end of the output so far, in which a sequence may have begun.
     tail: Vec<u8>,
 }
 
-impl Screen {
-    pub fn follow(&mut self, output: &[u8]) {
+impl TerminalModes {
+    pub fn track(&mut self, output: &[u8]) {
         self.tail.extend(output);
         for start in (0..self.tail.len()).filter(|start| self.tail[*start] == 0x1b) {
             let is = |sequence: &str| self.tail[start..].starts_with(sequence.as_bytes());
             self.is_alternate = is(ENTER_ALTERNATE) || self.is_alternate && !is(LEAVE_ALTERNATE);
-            self.has_other_keys |= is(ASK_FOR_KEYS);
+            self.has_extended_keys |= is(EXTENDED_KEYS_PREFIX);
         }
         self.tail.drain(..self.tail.len().saturating_sub(ENTER_ALTERNATE.len()));
     }
 
     /// What gives the terminal back as a shell expects it.
-    pub fn reset(&self) -> String {
-        let keys = if self.has_other_keys { PLAIN_KEYS } else { "" };
+    pub fn reset_sequence(&self) -> String {
+        let keys = if self.has_extended_keys { RESET_KEYS } else { "" };
         let screen = if self.is_alternate { LEAVE_ALTERNATE } else { "" };
-        [keys, screen, PLAIN_MODES].concat()
+        [keys, screen, RESET_MODES].concat()
     }
 }
 
@@ -61,9 +61,13 @@ mod tests {
             ("\x1b[?1049l\x1b[?1049h", true),
         ] {
             for size in 1..=output.len() {
-                let mut screen = Screen::default();
-                output.as_bytes().chunks(size).for_each(|piece| screen.follow(piece));
-                assert_eq!(screen.reset().contains(LEAVE_ALTERNATE), is_on, "{output:?} {size}");
+                let mut screen = TerminalModes::default();
+                output.as_bytes().chunks(size).for_each(|piece| screen.track(piece));
+                assert_eq!(
+                    screen.reset_sequence().contains(LEAVE_ALTERNATE),
+                    is_on,
+                    "{output:?} {size}"
+                );
             }
         }
     }

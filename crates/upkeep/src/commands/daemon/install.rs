@@ -13,13 +13,13 @@ use upkeep_manager::{Installation, Manager, Scope, Text, USUAL_HOME};
 use upkeep_os::account::{self, Account};
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output, scope,
 };
 
 #[derive(Debug, Args)]
-pub struct Install {
+pub struct InstallArgs {
     /// Print the files that would be written, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -35,15 +35,15 @@ pub struct Install {
 }
 
 #[derive(Debug, Args)]
-pub struct Uninstall {
+pub struct UninstallArgs {
     /// Undo `install --system --user NAME`; needs root
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
 }
 
-impl Install {
-    pub fn run(self, global: &Global) -> Outcome {
-        let (account, client) = whose(self.user.as_deref())?;
+impl InstallArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let (account, client) = account_and_client(self.user.as_deref())?;
         let wanted = self.plan(&account, client.home())?;
         let mut report = describe(&wanted);
         report["installed"] = json!(!self.dry_run);
@@ -52,7 +52,7 @@ impl Install {
             let files: Vec<_> =
                 units.map(|it| format!("==> {} <==\n{}", it.path.display(), it.text)).collect();
             output::result(global.json, &report, files.join("\n").trim_end())?;
-            return Ok(Code::Success);
+            return Ok(ExitStatus::Success);
         }
 
         let installed = install::install(&client, &wanted)?;
@@ -71,12 +71,12 @@ impl Install {
         let text = format!("installed {}: {manager} now runs the daemon, as {user}", wanted.name());
         output::result(global.json, &report, text)?;
         warnings.iter().for_each(|warning| output::warning(warning));
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 
-    fn plan(&self, account: &Account, home: &Path) -> Result<Installation, Failure> {
+    fn plan(&self, account: &Account, home: &Path) -> Result<Installation, CliError> {
         let text = |text: &Path| {
-            Text::new(text).map_err(|error| Failure::refused(format!("{error}\nhelp: rename it")))
+            Text::new(text).map_err(|error| CliError::refused(format!("{error}\nhelp: rename it")))
         };
         let scope = if self.system {
             Scope::System
@@ -102,14 +102,14 @@ impl Install {
     }
 }
 
-impl Uninstall {
-    pub fn run(self, global: &Global) -> Outcome {
-        let (_, client) = whose(self.user.as_deref())?;
+impl UninstallArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let (_, client) = account_and_client(self.user.as_deref())?;
         let Some(installed) = install::read(&client)? else {
             let text =
                 format!("no daemon is installed for {}", output::verbatim(client.home().display()));
             output::result(global.json, &json!({"uninstalled": false}), text)?;
-            return Ok(Code::Success);
+            return Ok(ExitStatus::Success);
         };
         install::uninstall(&client, &installed)?;
         let mut report = describe(&installed);
@@ -125,17 +125,17 @@ impl Uninstall {
                 installed.user
             ));
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
 /// The account and the home. Another user's is in its usual place, unless `UPKEEP_HOME` is set.
-fn whose(user: Option<&str>) -> Result<(Account, Client), Failure> {
+fn account_and_client(user: Option<&str>) -> Result<(Account, Client), CliError> {
     let client = scope::client()?;
     let Some(user) = user else {
-        return Ok((account::resolve(None, None).map_err(Failure::failed)?, client));
+        return Ok((account::resolve(None, None).map_err(CliError::failed)?, client));
     };
-    let account = account::find(user).map_err(Failure::refused)?;
+    let account = account::find(user).map_err(CliError::refused)?;
     if env::var_os("UPKEEP_HOME").is_some_and(|home| !home.is_empty()) {
         return Ok((account, client));
     }
@@ -156,10 +156,10 @@ fn describe(it: &Installation) -> Value {
 }
 
 /// This binary. A link to it on `PATH` is preferred, as that outlasts a package's upgrade.
-fn program() -> Result<PathBuf, Failure> {
+fn program() -> Result<PathBuf, CliError> {
     let this = env::current_exe().and_then(|path| path.canonicalize());
     let this =
-        this.map_err(|error| Failure::failed(format!("cannot find this binary: {error}")))?;
+        this.map_err(|error| CliError::failed(format!("cannot find this binary: {error}")))?;
     let path = env::var_os("PATH").unwrap_or_default();
     let mut links = env::split_paths(&path).map(|folder| folder.join("upkeep"));
     let link = links.find(|it| it.is_absolute() && it.canonicalize().is_ok_and(|it| it == this));

@@ -10,14 +10,14 @@ use upkeep_os::watch::Watcher;
 use upkeep_store::{Home, daemon_log::Reader};
 
 use crate::{
-    cli::Global,
+    cli::GlobalArgs,
     commands::logs::parse_lines,
-    failure::{Code, Failure, Outcome},
+    error::{CliError, CommandResult, ExitStatus},
     output,
 };
 
 #[derive(Debug, Args)]
-pub struct Logs {
+pub struct LogsArgs {
     /// Go on showing lines as they come, from this daemon and later ones
     #[arg(short, long)]
     follow: bool,
@@ -26,42 +26,42 @@ pub struct Logs {
     lines: usize,
 }
 
-impl Logs {
-    pub fn run(self, client: &Client, global: &Global) -> Outcome {
+impl LogsArgs {
+    pub fn run(self, client: &Client, global: &GlobalArgs) -> CommandResult {
         let home = Home::at(client.home());
         let mut reader = Reader::new(&home);
-        let mut show = |most: usize| -> Result<(), Failure> {
-            let bytes = reader.read_new_lines().map_err(Failure::failed)?;
+        let mut show = |most: usize| -> Result<(), CliError> {
+            let bytes = reader.read_new_lines().map_err(CliError::failed)?;
             let text = String::from_utf8_lossy(&bytes);
             for line in text.lines().skip(text.lines().count().saturating_sub(most)) {
-                output::result(global.json, &parse(line), output::verbatim(line))?;
+                output::result(global.json, &line_to_json(line), output::verbatim(line))?;
             }
             Ok(())
         };
         if !self.follow {
-            return show(self.lines).map(|()| Code::Success);
+            return show(self.lines).map(|()| ExitStatus::Success);
         }
 
         let failed = |cause: io::Error| {
-            Failure::failed(format!("cannot watch {}: {cause}", home.path().display()))
+            CliError::failed(format!("cannot watch {}: {cause}", home.path().display()))
         };
         let (interrupt, mut watcher) = (Interrupt::catch()?, Watcher::new());
         if !home.path().exists() {
-            home.create().map_err(Failure::refused)?;
+            home.create().map_err(CliError::refused)?;
         }
         watcher.add(home.path()).map_err(failed)?;
         show(self.lines)?;
-        let pipe = output::pipe();
+        let pipe = output::stdout_pipe();
         let endings: Vec<_> = pipe.iter().map(AsFd::as_fd).chain([interrupt.as_fd()]).collect();
         while watcher.wait(None, &endings).map_err(failed)?.ready.is_empty() {
             show(usize::MAX)?;
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
 /// A line that goes on from the one before, or that the runtime wrote, has no time or level.
-fn parse(line: &str) -> Value {
+fn line_to_json(line: &str) -> Value {
     let stamped = || {
         let (time, rest) = line.split_once(' ')?;
         let time: Timestamp = serde_json::from_value(time.into()).ok()?;

@@ -15,16 +15,16 @@ use upkeep_os::interrupt::Interrupt;
 use upkeep_os::poll::{Interest, wait_for};
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output, scope,
 };
 
 #[derive(Debug, Subcommand)]
-pub enum Daemon {
+pub enum DaemonCommand {
     /// Run the daemon in this terminal
     #[command(after_help = "Examples:\n  upkeep daemon run")]
-    Run(run::Run),
+    Run(run::RunArgs),
     /// Start the daemon in the background, unless it runs
     #[command(after_help = "Examples:\n  upkeep daemon start")]
     Start,
@@ -36,17 +36,17 @@ pub enum Daemon {
     Status,
     /// Show what the daemon has said of itself
     #[command(after_help = "Examples:\n  upkeep daemon logs -f")]
-    Logs(logs::Logs),
+    Logs(logs::LogsArgs),
     /// Have systemd or launchd run the daemon, so that services come back at boot
     #[command(
         after_help = "Examples:\n  upkeep daemon install\n  upkeep daemon install --system --user deploy"
     )]
-    Install(install::Install),
+    Install(install::InstallArgs),
     /// Undo an install; services keep running
     #[command(after_help = "Examples:\n  upkeep daemon uninstall")]
-    Uninstall(install::Uninstall),
+    Uninstall(install::UninstallArgs),
     /// Replace upkeep itself, and go back unless the new one works; services keep running
-    Upgrade(upgrade::Upgrade),
+    Upgrade(upgrade::UpgradeArgs),
     /// Stop every service in order and leave it wanted, as for a shutdown
     #[command(hide = true)]
     Halt {
@@ -62,14 +62,14 @@ pub enum Daemon {
     Watchdog,
 }
 
-impl Daemon {
-    pub fn run(self, global: &Global) -> Outcome {
+impl DaemonCommand {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let client = scope::client()?;
         match self {
             Self::Run(run) => run.run(&client),
-            Self::Start => show(&client.start_daemon()?, &client, global),
+            Self::Start => print_status(&client.start_daemon()?, &client, global),
             Self::Stop => stop(&client, global),
-            Self::Status => show(&client.daemon()?, &client, global),
+            Self::Status => print_status(&client.daemon()?, &client, global),
             Self::Logs(logs) => logs.run(&client, global),
             Self::Install(install) => install.run(global),
             Self::Uninstall(uninstall) => uninstall.run(global),
@@ -78,18 +78,18 @@ impl Daemon {
             Self::Watchdog => {
                 upkeep_os::daemon::set_name(c"upkeep-watchdog");
                 upkeep_admin::watchdog::run(&client);
-                Ok(Code::Success)
+                Ok(ExitStatus::Success)
             }
             Self::Resume => {
                 halt::resume(&client)?;
                 output::result(global.json, &json!({"ok": true}), "nothing is halted now")?;
-                Ok(Code::Success)
+                Ok(ExitStatus::Success)
             }
         }
     }
 }
 
-fn stop(client: &Client, global: &Global) -> Outcome {
+fn stop(client: &Client, global: &GlobalArgs) -> CommandResult {
     let pid = client.stop_daemon()?;
     let text = match pid {
         Some(pid) => format!(
@@ -99,15 +99,15 @@ fn stop(client: &Client, global: &Global) -> Outcome {
         None => "no daemon is running".into(),
     };
     output::result(global.json, &json!({"stopped": pid.is_some(), "pid": pid}), text)?;
-    Ok(Code::Success)
+    Ok(ExitStatus::Success)
 }
 
-fn halt(client: &Client, on_signal: bool, global: &Global) -> Outcome {
+fn halt(client: &Client, on_signal: bool, global: &GlobalArgs) -> CommandResult {
     if on_signal {
         let interrupt = Interrupt::catch()?;
         halt::resume(client).unwrap_or_else(|error| output::warning(&error.to_string()));
         let wait = || wait_for(Interest::read(&interrupt.as_fd()), std::time::Duration::MAX);
-        while !wait().map_err(|error| Failure::failed(format!("cannot wait: {error}")))? {}
+        while !wait().map_err(|error| CliError::failed(format!("cannot wait: {error}")))? {}
     }
     let (mut runs, mut errors) = (Vec::new(), Vec::new());
     for outcome in halt::halt(client)? {
@@ -123,21 +123,22 @@ fn halt(client: &Client, on_signal: bool, global: &Global) -> Outcome {
     let ok = errors.is_empty();
     let text = if ok { "every service is halted" } else { "some services may still run" };
     output::result(global.json, &json!({"ok": ok, "runs": runs}), text)?;
-    Ok(Code::success_if(ok))
+    Ok(ExitStatus::success_if(ok))
 }
 
-fn show(status: &DaemonStatus, client: &Client, global: &Global) -> Outcome {
+fn print_status(status: &DaemonStatus, client: &Client, global: &GlobalArgs) -> CommandResult {
     let pid = status.pid.map_or(String::new(), |pid| format!(", with pid {pid}"));
     let version = status.version.as_deref().unwrap_or("of an unknown version");
     let under = status.manager.as_ref().map_or(String::new(), |it| format!(" under {it}"));
     let (code, text) = match status.driver {
         Driver::Active => {
-            (Code::Success, format!("the daemon is running{under}: upkeep {version}{pid}"))
+            (ExitStatus::Success, format!("the daemon is running{under}: upkeep {version}{pid}"))
         }
-        Driver::Silent => {
-            (Code::Failed, format!("the daemon is silent: it is alive{pid}, and does not answer"))
-        }
-        _ => (Code::NotRunning, "the daemon is not running".into()),
+        Driver::Silent => (
+            ExitStatus::Failed,
+            format!("the daemon is silent: it is alive{pid}, and does not answer"),
+        ),
+        _ => (ExitStatus::NotRunning, "the daemon is not running".into()),
     };
     output::result(global.json, status, text)?;
     if status.started_at.is_some()

@@ -13,12 +13,12 @@ use upkeep_core::duration;
 use upkeep_manager::Manager;
 use upkeep_store::{Home, daemon_log};
 
-use crate::failure::{Code, Failure, Outcome};
+use crate::error::{CliError, CommandResult, ExitStatus};
 
-const IDLE_EXIT: Duration = Duration::from_secs(10 * 60);
+const DEFAULT_IDLE_EXIT: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Debug, Args)]
-pub struct Run {
+pub struct RunArgs {
     /// Started for a command, so nothing comes back from before the machine restarted
     #[arg(long, hide = true)]
     on_demand: bool,
@@ -33,14 +33,14 @@ pub struct Run {
     restart: u32,
 }
 
-impl Run {
-    pub fn run(self, client: &Client) -> Outcome {
+impl RunArgs {
+    pub fn run(self, client: &Client) -> CommandResult {
         if upkeep_os::init::is_pid1() {
             return crate::pid1::run_daemon(client);
         }
         let (home, idle_exit) = (Home::at(client.home()), idle_exit()?);
         upkeep_os::daemon::set_name(c"upkeep");
-        let log = Log { home: home.clone(), echoes: !is_stderr(&home) };
+        let log = LogWriter { home: home.clone(), copies_to_stderr: !stderr_is_log(&home) };
         tracing_subscriber::fmt()
             .with_writer(move || log.clone())
             .with_target(false)
@@ -66,42 +66,44 @@ impl Run {
             is_under_init: under_init,
             restarts: restart,
         }) {
-            Ok(()) => Ok(Code::Success),
+            Ok(()) => Ok(ExitStatus::Success),
             // Nobody is there to read stderr.
             Err(error) if manager.is_some() => {
                 tracing::error!("{error}");
-                Ok(Code::Failed)
+                Ok(ExitStatus::Failed)
             }
-            Err(error) => Err(Failure::failed(error)),
+            Err(error) => Err(CliError::failed(error)),
         }
     }
 }
 
 /// What `UPKEEP_IDLE_EXIT` says.
-pub fn idle_exit() -> Result<Option<Duration>, Failure> {
+pub fn idle_exit() -> Result<Option<Duration>, CliError> {
     match std::env::var("UPKEEP_IDLE_EXIT").as_deref() {
-        Err(_) | Ok("") => Ok(Some(IDLE_EXIT)),
+        Err(_) | Ok("") => Ok(Some(DEFAULT_IDLE_EXIT)),
         Ok("none" | "never") => Ok(None),
         Ok(text) => duration::parse_or_seconds(text)
             .map(|idle| Some(idle).filter(|idle| !idle.is_zero()))
-            .map_err(|error| Failure::refused(format!("UPKEEP_IDLE_EXIT: {error}"))),
+            .map_err(|error| CliError::refused(format!("UPKEEP_IDLE_EXIT: {error}"))),
     }
 }
 
 /// Takes one whole message with each write.
 #[derive(Clone)]
-struct Log {
+struct LogWriter {
     home: Home,
     /// Whether stderr is somewhere else, such as a terminal or systemd's journal.
-    echoes: bool,
+    copies_to_stderr: bool,
 }
 
-impl Write for Log {
+impl Write for LogWriter {
     fn write(&mut self, message: &[u8]) -> io::Result<usize> {
         // Neither a full disk nor a closed terminal is a reason to skip the other.
         let appended = daemon_log::append(&self.home, message);
         // Where stderr is the log, it needs no new descriptor.
-        if self.echoes || appended.is_err_and(|it| upkeep_os::shortage::is_shortage(&it.cause)) {
+        if self.copies_to_stderr
+            || appended.is_err_and(|it| upkeep_os::shortage::is_shortage(&it.cause))
+        {
             let _ = io::stderr().write_all(message);
         }
         Ok(message.len())
@@ -112,7 +114,7 @@ impl Write for Log {
     }
 }
 
-fn is_stderr(home: &Home) -> bool {
+fn stderr_is_log(home: &Home) -> bool {
     let compare = || -> io::Result<bool> {
         let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?).metadata()?;
         let log = fs::metadata(home.daemon_log())?;

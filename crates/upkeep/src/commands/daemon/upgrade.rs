@@ -6,12 +6,12 @@ use upkeep_client::Client;
 use upkeep_core::upgrade::{Status, UpgradeRecord, Version};
 
 use crate::{
-    cli::Global,
+    cli::GlobalArgs,
     commands::{
-        source::{locate, sha256},
+        source::{parse_sha256, resolve_source},
         upgrade::conclude,
     },
-    failure::{Code, Outcome},
+    error::{CommandResult, ExitStatus},
     output,
     render::releases,
 };
@@ -28,7 +28,7 @@ failed too.";
 
 #[derive(Debug, Args)]
 #[command(after_help = HELP)]
-pub struct Upgrade {
+pub struct UpgradeArgs {
     /// The new binary, a folder or archive that holds it, or a URL
     #[arg(required_unless_present_any = ["status", "drive"])]
     source: Option<String>,
@@ -36,7 +36,7 @@ pub struct Upgrade {
     #[arg(long, value_name = "V")]
     version: Option<Version>,
     /// The hash that the source must have [default: that in SOURCE.sha256, if there is one]
-    #[arg(long, value_name = "HEX", value_parser = sha256)]
+    #[arg(long, value_name = "HEX", value_parser = parse_sha256)]
     sha256: Option<String>,
     /// Show how the last one went, and finish or undo one that was cut short
     #[arg(long, conflicts_with_all = ["source", "version", "sha256"])]
@@ -46,22 +46,27 @@ pub struct Upgrade {
     drive: bool,
 }
 
-impl Upgrade {
-    pub fn run(self, client: &Client, global: &Global) -> Outcome {
+impl UpgradeArgs {
+    pub fn run(self, client: &Client, global: &GlobalArgs) -> CommandResult {
         if self.drive {
             upkeep_os::daemon::set_name(c"upkeep-upgrade");
             self_upgrade::drive(client)?;
-            return Ok(Code::Success);
+            return Ok(ExitStatus::Success);
         }
         let Some(source) = self.source else { return status(client, global) };
-        let record =
-            self_upgrade::run(client, locate(source)?, self.sha256, self.version, &mut narrate)?;
+        let record = self_upgrade::run(
+            client,
+            resolve_source(source)?,
+            self.sha256,
+            self.version,
+            &mut print_step,
+        )?;
         conclude(NAME, &record, global)
     }
 }
 
-fn status(client: &Client, global: &Global) -> Outcome {
-    if let Err(error) = self_upgrade::finish_abandoned(client, &mut narrate) {
+fn status(client: &Client, global: &GlobalArgs) -> CommandResult {
+    if let Err(error) = self_upgrade::finish_abandoned(client, &mut print_step) {
         output::warning(&error.to_string());
     }
     let record = self_upgrade::last_record(client)?;
@@ -69,10 +74,10 @@ fn status(client: &Client, global: &Global) -> Outcome {
         releases::record(NAME, it)
     });
     output::result(global.json, &record, text)?;
-    Ok(Code::Success)
+    Ok(ExitStatus::Success)
 }
 
-fn narrate(record: &UpgradeRecord) {
+fn print_step(record: &UpgradeRecord) {
     let detail = record.detail.as_deref().unwrap_or_default();
     let more =
         if record.status == Status::RollingBack { "; putting the old binary back" } else { "" };

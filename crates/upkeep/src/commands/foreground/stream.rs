@@ -19,17 +19,17 @@ use upkeep_client_core::LogsExt;
 use upkeep_core::{EventData, RunState};
 
 use crate::{
-    failure::Failure,
+    error::CliError,
     output,
     render::{
         self,
-        logs::{Form, Printer},
+        logs::{LogFormat, LogPrinter},
         style::{BAD, BOLD, paint},
     },
 };
 
 /// The kinds that are shown besides alarms.
-const SHOWN: [&str; 6] = [
+const SHOWN_KINDS: [&str; 6] = [
     "service-started",
     "service-recovered",
     "service-stopped",
@@ -39,37 +39,50 @@ const SHOWN: [&str; 6] = [
 ];
 
 /// The wait after an error, such as a full disk under stdout.
-const PAUSE: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Where things stood before the command was sent.
-pub struct Start {
+pub struct StartPoint {
     pub time: SystemTime,
     pub journal: Option<(RunState, u64)>,
 }
 
 /// The handle on the thread. It is readable once that has ended, as it does when stdout closes.
-pub struct Stream(UnixStream);
+pub struct OutputThread(UnixStream);
 
-impl Stream {
-    pub fn start(run: Run, start: Start, as_json: bool) -> Result<Self, Failure> {
-        let failed = |error| Failure::failed(format!("cannot stream the logs: {error}"));
+impl OutputThread {
+    pub fn start(run: Run, start: StartPoint, as_json: bool) -> Result<Self, CliError> {
+        let failed = |error| CliError::failed(format!("cannot stream the logs: {error}"));
         let (ours, bell) = UnixStream::pair().map_err(failed)?;
         ours.set_nonblocking(true).and_then(|()| bell.set_nonblocking(true)).map_err(failed)?;
         let (state, offset) = start.journal.unwrap_or_default();
         let events = run.events(Some(&Cursor::new(run.id().clone(), offset)))?;
         let logs = run.logs(&[], &LogStart::Since(start.time))?;
-        let form =
-            if as_json { Form::Json } else { Form::Text { is_labelled: true, timestamps: false } };
-        let printer = Printer::new(form, logs.nodes());
+        let form = if as_json {
+            LogFormat::Json
+        } else {
+            LogFormat::Text { is_labelled: true, timestamps: false }
+        };
+        let printer = LogPrinter::new(form, logs.nodes());
         let (news, blocked, missed) = Default::default();
-        let copier =
-            Copier { run, events, state, news, logs, printer, bell, as_json, blocked, missed };
+        let copier = Streamer {
+            run,
+            events,
+            state,
+            unprinted: news,
+            logs,
+            printer,
+            wakeup: bell,
+            as_json,
+            blocked,
+            missed,
+        };
         thread::Builder::new().spawn(|| copier.run()).map_err(failed)?;
         Ok(Self(ours))
     }
 
     /// Says that there may be new events. A bell that is full has been rung enough.
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         let _ = (&self.0).write(&[0]);
     }
 
@@ -79,46 +92,46 @@ impl Stream {
     }
 }
 
-impl AsFd for Stream {
+impl AsFd for OutputThread {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
 /// Prints a line of upkeep's own among those of the nodes.
-pub fn say(text: impl Display) {
+pub fn print_note(text: impl Display) {
     output::note(format_args!("{} {text}", paint(BOLD, "upkeep:")));
 }
 
-struct Copier {
+struct Streamer {
     run: Run,
     events: Events,
     /// The fold of the events that have been read.
     state: RunState,
     /// Those of them that have yet to be shown.
-    news: VecDeque<Event>,
+    unprinted: VecDeque<Event>,
     logs: Logs,
-    printer: Printer,
-    bell: UnixStream,
+    printer: LogPrinter,
+    wakeup: UnixStream,
     as_json: bool,
     /// The nodes that were last said to be blocked.
     blocked: BTreeSet<NodeName>,
     missed: u64,
 }
 
-impl Copier {
+impl Streamer {
     fn run(mut self) {
         let mut has_warned = false;
         loop {
-            let is_last = io::copy(&mut self.bell, &mut io::sink()).is_ok();
-            match self.turn(is_last) {
-                Err(Failure::ClosedOutput) => return,
+            let is_last = io::copy(&mut self.wakeup, &mut io::sink()).is_ok();
+            match self.step(is_last) {
+                Err(CliError::BrokenPipe) => return,
                 // Losing the copy of the logs is no reason to stop what writes them.
                 Err(failure) if !is_last => {
                     if !std::mem::replace(&mut has_warned, true) {
                         failure.report();
                     }
-                    thread::sleep(PAUSE);
+                    thread::sleep(RETRY_DELAY);
                 }
                 _ if is_last => return,
                 _ => has_warned = false,
@@ -127,22 +140,23 @@ impl Copier {
     }
 
     /// Events are read before the logs, so that a process's last words come before its end.
-    fn turn(&mut self, is_last: bool) -> Result<(), Failure> {
-        self.read_news()?;
-        let has_news = !self.news.is_empty();
-        self.logs.wait_or((is_last || has_news).then_some(Duration::ZERO), &[self.bell.as_fd()])?;
+    fn step(&mut self, is_last: bool) -> Result<(), CliError> {
+        self.read_events()?;
+        let has_news = !self.unprinted.is_empty();
+        self.logs
+            .wait_or((is_last || has_news).then_some(Duration::ZERO), &[self.wakeup.as_fd()])?;
         if is_last {
             self.logs.await_ends(false);
         }
-        self.copy()?;
-        self.show_news(|_| true)?;
+        self.print_logs()?;
+        self.print_events(|_| true)?;
         if has_news {
-            self.name_the_blocked();
+            self.print_newly_blocked();
         }
         Ok(())
     }
 
-    fn read_news(&mut self) -> Result<(), Failure> {
+    fn read_events(&mut self) -> Result<(), CliError> {
         while let Some(event) = self.events.next() {
             if event.is_err() {
                 // The reader may have been so slow that the journal was trimmed past this place.
@@ -151,18 +165,18 @@ impl Copier {
             let event = event?;
             if event.seq > self.state.seq {
                 self.state.apply(&event);
-                let is_shown = event.alarm || SHOWN.contains(&event.kind.as_str());
-                self.news.extend((is_shown && event.is_own()).then_some(event));
+                let is_shown = event.alarm || SHOWN_KINDS.contains(&event.kind.as_str());
+                self.unprinted.extend((is_shown && event.is_own()).then_some(event));
             }
         }
         Ok(())
     }
 
     /// Prints the lines that there are, and the news that came before the last.
-    fn copy(&mut self) -> Result<(), Failure> {
+    fn print_logs(&mut self) -> Result<(), CliError> {
         while let Some(line) = self.logs.next() {
             let line = line?;
-            self.show_news(|event| event.ts < line.ts)?;
+            self.print_events(|event| event.ts < line.ts)?;
             self.printer.print(&line)?;
         }
         self.printer.flush()?;
@@ -170,16 +184,16 @@ impl Copier {
         Ok(())
     }
 
-    fn show_news(&mut self, is_due: impl Fn(&Event) -> bool) -> io::Result<()> {
-        while let Some(event) = self.news.front().filter(|event| is_due(event)) {
+    fn print_events(&mut self, is_due: impl Fn(&Event) -> bool) -> io::Result<()> {
+        while let Some(event) = self.unprinted.front().filter(|event| is_due(event)) {
             self.printer.flush()?;
-            self.show(event)?;
-            self.news.pop_front();
+            self.print_event(event)?;
+            self.unprinted.pop_front();
         }
         Ok(())
     }
 
-    fn show(&self, event: &Event) -> io::Result<()> {
+    fn print_event(&self, event: &Event) -> io::Result<()> {
         if self.as_json {
             return output::json(&json!({"event": event}));
         }
@@ -187,18 +201,18 @@ impl Copier {
             (Some(EventData::ServiceStarted { .. }), Some(id)) => {
                 let port = self.state.definition(id).and_then(|it| it.port_of(id));
                 let port = port.map_or(String::new(), |port| format!(" on port {port}"));
-                say(format_args!("{id} is ready{port}"));
+                print_note(format_args!("{id} is ready{port}"));
             }
-            _ if event.alarm => say(paint(BAD, render::alert::headline(event))),
-            _ => say(render::alert::headline(event)),
+            _ if event.alarm => print_note(paint(BAD, render::alert::headline(event))),
+            _ => print_note(render::alert::headline(event)),
         }
         Ok(())
     }
 
-    fn name_the_blocked(&mut self) {
+    fn print_newly_blocked(&mut self) {
         let blockers = self.state.blockers();
         for (node, culprit) in blockers.iter().filter(|(node, _)| !self.blocked.contains(**node)) {
-            say(format_args!("{node} is blocked by {culprit}"));
+            print_note(format_args!("{node} is blocked by {culprit}"));
         }
         self.blocked = blockers.into_keys().cloned().collect();
     }

@@ -8,11 +8,11 @@ use upkeep_store::log::Pattern;
 pub struct Grep {
     pattern: Option<Pattern>,
     context: usize,
-    nodes: BTreeMap<InstanceId, Surroundings>,
+    nodes: BTreeMap<InstanceId, ContextLines>,
 }
 
 #[derive(Default)]
-struct Surroundings {
+struct ContextLines {
     before: VecDeque<LogLine>,
     /// How many more lines belong to the last match.
     after: usize,
@@ -24,7 +24,7 @@ impl Grep {
     }
 
     /// The lines to show now that this one has been read.
-    pub fn sift(&mut self, line: LogLine) -> impl Iterator<Item = LogLine> + use<> {
+    pub fn filter(&mut self, line: LogLine) -> impl Iterator<Item = LogLine> + use<> {
         let Some(pattern) = &self.pattern else {
             return VecDeque::new().into_iter().chain(Some(line));
         };

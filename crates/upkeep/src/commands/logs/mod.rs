@@ -17,24 +17,24 @@ use upkeep_store::log::Pattern;
 
 use self::grep::Grep;
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output,
     render::{
         self,
-        logs::{Form, Printer, note, warn_of_missed},
+        logs::{LogFormat, LogPrinter, note, warn_of_missed},
     },
-    scope::Scope,
+    scope::ProjectScope,
 };
 
 /// How many lines of each instance are shown when nothing says where to start.
 const DEFAULT_LINES: usize = 100;
 
 /// The most memory that is spent on finding the last lines of a search.
-const MAX_HELD: usize = 64 << 20;
+const MAX_BUFFERED: usize = 64 << 20;
 
 #[derive(Debug, Args)]
-pub struct Logs {
+pub struct LogsArgs {
     /// Only these nodes
     #[arg(value_name = "NAME")]
     names: Vec<InstanceId>,
@@ -100,9 +100,9 @@ pub fn parse_since(text: &str) -> Result<SystemTime, &'static str> {
         .ok_or("write a duration such as 10m, or a time such as 09:30 or 2027-01-05T10:00")
 }
 
-impl Logs {
-    pub fn run(self, global: &Global) -> Outcome {
-        let scope = Scope::find(global)?;
+impl LogsArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let scope = ProjectScope::find(global)?;
         let lines = self.lines.filter(|count| *count != usize::MAX);
         let start = match (&self.cursor, self.since, lines) {
             (Some(cursor), ..) => cursor.clone(),
@@ -120,28 +120,28 @@ impl Logs {
         logs.await_ends(self.follow && (!self.raw || self.grep.is_some()));
         let is_labelled = self.names.len() != 1 || logs.nodes().count() > 1;
         let form = match (global.json, self.raw) {
-            (true, _) => Form::Json,
-            (_, true) => Form::Raw,
-            _ => Form::Text { is_labelled, timestamps: self.timestamps },
+            (true, _) => LogFormat::Json,
+            (_, true) => LogFormat::Raw,
+            _ => LogFormat::Text { is_labelled, timestamps: self.timestamps },
         };
-        let mut printer = Printer::new(form, logs.nodes());
+        let mut printer = LogPrinter::new(form, logs.nodes());
         let mut grep = Grep::new(self.grep, self.context.unwrap_or(0).into());
         // Only JSON has a last word. Otherwise INT ends it at once, even in a write that is blocked.
         let interrupt = (self.follow && global.json).then(Interrupt::catch).transpose()?;
-        let pipe = output::pipe();
+        let pipe = output::stdout_pipe();
         let endings: Vec<_> =
             interrupt.iter().map(AsFd::as_fd).chain(pipe.iter().map(AsFd::as_fd)).collect();
 
         match (&start, lines) {
             (LogStart::Cursor(_) | LogStart::ProcessAt(_), Some(count)) if !self.follow => {
-                copy(&mut logs, &mut grep, &mut printer, count)?
+                print_available(&mut logs, &mut grep, &mut printer, count)?
             }
             (LogStart::Beginning | LogStart::Since(_), Some(count)) => {
-                last(&mut logs, &mut grep, count)?
+                last_entries(&mut logs, &mut grep, count)?
                     .iter()
                     .try_for_each(|entry| printer.print_entry(entry))?;
             }
-            _ => copy(&mut logs, &mut grep, &mut printer, usize::MAX)?,
+            _ => print_available(&mut logs, &mut grep, &mut printer, usize::MAX)?,
         }
         let mut missed = 0;
         loop {
@@ -150,24 +150,24 @@ impl Logs {
             if !self.follow || logs.wait_or(None, &endings)? {
                 break;
             }
-            copy(&mut logs, &mut grep, &mut printer, usize::MAX)?;
+            print_available(&mut logs, &mut grep, &mut printer, usize::MAX)?;
         }
         if global.json {
             output::json(&serde_json::json!({"cursor": logs.cursor().to_string()}))?;
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 
     /// The logs of the run that was named, or else of each node's latest run in the project.
     fn open(
         &self,
-        scope: &Scope,
-        global: &Global,
+        scope: &ProjectScope,
+        global: &GlobalArgs,
         start: &LogStart,
         names_runs: bool,
-    ) -> Result<upkeep_client::Logs, Failure> {
+    ) -> Result<upkeep_client::Logs, CliError> {
         let explain = |error: upkeep_client::Error| {
-            never_started(scope, global, &self.names).unwrap_or(error.into())
+            never_started_error(scope, global, &self.names).unwrap_or(error.into())
         };
         if global.run.is_none() {
             let latest = LatestRuns::find(&scope.client, &scope.project.key, &self.names)?;
@@ -191,32 +191,36 @@ fn note_task_runs(tasks: &BTreeMap<InstanceId, Run>) {
 }
 
 /// The run has yet to hear of a node that is only in the config, and would call its name a slip.
-fn never_started(scope: &Scope, global: &Global, names: &[InstanceId]) -> Option<Failure> {
+fn never_started_error(
+    scope: &ProjectScope,
+    global: &GlobalArgs,
+    names: &[InstanceId],
+) -> Option<CliError> {
     let mut names = names.to_vec();
     if global.run.is_none() {
         let latest = LatestRuns::find(&scope.client, &scope.project.key, &names).ok()?;
         names.retain(|name| !latest.tasks().contains_key(name));
     }
     let name = scope.split_known(&names).ok()?.1.into_iter().next()?;
-    Some(Failure::refused(format!(
+    Some(CliError::refused(format!(
         "{name} has never been started\nhelp: `upkeep start {name}` starts it"
     )))
 }
 
 /// Prints what there is, stopping once `most` lines have been shown.
-fn copy(
+fn print_available(
     logs: &mut upkeep_client::Logs,
     grep: &mut Grep,
-    printer: &mut Printer,
+    printer: &mut LogPrinter,
     most: usize,
-) -> Result<(), Failure> {
+) -> Result<(), CliError> {
     let mut shown = 0;
     while shown < most
         && let Some(entry) = logs.next_entry()?
     {
         match entry {
             LogEntry::Line(line) => {
-                for line in grep.sift(line) {
+                for line in grep.filter(line) {
                     printer.print(&line)?;
                     shown += 1;
                 }
@@ -228,11 +232,11 @@ fn copy(
 }
 
 /// The last `count` lines that would be shown of each instance, and the ends among them, in order.
-fn last(
+fn last_entries(
     logs: &mut upkeep_client::Logs,
     grep: &mut Grep,
     count: usize,
-) -> Result<Vec<LogEntry>, Failure> {
+) -> Result<Vec<LogEntry>, CliError> {
     let (mut held, mut size) = (BTreeMap::<InstanceId, VecDeque<_>>::new(), 0);
     let mut ends = BTreeMap::<InstanceId, VecDeque<_>>::new();
     let size_of = |line: &LogLine| line.bytes.len() + size_of::<LogLine>();
@@ -245,7 +249,7 @@ fn last(
                 continue;
             }
         };
-        for line in grep.sift(line) {
+        for line in grep.filter(line) {
             size += size_of(&line);
             let lines = held.entry(line.node.clone()).or_default();
             lines.push_back((place, line));
@@ -258,9 +262,9 @@ fn last(
                     .and_modify(|ends| drop(ends.drain(..ends.partition_point(|it| it.0 < first))));
             }
         }
-        if size > MAX_HELD {
-            let limit = MAX_HELD >> 20;
-            return Err(Failure::refused(format!(
+        if size > MAX_BUFFERED {
+            let limit = MAX_BUFFERED >> 20;
+            return Err(CliError::refused(format!(
                 "those lines take over {limit} MiB\nhelp: use `-n all`"
             )));
         }

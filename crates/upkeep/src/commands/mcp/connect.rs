@@ -15,9 +15,9 @@ use upkeep_core::{Plan, closest_match};
 use upkeep_gateway::Launcher;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
-    scope::{self, Purpose, Scope},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
+    scope::{self, ProjectScope, Purpose},
 };
 
 #[derive(Debug, Args)]
@@ -25,7 +25,7 @@ use crate::{
 Examples:
   upkeep mcp connect files
   upkeep mcp connect -- npx -y @modelcontextprotocol/server-filesystem .")]
-pub struct Connect {
+pub struct ConnectArgs {
     /// An [mcp.NAME] of the project or of your own upkeep.toml, or a name for the command
     #[arg(value_name = "NAME", required_unless_present = "command")]
     name: Option<NodeName>,
@@ -34,57 +34,63 @@ pub struct Connect {
     command: Vec<String>,
 }
 
-impl Connect {
-    pub fn run(self, global: &Global) -> Outcome {
+impl ConnectArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let server = self.offer(global)?;
-        let launcher = Launcher::new(scope::client()?).map_err(Failure::failed)?;
+        let launcher = Launcher::new(scope::client()?).map_err(CliError::failed)?;
         let global = global.clone();
-        let offer_again = move || _ = self.offer(&global).map_err(Failure::report);
+        let offer_again = move || _ = self.offer(&global).map_err(CliError::report);
         upkeep_mcp::connect::connect(launcher, server, offer_again)?;
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 
     /// Makes the server known to the daemon, as the config has it now.
-    fn offer(&self, global: &Global) -> Result<Server, Failure> {
+    fn offer(&self, global: &GlobalArgs) -> Result<Server, CliError> {
         let (project, environment) =
-            (Scope::find_for(Purpose::Serve, global)?, env::vars_os().collect());
+            (ProjectScope::find_for(Purpose::Serve, global)?, env::vars_os().collect());
         let Some(name) = self.name.as_ref().filter(|_| self.command.is_empty()) else {
             let dir = scope::current_dir()?;
-            let name = self.name.clone().map_or_else(|| name_for(&self.command, &dir), Ok)?;
+            let name =
+                self.name.clone().map_or_else(|| name_for_command(&self.command, &dir), Ok)?;
             let plan =
                 upkeep_config::ad_hoc_server(project.project, &dir, name, self.command.clone())?;
             return Ok(hosting::offer_ad_hoc(&project.client, plan, environment)?);
         };
-        let (client, plan) = (project.client.clone(), plan_with(name, project, global)?);
+        let (client, plan) = (project.client.clone(), plan_with_server(name, project, global)?);
         // One client's variables must not become those of the processes that others use.
         let update = upkeep_core::EnvironmentUpdate::Nothing;
         let offered =
             hosting::offer(&client, plan, slice::from_ref(name), environment, update)?.pop();
-        offered.ok_or_else(|| unknown(name, &[]))
+        offered.ok_or_else(|| unknown_server(name, &[]))
     }
 }
 
 /// The config that has this server: the project's, or else the user's own.
-pub fn plan_with(name: &NodeName, project: Scope, global: &Global) -> Result<Plan, Failure> {
+pub fn plan_with_server(
+    name: &NodeName,
+    project: ProjectScope,
+    global: &GlobalArgs,
+) -> Result<Plan, CliError> {
     let mut known = Vec::new();
-    for scope in [Some(project), personal(global)?].into_iter().flatten() {
+    for scope in [Some(project), user_scope(global)?].into_iter().flatten() {
         let Some(plan) = scope.plan()? else { continue };
         known.extend(servers(&plan));
         if known.contains(name) {
             return Ok(plan);
         }
     }
-    Err(unknown(name, &known))
+    Err(unknown_server(name, &known))
 }
 
 /// The project of the servers that all projects share, if the user has one.
-pub fn personal(global: &Global) -> Result<Option<Scope>, Failure> {
-    let file = personal_file().filter(|file| file.exists());
-    let find = |file| Scope::find(&Global { file: Some(file), run: None, ..global.clone() });
+pub fn user_scope(global: &GlobalArgs) -> Result<Option<ProjectScope>, CliError> {
+    let file = user_config_file().filter(|file| file.exists());
+    let find =
+        |file| ProjectScope::find(&GlobalArgs { file: Some(file), run: None, ..global.clone() });
     file.map(find).transpose()
 }
 
-fn personal_file() -> Option<PathBuf> {
+fn user_config_file() -> Option<PathBuf> {
     let folder = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
     let folder = folder.or_else(|| Some(env::home_dir()?.join(".config")))?;
     Some(folder.join("upkeep").join(upkeep_config::FILE_NAME))
@@ -94,7 +100,7 @@ fn servers(plan: &Plan) -> impl Iterator<Item = NodeName> {
     plan.nodes.iter().filter(|node| node.kind == Kind::Mcp).map(|node| node.name.clone())
 }
 
-fn unknown(name: &NodeName, known: &[NodeName]) -> Failure {
+fn unknown_server(name: &NodeName, known: &[NodeName]) -> CliError {
     let help = match closest_match(name.as_str(), known.iter().map(NodeName::as_str)) {
         Some(close) => format!("did you mean `{close}`?"),
         None => {
@@ -102,18 +108,18 @@ fn unknown(name: &NodeName, known: &[NodeName]) -> Failure {
                 .into()
         }
     };
-    let personal = personal_file().map(|file| format!(" or in {}", file.display()));
+    let personal = user_config_file().map(|file| format!(" or in {}", file.display()));
     let personal = personal.unwrap_or_default();
-    Failure::refused(format!("there is no [mcp.{name}] in this project{personal}\nhelp: {help}"))
+    CliError::refused(format!("there is no [mcp.{name}] in this project{personal}\nhelp: {help}"))
 }
 
 /// The program's name and a digest, so that one command in one folder is always one node. The
 /// arguments may be secret, and so do not show.
-fn name_for(command: &[String], dir: &Path) -> Result<NodeName, Failure> {
+fn name_for_command(command: &[String], dir: &Path) -> Result<NodeName, CliError> {
     let words = command.iter().map(String::as_bytes).chain([dir.as_os_str().as_bytes()]);
     let digest = words.fold(Sha256::new(), |hash, word| hash.chain_update(word).chain_update([0]));
     let digest = hex::encode(&digest.finalize()[..4]);
     let program = command.first().and_then(|program| program.rsplit('/').next());
     let name = RunId::sanitized(program.unwrap_or_default()).suffixed(&digest);
-    name.as_str().parse().map_err(Failure::refused)
+    name.as_str().parse().map_err(CliError::refused)
 }

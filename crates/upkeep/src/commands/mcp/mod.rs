@@ -3,18 +3,18 @@
 mod connect;
 
 use clap::Subcommand;
-pub use connect::{personal, plan_with};
+pub use connect::{plan_with_server, user_scope};
 
 use crate::{
-    cli::Global,
-    failure::{Code, Outcome},
-    scope::Scope,
+    cli::GlobalArgs,
+    error::{CommandResult, ExitStatus},
+    scope::ProjectScope,
 };
 
 #[derive(Debug, Subcommand)]
-pub enum Mcp {
+pub enum McpCommand {
     /// Stand in for a server's own command, so that the client outlives its crashes
-    Connect(connect::Connect),
+    Connect(connect::ConnectArgs),
     /// Give an agent tools to start, stop, read and wait for services and task runs
     #[command(after_help = "Examples:\n  upkeep mcp control --file ~/app/upkeep.toml")]
     Control {
@@ -24,8 +24,8 @@ pub enum Mcp {
     },
 }
 
-impl Mcp {
-    pub fn run(self, global: &Global) -> Outcome {
+impl McpCommand {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         match self {
             Self::Connect(connect) => connect.run(global),
             Self::Control { allow_gates } => control(allow_gates, global),
@@ -33,11 +33,11 @@ impl Mcp {
     }
 }
 
-fn control(allow_gates: bool, global: &Global) -> Outcome {
+fn control(allow_gates: bool, global: &GlobalArgs) -> CommandResult {
     // A `--file` or `--run` that names nothing is refused now, and not at each call.
-    Scope::find(global)?;
+    ProjectScope::find(global)?;
     let file = global.file.iter().flat_map(|file| ["--file".into(), file.into()]);
     let run = global.run.iter().map(|run| format!("--run={run}").into());
     upkeep_gateway::control(file.chain(run).collect(), allow_gates)?;
-    Ok(Code::Success)
+    Ok(ExitStatus::Success)
 }

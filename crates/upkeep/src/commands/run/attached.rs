@@ -15,18 +15,18 @@ use upkeep_os::interrupt::Interrupt;
 
 use super::prompt::Prompter;
 use crate::{
-    failure::Failure,
+    error::CliError,
     output,
     render::{
-        logs::{Form, Printer},
-        progress::{self, FRAME, MAX_LISTED},
+        logs::{LogFormat, LogPrinter},
+        progress::{self, FRAME_INTERVAL, MAX_LISTED},
         summary,
     },
 };
 
 /// How a run is shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Style {
+pub enum OutputMode {
     /// Labelled lines of output, and a line for each node as it is settled.
     Graph,
     /// The output alone, as if the command had been run directly.
@@ -35,12 +35,12 @@ pub enum Style {
     Json,
 }
 
-struct Screen {
-    style: Style,
-    printer: Printer,
+struct RunDisplay {
+    style: OutputMode,
+    printer: LogPrinter,
     bar: ProgressBar,
     started: Instant,
-    working: BTreeSet<InstanceId>,
+    running: BTreeSet<InstanceId>,
     prompter: Prompter,
     /// How writing the output has gone. The run does not stop for that.
     written: io::Result<()>,
@@ -49,13 +49,13 @@ struct Screen {
 /// Makes a run with `start`, and returns once it is over and has let go of its services.
 /// Also gives the first error in writing its output.
 pub fn follow(
-    start: impl FnOnce() -> Result<Run, Failure>,
-    style: Style,
-) -> Result<(Run, io::Result<()>), Failure> {
+    start: impl FnOnce() -> Result<Run, CliError>,
+    style: OutputMode,
+) -> Result<(Run, io::Result<()>), CliError> {
     // Caught first, so that there is no moment at which INT would leave a run behind.
     let interrupt = Interrupt::catch()?;
     let run = start()?;
-    let lost = |failure: Failure| {
+    let lost = |failure: CliError| {
         output::warning(&format!(
             "the run goes on\nhelp: `upkeep watch {}` waits for it",
             run.id()
@@ -63,12 +63,12 @@ pub fn follow(
         failure
     };
     let output = match style {
-        Style::Graph => Output::Lines,
-        Style::Command => Output::Bytes,
-        Style::Json => Output::None,
+        OutputMode::Graph => Output::Lines,
+        OutputMode::Command => Output::Bytes,
+        OutputMode::Json => Output::None,
     };
     let mut attachment = Attachment::open(run, output).map_err(|error| lost(error.into()))?;
-    let written = stay(&run, &mut attachment, &interrupt, style).map_err(lost)?;
+    let written = follow_until_done(&run, &mut attachment, &interrupt, style).map_err(lost)?;
     if attachment.missed_bytes() > 0 {
         let missed = attachment.missed_bytes();
         output::warning(&format!("{missed} bytes were rotated away before they could be shown"));
@@ -77,24 +77,24 @@ pub fn follow(
     Ok((run, written))
 }
 
-fn stay(
+fn follow_until_done(
     run: &Run,
     attachment: &mut Attachment,
     interrupt: &Interrupt,
-    style: Style,
-) -> Result<io::Result<()>, Failure> {
-    let (mut screen, mut is_cancelled) = (Screen::new(style), false);
+    style: OutputMode,
+) -> Result<io::Result<()>, CliError> {
+    let (mut screen, mut is_cancelled) = (RunDisplay::new(style), false);
     loop {
         let is_caught_up = screen.show_updates(run, attachment)?;
         if is_caught_up && attachment.state().progress() != Some(Progress::Running) {
-            screen.prompter.step_aside();
+            screen.prompter.hide();
             return Ok(std::mem::replace(&mut screen.written, Ok(())));
         }
         if interrupt.take() {
-            screen.prompter.step_aside();
+            screen.prompter.hide();
             screen.bar.set_message("");
             if std::mem::replace(&mut is_cancelled, true) {
-                return Err(Failure::failed(
+                return Err(CliError::failed(
                     "interrupted again, while the run was being cancelled",
                 ));
             }
@@ -109,46 +109,50 @@ fn stay(
         let stdin = io::stdin();
         let handles: Vec<_> =
             [interrupt.as_fd()].into_iter().chain(is_asking.then(|| stdin.as_fd())).collect();
-        if attachment.sleep(if is_drawn { FRAME } else { Duration::MAX }, &handles)?.contains(&1) {
-            screen.prompter.take_answer(run, attachment.state());
+        if attachment
+            .sleep(if is_drawn { FRAME_INTERVAL } else { Duration::MAX }, &handles)?
+            .contains(&1)
+        {
+            screen.prompter.read_answer(run, attachment.state());
         }
     }
 }
 
-impl Screen {
-    fn new(style: Style) -> Self {
-        let bar = if style == Style::Command { ProgressBar::hidden() } else { progress::bar() };
-        let printer = Printer::new(Form::Raw, std::iter::empty());
+impl RunDisplay {
+    fn new(style: OutputMode) -> Self {
+        let bar =
+            if style == OutputMode::Command { ProgressBar::hidden() } else { progress::bar() };
+        let printer = LogPrinter::new(LogFormat::Raw, std::iter::empty());
         let (started, working, prompter) = (Instant::now(), BTreeSet::new(), Prompter::new());
-        Self { style, printer, bar, started, working, prompter, written: Ok(()) }
+        Self { style, printer, bar, started, running: working, prompter, written: Ok(()) }
     }
 
     /// Shows what is new, for one frame at most. Says whether that was all.
-    fn show_updates(&mut self, run: &Run, attachment: &mut Attachment) -> Result<bool, Failure> {
+    fn show_updates(&mut self, run: &Run, attachment: &mut Attachment) -> Result<bool, CliError> {
         let Some(first) = attachment.update()? else { return Ok(true) };
         self.bar.clone().suspend(|| {
             let (began, mut next) = (Instant::now(), Some(first));
             while let Some(update) = next {
                 match update {
                     Update::Line(line) => {
-                        self.prompter.step_aside();
+                        self.prompter.hide();
                         self.write(|printer| printer.print(&line));
                     }
                     Update::Event(event) => self.show_event(run, &event, attachment.state()),
                 }
-                if began.elapsed() > FRAME {
-                    self.write(Printer::flush);
+                if began.elapsed() > FRAME_INTERVAL {
+                    self.write(LogPrinter::flush);
                     return Ok(false);
                 }
                 next = attachment.update()?;
             }
-            self.write(Printer::flush);
+            self.write(LogPrinter::flush);
             Ok(true)
         })
     }
 
-    fn write(&mut self, write: impl FnOnce(&mut Printer) -> io::Result<()>) {
-        let written = output::unless_closed(write(&mut self.printer));
+    fn write(&mut self, write: impl FnOnce(&mut LogPrinter) -> io::Result<()>) {
+        let written = output::ignore_broken_pipe(write(&mut self.printer));
         if self.written.is_ok() {
             self.written = written;
         }
@@ -157,20 +161,20 @@ impl Screen {
     fn show_event(&mut self, run: &Run, event: &Event, state: &RunState) {
         let Some(fact) = event.parse_data() else { return };
         match (&fact, &event.node) {
-            (EventData::RunCreated(_), _) if self.style == Style::Graph => {
-                let form = Form::Text { is_labelled: true, timestamps: false };
-                self.printer = Printer::new(form, state.instances().map(|(id, _)| id));
+            (EventData::RunCreated(_), _) if self.style == OutputMode::Graph => {
+                let form = LogFormat::Text { is_labelled: true, timestamps: false };
+                self.printer = LogPrinter::new(form, state.instances().map(|(id, _)| id));
             }
-            (EventData::NodeSpawning { .. }, Some(id)) => drop(self.working.insert(id.clone())),
-            (_, Some(id)) if fact.exit_details().is_some() => drop(self.working.remove(id)),
+            (EventData::NodeSpawning { .. }, Some(id)) => drop(self.running.insert(id.clone())),
+            (_, Some(id)) if fact.exit_details().is_some() => drop(self.running.remove(id)),
             _ => {}
         }
         let is_message =
             matches!(fact, EventData::SurfaceQueued(_) | EventData::DecisionPending(_));
-        let is_news = self.style != Style::Command || is_message || event.alarm;
+        let is_news = self.style != OutputMode::Command || is_message || event.alarm;
         if let Some(line) = summary::progress_line(run.id(), event, &fact).filter(|_| is_news) {
-            self.prompter.step_aside();
-            self.write(Printer::flush);
+            self.prompter.hide();
+            self.write(LogPrinter::flush);
             output::note(line);
         }
     }
@@ -180,15 +184,15 @@ impl Screen {
         if !self.bar.is_hidden() {
             let status = |id| NodeStatus::of(state, id, std::time::SystemTime::now().into());
             let listed: Vec<NodeStatus> =
-                self.working.iter().take(MAX_LISTED).filter_map(status).collect();
-            let more = self.working.len() - listed.len().min(self.working.len());
+                self.running.iter().take(MAX_LISTED).filter_map(status).collect();
+            let more = self.running.len() - listed.len().min(self.running.len());
             self.bar.set_message(progress::live_list(&listed, more, self.started.elapsed()));
         }
         !self.bar.is_hidden()
     }
 }
 
-impl Drop for Screen {
+impl Drop for RunDisplay {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

@@ -10,13 +10,13 @@ use upkeep_client_core::{RunExt, tasks::run_plan};
 use upkeep_core::{MAX_JOBS, Node, Plan, UnknownNode};
 use upkeep_model::{TaskSelection, plan::task_run_environment};
 
-use self::attached::Style;
-use super::options::Overrides;
+use self::attached::OutputMode;
+use super::options::EnvArgs;
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output, render,
-    scope::{self, Purpose, Scope},
+    scope::{self, ProjectScope, Purpose},
 };
 
 #[derive(Debug, Args)]
@@ -28,7 +28,7 @@ Examples:
   upkeep run test
   upkeep run --all --jobs 4
   upkeep run --detach --id nightly -- make release")]
-pub struct Run {
+pub struct RunArgs {
     /// Tasks and gates of the config; with none, they are listed
     #[arg(value_name = "TASK", conflicts_with_all = ["all", "command", "run"])]
     names: Vec<NodeName>,
@@ -46,17 +46,18 @@ pub struct Run {
     #[arg(short, long)]
     detach: bool,
     #[command(flatten)]
-    overrides: Overrides,
+    overrides: EnvArgs,
     /// Run this command as the task `main`, with no config
     #[arg(last = true, value_name = "COMMAND", conflicts_with = "run")]
     command: Vec<String>,
 }
 
-impl Run {
-    pub fn run(self, global: &Global) -> Outcome {
+impl RunArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let is_command = !self.command.is_empty();
-        let scope = Scope::find_for(if is_command { Purpose::AdHoc } else { Purpose::Up }, global)?;
-        let scope = scope.overriding(self.overrides.environment());
+        let scope =
+            ProjectScope::find_for(if is_command { Purpose::AdHoc } else { Purpose::Up }, global)?;
+        let scope = scope.with_overrides(self.overrides.environment());
         let plan = match is_command {
             true => upkeep_config::ad_hoc_task(
                 scope.project.clone(),
@@ -76,19 +77,19 @@ impl Run {
             return Err(UnknownNode::new(&name.clone().into(), known).into());
         }
         let mut options = RunOptions::default();
-        name_kept_variables(&scope, &plan, &self.names, &self.overrides)?;
+        note_kept_variables(&scope, &plan, &self.names, &self.overrides)?;
         (options.id, options.jobs, options.env) = (self.id, self.jobs, self.overrides.env);
         let start = || Ok(run_plan(&scope.client, plan, &self.names, &options)?);
         if self.detach {
             let run = start()?;
             output::result(global.json, &json!({"run": run.id()}), run.id())?;
-            return Ok(Code::Success);
+            return Ok(ExitStatus::Success);
         }
 
         let style = match (global.json, is_command) {
-            (true, _) => Style::Json,
-            (false, true) => Style::Command,
-            (false, false) => Style::Graph,
+            (true, _) => OutputMode::Json,
+            (false, true) => OutputMode::Command,
+            (false, false) => OutputMode::Graph,
         };
         // Held until the summary has been read.
         let mut _hold = None;
@@ -96,31 +97,31 @@ impl Run {
         let (run, written) = attached::follow(start, style)?;
         let summary = run.summary()?;
         let shown = match style {
-            Style::Json => output::json(&summary),
-            Style::Graph => render::summary::show(&summary),
-            Style::Command => {
-                render::summary::show_trouble(&summary);
+            OutputMode::Json => output::json(&summary),
+            OutputMode::Graph => render::summary::print(&summary),
+            OutputMode::Command => {
+                render::summary::print_unexplained_failures(&summary);
                 Ok(())
             }
         };
-        let trouble = written.and(shown).map_err(|error| Failure::from(error).report()).err();
-        Ok(trouble.filter(|_| summary.ok).unwrap_or_else(|| code(&summary, is_command)))
+        let trouble = written.and(shown).map_err(|error| CliError::from(error).report()).err();
+        Ok(trouble.filter(|_| summary.ok).unwrap_or_else(|| exit_status(&summary, is_command)))
     }
 }
 
 /// Says which variables the tasks take from the project's stored environment.
-fn name_kept_variables(
-    scope: &Scope,
+fn note_kept_variables(
+    scope: &ProjectScope,
     plan: &Plan,
     names: &[NodeName],
-    overrides: &Overrides,
-) -> Result<(), Failure> {
+    overrides: &EnvArgs,
+) -> Result<(), CliError> {
     // The daemon says why a selection is refused.
     let Ok(selection) = TaskSelection::of(plan, names) else { return Ok(()) };
-    let (state, files) = scope.stored()?;
+    let (state, files) = scope.stored_state()?;
     let caller = std::env::vars_os().chain(overrides.env.iter().cloned()).collect();
     let (_, kept) = task_run_environment(&state, &files, plan, &selection.nodes, &caller);
-    render::changes::kept_variables(&kept, "`-e NAME=VALUE` overrides");
+    render::changes::note_kept_variables(&kept, "`-e NAME=VALUE` overrides");
     Ok(())
 }
 
@@ -128,14 +129,14 @@ fn tasks(plan: &Plan) -> impl Iterator<Item = &Node> {
     plan.nodes.iter().filter(|node| node.kind.settles())
 }
 
-fn list(plan: &Plan, global: &Global) -> Outcome {
+fn list(plan: &Plan, global: &GlobalArgs) -> CommandResult {
     let describe = |it: &Node| json!({"name": it.name, "kind": it.kind, "needs": it.needs});
     if global.json {
         output::json(&json!({"nodes": tasks(plan).map(describe).collect::<Vec<_>>()}))?;
     } else if tasks(plan).next().is_some() {
-        output::line(render::summary::menu(tasks(plan)))?;
+        output::line(render::summary::task_table(tasks(plan)))?;
     }
-    Err(Failure::refused(match tasks(plan).next() {
+    Err(CliError::refused(match tasks(plan).next() {
         Some(first) => format!(
             "say what to run\nhelp: `upkeep run {}`, `upkeep run --all` or `upkeep run -- COMMAND…`",
             first.name
@@ -144,10 +145,10 @@ fn list(plan: &Plan, global: &Global) -> Outcome {
     }))
 }
 
-fn code(summary: &Summary, is_command: bool) -> Code {
+fn exit_status(summary: &Summary, is_command: bool) -> ExitStatus {
     let main = summary.nodes.iter().find(|node| is_command && node.name.node().as_str() == "main");
     match main.and_then(|main| main.exit).filter(|exit| !summary.ok && !exit.is_success()) {
-        Some(exit) => Code::of(exit),
-        None => Code::success_if(summary.ok),
+        Some(exit) => ExitStatus::from_exit(exit),
+        None => ExitStatus::success_if(summary.ok),
     }
 }

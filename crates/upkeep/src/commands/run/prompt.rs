@@ -10,13 +10,13 @@ use upkeep_core::RunState;
 use crate::{
     output,
     render::{
-        plain,
+        single_line,
         style::{BOLD, DIM, WARN, paint},
     },
 };
 
 /// The columns that a question leaves free for its hint and its answer.
-const ROOM: usize = 16;
+const RESERVED_COLUMNS: usize = 16;
 
 pub struct Prompter {
     has_terminal: bool,
@@ -40,7 +40,7 @@ impl Prompter {
         }
         let open = state.inbox.decisions();
         if let Some(asked) = self.asked.take_if(|asked| !open.contains(asked)) {
-            self.step_aside();
+            self.hide();
             output::note(paint(DIM, format!("({} no longer waits, in {})", asked.node, run.id())));
         }
         if self.asked.is_none() {
@@ -51,8 +51,10 @@ impl Prompter {
             let hint = if asked.gate.is_some() { "[y/n]" } else { ">" };
             let (mark, node) = (paint(WARN, "?"), paint(BOLD, &asked.node));
             // One line can be taken back. The whole of it was printed when it was raised.
-            let width = usize::from(Term::stderr().size().1).saturating_sub(ROOM).max(ROOM);
-            let question = format!("{mark} {node}: {}", plain(&asked.prompt));
+            let width = usize::from(Term::stderr().size().1)
+                .saturating_sub(RESERVED_COLUMNS)
+                .max(RESERVED_COLUMNS);
+            let question = format!("{mark} {node}: {}", single_line(&asked.prompt));
             let _ = write!(anstream::stderr(), "{} {hint} ", truncate_str(&question, width, "…"));
             self.is_shown = true;
         }
@@ -60,14 +62,14 @@ impl Prompter {
     }
 
     /// Clears the question's line for other output. The next [`Self::ask`] puts it below that.
-    pub fn step_aside(&mut self) {
+    pub fn hide(&mut self) {
         if std::mem::take(&mut self.is_shown) {
             let _ = Term::stderr().clear_line();
         }
     }
 
     /// Reads the line that was typed, and acts on it. One that says neither yes nor no asks again.
-    pub fn take_answer(&mut self, run: &Run, state: &RunState) {
+    pub fn read_answer(&mut self, run: &Run, state: &RunState) {
         self.is_shown = false;
         let (Some(asked), mut line) = (self.asked.take(), String::new()) else { return };
         if !matches!(io::stdin().read_line(&mut line), Ok(1..)) {

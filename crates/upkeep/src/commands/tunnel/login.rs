@@ -16,11 +16,11 @@ use upkeep_gateway::Launcher;
 use upkeep_tunnel::device;
 
 use crate::{
-    cli::Global,
-    commands::mcp::plan_with,
-    failure::Failure,
+    cli::GlobalArgs,
+    commands::mcp::plan_with_server,
+    error::CliError,
     output,
-    scope::{self, Purpose, Scope},
+    scope::{self, ProjectScope, Purpose},
 };
 
 /// How much of a token's file is read. That is more than any token may have.
@@ -30,7 +30,7 @@ const MAX_TOKEN_FILE: u64 = 64 << 10;
 #[command(after_help = "\
 Examples:
   upkeep tunnel login https://hub.example.com:7434 --token-file laptop.token --offer files")]
-pub struct Login {
+pub struct LoginArgs {
     /// The hub's address
     url: String,
     /// Read the token from this file, or with `-` from stdin
@@ -50,8 +50,8 @@ pub struct Login {
     ca_file: Option<PathBuf>,
 }
 
-impl Login {
-    pub fn run(self, launcher: &Launcher, global: &Global) -> Result<(), Failure> {
+impl LoginArgs {
+    pub fn run(self, launcher: &Launcher, global: &GlobalArgs) -> Result<(), CliError> {
         // The gateway may have been started with another environment, in another folder.
         let ca_file = self.ca_file.or_else(|| env::var_os("SSL_CERT_FILE").map(PathBuf::from));
         let mut login = device::Login {
@@ -62,9 +62,10 @@ impl Login {
             offers: Default::default(),
             trust: self.trust_hub.then(minimal_environment),
         };
-        device::check(&login).map_err(Failure::refused)?;
+        device::check(&login).map_err(CliError::refused)?;
         // All are found before any is acted on.
-        let find = |name| plan_with(name, Scope::find_for(Purpose::Serve, global)?, global);
+        let find =
+            |name| plan_with_server(name, ProjectScope::find_for(Purpose::Serve, global)?, global);
         let plans = self.offer.iter().map(find).collect::<Result<Vec<_>, _>>()?;
         for (name, plan) in self.offer.iter().zip(plans) {
             let offered = hosting::offer(
@@ -81,21 +82,21 @@ impl Login {
                 "the hub can use nothing here\nhelp: add `--offer NAME` for each server",
             );
         }
-        let status = launcher.log_in(login).map_err(Failure::failed)?;
+        let status = launcher.log_in(login).map_err(CliError::failed)?;
         let text = "stored the token; `upkeep tunnel status` shows whether the hub takes it";
         Ok(output::result(global.json, &status, text)?)
     }
 }
 
 /// The error does not name the file, in case the token itself was given in its place.
-fn read_token(file: &Path) -> Result<String, Failure> {
+fn read_token(file: &Path) -> Result<String, CliError> {
     let mut token = String::new();
     let read = if file == Path::new("-") {
         io::stdin().take(MAX_TOKEN_FILE).read_to_string(&mut token)
     } else {
         File::open(file).and_then(|it| it.take(MAX_TOKEN_FILE).read_to_string(&mut token))
     };
-    read.map_err(|cause| Failure::refused(format!("cannot read the `--token-file`: {cause}")))?;
+    read.map_err(|cause| CliError::refused(format!("cannot read the `--token-file`: {cause}")))?;
     Ok(token.trim().into())
 }
 

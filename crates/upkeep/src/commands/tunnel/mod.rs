@@ -6,15 +6,15 @@ use clap::Subcommand;
 use upkeep_gateway::Launcher;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output, render, scope,
 };
 
 #[derive(Debug, Subcommand)]
-pub enum Tunnel {
+pub enum TunnelCommand {
     /// Store a hub's token, and keep a tunnel to it open from now on
-    Login(login::Login),
+    Login(login::LoginArgs),
     /// Show whether the tunnel is connected, and the servers that the hub wants
     #[command(after_help = "Examples:\n  upkeep tunnel status")]
     Status,
@@ -23,22 +23,22 @@ pub enum Tunnel {
     Logout,
 }
 
-impl Tunnel {
-    pub fn run(self, global: &Global) -> Outcome {
-        let launcher = Launcher::new(scope::client()?).map_err(Failure::failed)?;
+impl TunnelCommand {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let launcher = Launcher::new(scope::client()?).map_err(CliError::failed)?;
         match self {
             Self::Login(login) => login.run(&launcher, global)?,
             Self::Status => {
-                let status = launcher.tunnel_status().map_err(Failure::failed)?;
+                let status = launcher.tunnel_status().map_err(CliError::failed)?;
                 output::result(global.json, &status, render::tunnel::device(&status))?;
             }
             Self::Logout => {
-                let was_in = launcher.log_out().map_err(Failure::failed)?;
-                let status = launcher.tunnel_status().map_err(Failure::failed)?;
+                let was_in = launcher.log_out().map_err(CliError::failed)?;
+                let status = launcher.tunnel_status().map_err(CliError::failed)?;
                 let text = if was_in { "logged out" } else { "it was not logged in" };
                 output::result(global.json, &status, text)?;
             }
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }

@@ -9,13 +9,13 @@ use upkeep_client_core::await_answer;
 use upkeep_os::interrupt::Interrupt;
 
 use crate::{
-    cli::Global,
-    failure::{Code, Failure, Outcome},
+    cli::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
     output, scope,
 };
 
 #[derive(Debug, Args)]
-pub struct Surface {
+pub struct SurfaceArgs {
     /// Wait for a reply, and print it
     #[arg(long)]
     blocking: bool,
@@ -28,7 +28,7 @@ pub struct Surface {
 }
 
 #[derive(Debug, Args)]
-pub struct Emit {
+pub struct EmitArgs {
     /// The event's kind, in one word
     kind: String,
     /// Its data
@@ -44,7 +44,7 @@ fn parse_data(text: &str) -> Result<Value, String> {
 }
 
 /// The run and the instance that this process is part of.
-fn speaker() -> Result<(Run, InstanceId), Failure> {
+fn current_node() -> Result<(Run, InstanceId), CliError> {
     let place = || {
         Some((
             env::var("UPKEEP_RUN").ok()?.parse().ok()?,
@@ -52,7 +52,7 @@ fn speaker() -> Result<(Run, InstanceId), Failure> {
         ))
     };
     let (run, node) = place().ok_or_else(|| {
-        Failure::refused(
+        CliError::refused(
             "this works only inside a node, where UPKEEP_RUN and UPKEEP_NODE are set\n\
              help: call it from the command of a task or service",
         )
@@ -60,33 +60,33 @@ fn speaker() -> Result<(Run, InstanceId), Failure> {
     Ok((scope::client()?.run(&run)?, node))
 }
 
-impl Surface {
-    pub fn run(self, global: &Global) -> Outcome {
-        let (run, node) = speaker()?;
+impl SurfaceArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let (run, node) = current_node()?;
         if !self.blocking {
             let surface = run.surface(&node, self.kind.as_deref().unwrap_or("note"), &self.text)?;
             if global.json {
                 output::json(&json!({"surface": surface}))?;
             }
-            return Ok(Code::Success);
+            return Ok(ExitStatus::Success);
         }
         let question = run.ask(&node, self.kind.as_deref().unwrap_or("question"), &self.text)?;
         let (surface, interrupt) = (question.surface().clone(), Interrupt::catch()?);
         let answer = await_answer(question, &[interrupt.as_fd()])?;
         let answer =
-            answer.ok_or_else(|| Failure::failed("the question was withdrawn unanswered"))?;
+            answer.ok_or_else(|| CliError::failed("the question was withdrawn unanswered"))?;
         output::result(global.json, &json!({"surface": surface, "answer": answer}), &answer)?;
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }
 
-impl Emit {
-    pub fn run(self, global: &Global) -> Outcome {
-        let (run, node) = speaker()?;
+impl EmitArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let (run, node) = current_node()?;
         let event = run.emit(&node, &self.kind, self.data)?;
         if global.json {
             output::json(&json!({"event": event}))?;
         }
-        Ok(Code::Success)
+        Ok(ExitStatus::Success)
     }
 }

@@ -12,24 +12,25 @@ use upkeep_config::Problem;
 use upkeep_import::{Format, USUAL_NAMES};
 
 use crate::{
-    commands::completions::is_completing, failure::Failure, output, render::plain, scope::Purpose,
+    commands::completions::is_completing, error::CliError, output, render::single_line,
+    scope::Purpose,
 };
 
 /// How far a project has been used.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Use {
-    Never,
-    Earlier,
-    Now,
+enum Activity {
+    NeverStarted,
+    Stopped,
+    Running,
 }
 
 /// The config in this folder, or in the nearest one above it that has any.
-pub fn find(start: &Path, purpose: Purpose, client: &Client) -> Result<Option<PathBuf>, Failure> {
-    if let Some(dir) = start.ancestors().find(|dir| !present(dir, &USUAL_NAMES).is_empty()) {
-        return select(start, present(dir, &USUAL_NAMES), purpose, client);
+pub fn find(start: &Path, purpose: Purpose, client: &Client) -> Result<Option<PathBuf>, CliError> {
+    if let Some(dir) = start.ancestors().find(|dir| !existing_files(dir, &USUAL_NAMES).is_empty()) {
+        return select(start, existing_files(dir, &USUAL_NAMES), purpose, client);
     }
     // What runs can still be seen and stopped once its file is gone.
-    if purpose == Purpose::Look && usage_of_folder(start, client)? != Use::Now {
+    if purpose == Purpose::Inspect && activity_of_folder(start, client)? != Activity::Running {
         for file in USUAL_NAMES.map(|name| start.join(name)) {
             if !file.exists() && is_up(&file, client)? {
                 return Ok(Some(file));
@@ -40,23 +41,23 @@ pub fn find(start: &Path, purpose: Purpose, client: &Client) -> Result<Option<Pa
 }
 
 /// The config in this folder.
-pub fn find_in(dir: &Path, purpose: Purpose, client: &Client) -> Result<Option<PathBuf>, Failure> {
-    select(dir, present(dir, &USUAL_NAMES), purpose, client)
+pub fn find_in(dir: &Path, purpose: Purpose, client: &Client) -> Result<Option<PathBuf>, CliError> {
+    select(dir, existing_files(dir, &USUAL_NAMES), purpose, client)
 }
 
 /// Those of these names that are files in a folder.
-pub fn present(dir: &Path, names: &[&str]) -> Vec<PathBuf> {
+pub fn existing_files(dir: &Path, names: &[&str]) -> Vec<PathBuf> {
     names.iter().map(|name| dir.join(name)).filter(|file| file.is_file()).collect()
 }
 
-fn is_up(file: &Path, client: &Client) -> Result<bool, Failure> {
-    Ok(usage_of_file(file, client)? == Use::Now)
+fn is_up(file: &Path, client: &Client) -> Result<bool, CliError> {
+    Ok(activity_of_file(file, client)? == Activity::Running)
 }
 
 /// A file that was converted while it ran is still a project, which the new one knows nothing of.
 pub fn warn_if_up(file: &Path, client: &Client) {
     if is_up(file, client).unwrap_or(false) {
-        let file = shown(file);
+        let file = display_path(file);
         output::warning(&format!(
             "{file} is up, as a project of its own\n\
              help: stop it with `upkeep down --file {file}` before `upkeep up`"
@@ -65,8 +66,8 @@ pub fn warn_if_up(file: &Path, client: &Client) {
 }
 
 /// Until an upkeep.toml is up, a command that finds it may be meant for the config beside it.
-pub fn warn_of_predecessors(own: &Path, client: &Client) {
-    let others = present(&own.with_file_name(""), &USUAL_NAMES);
+pub fn warn_if_old_config_is_up(own: &Path, client: &Client) {
+    let others = existing_files(&own.with_file_name(""), &USUAL_NAMES);
     if !others.is_empty() && !is_completing() && !is_up(own, client).unwrap_or(true) {
         others.iter().for_each(|file| warn_if_up(file, client));
     }
@@ -79,15 +80,15 @@ fn select(
     files: Vec<PathBuf>,
     purpose: Purpose,
     client: &Client,
-) -> Result<Option<PathBuf>, Failure> {
+) -> Result<Option<PathBuf>, CliError> {
     let mut uses = Vec::new();
     for file in &files {
-        uses.push((usage_of_file(file, client)?, Some(file.clone())));
+        uses.push((activity_of_file(file, client)?, Some(file.clone())));
     }
     if !matches!(purpose, Purpose::Up | Purpose::Check) {
-        uses.push((usage_of_folder(start, client)?, None));
+        uses.push((activity_of_folder(start, client)?, None));
     }
-    let enough = if purpose == Purpose::Look { Use::Earlier } else { Use::Now };
+    let enough = if purpose == Purpose::Inspect { Activity::Stopped } else { Activity::Running };
     let most = uses.iter().map(|(it, _)| *it).max().unwrap_or(enough).max(enough);
     uses.retain(|(it, _)| *it == most);
     match uses.as_slice() {
@@ -97,30 +98,30 @@ fn select(
     }
 }
 
-fn usage_of_file(file: &Path, client: &Client) -> Result<Use, Failure> {
-    Ok(usage(project::find(client, upkeep_config::identify(file)?, file)?.1))
+fn activity_of_file(file: &Path, client: &Client) -> Result<Activity, CliError> {
+    Ok(activity(project::find(client, upkeep_config::identify(file)?, file)?.1))
 }
 
-fn usage_of_folder(dir: &Path, client: &Client) -> Result<Use, Failure> {
+fn activity_of_folder(dir: &Path, client: &Client) -> Result<Activity, CliError> {
     let file = dir.join(upkeep_config::FILE_NAME);
-    Ok(usage(project::find(client, upkeep_config::folder_project(dir)?, &file)?.1))
+    Ok(activity(project::find(client, upkeep_config::folder_project(dir)?, &file)?.1))
 }
 
-fn usage(run: Option<Run>) -> Use {
+fn activity(run: Option<Run>) -> Activity {
     match run {
-        Some(run) if run.state().is_ok_and(|state| state.is_active()) => Use::Now,
-        Some(_) => Use::Earlier,
-        None => Use::Never,
+        Some(run) if run.state().is_ok_and(|state| state.is_active()) => Activity::Running,
+        Some(_) => Activity::Stopped,
+        None => Activity::NeverStarted,
     }
 }
 
 /// The only file, or the one that the person at the terminal picks.
-pub fn choose(mut files: Vec<PathBuf>) -> Result<Option<PathBuf>, Failure> {
+pub fn choose(mut files: Vec<PathBuf>) -> Result<Option<PathBuf>, CliError> {
     if files.len() <= 1 {
         return Ok(files.pop());
     }
-    let names: Vec<_> = files.iter().map(|file| shown(file)).collect();
-    let refusal = Failure::refused(format!(
+    let names: Vec<_> = files.iter().map(|file| display_path(file)).collect();
+    let refusal = CliError::refused(format!(
         "there is no upkeep.toml, and several other configs: {}\nhelp: name one, as in `--file {}`",
         names.join(", "),
         names[0]
@@ -147,19 +148,19 @@ pub fn choose(mut files: Vec<PathBuf>) -> Result<Option<PathBuf>, Failure> {
 }
 
 /// A command that runs nothing does not run a program that it merely came upon.
-pub fn refuse_program(file: &Path, format: Format) -> Result<(), Failure> {
+pub fn reject_js_config(file: &Path, format: Format) -> Result<(), CliError> {
     if format != Format::JavaScript {
         return Ok(());
     }
-    Err(Failure::refused(format!(
+    Err(CliError::refused(format!(
         "{0} is a program, and reading it would run it with `node`\n\
          help: to allow that, add `--file {0}`; `upkeep up` does so by itself",
-        shown(file)
+        display_path(file)
     )))
 }
 
 /// What holds for several lines of a file is said once, with all of them.
-pub fn warn(warnings: &[Problem]) {
+pub fn print_warnings(warnings: &[Problem]) {
     const MAX_SHOWN: usize = 100;
     let mut lines = HashMap::<_, Vec<_>>::new();
     for Problem { file, line, message, .. } in warnings {
@@ -170,7 +171,7 @@ pub fn warn(warnings: &[Problem]) {
         if lines.len() > omitted
             && let Some(lines) = lines.remove(&(file, message))
         {
-            let file = shown(Path::new(file.as_deref().unwrap_or_default()));
+            let file = display_path(Path::new(file.as_deref().unwrap_or_default()));
             output::warning(&format!("{file}:{}: {message}", lines.join(",")));
         }
     }
@@ -180,7 +181,7 @@ pub fn warn(warnings: &[Problem]) {
 }
 
 /// A path from the current folder, if it is in that.
-pub fn shown(file: &Path) -> String {
+pub fn display_path(file: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
-    plain(&file.strip_prefix(here).unwrap_or(file).to_string_lossy()).to_string()
+    single_line(&file.strip_prefix(here).unwrap_or(file).to_string_lossy()).to_string()
 }

@@ -14,20 +14,20 @@ use upkeep_os::{
 };
 use upkeep_view::{Board, usage::Sampler};
 
-use super::{Message, Outbox};
+use super::{Message, MessageSender};
 
-const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The least time between two updates of one thing.
-const FRAME: Duration = Duration::from_millis(50);
+const MIN_UPDATE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How long to rest after work that began then, so that no storm of news takes more than a fifth
 /// of a core.
-pub fn rest_after(began: Instant) -> Duration {
-    FRAME.max(began.elapsed() * 4)
+pub fn throttle_delay(began: Instant) -> Duration {
+    MIN_UPDATE_INTERVAL.max(began.elapsed() * 4)
 }
 
-pub fn signals(outbox: &Outbox) -> Result<(), InterruptError> {
+pub fn spawn_signal_listener(outbox: &MessageSender) -> Result<(), InterruptError> {
     let interrupt = Interrupt::on([Signal::INT, Signal::TERM, Signal::HUP])?;
     let outbox = outbox.clone();
     thread::spawn(move || {
@@ -37,13 +37,13 @@ pub fn signals(outbox: &Outbox) -> Result<(), InterruptError> {
     Ok(())
 }
 
-pub fn keyboard(outbox: &Outbox) {
+pub fn spawn_input_reader(outbox: &MessageSender) {
     let outbox = outbox.clone();
-    let next = || event::read().map_or_else(|it| Message::Broken(it.to_string()), Message::Input);
+    let next = || event::read().map_or_else(|it| Message::Fatal(it.to_string()), Message::Input);
     thread::spawn(move || while outbox.send(next()).is_ok() {});
 }
 
-pub fn board(client: &Client, only: Option<RunId>, outbox: &Outbox) {
+pub fn spawn_view_reader(client: &Client, only: Option<RunId>, outbox: &MessageSender) {
     let (client, outbox) = (client.clone(), outbox.clone());
     thread::spawn(move || {
         let (mut board, mut sampler) = (Board::open(&client), Sampler::default());
@@ -55,17 +55,17 @@ pub fn board(client: &Client, only: Option<RunId>, outbox: &Outbox) {
                 view.attention.retain(|item| item.run == *only);
             }
             let sample = (due <= began).then(|| {
-                due = began + SAMPLE_EVERY;
+                due = began + SAMPLE_INTERVAL;
                 sampler.sample(view.runs.iter().map(|run| &run.status))
             });
-            let rest = rest_after(began).min(SAMPLE_EVERY);
-            if outbox.send(Message::Board(view, sample)).is_err() {
+            let rest = throttle_delay(began).min(SAMPLE_INTERVAL);
+            if outbox.send(Message::View(view, sample)).is_err() {
                 return;
             }
             thread::sleep(rest);
             if let Err(error) = board.wait(Some(due.saturating_duration_since(Instant::now())), &[])
             {
-                return drop(outbox.send(Message::Broken(error.to_string())));
+                return drop(outbox.send(Message::Fatal(error.to_string())));
             }
         }
     });

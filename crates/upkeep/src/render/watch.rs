@@ -3,7 +3,7 @@
 use upkeep_client::{Decision, Ending, Failed, Frame, Return, RunId, Standstill, Surface, Unread};
 
 use super::{
-    count, event, list, plain,
+    count, event, list, single_line,
     style::{BOLD, DIM, paint},
 };
 
@@ -24,7 +24,7 @@ pub fn line(frame: &Frame) -> String {
         Frame::Return(end) => format!(
             "-- {}: {}; {}; cursor {}",
             paint(BOLD, end.condition),
-            plain(&explain(end)),
+            single_line(&explain(end)),
             unread(&end.unread),
             end.cursor
         ),
@@ -35,7 +35,7 @@ pub fn line(frame: &Frame) -> String {
 pub fn surface(run: &RunId, surface: &Surface) -> String {
     let Surface { id, node, kind, text, blocking, .. } = surface;
     let how = if *blocking { format!(" (`upkeep reply {run} {id} TEXT`)") } else { String::new() };
-    format!("{} from {}: {}{how}", plain(kind), paint(BOLD, node), plain(text))
+    format!("{} from {}: {}{how}", single_line(kind), paint(BOLD, node), single_line(text))
 }
 
 pub fn decision(run: &RunId, decision: &Decision) -> String {
@@ -44,7 +44,7 @@ pub fn decision(run: &RunId, decision: &Decision) -> String {
         Some(id) => format!("reply {run} {id} TEXT"),
         None => format!("attest {run} {node}"),
     };
-    format!("{node} asks: {} (`upkeep {command}`)", plain(prompt))
+    format!("{node} asks: {} (`upkeep {command}`)", single_line(prompt))
 }
 
 fn explain(end: &Return) -> String {

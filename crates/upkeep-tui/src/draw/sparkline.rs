@@ -10,15 +10,15 @@ use crate::history::Series;
 const BARS: [&str; 7] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇"];
 
 /// The least share of a core, in percent, that fills the height. An idle node thus looks idle.
-const LEAST_CPU: f32 = 25.0;
+const MIN_CPU_RANGE: f32 = 25.0;
 
 /// The least change in memory that fills the height, as a share of the most that was used.
-const LEAST_GROWTH: f32 = 0.25;
+const MIN_MEMORY_RANGE: f32 = 0.25;
 
 /// From nothing to the peak.
 pub fn cpu(series: &Series, width: usize) -> Line<'static> {
     let values = last(series, width, |usage| usage.cpu_percent);
-    bars(&values, 0.0, values.iter().flatten().fold(LEAST_CPU, |peak, it| peak.max(*it)), width)
+    bars(&values, 0.0, values.iter().flatten().fold(MIN_CPU_RANGE, |peak, it| peak.max(*it)), width)
 }
 
 /// From the least to the most, since what matters about memory is how it moves.
@@ -26,7 +26,7 @@ pub fn memory(series: &Series, width: usize) -> Line<'static> {
     let values = last(series, width, |usage| Some(usage.memory_bytes as f32));
     let known = || values.iter().flatten().copied();
     let (least, most) = (known().fold(f32::MAX, f32::min), known().fold(1.0, f32::max));
-    bars(&values, least, (most - least).max(most * LEAST_GROWTH), width)
+    bars(&values, least, (most - least).max(most * MIN_MEMORY_RANGE), width)
 }
 
 fn last(series: &Series, width: usize, read: impl Fn(Usage) -> Option<f32>) -> Vec<Option<f32>> {

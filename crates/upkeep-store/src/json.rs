@@ -18,10 +18,10 @@ struct Version {
 }
 
 #[derive(Serialize)]
-struct Versioned<T> {
-    v: u32,
+pub(crate) struct Versioned<T> {
+    pub(crate) v: u32,
     #[serde(flatten)]
-    fields: T,
+    pub(crate) fields: T,
 }
 
 pub(crate) fn encode(path: &Path, value: &impl Serialize) -> Result<Vec<u8>, FileError> {

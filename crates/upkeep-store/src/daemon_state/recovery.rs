@@ -81,13 +81,7 @@ pub fn is_watched(home: &Home) -> bool {
 }
 
 fn write(path: &Path, fields: &impl Serialize) -> Result<(), FileError> {
-    #[derive(Serialize)]
-    struct Versioned<T> {
-        v: u32,
-        #[serde(flatten)]
-        fields: T,
-    }
-    atomic::write_unsynced(path, &json::encode(path, &Versioned { v: VERSION, fields })?)
+    atomic::write_unsynced(path, &json::encode(path, &json::Versioned { v: VERSION, fields })?)
 }
 
 fn remove(path: &Path) -> Result<(), FileError> {

@@ -5,9 +5,10 @@ use std::fs::File;
 
 use upkeep_core::RunState;
 
+use super::layout::{GAP, SEGMENTS};
 use super::reader::{ReadError, Reader};
+use super::segment;
 use super::snapshot::{self, SnapshotInfo};
-use super::{GAP, SEGMENTS, segment};
 use crate::error::{FileError, IoContext};
 use crate::home::RunDir;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use upkeep_core::Event;
 
-use super::{GAP, MAX_LINE, SEGMENTS};
+use super::layout::{GAP, MAX_LINE, SEGMENTS};
 use crate::error::{FileError, IoContext};
 use crate::files;
 use crate::home::RunDir;

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use upkeep_os::disk;
 
+use super::layout::{RESERVE, SEGMENTS};
 use super::unsynced::Lines;
-use super::{RESERVE, SEGMENTS};
 use crate::error::{FileError, IoContext};
 use crate::files;
 

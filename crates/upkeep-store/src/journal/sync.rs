@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use upkeep_os::disk;
 
+use super::layout::SEGMENTS;
+use super::snapshot;
 use super::unsynced::{Lines, SharedOffsets};
-use super::{SEGMENTS, snapshot};
 use crate::error::{FileError, IoContext};
 use crate::{atomic, files};
 

@@ -10,20 +10,6 @@ use super::index::{self, Micros};
 use super::{Position, Stream};
 use crate::files::{self, NumberedFiles};
 
-impl Stream {
-    pub(super) fn data_files(self) -> NumberedFiles {
-        let prefix = match self {
-            Self::Out => "stdout-",
-            Self::Err => "stderr-",
-        };
-        NumberedFiles { prefix, suffix: ".log" }
-    }
-
-    pub(super) fn index_files(self) -> NumberedFiles {
-        NumberedFiles { suffix: ".idx", ..self.data_files() }
-    }
-}
-
 /// The current end of the log in `dir`. A missing or unreadable log ends at 0.
 pub fn end(dir: &Path) -> Position {
     ends(dir).unwrap_or_default()

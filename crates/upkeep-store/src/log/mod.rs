@@ -19,64 +19,12 @@ mod search;
 mod seek;
 mod segment_reader;
 mod segment_writer;
+mod stream;
 mod writer;
 
-use serde::{Deserialize, Serialize};
-use upkeep_core::LogOffsets;
-
 pub use layout::end;
-pub use reader::{Batch, Line, Reader, Start, Unfinished, tail};
+pub use reader::{Batch, Reader, Start, tail};
 pub use regex::Error as PatternError;
 pub use search::{Pattern, Search, SearchStep};
+pub use stream::{Line, MAX_LINE, Position, Stream, Unfinished};
 pub use writer::{Pumped, Retention, Writer};
-
-/// The longest line, with its newline, that rotation keeps in one file and a reader returns whole.
-pub const MAX_LINE: usize = 64 * 1024;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Stream {
-    #[serde(rename = "stdout")]
-    Out,
-    #[serde(rename = "stderr")]
-    Err,
-}
-
-impl Stream {
-    /// In the order of `stream as usize`, which indexes arrays of per-stream values.
-    pub const BOTH: [Self; 2] = [Self::Out, Self::Err];
-}
-
-/// A position in a log: a byte offset in each stream, counting deleted bytes too.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Position {
-    pub out: u64,
-    pub err: u64,
-}
-
-impl Position {
-    pub fn of(self, stream: Stream) -> u64 {
-        match stream {
-            Stream::Out => self.out,
-            Stream::Err => self.err,
-        }
-    }
-
-    pub fn set(&mut self, stream: Stream, offset: u64) {
-        match stream {
-            Stream::Out => self.out = offset,
-            Stream::Err => self.err = offset,
-        }
-    }
-}
-
-impl From<LogOffsets> for Position {
-    fn from(LogOffsets { out, err }: LogOffsets) -> Self {
-        Self { out, err }
-    }
-}
-
-impl From<Position> for LogOffsets {
-    fn from(Position { out, err }: Position) -> Self {
-        Self { out, err }
-    }
-}

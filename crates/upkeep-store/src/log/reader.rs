@@ -6,32 +6,11 @@ use std::time::SystemTime;
 
 use super::catalog::Catalog;
 use super::forward::ForwardLines;
-use super::{Position, Stream, index, layout, seek};
+use super::{Line, Position, Stream, Unfinished, index, layout, seek};
 use crate::error::{FileError, IoContext};
 
 /// A batch ends at this many bytes, however many lines were requested.
 const MAX_BATCH: u64 = 256 * 1024;
-
-/// A line of output. A line longer than [`MAX_LINE`](super::MAX_LINE) comes in pieces.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Line {
-    /// When the last byte was logged.
-    pub time: SystemTime,
-    pub stream: Stream,
-    /// Without the newline.
-    pub bytes: Vec<u8>,
-    /// Whether a newline followed.
-    pub terminated: bool,
-    /// The stream offset just past the line.
-    pub end: u64,
-}
-
-impl Line {
-    /// The stream offset of the first byte.
-    pub fn start(&self) -> u64 {
-        self.end - self.bytes.len() as u64 - u64::from(self.terminated)
-    }
-}
 
 /// Where a [`Reader`] begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,15 +23,6 @@ pub enum Start {
     Last(usize),
     /// At the first line that was finished at or after this time.
     Since(SystemTime),
-}
-
-/// What to do with a last line that has no newline yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unfinished {
-    /// Leave the line for a later read.
-    Hold,
-    /// Return the partial line. The rest will come as a separate line.
-    Yield,
 }
 
 /// The result of one [`Reader::read`].

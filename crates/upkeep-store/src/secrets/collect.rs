@@ -13,7 +13,11 @@ use upkeep_core::{
     mentioned_variables,
 };
 
-use super::{Digests, Secrets, rules};
+use super::{
+    digests::{self, Digests},
+    mask::Secrets,
+    rules,
+};
 use crate::{FileError, RunDir, side_files::SideFileDir};
 
 /// Collects the values of a run's env files and `env` tables, and of the inherited variables that
@@ -39,6 +43,12 @@ pub fn of_run(run: &RunDir) -> (Secrets, Result<(), FileError>) {
         Err(error) => result = Err(error),
     }
     (found.finish(), result)
+}
+
+/// Stores a digest of each secret in the run's side files, so that any of the files can be deleted.
+pub fn store_digests(run: &RunDir) -> Result<(), FileError> {
+    let (secrets, collected) = of_run(run);
+    collected.and_then(|()| digests::add(run, secrets.digests, secrets.values))
 }
 
 #[derive(Default)]

@@ -3,12 +3,16 @@
 //! The events that the alert has yet to deliver may quote such a secret. A digest is enough to find
 //! it in a text and mask it, so the value itself need not stay on disk.
 
-use std::{collections::BTreeSet, ops::Range, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    path::PathBuf,
+};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::{Secrets, rules::Matching};
+use super::rules::Matching;
 use crate::{FileError, RunDir, error::IoContext, files, json};
 
 const VERSION: u32 = 1;
@@ -63,12 +67,14 @@ impl Digests {
     }
 }
 
-/// Stores a digest of each secret in the run's side files, so that any of them can be deleted.
-pub fn store_digests(run: &RunDir) -> Result<(), FileError> {
-    let (Secrets { values, digests }, collected) = super::of_run(run);
-    collected?;
+/// Adds a digest of each of `values` to those that are `stored`.
+pub(super) fn add(
+    run: &RunDir,
+    stored: Option<Digests>,
+    values: BTreeMap<String, Matching>,
+) -> Result<(), FileError> {
     let salt = upkeep_os::random::secret().context("write", &path(run))?;
-    let mut digests = digests.unwrap_or(Digests { v: VERSION, salt, secrets: BTreeSet::new() });
+    let mut digests = stored.unwrap_or(Digests { v: VERSION, salt, secrets: BTreeSet::new() });
     let known = digests.secrets.len();
     for (text, matching) in values {
         let (checksum, sha256) = (text.bytes().fold(0, u8::wrapping_add), digests.hash(&text));

@@ -1,0 +1,32 @@
+//! The names and size limits of a journal's segment files.
+
+use std::path::PathBuf;
+
+use crate::error::{FileError, IoContext};
+use crate::files::NumberedFiles;
+use crate::home::RunDir;
+
+/// The limit on a line, including its newline.
+pub const MAX_LINE: usize = 64 * 1024 * 1024;
+/// The size at which a segment is closed.
+pub const SEGMENT_SIZE: u64 = 4 * 1024 * 1024;
+pub const KEEP_SEGMENTS: usize = 8;
+/// Disk space that is preallocated past the end, so that a stop can be recorded on a full disk.
+pub const RESERVE: u64 = 1024 * 1024;
+
+/// The width of a gap in the offsets: far more than could ever be waiting for a sync.
+pub(super) const GAP: u64 = 10_000_000_000;
+
+pub(super) const SEGMENTS: NumberedFiles = NumberedFiles { prefix: "", suffix: ".jsonl" };
+
+/// The path of the segment at offset 0, which exists until it is trimmed.
+pub(crate) fn first_segment(run: &RunDir) -> PathBuf {
+    SEGMENTS.path(&run.journal(), 0)
+}
+
+/// The start offset and path of each segment, oldest first.
+pub fn segments(run: &RunDir) -> Result<Vec<(u64, PathBuf)>, FileError> {
+    let dir = run.journal();
+    let starts = SEGMENTS.list(&dir).context("list", &dir)?;
+    Ok(starts.into_iter().map(|start| (start, SEGMENTS.path(&dir, start))).collect())
+}

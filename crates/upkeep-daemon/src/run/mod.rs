@@ -42,7 +42,7 @@ use self::{
     journal_writer::{JournalWriter, Waiter},
     mcp_spawn::Tenants,
     running_jobs::RunningJobs,
-    side_files::SideFileCache,
+    side_files::SideFiles,
     subscribers::{BatchSummary, Subscribers},
 };
 pub(crate) use self::{draft::Draft, prune::is_abandoned};
@@ -60,7 +60,7 @@ pub(crate) struct RunDriver {
     recorder: JournalWriter,
     accounts: accounts::Accounts,
     audience: Subscribers,
-    files: SideFileCache,
+    files: SideFiles,
     alerts: Alerts,
     keepers: BTreeMap<InstanceId, Keeper>,
     helpers: BTreeMap<InstanceId, Helpers>,
@@ -116,7 +116,7 @@ impl RunDriver {
             accounts: accounts::Accounts::default(),
             audience: Subscribers::new(writer.end()),
             recorder: JournalWriter::new(writer, postbox.clone()),
-            files: SideFileCache::new(&dir),
+            files: SideFiles::new(&dir),
             alerts,
             dir,
             model,

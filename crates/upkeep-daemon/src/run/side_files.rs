@@ -12,7 +12,7 @@ use upkeep_core::{
 use upkeep_model::alerts::Cleanup;
 use upkeep_store::{FileError, home::RunDir, secrets, side_files::SideFileDir};
 
-pub(crate) struct SideFileCache {
+pub(crate) struct SideFiles {
     store: SideFileDir,
     cache: SideFileCache,
     /// Whether some may no longer be needed.
@@ -23,7 +23,7 @@ pub(crate) struct SideFileCache {
     is_in_command: bool,
 }
 
-impl SideFileCache {
+impl SideFiles {
     pub fn new(dir: &RunDir) -> Self {
         Self {
             store: SideFileDir::of(dir),

@@ -25,7 +25,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) async fn accept(
     listener: UnixListener,
-    mail: mpsc::Sender<Envelope>,
+    mail: mpsc::Sender<Message>,
     door: ClientCountRef,
 ) {
     let mut was_failing = false;
@@ -49,7 +49,7 @@ pub(crate) async fn accept(
 
 async fn serve_client(
     stream: UnixStream,
-    mail: mpsc::Sender<Envelope>,
+    mail: mpsc::Sender<Message>,
     door: ClientCountRef,
 ) -> io::Result<()> {
     let (mut stream, mut attendee) = (BufReader::new(stream), None);
@@ -93,22 +93,22 @@ async fn serve_client(
 }
 
 /// Passes a request to the main loop, and gives what its answer will come through.
-async fn forward(mail: &mpsc::Sender<Envelope>, request: Request) -> oneshot::Receiver<Reply> {
+async fn forward(mail: &mpsc::Sender<Message>, request: Request) -> oneshot::Receiver<Reply> {
     forward_from(mail, request, None).await
 }
 
 async fn forward_from(
-    mail: &mpsc::Sender<Envelope>,
+    mail: &mpsc::Sender<Message>,
     request: Request,
     by: Option<Requester>,
 ) -> oneshot::Receiver<Reply> {
     let (answer, answered) = oneshot::channel();
-    let _ = mail.send(Envelope::Request(request, by, answer)).await;
+    let _ = mail.send(Message::Request(request, by, answer)).await;
     answered
 }
 
 async fn write_reply(stream: &mut UnixStream, reply: Reply) -> io::Result<()> {
-    let mut line = serde_json::to_vec(&upkeep_core::Envelope::new(reply))?;
+    let mut line = serde_json::to_vec(&Envelope::new(reply))?;
     line.push(b'\n');
     stream.write_all(&line).await
 }
@@ -116,7 +116,7 @@ async fn write_reply(stream: &mut UnixStream, reply: Reply) -> io::Result<()> {
 /// Counts a client as attached for as long as it is connected.
 async fn serve_attached(
     mut stream: UnixStream,
-    mail: &mpsc::Sender<Envelope>,
+    mail: &mpsc::Sender<Message>,
     run: RunId,
     instance: InstanceId,
     incarnation: u64,
@@ -146,7 +146,7 @@ struct McpChild {
 /// Keeps a child for as long as its client is connected, and tells the client of its end.
 async fn serve_mcp_client(
     mut stream: UnixStream,
-    mail: &mpsc::Sender<Envelope>,
+    mail: &mpsc::Sender<Message>,
     child: McpChild,
 ) -> io::Result<()> {
     let McpChild { run, instance, incarnation, pid } = child;
@@ -181,10 +181,10 @@ fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), String> {
             MAX_REQUEST_BYTES >> 20
         ));
     }
-    match serde_json::from_slice::<upkeep_core::Envelope<Request>>(line) {
+    match serde_json::from_slice::<Envelope<Request>>(line) {
         Ok(message) if message.v == PROTOCOL_VERSION => Ok((message.body, message.by)),
         _ => {
-            let theirs = serde_json::from_slice::<upkeep_core::Envelope<IgnoredAny>>(line);
+            let theirs = serde_json::from_slice::<Envelope<IgnoredAny>>(line);
             Err(format!(
                 "the daemon is upkeep {}, and does not understand this request from {}\n\
                  help: `upkeep daemon stop` makes way for this version; services keep running",

@@ -13,7 +13,7 @@ use upkeep_client::Client;
 use upkeep_client_core::{ClientExt, Principal, standing_run};
 use upkeep_mcp::{
     hosting::Servers,
-    runtime::{self, ACCEPT_PAUSE, Activity, blocking},
+    runtime::{self, ACCEPT_RETRY_DELAY, Activity, blocking},
 };
 use upkeep_os::{daemon, lock::Lock, reopen, sd_notify::Notifier, socket};
 use upkeep_store::Home;
@@ -126,7 +126,7 @@ impl Gateway {
                     });
                 }
                 Ok(_) => {}
-                Err(_) => time::sleep(ACCEPT_PAUSE).await,
+                Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
             }
         }
     }

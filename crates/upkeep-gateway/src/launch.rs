@@ -16,7 +16,7 @@ use upkeep_core::{
     Backoff, CommandLine, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
     Plan, Policy, Project, Readiness, Restart, RunId, Spec, StartMode, StartRequest, Template,
 };
-use upkeep_mcp::connect::{Connect, Gateway};
+use upkeep_mcp::connect::{ConnectRequest, Gateway};
 use upkeep_os::socket;
 use upkeep_store::{Home, gateway::Settings};
 
@@ -192,7 +192,7 @@ impl Launcher {
 }
 
 impl Gateway for Launcher {
-    fn connect(&self, request: Connect) -> Result<UnixStream, String> {
+    fn connect(&self, request: ConnectRequest) -> Result<UnixStream, String> {
         self.ask(&Request::Connect(request)).map(|(stream, _)| stream)
     }
 

@@ -18,8 +18,8 @@ use tokio::{
 use upkeep_client::Client;
 use upkeep_client_core::{ClientExt, Principal, hosting::Server};
 use upkeep_mcp::{
-    http::{self, Directory, Endpoint, Request, Response, guard},
-    runtime::{ACCEPT_PAUSE, Activity},
+    http::{self, Endpoint, Request, Response, ServerDirectory, guard},
+    runtime::{ACCEPT_RETRY_DELAY, Activity},
 };
 use upkeep_os::random;
 use upkeep_store::{
@@ -51,7 +51,7 @@ const TOKEN_NAME: &str = "serve";
 pub struct Listener {
     client: Client,
     activity: Activity,
-    directory: Rc<dyn Directory>,
+    directory: Rc<dyn ServerDirectory>,
     open: Mutex<Option<Open>>,
 }
 
@@ -74,7 +74,7 @@ struct Routes {
 }
 
 impl Listener {
-    pub fn new(client: Client, activity: Activity, directory: Rc<dyn Directory>) -> Self {
+    pub fn new(client: Client, activity: Activity, directory: Rc<dyn ServerDirectory>) -> Self {
         Self { client, activity, directory, open: Mutex::default() }
     }
 
@@ -242,7 +242,7 @@ async fn accept(socket: TcpListener, routes: Rc<Routes>) {
                     let routes = routes.clone();
                     connections.spawn_local(http::serve(stream, move |it| routes.clone().answer(it)));
                 }
-                Err(_) => time::sleep(ACCEPT_PAUSE).await,
+                Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
             }
         }
     }
@@ -271,18 +271,18 @@ impl Routes {
         let is_mcp = path.first().is_some_and(|it| it == "mcp");
         let is_open = is_public || settings.no_auth && is_local && is_mcp;
         let check_token = || {
-            let denial = guard::against_strangers(headers, &settings.token)?;
-            let bears = |token: &String| guard::against_strangers(headers, token).is_none();
+            let denial = guard::check_bearer(headers, &settings.token)?;
+            let bears = |token: &String| guard::check_bearer(headers, token).is_none();
             if !settings.read_only_token.as_ref().is_some_and(bears) {
                 return Some(denial);
             }
             // Even a GET of an MCP endpoint can start its server.
             (is_mcp || request.method() != Method::GET).then_some(guard::READ_ONLY)
         };
-        let denial = guard::against_other_sites(headers, is_local)
+        let denial = guard::check_origin(headers, is_local)
             .or_else(|| check_token().filter(|_| !is_open))?;
         let as_fault = |status, why| Fault::new(status, why).into_response();
-        Some(if is_mcp { denial.in_json_rpc() } else { denial.worded_by(as_fault) })
+        Some(if is_mcp { denial.into_json_rpc() } else { denial.into_response_with(as_fault) })
     }
 }
 

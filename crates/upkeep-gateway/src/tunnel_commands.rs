@@ -2,7 +2,7 @@
 
 use upkeep_os::socket;
 use upkeep_store::Home;
-use upkeep_tunnel::device::{Login, Status, stored, withdraw};
+use upkeep_tunnel::device::{Login, TunnelStatus, read_settings, stop_hub_commands};
 
 use crate::{
     Launcher,
@@ -12,33 +12,33 @@ use crate::{
 
 impl Launcher {
     /// Has the gateway store this, and keep a tunnel open with it.
-    pub fn log_in(&self, login: Login) -> Result<Status, String> {
+    pub fn log_in(&self, login: Login) -> Result<TunnelStatus, String> {
         let is_trusting = login.trust.is_some();
         let status = status(self.ask(&Request::Login(login))?.1)?;
         if !is_trusting {
-            withdraw(&self.client)?;
+            stop_hub_commands(&self.client)?;
         }
         Ok(status)
     }
 
     /// Ends the tunnel and its children, and says whether there was one.
     pub fn log_out(&self) -> Result<bool, String> {
-        let is_absent = matches!(stored(&Home::at(self.client.home())), Ok(None));
+        let is_absent = matches!(read_settings(&Home::at(self.client.home())), Ok(None));
         // A gateway keeps its tunnel open after the file was deleted.
         if is_absent && !self.is_running() {
             return Ok(false);
         }
         let had_tunnel = !matches!(self.ask(&Request::Logout)?.1, Reply::NothingToDo);
         if had_tunnel {
-            withdraw(&self.client)?;
+            stop_hub_commands(&self.client)?;
         }
         Ok(had_tunnel)
     }
 
     /// How the tunnel is doing. This starts no gateway unless one runs and must be replaced.
-    pub fn tunnel_status(&self) -> Result<Status, String> {
+    pub fn tunnel_status(&self) -> Result<TunnelStatus, String> {
         let home = Home::at(self.client.home());
-        let login = stored(&home)?.map(|tunnel| tunnel.login);
+        let login = read_settings(&home)?.map(|tunnel| tunnel.login);
         let path = home.gateway_socket();
         match socket::connect(&path).and_then(|it| exchange(it, &Request::TunnelStatus)) {
             Ok((_, Reply::NotUnderstood)) => status(self.ask(&Request::TunnelStatus)?.1),
@@ -47,7 +47,7 @@ impl Launcher {
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound && self.is_running() => {
                 status(self.ask(&Request::TunnelStatus)?.1)
             }
-            Err(cause) if is_absence(&cause) => Ok(Status::at_rest(login.as_ref())),
+            Err(cause) if is_absence(&cause) => Ok(TunnelStatus::not_running(login.as_ref())),
             Err(cause) => Err(format!("cannot ask the gateway at {}: {cause}", path.display())),
         }
     }
@@ -61,7 +61,7 @@ fn is_absence(cause: &std::io::Error) -> bool {
         .contains(&cause.kind())
 }
 
-fn status(reply: Reply) -> Result<Status, String> {
+fn status(reply: Reply) -> Result<TunnelStatus, String> {
     match reply {
         Reply::Tunnel(status) => Ok(status),
         Reply::Failed { message } => Err(message),

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use upkeep_client::{NodeName, RunId};
-use upkeep_mcp::connect::Connect;
+use upkeep_mcp::connect::ConnectRequest;
 use upkeep_tunnel::device::{self, Login};
 
 /// The version of these messages. A gateway serves every earlier one too, since `mcp connect` may
@@ -32,7 +32,7 @@ pub fn line(body: &impl Serialize) -> String {
 #[serde(rename_all = "kebab-case")]
 pub enum Request {
     /// Be this client's server.
-    Connect(Connect),
+    Connect(ConnectRequest),
     /// A request to offer a server again has been acted on, for better or worse.
     Offered { run: RunId, node: NodeName },
     /// Listen for HTTP: at this address, or else where it last did.
@@ -54,7 +54,7 @@ pub enum Reply {
     /// There was no listener to close, or no tunnel to end.
     NothingToDo,
     Serving(Serving),
-    Tunnel(device::Status),
+    Tunnel(device::TunnelStatus),
     Failed {
         message: String,
     },

@@ -9,36 +9,36 @@ use tokio::{
 };
 
 use crate::{
-    child::pipes::CHUNK,
-    driver::{Desk, Guest, Recipient, Source},
+    child::pipes::READ_SIZE,
+    driver::{ChildSource, ClientHandle, ClientSink, RelayDriver},
     protocol::{
-        Answers, Id, Message, Packet,
-        lines::{Line, Lines, too_long},
-        spec::Era,
+        BatchResponses, Id, Message, Payload,
+        lines::{Line, LineSplitter, too_long_reason},
+        spec::Revision,
     },
-    relay::{Role, Settings, Stay},
-    runtime::{Gauge, Queue},
+    relay::{ClientKind, RelayConfig, Role},
+    runtime::{Backlog, Queue},
 };
 
 /// How long calls have to be answered after the end of stdin, as when a script pipes some in.
-const GRACE: Duration = Duration::from_secs(5);
+const EOF_GRACE: Duration = Duration::from_secs(5);
 
 /// The lines that a client is yet to be sent.
 #[derive(Debug)]
-pub struct Outbox {
+pub struct LineSink {
     lines: Queue<String>,
-    batches: RefCell<Vec<Batch>>,
+    batches: RefCell<Vec<PendingBatch>>,
     evicted: Notify,
 }
 
 /// The answers to a batch, which go out together.
 #[derive(Debug, Default)]
-struct Batch {
+struct PendingBatch {
     awaited: BTreeSet<Id>,
-    answers: Answers,
+    answers: BatchResponses,
 }
 
-impl Outbox {
+impl LineSink {
     pub fn new() -> Rc<Self> {
         let (batches, evicted) = Default::default();
         Rc::new(Self { lines: Queue::new(Rc::default()), batches, evicted })
@@ -50,11 +50,11 @@ impl Outbox {
     }
 
     /// No longer waits for this answer, and sends each batch that is then complete.
-    fn tick_off(&self, id: Option<&Id>) {
+    fn stop_awaiting(&self, id: Option<&Id>) {
         self.batches.borrow_mut().retain_mut(|batch| {
             id.map(|id| batch.awaited.remove(id));
             if batch.awaited.is_empty()
-                && let Some(answers) = batch.answers.text()
+                && let Some(answers) = batch.answers.to_json()
             {
                 self.send(answers + "\n");
             }
@@ -63,19 +63,20 @@ impl Outbox {
     }
 }
 
-impl Recipient for Outbox {
+impl ClientSink for LineSink {
     fn deliver(&self, message: Message, _: Option<&Id>) {
         let id = message.id().filter(|_| message.is_response()).cloned();
-        let awaits = |batch: &&mut Batch| id.as_ref().is_some_and(|id| batch.awaited.contains(id));
+        let awaits =
+            |batch: &&mut PendingBatch| id.as_ref().is_some_and(|id| batch.awaited.contains(id));
         match self.batches.borrow_mut().iter_mut().find(awaits) {
             Some(batch) => batch.answers.push(message),
             None => return self.send(message.into_line()),
         }
-        self.tick_off(id.as_ref());
+        self.stop_awaiting(id.as_ref());
     }
 
-    fn gauge(&self) -> &Rc<Gauge> {
-        self.lines.gauge()
+    fn backlog(&self) -> &Rc<Backlog> {
+        self.lines.backlog()
     }
 
     fn evict(&self) {
@@ -86,81 +87,86 @@ impl Recipient for Outbox {
 
 /// Why a client is no longer served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Farewell {
-    Left,
+pub enum CloseReason {
+    Disconnected,
     /// It read so little that its shared child could not wait.
     Evicted,
 }
 
 /// Serves the client on this process's stdin and stdout, from a source that speaks both eras.
-pub fn serve_own(name: String, source: Rc<dyn Source>) -> io::Result<()> {
-    let settings = Settings { name, role: Role::Front, first: Era::New, is_resumed: false };
+pub fn serve_stdio(name: String, source: Rc<dyn ChildSource>) -> io::Result<()> {
+    let settings = RelayConfig {
+        name,
+        role: Role::Proxy,
+        first_revision: Revision::Stateless,
+        is_resumed: false,
+    };
     crate::runtime::run(async {
         let (stdin, stdout) = (tokio::io::stdin(), tokio::io::stdout());
-        serve(&Desk::new(settings, source), Outbox::new(), stdin, stdout, GRACE).await;
+        serve(&RelayDriver::new(settings, source), LineSink::new(), stdin, stdout, EOF_GRACE).await;
     })
 }
 
 /// Serves a client until it goes. At the end of its input, its calls have `grace` to be answered.
 pub async fn serve(
-    desk: &Rc<Desk>,
-    outbox: Rc<Outbox>,
+    driver: &Rc<RelayDriver>,
+    sink: Rc<LineSink>,
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
     grace: Duration,
-) -> Farewell {
+) -> CloseReason {
     let hear = async {
-        let guest = desk.join(Stay::Lasting, outbox.clone());
-        read(&guest, &outbox, input).await;
-        let _ = time::timeout(grace, guest.answered()).await;
-        drop(guest);
-        outbox.lines.close();
+        let client = driver.join(ClientKind::Session, sink.clone());
+        read_requests(&client, &sink, input).await;
+        let _ = time::timeout(grace, client.wait_for_responses()).await;
+        drop(client);
+        sink.lines.close();
         time::sleep(grace).await;
     };
     tokio::select! {
         biased;
-        () = outbox.evicted.notified() => Farewell::Evicted,
-        () = hear => Farewell::Left,
-        _ = write(&outbox, output) => Farewell::Left,
+        () = sink.evicted.notified() => CloseReason::Evicted,
+        () = hear => CloseReason::Disconnected,
+        _ = write_lines(&sink, output) => CloseReason::Disconnected,
     }
 }
 
-async fn read(guest: &Guest, outbox: &Outbox, mut input: impl AsyncRead + Unpin) {
-    let (mut lines, mut buffer) = (Lines::default(), vec![0; CHUNK]);
+async fn read_requests(client: &ClientHandle, sink: &LineSink, mut input: impl AsyncRead + Unpin) {
+    let (mut lines, mut buffer) = (LineSplitter::default(), vec![0; READ_SIZE]);
     while let Ok(length @ 1..) = input.read(&mut buffer).await {
         for line in lines.push(&buffer[..length]) {
-            hear(guest, outbox, line);
+            hear(client, sink, line);
         }
-        outbox.gauge().room().await;
-        guest.desk().room().await;
+        sink.backlog().wait_for_room().await;
+        client.driver().wait_for_room().await;
     }
-    lines.finish().into_iter().for_each(|line| hear(guest, outbox, line));
+    lines.finish().into_iter().for_each(|line| hear(client, sink, line));
 }
 
-fn hear(guest: &Guest, outbox: &Outbox, line: Line) {
-    let packet = match line {
-        Line::Whole(bytes) => Packet::parse(bytes),
-        Line::TooLong(outline) => return guest.garble(&outline, &too_long()),
+fn hear(client: &ClientHandle, sink: &LineSink, line: Line) {
+    let payload = match line {
+        Line::Complete(bytes) => Payload::parse(bytes),
+        Line::TooLong(head) => return client.send_invalid(&head, &too_long_reason()),
     };
-    let Packet { messages, is_batch } = match packet {
-        Ok(packet) => packet,
-        Err(error) => return outbox.send(error.into_line()),
+    let Payload { messages, is_batch } = match payload {
+        Ok(payload) => payload,
+        Err(error) => return sink.send(error.into_line()),
     };
     if is_batch {
         let awaited = messages.iter().flatten().filter_map(Message::request_id).cloned().collect();
-        let mut answers = Answers::default();
+        let mut answers = BatchResponses::default();
         messages.iter().filter_map(|it| it.as_ref().err()).for_each(|it| answers.push(it.clone()));
-        outbox.batches.borrow_mut().push(Batch { awaited, answers });
+        sink.batches.borrow_mut().push(PendingBatch { awaited, answers });
     }
     for message in messages.into_iter().flatten() {
-        outbox.tick_off(message.cancels().as_ref());
-        guest.say(message);
+        sink.stop_awaiting(message.cancelled_id().as_ref());
+        client.send(message);
     }
-    outbox.tick_off(None);
+    sink.stop_awaiting(None);
 }
 
-async fn write(outbox: &Outbox, mut output: impl AsyncWrite + Unpin) -> io::Result<()> {
-    while let Some(line) = outbox.lines.pop().await {
+async fn write_lines(sink: &LineSink, mut output: impl AsyncWrite + Unpin) -> io::Result<()> {
+    while let Some(line) = sink.lines.pop().await {
         output.write_all(line.as_bytes()).await?;
         output.flush().await?;
     }

@@ -19,8 +19,8 @@ use rmcp::{
 };
 use tokio::{sync::Semaphore, task};
 use upkeep_mcp::{
-    child::{peer, pipes::CHUNK},
-    driver::{Life, Link, Source},
+    child::{pipes::READ_SIZE, stream},
+    driver::{ChildFuture, ChildLink, ChildSource},
     stdio,
 };
 
@@ -35,7 +35,7 @@ and do not poll. Pass the `cursor` of a reply to the next call of the same tool 
 /// Serves the client on stdin and stdout until it goes. `project` are the flags that name the project.
 pub fn control(project: Vec<OsString>, allow_gates: bool) -> io::Result<()> {
     let control = Control { project, allow_gates, turns: Arc::new(Semaphore::new(MAX_COMMANDS)) };
-    stdio::serve_own("upkeep".into(), Rc::new(control))
+    stdio::serve_stdio("upkeep".into(), Rc::new(control))
 }
 
 #[derive(Clone)]
@@ -45,17 +45,17 @@ struct Control {
     turns: Arc<Semaphore>,
 }
 
-impl Source for Control {
-    fn host(self: Rc<Self>, link: Link) -> Life {
+impl ChildSource for Control {
+    fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture {
         Box::pin(async move {
-            let (ours, theirs) = tokio::io::duplex(CHUNK);
+            let (ours, theirs) = tokio::io::duplex(READ_SIZE);
             task::spawn_local(async move {
                 if let Ok(service) = rmcp::serve_server(Self::clone(&self), theirs).await {
                     // Its end shows on the stream.
                     let _ = service.waiting().await;
                 }
             });
-            peer::carry_to_parser(&link, ours, "it needs `initialize` first").await
+            stream::run_with_size_limit(&link, ours, "it needs `initialize` first").await
         })
     }
 }

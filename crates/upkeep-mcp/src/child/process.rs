@@ -10,10 +10,10 @@ use upkeep_os::{
     signal::Signal,
 };
 
-use crate::{driver::Wish, runtime::blocking};
+use crate::{driver::StopMode, runtime::blocking};
 
 /// How long the calls of a child that has ended wait for the daemon to say why.
-pub const REASON_PATIENCE: Duration = Duration::from_millis(500);
+pub const EXIT_RECORD_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The most noise that is logged of one read.
 const MAX_NOISE: usize = 1 << 20;
@@ -29,7 +29,7 @@ pub async fn log_noise(client: &Client, run: &RunId, instance: &InstanceId, mut 
 
 /// A child's main process. Nothing else tells of its end in time: its descendants may hold its pipes
 /// open, and the daemon records the end only after theirs.
-pub enum Vitals {
+pub enum ExitWatcher {
     Watched(Process, Receiver),
     /// It had ended by the time that we looked.
     Gone,
@@ -37,7 +37,7 @@ pub enum Vitals {
     Unknown,
 }
 
-impl Vitals {
+impl ExitWatcher {
     pub fn of(pid: u32) -> io::Result<Self> {
         Ok(match Identity::of(pid).and_then(|it| Process::open(&it)) {
             Ok(Some(process)) => bell(&process).map(|bell| Self::Watched(process, bell))?,
@@ -46,7 +46,7 @@ impl Vitals {
         })
     }
 
-    pub fn has_died(&self) -> bool {
+    pub fn has_exited(&self) -> bool {
         match self {
             Self::Watched(process, _) => process.wait_timeout(Duration::ZERO).unwrap_or(true),
             Self::Gone => true,
@@ -54,7 +54,7 @@ impl Vitals {
         }
     }
 
-    pub async fn died(&self) {
+    pub async fn exited(&self) {
         match self {
             Self::Watched(_, bell) => drop(bell.readable().await),
             Self::Gone => {}
@@ -70,7 +70,7 @@ impl Vitals {
 }
 
 /// A tether that can be awaited.
-pub enum Leash {
+pub enum AsyncChildHandle {
     Held {
         tether: Tether,
         signal: Receiver,
@@ -80,15 +80,15 @@ pub enum Leash {
     Dropped,
 }
 
-impl Leash {
+impl AsyncChildHandle {
     pub fn new(tether: Tether) -> io::Result<Self> {
         Ok(Self::Held { signal: bell(&tether)?, tether })
     }
 
-    pub fn pull(&self, wish: Wish) {
+    pub fn stop(&self, wish: StopMode) {
         match (self, wish) {
-            (Self::Held { tether, .. }, Wish::Stop) => tether.stop(),
-            (Self::Held { tether, .. }, Wish::Kill) => tether.kill(),
+            (Self::Held { tether, .. }, StopMode::Graceful) => tether.stop(),
+            (Self::Held { tether, .. }, StopMode::Kill) => tether.kill(),
             _ => {}
         }
     }

@@ -6,22 +6,23 @@ use tokio::net::UnixStream;
 use upkeep_client::{NodeName, RunId};
 use upkeep_client_core::hosting::Server;
 
-use super::wire::{Aside, Connect};
+use super::wire::{ConnectRequest, ControlLine};
 use crate::{
-    child::peer,
-    driver::{Life, Link, Source},
-    relay::Loss,
+    child::stream,
+    driver::{ChildFuture, ChildLink, ChildSource},
+    relay::ChildExit,
     runtime::blocking,
     stdio,
 };
 
-const LOST: &str = "the connection to upkeep's gateway was lost; the next call opens another";
+const CONNECTION_LOST: &str =
+    "the connection to upkeep's gateway was lost; the next call opens another";
 
 /// The requests that `mcp connect` makes on the gateway's socket. Both block, and start the gateway
 /// if it is not running.
 pub trait Gateway: Send + Sync {
     /// Returns a connection that carries MCP from here on.
-    fn connect(&self, request: Connect) -> Result<std::os::unix::net::UnixStream, String>;
+    fn connect(&self, request: ConnectRequest) -> Result<std::os::unix::net::UnixStream, String>;
 
     /// Reports that an [`Aside::Offer`] has been acted on, successfully or not.
     fn offered(&self, run: RunId, node: NodeName) -> Result<(), String>;
@@ -36,33 +37,40 @@ pub fn connect(
 ) -> io::Result<()> {
     let Server { run, node, .. } = server;
     let (name, environment) = (node.to_string(), env::vars_os().collect());
-    let request = Connect { run, node, environment, replaces: None, is_resumed: false }.into();
-    stdio::serve_own(
+    let request =
+        ConnectRequest { run, node, environment, replaces: None, is_resumed: false }.into();
+    stdio::serve_stdio(
         name,
-        Rc::new(Upstream { gateway: Arc::new(gateway), request, offer: Arc::new(offer) }),
+        Rc::new(GatewaySource { gateway: Arc::new(gateway), request, offer: Arc::new(offer) }),
     )
 }
 
-struct Upstream {
+struct GatewaySource {
     gateway: Arc<dyn Gateway>,
-    request: RefCell<Connect>,
+    request: RefCell<ConnectRequest>,
     offer: Arc<dyn Fn() + Send + Sync>,
 }
 
-impl Source for Upstream {
-    fn host(self: Rc<Self>, link: Link) -> Life {
+impl ChildSource for GatewaySource {
+    fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture {
         Box::pin(async move {
             match self.dial().await {
                 Ok(stream) => {
-                    peer::carry(&link, stream, |line| self.heed(Aside::parse(line)), LOST).await
+                    stream::run(
+                        &link,
+                        stream,
+                        |line| self.on_control_line(ControlLine::parse(line)),
+                        CONNECTION_LOST,
+                    )
+                    .await
                 }
-                Err(why) => Loss::new(why),
+                Err(why) => ChildExit::new(why),
             }
         })
     }
 }
 
-impl Upstream {
+impl GatewaySource {
     async fn dial(&self) -> Result<UnixStream, String> {
         let (gateway, request) = (self.gateway.clone(), self.request.borrow().clone());
         let offer = self.offer.clone();
@@ -78,12 +86,14 @@ impl Upstream {
         stream.map_err(|cause| format!("cannot use the gateway's socket: {cause}"))
     }
 
-    fn heed(&self, aside: Option<Aside>) {
-        match aside {
-            Some(Aside::Seated(instance)) => self.request.borrow_mut().replaces = Some(instance),
-            Some(Aside::Offer) => {
+    fn on_control_line(&self, control: Option<ControlLine>) {
+        match control {
+            Some(ControlLine::Seated(instance)) => {
+                self.request.borrow_mut().replaces = Some(instance)
+            }
+            Some(ControlLine::Offer) => {
                 let (gateway, offer) = (self.gateway.clone(), self.offer.clone());
-                let Connect { run, node, .. } = self.request.borrow().clone();
+                let ConnectRequest { run, node, .. } = self.request.borrow().clone();
                 // If this fails, the gateway tells the call that needed it.
                 upkeep_os::shortage::spawn_or_run(move || {
                     offer();

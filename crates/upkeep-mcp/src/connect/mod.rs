@@ -4,4 +4,4 @@ mod client;
 mod wire;
 
 pub use client::{Gateway, connect};
-pub use wire::{Aside, Connect};
+pub use wire::{ConnectRequest, ControlLine};

@@ -5,7 +5,7 @@ use upkeep_client::{InstanceId, NodeName, RunId};
 use upkeep_core::Environment;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Connect {
+pub struct ConnectRequest {
     pub run: RunId,
     pub node: NodeName,
     /// What a child of its own inherits.
@@ -19,7 +19,7 @@ pub struct Connect {
 /// A word for `mcp connect` itself. Its line starts with `#`, so no child's message can pass for one.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Aside {
+pub enum ControlLine {
     /// This is the client's own child now.
     Seated(InstanceId),
     /// The daemon has gone, or has forgotten the server. Only a command can start the one, or read
@@ -27,7 +27,7 @@ pub enum Aside {
     Offer,
 }
 
-impl Aside {
+impl ControlLine {
     pub fn line(&self) -> String {
         format!("#{}\n", serde_json::to_string(self).unwrap_or_default())
     }

@@ -1,7 +1,7 @@
 //! Runs a relay: feeds it inputs from clients and from its child, and carries out its effects.
 
-mod desk;
-mod source;
+mod inbox;
+mod relay_driver;
 
-pub use desk::{Desk, Guest, Recipient};
-pub use source::{Life, Link, Parcel, Source, Wish};
+pub use inbox::{ChildFuture, ChildLink, ChildSource, Outbound, StopMode};
+pub use relay_driver::{ClientHandle, ClientSink, RelayDriver};

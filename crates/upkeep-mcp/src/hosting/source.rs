@@ -6,20 +6,18 @@ use tokio::{
     net::unix::pipe::{Receiver, Sender},
     time,
 };
-use upkeep_client::{Client, Error, ErrorKind, InstanceId, NodeName, RunId, hosting::InstanceSlot};
-use upkeep_client_core::{
-    hosting, hosting::Child, hosting::Parting, hosting::Seat, hosting::Server,
-};
-use upkeep_core::Environment;
+use upkeep_client::{Client, Error, ErrorKind, InstanceId, NodeName, RunId};
+use upkeep_client_core::hosting::{self, Child, Parting, Server};
+use upkeep_core::{Environment, InstanceSlot};
 
 use super::offers::Offers;
 use crate::{
     child::{
-        pipes::{self, Blockage, Ear, READING_PATIENCE},
-        process::{Leash, REASON_PATIENCE, Vitals, log_noise},
+        pipes::{self, STALL_TIMEOUT, StdoutReader, WriteError},
+        process::{AsyncChildHandle, EXIT_RECORD_TIMEOUT, ExitWatcher, log_noise},
     },
-    driver::{Life, Link, Source, Wish},
-    relay::Loss,
+    driver::{ChildFuture, ChildLink, ChildSource, StopMode},
+    relay::ChildExit,
     runtime::{Activity, blocking},
 };
 
@@ -31,10 +29,10 @@ const STDIN_DELAY: Duration = Duration::from_secs(1);
 const ENDED: &str = "its process ended";
 
 /// Is told the name of each child.
-pub type Herald = Box<dyn Fn(&InstanceId)>;
+pub type OnSpawn = Box<dyn Fn(&InstanceId)>;
 
 /// One seat of an `[mcp.NAME]`.
-pub struct Hosted {
+pub struct DaemonSource {
     pub client: Client,
     pub activity: Activity,
     pub offers: Rc<Offers>,
@@ -43,97 +41,100 @@ pub struct Hosted {
     pub seat: RefCell<InstanceSlot>,
     /// What its children inherit, if not what the server was offered with.
     pub environment: Option<Environment>,
-    pub herald: Option<Herald>,
+    pub on_spawn: Option<OnSpawn>,
 }
 
-impl Source for Hosted {
-    fn host(self: Rc<Self>, link: Link) -> Life {
+impl ChildSource for DaemonSource {
+    fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture {
         Box::pin(async move {
             let _busy = self.activity.busy();
             let (server, child) = match self.spawn().await {
                 Ok(spawned) => spawned,
-                Err(why) => return Loss::new(why),
+                Err(why) => return ChildExit::new(why),
             };
-            self.herald.iter().for_each(|herald| herald(&child.instance));
+            self.on_spawn.iter().for_each(|on_spawn| on_spawn(&child.instance));
             link.started(Some(server.idle_stop));
             self.tend(&link, child)
                 .await
-                .unwrap_or_else(|cause| Loss::new(format!("its pipes failed: {cause}")))
+                .unwrap_or_else(|cause| ChildExit::new(format!("its pipes failed: {cause}")))
         })
     }
 }
 
-impl Hosted {
+impl DaemonSource {
     async fn spawn(&self) -> Result<(Server, Child), String> {
         let key = (self.run.clone(), self.node.clone());
         let (server, child) = match self.try_spawn().await {
-            Err(Setback::Unprepared(_)) if self.offers.call_for_offer(&key).await => {
+            Err(SpawnError::NotOffered(_)) if self.offers.request_offer(&key).await => {
                 self.try_spawn().await
             }
             outcome => outcome,
         }
-        .map_err(|(Setback::Unprepared(error) | Setback::Failed(error))| error.to_string())?;
+        .map_err(|(SpawnError::NotOffered(error) | SpawnError::Failed(error))| error.to_string())?;
         if let InstanceSlot::Dedicated { replaces } = &mut *self.seat.borrow_mut() {
             *replaces = Some(child.instance.clone());
         }
         Ok((server, child))
     }
 
-    async fn try_spawn(&self) -> Result<(Server, Child), Setback> {
+    async fn try_spawn(&self) -> Result<(Server, Child), SpawnError> {
         let (client, run, node) = (self.client.clone(), self.run.clone(), self.node.clone());
         let (seat, environment) = (self.seat.borrow().clone(), self.environment.clone());
         blocking(move || {
             // The gateway is a node, so this works only through a service manager.
-            client.start_daemon().map_err(Setback::Unprepared)?;
-            let server = hosting::find_server(&client, &run, &node).map_err(Setback::Unprepared)?;
+            client.start_daemon().map_err(SpawnError::NotOffered)?;
+            let server =
+                hosting::find_server(&client, &run, &node).map_err(SpawnError::NotOffered)?;
             match hosting::spawn_child(&client, &server, seat, environment) {
                 Ok(child) => Ok((server, child)),
-                Err(error) if error.kind() == ErrorKind::Refused => Err(Setback::Unprepared(error)),
-                Err(error) => Err(Setback::Failed(error)),
+                Err(error) if error.kind() == ErrorKind::Refused => {
+                    Err(SpawnError::NotOffered(error))
+                }
+                Err(error) => Err(SpawnError::Failed(error)),
             }
         })
         .await
     }
 
     /// Relays until the child's end is in the journal.
-    async fn tend(&self, link: &Link, child: Child) -> io::Result<Loss> {
+    async fn tend(&self, link: &ChildLink, child: Child) -> io::Result<ChildExit> {
         let Child { instance, pid, stdin, stdout, tether } = child;
         let stdin = Sender::from_owned_fd(stdin)?;
-        let mut ear = Ear::new(Receiver::from_owned_fd(stdout)?);
-        let mut leash = Leash::new(tether)?;
-        let vitals = Vitals::of(pid)?;
+        let mut stdout = StdoutReader::new(Receiver::from_owned_fd(stdout)?);
+        let mut handle = AsyncChildHandle::new(tether)?;
+        let watcher = ExitWatcher::of(pid)?;
 
         let turn = tokio::select! {
             biased;
-            wish = link.wish() => Turn::Wished(wish),
-            () = vitals.died() => Turn::Faded(ENDED),
-            () = leash.parted() => Turn::Faded("it ended"),
-            blockage = pipes::feed(link, &stdin) => match blockage {
-                Blockage::Closed => Turn::Faded("it closed its stdin"),
-                Blockage::Stalled => Turn::Stalled,
+            wish = link.stop_requested() => Turn::Wished(wish),
+            () = watcher.exited() => Turn::Faded(ENDED),
+            () = handle.parted() => Turn::Faded("it ended"),
+            error = pipes::write_messages(link, &stdin) => match error {
+                WriteError::Closed => Turn::Faded("it closed its stdin"),
+                WriteError::Stalled => Turn::Stalled,
             },
-            () = self.listen(link, &mut ear, &instance) => Turn::Faded("it closed its stdout"),
+            () = self.listen(link, &mut stdout, &instance) => Turn::Faded("it closed its stdout"),
         };
         match turn {
-            Turn::Wished(wish) => leash.pull(wish),
+            Turn::Wished(wish) => handle.stop(wish),
             Turn::Stalled => {
-                let seconds = READING_PATIENCE.as_secs();
+                let seconds = STALL_TIMEOUT.as_secs();
                 let why = format!("it read none of its input for {seconds}s, and was killed");
-                link.lost(&Loss::new(&why));
+                link.lost(&ChildExit::new(&why));
                 self.log(&instance, format!("[upkeep] {why}\n").into()).await;
-                leash.pull(Wish::Kill);
+                handle.stop(StopMode::Kill);
             }
             Turn::Faded(why) => {
-                let noise = ear.drain(link);
-                link.faded();
-                let reason = time::timeout(REASON_PATIENCE, leash.parted());
+                let noise = stdout.drain(link);
+                link.exiting();
+                let reason = time::timeout(EXIT_RECORD_TIMEOUT, handle.parted());
                 if tokio::join!(reason, self.log(&instance, noise)).0.is_err() {
-                    if !vitals.has_died() {
-                        link.lost(&Loss::new(why));
-                        leash.pull(Wish::Stop);
+                    if !watcher.has_exited() {
+                        link.lost(&ChildExit::new(why));
+                        handle.stop(StopMode::Graceful);
                     } else {
                         // Its pipes closed because it ended, and the daemon has a crash to record.
-                        link.lost(&Loss::new(ENDED));
+                        link.lost(&ChildExit::new(ENDED));
                     }
                 }
             }
@@ -143,23 +144,21 @@ impl Hosted {
                 time::sleep(STDIN_DELAY).await;
                 drop(stdin);
             };
-            tokio::join!(close, self.listen(link, &mut ear, &instance));
+            tokio::join!(close, self.listen(link, &mut stdout, &instance));
             future::pending().await
         };
         let parting = tokio::select! {
-            parting = leash.end() => parting,
+            parting = handle.end() => parting,
             never = see_off => never,
         };
-        let orphaned = || Loss::new("it ended while upkeep's daemon was away");
-        Ok(parting.map_or_else(orphaned, |Parting { why, was_asked, stderr }| Loss {
-            why,
-            was_asked,
-            stderr,
+        let orphaned = || ChildExit::new("it ended while upkeep's daemon was away");
+        Ok(parting.map_or_else(orphaned, |Parting { why, was_asked: was_requested, stderr }| {
+            ChildExit { reason: why, was_requested, stderr }
         }))
     }
 
-    async fn listen(&self, link: &Link, ear: &mut Ear, instance: &InstanceId) {
-        while let Some(noise) = ear.listen(link).await {
+    async fn listen(&self, link: &ChildLink, stdout: &mut StdoutReader, instance: &InstanceId) {
+        while let Some(noise) = stdout.next_noise(link).await {
             self.log(instance, noise).await;
         }
     }
@@ -170,15 +169,15 @@ impl Hosted {
 }
 
 /// Why there is no child.
-enum Setback {
+enum SpawnError {
     /// Nothing was started, and a new offer may help.
-    Unprepared(Error),
+    NotOffered(Error),
     Failed(Error),
 }
 
 /// What ends the relaying to a child.
 enum Turn {
-    Wished(Wish),
+    Wished(StopMode),
     Stalled,
     /// It has ended or as good as, which showed in this way.
     Faded(&'static str),

@@ -16,16 +16,16 @@ use hyper::{
 };
 use tokio::time::{self, Instant, Sleep};
 
-use crate::protocol::{MAX_MESSAGE, Message, lines::too_long, spec::code};
+use crate::protocol::{MAX_MESSAGE, Message, lines::too_long_reason, spec::code};
 
 /// How long a stream of events stays quiet, at most. Proxies and clients hang up on a quiet one.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// How long a client may pause in the middle of a body.
-const READ_PATIENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How much of a body over the limit is read and dropped, so that its sender gets to see the answer.
-const MAX_SKIPPED: u64 = 4 * MAX_MESSAGE as u64;
+const MAX_DISCARDED: u64 = 4 * MAX_MESSAGE as u64;
 
 /// A request whose body is yet to be read.
 pub type Request = hyper::Request<Incoming>;
@@ -122,7 +122,7 @@ impl hyper::body::Body for Body {
 }
 
 /// A refusal, with its reason as a JSON-RPC error that has no id.
-pub fn refusal(status: StatusCode, why: impl Display) -> Response {
+pub fn rejection(status: StatusCode, why: impl Display) -> Response {
     Body::message(status, Message::error(None, code::INVALID_REQUEST, why))
 }
 
@@ -130,10 +130,10 @@ pub fn refusal(status: StatusCode, why: impl Display) -> Response {
 pub(super) async fn read(mut body: Incoming) -> Result<Vec<u8>, (StatusCode, String)> {
     let (announced, mut bytes, mut total) = (body.size_hint().lower(), Vec::new(), 0);
     let is_too_long = |total: u64| announced.max(total) > MAX_MESSAGE as u64;
-    while announced.max(total) <= MAX_SKIPPED {
+    while announced.max(total) <= MAX_DISCARDED {
         // A client that announces too much, and then waits to be told, is told soon.
-        let patience = if is_too_long(total) { Duration::from_secs(1) } else { READ_PATIENCE };
-        match time::timeout(patience, body.frame()).await {
+        let timeout = if is_too_long(total) { Duration::from_secs(1) } else { READ_TIMEOUT };
+        match time::timeout(timeout, body.frame()).await {
             Ok(Some(Ok(frame))) => {
                 let data = frame.into_data().unwrap_or_default();
                 total += data.len() as u64;
@@ -150,5 +150,5 @@ pub(super) async fn read(mut body: Incoming) -> Result<Vec<u8>, (StatusCode, Str
             }
         }
     }
-    Err((StatusCode::PAYLOAD_TOO_LARGE, too_long()))
+    Err((StatusCode::PAYLOAD_TOO_LARGE, too_long_reason()))
 }

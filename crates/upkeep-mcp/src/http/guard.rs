@@ -9,13 +9,13 @@ use hyper::{
 };
 use subtle::ConstantTimeEq;
 
-use super::body::{Response, refusal};
+use super::body::{Response, rejection};
 
 /// Why a request may not be made.
 pub struct Denial(StatusCode, &'static str);
 
 /// For a request with no token, or a wrong one.
-const STRANGER: Denial = Denial(
+const UNAUTHORIZED: Denial = Denial(
     StatusCode::UNAUTHORIZED,
     "the request needs `Authorization: Bearer TOKEN`, with the right token",
 );
@@ -28,12 +28,15 @@ pub const READ_ONLY: Denial = Denial(
 
 impl Denial {
     /// The response for an MCP client.
-    pub fn in_json_rpc(self) -> Response {
-        self.worded_by(refusal)
+    pub fn into_json_rpc(self) -> Response {
+        self.into_response_with(rejection)
     }
 
     /// The response, with the body that `word` gives it.
-    pub fn worded_by(self, word: impl FnOnce(StatusCode, &'static str) -> Response) -> Response {
+    pub fn into_response_with(
+        self,
+        word: impl FnOnce(StatusCode, &'static str) -> Response,
+    ) -> Response {
         let Self(status, why) = self;
         let mut response = word(status, why);
         if status == StatusCode::UNAUTHORIZED {
@@ -45,10 +48,10 @@ impl Denial {
 
 /// Refuses what a web page of another site may have sent. Such a page can have its own name resolve
 /// to loopback, so a listener that `is_local` goes by no name but `localhost`.
-pub fn against_other_sites(headers: &HeaderMap, is_local: bool) -> Option<Denial> {
+pub fn check_origin(headers: &HeaderMap, is_local: bool) -> Option<Denial> {
     let authority =
         |text: &str| text.parse::<Authority>().ok().filter(|it| !it.as_str().contains('@'));
-    let Some(host) = only(headers, HOST.as_str()).and_then(authority) else {
+    let Some(host) = single_header(headers, HOST.as_str()).and_then(authority) else {
         return Some(Denial(StatusCode::BAD_REQUEST, "the request needs one valid `Host`"));
     };
     if is_local && !is_loopback(&host) {
@@ -57,7 +60,7 @@ pub fn against_other_sites(headers: &HeaderMap, is_local: bool) -> Option<Denial
             "`Host` must be `localhost` or a loopback address",
         ));
     }
-    let origin = only(headers, ORIGIN.as_str());
+    let origin = single_header(headers, ORIGIN.as_str());
     let origin = origin.and_then(|it| it.strip_prefix("http://").or(it.strip_prefix("https://")));
     let is_ours = origin.and_then(authority).is_some_and(|origin| {
         origin == host || is_loopback(&origin) && is_loopback(&host) && origin.port() == host.port()
@@ -67,24 +70,24 @@ pub fn against_other_sites(headers: &HeaderMap, is_local: bool) -> Option<Denial
 }
 
 /// Refuses a request that lacks this bearer token.
-pub fn against_strangers(headers: &HeaderMap, token: &str) -> Option<Denial> {
+pub fn check_bearer(headers: &HeaderMap, token: &str) -> Option<Denial> {
     let is_right = |given: &str| bool::from(given.as_bytes().ct_eq(token.as_bytes()));
-    (!bearer(headers).is_some_and(is_right)).then_some(STRANGER)
+    (!bearer_token(headers).is_some_and(is_right)).then_some(UNAUTHORIZED)
 }
 
 /// The response for an MCP client with no token, or a wrong one.
-pub fn stranger() -> Response {
-    STRANGER.in_json_rpc()
+pub fn unauthorized() -> Response {
+    UNAUTHORIZED.into_json_rpc()
 }
 
 /// The token that a request bears.
-pub fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = only(headers, AUTHORIZATION.as_str())?.split_once(' ')?;
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = single_header(headers, AUTHORIZATION.as_str())?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 /// A header that is given once, in ASCII.
-pub fn only<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+pub fn single_header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let mut values = headers.get_all(name).iter();
     values.next().filter(|_| values.next().is_none())?.to_str().ok()
 }

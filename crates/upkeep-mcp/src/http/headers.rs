@@ -8,13 +8,13 @@ use hyper::{
     header::{ACCEPT, CONTENT_TYPE},
 };
 
-use super::guard::only;
+use super::guard::single_header;
 use crate::protocol::{
     Message, json,
     spec::{self, code, meta},
 };
 
-pub const REVISION: &str = "mcp-protocol-version";
+pub const VERSION: &str = "mcp-protocol-version";
 
 /// The forms of response that a client takes.
 #[derive(Debug, Clone, Copy)]
@@ -24,7 +24,7 @@ pub struct Accepts {
 }
 
 impl Accepts {
-    pub fn of(headers: &HeaderMap) -> Self {
+    pub fn parse(headers: &HeaderMap) -> Self {
         let takes = |kinds: [&str; 2]| {
             let values = headers.get_all(ACCEPT).iter().filter_map(|it| it.to_str().ok());
             let mut ranges = values.flat_map(|it| it.split(',')).map(media_type);
@@ -43,8 +43,8 @@ fn media_type(value: &str) -> &str {
 }
 
 /// What a POST accepts, or why it is refused. A web page can send no JSON without asking first.
-pub fn of_a_post(headers: &HeaderMap) -> Result<Accepts, (StatusCode, &'static str)> {
-    let kind = only(headers, CONTENT_TYPE.as_str()).map(media_type);
+pub fn check_post(headers: &HeaderMap) -> Result<Accepts, (StatusCode, &'static str)> {
+    let kind = single_header(headers, CONTENT_TYPE.as_str()).map(media_type);
     if !kind.is_some_and(|kind| kind.eq_ignore_ascii_case("application/json")) {
         return Err((
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
@@ -52,33 +52,35 @@ pub fn of_a_post(headers: &HeaderMap) -> Result<Accepts, (StatusCode, &'static s
         ));
     }
     let why = "`Accept` must allow application/json and text/event-stream";
-    Some(Accepts::of(headers))
+    Some(Accepts::parse(headers))
         .filter(|it| it.json || it.events)
         .ok_or((StatusCode::NOT_ACCEPTABLE, why))
 }
 
-pub fn names_the_new_era(headers: &HeaderMap) -> bool {
+pub fn is_stateless(headers: &HeaderMap) -> bool {
     // Revisions are dates, and any word would sort after them all.
-    let date = only(headers, REVISION).filter(|it| it.starts_with(|c: char| c.is_ascii_digit()));
-    date.is_some_and(|it| it >= spec::NEW_REVISION)
+    let date =
+        single_header(headers, VERSION).filter(|it| it.starts_with(|c: char| c.is_ascii_digit()));
+    date.is_some_and(|it| it >= spec::STATELESS_VERSION)
 }
 
 /// Checks the headers that mirror a request of the new era. The error is the answer to give.
-pub fn check(headers: &HeaderMap, request: &Message) -> Result<(), Message> {
-    if let Some(error) = request.lack_of_meta() {
+pub fn check_stateless(headers: &HeaderMap, request: &Message) -> Result<(), Message> {
+    if let Some(error) = request.missing_meta_error() {
         return Err(error);
     }
-    let revision = request.meta(meta::REVISION).and_then(json::read::<String>).unwrap_or_default();
+    let version = request.meta(meta::VERSION).and_then(json::parse::<String>).unwrap_or_default();
     let method = request.method().unwrap_or_default();
-    for (header, value) in [(REVISION, revision.as_str()), ("mcp-method", method)] {
-        if only(headers, header) != Some(value) {
+    for (header, value) in [(VERSION, version.as_str()), ("mcp-method", method)] {
+        if single_header(headers, header) != Some(value) {
             return Err(mismatch(request, header));
         }
     }
-    let key = spec::NAMED.iter().find(|(named, _)| *named == method).map(|(_, key)| *key);
-    let key = key.or(spec::ABOUT_A_TASK.contains(&method).then_some("taskId"));
+    let key =
+        spec::TARGETED_METHODS.iter().find(|(named, _)| *named == method).map(|(_, key)| *key);
+    let key = key.or(spec::TASK_METHODS.contains(&method).then_some("taskId"));
     match key.and_then(|key| request.read::<String>(&["params", key])) {
-        Some(name) if decoded(headers, "mcp-name").as_deref() != Some(&name) => {
+        Some(name) if decode(headers, "mcp-name").as_deref() != Some(&name) => {
             Err(mismatch(request, "mcp-name"))
         }
         _ => Ok(()),
@@ -86,8 +88,8 @@ pub fn check(headers: &HeaderMap, request: &Message) -> Result<(), Message> {
 }
 
 /// A header that may be in Base64.
-pub fn decoded<'a>(headers: &'a HeaderMap, name: &str) -> Option<Cow<'a, str>> {
-    let value = only(headers, name)?;
+pub fn decode<'a>(headers: &'a HeaderMap, name: &str) -> Option<Cow<'a, str>> {
+    let value = single_header(headers, name)?;
     match value.strip_prefix("=?base64?").and_then(|it| it.strip_suffix("?=")) {
         Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned),
         None => Some(value.into()),

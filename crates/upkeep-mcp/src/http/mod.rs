@@ -4,21 +4,21 @@ mod body;
 mod endpoint;
 pub mod guard;
 mod headers;
-mod mirror;
+mod param_headers;
+mod router;
 mod session;
-mod sorter;
 mod stream;
 
 use std::{convert::Infallible, time::Duration};
 
-pub use body::{Body, Request, Response, refusal};
-pub use endpoint::{Directory, Endpoint, Found, Seating};
+pub use body::{Body, Request, Response, rejection};
+pub use endpoint::{Endpoint, LookupFuture, RelayLookup, ServerDirectory};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 /// How long a connection may go without a whole head. Clients drop their idle ones sooner.
-const HEAD_PATIENCE: Duration = Duration::from_secs(120);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Answers the requests of one connection, until either side closes it or it is upgraded.
 pub async fn serve<F: Future<Output = Response>>(
@@ -30,7 +30,7 @@ pub async fn serve<F: Future<Output = Response>>(
         async { Ok::<_, Infallible>(response.await) }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_PATIENCE);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     // hyper has told the client of any error that it could.
     let _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
 }

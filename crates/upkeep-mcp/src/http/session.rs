@@ -19,17 +19,17 @@ use tokio::{
 use upkeep_os::random;
 
 use super::{
-    body::{Body, Response, refusal},
-    endpoint::{Address, Seating},
-    guard::only,
-    headers::{Accepts, REVISION},
-    sorter::{Answer, Sorter},
-    stream::Shape,
+    body::{Body, Response, rejection},
+    endpoint::{RelayLookup, ServerPath},
+    guard::single_header,
+    headers::{Accepts, VERSION},
+    router::{ResponseKind, ResponseRouter},
+    stream::RequestKind,
 };
 use crate::{
-    driver::Guest,
+    driver::ClientHandle,
     protocol::{Id, Message, spec},
-    relay::Stay,
+    relay::ClientKind,
 };
 
 pub const HEADER: &str = "mcp-session-id";
@@ -38,52 +38,52 @@ pub const HEADER: &str = "mcp-session-id";
 const MAX_SESSIONS: usize = 1024;
 
 /// How long a client that kept a stream open, and has none now, has to show that it is still there.
-const RETURN_PATIENCE: Duration = Duration::from_secs(30);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Sessions(RefCell<BTreeMap<String, Rc<Session>>>);
 
 pub struct Session {
     id: String,
-    address: Address,
-    sorter: Rc<Sorter>,
+    address: ServerPath,
+    router: Rc<ResponseRouter>,
     /// `None` once it has ended.
-    guest: RefCell<Option<Rc<Guest>>>,
+    client: RefCell<Option<Rc<ClientHandle>>>,
     /// How many requests are being answered.
-    visits: Cell<usize>,
-    last_visit: Cell<Instant>,
-    patience: Cell<Option<Duration>>,
+    open_requests: Cell<usize>,
+    last_request: Cell<Instant>,
+    away_timeout: Cell<Option<Duration>>,
     went_away: Rc<Notify>,
-    minder: AbortHandle,
+    watcher: AbortHandle,
 }
 
 impl Sessions {
     /// Opens one with `initialize`. It lasts only if that succeeds.
-    pub async fn begin(
+    pub async fn initialize(
         &self,
-        address: Address,
-        seating: Seating,
+        address: ServerPath,
+        lookup: RelayLookup,
         greeting: Vec<Message>,
         accepts: Accepts,
     ) -> Response {
         let id = random::secret().ok();
         let Some((header, id)) = id.and_then(|id| Some((HeaderValue::from_str(&id).ok()?, id)))
         else {
-            return refusal(
+            return rejection(
                 StatusCode::INTERNAL_SERVER_ERROR,
                 "there are no random bytes to be had",
             );
         };
         if !self.make_room() {
-            return refusal(
+            return rejection(
                 StatusCode::SERVICE_UNAVAILABLE,
                 format!("{MAX_SESSIONS} sessions are in use"),
             );
         }
-        let session = Session::new(id.clone(), address, seating);
+        let session = Session::new(id.clone(), address, lookup);
         self.0.borrow_mut().insert(id, session.clone());
         let mut response = session.post(greeting, false, accepts).await;
-        if session.sorter.last_answer.get() == Some(Answer::Error) {
+        if session.router.last_response.get() == Some(ResponseKind::Error) {
             self.end(&session);
         } else {
             response.headers_mut().insert(HEADER, header);
@@ -96,8 +96,8 @@ impl Sessions {
         if sessions.len() < MAX_SESSIONS {
             return true;
         }
-        let away = sessions.values().filter(|it| it.visits.get() == 0);
-        let longest = away.min_by_key(|it| it.last_visit.get()).cloned();
+        let away = sessions.values().filter(|it| it.open_requests.get() == 0);
+        let longest = away.min_by_key(|it| it.last_request.get()).cloned();
         drop(sessions);
         longest.map(|session| self.end(&session)).is_some()
     }
@@ -105,24 +105,24 @@ impl Sessions {
     /// The session that a request names, or else the refusal.
     pub fn find(
         &self,
-        address: &Address,
+        address: &ServerPath,
         headers: &HeaderMap,
     ) -> Result<Rc<Session>, Box<Response>> {
-        let revision = headers.get(REVISION).map(|it| String::from_utf8_lossy(it.as_bytes()));
-        if let Some(revision) = revision.filter(|it| !is_old_revision(it)) {
-            let supported = [&spec::OLD_REVISIONS[..], &[spec::NEW_REVISION]].concat();
-            let error = Message::unsupported(None, &revision, &supported);
+        let version = headers.get(VERSION).map(|it| String::from_utf8_lossy(it.as_bytes()));
+        if let Some(version) = version.filter(|it| !is_stateful_version(it)) {
+            let supported = [&spec::STATEFUL_VERSIONS[..], &[spec::STATELESS_VERSION]].concat();
+            let error = Message::unsupported_version(None, &version, &supported);
             return Err(Body::message(StatusCode::BAD_REQUEST, error).into());
         }
-        let Some(id) = only(headers, HEADER) else {
+        let Some(id) = single_header(headers, HEADER) else {
             let why = "the request needs the `Mcp-Session-Id` that `initialize` gave";
-            return Err(refusal(StatusCode::BAD_REQUEST, why).into());
+            return Err(rejection(StatusCode::BAD_REQUEST, why).into());
         };
         let session = self.0.borrow().get(id).filter(|it| it.address == *address).cloned();
-        if let Some(session) = session.as_ref().filter(|it| it.sorter.is_evicted.get()) {
+        if let Some(session) = session.as_ref().filter(|it| it.router.is_evicted.get()) {
             self.end(session);
         }
-        session.filter(|it| !it.sorter.is_evicted.get()).ok_or_else(|| ended().into())
+        session.filter(|it| !it.router.is_evicted.get()).ok_or_else(|| no_such_session().into())
     }
 
     pub fn end(&self, session: &Session) -> Response {
@@ -133,26 +133,31 @@ impl Sessions {
 }
 
 /// Servers agree to 2024-10-07 too, which was never published.
-fn is_old_revision(revision: &str) -> bool {
-    spec::OLD_REVISIONS.contains(&revision) || revision == "2024-10-07"
+fn is_stateful_version(version: &str) -> bool {
+    spec::STATEFUL_VERSIONS.contains(&version) || version == "2024-10-07"
 }
 
-fn ended() -> Response {
-    refusal(StatusCode::NOT_FOUND, "there is no such session: begin another with `initialize`")
+fn no_such_session() -> Response {
+    rejection(StatusCode::NOT_FOUND, "there is no such session: begin another with `initialize`")
 }
 
 impl Session {
-    fn new(id: String, address: Address, Seating { desk, patience }: Seating) -> Rc<Self> {
-        let (sorter, went_away) = (Rc::new(Sorter::default()), Rc::new(Notify::new()));
+    fn new(
+        id: String,
+        address: ServerPath,
+        RelayLookup { driver, away_timeout }: RelayLookup,
+    ) -> Rc<Self> {
+        let (router, went_away) = (Rc::new(ResponseRouter::default()), Rc::new(Notify::new()));
         Rc::new_cyclic(|this| Self {
             id,
             address,
-            guest: Some(Rc::new(desk.join(Stay::Lasting, sorter.clone()))).into(),
-            sorter,
-            visits: Cell::new(0),
-            last_visit: Instant::now().into(),
-            patience: patience.into(),
-            minder: task::spawn_local(mind(this.clone(), went_away.clone())).abort_handle(),
+            client: Some(Rc::new(driver.join(ClientKind::Session, router.clone()))).into(),
+            router,
+            open_requests: Cell::new(0),
+            last_request: Instant::now().into(),
+            away_timeout: away_timeout.into(),
+            watcher: task::spawn_local(suspend_when_away(this.clone(), went_away.clone()))
+                .abort_handle(),
             went_away,
         })
     }
@@ -164,31 +169,35 @@ impl Session {
         is_batch: bool,
         accepts: Accepts,
     ) -> Response {
-        let Some(guest) = self.guest.borrow().clone() else { return ended() };
-        let visit = Visit::new(self);
+        let Some(client) = self.client.borrow().clone() else { return no_such_session() };
+        let request = RequestGuard::new(self);
         let ids: Vec<Id> = messages.iter().filter_map(Message::request_id).cloned().collect();
         if !ids.is_empty() {
-            self.sorter.gauge.room().await;
+            self.router.backlog.wait_for_room().await;
         }
-        guest.desk().room().await;
-        if let Some(id) = ids.iter().find(|id| self.sorter.stream_of(id).is_some()) {
-            return refusal(
+        client.driver().wait_for_room().await;
+        if let Some(id) = ids.iter().find(|id| self.router.stream_of(id).is_some()) {
+            return rejection(
                 StatusCode::BAD_REQUEST,
                 format!("the id {id} belongs to a call that is still open"),
             );
         }
-        let stream = (!ids.is_empty()).then(|| self.sorter.open(ids, accepts.events));
+        let stream = (!ids.is_empty()).then(|| self.router.open(ids, accepts.events));
         for message in messages {
             let cancelled =
-                message.cancels().and_then(|id| Some((self.sorter.stream_of(&id)?, id)));
-            cancelled.into_iter().for_each(|(stream, id)| stream.tick_off(&id));
-            guest.say(message);
+                message.cancelled_id().and_then(|id| Some((self.router.stream_of(&id)?, id)));
+            cancelled.into_iter().for_each(|(stream, id)| stream.stop_awaiting(&id));
+            client.send(message);
         }
-        drop(guest);
+        drop(client);
         match stream {
             Some(stream) => {
                 stream
-                    .respond(visit, accepts, if is_batch { Shape::Batch } else { Shape::Old })
+                    .respond(
+                        request,
+                        accepts,
+                        if is_batch { RequestKind::Batch } else { RequestKind::Stateful },
+                    )
                     .await
             }
             None => Body::empty(StatusCode::ACCEPTED),
@@ -197,49 +206,50 @@ impl Session {
 
     /// Answers a GET with the stream for all that belongs to no call. It replaces an earlier one.
     pub fn listen(self: &Rc<Self>) -> Response {
-        let stream = self.sorter.open_standing();
-        self.guest.borrow().iter().for_each(|guest| guest.wake());
-        self.patience.update(|it| Some(it.map_or(RETURN_PATIENCE, |it| it.min(RETURN_PATIENCE))));
-        stream.events(Visit::new(self), None)
+        let stream = self.router.open_standalone();
+        self.client.borrow().iter().for_each(|client| client.resume());
+        self.away_timeout
+            .update(|it| Some(it.map_or(RECONNECT_TIMEOUT, |it| it.min(RECONNECT_TIMEOUT))));
+        stream.events(RequestGuard::new(self), None)
     }
 
     fn end(&self) {
-        self.guest.take();
-        self.sorter.streams().iter().for_each(|stream| stream.close());
+        self.client.take();
+        self.router.streams().iter().for_each(|stream| stream.close());
     }
 
     /// When it has been away for too long, if it is away.
     fn deadline(&self) -> Option<Instant> {
         // A client that hangs up on its own `initialize` has no session to come back to.
-        let is_greeted = self.sorter.last_answer.get().is_some();
-        let patience = if is_greeted { self.patience.get() } else { Some(Duration::ZERO) };
-        self.last_visit.get().checked_add(patience.filter(|_| self.visits.get() == 0)?)
+        let is_greeted = self.router.last_response.get().is_some();
+        let away_timeout = if is_greeted { self.away_timeout.get() } else { Some(Duration::ZERO) };
+        self.last_request.get().checked_add(away_timeout.filter(|_| self.open_requests.get() == 0)?)
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.minder.abort();
+        self.watcher.abort();
     }
 }
 
 /// Puts a session to rest each time that it has been away for too long.
-async fn mind(session: Weak<Session>, went_away: Rc<Notify>) {
+async fn suspend_when_away(session: Weak<Session>, went_away: Rc<Notify>) {
     loop {
         let Some(session) = session.upgrade() else { return };
         match session.deadline() {
             // In steps, since its patience may get shorter meanwhile.
             Some(deadline) if deadline > Instant::now() => {
                 drop(session);
-                time::sleep_until(deadline.min(Instant::now() + RETURN_PATIENCE)).await;
+                time::sleep_until(deadline.min(Instant::now() + RECONNECT_TIMEOUT)).await;
             }
             deadline => {
                 session
-                    .guest
+                    .client
                     .borrow()
                     .iter()
                     .filter(|_| deadline.is_some())
-                    .for_each(|it| it.rest());
+                    .for_each(|it| it.suspend());
                 drop(session);
                 went_away.notified().await;
             }
@@ -248,20 +258,20 @@ async fn mind(session: Weak<Session>, went_away: Rc<Notify>) {
 }
 
 /// Lasts while a request is being answered.
-struct Visit(Rc<Session>);
+struct RequestGuard(Rc<Session>);
 
-impl Visit {
+impl RequestGuard {
     fn new(session: &Rc<Session>) -> Self {
-        session.visits.update(|count| count + 1);
+        session.open_requests.update(|count| count + 1);
         Self(session.clone())
     }
 }
 
-impl Drop for Visit {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
-        self.0.visits.update(|count| count - 1);
-        self.0.last_visit.set(Instant::now());
-        if self.0.visits.get() == 0 {
+        self.0.open_requests.update(|count| count - 1);
+        self.0.last_request.set(Instant::now());
+        if self.0.open_requests.get() == 0 {
             self.0.went_away.notify_one();
         }
     }

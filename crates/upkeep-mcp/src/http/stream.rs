@@ -10,30 +10,30 @@ use super::{
     headers::Accepts,
 };
 use crate::{
-    driver::Recipient,
-    protocol::{Answers, Id, Message, spec::code},
-    runtime::{Gauge, Queue},
+    driver::ClientSink,
+    protocol::{BatchResponses, Id, Message, spec::code},
+    runtime::{Backlog, Queue},
 };
 
 /// What a POST held.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
-    New,
-    Old,
+pub enum RequestKind {
+    Stateless,
+    Stateful,
     Batch,
 }
 
 /// The messages for one response. It ends with the last answer that it awaits.
 #[derive(Debug)]
-pub struct Stream {
+pub struct ResponseStream {
     messages: Queue<Message>,
     awaited: RefCell<BTreeSet<Id>>,
 }
 
-impl Stream {
-    pub fn new(gauge: Rc<Gauge>, awaited: impl IntoIterator<Item = Id>) -> Rc<Self> {
+impl ResponseStream {
+    pub fn new(backlog: Rc<Backlog>, awaited: impl IntoIterator<Item = Id>) -> Rc<Self> {
         Rc::new(Self {
-            messages: Queue::new(gauge),
+            messages: Queue::new(backlog),
             awaited: RefCell::new(awaited.into_iter().collect()),
         })
     }
@@ -43,7 +43,7 @@ impl Stream {
     }
 
     /// No longer waits for this answer.
-    pub fn tick_off(&self, id: &Id) {
+    pub fn stop_awaiting(&self, id: &Id) {
         let mut awaited = self.awaited.borrow_mut();
         if awaited.remove(id) && awaited.is_empty() {
             self.messages.close();
@@ -60,13 +60,13 @@ impl Stream {
         self: Rc<Self>,
         hold: impl Sized + 'static,
         accepts: Accepts,
-        shape: Shape,
+        shape: RequestKind,
     ) -> Response {
         if !accepts.events {
-            return self.gather(shape).await;
+            return self.collect(shape).await;
         }
         match time::timeout(KEEP_ALIVE, self.messages.pop()).await.ok().flatten() {
-            Some(answer) if answer.is_response() && accepts.json && shape != Shape::Batch => {
+            Some(answer) if answer.is_response() && accepts.json && shape != RequestKind::Batch => {
                 single(answer, shape)
             }
             first => self.events(hold, first),
@@ -88,16 +88,16 @@ impl Stream {
     }
 
     /// For a client that takes no events, and so nothing but answers.
-    async fn gather(&self, shape: Shape) -> Response {
-        let mut answers = Answers::default();
+    async fn collect(&self, shape: RequestKind) -> Response {
+        let mut answers = BatchResponses::default();
         while let Some(message) = self.messages.pop().await {
             match shape {
                 _ if !message.is_response() => {}
-                Shape::Batch => answers.push(message),
-                Shape::New | Shape::Old => return single(message, shape),
+                RequestKind::Batch => answers.push(message),
+                RequestKind::Stateless | RequestKind::Stateful => return single(message, shape),
             }
         }
-        match answers.text() {
+        match answers.to_json() {
             None => Body::empty(StatusCode::ACCEPTED),
             Some(all) => Body::whole(StatusCode::OK, "application/json", all),
         }
@@ -105,10 +105,10 @@ impl Stream {
 }
 
 /// In the new era some errors show in the status too.
-fn single(answer: Message, shape: Shape) -> Response {
-    let status = match answer.code().filter(|_| shape == Shape::New) {
-        Some(code::NO_METHOD) => StatusCode::NOT_FOUND,
-        Some(code::HEADER_MISMATCH | code::NO_CAPABILITY | code::NO_REVISION) => {
+fn single(answer: Message, shape: RequestKind) -> Response {
+    let status = match answer.error_code().filter(|_| shape == RequestKind::Stateless) {
+        Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => {
             StatusCode::BAD_REQUEST
         }
         _ => StatusCode::OK,
@@ -116,16 +116,16 @@ fn single(answer: Message, shape: Shape) -> Response {
     Body::message(status, answer)
 }
 
-impl Recipient for Stream {
+impl ClientSink for ResponseStream {
     fn deliver(&self, message: Message, _: Option<&Id>) {
         let (answered, bytes) =
             (message.id().filter(|_| message.is_response()).cloned(), message.text().len());
         self.messages.push(message, bytes);
-        answered.iter().for_each(|id| self.tick_off(id));
+        answered.iter().for_each(|id| self.stop_awaiting(id));
     }
 
-    fn gauge(&self) -> &Rc<Gauge> {
-        self.messages.gauge()
+    fn backlog(&self) -> &Rc<Backlog> {
+        self.messages.backlog()
     }
 
     fn evict(&self) {

@@ -17,9 +17,9 @@ pub struct Member<'a> {
 }
 
 impl Member<'_> {
-    pub fn is(&self, name: &str) -> bool {
+    pub fn has_key(&self, name: &str) -> bool {
         if self.key.contains('\\') {
-            return read::<String>(self.key).is_some_and(|key| key == name);
+            return parse::<String>(self.key).is_some_and(|key| key == name);
         }
         self.key.trim_matches('"') == name
     }
@@ -27,10 +27,10 @@ impl Member<'_> {
 
 /// Hands over each member or element as it is parsed. A list of them could take ten times the
 /// memory of the text.
-struct EachMember<F>(F);
-struct EachElement<F>(F);
+struct MemberVisitor<F>(F);
+struct ElementVisitor<F>(F);
 
-impl<'a, F: FnMut(Member<'a>)> Visitor<'a> for EachMember<F> {
+impl<'a, F: FnMut(Member<'a>)> Visitor<'a> for MemberVisitor<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -45,7 +45,7 @@ impl<'a, F: FnMut(Member<'a>)> Visitor<'a> for EachMember<F> {
     }
 }
 
-impl<'a, F: FnMut(&'a str)> Visitor<'a> for EachElement<F> {
+impl<'a, F: FnMut(&'a str)> Visitor<'a> for ElementVisitor<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -66,13 +66,13 @@ pub fn for_each_member<'a>(
     visit: impl FnMut(Member<'a>),
 ) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_str(object);
-    parser.deserialize_map(EachMember(visit)).and_then(|()| parser.end())
+    parser.deserialize_map(MemberVisitor(visit)).and_then(|()| parser.end())
 }
 
 /// Visits the elements of an array, in order.
 pub fn for_each_element<'a>(array: &'a str, visit: impl FnMut(&'a str)) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_str(array);
-    parser.deserialize_seq(EachElement(visit)).and_then(|()| parser.end())
+    parser.deserialize_seq(ElementVisitor(visit)).and_then(|()| parser.end())
 }
 
 /// The members of an object, in order, unless it has more than [`json_size::MAX_VALUES`].
@@ -90,18 +90,18 @@ pub fn members(object: &str) -> serde_json::Result<Vec<Member<'_>>> {
 }
 
 /// The value at a path of keys. Of two members with one key the last counts, as in most parsers.
-pub fn at<'a>(text: &'a str, path: &[&str]) -> Option<&'a str> {
+pub fn get<'a>(text: &'a str, path: &[&str]) -> Option<&'a str> {
     path.iter().try_fold(text, |object, name| last_value(object, name).ok()?)
 }
 
 fn last_value<'a>(object: &'a str, name: &str) -> serde_json::Result<Option<&'a str>> {
     let mut last = None;
-    for_each_member(object, |member| last = member.is(name).then_some(member.value).or(last))?;
+    for_each_member(object, |member| last = member.has_key(name).then_some(member.value).or(last))?;
     Ok(last)
 }
 
 /// The value that some text stands for, if it is a `T` and is not too large to hold as one.
-pub fn read<T: DeserializeOwned>(text: &str) -> Option<T> {
+pub fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
     json_size::is_within_limit(text.as_bytes()).then(|| serde_json::from_str(text).ok())?
 }
 
@@ -111,27 +111,27 @@ pub fn quote(text: &str) -> String {
 }
 
 /// `text` with `value` at a path. Whatever on the way is not an object is made one.
-pub fn with(text: &str, path: &[&str], value: &str) -> String {
+pub fn set(text: &str, path: &[&str], value: &str) -> String {
     let [name, rest @ ..] = path else { return value.into() };
-    let Ok(old) = last_value(text, name) else { return with("{}", path, value) };
+    let Ok(old) = last_value(text, name) else { return set("{}", path, value) };
     match old {
         Some(old) => {
             let start = old.as_ptr().addr() - text.as_ptr().addr();
-            [&text[..start], &with(old, rest, value), &text[start + old.len()..]].concat()
+            [&text[..start], &set(old, rest, value), &text[start + old.len()..]].concat()
         }
         None => {
             let open = text.trim_end().strip_suffix('}').unwrap_or(text);
             let comma = if open.trim() == "{" { "" } else { "," };
-            [open, comma, &quote(name), ":", &with("{}", rest, value), "}"].concat()
+            [open, comma, &quote(name), ":", &set("{}", rest, value), "}"].concat()
         }
     }
 }
 
 /// An object without some of its members.
-pub fn without(object: &str, names: &[&str]) -> String {
+pub fn remove(object: &str, names: &[&str]) -> String {
     let mut kept = String::from("{");
     let visited = for_each_member(object, |member| {
-        if !names.iter().any(|name| member.is(name)) {
+        if !names.iter().any(|name| member.has_key(name)) {
             kept.extend([if kept.len() > 1 { "," } else { "" }, member.key, ":", member.value]);
         }
     });
@@ -145,14 +145,14 @@ mod tests {
     #[test]
     fn a_change_leaves_every_other_byte() {
         let text = r#"{ "z": 9007199254740993, "a\/b": {"x" : 1.0e0 }, "s": "\ud800" }"#;
-        assert_eq!(at(text, &["a/b", "x"]), Some("1.0e0"));
-        assert_eq!(with(text, &["a/b", "x"], "2"), text.replace("1.0e0", "2"));
+        assert_eq!(get(text, &["a/b", "x"]), Some("1.0e0"));
+        assert_eq!(set(text, &["a/b", "x"], "2"), text.replace("1.0e0", "2"));
     }
 
     #[test]
     fn what_is_missing_on_a_path_is_made() {
-        assert_eq!(with(r#"{"a":1}"#, &["b", "c"], "2"), r#"{"a":1,"b":{"c":2}}"#);
-        assert_eq!(with(r#"{"a":null}"#, &["a", "c"], "2"), r#"{"a":{"c":2}}"#);
-        assert_eq!(without(r#"{"a":1,"b":[2],"a":3}"#, &["a"]), r#"{"b":[2]}"#);
+        assert_eq!(set(r#"{"a":1}"#, &["b", "c"], "2"), r#"{"a":1,"b":{"c":2}}"#);
+        assert_eq!(set(r#"{"a":null}"#, &["a", "c"], "2"), r#"{"a":{"c":2}}"#);
+        assert_eq!(remove(r#"{"a":1,"b":[2],"a":3}"#, &["a"]), r#"{"b":[2]}"#);
     }
 }

@@ -8,24 +8,24 @@ use super::message::{Id, MAX_ID, MAX_MESSAGE};
 #[derive(Debug)]
 pub enum Line {
     /// A line, without its end.
-    Whole(Vec<u8>),
+    Complete(Vec<u8>),
     /// What could be made out of a line that was too long to keep.
-    TooLong(Outline),
+    TooLong(MessageHead),
 }
 
 /// Why a message over the limit is not passed on.
-pub fn too_long() -> String {
+pub fn too_long_reason() -> String {
     format!("the message is over the limit of {} MiB", MAX_MESSAGE >> 20)
 }
 
 /// The part of a stream that has not ended in a line break yet.
 #[derive(Debug, Default)]
-pub struct Lines {
+pub struct LineSplitter {
     partial: Vec<u8>,
-    overflow: Option<Skimmer>,
+    overflow: Option<IdScanner>,
 }
 
-impl Lines {
+impl LineSplitter {
     /// Takes more of the stream, and gives the lines that it completes. Blank ones are dropped.
     pub fn push(&mut self, mut bytes: &[u8]) -> Vec<Line> {
         let mut lines = Vec::new();
@@ -42,8 +42,8 @@ impl Lines {
     pub fn finish(&mut self) -> Option<Line> {
         let line = mem::take(&mut self.partial);
         match self.overflow.take() {
-            Some(skimmer) => Some(Line::TooLong(skimmer.outline)),
-            None => (!line.trim_ascii().is_empty()).then_some(Line::Whole(line)),
+            Some(scanner) => Some(Line::TooLong(scanner.head)),
+            None => (!line.trim_ascii().is_empty()).then_some(Line::Complete(line)),
         }
     }
 
@@ -64,10 +64,10 @@ impl Lines {
 
     fn extend(&mut self, bytes: &[u8]) {
         if self.overflow.is_none() && self.partial.len() + bytes.len() > MAX_MESSAGE {
-            self.overflow.insert(Skimmer::default()).skim(&mem::take(&mut self.partial));
+            self.overflow.insert(IdScanner::default()).scan(&mem::take(&mut self.partial));
         }
         match &mut self.overflow {
-            Some(skimmer) => skimmer.skim(bytes),
+            Some(scanner) => scanner.scan(bytes),
             None => self.partial.extend_from_slice(bytes),
         }
     }
@@ -75,27 +75,27 @@ impl Lines {
 
 /// Enough of a message that cannot be read to fail the one call that it belongs to.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Outline {
+pub struct MessageHead {
     /// Its id.
     pub id: Option<Id>,
     /// Whether it has a `result` or an `error`.
     pub is_response: bool,
 }
 
-impl Outline {
+impl MessageHead {
     /// That of text which is not valid JSON.
-    pub fn of(bytes: &[u8]) -> Self {
-        let mut skimmer = Skimmer::default();
-        skimmer.skim(bytes);
-        skimmer.outline
+    pub fn scan(bytes: &[u8]) -> Self {
+        let mut scanner = IdScanner::default();
+        scanner.scan(bytes);
+        scanner.head
     }
 }
 
 /// Looks at the outermost members of an object that passes by, in constant memory. A parser will
 /// not do, since the id may come last.
 #[derive(Debug, Default)]
-struct Skimmer {
-    outline: Outline,
+struct IdScanner {
+    head: MessageHead,
     depth: usize,
     in_string: bool,
     is_escaped: bool,
@@ -103,8 +103,8 @@ struct Skimmer {
     token: Vec<u8>,
 }
 
-impl Skimmer {
-    fn skim(&mut self, mut bytes: &[u8]) {
+impl IdScanner {
+    fn scan(&mut self, mut bytes: &[u8]) {
         while let [byte, rest @ ..] = bytes {
             self.step(*byte);
             bytes = rest;
@@ -143,9 +143,9 @@ impl Skimmer {
         let value = mem::take(&mut self.token);
         match mem::take(&mut self.key).trim_ascii() {
             br#""id""# => {
-                self.outline.id = str::from_utf8(value.trim_ascii()).ok().and_then(Id::parse)
+                self.head.id = str::from_utf8(value.trim_ascii()).ok().and_then(Id::parse)
             }
-            br#""result""# | br#""error""# => self.outline.is_response = true,
+            br#""result""# | br#""error""# => self.head.is_response = true,
             _ => {}
         }
     }
@@ -158,16 +158,19 @@ mod tests {
     #[test]
     fn the_id_is_found_behind_a_payload_that_has_ids_of_its_own() {
         let text = br#"50%] {"result":{"id":1,"t":"\\\"},\"id\":2","n":[NaN]} , "id" : "a,}"}"#;
-        assert_eq!(Outline::of(text), Outline { id: Id::parse(r#""a,}""#), is_response: true });
+        assert_eq!(
+            MessageHead::scan(text),
+            MessageHead { id: Id::parse(r#""a,}""#), is_response: true }
+        );
     }
 
     #[test]
     fn a_line_over_the_limit_costs_only_itself() {
-        let mut lines = Lines::default();
+        let mut lines = LineSplitter::default();
         lines.push(br#"{"params":[""#);
         lines.push(&vec![b'x'; MAX_MESSAGE]);
         let cut = lines.push(b"\"],\"id\":4}\n\r\nnext\n");
-        let [Line::TooLong(outline), Line::Whole(next)] = &cut[..] else { panic!("{cut:?}") };
-        assert_eq!((&outline.id, &next[..]), (&Id::parse("4"), &b"next"[..]));
+        let [Line::TooLong(head), Line::Complete(next)] = &cut[..] else { panic!("{cut:?}") };
+        assert_eq!((&head.id, &next[..]), (&Id::parse("4"), &b"next"[..]));
     }
 }

@@ -8,7 +8,7 @@ use upkeep_core::error_text;
 
 use super::{
     json,
-    spec::{self, Era, code, meta},
+    spec::{self, Revision, code, meta},
 };
 
 /// The longest message, in bytes.
@@ -28,12 +28,12 @@ impl Id {
     /// `None` if the text is neither. A string is respelled, since the other side may do so too.
     pub fn parse(text: &str) -> Option<Self> {
         match text.bytes().next().filter(|_| text.len() <= MAX_ID)? {
-            b'"' => json::read::<String>(text).map(|it| Self::text(&it)),
-            _ => json::read::<f64>(text).map(|_| Self(text.into())),
+            b'"' => json::parse::<String>(text).map(|it| Self::string(&it)),
+            _ => json::parse::<f64>(text).map(|_| Self(text.into())),
         }
     }
 
-    pub(crate) fn text(text: &str) -> Self {
+    pub(crate) fn string(text: &str) -> Self {
         Self(json::quote(text))
     }
 
@@ -71,14 +71,14 @@ pub struct Message {
 
 /// What a line or a body holds.
 #[derive(Debug)]
-pub struct Packet {
+pub struct Payload {
     /// Each message, or the error that answers what stood in its place.
     pub messages: Vec<Result<Message, Message>>,
     /// Whether they came in an array, which revision 2025-03-26 allows.
     pub is_batch: bool,
 }
 
-impl Packet {
+impl Payload {
     /// The error is the answer to give.
     pub fn parse(bytes: Vec<u8>) -> Result<Self, Message> {
         let text = String::from_utf8(bytes).map_err(|_| not_json("it is not UTF-8"))?;
@@ -114,7 +114,7 @@ impl Message {
         let (mut found, mut has_duplicate) = ([None; 6], false);
         let names = ["jsonrpc", "id", "method", "params", "result", "error"];
         json::for_each_member(&text, |member| {
-            let place = names.iter().position(|name| member.is(name));
+            let place = names.iter().position(|name| member.has_key(name));
             has_duplicate |=
                 place.is_some_and(|place| found[place].replace(member.value).is_some());
         })
@@ -127,7 +127,7 @@ impl Message {
             return Err(invalid(None, "a member is given twice"));
         }
         let [version, raw_id, raw_method, params, result, error] = found;
-        let (id, method) = (raw_id.and_then(Id::parse), raw_method.and_then(json::read::<String>));
+        let (id, method) = (raw_id.and_then(Id::parse), raw_method.and_then(json::parse::<String>));
         let is_error = error.is_some_and(|error| error != "null");
         let is_answer = result.is_some() || is_error;
         let fault = if version != Some("\"2.0\"") {
@@ -142,7 +142,7 @@ impl Message {
         if let Some(why) = fault {
             return Err(invalid(id.as_ref().filter(|_| !is_answer), why));
         }
-        let meta = params.and_then(|it| json::at(it, &["_meta"])).map(one_line);
+        let meta = params.and_then(|it| json::get(it, &["_meta"])).map(one_line);
         // In valid JSON a line break can only be white space.
         if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
             text = one_line(text.trim());
@@ -153,17 +153,17 @@ impl Message {
     pub(crate) fn request(id: &Id, method: &str, params: impl Display) -> Self {
         let text =
             format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#);
-        Self { id: Some(id.clone()), method: Some(method.into()), ..Self::of(text) }
+        Self { id: Some(id.clone()), method: Some(method.into()), ..Self::from_text(text) }
     }
 
     pub(crate) fn notification(method: &str, params: impl Display) -> Self {
         let text = format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{params}}}"#);
-        Self { method: Some(method.into()), ..Self::of(text) }
+        Self { method: Some(method.into()), ..Self::from_text(text) }
     }
 
     pub(crate) fn result(id: &Id, result: impl Display) -> Self {
         let text = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#);
-        Self { id: Some(id.clone()), ..Self::of(text) }
+        Self { id: Some(id.clone()), ..Self::from_text(text) }
     }
 
     /// An error response.
@@ -174,18 +174,18 @@ impl Message {
         let error = json!({ "code": code, "message": message });
         let raw_id = id.map_or("null", Id::as_str);
         let text = format!(r#"{{"jsonrpc":"2.0","id":{raw_id},"error":{error}}}"#);
-        Self { id: id.cloned(), is_error: true, ..Self::of(text) }
+        Self { id: id.cloned(), is_error: true, ..Self::from_text(text) }
     }
 
     /// The error for a revision that is not among those that are `supported`.
-    pub fn unsupported(id: Option<&Id>, requested: &str, supported: &[&str]) -> Self {
+    pub fn unsupported_version(id: Option<&Id>, requested: &str, supported: &[&str]) -> Self {
         let requested = error_text::sanitize_line(requested);
         let why = format!("protocol version {requested:.64} is not supported");
-        Self::error(id, code::NO_REVISION, why)
+        Self::error(id, code::UNSUPPORTED_VERSION, why)
             .with_data(&json!({ "supported": supported, "requested": requested }))
     }
 
-    fn of(text: String) -> Self {
+    fn from_text(text: String) -> Self {
         Self { text, id: None, method: None, meta: None, is_error: false }
     }
 
@@ -211,7 +211,7 @@ impl Message {
     }
 
     /// Whether it has this method.
-    pub fn is(&self, method: &str) -> bool {
+    pub fn has_method(&self, method: &str) -> bool {
         self.method() == Some(method)
     }
 
@@ -231,48 +231,48 @@ impl Message {
     }
 
     /// The code of an error response.
-    pub fn code(&self) -> Option<i64> {
+    pub fn error_code(&self) -> Option<i64> {
         self.is_error.then(|| self.read(&["error", "code"]))?
     }
 
     /// The era of a request.
-    pub fn era(&self) -> Era {
-        let is_new =
-            self.meta(meta::REVISION).is_some() || self.is(spec::DISCOVER) || self.is(spec::LISTEN);
-        if is_new { Era::New } else { Era::Old }
+    pub fn revision(&self) -> Revision {
+        let is_new = self.meta(meta::VERSION).is_some()
+            || self.has_method(spec::DISCOVER)
+            || self.has_method(spec::LISTEN);
+        if is_new { Revision::Stateless } else { Revision::Stateful }
     }
 
     /// The error for a request that lacks what the new era requires in `params._meta`.
-    pub fn lack_of_meta(&self) -> Option<Self> {
-        let key = [meta::REVISION, meta::CAPABILITIES]
-            .into_iter()
-            .find(|key| self.meta(key).is_none())?;
+    pub fn missing_meta_error(&self) -> Option<Self> {
+        let key =
+            [meta::VERSION, meta::CAPABILITIES].into_iter().find(|key| self.meta(key).is_none())?;
         Some(Self::error(self.id(), code::INVALID_PARAMS, format!("`params._meta` lacks `{key}`")))
     }
 
     /// The JSON text at a path of keys.
     pub fn get(&self, path: &[&str]) -> Option<&str> {
-        json::at(&self.text, path)
+        json::get(&self.text, path)
     }
 
     /// The value at a path of keys, if it is a `T`.
     pub fn read<T: DeserializeOwned>(&self, path: &[&str]) -> Option<T> {
-        json::read(self.get(path)?)
+        json::parse(self.get(path)?)
     }
 
     /// The JSON text of a member of `params._meta`.
     pub fn meta(&self, key: &str) -> Option<&str> {
-        json::at(self.meta.as_deref()?, &[key])
+        json::get(self.meta.as_deref()?, &[key])
     }
 
     /// The request that a cancellation is about.
-    pub fn cancels(&self) -> Option<Id> {
-        self.is(spec::CANCELLED).then(|| Id::parse(self.get(&["params", "requestId"])?))?
+    pub fn cancelled_id(&self) -> Option<Id> {
+        self.has_method(spec::CANCELLED).then(|| Id::parse(self.get(&["params", "requestId"])?))?
     }
 
     /// With JSON text at a path, which must not lead to the id, the method or `params._meta`.
     pub(crate) fn with(self, path: &[&str], value: &str) -> Self {
-        Self { text: json::with(&self.text, path, value), ..self }
+        Self { text: json::set(&self.text, path, value), ..self }
     }
 
     pub(crate) fn with_data(self, data: &Value) -> Self {
@@ -290,18 +290,18 @@ impl Message {
         if self.meta(key) == Some(value) {
             return self;
         }
-        let meta = json::with(self.meta.as_deref().unwrap_or("{}"), &[key], value);
+        let meta = json::set(self.meta.as_deref().unwrap_or("{}"), &[key], value);
         Self { meta: Some(meta.clone()), ..self.with(&["params", "_meta"], &meta) }
     }
 
     pub(crate) fn without_meta(self, keys: &[&str]) -> Self {
-        let Some(meta) = self.meta.as_deref().map(|it| json::without(it, keys)) else {
+        let Some(meta) = self.meta.as_deref().map(|it| json::remove(it, keys)) else {
             return self;
         };
         if meta != "{}" {
             return Self { meta: Some(meta.clone()), ..self.with(&["params", "_meta"], &meta) };
         }
-        let params = json::without(self.get(&["params"]).unwrap_or("{}"), &["_meta"]);
+        let params = json::remove(self.get(&["params"]).unwrap_or("{}"), &["_meta"]);
         Self { meta: None, ..self.with(&["params"], &params) }
     }
 }
@@ -315,8 +315,8 @@ mod tests {
     use super::*;
 
     fn refusal(text: &str) -> (Option<i64>, Option<String>) {
-        let error = Packet::parse(text.into()).unwrap_err();
-        (error.code(), error.id().map(Id::to_string))
+        let error = Payload::parse(text.into()).unwrap_err();
+        (error.error_code(), error.id().map(Id::to_string))
     }
 
     #[test]

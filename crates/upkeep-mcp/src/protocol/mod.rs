@@ -7,5 +7,5 @@ mod message;
 pub mod noise;
 pub mod spec;
 
-pub use batch::Answers;
-pub use message::{Id, MAX_MESSAGE, Message, Packet};
+pub use batch::BatchResponses;
+pub use message::{Id, MAX_MESSAGE, Message, Payload};

@@ -4,8 +4,8 @@ use serde_json::value::RawValue;
 
 use super::{
     json,
-    lines::Outline,
-    message::{Message, Packet},
+    lines::MessageHead,
+    message::{Message, Payload},
     spec,
 };
 
@@ -13,22 +13,22 @@ use super::{
 const MAX_TRIES: usize = 64;
 
 /// Why a [`Piece::Garbled`] is not passed on.
-pub const GARBLED: &str = "it is not valid JSON-RPC";
+pub const INVALID_REASON: &str = "it is not valid JSON-RPC";
 
 /// One piece of a line.
 #[derive(Debug)]
 pub enum Piece {
     Message(Message),
     /// An answer that is not valid, such as one with `NaN` in it or with no `result`.
-    Garbled(Outline),
+    Invalid(MessageHead),
     Noise(String),
 }
 
 /// Splits a line. Noise with no line break of its own shares the line of the next message.
-pub fn sift(line: Vec<u8>) -> Vec<Piece> {
+pub fn split_line(line: Vec<u8>) -> Vec<Piece> {
     let line = String::from_utf8(line)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-    if let Ok(Packet { messages, .. }) = Packet::parse(line.clone().into())
+    if let Ok(Payload { messages, .. }) = Payload::parse(line.clone().into())
         && messages.iter().all(Result::is_ok)
     {
         return messages.into_iter().flatten().map(Piece::Message).collect();
@@ -38,10 +38,10 @@ pub fn sift(line: Vec<u8>) -> Vec<Piece> {
         pieces.extend(noise(before).into_iter().chain([Piece::Message(message)]));
         rest = after;
     }
-    let outline = Outline::of(rest.as_bytes());
-    let is_broken = outline.is_response && rest.starts_with('{') && rest.contains("\"jsonrpc\"");
-    if is_broken || is_part_of_an_answer(rest) {
-        pieces.push(Piece::Garbled(Outline { is_response: true, ..outline }));
+    let head = MessageHead::scan(rest.as_bytes());
+    let is_broken = head.is_response && rest.starts_with('{') && rest.contains("\"jsonrpc\"");
+    if is_broken || is_partial_response(rest) {
+        pieces.push(Piece::Invalid(MessageHead { is_response: true, ..head }));
     }
     pieces.extend(noise(rest));
     pieces
@@ -49,12 +49,12 @@ pub fn sift(line: Vec<u8>) -> Vec<Piece> {
 
 /// Whether it is an object with some members of an answer, and no others. JavaScript leaves out a
 /// `result` that is `undefined`.
-fn is_part_of_an_answer(text: &str) -> bool {
+fn is_partial_response(text: &str) -> bool {
     let names = ["jsonrpc", "id", "result", "error"];
     json::members(text).is_ok_and(|members| {
-        members.iter().any(|it| it.is("id"))
+        members.iter().any(|it| it.has_key("id"))
             && members.len() > 1
-            && members.iter().all(|it| names.iter().any(|name| it.is(name)))
+            && members.iter().all(|it| names.iter().any(|name| it.has_key(name)))
     })
 }
 
@@ -72,7 +72,7 @@ fn first_message(text: &str) -> Option<(&str, Message, &str)> {
         // What is inside some other object, such as a log record, was not meant to be sent.
         from = start + value.map_or(1, str::len);
         let message = value.and_then(|value| Message::parse(value.into()).ok());
-        if let Some(message) = message.filter(could_be_a_servers) {
+        if let Some(message) = message.filter(could_be_from_server) {
             return Some((&text[..start], message, &text[from..]));
         }
     }
@@ -80,7 +80,7 @@ fn first_message(text: &str) -> Option<(&str, Message, &str)> {
 }
 
 /// A server that prints each request that it gets is not making that request.
-fn could_be_a_servers(message: &Message) -> bool {
+fn could_be_from_server(message: &Message) -> bool {
     let families = ["notifications/", "sampling/", "elicitation/", "roots/"];
     message.method().is_none_or(|method| {
         families.iter().any(|family| method.starts_with(family)) && method != spec::INITIALIZED
@@ -96,10 +96,10 @@ mod tests {
     fn sifted(line: &str) -> Vec<String> {
         let show = |piece| match piece {
             Piece::Message(message) => format!("message {}", message.id().unwrap()),
-            Piece::Garbled(outline) => format!("garbled {}", outline.id.unwrap()),
+            Piece::Invalid(head) => format!("garbled {}", head.id.unwrap()),
             Piece::Noise(text) => text,
         };
-        sift(line.into()).into_iter().map(show).collect()
+        split_line(line.into()).into_iter().map(show).collect()
     }
 
     #[test]

@@ -2,17 +2,18 @@
 
 /// The two families of revisions, which have little in common but JSON-RPC.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Era {
+pub enum Revision {
     /// Up to 2025-11-25: `initialize`, sessions, and requests from the server.
-    Old,
+    Stateful,
     /// From 2026-07-28: each request stands alone.
-    New,
+    Stateless,
 }
 
 /// The revisions of the old era, oldest first.
-pub const OLD_REVISIONS: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", LAST_OLD_REVISION];
-pub const LAST_OLD_REVISION: &str = "2025-11-25";
-pub const NEW_REVISION: &str = "2026-07-28";
+pub const STATEFUL_VERSIONS: [&str; 4] =
+    ["2024-11-05", "2025-03-26", "2025-06-18", LAST_STATEFUL_VERSION];
+pub const LAST_STATEFUL_VERSION: &str = "2025-11-25";
+pub const STATELESS_VERSION: &str = "2026-07-28";
 
 pub const INITIALIZE: &str = "initialize";
 pub const INITIALIZED: &str = "notifications/initialized";
@@ -21,31 +22,31 @@ pub const LISTEN: &str = "subscriptions/listen";
 pub const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
 pub const SUBSCRIBE: &str = "resources/subscribe";
 pub const UNSUBSCRIBE: &str = "resources/unsubscribe";
-pub const UPDATED: &str = "notifications/resources/updated";
+pub const RESOURCE_UPDATED: &str = "notifications/resources/updated";
 pub const SET_LEVEL: &str = "logging/setLevel";
-pub const LOGGED: &str = "notifications/message";
+pub const LOG_MESSAGE: &str = "notifications/message";
 pub const CANCELLED: &str = "notifications/cancelled";
 pub const PROGRESS: &str = "notifications/progress";
 pub const PING: &str = "ping";
 
 /// The requests that the new era did away with.
-pub const OLD_ONLY: [&str; 5] = [INITIALIZE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE];
+pub const STATEFUL_ONLY: [&str; 5] = [INITIALIZE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE];
 
 /// The requests that act on one thing, with the parameter that names it. In the new era only
 /// these may ask the client for input.
-pub const NAMED: [(&str, &str); 3] =
+pub const TARGETED_METHODS: [(&str, &str); 3] =
     [("tools/call", "name"), ("prompts/get", "name"), ("resources/read", "uri")];
 
 /// The requests of the new era's tasks extension, which name a task in `taskId`.
-pub const ABOUT_A_TASK: [&str; 3] = ["tasks/get", "tasks/update", "tasks/cancel"];
+pub const TASK_METHODS: [&str; 3] = ["tasks/get", "tasks/update", "tasks/cancel"];
 
 /// The levels of log messages, least severe first.
-pub const LEVELS: [&str; 8] =
+pub const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
 /// Keys of `_meta`.
 pub mod meta {
-    pub const REVISION: &str = "io.modelcontextprotocol/protocolVersion";
+    pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
     pub const CLIENT: &str = "io.modelcontextprotocol/clientInfo";
     pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
     pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
@@ -58,12 +59,12 @@ pub mod meta {
 pub mod code {
     pub const PARSE: i64 = -32700;
     pub const INVALID_REQUEST: i64 = -32600;
-    pub const NO_METHOD: i64 = -32601;
+    pub const METHOD_NOT_FOUND: i64 = -32601;
     pub const INVALID_PARAMS: i64 = -32602;
     pub const INTERNAL: i64 = -32603;
     /// Only in the old era.
-    pub const NO_RESOURCE: i64 = -32002;
+    pub const RESOURCE_NOT_FOUND: i64 = -32002;
     pub const HEADER_MISMATCH: i64 = -32020;
-    pub const NO_CAPABILITY: i64 = -32021;
-    pub const NO_REVISION: i64 = -32022;
+    pub const MISSING_CAPABILITY: i64 = -32021;
+    pub const UNSUPPORTED_VERSION: i64 = -32022;
 }

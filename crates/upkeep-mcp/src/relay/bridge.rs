@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{ClientId, Relay, asks::allows, calls::Call, life::Child};
+use super::{ClientId, Relay, calls::Call, lifecycle::Child, server_requests::allows};
 use crate::protocol::{
     Id, Message, json,
     spec::{self, code, meta},
@@ -41,13 +41,16 @@ impl Interlude {
 impl Relay {
     pub(super) fn bridge(&mut self, now: Instant, client: ClientId, id: Id, request: Message) {
         let Child::Old { welcome, .. } = &self.child else { return };
-        let revision =
-            request.meta(meta::REVISION).and_then(json::read::<String>).unwrap_or_default();
-        if revision != spec::NEW_REVISION {
-            self.answer(client, Message::unsupported(Some(&id), &revision, &[spec::NEW_REVISION]));
-        } else if request.is(spec::DISCOVER) {
+        let version =
+            request.meta(meta::VERSION).and_then(json::parse::<String>).unwrap_or_default();
+        if version != spec::STATELESS_VERSION {
+            self.answer(
+                client,
+                Message::unsupported_version(Some(&id), &version, &[spec::STATELESS_VERSION]),
+            );
+        } else if request.has_method(spec::DISCOVER) {
             self.answer(client, discovery(&id, welcome));
-        } else if request.is(spec::LISTEN) {
+        } else if request.has_method(spec::LISTEN) {
             self.listen(client, id, request);
         } else if let Some(state) = request.read::<String>(&["params", "requestState"]) {
             self.resume(now, client, id, &state, &request);
@@ -67,7 +70,7 @@ impl Relay {
         let method = request.method().unwrap_or_default();
         let can_ask = |call: &Call| {
             call.client == client
-                && spec::NAMED.iter().any(|(named, _)| *named == call.method)
+                && spec::TARGETED_METHODS.iter().any(|(named, _)| *named == call.method)
                 && call.capabilities.as_deref().is_some_and(|it| allows(it, method))
         };
         let latest = self.calls.iter().filter(|(_, it)| can_ask(it)).max_by_key(|(_, it)| it.order);
@@ -77,7 +80,7 @@ impl Relay {
             .ok_or("its client can only be asked during a call that declares that capability")?;
 
         let state = self.fresh_name();
-        let question = json::without(request.text(), &["jsonrpc", "id"]);
+        let question = json::remove(request.text(), &["jsonrpc", "id"]);
         let answer = Message::result(&call.id, r#"{"resultType":"input_required"}"#)
             .with(&["result", "inputRequests", INPUT], &question)
             .with(&["result", "requestState"], &json::quote(&state));
@@ -143,15 +146,15 @@ fn unanswered(ask: &Id, why: &str) -> Message {
 
 /// Takes out what would make a server of both eras think that the era has changed.
 pub(super) fn old_request(request: Message) -> Message {
-    if request.meta(meta::REVISION).is_none() {
+    if request.meta(meta::VERSION).is_none() {
         return request;
     }
-    request.without_meta(&[meta::REVISION, meta::CLIENT, meta::CAPABILITIES, meta::LOG_LEVEL])
+    request.without_meta(&[meta::VERSION, meta::CLIENT, meta::CAPABILITIES, meta::LOG_LEVEL])
 }
 
 /// Adds what the new era requires of an answer.
 pub(super) fn new_answer(method: &str, answer: Message) -> Message {
-    if answer.code() == Some(code::NO_RESOURCE) {
+    if answer.error_code() == Some(code::RESOURCE_NOT_FOUND) {
         return answer.with(&["error", "code"], &code::INVALID_PARAMS.to_string());
     }
     let is_cacheable =
@@ -162,7 +165,7 @@ pub(super) fn new_answer(method: &str, answer: Message) -> Message {
     };
     let required = required.into_iter().take(if is_cacheable { required.len() } else { 1 });
     let missing: Vec<_> =
-        required.filter(|(name, _)| !members.iter().any(|it| it.is(name))).collect();
+        required.filter(|(name, _)| !members.iter().any(|it| it.has_key(name))).collect();
     missing.into_iter().fold(answer, |answer, (name, value)| answer.with(&["result", name], value))
 }
 
@@ -170,9 +173,9 @@ pub(super) fn new_answer(method: &str, answer: Message) -> Message {
 fn discovery(id: &Id, welcome: &Message) -> Message {
     let of = |name| welcome.get(&["result", name]);
     // The old era's tasks are not the new one's.
-    let capabilities = json::without(of("capabilities").unwrap_or("{}"), &["tasks"]);
+    let capabilities = json::remove(of("capabilities").unwrap_or("{}"), &["tasks"]);
     let mut answer =
-        Message::result(id, serde_json::json!({ "supportedVersions": [spec::NEW_REVISION] }))
+        Message::result(id, serde_json::json!({ "supportedVersions": [spec::STATELESS_VERSION] }))
             .with(&["result", "capabilities"], &capabilities);
     if let Some(instructions) = of("instructions") {
         answer = answer.with(&["result", "instructions"], instructions);

@@ -6,13 +6,13 @@ use serde_json::json;
 
 use super::{
     ClientId, Relay, bridge,
-    life::Child,
-    loss::Loss,
-    news::{self, level_of},
+    exit::ChildExit,
+    lifecycle::Child,
+    notifications::{self, level_of},
 };
 use crate::protocol::{
     Id, Message, json,
-    spec::{self, Era, code, meta},
+    spec::{self, Revision, code, meta},
 };
 
 /// A request that the child has been sent, and has not answered.
@@ -22,7 +22,7 @@ pub(super) struct Call {
     /// The id that the client gave it.
     pub id: Id,
     pub method: String,
-    pub era: Era,
+    pub revision: Revision,
     /// Its progress token, as the child knows it and as the client does.
     pub progress: Option<(Id, Id)>,
     /// The least severe level of log message that it asks for, in the way of the new era.
@@ -30,7 +30,7 @@ pub(super) struct Call {
     /// The capabilities that it declares, in that way too.
     pub capabilities: Option<String>,
     /// What its client is to be given by every later child too, if it succeeds.
-    pub wish: Option<news::Wish>,
+    pub wish: Option<notifications::Wish>,
     /// Its place among the calls.
     pub order: u64,
 }
@@ -43,30 +43,34 @@ impl Relay {
             let why = format!("the id {id} belongs to a call that is still open");
             return self.refuse(client, &id, code::INVALID_REQUEST, why);
         }
-        match (&self.child, message.era()) {
-            (Child::New { .. }, Era::New) if message.is(spec::LISTEN) => {
+        match (&self.child, message.revision()) {
+            (Child::New { .. }, Revision::Stateless) if message.has_method(spec::LISTEN) => {
                 self.listen(client, id, message)
             }
-            (Child::New { .. }, Era::New) => self.send(client, id, message),
-            (Child::New { .. }, Era::Old) => self.refuse_the_old_era(client, &id, &message),
-            (_, Era::New) => self.bridge(now, client, id, message),
-            (_, Era::Old) if message.is(spec::INITIALIZE) => self.greet(now, client, id, message),
-            (_, Era::Old) => self.send_sparingly(client, id, message),
+            (Child::New { .. }, Revision::Stateless) => self.send(client, id, message),
+            (Child::New { .. }, Revision::Stateful) => {
+                self.refuse_the_old_era(client, &id, &message)
+            }
+            (_, Revision::Stateless) => self.bridge(now, client, id, message),
+            (_, Revision::Stateful) if message.has_method(spec::INITIALIZE) => {
+                self.greet(now, client, id, message)
+            }
+            (_, Revision::Stateful) => self.send_sparingly(client, id, message),
         }
     }
 
     fn notify(&mut self, message: Message) {
         let is_shared = self.is_shared();
         let passes = match &mut self.child {
-            Child::Old { is_confirmed, .. } if message.is(spec::INITIALIZED) => {
+            Child::Old { is_confirmed, .. } if message.has_method(spec::INITIALIZED) => {
                 !mem::replace(is_confirmed, true)
             }
-            Child::New { .. } if message.is(spec::INITIALIZED) => false,
+            Child::New { .. } if message.has_method(spec::INITIALIZED) => false,
             // A shared child is not told of roots, and has no use for one client's progress.
             _ => {
                 !(is_shared
-                    && (message.is("notifications/roots/list_changed")
-                        || message.is(spec::PROGRESS)))
+                    && (message.has_method("notifications/roots/list_changed")
+                        || message.has_method(spec::PROGRESS)))
             }
         };
         if passes {
@@ -75,8 +79,8 @@ impl Relay {
     }
 
     fn refuse_the_old_era(&mut self, client: ClientId, id: &Id, request: &Message) {
-        let refusal = self.past.refusal.clone().filter(|_| request.is(spec::INITIALIZE));
-        if let Some(error) = refusal.or_else(|| request.lack_of_meta()) {
+        let refusal = self.past.refusal.clone().filter(|_| request.has_method(spec::INITIALIZE));
+        if let Some(error) = refusal.or_else(|| request.missing_meta_error()) {
             self.answer(client, error.with_id(id));
         }
     }
@@ -89,7 +93,7 @@ impl Relay {
         let Child::Old { welcome, .. } = &self.child else {
             let wire = self.wire_id(&id);
             self.past.greeting = None;
-            self.open(request.clone().with_id(&wire), Era::Old, true, Some(now));
+            self.open(request.clone().with_id(&wire), Revision::Stateful, true, Some(now));
             return self.send_with(wire, client, id, request, None);
         };
         // Later revisions of the old era mostly add, so a client is given the one that it knows.
@@ -97,7 +101,7 @@ impl Relay {
         let asked = request.read::<String>(&["params", "protocolVersion"]).unwrap_or_default();
         let is_older = welcome.read::<String>(&path).is_some_and(|given| asked < given);
         let mut welcome = welcome.clone().with_id(&id);
-        if is_older && spec::OLD_REVISIONS.contains(&asked.as_str()) {
+        if is_older && spec::STATEFUL_VERSIONS.contains(&asked.as_str()) {
             welcome = welcome.with(&path, &json::quote(&asked));
         }
         self.answer(client, welcome);
@@ -121,7 +125,7 @@ impl Relay {
         client: ClientId,
         id: Id,
         mut request: Message,
-        wish: Option<news::Wish>,
+        wish: Option<notifications::Wish>,
     ) {
         let token = request.meta(meta::PROGRESS).and_then(Id::parse);
         let is_kept = |token: &Id| !self.is_shared() && token.is_portable();
@@ -131,7 +135,7 @@ impl Relay {
             client,
             id: id.clone(),
             method: request.method().unwrap_or_default().into(),
-            era: request.era(),
+            revision: request.revision(),
             progress,
             level: request.meta(meta::LOG_LEVEL).and_then(level_of),
             capabilities: request.meta(meta::CAPABILITIES).map(String::from),
@@ -164,7 +168,7 @@ impl Relay {
     }
 
     pub(super) fn is_bridged(&self, call: &Call) -> bool {
-        call.era == Era::New && matches!(self.child, Child::Old { .. })
+        call.revision == Revision::Stateless && matches!(self.child, Child::Old { .. })
     }
 
     /// The child has answered. An answer that nobody waits for is dropped.
@@ -213,7 +217,7 @@ impl Relay {
     pub(super) fn abandon_calls(&mut self, now: Instant, client: ClientId) {
         let calls = self.clients.get_mut(&client).map(|it| mem::take(&mut it.calls));
         for wire in calls.into_iter().flat_map(|calls| calls.into_values()) {
-            if self.calls.get(&wire).is_some_and(|call| call.era == Era::New) {
+            if self.calls.get(&wire).is_some_and(|call| call.revision == Revision::Stateless) {
                 self.cancel_in_child(&wire, "the client has gone");
             }
             self.take_call(now, &wire);
@@ -225,22 +229,22 @@ impl Relay {
     }
 
     /// Nothing is retried, since the child may have acted on it.
-    pub(super) fn fail_calls(&mut self, now: Instant, loss: &Loss) {
+    pub(super) fn fail_calls(&mut self, now: Instant, exit: &ChildExit) {
         let mut wires: Vec<_> =
             self.calls.iter().map(|(wire, it)| (it.order, wire.clone())).collect();
         wires.sort();
-        self.withdraw_asks(&loss.why);
+        self.withdraw_asks(&exit.reason);
         for (_, wire) in wires {
             if let Some(call) = self.take_call(now, &wire) {
-                self.fail(call.client, Some(&call.id), loss);
+                self.fail(call.client, Some(&call.id), exit);
             }
         }
         self.interludes.clear();
-        self.suspend_listens(loss);
+        self.suspend_listens(exit);
     }
 }
 
 pub(super) fn cancellation(id: &Id, reason: &str) -> Message {
-    let params = json::with(&json!({ "reason": reason }).to_string(), &["requestId"], id.as_str());
+    let params = json::set(&json!({ "reason": reason }).to_string(), &["requestId"], id.as_str());
     Message::notification(spec::CANCELLED, params)
 }

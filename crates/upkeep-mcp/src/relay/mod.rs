@@ -5,13 +5,13 @@
 //! their ends, `calls` passes requests and their answers, `asks` does so for the child's own requests,
 //! and `news` delivers notifications. `bridge` lets a client of the new era use a child of the old.
 
-mod asks;
 mod bridge;
 mod calls;
-mod life;
-mod loss;
-mod news;
-mod opening;
+mod exit;
+mod handshake;
+mod lifecycle;
+mod notifications;
+mod server_requests;
 #[cfg(test)]
 mod tests;
 
@@ -21,12 +21,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::loss::Loss;
-use self::{asks::Ask, bridge::Interlude, calls::Call, life::Child, news::Listen};
+pub use self::exit::ChildExit;
+use self::{
+    bridge::Interlude, calls::Call, lifecycle::Child, notifications::Listen, server_requests::Ask,
+};
 use crate::protocol::{
     Id, Message,
-    lines::Outline,
-    spec::{self, Era, code},
+    lines::MessageHead,
+    spec::{self, Revision, code},
 };
 
 /// The most calls and subscriptions that one relay has open, waiting ones included.
@@ -36,22 +38,22 @@ const MAX_OPEN: usize = 16_384;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// One client, whose messages the child gets as they are.
-    Own,
+    Dedicated,
     /// Any number of clients. The relay greets the child, and keeps their ids apart.
     Shared,
     /// One client, in front of another relay. That speaks both eras, so it need not be asked.
-    Front,
+    Proxy,
 }
 
 /// How a relay is set up.
 #[derive(Debug, Clone)]
-pub struct Settings {
+pub struct RelayConfig {
     /// What errors call the child.
     pub name: String,
     /// Whom it serves.
     pub role: Role,
     /// The era that a child is tried in first, when only clients of the new one are waiting.
-    pub first: Era,
+    pub first_revision: Revision,
     /// Whether its client or its child may have met another relay.
     pub is_resumed: bool,
 }
@@ -62,12 +64,12 @@ pub struct ClientId(u64);
 
 /// How long a client stays.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Stay {
+pub enum ClientKind {
     /// For a connection or a session.
     #[default]
-    Lasting,
+    Session,
     /// For one request, so it can be asked nothing.
-    Passing,
+    SingleRequest,
 }
 
 /// What a relay wants done.
@@ -87,7 +89,7 @@ pub enum Effect {
 
 #[derive(Debug, Default)]
 struct Client {
-    stay: Stay,
+    stay: ClientKind,
     /// Whether it may have gone. Its subscriptions are kept, but keep no child alive.
     is_away: bool,
     /// What it declared in `initialize`. Only a client of the old era has.
@@ -122,9 +124,9 @@ impl Waiting {
 /// See the module's documentation.
 #[derive(Debug)]
 pub struct Relay {
-    settings: Settings,
+    settings: RelayConfig,
     child: Child,
-    past: life::Past,
+    past: lifecycle::Past,
     clients: BTreeMap<ClientId, Client>,
     waiting: Waiting,
     /// By the id that the child knows.
@@ -134,7 +136,7 @@ pub struct Relay {
     listens: Vec<Listen>,
     /// By the `requestState` that the client was given.
     interludes: BTreeMap<String, Interlude>,
-    users: asks::Users,
+    users: server_requests::Users,
     idle_stop: Option<Duration>,
     last_use: Instant,
     counter: u64,
@@ -144,18 +146,18 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn new(settings: Settings, salt: String, now: Instant) -> Self {
+    pub fn new(settings: RelayConfig, salt: String, now: Instant) -> Self {
         Self {
             settings,
             child: Child::Absent,
-            past: life::Past::default(),
+            past: lifecycle::Past::default(),
             clients: BTreeMap::new(),
             waiting: Waiting::default(),
             calls: BTreeMap::new(),
             asks: BTreeMap::new(),
             listens: Vec::new(),
             interludes: BTreeMap::new(),
-            users: asks::Users::Nobody,
+            users: server_requests::Users::Nobody,
             idle_stop: None,
             last_use: now,
             counter: 0,
@@ -173,7 +175,7 @@ impl Relay {
     }
 
     /// Whether a client has a call that is yet to be answered.
-    pub fn owes(&self, client: ClientId) -> bool {
+    pub fn has_open_calls(&self, client: ClientId) -> bool {
         self.clients.get(&client).is_some_and(|it| !it.calls.is_empty())
             || self.waiting.requests().any(|(sender, _)| sender == client)
     }
@@ -183,7 +185,7 @@ impl Relay {
         self.waiting.queue.iter().map(|(_, message)| message.text().len()).sum()
     }
 
-    pub fn join(&mut self, stay: Stay) -> ClientId {
+    pub fn join(&mut self, stay: ClientKind) -> ClientId {
         let client = ClientId(self.count());
         self.clients.insert(client, Client { stay, ..Client::default() });
         client
@@ -212,7 +214,7 @@ impl Relay {
         self.clients.entry(client).and_modify(|it| it.is_away = false);
     }
 
-    pub fn client_said(&mut self, now: Instant, client: ClientId, message: Message) {
+    pub fn on_client_message(&mut self, now: Instant, client: ClientId, message: Message) {
         if !self.clients.contains_key(&client) {
             return;
         }
@@ -220,7 +222,7 @@ impl Relay {
         if message.is_response() {
             return self.answer_ask(client, message);
         }
-        if let Some(id) = message.cancels() {
+        if let Some(id) = message.cancelled_id() {
             return self.cancel(now, client, &id, message);
         }
         let is_full = self.waiting.queue.len() + self.calls.len() + self.listens.len() >= MAX_OPEN;
@@ -242,16 +244,12 @@ impl Relay {
     }
 
     /// The client sent something that cannot be passed on.
-    pub fn client_garbled(&mut self, client: ClientId, outline: &Outline, why: &str) {
-        let error = Message::error(outline.id.as_ref(), code::INVALID_REQUEST, why);
-        if outline.is_response {
-            self.answer_ask(client, error)
-        } else {
-            self.answer(client, error)
-        }
+    pub fn on_client_invalid(&mut self, client: ClientId, head: &MessageHead, why: &str) {
+        let error = Message::error(head.id.as_ref(), code::INVALID_REQUEST, why);
+        if head.is_response { self.answer_ask(client, error) } else { self.answer(client, error) }
     }
 
-    pub fn child_said(&mut self, now: Instant, message: Message) {
+    pub fn on_child_message(&mut self, now: Instant, message: Message) {
         match (message.is_response(), message.id().cloned()) {
             (true, Some(id)) if self.child.awaits(&id) => self.opened(now, message),
             (true, Some(id)) => self.settle(now, &id, message),
@@ -261,11 +259,11 @@ impl Relay {
     }
 
     /// The child sent something that cannot be passed on.
-    pub fn child_garbled(&mut self, now: Instant, outline: &Outline, why: &str) {
-        let Some(id) = &outline.id else { return };
-        if outline.is_response {
+    pub fn on_child_invalid(&mut self, now: Instant, head: &MessageHead, why: &str) {
+        let Some(id) = &head.id else { return };
+        if head.is_response {
             let why = format!("the answer of {} was dropped: {why}", self.settings.name);
-            self.child_said(now, Message::error(Some(id), code::INTERNAL, why));
+            self.on_child_message(now, Message::error(Some(id), code::INTERNAL, why));
         } else {
             self.tell_child(Message::error(Some(id), code::INVALID_REQUEST, why));
         }
@@ -280,7 +278,7 @@ impl Relay {
     fn fresh_id(&mut self) -> Id {
         // A child that outlived another relay may still answer that one's numbers.
         let is_alone = self.is_shared() && !self.settings.is_resumed;
-        if is_alone { Id::number(self.count()) } else { Id::text(&self.fresh_name()) }
+        if is_alone { Id::number(self.count()) } else { Id::string(&self.fresh_name()) }
     }
 
     fn fresh_name(&mut self) -> String {
@@ -311,9 +309,12 @@ impl Relay {
 
 /// What any server of the new era would refuse a request for.
 fn fault(request: &Message) -> Option<Message> {
-    let method = request.method().filter(|_| request.era() == Era::New)?;
-    request.lack_of_meta().or_else(|| {
-        let why = format!("there is no `{method}` since protocol version {}", spec::NEW_REVISION);
-        spec::OLD_ONLY.contains(&method).then(|| Message::error(request.id(), code::NO_METHOD, why))
+    let method = request.method().filter(|_| request.revision() == Revision::Stateless)?;
+    request.missing_meta_error().or_else(|| {
+        let why =
+            format!("there is no `{method}` since protocol version {}", spec::STATELESS_VERSION);
+        spec::STATEFUL_ONLY
+            .contains(&method)
+            .then(|| Message::error(request.id(), code::METHOD_NOT_FOUND, why))
     })
 }

@@ -10,16 +10,18 @@ struct Bench {
 }
 
 impl Bench {
-    fn new(role: Role, first: Era) -> Self {
-        let (settings, now) =
-            (Settings { name: "it".into(), role, first, is_resumed: false }, Instant::now());
+    fn new(role: Role, first: Revision) -> Self {
+        let (settings, now) = (
+            RelayConfig { name: "it".into(), role, first_revision: first, is_resumed: false },
+            Instant::now(),
+        );
         Self { relay: Relay::new(settings, "salt".into(), now), now }
     }
 
     /// A shared child that has been greeted, and two clients.
     fn shared() -> (Self, [ClientId; 2]) {
-        let mut bench = Self::new(Role::Shared, Era::Old);
-        let clients = [(); 2].map(|()| bench.relay.join(Stay::Lasting));
+        let mut bench = Self::new(Role::Shared, Revision::Stateful);
+        let clients = [(); 2].map(|()| bench.relay.join(ClientKind::Session));
         for client in clients {
             bench.say(client, json!({ "id": 0, "method": "initialize" }));
         }
@@ -30,7 +32,7 @@ impl Bench {
     }
 
     fn say(&mut self, client: ClientId, message: Value) {
-        self.relay.client_said(self.now, client, parse(message));
+        self.relay.on_client_message(self.now, client, parse(message));
     }
 
     fn answer_all(&mut self) {
@@ -38,13 +40,13 @@ impl Bench {
             if let Effect::ToChild { message, .. } = effect
                 && let Some(id) = message.request_id()
             {
-                self.relay.child_said(self.now, Message::result(id, "{}"));
+                self.relay.on_child_message(self.now, Message::result(id, "{}"));
             }
         }
     }
 
     fn lose_child(&mut self) {
-        self.relay.child_lost(self.now, &Loss::new("it crashed"));
+        self.relay.child_lost(self.now, &ChildExit::new("it crashed"));
         self.relay.child_gone(self.now);
     }
 
@@ -75,21 +77,25 @@ fn parse(mut message: Value) -> Message {
 }
 
 fn modern(id: u64) -> Value {
-    let meta = json!({ spec::meta::REVISION: spec::NEW_REVISION, spec::meta::CAPABILITIES: {} });
+    let meta =
+        json!({ spec::meta::VERSION: spec::STATELESS_VERSION, spec::meta::CAPABILITIES: {} });
     json!({ "id": id, "method": "tools/list", "params": { "_meta": meta } })
 }
 
 #[test]
 fn a_child_that_ignores_the_probe_is_replaced_by_one_that_is_greeted() {
-    let mut bench = Bench::new(Role::Shared, Era::New);
-    let client = bench.relay.join(Stay::Passing);
+    let mut bench = Bench::new(Role::Shared, Revision::Stateless);
+    let client = bench.relay.join(ClientKind::SingleRequest);
     bench.say(client, modern(1));
     assert_eq!(bench.relay.deadline(), None, "its needs may take any time");
     bench.relay.child_started(bench.now, None);
     assert_eq!(bench.wait(), Duration::from_secs(10));
     assert_eq!(bench.effects(), ["Spawn", "child server/discover", "Kill"]);
 
-    bench.relay.child_lost(bench.now, &Loss { was_asked: true, ..Loss::new("it was stopped") });
+    bench.relay.child_lost(
+        bench.now,
+        &ChildExit { was_requested: true, ..ChildExit::new("it was stopped") },
+    );
     bench.relay.child_gone(bench.now);
     bench.answer_all();
     assert_eq!(bench.effects(), ["child notifications/initialized", "child tools/list"]);
@@ -124,16 +130,16 @@ fn a_late_answer_to_a_cancelled_call_goes_to_nobody() {
     let Some(Effect::ToChild { message, .. }) = bench.relay.take_effects().pop() else { panic!() };
     bench.say(first, json!({ "method": spec::CANCELLED, "params": { "requestId": 1 } }));
     bench.say(second, json!({ "id": 1, "method": "tools/call" }));
-    bench.relay.child_said(bench.now, Message::result(message.id().unwrap(), "{}"));
+    bench.relay.on_child_message(bench.now, Message::result(message.id().unwrap(), "{}"));
     assert_eq!(bench.effects(), ["child notifications/cancelled", "child tools/call"]);
 }
 
 #[test]
 fn a_call_that_comes_between_a_death_and_its_reason_waits_for_the_next_child() {
     let (mut bench, [client, _]) = Bench::shared();
-    bench.relay.child_faded();
+    bench.relay.child_exiting();
     bench.say(client, json!({ "id": 1, "method": "tools/call" }));
-    bench.relay.child_lost(bench.now, &Loss::new("it crashed"));
+    bench.relay.child_lost(bench.now, &ChildExit::new("it crashed"));
     assert_eq!(bench.effects(), [""; 0], "nothing starts until the last is gone");
     bench.relay.child_gone(bench.now);
     assert_eq!(bench.effects(), ["Spawn", "child initialize"]);
@@ -167,9 +173,11 @@ fn a_subscription_keeps_no_child_while_its_client_is_away() {
 
 #[test]
 fn an_error_quotes_only_the_start_of_a_long_line() {
-    let loss =
-        Loss { stderr: vec!["é".repeat(1 << 20), "last".into()], ..Loss::new("it crashed") };
-    let error = loss.error("it", &Id::number(1));
+    let exit = ChildExit {
+        stderr: vec!["é".repeat(1 << 20), "last".into()],
+        ..ChildExit::new("it crashed")
+    };
+    let error = exit.to_error("it", &Id::number(1));
     let message: String = error.read(&["error", "message"]).unwrap();
     assert!(message.len() < 2000 && message.ends_with("é…\n  │ last"), "{message:.2000}");
 }

@@ -9,12 +9,12 @@ use tokio::{sync::watch, time};
 pub struct Activity(watch::Sender<usize>);
 
 /// Counts as work in progress until it is dropped.
-pub struct Busy(watch::Sender<usize>);
+pub struct BusyGuard(watch::Sender<usize>);
 
 impl Activity {
-    pub fn busy(&self) -> Busy {
+    pub fn busy(&self) -> BusyGuard {
         self.0.send_modify(|count| *count += 1);
-        Busy(self.0.clone())
+        BusyGuard(self.0.clone())
     }
 
     /// Waits until there has been no work for `duration`.
@@ -29,7 +29,7 @@ impl Activity {
     }
 }
 
-impl Drop for Busy {
+impl Drop for BusyGuard {
     fn drop(&mut self) {
         self.0.send_modify(|count| *count -= 1);
     }

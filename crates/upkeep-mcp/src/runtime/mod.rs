@@ -10,13 +10,13 @@ use tokio::{runtime, task};
 
 pub(crate) use self::queue::HIGH_WATER;
 pub use self::{
-    activity::{Activity, Busy},
-    queue::{Gauge, Queue},
+    activity::{Activity, BusyGuard},
+    queue::{Backlog, Queue},
     timer::Timer,
 };
 
 /// How long to wait after a failed `accept`, as when there are no file descriptors left.
-pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// Runs a future on this thread, with room for tasks that stay on it.
 pub fn run<T>(future: impl Future<Output = T>) -> io::Result<T> {

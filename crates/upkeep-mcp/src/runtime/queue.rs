@@ -18,12 +18,12 @@ const OVERHEAD: usize = 256;
 
 /// How much some queues hold between them.
 #[derive(Debug, Default)]
-pub struct Gauge {
+pub struct Backlog {
     bytes: Cell<usize>,
-    fell: Notify,
+    shrank: Notify,
 }
 
-impl Gauge {
+impl Backlog {
     /// What they hold now.
     pub fn bytes(&self) -> usize {
         self.bytes.get()
@@ -35,17 +35,17 @@ impl Gauge {
     }
 
     /// Waits until they are not full.
-    pub async fn room(&self) {
+    pub async fn wait_for_room(&self) {
         while self.is_full() {
-            self.fell.notified().await;
+            self.shrank.notified().await;
         }
     }
 
-    fn lower(&self, bytes: usize) {
+    fn subtract(&self, bytes: usize) {
         let was_full = self.is_full();
         self.bytes.set(self.bytes() - bytes);
         if was_full {
-            self.fell.notify_waiters();
+            self.shrank.notify_waiters();
         }
     }
 }
@@ -54,27 +54,27 @@ impl Gauge {
 #[derive(Debug)]
 pub struct Queue<T> {
     items: RefCell<VecDeque<(T, usize)>>,
-    gauge: Rc<Gauge>,
+    backlog: Rc<Backlog>,
     is_closed: Cell<bool>,
     reader: RefCell<Option<Waker>>,
 }
 
 impl<T> Queue<T> {
     /// An empty one, which counts towards `gauge`.
-    pub fn new(gauge: Rc<Gauge>) -> Self {
+    pub fn new(backlog: Rc<Backlog>) -> Self {
         let (items, is_closed, reader) = Default::default();
-        Self { items, gauge, is_closed, reader }
+        Self { items, backlog, is_closed, reader }
     }
 
     /// What it counts towards.
-    pub fn gauge(&self) -> &Rc<Gauge> {
-        &self.gauge
+    pub fn backlog(&self) -> &Rc<Backlog> {
+        &self.backlog
     }
 
     /// Adds an item of so many bytes, unless the queue is closed.
     pub fn push(&self, item: T, bytes: usize) {
         if !self.is_closed.get() {
-            self.gauge.bytes.set(self.gauge.bytes() + bytes + OVERHEAD);
+            self.backlog.bytes.set(self.backlog.bytes() + bytes + OVERHEAD);
             self.items.borrow_mut().push_back((item, bytes + OVERHEAD));
             self.wake();
         }
@@ -95,7 +95,7 @@ impl<T> Queue<T> {
     /// The next item, if there is one now.
     pub fn try_pop(&self) -> Option<T> {
         let (item, bytes) = self.items.borrow_mut().pop_front()?;
-        self.gauge.lower(bytes);
+        self.backlog.subtract(bytes);
         Some(item)
     }
 

@@ -6,7 +6,7 @@ use upkeep_mcp::http::guard;
 use crate::wire::frame::PATH;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Address {
+pub struct HubAddress {
     /// With no brackets.
     pub host: String,
     pub port: u16,
@@ -15,7 +15,7 @@ pub struct Address {
     pub url: String,
 }
 
-impl Address {
+impl HubAddress {
     /// An error does not quote the text, in which someone may have put a secret.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         const FORM: &str = "the hub's address must be a URL such as https://hub.example.com:7434";
@@ -52,7 +52,7 @@ mod tests {
             ("wss://hub.example:8/a/", "wss://hub.example:8/a", 8),
             ("http://[::1]:9/api/v1/stdio-tunnel/ws", "ws://[::1]:9", 9),
         ] {
-            let address = Address::parse(text).unwrap();
+            let address = HubAddress::parse(text).unwrap();
             assert_eq!((address.url, address.port), (format!("{url}{PATH}"), port));
         }
     }
@@ -67,7 +67,7 @@ mod tests {
             "https://hub.example:99999",
             "hub.example",
         ] {
-            assert!(Address::parse(text).is_err(), "{text}");
+            assert!(HubAddress::parse(text).is_err(), "{text}");
         }
     }
 }

@@ -15,34 +15,34 @@ use upkeep_client::{InstanceId, RunId};
 use upkeep_client_core::hosting::{Child, Parting};
 use upkeep_mcp::{
     child::{
-        pipes::{Ear, Hearer},
-        process::{Leash, REASON_PATIENCE, Vitals, log_noise},
+        pipes::{MessageSink, StdoutReader},
+        process::{AsyncChildHandle, EXIT_RECORD_TIMEOUT, ExitWatcher, log_noise},
     },
-    driver::Wish,
-    protocol::{Message, lines::Outline, spec::code},
-    relay::Loss,
+    driver::StopMode,
+    protocol::{Message, lines::MessageHead, spec::code},
+    relay::ChildExit,
     runtime::{Queue, blocking},
 };
 
 use super::{
-    driver::Driver,
+    driver::DeviceDriver,
     launch::{Launched, launch},
-    machine::{ChildId, Input, Recipe, Spawned},
+    machine::{ChildId, Input, LaunchSource, Spawned},
 };
 
 /// How long the daemon has to start a child, and to see a tree gone. A hub gives a respawn 10 s.
-const SPAWN_PATIENCE: Duration = Duration::from_secs(6);
-const END_PATIENCE: Duration = Duration::from_secs(3);
+const SPAWN_TIMEOUT: Duration = Duration::from_secs(6);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the device has for a child.
-pub struct Tray {
+pub struct DeviceInbox {
     messages: Queue<String>,
-    doom: Notify,
+    killed: Notify,
 }
 
-impl Tray {
+impl DeviceInbox {
     pub fn new() -> Self {
-        Self { messages: Queue::new(Rc::default()), doom: Notify::new() }
+        Self { messages: Queue::new(Rc::default()), killed: Notify::new() }
     }
 
     pub fn write(&self, text: String) {
@@ -50,98 +50,110 @@ impl Tray {
     }
 
     pub fn kill(&self) {
-        self.doom.notify_one();
+        self.killed.notify_one();
     }
 }
 
-pub async fn live(driver: &Rc<Driver>, id: &ChildId, recipe: Recipe, tray: &Tray) {
-    let Launched { run, child, secrets } = match spawn(driver, id, recipe).await {
+pub async fn run(
+    driver: &Rc<DeviceDriver>,
+    id: &ChildId,
+    source: LaunchSource,
+    inbox: &DeviceInbox,
+) {
+    let Launched { run, child, secrets } = match spawn(driver, id, source).await {
         Ok(launched) => launched,
-        Err(why) => return driver.act(Input::Spawned(id.clone(), Err(why))),
+        Err(why) => return driver.handle(Input::Spawned(id.clone(), Err(why))),
     };
     let may_be_quoted = secrets.is_some();
     let spawned = Spawned { pid: child.pid, secrets: secrets.unwrap_or_default() };
-    driver.act(Input::Spawned(id.clone(), Ok(spawned)));
+    driver.handle(Input::Spawned(id.clone(), Ok(spawned)));
 
-    let tender = Tender { driver, id, tray, run, instance: child.instance.clone() };
-    let loss = tender.tend(child).await;
-    let mut loss = loss.unwrap_or_else(|cause| Loss::new(format!("its pipes failed: {cause}")));
-    loss.stderr.retain(|_| may_be_quoted);
-    driver.act(Input::Ended(id.clone(), loss));
+    let task = ChildTask { driver, id, inbox, run, instance: child.instance.clone() };
+    let exit = task.tend(child).await;
+    let mut exit =
+        exit.unwrap_or_else(|cause| ChildExit::new(format!("its pipes failed: {cause}")));
+    exit.stderr.retain(|_| may_be_quoted);
+    driver.handle(Input::Exited(id.clone(), exit));
 }
 
 /// A child that comes too late is dropped, which stops it.
-async fn spawn(driver: &Driver, id: &ChildId, recipe: Recipe) -> Result<Launched, String> {
+async fn spawn(
+    driver: &DeviceDriver,
+    id: &ChildId,
+    source: LaunchSource,
+) -> Result<Launched, String> {
     let (client, server) = (driver.client.clone(), id.server.clone());
-    let replaces = driver.seats.borrow_mut().remove(&server);
-    let launching = blocking(move || launch(&client, &server, recipe, replaces));
-    let late = |_| format!("it was not started within {}s", SPAWN_PATIENCE.as_secs());
-    time::timeout(SPAWN_PATIENCE, launching).await.map_err(late)?
+    let replaces = driver.exiting.borrow_mut().remove(&server);
+    let launching = blocking(move || launch(&client, &server, source, replaces));
+    let late = |_| format!("it was not started within {}s", SPAWN_TIMEOUT.as_secs());
+    time::timeout(SPAWN_TIMEOUT, launching).await.map_err(late)?
 }
 
-struct Tender<'a> {
-    driver: &'a Rc<Driver>,
+struct ChildTask<'a> {
+    driver: &'a Rc<DeviceDriver>,
     id: &'a ChildId,
-    tray: &'a Tray,
+    inbox: &'a DeviceInbox,
     run: RunId,
     instance: InstanceId,
 }
 
-impl Tender<'_> {
-    async fn tend(&self, child: Child) -> io::Result<Loss> {
+impl ChildTask<'_> {
+    async fn tend(&self, child: Child) -> io::Result<ChildExit> {
         let mut stdin = Sender::from_owned_fd(child.stdin)?;
-        let mut ear = Ear::new(Receiver::from_owned_fd(child.stdout)?);
-        let mut leash = Leash::new(child.tether)?;
-        let vitals = Vitals::of(child.pid)?;
+        let mut stdout = StdoutReader::new(Receiver::from_owned_fd(child.stdout)?);
+        let mut handle = AsyncChildHandle::new(child.tether)?;
+        let watcher = ExitWatcher::of(child.pid)?;
 
         let faded = tokio::select! {
             biased;
-            () = self.tray.doom.notified() => None,
-            () = vitals.died() => Some("its process ended"),
-            () = leash.parted() => Some("it ended"),
+            () = self.inbox.killed.notified() => None,
+            () = watcher.exited() => Some("its process ended"),
+            () = handle.parted() => Some("it ended"),
             () = self.feed(&mut stdin) => Some("it closed its stdin"),
-            () = self.listen(&mut ear) => Some("it closed its stdout"),
+            () = self.listen(&mut stdout) => Some("it closed its stdout"),
         };
         if faded.is_some() {
             // Killed at once, a crash would be recorded as a stop.
-            let noise = self.log(ear.drain(self));
-            let reason = async { tokio::join!(noise, leash.parted()) };
-            let _ = time::timeout(REASON_PATIENCE, reason).await;
+            let noise = self.log(stdout.drain(self));
+            let reason = async { tokio::join!(noise, handle.parted()) };
+            let _ = time::timeout(EXIT_RECORD_TIMEOUT, reason).await;
         }
-        leash.pull(Wish::Kill);
-        Ok(match (time::timeout(END_PATIENCE, leash.end()).await, faded) {
+        handle.stop(StopMode::Kill);
+        Ok(match (time::timeout(EXIT_TIMEOUT, handle.end()).await, faded) {
             // How it came to be stopped says more.
             (Ok(Some(Parting { was_asked: true, stderr, .. })), Some(why)) => {
-                Loss { stderr, ..Loss::new(why) }
+                ChildExit { stderr, ..ChildExit::new(why) }
             }
-            (Ok(Some(Parting { why, was_asked, stderr })), _) => Loss { why, was_asked, stderr },
+            (Ok(Some(Parting { why, was_asked: was_requested, stderr })), _) => {
+                ChildExit { reason: why, was_requested, stderr }
+            }
             (outcome, _) => {
                 // The rest of its tree is for the daemon to find, when it is back.
-                vitals.kill();
+                watcher.kill();
                 if outcome.is_err() {
                     let (server, instance) = (self.id.server.clone(), self.instance.clone());
-                    self.driver.seats.borrow_mut().insert(server, instance);
+                    self.driver.exiting.borrow_mut().insert(server, instance);
                 }
                 let why = faded.unwrap_or("it was killed");
-                Loss::new(format!("{why}, and upkeep's daemon has not said that it is gone"))
+                ChildExit::new(format!("{why}, and upkeep's daemon has not said that it is gone"))
             }
         })
     }
 
     /// Returns if its stdin is closed.
     async fn feed(&self, stdin: &mut Sender) {
-        while let Some(text) = self.tray.messages.pop().await {
+        while let Some(text) = self.inbox.messages.pop().await {
             // In valid JSON a line break can only be white space.
             let line = text.replace(['\n', '\r'], " ") + "\n";
             if stdin.write_all(line.as_bytes()).await.is_err() {
                 return;
             }
-            self.driver.act(Input::Written(self.id.clone()));
+            self.driver.handle(Input::Written(self.id.clone()));
         }
     }
 
-    async fn listen(&self, ear: &mut Ear) {
-        while let Some(noise) = ear.listen(self).await {
+    async fn listen(&self, stdout: &mut StdoutReader) {
+        while let Some(noise) = stdout.next_noise(self).await {
             self.log(noise).await;
         }
     }
@@ -151,19 +163,19 @@ impl Tender<'_> {
     }
 }
 
-impl Hearer for Tender<'_> {
-    fn hear(&self, message: Message) {
-        self.driver.act(Input::Said(self.id.clone(), message));
+impl MessageSink for ChildTask<'_> {
+    fn on_message(&self, message: Message) {
+        self.driver.handle(Input::ChildMessage(self.id.clone(), message));
     }
 
-    fn mishear(&self, outline: &Outline, why: &str) {
-        if let Some(id) = outline.id.as_ref().filter(|_| outline.is_response) {
+    fn on_invalid(&self, head: &MessageHead, why: &str) {
+        if let Some(id) = head.id.as_ref().filter(|_| head.is_response) {
             let why = format!("the server's answer was dropped: {why}");
-            self.hear(Message::error(Some(id), code::INTERNAL, why));
+            self.on_message(Message::error(Some(id), code::INTERNAL, why));
         }
     }
 
-    async fn room(&self) {
-        self.driver.room().await;
+    async fn wait_for_room(&self) {
+        self.driver.wait_for_room().await;
     }
 }

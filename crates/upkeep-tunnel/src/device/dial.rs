@@ -19,10 +19,10 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{address::Address, settings::Login};
+use super::{address::HubAddress, settings::Login};
 use crate::wire::{
     frame::DEVICE_HEADER,
-    socket::{self, Closure},
+    socket::{self, LinkError},
 };
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin {}
@@ -30,16 +30,16 @@ pub trait Transport: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Transport for T {}
 
 /// All that one attempt needs.
-pub struct Dialler {
-    address: Address,
+pub struct Dialer {
+    address: HubAddress,
     request: Request,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
-impl Dialler {
+impl Dialer {
     /// This reads the certificates to trust.
     pub fn new(login: &Login) -> Result<Self, String> {
-        let address = Address::parse(&login.url)?;
+        let address = HubAddress::parse(&login.url)?;
         let mut request = (&address.url).into_client_request().map_err(|it| it.to_string())?;
         let is_word = |text: &str, limit| {
             (1..=limit).contains(&text.len()) && text.bytes().all(|it| it.is_ascii_graphic())
@@ -63,10 +63,11 @@ impl Dialler {
         Ok(Self { tls: tls.transpose()?, address, request })
     }
 
-    pub async fn dial(self) -> Result<WebSocketStream<Box<dyn Transport>>, Closure> {
-        let Address { host, port, is_secure, .. } = self.address;
-        let failed =
-            |cause| Closure::Other(format!("cannot connect to {host}:{port}: {}", explain(&cause)));
+    pub async fn dial(self) -> Result<WebSocketStream<Box<dyn Transport>>, LinkError> {
+        let HubAddress { host, port, is_secure, .. } = self.address;
+        let failed = |cause| {
+            LinkError::Other(format!("cannot connect to {host}:{port}: {}", explain(&cause)))
+        };
         let name = (host.clone(), port);
         let found =
             upkeep_mcp::runtime::blocking(move || std::net::ToSocketAddrs::to_socket_addrs(&name))
@@ -84,14 +85,14 @@ impl Dialler {
         let config = Some(socket::config());
         match tokio_tungstenite::client_async_with_config(self.request, stream, config).await {
             Ok((socket, _)) => Ok(socket),
-            Err(Error::Http(response)) => Err(Closure::Refused(response.status().as_u16())),
+            Err(Error::Http(response)) => Err(LinkError::Refused(response.status().as_u16())),
             Err(Error::Protocol(ProtocolError::HttparseError(_))) if !is_secure => {
-                Err(Closure::Other(format!(
+                Err(LinkError::Other(format!(
                     "{host}:{port} does not answer in HTTP\nhelp: if the hub has `tls`, use `https://`"
                 )))
             }
             Err(cause) => {
-                Err(Closure::Other(format!("{host}:{port} opened no WebSocket: {cause}")))
+                Err(LinkError::Other(format!("{host}:{port} opened no WebSocket: {cause}")))
             }
         }
     }

@@ -16,145 +16,145 @@ use tokio::{
 use upkeep_client::{Client, InstanceId};
 use upkeep_client_core::daemon::raise_alarm;
 use upkeep_core::alert::HomeAlarm;
-use upkeep_mcp::runtime::{Activity, Busy, Timer, blocking};
+use upkeep_mcp::runtime::{Activity, BusyGuard, Timer, blocking};
 use upkeep_store::{FileError, Home};
 
 use super::{
-    child::{self, Tray},
-    dial::Dialler,
+    child::{self, DeviceInbox},
+    dial::Dialer,
     machine::{ChildId, Device, Effect, Input, LinkId, Now},
     settings,
-    status::Status,
+    status::TunnelStatus,
 };
 use crate::wire::{
     frame::{Hello, VERSION},
-    socket::{self, Closure, Drops, Farewell, Outbox},
+    socket::{self, CloseReason, DroppedFrames, FrameSender, LinkError},
 };
 
-pub struct Driver {
+pub struct DeviceDriver {
     pub client: Client,
     /// The instances whose end the daemon has yet to see, by server. Each holds up its successor.
-    pub seats: RefCell<BTreeMap<String, InstanceId>>,
+    pub exiting: RefCell<BTreeMap<String, InstanceId>>,
     device: RefCell<Device>,
-    link: RefCell<Option<(Rc<Outbox>, JoinHandle<()>)>>,
-    children: RefCell<BTreeMap<ChildId, Rc<Tray>>>,
+    link: RefCell<Option<(Rc<FrameSender>, JoinHandle<()>)>>,
+    children: RefCell<BTreeMap<ChildId, Rc<DeviceInbox>>>,
     timer: Timer,
-    acted: Notify,
-    _busy: Busy,
+    updated: Notify,
+    _busy: BusyGuard,
 }
 
 fn now() -> Now {
-    Now { steady: Instant::now(), wall: SystemTime::now() }
+    Now { monotonic: Instant::now(), wall: SystemTime::now() }
 }
 
-impl Driver {
+impl DeviceDriver {
     /// Writes the login and the hub's values to `tunnel.json`.
     pub fn save(&self, home: &Home) -> Result<(), FileError> {
-        settings::write(home, self.device.borrow().stored())
+        settings::write(home, self.device.borrow().settings())
     }
 
     /// It goes on until it is told to [leave](Self::leave).
-    pub fn start(client: Client, activity: &Activity, stored: settings::Tunnel) -> Rc<Self> {
+    pub fn start(client: Client, activity: &Activity, settings: settings::Settings) -> Rc<Self> {
         let hello = Hello {
             protocol_version: VERSION,
-            device_id: stored.login.device.clone(),
-            label: stored.login.device.clone(),
+            device_id: settings.login.device.clone(),
+            label: settings.login.device.clone(),
             hostname: upkeep_os::daemon::host_name(),
             os: env::consts::OS.into(),
             client_version: env!("CARGO_PKG_VERSION").into(),
             ..Hello::default()
         };
-        let device = Device::new(stored, hello, fastrand::u64(..), now()).into();
-        let (seats, link, children, timer, acted) = Default::default();
+        let device = Device::new(settings, hello, fastrand::u64(..), now()).into();
+        let (exiting, link, children, timer, updated) = Default::default();
         let driver = Rc::new(Self {
             _busy: activity.busy(),
             client,
-            seats,
+            exiting,
             device,
             link,
             children,
             timer,
-            acted,
+            updated,
         });
-        driver.act(Input::Tick);
+        driver.handle(Input::Tick);
         driver
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> TunnelStatus {
         self.device.borrow().status()
     }
 
     /// Returns once the children are gone, and the hub has been told or has had its chance.
-    pub async fn leave(self: Rc<Self>) {
-        self.act(Input::Leave);
-        self.until(Device::has_left).await;
+    pub async fn shut_down(self: Rc<Self>) {
+        self.handle(Input::ShutDown);
+        self.wait_until(Device::has_shut_down).await;
         self.timer.cancel();
-        if let Some((outbox, mut task)) = self.link.take() {
-            outbox.close(Farewell::Normal("logged out"));
+        if let Some((sender, mut task)) = self.link.take() {
+            sender.close(CloseReason::Normal("logged out"));
             // One that is still dialling has nothing to say.
-            let _ = time::timeout(socket::FAREWELL_PATIENCE, &mut task).await;
+            let _ = time::timeout(socket::CLOSE_TIMEOUT, &mut task).await;
             task.abort();
         }
     }
 
     /// Waits until the link, if there is one, is not far behind.
-    pub async fn room(&self) {
-        let outbox = self.link.borrow().as_ref().map(|(outbox, _)| outbox.clone());
-        if let Some(outbox) = outbox {
-            outbox.room().await;
+    pub async fn wait_for_room(&self) {
+        let sender = self.link.borrow().as_ref().map(|(sender, _)| sender.clone());
+        if let Some(sender) = sender {
+            sender.wait_for_room().await;
         }
     }
 
-    pub fn act(self: &Rc<Self>, input: Input) {
+    pub fn handle(self: &Rc<Self>, input: Input) {
         let effects = self.device.borrow_mut().handle(now(), input);
-        effects.into_iter().for_each(|effect| self.carry_out(effect));
-        self.device.borrow().deadline().into_iter().for_each(|deadline| self.arm(deadline));
-        self.acted.notify_waiters();
+        effects.into_iter().for_each(|effect| self.apply(effect));
+        self.device.borrow().deadline().into_iter().for_each(|deadline| self.set_timer(deadline));
+        self.updated.notify_waiters();
     }
 
-    async fn until(&self, holds: impl Fn(&Device) -> bool) {
+    async fn wait_until(&self, holds: impl Fn(&Device) -> bool) {
         while !holds(&self.device.borrow()) {
-            self.acted.notified().await;
+            self.updated.notified().await;
         }
     }
 
-    fn carry_out(self: &Rc<Self>, effect: Effect) {
-        let tray = |id| self.children.borrow().get(&id).cloned();
+    fn apply(self: &Rc<Self>, effect: Effect) {
+        let inbox = |id| self.children.borrow().get(&id).cloned();
         match effect {
             Effect::Dial(id) => {
-                let outbox = Outbox::new();
-                let task = task::spawn_local(self.clone().run_link(id, outbox.clone()));
-                self.link.replace(Some((outbox, task)));
+                let sender = FrameSender::new();
+                let task = task::spawn_local(self.clone().run_link(id, sender.clone()));
+                self.link.replace(Some((sender, task)));
             }
             Effect::Send(frame) => self.link.borrow().iter().for_each(|(it, _)| it.send(&frame)),
-            Effect::HangUp => {
-                if let Some((outbox, task)) = self.link.take() {
-                    outbox.abandon(Farewell::Normal("reconnecting"));
+            Effect::Disconnect => {
+                if let Some((sender, task)) = self.link.take() {
+                    sender.abort(CloseReason::Normal("reconnecting"));
                     task.abort();
                 }
             }
-            Effect::Spawn(id, recipe) => {
-                let (driver, tray) = (self.clone(), Rc::new(Tray::new()));
-                self.children.borrow_mut().insert(id.clone(), tray.clone());
+            Effect::Spawn(id, source) => {
+                let (driver, inbox) = (self.clone(), Rc::new(DeviceInbox::new()));
+                self.children.borrow_mut().insert(id.clone(), inbox.clone());
                 task::spawn_local(async move {
-                    child::live(&driver, &id, recipe, &tray).await;
+                    child::run(&driver, &id, source, &inbox).await;
                     driver.children.borrow_mut().remove(&id);
                 });
             }
             Effect::Write(id, text) => {
-                if let Some(tray) = tray(id) {
-                    tray.write(text);
+                if let Some(inbox) = inbox(id) {
+                    inbox.write(text);
                 }
             }
-            Effect::Kill(id) => tray(id).into_iter().for_each(|it| it.kill()),
-            Effect::Store => {
+            Effect::Kill(id) => inbox(id).into_iter().for_each(|it| it.kill()),
+            Effect::SaveSettings => {
                 let home = Home::at(self.client.home());
                 if let Err(error) = self.save(&home) {
                     eprintln!("tunnel: the hub's values last only until a restart: {error}");
                 }
             }
             Effect::Revoked(reason) => {
-                let runs = self.device.borrow().stored().login.offers.values().cloned().collect();
+                let runs = self.device.borrow().settings().login.offers.values().cloned().collect();
                 let (client, alarm) =
                     (self.client.clone(), HomeAlarm::TunnelRevoked { reason, runs });
                 task::spawn_local(blocking(move || raise_alarm(&client, alarm)));
@@ -163,27 +163,27 @@ impl Driver {
         }
     }
 
-    async fn run_link(self: Rc<Self>, id: LinkId, outbox: Rc<Outbox>) {
-        let login = self.device.borrow().stored().login.clone();
+    async fn run_link(self: Rc<Self>, id: LinkId, sender: Rc<FrameSender>) {
+        let login = self.device.borrow().settings().login.clone();
         let link = async {
-            let dialler = blocking(move || Dialler::new(&login)).await.map_err(Closure::Other)?;
-            let (socket, mut drops) = (dialler.dial().await?, Drops::default());
-            self.act(Input::Opened(id));
-            let carried = socket::carry(socket, &outbox, async |heard| {
-                if let Some(line) = heard.as_ref().err().and_then(|flaw| drops.note(*flaw)) {
+            let dialer = blocking(move || Dialer::new(&login)).await.map_err(LinkError::Other)?;
+            let (socket, mut drops) = (dialer.dial().await?, DroppedFrames::default());
+            self.handle(Input::Opened(id));
+            let carried = socket::run(socket, &sender, async |frame| {
+                if let Some(line) = frame.as_ref().err().and_then(|error| drops.note(*error)) {
                     eprintln!("tunnel: {line}");
                 }
-                self.act(Input::Heard(id, heard.unwrap_or_default()));
-                self.until(|device| !device.is_behind()).await;
+                self.handle(Input::Received(id, frame.unwrap_or_default()));
+                self.wait_until(|device| !device.is_behind()).await;
             });
             Ok(carried.await)
         };
-        let (Ok(closure) | Err(closure)) = link.await;
-        self.act(Input::Closed(id, closure));
+        let (Ok(error) | Err(error)) = link.await;
+        self.handle(Input::Closed(id, error));
     }
 
-    fn arm(self: &Rc<Self>, deadline: Instant) {
+    fn set_timer(self: &Rc<Self>, deadline: Instant) {
         let driver = self.clone();
-        self.timer.set(deadline, move || driver.act(Input::Tick));
+        self.timer.set(deadline, move || driver.handle(Input::Tick));
     }
 }

@@ -3,18 +3,20 @@
 use std::{env, path::PathBuf, time::Duration};
 
 use sha2::{Digest, Sha256};
-use upkeep_client::{Client, InstanceId, NodeName, Run, RunId, hosting::InstanceSlot};
+use upkeep_client::{Client, InstanceId, NodeName, Run, RunId};
 use upkeep_client_core::{
-    RunExt, hosting, hosting::Child, hosting::Seat, hosting::Server, standing_run,
+    RunExt,
+    hosting::{self, Child, Server},
+    standing_run,
 };
 use upkeep_core::{
-    Environment, EnvironmentUpdate, Kind, Node, Plan, Policy, Project, Readiness, Restart, Spec,
-    Template,
+    Environment, EnvironmentUpdate, InstanceSlot, Kind, Node, Plan, Policy, Project, Readiness,
+    Restart, Spec, Template,
 };
 use upkeep_store::secrets::{self, Secrets};
 
 use super::{
-    machine::{Command, Recipe},
+    machine::{HubCommand, LaunchSource},
     report,
 };
 
@@ -31,19 +33,19 @@ pub struct Launched {
 pub fn launch(
     client: &Client,
     id: &str,
-    recipe: Recipe,
+    source: LaunchSource,
     replaces: Option<InstanceId>,
 ) -> Result<Launched, String> {
     // The gateway is a node, so this works only through a service manager.
     client.start_daemon().map_err(|error| error.to_string())?;
     // The daemon builds the environment. Given none, it passes on only the minimal set, so nothing
     // of the shell that logged in may be sent here.
-    let (server, environment) = match recipe {
-        Recipe::Offered(run, node) => {
+    let (server, environment) = match source {
+        LaunchSource::Offered(run, node) => {
             (hosting::find_server(client, &run, &node).map_err(|it| it.to_string())?, None)
         }
-        Recipe::Named(Command { argv, environment, dir }) => {
-            (define(client, id, &argv, dir)?, Some(environment))
+        LaunchSource::Hub(HubCommand { argv, environment, dir }) => {
+            (offer_command(client, id, &argv, dir)?, Some(environment))
         }
     };
     // The device knows what it has had from the hub.
@@ -62,7 +64,7 @@ pub fn launch(
         Ok(child) => Ok(Launched { run: server.run, child, secrets }),
         // One that has exited already is quoted in this.
         Err(error) => Err(match secrets {
-            Some(secrets) if !is_from_hub => report::failure(&error.to_string(), &secrets),
+            Some(secrets) if !is_from_hub => report::spawn_failure(&error.to_string(), &secrets),
             Some(_) => error.to_string(),
             None => error.to_string().lines().next().unwrap_or_default().into(),
         }),
@@ -70,7 +72,7 @@ pub fn launch(
 }
 
 /// Takes down what a trusted hub has defined, so that it is no longer offered, and `prune` removes it.
-pub fn withdraw(client: &Client) -> Result<(), String> {
+pub fn stop_hub_commands(client: &Client) -> Result<(), String> {
     let down = |run: Option<Run>| run.map(|it| it.down()?.finish()).transpose();
     match standing_run(client, PROJECT).and_then(down) {
         Ok(Some(report)) if !report.ok => {
@@ -81,7 +83,7 @@ pub fn withdraw(client: &Client) -> Result<(), String> {
     }
 }
 
-fn define(
+fn offer_command(
     client: &Client,
     id: &str,
     argv: &[String],

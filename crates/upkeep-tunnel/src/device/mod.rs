@@ -21,16 +21,16 @@ use upkeep_client::Client;
 use upkeep_mcp::runtime::Activity;
 use upkeep_store::{Home, files};
 
-use self::{dial::Dialler, driver::Driver};
+use self::{dial::Dialer, driver::DeviceDriver};
 pub use self::{
-    launch::withdraw,
+    launch::stop_hub_commands,
     settings::Login,
-    status::{ServerState, ServerStatus, State, Status},
+    status::{ServerState, ServerStatus, TunnelState, TunnelStatus},
 };
 
 /// Says why this could never connect, if that is plain without trying.
-pub fn check(login: &Login) -> Result<(), String> {
-    Dialler::new(login).map(drop)
+pub fn check_login(login: &Login) -> Result<(), String> {
+    Dialer::new(login).map(drop)
 }
 
 /// A gateway's tunnel, if it has one.
@@ -38,36 +38,36 @@ pub struct Tunnel {
     client: Client,
     activity: Activity,
     home: Home,
-    driver: Mutex<Option<Rc<Driver>>>,
+    driver: Mutex<Option<Rc<DeviceDriver>>>,
 }
 
 impl Tunnel {
     /// Dials again if an earlier gateway did.
     pub fn resume(client: Client, activity: Activity) -> Self {
         let home = Home::at(client.home());
-        let stored = stored(&home).inspect_err(|why| eprintln!("{why}")).ok().flatten();
+        let settings = read_settings(&home).inspect_err(|why| eprintln!("{why}")).ok().flatten();
         Self {
-            driver: stored.map(|it| Driver::start(client.clone(), &activity, it)).into(),
+            driver: settings.map(|it| DeviceDriver::start(client.clone(), &activity, it)).into(),
             client,
             activity,
             home,
         }
     }
 
-    pub async fn log_in(&self, login: Login) -> Result<Status, String> {
+    pub async fn log_in(&self, login: Login) -> Result<TunnelStatus, String> {
         let mut driver = self.driver.lock().await;
         // One hub's values are not for another's commands.
-        let is_same = |old: &settings::Tunnel| {
+        let is_same = |old: &settings::Settings| {
             (&old.login.url, &old.login.device) == (&login.url, &login.device)
                 && login.trust.is_some()
         };
-        let values = stored(&self.home).ok().flatten().filter(is_same).map(|old| old.values);
-        let tunnel = settings::Tunnel { login, values: values.unwrap_or_default() };
+        let values = read_settings(&self.home).ok().flatten().filter(is_same).map(|old| old.values);
+        let tunnel = settings::Settings { login, values: values.unwrap_or_default() };
         settings::write(&self.home, &tunnel).map_err(|error| error.to_string())?;
         if let Some(old) = driver.take() {
-            old.leave().await;
+            old.shut_down().await;
         }
-        Ok(driver.insert(Driver::start(self.client.clone(), &self.activity, tunnel)).status())
+        Ok(driver.insert(DeviceDriver::start(self.client.clone(), &self.activity, tunnel)).status())
     }
 
     /// Returns once its children are gone, and says whether there was a tunnel.
@@ -76,29 +76,31 @@ impl Tunnel {
         let had_tunnel = driver.is_some() || self.home.tunnel().exists();
         files::remove_synced(&self.home.tunnel()).map_err(|error| error.to_string())?;
         if let Some(old) = driver.take() {
-            old.leave().await;
+            old.shut_down().await;
         }
         Ok(had_tunnel)
     }
 
     /// Writes `tunnel.json` again if it was deleted while the tunnel is in use.
     pub async fn restore_login(&self) {
-        if let (Some(driver), Ok(None)) = (&*self.driver.lock().await, stored(&self.home))
+        if let (Some(driver), Ok(None)) = (&*self.driver.lock().await, read_settings(&self.home))
             && let Err(error) = driver.save(&self.home)
         {
             eprintln!("{error}");
         }
     }
 
-    pub async fn status(&self) -> Result<Status, String> {
+    pub async fn status(&self) -> Result<TunnelStatus, String> {
         match &*self.driver.lock().await {
             Some(driver) => Ok(driver.status()),
-            None => Ok(Status::at_rest(stored(&self.home)?.as_ref().map(|it| &it.login))),
+            None => Ok(TunnelStatus::not_running(
+                read_settings(&self.home)?.as_ref().map(|it| &it.login),
+            )),
         }
     }
 }
 
-pub fn stored(home: &Home) -> Result<Option<settings::Tunnel>, String> {
+pub fn read_settings(home: &Home) -> Result<Option<settings::Settings>, String> {
     settings::read(home)
         .map_err(|error| format!("{error}\nhelp: `upkeep tunnel login` replaces it"))
 }

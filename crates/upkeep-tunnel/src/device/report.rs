@@ -1,6 +1,6 @@
 //! What the hub is told of a child that failed or ended, with its secrets masked.
 
-use upkeep_mcp::relay::Loss;
+use upkeep_mcp::relay::ChildExit;
 use upkeep_store::secrets::Secrets;
 
 /// How much of a child's stderr a report quotes.
@@ -11,18 +11,18 @@ const MAX_BYTES: usize = 8 << 10;
 const QUOTE: &str = "\n  │ ";
 
 /// Why a child did not start, which may quote its stderr.
-pub fn failure(why: &str, secrets: &Secrets) -> String {
+pub fn spawn_failure(why: &str, secrets: &Secrets) -> String {
     let mut parts = why.split(QUOTE).map(String::from);
     let why = parts.next().unwrap_or_default();
-    ending(&Loss { why, was_asked: false, stderr: parts.collect() }, secrets)
+    exit(&ChildExit { reason: why, was_requested: false, stderr: parts.collect() }, secrets)
 }
 
 /// Why a child ended, and the end of its stderr.
-pub fn ending(loss: &Loss, secrets: &Secrets) -> String {
-    let mut report = secrets.scrub(&loss.why);
+pub fn exit(exit: &ChildExit, secrets: &Secrets) -> String {
+    let mut report = secrets.scrub(&exit.reason);
     report.truncate(report.floor_char_boundary(MAX_BYTES / 2));
     let (mut quoted, mut room) = (Vec::new(), MAX_BYTES - report.len());
-    for line in loss.stderr.iter().rev().take(MAX_LINES) {
+    for line in exit.stderr.iter().rev().take(MAX_LINES) {
         let mut line = format!("{QUOTE}{}", secrets.scrub_output(line.trim_end()));
         if line.len() > room && !quoted.is_empty() {
             break;
@@ -43,7 +43,7 @@ mod tests {
         let mut known = Secrets::default();
         known.add(&secrets.iter().map(ToString::to_string).collect::<Vec<_>>());
         let stderr = stderr.iter().map(ToString::to_string).collect();
-        ending(&Loss { stderr, ..Loss::new("it ended") }, &known)
+        exit(&ChildExit { stderr, ..ChildExit::new("it ended") }, &known)
     }
 
     #[test]

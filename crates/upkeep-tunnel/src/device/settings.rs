@@ -8,8 +8,6 @@ use serde::{Deserialize, Serialize};
 use upkeep_core::{Environment, NodeName, RunId};
 use upkeep_store::{FileError, Home, json};
 
-use crate::error::IoContext;
-
 const VERSION: u32 = 1;
 
 /// Which hub to dial, as whom, and what it may have.
@@ -38,14 +36,14 @@ impl fmt::Debug for Login {
 /// What a hub has sent for one server.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Values {
+pub struct HubValues {
     /// Its variables.
     pub env: BTreeMap<String, String>,
     /// What stands in its arguments in place of each key.
     pub templated_args: BTreeMap<String, String>,
 }
 
-impl fmt::Debug for Values {
+impl fmt::Debug for HubValues {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.env.keys().chain(self.templated_args.keys())).finish()
     }
@@ -53,19 +51,19 @@ impl fmt::Debug for Values {
 
 /// All of the file.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Tunnel {
+pub struct Settings {
     /// The last `login`.
     pub login: Login,
     /// By the id of the server.
-    pub values: BTreeMap<String, Values>,
+    pub values: BTreeMap<String, HubValues>,
 }
 
 /// `None` if this home is not logged in.
-pub fn read(home: &Home) -> Result<Option<Tunnel>, FileError> {
+pub fn read(home: &Home) -> Result<Option<Settings>, FileError> {
     json::optional(json::read(&home.tunnel(), VERSION))
 }
 
 /// Replaces it. Only the gateway does.
-pub fn write(home: &Home, tunnel: &Tunnel) -> Result<(), FileError> {
+pub fn write(home: &Home, tunnel: &Settings) -> Result<(), FileError> {
     json::write_versioned(&home.tunnel(), VERSION, tunnel)
 }

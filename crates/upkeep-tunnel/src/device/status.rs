@@ -7,9 +7,9 @@ use super::settings::Login;
 
 /// How a device's tunnel is doing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Status {
+pub struct TunnelStatus {
     /// Its state.
-    pub state: State,
+    pub state: TunnelState,
     /// The hub's address.
     pub url: Option<String>,
     /// The id that it gives the hub.
@@ -24,11 +24,11 @@ pub struct Status {
     pub servers: Vec<ServerStatus>,
 }
 
-impl Status {
+impl TunnelStatus {
     /// That of a tunnel which no gateway runs.
-    pub fn at_rest(login: Option<&Login>) -> Self {
+    pub fn not_running(login: Option<&Login>) -> Self {
         Self {
-            state: if login.is_some() { State::Stopped } else { State::LoggedOut },
+            state: if login.is_some() { TunnelState::Stopped } else { TunnelState::LoggedOut },
             url: login.map(|it| it.url.clone()),
             device: login.map(|it| it.device.clone()),
             offers: login.iter().flat_map(|it| it.offers.keys().cloned()).collect(),
@@ -42,7 +42,7 @@ impl Status {
 /// The state of a device's tunnel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum TunnelState {
     /// There is no credential.
     LoggedOut,
     /// There is one, and no gateway runs.

@@ -13,8 +13,8 @@ use std::{
 use serde::Deserialize;
 use upkeep_client::NodeName;
 
-use super::{Holder, tls};
-use crate::wire::frame::{Entry, Frame, MAX_CONTROL, MAX_SERVERS, VERSION};
+use super::{TokenOwner, tls};
+use crate::wire::frame::{Frame, MAX_CONTROL, MAX_SERVERS, ServerEntry, VERSION};
 
 /// The longest file, in bytes.
 const MAX_SIZE: u64 = 64 << 20;
@@ -29,7 +29,7 @@ pub struct Config {
     pub is_local: bool,
     pub max_connections: usize,
     /// The entries of each device, by their ids.
-    pub devices: BTreeMap<String, BTreeMap<String, Entry>>,
+    pub devices: BTreeMap<String, BTreeMap<String, ServerEntry>>,
     pub clients: BTreeMap<String, Grants>,
 }
 
@@ -39,13 +39,13 @@ pub struct Grants(Vec<String>);
 
 impl Grants {
     /// Whether they cover a server, or with none all of a device.
-    pub fn cover(&self, device: &str, server: Option<&str>) -> bool {
+    pub fn allows(&self, device: &str, server: Option<&str>) -> bool {
         self.parts().any(|(it, only)| it == device && only.is_none_or(|it| Some(it) == server))
     }
 
     /// Whether they cover all that those do.
-    pub fn include(&self, others: &Self) -> bool {
-        others.parts().all(|(device, server)| self.cover(device, server))
+    pub fn includes(&self, others: &Self) -> bool {
+        others.parts().all(|(device, server)| self.allows(device, server))
     }
 
     fn parts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
@@ -164,10 +164,10 @@ fn reworded(message: &str) -> String {
 }
 
 impl Document {
-    pub fn has(&self, holder: &Holder) -> bool {
-        match holder {
-            Holder::Device(name) => self.device.contains_key(name),
-            Holder::Client(name) => self.client.contains_key(name),
+    pub fn has(&self, owner: &TokenOwner) -> bool {
+        match owner {
+            TokenOwner::Device(name) => self.device.contains_key(name),
+            TokenOwner::Client(name) => self.client.contains_key(name),
         }
     }
 
@@ -208,16 +208,16 @@ impl Device {
         let servers = self.entries().into_values().collect();
         let hello = Frame::ServerHello { protocol_version: VERSION, servers };
         // An update holds as much, and the ids of what was removed.
-        if self.server.len() > MAX_SERVERS || hello.text().len() > MAX_CONTROL / 2 {
+        if self.server.len() > MAX_SERVERS || hello.to_json().len() > MAX_CONTROL / 2 {
             return Err(format!("has over {MAX_SERVERS} servers, or {} MiB", MAX_CONTROL >> 21));
         }
         Ok(())
     }
 
-    fn entries(&self) -> BTreeMap<String, Entry> {
+    fn entries(&self) -> BTreeMap<String, ServerEntry> {
         let entry = |(name, server): (&NodeName, &Server)| {
             let mut words = server.run.iter().flatten().cloned();
-            let entry = Entry {
+            let entry = ServerEntry {
                 server_id: name.to_string(),
                 name: name.to_string(),
                 command: words.next().unwrap_or_default(),

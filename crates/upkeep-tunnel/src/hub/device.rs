@@ -12,41 +12,44 @@ use tokio::{
     time::{self, Instant},
 };
 use tokio_tungstenite::WebSocketStream;
-use upkeep_mcp::driver::Desk;
+use upkeep_mcp::driver::RelayDriver;
 
-use super::{DeviceStatus, front::HELLO_PATIENCE, server::Server};
+use super::{DeviceStatus, listener::HELLO_TIMEOUT, server::RemoteServer};
 use crate::wire::{
-    frame::{Entry, Frame, HEARTBEAT, Hello, SILENCE, Update, VERSION, reason, tame},
-    socket::{self, Closure, Drops, Farewell, Outbox},
+    frame::{
+        Frame, Hello, PING_INTERVAL, SILENCE_TIMEOUT, ServerEntry, Update, VERSION, reason,
+        sanitize,
+    },
+    socket::{self, CloseReason, DroppedFrames, FrameSender, LinkError},
 };
 
 const OTHER_VERSION: &str = "this hub speaks only protocol_version 2";
 
-type Seat = (Rc<Server>, Rc<Desk>);
+type ServerRelay = (Rc<RemoteServer>, Rc<RelayDriver>);
 
-pub struct Device {
+pub struct RemoteDevice {
     pub name: String,
-    link: RefCell<Option<Link>>,
+    link: RefCell<Option<ActiveLink>>,
     /// Every server that has been in the config, with its desk. A session may outlast its removal.
-    servers: RefCell<BTreeMap<String, Seat>>,
+    servers: RefCell<BTreeMap<String, ServerRelay>>,
 }
 
 /// A link on which the device has said hello.
-struct Link {
-    outbox: Rc<Outbox>,
+struct ActiveLink {
+    sender: Rc<FrameSender>,
     hostname: String,
     os: String,
     version: String,
 }
 
-impl Device {
+impl RemoteDevice {
     pub fn new(name: String) -> Rc<Self> {
         Rc::new(Self { name, link: RefCell::default(), servers: RefCell::default() })
     }
 
-    pub fn desk(&self, server: &str) -> Option<Rc<Desk>> {
+    pub fn relay(&self, server: &str) -> Option<Rc<RelayDriver>> {
         let servers = self.servers.borrow();
-        servers.get(server).filter(|(it, _)| it.entry().is_some()).map(|(_, desk)| desk.clone())
+        servers.get(server).filter(|(it, _)| it.entry().is_some()).map(|(_, relay)| relay.clone())
     }
 
     pub fn status(&self, has_token: bool) -> DeviceStatus {
@@ -63,13 +66,13 @@ impl Device {
     }
 
     /// Takes over the config's entries, and tells the device of those that have changed.
-    pub fn configure(&self, entries: &BTreeMap<String, Entry>) {
+    pub fn configure(&self, entries: &BTreeMap<String, ServerEntry>) {
         let (mut servers, mut update) = (self.servers.borrow_mut(), Update::default());
-        let outbox = self.link.borrow().as_ref().map(|it| it.outbox.clone());
+        let sender = self.link.borrow().as_ref().map(|it| it.sender.clone());
         for id in entries.keys() {
             servers
                 .entry(id.clone())
-                .or_insert_with(|| Server::new(&self.name, id, outbox.clone()));
+                .or_insert_with(|| RemoteServer::new(&self.name, id, sender.clone()));
         }
         for (id, (server, _)) in servers.iter() {
             let new = entries.get(id);
@@ -82,19 +85,19 @@ impl Device {
             server.redefine(new.cloned());
         }
         let is_news = update.added.len() + update.updated.len() + update.removed.len() > 0;
-        if let Some(outbox) = outbox.filter(|_| is_news) {
-            outbox.send(&Frame::DesiredStateUpdate(update));
+        if let Some(sender) = sender.filter(|_| is_news) {
+            sender.send(&Frame::DesiredStateUpdate(update));
         }
     }
 
     /// Ends its link, if it has one, and fails its calls in flight.
-    pub fn hang_up(&self, farewell: Farewell) {
-        let (Farewell::Normal(why) | Farewell::Policy(why)) = farewell;
-        self.link.borrow().iter().for_each(|link| link.outbox.abandon(farewell));
-        self.lose(why);
+    pub fn disconnect(&self, close_reason: CloseReason) {
+        let (CloseReason::Normal(why) | CloseReason::Policy(why)) = close_reason;
+        self.link.borrow().iter().for_each(|link| link.sender.abort(close_reason));
+        self.on_disconnect(why);
     }
 
-    fn lose(&self, why: &str) {
+    fn on_disconnect(&self, why: &str) {
         if self.link.take().is_some() {
             log!("{} is gone: {why}", self.name);
             self.servers.borrow().values().for_each(|(server, _)| server.detach(why));
@@ -102,25 +105,25 @@ impl Device {
     }
 
     /// Runs a link to its end. `is_admitted` says whether its token still holds.
-    pub async fn attend(
+    pub async fn run_link(
         &self,
         socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>,
         is_admitted: impl Fn() -> bool,
     ) {
-        let (outbox, mut drops) = (Outbox::new(), Drops::default());
+        let (sender, mut drops) = (FrameSender::new(), DroppedFrames::default());
         let is_current =
-            || self.link.borrow().as_ref().is_some_and(|it| Rc::ptr_eq(&it.outbox, &outbox));
+            || self.link.borrow().as_ref().is_some_and(|it| Rc::ptr_eq(&it.sender, &sender));
         // When it last showed life, once it has said hello.
         let heard = Cell::new(None);
-        let carry = socket::carry(socket, &outbox, async |frame| match (frame, heard.get()) {
-            (Ok(Some(Frame::ClientHello(hello))), None) if !outbox.is_closed() => {
+        let carry = socket::run(socket, &sender, async |frame| match (frame, heard.get()) {
+            (Ok(Some(Frame::ClientHello(hello))), None) if !sender.is_closed() => {
                 if !is_admitted() {
-                    outbox.abandon(Farewell::Policy(reason::CREDENTIAL_REVOKED));
+                    sender.abort(CloseReason::Policy(reason::CREDENTIAL_REVOKED));
                 } else if hello.protocol_version != VERSION {
-                    outbox.abandon(Farewell::Policy(OTHER_VERSION));
+                    sender.abort(CloseReason::Policy(OTHER_VERSION));
                 } else {
                     heard.set(Some(Instant::now()));
-                    self.welcome(hello, &outbox);
+                    self.on_hello(hello, &sender);
                 }
             }
             (frame, since) => {
@@ -129,62 +132,64 @@ impl Device {
                     Ok(frame) => frame
                         .into_iter()
                         .filter(|_| is_current())
-                        .for_each(|it| self.hear(it, &outbox)),
-                    Err(flaw) => drops.note(flaw).iter().for_each(|it| log!("{}: {it}", self.name)),
+                        .for_each(|it| self.on_frame(it, &sender)),
+                    Err(error) => {
+                        drops.note(error).iter().for_each(|it| log!("{}: {it}", self.name))
+                    }
                 }
             }
         });
         let mind = async {
-            let farewell = Farewell::Normal(mind(&outbox, &heard).await);
+            let close_reason = CloseReason::Normal(keep_alive(&sender, &heard).await);
             if is_current() {
-                self.hang_up(farewell)
+                self.disconnect(close_reason)
             } else {
-                outbox.abandon(farewell)
+                sender.abort(close_reason)
             }
             future::pending().await
         };
-        let closure = tokio::select! {
-            closure = carry => closure,
+        let error = tokio::select! {
+            error = carry => error,
             never = mind => never,
         };
         if is_current() {
-            match closure {
-                Closure::Policy(why) | Closure::Other(why) => self.lose(&why),
-                Closure::Refused(status) => self.lose(&status.to_string()),
+            match error {
+                LinkError::Policy(why) | LinkError::Other(why) => self.on_disconnect(&why),
+                LinkError::Refused(status) => self.on_disconnect(&status.to_string()),
             }
         }
     }
 
-    fn welcome(&self, mut hello: Hello, outbox: &Rc<Outbox>) {
-        self.hang_up(Farewell::Normal("a newer link of this device took its place"));
+    fn on_hello(&self, mut hello: Hello, sender: &Rc<FrameSender>) {
+        self.disconnect(CloseReason::Normal("a newer link of this device took its place"));
         let servers = self.servers.borrow();
         let entries = servers.values().filter_map(|(it, _)| it.entry()).collect();
-        outbox.send(&Frame::ServerHello { protocol_version: VERSION, servers: entries });
+        sender.send(&Frame::ServerHello { protocol_version: VERSION, servers: entries });
         for (id, (server, _)) in servers.iter() {
             let is_running = hello.currently_running.contains(id);
-            server.attach(outbox.clone(), is_running, hello.upkeep_handshakes.remove(id));
+            server.attach(sender.clone(), is_running, hello.upkeep_handshakes.remove(id));
         }
         let [hostname, os, version] =
-            [hello.hostname, hello.os, hello.client_version].map(|it| tame(&it));
+            [hello.hostname, hello.os, hello.client_version].map(|it| sanitize(&it));
         log!("{} is connected", self.name);
-        self.link.replace(Some(Link { outbox: outbox.clone(), hostname, os, version }));
+        self.link.replace(Some(ActiveLink { sender: sender.clone(), hostname, os, version }));
     }
 
-    fn hear(&self, frame: Frame, outbox: &Outbox) {
+    fn on_frame(&self, frame: Frame, sender: &FrameSender) {
         let server = |id: &str| self.servers.borrow().get(id).map(|(it, _)| it.clone());
         match frame {
-            Frame::Ping => outbox.send(&Frame::Pong),
+            Frame::Ping => sender.send(&Frame::Pong),
             Frame::Mcp { server_id, message } => {
                 if let Some(server) = server(&server_id) {
-                    server.said(message);
+                    server.on_message(message);
                 }
             }
             Frame::ServerSpawnResult { server_id, ok, error } => {
                 let outcome = if ok { Ok(()) } else { Err(error.unwrap_or_default()) };
-                server(&server_id).inspect(|it| it.spawned(outcome));
+                server(&server_id).inspect(|it| it.on_spawn_result(outcome));
             }
             Frame::TunnelError { server_id: Some(id), related_jsonrpc_id, code, message } => {
-                server(&id).inspect(|it| it.troubled(&code, &message, related_jsonrpc_id));
+                server(&id).inspect(|it| it.on_error(&code, &message, related_jsonrpc_id));
             }
             _ => {}
         }
@@ -192,19 +197,19 @@ impl Device {
 }
 
 /// Pings, until there is a reason to give the link up.
-async fn mind(outbox: &Outbox, heard: &Cell<Option<Instant>>) -> &'static str {
+async fn keep_alive(sender: &FrameSender, heard: &Cell<Option<Instant>>) -> &'static str {
     let mut pinged = Instant::now();
-    time::sleep(HELLO_PATIENCE).await;
+    time::sleep(HELLO_TIMEOUT).await;
     loop {
         let (Some(heard), now) = (heard.get(), Instant::now()) else {
             return "no hello came in time";
         };
-        if heard + SILENCE <= now {
+        if heard + SILENCE_TIMEOUT <= now {
             return "it has been silent for too long";
-        } else if pinged + HEARTBEAT <= now {
+        } else if pinged + PING_INTERVAL <= now {
             pinged = now;
-            outbox.send(&Frame::Ping);
+            sender.send(&Frame::Ping);
         }
-        time::sleep_until((heard + SILENCE).min(pinged + HEARTBEAT)).await;
+        time::sleep_until((heard + SILENCE_TIMEOUT).min(pinged + PING_INTERVAL)).await;
     }
 }

@@ -12,11 +12,12 @@ macro_rules! log {
     }};
 }
 
+mod admin;
+
 mod config;
 mod device;
-mod front;
-mod orders;
-mod roster;
+mod listener;
+mod registry;
 mod server;
 mod state_dir;
 mod tls;
@@ -34,10 +35,11 @@ use tokio::{
 };
 use upkeep_os::daemon;
 
-use self::{config::Config, orders::Order, roster::Roster, state_dir::HubDir};
+use self::{admin::AdminRequest, config::Config, registry::Registry, state_dir::StateDir};
+
 pub use self::{
-    orders::{DeviceStatus, Status},
-    tokens::Holder,
+    admin::{DeviceStatus, HubStatus},
+    tokens::TokenOwner,
 };
 
 /// Why a command did not succeed, as a message for the user.
@@ -59,19 +61,19 @@ impl Error {
 #[derive(Debug, Clone)]
 pub struct Hub {
     file: PathBuf,
-    dir: HubDir,
+    dir: StateDir,
 }
 
 impl Hub {
     /// That of this config.
     pub fn at(file: &Path) -> Self {
-        Self { file: file.into(), dir: HubDir::beside(file) }
+        Self { file: file.into(), dir: StateDir::beside(file) }
     }
 
     /// Is the hub, until INT or TERM. `ready` is given its URL once it listens.
     pub fn run(&self, ready: impl FnOnce(&str)) -> Result<(), Error> {
         let config = Config::read(&self.file).map_err(Error::Refused)?;
-        let _lock = self.dir.occupy().map_err(Error::failed)?.ok_or_else(|| {
+        let _lock = self.dir.try_lock().map_err(Error::failed)?.ok_or_else(|| {
             Error::Failed(format!("a hub is running with {} already", self.file.display()))
         })?;
         daemon::raise_open_file_limit();
@@ -89,64 +91,61 @@ impl Hub {
         let url = format!("{scheme}://{}", socket.local_addr().map_err(failed)?);
 
         // Before the tokens are read, so that a command which changes them meanwhile finds it.
-        let orders = orders::listen(&self.dir)?;
-        let roster = Rc::new(Roster::new(self.clone(), url.clone(), config)?);
+        let orders = admin::listen(&self.dir)?;
+        let registry = Rc::new(Registry::new(self.clone(), url.clone(), config)?);
         let reload = async {
             while hang_up.recv().await.is_some() {
                 // It has logged the outcome.
-                let _ = roster.reload();
+                let _ = registry.reload();
             }
         };
         ready(&url);
         upkeep_os::sd_notify::Notifier::from_env().ready();
         tokio::select! {
-            () = front::accept(socket, &roster) => {}
-            () = orders::accept(orders, &roster) => {}
+            () = listener::accept(socket, &registry) => {}
+            () = admin::accept(orders, &registry) => {}
             () = reload => {}
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
-        roster.close().await;
+        registry.close().await;
         Ok(())
     }
 
     /// Makes a token for a holder that is in the config, in place of any that it had. A running hub
     /// has reloaded when this returns, or else the second part says why not.
-    pub fn issue(&self, holder: &Holder) -> Result<(String, Option<String>), Error> {
+    pub fn issue(&self, owner: &TokenOwner) -> Result<(String, Option<String>), Error> {
         let config = Config::parse(&self.file).map_err(Error::Refused)?;
-        if !config.has(holder) {
+        if !config.has(owner) {
             let file = self.file.display();
             return Err(Error::Refused(format!(
-                "{file} has no {holder}\nhelp: add that table first"
+                "{file} has no {owner}\nhelp: add that table first"
             )));
         }
-        let (token, hash) = tokens::new().map_err(Error::failed)?;
-        let replace = |it: &mut _| holder.among(it).insert(holder.name().into(), hash);
+        let (token, hash) = tokens::generate().map_err(Error::failed)?;
+        let replace = |it: &mut _| owner.hashes(it).insert(owner.name().into(), hash);
         self.dir.edit_tokens(replace).map_err(Error::failed)?;
-        let trouble = orders::give(&self.dir, Order::Reload).err();
+        let trouble = admin::send(&self.dir, AdminRequest::Reload).err();
         Ok((token, trouble.map(|(Error::Refused(why) | Error::Failed(why))| why)))
     }
 
     /// Ends a holder's token. A running hub has hung up on it when this returns.
-    pub fn revoke(&self, holder: &Holder) -> Result<(), Error> {
-        if !holder.among(&mut self.dir.tokens().map_err(Error::failed)?).contains_key(holder.name())
+    pub fn revoke(&self, owner: &TokenOwner) -> Result<(), Error> {
+        if !owner.hashes(&mut self.dir.tokens().map_err(Error::failed)?).contains_key(owner.name())
         {
-            return Err(Error::Refused(format!(
-                "{holder} of {} has no token",
-                self.file.display()
-            )));
+            return Err(Error::Refused(format!("{owner} of {} has no token", self.file.display())));
         }
-        self.dir.edit_tokens(|it| holder.among(it).remove(holder.name())).map_err(Error::failed)?;
-        orders::give(&self.dir, Order::ReadTokens).map(drop)
+        self.dir.edit_tokens(|it| owner.hashes(it).remove(owner.name())).map_err(Error::failed)?;
+        admin::send(&self.dir, AdminRequest::ReadTokens).map(drop)
     }
 
     /// Has a running hub read its files again. `None` if none runs.
-    pub fn reload(&self) -> Result<Option<Status>, Error> {
-        orders::give(&self.dir, Order::Reload)
+    pub fn reload(&self) -> Result<Option<HubStatus>, Error> {
+        admin::send(&self.dir, AdminRequest::Reload)
     }
 
     /// What a running hub sees. `None` if none runs.
-    pub fn status(&self) -> Result<Option<Status>, Error> {
-        orders::give(&self.dir, Order::Status)
+    pub fn status(&self) -> Result<Option<HubStatus>, Error> {
+        admin::send(&self.dir, AdminRequest::Status)
     }
 }

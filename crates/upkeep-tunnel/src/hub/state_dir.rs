@@ -9,13 +9,11 @@ use serde::{Deserialize, Serialize};
 use upkeep_os::lock::Lock;
 use upkeep_store::{FileError, IoContext, files, json};
 
-use crate::error::IoContext;
-
 const VERSION: u32 = 1;
 
 /// The SHA-256 of each holder's token, in hexadecimal, by the holder's name.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Tokens {
+pub struct TokenHashes {
     /// Those of devices.
     pub devices: BTreeMap<String, String>,
     /// Those of clients.
@@ -24,9 +22,9 @@ pub struct Tokens {
 
 /// The folder.
 #[derive(Debug, Clone)]
-pub struct HubDir(PathBuf);
+pub struct StateDir(PathBuf);
 
-impl HubDir {
+impl StateDir {
     /// That of this config: `hub.state` for `hub.toml`. Any other ending is kept, or else
     /// `hub.test` and `hub.live` would take each other's tokens.
     pub fn beside(config: &Path) -> Self {
@@ -42,19 +40,19 @@ impl HubDir {
     }
 
     /// Takes the lock that a running hub holds. `None` if another has it.
-    pub fn occupy(&self) -> Result<Option<Lock>, FileError> {
+    pub fn try_lock(&self) -> Result<Option<Lock>, FileError> {
         let path = self.0.join("hub.lock");
         self.create()?;
         Lock::try_acquire(&path).context("lock", &path)
     }
 
     /// The tokens that are valid.
-    pub fn tokens(&self) -> Result<Tokens, FileError> {
+    pub fn tokens(&self) -> Result<TokenHashes, FileError> {
         Ok(json::optional(json::read(&self.tokens_file(), VERSION))?.unwrap_or_default())
     }
 
     /// Changes them. Commands that do so at the same time take turns.
-    pub fn edit_tokens<T>(&self, edit: impl FnOnce(&mut Tokens) -> T) -> Result<T, FileError> {
+    pub fn edit_tokens<T>(&self, edit: impl FnOnce(&mut TokenHashes) -> T) -> Result<T, FileError> {
         let path = self.0.join("tokens.lock");
         self.create()?;
         let _turn = Lock::acquire(&path).context("lock", &path)?;

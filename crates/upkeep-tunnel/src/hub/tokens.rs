@@ -6,25 +6,28 @@ use sha2::{Digest, Sha256};
 use upkeep_client::NodeName;
 use upkeep_os::random;
 
-use super::state_dir::Tokens;
+use super::state_dir::TokenHashes;
 
 /// Whom a token is for.
 #[derive(Debug, Clone)]
-pub enum Holder {
+pub enum TokenOwner {
     /// A `[device.NAME]`.
     Device(NodeName),
     /// A `[client.NAME]`.
     Client(NodeName),
 }
 
-impl Holder {
+impl TokenOwner {
     pub(super) fn name(&self) -> &str {
         let (Self::Device(name) | Self::Client(name)) = self;
         name.as_str()
     }
 
     /// The hashes of its kind.
-    pub(super) fn among<'a>(&self, tokens: &'a mut Tokens) -> &'a mut BTreeMap<String, String> {
+    pub(super) fn hashes<'a>(
+        &self,
+        tokens: &'a mut TokenHashes,
+    ) -> &'a mut BTreeMap<String, String> {
         match self {
             Self::Device(_) => &mut tokens.devices,
             Self::Client(_) => &mut tokens.clients,
@@ -32,7 +35,7 @@ impl Holder {
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for TokenOwner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Device(name) => write!(f, "[device.{name}]"),
@@ -42,7 +45,7 @@ impl fmt::Display for Holder {
 }
 
 /// A token of 256 random bits, and its hash.
-pub fn new() -> io::Result<(String, String)> {
+pub fn generate() -> io::Result<(String, String)> {
     let token = format!("upk_{}", random::secret()?);
     Ok((token.clone(), hash(&token)))
 }

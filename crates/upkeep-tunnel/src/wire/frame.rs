@@ -12,10 +12,10 @@ pub const PATH: &str = "/api/v1/stdio-tunnel/ws";
 pub const DEVICE_HEADER: &str = "x-edison-device-id";
 
 /// How often each end pings.
-pub const HEARTBEAT: Duration = Duration::from_secs(15);
+pub const PING_INTERVAL: Duration = Duration::from_secs(15);
 
 /// How long a link may go without any frame.
-pub const SILENCE: Duration = Duration::from_secs(25);
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// The longest frame: a message, and room for its wrapping.
 pub const MAX_FRAME: usize = MAX_MESSAGE + (64 << 10);
@@ -52,7 +52,7 @@ pub enum Frame {
     ServerHello {
         protocol_version: u32,
         #[serde(default)]
-        servers: Vec<Entry>,
+        servers: Vec<ServerEntry>,
     },
     DesiredStateUpdate(Update),
     ServerEnvUpdate {
@@ -116,14 +116,14 @@ pub struct Handshake {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Update {
-    pub added: Vec<Entry>,
-    pub updated: Vec<Entry>,
+    pub added: Vec<ServerEntry>,
+    pub updated: Vec<ServerEntry>,
     pub removed: Vec<String>,
 }
 
 /// A server that a hub wants.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct ServerEntry {
     pub server_id: String,
     #[serde(default)]
     pub name: String,
@@ -135,23 +135,23 @@ pub struct Entry {
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     pub working_dir: Option<String>,
-    #[serde(default = "yes")]
+    #[serde(default = "default_enabled")]
     pub enabled: bool,
 }
 
-fn yes() -> bool {
+fn default_enabled() -> bool {
     true
 }
 
 /// Why a frame is dropped. It quotes nothing of the frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flaw {
+pub enum FrameError {
     NotAnObject,
     TooLong,
     Unknown,
 }
 
-impl fmt::Display for Flaw {
+impl fmt::Display for FrameError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotAnObject => f.write_str("it is not a JSON object in a text message"),
@@ -162,7 +162,7 @@ impl fmt::Display for Flaw {
 }
 
 impl Frame {
-    pub fn parse(text: &str) -> Result<Self, Flaw> {
+    pub fn parse(text: &str) -> Result<Self, FrameError> {
         #[derive(Deserialize)]
         struct Head<'a> {
             r#type: Option<String>,
@@ -171,32 +171,33 @@ impl Frame {
             frame: Option<&'a RawValue>,
         }
         if !text.trim_start().starts_with('{') {
-            return Err(Flaw::NotAnObject);
+            return Err(FrameError::NotAnObject);
         }
-        let flaw =
-            |it: serde_json::Error| if it.is_data() { Flaw::Unknown } else { Flaw::NotAnObject };
-        let head: Head<'_> = serde_json::from_str(text).map_err(flaw)?;
+        let error = |it: serde_json::Error| {
+            if it.is_data() { FrameError::Unknown } else { FrameError::NotAnObject }
+        };
+        let head: Head<'_> = serde_json::from_str(text).map_err(error)?;
         let frame = match (head.r#type.as_deref(), head.server_id, head.frame) {
-            (_, Some(id), _) if id.len() > MAX_ID => return Err(Flaw::TooLong),
+            (_, Some(id), _) if id.len() > MAX_ID => return Err(FrameError::TooLong),
             (Some("mcp_frame"), Some(server_id), Some(message)) => {
                 Self::Mcp { server_id, message: message.get().into() }
             }
             _ if text.len() > MAX_CONTROL || !json_size::is_within_limit(text.as_bytes()) => {
-                return Err(Flaw::TooLong);
+                return Err(FrameError::TooLong);
             }
             _ => {
-                let mut value = serde_json::from_str(text).map_err(flaw)?;
+                let mut value = serde_json::from_str(text).map_err(error)?;
                 drop_nulls(&mut value);
-                serde_json::from_value(value).map_err(flaw)?
+                serde_json::from_value(value).map_err(error)?
             }
         };
         if frame.entries().any(|it| it.server_id.len() > MAX_ID) {
-            return Err(Flaw::TooLong);
+            return Err(FrameError::TooLong);
         }
         Ok(frame)
     }
 
-    pub fn text(&self) -> String {
+    pub fn to_json(&self) -> String {
         match self {
             Self::Mcp { server_id, message } => {
                 let id = json::quote(server_id);
@@ -212,8 +213,8 @@ impl Frame {
         Self::TunnelError { server_id, related_jsonrpc_id: None, code, message }
     }
 
-    fn entries(&self) -> impl Iterator<Item = &Entry> {
-        let lists: [&[Entry]; 2] = match self {
+    fn entries(&self) -> impl Iterator<Item = &ServerEntry> {
+        let lists: [&[ServerEntry]; 2] = match self {
             Self::ServerHello { servers, .. } => [servers, &[]],
             Self::DesiredStateUpdate(update) => [&update.added, &update.updated],
             _ => [&[], &[]],
@@ -235,7 +236,7 @@ fn drop_nulls(value: &mut Value) {
 }
 
 /// The other end's words, made fit for a log or a terminal: one line, of bounded length.
-pub fn tame(text: &str) -> String {
+pub fn sanitize(text: &str) -> String {
     text.chars().take(256).map(|it| if it.is_control() { ' ' } else { it }).collect()
 }
 
@@ -247,7 +248,7 @@ mod tests {
     fn a_message_passes_byte_for_byte() {
         let text =
             r#"{"type":"mcp_frame","server_id":"a","frame":{"z": 9007199254740993, "a":null}}"#;
-        assert_eq!(Frame::parse(text).unwrap().text(), text);
+        assert_eq!(Frame::parse(text).unwrap().to_json(), text);
     }
 
     #[test]
@@ -262,15 +263,15 @@ mod tests {
     #[test]
     fn what_is_not_a_frame_is_told_apart() {
         let long = format!(r#"{{"type":"server_env_update","server_id":"{}"}}"#, "x".repeat(257));
-        for (text, flaw) in [
-            ("{", Flaw::NotAnObject),
-            (r#"["ping"]"#, Flaw::NotAnObject),
-            (r#"{"type":"later"}"#, Flaw::Unknown),
-            (r#"{"type":"mcp_frame","server_id":"a"}"#, Flaw::Unknown),
-            (r#"{"type":"server_env_update","server_id":"a","env":7}"#, Flaw::Unknown),
-            (&long, Flaw::TooLong),
+        for (text, error) in [
+            ("{", FrameError::NotAnObject),
+            (r#"["ping"]"#, FrameError::NotAnObject),
+            (r#"{"type":"later"}"#, FrameError::Unknown),
+            (r#"{"type":"mcp_frame","server_id":"a"}"#, FrameError::Unknown),
+            (r#"{"type":"server_env_update","server_id":"a","env":7}"#, FrameError::Unknown),
+            (&long, FrameError::TooLong),
         ] {
-            assert_eq!(Frame::parse(text).err(), Some(flaw), "{text}");
+            assert_eq!(Frame::parse(text).err(), Some(error), "{text}");
         }
     }
 }

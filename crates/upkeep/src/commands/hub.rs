@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 use upkeep_client::NodeName;
-use upkeep_tunnel::hub::{self, Holder};
+use upkeep_tunnel::hub::{self, TokenOwner};
 
 use crate::{
     cli::GlobalArgs,
@@ -63,10 +63,10 @@ enum HolderKind {
 }
 
 impl HolderArgs {
-    fn holder(self) -> Holder {
+    fn holder(self) -> TokenOwner {
         match self.kind {
-            HolderKind::Device => Holder::Device(self.name),
-            HolderKind::Client => Holder::Client(self.name),
+            HolderKind::Device => TokenOwner::Device(self.name),
+            HolderKind::Client => TokenOwner::Client(self.name),
         }
     }
 }

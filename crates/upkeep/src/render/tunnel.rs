@@ -3,22 +3,26 @@
 use console::Alignment::Left;
 use serde::Serialize;
 use upkeep_tunnel::{
-    device::{ServerStatus, State, Status},
+    device::{ServerStatus, TunnelState, TunnelStatus},
     hub::{self, DeviceStatus},
 };
 
 use super::{single_line, table};
 
-pub fn device(status: &Status) -> String {
+pub fn device(status: &TunnelStatus) -> String {
     let (Some(url), Some(device)) = (&status.url, &status.device) else {
         return "not logged in".into();
     };
     let mut lines = vec![format!("{}: {url}, as {device}", state_name(status.state))];
     lines.extend(status.error.iter().flat_map(|it| it.lines()).map(single_line));
     lines.extend(match status.state {
-        State::Stopped => Some("`upkeep start --run upkeep-gateway gateway` opens it again".into()),
-        State::NeedsReauth => Some("get a new token, and run `upkeep tunnel login` again".into()),
-        State::NeedsUpgrade => Some("upgrade upkeep here, or the hub".into()),
+        TunnelState::Stopped => {
+            Some("`upkeep start --run upkeep-gateway gateway` opens it again".into())
+        }
+        TunnelState::NeedsReauth => {
+            Some("get a new token, and run `upkeep tunnel login` again".into())
+        }
+        TunnelState::NeedsUpgrade => Some("upgrade upkeep here, or the hub".into()),
         _ => None,
     });
     lines.push(format!("the hub may use {}", allowed_servers(status)));
@@ -33,13 +37,13 @@ pub fn device(status: &Status) -> String {
     lines.join("\n")
 }
 
-fn allowed_servers(status: &Status) -> String {
+fn allowed_servers(status: &TunnelStatus) -> String {
     let offers = status.offers.iter().map(|it| it.as_str());
     let all: Vec<_> = offers.chain(status.trust_hub.then_some("any command")).collect();
     if all.is_empty() { "nothing".into() } else { all.join(", ") }
 }
 
-pub fn hub(status: &hub::Status) -> String {
+pub fn hub(status: &hub::HubStatus) -> String {
     let columns = [("DEVICE", Left), ("LINK", Left), ("SERVER", Left), ("STATE", Left), ("", Left)];
     let table = table::layout(columns, status.devices.iter().flat_map(rows).collect());
     format!("listening at {}\n{table}", status.url)

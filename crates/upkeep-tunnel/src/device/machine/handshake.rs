@@ -8,56 +8,58 @@ use upkeep_mcp::protocol::{Id, Message, spec};
 use crate::wire::frame::Handshake;
 
 /// The longest answer that is kept. Those of all servers must fit into one hello.
-const MAX_ANSWER: usize = 12 << 10;
+const MAX_RESPONSE: usize = 12 << 10;
 
 #[derive(Default)]
-pub enum Witness {
+pub enum HandshakeObserver {
     #[default]
-    Ungreeted,
-    Asked {
+    NotStarted,
+    Requested {
         id: Id,
         method: String,
     },
     /// It waits for `notifications/initialized`.
     Answered(Handshake),
-    Greeted(Handshake),
+    Complete(Handshake),
     /// It went some other way, and there is nothing to tell.
-    Over,
+    Unknown,
 }
 
-impl Witness {
+impl HandshakeObserver {
     pub fn handshake(&self) -> Option<&Handshake> {
-        if let Self::Greeted(handshake) = self { Some(handshake) } else { None }
+        if let Self::Complete(handshake) = self { Some(handshake) } else { None }
     }
 
-    pub fn hub_said(&mut self, text: &str) {
+    pub fn on_hub_message(&mut self, text: &str) {
         let message = || Message::parse(text.into()).ok();
         match self {
-            Self::Ungreeted => {
-                let opening =
-                    message().filter(|it| it.is(spec::INITIALIZE) || it.is(spec::DISCOVER));
+            Self::NotStarted => {
+                let opening = message()
+                    .filter(|it| it.has_method(spec::INITIALIZE) || it.has_method(spec::DISCOVER));
                 let asked = opening.and_then(|it| {
-                    Some(Self::Asked { id: it.id()?.clone(), method: it.method()?.into() })
+                    Some(Self::Requested { id: it.id()?.clone(), method: it.method()?.into() })
                 });
-                *self = asked.unwrap_or(Self::Over);
+                *self = asked.unwrap_or(Self::Unknown);
             }
-            Self::Answered(handshake) if message().is_some_and(|it| it.is(spec::INITIALIZED)) => {
-                *self = Self::Greeted(handshake.clone());
+            Self::Answered(handshake)
+                if message().is_some_and(|it| it.has_method(spec::INITIALIZED)) =>
+            {
+                *self = Self::Complete(handshake.clone());
             }
             _ => {}
         }
     }
 
-    pub fn child_said(&mut self, message: &Message) {
-        if let Self::Asked { id, method } = self
+    pub fn on_child_message(&mut self, message: &Message) {
+        if let Self::Requested { id, method } = self
             && message.is_response()
             && message.id() == Some(id)
         {
             let handshake = Handshake { method: method.clone(), answer: message.text().into() };
             *self = match method.as_str() {
-                _ if message.is_error() || message.text().len() > MAX_ANSWER => Self::Over,
+                _ if message.is_error() || message.text().len() > MAX_RESPONSE => Self::Unknown,
                 spec::INITIALIZE => Self::Answered(handshake),
-                _ => Self::Greeted(handshake),
+                _ => Self::Complete(handshake),
             };
         }
     }

@@ -5,8 +5,8 @@
 //! names the link or the child that it is about, so a late one is dropped.
 
 mod handshake;
+mod launch_source;
 mod link;
-mod recipe;
 mod server;
 #[cfg(test)]
 mod simulation;
@@ -17,28 +17,28 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-use upkeep_mcp::{protocol::Message, relay::Loss};
+use upkeep_mcp::{protocol::Message, relay::ChildExit};
 use upkeep_store::secrets::Secrets;
 
 use self::{
-    link::Link,
-    server::{Order, Server},
+    link::LinkState,
+    server::{Operation, ServerSlot},
 };
 use super::{
-    settings::{Tunnel, Values},
-    status::Status,
+    settings::{HubValues, Settings},
+    status::TunnelStatus,
 };
 use crate::wire::{
-    frame::{Entry, Frame, Hello, MAX_SERVERS, Update, tame},
-    socket::Closure,
+    frame::{Frame, Hello, MAX_SERVERS, ServerEntry, Update, sanitize},
+    socket::LinkError,
 };
 
-pub use self::recipe::{Command, Recipe};
+pub use self::launch_source::{HubCommand, LaunchSource};
 
 /// The time by two clocks. Only the second goes on while the machine is suspended.
 #[derive(Debug, Clone, Copy)]
 pub struct Now {
-    pub steady: Instant,
+    pub monotonic: Instant,
     pub wall: SystemTime,
 }
 
@@ -63,15 +63,15 @@ pub struct Spawned {
 pub enum Input {
     Opened(LinkId),
     /// `None` is anything else that shows the hub to be there.
-    Heard(LinkId, Option<Frame>),
-    Closed(LinkId, Closure),
+    Received(LinkId, Option<Frame>),
+    Closed(LinkId, LinkError),
     Spawned(ChildId, Result<Spawned, String>),
-    Said(ChildId, Message),
+    ChildMessage(ChildId, Message),
     /// All of the last [`Effect::Write`] is in the child's stdin.
     Written(ChildId),
-    Ended(ChildId, Loss),
+    Exited(ChildId, ChildExit),
     /// End the children, and then the link, for good.
-    Leave,
+    ShutDown,
     Tick,
 }
 
@@ -80,29 +80,29 @@ pub enum Effect {
     /// Queue this for the link that is open.
     Send(Frame),
     /// Drop the link, with all that is queued for it.
-    HangUp,
+    Disconnect,
     /// This is answered by one [`Input::Spawned`], within seconds.
-    Spawn(ChildId, Recipe),
+    Spawn(ChildId, LaunchSource),
     Write(ChildId, String),
     /// This is answered by [`Input::Ended`] within seconds, whatever state the child's pipes are in.
     Kill(ChildId),
     /// [`Device::stored`] has changed.
-    Store,
+    SaveSettings,
     /// The hub has refused the token, in these words. Raise the alarm.
     Revoked(String),
     Log(String),
 }
 
 /// What the parts of a device have in common.
-struct Shared {
-    stored: Tunnel,
+struct Context {
+    settings: Settings,
     spawns: u64,
     /// Whether a frame that is made now has a link to go on.
     is_open: bool,
     effects: Vec<Effect>,
 }
 
-impl Shared {
+impl Context {
     fn send(&mut self, frame: Frame) {
         if self.is_open {
             self.effects.push(Effect::Send(frame));
@@ -116,8 +116,8 @@ impl Shared {
     /// The token, and every stored value.
     fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
-        secrets.add([&self.stored.login.token]);
-        for values in self.stored.values.values() {
+        secrets.add([&self.settings.login.token]);
+        for values in self.settings.values.values() {
             secrets.add(values.env.values().chain(values.templated_args.values()));
         }
         secrets
@@ -126,142 +126,163 @@ impl Shared {
 
 /// See the module's documentation.
 pub struct Device {
-    shared: Shared,
-    link: Link,
-    servers: BTreeMap<String, Server>,
+    context: Context,
+    link: LinkState,
+    servers: BTreeMap<String, ServerSlot>,
     /// All of `client_hello` that never changes.
     hello: Hello,
-    is_leaving: bool,
+    is_shutting_down: bool,
 }
 
 impl Device {
     /// Its first tick dials. `seed` is for the jitter.
-    pub fn new(stored: Tunnel, hello: Hello, seed: u64, now: Now) -> Self {
-        let shared = Shared { stored, spawns: 0, is_open: false, effects: Vec::new() };
-        let link = Link::new(seed, now);
-        Self { shared, link, servers: BTreeMap::new(), hello, is_leaving: false }
+    pub fn new(settings: Settings, hello: Hello, seed: u64, now: Now) -> Self {
+        let context = Context { settings, spawns: 0, is_open: false, effects: Vec::new() };
+        let link = LinkState::new(seed, now);
+        Self { context, link, servers: BTreeMap::new(), hello, is_shutting_down: false }
     }
 
     pub fn handle(&mut self, now: Now, input: Input) -> Vec<Effect> {
-        let shared = &mut self.shared;
-        self.link.check_for_suspend(now, shared);
+        let context = &mut self.context;
+        self.link.check_for_suspend(now, context);
         match input {
-            Input::Opened(id) if self.link.open(now.steady, id, shared) => self.say_hello(),
-            Input::Heard(id, frame) if self.link.hear(now.steady, id) => {
-                frame.into_iter().for_each(|frame| self.obey(now.steady, frame));
+            Input::Opened(id) if self.link.open(now.monotonic, id, context) => self.send_hello(),
+            Input::Received(id, frame) if self.link.on_frame(now.monotonic, id) => {
+                frame.into_iter().for_each(|frame| self.on_frame(now.monotonic, frame));
             }
-            Input::Opened(_) | Input::Heard(..) => {}
-            Input::Closed(id, closure) => self.link.closed(now.steady, id, closure, shared),
-            Input::Spawned(id, outcome) => self.tell(&id, |it, shared| it.spawned(outcome, shared)),
-            Input::Said(id, message) => self.tell(&id, |it, shared| it.said(message, shared)),
-            Input::Written(id) => self.tell(&id, |it, _| it.written()),
-            Input::Ended(id, loss) => self.tell(&id, |it, shared| it.ended(&loss, shared)),
-            Input::Leave => self.is_leaving = true,
-            Input::Tick if self.is_leaving => {}
-            Input::Tick => self.link.tick(now.steady, shared),
+            Input::Opened(_) | Input::Received(..) => {}
+            Input::Closed(id, error) => self.link.closed(now.monotonic, id, error, context),
+            Input::Spawned(id, outcome) => {
+                self.with_server(&id, |it, context| it.spawned(outcome, context))
+            }
+            Input::ChildMessage(id, message) => {
+                self.with_server(&id, |it, context| it.on_message(message, context))
+            }
+            Input::Written(id) => self.with_server(&id, |it, _| it.written()),
+            Input::Exited(id, exit) => {
+                self.with_server(&id, |it, context| it.exited(&exit, context))
+            }
+            Input::ShutDown => self.is_shutting_down = true,
+            Input::Tick if self.is_shutting_down => {}
+            Input::Tick => self.link.tick(now.monotonic, context),
         }
-        let is_halted = self.is_leaving || self.link.is_revoked();
+        let is_halted = self.is_shutting_down || self.link.is_revoked();
         self.servers.retain(|_, server| {
             if is_halted {
                 server.halt();
             }
-            server.advance(now.steady, &mut self.shared);
-            !server.is_forgotten()
+            server.advance(now.monotonic, &mut self.context);
+            !server.is_unused()
         });
-        mem::take(&mut self.shared.effects)
+        mem::take(&mut self.context.effects)
     }
 
     /// When [`Input::Tick`] is next of use.
     pub fn deadline(&self) -> Option<Instant> {
-        let link = self.link.deadline().filter(|_| !self.is_leaving);
-        self.servers.values().filter_map(Server::deadline).chain(link).min()
+        let link = self.link.deadline().filter(|_| !self.is_shutting_down);
+        self.servers.values().filter_map(ServerSlot::deadline).chain(link).min()
     }
 
     /// Whether the hub's next frame should wait. That passes by itself, within seconds.
     pub fn is_behind(&self) -> bool {
-        self.servers.values().any(Server::is_behind)
+        self.servers.values().any(ServerSlot::is_behind)
     }
 
     /// Whether it has been told to leave, and has no child left.
-    pub fn has_left(&self) -> bool {
-        self.is_leaving && self.servers.is_empty()
+    pub fn has_shut_down(&self) -> bool {
+        self.is_shutting_down && self.servers.is_empty()
     }
 
-    pub fn stored(&self) -> &Tunnel {
-        &self.shared.stored
+    pub fn settings(&self) -> &Settings {
+        &self.context.settings
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> TunnelStatus {
         let (state, error) = self.link.status();
-        let servers = self.servers.values().map(Server::status).collect();
-        Status { state, error, servers, ..Status::at_rest(Some(&self.shared.stored.login)) }
+        let servers = self.servers.values().map(ServerSlot::status).collect();
+        TunnelStatus {
+            state,
+            error,
+            servers,
+            ..TunnelStatus::not_running(Some(&self.context.settings.login))
+        }
     }
 
-    fn say_hello(&mut self) {
+    fn send_hello(&mut self) {
         let mut hello = self.hello.clone();
         for (id, server) in self.servers.iter().filter(|(_, it)| it.is_reported_running()) {
             hello.currently_running.push(id.clone());
             hello.upkeep_handshakes.extend(server.handshake().map(|it| (id.clone(), it.clone())));
         }
-        self.shared.send(Frame::ClientHello(hello));
+        self.context.send(Frame::ClientHello(hello));
     }
 
-    fn obey(&mut self, now: Instant, frame: Frame) {
+    fn on_frame(&mut self, now: Instant, frame: Frame) {
         match frame {
-            Frame::Ping => self.shared.send(Frame::Pong),
-            _ if self.is_leaving => {}
+            Frame::Ping => self.context.send(Frame::Pong),
+            _ if self.is_shutting_down => {}
             Frame::ServerHello { servers, .. } => {
-                self.link.welcomed(now, &mut self.shared);
+                self.link.on_hello(now, &mut self.context);
                 let is_absent = |id: &String| servers.iter().all(|it| it.server_id != *id);
                 let absent = self.servers.iter_mut().filter(|(id, _)| is_absent(id));
-                absent.for_each(|(_, server)| server.order(Order::Drop));
+                absent.for_each(|(_, server)| server.enqueue(Operation::Stop));
                 servers.into_iter().for_each(|entry| self.want(entry));
             }
             Frame::DesiredStateUpdate(Update { added, updated, removed }) => {
-                removed.into_iter().for_each(|id| self.order(id, Order::Remove));
+                removed.into_iter().for_each(|id| self.enqueue(id, Operation::Remove));
                 added.into_iter().chain(updated).for_each(|entry| self.want(entry));
             }
             Frame::ServerEnvUpdate { server_id, env } => {
-                self.order(server_id, Order::Merge(Values { env, ..Values::default() }));
+                self.enqueue(
+                    server_id,
+                    Operation::Merge(HubValues { env, ..HubValues::default() }),
+                );
             }
             Frame::ServerSpecUpdate { server_id, env, templated_args } => {
-                self.order(server_id, Order::Merge(Values { env, templated_args }));
+                self.enqueue(server_id, Operation::Merge(HubValues { env, templated_args }));
             }
             Frame::Mcp { server_id, message } => {
                 if let Some(server) = self.servers.get_mut(&server_id) {
-                    server.order(Order::Pass(message));
+                    server.enqueue(Operation::Write(message));
                 }
             }
             Frame::TunnelError { server_id, code, message, .. } => {
-                let said = tame(&self.shared.secrets().scrub(&format!("{code}: {message}")));
+                let said = sanitize(&self.context.secrets().scrub(&format!("{code}: {message}")));
                 match server_id {
-                    Some(id) => self.shared.log(format!("the hub says of {}: {said}", tame(&id))),
-                    None => self.link.retry(now, &format!("the hub said {said}"), &mut self.shared),
+                    Some(id) => {
+                        self.context.log(format!("the hub says of {}: {said}", sanitize(&id)))
+                    }
+                    None => {
+                        self.link.retry(now, &format!("the hub said {said}"), &mut self.context)
+                    }
                 }
             }
             Frame::Pong | Frame::ClientHello(_) | Frame::ServerSpawnResult { .. } => {}
         }
     }
 
-    fn want(&mut self, entry: Entry) {
+    fn want(&mut self, entry: ServerEntry) {
         let id = entry.server_id.clone();
         let wanted = self.servers.values().filter(|it| it.is_wanted());
-        let is_new = !self.servers.get(&id).is_some_and(Server::is_wanted);
+        let is_new = !self.servers.get(&id).is_some_and(ServerSlot::is_wanted);
         if !is_new || wanted.count() < MAX_SERVERS {
-            self.order(id, Order::Want(entry));
+            self.enqueue(id, Operation::Want(entry));
         } else if entry.enabled {
             let why = format!("this device has {MAX_SERVERS} servers already");
-            server::report_failure(&id, &why, &mut self.shared);
+            server::report_failure(&id, &why, &mut self.context);
         }
     }
 
-    fn order(&mut self, id: String, order: Order) {
-        self.servers.entry(id).or_insert_with_key(|id| Server::new(id.clone())).order(order);
+    fn enqueue(&mut self, id: String, operation: Operation) {
+        self.servers
+            .entry(id)
+            .or_insert_with_key(|id| ServerSlot::new(id.clone()))
+            .enqueue(operation);
     }
 
-    fn tell(&mut self, child: &ChildId, news: impl FnOnce(&mut Server, &mut Shared)) {
+    fn with_server(&mut self, child: &ChildId, news: impl FnOnce(&mut ServerSlot, &mut Context)) {
         if let Some(server) = self.servers.get_mut(&child.server).filter(|it| it.has(child)) {
-            news(server, &mut self.shared);
+            news(server, &mut self.context);
         }
     }
 }

@@ -11,54 +11,54 @@ use std::{
 
 use upkeep_mcp::{
     protocol::{MAX_MESSAGE, Message},
-    relay::Loss,
+    relay::ChildExit,
 };
 use upkeep_store::secrets::Secrets;
 
-use super::{ChildId, Effect, Shared, Spawned, handshake::Witness, recipe};
+use super::{ChildId, Context, Effect, Spawned, handshake::HandshakeObserver, launch_source};
 use crate::{
     device::{
         report,
-        settings::Values,
+        settings::HubValues,
         status::{ServerState, ServerStatus},
     },
-    wire::frame::{Entry, Frame, Handshake, code, tame},
+    wire::frame::{Frame, Handshake, ServerEntry, code, sanitize},
 };
 
 /// How many messages fill a child's queue. So do the bytes of one that is as long as can be.
-const FULL: usize = 64;
+const FULL_QUEUE: usize = 64;
 
 /// How long a child whose queue is full has to take one message. A burst alone is no fault of its.
-const READING_PATIENCE: Duration = Duration::from_secs(1);
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How many orders may wait before the link is read no further.
-const MAX_ORDERS: usize = 4096;
+const MAX_QUEUED: usize = 4096;
 
-pub enum Order {
-    Want(Entry),
+pub enum Operation {
+    Want(ServerEntry),
     /// It is not wanted. Its values are kept.
-    Drop,
+    Stop,
     /// They are not.
     Remove,
-    Merge(Values),
+    Merge(HubValues),
     /// A message for its child.
-    Pass(String),
+    Write(String),
     /// The second half of a respawn.
     Spawn,
 }
 
-impl Order {
+impl Operation {
     fn bytes(&self) -> usize {
         match self {
-            Self::Pass(text) => text.len(),
-            Self::Want(entry) => recipe::size_of_entry(entry),
-            Self::Merge(values) => recipe::size_of_values(values),
-            Self::Drop | Self::Remove | Self::Spawn => 0,
+            Self::Write(text) => text.len(),
+            Self::Want(entry) => launch_source::size_of_entry(entry),
+            Self::Merge(values) => launch_source::size_of_values(values),
+            Self::Stop | Self::Remove | Self::Spawn => 0,
         }
     }
 }
 
-enum Child {
+enum ChildState {
     /// There is none, maybe because the last one failed or ended so.
     Absent(Option<(ServerState, String)>),
     Starting {
@@ -66,7 +66,7 @@ enum Child {
         secrets: Secrets,
     },
     Running(Process),
-    Ending(Process),
+    Stopping(Process),
 }
 
 struct Process {
@@ -74,7 +74,7 @@ struct Process {
     pid: u32,
     /// Those that it was started with, which may have been replaced since.
     secrets: Secrets,
-    witness: Witness,
+    observer: HandshakeObserver,
     queue: VecDeque<String>,
     queued_bytes: usize,
     /// Since when a message has been on its way into its stdin.
@@ -83,43 +83,43 @@ struct Process {
 
 impl Process {
     fn deadline(&self) -> Option<Instant> {
-        let is_full = self.queue.len() >= FULL || self.queued_bytes > MAX_MESSAGE;
-        Some(self.writing.filter(|_| is_full)? + READING_PATIENCE)
+        let is_full = self.queue.len() >= FULL_QUEUE || self.queued_bytes > MAX_MESSAGE;
+        Some(self.writing.filter(|_| is_full)? + STALL_TIMEOUT)
     }
 
-    fn feed(&mut self, now: Instant, shared: &mut Shared) {
+    fn feed(&mut self, now: Instant, context: &mut Context) {
         if self.writing.is_none()
             && let Some(text) = self.queue.pop_front()
         {
             (self.writing, self.queued_bytes) = (Some(now), self.queued_bytes - text.len());
-            self.witness.hub_said(&text);
-            shared.effects.push(Effect::Write(self.id.clone(), text));
+            self.observer.on_hub_message(&text);
+            context.effects.push(Effect::Write(self.id.clone(), text));
         }
     }
 }
 
-pub struct Server {
+pub struct ServerSlot {
     id: String,
     /// As the hub sent it, with no stored value in it.
-    entry: Option<Entry>,
-    child: Child,
-    orders: VecDeque<Order>,
-    ordered_bytes: usize,
+    entry: Option<ServerEntry>,
+    child: ChildState,
+    operations: VecDeque<Operation>,
+    operation_bytes: usize,
     /// Whether it will have an entry, once its orders have been carried out.
     is_wanted: bool,
 }
 
-impl Server {
+impl ServerSlot {
     pub fn new(id: String) -> Self {
-        let (child, orders) = (Child::Absent(None), VecDeque::new());
-        Self { id, entry: None, child, orders, ordered_bytes: 0, is_wanted: false }
+        let (child, operations) = (ChildState::Absent(None), VecDeque::new());
+        Self { id, entry: None, child, operations, operation_bytes: 0, is_wanted: false }
     }
 
     pub fn has(&self, child: &ChildId) -> bool {
         match &self.child {
-            Child::Absent(_) => false,
-            Child::Starting { id, .. } => id == child,
-            Child::Running(it) | Child::Ending(it) => it.id == *child,
+            ChildState::Absent(_) => false,
+            ChildState::Starting { id, .. } => id == child,
+            ChildState::Running(it) | ChildState::Stopping(it) => it.id == *child,
         }
     }
 
@@ -129,197 +129,209 @@ impl Server {
 
     /// Whether it has a child whose end is yet to be reported.
     pub fn is_reported_running(&self) -> bool {
-        matches!(self.child, Child::Running(_) | Child::Ending(_))
+        matches!(self.child, ChildState::Running(_) | ChildState::Stopping(_))
     }
 
-    pub fn is_forgotten(&self) -> bool {
-        self.entry.is_none() && self.orders.is_empty() && matches!(self.child, Child::Absent(_))
+    pub fn is_unused(&self) -> bool {
+        self.entry.is_none()
+            && self.operations.is_empty()
+            && matches!(self.child, ChildState::Absent(_))
     }
 
     pub fn is_behind(&self) -> bool {
-        self.orders.len() > MAX_ORDERS
-            || self.ordered_bytes > MAX_MESSAGE
-            || matches!(&self.child, Child::Running(it)
-                if it.queue.len() > MAX_ORDERS || it.queued_bytes > MAX_MESSAGE)
+        self.operations.len() > MAX_QUEUED
+            || self.operation_bytes > MAX_MESSAGE
+            || matches!(&self.child, ChildState::Running(it)
+                if it.queue.len() > MAX_QUEUED || it.queued_bytes > MAX_MESSAGE)
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        if let Child::Running(process) = &self.child { process.deadline() } else { None }
+        if let ChildState::Running(process) = &self.child { process.deadline() } else { None }
     }
 
     pub fn handshake(&self) -> Option<&Handshake> {
-        if let Child::Running(process) = &self.child { process.witness.handshake() } else { None }
+        if let ChildState::Running(process) = &self.child {
+            process.observer.handshake()
+        } else {
+            None
+        }
     }
 
     pub fn status(&self) -> ServerStatus {
         let is_enabled = self.entry.as_ref().is_some_and(|it| it.enabled);
         let (state, pid, error) = match &self.child {
-            Child::Absent(Some((state, why))) if is_enabled => (*state, None, Some(why.clone())),
-            Child::Absent(_) => (ServerState::Disabled, None, None),
-            Child::Starting { .. } => (ServerState::Starting, None, None),
-            Child::Running(it) => (ServerState::Running, Some(it.pid), None),
-            Child::Ending(it) => (ServerState::Stopping, Some(it.pid), None),
+            ChildState::Absent(Some((state, why))) if is_enabled => {
+                (*state, None, Some(why.clone()))
+            }
+            ChildState::Absent(_) => (ServerState::Disabled, None, None),
+            ChildState::Starting { .. } => (ServerState::Starting, None, None),
+            ChildState::Running(it) => (ServerState::Running, Some(it.pid), None),
+            ChildState::Stopping(it) => (ServerState::Stopping, Some(it.pid), None),
         };
         ServerStatus { name: self.id.clone(), state, pid, error }
     }
 
-    pub fn order(&mut self, order: Order) {
-        match order {
-            Order::Want(_) => self.is_wanted = true,
-            Order::Drop | Order::Remove => self.is_wanted = false,
+    pub fn enqueue(&mut self, operation: Operation) {
+        match operation {
+            Operation::Want(_) => self.is_wanted = true,
+            Operation::Stop | Operation::Remove => self.is_wanted = false,
             _ => {}
         }
-        self.ordered_bytes += order.bytes();
-        self.orders.push_back(order);
+        self.operation_bytes += operation.bytes();
+        self.operations.push_back(operation);
     }
 
     /// Has it stop, whatever else it was to do.
     pub fn halt(&mut self) {
-        (self.orders, self.ordered_bytes) = (VecDeque::new(), 0);
-        self.order(Order::Drop);
+        (self.operations, self.operation_bytes) = (VecDeque::new(), 0);
+        self.enqueue(Operation::Stop);
     }
 
     /// Does all that can be done now.
-    pub fn advance(&mut self, now: Instant, shared: &mut Shared) {
+    pub fn advance(&mut self, now: Instant, context: &mut Context) {
         loop {
             match &mut self.child {
-                Child::Starting { .. } | Child::Ending(_) => return,
-                Child::Running(process) => process.feed(now, shared),
-                Child::Absent(_) => {}
+                ChildState::Starting { .. } | ChildState::Stopping(_) => return,
+                ChildState::Running(process) => process.feed(now, context),
+                ChildState::Absent(_) => {}
             }
-            if let Some(order) = self.orders.pop_front() {
-                self.ordered_bytes -= order.bytes();
-                self.carry_out(order, shared);
+            if let Some(operation) = self.operations.pop_front() {
+                self.operation_bytes -= operation.bytes();
+                self.apply(operation, context);
             } else if self.deadline().is_some_and(|deadline| deadline <= now) {
                 let why = "it stopped reading, and its queue is full";
-                shared.log(format!("{}: {why}", tame(&self.id)));
-                shared.send(Frame::error(&self.id, code::UNRESPONSIVE, why));
-                self.respawn(shared);
+                context.log(format!("{}: {why}", sanitize(&self.id)));
+                context.send(Frame::error(&self.id, code::UNRESPONSIVE, why));
+                self.respawn(context);
             } else {
                 return;
             }
         }
     }
 
-    fn carry_out(&mut self, order: Order, shared: &mut Shared) {
-        match (order, &mut self.child) {
-            (Order::Want(entry), Child::Running(_)) if self.entry.as_ref() == Some(&entry) => {}
-            (Order::Want(entry), _) => {
+    fn apply(&mut self, operation: Operation, context: &mut Context) {
+        match (operation, &mut self.child) {
+            (Operation::Want(entry), ChildState::Running(_))
+                if self.entry.as_ref() == Some(&entry) => {}
+            (Operation::Want(entry), _) => {
                 let is_enabled = self.entry.insert(entry).enabled;
-                if is_enabled { self.respawn(shared) } else { self.kill(shared) }
+                if is_enabled { self.respawn(context) } else { self.kill(context) }
             }
-            (order @ (Order::Drop | Order::Remove), _) => {
-                if matches!(order, Order::Remove) && shared.stored.values.remove(&self.id).is_some()
+            (operation @ (Operation::Stop | Operation::Remove), _) => {
+                if matches!(operation, Operation::Remove)
+                    && context.settings.values.remove(&self.id).is_some()
                 {
-                    shared.effects.push(Effect::Store);
+                    context.effects.push(Effect::SaveSettings);
                 }
                 self.entry = None;
-                self.kill(shared);
+                self.kill(context);
             }
-            (Order::Merge(values), child) => {
-                match recipe::merge(&mut shared.stored, &self.id, values) {
-                    Ok(true) => shared.effects.push(Effect::Store),
+            (Operation::Merge(values), child) => {
+                match launch_source::merge(&mut context.settings, &self.id, values) {
+                    Ok(true) => context.effects.push(Effect::SaveSettings),
                     Ok(false) => {}
-                    Err(why) => shared.log(format!("ignored values for {}: {why}", tame(&self.id))),
+                    Err(why) => {
+                        context.log(format!("ignored values for {}: {why}", sanitize(&self.id)))
+                    }
                 }
-                if matches!(child, Child::Running(_)) {
-                    self.respawn(shared);
+                if matches!(child, ChildState::Running(_)) {
+                    self.respawn(context);
                 }
             }
-            (Order::Pass(text), Child::Running(process)) => {
+            (Operation::Write(text), ChildState::Running(process)) => {
                 process.queued_bytes += text.len();
                 process.queue.push_back(text);
             }
-            (Order::Pass(_), _) => {}
-            (Order::Spawn, _) => self.spawn(shared),
+            (Operation::Write(_), _) => {}
+            (Operation::Spawn, _) => self.spawn(context),
         }
     }
 
-    fn respawn(&mut self, shared: &mut Shared) {
-        self.kill(shared);
-        self.orders.push_front(Order::Spawn);
+    fn respawn(&mut self, context: &mut Context) {
+        self.kill(context);
+        self.operations.push_front(Operation::Spawn);
     }
 
-    fn kill(&mut self, shared: &mut Shared) {
-        self.child = match mem::replace(&mut self.child, Child::Absent(None)) {
-            Child::Running(process) => {
-                shared.effects.push(Effect::Kill(process.id.clone()));
-                Child::Ending(Process { queue: VecDeque::new(), queued_bytes: 0, ..process })
+    fn kill(&mut self, context: &mut Context) {
+        self.child = match mem::replace(&mut self.child, ChildState::Absent(None)) {
+            ChildState::Running(process) => {
+                context.effects.push(Effect::Kill(process.id.clone()));
+                ChildState::Stopping(Process { queue: VecDeque::new(), queued_bytes: 0, ..process })
             }
             other => other,
         };
     }
 
-    fn spawn(&mut self, shared: &mut Shared) {
+    fn spawn(&mut self, context: &mut Context) {
         let Some(entry) = &self.entry else { return };
-        let mut secrets = shared.secrets();
+        let mut secrets = context.secrets();
         secrets.add(entry.env.values());
-        match recipe::choose(&shared.stored, entry) {
-            Ok(recipe) => {
-                shared.spawns += 1;
-                let id = ChildId { server: self.id.clone(), number: shared.spawns };
-                shared.effects.push(Effect::Spawn(id.clone(), recipe));
-                self.child = Child::Starting { id, secrets };
+        match launch_source::choose(&context.settings, entry) {
+            Ok(source) => {
+                context.spawns += 1;
+                let id = ChildId { server: self.id.clone(), number: context.spawns };
+                context.effects.push(Effect::Spawn(id.clone(), source));
+                self.child = ChildState::Starting { id, secrets };
             }
-            Err(why) => self.fail(why, shared),
+            Err(why) => self.fail(why, context),
         }
     }
 
-    fn fail(&mut self, why: String, shared: &mut Shared) {
-        report_failure(&self.id, &why, shared);
-        self.child = Child::Absent(Some((ServerState::Failed, why)));
+    fn fail(&mut self, why: String, context: &mut Context) {
+        report_failure(&self.id, &why, context);
+        self.child = ChildState::Absent(Some((ServerState::Failed, why)));
     }
 
-    pub fn spawned(&mut self, outcome: Result<Spawned, String>, shared: &mut Shared) {
-        let Child::Starting { id, secrets } = &mut self.child else { return };
+    pub fn spawned(&mut self, outcome: Result<Spawned, String>, context: &mut Context) {
+        let ChildState::Starting { id, secrets } = &mut self.child else { return };
         let (id, mut secrets) = (id.clone(), mem::take(secrets));
         match outcome {
             Ok(Spawned { pid, secrets: more }) => {
                 secrets.extend(more);
-                let (witness, queue, queued_bytes, writing) = Default::default();
-                self.child = Child::Running(Process {
+                let (observer, queue, queued_bytes, writing) = Default::default();
+                self.child = ChildState::Running(Process {
                     id,
                     pid,
                     secrets,
-                    witness,
+                    observer,
                     queue,
                     queued_bytes,
                     writing,
                 });
                 let server_id = self.id.clone();
-                shared.send(Frame::ServerSpawnResult { server_id, ok: true, error: None });
+                context.send(Frame::ServerSpawnResult { server_id, ok: true, error: None });
             }
-            Err(why) => self.fail(report::failure(&why, &secrets), shared),
+            Err(why) => self.fail(report::spawn_failure(&why, &secrets), context),
         }
     }
 
     pub fn written(&mut self) {
-        if let Child::Running(process) = &mut self.child {
+        if let ChildState::Running(process) = &mut self.child {
             process.writing = None;
         }
     }
 
-    pub fn said(&mut self, message: Message, shared: &mut Shared) {
-        if let Child::Running(process) | Child::Ending(process) = &mut self.child {
-            process.witness.child_said(&message);
-            shared.send(Frame::Mcp { server_id: self.id.clone(), message: message.text().into() });
+    pub fn on_message(&mut self, message: Message, context: &mut Context) {
+        if let ChildState::Running(process) | ChildState::Stopping(process) = &mut self.child {
+            process.observer.on_child_message(&message);
+            context.send(Frame::Mcp { server_id: self.id.clone(), message: message.text().into() });
         }
     }
 
-    pub fn ended(&mut self, loss: &Loss, shared: &mut Shared) {
-        if let Child::Running(process) | Child::Ending(process) = &self.child {
-            let why = report::ending(loss, &process.secrets);
-            shared.send(Frame::error(&self.id, code::OFFLINE, &why));
-            self.child = Child::Absent(Some((ServerState::Offline, why)));
+    pub fn exited(&mut self, exit: &ChildExit, context: &mut Context) {
+        if let ChildState::Running(process) | ChildState::Stopping(process) = &self.child {
+            let why = report::exit(exit, &process.secrets);
+            context.send(Frame::error(&self.id, code::OFFLINE, &why));
+            self.child = ChildState::Absent(Some((ServerState::Offline, why)));
         }
     }
 }
 
-pub fn report_failure(id: &str, why: &str, shared: &mut Shared) {
-    shared.send(Frame::ServerSpawnResult {
+pub fn report_failure(id: &str, why: &str, context: &mut Context) {
+    context.send(Frame::ServerSpawnResult {
         server_id: id.into(),
         ok: false,
         error: Some(why.into()),
     });
-    shared.send(Frame::error(id, code::SPAWN_FAILED, why));
+    context.send(Frame::error(id, code::SPAWN_FAILED, why));
 }

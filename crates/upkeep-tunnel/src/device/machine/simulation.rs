@@ -10,17 +10,17 @@ use std::{
 
 use fastrand::Rng;
 use upkeep_core::Environment;
-use upkeep_mcp::relay::Loss;
+use upkeep_mcp::relay::ChildExit;
 
-use super::{ChildId, Device, Effect, Input, LinkId, Now, Recipe, Spawned};
+use super::{ChildId, Device, Effect, Input, LaunchSource, LinkId, Now, Spawned};
 use crate::{
     device::{
-        settings::{Login, Tunnel},
-        status::State,
+        settings::{Login, Settings},
+        status::TunnelState,
     },
     wire::{
-        frame::{Entry, Frame, Hello, Update, VERSION, code},
-        socket::Closure,
+        frame::{Frame, Hello, ServerEntry, Update, VERSION, code},
+        socket::LinkError,
     },
 };
 
@@ -42,9 +42,9 @@ struct World {
     is_there: bool,
     link: Option<LinkId>,
     dials: Vec<Instant>,
-    wanted: BTreeMap<String, Entry>,
+    wanted: BTreeMap<String, ServerEntry>,
     /// From the order to spawn until the device has been told of the end.
-    children: BTreeMap<ChildId, Recipe>,
+    children: BTreeMap<ChildId, LaunchSource>,
     deaf: BTreeSet<ChildId>,
     /// The servers that run, going by this link's frames alone. `None` before its hello.
     believed: Option<BTreeSet<String>>,
@@ -61,13 +61,13 @@ impl World {
             offers: [("a".parse().unwrap(), "run".parse().unwrap())].into(),
             trust: is_trusted.then(Environment::default),
         };
-        let now = Now { steady: Instant::now(), wall: SystemTime::UNIX_EPOCH };
-        let stored = Tunnel { login, values: BTreeMap::new() };
+        let now = Now { monotonic: Instant::now(), wall: SystemTime::UNIX_EPOCH };
+        let settings = Settings { login, values: BTreeMap::new() };
         let (pending, link, dials, wanted, children, deaf, believed) = Default::default();
         Self {
             seed,
             random: Rng::with_seed(seed),
-            device: Device::new(stored, Hello::default(), seed, now),
+            device: Device::new(settings, Hello::default(), seed, now),
             now,
             pending,
             count: 0,
@@ -88,17 +88,17 @@ impl World {
         let mut world = Self::new(0, true);
         world.want("a", true);
         world.pass(10 * SECOND);
-        assert_eq!((world.state(), world.children.len()), (State::Connected, 1));
+        assert_eq!((world.state(), world.children.len()), (TunnelState::Connected, 1));
         world
     }
 
-    fn state(&self) -> State {
+    fn state(&self) -> TunnelState {
         self.device.status().state
     }
 
     fn later(&mut self, most_ms: u64, input: Input) {
         self.count += 1;
-        let time = self.now.steady + Duration::from_millis(self.random.u64(..=most_ms));
+        let time = self.now.monotonic + Duration::from_millis(self.random.u64(..=most_ms));
         self.pending.insert((time, self.count), input);
     }
 
@@ -107,12 +107,12 @@ impl World {
     }
 
     fn pass(&mut self, time: Duration) {
-        let end = self.now.steady + time;
+        let end = self.now.monotonic + time;
         loop {
             let arrival = self.pending.keys().next().map(|(time, _)| *time);
             let next = arrival.into_iter().chain(self.device.deadline()).min();
-            let time = next.map_or(end, |next| next.clamp(self.now.steady, end));
-            self.now = Now { steady: time, wall: self.now.wall + (time - self.now.steady) };
+            let time = next.map_or(end, |next| next.clamp(self.now.monotonic, end));
+            self.now = Now { monotonic: time, wall: self.now.wall + (time - self.now.monotonic) };
             if next.is_none_or(|next| next > end) {
                 return;
             }
@@ -123,7 +123,7 @@ impl World {
     }
 
     fn give(&mut self, input: Input) {
-        if let Input::Ended(id, _) | Input::Spawned(id, Err(_)) = &input {
+        if let Input::Exited(id, _) | Input::Spawned(id, Err(_)) = &input {
             self.children.remove(id);
         }
         for effect in self.device.handle(self.now, input) {
@@ -136,17 +136,17 @@ impl World {
         match effect {
             Effect::Dial(id) => {
                 assert!(self.link.replace(id).is_none(), "{seed}: two links");
-                self.dials.push(self.now.steady);
+                self.dials.push(self.now.monotonic);
                 let is_refused = self.fails() || !self.is_there;
-                let closed = Input::Closed(id, Closure::Refused(503));
+                let closed = Input::Closed(id, LinkError::Refused(503));
                 self.later(0, if is_refused { closed } else { Input::Opened(id) });
             }
-            Effect::HangUp => (self.link, self.believed) = (None, None),
+            Effect::Disconnect => (self.link, self.believed) = (None, None),
             Effect::Send(frame) => self.receive(frame),
-            Effect::Spawn(id, recipe) => {
+            Effect::Spawn(id, source) => {
                 assert!(self.children.keys().all(|it| it.server != id.server), "{seed}: twins");
-                assert!(self.is_trusted || matches!(recipe, Recipe::Offered(..)), "{seed}");
-                self.children.insert(id.clone(), recipe);
+                assert!(self.is_trusted || matches!(source, LaunchSource::Offered(..)), "{seed}");
+                self.children.insert(id.clone(), source);
                 let mut spawned = Spawned { pid: 1, secrets: Default::default() };
                 spawned.secrets.add([&SECRET.into()]);
                 let outcome = if self.fails() { Err("no such file".into()) } else { Ok(spawned) };
@@ -154,7 +154,9 @@ impl World {
             }
             Effect::Write(id, _) if !self.deaf.contains(&id) => self.later(5, Input::Written(id)),
             Effect::Kill(id) => self.end(id),
-            Effect::Store => assert!(self.is_trusted, "{seed}: a stranger's values were stored"),
+            Effect::SaveSettings => {
+                assert!(self.is_trusted, "{seed}: a stranger's values were stored")
+            }
             Effect::Write(..) | Effect::Log(_) | Effect::Revoked(_) => {}
         }
     }
@@ -162,14 +164,14 @@ impl World {
     fn end(&mut self, id: ChildId) {
         self.later(
             500,
-            Input::Ended(id, Loss { stderr: vec![SECRET.into()], ..Loss::new("gone") }),
+            Input::Exited(id, ChildExit { stderr: vec![SECRET.into()], ..ChildExit::new("gone") }),
         );
     }
 
     /// This is where the order of reports is checked.
     fn receive(&mut self, frame: Frame) {
         let seed = self.seed;
-        assert!(!frame.text().contains(SECRET), "{seed}: {}", frame.text());
+        assert!(!frame.to_json().contains(SECRET), "{seed}: {}", frame.to_json());
         match (frame, &mut self.believed) {
             (Frame::ClientHello(hello), None) => {
                 self.believed = Some(hello.currently_running.into_iter().collect());
@@ -186,22 +188,22 @@ impl World {
                 self.offline_reports += u32::from(is_offline);
             }
             (Frame::Ping, Some(_)) => self.say(Frame::Pong),
-            (frame, _) => panic!("{seed}: out of turn: {}", frame.text()),
+            (frame, _) => panic!("{seed}: out of turn: {}", frame.to_json()),
         }
     }
 
     fn say(&mut self, frame: Frame) {
         if let Some(id) = self.link.filter(|_| self.is_there && self.believed.is_some()) {
-            self.later(0, Input::Heard(id, Some(frame)));
+            self.later(0, Input::Received(id, Some(frame)));
         }
     }
 
-    fn close(&mut self, closure: Closure) {
-        self.link.into_iter().for_each(|id| self.give(Input::Closed(id, closure.clone())));
+    fn close(&mut self, error: LinkError) {
+        self.link.into_iter().for_each(|id| self.give(Input::Closed(id, error.clone())));
     }
 
     fn want(&mut self, id: &str, enabled: bool) {
-        let entry = Entry {
+        let entry = ServerEntry {
             server_id: id.into(),
             name: id.into(),
             command: format!("program-{}", self.random.u8(..3)),
@@ -246,7 +248,7 @@ impl World {
                 self.deaf.extend(child);
                 self.flood(id, 70);
             }
-            14 => self.close(Closure::Other("cut".into())),
+            14 => self.close(LinkError::Other("cut".into())),
             15 => self.now.wall += 60 * SECOND,
             16 => self.pass(30 * SECOND),
             _ => self.flood(id, 3),
@@ -268,22 +270,22 @@ fn reports_keep_their_order_and_the_device_converges_whatever_happens() {
         world.is_calm = true;
         world.pass(60 * SECOND);
         // Nothing restarts a child that has ended but a word from the hub.
-        world.close(Closure::Other("cut".into()));
+        world.close(LinkError::Other("cut".into()));
         world.pass(10 * SECOND);
 
-        let may_run = |it: &&Entry| it.enabled && (world.is_trusted || it.server_id == "a");
+        let may_run = |it: &&ServerEntry| it.enabled && (world.is_trusted || it.server_id == "a");
         let wanted: BTreeSet<_> =
             world.wanted.values().filter(may_run).map(|it| it.server_id.clone()).collect();
         let running: BTreeSet<_> = world.children.keys().map(|it| it.server.clone()).collect();
         assert_eq!((&running, world.believed.as_ref()), (&wanted, Some(&wanted)), "{seed}");
-        for (id, recipe) in &world.children {
-            if let Recipe::Named(command) = recipe {
+        for (id, source) in &world.children {
+            if let LaunchSource::Hub(command) = source {
                 assert_eq!(command.argv[0], world.wanted[&id.server].command, "{seed}");
             }
         }
-        world.give(Input::Leave);
+        world.give(Input::ShutDown);
         world.pass(2 * SECOND);
-        assert!(world.device.has_left() && world.children.is_empty(), "{seed}");
+        assert!(world.device.has_shut_down() && world.children.is_empty(), "{seed}");
         assert_eq!(world.device.deadline(), None, "{seed}");
         respawns += world.offline_reports;
     }
@@ -298,11 +300,11 @@ fn a_silent_hub_is_left_after_25s_and_tried_ever_less_often() {
     world.say(Frame::Pong);
     world.is_there = false;
     world.pass(24 * SECOND);
-    assert_eq!(world.state(), State::Connected);
+    assert_eq!(world.state(), TunnelState::Connected);
     world.pass(SECOND);
-    assert_eq!(world.state(), State::Reconnecting);
+    assert_eq!(world.state(), TunnelState::Reconnecting);
 
-    let left = world.now.steady;
+    let left = world.now.monotonic;
     world.pass(300 * SECOND);
     world.dials[0] = left;
     let waits: Vec<f64> = world.dials.windows(2).map(|it| (it[1] - it[0]).as_secs_f64()).collect();
@@ -317,26 +319,26 @@ fn a_resume_from_suspend_dials_again_at_once() {
     let mut world = World::connected();
     world.now.wall += 3600 * SECOND;
     world.pass(5 * SECOND);
-    assert_eq!((world.dials.len(), world.state()), (2, State::Connected));
+    assert_eq!((world.dials.len(), world.state()), (2, TunnelState::Connected));
 }
 
 #[test]
 fn only_a_revocation_or_another_version_stops_the_retries() {
-    let policy = |reason: &str| Closure::Policy(reason.into());
-    for (closure, state, children) in [
-        (Closure::Refused(401), State::NeedsReauth, 0),
-        (Closure::Refused(403), State::NeedsReauth, 0),
-        (policy("client credential revoked"), State::NeedsReauth, 0),
-        (policy("client installation revoked"), State::NeedsReauth, 0),
-        (policy("unsupported protocol_version 2"), State::NeedsUpgrade, 1),
-        (policy("something else"), State::Connected, 1),
-        (Closure::Refused(502), State::Connected, 1),
+    let policy = |reason: &str| LinkError::Policy(reason.into());
+    for (error, state, children) in [
+        (LinkError::Refused(401), TunnelState::NeedsReauth, 0),
+        (LinkError::Refused(403), TunnelState::NeedsReauth, 0),
+        (policy("client credential revoked"), TunnelState::NeedsReauth, 0),
+        (policy("client installation revoked"), TunnelState::NeedsReauth, 0),
+        (policy("unsupported protocol_version 2"), TunnelState::NeedsUpgrade, 1),
+        (policy("something else"), TunnelState::Connected, 1),
+        (LinkError::Refused(502), TunnelState::Connected, 1),
     ] {
         let mut world = World::connected();
-        world.close(closure.clone());
+        world.close(error.clone());
         world.pass(600 * SECOND);
-        assert_eq!((world.state(), world.children.len()), (state, children), "{closure:?}");
-        assert_eq!(world.dials.len() > 1, state == State::Connected, "{closure:?}");
+        assert_eq!((world.state(), world.children.len()), (state, children), "{error:?}");
+        assert_eq!(world.dials.len() > 1, state == TunnelState::Connected, "{error:?}");
     }
 }
 

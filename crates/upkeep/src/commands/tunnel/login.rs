@@ -62,7 +62,7 @@ impl LoginArgs {
             offers: Default::default(),
             trust: self.trust_hub.then(minimal_environment),
         };
-        device::check(&login).map_err(CliError::refused)?;
+        device::check_login(&login).map_err(CliError::refused)?;
         // All are found before any is acted on.
         let find =
             |name| plan_with_server(name, ProjectScope::find_for(Purpose::Serve, global)?, global);

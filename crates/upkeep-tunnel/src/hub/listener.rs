@@ -19,46 +19,46 @@ use tokio_tungstenite::{
     tungstenite::{handshake::derive_accept_key, protocol::Role},
 };
 use upkeep_mcp::{
-    http::{self, Body, Request, Response, guard, refusal},
-    runtime::ACCEPT_PAUSE,
+    http::{self, Body, Request, Response, guard, rejection},
+    runtime::ACCEPT_RETRY_DELAY,
 };
 
-use super::roster::{NO_SUCH_SERVER, Pass, Roster};
+use super::registry::{ClientGrant, NO_SUCH_SERVER, Registry};
 use crate::wire::{
     frame::{DEVICE_HEADER, PATH},
     socket,
 };
 
 /// How long a connection has to show a valid token, and a device then to say hello.
-pub const HELLO_PATIENCE: Duration = Duration::from_secs(10);
+pub const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whose a connection is, as far as its requests have shown.
 #[derive(Clone)]
 enum Caller {
     Unknown,
     Device,
-    Client(Rc<Pass>),
+    Client(Rc<ClientGrant>),
 }
 
 struct Connection {
-    roster: Rc<Roster>,
+    registry: Rc<Registry>,
     caller: watch::Sender<Caller>,
     /// It counts towards the limit for as long as it has this.
     _slot: Rc<()>,
 }
 
-pub async fn accept(socket: TcpListener, roster: &Rc<Roster>) {
+pub async fn accept(socket: TcpListener, registry: &Rc<Registry>) {
     let slots = Rc::new(());
     loop {
         match socket.accept().await {
-            Ok(_) if Rc::strong_count(&slots) > roster.config().max_connections => {}
+            Ok(_) if Rc::strong_count(&slots) > registry.config().max_connections => {}
             Ok((stream, _)) => {
                 let caller = watch::Sender::new(Caller::Unknown);
                 let connection =
-                    Connection { roster: roster.clone(), caller, _slot: slots.clone() };
+                    Connection { registry: registry.clone(), caller, _slot: slots.clone() };
                 task::spawn_local(Rc::new(connection).run(stream));
             }
-            Err(_) => time::sleep(ACCEPT_PAUSE).await,
+            Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
         }
     }
 }
@@ -67,7 +67,7 @@ impl Connection {
     async fn run(self: Rc<Self>, stream: TcpStream) {
         // Without this, a connection is only slower.
         let _ = stream.set_nodelay(true);
-        let tls = self.roster.config().tls.clone().map(TlsAcceptor::from);
+        let tls = self.registry.config().tls.clone().map(TlsAcceptor::from);
         let answer = |request| self.clone().answer(request);
         let serve = async {
             match tls {
@@ -82,21 +82,21 @@ impl Connection {
         };
         tokio::select! {
             biased;
-            () = self.unwelcome() => {}
+            () = self.auth_expired() => {}
             () = serve => {}
         }
     }
 
     /// Waits until it has been a stranger for too long, or its client's pass is void.
-    async fn unwelcome(&self) {
+    async fn auth_expired(&self) {
         let mut callers = self.caller.subscribe();
         loop {
             let caller = callers.borrow_and_update().clone();
             let end = async {
                 match caller {
-                    Caller::Unknown => time::sleep(HELLO_PATIENCE).await,
+                    Caller::Unknown => time::sleep(HELLO_TIMEOUT).await,
                     Caller::Device => future::pending().await,
-                    Caller::Client(pass) => pass.voided().await,
+                    Caller::Client(pass) => pass.revoked().await,
                 }
             };
             tokio::select! {
@@ -112,9 +112,9 @@ impl Connection {
             return self.upgrade(request);
         }
         if let Some(denial) =
-            guard::against_other_sites(request.headers(), self.roster.config().is_local)
+            guard::check_origin(request.headers(), self.registry.config().is_local)
         {
-            return denial.in_json_rpc();
+            return denial.into_json_rpc();
         }
         let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
         let path: Vec<_> = request.uri().path().trim_matches('/').split('/').map(decode).collect();
@@ -123,28 +123,29 @@ impl Connection {
             <[String; 3]>::try_from(path).ok().filter(|[first, ..]| first == "mcp")
         else {
             let why = "there is nothing here: MCP servers are at /mcp/DEVICE/SERVER";
-            return refusal(StatusCode::NOT_FOUND, why);
+            return rejection(StatusCode::NOT_FOUND, why);
         };
-        let Some(pass) = guard::bearer(request.headers()).and_then(|it| self.roster.pass(it))
+        let Some(pass) =
+            guard::bearer_token(request.headers()).and_then(|it| self.registry.client(it))
         else {
-            return guard::stranger();
+            return guard::unauthorized();
         };
         self.caller.send_replace(Caller::Client(pass.clone()));
-        if !pass.grants.borrow().cover(&device, Some(&server)) {
-            return refusal(StatusCode::NOT_FOUND, NO_SUCH_SERVER);
+        if !pass.grants.borrow().allows(&device, Some(&server)) {
+            return rejection(StatusCode::NOT_FOUND, NO_SUCH_SERVER);
         }
         pass.endpoint.answer([device, server], request).await
     }
 
     fn upgrade(self: Rc<Self>, request: Request) -> Response {
-        let header = |name| guard::only(request.headers(), name).unwrap_or_default();
-        let token = guard::bearer(request.headers()).unwrap_or_default().to_owned();
-        let Some(device) = self.roster.device(&token) else { return guard::stranger() };
+        let header = |name| guard::single_header(request.headers(), name).unwrap_or_default();
+        let token = guard::bearer_token(request.headers()).unwrap_or_default().to_owned();
+        let Some(device) = self.registry.device(&token) else { return guard::unauthorized() };
         // The token says which device it is. Its id is most often just the name of its host.
         let claimed = header(DEVICE_HEADER);
-        if claimed != device.name && self.roster.config().devices.contains_key(claimed) {
+        if claimed != device.name && self.registry.config().devices.contains_key(claimed) {
             log!("refused the token of {} from a device that calls itself {claimed}", device.name);
-            return refusal(StatusCode::FORBIDDEN, "this token is another device's");
+            return rejection(StatusCode::FORBIDDEN, "this token is another device's");
         }
         let key = header("sec-websocket-key");
         let is_websocket = request.method() == Method::GET
@@ -153,17 +154,17 @@ impl Connection {
             && !key.is_empty();
         let accept = HeaderValue::from_str(&derive_accept_key(key.as_bytes())).ok();
         let Some(accept) = accept.filter(|_| is_websocket) else {
-            return refusal(StatusCode::BAD_REQUEST, "this takes a WebSocket, of version 13");
+            return rejection(StatusCode::BAD_REQUEST, "this takes a WebSocket, of version 13");
         };
 
         self.caller.send_replace(Caller::Device);
         task::spawn_local(async move {
-            let upgrade = time::timeout(HELLO_PATIENCE, hyper::upgrade::on(request));
+            let upgrade = time::timeout(HELLO_TIMEOUT, hyper::upgrade::on(request));
             let Ok(Ok(stream)) = upgrade.await else { return };
             let (stream, config) = (TokioIo::new(stream), Some(socket::config()));
             let socket = WebSocketStream::from_raw_socket(stream, Role::Server, config).await;
             // It may be revoked before it has said hello.
-            device.attend(socket, || self.roster.device(&token).is_some()).await;
+            device.run_link(socket, || self.registry.device(&token).is_some()).await;
         });
         let mut response = Body::empty(StatusCode::SWITCHING_PROTOCOLS);
         let headers = response.headers_mut();

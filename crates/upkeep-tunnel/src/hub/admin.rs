@@ -12,13 +12,13 @@ use tokio::{
     net::{UnixListener, UnixStream},
     task, time,
 };
-use upkeep_mcp::runtime::ACCEPT_PAUSE;
+use upkeep_mcp::runtime::ACCEPT_RETRY_DELAY;
 use upkeep_os::socket;
 
-use super::{Error, roster::Roster, state_dir::HubDir};
+use super::{Error, registry::Registry, state_dir::StateDir};
 use crate::device::ServerStatus;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The longest request, in bytes.
 const MAX_LINE: u64 = 16 << 20;
@@ -36,7 +36,7 @@ fn encode(body: &impl Serialize) -> String {
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Order {
+pub enum AdminRequest {
     Status,
     Reload,
     /// Leave the config, which someone may be in the middle of changing.
@@ -45,7 +45,7 @@ pub enum Order {
 
 /// What a running hub sees.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Status {
+pub struct HubStatus {
     /// Where it listens.
     pub url: String,
     /// Those in its config.
@@ -83,14 +83,14 @@ pub struct ClientStatus {
 }
 
 /// `None` if no hub runs.
-pub fn give(dir: &HubDir, order: Order) -> Result<Option<Status>, Error> {
+pub fn send(dir: &StateDir, order: AdminRequest) -> Result<Option<HubStatus>, Error> {
     let path = dir.socket();
     let exchange = || {
         let (mut stream, mut line) = (socket::connect(&path)?, String::new());
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(ADMIN_TIMEOUT))?;
         stream.write_all(encode(&order).as_bytes())?;
         io::BufReader::new(stream).read_line(&mut line)?;
-        io::Result::Ok(serde_json::from_str::<Envelope<Result<Status, String>>>(&line)?.body)
+        io::Result::Ok(serde_json::from_str::<Envelope<Result<HubStatus, String>>>(&line)?.body)
     };
     match exchange() {
         Ok(reply) => reply.map(Some).map_err(Error::Refused),
@@ -103,33 +103,33 @@ pub fn give(dir: &HubDir, order: Order) -> Result<Option<Status>, Error> {
     }
 }
 
-pub fn listen(dir: &HubDir) -> Result<UnixListener, Error> {
+pub fn listen(dir: &StateDir) -> Result<UnixListener, Error> {
     let path = dir.socket();
     socket::bind(&path)
         .and_then(|it| it.set_nonblocking(true).and_then(|()| UnixListener::from_std(it)))
         .map_err(|cause| Error::Failed(format!("cannot listen on {}: {cause}", path.display())))
 }
 
-pub async fn accept(listener: UnixListener, roster: &Rc<Roster>) {
+pub async fn accept(listener: UnixListener, registry: &Rc<Registry>) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) if socket::peer_is_owner(&stream) => {
-                task::spawn_local(time::timeout(PATIENCE, attend(stream, roster.clone())));
+                task::spawn_local(time::timeout(ADMIN_TIMEOUT, answer(stream, registry.clone())));
             }
             Ok(_) => {}
-            Err(_) => time::sleep(ACCEPT_PAUSE).await,
+            Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
         }
     }
 }
 
-async fn attend(mut stream: UnixStream, roster: Rc<Roster>) -> io::Result<()> {
+async fn answer(mut stream: UnixStream, registry: Rc<Registry>) -> io::Result<()> {
     let mut line = String::new();
     BufReader::new((&mut stream).take(MAX_LINE)).read_line(&mut line).await?;
-    let outcome = match serde_json::from_str::<Envelope<Order>>(&line).map(|it| it.body) {
-        Ok(Order::Status) => Ok(()),
-        Ok(Order::Reload) => roster.reload(),
-        Ok(Order::ReadTokens) => roster.read_tokens(),
+    let outcome = match serde_json::from_str::<Envelope<AdminRequest>>(&line).map(|it| it.body) {
+        Ok(AdminRequest::Status) => Ok(()),
+        Ok(AdminRequest::Reload) => registry.reload(),
+        Ok(AdminRequest::ReadTokens) => registry.read_tokens(),
         Err(_) => Err("the hub is of another release, and does not understand this one".into()),
     };
-    stream.write_all(encode(&outcome.map(|()| roster.status())).as_bytes()).await
+    stream.write_all(encode(&outcome.map(|()| registry.status())).as_bytes()).await
 }

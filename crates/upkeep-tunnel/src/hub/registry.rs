@@ -9,86 +9,88 @@ use std::{
 
 use tokio::{sync::watch, time};
 use upkeep_mcp::{
-    http::{Directory, Endpoint, Found, Seating},
-    protocol::spec::Era,
+    http::{Endpoint, LookupFuture, RelayLookup, ServerDirectory},
+    protocol::spec::Revision,
 };
 
 use super::{
-    Error, Hub, Status,
+    Error, Hub, HubStatus,
+    admin::ClientStatus,
     config::{Config, Grants},
-    device::Device,
-    orders::ClientStatus,
-    state_dir::Tokens,
+    device::RemoteDevice,
+    state_dir::TokenHashes,
     tokens,
 };
-use crate::wire::{frame::reason, socket::Farewell};
+use crate::wire::{frame::reason, socket::CloseReason};
 
 /// How long a session with no connection keeps its calls going.
-const SESSION_PATIENCE: Duration = Duration::from_secs(600);
+const SESSION_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// How long a hub that is stopping goes on writing to its connections.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const SHUTDOWN_DELAY: Duration = Duration::from_millis(200);
 
 /// It does not say which, so that a client learns nothing of what it may not use.
 pub const NO_SUCH_SERVER: &str = "there is no such server, or this token is not allowed it";
 
 /// Every device that has been in the config, since a session may outlast its removal and return.
 #[derive(Default)]
-struct Devices(RefCell<BTreeMap<String, Rc<Device>>>);
+struct Devices(RefCell<BTreeMap<String, Rc<RemoteDevice>>>);
 
-impl Directory for Devices {
-    fn find<'a>(&'a self, [device, server]: &'a [String; 2], _: Era) -> Found<'a> {
-        let desk = self.0.borrow().get(device).and_then(|it| it.desk(server));
-        let seating = desk.map(|desk| Seating { desk, patience: Some(SESSION_PATIENCE) });
-        Box::pin(std::future::ready(seating.ok_or_else(|| NO_SUCH_SERVER.into())))
+impl ServerDirectory for Devices {
+    fn find<'a>(&'a self, [device, server]: &'a [String; 2], _: Revision) -> LookupFuture<'a> {
+        let relay = self.0.borrow().get(device).and_then(|it| it.relay(server));
+        let lookup =
+            relay.map(|relay| RelayLookup { driver: relay, away_timeout: Some(SESSION_TIMEOUT) });
+        Box::pin(std::future::ready(lookup.ok_or_else(|| NO_SUCH_SERVER.into())))
     }
 }
 
 /// What a client's token is good for. Its sessions are its own, and end with it.
-pub struct Pass {
+pub struct ClientGrant {
     name: String,
     pub grants: RefCell<Grants>,
     pub endpoint: Endpoint,
-    is_void: watch::Sender<bool>,
+    is_revoked: watch::Sender<bool>,
 }
 
-impl Pass {
+impl ClientGrant {
     /// Waits until its token is revoked, or it has lost a grant.
-    pub async fn voided(&self) {
-        drop(self.is_void.subscribe().wait_for(|it| *it).await);
+    pub async fn revoked(&self) {
+        drop(self.is_revoked.subscribe().wait_for(|it| *it).await);
     }
 }
 
-pub struct Roster {
+pub struct Registry {
     hub: Hub,
     url: String,
     config: RefCell<Config>,
-    tokens: RefCell<Tokens>,
+    tokens: RefCell<TokenHashes>,
     devices: Rc<Devices>,
     /// Both by the hash of the token.
-    admitted: RefCell<BTreeMap<String, Rc<Device>>>,
-    passes: RefCell<BTreeMap<String, Rc<Pass>>>,
+    device_tokens: RefCell<BTreeMap<String, Rc<RemoteDevice>>>,
+    client_tokens: RefCell<BTreeMap<String, Rc<ClientGrant>>>,
 }
 
-impl Roster {
+impl Registry {
     pub fn new(hub: Hub, url: String, config: Config) -> Result<Self, Error> {
-        let (tokens, devices, admitted, passes) = Default::default();
+        let (tokens, devices, admitted, client_tokens) = Default::default();
         let config = config.into();
-        let roster = Self { hub, url, config, tokens, devices, admitted, passes };
-        roster.revoke_removed().and(roster.read_tokens()).map_err(Error::Failed)?;
-        Ok(roster)
+        let registry =
+            Self { hub, url, config, tokens, devices, device_tokens: admitted, client_tokens };
+        registry.revoke_removed().and(registry.read_tokens()).map_err(Error::Failed)?;
+        Ok(registry)
     }
 
     pub fn config(&self) -> Ref<'_, Config> {
         self.config.borrow()
     }
 
-    pub fn device(&self, token: &str) -> Option<Rc<Device>> {
-        self.admitted.borrow().get(&tokens::hash(token)).cloned()
+    pub fn device(&self, token: &str) -> Option<Rc<RemoteDevice>> {
+        self.device_tokens.borrow().get(&tokens::hash(token)).cloned()
     }
 
-    pub fn pass(&self, token: &str) -> Option<Rc<Pass>> {
-        self.passes.borrow().get(&tokens::hash(token)).cloned()
+    pub fn client(&self, token: &str) -> Option<Rc<ClientGrant>> {
+        self.client_tokens.borrow().get(&tokens::hash(token)).cloned()
     }
 
     /// A bad config changes nothing, but the tokens are read all the same.
@@ -112,7 +114,7 @@ impl Roster {
     /// Otherwise the token of a holder that was removed would be good for the next of its name.
     fn revoke_removed(&self) -> Result<(), String> {
         let config = self.config();
-        let revoke = |Tokens { devices, clients }: &mut Tokens| {
+        let revoke = |TokenHashes { devices, clients }: &mut TokenHashes| {
             let before = devices.len() + clients.len();
             devices.retain(|name, _| config.devices.contains_key(name));
             clients.retain(|name, _| config.clients.contains_key(name));
@@ -128,25 +130,25 @@ impl Roster {
 
     pub fn read_tokens(&self) -> Result<(), String> {
         let read = self.hub.dir.tokens().map(|tokens| drop(self.tokens.replace(tokens)));
-        self.admit_devices();
-        self.admit_clients();
+        self.update_devices();
+        self.update_clients();
         read.map_err(|error| error.to_string())
     }
 
-    fn admit_devices(&self) {
+    fn update_devices(&self) {
         let (config, tokens) = (self.config(), self.tokens.borrow());
         let mut devices = self.devices.0.borrow_mut();
         for name in config.devices.keys() {
-            devices.entry(name.clone()).or_insert_with(|| Device::new(name.clone()));
+            devices.entry(name.clone()).or_insert_with(|| RemoteDevice::new(name.clone()));
         }
         let listed = tokens.devices.iter().filter(|(name, _)| config.devices.contains_key(*name));
         let admitted =
             listed.filter_map(|(name, hash)| Some((hash.clone(), devices.get(name)?.clone())));
-        for (hash, device) in self.admitted.replace(admitted.collect()) {
+        for (hash, device) in self.device_tokens.replace(admitted.collect()) {
             if !config.devices.contains_key(&device.name) {
-                device.hang_up(Farewell::Policy(reason::INSTALLATION_REVOKED));
+                device.disconnect(CloseReason::Policy(reason::INSTALLATION_REVOKED));
             } else if tokens.devices.get(&device.name) != Some(&hash) {
-                device.hang_up(Farewell::Policy(reason::CREDENTIAL_REVOKED));
+                device.disconnect(CloseReason::Policy(reason::CREDENTIAL_REVOKED));
             }
         }
         for (name, device) in devices.iter() {
@@ -154,25 +156,26 @@ impl Roster {
         }
     }
 
-    fn admit_clients(&self) {
-        let (config, tokens, mut old) = (self.config(), self.tokens.borrow(), self.passes.take());
+    fn update_clients(&self) {
+        let (config, tokens, mut old) =
+            (self.config(), self.tokens.borrow(), self.client_tokens.take());
         for (name, hash) in &tokens.clients {
             let Some(grants) = config.clients.get(name) else { continue };
             let holds = old
                 .get(hash)
-                .is_some_and(|it| it.name == *name && grants.include(&it.grants.borrow()));
+                .is_some_and(|it| it.name == *name && grants.includes(&it.grants.borrow()));
             let pass = holds.then(|| old.remove(hash)).flatten().unwrap_or_else(|| {
-                let (grants, is_void) = Default::default();
+                let (grants, is_revoked) = Default::default();
                 let endpoint = Endpoint::new(self.devices.clone());
-                Rc::new(Pass { name: name.clone(), grants, endpoint, is_void })
+                Rc::new(ClientGrant { name: name.clone(), grants, endpoint, is_revoked })
             });
             pass.grants.replace(grants.clone());
-            self.passes.borrow_mut().insert(hash.clone(), pass);
+            self.client_tokens.borrow_mut().insert(hash.clone(), pass);
         }
-        old.values().for_each(|pass| _ = pass.is_void.send_replace(true));
+        old.values().for_each(|pass| _ = pass.is_revoked.send_replace(true));
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> HubStatus {
         let (config, tokens, devices) =
             (self.config(), self.tokens.borrow(), self.devices.0.borrow());
         let devices = config.devices.keys().filter_map(|name| devices.get(name));
@@ -180,7 +183,7 @@ impl Roster {
             name: name.clone(),
             has_token: tokens.clients.contains_key(name),
         };
-        Status {
+        HubStatus {
             url: self.url.clone(),
             devices: devices.map(|it| it.status(tokens.devices.contains_key(&it.name))).collect(),
             clients: config.clients.keys().map(client).collect(),
@@ -190,8 +193,8 @@ impl Roster {
     /// Fails the calls in flight, and gives their answers a moment to get out.
     pub async fn close(&self) {
         for device in self.devices.0.borrow().values() {
-            device.hang_up(Farewell::Normal("the hub is stopping"));
+            device.disconnect(CloseReason::Normal("the hub is stopping"));
         }
-        time::sleep(LAST_WORDS).await;
+        time::sleep(SHUTDOWN_DELAY).await;
     }
 }

@@ -10,10 +10,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Effect, Relay, Role, asks::Users, life::Child, loss::Loss};
+use super::{Effect, Relay, Role, exit::ChildExit, lifecycle::Child, server_requests::Users};
 use crate::protocol::{
     Message, json,
-    spec::{self, Era, code, meta},
+    spec::{self, Revision, code, meta},
 };
 
 /// How long a child has to answer `server/discover` before it is taken for an old one.
@@ -25,7 +25,7 @@ pub(super) const OPENING_PATIENCE: Duration = Duration::from_secs(300);
 #[derive(Debug)]
 pub(super) struct Opening {
     pub request: Message,
-    era: Era,
+    revision: Revision,
     is_last_try: bool,
     /// From when the process exists.
     pub since: Option<Instant>,
@@ -34,7 +34,7 @@ pub(super) struct Opening {
 impl Opening {
     /// Whether the old era is still to be tried, should this fail.
     pub fn is_probe(&self) -> bool {
-        self.era == Era::New && !self.is_last_try
+        self.revision == Revision::Stateless && !self.is_last_try
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -51,41 +51,52 @@ impl Relay {
 
         // The greeting goes first, since it decides the era for all that waits.
         let queue = &mut self.waiting.queue;
-        let place = queue.iter().position(|(_, it)| it.is(spec::INITIALIZE) && it.id().is_some());
+        let place =
+            queue.iter().position(|(_, it)| it.has_method(spec::INITIALIZE) && it.id().is_some());
         if let Some(greeting) = place.and_then(|place| queue.remove(place)) {
             queue.push_front(greeting);
         }
         let Some((client, first)) = self.waiting.requests().next() else { return };
-        let (offer, era) = (self.offer_of(client, first), first.era());
+        let (offer, revision) = (self.offer_of(client, first), first.revision());
 
-        let request = match (self.settings.role, era, self.past.greeting.clone()) {
-            (Role::Own | Role::Front, _, Some(greeting)) if place.is_none() => greeting,
-            (Role::Own | Role::Front, Era::Old, _) => return self.child = Child::Ungreeted,
-            (Role::Front, Era::New, _) => {
+        let request = match (self.settings.role, revision, self.past.greeting.clone()) {
+            (Role::Dedicated | Role::Proxy, _, Some(greeting)) if place.is_none() => greeting,
+            (Role::Dedicated | Role::Proxy, Revision::Stateful, _) => {
+                return self.child = Child::Ungreeted;
+            }
+            (Role::Proxy, Revision::Stateless, _) => {
                 return self.become_ready(Child::New { has_spoken: false });
             }
-            (_, Era::New, _) if fallback.unwrap_or(self.settings.first) == Era::New => self.probe(),
+            (_, Revision::Stateless, _)
+                if fallback.unwrap_or(self.settings.first_revision) == Revision::Stateless =>
+            {
+                self.probe()
+            }
             _ => self.greeting(&offer),
         };
-        let era = if request.is(spec::INITIALIZE) { Era::Old } else { Era::New };
-        self.open(request.clone(), era, fallback.is_some(), None);
+        let revision = if request.has_method(spec::INITIALIZE) {
+            Revision::Stateful
+        } else {
+            Revision::Stateless
+        };
+        self.open(request.clone(), revision, fallback.is_some(), None);
         self.tell_child(request);
     }
 
     pub(super) fn open(
         &mut self,
         request: Message,
-        era: Era,
+        revision: Revision,
         is_last_try: bool,
         since: Option<Instant>,
     ) {
         let since = since.filter(|_| self.past.is_started);
-        self.child = Child::Opening(Box::new(Opening { request, era, is_last_try, since }));
+        self.child = Child::Opening(Box::new(Opening { request, revision, is_last_try, since }));
     }
 
     fn probe(&mut self) -> Message {
         let meta = json!({
-            meta::REVISION: spec::NEW_REVISION,
+            meta::VERSION: spec::STATELESS_VERSION,
             meta::CLIENT: upkeep(),
             meta::CAPABILITIES: {},
         });
@@ -93,8 +104,9 @@ impl Relay {
     }
 
     fn greeting(&mut self, capabilities: &str) -> Message {
-        let params = json!({ "protocolVersion": spec::LAST_OLD_REVISION, "clientInfo": upkeep() });
-        let params = json::with(&params.to_string(), &["capabilities"], capabilities);
+        let params =
+            json!({ "protocolVersion": spec::LAST_STATEFUL_VERSION, "clientInfo": upkeep() });
+        let params = json::set(&params.to_string(), &["capabilities"], capabilities);
         Message::request(&self.fresh_id(), spec::INITIALIZE, params)
     }
 
@@ -103,10 +115,10 @@ impl Relay {
         let Child::Opening(opening) = mem::replace(&mut self.child, Child::Ungreeted) else {
             return;
         };
-        let Opening { request, era, is_last_try, .. } = *opening;
+        let Opening { request, revision, is_last_try, .. } = *opening;
         let clients_own = answer.id().filter(|id| self.calls.contains_key(id)).cloned();
         self.last_use = now;
-        match (era, clients_own) {
+        match (revision, clients_own) {
             (_, Some(id)) => {
                 self.settle(now, &id, answer.clone());
                 if !answer.is_error() {
@@ -114,16 +126,16 @@ impl Relay {
                     self.child = Child::Old { welcome: answer, is_confirmed: false };
                 }
             }
-            (Era::Old, None) if !answer.is_error() => {
-                (self.settings.first, self.past.refusal) = (Era::Old, None);
+            (Revision::Stateful, None) if !answer.is_error() => {
+                (self.settings.first_revision, self.past.refusal) = (Revision::Stateful, None);
                 self.tell_child(Message::notification(spec::INITIALIZED, "{}"));
                 self.become_ready(Child::Old { welcome: answer, is_confirmed: true });
             }
-            (Era::New, None) if is_of_the_new_era(&answer) => {
-                self.settings.first = Era::New;
+            (Revision::Stateless, None) if is_of_the_new_era(&answer) => {
+                self.settings.first_revision = Revision::Stateless;
                 self.become_ready(Child::New { has_spoken: true });
             }
-            _ => self.turned_down(&request, era, is_last_try, answer),
+            _ => self.turned_down(&request, revision, is_last_try, answer),
         }
         self.advance(now);
     }
@@ -133,25 +145,36 @@ impl Relay {
         self.renew_subscriptions();
     }
 
-    fn turned_down(&mut self, request: &Message, era: Era, is_last_try: bool, answer: Message) {
+    fn turned_down(
+        &mut self,
+        request: &Message,
+        revision: Revision,
+        is_last_try: bool,
+        answer: Message,
+    ) {
         let said = answer.read::<String>(&["error", "message"]).unwrap_or_default();
-        let loss =
-            Loss::new(format!("it refused `{}`: {said}", request.method().unwrap_or_default()));
-        self.dismiss(&loss.why);
+        let exit = ChildExit::new(format!(
+            "it refused `{}`: {said}",
+            request.method().unwrap_or_default()
+        ));
+        self.dismiss(&exit.reason);
         // The relay behind this one has said why its child failed, and nothing was refused.
-        if self.settings.role == Role::Front && answer.code() == Some(code::INTERNAL) {
+        if self.settings.role == Role::Proxy && answer.error_code() == Some(code::INTERNAL) {
             for (client, message) in self.waiting.take_if(|_, _| true) {
                 if let Some(id) = message.id() {
                     self.answer(client, answer.clone().with_id(id));
                 }
             }
         }
-        if era == Era::Old {
+        if revision == Revision::Stateful {
             self.past.refusal = Some(answer);
         }
         let is_over = is_last_try || self.past.greeting.is_some();
-        self.fail_waiting(&loss, |it| is_over || era == Era::Old && it.era() == Era::Old);
-        let other = if era == Era::Old { Era::New } else { Era::Old };
+        self.fail_waiting(&exit, |it| {
+            is_over || revision == Revision::Stateful && it.revision() == Revision::Stateful
+        });
+        let other =
+            if revision == Revision::Stateful { Revision::Stateless } else { Revision::Stateful };
         self.past.fallback = self.waiting.requests().next().map(|_| other);
     }
 }
@@ -162,9 +185,9 @@ fn upkeep() -> Value {
 
 /// Whether an answer to `server/discover` names a revision of the new era.
 fn is_of_the_new_era(answer: &Message) -> bool {
-    let revisions: Option<Vec<String>> = match answer.code() {
-        Some(code::NO_REVISION) => answer.read(&["error", "data", "supported"]),
+    let revisions: Option<Vec<String>> = match answer.error_code() {
+        Some(code::UNSUPPORTED_VERSION) => answer.read(&["error", "data", "supported"]),
         _ => answer.read(&["result", "supportedVersions"]),
     };
-    revisions.into_iter().flatten().any(|revision| revision.as_str() >= spec::NEW_REVISION)
+    revisions.into_iter().flatten().any(|revision| revision.as_str() >= spec::STATELESS_VERSION)
 }

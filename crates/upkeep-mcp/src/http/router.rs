@@ -6,48 +6,48 @@ use std::{
     rc::{Rc, Weak},
 };
 
-use super::stream::Stream;
+use super::stream::ResponseStream;
 use crate::{
-    driver::Recipient,
+    driver::ClientSink,
     protocol::{Id, Message},
-    runtime::Gauge,
+    runtime::Backlog,
 };
 
 /// The most that is kept for a session with no stream to send it on. The oldest goes first.
 const MAX_HELD: usize = 1 << 20;
 
 #[derive(Default)]
-pub struct Sorter {
-    pub gauge: Rc<Gauge>,
+pub struct ResponseRouter {
+    pub backlog: Rc<Backlog>,
     /// Those of POSTs, and whether each takes more than answers.
-    calls: RefCell<Vec<(Weak<Stream>, bool)>>,
-    standing: RefCell<Weak<Stream>>,
+    calls: RefCell<Vec<(Weak<ResponseStream>, bool)>>,
+    standalone: RefCell<Weak<ResponseStream>>,
     held: RefCell<(VecDeque<Message>, usize)>,
-    pub last_answer: Cell<Option<Answer>>,
+    pub last_response: Cell<Option<ResponseKind>>,
     pub is_evicted: Cell<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Answer {
+pub enum ResponseKind {
     Result,
     Error,
 }
 
-impl Sorter {
-    pub fn open(&self, ids: Vec<Id>, takes_events: bool) -> Rc<Stream> {
-        let stream = Stream::new(self.gauge.clone(), ids);
+impl ResponseRouter {
+    pub fn open(&self, ids: Vec<Id>, takes_events: bool) -> Rc<ResponseStream> {
+        let stream = ResponseStream::new(self.backlog.clone(), ids);
         let mut calls = self.calls.borrow_mut();
         calls.retain(|(stream, _)| stream.strong_count() > 0);
         calls.push((Rc::downgrade(&stream), takes_events));
         stream
     }
 
-    pub fn stream_of(&self, id: &Id) -> Option<Rc<Stream>> {
+    pub fn stream_of(&self, id: &Id) -> Option<Rc<ResponseStream>> {
         self.calls.borrow().iter().filter_map(|(it, _)| it.upgrade()).find(|it| it.awaits(id))
     }
 
-    pub fn streams(&self) -> Vec<Rc<Stream>> {
-        let (calls, standing) = (self.calls.borrow(), self.standing.borrow());
+    pub fn streams(&self) -> Vec<Rc<ResponseStream>> {
+        let (calls, standing) = (self.calls.borrow(), self.standalone.borrow());
         calls.iter().map(|(it, _)| it).chain([&*standing]).filter_map(Weak::upgrade).collect()
     }
 
@@ -61,15 +61,15 @@ impl Sorter {
     }
 
     /// Opens the stream for all that belongs to no call, in place of an earlier one.
-    pub fn open_standing(&self) -> Rc<Stream> {
-        let stream = Stream::new(self.gauge.clone(), []);
-        self.standing.replace(Rc::downgrade(&stream)).upgrade().inspect(|old| old.close());
+    pub fn open_standalone(&self) -> Rc<ResponseStream> {
+        let stream = ResponseStream::new(self.backlog.clone(), []);
+        self.standalone.replace(Rc::downgrade(&stream)).upgrade().inspect(|old| old.close());
         self.held.take().0.into_iter().for_each(|message| stream.deliver(message, None));
         stream
     }
 }
 
-impl Recipient for Sorter {
+impl ClientSink for ResponseRouter {
     fn deliver(&self, message: Message, call: Option<&Id>) {
         let is_answer = message.is_response();
         let stream = call.and_then(|id| {
@@ -78,21 +78,21 @@ impl Recipient for Sorter {
             fit.filter_map(|(it, _)| it.upgrade()).find(|it| it.awaits(id))
         });
         if is_answer {
-            self.last_answer.set(Some(if message.is_error() {
-                Answer::Error
+            self.last_response.set(Some(if message.is_error() {
+                ResponseKind::Error
             } else {
-                Answer::Result
+                ResponseKind::Result
             }));
         }
-        match stream.or_else(|| self.standing.borrow().upgrade().filter(|_| !is_answer)) {
+        match stream.or_else(|| self.standalone.borrow().upgrade().filter(|_| !is_answer)) {
             Some(stream) => stream.deliver(message, call),
             None if is_answer => {}
             None => self.hold(message),
         }
     }
 
-    fn gauge(&self) -> &Rc<Gauge> {
-        &self.gauge
+    fn backlog(&self) -> &Rc<Backlog> {
+        &self.backlog
     }
 
     fn evict(&self) {

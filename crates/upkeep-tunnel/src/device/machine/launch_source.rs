@@ -6,36 +6,36 @@ use upkeep_client::{NodeName, RunId};
 use upkeep_core::Environment;
 
 use crate::{
-    device::settings::{Tunnel, Values},
-    wire::frame::{Entry, MAX_SERVERS},
+    device::settings::{HubValues, Settings},
+    wire::frame::{MAX_SERVERS, ServerEntry},
 };
 
 /// The most bytes of one server's stored values, and of its arguments once those are filled in.
 const MAX_SIZE: usize = 1 << 20;
 
 #[derive(Clone, PartialEq, Eq)]
-pub enum Recipe {
+pub enum LaunchSource {
     /// One of this machine's own servers, as it is defined here.
     Offered(RunId, NodeName),
     /// What a trusted hub has named.
-    Named(Command),
+    Hub(HubCommand),
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct Command {
+pub struct HubCommand {
     pub argv: Vec<String>,
     pub environment: Environment,
     pub dir: Option<String>,
 }
 
 /// The error is for the hub, and quotes nothing of the entry.
-pub fn choose(stored: &Tunnel, entry: &Entry) -> Result<Recipe, String> {
-    let offer = stored.login.offers.iter().find(|(name, _)| name.as_str() == entry.server_id);
-    match (&stored.login.trust, offer) {
+pub fn choose(settings: &Settings, entry: &ServerEntry) -> Result<LaunchSource, String> {
+    let offer = settings.login.offers.iter().find(|(name, _)| name.as_str() == entry.server_id);
+    match (&settings.login.trust, offer) {
         (Some(inherited), _) if !entry.command.is_empty() => {
-            command(entry, stored.values.get(&entry.server_id), inherited).map(Recipe::Named)
+            command(entry, settings.values.get(&entry.server_id), inherited).map(LaunchSource::Hub)
         }
-        (_, Some((name, run))) => Ok(Recipe::Offered(run.clone(), name.clone())),
+        (_, Some((name, run))) => Ok(LaunchSource::Offered(run.clone(), name.clone())),
         (Some(_), None) => {
             Err("this device does not offer it, and the hub names no command".into())
         }
@@ -46,16 +46,16 @@ pub fn choose(stored: &Tunnel, entry: &Entry) -> Result<Recipe, String> {
 }
 
 fn command(
-    entry: &Entry,
-    values: Option<&Values>,
+    entry: &ServerEntry,
+    values: Option<&HubValues>,
     inherited: &Environment,
-) -> Result<Command, String> {
-    let none = Values::default();
+) -> Result<HubCommand, String> {
+    let none = HubValues::default();
     let values = values.unwrap_or(&none);
     let env = if values.env.is_empty() { &entry.env } else { &values.env };
     let (mut argv, mut room) = (vec![entry.command.clone()], MAX_SIZE);
     for arg in &entry.args {
-        let arg = fill(arg, &values.templated_args, room);
+        let arg = substitute(arg, &values.templated_args, room);
         let arg = arg.ok_or_else(|| format!("its arguments are over {} MiB", MAX_SIZE >> 20))?;
         room -= arg.len();
         argv.push(arg);
@@ -68,11 +68,11 @@ fn command(
     }
     let mut environment = inherited.clone();
     environment.overlay(&env.iter().collect());
-    Ok(Command { argv, environment, dir: entry.working_dir.clone().filter(|it| !it.is_empty()) })
+    Ok(HubCommand { argv, environment, dir: entry.working_dir.clone().filter(|it| !it.is_empty()) })
 }
 
 /// Replaces in one pass, so that a value is never taken for a key. The longest key wins.
-fn fill(mut text: &str, values: &BTreeMap<String, String>, room: usize) -> Option<String> {
+fn substitute(mut text: &str, values: &BTreeMap<String, String>, room: usize) -> Option<String> {
     let mut filled = String::new();
     while let Some(first) = text.chars().next() {
         let mut keys = values.iter().filter(|(key, _)| !key.is_empty());
@@ -90,30 +90,30 @@ fn fill(mut text: &str, values: &BTreeMap<String, String>, room: usize) -> Optio
 }
 
 /// Adds to a server's stored values, key by key, and says whether that changed them.
-pub fn merge(stored: &mut Tunnel, id: &str, new: Values) -> Result<bool, String> {
-    let old = stored.values.get(id).cloned().unwrap_or_default();
+pub fn merge(settings: &mut Settings, id: &str, new: HubValues) -> Result<bool, String> {
+    let old = settings.values.get(id).cloned().unwrap_or_default();
     let mut merged = old.clone();
     merged.env.extend(new.env);
     merged.templated_args.extend(new.templated_args);
     if merged == old {
         Ok(false)
-    } else if stored.login.trust.is_none() {
+    } else if settings.login.trust.is_none() {
         Err("the hub is not trusted".into())
     } else if size_of_values(&merged) > MAX_SIZE || merged.templated_args.len() > MAX_SERVERS {
         Err(format!("they are over {} MiB, or {MAX_SERVERS} templates", MAX_SIZE >> 20))
-    } else if stored.values.len() >= MAX_SERVERS && !stored.values.contains_key(id) {
+    } else if settings.values.len() >= MAX_SERVERS && !settings.values.contains_key(id) {
         Err(format!("{MAX_SERVERS} servers have some already"))
     } else {
-        stored.values.insert(id.into(), merged);
+        settings.values.insert(id.into(), merged);
         Ok(true)
     }
 }
 
-pub fn size_of_values(values: &Values) -> usize {
+pub fn size_of_values(values: &HubValues) -> usize {
     size_of_map(&values.env) + size_of_map(&values.templated_args)
 }
 
-pub fn size_of_entry(entry: &Entry) -> usize {
+pub fn size_of_entry(entry: &ServerEntry) -> usize {
     let texts = entry.args.iter().chain([&entry.name, &entry.command]).chain(&entry.working_dir);
     texts.map(|it| it.len() + 1).sum::<usize>() + size_of_map(&entry.env)
 }
@@ -130,7 +130,7 @@ mod tests {
     fn templates_are_literal_and_filled_once() {
         let values = [("{A}", "{B}"), ("{B}", "$1é"), ("{A}{A}", "long"), ("", "never")];
         let values = values.map(|(key, value)| (key.into(), value.into())).into();
-        assert_eq!(fill("é{A} {B} {A}{A} {C}", &values, 99).unwrap(), "é{B} $1é long {C}");
-        assert_eq!(fill("{B}{B}", &values, 7), None);
+        assert_eq!(substitute("é{A} {B} {A}{A} {C}", &values, 99).unwrap(), "é{B} $1é long {C}");
+        assert_eq!(substitute("{B}{B}", &values, 7), None);
     }
 }

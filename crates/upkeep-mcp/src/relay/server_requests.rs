@@ -5,7 +5,7 @@
 
 use std::{mem, time::Instant};
 
-use super::{ClientId, MAX_OPEN, Relay, Stay, calls::cancellation};
+use super::{ClientId, ClientKind, MAX_OPEN, Relay, calls::cancellation};
 use crate::protocol::{
     Id, Message, json,
     spec::{self, code, meta},
@@ -44,18 +44,19 @@ impl Users {
 impl Relay {
     /// The capabilities to declare to a child that is started for this request.
     pub(super) fn offer_of(&self, client: ClientId, request: &Message) -> String {
-        let client = self.clients.get(&client).filter(|it| it.stay == Stay::Lasting);
+        let client = self.clients.get(&client).filter(|it| it.stay == ClientKind::Session);
         let declared = client.and_then(|client| {
-            let greeted =
-                request.is(spec::INITIALIZE).then(|| request.get(&["params", "capabilities"]));
+            let greeted = request
+                .has_method(spec::INITIALIZE)
+                .then(|| request.get(&["params", "capabilities"]));
             greeted
                 .flatten()
                 .or(request.meta(meta::CAPABILITIES))
                 .or(client.capabilities.as_deref())
         });
         OFFERED.iter().fold("{}".into(), |offer, name| {
-            match declared.and_then(|declared| json::at(declared, &[name])) {
-                Some(value) => json::with(&offer, &[name], value),
+            match declared.and_then(|declared| json::get(declared, &[name])) {
+                Some(value) => json::set(&offer, &[name], value),
                 None => offer,
             }
         })
@@ -95,21 +96,21 @@ impl Relay {
                 return self.put(client, id, request);
             }
             Some(_) if declared.is_some() => Err("its client has not declared that capability"),
-            Some((client, it)) if it.stay == Stay::Lasting => {
+            Some((client, it)) if it.stay == ClientKind::Session => {
                 self.interrupt(now, client, &id, &request)
             }
             _ => Err("this server is shared, so there is no telling which client it is for"),
         };
         if let Err(why) = outcome {
             let why = format!("upkeep cannot pass on `{method}`: {why}");
-            self.tell_child(Message::error(Some(&id), code::NO_METHOD, why));
+            self.tell_child(Message::error(Some(&id), code::METHOD_NOT_FOUND, why));
         }
     }
 
     fn put(&mut self, client: ClientId, id: Id, request: Message) {
         // Each child counts from the start, and a late answer to the last must not pass for one to this.
         let is_first = self.past.spawns == 1 && !self.settings.is_resumed && id.is_portable();
-        let shown = if is_first { id.clone() } else { Id::text(&self.fresh_name()) };
+        let shown = if is_first { id.clone() } else { Id::string(&self.fresh_name()) };
         self.tell(client, request.with_id(&shown), self.latest_call(client));
         self.asks.insert(shown, Ask { client, id });
     }
@@ -156,5 +157,5 @@ impl Relay {
 
 /// Whether capabilities cover a method, such as `sampling/createMessage`.
 pub(super) fn allows(capabilities: &str, method: &str) -> bool {
-    method.split('/').next().is_some_and(|family| json::at(capabilities, &[family]).is_some())
+    method.split('/').next().is_some_and(|family| json::get(capabilities, &[family]).is_some())
 }

@@ -7,24 +7,24 @@ const MAX_LINE: usize = 1000;
 
 /// Why a child is of no more use.
 #[derive(Debug, Clone, Default)]
-pub struct Loss {
+pub struct ChildExit {
     /// A clause, such as "it was ended by signal 9".
-    pub why: String,
+    pub reason: String,
     /// Whether someone meant it to end.
-    pub was_asked: bool,
+    pub was_requested: bool,
     /// The last lines of its stderr.
     pub stderr: Vec<String>,
 }
 
-impl Loss {
+impl ChildExit {
     /// One that nobody asked for.
     pub fn new(why: impl ToString) -> Self {
-        Self { why: why.to_string(), ..Self::default() }
+        Self { reason: why.to_string(), ..Self::default() }
     }
 
-    pub(super) fn error(&self, name: &str, id: &Id) -> Message {
+    pub(super) fn to_error(&self, name: &str, id: &Id) -> Message {
         let quoted: String = self.stderr.iter().map(|line| format!("\n  │ {line}")).collect();
-        let message = format!("{name} did not answer: {}{quoted}", self.why);
+        let message = format!("{name} did not answer: {}{quoted}", self.reason);
         let lines: Vec<String> = message.lines().map(shortened).collect();
         Message::error(Some(id), code::INTERNAL, lines.join("\n"))
     }

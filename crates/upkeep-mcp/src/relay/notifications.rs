@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, mem};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{ClientId, MAX_OPEN, Relay, life::Child, loss::Loss};
+use super::{ClientId, MAX_OPEN, Relay, exit::ChildExit, lifecycle::Child};
 use crate::protocol::{
     Id, Message, json,
-    spec::{self, Era, code, meta},
+    spec::{self, Revision, code, meta},
 };
 
 /// A `subscriptions/listen` that is open.
@@ -54,7 +54,7 @@ impl Filter {
             "notifications/tools/list_changed" => self.tools_list_changed,
             "notifications/prompts/list_changed" => self.prompts_list_changed,
             "notifications/resources/list_changed" => self.resources_list_changed,
-            spec::UPDATED => covers(&self.resource_subscriptions, news),
+            spec::RESOURCE_UPDATED => covers(&self.resource_subscriptions, news),
             _ => false,
         }
     }
@@ -88,7 +88,7 @@ impl Wish {
 
 /// The rank of a level that is given as JSON text.
 pub(super) fn level_of(text: &str) -> Option<usize> {
-    spec::LEVELS.iter().position(|level| *level == text.trim_matches('"'))
+    spec::LOG_LEVELS.iter().position(|level| *level == text.trim_matches('"'))
 }
 
 impl Relay {
@@ -106,7 +106,7 @@ impl Relay {
 
     /// Sends a request of the old era, unless it would take from other clients what they asked for.
     pub(super) fn send_sparingly(&mut self, client: ClientId, id: Id, mut request: Message) {
-        if request.is(spec::UNSUBSCRIBE)
+        if request.has_method(spec::UNSUBSCRIBE)
             && let Some(uri) = request.read::<String>(&["params", "uri"])
         {
             self.clients.get_mut(&client).map(|it| it.uris.remove(&uri));
@@ -121,7 +121,8 @@ impl Relay {
                 if let Some(lower) =
                     others.filter_map(|(_, it)| it.level).min().filter(|it| *it < level)
                 {
-                    request = request.with(&["params", "level"], &json::quote(spec::LEVELS[lower]));
+                    request =
+                        request.with(&["params", "level"], &json::quote(spec::LOG_LEVELS[lower]));
                 }
             }
             Some(Wish::Subscribe(_)) if self.uris().count() >= MAX_OPEN => {
@@ -178,7 +179,7 @@ impl Relay {
         let uris: BTreeSet<String> = self.uris().cloned().collect();
         if matches!(self.child, Child::Old { .. }) {
             if let Some(level) = self.clients.values().filter_map(|it| it.level).min() {
-                let params = json!({ "level": spec::LEVELS[level] });
+                let params = json!({ "level": spec::LOG_LEVELS[level] });
                 let request = Message::request(&self.fresh_id(), spec::SET_LEVEL, params);
                 self.tell_child(request);
             }
@@ -240,12 +241,12 @@ impl Relay {
     }
 
     /// The child is lost. A listen that it never took up fails like any call.
-    pub(super) fn suspend_listens(&mut self, loss: &Loss) {
+    pub(super) fn suspend_listens(&mut self, exit: &ChildExit) {
         for listen in mem::take(&mut self.listens) {
             if listen.is_acknowledged {
                 self.listens.push(Listen { wire: None, ..listen });
             } else {
-                self.fail(listen.client, Some(&listen.id), loss);
+                self.fail(listen.client, Some(&listen.id), exit);
             }
         }
     }
@@ -259,14 +260,16 @@ impl Relay {
         if let Some(wire) = news.meta(meta::SUBSCRIPTION).and_then(Id::parse) {
             let listen = self.listens.iter_mut().find(|it| it.wire.as_ref() == Some(&wire));
             let Some(listen) = listen else { return };
-            if !(news.is(spec::ACKNOWLEDGED) && mem::replace(&mut listen.is_acknowledged, true)) {
+            if !(news.has_method(spec::ACKNOWLEDGED)
+                && mem::replace(&mut listen.is_acknowledged, true))
+            {
                 let (client, id) = (listen.client, listen.id.clone());
                 self.tell_listener(client, &id, news);
             }
-        } else if let Some(id) = news.cancels() {
+        } else if let Some(id) = news.cancelled_id() {
             self.end_listen(&id, Message::result(&id, r#"{"resultType":"complete"}"#));
             self.cancel_ask(&id, news);
-        } else if news.is(spec::PROGRESS) {
+        } else if news.has_method(spec::PROGRESS) {
             self.report_progress(news);
         } else {
             self.tell_listeners(&news);
@@ -300,7 +303,7 @@ impl Relay {
 
     /// For calls of the new era, where a notification must be about one of them.
     fn tell_callers(&mut self, news: &Message) {
-        let is_log = news.is(spec::LOGGED);
+        let is_log = news.has_method(spec::LOG_MESSAGE);
         let is_new = matches!(self.child, Child::New { .. });
         // Only a child of the new era keeps quiet about the calls that asked for no log.
         let suspects =
@@ -308,7 +311,10 @@ impl Relay {
         let Some(call) = suspects().max_by_key(|it| it.order) else { return };
         let level = news.get(&["params", "level"]).and_then(level_of);
         let is_wanted = is_new || is_log && call.level.is_some() && call.level <= level;
-        if call.era == Era::New && is_wanted && suspects().all(|it| it.client == call.client) {
+        if call.revision == Revision::Stateless
+            && is_wanted
+            && suspects().all(|it| it.client == call.client)
+        {
             self.tell(call.client, news.clone(), Some(call.id.clone()));
         }
     }
@@ -323,11 +329,12 @@ impl Relay {
         let audience = self.clients.iter().filter(|(id, client)| match method {
             _ if client.capabilities.is_none() => matches!(self.child, Child::Ungreeted),
             _ if !self.is_shared() => true,
-            spec::UPDATED => covers(&client.uris, news),
-            spec::LOGGED => client.level <= level,
+            spec::RESOURCE_UPDATED => covers(&client.uris, news),
+            spec::LOG_MESSAGE => client.level <= level,
             _ => !news.is_response() && (is_public || self.only_user() == Some(**id)),
         });
-        let is_about_a_call = method != spec::UPDATED && !method.ends_with("/list_changed");
+        let is_about_a_call =
+            method != spec::RESOURCE_UPDATED && !method.ends_with("/list_changed");
         for client in audience.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.tell(client, news.clone(), self.latest_call(client).filter(|_| is_about_a_call));
         }

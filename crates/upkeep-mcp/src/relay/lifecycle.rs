@@ -9,13 +9,13 @@ use upkeep_core::Backoff;
 
 use super::{
     ClientId, Effect, Relay,
-    asks::Users,
-    loss::Loss,
-    opening::{OPENING_PATIENCE, Opening},
+    exit::ChildExit,
+    handshake::{OPENING_PATIENCE, Opening},
+    server_requests::Users,
 };
 use crate::protocol::{
     Id, Message,
-    spec::{self, Era},
+    spec::{self, Revision},
 };
 
 /// The bounds of the wait before the successor of a child that ended without being of any use.
@@ -66,7 +66,7 @@ pub(super) struct Past {
     /// How a child turned down the relay's own `initialize`.
     pub refusal: Option<Message>,
     /// The era for the next child, since the last one turned down the other.
-    pub fallback: Option<Era>,
+    pub fallback: Option<Revision>,
     pub spawns: u64,
     pub is_started: bool,
     /// Who had given the last child work, in case the next is the same process.
@@ -91,26 +91,26 @@ impl Relay {
     }
 
     /// The child has ended, or as good as, and the reason is on its way. New calls wait for the next.
-    pub fn child_faded(&mut self) {
+    pub fn child_exiting(&mut self) {
         if self.child.is_ready() {
             self.child = Child::Leaving;
         }
     }
 
     /// The child will answer nothing more. Its process may not be gone yet.
-    pub fn child_lost(&mut self, now: Instant, loss: &Loss) {
-        let may_be_offended = self.past.is_started && !loss.was_asked;
+    pub fn child_lost(&mut self, now: Instant, exit: &ChildExit) {
+        let may_be_offended = self.past.is_started && !exit.was_requested;
         self.past.users = self.past.is_started.then_some(self.users).or(self.past.users);
         match mem::replace(&mut self.child, Child::Leaving) {
             // Some old servers exit if the first message is not `initialize`.
             Child::Opening(it) if it.is_probe() && may_be_offended => {
-                self.past.fallback = Some(Era::Old);
+                self.past.fallback = Some(Revision::Stateful);
             }
-            Child::Opening(_) => self.fail_waiting(loss, |_| true),
+            Child::Opening(_) => self.fail_waiting(exit, |_| true),
             _ => {}
         }
-        self.fail_calls(now, loss);
-        if !loss.was_asked {
+        self.fail_calls(now, exit);
+        if !exit.was_requested {
             let doublings = self.past.failures.checked_sub(1);
             let wait = doublings.map(|doublings| BACKOFF.delay(doublings));
             self.past.not_before = wait.map(|wait| now + wait);
@@ -141,7 +141,7 @@ impl Relay {
                 let (method, seconds) = (it.request.method(), OPENING_PATIENCE.as_secs());
                 let why = format!("it ignored `{}` for {seconds}s", method.unwrap_or_default());
                 self.effects.push(Effect::Kill);
-                self.child_lost(now, &Loss::new(why));
+                self.child_lost(now, &ChildExit::new(why));
             }
             child if child.is_ready() && self.idle_deadline().is_some_and(|it| it <= now) => {
                 self.dismiss("it was not in use");
@@ -161,7 +161,7 @@ impl Relay {
         if self.child.is_there() {
             self.child = Child::Leaving;
             self.effects.push(Effect::Stop);
-            self.fail_calls(self.last_use, &Loss::new(why));
+            self.fail_calls(self.last_use, &ChildExit::new(why));
         }
     }
 
@@ -175,7 +175,7 @@ impl Relay {
             }
         }
         if matches!(&self.child, Child::Opening(it) if it.is_probe())
-            && self.waiting.requests().any(|(_, it)| it.is(spec::INITIALIZE))
+            && self.waiting.requests().any(|(_, it)| it.has_method(spec::INITIALIZE))
         {
             self.dismiss("its client gave up on the new era");
         }
@@ -194,22 +194,25 @@ impl Relay {
     fn needs_another_child(&self, message: &Message) -> bool {
         match &self.child {
             _ if message.id().is_none() => false,
-            Child::Ungreeted => message.era() == Era::New,
+            Child::Ungreeted => message.revision() == Revision::Stateless,
             // Some servers refuse a second `initialize`.
-            Child::Old { .. } => message.is(spec::INITIALIZE) && !self.is_shared(),
-            _ => message.is(spec::INITIALIZE) && (!self.is_shared() || self.past.refusal.is_none()),
+            Child::Old { .. } => message.has_method(spec::INITIALIZE) && !self.is_shared(),
+            _ => {
+                message.has_method(spec::INITIALIZE)
+                    && (!self.is_shared() || self.past.refusal.is_none())
+            }
         }
     }
 
-    pub(super) fn fail_waiting(&mut self, loss: &Loss, test: impl Fn(&Message) -> bool) {
+    pub(super) fn fail_waiting(&mut self, exit: &ChildExit, test: impl Fn(&Message) -> bool) {
         for (client, message) in self.waiting.take_if(|_, message| test(message)) {
-            self.fail(client, message.id(), loss);
+            self.fail(client, message.id(), exit);
         }
     }
 
-    pub(super) fn fail(&mut self, client: ClientId, id: Option<&Id>, loss: &Loss) {
+    pub(super) fn fail(&mut self, client: ClientId, id: Option<&Id>, exit: &ChildExit) {
         if let Some(id) = id {
-            self.answer(client, loss.error(&self.settings.name, id));
+            self.answer(client, exit.to_error(&self.settings.name, id));
         }
     }
 }

@@ -8,42 +8,43 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 use hyper::HeaderMap;
 use serde_json::Value;
 
-use super::{endpoint::Address, headers, stream::Stream};
+use super::{endpoint::ServerPath, headers, stream::ResponseStream};
 use crate::{
-    driver::Recipient,
+    driver::ClientSink,
     protocol::{Id, Message, json},
-    runtime::Gauge,
+    runtime::Backlog,
 };
 
-const MARK: &str = "x-mcp-header";
+const SCHEMA_KEY: &str = "x-mcp-header";
 
 /// The most tools of one server whose marks are kept.
 const MAX_TOOLS: usize = 4096;
 
 /// An argument, by its path in the request, and its header.
-type Mirror = (Vec<String>, String);
+type ParamHeader = (Vec<String>, String);
 
 #[derive(Default)]
-pub struct Mirrors(RefCell<BTreeMap<Address, BTreeMap<String, Vec<Mirror>>>>);
+pub struct ParamHeaders(RefCell<BTreeMap<ServerPath, BTreeMap<String, Vec<ParamHeader>>>>);
 
-impl Mirrors {
+impl ParamHeaders {
     /// The error is the answer to give.
     pub fn check(
         &self,
-        address: &Address,
+        address: &ServerPath,
         headers: &HeaderMap,
         request: &Message,
     ) -> Result<(), Message> {
         let servers = self.0.borrow();
-        let tools = servers.get(address).filter(|it| !it.is_empty() && request.is("tools/call"));
-        let mirrors =
+        let tools =
+            servers.get(address).filter(|it| !it.is_empty() && request.has_method("tools/call"));
+        let params =
             tools.and_then(|tools| tools.get(&request.read::<String>(&["params", "name"])?));
-        for (path, header) in mirrors.into_iter().flatten() {
+        for (path, header) in params.into_iter().flatten() {
             let path: Vec<&str> = path.iter().map(String::as_str).collect();
-            let is_right = match (request.get(&path), headers::decoded(headers, header)) {
+            let is_right = match (request.get(&path), headers::decode(headers, header)) {
                 (None | Some("null"), _) => !headers.contains_key(header),
                 (Some(_), None) => false,
-                (Some(value), Some(given)) => match json::read(value) {
+                (Some(value), Some(given)) => match json::parse(value) {
                     Some(Value::String(text)) => text == given,
                     Some(Value::Number(number)) => number.as_f64() == given.parse().ok(),
                     _ => value == given,
@@ -57,31 +58,31 @@ impl Mirrors {
     }
 
     /// Where the answer to a request is to go, so that it is learnt from on its way to `stream`.
-    pub fn watch(
+    pub fn observe(
         self: &Rc<Self>,
-        address: Address,
+        address: ServerPath,
         request: &Message,
-        stream: Rc<Stream>,
-    ) -> Rc<dyn Recipient> {
-        if request.is("tools/list") {
-            Rc::new(Watch { mirrors: self.clone(), address, stream })
+        stream: Rc<ResponseStream>,
+    ) -> Rc<dyn ClientSink> {
+        if request.has_method("tools/list") {
+            Rc::new(ToolListObserver { params: self.clone(), address, stream })
         } else {
             stream
         }
     }
 
-    fn learn(&self, address: &Address, answer: &Message) {
+    fn learn(&self, address: &ServerPath, answer: &Message) {
         let mut servers = self.0.borrow_mut();
         let known = servers.entry(address.clone()).or_default();
-        if known.is_empty() && !answer.text().contains(MARK) {
+        if known.is_empty() && !answer.text().contains(SCHEMA_KEY) {
             return;
         }
         let tools = answer.get(&["result", "tools"]).unwrap_or_default();
         // A list that is no array has no tools.
         let _ = json::for_each_element(tools, |tool| {
-            let tool: Value = json::read(tool).unwrap_or_default();
+            let tool: Value = json::parse(tool).unwrap_or_default();
             let Some(name) = tool["name"].as_str() else { return };
-            let marked = marks(&tool["inputSchema"], &["params".into(), "arguments".into()]);
+            let marked = find_headers(&tool["inputSchema"], &["params".into(), "arguments".into()]);
             known.remove(name);
             if !marked.is_empty() && known.len() < MAX_TOOLS {
                 known.insert(name.into(), marked);
@@ -90,30 +91,32 @@ impl Mirrors {
     }
 }
 
-fn marks(schema: &Value, path: &[String]) -> Vec<Mirror> {
+fn find_headers(schema: &Value, path: &[String]) -> Vec<ParamHeader> {
     let mut found = Vec::new();
     for (name, property) in schema["properties"].as_object().into_iter().flatten() {
         let path = [path, std::slice::from_ref(name)].concat();
-        found.extend(marks(property, &path));
-        found.extend(property[MARK].as_str().map(|header| (path, format!("mcp-param-{header}"))));
+        found.extend(find_headers(property, &path));
+        found.extend(
+            property[SCHEMA_KEY].as_str().map(|header| (path, format!("mcp-param-{header}"))),
+        );
     }
     found
 }
 
-struct Watch {
-    mirrors: Rc<Mirrors>,
-    address: Address,
-    stream: Rc<Stream>,
+struct ToolListObserver {
+    params: Rc<ParamHeaders>,
+    address: ServerPath,
+    stream: Rc<ResponseStream>,
 }
 
-impl Recipient for Watch {
+impl ClientSink for ToolListObserver {
     fn deliver(&self, message: Message, call: Option<&Id>) {
-        self.mirrors.learn(&self.address, &message);
+        self.params.learn(&self.address, &message);
         self.stream.deliver(message, call);
     }
 
-    fn gauge(&self) -> &Rc<Gauge> {
-        self.stream.gauge()
+    fn backlog(&self) -> &Rc<Backlog> {
+        self.stream.backlog()
     }
 
     fn evict(&self) {

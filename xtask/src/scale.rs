@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use upkeep_core::{Envelope, Order, Reply, Request, Timestamp};
+use upkeep_core::{Envelope, OnceCommand, Reply, Request, Timestamp};
 use upkeep_store::Home;
 
 use crate::support::cost::Cost;
@@ -124,7 +124,8 @@ fn events(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
 fn emit(upkeep: &Upkeep, run: &str, count: u32) -> Result<()> {
     let mut daemon = BufReader::new(UnixStream::connect(Home::at(upkeep.home()).socket())?);
     for number in 0..count {
-        let order = Order::Emit { node: "web".parse()?, kind: "tick".into(), data: json!({}) };
+        let order =
+            OnceCommand::Emit { node: "web".parse()?, kind: "tick".into(), data: json!({}) };
         let token = format!("{:?}-{number}", thread::current().id());
         let request = Envelope::new(Request::Once { run: run.parse()?, token, command: order });
         daemon.get_ref().write_all((serde_json::to_string(&request)? + "\n").as_bytes())?;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use upkeep_core::{
-    ChangeSet, EnvironmentUpdate, Event, EventData, InstanceId, NodeName, Order, Request,
+    ChangeSet, EnvironmentUpdate, Event, EventData, InstanceId, NodeName, OnceCommand, Request,
     StartMode, StartRequest,
     upgrade::{UpgradePlan, UpgradeRecord, UpgradeRequest},
 };
@@ -49,7 +49,7 @@ impl Upgrading {
         let (_, accepted) = daemon::command(client, &Request::Start(Box::new(offer)))?;
         let run = Run::new(client, accepted.cursor.run());
 
-        let found = run.order_and_read_on(Order::Upgrade(Box::new(request)))?;
+        let found = run.order_and_read_on(OnceCommand::Upgrade(Box::new(request)))?;
         match found.and_then(|(event, reader)| Some((event.parse_data()?, reader))) {
             Some((EventData::UpgradeRequested { plan: mission, record }, reader)) => {
                 let (vigil, asked) = (Vigil::new(&run)?, Instant::now());

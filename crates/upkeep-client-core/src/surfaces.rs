@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 
 use serde_json::Value;
 use upkeep_core::{
-    Event, EventData, InstanceId, NodeName, Order, Surface, SurfaceDraft, SurfaceId,
+    Event, EventData, InstanceId, NodeName, OnceCommand, Surface, SurfaceDraft, SurfaceId,
 };
 use upkeep_os::watch::Watcher;
 use upkeep_store::journal::Reader;
@@ -26,7 +26,7 @@ impl Run {
     /// Opens a gate that waits. The note goes on record with it.
     pub fn attest(&self, gate: &NodeName, note: Option<&str>) -> Result<(), Error> {
         check_may_open_gates("open a gate")?;
-        self.order(Order::Attest { gate: gate.clone(), note: note.map(Into::into) }).map(drop)
+        self.order(OnceCommand::Attest { gate: gate.clone(), note: note.map(Into::into) }).map(drop)
     }
 
     /// Takes the next unread surface, blocking ones first. Each is given out once.
@@ -34,7 +34,7 @@ impl Run {
         if self.state()?.inbox.unread().next().is_none() {
             return Ok(None);
         }
-        Ok(match self.order(Order::Next)?.and_then(|event| event.parse_data()) {
+        Ok(match self.order(OnceCommand::Next)?.and_then(|event| event.parse_data()) {
             Some(EventData::SurfaceRead(surface)) => Some(surface),
             _ => None,
         })
@@ -42,7 +42,7 @@ impl Run {
 
     /// Answers a blocking surface.
     pub fn reply(&self, surface: SurfaceId, text: &str) -> Result<(), Error> {
-        self.order(Order::Reply { surface, text: Some(text.into()) }).map(drop)
+        self.order(OnceCommand::Reply { surface, text: Some(text.into()) }).map(drop)
     }
 
     /// For a node: leaves a message for whoever supervises the run.
@@ -57,7 +57,7 @@ impl Run {
 
     /// For a node: writes an event of its own, which never counts as one of upkeep's.
     pub fn emit(&self, node: &InstanceId, kind: &str, data: Value) -> Result<Event, Error> {
-        self.order(Order::Emit { node: node.clone(), kind: kind.into(), data })?
+        self.order(OnceCommand::Emit { node: node.clone(), kind: kind.into(), data })?
             .ok_or_else(unrecorded)
     }
 
@@ -69,7 +69,7 @@ impl Run {
         blocking: bool,
     ) -> Result<Question, Error> {
         let draft = SurfaceDraft { kind: kind.into(), text: text.into(), blocking };
-        let found = self.order_and_read_on(Order::Surface { node: node.clone(), draft })?;
+        let found = self.order_and_read_on(OnceCommand::Surface { node: node.clone(), draft })?;
         match found.and_then(|(event, reader)| Some((event.parse_data()?, reader))) {
             Some((EventData::SurfaceQueued(surface), reader)) => {
                 Ok(Question { run: self.clone(), surface, reader })
@@ -110,8 +110,9 @@ pub fn await_answer(
         if !watcher.wait(None, interruptions).map_err(unwatchable)?.ready.is_empty() {
             // With no daemon to tell, the question goes when its node ends.
             if daemon::probe(&question.run.client).1.is_some() {
-                let _ =
-                    question.run.order(Order::Reply { surface: question.surface.id, text: None });
+                let _ = question
+                    .run
+                    .order(OnceCommand::Reply { surface: question.surface.id, text: None });
             }
             return Ok(None);
         }

@@ -7,9 +7,9 @@ use upkeep_core::{
 };
 
 use crate::{
-    document::{self, Source},
-    env::Variables,
-    node::{self, Outline},
+    document::{self, SourceFile},
+    env::ProjectVariables,
+    node::{self, NodeOutline},
     problem::Error,
     project,
 };
@@ -33,16 +33,16 @@ pub fn ad_hoc(
     // The probe goes through the config's reader, so that both take and refuse the same.
     let ready = ready.map(probe_table).transpose()?;
     let text = ready.map(|table| format!("ready = {table}")).unwrap_or_default();
-    let source = Source::decode(String::new(), 0, text.as_bytes());
-    let nodes = document::interpret(&source, |root| {
-        let outline = Outline { port, ..Outline::new(name, Kind::Service, &root)? };
+    let source = SourceFile::decode(String::new(), 0, text.as_bytes());
+    let nodes = document::parse_and_read(&source, |root| {
+        let outline = NodeOutline { port, ..NodeOutline::new(name, Kind::Service, &root)? };
         let nothing = Environment::default();
-        let variables = Variables::new(&nothing, &dir, &[], root.report);
+        let variables = ProjectVariables::new(&nothing, &dir, &[], root.diagnostics);
         let mut scope = variables.scope(&outline);
-        scope.trust();
+        scope.assume_all_set();
         let mut policy = Policy::default();
         node::read_supervision(&outline, &scope, &mut policy, &mut spec);
-        Some(outline.complete(policy, spec))
+        Some(outline.to_node(policy, spec))
     });
     let nodes = nodes.map_err(|error| error.in_option("--ready"))?.into_iter().collect();
     Ok(Plan {
@@ -110,7 +110,7 @@ fn probe_table(probe: &str) -> Result<String, Error> {
     let probe = probe.trim_start();
     if probe.starts_with('{') {
         // What followed the table would be read as further keys of the service.
-        let source = Source::decode(String::new(), 0, format!("ready = {probe}").as_bytes());
+        let source = SourceFile::decode(String::new(), 0, format!("ready = {probe}").as_bytes());
         let has_more = document::parse(&source).is_ok_and(|keys| keys.len() > 1);
         return (!has_more).then(|| probe.into()).ok_or_else(refusal);
     }

@@ -13,7 +13,7 @@ use upkeep_core::{
 
 use crate::{
     document::{Table, Value, keys},
-    env::Variables,
+    env::ProjectVariables,
     node,
 };
 
@@ -37,12 +37,12 @@ const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
 pub(crate) fn read_all(
     top: &Table<'_>,
     inherit: &InheritEnv,
-    vars: &Variables<'_>,
+    vars: &ProjectVariables<'_>,
 ) -> Vec<AlertSpec> {
     let items = top.get("alert").map(Value::items).unwrap_or_default();
     if let Some(surplus) = items.get(MAX_ALERTS) {
         let message = format!("a project may have at most {MAX_ALERTS} alerts");
-        surplus.complain(message, "one `run` command can tell several parties");
+        surplus.error(message, "one `run` command can tell several parties");
         return Vec::new();
     }
     let (mut alerts, mut names) = (Vec::new(), BTreeSet::new());
@@ -50,7 +50,7 @@ pub(crate) fn read_all(
         let Some(alert) = read(number, item, inherit, vars) else { continue };
         if !names.insert(alert.name.clone()) {
             let message = format!("two alerts are named `{}`", alert.name);
-            item.complain(message, "give each a `name` of its own");
+            item.error(message, "give each a `name` of its own");
         }
         alerts.push(alert);
     }
@@ -61,7 +61,7 @@ fn read(
     number: usize,
     item: &Value<'_>,
     inherit: &InheritEnv,
-    variables: &Variables<'_>,
+    variables: &ProjectVariables<'_>,
 ) -> Option<AlertSpec> {
     let table = item.table(&keys::ALERT)?;
     let name = table.read("name", name);
@@ -86,25 +86,25 @@ fn read(
 fn name(value: &Value<'_>) -> Option<NodeName> {
     match value.text()?.parse::<NodeName>() {
         Ok(name) => Some(name),
-        Err(error) => value.refuse(error.to_string(), "write it like `name = \"on-call\"`"),
+        Err(error) => value.reject(error.to_string(), "write it like `name = \"on-call\"`"),
     }
 }
 
 fn kinds(item: &Value<'_>) -> Option<Vec<&'static str>> {
-    let glob = item.filled_text()?;
+    let glob = item.non_empty_text()?;
     if glob.len() > MAX_GLOB {
-        return item.refuse(format!("a kind is at most {MAX_GLOB} bytes long"), "list several");
+        return item.reject(format!("a kind is at most {MAX_GLOB} bytes long"), "list several");
     }
     if glob.starts_with("incident-") {
         let help = "set `repeat`, and this alert gets those of its own incidents";
-        return item.refuse("`on` cannot name the events about incidents", help);
+        return item.reject("`on` cannot name the events about incidents", help);
     }
     Some(kinds_matching(glob)).filter(|kinds| !kinds.is_empty()).or_else(|| {
         let all = event_kinds();
         let ending = all.iter().find(|kind| kind.split_once('-').is_some_and(|it| it.1 == glob));
         let help = ending.map(|kind| format!("did you mean `{kind}`?"));
-        let help = help.or_else(|| item.report.suggest(glob, all.iter().copied()));
-        item.refuse(
+        let help = help.or_else(|| item.diagnostics.suggest(glob, all.iter().copied()));
+        item.reject(
             format!("no kind of event matches `{glob}`"),
             help.unwrap_or_else(|| format!("the kinds are {}", all.join(", "))),
         )
@@ -114,7 +114,7 @@ fn kinds(item: &Value<'_>) -> Option<Vec<&'static str>> {
 fn timeout(value: &Value<'_>) -> Option<Duration> {
     Some(value.positive_duration()?).filter(|it| *it <= MAX_TIMEOUT).or_else(|| {
         let message = format!("`timeout` may be at most {}m", MAX_TIMEOUT.as_secs() / 60);
-        value.refuse(message, "it is the time for one try, and there is no limit to the tries")
+        value.reject(message, "it is the time for one try, and there is no limit to the tries")
     })
 }
 
@@ -122,7 +122,7 @@ fn timeout(value: &Value<'_>) -> Option<Duration> {
 fn repeat(value: &Value<'_>) -> Option<Option<Duration>> {
     match value.raw.as_bool() {
         Some(false) => Some(None),
-        Some(true) => value.refuse(
+        Some(true) => value.reject(
             "`repeat` must be a duration or false",
             "write the time between reminders, like `repeat = \"30m\"`",
         ),
@@ -134,14 +134,14 @@ fn interval(value: &Value<'_>) -> Option<Duration> {
     Some(value.duration()?).filter(|it| *it >= MIN_INTERVAL).or_else(|| {
         let message = format!("`{}` must be at least {}ms", value.key, MIN_INTERVAL.as_millis());
         let help = if value.key == "repeat" { "`repeat = false` sends every alarm" } else { "" };
-        value.refuse(message, help)
+        value.reject(message, help)
     })
 }
 
-fn heartbeat(table: &Table<'_>, variables: &Variables<'_>) -> Option<HeartbeatSpec> {
+fn heartbeat(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<HeartbeatSpec> {
     let Some(url) = table.get("heartbeat") else {
         let message = "`heartbeat_every` goes only with `heartbeat`";
-        table.get("heartbeat_every")?.complain_of_key(message, "add `heartbeat = \"${PING_URL}\"`");
+        table.get("heartbeat_every")?.error_at_key(message, "add `heartbeat = \"${PING_URL}\"`");
         return None;
     };
     let every = table.read("heartbeat_every", interval).unwrap_or(HEARTBEAT_EVERY);
@@ -149,15 +149,15 @@ fn heartbeat(table: &Table<'_>, variables: &Variables<'_>) -> Option<HeartbeatSp
     Some(HeartbeatSpec { url, every })
 }
 
-fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<AlertTarget> {
+fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTarget> {
     let mut scope = variables.alert_scope();
-    scope.provide("PWD");
-    ALERT_VARIABLES.into_iter().for_each(|name| scope.provide(name));
+    scope.add_builtin("PWD");
+    ALERT_VARIABLES.into_iter().for_each(|name| scope.add_builtin(name));
     match (table.get("run"), table.get("webhook")) {
         (Some(run), None) => {
             for stray in ["format", "headers"].iter().filter_map(|key| table.get(key)) {
                 let message = format!("`{}` goes only with `webhook`", stray.key);
-                stray.complain_of_key(message, "take it out: a command always gets JSON");
+                stray.error_at_key(message, "take it out: a command always gets JSON");
             }
             node::command(run, &scope).map(AlertTarget::Run)
         }
@@ -168,7 +168,7 @@ fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<AlertTarget> {
             let headers = table.read("headers", |value| {
                 let headers = node::headers(value, &scope)?;
                 match headers.keys().find(|name| FRAMING.contains(&&*name.to_lowercase())) {
-                    Some(name) => value.refuse(format!("upkeep sets {name}"), "take it out"),
+                    Some(name) => value.reject(format!("upkeep sets {name}"), "take it out"),
                     None => Some(headers),
                 }
             });
@@ -177,18 +177,18 @@ fn target(table: &Table<'_>, variables: &Variables<'_>) -> Option<AlertTarget> {
         }
         (Some(_), Some(webhook)) => {
             let message = "an alert takes `run` or `webhook`, not both";
-            webhook.complain_of_key(message, "give each an [[alert]] of its own");
+            webhook.error_at_key(message, "give each an [[alert]] of its own");
             None
         }
         (None, None) if table.had_unknown_key => None,
         (None, None) if table.get("heartbeat").is_some() => {
             for stray in FOR_EVENTS.iter().filter_map(|key| table.get(key)) {
                 let message = format!("`{}` goes only with `run` or `webhook`", stray.key);
-                stray.complain_of_key(message, "take it out: a heartbeat carries no event");
+                stray.error_at_key(message, "take it out: a heartbeat carries no event");
             }
             Some(AlertTarget::HeartbeatOnly)
         }
-        (None, None) => table.whole.refuse(
+        (None, None) => table.value.reject(
             "this alert has neither `run` nor `webhook`",
             "add `run = \"./page-me\"` or `webhook = \"${HOOK_URL}\"`",
         ),

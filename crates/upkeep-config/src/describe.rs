@@ -34,11 +34,11 @@ fn prune(policy: upkeep_core::PrunePolicy) -> Value {
         return false.into();
     }
     json!({
-        "max_age": exact(policy.succeeded.max_age),
+        "max_age": exact_duration(policy.succeeded.max_age),
         "keep": policy.succeeded.keep,
-        "failed_max_age": exact(policy.failed.max_age),
+        "failed_max_age": exact_duration(policy.failed.max_age),
         "failed_keep": policy.failed.keep,
-        "min_age": exact(policy.min_age),
+        "min_age": exact_duration(policy.min_age),
     })
 }
 
@@ -46,7 +46,7 @@ fn release(release: &ReleaseSpec) -> Value {
     json!({
         "name": release.name,
         "dir": release.dir.to_string_lossy(),
-        "settle": exact(release.settle),
+        "settle": exact_duration(release.settle),
         "keep": release.keep,
         "before_swap": release.before_swap,
         "version": release.version,
@@ -59,7 +59,7 @@ fn release(release: &ReleaseSpec) -> Value {
 /// A webhook's URL is a secret, so this says only that there is one.
 fn alert(alert: &AlertSpec) -> Value {
     let AlertSpec { name, on, timeout, target, .. } = alert;
-    let timeout = exact(*timeout);
+    let timeout = exact_duration(*timeout);
     let mut described = match target {
         AlertTarget::HeartbeatOnly => {
             json!({ "name": name, "kind": "heartbeat", "on": on, "timeout": timeout })
@@ -76,9 +76,10 @@ fn alert(alert: &AlertSpec) -> Value {
             "timeout": timeout,
         }),
     };
-    described["repeat"] = json!(alert.repeat.map(exact));
+    described["repeat"] = json!(alert.repeat.map(exact_duration));
     described["output"] = json!(!alert.omits_output);
-    described["heartbeat_every"] = json!(alert.heartbeat.as_ref().map(|it| exact(it.every)));
+    described["heartbeat_every"] =
+        json!(alert.heartbeat.as_ref().map(|it| exact_duration(it.every)));
     described
 }
 
@@ -101,12 +102,12 @@ fn node(node: &Node, plan: &Plan) -> Value {
         "inherit_env": inherit(spec),
         "port": node.port.map(port),
         "ready": ready(node),
-        "start_timeout": exact(policy.start_timeout),
+        "start_timeout": exact_duration(policy.start_timeout),
         "health": health(node),
         "control": spec.control,
         "pidfile": spec.pidfile,
         "restart": policy.restart,
-        "backoff": { "min": exact(policy.backoff.min), "max": exact(policy.backoff.max) },
+        "backoff": { "min": exact_duration(policy.backoff.min), "max": exact_duration(policy.backoff.max) },
         "max_restarts": policy.max_restarts,
         "start_retries": policy.start_retries,
         "stop": stop(node),
@@ -119,7 +120,7 @@ fn node(node: &Node, plan: &Plan) -> Value {
         "group": spec.group,
         "umask": spec.umask.map(|mask| format!("{mask:03o}")),
         "limits": limits.collect::<Value>(),
-        "timeout": policy.timeout.map(exact),
+        "timeout": policy.timeout.map(exact_duration),
         "retries": policy.retries,
         "schedule": node.schedule,
         "timezone": node.timezone,
@@ -130,7 +131,7 @@ fn node(node: &Node, plan: &Plan) -> Value {
         "max_memory": policy.max_memory,
         "restart_on_change": spec.watched,
         "tty": policy.tty,
-        "idle_stop": policy.idle_stop.map(exact),
+        "idle_stop": policy.idle_stop.map(exact_duration),
     });
     if let Value::Object(settings) = &mut described {
         settings.retain(|key, _| match kind {
@@ -166,7 +167,7 @@ fn port(port: Port) -> Value {
 
 fn ready(node: &Node) -> Option<Value> {
     match node.policy.ready {
-        Readiness::After(wait) => Some(json!({ "after": exact(wait) })),
+        Readiness::After(wait) => Some(json!({ "after": exact_duration(wait) })),
         Readiness::Notify => Some(json!({ "notify": true })),
         Readiness::Polled | Readiness::Output => node.spec.ready.as_ref().map(probe),
     }
@@ -179,8 +180,8 @@ fn health(node: &Node) -> Option<Value> {
         HealthSource::Polled => probe(node.spec.health.as_ref()?),
         HealthSource::Watchdog => json!({ "notify": true }),
     };
-    described["every"] = json!(exact(health.every));
-    described["timeout"] = json!(exact(health.timeout));
+    described["every"] = json!(exact_duration(health.every));
+    described["timeout"] = json!(exact_duration(health.timeout));
     described["misses"] = json!(health.misses);
     described["on_silent"] = json!(health.on_silent);
     described["implied"] = json!(health.implied);
@@ -204,9 +205,9 @@ fn stop(Node { policy, spec, .. }: &Node) -> Value {
         "signal": spec.stop_signal,
         "to": policy.stop.to,
         "run": spec.stop_run,
-        "grace": exact(policy.stop.grace),
-        "silent_grace": exact(policy.stop.silent_grace),
-        "max_drain": exact(policy.stop.max_drain),
+        "grace": exact_duration(policy.stop.grace),
+        "silent_grace": exact_duration(policy.stop.silent_grace),
+        "max_drain": exact_duration(policy.stop.max_drain),
     })
 }
 
@@ -218,13 +219,13 @@ fn limit(limit: Rlimit) -> Value {
 fn log(policy: LogPolicy) -> Value {
     let mut log = json!({ "max_size": policy.max_size, "keep": policy.keep });
     if let Some(age) = policy.max_age {
-        log["max_age"] = exact(age).into();
+        log["max_age"] = exact_duration(age).into();
     }
     log
 }
 
 /// A duration that reads back as the same one, which [`duration::format`] does not promise.
-fn exact(duration: Duration) -> String {
+fn exact_duration(duration: Duration) -> String {
     match duration::to_millis(duration) {
         millis if millis % 1000 != 0 => format!("{millis}ms"),
         millis if millis % 60_000 != 0 || millis <= 60_000 => format!("{}s", millis / 1000),

@@ -7,10 +7,10 @@ use serde_json::{Map, Value};
 use upkeep_core::{Edit, Environment, InheritEnv, Kind, Node, NodeName, error_text, json_size};
 
 use crate::{
-    document::{self, Source},
-    env::{self, MAX_PLAN, Variables},
-    load::Room,
-    node::{self, Outline},
+    document::{self, SourceFile},
+    env::{self, MAX_PLAN_BYTES, ProjectVariables},
+    load::SizeLimit,
+    node::{self, NodeOutline},
     problem::Error,
 };
 
@@ -33,7 +33,7 @@ pub fn edits(
         return Err(format!("a batch may hold at most {} JSON values", json_size::MAX_VALUES));
     }
     // Each node may bring a whole env file with it.
-    let room = RefCell::new(Room(MAX_PLAN));
+    let room = RefCell::new(SizeLimit(MAX_PLAN_BYTES));
     let read_within_room = |table, id: Option<&NodeName>| {
         let node = read_node(table, id, dir, known, inherit)?;
         serde_json::to_writer(&mut *room.borrow_mut(), &node).map_err(|_| env::too_large())?;
@@ -97,12 +97,17 @@ fn read_node(
 
     let text =
         toml::to_string(&table).or(Err("its node holds a null, or a number that is too large"))?;
-    let source = Source::decode(String::new(), 0, text.as_bytes());
-    let node = document::interpret(&source, |root| {
-        let root = root.under(name.as_str());
-        let outline = Outline::new(name.clone(), kind, &root)?;
+    let source = SourceFile::decode(String::new(), 0, text.as_bytes());
+    let node = document::parse_and_read(&source, |root| {
+        let root = root.with_key(name.as_str());
+        let outline = NodeOutline::new(name.clone(), kind, &root)?;
         node::check_accounts(std::slice::from_ref(&outline));
-        node::read(&outline, needs, inherit, &Variables::new(known, dir, &[], root.report))
+        node::read(
+            &outline,
+            needs,
+            inherit,
+            &ProjectVariables::new(known, dir, &[], root.diagnostics),
+        )
     });
     match node.map_err(|error| first_problem(&error))? {
         Some(node) if node.schedule.is_some() => {

@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use upkeep_core::{Kind, NodeName, Port, cycles, port_variable};
 
-use crate::{document::Value, node::Outline};
+use crate::{document::Value, node::NodeOutline};
 
 /// Checks the nodes against each other, and gives the needs of each.
-pub(crate) fn check(nodes: &[Outline<'_>]) -> Vec<Vec<NodeName>> {
+pub(crate) fn check(nodes: &[NodeOutline<'_>]) -> Vec<Vec<NodeName>> {
     check_names(nodes);
     check_port_variables(nodes);
     check_fixed_ports(nodes);
@@ -20,12 +20,12 @@ pub(crate) fn check(nodes: &[Outline<'_>]) -> Vec<Vec<NodeName>> {
     edges.iter().map(|needs| needs.iter().map(|i| nodes[*i].name.clone()).collect()).collect()
 }
 
-fn check_names(nodes: &[Outline<'_>]) {
+fn check_names(nodes: &[NodeOutline<'_>]) {
     let mut taken = HashMap::new();
     for node in nodes {
         // A name is also a folder's, and some file systems ignore case.
         if let Some(other) = taken.insert(node.key().to_lowercase(), node) {
-            node.table.whole.complain_of_key(
+            node.table.value.error_at_key(
                 format!(
                     "the name `{}` is taken by the {} `{}`",
                     node.key(),
@@ -38,19 +38,19 @@ fn check_names(nodes: &[Outline<'_>]) {
     }
 }
 
-fn check_port_variables(nodes: &[Outline<'_>]) {
+fn check_port_variables(nodes: &[NodeOutline<'_>]) {
     let mut taken = HashMap::new();
     for node in nodes.iter().filter(|node| node.port.is_some() && node.autostart) {
         let variable = port_variable(&node.name);
         let other = taken.insert(variable.clone(), node.key());
         if let Some(other) = other.filter(|it| it.to_lowercase() != node.key().to_lowercase()) {
             let message = format!("`{other}` and `{}` would both set {variable}", node.key());
-            node.table.whole.complain_of_key(message, "rename one of them");
+            node.table.value.error_at_key(message, "rename one of them");
         }
     }
 }
 
-fn check_fixed_ports(nodes: &[Outline<'_>]) {
+fn check_fixed_ports(nodes: &[NodeOutline<'_>]) {
     let mut owners = HashMap::new();
     for node in nodes {
         let value = node.table.get("port").or(node.table.get("listen"));
@@ -60,8 +60,7 @@ fn check_fixed_ports(nodes: &[Outline<'_>]) {
         let last = u32::from(first) + node.replicas - 1;
         let Ok(last) = u16::try_from(last) else {
             let message = format!("{} replicas would need ports up to {last}", node.replicas);
-            value
-                .complain(message, "the last port is 65535: start lower, or use `port = \"auto\"`");
+            value.error(message, "the last port is 65535: start lower, or use `port = \"auto\"`");
             continue;
         };
         if !node.autostart {
@@ -69,7 +68,7 @@ fn check_fixed_ports(nodes: &[Outline<'_>]) {
         }
         let clash = (first..=last).find_map(|port| Some((port, owners.insert(port, node.key())?)));
         if let Some((port, other)) = clash {
-            value.complain(
+            value.error(
                 format!("`{other}` and `{}` both use port {port}", node.key()),
                 "move one, or give it `autostart = false` if they never run together",
             );
@@ -77,19 +76,24 @@ fn check_fixed_ports(nodes: &[Outline<'_>]) {
     }
 }
 
-fn needs(node: &Outline<'_>, nodes: &[Outline<'_>], index: &HashMap<&str, usize>) -> Vec<usize> {
+fn needs(
+    node: &NodeOutline<'_>,
+    nodes: &[NodeOutline<'_>],
+    index: &HashMap<&str, usize>,
+) -> Vec<usize> {
     let resolve = |item: &Value<'_>| {
         let Some(name) = item.raw.as_str() else {
-            return item.expected("a name or a list of names", "write it like `needs = [\"db\"]`");
+            return item
+                .type_error("a name or a list of names", "write it like `needs = [\"db\"]`");
         };
         if index.get(name).is_some_and(|need| nodes[*need].kind == Kind::Mcp) {
             let message = format!("`{name}` is an MCP server, which runs only for its clients");
-            return item.refuse(message, "take it out of `needs`");
+            return item.reject(message, "take it out of `needs`");
         }
         index.get(name).copied().or_else(|| {
-            let others = nodes.iter().map(Outline::key).filter(|other| *other != node.key());
-            let help = item.report.suggest(name, others);
-            item.refuse(
+            let others = nodes.iter().map(NodeOutline::key).filter(|other| *other != node.key());
+            let help = item.diagnostics.suggest(name, others);
+            item.reject(
                 format!("there is no service, task or gate named `{name}`"),
                 help.unwrap_or_else(|| "declare it, or take it out of `needs`".into()),
             )
@@ -100,11 +104,11 @@ fn needs(node: &Outline<'_>, nodes: &[Outline<'_>], index: &HashMap<&str, usize>
     items.iter().filter_map(resolve).filter(|need| seen.insert(*need)).collect()
 }
 
-fn report_cycle(cycle: &[usize], nodes: &[Outline<'_>]) {
+fn report_cycle(cycle: &[usize], nodes: &[NodeOutline<'_>]) {
     let second = nodes[cycle[1 % cycle.len()]].key();
     let items = nodes[cycle[0]].table.get("needs").map(Value::items).unwrap_or_default();
     if let Some(item) = items.iter().find(|item| item.raw.as_str() == Some(second)) {
-        item.complain(
+        item.error(
             format!("`needs` forms a cycle: {}", cycles::format(cycle, |i| nodes[i].key())),
             "none of these could ever start; take out one of the needs",
         );

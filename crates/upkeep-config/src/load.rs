@@ -6,23 +6,27 @@ use upkeep_core::{Environment, InheritEnv, Plan, Project};
 
 use crate::{
     alert,
-    document::{self, MAX_CONFIG, Source, Value, keys},
-    env::{self, MAX_PLAN, Variables},
+    document::{self, MAX_CONFIG_BYTES, SourceFile, Value, keys},
+    env::{self, MAX_PLAN_BYTES, ProjectVariables},
     graph,
-    node::{self, Outline},
-    problem::{Error, Report, Secrecy},
+    node::{self, NodeOutline},
+    problem::{Diagnostics, Error, Secrets},
     project, release,
 };
 
 /// Reads and checks a config. `environment` holds what its templates may use; they are tried,
 /// but stay unexpanded in the plan.
 pub fn load(file: &Path, environment: &Environment) -> Result<Plan, Error> {
-    load_source(file, &read_source(file, MAX_CONFIG)?, environment)
+    load_source(file, &read_source(file, MAX_CONFIG_BYTES)?, environment)
 }
 
 /// As [`load`], if `file` held this text. It need not exist.
 pub fn load_text(file: &Path, text: &str, environment: &Environment) -> Result<Plan, Error> {
-    load_source(file, &Source::decode(file.display().to_string(), 0, text.as_bytes()), environment)
+    load_source(
+        file,
+        &SourceFile::decode(file.display().to_string(), 0, text.as_bytes()),
+        environment,
+    )
 }
 
 /// Any file of at most `limit` bytes, decoded as a config is: with no byte order mark, and with
@@ -31,31 +35,35 @@ pub fn read_text(file: &Path, limit: u64) -> Result<String, Error> {
     Ok(read_source(file, limit)?.text.clone())
 }
 
-fn read_source(file: &Path, limit: u64) -> Result<Rc<Source>, Error> {
+fn read_source(file: &Path, limit: u64) -> Result<Rc<SourceFile>, Error> {
     let bytes = document::read(file, limit).map_err(|it| project::unreadable(file, &it))?;
-    let source = Source::decode(file.display().to_string(), 0, &bytes);
-    let report = Report::default();
+    let source = SourceFile::decode(file.display().to_string(), 0, &bytes);
+    let report = Diagnostics::default();
     source.check_encoding(&report);
-    report.finish(|| Secrecy::Guessed(&source.text))?;
+    report.finish(|| Secrets::Guessed(&source.text))?;
     Ok(source)
 }
 
-fn load_source(file: &Path, source: &Rc<Source>, environment: &Environment) -> Result<Plan, Error> {
+fn load_source(
+    file: &Path,
+    source: &Rc<SourceFile>,
+    environment: &Environment,
+) -> Result<Plan, Error> {
     let (dir, project) = project::locate(file)?;
-    let plan = document::interpret(source, |root| read(&root, project, &dir, environment))?;
+    let plan = document::parse_and_read(source, |root| read(&root, project, &dir, environment))?;
     plan.filter(fits_in_a_request)
         .ok_or_else(|| Error::new(env::too_large(), env::TOO_LARGE_HELP).in_file(&source.name))
 }
 
 fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment) -> Option<Plan> {
     let top = root.table(&keys::TOP)?;
-    let outlines = Outline::all(&top)?;
+    let outlines = NodeOutline::all(&top)?;
     let needs = graph::check(&outlines);
     node::check_accounts(&outlines);
 
-    let mut variables = Variables::new(inherited, dir, &outlines, root.report);
+    let mut variables = ProjectVariables::new(inherited, dir, &outlines, root.diagnostics);
     let env = variables.declare_shared(&top, &outlines);
-    let inherit = top.read("inherit_env", env::inherit).unwrap_or(InheritEnv::Default);
+    let inherit = top.read("inherit_env", env::read_inherit_env).unwrap_or(InheritEnv::Default);
     let nodes = outlines.iter().zip(needs);
     let mut nodes: Vec<_> =
         nodes.filter_map(|(it, needs)| node::read(it, needs, &inherit, &variables)).collect();
@@ -75,13 +83,13 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
 }
 
 fn fits_in_a_request(plan: &Plan) -> bool {
-    serde_json::to_writer(Room(MAX_PLAN), plan).is_ok()
+    serde_json::to_writer(SizeLimit(MAX_PLAN_BYTES), plan).is_ok()
 }
 
 /// A sink that takes only so many bytes.
-pub(crate) struct Room(pub usize);
+pub(crate) struct SizeLimit(pub usize);
 
-impl io::Write for Room {
+impl io::Write for SizeLimit {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0 = self.0.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
         Ok(bytes.len())

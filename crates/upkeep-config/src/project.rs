@@ -9,7 +9,7 @@ use toml::de::DeTable;
 use upkeep_core::{Project, RunId};
 
 use crate::{
-    document::{self, MAX_CONFIG, ReadError, Source, Table, Value},
+    document::{self, MAX_CONFIG_BYTES, ReadError, SourceFile, Table, Value},
     problem::Error,
 };
 
@@ -20,7 +20,7 @@ pub const FILE_NAME: &str = "upkeep.toml";
 const MAX_ID: usize = 256;
 
 /// The longest line that is read of a broken file, in bytes.
-const MAX_SALVAGED: usize = 64 << 10;
+const MAX_RECOVERED_LINE: usize = 64 << 10;
 
 /// The `upkeep.toml` in this folder, or in the nearest one above it.
 pub fn find(start: &Path) -> Option<PathBuf> {
@@ -32,18 +32,18 @@ pub fn find(start: &Path) -> Option<PathBuf> {
 /// The project of a file that may be broken or gone, so that it can still be seen and stopped.
 pub fn identify(file: &Path) -> Result<Project, Error> {
     let (_, mut project) = locate(file)?;
-    let bytes = match document::read(file, MAX_CONFIG) {
+    let bytes = match document::read(file, MAX_CONFIG_BYTES) {
         Ok(bytes) => bytes,
         Err(ReadError::Missing) => return Ok(Project { file: None, ..project }),
-        Err(error @ (ReadError::Folder | ReadError::Special)) => {
+        Err(error @ (ReadError::IsFolder | ReadError::NotRegular)) => {
             return Err(unreadable(file, &error));
         }
         Err(ReadError::TooLarge(_) | ReadError::Other(_)) => return Ok(project),
     };
-    let source = Source::decode(String::new(), 0, &bytes);
+    let source = SourceFile::decode(String::new(), 0, &bytes);
     let parsed =
         document::check_toml_size(&source.text).ok().and_then(|()| document::parse(&source).ok());
-    let top = parsed.unwrap_or_else(|| salvage(&source.text));
+    let top = parsed.unwrap_or_else(|| recover_top_level(&source.text));
     let text = |key: &str| top.get(key)?.get_ref().as_str();
     if let Some(name) = text("name").and_then(|name| name.parse().ok()) {
         project.name = name;
@@ -57,11 +57,11 @@ pub fn identify(file: &Path) -> Result<Project, Error> {
 
 /// The top-level settings of a broken file. Each line is parsed alone, since the parser's own
 /// recovery may skip good lines after a bad one.
-fn salvage(text: &str) -> DeTable<'_> {
+fn recover_top_level(text: &str) -> DeTable<'_> {
     let lines = text.lines().map(str::trim_start).take_while(|line| !line.starts_with('['));
     let keys = ["name", "id", "boot"];
-    let wanted =
-        lines.filter(|it| it.len() <= MAX_SALVAGED && keys.iter().any(|key| it.contains(key)));
+    let wanted = lines
+        .filter(|it| it.len() <= MAX_RECOVERED_LINE && keys.iter().any(|key| it.contains(key)));
     let entries =
         wanted.filter_map(|line| DeTable::parse(line).ok()).flat_map(|it| it.into_inner());
     entries.filter(|(key, _)| keys.contains(&key.get_ref().as_ref())).collect()
@@ -75,7 +75,7 @@ pub fn folder_project(dir: &Path) -> Result<Project, Error> {
 /// The folder at which a file's relative paths start, and its project if it sets nothing.
 pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Project), Error> {
     let (Some(parent), Some(file_name)) = (file.parent(), file.file_name()) else {
-        return Err(unreadable(file, &ReadError::Folder));
+        return Err(unreadable(file, &ReadError::IsFolder));
     };
     let dir = resolve(&Path::new(".").join(parent))?;
     let file = dir.join(file_name);
@@ -100,7 +100,7 @@ fn read_name(value: &Value<'_>) -> Option<RunId> {
     match text.parse::<RunId>() {
         Ok(name) => Some(name),
         Err(error) => {
-            value.refuse(error.to_string(), format!("try `name = \"{}\"`", RunId::sanitized(text)))
+            value.reject(error.to_string(), format!("try `name = \"{}\"`", RunId::sanitized(text)))
         }
     }
 }
@@ -108,7 +108,7 @@ fn read_name(value: &Value<'_>) -> Option<RunId> {
 fn read_id(value: &Value<'_>) -> Option<String> {
     id_key(value.text()?).or_else(|| {
         let message = format!("`id` must be one line of 1 to {MAX_ID} bytes");
-        value.refuse(message, "any text will do that no other project uses")
+        value.reject(message, "any text will do that no other project uses")
     })
 }
 
@@ -147,7 +147,7 @@ fn require_utf8(path: &Path) -> Result<(), Error> {
 pub(crate) fn unreadable(file: &Path, error: &ReadError) -> Error {
     let help = match error {
         ReadError::Missing => "check the path, or create the file",
-        ReadError::Folder | ReadError::Special => {
+        ReadError::IsFolder | ReadError::NotRegular => {
             "a config must be a regular file, such as upkeep.toml"
         }
         ReadError::TooLarge(_) => "check that this is the right file, or split the project",

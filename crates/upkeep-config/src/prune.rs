@@ -4,10 +4,10 @@ use std::{path::Path, time::Duration};
 
 use upkeep_core::{PruneLimits, PrunePolicy};
 
-use crate::document::{self, MAX_CONFIG, Source, Table, Value, keys};
+use crate::document::{self, MAX_CONFIG_BYTES, SourceFile, Table, Value, keys};
 
 /// A command needs a moment to start following the run that it has made.
-const LEAST_AGE: Duration = Duration::from_secs(1);
+const MIN_AGE: Duration = Duration::from_secs(1);
 
 const MAX_KEEP: u32 = 1_000_000;
 
@@ -18,8 +18,9 @@ pub(crate) fn read(top: &Table<'_>) -> PrunePolicy {
 
 /// The same for a command that uses nothing else of the config. `None` if that cannot be told.
 pub(crate) fn read_file(file: &Path) -> Option<PrunePolicy> {
-    let source = Source::decode(String::new(), 0, &document::read(file, MAX_CONFIG).ok()?);
-    let read = document::interpret(&source, |root| {
+    let source =
+        SourceFile::decode(String::new(), 0, &document::read(file, MAX_CONFIG_BYTES).ok()?);
+    let read = document::parse_and_read(&source, |root| {
         let value = root.entries("")?.into_iter().find(|entry| entry.key == "prune");
         value.map_or(Some(PrunePolicy::default()), |value| policy(&value))
     });
@@ -46,7 +47,7 @@ fn policy(value: &Value<'_>) -> Option<PrunePolicy> {
     let shortest = succeeded.max_age.min(failed.max_age);
     let min_age = table.read("min_age", |value| match age(value)? {
         age if age > shortest => {
-            value.refuse("`min_age` is longer than a maximum age", "lower it, or raise `max_age`")
+            value.reject("`min_age` is longer than a maximum age", "lower it, or raise `max_age`")
         }
         age => Some(age),
     });
@@ -56,7 +57,7 @@ fn policy(value: &Value<'_>) -> Option<PrunePolicy> {
 
 fn age(value: &Value<'_>) -> Option<Duration> {
     match value.duration()? {
-        age if age < LEAST_AGE => value.refuse(
+        age if age < MIN_AGE => value.reject(
             format!("`{}` must be at least \"1s\"", value.key),
             "to keep everything, write `prune = false`",
         ),

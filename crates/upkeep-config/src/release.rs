@@ -9,8 +9,8 @@ use upkeep_core::{
 
 use crate::{
     document::{Table, Value, keys},
-    env::Variables,
-    node::{self, Outline},
+    env::ProjectVariables,
+    node::{self, NodeOutline},
 };
 
 const MAX_RELEASES: usize = 1000;
@@ -19,7 +19,7 @@ const KEEP: u32 = 3;
 const SETTLE: Duration = Duration::from_secs(10);
 
 /// Says which release each node runs in: the one that it names, or whose `before_swap` names it.
-pub(crate) fn assign(top: &Table<'_>, nodes: &mut [Outline<'_>]) {
+pub(crate) fn assign(top: &Table<'_>, nodes: &mut [NodeOutline<'_>]) {
     let releases = top.get("release").and_then(|value| value.raw.as_table());
     let names =
         || releases.into_iter().flat_map(|all| all.keys().map(|key| key.get_ref().as_ref()));
@@ -36,11 +36,11 @@ pub(crate) fn assign(top: &Table<'_>, nodes: &mut [Outline<'_>]) {
             node.release = holder.and_then(|(name, _)| name.get_ref().parse().ok());
             continue;
         };
-        node.release = value.filled_text().and_then(|name| {
+        node.release = value.non_empty_text().and_then(|name| {
             if !names().any(|known| known == name) {
-                let help = value.report.suggest(name, names());
+                let help = value.diagnostics.suggest(name, names());
                 let help = help.unwrap_or_else(|| format!("add [release.{name}]"));
-                value.complain(format!("there is no release named `{name}`"), help);
+                value.error(format!("there is no release named `{name}`"), help);
             }
             name.parse().ok()
         });
@@ -50,15 +50,15 @@ pub(crate) fn assign(top: &Table<'_>, nodes: &mut [Outline<'_>]) {
 /// Reads the releases, and tells each of `nodes` that runs in one where that is.
 pub(crate) fn read_all(
     top: &Table<'_>,
-    outlines: &[Outline<'_>],
+    outlines: &[NodeOutline<'_>],
     nodes: &mut [Node],
-    variables: &Variables<'_>,
+    variables: &ProjectVariables<'_>,
     base: &Path,
 ) -> Vec<ReleaseSpec> {
     let entries = top.read("release", |value| value.entries("[release.NAME]")).unwrap_or_default();
     if let Some(first_too_many) = entries.get(MAX_RELEASES) {
         let message = format!("a project may have at most {MAX_RELEASES} releases");
-        first_too_many.complain_of_key(message, "split it into several projects");
+        first_too_many.error_at_key(message, "split it into several projects");
         return Vec::new();
     }
     let mut releases = Vec::<ReleaseSpec>::new();
@@ -69,7 +69,7 @@ pub(crate) fn read_all(
         };
         if let Some(other) = releases.iter().find(overlaps) {
             let message = format!("`{}` and `{}` would share a folder", other.name, release.name);
-            entry.complain_of_key(message, "give each a `dir` of its own");
+            entry.error_at_key(message, "give each a `dir` of its own");
         }
         let root = release.install.is_none().then(|| ReleaseInfo::current_link(&release.dir));
         for node in nodes.iter_mut().filter(|node| node.release.as_ref() == Some(&release.name)) {
@@ -82,26 +82,23 @@ pub(crate) fn read_all(
 
 fn read(
     entry: &Value<'_>,
-    outlines: &[Outline<'_>],
-    variables: &Variables<'_>,
+    outlines: &[NodeOutline<'_>],
+    variables: &ProjectVariables<'_>,
     base: &Path,
 ) -> Option<ReleaseSpec> {
     let (name, table) = (name(entry, outlines), entry.table(&keys::RELEASE)?);
     let name = name?;
     let mut scope = variables.alert_scope();
-    scope.provide("UPKEEP_VERSION");
+    scope.add_builtin("UPKEEP_VERSION");
     let command = |key| table.read(key, |value| node::command(value, &scope));
 
     let is_packaged = table.get("install").is_some();
     if let Some(undo) = table.get("undo").filter(|_| !is_packaged) {
         let help = "add `install`, or take this out: upkeep goes back to a kept version by itself";
-        undo.complain_of_key("`undo` goes only with `install`", help);
+        undo.error_at_key("`undo` goes only with `install`", help);
     }
     if let Some(key) = table.get("public_key").filter(|_| is_packaged) {
-        key.complain_of_key(
-            "with `install` there is no file whose signature to check",
-            "take it out",
-        );
+        key.error_at_key("with `install` there is no file whose signature to check", "take it out");
     }
     let dir = table.read("dir", dir).map_or_else(|| format!("releases/{name}"), String::from);
     Some(ReleaseSpec {
@@ -121,49 +118,49 @@ fn read(
 }
 
 /// What an upgrade runs is named after its release, and no node may be in the way of that.
-fn name(entry: &Value<'_>, outlines: &[Outline<'_>]) -> Option<NodeName> {
+fn name(entry: &Value<'_>, outlines: &[NodeOutline<'_>]) -> Option<NodeName> {
     let name = entry.key.parse::<NodeName>().map_err(|error| {
-        entry.complain_of_key(error.to_string(), format!("try `{}`", RunId::sanitized(entry.key)));
+        entry.error_at_key(error.to_string(), format!("try `{}`", RunId::sanitized(entry.key)));
     });
     let name = name.ok()?;
     for chore in UpgradeTask::ALL {
         let Some(taken) = chore.name(&name) else {
-            entry.complain_of_key("a release's name may be at most 120 bytes long", "shorten it");
+            entry.error_at_key("a release's name may be at most 120 bytes long", "shorten it");
             return None;
         };
         for node in outlines.iter().filter(|node| node.name == taken) {
             let message = format!("an upgrade of `{name}` runs a task of its own called `{taken}`");
-            node.table.whole.complain_of_key(message, "rename this one");
+            node.table.value.error_at_key(message, "rename this one");
         }
     }
     Some(name)
 }
 
 fn dir<'a>(value: &Value<'a>) -> Option<&'a str> {
-    match value.filled_text()? {
+    match value.non_empty_text()? {
         path if path.contains("${") || path.starts_with('~') => {
-            value.refuse("variables and `~` are not expanded in a release's `dir`", "spell it out")
+            value.reject("variables and `~` are not expanded in a release's `dir`", "spell it out")
         }
         path => Some(path),
     }
 }
 
-fn tasks(value: &Value<'_>, release: &NodeName, outlines: &[Outline<'_>]) -> Vec<NodeName> {
+fn tasks(value: &Value<'_>, release: &NodeName, outlines: &[NodeOutline<'_>]) -> Vec<NodeName> {
     let all = || outlines.iter().filter(|node| node.kind == Kind::Task);
     let mut tasks = Vec::new();
     for item in value.items() {
         let Some(name) = item.text() else { continue };
         match all().find(|task| task.key() == name) {
-            Some(task) if task.release.as_ref() != Some(release) => item.complain(
+            Some(task) if task.release.as_ref() != Some(release) => item.error(
                 format!("`{name}` runs in another release"),
                 "give each release a task of its own",
             ),
             Some(task) if tasks.contains(&task.name) => {}
             Some(task) => tasks.push(task.name.clone()),
             None => {
-                let help = item.report.suggest(name, all().map(Outline::key));
+                let help = item.diagnostics.suggest(name, all().map(NodeOutline::key));
                 let help = help.unwrap_or_else(|| format!("add [task.{name}]"));
-                item.complain(format!("there is no task named `{name}`"), help);
+                item.error(format!("there is no task named `{name}`"), help);
             }
         }
     }
@@ -172,11 +169,11 @@ fn tasks(value: &Value<'_>, release: &NodeName, outlines: &[Outline<'_>]) -> Vec
 
 /// minisign writes a comment, and then 42 bytes in base64 that start with "Ed".
 fn public_key(value: &Value<'_>) -> Option<String> {
-    let key = value.filled_text()?.trim().lines().last().unwrap_or_default().trim();
+    let key = value.non_empty_text()?.trim().lines().last().unwrap_or_default().trim();
     let is_base64 = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '+' || c == '/');
     if key.len() == 56 && key.starts_with("RW") && is_base64 {
         return Some(key.into());
     }
     let help = "paste the second line of minisign.pub, which starts with RW";
-    value.refuse("`public_key` is not a minisign public key", help)
+    value.reject("`public_key` is not a minisign public key", help)
 }

@@ -60,8 +60,8 @@ pub use policy::{
 pub use process_env::{EnvLayers, ProcessRole, ResolvedEnv};
 pub use prune_policy::{PruneLimits, PrunePolicy};
 pub use request::{
-    Accepted, Envelope, EnvironmentUpdate, InstanceSlot, Listen, MAX_JOBS, MAX_REQUEST_BYTES,
-    Order, PLAN_REVISION, PROTOCOL_VERSION, ReopenRequest, Reply, Request, RunRequest,
+    Accepted, Envelope, EnvironmentUpdate, EventWait, InstanceSlot, MAX_JOBS, MAX_REQUEST_BYTES,
+    OnceCommand, PLAN_REVISION, PROTOCOL_VERSION, ReopenRequest, Reply, Request, RunRequest,
     SpawnChildRequest, StartMode, StartRequest, Unrecorded,
 };
 pub use requester::Requester;

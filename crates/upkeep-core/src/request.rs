@@ -166,7 +166,7 @@ pub enum Request {
     },
     /// Answer once there is more in a journal, or after a while in any case.
     #[serde(rename = "listen")]
-    WaitForEvents(Listen),
+    WaitForEvents(EventWait),
     /// Do something that must not be done twice. The event that it leads to carries `token`, so
     /// after a lost answer the journal tells whether to ask again.
     #[serde(rename = "order")]
@@ -177,7 +177,7 @@ pub enum Request {
         token: String,
         /// What to do.
         #[serde(rename = "order")]
-        command: Order,
+        command: OnceCommand,
     },
 }
 
@@ -187,7 +187,10 @@ impl Request {
         match self {
             Self::Once { command: order, .. } => matches!(
                 order,
-                Order::Create(_) | Order::Upgrade(_) | Order::Edit(_) | Order::Reopen(_)
+                OnceCommand::Create(_)
+                    | OnceCommand::Upgrade(_)
+                    | OnceCommand::Edit(_)
+                    | OnceCommand::Reopen(_)
             ),
             other => matches!(other, Self::Start(_) | Self::StopThisRun { .. }),
         }
@@ -233,7 +236,7 @@ pub enum InstanceSlot {
 
 /// What a watch sleeps on.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Listen {
+pub struct EventWait {
     /// How far it has read.
     pub after: Cursor,
     /// When to answer even if there is nothing.
@@ -248,7 +251,7 @@ pub struct Listen {
 /// What a run can be told, in at most one event.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Order {
+pub enum OnceCommand {
     /// Make this task run.
     Create(Box<RunRequest>),
     /// Move one of its releases to a version.

@@ -35,13 +35,13 @@ const MAX_SETTING: usize = 80;
 
 /// Where a setting was written.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Origin {
+pub(crate) struct Location {
     pub file: Rc<str>,
     pub line: usize,
     pub setting: Rc<str>,
 }
 
-impl Origin {
+impl Location {
     pub fn start_of(file: &Path) -> Self {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         Self { file: file.display().to_string().into(), line: 1, setting: name.into() }
@@ -59,7 +59,7 @@ impl Origin {
     }
 
     pub fn error(&self, message: impl Display, help: &str) -> Error {
-        Error::of(vec![self.problem(&message.to_string(), Some(help))])
+        Error::from_problems(vec![self.problem(&message.to_string(), Some(help))])
     }
 }
 
@@ -68,12 +68,12 @@ pub(crate) struct Context {
     pub folder: PathBuf,
     /// The caller's variables, and those of `.env` once that is loaded.
     pub environment: Environment,
-    warnings: RefCell<BTreeSet<(Origin, String)>>,
+    warnings: RefCell<BTreeSet<(Location, String)>>,
     /// The warnings that no node of the draft has taken as its comments.
     unclaimed: RefCell<Vec<Problem>>,
-    refusals: RefCell<BTreeMap<(Origin, String), String>>,
-    required: RefCell<BTreeMap<String, Origin>>,
-    room: Cell<Option<usize>>,
+    errors: RefCell<BTreeMap<(Location, String), String>>,
+    required: RefCell<BTreeMap<String, Location>>,
+    budget: Cell<Option<usize>>,
     pub values: ValueCount,
 }
 
@@ -82,7 +82,7 @@ pub(crate) struct Context {
 pub(crate) struct ValueCount(Cell<usize>);
 
 impl ValueCount {
-    pub fn add(&self, at: &Origin) -> Result<(), Error> {
+    pub fn add(&self, at: &Location) -> Result<(), Error> {
         self.0.update(|count| count + 1);
         if self.0.get() <= MAX_VALUES {
             return Ok(());
@@ -102,15 +102,15 @@ impl Context {
             environment,
             warnings,
             unclaimed,
-            refusals,
+            errors: refusals,
             required,
-            room,
+            budget: room,
             values: ValueCount::default(),
         }
     }
 
     /// Says what happens instead of a setting. The message goes on from the setting's name.
-    pub fn warn(&self, at: &Origin, message: impl Display) {
+    pub fn warn(&self, at: &Location, message: impl Display) {
         let count = self.warnings.borrow().len();
         if count >= MAX_WARNINGS {
             if count == MAX_WARNINGS {
@@ -128,30 +128,32 @@ impl Context {
     }
 
     /// Refuses a setting. The message goes on from the setting's name.
-    pub fn refuse<T>(&self, at: &Origin, message: impl Display, help: impl Display) -> Option<T> {
-        self.complain(at, message, help);
+    pub fn reject<T>(&self, at: &Location, message: impl Display, help: impl Display) -> Option<T> {
+        self.error(at, message, help);
         None
     }
 
-    pub fn complain(&self, at: &Origin, message: impl Display, help: impl Display) {
+    pub fn error(&self, at: &Location, message: impl Display, help: impl Display) {
         let message = format!("`{}` {message}", at.setting);
-        self.refusals.borrow_mut().insert((at.clone(), message), help.to_string());
+        self.errors.borrow_mut().insert((at.clone(), message), help.to_string());
     }
 
     /// Notes the variables without which this cannot run.
-    pub fn require(&self, text: &Text, at: &Origin) {
+    pub fn require_variables(&self, text: &Text, at: &Location) {
         for variable in text.variables().filter(|it| it.default.is_none()) {
             self.required.borrow_mut().entry(variable.name.clone()).or_insert_with(|| at.clone());
         }
     }
 
     /// The value of a setting that upkeep takes no variables in.
-    pub fn settle(&self, text: &Text, at: &Origin) -> Option<String> {
+    pub fn expand_now(&self, text: &Text, at: &Location) -> Option<String> {
         let size = |name| self.environment.get(name).map_or(0, |it| it.len());
-        self.spend(text.variables().map(|it| size(&it.name)).sum(), at)?;
+        self.charge(text.variables().map(|it| size(&it.name)).sum(), at)?;
         let value = match text.expand(&self.environment) {
             Ok(value) => value,
-            Err(name) => return self.refuse(at, unset(name), "set it, or write the value itself"),
+            Err(name) => {
+                return self.reject(at, unset_message(name), "set it, or write the value itself");
+            }
         };
         for variable in text.variables() {
             let name = &variable.name;
@@ -161,11 +163,11 @@ impl Context {
     }
 
     /// Counts what is about to be copied, so that a small file cannot fill memory.
-    pub fn spend(&self, characters: usize, at: &Origin) -> Option<()> {
-        self.room.set(self.room.get()?.checked_sub(characters));
-        self.room.get().map(drop).or_else(|| {
+    pub fn charge(&self, characters: usize, at: &Location) -> Option<()> {
+        self.budget.set(self.budget.get()?.checked_sub(characters));
+        self.budget.get().map(drop).or_else(|| {
             let message = format!("takes the config past {} MiB once expanded", MAX_EXPANDED >> 20);
-            self.refuse(at, message, "split the project, or repeat less")
+            self.reject(at, message, "split the project, or repeat less")
         })
     }
 
@@ -181,7 +183,7 @@ impl Context {
         for entry in plan.env {
             let value = entry.value.expand(|it| values.get(it).or(self.environment.get(it)));
             let value = value.unwrap_or_default();
-            if self.spend(value.len(), &Origin::start_of(&self.folder.join(".env"))).is_some() {
+            if self.charge(value.len(), &Location::start_of(&self.folder.join(".env"))).is_some() {
                 values.set(entry.name, value);
             }
         }
@@ -190,7 +192,7 @@ impl Context {
 
     /// Makes a path in the file's own folder relative, so that the folder can move. `%(here)s` and
     /// `__dirname` give such paths. A leading `~` becomes `${HOME}`.
-    pub fn shorten(&self, path: Text) -> Text {
+    pub fn relative_path(&self, path: Text) -> Text {
         let inner =
             |it: String| Some(Path::new(&it).strip_prefix(&self.folder).ok()?.to_str()?.into());
         match path.literal().and_then(inner).unwrap_or(path.with_home()) {
@@ -206,23 +208,23 @@ impl Context {
     }
 
     /// The warnings since this was last called.
-    pub fn claim_warnings(&self) -> Vec<Problem> {
+    pub fn take_warnings(&self) -> Vec<Problem> {
         let mut warnings = mem::take(&mut *self.unclaimed.borrow_mut());
         warnings.sort_by_key(|it| it.line);
         warnings
     }
 
     /// Undoes [`Self::claim_warnings`].
-    pub fn return_warnings(&self, warnings: Vec<Problem>) {
+    pub fn restore_warnings(&self, warnings: Vec<Problem>) {
         self.unclaimed.borrow_mut().extend(warnings);
     }
 
     /// The warnings and the variables that must be set, unless anything was refused.
-    pub fn finish(self) -> Result<(Vec<Problem>, BTreeMap<String, Origin>), Error> {
-        let refusals = self.refusals.into_inner();
+    pub fn finish(self) -> Result<(Vec<Problem>, BTreeMap<String, Location>), Error> {
+        let refusals = self.errors.into_inner();
         if !refusals.is_empty() {
             let problems = refusals.iter().map(|((at, it), help)| at.problem(it, Some(help)));
-            return Err(Error::of(problems.collect()));
+            return Err(Error::from_problems(problems.collect()));
         }
         let warnings = self.warnings.into_inner();
         let warnings = warnings.iter().map(|(at, message)| at.problem(message, None)).collect();
@@ -230,6 +232,6 @@ impl Context {
     }
 }
 
-pub(crate) fn unset(name: &str) -> String {
+pub(crate) fn unset_message(name: &str) -> String {
     format!("uses the variable {name}, which is not set")
 }

@@ -11,8 +11,8 @@ use upkeep_core::{Environment, Plan};
 
 use crate::{
     Format, compose,
-    context::{Context, MAX_FILE, Origin, unset},
-    draft::Written,
+    context::{Context, Location, MAX_FILE, unset_message},
+    draft::Rendered,
     mcp, pm2, procfile, supervisord,
     text::Text,
     tree::{json, yaml},
@@ -24,8 +24,8 @@ pub struct Conversion {
     pub warnings: Vec<Problem>,
     /// For an MCP client's config, the entries that replace the converted ones.
     pub client_config: Option<serde_json::Value>,
-    written: Written,
-    required: BTreeMap<String, Origin>,
+    rendered: Rendered,
+    required: BTreeMap<String, Location>,
     target: PathBuf,
 }
 
@@ -38,7 +38,7 @@ pub fn convert(
     environment: &Environment,
 ) -> Result<Conversion, Error> {
     let text = upkeep_config::read_text(file, MAX_FILE)?;
-    let start = Origin::start_of(file);
+    let start = Location::start_of(file);
     let (folder, target_folder) = (folder_of(file)?, folder_of(target)?);
     let mut cx = Context::new(folder, environment.clone());
     let mut client_config = None;
@@ -47,11 +47,11 @@ pub fn convert(
         Format::Ini => supervisord::import(&text, &start, &cx)?,
         Format::JavaScript => pm2::import_program(file, &text, &start, &mut cx)?,
         Format::Yaml => match yaml::parse(&text, &start, &cx)? {
-            root if compose::recognises(&root) => compose::import(root, file, &mut cx)?,
+            root if compose::is_compose_file(&root) => compose::import(root, file, &mut cx)?,
             root => pm2::import(root, &cx)?,
         },
         Format::Json => match json::parse(&text, &start)? {
-            root if mcp::recognises(&root) => {
+            root if mcp::is_client_config(&root) => {
                 cx.folder = mcp::workspace(&cx.folder, &target_folder);
                 let config = target_folder.join(target.file_name().unwrap_or_default());
                 let (draft, entries) = mcp::import(root, &config, &cx);
@@ -66,37 +66,38 @@ pub fn convert(
     let (warnings, required) = cx.finish()?;
     if draft.is_empty() {
         let nothing = start.problem("this file declares no process that upkeep can run", None);
-        return Err(Error::of([nothing].into_iter().chain(warnings).collect()));
+        return Err(Error::from_problems([nothing].into_iter().chain(warnings).collect()));
     }
     let written = draft.write(&start.setting, &way, &warnings);
-    Ok(Conversion { warnings, client_config, written, required, target: target.into() })
+    Ok(Conversion { warnings, client_config, rendered: written, required, target: target.into() })
 }
 
 fn folder_of(file: &Path) -> Result<PathBuf, Error> {
     fs::canonicalize(Path::new(".").join(file).with_file_name("")).map_err(|error| {
-        Origin::start_of(file).error(format!("cannot find its folder: {error}"), "check the path")
+        Location::start_of(file).error(format!("cannot find its folder: {error}"), "check the path")
     })
 }
 
 impl Conversion {
     /// The `upkeep.toml`.
     pub fn text(&self) -> &str {
-        &self.written.text
+        &self.rendered.text
     }
 
     /// Loads the text. Problems point at the other tool's file.
     pub fn plan(&self, environment: &Environment) -> Result<Plan, Error> {
         let missing: Vec<_> = self.missing(environment).map(|(_, problem)| problem).collect();
         if !missing.is_empty() {
-            return Err(Error::of(missing));
+            return Err(Error::from_problems(missing));
         }
-        upkeep_config::load_text(&self.target, self.text(), environment)
-            .map_err(|error| Error::of(error.problems().iter().map(|it| self.trace(it)).collect()))
+        upkeep_config::load_text(&self.target, self.text(), environment).map_err(|error| {
+            Error::from_problems(error.problems().iter().map(|it| self.map_to_source(it)).collect())
+        })
     }
 
     /// Checks the text as one that may be meant for another machine. What only this one lacks, a
     /// variable or an account, is given back as warnings.
-    pub fn vet(&self, environment: &Environment) -> Result<Vec<Problem>, Error> {
+    pub fn check(&self, environment: &Environment) -> Result<Vec<Problem>, Error> {
         let (names, mut warnings): (Vec<_>, Vec<_>) = self.missing(environment).unzip();
         let mut padded = environment.clone();
         names.into_iter().for_each(|name| padded.set(name, "1"));
@@ -104,9 +105,9 @@ impl Conversion {
             return Ok(warnings);
         };
         let is_local = |it| self.source(it).is_some_and(|(key, _)| key == "user" || key == "group");
-        let problems = error.problems().iter().map(|it| self.trace(it));
+        let problems = error.problems().iter().map(|it| self.map_to_source(it));
         if !error.problems().iter().all(is_local) {
-            return Err(Error::of(problems.collect()));
+            return Err(Error::from_problems(problems.collect()));
         }
         warnings.extend(problems);
         Ok(warnings)
@@ -115,19 +116,19 @@ impl Conversion {
     fn missing(&self, environment: &Environment) -> impl Iterator<Item = (&str, Problem)> {
         self.required.iter().filter(|(name, _)| environment.get(name).is_none()).map(
             |(name, at)| {
-                let message = format!("`{}` {}", at.setting, unset(name));
+                let message = format!("`{}` {}", at.setting, unset_message(name));
                 (name.as_str(), at.problem(&message, Some("set it where you run upkeep")))
             },
         )
     }
 
     /// The key and origin of the line that a problem is on, unless that is in an env file.
-    fn source(&self, problem: &Problem) -> Option<&(String, Origin)> {
+    fn source(&self, problem: &Problem) -> Option<&(String, Location)> {
         problem.file.as_ref().filter(|file| Path::new(file) == self.target)?;
-        self.written.lines.get(problem.line?.checked_sub(1)?)?.as_ref()
+        self.rendered.lines.get(problem.line?.checked_sub(1)?)?.as_ref()
     }
 
-    fn trace(&self, problem: &Problem) -> Problem {
+    fn map_to_source(&self, problem: &Problem) -> Problem {
         let Some((_, at)) = self.source(problem) else { return problem.clone() };
         let message = format!("`{}` cannot be used: {}", at.setting, problem.message);
         at.problem(&message, problem.help.as_deref())

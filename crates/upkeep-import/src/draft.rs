@@ -8,7 +8,7 @@ use upkeep_config::Problem;
 use upkeep_core::{MAX_INSTANCES, RunId};
 
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     text::Text,
 };
 
@@ -37,19 +37,19 @@ pub(crate) enum Value {
 
 /// The settings of the project, or of one node.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Table(IndexMap<String, (Value, Origin)>);
+pub(crate) struct Table(IndexMap<String, (Value, Location)>);
 
 struct Node {
     name: String,
     header: String,
-    at: Origin,
+    at: Location,
     notes: Vec<Problem>,
     table: Table,
 }
 
 pub(crate) struct Draft {
     /// What the file was, as in "a Procfile".
-    what: &'static str,
+    description: &'static str,
     /// Explains what the importer adds of its own.
     pub remarks: Vec<&'static str>,
     pub top: Table,
@@ -59,9 +59,9 @@ pub(crate) struct Draft {
 
 /// The text, and for each of its lines the key on it and where that came from.
 #[derive(Default)]
-pub(crate) struct Written {
+pub(crate) struct Rendered {
     pub text: String,
-    pub lines: Vec<Option<(String, Origin)>>,
+    pub lines: Vec<Option<(String, Location)>>,
 }
 
 impl From<&str> for Value {
@@ -102,9 +102,10 @@ impl Value {
             Self::Number(number) => number.to_string(),
             Self::Plain(text) => text.to_toml_value(),
             Self::Template(text) => text.template().to_toml_value(),
-            Self::Path(path) => path.clone().within(folder).template().to_toml_value(),
+            Self::Path(path) => path.clone().joined_to(folder).template().to_toml_value(),
             Self::Glob { pattern, excludes } => {
-                let pattern = Text::from(&**pattern).within(folder).literal().unwrap_or_default();
+                let pattern =
+                    Text::from(&**pattern).joined_to(folder).literal().unwrap_or_default();
                 format!("{}{pattern}", if *excludes { "!" } else { "" }).to_toml_value()
             }
             Self::List(items) => {
@@ -121,22 +122,22 @@ impl Value {
 
 impl Table {
     /// `key` may have dots in it, as in `stop.grace`.
-    pub fn set(&mut self, key: &str, value: impl Into<Value>, at: &Origin) {
+    pub fn set(&mut self, key: &str, value: impl Into<Value>, at: &Location) {
         self.0.insert(key.into(), (value.into(), at.clone()));
     }
 
     /// Sets an entry, whose name is the user's, of a table such as `env`.
-    pub fn set_entry(&mut self, table: &str, name: &str, value: Text, at: &Origin) {
+    pub fn set_entry(&mut self, table: &str, name: &str, value: Text, at: &Location) {
         self.set(&format!("{table}.{}", name.to_toml_key()), Value::Template(value), at);
     }
 
-    pub fn set_env(&mut self, name: &str, value: impl Into<Text>, at: &Origin) {
+    pub fn set_env(&mut self, name: &str, value: impl Into<Text>, at: &Location) {
         self.set_entry("env", name, value.into(), at);
     }
 
     /// The other tools pass their whole environment to a process of another user, as upkeep does only
     /// when told to.
-    pub fn set_user(&mut self, user: &str, at: &Origin) {
+    pub fn set_user(&mut self, user: &str, at: &Location) {
         self.set("user", user, at);
         self.set("inherit_env", Value::Flag(true), at);
     }
@@ -146,7 +147,7 @@ impl Table {
     }
 
     /// Whether both say the same, wherever they were written.
-    pub fn is_like(&self, other: &Self) -> bool {
+    pub fn has_same_settings(&self, other: &Self) -> bool {
         self.0.len() == other.0.len()
             && self
                 .0
@@ -154,7 +155,7 @@ impl Table {
                 .all(|(key, (value, _))| other.0.get(key).is_some_and(|it| it.0 == *value))
     }
 
-    fn write(&self, folder: &Text, written: &mut Written) {
+    fn write(&self, folder: &Text, written: &mut Rendered) {
         let rank = |key: &str| ORDER.iter().position(|it| key.split('.').next() == Some(it));
         let mut entries: Vec<_> = self.0.iter().collect();
         entries.sort_by_key(|(key, _)| rank(key).unwrap_or(ORDER.len()));
@@ -167,11 +168,11 @@ impl Table {
 impl Draft {
     pub fn new(what: &'static str) -> Self {
         let (remarks, top, nodes, names) = Default::default();
-        Self { what, remarks, top, nodes, names }
+        Self { description: what, remarks, top, nodes, names }
     }
 
     /// Takes a name for a node, as close to the wanted one as upkeep allows.
-    pub fn name(&mut self, wanted: &str, at: &Origin, cx: &Context) -> String {
+    pub fn reserve_name(&mut self, wanted: &str, at: &Location, cx: &Context) -> String {
         let mut name = RunId::sanitized(wanted);
         while !self.names.insert(name.as_str().to_lowercase()) {
             name = name.numbered(u32::try_from(self.names.len() + 1).unwrap_or(u32::MAX));
@@ -184,12 +185,12 @@ impl Draft {
     }
 
     /// Adds a node, with the warnings since the last one as its comments.
-    pub fn add(&mut self, kind: &str, name: &str, table: Table, at: &Origin, cx: &Context) {
+    pub fn add(&mut self, kind: &str, name: &str, table: Table, at: &Location, cx: &Context) {
         if let Some(last) = self.nodes.get(MAX_INSTANCES) {
             let message =
                 format!("is past the limit: a project has at most {MAX_INSTANCES} instances");
-            cx.claim_warnings();
-            return cx.complain(&last.at, message, "split the project");
+            cx.take_warnings();
+            return cx.error(&last.at, message, "split the project");
         }
         let run = table.0.get("run");
         if let Some((_, at)) = run.filter(|(run, _)| run.write(&Text::default()).contains('\u{a0}'))
@@ -197,7 +198,7 @@ impl Draft {
             cx.warn(at, "holds a no-break space, which does not separate words");
         }
         let header = format!("[{kind}.{}]", name.to_toml_key());
-        let notes = cx.claim_warnings();
+        let notes = cx.take_warnings();
         self.nodes.push(Node { name: name.into(), header, at: at.clone(), notes, table });
     }
 
@@ -207,9 +208,9 @@ impl Draft {
 
     /// `folder` leads from the new file's folder to the old one's, and is empty if they are one.
     /// `warnings` are all of them; those that no node has go at the top.
-    pub fn write(mut self, source: &str, folder: &Text, warnings: &[Problem]) -> Written {
-        let mut written = Written::default();
-        written.comment(&format!("Converted from {}: {source}", self.what));
+    pub fn write(mut self, source: &str, folder: &Text, warnings: &[Problem]) -> Rendered {
+        let mut written = Rendered::default();
+        written.comment(&format!("Converted from {}: {source}", self.description));
         written.comment("`upkeep check` checks this file, and `upkeep up` makes it true.");
         let key = |it: &Problem| (it.file.clone(), it.line, it.message.clone());
         let claimed: HashSet<_> = self.nodes.iter().flat_map(|it| &it.notes).map(key).collect();
@@ -254,8 +255,8 @@ impl Draft {
     }
 }
 
-impl Written {
-    fn add(&mut self, text: &str, source: Option<(&str, &Origin)>) {
+impl Rendered {
+    fn add(&mut self, text: &str, source: Option<(&str, &Location)>) {
         for line in text.split('\n') {
             self.text.extend([line, "\n"]);
             self.lines.push(source.map(|(key, at)| (key.into(), at.clone())));

@@ -36,7 +36,7 @@ pub enum Format {
 
 impl Format {
     /// Goes by the name, and by the content where that says nothing. `None` is upkeep's own.
-    pub fn of(file: &Path) -> Option<Self> {
+    pub fn detect(file: &Path) -> Option<Self> {
         let name = file.file_name()?.to_string_lossy().to_lowercase();
         match name.rsplit_once('.').map(|(_, extension)| extension) {
             Some("toml") => None,
@@ -45,12 +45,12 @@ impl Format {
             Some("js" | "cjs" | "mjs") => Some(Self::JavaScript),
             _ if name.contains("procfile") => Some(Self::Procfile),
             _ if name.starts_with("supervisor") => Some(Self::Ini),
-            _ => upkeep_config::read_text(file, MAX_FILE).ok()?.lines().find_map(Self::of_line),
+            _ => upkeep_config::read_text(file, MAX_FILE).ok()?.lines().find_map(Self::from_line),
         }
     }
 
     /// Looks for a line that no upkeep.toml starts with.
-    fn of_line(line: &str) -> Option<Self> {
+    fn from_line(line: &str) -> Option<Self> {
         let sections = ["[program:", "[fcgi-program:", "[supervisord]", "[include]"];
         if sections.iter().any(|it| line.trim_start().starts_with(it)) {
             Some(Self::Ini)

@@ -26,4 +26,4 @@ mod tree;
 
 pub use conversion::{Conversion, convert};
 pub use format::{CLIENT_NAMES, Format, USUAL_NAMES};
-pub use mcp::lacks_processes;
+pub use mcp::has_no_stdio_servers;

@@ -5,48 +5,48 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value as Json, json};
 
 use crate::{
-    context::{Context, MAX_FILE, Origin},
+    context::{Context, Location, MAX_FILE},
     draft::{Draft, Table, Value},
     text::{Text, Variable, is_name_character, is_variable_name},
     tree::{Data, Fields, Item, json},
 };
 
 /// The keys that lead to the servers, for each family of clients.
-const HOLDERS: [&[&str]; 4] =
+const SERVER_KEY_PATHS: [&[&str]; 4] =
     [&["mcpServers"], &["servers"], &["mcp", "servers"], &["context_servers"]];
 
 const URLS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
 
 /// Variables that programs rely on, and so cannot carry something else.
-const MEANINGFUL: [&str; 10] =
+const RESERVED_VARIABLES: [&str; 10] =
     ["HOME", "LANG", "LOGNAME", "PATH", "PORT", "PWD", "SHELL", "TERM", "TMPDIR", "USER"];
 
 /// The folders of a project in which clients keep their configs.
 const CLIENT_FOLDERS: [&str; 8] =
     [".vscode", ".cursor", ".claude", ".gemini", ".roo", ".zed", ".amazonq", ".kiro/settings"];
 
-pub(crate) fn recognises(root: &Item) -> bool {
+pub(crate) fn is_client_config(root: &Item) -> bool {
     let is_server =
         |it: &Item| it.get("command").is_some() || URLS.iter().any(|key| it.get(key).is_some());
     let is_bare = |it: &Fields| {
         !it.0.is_empty() && !it.0.contains_key("apps") && it.0.values().all(is_server)
     };
-    holder(root).is_some() || matches!(&root.data, Data::Map(fields) if is_bare(fields))
+    find_servers(root).is_some() || matches!(&root.data, Data::Map(fields) if is_bare(fields))
 }
 
-fn holder(root: &Item) -> Option<(&'static [&'static str], &Item)> {
-    HOLDERS
+fn find_servers(root: &Item) -> Option<(&'static [&'static str], &Item)> {
+    SERVER_KEY_PATHS
         .into_iter()
         .find_map(|keys| Some((keys, keys.iter().try_fold(root, |it, key| it.get(key))?)))
 }
 
 /// Whether a client's config has no server that is a process. One that cannot be read may have.
-pub fn lacks_processes(file: &Path) -> bool {
+pub fn has_no_stdio_servers(file: &Path) -> bool {
     let text = upkeep_config::read_text(file, MAX_FILE);
-    let Ok(root) = text.and_then(|text| json::parse(&text, &Origin::start_of(file))) else {
+    let Ok(root) = text.and_then(|text| json::parse(&text, &Location::start_of(file))) else {
         return false;
     };
-    let (_, servers) = holder(&root).unwrap_or((&[], &root));
+    let (_, servers) = find_servers(&root).unwrap_or((&[], &root));
     matches!(&servers.data, Data::Map(all) if all.0.values().all(|it| it.get("command").is_none()))
 }
 
@@ -60,14 +60,14 @@ pub(crate) fn workspace(folder: &Path, target: &Path) -> PathBuf {
 
 /// `config` is where the upkeep.toml will be.
 pub(crate) fn import(root: Item, config: &Path, cx: &Context) -> (Draft, Json) {
-    let (keys, servers) = holder(&root).unwrap_or((&[], &root));
+    let (keys, servers) = find_servers(&root).unwrap_or((&[], &root));
     let (mut draft, mut entries) = (Draft::new("an MCP client's config"), Map::new());
     warn_of_projects(&root, cx);
     for (name, server) in servers.clone().fields(cx).0 {
         let at = server.at.clone();
         let mut server = Server { fields: server.fields(cx), passed: Map::new(), cx };
         let Some(table) = server.table(&at) else { continue };
-        let node = draft.name(&name, &at, cx);
+        let node = draft.reserve_name(&name, &at, cx);
         draft.add("mcp", &node, table, &at, cx);
         entries.insert(name, server.entry(&node, config));
     }
@@ -83,7 +83,7 @@ fn warn_of_projects(root: &Item, cx: &Context) {
             cx.warn(&servers.at, format!("of a project are left out, and stay there; {instead}"));
         }
     }
-    cx.claim_warnings();
+    cx.take_warnings();
 }
 
 struct Server<'a> {
@@ -94,7 +94,7 @@ struct Server<'a> {
 }
 
 impl Server<'_> {
-    fn table(&mut self, at: &Origin) -> Option<Table> {
+    fn table(&mut self, at: &Location) -> Option<Table> {
         let cx = self.cx;
         let Some(command) = self.fields.take("command") else {
             if URLS.iter().any(|key| self.fields.0.contains_key(*key)) {
@@ -104,7 +104,7 @@ impl Server<'_> {
                 );
                 return None;
             }
-            return cx.refuse(
+            return cx.reject(
                 at,
                 "has neither `command` nor `url`",
                 "add one, or take the entry out",
@@ -121,7 +121,7 @@ impl Server<'_> {
         table.set("run", Value::words(words), &command.at);
         for (theirs, ours) in [("cwd", "dir"), ("envFile", "env_file")] {
             if let Some(item) = self.fields.take(theirs) {
-                table.set(ours, Value::Path(cx.shorten(self.text(&item)?)), &item.at);
+                table.set(ours, Value::Path(cx.relative_path(self.text(&item)?)), &item.at);
             }
         }
         for (name, item) in self.fields.section("env", cx).0 {
@@ -149,20 +149,20 @@ impl Server<'_> {
         let (mut text, mut rest) = (Text::default(), whole.as_str());
         while let Some((before, after)) = rest.split_once("${") {
             let Some((inner, after)) = after.split_once('}') else { break };
-            text = text.and(before).and(self.reference(inner, &item.at)?);
+            text = text.concat(before).concat(self.reference(inner, &item.at)?);
             rest = after;
         }
-        self.cx.spend(text.0.len(), &item.at)?;
-        self.cx.require(&text, &item.at);
-        Some(text.and(rest))
+        self.cx.charge(text.0.len(), &item.at)?;
+        self.cx.require_variables(&text, &item.at);
+        Some(text.concat(rest))
     }
 
     /// The variable in which the client passes a value of its own, such as `${input:id}`.
-    fn carrier(&self, id: &str, inner: &str) -> String {
+    fn forwarding_variable(&self, id: &str, inner: &str) -> String {
         let reference = format!("${{{inner}}}");
         let is_free = |name: &str| {
             is_variable_name(name)
-                && !MEANINGFUL.contains(&name)
+                && !RESERVED_VARIABLES.contains(&name)
                 && !name.starts_with("UPKEEP_")
                 && self.passed.get(name).is_none_or(|it| *it == reference)
         };
@@ -173,7 +173,7 @@ impl Server<'_> {
         name
     }
 
-    fn reference(&mut self, inner: &str, at: &Origin) -> Option<Text> {
+    fn reference(&mut self, inner: &str, at: &Location) -> Option<Text> {
         let folder = &self.cx.folder;
         let (name, default) = match (inner, inner.split_once(':')) {
             ("workspaceFolder" | "workspaceRoot", _) => {
@@ -189,7 +189,7 @@ impl Server<'_> {
             }
             (_, Some(("env", name))) => (name.into(), Some("")),
             (_, Some((_, id))) => {
-                let name = self.carrier(id, inner);
+                let name = self.forwarding_variable(id, inner);
                 self.cx.warn(
                     at,
                     format!("takes its value from {name}, which the client's new entry sets"),
@@ -201,7 +201,7 @@ impl Server<'_> {
         let reference = Variable::reference(&name, default);
         self.passed.insert(name, format!("${{{inner}}}").into());
         reference.or_else(|| {
-            self.cx.refuse(at, "has a `${…}` that upkeep cannot expand", "write out its value")
+            self.cx.reject(at, "has a `${…}` that upkeep cannot expand", "write out its value")
         })
     }
 }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use upkeep_config::Error;
 
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     draft::{Draft, Table, Value},
     text::{Text, Variable},
 };
@@ -15,7 +15,7 @@ const PORT_STEP: usize = 100;
 /// The entry that runs once, before the others.
 const RELEASE: &str = "release";
 
-pub(crate) fn import(text: &str, start: &Origin, cx: &Context) -> Result<Draft, Error> {
+pub(crate) fn import(text: &str, start: &Location, cx: &Context) -> Result<Draft, Error> {
     let mut draft = Draft::new("a Procfile");
     draft.remarks.push(
         "Each process gets PORT and PS as from foreman. For one that listens there, write `port` \
@@ -25,9 +25,9 @@ pub(crate) fn import(text: &str, start: &Origin, cx: &Context) -> Result<Draft, 
     if dotenv.is_some() {
         draft.top.set("env_file", Value::Path(".env".into()), start);
     }
-    draft.top.set_env("PS", Text::variable("UPKEEP_NODE").and(".1"), start);
+    draft.top.set_env("PS", Text::variable("UPKEEP_NODE").concat(".1"), start);
     if cx.folder.join(".foreman").is_file() {
-        let at = Origin::start_of(&cx.folder.join(".foreman"));
+        let at = Location::start_of(&cx.folder.join(".foreman"));
         cx.warn(&at, "is left out: each entry runs once, with the variables of .env");
     }
     let given = dotenv.as_ref().and_then(|it| it.get("PORT")).or(cx.environment.get("PORT"));
@@ -39,8 +39,8 @@ pub(crate) fn import(text: &str, start: &Origin, cx: &Context) -> Result<Draft, 
     };
 
     let entries = entries(text, start, cx)?;
-    cx.claim_warnings();
-    let release = entries.get(RELEASE).map(|(_, at)| draft.name(RELEASE, at, cx));
+    cx.take_warnings();
+    let release = entries.get(RELEASE).map(|(_, at)| draft.reserve_name(RELEASE, at, cx));
     for (index, (name, (command, at))) in entries.iter().enumerate() {
         let mut table = Table::default();
         table.set("run", *command, at);
@@ -52,7 +52,7 @@ pub(crate) fn import(text: &str, start: &Origin, cx: &Context) -> Result<Draft, 
         if release.is_some() {
             table.set("needs", Value::names(&release), at);
         }
-        let name = draft.name(name, at, cx);
+        let name = draft.reserve_name(name, at, cx);
         draft.add("service", &name, table, at, cx);
     }
     Ok(draft)
@@ -60,9 +60,9 @@ pub(crate) fn import(text: &str, start: &Origin, cx: &Context) -> Result<Draft, 
 
 fn entries<'a>(
     text: &'a str,
-    start: &Origin,
+    start: &Location,
     cx: &Context,
-) -> Result<IndexMap<&'a str, (&'a str, Origin)>, Error> {
+) -> Result<IndexMap<&'a str, (&'a str, Location)>, Error> {
     let mut entries = IndexMap::new();
     let is_name = |name: &str| !name.is_empty() && !name.contains(char::is_whitespace);
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
@@ -81,13 +81,13 @@ fn entries<'a>(
         if command.is_empty() {
             cx.warn(&at, "is left out: it has no command");
         } else if let Some((_, first)) = entries.insert(name, (command, at.clone())) {
-            cx.complain(&at, format!("is on line {} already", first.line), "rename one of the two");
+            cx.error(&at, format!("is on line {} already", first.line), "rename one of the two");
         }
     }
     Ok(entries)
 }
 
-fn port(index: usize, base: Option<u16>, at: &Origin, cx: &Context) -> Text {
+fn port(index: usize, base: Option<u16>, at: &Location, cx: &Context) -> Text {
     let first = Variable::reference("PORT", Some(&FIRST_PORT.to_string()));
     first.filter(|_| index == 0).unwrap_or_else(|| {
         let port = usize::from(base.unwrap_or(FIRST_PORT)) + index * PORT_STEP;

@@ -76,7 +76,7 @@ impl Text {
         self.0.extend(more.into().0);
     }
 
-    pub fn and(mut self, more: impl Into<Self>) -> Self {
+    pub fn concat(mut self, more: impl Into<Self>) -> Self {
         self.push(more);
         self
     }
@@ -122,14 +122,14 @@ impl Text {
             [Atom::Char('~'), rest @ ..]
                 if rest.first().is_none_or(|it| it.char() == Some('/')) =>
             {
-                Self::variable("HOME").and(Self(rest.into()))
+                Self::variable("HOME").concat(Self(rest.into()))
             }
             _ => self,
         }
     }
 
     /// This path, as seen from where `folder` is seen.
-    pub fn within(mut self, folder: &Self) -> Self {
+    pub fn joined_to(mut self, folder: &Self) -> Self {
         if !self.is_relative() || folder.is_empty() || *folder == Self::from(".") {
             return self;
         }
@@ -140,7 +140,7 @@ impl Text {
             return folder.clone();
         }
         let slash = if folder.0.last() == Some(&Atom::Char('/')) { "" } else { "/" };
-        folder.clone().and(slash).and(self)
+        folder.clone().concat(slash).concat(self)
     }
 
     /// As upkeep's templates write it.
@@ -213,7 +213,8 @@ mod tests {
         let variable = "[$'\"`\\\\ a]{0,3}"
             .prop_map(|default| Variable::reference("UNSET", Some(&default)).unwrap());
         let piece = prop_oneof![literal, variable, Just(Text::variable("SET"))];
-        prop::collection::vec(piece, 0..5).prop_map(|it| it.into_iter().fold("".into(), Text::and))
+        prop::collection::vec(piece, 0..5)
+            .prop_map(|it| it.into_iter().fold("".into(), Text::concat))
     }
 
     proptest! {

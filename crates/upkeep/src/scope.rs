@@ -196,7 +196,7 @@ impl ProjectScope {
         let mut environment = self.stored_env()?;
         environment.overlay(&env::vars_os().collect());
         environment.overlay(&self.overrides);
-        let Some(format) = Format::of(file) else {
+        let Some(format) = Format::detect(file) else {
             return Ok(upkeep_config::load(file, &environment)?);
         };
         let starts = matches!(self.purpose, Purpose::Up | Purpose::Start);

@@ -10,8 +10,8 @@ mod preview;
 mod start_progress;
 
 use upkeep_core::{
-    Environment, EnvironmentUpdate, InstanceId, Order, Progress, Request, RunState, StartMode,
-    StartRequest,
+    Environment, EnvironmentUpdate, InstanceId, OnceCommand, Progress, Request, RunState,
+    StartMode, StartRequest,
 };
 use upkeep_store::side_files::SideFileDir;
 
@@ -73,7 +73,7 @@ impl Run {
         Pending::send(
             &self.client,
             Some(self),
-            &Request::Once { run, token, command: Order::Cancel },
+            &Request::Once { run, token, command: OnceCommand::Cancel },
         )
     }
 

@@ -1,18 +1,21 @@
 //! Giving an order exactly once, even if the daemon dies before it answers.
 
-use upkeep_core::{Event, Order, Request};
+use upkeep_core::{Event, OnceCommand, Request};
 use upkeep_store::journal::{self, Reader};
 
 use crate::{Error, ErrorExt, Run, daemon};
 
 impl Run {
     /// Gives the event that the order led to, if it led to one.
-    pub(crate) fn order(&self, order: Order) -> Result<Option<Event>, Error> {
+    pub(crate) fn order(&self, order: OnceCommand) -> Result<Option<Event>, Error> {
         self.order_and_read_on(order).map(|found| found.map(|(event, _)| event))
     }
 
     /// Also gives a reader of what follows that event.
-    pub(crate) fn order_and_read_on(&self, order: Order) -> Result<Option<(Event, Reader)>, Error> {
+    pub(crate) fn order_and_read_on(
+        &self,
+        order: OnceCommand,
+    ) -> Result<Option<(Event, Reader)>, Error> {
         let (token, from) = (token()?, journal::end(&self.dir)?);
         let request =
             Request::Once { run: self.id().clone(), token: token.clone(), command: order };

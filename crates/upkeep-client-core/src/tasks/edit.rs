@@ -3,8 +3,8 @@
 use std::{fmt::Display, sync::Arc};
 
 use upkeep_core::{
-    CommandLine, ConfigOrigin, EnvLayers, Environment, Event, EventData, InstanceId, Kind, Order,
-    Progress, ReopenRequest, ResolvedEnv, RunState, Spec, StoredSpecs,
+    CommandLine, ConfigOrigin, EnvLayers, Environment, Event, EventData, InstanceId, Kind,
+    OnceCommand, Progress, ReopenRequest, ResolvedEnv, RunState, Spec, StoredSpecs,
 };
 use upkeep_model::plan::stored_variables;
 use upkeep_store::side_files::SideFileDir;
@@ -47,15 +47,15 @@ impl Run {
     }
 
     /// What is wrong with the batch goes into the order, to be journalled.
-    fn read_batch(&self, state: &RunState, batch: &[u8]) -> Result<Order, Error> {
+    fn read_batch(&self, state: &RunState, batch: &[u8]) -> Result<OnceCommand, Error> {
         if batch.len() > MAX_BATCH {
             let reason = format!("a batch may be at most {} MiB long", MAX_BATCH >> 20);
-            return Ok(Order::Edit(Err(reason)));
+            return Ok(OnceCommand::Edit(Err(reason)));
         }
         // The daemon says why any other run takes no edits.
-        let Some(run) = &state.task_run else { return Ok(Order::Edit(Ok(Vec::new()))) };
+        let Some(run) = &state.task_run else { return Ok(OnceCommand::Edit(Ok(Vec::new()))) };
         if run.progress == Progress::Stopped {
-            return Ok(Order::Edit(Err("the run has been stopped".into())));
+            return Ok(OnceCommand::Edit(Err("the run has been stopped".into())));
         }
         let origin = run.origin.as_ref().filter(|_| state.has_deleted_files());
         let private = SideFileDir::of(&self.dir);
@@ -82,9 +82,9 @@ impl Run {
         Ok(match upkeep_config::edits(batch, &layers.specs.dir, &known, &inherit) {
             Ok(batch) if origin.is_some() => {
                 let (recipes, environment) = (Arc::unwrap_or_clone(layers.specs), layers.inherited);
-                Order::Reopen(Box::new(ReopenRequest { batch, specs: recipes, environment }))
+                OnceCommand::Reopen(Box::new(ReopenRequest { batch, specs: recipes, environment }))
             }
-            batch => Order::Edit(batch),
+            batch => OnceCommand::Edit(batch),
         })
     }
 

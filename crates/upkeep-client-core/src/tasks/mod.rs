@@ -11,7 +11,7 @@ use std::{
     path::Path,
 };
 
-use upkeep_core::{Driver, Instance, NodeName, Order, Plan, RunId, RunRequest};
+use upkeep_core::{Driver, Instance, NodeName, OnceCommand, Plan, RunId, RunRequest};
 
 pub use self::{
     attachment::{Attachment, Output, Update},
@@ -101,7 +101,7 @@ pub fn run_plan(
     let overrides = options.env.iter().cloned().collect();
     let request = RunRequest { plan, names, jobs: options.jobs, environment, overrides };
     let run = Run::new(client, &id);
-    run.order(Order::Create(Box::new(request)))?;
+    run.order(OnceCommand::Create(Box::new(request)))?;
     Ok(run)
 }
 
@@ -118,7 +118,7 @@ impl Run {
     /// As [`Client::adopt`], and fails if the daemon cannot take charge of this run.
     pub fn adopt(&self) -> Result<bool, Error> {
         let was_silent = self.client.adopt()?;
-        self.order(Order::Adopt).map(|_| was_silent)
+        self.order(OnceCommand::Adopt).map(|_| was_silent)
     }
 }
 

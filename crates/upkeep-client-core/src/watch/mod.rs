@@ -12,7 +12,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_core::{Driver, Event, EventData, Filter, InstanceId, Listen, Progress, Reply, Request};
+use upkeep_core::{
+    Driver, Event, EventData, EventWait, Filter, InstanceId, Progress, Reply, Request,
+};
 use upkeep_os::lock::Lock;
 use upkeep_store::journal;
 
@@ -270,10 +272,10 @@ impl Watch {
         Ok(())
     }
 
-    fn listen(&self, longest: Duration) -> Listen {
+    fn listen(&self, longest: Duration) -> EventWait {
         let named =
             |it: &Condition| if let Condition::Node(name) = it { Some(name.clone()) } else { None };
-        Listen {
+        EventWait {
             after: self.follower.cursor(),
             timeout: longest,
             any_node: self.waits_for(&Condition::NodeSettled),

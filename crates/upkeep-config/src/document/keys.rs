@@ -1,6 +1,6 @@
 //! Every key that a config may hold, and advice for those that it may not.
 
-use crate::problem::Report;
+use crate::problem::Diagnostics;
 
 /// The keys of one sort of table.
 pub(crate) struct Section {
@@ -234,7 +234,7 @@ pub(crate) fn is_known(key: &str) -> bool {
 
 impl Section {
     /// What to do about a key that this table does not have.
-    pub fn advise(&self, key: &str, report: &Report) -> String {
+    pub fn advise(&self, key: &str, report: &Diagnostics) -> String {
         let plain = key.to_lowercase().replace('-', "_");
         if let Some((_, ours)) = self.foreign.iter().find(|(words, _)| words.contains(&&*plain)) {
             return format!("upkeep calls this `{ours}`");

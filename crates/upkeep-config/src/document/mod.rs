@@ -11,44 +11,44 @@ use std::rc::Rc;
 use toml::de::DeTable;
 
 pub use size::check_toml_size;
-pub(crate) use source::{Place, ReadError, Source, read};
-pub(crate) use value::{MAX_TEXT, Table, Value};
+pub(crate) use source::{ReadError, SourceFile, Span, read};
+pub(crate) use value::{MAX_STRING_BYTES, Table, Value};
 
-use crate::problem::{Error, Report, Secrecy};
+use crate::problem::{Diagnostics, Error, Secrets};
 
 /// The largest config file, in bytes.
-pub(crate) const MAX_CONFIG: u64 = 16 << 20;
+pub(crate) const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 /// The largest file in which every syntax error is looked for. Each error takes memory, and the
 /// wrong file altogether has millions.
-const MAX_RECOVERED: usize = 1 << 20;
+const MAX_RECOVERY_BYTES: usize = 1 << 20;
 
 /// Parses a file and hands its top level to `read`, whose result counts only if no problem is
 /// reported. Syntax errors come alone, since what a parser guesses past one breeds false problems.
-pub(crate) fn interpret<T>(
-    source: &Rc<Source>,
+pub(crate) fn parse_and_read<T>(
+    source: &Rc<SourceFile>,
     read: impl FnOnce(Value<'_>) -> T,
 ) -> Result<T, Error> {
     check_toml_size(&source.text).map_err(|why| {
         let help = "check that this is the right file, or split the project";
         Error::new(format!("the config is too large: {why}"), help).in_file(&source.name)
     })?;
-    let report = Report::default();
+    let report = Diagnostics::default();
     let table = parse(source).unwrap_or_else(|errors| {
         report_syntax(source, &errors, &report);
         DeTable::new()
     });
-    report.finish(|| Secrecy::Guessed(&source.text))?;
+    report.finish(|| Secrets::Guessed(&source.text))?;
 
     let root = toml::de::DeValue::Table(table);
     let result = read(Value::root(source, &report, &root));
-    report.finish(|| root.as_table().map_or(Secrecy::Guessed(&source.text), Secrecy::of))?;
+    report.finish(|| root.as_table().map_or(Secrets::Guessed(&source.text), Secrets::find_in))?;
     Ok(result)
 }
 
 /// The top level of a file, or its syntax errors.
-pub(crate) fn parse(source: &Source) -> Result<DeTable<'_>, Vec<toml::de::Error>> {
-    if source.text.len() > MAX_RECOVERED {
+pub(crate) fn parse(source: &SourceFile) -> Result<DeTable<'_>, Vec<toml::de::Error>> {
+    if source.text.len() > MAX_RECOVERY_BYTES {
         return DeTable::parse(&source.text).map(|it| it.into_inner()).map_err(|first| vec![first]);
     }
     let (table, errors) = DeTable::parse_recoverable(&source.text);
@@ -56,9 +56,9 @@ pub(crate) fn parse(source: &Source) -> Result<DeTable<'_>, Vec<toml::de::Error>
 }
 
 /// Reports the first error of each line; the others on it are mostly its echoes.
-fn report_syntax(source: &Rc<Source>, errors: &[toml::de::Error], report: &Report) {
+fn report_syntax(source: &Rc<SourceFile>, errors: &[toml::de::Error], report: &Diagnostics) {
     let mut errors: Vec<_> =
-        errors.iter().map(|it| (source.place(it.span().unwrap_or(0..0)), it.message())).collect();
+        errors.iter().map(|it| (source.span(it.span().unwrap_or(0..0)), it.message())).collect();
     errors.sort_by_key(|(place, _)| place.range.start);
     let mut next_line = 0;
     for (place, message) in errors {

@@ -14,32 +14,32 @@ impl Value<'_> {
         T: TryFrom<i128> + PartialOrd + Display,
     {
         let Some(integer) = self.raw.as_integer() else {
-            return self.expected("a whole number", "write only digits, with no quotes");
+            return self.type_error("a whole number", "write only digits, with no quotes");
         };
         let wide = i128::from_str_radix(integer.as_str(), integer.radix()).ok();
         let number = wide.and_then(|it| T::try_from(it).ok()).filter(|it| range.contains(it));
         number.or_else(|| {
             let (least, most) = range.into_inner();
-            self.refuse(format!("`{}` must be from {least} to {most}", self.key), "")
+            self.reject(format!("`{}` must be from {least} to {most}", self.key), "")
         })
     }
 
     pub fn duration(&self) -> Option<Duration> {
-        let (key, place) = (self.key, self.place());
+        let (key, place) = (self.key, self.span());
         let text = match self.raw {
             DeValue::String(text) => text.trim(),
             DeValue::Integer(_) | DeValue::Float(_) => place.text(),
-            _ => return self.expected("a duration", format!("write it like `{key} = \"10s\"`")),
+            _ => return self.type_error("a duration", format!("write it like `{key} = \"10s\"`")),
         };
         if !self.raw.is_str() || text.parse::<f64>().is_ok_and(f64::is_finite) {
             let help = format!("for seconds, write `{key} = \"{text}s\"`; ms, m and h work too");
-            return self.refuse(format!("`{key}` needs a unit"), help);
+            return self.reject(format!("`{key}` needs a unit"), help);
         }
         match duration::parse(text) {
             // Plans are stored in whole milliseconds, and must come back from storage unchanged.
             Ok(exact) => Some(Duration::from_millis(duration::to_millis(exact))),
             Err(error) => {
-                self.refuse(format!("`{key}` is not a usable duration"), error.to_string())
+                self.reject(format!("`{key}` is not a usable duration"), error.to_string())
             }
         }
     }
@@ -48,7 +48,7 @@ impl Value<'_> {
         let duration = self.duration()?;
         if duration.is_zero() {
             return self
-                .refuse(format!("`{}` must be above zero", self.key), "the least is \"1ms\"");
+                .reject(format!("`{}` must be above zero", self.key), "the least is \"1ms\"");
         }
         Some(duration)
     }
@@ -60,9 +60,9 @@ impl Value<'_> {
             DeValue::Integer(_) => self.integer(0..=u64::MAX),
             DeValue::String(text) => match text.trim().parse::<ByteSize>() {
                 Ok(size) => Some(size.as_u64()),
-                Err(_) => self.refuse(format!("`{}` is not a size", self.key), help),
+                Err(_) => self.reject(format!("`{}` is not a size", self.key), help),
             },
-            _ => self.expected("a size", help),
+            _ => self.type_error("a size", help),
         }
     }
 }

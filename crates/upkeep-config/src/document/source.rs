@@ -8,23 +8,23 @@ use std::{
     rc::Rc,
 };
 
-use crate::problem::Report;
+use crate::problem::Diagnostics;
 
 /// The text of a config or an env file, with no byte order mark and with `\n` ending each line.
-pub(crate) struct Source {
+pub(crate) struct SourceFile {
     /// What errors call the file.
     pub name: String,
     pub text: String,
     /// Orders problems: 0 for the config, then each env file as it is met.
-    pub rank: usize,
+    pub order: usize,
     /// Where the first bytes that were not text have been replaced.
-    damage: Option<usize>,
+    first_invalid: Option<usize>,
 }
 
 /// A stretch of a source.
 #[derive(Clone)]
-pub(crate) struct Place {
-    pub source: Rc<Source>,
+pub(crate) struct Span {
+    pub source: Rc<SourceFile>,
     pub range: Range<usize>,
 }
 
@@ -33,9 +33,9 @@ pub(crate) enum ReadError {
     #[error("it does not exist")]
     Missing,
     #[error("it is a folder")]
-    Folder,
+    IsFolder,
     #[error("it is a pipe, a socket or a device")]
-    Special,
+    NotRegular,
     #[error("it is larger than the limit of {} MiB", .0 >> 20)]
     TooLarge(u64),
     #[error(transparent)]
@@ -53,14 +53,14 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, ReadError> {
     // Looking comes first, because merely opening a FIFO waits for a writer.
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
-        return Err(if metadata.is_dir() { ReadError::Folder } else { ReadError::Special });
+        return Err(if metadata.is_dir() { ReadError::IsFolder } else { ReadError::NotRegular });
     }
     let mut bytes = Vec::new();
     File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit { Err(ReadError::TooLarge(limit)) } else { Ok(bytes) }
 }
 
-impl Source {
+impl SourceFile {
     /// Decodes UTF-8, or UTF-16 that has a byte order mark, as PowerShell writes it.
     pub fn decode(name: String, rank: usize, bytes: &[u8]) -> Rc<Self> {
         let (text, damage) = match bytes {
@@ -74,27 +74,27 @@ impl Source {
         // A `\r` left in a script of several lines would break it in the shell.
         let unix = |text: &str| text.replace("\r\n", "\n").replace('\r', "\n");
         let damage = damage.map(|offset| unix(&text[..offset]).len());
-        Rc::new(Self { name, text: unix(&text), rank, damage })
+        Rc::new(Self { name, text: unix(&text), order: rank, first_invalid: damage })
     }
 
     /// Whether the file was text. If it was not, that is reported.
-    pub fn check_encoding(self: &Rc<Self>, report: &Report) -> bool {
-        let (offset, message) = match (self.damage, self.text.find('\0')) {
+    pub fn check_encoding(self: &Rc<Self>, report: &Diagnostics) -> bool {
+        let (offset, message) = match (self.first_invalid, self.text.find('\0')) {
             (Some(offset), _) => (offset, "these bytes are not UTF-8"),
             (None, Some(offset)) => (offset, "a NUL character is not allowed"),
             (None, None) => return true,
         };
-        report.add(self.place(offset..offset), message, "save the file as UTF-8 text");
+        report.add(self.span(offset..offset), message, "save the file as UTF-8 text");
         false
     }
 
     pub fn is_config(&self) -> bool {
-        self.rank == 0
+        self.order == 0
     }
 
-    pub fn place(self: &Rc<Self>, range: Range<usize>) -> Place {
+    pub fn span(self: &Rc<Self>, range: Range<usize>) -> Span {
         let range = self.boundary(range.start)..self.boundary(range.end.max(range.start));
-        Place { source: Rc::clone(self), range }
+        Span { source: Rc::clone(self), range }
     }
 
     /// The nearest offset, at or before this one, at which the text can be cut.
@@ -114,7 +114,7 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, Option<usize>) {
     (text, damage)
 }
 
-impl Place {
+impl Span {
     pub fn text(&self) -> &str {
         &self.source.text[self.range.clone()]
     }
@@ -123,7 +123,7 @@ impl Place {
     pub fn narrow(&self, needle: &str) -> Self {
         let Some(index) = self.text().find(needle) else { return self.clone() };
         let start = self.range.start + index;
-        self.source.place(start..start + needle.len())
+        self.source.span(start..start + needle.len())
     }
 
     /// The line on which it starts, without the newline.

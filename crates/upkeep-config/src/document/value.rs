@@ -5,27 +5,27 @@ use std::{ops::Range, rc::Rc};
 use toml::de::DeValue;
 use upkeep_core::Template;
 
-use super::{Place, Source, keys};
-use crate::problem::Report;
+use super::{SourceFile, Span, keys};
+use crate::problem::Diagnostics;
 
 /// The longest string, in bytes. Linux passes no longer argument or variable to a process.
-pub(crate) const MAX_TEXT: usize = 128 * 1024;
+pub(crate) const MAX_STRING_BYTES: usize = 128 * 1024;
 
 /// A value, and the key that it stands under.
 #[derive(Clone)]
 pub(crate) struct Value<'a> {
     pub key: &'a str,
     pub raw: &'a DeValue<'a>,
-    pub report: &'a Report,
-    source: &'a Rc<Source>,
-    key_span: Range<usize>,
-    span: Range<usize>,
+    pub diagnostics: &'a Diagnostics,
+    source: &'a Rc<SourceFile>,
+    key_range: Range<usize>,
+    range: Range<usize>,
 }
 
 /// A table whose keys have been checked.
 pub(crate) struct Table<'a> {
     /// The table as a value, for problems that are about all of it.
-    pub whole: Value<'a>,
+    pub value: Value<'a>,
     /// Whether an unknown key was dropped. That may be the one which seems to be missing.
     pub had_unknown_key: bool,
     entries: Vec<Value<'a>>,
@@ -49,41 +49,45 @@ impl<'a> Table<'a> {
 }
 
 impl<'a> Value<'a> {
-    pub(super) fn root(source: &'a Rc<Source>, report: &'a Report, raw: &'a DeValue<'a>) -> Self {
-        Self { key: "", raw, report, source, key_span: 0..0, span: 0..0 }
+    pub(super) fn root(
+        source: &'a Rc<SourceFile>,
+        report: &'a Diagnostics,
+        raw: &'a DeValue<'a>,
+    ) -> Self {
+        Self { key: "", raw, diagnostics: report, source, key_range: 0..0, range: 0..0 }
     }
 
     /// The same value, as if it stood under `key`.
-    pub fn under(self, key: &'a str) -> Self {
+    pub fn with_key(self, key: &'a str) -> Self {
         Self { key, ..self }
     }
 
-    pub fn place(&self) -> Place {
-        self.source.place(self.span.clone())
+    pub fn span(&self) -> Span {
+        self.source.span(self.range.clone())
     }
 
-    pub fn key_place(&self) -> Place {
-        self.source.place(self.key_span.clone())
+    pub fn key_span(&self) -> Span {
+        self.source.span(self.key_range.clone())
     }
 
     /// Reports a problem at the value.
-    pub fn complain(&self, message: impl Into<String>, help: impl Into<String>) {
-        self.report.add(self.place(), message, help);
+    pub fn error(&self, message: impl Into<String>, help: impl Into<String>) {
+        self.diagnostics.add(self.span(), message, help);
     }
 
     /// Reports a problem at the key.
-    pub fn complain_of_key(&self, message: impl Into<String>, help: impl Into<String>) {
-        self.report.add(self.key_place(), message, help);
+    pub fn error_at_key(&self, message: impl Into<String>, help: impl Into<String>) {
+        self.diagnostics.add(self.key_span(), message, help);
     }
 
     /// Reports a problem at the value, and gives up on it.
-    pub fn refuse<T>(&self, message: impl Into<String>, help: impl Into<String>) -> Option<T> {
-        self.complain(message, help);
+    pub fn reject<T>(&self, message: impl Into<String>, help: impl Into<String>) -> Option<T> {
+        self.error(message, help);
         None
     }
 
     /// Reports that the value has the wrong type.
-    pub fn expected<T>(&self, what: &str, help: impl Into<String>) -> Option<T> {
+    pub fn type_error<T>(&self, what: &str, help: impl Into<String>) -> Option<T> {
         let found = match self.raw {
             DeValue::String(_) => "a string",
             DeValue::Integer(_) => "a number",
@@ -93,17 +97,21 @@ impl<'a> Value<'a> {
             DeValue::Array(_) => "a list",
             DeValue::Table(_) => "a table",
         };
-        self.refuse(format!("`{}` must be {what}, not {found}", self.key), help)
+        self.reject(format!("`{}` must be {what}, not {found}", self.key), help)
     }
 
     pub fn text(&self) -> Option<&'a str> {
         match self.raw.as_str() {
-            None => self.expected("a string", "put the text in quotes"),
+            None => self.type_error("a string", "put the text in quotes"),
             Some(text) if text.contains('\0') => {
-                self.refuse(format!("`{}` holds a NUL character", self.key), "take it out")
+                self.reject(format!("`{}` holds a NUL character", self.key), "take it out")
             }
-            Some(text) if text.len() > MAX_TEXT => self.refuse(
-                format!("`{}` is longer than the limit of {} KiB", self.key, MAX_TEXT >> 10),
+            Some(text) if text.len() > MAX_STRING_BYTES => self.reject(
+                format!(
+                    "`{}` is longer than the limit of {} KiB",
+                    self.key,
+                    MAX_STRING_BYTES >> 10
+                ),
                 "move the text to a file",
             ),
             text => text,
@@ -111,10 +119,10 @@ impl<'a> Value<'a> {
     }
 
     /// A string that has something in it.
-    pub fn filled_text(&self) -> Option<&'a str> {
+    pub fn non_empty_text(&self) -> Option<&'a str> {
         let text = self.text()?;
         if text.trim().is_empty() {
-            return self.refuse(format!("`{}` is empty", self.key), "give it a value");
+            return self.reject(format!("`{}` is empty", self.key), "give it a value");
         }
         Some(text)
     }
@@ -123,14 +131,14 @@ impl<'a> Value<'a> {
         match self.text()?.parse() {
             Ok(template) => Some(template),
             Err(error) => {
-                self.refuse(format!("`{}` cannot be expanded", self.key), format!("{error}"))
+                self.reject(format!("`{}` cannot be expanded", self.key), format!("{error}"))
             }
         }
     }
 
     pub fn boolean(&self) -> Option<bool> {
         let help = || format!("write `{0} = true` or `{0} = false`, with no quotes", self.key);
-        self.raw.as_bool().or_else(|| self.expected("true or false", help()))
+        self.raw.as_bool().or_else(|| self.type_error("true or false", help()))
     }
 
     /// One of a few words.
@@ -140,21 +148,24 @@ impl<'a> Value<'a> {
             return Some(*chosen);
         }
         let words: Vec<_> = choices.iter().map(|(word, _)| format!("\"{word}\"")).collect();
-        let help = self.report.suggest(typed, choices.iter().map(|(word, _)| *word));
+        let help = self.diagnostics.suggest(typed, choices.iter().map(|(word, _)| *word));
         let message = format!("`{}` must be one of {}", self.key, words.join(", "));
-        self.refuse(message, help.unwrap_or_default())
+        self.reject(message, help.unwrap_or_default())
     }
 
     /// The items of a list. Any other value is a list of one.
     pub fn items(&self) -> Vec<Self> {
         let Some(items) = self.raw.as_array() else { return vec![self.clone()] };
-        items.iter().map(|it| Self { raw: it.get_ref(), span: it.span(), ..self.clone() }).collect()
+        items
+            .iter()
+            .map(|it| Self { raw: it.get_ref(), range: it.span(), ..self.clone() })
+            .collect()
     }
 
     /// The entries of a table whose keys the user chooses, in the order of the file.
     pub fn entries(&self, example: &str) -> Option<Vec<Self>> {
         let Some(table) = self.raw.as_table() else {
-            return self.expected("a table", format!("write it like `{example}`"));
+            return self.type_error("a table", format!("write it like `{example}`"));
         };
         let mut entries = Vec::with_capacity(table.len());
         for (key, value) in table {
@@ -162,12 +173,12 @@ impl<'a> Value<'a> {
             entries.push(Self {
                 key: key.get_ref(),
                 raw: value.get_ref(),
-                key_span,
-                span,
+                key_range: key_span,
+                range: span,
                 ..*self
             });
         }
-        entries.sort_by_key(|entry| entry.key_span.start);
+        entries.sort_by_key(|entry| entry.key_range.start);
         Some(entries)
     }
 
@@ -178,11 +189,11 @@ impl<'a> Value<'a> {
         entries.retain(|entry| {
             let is_known = section.keys.contains(&entry.key);
             if !is_known {
-                let help = section.advise(entry.key, self.report);
-                entry.complain_of_key(format!("unknown key `{}`", entry.key), help);
+                let help = section.advise(entry.key, self.diagnostics);
+                entry.error_at_key(format!("unknown key `{}`", entry.key), help);
             }
             is_known
         });
-        Some(Table { whole: self.clone(), had_unknown_key: entries.len() < written, entries })
+        Some(Table { value: self.clone(), had_unknown_key: entries.len() < written, entries })
     }
 }

@@ -7,19 +7,19 @@ use std::rc::Rc;
 
 use upkeep_core::{Assignment, Template};
 
-use super::{Declared, is_name, is_name_character};
+use super::{Declaration, is_name, is_name_character};
 use crate::{
-    document::{MAX_TEXT, Source},
-    problem::Report,
+    document::{MAX_STRING_BYTES, SourceFile},
+    problem::Diagnostics,
 };
 
 const KEEP_AS_IS: &str = "put the value in single quotes to keep it exactly as it is";
 
 /// After this many broken lines the rest is not read, since it is most likely another kind of file.
-const MAX_FLAWS: usize = 50;
+const MAX_LINE_ERRORS: usize = 50;
 
 /// The entries in the order of the file, or `None` if a line had to be skipped.
-pub(super) fn parse(source: &Rc<Source>, report: &Report) -> Option<Vec<Declared>> {
+pub(super) fn parse(source: &Rc<SourceFile>, report: &Diagnostics) -> Option<Vec<Declaration>> {
     let mut parser = Parser { source, at: 0 };
     let (mut entries, mut flaws) = (Vec::new(), 0);
     loop {
@@ -31,14 +31,15 @@ pub(super) fn parse(source: &Rc<Source>, report: &Report) -> Option<Vec<Declared
         if !parser.rest().starts_with('#') {
             match parser.entry() {
                 Ok(entry) => entries.push(entry),
-                Err(Flaw { at, .. }) if flaws == MAX_FLAWS => {
-                    let message =
-                        format!("over {MAX_FLAWS} lines are broken, so the rest was not checked");
-                    report.add(source.place(at..at), message, "check that this is an env file");
+                Err(LineError { at, .. }) if flaws == MAX_LINE_ERRORS => {
+                    let message = format!(
+                        "over {MAX_LINE_ERRORS} lines are broken, so the rest was not checked"
+                    );
+                    report.add(source.span(at..at), message, "check that this is an env file");
                     return None;
                 }
-                Err(Flaw { at, message, help }) => {
-                    report.add(source.place(at..at), message, help);
+                Err(LineError { at, message, help }) => {
+                    report.add(source.span(at..at), message, help);
                     flaws += 1;
                 }
             }
@@ -47,33 +48,33 @@ pub(super) fn parse(source: &Rc<Source>, report: &Report) -> Option<Vec<Declared
     }
 }
 
-struct Flaw {
+struct LineError {
     at: usize,
     message: String,
     help: &'static str,
 }
 
-impl Flaw {
+impl LineError {
     fn new(at: usize, message: impl Into<String>, help: &'static str) -> Self {
         Self { at, message: message.into(), help }
     }
 }
 
 struct Parser<'a> {
-    source: &'a Rc<Source>,
+    source: &'a Rc<SourceFile>,
     at: usize,
 }
 
 impl<'a> Parser<'a> {
-    fn entry(&mut self) -> Result<Declared, Flaw> {
+    fn entry(&mut self) -> Result<Declaration, LineError> {
         self.skip_export();
         let name_start = self.at;
         let name = self.take_while(is_name_character);
-        let name_at = self.source.place(name_start..self.at);
+        let name_at = self.source.span(name_start..self.at);
         self.take_while(is_blank);
         if !is_name(name) || !self.eat('=') {
             let help = "write NAME=value or a # comment; a value of several lines goes in quotes";
-            return Err(Flaw::new(name_start, "this line does not set a variable", help));
+            return Err(LineError::new(name_start, "this line does not set a variable", help));
         }
 
         let is_spaced = !self.take_while(is_blank).is_empty();
@@ -85,14 +86,19 @@ impl<'a> Parser<'a> {
         } else {
             self.unquoted(is_spaced)?
         };
-        if text.len() > MAX_TEXT {
-            let message = format!("this value is longer than the limit of {} KiB", MAX_TEXT >> 10);
-            return Err(Flaw::new(start, message, "put it in a file, and pass the path"));
+        if text.len() > MAX_STRING_BYTES {
+            let message =
+                format!("this value is longer than the limit of {} KiB", MAX_STRING_BYTES >> 10);
+            return Err(LineError::new(start, message, "put it in a file, and pass the path"));
         }
         let value = text.parse::<Template>();
-        let value = value.map_err(|error| Flaw::new(start, error.to_string(), KEEP_AS_IS))?;
+        let value = value.map_err(|error| LineError::new(start, error.to_string(), KEEP_AS_IS))?;
         let assignment = Assignment::new(name, value);
-        Ok(Declared { assignment, name_at, value_at: self.source.place(start..self.at) })
+        Ok(Declaration {
+            assignment,
+            name_span: name_at,
+            value_span: self.source.span(start..self.at),
+        })
     }
 
     fn skip_export(&mut self) {
@@ -103,13 +109,13 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn single_quoted(&mut self, start: usize) -> Result<String, Flaw> {
+    fn single_quoted(&mut self, start: usize) -> Result<String, LineError> {
         let text = self.take_while(|c| c != '\'');
         self.close('\'', start)?;
         Ok(Template::literal(text).to_string())
     }
 
-    fn double_quoted(&mut self, start: usize) -> Result<String, Flaw> {
+    fn double_quoted(&mut self, start: usize) -> Result<String, LineError> {
         let mut text = String::new();
         loop {
             text.push_str(self.take_while(|c| c != '"' && c != '\\'));
@@ -120,7 +126,11 @@ impl<'a> Parser<'a> {
             let escaped = match rest.as_bytes() {
                 [b'$', b'$', b'{', ..] => {
                     let help = "put the `$` in a variable of its own, and use that";
-                    return Err(Flaw::new(self.at, "a `$` cannot stand just before a `${`", help));
+                    return Err(LineError::new(
+                        self.at,
+                        "a `$` cannot stand just before a `${`",
+                        help,
+                    ));
                 }
                 [b'$', b'{', ..] => "$$",
                 [b'$' | b'"' | b'\'' | b'\\' | b'`', ..] => &rest[..1],
@@ -140,9 +150,9 @@ impl<'a> Parser<'a> {
     }
 
     /// Passes the closing quote, which only a comment may follow.
-    fn close(&mut self, quote: char, start: usize) -> Result<(), Flaw> {
+    fn close(&mut self, quote: char, start: usize) -> Result<(), LineError> {
         if !self.eat(quote) {
-            return Err(Flaw::new(
+            return Err(LineError::new(
                 start,
                 "this quote is never closed",
                 "end the value with the same quote",
@@ -154,11 +164,11 @@ impl<'a> Parser<'a> {
         }
         let help =
             "close the quote at the end of the value; inside double quotes, write a quote as \\\"";
-        Err(Flaw::new(start, "more text follows the quote that ends this value", help))
+        Err(LineError::new(start, "more text follows the quote that ends this value", help))
     }
 
     /// A `#` starts a comment only after a space, so that `COLOUR=#fff` is a value.
-    fn unquoted(&mut self, is_spaced: bool) -> Result<String, Flaw> {
+    fn unquoted(&mut self, is_spaced: bool) -> Result<String, LineError> {
         let start = self.at;
         let line = self.take_while(|c| c != '\n');
         let starts_comment = |index: &usize| match index {
@@ -169,7 +179,7 @@ impl<'a> Parser<'a> {
         let text = line[..comment.unwrap_or(line.len())].trim_end();
         if text.starts_with(['“', '‘']) && text.ends_with(['”', '’']) {
             let help = "use straight quotes, or put them around the curly ones to keep those";
-            return Err(Flaw::new(start, "this value is in curly quotes", help));
+            return Err(LineError::new(start, "this value is in curly quotes", help));
         }
         Ok(text.into())
     }

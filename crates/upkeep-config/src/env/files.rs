@@ -9,8 +9,8 @@ use std::{
 
 use upkeep_core::{Environment, ExpandError};
 
-use super::{Declared, dotenv};
-use crate::document::{self, ReadError, Source, Value};
+use super::{Declaration, dotenv};
+use crate::document::{self, ReadError, SourceFile, Value};
 
 /// The largest env file, in bytes.
 const MAX_ENV_FILE: u64 = 1 << 20;
@@ -18,29 +18,29 @@ const MAX_ENV_FILE: u64 = 1 << 20;
 /// The most that a project's env files may come to, in bytes.
 const MAX_TOTAL: usize = 32 << 20;
 
-type Entries = Option<Rc<[Declared]>>;
+type Entries = Option<Rc<[Declaration]>>;
 
-pub(super) struct Files<'a> {
+pub(super) struct EnvFiles<'a> {
     dir: &'a Path,
     parsed: RefCell<HashMap<String, Entries>>,
     total: Cell<usize>,
 }
 
-impl<'a> Files<'a> {
+impl<'a> EnvFiles<'a> {
     pub fn new(dir: &'a Path) -> Self {
         Self { dir, parsed: RefCell::default(), total: Cell::new(0) }
     }
 
     /// The entries of the file that `item` names, unless it has problems.
     pub fn read(&self, item: &Value<'_>, inherited: &Environment) -> Entries {
-        item.filled_text()?;
+        item.non_empty_text()?;
         let template = item.template()?;
         let path = match template.expand(|name| inherited.get(name)) {
             Ok(path) => self.dir.join(path),
-            Err(error @ ExpandError::TooLong(_)) => return item.refuse(error.to_string(), ""),
+            Err(error @ ExpandError::TooLong(_)) => return item.reject(error.to_string(), ""),
             Err(error) => {
                 let help = "the path of an env file can use only inherited variables";
-                return item.refuse(error.to_string(), help);
+                return item.reject(error.to_string(), help);
             }
         };
         if let Some(entries) = self.parsed.borrow().get(template.as_str()) {
@@ -54,17 +54,17 @@ impl<'a> Files<'a> {
         let bytes = match document::read(&path, MAX_ENV_FILE) {
             Ok(bytes) => bytes,
             Err(error) => {
-                return item.refuse(format!("cannot read {shown}: {error}"), help(&error));
+                return item.reject(format!("cannot read {shown}: {error}"), help(&error));
             }
         };
         self.total.update(|total| total + bytes.len());
         if self.total.get() > MAX_TOTAL {
             let message = format!("the env files come to more than {} MiB", MAX_TOTAL >> 20);
-            return item.refuse(message, super::TOO_LARGE_HELP);
+            return item.reject(message, super::TOO_LARGE_HELP);
         }
-        let source = Source::decode(shown, self.parsed.borrow().len() + 1, &bytes);
-        let is_text = source.check_encoding(item.report);
-        let mut entries = is_text.then(|| dotenv::parse(&source, item.report)).flatten();
+        let source = SourceFile::decode(shown, self.parsed.borrow().len() + 1, &bytes);
+        let is_text = source.check_encoding(item.diagnostics);
+        let mut entries = is_text.then(|| dotenv::parse(&source, item.diagnostics)).flatten();
         entries.iter_mut().flatten().for_each(|it| it.assignment.file = Some(template.clone()));
         let entries = entries.map(Rc::from);
         self.parsed.borrow_mut().insert(template.as_str().into(), entries.clone());
@@ -75,7 +75,7 @@ impl<'a> Files<'a> {
 fn help(error: &ReadError) -> &'static str {
     match error {
         ReadError::Missing => "create it, or take it out of `env_file`",
-        ReadError::Folder | ReadError::Special => "an env file must be a regular file",
+        ReadError::IsFolder | ReadError::NotRegular => "an env file must be a regular file",
         ReadError::TooLarge(_) => "put large values in files, and pass their paths",
         ReadError::Other(_) => "check the path and its permissions",
     }

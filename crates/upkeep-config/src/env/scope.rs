@@ -18,15 +18,15 @@ use upkeep_core::{
 };
 
 use self::exec_limits::{Passed, variable_size};
-use super::{Declared, MAX_PLAN, TOO_LARGE_HELP, files::Files, table, too_large};
+use super::{Declaration, MAX_PLAN_BYTES, TOO_LARGE_HELP, files::EnvFiles, table, too_large};
 use crate::{
-    document::{Place, Table, Value},
-    node::Outline,
-    problem::Report,
+    document::{Span, Table, Value},
+    node::NodeOutline,
+    problem::Diagnostics,
 };
 
 /// Stands for a port, a replica or a name that is known only at the start.
-const STAND_IN: &str = "1";
+const PLACEHOLDER: &str = "1";
 
 /// The most unset variables that are reported in one template.
 const MAX_UNSET: usize = 8;
@@ -35,25 +35,25 @@ const MAX_UNSET: usize = 8;
 const OVERHEAD: usize = 24;
 
 /// What all of a project's nodes can use.
-pub(crate) struct Variables<'a> {
+pub(crate) struct ProjectVariables<'a> {
     inherited: &'a Environment,
-    report: &'a Report,
-    files: Files<'a>,
+    diagnostics: &'a Diagnostics,
+    files: EnvFiles<'a>,
     ports: BTreeSet<String>,
     /// What the variables of the ports, and the inherited ones, count towards the kernel's limit.
     ports_size: usize,
     inherited_size: usize,
     /// The project's variables, as they come out for each shape of node.
-    shared: BTreeMap<Shape, Layer>,
+    shared: BTreeMap<NodeShape, Layer>,
     /// The same, for alerts.
     for_alerts: Layer,
     /// What is left of [`MAX_PLAN`], or `None` once that was passed and reported.
-    room: Cell<Option<usize>>,
+    budget: Cell<Option<usize>>,
 }
 
 /// Which of upkeep's own variables a node has that others may lack.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Shape {
+struct NodeShape {
     has_port: bool,
     has_replicas: bool,
 }
@@ -70,61 +70,65 @@ struct Layer {
 
 /// What one node can use.
 pub(crate) struct Scope<'a> {
-    variables: &'a Variables<'a>,
+    variables: &'a ProjectVariables<'a>,
     node: &'a str,
-    shape: Shape,
+    shape: NodeShape,
     shared: Option<&'a Layer>,
     own: Layer,
     passed: Passed,
 }
 
-impl Shape {
-    fn of(node: &Outline<'_>) -> Self {
+impl NodeShape {
+    fn of(node: &NodeOutline<'_>) -> Self {
         Self { has_port: node.port.is_some(), has_replicas: node.replicas > 1 }
     }
 }
 
-impl<'a> Variables<'a> {
+impl<'a> ProjectVariables<'a> {
     pub fn new(
         inherited: &'a Environment,
         dir: &'a Path,
-        nodes: &[Outline<'_>],
-        report: &'a Report,
+        nodes: &[NodeOutline<'_>],
+        report: &'a Diagnostics,
     ) -> Self {
         let with_port = nodes.iter().filter(|node| node.port.is_some());
         let ports: BTreeSet<_> = with_port.map(|node| port_variable(&node.name)).collect();
         let ports_size = ports.iter().map(|name| variable_size(name, "65535")).sum();
         let inherited_size = inherited.iter().map(|(name, it)| variable_size(name, it)).sum();
-        let room = Cell::new(Some(MAX_PLAN));
+        let room = Cell::new(Some(MAX_PLAN_BYTES));
         let (shared, for_alerts) = Default::default();
         Self {
             inherited,
-            report,
-            files: Files::new(dir),
+            diagnostics: report,
+            files: EnvFiles::new(dir),
             ports,
             ports_size,
             inherited_size,
             shared,
             for_alerts,
-            room,
+            budget: room,
         }
     }
 
     /// Reads the top-level `env_file` and `env`.
-    pub fn declare_shared(&mut self, top: &Table<'_>, nodes: &[Outline<'_>]) -> Vec<Assignment> {
+    pub fn declare_shared(
+        &mut self,
+        top: &Table<'_>,
+        nodes: &[NodeOutline<'_>],
+    ) -> Vec<Assignment> {
         let (declared, is_partial) = self.read(top);
         for node in nodes {
-            if !self.shared.contains_key(&Shape::of(node)) {
+            if !self.shared.contains_key(&NodeShape::of(node)) {
                 let mut scope = self.scope(node);
                 scope.assign(&declared, is_partial);
                 let layer = scope.into_shared_layer();
-                self.shared.insert(Shape::of(node), layer);
+                self.shared.insert(NodeShape::of(node), layer);
             }
         }
         if top.get("alert").or(top.get("release")).is_some() {
             let mut scope = self.alert_scope();
             // What every node has, the project's variables may use. For an alert it is empty.
-            NODE_VARIABLES.into_iter().for_each(|name| scope.provide(name));
+            NODE_VARIABLES.into_iter().for_each(|name| scope.add_builtin(name));
             scope.assign(&declared, is_partial);
             let mut layer = scope.into_shared_layer();
             let is_declared = |name: &str| declared.iter().any(|it| it.assignment.name == name);
@@ -136,7 +140,7 @@ impl<'a> Variables<'a> {
 
     /// What an alert has, or a release's own command.
     pub fn alert_scope(&self) -> Scope<'_> {
-        let (shape, shared) = (Shape::default(), Some(&self.for_alerts));
+        let (shape, shared) = (NodeShape::default(), Some(&self.for_alerts));
         Scope {
             variables: self,
             node: "alert",
@@ -148,8 +152,8 @@ impl<'a> Variables<'a> {
     }
 
     /// What a node has before its own `env_file` and `env`.
-    pub fn scope<'s>(&'s self, node: &'s Outline<'_>) -> Scope<'s> {
-        let shape = Shape::of(node);
+    pub fn scope<'s>(&'s self, node: &'s NodeOutline<'_>) -> Scope<'s> {
+        let shape = NodeShape::of(node);
         let shared = self.shared.get(&shape);
         Scope {
             variables: self,
@@ -162,22 +166,23 @@ impl<'a> Variables<'a> {
     }
 
     /// Counts what is about to be copied or expanded, so that a small file cannot fill memory.
-    pub fn spend(&self, bytes: usize, place: &Place) -> bool {
-        let Some(room) = self.room.get() else { return false };
-        self.room.set(room.checked_sub(bytes + OVERHEAD));
-        if self.room.get().is_none() {
-            self.report.add(place.clone(), too_large(), TOO_LARGE_HELP);
+    pub fn charge(&self, bytes: usize, place: &Span) -> bool {
+        let Some(room) = self.budget.get() else { return false };
+        self.budget.set(room.checked_sub(bytes + OVERHEAD));
+        if self.budget.get().is_none() {
+            self.diagnostics.add(place.clone(), too_large(), TOO_LARGE_HELP);
         }
-        self.room.get().is_some()
+        self.budget.get().is_some()
     }
 
     /// What `env_file` and `env` declare, and whether a problem hid some of it.
-    fn read(&self, holder: &Table<'_>) -> (Vec<Declared>, bool) {
+    fn read(&self, holder: &Table<'_>) -> (Vec<Declaration>, bool) {
         let (mut declared, mut is_partial) = (Vec::new(), false);
         for item in holder.get("env_file").map(Value::items).unwrap_or_default() {
-            let size = |it: &Declared| it.name_at.range.len() + it.value_at.range.len() + OVERHEAD;
-            let entries = self.room.get().and_then(|_| self.files.read(&item, self.inherited));
-            match entries.filter(|it| self.spend(it.iter().map(size).sum(), &item.place())) {
+            let size =
+                |it: &Declaration| it.name_span.range.len() + it.value_span.range.len() + OVERHEAD;
+            let entries = self.budget.get().and_then(|_| self.files.read(&item, self.inherited));
+            match entries.filter(|it| self.charge(it.iter().map(size).sum(), &item.span())) {
                 Some(entries) => declared.extend_from_slice(&entries),
                 None => is_partial = true,
             }
@@ -187,10 +192,11 @@ impl<'a> Variables<'a> {
             Some(None) => is_partial = true,
             None => {}
         }
-        for Declared { assignment: Assignment { name, .. }, name_at, .. } in &declared {
+        for Declaration { assignment: Assignment { name, .. }, name_span: name_at, .. } in &declared
+        {
             if is_reserved_variable(name) {
                 let message = format!("{name} is set by upkeep itself");
-                self.report.add(name_at.clone(), message, "take it out, or use another name");
+                self.diagnostics.add(name_at.clone(), message, "take it out, or use another name");
             }
         }
         (declared, is_partial)
@@ -203,23 +209,23 @@ impl Scope<'_> {
         let (declared, is_partial) = self.variables.read(node);
         // An env file may well be shared with other tools that need its PORT.
         let sets_port =
-            |it: &&Declared| it.assignment.name == "PORT" && it.name_at.source.is_config();
+            |it: &&Declaration| it.assignment.name == "PORT" && it.name_span.source.is_config();
         if let Some(port) = declared.iter().find(sets_port).filter(|_| self.shape.has_port) {
             let message =
                 format!("PORT is set by upkeep itself, from the `port` of `{}`", self.node);
-            self.variables.report.add(port.name_at.clone(), message, "take it out of `env`");
+            self.variables.diagnostics.add(port.name_span.clone(), message, "take it out of `env`");
         }
         self.assign(&declared, is_partial);
         declared.into_iter().map(|it| it.assignment).collect()
     }
 
     /// Adds a variable that upkeep sets for whatever is read from here on.
-    pub fn provide(&mut self, name: &str) {
-        self.own.values.insert(name.into(), STAND_IN.into());
+    pub fn add_builtin(&mut self, name: &str) {
+        self.own.values.insert(name.into(), PLACEHOLDER.into());
     }
 
     /// Takes any variable to be set, for when the environment is not at hand.
-    pub fn trust(&mut self) {
+    pub fn assume_all_set(&mut self) {
         self.own.is_partial = true;
     }
 
@@ -235,19 +241,23 @@ impl Scope<'_> {
         check: impl FnOnce(&str) -> Result<(), (String, &'static str)>,
     ) -> Option<Template> {
         let template = value.template()?;
-        let expanded = self.expand(&template, &value.place());
+        let expanded = self.expand(&template, &value.span());
         match expanded.map(|text| check(&text.to_string_lossy())) {
-            Some(Err((message, help))) => value.refuse(message, help),
+            Some(Err((message, help))) => value.reject(message, help),
             _ => Some(template),
         }
     }
 
-    fn assign(&mut self, declared: &[Declared], is_partial: bool) {
+    fn assign(&mut self, declared: &[Declaration], is_partial: bool) {
         self.own.is_partial |= is_partial;
         for entry in declared {
-            let Declared { assignment: Assignment { name, value, .. }, value_at, .. } = entry;
+            let Declaration {
+                assignment: Assignment { name, value, .. },
+                value_span: value_at,
+                ..
+            } = entry;
             if !self.is_set_by_upkeep(name) {
-                let value = self.expand(value, value_at).unwrap_or_else(|| STAND_IN.into());
+                let value = self.expand(value, value_at).unwrap_or_else(|| PLACEHOLDER.into());
                 self.check_variable_size(entry, &value);
                 self.own.values.insert(name.clone(), value);
             }
@@ -269,22 +279,22 @@ impl Scope<'_> {
 
     fn get(&self, name: &str) -> Option<&OsStr> {
         if self.is_set_by_upkeep(name) {
-            return Some(STAND_IN.as_ref());
+            return Some(PLACEHOLDER.as_ref());
         }
         let declared = self.layers().find_map(|layer| layer.values.get(name));
         declared.map(OsString::as_os_str).or_else(|| self.variables.inherited.get(name))
     }
 
     /// The expansion, if it is known. What prevents it is reported.
-    fn expand(&self, template: &Template, place: &Place) -> Option<OsString> {
-        self.variables.room.get()?;
+    fn expand(&self, template: &Template, place: &Span) -> Option<OsString> {
+        self.variables.budget.get()?;
         let mut unset = Vec::<String>::new();
         while unset.len() < MAX_UNSET {
             let reported = |name: &str| unset.iter().any(|it| it == name).then_some(OsStr::new(""));
             match template.expand(|name| self.get(name).or_else(|| reported(name))) {
                 Ok(text) => {
                     let growth = text.len().saturating_sub(template.as_str().len());
-                    let fits = growth == 0 || self.variables.spend(growth, place);
+                    let fits = growth == 0 || self.variables.charge(growth, place);
                     return (fits && unset.is_empty()).then_some(text);
                 }
                 Err(ExpandError::Unset(name)) => {
@@ -293,7 +303,7 @@ impl Scope<'_> {
                 }
                 Err(error @ ExpandError::TooLong(_)) => {
                     let help = "put large values in files, and pass their paths";
-                    self.variables.report.add(place.clone(), error.to_string(), help);
+                    self.variables.diagnostics.add(place.clone(), error.to_string(), help);
                     return None;
                 }
             }
@@ -301,11 +311,15 @@ impl Scope<'_> {
         None
     }
 
-    fn report_unset(&self, name: &str, place: &Place) {
+    fn report_unset(&self, name: &str, place: &Span) {
         if self.layers().any(|layer| layer.is_partial) {
             return;
         }
-        let Self { node, variables: Variables { report, ports, inherited, .. }, .. } = self;
+        let Self {
+            node,
+            variables: ProjectVariables { diagnostics: report, ports, inherited, .. },
+            ..
+        } = self;
         let help = match name {
             "PORT" => format!("`{node}` has no `port`; another node's is ${{UPKEEP_PORT_NAME}}"),
             "UPKEEP_REPLICA" => format!("`{node}` has no replicas; write ${{UPKEEP_REPLICA:-1}}"),

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use toml::de::DeValue;
 use upkeep_core::{Assignment, Template, cycles};
 
-use super::{Declared, NAME_HELP, is_name};
-use crate::{document::Value, problem::Report};
+use super::{Declaration, NAME_HELP, is_name};
+use crate::{document::Value, problem::Diagnostics};
 
 /// The entries, each after those that it uses and otherwise by name. So the order of the keys
 /// in the file makes no difference to the plan.
-pub(super) fn read(value: &Value<'_>) -> Option<Vec<Declared>> {
+pub(super) fn read(value: &Value<'_>) -> Option<Vec<Declaration>> {
     let entries = value.entries("env = { NAME = \"value\" }")?;
     let mut declared: Vec<_> = entries.iter().filter_map(entry).collect();
     declared.sort_by(|a, b| a.assignment.name.cmp(&b.assignment.name));
@@ -18,32 +18,32 @@ pub(super) fn read(value: &Value<'_>) -> Option<Vec<Declared>> {
     let uses: Vec<_> = (0..declared.len()).map(|index| uses(index, &declared)).collect();
     let cycles = cycles::find(&uses);
     for cycle in &cycles {
-        report_cycle(cycle, &declared, value.report);
+        report_cycle(cycle, &declared, value.diagnostics);
     }
     cycles.is_empty().then(|| order(&uses).into_iter().map(|i| declared[i].clone()).collect())
 }
 
-fn entry(value: &Value<'_>) -> Option<Declared> {
+fn entry(value: &Value<'_>) -> Option<Declaration> {
     if !is_name(value.key) {
         // A key such as "A=b" holds a value, so it is not repeated.
-        value.complain("this value's key cannot be the name of a variable", NAME_HELP);
+        value.error("this value's key cannot be the name of a variable", NAME_HELP);
         return None;
     }
     let template = match value.raw {
         DeValue::String(_) => value.template(),
         DeValue::Integer(_) | DeValue::Float(_) | DeValue::Boolean(_) => {
-            Some(Template::literal(value.place().text()))
+            Some(Template::literal(value.span().text()))
         }
-        DeValue::Table(_) => value.expected("a string", "a name with a dot in it goes in quotes"),
-        _ => value.expected("a string, a number or a boolean", "put the value in quotes"),
+        DeValue::Table(_) => value.type_error("a string", "a name with a dot in it goes in quotes"),
+        _ => value.type_error("a string, a number or a boolean", "put the value in quotes"),
     };
     // A refused value still declares its name, or each use of it would be a second problem.
     let assignment = Assignment::new(value.key, template.unwrap_or_default());
-    Some(Declared { assignment, name_at: value.key_place(), value_at: value.place() })
+    Some(Declaration { assignment, name_span: value.key_span(), value_span: value.span() })
 }
 
 /// The other entries that one uses. Its own name means the layer below.
-fn uses(index: usize, sorted: &[Declared]) -> Vec<usize> {
+fn uses(index: usize, sorted: &[Declaration]) -> Vec<usize> {
     let position = |name: &str| sorted.binary_search_by(|it| it.assignment.name.as_str().cmp(name));
     let references = sorted[index].assignment.value.references();
     references.iter().filter_map(|it| position(it.name).ok()).filter(|it| *it != index).collect()
@@ -69,10 +69,10 @@ fn order(uses: &[Vec<usize>]) -> Vec<usize> {
     order
 }
 
-fn report_cycle(cycle: &[usize], declared: &[Declared], report: &Report) {
+fn report_cycle(cycle: &[usize], declared: &[Declaration], report: &Diagnostics) {
     let names = cycles::format(cycle, |index| &declared[index].assignment.name);
     report.add(
-        declared[cycle[0]].name_at.clone(),
+        declared[cycle[0]].name_span.clone(),
         format!("these variables use each other in a cycle: {names}"),
         "give one of them a value that does not use the others",
     );

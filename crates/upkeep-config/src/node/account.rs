@@ -7,7 +7,7 @@ use upkeep_os::{
     shortage,
 };
 
-use super::Outline;
+use super::NodeOutline;
 use crate::document::Value;
 
 pub(super) fn read(value: &Value<'_>) -> Option<String> {
@@ -15,17 +15,17 @@ pub(super) fn read(value: &Value<'_>) -> Option<String> {
         // To the OS, the highest number means "leave it as it is".
         return value.integer(0..=u32::MAX - 1).map(|id| id.to_string());
     }
-    let name = value.filled_text()?;
+    let name = value.non_empty_text()?;
     if name.contains(':') || name.contains("${") {
         let help = "set `user` and `group` apart; variables are not expanded in them";
-        return value.refuse(format!("`{}` must be one name or number", value.key), help);
+        return value.reject(format!("`{}` must be one name or number", value.key), help);
     }
     Some(name.into())
 }
 
 /// Reports the names that this machine does not know. Each is looked up once, since that may
 /// ask a directory server. Whether the daemon may switch to it is for the daemon to say.
-pub(crate) fn check_accounts(nodes: &[Outline<'_>]) {
+pub(crate) fn check_accounts(nodes: &[NodeOutline<'_>]) {
     let mut verdicts = HashMap::new();
     let values = nodes.iter().flat_map(|node| [node.table.get("user"), node.table.get("group")]);
     for value in values.flatten() {
@@ -44,7 +44,7 @@ pub(crate) fn check_accounts(nodes: &[Outline<'_>]) {
         };
         if let Err(AccountError::UnknownUser(_) | AccountError::UnknownGroup(_)) = verdict {
             let message = format!("there is no {} `{name}` on this machine", value.key);
-            value.complain(message, "create it, or give its number");
+            value.error(message, "create it, or give its number");
         }
     }
 }

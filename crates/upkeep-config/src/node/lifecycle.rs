@@ -5,7 +5,7 @@ use std::time::Duration;
 use upkeep_core::{Backoff, Leftovers, Policy, Restart, Spec, StopPolicy, StopTarget};
 use upkeep_os::signal::Signal;
 
-use super::{command, watched};
+use super::{command, watch_globs};
 use crate::{
     document::{Table, Value, keys},
     env::Scope,
@@ -33,7 +33,7 @@ pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spe
     policy.critical = node.read("critical", Value::boolean).unwrap_or_default();
     policy.max_memory = node.read("max_memory", max_memory);
     policy.tty = node.read("tty", Value::boolean).unwrap_or_default();
-    spec.watched = node.read("restart_on_change", watched::read).unwrap_or_default();
+    spec.watched = node.read("restart_on_change", watch_globs::read).unwrap_or_default();
     policy.watches_files = !spec.watched.is_empty();
 
     let Some(stop) = node.read("stop", |value| value.table(&keys::STOP)) else { return };
@@ -47,7 +47,7 @@ pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spe
 fn max_memory(value: &Value<'_>) -> Option<u64> {
     match value.size()? {
         bytes if bytes >= 1 << 20 => Some(bytes),
-        _ => value.refuse("`max_memory` must be at least 1MiB", "give it a unit, as in \"512MiB\""),
+        _ => value.reject("`max_memory` must be at least 1MiB", "give it a unit, as in \"512MiB\""),
     }
 }
 
@@ -81,7 +81,7 @@ fn bounds<'a>(
         (Some(low), Some(high)) => {
             if let Some(value) = table.get(high_key).filter(|_| high < low) {
                 let help = format!("raise `{high_key}`, or lower `{low_key}`");
-                value.complain(format!("`{high_key}` is shorter than `{low_key}`"), help);
+                value.error(format!("`{high_key}` is shorter than `{low_key}`"), help);
             }
             (low, high)
         }
@@ -90,9 +90,9 @@ fn bounds<'a>(
 
 fn signal(value: &Value<'_>) -> Option<String> {
     let help = "write its name, such as \"TERM\", \"INT\", \"QUIT\" or \"HUP\"";
-    let Some(typed) = value.raw.as_str() else { return value.expected("a name", help) };
+    let Some(typed) = value.raw.as_str() else { return value.type_error("a name", help) };
     match typed.parse::<Signal>() {
         Ok(signal) => Some(signal.name().into_owned()),
-        Err(_) => value.refuse(format!("there is no signal named `{typed}`"), help),
+        Err(_) => value.reject(format!("there is no signal named `{typed}`"), help),
     }
 }

@@ -2,14 +2,14 @@
 
 mod account;
 mod lifecycle;
+mod mcp_server;
 mod outline;
 mod probe;
 mod process;
-mod server;
 mod socket;
 mod supervision;
 pub(crate) mod timezone;
-mod watched;
+mod watch_globs;
 
 use toml::de::DeValue;
 use upkeep_core::{
@@ -18,48 +18,48 @@ use upkeep_core::{
 };
 
 pub(crate) use account::check_accounts;
-pub(crate) use outline::Outline;
+pub(crate) use mcp_server::policy as server_policy;
+pub(crate) use outline::NodeOutline;
 pub(crate) use probe::{headers, is_whole_url};
-pub(crate) use server::policy as server_policy;
 pub(crate) use supervision::read as read_supervision;
 
 use crate::{
     document::Value,
-    env::{self, Scope, Variables},
+    env::{self, ProjectVariables, Scope},
 };
 
 /// Reads what the outline left. `inherit` is the project's `inherit_env`.
 pub(crate) fn read(
-    outline: &Outline<'_>,
+    outline: &NodeOutline<'_>,
     needs: Vec<NodeName>,
     inherit: &InheritEnv,
-    variables: &Variables<'_>,
+    variables: &ProjectVariables<'_>,
 ) -> Option<Node> {
     let table = &outline.table;
     if outline.kind == Kind::Gate {
-        let gate = outline.complete(Policy::default(), Spec::new(CommandLine::Argv(Vec::new())));
+        let gate = outline.to_node(Policy::default(), Spec::new(CommandLine::Argv(Vec::new())));
         return Some(Node { needs, prompt: table.read("prompt", prompt), ..gate });
     }
     let mut scope = variables.scope(outline);
     if outline.release.is_some() {
-        scope.provide("UPKEEP_VERSION");
+        scope.add_builtin("UPKEEP_VERSION");
     }
     let env = scope.declare(table);
     let dir = table.read("dir", |value| path(value, &scope));
-    scope.provide("PWD");
+    scope.add_builtin("PWD");
 
     if table.get("run").is_none() && !table.had_unknown_key {
         let message = format!("the {} `{}` has no `run`", outline.kind, outline.key());
-        table.whole.complain_of_key(message, "add its command, as in `run = \"npm start\"`");
+        table.value.error_at_key(message, "add its command, as in `run = \"npm start\"`");
     }
     let mut spec = Spec { env, dir, ..Spec::new(CommandLine::Argv(Vec::new())) };
     process::read(table, &mut spec);
-    spec.inherit_env = match (table.read("inherit_env", env::inherit), inherit) {
+    spec.inherit_env = match (table.read("inherit_env", env::read_inherit_env), inherit) {
         (Some(own), _) => own,
         (None, InheritEnv::Default | InheritEnv::All) => inherit.clone(),
         (None, InheritEnv::Only(names)) => {
             let size = names.iter().map(String::len).sum();
-            variables.spend(size, &table.whole.key_place()).then(|| inherit.clone())?
+            variables.charge(size, &table.value.key_span()).then(|| inherit.clone())?
         }
     };
     scope.set_process(outline.kind, &spec);
@@ -68,10 +68,10 @@ pub(crate) fn read(
     }
     let mut policy = Policy::default();
     supervision::read(outline, &scope, &mut policy, &mut spec);
-    scope.provide("UPKEEP_PID");
+    scope.add_builtin("UPKEEP_PID");
     lifecycle::read(table, &scope, &mut policy, &mut spec);
     if outline.kind == Kind::Mcp {
-        policy = server::read(table, policy);
+        policy = mcp_server::read(table, policy);
     } else {
         socket::read(outline, &scope, &mut policy, &mut spec);
     }
@@ -80,26 +80,26 @@ pub(crate) fn read(
         needs,
         schedule: table.read("schedule", schedule),
         timezone: timezone::of_task(table),
-        ..outline.complete(policy, spec)
+        ..outline.to_node(policy, spec)
     })
 }
 
 fn prompt(value: &Value<'_>) -> Option<String> {
-    match value.filled_text()? {
+    match value.non_empty_text()? {
         text if text.len() > MAX_MESSAGE_BYTES => {
             let message =
                 format!("`prompt` is longer than the limit of {} KiB", MAX_MESSAGE_BYTES >> 10);
-            value.refuse(message, "ask the question, and point to a file for the rest")
+            value.reject(message, "ask the question, and point to a file for the rest")
         }
         text => Some(text.into()),
     }
 }
 
 fn schedule(value: &Value<'_>) -> Option<Schedule> {
-    let schedule = value.filled_text()?.parse::<Schedule>();
+    let schedule = value.non_empty_text()?.parse::<Schedule>();
     match schedule.and_then(|schedule| schedule.check().map(|()| schedule)) {
         Ok(schedule) => Some(schedule),
-        Err(error) => value.refuse(
+        Err(error) => value.reject(
             format!("`schedule` is not a valid cron expression: {error}"),
             "write minute, hour, day, month and weekday, as in \"30 2 * * MON\", or \"@daily\"",
         ),
@@ -107,8 +107,8 @@ fn schedule(value: &Value<'_>) -> Option<Schedule> {
 }
 
 fn path(value: &Value<'_>, scope: &Scope<'_>) -> Option<Template> {
-    if value.filled_text()?.starts_with("~/") {
-        return value.refuse("`~` is not expanded", "write ${HOME} in its place");
+    if value.non_empty_text()?.starts_with("~/") {
+        return value.reject("`~` is not expanded", "write ${HOME} in its place");
     }
     scope.template(value)
 }
@@ -121,18 +121,20 @@ fn read_command(value: &Value<'_>, scope: &Scope<'_>) -> Option<CommandLine> {
     let help =
         || format!("write `{0} = \"a script\"` or `{0} = [\"program\", \"argument\"]`", value.key);
     match value.raw {
-        DeValue::String(_) => value.filled_text().map(|script| CommandLine::Shell(script.into())),
+        DeValue::String(_) => {
+            value.non_empty_text().map(|script| CommandLine::Shell(script.into()))
+        }
         DeValue::Array(_) => {
             let items = value.items();
             if items.first().is_none_or(|program| program.raw.as_str() == Some("")) {
-                return value.refuse(format!("`{}` is empty", value.key), help());
+                return value.reject(format!("`{}` is empty", value.key), help());
             }
             let word = |item: &Value<'_>| match item.raw {
                 DeValue::String(_) => scope.template(item),
-                _ => item.refuse("each word of a command must be a string", "put it in quotes"),
+                _ => item.reject("each word of a command must be a string", "put it in quotes"),
             };
             Some(CommandLine::Argv(items.iter().filter_map(word).collect()))
         }
-        _ => value.expected("a string or a list of strings", help()),
+        _ => value.type_error("a string or a list of strings", help()),
     }
 }

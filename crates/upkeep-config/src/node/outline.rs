@@ -5,7 +5,7 @@ use upkeep_core::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, NodeName, Policy, Por
 use super::socket;
 use crate::document::{Table, Value, keys};
 
-pub(crate) struct Outline<'a> {
+pub(crate) struct NodeOutline<'a> {
     pub name: NodeName,
     pub kind: Kind,
     pub port: Option<Port>,
@@ -15,7 +15,7 @@ pub(crate) struct Outline<'a> {
     pub table: Table<'a>,
 }
 
-impl<'a> Outline<'a> {
+impl<'a> NodeOutline<'a> {
     /// Every node, in the order of the file, unless there are too many.
     pub fn all(top: &Table<'a>) -> Option<Vec<Self>> {
         let mut values = Vec::new();
@@ -24,13 +24,13 @@ impl<'a> Outline<'a> {
             let entries = top.read(&kind.to_string(), |value| value.entries(&example));
             values.extend(entries.into_iter().flatten().map(|value| (kind, value)));
         }
-        values.sort_by_key(|(_, value)| value.key_place().range.start);
+        values.sort_by_key(|(_, value)| value.key_span().range.start);
 
         let (mut outlines, mut instances) = (Vec::new(), 0);
         for outline in values.iter().filter_map(|(kind, value)| Self::declared(*kind, value)) {
             instances += outline.replicas as usize;
             if instances > MAX_INSTANCES {
-                outline.table.whole.complain_of_key(
+                outline.table.value.error_at_key(
                     format!(
                         "a project may have at most {MAX_INSTANCES} instances, replicas included"
                     ),
@@ -49,11 +49,11 @@ impl<'a> Outline<'a> {
             let name = if keys::is_known(value.key) { "NAME" } else { value.key };
             let key = if kind == Kind::Gate { "prompt" } else { "run" };
             let help = format!("write [{kind}.{name}], with `{key} = \"…\"` under it");
-            return value.expected(&format!("the table of a {kind}"), help);
+            return value.type_error(&format!("the table of a {kind}"), help);
         }
         let name = value.key.parse::<NodeName>().or_else(|error| {
             let fixed = RunId::sanitized(value.key);
-            value.complain_of_key(error.to_string(), format!("try `{fixed}`"));
+            value.error_at_key(error.to_string(), format!("try `{fixed}`"));
             fixed.as_str().parse()
         });
         Self::new(name.ok()?, kind, value)
@@ -67,7 +67,7 @@ impl<'a> Outline<'a> {
         })?;
         for (key, help) in keys::TASK_ONLY.iter().filter(|_| kind == Kind::Service) {
             if let Some(entry) = table.remove(key) {
-                entry.complain_of_key(
+                entry.error_at_key(
                     format!("`{key}` is only for tasks, and `{name}` is a service"),
                     *help,
                 );
@@ -75,7 +75,7 @@ impl<'a> Outline<'a> {
         }
         if kind == Kind::Task {
             for entry in keys::SERVICE_ONLY.iter().filter_map(|key| table.remove(key)) {
-                entry.complain_of_key(
+                entry.error_at_key(
                     format!("`{}` is only for services, and `{name}` is a task", entry.key),
                     format!("take it out; or, if this stays up, make it [service.{name}]"),
                 );
@@ -91,11 +91,11 @@ impl<'a> Outline<'a> {
 
     /// The name as it was written, which is how other nodes refer to it even if it is not valid.
     pub fn key(&self) -> &'a str {
-        self.table.whole.key
+        self.table.value.key
     }
 
     /// The node, with no needs.
-    pub fn complete(&self, policy: Policy, spec: Spec) -> Node {
+    pub fn to_node(&self, policy: Policy, spec: Spec) -> Node {
         let Self { kind, port, replicas, autostart, .. } = *self;
         let plain = Node::new(self.name.clone(), kind, policy, spec);
         Node { port, replicas, autostart, release: self.release.clone(), ..plain }
@@ -110,5 +110,5 @@ fn read_port(value: &Value<'_>) -> Option<Port> {
         Some(text) if text.contains('$') => "variables are not expanded in `port`".into(),
         _ => "write `port = 8000`, or `port = \"auto\"` to have one picked".into(),
     };
-    value.refuse("`port` must be a number or \"auto\"", help)
+    value.reject("`port` must be a number or \"auto\"", help)
 }

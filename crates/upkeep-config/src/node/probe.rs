@@ -20,12 +20,12 @@ const MAX_PATTERN: usize = 1 << 10;
 /// The most memory that a compiled `output` pattern may take, in bytes.
 const MAX_REGEX: usize = 2 << 20;
 
-type Verdict = Result<(), (String, &'static str)>;
+type CheckResult = Result<(), (String, &'static str)>;
 
 /// What a table asks for.
-pub(super) enum Check {
+pub(super) enum ProbeSetting {
     /// It names no probe.
-    Unnamed,
+    Unspecified,
     Probe(Probe),
     After(Duration),
     Notify,
@@ -36,23 +36,23 @@ pub(super) fn own_port() -> Probe {
     Probe::Tcp("${PORT}".parse().unwrap_or_default())
 }
 
-pub(super) fn read(table: &Table<'_>, scope: &Scope<'_>, has_port: bool) -> Option<Check> {
+pub(super) fn read(table: &Table<'_>, scope: &Scope<'_>, has_port: bool) -> Option<ProbeSetting> {
     let mut named: Vec<_> = KINDS.iter().filter_map(|kind| table.get(kind)).collect();
-    named.sort_by_key(|value| value.key_place().range.start);
+    named.sort_by_key(|value| value.key_span().range.start);
     if table.get("http").is_none() {
         for stray in ["status", "headers"].iter().filter_map(|key| table.get(key)) {
             let message = format!("`{}` goes only with an `http` probe", stray.key);
-            stray.complain_of_key(message, "add `http` to the same table, or take this out");
+            stray.error_at_key(message, "add `http` to the same table, or take this out");
         }
     }
     let value = match named[..] {
-        [] => return Some(Check::Unnamed),
+        [] => return Some(ProbeSetting::Unspecified),
         [value] => value,
         [first, second, ..] => {
-            let (holder, first) = (table.whole.key, first.key);
+            let (holder, first) = (table.value.key, first.key);
             let message =
                 format!("`{holder}` takes one probe, but has `{first}` and `{}`", second.key);
-            second.complain_of_key(message, "keep one; an `exec` command can check several things");
+            second.error_at_key(message, "keep one; an `exec` command can check several things");
             return None;
         }
     };
@@ -61,11 +61,11 @@ pub(super) fn read(table: &Table<'_>, scope: &Scope<'_>, has_port: bool) -> Opti
         "http" => http(value, table, scope, has_port),
         "exec" => command(value, scope).map(Probe::Exec),
         "output" => scope.checked_template(value, check_regex).map(Probe::Output),
-        "after" => return value.duration().map(Check::After),
-        _ if value.boolean()? => return Some(Check::Notify),
-        _ => value.refuse("`notify = false` is not a probe", "take it out, or name another probe"),
+        "after" => return value.duration().map(ProbeSetting::After),
+        _ if value.boolean()? => return Some(ProbeSetting::Notify),
+        _ => value.reject("`notify = false` is not a probe", "take it out, or name another probe"),
     };
-    probe.map(Check::Probe)
+    probe.map(ProbeSetting::Probe)
 }
 
 const TCP_HELP: &str =
@@ -74,7 +74,7 @@ const TCP_HELP: &str =
 fn tcp(value: &Value<'_>, scope: &Scope<'_>, has_port: bool) -> Option<Probe> {
     match value.raw {
         DeValue::Boolean(true) if has_port => Some(own_port()),
-        DeValue::Boolean(true) => value.refuse(
+        DeValue::Boolean(true) => value.reject(
             "this `tcp` probe is for the node's `port`, but it has none",
             "give the node a port, or name one in the probe",
         ),
@@ -82,11 +82,11 @@ fn tcp(value: &Value<'_>, scope: &Scope<'_>, has_port: bool) -> Option<Probe> {
             value.integer(1..=u16::MAX).map(|port| Probe::Tcp(Template::literal(&port.to_string())))
         }
         DeValue::String(_) => scope.checked_template(value, check_address).map(Probe::Tcp),
-        _ => value.refuse("`tcp` must be a port or an address", TCP_HELP),
+        _ => value.reject("`tcp` must be a port or an address", TCP_HELP),
     }
 }
 
-fn check_address(address: &str) -> Verdict {
+fn check_address(address: &str) -> CheckResult {
     let (host, port) = address.rsplit_once(':').unwrap_or(("localhost", address));
     let is_host = host.parse::<http::uri::Authority>().is_ok_and(|it| it.host() == host);
     if is_host && !host.is_empty() && is_port(port) {
@@ -106,7 +106,7 @@ fn http(value: &Value<'_>, table: &Table<'_>, scope: &Scope<'_>, has_port: bool)
     Some(Probe::Http { url, status, headers })
 }
 
-fn check_url(url: &str, has_port: bool) -> Verdict {
+fn check_url(url: &str, has_port: bool) -> CheckResult {
     let is_path = url.starts_with('/');
     if is_path && !has_port {
         let message = "this `http` probe is a path on the node's `port`, but it has none";
@@ -131,7 +131,7 @@ pub(crate) fn is_whole_url(uri: &Uri) -> bool {
 fn statuses(value: &Value<'_>) -> Vec<u16> {
     let items = value.items();
     if items.is_empty() {
-        value.complain("`status` is empty", "take it out to accept any 2xx");
+        value.error("`status` is empty", "take it out to accept any 2xx");
     }
     let mut statuses: Vec<_> = items.iter().filter_map(|item| item.integer(100..=599)).collect();
     statuses.sort_unstable();
@@ -143,7 +143,7 @@ pub(crate) fn headers(value: &Value<'_>, scope: &Scope<'_>) -> Option<BTreeMap<S
     let header = |entry: &Value<'_>| {
         if entry.key.parse::<HeaderName>().is_err() {
             let help = "a header's name is made of letters, digits and `-`";
-            return entry.refuse("this value's key cannot be the name of a header", help);
+            return entry.reject("this value's key cannot be the name of a header", help);
         }
         let check = |text: &str| {
             let message = format!("the header {} holds a control character", entry.key);
@@ -154,7 +154,7 @@ pub(crate) fn headers(value: &Value<'_>, scope: &Scope<'_>) -> Option<BTreeMap<S
     Some(value.entries("headers = { Host = \"shop.test\" }")?.iter().filter_map(header).collect())
 }
 
-fn check_regex(pattern: &str) -> Verdict {
+fn check_regex(pattern: &str) -> CheckResult {
     if pattern.is_empty() {
         return Err(("`output` is empty".into(), "write what the service prints once it is ready"));
     }

@@ -33,11 +33,11 @@ fn umask(value: &Value<'_>) -> Option<u32> {
         DeValue::Integer(number) => {
             let fix = format!("write `umask = \"{:0>3}\"`", number.as_str());
             let help = if octal_mask(number.as_str()).is_some() { &fix } else { help };
-            return value.refuse("a umask is octal, and this number is not", help);
+            return value.reject("a umask is octal, and this number is not", help);
         }
-        _ => return value.expected("octal digits", help),
+        _ => return value.type_error("octal digits", help),
     };
-    octal_mask(digits).or_else(|| value.refuse("`umask` must be octal, from 000 to 777", help))
+    octal_mask(digits).or_else(|| value.reject("`umask` must be octal, from 000 to 777", help))
 }
 
 fn octal_mask(digits: &str) -> Option<u32> {
@@ -49,12 +49,12 @@ fn limits(value: &Value<'_>) -> Option<BTreeMap<String, Rlimit>> {
     for entry in value.entries("limits = { nofile = 4096 }")? {
         let name = entry.key.to_lowercase();
         if !limit_names().any(|known| known == name) {
-            let help = value.report.suggest(name.trim_start_matches("rlimit_"), limit_names());
+            let help = value.diagnostics.suggest(name.trim_start_matches("rlimit_"), limit_names());
             let all = limit_names().collect::<Vec<_>>().join(", ");
             let help = help.unwrap_or_else(|| format!("the limits are {all}"));
-            entry.complain_of_key(format!("unknown limit `{}`", entry.key), help);
+            entry.error_at_key(format!("unknown limit `{}`", entry.key), help);
         } else if limit(&entry).is_some_and(|limit| limits.insert(name, limit).is_some()) {
-            entry.complain_of_key(format!("the limit `{}` is set twice", entry.key), "keep one");
+            entry.error_at_key(format!("the limit `{}` is set twice", entry.key), "keep one");
         }
     }
     Some(limits)
@@ -70,11 +70,11 @@ fn limit(value: &Value<'_>) -> Option<Rlimit> {
     let hard = table.read("hard", amount);
     let Some(soft) = table.get("soft") else {
         let help = format!("write it like `{}`", keys::LIMIT.example);
-        return value.refuse(format!("`{}` has no `soft` limit", value.key), help);
+        return value.reject(format!("`{}` has no `soft` limit", value.key), help);
     };
     let limit = Rlimit { soft: amount(soft)?, hard };
     if hard.is_some_and(|hard| limit.soft > hard) {
-        return soft.refuse("`soft` is above `hard`", "lower `soft`, or raise `hard`");
+        return soft.reject("`soft` is above `hard`", "lower `soft`, or raise `hard`");
     }
     Some(limit)
 }
@@ -88,19 +88,19 @@ fn amount(value: &Value<'_>, in_bytes: bool) -> Option<u64> {
         _ if in_bytes => "write a number, a size such as \"512MiB\", or \"unlimited\"",
         _ => "write a number with no unit and no quotes, or \"unlimited\"",
     };
-    value.refuse(format!("this is not a limit for `{}`", value.key), help)
+    value.reject(format!("this is not a limit for `{}`", value.key), help)
 }
 
 fn log(value: &Value<'_>) -> Option<LogPolicy> {
     let (table, default) = (value.table(&keys::LOG)?, LogPolicy::default());
     let max_size = table.read("max_size", |value| match value.size()? {
         size if LOG_SIZES.contains(&size) => Some(size),
-        _ => value.refuse("`max_size` must be from 1KiB to 1TiB", "write it like \"10MiB\""),
+        _ => value.reject("`max_size` must be from 1KiB to 1TiB", "write it like \"10MiB\""),
     });
     let keep = table.read("keep", |value| value.integer(LOG_FILES));
     let max_age = table.read("max_age", |value| match value.duration()? {
         age if age >= MIN_LOG_AGE => Some(age),
-        _ => value.refuse("`max_age` must be at least 1s", "take it out to keep output of any age"),
+        _ => value.reject("`max_age` must be at least 1s", "take it out to keep output of any age"),
     });
     Some(LogPolicy {
         max_age,

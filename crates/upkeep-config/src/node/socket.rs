@@ -6,7 +6,7 @@ use toml::de::DeValue;
 use upkeep_core::{Policy, Port, Probe, Spec, Template};
 use upkeep_os::listen_socket::Address;
 
-use super::Outline;
+use super::NodeOutline;
 use crate::{document::Value, env::Scope};
 
 const HELP: &str =
@@ -14,13 +14,18 @@ const HELP: &str =
 
 /// The port of a `listen` that is spelled out, which then serves as the node's.
 pub(super) fn port(value: &Value<'_>) -> Option<Port> {
-    let place = value.place();
+    let place = value.span();
     let text = value.raw.as_str().unwrap_or(place.text());
     Address::parse(text, Path::new(""))?.port().map(Port::Fixed)
 }
 
 /// It comes after the probes have been read, some of which a held socket would mislead.
-pub(super) fn read(node: &Outline<'_>, scope: &Scope<'_>, policy: &mut Policy, spec: &mut Spec) {
+pub(super) fn read(
+    node: &NodeOutline<'_>,
+    scope: &Scope<'_>,
+    policy: &mut Policy,
+    spec: &mut Spec,
+) {
     let table = &node.table;
     policy.on_demand = table.read("on_demand", Value::boolean).unwrap_or_default();
     policy.idle_stop = table.read("idle_stop", Value::positive_duration);
@@ -29,28 +34,27 @@ pub(super) fn read(node: &Outline<'_>, scope: &Scope<'_>, policy: &mut Policy, s
     for value in sleepy.into_iter().flatten() {
         if listen.is_none() {
             let help = "add `listen`, so that upkeep can see its connections";
-            value
-                .complain_of_key(format!("`{}` needs a socket that upkeep holds", value.key), help);
+            value.error_at_key(format!("`{}` needs a socket that upkeep holds", value.key), help);
         } else if node.replicas > 1 {
             let message = format!("`{}` is for a service with one replica", value.key);
-            value.complain_of_key(message, "take out this or `replicas`");
+            value.error_at_key(message, "take out this or `replicas`");
         }
     }
     policy.listens = listen.is_some();
     spec.listen = listen.and_then(|value| address(value, node, scope));
     if let Some(address) = &spec.listen {
-        let is_shared = node.replicas > 1 && !varies(address);
+        let is_shared = node.replicas > 1 && !differs_by_replica(address);
         for (key, probe) in [("ready", &spec.ready), ("health", &spec.health)] {
             let is_use = key == "health" && policy.idle_stop.is_some();
-            let flaw = probe.as_ref().and_then(|probe| flaw(probe, is_shared, is_use));
+            let flaw = probe.as_ref().and_then(|probe| why_misleading(probe, is_shared, is_use));
             if let Some((value, message)) = table.get(key).zip(flaw) {
-                value.complain(message, "probe it with `notify`, `output`, `exec` or `control`");
+                value.error(message, "probe it with `notify`, `output`, `exec` or `control`");
             }
         }
     }
 }
 
-fn address(value: &Value<'_>, node: &Outline<'_>, scope: &Scope<'_>) -> Option<Template> {
+fn address(value: &Value<'_>, node: &NodeOutline<'_>, scope: &Scope<'_>) -> Option<Template> {
     let check = |text: &str| match Address::parse(text, Path::new("")) {
         Some(_) => Ok(()),
         None => Err(("`listen` is not a port, an IP address with a port, or a path".into(), HELP)),
@@ -61,17 +65,19 @@ fn address(value: &Value<'_>, node: &Outline<'_>, scope: &Scope<'_>) -> Option<T
             value.integer(1..=u16::MAX).map(|port| Template::literal(&port.to_string()))
         }
         DeValue::String(_) => scope.checked_template(value, check),
-        _ => value.refuse("`listen` must name one socket", HELP),
+        _ => value.reject("`listen` must name one socket", HELP),
     }
 }
 
 /// Why a probe would say something else than how the process is.
-fn flaw(probe: &Probe, is_shared: bool, is_use: bool) -> Option<&'static str> {
+fn why_misleading(probe: &Probe, is_shared: bool, is_use: bool) -> Option<&'static str> {
     match probe {
         Probe::Tcp(_) => {
             Some("a `tcp` probe proves nothing with `listen`, since upkeep takes the connection")
         }
-        Probe::Http { url, .. } if is_shared && !url.as_str().starts_with('/') && !varies(url) => {
+        Probe::Http { url, .. }
+            if is_shared && !url.as_str().starts_with('/') && !differs_by_replica(url) =>
+        {
             Some("the replicas share one socket, so any of them might answer this probe")
         }
         Probe::Http { .. } if is_use => {
@@ -82,7 +88,7 @@ fn flaw(probe: &Probe, is_shared: bool, is_use: bool) -> Option<&'static str> {
 }
 
 /// Whether each replica gets another expansion.
-fn varies(template: &Template) -> bool {
+fn differs_by_replica(template: &Template) -> bool {
     let is_own = |name| matches!(name, "PORT" | "UPKEEP_REPLICA" | "UPKEEP_NODE");
     template.references().iter().any(|reference| is_own(reference.name))
 }

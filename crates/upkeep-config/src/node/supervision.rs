@@ -4,15 +4,20 @@
 use upkeep_core::{Health, HealthSource, OnSilent, Policy, Probe, Readiness, Spec, Template};
 
 use super::{
-    Outline, path,
-    probe::{self, Check},
+    NodeOutline, path,
+    probe::{self, ProbeSetting},
 };
 use crate::{
     document::{Table, Value, keys},
     env::Scope,
 };
 
-pub(crate) fn read(node: &Outline<'_>, scope: &Scope<'_>, policy: &mut Policy, spec: &mut Spec) {
+pub(crate) fn read(
+    node: &NodeOutline<'_>,
+    scope: &Scope<'_>,
+    policy: &mut Policy,
+    spec: &mut Spec,
+) {
     let table = &node.table;
     policy.control = table.get("control").is_some();
     spec.control = table.read("control", |value| own_path(value, "`control` socket", node, scope));
@@ -20,19 +25,19 @@ pub(crate) fn read(node: &Outline<'_>, scope: &Scope<'_>, policy: &mut Policy, s
 
     let ready = match table.get("ready") {
         Some(value) => ready(value, node, scope),
-        None if policy.control => Some(Check::Probe(Probe::Control)),
+        None if policy.control => Some(ProbeSetting::Probe(Probe::Control)),
         None if node.port.is_some() && table.get("listen").is_none() => {
-            Some(Check::Probe(probe::own_port()))
+            Some(ProbeSetting::Probe(probe::own_port()))
         }
-        None => Some(Check::Unnamed),
+        None => Some(ProbeSetting::Unspecified),
     };
     let is_ready_refused = ready.is_none();
     (policy.ready, spec.ready) = match ready {
-        Some(Check::Probe(probe @ Probe::Output(_))) => (Readiness::Output, Some(probe)),
-        Some(Check::Probe(probe)) => (Readiness::Polled, Some(probe)),
-        Some(Check::After(wait)) => (Readiness::After(wait), None),
-        Some(Check::Notify) => (Readiness::Notify, None),
-        Some(Check::Unnamed) | None => (Readiness::default(), None),
+        Some(ProbeSetting::Probe(probe @ Probe::Output(_))) => (Readiness::Output, Some(probe)),
+        Some(ProbeSetting::Probe(probe)) => (Readiness::Polled, Some(probe)),
+        Some(ProbeSetting::After(wait)) => (Readiness::After(wait), None),
+        Some(ProbeSetting::Notify) => (Readiness::Notify, None),
+        Some(ProbeSetting::Unspecified) | None => (Readiness::default(), None),
     };
     match (table.read("start_timeout", Value::positive_duration), policy.ready) {
         (Some(timeout), _) => policy.start_timeout = timeout,
@@ -53,11 +58,11 @@ pub(crate) fn read(node: &Outline<'_>, scope: &Scope<'_>, policy: &mut Policy, s
     let Some((health, check)) = health(value, node, scope) else { return };
     policy.health = Some(health);
     spec.health = match check {
-        Check::Probe(probe) => Some(probe),
-        Check::Unnamed if policy.ready == Readiness::Polled => spec.ready.clone(),
-        Check::Unnamed if policy.control => Some(Probe::Control),
-        Check::Unnamed if !is_ready_refused => {
-            value.complain_of_key(
+        ProbeSetting::Probe(probe) => Some(probe),
+        ProbeSetting::Unspecified if policy.ready == Readiness::Polled => spec.ready.clone(),
+        ProbeSetting::Unspecified if policy.control => Some(Probe::Control),
+        ProbeSetting::Unspecified if !is_ready_refused => {
+            value.error_at_key(
                 "`health` names no probe, and `ready` is not one that can be repeated",
                 "add `tcp`, `http`, `exec` or `notify`, as in `health = { exec = \"./check\" }`",
             );
@@ -71,7 +76,7 @@ pub(crate) fn read(node: &Outline<'_>, scope: &Scope<'_>, policy: &mut Policy, s
 fn own_path(
     value: &Value<'_>,
     what: &str,
-    node: &Outline<'_>,
+    node: &NodeOutline<'_>,
     scope: &Scope<'_>,
 ) -> Option<Template> {
     let path = path(value, scope)?;
@@ -81,32 +86,38 @@ fn own_path(
     };
     if node.replicas > 1 && !path.references().iter().any(|it| differs(it.name)) {
         let help = "put ${UPKEEP_REPLICA} or ${PORT} in the path";
-        return value.refuse(format!("every replica would have the same {what}"), help);
+        return value.reject(format!("every replica would have the same {what}"), help);
     }
     Some(path)
 }
 
-fn ready(value: &Value<'_>, node: &Outline<'_>, scope: &Scope<'_>) -> Option<Check> {
+fn ready(value: &Value<'_>, node: &NodeOutline<'_>, scope: &Scope<'_>) -> Option<ProbeSetting> {
     let table = value.table(&keys::READY)?;
     match probe::read(&table, scope, node.port.is_some())? {
-        Check::Unnamed if table.had_unknown_key => None,
-        Check::Unnamed => {
+        ProbeSetting::Unspecified if table.had_unknown_key => None,
+        ProbeSetting::Unspecified => {
             let help = "add one of `tcp`, `http`, `exec`, `output`, `after` and `notify`";
-            value.refuse("`ready` names no probe", help)
+            value.reject("`ready` names no probe", help)
         }
         check => Some(check),
     }
 }
 
-fn health(value: &Value<'_>, node: &Outline<'_>, scope: &Scope<'_>) -> Option<(Health, Check)> {
+fn health(
+    value: &Value<'_>,
+    node: &NodeOutline<'_>,
+    scope: &Scope<'_>,
+) -> Option<(Health, ProbeSetting)> {
     if let Some(is_on) = value.raw.as_bool() {
-        return is_on.then(|| (Health::default(), Check::Unnamed));
+        return is_on.then(|| (Health::default(), ProbeSetting::Unspecified));
     }
     let table = value.table(&keys::HEALTH)?;
     let timing = timing(&table);
     match probe::read(&table, scope, node.port.is_some())? {
-        Check::Unnamed if table.had_unknown_key => None,
-        Check::Notify => Some((Health { source: HealthSource::Watchdog, ..timing }, Check::Notify)),
+        ProbeSetting::Unspecified if table.had_unknown_key => None,
+        ProbeSetting::Notify => {
+            Some((Health { source: HealthSource::Watchdog, ..timing }, ProbeSetting::Notify))
+        }
         check => Some((timing, check)),
     }
 }

@@ -13,7 +13,7 @@ pub(super) fn of_task(table: &Table<'_>) -> Option<String> {
     let value = table.get("timezone")?;
     if table.get("schedule").is_none() && !table.had_unknown_key {
         let help = "add a `schedule`; or, for the program's own clock, set `env.TZ`";
-        value.complain_of_key("`timezone` is the zone of a schedule, and this task has none", help);
+        value.error_at_key("`timezone` is the zone of a schedule, and this task has none", help);
         return None;
     }
     read(value)
@@ -29,17 +29,18 @@ pub(crate) fn apply_default(top: &Table<'_>, nodes: &mut [Node]) {
 
 /// The name as the database spells it.
 fn read(value: &Value<'_>) -> Option<String> {
-    let name = Some(value.filled_text()?).filter(|name| name.len() <= MAX_NAME);
+    let name = Some(value.non_empty_text()?).filter(|name| name.len() <= MAX_NAME);
     let zone = name.and_then(|name| TimeZone::get(name).ok());
     if let Some(name) = zone.as_ref().and_then(TimeZone::iana_name) {
         return Some(name.into());
     }
     let known = Vec::from_iter(tz::db().available().map(|name| name.to_string()));
-    let help = match name.and_then(|it| value.report.suggest(it, known.iter().map(String::as_str)))
+    let help = match name
+        .and_then(|it| value.diagnostics.suggest(it, known.iter().map(String::as_str)))
     {
         _ if known.is_empty() => "this machine has no time zone database; install tzdata".into(),
         Some(suggestion) => suggestion,
         None => "write an IANA name, such as \"Europe/Berlin\" or \"UTC\"".into(),
     };
-    value.refuse("`timezone` is not a time zone that this machine knows", help)
+    value.reject("`timezone` is not a time zone that this machine knows", help)
 }

@@ -1,7 +1,7 @@
 //! What is wrong with a config, and how that is shown.
 
-mod report;
-mod secrecy;
+mod diagnostics;
+mod secrets;
 
 use std::ops::Range;
 
@@ -9,8 +9,8 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use serde::Serialize;
 use upkeep_core::error_text;
 
-pub(crate) use report::Report;
-pub(crate) use secrecy::Secrecy;
+pub(crate) use diagnostics::Diagnostics;
+pub(crate) use secrets::Secrets;
 
 /// Why there is no plan: one problem or more, in the order of the file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -51,9 +51,9 @@ impl Error {
     }
 
     /// An error of these problems, of which the first hundred are kept.
-    pub fn of(mut problems: Vec<Problem>) -> Self {
-        let omitted = problems.len().saturating_sub(report::MAX_SHOWN);
-        problems.truncate(report::MAX_SHOWN);
+    pub fn from_problems(mut problems: Vec<Problem>) -> Self {
+        let omitted = problems.len().saturating_sub(diagnostics::MAX_SHOWN);
+        problems.truncate(diagnostics::MAX_SHOWN);
         Self { problems, omitted }
     }
 

@@ -1,7 +1,7 @@
 //! Carrying out orders: making a task run, and all that is said to a run once it exists.
 
 use upkeep_core::{
-    Edit, Environment, EnvironmentUpdate, Kind, MAX_JOBS, Node, Order, ReopenRequest, RunId,
+    Edit, Environment, EnvironmentUpdate, Kind, MAX_JOBS, Node, OnceCommand, ReopenRequest, RunId,
     RunRequest, StartMode, StartRequest, StoredSpecs,
 };
 use upkeep_model::{CommandError, Now, Run, Targets, TaskSelection, plan};
@@ -15,16 +15,16 @@ impl Daemon {
         &mut self,
         run: &RunId,
         token: String,
-        order: Order,
+        order: OnceCommand,
     ) -> Result<Targets, RequestError> {
         match order {
-            Order::Create(request) => return self.create(run, token, *request).await,
-            Order::Edit(batch) => return self.edit(run, token, batch, None).await,
-            Order::Reopen(request) => {
+            OnceCommand::Create(request) => return self.create(run, token, *request).await,
+            OnceCommand::Edit(batch) => return self.edit(run, token, batch, None).await,
+            OnceCommand::Reopen(request) => {
                 let ReopenRequest { batch, specs: recipes, environment } = *request;
                 return self.edit(run, token, Ok(batch), Some((recipes, environment))).await;
             }
-            Order::Upgrade(request) => {
+            OnceCommand::Upgrade(request) => {
                 self.store_project(&request.plan, Some(self.existing(run)?)).await?;
                 let draft = self.plan(run, plan::Request::Upgrade(&request)).await?;
                 let now = self.now();
@@ -35,7 +35,7 @@ impl Daemon {
         }
         let now = self.now();
         let driver = self.driver(now, &self.existing(run)?)?;
-        if !matches!(order, Order::Adopt | Order::Cancel) {
+        if !matches!(order, OnceCommand::Adopt | OnceCommand::Cancel) {
             driver.check_room()?;
         }
         let passed_on = driver.model().forward_answer(&order);
@@ -118,16 +118,19 @@ impl Daemon {
 }
 
 /// Carries out an order that concerns nothing but the run's model.
-fn obey(run: &mut Run, now: Now, order: Order) -> Result<Targets, CommandError> {
+fn obey(run: &mut Run, now: Now, order: OnceCommand) -> Result<Targets, CommandError> {
     match order {
-        Order::Cancel => return run.cancel(now),
-        Order::Attest { gate, note } => run.attest(now, &gate, note)?,
-        Order::Surface { node, draft } => run.raise_surface(now, &node, draft)?,
-        Order::Next => run.read_next_surface(now),
-        Order::Reply { surface, text } => run.reply(now, surface, text)?,
-        Order::Emit { node, kind, data } => run.emit(now, &node, kind, data)?,
-        Order::Adopt | Order::Create(_) | Order::Edit(_) | Order::Reopen(_) | Order::Upgrade(_) => {
-        }
+        OnceCommand::Cancel => return run.cancel(now),
+        OnceCommand::Attest { gate, note } => run.attest(now, &gate, note)?,
+        OnceCommand::Surface { node, draft } => run.raise_surface(now, &node, draft)?,
+        OnceCommand::Next => run.read_next_surface(now),
+        OnceCommand::Reply { surface, text } => run.reply(now, surface, text)?,
+        OnceCommand::Emit { node, kind, data } => run.emit(now, &node, kind, data)?,
+        OnceCommand::Adopt
+        | OnceCommand::Create(_)
+        | OnceCommand::Edit(_)
+        | OnceCommand::Reopen(_)
+        | OnceCommand::Upgrade(_) => {}
     }
     Ok(Targets::default())
 }

@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::sync::oneshot;
 use upkeep_core::{
-    Accepted, Cursor, Event, InstanceId, Listen, NodeName, Reply, RunId, RunState, StartFailure,
+    Accepted, Cursor, Event, EventWait, InstanceId, NodeName, Reply, RunId, RunState, StartFailure,
     Unrecorded,
 };
 use upkeep_model::{Adoption, Effect, Moment, Now, Run, Targets};
@@ -267,7 +267,7 @@ impl RunDriver {
     }
 
     /// Answers once there is news for a watch.
-    pub fn listen(&mut self, now: Now, wish: Listen, answer: oneshot::Sender<Reply>) {
+    pub fn listen(&mut self, now: Now, wish: EventWait, answer: oneshot::Sender<Reply>) {
         self.audience.subscribe(now, wish, self.recorder.end(), answer);
     }
 

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use upkeep_core::{Event, Listen, NodeName, Reply};
+use upkeep_core::{Event, EventWait, NodeName, Reply};
 use upkeep_model::{Moment, Now};
 
 /// How much each further watch delays routine events for all.
@@ -28,7 +28,7 @@ pub(crate) struct Subscribers {
 }
 
 struct Subscriber {
-    request: Listen,
+    request: EventWait,
     answer: oneshot::Sender<Reply>,
     since: Moment,
     unread: Unread,
@@ -64,7 +64,13 @@ impl Subscribers {
         self.deadline
     }
 
-    pub fn subscribe(&mut self, now: Now, wish: Listen, end: u64, answer: oneshot::Sender<Reply>) {
+    pub fn subscribe(
+        &mut self,
+        now: Now,
+        wish: EventWait,
+        end: u64,
+        answer: oneshot::Sender<Reply>,
+    ) {
         let unread = match wish.after.byte() {
             read if read < self.urgent_end => Unread::Urgent,
             read if read < self.settled_end && (wish.any_node || !wish.nodes.is_empty()) => {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     text::{Atom, Text, Variable, is_name_character},
     tree::{Data, Item},
 };
@@ -22,7 +22,7 @@ pub(super) fn variables(item: &mut Item, cx: &Context) {
 }
 
 /// In a command, `$VAR` and what a template cannot say are left to the shell.
-fn references(mut rest: &str, at: &Origin, cx: &Context) -> Text {
+fn references(mut rest: &str, at: &Location, cx: &Context) -> Text {
     let (mut text, has_shell) = (Text::default(), &*at.setting == "command");
     while let Some((before, after)) = rest.split_once('$') {
         text.push(before);
@@ -32,7 +32,7 @@ fn references(mut rest: &str, at: &Origin, cx: &Context) -> Text {
             braced(inner).or_else(|| {
                 let help = "only ${NAME} and ${NAME:-default} can be used here; write $$ for a $";
                 (!has_shell)
-                    .then(|| cx.refuse(at, "has a `${…}` that upkeep cannot expand", help))?
+                    .then(|| cx.reject(at, "has a `${…}` that upkeep cannot expand", help))?
             })
         } else {
             let (name, after) = split_name(after);
@@ -42,7 +42,7 @@ fn references(mut rest: &str, at: &Origin, cx: &Context) -> Text {
         text.push(piece);
         rest = after;
     }
-    text.and(rest)
+    text.concat(rest)
 }
 
 fn braced(text: &str) -> Option<(Text, &str)> {
@@ -86,13 +86,13 @@ impl Vars {
             let (Some(close), Some(value)) = (close, value) else {
                 let help = "upkeep fills in {{.NAME}} for a name in `vars`, and {{\"text\"}}; write \
                             out the result of any other";
-                return cx.refuse(&item.at, "has a `{{…}}` that upkeep cannot fill in", help);
+                return cx.reject(&item.at, "has a `{{…}}` that upkeep cannot fill in", help);
             };
-            cx.spend(value.0.len(), &item.at)?;
+            cx.charge(value.0.len(), &item.at)?;
             text.push(value);
             rest = &rest[close + 2..];
         }
-        Some(text.and(Text(rest.into())))
+        Some(text.concat(Text(rest.into())))
     }
 
     fn action(&self, action: &str) -> Option<Text> {

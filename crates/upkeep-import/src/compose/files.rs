@@ -6,7 +6,7 @@ use upkeep_config::Error;
 
 use super::expand;
 use crate::{
-    context::{Context, MAX_FILE, Origin},
+    context::{Context, Location, MAX_FILE},
     tree::{Data, Item, flag, yaml},
 };
 
@@ -26,8 +26,8 @@ pub(super) fn merged(root: Item, file: &Path, cx: &Context) -> Result<Item, Erro
 }
 
 fn read(file: &Path, cx: &Context) -> Result<Item, Error> {
-    let (text, start) = (upkeep_config::read_text(file, MAX_FILE)?, Origin::start_of(file));
-    if cx.spend(text.len(), &start).is_none() {
+    let (text, start) = (upkeep_config::read_text(file, MAX_FILE)?, Location::start_of(file));
+    if cx.charge(text.len(), &start).is_none() {
         return Err(start.error("this file makes the config too large", "split the project"));
     }
     yaml::parse(&text, &start, cx)

@@ -15,18 +15,18 @@ use upkeep_core::MAX_REPLICAS;
 
 use self::expand::Vars;
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     draft::{Draft, Table, Value},
     text::{Atom, Text, Variable},
-    tree::{Data, Fields, Item, LOGS, Unused},
+    tree::{Data, Fields, IgnoredSettings, Item, LOGS_NOTE},
 };
 
 const REPLICA: &str = "PC_REPLICA_NUM";
 
 #[rustfmt::skip]
-const UNUSED: &Unused = &[
+const UNUSED: &IgnoredSettings = &[
     (&["log_location", "log_configuration", "log_level", "log_length", "log_format",
-       "disable_ansi_colors"], LOGS),
+       "disable_ansi_colors"], LOGS_NOTE),
     (&["is_tui_disabled", "namespace", "description"], "`upkeep status` lists all nodes, by name"),
     (&["exit_on_skipped"], "the project stays up when this is not started"),
     (&["launch_timeout_seconds"], "it is only for `is_daemon`"),
@@ -41,19 +41,19 @@ struct Shared {
 struct Process {
     name: String,
     fields: Fields,
-    at: Origin,
+    at: Location,
     /// Where it says that it is not started by itself.
-    disabled: Option<Origin>,
+    disabled: Option<Location>,
     dependencies: Vec<Dependency>,
 }
 
 struct Dependency {
     name: String,
     awaits_end: bool,
-    at: Origin,
+    at: Location,
 }
 
-pub(crate) fn recognises(root: &Item) -> bool {
+pub(crate) fn is_compose_file(root: &Item) -> bool {
     root.get("processes").or(root.get("extends")).is_some()
 }
 
@@ -69,7 +69,7 @@ pub(crate) fn import(root: Item, file: &Path, cx: &mut Context) -> Result<Draft,
     draft.top.set_env(REPLICA, "0", &start);
     let processes = project.section("processes", cx);
     let shared = shared(project, &mut draft.top, cx);
-    cx.claim_warnings();
+    cx.take_warnings();
 
     let processes: Vec<_> =
         processes.0.into_iter().map(|(name, it)| Process::new(name, it, cx)).collect();
@@ -82,19 +82,19 @@ pub(crate) fn import(root: Item, file: &Path, cx: &mut Context) -> Result<Draft,
     let (mut nodes, mut names) = (Vec::new(), HashMap::new());
     for process in &processes {
         let mut own = process.nodes(is_task(process), &shared, cx).unwrap_or_default();
-        own.iter_mut().for_each(|(name, _)| *name = draft.name(name, &process.at, cx));
+        own.iter_mut().for_each(|(name, _)| *name = draft.reserve_name(name, &process.at, cx));
         names.insert(
             &process.name,
             (process, own.iter().map(|it| it.0.clone()).collect::<Vec<_>>()),
         );
-        nodes.push((process, own, cx.claim_warnings()));
+        nodes.push((process, own, cx.take_warnings()));
     }
     for (process, own, notes) in nodes {
-        cx.return_warnings(notes);
+        cx.restore_warnings(notes);
         let needs = process.needs(&names, cx);
         for (name, mut table) in own {
             if !needs.is_empty()
-                && cx.spend(needs.iter().map(String::len).sum(), &process.at).is_some()
+                && cx.charge(needs.iter().map(String::len).sum(), &process.at).is_some()
             {
                 table.set("needs", Value::names(&needs), &process.dependencies[0].at);
             }
@@ -120,7 +120,7 @@ fn shared(mut project: Fields, top: &mut Table, cx: &Context) -> Shared {
     }
     if let Some(commands) = project.take("env_cmds") {
         let help = "set them in each command that needs them, as in `export NAME=$$(COMMAND); …`";
-        cx.complain(&commands.at, "runs commands to get variables, which upkeep does not", help);
+        cx.error(&commands.at, "runs commands to get variables, which upkeep does not", help);
     }
     environment(project.take("environment"), top, cx);
     let mut shell = project.section("shell", cx);
@@ -162,7 +162,7 @@ fn environment(entries: Option<Item>, table: &mut Table, cx: &Context) {
         };
         match if let Data::Scalar(text) = &entry.data { pair(text) } else { None } {
             Some((name, value)) => table.set_env(&name, value, &entry.at),
-            None => cx.complain(
+            None => cx.error(
                 &entry.at,
                 "has an entry that is not NAME=value",
                 "write each like - \"A=1\"",
@@ -178,7 +178,7 @@ impl Process {
         let (old, new) =
             (fields.read("disabled", cx, Item::flag), fields.read("is_disabled", cx, Item::flag));
         let disabled = new.or(old).filter(|(is_disabled, _)| *is_disabled).map(|(_, at)| at);
-        let disabled = disabled.or(fields.is("is_foreground", true, cx).inspect(|at| {
+        let disabled = disabled.or(fields.take_if_flag("is_foreground", true, cx).inspect(|at| {
             cx.warn(at, "is left out: `upkeep start` starts it, in the background");
         }));
         let dependencies = fields.section("depends_on", cx).0.into_iter();
@@ -193,13 +193,13 @@ impl Process {
         let (count, at) =
             fields.read("replicas", cx, Item::number::<u32>).unwrap_or((1, self.at.clone()));
         if count > MAX_REPLICAS {
-            return cx.refuse(&at, format!("is above {MAX_REPLICAS}"), "run fewer replicas");
+            return cx.reject(&at, format!("is above {MAX_REPLICAS}"), "run fewer replicas");
         }
-        cx.spend(shared.vars.0.iter().map(|(name, it)| name.len() + it.0.len()).sum(), &at)?;
+        cx.charge(shared.vars.0.iter().map(|(name, it)| name.len() + it.0.len()).sum(), &at)?;
         let mut vars = with_vars(shared.vars.clone(), &mut fields, cx);
         let mut nodes = Vec::new();
         for number in 0..count.max(1) {
-            cx.spend(fields.size(), &at)?;
+            cx.charge(fields.size(), &at)?;
             vars.0.insert(REPLICA.into(), number.to_string().into());
             let mut table =
                 process::read(fields.clone(), is_task, &self.at, &shared.shell, &vars, cx)?;
@@ -225,7 +225,7 @@ impl Process {
                     cx.warn(at, "is not waited for: it is disabled")
                 }
                 Some((_, nodes)) => needs.extend_from_slice(nodes),
-                None => cx.complain(at, "is depended on, and is no process", "correct the name"),
+                None => cx.error(at, "is depended on, and is no process", "correct the name"),
             }
         }
         needs
@@ -252,7 +252,7 @@ impl Dependency {
             _ => {
                 let help = "write process_started, process_healthy, process_log_ready, \
                             process_completed or process_completed_successfully";
-                return condition.expected("a condition", help, cx);
+                return condition.type_error("a condition", help, cx);
             }
         };
         Some(Self { name, awaits_end, at: item.at })

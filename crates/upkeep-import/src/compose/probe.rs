@@ -4,10 +4,10 @@ use std::path::{Component, Path};
 
 use super::expand::Vars;
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     draft::{Table, Value},
     text::Text,
-    tree::{Fields, Item, Unused},
+    tree::{Fields, IgnoredSettings, Item},
 };
 
 pub(super) const KEYS: [&str; 3] = ["readiness_probe", "liveness_probe", "ready_log_line"];
@@ -15,7 +15,7 @@ pub(super) const KEYS: [&str; 3] = ["readiness_probe", "liveness_probe", "ready_
 /// upkeep's own `start_timeout`, in seconds.
 const START_TIMEOUT: u64 = 60;
 
-const UNUSED: &Unused = &[(&["success_threshold"], "one pass is enough")];
+const UNUSED: &IgnoredSettings = &[(&["success_threshold"], "one pass is enough")];
 
 struct Probe {
     /// What to check, as the keys of `ready` or `health`.
@@ -25,7 +25,7 @@ struct Probe {
     period: u64,
     timeout: u64,
     failures: u64,
-    at: Origin,
+    at: Location,
 }
 
 /// process-compose goes on checking readiness, so that is the health check unless there is another.
@@ -75,29 +75,29 @@ impl Probe {
         let (mut exec, mut http) = (fields.section("exec", cx), fields.section("http_get", cx));
         let mut headers = Vec::new();
         let check = if let Some(command) = exec.take("command") {
-            let own = exec.read("working_dir", cx, render).map(|it| cx.shorten(it.0));
-            let enter = own
-                .filter(|own| Some(own) != dir)
-                .map(|own| format!("cd {} || exit; ", own.within(&way_back(dir, cx)).quoted()));
+            let own = exec.read("working_dir", cx, render).map(|it| cx.relative_path(it.0));
+            let enter = own.filter(|own| Some(own) != dir).map(|own| {
+                format!("cd {} || exit; ", own.joined_to(&path_to_config_folder(dir, cx)).quoted())
+            });
             vec![(
                 "exec",
-                in_shell(Text::from(enter.unwrap_or_default()).and(render(&command, cx)?)),
+                in_shell(Text::from(enter.unwrap_or_default()).concat(render(&command, cx)?)),
             )]
         } else if !http.0.is_empty() {
             let mut part =
                 |key| http.read(key, cx, render).map(|it| it.0).filter(|it| !it.is_empty());
-            let url = part("scheme").unwrap_or("http".into()).and("://");
-            let url = url.and(part("host").unwrap_or("127.0.0.1".into()));
-            let url =
-                url.and(part("port").map(|port| Text::from(":").and(port)).unwrap_or_default());
-            let url = url.and(part("path").unwrap_or("/".into()));
+            let url = part("scheme").unwrap_or("http".into()).concat("://");
+            let url = url.concat(part("host").unwrap_or("127.0.0.1".into()));
+            let url = url
+                .concat(part("port").map(|port| Text::from(":").concat(port)).unwrap_or_default());
+            let url = url.concat(part("path").unwrap_or("/".into()));
             let status =
                 http.read("status_code", cx, Item::number).map_or(200, |(status, _)| status);
             let entries = http.section("headers", cx).0.into_iter();
             headers.extend(entries.filter_map(|(name, it)| Some((name, it.text(cx)?))));
             vec![("http", Value::Template(url)), ("status", Value::Number(status))]
         } else {
-            return cx.refuse(&at, "checks nothing", "give it `exec.command` or `http_get`");
+            return cx.reject(&at, "checks nothing", "give it `exec.command` or `http_get`");
         };
         let delay = fields.read("initial_delay_seconds", cx, Item::number).filter(|it| it.0 > 0);
         if let Some((_, at)) = &delay {
@@ -127,7 +127,7 @@ impl Probe {
 }
 
 /// From a process's folder, where upkeep runs its probes, to the config's, where their paths start.
-fn way_back(dir: Option<&Text>, cx: &Context) -> Text {
+fn path_to_config_folder(dir: Option<&Text>, cx: &Context) -> Text {
     let Some(dir) = dir else { return Text::default() };
     let steps = |dir: String| {
         let parts = Path::new(&dir).components().filter(|it| *it != Component::CurDir);

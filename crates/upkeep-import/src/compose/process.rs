@@ -2,7 +2,7 @@
 
 use super::{environment, expand::Vars, finish, probe};
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     draft::{Table, Value},
     text::Text,
     tree::{Fields, Item},
@@ -22,13 +22,13 @@ enum Restart {
 pub(super) fn read(
     mut fields: Fields,
     is_task: bool,
-    at: &Origin,
+    at: &Location,
     shell: &[Text; 2],
     vars: &Vars,
     cx: &Context,
 ) -> Option<Table> {
     let mut table = Table::default();
-    refuse_other_ways(&mut fields, cx);
+    reject_unsupported(&mut fields, cx);
     let in_shell = |script: Text| Value::words(shell.iter().cloned().chain([script]));
     let command = fields.take("command");
     let (run, run_at) = match (command, fields.take("entrypoint")) {
@@ -40,19 +40,21 @@ pub(super) fn read(
             let at = entrypoint.at.clone();
             (Value::words(entrypoint.items().iter().filter_map(|it| it.text(cx))), at)
         }
-        (None, None) => return cx.refuse(at, "has no `command`", "add what it is to run"),
+        (None, None) => return cx.reject(at, "has no `command`", "add what it is to run"),
     };
     table.set("run", run, &run_at);
     let dir = fields.read("working_dir", cx, |it, cx| vars.render(it, cx)).map(|(dir, at)| {
-        let dir = cx.shorten(dir);
+        let dir = cx.relative_path(dir);
         table.set("dir", Value::Path(dir.clone()), &at);
         dir
     });
     if let Some((file, at)) = fields.read("env_file", cx, Item::text) {
-        table.set("env_file", Value::Path(cx.shorten(file)), &at);
+        table.set("env_file", Value::Path(cx.relative_path(file)), &at);
     }
     environment(fields.take("environment"), &mut table, cx);
-    for at in ["is_tty", "is_interactive"].map(|key| fields.is(key, true, cx)).iter().flatten() {
+    for at in
+        ["is_tty", "is_interactive"].map(|key| fields.take_if_flag(key, true, cx)).iter().flatten()
+    {
         if is_task {
             cx.warn(at, AS_TASK);
         } else {
@@ -78,19 +80,19 @@ pub(super) fn read(
 }
 
 /// Ways of running that would be something else under upkeep.
-fn refuse_other_ways(fields: &mut Fields, cx: &Context) {
-    if let Some(at) = fields.is("is_daemon", true, cx) {
+fn reject_unsupported(fields: &mut Fields, cx: &Context) {
+    if let Some(at) = fields.take_if_flag("is_daemon", true, cx) {
         let help = "have the command stay in the foreground, as `postgres` does and `pg_ctl start` \
                     does not; then take out `is_daemon`, and a `shutdown.command` is seldom needed";
-        cx.complain(&at, "asks upkeep to take for running what it cannot see", help);
+        cx.error(&at, "asks upkeep to take for running what it cannot see", help);
     }
-    if let Some(at) = fields.is("is_elevated", true, cx) {
+    if let Some(at) = fields.take_if_flag("is_elevated", true, cx) {
         let help = "start the command with `sudo -n`, or run upkeep as root";
-        cx.complain(&at, "needs a password, for which upkeep cannot ask", help);
+        cx.error(&at, "needs a password, for which upkeep cannot ask", help);
     }
     if let Some(schedule) = fields.take("schedule") {
         let help = "take it out and convert the rest; then add a [task.NAME] with `schedule`";
-        cx.complain(&schedule.at, "is not converted, and the process would run at once", help);
+        cx.error(&schedule.at, "is not converted, and the process would run at once", help);
     }
 }
 
@@ -98,7 +100,7 @@ fn refuse_other_ways(fields: &mut Fields, cx: &Context) {
 fn availability(
     mut fields: Fields,
     is_task: bool,
-    at: &Origin,
+    at: &Location,
     table: &mut Table,
     cx: &Context,
 ) -> bool {
@@ -107,7 +109,7 @@ fn availability(
         "always" => Some(Restart::Always),
         "on_failure" => Some(Restart::OnFailure),
         "exit_on_failure" => Some(Restart::ExitOnFailure),
-        _ => item.expected("a policy", "write always, on_failure, exit_on_failure or no", cx),
+        _ => item.type_error("a policy", "write always, on_failure, exit_on_failure or no", cx),
     };
     let (restart, at) = fields.read("restart", cx, policy).unwrap_or((Restart::No, at.clone()));
     let most = fields.read("max_restarts", cx, Item::number::<u64>).filter(|(most, _)| *most > 0);
@@ -133,7 +135,7 @@ fn availability(
     if restart == Restart::ExitOnFailure {
         table.set("critical", Value::Flag(true), &at);
     }
-    if let Some(at) = fields.is("exit_on_end", true, cx) {
+    if let Some(at) = fields.take_if_flag("exit_on_end", true, cx) {
         table.set("critical", Value::Flag(true), &at);
         cx.warn(&at, "takes the project down only on a failure; `upkeep run` ends with its task");
     }
@@ -155,7 +157,7 @@ fn shutdown(mut fields: Fields, in_shell: &dyn Fn(Text) -> Value, table: &mut Ta
     {
         table.set("stop.grace", Value::seconds(seconds), &at);
     }
-    if let Some(at) = fields.is("parent_only", true, cx) {
+    if let Some(at) = fields.take_if_flag("parent_only", true, cx) {
         table.set("leftovers", "keep", &at);
     }
     finish(fields, cx);

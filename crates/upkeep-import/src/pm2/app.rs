@@ -6,14 +6,14 @@ use upkeep_core::MAX_REPLICAS;
 
 use super::{INSTANCE_VARIABLE, UNUSED, command::Command, watch};
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     draft::{Draft, Table, Value},
     text::{Text, is_variable_name},
     tree::{Data, Fields, Item, json},
 };
 
-const KILL_TIMEOUT: u64 = 1600;
-const LONGEST_BACKOFF: u64 = 15_000;
+const KILL_TIMEOUT_MS: u64 = 1600;
+const MAX_BACKOFF_MS: u64 = 15_000;
 
 #[rustfmt::skip]
 const ALIASES: [(&str, &[&str]); 5] = [
@@ -24,7 +24,7 @@ const ALIASES: [(&str, &[&str]); 5] = [
     ("uid", &["user"]),
 ];
 
-pub(super) fn read(mut app: Fields, at: &Origin, draft: &mut Draft, cx: &Context) -> Option<()> {
+pub(super) fn read(mut app: Fields, at: &Location, draft: &mut Draft, cx: &Context) -> Option<()> {
     for (key, aliases) in ALIASES {
         if !app.0.contains_key(key) {
             let alias = aliases.iter().find_map(|alias| app.take(alias));
@@ -32,9 +32,9 @@ pub(super) fn read(mut app: Fields, at: &Origin, draft: &mut Draft, cx: &Context
         }
     }
     let mut table = Table::default();
-    let dir = app.read("cwd", cx, |it, cx| Some(cx.shorten(it.text(cx)?)));
+    let dir = app.read("cwd", cx, |it, cx| Some(cx.relative_path(it.text(cx)?)));
     if let Some((dir, at)) = &dir {
-        cx.require(dir, at);
+        cx.require_variables(dir, at);
         table.set("dir", Value::Path(dir.clone()), at);
     }
     let dir = dir.map(|(dir, _)| dir).unwrap_or_default();
@@ -66,7 +66,7 @@ pub(super) fn read(mut app: Fields, at: &Origin, draft: &mut Draft, cx: &Context
         Value::words(command.words)
     };
     table.set("run", run, &command.at);
-    restarting(&mut app, at, &mut table, cx);
+    restart_settings(&mut app, at, &mut table, cx);
     account(&mut app, &mut table, cx);
     watch::read(&mut app, &dir, &mut table, cx);
 
@@ -76,7 +76,7 @@ pub(super) fn read(mut app: Fields, at: &Origin, draft: &mut Draft, cx: &Context
         cx.warn(&item.at, "is left out, as by pm2 without `--env`; to use it, move it to `env`");
     }
     Fields(rest.into_iter().collect()).finish(UNUSED, cx);
-    let name = draft.name(&name, &name_at, cx);
+    let name = draft.reserve_name(&name, &name_at, cx);
     draft.add("service", &name, table, at, cx);
     Some(())
 }
@@ -90,9 +90,9 @@ fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Contex
     let mode = app.read("exec_mode", cx, |item, cx| match item.string(cx)?.as_str() {
         "cluster" | "cluster_mode" => Some(true),
         "fork" | "fork_mode" => Some(false),
-        _ => item.expected("a mode", "write fork or cluster", cx),
+        _ => item.type_error("a mode", "write fork or cluster", cx),
     });
-    let forced = app.is("execute_command", true, cx).map(|at| (false, at));
+    let forced = app.take_if_flag("execute_command", true, cx).map(|at| (false, at));
     // With no mode, merely naming a number of instances puts a Node.js app in cluster mode.
     let implied = asked.clone().map(|(count, at)| (command.can_cluster && count >= -1, at));
     if let Some((true, at)) = forced.or(mode).or(implied) {
@@ -101,7 +101,7 @@ fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Contex
                         and a proxy in front if the app listens";
             let message =
                 "asks for cluster mode, whose instances share one port; upkeep's replicas cannot";
-            return cx.refuse(&at, message, help);
+            return cx.reject(&at, message, help);
         }
         cx.warn(&at, "asks for a cluster of one, which runs as a plain process");
     }
@@ -113,7 +113,7 @@ fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Contex
         count
     });
     if count > MAX_REPLICAS {
-        return cx.refuse(&at, format!("is above {MAX_REPLICAS}"), "run fewer instances");
+        return cx.reject(&at, format!("is above {MAX_REPLICAS}"), "run fewer instances");
     }
     if count > 1 {
         table.set("replicas", Value::Number(count.into()), &at);
@@ -127,7 +127,7 @@ fn environment(app: &mut Fields, table: &mut Table, cx: &Context) -> Vec<(String
     env.0.extend(app.take("port").map(|port| ("PORT".to_owned(), port)));
     let name = |item: &Item, cx: &Context| {
         let name = Some(item.string(cx)?).filter(|it| is_variable_name(it));
-        name.or_else(|| item.expected("a variable's name", "use letters, digits and `_`", cx))
+        name.or_else(|| item.type_error("a variable's name", "use letters, digits and `_`", cx))
     };
     let mut counters = vec![(INSTANCE_VARIABLE.to_owned(), 0)];
     if let Some((name, at)) = app.read("instance_var", cx, name) {
@@ -144,7 +144,7 @@ fn environment(app: &mut Fields, table: &mut Table, cx: &Context) -> Vec<(String
             Data::Scalar(_) => item.text(cx).unwrap_or_default(),
             _ => json::template(&item, cx),
         };
-        cx.require(&value, &item.at);
+        cx.require_variables(&value, &item.at);
         table.set_env(&name, value, &item.at);
     }
     if let Some(filter) = app.take("filter_env") {
@@ -155,8 +155,8 @@ fn environment(app: &mut Fields, table: &mut Table, cx: &Context) -> Vec<(String
     counters
 }
 
-fn restarting(app: &mut Fields, at: &Origin, table: &mut Table, cx: &Context) {
-    if let Some(at) = app.is("autostart", false, cx) {
+fn restart_settings(app: &mut Fields, at: &Location, table: &mut Table, cx: &Context) {
+    if let Some(at) = app.take_if_flag("autostart", false, cx) {
         table.set("autostart", Value::Flag(false), &at);
     }
     table.set("restart", "always", at);
@@ -170,7 +170,7 @@ fn restarting(app: &mut Fields, at: &Origin, table: &mut Table, cx: &Context) {
             cx.warn(&at, "counts only for 0: after any other exit code it is restarted");
         }
     }
-    if let Some(at) = app.is("autorestart", false, cx) {
+    if let Some(at) = app.take_if_flag("autorestart", false, cx) {
         table.set("restart", "never", &at);
         // Such an app is often a script that ends at once.
         table.set("ready.after", Value::seconds(0), &at);
@@ -187,13 +187,13 @@ fn restarting(app: &mut Fields, at: &Origin, table: &mut Table, cx: &Context) {
     let mut delay = |key| app.read(key, cx, Item::number::<u64>).filter(|(millis, _)| *millis > 0);
     let steady = delay("restart_delay").map(|(millis, at)| (millis, millis, at));
     let growing =
-        delay("exp_backoff_restart_delay").map(|(it, at)| (it, it.max(LONGEST_BACKOFF), at));
+        delay("exp_backoff_restart_delay").map(|(it, at)| (it, it.max(MAX_BACKOFF_MS), at));
     if let Some((least, most, at)) = growing.or(steady) {
         table.set("backoff.min", Value::millis(least), &at);
         table.set("backoff.max", Value::millis(most), &at);
     }
     let (grace, grace_at) =
-        app.read("kill_timeout", cx, Item::number).unwrap_or((KILL_TIMEOUT, at.clone()));
+        app.read("kill_timeout", cx, Item::number).unwrap_or((KILL_TIMEOUT_MS, at.clone()));
     table.set("stop.signal", "INT", at);
     table.set("stop.grace", Value::millis(grace), &grace_at);
     let size = |item: &Item, cx: &Context| {
@@ -212,7 +212,7 @@ fn scaled(item: &Item, units: &[(&str, u64)], cx: &Context) -> Option<u64> {
     };
     units.iter().find_map(scale).or(text.parse().ok()).or_else(|| {
         let units: Vec<_> = units.iter().map(|(unit, _)| *unit).collect();
-        item.expected(
+        item.type_error(
             "an amount",
             format!("write digits, and then one of {}", units.join(", ")),
             cx,

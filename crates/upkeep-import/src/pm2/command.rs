@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     text::{Atom, Text, Variable},
     tree::{Data, Fields, Item},
 };
@@ -20,10 +20,10 @@ const INTERPRETERS: [(&str, &str); 12] = [
 ];
 
 /// What is used if the first is not installed and the second is.
-const STAND_INS: [(&str, &str); 2] = [("python", "python3"), ("bun", "node")];
+const FALLBACK_INTERPRETERS: [(&str, &str); 2] = [("python", "python3"), ("bun", "node")];
 
 /// How much of a script tells whether it is text.
-const HEAD: u64 = 512;
+const SNIFF_BYTES: u64 = 512;
 
 pub(super) struct Command {
     pub words: Vec<Text>,
@@ -31,13 +31,13 @@ pub(super) struct Command {
     pub name: String,
     pub can_cluster: bool,
     pub is_python: bool,
-    pub at: Origin,
+    pub at: Location,
 }
 
 impl Command {
-    pub fn read(app: &mut Fields, dir: &Text, app_at: &Origin, cx: &Context) -> Option<Self> {
+    pub fn read(app: &mut Fields, dir: &Text, app_at: &Location, cx: &Context) -> Option<Self> {
         let Some(script) = app.take("script") else {
-            return cx.refuse(
+            return cx.reject(
                 app_at,
                 "has an app with no `script`",
                 "add the file or program to run",
@@ -46,16 +46,16 @@ impl Command {
         let (script, at) = (script.text(cx)?, script.at);
         let shown = script.expand(&cx.environment).unwrap_or_default();
         if shown == "serve" {
-            return refuse_server(&at, cx);
+            return reject_static_server(&at, cx);
         }
         let name = Path::new(&shown).file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let (args, options) = (app.take("args"), app.take("node_args"));
         let named = app.read("exec_interpreter", cx, Item::text);
         if let Some((_, at)) = named.as_ref().filter(|(it, _)| it.template().contains("node@")) {
             let help = "give the path of that node, as `nvm which VERSION` prints it";
-            return cx.refuse(at, "names a version of Node.js for nvm to install", help);
+            return cx.reject(at, "names a version of Node.js for nvm to install", help);
         }
-        cx.require(&script, &at);
+        cx.require_variables(&script, &at);
 
         if script.contains(' ') {
             for item in
@@ -73,7 +73,7 @@ impl Command {
         let on_path = (!local.exists() && !script.contains('/')).then(|| cx.which(&shown));
         let interpreter = match named {
             Some((named, at)) => {
-                cx.require(&named, &at);
+                cx.require_variables(&named, &at);
                 Some(named).filter(|it| *it != "none".into())
             }
             None => interpreter(&local, on_path.clone(), cx).map(Text::from),
@@ -85,7 +85,7 @@ impl Command {
             Some(_) if interpreter.is_none() => script,
             Some(Some(found)) => (*found.to_string_lossy()).into(),
             _ if can_cluster => script,
-            _ => script.within(&Text::variable("PWD")),
+            _ => script.joined_to(&Text::variable("PWD")),
         };
         let mut words = Vec::from_iter(interpreter);
         match options {
@@ -98,9 +98,9 @@ impl Command {
     }
 }
 
-pub(super) fn refuse_server<T>(at: &Origin, cx: &Context) -> Option<T> {
+pub(super) fn reject_static_server<T>(at: &Location, cx: &Context) -> Option<T> {
     let help = "run a server of your own, such as script: \"npx\", args: \"serve dist\"";
-    cx.refuse(at, "asks for the file server that is built into pm2", help)
+    cx.reject(at, "asks for the file server that is built into pm2", help)
 }
 
 /// `on_path` is set for a bare name that is no file in the app's folder.
@@ -114,13 +114,15 @@ fn interpreter(
         let is_needed = |(usual, other): &(&str, &str)| {
             *usual == program && cx.which(usual).is_none() && cx.which(other).is_some()
         };
-        return Some(STAND_INS.into_iter().find(is_needed).map_or(program, |(_, other)| other));
+        return Some(
+            FALLBACK_INTERPRETERS.into_iter().find(is_needed).map_or(program, |(_, other)| other),
+        );
     }
     let file = on_path.clone().flatten().unwrap_or_else(|| local.into());
     let mut head = Vec::new();
     File::open(Some(file).filter(|it| it.is_file())?)
         .ok()?
-        .take(HEAD)
+        .take(SNIFF_BYTES)
         .read_to_end(&mut head)
         .ok()?;
     let first_line = String::from_utf8_lossy(head.split(|it| *it == b'\n').next()?);
@@ -138,11 +140,15 @@ fn arguments(item: Option<Item>, cx: &Context) -> Vec<Text> {
             let text = item.text(cx).unwrap_or_default();
             let value = |it: &Variable| it.value(&cx.environment).unwrap_or_default();
             let is_split = text.variables().any(|it| value(it).contains([' ', '"', '\'']));
-            split(&if is_split { cx.settle(&text, &at).unwrap_or_default().into() } else { text })
+            split(&if is_split {
+                cx.expand_now(&text, &at).unwrap_or_default().into()
+            } else {
+                text
+            })
         }
         _ => item.items().iter().filter_map(|it| it.text(cx)).collect(),
     };
-    words.iter().for_each(|word| cx.require(word, &at));
+    words.iter().for_each(|word| cx.require_variables(word, &at));
     words
 }
 

@@ -2,7 +2,7 @@
 
 mod app;
 mod command;
-mod node;
+mod nodejs;
 mod program;
 mod watch;
 
@@ -11,17 +11,17 @@ use std::path::Path;
 use upkeep_config::Error;
 
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     draft::{Draft, Table},
-    tree::{Data, Item, LOGS, Unused},
+    tree::{Data, IgnoredSettings, Item, LOGS_NOTE},
 };
 
 const INSTANCE_VARIABLE: &str = "NODE_APP_INSTANCE";
 
 #[rustfmt::skip]
-const UNUSED: &Unused = &[
+const UNUSED: &IgnoredSettings = &[
     (&["out_file", "out", "output", "out_log", "error_file", "error", "err", "err_file", "err_log",
-       "log_file", "log", "disable_logs", "merge_logs", "combine_logs"], LOGS),
+       "log_file", "log", "disable_logs", "merge_logs", "combine_logs"], LOGS_NOTE),
     (&["log_date_format", "time", "log_type"], "`upkeep logs --json` gives each line with its time"),
     (&["pid_file", "pid"], "`upkeep status --json` gives the PID"),
     (&["listen_timeout"], "a start is given 60s"),
@@ -43,7 +43,7 @@ const UNUSED: &Unused = &[
 pub(crate) fn import_program(
     file: &Path,
     source: &str,
-    start: &Origin,
+    start: &Location,
     cx: &mut Context,
 ) -> Result<Draft, Error> {
     let (root, shared) = program::evaluate(file, source, start, cx)?;
@@ -73,10 +73,10 @@ fn apps(root: Item, cx: &Context) -> Result<Vec<Item>, Error> {
         let mut fields = root.fields(cx);
         let apps = fields.take("apps").or_else(|| fields.take("pm2"));
         if let Some(servers) = fields.take("static") {
-            command::refuse_server::<()>(&servers.at, cx);
+            command::reject_static_server::<()>(&servers.at, cx);
         }
         fields.finish(UNUSED, cx);
-        cx.claim_warnings();
+        cx.take_warnings();
         Ok(apps.map(Item::items).unwrap_or_default())
     } else if has(&["script", "cmd", "command", "exec"])
         || matches!(root.data, Data::List(_) | Data::Null)

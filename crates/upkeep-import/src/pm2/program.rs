@@ -13,20 +13,20 @@ use regex::{Captures, Regex};
 use serde_json::Value as Json;
 use upkeep_config::Error;
 
-use super::node;
+use super::nodejs;
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     draft::{Table, Value},
     text::{Text, Variable, is_name_character, is_variable_name},
-    tree::{Data, Fields, Item, Lines},
+    tree::{Data, Fields, Item, LineIndex},
 };
 
 /// Stands on both sides of a variable's name. It is a character for private use.
-const MARK: char = '\u{e000}';
+const MARKER: char = '\u{e000}';
 
 /// One value as each of the three evaluations gave it.
 #[derive(Clone, Copy)]
-struct Outcomes<'a> {
+struct Evaluations<'a> {
     real: &'a Json,
     marked: Option<&'a Json>,
     unset: Option<&'a Json>,
@@ -37,7 +37,7 @@ struct Outcomes<'a> {
 struct Builder<'a> {
     /// The offsets of each word of the source.
     words: HashMap<&'a str, Vec<usize>>,
-    lines: Lines,
+    lines: LineIndex,
     cx: &'a Context,
 }
 
@@ -45,10 +45,10 @@ struct Builder<'a> {
 pub(super) fn evaluate(
     file: &Path,
     source: &str,
-    start: &Origin,
+    start: &Location,
     cx: &mut Context,
 ) -> Result<(Item, Table), Error> {
-    let mut real = node::run(file, &Json::Object(Default::default()), start, cx)?;
+    let mut real = nodejs::run(file, &Json::Object(Default::default()), start, cx)?;
     let mut shared = Table::default();
     // As a rule, a program that sets variables has them from `dotenv`.
     let dotenv = if real.written.is_empty() { None } else { cx.dotenv()? }.unwrap_or_default();
@@ -66,22 +66,22 @@ pub(super) fn evaluate(
 
     let again = |value: fn(&str) -> Json| {
         let replaced = real.read.iter().map(|name| (name.clone(), value(name))).collect();
-        node::run(file, &replaced, start, cx).ok().map(|it| it.config)
+        nodejs::run(file, &replaced, start, cx).ok().map(|it| it.config)
     };
     let (marked, unset) = match real.read.is_empty() {
         true => (Some(real.config.clone()), None),
-        false => (again(|name| format!("{MARK}{name}{MARK}").into()), again(|_| Json::Null)),
+        false => (again(|name| format!("{MARKER}{name}{MARKER}").into()), again(|_| Json::Null)),
     };
     if marked.is_none() {
         cx.warn(start, format!("takes the values that these have now: {}", real.read.join(", ")));
     }
     from_file.into_iter().for_each(|(name, value)| cx.environment.set(name, value));
     let marked = marked.as_ref().or(Some(&real.config));
-    let outcomes = Outcomes { real: &real.config, marked, unset: unset.as_ref(), own: None };
+    let outcomes = Evaluations { real: &real.config, marked, unset: unset.as_ref(), own: None };
     Ok((Builder::new(source, cx).item(outcomes, start.clone(), 0).0, shared))
 }
 
-impl<'a> Outcomes<'a> {
+impl<'a> Evaluations<'a> {
     fn inner(self, real: &'a Json, index: impl serde_json::value::Index + Copy) -> Self {
         let get = |outcome: Option<&'a Json>| outcome?.get(index);
         let own = self.own.or(self.real.get("env"));
@@ -99,12 +99,12 @@ impl<'a> Builder<'a> {
             }
             offset += piece.len();
         }
-        Self { words, lines: Lines::of(source), cx }
+        Self { words, lines: LineIndex::of(source), cx }
     }
 
     /// A program's values have no lines, so a key is taken to be where it is next written after
     /// `offset`. Gives the offset to go on from.
-    fn item(&self, outcomes: Outcomes<'_>, at: Origin, mut offset: usize) -> (Item, usize) {
+    fn item(&self, outcomes: Evaluations<'_>, at: Location, mut offset: usize) -> (Item, usize) {
         let data = match outcomes.real {
             Json::Null => Data::Null,
             Json::Array(items) => {
@@ -126,7 +126,7 @@ impl<'a> Builder<'a> {
                     // `...process.env` passes on what is inherited anyway.
                     let is_inherited = &*at.setting == "env"
                         && inner.unset.is_none()
-                        && inner.marked.is_some_and(|it| *it == format!("{MARK}{key}{MARK}"));
+                        && inner.marked.is_some_and(|it| *it == format!("{MARKER}{key}{MARKER}"));
                     if !is_inherited {
                         let (item, next) = self.item(inner, at.at(line, key), from);
                         fields.0.insert(key.clone(), item);
@@ -142,16 +142,20 @@ impl<'a> Builder<'a> {
     }
 
     /// A setting is missing if it is no more than a variable that is not set.
-    fn warn_of_absent(&self, outcomes: Outcomes<'_>, at: &Origin) {
+    fn warn_of_absent(&self, outcomes: Evaluations<'_>, at: &Location) {
         for (key, marked) in outcomes.marked.and_then(Json::as_object).into_iter().flatten() {
-            if outcomes.real.get(key).is_none() && *marked != format!("{MARK}{key}{MARK}") {
+            if outcomes.real.get(key).is_none() && *marked != format!("{MARKER}{key}{MARKER}") {
                 self.cx
                     .warn(&at.at(at.line, key), "is left out: it needs a variable that is not set");
             }
         }
     }
 
-    fn text(&self, Outcomes { real, marked, unset, own }: Outcomes<'_>, at: &Origin) -> Text {
+    fn text(
+        &self,
+        Evaluations { real, marked, unset, own }: Evaluations<'_>,
+        at: &Location,
+    ) -> Text {
         let show = |it: &Json| it.as_str().map_or_else(|| it.to_string(), String::from);
         let (real, marked, unset) =
             (show(real), marked.map(show), unset.filter(|it| !it.is_null()).map(show));
@@ -177,7 +181,7 @@ impl<'a> Builder<'a> {
 /// The marked text with a reference for each marker. The default is what stands in its place where
 /// the variable is unset: in `real` if it is so now, and else in `unset`.
 fn references(marked: &str, real: &str, unset: Option<&str>, cx: &Context) -> Option<Text> {
-    let pieces: Vec<_> = marked.split(MARK).collect();
+    let pieces: Vec<_> = marked.split(MARKER).collect();
     let literals: Vec<_> = pieces.iter().step_by(2).map(|it| regex::escape(it)).collect();
     let pattern = Regex::new(&format!("(?s)^{}$", literals.join("(.*?)"))).ok()?;
     let (real, unset) = (pattern.captures(real), unset.and_then(|it| pattern.captures(it)));
@@ -191,7 +195,7 @@ fn references(marked: &str, real: &str, unset: Option<&str>, cx: &Context) -> Op
             // That may be the value of another variable, as with `A || B`.
             None => found(&real).filter(|it| found(&unset).is_none_or(|other| other == *it)),
         };
-        text = text.and(Variable::reference(name, default.as_deref())?).and(*after);
+        text = text.concat(Variable::reference(name, default.as_deref())?).concat(*after);
     }
     Some(text)
 }

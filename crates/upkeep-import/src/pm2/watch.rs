@@ -25,11 +25,14 @@ pub(super) fn read(app: &mut Fields, dir: &Text, table: &mut Table, cx: &Context
         return None;
     };
     let ignored = ignore.map_or_else(|| IGNORED.map(String::from).into(), |it| exclusions(it, cx));
-    let dir = Text::from(cx.settle(dir, &at)?);
+    let dir = Text::from(cx.expand_now(dir, &at)?);
     let globs = |paths: Vec<String>, excludes| {
         let dir = &dir;
         paths.into_iter().filter_map(move |path| {
-            Some(Value::Glob { pattern: Text::from(glob(&path)).within(dir).literal()?, excludes })
+            Some(Value::Glob {
+                pattern: Text::from(glob(&path)).joined_to(dir).literal()?,
+                excludes,
+            })
         })
     };
     let globs = globs(watched, false).chain(globs(ignored, true)).collect();

@@ -27,7 +27,7 @@ impl Names {
 
     pub fn expand(&self, setting: &Setting, cx: &Context) -> Option<Item> {
         let (at, mut rest, mut text) = (&setting.at, setting.value.trim(), Text::default());
-        cx.spend(rest.len(), at)?;
+        cx.charge(rest.len(), at)?;
         while let Some((before, after)) = rest.split_once('%') {
             text.push(before);
             if let Some(after) = after.strip_prefix('%') {
@@ -36,7 +36,7 @@ impl Names {
                 continue;
             }
             let Some((name, padding, after)) = reference(after) else {
-                return cx.refuse(
+                return cx.reject(
                     at,
                     "has a `%` that starts no `%(name)s`",
                     "write %% for a plain %",
@@ -44,19 +44,20 @@ impl Names {
             };
             let mut value = self.lookup(name, setting, cx)?;
             if !padding.is_empty() {
-                value = pad(&cx.settle(&value, at)?, padding).map(Text::from).or_else(|| {
-                    cx.refuse(
-                        at,
-                        "has a format that upkeep cannot read",
-                        "write it like %(name)02d",
-                    )
-                })?;
+                value =
+                    pad(&cx.expand_now(&value, at)?, padding).map(Text::from).or_else(|| {
+                        cx.reject(
+                            at,
+                            "has a format that upkeep cannot read",
+                            "write it like %(name)02d",
+                        )
+                    })?;
             }
-            cx.spend(value.0.len(), at)?;
+            cx.charge(value.0.len(), at)?;
             text.push(value);
             rest = after;
         }
-        Some(Item::new(at.clone(), Data::Scalar(text.and(rest))))
+        Some(Item::new(at.clone(), Data::Scalar(text.concat(rest))))
     }
 
     fn lookup(&self, name: &str, setting: &Setting, cx: &Context) -> Option<Text> {
@@ -71,7 +72,7 @@ impl Names {
         known.or_else(|| {
             let help = "there are here, program_name, group_name, process_num, numprocs, \
                         host_node_name and ENV_NAME; write %% for a plain %";
-            cx.refuse(&setting.at, "expands a name that supervisord does not have", help)
+            cx.reject(&setting.at, "expands a name that supervisord does not have", help)
         })
     }
 }

@@ -3,27 +3,27 @@
 use indexmap::IndexMap;
 use upkeep_config::Error;
 
-use crate::context::{Origin, ValueCount};
+use crate::context::{Location, ValueCount};
 
 /// Sections of one name merge, and the last of a key counts.
 #[derive(Default)]
 pub(super) struct Ini(pub IndexMap<String, Section>, ValueCount);
 
 pub(super) struct Section {
-    pub at: Origin,
+    pub at: Location,
     pub settings: IndexMap<String, Setting>,
 }
 
 #[derive(Clone)]
 pub(super) struct Setting {
-    pub at: Origin,
+    pub at: Location,
     pub value: String,
     /// The folder of its file.
     pub here: String,
 }
 
 impl Ini {
-    pub fn read(&mut self, text: &str, start: &Origin, here: &str) -> Result<(), Error> {
+    pub fn read(&mut self, text: &str, start: &Location, here: &str) -> Result<(), Error> {
         let mut section = None;
         // The setting that lines which are indented further than this go on.
         let mut open: Option<(usize, usize)> = None;

@@ -15,22 +15,22 @@ use self::{
     ini::{Ini, Section, Setting},
 };
 use crate::{
-    context::{Context, MAX_FILE, Origin, VALUE_OVERHEAD},
+    context::{Context, Location, MAX_FILE, VALUE_OVERHEAD},
     draft::{Draft, Table, Value},
     text::Text,
-    tree::{Fields, Item, Unused},
+    tree::{Fields, IgnoredSettings, Item},
 };
 
 /// The limit on open files that supervisord ensures by default.
-const DEFAULT_FILES: u64 = 1024;
+const DEFAULT_MINFDS: u64 = 1024;
 
 const DEFAULT_PRIORITY: i64 = 999;
 
 #[rustfmt::skip]
-const UNUSED: &Unused = &[
+const UNUSED: &IgnoredSettings = &[
     (&["logfile", "logfile_maxbytes", "logfile_backups", "loglevel", "silent"],
      "upkeep's own log is `upkeep daemon logs`"),
-    (&["childlogdir", "nocleanup", "strip_ansi"], crate::tree::LOGS),
+    (&["childlogdir", "nocleanup", "strip_ansi"], crate::tree::LOGS_NOTE),
     (&["pidfile", "identifier"], "`upkeep daemon status` tells of the daemon"),
     (&["minprocs"], "processes get the limits of upkeep's daemon, unless `limits` sets others"),
 ];
@@ -43,7 +43,7 @@ struct Shared {
     directory: Text,
 }
 
-pub(crate) fn import(text: &str, start: &Origin, cx: &Context) -> Result<Draft, Error> {
+pub(crate) fn import(text: &str, start: &Location, cx: &Context) -> Result<Draft, Error> {
     let mut ini = Ini::default();
     ini.read(text, start, &cx.folder.to_string_lossy())?;
     include(&mut ini, cx)?;
@@ -64,10 +64,10 @@ pub(crate) fn import(text: &str, start: &Origin, cx: &Context) -> Result<Draft, 
             "group" => {
                 groups.extend(members(section, &ini, cx).into_iter().map(|it| (it, name.trim())))
             }
-            _ => leave_out(kind, &section.at, cx),
+            _ => skip_section(kind, &section.at, cx),
         }
     }
-    cx.claim_warnings();
+    cx.take_warnings();
     let priority = |section: &Section| section.settings.get("priority")?.value.parse().ok();
     programs.sort_by_key(|(_, section)| priority(section).unwrap_or(DEFAULT_PRIORITY));
     for (name, section) in programs {
@@ -98,11 +98,11 @@ fn include(ini: &mut Ini, cx: &Context) -> Result<(), Error> {
         }
         for path in paths {
             let text = upkeep_config::read_text(&path, MAX_FILE)?;
-            if cx.spend(text.len(), &at).is_none() {
+            if cx.charge(text.len(), &at).is_none() {
                 return Ok(());
             }
             let here = path.parent().unwrap_or(&path).to_string_lossy();
-            ini.read(&text, &Origin::start_of(&path), &here)?;
+            ini.read(&text, &Location::start_of(&path), &here)?;
         }
     }
     Ok(())
@@ -114,7 +114,7 @@ fn apply_defaults(ini: &mut Ini, cx: &Context) -> Option<()> {
     for (_, section) in ini.0.iter_mut().filter(|(name, _)| name.starts_with("program:")) {
         for (key, setting) in &defaults.settings {
             let size = key.len() + setting.value.len() + setting.here.len() + VALUE_OVERHEAD;
-            cx.spend(size, &setting.at)?;
+            cx.charge(size, &setting.at)?;
             section.settings.entry(key.clone()).or_insert_with(|| setting.clone());
         }
     }
@@ -136,20 +136,20 @@ fn shared(section: Section, top: &mut Table, cx: &Context) -> Shared {
         shared.table.set_user(&user, &at);
     }
     let files = fields.read("minfds", cx, Item::number::<u64>);
-    if let Some((files, at)) = files.filter(|(files, _)| *files > DEFAULT_FILES) {
+    if let Some((files, at)) = files.filter(|(files, _)| *files > DEFAULT_MINFDS) {
         shared.table.set("limits.nofile", Value::Number(files), &at);
     }
     let directory = fields.read("directory", cx, Item::text);
     let umask = fields.read("umask", cx, Item::string);
-    if let Some(at) = fields.is("nodaemon", true, cx) {
+    if let Some(at) = fields.take_if_flag("nodaemon", true, cx) {
         cx.warn(&at, "is left out: `upkeep up --foreground` stays in the foreground");
         for at in directory.map(|it| it.1).into_iter().chain(umask.map(|it| it.1)) {
             cx.warn(&at, "is left out: with `nodaemon`, supervisord does not apply it either");
         }
     } else {
         if let Some((directory, at)) = directory {
-            cx.require(&directory, &at);
-            shared.directory = cx.shorten(directory);
+            cx.require_variables(&directory, &at);
+            shared.directory = cx.relative_path(directory);
             shared.table.set("dir", Value::Path(shared.directory.clone()), &at);
         }
         if let Some((umask, at)) = umask {
@@ -161,8 +161,8 @@ fn shared(section: Section, top: &mut Table, cx: &Context) -> Shared {
 }
 
 /// Reads an `environment`, whose entries can be expanded from then on.
-fn declare(text: &Text, at: &Origin, names: &mut Names, table: &mut Table, cx: &Context) {
-    cx.require(text, at);
+fn declare(text: &Text, at: &Location, names: &mut Names, table: &mut Table, cx: &Context) {
+    cx.require_variables(text, at);
     let pairs = words::environment(text, at, cx);
     let declared: HashMap<_, _> =
         pairs.iter().map(|(name, value)| (name.as_str(), value)).collect();
@@ -171,7 +171,7 @@ fn declare(text: &Text, at: &Origin, names: &mut Names, table: &mut Table, cx: &
         for other in value.variables().map(|it| it.name.as_str()).filter(|other| other != name) {
             if declared.get(other).is_some_and(|it| it.template() != format!("${{{other}}}")) {
                 let message = format!("sets {other}, and also uses the value that it had before");
-                cx.complain(at, message, format!("write out the value in {name}"));
+                cx.error(at, message, format!("write out the value in {name}"));
             }
         }
         table.set_env(name, value.clone(), at);
@@ -191,18 +191,18 @@ fn members(group: &Section, ini: &Ini, cx: &Context) -> Vec<String> {
     for name in names.iter().filter(|it| !it.is_empty()) {
         if !["program", "fcgi-program"].iter().any(|it| ini.0.contains_key(&format!("{it}:{name}")))
         {
-            cx.complain(&at, format!("names `{name}`, which is no program"), "correct the name");
+            cx.error(&at, format!("names `{name}`, which is no program"), "correct the name");
         }
     }
     names
 }
 
-fn leave_out(kind: &str, at: &Origin, cx: &Context) {
+fn skip_section(kind: &str, at: &Location, cx: &Context) {
     let instead = match kind {
         "fcgi-program" => {
             let help =
                 "make it a [program:NAME] that opens the socket itself, as spawn-fcgi -n does";
-            return cx.complain(at, "needs its socket on stdin, which upkeep does not give", help);
+            return cx.error(at, "needs its socket on stdin, which upkeep does not give", help);
         }
         "eventlistener" => {
             "it would hear no events, so it is not started; in an upkeep.toml, `[[alert]]` hears \

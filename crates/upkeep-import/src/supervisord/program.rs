@@ -6,12 +6,12 @@ use super::{Shared, declare, expand::Names, expanded, ini::Section, words};
 use crate::{
     context::Context,
     draft::{Draft, Table, Value},
-    tree::{Fields, Item, LOGS, Unused, flag},
+    tree::{Fields, IgnoredSettings, Item, LOGS_NOTE, flag},
 };
 
 #[rustfmt::skip]
-const UNUSED: &Unused = &[
-    (&["stdout_logfile", "stderr_logfile", "stdout_syslog", "stderr_syslog"], LOGS),
+const UNUSED: &IgnoredSettings = &[
+    (&["stdout_logfile", "stderr_logfile", "stdout_syslog", "stderr_syslog"], LOGS_NOTE),
     (&["stdout_capture_maxbytes", "stderr_capture_maxbytes", "stdout_events_enabled",
        "stderr_events_enabled"], "there are no event listeners to send output to"),
     (&["priority"], "all start together; in an upkeep.toml, `needs` makes one wait for another"),
@@ -31,7 +31,7 @@ pub(super) fn import(
     cx: &Context,
 ) -> Option<()> {
     let at = &section.at;
-    cx.spend(shared.names.size(), at)?;
+    cx.charge(shared.names.size(), at)?;
     let mut names = shared.names.clone();
     names.define("program_name", program);
     names.define("group_name", group);
@@ -42,7 +42,7 @@ pub(super) fn import(
     let (count, first) = (number("numprocs", 1)?, number("numprocs_start", 0)?);
     let count_at = section.settings.get("numprocs").map_or(at, |it| &it.at);
     if count > MAX_REPLICAS {
-        return cx.refuse(count_at, format!("is above {MAX_REPLICAS}"), "run fewer processes");
+        return cx.reject(count_at, format!("is above {MAX_REPLICAS}"), "run fewer processes");
     }
     if count == 0 {
         cx.warn(count_at, "is 0, so the program is left out");
@@ -51,12 +51,12 @@ pub(super) fn import(
 
     let mut processes = Vec::new();
     for number in (u64::from(first)..).take(count as usize) {
-        cx.spend(names.size(), at)?;
+        cx.charge(names.size(), at)?;
         names.define("process_num", number.to_string());
         let (name, table) = process(section, names.clone(), shared, cx)?;
         processes.push((name.unwrap_or_else(|| program.into()), table));
     }
-    if count > 1 && processes.iter().all(|(_, table)| table.is_like(&processes[0].1)) {
+    if count > 1 && processes.iter().all(|(_, table)| table.has_same_settings(&processes[0].1)) {
         processes.truncate(1);
         processes[0].0 = program.into();
         processes[0].1.set("replicas", Value::Number(count.into()), count_at);
@@ -65,7 +65,7 @@ pub(super) fn import(
         }
     }
     for (name, mut table) in processes {
-        let name = draft.name(&name, at, cx);
+        let name = draft.reserve_name(&name, at, cx);
         if (name != group || table.has("replicas")) && !table.has("env.SUPERVISOR_GROUP_NAME") {
             table.set_env("SUPERVISOR_GROUP_NAME", group, at);
         }
@@ -87,21 +87,21 @@ fn process(
         declare(&item.text(cx)?, &item.at, &mut names, &mut table, cx);
     }
     if !section.settings.contains_key("command") {
-        return cx.refuse(&section.at, "has no `command`", "add one, as in command=./server");
+        return cx.reject(&section.at, "has no `command`", "add one, as in command=./server");
     }
     let mut fields = expanded(section, &names, cx);
     for read_already in ["environment", "numprocs", "numprocs_start"] {
         fields.take(read_already);
     }
     let (command, at) = fields.read("command", cx, Item::text)?;
-    cx.require(&command, &at);
+    cx.require_variables(&command, &at);
     table.set("run", words::command(&command, &at, cx)?, &at);
     if let Some((directory, at)) = fields.read("directory", cx, Item::text) {
-        cx.require(&directory, &at);
+        cx.require_variables(&directory, &at);
         let directory = directory.with_home();
         let directory = match directory.is_relative() {
-            true => directory.within(&shared.directory),
-            false => cx.shorten(directory),
+            true => directory.joined_to(&shared.directory),
+            false => cx.relative_path(directory),
         };
         table.set("dir", Value::Path(directory), &at);
     }
@@ -112,15 +112,15 @@ fn process(
         table.set("umask", &*umask, &at);
     }
     let name = fields.read("process_name", cx, Item::string).map(|(name, _)| name);
-    starting(&mut fields, &mut table, cx);
-    stopping(&mut fields, &mut table, cx);
-    logs(&mut fields, &mut table, cx);
+    start_settings(&mut fields, &mut table, cx);
+    stop_settings(&mut fields, &mut table, cx);
+    log_settings(&mut fields, &mut table, cx);
     fields.finish(UNUSED, cx);
     Some((name, table))
 }
 
-fn starting(fields: &mut Fields, table: &mut Table, cx: &Context) {
-    if let Some(at) = fields.is("autostart", false, cx) {
+fn start_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
+    if let Some(at) = fields.take_if_flag("autostart", false, cx) {
         table.set("autostart", Value::Flag(false), &at);
     }
     if let Some((seconds, at)) = fields.read("startsecs", cx, Item::number) {
@@ -154,25 +154,29 @@ fn restart(item: &Item, cx: &Context) -> Option<&'static str> {
         Some(true) => Some("always"),
         Some(false) => Some("never"),
         None if text.eq_ignore_ascii_case("unexpected") => Some("on-failure"),
-        None => item.expected("one of its three values", "write true, false or unexpected", cx),
+        None => item.type_error("one of its three values", "write true, false or unexpected", cx),
     }
 }
 
-fn stopping(fields: &mut Fields, table: &mut Table, cx: &Context) {
+fn stop_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
     if let Some((signal, at)) = fields.read("stopsignal", cx, Item::signal) {
         table.set("stop.signal", &*signal, &at);
     }
     if let Some((seconds, at)) = fields.read("stopwaitsecs", cx, Item::number) {
         table.set("stop.grace", Value::seconds(seconds), &at);
     }
-    for at in ["stopasgroup", "killasgroup"].map(|key| fields.is(key, false, cx)).iter().flatten() {
+    for at in ["stopasgroup", "killasgroup"]
+        .map(|key| fields.take_if_flag(key, false, cx))
+        .iter()
+        .flatten()
+    {
         cx.warn(at, "is left out: upkeep stops the whole process tree");
     }
 }
 
 /// upkeep has one limit for both streams, so the larger of the two is taken.
-fn logs(fields: &mut Fields, table: &mut Table, cx: &Context) {
-    if let Some(at) = fields.is("redirect_stderr", true, cx) {
+fn log_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
+    if let Some(at) = fields.take_if_flag("redirect_stderr", true, cx) {
         cx.warn(
             &at,
             "is left out: `upkeep logs` shows both streams together, and `--raw` keeps them apart",
@@ -201,5 +205,5 @@ fn size(item: &Item, cx: &Context) -> Option<u64> {
     let units = [("kb", 1 << 10), ("mb", 1 << 20), ("gb", 1 << 30), ("", 1)];
     let size =
         |(unit, size)| text.strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(size);
-    units.into_iter().find_map(size).or_else(|| item.expected("a size", "write it like 50MB", cx))
+    units.into_iter().find_map(size).or_else(|| item.type_error("a size", "write it like 50MB", cx))
 }

@@ -6,7 +6,7 @@
 use std::mem;
 
 use crate::{
-    context::{Context, Origin},
+    context::{Context, Location},
     draft::Value,
     text::{Atom, Text, Variable},
 };
@@ -14,43 +14,43 @@ use crate::{
 enum Part {
     Fixed(Text),
     /// A variable outside quotes, whose value supervisord splits into words.
-    Loose(Text),
+    Unquoted(Text),
 }
 
 /// A list of words where one can say it, and else a script that splits variables as supervisord
 /// does.
-pub(super) fn command(text: &Text, at: &Origin, cx: &Context) -> Option<Value> {
+pub(super) fn command(text: &Text, at: &Location, cx: &Context) -> Option<Value> {
     let words = split(text, at, cx)?;
     if words.is_empty() {
-        return cx.refuse(at, "is empty", "write the program and its arguments");
+        return cx.reject(at, "is empty", "write the program and its arguments");
     }
     let is_spaced =
         |it: &Text| it.expand(&cx.environment).is_ok_and(|it| it.contains(char::is_whitespace));
     let may_split = |word: &Vec<Part>| {
-        word.iter().any(|it| matches!(it, Part::Loose(it) if word.len() == 1 || is_spaced(it)))
+        word.iter().any(|it| matches!(it, Part::Unquoted(it) if word.len() == 1 || is_spaced(it)))
     };
     if !words.iter().any(may_split) {
         let join = |word: Vec<Part>| {
             word.into_iter()
-                .fold(Text::default(), |all, (Part::Fixed(it) | Part::Loose(it))| all.and(it))
+                .fold(Text::default(), |all, (Part::Fixed(it) | Part::Unquoted(it))| all.concat(it))
         };
         return Some(Value::words(words.into_iter().map(join)));
     }
     let write = |part: &Part| match part {
         Part::Fixed(text) => text.quoted(),
-        Part::Loose(variable) => variable.quoted().trim_matches('"').into(),
+        Part::Unquoted(variable) => variable.quoted().trim_matches('"').into(),
     };
     let words: Vec<String> = words.iter().map(|word| word.iter().map(write).collect()).collect();
     Some(Value::Plain(format!("set -f; exec {}", words.join(" "))))
 }
 
-fn split(text: &Text, at: &Origin, cx: &Context) -> Option<Vec<Vec<Part>>> {
+fn split(text: &Text, at: &Location, cx: &Context) -> Option<Vec<Vec<Part>>> {
     let (mut words, mut word, mut quote) = (Vec::new(), Vec::new(), None);
     let mut atoms = text.0.iter();
     let unclosed = || {
         let help =
             "close it; ` ;` and ` #` start a comment even in quotes, so leave out that space";
-        cx.refuse(at, "has a quote that is never closed", help)
+        cx.reject(at, "has a quote that is never closed", help)
     };
     while let Some(atom) = atoms.next() {
         match (quote, atom) {
@@ -58,7 +58,7 @@ fn split(text: &Text, at: &Origin, cx: &Context) -> Option<Vec<Vec<Part>>> {
                 check_value(variable, quote, at, cx);
                 match quote {
                     Some(_) => fixed(&mut word, [atom.clone()]),
-                    None => word.push(Part::Loose(Text(vec![atom.clone()]))),
+                    None => word.push(Part::Unquoted(Text(vec![atom.clone()]))),
                 }
             }
             (None, _) if atom.is_space() => words.push(mem::take(&mut word)),
@@ -69,7 +69,7 @@ fn split(text: &Text, at: &Origin, cx: &Context) -> Option<Vec<Vec<Part>>> {
             (Some(open), Atom::Char(c)) if open == *c => quote = None,
             (None | Some('"'), Atom::Char('\\')) => {
                 let Some(next) = atoms.next() else {
-                    return cx.refuse(
+                    return cx.reject(
                         at,
                         "ends in a backslash",
                         "indent the next line in its place",
@@ -96,7 +96,7 @@ fn fixed(word: &mut Vec<Part>, atoms: impl IntoIterator<Item = Atom>) {
 }
 
 /// supervisord reads the quotes in a variable's value too, and no reference can do that.
-fn check_value(variable: &Variable, quote: Option<char>, at: &Origin, cx: &Context) {
+fn check_value(variable: &Variable, quote: Option<char>, at: &Location, cx: &Context) {
     let special: &[&str] = match quote {
         None => &["'", "\"", "\\"],
         Some('"') => &["\"", "\\\\"],
@@ -110,12 +110,12 @@ fn check_value(variable: &Variable, quote: Option<char>, at: &Origin, cx: &Conte
             "supervisord would interpret them; write those arguments in the command, or let a \
              shell read the variable: sh -c 'exec PROGRAM \"${name}\"'"
         );
-        cx.complain(at, message, help);
+        cx.error(at, message, help);
     }
 }
 
 /// Reads `A="b,c",D=e`.
-pub(super) fn environment(text: &Text, at: &Origin, cx: &Context) -> Vec<(String, Text)> {
+pub(super) fn environment(text: &Text, at: &Location, cx: &Context) -> Vec<(String, Text)> {
     let tokens = tokens(text).unwrap_or_else(|| vec![Text::default()]);
     let pair = |tokens: &[Text]| match tokens {
         [name, equals, value, comma @ ..]
@@ -127,7 +127,7 @@ pub(super) fn environment(text: &Text, at: &Origin, cx: &Context) -> Vec<(String
     };
     let pairs = tokens.chunks(4).map(pair).collect::<Option<_>>().or_else(|| {
         let help = "put each value in quotes, and a comma between pairs: A=\"1\",B=\"x y\"";
-        cx.refuse(at, "is not a list of NAME=value", help)
+        cx.reject(at, "is not a list of NAME=value", help)
     });
     pairs.unwrap_or_default()
 }

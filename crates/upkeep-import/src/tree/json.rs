@@ -3,14 +3,14 @@
 use jsonc_parser::{CollectOptions, ParseOptions, ast::Value, common::Ranged, parse_to_ast};
 use upkeep_config::Error;
 
-use super::{Data, Fields, Item, Lines, MAX_DEPTH};
+use super::{Data, Fields, Item, LineIndex, MAX_DEPTH};
 use crate::{
-    context::{Context, Origin, ValueCount},
+    context::{Context, Location, ValueCount},
     text::{Atom, Text, Variable},
 };
 
-pub(crate) fn parse(text: &str, start: &Origin) -> Result<Item, Error> {
-    let lines = Lines::of(text);
+pub(crate) fn parse(text: &str, start: &Location) -> Result<Item, Error> {
+    let lines = LineIndex::of(text);
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
         let help = "look for a missing comma, quote or bracket; code belongs in a .js file";
@@ -25,8 +25,8 @@ pub(crate) fn parse(text: &str, start: &Origin) -> Result<Item, Error> {
 
 fn item(
     value: Value<'_>,
-    at: Origin,
-    lines: &Lines,
+    at: Location,
+    lines: &LineIndex,
     values: &ValueCount,
     depth: usize,
 ) -> Result<Item, Error> {
@@ -76,14 +76,14 @@ pub(crate) fn write(item: &Item) -> serde_json::Value {
 /// The same as text, in which variables stay references.
 pub(crate) fn template(item: &Item, cx: &Context) -> Text {
     let enclose = |open: &str, parts: Vec<Text>, close: &str| {
-        let parts = parts.into_iter().reduce(|all, part| all.and(",").and(part));
-        Text::from(open).and(parts.unwrap_or_default()).and(close)
+        let parts = parts.into_iter().reduce(|all, part| all.concat(",").concat(part));
+        Text::from(open).concat(parts.unwrap_or_default()).concat(close)
     };
     match &item.data {
         Data::List(items) => enclose("[", items.iter().map(|it| template(it, cx)).collect(), "]"),
         Data::Map(fields) => {
             let field = |(key, it): (&String, _)| {
-                Text::from(format!("\"{}\":", escape(key))).and(template(it, cx))
+                Text::from(format!("\"{}\":", escape(key))).concat(template(it, cx))
             };
             enclose("{", fields.0.iter().map(field).collect(), "}")
         }
@@ -92,7 +92,7 @@ pub(crate) fn template(item: &Item, cx: &Context) -> Text {
             if text.expand(&cx.environment).is_ok_and(|now| typed(item, &now).is_some()) {
                 return text.clone();
             }
-            Text::from("\"").and(Text(text.0.iter().flat_map(escaped).collect())).and("\"")
+            Text::from("\"").concat(Text(text.0.iter().flat_map(escaped).collect())).concat("\"")
         }
         Data::Scalar(_) | Data::Null => write(item).to_string().into(),
     }

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use upkeep_os::signal::Signal;
 
 use crate::{
-    context::{Context, Origin, VALUE_OVERHEAD},
+    context::{Context, Location, VALUE_OVERHEAD},
     text::Text,
 };
 
@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Item {
-    pub at: Origin,
+    pub at: Location,
     pub data: Data,
     /// Whether it was marked as a string, as by quotes. That matters only when it becomes JSON again.
     pub is_string: bool,
@@ -38,13 +38,13 @@ pub(crate) enum Data {
 pub(crate) struct Fields(pub IndexMap<String, Item>);
 
 /// Settings that upkeep does not honour, and what happens instead.
-pub(crate) type Unused = [(&'static [&'static str], &'static str)];
+pub(crate) type IgnoredSettings = [(&'static [&'static str], &'static str)];
 
 /// What becomes of a setting that sends output somewhere.
-pub(crate) const LOGS: &str = "upkeep keeps the output itself, for `upkeep logs`";
+pub(crate) const LOGS_NOTE: &str = "upkeep keeps the output itself, for `upkeep logs`";
 
 impl Item {
-    pub fn new(at: Origin, data: Data) -> Self {
+    pub fn new(at: Location, data: Data) -> Self {
         Self { at, data, is_string: false }
     }
 
@@ -55,25 +55,25 @@ impl Item {
     pub fn text(&self, cx: &Context) -> Option<Text> {
         match &self.data {
             Data::Scalar(text) if text.contains('\0') => {
-                cx.refuse(&self.at, "holds a NUL character", "no process can be given one")
+                cx.reject(&self.at, "holds a NUL character", "no process can be given one")
             }
             Data::Scalar(text) => Some(text.clone()),
-            _ => cx.refuse(&self.at, "must be one value", "write it as text, in quotes"),
+            _ => cx.reject(&self.at, "must be one value", "write it as text, in quotes"),
         }
     }
 
     /// The text, with any variables filled in.
     pub fn string(&self, cx: &Context) -> Option<String> {
-        cx.settle(&self.text(cx)?, &self.at)
+        cx.expand_now(&self.text(cx)?, &self.at)
     }
 
     pub fn number<T: FromStr>(&self, cx: &Context) -> Option<T> {
         let number = self.string(cx)?.trim().parse().ok();
-        number.or_else(|| self.expected("a whole number in range", "write only digits", cx))
+        number.or_else(|| self.type_error("a whole number in range", "write only digits", cx))
     }
 
     pub fn flag(&self, cx: &Context) -> Option<bool> {
-        flag(&self.string(cx)?).or_else(|| self.expected("a boolean", "write true or false", cx))
+        flag(&self.string(cx)?).or_else(|| self.type_error("a boolean", "write true or false", cx))
     }
 
     /// The name of a signal that is given by name or number.
@@ -81,11 +81,11 @@ impl Item {
         let text = self.string(cx)?;
         let signal = text.parse().map_or_else(|_| text.parse().ok(), Signal::from_number);
         let name = signal.map(|it| it.name().into_owned());
-        name.or_else(|| self.expected("a signal", "TERM is 15, INT is 2 and QUIT is 3", cx))
+        name.or_else(|| self.type_error("a signal", "TERM is 15, INT is 2 and QUIT is 3", cx))
     }
 
-    pub fn expected<T>(&self, what: &str, help: impl Display, cx: &Context) -> Option<T> {
-        cx.refuse(&self.at, format!("is not {what}"), help)
+    pub fn type_error<T>(&self, what: &str, help: impl Display, cx: &Context) -> Option<T> {
+        cx.reject(&self.at, format!("is not {what}"), help)
     }
 
     /// A list's items. One value counts as a list of one.
@@ -101,7 +101,9 @@ impl Item {
         match self.data {
             Data::Map(fields) => fields,
             Data::Null => Fields::default(),
-            _ => self.expected("a map", "write names, each with its value", cx).unwrap_or_default(),
+            _ => {
+                self.type_error("a map", "write names, each with its value", cx).unwrap_or_default()
+            }
         }
     }
 
@@ -137,13 +139,13 @@ impl Fields {
         key: &str,
         cx: &Context,
         read: impl FnOnce(&Item, &Context) -> Option<T>,
-    ) -> Option<(T, Origin)> {
+    ) -> Option<(T, Location)> {
         let item = self.take(key)?;
         Some((read(&item, cx)?, item.at))
     }
 
     /// Takes a boolean out, and gives where it was if it is `wanted`.
-    pub fn is(&mut self, key: &str, wanted: bool, cx: &Context) -> Option<Origin> {
+    pub fn take_if_flag(&mut self, key: &str, wanted: bool, cx: &Context) -> Option<Location> {
         self.read(key, cx, Item::flag).filter(|(flag, _)| *flag == wanted).map(|(_, at)| at)
     }
 
@@ -152,7 +154,7 @@ impl Fields {
     }
 
     /// Warns of each setting that was not taken.
-    pub fn finish(self, unused: &Unused, cx: &Context) {
+    pub fn finish(self, unused: &IgnoredSettings, cx: &Context) {
         for (key, item) in self.0 {
             match unused.iter().find(|(keys, _)| keys.contains(&key.as_str())) {
                 Some((_, instead)) => cx.warn(&item.at, format!("is left out: {instead}")),
@@ -167,9 +169,9 @@ impl Fields {
 }
 
 /// Finds the line of an offset.
-pub(crate) struct Lines(Vec<usize>);
+pub(crate) struct LineIndex(Vec<usize>);
 
-impl Lines {
+impl LineIndex {
     pub fn of(text: &str) -> Self {
         Self(text.match_indices('\n').map(|(offset, _)| offset).collect())
     }

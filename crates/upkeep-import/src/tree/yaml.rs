@@ -6,7 +6,7 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 use upkeep_config::Error;
 
 use super::{Data, Fields, Item, MAX_DEPTH};
-use crate::context::{Context, Origin};
+use crate::context::{Context, Location};
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
@@ -14,11 +14,11 @@ struct Reader<'a> {
     anchors: HashMap<usize, (Data, usize)>,
     /// The deepest level that the item being read has reached.
     deepest: usize,
-    start: &'a Origin,
+    start: &'a Location,
     cx: &'a Context,
 }
 
-pub(crate) fn parse(text: &str, start: &Origin, cx: &Context) -> Result<Item, Error> {
+pub(crate) fn parse(text: &str, start: &Location, cx: &Context) -> Result<Item, Error> {
     let parser = Parser::new_from_str(text);
     let mut reader = Reader { parser, anchors: HashMap::new(), deepest: 0, start, cx };
     let root = reader.item(&start.setting, 0)?.map_or(Data::Null, |it| it.data);
@@ -73,7 +73,7 @@ impl Reader<'_> {
             }
         };
         let item = Item { at, data, is_string };
-        if (is_alias || anchor != 0) && self.cx.spend(item.size(), &item.at).is_none() {
+        if (is_alias || anchor != 0) && self.cx.charge(item.size(), &item.at).is_none() {
             return Err(item.at.error("its aliases make this file too large", "repeat less"));
         }
         if anchor != 0 {

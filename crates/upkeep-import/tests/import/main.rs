@@ -44,7 +44,7 @@ impl Folder {
     }
 
     fn convert(&self) -> Result<Conversion, Error> {
-        let format = Format::of(&self.file).unwrap();
+        let format = Format::detect(&self.file).unwrap();
         upkeep_import::convert(&self.file, format, &self.file, &self.environment)
     }
 

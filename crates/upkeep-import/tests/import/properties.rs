@@ -33,10 +33,10 @@ fn with_home(name: &str, content: impl AsRef<[u8]>) -> Folder {
 /// The plan of the file that `init` writes, if it writes one.
 fn converted(folder: &Folder) -> Option<Plan> {
     let (target, environment) = (folder.file.with_file_name("upkeep.toml"), &folder.environment);
-    let format = Format::of(&folder.file)?;
+    let format = Format::detect(&folder.file)?;
     let conversion = upkeep_import::convert(&folder.file, format, &target, environment).ok()?;
     assert!(conversion.text().parse::<toml::Table>().is_ok(), "{}", conversion.text());
-    conversion.vet(environment).ok()?;
+    conversion.check(environment).ok()?;
     fs::write(&target, conversion.text()).unwrap();
     upkeep_config::load(&target, environment).ok()
 }
@@ -113,7 +113,7 @@ fn a_file_gives_the_same_conversion_however_it_was_saved() {
             text.trim_end().into(),
             utf16,
         ];
-        if Format::of(name.as_ref()) != Some(Format::Yaml) {
+        if Format::detect(name.as_ref()) != Some(Format::Yaml) {
             saved.push(text.replace("  ", "\t").replace(": ", ":\t").into());
         }
         if name == "supervisord.conf" {

@@ -68,7 +68,7 @@ fn a_variable_stays_a_reference_and_is_split_where_supervisord_splits_it() {
 fn an_unset_variable_stops_a_run_and_is_only_a_warning_for_a_conversion() {
     let folder = program("command=x \"%(ENV_NONE)s\"\nuser=nobody-of-this-name");
     folder.is_refused(2, "NONE, which is not set");
-    let warnings = folder.convert().unwrap().vet(&folder.environment).unwrap();
+    let warnings = folder.convert().unwrap().check(&folder.environment).unwrap();
     assert_eq!(warnings.iter().map(|it| it.line.unwrap()).collect::<Vec<_>>(), [2, 3]);
 }
 

@@ -6,8 +6,8 @@
 use std::slice;
 
 use upkeep_core::{
-    Decision, DependencyGraph, EventData, Instance, Lease, NodeName, NodeState, Order, RunState,
-    SurfaceDraft,
+    Decision, DependencyGraph, EventData, Instance, Lease, NodeName, NodeState, OnceCommand,
+    RunState, SurfaceDraft,
 };
 
 use crate::{Now, Run};
@@ -53,19 +53,19 @@ impl Blocker {
 impl Run {
     /// For a task run: if `order` answers what was asked for the standing run, the order that gives
     /// that run the same answer. Carry out both.
-    pub fn forward_answer(&mut self, order: &Order) -> Option<Order> {
+    pub fn forward_answer(&mut self, order: &OnceCommand) -> Option<OnceCommand> {
         let inbox = &self.state().inbox;
         let asked = match order {
-            Order::Attest { gate, .. } => inbox.gates.get(gate)?.clone(),
-            Order::Reply { surface, text: Some(_) } => {
+            OnceCommand::Attest { gate, .. } => inbox.gates.get(gate)?.clone(),
+            OnceCommand::Reply { surface, text: Some(_) } => {
                 Decision::on_surface(&inbox.questions.get(surface)?.surface)
             }
             _ => return None,
         };
         let answered: Vec<_> = self.holdups.extract_if(.., |it| it.is_asked_by(&asked)).collect();
         match (order, answered.first()?.decision.surface) {
-            (Order::Reply { text, .. }, Some(surface)) => {
-                Some(Order::Reply { surface, text: text.clone() })
+            (OnceCommand::Reply { text, .. }, Some(surface)) => {
+                Some(OnceCommand::Reply { surface, text: text.clone() })
             }
             _ => Some(order.clone()),
         }

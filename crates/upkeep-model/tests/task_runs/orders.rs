@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use upkeep_core::{
     CommandLine, Definition, Dependents, Edit, FileId, InstanceId, Kind, ManualOutcome, Node,
-    NodeName, Order, Plan, Policy, Project, Readiness, RunId, Spec, StartMode, SurfaceDraft,
+    NodeName, OnceCommand, Plan, Policy, Project, Readiness, RunId, Spec, StartMode, SurfaceDraft,
     TaskRunConfig,
 };
 use upkeep_model::{
@@ -95,7 +95,7 @@ impl World {
             0..55 => drop(run.edit(now, Ok(batch), None, &BTreeSet::from(SERVICES.map(name)))),
             55..61 => drop(run.attest(now, &node, None)),
             61..65 => {
-                let order = Order::Attest { gate: name(GATE), note: None };
+                let order = OnceCommand::Attest { gate: name(GATE), note: None };
                 if run.forward_answer(&order).is_some() {
                     let _ = run.attest(now, &name(GATE), None);
                     let _ = runs[STANDING].attest(now, &name(GATE), None);

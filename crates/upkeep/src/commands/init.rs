@@ -88,16 +88,16 @@ impl InitArgs {
 
 fn find_source(dir: &Path) -> Result<Option<PathBuf>, CliError> {
     let mut clients = import::existing_files(dir, &CLIENT_NAMES);
-    clients.retain(|file| !upkeep_import::lacks_processes(file));
+    clients.retain(|file| !upkeep_import::has_no_stdio_servers(file));
     let file = import::choose([import::existing_files(dir, &USUAL_NAMES), clients].concat())?;
-    if let Some((file, format)) = file.as_deref().and_then(|it| Some((it, Format::of(it)?))) {
+    if let Some((file, format)) = file.as_deref().and_then(|it| Some((it, Format::detect(it)?))) {
         import::reject_js_config(file, format)?;
     }
     Ok(file)
 }
 
 fn convert(source: &Path, target: &Path) -> Result<Conversion, CliError> {
-    let Some(format) = Format::of(source) else {
+    let Some(format) = Format::detect(source) else {
         let why = if source.exists() {
             "it is no config that upkeep converts"
         } else {
@@ -111,7 +111,7 @@ fn convert(source: &Path, target: &Path) -> Result<Conversion, CliError> {
     };
     let environment = env::vars_os().collect();
     let mut conversion = upkeep_import::convert(source, format, target, &environment)?;
-    let local = conversion.vet(&environment)?;
+    let local = conversion.check(&environment)?;
     conversion.warnings.extend(local);
     Ok(conversion)
 }

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use upkeep_core::{CommandLine, InheritEnv, Kind, Spec};
 use upkeep_os::launch::{MAX_EXEC_STRING, exec_size, max_exec_size};
 
-use super::{Declared, Scope};
+use super::{Declaration, Scope};
 use crate::document::Value;
 
 /// Room for the variables that upkeep sets, and for the program's path.
@@ -47,11 +47,11 @@ impl Scope<'_> {
         };
     }
 
-    pub(super) fn check_variable_size(&self, declared: &Declared, value: &OsStr) {
+    pub(super) fn check_variable_size(&self, declared: &Declaration, value: &OsStr) {
         if declared.assignment.name.len() + 1 + value.len() > MAX_EXEC_STRING {
             let message =
                 "with its name, this variable reaches 128 KiB, the kernel's limit for one";
-            self.variables.report.add(declared.name_at.clone(), message, HELP);
+            self.variables.diagnostics.add(declared.name_span.clone(), message, HELP);
         }
     }
 
@@ -63,7 +63,7 @@ impl Scope<'_> {
         match command {
             CommandLine::Shell(script) => count(SCRIPT_PREFIX.len() + script.len()),
             // A word that does not expand has been reported, and so has a project past its limit.
-            CommandLine::Argv(words) if self.variables.room.get().is_some() => {
+            CommandLine::Argv(words) if self.variables.budget.get().is_some() => {
                 let expanded = words.iter().flat_map(|word| word.expand(|name| self.get(name)));
                 expanded.for_each(|word| count(word.len()));
             }
@@ -73,14 +73,14 @@ impl Scope<'_> {
         if longest > MAX_EXEC_STRING {
             let message =
                 format!("`{key}` has an argument that reaches 128 KiB, the kernel's limit for one");
-            value.complain_of_key(message, "move the text to a file");
+            value.error_at_key(message, "move the text to a file");
         } else if size > limit {
             let (size, limit) = (size.div_ceil(1 << 10), limit >> 10);
             let message = format!(
                 "the arguments and variables of `{key}` come to {size} KiB, and the kernel's limit \
                  for a new program is {limit} KiB"
             );
-            value.complain_of_key(message, HELP);
+            value.error_at_key(message, HELP);
         }
     }
 

@@ -14,15 +14,15 @@ use serde::Deserialize;
 use serde_json::Value;
 use upkeep_config::Error;
 
-use crate::context::{Context, MAX_FILE, Origin};
+use crate::context::{Context, Location, MAX_FILE};
 
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+const EVALUATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 const USE_JSON: &str = "or write the same settings as ecosystem.json, which needs no evaluating";
 
 /// What `evaluate.js` prints.
 #[derive(Deserialize)]
-pub(super) struct Report {
+pub(super) struct Evaluation {
     #[serde(default)]
     pub config: Value,
     /// The variables that the file looked at.
@@ -37,9 +37,9 @@ pub(super) struct Report {
 pub(super) fn run(
     file: &Path,
     replaced: &Value,
-    at: &Origin,
+    at: &Location,
     cx: &Context,
-) -> Result<Report, Error> {
+) -> Result<Evaluation, Error> {
     let cannot = |why: &str, help: &str| {
         at.error(format!("this file is a program, and {why}"), &format!("{help}, {USE_JSON}"))
     };
@@ -59,13 +59,13 @@ pub(super) fn run(
     // With no thread to be had, the sender is dropped, which fails the import.
     let _ = thread::Builder::new()
         .spawn(move || sender.send(stdout.and_then(|it| receive(it).ok())).is_ok());
-    let report = receiver.recv_timeout(TIME_LIMIT);
+    let report = receiver.recv_timeout(EVALUATION_TIMEOUT);
     // Both fail only if it has ended already.
     let _ = (child.kill(), child.wait());
 
     let help = format!("see what `node {}` says", at.file);
     match report {
-        Ok(Some(Report { error: Some(error), line, .. })) => Err(at
+        Ok(Some(Evaluation { error: Some(error), line, .. })) => Err(at
             .at(line.unwrap_or(1), "")
             .error(format!("evaluating this file failed: {error}"), &help)),
         Ok(Some(report)) => Ok(report),
@@ -73,12 +73,14 @@ pub(super) fn run(
             let why = format!("it gave no config of at most {} MiB", MAX_FILE >> 20);
             Err(cannot(&why, &help))
         }
-        Err(_) => Err(cannot(&format!("`node` had not evaluated it after {TIME_LIMIT:?}"), &help)),
+        Err(_) => {
+            Err(cannot(&format!("`node` had not evaluated it after {EVALUATION_TIMEOUT:?}"), &help))
+        }
     }
 }
 
 /// Stops at the end of the report, since a process that the file started may hold the pipe open.
-fn receive(stdout: ChildStdout) -> io::Result<Report> {
+fn receive(stdout: ChildStdout) -> io::Result<Evaluation> {
     let (mut stdout, mut report) = (BufReader::new(stdout), Vec::new());
     stdout.skip_until(0)?;
     stdout.take(MAX_FILE).read_until(0, &mut report)?;

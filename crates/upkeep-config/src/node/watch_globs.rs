@@ -11,31 +11,31 @@ pub(super) fn read(value: &Value<'_>) -> Option<Vec<String>> {
     let items = value.items();
     if items.len() > MAX_GLOBS {
         let message = format!("`restart_on_change` has more than the limit of {MAX_GLOBS} globs");
-        return value.refuse(message, "name their folder");
+        return value.reject(message, "name their folder");
     }
     let globs: Vec<Option<String>> = items.iter().map(glob).collect();
     let globs: Vec<String> = globs.into_iter().collect::<Option<_>>()?;
     if !globs.is_empty() && globs.iter().all(|glob| glob.starts_with('!')) {
         return value
-            .refuse("`restart_on_change` only excludes", "add what to watch, such as \"**\"");
+            .reject("`restart_on_change` only excludes", "add what to watch, such as \"**\"");
     }
     Some(globs)
 }
 
 fn glob(item: &Value<'_>) -> Option<String> {
     let help = "write a glob, such as \"src/**/*.py\"";
-    let Some(text) = item.raw.as_str() else { return item.expected("a string", help) };
+    let Some(text) = item.raw.as_str() else { return item.type_error("a string", help) };
     let glob = text.strip_prefix('!').unwrap_or(text);
     match Glob::new(glob) {
-        _ if glob.is_empty() => item.refuse("the glob is empty", help),
+        _ if glob.is_empty() => item.reject("the glob is empty", help),
         _ if glob.len() > MAX_LENGTH => {
-            item.refuse(format!("the glob is longer than the limit of {MAX_LENGTH} bytes"), help)
+            item.reject(format!("the glob is longer than the limit of {MAX_LENGTH} bytes"), help)
         }
-        _ if glob.starts_with("~/") || glob.contains("${") => item.refuse(
+        _ if glob.starts_with("~/") || glob.contains("${") => item.reject(
             "neither `~` nor a variable is expanded in a glob",
             "write the path from the config's folder, or from `/`",
         ),
-        Err(error) => item.refuse(format!("this is not a glob: {}", error.kind()), help),
+        Err(error) => item.reject(format!("this is not a glob: {}", error.kind()), help),
         Ok(_) => Some(text.into()),
     }
 }

@@ -8,8 +8,8 @@ use std::{
 
 use upkeep_core::{closest_match, error_text};
 
-use super::{Error, Excerpt, Problem, Secrecy};
-use crate::document::Place;
+use super::{Error, Excerpt, Problem, Secrets};
+use crate::document::Span;
 
 /// The most problems that an error lists.
 pub(super) const MAX_SHOWN: usize = 100;
@@ -26,30 +26,30 @@ const MAX_COMPARISONS: usize = 50_000;
 
 /// The problems found so far. One found twice, as in a file that two nodes share, counts once.
 #[derive(Default)]
-pub(crate) struct Report {
-    found: RefCell<BTreeMap<Key, (Place, Option<String>)>>,
-    forgotten: Cell<usize>,
+pub(crate) struct Diagnostics {
+    found: RefCell<BTreeMap<SortKey, (Span, Option<String>)>>,
+    discarded: Cell<usize>,
     comparisons: Cell<usize>,
 }
 
 /// Sorts by file, then by position.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
+struct SortKey {
     rank: usize,
     offset: usize,
     message: String,
 }
 
-impl Report {
-    pub fn add(&self, place: Place, message: impl Into<String>, help: impl Into<String>) {
-        let (rank, offset) = (place.source.rank, place.range.start);
+impl Diagnostics {
+    pub fn add(&self, place: Span, message: impl Into<String>, help: impl Into<String>) {
+        let (rank, offset) = (place.source.order, place.range.start);
         let help = Some(error_text::sanitize_line(&help.into())).filter(|help| !help.is_empty());
-        let key = Key { rank, offset, message: error_text::sanitize_line(&message.into()) };
+        let key = SortKey { rank, offset, message: error_text::sanitize_line(&message.into()) };
         let mut found = self.found.borrow_mut();
         found.entry(key).or_insert((place, help));
         if found.len() > MAX_KEPT {
             found.pop_last();
-            self.forgotten.update(|count| count + 1);
+            self.discarded.update(|count| count + 1);
         }
     }
 
@@ -67,14 +67,14 @@ impl Report {
     }
 
     /// Fails if there was any problem.
-    pub fn finish<'a>(&self, secrecy: impl FnOnce() -> Secrecy<'a>) -> Result<(), Error> {
+    pub fn finish<'a>(&self, secrecy: impl FnOnce() -> Secrets<'a>) -> Result<(), Error> {
         let found = self.found.take();
         if found.is_empty() {
             return Ok(());
         }
-        let omitted = found.len().saturating_sub(MAX_SHOWN) + self.forgotten.take();
+        let omitted = found.len().saturating_sub(MAX_SHOWN) + self.discarded.take();
         let secrecy = secrecy();
-        let locate = |(key, (place, help)): (Key, (Place, _))| Problem {
+        let locate = |(key, (place, help)): (SortKey, (Span, _))| Problem {
             excerpt: excerpt(&place, &secrecy),
             ..Problem::at(&place, key.message, help)
         };
@@ -83,7 +83,7 @@ impl Report {
 }
 
 impl Problem {
-    fn at(place: &Place, message: String, help: Option<String>) -> Self {
+    fn at(place: &Span, message: String, help: Option<String>) -> Self {
         let (line, column) = place.line_and_column();
         let file = Some(place.source.name.clone());
         Self { file, line: Some(line), column: Some(column), ..Self::new(message, help) }
@@ -91,7 +91,7 @@ impl Problem {
 }
 
 /// The line of a place, cut off where a secret may begin. `None` if that would cut off the place.
-fn excerpt(place: &Place, secrecy: &Secrecy<'_>) -> Option<Excerpt> {
+fn excerpt(place: &Span, secrecy: &Secrets<'_>) -> Option<Excerpt> {
     if !place.source.is_config() {
         return None;
     }

@@ -12,15 +12,15 @@ use crate::document::keys;
 /// The tables whose keys are names that the user chose.
 const NAMED: [&str; 5] = ["service", "task", "gate", "mcp", "release"];
 
-pub(crate) enum Secrecy<'a> {
+pub(crate) enum Secrets<'a> {
     /// The file parsed, and these are its secret values.
     Known(Vec<Range<usize>>),
     /// This text did not parse, so whatever might be secret is taken to be.
     Guessed(&'a str),
 }
 
-impl Secrecy<'_> {
-    pub fn of(document: &DeTable<'_>) -> Self {
+impl Secrets<'_> {
+    pub fn find_in(document: &DeTable<'_>) -> Self {
         let mut secrets = Vec::new();
         for (key, value) in document {
             let key = key.get_ref().as_ref();

@@ -11,17 +11,17 @@
 //! Everything runs on one thread. Only calls to the daemon, which block, go to others.
 
 mod api;
+mod client;
 mod control;
 mod dashboard;
-mod gateway;
-mod launch;
 mod listener;
+mod process;
 mod tunnel_commands;
 mod wire;
 
+pub use client::{ARG, GatewayClient};
 pub use control::control;
 pub use dashboard::sign_in_link;
-pub use gateway::main;
-pub use launch::{ARG, Launcher};
 pub use listener::url_of;
-pub use wire::Serving;
+pub use process::main;
+pub use wire::ListenerInfo;

@@ -18,8 +18,8 @@ use tokio::{
 use upkeep_client::Client;
 use upkeep_client_core::{ClientExt, Principal, hosting::Server};
 use upkeep_mcp::{
-    http::{self, Endpoint, Request, Response, ServerDirectory, guard},
-    runtime::{ACCEPT_RETRY_DELAY, Activity},
+    http::{self, Directory, Endpoint, Request, Response, guard},
+    runtime::{ACCEPT_PAUSE, Activity},
 };
 use upkeep_os::random;
 use upkeep_store::{
@@ -30,17 +30,18 @@ use upkeep_store::{
 use crate::{
     api::{Api, Fault},
     dashboard,
-    wire::Serving,
+    wire::ListenerInfo,
 };
 
 /// Where it listens the first time, if that is free.
-const USUAL: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7433);
+const DEFAULT_ADDRESS: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7433);
 
 /// The most connections at a time. Others wait to be accepted.
 const MAX_CONNECTIONS: usize = 4096;
 
 /// How often a new gateway tries the address that it finds taken.
-const RETRY: Duration = Duration::from_secs(1);
+const BIND_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// What starts the read-only token, so that people and the dashboard can tell the two apart.
 const READ_ONLY_PREFIX: &str = "ro_";
@@ -51,16 +52,16 @@ const TOKEN_NAME: &str = "serve";
 pub struct Listener {
     client: Client,
     activity: Activity,
-    directory: Rc<dyn ServerDirectory>,
-    open: Mutex<Option<Open>>,
+    directory: Rc<dyn Directory>,
+    open: Mutex<Option<Running>>,
 }
 
-struct Open {
+struct Running {
     routes: Rc<Routes>,
     task: JoinHandle<()>,
 }
 
-impl Open {
+impl Running {
     fn settings(&self) -> Settings {
         self.routes.settings.borrow().clone()
     }
@@ -74,7 +75,7 @@ struct Routes {
 }
 
 impl Listener {
-    pub fn new(client: Client, activity: Activity, directory: Rc<dyn ServerDirectory>) -> Self {
+    pub fn new(client: Client, activity: Activity, directory: Rc<dyn Directory>) -> Self {
         Self { client, activity, directory, open: Mutex::default() }
     }
 
@@ -94,9 +95,9 @@ impl Listener {
         &self,
         address: Option<SocketAddr>,
         no_auth: bool,
-    ) -> Result<Serving, String> {
+    ) -> Result<ListenerInfo, String> {
         let mut open = self.open.lock().await;
-        let stored = self.stored()?.or_else(|| open.as_ref().map(Open::settings));
+        let stored = self.stored()?.or_else(|| open.as_ref().map(Running::settings));
         let wanted = address.or(stored.as_ref().map(|it| it.listen));
         if let Some(wanted) = wanted.filter(|it| no_auth && !it.ip().is_loopback()) {
             return Err(format!("`--no-auth` is for loopback only, and the address is {wanted}"));
@@ -120,12 +121,12 @@ impl Listener {
             current.filter(|(it, routes)| Some(*it) == wanted && routes.is_bound.get())
         {
             routes.settings.replace(self.store(settings(listen))?);
-            return Ok(Serving { url: url(listen), token, read_only_token });
+            return Ok(ListenerInfo { url: url(listen), token, read_only_token });
         }
         // The old listener may be all that stands in the way of the new.
-        let in_the_way =
+        let has_same_port =
             current.is_some_and(|(it, _)| wanted.is_some_and(|new| new.port() == it.port()));
-        let old = stop(open.take_if(|_| in_the_way)).await;
+        let old = stop(open.take_if(|_| has_same_port)).await;
         let bound = bind(wanted)
             .await
             .and_then(|(socket, listen)| Ok((socket, self.store(settings(listen))?)));
@@ -134,7 +135,7 @@ impl Listener {
         })?;
         let url = url(settings.listen);
         stop(open.replace(self.start(settings, Some(socket)))).await;
-        Ok(Serving { url, token, read_only_token })
+        Ok(ListenerInfo { url, token, read_only_token })
     }
 
     /// Stops listening, and ends every connection and session. Says whether it was listening.
@@ -155,7 +156,7 @@ impl Listener {
         }
     }
 
-    fn start(&self, settings: Settings, socket: Option<TcpListener>) -> Open {
+    fn start(&self, settings: Settings, socket: Option<TcpListener>) -> Running {
         let (address, is_bound) = (settings.listen, socket.is_some().into());
         let mcp = Endpoint::new(self.directory.clone());
         let api = Api::new(self.client.clone().on_behalf_of(Principal::Token(TOKEN_NAME)));
@@ -164,13 +165,13 @@ impl Listener {
         let task = task::spawn_local(async move {
             let socket = match socket {
                 Some(socket) => socket,
-                None => insist(address).await,
+                None => bind_with_retry(address).await,
             };
             shared.is_bound.set(true);
             accept(socket, shared).await;
             drop(busy);
         });
-        Open { routes, task }
+        Running { routes, task }
     }
 
     fn stored(&self) -> Result<Option<Settings>, String> {
@@ -199,8 +200,8 @@ pub fn url_of(base: &str, server: &Server) -> String {
 }
 
 /// Gives its settings, once its port is free.
-async fn stop(open: Option<Open>) -> Option<Settings> {
-    let Open { routes, task } = open?;
+async fn stop(open: Option<Running>) -> Option<Settings> {
+    let Running { routes, task } = open?;
     task.abort();
     let _cancelled = task.await;
     Some(routes.settings.borrow().clone())
@@ -209,16 +210,19 @@ async fn stop(open: Option<Open>) -> Option<Settings> {
 async fn bind(address: Option<SocketAddr>) -> Result<(TcpListener, SocketAddr), String> {
     let socket = match address {
         Some(address) => TcpListener::bind(address).await,
-        None => TcpListener::bind(&[USUAL, SocketAddr::new(USUAL.ip(), 0)][..]).await,
+        None => {
+            TcpListener::bind(&[DEFAULT_ADDRESS, SocketAddr::new(DEFAULT_ADDRESS.ip(), 0)][..])
+                .await
+        }
     };
     socket.and_then(|socket| socket.local_addr().map(|bound| (socket, bound))).map_err(|cause| {
-        let address = address.unwrap_or(USUAL);
+        let address = address.unwrap_or(DEFAULT_ADDRESS);
         format!("cannot listen on {address}: {cause}\nhelp: choose another address with `--listen`")
     })
 }
 
 /// At boot the address may not exist yet.
-async fn insist(address: SocketAddr) -> TcpListener {
+async fn bind_with_retry(address: SocketAddr) -> TcpListener {
     let mut is_reported = false;
     loop {
         match bind(Some(address)).await {
@@ -226,7 +230,7 @@ async fn insist(address: SocketAddr) -> TcpListener {
             Err(why) if !std::mem::replace(&mut is_reported, true) => eprintln!("{why}"),
             Err(_) => {}
         }
-        time::sleep(RETRY).await;
+        time::sleep(BIND_RETRY_DELAY).await;
     }
 }
 
@@ -242,7 +246,7 @@ async fn accept(socket: TcpListener, routes: Rc<Routes>) {
                     let routes = routes.clone();
                     connections.spawn_local(http::serve(stream, move |it| routes.clone().answer(it)));
                 }
-                Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
+                Err(_) => time::sleep(ACCEPT_PAUSE).await,
             }
         }
     }
@@ -271,18 +275,18 @@ impl Routes {
         let is_mcp = path.first().is_some_and(|it| it == "mcp");
         let is_open = is_public || settings.no_auth && is_local && is_mcp;
         let check_token = || {
-            let denial = guard::check_bearer(headers, &settings.token)?;
-            let bears = |token: &String| guard::check_bearer(headers, token).is_none();
+            let denial = guard::against_strangers(headers, &settings.token)?;
+            let bears = |token: &String| guard::against_strangers(headers, token).is_none();
             if !settings.read_only_token.as_ref().is_some_and(bears) {
                 return Some(denial);
             }
             // Even a GET of an MCP endpoint can start its server.
             (is_mcp || request.method() != Method::GET).then_some(guard::READ_ONLY)
         };
-        let denial = guard::check_origin(headers, is_local)
+        let denial = guard::against_other_sites(headers, is_local)
             .or_else(|| check_token().filter(|_| !is_open))?;
         let as_fault = |status, why| Fault::new(status, why).into_response();
-        Some(if is_mcp { denial.into_json_rpc() } else { denial.into_response_with(as_fault) })
+        Some(if is_mcp { denial.in_json_rpc() } else { denial.worded_by(as_fault) })
     }
 }
 

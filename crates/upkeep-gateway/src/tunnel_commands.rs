@@ -5,16 +5,16 @@ use upkeep_store::Home;
 use upkeep_tunnel::device::{Login, TunnelStatus, read_settings, stop_hub_commands};
 
 use crate::{
-    Launcher,
-    launch::exchange,
+    GatewayClient,
+    client::exchange,
     wire::{Reply, Request},
 };
 
-impl Launcher {
+impl GatewayClient {
     /// Has the gateway store this, and keep a tunnel open with it.
     pub fn log_in(&self, login: Login) -> Result<TunnelStatus, String> {
         let is_trusting = login.trust.is_some();
-        let status = status(self.ask(&Request::Login(login))?.1)?;
+        let status = status(self.request(&Request::Login(login))?.1)?;
         if !is_trusting {
             stop_hub_commands(&self.client)?;
         }
@@ -28,7 +28,7 @@ impl Launcher {
         if is_absent && !self.is_running() {
             return Ok(false);
         }
-        let had_tunnel = !matches!(self.ask(&Request::Logout)?.1, Reply::NothingToDo);
+        let had_tunnel = !matches!(self.request(&Request::Logout)?.1, Reply::NothingToDo);
         if had_tunnel {
             stop_hub_commands(&self.client)?;
         }
@@ -41,19 +41,19 @@ impl Launcher {
         let login = read_settings(&home)?.map(|tunnel| tunnel.login);
         let path = home.gateway_socket();
         match socket::connect(&path).and_then(|it| exchange(it, &Request::TunnelStatus)) {
-            Ok((_, Reply::NotUnderstood)) => status(self.ask(&Request::TunnelStatus)?.1),
+            Ok((_, Reply::NotUnderstood)) => status(self.request(&Request::TunnelStatus)?.1),
             Ok((_, reply)) => status(reply),
             // It runs, and its socket was deleted.
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound && self.is_running() => {
-                status(self.ask(&Request::TunnelStatus)?.1)
+                status(self.request(&Request::TunnelStatus)?.1)
             }
-            Err(cause) if is_absence(&cause) => Ok(TunnelStatus::not_running(login.as_ref())),
+            Err(cause) if is_disconnect(&cause) => Ok(TunnelStatus::not_running(login.as_ref())),
             Err(cause) => Err(format!("cannot ask the gateway at {}: {cause}", path.display())),
         }
     }
 }
 
-fn is_absence(cause: &std::io::Error) -> bool {
+fn is_disconnect(cause: &std::io::Error) -> bool {
     use std::io::ErrorKind::{
         BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof,
     };

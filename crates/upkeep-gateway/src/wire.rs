@@ -53,7 +53,7 @@ pub enum Reply {
     Done,
     /// There was no listener to close, or no tunnel to end.
     NothingToDo,
-    Serving(Serving),
+    Serving(ListenerInfo),
     Tunnel(device::TunnelStatus),
     Failed {
         message: String,
@@ -64,7 +64,7 @@ pub enum Reply {
 
 /// How to reach the HTTP listener.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Serving {
+pub struct ListenerInfo {
     /// Its address, with no path.
     pub url: String,
     /// The bearer token.
@@ -73,8 +73,8 @@ pub struct Serving {
     pub read_only_token: String,
 }
 
-impl std::fmt::Debug for Serving {
+impl std::fmt::Debug for ListenerInfo {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Serving").field("url", &self.url).finish_non_exhaustive()
+        f.debug_struct("ListenerInfo").field("url", &self.url).finish_non_exhaustive()
     }
 }

@@ -7,7 +7,7 @@ use upkeep_client::{Event, Events, Filter, Run, Since};
 use upkeep_client_core::RunExt;
 use upkeep_os::watch::Watcher;
 
-use super::{Answer, Answered, Call, Fault, Sink, stream::require_kept};
+use super::{Answer, Answered, Call, Fault, Sink, sse::require_kept};
 
 const DEFAULT_LIMIT: usize = 1000;
 

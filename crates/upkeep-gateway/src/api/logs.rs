@@ -6,7 +6,7 @@ use serde::Serialize;
 use upkeep_client::{LogLine, LogStart, Logs, Run};
 use upkeep_client_core::LogsExt;
 
-use super::{Answer, Answered, Call, Fault, Sink, stream::require_kept};
+use super::{Answer, Answered, Call, Fault, Sink, sse::require_kept};
 
 const DEFAULT_LINES: usize = 100;
 

@@ -12,9 +12,9 @@ use super::{Answer, Answered, Call};
 const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// The name, help and value of a metric that each instance may have.
-type OfNode = (&'static str, &'static str, fn(&NodeStatus, Option<&Usage>) -> Option<f64>);
+type NodeMetric = (&'static str, &'static str, fn(&NodeStatus, Option<&Usage>) -> Option<f64>);
 
-const OF_NODES: [OfNode; 11] = [
+const NODE_METRICS: [NodeMetric; 11] = [
     (
         "node_running",
         "Whether it is running: a service is ready, or a task has a process.",
@@ -81,7 +81,7 @@ pub fn read(call: &Call) -> Answered {
 }
 
 fn render(driver: Driver, runs: &[Status], unreadable: &[RunId], sample: &Sample) -> String {
-    let mut page = Page::default();
+    let mut page = Exposition::default();
     let nodes = || runs.iter().flat_map(|run| run.nodes.iter().map(|node| (&run.run, node)));
     let releases = || runs.iter().flat_map(|run| run.releases.iter().map(|it| (&run.run, it)));
 
@@ -94,7 +94,7 @@ fn render(driver: Driver, runs: &[Status], unreadable: &[RunId], sample: &Sample
     for (run, NodeStatus { name, kind, state, .. }) in nodes() {
         page.add(&[("run", run), ("node", name), ("kind", kind), ("state", state)], 1);
     }
-    for (name, help, value) in OF_NODES {
+    for (name, help, value) in NODE_METRICS {
         page.begin(name, help);
         for (run, node) in nodes() {
             if let Some(value) = value(node, sample.get(run).and_then(|it| it.get(&node.name))) {
@@ -128,13 +128,13 @@ fn render(driver: Driver, runs: &[Status], unreadable: &[RunId], sample: &Sample
 }
 
 #[derive(Default)]
-struct Page {
+struct Exposition {
     text: String,
     /// The metric that is being written.
     name: &'static str,
 }
 
-impl Page {
+impl Exposition {
     fn begin(&mut self, name: &'static str, help: &str) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         self.text += &format!("# HELP upkeep_{name} {help}\n# TYPE upkeep_{name} {kind}\n");

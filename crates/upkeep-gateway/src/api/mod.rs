@@ -7,13 +7,13 @@
 
 mod call;
 mod commands;
+mod error;
 mod events;
-mod fault;
 mod logs;
 mod metrics;
 mod routes;
+mod sse;
 mod status;
-mod stream;
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -35,9 +35,9 @@ use upkeep_mcp::{
 };
 
 pub use call::Call;
-pub use fault::Fault;
+pub use error::Fault;
 pub use routes::Route;
-pub use stream::{Feed, Sink};
+pub use sse::{Feed, Sink};
 
 /// The most requests that are worked on at a time, and the most streams. Each takes a thread.
 const MAX_CALLS: usize = 128;
@@ -104,9 +104,7 @@ impl Api {
         };
         match blocking(work).await? {
             Answer::Whole { status, kind, bytes } => Ok(Body::whole(status, kind, bytes)),
-            Answer::Stream(feed) => {
-                stream::open(feed, take(&self.streams, MAX_STREAMS, "streams")?)
-            }
+            Answer::Stream(feed) => sse::open(feed, take(&self.streams, MAX_STREAMS, "streams")?),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! `mcp control`: upkeep's own tools, for an agent.
 //!
 //! Each call runs the `upkeep` command that `tools` makes of it, so a tool does just what that
-//! command does, and a cancelled wait ends with its process. `reply` cuts the output down to size.
+//! command does, and a cancelled wait ends with its process. `execute` cuts the output down to size.
 //! The server sits behind a relay like any other, which holds its input to the same limits.
 
-mod reply;
+mod execute;
 mod tools;
 
 use std::{ffi::OsString, io, rc::Rc, sync::Arc};
@@ -34,18 +34,19 @@ and do not poll. Pass the `cursor` of a reply to the next call of the same tool 
 
 /// Serves the client on stdin and stdout until it goes. `project` are the flags that name the project.
 pub fn control(project: Vec<OsString>, allow_gates: bool) -> io::Result<()> {
-    let control = Control { project, allow_gates, turns: Arc::new(Semaphore::new(MAX_COMMANDS)) };
+    let control =
+        ControlServer { project, allow_gates, permits: Arc::new(Semaphore::new(MAX_COMMANDS)) };
     stdio::serve_stdio("upkeep".into(), Rc::new(control))
 }
 
 #[derive(Clone)]
-struct Control {
+struct ControlServer {
     project: Vec<OsString>,
     allow_gates: bool,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
-impl ChildSource for Control {
+impl ChildSource for ControlServer {
     fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture {
         Box::pin(async move {
             let (ours, theirs) = tokio::io::duplex(READ_SIZE);
@@ -60,7 +61,7 @@ impl ChildSource for Control {
     }
 }
 
-impl ServerHandler for Control {
+impl ServerHandler for ControlServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("upkeep", env!("CARGO_PKG_VERSION")))
@@ -83,13 +84,13 @@ impl ServerHandler for Control {
     ) -> Result<CallToolResponse, ErrorData> {
         let unknown =
             || ErrorData::invalid_params(format!("there is no tool `{:.64}`", request.name), None);
-        let errand = tools::errand(&request.name, request.arguments.unwrap_or_default())
+        let command = tools::parse_call(&request.name, request.arguments.unwrap_or_default())
             .ok_or_else(unknown)?;
-        let carry_out = async {
-            let _turn = self.turns.acquire().await;
-            reply::of(errand?, &self.project, self.allow_gates).await
+        let execute = async {
+            let _permit = self.permits.acquire().await;
+            execute::run(command?, &self.project, self.allow_gates).await
         };
-        let outcome = context.ct.run_until_cancelled(carry_out).await;
+        let outcome = context.ct.run_until_cancelled(execute).await;
         let result = outcome.unwrap_or_else(|| Err("the call was cancelled".into()));
         let text = |why: String| ContentBlock::text(upkeep_core::error_text::sanitize_lines(&why));
         Ok(result.unwrap_or_else(|why| CallToolResult::error(vec![text(why)])).into())

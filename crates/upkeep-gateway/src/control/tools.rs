@@ -11,25 +11,27 @@ use serde::{Deserialize, de::DeserializeOwned};
 use upkeep_client::{InstanceId, RunId, SurfaceId};
 
 /// The default and the most of log lines in one reply.
-const LINES: (usize, usize) = (50, 200);
+const DEFAULT_LINES: usize = 50;
+const MAX_LINES: usize = 200;
 
 /// The default and the most of seconds that a watch waits. Clients tend to give up after 60.
-const WAIT: (f64, f64) = (50.0, 3600.0);
+const DEFAULT_WAIT: f64 = 50.0;
+const MAX_WAIT: f64 = 3600.0;
 
 /// A command, and what to make of its output.
 #[derive(Debug)]
-pub struct Errand {
-    pub words: Vec<String>,
+pub struct ToolCommand {
+    pub args: Vec<String>,
     /// Whether it names no run, and so is about the project.
-    pub is_about_project: bool,
+    pub uses_project: bool,
     /// Whether it opens a gate, or runs a command of the agent's, which might. The config's own
     /// commands are the user's, and services must not keep a mark of who started them.
     pub can_open_gates: bool,
-    pub output: Output,
+    pub output: OutputFormat,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Output {
+pub enum OutputFormat {
     Record,
     /// Lines of logs, of which so many are wanted, and then a cursor.
     Lines(usize),
@@ -37,65 +39,69 @@ pub enum Output {
     Frames,
 }
 
-type Made = Result<Errand, String>;
+type CommandResult = Result<ToolCommand, String>;
 
-trait Arguments: DeserializeOwned + JsonSchema + 'static {
-    fn errand(self) -> Made;
+trait ToolArguments: DeserializeOwned + JsonSchema + 'static {
+    fn to_command(self) -> CommandResult;
 }
 
-struct Entry {
+struct ToolSpec {
     name: &'static str,
-    only_reads: bool,
-    purpose: &'static str,
+    is_read_only: bool,
+    description: &'static str,
     schema: fn() -> JsonObject,
-    errand: fn(JsonObject) -> Made,
+    to_command: fn(JsonObject) -> CommandResult,
 }
 
-const fn entry<A: Arguments>(name: &'static str, only_reads: bool, purpose: &'static str) -> Entry {
+const fn tool<A: ToolArguments>(
+    name: &'static str,
+    is_read_only: bool,
+    description: &'static str,
+) -> ToolSpec {
     let schema = || schema_for_input::<A>().map(|it| JsonObject::clone(&it)).unwrap_or_default();
-    let errand = |given: JsonObject| {
-        serde_json::from_value::<A>(given.into()).map_err(|it| it.to_string())?.errand()
+    let to_command = |given: JsonObject| {
+        serde_json::from_value::<A>(given.into()).map_err(|it| it.to_string())?.to_command()
     };
-    Entry { name, only_reads, purpose, schema, errand }
+    ToolSpec { name, is_read_only, description, schema, to_command }
 }
 
-const TOOLS: [Entry; 7] = [
-    entry::<Start>(
+const TOOLS: [ToolSpec; 7] = [
+    tool::<Start>(
         "start",
         false,
         "Start a service and what it needs, and return once it is ready or has failed. It is restarted if \
          it crashes. With no name, start all that the project's upkeep.toml declares.",
     ),
-    entry::<Stop>(
+    tool::<Stop>(
         "stop",
         false,
         "Stop services, or cancel a task run, and return once their whole process trees are gone. \
          Stopping a scheduled task also ends its schedule.",
     ),
-    entry::<Status>(
+    tool::<Status>(
         "status",
         true,
         "Show each node's state, PID, port and last exit, and why it waits.",
     ),
-    entry::<Logs>(
+    tool::<Logs>(
         "logs",
         true,
         "Read what nodes have printed: the last lines, or those after a cursor.",
     ),
-    entry::<Run>(
+    tool::<Run>(
         "run",
         false,
         "Start tasks of upkeep.toml with what they need, or one command, in the background. This returns \
          the run's name at once; `watch` waits for it.",
     ),
-    entry::<Watch>(
+    tool::<Watch>(
         "watch",
         true,
         "Wait until a run needs someone. `condition` says why it returned: settled (all done), \
          nothing-driving (see `reason` and `failed`), surface-waiting (answer `waiting` with `reply`), \
          alarm, node-settled, or elapsed (watch again from `cursor`).",
     ),
-    entry::<Reply>(
+    tool::<Reply>(
         "reply",
         false,
         "Answer a question that a task waits on. A gate is for a person to open, so ask the user: `gate` \
@@ -104,64 +110,64 @@ const TOOLS: [Entry; 7] = [
 ];
 
 pub fn all() -> Vec<Tool> {
-    let tool = |it: &Entry| {
-        Tool::new(it.name, it.purpose, (it.schema)())
-            .annotate(ToolAnnotations::new().read_only(it.only_reads))
+    let tool = |it: &ToolSpec| {
+        Tool::new(it.name, it.description, (it.schema)())
+            .annotate(ToolAnnotations::new().read_only(it.is_read_only))
     };
     TOOLS.iter().map(tool).collect()
 }
 
 /// `None` if there is no such tool.
-pub fn errand(name: &str, arguments: JsonObject) -> Option<Made> {
-    TOOLS.iter().find(|it| it.name == name).map(|it| (it.errand)(arguments))
+pub fn parse_call(name: &str, arguments: JsonObject) -> Option<CommandResult> {
+    TOOLS.iter().find(|it| it.name == name).map(|it| (it.to_command)(arguments))
 }
 
 /// The caller's text reaches the command only as a flag's value, as a checked name, or after `--`.
-impl Errand {
+impl ToolCommand {
     fn new(command: &str) -> Self {
         Self {
-            words: vec![command.into()],
-            is_about_project: true,
+            args: vec![command.into()],
+            uses_project: true,
             can_open_gates: false,
-            output: Output::Record,
+            output: OutputFormat::Record,
         }
     }
 
     fn flag(mut self, name: &str, value: Option<impl Display>) -> Self {
-        self.words.extend(value.map(|value| format!("--{name}={value}")));
+        self.args.extend(value.map(|value| format!("--{name}={value}")));
         self
     }
 
-    fn words(mut self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.words.extend(words.into_iter().map(Into::into));
+    fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
         self
     }
 
-    fn names(self, names: impl IntoIterator<Item = String>) -> Made {
+    fn names(self, names: impl IntoIterator<Item = String>) -> CommandResult {
         let check = |name: String| {
             name.parse::<InstanceId>()
                 .map(|it| it.to_string())
                 .map_err(|why| format!("{name:.64?} is not a name: {why}"))
         };
-        Ok(self.words(names.into_iter().map(check).collect::<Result<Vec<_>, _>>()?))
+        Ok(self.args(names.into_iter().map(check).collect::<Result<Vec<_>, _>>()?))
     }
 
     fn command(self, command: Vec<String>) -> Self {
-        self.words((!command.is_empty()).then_some("--")).words(command)
+        self.args((!command.is_empty()).then_some("--")).args(command)
     }
 
     fn can_open_gates(self, can_open_gates: bool) -> Self {
         Self { can_open_gates, ..self }
     }
 
-    fn in_run(self, run: Option<String>) -> Self {
-        Self { is_about_project: run.is_none(), ..self.flag("run", run) }
+    fn run_flag(self, run: Option<String>) -> Self {
+        Self { uses_project: run.is_none(), ..self.flag("run", run) }
     }
 
     /// For a command whose first word is a run.
-    fn of_run(self, run: &str) -> Made {
+    fn run_arg(self, run: &str) -> CommandResult {
         let run: RunId = run.parse().map_err(|why| format!("{run:.64?} is not a run: {why}"))?;
-        Ok(Self { is_about_project: false, ..self.words([run.as_str()]) })
+        Ok(Self { uses_project: false, ..self.args([run.as_str()]) })
     }
 }
 
@@ -186,8 +192,8 @@ enum Port {
     Word(String),
 }
 
-impl Arguments for Start {
-    fn errand(self) -> Made {
+impl ToolArguments for Start {
+    fn to_command(self) -> CommandResult {
         let port = self.port.map(|port| match port {
             Port::Number(number) => number.to_string(),
             Port::Word(word) => word,
@@ -196,9 +202,9 @@ impl Arguments for Start {
             return Err("`port` and `ready` go with `command`".into());
         }
         match self.name {
-            None if self.command.is_empty() => Ok(Errand::new("up")),
+            None if self.command.is_empty() => Ok(ToolCommand::new("up")),
             None => Err("`command` needs a `name`".into()),
-            name => Ok(Errand::new("start")
+            name => Ok(ToolCommand::new("start")
                 .can_open_gates(!self.command.is_empty())
                 .names(name)?
                 .flag("port", port)
@@ -217,14 +223,14 @@ struct Stop {
     run: Option<String>,
 }
 
-impl Arguments for Stop {
-    fn errand(self) -> Made {
+impl ToolArguments for Stop {
+    fn to_command(self) -> CommandResult {
         match self.run {
-            Some(run) if self.names.is_empty() => Errand::new("cancel").of_run(&run),
+            Some(run) if self.names.is_empty() => ToolCommand::new("cancel").run_arg(&run),
             None if self.names.is_empty() => {
                 Err("give `names` to stop, or a `run` to cancel".into())
             }
-            run => Errand::new("stop").in_run(run).names(self.names),
+            run => ToolCommand::new("stop").run_flag(run).names(self.names),
         }
     }
 }
@@ -238,9 +244,9 @@ struct Status {
     run: Option<String>,
 }
 
-impl Arguments for Status {
-    fn errand(self) -> Made {
-        Errand::new("status").in_run(self.run).names(self.names)
+impl ToolArguments for Status {
+    fn to_command(self) -> CommandResult {
+        ToolCommand::new("status").run_flag(self.run).names(self.names)
     }
 }
 
@@ -259,12 +265,14 @@ struct Logs {
     cursor: Option<String>,
 }
 
-impl Arguments for Logs {
-    fn errand(self) -> Made {
-        let lines = self.lines.unwrap_or(LINES.0).min(LINES.1);
-        let errand =
-            Errand { output: Output::Lines(lines), ..Errand::new("logs").in_run(self.run) };
-        errand
+impl ToolArguments for Logs {
+    fn to_command(self) -> CommandResult {
+        let lines = self.lines.unwrap_or(DEFAULT_LINES).min(MAX_LINES);
+        let command = ToolCommand {
+            output: OutputFormat::Lines(lines),
+            ..ToolCommand::new("logs").run_flag(self.run)
+        };
+        command
             .flag("lines", Some(lines))
             .flag("grep", self.grep)
             .flag("cursor", self.cursor)
@@ -283,14 +291,14 @@ struct Run {
     id: Option<String>,
 }
 
-impl Arguments for Run {
-    fn errand(self) -> Made {
+impl ToolArguments for Run {
+    fn to_command(self) -> CommandResult {
         if self.tasks.is_empty() == self.command.is_empty() {
             return Err("give either `tasks` or `command`".into());
         }
-        Ok(Errand::new("run")
+        Ok(ToolCommand::new("run")
             .can_open_gates(!self.command.is_empty())
-            .words(["--detach"])
+            .args(["--detach"])
             .flag("id", self.id)
             .names(self.tasks)?
             .command(self.command))
@@ -310,12 +318,16 @@ struct Watch {
     cursor: Option<String>,
 }
 
-impl Arguments for Watch {
-    fn errand(self) -> Made {
-        let errand = Errand { output: Output::Frames, ..Errand::new("watch").in_run(self.run) };
-        let errand = self.until.iter().fold(errand, |errand, it| errand.flag("until", Some(it)));
-        let timeout = self.timeout.unwrap_or(WAIT.0).min(WAIT.1);
-        Ok(errand
+impl ToolArguments for Watch {
+    fn to_command(self) -> CommandResult {
+        let command = ToolCommand {
+            output: OutputFormat::Frames,
+            ..ToolCommand::new("watch").run_flag(self.run)
+        };
+        let command =
+            self.until.iter().fold(command, |command, until| command.flag("until", Some(until)));
+        let timeout = self.timeout.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT);
+        Ok(command
             .flag("timeout", Some(timeout))
             .flag("tick-interval", Some(0))
             .flag("cursor", self.cursor))
@@ -335,19 +347,19 @@ struct Reply {
     text: Option<String>,
 }
 
-impl Arguments for Reply {
-    fn errand(self) -> Made {
+impl ToolArguments for Reply {
+    fn to_command(self) -> CommandResult {
         match (self.surface, self.gate, self.text) {
             (Some(surface), None, Some(text)) => {
                 let surface = surface.parse::<SurfaceId>().map_err(|why| why.to_string())?;
-                Ok(Errand::new("reply")
-                    .of_run(&self.run)?
-                    .words([surface.to_string()])
+                Ok(ToolCommand::new("reply")
+                    .run_arg(&self.run)?
+                    .args([surface.to_string()])
                     .command(vec![text]))
             }
-            (None, gate @ Some(_), note) => Errand::new("attest")
+            (None, gate @ Some(_), note) => ToolCommand::new("attest")
                 .can_open_gates(true)
-                .of_run(&self.run)?
+                .run_arg(&self.run)?
                 .flag("note", note)
                 .names(gate),
             _ => Err("give either `surface` and `text`, or `gate`".into()),

@@ -20,7 +20,7 @@ use upkeep_view::{Board, RunView, View, usage::Sampler};
 
 use crate::{
     api::{Answer, Answered, Call, Fault, Route, Sink},
-    launch,
+    client,
 };
 
 /// The route.
@@ -30,13 +30,13 @@ pub static FEED: Route = Route::get("/dashboard/feed", &["run"], open);
 const SAMPLE_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
 
 /// The least time between two looks at the board.
-const REST: Duration = Duration::from_millis(100);
+const MIN_REFRESH: Duration = Duration::from_millis(100);
 
 const MAX_EVENTS: usize = 5000;
 const MAX_ATTENTION: usize = 100;
 
 /// How the kinds of event begin that the page has a use for, apart from alarms.
-const SHOWN: [&str; 15] = [
+const SHOWN_KINDS: [&str; 15] = [
     "decision-",
     "driver-adopted",
     "home-copied",
@@ -59,7 +59,7 @@ struct Feed<'a> {
     sink: &'a Sink,
     run: Option<RunId>,
     /// The `board` and the `run` that were last sent.
-    told: [Option<Value>; 2],
+    sent: [Option<Value>; 2],
     events: Option<Events>,
     sampler: Sampler,
     next_sample: Instant,
@@ -68,8 +68,8 @@ struct Feed<'a> {
 fn open(call: &Call) -> Answered {
     let (client, run) = (call.client.clone(), call.optional("run")?);
     Ok(Answer::Stream(Box::new(move |sink| {
-        let (told, events, sampler) = Default::default();
-        Feed { client, sink, run, told, events, sampler, next_sample: Instant::now() }.follow()
+        let (sent, events, sampler) = Default::default();
+        Feed { client, sink, run, sent, events, sampler, next_sample: Instant::now() }.follow()
     })))
 }
 
@@ -83,12 +83,12 @@ impl Feed<'_> {
                 node.uptime_seconds = None;
             }
             let run = view.runs.iter().find(|it| Some(&it.status.run) == self.run.as_ref());
-            self.tell_changes(&view, run)?;
-            self.tell_events(run)?;
+            self.send_changes(&view, run)?;
+            self.send_events(run)?;
             if self.next_sample <= Instant::now() {
-                self.tell_usage(&view, run)?;
+                self.send_usage(&view, run)?;
             }
-            self.sink.rest(began.elapsed().clamp(REST, SAMPLE_EVERY.0))?;
+            self.sink.rest(began.elapsed().clamp(MIN_REFRESH, SAMPLE_EVERY.0))?;
             let left = self.next_sample.saturating_duration_since(Instant::now());
             if !board.wait(Some(left), &[self.sink.as_fd()])?.ready.is_empty() {
                 return Ok(());
@@ -96,8 +96,8 @@ impl Feed<'_> {
         }
     }
 
-    fn tell_changes(&mut self, view: &View, run: Option<&RunView>) -> Result<(), Fault> {
-        let gateway = standing_run(&self.client, launch::PROJECT).ok().flatten();
+    fn send_changes(&mut self, view: &View, run: Option<&RunView>) -> Result<(), Fault> {
+        let gateway = standing_run(&self.client, client::PROJECT).ok().flatten();
         let is_gateway =
             |run: &RunView| gateway.as_ref().is_some_and(|it| *it.id() == run.status.run);
         let run = run.map(|it| {
@@ -110,32 +110,32 @@ impl Feed<'_> {
             })
         });
         let messages = [("board", board(view, is_gateway)), ("run", run.into())];
-        for (told, (name, message)) in self.told.iter_mut().zip(messages) {
-            if told.as_ref() != Some(&message) {
-                self.sink.named(name, told.insert(message))?;
+        for (sent, (name, message)) in self.sent.iter_mut().zip(messages) {
+            if sent.as_ref() != Some(&message) {
+                self.sink.named(name, sent.insert(message))?;
             }
         }
         Ok(())
     }
 
-    fn tell_events(&mut self, run: Option<&RunView>) -> Result<(), Fault> {
+    fn send_events(&mut self, run: Option<&RunView>) -> Result<(), Fault> {
         let Some(RunView { status, .. }) = run else {
             self.events = None;
             return Ok(());
         };
         // A journal that has got shorter is that of another run, with the name of a pruned one.
         let read = self.events.as_mut().filter(|it| it.cursor().byte() <= status.cursor.byte());
-        match read.map(|events| latest(events, status.cursor.byte())) {
+        match read.map(|events| read_shown_events(events, status.cursor.byte())) {
             Some(Ok(events)) if events.is_empty() => Ok(()),
             Some(Ok(events)) => self.sink.named("events", &events),
             None | Some(Err(_)) => {
                 let events = self.events.insert(self.client.run(&status.run)?.events(None)?);
-                self.sink.named("history", &latest(events, status.cursor.byte())?)
+                self.sink.named("history", &read_shown_events(events, status.cursor.byte())?)
             }
         }
     }
 
-    fn tell_usage(&mut self, view: &View, run: Option<&RunView>) -> Result<(), Fault> {
+    fn send_usage(&mut self, view: &View, run: Option<&RunView>) -> Result<(), Fault> {
         let began = Instant::now();
         let nodes = run.and_then(|it| self.sampler.sample([&it.status]).remove(&it.status.run));
         self.next_sample = began + (began.elapsed() * 10).clamp(SAMPLE_EVERY.0, SAMPLE_EVERY.1);
@@ -167,12 +167,14 @@ fn board(view: &View, is_gateway: impl Fn(&RunView) -> bool) -> Value {
 }
 
 /// Reads up to the byte `end`, and keeps the last of those events that are shown.
-fn latest(events: &mut Events, end: u64) -> Result<VecDeque<Event>, Fault> {
+fn read_shown_events(events: &mut Events, end: u64) -> Result<VecDeque<Event>, Fault> {
     let mut kept = VecDeque::new();
     while events.cursor().byte() < end
         && let Some(event) = events.next().transpose()?
     {
-        if event.is_own() && (event.alarm || SHOWN.iter().any(|it| event.kind.starts_with(it))) {
+        if event.is_own()
+            && (event.alarm || SHOWN_KINDS.iter().any(|it| event.kind.starts_with(it)))
+        {
             kept.push_back(event);
             kept.drain(..kept.len().saturating_sub(MAX_EVENTS));
         }

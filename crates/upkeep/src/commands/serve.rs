@@ -7,7 +7,7 @@ use std::{
 
 use clap::Args;
 use serde_json::json;
-use upkeep_gateway::{Launcher, Serving};
+use upkeep_gateway::{GatewayClient, ListenerInfo};
 
 use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::EnvironmentUpdate;
@@ -34,9 +34,9 @@ pub struct ServeArgs {
 
 impl ServeArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let launcher = Launcher::new(scope::client()?).map_err(CliError::failed)?;
+        let gateway = GatewayClient::new(scope::client()?).map_err(CliError::failed)?;
         if self.off {
-            let was_on = launcher.unserve().map_err(CliError::failed)?;
+            let was_on = gateway.stop_serving().map_err(CliError::failed)?;
             let text = if was_on { "no longer serving" } else { "it was not serving" };
             output::result(
                 global.json,
@@ -52,7 +52,7 @@ impl ServeArgs {
             )?;
             return Ok(ExitStatus::Success);
         }
-        let address = self.listen.or(launcher.last_address().map_err(CliError::failed)?);
+        let address = self.listen.or(gateway.last_address().map_err(CliError::failed)?);
         let exposed = address.filter(|it| !it.ip().is_loopback());
         if let Some(address) = exposed.filter(|_| self.no_auth) {
             return Err(CliError::refused(format!(
@@ -62,8 +62,8 @@ impl ServeArgs {
             )));
         }
         let servers = offer_servers(global)?;
-        let serving = launcher.serve(self.listen, self.no_auth).map_err(CliError::failed)?;
-        let Serving { url, token, read_only_token } = serving;
+        let serving = gateway.serve(self.listen, self.no_auth).map_err(CliError::failed)?;
+        let ListenerInfo { url, token, read_only_token } = serving;
         let [link, read_only_link] =
             [&token, &read_only_token].map(|token| upkeep_gateway::sign_in_link(&url, token));
         if let Some(address) = exposed {

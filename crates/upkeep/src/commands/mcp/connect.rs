@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use upkeep_client::{Kind, NodeName, RunId};
 use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::{Plan, closest_match};
-use upkeep_gateway::Launcher;
+use upkeep_gateway::GatewayClient;
 
 use crate::{
     cli::GlobalArgs,
@@ -37,10 +37,10 @@ pub struct ConnectArgs {
 impl ConnectArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let server = self.offer(global)?;
-        let launcher = Launcher::new(scope::client()?).map_err(CliError::failed)?;
+        let gateway = GatewayClient::new(scope::client()?).map_err(CliError::failed)?;
         let global = global.clone();
         let offer_again = move || _ = self.offer(&global).map_err(CliError::report);
-        upkeep_mcp::connect::connect(launcher, server, offer_again)?;
+        upkeep_mcp::connect::connect(gateway, server, offer_again)?;
         Ok(ExitStatus::Success)
     }
 

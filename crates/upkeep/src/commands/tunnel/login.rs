@@ -12,7 +12,7 @@ use clap::Args;
 use upkeep_client::NodeName;
 use upkeep_client_core::hosting;
 use upkeep_core::{Environment, EnvironmentUpdate, InheritEnv};
-use upkeep_gateway::Launcher;
+use upkeep_gateway::GatewayClient;
 use upkeep_tunnel::device;
 
 use crate::{
@@ -51,7 +51,7 @@ pub struct LoginArgs {
 }
 
 impl LoginArgs {
-    pub fn run(self, launcher: &Launcher, global: &GlobalArgs) -> Result<(), CliError> {
+    pub fn run(self, gateway: &GatewayClient, global: &GlobalArgs) -> Result<(), CliError> {
         // The gateway may have been started with another environment, in another folder.
         let ca_file = self.ca_file.or_else(|| env::var_os("SSL_CERT_FILE").map(PathBuf::from));
         let mut login = device::Login {
@@ -82,7 +82,7 @@ impl LoginArgs {
                 "the hub can use nothing here\nhelp: add `--offer NAME` for each server",
             );
         }
-        let status = launcher.log_in(login).map_err(CliError::failed)?;
+        let status = gateway.log_in(login).map_err(CliError::failed)?;
         let text = "stored the token; `upkeep tunnel status` shows whether the hub takes it";
         Ok(output::result(global.json, &status, text)?)
     }

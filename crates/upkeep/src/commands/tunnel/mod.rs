@@ -3,7 +3,7 @@
 mod login;
 
 use clap::Subcommand;
-use upkeep_gateway::Launcher;
+use upkeep_gateway::GatewayClient;
 
 use crate::{
     cli::GlobalArgs,
@@ -25,16 +25,16 @@ pub enum TunnelCommand {
 
 impl TunnelCommand {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let launcher = Launcher::new(scope::client()?).map_err(CliError::failed)?;
+        let gateway = GatewayClient::new(scope::client()?).map_err(CliError::failed)?;
         match self {
-            Self::Login(login) => login.run(&launcher, global)?,
+            Self::Login(login) => login.run(&gateway, global)?,
             Self::Status => {
-                let status = launcher.tunnel_status().map_err(CliError::failed)?;
+                let status = gateway.tunnel_status().map_err(CliError::failed)?;
                 output::result(global.json, &status, render::tunnel::device(&status))?;
             }
             Self::Logout => {
-                let was_in = launcher.log_out().map_err(CliError::failed)?;
-                let status = launcher.tunnel_status().map_err(CliError::failed)?;
+                let was_in = gateway.log_out().map_err(CliError::failed)?;
+                let status = gateway.tunnel_status().map_err(CliError::failed)?;
                 let text = if was_in { "logged out" } else { "it was not logged in" };
                 output::result(global.json, &status, text)?;
             }

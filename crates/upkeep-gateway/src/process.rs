@@ -20,19 +20,19 @@ use upkeep_store::Home;
 use upkeep_tunnel::device::Tunnel;
 
 use crate::{
-    launch,
+    client,
     listener::Listener,
     wire::{self, Envelope, Reply, Request},
 };
 
 /// How long the gateway stays with nothing to do.
-const IDLE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long a command has to say what it wants.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How often the daemon is told that the loop turns.
-const HEARTBEAT: Duration = Duration::from_secs(2);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 
 struct Gateway {
     client: Client,
@@ -70,7 +70,7 @@ impl Gateway {
     async fn run(self: Rc<Self>, home: &Home) -> io::Result<()> {
         let mut hangup = signal(SignalKind::hangup())?;
         self.http.resume().await;
-        task::spawn_local(beat());
+        task::spawn_local(send_heartbeats());
         loop {
             let listener = socket::bind(home.gateway_socket())?;
             listener.set_nonblocking(true)?;
@@ -88,23 +88,23 @@ impl Gateway {
                     self.tunnel.restore_login().await;
                     continue;
                 }
-                () = self.activity.idle_for(IDLE) => {}
+                () = self.activity.idle_for(IDLE_TIMEOUT) => {}
             }
             // The socket is closed first, so a command that comes now starts the next gateway.
-            if self.retire().await {
-                time::sleep(IDLE).await;
+            if self.request_own_stop().await {
+                time::sleep(IDLE_TIMEOUT).await;
             }
         }
     }
 
     /// Asks the daemon for this process's end, which is then no alarm. With no daemon it stays, since
     /// the next would take its absence for a crash.
-    async fn retire(&self) -> bool {
+    async fn request_own_stop(&self) -> bool {
         let client = self.client.clone();
         let stop = move || {
-            let run = standing_run(&client, launch::PROJECT).ok()??;
+            let run = standing_run(&client, client::PROJECT).ok()??;
             client.daemon().ok().filter(|daemon| daemon.running)?;
-            run.stop(&[launch::node_name().ok()?.into()]).ok()
+            run.stop(&[client::node_name().ok()?.into()]).ok()
         };
         blocking(move || stop().is_some()).await
     }
@@ -121,7 +121,7 @@ impl Gateway {
                     let (gateway, busy) = (self.clone(), self.activity.busy());
                     task::spawn_local(async move {
                         // A command that breaks off has nobody left to tell.
-                        let _ = gateway.attend(stream).await;
+                        let _ = gateway.handle_connection(stream).await;
                         drop(busy);
                     });
                 }
@@ -131,11 +131,11 @@ impl Gateway {
         }
     }
 
-    async fn attend(&self, mut stream: UnixStream) -> io::Result<()> {
+    async fn handle_connection(&self, mut stream: UnixStream) -> io::Result<()> {
         let (reader, mut writer) = stream.split();
         let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
         let mut limited = (&mut reader).take(wire::MAX_LINE);
-        time::timeout(REQUEST_PATIENCE, limited.read_until(b'\n', &mut line)).await??;
+        time::timeout(REQUEST_TIMEOUT, limited.read_until(b'\n', &mut line)).await??;
         let envelope = serde_json::from_slice::<Envelope<Value>>(&line)
             .ok()
             .filter(|it| it.v <= wire::VERSION);
@@ -173,10 +173,10 @@ fn done_if(has_changed: bool) -> Reply {
     if has_changed { Reply::Done } else { Reply::NothingToDo }
 }
 
-async fn beat() {
+async fn send_heartbeats() {
     let notifier = Notifier::from_env();
     loop {
         notifier.ping_watchdog();
-        time::sleep(HEARTBEAT).await;
+        time::sleep(HEARTBEAT_INTERVAL).await;
     }
 }

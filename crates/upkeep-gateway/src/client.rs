@@ -20,7 +20,7 @@ use upkeep_mcp::connect::{ConnectRequest, Gateway};
 use upkeep_os::socket;
 use upkeep_store::{Home, gateway::Settings};
 
-use crate::wire::{self, Envelope, Reply, Request, Serving};
+use crate::wire::{self, Envelope, ListenerInfo, Reply, Request};
 
 /// The first argument that makes the binary the gateway.
 pub const ARG: &str = "__gateway";
@@ -29,25 +29,26 @@ pub const ARG: &str = "__gateway";
 pub const PROJECT: &str = "upkeep:gateway";
 
 /// What the gateway inherits. It outlives whoever started it, and so must not hold their secrets.
-const INHERITED: [&str; 5] = ["PATH", "HOME", "XDG_RUNTIME_DIR", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+const INHERITED_ENV: [&str; 5] =
+    ["PATH", "HOME", "XDG_RUNTIME_DIR", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 /// How long a gateway has to start and answer. One that hangs is replaced well within this.
-const PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How often it is tried while the last one is on its way out.
-const PAUSE: Duration = Duration::from_millis(20);
+const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// How long a gateway that runs may be out of reach before it is asked to make its socket again.
 const SOCKET_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Talks to a home's gateway. Every call blocks, and every error is a message for the user.
 #[derive(Debug, Clone)]
-pub struct Launcher {
+pub struct GatewayClient {
     pub(crate) client: Client,
     program: PathBuf,
 }
 
-impl Launcher {
+impl GatewayClient {
     /// One that starts the gateway from where this program is.
     pub fn new(client: Client) -> Result<Self, String> {
         // Asked now: once the file has been replaced, the system no longer gives its path.
@@ -57,21 +58,21 @@ impl Launcher {
     }
 
     /// Opens the HTTP listener, at `listen` or else where it last was.
-    pub fn serve(&self, listen: Option<SocketAddr>, no_auth: bool) -> Result<Serving, String> {
-        match self.ask(&Request::Serve { listen, no_auth })? {
+    pub fn serve(&self, listen: Option<SocketAddr>, no_auth: bool) -> Result<ListenerInfo, String> {
+        match self.request(&Request::Serve { listen, no_auth })? {
             (_, Reply::Serving(serving)) => Ok(serving),
             (_, other) => Err(format!("the gateway gave an answer that makes no sense: {other:?}")),
         }
     }
 
     /// Closes it, and says whether it was on.
-    pub fn unserve(&self) -> Result<bool, String> {
+    pub fn stop_serving(&self) -> Result<bool, String> {
         // A gateway goes on listening after its settings were deleted.
         let is_on = self.settings()?.map(|it| it.is_on);
         if !is_on.unwrap_or_else(|| self.is_running()) {
             return Ok(false);
         }
-        Ok(!matches!(self.ask(&Request::Unserve)?.1, Reply::NothingToDo) || is_on.is_some())
+        Ok(!matches!(self.request(&Request::Unserve)?.1, Reply::NothingToDo) || is_on.is_some())
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -96,11 +97,11 @@ impl Launcher {
         crate::listener::stored_settings(&self.client)
     }
 
-    pub(crate) fn ask(&self, request: &Request) -> Result<(UnixStream, Reply), String> {
+    pub(crate) fn request(&self, request: &Request) -> Result<(UnixStream, Reply), String> {
         let (path, started) = (Home::at(self.client.home()).gateway_socket(), Instant::now());
         let (mut is_replaced, mut is_first) = (false, true);
         let mut ready_since: Option<Instant> = None;
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < START_TIMEOUT {
             let mode = match socket::connect(&path).and_then(|stream| exchange(stream, request)) {
                 Ok((_, Reply::Failed { message })) => return Err(message),
                 Ok((_, Reply::NotUnderstood)) if is_replaced => {
@@ -121,7 +122,7 @@ impl Launcher {
                     StartMode::Start
                 }
             };
-            thread::sleep(if is_first { Duration::ZERO } else { PAUSE });
+            thread::sleep(if is_first { Duration::ZERO } else { RETRY_DELAY });
             (is_replaced, is_first) = (is_replaced || mode == StartMode::Restart, false);
             self.start(mode)?;
             ready_since.get_or_insert_with(Instant::now);
@@ -133,7 +134,7 @@ impl Launcher {
         let plan = self.plan()?;
         let names = plan.nodes.iter().map(|node| node.name.clone().into()).collect();
         let environment =
-            INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))).collect();
+            INHERITED_ENV.iter().filter_map(|name| Some((name, env::var_os(name)?))).collect();
         let start = StartRequest {
             mode,
             run: None,
@@ -191,13 +192,13 @@ impl Launcher {
     }
 }
 
-impl Gateway for Launcher {
+impl Gateway for GatewayClient {
     fn connect(&self, request: ConnectRequest) -> Result<UnixStream, String> {
-        self.ask(&Request::Connect(request)).map(|(stream, _)| stream)
+        self.request(&Request::Connect(request)).map(|(stream, _)| stream)
     }
 
     fn offered(&self, run: RunId, node: NodeName) -> Result<(), String> {
-        self.ask(&Request::Offered { run, node }).map(drop)
+        self.request(&Request::Offered { run, node }).map(drop)
     }
 }
 
@@ -209,8 +210,8 @@ pub(crate) fn exchange(
     mut stream: UnixStream,
     request: &Request,
 ) -> io::Result<(UnixStream, Reply)> {
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(START_TIMEOUT))?;
+    stream.set_write_timeout(Some(START_TIMEOUT))?;
     stream.write_all(wire::line(request).as_bytes())?;
     // A byte at a time, since what follows the line is not ours to take.
     let (mut line, mut byte) = (Vec::new(), [0]);

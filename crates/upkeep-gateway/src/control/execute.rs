@@ -9,7 +9,7 @@ use tokio::{
     process::Command,
 };
 
-use super::tools::{Errand, Output};
+use super::tools::{OutputFormat, ToolCommand};
 
 /// The most bytes of JSON in a reply.
 const MAX_REPLY: usize = 48 << 10;
@@ -22,22 +22,18 @@ const MIN_TEXT: usize = 60;
 const MAX_EVENTS: usize = 50;
 
 /// The most of a command's stderr that is passed on.
-const MAX_COMPLAINT: u64 = 8 << 10;
+const MAX_STDERR: u64 = 8 << 10;
 
 /// The error is what to tell the agent.
-pub async fn of(
-    errand: Errand,
+pub async fn run(
+    tool: ToolCommand,
     project: &[OsString],
     allow_gates: bool,
 ) -> Result<CallToolResult, String> {
     let mut command = Command::new(upkeep_os::daemon::own_executable());
-    command.arg0("upkeep").arg("--json").args(project.iter().filter(|_| errand.is_about_project));
-    command
-        .args(&errand.words)
-        .env("NO_COLOR", "1")
-        .env_remove("CLICOLOR_FORCE")
-        .kill_on_drop(true);
-    if errand.can_open_gates && !allow_gates {
+    command.arg0("upkeep").arg("--json").args(project.iter().filter(|_| tool.uses_project));
+    command.args(&tool.args).env("NO_COLOR", "1").env_remove("CLICOLOR_FORCE").kill_on_drop(true);
+    if tool.can_open_gates && !allow_gates {
         command.env(upkeep_client_core::NO_GATES_VARIABLE, "1");
     }
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -46,46 +42,46 @@ pub async fn of(
     let pipes = child.stdout.take().zip(child.stderr.take());
     let (stdout, stderr) = pipes.ok_or("upkeep was run with no pipes")?;
 
-    let (reply, complaint, status) =
-        tokio::try_join!(gather(stdout, errand.output), complaint(stderr), child.wait())
+    let (reply, stderr_text, status) =
+        tokio::try_join!(collect_output(stdout, tool.output), read_stderr(stderr), child.wait())
             .map_err(failed)?;
-    let reply = fit(reply.ok_or(complaint)?);
+    let reply = shrink_to_fit(reply.ok_or(stderr_text)?);
     // A watch's exit code is its ending, and that is in the reply.
-    let is_fine = status.success() || errand.output == Output::Frames;
-    Ok(if is_fine {
+    let is_success = status.success() || tool.output == OutputFormat::Frames;
+    Ok(if is_success {
         CallToolResult::structured(reply)
     } else {
         CallToolResult::structured_error(reply)
     })
 }
 
-async fn complaint(mut stderr: impl AsyncRead + Unpin) -> io::Result<String> {
+async fn read_stderr(mut stderr: impl AsyncRead + Unpin) -> io::Result<String> {
     let mut text = Vec::new();
-    (&mut stderr).take(MAX_COMPLAINT).read_to_end(&mut text).await?;
+    (&mut stderr).take(MAX_STDERR).read_to_end(&mut text).await?;
     tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await?;
     Ok(String::from_utf8_lossy(&text).trim().into())
 }
 
 /// The last record, with the latest of those before it. `None` if the command never got to the last.
-async fn gather(
+async fn collect_output(
     stdout: impl AsyncRead + Unpin,
-    output: Output,
+    output: OutputFormat,
 ) -> io::Result<Option<Map<String, Value>>> {
     let (mut lines, mut items) = (BufReader::new(stdout).lines(), VecDeque::new());
     let (mut last, mut omitted) = (None, 0);
     while let Some(line) = lines.next_line().await? {
         let mut record: Map<String, Value> = serde_json::from_str(&line)?;
-        let (mut item, most) = match (output, record.remove("event")) {
-            (Output::Frames, Some(event)) => (event, MAX_EVENTS),
-            (Output::Lines(most), _) if record.contains_key("line") => (record.into(), most),
+        let (mut item, max) = match (output, record.remove("event")) {
+            (OutputFormat::Frames, Some(event)) => (event, MAX_EVENTS),
+            (OutputFormat::Lines(max), _) if record.contains_key("line") => (record.into(), max),
             _ => {
                 last = Some(record);
                 continue;
             }
         };
-        clip(&mut item, MAX_TEXT);
+        truncate_strings(&mut item, MAX_TEXT);
         items.push_back(item);
-        if items.len() > most {
+        if items.len() > max {
             // An alarm is the last thing to leave out.
             items.remove(items.iter().position(|it| it["alarm"] != true).unwrap_or(0));
             omitted += 1;
@@ -93,8 +89,10 @@ async fn gather(
     }
     Ok(last.map(|mut last| {
         last.remove("watch");
-        let key = if output == Output::Frames { "events" } else { "lines" };
-        last.extend((output != Output::Record).then(|| (key.into(), Vec::from(items).into())));
+        let key = if output == OutputFormat::Frames { "events" } else { "lines" };
+        last.extend(
+            (output != OutputFormat::Record).then(|| (key.into(), Vec::from(items).into())),
+        );
         last.extend((omitted > 0).then(|| ("omitted".into(), omitted.into())));
         last
     }))
@@ -102,11 +100,11 @@ async fn gather(
 
 /// Cuts texts shorter and shorter, since a cursor passes whole lines. If that will not do, the
 /// longest list loses its first half.
-fn fit(reply: Map<String, Value>) -> Value {
+fn shrink_to_fit(reply: Map<String, Value>) -> Value {
     let (mut reply, mut length) = (Value::from(reply), MAX_TEXT);
     let cursor = reply.get_mut("cursor").map(Value::take);
     loop {
-        clip(&mut reply, length);
+        truncate_strings(&mut reply, length);
         if reply.to_string().len() <= MAX_REPLY {
             break;
         }
@@ -129,15 +127,15 @@ fn fit(reply: Map<String, Value>) -> Value {
     reply
 }
 
-fn clip(value: &mut Value, length: usize) {
+fn truncate_strings(value: &mut Value, length: usize) {
     match value {
         Value::String(text) => {
             if let Some((end, _)) = text.char_indices().nth(length) {
                 text.replace_range(end.., "…");
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(|it| clip(it, length)),
-        Value::Object(members) => members.values_mut().for_each(|it| clip(it, length)),
+        Value::Array(items) => items.iter_mut().for_each(|it| truncate_strings(it, length)),
+        Value::Object(members) => members.values_mut().for_each(|it| truncate_strings(it, length)),
         _ => {}
     }
 }

@@ -1,27 +1,30 @@
 //! The gateway: the process that serves HTTP, and hosts the MCP relays and the tunnel of one home.
 //! This crate is internal to upkeep and has no stable API.
 //!
-//! The gateway is a client of the daemon, which keeps it as a service of a reserved project
-//! (`launch`), so its crash disturbs no supervision. It takes requests and stdio clients on a private
-//! socket (`wire`, `gateway`), serves HTTP while that is on (`listener`), and has itself stopped when
-//! it has nothing to do.
+//! The gateway is a client of the daemon and also one of its services (`service`), so a crash here
+//! disturbs no supervision. Commands start it on demand, and it stops when it has nothing to do.
 //!
-//! `api` is the HTTP API, and `dashboard` its page. [`control`] is an MCP server of upkeep's own.
+//! ```text
+//! client ──wire──▶ process ──▶ listener ──▶ dispatch ──▶ api, dashboard, MCP servers
+//! ```
 //!
-//! Everything runs on one thread. Only calls to the daemon, which block, go to others.
+//! - `client` runs in a command such as `upkeep serve`, and sends `wire` requests on a local socket.
+//! - `process` is the gateway's main loop, which handles those requests.
+//! - `listener` owns the TCP socket, and `dispatch` authorizes and routes each HTTP request.
+//! - [`control`] is a separate process: the MCP server of `upkeep mcp control`.
+//!
+//! The gateway runs on one thread. Only calls to the daemon, which block, go to other threads.
 
 mod api;
 mod client;
 mod control;
 mod dashboard;
+mod dispatch;
+mod error;
 mod listener;
 mod process;
-mod tunnel_commands;
+mod service;
 mod wire;
 
-pub use client::{ARG, GatewayClient};
-pub use control::control;
-pub use dashboard::sign_in_link;
-pub use listener::url_of;
-pub use process::main;
-pub use wire::ListenerInfo;
+pub use self::{client::GatewayClient, control::control, dashboard::sign_in_link};
+pub use self::{dispatch::mcp_url, error::Error, process::main, service::ARG, wire::ListenerInfo};

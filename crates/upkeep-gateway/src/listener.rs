@@ -1,250 +1,191 @@
-//! The listener of `upkeep serve`, and its routes.
+//! The HTTP listener of `upkeep serve`: opening, moving and closing it, and keeping its address and
+//! tokens in `gateway.json`. The requests themselves go to `dispatch`.
 
 use std::{
-    cell::{Cell, RefCell},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    cell::Cell,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     rc::Rc,
     time::Duration,
 };
 
-use hyper::Method;
-use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
-use tokio::{
-    net::TcpListener,
-    sync::Mutex,
-    task::{self, JoinHandle, JoinSet},
-    time,
-};
+use tokio::task::{self, JoinHandle, JoinSet};
+use tokio::{net::TcpListener, sync::Mutex, time};
 use upkeep_client::Client;
-use upkeep_client_core::{ClientExt, Principal, hosting::Server};
-use upkeep_mcp::{
-    http::{self, Directory, Endpoint, Request, Response, guard},
-    runtime::{ACCEPT_PAUSE, Activity},
-};
+use upkeep_mcp::http::{self, Directory};
+use upkeep_mcp::runtime::{ACCEPT_PAUSE, Activity};
 use upkeep_os::random;
-use upkeep_store::{
-    Home,
-    gateway::{self, Settings},
-};
+use upkeep_store::{Home, gateway, gateway::Settings};
 
-use crate::{
-    api::{Api, Fault},
-    dashboard,
-    wire::ListenerInfo,
-};
+use crate::error::{Error, Result};
+use crate::{dispatch::Dispatcher, wire::ListenerInfo};
 
-/// Where it listens the first time, if that is free.
-const DEFAULT_ADDRESS: SocketAddr =
-    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7433);
+/// The first address to use. If its port is taken, the OS picks another.
+const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7433);
 
-/// The most connections at a time. Others wait to be accepted.
+/// Further connections wait to be accepted.
 const MAX_CONNECTIONS: usize = 4096;
 
-/// How often a new gateway tries the address that it finds taken.
 const BIND_RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// What starts the read-only token, so that people and the dashboard can tell the two apart.
+/// Lets people and the dashboard tell the read-only token from the full one.
 const READ_ONLY_PREFIX: &str = "ro_";
-
-/// What events call the token that may give commands.
-const TOKEN_NAME: &str = "serve";
 
 pub struct Listener {
     client: Client,
     activity: Activity,
-    directory: Rc<dyn Directory>,
-    open: Mutex<Option<Running>>,
+    servers: Rc<dyn Directory>,
+    running: Mutex<Option<Running>>,
 }
 
+/// The task that accepts connections. Until `is_bound`, it is still trying to bind its address.
 struct Running {
-    routes: Rc<Routes>,
+    dispatcher: Rc<Dispatcher>,
+    is_bound: Rc<Cell<bool>>,
     task: JoinHandle<()>,
 }
 
 impl Running {
     fn settings(&self) -> Settings {
-        self.routes.settings.borrow().clone()
+        self.dispatcher.settings.borrow().clone()
     }
-}
-
-struct Routes {
-    settings: RefCell<Settings>,
-    is_bound: Cell<bool>,
-    mcp: Endpoint,
-    api: Api,
 }
 
 impl Listener {
-    pub fn new(client: Client, activity: Activity, directory: Rc<dyn Directory>) -> Self {
-        Self { client, activity, directory, open: Mutex::default() }
+    pub fn new(client: Client, activity: Activity, servers: Rc<dyn Directory>) -> Self {
+        Self { client, activity, servers, running: Mutex::default() }
     }
 
-    /// Listens again if an earlier gateway did.
-    pub async fn resume(&self) {
-        match self.stored() {
-            Ok(settings) => {
-                *self.open.lock().await =
-                    settings.filter(|it| it.is_on).map(|it| self.start(it, None));
-            }
-            Err(why) => eprintln!("{why}"),
-        }
+    /// Listens again if the previous gateway process was listening.
+    pub async fn resume(&self) -> Result<()> {
+        let settings = self.load()?.filter(|settings| settings.is_on);
+        *self.running.lock().await = settings.map(|settings| self.start(settings, None));
+        Ok(())
     }
 
-    /// Listens at `address`, or else where it last did. Sessions last unless the address changes.
-    pub async fn open(
-        &self,
-        address: Option<SocketAddr>,
-        no_auth: bool,
-    ) -> Result<ListenerInfo, String> {
-        let mut open = self.open.lock().await;
-        let stored = self.stored()?.or_else(|| open.as_ref().map(Running::settings));
-        let wanted = address.or(stored.as_ref().map(|it| it.listen));
-        if let Some(wanted) = wanted.filter(|it| no_auth && !it.ip().is_loopback()) {
-            return Err(format!("`--no-auth` is for loopback only, and the address is {wanted}"));
+    /// Listens at `address`, or else at the last address. MCP sessions survive unless it changes.
+    pub async fn open(&self, address: Option<SocketAddr>, no_auth: bool) -> Result<ListenerInfo> {
+        let mut running = self.running.lock().await;
+        let stored = self.load()?.or_else(|| running.as_ref().map(Running::settings));
+        let wanted = address.or(stored.as_ref().map(|stored| stored.listen));
+        if let Some(wanted) = wanted.filter(|wanted| no_auth && !wanted.ip().is_loopback()) {
+            return Err(Error::NoAuthOffLoopback(wanted));
         }
-        let (token, read_only_token) = stored.map(|it| (it.token, it.read_only_token)).unzip();
-        let token = token.map_or_else(new_token, Ok)?;
-        let read_only_token = match read_only_token.flatten() {
-            Some(token) => token,
-            None => format!("{READ_ONLY_PREFIX}{}", new_token()?),
-        };
-        let settings = |listen| Settings {
-            is_on: true,
-            listen,
-            no_auth,
-            token: token.clone(),
-            read_only_token: Some(read_only_token.clone()),
+        let (token, read_only) = stored.map(|old| (old.token, old.read_only_token)).unzip();
+        let token = token.map_or_else(|| new_token(""), Ok)?;
+        let read_only_token =
+            read_only.flatten().map_or_else(|| new_token(READ_ONLY_PREFIX), Ok)?;
+        let save = |listen| {
+            let (token, read_only_token) = (token.clone(), Some(read_only_token.clone()));
+            self.save(Settings { is_on: true, listen, no_auth, token, read_only_token })
         };
 
-        let current = open.as_ref().map(|it| (it.routes.settings.borrow().listen, &it.routes));
-        if let Some((listen, routes)) =
-            current.filter(|(it, routes)| Some(*it) == wanted && routes.is_bound.get())
+        let current = running.as_ref().map(|running| (running.settings().listen, running));
+        if let Some((listen, running)) = current
+            && Some(listen) == wanted
+            && running.is_bound.get()
         {
-            routes.settings.replace(self.store(settings(listen))?);
-            return Ok(ListenerInfo { url: url(listen), token, read_only_token });
+            running.dispatcher.settings.replace(save(listen)?);
+            return Ok(ListenerInfo { url: local_url(listen), token, read_only_token });
         }
-        // The old listener may be all that stands in the way of the new.
-        let has_same_port =
-            current.is_some_and(|(it, _)| wanted.is_some_and(|new| new.port() == it.port()));
-        let old = stop(open.take_if(|_| has_same_port)).await;
-        let bound = bind(wanted)
-            .await
-            .and_then(|(socket, listen)| Ok((socket, self.store(settings(listen))?)));
+        // An old listener on the same port must stop first. It is restored if the new one fails.
+        let is_same_port =
+            current.zip(wanted).is_some_and(|((old, _), new)| old.port() == new.port());
+        let old = stop(running.take_if(|_| is_same_port)).await;
+        let bound = bind(wanted).await.and_then(|(socket, listen)| Ok((socket, save(listen)?)));
         let (socket, settings) = bound.inspect_err(|_| {
-            *open = open.take().or_else(|| old.map(|old| self.start(old, None)));
+            *running = running.take().or_else(|| old.map(|old| self.start(old, None)));
         })?;
-        let url = url(settings.listen);
-        stop(open.replace(self.start(settings, Some(socket)))).await;
+        let url = local_url(settings.listen);
+        stop(running.replace(self.start(settings, Some(socket)))).await;
         Ok(ListenerInfo { url, token, read_only_token })
     }
 
-    /// Stops listening, and ends every connection and session. Says whether it was listening.
-    pub async fn close(&self) -> Result<bool, String> {
-        let was_open = stop(self.open.lock().await.take()).await.is_some();
-        match self.stored()?.filter(|it| it.is_on) {
-            Some(stored) => self.store(Settings { is_on: false, ..stored }).map(|_| true),
+    /// Stops listening, and ends every connection and session. Returns whether it was listening.
+    pub async fn close(&self) -> Result<bool> {
+        let was_open = stop(self.running.lock().await.take()).await.is_some();
+        match self.load()?.filter(|stored| stored.is_on) {
+            Some(stored) => self.save(Settings { is_on: false, ..stored }).map(|_| true),
             None => Ok(was_open),
         }
     }
 
     /// Writes `gateway.json` again if it was deleted while the listener is open.
-    pub async fn restore_settings(&self) {
-        if let (Some(open), Ok(None)) = (&*self.open.lock().await, self.stored())
-            && let Err(why) = self.store(open.settings())
-        {
-            eprintln!("{why}");
+    pub async fn restore_settings(&self) -> Result<()> {
+        if let (Some(running), Ok(None)) = (&*self.running.lock().await, self.load()) {
+            self.save(running.settings())?;
         }
+        Ok(())
     }
 
+    /// Accepts connections on `socket`. With no socket, binds the address in `settings` first.
     fn start(&self, settings: Settings, socket: Option<TcpListener>) -> Running {
-        let (address, is_bound) = (settings.listen, socket.is_some().into());
-        let mcp = Endpoint::new(self.directory.clone());
-        let api = Api::new(self.client.clone().on_behalf_of(Principal::Token(TOKEN_NAME)));
-        let routes = Rc::new(Routes { settings: settings.into(), is_bound, mcp, api });
-        let (busy, shared) = (self.activity.busy(), routes.clone());
+        let (address, is_bound) = (settings.listen, Rc::new(Cell::new(socket.is_some())));
+        let dispatcher =
+            Rc::new(Dispatcher::new(settings, self.client.clone(), self.servers.clone()));
+        let (busy, shared, bound) = (self.activity.busy(), dispatcher.clone(), is_bound.clone());
         let task = task::spawn_local(async move {
             let socket = match socket {
                 Some(socket) => socket,
                 None => bind_with_retry(address).await,
             };
-            shared.is_bound.set(true);
+            bound.set(true);
             accept(socket, shared).await;
             drop(busy);
         });
-        Running { routes, task }
+        Running { dispatcher, is_bound, task }
     }
 
-    fn stored(&self) -> Result<Option<Settings>, String> {
-        stored_settings(&self.client)
+    fn load(&self) -> Result<Option<Settings>> {
+        gateway::read(&Home::at(self.client.home())).map_err(Error::ReadSettings)
     }
 
-    fn store(&self, settings: Settings) -> Result<Settings, String> {
-        let written = gateway::write(&Home::at(self.client.home()), &settings);
-        written.map(|()| settings).map_err(|error| error.to_string())
+    fn save(&self, settings: Settings) -> Result<Settings> {
+        gateway::write(&Home::at(self.client.home()), &settings).map_err(Error::WriteSettings)?;
+        Ok(settings)
     }
 }
 
-/// The last word of `upkeep serve`, if there has been one.
-pub fn stored_settings(client: &Client) -> Result<Option<Settings>, String> {
-    gateway::read(&Home::at(client.home()))
-        .map_err(|error| format!("{error}\nhelp: remove it, and `upkeep serve` makes a new token"))
+/// Stops a listener, waits until its port is free, and returns its settings.
+async fn stop(running: Option<Running>) -> Option<Settings> {
+    let mut running = running?;
+    running.task.abort();
+    let _cancelled = (&mut running.task).await;
+    Some(running.settings())
 }
 
-/// Where a server is, on the listener at `base`.
-pub fn url_of(base: &str, server: &Server) -> String {
-    // Of ASCII, a name holds only what a path may.
-    format!(
-        "{base}{}",
-        utf8_percent_encode(&format!("/mcp/{}/{}", server.run, server.node), CONTROLS)
-    )
+async fn bind(address: Option<SocketAddr>) -> Result<(TcpListener, SocketAddr)> {
+    let any_port = SocketAddr::new(DEFAULT_ADDRESS.ip(), 0);
+    let candidates = address.map_or(vec![DEFAULT_ADDRESS, any_port], |address| vec![address]);
+    let socket = TcpListener::bind(&candidates[..]).await;
+    let bound = socket.and_then(|socket| socket.local_addr().map(|address| (socket, address)));
+    bound.map_err(|cause| Error::Bind(candidates[0], cause))
 }
 
-/// Gives its settings, once its port is free.
-async fn stop(open: Option<Running>) -> Option<Settings> {
-    let Running { routes, task } = open?;
-    task.abort();
-    let _cancelled = task.await;
-    Some(routes.settings.borrow().clone())
-}
-
-async fn bind(address: Option<SocketAddr>) -> Result<(TcpListener, SocketAddr), String> {
-    let socket = match address {
-        Some(address) => TcpListener::bind(address).await,
-        None => {
-            TcpListener::bind(&[DEFAULT_ADDRESS, SocketAddr::new(DEFAULT_ADDRESS.ip(), 0)][..])
-                .await
-        }
-    };
-    socket.and_then(|socket| socket.local_addr().map(|bound| (socket, bound))).map_err(|cause| {
-        let address = address.unwrap_or(DEFAULT_ADDRESS);
-        format!("cannot listen on {address}: {cause}\nhelp: choose another address with `--listen`")
-    })
-}
-
-/// At boot the address may not exist yet.
+/// Retries forever, because at boot the address may not exist yet. Logs only the first failure.
 async fn bind_with_retry(address: SocketAddr) -> TcpListener {
-    let mut is_reported = false;
+    let mut is_logged = false;
     loop {
         match bind(Some(address)).await {
             Ok((socket, _)) => return socket,
-            Err(why) if !std::mem::replace(&mut is_reported, true) => eprintln!("{why}"),
+            Err(error) if !std::mem::replace(&mut is_logged, true) => eprintln!("{error}"),
             Err(_) => {}
         }
         time::sleep(BIND_RETRY_DELAY).await;
     }
 }
 
-async fn accept(socket: TcpListener, routes: Rc<Routes>) {
+async fn accept(socket: TcpListener, dispatcher: Rc<Dispatcher>) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
             accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((stream, _)) => {
-                    // Without this, a connection is only slower.
+                    // If this fails, the connection is merely slower.
                     let _ = stream.set_nodelay(true);
-                    let routes = routes.clone();
-                    connections.spawn_local(http::serve(stream, move |it| routes.clone().answer(it)));
+                    let dispatcher = dispatcher.clone();
+                    let respond = move |request| dispatcher.clone().respond(request);
+                    connections.spawn_local(http::serve(stream, respond));
                 }
                 Err(_) => time::sleep(ACCEPT_PAUSE).await,
             }
@@ -252,59 +193,15 @@ async fn accept(socket: TcpListener, routes: Rc<Routes>) {
     }
 }
 
-impl Routes {
-    async fn answer(self: Rc<Self>, request: Request) -> Response {
-        let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
-        let path: Vec<String> =
-            request.uri().path().trim_matches('/').split('/').map(decode).collect();
-        let file = dashboard::file(request.method(), &path);
-        if let Some(response) = self.check(&request, &path, file.is_some()).or(file) {
-            return response;
-        }
-        match path.as_slice() {
-            [first, run, node] if first == "mcp" => {
-                self.mcp.answer([run.clone(), node.clone()], request).await
-            }
-            path => self.api.answer(path, request).await,
-        }
-    }
-
-    fn check(&self, request: &Request, path: &[String], is_public: bool) -> Option<Response> {
-        let (settings, headers) = (self.settings.borrow(), request.headers());
-        let is_local = settings.listen.ip().is_loopback();
-        let is_mcp = path.first().is_some_and(|it| it == "mcp");
-        let is_open = is_public || settings.no_auth && is_local && is_mcp;
-        let check_token = || {
-            let denial = guard::against_strangers(headers, &settings.token)?;
-            let bears = |token: &String| guard::against_strangers(headers, token).is_none();
-            if !settings.read_only_token.as_ref().is_some_and(bears) {
-                return Some(denial);
-            }
-            // Even a GET of an MCP endpoint can start its server.
-            (is_mcp || request.method() != Method::GET).then_some(guard::READ_ONLY)
-        };
-        let denial = guard::against_other_sites(headers, is_local)
-            .or_else(|| check_token().filter(|_| !is_open))?;
-        let as_fault = |status, why| Fault::new(status, why).into_response();
-        Some(if is_mcp { denial.in_json_rpc() } else { denial.worded_by(as_fault) })
-    }
+fn new_token(prefix: &str) -> Result<String> {
+    Ok(format!("{prefix}{}", random::secret().map_err(Error::Random)?))
 }
 
-/// 256 random bits.
-fn new_token() -> Result<String, String> {
-    let token = random::secret();
-    token.map_err(|cause| format!("cannot get random bytes: {cause}"))
-}
-
-/// An address at which this machine can reach the listener.
-fn url(mut address: SocketAddr) -> String {
-    match address {
-        SocketAddr::V4(it) if it.ip().is_unspecified() => {
-            address.set_ip(Ipv4Addr::LOCALHOST.into())
-        }
-        SocketAddr::V6(it) if it.ip().is_unspecified() => {
-            address.set_ip(Ipv6Addr::LOCALHOST.into())
-        }
+/// The URL at which this machine can reach a listener on `address`.
+fn local_url(mut address: SocketAddr) -> String {
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
         _ => {}
     }
     format!("http://{address}")

@@ -1,4 +1,5 @@
-//! The gateway's process: its socket, and its beginning and end.
+//! The gateway's main loop. It handles requests on the local socket, recreates its files on SIGHUP,
+//! and asks the daemon to stop it once it is idle.
 
 use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
@@ -10,7 +11,7 @@ use tokio::{
     task, time,
 };
 use upkeep_client::Client;
-use upkeep_client_core::{ClientExt, Principal, standing_run};
+use upkeep_client_core::{ClientExt, Principal};
 use upkeep_mcp::{
     hosting::Servers,
     runtime::{self, ACCEPT_RETRY_DELAY, Activity, blocking},
@@ -19,19 +20,17 @@ use upkeep_os::{daemon, lock::Lock, reopen, sd_notify::Notifier, socket};
 use upkeep_store::Home;
 use upkeep_tunnel::device::Tunnel;
 
-use crate::{
-    client,
-    listener::Listener,
-    wire::{self, Envelope, Reply, Request},
-};
+use crate::error::{Error, Result};
+use crate::wire::{self, Envelope, Reply, Request};
+use crate::{listener::Listener, service};
 
-/// How long the gateway stays with nothing to do.
+/// How long the gateway stays up with nothing to do.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How long a command has to say what it wants.
+/// How long a client has to send its request after connecting.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// How often the daemon is told that the loop turns.
+/// How often the gateway tells the daemon's watchdog that its event loop is alive.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 
 struct Gateway {
@@ -43,24 +42,21 @@ struct Gateway {
     lock: RefCell<Lock>,
 }
 
-/// Is the gateway of the home in `UPKEEP_HOME`, until the daemon stops it.
-pub fn main() -> Result<(), String> {
+/// Runs as the gateway of the home in `UPKEEP_HOME`, until the daemon stops this process.
+pub fn main() -> Result<()> {
     daemon::set_name(c"upkeep-gateway");
     daemon::raise_open_file_limit();
-    let client = Client::from_env().map_err(|error| error.to_string())?;
+    let client = Client::from_env()?;
     let home = Home::at(client.home());
-    let failed =
-        |cause: io::Error| format!("cannot listen on {}: {cause}", home.gateway_socket().display());
-    let lock =
-        Lock::try_acquire(home.gateway_lock()).map_err(failed)?.ok_or("another gateway runs")?;
+    let failed = |cause| Error::Listen(home.gateway_socket(), cause);
+    let lock = Lock::try_acquire(home.gateway_lock()).map_err(failed)?;
+    let lock = lock.ok_or(Error::AlreadyRunning)?.into();
     runtime::run(async {
         let (client, activity) = (client.on_behalf_of(Principal::Upkeep), Activity::default());
         let servers = Servers::new(client.clone(), activity.clone());
         let http = Listener::new(client.clone(), activity.clone(), servers.clone());
         let tunnel = Tunnel::resume(client.clone(), activity.clone());
-        Rc::new(Gateway { client, activity, servers, http, tunnel, lock: lock.into() })
-            .run(&home)
-            .await
+        Rc::new(Gateway { client, activity, servers, http, tunnel, lock }).run(&home).await
     })
     .flatten()
     .map_err(failed)
@@ -69,7 +65,7 @@ pub fn main() -> Result<(), String> {
 impl Gateway {
     async fn run(self: Rc<Self>, home: &Home) -> io::Result<()> {
         let mut hangup = signal(SignalKind::hangup())?;
-        self.http.resume().await;
+        self.http.resume().await.unwrap_or_else(log);
         task::spawn_local(send_heartbeats());
         loop {
             let listener = socket::bind(home.gateway_socket())?;
@@ -79,32 +75,32 @@ impl Gateway {
             tokio::select! {
                 biased;
                 never = self.accept(listener) => never,
-                // A command has found the socket gone, and other files may have gone with it.
+                // A client found the socket missing. Other files may have been deleted too.
                 _ = hangup.recv() => {
                     if let Some(lock) = Lock::try_acquire(home.gateway_lock())? {
                         self.lock.replace(lock);
                     }
-                    self.http.restore_settings().await;
+                    self.http.restore_settings().await.unwrap_or_else(log);
                     self.tunnel.restore_login().await;
                     continue;
                 }
                 () = self.activity.idle_for(IDLE_TIMEOUT) => {}
             }
-            // The socket is closed first, so a command that comes now starts the next gateway.
+            // The socket is now closed, so a client that arrives starts the next gateway.
             if self.request_own_stop().await {
                 time::sleep(IDLE_TIMEOUT).await;
             }
         }
     }
 
-    /// Asks the daemon for this process's end, which is then no alarm. With no daemon it stays, since
-    /// the next would take its absence for a crash.
+    /// Asks the daemon to stop this process, so that the exit raises no alarm. With no daemon the
+    /// gateway stays up, because the next daemon would report its absence as a crash.
     async fn request_own_stop(&self) -> bool {
         let client = self.client.clone();
         let stop = move || {
-            let run = standing_run(&client, client::PROJECT).ok()??;
+            let run = service::run(&client)?;
             client.daemon().ok().filter(|daemon| daemon.running)?;
-            run.stop(&[client::node_name().ok()?.into()]).ok()
+            run.stop(&[service::node_name().into()]).ok()
         };
         blocking(move || stop().is_some()).await
     }
@@ -120,7 +116,7 @@ impl Gateway {
                 Ok((stream, _)) if socket::peer_is_owner(&stream) => {
                     let (gateway, busy) = (self.clone(), self.activity.busy());
                     task::spawn_local(async move {
-                        // A command that breaks off has nobody left to tell.
+                        // An error means that the client is gone, so there is nobody to tell.
                         let _ = gateway.handle_connection(stream).await;
                         drop(busy);
                     });
@@ -138,11 +134,12 @@ impl Gateway {
         time::timeout(REQUEST_TIMEOUT, limited.read_until(b'\n', &mut line)).await??;
         let envelope = serde_json::from_slice::<Envelope<Value>>(&line)
             .ok()
-            .filter(|it| it.v <= wire::VERSION);
+            .filter(|envelope| envelope.v <= wire::VERSION);
 
-        let outcome = match envelope.and_then(|it| serde_json::from_value(it.body).ok()) {
+        let request = envelope.and_then(|envelope| serde_json::from_value(envelope.body).ok());
+        let outcome = match request {
             None => Ok(Reply::NotUnderstood),
-            // The command then starts a new gateway, which has the home's new path.
+            // This reply makes the client start a new gateway, with the home's new path.
             Some(_) if self.has_home_moved() => Ok(Reply::NotUnderstood),
             Some(Request::Serve { listen, no_auth }) => {
                 self.http.open(listen, no_auth).await.map(Reply::Serving)
@@ -152,11 +149,17 @@ impl Gateway {
                 Ok(Reply::Done)
             }
             Some(Request::Unserve) => self.http.close().await.map(done_if),
-            Some(Request::Login(login)) => self.tunnel.log_in(login).await.map(Reply::Tunnel),
-            Some(Request::Logout) => self.tunnel.log_out().await.map(done_if),
-            Some(Request::TunnelStatus) => self.tunnel.status().await.map(Reply::Tunnel),
+            Some(Request::Login(login)) => {
+                self.tunnel.log_in(login).await.map(Reply::Tunnel).map_err(Error::reported)
+            }
+            Some(Request::Logout) => {
+                self.tunnel.log_out().await.map(done_if).map_err(Error::reported)
+            }
+            Some(Request::TunnelStatus) => {
+                self.tunnel.status().await.map(Reply::Tunnel).map_err(Error::reported)
+            }
             Some(Request::Connect(request)) => match self.servers.accept(request).await {
-                Err(message) => Err(message),
+                Err(error) => Err(Error::reported(error)),
                 Ok(client) => {
                     writer.write_all(wire::line(&Reply::Done).as_bytes()).await?;
                     client.serve(reader, writer).await;
@@ -164,9 +167,13 @@ impl Gateway {
                 }
             },
         };
-        let reply = outcome.unwrap_or_else(|message| Reply::Failed { message });
+        let reply = outcome.unwrap_or_else(|error| Reply::Failed { message: error.to_string() });
         writer.write_all(wire::line(&reply).as_bytes()).await
     }
+}
+
+fn log(error: Error) {
+    eprintln!("{error}");
 }
 
 fn done_if(has_changed: bool) -> Reply {

@@ -1,6 +1,5 @@
-//! What commands and the gateway say on its socket: one JSON line each way.
-//!
-//! After a [`Request::Connect`] the socket carries MCP, and the gateway's [control lines](upkeep_mcp::connect::Aside).
+//! The messages on the gateway's local socket: a client sends one JSON line, and gets one back.
+//! After a [`Request::Connect`], the socket goes on to carry MCP messages.
 
 use std::net::SocketAddr;
 
@@ -9,21 +8,21 @@ use upkeep_client::{NodeName, RunId};
 use upkeep_mcp::connect::ConnectRequest;
 use upkeep_tunnel::device::{self, Login};
 
-/// The version of these messages. A gateway serves every earlier one too, since `mcp connect` may
-/// run for weeks. A command replaces a gateway that is too old to understand it.
+/// The protocol version. A gateway serves all earlier versions too, because `mcp connect` may run
+/// for weeks. A client replaces a gateway that is too old to understand its request.
 pub const VERSION: u32 = 1;
 
-/// The longest line, in bytes. Systems allow less than this for an environment.
+/// The longest line, in bytes. A request may hold an environment, which every OS limits to less.
 pub const MAX_LINE: u64 = 16 << 20;
 
-/// A request or a reply.
+/// A request or a reply, with its protocol version.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Envelope<T> {
     pub v: u32,
     pub body: T,
 }
 
-/// The line for a request or a reply.
+/// Encodes a request or a reply.
 pub fn line(body: &impl Serialize) -> String {
     serde_json::to_string(&Envelope { v: VERSION, body }).unwrap_or_default() + "\n"
 }
@@ -31,19 +30,24 @@ pub fn line(body: &impl Serialize) -> String {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Request {
-    /// Be this client's server.
+    /// Attach this connection to an MCP server.
     Connect(ConnectRequest),
-    /// A request to offer a server again has been acted on, for better or worse.
-    Offered { run: RunId, node: NodeName },
-    /// Listen for HTTP: at this address, or else where it last did.
-    Serve { listen: Option<SocketAddr>, no_auth: bool },
-    /// No longer do so.
+    /// The client has tried to register its MCP server with the daemon again, as it was asked to.
+    Offered {
+        run: RunId,
+        node: NodeName,
+    },
+    /// Open the HTTP listener, at `listen` or else at its last address.
+    Serve {
+        listen: Option<SocketAddr>,
+        no_auth: bool,
+    },
+    /// Close the HTTP listener.
     Unserve,
-    /// Keep a tunnel open, in place of any other.
+    /// Keep a tunnel open with this login, replacing any earlier tunnel.
     Login(Login),
-    /// No longer do so, and forget its secrets.
+    /// Close the tunnel, and delete its stored login.
     Logout,
-    /// Say how it is doing.
     TunnelStatus,
 }
 
@@ -51,25 +55,23 @@ pub enum Request {
 #[serde(rename_all = "kebab-case")]
 pub enum Reply {
     Done,
-    /// There was no listener to close, or no tunnel to end.
+    /// There was no listener to close, or no tunnel.
     NothingToDo,
     Serving(ListenerInfo),
     Tunnel(device::TunnelStatus),
     Failed {
         message: String,
     },
-    /// This gateway must be replaced: the request is of a later release, or the home has been moved.
+    /// This gateway must be replaced: the request is from a later version, or the home has moved.
     NotUnderstood,
 }
 
-/// How to reach the HTTP listener.
+/// How to reach the HTTP listener. `Debug` omits the tokens.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ListenerInfo {
-    /// Its address, with no path.
+    /// The base URL, with no path.
     pub url: String,
-    /// The bearer token.
     pub token: String,
-    /// The bearer token that can only read.
     pub read_only_token: String,
 }
 

@@ -1,39 +1,52 @@
-//! Why a request got no answer.
+//! The API's error response: an HTTP status, with the body `{"error": {"message": "…"}}`.
 
 use std::{fmt::Display, io};
 
-use hyper::{
-    Method, StatusCode,
-    header::{ALLOW, HeaderValue},
-};
-use serde_json::{Value, json};
+use axum::http::{StatusCode, header::CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::Serialize;
 use upkeep_client::{Error, ErrorKind};
 use upkeep_core::error_text;
-use upkeep_mcp::http::{Body, Response};
 
-use super::JSON;
+pub const JSON: &str = "application/json";
 
-#[derive(Debug)]
-pub struct Fault {
+pub type ApiResult<T> = Result<T, ApiError>;
+
+/// Why a request was refused or failed.
+
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
+pub struct ApiError {
+    #[serde(skip)]
     status: StatusCode,
-    message: String,
-    allowed: Option<Method>,
+    error: Details,
 }
 
-impl Fault {
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Details {
+    /// A sentence, which a `help:` line may follow.
+    message: String,
+}
+
+impl ApiError {
     pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: error_text::sanitize_lines(&message.to_string()), allowed: None }
+        Self {
+            status,
+            error: Details { message: error_text::sanitize_lines(&message.to_string()) },
+        }
     }
 
-    pub fn bad(message: impl Display) -> Self {
+    pub fn bad_request(message: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    pub fn missing(message: impl Display) -> Self {
+    pub fn not_found(message: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, message)
     }
 
-    pub fn failed(message: impl Display) -> Self {
+    pub fn internal(message: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 
@@ -41,46 +54,35 @@ impl Fault {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
-    pub fn only(method: &Method) -> Self {
-        let fault = Self::new(StatusCode::METHOD_NOT_ALLOWED, format!("this takes only {method}"));
-        Self { allowed: Some(method.clone()), ..fault }
+    /// For a call that only reads. If that is refused, its arguments were wrong: 400, not 409.
+
+    pub fn from_read(error: Error) -> Self {
+        if error.kind() == ErrorKind::Refused { Self::bad_request(error) } else { error.into() }
     }
 
-    /// For an error of a call that changes nothing, where a refusal is the fault of its arguments.
-    pub fn of_reading(error: Error) -> Self {
-        if error.kind() == ErrorKind::Refused { Self::bad(error) } else { error.into() }
-    }
-
-    pub fn body(&self) -> Value {
-        json!({"error": {"message": self.message}})
-    }
-
-    pub fn into_response(self) -> Response {
-        let mut response = Body::whole(self.status, JSON, format!("{}\n", self.body()));
-        let allowed = self.allowed.and_then(|it| HeaderValue::from_str(it.as_str()).ok());
-        response.headers_mut().extend(allowed.map(|it| (ALLOW, it)));
-        response
+    pub fn body(&self) -> String {
+        format!("{}\n", serde_json::json!(self))
     }
 }
 
-impl From<Error> for Fault {
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.status, [(CONTENT_TYPE, JSON)], self.body()).into_response()
+    }
+}
+
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error.kind() {
             ErrorKind::Refused => Self::new(StatusCode::CONFLICT, error),
             ErrorKind::Blocked | ErrorKind::Silent => Self::unavailable(error),
-            _ => Self::failed(error),
+            _ => Self::internal(error),
         }
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for ApiError {
     fn from(error: io::Error) -> Self {
-        Self::failed(error)
-    }
-}
-
-impl From<serde_json::Error> for Fault {
-    fn from(error: serde_json::Error) -> Self {
-        Self::failed(error)
+        Self::internal(error)
     }
 }

@@ -1,70 +1,105 @@
-//! A run's events, by the page or as they come.
+//! The API's `events` route: a run's events, as a page of JSON or as a stream. The doc comments on
+//! the query and the page appear in the OpenAPI document.
 
 use std::os::fd::AsFd;
 
-use serde_json::json;
-use upkeep_client::{Event, Events, Filter, Run, Since};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use upkeep_client::{Cursor, Event, Events, Filter, Run, Since};
 use upkeep_client_core::RunExt;
 use upkeep_os::watch::Watcher;
 
-use super::{Answer, Answered, Call, Fault, Sink, sse::require_kept};
+use super::call::{Call, MAX_PAGE_LEN, check_page_len, parse};
+use super::error::{ApiError, ApiResult};
+use super::route::Reply;
+use super::sse::{EventSink, ensure_run_exists};
 
 const DEFAULT_LIMIT: usize = 1000;
 
-/// A page ends with the event that takes it past this many bytes of the journal.
-const PAGE_SIZE: u64 = 8 << 20;
+/// A page ends early, with the event that takes it past this many bytes of the journal.
+const MAX_PAGE_BYTES: u64 = 8 << 20;
 
-pub fn read(call: &Call) -> Answered {
-    let since = match call.cursor::<String>()?.as_deref() {
-        None => Since::Start,
-        Some("now") => Since::Now,
-        Some(cursor) => Since::Cursor(cursor.parse().map_err(Fault::bad)?),
-    };
-    let (filter, all) = (call.optional::<Filter>("filter")?.unwrap_or_default(), call.flag("all")?);
-    let shows = move |event: &Event| (all || event.is_own()) && filter.shows(event);
-    let (run, limit) = (call.run()?, call.count("limit")?.unwrap_or(DEFAULT_LIMIT));
-    let events = run.events_since(&since).map_err(Fault::of_reading)?;
-    if call.wants_stream() {
-        return Ok(Answer::Stream(Box::new(move |sink| follow(&run, events, shows, sink))));
-    }
-    page(events, shows, limit)
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EventsQuery {
+    /// Continue from this cursor. `now` skips past events.
+    cursor: Option<String>,
+    /// `kind=GLOB` or `node=GLOB`, with `!=` to exclude, joined by commas.
+    filter: Option<String>,
+    /// Include the events that nodes have emitted.
+    #[serde(default)]
+    all: bool,
+    /// The most events in a page.
+    #[schemars(range(max = MAX_PAGE_LEN), extend("default" = DEFAULT_LIMIT))]
+    limit: Option<usize>,
 }
 
-fn page(mut events: Events, shows: impl Fn(&Event) -> bool, limit: usize) -> Answered {
+/// A page of events. An empty page means that there are no more yet.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Events")]
+pub struct EventPage {
+    events: Vec<Event>,
+    /// The cursor for the next page.
+    cursor: Cursor,
+}
+
+pub fn read(call: &Call, query: EventsQuery) -> ApiResult<Reply<EventPage>> {
+    let since = match call.cursor::<String>(query.cursor.as_deref())?.as_deref() {
+        None => Since::Start,
+        Some("now") => Since::Now,
+        Some(cursor) => Since::Cursor(cursor.parse().map_err(ApiError::bad_request)?),
+    };
+    let filter = query.filter.map_or(Ok(Filter::default()), |text| parse("filter", &text))?;
+    let is_shown = move |event: &Event| (query.all || event.is_own()) && filter.shows(event);
+    let run = call.run()?;
+    check_page_len("limit", query.limit)?;
+    let events = run.events_since(&since).map_err(ApiError::from_read)?;
+    if call.wants_stream() {
+        return Ok(Reply::Stream(Box::new(move |sink| follow(&run, events, is_shown, sink))));
+    }
+    read_page(events, is_shown, query.limit.unwrap_or(DEFAULT_LIMIT)).map(Reply::Json)
+}
+
+fn read_page(
+    mut events: Events,
+    is_shown: impl Fn(&Event) -> bool,
+    limit: usize,
+) -> ApiResult<EventPage> {
     let (mut page, mut size) = (Vec::new(), 0);
-    while page.len() < limit && size < PAGE_SIZE {
+    while page.len() < limit && size < MAX_PAGE_BYTES {
         let from = events.cursor().byte();
         let Some(event) = events.next().transpose()? else { break };
-        if shows(&event) {
+        if is_shown(&event) {
             size += events.cursor().byte() - from;
             page.push(event);
         }
     }
-    Answer::json(&json!({"events": page, "cursor": events.cursor()}))
+    Ok(EventPage { events: page, cursor: events.cursor() })
 }
 
 fn follow(
     run: &Run,
     mut events: Events,
-    shows: impl Fn(&Event) -> bool,
-    sink: &Sink,
-) -> Result<(), Fault> {
-    let (mut watcher, mut told) = (Watcher::new(), events.cursor());
+    is_shown: impl Fn(&Event) -> bool,
+    sink: &EventSink,
+) -> ApiResult<()> {
+    let (mut watcher, mut sent) = (Watcher::new(), events.cursor());
     watcher.add(&run.dir().journal())?;
-    // A reader that began with `now` must not do so again when it reconnects.
-    sink.cursor(&told)?;
+    // Without a cursor, a client that started at `now` would skip events when it reconnects.
+    sink.send_cursor(&sent)?;
     loop {
-        require_kept(run)?;
+        ensure_run_exists(run)?;
         while let Some(event) = events.next().transpose()? {
-            if shows(&event) {
-                told = events.cursor();
-                sink.message(&event, &told)?;
+            if is_shown(&event) {
+                sent = events.cursor();
+                sink.send(&event, &sent)?;
             }
         }
-        // Otherwise the cursor of a narrow filter would be trimmed away in time.
-        if told != events.cursor() {
-            told = events.cursor();
-            sink.cursor(&told)?;
+        // Move the client past filtered events too. Its cursor would otherwise fall behind the
+        // part of the journal that is kept.
+        if sent != events.cursor() {
+            sent = events.cursor();
+            sink.send_cursor(&sent)?;
         }
         if !watcher.wait(None, &[sink.as_fd()])?.ready.is_empty() {
             return Ok(());

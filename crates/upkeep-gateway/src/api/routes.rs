@@ -1,117 +1,78 @@
-//! Which handler a request is for.
+//! The list of the API's routes, and the router that serves them. A released route must keep
+//! working in every later release.
 
-use hyper::{Method, StatusCode};
+use axum::http::{StatusCode, header};
+use axum::{Router, middleware::map_response, response::Response};
+use serde_json::Value;
+use upkeep_client::{Client, DaemonStatus};
+use upkeep_client_core::project::{Checkout, LocatedStatus};
+use upkeep_client_core::tasks::Overviews;
 
-use super::{
-    Answer, Answered, Call, Fault, JSON, call::Arguments, commands, events, logs, metrics, status,
-};
-use crate::dashboard;
+use super::call::{ApiState, Call};
+use super::error::{ApiError, ApiResult, JSON};
+use super::route::{Empty, Reply, Route};
+use super::{commands, events, logs, metrics, openapi, sse};
 
-const DOCUMENT: &str = include_str!("openapi.json");
+const NOT_FOUND: &str =
+    "no such route: /api/v1/openapi.json lists the routes, and MCP servers are at /mcp/RUN/NAME";
 
-pub struct Route {
-    method: Method,
-    path: &'static str,
-    /// The parameters that its query may have.
-    pub query: &'static [&'static str],
-    pub handler: Handler,
+fn routes() -> [Route; 12] {
+    let detachable = |route: Route| route.or::<commands::Accepted>(StatusCode::ACCEPTED, JSON);
+    [
+        Route::get("/api/v1/openapi.json", document).named("document", "This document"),
+        Route::get("/api/v1/daemon", daemon).named("daemon", "Whether the daemon is responding"),
+        Route::get("/api/v1/runs", runs).named("runs", "Every run of every project"),
+        Route::get("/api/v1/runs/{run}", status).named("status", "A run and its instances"),
+        Route::get("/api/v1/runs/{run}/events", events::read)
+            .named("events", "A run's events, oldest first. A stream has one Event per message.")
+            .or::<String>(StatusCode::OK, sse::MEDIA_TYPE),
+        Route::get("/api/v1/runs/{run}/logs", logs::read)
+            .named("logs", "Output, in order of time. A stream has one page of Logs per message.")
+            .or::<String>(StatusCode::OK, sse::MEDIA_TYPE),
+        detachable(Route::post("/api/v1/runs/{run}/nodes/{node}/start", commands::start))
+            .named("start", "Start a node and what it needs, as they were last defined"),
+        detachable(Route::post("/api/v1/runs/{run}/nodes/{node}/stop", commands::stop))
+            .named("stop", "Stop a node and end its schedule. Nodes that need it keep running."),
+        detachable(Route::post("/api/v1/runs/{run}/nodes/{node}/restart", commands::restart))
+            .named("restart", "Replace a node's processes, as the node was last defined"),
+        Route::post("/api/v1/runs/{run}/nodes/{node}/attest", commands::attest)
+            .named("attest", "Open a gate that is waiting"),
+        Route::post("/api/v1/runs/{run}/surfaces/{surface}/reply", commands::reply)
+            .named("reply", "Answer a blocking surface"),
+        Route::get("/metrics", metrics::read)
+            .named("metrics", "Metrics for Prometheus")
+            .media_type("text/plain"),
+    ]
 }
 
-type Handler = fn(&Call) -> Answered;
-
-/// Each of these is a promise.
-static ROUTES: [Route; 12] = [
-    Route::get("/api/v1/openapi.json", &[], document),
-    Route::get("/api/v1/daemon", &[], status::daemon),
-    Route::get("/api/v1/runs", &[], status::runs),
-    Route::get("/api/v1/runs/{run}", &[], status::run),
-    Route::get("/api/v1/runs/{run}/events", &["cursor", "filter", "all", "limit"], events::read),
-    Route::get("/api/v1/runs/{run}/logs", &["cursor", "node", "lines"], logs::read),
-    Route::post("/api/v1/runs/{run}/nodes/{node}/start", &["detach"], commands::start),
-    Route::post("/api/v1/runs/{run}/nodes/{node}/stop", &["detach", "this_run"], commands::stop),
-    Route::post("/api/v1/runs/{run}/nodes/{node}/restart", &["detach"], commands::restart),
-    Route::post("/api/v1/runs/{run}/nodes/{node}/attest", &[], commands::attest),
-    Route::post("/api/v1/runs/{run}/surfaces/{surface}/reply", &[], commands::reply),
-    Route::get("/metrics", &[], metrics::read),
-];
-
-impl Route {
-    pub const fn get(path: &'static str, query: &'static [&'static str], handler: Handler) -> Self {
-        Self { method: Method::GET, path, query, handler }
-    }
-
-    const fn post(path: &'static str, query: &'static [&'static str], handler: Handler) -> Self {
-        Self { method: Method::POST, path, query, handler }
-    }
-
-    fn arguments(&self, path: &[String]) -> Option<Arguments> {
-        let (mut given, mut arguments) = (path.iter(), Vec::new());
-        for part in self.path.split('/').skip(1) {
-            match (part.strip_prefix('{').and_then(|it| it.strip_suffix('}')), given.next()?) {
-                (Some(name), value) => arguments.push((name, value.clone())),
-                (None, word) if word == part => {}
-                (None, _) => return None,
-            }
-        }
-        given.next().is_none().then_some(arguments)
-    }
+/// Serves the API, and also the route `undocumented`, which is left out of the OpenAPI document.
+pub fn router(client: Client, undocumented: Route) -> Router {
+    let headers =
+        [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    (routes().into_iter().chain([undocumented]))
+        .fold(Router::new(), |router, route| router.route(route.path, route.into_service()))
+        .fallback(not_found)
+        .layer(map_response(|response: Response| async { (headers, response) }))
+        .with_state(ApiState::new(client))
 }
 
-pub fn find(method: &Method, path: &[String]) -> Result<(&'static Route, Arguments), Fault> {
-    match ROUTES
-        .iter()
-        .chain([&dashboard::FEED])
-        .find_map(|route| Some((route, route.arguments(path)?)))
-    {
-        Some((route, _)) if route.method != method => Err(Fault::only(&route.method)),
-        Some(found) => Ok(found),
-        None => Err(Fault::missing(
-            "there is nothing here: /api/v1/openapi.json lists the routes, \
-             and MCP servers are at /mcp/RUN/NAME",
-        )),
-    }
+pub async fn not_found() -> ApiError {
+    ApiError::not_found(NOT_FOUND)
 }
 
-fn document(_: &Call) -> Answered {
-    Ok(Answer::Whole { status: StatusCode::OK, kind: JSON, bytes: DOCUMENT.into() })
+fn document(_: &Call, _: Empty) -> ApiResult<Reply<Value>> {
+    Ok(Reply::Json(openapi::document(&routes())))
 }
 
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
+fn daemon(call: &Call, _: Empty) -> ApiResult<Reply<DaemonStatus>> {
+    Ok(Reply::Json(call.client.daemon()?))
+}
 
-    use serde_json::Value;
+fn runs(call: &Call, _: Empty) -> ApiResult<Reply<Overviews>> {
+    Ok(Reply::Json(Overviews::read(&call.client, drop)?))
+}
 
-    use super::*;
-
-    /// Each route as `METHOD PATH`, and each parameter as `METHOD PATH PLACE NAME`.
-    fn built() -> BTreeSet<String> {
-        let mut lines = BTreeSet::new();
-        for Route { method, path, query, .. } in &ROUTES {
-            let names = path.split(['{', '}']).skip(1).step_by(2);
-            lines.extend(names.map(|name| format!("{method} {path} path {name}")));
-            lines.extend(query.iter().map(|name| format!("{method} {path} query {name}")));
-            lines.insert(format!("{method} {path}"));
-        }
-        lines
-    }
-
-    #[test]
-    fn the_document_has_the_routes_and_their_parameters_and_no_others() {
-        let (document, mut lines): (Value, _) =
-            (serde_json::from_str(DOCUMENT).unwrap(), BTreeSet::new());
-        for (path, item) in document["paths"].as_object().unwrap() {
-            for (method, operation) in item.as_object().unwrap() {
-                let route = format!("{} {path}", method.to_uppercase());
-                for parameter in operation["parameters"].as_array().into_iter().flatten() {
-                    let named = parameter["$ref"].as_str().map(|it| document.pointer(&it[1..]));
-                    let parameter = named.map_or(parameter, Option::unwrap);
-                    let [place, name] = ["in", "name"].map(|it| parameter[it].as_str().unwrap());
-                    lines.extend((place != "header").then(|| format!("{route} {place} {name}")));
-                }
-                lines.insert(route);
-            }
-        }
-        assert_eq!(lines, built());
-    }
+fn status(call: &Call, _: Empty) -> ApiResult<Reply<LocatedStatus>> {
+    let run = call.run()?;
+    Ok(Reply::Json(LocatedStatus { status: run.status()?, checkout: Checkout::of_run(&run) }))
 }

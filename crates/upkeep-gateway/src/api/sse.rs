@@ -1,4 +1,4 @@
-//! Server-sent events, from a thread that blocks.
+//! Streams server-sent events from a blocking thread to an HTTP response.
 
 use std::{
     fmt::Display,
@@ -7,78 +7,84 @@ use std::{
     time::Duration,
 };
 
-use hyper::body::Bytes;
+use axum::response::{IntoResponse, Response, Sse, sse::Event, sse::KeepAlive};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use upkeep_client::Run;
 use upkeep_client_core::RunExt;
-use upkeep_mcp::http::{Body, Response};
 use upkeep_os::poll::{Interest, wait_for};
 
-use super::Fault;
+use super::error::{ApiError, ApiResult};
 
-/// How many messages may wait for a slow reader, before its feed waits too.
+pub const MEDIA_TYPE: &str = "text/event-stream";
+
+/// How many messages may queue for a slow client before the producer blocks.
 const BACKLOG: usize = 4;
 
-/// Fills a stream until its reader goes. A fault is the stream's last message.
-pub type Feed = Box<dyn FnOnce(&Sink) -> Result<(), Fault> + Send>;
+/// The longest silence before a comment is sent. Proxies and clients drop a quiet connection.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-/// The writing end of a stream. Its descriptor is readable once the reader has gone.
-pub struct Sink {
-    messages: mpsc::Sender<Bytes>,
-    hangup: PipeReader,
+/// Sends a stream's messages until the client disconnects. An error becomes the last message.
+pub type Producer = Box<dyn FnOnce(&EventSink) -> ApiResult<()> + Send>;
+
+/// The sending end of a stream. Its file descriptor becomes readable when the client disconnects.
+pub struct EventSink {
+    messages: mpsc::Sender<Event>,
+    disconnected: PipeReader,
 }
 
-pub(super) fn open(feed: Feed, place: OwnedSemaphorePermit) -> Result<Response, Fault> {
-    let ((hangup, presence), (messages, mut backlog)) = (io::pipe()?, mpsc::channel(BACKLOG));
+/// Runs `produce` on a new thread, and responds with what it sends.
+
+pub(super) fn open(produce: Producer, permit: OwnedSemaphorePermit) -> ApiResult<Response> {
+    let ((disconnected, connected), (messages, mut queue)) = (io::pipe()?, mpsc::channel(BACKLOG));
     std::thread::Builder::new().spawn(move || {
-        let sink = Sink { messages, hangup };
-        if let Err(fault) = feed(&sink) {
-            // The fault may be that nobody reads.
-            let _ = sink.named("failure", &fault.body());
-        }
-        drop(place);
+        let sink = EventSink { messages, disconnected };
+        // Sending the error fails too if the client has disconnected.
+        let _ = produce(&sink).or_else(|error| sink.send_named("failure", &error));
+        drop(permit);
     })?;
-    Ok(Body::stream(move |context| {
-        let _held = &presence;
-        backlog.poll_recv(context)
-    }))
+    let events = futures_util::stream::poll_fn(move |context| {
+        let _connected = &connected;
+        queue.poll_recv(context).map(|event| event.map(io::Result::Ok))
+    });
+    let response = Sse::new(events).keep_alive(KeepAlive::new().interval(KEEP_ALIVE));
+    Ok(([("x-accel-buffering", "no")], response).into_response())
 }
 
-impl Sink {
-    /// A message, with the cursor that resumes after it.
-    pub fn message(&self, data: &impl Serialize, cursor: impl Display) -> Result<(), Fault> {
-        self.send(format!("id: {cursor}\ndata: {}\n\n", serde_json::to_string(data)?))
+impl EventSink {
+    /// Sends a message whose id is the cursor that resumes after it.
+    pub fn send(&self, data: &impl Serialize, cursor: impl Display) -> ApiResult<()> {
+        self.push(Event::default().id(cursor.to_string()).json_data(data))
     }
 
-    /// Moves the reader's cursor, with no message.
-    pub fn cursor(&self, cursor: impl Display) -> Result<(), Fault> {
-        self.send(format!("id: {cursor}\n\n"))
+    /// Advances the client's cursor without sending any data.
+    pub fn send_cursor(&self, cursor: impl Display) -> ApiResult<()> {
+        self.push(Ok(Event::default().id(cursor.to_string())))
     }
 
-    /// A message of another type than `message`.
-    pub fn named(&self, name: &str, data: &impl Serialize) -> Result<(), Fault> {
-        self.send(format!("event: {name}\ndata: {}\n\n", serde_json::to_string(data)?))
+    /// Sends a message whose event type is `name`.
+    pub fn send_named(&self, name: &str, data: &impl Serialize) -> ApiResult<()> {
+        self.push(Event::default().event(name).json_data(data))
     }
 
-    /// Lets news gather, so that a flood comes in few messages. Ends early if the reader goes.
-    pub fn rest(&self, time: Duration) -> Result<(), Fault> {
-        wait_for(Interest::read(self), time).map(drop).map_err(Fault::from)
+    /// Sleeps for `time`, or until the client disconnects.
+    pub fn sleep(&self, time: Duration) -> ApiResult<()> {
+        Ok(wait_for(Interest::read(self), time).map(drop)?)
     }
 
-    fn send(&self, text: String) -> Result<(), Fault> {
-        self.messages.blocking_send(text.into()).map_err(|_| Fault::failed("the reader has gone"))
+    fn push(&self, event: Result<Event, axum::Error>) -> ApiResult<()> {
+        self.messages.blocking_send(event.map_err(ApiError::internal)?).map_err(ApiError::internal)
     }
 }
 
-impl AsFd for Sink {
+impl AsFd for EventSink {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.hangup.as_fd()
+        self.disconnected.as_fd()
     }
 }
 
-/// Ends the stream of a run that has been pruned, which would otherwise stay quiet for ever.
-pub(super) fn require_kept(run: &Run) -> Result<(), Fault> {
-    let gone = || Fault::missing(format!("the run {} has been removed", run.id()));
-    run.dir().journal().is_dir().then_some(()).ok_or_else(gone)
+/// Fails if `run` has been pruned. Its stream would otherwise stay open and quiet forever.
+pub(super) fn ensure_run_exists(run: &Run) -> ApiResult<()> {
+    let removed = || ApiError::not_found(format!("the run {} has been removed", run.id()));
+    run.dir().journal().is_dir().then_some(()).ok_or_else(removed)
 }

@@ -1,4 +1,4 @@
-//! Running a tool's command, and making a reply of bounded size from its output.
+//! Runs a tool's `upkeep` command, and turns its JSON output into a tool result of bounded size.
 
 use std::{collections::VecDeque, ffi::OsString, io, process::Stdio};
 
@@ -11,20 +11,19 @@ use tokio::{
 
 use super::tools::{OutputFormat, ToolCommand};
 
-/// The most bytes of JSON in a reply.
+/// The most bytes of JSON in a result.
 const MAX_REPLY: usize = 48 << 10;
 
-/// The most characters of any text in it, and the fewest that one is cut to.
+/// Strings in a result are cut to `MAX_TEXT` characters, or as few as `MIN_TEXT` to make it fit.
 const MAX_TEXT: usize = 2000;
 const MIN_TEXT: usize = 60;
 
-/// The most events in it.
 const MAX_EVENTS: usize = 50;
 
-/// The most of a command's stderr that is passed on.
+/// The most bytes of a command's stderr that are passed on.
 const MAX_STDERR: u64 = 8 << 10;
 
-/// The error is what to tell the agent.
+/// The error is a message for the agent.
 pub async fn run(
     tool: ToolCommand,
     project: &[OsString],
@@ -46,7 +45,7 @@ pub async fn run(
         tokio::try_join!(collect_output(stdout, tool.output), read_stderr(stderr), child.wait())
             .map_err(failed)?;
     let reply = shrink_to_fit(reply.ok_or(stderr_text)?);
-    // A watch's exit code is its ending, and that is in the reply.
+    // The exit code of `watch` only says why it returned, which the result says too.
     let is_success = status.success() || tool.output == OutputFormat::Frames;
     Ok(if is_success {
         CallToolResult::structured(reply)
@@ -62,7 +61,8 @@ async fn read_stderr(mut stderr: impl AsyncRead + Unpin) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&text).trim().into())
 }
 
-/// The last record, with the latest of those before it. `None` if the command never got to the last.
+/// Returns the command's final record, with the latest of the events or log lines before it.
+/// Returns `None` if the command printed no final record.
 async fn collect_output(
     stdout: impl AsyncRead + Unpin,
     output: OutputFormat,
@@ -82,8 +82,8 @@ async fn collect_output(
         truncate_strings(&mut item, MAX_TEXT);
         items.push_back(item);
         if items.len() > max {
-            // An alarm is the last thing to leave out.
-            items.remove(items.iter().position(|it| it["alarm"] != true).unwrap_or(0));
+            // Drop the oldest item, but keep alarms for as long as possible.
+            items.remove(items.iter().position(|item| item["alarm"] != true).unwrap_or(0));
             omitted += 1;
         }
     }
@@ -98,8 +98,8 @@ async fn collect_output(
     }))
 }
 
-/// Cuts texts shorter and shorter, since a cursor passes whole lines. If that will not do, the
-/// longest list loses its first half.
+/// Shrinks a result to `MAX_REPLY`. Strings are cut first, because the cursor skips any line that
+/// is dropped. If that is not enough, the longest list loses its older half.
 fn shrink_to_fit(reply: Map<String, Value>) -> Value {
     let (mut reply, mut length) = (Value::from(reply), MAX_TEXT);
     let cursor = reply.get_mut("cursor").map(Value::take);
@@ -117,7 +117,8 @@ fn shrink_to_fit(reply: Map<String, Value>) -> Value {
             .into_iter()
             .flat_map(Map::values_mut)
             .filter_map(Value::as_array_mut);
-        let Some(longest) = lists.filter(|it| !it.is_empty()).max_by_key(|it| it.len()) else {
+        let Some(longest) = lists.filter(|list| !list.is_empty()).max_by_key(|list| list.len())
+        else {
             break;
         };
         let dropped = longest.drain(..longest.len().div_ceil(2)).count() as u64;
@@ -134,8 +135,10 @@ fn truncate_strings(value: &mut Value, length: usize) {
                 text.replace_range(end.., "…");
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(|it| truncate_strings(it, length)),
-        Value::Object(members) => members.values_mut().for_each(|it| truncate_strings(it, length)),
+        Value::Array(items) => items.iter_mut().for_each(|item| truncate_strings(item, length)),
+        Value::Object(members) => {
+            members.values_mut().for_each(|member| truncate_strings(member, length))
+        }
         _ => {}
     }
 }

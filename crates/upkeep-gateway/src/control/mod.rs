@@ -1,8 +1,8 @@
-//! `mcp control`: upkeep's own tools, for an agent.
+//! `upkeep mcp control`: an MCP server whose tools let an agent drive upkeep.
 //!
-//! Each call runs the `upkeep` command that `tools` makes of it, so a tool does just what that
-//! command does, and a cancelled wait ends with its process. `execute` cuts the output down to size.
-//! The server sits behind a relay like any other, which holds its input to the same limits.
+//! `tools` turns each call into an `upkeep` command line, and `execute` runs that as a child
+//! process. So a tool does exactly what its command does, and cancelling a call kills the process.
+//! The server sits behind a relay like any other MCP server, so the same input limits apply.
 
 mod execute;
 mod tools;
@@ -24,7 +24,7 @@ use upkeep_mcp::{
     stdio,
 };
 
-/// The most commands at a time. Other calls wait their turn.
+/// The most commands that run at once. Further calls wait.
 const MAX_COMMANDS: usize = 32;
 
 const INSTRUCTIONS: &str = "\
@@ -32,7 +32,8 @@ upkeep supervises services and task runs, which go on after this session ends. U
 stays up, such as a dev server, and `run` for what ends, such as a build. Then wait with `watch`, \
 and do not poll. Pass the `cursor` of a reply to the next call of the same tool to get only what is new.";
 
-/// Serves the client on stdin and stdout until it goes. `project` are the flags that name the project.
+/// Serves MCP on stdin and stdout until the client disconnects. `project` holds the flags that
+/// select the project.
 pub fn control(project: Vec<OsString>, allow_gates: bool) -> io::Result<()> {
     let control =
         ControlServer { project, allow_gates, permits: Arc::new(Semaphore::new(MAX_COMMANDS)) };
@@ -52,7 +53,7 @@ impl ChildSource for ControlServer {
             let (ours, theirs) = tokio::io::duplex(READ_SIZE);
             task::spawn_local(async move {
                 if let Ok(service) = rmcp::serve_server(Self::clone(&self), theirs).await {
-                    // Its end shows on the stream.
+                    // The relay notices the server's exit when the stream closes.
                     let _ = service.waiting().await;
                 }
             });

@@ -1,4 +1,5 @@
-//! The tools, and the command that each stands for. The comments on fields are what the agent reads.
+//! The tools of `upkeep mcp control`, and the `upkeep` command line that each call becomes. The doc
+//! comments on the argument structs' fields are the descriptions that the agent reads.
 
 use std::fmt::Display;
 
@@ -10,22 +11,21 @@ use rmcp::{
 use serde::{Deserialize, de::DeserializeOwned};
 use upkeep_client::{InstanceId, RunId, SurfaceId};
 
-/// The default and the most of log lines in one reply.
 const DEFAULT_LINES: usize = 50;
 const MAX_LINES: usize = 200;
 
-/// The default and the most of seconds that a watch waits. Clients tend to give up after 60.
+/// How long `watch` waits, in seconds. Many MCP clients time out after 60.
 const DEFAULT_WAIT: f64 = 50.0;
 const MAX_WAIT: f64 = 3600.0;
 
-/// A command, and what to make of its output.
+/// An `upkeep` command line, and how to read its output.
 #[derive(Debug)]
 pub struct ToolCommand {
     pub args: Vec<String>,
-    /// Whether it names no run, and so is about the project.
+    /// Whether the command names no run, and so needs the flags that select the project.
     pub uses_project: bool,
-    /// Whether it opens a gate, or runs a command of the agent's, which might. The config's own
-    /// commands are the user's, and services must not keep a mark of who started them.
+    /// Whether the command opens a gate, or runs a program of the agent's choice, which might.
+    /// Commands from the config are the user's, so they are never restricted.
     pub can_open_gates: bool,
     pub output: OutputFormat,
 }
@@ -33,9 +33,9 @@ pub struct ToolCommand {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OutputFormat {
     Record,
-    /// Lines of logs, of which so many are wanted, and then a cursor.
+    /// Log lines, of which this many are kept, and then a record with a cursor.
     Lines(usize),
-    /// The frames of a watch.
+    /// The events of `watch`, and then a record that says why it returned.
     Frames,
 }
 
@@ -58,9 +58,10 @@ const fn tool<A: ToolArguments>(
     is_read_only: bool,
     description: &'static str,
 ) -> ToolSpec {
-    let schema = || schema_for_input::<A>().map(|it| JsonObject::clone(&it)).unwrap_or_default();
+    let schema =
+        || schema_for_input::<A>().map(|schema| JsonObject::clone(&schema)).unwrap_or_default();
     let to_command = |given: JsonObject| {
-        serde_json::from_value::<A>(given.into()).map_err(|it| it.to_string())?.to_command()
+        serde_json::from_value::<A>(given.into()).map_err(|error| error.to_string())?.to_command()
     };
     ToolSpec { name, is_read_only, description, schema, to_command }
 }
@@ -110,19 +111,20 @@ const TOOLS: [ToolSpec; 7] = [
 ];
 
 pub fn all() -> Vec<Tool> {
-    let tool = |it: &ToolSpec| {
-        Tool::new(it.name, it.description, (it.schema)())
-            .annotate(ToolAnnotations::new().read_only(it.is_read_only))
+    let tool = |spec: &ToolSpec| {
+        Tool::new(spec.name, spec.description, (spec.schema)())
+            .annotate(ToolAnnotations::new().read_only(spec.is_read_only))
     };
     TOOLS.iter().map(tool).collect()
 }
 
-/// `None` if there is no such tool.
+/// Returns `None` if there is no such tool.
 pub fn parse_call(name: &str, arguments: JsonObject) -> Option<CommandResult> {
-    TOOLS.iter().find(|it| it.name == name).map(|it| (it.to_command)(arguments))
+    TOOLS.iter().find(|spec| spec.name == name).map(|spec| (spec.to_command)(arguments))
 }
 
-/// The caller's text reaches the command only as a flag's value, as a checked name, or after `--`.
+/// The agent's text enters the command line only as a flag's value, as a validated name, or after
+/// `--`. So the agent cannot inject a flag.
 impl ToolCommand {
     fn new(command: &str) -> Self {
         Self {
@@ -146,7 +148,7 @@ impl ToolCommand {
     fn names(self, names: impl IntoIterator<Item = String>) -> CommandResult {
         let check = |name: String| {
             name.parse::<InstanceId>()
-                .map(|it| it.to_string())
+                .map(|id| id.to_string())
                 .map_err(|why| format!("{name:.64?} is not a name: {why}"))
         };
         Ok(self.args(names.into_iter().map(check).collect::<Result<Vec<_>, _>>()?))
@@ -164,7 +166,7 @@ impl ToolCommand {
         Self { uses_project: run.is_none(), ..self.flag("run", run) }
     }
 
-    /// For a command whose first word is a run.
+    /// Adds a run as a positional argument.
     fn run_arg(self, run: &str) -> CommandResult {
         let run: RunId = run.parse().map_err(|why| format!("{run:.64?} is not a run: {why}"))?;
         Ok(Self { uses_project: false, ..self.args([run.as_str()]) })

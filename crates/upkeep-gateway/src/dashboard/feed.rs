@@ -1,11 +1,13 @@
-//! All that the page shows but logs, as one stream, since a browser has few connections to spare.
+//! The dashboard's event stream. It carries everything that the page shows except logs, because a
+//! browser allows only a few connections to one host.
 //!
-//! | Message | Holds | Comes |
+//! | Event type | Data | Sent |
 //! |---|---|---|
-//! | `board` | The daemon, the runs, and what needs a person | When that changes |
-//! | `run` | The status and needs of the run that is looked at, or `null` | Likewise |
-//! | `history`, `events` | Its latest events, and then each new one | Once, and as they are written |
-//! | `usage` | The time, and its nodes' CPU and memory | About every second |
+//! | `board` | The daemon, the runs, and what needs a person | On each change |
+//! | `run` | The status and needs of the selected run, or `null` | On each change |
+//! | `history` | That run's latest events | Once |
+//! | `events` | That run's new events | As they are written |
+//! | `usage` | The time, and the CPU and memory of that run's nodes | About every second |
 
 use std::{
     collections::VecDeque,
@@ -13,29 +15,27 @@ use std::{
     time::{Duration, Instant},
 };
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use upkeep_client::{Client, Event, Events, RunId};
-use upkeep_client_core::standing_run;
 use upkeep_view::{Board, RunView, View, usage::Sampler};
 
-use crate::{
-    api::{Answer, Answered, Call, Fault, Route, Sink},
-    client,
-};
+use crate::api::route::{Reply, Route};
+use crate::api::{call::Call, error::ApiResult, sse::EventSink};
+use crate::service;
 
-/// The route.
-pub static FEED: Route = Route::get("/dashboard/feed", &["run"], open);
+/// The bounds of the time between usage samples. Within them, sampling takes a tenth of the time.
+const MIN_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The time between samples, at least and at most. In between, they take a tenth of the time.
-const SAMPLE_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
-
-/// The least time between two looks at the board.
+/// The shortest time between two refreshes.
 const MIN_REFRESH: Duration = Duration::from_millis(100);
 
 const MAX_EVENTS: usize = 5000;
 const MAX_ATTENTION: usize = 100;
 
-/// How the kinds of event begin that the page has a use for, apart from alarms.
+/// Prefixes of the event kinds that the page shows. Alarms are shown whatever their kind.
 const SHOWN_KINDS: [&str; 15] = [
     "decision-",
     "driver-adopted",
@@ -56,39 +56,47 @@ const SHOWN_KINDS: [&str; 15] = [
 
 struct Feed<'a> {
     client: Client,
-    sink: &'a Sink,
+    sink: &'a EventSink,
     run: Option<RunId>,
-    /// The `board` and the `run` that were last sent.
+    /// The last `board` and `run` messages, so that only changes are sent.
     sent: [Option<Value>; 2],
     events: Option<Events>,
     sampler: Sampler,
     next_sample: Instant,
 }
 
-fn open(call: &Call) -> Answered {
-    let (client, run) = (call.client.clone(), call.optional("run")?);
-    Ok(Answer::Stream(Box::new(move |sink| {
-        let (sent, events, sampler) = Default::default();
-        Feed { client, sink, run, sent, events, sampler, next_sample: Instant::now() }.follow()
-    })))
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct FeedQuery {
+    run: Option<RunId>,
+}
+
+pub fn route() -> Route {
+    Route::get("/dashboard/feed", |call: &Call, FeedQuery { run }| {
+        let (client, next_sample) = (call.client.clone(), Instant::now());
+        Ok(Reply::<()>::Stream(Box::new(move |sink| {
+            let (sent, events, sampler) = Default::default();
+            Feed { client, sink, run, sent, events, sampler, next_sample }.follow()
+        })))
+    })
 }
 
 impl Feed<'_> {
-    fn follow(mut self) -> Result<(), Fault> {
+    fn follow(mut self) -> ApiResult<()> {
         let mut board = Board::open(&self.client);
         loop {
             let (began, mut view) = (Instant::now(), board.view());
-            // The page works these out, so an unchanged run is not sent again.
-            for node in view.runs.iter_mut().flat_map(|it| &mut it.status.nodes) {
+            // The page computes uptimes itself. Leaving them out keeps an idle run unchanged.
+            for node in view.runs.iter_mut().flat_map(|run| &mut run.status.nodes) {
                 node.uptime_seconds = None;
             }
-            let run = view.runs.iter().find(|it| Some(&it.status.run) == self.run.as_ref());
+            let run = view.runs.iter().find(|run| Some(&run.status.run) == self.run.as_ref());
             self.send_changes(&view, run)?;
             self.send_events(run)?;
             if self.next_sample <= Instant::now() {
                 self.send_usage(&view, run)?;
             }
-            self.sink.rest(began.elapsed().clamp(MIN_REFRESH, SAMPLE_EVERY.0))?;
+            self.sink.sleep(began.elapsed().clamp(MIN_REFRESH, MIN_SAMPLE_INTERVAL))?;
             let left = self.next_sample.saturating_duration_since(Instant::now());
             if !board.wait(Some(left), &[self.sink.as_fd()])?.ready.is_empty() {
                 return Ok(());
@@ -96,63 +104,65 @@ impl Feed<'_> {
         }
     }
 
-    fn send_changes(&mut self, view: &View, run: Option<&RunView>) -> Result<(), Fault> {
-        let gateway = standing_run(&self.client, client::PROJECT).ok().flatten();
+    fn send_changes(&mut self, view: &View, run: Option<&RunView>) -> ApiResult<()> {
+        let gateway = service::run(&self.client);
         let is_gateway =
-            |run: &RunView| gateway.as_ref().is_some_and(|it| *it.id() == run.status.run);
-        let run = run.map(|it| {
+            |run: &RunView| gateway.as_ref().is_some_and(|own| *own.id() == run.status.run);
+        let run = run.map(|run| {
             json!({
-                "status": it.status,
-                "needs": it.needs,
-                "standing": it.standing,
-                "project": it.project,
-                "is_gateway": is_gateway(it),
+                "status": run.status,
+                "needs": run.needs,
+                "standing": run.standing,
+                "project": run.project,
+                "is_gateway": is_gateway(run),
             })
         });
         let messages = [("board", board(view, is_gateway)), ("run", run.into())];
         for (sent, (name, message)) in self.sent.iter_mut().zip(messages) {
             if sent.as_ref() != Some(&message) {
-                self.sink.named(name, sent.insert(message))?;
+                self.sink.send_named(name, sent.insert(message))?;
             }
         }
         Ok(())
     }
 
-    fn send_events(&mut self, run: Option<&RunView>) -> Result<(), Fault> {
+    fn send_events(&mut self, run: Option<&RunView>) -> ApiResult<()> {
         let Some(RunView { status, .. }) = run else {
             self.events = None;
             return Ok(());
         };
-        // A journal that has got shorter is that of another run, with the name of a pruned one.
-        let read = self.events.as_mut().filter(|it| it.cursor().byte() <= status.cursor.byte());
+        // If the journal got shorter, the run was pruned and a new run has taken its name.
+        let read =
+            self.events.as_mut().filter(|events| events.cursor().byte() <= status.cursor.byte());
         match read.map(|events| read_shown_events(events, status.cursor.byte())) {
             Some(Ok(events)) if events.is_empty() => Ok(()),
-            Some(Ok(events)) => self.sink.named("events", &events),
+            Some(Ok(events)) => self.sink.send_named("events", &events),
             None | Some(Err(_)) => {
                 let events = self.events.insert(self.client.run(&status.run)?.events(None)?);
-                self.sink.named("history", &read_shown_events(events, status.cursor.byte())?)
+                self.sink.send_named("history", &read_shown_events(events, status.cursor.byte())?)
             }
         }
     }
 
-    fn send_usage(&mut self, view: &View, run: Option<&RunView>) -> Result<(), Fault> {
+    fn send_usage(&mut self, view: &View, run: Option<&RunView>) -> ApiResult<()> {
         let began = Instant::now();
-        let nodes = run.and_then(|it| self.sampler.sample([&it.status]).remove(&it.status.run));
-        self.next_sample = began + (began.elapsed() * 10).clamp(SAMPLE_EVERY.0, SAMPLE_EVERY.1);
-        self.sink.named("usage", &json!({"at": view.at, "nodes": nodes.unwrap_or_default()}))
+        let nodes = run.and_then(|run| self.sampler.sample([&run.status]).remove(&run.status.run));
+        self.next_sample =
+            began + (began.elapsed() * 10).clamp(MIN_SAMPLE_INTERVAL, MAX_SAMPLE_INTERVAL);
+        self.sink.send_named("usage", &json!({"at": view.at, "nodes": nodes.unwrap_or_default()}))
     }
 }
 
-/// The gateway's own run comes last.
+/// The `board` message. The gateway's own run is listed last.
 fn board(view: &View, is_gateway: impl Fn(&RunView) -> bool) -> Value {
     let mut runs: Vec<&RunView> = view.runs.iter().collect();
-    runs.sort_by_key(|it| is_gateway(it));
-    let entry = |it: &RunView| {
+    runs.sort_by_key(|run| is_gateway(run));
+    let entry = |run: &RunView| {
         json!({
-            "run": it.status.run,
-            "progress": it.status.progress,
-            "is_up": it.status.nodes.iter().any(|node| node.wanted),
-            "is_gateway": is_gateway(it),
+            "run": run.status.run,
+            "progress": run.status.progress,
+            "is_up": run.status.nodes.iter().any(|node| node.wanted),
+            "is_gateway": is_gateway(run),
         })
     };
     let (attention, unlisted) = view.attention.split_at(view.attention.len().min(MAX_ATTENTION));
@@ -166,14 +176,14 @@ fn board(view: &View, is_gateway: impl Fn(&RunView) -> bool) -> Value {
     })
 }
 
-/// Reads up to the byte `end`, and keeps the last of those events that are shown.
-fn read_shown_events(events: &mut Events, end: u64) -> Result<VecDeque<Event>, Fault> {
+/// Reads up to the journal offset `end`, and returns the latest of the events that the page shows.
+fn read_shown_events(events: &mut Events, end: u64) -> ApiResult<VecDeque<Event>> {
     let mut kept = VecDeque::new();
     while events.cursor().byte() < end
         && let Some(event) = events.next().transpose()?
     {
         if event.is_own()
-            && (event.alarm || SHOWN_KINDS.iter().any(|it| event.kind.starts_with(it)))
+            && (event.alarm || SHOWN_KINDS.iter().any(|prefix| event.kind.starts_with(prefix)))
         {
             kept.push_back(event);
             kept.drain(..kept.len().saturating_sub(MAX_EVENTS));

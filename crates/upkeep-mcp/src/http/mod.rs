@@ -21,10 +21,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Answers the requests of one connection, until either side closes it or it is upgraded.
-pub async fn serve<F: Future<Output = Response>>(
+pub async fn serve<B, F>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     answer: impl Fn(Request) -> F,
-) {
+) where
+    F: Future<Output = hyper::Response<B>>,
+    B: hyper::body::Body<Error: Into<axum::BoxError>> + 'static,
+{
     let service = service_fn(|request| {
         let response = answer(request);
         async { Ok::<_, Infallible>(response.await) }

@@ -72,7 +72,7 @@ impl ServeArgs {
             ));
         }
 
-        let url_of = |it: &Server| upkeep_gateway::url_of(&url, it);
+        let url_of = |it: &Server| upkeep_gateway::mcp_url(&url, it);
         if global.json {
             let entry = |it: &Server| json!({ "run": it.run, "name": it.node, "url": url_of(it) });
             let servers: Vec<_> = servers.iter().map(entry).collect();

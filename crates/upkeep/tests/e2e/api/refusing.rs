@@ -37,12 +37,13 @@ fn a_wrong_request_is_told_what_is_wrong() {
         ("runs/apq", 404, "did you mean `app`"),
         ("runs/..%2f..", 400, "a name cannot"),
         ("runs/app/nodes/web/stop", 405, "POST"),
-        ("runs/app?verbose=true", 400, "no parameter `verbose`"),
+        ("runs/app?verbose=true", 400, "unknown field `verbose`"),
         ("runs/app/events?cursor=1:app:3", 400, "inside a record"),
         ("runs/app/events?cursor=1:other:0", 400, "of the run other"),
         ("runs/app/events?filter=web", 400, "kind=GLOB"),
-        ("runs/app/events?all=yes", 400, "`all`"),
-        ("runs/app/events?limit=1&limit=2", 400, "repeated"),
+        ("runs/app/events?all=yes", 400, "all: "),
+        ("runs/app/events?limit=1&limit=2", 400, "duplicate field `limit`"),
+        ("runs/app/logs?nodes=web", 400, "unknown field `nodes`"),
         ("runs/app/logs?lines=10001", 400, "at most 10000"),
         ("runs/app/logs?cursor=1:app:0", 400, "not a log cursor"),
         ("runs/app/logs?node=wbe", 400, "web"),
@@ -60,6 +61,9 @@ fn a_wrong_request_is_told_what_is_wrong() {
     ] {
         api.refuses("POST", path, body, status, why);
     }
+    let response = api.at("runs").send("HEAD", "");
+    assert_eq!((response.status, response.headers["allow"].as_str()), (405, "GET"));
+    assert_eq!(api.at("runs/app/").send("GET", "").status, 200);
     let long = api.at("runs/app/surfaces/s1/reply").with("content-length", "1000000");
     assert_eq!(long.post("").status, 413);
 }

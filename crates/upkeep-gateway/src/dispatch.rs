@@ -1,0 +1,94 @@
+//! Authorizes each HTTP request, and passes it to an MCP server or to the axum router that serves
+//! the API and the dashboard.
+//!
+//! MCP requests bypass the router: a relay stays on one thread, and axum's handlers must be `Send`.
+
+use std::{cell::RefCell, rc::Rc};
+
+use axum::http::{Method, Uri};
+use axum::{Router, body::Body};
+use http_body_util::Either;
+use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
+use tower_service::Service;
+use upkeep_client::Client;
+use upkeep_client_core::{ClientExt, Principal, hosting::Server};
+use upkeep_mcp::http::{self, Directory, Endpoint, Request, guard};
+use upkeep_store::gateway::Settings;
+
+use crate::api::error::{ApiError, JSON};
+use crate::{api, dashboard};
+
+/// The name under which events record commands that came through the API.
+const TOKEN_NAME: &str = "serve";
+
+type Response = axum::http::Response<Either<http::Body, Body>>;
+
+pub struct Dispatcher {
+    /// `upkeep serve` can change these while connections are open.
+    pub settings: RefCell<Settings>,
+    mcp: Endpoint,
+    router: Router,
+}
+
+impl Dispatcher {
+    pub fn new(settings: Settings, client: Client, servers: Rc<dyn Directory>) -> Self {
+        let client = client.on_behalf_of(Principal::Token(TOKEN_NAME));
+        let router =
+            api::routes::router(client, dashboard::feed::route()).merge(dashboard::router());
+        Self { settings: settings.into(), mcp: Endpoint::new(servers), router }
+    }
+
+    pub async fn respond(self: Rc<Self>, mut request: Request) -> Response {
+        trim_slashes(request.uri_mut());
+        let decode = |segment| percent_decode_str(segment).decode_utf8_lossy().into_owned();
+        let path: Vec<String> = request.uri().path().split('/').skip(1).map(decode).collect();
+        let is_mcp = path.first().is_some_and(|first| first == "mcp");
+        if let Some(denial) = self.authorize(&request, is_mcp) {
+            let api_error =
+                |status, why| http::Body::whole(status, JSON, ApiError::new(status, why).body());
+            let response = if is_mcp { denial.in_json_rpc() } else { denial.worded_by(api_error) };
+            return response.map(Either::Left);
+        }
+        if is_mcp && let Ok([_, run, node]) = <[String; 3]>::try_from(path) {
+            return self.mcp.answer([run, node], request).await.map(Either::Left);
+        }
+        let Ok(response) = self.router.clone().call(request).await;
+        response.map(Either::Right)
+    }
+
+    /// Returns why the request must be refused, if it must.
+    fn authorize(&self, request: &Request, is_mcp: bool) -> Option<guard::Denial> {
+        let (settings, headers) = (self.settings.borrow(), request.headers());
+        let is_local = settings.listen.ip().is_loopback();
+        let needs_no_token = dashboard::is_public(request.method(), request.uri().path())
+            || settings.no_auth && is_local && is_mcp;
+        let check_token = || {
+            let denial = guard::against_strangers(headers, &settings.token)?;
+            let is_given = |token: &String| guard::against_strangers(headers, token).is_none();
+            if !settings.read_only_token.as_ref().is_some_and(is_given) {
+                return Some(denial);
+            }
+            // Even a GET of an MCP endpoint can start its server.
+            (is_mcp || request.method() != Method::GET).then_some(guard::READ_ONLY)
+        };
+        guard::against_other_sites(headers, is_local)
+            .or_else(|| check_token().filter(|_| !needs_no_token))
+    }
+}
+
+/// Makes `//metrics/` the same as `/metrics`.
+fn trim_slashes(uri: &mut Uri) {
+    let (path, query) = (uri.path().trim_matches('/'), uri.query().unwrap_or_default());
+    if uri.path().len() != path.len() + 1
+        && let Ok(trimmed) = format!("/{path}?{query}").parse()
+    {
+        *uri = trimmed;
+    }
+}
+
+/// The URL of an MCP server, on the listener at `base`.
+pub fn mcp_url(base: &str, server: &Server) -> String {
+    // Only non-ASCII characters need encoding: the ASCII ones in a name are all valid in a path.
+    let path = format!("/mcp/{}/{}", server.run, server.node);
+    format!("{base}{}", utf8_percent_encode(&path, CONTROLS))
+}

@@ -1,5 +1,6 @@
 //! One line of a journal.
 
+use schemars::JsonSchema;
 use serde::{
     Deserialize, Serialize,
     de::value::{MapAccessDeserializer, MapDeserializer},
@@ -15,7 +16,7 @@ const NODE_SOURCE: &str = "node";
 /// Something that happened in a run.
 ///
 /// `kind` and `data` are open: later releases add kinds, and fields to `data`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Event {
     /// The version of this format.
@@ -35,6 +36,7 @@ pub struct Event {
     /// Whether nobody asked for it.
     pub alarm: bool,
     /// The details, as a JSON object.
+    #[schemars(extend("type" = "object"))]
     pub data: Value,
     /// Marks the event that a request led to, so that a client which got no answer can find it.
     #[doc(hidden)]
@@ -46,6 +48,7 @@ pub struct Event {
     /// The alerts that are not sent this alarm, since it repeats one of the same incident.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<u64>")]
     pub muted: Vec<AlertId>,
 }
 

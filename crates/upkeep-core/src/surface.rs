@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{InstanceId, NodeName, Timestamp};
@@ -82,7 +83,7 @@ pub struct SurfaceDraft {
 }
 
 /// Something that waits for a person. Exactly one of `gate` and `surface` is set.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Decision {
     /// The gate that `attest` opens.

@@ -50,4 +50,4 @@ impl fmt::Display for Timestamp {
     }
 }
 
-crate::serde_as_text!(Timestamp);
+crate::serde_as_text!(Timestamp, format = "date-time");

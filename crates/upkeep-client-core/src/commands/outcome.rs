@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use upkeep_core::{
     ExitDetails, Instance, InstanceId, Kind, NextAction, NodeStatus, Outcome, RunState,
@@ -15,7 +16,7 @@ use crate::liveness;
 const LAST_LINES: usize = 10;
 
 /// Where a command sends an instance.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Goal {
@@ -26,7 +27,7 @@ pub enum Goal {
 }
 
 /// How a command went for one instance.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct NodeReport {
     /// The instance when that was settled.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use upkeep_core::{Driver, Timestamp};
 use upkeep_os::socket;
@@ -14,8 +15,9 @@ use crate::{Client, Error};
 pub const READER_PATIENCE: Duration = Duration::from_secs(2);
 
 /// How the daemon looks from outside.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Daemon")]
 pub struct DaemonStatus {
     /// Whether there is one, answering or not.
     pub running: bool,

@@ -1,11 +1,12 @@
 //! One line of output, and its JSON form.
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 use upkeep_core::{InstanceId, Timestamp};
 use upkeep_store::log;
 
 /// One of a process's two outputs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Stream {
     /// Standard output.
@@ -15,8 +16,9 @@ pub enum Stream {
 }
 
 /// A line of output, or a piece of one that is longer than 64 KiB or was not finished.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Line")]
 pub struct LogLine {
     /// Who wrote it.
     pub node: InstanceId,
@@ -25,8 +27,10 @@ pub struct LogLine {
     /// Where it was written.
     pub stream: Stream,
     /// What was written, without the newline.
+    #[schemars(rename = "line", with = "String")]
     pub bytes: Vec<u8>,
     /// Whether a newline followed.
+    #[schemars(rename = "partial", description = "Whether no newline followed.")]
     pub terminated: bool,
 }
 

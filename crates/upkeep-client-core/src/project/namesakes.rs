@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use upkeep_core::{Project, RunId, Status};
 use upkeep_store::projects;
@@ -10,7 +11,7 @@ use super::key::folder;
 use crate::{Client, Error, Run, RunExt};
 
 /// Where a project is. Its fields are added to the JSON of `status` and `down`.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Checkout {
     /// The folder of its config.
     pub folder: Option<PathBuf>,
@@ -19,7 +20,8 @@ pub struct Checkout {
 }
 
 /// What `status --json` prints of one run.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Status")]
 pub struct LocatedStatus {
     /// The state of its instances.
     #[serde(flatten)]
@@ -44,7 +46,7 @@ impl Checkout {
 }
 
 /// Another project with the same name.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Namesake {
     /// Its standing run.
     pub run: RunId,

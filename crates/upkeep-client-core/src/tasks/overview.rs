@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use upkeep_core::{Progress, RunId, RunState, Timestamp};
 
 use crate::{Client, Error, Run, RunExt, restore::is_unopened_copy};
 
 /// How a run stands, going by its journal.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Overview {
     /// Its name.
@@ -45,7 +46,8 @@ impl Overview {
 }
 
 /// Every run in one line, as `runs --json` prints it.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
+#[schemars(rename = "Runs")]
 pub struct Overviews {
     /// Standing runs first, and then task runs by age.
     pub runs: Vec<Overview>,

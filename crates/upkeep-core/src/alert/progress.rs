@@ -1,5 +1,6 @@
 //! How far an alert has got, and what that leaves.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Subscription;
@@ -76,8 +77,9 @@ impl PendingRange {
 }
 
 /// The state of one alert.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Alert")]
 pub struct AlertStatus {
     /// Its name.
     pub name: NodeName,

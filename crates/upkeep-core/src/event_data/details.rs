@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
@@ -58,7 +59,7 @@ pub struct RestartDecision {
 }
 
 /// How a process ended. With neither field, that is not known.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Exit {
     /// Its exit code, if it exited.
     pub code: Option<i32>,
@@ -143,7 +144,7 @@ pub enum StopReason {
 }
 
 /// What a service says of itself on its control socket.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SelfReport {
     /// Which running copy it is.

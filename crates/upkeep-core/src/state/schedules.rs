@@ -1,12 +1,13 @@
 //! What the events of a scheduled task change, and how a task's runs have gone.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ExitRecord, Instance, NextAction, RunState, ScheduleState};
 use crate::{Exit, InstanceId, Outcome, Timestamp};
 
 /// How a task's last process ended, and when one last succeeded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct LastRun {
     /// How its last process ended.

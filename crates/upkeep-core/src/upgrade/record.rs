@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
+
 use serde::{Deserialize, Serialize};
 
 use super::Version;
@@ -13,8 +15,9 @@ const SCHEMA_VERSION: u32 = 1;
 pub const ROLLBACK_FAILED_MESSAGE: &str = "CRITICAL: rollback also failed";
 
 /// How the latest upgrade or rollback of a release stands.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Upgrade")]
 pub struct UpgradeRecord {
     /// The version of this format.
     pub schema_version: u32,
@@ -61,7 +64,7 @@ impl UpgradeRecord {
 
 words! {
     /// How far an upgrade has come, or how it ended.
-    Status {
+    #[schemars(rename = "UpgradeStatus")]    Status {
         /// The new version is being prepared.
         InProgress = "IN_PROGRESS",
         /// It is current, and has yet to prove itself.
@@ -102,7 +105,7 @@ impl Status {
 
 words! {
     /// Where the version that an upgrade moves to comes from.
-    Method {
+    #[schemars(rename = "UpgradeMethod")]    Method {
         /// A folder, a file or a URL.
         Source = "source",
         /// The release's `install` command.
@@ -114,7 +117,7 @@ words! {
 
 words! {
     /// What went wrong first in an upgrade.
-    Reason {
+    #[schemars(rename = "UpgradeReason")]    Reason {
         /// The source cannot be reached.
         Unreachable = "unreachable",
         /// It was reached, and did not give the file.

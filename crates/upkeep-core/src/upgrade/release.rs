@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{UpgradeRecord, Version};
@@ -146,8 +147,9 @@ impl FetchRequest {
 }
 
 /// The state of a release.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "Release")]
 pub struct ReleaseStatus {
     /// Its name.
     pub name: NodeName,

@@ -105,8 +105,8 @@ pub struct NodeStatus {
 
 macro_rules! words {
     ($(#[$doc:meta])* $type:ident { $($(#[$each:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+        $(#[$doc])*
         #[non_exhaustive]
         pub enum $type {
             $($(#[$each])* #[serde(rename = $word)] $variant,)*

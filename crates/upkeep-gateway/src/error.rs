@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("another gateway is already running")]
     AlreadyRunning,
-    #[error("cannot listen on {}: {1}", .0.display())]
+    #[error("cannot listen on {path}: {1}", path = .0.display())]
     Listen(PathBuf, io::Error),
     #[error("cannot listen on {0}: {1}\nhelp: choose another address with `--listen`")]
     Bind(SocketAddr, io::Error),
@@ -24,7 +24,7 @@ pub enum Error {
     WriteSettings(FileError),
     #[error("cannot find the path of upkeep's own binary: {0}")]
     OwnPath(io::Error),
-    #[error("cannot reach the gateway at {}: {1}", .0.display())]
+    #[error("cannot reach the gateway at {path}: {1}", path = .0.display())]
     Connect(PathBuf, io::Error),
     #[error("the gateway did not start: {cause}\nhelp: see `upkeep logs --run {run}`")]
     StartFailed { cause: String, run: upkeep_client::RunId },

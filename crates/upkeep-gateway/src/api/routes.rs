@@ -2,7 +2,7 @@
 //! working in every later release.
 
 use axum::http::{StatusCode, header};
-use axum::{Router, middleware::map_response, response::Response};
+use axum::{Router, middleware::map_response, response::IntoResponse, response::Response};
 use serde_json::Value;
 use upkeep_client::{Client, DaemonStatus};
 use upkeep_client_core::project::{Checkout, LocatedStatus};
@@ -47,13 +47,15 @@ fn routes() -> [Route; 12] {
 
 /// Serves the API, and also the route `undocumented`, which is left out of the OpenAPI document.
 pub fn router(client: Client, undocumented: Route) -> Router {
-    let headers =
-        [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
     (routes().into_iter().chain([undocumented]))
         .fold(Router::new(), |router, route| router.route(route.path, route.into_service()))
         .fallback(not_found)
-        .layer(map_response(|response: Response| async { (headers, response) }))
+        .layer(map_response(add_headers))
         .with_state(ApiState::new(client))
+}
+
+async fn add_headers(response: Response) -> impl IntoResponse {
+    ([(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], response)
 }
 
 pub async fn not_found() -> ApiError {

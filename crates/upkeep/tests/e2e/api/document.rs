@@ -1,66 +1,96 @@
-//! Holding an answer against the OpenAPI document. A field that it does not list fails too.
+//! Validates the API's responses against its OpenAPI document. A field that the document does not
+//! list fails too.
 
-use std::collections::BTreeSet;
+use boon::{Compiler, Schemas};
+use upkeep_testkit::{Value, json};
 
-use upkeep_testkit::Value;
+use super::{Api, WEB};
+use crate::started;
 
 #[track_caller]
-pub fn check(document: &Value, method: &str, path: &str, status: u16, answer: &Value) {
+pub fn check(document: &Value, method: &str, path: &str, status: u16, body: &Value) {
+    if let Err(why) = validate(document, method, path, status, body) {
+        panic!("{method} {path} is not as documented: {why}\n{body:#}");
+    }
+}
+
+fn validate(
+    document: &Value,
+    method: &str,
+    path: &str,
+    status: u16,
+    body: &Value,
+) -> Result<(), String> {
     let path: Vec<&str> = path.split('?').next().unwrap().split('/').collect();
-    let is_it = |pattern: &str| {
+    let matches = |pattern: &str| {
         pattern.split('/').count() == path.len()
-            && pattern.split('/').zip(&path).all(|(it, part)| it == *part || it.starts_with('{'))
+            && pattern
+                .split('/')
+                .zip(&path)
+                .all(|(want, got)| want == *got || want.starts_with('{'))
     };
-    let item = document["paths"].as_object().unwrap().iter().find(|(it, _)| is_it(it));
+    let route = document["paths"].as_object().unwrap().iter().find(|(pattern, _)| matches(pattern));
     let response = match status {
         400.. => &document["components"]["responses"]["Error"],
-        _ => &item.unwrap().1[method.to_lowercase()]["responses"][status.to_string()],
+        _ => &route.unwrap().1[method.to_lowercase()]["responses"][status.to_string()],
     };
-    let schema = &resolve(document, response)["content"]["application/json"]["schema"];
-    if let Err(why) = conform(document, schema, answer) {
-        panic!("{method} {} is not as documented: {why}\n{answer:#}", path.join("/"));
+    let schema = &response["content"]["application/json"]["schema"];
+    let mut root = json!({"allOf": [schema], "components": document["components"]});
+    forbid_unlisted_fields(&mut root);
+
+    let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+    compiler.enable_format_assertions();
+    compiler.add_resource("file:///response.json", root).unwrap();
+    let schema = compiler.compile("file:///response.json", &mut schemas).unwrap();
+    schemas.validate(body, schema).map_err(|error| format!("{error:#}"))
+}
+
+fn forbid_unlisted_fields(schema: &mut Value) {
+    if schema["properties"].is_object() {
+        schema["additionalProperties"] = false.into();
+    }
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(forbid_unlisted_fields),
+        Value::Object(members) => members.values_mut().for_each(forbid_unlisted_fields),
+        _ => {}
     }
 }
 
-fn resolve<'a>(document: &'a Value, it: &'a Value) -> &'a Value {
-    it["$ref"].as_str().map_or(it, |place| document.pointer(&place[1..]).unwrap())
+#[test]
+fn the_document_rejects_a_wrong_word_and_a_missing_or_unlisted_field() {
+    let sandbox = started(WEB);
+    let api = Api::of(&sandbox);
+    let changes: [fn(&mut Value); 3] = [
+        |node| node["state"] = "dancing".into(),
+        |node| node["colour"] = "red".into(),
+        |node| drop(node.as_object_mut().unwrap().remove("pid")),
+    ];
+    for change in changes {
+        let mut status = api.get("runs/app");
+        change(&mut status["nodes"][0]);
+        assert!(
+            validate(&api.document, "GET", "/api/v1/runs/app", 200, &status).is_err(),
+            "{status}"
+        );
+    }
 }
 
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn conform(document: &Value, schema: &Value, value: &Value) -> Result<(), String> {
-    let schema = resolve(document, schema);
-    if let [first, second] = list(&schema["anyOf"]) {
-        return conform(document, second, value).or_else(|_| conform(document, first, value));
+/// Generated clients name their types and methods after these.
+#[test]
+fn the_document_keeps_its_released_schema_names_and_operation_ids() {
+    let sandbox = started(WEB);
+    let document = Api::of(&sandbox).document;
+    let names = "Alert Change Daemon Decision Difference Error Event Events Exit Line Logs Namesake \
+        Node NodeReport Overview Release Report Runs SelfReport Status Upgrade";
+    for name in names.split(' ') {
+        assert!(document["components"]["schemas"][name]["properties"].is_object(), "{name}");
     }
-    let mut parts: Vec<_> = list(&schema["allOf"]).iter().map(|it| resolve(document, it)).collect();
-    parts.extend(parts.is_empty().then_some(schema));
-    let kind = match value {
-        Value::Null => "null",
-        Value::Bool(_) => "boolean",
-        Value::Number(number) if number.is_f64() => "number",
-        Value::Number(_) => "integer",
-        Value::String(_) => "string",
-        Value::Array(_) => "array",
-        Value::Object(_) => "object",
-    };
-    if !parts.iter().all(|it| it["type"] == kind || list(&it["type"]).contains(&kind.into())) {
-        return Err(format!("{value} is not of the type {}", schema["type"]));
+    let routes = document["paths"].as_object().unwrap().values();
+    let operations = routes.flat_map(|route| route.as_object().unwrap().values());
+    let ids: Vec<_> = operations.map(|operation| &operation["operationId"]).collect();
+    for id in
+        "document daemon runs status events logs start stop restart attest reply metrics".split(' ')
+    {
+        assert!(ids.contains(&&json!(id)), "{id}");
     }
-    list(value).iter().try_for_each(|item| conform(document, &schema["items"], item))?;
-
-    let is_described = parts.iter().any(|it| it["properties"].is_object());
-    let Some(fields) = value.as_object().filter(|_| is_described) else { return Ok(()) };
-    let required = parts.iter().flat_map(|it| list(&it["required"])).filter_map(Value::as_str);
-    let missing: BTreeSet<_> = required.filter(|name| !fields.contains_key(*name)).collect();
-    if !missing.is_empty() {
-        return Err(format!("{missing:?} are missing"));
-    }
-    fields.iter().try_for_each(|(name, value)| {
-        let schema = parts.iter().find_map(|it| it["properties"].get(name));
-        let schema = schema.ok_or_else(|| format!("`{name}` is not in the document"))?;
-        conform(document, schema, value).map_err(|why| format!("{name}: {why}"))
-    })
 }

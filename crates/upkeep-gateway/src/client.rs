@@ -13,10 +13,10 @@ use std::{
 
 use upkeep_client::Client;
 use upkeep_core::{NodeName, RunId, StartMode};
-use upkeep_mcp::connect::{Connect, Gateway};
+use upkeep_mcp::connect::{ConnectRequest, Gateway};
 use upkeep_os::socket;
 use upkeep_store::{Home, gateway};
-use upkeep_tunnel::device::{Login, Status, stored, withdraw};
+use upkeep_tunnel::device::{Login, TunnelStatus, read_settings, stop_hub_commands};
 
 use crate::error::{Error, Result};
 use crate::service;
@@ -68,11 +68,11 @@ impl GatewayClient {
     }
 
     /// Has the gateway store `login`, and keep a tunnel open with it.
-    pub fn log_in(&self, login: Login) -> Result<Status> {
+    pub fn log_in(&self, login: Login) -> Result<TunnelStatus> {
         let is_trusting = login.trust.is_some();
         let status = into_status(self.request(&Request::Login(login))?.1)?;
         if !is_trusting {
-            withdraw(&self.client).map_err(Error::reported)?;
+            stop_hub_commands(&self.client).map_err(Error::reported)?;
         }
         Ok(status)
     }
@@ -80,19 +80,20 @@ impl GatewayClient {
     /// Closes the tunnel and stops the servers it started. Returns whether there was a tunnel.
     pub fn log_out(&self) -> Result<bool> {
         // A gateway keeps its tunnel open even if the login file was deleted.
-        if matches!(stored(&self.home()), Ok(None)) && !service::is_running(&self.client) {
+        if matches!(read_settings(&self.home()), Ok(None)) && !service::is_running(&self.client) {
             return Ok(false);
         }
         let had_tunnel = !matches!(self.request(&Request::Logout)?.1, Reply::NothingToDo);
         if had_tunnel {
-            withdraw(&self.client).map_err(Error::reported)?;
+            stop_hub_commands(&self.client).map_err(Error::reported)?;
         }
         Ok(had_tunnel)
     }
 
     /// The tunnel's status. If no gateway is running, this does not start one.
-    pub fn tunnel_status(&self) -> Result<Status> {
-        let login = stored(&self.home()).map_err(Error::reported)?.map(|tunnel| tunnel.login);
+    pub fn tunnel_status(&self) -> Result<TunnelStatus> {
+        let login =
+            read_settings(&self.home()).map_err(Error::reported)?.map(|tunnel| tunnel.login);
         let reply = match self.exchange(&Request::TunnelStatus) {
             Ok((_, Reply::NotUnderstood)) => self.request(&Request::TunnelStatus)?.1,
             Ok((_, reply)) => reply,
@@ -102,7 +103,7 @@ impl GatewayClient {
             {
                 self.request(&Request::TunnelStatus)?.1
             }
-            Err(cause) if is_gone(&cause) => return Ok(Status::at_rest(login.as_ref())),
+            Err(cause) if is_gone(&cause) => return Ok(TunnelStatus::not_running(login.as_ref())),
             Err(cause) => return Err(Error::Connect(self.home().gateway_socket(), cause)),
         };
         into_status(reply)
@@ -166,7 +167,7 @@ impl GatewayClient {
 }
 
 impl Gateway for GatewayClient {
-    fn connect(&self, request: Connect) -> Result<UnixStream, String> {
+    fn connect(&self, request: ConnectRequest) -> Result<UnixStream, String> {
         Ok(self.request(&Request::Connect(request)).map_err(|error| error.to_string())?.0)
     }
 
@@ -184,7 +185,7 @@ fn is_gone(cause: &io::Error) -> bool {
     )
 }
 
-fn into_status(reply: Reply) -> Result<Status> {
+fn into_status(reply: Reply) -> Result<TunnelStatus> {
     match reply {
         Reply::Tunnel(status) => Ok(status),
         Reply::Failed { message } => Err(Error::Reported(message)),

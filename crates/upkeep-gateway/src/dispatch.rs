@@ -12,7 +12,7 @@ use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 use tower_service::Service;
 use upkeep_client::Client;
 use upkeep_client_core::{ClientExt, Principal, hosting::Server};
-use upkeep_mcp::http::{self, Directory, Endpoint, Request, guard};
+use upkeep_mcp::http::{self, Endpoint, Request, ServerDirectory, guard};
 use upkeep_store::gateway::Settings;
 
 use crate::api::error::{ApiError, JSON};
@@ -31,7 +31,7 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(settings: Settings, client: Client, servers: Rc<dyn Directory>) -> Self {
+    pub fn new(settings: Settings, client: Client, servers: Rc<dyn ServerDirectory>) -> Self {
         let client = client.on_behalf_of(Principal::Token(TOKEN_NAME));
         let router =
             api::routes::router(client, dashboard::feed::route()).merge(dashboard::router());
@@ -46,7 +46,8 @@ impl Dispatcher {
         if let Some(denial) = self.authorize(&request, is_mcp) {
             let api_error =
                 |status, why| http::Body::whole(status, JSON, ApiError::new(status, why).body());
-            let response = if is_mcp { denial.in_json_rpc() } else { denial.worded_by(api_error) };
+            let response =
+                if is_mcp { denial.into_json_rpc() } else { denial.into_response_with(api_error) };
             return response.map(Either::Left);
         }
         if is_mcp && let Ok([_, run, node]) = <[String; 3]>::try_from(path) {
@@ -63,16 +64,15 @@ impl Dispatcher {
         let needs_no_token = dashboard::is_public(request.method(), request.uri().path())
             || settings.no_auth && is_local && is_mcp;
         let check_token = || {
-            let denial = guard::against_strangers(headers, &settings.token)?;
-            let is_given = |token: &String| guard::against_strangers(headers, token).is_none();
+            let denial = guard::check_bearer(headers, &settings.token)?;
+            let is_given = |token: &String| guard::check_bearer(headers, token).is_none();
             if !settings.read_only_token.as_ref().is_some_and(is_given) {
                 return Some(denial);
             }
             // Even a GET of an MCP endpoint can start its server.
             (is_mcp || request.method() != Method::GET).then_some(guard::READ_ONLY)
         };
-        guard::against_other_sites(headers, is_local)
-            .or_else(|| check_token().filter(|_| !needs_no_token))
+        guard::check_origin(headers, is_local).or_else(|| check_token().filter(|_| !needs_no_token))
     }
 }
 

@@ -11,8 +11,8 @@ use std::{
 use tokio::task::{self, JoinHandle, JoinSet};
 use tokio::{net::TcpListener, sync::Mutex, time};
 use upkeep_client::Client;
-use upkeep_mcp::http::{self, Directory};
-use upkeep_mcp::runtime::{ACCEPT_PAUSE, Activity};
+use upkeep_mcp::http::{self, ServerDirectory};
+use upkeep_mcp::runtime::{ACCEPT_RETRY_DELAY, Activity};
 use upkeep_os::random;
 use upkeep_store::{Home, gateway, gateway::Settings};
 
@@ -33,7 +33,7 @@ const READ_ONLY_PREFIX: &str = "ro_";
 pub struct Listener {
     client: Client,
     activity: Activity,
-    servers: Rc<dyn Directory>,
+    servers: Rc<dyn ServerDirectory>,
     running: Mutex<Option<Running>>,
 }
 
@@ -51,7 +51,7 @@ impl Running {
 }
 
 impl Listener {
-    pub fn new(client: Client, activity: Activity, servers: Rc<dyn Directory>) -> Self {
+    pub fn new(client: Client, activity: Activity, servers: Rc<dyn ServerDirectory>) -> Self {
         Self { client, activity, servers, running: Mutex::default() }
     }
 
@@ -187,7 +187,7 @@ async fn accept(socket: TcpListener, dispatcher: Rc<Dispatcher>) {
                     let respond = move |request| dispatcher.clone().respond(request);
                     connections.spawn_local(http::serve(stream, respond));
                 }
-                Err(_) => time::sleep(ACCEPT_PAUSE).await,
+                Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
             }
         }
     }

@@ -6,7 +6,7 @@ use std::env;
 use upkeep_client::{Client, Run, State};
 use upkeep_client_core::{commands::submit, standing_run};
 use upkeep_core::{
-    Backoff, Command, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
+    Backoff, CommandLine, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
     Plan, Policy, Project, Readiness, Restart, RunId, Spec, StartMode, StartRequest, Template,
 };
 
@@ -64,7 +64,7 @@ fn plan(program: &str) -> Plan {
         backoff: Backoff::millis(100, 2000),
         ..Policy::default()
     };
-    let spec = Spec::new(Command::Argv([program, ARG].map(Template::literal).into()));
+    let spec = Spec::new(CommandLine::Argv([program, ARG].map(Template::literal).into()));
     let name = RunId::sanitized("upkeep-gateway");
     Plan {
         project: Project { name, key: PROJECT.into(), file: None, boot: true },

@@ -2,7 +2,7 @@
 
 use upkeep_client_core::{
     Client, ClientExt, Error, ErrorExt, Pending, Report, RunExt, commands,
-    daemon::{COMMAND_PATIENCE, end_daemon, wake},
+    daemon::{COMMAND_TIMEOUT, connect_or_start, terminate},
 };
 use upkeep_core::{Driver, Reply, Request};
 
@@ -16,13 +16,13 @@ pub fn halt(client: &Client) -> Result<Vec<Result<Report, Error>>, Error> {
         return Ok(Vec::new());
     }
     let had_daemon = client.daemon()?.driver == Driver::Active;
-    if !had_daemon && wake(&client).is_err() {
-        end_daemon(&client, None)?;
+    if !had_daemon && connect_or_start(&client).is_err() {
+        terminate(&client, None)?;
     }
     let sent: Vec<_> = runs.iter().map(commands::halt).collect();
     let reports = sent.into_iter().map(|pending| pending.and_then(Pending::finish)).collect();
     if !had_daemon {
-        end_daemon(&client, None)?;
+        terminate(&client, None)?;
     }
     Ok(reports)
 }
@@ -32,8 +32,8 @@ pub fn resume(client: &Client) -> Result<(), Error> {
     if !client.runs()?.iter().any(|run| run.state().is_ok_and(|state| state.halted)) {
         return Ok(());
     }
-    let reply = wake(client)?.call(&Request::Resume, COMMAND_PATIENCE);
-    match reply.map_err(|trouble| trouble.explain(client.home_dir()))?.body {
+    let reply = connect_or_start(client)?.call(&Request::Resume, COMMAND_TIMEOUT);
+    match reply.map_err(|trouble| trouble.into_error(client.home_dir()))?.body {
         Some(Reply::Refused { message } | Reply::Failed { message }) => Err(Error::failed(message)),
         _ => Ok(()),
     }

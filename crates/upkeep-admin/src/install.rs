@@ -4,9 +4,9 @@ use std::{fmt::Display, fs};
 
 use upkeep_client_core::{
     Client, ClientExt, DaemonStatus, Error, ErrorExt,
-    daemon::{await_managed, end_daemon, wake},
+    daemon::{connect_or_start, terminate, wait_for_managed},
 };
-use upkeep_manager::{Fault, Installation, Scope};
+use upkeep_manager::{InstallProblem, Installation, Scope};
 use upkeep_os::{
     account::{self, Account},
     lock::Lock,
@@ -20,7 +20,7 @@ pub struct Installed {
     /// The daemon that the manager has started.
     pub daemon: DaemonStatus,
     /// Why services that ran already are not the manager's, and will be ended with their session.
-    pub unclaimed: Option<String>,
+    pub attach_error: Option<String>,
 }
 
 /// How the daemon is installed, if it is.
@@ -32,19 +32,19 @@ pub fn read(client: &Client) -> Result<Option<Installation>, Error> {
 
 /// Makes `wanted` true. If a first install fails, it is undone.
 pub fn install(client: &Client, wanted: &Installation) -> Result<Installed, Error> {
-    let owner = Owner::of(wanted, "install")?;
-    let before = owner.does(|| Ok(read(client).unwrap_or(None)))?;
-    check(wanted, before.as_ref(), &owner)?;
-    let turn = owner.does(|| take_turn(client))?;
-    let had_daemon = owner.does(|| client.daemon())?.running;
-    hand_over(client, wanted, before.as_ref(), &owner).inspect_err(|_| {
+    let owner = HomeOwner::authorize(wanted, "install")?;
+    let before = owner.run_as(|| Ok(read(client).unwrap_or(None)))?;
+    check_installable(wanted, before.as_ref(), &owner)?;
+    let turn = owner.run_as(|| lock_daemon_start(client))?;
+    let had_daemon = owner.run_as(|| client.daemon())?.running;
+    write_and_start(client, wanted, before.as_ref(), &owner).inspect_err(|_| {
         if before.is_none() {
             // The first error is the one worth reporting.
             let _ = wanted.disable();
             let _ = remove(client, wanted, &owner);
             drop(turn);
-            if had_daemon && owner.is_us {
-                let _ = wake(client);
+            if had_daemon && owner.is_current_user {
+                let _ = connect_or_start(client);
             }
         }
     })
@@ -52,41 +52,41 @@ pub fn install(client: &Client, wanted: &Installation) -> Result<Installed, Erro
 
 /// Undoes an install. A daemon that ran is replaced by one that runs on demand.
 pub fn uninstall(client: &Client, installed: &Installation) -> Result<(), Error> {
-    let owner = Owner::of(installed, "uninstall")?;
+    let owner = HomeOwner::authorize(installed, "uninstall")?;
     let units = installed.units();
-    refuse_if_displaced(installed)?;
-    let reached = installed.reach();
+    refuse_foreign_units(installed)?;
+    let reached = installed.check_reachable();
     if reached.is_err() && units.iter().all(|unit| !unit.path.exists()) {
-        return owner.does(|| Ok(installation::remove(client.home_dir())?));
+        return owner.run_as(|| Ok(installation::remove(client.home_dir())?));
     }
-    reached.map_err(|cause| unreachable(installed, cause))?;
+    reached.map_err(|cause| unreachable_error(installed, cause))?;
 
-    let turn = owner.does(|| take_turn(client))?;
-    let had_daemon = owner.does(|| client.daemon())?.running;
+    let turn = owner.run_as(|| lock_daemon_start(client))?;
+    let had_daemon = owner.run_as(|| client.daemon())?.running;
     // A manager that has lost the unit would end all that the daemon started.
     units.iter().filter(|unit| !unit.path.exists()).try_for_each(installation::write_unit)?;
     installed.disable().map_err(Error::failed)?;
     remove(client, installed, &owner)?;
     drop(turn);
-    if had_daemon && owner.is_us {
-        wake(client)?;
+    if had_daemon && owner.is_current_user {
+        connect_or_start(client)?;
     }
     Ok(())
 }
 
 /// Keeps other commands from starting a daemon meanwhile.
-pub(super) fn take_turn(client: &Client) -> Result<Lock, Error> {
+pub(super) fn lock_daemon_start(client: &Client) -> Result<Lock, Error> {
     client.home_dir().create()?;
     let path = client.home_dir().start_lock();
     Lock::acquire(&path)
         .map_err(|cause| Error::failed(format!("cannot lock {}: {cause}", path.display())))
 }
 
-fn hand_over(
+fn write_and_start(
     client: &Client,
     wanted: &Installation,
     before: Option<&Installation>,
-    owner: &Owner,
+    owner: &HomeOwner,
 ) -> Result<Installed, Error> {
     let units = wanted.units();
     let is_written = units
@@ -94,13 +94,13 @@ fn hand_over(
         .all(|unit| fs::read(&unit.path).is_ok_and(|text| text == unit.text.as_bytes()));
     units.iter().try_for_each(installation::write_unit)?;
     wanted.enable().map_err(Error::failed)?;
-    let running = owner.does(|| {
+    let running = owner.run_as(|| {
         installation::write(client.home_dir(), wanted)?;
         client.daemon()
     })?;
     let is_current = running.version.as_deref() == Some(env!("CARGO_PKG_VERSION"));
     if !(is_written && is_current && before == Some(wanted) && running.manager.is_some()) {
-        owner.does(|| end_daemon(client, None))?;
+        owner.run_as(|| terminate(client, None))?;
         // The manager would take a start for done while it has yet to see that one end.
         let _ = wanted.stop();
     }
@@ -110,16 +110,16 @@ fn hand_over(
             .with_help("see `upkeep daemon logs`")
     };
     wanted.start().map_err(|cause| did_not_start(&cause))?;
-    let (daemon, pids) = owner.does(|| {
-        await_managed(client.home_dir())?.ok_or_else(|| did_not_start(&"none answers"))?;
-        Ok((client.daemon()?, kept_processes(client)))
+    let (daemon, pids) = owner.run_as(|| {
+        wait_for_managed(client.home_dir())?.ok_or_else(|| did_not_start(&"none answers"))?;
+        Ok((client.daemon()?, supervised_pids(client)))
     })?;
-    let claim = if pids.is_empty() { Ok(()) } else { wanted.claim(&pids) };
-    Ok(Installed { daemon, unclaimed: claim.err().map(|error| error.to_string()) })
+    let claim = if pids.is_empty() { Ok(()) } else { wanted.attach_processes(&pids) };
+    Ok(Installed { daemon, attach_error: claim.err().map(|error| error.to_string()) })
 }
 
 /// Every keeper and what it keeps, parents first, so that no child is born outside meanwhile.
-fn kept_processes(client: &Client) -> Vec<u32> {
+fn supervised_pids(client: &Client) -> Vec<u32> {
     let runs = client.runs().unwrap_or_default();
     let nodes = runs.iter().filter_map(|run| run.status().ok()).flat_map(|status| status.nodes);
     let roots = nodes.flat_map(|node| [node.keeper_pid, node.pid]).flatten();
@@ -128,14 +128,18 @@ fn kept_processes(client: &Client) -> Vec<u32> {
     all.filter(|pid| seen.insert(*pid) && privilege::may_signal(*pid)).collect()
 }
 
-fn remove(client: &Client, installed: &Installation, owner: &Owner) -> Result<(), Error> {
+fn remove(client: &Client, installed: &Installation, owner: &HomeOwner) -> Result<(), Error> {
     installed.units().iter().try_for_each(installation::remove_unit)?;
-    owner.does(|| Ok(installation::remove(client.home_dir())?))?;
-    installed.forget().map_err(Error::failed)
+    owner.run_as(|| Ok(installation::remove(client.home_dir())?))?;
+    installed.reload_after_removal().map_err(Error::failed)
 }
 
 /// Every refusal, before anything has changed.
-fn check(wanted: &Installation, before: Option<&Installation>, owner: &Owner) -> Result<(), Error> {
+fn check_installable(
+    wanted: &Installation,
+    before: Option<&Installation>,
+    owner: &HomeOwner,
+) -> Result<(), Error> {
     let paths = |it: &Installation| Vec::from_iter(it.units().into_iter().map(|unit| unit.path));
     if let Some(before) = before.filter(|before| paths(before) != paths(wanted)) {
         return Err(Error::refused(format!(
@@ -144,16 +148,16 @@ fn check(wanted: &Installation, before: Option<&Installation>, owner: &Owner) ->
         ))
         .with_help(format!("run `{}` first; services keep running", before.command("uninstall"))));
     }
-    refuse_if_displaced(wanted)?;
-    if !owner.does(|| Ok(wanted.can_run()))? {
+    refuse_foreign_units(wanted)?;
+    if !owner.run_as(|| Ok(wanted.is_executable()))? {
         return Err(Error::refused(format!("{} cannot run {}", wanted.user, wanted.program))
             .with_help("copy it to /usr/local/bin, and install from there"));
     }
-    wanted.reach().map_err(|cause| unreachable(wanted, cause))
+    wanted.check_reachable().map_err(|cause| unreachable_error(wanted, cause))
 }
 
-fn refuse_if_displaced(it: &Installation) -> Result<(), Error> {
-    match it.units().iter().find(|unit| it.is_displaced(unit)) {
+fn refuse_foreign_units(it: &Installation) -> Result<(), Error> {
+    match it.units().iter().find(|unit| it.is_foreign_unit(unit)) {
         Some(unit) => Err(Error::refused(format!(
             "upkeep did not write {} for this home",
             unit.path.display()
@@ -163,20 +167,20 @@ fn refuse_if_displaced(it: &Installation) -> Result<(), Error> {
     }
 }
 
-fn unreachable(it: &Installation, cause: impl Display) -> Error {
-    let fault = Fault::Unreachable { cause: cause.to_string() };
-    Error::refused(format!("{fault}")).with_help(format!("{}", it.remedy(&fault)))
+fn unreachable_error(it: &Installation, cause: impl Display) -> Error {
+    let fault = InstallProblem::Unreachable { cause: cause.to_string() };
+    Error::refused(format!("{fault}")).with_help(format!("{}", it.help(&fault)))
 }
 
 /// The user whose home it is. Root does nothing there with its own rights.
-struct Owner {
+struct HomeOwner {
     account: Account,
-    is_us: bool,
+    is_current_user: bool,
 }
 
-impl Owner {
+impl HomeOwner {
     /// Refuses a caller who may not change the installation.
-    fn of(it: &Installation, verb: &str) -> Result<Self, Error> {
+    fn authorize(it: &Installation, verb: &str) -> Result<Self, Error> {
         let us = account::resolve(None, None).map_err(Error::failed)?;
         let is_us = us.uid == it.uid;
         let (needed, is_allowed) = match it.scope {
@@ -189,10 +193,10 @@ impl Owner {
         }
         let account =
             if is_us { us } else { account::find(&it.uid.to_string()).map_err(Error::refused)? };
-        Ok(Self { account, is_us })
+        Ok(Self { account, is_current_user: is_us })
     }
 
-    fn does<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    fn run_as<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         let failed = |cause| Error::failed(format!("cannot act as {}: {cause}", self.account.name));
         privilege::act_as(&self.account, work).map_err(failed)?
     }

@@ -19,15 +19,15 @@ use upkeep_store::{
 
 /// How old a journal's events must be, unless the user says. They are the history of a run that
 /// is still of use, and someone may be following it.
-const JOURNAL_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const DEFAULT_JOURNAL_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// How often the daemon is asked. It passes over a run whose last events it is still syncing, and
 /// on a full disk one removal makes room for the next.
-const ROUNDS: u32 = 3;
+const ATTEMPTS: u32 = 3;
 
 /// What [`prune`] is to do.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Pruning {
+pub struct PruneOptions {
     /// Leaves what was written more recently than this.
     pub older_than: Option<Duration>,
     /// Only says what would go.
@@ -36,21 +36,21 @@ pub struct Pruning {
 
 /// What [`prune`] did.
 #[derive(Debug, Default)]
-pub struct Pruned {
+pub struct PruneReport {
     /// What is gone; after a dry run, what would be.
-    pub removed: Vec<Unused>,
+    pub removed: Vec<Prunable>,
     /// Why more is not.
     pub errors: Vec<Error>,
 }
 
 /// One thing that is no longer of use.
 #[derive(Debug, Serialize)]
-pub struct Unused {
+pub struct Prunable {
     /// The run that it belongs to, if any still does.
     pub run: Option<RunId>,
     /// What it is.
     #[serde(flatten)]
-    pub what: What,
+    pub what: PrunableKind,
     /// The disk space that it holds.
     pub bytes: u64,
     /// Its files or folders, each with its inode.
@@ -61,7 +61,7 @@ pub struct Unused {
 /// The sorts of [`Unused`] thing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum What {
+pub enum PrunableKind {
     /// A project that is down, and has no config.
     Run,
     /// A task run that is over.
@@ -82,8 +82,8 @@ pub enum What {
     Remains,
 }
 
-impl Unused {
-    fn new(run: Option<&Run>, what: What, paths: Vec<PathBuf>) -> Self {
+impl Prunable {
+    fn new(run: Option<&Run>, what: PrunableKind, paths: Vec<PathBuf>) -> Self {
         let bytes = paths.iter().map(|path| DiskUsage::of(path).bytes).sum();
         let files = paths.into_iter().map(|path| (path.clone(), inode(&path))).collect();
         Self { run: run.map(|run| run.id().clone()), what, bytes, files }
@@ -102,12 +102,12 @@ fn inode(path: &Path) -> Option<u64> {
 /// Removes what these runs no longer have a use for. The daemon is started only if there is
 /// something that it must let go of.
 
-pub fn prune(client: &Client, runs: &[Run], how: Pruning) -> Pruned {
-    let mut pruned = Pruned::default();
-    pruned.clear_remains(None, &client.home_dir().runs_dir(), how);
+pub fn prune(client: &Client, runs: &[Run], how: PruneOptions) -> PruneReport {
+    let mut pruned = PruneReport::default();
+    pruned.delete_remains(None, &client.home_dir().runs_dir(), how);
     for run in runs {
-        pruned.clear_remains(Some(run), &run.dir().instances_dir(), how);
-        let outcome = match find_unused(run, how.older_than) {
+        pruned.delete_remains(Some(run), &run.dir().instances_dir(), how);
+        let outcome = match find_prunable(run, how.older_than) {
             Ok(unused) if how.dry_run => {
                 pruned.removed.extend(unused);
                 continue;
@@ -119,10 +119,10 @@ pub fn prune(client: &Client, runs: &[Run], how: Pruning) -> Pruned {
     pruned
 }
 
-impl Pruned {
-    fn clear_remains(&mut self, run: Option<&Run>, parent: &Path, how: Pruning) {
+impl PruneReport {
+    fn delete_remains(&mut self, run: Option<&Run>, parent: &Path, how: PruneOptions) {
         for dir in discard::trash_in(parent) {
-            let remains = Unused::new(run, What::Remains, vec![dir.clone()]);
+            let remains = Prunable::new(run, PrunableKind::Remains, vec![dir.clone()]);
             match if how.dry_run { Ok(()) } else { discard::delete(&dir) } {
                 Ok(()) => self.removed.push(remains),
                 Err(error) => self.errors.push(error.into()),
@@ -130,7 +130,7 @@ impl Pruned {
         }
     }
 }
-fn find_unused(run: &Run, older_than: Option<Duration>) -> Result<Vec<Unused>, Error> {
+fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable>, Error> {
     // Listed first, so that what a start adds meanwhile is in the state that is read next.
     let (folders, side_files) = (run.dir().instances()?, SideFileDir::of(run.dir()).stored()?);
     let state = run.state()?;
@@ -140,7 +140,9 @@ fn find_unused(run: &Run, older_than: Option<Duration>) -> Result<Vec<Unused>, E
         let is_over = state.is_down() && !run.is_watched() && folders.iter().all(is_idle);
         let whole =
             (is_over && is_older(&run.dir().journal(), age)).then(|| vec![run.dir().path().into()]);
-        return Ok(Vec::from_iter(whole.map(|paths| Unused::new(Some(run), What::TaskRun, paths))));
+        return Ok(Vec::from_iter(
+            whole.map(|paths| Prunable::new(Some(run), PrunableKind::TaskRun, paths)),
+        ));
     }
     if state.is_down()
         && !alerts::any_undelivered(run.dir(), &state)
@@ -148,7 +150,11 @@ fn find_unused(run: &Run, older_than: Option<Duration>) -> Result<Vec<Unused>, E
         && folders.iter().all(is_idle)
         && is_older(&run.dir().instances_dir(), age)
     {
-        return Ok(vec![Unused::new(Some(run), What::Run, vec![run.dir().path().into()])]);
+        return Ok(vec![Prunable::new(
+            Some(run),
+            PrunableKind::Run,
+            vec![run.dir().path().into()],
+        )]);
     }
 
     let mut found = Vec::new();
@@ -158,33 +164,34 @@ fn find_unused(run: &Run, older_than: Option<Duration>) -> Result<Vec<Unused>, E
         // A journal that has lost its plan cannot say which nodes have left it.
         let is_spent = state.project.is_some() && state.is_prunable(&node);
         if is_spent && is_idle(&node) && is_older(&dir, age) {
-            found.push((What::Node { node }, vec![dir]));
+            found.push((PrunableKind::Node { node }, vec![dir]));
         }
     }
-    let (segments, age) = (journal::segments(run.dir())?, older_than.unwrap_or(JOURNAL_AGE));
+    let (segments, age) =
+        (journal::segments(run.dir())?, older_than.unwrap_or(DEFAULT_JOURNAL_AGE));
     let closed = &segments[..segments.len().saturating_sub(1)];
     let old: Vec<_> =
         closed.iter().map(|it| it.1.clone()).take_while(|it| is_older(it, age)).collect();
     if !old.is_empty() && !alerts::any_undelivered(run.dir(), &state) {
-        found.push((What::Journal { before: segments[old.len()].0 }, old));
+        found.push((PrunableKind::Journal { before: segments[old.len()].0 }, old));
     }
     let needed = state.files();
     // The daemon keeps them all while an alert may need them to mask a value.
     let are_kept = upkeep_store::alerts::any_undelivered(run.dir(), &state);
     let unneeded = side_files.into_iter().filter(|(id, _)| !are_kept && !needed.contains(id));
-    found.push((What::SideFiles, unneeded.map(|(_, path)| path).collect()));
+    found.push((PrunableKind::SideFiles, unneeded.map(|(_, path)| path).collect()));
     found.retain(|(_, paths)| !paths.is_empty());
-    Ok(found.into_iter().map(|(what, paths)| Unused::new(Some(run), what, paths)).collect())
+    Ok(found.into_iter().map(|(what, paths)| Prunable::new(Some(run), what, paths)).collect())
 }
 
 /// What the daemon passes over has come into use again, which is no error.
-fn remove(run: &Run, mut unused: Vec<Unused>, removed: &mut Vec<Unused>) -> Result<(), Error> {
+fn remove(run: &Run, mut unused: Vec<Prunable>, removed: &mut Vec<Prunable>) -> Result<(), Error> {
     let mut answer = Ok(());
-    for _ in 0..ROUNDS {
+    for _ in 0..ATTEMPTS {
         if unused.is_empty() {
             return Ok(());
         }
-        answer = daemon::command(run.client(), &request_for(run, &unused)).map(drop);
+        answer = daemon::send_command(run.client(), &request_for(run, &unused)).map(drop);
         // Judged before anything is deleted, while no inode can have been given out again.
         let gone: Vec<_> = unused.extract_if(.., |it| it.is_gone()).collect();
         for parent in [run.client().home_dir().runs_dir(), run.dir().instances_dir()] {
@@ -199,14 +206,14 @@ fn remove(run: &Run, mut unused: Vec<Unused>, removed: &mut Vec<Unused>) -> Resu
     if unused.is_empty() { Ok(()) } else { answer }
 }
 
-fn request_for(run: &Run, unused: &[Unused]) -> Request {
+fn request_for(run: &Run, unused: &[Prunable]) -> Request {
     let (run, mut instances, mut journal_before) = (run.id().clone(), Vec::new(), None);
     for unused in unused {
         match &unused.what {
-            What::Run | What::TaskRun => return Request::DeleteRun { run },
-            What::Node { node } => instances.push(node.clone()),
-            What::Journal { before } => journal_before = Some(*before),
-            What::SideFiles | What::Remains => {}
+            PrunableKind::Run | PrunableKind::TaskRun => return Request::DeleteRun { run },
+            PrunableKind::Node { node } => instances.push(node.clone()),
+            PrunableKind::Journal { before } => journal_before = Some(*before),
+            PrunableKind::SideFiles | PrunableKind::Remains => {}
         }
     }
     Request::Prune { run, instances, journal_before }

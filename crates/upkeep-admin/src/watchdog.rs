@@ -16,8 +16,8 @@ use std::{
 use upkeep_client_core::{
     Client, ClientExt,
     daemon::{
-        Connection, Trouble,
-        background::{in_background, open_private},
+        ConnectError, Connection,
+        background::{background_command, open_private},
         daemon_identity,
     },
     now,
@@ -57,9 +57,9 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 pub fn run(client: &Client) {
     let mut watchdog = Watchdog {
         client,
-        subject: None,
+        watched_daemon: None,
         waited: Duration::ZERO,
-        gone: None,
+        restarts_while_gone: None,
         connection: None,
         started: None,
     };
@@ -89,17 +89,17 @@ fn forget_stopped_daemon(home: &Home) {
 struct Watchdog<'a> {
     client: &'a Client,
     /// The daemon that `watchdog.json` named at the last look.
-    subject: Option<Identity>,
+    watched_daemon: Option<Identity>,
     /// The running time for which that daemon has been silent, or gone.
     waited: Duration,
     /// Set while there is no daemon: how many restarts in a row there have been.
-    gone: Option<u32>,
+    restarts_while_gone: Option<u32>,
     connection: Option<Connection>,
-    started: Option<Started>,
+    started: Option<StartingDaemon>,
 }
 
 /// A daemon that this watchdog has started, and that has not answered yet.
-struct Started {
+struct StartingDaemon {
     child: Child,
     at: Instant,
     restarts: u32,
@@ -111,7 +111,7 @@ impl Watchdog<'_> {
     /// Says whether to go on.
     fn step(&mut self, restart: &RestartRecord) -> bool {
         let (home, began) = (self.client.home_dir(), Instant::now());
-        let was_gone = self.gone.is_some();
+        let was_gone = self.restarts_while_gone.is_some();
         let seen = Observation {
             daemon: self.observe(restart),
             is_wanted: recovery::is_watched(home)
@@ -124,7 +124,9 @@ impl Watchdog<'_> {
             Action::Kill => self.kill(),
             Action::Start => self.start(restart),
             Action::Wait => {
-                if let Some(restarts) = self.gone.filter(|_| !was_gone && !seen.is_upgrading) {
+                if let Some(restarts) =
+                    self.restarts_while_gone.filter(|_| !was_gone && !seen.is_upgrading)
+                {
                     let delay = duration::format(restart_delay(restarts));
                     log(home, format!("the daemon has crashed; starting another in {delay}"));
                 }
@@ -137,13 +139,13 @@ impl Watchdog<'_> {
 
     fn observe(&mut self, restart: &RestartRecord) -> Liveness {
         let home = self.client.home_dir();
-        if self.subject.replace(restart.identity) != Some(restart.identity) {
+        if self.watched_daemon.replace(restart.identity) != Some(restart.identity) {
             self.waited = Duration::ZERO;
         }
         let ended = self.started.take_if(|it| !matches!(it.child.try_wait(), Ok(None)));
         let has_lock = daemon_lock::is_held(home).unwrap_or(false);
         if !has_lock && self.started.is_none() {
-            let restarts = self.gone.unwrap_or_else(|| {
+            let restarts = self.restarts_while_gone.unwrap_or_else(|| {
                 (self.waited, self.connection) = (Duration::ZERO, None);
                 // One that died early has not written its own `watchdog.json`.
                 match ended {
@@ -151,11 +153,11 @@ impl Watchdog<'_> {
                     None => restarts_in_a_row(restart.restarts, now().since(restart.started_at)),
                 }
             });
-            self.gone = Some(restarts);
+            self.restarts_while_gone = Some(restarts);
             let is_being_started = lock::is_held(home.start_lock()).unwrap_or(false);
             return Liveness::Gone { since: self.waited, restarts, is_being_started };
         }
-        if self.gone.take().is_some() {
+        if self.restarts_while_gone.take().is_some() {
             self.waited = Duration::ZERO;
         }
         if let Some(started) = self.started.as_mut().filter(|_| has_lock) {
@@ -169,16 +171,16 @@ impl Watchdog<'_> {
     }
 
     /// The connection is kept, so that a daemon which answers slowly is not taken for hung.
-    fn ping(&mut self) -> Result<(), Trouble> {
+    fn ping(&mut self) -> Result<(), ConnectError> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => Connection::open(self.client.home_dir(), PING_TIMEOUT)?,
         };
         let answer = connection.ping(PING_TIMEOUT);
         match answer {
-            Err(Trouble::Silent) => self.connection = Some(connection),
+            Err(ConnectError::Silent) => self.connection = Some(connection),
             // That daemon has ended, and its silence says nothing about the next.
-            Err(Trouble::Absent) => self.waited = Duration::ZERO,
+            Err(ConnectError::Absent) => self.waited = Duration::ZERO,
             _ => {}
         }
         answer.map(drop)
@@ -208,17 +210,18 @@ impl Watchdog<'_> {
 
     fn start(&mut self, restart: &RestartRecord) {
         let home = self.client.home_dir();
-        let restarts = self.gone.take().unwrap_or(0).saturating_add(1);
+        let restarts = self.restarts_while_gone.take().unwrap_or(0).saturating_add(1);
         let start_lock = Lock::try_acquire(home.start_lock()).ok().flatten();
         self.waited = Duration::ZERO;
-        match spawn(program(self.client.program(), restart), home, restart, restarts) {
+        match spawn(choose_program(self.client.program(), restart), home, restart, restarts) {
             Ok(child) => {
-                self.started = Some(Started { child, at: Instant::now(), restarts, start_lock });
+                self.started =
+                    Some(StartingDaemon { child, at: Instant::now(), restarts, start_lock });
             }
             Err(cause) => {
                 let delay = duration::format(restart_delay(restarts));
                 log(home, format!("cannot start a daemon: {cause}; trying again in {delay}"));
-                self.gone = Some(restarts);
+                self.restarts_while_gone = Some(restarts);
             }
         }
     }
@@ -226,13 +229,13 @@ impl Watchdog<'_> {
 
 /// The binary that the daemon ran, if that is `own`, even when its file has been replaced or
 /// deleted. Otherwise `own` is a keeper's from before an upgrade, and is only the last resort.
-fn program<'a>(own: &'a Path, restart: &'a RestartRecord) -> &'a Path {
+fn choose_program<'a>(own: &'a Path, restart: &'a RestartRecord) -> &'a Path {
     let own_id = fs::metadata(own).ok().map(|file| (file.dev(), file.ino()));
     if own_id != restart.program_id && restart.program.is_file() { &restart.program } else { own }
 }
 
 fn spawn(program: &Path, home: &Home, restart: &RestartRecord, restarts: u32) -> io::Result<Child> {
-    let mut command = in_background(program, home);
+    let mut command = background_command(program, home);
     command.env_clear().envs(&restart.env).env("UPKEEP_HOME", home.path());
     command.args(["daemon", "run", "--restart", &restarts.to_string()]);
     command.args((!restart.boots).then_some("--on-demand"));

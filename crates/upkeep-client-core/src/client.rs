@@ -12,7 +12,7 @@ use upkeep_store::Home;
 use crate::Error;
 
 /// The longest user name that is recorded, in characters.
-const MAX_NAME: usize = 256;
+const MAX_USER_NAME: usize = 256;
 
 /// On whose behalf a client acts.
 #[derive(Debug, Clone, Copy)]
@@ -31,7 +31,7 @@ pub struct Client {
     pub(crate) home: Home,
     pub(crate) program: PathBuf,
     /// Whether an installed daemon is started through its service manager.
-    pub(crate) asks_manager: bool,
+    pub(crate) uses_service_manager: bool,
     pub(crate) principal: Principal,
 }
 
@@ -46,7 +46,7 @@ impl Client {
         Self {
             home: Home::at(home),
             program: "upkeep".into(),
-            asks_manager: true,
+            uses_service_manager: true,
             principal: Principal::User,
         }
     }
@@ -63,7 +63,7 @@ impl Client {
     }
 
     pub(crate) fn requester(&self) -> Option<Requester> {
-        let clip = |name: String| name.chars().take(MAX_NAME).collect::<String>();
+        let clip = |name: String| name.chars().take(MAX_USER_NAME).collect::<String>();
         match self.principal {
             Principal::User => {
                 let sudo_user = env::var("SUDO_USER").ok().filter(|_| account::is_root());
@@ -102,6 +102,6 @@ impl ClientExt for Client {
     }
 
     fn without_service_manager(self) -> Self {
-        Self { asks_manager: false, ..self }
+        Self { uses_service_manager: false, ..self }
     }
 }

@@ -24,19 +24,19 @@ use upkeep_store::{
 
 use crate::{
     Error, ErrorExt, Run, RunExt,
-    daemon::{Connection, Trouble},
+    daemon::{ConnectError, Connection},
 };
 
 /// How many lines from before are shown, so that a waiting prompt is seen with what led to it.
-const REPLAYED: usize = 20;
+const REPLAYED_LINES: usize = 20;
 
-const LINES_A_READ: usize = 4096;
+const LINES_PER_READ: usize = 4096;
 
 /// How long a daemon is waited for, and how often a missing one is looked for.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 /// How long a silent one is left alone, since each call to it holds up the keys.
-const SILENCE_PAUSE: Duration = Duration::from_secs(10);
+const SILENT_DAEMON_BACKOFF: Duration = Duration::from_secs(10);
 
 /// A hold on one process of a service. Its health is not checked while this lives.
 #[derive(Debug)]
@@ -53,15 +53,15 @@ pub struct Console {
     log: Reader,
     watcher: Watcher,
     home: Home,
-    attendance: Request,
+    attach_request: Request,
     daemon: Option<UnixStream>,
     /// When a daemon may next be looked for.
-    next_call: Instant,
+    next_connect: Instant,
 }
 
 fn replay_start(dir: &Path, birth: Position) -> Position {
     let mut start = log::end(dir);
-    for line in log::tail(dir, birth, Some(start), REPLAYED).iter().rev() {
+    for line in log::tail(dir, birth, Some(start), REPLAYED_LINES).iter().rev() {
         start.set(line.stream, line.start());
     }
     start
@@ -111,16 +111,16 @@ impl Console {
             log: Reader::open(&dir, Start::At(from)).map_err(Error::failed)?,
             watcher,
             home: run.client.home.clone(),
-            attendance,
+            attach_request: attendance,
             daemon: None,
-            next_call: Instant::now(),
+            next_connect: Instant::now(),
         };
-        console.announce();
+        console.notify_daemon();
         Ok(console)
     }
     /// Some of what it has written since the last call. Empty once that is all.
     pub fn read(&mut self) -> Result<Vec<u8>, Error> {
-        let batch = self.log.read(LINES_A_READ, Unfinished::Yield).map_err(Error::failed)?;
+        let batch = self.log.read(LINES_PER_READ, Unfinished::Yield).map_err(Error::failed)?;
         let mut bytes = Vec::new();
         for line in batch.lines {
             bytes.extend(line.bytes);
@@ -142,9 +142,9 @@ impl Console {
             state.incarnation.as_ref().is_some_and(is_ours)
                 && upkeep_keeper::has_keeper(&self.folder)
         };
-        let give_up = Instant::now() + PATIENCE;
+        let give_up = Instant::now() + TIMEOUT;
         while is_unrecorded() && Instant::now() < give_up {
-            std::thread::sleep(PATIENCE / 100);
+            std::thread::sleep(TIMEOUT / 100);
         }
         true
     }
@@ -158,23 +158,24 @@ impl Console {
     ) -> io::Result<Vec<usize>> {
         let own = [Some(self.process.as_fd()), self.daemon.as_ref().map(AsFd::as_fd)];
         let handles: Vec<_> = also.iter().copied().chain(own.into_iter().flatten()).collect();
-        let timeout = timeout.or(self.daemon.is_none().then_some(PATIENCE));
+        let timeout = timeout.or(self.daemon.is_none().then_some(TIMEOUT));
         let mut ready = self.watcher.wait(timeout, &handles)?.ready;
         // The daemon says nothing more, so its socket is readable only when it has gone.
         self.daemon.take_if(|_| ready.contains(&(also.len() + 1)));
-        if self.daemon.is_none() && self.next_call <= Instant::now() {
-            self.announce();
+        if self.daemon.is_none() && self.next_connect <= Instant::now() {
+            self.notify_daemon();
         }
         ready.retain(|place| *place < also.len());
         Ok(ready)
     }
 
     /// With no daemon, nothing is checked that would need pausing.
-    fn announce(&mut self) {
-        let attend = |(connection, _): (Connection, _)| connection.hand_over(&self.attendance);
-        let greeted = Connection::greet(&self.home, PATIENCE);
-        if let Err(Trouble::Silent) = greeted {
-            self.next_call = Instant::now() + SILENCE_PAUSE;
+    fn notify_daemon(&mut self) {
+        let attend =
+            |(connection, _): (Connection, _)| connection.into_stream(&self.attach_request);
+        let greeted = Connection::connect_and_ping(&self.home, TIMEOUT);
+        if let Err(ConnectError::Silent) = greeted {
+            self.next_connect = Instant::now() + SILENT_DAEMON_BACKOFF;
         }
         self.daemon = greeted.and_then(attend).ok().map(|it| it.0);
     }

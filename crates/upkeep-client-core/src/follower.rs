@@ -44,8 +44,8 @@ impl Follower {
     }
 
     /// Watches the journal, and nothing that was watched before. Look once more before sleeping.
-    pub fn watch_afresh(&mut self) -> Result<(), Error> {
-        self.watcher.insert(Watcher::new()).add(&self.dir.journal()).map_err(unwatchable)
+    pub fn reset_watcher(&mut self) -> Result<(), Error> {
+        self.watcher.insert(Watcher::new()).add(&self.dir.journal()).map_err(watch_error)
     }
 
     /// Folds the next event in, and gives it.
@@ -54,7 +54,7 @@ impl Follower {
     }
 
     /// Also wakes for changes in `dir`, if that exists.
-    pub fn watch_too(&mut self, dir: &Path) {
+    pub fn also_watch(&mut self, dir: &Path) {
         if let Some(watcher) = &mut self.watcher {
             let _ = watcher.add(dir);
         }
@@ -69,12 +69,12 @@ impl Follower {
         also: &[BorrowedFd<'_>],
     ) -> Result<Woken, Error> {
         match &mut self.watcher {
-            Some(watcher) => watcher.wait(timeout, also).map_err(unwatchable),
-            None => self.watch_afresh().map(|()| Woken::default()),
+            Some(watcher) => watcher.wait(timeout, also).map_err(watch_error),
+            None => self.reset_watcher().map(|()| Woken::default()),
         }
     }
 }
 
-pub(crate) fn unwatchable(cause: std::io::Error) -> Error {
+pub(crate) fn watch_error(cause: std::io::Error) -> Error {
     Error::failed(format!("cannot watch the journal: {cause}"))
 }

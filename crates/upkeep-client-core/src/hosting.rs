@@ -50,27 +50,28 @@ pub struct Child {
     /// Where to read from it, without blocking.
     pub stdout: OwnedFd,
     /// What keeps it alive.
-    pub tether: Tether,
+    pub handle: ChildHandle,
 }
 
 /// Dropping this stops its child. It is readable once the child's end is in the journal, or the
 /// daemon is gone.
 #[derive(Debug)]
-pub struct Tether {
+pub struct ChildHandle {
     stream: UnixStream,
     dir: RunDir,
 }
 
 /// How a child ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Parting {
+pub struct ExitReport {
     /// Such as "it exited with code 3".
-    pub why: String,
+    pub reason: String,
     /// Whether its client or a command had asked for that.
-    pub was_asked: bool,
+    pub was_requested: bool,
     /// The last lines that it logged.
     pub stderr: Vec<String>,
 }
+
 /// Makes a plan's MCP servers known, or those named, and starts nothing. The children of one
 /// that has changed are stopped.
 pub fn offer(
@@ -80,7 +81,7 @@ pub fn offer(
     environment: Environment,
     update: EnvironmentUpdate,
 ) -> Result<Vec<Server>, Error> {
-    offer_as(client, StartMode::Offer, plan, names, environment, update)
+    offer_with_mode(client, StartMode::Offer, plan, names, environment, update)
 }
 
 /// The same for the plan of a command line. `up` forgets it, unless it has a child.
@@ -89,13 +90,19 @@ pub fn offer_ad_hoc(
     plan: Plan,
     environment: Environment,
 ) -> Result<Server, Error> {
-    let server =
-        offer_as(client, StartMode::AdHoc, plan, &[], environment, EnvironmentUpdate::Nothing)?
-            .pop();
+    let server = offer_with_mode(
+        client,
+        StartMode::AdHoc,
+        plan,
+        &[],
+        environment,
+        EnvironmentUpdate::Nothing,
+    )?
+    .pop();
     server.ok_or_else(|| Error::refused("the plan has no MCP server"))
 }
 
-fn offer_as(
+fn offer_with_mode(
     client: &Client,
     mode: StartMode,
     plan: Plan,
@@ -121,7 +128,7 @@ fn offer_as(
         environment,
         update,
     };
-    let (_, accepted) = daemon::command(client, &Request::Start(Box::new(start)))?;
+    let (_, accepted) = daemon::send_command(client, &Request::Start(Box::new(start)))?;
     names.iter().map(|name| find_server(client, accepted.cursor.run(), name.node())).collect()
 }
 
@@ -146,23 +153,23 @@ pub fn spawn_child(
     environment: Option<Environment>,
 ) -> Result<Child, Error> {
     let Server { run, node, .. } = server.clone();
-    let (dir, connection) = (client.run(&run)?.dir, daemon::wake_or_await(client)?);
-    let number = u64::from_str_radix(&once::token()?, 16).map_err(Error::failed)?;
-    let paths = Paths(dir.relay(number));
+    let (dir, connection) = (client.run(&run)?.dir, daemon::connect_or_wait(client)?);
+    let number = u64::from_str_radix(&once::random_token()?, 16).map_err(Error::failed)?;
+    let paths = PipePaths(dir.relay(number));
     let (stdin, stdout) = paths
         .create()
         .map_err(|cause| Error::failed(format!("cannot make pipes for {node}: {cause}")))?;
 
     let request = SpawnChildRequest { run, node, slot: seat, pipes: number, environment };
     let (stream, reply) = connection
-        .hand_over(&Request::SpawnChild(Box::new(request)))
-        .map_err(|trouble| trouble.explain(&client.home))?;
+        .into_stream(&Request::SpawnChild(Box::new(request)))
+        .map_err(|trouble| trouble.into_error(&client.home))?;
     match reply {
         Reply::ChildSpawned { instance, pid, .. } => {
-            Ok(Child { instance, pid, stdin, stdout, tether: Tether { stream, dir } })
+            Ok(Child { instance, pid, stdin, stdout, handle: ChildHandle { stream, dir } })
         }
         Reply::Exited { instance, exit: ending } => {
-            let Parting { why, stderr, .. } = Parting::new(&dir, &instance, ending);
+            let ExitReport { reason: why, stderr, .. } = ExitReport::new(&dir, &instance, ending);
             let said: String = stderr.iter().map(|line| format!("\n  │ {line}")).collect();
             Err(Error::failed(why + &said))
         }
@@ -173,14 +180,14 @@ pub fn spawn_child(
 }
 
 /// Adds a line to the log of a live child, if that can be done promptly.
-pub fn log_noise(client: &Client, run: &RunId, instance: &InstanceId, bytes: &[u8]) {
+pub fn append_to_log(client: &Client, run: &RunId, instance: &InstanceId, bytes: &[u8]) {
     let _ = upkeep_keeper::add_to_log(&client.home.run(run).instance(instance), bytes);
 }
 
 /// The names of a child's two pipes, which last only until it has opened them.
-struct Paths([PathBuf; 2]);
+struct PipePaths([PathBuf; 2]);
 
-impl Paths {
+impl PipePaths {
     fn create(&self) -> io::Result<(OwnedFd, OwnedFd)> {
         let [input, output] = &self.0;
         self.0.iter().try_for_each(|path| pipe::create(path))?;
@@ -190,13 +197,13 @@ impl Paths {
     }
 }
 
-impl Drop for Paths {
+impl Drop for PipePaths {
     fn drop(&mut self) {
         let _ = self.0.each_ref().map(fs::remove_file);
     }
 }
 
-impl Tether {
+impl ChildHandle {
     /// Has the child stopped. Call it before closing stdin, so that its end is no alarm.
     pub fn stop(&self) {
         self.send(SpawnChildRequest::STOP);
@@ -208,14 +215,14 @@ impl Tether {
     }
 
     /// Waits for its end. `None` if the daemon went first; the next one ends the child.
-    pub fn end(self) -> Option<Parting> {
+    pub fn wait(self) -> Option<ExitReport> {
         let mut line = Vec::new();
         // An async runtime may have changed this.
         self.stream.set_nonblocking(false).ok()?;
         BufReader::new(&self.stream).read_until(b'\n', &mut line).ok()?;
         match serde_json::from_slice::<Envelope<Reply>>(&line).ok()?.body {
             Reply::Exited { instance, exit: ending } => {
-                Some(Parting::new(&self.dir, &instance, ending))
+                Some(ExitReport::new(&self.dir, &instance, ending))
             }
             _ => None,
         }
@@ -227,23 +234,31 @@ impl Tether {
     }
 }
 
-impl AsFd for Tether {
+impl AsFd for ChildHandle {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.stream.as_fd()
     }
 }
 
-impl Parting {
+impl ExitReport {
     fn new(dir: &RunDir, id: &InstanceId, ending: Option<Box<ExitRecord>>) -> Self {
         let Some(ExitRecord { outcome, details: end, message, .. }) = ending.map(|ending| *ending)
         else {
-            return Self { why: "it was stopped".into(), was_asked: true, stderr: Vec::new() };
+            return Self {
+                reason: "it was stopped".into(),
+                was_requested: true,
+                stderr: Vec::new(),
+            };
         };
         let was_asked = outcome == Outcome::Stopped;
         let how = if was_asked { "was stopped".into() } else { end.exit.to_string() };
         let (from, to) = end.log.unwrap_or_default();
         let lines = log::tail(&dir.log(id), from.into(), Some(to.into()), LAST_LINES);
         let stderr = lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect();
-        Self { why: message.unwrap_or_else(|| format!("it {how}")), was_asked, stderr }
+        Self {
+            reason: message.unwrap_or_else(|| format!("it {how}")),
+            was_requested: was_asked,
+            stderr,
+        }
     }
 }

@@ -30,10 +30,10 @@ pub mod project;
 pub mod release_upgrade;
 pub mod restore;
 mod run;
+mod run_guard;
 mod status;
 mod surfaces;
 pub mod tasks;
-mod vigil;
 mod wait;
 mod watch;
 
@@ -46,10 +46,10 @@ pub use logs::{
     LatestRuns, LogCursor, LogEntry, LogLine, LogStart, Logs, LogsExt, ProcessEnd, Stream,
 };
 pub use run::{Run, RunExt, current_runs, standing_run};
+pub use run_guard::RunGuard;
 pub use status::status_with;
 pub use surfaces::{NO_GATES_VARIABLE, Question, await_answer};
 pub use tasks::{MAX_BATCH, Overview, RunOptions, Summary, TaskReport};
-pub use vigil::Vigil;
 pub use wait::{Until, Waited};
 pub use watch::{
     Condition, Ending, Failed, Frame, Heartbeat, Return, Standstill, Unread, UnreadKind,

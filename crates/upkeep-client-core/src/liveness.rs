@@ -9,22 +9,22 @@ use upkeep_os::process::Identity;
 use upkeep_store::RunDir;
 
 /// How long a daemon that is at work may take to record an end.
-pub(crate) const RECORDING: Duration = Duration::from_secs(2);
+pub(crate) const RECORD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The end of a main process that the journal has yet to tell of.
 #[derive(PartialEq)]
-enum Death {
+enum ProcessExit {
     /// A daemon that is at work records it in a moment.
-    Unnoticed,
+    Unrecorded,
     /// The daemon knows, and is waiting for the rest of the tree.
-    InHand,
+    StoppingTree,
 }
 
-fn death(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Death> {
+fn unrecorded_exit(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<ProcessExit> {
     let is_dead = |identity: &Identity| identity.is_local() && !identity.is_alive();
     // The record is read only now, since nearly every process that is asked about is alive.
     let journalled = identity_of(current).filter(is_dead)?;
-    let seen = recorded(id, current, dir);
+    let seen = keeper_record(id, current, dir);
     if seen.as_ref().is_some_and(|seen| seen.awaits_pidfile) {
         return None;
     }
@@ -33,22 +33,25 @@ fn death(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Death> 
     let lingers = seen.is_some_and(|seen| matches!(seen.phase, Phase::Lingering { .. }));
     let is_being_ended = current.stopping.is_some() || current.survivors.is_some();
     is_dead(&main).then_some(if lingers && is_being_ended {
-        Death::InHand
+        ProcessExit::StoppingTree
     } else {
-        Death::Unnoticed
+        ProcessExit::Unrecorded
     })
 }
 
 /// Whether the journal has a process for an instance that is gone, and is not being seen to.
 pub fn has_ended(state: &RunState, id: &InstanceId, dir: &RunDir) -> bool {
-    state.current(id).and_then(|current| death(id, current, dir)) == Some(Death::Unnoticed)
+    state.current(id).and_then(|current| unrecorded_exit(id, current, dir))
+        == Some(ProcessExit::Unrecorded)
 }
 
 /// Takes a dead process out of a status. What sort of end it was is left for the daemon to say,
 /// which it does once the whole tree is gone.
 pub(crate) fn hide_if_dead(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     let current = state.current(&node.name);
-    let Some(current) = current.filter(|it| death(&node.name, it, dir).is_some()) else { return };
+    let Some(current) = current.filter(|it| unrecorded_exit(&node.name, it, dir).is_some()) else {
+        return;
+    };
     (node.pid, node.started_at, node.uptime_seconds, node.memory_bytes) = (None, None, None, None);
     node.reason.get_or_insert_with(|| "its main process has ended".into());
     if !node.kind.settles() && current.survivors.is_none() {
@@ -69,13 +72,13 @@ pub fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     };
     let is_kept = upkeep_keeper::has_keeper(&dir.instance(&node.name));
     node.keeper_pid = node.keeper_pid.filter(|_| is_kept);
-    if let Some(successor) = successor(&node.name, current, dir) {
+    if let Some(successor) = newer_process(&node.name, current, dir) {
         (node.pid, node.started_at, node.uptime_seconds) = (Some(successor.pid()), None, None);
         node.state = if node.kind == Kind::Task { State::Running } else { State::Starting };
         node.reason = Some("it was started again, and that has not been recorded".into());
         return;
     }
-    let seen = recorded(&node.name, current, dir);
+    let seen = keeper_record(&node.name, current, dir);
     if is_kept && seen.as_ref().is_some_and(|seen| seen.awaits_pidfile) {
         return;
     }
@@ -108,13 +111,17 @@ pub(crate) fn identity_of(current: &Incarnation) -> Option<Identity> {
     current.process.as_ref()?.identity.parse().ok()
 }
 
-pub(crate) fn recorded(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Recorded> {
+pub(crate) fn keeper_record(
+    id: &InstanceId,
+    current: &Incarnation,
+    dir: &RunDir,
+) -> Option<Recorded> {
     let record = upkeep_keeper::read_record(&dir.instance(id)).ok()?;
     record.incarnation.filter(|seen| seen.number == current.number)
 }
 
 /// The live process of a later incarnation, which a journal that was full or damaged lacks.
-fn successor(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Identity> {
+fn newer_process(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Identity> {
     let seen = upkeep_keeper::read_record(&dir.instance(id)).ok()?.incarnation?;
     seen.identity.filter(|identity| seen.number > current.number && identity.is_alive())
 }

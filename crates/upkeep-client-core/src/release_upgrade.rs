@@ -9,30 +9,30 @@ use upkeep_core::{
 };
 use upkeep_store::journal::Reader;
 
-use crate::{Client, Error, ErrorExt, Run, Vigil, commands::outcome, daemon};
+use crate::{Client, Error, ErrorExt, Run, RunGuard, commands::outcome, daemon};
 
 /// How often the daemon is asked whether the journal is behind.
-const ASK_EVERY: Duration = Duration::from_secs(3);
+const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_secs(3);
 
 /// An upgrade that the daemon has taken on.
-pub struct Upgrading {
+pub struct PendingUpgrade {
     run: Run,
     mission: Box<UpgradePlan>,
     record: UpgradeRecord,
     reader: Reader,
-    vigil: Vigil,
-    asked: Instant,
+    guard: RunGuard,
+    last_poll: Instant,
 }
 
 /// Something that happened in an upgrade's run.
-pub enum News {
+pub enum UpgradeUpdate {
     /// The upgrade has begun a step, or has ended.
     Stepped(UpgradeRecord),
     /// A task or service has failed, with these last lines.
     Failed(InstanceId, Vec<String>),
 }
 
-impl Upgrading {
+impl PendingUpgrade {
     /// Makes the plan known to its project's run, and has one of its releases moved.
 
     pub fn start(client: &Client, request: UpgradeRequest) -> Result<Self, Error> {
@@ -46,14 +46,14 @@ impl Upgrading {
             environment: environment.clone(),
             update: EnvironmentUpdate::Nothing,
         };
-        let (_, accepted) = daemon::command(client, &Request::Start(Box::new(offer)))?;
+        let (_, accepted) = daemon::send_command(client, &Request::Start(Box::new(offer)))?;
         let run = Run::new(client, accepted.cursor.run());
 
-        let found = run.order_and_read_on(OnceCommand::Upgrade(Box::new(request)))?;
+        let found = run.send_once_and_follow(OnceCommand::Upgrade(Box::new(request)))?;
         match found.and_then(|(event, reader)| Some((event.parse_data()?, reader))) {
             Some((EventData::UpgradeRequested { plan: mission, record }, reader)) => {
-                let (vigil, asked) = (Vigil::new(&run)?, Instant::now());
-                Ok(Self { run, mission, record, reader, vigil, asked })
+                let (vigil, asked) = (RunGuard::new(&run)?, Instant::now());
+                Ok(Self { run, mission, record, reader, guard: vigil, last_poll: asked })
             }
             _ => Err(Error::failed("the daemon took the upgrade, and did not record it")),
         }
@@ -75,7 +75,7 @@ impl Upgrading {
 
     /// The services that `up` would start, and that stay stopped beside others that run.
     pub fn left_out(&self) -> Vec<&NodeName> {
-        let services = self.vigil.state().services_of(&self.mission.release);
+        let services = self.guard.state().services_of(&self.mission.release);
         let wanted = Vec::from_iter(services.filter(|(_, it)| it.wanted).map(|(id, _)| id.node()));
         let is_left_out = |name: &&NodeName| !wanted.is_empty() && !wanted.contains(name);
         self.mission.services.iter().filter(is_left_out).collect()
@@ -87,15 +87,15 @@ impl Upgrading {
     }
 
     /// Waits for news, but no longer than `timeout`. A daemon that has died is replaced.
-    pub fn poll(&mut self, timeout: Duration) -> Result<Vec<News>, Error> {
-        self.vigil.secure_daemon()?;
+    pub fn poll(&mut self, timeout: Duration) -> Result<Vec<UpgradeUpdate>, Error> {
+        self.guard.ensure_daemon()?;
         let mut news = self.read()?;
         if news.is_empty() {
-            self.vigil.wait(Some(timeout.min(ASK_EVERY)), &[])?;
+            self.guard.wait(Some(timeout.min(UNRECORDED_POLL_INTERVAL)), &[])?;
             news = self.read()?;
         }
-        if news.is_empty() && self.asked.elapsed() >= ASK_EVERY {
-            self.asked = Instant::now();
+        if news.is_empty() && self.last_poll.elapsed() >= UNRECORDED_POLL_INTERVAL {
+            self.last_poll = Instant::now();
             let ahead = self
                 .run
                 .unrecorded()
@@ -106,28 +106,28 @@ impl Upgrading {
         Ok(news)
     }
 
-    fn read(&mut self) -> Result<Vec<News>, Error> {
+    fn read(&mut self) -> Result<Vec<UpgradeUpdate>, Error> {
         let mut news = Vec::new();
         while self.record.status.exit_code().is_none()
             && let Some(event) = self.reader.next()?
         {
-            news.extend(self.hear(&event));
+            news.extend(self.interpret(&event));
         }
         Ok(news)
     }
 
-    fn hear(&mut self, event: &Event) -> Option<News> {
+    fn interpret(&mut self, event: &Event) -> Option<UpgradeUpdate> {
         let (release, record) = match event.parse_data()? {
             EventData::UpgradeProgress(stride) => (stride.release, stride.record),
             EventData::UpgradeSucceeded { release, record }
             | EventData::UpgradeFailed { release, record, .. } => (release, record),
             fact => {
-                let (id, state) = (event.node.clone()?, self.vigil.state());
+                let (id, state) = (event.node.clone()?, self.guard.state());
                 let is_ours = id.node().as_str().starts_with(&format!("{}.", self.mission.release))
                     || state.definition(&id)?.release.as_ref() == Some(&self.mission.release);
                 let is_failure = event.alarm || event.data["outcome"] == "failed";
                 let (_, end) = fact.exit_details().filter(|_| is_ours && is_failure)?;
-                return Some(News::Failed(
+                return Some(UpgradeUpdate::Failed(
                     id.clone(),
                     outcome::last_lines(&self.run.dir, &id, end),
                 ));
@@ -136,8 +136,8 @@ impl Upgrading {
         (release == self.mission.release).then(|| self.step(record))
     }
 
-    fn step(&mut self, record: UpgradeRecord) -> News {
+    fn step(&mut self, record: UpgradeRecord) -> UpgradeUpdate {
         self.record = record.clone();
-        News::Stepped(record)
+        UpgradeUpdate::Stepped(record)
     }
 }

@@ -11,7 +11,7 @@ use upkeep_store::{daemon_lock, journal};
 
 use crate::{
     Client, Error, Run, RunExt,
-    daemon::{Connection, Trouble, has_no_socket, unlink_from_original, wake},
+    daemon::{ConnectError, Connection, connect_or_start, has_no_socket, unlink_from_original},
 };
 
 /// How long the daemon has to look its files over. Whether it hangs is for the command to find out.
@@ -32,7 +32,7 @@ pub fn restore_removed_files(client: &Client) -> Result<(), Error> {
     if processes.runs().iter().any(is_lost) {
         // Only a daemon can write a journal, and it answers this once it has heard the keepers.
         // If none starts, the command goes on.
-        let _ = wake(client).map(|mut it| it.call(&Request::Hold, RESTORE_TIMEOUT));
+        let _ = connect_or_start(client).map(|mut it| it.call(&Request::Hold, RESTORE_TIMEOUT));
     }
     Ok(())
 }
@@ -45,10 +45,10 @@ pub fn reach_daemon(client: &Client) -> Result<(), Error> {
 /// `None` if there is a daemon, which has been asked to restore its files, or no telling.
 fn find_processes_with_no_daemon(client: &Client) -> Result<Option<HomeProcesses>, Error> {
     unlink_from_original(&client.home)?;
-    let ping = |timeout| Connection::greet(&client.home, timeout).map(drop);
+    let ping = |timeout| Connection::connect_and_ping(&client.home, timeout).map(drop);
     let may_answer =
         !has_no_socket(&client.home) && daemon_lock::is_held(&client.home).unwrap_or(true);
-    if may_answer && !matches!(ping(PING_TIMEOUT), Err(Trouble::Absent)) {
+    if may_answer && !matches!(ping(PING_TIMEOUT), Err(ConnectError::Absent)) {
         return Ok(None);
     }
     let processes = HomeProcesses::find(&client.home);

@@ -8,8 +8,8 @@ use upkeep_store::{RunDir, journal};
 
 use crate::{
     Error, Run,
-    daemon::{self, Connection, READER_PATIENCE},
-    liveness::{RECORDING, has_ended, hide_if_dead, identity_of, recorded, verify},
+    daemon::{self, Connection, READER_TIMEOUT},
+    liveness::{RECORD_TIMEOUT, has_ended, hide_if_dead, identity_of, keeper_record, verify},
     restore::is_unopened_copy,
 };
 
@@ -20,13 +20,14 @@ impl Run {
     }
 
     pub(crate) fn unrecorded(&self) -> Option<Unrecorded> {
-        let (mut connection, _) = Connection::greet(&self.client.home, READER_PATIENCE).ok()?;
-        connection.unrecorded(self.id(), READER_PATIENCE).ok()?
+        let (mut connection, _) =
+            Connection::connect_and_ping(&self.client.home, READER_TIMEOUT).ok()?;
+        connection.unrecorded(self.id(), READER_TIMEOUT).ok()?
     }
 
     /// Gives the daemon a moment to record the ends that have come, and names the incarnations
     /// for which it has not.
-    fn await_ends(
+    fn wait_for_exit_events(
         &self,
         state: &mut RunState,
         offset: &mut u64,
@@ -35,8 +36,8 @@ impl Run {
         let mut ended: BTreeMap<_, _> =
             ended.filter_map(|(id, it)| Some((id.clone(), it.current.as_ref()?.number))).collect();
         let started = Instant::now();
-        while !ended.is_empty() && started.elapsed() < RECORDING {
-            thread::sleep(RECORDING / 200);
+        while !ended.is_empty() && started.elapsed() < RECORD_TIMEOUT {
+            thread::sleep(RECORD_TIMEOUT / 200);
             (*state, *offset) = journal::load(&self.dir)?;
             ended.retain(|id, number| {
                 state.current(id).is_some_and(|current| current.number == *number)
@@ -55,7 +56,7 @@ pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status, Error> {
     if let Some(ahead) = is_driven.then(|| run.unrecorded()).flatten() {
         (state, unrecorded) = (ahead.state, Some(ahead.cause));
     } else if is_driven {
-        overdue = run.await_ends(&mut state, &mut offset)?;
+        overdue = run.wait_for_exit_events(&mut state, &mut offset)?;
     }
     if !is_driven && is_unopened_copy(&run.client) {
         state.reset_for_copy();
@@ -85,7 +86,7 @@ fn add_live_figures(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
         let limit = state.definition(&node.name).and_then(|it| it.policy.max_memory);
         node.memory_bytes = memory.map(|memory| memory.estimate(limit));
     }
-    if let Some(seen) = recorded(&node.name, current, dir) {
+    if let Some(seen) = keeper_record(&node.name, current, dir) {
         node.status_text = seen.notified.status;
         node.dropped_bytes += seen.dropped.saturating_sub(current.dropped_bytes);
     }

@@ -9,7 +9,7 @@ use upkeep_core::{
 use upkeep_os::watch::Watcher;
 use upkeep_store::journal::Reader;
 
-use crate::{Error, ErrorExt, Run, RunExt, daemon, follower::unwatchable};
+use crate::{Error, ErrorExt, Run, RunExt, daemon, follower::watch_error};
 
 /// The variable that `mcp control` sets for the commands of an agent that may not open gates.
 pub const NO_GATES_VARIABLE: &str = "UPKEEP_NO_GATES";
@@ -26,7 +26,8 @@ impl Run {
     /// Opens a gate that waits. The note goes on record with it.
     pub fn attest(&self, gate: &NodeName, note: Option<&str>) -> Result<(), Error> {
         check_may_open_gates("open a gate")?;
-        self.order(OnceCommand::Attest { gate: gate.clone(), note: note.map(Into::into) }).map(drop)
+        self.send_once(OnceCommand::Attest { gate: gate.clone(), note: note.map(Into::into) })
+            .map(drop)
     }
 
     /// Takes the next unread surface, blocking ones first. Each is given out once.
@@ -34,7 +35,7 @@ impl Run {
         if self.state()?.inbox.unread().next().is_none() {
             return Ok(None);
         }
-        Ok(match self.order(OnceCommand::Next)?.and_then(|event| event.parse_data()) {
+        Ok(match self.send_once(OnceCommand::Next)?.and_then(|event| event.parse_data()) {
             Some(EventData::SurfaceRead(surface)) => Some(surface),
             _ => None,
         })
@@ -42,7 +43,7 @@ impl Run {
 
     /// Answers a blocking surface.
     pub fn reply(&self, surface: SurfaceId, text: &str) -> Result<(), Error> {
-        self.order(OnceCommand::Reply { surface, text: Some(text.into()) }).map(drop)
+        self.send_once(OnceCommand::Reply { surface, text: Some(text.into()) }).map(drop)
     }
 
     /// For a node: leaves a message for whoever supervises the run.
@@ -57,8 +58,8 @@ impl Run {
 
     /// For a node: writes an event of its own, which never counts as one of upkeep's.
     pub fn emit(&self, node: &InstanceId, kind: &str, data: Value) -> Result<Event, Error> {
-        self.order(OnceCommand::Emit { node: node.clone(), kind: kind.into(), data })?
-            .ok_or_else(unrecorded)
+        self.send_once(OnceCommand::Emit { node: node.clone(), kind: kind.into(), data })?
+            .ok_or_else(missing_event_error)
     }
 
     fn raise(
@@ -69,12 +70,13 @@ impl Run {
         blocking: bool,
     ) -> Result<Question, Error> {
         let draft = SurfaceDraft { kind: kind.into(), text: text.into(), blocking };
-        let found = self.order_and_read_on(OnceCommand::Surface { node: node.clone(), draft })?;
+        let found =
+            self.send_once_and_follow(OnceCommand::Surface { node: node.clone(), draft })?;
         match found.and_then(|(event, reader)| Some((event.parse_data()?, reader))) {
             Some((EventData::SurfaceQueued(surface), reader)) => {
                 Ok(Question { run: self.clone(), surface, reader })
             }
-            _ => Err(unrecorded()),
+            _ => Err(missing_event_error()),
         }
     }
 }
@@ -98,7 +100,7 @@ pub fn await_answer(
     interruptions: &[BorrowedFd<'_>],
 ) -> Result<Option<String>, Error> {
     let mut watcher = Watcher::new();
-    watcher.add(&question.run.dir.journal()).map_err(unwatchable)?;
+    watcher.add(&question.run.dir.journal()).map_err(watch_error)?;
     loop {
         while let Some(event) = question.reader.next()? {
             if let Some(EventData::DecisionCleared { surface, answer, .. }) = event.parse_data()
@@ -107,19 +109,19 @@ pub fn await_answer(
                 return Ok(answer);
             }
         }
-        if !watcher.wait(None, interruptions).map_err(unwatchable)?.ready.is_empty() {
+        if !watcher.wait(None, interruptions).map_err(watch_error)?.ready.is_empty() {
             // With no daemon to tell, the question goes when its node ends.
             if daemon::probe(&question.run.client).1.is_some() {
                 let _ = question
                     .run
-                    .order(OnceCommand::Reply { surface: question.surface.id, text: None });
+                    .send_once(OnceCommand::Reply { surface: question.surface.id, text: None });
             }
             return Ok(None);
         }
     }
 }
 
-fn unrecorded() -> Error {
+fn missing_event_error() -> Error {
     Error::failed("the daemon took the command, and the journal has no record of it")
 }
 

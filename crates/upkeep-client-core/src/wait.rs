@@ -68,7 +68,7 @@ impl Run {
             let is_current = follower.next()?.is_none();
             let is_driven = !is_current || driver != Some(upkeep_core::Driver::Absent);
             for (id, mut waiter) in std::mem::take(&mut open) {
-                match waiter.judge(&follower.state, &self.dir, is_driven)? {
+                match waiter.check(&follower.state, &self.dir, is_driven)? {
                     None => drop(open.insert(id, waiter)),
                     Some(Waited::Met) => {}
                     Some(other) => return Ok(other),
@@ -86,8 +86,8 @@ impl Run {
             let mut processes = Vec::new();
             for id in open.keys() {
                 if matches!(until, Until::Output(_) | Until::OutputFrom(..)) || !is_driven {
-                    follower.watch_too(&self.dir.instance(id));
-                    follower.watch_too(&self.dir.log(id));
+                    follower.also_watch(&self.dir.instance(id));
+                    follower.also_watch(&self.dir.log(id));
                 }
                 // With no keeper to write its record, only the process itself tells of its end.
                 if !is_driven && !upkeep_keeper::has_keeper(&self.dir.instance(id)) {
@@ -106,10 +106,10 @@ impl Run {
 
 struct Waiter {
     id: InstanceId,
-    aim: Aim,
+    target: WaitTarget,
 }
 
-enum Aim {
+enum WaitTarget {
     Ready,
     /// An end of an incarnation after the one with this number.
     End {
@@ -127,11 +127,11 @@ impl Waiter {
         let after = last.filter(|_| is_fresh).map_or(0, |end| end.incarnation);
         let settles = state.definition(&id).is_some_and(|definition| definition.kind.settles());
         let aim = match until {
-            Until::Ready => Aim::Ready,
+            Until::Ready => WaitTarget::Ready,
             // A task that is cut short may exit with 0, and one that fails may be tried again.
-            Until::Success if settles => Aim::Ready,
-            Until::Exit => Aim::End { after, must_succeed: false },
-            Until::Success => Aim::End { after, must_succeed: true },
+            Until::Success if settles => WaitTarget::Ready,
+            Until::Exit => WaitTarget::End { after, must_succeed: false },
+            Until::Success => WaitTarget::End { after, must_succeed: true },
             Until::Output(pattern) => {
                 let process =
                     instance.current.as_ref().and_then(|current| current.process.as_ref());
@@ -147,11 +147,11 @@ impl Waiter {
                 search(run, &id, start.position(run, &id)?, pattern)?
             }
         };
-        Ok(Self { id, aim })
+        Ok(Self { id, target: aim })
     }
 
     /// `None` while it may yet be met.
-    fn judge(
+    fn check(
         &mut self,
         state: &RunState,
         dir: &RunDir,
@@ -170,11 +170,11 @@ impl Waiter {
         let ended_unrecorded = !is_driven && instance.current.is_some() && node.pid.is_none();
         let is_alive = instance.current.is_some() && !ended_unrecorded;
 
-        match &mut self.aim {
-            Aim::Ready | Aim::End { .. } if node.state == State::Done => {
+        match &mut self.target {
+            WaitTarget::Ready | WaitTarget::End { .. } if node.state == State::Done => {
                 return Ok(Some(Waited::Met));
             }
-            Aim::Ready
+            WaitTarget::Ready
                 if instance.is_ready()
                     && !instance.is_crash_looping_at(crate::now())
                     && is_alive
@@ -182,14 +182,14 @@ impl Waiter {
             {
                 return Ok(Some(Waited::Met));
             }
-            Aim::Ready if !is_driven && (node.kind != Kind::Task || !is_alive) => {
+            WaitTarget::Ready if !is_driven && (node.kind != Kind::Task || !is_alive) => {
                 return impossible(format!("{id} is {}, and no daemon runs", node.state));
             }
-            Aim::Ready if !instance.wanted && is_alive => {
+            WaitTarget::Ready if !instance.wanted && is_alive => {
                 return impossible(why_not_up(state, id, instance));
             }
-            Aim::Ready => {}
-            Aim::End { after, must_succeed } => {
+            WaitTarget::Ready => {}
+            WaitTarget::End { after, must_succeed } => {
                 let recorded =
                     instance.last.as_ref().filter(|last| last.details.incarnation > *after);
                 let exit: Option<Exit> = recorded
@@ -203,7 +203,7 @@ impl Waiter {
                     None => {}
                 }
             }
-            Aim::Output(search) => loop {
+            WaitTarget::Output(search) => loop {
                 match search.step()? {
                     log::SearchStep::Match => return Ok(Some(Waited::Met)),
                     log::SearchStep::NotYet => {}
@@ -235,7 +235,12 @@ impl Waiter {
     }
 }
 
-fn search(run: &Run, id: &InstanceId, from: log::Position, pattern: &str) -> Result<Aim, Error> {
+fn search(
+    run: &Run,
+    id: &InstanceId,
+    from: log::Position,
+    pattern: &str,
+) -> Result<WaitTarget, Error> {
     let pattern = log::Pattern::new(pattern).map_err(Error::refused)?;
-    Ok(Aim::Output(Box::new(Search::new(&run.dir.log(id), from, pattern)?)))
+    Ok(WaitTarget::Output(Box::new(Search::new(&run.dir.log(id), from, pattern)?)))
 }

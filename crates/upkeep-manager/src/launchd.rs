@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Driver, Fault, Installation, Scope, ToolError, Unit, tool};
+use super::{InstallProblem, Installation, ManagerControl, Scope, ToolError, Unit, tool};
 
 pub(super) fn units(it: &Installation) -> Vec<Unit> {
     let mut daemon = vec![
@@ -12,14 +12,14 @@ pub(super) fn units(it: &Installation) -> Vec<Unit> {
         // Services inherit it, and any other type is throttled.
         entry("ProcessType", &string("Interactive")),
     ];
-    if it.wakes_by_file() {
+    if it.uses_wake_file() {
         daemon.push(entry("WatchPaths", &array([it.wake_file().as_str()])));
     }
     // launchd has no command for a job's stop, so this one waits for the TERM of a shutdown.
     let companion = vec![entry("ExitTimeOut", "<integer>900</integer>")];
     vec![
         job(it, &it.name(), &["daemon", "run", "--manager", "launchd"], daemon),
-        job(it, &it.companion(), &["daemon", "halt", "--on-signal"], companion),
+        job(it, &it.shutdown_unit_name(), &["daemon", "halt", "--on-signal"], companion),
     ]
 }
 
@@ -47,10 +47,10 @@ fn job(it: &Installation, label: &str, args: &[&str], own: Vec<String>) -> Unit 
 {}</dict>
 </plist>
 "#,
-        it.banner(),
+        it.marker_comment(),
         entries.concat()
     );
-    Unit { path: it.folder("/Library/LaunchDaemons").join(format!("{label}.plist")), text }
+    Unit { path: it.unit_dir("/Library/LaunchDaemons").join(format!("{label}.plist")), text }
 }
 
 fn entry(key: &str, value: &str) -> String {
@@ -69,7 +69,7 @@ fn string(text: &str) -> String {
 pub(super) struct Launchd<'a>(pub &'a Installation);
 
 fn launchctl(args: &[&str]) -> Result<String, ToolError> {
-    tool::run(Command::new("launchctl").args(args), tool::PATIENCE)
+    tool::run(Command::new("launchctl").args(args), tool::TIMEOUT)
 }
 
 impl Launchd<'_> {
@@ -82,7 +82,8 @@ impl Launchd<'_> {
 
     /// What `launchctl` calls the daemon and its companion.
     fn targets(&self) -> [String; 2] {
-        [self.0.name(), self.0.companion()].map(|label| format!("{}/{label}", self.domain()))
+        [self.0.name(), self.0.shutdown_unit_name()]
+            .map(|label| format!("{}/{label}", self.domain()))
     }
 
     fn unload(target: &str) -> Result<(), ToolError> {
@@ -93,7 +94,7 @@ impl Launchd<'_> {
     }
 
     /// The TERM of a `bootout` would have the companion stop every service.
-    fn unload_companion(&self) -> Result<(), ToolError> {
+    fn unload_shutdown_job(&self) -> Result<(), ToolError> {
         let [_, companion] = self.targets();
         // It fails if the companion does not run.
         let _ = launchctl(&["kill", "KILL", &companion]);
@@ -101,7 +102,7 @@ impl Launchd<'_> {
     }
 }
 
-impl Driver for Launchd<'_> {
+impl ManagerControl for Launchd<'_> {
     fn reach(&self) -> Result<(), ToolError> {
         launchctl(&["print", &self.domain()]).map(drop)
     }
@@ -124,7 +125,7 @@ impl Driver for Launchd<'_> {
     /// A job that stayed loaded would come back if it had to be killed.
     fn stop(&self) -> Result<(), ToolError> {
         let [daemon, _] = self.targets();
-        if self.0.wakes_by_file() {
+        if self.0.uses_wake_file() {
             // Its user could not load it again.
             return launchctl(&["kill", "TERM", &daemon]).map(drop);
         }
@@ -138,7 +139,7 @@ impl Driver for Launchd<'_> {
 
     fn disable(&self) -> Result<(), ToolError> {
         let [daemon, _] = self.targets();
-        self.unload_companion().and_then(|()| Self::unload(&daemon))
+        self.unload_shutdown_job().and_then(|()| Self::unload(&daemon))
     }
 
     /// A job that is not loaded is known only by its file.
@@ -146,9 +147,11 @@ impl Driver for Launchd<'_> {
         Ok(())
     }
 
-    fn faults(&self) -> Vec<Fault> {
+    fn faults(&self) -> Vec<InstallProblem> {
         let overrides = launchctl(&["print-disabled", &self.domain()]).unwrap_or_default();
         let is_listed = |how| overrides.contains(&format!("\"{}\" => {how}", self.0.name()));
-        Vec::from_iter(["disabled", "true"].into_iter().any(is_listed).then_some(Fault::NotEnabled))
+        Vec::from_iter(
+            ["disabled", "true"].into_iter().any(is_listed).then_some(InstallProblem::NotEnabled),
+        )
     }
 }

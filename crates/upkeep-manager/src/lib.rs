@@ -3,8 +3,8 @@
 //! An [`Installation`] says how one home's daemon is installed. Its [units](Installation::units)
 //! are a pure function of it, on any system, and its other methods call the manager's own tools.
 
-mod fault;
 mod launchd;
+mod problem;
 mod systemd;
 #[cfg(test)]
 mod tests;
@@ -18,10 +18,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use upkeep_os::account::Account;
 
-pub use self::{fault::Fault, tool::ToolError};
+pub use self::{problem::InstallProblem, tool::ToolError};
 
 /// Where a home is when nothing says otherwise, from its user's own folder.
-pub const USUAL_HOME: &str = ".local/state/upkeep";
+pub const DEFAULT_HOME: &str = ".local/state/upkeep";
 
 /// The file in a home by which a user who may not ask the manager has it start the daemon.
 pub const WAKE_FILE: &str = "wake";
@@ -41,7 +41,7 @@ impl Manager {
     pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
 
     /// Where `account` keeps its own units.
-    pub fn user_folder(self, account: &Account) -> PathBuf {
+    pub fn user_unit_dir(self, account: &Account) -> PathBuf {
         let own = env::home_dir().unwrap_or_else(|| account.home.clone());
         let config = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
         match self {
@@ -88,37 +88,37 @@ pub enum Scope {
 /// Text that a unit file can hold: UTF-8, with no control character.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Text(String);
+pub struct UnitText(String);
 
 /// Something is not [`Text`].
 #[derive(Debug, thiserror::Error)]
 #[error("a unit file cannot hold {0:?}, which is not UTF-8 or has a control character")]
-pub struct UnfitText(PathBuf);
+pub struct InvalidUnitText(PathBuf);
 
-impl Text {
+impl UnitText {
     /// Checks a path, or any other text.
-    pub fn new(text: impl AsRef<Path>) -> Result<Self, UnfitText> {
+    pub fn new(text: impl AsRef<Path>) -> Result<Self, InvalidUnitText> {
         let text = text.as_ref();
         let fit = text.to_str().filter(|text| !text.contains(char::is_control));
-        fit.map(|text| Self(text.into())).ok_or_else(|| UnfitText(text.into()))
+        fit.map(|text| Self(text.into())).ok_or_else(|| InvalidUnitText(text.into()))
     }
 }
 
-impl TryFrom<String> for Text {
-    type Error = UnfitText;
+impl TryFrom<String> for UnitText {
+    type Error = InvalidUnitText;
 
-    fn try_from(text: String) -> Result<Self, UnfitText> {
+    fn try_from(text: String) -> Result<Self, InvalidUnitText> {
         Self::new(text)
     }
 }
 
-impl AsRef<Path> for Text {
+impl AsRef<Path> for UnitText {
     fn as_ref(&self) -> &Path {
         Path::new(&self.0)
     }
 }
 
-impl fmt::Display for Text {
+impl fmt::Display for UnitText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -133,17 +133,17 @@ pub struct Installation {
     #[serde(flatten)]
     pub scope: Scope,
     /// Whom it runs as.
-    pub user: Text,
+    pub user: UnitText,
     /// That user's id.
     pub uid: u32,
     /// Its home, with no link in the path.
-    pub home: Text,
+    pub home: UnitText,
     /// Whether its units go by the bare name `upkeep`. All others have the home's hash in theirs.
     pub primary: bool,
     /// The binary.
-    pub program: Text,
+    pub program: UnitText,
     /// Its `UPKEEP_IDLE_EXIT`.
-    pub idle_exit: Option<Text>,
+    pub idle_exit: Option<UnitText>,
 }
 
 /// A file that the manager reads.
@@ -158,7 +158,7 @@ pub struct Unit {
 impl Installation {
     /// What the manager calls the daemon.
     pub fn name(&self) -> String {
-        if self.primary { "upkeep".into() } else { format!("upkeep-{}", self.hash()) }
+        if self.primary { "upkeep".into() } else { format!("upkeep-{}", self.home_hash()) }
     }
 
     /// Its files: the daemon's first, then that of the companion which acts at shutdown.
@@ -170,73 +170,74 @@ impl Installation {
     }
 
     /// Whether something that was not written for this home is in the unit's place.
-    pub fn is_displaced(&self, unit: &Unit) -> bool {
+    pub fn is_foreign_unit(&self, unit: &Unit) -> bool {
         fs::symlink_metadata(&unit.path).is_ok()
-            && !fs::read_to_string(&unit.path).is_ok_and(|text| text.contains(&self.banner()))
+            && !fs::read_to_string(&unit.path)
+                .is_ok_and(|text| text.contains(&self.marker_comment()))
     }
 
     /// Whether the daemon's user has no say over the manager, and uses [`WAKE_FILE`] instead.
-    pub fn wakes_by_file(&self) -> bool {
+    pub fn uses_wake_file(&self) -> bool {
         self.scope == Scope::System && self.uid != 0
     }
 
     /// Checks that the manager is there and answers.
-    pub fn reach(&self) -> Result<(), ToolError> {
-        self.driver().reach()
+    pub fn check_reachable(&self) -> Result<(), ToolError> {
+        self.control().reach()
     }
 
     /// Has the manager read the units, and start the daemon at each boot from now on.
     pub fn enable(&self) -> Result<(), ToolError> {
-        self.driver().enable()
+        self.control().enable()
     }
 
     /// Has the manager start the daemon, unless it has.
     pub fn start(&self) -> Result<(), ToolError> {
-        self.driver().start()
+        self.control().start()
     }
 
     /// Tells the manager to end the daemon and leave it down, and does not wait.
     pub fn stop(&self) -> Result<(), ToolError> {
-        self.driver().stop()
+        self.control().stop()
     }
 
     /// Has the manager count these processes as the daemon's, and no longer as those of the login
     /// session that they were started from, which is ended early and in no order.
-    pub fn claim(&self, pids: &[u32]) -> Result<(), ToolError> {
-        self.driver().claim(pids)
+    pub fn attach_processes(&self, pids: &[u32]) -> Result<(), ToolError> {
+        self.control().claim(pids)
     }
 
     /// Ends the daemon and undoes [`enable`](Self::enable). Services go on.
     pub fn disable(&self) -> Result<(), ToolError> {
-        self.driver().disable()
+        self.control().disable()
     }
 
     /// Has the manager forget units whose files have been removed.
-    pub fn forget(&self) -> Result<(), ToolError> {
-        self.driver().forget()
+    pub fn reload_after_removal(&self) -> Result<(), ToolError> {
+        self.control().forget()
     }
 
-    fn driver(&self) -> Box<dyn Driver + '_> {
+    fn control(&self) -> Box<dyn ManagerControl + '_> {
         match self.manager {
             Manager::Systemd => Box::new(systemd::Systemd(self)),
             Manager::Launchd => Box::new(launchd::Launchd(self)),
         }
     }
 
-    fn companion(&self) -> String {
+    fn shutdown_unit_name(&self) -> String {
         format!("{}-services", self.name())
     }
 
-    fn hash(&self) -> String {
+    fn home_hash(&self) -> String {
         hex::encode(&Sha256::digest(&self.home.0)[..6])
     }
 
     /// The comment by which a unit is known as this home's, in every release.
-    fn banner(&self) -> String {
-        format!("Written by `upkeep daemon install` for home {}.", self.hash())
+    fn marker_comment(&self) -> String {
+        format!("Written by `upkeep daemon install` for home {}.", self.home_hash())
     }
 
-    fn folder(&self, system: &str) -> PathBuf {
+    fn unit_dir(&self, system: &str) -> PathBuf {
         match &self.scope {
             Scope::User { folder } => folder.clone(),
             Scope::System => system.into(),
@@ -254,7 +255,7 @@ impl Installation {
 }
 
 /// One manager's way to do what the methods of [`Installation`] with these names say.
-trait Driver {
+trait ManagerControl {
     fn reach(&self) -> Result<(), ToolError>;
     fn enable(&self) -> Result<(), ToolError>;
     fn start(&self) -> Result<(), ToolError>;
@@ -263,5 +264,5 @@ trait Driver {
     fn disable(&self) -> Result<(), ToolError>;
     fn forget(&self) -> Result<(), ToolError>;
     /// What the manager knows that would keep the daemon from starting at boot.
-    fn faults(&self) -> Vec<Fault>;
+    fn faults(&self) -> Vec<InstallProblem>;
 }

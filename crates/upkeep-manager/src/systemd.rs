@@ -3,17 +3,17 @@
 use std::process::Command;
 use std::time::Duration;
 
-use super::{Driver, Fault, Installation, Scope, ToolError, Unit, tool};
+use super::{InstallProblem, Installation, ManagerControl, Scope, ToolError, Unit, tool};
 
 /// How long a request to stop may take to be queued. Signals follow if it is not.
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long it may take to read every unit again. On a slow machine that takes longest.
-const RELOAD_PATIENCE: Duration = Duration::from_secs(180);
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub(super) fn units(it: &Installation) -> Vec<Unit> {
-    let (name, companion, banner) = (it.name(), it.companion(), it.banner());
-    let (title, home) = (specifiers(&it.user.0), quote(&it.home.0));
+    let (name, companion, banner) = (it.name(), it.shutdown_unit_name(), it.marker_comment());
+    let (title, home) = (escape_specifiers(&it.user.0), quote(&it.home.0));
     let (target, needs, user) = match it.scope {
         Scope::User { .. } => ("default", String::new(), String::new()),
         Scope::System => (
@@ -26,7 +26,7 @@ pub(super) fn units(it: &Installation) -> Vec<Unit> {
         .environment()
         .map(|(name, value)| format!("Environment={}\n", quote(&format!("{name}={value}"))))
         .collect();
-    let upkeep = program(&it.program.0);
+    let upkeep = exec_command(&it.program.0);
 
     let daemon = format!(
         "\
@@ -87,30 +87,30 @@ PathChanged={}
 [Install]
 WantedBy={target}.target
 ",
-        specifiers(&it.wake_file())
+        escape_specifiers(&it.wake_file())
     );
 
-    let folder = it.folder("/etc/systemd/system");
-    let files = names(it).into_iter().zip([daemon, services, wake]);
+    let folder = it.unit_dir("/etc/systemd/system");
+    let files = unit_names(it).into_iter().zip([daemon, services, wake]);
     files.map(|(name, text)| Unit { path: folder.join(name), text }).collect()
 }
 
-fn names(it: &Installation) -> Vec<String> {
-    let services = [it.name(), it.companion()].map(|name| name + ".service");
-    services.into_iter().chain(it.wakes_by_file().then(|| it.name() + ".path")).collect()
+fn unit_names(it: &Installation) -> Vec<String> {
+    let services = [it.name(), it.shutdown_unit_name()].map(|name| name + ".service");
+    services.into_iter().chain(it.uses_wake_file().then(|| it.name() + ".path")).collect()
 }
 
-fn specifiers(text: &str) -> String {
+fn escape_specifiers(text: &str) -> String {
     text.replace('%', "%%")
 }
 
 fn quote(text: &str) -> String {
-    format!("\"{}\"", specifiers(text).replace('\\', r"\\").replace('"', "\\\""))
+    format!("\"{}\"", escape_specifiers(text).replace('\\', r"\\").replace('"', "\\\""))
 }
 
 /// systemd refuses a program with a quote or a backslash in its path, and has no way to write a
 /// `$` there. As an argument of the shell, any path will do.
-fn program(path: &str) -> String {
+fn exec_command(path: &str) -> String {
     if path.chars().all(|char| char.is_alphanumeric() || "/._-+@% ".contains(char)) {
         return quote(path);
     }
@@ -140,11 +140,11 @@ impl Systemd<'_> {
     }
 
     fn run(&self, args: &[&str]) -> Result<(), ToolError> {
-        tool::run(&mut self.systemctl(args), tool::PATIENCE).map(drop)
+        tool::run(&mut self.systemctl(args), tool::TIMEOUT).map(drop)
     }
 
     fn reload(&self) -> Result<(), ToolError> {
-        tool::run(&mut self.systemctl(&["daemon-reload"]), RELOAD_PATIENCE).map(drop)
+        tool::run(&mut self.systemctl(&["daemon-reload"]), RELOAD_TIMEOUT).map(drop)
     }
 
     fn service(&self) -> String {
@@ -152,15 +152,15 @@ impl Systemd<'_> {
     }
 
     /// The units that are started and stopped by name: all but the companion.
-    fn leaders(&self) -> impl Iterator<Item = String> {
-        let companion = self.0.companion();
-        names(self.0).into_iter().filter(move |name| !name.starts_with(&companion))
+    fn startable_units(&self) -> impl Iterator<Item = String> {
+        let companion = self.0.shutdown_unit_name();
+        unit_names(self.0).into_iter().filter(move |name| !name.starts_with(&companion))
     }
 
     fn loginctl(&self, args: &[&str]) -> Result<String, ToolError> {
         let mut command = Command::new("loginctl");
         command.arg("--no-ask-password").args(args).arg(self.0.uid.to_string());
-        tool::run(&mut command, tool::PATIENCE)
+        tool::run(&mut command, tool::TIMEOUT)
     }
 
     fn lacks_linger(&self) -> bool {
@@ -169,7 +169,7 @@ impl Systemd<'_> {
     }
 }
 
-impl Driver for Systemd<'_> {
+impl ManagerControl for Systemd<'_> {
     fn reach(&self) -> Result<(), ToolError> {
         self.run(&["show", "--property=Version"])
     }
@@ -177,7 +177,7 @@ impl Driver for Systemd<'_> {
     fn enable(&self) -> Result<(), ToolError> {
         // By path, since the manager's XDG_CONFIG_HOME need not be ours.
         let paths = self.0.units().into_iter().map(|unit| unit.path);
-        tool::run(self.systemctl(&["enable"]).args(paths), RELOAD_PATIENCE)?;
+        tool::run(self.systemctl(&["enable"]).args(paths), RELOAD_TIMEOUT)?;
         if self.lacks_linger() {
             // Policy may forbid it. That is then among the faults.
             let _ = self.loginctl(&["enable-linger"]);
@@ -187,12 +187,12 @@ impl Driver for Systemd<'_> {
 
     fn start(&self) -> Result<(), ToolError> {
         // The companion comes with the daemon. To wait for it could be to wait for the caller.
-        tool::run(self.systemctl(&["start"]).args(self.leaders()), tool::PATIENCE).map(drop)
+        tool::run(self.systemctl(&["start"]).args(self.startable_units()), tool::TIMEOUT).map(drop)
     }
 
     fn stop(&self) -> Result<(), ToolError> {
         let mut command = self.systemctl(&["stop", "--no-block", &self.service()]);
-        tool::run(&mut command, STOP_PATIENCE).map(drop)
+        tool::run(&mut command, STOP_TIMEOUT).map(drop)
     }
 
     fn claim(&self, pids: &[u32]) -> Result<(), ToolError> {
@@ -200,27 +200,28 @@ impl Driver for Systemd<'_> {
         command.args(["call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1"]);
         command.args(["org.freedesktop.systemd1.Manager", "AttachProcessesToUnit", "ssau"]);
         command.args([self.service(), "/".into(), pids.len().to_string()]);
-        tool::run(command.args(pids.iter().map(u32::to_string)), tool::PATIENCE).map(drop)
+        tool::run(command.args(pids.iter().map(u32::to_string)), tool::TIMEOUT).map(drop)
     }
 
     fn disable(&self) -> Result<(), ToolError> {
         // The daemon is stopped while its unit is loaded: without `KillMode`, all would be killed.
         self.reload()?;
-        tool::run(self.systemctl(&["stop"]).args(self.leaders()), tool::PATIENCE)?;
-        tool::run(self.systemctl(&["disable"]).args(names(self.0)), RELOAD_PATIENCE).map(drop)
+        tool::run(self.systemctl(&["stop"]).args(self.startable_units()), tool::TIMEOUT)?;
+        tool::run(self.systemctl(&["disable"]).args(unit_names(self.0)), RELOAD_TIMEOUT).map(drop)
     }
 
     fn forget(&self) -> Result<(), ToolError> {
         self.reload()?;
         // Only now, when it has no `ExecStop` left. Either fails if the unit has gone already.
-        let _ = self.run(&["stop", &format!("{}.service", self.0.companion())]);
+        let _ = self.run(&["stop", &format!("{}.service", self.0.shutdown_unit_name())]);
         let _ = self.run(&["reset-failed", &self.service()]);
         Ok(())
     }
 
-    fn faults(&self) -> Vec<Fault> {
+    fn faults(&self) -> Vec<InstallProblem> {
         let is_enabled = self.run(&["is-enabled", &self.service()]).is_ok();
-        let linger = self.lacks_linger().then(|| Fault::NoLinger { user: self.0.user.to_string() });
-        (!is_enabled).then_some(Fault::NotEnabled).into_iter().chain(linger).collect()
+        let linger =
+            self.lacks_linger().then(|| InstallProblem::NoLinger { user: self.0.user.to_string() });
+        (!is_enabled).then_some(InstallProblem::NotEnabled).into_iter().chain(linger).collect()
     }
 }

@@ -6,11 +6,11 @@ fn installation(manager: Manager, scope: Scope, path: &str) -> Installation {
     Installation {
         manager,
         scope,
-        user: Text::new("ann").unwrap(),
+        user: UnitText::new("ann").unwrap(),
         uid: 1000,
-        home: Text::new(format!("{path}/home")).unwrap(),
+        home: UnitText::new(format!("{path}/home")).unwrap(),
         primary: false,
-        program: Text::new(format!("{path}/upkeep")).unwrap(),
+        program: UnitText::new(format!("{path}/upkeep")).unwrap(),
         idle_exit: None,
     }
 }
@@ -77,8 +77,8 @@ fn each_home_has_units_of_its_own() {
 
 #[test]
 fn a_line_break_cannot_reach_a_unit() {
-    assert!(Text::new("/a\nExecStart=/b").is_err());
-    assert!(serde_json::from_str::<Text>(r#""/a\nb""#).is_err());
+    assert!(UnitText::new("/a\nExecStart=/b").is_err());
+    assert!(serde_json::from_str::<UnitText>(r#""/a\nb""#).is_err());
 }
 
 #[test]
@@ -86,20 +86,20 @@ fn a_unit_or_a_binary_that_has_changed_is_a_fault() {
     let (folder, this) = (tempfile::tempdir().unwrap(), env::current_exe().unwrap());
     let gone =
         installation(Manager::Systemd, Scope::User { folder: folder.path().into() }, "/gone");
-    let it = Installation { program: Text::new(&this).unwrap(), ..gone.clone() };
+    let it = Installation { program: UnitText::new(&this).unwrap(), ..gone.clone() };
     it.units().iter().for_each(|unit| fs::write(&unit.path, &unit.text).unwrap());
-    assert_eq!(it.faults_in_files(&this), []);
+    assert_eq!(it.problems_in_files(&this), []);
     assert_eq!(
-        it.faults_in_files("/bin/sh".as_ref()),
-        [Fault::OtherProgram { path: this.clone() }]
+        it.problems_in_files("/bin/sh".as_ref()),
+        [InstallProblem::OtherProgram { path: this.clone() }]
     );
 
     let [daemon, companion] = [0, 1].map(|place| it.units().swap_remove(place).path);
     fs::remove_file(&companion).unwrap();
     let faults = [
-        Fault::UnitDiffers { path: daemon },
-        Fault::UnitMissing { path: companion },
-        Fault::ProgramMissing { path: "/gone/upkeep".into() },
+        InstallProblem::UnitDiffers { path: daemon },
+        InstallProblem::UnitMissing { path: companion },
+        InstallProblem::ProgramMissing { path: "/gone/upkeep".into() },
     ];
-    assert_eq!(gone.faults_in_files(&this), faults);
+    assert_eq!(gone.problems_in_files(&this), faults);
 }

@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 /// How long a tool may say nothing before it is given up on.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The most of a tool's output that is read.
 const MAX_OUTPUT: u64 = 4 << 20;
@@ -25,7 +25,7 @@ pub struct ToolError {
 
 /// Gives all that the tool printed, on either stream.
 pub(super) fn run(command: &mut Command, patience: Duration) -> Result<String, ToolError> {
-    let cause = match converse(command, patience) {
+    let cause = match capture_output(command, patience) {
         Ok((status, said)) if status.success() => return Ok(said),
         Ok((status, said)) if said.is_empty() => status.to_string(),
         Ok((_, said)) => said.replace('\n', " ").chars().take(MAX_QUOTED).collect(),
@@ -40,7 +40,7 @@ pub(super) fn run(command: &mut Command, patience: Duration) -> Result<String, T
     Err(ToolError { command: words.join(" "), cause })
 }
 
-fn converse(command: &mut Command, patience: Duration) -> io::Result<(ExitStatus, String)> {
+fn capture_output(command: &mut Command, patience: Duration) -> io::Result<(ExitStatus, String)> {
     let (output, theirs) = UnixStream::pair()?;
     output.set_read_timeout(Some(patience))?;
     command.stdin(Stdio::null()).stderr(OwnedFd::from(theirs.try_clone()?));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use upkeep_core::{InstanceId, RunId};
-use upkeep_manager::{USUAL_HOME, WAKE_FILE};
+use upkeep_manager::{DEFAULT_HOME, WAKE_FILE};
 use upkeep_os::disk;
 
 use crate::error::{FileError, IoContext};
@@ -219,7 +219,7 @@ fn choose(
     let path = |name| var(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     path("UPKEEP_HOME").or_else(|| {
         let state = path("XDG_STATE_HOME").filter(|state| state.is_absolute());
-        state.map(|state| state.join("upkeep")).or_else(|| Some(user_home()?.join(USUAL_HOME)))
+        state.map(|state| state.join("upkeep")).or_else(|| Some(user_home()?.join(DEFAULT_HOME)))
     })
 }
 

@@ -4,7 +4,7 @@ use std::mem;
 
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use upkeep_core::MAX_MESSAGE_BYTES;
-use upkeep_view::Concern;
+use upkeep_view::AttentionKind;
 
 use super::{
     action::{Action, ActionKind},
@@ -156,7 +156,7 @@ fn action_on_selection(state: &mut App, verb: ActionKind) -> Option<Action> {
 
 fn begin_answer(state: &mut App) {
     let asked = state.concerns().find_map(|it| match (it.kind, it.surface) {
-        (Concern::Gate, _) => Some((ActionKind::Attest, it.text.clone())),
+        (AttentionKind::Gate, _) => Some((ActionKind::Attest, it.text.clone())),
         (_, Some(surface)) => Some((ActionKind::Reply(surface), it.text.clone())),
         _ => None,
     });

@@ -25,7 +25,7 @@ use std::{
 
 use ratatui::crossterm::event::Event;
 use upkeep_client::{Client, RunId};
-use upkeep_view::{View, usage::Sample};
+use upkeep_view::{HomeSnapshot, usage::Sample};
 
 use self::{
     action::ActionRunner,
@@ -43,7 +43,7 @@ type MessageSender = SyncSender<Message>;
 
 enum Message {
     Input(Event),
-    View(View, Option<Sample>),
+    Snapshot(HomeSnapshot, Option<Sample>),
     Log(u64, LogUpdate),
     Notice(Notice),
     Quit,
@@ -88,7 +88,7 @@ fn event_loop(
                     Some(Effect::Act(action)) => actions.start(action),
                     None => {}
                 },
-                Message::View(view, sample) => state.update(view, sample),
+                Message::Snapshot(view, sample) => state.update(view, sample),
                 Message::Log(visit, batch) => state.update_log(visit, batch),
                 Message::Notice(notice) => state.notice = Some(notice),
                 Message::Quit => return Ok(()),

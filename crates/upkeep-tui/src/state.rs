@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ratatui::layout::Rect;
 use upkeep_client::{InstanceId, NodeStatus, RunId, State as NodeState, Timestamp};
-use upkeep_view::{Attention, RunView, View, usage::Sample};
+use upkeep_view::{Attention, HomeSnapshot, RunView, usage::Sample};
 
 use super::{
     action::Action,
@@ -83,7 +83,7 @@ impl Notice {
 
 #[derive(Debug, Default)]
 pub struct App {
-    pub view: View,
+    pub view: HomeSnapshot,
     /// False until the first view has come.
     pub is_loaded: bool,
     pub history: UsageHistory,
@@ -109,7 +109,7 @@ impl App {
         Self { is_unfolded, ..Self::default() }
     }
 
-    pub fn update(&mut self, view: View, sample: Option<Sample>) {
+    pub fn update(&mut self, view: HomeSnapshot, sample: Option<Sample>) {
         self.notice.take_if(|notice| {
             let age = view.at.since(*notice.since.get_or_insert(view.at));
             notice.kind == NoticeKind::Success && age >= SUCCESS_NOTICE_TIMEOUT

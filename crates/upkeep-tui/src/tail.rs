@@ -76,7 +76,7 @@ impl Reader {
         loop {
             let mut began = Instant::now();
             let mut logs = run.logs(names, &start)?;
-            logs.await_ends(true);
+            logs.hold_partial_lines(true);
             self.send(
                 source,
                 LogUpdate::Replace(logs.by_ref().map(keep).collect::<Result<_, _>>()?),

@@ -12,7 +12,7 @@ use ratatui::{
 use upkeep_client::{Cursor, Driver, Kind, NodeStatus, Progress, State as NodeState, Status};
 use upkeep_core::{MAX_MESSAGE_BYTES, RunState};
 use upkeep_view::{
-    Attention, Concern, RunView, View,
+    Attention, AttentionKind, HomeSnapshot, RunView,
     usage::{Sample, Usage},
 };
 
@@ -41,26 +41,26 @@ fn run(name: &str, nodes: Vec<NodeStatus>) -> RunView {
     RunView { status, standing: true, project: None, needs: Default::default() }
 }
 
-fn concern(kind: Concern, node: &str, text: &str) -> Attention {
+fn concern(kind: AttentionKind, node: &str, text: &str) -> Attention {
     let (run, node) = ("shop".parse().unwrap(), node.parse().ok());
-    let surface = (kind == Concern::Question).then(|| "s7".parse().unwrap());
+    let surface = (kind == AttentionKind::Question).then(|| "s7".parse().unwrap());
     Attention { kind, run, node, release: None, surface, text: text.into(), since: None }
 }
 
-fn shop() -> View {
+fn shop() -> HomeSnapshot {
     let mut approve = node("approve", NodeState::Waiting);
     (approve.kind, approve.reason) = (Kind::Gate, Some("Ship it?".into()));
     let nodes = vec![node("db", NodeState::Running), node("web", NodeState::Silent), approve];
     let attention = vec![
-        concern(Concern::Silent, "web", "it does not answer"),
-        concern(Concern::Gate, "approve", "Ship it?"),
-        concern(Concern::Question, "db", "Which region?"),
+        concern(AttentionKind::Silent, "web", "it does not answer"),
+        concern(AttentionKind::Gate, "approve", "Ship it?"),
+        concern(AttentionKind::Question, "db", "Which region?"),
     ];
-    View {
+    HomeSnapshot {
         driver: Some(Driver::Active),
         runs: vec![run("shop", nodes)],
         attention,
-        ..View::default()
+        ..HomeSnapshot::default()
     }
 }
 
@@ -87,7 +87,7 @@ fn numbered(numbers: std::ops::Range<usize>) -> LogUpdate {
 struct Top(App);
 
 impl Top {
-    fn of(view: View) -> Self {
+    fn of(view: HomeSnapshot) -> Self {
         let mut top = Self(App::new(false));
         top.0.update(view, None);
         top.0.area = top.buffer(80, 24, true).area;
@@ -187,14 +187,14 @@ fn no_size_and_no_mode_breaks_the_drawing() {
 
 #[test]
 fn without_a_daemon_nothing_is_shown_as_well() {
-    let top = Top::of(View { driver: Some(Driver::Absent), ..shop() });
+    let top = Top::of(HomeSnapshot { driver: Some(Driver::Absent), ..shop() });
     top.shows("not live").shows("No daemon runs").shows("running?").hides("running ");
 }
 
 #[test]
 fn a_failed_rollback_comes_first_and_what_does_not_fit_is_counted() {
     let mut view = shop();
-    view.attention.insert(0, concern(Concern::RollbackCriticalFailed, "", "both failed"));
+    view.attention.insert(0, concern(AttentionKind::RollbackCriticalFailed, "", "both failed"));
     let top = Top::of(view);
     assert!(top.screen().lines().nth(1).unwrap().contains("ROLLBACK_CRITICAL_FAILED  shop  both"));
     top.shows("+1 more");
@@ -290,8 +290,11 @@ fn a_paste_is_text_or_nothing_and_has_a_limit() {
 #[test]
 fn any_of_a_thousand_nodes_is_a_few_keys_away() {
     let nodes = (0..1000).map(|number| node(&format!("n{number}"), NodeState::Running));
-    let mut top =
-        Top::of(View { runs: vec![run("big", nodes.collect())], attention: vec![], ..shop() });
+    let mut top = Top::of(HomeSnapshot {
+        runs: vec![run("big", nodes.collect())],
+        attention: vec![],
+        ..shop()
+    });
     top.shows("1000 running").hides("n999");
     top.keys("G");
     top.shows("›  n999");
@@ -305,7 +308,7 @@ fn any_of_a_thousand_nodes_is_a_few_keys_away() {
 fn a_run_that_has_ended_shows_only_what_failed() {
     let mut ci = run("ci", vec![node("build", NodeState::Done), node("lint", NodeState::Failed)]);
     ci.status.progress = Some(Progress::Failed);
-    let mut top = Top::of(View { runs: vec![ci], ..shop() });
+    let mut top = Top::of(HomeSnapshot { runs: vec![ci], ..shop() });
     top.shows("lint").hides("build");
     top.keys("nci/\n");
     top.shows("build");

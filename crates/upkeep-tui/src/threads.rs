@@ -12,7 +12,7 @@ use upkeep_os::{
     poll::{self, Interest},
     signal::Signal,
 };
-use upkeep_view::{Board, usage::Sampler};
+use upkeep_view::{HomeView, usage::Sampler};
 
 use super::{Message, MessageSender};
 
@@ -46,10 +46,10 @@ pub fn spawn_input_reader(outbox: &MessageSender) {
 pub fn spawn_view_reader(client: &Client, only: Option<RunId>, outbox: &MessageSender) {
     let (client, outbox) = (client.clone(), outbox.clone());
     thread::spawn(move || {
-        let (mut board, mut sampler) = (Board::open(&client), Sampler::default());
+        let (mut board, mut sampler) = (HomeView::open(&client), Sampler::default());
         let mut due = Instant::now();
         loop {
-            let (began, mut view) = (Instant::now(), board.view());
+            let (began, mut view) = (Instant::now(), board.snapshot());
             if let Some(only) = &only {
                 view.runs.retain(|run| run.status.run == *only);
                 view.attention.retain(|item| item.run == *only);
@@ -59,7 +59,7 @@ pub fn spawn_view_reader(client: &Client, only: Option<RunId>, outbox: &MessageS
                 sampler.sample(view.runs.iter().map(|run| &run.status))
             });
             let rest = throttle_delay(began).min(SAMPLE_INTERVAL);
-            if outbox.send(Message::View(view, sample)).is_err() {
+            if outbox.send(Message::Snapshot(view, sample)).is_err() {
                 return;
             }
             thread::sleep(rest);

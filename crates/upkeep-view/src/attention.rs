@@ -11,7 +11,7 @@ use super::run_view::RunView;
 /// Why a person is needed, gravest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Concern {
+pub enum AttentionKind {
     /// An upgrade failed, and so did the old version.
     RollbackCriticalFailed,
     /// An upgrade failed, and there is no automatic way back.
@@ -34,7 +34,7 @@ pub enum Concern {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Attention {
     /// What sort of thing.
-    pub kind: Concern,
+    pub kind: AttentionKind,
     /// Its run.
     pub run: RunId,
     /// The instance that it is about.
@@ -49,7 +49,7 @@ pub struct Attention {
     pub since: Option<Timestamp>,
 }
 
-pub(super) fn of(run: &RunView, state: &RunState) -> Vec<Attention> {
+pub(super) fn collect(run: &RunView, state: &RunState) -> Vec<Attention> {
     let status = &run.status;
     let item = |kind, text: &str, since| Attention {
         kind,
@@ -63,15 +63,18 @@ pub(super) fn of(run: &RunView, state: &RunState) -> Vec<Attention> {
     let of_release = |release: &ReleaseStatus| {
         let record = release.needs_attention.as_ref()?;
         let is_critical = record.status == Upgrade::RollbackCriticalFailed;
-        let kind =
-            if is_critical { Concern::RollbackCriticalFailed } else { Concern::RollbackNeeded };
+        let kind = if is_critical {
+            AttentionKind::RollbackCriticalFailed
+        } else {
+            AttentionKind::RollbackNeeded
+        };
         let text = record.detail.as_deref().unwrap_or("its upgrade failed");
         let release = Some(release.name.clone());
         Some(Attention { release, ..item(kind, text, Some(record.updated_at)) })
     };
     let of_node = |node: &NodeStatus| {
         let found = match node.state {
-            State::Silent => item(Concern::Silent, "it is alive, and does not answer", None),
+            State::Silent => item(AttentionKind::Silent, "it is alive, and does not answer", None),
             State::Failed | State::Crashed | State::Stopped if run.standing => {
                 let instance = state.instance(&node.name)?;
                 let is_felled = state.stopped_by.as_ref() == Some(&node.name);
@@ -89,20 +92,20 @@ pub(super) fn of(run: &RunView, state: &RunState) -> Vec<Attention> {
                     (State::Failed, None) => "it failed, and is not tried again",
                     _ => "it crashed, and is not restarted",
                 });
-                item(Concern::Failed, text, last.map(|it| it.at))
+                item(AttentionKind::Failed, text, last.map(|it| it.at))
             }
             _ => return None,
         };
         Some(Attention { node: Some(node.name.clone()), ..found })
     };
     let decisions = status.waiting.iter().map(|it| {
-        let kind = if it.gate.is_some() { Concern::Gate } else { Concern::Question };
+        let kind = if it.gate.is_some() { AttentionKind::Gate } else { AttentionKind::Question };
         let (node, surface) = (Some(it.node.clone()), it.surface);
         Attention { node, surface, ..item(kind, &it.prompt, Some(it.since)) }
     });
     (status.releases.iter().filter_map(of_release))
-        .chain(status.unrecorded.iter().map(|cause| item(Concern::Unrecorded, cause, None)))
-        .chain(status.impaired.iter().map(|reason| item(Concern::Impaired, reason, None)))
+        .chain(status.unrecorded.iter().map(|cause| item(AttentionKind::Unrecorded, cause, None)))
+        .chain(status.impaired.iter().map(|reason| item(AttentionKind::Impaired, reason, None)))
         .chain(status.nodes.iter().filter_map(of_node))
         .chain(decisions)
         .collect()

@@ -4,10 +4,10 @@
 //! starts no daemon, and keeps none from exiting. It follows only the runs that it shows.
 
 mod attention;
-mod entry;
-mod hidden;
-mod pulse;
+mod hidden_run;
+mod pinger;
 mod run_view;
+mod shown_run;
 pub mod usage;
 
 use std::{
@@ -23,17 +23,17 @@ use upkeep_core::{Driver, RunId, Timestamp};
 use upkeep_os::watch::Watcher;
 
 pub use self::{
-    attention::{Attention, Concern},
+    attention::{Attention, AttentionKind},
     run_view::RunView,
 };
-use self::{entry::Entry, hidden::Hidden, pulse::Pulse};
+use self::{hidden_run::HiddenRun, pinger::DaemonPinger, shown_run::ShownRun};
 
 /// How many of the task runs that have ended are shown.
 const MAX_ENDED: usize = 20;
 
 /// How things stand at one moment.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct View {
+pub struct HomeSnapshot {
     /// That moment.
     pub at: Timestamp,
     /// How the daemon looks; `None` if its socket is blocked.
@@ -46,7 +46,7 @@ pub struct View {
     pub unreadable: Vec<String>,
 }
 
-impl View {
+impl HomeSnapshot {
     /// Whether a daemon answers. If none does, each state has been checked against the OS.
     pub fn is_live(&self) -> bool {
         self.driver == Some(Driver::Active)
@@ -69,7 +69,7 @@ impl View {
 
 /// Why [`Board::wait`] returned. All is empty when the time ran out.
 #[derive(Debug, Default, PartialEq)]
-pub struct News {
+pub struct Changes {
     /// The runs that may have changed, come or gone.
     pub runs: BTreeSet<RunId>,
     /// Whether the daemon looks otherwise than it did.
@@ -78,7 +78,7 @@ pub struct News {
     pub ready: Vec<usize>,
 }
 
-impl News {
+impl Changes {
     /// Whether a new view may differ by more than the time.
     pub fn is_change(&self) -> bool {
         self.driver || !self.runs.is_empty()
@@ -87,54 +87,54 @@ impl News {
 
 /// The runs of one home, and its daemon.
 #[derive(Debug)]
-pub struct Board {
+pub struct HomeView {
     client: Client,
     watcher: Watcher,
-    pulse: Pulse,
-    entries: BTreeMap<RunId, Entry>,
+    pinger: DaemonPinger,
+    entries: BTreeMap<RunId, ShownRun>,
     /// The task runs that ended before the last [`MAX_ENDED`].
-    hidden: BTreeMap<RunId, Hidden>,
+    hidden: BTreeMap<RunId, HiddenRun>,
     /// Why the runs could not be listed.
-    trouble: Option<String>,
+    list_error: Option<String>,
     /// Whether the folder of the runs exists, so that it tells of new ones.
-    is_anchored: bool,
+    is_watching_runs: bool,
 }
 
-impl Board {
+impl HomeView {
     /// Reads every run. The home need not exist yet.
     pub fn open(client: &Client) -> Self {
         let mut board = Self {
             client: client.clone(),
             watcher: Watcher::new(),
-            pulse: Pulse::take(client),
+            pinger: DaemonPinger::new(client),
             entries: BTreeMap::new(),
             hidden: BTreeMap::new(),
-            trouble: None,
-            is_anchored: false,
+            list_error: None,
+            is_watching_runs: false,
         };
-        let mut news = News::default();
-        board.list(&mut news);
+        let mut news = Changes::default();
+        board.list_runs(&mut news);
         board.choose_shown(&mut news);
-        board.ask_for_unrecorded(&mut news);
+        board.fetch_unrecorded(&mut news);
         board
     }
 
     /// How things stand now, going by all that [`Self::wait`] has read.
-    pub fn view(&self) -> View {
-        let (at, driver) = (now(), self.pulse.driver());
-        let (mut shown, mut ended): (Vec<&Entry>, Vec<&Entry>) = (self.entries.values())
+    pub fn snapshot(&self) -> HomeSnapshot {
+        let (at, driver) = (now(), self.pinger.driver());
+        let (mut shown, mut ended): (Vec<&ShownRun>, Vec<&ShownRun>) = (self.entries.values())
             .filter(|entry| entry.state().project.is_some())
             .partition(|entry| entry.ended().is_none());
         shown.sort_by_key(|entry| entry.state().task_run.as_ref().map(|run| run.began));
         ended.sort_by_key(|entry| Reverse(entry.ended()));
         shown.extend(ended.into_iter().take(MAX_ENDED));
 
-        let troubles = self.entries.values().filter_map(Entry::trouble);
-        let unreadable = self.trouble.iter().chain(troubles).cloned().collect();
-        let mut view = View { at, driver, unreadable, ..View::default() };
+        let troubles = self.entries.values().filter_map(ShownRun::read_error);
+        let unreadable = self.list_error.iter().chain(troubles).cloned().collect();
+        let mut view = HomeSnapshot { at, driver, unreadable, ..HomeSnapshot::default() };
         for entry in shown {
             let run = entry.view(driver, at);
-            view.attention.extend(attention::of(&run, entry.state()));
+            view.attention.extend(attention::collect(&run, entry.state()));
             view.runs.push(run);
         }
         view.attention.sort_by_key(|it| (it.kind, it.since));
@@ -147,67 +147,68 @@ impl Board {
         &mut self,
         timeout: Option<Duration>,
         also: &[BorrowedFd<'_>],
-    ) -> Result<News, Error> {
+    ) -> Result<Changes, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
-            let wake = deadline.map_or(self.pulse.due(), |it| it.min(self.pulse.due()));
-            let handles: Vec<_> = also.iter().copied().chain(self.pulse.handle()).collect();
+            let wake =
+                deadline.map_or(self.pinger.next_ping(), |it| it.min(self.pinger.next_ping()));
+            let handles: Vec<_> = also.iter().copied().chain(self.pinger.handle()).collect();
             let left = wake.saturating_duration_since(Instant::now());
             let mut woken = self
                 .watcher
                 .wait(Some(left), &handles)
                 .map_err(|cause| Error::failed(format!("cannot watch the journals: {cause}")))?;
             let has_hung_up = woken.ready.pop_if(|place| *place == also.len()).is_some();
-            let mut news = News { ready: woken.ready, ..News::default() };
+            let mut news = Changes { ready: woken.ready, ..Changes::default() };
 
             let is_stirring = woken.changed.contains(self.client.home());
-            let may_have_come = is_stirring && self.pulse.driver() == Some(Driver::Absent);
-            let is_due = self.pulse.due() <= Instant::now();
+            let may_have_come = is_stirring && self.pinger.driver() == Some(Driver::Absent);
+            let is_due = self.pinger.next_ping() <= Instant::now();
             // The daemon is looked at before the journals are, so that its last events are seen.
             if is_due || has_hung_up || may_have_come {
-                self.look_at_daemon(&mut news);
+                self.check_daemon(&mut news);
             }
             let has_newcomers = woken.changed.contains(&self.client.home_dir().runs_dir());
-            if has_newcomers || !self.is_anchored && (is_due || is_stirring) {
-                self.list(&mut news);
+            if has_newcomers || !self.is_watching_runs && (is_due || is_stirring) {
+                self.list_runs(&mut news);
             }
-            self.read(&woken.changed, &mut news);
+            self.read_journals(&woken.changed, &mut news);
             if has_newcomers || !news.runs.is_empty() {
                 self.choose_shown(&mut news);
             }
-            if news != News::default() || deadline.is_some_and(|it| it <= Instant::now()) {
+            if news != Changes::default() || deadline.is_some_and(|it| it <= Instant::now()) {
                 return Ok(news);
             }
         }
     }
 
-    fn look_at_daemon(&mut self, news: &mut News) {
-        news.driver = self.pulse.retake(&self.client);
-        self.ask_for_unrecorded(news);
-        if self.pulse.driver() != Some(Driver::Active) {
+    fn check_daemon(&mut self, news: &mut Changes) {
+        news.driver = self.pinger.ping(&self.client);
+        self.fetch_unrecorded(news);
+        if self.pinger.driver() != Some(Driver::Active) {
             // No event will tell of a process that ends now.
             let running = self.entries.iter().filter(|(_, entry)| entry.has_process());
             news.runs.extend(running.map(|(id, _)| id.clone()));
         }
     }
 
-    fn ask_for_unrecorded(&mut self, news: &mut News) {
+    fn fetch_unrecorded(&mut self, news: &mut Changes) {
         for (id, entry) in &mut self.entries {
-            let ahead = entry.state().is_active() || entry.ahead.is_some();
-            let ahead = ahead.then(|| self.pulse.unrecorded(id)).flatten();
-            if entry.ahead.is_some() || ahead.is_some() {
+            let ahead = entry.state().is_active() || entry.unrecorded.is_some();
+            let ahead = ahead.then(|| self.pinger.unrecorded(id)).flatten();
+            if entry.unrecorded.is_some() || ahead.is_some() {
                 news.runs.insert(id.clone());
             }
-            entry.ahead = ahead;
+            entry.unrecorded = ahead;
         }
     }
 
-    fn list(&mut self, news: &mut News) {
+    fn list_runs(&mut self, news: &mut Changes) {
         // Each folder is watched before it is read, so nothing falls between the two.
         let _ = self.watcher.add(self.client.home());
-        self.is_anchored = self.watcher.add(&self.client.home_dir().runs_dir()).is_ok();
+        self.is_watching_runs = self.watcher.add(&self.client.home_dir().runs_dir()).is_ok();
         let runs = self.client.runs();
-        self.trouble = runs.as_ref().err().map(Error::to_string);
+        self.list_error = runs.as_ref().err().map(Error::to_string);
         let mut gone = std::mem::take(&mut self.entries);
         let mut was_hidden = std::mem::take(&mut self.hidden);
         for run in runs.unwrap_or_default() {
@@ -217,7 +218,7 @@ impl Board {
                 continue;
             }
             let hidden = was_hidden.remove(&id).filter(|it| it.is_current(dir));
-            match hidden.or_else(|| Hidden::read(dir)) {
+            match hidden.or_else(|| HiddenRun::read(dir)) {
                 Some(hidden) => drop(self.hidden.insert(id, hidden)),
                 None => self.show(id, news),
             }
@@ -229,7 +230,7 @@ impl Board {
     }
 
     /// Follows the task runs that ended last, and lets go of the others.
-    fn choose_shown(&mut self, news: &mut News) {
+    fn choose_shown(&mut self, news: &mut Changes) {
         let shown = self.entries.iter().filter_map(|(id, entry)| Some((entry.ended()?, id)));
         let mut ended =
             Vec::from_iter(shown.chain(self.hidden.iter().map(|(id, it)| (it.ended, id))));
@@ -240,7 +241,7 @@ impl Board {
         for id in Vec::from_iter(misplaced.map(|(_, (_, id))| id.clone())) {
             if self.hidden.remove(&id).is_some() {
                 self.show(id, news);
-            } else if let Some(hidden) = Hidden::read(&self.client.home_dir().run(&id))
+            } else if let Some(hidden) = HiddenRun::read(&self.client.home_dir().run(&id))
                 && let Some(entry) = self.entries.remove(&id)
             {
                 entry.close(&mut self.watcher);
@@ -249,15 +250,15 @@ impl Board {
         }
     }
 
-    fn show(&mut self, id: RunId, news: &mut News) {
-        let entry = Entry::open(self.client.home_dir().run(&id), &mut self.watcher);
+    fn show(&mut self, id: RunId, news: &mut Changes) {
+        let entry = ShownRun::open(self.client.home_dir().run(&id), &mut self.watcher);
         self.entries.insert(id.clone(), entry);
         news.runs.insert(id);
     }
 
-    fn read(&mut self, changed: &BTreeSet<PathBuf>, news: &mut News) {
+    fn read_journals(&mut self, changed: &BTreeSet<PathBuf>, news: &mut Changes) {
         for (id, entry) in &mut self.entries {
-            if entry.follow(changed, &mut self.watcher) {
+            if entry.refresh(changed, &mut self.watcher) {
                 news.runs.insert(id.clone());
             }
         }

@@ -41,11 +41,15 @@ impl Sampler {
     pub fn sample<'a>(&mut self, runs: impl IntoIterator<Item = &'a Status>) -> Sample {
         let has_process = |run: &&Status| run.nodes.iter().any(|node| node.pid.is_some());
         let runs: Vec<_> = runs.into_iter().filter(has_process).collect();
-        let table = if runs.is_empty() { Table::default() } else { Table::of(process::usages()) };
+        let table = if runs.is_empty() {
+            ProcessTable::default()
+        } else {
+            ProcessTable::new(process::usages())
+        };
         self.measure(&runs, &table, Instant::now())
     }
 
-    fn measure(&mut self, runs: &[&Status], table: &Table, now: Instant) -> Sample {
+    fn measure(&mut self, runs: &[&Status], table: &ProcessTable, now: Instant) -> Sample {
         let before = mem::take(&mut self.last);
         let mut measure = |node: &NodeStatus| {
             let main = node.pid?;
@@ -74,13 +78,13 @@ impl Sampler {
 }
 
 #[derive(Default)]
-struct Table {
+struct ProcessTable {
     parents: HashMap<u32, u32>,
     children: HashMap<u32, Vec<ProcessUsage>>,
 }
 
-impl Table {
-    fn of(meters: impl Iterator<Item = ProcessUsage>) -> Self {
+impl ProcessTable {
+    fn new(meters: impl Iterator<Item = ProcessUsage>) -> Self {
         let mut table = Self::default();
         for meter in meters {
             table.parents.insert(meter.pid, meter.parent);
@@ -118,8 +122,8 @@ mod tests {
     use super::*;
 
     /// Rows of PID, parent, and milliseconds of its own and of reaped children. Each has 1 byte.
-    fn table(rows: &[(u32, u32, u64, u64)]) -> Table {
-        Table::of(rows.iter().map(|&(pid, parent, own, reaped)| ProcessUsage {
+    fn table(rows: &[(u32, u32, u64, u64)]) -> ProcessTable {
+        ProcessTable::new(rows.iter().map(|&(pid, parent, own, reaped)| ProcessUsage {
             pid,
             parent,
             cpu: Duration::from_millis(own),
@@ -128,7 +132,12 @@ mod tests {
         }))
     }
 
-    fn measure(sampler: &mut Sampler, main: u32, table: &Table, now: Instant) -> Option<Usage> {
+    fn measure(
+        sampler: &mut Sampler,
+        main: u32,
+        table: &ProcessTable,
+        now: Instant,
+    ) -> Option<Usage> {
         let cursor = Cursor::new("app".parse().unwrap(), 0);
         let mut status = Status::new(&RunState::default(), cursor, None, Default::default());
         let mut web = NodeStatus::initial("web".parse().unwrap(), Kind::Service, None);

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 
 use upkeep_client_core::{ClientExt, RunExt};
 use upkeep_core::Driver;
-use upkeep_manager::Fault;
+use upkeep_manager::InstallProblem;
 use upkeep_store::{alerts, daemon_state};
 
 use super::{
-    exam::{Exam, is_of_an_earlier_boot},
-    finding::{Finding, list},
+    context::{CheckContext, is_from_earlier_boot},
+    finding::{Finding, summarize},
     repair::Repair,
 };
 use crate::{install, self_upgrade};
 
-const RELEASE: &str = env!("CARGO_PKG_VERSION");
-const REPLACE: &str =
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const RESTART_HELP: &str =
     "run `upkeep daemon stop` and then `upkeep daemon start`; services keep running";
 
-pub(super) fn presence(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn liveness(exam: &CheckContext<'_>) -> Vec<Finding> {
     let Ok(daemon) = &exam.daemon else {
         return vec![Finding::warning("there is no telling whether one runs", "see to the socket")];
     };
@@ -26,13 +26,13 @@ pub(super) fn presence(exam: &Exam<'_>) -> Vec<Finding> {
     match daemon.driver {
         Driver::Active => vec![Finding::ok(format!("it answers{pid}"))],
         Driver::Silent => {
-            vec![Finding::problem(format!("it is alive{pid}, and does not answer"), REPLACE)]
+            vec![Finding::problem(format!("it is alive{pid}, and does not answer"), RESTART_HELP)]
         }
-        _ => absence(exam),
+        _ => missing_daemon(exam),
     }
 }
 
-fn absence(exam: &Exam<'_>) -> Vec<Finding> {
+fn missing_daemon(exam: &CheckContext<'_>) -> Vec<Finding> {
     if let Some(original) = upkeep_keeper::copies::original_of(exam.client.home_dir()) {
         let original = original.display();
         return vec![Finding::ok(format!("none runs, since this home is a copy of {original}"))];
@@ -40,7 +40,7 @@ fn absence(exam: &Exam<'_>) -> Vec<Finding> {
     let is_installed = matches!(install::read(exam.client), Ok(Some(_)));
     let (mut unattended, mut findings) = (Vec::new(), Vec::new());
     for (run, state) in exam.runs.iter().filter(|(_, state)| state.is_active()) {
-        if is_installed || !is_of_an_earlier_boot(run, state) {
+        if is_installed || !is_from_earlier_boot(run, state) {
             unattended.push(run.id());
         } else {
             // A daemon that was started for it now would forget what was wanted.
@@ -56,7 +56,7 @@ fn absence(exam: &Exam<'_>) -> Vec<Finding> {
     }
     let owing = exam.runs.iter().filter(|(run, state)| alerts::any_undelivered(run.dir(), state));
     let owing: Vec<_> = owing.map(|(run, _)| run.id()).collect();
-    let is_safe = exam.is_vacant() && findings.is_empty();
+    let is_safe = exam.has_no_daemon() && findings.is_empty();
     for (runs, neglect, cure) in [
         (unattended, "watches or restarts", "takes over what runs"),
         (owing, "delivers the alerts of", "sends them"),
@@ -64,14 +64,14 @@ fn absence(exam: &Exam<'_>) -> Vec<Finding> {
         if runs.is_empty() {
             continue;
         }
-        let message = format!("none runs, so nothing {neglect} {}", list(&runs));
+        let message = format!("none runs, so nothing {neglect} {}", summarize(&runs));
         let finding = Finding::problem(message, format!("`upkeep daemon start` {cure}"));
-        findings.push(if is_safe { finding.mended_by(Repair::StartDaemon) } else { finding });
+        findings.push(if is_safe { finding.with_repair(Repair::StartDaemon) } else { finding });
     }
     findings
 }
 
-pub(super) fn lock(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn lock(exam: &CheckContext<'_>) -> Vec<Finding> {
     let path = exam.client.home_dir().lock();
     let path = path.display();
     let finding = match (&exam.is_locked, exam.driver()) {
@@ -80,87 +80,87 @@ pub(super) fn lock(exam: &Exam<'_>) -> Vec<Finding> {
             "it must be a file that you can read and write",
         ),
         (Ok(true), Some(Driver::Absent)) => {
-            Finding::problem("it is held, and no daemon listens, so none can start", REPLACE)
+            Finding::problem("it is held, and no daemon listens, so none can start", RESTART_HELP)
         }
         (Ok(false), Some(Driver::Active | Driver::Silent)) => Finding::problem(
             format!("the daemon does not hold {path}, so a second one could start"),
-            REPLACE,
+            RESTART_HELP,
         ),
         _ => return Vec::new(),
     };
     vec![finding]
 }
 
-pub(super) fn socket(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn socket(exam: &CheckContext<'_>) -> Vec<Finding> {
     let path = exam.client.home_dir().socket();
     let finding = match (&exam.daemon, path.symlink_metadata()) {
         (_, Ok(found)) if found.is_dir() => {
             Finding::problem(format!("{} is a folder", path.display()), "move it away")
         }
-        (Err(error), _) => Finding::failure(error, "`upkeep daemon logs` may say more"),
+        (Err(error), _) => Finding::from_error(error, "`upkeep daemon logs` may say more"),
         (Ok(daemon), Err(_)) if daemon.driver == Driver::Silent => Finding::problem(
             "it has been deleted",
             "`upkeep daemon status` has the daemon make another; if it stays silent, run `upkeep daemon stop`",
         ),
-        (_, Ok(_)) if exam.is_vacant() => Finding::warning(
+        (_, Ok(_)) if exam.has_no_daemon() => Finding::warning(
             "a daemon ended without removing it, so it crashed or was killed",
             "`upkeep daemon logs` may say why; the next daemon replaces the socket",
         )
-        .mended_by(Repair::RemoveSocket),
+        .with_repair(Repair::RemoveSocket),
         _ => return Vec::new(),
     };
     vec![finding]
 }
 
-pub(super) fn state_file(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn state_file(exam: &CheckContext<'_>) -> Vec<Finding> {
     let running = exam.daemon.as_ref().ok().filter(|daemon| daemon.running);
     let finding = match (daemon_state::read(exam.client.home_dir()), running) {
-        (Err(error), _) if error.is_corrupt() && exam.is_vacant() => {
+        (Err(error), _) if error.is_corrupt() && exam.has_no_daemon() => {
             Finding::warning(error, "it holds nothing that the next daemon needs")
-                .mended_by(Repair::SetStateFileAside)
+                .with_repair(Repair::SetStateFileAside)
         }
-        (Err(error), _) if error.is_corrupt() => Finding::warning(error, REPLACE),
+        (Err(error), _) if error.is_corrupt() => Finding::warning(error, RESTART_HELP),
         (Err(error), _) => Finding::warning(error, "it must be a file that you can read"),
         (Ok(state), Some(daemon)) if state.as_ref().map(|state| state.pid) != daemon.pid => {
-            Finding::warning("it does not name the daemon that runs", REPLACE)
+            Finding::warning("it does not name the daemon that runs", RESTART_HELP)
         }
         _ => return Vec::new(),
     };
     vec![finding]
 }
 
-pub(super) fn versions(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn versions(exam: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     let daemon = exam.daemon.as_ref().ok().and_then(|daemon| daemon.version.as_deref());
-    if let Some(theirs) = daemon.filter(|theirs| *theirs != RELEASE) {
-        let message = format!("the daemon is upkeep {theirs}, and this command is {RELEASE}");
-        findings.push(Finding::warning(message, REPLACE));
+    if let Some(theirs) = daemon.filter(|theirs| *theirs != VERSION) {
+        let message = format!("the daemon is upkeep {theirs}, and this command is {VERSION}");
+        findings.push(Finding::warning(message, RESTART_HELP));
     }
     let mut keepers = BTreeMap::<String, Vec<String>>::new();
     for (run, _, id) in exam.instances() {
         let release = upkeep_keeper::release_of(&run.dir().instance(&id));
-        if let Some(theirs) = release.filter(|theirs| theirs != RELEASE) {
+        if let Some(theirs) = release.filter(|theirs| theirs != VERSION) {
             keepers.entry(theirs).or_default().push(format!("{}/{id}", run.id()));
         }
     }
     findings.extend(keepers.iter().map(|(theirs, kept)| {
         Finding::warning(
-            format!("upkeep {theirs} keeps {}, and this command is {RELEASE}", list(kept)),
+            format!("upkeep {theirs} keeps {}, and this command is {VERSION}", summarize(kept)),
             "that works; a node gets a keeper of the daemon's release when stopped and started",
         )
     }));
     findings
 }
 
-pub(super) fn upgrade(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn upgrade(exam: &CheckContext<'_>) -> Vec<Finding> {
     let finding = match self_upgrade::last_record(exam.client) {
         Err(error) => Finding::warning(error, "the next `upkeep daemon upgrade` writes it anew"),
         Ok(Some(_)) if self_upgrade::is_abandoned(exam.client) => Finding::problem(
             "an upgrade of upkeep itself was cut short",
             "`upkeep daemon upgrade --status` finishes or undoes it",
         )
-        .mended_by(Repair::FinishUpgrade),
-        Ok(Some(last)) if last.status.needs_a_person() && !exam.has_had_a_daemon_since(&last) => {
+        .with_repair(Repair::FinishUpgrade),
+        Ok(Some(last)) if last.status.needs_a_person() && !exam.has_daemon_started_since(&last) => {
             Finding::problem(
                 format!("the last ended in {}", last.status),
                 last.detail.unwrap_or_default(),
@@ -171,21 +171,23 @@ pub(super) fn upgrade(exam: &Exam<'_>) -> Vec<Finding> {
     vec![finding]
 }
 
-pub(super) fn units(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn units(exam: &CheckContext<'_>) -> Vec<Finding> {
     let installed = match install::read(exam.client) {
         Ok(Some(found)) => found,
         Ok(None) => return Vec::new(),
-        Err(error) => return vec![Finding::failure(&error, "run `upkeep daemon install` again")],
+        Err(error) => {
+            return vec![Finding::from_error(&error, "run `upkeep daemon install` again")];
+        }
     };
-    let faults = installed.faults(exam.client.program());
+    let faults = installed.problems(exam.client.program());
     if faults.is_empty() {
         return vec![Finding::ok(format!("the daemon is installed under {}", installed.manager))];
     }
-    let finding = |fault: &Fault| match fault {
-        Fault::UnitMissing { .. } | Fault::ProgramMissing { .. } | Fault::NotEnabled => {
-            Finding::problem(fault, installed.remedy(fault))
-        }
-        _ => Finding::warning(fault, installed.remedy(fault)),
+    let finding = |fault: &InstallProblem| match fault {
+        InstallProblem::UnitMissing { .. }
+        | InstallProblem::ProgramMissing { .. }
+        | InstallProblem::NotEnabled => Finding::problem(fault, installed.help(fault)),
+        _ => Finding::warning(fault, installed.help(fault)),
     };
     faults.iter().map(finding).collect()
 }

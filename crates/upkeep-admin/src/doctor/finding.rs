@@ -51,17 +51,17 @@ impl Finding {
     }
 
     /// A problem from an error, with that error's own help if it has any.
-    pub(super) fn failure(error: &Error, help: &str) -> Self {
+    pub(super) fn from_error(error: &Error, help: &str) -> Self {
         Self::problem(error.message(), error.help().unwrap_or(help))
     }
 
-    pub(super) fn mended_by(self, repair: Repair) -> Self {
+    pub(super) fn with_repair(self, repair: Repair) -> Self {
         Self { fixable: true, repair: Some(repair), ..self }
     }
 }
 
 /// Names the first few, and counts the rest.
-pub(super) fn list(names: &[impl Display]) -> String {
+pub(super) fn summarize(names: &[impl Display]) -> String {
     const NAMED: usize = 3;
     let first: Vec<String> = names.iter().take(NAMED).map(ToString::to_string).collect();
     match names.len().saturating_sub(NAMED) {

@@ -15,26 +15,26 @@ use upkeep_os::{
 use upkeep_store::{discard, home::HomeError, journal};
 
 use super::{
-    exam::Exam,
-    finding::{Finding, list},
+    context::CheckContext,
+    finding::{Finding, summarize},
     repair::Repair,
 };
 
 /// With less free than this, a start is refused for want of a journal's reserve, or soon will be.
-const FULL: u64 = 2 * journal::RESERVE;
+const MIN_FREE_BYTES: u64 = 2 * journal::RESERVE;
 /// Two nodes' logs at their default size.
-const NEARLY_FULL: u64 = 100 << 20;
+const LOW_FREE_BYTES: u64 = 100 << 20;
 
 /// What the daemon holds for itself, and for each instance: a link and three spares.
 const BASE_DESCRIPTORS: u64 = 24;
-const DESCRIPTORS_EACH: u64 = 4;
+const DESCRIPTORS_PER_INSTANCE: u64 = 4;
 
 /// The share of a limit, in percent, from which it is worth a warning.
-const NEARLY_SPENT: u64 = 80;
+const WARNING_PERCENT: u64 = 80;
 
-const ELSEWHERE: &str = "stop your projects, and set UPKEEP_HOME to a folder on a local disk";
+const MOVE_HOME_HELP: &str = "stop your projects, and set UPKEEP_HOME to a folder on a local disk";
 
-pub(super) fn home(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn home(exam: &CheckContext<'_>) -> Vec<Finding> {
     let path = exam.client.home_dir().path();
     let choose = "set UPKEEP_HOME to a folder of your own";
     let metadata = match path.metadata() {
@@ -64,7 +64,7 @@ pub(super) fn home(exam: &Exam<'_>) -> Vec<Finding> {
         } else {
             Finding::problem(message, help)
         };
-        finding.mended_by(Repair::CloseHome)
+        finding.with_repair(Repair::RestrictHome)
     });
     wrong_mode.into_iter().chain(foreign_files(path)).collect()
 }
@@ -77,81 +77,81 @@ fn foreign_files(home: &Path) -> Option<Finding> {
             foreign.push(path.strip_prefix(home).unwrap_or(path).display().to_string());
         }
     });
-    let message = format!("another user owns {}", list(&foreign));
+    let message = format!("another user owns {}", summarize(&foreign));
     (!foreign.is_empty()).then(|| Finding::problem(message, "take them back with `sudo chown -R`"))
 }
 
 /// The home, or the folder that it will be made in.
-fn nearest_folder<'a>(exam: &Exam<'a>) -> &'a Path {
+fn nearest_folder<'a>(exam: &CheckContext<'a>) -> &'a Path {
     let home = exam.client.home_dir().path();
     home.ancestors().find(|folder| folder.exists()).unwrap_or(home)
 }
 
-pub(super) fn filesystem(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn filesystem(exam: &CheckContext<'_>) -> Vec<Finding> {
     let finding = match disk::fs_kind(nearest_folder(exam)) {
         Ok(FsKind::Local) => return Vec::new(),
         Ok(FsKind::Memory) => Finding::warning(
             "the home is in memory, so a reboot takes its logs and all that was wanted",
-            ELSEWHERE,
+            MOVE_HOME_HELP,
         ),
         Ok(FsKind::Userspace) => Finding::warning(
             "the home is on a FUSE filesystem, where locks, pipes and sockets may not work",
-            ELSEWHERE,
+            MOVE_HOME_HELP,
         ),
         Ok(FsKind::Network) => Finding::problem(
             "the home is on a network filesystem, where locks and sockets cannot be relied on",
-            ELSEWHERE,
+            MOVE_HOME_HELP,
         ),
         Err(error) => {
-            Finding::warning(format!("cannot tell what the home is on: {error}"), ELSEWHERE)
+            Finding::warning(format!("cannot tell what the home is on: {error}"), MOVE_HOME_HELP)
         }
     };
     vec![finding]
 }
 
-pub(super) fn disk(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn disk(exam: &CheckContext<'_>) -> Vec<Finding> {
     let help = "free some space; `upkeep prune` removes what upkeep no longer needs";
     vec![match disk::free_space(nearest_folder(exam)).map(|free| (free, ByteSize(free))) {
-        Ok((..FULL, free)) => Finding::problem(
+        Ok((..MIN_FREE_BYTES, free)) => Finding::problem(
             format!("only {free} is free, so starts are refused and output is dropped"),
             help,
         ),
-        Ok((..NEARLY_FULL, free)) => Finding::warning(format!("only {free} is free"), help),
+        Ok((..LOW_FREE_BYTES, free)) => Finding::warning(format!("only {free} is free"), help),
         Ok((_, free)) => Finding::ok(format!("{free} is free")),
         Err(error) => Finding::warning(format!("cannot tell how much is free: {error}"), help),
     }]
 }
 
-pub(super) fn descriptors(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn descriptors(exam: &CheckContext<'_>) -> Vec<Finding> {
     let help =
         "raise the hard limit (`ulimit -Hn`, or LimitNOFILE= in a unit) and replace the daemon";
     let pid = exam.daemon.as_ref().ok().and_then(|daemon| daemon.pid);
     if let Some(usage) = pid.and_then(quota::open_files) {
-        return judge("the daemon uses", usage, help).into_iter().collect();
+        return check_limit("the daemon uses", usage, help).into_iter().collect();
     }
     let instances = exam.runs.iter().flat_map(|(_, state)| state.instances());
     let used = BASE_DESCRIPTORS
-        + DESCRIPTORS_EACH * instances.filter(|it| it.1.is_in_progress()).count() as u64;
+        + DESCRIPTORS_PER_INSTANCE * instances.filter(|it| it.1.is_in_progress()).count() as u64;
     let usage = QuotaUsage { used, limit: quota::max_open_files() };
-    judge("a daemon would use about", usage, help).into_iter().collect()
+    check_limit("a daemon would use about", usage, help).into_iter().collect()
 }
 
-pub(super) fn processes(_: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn processes(_: &CheckContext<'_>) -> Vec<Finding> {
     let help = "raise the limit (`ulimit -u`), or end some; each node needs two";
-    quota::processes().and_then(|usage| judge("you have", usage, help)).into_iter().collect()
+    quota::processes().and_then(|usage| check_limit("you have", usage, help)).into_iter().collect()
 }
 
 /// Never a problem, since upkeep falls back on a timer.
-pub(super) fn file_watching(_: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn file_watching(_: &CheckContext<'_>) -> Vec<Finding> {
     let finding = |(setting, usage)| {
         let help = format!("raise {setting} with `sysctl`; past it, `logs -f` and `wait` poll");
-        let found = judge(&format!("against {setting} you use"), usage, &help)?;
+        let found = check_limit(&format!("against {setting} you use"), usage, &help)?;
         Some(Finding::warning(found.message, help))
     };
     quota::file_watching().into_iter().filter_map(finding).collect()
 }
 
-pub(super) fn pipes(_: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn pipes(_: &CheckContext<'_>) -> Vec<Finding> {
     let finding = |setting| {
         Finding::warning(
             "your quota is spent, so new pipes are small and a service's writes wait more often",
@@ -161,12 +161,16 @@ pub(super) fn pipes(_: &Exam<'_>) -> Vec<Finding> {
     quota::exhausted_pipe_quota().map(finding).into_iter().collect()
 }
 
-fn judge(who_uses: &str, QuotaUsage { used, limit }: QuotaUsage, help: &str) -> Option<Finding> {
+fn check_limit(
+    who_uses: &str,
+    QuotaUsage { used, limit }: QuotaUsage,
+    help: &str,
+) -> Option<Finding> {
     let message = format!("{who_uses} {used}, and the limit is {limit}");
     if used >= limit {
         return Some(Finding::problem(message, help));
     }
-    (used.saturating_mul(100) / limit >= NEARLY_SPENT).then(|| Finding::warning(message, help))
+    (used.saturating_mul(100) / limit >= WARNING_PERCENT).then(|| Finding::warning(message, help))
 }
 
 #[cfg(test)]
@@ -176,7 +180,8 @@ mod tests {
 
     #[test]
     fn a_limit_is_a_warning_when_near_and_a_problem_when_reached() {
-        let judged = |(used, limit)| judge("", QuotaUsage { used, limit }, "").map(|it| it.status);
+        let judged =
+            |(used, limit)| check_limit("", QuotaUsage { used, limit }, "").map(|it| it.status);
         assert_eq!(
             [(79, 100), (80, 100), (100, 100), (0, 0), (9, u64::MAX)].map(judged),
             [None, Some(Warning), Some(Problem), Some(Problem), None]

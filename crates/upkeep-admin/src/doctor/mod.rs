@@ -3,8 +3,8 @@
 //! An `Exam` is what was gathered once. A check is a function from that to its findings, with a row
 //! in `CHECKS`. Checks change nothing: a finding may name a `Repair`, which is made only on request.
 
+mod context;
 mod daemon;
-mod exam;
 mod finding;
 mod machine;
 mod repair;
@@ -15,16 +15,16 @@ use serde::Serialize;
 use upkeep_client_core::Client;
 
 pub use self::finding::{Finding, Severity};
-use self::{exam::Exam, repair::Repair};
+use self::{context::CheckContext, repair::Repair};
 
-type Check = fn(&Exam<'_>) -> Vec<Finding>;
+type Check = fn(&CheckContext<'_>) -> Vec<Finding>;
 
 /// Each check's name, and what is said when it finds nothing.
 const CHECKS: &[(&str, Check, &str)] = &[
     ("home", machine::home, "it is yours, and closed to others"),
     ("filesystem", machine::filesystem, "the home is on a local disk"),
     ("disk", machine::disk, "there is room"),
-    ("daemon", daemon::presence, "none runs, and none is needed"),
+    ("daemon", daemon::liveness, "none runs, and none is needed"),
     ("lock", daemon::lock, "it agrees with the socket"),
     ("socket", daemon::socket, "nothing is in its way"),
     ("state-file", daemon::state_file, "it says nothing untrue"),
@@ -45,7 +45,7 @@ const CHECKS: &[(&str, Check, &str)] = &[
 
 /// A repair that was tried.
 #[derive(Debug, Serialize)]
-pub struct Repaired {
+pub struct RepairResult {
     /// The check that called for it.
     pub check: &'static str,
     /// What was to be done.
@@ -62,26 +62,26 @@ pub struct Diagnosis {
     /// How things stand, after any repairs. Each check has at least one.
     pub findings: Vec<Finding>,
     /// The repairs, in order.
-    pub repairs: Vec<Repaired>,
+    pub repairs: Vec<RepairResult>,
 }
 
 /// Runs every check. With `fix` it makes the repairs that they call for, and looks again.
 pub fn run(client: &Client, fix: bool) -> Diagnosis {
-    let (mut findings, mut repairs) = (examine(client), Vec::new());
+    let (mut findings, mut repairs) = (run_checks(client), Vec::new());
     let mut tried = Vec::new();
     // One at a time, since a repair may make another needless, or bring one to light.
     while fix && let Some((check, repair)) = next_repair(&findings, &tried) {
-        let error = repair.make(client).err().map(|error| error.to_string());
-        repairs.push(Repaired { check, action: repair.action(), error });
+        let error = repair.apply(client).err().map(|error| error.to_string());
+        repairs.push(RepairResult { check, action: repair.action(), error });
         tried.push(repair);
-        findings = examine(client);
+        findings = run_checks(client);
     }
     let ok = findings.iter().all(|finding| finding.status != Severity::Problem);
     Diagnosis { ok, findings, repairs }
 }
 
-fn examine(client: &Client) -> Vec<Finding> {
-    let exam = Exam::of(client);
+fn run_checks(client: &Client) -> Vec<Finding> {
+    let exam = CheckContext::gather(client);
     let run = |&(check, look, when_well): &(&'static str, Check, &str)| {
         let found = look(&exam);
         let well = found.is_empty().then(|| Finding::ok(when_well));

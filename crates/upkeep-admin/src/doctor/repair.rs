@@ -13,7 +13,7 @@ use crate::self_upgrade;
 /// In the order in which they are made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Repair {
-    CloseHome,
+    RestrictHome,
     SetStateFileAside,
     FinishUpgrade,
     StartDaemon,
@@ -23,7 +23,7 @@ pub(super) enum Repair {
 impl Repair {
     pub fn action(self) -> &'static str {
         match self {
-            Self::CloseHome => "set the home's mode to 0700",
+            Self::RestrictHome => "set the home's mode to 0700",
             Self::SetStateFileAside => "rename the corrupt state file to daemon-state.json.corrupt",
             Self::FinishUpgrade => "finish or undo the upgrade of upkeep",
             Self::StartDaemon => "start the daemon",
@@ -31,18 +31,18 @@ impl Repair {
         }
     }
 
-    pub fn make(self, client: &Client) -> Result<(), Error> {
+    pub fn apply(self, client: &Client) -> Result<(), Error> {
         let home = client.home_dir();
         match self {
-            Self::CloseHome => Ok(home.create()?),
+            Self::RestrictHome => Ok(home.create()?),
             Self::FinishUpgrade => self_upgrade::finish_abandoned(client, &mut |_| {}),
             Self::StartDaemon => client.start_daemon().map(drop),
             Self::SetStateFileAside => {
-                let _no_daemon = exclude_daemons(client)?;
+                let _no_daemon = lock_out_daemons(client)?;
                 Ok(daemon_state::set_aside_if_corrupt(home)?)
             }
             Self::RemoveSocket => {
-                let _no_daemon = exclude_daemons(client)?;
+                let _no_daemon = lock_out_daemons(client)?;
                 fs::remove_file(home.socket()).map_err(Error::failed)
             }
         }
@@ -50,7 +50,7 @@ impl Repair {
 }
 
 /// A daemon that starts meanwhile waits a moment for its lock, and then makes its files anew.
-fn exclude_daemons(client: &Client) -> Result<DaemonLock, Error> {
+fn lock_out_daemons(client: &Client) -> Result<DaemonLock, Error> {
     let lock = daemon_lock::try_acquire(client.home_dir()).map_err(Error::failed)?;
     lock.ok_or_else(|| Error::failed("a daemon has started meanwhile"))
 }

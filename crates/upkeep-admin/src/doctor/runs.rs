@@ -11,21 +11,21 @@ use upkeep_store::{
 };
 
 use super::{
-    exam::Exam,
-    finding::{Finding, list},
+    context::CheckContext,
+    finding::{Finding, summarize},
 };
 use crate::prune::has_no_config;
 
-const CHECK_ACCESS: &str = "check that file's owner and mode, and the disk";
+const ACCESS_HELP: &str = "check that file's owner and mode, and the disk";
 
-pub(super) fn records(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn records(exam: &CheckContext<'_>) -> Vec<Finding> {
     let (mut stale, mut corrupt, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
     // A daemon at work is about to record the end itself.
     let is_driven = exam.driver() == Some(Driver::Active);
     for (run, state, id) in exam.instances() {
         let kind = match upkeep_keeper::read_record(&run.dir().instance(&id)) {
             Err(_) if !state.is_prunable(&id) => &mut corrupt,
-            Ok(record) if is_stray(run, state, &id, &record) => &mut unknown,
+            Ok(record) if is_unknown_process(run, state, &id, &record) => &mut unknown,
             _ if !is_driven && has_ended(state, &id, run.dir()) => &mut stale,
             _ => continue,
         };
@@ -33,19 +33,19 @@ pub(super) fn records(exam: &Exam<'_>) -> Vec<Finding> {
     }
     let stale = (!stale.is_empty()).then(|| {
         Finding::warning(
-            format!("the recorded process of {} has ended", list(&stale)),
+            format!("the recorded process of {} has ended", summarize(&stale)),
             "a daemon that answers records that, and restarts what should be",
         )
     });
     let corrupt = (!corrupt.is_empty()).then(|| {
         Finding::warning(
-            format!("the keeper's record of {} cannot be read", list(&corrupt)),
+            format!("the keeper's record of {} cannot be read", summarize(&corrupt)),
             "the journal stands in for it, and the node's next start writes it anew",
         )
     });
     let unknown = (!unknown.is_empty()).then(|| {
         Finding::problem(
-            format!("the journal does not know {}, which runs", list(&unknown)),
+            format!("the journal does not know {}, which runs", summarize(&unknown)),
             "`upkeep up` takes it over if the config declares it; its keeper.json has the pid",
         )
     });
@@ -53,7 +53,7 @@ pub(super) fn records(exam: &Exam<'_>) -> Vec<Finding> {
 }
 
 /// Whether a keeper's record names a live process of an instance that the journal has lost.
-fn is_stray(
+fn is_unknown_process(
     run: &Run,
     state: &RunState,
     id: &InstanceId,
@@ -67,7 +67,7 @@ fn is_stray(
         && is_alive()
 }
 
-pub(super) fn projects(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn projects(exam: &CheckContext<'_>) -> Vec<Finding> {
     let home = exam.client.home_dir();
     let copies = home.runs().unwrap_or_default().into_iter().filter_map(|copy| {
         let original = projects::original_of(home, &copy)?;
@@ -75,10 +75,10 @@ pub(super) fn projects(exam: &Exam<'_>) -> Vec<Finding> {
         Some(Finding::warning(message, "move it out of the home"))
     });
     let standing = exam.runs.iter().filter(|(_, state)| state.task_run.is_none());
-    standing.filter_map(|(run, state)| lost_config(run, state)).chain(copies).collect()
+    standing.filter_map(|(run, state)| missing_config(run, state)).chain(copies).collect()
 }
 
-fn lost_config(run: &Run, state: &RunState) -> Option<Finding> {
+fn missing_config(run: &Run, state: &RunState) -> Option<Finding> {
     let file = state.project.as_ref()?.file.as_ref().filter(|_| has_no_config(state))?;
     let id = run.id();
     let help = if !state.is_down() {
@@ -91,13 +91,13 @@ fn lost_config(run: &Run, state: &RunState) -> Option<Finding> {
     Some(Finding::warning(format!("{id} has lost its config, {}", file.display()), help))
 }
 
-pub(super) fn journals(exam: &Exam<'_>) -> Vec<Finding> {
-    let unreadable = exam.unreadable.iter().map(|error| Finding::failure(error, CHECK_ACCESS));
+pub(super) fn journals(exam: &CheckContext<'_>) -> Vec<Finding> {
+    let unreadable = exam.unreadable.iter().map(|error| Finding::from_error(error, ACCESS_HELP));
     let damaged = exam.runs.iter().flat_map(|(run, state)| [events(run), side_files(run, state)]);
     unreadable.chain(damaged.flatten()).collect()
 }
 
-pub(super) fn alerts(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn alerts(exam: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (run, state) in &exam.runs {
         for alert in alerts::status(run.dir(), state) {
@@ -121,7 +121,7 @@ pub(super) fn alerts(exam: &Exam<'_>) -> Vec<Finding> {
     findings
 }
 
-pub(super) fn releases(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn releases(exam: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (run, state) in &exam.runs {
         for (name, release) in &state.releases {
@@ -169,7 +169,7 @@ fn events(run: &Run) -> Option<Finding> {
             format!("corrupt lines in the journal of {id} are skipped: {}", check.corrupt_lines),
             restore,
         )),
-        Err(ReadError::Unreadable(error)) => Some(Finding::problem(error, CHECK_ACCESS)),
+        Err(ReadError::Unreadable(error)) => Some(Finding::problem(error, ACCESS_HELP)),
         // The other errors mean that the daemon trimmed or cut what was being read.
         Ok(_) | Err(_) => None,
     }

@@ -4,20 +4,20 @@ use upkeep_client_core::now;
 use upkeep_core::{Instance, InstanceId, Kind, NodeStatus, RunState, State};
 
 use super::{
-    exam::Exam,
-    finding::{Finding, list},
+    context::CheckContext,
+    finding::{Finding, summarize},
 };
 
 /// How many services of one project get a finding each. The rest share one.
 const MAX_FINDINGS: usize = 10;
 
-pub(super) fn check(exam: &Exam<'_>) -> Vec<Finding> {
+pub(super) fn check(exam: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (run, state) in exam.runs.iter().filter(|(_, state)| !state.halted) {
         let (run, blockers) = (run.id(), state.blockers());
         let mut faults = state.instances().filter_map(|(id, instance)| {
             let culprit = blockers.get(id.node()).copied();
-            Some((id, fault(state, id, instance, culprit)?))
+            Some((id, describe_problem(state, id, instance, culprit)?))
         });
         for (id, (fault, culprit)) in faults.by_ref().take(MAX_FINDINGS) {
             findings.push(Finding::problem(
@@ -30,7 +30,7 @@ pub(super) fn check(exam: &Exam<'_>) -> Vec<Finding> {
         let rest: Vec<_> = faults.map(|(id, _)| format!("{run}/{id}")).collect();
         if !rest.is_empty() {
             findings.push(Finding::problem(
-                format!("more services are not healthy: {}", list(&rest)),
+                format!("more services are not healthy: {}", summarize(&rest)),
                 format!("`upkeep status --run {run}` shows each"),
             ));
         }
@@ -39,7 +39,7 @@ pub(super) fn check(exam: &Exam<'_>) -> Vec<Finding> {
 }
 
 /// What is wrong with a service, as the rest of a sentence, and whose output says why.
-fn fault<'a>(
+fn describe_problem<'a>(
     state: &RunState,
     id: &'a InstanceId,
     instance: &Instance,

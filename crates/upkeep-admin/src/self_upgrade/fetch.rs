@@ -8,15 +8,14 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use upkeep_client::daemon_upgrade::UpgradeIntent;
 use upkeep_core::upgrade::{Reason, UpgradeError};
 use upkeep_release::{Progress, StageRequest, check_programs, stage};
 use upkeep_store::daemon_upgrade::UpgradeIntent;
 
-const PLACES: [&str; 2] = ["upkeep", "bin/upkeep"];
+const BINARY_LOCATIONS: [&str; 2] = ["upkeep", "bin/upkeep"];
 
 /// Each report is a write to disk, and a line in the terminal.
-const REPORT_EVERY: Duration = Duration::from_secs(2);
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Puts the binary from the plan's source at `binary`. `doing` is told of the progress.
 
@@ -30,9 +29,7 @@ pub(super) fn fetch(
         || UpgradeError::new(Reason::MissingProgram, "the source has no `upkeep` or `bin/upkeep`");
     // The rest of a folder, such as a build's, is not worth copying.
     let source = match Path::new(&plan.source) {
-        folder if folder.is_dir() => {
-            in_its_place(folder).ok_or_else(missing)?.display().to_string()
-        }
+        folder if folder.is_dir() => find_binary(folder).ok_or_else(missing)?.display().to_string(),
         _ => plan.source.clone(),
     };
     let order = StageRequest {
@@ -45,7 +42,7 @@ pub(super) fn fetch(
     };
     let mut reported = Instant::now();
     let mut report = |progress| match progress {
-        Progress::Fetching { done, total } if reported.elapsed() >= REPORT_EVERY => {
+        Progress::Fetching { done, total } if reported.elapsed() >= REPORT_INTERVAL => {
             reported = Instant::now();
             let total = total.map(|it| format!(" of {}", ByteSize(it))).unwrap_or_default();
             doing(format!("fetched {}{total}", ByteSize(done)));
@@ -57,7 +54,7 @@ pub(super) fn fetch(
     };
     stage(&order, &mut report)?;
 
-    let found = in_its_place(&order.into).or_else(|| only_file(&order.into)).ok_or_else(missing)?;
+    let found = find_binary(&order.into).or_else(|| only_file(&order.into)).ok_or_else(missing)?;
     (found.canonicalize().and_then(|real| fs::rename(real, binary)))
         .and_then(|()| fs::set_permissions(binary, Permissions::from_mode(0o755)))
         .map_err(|cause| {
@@ -68,8 +65,8 @@ pub(super) fn fetch(
     check_programs(binary.parent().unwrap_or(binary), &[name])
 }
 
-fn in_its_place(root: &Path) -> Option<PathBuf> {
-    PLACES.iter().map(|place| root.join(place)).find(|path| path.is_file())
+fn find_binary(root: &Path) -> Option<PathBuf> {
+    BINARY_LOCATIONS.iter().map(|place| root.join(place)).find(|path| path.is_file())
 }
 
 /// A single binary keeps its name, such as `upkeep-linux-x86_64`.

@@ -7,16 +7,16 @@
 //! A record that is in flight with nobody holding the lock has been abandoned. Whoever sees that
 //! starts another driver, which learns from the site's files how far the last one got.
 
-mod driver;
+mod binary_paths;
 mod fetch;
-mod site;
-mod trial;
+mod health_check;
+mod worker;
 
 use std::{io, os::fd::AsFd, thread, time::Duration};
 
 use upkeep_client_core::{
     Client, ClientExt, Error, ErrorExt,
-    daemon::background::{in_background, is_inside_a_node, open_private},
+    daemon::background::{background_command, is_inside_node, open_private},
     now,
 };
 use upkeep_core::{
@@ -29,20 +29,20 @@ use upkeep_os::{
 };
 use upkeep_store::daemon_upgrade::{UpgradeIntent, read_record, write_plan};
 
-pub use self::driver::drive;
+pub use self::worker::run_worker;
 use self::{
-    driver::in_flight,
-    site::{Site, program_to_replace},
+    binary_paths::{BinaryPaths, program_to_replace},
+    worker::in_flight,
 };
 
 /// How often the record is read while it is followed.
-const PAUSE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How many drivers may end with the upgrade still in flight before the command gives up.
-const ATTEMPTS: u32 = 3;
+const MAX_WORKERS: u32 = 3;
 
 /// Hears of each change to the record of an upgrade that is in flight.
-pub type Listener<'a> = &'a mut dyn FnMut(&UpgradeRecord);
+pub type OnProgress<'a> = &'a mut dyn FnMut(&UpgradeRecord);
 
 /// Upgrades upkeep itself, and gives the final record.
 pub fn run(
@@ -50,9 +50,9 @@ pub fn run(
     source: String,
     sha256: Option<String>,
     version: Option<Version>,
-    listener: Listener<'_>,
+    listener: OnProgress<'_>,
 ) -> Result<UpgradeRecord, Error> {
-    refuse_inside_a_node(client)?;
+    refuse_inside_node(client)?;
     client.home_dir().create()?;
     finish_abandoned(client, listener)?;
     let lock = lock_upgrades(client)?.ok_or_else(|| {
@@ -60,10 +60,10 @@ pub fn run(
             .with_help("`upkeep daemon upgrade --status` shows how far it is")
     })?;
     let (program, started_at) = (program_to_replace(client)?, now());
-    Site::of(&program).check()?;
+    BinaryPaths::new(&program).check_writable()?;
     let plan = UpgradeIntent { source, sha256, version, program, started_at, launched: None };
     write_plan(client.home_dir(), &plan).map_err(Error::refused)?;
-    hand_to_driver(client, lock)?;
+    spawn_worker(client, lock)?;
     follow(client, started_at, listener)
 }
 
@@ -73,7 +73,7 @@ pub fn last_record(client: &Client) -> Result<Option<UpgradeRecord>, Error> {
 }
 
 /// Finishes or undoes an upgrade that was abandoned, if there is one.
-pub fn finish_abandoned(client: &Client, listener: Listener<'_>) -> Result<(), Error> {
+pub fn finish_abandoned(client: &Client, listener: OnProgress<'_>) -> Result<(), Error> {
     match resume_abandoned(client)? {
         Some(started_at) => follow(client, started_at, listener).map(drop),
         None => Ok(()),
@@ -85,19 +85,19 @@ pub fn resume_abandoned(client: &Client) -> Result<Option<Timestamp>, Error> {
     if !is_abandoned(client) {
         return Ok(None);
     }
-    refuse_inside_a_node(client)?;
+    refuse_inside_node(client)?;
     let (Some(lock), Some(record)) = (lock_upgrades(client)?, in_flight(client)) else {
         return Ok(None);
     };
-    hand_to_driver(client, lock).map(|()| Some(record.started_at))
+    spawn_worker(client, lock).map(|()| Some(record.started_at))
 }
 
 pub(crate) fn is_abandoned(client: &Client) -> bool {
     // Read on both sides of the look at the lock, since a driver may begin or end meanwhile.
-    in_flight(client).is_some() && !has_driver(client) && in_flight(client).is_some()
+    in_flight(client).is_some() && !has_worker(client) && in_flight(client).is_some()
 }
 
-fn has_driver(client: &Client) -> bool {
+fn has_worker(client: &Client) -> bool {
     lock::is_held(client.home_dir().upgrade_lock()).unwrap_or(false)
 }
 
@@ -108,9 +108,9 @@ fn lock_upgrades(client: &Client) -> Result<Option<Lock>, Error> {
 }
 
 /// A lock belongs to its open file, so it is never free on the way.
-fn hand_to_driver(client: &Client, lock: Lock) -> Result<(), Error> {
+fn spawn_worker(client: &Client, lock: Lock) -> Result<(), Error> {
     let spawn = || -> io::Result<()> {
-        let mut command = in_background(client.program(), client.home_dir());
+        let mut command = background_command(client.program(), client.home_dir());
         command.args(["daemon", "upgrade", "--drive"]).stdin(lock.as_fd().try_clone_to_owned()?);
         spawn_detached(command.stderr(open_private(&client.home_dir().daemon_log())?))
     };
@@ -120,11 +120,11 @@ fn hand_to_driver(client: &Client, lock: Lock) -> Result<(), Error> {
 fn follow(
     client: &Client,
     started_at: Timestamp,
-    listener: Listener<'_>,
+    listener: OnProgress<'_>,
 ) -> Result<UpgradeRecord, Error> {
     let (mut seen, mut drivers) = (None::<UpgradeRecord>, 1);
     loop {
-        let has_driver = has_driver(client);
+        let has_driver = has_worker(client);
         let record = read_record(client.home_dir()).ok().flatten();
         match record.filter(|record| record.started_at == started_at) {
             Some(ended) if ended.status.exit_code().is_some() && !has_driver => {
@@ -136,8 +136,8 @@ fn follow(
                 }
                 seen = Some(record);
             }
-            _ if has_driver => thread::sleep(PAUSE),
-            Some(_) if drivers < ATTEMPTS => {
+            _ if has_driver => thread::sleep(POLL_INTERVAL),
+            Some(_) if drivers < MAX_WORKERS => {
                 drivers += 1;
                 resume_abandoned(client)?;
             }
@@ -151,8 +151,8 @@ fn follow(
     }
 }
 
-fn refuse_inside_a_node(client: &Client) -> Result<(), Error> {
-    if !is_inside_a_node(client.home_dir()) {
+fn refuse_inside_node(client: &Client) -> Result<(), Error> {
+    if !is_inside_node(client.home_dir()) {
         return Ok(());
     }
     Err(Error::refused(

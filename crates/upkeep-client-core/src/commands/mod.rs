@@ -29,12 +29,12 @@ impl Run {
     /// A node that has never been ready inherits the environment of the last try. With no such try
     /// it gets that of another node of the run or, after `down`, that of this process.
     pub fn start(&self, names: &[InstanceId]) -> Result<Pending, Error> {
-        self.start_as(StartMode::Start, names)
+        self.start_with_mode(StartMode::Start, names)
     }
 
     /// Replaces the processes of nodes, with the definitions and environments of [`Self::start`].
     pub fn restart(&self, names: &[InstanceId]) -> Result<Pending, Error> {
-        self.start_as(StartMode::Restart, names)
+        self.start_with_mode(StartMode::Restart, names)
     }
 
     /// Stops nodes, and leaves those that need them running. It ends a task's schedule too.
@@ -69,7 +69,7 @@ impl Run {
             ))
             .with_help(format!("`upkeep down --run {}` stops it", self.id())));
         }
-        let (run, token) = (self.id().clone(), once::token()?);
+        let (run, token) = (self.id().clone(), once::random_token()?);
         Pending::send(
             &self.client,
             Some(self),
@@ -81,11 +81,12 @@ impl Run {
     pub fn signal(&self, name: &InstanceId, signal: &str) -> Result<Vec<InstanceId>, Error> {
         self.state()?.resolve(std::slice::from_ref(name))?;
         let (run, name, signal) = (self.id().clone(), name.clone(), signal.to_owned());
-        let (_, accepted) = daemon::command(&self.client, &Request::Signal { run, name, signal })?;
+        let (_, accepted) =
+            daemon::send_command(&self.client, &Request::Signal { run, name, signal })?;
         Ok(accepted.stopping)
     }
 
-    fn start_as(&self, mode: StartMode, names: &[InstanceId]) -> Result<Pending, Error> {
+    fn start_with_mode(&self, mode: StartMode, names: &[InstanceId]) -> Result<Pending, Error> {
         let state = self.state()?;
         state.resolve(names)?;
         let (run, environment) = (Some(self.id().clone()), self.last_environment(&state, names)?);

@@ -7,21 +7,24 @@ use crate::{Error, ErrorExt, Run, daemon};
 
 impl Run {
     /// Gives the event that the order led to, if it led to one.
-    pub(crate) fn order(&self, order: OnceCommand) -> Result<Option<Event>, Error> {
-        self.order_and_read_on(order).map(|found| found.map(|(event, _)| event))
+    pub(crate) fn send_once(&self, order: OnceCommand) -> Result<Option<Event>, Error> {
+        self.send_once_and_follow(order).map(|found| found.map(|(event, _)| event))
     }
 
     /// Also gives a reader of what follows that event.
-    pub(crate) fn order_and_read_on(
+    pub(crate) fn send_once_and_follow(
         &self,
         order: OnceCommand,
     ) -> Result<Option<(Event, Reader)>, Error> {
-        let (token, from) = (token()?, journal::end(&self.dir)?);
+        let (token, from) = (random_token()?, journal::end(&self.dir)?);
         let request =
             Request::Once { run: self.id().clone(), token: token.clone(), command: order };
         for _ in 0..daemon::ATTEMPTS {
-            let accepted =
-                daemon::ask(&self.client, daemon::wake_or_await(&self.client)?, &request)?;
+            let accepted = daemon::try_command(
+                &self.client,
+                daemon::connect_or_wait(&self.client)?,
+                &request,
+            )?;
             if let Some(cause) = accepted.as_ref().and_then(|(_, it)| it.unrecorded.as_ref()) {
                 return Err(Error::failed(format!(
                     "the command was taken, but could not be recorded: {cause}"
@@ -40,12 +43,12 @@ impl Run {
                 return Ok(None);
             }
         }
-        Err(daemon::unanswered())
+        Err(daemon::no_answer_error())
     }
 }
 
 /// Sixteen hex digits that no other request has.
-pub(crate) fn token() -> Result<String, Error> {
+pub(crate) fn random_token() -> Result<String, Error> {
     upkeep_os::random::token()
         .map_err(|cause| Error::failed(format!("cannot get random bytes: {cause}")))
 }

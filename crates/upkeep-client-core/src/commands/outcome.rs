@@ -57,7 +57,7 @@ pub(crate) struct Target {
     before: NodeStatus,
     /// Its incarnation then, which any other has replaced. `None` if that is not known.
     incarnation: Option<u64>,
-    pub changed: bool,
+    pub has_changed: bool,
     /// Whether the command gave it new settings, which may have mended its probe.
     pub is_updated: bool,
     since: Instant,
@@ -70,7 +70,7 @@ impl Target {
             goal,
             before: before.unwrap_or_else(|| NodeStatus::initial(id.clone(), Kind::Service, None)),
             incarnation: state.current(id).map(|current| current.number),
-            changed: false,
+            has_changed: false,
             is_updated: false,
             since: Instant::now(),
         }
@@ -78,19 +78,19 @@ impl Target {
 
     /// Events have gone unseen, so another incarnation need not be one from after the command.
     pub fn lose_track(&mut self) {
-        self.changed |= self.goal == Goal::Down && self.incarnation.take().is_some();
+        self.has_changed |= self.goal == Goal::Down && self.incarnation.take().is_some();
     }
 
     /// `None` while it is on its way.
-    pub fn judge(&self, state: &RunState, dir: &RunDir) -> Option<NodeReport> {
+    pub fn outcome(&self, state: &RunState, dir: &RunDir) -> Option<NodeReport> {
         let id = &self.before.name;
         let instance = state.instance(id);
         let error = match (self.goal, instance) {
             (Goal::Up, None) => Some(format!("{id} was removed")),
             (Goal::Up, Some(it))
-                if it.is_ready() && !self.changed && liveness::has_ended(state, id, dir) =>
+                if it.is_ready() && !self.has_changed && liveness::has_ended(state, id, dir) =>
             {
-                if self.since.elapsed() < liveness::RECORDING {
+                if self.since.elapsed() < liveness::RECORD_TIMEOUT {
                     return None;
                 }
                 Some(format!("{id} has ended, and its keeper does not answer"))
@@ -98,7 +98,9 @@ impl Target {
             (Goal::Up, Some(it)) if it.is_silent() && !it.is_start_pending() => {
                 let health =
                     state.definition(id).and_then(|it| it.policy.health).unwrap_or_default();
-                if self.is_updated && self.since.elapsed() < health.timeout + liveness::RECORDING {
+                if self.is_updated
+                    && self.since.elapsed() < health.timeout + liveness::RECORD_TIMEOUT
+                {
                     return None;
                 }
                 Some(why_not_up(state, id, it))
@@ -106,7 +108,7 @@ impl Target {
             // A process in a crash loop is ready between its crashes, so it must show that it stays up.
             (Goal::Up, Some(it)) if it.is_crash_looping() && it.is_ready() => return None,
             (Goal::Up, Some(it))
-                if it.is_crash_looping() && it.next == NextAction::Retry && self.changed =>
+                if it.is_crash_looping() && it.next == NextAction::Retry && self.has_changed =>
             {
                 Some(why_not_up(state, id, it))
             }
@@ -157,7 +159,7 @@ impl Target {
             status: status.unwrap_or_else(|| NodeStatus::initial(name.clone(), *kind, *port)),
             goal: self.goal,
             ok: error.is_none(),
-            changed: self.changed || self.goal == Goal::Down && self.incarnation.is_some(),
+            changed: self.has_changed || self.goal == Goal::Down && self.incarnation.is_some(),
             killed: false,
             took_ms: None,
             error,
@@ -187,8 +189,8 @@ fn why_unchecked(state: &RunState, id: &InstanceId, instance: &Instance) -> Opti
     let (reason, definition) = (state.impaired.as_ref()?, state.definition(id)?);
     let current = instance.current.as_ref().filter(|current| current.stopping.is_none())?;
     let is_starting = current.process.is_none() || definition.kind == Kind::Service;
-    let is_late =
-        crate::now().since(current.since) > definition.policy.start_timeout + liveness::RECORDING;
+    let is_late = crate::now().since(current.since)
+        > definition.policy.start_timeout + liveness::RECORD_TIMEOUT;
     (is_starting && is_late && !instance.is_start_pending())
         .then(|| format!("{id} is not known to be ready: {reason}"))
 }

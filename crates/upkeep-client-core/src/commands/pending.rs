@@ -25,19 +25,19 @@ use super::{
 };
 use crate::{
     Client, Error, ErrorExt, Run,
-    daemon::{self, Connection, Trouble},
+    daemon::{self, ConnectError, Connection},
     follower::Follower,
 };
 
 /// How often a quiet daemon is pinged, and how long it has to answer.
-const PING_EVERY: Duration = Duration::from_secs(3);
-const PING_PATIENCE: Duration = Duration::from_secs(15);
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// How often the daemon is asked while it cannot write the journal.
-const ASK_EVERY: Duration = Duration::from_millis(50);
+const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How long the keepers of stopped instances are given to go too.
-const KEEPER_PATIENCE: Duration = Duration::from_secs(2);
+const KEEPER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A command that the daemon has accepted. Dropping this does not cancel it.
 pub struct Pending {
@@ -83,7 +83,7 @@ impl Pending {
         // Read before sending, so that no event after the command is folded away unseen.
         let held = run.and_then(|run| File::open(run.dir.path()).ok());
         let before = run.map(|run| journal::load(&run.dir)).transpose()?.unwrap_or_default();
-        let (mut connection, accepted) = daemon::command(client, request)?;
+        let (mut connection, accepted) = daemon::send_command(client, request)?;
         let Accepted { cursor, starting, stopping, unrecorded, planned } = accepted;
         let dir = client.home.run(cursor.run());
         // A prune may have taken the run meanwhile, and the command made a new one.
@@ -114,10 +114,10 @@ impl Pending {
             unrecorded,
         };
         if pending.unrecorded.is_some() {
-            pending.ask_daemon()?;
+            pending.check_daemon()?;
         }
-        pending.judge_all();
-        pending.judge_blocked();
+        pending.settle_all();
+        pending.settle_blocked();
         Ok(pending)
     }
 
@@ -149,46 +149,47 @@ impl Pending {
     /// Waits for news, but no longer than `timeout`. A daemon that has died is replaced.
     pub fn poll(&mut self, timeout: Duration) -> Result<(), Error> {
         if self.unrecorded.is_some() && !self.is_finished() {
-            thread::sleep(timeout.min(ASK_EVERY));
-            return self.ask_daemon();
+            thread::sleep(timeout.min(UNRECORDED_POLL_INTERVAL));
+            return self.check_daemon();
         }
         if self.catch_up()? || self.is_finished() {
             return Ok(());
         }
         let woken =
-            match self.follower.sleep(Some(timeout.min(PING_EVERY)), &[self.connection.as_fd()]) {
+            match self.follower.sleep(Some(timeout.min(PING_INTERVAL)), &[self.connection.as_fd()])
+            {
                 Ok(woken) => woken,
                 // If the journal has been deleted, a ping has the daemon write it again.
                 Err(error) => {
-                    self.connection.ping(PING_PATIENCE).map_err(|_| error)?;
-                    return self.follower.watch_afresh();
+                    self.connection.ping(PING_TIMEOUT).map_err(|_| error)?;
+                    return self.follower.reset_watcher();
                 }
             };
         self.catch_up()?;
         if !self.is_finished()
-            && (!woken.ready.is_empty() || self.last_ping.elapsed() >= PING_EVERY)
+            && (!woken.ready.is_empty() || self.last_ping.elapsed() >= PING_INTERVAL)
         {
-            self.ask_daemon()?;
+            self.check_daemon()?;
         }
         Ok(())
     }
 
     /// Makes sure that a daemon is at work, and takes its word over a journal that is behind.
-    fn ask_daemon(&mut self) -> Result<(), Error> {
+    fn check_daemon(&mut self) -> Result<(), Error> {
         let dir = self.follower.dir.clone();
-        let ahead = match (self.connection.unrecorded(dir.id(), PING_PATIENCE), &self.unrecorded) {
+        let ahead = match (self.connection.unrecorded(dir.id(), PING_TIMEOUT), &self.unrecorded) {
             (Ok(ahead), _) => ahead,
-            (Err(Trouble::Absent), None) => {
-                self.connection = daemon::wake(&self.client)?;
+            (Err(ConnectError::Absent), None) => {
+                self.connection = daemon::connect_or_start(&self.client)?;
                 None
             }
-            (Err(Trouble::Absent), Some(cause)) => {
+            (Err(ConnectError::Absent), Some(cause)) => {
                 return Err(Error::failed(format!(
                     "the daemon ended before it could record the command: {cause}"
                 ))
                 .with_help("give the command again"));
             }
-            (Err(trouble), _) => return Err(trouble.explain(&self.client.home)),
+            (Err(trouble), _) => return Err(trouble.into_error(&self.client.home)),
         };
         self.last_ping = Instant::now();
         if ahead.is_some() || self.unrecorded.is_some() {
@@ -199,8 +200,8 @@ impl Pending {
             });
             self.open.values_mut().for_each(Target::lose_track);
         }
-        self.judge_all();
-        self.judge_blocked();
+        self.settle_all();
+        self.settle_blocked();
         Ok(())
     }
 
@@ -209,7 +210,7 @@ impl Pending {
         while !self.is_finished() {
             self.poll(Duration::MAX)?;
         }
-        self.outwait_keepers();
+        self.wait_for_keepers();
         let (cursor, ok) = (self.follower.cursor(), self.settled.iter().all(|node| node.ok));
         Ok(Report {
             run: cursor.run().clone(),
@@ -231,35 +232,35 @@ impl Pending {
             may_block |= event.alarm || event.node.is_none();
             match event.node.as_ref().map(|id| (id, self.open.get_mut(id))) {
                 Some((id, Some(target))) => {
-                    target.changed = true;
-                    self.judge(id);
+                    target.has_changed = true;
+                    self.settle(id);
                 }
                 Some(_) if event.alarm => self.alarms.push(event),
                 Some(_) => {}
-                None => self.judge_all(),
+                None => self.settle_all(),
             }
         }
         if may_block {
-            self.judge_blocked();
+            self.settle_blocked();
         }
         Ok(self.follower.state.seq != before)
     }
 
-    fn judge(&mut self, id: &InstanceId) {
+    fn settle(&mut self, id: &InstanceId) {
         let Follower { state, dir, .. } = &self.follower;
-        if let Some(report) = self.open.get(id).and_then(|target| target.judge(state, dir)) {
+        if let Some(report) = self.open.get(id).and_then(|target| target.outcome(state, dir)) {
             self.open.remove(id);
             self.settled.push(report);
         }
     }
 
-    fn judge_all(&mut self) {
+    fn settle_all(&mut self) {
         for id in self.open.keys().cloned().collect::<Vec<_>>() {
-            self.judge(&id);
+            self.settle(&id);
         }
     }
 
-    fn judge_blocked(&mut self) {
+    fn settle_blocked(&mut self) {
         let state = &self.follower.state;
         let blockers = state.blockers();
         self.open.retain(|id, target| {
@@ -271,7 +272,7 @@ impl Pending {
     }
 
     /// A keeper goes just after its instance's end is recorded. Nothing announces that.
-    fn outwait_keepers(&self) {
+    fn wait_for_keepers(&self) {
         let (Follower { state, dir, .. }, started) = (&self.follower, Instant::now());
         for node in self.settled.iter().filter(|node| node.goal == Goal::Down && node.ok) {
             let id = &node.status.name;
@@ -280,7 +281,7 @@ impl Pending {
             while !spares
                 && !node.status.wanted
                 && upkeep_keeper::has_keeper(&dir.instance(id))
-                && started.elapsed() < KEEPER_PATIENCE
+                && started.elapsed() < KEEPER_EXIT_TIMEOUT
             {
                 thread::sleep(Duration::from_millis(1));
             }
@@ -308,7 +309,7 @@ fn follow_up_to(
     };
     match follow(before) {
         Ok(follower) if follower.offset() >= cursor.byte() => Ok(follower),
-        behind if connection.ping(PING_PATIENCE).is_err() => behind,
+        behind if connection.ping(PING_TIMEOUT).is_err() => behind,
         _ => follow(journal::load(dir)?),
     }
 }

@@ -17,8 +17,8 @@ use crate::{Error, ErrorExt};
 const MAX_QUOTED: u64 = 2048;
 
 /// The command that runs a daemon with no manager.
-pub fn daemon_run(program: &Path, home: &Home) -> Command {
-    let mut command = in_background(program, home);
+pub fn daemon_command(program: &Path, home: &Home) -> Command {
+    let mut command = background_command(program, home);
     command.args(["daemon", "run"]);
     // In place of an installed daemon, it must not forget what was to come back at boot.
     command.args(matches!(installation::read(home), Ok(None)).then_some("--on-demand"));
@@ -26,7 +26,7 @@ pub fn daemon_run(program: &Path, home: &Home) -> Command {
 }
 
 /// `upkeep` for this home, with no tie to the caller's folder, terminal or manager.
-pub fn in_background(program: &Path, home: &Home) -> Command {
+pub fn background_command(program: &Path, home: &Home) -> Command {
     let mut command = Command::new(program);
     command.arg0("upkeep").current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
     command.env("UPKEEP_HOME", home.path()).env_remove("NOTIFY_SOCKET");
@@ -39,7 +39,7 @@ pub fn open_private(path: &Path) -> io::Result<File> {
 }
 
 /// Whether this process descends from a node of this very home.
-pub fn is_inside_a_node(home: &Home) -> bool {
+pub fn is_inside_node(home: &Home) -> bool {
     let node = || {
         env::var_os(upkeep_keeper::MARK_VARIABLE)?;
         let run = home.run(&env::var("UPKEEP_RUN").ok()?.parse().ok()?);
@@ -49,7 +49,7 @@ pub fn is_inside_a_node(home: &Home) -> bool {
 }
 
 /// The error for a daemon that did not start. It quotes the daemon's log from the offset `from`.
-pub fn last_words(home: &Home, from: u64) -> Error {
+pub fn start_failure(home: &Home, from: u64) -> Error {
     let mut said = String::new();
     let _ = File::open(home.daemon_log()).and_then(|mut log| {
         log.seek(SeekFrom::Start(from))?;

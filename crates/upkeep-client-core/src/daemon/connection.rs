@@ -22,11 +22,11 @@ use upkeep_store::{Home, daemon_lock, daemon_state};
 use crate::{Error, ErrorExt, ErrorKind};
 
 /// How often a daemon that has its lock and no socket is looked for.
-pub(super) const PAUSE: Duration = Duration::from_millis(5);
+pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Why there is no answer from a daemon.
 #[derive(Debug)]
-pub enum Trouble {
+pub enum ConnectError {
     /// None listens, or it ended before it answered.
     Absent,
     /// A daemon is alive, but did not answer in time.
@@ -37,7 +37,7 @@ pub enum Trouble {
     Other(io::Error),
 }
 
-impl From<io::Error> for Trouble {
+impl From<io::Error> for ConnectError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             Io::NotFound
@@ -52,9 +52,9 @@ impl From<io::Error> for Trouble {
     }
 }
 
-impl Trouble {
+impl ConnectError {
     /// The error to show to the user.
-    pub fn explain(self, home: &Home) -> Error {
+    pub fn into_error(self, home: &Home) -> Error {
         let socket = home.socket();
         let socket = socket.display();
         match self {
@@ -87,19 +87,19 @@ pub struct Connection {
 impl Connection {
     /// Connects, and makes sure that the daemon's loop turns. A command sent to a frozen daemon
     /// would be carried out whenever it thawed, long after its sender had reported failure.
-    pub fn greet(home: &Home, patience: Duration) -> Result<(Self, Pong), Trouble> {
+    pub fn connect_and_ping(home: &Home, patience: Duration) -> Result<(Self, Pong), ConnectError> {
         let mut connection = Self::open(home, patience)?;
         let pong = connection.ping(patience)?;
         Ok((connection, pong))
     }
 
     /// Connects, which succeeds with a frozen daemon too.
-    pub fn open(home: &Home, timeout: Duration) -> Result<Self, Trouble> {
+    pub fn open(home: &Home, timeout: Duration) -> Result<Self, ConnectError> {
         Ok(Self { stream: BufReader::new(connect(home, timeout)?), is_outdated: false })
     }
 
     /// Checks that the daemon's event loop is running.
-    pub fn ping(&mut self, patience: Duration) -> Result<Pong, Trouble> {
+    pub fn ping(&mut self, patience: Duration) -> Result<Pong, ConnectError> {
         let Envelope { version, body, .. } = self.call(&Request::Ping, patience)?;
         let pid = if let Some(Reply::Done { pid }) = body { Some(pid) } else { None };
         Ok(Pong { pid, version })
@@ -110,13 +110,13 @@ impl Connection {
         &mut self,
         run: &RunId,
         patience: Duration,
-    ) -> Result<Option<Unrecorded>, Trouble> {
+    ) -> Result<Option<Unrecorded>, ConnectError> {
         let reply = self.call(&Request::Unrecorded { run: run.clone() }, patience)?.body;
         Ok(if let Some(Reply::Unrecorded(it)) = reply { Some(*it) } else { None })
     }
 
     /// Waits for the answer however long it takes, and gives the stream with all that follows it.
-    pub fn hand_over(self, request: &Request) -> Result<(UnixStream, Reply), Trouble> {
+    pub fn into_stream(self, request: &Request) -> Result<(UnixStream, Reply), ConnectError> {
         // With no room to read ahead, whatever follows the answer stays in the socket.
         let mut stream = BufReader::with_capacity(1, self.stream.into_inner());
         stream.get_ref().set_read_timeout(None)?;
@@ -132,17 +132,17 @@ impl Connection {
         &mut self,
         request: &Request,
         patience: Duration,
-    ) -> Result<Envelope<Option<Reply>>, Trouble> {
-        self.call_for(None, request, patience)
+    ) -> Result<Envelope<Option<Reply>>, ConnectError> {
+        self.call_as(None, request, patience)
     }
 
     /// The same, for a command that `by` has given.
-    pub fn call_for(
+    pub fn call_as(
         &mut self,
         by: Option<Requester>,
         request: &Request,
         patience: Duration,
-    ) -> Result<Envelope<Option<Reply>>, Trouble> {
+    ) -> Result<Envelope<Option<Reply>>, ConnectError> {
         let stream = self.stream.get_ref();
         stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(patience))?;
@@ -151,7 +151,7 @@ impl Connection {
         let mut line = Vec::new();
         (&mut self.stream).take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line)?;
         if !line.ends_with(b"\n") {
-            return Err(Trouble::Absent);
+            return Err(ConnectError::Absent);
         }
         let Envelope { v, version, revision, by, body } =
             serde_json::from_slice::<Envelope<Value>>(&line).map_err(io::Error::from)?;
@@ -175,7 +175,7 @@ fn send(stream: &UnixStream, by: Option<Requester>, request: &Request) -> io::Re
 
 /// A live daemon has no socket for a moment as it starts and as it ends. If that lasts, someone
 /// has deleted the socket, and the daemon is not absent: it is still at work.
-fn connect(home: &Home, patience: Duration) -> Result<UnixStream, Trouble> {
+fn connect(home: &Home, patience: Duration) -> Result<UnixStream, ConnectError> {
     let is_alive = || {
         daemon_lock::is_held(home).unwrap_or(false)
             && daemon_state::read(home).ok().flatten().is_some_and(|it| it.identity.is_alive())
@@ -187,9 +187,9 @@ fn connect(home: &Home, patience: Duration) -> Result<UnixStream, Trouble> {
             connected => return Ok(connected?),
         }
         if started.elapsed() > patience {
-            return Err(Trouble::Silent);
+            return Err(ConnectError::Silent);
         }
-        thread::sleep(PAUSE);
+        thread::sleep(RETRY_INTERVAL);
     }
 }
 

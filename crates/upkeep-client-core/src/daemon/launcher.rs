@@ -17,49 +17,49 @@ use upkeep_os::{
 use upkeep_store::{Home, daemon_lock, daemon_log, installation, spare_inodes};
 
 use super::{
-    background::{daemon_run, is_inside_a_node, last_words, open_private},
-    connection::{Connection, Trouble, has_no_socket, unlink_from_original},
+    background::{daemon_command, is_inside_node, open_private, start_failure},
+    connection::{ConnectError, Connection, has_no_socket, unlink_from_original},
     status::DaemonStatus,
 };
 use crate::{Client, Error, ErrorExt, ErrorKind};
 
 /// How long a daemon has to start and answer. It first reads the journal of every run.
-const PATIENCE: Duration = Duration::from_secs(15);
+const START_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// How often the socket is tried meanwhile.
-const PAUSE: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// How many daemons may die at birth before the command fails.
-const ATTEMPTS: u32 = 3;
+const MAX_FAILED_STARTS: u32 = 3;
 
 /// How long a service manager that took the request has to bring a daemon up.
-const MANAGER_PATIENCE: Duration = Duration::from_secs(10);
+const MANAGER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a command waits for another that is doing the asking, or installing.
-const TURN_PATIENCE: Duration = Duration::from_secs(60);
+const START_LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How often the manager is asked. It ignores a request while it thinks that the last daemon runs.
-pub const MANAGER_PAUSE: Duration = Duration::from_millis(500);
+pub const MANAGER_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A daemon that was started and has yet to answer.
-struct Newborn {
+struct StartingDaemon {
     /// The other end is its stdin, so this becomes readable if it dies.
-    lifeline: UnixStream,
+    stdin_peer: UnixStream,
     log_start: u64,
     /// Keeps other commands from starting a daemon too.
-    _turn: Lock,
+    _start_lock: Lock,
 }
 
 impl Client {
     /// Starts the daemon, unless it runs.
     pub fn start_daemon(&self) -> Result<DaemonStatus, Error> {
-        wake(self)?;
+        connect_or_start(self)?;
         self.daemon()
     }
 }
 
 /// A connection to a daemon that answers, which is started if there is none.
-pub fn wake(client: &Client) -> Result<Connection, Error> {
+pub fn connect_or_start(client: &Client) -> Result<Connection, Error> {
     unlink_from_original(&client.home)?;
     if has_no_socket(&client.home) && daemon_lock::is_held(&client.home).unwrap_or(false) {
         upkeep_keeper::discovery::HomeProcesses::find(&client.home).restore_daemon();
@@ -67,10 +67,10 @@ pub fn wake(client: &Client) -> Result<Connection, Error> {
     if let Some(connection) = connect(&client.home)? {
         return Ok(connection);
     }
-    if client.asks_manager
+    if client.uses_service_manager
         && let Ok(Some(installation)) = installation::read(&client.home)
     {
-        match wake_through(&installation, &client.home)? {
+        match start_via_manager(&installation, &client.home)? {
             Ok(connection) => return Ok(connection),
             // A broken manager must not keep anyone from stopping a service.
             Err(cause) => {
@@ -83,20 +83,21 @@ pub fn wake(client: &Client) -> Result<Connection, Error> {
             }
         }
     }
-    wake_directly(client)
+    start_directly(client)
 }
 
 /// As [`wake`], but where a node may start no daemon, it waits for one however long that takes.
 /// A task must not fail because its supervisor did.
-pub(crate) fn wake_or_await(client: &Client) -> Result<Connection, Error> {
+pub(crate) fn connect_or_wait(client: &Client) -> Result<Connection, Error> {
     let (home, mut watcher) = (&client.home, None);
     loop {
-        match wake(client) {
-            Err(error) if error.kind() != ErrorKind::Blocked && is_inside_a_node(home) => {
+        match connect_or_start(client) {
+            Err(error) if error.kind() != ErrorKind::Blocked && is_inside_node(home) => {
                 // A silent daemon may thaw, and a new socket takes a moment to listen.
                 let watcher: &mut Watcher = watcher.get_or_insert_default();
-                let slept =
-                    watcher.add(home.path()).and_then(|()| watcher.wait(Some(MANAGER_PAUSE), &[]));
+                let slept = watcher
+                    .add(home.path())
+                    .and_then(|()| watcher.wait(Some(MANAGER_RETRY_INTERVAL), &[]));
                 slept.map_err(|_| error)?;
             }
             outcome => return outcome,
@@ -106,26 +107,26 @@ pub(crate) fn wake_or_await(client: &Client) -> Result<Connection, Error> {
 
 /// `None` if no daemon listens.
 fn connect(home: &Home) -> Result<Option<Connection>, Error> {
-    match Connection::greet(home, PATIENCE) {
+    match Connection::connect_and_ping(home, START_TIMEOUT) {
         Ok((connection, _)) => Ok(Some(connection)),
-        Err(Trouble::Absent) => Ok(None),
-        Err(trouble) => Err(trouble.explain(home)),
+        Err(ConnectError::Absent) => Ok(None),
+        Err(trouble) => Err(trouble.into_error(home)),
     }
 }
 
 /// Waits for the daemon that a manager has been asked for. `None` if it never comes.
-pub fn await_managed(home: &Home) -> Result<Option<Connection>, Error> {
+pub fn wait_for_managed(home: &Home) -> Result<Option<Connection>, Error> {
     let started = Instant::now();
     loop {
         match connect(home)? {
-            None if started.elapsed() < MANAGER_PATIENCE => thread::sleep(PAUSE),
+            None if started.elapsed() < MANAGER_TIMEOUT => thread::sleep(POLL_INTERVAL),
             connection => return Ok(connection),
         }
     }
 }
 
 /// The inner error is why the manager brought up no daemon.
-fn wake_through(it: &Installation, home: &Home) -> Result<Result<Connection, String>, Error> {
+fn start_via_manager(it: &Installation, home: &Home) -> Result<Result<Connection, String>, Error> {
     // This also refuses another user's home, in which we must make no file.
     home.create()?;
     let (started, mut turn, mut asked) = (Instant::now(), None, None::<Instant>);
@@ -135,22 +136,22 @@ fn wake_through(it: &Installation, home: &Home) -> Result<Result<Connection, Str
         if let Some(connection) = connect(home)? {
             return Ok(Ok(connection));
         }
-        if started.elapsed() > if asked.is_some() { MANAGER_PATIENCE } else { TURN_PATIENCE } {
+        if started.elapsed() > if asked.is_some() { MANAGER_TIMEOUT } else { START_LOCK_TIMEOUT } {
             return Ok(Err("it did not start one in time".into()));
         }
-        if turn.is_some() && asked.is_none_or(|at| at.elapsed() > MANAGER_PAUSE) {
+        if turn.is_some() && asked.is_none_or(|at| at.elapsed() > MANAGER_RETRY_INTERVAL) {
             if let Err(cause) = ask_manager(it, home) {
                 return Ok(Err(cause));
             }
             asked = Some(Instant::now());
         }
-        thread::sleep(PAUSE);
+        thread::sleep(POLL_INTERVAL);
     }
 }
 
 /// Asks the service manager to start the daemon, and does not wait for the daemon to answer.
 pub fn ask_manager(it: &Installation, home: &Home) -> Result<(), String> {
-    if it.wakes_by_file() {
+    if it.uses_wake_file() {
         spare_inodes::retry_if_full(home, || open_private(&home.wake_file()))
             .map(drop)
             .map_err(|error| error.to_string())
@@ -159,44 +160,44 @@ pub fn ask_manager(it: &Installation, home: &Home) -> Result<(), String> {
     }
 }
 
-fn wake_directly(client: &Client) -> Result<Connection, Error> {
+fn start_directly(client: &Client) -> Result<Connection, Error> {
     let (home, started) = (&client.home, Instant::now());
-    let (mut newborn, mut deaths) = (None::<Newborn>, 0);
+    let (mut newborn, mut deaths) = (None::<StartingDaemon>, 0);
     loop {
         if let Some(connection) = connect(home)? {
             return Ok(connection);
         }
-        if started.elapsed() > PATIENCE {
-            return Err(Trouble::Silent.explain(home));
+        if started.elapsed() > START_TIMEOUT {
+            return Err(ConnectError::Silent.into_error(home));
         }
         match &newborn {
-            Some(it) if wait_for(Interest::read(&it.lifeline), PAUSE).unwrap_or(true) => {
+            Some(it) if wait_for(Interest::read(&it.stdin_peer), POLL_INTERVAL).unwrap_or(true) => {
                 deaths += 1;
-                if deaths == ATTEMPTS {
-                    return Err(last_words(home, it.log_start));
+                if deaths == MAX_FAILED_STARTS {
+                    return Err(start_failure(home, it.log_start));
                 }
                 newborn = None;
             }
             Some(_) => {}
             None => {
-                newborn = launch(client)?;
-                thread::sleep(PAUSE);
+                newborn = spawn(client)?;
+                thread::sleep(POLL_INTERVAL);
             }
         }
     }
 }
 
 /// `None` if a daemon is on its way up or down already.
-fn launch(client: &Client) -> Result<Option<Newborn>, Error> {
+fn spawn(client: &Client) -> Result<Option<StartingDaemon>, Error> {
     let home = &client.home;
-    if is_inside_a_node(home) {
+    if is_inside_node(home) {
         return Err(Error::failed(
             "no daemon runs, and one started from inside a node would end with that node",
         )
         .with_help("run `upkeep daemon start` outside it"));
     }
     home.create()?;
-    let attempt = || -> io::Result<Option<Newborn>> {
+    let attempt = || -> io::Result<Option<StartingDaemon>> {
         let turn = spare_inodes::retry_if_full(home, || Lock::try_acquire(home.start_lock()))?;
         let Some(turn) = turn else { return Ok(None) };
         if daemon_lock::is_held(home)? {
@@ -205,8 +206,10 @@ fn launch(client: &Client) -> Result<Option<Newborn>, Error> {
         let log = spare_inodes::retry_if_full(home, || open_private(&home.daemon_log()))?;
         let log_start = log.metadata()?.len();
         let (lifeline, stdin) = UnixStream::pair()?;
-        spawn_detached(daemon_run(&client.program, home).stdin(OwnedFd::from(stdin)).stderr(log))?;
-        Ok(Some(Newborn { lifeline, log_start, _turn: turn }))
+        spawn_detached(
+            daemon_command(&client.program, home).stdin(OwnedFd::from(stdin)).stderr(log),
+        )?;
+        Ok(Some(StartingDaemon { stdin_peer: lifeline, log_start, _start_lock: turn }))
     };
     attempt().map_err(|cause| {
         Error::failed(format!("cannot start a daemon in {}: {cause}", home.path().display()))

@@ -10,15 +10,15 @@ mod status;
 
 pub use self::{
     alarm::raise_alarm,
-    connection::{Connection, Pong, Trouble},
-    launcher::{MANAGER_PAUSE, ask_manager, await_managed, wake},
-    request::{COMMAND_PATIENCE, command},
-    shutdown::{daemon_identity, end_daemon},
-    status::{DaemonStatus, READER_PATIENCE, probe},
+    connection::{ConnectError, Connection, Pong},
+    launcher::{MANAGER_RETRY_INTERVAL, ask_manager, connect_or_start, wait_for_managed},
+    request::{COMMAND_TIMEOUT, send_command},
+    shutdown::{daemon_identity, terminate},
+    status::{DaemonStatus, READER_TIMEOUT, probe},
 };
 pub(crate) use self::{
     connection::{has_no_socket, unlink_from_original},
-    launcher::wake_or_await,
-    request::{ATTEMPTS, ask, unanswered},
-    status::probe_within,
+    launcher::connect_or_wait,
+    request::{ATTEMPTS, no_answer_error, try_command},
+    status::probe_with_timeout,
 };

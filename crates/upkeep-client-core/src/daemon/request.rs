@@ -7,32 +7,32 @@ use upkeep_os::process::Snapshot;
 
 use super::{
     background,
-    connection::{Connection, Trouble},
-    launcher::wake,
+    connection::{ConnectError, Connection},
+    launcher::connect_or_start,
     status::recorded_daemon,
 };
 use crate::{Client, Error, ErrorExt};
 
 /// How long a command may take to be accepted. That includes a sync to disk.
-pub const COMMAND_PATIENCE: Duration = Duration::from_secs(120);
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How many daemons may end under one command before it fails.
 pub(crate) const ATTEMPTS: u32 = 5;
 
 /// Has the daemon accept a command, starting it if need be.
-pub fn command(client: &Client, request: &Request) -> Result<(Connection, Accepted), Error> {
+pub fn send_command(client: &Client, request: &Request) -> Result<(Connection, Accepted), Error> {
     // A signal that may have been sent is not sent again. The other commands say what is wanted.
     let attempts = if matches!(request, Request::Signal { .. }) { 1 } else { ATTEMPTS };
     for _ in 0..attempts {
-        if let Some(accepted) = ask(client, wake(client)?, request)? {
+        if let Some(accepted) = try_command(client, connect_or_start(client)?, request)? {
             return Ok(accepted);
         }
     }
-    Err(unanswered())
+    Err(no_answer_error())
 }
 
 /// Sends a command once. `None` if the daemon ended before it answered.
-pub(crate) fn ask(
+pub(crate) fn try_command(
     client: &Client,
     mut connection: Connection,
     request: &Request,
@@ -41,7 +41,7 @@ pub(crate) fn ask(
         connection = replace_outdated(client)?;
     }
     match connection
-        .call_for(client.requester(), request, COMMAND_PATIENCE)
+        .call_as(client.requester(), request, COMMAND_TIMEOUT)
         .map(|message| message.body)
     {
         Ok(Some(Reply::Accepted(accepted))) => Ok(Some((connection, accepted))),
@@ -52,8 +52,8 @@ pub(crate) fn ask(
             env!("CARGO_PKG_VERSION")
         ))
         .with_help("`upkeep daemon stop` makes way for this version; services keep running")),
-        Err(Trouble::Absent) => Ok(None),
-        Err(trouble) => Err(trouble.explain(&client.home)),
+        Err(ConnectError::Absent) => Ok(None),
+        Err(trouble) => Err(trouble.into_error(&client.home)),
     }
 }
 
@@ -63,12 +63,12 @@ fn replace_outdated(client: &Client) -> Result<Connection, Error> {
     let is_detached = |pid| Snapshot::of(pid).is_some_and(|it| it.session == pid && pid != 1);
     let is_background =
         recorded_daemon(client).is_none_or(|it| it.manager.is_some() || is_detached(it.pid));
-    if is_background && !background::is_inside_a_node(&client.home) {
+    if is_background && !background::is_inside_node(&client.home) {
         // Another command may have replaced it meanwhile.
-        if wake(client)?.is_outdated {
+        if connect_or_start(client)?.is_outdated {
             client.stop_daemon()?;
         }
-        let connection = wake(client)?;
+        let connection = connect_or_start(client)?;
         if !connection.is_outdated {
             return Ok(connection);
         }
@@ -76,7 +76,7 @@ fn replace_outdated(client: &Client) -> Result<Connection, Error> {
     Err(Error::refused("the daemon is of an older upkeep, and would ignore some settings").with_help("run `upkeep daemon stop` and `upkeep daemon start` with the new binary, or `upkeep daemon install` if it is installed; services keep running"))
 }
 
-pub(crate) fn unanswered() -> Error {
+pub(crate) fn no_answer_error() -> Error {
     Error::failed("the daemon ended before it answered")
         .with_help("`upkeep status` shows what was done")
 }

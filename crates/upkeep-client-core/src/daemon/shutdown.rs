@@ -18,28 +18,28 @@ use upkeep_store::{
 };
 
 use super::{
-    connection::{PAUSE, Trouble, unlink_from_original},
+    connection::{ConnectError, RETRY_INTERVAL, unlink_from_original},
     status::recorded_daemon,
 };
 use crate::{Client, Error, ErrorExt};
 
 /// How long a file in the home may hold things up.
-const STATE_PATIENCE: Duration = Duration::from_secs(1);
+const FILE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long the daemon has to end, once asked and once killed.
-const GRACE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Client {
     /// Ends the daemon, and gives its PID; `None` if none ran. Services keep running.
     pub fn stop_daemon(&self) -> Result<Option<u32>, Error> {
         let home = self.home.clone();
-        let installed = within(STATE_PATIENCE, move || installation::read(&home).ok()?);
-        end_daemon(self, installed.as_ref())
+        let installed = with_timeout(FILE_TIMEOUT, move || installation::read(&home).ok()?);
+        terminate(self, installed.as_ref())
     }
 }
 
 /// With no `installation`, its manager is not asked.
-pub fn end_daemon(
+pub fn terminate(
     client: &Client,
     installation: Option<&Installation>,
 ) -> Result<Option<u32>, Error> {
@@ -49,7 +49,7 @@ pub fn end_daemon(
     // The daemon may have crashed, and the watchdog may be starting another. That one either
     // finds the file gone and exits, or holds the lock by now and is found.
     let home = client.home.clone();
-    within(STATE_PATIENCE, move || recovery::remove_restart(&home).ok());
+    with_timeout(FILE_TIMEOUT, move || recovery::remove_restart(&home).ok());
     let Some(identity) = daemon_identity(client)? else {
         // The manager may be about to replace one that has crashed.
         ask_manager();
@@ -64,7 +64,7 @@ pub fn end_daemon(
     };
 
     let owned = client.clone();
-    let manager = within(STATE_PATIENCE, move || {
+    let manager = with_timeout(FILE_TIMEOUT, move || {
         // One that had only just started has written its own. Removing needs no free space,
         // so it comes before the key.
         let _ = recovery::remove_restart(&owned.home);
@@ -75,9 +75,9 @@ pub fn end_daemon(
     if !(ask_manager() && manager.is_some()) {
         process.signal(Signal::TERM).map_err(failed)?;
     }
-    if !process.wait_timeout(GRACE).map_err(failed)? {
+    if !process.wait_timeout(EXIT_TIMEOUT).map_err(failed)? {
         process.signal(Signal::KILL).map_err(failed)?;
-        if !process.wait_timeout(GRACE).map_err(failed)? {
+        if !process.wait_timeout(EXIT_TIMEOUT).map_err(failed)? {
             return Err(failed(io::Error::other("it has outlasted KILL")));
         }
     }
@@ -93,36 +93,38 @@ pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
         let trouble = match socket::connect(client.home.socket()) {
             Ok(stream) => match socket::peer_pid(&stream).map(Identity::of) {
                 Some(Ok(identity)) => return Ok(Some(identity)),
-                _ => Trouble::Absent,
+                _ => ConnectError::Absent,
             },
             Err(error) => error.into(),
         };
         match daemon_lock::is_held(&client.home) {
             Ok(true) => {}
             Ok(false) => return Ok(None),
-            Err(_) if matches!(trouble, Trouble::Absent) => return Ok(None),
-            Err(_) => return Err(trouble.explain(&client.home)),
+            Err(_) if matches!(trouble, ConnectError::Absent) => return Ok(None),
+            Err(_) => return Err(trouble.into_error(&client.home)),
         }
         let owned = client.clone();
-        if let Some(state) = within(STATE_PATIENCE, move || recorded_daemon(&owned)) {
+        if let Some(state) = with_timeout(FILE_TIMEOUT, move || recorded_daemon(&owned)) {
             return Ok(Some(state.identity));
         }
         match trouble {
-            Trouble::Absent if started.elapsed() < GRACE => thread::sleep(PAUSE),
-            Trouble::Absent | Trouble::Silent => {
+            ConnectError::Absent if started.elapsed() < EXIT_TIMEOUT => {
+                thread::sleep(RETRY_INTERVAL)
+            }
+            ConnectError::Absent | ConnectError::Silent => {
                 return Err(Error::failed(format!(
                     "a daemon holds {}, and its process cannot be seen from here",
                     client.home.lock().display()
                 ))
                 .with_help("run this outside any sandbox or container that the daemon is not in"));
             }
-            trouble => return Err(trouble.explain(&client.home)),
+            trouble => return Err(trouble.into_error(&client.home)),
         }
     }
 }
 
 /// Runs something that may hang, and gives up on it after `patience`.
-fn within<T: Send + 'static>(
+fn with_timeout<T: Send + 'static>(
     patience: Duration,
     work: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {

@@ -8,11 +8,11 @@ use upkeep_core::{Driver, Timestamp};
 use upkeep_os::socket;
 use upkeep_store::daemon_state::{self, DaemonState};
 
-use super::connection::{Connection, Trouble};
+use super::connection::{ConnectError, Connection};
 use crate::{Client, Error};
 
 /// How long a reader waits for the daemon before it calls it silent.
-pub const READER_PATIENCE: Duration = Duration::from_secs(2);
+pub const READER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How the daemon looks from outside.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -43,16 +43,17 @@ impl Client {
             let state = recorded_daemon(self);
             (state.as_ref().map(|it| it.pid), state.map(|it| it.version))
         };
-        let (driver, (pid, version)) = match Connection::greet(&self.home, READER_PATIENCE) {
-            Ok((_, pong)) => (Driver::Active, (pong.pid.or(recorded().0), Some(pong.version))),
-            Err(Trouble::Silent) => {
-                let (pid, version) = recorded();
-                let listener = || socket::peer_pid(&socket::connect(self.home.socket()).ok()?);
-                (Driver::Silent, (pid.or_else(listener), version))
-            }
-            Err(Trouble::Absent) => (Driver::Absent, (None, None)),
-            Err(trouble) => return Err(trouble.explain(&self.home)),
-        };
+        let (driver, (pid, version)) =
+            match Connection::connect_and_ping(&self.home, READER_TIMEOUT) {
+                Ok((_, pong)) => (Driver::Active, (pong.pid.or(recorded().0), Some(pong.version))),
+                Err(ConnectError::Silent) => {
+                    let (pid, version) = recorded();
+                    let listener = || socket::peer_pid(&socket::connect(self.home.socket()).ok()?);
+                    (Driver::Silent, (pid.or_else(listener), version))
+                }
+                Err(ConnectError::Absent) => (Driver::Absent, (None, None)),
+                Err(trouble) => return Err(trouble.into_error(&self.home)),
+            };
         let running = driver != Driver::Absent;
         let state = recorded_daemon(self).filter(|_| running);
         let (started_at, manager) =
@@ -63,18 +64,18 @@ impl Client {
 
 /// The daemon's state, and a connection that becomes readable when it ends.
 pub fn probe(client: &Client) -> (Option<Driver>, Option<Connection>) {
-    probe_within(client, READER_PATIENCE)
+    probe_with_timeout(client, READER_TIMEOUT)
 }
 
-pub(crate) fn probe_within(
+pub(crate) fn probe_with_timeout(
     client: &Client,
     patience: Duration,
 ) -> (Option<Driver>, Option<Connection>) {
-    match Connection::greet(&client.home, patience) {
+    match Connection::connect_and_ping(&client.home, patience) {
         Ok((connection, _)) => (Some(Driver::Active), Some(connection)),
-        Err(Trouble::Silent) => (Some(Driver::Silent), None),
-        Err(Trouble::Absent) => (Some(Driver::Absent), None),
-        Err(Trouble::Blocked(_) | Trouble::Other(_)) => (None, None),
+        Err(ConnectError::Silent) => (Some(Driver::Silent), None),
+        Err(ConnectError::Absent) => (Some(Driver::Absent), None),
+        Err(ConnectError::Blocked(_) | ConnectError::Other(_)) => (None, None),
     }
 }
 

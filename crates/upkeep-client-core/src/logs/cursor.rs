@@ -25,10 +25,10 @@ pub struct LogCursor {
 impl LogCursor {
     /// Its places in this run. A cursor that is of other runs only is refused.
     pub(super) fn positions(&self, run: &RunId) -> Result<&Positions, Error> {
-        self.runs.get(run).ok_or_else(|| self.not_of(run))
+        self.runs.get(run).ok_or_else(|| self.wrong_run_error(run))
     }
 
-    pub(super) fn not_of(&self, expected: impl fmt::Display) -> Error {
+    pub(super) fn wrong_run_error(&self, expected: impl fmt::Display) -> Error {
         let runs: Vec<_> = self.runs.keys().map(RunId::as_str).collect();
         Error::refused(format!("the cursor is of the run {}, not {expected}", runs.join(" and ")))
     }

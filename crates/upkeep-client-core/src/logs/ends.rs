@@ -11,7 +11,7 @@ use upkeep_store::{
     log::Position,
 };
 
-use super::{cursor::Positions, selection::is_asked_for};
+use super::{cursor::Positions, selection::is_selected};
 use crate::Error;
 
 /// The end of a process, or of a start that led to none.
@@ -55,18 +55,18 @@ struct History {
 }
 
 /// The ends of a run's processes.
-pub(super) struct Ends {
+pub(super) struct ProcessEnds {
     reader: Reader,
     names: Vec<InstanceId>,
     instances: BTreeMap<InstanceId, History>,
 }
 
-impl Ends {
+impl ProcessEnds {
     /// Reads back far enough to have each end after `starts`, for the nodes in `names` or for all.
     pub fn open(dir: &RunDir, names: &[InstanceId], starts: &Positions) -> Result<Self, Error> {
         let read = |reader| {
             let mut ends = Self { reader, names: names.to_vec(), instances: BTreeMap::new() };
-            ends.read_on().map(|_| ends)
+            ends.catch_up().map(|_| ends)
         };
         // A journal can be eight segments long, and the newest is nearly always enough.
         if let [_, .., (newest, _)] = journal::segments(dir)?[..]
@@ -93,11 +93,11 @@ impl Ends {
     }
 
     /// Takes in the new events, and names the instances that they are about.
-    pub fn read_on(&mut self) -> Result<BTreeSet<InstanceId>, Error> {
+    pub fn catch_up(&mut self) -> Result<BTreeSet<InstanceId>, Error> {
         let mut changed = BTreeSet::new();
         while let Some(event) = self.reader.next()? {
             match &event.node {
-                Some(id) if is_asked_for(&self.names, id) => {
+                Some(id) if is_selected(&self.names, id) => {
                     self.instances.entry(id.clone()).or_default().apply(id, &event);
                     changed.insert(id.clone());
                 }

@@ -18,7 +18,7 @@ use super::{
     merged::Logs,
     new_runs::NewRuns,
     run_logs::RunLogs,
-    selection::{instances_on_disk, is_asked_for, select},
+    selection::{instances_on_disk, is_selected, select},
     start::LogStart,
 };
 use crate::{Client, Error, Run, RunExt, standing_run, status_with};
@@ -75,7 +75,7 @@ impl LatestRuns {
                 continue;
             };
             let instances = state.instances().filter(|_| project.key == key);
-            for (id, instance) in instances.filter(|(id, _)| is_asked_for(names, id)) {
+            for (id, instance) in instances.filter(|(id, _)| is_selected(names, id)) {
                 let time = last_start(instance).unwrap_or(task_run.began);
                 if !is_service(id) && times.get(id).is_none_or(|other| *other <= time) {
                     times.insert(id.clone(), time);
@@ -118,7 +118,7 @@ impl LatestRuns {
         start: &LogStart,
     ) -> Result<Option<(Run, LogStart)>, Error> {
         let latest = self.tasks.get(name).or(self.standing.as_ref()).cloned();
-        let Some(run) = self.run_of_events(start).or(latest) else { return Ok(None) };
+        let Some(run) = self.run_of_event_cursor(start).or(latest) else { return Ok(None) };
         let start = self.start_in(&run, start)?;
         Ok(Some((run, start)))
     }
@@ -131,7 +131,7 @@ impl LatestRuns {
         let Some(first) = latest.clone().next() else { return Ok(None) };
         if let LogStart::ProcessAt(_) = start {
             return self
-                .run_of_events(start)
+                .run_of_event_cursor(start)
                 .as_ref()
                 .unwrap_or(first)
                 .logs(names, start)
@@ -140,7 +140,9 @@ impl LatestRuns {
         let mut runs: BTreeMap<_, _> = latest.map(|run| (run.id().clone(), run.clone())).collect();
         if let LogStart::Cursor(cursor) = start {
             // An earlier run may have printed more since the cursor was taken.
-            runs.extend(cursor.runs.keys().filter_map(|id| Some((id.clone(), self.member(id)?))));
+            runs.extend(
+                cursor.runs.keys().filter_map(|id| Some((id.clone(), self.project_run(id)?))),
+            );
         }
         let opened = runs.values().map(|run| self.open(run, names, &self.start_in(run, start)?));
         let mut logs = Logs::new(names, start, opened.collect::<Result<_, _>>()?);
@@ -182,16 +184,16 @@ impl LatestRuns {
     }
 
     /// The run of the project that `start` is a cursor of events in.
-    fn run_of_events(&self, start: &LogStart) -> Option<Run> {
+    fn run_of_event_cursor(&self, start: &LogStart) -> Option<Run> {
         let LogStart::ProcessAt(cursor) = start else { return None };
-        self.member(cursor.run())
+        self.project_run(cursor.run())
     }
 
     /// `start` for one of the project's runs. A log cursor that names none of them is refused.
     fn start_in(&self, run: &Run, start: &LogStart) -> Result<LogStart, Error> {
         let LogStart::Cursor(cursor) = start else { return Ok(start.clone()) };
-        if !cursor.runs.keys().any(|id| self.member(id).is_some()) {
-            return Err(cursor.not_of(run.id()));
+        if !cursor.runs.keys().any(|id| self.project_run(id).is_some()) {
+            return Err(cursor.wrong_run_error(run.id()));
         }
         let mut cursor = cursor.clone();
         cursor.runs.entry(run.id().clone()).or_default();
@@ -199,7 +201,7 @@ impl LatestRuns {
     }
 
     /// The run with this name, if it is one of the project's.
-    fn member(&self, id: &RunId) -> Option<Run> {
+    fn project_run(&self, id: &RunId) -> Option<Run> {
         let run = Run::new(&self.client, id);
         let is_ours = self.standing.as_ref().is_some_and(|standing| standing.id() == id)
             || run.state().ok()?.project.is_some_and(|project| project.key == self.key);

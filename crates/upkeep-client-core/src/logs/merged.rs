@@ -8,11 +8,11 @@ use upkeep_store::log::{self, Unfinished};
 
 use super::{
     cursor::LogCursor,
+    instance_log::InstanceLog,
     line::LogLine,
     new_runs::{NewRuns, is_over},
     run_logs::{LogEntry, RunLogs},
     selection::{instances_on_disk, select},
-    source::Source,
     start::LogStart,
 };
 use crate::{Error, ErrorExt, Run, RunExt};
@@ -30,7 +30,7 @@ pub struct Logs {
     /// Set if the project's later runs are followed too.
     pub(super) new_runs: Option<NewRuns>,
     /// Whether the rest of a line that has no end yet is waited for, if the caller has said.
-    awaits_ends: Option<bool>,
+    holds_partial_lines: Option<bool>,
     includes_ends: bool,
     /// The bytes that were missed in runs that are no longer read.
     missed: u64,
@@ -66,7 +66,7 @@ impl Logs {
             names: names.to_vec(),
             runs,
             new_runs: None,
-            awaits_ends: None,
+            holds_partial_lines: None,
             includes_ends: false,
             missed: 0,
             watcher: None,
@@ -101,7 +101,7 @@ impl Logs {
         self.wait_or(timeout, &[]).map(drop)
     }
 
-    fn sources(&self) -> impl Iterator<Item = &Source> {
+    fn sources(&self) -> impl Iterator<Item = &InstanceLog> {
         self.runs.iter().flat_map(|run| run.sources.values())
     }
 
@@ -128,7 +128,7 @@ pub trait LogsExt {
     ) -> Result<bool, Error>;
     /// Whether a line that has no end yet is held back for a while. Unless this is
     /// called, it is from the first wait on.
-    fn await_ends(&mut self, awaits: bool);
+    fn hold_partial_lines(&mut self, awaits: bool);
     /// Has [`Self::next_entry`] give the ends of processes too. Call it before anything is read.
     fn include_ends(&mut self) -> Result<(), Error>;
     /// The next line or end, if there is one yet.
@@ -141,11 +141,11 @@ impl LogsExt for Logs {
         timeout: Option<Duration>,
         also: &[BorrowedFd<'_>],
     ) -> Result<bool, Error> {
-        let timeout = self.sources().filter_map(Source::patience).chain(timeout).min();
+        let timeout = self.sources().filter_map(InstanceLog::patience).chain(timeout).min();
         let woken = self.watcher.as_mut().map(|watcher| watcher.wait(timeout, also)).transpose();
         let woken =
             woken.map_err(|cause| Error::failed(format!("cannot watch the logs: {cause}")))?;
-        self.awaits_ends.get_or_insert(true);
+        self.holds_partial_lines.get_or_insert(true);
 
         let watcher = self.watcher.get_or_insert_default();
         let has_changed = |dir: &Path| woken.as_ref().is_none_or(|it| it.changed.contains(dir));
@@ -166,8 +166,8 @@ impl LogsExt for Logs {
         Ok(woken.is_some_and(|woken| !woken.ready.is_empty()))
     }
 
-    fn await_ends(&mut self, awaits: bool) {
-        self.awaits_ends = Some(awaits);
+    fn hold_partial_lines(&mut self, awaits: bool) {
+        self.holds_partial_lines = Some(awaits);
     }
 
     fn include_ends(&mut self) -> Result<(), Error> {
@@ -176,7 +176,7 @@ impl LogsExt for Logs {
     }
 
     fn next_entry(&mut self) -> Result<Option<LogEntry>, Error> {
-        let is_held = self.awaits_ends == Some(true);
+        let is_held = self.holds_partial_lines == Some(true);
         let unfinished = if is_held { Unfinished::Hold } else { Unfinished::Yield };
         let mut oldest = None;
         for run in &mut self.runs {

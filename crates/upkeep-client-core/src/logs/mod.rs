@@ -5,17 +5,17 @@
 
 mod cursor;
 mod ends;
+mod instance_log;
 mod latest_runs;
 mod line;
 mod merged;
 mod new_runs;
-mod patience;
+mod partial_line;
 mod run_logs;
 mod selection;
-mod source;
 mod start;
 
-pub(crate) use self::source::Source;
+pub(crate) use self::instance_log::InstanceLog;
 pub use self::{
     cursor::LogCursor,
     ends::ProcessEnd,

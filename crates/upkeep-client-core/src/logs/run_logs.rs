@@ -16,10 +16,10 @@ use upkeep_store::{
 
 use super::{
     cursor::Positions,
-    ends::{Ends, ProcessEnd, is_past},
+    ends::{ProcessEnd, ProcessEnds, is_past},
+    instance_log::InstanceLog,
     line::LogLine,
-    selection::{instances_on_disk, is_asked_for},
-    source::Source,
+    selection::{instances_on_disk, is_selected},
 };
 use crate::Error;
 
@@ -34,7 +34,7 @@ pub enum LogEntry {
 
 pub(super) struct RunLogs {
     pub dir: RunDir,
-    pub sources: BTreeMap<InstanceId, Source>,
+    pub sources: BTreeMap<InstanceId, InstanceLog>,
     /// The places of instances that an earlier cursor named, and that are not read now.
     pub carried: Positions,
     /// Whether it is over and has been replaced by a later run, so that no more will be read of it.
@@ -47,7 +47,7 @@ pub(super) struct RunLogs {
     next: BinaryHeap<Reverse<(SystemTime, InstanceId)>>,
     /// The sources that may have one.
     unread: BTreeSet<InstanceId>,
-    ends: Option<Ends>,
+    ends: Option<ProcessEnds>,
     _hold: Option<upkeep_os::lock::Lock>,
 }
 
@@ -60,7 +60,7 @@ impl RunLogs {
     ) -> Result<Self, Error> {
         let mut sources = BTreeMap::new();
         for (id, start) in &starts {
-            sources.insert(id.clone(), Source::open(dir.log(id), *start)?);
+            sources.insert(id.clone(), InstanceLog::open(dir.log(id), *start)?);
         }
         let unread: BTreeSet<_> = starts.keys().cloned().collect();
         Ok(Self {
@@ -80,7 +80,7 @@ impl RunLogs {
     /// Adds the ends of processes to the entries. Nothing may have been read yet.
     pub fn include_ends(&mut self, names: &[InstanceId]) -> Result<(), Error> {
         let positions = self.positions();
-        let mut ends = Ends::open(&self.dir, names, &positions)?;
+        let mut ends = ProcessEnds::open(&self.dir, names, &positions)?;
         ends.retain(|end| match (self.starts.get(&end.node), positions.get(&end.node)) {
             (Some(start), Some(position)) => {
                 let is_later = is_past(end.output.1, *position);
@@ -109,7 +109,7 @@ impl RunLogs {
     }
 
     pub fn is_caught_up(&self) -> bool {
-        self.sources.values().all(Source::is_caught_up)
+        self.sources.values().all(InstanceLog::is_caught_up)
     }
 
     /// Takes in what is new in the folders that have changed, and watches them for more.
@@ -125,8 +125,8 @@ impl RunLogs {
             let _ = watcher.add(self.dir.path());
             let _ = watcher.add(&self.dir.instances_dir());
             for id in &instances_on_disk(&self.dir) - &self.ignored {
-                if is_asked_for(names, &id) && !self.sources.contains_key(&id) {
-                    let source = Source::open(self.dir.log(&id), Start::Beginning)?;
+                if is_selected(names, &id) && !self.sources.contains_key(&id) {
+                    let source = InstanceLog::open(self.dir.log(&id), Start::Beginning)?;
                     self.sources.insert(id, source);
                 }
             }
@@ -140,7 +140,7 @@ impl RunLogs {
             {
                 let _ = watcher.add(&folder);
                 let _ = watcher.add(&source.dir);
-                source.extend();
+                source.refresh();
                 self.unread.insert(id.clone());
             }
         }
@@ -150,7 +150,7 @@ impl RunLogs {
             if has_newcomers {
                 let _ = watcher.add(&self.dir.journal());
             }
-            match ends.read_on() {
+            match ends.catch_up() {
                 Ok(changed) => self.unread.extend(changed),
                 // The journal was trimmed or pruned under a slow reader, whose lines still come.
                 Err(_) => self.ends = None,

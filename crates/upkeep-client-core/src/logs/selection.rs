@@ -14,10 +14,10 @@ pub(super) fn select(
     // A node that has left the config can still be asked for by name.
     let former = on_disk.iter().filter(|_| !names.is_empty());
     let all = state.instances().map(|(id, _)| id).chain(former);
-    all.filter(|id| is_asked_for(names, id)).cloned().collect()
+    all.filter(|id| is_selected(names, id)).cloned().collect()
 }
 
-pub(super) fn is_asked_for(names: &[InstanceId], id: &InstanceId) -> bool {
+pub(super) fn is_selected(names: &[InstanceId], id: &InstanceId) -> bool {
     names.is_empty() || names.iter().any(|name| name.selects(id))
 }
 

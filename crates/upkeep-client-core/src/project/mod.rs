@@ -6,8 +6,8 @@
 
 mod key;
 mod namesakes;
+mod old_links;
 mod paths;
-mod unrecorded;
 
 use std::path::{Path, PathBuf};
 
@@ -39,8 +39,8 @@ pub fn find(
     file: &Path,
 ) -> Result<(Project, Option<Run>), Error> {
     let real = upkeep_config::resolve(file)?;
-    let link = paths::through_links(file).filter(|path| *path != real);
-    let link = link.or_else(|| paths::through_current(&real));
+    let link = paths::absolute_keeping_links(file).filter(|path| *path != real);
+    let link = link.or_else(|| paths::via_current_link(&real));
     let own = standing_run(client, &project.key)?;
     let is_active = |run: &Run| run.state().map_or(true, |state| state.is_active());
     let mut run = own.clone();
@@ -77,7 +77,7 @@ fn best_match(
             let is_latest = earlier.last().is_some_and(|path| path == real);
             matches.push(((candidate.state.is_active(), is_latest, is_linked), candidate));
         } else if link.is_some_and(|it| {
-            unrecorded::was_started_by(&candidate.run, &candidate.state, it, project)
+            old_links::was_started_by(&candidate.run, &candidate.state, it, project)
         }) {
             guesses.push(candidate);
         }

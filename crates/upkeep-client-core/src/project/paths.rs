@@ -19,7 +19,7 @@ pub fn shell_dir(client: &Client, current: &Path) -> PathBuf {
         let runs = client.runs().unwrap_or_default();
         runs.iter().filter_map(|run| config_paths::read(&run.dir)).any(|paths| {
             let was_here =
-                |linked| paths.real.iter().any(|real| maps(linked, real, shell, current));
+                |linked| paths.real.iter().any(|real| led_to(linked, real, shell, current));
             paths.linked.iter().any(|linked| was_here(linked))
         })
     };
@@ -31,7 +31,7 @@ pub fn shell_dir(client: &Client, current: &Path) -> PathBuf {
 }
 
 /// Whether `shell` led to `current` at the time when `linked` led to `real`.
-fn maps(linked: &Path, real: &Path, shell: &Path, current: &Path) -> bool {
+fn led_to(linked: &Path, real: &Path, shell: &Path, current: &Path) -> bool {
     let (link, target) = without_common_suffix(linked, real);
     shell.strip_prefix(link).is_ok_and(|below| target.join(below) == current)
 }
@@ -44,7 +44,7 @@ pub(super) fn without_common_suffix<'a>(one: &'a Path, other: &'a Path) -> (&'a 
 
 /// The absolute form of a path, with no `.` or `..`. `None` if it cannot be stored, or would lead
 /// another process somewhere else.
-pub(super) fn through_links(path: &Path) -> Option<PathBuf> {
+pub(super) fn absolute_keeping_links(path: &Path) -> Option<PathBuf> {
     let start = if path.is_absolute() {
         PathBuf::new()
     } else {
@@ -72,7 +72,7 @@ pub(super) fn through_links(path: &Path) -> Option<PathBuf> {
 
 /// The path of a config through a link called `current` that leads to its release now. A program that
 /// enters that link, unlike a shell, leaves no trace of it in `PWD`.
-pub(super) fn through_current(real: &Path) -> Option<PathBuf> {
+pub(super) fn via_current_link(real: &Path) -> Option<PathBuf> {
     real.ancestors().skip(2).find_map(|folder| {
         let link = Some(folder.join("current")).filter(|link| link.is_symlink())?;
         let release =

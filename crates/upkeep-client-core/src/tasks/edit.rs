@@ -29,7 +29,7 @@ impl Run {
         {
             check_may_open_gates("edit a run that has a closed gate")?;
         }
-        let submit = |state: &RunState| self.order(self.read_batch(state, batch.as_ref())?);
+        let submit = |state: &RunState| self.send_once(self.read_batch(state, batch.as_ref())?);
         let event = match submit(&state) {
             // It came to its end, and deleted its side files, after its state was read.
             Err(_) if !state.has_deleted_files() && self.state()?.has_deleted_files() => {
@@ -60,7 +60,7 @@ impl Run {
         let origin = run.origin.as_ref().filter(|_| state.has_deleted_files());
         let private = SideFileDir::of(&self.dir);
         let (recipes, inherited) = match origin {
-            Some(origin) => self.read_again(state, origin)?,
+            Some(origin) => self.reload_variables(state, origin)?,
             None => (private.get(run.spec_file)?, private.get(run.environment)?),
         };
         let any: InstanceId = "node".parse().map_err(Error::failed)?;
@@ -89,7 +89,7 @@ impl Run {
     }
 
     /// The project's variables and the environment, as a new run would get them from this process.
-    fn read_again(
+    fn reload_variables(
         &self,
         state: &RunState,
         origin: &ConfigOrigin,

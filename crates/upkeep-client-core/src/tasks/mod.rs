@@ -1,7 +1,7 @@
 //! Task runs: making them, following them, changing them and summing them up.
 
-mod attachment;
 mod edit;
+mod follow;
 mod overview;
 mod summary;
 
@@ -14,8 +14,8 @@ use std::{
 use upkeep_core::{Driver, Instance, NodeName, OnceCommand, Plan, RunId, RunRequest};
 
 pub use self::{
-    attachment::{Attachment, Output, Update},
     edit::MAX_BATCH,
+    follow::{OutputMode, TaskRunFollower, TaskRunUpdate},
     overview::{Overview, Overviews},
     summary::{Summary, TaskReport},
 };
@@ -95,19 +95,19 @@ pub fn run_plan(
 ) -> Result<Run, Error> {
     let id = match &options.id {
         Some(id) => id.clone(),
-        None => fresh_id(client, &plan.project.name)?,
+        None => unused_id(client, &plan.project.name)?,
     };
     let (names, environment) = (names.to_vec(), std::env::vars_os().collect());
     let overrides = options.env.iter().cloned().collect();
     let request = RunRequest { plan, names, jobs: options.jobs, environment, overrides };
     let run = Run::new(client, &id);
-    run.order(OnceCommand::Create(Box::new(request)))?;
+    run.send_once(OnceCommand::Create(Box::new(request)))?;
     Ok(run)
 }
 
-fn fresh_id(client: &Client, project: &RunId) -> Result<RunId, Error> {
+fn unused_id(client: &Client, project: &RunId) -> Result<RunId, Error> {
     loop {
-        let id = project.suffixed(&once::token()?[..6]);
+        let id = project.suffixed(&once::random_token()?[..6]);
         if !client.home.run(&id).path().exists() {
             return Ok(id);
         }
@@ -118,14 +118,14 @@ impl Run {
     /// As [`Client::adopt`], and fails if the daemon cannot take charge of this run.
     pub fn adopt(&self) -> Result<bool, Error> {
         let was_silent = self.client.adopt()?;
-        self.order(OnceCommand::Adopt).map(|_| was_silent)
+        self.send_once(OnceCommand::Adopt).map(|_| was_silent)
     }
 }
 
 /// Waits until the services that ran only for this run, which is over, have stopped. It gives
 /// up once there is no daemon to stop them, or one of `interruptions` is readable.
 
-pub fn await_return(run: &Run, interruptions: &[BorrowedFd<'_>]) -> Result<(), Error> {
+pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedFd<'_>]) -> Result<(), Error> {
     let mut own = Follower::load(&run.dir)?;
     let has_borrowed = own.state.task_run.as_ref().is_some_and(|run| !run.leases.is_empty());
     let project = own.state.project.as_ref().filter(|_| has_borrowed);
@@ -144,6 +144,6 @@ pub fn await_return(run: &Run, interruptions: &[BorrowedFd<'_>]) -> Result<(), E
         if !is_held || own.state.is_active() || !lender.sleep(None, &handles)?.ready.is_empty() {
             return Ok(());
         }
-        lender.watch_too(&run.dir.journal());
+        lender.also_watch(&run.dir.journal());
     }
 }

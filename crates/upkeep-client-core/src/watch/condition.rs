@@ -61,7 +61,7 @@ impl Condition {
         state: &RunState,
         unread: impl FnOnce() -> Result<Events, Error>,
     ) -> Result<(), Error> {
-        let Err(hopeless) = self.outlook(state) else { return Ok(()) };
+        let Err(hopeless) = self.check_possible(state) else { return Ok(()) };
         for event in unread()? {
             if self.is_met_by(&event?) {
                 return Ok(());
@@ -70,7 +70,7 @@ impl Condition {
         Err(Error::refused(hopeless))
     }
 
-    fn outlook(&self, state: &RunState) -> Result<(), String> {
+    fn check_possible(&self, state: &RunState) -> Result<(), String> {
         let is_stopped = state.progress() == Some(Progress::Stopped);
         let may_settle = |node: &NodeState| {
             let is_left =
@@ -92,14 +92,14 @@ impl Condition {
                     Err(format!("the run was stopped before the cursor\n{help}"))
                 }
                 Some(_) => Err(format!("`{name}` was done before the cursor\n{help}")),
-                None => Err(unknown(state, name)),
+                None => Err(unknown_node(state, name)),
             },
             _ => Ok(()),
         }
     }
 }
 
-fn unknown(state: &RunState, name: &NodeName) -> String {
+fn unknown_node(state: &RunState, name: &NodeName) -> String {
     const MAX_LISTED: usize = 100;
     let names: Vec<&str> = state.nodes.keys().take(MAX_LISTED).map(NodeName::as_str).collect();
     let more = match state.nodes.len() - names.len() {

@@ -24,7 +24,7 @@ pub use self::{
 };
 use crate::{
     Client, Error, ErrorExt, Events, Run, Since,
-    daemon::{self, Connection, Trouble},
+    daemon::{self, ConnectError, Connection},
     follower::Follower,
 };
 
@@ -46,10 +46,10 @@ pub const WATCHED_KINDS: &[&str] = &[
 ];
 
 /// The longest sleep, after which the daemon must show that it is alive.
-const PING_EVERY: Duration = Duration::from_secs(3);
+const PING_INTERVAL: Duration = Duration::from_secs(3);
 
 /// How late it may be in that.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a watch waits for, and shows. The defaults are those of `upkeep watch`.
 #[derive(Debug, Clone)]
@@ -96,7 +96,7 @@ pub struct Watch {
     /// Whether the project was down as of the last past event that was read.
     was_down: bool,
     has_returned: bool,
-    _presence: Option<Lock>,
+    _watch_lock: Option<Lock>,
 }
 
 impl Run {
@@ -117,7 +117,7 @@ impl Run {
 
         let presence = self.mark_watched();
         // The daemon is looked at before the journal is read on, so that its last events are seen.
-        let (driver, connection) = daemon::probe_within(&self.client, PATIENCE);
+        let (driver, connection) = daemon::probe_with_timeout(&self.client, PING_TIMEOUT);
         Ok(Watch {
             client: self.client.clone(),
             options,
@@ -131,7 +131,7 @@ impl Run {
             settled: None,
             was_down: false,
             has_returned: false,
-            _presence: presence,
+            _watch_lock: presence,
         })
     }
 }
@@ -254,13 +254,13 @@ impl Watch {
 
     fn sleep(&mut self) -> Result<(), Error> {
         let wake = self.deadline.into_iter().chain(self.next_tick()).min();
-        let longest = wake.map_or(PING_EVERY, |at| at.saturating_duration_since(Instant::now()));
-        let longest = longest.min(PING_EVERY);
+        let longest = wake.map_or(PING_INTERVAL, |at| at.saturating_duration_since(Instant::now()));
+        let longest = longest.min(PING_INTERVAL);
         let request = Request::WaitForEvents(self.listen(longest));
-        let answer = self.connection.as_mut().map(|it| it.call(&request, longest + PATIENCE));
+        let answer = self.connection.as_mut().map(|it| it.call(&request, longest + PING_TIMEOUT));
         match answer.map(|answer| answer.map(|message| message.body)) {
             Some(Ok(Some(Reply::Done { .. }))) => return Ok(()),
-            Some(Err(Trouble::Silent)) => {
+            Some(Err(ConnectError::Silent)) => {
                 (self.driver, self.connection) = (Some(Driver::Silent), None);
                 return Ok(());
             }
@@ -268,7 +268,7 @@ impl Watch {
             // The socket is blocked, or the daemon has no charge of the run. The folder will tell.
             Some(Ok(_)) | None => drop(self.follower.sleep(Some(longest), &[])?),
         }
-        (self.driver, self.connection) = daemon::probe_within(&self.client, PATIENCE);
+        (self.driver, self.connection) = daemon::probe_with_timeout(&self.client, PING_TIMEOUT);
         Ok(())
     }
 

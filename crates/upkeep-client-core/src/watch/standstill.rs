@@ -10,8 +10,8 @@ pub(super) fn of(state: &RunState, driver: Option<Driver>) -> Option<Standstill>
         Some(Progress::Stopped) => Some(Standstill::Stopped),
         Some(Progress::Done) if state.nodes.is_empty() => Some(Standstill::Stopped),
         _ if state.halted && !state.is_active() => Some(Standstill::Stopped),
-        None if !is_going(state) && failed(state).is_empty() => Some(Standstill::Stopped),
-        None if !is_going(state) => Some(Standstill::Failed),
+        None if !can_progress(state) && failed(state).is_empty() => Some(Standstill::Stopped),
+        None if !can_progress(state) => Some(Standstill::Failed),
         _ => None,
     };
     own.or(match driver {
@@ -42,7 +42,7 @@ pub(super) fn failed(state: &RunState) -> Vec<Failed> {
 }
 
 /// Whether a standing run has anything that runs, waits for a person or a time, or is free to start.
-fn is_going(state: &RunState) -> bool {
+fn can_progress(state: &RunState) -> bool {
     let is_busy = |it: &Instance| it.current.is_some() || it.schedule.is_some();
     if state.inbox.awaits_decision()
         || state.upgrades().next().is_some()

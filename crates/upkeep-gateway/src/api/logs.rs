@@ -68,7 +68,7 @@ pub fn read(call: &Call, query: LogsQuery) -> ApiResult<Reply<LogPage>> {
 }
 
 fn follow(run: &Run, mut logs: Logs, sink: &EventSink) -> ApiResult<()> {
-    logs.await_ends(true);
+    logs.hold_partial_lines(true);
     // The first page is sent even if it is empty, to give the client a cursor.
     let mut is_first = true;
     loop {
@@ -86,6 +86,7 @@ fn follow(run: &Run, mut logs: Logs, sink: &EventSink) -> ApiResult<()> {
 }
 
 /// The page ends with the line that takes it past `max_bytes`.
+
 fn read_page(logs: &mut Logs, max_lines: usize, max_bytes: usize) -> ApiResult<LogPage> {
     let (mut lines, mut size, missed_before) = (Vec::new(), 0, logs.missed_bytes());
     while lines.len() < max_lines

@@ -17,9 +17,10 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+
 use serde_json::{Value, json};
 use upkeep_client::{Client, Event, Events, RunId};
-use upkeep_view::{Board, RunView, View, usage::Sampler};
+use upkeep_view::{HomeSnapshot, HomeView, RunView, usage::Sampler};
 
 use crate::api::route::{Reply, Route};
 use crate::api::{call::Call, error::ApiResult, sse::EventSink};
@@ -83,9 +84,9 @@ pub fn route() -> Route {
 
 impl Feed<'_> {
     fn follow(mut self) -> ApiResult<()> {
-        let mut board = Board::open(&self.client);
+        let mut board = HomeView::open(&self.client);
         loop {
-            let (began, mut view) = (Instant::now(), board.view());
+            let (began, mut view) = (Instant::now(), board.snapshot());
             // The page computes uptimes itself. Leaving them out keeps an idle run unchanged.
             for node in view.runs.iter_mut().flat_map(|run| &mut run.status.nodes) {
                 node.uptime_seconds = None;
@@ -104,7 +105,7 @@ impl Feed<'_> {
         }
     }
 
-    fn send_changes(&mut self, view: &View, run: Option<&RunView>) -> ApiResult<()> {
+    fn send_changes(&mut self, view: &HomeSnapshot, run: Option<&RunView>) -> ApiResult<()> {
         let gateway = service::run(&self.client);
         let is_gateway =
             |run: &RunView| gateway.as_ref().is_some_and(|own| *own.id() == run.status.run);
@@ -144,7 +145,7 @@ impl Feed<'_> {
         }
     }
 
-    fn send_usage(&mut self, view: &View, run: Option<&RunView>) -> ApiResult<()> {
+    fn send_usage(&mut self, view: &HomeSnapshot, run: Option<&RunView>) -> ApiResult<()> {
         let began = Instant::now();
         let nodes = run.and_then(|run| self.sampler.sample([&run.status]).remove(&run.status.run));
         self.next_sample =
@@ -154,7 +155,7 @@ impl Feed<'_> {
 }
 
 /// The `board` message. The gateway's own run is listed last.
-fn board(view: &View, is_gateway: impl Fn(&RunView) -> bool) -> Value {
+fn board(view: &HomeSnapshot, is_gateway: impl Fn(&RunView) -> bool) -> Value {
     let mut runs: Vec<&RunView> = view.runs.iter().collect();
     runs.sort_by_key(|run| is_gateway(run));
     let entry = |run: &RunView| {

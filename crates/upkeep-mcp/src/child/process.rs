@@ -4,7 +4,7 @@ use std::{future, io, os::fd::AsFd, time::Duration};
 
 use tokio::net::unix::pipe::Receiver;
 use upkeep_client::{Client, InstanceId, RunId};
-use upkeep_client_core::hosting::{self, Parting, Tether};
+use upkeep_client_core::hosting::{self, ChildHandle, ExitReport};
 use upkeep_os::{
     process::{Identity, Process},
     signal::Signal,
@@ -23,7 +23,7 @@ pub async fn log_noise(client: &Client, run: &RunId, instance: &InstanceId, mut 
     if noise.pop().is_some() {
         noise.truncate(MAX_NOISE);
         let (client, run, instance) = (client.clone(), run.clone(), instance.clone());
-        blocking(move || hosting::log_noise(&client, &run, &instance, &noise)).await;
+        blocking(move || hosting::append_to_log(&client, &run, &instance, &noise)).await;
     }
 }
 
@@ -72,16 +72,16 @@ impl ExitWatcher {
 /// A tether that can be awaited.
 pub enum AsyncChildHandle {
     Held {
-        tether: Tether,
+        tether: ChildHandle,
         signal: Receiver,
     },
-    Parted(Parting),
+    Parted(ExitReport),
     /// The daemon has gone. The child serves on, until the next daemon ends it.
     Dropped,
 }
 
 impl AsyncChildHandle {
-    pub fn new(tether: Tether) -> io::Result<Self> {
+    pub fn new(tether: ChildHandle) -> io::Result<Self> {
         Ok(Self::Held { signal: bell(&tether)?, tether })
     }
 
@@ -98,7 +98,7 @@ impl AsyncChildHandle {
             drop(signal.readable().await);
             // The daemon's line has come, so this does not wait.
             if let Self::Held { tether, .. } = std::mem::replace(self, Self::Dropped) {
-                *self = tether.end().map_or(Self::Dropped, Self::Parted);
+                *self = tether.wait().map_or(Self::Dropped, Self::Parted);
             }
         }
     }
@@ -112,7 +112,7 @@ impl AsyncChildHandle {
     }
 
     /// The same, unless the daemon goes first.
-    pub async fn end(mut self) -> Option<Parting> {
+    pub async fn end(mut self) -> Option<ExitReport> {
         self.settle().await;
         if let Self::Parted(parting) = self { Some(parting) } else { None }
     }

@@ -7,7 +7,7 @@ use tokio::{
     time,
 };
 use upkeep_client::{Client, Error, ErrorKind, InstanceId, NodeName, RunId};
-use upkeep_client_core::hosting::{self, Child, Parting, Server};
+use upkeep_client_core::hosting::{self, Child, ExitReport, Server};
 use upkeep_core::{Environment, InstanceSlot};
 
 use super::offers::Offers;
@@ -98,10 +98,10 @@ impl DaemonSource {
 
     /// Relays until the child's end is in the journal.
     async fn tend(&self, link: &ChildLink, child: Child) -> io::Result<ChildExit> {
-        let Child { instance, pid, stdin, stdout, tether } = child;
+        let Child { instance, pid, stdin, stdout, handle } = child;
         let stdin = Sender::from_owned_fd(stdin)?;
         let mut stdout = StdoutReader::new(Receiver::from_owned_fd(stdout)?);
-        let mut handle = AsyncChildHandle::new(tether)?;
+        let mut handle = AsyncChildHandle::new(handle)?;
         let watcher = ExitWatcher::of(pid)?;
 
         let turn = tokio::select! {
@@ -152,7 +152,7 @@ impl DaemonSource {
             never = see_off => never,
         };
         let orphaned = || ChildExit::new("it ended while upkeep's daemon was away");
-        Ok(parting.map_or_else(orphaned, |Parting { why, was_asked: was_requested, stderr }| {
+        Ok(parting.map_or_else(orphaned, |ExitReport { reason: why, was_requested, stderr }| {
             ChildExit { reason: why, was_requested, stderr }
         }))
     }

@@ -6,7 +6,7 @@ use ratatui::{
     text::{Line, Span},
     widgets::Widget,
 };
-use upkeep_view::Concern;
+use upkeep_view::AttentionKind;
 
 use super::{ACCENT, BAD, DIM, GOOD, WARN, dialog, fit, justify};
 use crate::{
@@ -70,8 +70,8 @@ fn notice_line(notice: &Notice) -> Line<'static> {
 /// As many of the keys that make sense now as fit.
 fn draw_key_hints(area: Rect, buffer: &mut Buffer, state: &App) {
     let answer = state.concerns().find_map(|it| match it.kind {
-        Concern::Gate => Some(("a", "attest")),
-        Concern::Question => Some(("a", "reply")),
+        AttentionKind::Gate => Some(("a", "attest")),
+        AttentionKind::Question => Some(("a", "reply")),
         _ => None,
     });
     let takes_commands = state.selected().is_some_and(|row| row.node.is_some() && row.run.standing);

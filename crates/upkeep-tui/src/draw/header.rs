@@ -6,7 +6,7 @@ use ratatui::{
     text::{Line, Span},
 };
 use upkeep_text::{node::uptime, size};
-use upkeep_view::{Attention, Concern};
+use upkeep_view::{Attention, AttentionKind};
 
 use super::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, fit, justify, percent, state_counts};
 use crate::{layout::Panes, state::App, text::printable};
@@ -60,21 +60,21 @@ fn title(area: Rect, buffer: &mut Buffer, state: &App) {
     justify(left, if state.is_loaded { right } else { Line::default() }, area, buffer);
 }
 
-fn label(kind: Concern) -> &'static str {
+fn label(kind: AttentionKind) -> &'static str {
     match kind {
-        Concern::RollbackCriticalFailed => "ROLLBACK_CRITICAL_FAILED",
-        Concern::RollbackNeeded => "ROLLBACK_NEEDED",
-        Concern::Unrecorded => "UNRECORDED",
-        Concern::Impaired => "UNCHECKED",
-        Concern::Silent => "SILENT",
-        Concern::Failed => "FAILED",
-        Concern::Gate => "GATE",
-        Concern::Question => "QUESTION",
+        AttentionKind::RollbackCriticalFailed => "ROLLBACK_CRITICAL_FAILED",
+        AttentionKind::RollbackNeeded => "ROLLBACK_NEEDED",
+        AttentionKind::Unrecorded => "UNRECORDED",
+        AttentionKind::Impaired => "UNCHECKED",
+        AttentionKind::Silent => "SILENT",
+        AttentionKind::Failed => "FAILED",
+        AttentionKind::Gate => "GATE",
+        AttentionKind::Question => "QUESTION",
     }
 }
 
 fn concern(item: &Attention, width: usize) -> Line<'static> {
-    let style = if item.kind >= Concern::Gate { WARN } else { BAD };
+    let style = if item.kind >= AttentionKind::Gate { WARN } else { BAD };
     let subject = match (&item.node, &item.release) {
         (Some(node), _) => format!("{}/{node}", item.run),
         (_, Some(release)) => format!("{}/{release}", item.run),

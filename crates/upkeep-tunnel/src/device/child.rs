@@ -12,7 +12,7 @@ use tokio::{
     time,
 };
 use upkeep_client::{InstanceId, RunId};
-use upkeep_client_core::hosting::{Child, Parting};
+use upkeep_client_core::hosting::{Child, ExitReport};
 use upkeep_mcp::{
     child::{
         pipes::{MessageSink, StdoutReader},
@@ -101,7 +101,7 @@ impl ChildTask<'_> {
     async fn tend(&self, child: Child) -> io::Result<ChildExit> {
         let mut stdin = Sender::from_owned_fd(child.stdin)?;
         let mut stdout = StdoutReader::new(Receiver::from_owned_fd(child.stdout)?);
-        let mut handle = AsyncChildHandle::new(child.tether)?;
+        let mut handle = AsyncChildHandle::new(child.handle)?;
         let watcher = ExitWatcher::of(child.pid)?;
 
         let faded = tokio::select! {
@@ -121,10 +121,10 @@ impl ChildTask<'_> {
         handle.stop(StopMode::Kill);
         Ok(match (time::timeout(EXIT_TIMEOUT, handle.end()).await, faded) {
             // How it came to be stopped says more.
-            (Ok(Some(Parting { was_asked: true, stderr, .. })), Some(why)) => {
+            (Ok(Some(ExitReport { was_requested: true, stderr, .. })), Some(why)) => {
                 ChildExit { stderr, ..ChildExit::new(why) }
             }
-            (Ok(Some(Parting { why, was_asked: was_requested, stderr })), _) => {
+            (Ok(Some(ExitReport { reason: why, was_requested, stderr })), _) => {
                 ChildExit { reason: why, was_requested, stderr }
             }
             (outcome, _) => {

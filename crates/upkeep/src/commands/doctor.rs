@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde_json::json;
-use upkeep_admin::doctor::{self, Diagnosis, Finding, Repaired, Severity};
+use upkeep_admin::doctor::{self, Diagnosis, Finding, RepairResult, Severity};
 
 use crate::{
     cli::GlobalArgs,
@@ -65,7 +65,7 @@ fn describe(Diagnosis { findings, repairs, .. }: &Diagnosis, home: &str) -> Stri
     lines.join("\n")
 }
 
-fn repair(Repaired { action, error, .. }: &Repaired) -> String {
+fn repair(RepairResult { action, error, .. }: &RepairResult) -> String {
     let action = output::verbatim(action);
     match error.as_ref().map(output::verbatim) {
         None => format!("{} {action}", paint(GOOD, "done:")),

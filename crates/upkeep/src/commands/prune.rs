@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 use serde_json::json;
-use upkeep_admin::prune::{Pruned, Pruning, Unused, What, prune};
+use upkeep_admin::prune::{Prunable, PrunableKind, PruneOptions, PruneReport, prune};
 use upkeep_client_core::RunExt;
 use upkeep_core::duration;
 
@@ -44,13 +44,14 @@ impl PruneArgs {
                 run.state().is_ok_and(|it| it.project.is_some_and(|it| it.key == key))
             });
         }
-        let Pruned { removed, errors } = prune(&client, &runs, Pruning { older_than, dry_run });
+        let PruneReport { removed, errors } =
+            prune(&client, &runs, PruneOptions { older_than, dry_run });
         let errors: Vec<String> = errors.iter().map(ToString::to_string).collect();
         let (ok, bytes) = (errors.is_empty(), removed.iter().map(|it| it.bytes).sum());
 
         let (remove, free) =
             if dry_run { ("would remove", "would free") } else { ("removed", "freed") };
-        let line = |it: &Unused| format!("{remove} {} ({})\n", describe(it), ByteSize(it.bytes));
+        let line = |it: &Prunable| format!("{remove} {} ({})\n", describe(it), ByteSize(it.bytes));
         let text = match removed.is_empty() {
             true if ok => "there is nothing to prune".to_owned(),
             _ => format!(
@@ -66,14 +67,14 @@ impl PruneArgs {
     }
 }
 
-fn describe(Unused { run, what, .. }: &Unused) -> String {
+fn describe(Prunable { run, what, .. }: &Prunable) -> String {
     let run = run.as_ref().map_or(String::new(), ToString::to_string);
     match what {
-        What::Run => format!("the run {run}, which is down and has no config"),
-        What::TaskRun => format!("the task run {run}, which is over"),
-        What::Node { node } => format!("the node {run}/{node} and its logs"),
-        What::Journal { .. } => format!("old events of {run}"),
-        What::SideFiles => format!("unused side files of {run}"),
-        What::Remains => "what an interrupted prune left".into(),
+        PrunableKind::Run => format!("the run {run}, which is down and has no config"),
+        PrunableKind::TaskRun => format!("the task run {run}, which is over"),
+        PrunableKind::Node { node } => format!("the node {run}/{node} and its logs"),
+        PrunableKind::Journal { .. } => format!("old events of {run}"),
+        PrunableKind::SideFiles => format!("unused side files of {run}"),
+        PrunableKind::Remains => "what an interrupted prune left".into(),
     }
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use upkeep_client::{Overview, Progress, RunId};
 use upkeep_client_core::{
     RunExt,
-    tasks::{Overviews, await_return},
+    tasks::{Overviews, wait_for_leased_services},
 };
 
 use crate::{
@@ -80,7 +80,7 @@ impl CancelArgs {
         let was_over = matches!(run.state()?.progress(), Some(Progress::Done | Progress::Stopped));
         let ok = was_over || progress::follow(run.cancel()?, global.json)?.ok;
         if ok && !was_over {
-            await_return(&run, &[])?;
+            wait_for_leased_services(&run, &[])?;
         }
         let progress = run.overview()?.progress;
         let text = format!("{} is {progress}{}", run.id(), if was_over { " already" } else { "" });

@@ -14,7 +14,7 @@ use super::{
     source::{parse_sha256, resolve_source},
 };
 use serde_json::{Value, json};
-use upkeep_client_core::{commands::preview, release_upgrade::Upgrading};
+use upkeep_client_core::{commands::preview, release_upgrade::PendingUpgrade};
 use upkeep_model::plan::Request;
 use upkeep_os::signal::Signal;
 
@@ -142,7 +142,7 @@ fn submit(
         let planned = preview(scope.run.as_ref(), Request::Upgrade(&request))?;
         return print_dry_run(scope.name(), &planned, global);
     }
-    let upgrading = Upgrading::start(&scope.client, request)?;
+    let upgrading = PendingUpgrade::start(&scope.client, request)?;
     let planned = upgrading.planned().clone();
     releases::announce(&upgrading);
     let note = format!("the upgrade goes on; `upkeep upgrade {name} --status` shows how it ends");

@@ -8,7 +8,7 @@ use upkeep_client::{
 };
 use upkeep_client_core::{
     RunExt,
-    release_upgrade::{News, Upgrading},
+    release_upgrade::{PendingUpgrade, UpgradeUpdate},
 };
 use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeTask};
 use upkeep_release::Progress;
@@ -25,7 +25,7 @@ const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(200), Durati
 const BAR_WIDTH: u64 = 24;
 
 /// Says on stderr what an upgrade runs and restarts, and what it leaves as it is.
-pub fn announce(upgrading: &Upgrading) {
+pub fn announce(upgrading: &PendingUpgrade) {
     let mut planned = upgrading.planned().clone();
     // Its own tasks are named as steps in a moment.
     planned.changes.retain(|change| !upgrading.is_own_task(&change.node));
@@ -40,7 +40,7 @@ pub fn announce(upgrading: &Upgrading) {
 }
 
 /// Says each step on stderr until the upgrade is over, and gives its last record.
-pub fn follow(mut upgrading: Upgrading, name: &NodeName) -> Result<UpgradeRecord, CliError> {
+pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeRecord, CliError> {
     let (bar, mut said) = (progress::bar(), String::new());
     let pause = if bar.is_hidden() { POLL_INTERVALS.1 } else { POLL_INTERVALS.0 };
     while upgrading.record().status.exit_code().is_none() {
@@ -68,15 +68,19 @@ pub fn follow(mut upgrading: Upgrading, name: &NodeName) -> Result<UpgradeRecord
     Ok(upgrading.record().clone())
 }
 
-fn line(name: &NodeName, news: News) -> Option<String> {
+fn line(name: &NodeName, news: UpgradeUpdate) -> Option<String> {
     match news {
-        News::Stepped(UpgradeRecord { status, detail, .. }) => {
+        UpgradeUpdate::Stepped(UpgradeRecord { status, detail, .. }) => {
             let detail = detail.filter(|it| status.exit_code().is_none() && it != "finishing")?;
             Some(step(status, &detail))
         }
         // What the fetch has to say is in the record.
-        News::Failed(id, _) if UpgradeTask::Fetch.name(name).as_ref() == Some(id.node()) => None,
-        News::Failed(id, lines) => {
+        UpgradeUpdate::Failed(id, _)
+            if UpgradeTask::Fetch.name(name).as_ref() == Some(id.node()) =>
+        {
+            None
+        }
+        UpgradeUpdate::Failed(id, lines) => {
             Some(format!("{} {} failed{}", paint(BAD, "✗"), paint(BOLD, id), quote_lines(&lines)))
         }
     }

@@ -4,23 +4,23 @@ use std::time::{Duration, Instant};
 
 use upkeep_client::{Client, Driver, State};
 use upkeep_testkit::{PATIENCE, Sandbox, signal, wait_until};
-use upkeep_view::{Board, Concern, View, usage::Sampler};
+use upkeep_view::{AttentionKind, HomeSnapshot, HomeView, usage::Sampler};
 
 use crate::{
     configs::{idle, script, service},
     project, started,
 };
 
-fn board(sandbox: &Sandbox) -> Board {
-    Board::open(&Client::at(sandbox.home()))
+fn board(sandbox: &Sandbox) -> HomeView {
+    HomeView::open(&Client::at(sandbox.home()))
 }
 
 /// Looks again only when the board says that something has changed.
 #[track_caller]
-fn until(board: &mut Board, holds: impl Fn(&View) -> bool) -> View {
+fn until(board: &mut HomeView, holds: impl Fn(&HomeSnapshot) -> bool) -> HomeSnapshot {
     let deadline = Instant::now() + PATIENCE;
     loop {
-        let view = board.view();
+        let view = board.snapshot();
         if holds(&view) {
             return view;
         }
@@ -29,11 +29,11 @@ fn until(board: &mut Board, holds: impl Fn(&View) -> bool) -> View {
     }
 }
 
-fn states(view: &View) -> Vec<State> {
+fn states(view: &HomeSnapshot) -> Vec<State> {
     view.runs.iter().flat_map(|run| &run.status.nodes).map(|node| node.state).collect()
 }
 
-fn concerns(view: &View) -> Vec<Concern> {
+fn concerns(view: &HomeSnapshot) -> Vec<AttentionKind> {
     view.attention.iter().map(|it| it.kind).collect()
 }
 
@@ -41,7 +41,7 @@ fn concerns(view: &View) -> Vec<Concern> {
 fn a_board_sees_a_home_and_its_runs_come_and_go() {
     let sandbox = project(&idle("web", ""));
     let mut board = board(&sandbox);
-    assert_eq!((board.view().driver, board.view().runs.len()), (Some(Driver::Absent), 0));
+    assert_eq!((board.snapshot().driver, board.snapshot().runs.len()), (Some(Driver::Absent), 0));
     sandbox.ok("up");
     let view = until(&mut board, |view| view.is_live() && states(view) == [State::Running]);
     assert_eq!(view.runs[0].status.nodes[0].pid, Some(sandbox.pid("web")));
@@ -80,11 +80,16 @@ fn what_needs_a_person_is_listed_gravest_first_until_it_is_seen_to() {
            [task.ask]\nrun = 'upkeep surface --blocking Why'\n";
     let sandbox = started(&config);
     let mut board = board(&sandbox);
-    assert_eq!(concerns(&board.view()), []);
+    assert_eq!(concerns(&board.snapshot()), []);
     sandbox.ok("run --detach --id ship approve ask");
     sandbox.touch("hung");
     signal(sandbox.pid("once"), "KILL");
-    let all = [Concern::Silent, Concern::Failed, Concern::Gate, Concern::Question];
+    let all = [
+        AttentionKind::Silent,
+        AttentionKind::Failed,
+        AttentionKind::Gate,
+        AttentionKind::Question,
+    ];
     let view = until(&mut board, |view| concerns(view) == all);
     assert_eq!((&*view.attention[2].text, &*view.attention[3].text), ("Ship it?", "Why"));
 
@@ -99,7 +104,7 @@ fn what_needs_a_person_is_listed_gravest_first_until_it_is_seen_to() {
 fn a_sample_counts_the_work_of_children() {
     let run = "(until test -e enough; do :; done) & exec fixture print=ready";
     let sandbox = started(&script("web", run, ""));
-    let (view, mut sampler) = (board(&sandbox).view(), Sampler::default());
+    let (view, mut sampler) = (board(&sandbox).snapshot(), Sampler::default());
     let status = &view.runs[0].status;
     let mut usage = || sampler.sample([status])[&status.run][&status.nodes[0].name];
     let first = usage();
@@ -119,8 +124,9 @@ fn a_board_follows_only_the_finished_runs_that_it_shows_and_sees_an_older_one_co
     for number in 1..=22 {
         sandbox.ok(&format!("run --id r{number} -- true"));
     }
-    let shows = |view: &View, run: &str| view.runs.iter().any(|it| it.status.run.as_str() == run);
-    let are_over = |view: &View| view.runs.iter().all(|it| it.has_ended());
+    let shows =
+        |view: &HomeSnapshot, run: &str| view.runs.iter().any(|it| it.status.run.as_str() == run);
+    let are_over = |view: &HomeSnapshot| view.runs.iter().all(|it| it.has_ended());
     let view = until(&mut board, |view| shows(view, "r22") && are_over(view));
     assert!(view.runs.len() == 20 && shows(&view, "r3") && !shows(&view, "oldest"));
     #[cfg(target_os = "linux")]
@@ -150,6 +156,6 @@ fn watched_runs(sandbox: &Sandbox) -> usize {
 fn a_job_that_failed_is_not_said_to_have_stopped_for_good() {
     let sandbox = started("[task.job]\nrun = 'false'\nschedule = '30 2 29 2 *'");
     sandbox.run("start job").exits(1);
-    let view = until(&mut board(&sandbox), |view| concerns(view) == [Concern::Failed]);
+    let view = until(&mut board(&sandbox), |view| concerns(view) == [AttentionKind::Failed]);
     assert_eq!(view.attention[0].text, "its last run failed, and its schedule goes on");
 }

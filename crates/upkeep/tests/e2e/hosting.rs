@@ -5,9 +5,9 @@ use std::{
     io::{BufRead, BufReader, Write},
 };
 
-use upkeep_client::{Client, hosting::InstanceSlot};
-use upkeep_client_core::{hosting, hosting::Child, hosting::Seat, hosting::Server};
-use upkeep_core::Environment;
+use upkeep_client::Client;
+use upkeep_client_core::hosting::{self, Child, Server};
+use upkeep_core::{Environment, InstanceSlot};
 use upkeep_testkit::{Sandbox, is_alive, kill, wait_until};
 
 use crate::{UPKEEP, started};
@@ -41,11 +41,11 @@ fn up_offers_a_server_and_each_client_gets_a_process_for_as_long_as_it_holds_it(
 
     File::from(first.stdin.try_clone().unwrap()).write_all(b"ping\n").unwrap();
     assert_eq!(first_line(&first), "ping");
-    hosting::log_noise(&client, &server.run, &first.instance, b"noise");
+    hosting::append_to_log(&client, &server.run, &first.instance, b"noise");
     wait_until("the noise", || sandbox.ok("logs echo#1").stdout.contains("noise"));
     sandbox.ok("logs echo#1").prints("hello").omits("ping");
 
-    drop(first.tether);
+    drop(first.handle);
     sandbox.wait_for_event("echo#1", "service-stopped");
     sandbox.ok("status").omits("echo#1").prints("echo#2");
     assert_eq!(sandbox.alarms(), [""; 0]);
@@ -59,8 +59,11 @@ fn a_crash_is_an_alarm_and_only_the_client_asks_for_a_successor() {
     first_line(&child);
     kill(child.pid);
 
-    let parting = child.tether.end().unwrap();
-    assert_eq!((parting.why.as_str(), parting.was_asked), ("it was ended by signal 9", false));
+    let parting = child.handle.wait().unwrap();
+    assert_eq!(
+        (parting.reason.as_str(), parting.was_requested),
+        ("it was ended by signal 9", false)
+    );
     assert_eq!(parting.stderr, ["last words"]);
     assert_eq!(sandbox.history("echo#1"), ["spawned", "started", "crashed"]);
 }
@@ -71,14 +74,14 @@ fn a_successor_is_spawned_only_once_a_stubborn_forerunner_is_on_record_as_gone()
     let (client, server) = server(&sandbox);
     let old = hosting::spawn_child(&client, &server, OWN, None).unwrap();
     first_line(&old);
-    old.tether.kill();
+    old.handle.kill();
 
     let seat = InstanceSlot::Dedicated { replaces: Some(old.instance.clone()) };
     let new = hosting::spawn_child(&client, &server, seat, None).unwrap();
     assert_eq!(new.instance, old.instance);
     assert_eq!(sandbox.history("echo#1")[..4], ["spawned", "started", "stopped", "spawned"]);
-    new.tether.kill();
-    assert!(new.tether.end().unwrap().was_asked);
+    new.handle.kill();
+    assert!(new.handle.wait().unwrap().was_requested);
 }
 
 #[test]

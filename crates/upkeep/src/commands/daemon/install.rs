@@ -9,7 +9,7 @@ use clap::Args;
 use serde_json::{Value, json};
 use upkeep_admin::install;
 use upkeep_client::Client;
-use upkeep_manager::{Installation, Manager, Scope, Text, USUAL_HOME};
+use upkeep_manager::{DEFAULT_HOME, Installation, Manager, Scope, UnitText};
 use upkeep_os::account::{self, Account};
 
 use crate::{
@@ -56,10 +56,10 @@ impl InstallArgs {
         }
 
         let installed = install::install(&client, &wanted)?;
-        let faults = wanted.faults(wanted.program.as_ref());
+        let faults = wanted.problems(wanted.program.as_ref());
         let mut warnings: Vec<_> =
-            faults.iter().map(|fault| format!("{fault}\nhelp: {}", wanted.remedy(fault))).collect();
-        warnings.extend(installed.unclaimed.map(|cause| {
+            faults.iter().map(|fault| format!("{fault}\nhelp: {}", wanted.help(fault))).collect();
+        warnings.extend(installed.attach_error.map(|cause| {
             format!(
                 "services that ran before are still part of the session that started them, and a \
                  shutdown will not stop them in order: {cause}\n\
@@ -76,19 +76,20 @@ impl InstallArgs {
 
     fn plan(&self, account: &Account, home: &Path) -> Result<Installation, CliError> {
         let text = |text: &Path| {
-            Text::new(text).map_err(|error| CliError::refused(format!("{error}\nhelp: rename it")))
+            UnitText::new(text)
+                .map_err(|error| CliError::refused(format!("{error}\nhelp: rename it")))
         };
         let scope = if self.system {
             Scope::System
         } else {
-            let folder = self.manager.user_folder(account);
+            let folder = self.manager.user_unit_dir(account);
             text(&folder)?;
             Scope::User { folder }
         };
         super::run::idle_exit()?;
         let idle_exit = env::var("UPKEEP_IDLE_EXIT").ok().filter(|idle| !idle.is_empty());
         let home = real_path(home);
-        let is_usual = home == real_path(&account.home.join(USUAL_HOME));
+        let is_usual = home == real_path(&account.home.join(DEFAULT_HOME));
         Ok(Installation {
             manager: self.manager,
             scope,
@@ -139,7 +140,7 @@ fn account_and_client(user: Option<&str>) -> Result<(Account, Client), CliError>
     if env::var_os("UPKEEP_HOME").is_some_and(|home| !home.is_empty()) {
         return Ok((account, client));
     }
-    let client = Client::at(account.home.join(USUAL_HOME));
+    let client = Client::at(account.home.join(DEFAULT_HOME));
     Ok((account, client.with_program(upkeep_os::daemon::own_executable())))
 }
 

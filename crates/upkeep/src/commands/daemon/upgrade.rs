@@ -50,7 +50,7 @@ impl UpgradeArgs {
     pub fn run(self, client: &Client, global: &GlobalArgs) -> CommandResult {
         if self.drive {
             upkeep_os::daemon::set_name(c"upkeep-upgrade");
-            self_upgrade::drive(client)?;
+            self_upgrade::run_worker(client)?;
             return Ok(ExitStatus::Success);
         }
         let Some(source) = self.source else { return status(client, global) };

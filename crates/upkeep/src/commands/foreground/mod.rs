@@ -13,7 +13,7 @@ use std::{
 
 use serde_json::json;
 use upkeep_client::{Driver, ErrorKind, InstanceId, Run};
-use upkeep_client_core::{RunExt, Vigil, commands::submit};
+use upkeep_client_core::{RunExt, RunGuard, commands::submit};
 use upkeep_core::{ProjectOutcome, StartMode};
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::{
@@ -56,7 +56,7 @@ pub fn run(names: Vec<InstanceId>, options: PlanArgs, global: &GlobalArgs) -> Co
     drop(pending);
 
     let stream = OutputThread::start(run.clone(), start, global.json)?;
-    let vigil = Vigil::new(&run)?;
+    let vigil = RunGuard::new(&run)?;
     let mut host =
         Foreground { scope, run, vigil, signals, stream, state: ForegroundState::Running };
     let fate = host.wait_for_outcome()?;
@@ -83,7 +83,7 @@ enum ForegroundState {
 struct Foreground {
     scope: ProjectScope,
     run: Run,
-    vigil: Vigil,
+    vigil: RunGuard,
     signals: Signals,
     stream: OutputThread,
     state: ForegroundState,
@@ -93,7 +93,7 @@ impl Foreground {
     fn wait_for_outcome(&mut self) -> Result<ProjectOutcome, CliError> {
         let (mut has_reader, mut has_warned) = (true, false);
         loop {
-            match self.vigil.secure_daemon() {
+            match self.vigil.ensure_daemon() {
                 Err(error) if !has_warned => {
                     output::warning(&format!("nothing is supervised for now: {error}"));
                     has_warned = true;
@@ -101,13 +101,13 @@ impl Foreground {
                 secured => has_warned = secured.is_err(),
             }
             if self.vigil.state().project_outcome().is_some()
-                && self.vigil.confirm()?
+                && self.vigil.sync()?
                 && let Some(fate) = self.vigil.state().project_outcome()
             {
                 return Ok(fate);
             }
             if self.state == ForegroundState::Killing {
-                self.vigil.hurry();
+                self.vigil.force_stop();
             }
             self.stream.wake();
 
@@ -164,7 +164,7 @@ impl Foreground {
             self.stream.wake();
             let also = [self.signals.int.as_fd(), self.signals.others.as_fd()];
             if Instant::now() >= deadline
-                || self.vigil.secure_daemon().is_err()
+                || self.vigil.ensure_daemon().is_err()
                 || !self.vigil.wait(Some(ALERT_POLL_INTERVAL), &also)?.is_empty()
             {
                 break;

@@ -146,7 +146,7 @@ impl Streamer {
         self.logs
             .wait_or((is_last || has_news).then_some(Duration::ZERO), &[self.wakeup.as_fd()])?;
         if is_last {
-            self.logs.await_ends(false);
+            self.logs.hold_partial_lines(false);
         }
         self.print_logs()?;
         self.print_events(|_| true)?;

@@ -117,7 +117,7 @@ impl LogsArgs {
         if is_for_people {
             logs.include_ends()?;
         }
-        logs.await_ends(self.follow && (!self.raw || self.grep.is_some()));
+        logs.hold_partial_lines(self.follow && (!self.raw || self.grep.is_some()));
         let is_labelled = self.names.len() != 1 || logs.nodes().count() > 1;
         let form = match (global.json, self.raw) {
             (true, _) => LogFormat::Json,

@@ -9,7 +9,9 @@ use std::{
 
 use indicatif::ProgressBar;
 use upkeep_client::{Event, InstanceId, NodeStatus, Progress, Run};
-use upkeep_client_core::tasks::{Attachment, Output, Update, await_return};
+use upkeep_client_core::tasks::{
+    OutputMode, TaskRunFollower, TaskRunUpdate, wait_for_leased_services,
+};
 use upkeep_core::{EventData, RunState};
 use upkeep_os::interrupt::Interrupt;
 
@@ -63,23 +65,23 @@ pub fn follow(
         failure
     };
     let output = match style {
-        OutputMode::Graph => Output::Lines,
-        OutputMode::Command => Output::Bytes,
-        OutputMode::Json => Output::None,
+        OutputMode::Graph => OutputMode::Lines,
+        OutputMode::Command => OutputMode::Bytes,
+        OutputMode::Json => OutputMode::None,
     };
-    let mut attachment = Attachment::open(run, output).map_err(|error| lost(error.into()))?;
+    let mut attachment = TaskRunFollower::open(run, output).map_err(|error| lost(error.into()))?;
     let written = follow_until_done(&run, &mut attachment, &interrupt, style).map_err(lost)?;
     if attachment.missed_bytes() > 0 {
         let missed = attachment.missed_bytes();
         output::warning(&format!("{missed} bytes were rotated away before they could be shown"));
     }
-    await_return(run, &[interrupt.as_fd()])?;
+    wait_for_leased_services(run, &[interrupt.as_fd()])?;
     Ok((run, written))
 }
 
 fn follow_until_done(
     run: &Run,
-    attachment: &mut Attachment,
+    attachment: &mut TaskRunFollower,
     interrupt: &Interrupt,
     style: OutputMode,
 ) -> Result<io::Result<()>, CliError> {
@@ -128,17 +130,21 @@ impl RunDisplay {
     }
 
     /// Shows what is new, for one frame at most. Says whether that was all.
-    fn show_updates(&mut self, run: &Run, attachment: &mut Attachment) -> Result<bool, CliError> {
+    fn show_updates(
+        &mut self,
+        run: &Run,
+        attachment: &mut TaskRunFollower,
+    ) -> Result<bool, CliError> {
         let Some(first) = attachment.update()? else { return Ok(true) };
         self.bar.clone().suspend(|| {
             let (began, mut next) = (Instant::now(), Some(first));
             while let Some(update) = next {
                 match update {
-                    Update::Line(line) => {
+                    TaskRunUpdate::Line(line) => {
                         self.prompter.hide();
                         self.write(|printer| printer.print(&line));
                     }
-                    Update::Event(event) => self.show_event(run, &event, attachment.state()),
+                    TaskRunUpdate::Event(event) => self.show_event(run, &event, attachment.state()),
                 }
                 if began.elapsed() > FRAME_INTERVAL {
                     self.write(LogPrinter::flush);

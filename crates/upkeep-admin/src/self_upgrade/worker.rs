@@ -16,7 +16,8 @@ use upkeep_store::{
 };
 
 use super::{
-    fetch::fetch, site::Site, site::is_disk_full, site::program_to_replace, trial, trial::Trial,
+    binary_paths::BinaryPaths, binary_paths::is_disk_full, binary_paths::program_to_replace,
+    fetch::fetch, health_check, health_check::HealthCheck,
 };
 
 /// How long a daemon that is starting, and has just started this driver, is left to do so.
@@ -24,7 +25,7 @@ const HEAD_START: Duration = Duration::from_millis(500);
 
 /// Runs the upgrade in the plan file to its end. This process's stdin is the upgrade lock.
 
-pub fn drive(client: &Client) -> Result<(), Error> {
+pub fn run_worker(client: &Client) -> Result<(), Error> {
     let abandoned = in_flight(client);
     let plan = match (read_plan(client.home_dir()), &abandoned) {
         (Ok(plan), _) => plan,
@@ -39,16 +40,16 @@ pub fn drive(client: &Client) -> Result<(), Error> {
             launched: None,
         },
     };
-    let (site, is_resumed) = (Site::of(&plan.program), abandoned.is_some());
+    let (site, is_resumed) = (BinaryPaths::new(&plan.program), abandoned.is_some());
     let record = abandoned.unwrap_or_else(|| {
-        let previous = trial::version_of(&site.program, client.home_dir()).ok();
+        let previous = health_check::version_of(&site.program, client.home_dir()).ok();
         UpgradeRecord::begin(Method::Source, plan.version.clone(), previous, plan.started_at)
     });
-    let (lock, mut driver) = (site.lock(), Driver { client, plan, site, record });
+    let (lock, mut driver) = (site.lock(), Worker { client, plan, paths: site, record });
     let (status, detail) = match &lock {
         Ok(_) if is_resumed => driver.resume(),
         Ok(_) => driver.begin(),
-        Err(cause) if is_resumed && driver.site.is_swapped() => {
+        Err(cause) if is_resumed && driver.paths.is_swapped() => {
             return Err(Error::failed(driver.cannot_replace(cause).detail));
         }
         Err(cause) => driver.fail(driver.cannot_replace(cause)),
@@ -71,62 +72,65 @@ pub fn drive(client: &Client) -> Result<(), Error> {
     }
     // Without the record, the files must stay to tell the next driver what happened.
     driver.record(status, detail)?;
-    if lock.is_ok() && !(status.needs_a_person() && driver.site.is_swapped()) {
-        driver.site.clear();
+    if lock.is_ok() && !(status.needs_a_person() && driver.paths.is_swapped()) {
+        driver.paths.clear();
     }
     Ok(remove_plan(client.home_dir())?)
 }
 
 /// The last status, and its detail.
-type Ending = (Status, String);
+type Conclusion = (Status, String);
 
-struct Driver<'a> {
+struct Worker<'a> {
     client: &'a Client,
     plan: UpgradeIntent,
-    site: Site,
+    paths: BinaryPaths,
     record: UpgradeRecord,
 }
 
-impl Driver<'_> {
-    fn begin(&mut self) -> Ending {
+impl Worker<'_> {
+    fn begin(&mut self) -> Conclusion {
         if let Err(fault) = self.prepare() {
             return self.fail(fault);
         }
-        if self.site.is_unchanged() && self.trial().runs_already() {
+        if self.paths.is_unchanged() && self.health_check().is_already_running() {
             return (Status::Success, "the daemon runs that very binary already".into());
         }
-        let doing = format!("replacing {}", self.site.program.display());
+        let doing = format!("replacing {}", self.paths.program.display());
         if let Err(error) = self.record(Status::InProgress, doing) {
             return self.fail(self.cannot_replace(&error.into()));
         }
-        match self.site.swap() {
-            Err(cause) if !self.site.is_swapped() => self.fail(self.cannot_replace(&cause)),
-            _ => self.prove(),
+        match self.paths.swap() {
+            Err(cause) if !self.paths.is_swapped() => self.fail(self.cannot_replace(&cause)),
+            _ => self.verify_new_daemon(),
         }
     }
 
-    fn resume(&mut self) -> Ending {
+    fn resume(&mut self) -> Conclusion {
         thread::sleep(HEAD_START);
-        match (self.record.status, self.site.is_swapped()) {
+        match (self.record.status, self.paths.is_swapped()) {
             (Status::InProgress, false) => self
                 .fail(UpgradeError::new(Reason::Interrupted, "it was cut short before the swap")),
-            (Status::InProgress | Status::Swapped, true) => self.prove(),
+            (Status::InProgress | Status::Swapped, true) => self.verify_new_daemon(),
             (Status::RollingBack, _) => {
-                self.go_back(self.record.detail.clone().unwrap_or_default())
+                self.roll_back(self.record.detail.clone().unwrap_or_default())
             }
-            _ => self.go_back("it was cut short while the old binary was put back".into()),
+            _ => self.roll_back("it was cut short while the old binary was put back".into()),
         }
     }
 
     fn prepare(&mut self) -> Result<(), UpgradeError> {
-        self.site.prepare().map_err(|cause| self.cannot_replace(&cause))?;
+        self.paths.prepare().map_err(|cause| self.cannot_replace(&cause))?;
         // Nothing is touched unless a later driver could learn of it.
         self.record(Status::InProgress, "getting the new binary".into())
             .map_err(|error| self.cannot_replace(&error.into()))?;
-        let (plan, new, scratch) = (self.plan.clone(), self.site.new.clone(), self.site.scratch());
-        fetch(&plan, &new, &scratch, &mut |doing| self.note(Status::InProgress, doing))?;
+        let (plan, new, scratch) =
+            (self.plan.clone(), self.paths.new.clone(), self.paths.scratch());
+        fetch(&plan, &new, &scratch, &mut |doing| {
+            self.record_if_possible(Status::InProgress, doing)
+        })?;
 
-        let found = trial::version_of(&new, self.client.home_dir())?;
+        let found = health_check::version_of(&new, self.client.home_dir())?;
         if let Some(wanted) = plan.version.filter(|it| !it.is_named_in(found.as_str())) {
             return Err(UpgradeError::new(
                 Reason::Unhealthy,
@@ -137,35 +141,38 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn prove(&mut self) -> Ending {
-        self.note(Status::Swapped, "restarting the daemon, which must then keep answering".into());
+    fn verify_new_daemon(&mut self) -> Conclusion {
+        self.record_if_possible(
+            Status::Swapped,
+            "restarting the daemon, which must then keep answering".into(),
+        );
         let version = self.record.target_version.clone();
-        if let Err(why) = self.trial().hold(version.as_ref()) {
-            return self.go_back(format!("the new daemon failed: {why}"));
+        if let Err(why) = self.health_check().run(version.as_ref()) {
+            return self.roll_back(format!("the new daemon failed: {why}"));
         }
-        let kept = match self.site.keep_previous() {
-            Ok(()) => format!("the old one is kept as {}", self.site.previous.display()),
+        let kept = match self.paths.keep_previous() {
+            Ok(()) => format!("the old one is kept as {}", self.paths.previous.display()),
             Err(cause) => format!("the old one could not be kept: {cause}"),
         };
         (
             Status::Success,
-            format!("the daemon runs the new {}; {kept}", self.site.program.display()),
+            format!("the daemon runs the new {}; {kept}", self.paths.program.display()),
         )
     }
 
-    fn go_back(&mut self, why: String) -> Ending {
+    fn roll_back(&mut self, why: String) -> Conclusion {
         self.record.reason = Some(Reason::Unhealthy);
-        self.note(Status::RollingBack, why.clone());
+        self.record_if_possible(Status::RollingBack, why.clone());
         let version = self.record.previous_version.clone();
         let [program, old] =
-            [&self.site.program, &self.site.old].map(|it| shell_word(&it.to_string_lossy()));
+            [&self.paths.program, &self.paths.old].map(|it| shell_word(&it.to_string_lossy()));
         let restart = format!("{program} daemon stop && {program} daemon start");
-        let (cause, remedy) = match self.site.restore() {
+        let (cause, remedy) = match self.paths.restore() {
             Err(cause) => (
                 format!("it cannot be put back: {cause}"),
                 format!("mv {old} {program} && {restart}"),
             ),
-            Ok(()) => match self.trial().hold_by_any_means(version.as_ref()) {
+            Ok(()) => match self.health_check().run_with_fallback(version.as_ref()) {
                 Ok(()) => return (Status::RolledBack, format!("{why}; the old one runs again")),
                 Err(cause) => (cause, restart),
             },
@@ -177,7 +184,7 @@ impl Driver<'_> {
         (Status::RollbackCriticalFailed, detail)
     }
 
-    fn fail(&mut self, UpgradeError { reason, detail }: UpgradeError) -> Ending {
+    fn fail(&mut self, UpgradeError { reason, detail }: UpgradeError) -> Conclusion {
         self.record.reason = Some(reason);
         (Status::Failed, detail)
     }
@@ -186,12 +193,12 @@ impl Driver<'_> {
         let reason = if is_disk_full(cause) { Reason::DiskSpace } else { Reason::Install };
         UpgradeError::new(
             reason,
-            format!("cannot replace {}: {cause}", self.site.program.display()),
+            format!("cannot replace {}: {cause}", self.paths.program.display()),
         )
     }
 
-    fn trial(&mut self) -> Trial<'_> {
-        Trial::new(self.client, &mut self.plan)
+    fn health_check(&mut self) -> HealthCheck<'_> {
+        HealthCheck::new(self.client, &mut self.plan)
     }
 
     fn record(&mut self, status: Status, detail: String) -> Result<(), FileError> {
@@ -201,7 +208,7 @@ impl Driver<'_> {
     }
 
     /// A full disk must not leave the machine between two daemons.
-    fn note(&mut self, status: Status, detail: String) {
+    fn record_if_possible(&mut self, status: Status, detail: String) {
         let _ = self.record(status, detail);
     }
 }

@@ -11,7 +11,7 @@ use super::{Installation, Scope};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
 #[serde(tag = "fault", rename_all = "kebab-case")]
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
-pub enum Fault {
+pub enum InstallProblem {
     #[error("the unit {} is missing", path.display())]
     UnitMissing { path: PathBuf },
     #[error("the unit {} is not what this upkeep would write", path.display())]
@@ -30,43 +30,45 @@ pub enum Fault {
 
 impl Installation {
     /// All that is wrong with it, as seen from the binary at `this`. It changes nothing.
-    pub fn faults(&self, this: &Path) -> Vec<Fault> {
-        let mut faults = self.faults_in_files(this);
-        match self.reach() {
-            Ok(()) => faults.extend(self.driver().faults()),
-            Err(error) => faults.push(Fault::Unreachable { cause: error.to_string() }),
+    pub fn problems(&self, this: &Path) -> Vec<InstallProblem> {
+        let mut faults = self.problems_in_files(this);
+        match self.check_reachable() {
+            Ok(()) => faults.extend(self.control().faults()),
+            Err(error) => faults.push(InstallProblem::Unreachable { cause: error.to_string() }),
         }
         faults
     }
 
-    pub(super) fn faults_in_files(&self, this: &Path) -> Vec<Fault> {
+    pub(super) fn problems_in_files(&self, this: &Path) -> Vec<InstallProblem> {
         let mut faults = Vec::new();
         for unit in self.units() {
             match fs::read(&unit.path) {
                 Ok(text) if text == unit.text.as_bytes() => {}
-                Ok(_) => faults.push(Fault::UnitDiffers { path: unit.path }),
-                Err(_) => faults.push(Fault::UnitMissing { path: unit.path }),
+                Ok(_) => faults.push(InstallProblem::UnitDiffers { path: unit.path }),
+                Err(_) => faults.push(InstallProblem::UnitMissing { path: unit.path }),
             }
         }
         let path = self.program.as_ref().to_owned();
-        if !self.can_run() {
-            faults.push(Fault::ProgramMissing { path });
+        if !self.is_executable() {
+            faults.push(InstallProblem::ProgramMissing { path });
         } else if path.canonicalize().ok() != this.canonicalize().ok() {
-            faults.push(Fault::OtherProgram { path });
+            faults.push(InstallProblem::OtherProgram { path });
         }
         faults
     }
 
     /// Whether this process may run its binary.
-    pub fn can_run(&self) -> bool {
+    pub fn is_executable(&self) -> bool {
         upkeep_os::privilege::may_execute(self.program.as_ref())
     }
 
     /// What to do about a fault, as a sentence.
-    pub fn remedy(&self, fault: &Fault) -> String {
+    pub fn help(&self, fault: &InstallProblem) -> String {
         match fault {
-            Fault::NoLinger { user } => format!("run `sudo loginctl enable-linger {user}`"),
-            Fault::Unreachable { .. } => {
+            InstallProblem::NoLinger { user } => {
+                format!("run `sudo loginctl enable-linger {user}`")
+            }
+            InstallProblem::Unreachable { .. } => {
                 format!("run this from a login session, on a system that runs {}", self.manager)
             }
             _ => format!("run `{}` again", self.command("install")),
@@ -78,7 +80,7 @@ impl Installation {
         let sudo = if self.scope == Scope::System { "sudo " } else { "" };
         let system =
             if self.scope == Scope::System && verb == "install" { " --system" } else { "" };
-        let user = if self.wakes_by_file() { format!(" --user {}", self.user) } else { "".into() };
+        let user = if self.uses_wake_file() { format!(" --user {}", self.user) } else { "".into() };
         format!("{sudo}upkeep daemon {verb}{system}{user}")
     }
 }

@@ -6,13 +6,13 @@ use upkeep_core::Timestamp;
 use upkeep_store::{RunDir, journal};
 
 #[derive(Debug)]
-pub(super) struct Hidden {
+pub(super) struct HiddenRun {
     pub ended: Timestamp,
     /// The inode and modification time of its folder, which the daemon touches at each edit.
     stamp: (u64, SystemTime),
 }
 
-impl Hidden {
+impl HiddenRun {
     /// `None` unless it is a task run that has ended.
     pub fn read(dir: &RunDir) -> Option<Self> {
         // Taken first, so that an edit during the reading leaves it outdated.

@@ -23,7 +23,7 @@ use crate::install;
 /// What runs a container's one command, and ends the container when that ends.
 const CONTAINER_INITS: [&str; 3] = ["tini", "docker-init", "catatonit"];
 
-pub(super) struct Site {
+pub(super) struct BinaryPaths {
     pub program: PathBuf,
     folder: PathBuf,
     pub new: PathBuf,
@@ -32,8 +32,8 @@ pub(super) struct Site {
     pub previous: PathBuf,
 }
 
-impl Site {
-    pub fn of(program: &Path) -> Self {
+impl BinaryPaths {
+    pub fn new(program: &Path) -> Self {
         let name = program.file_name().unwrap_or_default().to_string_lossy();
         let folder = program.with_file_name(format!(".{name}.upgrade"));
         Self {
@@ -50,7 +50,7 @@ impl Site {
     }
 
     /// Refuses an upgrade that could not have the site.
-    pub fn check(&self) -> Result<(), Error> {
+    pub fn check_writable(&self) -> Result<(), Error> {
         match self.lock() {
             // A full disk is a failure with a reason, which the driver records.
             Err(cause) if !is_disk_full(&cause) => Err(Error::refused(format!(
@@ -99,7 +99,7 @@ impl Site {
         let _ = chown(&self.new, Some(before.uid()), Some(before.gid()));
         fs::set_permissions(&self.new, fs::Permissions::from_mode(before.mode() & 0o777))?;
         sync(&self.new).and_then(|()| sync_parent(&self.new))?;
-        duplicate(&self.program, &self.old)?;
+        link_or_copy(&self.program, &self.old)?;
         fs::rename(&self.new, &self.program)?;
         sync_parent(&self.program).and_then(|()| sync_parent(&self.new))
     }
@@ -116,7 +116,7 @@ impl Site {
 
     pub fn keep_previous(&self) -> io::Result<()> {
         let _ = fs::remove_file(&self.previous);
-        duplicate(&self.old, &self.previous)
+        link_or_copy(&self.old, &self.previous)
     }
 
     pub fn clear(&self) {
@@ -129,7 +129,7 @@ pub(super) fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
-fn duplicate(from: &Path, to: &Path) -> io::Result<()> {
+fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
     fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop))?;
     sync(to).and_then(|()| sync_parent(to))
 }
@@ -145,7 +145,7 @@ fn sync_parent(path: &Path) -> io::Result<()> {
 /// The binary that the units name, or else the daemon's, or else this one.
 pub(super) fn program_to_replace(client: &Client) -> Result<PathBuf, Error> {
     let daemon = client.daemon()?.pid.and_then(Snapshot::of);
-    if daemon.as_ref().is_some_and(holds_up_a_container) {
+    if daemon.as_ref().is_some_and(is_container_main_process) {
         return Err(Error::refused(
             "upkeep is this container's main process, and the services would end with it",
         )
@@ -160,7 +160,7 @@ pub(super) fn program_to_replace(client: &Client) -> Result<PathBuf, Error> {
 }
 
 /// A daemon that a command started is an orphan too, but it has a session of its own.
-fn holds_up_a_container(daemon: &Snapshot) -> bool {
+fn is_container_main_process(daemon: &Snapshot) -> bool {
     let init = Snapshot::of(1).filter(|_| daemon.parent == 1).map(|init| init.name);
     init.is_some_and(|name| {
         name == "upkeep" || (CONTAINER_INITS.contains(&&*name) && daemon.session != daemon.pid)

@@ -15,9 +15,9 @@ use std::{
 use upkeep_client_core::{
     Client, ClientExt, Error, ErrorExt, Run, RunExt,
     daemon::{
-        Connection, MANAGER_PAUSE, Trouble, ask_manager,
-        background::{daemon_run, in_background, last_words, open_private},
-        end_daemon,
+        ConnectError, Connection, MANAGER_RETRY_INTERVAL, ask_manager,
+        background::{background_command, daemon_command, open_private, start_failure},
+        terminate,
     },
 };
 
@@ -39,76 +39,76 @@ use upkeep_store::{
 use crate::install;
 
 /// How long a daemon has to start or to answer, and a command to end.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
-const PAUSE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How long a daemon must keep answering.
-const SETTLE: Duration = Duration::from_secs(5);
+const STABLE_PERIOD: Duration = Duration::from_secs(5);
 
 /// The most of a command's output that is read.
 const MAX_OUTPUT: u64 = 1024;
 
-pub(super) struct Trial<'a> {
+pub(super) struct HealthCheck<'a> {
     client: &'a Client,
     plan: &'a mut UpgradeIntent,
     /// The installation, if its manager can be asked.
     manager: Option<Installation>,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> HealthCheck<'a> {
     pub fn new(client: &'a Client, plan: &'a mut UpgradeIntent) -> Self {
         let installed = install::read(client).unwrap_or(None);
-        let manager = installed.filter(|it| it.wakes_by_file() || it.reach().is_ok());
+        let manager = installed.filter(|it| it.uses_wake_file() || it.check_reachable().is_ok());
         Self { client, plan, manager }
     }
 
     /// Whether a daemon answers that runs the file which is in place.
-    pub fn runs_already(&self) -> bool {
+    pub fn is_already_running(&self) -> bool {
         let daemon = self.client.daemon().ok().filter(|it| it.driver == Driver::Active);
         let program = daemon.and_then(|it| Snapshot::of(it.pid?)?.program());
         program.is_some_and(|(path, is_current)| is_current && path == self.plan.program)
     }
 
     /// Restarts the daemon, which must be of `version`, take charge of the runs, and last.
-    pub fn hold(&mut self, version: Option<&Version>) -> Result<(), String> {
+    pub fn run(&mut self, version: Option<&Version>) -> Result<(), String> {
         let mut connection = self.restart()?;
         // One connection throughout, so it is one process that answers.
         let trouble = |trouble| match trouble {
-            Trouble::Absent => "it ended soon after it started".to_owned(),
-            Trouble::Silent => "it stopped answering".to_owned(),
-            other => one_line(&other.explain(self.client.home_dir())),
+            ConnectError::Absent => "it ended soon after it started".to_owned(),
+            ConnectError::Silent => "it stopped answering".to_owned(),
+            other => one_line(&other.into_error(self.client.home_dir())),
         };
-        let found = connection.ping(PATIENCE).map_err(trouble)?.version;
+        let found = connection.ping(TIMEOUT).map_err(trouble)?.version;
         if let Some(version) = version.filter(|it| it.as_str() != found) {
             return Err(format!("it says that it is upkeep {found}, not {version}"));
         }
         // With nothing to do it might leave, which would look like a crash.
-        connection.call(&Request::Hold, PATIENCE).map_err(trouble)?;
+        connection.call(&Request::Hold, TIMEOUT).map_err(trouble)?;
 
         let is_going = |run: &Run| run.state().is_ok_and(|state| state.is_active());
         for run in self.client.runs().unwrap_or_default().into_iter().filter(is_going) {
-            let mut adopt = in_background(&self.plan.program, self.client.home_dir());
-            let adopted = converse(adopt.args(["adopt", run.id().as_str()]));
-            connection.ping(PATIENCE).map_err(trouble)?;
+            let mut adopt = background_command(&self.plan.program, self.client.home_dir());
+            let adopted = capture_output(adopt.args(["adopt", run.id().as_str()]));
+            connection.ping(TIMEOUT).map_err(trouble)?;
             if let Some(why) = adopted.err().filter(|_| is_going(&run)) {
                 return Err(format!("`upkeep adopt {}` {why}", run.id()));
             }
         }
         let started = Instant::now();
-        while started.elapsed() < SETTLE {
-            thread::sleep(PAUSE);
-            connection.ping(PATIENCE).map_err(trouble)?;
+        while started.elapsed() < STABLE_PERIOD {
+            thread::sleep(POLL_INTERVAL);
+            connection.ping(TIMEOUT).map_err(trouble)?;
         }
         Ok(())
     }
 
     /// A daemon that no manager watches is better than none.
-    pub fn hold_by_any_means(&mut self, version: Option<&Version>) -> Result<(), String> {
-        self.hold(version).or_else(|why| match self.manager.take() {
+    pub fn run_with_fallback(&mut self, version: Option<&Version>) -> Result<(), String> {
+        self.run(version).or_else(|why| match self.manager.take() {
             Some(manager) => {
                 let _ = manager.stop();
-                self.hold(version)
+                self.run(version)
             }
             None => Err(why),
         })
@@ -117,41 +117,41 @@ impl<'a> Trial<'a> {
     fn restart(&mut self) -> Result<Connection, String> {
         let (client, home) = (self.client, self.client.home_dir());
         // Any other command would start a daemon from its own binary.
-        let _turn = install::take_turn(client).map_err(|error| one_line(&error))?;
-        end_daemon(client, self.manager.as_ref()).map_err(|error| one_line(&error))?;
+        let _turn = install::lock_daemon_start(client).map_err(|error| one_line(&error))?;
+        terminate(client, self.manager.as_ref()).map_err(|error| one_line(&error))?;
         if let Some(Ok(Some(stray))) = self.plan.launched.as_ref().map(Process::open) {
-            let _ = stray.signal(Signal::KILL).and_then(|()| stray.wait_timeout(PATIENCE));
+            let _ = stray.signal(Signal::KILL).and_then(|()| stray.wait_timeout(TIMEOUT));
         }
 
         let log_start = home.daemon_log().metadata().map_or(0, |log| log.len());
         let child = self.manager.is_none().then(|| self.launch()).transpose();
         let mut child = child.map_err(|cause| format!("it cannot be run: {cause}"))?;
         let (started, mut asked) = (Instant::now(), None::<Instant>);
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < TIMEOUT {
             if let Some(manager) = &self.manager
-                && asked.is_none_or(|at| at.elapsed() > MANAGER_PAUSE)
+                && asked.is_none_or(|at| at.elapsed() > MANAGER_RETRY_INTERVAL)
             {
                 ask_manager(manager, home)?;
                 asked = Some(Instant::now());
             }
-            match Connection::greet(home, PATIENCE) {
+            match Connection::connect_and_ping(home, TIMEOUT) {
                 Ok((connection, _)) => return Ok(connection),
-                Err(Trouble::Absent | Trouble::Silent) => thread::sleep(PAUSE),
-                Err(trouble) => return Err(one_line(&trouble.explain(home))),
+                Err(ConnectError::Absent | ConnectError::Silent) => thread::sleep(POLL_INTERVAL),
+                Err(trouble) => return Err(one_line(&trouble.into_error(home))),
             }
             // It also ends if another daemon was on its way up, which is then the one on trial.
             if let Some(Ok(Some(status))) = child.as_mut().map(Child::try_wait)
                 && !daemon_lock::is_held(home).unwrap_or(false)
             {
-                return Err(format!("{} ({status})", one_line(&last_words(home, log_start))));
+                return Err(format!("{} ({status})", one_line(&start_failure(home, log_start))));
             }
         }
-        Err(format!("it did not answer within {}s", PATIENCE.as_secs()))
+        Err(format!("it did not answer within {}s", TIMEOUT.as_secs()))
     }
 
     fn launch(&mut self) -> io::Result<Child> {
         let home = self.client.home_dir();
-        let mut command = daemon_run(&self.plan.program, home);
+        let mut command = daemon_command(&self.plan.program, home);
         let child = isolate(command.stderr(open_private(&home.daemon_log())?)).spawn()?;
         self.plan.launched = Identity::of(child.id()).ok();
         // Only a later driver needs it from the file.
@@ -162,9 +162,10 @@ impl<'a> Trial<'a> {
 
 /// What a binary says that it is.
 pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, UpgradeError> {
-    let said = converse(in_background(program, home).arg("--version")).map_err(|why| {
-        UpgradeError::new(Reason::CannotLoad, format!("the new `upkeep --version` {why}"))
-    })?;
+    let said =
+        capture_output(background_command(program, home).arg("--version")).map_err(|why| {
+            UpgradeError::new(Reason::CannotLoad, format!("the new `upkeep --version` {why}"))
+        })?;
     let version =
         said.strip_prefix("upkeep ").and_then(|rest| rest.split(' ').next()?.parse().ok());
     version.ok_or_else(|| {
@@ -176,13 +177,13 @@ pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, Upgrade
 }
 
 /// What a command printed, on one line. The error follows the command's name.
-fn converse(command: &mut Command) -> Result<String, String> {
+fn capture_output(command: &mut Command) -> Result<String, String> {
     let mut run = || -> io::Result<_> {
         let (output, theirs) = UnixStream::pair()?;
         command.stderr(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
         let (mut child, started) = (command.spawn()?, Instant::now());
-        while child.try_wait()?.is_none() && started.elapsed() < PATIENCE {
-            thread::sleep(PAUSE / 10);
+        while child.try_wait()?.is_none() && started.elapsed() < TIMEOUT {
+            thread::sleep(POLL_INTERVAL / 10);
         }
         let status = child.try_wait()?;
         child.kill().and_then(|()| child.wait())?;
@@ -195,7 +196,7 @@ fn converse(command: &mut Command) -> Result<String, String> {
     match run() {
         Ok((Some(status), said)) if status.success() => Ok(said),
         Ok((Some(status), said)) => Err(format!("failed ({status}): {said}")),
-        Ok((None, _)) => Err(format!("did not end within {}s", PATIENCE.as_secs())),
+        Ok((None, _)) => Err(format!("did not end within {}s", TIMEOUT.as_secs())),
         Err(cause) => Err(format!("cannot be run: {cause}")),
     }
 }

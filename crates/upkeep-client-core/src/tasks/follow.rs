@@ -12,21 +12,21 @@ use upkeep_store::log::{Position, Start, Unfinished};
 
 use crate::{
     Client, Error, LogLine, Run,
-    daemon::{self, Connection, Trouble},
+    daemon::{self, ConnectError, Connection},
     follower::Follower,
-    logs::Source,
+    logs::InstanceLog,
 };
 
 /// How often a quiet daemon is pinged, and how long it has to answer.
-const PING_EVERY: Duration = Duration::from_secs(3);
-const PING_PATIENCE: Duration = Duration::from_secs(15);
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// How many ended tasks' folders stay watched before the watches are made afresh.
-const MAX_STALE: usize = 256;
+const MAX_STALE_WATCHES: usize = 256;
 
 /// How the tasks' output is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Output {
+pub enum OutputMode {
     /// Not at all.
     None,
     /// In whole lines, unless the rest of one is long in coming.
@@ -37,7 +37,7 @@ pub enum Output {
 
 /// Something that happened in a task run.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Update {
+pub enum TaskRunUpdate {
     /// An event. The state has it already.
     Event(Event),
     /// A task printed something.
@@ -45,43 +45,43 @@ pub enum Update {
 }
 
 /// A task run, from its first event on.
-pub struct Attachment {
+pub struct TaskRunFollower {
     client: Client,
     follower: Follower,
     connection: Connection,
     last_ping: Instant,
-    output: Output,
+    output: OutputMode,
     missed: u64,
-    sources: BTreeMap<InstanceId, Source>,
+    sources: BTreeMap<InstanceId, InstanceLog>,
     /// The sources that may have more, and whether to give their unfinished lines too.
     unread: Vec<(InstanceId, Unfinished)>,
     /// An end that is held back until its task's output has been given.
-    ending: Option<Event>,
+    held_event: Option<Event>,
     /// How far each ended task's log was read, since that may reach into its next attempt.
-    read: BTreeMap<InstanceId, Position>,
-    stale: usize,
-    _presence: Option<Lock>,
+    read_positions: BTreeMap<InstanceId, Position>,
+    stale_watches: usize,
+    _watch_lock: Option<Lock>,
 }
 
-impl Attachment {
+impl TaskRunFollower {
     /// Follows the run, which counts as watched meanwhile.
-
-    pub fn open(run: &Run, output: Output) -> Result<Self, Error> {
+    pub fn open(run: &Run, output: OutputMode) -> Result<Self, Error> {
         Ok(Self {
             client: run.client.clone(),
             follower: Follower::new(run.dir.clone(), Default::default())?,
-            connection: daemon::wake(&run.client)?,
+            connection: daemon::connect_or_start(&run.client)?,
             last_ping: Instant::now(),
             output,
             missed: 0,
             sources: BTreeMap::new(),
             unread: Vec::new(),
-            ending: None,
-            read: BTreeMap::new(),
-            stale: 0,
-            _presence: run.mark_watched(),
+            held_event: None,
+            read_positions: BTreeMap::new(),
+            stale_watches: 0,
+            _watch_lock: run.mark_watched(),
         })
     }
+
     /// The run as of the last event that was given.
     pub fn state(&self) -> &RunState {
         &self.follower.state
@@ -93,32 +93,36 @@ impl Attachment {
     }
 
     /// The next update, if there is one yet.
-    pub fn update(&mut self) -> Result<Option<Update>, Error> {
+    pub fn update(&mut self) -> Result<Option<TaskRunUpdate>, Error> {
         loop {
-            if let Some(line) = self.line()? {
-                return Ok(Some(Update::Line(line)));
+            if let Some(line) = self.next_line()? {
+                return Ok(Some(TaskRunUpdate::Line(line)));
             }
-            if let Some(event) = self.ending.take() {
+            if let Some(event) = self.held_event.take() {
                 let ended = event.node.as_ref().and_then(|id| self.sources.remove_entry(id));
                 self.missed += ended.as_ref().map_or(0, |(_, source)| source.missed);
-                self.read.extend(ended.map(|(id, source)| (id, source.position)));
-                self.stale += 1;
-                return Ok(Some(Update::Event(event)));
+                self.read_positions.extend(ended.map(|(id, source)| (id, source.position)));
+                self.stale_watches += 1;
+                return Ok(Some(TaskRunUpdate::Event(event)));
             }
             let Some(event) = self.follower.next()? else { return Ok(None) };
-            match event.node.clone().zip(event.parse_data()).filter(|_| self.output != Output::None)
+            match event
+                .node
+                .clone()
+                .zip(event.parse_data())
+                .filter(|_| self.output != OutputMode::None)
             {
                 Some((id, EventData::NodeStarted(process))) => {
                     self.open_log(id, process.log_start.into())?
                 }
                 Some((id, fact)) if fact.exit_details().is_some() => {
-                    self.look_at(id, true);
-                    self.ending = Some(event);
+                    self.refresh_log(id, true);
+                    self.held_event = Some(event);
                     continue;
                 }
                 _ => {}
             }
-            return Ok(Some(Update::Event(event)));
+            return Ok(Some(TaskRunUpdate::Event(event)));
         }
     }
 
@@ -129,38 +133,38 @@ impl Attachment {
         longest: Duration,
         also: &[BorrowedFd<'_>],
     ) -> Result<Vec<usize>, Error> {
-        let patience = self.sources.values().filter_map(Source::patience);
-        let longest = patience.fold(longest.min(PING_EVERY), Duration::min);
-        let is_fresh = self.stale > MAX_STALE || !self.follower.is_watching();
+        let patience = self.sources.values().filter_map(InstanceLog::patience);
+        let longest = patience.fold(longest.min(PING_INTERVAL), Duration::min);
+        let is_fresh = self.stale_watches > MAX_STALE_WATCHES || !self.follower.is_watching();
         if is_fresh {
-            self.stale = 0;
-            self.follower.watch_afresh()?;
+            self.stale_watches = 0;
+            self.follower.reset_watcher()?;
         }
         let handles: Vec<_> = also.iter().copied().chain([self.connection.as_fd()]).collect();
         let mut woken =
             self.follower.sleep(Some(if is_fresh { Duration::ZERO } else { longest }), &handles)?;
 
-        let is_due = |source: &Source| {
+        let is_due = |source: &InstanceLog| {
             is_fresh
                 || source.dir.ancestors().take(2).any(|dir| woken.changed.contains(dir))
                 || source.patience().is_some()
         };
         let due = self.sources.iter().filter(|(_, source)| is_due(source));
         for id in due.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.look_at(id, false);
+            self.refresh_log(id, false);
         }
         let has_hung_up = woken.ready.pop_if(|place| *place == also.len()).is_some();
-        if has_hung_up || self.last_ping.elapsed() >= PING_EVERY {
+        if has_hung_up || self.last_ping.elapsed() >= PING_INTERVAL {
             self.ping()?;
         }
         Ok(woken.ready)
     }
 
     fn ping(&mut self) -> Result<(), Error> {
-        match self.connection.ping(PING_PATIENCE) {
+        match self.connection.ping(PING_TIMEOUT) {
             Ok(_) => {}
-            Err(Trouble::Absent) => self.connection = daemon::wake_or_await(&self.client)?,
-            Err(trouble) => return Err(trouble.explain(&self.client.home)),
+            Err(ConnectError::Absent) => self.connection = daemon::connect_or_wait(&self.client)?,
+            Err(trouble) => return Err(trouble.into_error(&self.client.home)),
         }
         self.last_ping = Instant::now();
         Ok(())
@@ -168,26 +172,26 @@ impl Attachment {
 
     fn open_log(&mut self, id: InstanceId, start: Position) -> Result<(), Error> {
         let dir = self.follower.dir.log(&id);
-        let start = self.read.remove(&id).unwrap_or(start);
-        self.sources.insert(id.clone(), Source::open(dir, Start::At(start))?);
-        self.look_at(id, false);
+        let start = self.read_positions.remove(&id).unwrap_or(start);
+        self.sources.insert(id.clone(), InstanceLog::open(dir, Start::At(start))?);
+        self.refresh_log(id, false);
         Ok(())
     }
 
-    fn look_at(&mut self, id: InstanceId, has_ended: bool) {
+    fn refresh_log(&mut self, id: InstanceId, has_ended: bool) {
         if let Some(source) = self.sources.get_mut(&id) {
             if !has_ended {
                 // The log's folder is made with the first output, in that of the instance.
-                self.follower.watch_too(&self.follower.dir.instance(&id));
-                self.follower.watch_too(&source.dir);
+                self.follower.also_watch(&self.follower.dir.instance(&id));
+                self.follower.also_watch(&source.dir);
             }
-            source.extend();
-            let is_whole = has_ended || self.output == Output::Bytes;
+            source.refresh();
+            let is_whole = has_ended || self.output == OutputMode::Bytes;
             self.unread.push((id, if is_whole { Unfinished::Yield } else { Unfinished::Hold }));
         }
     }
 
-    fn line(&mut self) -> Result<Option<LogLine>, Error> {
+    fn next_line(&mut self) -> Result<Option<LogLine>, Error> {
         while let Some((id, unfinished)) = self.unread.last() {
             if let Some(source) = self.sources.get_mut(id)
                 && source.peek(*unfinished)?.is_some()

@@ -12,9 +12,9 @@ use upkeep_os::process;
 use upkeep_store::{daemon_lock, daemon_state};
 
 /// How long the lock and the socket may disagree, as they do while a daemon starts or ends.
-const SETTLING: Duration = Duration::from_secs(2);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) struct Exam<'a> {
+pub(super) struct CheckContext<'a> {
     pub client: &'a Client,
     pub daemon: Result<DaemonStatus, Error>,
     pub is_locked: Result<bool, std::io::Error>,
@@ -24,15 +24,15 @@ pub(super) struct Exam<'a> {
     pub unreadable: Vec<Error>,
 }
 
-impl<'a> Exam<'a> {
-    pub fn of(client: &'a Client) -> Self {
+impl<'a> CheckContext<'a> {
+    pub fn gather(client: &'a Client) -> Self {
         let started = Instant::now();
         let (daemon, is_locked) = loop {
             match (client.daemon(), daemon_lock::is_held(client.home_dir())) {
                 (Ok(daemon), Ok(held))
-                    if daemon.running != held && started.elapsed() < SETTLING =>
+                    if daemon.running != held && started.elapsed() < SETTLE_TIMEOUT =>
                 {
-                    thread::sleep(SETTLING / 100);
+                    thread::sleep(SETTLE_TIMEOUT / 100);
                 }
                 seen => break seen,
             }
@@ -53,12 +53,12 @@ impl<'a> Exam<'a> {
     }
 
     /// Whether it is certain that no daemon runs.
-    pub fn is_vacant(&self) -> bool {
+    pub fn has_no_daemon(&self) -> bool {
         self.driver() == Some(Driver::Absent) && matches!(self.is_locked, Ok(false))
     }
 
     /// Whether a daemon answers, or has at least started since an upgrade ended.
-    pub fn has_had_a_daemon_since(&self, upgrade: &UpgradeRecord) -> bool {
+    pub fn has_daemon_started_since(&self, upgrade: &UpgradeRecord) -> bool {
         let last = daemon_state::read(self.client.home_dir()).ok().flatten();
         self.driver() == Some(Driver::Active)
             || last.is_some_and(|last| last.started_at > upgrade.updated_at)
@@ -73,7 +73,7 @@ impl<'a> Exam<'a> {
 }
 
 /// Whether a run was last looked after before the machine restarted, as a new daemon would judge.
-pub(super) fn is_of_an_earlier_boot(run: &Run, state: &RunState) -> bool {
+pub(super) fn is_from_earlier_boot(run: &Run, state: &RunState) -> bool {
     state.epoch.as_ref().is_some_and(|epoch| *epoch != process::epoch())
         && !state.instances().any(|(id, _)| upkeep_keeper::is_in_use(&run.dir().instance(id)))
 }

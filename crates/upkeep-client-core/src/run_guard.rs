@@ -9,24 +9,24 @@ use upkeep_core::{Request, RunState};
 
 use crate::{
     Error, Run,
-    daemon::{self, Connection, Trouble},
+    daemon::{self, ConnectError, Connection},
     follower::Follower,
 };
 
 /// How long the daemon has to answer.
-const PATIENCE: Duration = Duration::from_secs(15);
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// How often a daemon is tried for while there is none.
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// While this lasts, the daemon does not exit for idleness.
-pub struct Vigil {
+pub struct RunGuard {
     run: Run,
     follower: Follower,
     connection: Option<Connection>,
 }
 
-impl Vigil {
+impl RunGuard {
     /// Starts to stay with the run. Call [`Vigil::secure_daemon`] next.
     pub fn new(run: &Run) -> Result<Self, Error> {
         Ok(Self { run: run.clone(), follower: Follower::load(&run.dir)?, connection: None })
@@ -38,9 +38,9 @@ impl Vigil {
     }
 
     /// Starts a daemon, unless the last look found one.
-    pub fn secure_daemon(&mut self) -> Result<(), Error> {
+    pub fn ensure_daemon(&mut self) -> Result<(), Error> {
         if self.connection.is_none() {
-            self.connection = Some(daemon::wake(&self.run.client)?);
+            self.connection = Some(daemon::connect_or_start(&self.run.client)?);
             self.call(&Request::Hold);
         }
         Ok(())
@@ -48,13 +48,13 @@ impl Vigil {
 
     /// Looks again, once the daemon has journalled all that follows from what has been seen so far.
     /// Says whether there was a daemon to do that.
-    pub fn confirm(&mut self) -> Result<bool, Error> {
+    pub fn sync(&mut self) -> Result<bool, Error> {
         let is_driven = self.call(&Request::Ping);
         self.catch_up().map(|()| is_driven)
     }
 
     /// Has the daemon kill what is stopping, without waiting out its grace.
-    pub fn hurry(&mut self) {
+    pub fn force_stop(&mut self) {
         self.call(&Request::ForceStop { run: self.run.id().clone() });
     }
 
@@ -65,7 +65,8 @@ impl Vigil {
         timeout: Option<Duration>,
         also: &[BorrowedFd<'_>],
     ) -> Result<Vec<usize>, Error> {
-        let timeout = timeout.into_iter().chain(self.connection.is_none().then_some(RETRY)).min();
+        let timeout =
+            timeout.into_iter().chain(self.connection.is_none().then_some(RETRY_INTERVAL)).min();
         let all = also.iter().copied().chain(self.connection.as_ref().map(AsFd::as_fd));
         let mut ready = self.follower.sleep(timeout, &all.collect::<Vec<_>>())?.ready;
         if ready.pop_if(|place| *place == also.len()).is_some() {
@@ -75,8 +76,10 @@ impl Vigil {
     }
 
     fn call(&mut self, request: &Request) -> bool {
-        let answer =
-            self.connection.as_mut().map_or(Err(Trouble::Absent), |it| it.call(request, PATIENCE));
+        let answer = self
+            .connection
+            .as_mut()
+            .map_or(Err(ConnectError::Absent), |it| it.call(request, CALL_TIMEOUT));
         answer.inspect_err(|_| self.connection = None).is_ok()
     }
 

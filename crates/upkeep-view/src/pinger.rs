@@ -7,43 +7,43 @@ use std::{
 
 use upkeep_client_core::{
     Client,
-    daemon::{self, Connection, READER_PATIENCE, Trouble},
+    daemon::{self, ConnectError, Connection, READER_TIMEOUT},
 };
 use upkeep_core::{Driver, RunId, Unrecorded};
 
 /// How often the daemon must show that it is alive. Its end is noticed at once.
-const EVERY: Duration = Duration::from_secs(3);
+const PING_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
-pub(super) struct Pulse {
+pub(super) struct DaemonPinger {
     driver: Option<Driver>,
     connection: Option<Connection>,
-    taken: Instant,
+    last_ping: Instant,
 }
 
-impl Pulse {
-    pub fn take(client: &Client) -> Self {
+impl DaemonPinger {
+    pub fn new(client: &Client) -> Self {
         let (driver, connection) = daemon::probe(client);
-        Self { driver, connection, taken: Instant::now() }
+        Self { driver, connection, last_ping: Instant::now() }
     }
 
     /// Looks again, and says whether that made a difference.
-    pub fn retake(&mut self, client: &Client) -> bool {
+    pub fn ping(&mut self, client: &Client) -> bool {
         let before = self.driver;
-        match self.connection.as_mut().map(|it| it.ping(READER_PATIENCE)) {
+        match self.connection.as_mut().map(|it| it.ping(READER_TIMEOUT)) {
             Some(Ok(_)) => {}
-            Some(Err(Trouble::Silent)) => {
+            Some(Err(ConnectError::Silent)) => {
                 (self.driver, self.connection) = (Some(Driver::Silent), None);
             }
-            Some(Err(_)) | None => *self = Self::take(client),
+            Some(Err(_)) | None => *self = Self::new(client),
         }
-        self.taken = Instant::now();
+        self.last_ping = Instant::now();
         self.driver != before
     }
 
     /// A run's state, if the daemon cannot write it to the journal.
     pub fn unrecorded(&mut self, run: &RunId) -> Option<Unrecorded> {
-        let answer = self.connection.as_mut()?.unrecorded(run, READER_PATIENCE);
+        let answer = self.connection.as_mut()?.unrecorded(run, READER_TIMEOUT);
         // An answer that comes late would pass for that of the next call.
         answer.inspect_err(|_| self.connection = None).ok()?
     }
@@ -52,8 +52,8 @@ impl Pulse {
         self.driver
     }
 
-    pub fn due(&self) -> Instant {
-        self.taken + EVERY
+    pub fn next_ping(&self) -> Instant {
+        self.last_ping + PING_INTERVAL
     }
 
     /// Readable once the daemon has ended.

@@ -13,17 +13,17 @@ use upkeep_store::{
 use super::run_view::RunView;
 
 #[derive(Debug)]
-pub(super) struct Entry {
+pub(super) struct ShownRun {
     dir: RunDir,
     /// The fold of the journal up to `offset`.
     recorded: RunState,
     offset: u64,
     /// What the daemon knows beyond that, while its disk is full.
-    pub ahead: Option<Unrecorded>,
-    trouble: Option<String>,
+    pub unrecorded: Option<Unrecorded>,
+    read_error: Option<String>,
 }
 
-impl Entry {
+impl ShownRun {
     pub fn open(dir: RunDir, watcher: &mut Watcher) -> Self {
         // A run that is being made has no journal yet. Its own folder tells when it has.
         let _ = watcher.add(dir.path());
@@ -31,7 +31,7 @@ impl Entry {
         let loaded = journal::load(&dir);
         let trouble = loaded.as_ref().err().map(ToString::to_string);
         let (recorded, offset) = loaded.unwrap_or_default();
-        Self { dir, recorded, offset, ahead: None, trouble }
+        Self { dir, recorded, offset, unrecorded: None, read_error: trouble }
     }
 
     /// Gives back its watches.
@@ -41,19 +41,19 @@ impl Entry {
     }
 
     /// Reads on if any of the folders that changed is its own, and says whether there was more.
-    pub fn follow(&mut self, changed: &BTreeSet<PathBuf>, watcher: &mut Watcher) -> bool {
+    pub fn refresh(&mut self, changed: &BTreeSet<PathBuf>, watcher: &mut Watcher) -> bool {
         // The folder may be that of another run by now, which got the name of a pruned one.
         let mut is_lost = changed.contains(self.dir.path());
         let before = self.offset;
         if !is_lost && changed.contains(&self.dir.journal()) {
-            is_lost = self.trouble.is_some() || self.catch_up().is_err();
+            is_lost = self.read_error.is_some() || self.catch_up().is_err();
         }
         if !is_lost {
             return self.offset != before;
         }
         let old = std::mem::replace(self, Self::open(self.dir.clone(), watcher));
-        self.ahead = old.ahead;
-        (self.offset, &self.trouble, &self.recorded) != (before, &old.trouble, &old.recorded)
+        self.unrecorded = old.unrecorded;
+        (self.offset, &self.read_error, &self.recorded) != (before, &old.read_error, &old.recorded)
     }
 
     fn catch_up(&mut self) -> Result<(), ReadError> {
@@ -66,11 +66,11 @@ impl Entry {
     }
 
     pub fn state(&self) -> &RunState {
-        self.ahead.as_ref().map_or(&self.recorded, |ahead| &ahead.state)
+        self.unrecorded.as_ref().map_or(&self.recorded, |ahead| &ahead.state)
     }
 
-    pub fn trouble(&self) -> Option<&String> {
-        self.trouble.as_ref()
+    pub fn read_error(&self) -> Option<&String> {
+        self.read_error.as_ref()
     }
 
     /// When it came to rest, if it is a task run that has.
@@ -88,7 +88,7 @@ impl Entry {
         if driver != Some(Driver::Active) {
             status.nodes.iter_mut().for_each(|node| verify(node, state, &self.dir));
         }
-        status.unrecorded = self.ahead.as_ref().map(|ahead| ahead.cause.clone());
+        status.unrecorded = self.unrecorded.as_ref().map(|ahead| ahead.cause.clone());
         status.alerts = upkeep_store::alerts::status(&self.dir, state);
         let needs =
             state.nodes.iter().map(|(name, it)| (name.clone(), it.definition.needs.clone()));

@@ -3,46 +3,48 @@
 use std::time::{Duration, Instant};
 
 /// A pause of this length is taken to mean a prompt.
-const PAUSE: Duration = Duration::from_millis(500);
+const QUIET_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The longest wait, for a line that keeps growing or is cut by a full buffer.
-const LONGEST: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 
 /// So much at once is a program's buffer being flushed, which ends wherever it was full.
-const BLOCK: u64 = 4096;
+const FLUSH_SIZE: u64 = 4096;
 
 /// The wait for the last line of one stream.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Patience {
+pub(super) struct PartialLineTimer {
     /// The offset of the line that was being held back at the last look, and since when.
     held: Option<(u64, Instant)>,
     /// `None` once the time is up.
     until: Option<Instant>,
 }
 
-impl Patience {
+impl PartialLineTimer {
     pub fn new(now: Instant) -> Self {
-        Self { held: None, until: Some(now + PAUSE) }
+        Self { held: None, until: Some(now + QUIET_TIMEOUT) }
     }
 
     /// Takes in a look that found the stream `grown` by some bytes, with a line `held` from before.
-    pub fn look(&mut self, now: Instant, held: Option<u64>, grown: u64) {
+    pub fn update(&mut self, now: Instant, held: Option<u64>, grown: u64) {
         self.held = self.held.filter(|(offset, _)| Some(*offset) == held).or(held.zip(Some(now)));
         if grown > 0 {
-            let (since, pause) =
-                (self.held.map_or(now, |it| it.1), if grown < BLOCK { PAUSE } else { LONGEST });
-            self.until = Some((now + pause).min(since + LONGEST));
+            let (since, pause) = (
+                self.held.map_or(now, |it| it.1),
+                if grown < FLUSH_SIZE { QUIET_TIMEOUT } else { MAX_WAIT },
+            );
+            self.until = Some((now + pause).min(since + MAX_WAIT));
         }
         self.until.take_if(|until| *until <= now);
     }
 
-    pub fn is_spent(self) -> bool {
+    pub fn has_expired(self) -> bool {
         self.until.is_none()
     }
 
     /// How soon to look again. It is never at once for long, even if the line is left unread.
-    pub fn left(self, now: Instant) -> Duration {
-        self.until.map_or(PAUSE, |until| until.saturating_duration_since(now))
+    pub fn remaining(self, now: Instant) -> Duration {
+        self.until.map_or(QUIET_TIMEOUT, |until| until.saturating_duration_since(now))
     }
 }
 
@@ -53,11 +55,11 @@ mod tests {
     /// The tenth of a second at which a line is given up on, if it grows by these amounts in turn.
     fn spent_at(growth: impl Fn(u32) -> u64) -> Option<u32> {
         let start = Instant::now();
-        let mut patience = Patience::new(start);
+        let mut patience = PartialLineTimer::new(start);
         (0..100).find(|&tick| {
             let now = start + Duration::from_millis(100) * tick;
-            patience.look(now, (tick > 0).then_some(7), growth(tick));
-            patience.is_spent()
+            patience.update(now, (tick > 0).then_some(7), growth(tick));
+            patience.has_expired()
         })
     }
 

@@ -40,7 +40,7 @@ pub fn install(client: &Client, wanted: &Installation) -> Result<Installed, Erro
     write_and_start(client, wanted, before.as_ref(), &owner).inspect_err(|_| {
         if before.is_none() {
             // The first error is the one worth reporting.
-            let _ = wanted.disable();
+            let _ = wanted.control().disable();
             let _ = remove(client, wanted, &owner);
             drop(turn);
             if had_daemon && owner.is_current_user {
@@ -55,7 +55,7 @@ pub fn uninstall(client: &Client, installed: &Installation) -> Result<(), Error>
     let owner = HomeOwner::authorize(installed, "uninstall")?;
     let units = installed.units();
     refuse_foreign_units(installed)?;
-    let reached = installed.check_reachable();
+    let reached = installed.control().check_reachable();
     if reached.is_err() && units.iter().all(|unit| !unit.path.exists()) {
         return owner.run_as(|| Ok(installation::remove(client.home_dir())?));
     }
@@ -65,7 +65,7 @@ pub fn uninstall(client: &Client, installed: &Installation) -> Result<(), Error>
     let had_daemon = owner.run_as(|| client.daemon())?.running;
     // A manager that has lost the unit would end all that the daemon started.
     units.iter().filter(|unit| !unit.path.exists()).try_for_each(installation::write_unit)?;
-    installed.disable().map_err(Error::failed)?;
+    installed.control().disable().map_err(Error::failed)?;
     remove(client, installed, &owner)?;
     drop(turn);
     if had_daemon && owner.is_current_user {
@@ -93,7 +93,7 @@ fn write_and_start(
         .iter()
         .all(|unit| fs::read(&unit.path).is_ok_and(|text| text == unit.text.as_bytes()));
     units.iter().try_for_each(installation::write_unit)?;
-    wanted.enable().map_err(Error::failed)?;
+    wanted.control().enable().map_err(Error::failed)?;
     let running = owner.run_as(|| {
         installation::write(client.home_dir(), wanted)?;
         client.daemon()
@@ -102,19 +102,19 @@ fn write_and_start(
     if !(is_written && is_current && before == Some(wanted) && running.manager.is_some()) {
         owner.run_as(|| terminate(client, None))?;
         // The manager would take a start for done while it has yet to see that one end.
-        let _ = wanted.stop();
+        let _ = wanted.control().stop();
     }
 
     let did_not_start = |cause: &dyn Display| {
         Error::failed(format!("{} did not start the daemon: {cause}", wanted.manager))
             .with_help("see `upkeep daemon logs`")
     };
-    wanted.start().map_err(|cause| did_not_start(&cause))?;
+    wanted.control().start().map_err(|cause| did_not_start(&cause))?;
     let (daemon, pids) = owner.run_as(|| {
         wait_for_managed(client.home_dir())?.ok_or_else(|| did_not_start(&"none answers"))?;
         Ok((client.daemon()?, supervised_pids(client)))
     })?;
-    let claim = if pids.is_empty() { Ok(()) } else { wanted.attach_processes(&pids) };
+    let claim = if pids.is_empty() { Ok(()) } else { wanted.control().attach_processes(&pids) };
     Ok(Installed { daemon, attach_error: claim.err().map(|error| error.to_string()) })
 }
 
@@ -131,7 +131,7 @@ fn supervised_pids(client: &Client) -> Vec<u32> {
 fn remove(client: &Client, installed: &Installation, owner: &HomeOwner) -> Result<(), Error> {
     installed.units().iter().try_for_each(installation::remove_unit)?;
     owner.run_as(|| Ok(installation::remove(client.home_dir())?))?;
-    installed.reload_after_removal().map_err(Error::failed)
+    installed.control().reload_after_removal().map_err(Error::failed)
 }
 
 /// Every refusal, before anything has changed.
@@ -153,7 +153,7 @@ fn check_installable(
         return Err(Error::refused(format!("{} cannot run {}", wanted.user, wanted.program))
             .with_help("copy it to /usr/local/bin, and install from there"));
     }
-    wanted.check_reachable().map_err(|cause| unreachable_error(wanted, cause))
+    wanted.control().check_reachable().map_err(|cause| unreachable_error(wanted, cause))
 }
 
 fn refuse_foreign_units(it: &Installation) -> Result<(), Error> {

@@ -2,9 +2,14 @@
 
 use std::process::Command;
 
-use super::{InstallProblem, Installation, ManagerControl, Scope, ToolError, Unit, tool};
+use crate::{
+    control::ManagerControl,
+    installation::{Installation, Scope, Unit},
+    problem::InstallProblem,
+    tool::{self, ToolError},
+};
 
-pub(super) fn units(it: &Installation) -> Vec<Unit> {
+pub(crate) fn units(it: &Installation) -> Vec<Unit> {
     let mut daemon = vec![
         entry("KeepAlive", "<dict><key>SuccessfulExit</key><false/></dict>"),
         entry("ThrottleInterval", "<integer>1</integer>"),
@@ -66,7 +71,7 @@ fn string(text: &str) -> String {
     format!("<string>{text}</string>")
 }
 
-pub(super) struct Launchd<'a>(pub &'a Installation);
+pub(crate) struct Launchd<'a>(pub &'a Installation);
 
 fn launchctl(args: &[&str]) -> Result<String, ToolError> {
     tool::run(Command::new("launchctl").args(args), tool::TIMEOUT)
@@ -103,7 +108,7 @@ impl Launchd<'_> {
 }
 
 impl ManagerControl for Launchd<'_> {
-    fn reach(&self) -> Result<(), ToolError> {
+    fn check_reachable(&self) -> Result<(), ToolError> {
         launchctl(&["print", &self.domain()]).map(drop)
     }
 
@@ -133,7 +138,7 @@ impl ManagerControl for Launchd<'_> {
     }
 
     /// launchd does not group processes in a way that could be changed.
-    fn claim(&self, _: &[u32]) -> Result<(), ToolError> {
+    fn attach_processes(&self, _: &[u32]) -> Result<(), ToolError> {
         Ok(())
     }
 
@@ -143,11 +148,11 @@ impl ManagerControl for Launchd<'_> {
     }
 
     /// A job that is not loaded is known only by its file.
-    fn forget(&self) -> Result<(), ToolError> {
+    fn reload_after_removal(&self) -> Result<(), ToolError> {
         Ok(())
     }
 
-    fn faults(&self) -> Vec<InstallProblem> {
+    fn problems(&self) -> Vec<InstallProblem> {
         let overrides = launchctl(&["print-disabled", &self.domain()]).unwrap_or_default();
         let is_listed = |how| overrides.contains(&format!("\"{}\" => {how}", self.0.name()));
         Vec::from_iter(

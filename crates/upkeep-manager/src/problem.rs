@@ -1,11 +1,10 @@
 //! How an installation can have gone wrong since it was made.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{Installation, Scope};
+use crate::installation::{Installation, Scope};
 
 /// One thing that is wrong with an installation.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
@@ -29,39 +28,6 @@ pub enum InstallProblem {
 }
 
 impl Installation {
-    /// All that is wrong with it, as seen from the binary at `this`. It changes nothing.
-    pub fn problems(&self, this: &Path) -> Vec<InstallProblem> {
-        let mut faults = self.problems_in_files(this);
-        match self.check_reachable() {
-            Ok(()) => faults.extend(self.control().faults()),
-            Err(error) => faults.push(InstallProblem::Unreachable { cause: error.to_string() }),
-        }
-        faults
-    }
-
-    pub(super) fn problems_in_files(&self, this: &Path) -> Vec<InstallProblem> {
-        let mut faults = Vec::new();
-        for unit in self.units() {
-            match fs::read(&unit.path) {
-                Ok(text) if text == unit.text.as_bytes() => {}
-                Ok(_) => faults.push(InstallProblem::UnitDiffers { path: unit.path }),
-                Err(_) => faults.push(InstallProblem::UnitMissing { path: unit.path }),
-            }
-        }
-        let path = self.program.as_ref().to_owned();
-        if !self.is_executable() {
-            faults.push(InstallProblem::ProgramMissing { path });
-        } else if path.canonicalize().ok() != this.canonicalize().ok() {
-            faults.push(InstallProblem::OtherProgram { path });
-        }
-        faults
-    }
-
-    /// Whether this process may run its binary.
-    pub fn is_executable(&self) -> bool {
-        upkeep_os::privilege::may_execute(self.program.as_ref())
-    }
-
     /// What to do about a fault, as a sentence.
     pub fn help(&self, fault: &InstallProblem) -> String {
         match fault {

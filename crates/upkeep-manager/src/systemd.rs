@@ -3,7 +3,12 @@
 use std::process::Command;
 use std::time::Duration;
 
-use super::{InstallProblem, Installation, ManagerControl, Scope, ToolError, Unit, tool};
+use crate::{
+    control::ManagerControl,
+    installation::{Installation, Scope, Unit},
+    problem::InstallProblem,
+    tool::{self, ToolError},
+};
 
 /// How long a request to stop may take to be queued. Signals follow if it is not.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -11,7 +16,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long it may take to read every unit again. On a slow machine that takes longest.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(180);
 
-pub(super) fn units(it: &Installation) -> Vec<Unit> {
+pub(crate) fn units(it: &Installation) -> Vec<Unit> {
     let (name, companion, banner) = (it.name(), it.shutdown_unit_name(), it.marker_comment());
     let (title, home) = (escape_specifiers(&it.user.0), quote(&it.home.0));
     let (target, needs, user) = match it.scope {
@@ -118,7 +123,7 @@ fn exec_command(path: &str) -> String {
     format!("/bin/sh -c {}", words.join(" "))
 }
 
-pub(super) struct Systemd<'a>(pub &'a Installation);
+pub(crate) struct Systemd<'a>(pub &'a Installation);
 
 impl Systemd<'_> {
     fn tool(&self, program: &str) -> Command {
@@ -170,7 +175,7 @@ impl Systemd<'_> {
 }
 
 impl ManagerControl for Systemd<'_> {
-    fn reach(&self) -> Result<(), ToolError> {
+    fn check_reachable(&self) -> Result<(), ToolError> {
         self.run(&["show", "--property=Version"])
     }
 
@@ -195,7 +200,7 @@ impl ManagerControl for Systemd<'_> {
         tool::run(&mut command, STOP_TIMEOUT).map(drop)
     }
 
-    fn claim(&self, pids: &[u32]) -> Result<(), ToolError> {
+    fn attach_processes(&self, pids: &[u32]) -> Result<(), ToolError> {
         let mut command = self.tool("busctl");
         command.args(["call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1"]);
         command.args(["org.freedesktop.systemd1.Manager", "AttachProcessesToUnit", "ssau"]);
@@ -210,7 +215,7 @@ impl ManagerControl for Systemd<'_> {
         tool::run(self.systemctl(&["disable"]).args(unit_names(self.0)), RELOAD_TIMEOUT).map(drop)
     }
 
-    fn forget(&self) -> Result<(), ToolError> {
+    fn reload_after_removal(&self) -> Result<(), ToolError> {
         self.reload()?;
         // Only now, when it has no `ExecStop` left. Either fails if the unit has gone already.
         let _ = self.run(&["stop", &format!("{}.service", self.0.shutdown_unit_name())]);
@@ -218,7 +223,7 @@ impl ManagerControl for Systemd<'_> {
         Ok(())
     }
 
-    fn faults(&self) -> Vec<InstallProblem> {
+    fn problems(&self) -> Vec<InstallProblem> {
         let is_enabled = self.run(&["is-enabled", &self.service()]).is_ok();
         let linger =
             self.lacks_linger().then(|| InstallProblem::NoLinger { user: self.0.user.to_string() });

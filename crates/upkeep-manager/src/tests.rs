@@ -1,3 +1,5 @@
+use std::env;
+
 use super::*;
 
 const ODD: &str = r#"/a b/100%/$HOME/"q'/back\slash/R&D/<x>"#;

@@ -59,7 +59,8 @@ pub(super) struct HealthCheck<'a> {
 impl<'a> HealthCheck<'a> {
     pub fn new(client: &'a Client, plan: &'a mut UpgradeIntent) -> Self {
         let installed = install::read(client).unwrap_or(None);
-        let manager = installed.filter(|it| it.uses_wake_file() || it.check_reachable().is_ok());
+        let manager =
+            installed.filter(|it| it.uses_wake_file() || it.control().check_reachable().is_ok());
         Self { client, plan, manager }
     }
 
@@ -107,7 +108,7 @@ impl<'a> HealthCheck<'a> {
     pub fn run_with_fallback(&mut self, version: Option<&Version>) -> Result<(), String> {
         self.run(version).or_else(|why| match self.manager.take() {
             Some(manager) => {
-                let _ = manager.stop();
+                let _ = manager.control().stop();
                 self.run(version)
             }
             None => Err(why),

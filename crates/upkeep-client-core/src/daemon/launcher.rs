@@ -156,7 +156,7 @@ pub fn ask_manager(it: &Installation, home: &Home) -> Result<(), String> {
             .map(drop)
             .map_err(|error| error.to_string())
     } else {
-        it.start().map_err(|error| error.to_string())
+        it.control().start().map_err(|error| error.to_string())
     }
 }
 

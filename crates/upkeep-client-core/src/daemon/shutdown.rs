@@ -43,7 +43,7 @@ pub fn terminate(
     client: &Client,
     installation: Option<&Installation>,
 ) -> Result<Option<u32>, Error> {
-    let ask_manager = || installation.is_some_and(|it| it.stop().is_ok());
+    let ask_manager = || installation.is_some_and(|it| it.control().stop().is_ok());
     // A stop that fails here leaves the daemon watched.
     daemon_identity(client)?;
     // The daemon may have crashed, and the watchdog may be starting another. That one either

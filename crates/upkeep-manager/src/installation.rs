@@ -1,0 +1,197 @@
+//! The record of how one home's daemon is installed, and the names and paths that follow from it.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{env, fmt, fs};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use upkeep_os::account::Account;
+
+/// Where a home is when nothing says otherwise, from its user's own folder.
+pub const DEFAULT_HOME: &str = ".local/state/upkeep";
+
+/// The file in a home by which a user who may not ask the manager has it start the daemon.
+pub const WAKE_FILE: &str = "wake";
+
+/// A service manager.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Manager {
+    /// That of most Linux systems.
+    Systemd,
+    /// That of macOS.
+    Launchd,
+}
+
+impl Manager {
+    /// The one that this kind of system has.
+    pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
+
+    /// Where `account` keeps its own units.
+    pub fn user_unit_dir(self, account: &Account) -> PathBuf {
+        let own = env::home_dir().unwrap_or_else(|| account.home.clone());
+        let config = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
+        match self {
+            Self::Systemd => config
+                .filter(|config| config.is_absolute())
+                .unwrap_or_else(|| own.join(".config"))
+                .join("systemd/user"),
+            Self::Launchd => own.join("Library/LaunchAgents"),
+        }
+    }
+}
+
+impl fmt::Display for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Systemd => "systemd",
+            Self::Launchd => "launchd",
+        })
+    }
+}
+
+impl FromStr for Manager {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let known = [Self::Systemd, Self::Launchd];
+        known.into_iter().find(|it| it.to_string() == text).ok_or("write systemd or launchd")
+    }
+}
+
+/// Whose manager it is.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "scope", rename_all = "kebab-case")]
+pub enum Scope {
+    /// One user's.
+    User {
+        /// Where the units are.
+        folder: PathBuf,
+    },
+    /// The machine's.
+    System,
+}
+
+/// Text that a unit file can hold: UTF-8, with no control character.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UnitText(pub(crate) String);
+
+/// Something is not [`Text`].
+#[derive(Debug, thiserror::Error)]
+#[error("a unit file cannot hold {0:?}, which is not UTF-8 or has a control character")]
+pub struct InvalidUnitText(PathBuf);
+
+impl UnitText {
+    /// Checks a path, or any other text.
+    pub fn new(text: impl AsRef<Path>) -> Result<Self, InvalidUnitText> {
+        let text = text.as_ref();
+        let fit = text.to_str().filter(|text| !text.contains(char::is_control));
+        fit.map(|text| Self(text.into())).ok_or_else(|| InvalidUnitText(text.into()))
+    }
+}
+
+impl TryFrom<String> for UnitText {
+    type Error = InvalidUnitText;
+
+    fn try_from(text: String) -> Result<Self, InvalidUnitText> {
+        Self::new(text)
+    }
+}
+
+impl AsRef<Path> for UnitText {
+    fn as_ref(&self) -> &Path {
+        Path::new(&self.0)
+    }
+}
+
+impl fmt::Display for UnitText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// How one home's daemon is installed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Installation {
+    /// Who starts it.
+    pub manager: Manager,
+    /// For whom.
+    #[serde(flatten)]
+    pub scope: Scope,
+    /// Whom it runs as.
+    pub user: UnitText,
+    /// That user's id.
+    pub uid: u32,
+    /// Its home, with no link in the path.
+    pub home: UnitText,
+    /// Whether its units go by the bare name `upkeep`. All others have the home's hash in theirs.
+    pub primary: bool,
+    /// The binary.
+    pub program: UnitText,
+    /// Its `UPKEEP_IDLE_EXIT`.
+    pub idle_exit: Option<UnitText>,
+}
+
+/// A file that the manager reads.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Unit {
+    /// Where it belongs.
+    pub path: PathBuf,
+    /// What it says.
+    pub text: String,
+}
+
+impl Installation {
+    /// What the manager calls the daemon.
+    pub fn name(&self) -> String {
+        if self.primary { "upkeep".into() } else { format!("upkeep-{}", self.home_hash()) }
+    }
+
+    /// Whether something that was not written for this home is in the unit's place.
+    pub fn is_foreign_unit(&self, unit: &Unit) -> bool {
+        fs::symlink_metadata(&unit.path).is_ok()
+            && !fs::read_to_string(&unit.path)
+                .is_ok_and(|text| text.contains(&self.marker_comment()))
+    }
+
+    /// Whether the daemon's user has no say over the manager, and uses [`WAKE_FILE`] instead.
+    pub fn uses_wake_file(&self) -> bool {
+        self.scope == Scope::System && self.uid != 0
+    }
+
+    /// Whether this process may run its binary.
+    pub fn is_executable(&self) -> bool {
+        upkeep_os::privilege::may_execute(self.program.as_ref())
+    }
+
+    pub(crate) fn shutdown_unit_name(&self) -> String {
+        format!("{}-services", self.name())
+    }
+
+    fn home_hash(&self) -> String {
+        hex::encode(&Sha256::digest(&self.home.0)[..6])
+    }
+
+    /// The comment by which a unit is known as this home's, in every release.
+    pub(crate) fn marker_comment(&self) -> String {
+        format!("Written by `upkeep daemon install` for home {}.", self.home_hash())
+    }
+
+    pub(crate) fn unit_dir(&self, system: &str) -> PathBuf {
+        match &self.scope {
+            Scope::User { folder } => folder.clone(),
+            Scope::System => system.into(),
+        }
+    }
+
+    pub(crate) fn environment(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let idle_exit = self.idle_exit.as_ref().map(|idle| ("UPKEEP_IDLE_EXIT", idle.0.as_str()));
+        [("UPKEEP_HOME", self.home.0.as_str())].into_iter().chain(idle_exit)
+    }
+
+    pub(crate) fn wake_file(&self) -> String {
+        format!("{}/{WAKE_FILE}", self.home)
+    }
+}

@@ -18,9 +18,9 @@ use upkeep_core::{
     Plan, Reply, Request, RunId, SpawnChildRequest, StartMode, StartRequest, UnknownNode, duration,
 };
 use upkeep_os::{pipe, socket};
-use upkeep_store::{RunDir, log};
+use upkeep_store::RunDir;
 
-use crate::{Client, Error, ErrorExt, RunExt, commands::once, daemon};
+use crate::{Client, Error, ErrorExt, RunExt, commands::once, daemon, logs};
 
 /// How many lines of stderr an end comes with.
 const LAST_LINES: usize = 20;
@@ -253,8 +253,7 @@ impl ExitReport {
         let was_asked = outcome == Outcome::Stopped;
         let how = if was_asked { "was stopped".into() } else { end.exit.to_string() };
         let (from, to) = end.log.unwrap_or_default();
-        let lines = log::tail(&dir.log(id), from.into(), Some(to.into()), LAST_LINES);
-        let stderr = lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect();
+        let stderr = logs::tail(&dir.log(id), from.into(), Some(to.into()), LAST_LINES);
         Self {
             reason: message.unwrap_or_else(|| format!("it {how}")),
             was_requested: was_asked,

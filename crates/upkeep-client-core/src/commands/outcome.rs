@@ -8,9 +8,9 @@ use upkeep_core::{
     ExitDetails, Instance, InstanceId, Kind, NextAction, NodeStatus, Outcome, RunState,
     ServiceCondition, State,
 };
-use upkeep_store::{RunDir, log};
+use upkeep_store::RunDir;
 
-use crate::liveness;
+use crate::{liveness, logs};
 
 /// How many lines of output a failure comes with.
 const LAST_LINES: usize = 10;
@@ -198,8 +198,7 @@ fn why_unchecked(state: &RunState, id: &InstanceId, instance: &Instance) -> Opti
 /// The last that an incarnation printed.
 pub(crate) fn last_lines(dir: &RunDir, id: &InstanceId, end: &ExitDetails) -> Vec<String> {
     let (from, to) = end.log.unwrap_or_default();
-    let lines = log::tail(&dir.log(id), from.into(), Some(to.into()), LAST_LINES);
-    lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect()
+    logs::tail(&dir.log(id), from.into(), Some(to.into()), LAST_LINES)
 }
 
 /// Words the trouble of an instance that was wanted up.

@@ -2,9 +2,9 @@
 
 use upkeep_core::{InstanceId, RunState};
 use upkeep_os::port;
-use upkeep_store::{RunDir, log};
+use upkeep_store::RunDir;
 
-use crate::liveness;
+use crate::{liveness, logs};
 
 const LATEST_LINES: usize = 5;
 
@@ -22,11 +22,10 @@ impl StartProgress {
     pub(super) fn read(state: &RunState, dir: &RunDir, id: &InstanceId) -> Self {
         let Some(current) = state.current(id) else { return Self::default() };
         let Some(process) = &current.process else { return Self::default() };
-        let lines = log::tail(&dir.log(id), process.log_start.into(), None, LATEST_LINES);
         // The PID of a process that has ended may be another's by now.
         let is_alive = liveness::identity_of(current).is_some_and(|identity| identity.is_alive());
         Self {
-            output: lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect(),
+            output: logs::tail(&dir.log(id), process.log_start.into(), None, LATEST_LINES),
             ports: if is_alive {
                 port::listening_ports(process.pid, process.keeper_pid)
             } else {

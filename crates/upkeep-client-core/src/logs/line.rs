@@ -1,9 +1,11 @@
 //! One line of output, and its JSON form.
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 use upkeep_core::{InstanceId, Timestamp};
-use upkeep_store::log;
+use upkeep_store::log::{self, Position};
 
 /// One of a process's two outputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
@@ -52,4 +54,15 @@ impl Serialize for LogLine {
         record.serialize_field("partial", &!self.terminated)?;
         record.end()
     }
+}
+
+/// The last `count` lines of an instance's log from `start` up to `end`, as text to quote.
+pub(crate) fn tail(
+    dir: &Path,
+    start: Position,
+    end: Option<Position>,
+    count: usize,
+) -> Vec<String> {
+    let lines = log::tail(dir, start, end, count);
+    lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect()
 }

@@ -15,7 +15,6 @@ mod run_logs;
 mod selection;
 mod start;
 
-pub(crate) use self::instance_log::InstanceLog;
 pub use self::{
     cursor::LogCursor,
     ends::ProcessEnd,
@@ -25,3 +24,4 @@ pub use self::{
     run_logs::LogEntry,
     start::LogStart,
 };
+pub(crate) use self::{instance_log::InstanceLog, line::tail};

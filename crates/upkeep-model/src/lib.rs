@@ -17,6 +17,7 @@
 //! - `dormancy` holds back a service until there is a connection for it.
 //! - `decisions` asks a person at gates and on blocking surfaces.
 //! - `life` is the state machine of one incarnation, from the intent to spawn it to its end.
+//! - [`down`] and [`start_environment`] are decisions that the client carries out.
 //! - [`prune`] chooses the finished runs and stopped ad-hoc services that go by themselves.
 //! - [`alerts`] is a machine of its own, which gets each alert the events that it is owed.
 //!
@@ -24,6 +25,7 @@
 
 pub mod alerts;
 mod command;
+pub mod down;
 mod effect;
 mod inbox;
 mod input;
@@ -36,6 +38,7 @@ mod recorder;
 mod restart;
 mod run;
 mod scheduler;
+pub mod start_environment;
 mod task_run;
 mod time;
 mod upgrade;

@@ -9,10 +9,8 @@ mod pending;
 mod preview;
 mod start_progress;
 
-use upkeep_core::{
-    Environment, EnvironmentUpdate, InstanceId, OnceCommand, Progress, Request, RunState,
-    StartMode, StartRequest,
-};
+use upkeep_core::{EnvironmentUpdate, InstanceId, OnceCommand, Request, StartMode, StartRequest};
+use upkeep_model::{down, start_environment};
 use upkeep_store::side_files::SideFileDir;
 
 pub use self::{
@@ -89,31 +87,19 @@ impl Run {
     fn start_with_mode(&self, mode: StartMode, names: &[InstanceId]) -> Result<Pending, Error> {
         let state = self.state()?;
         state.resolve(names)?;
-        let (run, environment) = (Some(self.id().clone()), self.last_environment(&state, names)?);
+        let environment = match start_environment::choose(&state, names) {
+            Some(file) => SideFileDir::of(&self.dir).get(file)?,
+            None => std::env::vars_os().collect(),
+        };
         let start = StartRequest {
             mode,
-            run,
+            run: Some(self.id().clone()),
             plan: None,
             names: names.to_vec(),
             environment,
             update: EnvironmentUpdate::Nothing,
         };
         submit(&self.client, Some(self), start)
-    }
-
-    /// Whoever presses a key or calls the API may be far from the shell that the project needs.
-    fn last_environment(
-        &self,
-        state: &RunState,
-        names: &[InstanceId],
-    ) -> Result<Environment, Error> {
-        let named = || names.iter().filter_map(|name| state.nodes.get(name.node()));
-        // One that has been ready keeps its own, whatever is sent.
-        let mut nodes = named().filter(|it| !it.pinned).chain(named()).chain(state.nodes.values());
-        match nodes.find_map(|it| it.environment) {
-            Some(file) => Ok(SideFileDir::of(&self.dir).get(file)?),
-            None => Ok(std::env::vars_os().collect()),
-        }
     }
 
     fn send(&self, request: &Request) -> Result<Pending, Error> {
@@ -126,18 +112,14 @@ pub fn submit(client: &Client, run: Option<&Run>, start: StartRequest) -> Result
     Pending::send(client, run, &Request::Start(Box::new(start)))
 }
 
-/// The task runs of the project with this key that are going. Those that cannot be read are not.
-pub fn task_runs_of(client: &Client, key: &str) -> Result<Vec<Run>, Error> {
-    let is_going = |run: &Run| {
-        run.state().is_ok_and(|state| {
-            state.progress() == Some(Progress::Running)
-                && state.project.is_some_and(|it| it.key == key)
-        })
-    };
-    Ok(client.runs()?.into_iter().filter(|run| !run.is_standing() && is_going(run)).collect())
-}
-
 /// Stops a run as [`Run::down`] does, but leaves its nodes wanted, for a shutdown of the machine.
 pub fn halt(run: &Run) -> Result<Pending, Error> {
     run.send(&Request::Halt { run: run.id().clone() })
+}
+
+/// The task runs to cancel before the project with this key goes down. Unreadable runs are skipped.
+pub fn task_runs_of(client: &Client, key: &str) -> Result<Vec<Run>, Error> {
+    let task_runs = client.runs()?.into_iter().filter(|run| !run.is_standing());
+    let with_state = task_runs.filter_map(|run| run.state().ok().map(|state| (run, state)));
+    Ok(down::cancel_first(key, with_state))
 }

@@ -5,6 +5,7 @@ mod alerts;
 mod support;
 
 mod bench;
+mod client_commands;
 mod deadlines;
 mod incidents;
 mod noticing;

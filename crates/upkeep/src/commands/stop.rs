@@ -105,7 +105,7 @@ impl DownArgs {
         }
         let mut runs = Vec::new();
         let mut all = current_runs(&scope::client()?)?;
-        all.sort_by_key(Run::is_standing);
+        upkeep_model::down::sort(&mut all, Run::is_standing);
         if self.dry_run {
             return preview_all(&all, global);
         }

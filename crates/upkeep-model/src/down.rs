@@ -1,0 +1,21 @@
+//! The order in which `down` stops runs.
+//!
+//! A task run may be using the services of its project's standing run. So task runs are cancelled
+//! first, and the standing run is stopped only once they have ended. The client carries this out,
+//! since each run has its own journal and takes its own command.
+
+use upkeep_core::{Progress, RunState};
+
+/// The runs that must be cancelled, and have ended, before the project with this key goes down.
+pub fn cancel_first<R>(project_key: &str, runs: impl Iterator<Item = (R, RunState)>) -> Vec<R> {
+    let may_use_services = |state: &RunState| {
+        state.progress() == Some(Progress::Running)
+            && state.project.as_ref().is_some_and(|project| project.key == project_key)
+    };
+    runs.filter(|(_, state)| may_use_services(state)).map(|(run, _)| run).collect()
+}
+
+/// Puts the runs of a home in the order in which `down --all` stops them.
+pub fn sort<R>(runs: &mut [R], is_standing: impl Fn(&R) -> bool) {
+    runs.sort_by_key(is_standing);
+}

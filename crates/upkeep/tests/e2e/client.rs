@@ -1,16 +1,18 @@
 //! The public API of `upkeep-client`.
 
-use std::time::Duration;
+use std::{env, time::Duration};
 
+use serde_json::json;
 use upkeep_client::{
-    Client, Driver, ErrorKind, Goal, InstanceId, LogStart, Run, State, Stream, Until, Waited,
+    ChangeAction, Client, Driver, Ending, ErrorKind, Goal, InstanceId, LogStart, Progress, Return,
+    Run, RunOptions, Since, State, Stream, Until, Waited, WatchOptions,
 };
 use upkeep_testkit::{PATIENCE, Sandbox, is_alive, signal, wait_for, wait_until};
 
 use crate::{
     UPKEEP,
-    configs::{idle, service},
-    sandbox, started,
+    configs::{idle, service, task},
+    project, sandbox, started,
 };
 
 fn client(sandbox: &Sandbox) -> Client {
@@ -19,6 +21,22 @@ fn client(sandbox: &Sandbox) -> Client {
 
 fn app(sandbox: &Sandbox) -> Run {
     client(sandbox).run(&"app".parse().unwrap()).unwrap()
+}
+
+fn named(id: &str) -> RunOptions {
+    let mut options = RunOptions::default();
+    options.id = Some(id.parse().unwrap());
+    options
+}
+
+/// Starts the task run `ci`, of every task in the sandbox's config.
+fn run_all(sandbox: &Sandbox) -> Run {
+    client(sandbox).run_tasks(sandbox.path("upkeep.toml"), &[], &named("ci")).unwrap()
+}
+
+/// Waits until the run ends or needs a person.
+fn watch(run: &Run) -> Return {
+    run.watch(WatchOptions::default()).unwrap().finish().unwrap()
 }
 
 fn web() -> InstanceId {
@@ -119,4 +137,134 @@ fn a_program_can_start_judge_and_stop_the_daemon() {
     signal(pid, "CONT");
     assert_eq!(client.stop_daemon().unwrap(), Some(pid));
     assert_eq!(client.daemon().unwrap().driver, Driver::Absent);
+}
+
+#[test]
+fn a_client_from_the_environment_has_the_home_that_the_command_would_use() {
+    // A test may not change its own environment, so it runs itself again in the sandbox's.
+    if let Some(home) = env::var_os("EXPECTED_HOME") {
+        return assert_eq!(Client::from_env().unwrap().home(), home);
+    }
+    let sandbox = sandbox();
+    let name = "client::a_client_from_the_environment_has_the_home_that_the_command_would_use";
+    let again = sandbox.program(env::current_exe().unwrap()).args(["--exact", name]);
+    again.env("EXPECTED_HOME", sandbox.home()).ok().prints("1 passed");
+}
+
+#[test]
+fn run_tasks_runs_the_named_tasks_after_their_needs_with_the_given_variables() {
+    let tasks = [
+        task("build", "echo build >>order", ""),
+        task("ship", "echo ship $TARGET >>order", "needs = 'build'"),
+        task("other", "echo other >>order", ""),
+    ];
+    let sandbox = project(&tasks.concat());
+    let (client, config, mut options) =
+        (client(&sandbox), sandbox.path("upkeep.toml"), named("ci"));
+    options.env.push(("TARGET".into(), "staging".into()));
+    let run = client.run_tasks(&config, &["ship".parse().unwrap()], &options).unwrap();
+    let end = watch(&run);
+    assert_eq!((end.condition, end.condition.exit()), (Ending::Settled, 0));
+    assert_eq!(sandbox.read("order"), "build\nship staging\n");
+    let summary = run.summary().unwrap();
+    assert_eq!((summary.run.as_str(), summary.ok, summary.nodes.len()), ("ci", true, 2));
+    assert!(!run.is_standing() && run.events_since(&Since::Now).unwrap().next().is_none());
+
+    let errors = [
+        client.run_tasks(&config, &[], &options).err(),
+        client.run_tasks(&config, &["nobody".parse().unwrap()], &named("second")).err(),
+        client.run_tasks(sandbox.path("missing.toml"), &[], &named("third")).err(),
+    ];
+    assert_eq!(errors.map(|error| error.map(|error| error.kind())), [Some(ErrorKind::Refused); 3]);
+}
+
+#[test]
+fn run_command_runs_one_program_in_a_folder_with_a_config_or_without() {
+    for sandbox in [sandbox(), project(&idle("web", ""))] {
+        sandbox.write("greeting", "hello\n");
+        let (command, options) = (["sh", "-c", "cat greeting; exit 3"], RunOptions::default());
+        let run = client(&sandbox).run_command(sandbox.dir(), command, &options).unwrap();
+        assert_eq!(watch(&run).condition, Ending::NothingDriving);
+        let summary = run.summary().unwrap();
+        let [main] = &summary.nodes[..] else { panic!("{summary:?}") };
+        assert_eq!((summary.ok, main.exit.unwrap().code), (false, Some(3)));
+        assert_eq!(main.output, ["hello"]);
+        let logs = run.logs(&[], &LogStart::Beginning).unwrap();
+        assert_eq!(logs.nodes().map(ToString::to_string).collect::<Vec<_>>(), ["main"]);
+        assert_eq!(logs.missed_bytes(), 0);
+    }
+}
+
+#[test]
+fn a_program_can_edit_a_task_run_and_open_its_gate() {
+    let sandbox = project("[gate.approve]\nprompt = 'Ship it?'");
+    let run = run_all(&sandbox);
+    let waiting = watch(&run).waiting.remove(0);
+    assert_eq!(waiting.prompt, "Ship it?");
+    assert_eq!(run.edit("not a batch").unwrap_err().kind(), ErrorKind::Refused);
+    let node = json!({"name": "ship", "run": "echo shipped >result", "needs": "approve"});
+    let event = run.edit(json!({"commands": [{"op": "add", "node": node}]}).to_string()).unwrap();
+    assert_eq!(event.kind, "edit-committed");
+    run.attest(&waiting.gate.unwrap(), Some("agreed")).unwrap();
+    assert_eq!(watch(&run).condition, Ending::Settled);
+    assert_eq!(sandbox.read("result"), "shipped\n");
+}
+
+#[test]
+fn a_program_can_raise_read_and_answer_surfaces() {
+    let sandbox = started(&idle("web", ""));
+    let app = app(&sandbox);
+    assert_eq!(app.emit(&web(), "step", json!({"done": 1})).unwrap().data["done"], 1);
+    let note = app.surface(&web(), "finding", "a slow query").unwrap();
+    let question = app.ask(&web(), "choice", "Which index?").unwrap();
+    let asked = question.surface().id;
+    let next = || app.next_surface().unwrap().map(|surface| surface.id);
+    assert_eq!([next(), next(), next()], [Some(asked), Some(note.id), None]);
+    app.reply(asked, "the second").unwrap();
+    assert_eq!(question.answer().unwrap().as_deref(), Some("the second"));
+}
+
+#[test]
+fn a_program_can_adopt_and_cancel_a_task_run_that_nobody_watches() {
+    let sandbox = project(&task("hang", "echo ready; exec sleep 1000", ""));
+    let (client, run) = (client(&sandbox), run_all(&sandbox));
+    let ready = Until::Output("ready".into());
+    assert_eq!(run.wait(&"hang".parse().unwrap(), &ready, Some(PATIENCE)).unwrap(), Waited::Met);
+    assert!(run.overview().unwrap().is_unwatched());
+
+    client.stop_daemon().unwrap();
+    assert!(!run.adopt().unwrap(), "no daemon had to be replaced");
+    let frozen = client.daemon().unwrap().pid.unwrap();
+    signal(frozen, "STOP");
+    assert!(client.adopt().unwrap(), "the frozen daemon had to be replaced");
+    assert_ne!(client.daemon().unwrap().pid, Some(frozen));
+
+    let pending = run.cancel().unwrap();
+    assert_eq!(pending.run(), run.id());
+    assert!(pending.finish().unwrap().ok);
+    assert_eq!(watch(&run).condition, Ending::NothingDriving);
+    assert_eq!(run.overview().unwrap().progress, Progress::Stopped);
+}
+
+#[test]
+fn down_cancels_the_task_runs_of_its_project_first() {
+    let sandbox = started(&(idle("web", "") + &task("hang", "exec sleep 1000", "needs = 'web'")));
+    let (run, app) = (run_all(&sandbox), app(&sandbox));
+    assert_eq!(app.cancel().err().map(|error| error.kind()), Some(ErrorKind::Refused));
+    let pending = app.down().unwrap();
+    assert_eq!(run.overview().unwrap().progress, Progress::Stopped);
+    assert_eq!(pending.planned().changes[0].action, ChangeAction::Stop);
+    assert!(pending.finish().unwrap().ok);
+}
+
+#[test]
+fn stop_this_run_keeps_a_schedule_and_stop_ends_it() {
+    let sandbox = started(&task("backup", "echo ready; exec sleep 1000", "schedule = '0 0 1 1 *'"));
+    let (app, backup) = (app(&sandbox), ["backup".parse().unwrap()]);
+    let start = app.start(&backup).unwrap();
+    app.wait(&backup[0], &Until::Output("ready".into()), Some(PATIENCE)).unwrap();
+    assert!(app.stop_this_run(&backup).unwrap().finish().unwrap().ok);
+    assert!(!start.finish().unwrap().ok);
+    assert!(app.status().unwrap().nodes[0].next_run.is_some());
+    assert_eq!(app.stop(&backup).unwrap().finish().unwrap().planned.schedules_ended, backup);
 }

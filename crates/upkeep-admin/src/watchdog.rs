@@ -23,12 +23,10 @@ use upkeep_client_core::{
     now,
 };
 
-use upkeep_core::{
-    duration,
-    watchdog::{
-        Action, HANG_TIMEOUT, Liveness, Observation, next_action, restart_delay, restarts_in_a_row,
-        running_time,
-    },
+use upkeep_core::duration;
+use upkeep_model::watchdog::{
+    Action, HANG_TIMEOUT, Liveness, Observation, next_action, restart_delay, restarts_in_a_row,
+    running_time,
 };
 use upkeep_os::{
     daemon::isolate,

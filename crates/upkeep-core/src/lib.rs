@@ -38,7 +38,6 @@ mod template;
 mod timestamp;
 mod unknown_node;
 pub mod upgrade;
-pub mod watchdog;
 
 pub use change::{Change, ChangeAction, ChangeSet, Difference};
 pub use cursor::{Cursor, CursorError};

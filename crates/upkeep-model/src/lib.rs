@@ -17,7 +17,7 @@
 //! - `dormancy` holds back a service until there is a connection for it.
 //! - `decisions` asks a person at gates and on blocking surfaces.
 //! - `life` is the state machine of one incarnation, from the intent to spawn it to its end.
-//! - [`down`] and [`start_environment`] are decisions that the client carries out.
+//! - [`down`], [`start_environment`] and [`watchdog`] are decisions that clients carry out.
 //! - [`prune`] chooses the finished runs and stopped ad-hoc services that go by themselves.
 //! - [`alerts`] is a machine of its own, which gets each alert the events that it is owed.
 //!
@@ -42,6 +42,7 @@ pub mod start_environment;
 mod task_run;
 mod time;
 mod upgrade;
+pub mod watchdog;
 mod work_queue;
 
 pub use command::{Adoption, CommandError, FileChange, Targets};

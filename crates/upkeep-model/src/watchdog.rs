@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Backoff;
+use upkeep_core::Backoff;
 
 /// How long a daemon may leave pings unanswered.
 pub const HANG_TIMEOUT: Duration = Duration::from_secs(30);

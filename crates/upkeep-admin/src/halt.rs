@@ -1,4 +1,5 @@
-//! Stopping every service for a shutdown, and starting them again if there is none after all.
+//! Stopping every service for a shutdown of the machine, and starting them again if it is
+//! cancelled.
 
 use upkeep_client_core::{
     Client, ClientExt, Error, ErrorExt, Pending, Report, RunExt, commands,
@@ -6,9 +7,9 @@ use upkeep_client_core::{
 };
 use upkeep_core::{Driver, Reply, Request};
 
-/// Stops all runs at once, each in order, and leaves their services wanted.
+/// Stops all runs in parallel, each in dependency order, and leaves their services wanted.
 pub fn halt(client: &Client) -> Result<Vec<Result<Report, Error>>, Error> {
-    // A manager that is shutting down starts nothing, and replaces no daemon that hangs.
+    // A service manager that is shutting down starts no daemon, and replaces none that hangs.
     let client = client.clone().without_service_manager();
     let mut runs = client.runs()?;
     runs.retain(|run| run.state().map_or(true, |state| state.is_active()));
@@ -27,7 +28,7 @@ pub fn halt(client: &Client) -> Result<Vec<Result<Report, Error>>, Error> {
     Ok(reports)
 }
 
-/// Starts again what a halt stopped. If nothing is halted, it starts no daemon.
+/// Starts the services that a halt stopped. If nothing is halted, this starts no daemon.
 pub fn resume(client: &Client) -> Result<(), Error> {
     if !client.runs()?.iter().any(|run| run.state().is_ok_and(|state| state.halted)) {
         return Ok(());

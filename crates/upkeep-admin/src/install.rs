@@ -1,4 +1,4 @@
-//! Putting the daemon under a service manager, and taking it out again. Services run throughout.
+//! Installing the daemon under systemd or launchd, and uninstalling it. Services keep running.
 
 use std::{fmt::Display, fs};
 
@@ -14,12 +14,11 @@ use upkeep_os::{
 };
 use upkeep_store::installation;
 
-/// What an install has come to.
+/// The result of an install.
 #[derive(Debug)]
 pub struct Installed {
-    /// The daemon that the manager has started.
     pub daemon: DaemonStatus,
-    /// Why services that ran already are not the manager's, and will be ended with their session.
+    /// Why services that were already running could not be moved out of their login session.
     pub attach_error: Option<String>,
 }
 
@@ -30,7 +29,7 @@ pub fn read(client: &Client) -> Result<Option<Installation>, Error> {
     })
 }
 
-/// Makes `wanted` true. If a first install fails, it is undone.
+/// Installs the daemon, or updates its installation. If a first install fails, it is undone.
 pub fn install(client: &Client, wanted: &Installation) -> Result<Installed, Error> {
     let owner = HomeOwner::authorize(wanted, "install")?;
     let before = owner.run_as(|| Ok(read(client).unwrap_or(None)))?;
@@ -50,7 +49,7 @@ pub fn install(client: &Client, wanted: &Installation) -> Result<Installed, Erro
     })
 }
 
-/// Undoes an install. A daemon that ran is replaced by one that runs on demand.
+/// Undoes an install. A running daemon is replaced by a daemon that runs on demand.
 pub fn uninstall(client: &Client, installed: &Installation) -> Result<(), Error> {
     let owner = HomeOwner::authorize(installed, "uninstall")?;
     let units = installed.units();
@@ -63,7 +62,7 @@ pub fn uninstall(client: &Client, installed: &Installation) -> Result<(), Error>
 
     let turn = owner.run_as(|| lock_daemon_start(client))?;
     let had_daemon = owner.run_as(|| client.daemon())?.running;
-    // A manager that has lost the unit would end all that the daemon started.
+    // A service manager that has lost the unit would kill everything that the daemon started.
     units.iter().filter(|unit| !unit.path.exists()).try_for_each(installation::write_unit)?;
     installed.control().disable().map_err(Error::failed)?;
     remove(client, installed, &owner)?;
@@ -74,7 +73,7 @@ pub fn uninstall(client: &Client, installed: &Installation) -> Result<(), Error>
     Ok(())
 }
 
-/// Keeps other commands from starting a daemon meanwhile.
+/// Keeps other commands from starting a daemon while the lock is held.
 pub(super) fn lock_daemon_start(client: &Client) -> Result<Lock, Error> {
     client.home_dir().create()?;
     let path = client.home_dir().start_lock();
@@ -101,7 +100,7 @@ fn write_and_start(
     let is_current = running.version.as_deref() == Some(env!("CARGO_PKG_VERSION"));
     if !(is_written && is_current && before == Some(wanted) && running.manager.is_some()) {
         owner.run_as(|| terminate(client, None))?;
-        // The manager would take a start for done while it has yet to see that one end.
+        // The manager ignores a start until it has seen the old daemon exit.
         let _ = wanted.control().stop();
     }
 
@@ -118,7 +117,7 @@ fn write_and_start(
     Ok(Installed { daemon, attach_error: claim.err().map(|error| error.to_string()) })
 }
 
-/// Every keeper and what it keeps, parents first, so that no child is born outside meanwhile.
+/// Every keeper and its descendants. Parents come first, so that no new child is left behind.
 fn supervised_pids(client: &Client) -> Vec<u32> {
     let runs = client.runs().unwrap_or_default();
     let nodes = runs.iter().filter_map(|run| run.status().ok()).flat_map(|status| status.nodes);
@@ -134,13 +133,15 @@ fn remove(client: &Client, installed: &Installation, owner: &HomeOwner) -> Resul
     installed.control().reload_after_removal().map_err(Error::failed)
 }
 
-/// Every refusal, before anything has changed.
+/// Makes every check that can refuse an install, before anything is changed.
 fn check_installable(
     wanted: &Installation,
     before: Option<&Installation>,
     owner: &HomeOwner,
 ) -> Result<(), Error> {
-    let paths = |it: &Installation| Vec::from_iter(it.units().into_iter().map(|unit| unit.path));
+    let paths = |installed: &Installation| {
+        Vec::from_iter(installed.units().into_iter().map(|unit| unit.path))
+    };
     if let Some(before) = before.filter(|before| paths(before) != paths(wanted)) {
         return Err(Error::refused(format!(
             "this home's daemon is installed already, as {}",
@@ -172,14 +173,14 @@ fn unreachable_error(it: &Installation, cause: impl Display) -> Error {
     Error::refused(format!("{fault}")).with_help(format!("{}", it.help(&fault)))
 }
 
-/// The user whose home it is. Root does nothing there with its own rights.
+/// The user who owns the home. Root touches the home only with that user's rights.
 struct HomeOwner {
     account: Account,
     is_current_user: bool,
 }
 
 impl HomeOwner {
-    /// Refuses a caller who may not change the installation.
+    /// Fails if the current user may not change the installation.
     fn authorize(it: &Installation, verb: &str) -> Result<Self, Error> {
         let us = account::resolve(None, None).map_err(Error::failed)?;
         let is_us = us.uid == it.uid;

@@ -1,8 +1,8 @@
-//! Looking after upkeep itself, as opposed to the services that it runs.
+//! Administering upkeep itself, as opposed to the services that it runs.
 //!
 //! Each module is a command, written as functions over a [`Client`](upkeep_client_core::Client).
 //!
-//! - [`install`] puts the daemon under systemd or launchd, and [`halt`] is what they run at shutdown.
+//! - [`install`] puts the daemon under systemd or launchd, which run [`halt`] at shutdown.
 //! - [`watchdog`] replaces a daemon that has crashed or hangs.
 //! - [`self_upgrade`] replaces upkeep's binary, and rolls back if the new daemon is not healthy.
 //! - [`doctor`] checks a home, and [`prune`] frees disk space in it.

@@ -1,4 +1,7 @@
-//! Finding what is no longer of use, having the daemon let go of it, and seeing what went.
+//! `upkeep prune`: freeing the disk space of runs, nodes, events and files that are no longer used.
+//!
+//! This finds the candidates and asks the daemon to release them. The daemon skips whatever is in
+//! use again, so the report lists only the files that are then gone.
 
 use std::{
     collections::BTreeSet,
@@ -17,68 +20,57 @@ use upkeep_store::{
     side_files::SideFileDir,
 };
 
-/// How old a journal's events must be, unless the user says. They are the history of a run that
-/// is still of use, and someone may be following it.
+/// How old events must be to be pruned. They are the history of a run that is still in use.
 const DEFAULT_JOURNAL_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-/// How often the daemon is asked. It passes over a run whose last events it is still syncing, and
-/// on a full disk one removal makes room for the next.
+/// How many times the daemon is asked. It skips a run whose last events it is still syncing, and on
+/// a full disk one removal makes room for the next.
 const ATTEMPTS: u32 = 3;
 
-/// What [`prune`] is to do.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PruneOptions {
-    /// Leaves what was written more recently than this.
+    /// Keeps whatever was written more recently than this.
     pub older_than: Option<Duration>,
-    /// Only says what would go.
     pub dry_run: bool,
 }
 
-/// What [`prune`] did.
 #[derive(Debug, Default)]
 pub struct PruneReport {
-    /// What is gone; after a dry run, what would be.
+    /// What was removed or, in a dry run, what would be.
     pub removed: Vec<Prunable>,
-    /// Why more is not.
     pub errors: Vec<Error>,
 }
 
-/// One thing that is no longer of use.
+/// Something that is no longer used, and the files that hold it.
 #[derive(Debug, Serialize)]
 pub struct Prunable {
-    /// The run that it belongs to, if any still does.
+    /// `None` for the remains of a run that has already been removed.
     pub run: Option<RunId>,
-    /// What it is.
     #[serde(flatten)]
     pub what: PrunableKind,
-    /// The disk space that it holds.
     pub bytes: u64,
-    /// Its files or folders, each with its inode.
+    /// Each file or folder, with the inode that it had when it was found.
     #[serde(skip)]
     files: Vec<(PathBuf, Option<u64>)>,
 }
 
-/// The sorts of [`Unused`] thing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum PrunableKind {
     /// A project that is down, and has no config.
     Run,
-    /// A task run that is over.
+    /// A task run that has ended.
     TaskRun,
     /// The folder and logs of an instance that was removed, or was ad hoc and has been stopped.
-    Node {
-        /// Its name.
-        node: InstanceId,
-    },
+    Node { node: InstanceId },
     /// Old events.
     Journal {
-        /// The byte at which those that stay begin.
+        /// The journal offset of the first event that is kept.
         before: u64,
     },
     /// Stored specs and environments that no node refers to.
     SideFiles,
-    /// What a prune that was interrupted had yet to delete.
+    /// Files that an interrupted prune had not deleted yet.
     Remains,
 }
 
@@ -89,19 +81,22 @@ impl Prunable {
         Self { run: run.map(|run| run.id().clone()), what, bytes, files }
     }
 
-    /// A start may have put something new in its place.
+    /// Compares inodes, since a start may have created a new file at the same path.
     fn is_gone(&self) -> bool {
         self.files.iter().all(|(path, then)| inode(path).is_none_or(|now| Some(now) != *then))
     }
 }
 
-/// `None` too for a file that has been emptied, as the newest side file is.
+/// `None` also for an empty file, since the newest side file is emptied and not deleted.
 fn inode(path: &Path) -> Option<u64> {
-    path.symlink_metadata().ok().filter(|it| it.is_dir() || it.len() > 0).map(|it| it.ino())
+    path.symlink_metadata()
+        .ok()
+        .filter(|file| file.is_dir() || file.len() > 0)
+        .map(|file| file.ino())
 }
-/// Removes what these runs no longer have a use for. The daemon is started only if there is
-/// something that it must let go of.
 
+/// Removes what these runs no longer use. The daemon is started only if there is something to
+/// remove.
 pub fn prune(client: &Client, runs: &[Run], how: PruneOptions) -> PruneReport {
     let mut pruned = PruneReport::default();
     pruned.delete_remains(None, &client.home_dir().runs_dir(), how);
@@ -131,7 +126,7 @@ impl PruneReport {
     }
 }
 fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable>, Error> {
-    // Listed first, so that what a start adds meanwhile is in the state that is read next.
+    // Listed first, so that whatever a start adds meanwhile is in the state that is read next.
     let (folders, side_files) = (run.dir().instances()?, SideFileDir::of(run.dir()).stored()?);
     let state = run.state()?;
     let age = older_than.unwrap_or_default();
@@ -161,7 +156,7 @@ fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable
     let known = state.instances().map(|(id, _)| id.clone());
     for node in known.chain(folders).collect::<BTreeSet<_>>() {
         let dir = run.dir().instance(&node);
-        // A journal that has lost its plan cannot say which nodes have left it.
+        // A journal that has lost its plan cannot say which nodes were removed from the plan.
         let is_spent = state.project.is_some() && state.is_prunable(&node);
         if is_spent && is_idle(&node) && is_older(&dir, age) {
             found.push((PrunableKind::Node { node }, vec![dir]));
@@ -171,12 +166,12 @@ fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable
         (journal::segments(run.dir())?, older_than.unwrap_or(DEFAULT_JOURNAL_AGE));
     let closed = &segments[..segments.len().saturating_sub(1)];
     let old: Vec<_> =
-        closed.iter().map(|it| it.1.clone()).take_while(|it| is_older(it, age)).collect();
+        closed.iter().map(|path| path.1.clone()).take_while(|it| is_older(it, age)).collect();
     if !old.is_empty() && !alerts::any_undelivered(run.dir(), &state) {
         found.push((PrunableKind::Journal { before: segments[old.len()].0 }, old));
     }
     let needed = state.files();
-    // The daemon keeps them all while an alert may need them to mask a value.
+    // The daemon keeps every side file while an alert may need one to mask a secret.
     let are_kept = upkeep_store::alerts::any_undelivered(run.dir(), &state);
     let unneeded = side_files.into_iter().filter(|(id, _)| !are_kept && !needed.contains(id));
     found.push((PrunableKind::SideFiles, unneeded.map(|(_, path)| path).collect()));
@@ -184,7 +179,8 @@ fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable
     Ok(found.into_iter().map(|(what, paths)| Prunable::new(Some(run), what, paths)).collect())
 }
 
-/// What the daemon passes over has come into use again, which is no error.
+/// Asks the daemon to remove `unused`. Whatever the daemon skips is in use again, which is no
+/// error.
 fn remove(run: &Run, mut unused: Vec<Prunable>, removed: &mut Vec<Prunable>) -> Result<(), Error> {
     let mut answer = Ok(());
     for _ in 0..ATTEMPTS {
@@ -192,8 +188,8 @@ fn remove(run: &Run, mut unused: Vec<Prunable>, removed: &mut Vec<Prunable>) -> 
             return Ok(());
         }
         answer = daemon::send_command(run.client(), &request_for(run, &unused)).map(drop);
-        // Judged before anything is deleted, while no inode can have been given out again.
-        let gone: Vec<_> = unused.extract_if(.., |it| it.is_gone()).collect();
+        // Checked before anything is deleted, so that no inode can have been reused.
+        let gone: Vec<_> = unused.extract_if(.., |item| item.is_gone()).collect();
         for parent in [run.client().home_dir().runs_dir(), run.dir().instances_dir()] {
             discard::trash_in(&parent).iter().try_for_each(|dir| discard::delete(dir))?;
         }
@@ -219,16 +215,15 @@ fn request_for(run: &Run, unused: &[Prunable]) -> Request {
     Request::Prune { run, instances, journal_before }
 }
 
-/// Whether a project's config is known not to be there. One that cannot be looked for may be.
+/// Whether a project's config is certainly missing, as opposed to unreadable.
 pub(crate) fn has_no_config(state: &RunState) -> bool {
     let is_missing = |file: &Path| file.try_exists().is_ok_and(|exists| !exists);
     // A link to the config may be gone while the config is not.
     let is_gone =
         |file: &Path, key| is_missing(file) && project::key_path(key).is_none_or(is_missing);
-    state
-        .project
-        .as_ref()
-        .is_some_and(|it| it.file.as_deref().is_none_or(|file| is_gone(file, &it.key)))
+    state.project.as_ref().is_some_and(|project| {
+        project.file.as_deref().is_none_or(|file| is_gone(file, &project.key))
+    })
 }
 
 fn is_older(path: &Path, age: Duration) -> bool {

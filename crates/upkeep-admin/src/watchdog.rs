@@ -1,6 +1,7 @@
-//! The watchdog: the process that a keeper or the template starts when the daemon may have failed.
+//! The watchdog: the process that a keeper or the fork server starts when the daemon may have
+//! failed.
 //!
-//! It looks at the daemon, carries out what [`next_step`] decides, and exits as soon as a daemon
+//! It observes the daemon, carries out what [`next_step`] decides, and exits as soon as a daemon
 //! answers or none is wanted.
 
 use std::{
@@ -42,16 +43,15 @@ use upkeep_store::{
     },
 };
 
-/// How long one ping waits. An answer that comes later is read by the next.
+/// How long one ping waits. A later answer is read by the next ping.
 const PING_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The pause between looks.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How long a daemon has to die of KILL before it is looked at again.
+/// How long a daemon has to exit after KILL before it is observed again.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
-/// Replaces the daemon if it has crashed or hangs. The watchdog's lock is this process's stdin.
 
+/// Replaces the daemon if it has crashed or hangs. The watchdog's lock is this process's stdin.
 pub fn run(client: &Client) {
     let mut watchdog = Watchdog {
         client,
@@ -69,12 +69,12 @@ pub fn run(client: &Client) {
     forget_stopped_daemon(client.home_dir());
 }
 
-/// A `daemon stop` may have set its key without removing the files, which would have each keeper
-/// start the watchdog in turn. The lock keeps a new daemon from writing its own meanwhile.
+/// Removes the recovery files that an interrupted `daemon stop` has left, or each keeper would
+/// start the watchdog in turn. The lock keeps a new daemon from writing its own files meanwhile.
 fn forget_stopped_daemon(home: &Home) {
     let is_stale = || {
         let restart = recovery::read_restart(home);
-        restart.is_some_and(|it| daemon_state::was_asked_to_stop(home, &it.identity))
+        restart.is_some_and(|restart| daemon_state::was_asked_to_stop(home, &restart.identity))
     };
     if is_stale()
         && let Ok(Some(_lock)) = daemon_lock::try_acquire(home)
@@ -86,9 +86,9 @@ fn forget_stopped_daemon(home: &Home) {
 
 struct Watchdog<'a> {
     client: &'a Client,
-    /// The daemon that `watchdog.json` named at the last look.
+    /// The daemon that `watchdog.json` named at the last observation.
     watched_daemon: Option<Identity>,
-    /// The running time for which that daemon has been silent, or gone.
+    /// How long that daemon has been silent or gone, not counting suspensions.
     waited: Duration,
     /// Set while there is no daemon: how many restarts in a row there have been.
     restarts_while_gone: Option<u32>,
@@ -101,12 +101,12 @@ struct StartingDaemon {
     child: Child,
     at: Instant,
     restarts: u32,
-    /// Keeps commands from starting a daemon too, until this one holds the daemon's lock.
+    /// Keeps commands from starting a daemon too, until this daemon holds the daemon lock.
     start_lock: Option<Lock>,
 }
 
 impl Watchdog<'_> {
-    /// Says whether to go on.
+    /// Takes one step, and returns whether to continue.
     fn step(&mut self, restart: &RestartRecord) -> bool {
         let (home, began) = (self.client.home_dir(), Instant::now());
         let was_gone = self.restarts_while_gone.is_some();
@@ -140,12 +140,12 @@ impl Watchdog<'_> {
         if self.watched_daemon.replace(restart.identity) != Some(restart.identity) {
             self.waited = Duration::ZERO;
         }
-        let ended = self.started.take_if(|it| !matches!(it.child.try_wait(), Ok(None)));
+        let ended = self.started.take_if(|daemon| !matches!(daemon.child.try_wait(), Ok(None)));
         let has_lock = daemon_lock::is_held(home).unwrap_or(false);
         if !has_lock && self.started.is_none() {
             let restarts = self.restarts_while_gone.unwrap_or_else(|| {
                 (self.waited, self.connection) = (Duration::ZERO, None);
-                // One that died early has not written its own `watchdog.json`.
+                // A daemon that exited early has not written its own `watchdog.json`.
                 match ended {
                     Some(it) => restarts_in_a_row(it.restarts, it.at.elapsed()),
                     None => restarts_in_a_row(restart.restarts, now().since(restart.started_at)),
@@ -168,7 +168,7 @@ impl Watchdog<'_> {
         }
     }
 
-    /// The connection is kept, so that a daemon which answers slowly is not taken for hung.
+    /// The connection is kept, so that a daemon which answers slowly does not count as hung.
     fn ping(&mut self) -> Result<(), ConnectError> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
@@ -177,7 +177,7 @@ impl Watchdog<'_> {
         let answer = connection.ping(PING_TIMEOUT);
         match answer {
             Err(ConnectError::Silent) => self.connection = Some(connection),
-            // That daemon has ended, and its silence says nothing about the next.
+            // That daemon has exited, so its silence does not count against the next daemon.
             Err(ConnectError::Absent) => self.waited = Duration::ZERO,
             _ => {}
         }
@@ -196,12 +196,17 @@ impl Watchdog<'_> {
             home,
             format!("the daemon (pid {pid}) has not answered for over {timeout}; killing it"),
         );
-        if let Some(running) = recovery::read_running(home).filter(|it| it.identity == identity) {
-            // This only words the alarm.
+        if let Some(running) =
+            recovery::read_running(home).filter(|record| record.identity == identity)
+        {
+            // This affects only the wording of the next daemon's alarm.
             let _ = recovery::write_running(home, &RunningRecord { hung: true, ..running });
         }
-        let kill = |it: Process| it.signal(Signal::KILL).and(it.wait_timeout(KILL_TIMEOUT));
-        if let Err(cause) = Process::open(&identity).and_then(|it| it.map(kill).transpose()) {
+        let kill =
+            |process: Process| process.signal(Signal::KILL).and(process.wait_timeout(KILL_TIMEOUT));
+        if let Err(cause) =
+            Process::open(&identity).and_then(|process| process.map(kill).transpose())
+        {
             log(home, format!("cannot kill the daemon (pid {pid}): {cause}"));
         }
     }
@@ -225,8 +230,8 @@ impl Watchdog<'_> {
     }
 }
 
-/// The binary that the daemon ran, if that is `own`, even when its file has been replaced or
-/// deleted. Otherwise `own` is a keeper's from before an upgrade, and is only the last resort.
+/// The binary to start. `own` is preferred if the daemon ran it, even if the file has been replaced
+/// since. Otherwise `own` is from a keeper older than an upgrade, and is the last resort.
 fn choose_program<'a>(own: &'a Path, restart: &'a RestartRecord) -> &'a Path {
     let own_id = fs::metadata(own).ok().map(|file| (file.dev(), file.ino()));
     if own_id != restart.program_id && restart.program.is_file() { &restart.program } else { own }
@@ -237,7 +242,7 @@ fn spawn(program: &Path, home: &Home, restart: &RestartRecord, restarts: u32) ->
     command.env_clear().envs(&restart.env).env("UPKEEP_HOME", home.path());
     command.args(["daemon", "run", "--restart", &restarts.to_string()]);
     command.args((!restart.boots).then_some("--on-demand"));
-    // With a full disk the log may be missing, which is no reason to have no daemon.
+    // On a full disk the log may not open, which must not prevent the restart.
     if let Ok(log) = open_private(&home.daemon_log()) {
         command.stderr(log);
     }

@@ -1,4 +1,4 @@
-//! The way in: one home, its runs and its daemon.
+//! [`Client`], the entry point: a handle to one home, from which its runs and daemon are reached.
 
 use std::{
     env,
@@ -11,21 +11,21 @@ use upkeep_store::Home;
 
 use crate::Error;
 
-/// The longest user name that is recorded, in characters.
+/// The longest user name that is recorded with a command, in characters.
 const MAX_USER_NAME: usize = 256;
 
-/// On whose behalf a client acts.
+/// Who the journal names as the sender of a client's commands.
 #[derive(Debug, Clone, Copy)]
 pub enum Principal {
     /// The user that this process runs as.
     User,
-    /// The bearer of the token with this name.
+    /// Whoever presented the API token with this name.
     Token(&'static str),
-    /// Nobody: it is a part of upkeep.
+    /// upkeep itself, so no sender is recorded.
     Upkeep,
 }
 
-/// One `UPKEEP_HOME`.
+/// A handle to one `UPKEEP_HOME`. It holds nothing open, and is cheap to clone.
 #[derive(Debug, Clone)]
 pub struct Client {
     pub(crate) home: Home,
@@ -36,12 +36,12 @@ pub struct Client {
 }
 
 impl Client {
-    /// The home that the `upkeep` command would use.
+    /// A client for the home that the `upkeep` command would use.
     pub fn from_env() -> Result<Self, Error> {
         Ok(Self::at(Home::from_env()?.path()))
     }
 
-    /// The home in this folder, which need not exist yet.
+    /// A client for the home in this folder, which need not exist yet.
     pub fn at(home: impl AsRef<Path>) -> Self {
         Self {
             home: Home::at(home),

@@ -1,4 +1,4 @@
-//! Typing to a service, and seeing its output as it is written. This is for `upkeep attach`.
+//! Typing to a service and reading its output as it is written, for `upkeep attach`.
 
 use std::{
     fs::File,
@@ -27,25 +27,24 @@ use crate::{
     daemon::{ConnectError, Connection},
 };
 
-/// How many lines from before are shown, so that a waiting prompt is seen with what led to it.
+/// How many earlier lines are shown, so that a waiting prompt is seen in its context.
 const REPLAYED_LINES: usize = 20;
 
 const LINES_PER_READ: usize = 4096;
 
-/// How long a daemon is waited for, and how often a missing one is looked for.
+/// The timeout for the daemon and the keeper, and the interval for retrying a missing daemon.
 const TIMEOUT: Duration = Duration::from_millis(500);
 
-/// How long a silent one is left alone, since each call to it holds up the keys.
+/// How long to leave a daemon that does not respond, since each call to it delays the typing.
 const SILENT_DAEMON_BACKOFF: Duration = Duration::from_secs(10);
 
-/// A hold on one process of a service. Its health is not checked while this lives.
+/// A connection to one process of a service. The daemon pauses health probes while this lives.
 #[derive(Debug)]
 pub struct Console {
-    /// Whose process it is.
     pub instance: InstanceId,
-    /// Whether `input` is the master of its terminal, and not a pipe.
+    /// Whether `input` is the master side of a terminal, as opposed to a pipe.
     pub is_terminal: bool,
-    /// Where to type. It never blocks.
+    /// The process's input. Writes never block.
     pub input: File,
     process: Process,
     incarnation: u64,
@@ -55,7 +54,7 @@ pub struct Console {
     home: Home,
     attach_request: Request,
     daemon: Option<UnixStream>,
-    /// When a daemon may next be looked for.
+    /// The earliest time to try the daemon again.
     next_connect: Instant,
 }
 
@@ -67,7 +66,7 @@ fn replay_start(dir: &Path, birth: Position) -> Position {
     start
 }
 impl Console {
-    /// Attaches to a service that has a process. This needs no daemon, and starts none.
+    /// Attaches to a service that has a process. This works without a daemon, and starts none.
     pub fn attach(run: &Run, name: &InstanceId) -> Result<Self, Error> {
         let state = run.state()?;
         let instance = match &state.resolve(std::slice::from_ref(name))?[..] {
@@ -77,7 +76,8 @@ impl Console {
                 return Err(Error::refused(format!("{name} has replicas\n{help}")));
             }
         };
-        let Some(definition) = state.definition(&instance).filter(|it| it.kind == Kind::Service)
+        let Some(definition) =
+            state.definition(&instance).filter(|definition| definition.kind == Kind::Service)
         else {
             return Err(Error::refused(format!("{name} is not a service, so it reads no input")));
         };
@@ -118,7 +118,7 @@ impl Console {
         console.notify_daemon();
         Ok(console)
     }
-    /// Some of what it has written since the last call. Empty once that is all.
+    /// The next part of the output. Empty once everything written so far has been read.
     pub fn read(&mut self) -> Result<Vec<u8>, Error> {
         let batch = self.log.read(LINES_PER_READ, Unfinished::Yield).map_err(Error::failed)?;
         let mut bytes = Vec::new();
@@ -129,14 +129,14 @@ impl Console {
         Ok(bytes)
     }
 
-    /// Whether the process has ended, and all that it wrote can be read.
+    /// Whether the process has exited, and all of its output is in the log.
     pub fn has_ended(&self) -> bool {
         if !self.process.wait_timeout(Duration::ZERO).unwrap_or(true) {
             return false;
         }
-        // Its keeper logs its last words before it records its end.
+        // The keeper logs the last output before it records the exit.
         let is_ours =
-            |it: &Incarnation| it.number == self.incarnation && it.phase == Phase::Running;
+            |seen: &Incarnation| seen.number == self.incarnation && seen.phase == Phase::Running;
         let is_unrecorded = || {
             let state = upkeep_keeper::read_record(&self.folder).unwrap_or_default();
             state.incarnation.as_ref().is_some_and(is_ours)
@@ -149,8 +149,8 @@ impl Console {
         true
     }
 
-    /// Sleeps until there may be output, the process has ended, `timeout` has passed, or some of
-    /// `also` are readable. Gives the places of those.
+    /// Sleeps until there may be output, the process exits, `timeout` passes, or one of `also` is
+    /// readable. Returns the indexes in `also` that are readable.
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
@@ -160,7 +160,7 @@ impl Console {
         let handles: Vec<_> = also.iter().copied().chain(own.into_iter().flatten()).collect();
         let timeout = timeout.or(self.daemon.is_none().then_some(TIMEOUT));
         let mut ready = self.watcher.wait(timeout, &handles)?.ready;
-        // The daemon says nothing more, so its socket is readable only when it has gone.
+        // The daemon sends nothing more, so its socket is readable only once it has exited.
         self.daemon.take_if(|_| ready.contains(&(also.len() + 1)));
         if self.daemon.is_none() && self.next_connect <= Instant::now() {
             self.notify_daemon();
@@ -169,7 +169,7 @@ impl Console {
         Ok(ready)
     }
 
-    /// With no daemon, nothing is checked that would need pausing.
+    /// Asks the daemon to pause health probes. With no daemon, there are no probes to pause.
     fn notify_daemon(&mut self) {
         let attend =
             |(connection, _): (Connection, _)| connection.into_stream(&self.attach_request);

@@ -1,11 +1,11 @@
-//! The one error of this crate.
+//! [`Error`], which every call returns: a kind for programs, and a message for people.
 
 use std::fmt;
 
 use upkeep_core::{UnknownNode, error_text};
 use upkeep_store::{FileError, home::HomeError, journal::ReadError};
 
-/// Why a call did not work. It reads as a sentence, which a `help:` line may follow.
+/// Why a call failed. It displays as a sentence, which a `help:` line may follow.
 #[derive(Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -13,22 +13,22 @@ pub struct Error {
     help: Option<String>,
 }
 
-/// What sort of [`Error`] it is.
+/// The category of an [`Error`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The call was wrong, or could not be recorded, and nothing changed.
+    /// The call was invalid, or could not be recorded, and nothing changed.
     Refused,
     /// A sandbox or the permissions keep this process from the daemon's socket.
     Blocked,
-    /// The daemon is alive, and does not answer.
+    /// The daemon is alive, but not responding.
     Silent,
-    /// It was tried, and failed.
+    /// The operation was attempted, and failed.
     Failed,
 }
 
 impl Error {
-    /// What sort of error it is.
+    /// The error's category.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -39,7 +39,6 @@ impl Error {
 }
 
 /// The parts of [`Error`] that only upkeep's own crates may use.
-
 pub trait ErrorExt {
     /// An error of the kind [`ErrorKind::Refused`].
     fn refused(message: impl fmt::Display) -> Self;

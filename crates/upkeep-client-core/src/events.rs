@@ -1,11 +1,11 @@
-//! Reading a run's events.
+//! Reading a run's events from its journal, from the start or from a cursor.
 
 use upkeep_core::{Cursor, Event, RunId};
 use upkeep_store::journal::{self, Reader};
 
 use crate::{Error, ErrorExt, Run, RunExt};
 
-/// A run's events, oldest first. After the last, `next` gives those that were added since.
+/// A run's events, oldest first. After `None`, `next` returns any events that were added since.
 #[derive(Debug)]
 pub struct Events {
     run: RunId,
@@ -13,7 +13,7 @@ pub struct Events {
     _hold: Option<upkeep_os::lock::Lock>,
 }
 
-/// Where a reading of events starts.
+/// Where to start reading events.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Since {
@@ -27,7 +27,7 @@ pub enum Since {
 }
 
 impl Run {
-    /// The events from some point on.
+    /// The events from `since` on.
     pub fn events_since(&self, since: &Since) -> Result<Events, Error> {
         match since {
             Since::Start => self.events(None),
@@ -39,7 +39,7 @@ impl Run {
         }
     }
 
-    /// The events after `cursor` or, with none, all that are kept.
+    /// The events after `cursor` or, with no cursor, all events that are kept.
     pub fn events(&self, cursor: Option<&Cursor>) -> Result<Events, Error> {
         let reader = match cursor {
             None => Reader::from_start(&self.dir).map_err(Error::refused)?,
@@ -57,12 +57,12 @@ impl Run {
 }
 
 impl Events {
-    /// The place just after the last event that was given.
+    /// The position just after the last event that was returned.
     pub fn cursor(&self) -> Cursor {
         Cursor::new(self.run.clone(), self.reader.offset())
     }
 
-    /// The next event, if it ends by `offset`. After `None` it is of no more use.
+    /// The next event, if it ends at or before `offset`. After `None`, this reader is unusable.
     pub(crate) fn next_before(&mut self, offset: u64) -> Result<Option<Event>, Error> {
         Ok(self.reader.next()?.filter(|_| self.reader.offset() <= offset))
     }

@@ -1,4 +1,4 @@
-//! Keeping a run's state current, and sleeping until it changes.
+//! [`Follower`] keeps a run's state current by reading its journal, and sleeps until that grows.
 
 use std::{os::fd::BorrowedFd, path::Path, time::Duration};
 
@@ -20,7 +20,7 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
-    /// Goes on from `state`, which is the fold of the journal up to `offset`.
+    /// Continues from `state`, which is the fold of the journal up to `offset`.
     pub fn new(dir: RunDir, (state, offset): (RunState, u64)) -> Result<Self, Error> {
         let _hold = crate::run::hold(&dir);
         Ok(Self { reader: Reader::at(&dir, offset)?, dir, state, watcher: None, _hold })
@@ -43,26 +43,26 @@ impl Follower {
         self.watcher.is_some()
     }
 
-    /// Watches the journal, and nothing that was watched before. Look once more before sleeping.
+    /// Watches the journal, and drops all other watches. Read once more before sleeping.
     pub fn reset_watcher(&mut self) -> Result<(), Error> {
         self.watcher.insert(Watcher::new()).add(&self.dir.journal()).map_err(watch_error)
     }
 
-    /// Folds the next event in, and gives it.
+    /// Applies the next event to the state, and returns the event.
     pub fn next(&mut self) -> Result<Option<Event>, Error> {
         Ok(self.reader.next()?.inspect(|event| self.state.apply(event)))
     }
 
-    /// Also wakes for changes in `dir`, if that exists.
+    /// Makes [`Self::sleep`] also wake for changes in `dir`, if that exists.
     pub fn also_watch(&mut self, dir: &Path) {
         if let Some(watcher) = &mut self.watcher {
             let _ = watcher.add(dir);
         }
     }
 
-    /// Sleeps until the journal grows, one of `also` is readable, or the time is up.
+    /// Sleeps until the journal grows, one of `also` is readable, or `timeout` passes.
     ///
-    /// The first call only starts watching, and returns so that the caller looks once more.
+    /// The first call only starts watching, and returns so that the caller reads once more.
     pub fn sleep(
         &mut self,
         timeout: Option<Duration>,

@@ -1,4 +1,7 @@
-//! Getting processes of MCP servers, and their pipes. This is for upkeep's own gateway.
+//! Asking the daemon for processes of MCP servers, on behalf of the gateway.
+//!
+//! A server is first [offered](offer), which stores its definition and starts nothing. Each
+//! [`spawn_child`] then has the daemon start a process whose stdin and stdout the caller holds.
 
 use std::{
     fs,
@@ -22,58 +25,51 @@ use upkeep_store::RunDir;
 
 use crate::{Client, Error, ErrorExt, RunExt, commands::once, daemon, logs};
 
-/// How many lines of stderr an end comes with.
+/// How many lines of stderr are quoted with an exit.
 const LAST_LINES: usize = 20;
 
-/// An `[mcp.NAME]` that a run knows.
+/// An `[mcp.NAME]` table that a run has stored.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Server {
-    /// Its run.
     pub run: RunId,
-    /// Its name.
     pub node: NodeName,
     /// Whether one process serves all clients.
     pub share: bool,
-    /// How long a process may go unused.
+    /// How long a process may be idle before it is stopped.
     pub idle_stop: Duration,
 }
 
-/// A process of a server.
+/// A running process of an MCP server.
 #[derive(Debug)]
 pub struct Child {
-    /// What `status`, `logs` and events call it.
+    /// The process's name in `status`, `logs` and events.
     pub instance: InstanceId,
-    /// Its PID.
     pub pid: u32,
-    /// Where to write to it, without blocking.
+    /// Non-blocking, as is `stdout`.
     pub stdin: OwnedFd,
-    /// Where to read from it, without blocking.
     pub stdout: OwnedFd,
-    /// What keeps it alive.
     pub handle: ChildHandle,
 }
 
-/// Dropping this stops its child. It is readable once the child's end is in the journal, or the
-/// daemon is gone.
+/// Controls a child, and stops it when dropped. The handle becomes readable once the child's exit
+/// is in the journal, or the daemon has exited.
 #[derive(Debug)]
 pub struct ChildHandle {
     stream: UnixStream,
     dir: RunDir,
 }
-
-/// How a child ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ExitReport {
     /// Such as "it exited with code 3".
     pub reason: String,
-    /// Whether its client or a command had asked for that.
+    /// Whether a client or a command had asked the child to stop.
     pub was_requested: bool,
-    /// The last lines that it logged.
+    /// The last lines of the child's log.
     pub stderr: Vec<String>,
 }
 
-/// Makes a plan's MCP servers known, or those named, and starts nothing. The children of one
-/// that has changed are stopped.
+/// Stores the named MCP servers of a plan, or all of them, and starts nothing. If a server's
+/// definition has changed, its children are stopped.
 pub fn offer(
     client: &Client,
     plan: Plan,
@@ -84,7 +80,8 @@ pub fn offer(
     offer_with_mode(client, StartMode::Offer, plan, names, environment, update)
 }
 
-/// The same for the plan of a command line. `up` forgets it, unless it has a child.
+/// Offers the one server of a plan made from a command line. `up` removes it, unless it has a
+/// child.
 pub fn offer_ad_hoc(
     client: &Client,
     plan: Plan,
@@ -135,8 +132,9 @@ fn offer_with_mode(
 /// A server as it was last offered. This starts no daemon.
 pub fn find_server(client: &Client, run: &RunId, node: &NodeName) -> Result<Server, Error> {
     let state = client.run(run)?.state()?;
-    let mut servers = state.nodes.values().map(|it| &it.definition);
-    let Some(found) = servers.find(|it| it.kind == Kind::Mcp && it.name == *node) else {
+    let mut servers = state.nodes.values().map(|node| &node.definition);
+    let Some(found) = servers.find(|server| server.kind == Kind::Mcp && server.name == *node)
+    else {
         return Err(Error::refused(format!("{run} has no MCP server named `{node}`")));
     };
     let (share, idle_stop) = (found.policy.share, found.policy.idle_stop);
@@ -144,8 +142,8 @@ pub fn find_server(client: &Client, run: &RunId, node: &NodeName) -> Result<Serv
     Ok(Server { run: run.clone(), node: node.clone(), share, idle_stop })
 }
 
-/// Returns once the process exists. Its forerunner in that seat is ended, and journalled, first.
-/// With no `environment` it inherits what the server was offered with.
+/// Starts a process of a server. The slot's previous process is stopped, and its exit recorded,
+/// first. With no `environment`, the process gets the environment that the server was offered with.
 pub fn spawn_child(
     client: &Client,
     server: &Server,
@@ -179,19 +177,19 @@ pub fn spawn_child(
     }
 }
 
-/// Adds a line to the log of a live child, if that can be done promptly.
+/// Adds a line to the log of a live child, unless that would block.
 pub fn append_to_log(client: &Client, run: &RunId, instance: &InstanceId, bytes: &[u8]) {
     let _ = upkeep_keeper::add_to_log(&client.home.run(run).instance(instance), bytes);
 }
 
-/// The names of a child's two pipes, which last only until it has opened them.
+/// The paths of a child's two named pipes, which are removed once the child has opened them.
 struct PipePaths([PathBuf; 2]);
 
 impl PipePaths {
     fn create(&self) -> io::Result<(OwnedFd, OwnedFd)> {
         let [input, output] = &self.0;
         self.0.iter().try_for_each(|path| pipe::create(path))?;
-        // A pipe takes a writer only while it has a reader.
+        // A named pipe can be opened for writing only while it has a reader.
         let _reader = pipe::open_reader(input)?;
         Ok((pipe::open_nonblocking_writer(input)?, pipe::open_reader(output)?))
     }
@@ -204,20 +202,22 @@ impl Drop for PipePaths {
 }
 
 impl ChildHandle {
-    /// Has the child stopped. Call it before closing stdin, so that its end is no alarm.
+    /// Asks for the child to be stopped. Call this before closing stdin, or the exit raises an
+    /// alarm.
     pub fn stop(&self) {
         self.send(SpawnChildRequest::STOP);
     }
 
-    /// Has its tree killed, with no grace.
+    /// Asks for the child's process tree to be killed, with no grace period.
     pub fn kill(&self) {
         self.send(SpawnChildRequest::KILL);
     }
 
-    /// Waits for its end. `None` if the daemon went first; the next one ends the child.
+    /// Waits for the child to exit. `None` if the daemon exited first; the next daemon stops the
+    /// child.
     pub fn wait(self) -> Option<ExitReport> {
         let mut line = Vec::new();
-        // An async runtime may have changed this.
+        // An async runtime may have made the socket non-blocking.
         self.stream.set_nonblocking(false).ok()?;
         BufReader::new(&self.stream).read_until(b'\n', &mut line).ok()?;
         match serde_json::from_slice::<Envelope<Reply>>(&line).ok()?.body {
@@ -228,7 +228,7 @@ impl ChildHandle {
         }
     }
 
-    /// This fails only if the child or the daemon is gone, which [`Self::end`] then says.
+    /// A send fails only if the child or the daemon is gone, which [`Self::wait`] then reports.
     fn send(&self, order: u8) {
         let _ = socket::send(&self.stream, &[order], &[]);
     }

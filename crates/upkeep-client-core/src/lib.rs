@@ -18,18 +18,23 @@
 
 mod client;
 pub mod commands;
+#[allow(missing_docs, reason = "not part of upkeep-client")]
 pub mod console;
 pub mod daemon;
 mod error;
 mod events;
 mod follower;
+#[allow(missing_docs, reason = "not part of upkeep-client")]
 pub mod hosting;
 pub mod liveness;
 mod logs;
+#[allow(missing_docs, reason = "not part of upkeep-client")]
 pub mod project;
+#[allow(missing_docs, reason = "not part of upkeep-client")]
 pub mod release_upgrade;
 pub mod restore;
 mod run;
+#[allow(missing_docs, reason = "not part of upkeep-client")]
 mod run_guard;
 mod status;
 mod surfaces;

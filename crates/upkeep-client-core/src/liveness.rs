@@ -1,5 +1,6 @@
-//! Whether the process that the journal names is still there, by the keeper's record and the
-//! process table.
+//! Checking the journal's account of a process against the keeper's record and the process table.
+//!
+//! The journal lags for a moment after each exit, and for as long as no daemon is running.
 
 use std::time::Duration;
 
@@ -8,27 +9,27 @@ use upkeep_keeper::{Incarnation as Recorded, Phase};
 use upkeep_os::process::Identity;
 use upkeep_store::RunDir;
 
-/// How long a daemon that is at work may take to record an end.
+/// How long a responsive daemon may take to record an exit.
 pub(crate) const RECORD_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The end of a main process that the journal has yet to tell of.
+/// An exit of a main process that is not in the journal yet.
 #[derive(PartialEq)]
 enum ProcessExit {
-    /// A daemon that is at work records it in a moment.
+    /// A responsive daemon is about to record the exit.
     Unrecorded,
-    /// The daemon knows, and is waiting for the rest of the tree.
+    /// The daemon has seen the exit, and is waiting for the rest of the process tree.
     StoppingTree,
 }
 
 fn unrecorded_exit(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<ProcessExit> {
     let is_dead = |identity: &Identity| identity.is_local() && !identity.is_alive();
-    // The record is read only now, since nearly every process that is asked about is alive.
+    // Checked before the keeper's record is read, since nearly every process is alive.
     let journalled = identity_of(current).filter(is_dead)?;
     let seen = keeper_record(id, current, dir);
     if seen.as_ref().is_some_and(|seen| seen.awaits_pidfile) {
         return None;
     }
-    // `MAINPID` or a pidfile may have handed over to another process.
+    // `MAINPID` or a pidfile may have named another process as the main process.
     let main = seen.as_ref().and_then(|seen| seen.identity).unwrap_or(journalled);
     let lingers = seen.is_some_and(|seen| matches!(seen.phase, Phase::Lingering { .. }));
     let is_being_ended = current.stopping.is_some() || current.survivors.is_some();
@@ -39,17 +40,19 @@ fn unrecorded_exit(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Opti
     })
 }
 
-/// Whether the journal has a process for an instance that is gone, and is not being seen to.
+/// Whether an instance's process has exited, and the daemon has yet to act on that.
 pub fn has_ended(state: &RunState, id: &InstanceId, dir: &RunDir) -> bool {
     state.current(id).and_then(|current| unrecorded_exit(id, current, dir))
         == Some(ProcessExit::Unrecorded)
 }
 
-/// Takes a dead process out of a status. What sort of end it was is left for the daemon to say,
-/// which it does once the whole tree is gone.
+/// Removes a dead process from a status. The daemon decides whether the exit was a crash, once the
+/// whole process tree is gone.
 pub(crate) fn hide_if_dead(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     let current = state.current(&node.name);
-    let Some(current) = current.filter(|it| unrecorded_exit(&node.name, it, dir).is_some()) else {
+    let Some(current) =
+        current.filter(|current| unrecorded_exit(&node.name, current, dir).is_some())
+    else {
         return;
     };
     (node.pid, node.started_at, node.uptime_seconds, node.memory_bytes) = (None, None, None, None);
@@ -59,8 +62,7 @@ pub(crate) fn hide_if_dead(node: &mut NodeStatus, state: &RunState, dir: &RunDir
     }
 }
 
-/// With no daemon at work, the journal may be out of date. The keeper's record and the process
-/// table are not.
+/// Corrects a status that may be out of date because no daemon is responding.
 pub fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     let Some(current) = state.current(&node.name) else {
         if state.instance(&node.name).is_some_and(|instance| instance.is_start_pending())
@@ -120,7 +122,7 @@ pub(crate) fn keeper_record(
     record.incarnation.filter(|seen| seen.number == current.number)
 }
 
-/// The live process of a later incarnation, which a journal that was full or damaged lacks.
+/// The live process of a later incarnation, which is missing from a full or damaged journal.
 fn newer_process(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Identity> {
     let seen = upkeep_keeper::read_record(&dir.instance(id)).ok()?.incarnation?;
     seen.identity.filter(|identity| seen.number > current.number && identity.is_alive())

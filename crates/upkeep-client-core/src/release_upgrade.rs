@@ -1,4 +1,4 @@
-//! Asking for an upgrade, and following it. The daemon drives it, so dropping this changes nothing.
+//! Asking the daemon to upgrade a release of the user's services, and following the progress.
 
 use std::time::{Duration, Instant};
 
@@ -11,10 +11,10 @@ use upkeep_store::journal::Reader;
 
 use crate::{Client, Error, ErrorExt, Run, RunGuard, commands::outcome, daemon};
 
-/// How often the daemon is asked whether the journal is behind.
+/// How often the daemon is asked for progress that it could not write to the journal.
 const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_secs(3);
 
-/// An upgrade that the daemon has taken on.
+/// An upgrade that the daemon has accepted. Dropping this does not cancel it.
 pub struct PendingUpgrade {
     run: Run,
     mission: Box<UpgradePlan>,
@@ -23,8 +23,6 @@ pub struct PendingUpgrade {
     guard: RunGuard,
     last_poll: Instant,
 }
-
-/// Something that happened in an upgrade's run.
 pub enum UpgradeUpdate {
     /// The upgrade has begun a step, or has ended.
     Stepped(UpgradeRecord),
@@ -33,8 +31,7 @@ pub enum UpgradeUpdate {
 }
 
 impl PendingUpgrade {
-    /// Makes the plan known to its project's run, and has one of its releases moved.
-
+    /// Stores the request's plan in the project's run, and starts the upgrade.
     pub fn start(client: &Client, request: UpgradeRequest) -> Result<Self, Error> {
         let UpgradeRequest { plan, release, environment, .. } = &request;
         let nodes = plan.nodes.iter().filter(|node| node.release.as_ref() == Some(release));
@@ -58,35 +55,36 @@ impl PendingUpgrade {
             _ => Err(Error::failed("the daemon took the upgrade, and did not record it")),
         }
     }
-    /// Its run.
     pub fn run(&self) -> &Run {
         &self.run
     }
 
-    /// What it sets out to do.
+    /// The changes that the upgrade plans to make.
     pub fn planned(&self) -> &ChangeSet {
         &self.mission.planned
     }
 
-    /// Whether an instance is one that the upgrade runs for itself, such as its fetch.
+    /// Whether an instance is a task that the upgrade itself runs, such as the download.
     pub fn is_own_task(&self, id: &InstanceId) -> bool {
         self.mission.tasks.values().any(|task| task.name == *id.node())
     }
 
-    /// The services that `up` would start, and that stay stopped beside others that run.
+    /// The services that `up` would start, but that stay stopped while the release's others run.
     pub fn left_out(&self) -> Vec<&NodeName> {
         let services = self.guard.state().services_of(&self.mission.release);
-        let wanted = Vec::from_iter(services.filter(|(_, it)| it.wanted).map(|(id, _)| id.node()));
+        let wanted = Vec::from_iter(
+            services.filter(|(_, instance)| instance.wanted).map(|(id, _)| id.node()),
+        );
         let is_left_out = |name: &&NodeName| !wanted.is_empty() && !wanted.contains(name);
         self.mission.services.iter().filter(is_left_out).collect()
     }
 
-    /// How it stands, as of the last news.
+    /// The upgrade's record, as of the last update.
     pub fn record(&self) -> &UpgradeRecord {
         &self.record
     }
 
-    /// Waits for news, but no longer than `timeout`. A daemon that has died is replaced.
+    /// Waits for updates, for at most `timeout`. Starts another daemon if the daemon has died.
     pub fn poll(&mut self, timeout: Duration) -> Result<Vec<UpgradeUpdate>, Error> {
         self.guard.ensure_daemon()?;
         let mut news = self.read()?;
@@ -99,8 +97,9 @@ impl PendingUpgrade {
             let ahead = self
                 .run
                 .unrecorded()
-                .and_then(|mut it| it.state.releases.remove(&self.mission.release));
-            let record = ahead.and_then(|release| release.record).filter(|it| *it != self.record);
+                .and_then(|mut unrecorded| unrecorded.state.releases.remove(&self.mission.release));
+            let record =
+                ahead.and_then(|release| release.record).filter(|record| *record != self.record);
             news.extend(record.map(|record| self.step(record)));
         }
         Ok(news)

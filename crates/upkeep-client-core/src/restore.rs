@@ -1,4 +1,6 @@
-//! Getting back in touch with a home's processes after its files were removed.
+//! Getting back in touch with a home's daemon and keepers after someone deleted the home's files.
+//!
+//! The processes are found in the process table, and asked to write their files again.
 
 use std::time::Duration;
 
@@ -14,14 +16,14 @@ use crate::{
     daemon::{ConnectError, Connection, connect_or_start, has_no_socket, unlink_from_original},
 };
 
-/// How long the daemon has to look its files over. Whether it hangs is for the command to find out.
+/// How long the daemon has to check its files. The command itself finds out if the daemon hangs.
 const PING_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// The same for one that has a whole home to write.
+/// How long a daemon has to write a whole home again.
 const RESTORE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Has the daemon, or else the keepers, write again the files that someone removed. A command
-/// calls this before it reads any. Where nothing of the home runs, nothing is made.
+/// Makes the daemon, or else the keepers, write the deleted files again. A command calls this
+/// before it reads any file. If no process of the home is running, nothing is created.
 pub fn restore_removed_files(client: &Client) -> Result<(), Error> {
     let Some(processes) = find_processes_with_no_daemon(client)? else { return Ok(()) };
     processes.restore_keepers();
@@ -30,9 +32,10 @@ pub fn restore_removed_files(client: &Client) -> Result<(), Error> {
         journal::end(&run.dir).is_ok_and(|end| end == 0) && has_unknown_process(&run)
     };
     if processes.runs().iter().any(is_lost) {
-        // Only a daemon can write a journal, and it answers this once it has heard the keepers.
-        // If none starts, the command goes on.
-        let _ = connect_or_start(client).map(|mut it| it.call(&Request::Hold, RESTORE_TIMEOUT));
+        // Only a daemon can write a journal, and it answers this once it has heard from the
+        // keepers. If no daemon starts, the command goes on without one.
+        let _ =
+            connect_or_start(client).map(|mut daemon| daemon.call(&Request::Hold, RESTORE_TIMEOUT));
     }
     Ok(())
 }
@@ -42,7 +45,8 @@ pub fn reach_daemon(client: &Client) -> Result<(), Error> {
     find_processes_with_no_daemon(client).map(drop)
 }
 
-/// `None` if there is a daemon, which has been asked to restore its files, or no telling.
+/// The home's processes, or `None` if a daemon may be running. A daemon is asked to restore its
+/// files.
 fn find_processes_with_no_daemon(client: &Client) -> Result<Option<HomeProcesses>, Error> {
     unlink_from_original(&client.home)?;
     let ping = |timeout| Connection::connect_and_ping(&client.home, timeout).map(drop);
@@ -59,7 +63,7 @@ fn find_processes_with_no_daemon(client: &Client) -> Result<Option<HomeProcesses
     Ok(Some(processes))
 }
 
-/// Whether a keeper has a process that the journal lacks, as after its deletion.
+/// Whether a keeper has a process that the journal lacks, as after the journal was deleted.
 pub fn has_unknown_process(run: &Run) -> bool {
     let running = discovery::running_instances(&run.dir);
     run.state().is_ok_and(|state| running.iter().any(|id| state.current(id).is_none()))

@@ -1,4 +1,6 @@
-//! Commands for one run.
+//! [`Run`], a handle to one run of a home, and the ways to look a run up.
+//!
+//! What can be done with a run is in `commands`, `status`, `events`, `logs`, `wait` and `watch`.
 
 use upkeep_core::{RunId, RunState, SideFileCache, closest_match};
 use upkeep_os::lock::{self, Lock};
@@ -6,9 +8,9 @@ use upkeep_store::{RunDir, journal, projects, side_files::SideFileDir};
 
 use crate::{Client, Error, ErrorExt};
 
-/// One run: a project's services with the tasks that they need, or one graph of tasks.
+/// A handle to one run: a project's services with the tasks that they need, or one graph of tasks.
 ///
-/// A name such as `web` means each replica of that node, and `web#2` one of them.
+/// A name such as `web` means every replica of that node, and `web#2` means one replica.
 #[derive(Debug, Clone)]
 pub struct Run {
     pub(crate) client: Client,
@@ -20,12 +22,12 @@ impl Run {
         Self { client: client.clone(), dir: client.home.run(id) }
     }
 
-    /// Its name.
+    /// The run's name.
     pub fn id(&self) -> &RunId {
         self.dir.id()
     }
 
-    /// Whether it is a project's standing run, as opposed to a task run.
+    /// Whether this is a project's standing run, as opposed to a task run.
     pub fn is_standing(&self) -> bool {
         upkeep_store::projects::is_standing(&self.dir)
     }
@@ -79,7 +81,7 @@ impl RunExt for Run {
 }
 
 impl Client {
-    /// Every run, by name.
+    /// Every run in the home, sorted by name.
     pub fn runs(&self) -> Result<Vec<Run>, Error> {
         Ok(projects::runs(&self.home)?.iter().map(|id| Run::new(self, id)).collect())
     }
@@ -98,7 +100,7 @@ impl Client {
     }
 }
 
-/// Each project, and the task runs that are going or cannot be read and so may be.
+/// Every standing run, and the task runs that are active or unreadable.
 pub fn current_runs(client: &Client) -> Result<Vec<Run>, Error> {
     let mut runs = client.runs()?;
     runs.retain(|run| run.is_standing() || run.state().map_or(true, |state| state.is_active()));
@@ -110,7 +112,7 @@ pub fn standing_run(client: &Client, key: &str) -> Result<Option<Run>, Error> {
     Ok(projects::find(&client.home, key)?.map(|id| Run::new(client, &id)))
 }
 
-/// As [`Run::hold`]. The lock is on the folder, so that a reader writes nothing.
+/// As [`RunExt::hold`]. The lock is on the folder, so that a reader creates no file.
 pub(crate) fn hold(dir: &RunDir) -> Option<Lock> {
     Lock::share_folder(dir.path()).ok()
 }

@@ -1,4 +1,5 @@
-//! Staying with a run: following its state, and seeing to it that it has a daemon.
+//! [`RunGuard`] follows a run's state and keeps a daemon running, for `up --foreground` and
+//! `upgrade`.
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -13,13 +14,12 @@ use crate::{
     follower::Follower,
 };
 
-/// How long the daemon has to answer.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// How often a daemon is tried for while there is none.
+/// The longest sleep while there is no daemon.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// While this lasts, the daemon does not exit for idleness.
+/// While this is connected, the daemon does not exit for being idle.
 pub struct RunGuard {
     run: Run,
     follower: Follower,
@@ -27,17 +27,17 @@ pub struct RunGuard {
 }
 
 impl RunGuard {
-    /// Starts to stay with the run. Call [`Vigil::secure_daemon`] next.
+    /// Starts following the run. Call [`Self::ensure_daemon`] next.
     pub fn new(run: &Run) -> Result<Self, Error> {
         Ok(Self { run: run.clone(), follower: Follower::load(&run.dir)?, connection: None })
     }
 
-    /// The run, as of the last look.
+    /// The run's state, as of the last [`Self::wait`] or [`Self::sync`].
     pub fn state(&self) -> &RunState {
         &self.follower.state
     }
 
-    /// Starts a daemon, unless the last look found one.
+    /// Connects to the daemon if necessary, and starts one if none is running.
     pub fn ensure_daemon(&mut self) -> Result<(), Error> {
         if self.connection.is_none() {
             self.connection = Some(daemon::connect_or_start(&self.run.client)?);
@@ -46,20 +46,20 @@ impl RunGuard {
         Ok(())
     }
 
-    /// Looks again, once the daemon has journalled all that follows from what has been seen so far.
-    /// Says whether there was a daemon to do that.
+    /// Waits until the daemon has journalled everything that follows from the events so far, and
+    /// reads that. Returns whether a daemon answered.
     pub fn sync(&mut self) -> Result<bool, Error> {
         let is_driven = self.call(&Request::Ping);
         self.catch_up().map(|()| is_driven)
     }
 
-    /// Has the daemon kill what is stopping, without waiting out its grace.
+    /// Asks the daemon to kill whatever is stopping, without waiting out the grace period.
     pub fn force_stop(&mut self) {
         self.call(&Request::ForceStop { run: self.run.id().clone() });
     }
 
-    /// Sleeps until the journal grows, the daemon ends, one of `also` is readable or the time is
-    /// up, and looks again. Gives the places of those in `also` that are readable.
+    /// Sleeps until the journal grows, the daemon exits, one of `also` is readable or `timeout`
+    /// passes, and reads the new events. Returns the indexes in `also` that are readable.
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
@@ -79,7 +79,7 @@ impl RunGuard {
         let answer = self
             .connection
             .as_mut()
-            .map_or(Err(ConnectError::Absent), |it| it.call(request, CALL_TIMEOUT));
+            .map_or(Err(ConnectError::Absent), |daemon| daemon.call(request, CALL_TIMEOUT));
         answer.inspect_err(|_| self.connection = None).is_ok()
     }
 
@@ -88,7 +88,7 @@ impl RunGuard {
             match self.follower.next() {
                 Ok(Some(_)) => {}
                 Ok(None) => return Ok(()),
-                // This process was suspended for so long that the journal has moved on.
+                // This process was suspended for so long that its unread events were trimmed.
                 Err(_) => {
                     return Follower::load(&self.run.dir).map(|follower| self.follower = follower);
                 }

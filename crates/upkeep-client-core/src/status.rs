@@ -1,4 +1,4 @@
-//! Status: what the journal says, checked against what the OS says.
+//! A run's status: the state that its journal records, checked against the OS.
 
 use std::{collections::BTreeMap, thread, time::Instant};
 
@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl Run {
-    /// The state of each instance. This starts no daemon, and is true without one.
+    /// The status of each instance. This starts no daemon, and is accurate without one.
     pub fn status(&self) -> Result<Status, Error> {
         status_with(self, daemon::probe(&self.client).0)
     }
@@ -25,16 +25,17 @@ impl Run {
         connection.unrecorded(self.id(), READER_TIMEOUT).ok()?
     }
 
-    /// Gives the daemon a moment to record the ends that have come, and names the incarnations
-    /// for which it has not.
+    /// Gives the daemon a moment to record exits that have happened. Returns the incarnations whose
+    /// exit is still unrecorded.
     fn wait_for_exit_events(
         &self,
         state: &mut RunState,
         offset: &mut u64,
     ) -> Result<BTreeMap<InstanceId, u64>, Error> {
         let ended = state.instances().filter(|(id, _)| has_ended(state, id, &self.dir));
-        let mut ended: BTreeMap<_, _> =
-            ended.filter_map(|(id, it)| Some((id.clone(), it.current.as_ref()?.number))).collect();
+        let mut ended: BTreeMap<_, _> = ended
+            .filter_map(|(id, instance)| Some((id.clone(), instance.current.as_ref()?.number)))
+            .collect();
         let started = Instant::now();
         while !ended.is_empty() && started.elapsed() < RECORD_TIMEOUT {
             thread::sleep(RECORD_TIMEOUT / 200);
@@ -48,7 +49,7 @@ impl Run {
     }
 }
 
-/// As [`Run::status`], for a caller that has looked at the daemon already.
+/// As [`Run::status`], for a caller that has already pinged the daemon.
 pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status, Error> {
     let is_driven = driver == Some(Driver::Active);
     let (mut state, mut offset) = journal::load(&run.dir)?;
@@ -69,7 +70,7 @@ pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status, Error> {
             verify(node, &state, &run.dir);
         }
         add_live_figures(node, &state, &run.dir);
-        // Only a process with no memory can be dead, so the others cost no second look.
+        // Only a process with no memory can be dead, so the others need no check.
         if node.pid.is_some() && node.memory_bytes.unwrap_or(0) == 0 {
             hide_if_dead(node, &state, &run.dir);
         }
@@ -81,9 +82,10 @@ pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status, Error> {
 fn add_live_figures(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     let Some(current) = state.current(&node.name).filter(|_| node.pid.is_some()) else { return };
     if identity_of(current).is_some_and(|identity| identity.is_local()) {
-        let keeper = current.process.as_ref().map(|it| it.keeper_pid);
+        let keeper = current.process.as_ref().map(|process| process.keeper_pid);
         let memory = node.pid.zip(keeper).and_then(|(pid, keeper)| TreeMemory::of(pid, keeper));
-        let limit = state.definition(&node.name).and_then(|it| it.policy.max_memory);
+        let limit =
+            state.definition(&node.name).and_then(|definition| definition.policy.max_memory);
         node.memory_bytes = memory.map(|memory| memory.estimate(limit));
     }
     if let Some(seen) = keeper_record(&node.name, current, dir) {

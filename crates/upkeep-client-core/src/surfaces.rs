@@ -1,4 +1,4 @@
-//! What nodes and people say to each other.
+//! Gates and surfaces: how nodes send messages and questions to people, and how people answer.
 
 use std::os::fd::BorrowedFd;
 
@@ -23,14 +23,14 @@ pub struct Question {
 }
 
 impl Run {
-    /// Opens a gate that waits. The note goes on record with it.
+    /// Opens a waiting gate. The note is recorded in the journal.
     pub fn attest(&self, gate: &NodeName, note: Option<&str>) -> Result<(), Error> {
         check_may_open_gates("open a gate")?;
         self.send_once(OnceCommand::Attest { gate: gate.clone(), note: note.map(Into::into) })
             .map(drop)
     }
 
-    /// Takes the next unread surface, blocking ones first. Each is given out once.
+    /// Takes the next unread surface, blocking surfaces first. Each surface is returned only once.
     pub fn next_surface(&self) -> Result<Option<Surface>, Error> {
         if self.state()?.inbox.unread().next().is_none() {
             return Ok(None);
@@ -56,7 +56,7 @@ impl Run {
         self.raise(node, kind, text, true)
     }
 
-    /// For a node: writes an event of its own, which never counts as one of upkeep's.
+    /// For a node: writes a custom event, which is never mistaken for one of upkeep's events.
     pub fn emit(&self, node: &InstanceId, kind: &str, data: Value) -> Result<Event, Error> {
         self.send_once(OnceCommand::Emit { node: node.clone(), kind: kind.into(), data })?
             .ok_or_else(missing_event_error)
@@ -82,12 +82,12 @@ impl Run {
 }
 
 impl Question {
-    /// The surface.
+    /// The surface that was raised.
     pub fn surface(&self) -> &Surface {
         &self.surface
     }
 
-    /// Waits for the reply, through any number of daemons. `None` if the question was withdrawn.
+    /// Waits for the reply, across restarts of the daemon. `None` if the question was withdrawn.
     pub fn answer(self) -> Result<Option<String>, Error> {
         await_answer(self, &[])
     }
@@ -110,7 +110,7 @@ pub fn await_answer(
             }
         }
         if !watcher.wait(None, interruptions).map_err(watch_error)?.ready.is_empty() {
-            // With no daemon to tell, the question goes when its node ends.
+            // With no daemon to tell, the question is withdrawn when its node exits.
             if daemon::probe(&question.run.client).1.is_some() {
                 let _ = question
                     .run
@@ -125,7 +125,7 @@ fn missing_event_error() -> Error {
     Error::failed("the daemon took the command, and the journal has no record of it")
 }
 
-/// Refuses if this process was started by such an agent.
+/// Fails if [`NO_GATES_VARIABLE`] is set. `what` is the refused action, for the message.
 pub(crate) fn check_may_open_gates(what: &str) -> Result<(), Error> {
     match std::env::var_os(NO_GATES_VARIABLE) {
         None => Ok(()),

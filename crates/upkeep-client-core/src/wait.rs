@@ -1,4 +1,4 @@
-//! Waiting for one node to reach some point, without changing anything.
+//! Waiting until one node is ready, has exited or has printed a line, as `upkeep wait` does.
 
 use std::{
     collections::BTreeMap,
@@ -24,13 +24,13 @@ use crate::{
 pub enum Until {
     /// A service is ready, or a task is done.
     Ready,
-    /// Its process has ended, in whatever way.
+    /// The node's process has exited, in any way.
     Exit,
-    /// A task is done, with its retries if it takes them, or a service has exited with 0.
+    /// A task is done, after retries if it needs them, or a service has exited with code 0.
     Success,
-    /// Its process has printed a line that matches this regular expression.
+    /// The node's process has printed a line that matches this regular expression.
     Output(String),
-    /// As [`Self::Output`], for a line from this place on, whichever of its processes prints it.
+    /// As [`Self::Output`], for a line from this position on, from any of the node's processes.
     OutputFrom(String, LogStart),
 }
 
@@ -40,16 +40,16 @@ pub enum Until {
 pub enum Waited {
     /// The condition is met.
     Met,
-    /// It no longer can be, for this reason.
+    /// The condition can no longer be met, for this reason.
     Impossible(String),
-    /// The time ran out.
+    /// The timeout passed.
     Elapsed,
 }
 
 impl Run {
-    /// Waits until each instance of `name` meets the condition. It starts no daemon.
+    /// Waits until each instance of `name` meets the condition. This starts no daemon.
     ///
-    /// A node with no process, and none on the way, is judged by its last one.
+    /// If a node has no process and none is about to start, its last process counts.
     pub fn wait(
         &self,
         name: &InstanceId,
@@ -64,7 +64,7 @@ impl Run {
         }
         let (mut driver, mut connection) = daemon::probe(&self.client);
         loop {
-            // Judged after each event, since an end may be followed at once by a restart.
+            // Checked after each event, since an exit may be followed at once by a restart.
             let is_current = follower.next()?.is_none();
             let is_driven = !is_current || driver != Some(upkeep_core::Driver::Absent);
             for (id, mut waiter) in std::mem::take(&mut open) {
@@ -89,7 +89,7 @@ impl Run {
                     follower.also_watch(&self.dir.instance(id));
                     follower.also_watch(&self.dir.log(id));
                 }
-                // With no keeper to write its record, only the process itself tells of its end.
+                // With no keeper to record the exit, the process itself has to be watched.
                 if !is_driven && !upkeep_keeper::has_keeper(&self.dir.instance(id)) {
                     let identity = follower.state.current(id).and_then(liveness::identity_of);
                     processes.extend(identity.and_then(|identity| Process::open(&identity).ok()?));
@@ -111,7 +111,7 @@ struct Waiter {
 
 enum WaitTarget {
     Ready,
-    /// An end of an incarnation after the one with this number.
+    /// The exit of an incarnation whose number is greater than `after`.
     End {
         after: u64,
         must_succeed: bool,
@@ -128,7 +128,7 @@ impl Waiter {
         let settles = state.definition(&id).is_some_and(|definition| definition.kind.settles());
         let aim = match until {
             Until::Ready => WaitTarget::Ready,
-            // A task that is cut short may exit with 0, and one that fails may be tried again.
+            // An interrupted task may exit with 0, and a failed task may be retried.
             Until::Success if settles => WaitTarget::Ready,
             Until::Exit => WaitTarget::End { after, must_succeed: false },
             Until::Success => WaitTarget::End { after, must_succeed: true },
@@ -150,7 +150,7 @@ impl Waiter {
         Ok(Self { id, target: aim })
     }
 
-    /// `None` while it may yet be met.
+    /// The result, or `None` while the condition may still be met.
     fn check(
         &mut self,
         state: &RunState,
@@ -227,7 +227,7 @@ impl Waiter {
             let is_final = |culprit: &&&InstanceId| {
                 state
                     .instance(culprit)
-                    .is_some_and(|it| it.current.is_none() && !it.is_start_pending())
+                    .is_some_and(|blocker| blocker.current.is_none() && !blocker.is_start_pending())
             };
             let culprit = blockers.get(id.node()).filter(is_final);
             Ok(culprit.map(|culprit| Waited::Impossible(format!("{id} is blocked by {culprit}"))))

@@ -27,7 +27,7 @@ fn event(dir: &RunDir, seq: u64) -> Event {
     Event::new(seq, Default::default(), dir.id().clone(), "web".parse().ok(), &fact)
 }
 
-/// Writes every event, and now and then dies in the middle of a line. Gives the number of tears.
+/// Writes every event, and now and then dies in the middle of a line. Returns how often it died.
 fn write(dir: &RunDir, mut rng: fastrand::Rng, read: &AtomicU64) -> u32 {
     let mut tears = 0;
     loop {
@@ -48,19 +48,21 @@ fn write(dir: &RunDir, mut rng: fastrand::Rng, read: &AtomicU64) -> u32 {
         if state.seq == EVENTS {
             return tears;
         }
-        // The torn line is not the one that the next writer puts in its place.
+        // The torn line differs from the line that the next writer puts in its place.
         let line = serde_json::to_vec(&event(dir, 1_000_000 + state.seq)).unwrap();
         let files = fs::read_dir(dir.journal()).unwrap().map(|entry| entry.unwrap().path());
-        let newest = files.filter(|path| path.extension().is_some_and(|it| it == "jsonl")).max();
+        let newest = files
+            .filter(|path| path.extension().is_some_and(|extension| extension == "jsonl"))
+            .max();
         let mut segment = File::options().append(true).open(newest.unwrap()).unwrap();
         segment.write_all(&line[..rng.usize(1..=line.len())]).unwrap();
         tears += 1;
     }
 }
 
-/// Reads on from `cursor` in one way or the other, and stops a monitor at any point.
+/// Reads on from `cursor` with a watch or an event iterator, and drops the iterator at any point.
 fn read(run: &Run, cursor: &Cursor, rng: &mut fastrand::Rng) -> (Vec<u64>, Cursor) {
-    // As between two commands, the cursor goes by way of its text.
+    // The cursor goes through its text form, as it does between two commands.
     let cursor: Cursor = cursor.to_string().parse().unwrap();
     if rng.bool() {
         let mut events = run.events(Some(&cursor)).unwrap();

@@ -8,27 +8,24 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use upkeep_os::account::Account;
 
-/// Where a home is when nothing says otherwise, from its user's own folder.
+/// The default home, relative to the user's home folder.
 pub const DEFAULT_HOME: &str = ".local/state/upkeep";
 
-/// The file in a home by which a user who may not ask the manager has it start the daemon.
+/// A file in the home. A user who may not control the manager touches it to start the daemon.
 pub const WAKE_FILE: &str = "wake";
 
-/// A service manager.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Manager {
-    /// That of most Linux systems.
     Systemd,
-    /// That of macOS.
     Launchd,
 }
 
 impl Manager {
-    /// The one that this kind of system has.
+    /// The service manager of this OS.
     pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
 
-    /// Where `account` keeps its own units.
+    /// The folder in which `account` keeps its own units.
     pub fn user_unit_dir(self, account: &Account) -> PathBuf {
         let own = env::home_dir().unwrap_or_else(|| account.home.clone());
         let config = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
@@ -56,20 +53,21 @@ impl FromStr for Manager {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let known = [Self::Systemd, Self::Launchd];
-        known.into_iter().find(|it| it.to_string() == text).ok_or("write systemd or launchd")
+        known
+            .into_iter()
+            .find(|manager| manager.to_string() == text)
+            .ok_or("write systemd or launchd")
     }
 }
 
-/// Whose manager it is.
+/// Whether the daemon runs under a user's service manager or the machine's.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "scope", rename_all = "kebab-case")]
 pub enum Scope {
-    /// One user's.
     User {
-        /// Where the units are.
+        /// The folder of the user's units.
         folder: PathBuf,
     },
-    /// The machine's.
     System,
 }
 
@@ -78,13 +76,11 @@ pub enum Scope {
 #[serde(try_from = "String")]
 pub struct UnitText(pub(crate) String);
 
-/// Something is not [`Text`].
 #[derive(Debug, thiserror::Error)]
 #[error("a unit file cannot hold {0:?}, which is not UTF-8 or has a control character")]
 pub struct InvalidUnitText(PathBuf);
 
 impl UnitText {
-    /// Checks a path, or any other text.
     pub fn new(text: impl AsRef<Path>) -> Result<Self, InvalidUnitText> {
         let text = text.as_ref();
         let fit = text.to_str().filter(|text| !text.contains(char::is_control));
@@ -115,53 +111,48 @@ impl fmt::Display for UnitText {
 /// How one home's daemon is installed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Installation {
-    /// Who starts it.
     pub manager: Manager,
-    /// For whom.
     #[serde(flatten)]
     pub scope: Scope,
-    /// Whom it runs as.
+    /// The user that the daemon runs as.
     pub user: UnitText,
-    /// That user's id.
     pub uid: u32,
-    /// Its home, with no link in the path.
+    /// The home's real path.
     pub home: UnitText,
-    /// Whether its units go by the bare name `upkeep`. All others have the home's hash in theirs.
+    /// Whether the units have the bare name `upkeep`. Other homes' units have a hash in their
+    /// names.
     pub primary: bool,
-    /// The binary.
     pub program: UnitText,
-    /// Its `UPKEEP_IDLE_EXIT`.
+    /// The daemon's `UPKEEP_IDLE_EXIT`.
     pub idle_exit: Option<UnitText>,
 }
 
-/// A file that the manager reads.
+/// A systemd unit file, or a launchd property list.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Unit {
-    /// Where it belongs.
     pub path: PathBuf,
-    /// What it says.
     pub text: String,
 }
 
 impl Installation {
-    /// What the manager calls the daemon.
+    /// The name of the daemon's unit.
     pub fn name(&self) -> String {
         if self.primary { "upkeep".into() } else { format!("upkeep-{}", self.home_hash()) }
     }
 
-    /// Whether something that was not written for this home is in the unit's place.
+    /// Whether the unit's path holds a file that upkeep did not write for this home.
     pub fn is_foreign_unit(&self, unit: &Unit) -> bool {
         fs::symlink_metadata(&unit.path).is_ok()
             && !fs::read_to_string(&unit.path)
                 .is_ok_and(|text| text.contains(&self.marker_comment()))
     }
 
-    /// Whether the daemon's user has no say over the manager, and uses [`WAKE_FILE`] instead.
+    /// Whether the daemon's user may not control the manager, and uses [`WAKE_FILE`] instead.
     pub fn uses_wake_file(&self) -> bool {
         self.scope == Scope::System && self.uid != 0
     }
 
-    /// Whether this process may run its binary.
+    /// Whether this process may execute the installed binary.
     pub fn is_executable(&self) -> bool {
         upkeep_os::privilege::may_execute(self.program.as_ref())
     }
@@ -174,7 +165,7 @@ impl Installation {
         hex::encode(&Sha256::digest(&self.home.0)[..6])
     }
 
-    /// The comment by which a unit is known as this home's, in every release.
+    /// The comment that marks a unit as this home's. It must be the same in every release.
     pub(crate) fn marker_comment(&self) -> String {
         format!("Written by `upkeep daemon install` for home {}.", self.home_hash())
     }

@@ -1,4 +1,4 @@
-//! launchd's jobs, and `launchctl`.
+//! launchd: the property lists of the daemon's job and the shutdown job, and calls of `launchctl`.
 
 use std::process::Command;
 
@@ -14,13 +14,13 @@ pub(crate) fn units(it: &Installation) -> Vec<Unit> {
         entry("KeepAlive", "<dict><key>SuccessfulExit</key><false/></dict>"),
         entry("ThrottleInterval", "<integer>1</integer>"),
         entry("ExitTimeOut", "<integer>5</integer>"),
-        // Services inherit it, and any other type is throttled.
+        // Services inherit the process type, and any other type is throttled.
         entry("ProcessType", &string("Interactive")),
     ];
     if it.uses_wake_file() {
         daemon.push(entry("WatchPaths", &array([it.wake_file().as_str()])));
     }
-    // launchd has no command for a job's stop, so this one waits for the TERM of a shutdown.
+    // launchd runs no command when a job stops, so the shutdown job waits for TERM instead.
     let companion = vec![entry("ExitTimeOut", "<integer>900</integer>")];
     vec![
         job(it, &it.name(), &["daemon", "run", "--manager", "launchd"], daemon),
@@ -85,7 +85,7 @@ impl Launchd<'_> {
         }
     }
 
-    /// What `launchctl` calls the daemon and its companion.
+    /// The names that `launchctl` uses for the daemon's job and the shutdown job.
     fn targets(&self) -> [String; 2] {
         [self.0.name(), self.0.shutdown_unit_name()]
             .map(|label| format!("{}/{label}", self.domain()))
@@ -98,10 +98,10 @@ impl Launchd<'_> {
         Ok(())
     }
 
-    /// The TERM of a `bootout` would have the companion stop every service.
+    /// Kills the job first, since the TERM of a `bootout` would make it stop every service.
     fn unload_shutdown_job(&self) -> Result<(), ToolError> {
         let [_, companion] = self.targets();
-        // It fails if the companion does not run.
+        // This fails if the job is not running.
         let _ = launchctl(&["kill", "KILL", &companion]);
         Self::unload(&companion)
     }
@@ -127,17 +127,17 @@ impl ManagerControl for Launchd<'_> {
         Ok(())
     }
 
-    /// A job that stayed loaded would come back if it had to be killed.
+    /// Unloads the job, since launchd would restart a loaded job whose daemon had to be killed.
     fn stop(&self) -> Result<(), ToolError> {
         let [daemon, _] = self.targets();
         if self.0.uses_wake_file() {
-            // Its user could not load it again.
+            // The daemon's user could not load the job again.
             return launchctl(&["kill", "TERM", &daemon]).map(drop);
         }
         Self::unload(&daemon)
     }
 
-    /// launchd does not group processes in a way that could be changed.
+    /// launchd has no way to move a process into a job.
     fn attach_processes(&self, _: &[u32]) -> Result<(), ToolError> {
         Ok(())
     }
@@ -147,7 +147,7 @@ impl ManagerControl for Launchd<'_> {
         self.unload_shutdown_job().and_then(|()| Self::unload(&daemon))
     }
 
-    /// A job that is not loaded is known only by its file.
+    /// launchd knows an unloaded job only by its file, so there is nothing to reload.
     fn reload_after_removal(&self) -> Result<(), ToolError> {
         Ok(())
     }

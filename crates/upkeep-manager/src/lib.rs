@@ -27,7 +27,7 @@ pub use self::{
 };
 
 impl Installation {
-    /// Its files: the daemon's first, then that of the companion which acts at shutdown.
+    /// The unit files: first the daemon's, then the unit that stops the services at shutdown.
     pub fn units(&self) -> Vec<Unit> {
         match self.manager {
             Manager::Systemd => systemd::units(self),
@@ -35,7 +35,7 @@ impl Installation {
         }
     }
 
-    /// The commands of its service manager.
+    /// The commands of the installation's service manager.
     pub fn control(&self) -> Box<dyn ManagerControl + '_> {
         match self.manager {
             Manager::Systemd => Box::new(systemd::Systemd(self)),
@@ -43,7 +43,7 @@ impl Installation {
         }
     }
 
-    /// All that is wrong with it, as seen from the binary at `this`. It changes nothing.
+    /// Everything that is wrong with the installation. `this` is the binary that is running.
     pub fn problems(&self, this: &Path) -> Vec<InstallProblem> {
         let mut faults = self.problems_in_files(this);
         match self.control().check_reachable() {

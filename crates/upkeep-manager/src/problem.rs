@@ -1,4 +1,4 @@
-//! How an installation can have gone wrong since it was made.
+//! What can go wrong with an installation, and the advice for each problem.
 
 use std::path::PathBuf;
 
@@ -6,10 +6,8 @@ use serde::Serialize;
 
 use crate::installation::{Installation, Scope};
 
-/// One thing that is wrong with an installation.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
 #[serde(tag = "fault", rename_all = "kebab-case")]
-#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
 pub enum InstallProblem {
     #[error("the unit {} is missing", path.display())]
     UnitMissing { path: PathBuf },
@@ -28,7 +26,7 @@ pub enum InstallProblem {
 }
 
 impl Installation {
-    /// What to do about a fault, as a sentence.
+    /// What the user should do about a problem.
     pub fn help(&self, fault: &InstallProblem) -> String {
         match fault {
             InstallProblem::NoLinger { user } => {
@@ -41,7 +39,7 @@ impl Installation {
         }
     }
 
-    /// The command line that does `verb`, which is `install` or `uninstall`, for it.
+    /// The command line that does `verb`, which is `install` or `uninstall`, for this installation.
     pub fn command(&self, verb: &str) -> String {
         let sudo = if self.scope == Scope::System { "sudo " } else { "" };
         let system =

@@ -1,4 +1,4 @@
-//! systemd's units, and its tools.
+//! systemd: the text of the units, and calls of `systemctl`, `loginctl` and `busctl`.
 
 use std::process::Command;
 use std::time::Duration;
@@ -10,10 +10,10 @@ use crate::{
     tool::{self, ToolError},
 };
 
-/// How long a request to stop may take to be queued. Signals follow if it is not.
+/// How long systemd has to queue a stop. After that the caller sends signals itself.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How long it may take to read every unit again. On a slow machine that takes longest.
+/// How long systemd has to reload every unit, which is its slowest step on a slow machine.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub(crate) fn units(it: &Installation) -> Vec<Unit> {
@@ -113,8 +113,8 @@ fn quote(text: &str) -> String {
     format!("\"{}\"", escape_specifiers(text).replace('\\', r"\\").replace('"', "\\\""))
 }
 
-/// systemd refuses a program with a quote or a backslash in its path, and has no way to write a
-/// `$` there. As an argument of the shell, any path will do.
+/// The program for an `Exec` line. systemd refuses a quote or a backslash in a program's path, and
+/// has no escape for `$` there. As an argument of the shell, any path works.
 fn exec_command(path: &str) -> String {
     if path.chars().all(|char| char.is_alphanumeric() || "/._-+@% ".contains(char)) {
         return quote(path);
@@ -130,7 +130,7 @@ impl Systemd<'_> {
         let mut command = Command::new(program);
         if self.0.scope != Scope::System {
             command.arg("--user");
-            // It is unset under cron and `sudo -u`, where the user's manager may run all the same.
+            // The variable is unset under cron and `sudo -u`, though the user's manager may run.
             if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
                 command.env("XDG_RUNTIME_DIR", format!("/run/user/{}", self.0.uid));
             }
@@ -156,7 +156,7 @@ impl Systemd<'_> {
         self.0.name() + ".service"
     }
 
-    /// The units that are started and stopped by name: all but the companion.
+    /// The units that are started and stopped by name: all but the shutdown unit.
     fn startable_units(&self) -> impl Iterator<Item = String> {
         let companion = self.0.shutdown_unit_name();
         unit_names(self.0).into_iter().filter(move |name| !name.starts_with(&companion))
@@ -180,18 +180,18 @@ impl ManagerControl for Systemd<'_> {
     }
 
     fn enable(&self) -> Result<(), ToolError> {
-        // By path, since the manager's XDG_CONFIG_HOME need not be ours.
+        // By path, since the manager's XDG_CONFIG_HOME may differ from this process's.
         let paths = self.0.units().into_iter().map(|unit| unit.path);
         tool::run(self.systemctl(&["enable"]).args(paths), RELOAD_TIMEOUT)?;
         if self.lacks_linger() {
-            // Policy may forbid it. That is then among the faults.
+            // Policy may forbid lingering, which `problems` then reports.
             let _ = self.loginctl(&["enable-linger"]);
         }
         Ok(())
     }
 
     fn start(&self) -> Result<(), ToolError> {
-        // The companion comes with the daemon. To wait for it could be to wait for the caller.
+        // The shutdown unit starts with the daemon. Waiting for it could wait for this process.
         tool::run(self.systemctl(&["start"]).args(self.startable_units()), tool::TIMEOUT).map(drop)
     }
 
@@ -209,7 +209,7 @@ impl ManagerControl for Systemd<'_> {
     }
 
     fn disable(&self) -> Result<(), ToolError> {
-        // The daemon is stopped while its unit is loaded: without `KillMode`, all would be killed.
+        // The daemon is stopped while its unit is loaded, since `KillMode` protects the services.
         self.reload()?;
         tool::run(self.systemctl(&["stop"]).args(self.startable_units()), tool::TIMEOUT)?;
         tool::run(self.systemctl(&["disable"]).args(unit_names(self.0)), RELOAD_TIMEOUT).map(drop)
@@ -217,7 +217,7 @@ impl ManagerControl for Systemd<'_> {
 
     fn reload_after_removal(&self) -> Result<(), ToolError> {
         self.reload()?;
-        // Only now, when it has no `ExecStop` left. Either fails if the unit has gone already.
+        // The shutdown unit has no `ExecStop` only now. Both calls fail if the unit is gone.
         let _ = self.run(&["stop", &format!("{}.service", self.0.shutdown_unit_name())]);
         let _ = self.run(&["reset-failed", &self.service()]);
         Ok(())

@@ -1,3 +1,5 @@
+//! The text of the units, and the detection of units that have changed.
+
 use std::env;
 
 use super::*;
@@ -24,7 +26,11 @@ fn user() -> Scope {
 #[track_caller]
 fn assert_has_lines(unit: &Unit, lines: &[&str]) {
     for line in lines {
-        assert!(unit.text.lines().any(|it| it.trim() == *line), "no {line} in:\n{}", unit.text);
+        assert!(
+            unit.text.lines().any(|found| found.trim() == *line),
+            "no {line} in:\n{}",
+            unit.text
+        );
     }
 }
 
@@ -70,7 +76,7 @@ fn launchd_reads_odd_paths_as_text_and_spares_services() {
 #[test]
 fn each_home_has_units_of_its_own() {
     let [one, two] = ["/one", "/two"].map(|path| installation(Manager::Systemd, user(), path));
-    assert!(one.units().iter().all(|unit| two.units().iter().all(|it| it.path != unit.path)));
+    assert!(one.units().iter().all(|unit| two.units().iter().all(|other| other.path != unit.path)));
     assert_eq!(
         Installation { primary: true, ..one }.units()[0].path,
         Path::new("/units/upkeep.service")

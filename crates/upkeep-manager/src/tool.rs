@@ -1,4 +1,4 @@
-//! Running one of a manager's tools, which may be missing, refuse or hang.
+//! Running a service manager's tool, such as `systemctl`, which may be missing, fail or hang.
 
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -6,16 +6,15 @@ use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-/// How long a tool may say nothing before it is given up on.
+/// How long a tool may print nothing before it is killed.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The most of a tool's output that is read.
+/// The most bytes of a tool's output that are read.
 const MAX_OUTPUT: u64 = 4 << 20;
 
-/// The most of it that an error quotes, in characters.
+/// The most characters of that output that an error quotes.
 const MAX_QUOTED: usize = 1000;
 
-/// A tool did not do what it was asked.
 #[derive(Debug, thiserror::Error)]
 #[error("`{command}` failed: {cause}")]
 pub struct ToolError {
@@ -23,7 +22,7 @@ pub struct ToolError {
     cause: String,
 }
 
-/// Gives all that the tool printed, on either stream.
+/// Runs a tool, and returns what it printed on stdout and stderr.
 pub(super) fn run(command: &mut Command, patience: Duration) -> Result<String, ToolError> {
     let cause = match capture_output(command, patience) {
         Ok((status, said)) if status.success() => return Ok(said),

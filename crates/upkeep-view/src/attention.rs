@@ -1,4 +1,4 @@
-//! What will not get better until a person acts.
+//! The problems and questions in a run that stay until a person acts.
 
 use serde::Serialize;
 use upkeep_core::{
@@ -8,21 +8,21 @@ use upkeep_core::{
 
 use super::run_view::RunView;
 
-/// Why a person is needed, gravest first.
+/// Why a person is needed, most serious first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AttentionKind {
-    /// An upgrade failed, and so did the old version.
+    /// An upgrade failed, and so did its rollback.
     RollbackCriticalFailed,
-    /// An upgrade failed, and there is no automatic way back.
+    /// An upgrade failed, and cannot be rolled back automatically.
     RollbackNeeded,
     /// The journal cannot be written.
     Unrecorded,
-    /// upkeep cannot check or launch some of the nodes.
+    /// upkeep cannot probe or launch some of the nodes.
     Impaired,
-    /// A service is alive, and does not answer.
+    /// A service is running, but not responding.
     Silent,
-    /// A node of a standing run has failed or crashed, and will not be tried again.
+    /// A node of a standing run has failed or crashed, and will not be retried.
     Failed,
     /// A gate waits to be attested.
     Gate,
@@ -33,19 +33,14 @@ pub enum AttentionKind {
 /// One thing that needs a person.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Attention {
-    /// What sort of thing.
     pub kind: AttentionKind,
-    /// Its run.
     pub run: RunId,
-    /// The instance that it is about.
     pub node: Option<InstanceId>,
-    /// The release that it is about.
     pub release: Option<NodeName>,
-    /// What a reply names.
+    /// The surface to reply to.
     pub surface: Option<SurfaceId>,
-    /// What happened, or what is asked. It may hold anything that a node wrote.
+    /// What happened, or what is asked. This may hold anything that a node wrote.
     pub text: String,
-    /// Since when, if that is on record.
     pub since: Option<Timestamp>,
 }
 
@@ -80,28 +75,29 @@ pub(super) fn collect(run: &RunView, state: &RunState) -> Vec<Attention> {
                 let is_felled = state.stopped_by.as_ref() == Some(&node.name);
                 let is_left =
                     node.state != State::Stopped && node.wanted && !instance.is_start_pending();
-                // One that gave up has raised a question, which says more.
-                let has_asked = status.waiting.iter().any(|it| it.node == node.name);
+                // A node that has given up has raised a question, which says more.
+                let has_asked = status.waiting.iter().any(|decision| decision.node == node.name);
                 if has_asked || !(is_left || is_felled) {
                     return None;
                 }
                 let last = instance.last.as_ref().filter(|_| instance.current.is_none());
-                let text = node.reason.as_deref().or(last.and_then(|it| it.message.as_deref()));
+                let text = node.reason.as_deref().or(last.and_then(|last| last.message.as_deref()));
                 let text = text.unwrap_or(match (node.state, node.next_run) {
                     (_, Some(_)) => "its last run failed, and its schedule goes on",
                     (State::Failed, None) => "it failed, and is not tried again",
                     _ => "it crashed, and is not restarted",
                 });
-                item(AttentionKind::Failed, text, last.map(|it| it.at))
+                item(AttentionKind::Failed, text, last.map(|last| last.at))
             }
             _ => return None,
         };
         Some(Attention { node: Some(node.name.clone()), ..found })
     };
-    let decisions = status.waiting.iter().map(|it| {
-        let kind = if it.gate.is_some() { AttentionKind::Gate } else { AttentionKind::Question };
-        let (node, surface) = (Some(it.node.clone()), it.surface);
-        Attention { node, surface, ..item(kind, &it.prompt, Some(it.since)) }
+    let decisions = status.waiting.iter().map(|decision| {
+        let kind =
+            if decision.gate.is_some() { AttentionKind::Gate } else { AttentionKind::Question };
+        let (node, surface) = (Some(decision.node.clone()), decision.surface);
+        Attention { node, surface, ..item(kind, &decision.prompt, Some(decision.since)) }
     });
     (status.releases.iter().filter_map(of_release))
         .chain(status.unrecorded.iter().map(|cause| item(AttentionKind::Unrecorded, cause, None)))

@@ -1,4 +1,4 @@
-//! A finished task run that is not shown. It takes no watch, and its state is not kept.
+//! A finished task run that is too old to be shown. Its folder is not watched, nor its state kept.
 
 use std::{os::unix::fs::MetadataExt, time::SystemTime};
 
@@ -8,19 +8,19 @@ use upkeep_store::{RunDir, journal};
 #[derive(Debug)]
 pub(super) struct HiddenRun {
     pub ended: Timestamp,
-    /// The inode and modification time of its folder, which the daemon touches at each edit.
+    /// The inode and modification time of the run's folder, which the daemon touches at each edit.
     stamp: (u64, SystemTime),
 }
 
 impl HiddenRun {
-    /// `None` unless it is a task run that has ended.
+    /// `None` unless the run is a task run that has ended.
     pub fn read(dir: &RunDir) -> Option<Self> {
-        // Taken first, so that an edit during the reading leaves it outdated.
+        // Taken first, so that an edit during the read leaves the stamp outdated.
         let stamp = stamp(dir).filter(|_| !dir.project().exists())?;
         Some(Self { ended: journal::load(dir).ok()?.0.task_run?.ended?, stamp })
     }
 
-    /// Whether the run has been neither edited nor replaced by another of its name.
+    /// Whether the run has been neither edited nor replaced by another run with the same name.
     pub fn is_current(&self, dir: &RunDir) -> bool {
         stamp(dir) == Some(self.stamp)
     }

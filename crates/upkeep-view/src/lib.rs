@@ -1,7 +1,9 @@
-//! Every run of a home at a glance, kept current. This is for `top` and the dashboard.
+//! A live view of every run in a home, for `top` and the dashboard.
 //!
-//! A board folds each journal once, and then sleeps until a folder changes or the daemon ends. It
-//! starts no daemon, and keeps none from exiting. It follows only the runs that it shows.
+//! A [`HomeView`] folds each journal once, and then sleeps until a folder changes or the daemon
+//! exits. It starts no daemon, and does not keep one running. [`usage`] measures CPU and memory.
+//!
+//! The crate is internal and has no stable API.
 
 mod attention;
 mod hidden_run;
@@ -28,31 +30,30 @@ pub use self::{
 };
 use self::{hidden_run::HiddenRun, pinger::DaemonPinger, shown_run::ShownRun};
 
-/// How many of the task runs that have ended are shown.
+/// How many finished task runs are shown.
 const MAX_ENDED: usize = 20;
 
-/// How things stand at one moment.
+/// The state of a home at one moment.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct HomeSnapshot {
-    /// That moment.
     pub at: Timestamp,
-    /// How the daemon looks; `None` if its socket is blocked.
+    /// The daemon's state. `None` if its socket is blocked.
     pub driver: Option<Driver>,
-    /// The standing runs by name, the task runs that are going, and those that ended last.
+    /// The standing runs by name, then the running task runs, then the latest finished task runs.
     pub runs: Vec<RunView>,
-    /// What needs a person, gravest first.
+    /// What needs a person, most serious first.
     pub attention: Vec<Attention>,
-    /// Why some runs are left out.
+    /// The errors for runs that could not be read.
     pub unreadable: Vec<String>,
 }
 
 impl HomeSnapshot {
-    /// Whether a daemon answers. If none does, each state has been checked against the OS.
+    /// Whether a daemon responds. If none does, each state has been checked against the OS.
     pub fn is_live(&self) -> bool {
         self.driver == Some(Driver::Active)
     }
 
-    /// What to tell people when it is not live.
+    /// The warning to show if no daemon responds.
     pub fn warning(&self) -> Option<&'static str> {
         match self.driver {
             Some(Driver::Active) => None,
@@ -67,36 +68,35 @@ impl HomeSnapshot {
     }
 }
 
-/// Why [`Board::wait`] returned. All is empty when the time ran out.
+/// Why [`HomeView::wait`] returned. Every field is empty after a timeout.
 #[derive(Debug, Default, PartialEq)]
 pub struct Changes {
-    /// The runs that may have changed, come or gone.
+    /// The runs that may have changed, appeared or disappeared.
     pub runs: BTreeSet<RunId>,
-    /// Whether the daemon looks otherwise than it did.
+    /// Whether the daemon's state has changed.
     pub driver: bool,
-    /// The places in `also` of those that are readable.
+    /// The indexes in `also` that are readable.
     pub ready: Vec<usize>,
 }
 
 impl Changes {
-    /// Whether a new view may differ by more than the time.
+    /// Whether a new snapshot may differ by more than its time.
     pub fn is_change(&self) -> bool {
         self.driver || !self.runs.is_empty()
     }
 }
 
-/// The runs of one home, and its daemon.
+/// Follows the runs of one home, and its daemon.
 #[derive(Debug)]
 pub struct HomeView {
     client: Client,
     watcher: Watcher,
     pinger: DaemonPinger,
     entries: BTreeMap<RunId, ShownRun>,
-    /// The task runs that ended before the last [`MAX_ENDED`].
+    /// The finished task runs beyond the latest [`MAX_ENDED`].
     hidden: BTreeMap<RunId, HiddenRun>,
-    /// Why the runs could not be listed.
     list_error: Option<String>,
-    /// Whether the folder of the runs exists, so that it tells of new ones.
+    /// False until the folder of the runs exists.
     is_watching_runs: bool,
 }
 
@@ -119,7 +119,7 @@ impl HomeView {
         board
     }
 
-    /// How things stand now, going by all that [`Self::wait`] has read.
+    /// The home's state, as of the last [`Self::wait`].
     pub fn snapshot(&self) -> HomeSnapshot {
         let (at, driver) = (now(), self.pinger.driver());
         let (mut shown, mut ended): (Vec<&ShownRun>, Vec<&ShownRun>) = (self.entries.values())
@@ -137,12 +137,12 @@ impl HomeView {
             view.attention.extend(attention::collect(&run, entry.state()));
             view.runs.push(run);
         }
-        view.attention.sort_by_key(|it| (it.kind, it.since));
+        view.attention.sort_by_key(|item| (item.kind, item.since));
         view
     }
 
-    /// Sleeps until there is news, one of `also` is readable, or the time is up. A daemon that does
-    /// not answer holds this up for a few seconds.
+    /// Sleeps until something changes, one of `also` is readable, or `timeout` passes. A daemon
+    /// that is not responding delays this by a few seconds.
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
@@ -151,7 +151,7 @@ impl HomeView {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
             let wake =
-                deadline.map_or(self.pinger.next_ping(), |it| it.min(self.pinger.next_ping()));
+                deadline.map_or(self.pinger.next_ping(), |end| end.min(self.pinger.next_ping()));
             let handles: Vec<_> = also.iter().copied().chain(self.pinger.handle()).collect();
             let left = wake.saturating_duration_since(Instant::now());
             let mut woken = self
@@ -164,7 +164,7 @@ impl HomeView {
             let is_stirring = woken.changed.contains(self.client.home());
             let may_have_come = is_stirring && self.pinger.driver() == Some(Driver::Absent);
             let is_due = self.pinger.next_ping() <= Instant::now();
-            // The daemon is looked at before the journals are, so that its last events are seen.
+            // The daemon is checked first, so that the last events of a daemon that exits are seen.
             if is_due || has_hung_up || may_have_come {
                 self.check_daemon(&mut news);
             }
@@ -176,7 +176,7 @@ impl HomeView {
             if has_newcomers || !news.runs.is_empty() {
                 self.choose_shown(&mut news);
             }
-            if news != Changes::default() || deadline.is_some_and(|it| it <= Instant::now()) {
+            if news != Changes::default() || deadline.is_some_and(|end| end <= Instant::now()) {
                 return Ok(news);
             }
         }
@@ -186,7 +186,7 @@ impl HomeView {
         news.driver = self.pinger.ping(&self.client);
         self.fetch_unrecorded(news);
         if self.pinger.driver() != Some(Driver::Active) {
-            // No event will tell of a process that ends now.
+            // With no daemon, no event will report a process that exits.
             let running = self.entries.iter().filter(|(_, entry)| entry.has_process());
             news.runs.extend(running.map(|(id, _)| id.clone()));
         }
@@ -204,7 +204,7 @@ impl HomeView {
     }
 
     fn list_runs(&mut self, news: &mut Changes) {
-        // Each folder is watched before it is read, so nothing falls between the two.
+        // Each folder is watched before it is read, so that no change is missed.
         let _ = self.watcher.add(self.client.home());
         self.is_watching_runs = self.watcher.add(&self.client.home_dir().runs_dir()).is_ok();
         let runs = self.client.runs();
@@ -217,7 +217,7 @@ impl HomeView {
                 self.entries.insert(id, entry);
                 continue;
             }
-            let hidden = was_hidden.remove(&id).filter(|it| it.is_current(dir));
+            let hidden = was_hidden.remove(&id).filter(|hidden| hidden.is_current(dir));
             match hidden.or_else(|| HiddenRun::read(dir)) {
                 Some(hidden) => drop(self.hidden.insert(id, hidden)),
                 None => self.show(id, news),
@@ -229,11 +229,11 @@ impl HomeView {
         }
     }
 
-    /// Follows the task runs that ended last, and lets go of the others.
+    /// Shows the [`MAX_ENDED`] task runs that finished last, and hides the other finished runs.
     fn choose_shown(&mut self, news: &mut Changes) {
         let shown = self.entries.iter().filter_map(|(id, entry)| Some((entry.ended()?, id)));
         let mut ended =
-            Vec::from_iter(shown.chain(self.hidden.iter().map(|(id, it)| (it.ended, id))));
+            Vec::from_iter(shown.chain(self.hidden.iter().map(|(id, run)| (run.ended, id))));
         ended.sort_unstable_by_key(|(time, id)| (Reverse(*time), *id));
         let is_shown = |id: &RunId| self.entries.contains_key(id);
         let misplaced =

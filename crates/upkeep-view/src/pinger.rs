@@ -1,4 +1,4 @@
-//! Whether the daemon answers.
+//! Pinging the daemon at intervals, so that the view knows whether it responds.
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -11,7 +11,7 @@ use upkeep_client_core::{
 };
 use upkeep_core::{Driver, RunId, Unrecorded};
 
-/// How often the daemon must show that it is alive. Its end is noticed at once.
+/// A daemon that exits is noticed at once, so this only bounds the time to notice a hang.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
@@ -27,10 +27,10 @@ impl DaemonPinger {
         Self { driver, connection, last_ping: Instant::now() }
     }
 
-    /// Looks again, and says whether that made a difference.
+    /// Pings the daemon, and returns whether its state has changed.
     pub fn ping(&mut self, client: &Client) -> bool {
         let before = self.driver;
-        match self.connection.as_mut().map(|it| it.ping(READER_TIMEOUT)) {
+        match self.connection.as_mut().map(|daemon| daemon.ping(READER_TIMEOUT)) {
             Some(Ok(_)) => {}
             Some(Err(ConnectError::Silent)) => {
                 (self.driver, self.connection) = (Some(Driver::Silent), None);
@@ -44,7 +44,7 @@ impl DaemonPinger {
     /// A run's state, if the daemon cannot write it to the journal.
     pub fn unrecorded(&mut self, run: &RunId) -> Option<Unrecorded> {
         let answer = self.connection.as_mut()?.unrecorded(run, READER_TIMEOUT);
-        // An answer that comes late would pass for that of the next call.
+        // After a timeout the connection is dropped, or the late answer would go to the next call.
         answer.inspect_err(|_| self.connection = None).ok()?
     }
 
@@ -56,7 +56,7 @@ impl DaemonPinger {
         self.last_ping + PING_INTERVAL
     }
 
-    /// Readable once the daemon has ended.
+    /// Becomes readable once the daemon has exited.
     pub fn handle(&self) -> Option<BorrowedFd<'_>> {
         self.connection.as_ref().map(AsFd::as_fd)
     }

@@ -1,4 +1,4 @@
-//! One run on the board. It holds no file open, since a home may have thousands.
+//! A run that the view follows. It keeps no file open, since a home may have thousands of runs.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -18,14 +18,14 @@ pub(super) struct ShownRun {
     /// The fold of the journal up to `offset`.
     recorded: RunState,
     offset: u64,
-    /// What the daemon knows beyond that, while its disk is full.
+    /// The daemon's newer state, while the daemon cannot write the journal.
     pub unrecorded: Option<Unrecorded>,
     read_error: Option<String>,
 }
 
 impl ShownRun {
     pub fn open(dir: RunDir, watcher: &mut Watcher) -> Self {
-        // A run that is being made has no journal yet. Its own folder tells when it has.
+        // A run that is being created has no journal yet, so its own folder is watched too.
         let _ = watcher.add(dir.path());
         let _ = watcher.add(&dir.journal());
         let loaded = journal::load(&dir);
@@ -34,15 +34,15 @@ impl ShownRun {
         Self { dir, recorded, offset, unrecorded: None, read_error: trouble }
     }
 
-    /// Gives back its watches.
+    /// Removes the run's watches.
     pub fn close(self, watcher: &mut Watcher) {
         watcher.remove(self.dir.path());
         watcher.remove(&self.dir.journal());
     }
 
-    /// Reads on if any of the folders that changed is its own, and says whether there was more.
+    /// Reads new events if the run's folders are among `changed`. Returns whether the run changed.
     pub fn refresh(&mut self, changed: &BTreeSet<PathBuf>, watcher: &mut Watcher) -> bool {
-        // The folder may be that of another run by now, which got the name of a pruned one.
+        // The run may have been pruned, and its name reused by another run.
         let mut is_lost = changed.contains(self.dir.path());
         let before = self.offset;
         if !is_lost && changed.contains(&self.dir.journal()) {
@@ -73,7 +73,7 @@ impl ShownRun {
         self.read_error.as_ref()
     }
 
-    /// When it came to rest, if it is a task run that has.
+    /// When the run ended, if it is a finished task run.
     pub fn ended(&self) -> Option<Timestamp> {
         self.state().task_run.as_ref()?.ended
     }
@@ -91,7 +91,7 @@ impl ShownRun {
         status.unrecorded = self.unrecorded.as_ref().map(|ahead| ahead.cause.clone());
         status.alerts = upkeep_store::alerts::status(&self.dir, state);
         let needs =
-            state.nodes.iter().map(|(name, it)| (name.clone(), it.definition.needs.clone()));
+            state.nodes.iter().map(|(name, node)| (name.clone(), node.definition.needs.clone()));
         RunView {
             status,
             standing: state.task_run.is_none(),

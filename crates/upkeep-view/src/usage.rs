@@ -1,7 +1,6 @@
 //! The CPU and memory of each node's whole process tree.
 //!
-//! Nothing here runs by itself: a sample is one pass over the process table, made when it is asked
-//! for.
+//! There is no background work: a sample is one pass over the process table, made on request.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -13,31 +12,29 @@ use serde::Serialize;
 use upkeep_core::{InstanceId, NodeStatus, RunId, Status};
 use upkeep_os::process::{self, ProcessUsage, TreeMemory};
 
-/// What a tree uses.
+/// What one instance's process tree uses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Usage {
-    /// Its share of one core since the sample before, if that had this incarnation too.
+    /// The share of one core since the previous sample, if that had the same incarnation.
     pub cpu_percent: Option<f32>,
-    /// The time that it has spent on a CPU, with the earlier incarnations of the same keeper.
+    /// The CPU time so far, including the earlier incarnations under the same keeper.
     pub cpu_seconds: f64,
-    /// Its resident bytes. A page that its processes share counts once.
+    /// The resident memory. A page that the tree's processes share counts once.
     pub memory_bytes: u64,
-    /// How many processes it has.
     pub processes: u32,
 }
 
 /// The usage of each instance that has a process.
 pub type Sample = BTreeMap<RunId, BTreeMap<InstanceId, Usage>>;
 
-/// Takes samples, and remembers enough of each to give rates in the next.
+/// Takes samples, and remembers enough of each to compute rates in the next.
 #[derive(Debug, Default)]
 pub struct Sampler {
-    /// When each tree was last read and its CPU time then, by its main process.
+    /// When each tree was last read and its CPU time then, by the PID of its main process.
     last: HashMap<u32, (Instant, Duration)>,
 }
 
 impl Sampler {
-    /// Measures the nodes of these runs.
     pub fn sample<'a>(&mut self, runs: impl IntoIterator<Item = &'a Status>) -> Sample {
         let has_process = |run: &&Status| run.nodes.iter().any(|node| node.pid.is_some());
         let runs: Vec<_> = runs.into_iter().filter(has_process).collect();
@@ -54,15 +51,20 @@ impl Sampler {
         let mut measure = |node: &NodeStatus| {
             let main = node.pid?;
             let tree = table.tree(main, node.keeper_pid)?;
-            // Without the orphans that have ended, the sum would fall with each of them.
-            let ended = table.keeper_of(main, node.keeper_pid).map(|it| it.reaped_cpu);
-            let cpu = tree.iter().map(|it| it.cpu + it.reaped_cpu).chain(ended).sum::<Duration>();
+            // The keeper has reaped the tree's orphans. Without their time, the sum would fall.
+            let ended = table.keeper_of(main, node.keeper_pid).map(|keeper| keeper.reaped_cpu);
+            let cpu = tree
+                .iter()
+                .map(|process| process.cpu + process.reaped_cpu)
+                .chain(ended)
+                .sum::<Duration>();
             self.last.insert(main, (now, cpu));
             let rate = |&(then, earlier): &(Instant, Duration)| {
-                // The sum can still fall, as when a parent ignores the ends of its children.
+                // The sum can still fall, as when a parent ignores the exits of its children.
                 100.0 * cpu.saturating_sub(earlier).div_duration_f32(now - then)
             };
-            let memory: TreeMemory = tree.iter().map(|it| (it.pid, it.memory)).collect();
+            let memory: TreeMemory =
+                tree.iter().map(|process| (process.pid, process.memory)).collect();
             let usage = Usage {
                 cpu_percent: before.get(&main).filter(|(then, _)| *then < now).map(rate),
                 cpu_seconds: cpu.as_secs_f64(),
@@ -93,21 +95,21 @@ impl ProcessTable {
         table
     }
 
-    /// The keeper's own meter, if it is the parent of the main process.
+    /// The keeper's entry, if the keeper is the parent of the main process.
     fn keeper_of(&self, main: u32, keeper: Option<u32>) -> Option<&ProcessUsage> {
-        let keeper = keeper.filter(|it| self.parents.get(&main) == Some(it))?;
-        self.children.get(self.parents.get(&keeper)?)?.iter().find(|it| it.pid == keeper)
+        let keeper = keeper.filter(|pid| self.parents.get(&main) == Some(pid))?;
+        self.children.get(self.parents.get(&keeper)?)?.iter().find(|process| process.pid == keeper)
     }
 
-    /// A main process and its descendants, with the orphans among them that went to its keeper.
+    /// A main process and its descendants, including orphans that its keeper has adopted.
     fn tree(&self, main: u32, keeper: Option<u32>) -> Option<Vec<&ProcessUsage>> {
         let parent = *self.parents.get(&main)?;
         let children = |pid| self.children.get(&pid).into_iter().flatten();
-        let is_root = |it: &&ProcessUsage| it.pid == main || keeper == Some(parent);
+        let is_root = |process: &&ProcessUsage| process.pid == main || keeper == Some(parent);
         let mut tree: Vec<_> = children(parent).filter(is_root).collect();
         let mut next = 0;
         while let Some(meter) = tree.get(next) {
-            // PIDs that are reused during the pass can make a ring, which goes through `parent`.
+            // PIDs that are reused during the pass can form a cycle, which goes through `parent`.
             tree.extend(children(meter.pid).filter(|child| child.pid != parent));
             next += 1;
         }
@@ -121,7 +123,7 @@ mod tests {
 
     use super::*;
 
-    /// Rows of PID, parent, and milliseconds of its own and of reaped children. Each has 1 byte.
+    /// Rows of PID, parent, own CPU time and reaped CPU time in milliseconds. Each uses 1 byte.
     fn table(rows: &[(u32, u32, u64, u64)]) -> ProcessTable {
         ProcessTable::new(rows.iter().map(|&(pid, parent, own, reaped)| ProcessUsage {
             pid,
@@ -150,7 +152,7 @@ mod tests {
     fn a_tree_has_the_orphans_of_its_own_keeper_and_of_no_other_parent() {
         let size = |rows| {
             measure(&mut Sampler::default(), 11, &table(rows), Instant::now())
-                .map(|it| (it.processes, it.memory_bytes))
+                .map(|usage| (usage.processes, usage.memory_bytes))
         };
         assert_eq!(
             size(&[(10, 1, 0, 0), (11, 10, 0, 0), (12, 11, 0, 0), (13, 10, 0, 0)]),

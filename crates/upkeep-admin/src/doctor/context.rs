@@ -1,4 +1,4 @@
-//! What several checks need, gathered once.
+//! The facts that several of `doctor`'s checks need, gathered once.
 
 use std::{
     thread,
@@ -11,7 +11,7 @@ use upkeep_core::{Driver, InstanceId, RunState, upgrade::UpgradeRecord};
 use upkeep_os::process;
 use upkeep_store::{daemon_lock, daemon_state};
 
-/// How long the lock and the socket may disagree, as they do while a daemon starts or ends.
+/// How long the lock and the socket may disagree, as they do while a daemon starts or exits.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct CheckContext<'a> {
@@ -20,7 +20,7 @@ pub(super) struct CheckContext<'a> {
     pub is_locked: Result<bool, std::io::Error>,
     /// The runs whose journals can be read.
     pub runs: Vec<(Run, RunState)>,
-    /// Why there are no more.
+    /// The errors for the other runs.
     pub unreadable: Vec<Error>,
 }
 
@@ -47,7 +47,7 @@ impl<'a> CheckContext<'a> {
         Self { client, daemon, is_locked, runs, unreadable }
     }
 
-    /// `None` if there is no telling.
+    /// The daemon's state, or `None` if that cannot be determined.
     pub fn driver(&self) -> Option<Driver> {
         self.daemon.as_ref().ok().map(|daemon| daemon.driver)
     }
@@ -57,7 +57,7 @@ impl<'a> CheckContext<'a> {
         self.driver() == Some(Driver::Absent) && matches!(self.is_locked, Ok(false))
     }
 
-    /// Whether a daemon answers, or has at least started since an upgrade ended.
+    /// Whether a daemon responds, or has at least started since the upgrade ended.
     pub fn has_daemon_started_since(&self, upgrade: &UpgradeRecord) -> bool {
         let last = daemon_state::read(self.client.home_dir()).ok().flatten();
         self.driver() == Some(Driver::Active)
@@ -72,7 +72,7 @@ impl<'a> CheckContext<'a> {
     }
 }
 
-/// Whether a run was last looked after before the machine restarted, as a new daemon would judge.
+/// Whether a run was last supervised before the machine restarted, as a new daemon would judge.
 pub(super) fn is_from_earlier_boot(run: &Run, state: &RunState) -> bool {
     state.epoch.as_ref().is_some_and(|epoch| *epoch != process::epoch())
         && !state.instances().any(|(id, _)| upkeep_keeper::is_in_use(&run.dir().instance(id)))

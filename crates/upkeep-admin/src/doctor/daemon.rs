@@ -1,4 +1,4 @@
-//! Checks of the daemon, and of the files by which it is found.
+//! `doctor`'s checks of the daemon: its liveness, lock, socket, state file, version and units.
 
 use std::collections::BTreeMap;
 
@@ -43,7 +43,7 @@ fn missing_daemon(exam: &CheckContext<'_>) -> Vec<Finding> {
         if is_installed || !is_from_earlier_boot(run, state) {
             unattended.push(run.id());
         } else {
-            // A daemon that was started for it now would forget what was wanted.
+            // A daemon that was started on demand now would forget which services were wanted.
             findings.push(Finding::warning(
                 format!("{} was up when the machine restarted, and has not come back", run.id()),
                 format!(

@@ -1,4 +1,4 @@
-//! What a check reports.
+//! [`Finding`], what one of `doctor`'s checks reports.
 
 use std::fmt::Display;
 
@@ -7,30 +7,25 @@ use upkeep_client_core::{Error, ErrorExt};
 
 use super::repair::Repair;
 
-/// How bad a [`Finding`] is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
-    /// All is well.
     Ok,
-    /// upkeep does its job for now.
+    /// upkeep works for now.
     Warning,
-    /// It does not, or is about to fail.
+    /// upkeep does not work, or is about to fail.
     Problem,
 }
 
-/// One thing that a check has seen.
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    /// The name of the check.
+    /// The name of the check, which is filled in after the check has run.
     pub check: &'static str,
-    /// How bad it is.
     pub status: Severity,
-    /// What was seen.
     pub message: String,
-    /// What to do, unless all is well.
+    /// What to do, unless the status is `Ok`.
     pub help: Option<String>,
-    /// Whether `doctor --fix` can mend it.
+    /// Whether `doctor --fix` can repair it.
     pub fixable: bool,
     #[serde(skip)]
     pub(super) repair: Option<Repair>,
@@ -50,7 +45,7 @@ impl Finding {
         Self { status: Severity::Problem, ..Self::warning(message, help) }
     }
 
-    /// A problem from an error, with that error's own help if it has any.
+    /// A problem made from an error. `help` is used if the error has no help of its own.
     pub(super) fn from_error(error: &Error, help: &str) -> Self {
         Self::problem(error.message(), error.help().unwrap_or(help))
     }
@@ -60,7 +55,7 @@ impl Finding {
     }
 }
 
-/// Names the first few, and counts the rest.
+/// Lists the first few names, and counts the rest.
 pub(super) fn summarize(names: &[impl Display]) -> String {
     const NAMED: usize = 3;
     let first: Vec<String> = names.iter().take(NAMED).map(ToString::to_string).collect();

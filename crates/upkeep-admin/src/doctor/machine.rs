@@ -1,4 +1,4 @@
-//! Checks of the home's folder, and of what the machine rations.
+//! `doctor`'s checks of the home's folder and disk, and of the OS's resource limits.
 
 use std::{
     io,
@@ -20,16 +20,16 @@ use super::{
     repair::Repair,
 };
 
-/// With less free than this, a start is refused for want of a journal's reserve, or soon will be.
+/// With less free space, starts are refused, or soon will be, for lack of a journal's reserve.
 const MIN_FREE_BYTES: u64 = 2 * journal::RESERVE;
-/// Two nodes' logs at their default size.
+/// The size of two nodes' logs at their default limit.
 const LOW_FREE_BYTES: u64 = 100 << 20;
 
-/// What the daemon holds for itself, and for each instance: a link and three spares.
+/// The daemon's own file descriptors. Each instance adds a keeper connection and three backups.
 const BASE_DESCRIPTORS: u64 = 24;
 const DESCRIPTORS_PER_INSTANCE: u64 = 4;
 
-/// The share of a limit, in percent, from which it is worth a warning.
+/// The share of a limit from which `doctor` warns.
 const WARNING_PERCENT: u64 = 80;
 
 const MOVE_HOME_HELP: &str = "stop your projects, and set UPKEEP_HOME to a folder on a local disk";
@@ -58,7 +58,7 @@ pub(super) fn home(exam: &CheckContext<'_>) -> Vec<Finding> {
     let mode = metadata.permissions().mode() & 0o777;
     let wrong_mode = (mode != 0o700).then(|| {
         let (message, help) = (format!("its mode is {mode:04o}, and not 0700"), "`chmod 700` it");
-        // Whoever can write to it can put a socket of their own there.
+        // Anyone who can write to the home can replace the daemon's socket.
         let finding = if mode & 0o722 == 0o700 {
             Finding::warning(message, help)
         } else {
@@ -69,7 +69,8 @@ pub(super) fn home(exam: &CheckContext<'_>) -> Vec<Finding> {
     wrong_mode.into_iter().chain(foreign_files(path)).collect()
 }
 
-/// A command run with `sudo` can leave these. A service's pipes belong to its user on purpose.
+/// Files of other users, as `sudo upkeep` can leave. A service's pipes belong to its user on
+/// purpose.
 fn foreign_files(home: &Path) -> Option<Finding> {
     let mut foreign = Vec::new();
     discard::walk(&home.join("."), |path, metadata| {
@@ -81,7 +82,7 @@ fn foreign_files(home: &Path) -> Option<Finding> {
     (!foreign.is_empty()).then(|| Finding::problem(message, "take them back with `sudo chown -R`"))
 }
 
-/// The home, or the folder that it will be made in.
+/// The home or, if that does not exist yet, its nearest ancestor that does.
 fn nearest_folder<'a>(exam: &CheckContext<'a>) -> &'a Path {
     let home = exam.client.home_dir().path();
     home.ancestors().find(|folder| folder.exists()).unwrap_or(home)
@@ -141,7 +142,7 @@ pub(super) fn processes(_: &CheckContext<'_>) -> Vec<Finding> {
     quota::processes().and_then(|usage| check_limit("you have", usage, help)).into_iter().collect()
 }
 
-/// Never a problem, since upkeep falls back on a timer.
+/// At most a warning, since upkeep falls back to polling.
 pub(super) fn file_watching(_: &CheckContext<'_>) -> Vec<Finding> {
     let finding = |(setting, usage)| {
         let help = format!("raise {setting} with `sysctl`; past it, `logs -f` and `wait` poll");
@@ -180,8 +181,9 @@ mod tests {
 
     #[test]
     fn a_limit_is_a_warning_when_near_and_a_problem_when_reached() {
-        let judged =
-            |(used, limit)| check_limit("", QuotaUsage { used, limit }, "").map(|it| it.status);
+        let judged = |(used, limit)| {
+            check_limit("", QuotaUsage { used, limit }, "").map(|finding| finding.status)
+        };
         assert_eq!(
             [(79, 100), (80, 100), (100, 100), (0, 0), (9, u64::MAX)].map(judged),
             [None, Some(Warning), Some(Problem), Some(Problem), None]

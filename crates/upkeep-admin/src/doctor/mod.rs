@@ -1,7 +1,7 @@
-//! Looking a home over for what is wrong, and mending what can be mended safely.
+//! `upkeep doctor`: checking a home for problems, and repairing those that can be repaired safely.
 //!
-//! An `Exam` is what was gathered once. A check is a function from that to its findings, with a row
-//! in `CHECKS`. Checks change nothing: a finding may name a `Repair`, which is made only on request.
+//! A check is a function from a `CheckContext` to its findings, with a row in `CHECKS`. Checks
+//! change nothing. A finding may name a `Repair`, which is applied only with `--fix`.
 
 mod context;
 mod daemon;
@@ -19,7 +19,7 @@ use self::{context::CheckContext, repair::Repair};
 
 type Check = fn(&CheckContext<'_>) -> Vec<Finding>;
 
-/// Each check's name, and what is said when it finds nothing.
+/// Each check's name, its function, and the message for when it finds nothing.
 const CHECKS: &[(&str, Check, &str)] = &[
     ("home", machine::home, "it is yours, and closed to others"),
     ("filesystem", machine::filesystem, "the home is on a local disk"),
@@ -43,33 +43,29 @@ const CHECKS: &[(&str, Check, &str)] = &[
     ("pipes", machine::pipes, "new ones have their full size"),
 ];
 
-/// A repair that was tried.
+/// A repair that was attempted.
 #[derive(Debug, Serialize)]
 pub struct RepairResult {
-    /// The check that called for it.
+    /// The check that asked for the repair.
     pub check: &'static str,
-    /// What was to be done.
     pub action: &'static str,
-    /// Why it was not.
     pub error: Option<String>,
 }
 
-/// What [`run`] found.
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
-    /// Whether there is no problem. There may be warnings.
+    /// Whether no finding is a problem. There may be warnings.
     pub ok: bool,
-    /// How things stand, after any repairs. Each check has at least one.
+    /// The findings after any repairs. Each check has at least one.
     pub findings: Vec<Finding>,
-    /// The repairs, in order.
     pub repairs: Vec<RepairResult>,
 }
 
-/// Runs every check. With `fix` it makes the repairs that they call for, and looks again.
+/// Runs every check. With `fix`, applies the repairs that the checks ask for, and checks again.
 pub fn run(client: &Client, fix: bool) -> Diagnosis {
     let (mut findings, mut repairs) = (run_checks(client), Vec::new());
     let mut tried = Vec::new();
-    // One at a time, since a repair may make another needless, or bring one to light.
+    // One at a time, since a repair may make another unnecessary, or reveal another.
     while fix && let Some((check, repair)) = next_repair(&findings, &tried) {
         let error = repair.apply(client).err().map(|error| error.to_string());
         repairs.push(RepairResult { check, action: repair.action(), error });

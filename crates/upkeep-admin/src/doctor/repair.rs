@@ -1,4 +1,5 @@
-//! The repairs. None asks for a service to be stopped, and none deletes what cannot be made again.
+//! The repairs of `doctor --fix`. None stops a service, or deletes anything that cannot be
+//! recreated.
 
 use std::fs;
 
@@ -10,7 +11,7 @@ use upkeep_store::{
 
 use crate::self_upgrade;
 
-/// In the order in which they are made.
+/// The variants are in the order in which repairs are applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Repair {
     RestrictHome,
@@ -49,7 +50,7 @@ impl Repair {
     }
 }
 
-/// A daemon that starts meanwhile waits a moment for its lock, and then makes its files anew.
+/// Takes the daemon's lock. A daemon that starts meanwhile waits, and then recreates its files.
 fn lock_out_daemons(client: &Client) -> Result<DaemonLock, Error> {
     let lock = daemon_lock::try_acquire(client.home_dir()).map_err(Error::failed)?;
     lock.ok_or_else(|| Error::failed("a daemon has started meanwhile"))

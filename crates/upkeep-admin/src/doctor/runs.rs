@@ -1,4 +1,4 @@
-//! Checks of each run's files.
+//! `doctor`'s checks of each run's journal, keeper records, config, alerts and releases.
 
 use serde::de::IgnoredAny;
 use upkeep_client_core::{ClientExt, Run, RunExt, liveness::has_ended};
@@ -20,7 +20,7 @@ const ACCESS_HELP: &str = "check that file's owner and mode, and the disk";
 
 pub(super) fn records(exam: &CheckContext<'_>) -> Vec<Finding> {
     let (mut stale, mut corrupt, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
-    // A daemon at work is about to record the end itself.
+    // A responsive daemon is about to record any exit itself.
     let is_driven = exam.driver() == Some(Driver::Active);
     for (run, state, id) in exam.instances() {
         let kind = match upkeep_keeper::read_record(&run.dir().instance(&id)) {
@@ -59,9 +59,14 @@ fn is_unknown_process(
     id: &InstanceId,
     record: &upkeep_keeper::KeeperState,
 ) -> bool {
-    let is_alive =
-        || record.incarnation.as_ref().and_then(|it| it.identity).is_some_and(|it| it.is_alive());
-    // The journal is read again, since the instance may be newer than the exam.
+    let is_alive = || {
+        record
+            .incarnation
+            .as_ref()
+            .and_then(|incarnation| incarnation.identity)
+            .is_some_and(|identity| identity.is_alive())
+    };
+    // The journal is read again, since the instance may be newer than `state`.
     state.instance(id).is_none()
         && run.state().is_ok_and(|now| now.instance(id).is_none())
         && is_alive()
@@ -139,8 +144,8 @@ pub(super) fn releases(exam: &CheckContext<'_>) -> Vec<Finding> {
             }
             let current = release.current.as_ref().filter(|_| !release.is_packaged);
             let lost = current
-                .map(|it| ReleaseInfo::version_dir(&release.dir, it))
-                .filter(|it| !it.is_dir());
+                .map(|version| ReleaseInfo::version_dir(&release.dir, version))
+                .filter(|folder| !folder.is_dir());
             findings.extend(lost.filter(|_| !state.is_down()).map(|folder| {
                 let message = format!("{name} has lost its current version, {}", folder.display());
                 Finding::problem(
@@ -170,7 +175,7 @@ fn events(run: &Run) -> Option<Finding> {
             restore,
         )),
         Err(ReadError::Unreadable(error)) => Some(Finding::problem(error, ACCESS_HELP)),
-        // The other errors mean that the daemon trimmed or cut what was being read.
+        // The other errors mean that the daemon trimmed or truncated the journal during the check.
         Ok(_) | Err(_) => None,
     }
 }

@@ -1,4 +1,4 @@
-//! The check for services that are meant to be up, and are not.
+//! `doctor`'s check for services that should be up, and are not.
 
 use upkeep_client_core::now;
 use upkeep_core::{Instance, InstanceId, Kind, NodeStatus, RunState, State};
@@ -8,7 +8,7 @@ use super::{
     finding::{Finding, summarize},
 };
 
-/// How many services of one project get a finding each. The rest share one.
+/// How many services of one project get a finding each. The rest share one finding.
 const MAX_FINDINGS: usize = 10;
 
 pub(super) fn check(exam: &CheckContext<'_>) -> Vec<Finding> {
@@ -38,7 +38,7 @@ pub(super) fn check(exam: &CheckContext<'_>) -> Vec<Finding> {
     findings
 }
 
-/// What is wrong with a service, as the rest of a sentence, and whose output says why.
+/// What is wrong with a service, as the rest of a sentence, and the instance whose log says why.
 fn describe_problem<'a>(
     state: &RunState,
     id: &'a InstanceId,
@@ -49,7 +49,7 @@ fn describe_problem<'a>(
     let last_end = instance.last.as_ref().map_or(String::new(), |last| {
         format!(": {}", last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit)))
     });
-    // A failure that took its project down reads as stopped, like everything else in it.
+    // The instance that took its project down reads as stopped, like all the others.
     if state.stopped_by.as_ref() == Some(id) {
         return Some((format!("failed, and took its project down{last_end}"), id));
     }
@@ -71,7 +71,7 @@ fn describe_problem<'a>(
         }
         State::Failed => format!("failed, and is being retried{last_end}"),
         _ => {
-            // A service that holds this one up has a finding of its own, or was stopped on purpose.
+            // A service that blocks this service has its own finding, or was stopped on purpose.
             let culprit = blocked_by?;
             let task = NodeStatus::of(state, culprit, now())?;
             let is_failed_task = task.kind == Kind::Task && task.state == State::Failed;

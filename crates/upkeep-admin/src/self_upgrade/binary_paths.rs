@@ -1,12 +1,13 @@
-//! The binary, and the folder beside it in which its successor and its predecessor wait.
+//! The installed binary, and the folder beside it that holds the new and the old binary.
 //!
-//! Each move is one rename, so the binary is always whole, and the folder tells which one it is.
+//! Each move is one rename, so the installed binary is always whole. After a crash, the folder
+//! shows which binary is installed:
 //!
-//! | `new` | `old` | The binary is |
+//! | `new` | `old` | Installed |
 //! |---|---|---|
-//! | there | either | the old one |
-//! | gone | there | the new one |
-//! | gone | gone | the old one |
+//! | exists | either | the old binary |
+//! | missing | exists | the new binary |
+//! | missing | missing | the old binary |
 
 use std::{
     fs::{self, File},
@@ -20,7 +21,7 @@ use upkeep_os::{disk, lock::Lock, process::Snapshot};
 
 use crate::install;
 
-/// What runs a container's one command, and ends the container when that ends.
+/// Init programs that run a container's main command, and end the container when that exits.
 const CONTAINER_INITS: [&str; 3] = ["tini", "docker-init", "catatonit"];
 
 pub(super) struct BinaryPaths {
@@ -28,7 +29,7 @@ pub(super) struct BinaryPaths {
     folder: PathBuf,
     pub new: PathBuf,
     pub old: PathBuf,
-    /// Where the old binary stays after a success.
+    /// Where the old binary is kept after a successful upgrade.
     pub previous: PathBuf,
 }
 
@@ -49,10 +50,10 @@ impl BinaryPaths {
         self.folder.join("scratch")
     }
 
-    /// Refuses an upgrade that could not have the site.
+    /// Fails if the binary's folder is not writable, or another home is upgrading the binary.
     pub fn check_writable(&self) -> Result<(), Error> {
         match self.lock() {
-            // A full disk is a failure with a reason, which the driver records.
+            // A full disk is left for the worker, which records it as the reason for the failure.
             Err(cause) if !is_disk_full(&cause) => Err(Error::refused(format!(
                 "cannot replace {}: {cause}",
                 self.program.display()
@@ -64,14 +65,15 @@ impl BinaryPaths {
         }
     }
 
-    /// Keeps out the upgrades of other homes that share the binary.
+    /// Locks out the upgrades of other homes that share the binary.
     pub fn lock(&self) -> io::Result<Lock> {
         fs::create_dir_all(&self.folder)?;
         let lock = Lock::try_acquire(self.folder.join("lock"))?;
         lock.ok_or_else(|| io::Error::other("another home is upgrading it"))
     }
 
-    /// Removes what an earlier upgrade has left.
+    /// Creates the folders for the old and new binaries, without what an earlier upgrade left
+    /// there.
     pub fn prepare(&self) -> io::Result<()> {
         for folder in [&self.old, &self.new].into_iter().filter_map(|path| path.parent()) {
             let _ = fs::remove_dir_all(folder);
@@ -84,18 +86,19 @@ impl BinaryPaths {
         self.old.exists() && !self.new.exists()
     }
 
-    /// Whether the new binary is, byte for byte, the one that is in place.
+    /// Whether the new binary is byte for byte the same as the installed binary.
     pub fn is_unchanged(&self) -> bool {
-        let length = |path: &Path| path.metadata().ok().map(|it| it.len());
+        let length = |path: &Path| path.metadata().ok().map(|file| file.len());
         length(&self.new) == length(&self.program)
             && fs::read(&self.new)
-                .is_ok_and(|new| fs::read(&self.program).is_ok_and(|it| it == new))
+                .is_ok_and(|new| fs::read(&self.program).is_ok_and(|installed| installed == new))
     }
 
-    /// If this fails, [`Self::is_swapped`] says whether it got as far as the rename.
+    /// Moves the new binary into place. After an error, [`Self::is_swapped`] says whether it is
+    /// there.
     pub fn swap(&self) -> io::Result<()> {
         let before = self.program.metadata()?;
-        // Only root can give a file away, and only root needs to.
+        // Only root can change a file's owner, and only root needs to.
         let _ = chown(&self.new, Some(before.uid()), Some(before.gid()));
         fs::set_permissions(&self.new, fs::Permissions::from_mode(before.mode() & 0o777))?;
         sync(&self.new).and_then(|()| sync_parent(&self.new))?;
@@ -104,11 +107,11 @@ impl BinaryPaths {
         sync_parent(&self.program).and_then(|()| sync_parent(&self.new))
     }
 
-    /// Puts the old binary back, unless it is in place. That needs no room on the disk.
+    /// Puts the old binary back, unless it is in place. This needs no free disk space.
     pub fn restore(&self) -> io::Result<()> {
         if self.is_swapped() {
             fs::rename(&self.old, &self.program)?;
-            // It is back whether or not that lasts, and a next driver would put it back again.
+            // If the rename is lost in a power cut, the next worker repeats it.
             let _ = sync_parent(&self.program).and_then(|()| sync_parent(&self.old));
         }
         Ok(())
@@ -120,7 +123,7 @@ impl BinaryPaths {
     }
 
     pub fn clear(&self) {
-        // What stays is removed by the next upgrade.
+        // The next upgrade removes anything that is left.
         let _ = fs::remove_dir_all(&self.folder);
     }
 }
@@ -142,7 +145,7 @@ fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), sync)
 }
 
-/// The binary that the units name, or else the daemon's, or else this one.
+/// The binary that the units name, or else the daemon's binary, or else the client's.
 pub(super) fn program_to_replace(client: &Client) -> Result<PathBuf, Error> {
     let daemon = client.daemon()?.pid.and_then(Snapshot::of);
     if daemon.as_ref().is_some_and(is_container_main_process) {
@@ -151,7 +154,7 @@ pub(super) fn program_to_replace(client: &Client) -> Result<PathBuf, Error> {
         )
         .with_help("put the new binary in the container's image"));
     }
-    let installed = install::read(client)?.map(|it| it.program.as_ref().to_owned());
+    let installed = install::read(client)?.map(|installed| installed.program.as_ref().to_owned());
     let path = installed.or_else(|| Some(daemon?.program()?.0).filter(|path| path.exists()));
     let path = path.unwrap_or_else(|| client.program().into());
     path.canonicalize().map_err(|cause| {
@@ -159,7 +162,7 @@ pub(super) fn program_to_replace(client: &Client) -> Result<PathBuf, Error> {
     })
 }
 
-/// A daemon that a command started is an orphan too, but it has a session of its own.
+/// A daemon that a command started is also a child of PID 1, but it leads its own session.
 fn is_container_main_process(daemon: &Snapshot) -> bool {
     let init = Snapshot::of(1).filter(|_| daemon.parent == 1).map(|init| init.name);
     init.is_some_and(|name| {

@@ -1,4 +1,4 @@
-//! Gets upkeep's binary out of a source. It is not in the client, whose users need no HTTP or tar.
+//! Getting the new upkeep binary from a file, a folder, an archive or a URL.
 
 use std::{
     fs::{self, Permissions},
@@ -14,11 +14,10 @@ use upkeep_store::daemon_upgrade::UpgradeIntent;
 
 const BINARY_LOCATIONS: [&str; 2] = ["upkeep", "bin/upkeep"];
 
-/// Each report is a write to disk, and a line in the terminal.
+/// Each progress report costs a write to disk, and a line in the terminal.
 const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Puts the binary from the plan's source at `binary`. `doing` is told of the progress.
-
+/// Puts the binary from the plan's source at `binary`, and reports progress to `on_progress`.
 pub(super) fn fetch(
     plan: &UpgradeIntent,
     binary: &Path,
@@ -27,7 +26,7 @@ pub(super) fn fetch(
 ) -> Result<(), UpgradeError> {
     let missing =
         || UpgradeError::new(Reason::MissingProgram, "the source has no `upkeep` or `bin/upkeep`");
-    // The rest of a folder, such as a build's, is not worth copying.
+    // The rest of a folder, such as a build directory, is not worth copying.
     let source = match Path::new(&plan.source) {
         folder if folder.is_dir() => find_binary(folder).ok_or_else(missing)?.display().to_string(),
         _ => plan.source.clone(),
@@ -44,7 +43,7 @@ pub(super) fn fetch(
     let mut report = |progress| match progress {
         Progress::Fetching { done, total } if reported.elapsed() >= REPORT_INTERVAL => {
             reported = Instant::now();
-            let total = total.map(|it| format!(" of {}", ByteSize(it))).unwrap_or_default();
+            let total = total.map(|bytes| format!(" of {}", ByteSize(bytes))).unwrap_or_default();
             doing(format!("fetched {}{total}", ByteSize(done)));
         }
         Progress::Retrying { attempt, cause } => {
@@ -60,7 +59,7 @@ pub(super) fn fetch(
         .map_err(|cause| {
             UpgradeError::new(Reason::Archive, format!("cannot make {}: {cause}", binary.display()))
         })?;
-    // By itself, since nothing else of the source is installed with it.
+    // The binary is checked alone, since nothing else from the source is installed with it.
     let name = binary.file_name().unwrap_or_default().into();
     check_programs(binary.parent().unwrap_or(binary), &[name])
 }
@@ -69,7 +68,7 @@ fn find_binary(root: &Path) -> Option<PathBuf> {
     BINARY_LOCATIONS.iter().map(|place| root.join(place)).find(|path| path.is_file())
 }
 
-/// A single binary keeps its name, such as `upkeep-linux-x86_64`.
+/// A source that is one binary keeps its file name, such as `upkeep-linux-x86_64`.
 fn only_file(root: &Path) -> Option<PathBuf> {
     let mut paths = fs::read_dir(root).ok()?.flatten().map(|entry| entry.path());
     paths.next().filter(|path| path.is_file() && paths.next().is_none())

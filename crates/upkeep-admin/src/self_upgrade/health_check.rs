@@ -1,7 +1,7 @@
-//! The one test that both the new binary and the old are held to.
+//! Restarting the daemon and checking its health, after a swap of the binary or a rollback.
 //!
-//! The other binary may speak another protocol. So it is asked nothing but a ping, which every
-//! release answers, and all else goes through its own command line.
+//! The other binary may speak another protocol. So its daemon gets only pings and holds, which
+//! every release answers, and everything else goes through that binary's own command line.
 
 use std::{
     io::{self, Read},
@@ -38,53 +38,53 @@ use upkeep_store::{
 
 use crate::install;
 
-/// How long a daemon has to start or to answer, and a command to end.
+/// How long a daemon has to start or to answer, and a command has to exit.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How long a daemon must keep answering.
+/// How long a daemon must keep answering to count as healthy.
 const STABLE_PERIOD: Duration = Duration::from_secs(5);
 
-/// The most of a command's output that is read.
+/// The most bytes of a command's output that are read.
 const MAX_OUTPUT: u64 = 1024;
 
 pub(super) struct HealthCheck<'a> {
     client: &'a Client,
     plan: &'a mut UpgradeIntent,
-    /// The installation, if its manager can be asked.
+    /// The installation, if its service manager is reachable.
     manager: Option<Installation>,
 }
 
 impl<'a> HealthCheck<'a> {
     pub fn new(client: &'a Client, plan: &'a mut UpgradeIntent) -> Self {
         let installed = install::read(client).unwrap_or(None);
-        let manager =
-            installed.filter(|it| it.uses_wake_file() || it.control().check_reachable().is_ok());
+        let manager = installed
+            .filter(|found| found.uses_wake_file() || found.control().check_reachable().is_ok());
         Self { client, plan, manager }
     }
 
-    /// Whether a daemon answers that runs the file which is in place.
+    /// Whether a responsive daemon is already running the installed binary.
     pub fn is_already_running(&self) -> bool {
-        let daemon = self.client.daemon().ok().filter(|it| it.driver == Driver::Active);
-        let program = daemon.and_then(|it| Snapshot::of(it.pid?)?.program());
+        let daemon = self.client.daemon().ok().filter(|daemon| daemon.driver == Driver::Active);
+        let program = daemon.and_then(|daemon| Snapshot::of(daemon.pid?)?.program());
         program.is_some_and(|(path, is_current)| is_current && path == self.plan.program)
     }
 
-    /// Restarts the daemon, which must be of `version`, take charge of the runs, and last.
+    /// Restarts the daemon, which must be of `version`, adopt the active runs, and keep answering.
     pub fn run(&mut self, version: Option<&Version>) -> Result<(), String> {
         let mut connection = self.restart()?;
-        // One connection throughout, so it is one process that answers.
+        // One connection is used throughout, so every answer comes from the same process.
         let trouble = |trouble| match trouble {
             ConnectError::Absent => "it ended soon after it started".to_owned(),
             ConnectError::Silent => "it stopped answering".to_owned(),
             other => one_line(&other.into_error(self.client.home_dir())),
         };
         let found = connection.ping(TIMEOUT).map_err(trouble)?.version;
-        if let Some(version) = version.filter(|it| it.as_str() != found) {
+        if let Some(version) = version.filter(|version| version.as_str() != found) {
             return Err(format!("it says that it is upkeep {found}, not {version}"));
         }
-        // With nothing to do it might leave, which would look like a crash.
+        // An idle daemon might exit, which would look like a crash.
         connection.call(&Request::Hold, TIMEOUT).map_err(trouble)?;
 
         let is_going = |run: &Run| run.state().is_ok_and(|state| state.is_active());
@@ -104,7 +104,7 @@ impl<'a> HealthCheck<'a> {
         Ok(())
     }
 
-    /// A daemon that no manager watches is better than none.
+    /// As [`Self::run`], then again without the service manager: an unmanaged daemon beats none.
     pub fn run_with_fallback(&mut self, version: Option<&Version>) -> Result<(), String> {
         self.run(version).or_else(|why| match self.manager.take() {
             Some(manager) => {
@@ -117,7 +117,7 @@ impl<'a> HealthCheck<'a> {
 
     fn restart(&mut self) -> Result<Connection, String> {
         let (client, home) = (self.client, self.client.home_dir());
-        // Any other command would start a daemon from its own binary.
+        // Without the lock, any other command could start a daemon from its own binary.
         let _turn = install::lock_daemon_start(client).map_err(|error| one_line(&error))?;
         terminate(client, self.manager.as_ref()).map_err(|error| one_line(&error))?;
         if let Some(Ok(Some(stray))) = self.plan.launched.as_ref().map(Process::open) {
@@ -140,7 +140,7 @@ impl<'a> HealthCheck<'a> {
                 Err(ConnectError::Absent | ConnectError::Silent) => thread::sleep(POLL_INTERVAL),
                 Err(trouble) => return Err(one_line(&trouble.into_error(home))),
             }
-            // It also ends if another daemon was on its way up, which is then the one on trial.
+            // The child also exits if another daemon was starting, and then that daemon is checked.
             if let Some(Ok(Some(status))) = child.as_mut().map(Child::try_wait)
                 && !daemon_lock::is_held(home).unwrap_or(false)
             {
@@ -155,13 +155,13 @@ impl<'a> HealthCheck<'a> {
         let mut command = daemon_command(&self.plan.program, home);
         let child = isolate(command.stderr(open_private(&home.daemon_log())?)).spawn()?;
         self.plan.launched = Identity::of(child.id()).ok();
-        // Only a later driver needs it from the file.
+        // Only a worker that resumes this upgrade needs the process from the file.
         let _ = write_plan(home, self.plan);
         Ok(child)
     }
 }
 
-/// What a binary says that it is.
+/// The version that a binary prints for `--version`.
 pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, UpgradeError> {
     let said =
         capture_output(background_command(program, home).arg("--version")).map_err(|why| {
@@ -177,7 +177,7 @@ pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, Upgrade
     })
 }
 
-/// What a command printed, on one line. The error follows the command's name.
+/// Runs a command, and returns its output on one line. An error reads on from the command's name.
 fn capture_output(command: &mut Command) -> Result<String, String> {
     let mut run = || -> io::Result<_> {
         let (output, theirs) = UnixStream::pair()?;
@@ -189,7 +189,7 @@ fn capture_output(command: &mut Command) -> Result<String, String> {
         let status = child.try_wait()?;
         child.kill().and_then(|()| child.wait())?;
         let mut said = Vec::new();
-        // `command` still holds the other end, so the read ends with what is there.
+        // `command` still holds the other end, so a blocking read would never end.
         output.set_nonblocking(true)?;
         let _ = output.take(MAX_OUTPUT).read_to_end(&mut said);
         Ok((status, flatten(&String::from_utf8_lossy(&said))))

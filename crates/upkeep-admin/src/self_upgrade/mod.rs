@@ -1,11 +1,11 @@
-//! Replacing upkeep's own binary, and its daemon.
+//! `upkeep daemon upgrade`: replacing upkeep's own binary and its daemon.
 //!
-//! The daemon cannot judge its own successor, and the command may lose its terminal. So the command
-//! only writes a plan, hands its lock to a detached `driver`, and follows the record. The driver
-//! moves the binaries at their `site`, and puts each daemon to the `trial`.
+//! The daemon cannot check its own successor, and the command may lose its terminal. So the command
+//! only writes a plan, hands its lock to a detached `worker`, and follows the upgrade's record. The
+//! worker swaps the binaries, runs the `health_check`, and rolls back if that fails.
 //!
-//! A record that is in flight with nobody holding the lock has been abandoned. Whoever sees that
-//! starts another driver, which learns from the site's files how far the last one got.
+//! If the record is unfinished and nobody holds the lock, the upgrade has been abandoned. Whoever
+//! sees that starts another worker, which learns from the files how far the last worker got.
 
 mod binary_paths;
 mod fetch;
@@ -35,16 +35,15 @@ use self::{
     worker::in_flight,
 };
 
-/// How often the record is read while it is followed.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How many drivers may end with the upgrade still in flight before the command gives up.
+/// How many workers may exit with the upgrade unfinished before the command gives up.
 const MAX_WORKERS: u32 = 3;
 
-/// Hears of each change to the record of an upgrade that is in flight.
+/// Called with each change to the record of an unfinished upgrade.
 pub type OnProgress<'a> = &'a mut dyn FnMut(&UpgradeRecord);
 
-/// Upgrades upkeep itself, and gives the final record.
+/// Upgrades upkeep itself, and returns the final record.
 pub fn run(
     client: &Client,
     source: String,
@@ -72,7 +71,7 @@ pub fn last_record(client: &Client) -> Result<Option<UpgradeRecord>, Error> {
     Ok(read_record(client.home_dir())?)
 }
 
-/// Finishes or undoes an upgrade that was abandoned, if there is one.
+/// Finishes or rolls back an abandoned upgrade, if there is one.
 pub fn finish_abandoned(client: &Client, listener: OnProgress<'_>) -> Result<(), Error> {
     match resume_abandoned(client)? {
         Some(started_at) => follow(client, started_at, listener).map(drop),
@@ -80,7 +79,7 @@ pub fn finish_abandoned(client: &Client, listener: OnProgress<'_>) -> Result<(),
     }
 }
 
-/// The same without waiting. Gives the time at which that upgrade began.
+/// As [`finish_abandoned`], without waiting. Returns the time at which that upgrade began.
 pub fn resume_abandoned(client: &Client) -> Result<Option<Timestamp>, Error> {
     if !is_abandoned(client) {
         return Ok(None);
@@ -93,7 +92,7 @@ pub fn resume_abandoned(client: &Client) -> Result<Option<Timestamp>, Error> {
 }
 
 pub(crate) fn is_abandoned(client: &Client) -> bool {
-    // Read on both sides of the look at the lock, since a driver may begin or end meanwhile.
+    // The record is read before and after the lock, since a worker may start or exit meanwhile.
     in_flight(client).is_some() && !has_worker(client) && in_flight(client).is_some()
 }
 
@@ -107,7 +106,7 @@ fn lock_upgrades(client: &Client) -> Result<Option<Lock>, Error> {
         .map_err(|cause| Error::refused(format!("cannot lock {}: {cause}", path.display())))
 }
 
-/// A lock belongs to its open file, so it is never free on the way.
+/// Passes the lock to the worker as its stdin, so that the lock is never free in between.
 fn spawn_worker(client: &Client, lock: Lock) -> Result<(), Error> {
     let spawn = || -> io::Result<()> {
         let mut command = background_command(client.program(), client.home_dir());

@@ -1,4 +1,5 @@
-//! The detached process that takes an upgrade to its end.
+//! The detached process that upgrades upkeep: fetch, swap, health check and, if that fails,
+//! rollback.
 
 use std::{io, thread, time::Duration};
 
@@ -20,17 +21,16 @@ use super::{
     fetch::fetch, health_check, health_check::HealthCheck,
 };
 
-/// How long a daemon that is starting, and has just started this driver, is left to do so.
+/// How long to leave a starting daemon alone, since it may have just spawned this worker.
 const HEAD_START: Duration = Duration::from_millis(500);
 
 /// Runs the upgrade in the plan file to its end. This process's stdin is the upgrade lock.
-
 pub fn run_worker(client: &Client) -> Result<(), Error> {
     let abandoned = in_flight(client);
     let plan = match (read_plan(client.home_dir()), &abandoned) {
         (Ok(plan), _) => plan,
         (Err(error), None) => return Err(error.into()),
-        // All that is needed to go on is the binary's path, which can be found again.
+        // Resuming needs only the binary's path, which can be found again.
         (Err(_), Some(record)) => UpgradeIntent {
             source: String::new(),
             sha256: None,
@@ -70,7 +70,7 @@ pub fn run_worker(client: &Client) -> Result<(), Error> {
         record.updated_at = now();
         raise_alarm(client, HomeAlarm::DaemonUpgradeFailed(record));
     }
-    // Without the record, the files must stay to tell the next driver what happened.
+    // If the record cannot be written, the files must stay to tell the next worker what happened.
     driver.record(status, detail)?;
     if lock.is_ok() && !(status.needs_a_person() && driver.paths.is_swapped()) {
         driver.paths.clear();
@@ -78,7 +78,7 @@ pub fn run_worker(client: &Client) -> Result<(), Error> {
     Ok(remove_plan(client.home_dir())?)
 }
 
-/// The last status, and its detail.
+/// The final status, and its detail.
 type Conclusion = (Status, String);
 
 struct Worker<'a> {
@@ -121,7 +121,7 @@ impl Worker<'_> {
 
     fn prepare(&mut self) -> Result<(), UpgradeError> {
         self.paths.prepare().map_err(|cause| self.cannot_replace(&cause))?;
-        // Nothing is touched unless a later driver could learn of it.
+        // Nothing is changed unless the record is written, so that a later worker can resume.
         self.record(Status::InProgress, "getting the new binary".into())
             .map_err(|error| self.cannot_replace(&error.into()))?;
         let (plan, new, scratch) =
@@ -131,7 +131,7 @@ impl Worker<'_> {
         })?;
 
         let found = health_check::version_of(&new, self.client.home_dir())?;
-        if let Some(wanted) = plan.version.filter(|it| !it.is_named_in(found.as_str())) {
+        if let Some(wanted) = plan.version.filter(|wanted| !wanted.is_named_in(found.as_str())) {
             return Err(UpgradeError::new(
                 Reason::Unhealthy,
                 format!("the source is upkeep {found}, not {wanted}"),
@@ -165,7 +165,7 @@ impl Worker<'_> {
         self.record_if_possible(Status::RollingBack, why.clone());
         let version = self.record.previous_version.clone();
         let [program, old] =
-            [&self.paths.program, &self.paths.old].map(|it| shell_word(&it.to_string_lossy()));
+            [&self.paths.program, &self.paths.old].map(|path| shell_word(&path.to_string_lossy()));
         let restart = format!("{program} daemon stop && {program} daemon start");
         let (cause, remedy) = match self.paths.restore() {
             Err(cause) => (
@@ -207,7 +207,7 @@ impl Worker<'_> {
         write_record(self.client.home_dir(), &self.record)
     }
 
-    /// A full disk must not leave the machine between two daemons.
+    /// Ignores errors, since a full disk must not stop the upgrade between two daemons.
     fn record_if_possible(&mut self, status: Status, detail: String) {
         let _ = self.record(status, detail);
     }

@@ -22,10 +22,10 @@ pub use self::{
 use crate::{Client, Error, ErrorExt, Run, RunExt, daemon};
 
 impl Run {
-    /// Starts nodes, and what they need, as they were last defined. The config is not read.
+    /// Starts nodes, and the nodes that they need, as last defined. The config is not read.
     ///
-    /// A node that has never been ready inherits the environment of the last try. With no such try
-    /// it gets that of another node of the run or, after `down`, that of this process.
+    /// A node that has never been ready inherits the environment of its last start. Failing that,
+    /// it gets the environment of another node of the run or, after `down`, of this process.
     pub fn start(&self, names: &[InstanceId]) -> Result<Pending, Error> {
         self.start_with_mode(StartMode::Start, names)
     }
@@ -35,20 +35,20 @@ impl Run {
         self.start_with_mode(StartMode::Restart, names)
     }
 
-    /// Stops nodes, and leaves those that need them running. It ends a task's schedule too.
+    /// Stops nodes, but not the nodes that need them. Stopping a task also ends its schedule.
     pub fn stop(&self, names: &[InstanceId]) -> Result<Pending, Error> {
         self.state()?.resolve(names)?;
         self.send(&Request::Stop { run: self.id().clone(), names: names.to_vec() })
     }
 
-    /// Stops the present run of scheduled tasks, and keeps their schedules.
+    /// Stops the current execution of scheduled tasks, and keeps their schedules.
     pub fn stop_this_run(&self, names: &[InstanceId]) -> Result<Pending, Error> {
         self.state()?.resolve(names)?;
         self.send(&Request::StopThisRun { run: self.id().clone(), names: names.to_vec() })
     }
 
-    /// Stops everything, in reverse order of needs. The project's task runs are cancelled first,
-    /// and this waits for that.
+    /// Stops every node, dependents first. Before that it cancels the project's task runs, and
+    /// waits for them to end.
     pub fn down(&self) -> Result<Pending, Error> {
         if let Some(project) = self.state()?.project.filter(|_| self.is_standing()) {
             for run in task_runs_of(&self.client, &project.key)? {
@@ -58,7 +58,7 @@ impl Run {
         self.send(&Request::Down { run: self.id().clone() })
     }
 
-    /// Ends what a task run has running, and stops it for good. One that is done stays so.
+    /// Stops a task run's processes, and ends the run for good. A run that is done stays done.
     pub fn cancel(&self) -> Result<Pending, Error> {
         if self.is_standing() {
             return Err(Error::refused(format!(
@@ -75,7 +75,7 @@ impl Run {
         )
     }
 
-    /// Sends a signal, such as `HUP`, to a node's main processes, and says whose got it.
+    /// Sends a signal, such as `HUP`, to a node's main processes. Returns the instances signalled.
     pub fn signal(&self, name: &InstanceId, signal: &str) -> Result<Vec<InstanceId>, Error> {
         self.state()?.resolve(std::slice::from_ref(name))?;
         let (run, name, signal) = (self.id().clone(), name.clone(), signal.to_owned());
@@ -107,7 +107,7 @@ impl Run {
     }
 }
 
-/// Sends a start that comes with a plan. `run` is the project's run, if it has one.
+/// Sends a start request. `run` is the project's standing run, if that exists yet.
 pub fn submit(client: &Client, run: Option<&Run>, start: StartRequest) -> Result<Pending, Error> {
     Pending::send(client, run, &Request::Start(Box::new(start)))
 }

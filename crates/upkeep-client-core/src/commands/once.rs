@@ -1,4 +1,7 @@
-//! Giving an order exactly once, even if the daemon dies before it answers.
+//! Commands that must take effect exactly once, such as a reply or an edit.
+//!
+//! Each carries a random token, which the daemon writes into the command's event. If the daemon
+//! dies before it answers, the journal shows whether the command has to be sent again.
 
 use upkeep_core::{Event, OnceCommand, Request};
 use upkeep_store::journal::{self, Reader};
@@ -6,12 +9,12 @@ use upkeep_store::journal::{self, Reader};
 use crate::{Error, ErrorExt, Run, daemon};
 
 impl Run {
-    /// Gives the event that the order led to, if it led to one.
+    /// Sends the command, and returns the event that it led to, if any.
     pub(crate) fn send_once(&self, order: OnceCommand) -> Result<Option<Event>, Error> {
         self.send_once_and_follow(order).map(|found| found.map(|(event, _)| event))
     }
 
-    /// Also gives a reader of what follows that event.
+    /// As [`Self::send_once`], and also returns a reader of the events after that event.
     pub(crate) fn send_once_and_follow(
         &self,
         order: OnceCommand,
@@ -25,7 +28,9 @@ impl Run {
                 daemon::connect_or_wait(&self.client)?,
                 &request,
             )?;
-            if let Some(cause) = accepted.as_ref().and_then(|(_, it)| it.unrecorded.as_ref()) {
+            if let Some(cause) =
+                accepted.as_ref().and_then(|(_, accepted)| accepted.unrecorded.as_ref())
+            {
                 return Err(Error::failed(format!(
                     "the command was taken, but could not be recorded: {cause}"
                 ))
@@ -47,7 +52,7 @@ impl Run {
     }
 }
 
-/// Sixteen hex digits that no other request has.
+/// Sixteen random hex digits.
 pub(crate) fn random_token() -> Result<String, Error> {
     upkeep_os::random::token()
         .map_err(|cause| Error::failed(format!("cannot get random bytes: {cause}")))

@@ -1,8 +1,9 @@
-//! Whether an instance has got where a command sent it.
+//! Whether an instance has reached the goal of a command and, if it cannot, why not.
 
 use std::time::Instant;
 
 use schemars::JsonSchema;
+
 use serde::Serialize;
 use upkeep_core::{
     ExitDetails, Instance, InstanceId, Kind, NextAction, NodeStatus, Outcome, RunState,
@@ -12,53 +13,53 @@ use upkeep_store::RunDir;
 
 use crate::{liveness, logs};
 
-/// How many lines of output a failure comes with.
+/// How many lines of output are quoted with a failure.
 const LAST_LINES: usize = 10;
 
-/// Where a command sends an instance.
+/// The state that a command asks an instance to reach.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Goal {
-    /// A service is to be ready, or a task done.
+    /// Ready for a service, or done for a task.
     Up,
-    /// Nothing is to be left of it.
+    /// Stopped, with no process left.
     Down,
 }
 
-/// How a command went for one instance.
+/// The result of a command for one instance.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct NodeReport {
-    /// The instance when that was settled.
+    /// The instance's status when the result became known.
     #[serde(flatten)]
     pub status: NodeStatus,
-    /// Where it was sent.
+    /// What the command asked of the instance.
     pub goal: Goal,
-    /// Whether it got there.
+    /// Whether the instance reached the goal.
     pub ok: bool,
-    /// False if it was there already.
+    /// False if the instance had reached the goal before the command.
     pub changed: bool,
-    /// Whether it had to be killed.
+    /// Whether the process had to be killed.
     pub killed: bool,
-    /// How long its process took to be ready or done, in milliseconds.
+    /// How long the process took to be ready or done, in milliseconds.
     pub took_ms: Option<u64>,
-    /// Why it did not get there, as a sentence.
+    /// Why the instance did not reach the goal, as a sentence.
     pub error: Option<String>,
-    /// The last lines of the process that failed.
+    /// The last lines of output of the process that failed.
     pub output: Vec<String>,
 }
 
-/// An instance that has yet to be settled.
+/// An instance that a command is waiting for.
 #[derive(Debug, Clone)]
 pub(crate) struct Target {
     pub goal: Goal,
-    /// Its status when the command was accepted, for one that leaves the plan as it ends.
+    /// The status when the command was accepted, in case the instance is removed as it stops.
     before: NodeStatus,
-    /// Its incarnation then, which any other has replaced. `None` if that is not known.
+    /// The incarnation when the command was accepted, if known. Any other one has replaced it.
     incarnation: Option<u64>,
     pub has_changed: bool,
-    /// Whether the command gave it new settings, which may have mended its probe.
+    /// Whether the command changed the instance's settings, which may have fixed its probe.
     pub is_updated: bool,
     since: Instant,
 }
@@ -76,12 +77,12 @@ impl Target {
         }
     }
 
-    /// Events have gone unseen, so another incarnation need not be one from after the command.
+    /// Notes that events were missed, so a different incarnation may be older than the command.
     pub fn lose_track(&mut self) {
         self.has_changed |= self.goal == Goal::Down && self.incarnation.take().is_some();
     }
 
-    /// `None` while it is on its way.
+    /// The result, or `None` while the instance may still reach its goal.
     pub fn outcome(&self, state: &RunState, dir: &RunDir) -> Option<NodeReport> {
         let id = &self.before.name;
         let instance = state.instance(id);
@@ -96,8 +97,10 @@ impl Target {
                 Some(format!("{id} has ended, and its keeper does not answer"))
             }
             (Goal::Up, Some(it)) if it.is_silent() && !it.is_start_pending() => {
-                let health =
-                    state.definition(id).and_then(|it| it.policy.health).unwrap_or_default();
+                let health = state
+                    .definition(id)
+                    .and_then(|definition| definition.policy.health)
+                    .unwrap_or_default();
                 if self.is_updated
                     && self.since.elapsed() < health.timeout + liveness::RECORD_TIMEOUT
                 {
@@ -105,7 +108,7 @@ impl Target {
                 }
                 Some(why_not_up(state, id, it))
             }
-            // A process in a crash loop is ready between its crashes, so it must show that it stays up.
+            // A service in a crash loop is ready between crashes, so it must first stay up.
             (Goal::Up, Some(it)) if it.is_crash_looping() && it.is_ready() => return None,
             (Goal::Up, Some(it))
                 if it.is_crash_looping() && it.next == NextAction::Retry && self.has_changed =>
@@ -120,7 +123,11 @@ impl Target {
             (Goal::Down, None) => None,
             (Goal::Down, Some(it)) => match &it.current {
                 None => None,
-                Some(current) if self.incarnation.is_some_and(|it| it != current.number) => None,
+                Some(current)
+                    if self.incarnation.is_some_and(|number| number != current.number) =>
+                {
+                    None
+                }
                 Some(current) if it.is_stuck() => Some(format!(
                     "{id} did not stop: {}",
                     current.status_reason().unwrap_or_default()
@@ -138,13 +145,13 @@ impl Target {
         Some(report)
     }
 
-    /// The report of an instance that cannot start because of `culprit`.
+    /// The report for an instance that cannot start because of `culprit`.
     pub fn blocked(&self, state: &RunState, culprit: &InstanceId) -> NodeReport {
         let id = &self.before.name;
         let its_state = match NodeStatus::of(state, culprit, crate::now()) {
-            // A task is `running` to its end, and so is a service until its turn to stop.
+            // A node that has been told to stop still reads as `running` for a while.
             Some(it) if !it.wanted && state.current(culprit).is_some() => "asked to stop".into(),
-            it => it.map_or(State::Stopped, |it| it.state).to_string(),
+            it => it.map_or(State::Stopped, |status| status.state).to_string(),
         };
         let mut report =
             self.report(state, Some(format!("{id} is blocked by {culprit} ({its_state})")));
@@ -184,7 +191,7 @@ fn add_evidence(report: &mut NodeReport, instance: &Instance, dir: &RunDir) {
     }
 }
 
-/// Words a start that is past its timeout, and is left to go on because upkeep cannot check it.
+/// The error for a start that is past its timeout, but goes on because upkeep cannot probe it.
 fn why_unchecked(state: &RunState, id: &InstanceId, instance: &Instance) -> Option<String> {
     let (reason, definition) = (state.impaired.as_ref()?, state.definition(id)?);
     let current = instance.current.as_ref().filter(|current| current.stopping.is_none())?;
@@ -195,13 +202,13 @@ fn why_unchecked(state: &RunState, id: &InstanceId, instance: &Instance) -> Opti
         .then(|| format!("{id} is not known to be ready: {reason}"))
 }
 
-/// The last that an incarnation printed.
+/// The last lines of output of a process that has exited.
 pub(crate) fn last_lines(dir: &RunDir, id: &InstanceId, end: &ExitDetails) -> Vec<String> {
     let (from, to) = end.log.unwrap_or_default();
     logs::tail(&dir.log(id), from.into(), Some(to.into()), LAST_LINES)
 }
 
-/// Words the trouble of an instance that was wanted up.
+/// The error for an instance that should be up and is not.
 pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance) -> String {
     let is_task = state.definition(id).is_some_and(|definition| definition.kind.settles());
     match (&instance.current, &instance.last) {
@@ -218,7 +225,8 @@ pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance)
             None => format!("{id} was stopped"),
         },
         (Some(current), _) if current.condition == ServiceCondition::Silent => {
-            let probe = current.failed_probe.as_ref().map_or(String::new(), |it| format!(": {it}"));
+            let probe =
+                current.failed_probe.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
             format!("{id} runs, but is silent{probe}")
         }
         (None, Some(last)) => {

@@ -1,7 +1,7 @@
 //! Following a command from its acceptance to its result.
 //!
-//! The daemon remembers nothing about who waits. The result is read from the journal, so a command
-//! outlives the daemon that accepted it. Only while the disk takes no events is the daemon asked.
+//! The result is read from the journal, so a command outlives the daemon that accepted it. The
+//! daemon is asked for the run's state only while it cannot write the journal, as on a full disk.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,6 +12,7 @@ use std::{
 };
 
 use schemars::JsonSchema;
+
 use serde::Serialize;
 use upkeep_core::{
     Accepted, ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, Request, RunId, RunState,
@@ -28,15 +29,13 @@ use crate::{
     daemon::{self, ConnectError, Connection},
     follower::Follower,
 };
-
-/// How often a quiet daemon is pinged, and how long it has to answer.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// How often the daemon is asked while it cannot write the journal.
+/// How often the daemon is asked for the run's state while it cannot write the journal.
 const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How long the keepers of stopped instances are given to go too.
+/// How long to wait for the keepers of stopped instances to exit.
 const KEEPER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A command that the daemon has accepted. Dropping this does not cancel it.
@@ -49,27 +48,27 @@ pub struct Pending {
     alarms: Vec<Event>,
     planned: ChangeSet,
     last_ping: Instant,
-    /// Why the journal is behind, while it is. The follower's state is then the daemon's.
+    /// Set while the daemon cannot write the journal. `follower.state` then comes from the daemon.
     unrecorded: Option<String>,
 }
 
-/// How a command went.
+/// The result of a command.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Report {
-    /// Its run.
+    /// The run that the command was for.
     pub run: RunId,
-    /// Whether every instance got where it was sent.
+    /// Whether every instance reached its goal.
     pub ok: bool,
-    /// The place in the journal at which that was known.
+    /// The position in the journal at which the result was known.
     pub cursor: Cursor,
-    /// Each instance, in the order in which they were settled.
+    /// The result for each instance, in the order in which the results became known.
     pub nodes: Vec<NodeReport>,
-    /// The alarms that were raised meanwhile about instances which were not being waited for.
+    /// The alarms raised during the command about instances that it was not waiting for.
     pub alarms: Vec<Event>,
-    /// Why this is not on disk yet, if it is not. It is lost if the daemon ends before it is.
+    /// Why the result could not be written to disk, if so. It is lost if the daemon exits first.
     pub unrecorded: Option<String>,
-    /// What it set out to do.
+    /// The changes that the command planned.
     #[serde(flatten)]
     pub planned: ChangeSet,
 }
@@ -80,20 +79,21 @@ impl Pending {
         run: Option<&Run>,
         request: &Request,
     ) -> Result<Self, Error> {
-        // Read before sending, so that no event after the command is folded away unseen.
+        // Read before sending, so that each event after the command is seen on its own.
         let held = run.and_then(|run| File::open(run.dir.path()).ok());
         let before = run.map(|run| journal::load(&run.dir)).transpose()?.unwrap_or_default();
         let (mut connection, accepted) = daemon::send_command(client, request)?;
         let Accepted { cursor, starting, stopping, unrecorded, planned } = accepted;
         let dir = client.home.run(cursor.run());
-        // A prune may have taken the run meanwhile, and the command made a new one.
+        // If the run was pruned meanwhile, the command has created a new run with the same name.
         let is_same = held.is_some_and(|held| disk::is_at(&held, dir.path()).unwrap_or(false));
         let before = if is_same { before } else { Default::default() };
         let follower = follow_up_to(&cursor, &dir, before, &mut connection)?;
 
         let goals = [(stopping, Goal::Down), (starting, Goal::Up)];
         let targets = goals.iter().flat_map(|(ids, goal)| ids.iter().map(move |id| (id, *goal)));
-        let updated = BTreeSet::from_iter(planned.updated.iter().map(|it| &it.node));
+        let updated =
+            BTreeSet::from_iter(planned.updated.iter().map(|difference| &difference.node));
         let target = |(id, goal): (&InstanceId, Goal)| {
             let mut target = Target::new(&follower.state, id, goal);
             target.is_updated = updated.contains(id.node());
@@ -126,27 +126,27 @@ impl Pending {
         self.follower.dir.id()
     }
 
-    /// What the command sets out to do.
+    /// The changes that the command plans to make.
     pub fn planned(&self) -> &ChangeSet {
         &self.planned
     }
 
-    /// The instances that are settled so far, in that order.
+    /// The results that are known so far, oldest first.
     pub fn settled(&self) -> &[NodeReport] {
         &self.settled
     }
 
-    /// The instances that are still on their way, as they are now.
+    /// The current status of the instances that have no result yet.
     pub fn open(&self) -> impl Iterator<Item = NodeStatus> {
         self.open.keys().filter_map(|id| NodeStatus::of(&self.follower.state, id, crate::now()))
     }
 
-    /// Whether every instance is settled.
+    /// Whether every instance has a result.
     pub fn is_finished(&self) -> bool {
         self.open.is_empty()
     }
 
-    /// Waits for news, but no longer than `timeout`. A daemon that has died is replaced.
+    /// Waits for new events, for at most `timeout`. Starts another daemon if the daemon has died.
     pub fn poll(&mut self, timeout: Duration) -> Result<(), Error> {
         if self.unrecorded.is_some() && !self.is_finished() {
             thread::sleep(timeout.min(UNRECORDED_POLL_INTERVAL));
@@ -159,7 +159,7 @@ impl Pending {
             match self.follower.sleep(Some(timeout.min(PING_INTERVAL)), &[self.connection.as_fd()])
             {
                 Ok(woken) => woken,
-                // If the journal has been deleted, a ping has the daemon write it again.
+                // If the journal has been deleted, a ping makes the daemon write it again.
                 Err(error) => {
                     self.connection.ping(PING_TIMEOUT).map_err(|_| error)?;
                     return self.follower.reset_watcher();
@@ -174,7 +174,7 @@ impl Pending {
         Ok(())
     }
 
-    /// Makes sure that a daemon is at work, and takes its word over a journal that is behind.
+    /// Checks that a daemon is running, and takes the state from it if the journal is behind.
     fn check_daemon(&mut self) -> Result<(), Error> {
         let dir = self.follower.dir.clone();
         let ahead = match (self.connection.unrecorded(dir.id(), PING_TIMEOUT), &self.unrecorded) {
@@ -205,7 +205,7 @@ impl Pending {
         Ok(())
     }
 
-    /// Waits until every instance is settled.
+    /// Waits until every instance has a result.
     pub fn finish(mut self) -> Result<Report, Error> {
         while !self.is_finished() {
             self.poll(Duration::MAX)?;
@@ -223,7 +223,8 @@ impl Pending {
         })
     }
 
-    /// Judges after each event, since a failure may be followed at once by a restart.
+    /// Reads the new events, and returns whether there were any. The goals are checked after each
+    /// event, since a failure may be followed at once by a restart.
     fn catch_up(&mut self) -> Result<bool, Error> {
         let (before, mut may_block) = (self.follower.state.seq, false);
         while !self.is_finished()
@@ -271,13 +272,14 @@ impl Pending {
         });
     }
 
-    /// A keeper goes just after its instance's end is recorded. Nothing announces that.
+    /// A keeper exits just after its instance's exit is recorded, and no event reports that.
     fn wait_for_keepers(&self) {
         let (Follower { state, dir, .. }, started) = (&self.follower, Instant::now());
         for node in self.settled.iter().filter(|node| node.goal == Goal::Down && node.ok) {
             let id = &node.status.name;
-            let spares =
-                state.definition(id).is_some_and(|it| it.policy.leftovers == Leftovers::Keep);
+            let spares = state
+                .definition(id)
+                .is_some_and(|definition| definition.policy.leftovers == Leftovers::Keep);
             while !spares
                 && !node.status.wanted
                 && upkeep_keeper::has_keeper(&dir.instance(id))
@@ -294,8 +296,8 @@ pub fn start_progress(pending: &Pending, id: &InstanceId) -> StartProgress {
     StartProgress::read(&pending.follower.state, &pending.follower.dir, id)
 }
 
-/// Folds the journal from `before` up to the command. If someone has deleted it since the daemon
-/// answered, a ping has the daemon write it again.
+/// Folds the journal from `before` up to the command. If the journal has been deleted since the
+/// daemon answered, a ping makes the daemon write it again.
 fn follow_up_to(
     cursor: &Cursor,
     dir: &RunDir,

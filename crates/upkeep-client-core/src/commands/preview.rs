@@ -1,5 +1,4 @@
-//! What a command would do, worked out here with the daemon's own planner. It changes nothing, and
-//! starts no daemon.
+//! Dry runs: calling the daemon's planner in this process, with no daemon and no changes.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +30,7 @@ pub fn preview(run: Option<&Run>, request: Request<'_>) -> Result<ChangeSet, Err
     Ok(plan::plan(&state, request, &context, now()).map_err(Error::refused)?.targets.planned)
 }
 
-/// How its nodes differ from a config, for a caller with this environment.
+/// How the run's nodes differ from a config, for a caller with this environment.
 pub fn differences(
     run: &Run,
     config: &Plan,
@@ -42,8 +41,8 @@ pub fn differences(
     plan::differences(&state, config, environment, &context).map_err(Error::refused)
 }
 
-/// The state that a command would meet. With no daemon at work, the journal lacks a reboot and
-/// the ends of processes, which the next daemon records before it takes a command.
+/// The state that a command would be planned against. With no daemon, the journal may lack a reboot
+/// or some exits, which the next daemon would record before it took a command.
 fn state_for_next_daemon(run: &Run) -> Result<RunState, Error> {
     let state = run.state()?;
     if daemon::probe(&run.client).0 == Some(Driver::Active) {

@@ -1,4 +1,4 @@
-//! What an instance that is starting has done so far, to show why a start is slow.
+//! What a starting instance has done so far, to show the user why a start is slow.
 
 use upkeep_core::{InstanceId, RunState};
 use upkeep_os::port;
@@ -11,9 +11,9 @@ const LATEST_LINES: usize = 5;
 /// The latest output and the open ports of an instance's current process.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct StartProgress {
-    /// Its last few lines, oldest first, as it wrote them. Earlier processes' lines are left out.
+    /// The last few lines, oldest first. Lines from earlier processes are left out.
     pub output: Vec<String>,
-    /// The TCP ports that its tree listens on, in order, as far as this user may see them.
+    /// The TCP ports that the process tree listens on, sorted, as far as this user may see them.
     pub ports: Vec<u16>,
 }
 
@@ -22,7 +22,7 @@ impl StartProgress {
     pub(super) fn read(state: &RunState, dir: &RunDir, id: &InstanceId) -> Self {
         let Some(current) = state.current(id) else { return Self::default() };
         let Some(process) = &current.process else { return Self::default() };
-        // The PID of a process that has ended may be another's by now.
+        // The PID of a process that has exited may have been reused.
         let is_alive = liveness::identity_of(current).is_some_and(|identity| identity.is_alive());
         Self {
             output: logs::tail(&dir.log(id), process.log_start.into(), None, LATEST_LINES),

@@ -1,4 +1,4 @@
-//! Running upkeep's own binary in the background, and learning why that failed.
+//! Running upkeep's own binary in the background, and reporting why that failed.
 
 use std::{
     env,
@@ -13,19 +13,19 @@ use upkeep_store::{Home, installation};
 
 use crate::{Error, ErrorExt};
 
-/// The most of a failed daemon's output that is quoted.
+/// The most bytes of a failed daemon's log that an error quotes.
 const MAX_QUOTED: u64 = 2048;
 
-/// The command that runs a daemon with no manager.
+/// The command that runs a daemon without a service manager.
 pub fn daemon_command(program: &Path, home: &Home) -> Command {
     let mut command = background_command(program, home);
     command.args(["daemon", "run"]);
-    // In place of an installed daemon, it must not forget what was to come back at boot.
+    // Standing in for an installed daemon, it must still bring services back after a boot.
     command.args(matches!(installation::read(home), Ok(None)).then_some("--on-demand"));
     command
 }
 
-/// `upkeep` for this home, with no tie to the caller's folder, terminal or manager.
+/// `upkeep` for this home, detached from the caller's folder, terminal and service manager.
 pub fn background_command(program: &Path, home: &Home) -> Command {
     let mut command = Command::new(program);
     command.arg0("upkeep").current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
@@ -38,7 +38,7 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).mode(0o600).open(path)
 }
 
-/// Whether this process descends from a node of this very home.
+/// Whether this process was started by a service or task of this home.
 pub fn is_inside_node(home: &Home) -> bool {
     let node = || {
         env::var_os(upkeep_keeper::MARK_VARIABLE)?;

@@ -1,4 +1,4 @@
-//! One connection to the daemon's socket.
+//! A blocking connection to the daemon's socket: one JSON line for each request and each reply.
 
 use std::{
     io::{self, BufRead, BufReader, ErrorKind as Io, Read},
@@ -21,13 +21,13 @@ use upkeep_store::{Home, daemon_lock, daemon_state};
 
 use crate::{Error, ErrorExt, ErrorKind};
 
-/// How often a daemon that has its lock and no socket is looked for.
+/// How often to retry while a daemon holds its lock but has no socket.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Why there is no answer from a daemon.
+/// Why a request got no answer.
 #[derive(Debug)]
 pub enum ConnectError {
-    /// None listens, or it ended before it answered.
+    /// No daemon listens, or the daemon exited before it answered.
     Absent,
     /// A daemon is alive, but did not answer in time.
     Silent,
@@ -68,7 +68,7 @@ impl ConnectError {
     }
 }
 
-/// The answer to a ping. A daemon of any version gives one, if only to refuse it.
+/// The answer to a ping. A daemon of any version answers, if only with a refusal.
 pub struct Pong {
     /// Missing if the daemon refused the ping.
     pub pid: Option<u32>,
@@ -80,20 +80,20 @@ pub struct Pong {
 #[derive(Debug)]
 pub struct Connection {
     stream: BufReader<UnixStream>,
-    /// Whether its answers have shown that the daemon does not know all of this release's settings.
+    /// Whether the daemon's answers show that it is too old to know all of this version's settings.
     pub is_outdated: bool,
 }
 
 impl Connection {
-    /// Connects, and makes sure that the daemon's loop turns. A command sent to a frozen daemon
-    /// would be carried out whenever it thawed, long after its sender had reported failure.
+    /// Connects, and checks that the daemon responds. A command sent to a frozen daemon would be
+    /// carried out whenever the daemon resumed, long after the sender had reported failure.
     pub fn connect_and_ping(home: &Home, patience: Duration) -> Result<(Self, Pong), ConnectError> {
         let mut connection = Self::open(home, patience)?;
         let pong = connection.ping(patience)?;
         Ok((connection, pong))
     }
 
-    /// Connects, which succeeds with a frozen daemon too.
+    /// Connects without a ping, which succeeds even if the daemon is frozen.
     pub fn open(home: &Home, timeout: Duration) -> Result<Self, ConnectError> {
         Ok(Self { stream: BufReader::new(connect(home, timeout)?), is_outdated: false })
     }
@@ -105,7 +105,7 @@ impl Connection {
         Ok(Pong { pid, version })
     }
 
-    /// A ping that also gives a run's state, if the daemon cannot write it to the journal.
+    /// A ping that also returns a run's state, if the daemon cannot write that to the journal.
     pub fn unrecorded(
         &mut self,
         run: &RunId,
@@ -115,9 +115,9 @@ impl Connection {
         Ok(if let Some(Reply::Unrecorded(it)) = reply { Some(*it) } else { None })
     }
 
-    /// Waits for the answer however long it takes, and gives the stream with all that follows it.
+    /// Sends a request, waits for the reply with no timeout, and hands the socket to the caller.
     pub fn into_stream(self, request: &Request) -> Result<(UnixStream, Reply), ConnectError> {
-        // With no room to read ahead, whatever follows the answer stays in the socket.
+        // With no room to read ahead, whatever follows the reply stays in the socket.
         let mut stream = BufReader::with_capacity(1, self.stream.into_inner());
         stream.get_ref().set_read_timeout(None)?;
         send(stream.get_ref(), None, request)?;
@@ -127,7 +127,7 @@ impl Connection {
         Ok((stream.into_inner(), message.body))
     }
 
-    /// The body of the answer is `None` if this release cannot understand it.
+    /// Sends a request. The reply's body is `None` if this version cannot understand it.
     pub fn call(
         &mut self,
         request: &Request,
@@ -136,7 +136,7 @@ impl Connection {
         self.call_as(None, request, patience)
     }
 
-    /// The same, for a command that `by` has given.
+    /// As [`Self::call`], and names `by` as the sender of the command.
     pub fn call_as(
         &mut self,
         by: Option<Requester>,
@@ -173,12 +173,15 @@ fn send(stream: &UnixStream, by: Option<Requester>, request: &Request) -> io::Re
     Ok(())
 }
 
-/// A live daemon has no socket for a moment as it starts and as it ends. If that lasts, someone
-/// has deleted the socket, and the daemon is not absent: it is still at work.
+/// A live daemon has no socket for a moment as it starts and exits, so this retries. If the socket
+/// stays missing, someone has deleted it, and the daemon counts as silent, not absent.
 fn connect(home: &Home, patience: Duration) -> Result<UnixStream, ConnectError> {
     let is_alive = || {
         daemon_lock::is_held(home).unwrap_or(false)
-            && daemon_state::read(home).ok().flatten().is_some_and(|it| it.identity.is_alive())
+            && daemon_state::read(home)
+                .ok()
+                .flatten()
+                .is_some_and(|state| state.identity.is_alive())
     };
     let started = Instant::now();
     loop {
@@ -193,14 +196,14 @@ fn connect(home: &Home, patience: Duration) -> Result<UnixStream, ConnectError> 
     }
 }
 
-/// The daemon never speaks first, so between calls this is readable only once it has ended.
+/// The daemon never sends first, so between calls this is readable only once it has exited.
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.stream.get_ref().as_fd()
     }
 }
 
-/// False for a home that cannot be read, where the socket may well be.
+/// False if the home cannot be read, since the socket may then exist.
 pub(crate) fn has_no_socket(home: &Home) -> bool {
     home.socket().try_exists().is_ok_and(|exists| !exists)
 }

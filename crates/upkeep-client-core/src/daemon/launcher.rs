@@ -1,4 +1,6 @@
-//! Starting the daemon for a command that needs it.
+//! Starting the daemon for a command that needs it, directly or through systemd or launchd.
+//!
+//! The home's start lock makes concurrent commands start only one daemon between them.
 
 use std::{
     io,
@@ -23,42 +25,40 @@ use super::{
 };
 use crate::{Client, Error, ErrorExt, ErrorKind};
 
-/// How long a daemon has to start and answer. It first reads the journal of every run.
+/// How long a new daemon has to answer. It first reads the journal of every run.
 const START_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// How often the socket is tried meanwhile.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// How many daemons may die at birth before the command fails.
+/// How many daemons may exit while starting before the command fails.
 const MAX_FAILED_STARTS: u32 = 3;
 
-/// How long a service manager that took the request has to bring a daemon up.
+/// How long a service manager has to start the daemon, once it has been asked.
 const MANAGER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long a command waits for another that is doing the asking, or installing.
+/// How long to wait while another command holds the start lock.
 const START_LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How often the manager is asked. It ignores a request while it thinks that the last daemon runs.
+/// How often to ask the manager again. It ignores a request while it thinks that a daemon runs.
 pub const MANAGER_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A daemon that was started and has yet to answer.
+/// A daemon that this process has spawned, and that has not answered yet.
 struct StartingDaemon {
-    /// The other end is its stdin, so this becomes readable if it dies.
+    /// The other end is the daemon's stdin, so this becomes readable if the daemon exits.
     stdin_peer: UnixStream,
     log_start: u64,
-    /// Keeps other commands from starting a daemon too.
     _start_lock: Lock,
 }
 
 impl Client {
-    /// Starts the daemon, unless it runs.
+    /// Starts the daemon, unless it is running.
     pub fn start_daemon(&self) -> Result<DaemonStatus, Error> {
         connect_or_start(self)?;
         self.daemon()
     }
 }
 
-/// A connection to a daemon that answers, which is started if there is none.
+/// Connects to a daemon that responds, and starts one if none is running.
 pub fn connect_or_start(client: &Client) -> Result<Connection, Error> {
     unlink_from_original(&client.home)?;
     if has_no_socket(&client.home) && daemon_lock::is_held(&client.home).unwrap_or(false) {
@@ -72,7 +72,7 @@ pub fn connect_or_start(client: &Client) -> Result<Connection, Error> {
     {
         match start_via_manager(&installation, &client.home)? {
             Ok(connection) => return Ok(connection),
-            // A broken manager must not keep anyone from stopping a service.
+            // A broken service manager must not keep anyone from stopping a service.
             Err(cause) => {
                 let line = format!(
                     "{}  WARN starting a daemon without {}: {cause}\n",
@@ -86,14 +86,14 @@ pub fn connect_or_start(client: &Client) -> Result<Connection, Error> {
     start_directly(client)
 }
 
-/// As [`wake`], but where a node may start no daemon, it waits for one however long that takes.
-/// A task must not fail because its supervisor did.
+/// As [`connect_or_start`], but inside a node, which may not start a daemon, it waits for one with
+/// no timeout. A task must not fail because its supervisor did.
 pub(crate) fn connect_or_wait(client: &Client) -> Result<Connection, Error> {
     let (home, mut watcher) = (&client.home, None);
     loop {
         match connect_or_start(client) {
             Err(error) if error.kind() != ErrorKind::Blocked && is_inside_node(home) => {
-                // A silent daemon may thaw, and a new socket takes a moment to listen.
+                // A frozen daemon may resume, and a new socket takes a moment to listen.
                 let watcher: &mut Watcher = watcher.get_or_insert_default();
                 let slept = watcher
                     .add(home.path())
@@ -114,7 +114,7 @@ fn connect(home: &Home) -> Result<Option<Connection>, Error> {
     }
 }
 
-/// Waits for the daemon that a manager has been asked for. `None` if it never comes.
+/// Waits for the daemon that a service manager has been asked to start. `None` on a timeout.
 pub fn wait_for_managed(home: &Home) -> Result<Option<Connection>, Error> {
     let started = Instant::now();
     loop {
@@ -125,13 +125,13 @@ pub fn wait_for_managed(home: &Home) -> Result<Option<Connection>, Error> {
     }
 }
 
-/// The inner error is why the manager brought up no daemon.
+/// The inner error says why the service manager did not start a daemon.
 fn start_via_manager(it: &Installation, home: &Home) -> Result<Result<Connection, String>, Error> {
-    // This also refuses another user's home, in which we must make no file.
+    // This also refuses another user's home, in which no file may be created.
     home.create()?;
     let (started, mut turn, mut asked) = (Instant::now(), None, None::<Instant>);
     loop {
-        // Whoever has the turn does the asking. The others leave the verdict to it.
+        // Only the holder of the start lock asks the manager. Other commands just wait.
         turn = turn.or_else(|| Lock::try_acquire(home.start_lock()).ok().flatten());
         if let Some(connection) = connect(home)? {
             return Ok(Ok(connection));
@@ -187,7 +187,7 @@ fn start_directly(client: &Client) -> Result<Connection, Error> {
     }
 }
 
-/// `None` if a daemon is on its way up or down already.
+/// Spawns a daemon. `None` if another daemon is already starting or exiting.
 fn spawn(client: &Client) -> Result<Option<StartingDaemon>, Error> {
     let home = &client.home;
     if is_inside_node(home) {

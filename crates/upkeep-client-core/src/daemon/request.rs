@@ -13,15 +13,15 @@ use super::{
 };
 use crate::{Client, Error, ErrorExt};
 
-/// How long a command may take to be accepted. That includes a sync to disk.
+/// How long the daemon has to accept a command, which includes a sync to disk.
 pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How many daemons may end under one command before it fails.
+/// How many times a command is sent if the daemon keeps exiting before it answers.
 pub(crate) const ATTEMPTS: u32 = 5;
 
-/// Has the daemon accept a command, starting it if need be.
+/// Sends a command until a daemon accepts it, and starts a daemon if necessary.
 pub fn send_command(client: &Client, request: &Request) -> Result<(Connection, Accepted), Error> {
-    // A signal that may have been sent is not sent again. The other commands say what is wanted.
+    // A signal must not be sent twice. The other commands are idempotent.
     let attempts = if matches!(request, Request::Signal { .. }) { 1 } else { ATTEMPTS };
     for _ in 0..attempts {
         if let Some(accepted) = try_command(client, connect_or_start(client)?, request)? {
@@ -31,7 +31,7 @@ pub fn send_command(client: &Client, request: &Request) -> Result<(Connection, A
     Err(no_answer_error())
 }
 
-/// Sends a command once. `None` if the daemon ended before it answered.
+/// Sends a command once. `None` if the daemon exited before it answered.
 pub(crate) fn try_command(
     client: &Client,
     mut connection: Connection,
@@ -57,12 +57,13 @@ pub(crate) fn try_command(
     }
 }
 
-/// Replaces a daemon that was started before upkeep was upgraded. Services keep running.
+/// Replaces a daemon of an older version of upkeep. Services keep running.
 fn replace_outdated(client: &Client) -> Result<Connection, Error> {
-    // A node could not start the next one, and the end of one in the foreground may end a container.
-    let is_detached = |pid| Snapshot::of(pid).is_some_and(|it| it.session == pid && pid != 1);
-    let is_background =
-        recorded_daemon(client).is_none_or(|it| it.manager.is_some() || is_detached(it.pid));
+    // A node may not start a daemon, and stopping a foreground daemon may end its container.
+    let is_detached =
+        |pid| Snapshot::of(pid).is_some_and(|process| process.session == pid && pid != 1);
+    let is_background = recorded_daemon(client)
+        .is_none_or(|state| state.manager.is_some() || is_detached(state.pid));
     if is_background && !background::is_inside_node(&client.home) {
         // Another command may have replaced it meanwhile.
         if connect_or_start(client)?.is_outdated {

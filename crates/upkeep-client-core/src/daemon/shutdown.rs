@@ -1,4 +1,4 @@
-//! Stopping the daemon, whatever state it is in.
+//! Stopping the daemon, even if it is frozen or its files are damaged: TERM, and then KILL.
 
 use std::{
     io, thread,
@@ -23,14 +23,14 @@ use super::{
 };
 use crate::{Client, Error, ErrorExt};
 
-/// How long a file in the home may hold things up.
+/// The timeout for reading or writing a file in the home, whose disk may hang.
 const FILE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How long the daemon has to end, once asked and once killed.
+/// How long the daemon has to exit after TERM, and again after KILL.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Client {
-    /// Ends the daemon, and gives its PID; `None` if none ran. Services keep running.
+    /// Stops the daemon, and returns its PID, or `None` if none ran. Services keep running.
     pub fn stop_daemon(&self) -> Result<Option<u32>, Error> {
         let home = self.home.clone();
         let installed = with_timeout(FILE_TIMEOUT, move || installation::read(&home).ok()?);
@@ -38,20 +38,20 @@ impl Client {
     }
 }
 
-/// With no `installation`, its manager is not asked.
+/// Stops the daemon, through the service manager of `installation` if that is given.
 pub fn terminate(
     client: &Client,
     installation: Option<&Installation>,
 ) -> Result<Option<u32>, Error> {
-    let ask_manager = || installation.is_some_and(|it| it.control().stop().is_ok());
-    // A stop that fails here leaves the daemon watched.
+    let ask_manager = || installation.is_some_and(|installed| installed.control().stop().is_ok());
+    // Looked up first, so that a stop that fails here leaves the watchdog on.
     daemon_identity(client)?;
-    // The daemon may have crashed, and the watchdog may be starting another. That one either
-    // finds the file gone and exits, or holds the lock by now and is found.
+    // The daemon may have crashed, and the watchdog may be starting another. The new daemon either
+    // finds the restart file gone and exits, or holds the lock by now and is found.
     let home = client.home.clone();
     with_timeout(FILE_TIMEOUT, move || recovery::remove_restart(&home).ok());
     let Some(identity) = daemon_identity(client)? else {
-        // The manager may be about to replace one that has crashed.
+        // The service manager may be about to replace a daemon that has crashed.
         ask_manager();
         return Ok(None);
     };
@@ -65,8 +65,8 @@ pub fn terminate(
 
     let owned = client.clone();
     let manager = with_timeout(FILE_TIMEOUT, move || {
-        // One that had only just started has written its own. Removing needs no free space,
-        // so it comes before the key.
+        // A daemon that has only just started has written these files again. Removing them needs no
+        // free space, so that comes before the write.
         let _ = recovery::remove_restart(&owned.home);
         let _ = recovery::remove_running(&owned.home);
         let _ = daemon_state::set(&owned.home, USER_REQUESTED_SHUTDOWN, true);
@@ -84,8 +84,8 @@ pub fn terminate(
     Ok(Some(pid))
 }
 
-/// The system knows who listens on the socket, even if that process is frozen. The state file
-/// comes second: it may be corrupt, or copied from a home whose daemon is alive.
+/// The daemon's process. The OS knows who listens on the socket, even if that process is frozen.
+/// The state file comes second: it may be corrupt, or copied from another home.
 pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
     unlink_from_original(&client.home)?;
     let started = Instant::now();
@@ -123,7 +123,7 @@ pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
     }
 }
 
-/// Runs something that may hang, and gives up on it after `patience`.
+/// Runs `work`, which may hang, and gives up on it after `timeout`.
 fn with_timeout<T: Send + 'static>(
     patience: Duration,
     work: impl FnOnce() -> Option<T> + Send + 'static,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
+
 use serde::Serialize;
 use upkeep_core::{Driver, Timestamp};
 use upkeep_os::socket;
@@ -11,37 +12,37 @@ use upkeep_store::daemon_state::{self, DaemonState};
 use super::connection::{ConnectError, Connection};
 use crate::{Client, Error};
 
-/// How long a reader waits for the daemon before it calls it silent.
+/// How long a reader waits for an answer before it reports the daemon as silent.
 pub const READER_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How the daemon looks from outside.
+/// The state of a home's daemon.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 #[schemars(rename = "Daemon")]
 pub struct DaemonStatus {
-    /// Whether there is one, answering or not.
+    /// Whether a daemon is alive, responding or not.
     pub running: bool,
-    /// Its process.
+    /// The daemon's PID.
     pub pid: Option<u32>,
-    /// Its release of upkeep.
+    /// The daemon's version of upkeep.
     pub version: Option<String>,
-    /// Whether it answers.
+    /// Whether the daemon responds.
     pub driver: Driver,
-    /// When it started.
+    /// When the daemon started.
     pub started_at: Option<Timestamp>,
-    /// The service manager that started it, and would restart it: `systemd` or `launchd`.
+    /// The service manager that started the daemon, and would restart it: `systemd` or `launchd`.
     pub manager: Option<String>,
 }
 
 impl Client {
-    /// Looks for the daemon, and starts none.
+    /// Returns the state of the daemon, without starting it.
     ///
-    /// If its socket is blocked there is no telling, and the error is
+    /// If this process may not use the daemon's socket, the error is
     /// [`Blocked`](crate::ErrorKind::Blocked).
     pub fn daemon(&self) -> Result<DaemonStatus, Error> {
         let recorded = || {
             let state = recorded_daemon(self);
-            (state.as_ref().map(|it| it.pid), state.map(|it| it.version))
+            (state.as_ref().map(|state| state.pid), state.map(|state| state.version))
         };
         let (driver, (pid, version)) =
             match Connection::connect_and_ping(&self.home, READER_TIMEOUT) {
@@ -57,12 +58,13 @@ impl Client {
         let running = driver != Driver::Absent;
         let state = recorded_daemon(self).filter(|_| running);
         let (started_at, manager) =
-            state.map_or((None, None), |it| (Some(it.started_at), it.manager));
+            state.map_or((None, None), |state| (Some(state.started_at), state.manager));
         Ok(DaemonStatus { running, pid, version, driver, started_at, manager })
     }
 }
 
-/// The daemon's state, and a connection that becomes readable when it ends.
+/// Pings the daemon. Returns its state, unless its socket is blocked, and a connection that becomes
+/// readable when it exits.
 pub fn probe(client: &Client) -> (Option<Driver>, Option<Connection>) {
     probe_with_timeout(client, READER_TIMEOUT)
 }
@@ -79,7 +81,7 @@ pub(crate) fn probe_with_timeout(
     }
 }
 
-/// What the state file says, if the process that it names is alive.
+/// The daemon's state file, if the process that it names is alive.
 pub(super) fn recorded_daemon(client: &Client) -> Option<DaemonState> {
     daemon_state::read(&client.home).ok().flatten().filter(|state| state.identity.is_alive())
 }

@@ -1,4 +1,4 @@
-//! A place in the logs of several instances.
+//! [`LogCursor`], a position in the logs of several instances, and its text form.
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
@@ -12,18 +12,18 @@ const PARTIAL: &str = "/only";
 
 pub(super) type Positions = BTreeMap<InstanceId, Position>;
 
-/// Where a reading of logs ended, written `L1:RUN:web=812+0,db=77+4096`. Each pair of numbers
-/// counts the bytes of stdout and stderr before that place. Any further run follows a `/`,
-/// and `/only` ends the cursor of a reading that was of named nodes.
+/// Where a read of logs ended, written `L1:RUN:web=812+0,db=77+4096`. Each pair of numbers counts
+/// the bytes of stdout and stderr before that position. Any further run follows a `/`, and `/only`
+/// ends the cursor of a read that was limited to named nodes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LogCursor {
     pub(super) runs: BTreeMap<RunId, Positions>,
-    /// Whether it says nothing of the nodes that it lacks. Otherwise those had printed nothing.
+    /// If true, the read left out the nodes that are not listed. If false, they had no output.
     pub(super) is_partial: bool,
 }
 
 impl LogCursor {
-    /// Its places in this run. A cursor that is of other runs only is refused.
+    /// The positions in this run. Fails if the cursor is from other runs.
     pub(super) fn positions(&self, run: &RunId) -> Result<&Positions, Error> {
         self.runs.get(run).ok_or_else(|| self.wrong_run_error(run))
     }
@@ -33,7 +33,7 @@ impl LogCursor {
         Error::refused(format!("the cursor is of the run {}, not {expected}", runs.join(" and ")))
     }
 
-    /// Whether the reading covered the node of this instance, in any run.
+    /// Whether the read included this instance's node, in any run.
     pub(super) fn covers(&self, id: &InstanceId) -> bool {
         !self.is_partial
             || self.runs.values().flat_map(Positions::keys).any(|known| known.node() == id.node())
@@ -66,8 +66,9 @@ impl FromStr for LogCursor {
             let positions = entries.split_terminator(',').map(position).collect::<Option<_>>()?;
             Some((run.parse().ok()?, positions))
         };
-        let (text, is_partial) = text.strip_suffix(PARTIAL).map_or((text, false), |it| (it, true));
-        let runs = text.strip_prefix(PREFIX).and_then(|it| it.split('/').map(run).collect());
+        let (text, is_partial) =
+            text.strip_suffix(PARTIAL).map_or((text, false), |rest| (rest, true));
+        let runs = text.strip_prefix(PREFIX).and_then(|rest| rest.split('/').map(run).collect());
         runs.map(|runs| Self { runs, is_partial }).ok_or_else(|| {
             Error::refused("this is not a log cursor; `upkeep logs --json` ends with one")
         })

@@ -1,4 +1,4 @@
-//! Where in their logs processes ended and why, going by the journal.
+//! Where in its log each process ended, and why, so that `upkeep logs` can mark those places.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -14,21 +14,20 @@ use upkeep_store::{
 use super::{cursor::Positions, selection::is_selected};
 use crate::Error;
 
-/// The end of a process, or of a start that led to none.
+/// The exit of a process, or the failure of a start that spawned none.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ProcessEnd {
-    /// Whose it was.
+    /// The instance that the process belonged to.
     pub node: InstanceId,
-    /// When it was recorded.
+    /// When the exit was recorded.
     pub ts: Timestamp,
-    /// The event that records it: [an ending](Fact::ending), a restart of the machine, or the
-    /// copying of the home.
+    /// The event that records the exit, or the reboot or copy of the home that implies it.
     pub fact: EventData,
-    /// Why upkeep stopped it, if upkeep did.
+    /// Why upkeep stopped the process, if upkeep did.
     pub stop_reason: Option<StopReason>,
-    /// The file whose change led to that.
+    /// The watched file whose change caused the stop.
     pub changed_file: Option<String>,
-    /// Where its output starts and ends.
+    /// Where the process's output starts and ends in the log.
     pub(super) output: (Position, Position),
 }
 
@@ -38,23 +37,23 @@ impl ProcessEnd {
     }
 }
 
-/// What the journal has said so far of one instance.
+/// What the events read so far say about one instance.
 #[derive(Default)]
 struct History {
-    /// The ends that have yet to be shown, oldest first.
+    /// The ends that have not been returned yet, oldest first.
     ends: VecDeque<ProcessEnd>,
-    /// Where the output of the first process that was read about starts.
+    /// Where the output of the first process in those events starts.
     first_start: Option<Position>,
-    /// The start of its process's output, or the end of its last one's.
+    /// Where the current process's output starts, or where the last process's output ends.
     position: Position,
     has_process: bool,
     stop_reason: Option<StopReason>,
     changed_file: Option<String>,
-    /// A reboot records no end. The next spawn shows where the output of its process ended.
+    /// A reboot records no exit. The next spawn shows where the lost process's output ended.
     reboot: Option<(Timestamp, EventData)>,
 }
 
-/// The ends of a run's processes.
+/// The ends of a run's processes, read from its journal.
 pub(super) struct ProcessEnds {
     reader: Reader,
     names: Vec<InstanceId>,
@@ -62,13 +61,13 @@ pub(super) struct ProcessEnds {
 }
 
 impl ProcessEnds {
-    /// Reads back far enough to have each end after `starts`, for the nodes in `names` or for all.
+    /// Reads far enough back to have every end after `starts`, for the nodes in `names` or for all.
     pub fn open(dir: &RunDir, names: &[InstanceId], starts: &Positions) -> Result<Self, Error> {
         let read = |reader| {
             let mut ends = Self { reader, names: names.to_vec(), instances: BTreeMap::new() };
             ends.catch_up().map(|_| ends)
         };
-        // A journal can be eight segments long, and the newest is nearly always enough.
+        // A journal can have eight segments, and the newest is nearly always enough.
         if let [_, .., (newest, _)] = journal::segments(dir)?[..]
             && let Ok(reader) = Reader::at(dir, newest)
         {
@@ -83,16 +82,16 @@ impl ProcessEnds {
     fn has_all_after(&self, state: &RunState, id: &InstanceId, start: Position) -> bool {
         let first_start = self.instances.get(id).and_then(|history| history.first_start);
         let process = state.current(id).and_then(|current| current.process.as_ref());
-        if let Some(first) = first_start.or(process.map(|it| it.log_start.into())) {
+        if let Some(first) = first_start.or(process.map(|process| process.log_start.into())) {
             return !is_past(first, start);
         }
-        // The end of a process that printed nothing is shown even where the reading begins.
-        state.instance(id).and_then(|it| it.last.as_ref()).is_none_or(|last| {
+        // The end of a process with no output is shown even if it is exactly at the start.
+        state.instance(id).and_then(|instance| instance.last.as_ref()).is_none_or(|last| {
             last.details.log.is_some_and(|(from, to)| from != to && !is_past(to.into(), start))
         })
     }
 
-    /// Takes in the new events, and names the instances that they are about.
+    /// Reads the new events, and returns the instances that they are about.
     pub fn catch_up(&mut self) -> Result<BTreeSet<InstanceId>, Error> {
         let mut changed = BTreeSet::new();
         while let Some(event) = self.reader.next()? {
@@ -102,7 +101,8 @@ impl ProcessEnds {
                     changed.insert(id.clone());
                 }
                 None if ["machine-restarted", "home-copied"].contains(&event.kind.as_str()) => {
-                    for history in self.instances.values_mut().filter(|it| it.has_process) {
+                    for history in self.instances.values_mut().filter(|history| history.has_process)
+                    {
                         history.has_process = false;
                         history.reboot = event.parse_data().map(|fact| (event.ts, fact));
                     }
@@ -132,7 +132,7 @@ impl History {
             Some(EventData::ServiceSpawned(it) | EventData::NodeStarted(it)) => {
                 let start = it.log_start.into();
                 if is_past(self.position, start) {
-                    // The log was deleted, and its offsets began again.
+                    // The log was deleted, so its offsets start from zero again.
                     *self = Self::default();
                 }
                 if let Some((ts, fact)) = self.reboot.take() {
@@ -144,7 +144,7 @@ impl History {
             }
             Some(EventData::NodeStopping { reason, .. }) => self.stop_reason = Some(reason),
             Some(EventData::FilesChanged { path, .. }) => self.changed_file = Some(path),
-            // A gate that is opened has had no process, and explains no missing output.
+            // A gate that is opened never had a process, so it has no end to show.
             Some(EventData::NodeSettled {
                 outcome: Outcome::Done,
                 end: ExitDetails { incarnation: 0, .. },

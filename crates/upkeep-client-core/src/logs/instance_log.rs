@@ -1,4 +1,4 @@
-//! One instance's log, as one of several that are merged.
+//! A reader of one instance's log that looks ahead, so that several logs can be merged by time.
 
 use std::{
     collections::VecDeque,
@@ -13,18 +13,18 @@ use upkeep_store::{
 
 use super::{ends::is_past, partial_line::PartialLineTimer};
 
-/// How many lines are held for each instance.
+/// How many lines are buffered for each instance.
 const LINES_AHEAD: usize = 128;
 
 pub(crate) struct InstanceLog {
     pub dir: PathBuf,
-    /// Its limit is where the log ended when it was last looked at, so that each read ends.
+    /// Bounded by the end of the log at the last [`Self::refresh`], so that reading always ends.
     reader: Reader,
     ahead: VecDeque<Line>,
-    /// Just past the lines that were handed out.
+    /// The position just after the last line that was returned.
     pub position: Position,
     pub missed: u64,
-    /// For each of [`Stream::BOTH`].
+    /// One for each of [`Stream::BOTH`].
     patience: [PartialLineTimer; 2],
 }
 
@@ -35,33 +35,34 @@ impl InstanceLog {
         Ok(Self { dir, reader, ahead: VecDeque::new(), position, missed: 0, patience })
     }
 
-    /// Takes in what was written since the last look. If the log was deleted, it is followed from
-    /// its new end. One that cannot be read is tried again at the next look.
+    /// Extends the reader to the present end of the log. A log that was deleted is followed from
+    /// its new end. A log that cannot be read is tried again at the next call.
     pub fn refresh(&mut self) {
         let (now, position) = (Instant::now(), self.reader.position());
         let reader = Reader::open_bounded(&self.dir, Start::At(position));
         let reader = reader.unwrap_or_else(|_| self.reader.clone());
         for (stream, patience) in Stream::BOTH.into_iter().zip(&mut self.patience) {
             let [from, old, new] =
-                [position, self.reader.limit(), reader.limit()].map(|it| it.of(stream));
+                [position, self.reader.limit(), reader.limit()].map(|position| position.of(stream));
             patience.update(now, Some(from).filter(|from| *from < old), new.saturating_sub(old));
         }
         self.reader = reader;
     }
 
-    /// How soon to look again, if a line that has no end yet was left unread.
+    /// How soon to refresh, if a line with no newline yet has been held back.
     pub fn patience(&self) -> Option<Duration> {
-        let is_behind = |it: &Stream| self.reader.position().of(*it) < self.reader.limit().of(*it);
+        let is_behind =
+            |stream: &Stream| self.reader.position().of(*stream) < self.reader.limit().of(*stream);
         let behind = Stream::BOTH.into_iter().filter(is_behind);
-        behind.map(|it| self.patience[it as usize].remaining(Instant::now())).min()
+        behind.map(|stream| self.patience[stream as usize].remaining(Instant::now())).min()
     }
 
-    /// The time of its next line. An unfinished one is held only while patience lasts.
+    /// The time of the next line. A line with no newline is held back until its timer expires.
     pub fn peek(&mut self, unfinished: Unfinished) -> Result<Option<SystemTime>, FileError> {
         if self.ahead.is_empty() {
             let unfinished = self
                 .patience
-                .map(|it| if it.has_expired() { Unfinished::Yield } else { unfinished });
+                .map(|timer| if timer.has_expired() { Unfinished::Yield } else { unfinished });
             let batch = self.reader.read_each(LINES_AHEAD, unfinished)?;
             self.missed += batch.missed;
             self.ahead = batch.lines.into();
@@ -72,7 +73,7 @@ impl InstanceLog {
         Ok(self.ahead.front().map(|line| line.time))
     }
 
-    /// Whether each line before `position` has been handed out, as of the last [`Self::peek`].
+    /// Whether every line before `position` has been returned, as of the last [`Self::peek`].
     pub fn has_reached(&self, position: Position) -> bool {
         match self.ahead.front() {
             Some(line) => line.start() >= position.of(line.stream),

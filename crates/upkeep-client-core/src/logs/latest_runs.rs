@@ -1,7 +1,7 @@
-//! Which run of a project each task last ran in.
+//! Finding the run in which each task of a project last ran, and reading logs across those runs.
 //!
-//! A task runs in the project's standing run when it is started or a service needs it, and in a
-//! task run of its own with each `upkeep run`. Whoever names it means the latest of those.
+//! A task runs in the project's standing run when it is started or a service needs it, and in a new
+//! task run with each `upkeep run`. A command that names the task means the latest of those.
 
 use std::{
     cmp::Reverse,
@@ -23,24 +23,22 @@ use super::{
 };
 use crate::{Client, Error, Run, RunExt, standing_run, status_with};
 
-/// With no node named, only this many of the home's newest runs are looked at. Each costs a read.
+/// With no node named, only this many of the newest runs are examined, since each costs a read.
 const MAX_RECENT_RUNS: usize = 100;
 
-/// A project's standing run, and the task runs that have run its tasks more lately.
+/// A project's standing run, and the task runs in which its tasks have run more recently.
 #[derive(Debug, Clone)]
 pub struct LatestRuns {
     client: Client,
     key: String,
     standing: Option<Run>,
-    /// The tasks and gates whose latest run is a task run.
     tasks: BTreeMap<InstanceId, Run>,
-    /// The runs of the home that there were, unless only services were named.
+    /// The runs that the home had at the time. `None` if only services were named.
     listed: Option<BTreeSet<RunId>>,
 }
 
 impl LatestRuns {
-    /// Finds the latest runs of the named nodes, or of all, of the project with this key.
-
+    /// Finds the latest runs of the named nodes, or of all nodes, in the project with this key.
     pub fn find(client: &Client, key: &str, names: &[InstanceId]) -> Result<Self, Error> {
         let standing = standing_run(client, key)?;
         let state = standing.as_ref().map(Run::state).transpose()?.unwrap_or_default();
@@ -67,10 +65,10 @@ impl LatestRuns {
         }
         let mut times = standing_times(&state);
         for run in ids.iter().map(|id| Run::new(client, id)).filter(|run| !run.is_standing()) {
-            // One that cannot be read hides no other.
+            // An unreadable run must not hide the others.
             let Ok(state) = run.state() else { continue };
             let (Some(project), Some(task_run)) = (&state.project, &state.task_run) else {
-                // It is being made, so a follower has yet to look at it.
+                // The run is still being created, so a follower must look at it again later.
                 listed.remove(run.id());
                 continue;
             };
@@ -92,7 +90,7 @@ impl LatestRuns {
         &self.tasks
     }
 
-    /// How each of [those](Self::tasks) stands in its task run, which its `reason` names.
+    /// The status of each of [`Self::tasks`] in its task run, with that run named in `reason`.
     pub fn task_statuses(&self, driver: Option<Driver>) -> Result<Vec<NodeStatus>, Error> {
         let runs: BTreeMap<_, _> = self.tasks.values().map(|run| (run.id(), run)).collect();
         let mut nodes = Vec::new();
@@ -109,9 +107,9 @@ impl LatestRuns {
         Ok(nodes)
     }
 
-    /// The run to read a node's output in, with `start` as it applies to that run.
+    /// The run to read a node's output from, and `start` as it applies to that run.
     ///
-    /// A cursor of events is about one run. With a log cursor, a later run is read from its start.
+    /// An event cursor selects its own run. With a log cursor, a later run is read from its start.
     pub fn locate(
         &self,
         name: &InstanceId,
@@ -123,9 +121,9 @@ impl LatestRuns {
         Ok(Some((run, start)))
     }
 
-    /// As [`Run::logs`], across the project's runs. `None` if it has none that could have output.
+    /// As [`Run::logs`], across the project's runs. `None` if the project has no run.
     ///
-    /// `names` are those that these runs were found for.
+    /// `names` must be the names that were passed to [`Self::find`].
     pub fn logs(&self, names: &[InstanceId], start: &LogStart) -> Result<Option<Logs>, Error> {
         let latest = self.standing.iter().chain(self.tasks.values());
         let Some(first) = latest.clone().next() else { return Ok(None) };
@@ -165,11 +163,12 @@ impl LatestRuns {
             _ => BTreeMap::new(),
         };
         let is_standing = self.standing.as_ref().is_some_and(|standing| standing.id() == run.id());
-        let is_latest =
-            |id: &InstanceId| self.tasks.get(id).map_or(is_standing, |it| it.id() == run.id());
+        let is_latest = |id: &InstanceId| {
+            self.tasks.get(id).map_or(is_standing, |latest| latest.id() == run.id())
+        };
         let mut starts = start.locate(run, &select(&state, &on_disk, names))?;
         for (id, start) in &mut starts {
-            // What it has printed here is out of date, and what it prints from now on is not.
+            // The task has run elsewhere since, so only what it prints here from now on is shown.
             if !is_latest(id) && !resumed.contains_key(id) {
                 *start = Start::Last(0);
             }
@@ -177,19 +176,21 @@ impl LatestRuns {
         let is_replaced = !is_standing
             && !state.is_active()
             && resumed.keys().all(|id| starts.contains_key(id))
-            && starts.keys().all(|id| self.tasks.get(id).is_some_and(|it| it.id() != run.id()));
+            && starts
+                .keys()
+                .all(|id| self.tasks.get(id).is_some_and(|latest| latest.id() != run.id()));
         let mut logs = RunLogs::open(&run.dir, starts, &on_disk)?;
         (logs.carried, logs.is_replaced) = (resumed, is_replaced);
         Ok(logs)
     }
 
-    /// The run of the project that `start` is a cursor of events in.
+    /// If `start` is an event cursor, the run of this project that it points into.
     fn run_of_event_cursor(&self, start: &LogStart) -> Option<Run> {
         let LogStart::ProcessAt(cursor) = start else { return None };
         self.project_run(cursor.run())
     }
 
-    /// `start` for one of the project's runs. A log cursor that names none of them is refused.
+    /// `start` as it applies to `run`. Fails for a log cursor that is from another project.
     fn start_in(&self, run: &Run, start: &LogStart) -> Result<LogStart, Error> {
         let LogStart::Cursor(cursor) = start else { return Ok(start.clone()) };
         if !cursor.runs.keys().any(|id| self.project_run(id).is_some()) {
@@ -200,7 +201,7 @@ impl LatestRuns {
         Ok(LogStart::Cursor(cursor))
     }
 
-    /// The run with this name, if it is one of the project's.
+    /// The run with this name, if it belongs to the project.
     fn project_run(&self, id: &RunId) -> Option<Run> {
         let run = Run::new(&self.client, id);
         let is_ours = self.standing.as_ref().is_some_and(|standing| standing.id() == id)
@@ -209,7 +210,7 @@ impl LatestRuns {
     }
 }
 
-/// When each instance of a standing run last started. One that is about to counts as starting now.
+/// When each instance of a standing run last started. A start that is due counts as now.
 fn standing_times(state: &RunState) -> BTreeMap<InstanceId, Timestamp> {
     let blockers = state.blockers();
     let time = |(id, instance): (&InstanceId, &Instance)| {

@@ -1,13 +1,14 @@
-//! One line of output, and its JSON form.
+//! [`LogLine`], one line of a node's output, and its JSON form.
 
 use std::path::Path;
 
 use schemars::JsonSchema;
+
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 use upkeep_core::{InstanceId, Timestamp};
 use upkeep_store::log::{self, Position};
 
-/// One of a process's two outputs.
+/// The output stream that a line was written to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Stream {
@@ -17,18 +18,18 @@ pub enum Stream {
     Stderr,
 }
 
-/// A line of output, or a piece of one that is longer than 64 KiB or was not finished.
+/// A line of output, or a piece of a line that is longer than 64 KiB or has no newline yet.
 #[derive(Debug, Clone, PartialEq, Eq, JsonSchema)]
 #[non_exhaustive]
 #[schemars(rename = "Line")]
 pub struct LogLine {
-    /// Who wrote it.
+    /// The instance that wrote the line.
     pub node: InstanceId,
-    /// When its last byte was logged.
+    /// When the line's last byte was logged.
     pub ts: Timestamp,
-    /// Where it was written.
+    /// The stream that the line was written to.
     pub stream: Stream,
-    /// What was written, without the newline.
+    /// The line, without its newline.
     #[schemars(rename = "line", with = "String")]
     pub bytes: Vec<u8>,
     /// Whether a newline followed.
@@ -43,7 +44,7 @@ impl LogLine {
     }
 }
 
-/// As `logs --json` prints it.
+/// Serializes as `upkeep logs --json` prints a line.
 impl Serialize for LogLine {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut record = serializer.serialize_struct("LogLine", 5)?;

@@ -1,4 +1,4 @@
-//! The output of several instances as one series of lines, in order of time.
+//! [`Logs`]: the output of several instances and runs as one series of lines, in order of time.
 
 use std::{collections::BTreeSet, os::fd::BorrowedFd, path::Path, time::Duration};
 
@@ -17,30 +17,30 @@ use super::{
 };
 use crate::{Error, ErrorExt, Run, RunExt};
 
-/// How many runs a follower reads before it lets go of those that are over.
+/// How many runs are followed before those that have ended are dropped.
 const MAX_FOLLOWED_RUNS: usize = 32;
 
-/// Lines of output, oldest first. It ends where the logs did when it was opened, or when
-/// [`Logs::wait`] last returned.
+/// Lines of output, oldest first. The iterator ends at the lines that had been written when it was
+/// opened, or when [`Logs::wait`] last returned.
 pub struct Logs {
     names: Vec<InstanceId>,
-    /// Whether its cursor leaves out nodes that may have printed something.
+    /// Whether the cursor leaves out nodes that may have output.
     is_partial: bool,
     runs: Vec<RunLogs>,
-    /// Set if the project's later runs are followed too.
+    /// Set if runs that the project gets later are followed too.
     pub(super) new_runs: Option<NewRuns>,
-    /// Whether the rest of a line that has no end yet is waited for, if the caller has said.
+    /// `None` until the caller chooses, or first waits.
     holds_partial_lines: Option<bool>,
     includes_ends: bool,
-    /// The bytes that were missed in runs that are no longer read.
+    /// The bytes that were missed in runs that have been dropped.
     missed: u64,
     watcher: Option<Watcher>,
-    /// They keep the nodes that were asked for by name from being pruned by themselves.
+    /// These locks keep the named nodes from being pruned automatically.
     _holds: Vec<Lock>,
 }
 
 impl Run {
-    /// The output of the named nodes, or of all. It starts no daemon, and slows no writer.
+    /// The output of the named nodes, or of all nodes. This starts no daemon, and slows no writer.
     pub fn logs(&self, names: &[InstanceId], start: &LogStart) -> Result<Logs, Error> {
         let (on_disk, state) = (instances_on_disk(&self.dir), self.state()?);
         let ids = select(&state, &on_disk, names);
@@ -78,9 +78,9 @@ impl Logs {
         self.runs.iter().flat_map(|run| run.sources.keys()).collect::<BTreeSet<_>>().into_iter()
     }
 
-    /// The place just after the last line that was given.
+    /// The position just after the last line that was returned.
     pub fn cursor(&self) -> LogCursor {
-        // Otherwise the cursor of a script that polls would grow with each task run.
+        // Replaced runs are left out, or a polling script's cursor would grow with each task run.
         let is_needed = |run: &&RunLogs| !(run.is_replaced && run.is_caught_up());
         let of_run = |run: &RunLogs| {
             let mut positions = run.cursor();
@@ -111,8 +111,8 @@ impl Logs {
             && let Some(index) = self.runs.iter().take(MAX_FOLLOWED_RUNS).position(is_spent)
         {
             self.missed +=
-                self.runs.remove(index).sources.values().map(|it| it.missed).sum::<u64>();
-            // Only a new watcher gives the watches on its folders back to the OS.
+                self.runs.remove(index).sources.values().map(|log| log.missed).sum::<u64>();
+            // Dropping the watcher releases the OS's watches on the run's folders.
             self.watcher = None;
         }
     }
@@ -120,18 +120,18 @@ impl Logs {
 
 /// The parts of [`Logs`] that only upkeep's own crates may use.
 pub trait LogsExt {
-    /// As [`Logs::wait`], and also until one of `also` is readable. Says whether one is.
+    /// As [`Logs::wait`], and also wakes if one of `also` is readable. Returns whether one is.
     fn wait_or(
         &mut self,
         timeout: Option<Duration>,
         also: &[BorrowedFd<'_>],
     ) -> Result<bool, Error>;
-    /// Whether a line that has no end yet is held back for a while. Unless this is
-    /// called, it is from the first wait on.
+    /// Sets whether a line with no newline yet is held back for a while. By default such lines are
+    /// held back from the first wait on.
     fn hold_partial_lines(&mut self, awaits: bool);
-    /// Has [`Self::next_entry`] give the ends of processes too. Call it before anything is read.
+    /// Makes [`Self::next_entry`] return the ends of processes too. Call this before reading.
     fn include_ends(&mut self) -> Result<(), Error>;
-    /// The next line or end, if there is one yet.
+    /// The next line or end of a process, if there is one yet.
     fn next_entry(&mut self) -> Result<Option<LogEntry>, Error>;
 }
 
@@ -148,12 +148,14 @@ impl LogsExt for Logs {
         self.holds_partial_lines.get_or_insert(true);
 
         let watcher = self.watcher.get_or_insert_default();
-        let has_changed = |dir: &Path| woken.as_ref().is_none_or(|it| it.changed.contains(dir));
+        let has_changed =
+            |dir: &Path| woken.as_ref().is_none_or(|woken| woken.changed.contains(dir));
         for run in &mut self.runs {
             run.refresh(&self.names, watcher, &has_changed)?;
         }
         let new_runs = self.new_runs.as_mut();
-        let added = new_runs.map(|it| it.open(&self.names, watcher, &has_changed)).transpose()?;
+        let added =
+            new_runs.map(|runs| runs.open(&self.names, watcher, &has_changed)).transpose()?;
         for mut run in added.into_iter().flatten() {
             if self.includes_ends {
                 run.include_ends(&self.names)?;

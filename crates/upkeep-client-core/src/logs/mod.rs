@@ -1,7 +1,7 @@
 //! Reading the output of nodes.
 //!
-//! `source` reads one instance's log, `run_logs` merges the instances of a run by time, and `merged`
-//! merges several runs into the [`Logs`] that callers iterate over.
+//! `instance_log` reads one log, `run_logs` merges the logs of a run by time, and `merged` merges
+//! several runs into the [`Logs`] that callers iterate over.
 
 mod cursor;
 mod ends;

@@ -1,4 +1,4 @@
-//! Noticing the runs that a project gets while its logs are followed.
+//! Noticing the runs that a project gets while its logs are followed, as by `upkeep logs -f`.
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -9,13 +9,12 @@ use upkeep_store::{RunDir, journal, log::Start};
 use super::{run_logs::RunLogs, selection::select};
 use crate::{Client, Error};
 
-/// Notices the runs that a project gets while its logs are followed.
 pub(super) struct NewRuns {
     client: Client,
     key: String,
-    /// The runs of the home that have been looked at.
+    /// The runs of the home that have been examined.
     seen: BTreeSet<RunId>,
-    /// Those whose journal does not say yet whose they are.
+    /// The runs whose journal does not name a project yet.
     incomplete: Vec<RunDir>,
 }
 
@@ -24,7 +23,7 @@ impl NewRuns {
         Self { client: client.clone(), key: key.into(), seen, incomplete: Vec::new() }
     }
 
-    /// Opens each new run of the project that may have one of the nodes, from its beginning.
+    /// Opens, from its beginning, each new run of the project that may have one of the nodes.
     pub fn open(
         &mut self,
         names: &[InstanceId],
@@ -38,7 +37,7 @@ impl NewRuns {
         }
         let _ = watcher.add(&home.runs_dir());
         let listed: BTreeSet<RunId> = home.runs()?.into_iter().collect();
-        // The name of a run that was pruned can be used again.
+        // The name of a pruned run can be reused.
         self.seen.retain(|id| listed.contains(id));
         self.incomplete.clear();
         let mut opened = Vec::new();
@@ -66,7 +65,7 @@ impl NewRuns {
     }
 }
 
-/// Whether it is a task run that has ended, or one that is gone.
+/// Whether a run is a task run that has ended, or has been deleted.
 pub(super) fn is_over(dir: &RunDir) -> bool {
     !upkeep_store::projects::is_standing(dir)
         && journal::load(dir).is_ok_and(|(state, _)| !state.is_active())

@@ -1,22 +1,22 @@
-//! How long a follower waits for the rest of a line, before it shows what there is.
+//! How long a log follower waits for the rest of a line, before it shows the part that it has.
 
 use std::time::{Duration, Instant};
 
-/// A pause of this length is taken to mean a prompt.
+/// A partial line that stops growing for this long is probably a prompt.
 const QUIET_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The longest wait, for a line that keeps growing or is cut by a full buffer.
+/// The longest wait, for a line that keeps growing or was cut by a buffer flush.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
-/// So much at once is a program's buffer being flushed, which ends wherever it was full.
+/// This many bytes at once are probably a buffer flush, which can end in the middle of a line.
 const FLUSH_SIZE: u64 = 4096;
 
-/// The wait for the last line of one stream.
+/// The timer for the last line of one stream.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct PartialLineTimer {
-    /// The offset of the line that was being held back at the last look, and since when.
+    /// The offset of the line that is being held back, and since when.
     held: Option<(u64, Instant)>,
-    /// `None` once the time is up.
+    /// `None` once the timer has expired.
     until: Option<Instant>,
 }
 
@@ -25,7 +25,7 @@ impl PartialLineTimer {
         Self { held: None, until: Some(now + QUIET_TIMEOUT) }
     }
 
-    /// Takes in a look that found the stream `grown` by some bytes, with a line `held` from before.
+    /// Notes that the stream has `grown` by some bytes, and which line is still `held` back.
     pub fn update(&mut self, now: Instant, held: Option<u64>, grown: u64) {
         self.held = self.held.filter(|(offset, _)| Some(*offset) == held).or(held.zip(Some(now)));
         if grown > 0 {
@@ -42,7 +42,8 @@ impl PartialLineTimer {
         self.until.is_none()
     }
 
-    /// How soon to look again. It is never at once for long, even if the line is left unread.
+    /// How soon to check again. After expiry this is not zero, so an unread line causes no busy
+    /// loop.
     pub fn remaining(self, now: Instant) -> Duration {
         self.until.map_or(QUIET_TIMEOUT, |until| until.saturating_duration_since(now))
     }
@@ -52,7 +53,7 @@ impl PartialLineTimer {
 mod tests {
     use super::*;
 
-    /// The tenth of a second at which a line is given up on, if it grows by these amounts in turn.
+    /// The tenth of a second at which the timer expires, if the line grows by `growth` in each.
     fn spent_at(growth: impl Fn(u32) -> u64) -> Option<u32> {
         let start = Instant::now();
         let mut patience = PartialLineTimer::new(start);

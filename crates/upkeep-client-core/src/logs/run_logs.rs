@@ -1,4 +1,4 @@
-//! The logs of one run's instances, merged in order of time.
+//! The logs of one run's instances, merged in order of time, with the ends of their processes.
 
 use std::{
     cmp::Reverse,
@@ -26,33 +26,34 @@ use crate::Error;
 /// A line, or the end of a process between two lines.
 #[derive(Debug, Clone, PartialEq)]
 pub enum LogEntry {
-    /// A line.
+    /// A line of output.
     Line(LogLine),
-    /// An end, after [`Logs::include_ends`].
+    /// The end of a process, if [`LogsExt::include_ends`](crate::LogsExt::include_ends) was called.
     End(Box<ProcessEnd>),
 }
 
 pub(super) struct RunLogs {
     pub dir: RunDir,
     pub sources: BTreeMap<InstanceId, InstanceLog>,
-    /// The places of instances that an earlier cursor named, and that are not read now.
+    /// The positions of instances that the starting cursor named, but that are not being read.
     pub carried: Positions,
-    /// Whether it is over and has been replaced by a later run, so that no more will be read of it.
+    /// Whether the run has ended and a later run has replaced it, so that it gets no more output.
     pub is_replaced: bool,
-    /// Where the reading of each source began.
+    /// Where the read of each log began.
     starts: BTreeMap<InstanceId, Start>,
     /// The instances that had a folder at the start, and are not followed.
     ignored: BTreeSet<InstanceId>,
-    /// The sources that have an entry ready, by its time.
+    /// The logs that have an entry ready, earliest first.
     next: BinaryHeap<Reverse<(SystemTime, InstanceId)>>,
-    /// The sources that may have one.
+    /// The logs that may have an entry, and must be peeked at.
     unread: BTreeSet<InstanceId>,
     ends: Option<ProcessEnds>,
     _hold: Option<upkeep_os::lock::Lock>,
 }
 
 impl RunLogs {
-    /// `on_disk` is from before the run's state was read, so that no newer instance is ignored.
+    /// `on_disk` must be listed before the run's state is read, so that no newer instance is
+    /// ignored.
     pub fn open(
         dir: &RunDir,
         starts: BTreeMap<InstanceId, Start>,
@@ -77,7 +78,7 @@ impl RunLogs {
         })
     }
 
-    /// Adds the ends of processes to the entries. Nothing may have been read yet.
+    /// Adds the ends of processes to the entries. Call this before reading.
     pub fn include_ends(&mut self, names: &[InstanceId]) -> Result<(), Error> {
         let positions = self.positions();
         let mut ends = ProcessEnds::open(&self.dir, names, &positions)?;
@@ -103,7 +104,7 @@ impl RunLogs {
         positions
     }
 
-    /// The places just after the last lines that were given.
+    /// The position just after the last line that was returned, for each log.
     fn positions(&self) -> Positions {
         self.sources.iter().map(|(id, source)| (id.clone(), source.position)).collect()
     }
@@ -112,14 +113,14 @@ impl RunLogs {
         self.sources.values().all(InstanceLog::is_caught_up)
     }
 
-    /// Takes in what is new in the folders that have changed, and watches them for more.
+    /// Picks up new logs and new output in the folders that have changed, and watches for more.
     pub fn refresh(
         &mut self,
         names: &[InstanceId],
         watcher: &mut Watcher,
         has_changed: &dyn Fn(&Path) -> bool,
     ) -> Result<(), Error> {
-        // Each folder is watched before it is read, so nothing falls between the two.
+        // Each folder is watched before it is read, so that no change is missed.
         let has_newcomers = has_changed(self.dir.path()) || has_changed(&self.dir.instances_dir());
         if has_newcomers {
             let _ = watcher.add(self.dir.path());
@@ -144,15 +145,15 @@ impl RunLogs {
                 self.unread.insert(id.clone());
             }
         }
-        // An end is recorded before the next process starts. So with the journal read after the
-        // logs, no line of that process is given before the end is known.
+        // An exit is recorded before the next process starts. The journal is read after the logs,
+        // so the exit is known before any line of that next process is returned.
         if let Some(ends) = &mut self.ends {
             if has_newcomers {
                 let _ = watcher.add(&self.dir.journal());
             }
             match ends.catch_up() {
                 Ok(changed) => self.unread.extend(changed),
-                // The journal was trimmed or pruned under a slow reader, whose lines still come.
+                // The journal was trimmed or pruned under a slow reader. The lines still come.
                 Err(_) => self.ends = None,
             }
         }
@@ -160,7 +161,7 @@ impl RunLogs {
         Ok(())
     }
 
-    /// The time of its next entry.
+    /// The time of the next entry.
     pub fn peek(&mut self, unfinished: Unfinished) -> Result<Option<SystemTime>, Error> {
         while let Some(id) = self.unread.pop_first() {
             let Some(source) = self.sources.get_mut(&id) else { continue };
@@ -171,7 +172,7 @@ impl RunLogs {
         Ok(self.next.peek().map(|Reverse((time, _))| *time))
     }
 
-    /// The entry that [`Self::peek`] saw.
+    /// Takes the entry that [`Self::peek`] saw.
     pub fn pop(&mut self) -> Option<LogEntry> {
         let Reverse((_, node)) = self.next.pop()?;
         self.unread.insert(node.clone());
@@ -182,7 +183,7 @@ impl RunLogs {
         Some(LogEntry::Line(LogLine::new(node, line)))
     }
 
-    /// An instance's next end, if that comes before its next line.
+    /// An instance's next end, if that comes before the instance's next line.
     fn due_end(&self, id: &InstanceId) -> Option<&ProcessEnd> {
         let end = self.ends.as_ref()?.peek(id)?;
         self.sources.get(id)?.has_reached(end.output.1).then_some(end)

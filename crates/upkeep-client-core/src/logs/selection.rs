@@ -1,11 +1,10 @@
-//! Which instances a list of node names selects.
+//! Which instances' logs a list of node names selects. An empty list selects every instance.
 
 use std::{collections::BTreeSet, fs};
 
 use upkeep_core::{InstanceId, RunState};
 use upkeep_store::RunDir;
 
-/// The instances of a run that `names` mean, or with no names all that it has.
 pub(super) fn select(
     state: &RunState,
     on_disk: &BTreeSet<InstanceId>,

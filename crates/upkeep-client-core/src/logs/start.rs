@@ -1,4 +1,4 @@
-//! Where in an instance's log a reading begins.
+//! [`LogStart`], and the position in each instance's log that it stands for.
 
 use std::{collections::BTreeMap, time::SystemTime};
 
@@ -8,7 +8,7 @@ use upkeep_store::log::{self, Start};
 use super::cursor::{LogCursor, Positions};
 use crate::{Error, ErrorExt, Run, RunExt};
 
-/// Where a reading of logs begins.
+/// Where to start reading logs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LogStart {
@@ -18,17 +18,17 @@ pub enum LogStart {
     Last(usize),
     /// With the first line from this time on.
     Since(SystemTime),
-    /// Where an earlier reading ended.
+    /// Where an earlier read ended.
     Cursor(LogCursor),
-    /// With the first line of the process that each instance had at this place in the journal, or
-    /// of its next if it had none. For the cursor of a restart, that is the new process.
+    /// With the first line of the process that each instance had at this position in the journal,
+    /// or of its next process if it had none. For the cursor of a restart, that is the new process.
     ProcessAt(Cursor),
 }
 
 impl LogStart {
-    /// The place in one instance's log, for a search.
+    /// The position in one instance's log from which to search.
     ///
-    /// A cursor that says nothing of the node is refused, since any old line would then match.
+    /// Fails for a cursor that leaves out the node, since any old line would then match.
     pub(crate) fn position(&self, run: &Run, id: &InstanceId) -> Result<log::Position, Error> {
         let start = self.locate(run, [id])?.remove(id).unwrap_or(Start::Beginning);
         if matches!(self, Self::Cursor(cursor) if !cursor.covers(id)) {
@@ -66,14 +66,14 @@ impl LogStart {
     }
 }
 
-/// The first spawn or end after the cursor says where the output of its process starts. An instance
-/// with neither still has the process that it had then, or none.
+/// Where the output of the process that each instance had at `cursor` starts. The first spawn or
+/// exit after the cursor tells. An instance with neither still has the same process, or none.
 fn process_starts(
     run: &Run,
     cursor: &Cursor,
     ids: impl Iterator<Item = InstanceId>,
 ) -> Result<Positions, Error> {
-    // The journal is read last, so that it corrects whatever changes while these are looked at.
+    // The events are read last, so that they correct whatever changes while the state is read.
     let state = run.state()?;
     let mut starts: Positions =
         ids.map(|id| (id.clone(), current_start(run, &state, &id))).collect();
@@ -95,10 +95,10 @@ fn process_starts(
 fn current_start(run: &Run, state: &RunState, id: &InstanceId) -> log::Position {
     let process = state.current(id).and_then(|current| current.process.as_ref());
     let last = state.instance(id).and_then(|instance| instance.last.as_ref());
-    let known = process.map(|it| it.log_start).or_else(|| Some(last?.details.log?.1));
+    let known = process.map(|process| process.log_start).or_else(|| Some(last?.details.log?.1));
     match (known, state.current(id)) {
         (Some(position), _) => position.into(),
-        // Its first process may be writing before its spawn is recorded.
+        // The first process may be writing before its spawn is recorded.
         (None, Some(_)) if last.is_none() => log::Position::default(),
         (None, _) => log::end(&run.dir.log(id)),
     }

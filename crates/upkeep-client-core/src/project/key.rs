@@ -6,7 +6,7 @@ use std::path::Path;
 
 use upkeep_core::{Project, RunId};
 
-/// The folder of a project's config, or the one that it was started in with no config.
+/// The folder of a project's config or, with no config, the folder that it was started in.
 pub fn folder(project: &Project) -> Option<&Path> {
     project.file.as_deref().or_else(|| key_path(&project.key))?.parent()
 }
@@ -16,7 +16,7 @@ pub fn key_path(key: &str) -> Option<&Path> {
     key.strip_prefix("file:").map(Path::new)
 }
 
-/// A project that is named after its folder keeps the name of its first one.
+/// A project that is named after its folder keeps the name of the folder that it started in.
 pub(super) fn stable_name(key: &str, real: &Path, name: RunId) -> RunId {
     match key_path(key) {
         Some(first) if name == default_name(real) => default_name(first),

@@ -1,8 +1,8 @@
-//! Which run a config belongs to.
+//! Finding the run that a config belongs to.
 //!
-//! A config's key is its `id`, or else its real path. The real path changes when a link such as
-//! `current` is repointed, and the project does not. So a config with no active run under its own
-//! key is compared with the paths that each run has been started by, and takes that run's key.
+//! A project's key is the config's `id`, or else the config's real path. The real path changes when
+//! a link such as `current` is repointed, but the project stays the same. So a config with no
+//! active run under its own key is compared with the paths that each run has been started by.
 
 mod key;
 mod namesakes;
@@ -22,7 +22,7 @@ pub use self::{
 };
 use crate::{Client, Error, Run, RunExt, standing_run};
 
-/// A standing run, and the paths of its config.
+/// A standing run that a config may belong to, and the paths that its own config has had.
 struct Candidate {
     run: Run,
     state: RunState,
@@ -31,8 +31,8 @@ struct Candidate {
 
 /// The project that a config belongs to, and its standing run if it has one.
 ///
-/// `project` is what the config says of itself, and `file` is how the user named that config.
-/// The result has the key of the run, and a `file` that goes through the links in that name.
+/// `project` is read from the config, and `file` is the path by which the user named the config.
+/// The result has the run's key, and a `file` that keeps the links in that path.
 pub fn find(
     client: &Client,
     mut project: Project,
@@ -61,7 +61,7 @@ pub fn find(
     Ok((project, run))
 }
 
-/// The run whose config is now at `real`, or has been there.
+/// The run whose config is at `real` now, or was there earlier.
 fn best_match(
     client: &Client,
     project: &Project,
@@ -76,18 +76,18 @@ fn best_match(
         if is_linked || earlier.iter().any(|path| path == real) {
             let is_latest = earlier.last().is_some_and(|path| path == real);
             matches.push(((candidate.state.is_active(), is_latest, is_linked), candidate));
-        } else if link.is_some_and(|it| {
-            old_links::was_started_by(&candidate.run, &candidate.state, it, project)
+        } else if link.is_some_and(|link| {
+            old_links::was_started_by(&candidate.run, &candidate.state, link, project)
         }) {
             guesses.push(candidate);
         }
     }
-    let best = matches.into_iter().max_by_key(|(rank, _)| *rank).map(|(_, it)| it);
+    let best = matches.into_iter().max_by_key(|(rank, _)| *rank).map(|(_, candidate)| candidate);
     Ok(best.or_else(|| guesses.pop().filter(|_| guesses.is_empty())))
 }
 
 impl Candidate {
-    /// `None` for a run that cannot be read, and for a project that is not known by its path.
+    /// `None` if the run is unreadable, or its project is known by an `id`.
     fn load(run: Run) -> Option<Self> {
         let state = run.state().ok()?;
         let project = state.project.as_ref()?;
@@ -99,15 +99,14 @@ impl Candidate {
     }
 }
 
-/// A project's config, if it still exists: by the path that last named it, or else where that
-/// path led.
+/// A project's config, if it still exists: the path that last named it, or else that path's target.
 pub fn config_file(run: &Run, project: &Project) -> Option<PathBuf> {
     let named = project.file.clone()?;
     let real = || config_paths::read(&run.dir)?.real.pop();
     Some(named).filter(|file| file.exists()).or_else(|| real().filter(|file| file.exists()))
 }
 
-/// Makes a plan that was just loaded belong to a project that [`find`] gave.
+/// Assigns a newly loaded plan to the project that [`find`] returned.
 pub fn assign(plan: &mut Plan, project: &Project) {
     let own = &mut plan.project;
     if let Some((real, _)) = key_path(&own.key).zip(key_path(&project.key)) {
@@ -120,5 +119,5 @@ pub fn assign(plan: &mut Plan, project: &Project) {
 }
 
 fn leads_to(real: &Path) -> impl Fn(&PathBuf) -> bool {
-    move |path| upkeep_config::resolve(path).is_ok_and(|it| it == real)
+    move |path| upkeep_config::resolve(path).is_ok_and(|target| target == real)
 }

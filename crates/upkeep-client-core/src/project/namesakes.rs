@@ -1,8 +1,9 @@
-//! Projects that have the same name, as two checkouts of one repository do.
+//! Telling apart projects that have the same name, such as two checkouts of one repository.
 
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
+
 use serde::Serialize;
 use upkeep_core::{Project, RunId, Status};
 use upkeep_store::projects;
@@ -13,32 +14,28 @@ use crate::{Client, Error, Run, RunExt};
 /// Where a project is. Its fields are added to the JSON of `status` and `down`.
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Checkout {
-    /// The folder of its config.
+    /// The folder of the project's config.
     pub folder: Option<PathBuf>,
-    /// The other projects with its name.
+    /// The other projects with the same name.
     pub namesakes: Vec<Namesake>,
 }
 
-/// What `status --json` prints of one run.
+/// The status of one run, as `status --json` prints it.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(rename = "Status")]
 pub struct LocatedStatus {
-    /// The state of its instances.
     #[serde(flatten)]
     pub status: Status,
-    /// Where its project is.
     #[serde(flatten)]
     pub checkout: Checkout,
 }
 
 impl Checkout {
-    /// That of a project, which need not have been started.
+    /// The checkout of a project, which need not have been started.
     pub fn of(client: &Client, project: &Project) -> Self {
         let namesakes = namesakes(client, project).unwrap_or_default();
         Self { folder: folder(project).map(Into::into), namesakes }
     }
-
-    /// That of a run's project.
     pub fn of_run(run: &Run) -> Self {
         let project = run.state().ok().and_then(|state| state.project);
         project.map(|project| Self::of(&run.client, &project)).unwrap_or_default()
@@ -48,19 +45,19 @@ impl Checkout {
 /// Another project with the same name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Namesake {
-    /// Its standing run.
+    /// The project's standing run.
     pub run: RunId,
-    /// Its folder.
+    /// The folder of the project's config.
     pub folder: Option<PathBuf>,
-    /// Whether anything of it runs or is wanted.
+    /// Whether any of the project's nodes is running or wanted.
     pub up: bool,
 }
 
-/// The other projects that are called as this one is, or whose run is.
+/// The other projects that have this project's name, or whose run has that name.
 fn namesakes(client: &Client, project: &Project) -> Result<Vec<Namesake>, Error> {
     // Only a run with that name, or a numbered form of it, is worth reading.
     let is_similar = |run: &Run| {
-        let number = run.id().as_str().rsplit('-').next().and_then(|it| it.parse().ok());
+        let number = run.id().as_str().rsplit('-').next().and_then(|suffix| suffix.parse().ok());
         *run.id() == project.name
             || number.is_some_and(|number| *run.id() == project.name.numbered(number))
     };

@@ -1,7 +1,7 @@
 //! Recognises a run that upkeep 0.1.0 started through a link which has been repointed since.
 //!
-//! That release recorded only the real path, so this goes by evidence. A wrong match would
-//! replace another project's services, so all of the evidence has to agree.
+//! That release recorded only the config's real path, so this goes by indirect evidence. A wrong
+//! match would replace another project's services, so all of the evidence has to agree.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::Run;
 
-/// Whether the run is up from a folder that `linked`, the path of `project`'s config, used to lead to.
+/// Whether the run is up from a folder that `linked`, the path of `project`'s config, once led to.
 pub(super) fn was_started_by(
     run: &Run,
     state: &RunState,
@@ -37,7 +37,8 @@ fn check(run: &Run, state: &RunState, linked: &Path, project: &Project) -> Optio
     let has_same_name = known.name == project.name
         || known.name == default_name(old) && project.name == default_name(new);
 
-    let made = link.symlink_metadata().ok().filter(|it| it.is_symlink())?.modified().ok()?;
+    let made =
+        link.symlink_metadata().ok().filter(|metadata| metadata.is_symlink())?.modified().ok()?;
     let is_newer = made >= run.dir.project().metadata().ok()?.modified().ok()?;
 
     let was_used = match started_in(run, state) {

@@ -1,5 +1,6 @@
-//! Absolute paths that keep their symbolic links. The OS resolves those in the current folder,
-//! and only the shell's `PWD` still has them.
+//! Absolute paths that keep their symbolic links, by which a project is recognised after a deploy.
+//!
+//! The OS resolves the links in the current folder, so only the shell's `PWD` still has them.
 
 use std::{
     env, fs,
@@ -13,7 +14,7 @@ use crate::Client;
 /// The current folder as the shell names it.
 ///
 /// A shell that entered a project through a link stays in the old folder when the link is
-/// repointed. Its commands are meant for what the link leads to now.
+/// repointed. The user's commands are meant for the link's new target.
 pub fn shell_dir(client: &Client, current: &Path) -> PathBuf {
     let is_repointed = |shell: &Path| {
         let runs = client.runs().unwrap_or_default();
@@ -42,14 +43,16 @@ pub(super) fn without_common_suffix<'a>(one: &'a Path, other: &'a Path) -> (&'a 
     pairs.find(|(one, other)| one.file_name() != other.file_name()).unwrap_or((one, other))
 }
 
-/// The absolute form of a path, with no `.` or `..`. `None` if it cannot be stored, or would lead
-/// another process somewhere else.
+/// The absolute form of a path, with no `.` or `..`. `None` if the path is not UTF-8, or would mean
+/// something else to another process.
 pub(super) fn absolute_keeping_links(path: &Path) -> Option<PathBuf> {
     let start = if path.is_absolute() {
         PathBuf::new()
     } else {
         let current = env::current_dir().ok()?;
-        pwd().filter(|it| fs::canonicalize(it).is_ok_and(|it| it == current)).unwrap_or(current)
+        pwd()
+            .filter(|shell| fs::canonicalize(shell).is_ok_and(|shell| shell == current))
+            .unwrap_or(current)
     };
     let mut absolute = PathBuf::new();
     for part in start.join(path).components() {
@@ -66,17 +69,18 @@ pub(super) fn absolute_keeping_links(path: &Path) -> Option<PathBuf> {
         }
     }
     let is_per_process =
-        ["/proc", "/dev/fd", "/dev/stdin"].iter().any(|it| absolute.starts_with(it));
+        ["/proc", "/dev/fd", "/dev/stdin"].iter().any(|prefix| absolute.starts_with(prefix));
     (!is_per_process && absolute.to_str().is_some()).then_some(absolute)
 }
 
-/// The path of a config through a link called `current` that leads to its release now. A program that
-/// enters that link, unlike a shell, leaves no trace of it in `PWD`.
+/// The path of a config through a link called `current`, if such a link leads to its release. A
+/// program that enters the link, unlike a shell, leaves no trace of it in `PWD`.
 pub(super) fn via_current_link(real: &Path) -> Option<PathBuf> {
     real.ancestors().skip(2).find_map(|folder| {
         let link = Some(folder.join("current")).filter(|link| link.is_symlink())?;
-        let release =
-            fs::canonicalize(&link).ok().filter(|it| it.starts_with(folder) && it != folder)?;
+        let release = fs::canonicalize(&link)
+            .ok()
+            .filter(|target| target.starts_with(folder) && target != folder)?;
         Some(link.join(real.strip_prefix(release).ok()?))
     })
 }

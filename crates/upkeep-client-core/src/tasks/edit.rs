@@ -1,4 +1,4 @@
-//! Changing a task run while it goes.
+//! Editing a task run. The client parses the batch of edits, and the daemon applies it.
 
 use std::{fmt::Display, sync::Arc};
 
@@ -15,9 +15,9 @@ use crate::{Error, ErrorExt, Run, RunExt, project, standing_run, surfaces::check
 pub const MAX_BATCH: usize = 16 << 20;
 
 impl Run {
-    /// Applies a batch of edits, written as `{"commands": [{"op": …}]}`, and gives its event.
+    /// Applies a batch of edits, written as `{"commands": [{"op": …}]}`, and returns its event.
     ///
-    /// It applies whole or not at all. A rejected batch is journalled too, and is a
+    /// A batch applies whole or not at all. A rejected batch is journalled too, and is a
     /// [`Refused`](crate::ErrorKind::Refused) error here.
     pub fn edit(&self, batch: impl AsRef<[u8]>) -> Result<Event, Error> {
         let state = self.state()?;
@@ -25,13 +25,13 @@ impl Run {
         if state
             .nodes
             .values()
-            .any(|it| it.definition.kind == Kind::Gate && !it.satisfies_dependents())
+            .any(|node| node.definition.kind == Kind::Gate && !node.satisfies_dependents())
         {
             check_may_open_gates("edit a run that has a closed gate")?;
         }
         let submit = |state: &RunState| self.send_once(self.read_batch(state, batch.as_ref())?);
         let event = match submit(&state) {
-            // It came to its end, and deleted its side files, after its state was read.
+            // The run ended, and deleted its side files, after its state was read.
             Err(_) if !state.has_deleted_files() && self.state()?.has_deleted_files() => {
                 submit(&self.state()?)?
             }
@@ -46,13 +46,13 @@ impl Run {
         }
     }
 
-    /// What is wrong with the batch goes into the order, to be journalled.
+    /// Parses a batch. A parse error goes into the command, so that the daemon journals it.
     fn read_batch(&self, state: &RunState, batch: &[u8]) -> Result<OnceCommand, Error> {
         if batch.len() > MAX_BATCH {
             let reason = format!("a batch may be at most {} MiB long", MAX_BATCH >> 20);
             return Ok(OnceCommand::Edit(Err(reason)));
         }
-        // The daemon says why any other run takes no edits.
+        // The daemon explains why a standing run takes no edits.
         let Some(run) = &state.task_run else { return Ok(OnceCommand::Edit(Ok(Vec::new()))) };
         if run.progress == Progress::Stopped {
             return Ok(OnceCommand::Edit(Err("the run has been stopped".into())));
@@ -77,8 +77,10 @@ impl Run {
             inherited,
             own,
         );
-        let known = layers.resolve().map_or_else(|_| layers.inherited.clone(), |it| it.env);
-        let inherit = run.origin.as_ref().map(|it| it.inherit_env.clone()).unwrap_or_default();
+        let known =
+            layers.resolve().map_or_else(|_| layers.inherited.clone(), |resolved| resolved.env);
+        let inherit =
+            run.origin.as_ref().map(|origin| origin.inherit_env.clone()).unwrap_or_default();
         Ok(match upkeep_config::edits(batch, &layers.specs.dir, &known, &inherit) {
             Ok(batch) if origin.is_some() => {
                 let (recipes, environment) = (Arc::unwrap_or_clone(layers.specs), layers.inherited);
@@ -88,7 +90,7 @@ impl Run {
         })
     }
 
-    /// The project's variables and the environment, as a new run would get them from this process.
+    /// The project's variables and the environment, for a finished run that has deleted its own.
     fn reload_variables(
         &self,
         state: &RunState,

@@ -1,4 +1,4 @@
-//! Following a task run closely: its events, with each task's output ahead of the news of its end.
+//! Following a task run for `upkeep run`: its events, with each task's output before its exit.
 
 use std::{
     collections::BTreeMap,
@@ -17,19 +17,18 @@ use crate::{
     logs::InstanceLog,
 };
 
-/// How often a quiet daemon is pinged, and how long it has to answer.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// How many ended tasks' folders stay watched before the watches are made afresh.
+/// How many folders of finished tasks stay watched before the watcher is reset.
 const MAX_STALE_WATCHES: usize = 256;
 
-/// How the tasks' output is given.
+/// How the tasks' output is returned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OutputMode {
     /// Not at all.
     None,
-    /// In whole lines, unless the rest of one is long in coming.
+    /// In whole lines, unless the rest of a line takes too long.
     Lines,
     /// As soon as it is written.
     Bytes,
@@ -38,13 +37,13 @@ pub enum OutputMode {
 /// Something that happened in a task run.
 #[derive(Debug, Clone, PartialEq)]
 pub enum TaskRunUpdate {
-    /// An event. The state has it already.
+    /// An event, which has already been applied to the state.
     Event(Event),
-    /// A task printed something.
+    /// A line of a task's output.
     Line(LogLine),
 }
 
-/// A task run, from its first event on.
+/// Follows a task run from its first event on.
 pub struct TaskRunFollower {
     client: Client,
     follower: Follower,
@@ -53,18 +52,18 @@ pub struct TaskRunFollower {
     output: OutputMode,
     missed: u64,
     sources: BTreeMap<InstanceId, InstanceLog>,
-    /// The sources that may have more, and whether to give their unfinished lines too.
+    /// The logs that may have more lines, and whether to return their partial lines too.
     unread: Vec<(InstanceId, Unfinished)>,
-    /// An end that is held back until its task's output has been given.
+    /// An exit that is held back until the task's output has been returned.
     held_event: Option<Event>,
-    /// How far each ended task's log was read, since that may reach into its next attempt.
+    /// How far each finished task's log was read, which may reach into the task's next attempt.
     read_positions: BTreeMap<InstanceId, Position>,
     stale_watches: usize,
     _watch_lock: Option<Lock>,
 }
 
 impl TaskRunFollower {
-    /// Follows the run, which counts as watched meanwhile.
+    /// Starts following. The run counts as watched while this lives.
     pub fn open(run: &Run, output: OutputMode) -> Result<Self, Error> {
         Ok(Self {
             client: run.client.clone(),
@@ -82,12 +81,12 @@ impl TaskRunFollower {
         })
     }
 
-    /// The run as of the last event that was given.
+    /// The run's state, as of the last event that was returned.
     pub fn state(&self) -> &RunState {
         &self.follower.state
     }
 
-    /// How many bytes of ended tasks' output were rotated away before they could be read.
+    /// How many bytes of finished tasks' output were rotated away before they could be read.
     pub fn missed_bytes(&self) -> u64 {
         self.missed
     }
@@ -126,8 +125,8 @@ impl TaskRunFollower {
         }
     }
 
-    /// Sleeps until there may be updates, and gives the places in `also` of those that are
-    /// readable. A daemon that has died is replaced.
+    /// Sleeps until there may be updates, and returns the indexes in `also` that are readable.
+    /// Starts another daemon if the daemon has died.
     pub fn sleep(
         &mut self,
         longest: Duration,
@@ -181,7 +180,7 @@ impl TaskRunFollower {
     fn refresh_log(&mut self, id: InstanceId, has_ended: bool) {
         if let Some(source) = self.sources.get_mut(&id) {
             if !has_ended {
-                // The log's folder is made with the first output, in that of the instance.
+                // The log's folder is created with the first output, inside the instance's folder.
                 self.follower.also_watch(&self.follower.dir.instance(&id));
                 self.follower.also_watch(&source.dir);
             }

@@ -1,4 +1,4 @@
-//! Task runs: making them, following them, changing them and summing them up.
+//! Task runs: creating them here, and following, editing and summarizing them in the submodules.
 
 mod edit;
 mod follow;
@@ -23,15 +23,15 @@ use crate::{
     Client, Error, Run, commands::once, daemon, follower::Follower, project, standing_run,
 };
 
-/// How a task run is to go.
+/// The options for a new task run.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct RunOptions {
-    /// Its name, which no other run may have. By default one is made up.
+    /// The run's name, which must be unused. By default a name is generated.
     pub id: Option<RunId>,
-    /// The most tasks that work at once: 256 by default, and 4,096 at most.
+    /// The most tasks that run at once: 256 by default, and 4,096 at most.
     pub jobs: u32,
-    /// Variables for its tasks, which override those of the config.
+    /// Variables for the tasks, which override the config's.
     pub env: Vec<(OsString, OsString)>,
 }
 
@@ -42,9 +42,10 @@ impl Default for RunOptions {
 }
 
 impl Client {
-    /// Starts a run of a config's tasks and gates with what they need; with no names, of all.
+    /// Starts a run of the named tasks and gates of a config, with what they need. With no names,
+    /// it runs all of them.
     ///
-    /// The tasks inherit this process's environment. The run goes on whatever becomes of the caller.
+    /// The tasks inherit this process's environment. The run continues if this process exits.
     pub fn run_tasks(
         &self,
         config: impl AsRef<Path>,
@@ -57,7 +58,7 @@ impl Client {
         run_plan(self, plan, names, options)
     }
 
-    /// Starts a run whose one task, `main`, is this program with its arguments, in `dir`.
+    /// Starts a run with one task, `main`, which runs this program with its arguments in `dir`.
     pub fn run_command(
         &self,
         dir: impl AsRef<Path>,
@@ -73,8 +74,8 @@ impl Client {
         run_plan(self, upkeep_config::ad_hoc_task(project, dir, command)?, &[], options)
     }
 
-    /// Has a daemon that answers take charge of every run that needs one. Says whether that took
-    /// replacing one that was silent.
+    /// Makes sure that a responsive daemon is in charge of every run. Returns whether an
+    /// unresponsive daemon had to be replaced.
     pub fn adopt(&self) -> Result<bool, Error> {
         let was_silent = self.daemon()?.driver == Driver::Silent;
         if was_silent {
@@ -86,7 +87,6 @@ impl Client {
 }
 
 /// As [`Client::run_tasks`], for a config that has been read already.
-
 pub fn run_plan(
     client: &Client,
     plan: Plan,
@@ -122,14 +122,14 @@ impl Run {
     }
 }
 
-/// Waits until the services that ran only for this run, which is over, have stopped. It gives
-/// up once there is no daemon to stop them, or one of `interruptions` is readable.
-
+/// Waits until the services that ran only for this finished run have stopped. Gives up if no daemon
+/// is left to stop them, or one of `interruptions` is readable.
 pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedFd<'_>]) -> Result<(), Error> {
     let mut own = Follower::load(&run.dir)?;
     let has_borrowed = own.state.task_run.as_ref().is_some_and(|run| !run.leases.is_empty());
     let project = own.state.project.as_ref().filter(|_| has_borrowed);
-    let lender = project.map(|it| standing_run(&run.client, &it.key)).transpose()?.flatten();
+    let lender =
+        project.map(|project| standing_run(&run.client, &project.key)).transpose()?.flatten();
     let (Some(lender), Some(daemon)) = (lender, daemon::probe(&run.client).1) else {
         return Ok(());
     };
@@ -137,10 +137,12 @@ pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedFd<'_>]) -> 
     let handles = [interruptions, &[daemon.as_fd()]].concat();
     loop {
         while lender.next()?.is_some() || own.next()?.is_some() {}
-        let is_leaving = |it: &Instance| !it.wanted && it.current.is_some() && !it.is_stuck();
+        let is_leaving = |service: &Instance| {
+            !service.wanted && service.current.is_some() && !service.is_stuck()
+        };
         let is_held = lender.state.borrowers.contains_key(run.id())
             || lender.state.instances().any(|(_, instance)| is_leaving(instance));
-        // An edit may have set the run going again.
+        // An edit may have made the run active again.
         if !is_held || own.state.is_active() || !lender.sleep(None, &handles)?.ready.is_empty() {
             return Ok(());
         }

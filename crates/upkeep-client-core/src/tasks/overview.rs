@@ -1,51 +1,52 @@
-//! A run in one line.
+//! A short summary of each run, for `upkeep runs` and the HTTP API.
 
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
+
 use serde::Serialize;
 use upkeep_core::{Progress, RunId, RunState, Timestamp};
 
 use crate::{Client, Error, Run, RunExt, restore::is_unopened_copy};
 
-/// How a run stands, going by its journal.
+/// A short summary of a run, read from its journal.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Overview {
-    /// Its name.
+    /// The run's name.
     pub run: RunId,
-    /// The name of its project.
+    /// The name of the run's project.
     pub project: Option<RunId>,
-    /// The folder of its project, which tells two checkouts with one name apart.
+    /// The project's folder, which tells apart two checkouts with the same name.
     pub folder: Option<PathBuf>,
-    /// Whether it is that project's standing run, as opposed to a task run.
+    /// Whether this is the project's standing run, as opposed to a task run.
     pub standing: bool,
-    /// How far it has come. A standing run is `running` while anything is wanted, or else `stopped`.
+    /// The run's progress. A standing run is `running` while any node is wanted, or else `stopped`.
     pub progress: Progress,
-    /// When a task run was made.
+    /// When a task run was created.
     pub started_at: Option<Timestamp>,
-    /// When it came to rest, unless it is going.
+    /// When a task run ended. Absent while it is running.
     pub ended_at: Option<Timestamp>,
-    /// How many instances it has.
+    /// The number of instances.
     pub nodes: usize,
-    /// How many of them are ready or done.
+    /// How many instances are ready or done.
     pub met: usize,
     /// How many gates and blocking surfaces wait for a person.
     pub waiting: usize,
     /// How many surfaces are unread.
     pub unread: usize,
-    /// Whether a watch, or the `run` that made it, is following it.
+    /// Whether a watch, or the `upkeep run` that created the run, is following it.
     pub watched: bool,
 }
 
 impl Overview {
-    /// Whether it is a task run that is going, with nobody looking.
+    /// Whether this is a running task run that nobody is following.
     pub fn is_unwatched(&self) -> bool {
         !self.standing && self.progress == Progress::Running && !self.watched
     }
 }
 
-/// Every run in one line, as `runs --json` prints it.
+/// The overview of every run, as `runs --json` prints it.
 #[derive(Debug, Default, Serialize, JsonSchema)]
 #[schemars(rename = "Runs")]
 pub struct Overviews {
@@ -56,7 +57,7 @@ pub struct Overviews {
 }
 
 impl Run {
-    /// How it stands. This starts no daemon.
+    /// A short summary of the run. This starts no daemon.
     pub fn overview(&self) -> Result<Overview, Error> {
         Ok(self.overview_of(self.state()?, is_unopened_copy(&self.client)))
     }
@@ -76,7 +77,10 @@ impl Run {
             started_at: state.task_run.as_ref().map(|run| run.began),
             ended_at: state.task_run.as_ref().and_then(|run| run.ended),
             nodes: state.instances().count(),
-            met: state.instances().filter(|(_, it)| it.is_ready() || it.is_done()).count(),
+            met: state
+                .instances()
+                .filter(|(_, instance)| instance.is_ready() || instance.is_done())
+                .count(),
             waiting: state.inbox.gates.len() + state.inbox.questions.len(),
             unread: state.inbox.unread().count(),
             watched: self.is_watched(),
@@ -85,7 +89,7 @@ impl Run {
 }
 
 impl Overviews {
-    /// A run that cannot be read hides no other, and `complain` is told why.
+    /// Reads every run. An unreadable run is listed as such, and its error goes to `on_error`.
     pub fn read(client: &Client, mut complain: impl FnMut(Error)) -> Result<Self, Error> {
         let mut all = Overviews::default();
         let is_copy = is_unopened_copy(client);

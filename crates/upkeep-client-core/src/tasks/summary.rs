@@ -1,4 +1,4 @@
-//! How each node of a task run went.
+//! The result of each node of a task run, as `upkeep run` prints it at the end.
 
 use serde::Serialize;
 use upkeep_core::{
@@ -8,51 +8,51 @@ use upkeep_store::journal;
 
 use crate::{Error, ErrorExt, Run, commands::outcome};
 
-/// How many failures come with their output.
+/// How many failures have their output quoted.
 const MAX_QUOTED: usize = 50;
 
-/// How a task run went, or has gone so far.
+/// The result of a task run, or its result so far.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The run.
+    /// The run's name.
     pub run: RunId,
-    /// Whether it has nodes, and each is done.
+    /// Whether the run has nodes, and all of them are done.
     pub ok: bool,
-    /// How far it has come.
+    /// Whether the run is still running or, if not, how it ended.
     pub progress: Progress,
-    /// The place in the journal that this describes.
+    /// The position in the journal that this summary describes.
     pub cursor: Cursor,
-    /// How long it took, or has taken, in milliseconds.
+    /// How long the run took, or has taken so far, in milliseconds.
     pub took_ms: u64,
     /// Each node, in the order of the config.
     pub nodes: Vec<TaskReport>,
 }
 
-/// How a task or gate went.
+/// The result of a task or gate.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct TaskReport {
-    /// Its name.
+    /// The node's name.
     pub name: InstanceId,
-    /// Whether it is a task or a gate.
+    /// Whether the node is a task or a gate.
     pub kind: Kind,
-    /// Its state.
+    /// The node's state.
     pub state: State,
-    /// How its last process ended, if it had one.
+    /// How the node's last process exited, if it had a process.
     pub exit: Option<Exit>,
     /// How long that process took, in milliseconds.
     pub took_ms: Option<u64>,
-    /// How many of its `retries` it used.
+    /// How many of its `retries` the task used.
     pub retries: u32,
-    /// Why it is in this state, where the exit does not say it all.
+    /// Why the node is in this state, if the exit does not explain that.
     pub reason: Option<String>,
-    /// Its last lines, if it failed. Only the first 50 failures have them.
+    /// The last lines of output, if the task failed. Only the first 50 failures have them.
     pub output: Vec<String>,
 }
 
 impl Run {
-    /// How a task run went. This starts no daemon.
+    /// The result of a task run. This starts no daemon.
     pub fn summary(&self) -> Result<Summary, Error> {
         let (state, offset) = journal::load(&self.dir)?;
         let not_one = || Error::refused(format!("{} is not a task run", self.id()));

@@ -1,4 +1,4 @@
-//! What a watch can be asked to wait for, and whether that can ever come.
+//! What a watch can wait for, and the check that such a condition can still be met.
 
 use std::str::FromStr;
 
@@ -10,17 +10,17 @@ use crate::{Error, ErrorExt, Events};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Condition {
-    /// Adds nothing, and so waits through surfaces.
+    /// The run is done. Every watch ends then, so this alone waits through surfaces.
     Settled,
-    /// Likewise.
+    /// The run can go no further. Every watch ends then, so this alone waits through surfaces.
     NothingDriving,
     /// A gate or a blocking surface is unanswered.
     Surface,
-    /// There is an alarm past the cursor.
+    /// There is an alarm after the cursor.
     Alarm,
-    /// Any task or gate is settled past the cursor.
+    /// Any task or gate has settled after the cursor.
     NodeSettled,
-    /// This one is.
+    /// The task or gate with this name has settled after the cursor.
     Node(NodeName),
 }
 
@@ -43,7 +43,7 @@ impl FromStr for Condition {
 }
 
 impl Condition {
-    /// Whether an event is the settling of a node that this waits for.
+    /// Whether the event says that a node which this condition waits for has settled.
     pub(super) fn is_met_by(&self, event: &Event) -> bool {
         let settled =
             event.node.as_ref().filter(|_| event.is_own() && event.kind == "node-settled");
@@ -54,8 +54,8 @@ impl Condition {
         }
     }
 
-    /// Refuses a condition that none of `unread` meets, and that no later event could.
-    /// `state` is the run as of the last of them, or earlier.
+    /// Fails if no event in `unread` meets the condition, and no later event could. `state` is the
+    /// run as of the last of those events, or earlier.
     pub(super) fn check(
         &self,
         state: &RunState,
@@ -73,8 +73,9 @@ impl Condition {
     fn check_possible(&self, state: &RunState) -> Result<(), String> {
         let is_stopped = state.progress() == Some(Progress::Stopped);
         let may_settle = |node: &NodeState| {
-            let is_left =
-                |(_, it): (&InstanceId, &Instance)| !it.is_done() || it.schedule.is_some();
+            let is_left = |(_, instance): (&InstanceId, &Instance)| {
+                !instance.is_done() || instance.schedule.is_some()
+            };
             node.definition.kind.settles() && !is_stopped && node.declared_instances().any(is_left)
         };
         let help = "help: `upkeep status` shows how things stand";

@@ -1,4 +1,4 @@
-//! What a watch gives, in the shapes that `upkeep watch` prints.
+//! The frames that a watch returns, which serialize as `upkeep watch` prints them.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -7,17 +7,17 @@ use upkeep_core::{
     Cursor, Decision, Driver, Event, Exit, Inbox, InstanceId, RunId, State, Timestamp,
 };
 
-/// One thing that a watch has to say.
+/// One item of a watch's output.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "watch", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Frame {
-    /// Something happened.
+    /// An event of the run.
     Event {
-        /// What did.
+        /// The event.
         event: Event,
     },
-    /// Nothing was shown for a whole tick.
+    /// No frame was returned for a whole tick.
     Heartbeat(Heartbeat),
     /// The wait is over. This is the last frame.
     Return(Return),
@@ -27,11 +27,11 @@ pub enum Frame {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Heartbeat {
-    /// The run.
+    /// The run's name.
     pub run_id: RunId,
-    /// Whether a daemon is in charge; `None` if its socket is blocked, so that nobody can tell.
+    /// Whether the daemon responds. `None` if its socket is blocked.
     pub driver: Option<Driver>,
-    /// The surfaces that `next` would give.
+    /// The surfaces that nobody has read.
     pub unread: Unread,
 }
 
@@ -39,19 +39,19 @@ pub struct Heartbeat {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Return {
-    /// The run.
+    /// The run's name.
     pub run_id: RunId,
     /// What ended the wait.
     pub condition: Ending,
-    /// The exit code that `upkeep watch` has for that.
+    /// The exit code of `upkeep watch` for that ending.
     pub exit: u8,
-    /// With [`Ending::NothingDriving`], why.
+    /// With [`Ending::NothingDriving`], why the run can go no further.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Standstill>,
     /// With [`Standstill::Failed`], each node that failed or was cancelled.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<Failed>,
-    /// With [`Ending::SurfaceWaiting`], all that waits, oldest first.
+    /// With [`Ending::SurfaceWaiting`], the unanswered gates and surfaces, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<Decision>,
     /// With [`Ending::Alarm`], the first alarm.
@@ -60,13 +60,13 @@ pub struct Return {
     /// With [`Ending::NodeSettled`], the first node that matched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<InstanceId>,
-    /// The place after all that was read, where the next watch goes on.
+    /// The position after the last event that was read, from which the next watch continues.
     pub cursor: Cursor,
-    /// The surfaces that `next` would give.
+    /// The surfaces that nobody has read.
     pub unread: Unread,
 }
 
-/// What ended a wait. Where several hold, the earliest here is given.
+/// What ended a wait. If several apply, the first in this list is reported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -79,14 +79,14 @@ pub enum Ending {
     SurfaceWaiting,
     /// There was an alarm.
     Alarm,
-    /// A node was settled.
+    /// A task or gate settled.
     NodeSettled,
-    /// The time ran out.
+    /// The timeout passed.
     Elapsed,
 }
 
 impl Ending {
-    /// Every ending, by rank.
+    /// Every ending, in order of precedence.
     pub const ALL: &[Self] = &[
         Self::Settled,
         Self::NothingDriving,
@@ -122,11 +122,11 @@ impl fmt::Display for Ending {
 pub enum Standstill {
     /// Nodes failed or were cancelled, and nothing else is left to do.
     Failed,
-    /// It was cancelled, completed or left with no nodes, or its project is down.
+    /// The run was cancelled, completed or left with no nodes, or its project is down.
     Stopped,
     /// No daemon runs.
     DaemonAbsent,
-    /// The daemon does not answer.
+    /// The daemon is not responding.
     DaemonSilent,
 }
 
@@ -136,7 +136,7 @@ impl fmt::Display for Standstill {
     }
 }
 
-/// A node that holds a run up.
+/// A node whose failure keeps a run from finishing.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Failed {
@@ -144,9 +144,9 @@ pub struct Failed {
     pub node: InstanceId,
     /// `failed`, `crashed` or `cancelled`.
     pub state: State,
-    /// How its process ended, if it had one.
+    /// How the node's process exited, if it had a process.
     pub exit: Option<Exit>,
-    /// What went wrong, where the exit does not say it all.
+    /// What went wrong, if the exit does not explain that.
     pub reason: Option<String>,
 }
 
@@ -154,11 +154,11 @@ pub struct Failed {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Unread {
-    /// How many there are.
+    /// The number of unread surfaces.
     pub count: usize,
-    /// The age of the oldest.
+    /// The age of the oldest unread surface.
     pub oldest_seconds: Option<u64>,
-    /// How many there are of each kind.
+    /// The number of unread surfaces of each kind.
     pub kinds: Vec<UnreadKind>,
 }
 
@@ -166,9 +166,9 @@ pub struct Unread {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct UnreadKind {
-    /// The kind.
+    /// The kind that the node gave the surfaces.
     pub kind: String,
-    /// How many there are.
+    /// The number of unread surfaces of this kind.
     pub count: usize,
 }
 
@@ -178,7 +178,10 @@ impl Unread {
         inbox.unread().for_each(|surface| *kinds.entry(&surface.kind).or_default() += 1);
         Self {
             count: kinds.values().sum(),
-            oldest_seconds: inbox.unread().map(|it| now.since(it.raised_at).as_secs()).max(),
+            oldest_seconds: inbox
+                .unread()
+                .map(|surface| now.since(surface.raised_at).as_secs())
+                .max(),
             kinds: kinds
                 .into_iter()
                 .map(|(kind, count)| UnreadKind { kind: kind.into(), count })

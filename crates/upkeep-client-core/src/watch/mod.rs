@@ -1,7 +1,7 @@
-//! Waiting until a run needs someone.
+//! Waiting until a run ends or needs a person, as `upkeep watch` does.
 //!
 //! A watch reads the journal, and sleeps on the daemon's socket until there is more to read. That
-//! one wait also tells it when the daemon dies or hangs.
+//! one wait also detects a daemon that has died or hangs.
 
 mod condition;
 mod frame;
@@ -28,7 +28,7 @@ use crate::{
     follower::Follower,
 };
 
-/// The kinds that a watch shows beside the alarms. A kind that it passes over today never joins them.
+/// The kinds of event that a watch shows, besides alarms. No existing kind is ever added.
 pub const WATCHED_KINDS: &[&str] = &[
     "service-started",
     "service-recovered",
@@ -45,26 +45,26 @@ pub const WATCHED_KINDS: &[&str] = &[
     "run-stopped",
 ];
 
-/// The longest sleep, after which the daemon must show that it is alive.
+/// The longest sleep, after which the daemon must answer to show that it is alive.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 
-/// How late it may be in that.
+/// How late that answer may be.
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a watch waits for, and shows. The defaults are those of `upkeep watch`.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct WatchOptions {
-    /// What ends the wait, beside the run being done or at a standstill.
+    /// What ends the wait, besides the run being done or unable to go further.
     pub until: Vec<Condition>,
-    /// How long to wait; `None` is for good, and zero reads once.
+    /// How long to wait. `None` waits for ever, and zero reads once.
     pub timeout: Option<Duration>,
-    /// How long a quiet spell leads to a heartbeat; `None` for no heartbeats.
+    /// How long the watch may be quiet before it returns a heartbeat. `None` for no heartbeats.
     pub tick: Option<Duration>,
-    /// Where to start. From [`Since::Start`], what happened before the project last went down and
-    /// came up again is shown, and ends no wait.
+    /// Where to start. With [`Since::Start`], events from before the project last went down and
+    /// came up again are shown, but do not end the wait.
     pub since: Since,
-    /// Which events are shown. It has no bearing on when the wait ends.
+    /// Which events are shown. The filter has no effect on when the wait ends.
     pub filter: Filter,
 }
 
@@ -80,11 +80,11 @@ impl Default for WatchOptions {
     }
 }
 
-/// A wait on a run. It gives [`Frame`]s, and the last is a [`Frame::Return`].
+/// A wait on a run. It yields [`Frame`]s, of which the last is a [`Frame::Return`].
 pub struct Watch {
     client: Client,
     options: WatchOptions,
-    /// The events that the follower's state held already when the watch began.
+    /// The events that were already in the follower's state when the watch began.
     past: Option<Events>,
     follower: Follower,
     driver: Option<Driver>,
@@ -100,14 +100,16 @@ pub struct Watch {
 }
 
 impl Run {
-    /// Begins to wait. This starts no daemon, and changes nothing in the run.
+    /// Starts a watch. This starts no daemon, and changes nothing in the run.
     ///
-    /// It refuses a cursor that cannot be used, and a condition that can never be met.
+    /// An unusable cursor is refused, and so is a condition that can never be met.
     pub fn watch(&self, options: WatchOptions) -> Result<Watch, Error> {
         let now = Instant::now();
         let too_long = || Error::refused("the timeout is longer than the clock can hold");
-        let deadline =
-            options.timeout.map(|it| now.checked_add(it).ok_or_else(too_long)).transpose()?;
+        let deadline = options
+            .timeout
+            .map(|timeout| now.checked_add(timeout).ok_or_else(too_long))
+            .transpose()?;
         let (state, offset) = journal::load(&self.dir).map_err(Error::refused)?;
         let events = self.events_since(&options.since)?;
         let unread = || self.events(Some(&events.cursor()));
@@ -116,7 +118,7 @@ impl Run {
         while follower.offset() < events.cursor().byte() && follower.next()?.is_some() {}
 
         let presence = self.mark_watched();
-        // The daemon is looked at before the journal is read on, so that its last events are seen.
+        // The daemon is pinged first, so that the last events of a daemon that exits are seen.
         let (driver, connection) = daemon::probe_with_timeout(&self.client, PING_TIMEOUT);
         Ok(Watch {
             client: self.client.clone(),
@@ -137,7 +139,7 @@ impl Run {
 }
 
 impl Watch {
-    /// Waits for the end, and passes over the frames before it.
+    /// Waits for the end of the watch, and discards the frames before it.
     pub fn finish(mut self) -> Result<Return, Error> {
         loop {
             if let Some(Frame::Return(end)) = self.poll()? {
@@ -146,7 +148,7 @@ impl Watch {
         }
     }
 
-    /// Gives the next frame if there is one. Otherwise it sleeps for a few seconds at most.
+    /// Returns the next frame if there is one. Otherwise it sleeps for a few seconds at most.
     pub fn poll(&mut self) -> Result<Option<Frame>, Error> {
         let frame = self.frame()?;
         match frame {
@@ -161,7 +163,9 @@ impl Watch {
             if self.alarm.is_none() && event.alarm && self.waits_for(&Condition::Alarm) {
                 self.alarm = Some(event.clone());
             }
-            if self.settled.is_none() && self.options.until.iter().any(|it| it.is_met_by(&event)) {
+            if self.settled.is_none()
+                && self.options.until.iter().any(|until| until.is_met_by(&event))
+            {
                 self.settled.clone_from(&event.node);
             }
             let is_watched = event.alarm || WATCHED_KINDS.contains(&event.kind.as_str());
@@ -194,7 +198,7 @@ impl Watch {
         self.follower.next()
     }
 
-    /// Once a past event brings the project up again, what came before it no longer ends the wait.
+    /// Once a past event brings the project up again, earlier events no longer end the wait.
     fn reset_after_down(&mut self, event: &Event) {
         if event.node.is_some() {
             return;
@@ -223,7 +227,7 @@ impl Watch {
         let is_over = state.task_run.as_ref().is_some_and(|run| run.progress != Progress::Running);
         let is_done = is_over
             && !state.nodes.is_empty()
-            && state.nodes.values().all(|it| it.satisfies_dependents());
+            && state.nodes.values().all(|node| node.satisfies_dependents());
         let reason = standstill::of(state, self.driver).filter(|_| !is_done);
         let holds = |ending: &Ending| match ending {
             Ending::Settled => is_done,
@@ -257,7 +261,8 @@ impl Watch {
         let longest = wake.map_or(PING_INTERVAL, |at| at.saturating_duration_since(Instant::now()));
         let longest = longest.min(PING_INTERVAL);
         let request = Request::WaitForEvents(self.listen(longest));
-        let answer = self.connection.as_mut().map(|it| it.call(&request, longest + PING_TIMEOUT));
+        let answer =
+            self.connection.as_mut().map(|daemon| daemon.call(&request, longest + PING_TIMEOUT));
         match answer.map(|answer| answer.map(|message| message.body)) {
             Some(Ok(Some(Reply::Done { .. }))) => return Ok(()),
             Some(Err(ConnectError::Silent)) => {
@@ -265,7 +270,8 @@ impl Watch {
                 return Ok(());
             }
             Some(Err(_)) => {}
-            // The socket is blocked, or the daemon has no charge of the run. The folder will tell.
+            // The socket is blocked, or the daemon has not loaded the run. Watch the journal
+            // instead.
             Some(Ok(_)) | None => drop(self.follower.sleep(Some(longest), &[])?),
         }
         (self.driver, self.connection) = daemon::probe_with_timeout(&self.client, PING_TIMEOUT);
@@ -273,8 +279,9 @@ impl Watch {
     }
 
     fn listen(&self, longest: Duration) -> EventWait {
-        let named =
-            |it: &Condition| if let Condition::Node(name) = it { Some(name.clone()) } else { None };
+        let named = |until: &Condition| {
+            if let Condition::Node(name) = until { Some(name.clone()) } else { None }
+        };
         EventWait {
             after: self.follower.cursor(),
             timeout: longest,

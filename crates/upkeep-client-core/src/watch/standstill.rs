@@ -1,4 +1,4 @@
-//! Whether a run can go any further by itself.
+//! Whether a run can go any further without a person. If it cannot, a watch ends.
 
 use upkeep_core::{Driver, Instance, InstanceId, NodeStatus, Progress, RunState, State};
 
@@ -21,10 +21,10 @@ pub(super) fn of(state: &RunState, driver: Option<Driver>) -> Option<Standstill>
     })
 }
 
-/// The nodes that did not work out, but for those that are skipped or blocked because of them.
+/// The nodes that failed, without the nodes that are skipped or blocked because of them.
 pub(super) fn failed(state: &RunState) -> Vec<Failed> {
-    let counts = |id: &InstanceId, it: &Instance| {
-        it.wanted || state.task_run.is_some() || state.stopped_by.as_ref() == Some(id)
+    let counts = |id: &InstanceId, instance: &Instance| {
+        instance.wanted || state.task_run.is_some() || state.stopped_by.as_ref() == Some(id)
     };
     let failure = |(id, instance): (&InstanceId, &Instance)| {
         let node = NodeStatus::of(state, id, crate::now()).filter(|_| counts(id, instance))?;
@@ -41,15 +41,17 @@ pub(super) fn failed(state: &RunState) -> Vec<Failed> {
     state.instances().filter_map(failure).collect()
 }
 
-/// Whether a standing run has anything that runs, waits for a person or a time, or is free to start.
+/// Whether any node of a standing run is running, waiting for a person or a time, or free to start.
 fn can_progress(state: &RunState) -> bool {
-    let is_busy = |it: &Instance| it.current.is_some() || it.schedule.is_some();
+    let is_busy = |instance: &Instance| instance.current.is_some() || instance.schedule.is_some();
     if state.inbox.awaits_decision()
         || state.upgrades().next().is_some()
-        || state.instances().any(|(_, it)| is_busy(it))
+        || state.instances().any(|(_, instance)| is_busy(instance))
     {
         return true;
     }
     let blockers = state.blockers();
-    state.instances().any(|(id, it)| it.is_start_pending() && !blockers.contains_key(id.node()))
+    state
+        .instances()
+        .any(|(id, instance)| instance.is_start_pending() && !blockers.contains_key(id.node()))
 }

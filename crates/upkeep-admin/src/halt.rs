@@ -34,7 +34,7 @@ pub fn resume(client: &Client) -> Result<(), Error> {
         return Ok(());
     }
     let reply = connect_or_start(client)?.call(&Request::Resume, COMMAND_TIMEOUT);
-    match reply.map_err(|trouble| trouble.into_error(client.home_dir()))?.body {
+    match reply.map_err(|error| error.into_error(client.home_dir()))?.body {
         Some(Reply::Refused { message } | Reply::Failed { message }) => Err(Error::failed(message)),
         _ => Ok(()),
     }

@@ -24,9 +24,8 @@ pub struct Installed {
 
 /// How the daemon is installed, if it is.
 pub fn read(client: &Client) -> Result<Option<Installation>, Error> {
-    installation::read(client.home_dir()).map_err(|error| {
-        Error::failed(format!("{error}")).with_help("`upkeep daemon install` writes it anew")
-    })
+    installation::read(client.home_dir())
+        .map_err(|error| Error::failed(error).with_help("`upkeep daemon install` writes it anew"))
 }
 
 /// Installs the daemon, or updates its installation. If a first install fails, it is undone.
@@ -34,14 +33,14 @@ pub fn install(client: &Client, wanted: &Installation) -> Result<Installed, Erro
     let owner = HomeOwner::authorize(wanted, "install")?;
     let before = owner.run_as(|| Ok(read(client).unwrap_or(None)))?;
     check_installable(wanted, before.as_ref(), &owner)?;
-    let turn = owner.run_as(|| lock_daemon_start(client))?;
+    let start_lock = owner.run_as(|| lock_daemon_start(client))?;
     let had_daemon = owner.run_as(|| client.daemon())?.running;
     write_and_start(client, wanted, before.as_ref(), &owner).inspect_err(|_| {
         if before.is_none() {
             // The first error is the one worth reporting.
             let _ = wanted.control().disable();
             let _ = remove(client, wanted, &owner);
-            drop(turn);
+            drop(start_lock);
             if had_daemon && owner.is_current_user {
                 let _ = connect_or_start(client);
             }
@@ -60,13 +59,13 @@ pub fn uninstall(client: &Client, installed: &Installation) -> Result<(), Error>
     }
     reached.map_err(|cause| unreachable_error(installed, cause))?;
 
-    let turn = owner.run_as(|| lock_daemon_start(client))?;
+    let start_lock = owner.run_as(|| lock_daemon_start(client))?;
     let had_daemon = owner.run_as(|| client.daemon())?.running;
     // A service manager that has lost the unit would kill everything that the daemon started.
     units.iter().filter(|unit| !unit.path.exists()).try_for_each(installation::write_unit)?;
     installed.control().disable().map_err(Error::failed)?;
     remove(client, installed, &owner)?;
-    drop(turn);
+    drop(start_lock);
     if had_daemon && owner.is_current_user {
         connect_or_start(client)?;
     }
@@ -113,8 +112,8 @@ fn write_and_start(
         wait_for_managed(client.home_dir())?.ok_or_else(|| did_not_start(&"none answers"))?;
         Ok((client.daemon()?, supervised_pids(client)))
     })?;
-    let claim = if pids.is_empty() { Ok(()) } else { wanted.control().attach_processes(&pids) };
-    Ok(Installed { daemon, attach_error: claim.err().map(|error| error.to_string()) })
+    let attached = if pids.is_empty() { Ok(()) } else { wanted.control().attach_processes(&pids) };
+    Ok(Installed { daemon, attach_error: attached.err().map(|error| error.to_string()) })
 }
 
 /// Every keeper and its descendants. Parents come first, so that no new child is left behind.
@@ -157,8 +156,8 @@ fn check_installable(
     wanted.control().check_reachable().map_err(|cause| unreachable_error(wanted, cause))
 }
 
-fn refuse_foreign_units(it: &Installation) -> Result<(), Error> {
-    match it.units().iter().find(|unit| it.is_foreign_unit(unit)) {
+fn refuse_foreign_units(installation: &Installation) -> Result<(), Error> {
+    match installation.units().iter().find(|unit| installation.is_foreign_unit(unit)) {
         Some(unit) => Err(Error::refused(format!(
             "upkeep did not write {} for this home",
             unit.path.display()
@@ -168,9 +167,9 @@ fn refuse_foreign_units(it: &Installation) -> Result<(), Error> {
     }
 }
 
-fn unreachable_error(it: &Installation, cause: impl Display) -> Error {
-    let fault = InstallProblem::Unreachable { cause: cause.to_string() };
-    Error::refused(format!("{fault}")).with_help(format!("{}", it.help(&fault)))
+fn unreachable_error(installation: &Installation, cause: impl Display) -> Error {
+    let problem = InstallProblem::Unreachable { cause: cause.to_string() };
+    Error::refused(&problem).with_help(installation.help(&problem))
 }
 
 /// The user who owns the home. Root touches the home only with that user's rights.
@@ -181,20 +180,23 @@ struct HomeOwner {
 
 impl HomeOwner {
     /// Fails if the current user may not change the installation.
-    fn authorize(it: &Installation, verb: &str) -> Result<Self, Error> {
-        let us = account::resolve(None, None).map_err(Error::failed)?;
-        let is_us = us.uid == it.uid;
-        let (needed, is_allowed) = match it.scope {
+    fn authorize(installation: &Installation, verb: &str) -> Result<Self, Error> {
+        let current = account::resolve(None, None).map_err(Error::failed)?;
+        let is_current_user = current.uid == installation.uid;
+        let (needed, is_allowed) = match installation.scope {
             Scope::System => ("root".into(), account::is_root()),
-            Scope::User { .. } => (it.user.to_string(), is_us),
+            Scope::User { .. } => (installation.user.to_string(), is_current_user),
         };
         if !is_allowed {
             return Err(Error::refused(format!("only {needed} can {verb} this daemon"))
-                .with_help(format!("run `{}`", it.command(verb))));
+                .with_help(format!("run `{}`", installation.command(verb))));
         }
-        let account =
-            if is_us { us } else { account::find(&it.uid.to_string()).map_err(Error::refused)? };
-        Ok(Self { account, is_current_user: is_us })
+        let account = if is_current_user {
+            current
+        } else {
+            account::find(&installation.uid.to_string()).map_err(Error::refused)?
+        };
+        Ok(Self { account, is_current_user })
     }
 
     fn run_as<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {

@@ -165,8 +165,11 @@ fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable
     let (segments, age) =
         (journal::segments(run.dir())?, older_than.unwrap_or(DEFAULT_JOURNAL_AGE));
     let closed = &segments[..segments.len().saturating_sub(1)];
-    let old: Vec<_> =
-        closed.iter().map(|path| path.1.clone()).take_while(|it| is_older(it, age)).collect();
+    let old: Vec<_> = closed
+        .iter()
+        .map(|(_, path)| path.clone())
+        .take_while(|path| is_older(path, age))
+        .collect();
     if !old.is_empty() && !alerts::any_undelivered(run.dir(), &state) {
         found.push((PrunableKind::Journal { before: segments[old.len()].0 }, old));
     }

@@ -147,7 +147,7 @@ impl Watchdog<'_> {
                 (self.waited, self.connection) = (Duration::ZERO, None);
                 // A daemon that exited early has not written its own `watchdog.json`.
                 match ended {
-                    Some(it) => restarts_in_a_row(it.restarts, it.at.elapsed()),
+                    Some(daemon) => restarts_in_a_row(daemon.restarts, daemon.at.elapsed()),
                     None => restarts_in_a_row(restart.restarts, now().since(restart.started_at)),
                 }
             });

@@ -95,7 +95,7 @@ impl Console {
         // A process that has printed nothing has no log yet.
         std::fs::create_dir_all(&dir).and_then(|()| watcher.add(&dir)).map_err(failed)?;
         let from = replay_start(&dir, spawned.log_start.into());
-        let attendance = Request::Attach {
+        let attach_request = Request::Attach {
             run: run.dir.id().clone(),
             instance: instance.clone(),
             incarnation: spawned.incarnation,
@@ -111,7 +111,7 @@ impl Console {
             log: Reader::open(&dir, Start::At(from)).map_err(Error::failed)?,
             watcher,
             home: run.client.home.clone(),
-            attach_request: attendance,
+            attach_request,
             daemon: None,
             next_connect: Instant::now(),
         };
@@ -171,12 +171,12 @@ impl Console {
 
     /// Asks the daemon to pause health probes. With no daemon, there are no probes to pause.
     fn notify_daemon(&mut self) {
-        let attend =
+        let send_attach =
             |(connection, _): (Connection, _)| connection.into_stream(&self.attach_request);
-        let greeted = Connection::connect_and_ping(&self.home, TIMEOUT);
-        if let Err(ConnectError::Silent) = greeted {
+        let connected = Connection::connect_and_ping(&self.home, TIMEOUT);
+        if let Err(ConnectError::Silent) = connected {
             self.next_connect = Instant::now() + SILENT_DAEMON_BACKOFF;
         }
-        self.daemon = greeted.and_then(attend).ok().map(|it| it.0);
+        self.daemon = connected.and_then(send_attach).ok().map(|(stream, _)| stream);
     }
 }

@@ -147,7 +147,7 @@ pub fn find_server(client: &Client, run: &RunId, node: &NodeName) -> Result<Serv
 pub fn spawn_child(
     client: &Client,
     server: &Server,
-    seat: InstanceSlot,
+    slot: InstanceSlot,
     environment: Option<Environment>,
 ) -> Result<Child, Error> {
     let Server { run, node, .. } = server.clone();
@@ -158,18 +158,18 @@ pub fn spawn_child(
         .create()
         .map_err(|cause| Error::failed(format!("cannot make pipes for {node}: {cause}")))?;
 
-    let request = SpawnChildRequest { run, node, slot: seat, pipes: number, environment };
+    let request = SpawnChildRequest { run, node, slot, pipes: number, environment };
     let (stream, reply) = connection
         .into_stream(&Request::SpawnChild(Box::new(request)))
-        .map_err(|trouble| trouble.into_error(&client.home))?;
+        .map_err(|error| error.into_error(&client.home))?;
     match reply {
         Reply::ChildSpawned { instance, pid, .. } => {
             Ok(Child { instance, pid, stdin, stdout, handle: ChildHandle { stream, dir } })
         }
-        Reply::Exited { instance, exit: ending } => {
-            let ExitReport { reason: why, stderr, .. } = ExitReport::new(&dir, &instance, ending);
-            let said: String = stderr.iter().map(|line| format!("\n  │ {line}")).collect();
-            Err(Error::failed(why + &said))
+        Reply::Exited { instance, exit } => {
+            let ExitReport { reason, stderr, .. } = ExitReport::new(&dir, &instance, exit);
+            let quoted: String = stderr.iter().map(|line| format!("\n  │ {line}")).collect();
+            Err(Error::failed(reason + &quoted))
         }
         Reply::Refused { message } => Err(Error::refused(message)),
         Reply::Failed { message } => Err(Error::failed(message)),
@@ -221,9 +221,7 @@ impl ChildHandle {
         self.stream.set_nonblocking(false).ok()?;
         BufReader::new(&self.stream).read_until(b'\n', &mut line).ok()?;
         match serde_json::from_slice::<Envelope<Reply>>(&line).ok()?.body {
-            Reply::Exited { instance, exit: ending } => {
-                Some(ExitReport::new(&self.dir, &instance, ending))
-            }
+            Reply::Exited { instance, exit } => Some(ExitReport::new(&self.dir, &instance, exit)),
             _ => None,
         }
     }
@@ -241,23 +239,18 @@ impl AsFd for ChildHandle {
 }
 
 impl ExitReport {
-    fn new(dir: &RunDir, id: &InstanceId, ending: Option<Box<ExitRecord>>) -> Self {
-        let Some(ExitRecord { outcome, details: end, message, .. }) = ending.map(|ending| *ending)
-        else {
+    fn new(dir: &RunDir, id: &InstanceId, exit: Option<Box<ExitRecord>>) -> Self {
+        let Some(ExitRecord { outcome, details, message, .. }) = exit.map(|exit| *exit) else {
             return Self {
                 reason: "it was stopped".into(),
                 was_requested: true,
                 stderr: Vec::new(),
             };
         };
-        let was_asked = outcome == Outcome::Stopped;
-        let how = if was_asked { "was stopped".into() } else { end.exit.to_string() };
-        let (from, to) = end.log.unwrap_or_default();
+        let was_requested = outcome == Outcome::Stopped;
+        let how = if was_requested { "was stopped".into() } else { details.exit.to_string() };
+        let (from, to) = details.log.unwrap_or_default();
         let stderr = logs::tail(&dir.log(id), from.into(), Some(to.into()), LAST_LINES);
-        Self {
-            reason: message.unwrap_or_else(|| format!("it {how}")),
-            was_requested: was_asked,
-            stderr,
-        }
+        Self { reason: message.unwrap_or_else(|| format!("it {how}")), was_requested, stderr }
     }
 }

@@ -17,7 +17,7 @@ const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_secs(3);
 /// An upgrade that the daemon has accepted. Dropping this does not cancel it.
 pub struct PendingUpgrade {
     run: Run,
-    mission: Box<UpgradePlan>,
+    plan: Box<UpgradePlan>,
     record: UpgradeRecord,
     reader: Reader,
     guard: RunGuard,
@@ -33,13 +33,13 @@ pub enum UpgradeUpdate {
 impl PendingUpgrade {
     /// Stores the request's plan in the project's run, and starts the upgrade.
     pub fn start(client: &Client, request: UpgradeRequest) -> Result<Self, Error> {
-        let UpgradeRequest { plan, release, environment, .. } = &request;
-        let nodes = plan.nodes.iter().filter(|node| node.release.as_ref() == Some(release));
+        let UpgradeRequest { plan: config, release, environment, .. } = &request;
+        let nodes = config.nodes.iter().filter(|node| node.release.as_ref() == Some(release));
         let offer = StartRequest {
             mode: StartMode::Offer,
             run: None,
             names: nodes.map(|node| node.name.clone().into()).collect(),
-            plan: Some(plan.clone()),
+            plan: Some(config.clone()),
             environment: environment.clone(),
             update: EnvironmentUpdate::Nothing,
         };
@@ -48,9 +48,9 @@ impl PendingUpgrade {
 
         let found = run.send_once_and_follow(OnceCommand::Upgrade(Box::new(request)))?;
         match found.and_then(|(event, reader)| Some((event.parse_data()?, reader))) {
-            Some((EventData::UpgradeRequested { plan: mission, record }, reader)) => {
-                let (vigil, asked) = (RunGuard::new(&run)?, Instant::now());
-                Ok(Self { run, mission, record, reader, guard: vigil, last_poll: asked })
+            Some((EventData::UpgradeRequested { plan, record }, reader)) => {
+                let (guard, last_poll) = (RunGuard::new(&run)?, Instant::now());
+                Ok(Self { run, plan, record, reader, guard, last_poll })
             }
             _ => Err(Error::failed("the daemon took the upgrade, and did not record it")),
         }
@@ -61,22 +61,22 @@ impl PendingUpgrade {
 
     /// The changes that the upgrade plans to make.
     pub fn planned(&self) -> &ChangeSet {
-        &self.mission.planned
+        &self.plan.planned
     }
 
     /// Whether an instance is a task that the upgrade itself runs, such as the download.
     pub fn is_own_task(&self, id: &InstanceId) -> bool {
-        self.mission.tasks.values().any(|task| task.name == *id.node())
+        self.plan.tasks.values().any(|task| task.name == *id.node())
     }
 
     /// The services that `up` would start, but that stay stopped while the release's others run.
     pub fn left_out(&self) -> Vec<&NodeName> {
-        let services = self.guard.state().services_of(&self.mission.release);
+        let services = self.guard.state().services_of(&self.plan.release);
         let wanted = Vec::from_iter(
             services.filter(|(_, instance)| instance.wanted).map(|(id, _)| id.node()),
         );
         let is_left_out = |name: &&NodeName| !wanted.is_empty() && !wanted.contains(name);
-        self.mission.services.iter().filter(is_left_out).collect()
+        self.plan.services.iter().filter(is_left_out).collect()
     }
 
     /// The upgrade's record, as of the last update.
@@ -87,52 +87,52 @@ impl PendingUpgrade {
     /// Waits for updates, for at most `timeout`. Starts another daemon if the daemon has died.
     pub fn poll(&mut self, timeout: Duration) -> Result<Vec<UpgradeUpdate>, Error> {
         self.guard.ensure_daemon()?;
-        let mut news = self.read()?;
-        if news.is_empty() {
+        let mut updates = self.read()?;
+        if updates.is_empty() {
             self.guard.wait(Some(timeout.min(UNRECORDED_POLL_INTERVAL)), &[])?;
-            news = self.read()?;
+            updates = self.read()?;
         }
-        if news.is_empty() && self.last_poll.elapsed() >= UNRECORDED_POLL_INTERVAL {
+        if updates.is_empty() && self.last_poll.elapsed() >= UNRECORDED_POLL_INTERVAL {
             self.last_poll = Instant::now();
-            let ahead = self
+            let newer = self
                 .run
                 .unrecorded()
-                .and_then(|mut unrecorded| unrecorded.state.releases.remove(&self.mission.release));
+                .and_then(|mut unrecorded| unrecorded.state.releases.remove(&self.plan.release));
             let record =
-                ahead.and_then(|release| release.record).filter(|record| *record != self.record);
-            news.extend(record.map(|record| self.step(record)));
+                newer.and_then(|release| release.record).filter(|record| *record != self.record);
+            updates.extend(record.map(|record| self.step(record)));
         }
-        Ok(news)
+        Ok(updates)
     }
 
     fn read(&mut self) -> Result<Vec<UpgradeUpdate>, Error> {
-        let mut news = Vec::new();
+        let mut updates = Vec::new();
         while self.record.status.exit_code().is_none()
             && let Some(event) = self.reader.next()?
         {
-            news.extend(self.interpret(&event));
+            updates.extend(self.interpret(&event));
         }
-        Ok(news)
+        Ok(updates)
     }
 
     fn interpret(&mut self, event: &Event) -> Option<UpgradeUpdate> {
         let (release, record) = match event.parse_data()? {
-            EventData::UpgradeProgress(stride) => (stride.release, stride.record),
+            EventData::UpgradeProgress(start) => (start.release, start.record),
             EventData::UpgradeSucceeded { release, record }
             | EventData::UpgradeFailed { release, record, .. } => (release, record),
-            fact => {
+            data => {
                 let (id, state) = (event.node.clone()?, self.guard.state());
-                let is_ours = id.node().as_str().starts_with(&format!("{}.", self.mission.release))
-                    || state.definition(&id)?.release.as_ref() == Some(&self.mission.release);
+                let is_ours = id.node().as_str().starts_with(&format!("{}.", self.plan.release))
+                    || state.definition(&id)?.release.as_ref() == Some(&self.plan.release);
                 let is_failure = event.alarm || event.data["outcome"] == "failed";
-                let (_, end) = fact.exit_details().filter(|_| is_ours && is_failure)?;
+                let (_, end) = data.exit_details().filter(|_| is_ours && is_failure)?;
                 return Some(UpgradeUpdate::Failed(
                     id.clone(),
                     outcome::last_lines(&self.run.dir, &id, end),
                 ));
             }
         };
-        (release == self.mission.release).then(|| self.step(record))
+        (release == self.plan.release).then(|| self.step(record))
     }
 
     fn step(&mut self, record: UpgradeRecord) -> UpgradeUpdate {

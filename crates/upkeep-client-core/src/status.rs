@@ -54,8 +54,8 @@ pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status, Error> {
     let is_driven = driver == Some(Driver::Active);
     let (mut state, mut offset) = journal::load(&run.dir)?;
     let (mut unrecorded, mut overdue) = (None, BTreeMap::new());
-    if let Some(ahead) = is_driven.then(|| run.unrecorded()).flatten() {
-        (state, unrecorded) = (ahead.state, Some(ahead.cause));
+    if let Some(newer) = is_driven.then(|| run.unrecorded()).flatten() {
+        (state, unrecorded) = (newer.state, Some(newer.cause));
     } else if is_driven {
         overdue = run.wait_for_exit_events(&mut state, &mut offset)?;
     }

@@ -126,7 +126,7 @@ impl Waiter {
         let is_fresh = instance.current.is_some() || instance.next == NextAction::Start;
         let after = last.filter(|_| is_fresh).map_or(0, |end| end.incarnation);
         let settles = state.definition(&id).is_some_and(|definition| definition.kind.settles());
-        let aim = match until {
+        let target = match until {
             Until::Ready => WaitTarget::Ready,
             // An interrupted task may exit with 0, and a failed task may be retried.
             Until::Success if settles => WaitTarget::Ready,
@@ -147,7 +147,7 @@ impl Waiter {
                 search(run, &id, start.position(run, &id)?, pattern)?
             }
         };
-        Ok(Self { id, target: aim })
+        Ok(Self { id, target })
     }
 
     /// The result, or `None` while the condition may still be met.

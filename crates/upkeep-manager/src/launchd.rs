@@ -9,7 +9,7 @@ use crate::{
     tool::{self, ToolError},
 };
 
-pub(crate) fn units(it: &Installation) -> Vec<Unit> {
+pub(crate) fn units(install: &Installation) -> Vec<Unit> {
     let mut daemon = vec![
         entry("KeepAlive", "<dict><key>SuccessfulExit</key><false/></dict>"),
         entry("ThrottleInterval", "<integer>1</integer>"),
@@ -17,21 +17,26 @@ pub(crate) fn units(it: &Installation) -> Vec<Unit> {
         // Services inherit the process type, and any other type is throttled.
         entry("ProcessType", &string("Interactive")),
     ];
-    if it.uses_wake_file() {
-        daemon.push(entry("WatchPaths", &array([it.wake_file().as_str()])));
+    if install.uses_wake_file() {
+        daemon.push(entry("WatchPaths", &array([install.wake_file().as_str()])));
     }
     // launchd runs no command when a job stops, so the shutdown job waits for TERM instead.
-    let companion = vec![entry("ExitTimeOut", "<integer>900</integer>")];
+    let shutdown_job = vec![entry("ExitTimeOut", "<integer>900</integer>")];
     vec![
-        job(it, &it.name(), &["daemon", "run", "--manager", "launchd"], daemon),
-        job(it, &it.shutdown_unit_name(), &["daemon", "halt", "--on-signal"], companion),
+        job(install, &install.name(), &["daemon", "run", "--manager", "launchd"], daemon),
+        job(
+            install,
+            &install.shutdown_unit_name(),
+            &["daemon", "halt", "--on-signal"],
+            shutdown_job,
+        ),
     ]
 }
 
-fn job(it: &Installation, label: &str, args: &[&str], own: Vec<String>) -> Unit {
-    let words = [it.program.0.as_str()].into_iter().chain(args.iter().copied());
+fn job(install: &Installation, label: &str, args: &[&str], own: Vec<String>) -> Unit {
+    let words = [install.program.0.as_str()].into_iter().chain(args.iter().copied());
     let variables =
-        it.environment().map(|(name, value)| format!("<key>{name}</key>{}", string(value)));
+        install.environment().map(|(name, value)| format!("<key>{name}</key>{}", string(value)));
     let mut entries = vec![
         entry("Label", &string(label)),
         entry("ProgramArguments", &array(words)),
@@ -39,8 +44,8 @@ fn job(it: &Installation, label: &str, args: &[&str], own: Vec<String>) -> Unit 
         entry("RunAtLoad", "<true/>"),
         entry("AbandonProcessGroup", "<true/>"),
     ];
-    if it.scope == Scope::System {
-        entries.push(entry("UserName", &string(&it.user.0)));
+    if install.scope == Scope::System {
+        entries.push(entry("UserName", &string(&install.user.0)));
     }
     entries.extend(own);
     let text = format!(
@@ -52,10 +57,10 @@ fn job(it: &Installation, label: &str, args: &[&str], own: Vec<String>) -> Unit 
 {}</dict>
 </plist>
 "#,
-        it.marker_comment(),
+        install.marker_comment(),
         entries.concat()
     );
-    Unit { path: it.unit_dir("/Library/LaunchDaemons").join(format!("{label}.plist")), text }
+    Unit { path: install.unit_dir("/Library/LaunchDaemons").join(format!("{label}.plist")), text }
 }
 
 fn entry(key: &str, value: &str) -> String {
@@ -100,10 +105,10 @@ impl Launchd<'_> {
 
     /// Kills the job first, since the TERM of a `bootout` would make it stop every service.
     fn unload_shutdown_job(&self) -> Result<(), ToolError> {
-        let [_, companion] = self.targets();
+        let [_, shutdown_job] = self.targets();
         // This fails if the job is not running.
-        let _ = launchctl(&["kill", "KILL", &companion]);
-        Self::unload(&companion)
+        let _ = launchctl(&["kill", "KILL", &shutdown_job]);
+        Self::unload(&shutdown_job)
     }
 }
 

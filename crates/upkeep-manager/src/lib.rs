@@ -45,29 +45,29 @@ impl Installation {
 
     /// Everything that is wrong with the installation. `this` is the binary that is running.
     pub fn problems(&self, this: &Path) -> Vec<InstallProblem> {
-        let mut faults = self.problems_in_files(this);
+        let mut problems = self.problems_in_files(this);
         match self.control().check_reachable() {
-            Ok(()) => faults.extend(self.control().problems()),
-            Err(error) => faults.push(InstallProblem::Unreachable { cause: error.to_string() }),
+            Ok(()) => problems.extend(self.control().problems()),
+            Err(error) => problems.push(InstallProblem::Unreachable { cause: error.to_string() }),
         }
-        faults
+        problems
     }
 
     fn problems_in_files(&self, this: &Path) -> Vec<InstallProblem> {
-        let mut faults = Vec::new();
+        let mut problems = Vec::new();
         for unit in self.units() {
             match fs::read(&unit.path) {
                 Ok(text) if text == unit.text.as_bytes() => {}
-                Ok(_) => faults.push(InstallProblem::UnitDiffers { path: unit.path }),
-                Err(_) => faults.push(InstallProblem::UnitMissing { path: unit.path }),
+                Ok(_) => problems.push(InstallProblem::UnitDiffers { path: unit.path }),
+                Err(_) => problems.push(InstallProblem::UnitMissing { path: unit.path }),
             }
         }
         let path = self.program.as_ref().to_owned();
         if !self.is_executable() {
-            faults.push(InstallProblem::ProgramMissing { path });
+            problems.push(InstallProblem::ProgramMissing { path });
         } else if path.canonicalize().ok() != this.canonicalize().ok() {
-            faults.push(InstallProblem::OtherProgram { path });
+            problems.push(InstallProblem::OtherProgram { path });
         }
-        faults
+        problems
     }
 }

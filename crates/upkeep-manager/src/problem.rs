@@ -27,8 +27,8 @@ pub enum InstallProblem {
 
 impl Installation {
     /// What the user should do about a problem.
-    pub fn help(&self, fault: &InstallProblem) -> String {
-        match fault {
+    pub fn help(&self, problem: &InstallProblem) -> String {
+        match problem {
             InstallProblem::NoLinger { user } => {
                 format!("run `sudo loginctl enable-linger {user}`")
             }

@@ -16,29 +16,30 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long systemd has to reload every unit, which is its slowest step on a slow machine.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(180);
 
-pub(crate) fn units(it: &Installation) -> Vec<Unit> {
-    let (name, companion, banner) = (it.name(), it.shutdown_unit_name(), it.marker_comment());
-    let (title, home) = (escape_specifiers(&it.user.0), quote(&it.home.0));
-    let (target, needs, user) = match it.scope {
+pub(crate) fn units(install: &Installation) -> Vec<Unit> {
+    let (name, shutdown_unit, marker) =
+        (install.name(), install.shutdown_unit_name(), install.marker_comment());
+    let (title, home) = (escape_specifiers(&install.user.0), quote(&install.home.0));
+    let (target, needs, user) = match install.scope {
         Scope::User { .. } => ("default", String::new(), String::new()),
         Scope::System => (
             "multi-user",
             format!("After=network.target nss-user-lookup.target\nRequiresMountsFor={home}\n"),
-            format!("User={}\n", it.uid),
+            format!("User={}\n", install.uid),
         ),
     };
-    let environment: String = it
+    let environment: String = install
         .environment()
         .map(|(name, value)| format!("Environment={}\n", quote(&format!("{name}={value}"))))
         .collect();
-    let upkeep = exec_command(&it.program.0);
+    let upkeep = exec_command(&install.program.0);
 
     let daemon = format!(
         "\
-# {banner}
+# {marker}
 [Unit]
 Description=upkeep daemon of {title}
-Wants={companion}.service
+Wants={shutdown_unit}.service
 {needs}StartLimitIntervalSec=0
 
 [Service]
@@ -63,7 +64,7 @@ WantedBy={target}.target
     );
     let services = format!(
         "\
-# {banner}
+# {marker}
 [Unit]
 Description=upkeep services of {title}
 # So it is stopped first, while the daemon can still stop services in order.
@@ -82,7 +83,7 @@ KillMode=process
     );
     let wake = format!(
         "\
-# {banner}
+# {marker}
 [Unit]
 Description=upkeep wake-up file of {title}
 
@@ -92,17 +93,17 @@ PathChanged={}
 [Install]
 WantedBy={target}.target
 ",
-        escape_specifiers(&it.wake_file())
+        escape_specifiers(&install.wake_file())
     );
 
-    let folder = it.unit_dir("/etc/systemd/system");
-    let files = unit_names(it).into_iter().zip([daemon, services, wake]);
+    let folder = install.unit_dir("/etc/systemd/system");
+    let files = unit_names(install).into_iter().zip([daemon, services, wake]);
     files.map(|(name, text)| Unit { path: folder.join(name), text }).collect()
 }
 
-fn unit_names(it: &Installation) -> Vec<String> {
-    let services = [it.name(), it.shutdown_unit_name()].map(|name| name + ".service");
-    services.into_iter().chain(it.uses_wake_file().then(|| it.name() + ".path")).collect()
+fn unit_names(install: &Installation) -> Vec<String> {
+    let services = [install.name(), install.shutdown_unit_name()].map(|name| name + ".service");
+    services.into_iter().chain(install.uses_wake_file().then(|| install.name() + ".path")).collect()
 }
 
 fn escape_specifiers(text: &str) -> String {
@@ -158,8 +159,8 @@ impl Systemd<'_> {
 
     /// The units that are started and stopped by name: all but the shutdown unit.
     fn startable_units(&self) -> impl Iterator<Item = String> {
-        let companion = self.0.shutdown_unit_name();
-        unit_names(self.0).into_iter().filter(move |name| !name.starts_with(&companion))
+        let shutdown_unit = self.0.shutdown_unit_name();
+        unit_names(self.0).into_iter().filter(move |name| !name.starts_with(&shutdown_unit))
     }
 
     fn loginctl(&self, args: &[&str]) -> Result<String, ToolError> {

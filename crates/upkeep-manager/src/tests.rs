@@ -36,13 +36,13 @@ fn assert_has_lines(unit: &Unit, lines: &[&str]) {
 
 #[test]
 fn systemd_restarts_a_dead_or_hung_daemon_and_spares_its_services() {
-    let it = installation(Manager::Systemd, user(), "/my bin/5%");
-    let [daemon, companion] = &it.units()[..] else { panic!("{:?}", it.units()) };
+    let install = installation(Manager::Systemd, user(), "/my bin/5%");
+    let [daemon, shutdown_unit] = &install.units()[..] else { panic!("{:?}", install.units()) };
     assert_has_lines(daemon, &["KillMode=process", "OOMPolicy=continue", "TasksMax=infinity"]);
     assert_has_lines(daemon, &["Restart=on-failure", "WatchdogSec=30", "WantedBy=default.target"]);
-    assert_has_lines(daemon, &[&format!("Wants={}-services.service", it.name())]);
-    let after = format!("After={}.service", it.name());
-    assert_has_lines(companion, &[&after, r#"ExecStop="/my bin/5%%/upkeep" daemon halt"#]);
+    assert_has_lines(daemon, &[&format!("Wants={}-services.service", install.name())]);
+    let after = format!("After={}.service", install.name());
+    assert_has_lines(shutdown_unit, &[&after, r#"ExecStop="/my bin/5%%/upkeep" daemon halt"#]);
 }
 
 #[test]
@@ -94,20 +94,20 @@ fn a_unit_or_a_binary_that_has_changed_is_a_fault() {
     let (folder, this) = (tempfile::tempdir().unwrap(), env::current_exe().unwrap());
     let gone =
         installation(Manager::Systemd, Scope::User { folder: folder.path().into() }, "/gone");
-    let it = Installation { program: UnitText::new(&this).unwrap(), ..gone.clone() };
-    it.units().iter().for_each(|unit| fs::write(&unit.path, &unit.text).unwrap());
-    assert_eq!(it.problems_in_files(&this), []);
+    let install = Installation { program: UnitText::new(&this).unwrap(), ..gone.clone() };
+    install.units().iter().for_each(|unit| fs::write(&unit.path, &unit.text).unwrap());
+    assert_eq!(install.problems_in_files(&this), []);
     assert_eq!(
-        it.problems_in_files("/bin/sh".as_ref()),
+        install.problems_in_files("/bin/sh".as_ref()),
         [InstallProblem::OtherProgram { path: this.clone() }]
     );
 
-    let [daemon, companion] = [0, 1].map(|place| it.units().swap_remove(place).path);
-    fs::remove_file(&companion).unwrap();
-    let faults = [
+    let [daemon, shutdown_unit] = [0, 1].map(|place| install.units().swap_remove(place).path);
+    fs::remove_file(&shutdown_unit).unwrap();
+    let problems = [
         InstallProblem::UnitDiffers { path: daemon },
-        InstallProblem::UnitMissing { path: companion },
+        InstallProblem::UnitMissing { path: shutdown_unit },
         InstallProblem::ProgramMissing { path: "/gone/upkeep".into() },
     ];
-    assert_eq!(gone.problems_in_files(&this), faults);
+    assert_eq!(gone.problems_in_files(&this), problems);
 }

@@ -23,14 +23,14 @@ pub struct ToolError {
 }
 
 /// Runs a tool, and returns what it printed on stdout and stderr.
-pub(super) fn run(command: &mut Command, patience: Duration) -> Result<String, ToolError> {
-    let cause = match capture_output(command, patience) {
-        Ok((status, said)) if status.success() => return Ok(said),
-        Ok((status, said)) if said.is_empty() => status.to_string(),
-        Ok((_, said)) => said.replace('\n', " ").chars().take(MAX_QUOTED).collect(),
+pub(super) fn run(command: &mut Command, timeout: Duration) -> Result<String, ToolError> {
+    let cause = match capture_output(command, timeout) {
+        Ok((status, printed)) if status.success() => return Ok(printed),
+        Ok((status, printed)) if printed.is_empty() => status.to_string(),
+        Ok((_, printed)) => printed.replace('\n', " ").chars().take(MAX_QUOTED).collect(),
         Err(error) if error.kind() == io::ErrorKind::NotFound => "it is not on PATH".into(),
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            format!("it did not finish in {}s", patience.as_secs())
+            format!("it did not finish in {}s", timeout.as_secs())
         }
         Err(error) => error.to_string(),
     };
@@ -39,19 +39,19 @@ pub(super) fn run(command: &mut Command, patience: Duration) -> Result<String, T
     Err(ToolError { command: words.join(" "), cause })
 }
 
-fn capture_output(command: &mut Command, patience: Duration) -> io::Result<(ExitStatus, String)> {
+fn capture_output(command: &mut Command, timeout: Duration) -> io::Result<(ExitStatus, String)> {
     let (output, theirs) = UnixStream::pair()?;
-    output.set_read_timeout(Some(patience))?;
+    output.set_read_timeout(Some(timeout))?;
     command.stdin(Stdio::null()).stderr(OwnedFd::from(theirs.try_clone()?));
     let mut child = command.stdout(OwnedFd::from(theirs)).spawn()?;
     // The command holds copies of the other end, which would keep the output from ending.
     command.stdout(Stdio::null()).stderr(Stdio::null());
 
-    let mut said = Vec::new();
-    let read = output.take(MAX_OUTPUT).read_to_end(&mut said);
+    let mut printed = Vec::new();
+    let read = output.take(MAX_OUTPUT).read_to_end(&mut printed);
     if read.is_err() {
         let _ = child.kill();
     }
     let status = child.wait()?;
-    read.map(|_| (status, String::from_utf8_lossy(&said).trim().into()))
+    read.map(|_| (status, String::from_utf8_lossy(&printed).trim().into()))
 }

@@ -72,12 +72,12 @@ pub(super) fn collect(run: &RunView, state: &RunState) -> Vec<Attention> {
             State::Silent => item(AttentionKind::Silent, "it is alive, and does not answer", None),
             State::Failed | State::Crashed | State::Stopped if run.standing => {
                 let instance = state.instance(&node.name)?;
-                let is_felled = state.stopped_by.as_ref() == Some(&node.name);
+                let took_project_down = state.stopped_by.as_ref() == Some(&node.name);
                 let is_left =
                     node.state != State::Stopped && node.wanted && !instance.is_start_pending();
                 // A node that has given up has raised a question, which says more.
                 let has_asked = status.waiting.iter().any(|decision| decision.node == node.name);
-                if has_asked || !(is_left || is_felled) {
+                if has_asked || !(is_left || took_project_down) {
                     return None;
                 }
                 let last = instance.last.as_ref().filter(|_| instance.current.is_none());

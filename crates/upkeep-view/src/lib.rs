@@ -103,7 +103,7 @@ pub struct HomeView {
 impl HomeView {
     /// Reads every run. The home need not exist yet.
     pub fn open(client: &Client) -> Self {
-        let mut board = Self {
+        let mut view = Self {
             client: client.clone(),
             watcher: Watcher::new(),
             pinger: DaemonPinger::new(client),
@@ -112,11 +112,11 @@ impl HomeView {
             list_error: None,
             is_watching_runs: false,
         };
-        let mut news = Changes::default();
-        board.list_runs(&mut news);
-        board.choose_shown(&mut news);
-        board.fetch_unrecorded(&mut news);
-        board
+        let mut changes = Changes::default();
+        view.list_runs(&mut changes);
+        view.choose_shown(&mut changes);
+        view.fetch_unrecorded(&mut changes);
+        view
     }
 
     /// The home's state, as of the last [`Self::wait`].
@@ -159,51 +159,51 @@ impl HomeView {
                 .wait(Some(left), &handles)
                 .map_err(|cause| Error::failed(format!("cannot watch the journals: {cause}")))?;
             let has_hung_up = woken.ready.pop_if(|place| *place == also.len()).is_some();
-            let mut news = Changes { ready: woken.ready, ..Changes::default() };
+            let mut changes = Changes { ready: woken.ready, ..Changes::default() };
 
-            let is_stirring = woken.changed.contains(self.client.home());
-            let may_have_come = is_stirring && self.pinger.driver() == Some(Driver::Absent);
+            let has_home_changed = woken.changed.contains(self.client.home());
+            let may_have_started = has_home_changed && self.pinger.driver() == Some(Driver::Absent);
             let is_due = self.pinger.next_ping() <= Instant::now();
             // The daemon is checked first, so that the last events of a daemon that exits are seen.
-            if is_due || has_hung_up || may_have_come {
-                self.check_daemon(&mut news);
+            if is_due || has_hung_up || may_have_started {
+                self.check_daemon(&mut changes);
             }
-            let has_newcomers = woken.changed.contains(&self.client.home_dir().runs_dir());
-            if has_newcomers || !self.is_watching_runs && (is_due || is_stirring) {
-                self.list_runs(&mut news);
+            let has_new_entries = woken.changed.contains(&self.client.home_dir().runs_dir());
+            if has_new_entries || !self.is_watching_runs && (is_due || has_home_changed) {
+                self.list_runs(&mut changes);
             }
-            self.read_journals(&woken.changed, &mut news);
-            if has_newcomers || !news.runs.is_empty() {
-                self.choose_shown(&mut news);
+            self.read_journals(&woken.changed, &mut changes);
+            if has_new_entries || !changes.runs.is_empty() {
+                self.choose_shown(&mut changes);
             }
-            if news != Changes::default() || deadline.is_some_and(|end| end <= Instant::now()) {
-                return Ok(news);
+            if changes != Changes::default() || deadline.is_some_and(|end| end <= Instant::now()) {
+                return Ok(changes);
             }
         }
     }
 
-    fn check_daemon(&mut self, news: &mut Changes) {
-        news.driver = self.pinger.ping(&self.client);
-        self.fetch_unrecorded(news);
+    fn check_daemon(&mut self, changes: &mut Changes) {
+        changes.driver = self.pinger.ping(&self.client);
+        self.fetch_unrecorded(changes);
         if self.pinger.driver() != Some(Driver::Active) {
             // With no daemon, no event will report a process that exits.
             let running = self.entries.iter().filter(|(_, entry)| entry.has_process());
-            news.runs.extend(running.map(|(id, _)| id.clone()));
+            changes.runs.extend(running.map(|(id, _)| id.clone()));
         }
     }
 
-    fn fetch_unrecorded(&mut self, news: &mut Changes) {
+    fn fetch_unrecorded(&mut self, changes: &mut Changes) {
         for (id, entry) in &mut self.entries {
-            let ahead = entry.state().is_active() || entry.unrecorded.is_some();
-            let ahead = ahead.then(|| self.pinger.unrecorded(id)).flatten();
-            if entry.unrecorded.is_some() || ahead.is_some() {
-                news.runs.insert(id.clone());
+            let newer = entry.state().is_active() || entry.unrecorded.is_some();
+            let newer = newer.then(|| self.pinger.unrecorded(id)).flatten();
+            if entry.unrecorded.is_some() || newer.is_some() {
+                changes.runs.insert(id.clone());
             }
-            entry.unrecorded = ahead;
+            entry.unrecorded = newer;
         }
     }
 
-    fn list_runs(&mut self, news: &mut Changes) {
+    fn list_runs(&mut self, changes: &mut Changes) {
         // Each folder is watched before it is read, so that no change is missed.
         let _ = self.watcher.add(self.client.home());
         self.is_watching_runs = self.watcher.add(&self.client.home_dir().runs_dir()).is_ok();
@@ -220,17 +220,17 @@ impl HomeView {
             let hidden = was_hidden.remove(&id).filter(|hidden| hidden.is_current(dir));
             match hidden.or_else(|| HiddenRun::read(dir)) {
                 Some(hidden) => drop(self.hidden.insert(id, hidden)),
-                None => self.show(id, news),
+                None => self.show(id, changes),
             }
         }
         for (id, entry) in gone {
             entry.close(&mut self.watcher);
-            news.runs.insert(id);
+            changes.runs.insert(id);
         }
     }
 
     /// Shows the [`MAX_ENDED`] task runs that finished last, and hides the other finished runs.
-    fn choose_shown(&mut self, news: &mut Changes) {
+    fn choose_shown(&mut self, changes: &mut Changes) {
         let shown = self.entries.iter().filter_map(|(id, entry)| Some((entry.ended()?, id)));
         let mut ended =
             Vec::from_iter(shown.chain(self.hidden.iter().map(|(id, run)| (run.ended, id))));
@@ -240,7 +240,7 @@ impl HomeView {
             (0..).zip(ended).filter(|(rank, (_, id))| is_shown(id) != (*rank < MAX_ENDED));
         for id in Vec::from_iter(misplaced.map(|(_, (_, id))| id.clone())) {
             if self.hidden.remove(&id).is_some() {
-                self.show(id, news);
+                self.show(id, changes);
             } else if let Some(hidden) = HiddenRun::read(&self.client.home_dir().run(&id))
                 && let Some(entry) = self.entries.remove(&id)
             {
@@ -250,16 +250,16 @@ impl HomeView {
         }
     }
 
-    fn show(&mut self, id: RunId, news: &mut Changes) {
+    fn show(&mut self, id: RunId, changes: &mut Changes) {
         let entry = ShownRun::open(self.client.home_dir().run(&id), &mut self.watcher);
         self.entries.insert(id.clone(), entry);
-        news.runs.insert(id);
+        changes.runs.insert(id);
     }
 
-    fn read_journals(&mut self, changed: &BTreeSet<PathBuf>, news: &mut Changes) {
+    fn read_journals(&mut self, changed: &BTreeSet<PathBuf>, changes: &mut Changes) {
         for (id, entry) in &mut self.entries {
             if entry.refresh(changed, &mut self.watcher) {
-                news.runs.insert(id.clone());
+                changes.runs.insert(id.clone());
             }
         }
     }

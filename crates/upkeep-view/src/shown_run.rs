@@ -29,9 +29,9 @@ impl ShownRun {
         let _ = watcher.add(dir.path());
         let _ = watcher.add(&dir.journal());
         let loaded = journal::load(&dir);
-        let trouble = loaded.as_ref().err().map(ToString::to_string);
+        let error = loaded.as_ref().err().map(ToString::to_string);
         let (recorded, offset) = loaded.unwrap_or_default();
-        Self { dir, recorded, offset, unrecorded: None, read_error: trouble }
+        Self { dir, recorded, offset, unrecorded: None, read_error: error }
     }
 
     /// Removes the run's watches.
@@ -66,7 +66,7 @@ impl ShownRun {
     }
 
     pub fn state(&self) -> &RunState {
-        self.unrecorded.as_ref().map_or(&self.recorded, |ahead| &ahead.state)
+        self.unrecorded.as_ref().map_or(&self.recorded, |newer| &newer.state)
     }
 
     pub fn read_error(&self) -> Option<&String> {
@@ -88,7 +88,7 @@ impl ShownRun {
         if driver != Some(Driver::Active) {
             status.nodes.iter_mut().for_each(|node| verify(node, state, &self.dir));
         }
-        status.unrecorded = self.unrecorded.as_ref().map(|ahead| ahead.cause.clone());
+        status.unrecorded = self.unrecorded.as_ref().map(|newer| newer.cause.clone());
         status.alerts = upkeep_store::alerts::status(&self.dir, state);
         let needs =
             state.nodes.iter().map(|(name, node)| (name.clone(), node.definition.needs.clone()));

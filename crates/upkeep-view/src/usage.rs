@@ -86,11 +86,11 @@ struct ProcessTable {
 }
 
 impl ProcessTable {
-    fn new(meters: impl Iterator<Item = ProcessUsage>) -> Self {
+    fn new(entries: impl Iterator<Item = ProcessUsage>) -> Self {
         let mut table = Self::default();
-        for meter in meters {
-            table.parents.insert(meter.pid, meter.parent);
-            table.children.entry(meter.parent).or_default().push(meter);
+        for entry in entries {
+            table.parents.insert(entry.pid, entry.parent);
+            table.children.entry(entry.parent).or_default().push(entry);
         }
         table
     }
@@ -108,9 +108,9 @@ impl ProcessTable {
         let is_root = |process: &&ProcessUsage| process.pid == main || keeper == Some(parent);
         let mut tree: Vec<_> = children(parent).filter(is_root).collect();
         let mut next = 0;
-        while let Some(meter) = tree.get(next) {
+        while let Some(entry) = tree.get(next) {
             // PIDs that are reused during the pass can form a cycle, which goes through `parent`.
-            tree.extend(children(meter.pid).filter(|child| child.pid != parent));
+            tree.extend(children(entry.pid).filter(|child| child.pid != parent));
             next += 1;
         }
         Some(tree)

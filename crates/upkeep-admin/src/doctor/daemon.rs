@@ -18,8 +18,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const RESTART_HELP: &str =
     "run `upkeep daemon stop` and then `upkeep daemon start`; services keep running";
 
-pub(super) fn liveness(exam: &CheckContext<'_>) -> Vec<Finding> {
-    let Ok(daemon) = &exam.daemon else {
+pub(super) fn liveness(context: &CheckContext<'_>) -> Vec<Finding> {
+    let Ok(daemon) = &context.daemon else {
         return vec![Finding::warning("there is no telling whether one runs", "see to the socket")];
     };
     let pid = daemon.pid.map_or(String::new(), |pid| format!(", with pid {pid}"));
@@ -28,20 +28,20 @@ pub(super) fn liveness(exam: &CheckContext<'_>) -> Vec<Finding> {
         Driver::Silent => {
             vec![Finding::problem(format!("it is alive{pid}, and does not answer"), RESTART_HELP)]
         }
-        _ => missing_daemon(exam),
+        _ => missing_daemon(context),
     }
 }
 
-fn missing_daemon(exam: &CheckContext<'_>) -> Vec<Finding> {
-    if let Some(original) = upkeep_keeper::copies::original_of(exam.client.home_dir()) {
+fn missing_daemon(context: &CheckContext<'_>) -> Vec<Finding> {
+    if let Some(original) = upkeep_keeper::copies::original_of(context.client.home_dir()) {
         let original = original.display();
         return vec![Finding::ok(format!("none runs, since this home is a copy of {original}"))];
     }
-    let is_installed = matches!(install::read(exam.client), Ok(Some(_)));
-    let (mut unattended, mut findings) = (Vec::new(), Vec::new());
-    for (run, state) in exam.runs.iter().filter(|(_, state)| state.is_active()) {
+    let is_installed = matches!(install::read(context.client), Ok(Some(_)));
+    let (mut unsupervised, mut findings) = (Vec::new(), Vec::new());
+    for (run, state) in context.runs.iter().filter(|(_, state)| state.is_active()) {
         if is_installed || !is_from_earlier_boot(run, state) {
-            unattended.push(run.id());
+            unsupervised.push(run.id());
         } else {
             // A daemon that was started on demand now would forget which services were wanted.
             findings.push(Finding::warning(
@@ -54,27 +54,28 @@ fn missing_daemon(exam: &CheckContext<'_>) -> Vec<Finding> {
             ));
         }
     }
-    let owing = exam.runs.iter().filter(|(run, state)| alerts::any_undelivered(run.dir(), state));
-    let owing: Vec<_> = owing.map(|(run, _)| run.id()).collect();
-    let is_safe = exam.has_no_daemon() && findings.is_empty();
-    for (runs, neglect, cure) in [
-        (unattended, "watches or restarts", "takes over what runs"),
-        (owing, "delivers the alerts of", "sends them"),
+    let undelivered =
+        context.runs.iter().filter(|(run, state)| alerts::any_undelivered(run.dir(), state));
+    let undelivered: Vec<_> = undelivered.map(|(run, _)| run.id()).collect();
+    let is_safe = context.has_no_daemon() && findings.is_empty();
+    for (runs, effect, remedy) in [
+        (unsupervised, "watches or restarts", "takes over what runs"),
+        (undelivered, "delivers the alerts of", "sends them"),
     ] {
         if runs.is_empty() {
             continue;
         }
-        let message = format!("none runs, so nothing {neglect} {}", summarize(&runs));
-        let finding = Finding::problem(message, format!("`upkeep daemon start` {cure}"));
+        let message = format!("none runs, so nothing {effect} {}", summarize(&runs));
+        let finding = Finding::problem(message, format!("`upkeep daemon start` {remedy}"));
         findings.push(if is_safe { finding.with_repair(Repair::StartDaemon) } else { finding });
     }
     findings
 }
 
-pub(super) fn lock(exam: &CheckContext<'_>) -> Vec<Finding> {
-    let path = exam.client.home_dir().lock();
+pub(super) fn lock(context: &CheckContext<'_>) -> Vec<Finding> {
+    let path = context.client.home_dir().lock();
     let path = path.display();
-    let finding = match (&exam.is_locked, exam.driver()) {
+    let finding = match (&context.is_locked, context.driver()) {
         (Err(error), _) => Finding::problem(
             format!("cannot look at {path}: {error}"),
             "it must be a file that you can read and write",
@@ -91,9 +92,9 @@ pub(super) fn lock(exam: &CheckContext<'_>) -> Vec<Finding> {
     vec![finding]
 }
 
-pub(super) fn socket(exam: &CheckContext<'_>) -> Vec<Finding> {
-    let path = exam.client.home_dir().socket();
-    let finding = match (&exam.daemon, path.symlink_metadata()) {
+pub(super) fn socket(context: &CheckContext<'_>) -> Vec<Finding> {
+    let path = context.client.home_dir().socket();
+    let finding = match (&context.daemon, path.symlink_metadata()) {
         (_, Ok(found)) if found.is_dir() => {
             Finding::problem(format!("{} is a folder", path.display()), "move it away")
         }
@@ -102,7 +103,7 @@ pub(super) fn socket(exam: &CheckContext<'_>) -> Vec<Finding> {
             "it has been deleted",
             "`upkeep daemon status` has the daemon make another; if it stays silent, run `upkeep daemon stop`",
         ),
-        (_, Ok(_)) if exam.has_no_daemon() => Finding::warning(
+        (_, Ok(_)) if context.has_no_daemon() => Finding::warning(
             "a daemon ended without removing it, so it crashed or was killed",
             "`upkeep daemon logs` may say why; the next daemon replaces the socket",
         )
@@ -112,10 +113,10 @@ pub(super) fn socket(exam: &CheckContext<'_>) -> Vec<Finding> {
     vec![finding]
 }
 
-pub(super) fn state_file(exam: &CheckContext<'_>) -> Vec<Finding> {
-    let running = exam.daemon.as_ref().ok().filter(|daemon| daemon.running);
-    let finding = match (daemon_state::read(exam.client.home_dir()), running) {
-        (Err(error), _) if error.is_corrupt() && exam.has_no_daemon() => {
+pub(super) fn state_file(context: &CheckContext<'_>) -> Vec<Finding> {
+    let running = context.daemon.as_ref().ok().filter(|daemon| daemon.running);
+    let finding = match (daemon_state::read(context.client.home_dir()), running) {
+        (Err(error), _) if error.is_corrupt() && context.has_no_daemon() => {
             Finding::warning(error, "it holds nothing that the next daemon needs")
                 .with_repair(Repair::SetStateFileAside)
         }
@@ -129,15 +130,15 @@ pub(super) fn state_file(exam: &CheckContext<'_>) -> Vec<Finding> {
     vec![finding]
 }
 
-pub(super) fn versions(exam: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn versions(context: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let daemon = exam.daemon.as_ref().ok().and_then(|daemon| daemon.version.as_deref());
+    let daemon = context.daemon.as_ref().ok().and_then(|daemon| daemon.version.as_deref());
     if let Some(theirs) = daemon.filter(|theirs| *theirs != VERSION) {
         let message = format!("the daemon is upkeep {theirs}, and this command is {VERSION}");
         findings.push(Finding::warning(message, RESTART_HELP));
     }
     let mut keepers = BTreeMap::<String, Vec<String>>::new();
-    for (run, _, id) in exam.instances() {
+    for (run, _, id) in context.instances() {
         let release = upkeep_keeper::release_of(&run.dir().instance(&id));
         if let Some(theirs) = release.filter(|theirs| theirs != VERSION) {
             keepers.entry(theirs).or_default().push(format!("{}/{id}", run.id()));
@@ -152,15 +153,17 @@ pub(super) fn versions(exam: &CheckContext<'_>) -> Vec<Finding> {
     findings
 }
 
-pub(super) fn upgrade(exam: &CheckContext<'_>) -> Vec<Finding> {
-    let finding = match self_upgrade::last_record(exam.client) {
+pub(super) fn upgrade(context: &CheckContext<'_>) -> Vec<Finding> {
+    let finding = match self_upgrade::last_record(context.client) {
         Err(error) => Finding::warning(error, "the next `upkeep daemon upgrade` writes it anew"),
-        Ok(Some(_)) if self_upgrade::is_abandoned(exam.client) => Finding::problem(
+        Ok(Some(_)) if self_upgrade::is_abandoned(context.client) => Finding::problem(
             "an upgrade of upkeep itself was cut short",
             "`upkeep daemon upgrade --status` finishes or undoes it",
         )
         .with_repair(Repair::FinishUpgrade),
-        Ok(Some(last)) if last.status.needs_a_person() && !exam.has_daemon_started_since(&last) => {
+        Ok(Some(last))
+            if last.status.needs_a_person() && !context.has_daemon_started_since(&last) =>
+        {
             Finding::problem(
                 format!("the last ended in {}", last.status),
                 last.detail.unwrap_or_default(),
@@ -171,23 +174,23 @@ pub(super) fn upgrade(exam: &CheckContext<'_>) -> Vec<Finding> {
     vec![finding]
 }
 
-pub(super) fn units(exam: &CheckContext<'_>) -> Vec<Finding> {
-    let installed = match install::read(exam.client) {
+pub(super) fn units(context: &CheckContext<'_>) -> Vec<Finding> {
+    let installed = match install::read(context.client) {
         Ok(Some(found)) => found,
         Ok(None) => return Vec::new(),
         Err(error) => {
             return vec![Finding::from_error(&error, "run `upkeep daemon install` again")];
         }
     };
-    let faults = installed.problems(exam.client.program());
-    if faults.is_empty() {
+    let problems = installed.problems(context.client.program());
+    if problems.is_empty() {
         return vec![Finding::ok(format!("the daemon is installed under {}", installed.manager))];
     }
-    let finding = |fault: &InstallProblem| match fault {
+    let finding = |problem: &InstallProblem| match problem {
         InstallProblem::UnitMissing { .. }
         | InstallProblem::ProgramMissing { .. }
-        | InstallProblem::NotEnabled => Finding::problem(fault, installed.help(fault)),
-        _ => Finding::warning(fault, installed.help(fault)),
+        | InstallProblem::NotEnabled => Finding::problem(problem, installed.help(problem)),
+        _ => Finding::warning(problem, installed.help(problem)),
     };
-    faults.iter().map(finding).collect()
+    problems.iter().map(finding).collect()
 }

@@ -34,8 +34,8 @@ const WARNING_PERCENT: u64 = 80;
 
 const MOVE_HOME_HELP: &str = "stop your projects, and set UPKEEP_HOME to a folder on a local disk";
 
-pub(super) fn home(exam: &CheckContext<'_>) -> Vec<Finding> {
-    let path = exam.client.home_dir().path();
+pub(super) fn home(context: &CheckContext<'_>) -> Vec<Finding> {
+    let path = context.client.home_dir().path();
     let choose = "set UPKEEP_HOME to a folder of your own";
     let metadata = match path.metadata() {
         Ok(metadata) if metadata.is_dir() => metadata,
@@ -83,13 +83,13 @@ fn foreign_files(home: &Path) -> Option<Finding> {
 }
 
 /// The home or, if that does not exist yet, its nearest ancestor that does.
-fn nearest_folder<'a>(exam: &CheckContext<'a>) -> &'a Path {
-    let home = exam.client.home_dir().path();
+fn nearest_folder<'a>(context: &CheckContext<'a>) -> &'a Path {
+    let home = context.client.home_dir().path();
     home.ancestors().find(|folder| folder.exists()).unwrap_or(home)
 }
 
-pub(super) fn filesystem(exam: &CheckContext<'_>) -> Vec<Finding> {
-    let finding = match disk::fs_kind(nearest_folder(exam)) {
+pub(super) fn filesystem(context: &CheckContext<'_>) -> Vec<Finding> {
+    let finding = match disk::fs_kind(nearest_folder(context)) {
         Ok(FsKind::Local) => return Vec::new(),
         Ok(FsKind::Memory) => Finding::warning(
             "the home is in memory, so a reboot takes its logs and all that was wanted",
@@ -110,9 +110,9 @@ pub(super) fn filesystem(exam: &CheckContext<'_>) -> Vec<Finding> {
     vec![finding]
 }
 
-pub(super) fn disk(exam: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn disk(context: &CheckContext<'_>) -> Vec<Finding> {
     let help = "free some space; `upkeep prune` removes what upkeep no longer needs";
-    vec![match disk::free_space(nearest_folder(exam)).map(|free| (free, ByteSize(free))) {
+    vec![match disk::free_space(nearest_folder(context)).map(|free| (free, ByteSize(free))) {
         Ok((..MIN_FREE_BYTES, free)) => Finding::problem(
             format!("only {free} is free, so starts are refused and output is dropped"),
             help,
@@ -123,16 +123,17 @@ pub(super) fn disk(exam: &CheckContext<'_>) -> Vec<Finding> {
     }]
 }
 
-pub(super) fn descriptors(exam: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn descriptors(context: &CheckContext<'_>) -> Vec<Finding> {
     let help =
         "raise the hard limit (`ulimit -Hn`, or LimitNOFILE= in a unit) and replace the daemon";
-    let pid = exam.daemon.as_ref().ok().and_then(|daemon| daemon.pid);
+    let pid = context.daemon.as_ref().ok().and_then(|daemon| daemon.pid);
     if let Some(usage) = pid.and_then(quota::open_files) {
         return check_limit("the daemon uses", usage, help).into_iter().collect();
     }
-    let instances = exam.runs.iter().flat_map(|(_, state)| state.instances());
+    let instances = context.runs.iter().flat_map(|(_, state)| state.instances());
     let used = BASE_DESCRIPTORS
-        + DESCRIPTORS_PER_INSTANCE * instances.filter(|it| it.1.is_in_progress()).count() as u64;
+        + DESCRIPTORS_PER_INSTANCE
+            * instances.filter(|(_, instance)| instance.is_in_progress()).count() as u64;
     let usage = QuotaUsage { used, limit: quota::max_open_files() };
     check_limit("a daemon would use about", usage, help).into_iter().collect()
 }

@@ -77,10 +77,10 @@ pub fn run(client: &Client, fix: bool) -> Diagnosis {
 }
 
 fn run_checks(client: &Client) -> Vec<Finding> {
-    let exam = CheckContext::gather(client);
-    let run = |&(check, look, when_well): &(&'static str, Check, &str)| {
-        let found = look(&exam);
-        let well = found.is_empty().then(|| Finding::ok(when_well));
+    let context = CheckContext::gather(client);
+    let run = |&(check, run_check, ok_message): &(&'static str, Check, &str)| {
+        let found = run_check(&context);
+        let well = found.is_empty().then(|| Finding::ok(ok_message));
         found.into_iter().chain(well).map(move |finding| Finding { check, ..finding })
     };
     CHECKS.iter().flat_map(run).collect()

@@ -18,11 +18,11 @@ use crate::prune::has_no_config;
 
 const ACCESS_HELP: &str = "check that file's owner and mode, and the disk";
 
-pub(super) fn records(exam: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn records(context: &CheckContext<'_>) -> Vec<Finding> {
     let (mut stale, mut corrupt, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
     // A responsive daemon is about to record any exit itself.
-    let is_driven = exam.driver() == Some(Driver::Active);
-    for (run, state, id) in exam.instances() {
+    let is_driven = context.driver() == Some(Driver::Active);
+    for (run, state, id) in context.instances() {
         let kind = match upkeep_keeper::read_record(&run.dir().instance(&id)) {
             Err(_) if !state.is_prunable(&id) => &mut corrupt,
             Ok(record) if is_unknown_process(run, state, &id, &record) => &mut unknown,
@@ -72,14 +72,14 @@ fn is_unknown_process(
         && is_alive()
 }
 
-pub(super) fn projects(exam: &CheckContext<'_>) -> Vec<Finding> {
-    let home = exam.client.home_dir();
+pub(super) fn projects(context: &CheckContext<'_>) -> Vec<Finding> {
+    let home = context.client.home_dir();
     let copies = home.runs().unwrap_or_default().into_iter().filter_map(|copy| {
         let original = projects::original_of(home, &copy)?;
         let message = format!("runs/{copy} is a copy of runs/{original}, and is left alone");
         Some(Finding::warning(message, "move it out of the home"))
     });
-    let standing = exam.runs.iter().filter(|(_, state)| state.task_run.is_none());
+    let standing = context.runs.iter().filter(|(_, state)| state.task_run.is_none());
     standing.filter_map(|(run, state)| missing_config(run, state)).chain(copies).collect()
 }
 
@@ -96,15 +96,16 @@ fn missing_config(run: &Run, state: &RunState) -> Option<Finding> {
     Some(Finding::warning(format!("{id} has lost its config, {}", file.display()), help))
 }
 
-pub(super) fn journals(exam: &CheckContext<'_>) -> Vec<Finding> {
-    let unreadable = exam.unreadable.iter().map(|error| Finding::from_error(error, ACCESS_HELP));
-    let damaged = exam.runs.iter().flat_map(|(run, state)| [events(run), side_files(run, state)]);
+pub(super) fn journals(context: &CheckContext<'_>) -> Vec<Finding> {
+    let unreadable = context.unreadable.iter().map(|error| Finding::from_error(error, ACCESS_HELP));
+    let damaged =
+        context.runs.iter().flat_map(|(run, state)| [events(run), side_files(run, state)]);
     unreadable.chain(damaged.flatten()).collect()
 }
 
-pub(super) fn alerts(exam: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn alerts(context: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (run, state) in &exam.runs {
+    for (run, state) in &context.runs {
         for alert in alerts::status(run.dir(), state) {
             let (id, name, owed) = (run.id(), alert.name, alert.undelivered);
             let help = if has_no_config(state) {
@@ -126,9 +127,9 @@ pub(super) fn alerts(exam: &CheckContext<'_>) -> Vec<Finding> {
     findings
 }
 
-pub(super) fn releases(exam: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn releases(context: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (run, state) in &exam.runs {
+    for (run, state) in &context.runs {
         for (name, release) in &state.releases {
             let name = format!("{}/{name}", run.id());
             findings.extend(release.unresolved_failure.as_ref().map(
@@ -137,7 +138,7 @@ pub(super) fn releases(exam: &CheckContext<'_>) -> Vec<Finding> {
                     Finding::problem(message, record.detail.as_deref().unwrap_or_default())
                 },
             ));
-            if release.upgrade.is_some() && exam.driver() == Some(Driver::Absent) {
+            if release.upgrade.is_some() && context.driver() == Some(Driver::Absent) {
                 let message = format!("an upgrade of {name} is in flight, and no daemon drives it");
                 findings
                     .push(Finding::problem(message, "`upkeep daemon start` finishes or undoes it"));

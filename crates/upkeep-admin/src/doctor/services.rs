@@ -11,23 +11,23 @@ use super::{
 /// How many services of one project get a finding each. The rest share one finding.
 const MAX_FINDINGS: usize = 10;
 
-pub(super) fn check(exam: &CheckContext<'_>) -> Vec<Finding> {
+pub(super) fn check(context: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (run, state) in exam.runs.iter().filter(|(_, state)| !state.halted) {
+    for (run, state) in context.runs.iter().filter(|(_, state)| !state.halted) {
         let (run, blockers) = (run.id(), state.blockers());
-        let mut faults = state.instances().filter_map(|(id, instance)| {
+        let mut problems = state.instances().filter_map(|(id, instance)| {
             let culprit = blockers.get(id.node()).copied();
             Some((id, describe_problem(state, id, instance, culprit)?))
         });
-        for (id, (fault, culprit)) in faults.by_ref().take(MAX_FINDINGS) {
+        for (id, (text, culprit)) in problems.by_ref().take(MAX_FINDINGS) {
             findings.push(Finding::problem(
-                format!("{run}/{id} {fault}"),
+                format!("{run}/{id} {text}"),
                 format!(
                     "see why with `upkeep logs {culprit} --run {run}`, then `upkeep restart {id} --run {run}`"
                 ),
             ));
         }
-        let rest: Vec<_> = faults.map(|(id, _)| format!("{run}/{id}")).collect();
+        let rest: Vec<_> = problems.map(|(id, _)| format!("{run}/{id}")).collect();
         if !rest.is_empty() {
             findings.push(Finding::problem(
                 format!("more services are not healthy: {}", summarize(&rest)),
@@ -56,7 +56,7 @@ fn describe_problem<'a>(
     if node.kind != Kind::Service || !instance.wanted {
         return None;
     }
-    let fault = match node.state {
+    let text = match node.state {
         State::Silent => "is running, and does not answer".into(),
         State::Failed if !instance.is_start_pending() => format!("failed{last_end}"),
         State::Crashed if !instance.is_start_pending() => {
@@ -79,5 +79,5 @@ fn describe_problem<'a>(
                 .then(|| (format!("cannot start, since {culprit} failed"), culprit));
         }
     };
-    Some((fault, id))
+    Some((text, id))
 }

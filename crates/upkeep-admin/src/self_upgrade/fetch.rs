@@ -22,7 +22,7 @@ pub(super) fn fetch(
     plan: &UpgradeIntent,
     binary: &Path,
     scratch: &Path,
-    doing: &mut dyn FnMut(String),
+    on_progress: &mut dyn FnMut(String),
 ) -> Result<(), UpgradeError> {
     let missing =
         || UpgradeError::new(Reason::MissingProgram, "the source has no `upkeep` or `bin/upkeep`");
@@ -44,10 +44,10 @@ pub(super) fn fetch(
         Progress::Fetching { done, total } if reported.elapsed() >= REPORT_INTERVAL => {
             reported = Instant::now();
             let total = total.map(|bytes| format!(" of {}", ByteSize(bytes))).unwrap_or_default();
-            doing(format!("fetched {}{total}", ByteSize(done)));
+            on_progress(format!("fetched {}{total}", ByteSize(done)));
         }
         Progress::Retrying { attempt, cause } => {
-            doing(format!("{cause}; attempt {attempt} is next"))
+            on_progress(format!("{cause}; attempt {attempt} is next"))
         }
         _ => {}
     };

@@ -75,31 +75,31 @@ impl<'a> HealthCheck<'a> {
     pub fn run(&mut self, version: Option<&Version>) -> Result<(), String> {
         let mut connection = self.restart()?;
         // One connection is used throughout, so every answer comes from the same process.
-        let trouble = |trouble| match trouble {
+        let describe = |error| match error {
             ConnectError::Absent => "it ended soon after it started".to_owned(),
             ConnectError::Silent => "it stopped answering".to_owned(),
             other => one_line(&other.into_error(self.client.home_dir())),
         };
-        let found = connection.ping(TIMEOUT).map_err(trouble)?.version;
+        let found = connection.ping(TIMEOUT).map_err(describe)?.version;
         if let Some(version) = version.filter(|version| version.as_str() != found) {
             return Err(format!("it says that it is upkeep {found}, not {version}"));
         }
         // An idle daemon might exit, which would look like a crash.
-        connection.call(&Request::Hold, TIMEOUT).map_err(trouble)?;
+        connection.call(&Request::Hold, TIMEOUT).map_err(describe)?;
 
-        let is_going = |run: &Run| run.state().is_ok_and(|state| state.is_active());
-        for run in self.client.runs().unwrap_or_default().into_iter().filter(is_going) {
+        let is_active = |run: &Run| run.state().is_ok_and(|state| state.is_active());
+        for run in self.client.runs().unwrap_or_default().into_iter().filter(is_active) {
             let mut adopt = background_command(&self.plan.program, self.client.home_dir());
             let adopted = capture_output(adopt.args(["adopt", run.id().as_str()]));
-            connection.ping(TIMEOUT).map_err(trouble)?;
-            if let Some(why) = adopted.err().filter(|_| is_going(&run)) {
+            connection.ping(TIMEOUT).map_err(describe)?;
+            if let Some(why) = adopted.err().filter(|_| is_active(&run)) {
                 return Err(format!("`upkeep adopt {}` {why}", run.id()));
             }
         }
         let started = Instant::now();
         while started.elapsed() < STABLE_PERIOD {
             thread::sleep(POLL_INTERVAL);
-            connection.ping(TIMEOUT).map_err(trouble)?;
+            connection.ping(TIMEOUT).map_err(describe)?;
         }
         Ok(())
     }
@@ -118,7 +118,7 @@ impl<'a> HealthCheck<'a> {
     fn restart(&mut self) -> Result<Connection, String> {
         let (client, home) = (self.client, self.client.home_dir());
         // Without the lock, any other command could start a daemon from its own binary.
-        let _turn = install::lock_daemon_start(client).map_err(|error| one_line(&error))?;
+        let _start_lock = install::lock_daemon_start(client).map_err(|error| one_line(&error))?;
         terminate(client, self.manager.as_ref()).map_err(|error| one_line(&error))?;
         if let Some(Ok(Some(stray))) = self.plan.launched.as_ref().map(Process::open) {
             let _ = stray.signal(Signal::KILL).and_then(|()| stray.wait_timeout(TIMEOUT));
@@ -138,7 +138,7 @@ impl<'a> HealthCheck<'a> {
             match Connection::connect_and_ping(home, TIMEOUT) {
                 Ok((connection, _)) => return Ok(connection),
                 Err(ConnectError::Absent | ConnectError::Silent) => thread::sleep(POLL_INTERVAL),
-                Err(trouble) => return Err(one_line(&trouble.into_error(home))),
+                Err(error) => return Err(one_line(&error.into_error(home))),
             }
             // The child also exits if another daemon was starting, and then that daemon is checked.
             if let Some(Ok(Some(status))) = child.as_mut().map(Child::try_wait)
@@ -163,16 +163,16 @@ impl<'a> HealthCheck<'a> {
 
 /// The version that a binary prints for `--version`.
 pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, UpgradeError> {
-    let said =
+    let printed =
         capture_output(background_command(program, home).arg("--version")).map_err(|why| {
             UpgradeError::new(Reason::CannotLoad, format!("the new `upkeep --version` {why}"))
         })?;
     let version =
-        said.strip_prefix("upkeep ").and_then(|rest| rest.split(' ').next()?.parse().ok());
+        printed.strip_prefix("upkeep ").and_then(|rest| rest.split(' ').next()?.parse().ok());
     version.ok_or_else(|| {
         UpgradeError::new(
             Reason::MissingProgram,
-            format!("the source is not upkeep: its --version says {said:?}"),
+            format!("the source is not upkeep: its --version says {printed:?}"),
         )
     })
 }
@@ -188,15 +188,15 @@ fn capture_output(command: &mut Command) -> Result<String, String> {
         }
         let status = child.try_wait()?;
         child.kill().and_then(|()| child.wait())?;
-        let mut said = Vec::new();
+        let mut printed = Vec::new();
         // `command` still holds the other end, so a blocking read would never end.
         output.set_nonblocking(true)?;
-        let _ = output.take(MAX_OUTPUT).read_to_end(&mut said);
-        Ok((status, flatten(&String::from_utf8_lossy(&said))))
+        let _ = output.take(MAX_OUTPUT).read_to_end(&mut printed);
+        Ok((status, flatten(&String::from_utf8_lossy(&printed))))
     };
     match run() {
-        Ok((Some(status), said)) if status.success() => Ok(said),
-        Ok((Some(status), said)) => Err(format!("failed ({status}): {said}")),
+        Ok((Some(status), printed)) if status.success() => Ok(printed),
+        Ok((Some(status), printed)) => Err(format!("failed ({status}): {printed}")),
         Ok((None, _)) => Err(format!("did not end within {}s", TIMEOUT.as_secs())),
         Err(cause) => Err(format!("cannot be run: {cause}")),
     }

@@ -49,11 +49,11 @@ pub fn run(
     source: String,
     sha256: Option<String>,
     version: Option<Version>,
-    listener: OnProgress<'_>,
+    on_progress: OnProgress<'_>,
 ) -> Result<UpgradeRecord, Error> {
     refuse_inside_node(client)?;
     client.home_dir().create()?;
-    finish_abandoned(client, listener)?;
+    finish_abandoned(client, on_progress)?;
     let lock = lock_upgrades(client)?.ok_or_else(|| {
         Error::refused("another upgrade of upkeep is running")
             .with_help("`upkeep daemon upgrade --status` shows how far it is")
@@ -63,7 +63,7 @@ pub fn run(
     let plan = UpgradeIntent { source, sha256, version, program, started_at, launched: None };
     write_plan(client.home_dir(), &plan).map_err(Error::refused)?;
     spawn_worker(client, lock)?;
-    follow(client, started_at, listener)
+    follow(client, started_at, on_progress)
 }
 
 /// The record of the latest upgrade of upkeep itself.
@@ -72,9 +72,9 @@ pub fn last_record(client: &Client) -> Result<Option<UpgradeRecord>, Error> {
 }
 
 /// Finishes or rolls back an abandoned upgrade, if there is one.
-pub fn finish_abandoned(client: &Client, listener: OnProgress<'_>) -> Result<(), Error> {
+pub fn finish_abandoned(client: &Client, on_progress: OnProgress<'_>) -> Result<(), Error> {
     match resume_abandoned(client)? {
-        Some(started_at) => follow(client, started_at, listener).map(drop),
+        Some(started_at) => follow(client, started_at, on_progress).map(drop),
         None => Ok(()),
     }
 }
@@ -119,25 +119,25 @@ fn spawn_worker(client: &Client, lock: Lock) -> Result<(), Error> {
 fn follow(
     client: &Client,
     started_at: Timestamp,
-    listener: OnProgress<'_>,
+    on_progress: OnProgress<'_>,
 ) -> Result<UpgradeRecord, Error> {
-    let (mut seen, mut drivers) = (None::<UpgradeRecord>, 1);
+    let (mut seen, mut workers) = (None::<UpgradeRecord>, 1);
     loop {
-        let has_driver = has_worker(client);
+        let is_running = has_worker(client);
         let record = read_record(client.home_dir()).ok().flatten();
         match record.filter(|record| record.started_at == started_at) {
-            Some(ended) if ended.status.exit_code().is_some() && !has_driver => {
+            Some(ended) if ended.status.exit_code().is_some() && !is_running => {
                 return Ok(ended);
             }
             Some(record) if seen.as_ref() != Some(&record) => {
                 if record.status.exit_code().is_none() {
-                    listener(&record);
+                    on_progress(&record);
                 }
                 seen = Some(record);
             }
-            _ if has_driver => thread::sleep(POLL_INTERVAL),
-            Some(_) if drivers < MAX_WORKERS => {
-                drivers += 1;
+            _ if is_running => thread::sleep(POLL_INTERVAL),
+            Some(_) if workers < MAX_WORKERS => {
+                workers += 1;
                 resume_abandoned(client)?;
             }
             _ => {

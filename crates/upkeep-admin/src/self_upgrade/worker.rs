@@ -40,19 +40,19 @@ pub fn run_worker(client: &Client) -> Result<(), Error> {
             launched: None,
         },
     };
-    let (site, is_resumed) = (BinaryPaths::new(&plan.program), abandoned.is_some());
+    let (paths, is_resumed) = (BinaryPaths::new(&plan.program), abandoned.is_some());
     let record = abandoned.unwrap_or_else(|| {
-        let previous = health_check::version_of(&site.program, client.home_dir()).ok();
+        let previous = health_check::version_of(&paths.program, client.home_dir()).ok();
         UpgradeRecord::begin(Method::Source, plan.version.clone(), previous, plan.started_at)
     });
-    let (lock, mut driver) = (site.lock(), Worker { client, plan, paths: site, record });
+    let (lock, mut worker) = (paths.lock(), Worker { client, plan, paths, record });
     let (status, detail) = match &lock {
-        Ok(_) if is_resumed => driver.resume(),
-        Ok(_) => driver.begin(),
-        Err(cause) if is_resumed && driver.paths.is_swapped() => {
-            return Err(Error::failed(driver.cannot_replace(cause).detail));
+        Ok(_) if is_resumed => worker.resume(),
+        Ok(_) => worker.begin(),
+        Err(cause) if is_resumed && worker.paths.is_swapped() => {
+            return Err(Error::failed(worker.cannot_replace(cause).detail));
         }
-        Err(cause) => driver.fail(driver.cannot_replace(cause)),
+        Err(cause) => worker.fail(worker.cannot_replace(cause)),
     };
 
     let level = if status == Status::Success { " INFO" } else { "ERROR" };
@@ -65,15 +65,15 @@ pub fn run_worker(client: &Client) -> Result<(), Error> {
         format!("{} {level} {alarm}the upgrade of upkeep ended in {status}: {detail}\n", now());
     let _ = daemon_log::append(client.home_dir(), line.as_bytes());
     if status != Status::Success {
-        let mut record = driver.record.clone();
+        let mut record = worker.record.clone();
         (record.status, record.detail) = (status, Some(detail.clone()));
         record.updated_at = now();
         raise_alarm(client, HomeAlarm::DaemonUpgradeFailed(record));
     }
     // If the record cannot be written, the files must stay to tell the next worker what happened.
-    driver.record(status, detail)?;
-    if lock.is_ok() && !(status.needs_a_person() && driver.paths.is_swapped()) {
-        driver.paths.clear();
+    worker.record(status, detail)?;
+    if lock.is_ok() && !(status.needs_a_person() && worker.paths.is_swapped()) {
+        worker.paths.clear();
     }
     Ok(remove_plan(client.home_dir())?)
 }
@@ -90,14 +90,14 @@ struct Worker<'a> {
 
 impl Worker<'_> {
     fn begin(&mut self) -> Conclusion {
-        if let Err(fault) = self.prepare() {
-            return self.fail(fault);
+        if let Err(problem) = self.prepare() {
+            return self.fail(problem);
         }
         if self.paths.is_unchanged() && self.health_check().is_already_running() {
             return (Status::Success, "the daemon runs that very binary already".into());
         }
-        let doing = format!("replacing {}", self.paths.program.display());
-        if let Err(error) = self.record(Status::InProgress, doing) {
+        let detail = format!("replacing {}", self.paths.program.display());
+        if let Err(error) = self.record(Status::InProgress, detail) {
             return self.fail(self.cannot_replace(&error.into()));
         }
         match self.paths.swap() {
@@ -126,8 +126,8 @@ impl Worker<'_> {
             .map_err(|error| self.cannot_replace(&error.into()))?;
         let (plan, new, scratch) =
             (self.plan.clone(), self.paths.new.clone(), self.paths.scratch());
-        fetch(&plan, &new, &scratch, &mut |doing| {
-            self.record_if_possible(Status::InProgress, doing)
+        fetch(&plan, &new, &scratch, &mut |detail| {
+            self.record_if_possible(Status::InProgress, detail)
         })?;
 
         let found = health_check::version_of(&new, self.client.home_dir())?;

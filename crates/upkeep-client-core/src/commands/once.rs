@@ -10,18 +10,17 @@ use crate::{Error, ErrorExt, Run, daemon};
 
 impl Run {
     /// Sends the command, and returns the event that it led to, if any.
-    pub(crate) fn send_once(&self, order: OnceCommand) -> Result<Option<Event>, Error> {
-        self.send_once_and_follow(order).map(|found| found.map(|(event, _)| event))
+    pub(crate) fn send_once(&self, command: OnceCommand) -> Result<Option<Event>, Error> {
+        self.send_once_and_follow(command).map(|found| found.map(|(event, _)| event))
     }
 
     /// As [`Self::send_once`], and also returns a reader of the events after that event.
     pub(crate) fn send_once_and_follow(
         &self,
-        order: OnceCommand,
+        command: OnceCommand,
     ) -> Result<Option<(Event, Reader)>, Error> {
         let (token, from) = (random_token()?, journal::end(&self.dir)?);
-        let request =
-            Request::Once { run: self.id().clone(), token: token.clone(), command: order };
+        let request = Request::Once { run: self.id().clone(), token: token.clone(), command };
         for _ in 0..daemon::ATTEMPTS {
             let accepted = daemon::try_command(
                 &self.client,

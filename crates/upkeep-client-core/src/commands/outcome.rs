@@ -88,15 +88,17 @@ impl Target {
         let instance = state.instance(id);
         let error = match (self.goal, instance) {
             (Goal::Up, None) => Some(format!("{id} was removed")),
-            (Goal::Up, Some(it))
-                if it.is_ready() && !self.has_changed && liveness::has_ended(state, id, dir) =>
+            (Goal::Up, Some(instance))
+                if instance.is_ready()
+                    && !self.has_changed
+                    && liveness::has_ended(state, id, dir) =>
             {
                 if self.since.elapsed() < liveness::RECORD_TIMEOUT {
                     return None;
                 }
                 Some(format!("{id} has ended, and its keeper does not answer"))
             }
-            (Goal::Up, Some(it)) if it.is_silent() && !it.is_start_pending() => {
+            (Goal::Up, Some(instance)) if instance.is_silent() && !instance.is_start_pending() => {
                 let health = state
                     .definition(id)
                     .and_then(|definition| definition.policy.health)
@@ -106,33 +108,37 @@ impl Target {
                 {
                     return None;
                 }
-                Some(why_not_up(state, id, it))
+                Some(why_not_up(state, id, instance))
             }
             // A service in a crash loop is ready between crashes, so it must first stay up.
-            (Goal::Up, Some(it)) if it.is_crash_looping() && it.is_ready() => return None,
-            (Goal::Up, Some(it))
-                if it.is_crash_looping() && it.next == NextAction::Retry && self.has_changed =>
+            (Goal::Up, Some(instance)) if instance.is_crash_looping() && instance.is_ready() => {
+                return None;
+            }
+            (Goal::Up, Some(instance))
+                if instance.is_crash_looping()
+                    && instance.next == NextAction::Retry
+                    && self.has_changed =>
             {
-                Some(why_not_up(state, id, it))
+                Some(why_not_up(state, id, instance))
             }
-            (Goal::Up, Some(it)) if it.is_available() || it.is_done() => None,
-            (Goal::Up, Some(it)) if it.blocks_dependents() || state.halted => {
-                Some(why_not_up(state, id, it))
+            (Goal::Up, Some(instance)) if instance.is_available() || instance.is_done() => None,
+            (Goal::Up, Some(instance)) if instance.blocks_dependents() || state.halted => {
+                Some(why_not_up(state, id, instance))
             }
-            (Goal::Up, Some(it)) => Some(why_unchecked(state, id, it)?),
+            (Goal::Up, Some(instance)) => Some(why_unchecked(state, id, instance)?),
             (Goal::Down, None) => None,
-            (Goal::Down, Some(it)) => match &it.current {
+            (Goal::Down, Some(instance)) => match &instance.current {
                 None => None,
                 Some(current)
                     if self.incarnation.is_some_and(|number| number != current.number) =>
                 {
                     None
                 }
-                Some(current) if it.is_stuck() => Some(format!(
+                Some(current) if instance.is_stuck() => Some(format!(
                     "{id} did not stop: {}",
                     current.status_reason().unwrap_or_default()
                 )),
-                Some(current) if current.stopping.is_some() || state.should_stop(it) => {
+                Some(current) if current.stopping.is_some() || state.should_stop(instance) => {
                     return None;
                 }
                 Some(_) => Some(format!("{id} did not stop: another command started it meanwhile")),
@@ -148,13 +154,15 @@ impl Target {
     /// The report for an instance that cannot start because of `culprit`.
     pub fn blocked(&self, state: &RunState, culprit: &InstanceId) -> NodeReport {
         let id = &self.before.name;
-        let its_state = match NodeStatus::of(state, culprit, crate::now()) {
+        let culprit_state = match NodeStatus::of(state, culprit, crate::now()) {
             // A node that has been told to stop still reads as `running` for a while.
-            Some(it) if !it.wanted && state.current(culprit).is_some() => "asked to stop".into(),
-            it => it.map_or(State::Stopped, |status| status.state).to_string(),
+            Some(node) if !node.wanted && state.current(culprit).is_some() => {
+                "asked to stop".into()
+            }
+            node => node.map_or(State::Stopped, |node| node.state).to_string(),
         };
         let mut report =
-            self.report(state, Some(format!("{id} is blocked by {culprit} ({its_state})")));
+            self.report(state, Some(format!("{id} is blocked by {culprit} ({culprit_state})")));
         report.status.blocked_by = Some(culprit.clone());
         report
     }

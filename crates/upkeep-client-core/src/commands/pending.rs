@@ -177,8 +177,8 @@ impl Pending {
     /// Checks that a daemon is running, and takes the state from it if the journal is behind.
     fn check_daemon(&mut self) -> Result<(), Error> {
         let dir = self.follower.dir.clone();
-        let ahead = match (self.connection.unrecorded(dir.id(), PING_TIMEOUT), &self.unrecorded) {
-            (Ok(ahead), _) => ahead,
+        let newer = match (self.connection.unrecorded(dir.id(), PING_TIMEOUT), &self.unrecorded) {
+            (Ok(newer), _) => newer,
             (Err(ConnectError::Absent), None) => {
                 self.connection = daemon::connect_or_start(&self.client)?;
                 None
@@ -189,14 +189,14 @@ impl Pending {
                 ))
                 .with_help("give the command again"));
             }
-            (Err(trouble), _) => return Err(trouble.into_error(&self.client.home)),
+            (Err(error), _) => return Err(error.into_error(&self.client.home)),
         };
         self.last_ping = Instant::now();
-        if ahead.is_some() || self.unrecorded.is_some() {
+        if newer.is_some() || self.unrecorded.is_some() {
             self.follower = Follower::load(&dir)?;
-            self.unrecorded = ahead.map(|ahead| {
-                self.follower.state = ahead.state;
-                ahead.cause
+            self.unrecorded = newer.map(|newer| {
+                self.follower.state = newer.state;
+                newer.cause
             });
             self.open.values_mut().for_each(Target::lose_track);
         }
@@ -277,10 +277,10 @@ impl Pending {
         let (Follower { state, dir, .. }, started) = (&self.follower, Instant::now());
         for node in self.settled.iter().filter(|node| node.goal == Goal::Down && node.ok) {
             let id = &node.status.name;
-            let spares = state
+            let keeps_leftovers = state
                 .definition(id)
                 .is_some_and(|definition| definition.policy.leftovers == Leftovers::Keep);
-            while !spares
+            while !keeps_leftovers
                 && !node.status.wanted
                 && upkeep_keeper::has_keeper(&dir.instance(id))
                 && started.elapsed() < KEEPER_EXIT_TIMEOUT

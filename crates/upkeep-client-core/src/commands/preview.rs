@@ -54,10 +54,10 @@ fn state_for_next_daemon(run: &Run) -> Result<RunState, Error> {
         return Ok(state);
     }
     let all = || state.instances().map(|(id, _)| id);
-    let kept = all().filter(|id| upkeep_keeper::is_in_use(&run.dir.instance(id)));
-    let kept = kept.cloned().collect();
+    let alive = all().filter(|id| upkeep_keeper::is_in_use(&run.dir.instance(id)));
+    let alive = alive.cloned().collect();
     let mut model = upkeep_model::Run::new(run.id().clone(), state.clone(), 0);
-    model.adopt(now(), Adoption { pid: 0, epoch: process::epoch(), is_boot: false, alive: kept });
+    model.adopt(now(), Adoption { pid: 0, epoch: process::epoch(), is_boot: false, alive });
     for id in all().filter(|id| liveness::has_ended(&state, id, &run.dir)) {
         let node = NodeStatus::of(&state, id, crate::now());
         let Some((mut node, current)) = node.zip(state.current(id)) else { continue };

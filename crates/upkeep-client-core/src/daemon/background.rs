@@ -50,11 +50,11 @@ pub fn is_inside_node(home: &Home) -> bool {
 
 /// The error for a daemon that did not start. It quotes the daemon's log from the offset `from`.
 pub fn start_failure(home: &Home, from: u64) -> Error {
-    let mut said = String::new();
+    let mut output = String::new();
     let _ = File::open(home.daemon_log()).and_then(|mut log| {
         log.seek(SeekFrom::Start(from))?;
-        log.take(MAX_QUOTED).read_to_string(&mut said)
+        log.take(MAX_QUOTED).read_to_string(&mut output)
     });
-    let quoted: String = said.lines().map(|line| format!("\n  │ {line}")).collect();
+    let quoted: String = output.lines().map(|line| format!("\n  │ {line}")).collect();
     Error::failed(format!("the daemon did not start{quoted}"))
 }

@@ -87,9 +87,9 @@ pub struct Connection {
 impl Connection {
     /// Connects, and checks that the daemon responds. A command sent to a frozen daemon would be
     /// carried out whenever the daemon resumed, long after the sender had reported failure.
-    pub fn connect_and_ping(home: &Home, patience: Duration) -> Result<(Self, Pong), ConnectError> {
-        let mut connection = Self::open(home, patience)?;
-        let pong = connection.ping(patience)?;
+    pub fn connect_and_ping(home: &Home, timeout: Duration) -> Result<(Self, Pong), ConnectError> {
+        let mut connection = Self::open(home, timeout)?;
+        let pong = connection.ping(timeout)?;
         Ok((connection, pong))
     }
 
@@ -99,8 +99,8 @@ impl Connection {
     }
 
     /// Checks that the daemon's event loop is running.
-    pub fn ping(&mut self, patience: Duration) -> Result<Pong, ConnectError> {
-        let Envelope { version, body, .. } = self.call(&Request::Ping, patience)?;
+    pub fn ping(&mut self, timeout: Duration) -> Result<Pong, ConnectError> {
+        let Envelope { version, body, .. } = self.call(&Request::Ping, timeout)?;
         let pid = if let Some(Reply::Done { pid }) = body { Some(pid) } else { None };
         Ok(Pong { pid, version })
     }
@@ -109,10 +109,10 @@ impl Connection {
     pub fn unrecorded(
         &mut self,
         run: &RunId,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Option<Unrecorded>, ConnectError> {
-        let reply = self.call(&Request::Unrecorded { run: run.clone() }, patience)?.body;
-        Ok(if let Some(Reply::Unrecorded(it)) = reply { Some(*it) } else { None })
+        let reply = self.call(&Request::Unrecorded { run: run.clone() }, timeout)?.body;
+        Ok(if let Some(Reply::Unrecorded(unrecorded)) = reply { Some(*unrecorded) } else { None })
     }
 
     /// Sends a request, waits for the reply with no timeout, and hands the socket to the caller.
@@ -131,9 +131,9 @@ impl Connection {
     pub fn call(
         &mut self,
         request: &Request,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Envelope<Option<Reply>>, ConnectError> {
-        self.call_as(None, request, patience)
+        self.call_as(None, request, timeout)
     }
 
     /// As [`Self::call`], and names `by` as the sender of the command.
@@ -141,11 +141,11 @@ impl Connection {
         &mut self,
         by: Option<Requester>,
         request: &Request,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Envelope<Option<Reply>>, ConnectError> {
         let stream = self.stream.get_ref();
-        stream.set_read_timeout(Some(patience))?;
-        stream.set_write_timeout(Some(patience))?;
+        stream.set_read_timeout(Some(timeout))?;
+        stream.set_write_timeout(Some(timeout))?;
         send(stream, by, request)?;
 
         let mut line = Vec::new();
@@ -175,7 +175,7 @@ fn send(stream: &UnixStream, by: Option<Requester>, request: &Request) -> io::Re
 
 /// A live daemon has no socket for a moment as it starts and exits, so this retries. If the socket
 /// stays missing, someone has deleted it, and the daemon counts as silent, not absent.
-fn connect(home: &Home, patience: Duration) -> Result<UnixStream, ConnectError> {
+fn connect(home: &Home, timeout: Duration) -> Result<UnixStream, ConnectError> {
     let is_alive = || {
         daemon_lock::is_held(home).unwrap_or(false)
             && daemon_state::read(home)
@@ -189,7 +189,7 @@ fn connect(home: &Home, patience: Duration) -> Result<UnixStream, ConnectError> 
             Err(error) if error.kind() == Io::NotFound && is_alive() => {}
             connected => return Ok(connected?),
         }
-        if started.elapsed() > patience {
+        if started.elapsed() > timeout {
             return Err(ConnectError::Silent);
         }
         thread::sleep(RETRY_INTERVAL);

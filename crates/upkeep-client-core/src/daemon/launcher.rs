@@ -110,7 +110,7 @@ fn connect(home: &Home) -> Result<Option<Connection>, Error> {
     match Connection::connect_and_ping(home, START_TIMEOUT) {
         Ok((connection, _)) => Ok(Some(connection)),
         Err(ConnectError::Absent) => Ok(None),
-        Err(trouble) => Err(trouble.into_error(home)),
+        Err(error) => Err(error.into_error(home)),
     }
 }
 
@@ -126,21 +126,24 @@ pub fn wait_for_managed(home: &Home) -> Result<Option<Connection>, Error> {
 }
 
 /// The inner error says why the service manager did not start a daemon.
-fn start_via_manager(it: &Installation, home: &Home) -> Result<Result<Connection, String>, Error> {
+fn start_via_manager(
+    installation: &Installation,
+    home: &Home,
+) -> Result<Result<Connection, String>, Error> {
     // This also refuses another user's home, in which no file may be created.
     home.create()?;
-    let (started, mut turn, mut asked) = (Instant::now(), None, None::<Instant>);
+    let (started, mut start_lock, mut asked) = (Instant::now(), None, None::<Instant>);
     loop {
         // Only the holder of the start lock asks the manager. Other commands just wait.
-        turn = turn.or_else(|| Lock::try_acquire(home.start_lock()).ok().flatten());
+        start_lock = start_lock.or_else(|| Lock::try_acquire(home.start_lock()).ok().flatten());
         if let Some(connection) = connect(home)? {
             return Ok(Ok(connection));
         }
         if started.elapsed() > if asked.is_some() { MANAGER_TIMEOUT } else { START_LOCK_TIMEOUT } {
             return Ok(Err("it did not start one in time".into()));
         }
-        if turn.is_some() && asked.is_none_or(|at| at.elapsed() > MANAGER_RETRY_INTERVAL) {
-            if let Err(cause) = ask_manager(it, home) {
+        if start_lock.is_some() && asked.is_none_or(|at| at.elapsed() > MANAGER_RETRY_INTERVAL) {
+            if let Err(cause) = ask_manager(installation, home) {
                 return Ok(Err(cause));
             }
             asked = Some(Instant::now());
@@ -150,19 +153,19 @@ fn start_via_manager(it: &Installation, home: &Home) -> Result<Result<Connection
 }
 
 /// Asks the service manager to start the daemon, and does not wait for the daemon to answer.
-pub fn ask_manager(it: &Installation, home: &Home) -> Result<(), String> {
-    if it.uses_wake_file() {
+pub fn ask_manager(installation: &Installation, home: &Home) -> Result<(), String> {
+    if installation.uses_wake_file() {
         spare_inodes::retry_if_full(home, || open_private(&home.wake_file()))
             .map(drop)
             .map_err(|error| error.to_string())
     } else {
-        it.control().start().map_err(|error| error.to_string())
+        installation.control().start().map_err(|error| error.to_string())
     }
 }
 
 fn start_directly(client: &Client) -> Result<Connection, Error> {
     let (home, started) = (&client.home, Instant::now());
-    let (mut newborn, mut deaths) = (None::<StartingDaemon>, 0);
+    let (mut starting, mut failures) = (None::<StartingDaemon>, 0);
     loop {
         if let Some(connection) = connect(home)? {
             return Ok(connection);
@@ -170,17 +173,19 @@ fn start_directly(client: &Client) -> Result<Connection, Error> {
         if started.elapsed() > START_TIMEOUT {
             return Err(ConnectError::Silent.into_error(home));
         }
-        match &newborn {
-            Some(it) if wait_for(Interest::read(&it.stdin_peer), POLL_INTERVAL).unwrap_or(true) => {
-                deaths += 1;
-                if deaths == MAX_FAILED_STARTS {
-                    return Err(start_failure(home, it.log_start));
+        match &starting {
+            Some(daemon)
+                if wait_for(Interest::read(&daemon.stdin_peer), POLL_INTERVAL).unwrap_or(true) =>
+            {
+                failures += 1;
+                if failures == MAX_FAILED_STARTS {
+                    return Err(start_failure(home, daemon.log_start));
                 }
-                newborn = None;
+                starting = None;
             }
             Some(_) => {}
             None => {
-                newborn = spawn(client)?;
+                starting = spawn(client)?;
                 thread::sleep(POLL_INTERVAL);
             }
         }
@@ -198,18 +203,19 @@ fn spawn(client: &Client) -> Result<Option<StartingDaemon>, Error> {
     }
     home.create()?;
     let attempt = || -> io::Result<Option<StartingDaemon>> {
-        let turn = spare_inodes::retry_if_full(home, || Lock::try_acquire(home.start_lock()))?;
-        let Some(turn) = turn else { return Ok(None) };
+        let start_lock =
+            spare_inodes::retry_if_full(home, || Lock::try_acquire(home.start_lock()))?;
+        let Some(start_lock) = start_lock else { return Ok(None) };
         if daemon_lock::is_held(home)? {
             return Ok(None);
         }
         let log = spare_inodes::retry_if_full(home, || open_private(&home.daemon_log()))?;
         let log_start = log.metadata()?.len();
-        let (lifeline, stdin) = UnixStream::pair()?;
+        let (stdin_peer, stdin) = UnixStream::pair()?;
         spawn_detached(
             daemon_command(&client.program, home).stdin(OwnedFd::from(stdin)).stderr(log),
         )?;
-        Ok(Some(StartingDaemon { stdin_peer: lifeline, log_start, _start_lock: turn }))
+        Ok(Some(StartingDaemon { stdin_peer, log_start, _start_lock: start_lock }))
     };
     attempt().map_err(|cause| {
         Error::failed(format!("cannot start a daemon in {}: {cause}", home.path().display()))

@@ -53,7 +53,7 @@ pub(crate) fn try_command(
         ))
         .with_help("`upkeep daemon stop` makes way for this version; services keep running")),
         Err(ConnectError::Absent) => Ok(None),
-        Err(trouble) => Err(trouble.into_error(&client.home)),
+        Err(error) => Err(error.into_error(&client.home)),
     }
 }
 

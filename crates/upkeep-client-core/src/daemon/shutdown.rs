@@ -90,7 +90,7 @@ pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
     unlink_from_original(&client.home)?;
     let started = Instant::now();
     loop {
-        let trouble = match socket::connect(client.home.socket()) {
+        let error = match socket::connect(client.home.socket()) {
             Ok(stream) => match socket::peer_pid(&stream).map(Identity::of) {
                 Some(Ok(identity)) => return Ok(Some(identity)),
                 _ => ConnectError::Absent,
@@ -100,14 +100,14 @@ pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
         match daemon_lock::is_held(&client.home) {
             Ok(true) => {}
             Ok(false) => return Ok(None),
-            Err(_) if matches!(trouble, ConnectError::Absent) => return Ok(None),
-            Err(_) => return Err(trouble.into_error(&client.home)),
+            Err(_) if matches!(error, ConnectError::Absent) => return Ok(None),
+            Err(_) => return Err(error.into_error(&client.home)),
         }
         let owned = client.clone();
         if let Some(state) = with_timeout(FILE_TIMEOUT, move || recorded_daemon(&owned)) {
             return Ok(Some(state.identity));
         }
-        match trouble {
+        match error {
             ConnectError::Absent if started.elapsed() < EXIT_TIMEOUT => {
                 thread::sleep(RETRY_INTERVAL)
             }
@@ -118,15 +118,15 @@ pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
                 ))
                 .with_help("run this outside any sandbox or container that the daemon is not in"));
             }
-            trouble => return Err(trouble.into_error(&client.home)),
+            error => return Err(error.into_error(&client.home)),
         }
     }
 }
 
 /// Runs `work`, which may hang, and gives up on it after `timeout`.
 fn with_timeout<T: Send + 'static>(
-    patience: Duration,
+    timeout: Duration,
     work: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {
-    upkeep_os::shortage::with_timeout(patience, work)?
+    upkeep_os::shortage::with_timeout(timeout, work)?
 }

@@ -53,7 +53,7 @@ impl Client {
                     (Driver::Silent, (pid.or_else(listener), version))
                 }
                 Err(ConnectError::Absent) => (Driver::Absent, (None, None)),
-                Err(trouble) => return Err(trouble.into_error(&self.home)),
+                Err(error) => return Err(error.into_error(&self.home)),
             };
         let running = driver != Driver::Absent;
         let state = recorded_daemon(self).filter(|_| running);
@@ -71,9 +71,9 @@ pub fn probe(client: &Client) -> (Option<Driver>, Option<Connection>) {
 
 pub(crate) fn probe_with_timeout(
     client: &Client,
-    patience: Duration,
+    timeout: Duration,
 ) -> (Option<Driver>, Option<Connection>) {
-    match Connection::connect_and_ping(&client.home, patience) {
+    match Connection::connect_and_ping(&client.home, timeout) {
         Ok((connection, _)) => (Some(Driver::Active), Some(connection)),
         Err(ConnectError::Silent) => (Some(Driver::Silent), None),
         Err(ConnectError::Absent) => (Some(Driver::Absent), None),

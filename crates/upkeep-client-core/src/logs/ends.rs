@@ -22,7 +22,7 @@ pub struct ProcessEnd {
     /// When the exit was recorded.
     pub ts: Timestamp,
     /// The event that records the exit, or the reboot or copy of the home that implies it.
-    pub fact: EventData,
+    pub data: EventData,
     /// Why upkeep stopped the process, if upkeep did.
     pub stop_reason: Option<StopReason>,
     /// The watched file whose change caused the stop.
@@ -104,7 +104,7 @@ impl ProcessEnds {
                     for history in self.instances.values_mut().filter(|history| history.has_process)
                     {
                         history.has_process = false;
-                        history.reboot = event.parse_data().map(|fact| (event.ts, fact));
+                        history.reboot = event.parse_data().map(|data| (event.ts, data));
                     }
                 }
                 _ => {}
@@ -129,14 +129,14 @@ impl ProcessEnds {
 impl History {
     fn apply(&mut self, id: &InstanceId, event: &Event) {
         match event.parse_data() {
-            Some(EventData::ServiceSpawned(it) | EventData::NodeStarted(it)) => {
-                let start = it.log_start.into();
+            Some(EventData::ServiceSpawned(spawn) | EventData::NodeStarted(spawn)) => {
+                let start = spawn.log_start.into();
                 if is_past(self.position, start) {
                     // The log was deleted, so its offsets start from zero again.
                     *self = Self::default();
                 }
-                if let Some((ts, fact)) = self.reboot.take() {
-                    self.push(id, ts, fact, (self.position, start));
+                if let Some((ts, data)) = self.reboot.take() {
+                    self.push(id, ts, data, (self.position, start));
                 }
                 self.first_start.get_or_insert(start);
                 (self.position, self.has_process) = (start, true);
@@ -151,10 +151,10 @@ impl History {
                 ..
             })
             | None => {}
-            Some(fact) => {
-                let Some((_, end)) = fact.exit_details() else { return };
+            Some(data) => {
+                let Some((_, end)) = data.exit_details() else { return };
                 let output = end.log.map(|(from, to)| (from.into(), to.into()));
-                self.push(id, event.ts, fact, output.unwrap_or((self.position, self.position)));
+                self.push(id, event.ts, data, output.unwrap_or((self.position, self.position)));
             }
         }
     }
@@ -163,11 +163,11 @@ impl History {
         &mut self,
         id: &InstanceId,
         ts: Timestamp,
-        fact: EventData,
+        data: EventData,
         output: (Position, Position),
     ) {
         let (stop_reason, changed_file) = (self.stop_reason.take(), self.changed_file.take());
-        let end = ProcessEnd { node: id.clone(), ts, fact, stop_reason, changed_file, output };
+        let end = ProcessEnd { node: id.clone(), ts, data, stop_reason, changed_file, output };
         (self.position, self.has_process) = (output.1, false);
         // Thousands of crashes with no output would bury the lines that were asked for.
         if end.printed_nothing() && self.ends.back().is_some_and(ProcessEnd::printed_nothing) {

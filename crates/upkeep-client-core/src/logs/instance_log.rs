@@ -25,14 +25,14 @@ pub(crate) struct InstanceLog {
     pub position: Position,
     pub missed: u64,
     /// One for each of [`Stream::BOTH`].
-    patience: [PartialLineTimer; 2],
+    timers: [PartialLineTimer; 2],
 }
 
 impl InstanceLog {
     pub fn open(dir: PathBuf, start: Start) -> Result<Self, FileError> {
         let reader = Reader::open_bounded(&dir, start)?;
-        let (position, patience) = (reader.position(), [PartialLineTimer::new(Instant::now()); 2]);
-        Ok(Self { dir, reader, ahead: VecDeque::new(), position, missed: 0, patience })
+        let (position, timers) = (reader.position(), [PartialLineTimer::new(Instant::now()); 2]);
+        Ok(Self { dir, reader, ahead: VecDeque::new(), position, missed: 0, timers })
     }
 
     /// Extends the reader to the present end of the log. A log that was deleted is followed from
@@ -41,27 +41,27 @@ impl InstanceLog {
         let (now, position) = (Instant::now(), self.reader.position());
         let reader = Reader::open_bounded(&self.dir, Start::At(position));
         let reader = reader.unwrap_or_else(|_| self.reader.clone());
-        for (stream, patience) in Stream::BOTH.into_iter().zip(&mut self.patience) {
+        for (stream, timer) in Stream::BOTH.into_iter().zip(&mut self.timers) {
             let [from, old, new] =
                 [position, self.reader.limit(), reader.limit()].map(|position| position.of(stream));
-            patience.update(now, Some(from).filter(|from| *from < old), new.saturating_sub(old));
+            timer.update(now, Some(from).filter(|from| *from < old), new.saturating_sub(old));
         }
         self.reader = reader;
     }
 
     /// How soon to refresh, if a line with no newline yet has been held back.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn retry_in(&self) -> Option<Duration> {
         let is_behind =
             |stream: &Stream| self.reader.position().of(*stream) < self.reader.limit().of(*stream);
         let behind = Stream::BOTH.into_iter().filter(is_behind);
-        behind.map(|stream| self.patience[stream as usize].remaining(Instant::now())).min()
+        behind.map(|stream| self.timers[stream as usize].remaining(Instant::now())).min()
     }
 
     /// The time of the next line. A line with no newline is held back until its timer expires.
     pub fn peek(&mut self, unfinished: Unfinished) -> Result<Option<SystemTime>, FileError> {
         if self.ahead.is_empty() {
             let unfinished = self
-                .patience
+                .timers
                 .map(|timer| if timer.has_expired() { Unfinished::Yield } else { unfinished });
             let batch = self.reader.read_each(LINES_AHEAD, unfinished)?;
             self.missed += batch.missed;

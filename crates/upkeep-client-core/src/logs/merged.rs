@@ -106,9 +106,9 @@ impl Logs {
     }
 
     fn drop_old_run(&mut self) {
-        let is_spent = |run: &RunLogs| run.is_caught_up() && is_over(&run.dir);
+        let is_prunable = |run: &RunLogs| run.is_caught_up() && is_over(&run.dir);
         if self.runs.len() > MAX_FOLLOWED_RUNS
-            && let Some(index) = self.runs.iter().take(MAX_FOLLOWED_RUNS).position(is_spent)
+            && let Some(index) = self.runs.iter().take(MAX_FOLLOWED_RUNS).position(is_prunable)
         {
             self.missed +=
                 self.runs.remove(index).sources.values().map(|log| log.missed).sum::<u64>();
@@ -128,7 +128,7 @@ pub trait LogsExt {
     ) -> Result<bool, Error>;
     /// Sets whether a line with no newline yet is held back for a while. By default such lines are
     /// held back from the first wait on.
-    fn hold_partial_lines(&mut self, awaits: bool);
+    fn hold_partial_lines(&mut self, hold: bool);
     /// Makes [`Self::next_entry`] return the ends of processes too. Call this before reading.
     fn include_ends(&mut self) -> Result<(), Error>;
     /// The next line or end of a process, if there is one yet.
@@ -141,7 +141,7 @@ impl LogsExt for Logs {
         timeout: Option<Duration>,
         also: &[BorrowedFd<'_>],
     ) -> Result<bool, Error> {
-        let timeout = self.sources().filter_map(InstanceLog::patience).chain(timeout).min();
+        let timeout = self.sources().filter_map(InstanceLog::retry_in).chain(timeout).min();
         let woken = self.watcher.as_mut().map(|watcher| watcher.wait(timeout, also)).transpose();
         let woken =
             woken.map_err(|cause| Error::failed(format!("cannot watch the logs: {cause}")))?;
@@ -168,8 +168,8 @@ impl LogsExt for Logs {
         Ok(woken.is_some_and(|woken| !woken.ready.is_empty()))
     }
 
-    fn hold_partial_lines(&mut self, awaits: bool) {
-        self.holds_partial_lines = Some(awaits);
+    fn hold_partial_lines(&mut self, hold: bool) {
+        self.holds_partial_lines = Some(hold);
     }
 
     fn include_ends(&mut self) -> Result<(), Error> {

@@ -30,7 +30,7 @@ impl PartialLineTimer {
         self.held = self.held.filter(|(offset, _)| Some(*offset) == held).or(held.zip(Some(now)));
         if grown > 0 {
             let (since, pause) = (
-                self.held.map_or(now, |it| it.1),
+                self.held.map_or(now, |(_, since)| since),
                 if grown < FLUSH_SIZE { QUIET_TIMEOUT } else { MAX_WAIT },
             );
             self.until = Some((now + pause).min(since + MAX_WAIT));
@@ -54,20 +54,20 @@ mod tests {
     use super::*;
 
     /// The tenth of a second at which the timer expires, if the line grows by `growth` in each.
-    fn spent_at(growth: impl Fn(u32) -> u64) -> Option<u32> {
+    fn expires_at(growth: impl Fn(u32) -> u64) -> Option<u32> {
         let start = Instant::now();
-        let mut patience = PartialLineTimer::new(start);
+        let mut timer = PartialLineTimer::new(start);
         (0..100).find(|&tick| {
             let now = start + Duration::from_millis(100) * tick;
-            patience.update(now, (tick > 0).then_some(7), growth(tick));
-            patience.has_expired()
+            timer.update(now, (tick > 0).then_some(7), growth(tick));
+            timer.has_expired()
         })
     }
 
     #[test]
     fn a_prompt_is_shown_soon_and_a_flushed_block_or_a_progress_bar_in_the_end() {
-        assert_eq!(spent_at(|tick| if tick == 0 { 6 } else { 0 }), Some(5));
-        assert_eq!(spent_at(|tick| if tick == 0 { 4096 } else { 0 }), Some(50));
-        assert_eq!(spent_at(|_| 1), Some(51));
+        assert_eq!(expires_at(|tick| if tick == 0 { 6 } else { 0 }), Some(5));
+        assert_eq!(expires_at(|tick| if tick == 0 { 4096 } else { 0 }), Some(50));
+        assert_eq!(expires_at(|_| 1), Some(51));
     }
 }

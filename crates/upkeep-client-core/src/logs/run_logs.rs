@@ -121,8 +121,9 @@ impl RunLogs {
         has_changed: &dyn Fn(&Path) -> bool,
     ) -> Result<(), Error> {
         // Each folder is watched before it is read, so that no change is missed.
-        let has_newcomers = has_changed(self.dir.path()) || has_changed(&self.dir.instances_dir());
-        if has_newcomers {
+        let has_new_entries =
+            has_changed(self.dir.path()) || has_changed(&self.dir.instances_dir());
+        if has_new_entries {
             let _ = watcher.add(self.dir.path());
             let _ = watcher.add(&self.dir.instances_dir());
             for id in &instances_on_disk(&self.dir) - &self.ignored {
@@ -134,10 +135,10 @@ impl RunLogs {
         }
         for (id, source) in &mut self.sources {
             let folder = self.dir.instance(id);
-            if has_newcomers
+            if has_new_entries
                 || has_changed(&folder)
                 || has_changed(&source.dir)
-                || source.patience().is_some()
+                || source.retry_in().is_some()
             {
                 let _ = watcher.add(&folder);
                 let _ = watcher.add(&source.dir);
@@ -148,7 +149,7 @@ impl RunLogs {
         // An exit is recorded before the next process starts. The journal is read after the logs,
         // so the exit is known before any line of that next process is returned.
         if let Some(ends) = &mut self.ends {
-            if has_newcomers {
+            if has_new_entries {
                 let _ = watcher.add(&self.dir.journal());
             }
             match ends.catch_up() {

@@ -83,8 +83,10 @@ fn process_starts(
         let is_open = |id: &&InstanceId| starts.contains_key(id) && !found.contains_key(id);
         let Some(id) = event.node.as_ref().filter(is_open) else { continue };
         let start = match event.parse_data() {
-            Some(EventData::ServiceSpawned(it) | EventData::NodeStarted(it)) => Some(it.log_start),
-            fact => fact.and_then(|fact| fact.exit_details()?.1.log).map(|(start, _)| start),
+            Some(EventData::ServiceSpawned(spawn) | EventData::NodeStarted(spawn)) => {
+                Some(spawn.log_start)
+            }
+            data => data.and_then(|data| data.exit_details()?.1.log).map(|(start, _)| start),
         };
         found.extend(start.map(|start| (id.clone(), start.into())));
     }

@@ -59,7 +59,7 @@ impl Run {
         }
         let origin = run.origin.as_ref().filter(|_| state.has_deleted_files());
         let private = SideFileDir::of(&self.dir);
-        let (recipes, inherited) = match origin {
+        let (specs, inherited) = match origin {
             Some(origin) => self.reload_variables(state, origin)?,
             None => (private.get(run.spec_file)?, private.get(run.environment)?),
         };
@@ -71,20 +71,16 @@ impl Run {
             None,
             state.ports(),
         );
-        let layers = EnvLayers::new(
-            recipes.into(),
-            Spec::new(CommandLine::Argv(Vec::new())),
-            inherited,
-            own,
-        );
+        let layers =
+            EnvLayers::new(specs.into(), Spec::new(CommandLine::Argv(Vec::new())), inherited, own);
         let known =
             layers.resolve().map_or_else(|_| layers.inherited.clone(), |resolved| resolved.env);
         let inherit =
             run.origin.as_ref().map(|origin| origin.inherit_env.clone()).unwrap_or_default();
         Ok(match upkeep_config::edits(batch, &layers.specs.dir, &known, &inherit) {
             Ok(batch) if origin.is_some() => {
-                let (recipes, environment) = (Arc::unwrap_or_clone(layers.specs), layers.inherited);
-                OnceCommand::Reopen(Box::new(ReopenRequest { batch, specs: recipes, environment }))
+                let (specs, environment) = (Arc::unwrap_or_clone(layers.specs), layers.inherited);
+                OnceCommand::Reopen(Box::new(ReopenRequest { batch, specs, environment }))
             }
             batch => OnceCommand::Edit(batch),
         })
@@ -96,10 +92,10 @@ impl Run {
         state: &RunState,
         origin: &ConfigOrigin,
     ) -> Result<(StoredSpecs, Environment), Error> {
-        let recipes = StoredSpecs { dir: origin.dir.clone(), ..StoredSpecs::default() };
+        let specs = StoredSpecs { dir: origin.dir.clone(), ..StoredSpecs::default() };
         let caller: Environment = std::env::vars_os().collect();
         let Some(project) = state.project.as_ref().filter(|_| origin.has_project_variables) else {
-            return Ok((recipes, caller));
+            return Ok((specs, caller));
         };
         let unreadable = |cause: &dyn Display| {
             Error::refused(format!(
@@ -119,6 +115,6 @@ impl Run {
         for name in plan.env.iter().flat_map(|assignment| assignment.value.variables()) {
             environment.assign(name, visible.get(name));
         }
-        Ok((StoredSpecs { env: plan.env, ..recipes }, environment))
+        Ok((StoredSpecs { env: plan.env, ..specs }, environment))
     }
 }

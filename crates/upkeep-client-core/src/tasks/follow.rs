@@ -114,7 +114,7 @@ impl TaskRunFollower {
                 Some((id, EventData::NodeStarted(process))) => {
                     self.open_log(id, process.log_start.into())?
                 }
-                Some((id, fact)) if fact.exit_details().is_some() => {
+                Some((id, data)) if data.exit_details().is_some() => {
                     self.refresh_log(id, true);
                     self.held_event = Some(event);
                     continue;
@@ -132,8 +132,8 @@ impl TaskRunFollower {
         longest: Duration,
         also: &[BorrowedFd<'_>],
     ) -> Result<Vec<usize>, Error> {
-        let patience = self.sources.values().filter_map(InstanceLog::patience);
-        let longest = patience.fold(longest.min(PING_INTERVAL), Duration::min);
+        let retries = self.sources.values().filter_map(InstanceLog::retry_in);
+        let longest = retries.fold(longest.min(PING_INTERVAL), Duration::min);
         let is_fresh = self.stale_watches > MAX_STALE_WATCHES || !self.follower.is_watching();
         if is_fresh {
             self.stale_watches = 0;
@@ -146,7 +146,7 @@ impl TaskRunFollower {
         let is_due = |source: &InstanceLog| {
             is_fresh
                 || source.dir.ancestors().take(2).any(|dir| woken.changed.contains(dir))
-                || source.patience().is_some()
+                || source.retry_in().is_some()
         };
         let due = self.sources.iter().filter(|(_, source)| is_due(source));
         for id in due.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
@@ -163,7 +163,7 @@ impl TaskRunFollower {
         match self.connection.ping(PING_TIMEOUT) {
             Ok(_) => {}
             Err(ConnectError::Absent) => self.connection = daemon::connect_or_wait(&self.client)?,
-            Err(trouble) => return Err(trouble.into_error(&self.client.home)),
+            Err(error) => return Err(error.into_error(&self.client.home)),
         }
         self.last_ping = Instant::now();
         Ok(())

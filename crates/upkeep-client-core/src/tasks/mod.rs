@@ -126,26 +126,26 @@ impl Run {
 /// is left to stop them, or one of `interruptions` is readable.
 pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedFd<'_>]) -> Result<(), Error> {
     let mut own = Follower::load(&run.dir)?;
-    let has_borrowed = own.state.task_run.as_ref().is_some_and(|run| !run.leases.is_empty());
-    let project = own.state.project.as_ref().filter(|_| has_borrowed);
-    let lender =
+    let has_leases = own.state.task_run.as_ref().is_some_and(|run| !run.leases.is_empty());
+    let project = own.state.project.as_ref().filter(|_| has_leases);
+    let standing =
         project.map(|project| standing_run(&run.client, &project.key)).transpose()?.flatten();
-    let (Some(lender), Some(daemon)) = (lender, daemon::probe(&run.client).1) else {
+    let (Some(standing), Some(daemon)) = (standing, daemon::probe(&run.client).1) else {
         return Ok(());
     };
-    let mut lender = Follower::load(&lender.dir)?;
+    let mut standing = Follower::load(&standing.dir)?;
     let handles = [interruptions, &[daemon.as_fd()]].concat();
     loop {
-        while lender.next()?.is_some() || own.next()?.is_some() {}
+        while standing.next()?.is_some() || own.next()?.is_some() {}
         let is_leaving = |service: &Instance| {
             !service.wanted && service.current.is_some() && !service.is_stuck()
         };
-        let is_held = lender.state.borrowers.contains_key(run.id())
-            || lender.state.instances().any(|(_, instance)| is_leaving(instance));
+        let is_held = standing.state.borrowers.contains_key(run.id())
+            || standing.state.instances().any(|(_, instance)| is_leaving(instance));
         // An edit may have made the run active again.
-        if !is_held || own.state.is_active() || !lender.sleep(None, &handles)?.ready.is_empty() {
+        if !is_held || own.state.is_active() || !standing.sleep(None, &handles)?.ready.is_empty() {
             return Ok(());
         }
-        lender.also_watch(&run.dir.journal());
+        standing.also_watch(&run.dir.journal());
     }
 }

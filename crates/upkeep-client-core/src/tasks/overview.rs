@@ -90,7 +90,7 @@ impl Run {
 
 impl Overviews {
     /// Reads every run. An unreadable run is listed as such, and its error goes to `on_error`.
-    pub fn read(client: &Client, mut complain: impl FnMut(Error)) -> Result<Self, Error> {
+    pub fn read(client: &Client, mut on_error: impl FnMut(Error)) -> Result<Self, Error> {
         let mut all = Overviews::default();
         let is_copy = is_unopened_copy(client);
         for run in client.runs()? {
@@ -98,7 +98,7 @@ impl Overviews {
                 Ok(overview) if overview.project.is_none() => {}
                 Ok(overview) => all.runs.push(overview),
                 Err(error) => {
-                    complain(error);
+                    on_error(error);
                     all.unreadable.push(run.id().clone());
                 }
             }

@@ -117,7 +117,7 @@ impl Run {
         let mut follower = Follower::new(self.dir.clone(), (state, offset))?;
         while follower.offset() < events.cursor().byte() && follower.next()?.is_some() {}
 
-        let presence = self.mark_watched();
+        let watch_lock = self.mark_watched();
         // The daemon is pinged first, so that the last events of a daemon that exits are seen.
         let (driver, connection) = daemon::probe_with_timeout(&self.client, PING_TIMEOUT);
         Ok(Watch {
@@ -133,7 +133,7 @@ impl Run {
             settled: None,
             was_down: false,
             has_returned: false,
-            _watch_lock: presence,
+            _watch_lock: watch_lock,
         })
     }
 }

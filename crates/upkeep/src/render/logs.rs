@@ -128,15 +128,15 @@ pub fn note(text: &str) {
 /// `web crashed (code 1, after 2s); restart in 1s`.
 fn describe_end(ended: &ProcessEnd) -> String {
     let node = &ended.node;
-    let Some((outcome, end)) = ended.fact.exit_details() else {
-        return match ended.fact {
+    let Some((outcome, end)) = ended.data.exit_details() else {
+        return match ended.data {
             EventData::HomeCopied { .. } => {
                 format!("{node} stayed with the home that this is a copy of")
             }
             _ => format!("{node} ended when the machine restarted"),
         };
     };
-    let (verb, message) = match (&ended.fact, outcome) {
+    let (verb, message) = match (&ended.data, outcome) {
         (EventData::ServiceStartFailed { failure, .. }, _) => {
             ("did not start", Some(&failure.message))
         }
@@ -156,7 +156,7 @@ fn describe_end(ended: &ProcessEnd) -> String {
     };
     let mut text = format!("{node} {verb}");
     // The message of a failed start has the status and the time already.
-    if end.log.is_some() && !matches!(ended.fact, EventData::ServiceStartFailed { .. }) {
+    if end.log.is_some() && !matches!(ended.data, EventData::ServiceStartFailed { .. }) {
         let uptime = duration::format(Duration::from_millis(end.uptime_ms));
         let status = match end.exit {
             status if status == Default::default() => "status unknown".into(),

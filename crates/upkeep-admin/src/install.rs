@@ -25,7 +25,7 @@ pub struct Installed {
 /// How the daemon is installed, if it is.
 pub fn read(client: &Client) -> Result<Option<Installation>, Error> {
     installation::read(client.home_dir())
-        .map_err(|error| Error::failed(error).with_help("`upkeep daemon install` writes it anew"))
+        .map_err(|error| Error::failed(error).with_help("`upkeep daemon install` rewrites it"))
 }
 
 /// Installs the daemon, or updates its installation. If a first install fails, it is undone.
@@ -109,7 +109,8 @@ fn write_and_start(
     };
     wanted.control().start().map_err(|cause| did_not_start(&cause))?;
     let (daemon, pids) = owner.run_as(|| {
-        wait_for_managed(client.home_dir())?.ok_or_else(|| did_not_start(&"none answers"))?;
+        wait_for_managed(client.home_dir())?
+            .ok_or_else(|| did_not_start(&"it is not responding"))?;
         Ok((client.daemon()?, supervised_pids(client)))
     })?;
     let attached = if pids.is_empty() { Ok(()) } else { wanted.control().attach_processes(&pids) };
@@ -143,7 +144,7 @@ fn check_installable(
     };
     if let Some(before) = before.filter(|before| paths(before) != paths(wanted)) {
         return Err(Error::refused(format!(
-            "this home's daemon is installed already, as {}",
+            "this home's daemon is already installed, as {}",
             paths(before)[0].display()
         ))
         .with_help(format!("run `{}` first; services keep running", before.command("uninstall"))));

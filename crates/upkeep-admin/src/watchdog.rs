@@ -189,7 +189,7 @@ impl Watchdog<'_> {
         (self.waited, self.connection) = (Duration::ZERO, None);
         let own = || Identity::of(self.started.as_ref()?.child.id()).ok();
         let Some(identity) = daemon_identity(self.client).ok().flatten().or_else(own) else {
-            return log(home, "the daemon does not answer, and its process cannot be found");
+            return log(home, "the daemon is not responding, and its process cannot be found");
         };
         let (pid, timeout) = (identity.pid(), duration::format(HANG_TIMEOUT));
         log(

@@ -46,7 +46,7 @@ impl Run {
             Some(cursor) if cursor.run() != self.id() => {
                 let (theirs, ours) = (cursor.run(), self.id());
                 return Err(Error::refused(format!(
-                    "the cursor is of the run {theirs}, not {ours}"
+                    "the cursor is for the run {theirs}, not {ours}"
                 )));
             }
             Some(cursor) => Reader::at(&self.dir, cursor.byte())

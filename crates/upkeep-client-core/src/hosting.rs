@@ -173,7 +173,7 @@ pub fn spawn_child(
         }
         Reply::Refused { message } => Err(Error::refused(message)),
         Reply::Failed { message } => Err(Error::failed(message)),
-        _ => Err(Error::failed("the daemon's answer makes no sense to this release")),
+        _ => Err(Error::failed("this version of upkeep does not understand the daemon's answer")),
     }
 }
 

@@ -52,7 +52,7 @@ impl PendingUpgrade {
                 let (guard, last_poll) = (RunGuard::new(&run)?, Instant::now());
                 Ok(Self { run, plan, record, reader, guard, last_poll })
             }
-            _ => Err(Error::failed("the daemon took the upgrade, and did not record it")),
+            _ => Err(Error::failed("the daemon accepted the upgrade, but did not record it")),
         }
     }
     pub fn run(&self) -> &Run {

@@ -122,7 +122,7 @@ pub fn await_answer(
 }
 
 fn missing_event_error() -> Error {
-    Error::failed("the daemon took the command, and the journal has no record of it")
+    Error::failed("the daemon accepted the command, but the journal has no record of it")
 }
 
 /// Fails if [`NO_GATES_VARIABLE`] is set. `what` is the refused action, for the message.

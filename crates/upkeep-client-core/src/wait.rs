@@ -183,7 +183,7 @@ impl Waiter {
                 return Ok(Some(Waited::Met));
             }
             WaitTarget::Ready if !is_driven && (node.kind != Kind::Task || !is_alive) => {
-                return impossible(format!("{id} is {}, and no daemon runs", node.state));
+                return impossible(format!("{id} is {}, and no daemon is running", node.state));
             }
             WaitTarget::Ready if !instance.wanted && is_alive => {
                 return impossible(why_not_up(state, id, instance));
@@ -215,7 +215,7 @@ impl Waiter {
         if is_alive {
             Ok(None)
         } else if !is_driven {
-            impossible(format!("{id} is {}, and no daemon runs", node.state))
+            impossible(format!("{id} is {}, and no daemon is running", node.state))
         } else if !instance.is_start_pending() || state.halted {
             impossible(if instance.last.is_none() {
                 format!("{id} has not been started")

@@ -56,7 +56,7 @@ impl FromStr for Manager {
         known
             .into_iter()
             .find(|manager| manager.to_string() == text)
-            .ok_or("write systemd or launchd")
+            .ok_or("expected systemd or launchd")
     }
 }
 

@@ -11,7 +11,7 @@ use crate::installation::{Installation, Scope};
 pub enum InstallProblem {
     #[error("the unit {} is missing", path.display())]
     UnitMissing { path: PathBuf },
-    #[error("the unit {} is not what this upkeep would write", path.display())]
+    #[error("the unit {} differs from what this version of upkeep would write", path.display())]
     UnitDiffers { path: PathBuf },
     #[error("the daemon is installed as {}, which cannot be run", path.display())]
     ProgramMissing { path: PathBuf },
@@ -21,7 +21,7 @@ pub enum InstallProblem {
     Unreachable { cause: String },
     #[error("the daemon is not enabled, so it will not start at boot")]
     NotEnabled,
-    #[error("{user} does not linger, so services run only while {user} is logged in")]
+    #[error("lingering is off for {user}, so services run only while {user} is logged in")]
     NoLinger { user: String },
 }
 

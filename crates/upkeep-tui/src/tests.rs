@@ -188,7 +188,7 @@ fn no_size_and_no_mode_breaks_the_drawing() {
 #[test]
 fn without_a_daemon_nothing_is_shown_as_well() {
     let top = Top::of(HomeSnapshot { driver: Some(Driver::Absent), ..shop() });
-    top.shows("not live").shows("No daemon runs").shows("running?").hides("running ");
+    top.shows("not live").shows("No daemon is running").shows("running?").hides("running ");
 }
 
 #[test]

@@ -69,7 +69,7 @@ pub(super) fn collect(run: &RunView, state: &RunState) -> Vec<Attention> {
     };
     let of_node = |node: &NodeStatus| {
         let found = match node.state {
-            State::Silent => item(AttentionKind::Silent, "it is alive, and does not answer", None),
+            State::Silent => item(AttentionKind::Silent, "it is running, but not responding", None),
             State::Failed | State::Crashed | State::Stopped if run.standing => {
                 let instance = state.instance(&node.name)?;
                 let took_project_down = state.stopped_by.as_ref() == Some(&node.name);
@@ -83,8 +83,8 @@ pub(super) fn collect(run: &RunView, state: &RunState) -> Vec<Attention> {
                 let last = instance.last.as_ref().filter(|_| instance.current.is_none());
                 let text = node.reason.as_deref().or(last.and_then(|last| last.message.as_deref()));
                 let text = text.unwrap_or(match (node.state, node.next_run) {
-                    (_, Some(_)) => "its last run failed, and its schedule goes on",
-                    (State::Failed, None) => "it failed, and is not tried again",
+                    (_, Some(_)) => "its last run failed, and its schedule continues",
+                    (State::Failed, None) => "it failed, and will not be retried",
                     _ => "it crashed, and is not restarted",
                 });
                 item(AttentionKind::Failed, text, last.map(|last| last.at))

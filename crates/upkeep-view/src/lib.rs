@@ -58,12 +58,12 @@ impl HomeSnapshot {
         match self.driver {
             Some(Driver::Active) => None,
             Some(Driver::Silent) => {
-                Some("The daemon does not answer: nothing is checked or restarted.")
+                Some("The daemon is not responding: nothing is checked or restarted.")
             }
-            Some(_) => {
-                Some("No daemon runs: nothing is checked or restarted until `upkeep daemon start`.")
-            }
-            None => Some("The daemon's socket is blocked: there is no telling whether it runs."),
+            Some(_) => Some(
+                "No daemon is running: nothing is checked or restarted until `upkeep daemon start`.",
+            ),
+            None => Some("The daemon's socket is blocked: cannot tell whether it is running."),
         }
     }
 }

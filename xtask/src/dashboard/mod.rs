@@ -155,7 +155,7 @@ fn answers(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
 
 fn misses_the_daemon(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
     upkeep.run(&["daemon", "stop"])?;
-    page.sees("#banners", "No daemon runs")?;
+    page.sees("#banners", "No daemon is running")?;
     page.until("document.querySelector('.stale #detail button').disabled")?;
     upkeep.run(&["daemon", "start"])?;
     page.until("!document.querySelector('.stale, .banner')")

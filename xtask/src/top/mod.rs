@@ -127,9 +127,9 @@ fn outages(tmux: &Tmux, upkeep: &Upkeep) -> Result<()> {
     let daemon = status["pid"].as_u64().and_then(|pid| Snapshot::of(pid.try_into().ok()?));
     let daemon = daemon.context("no daemon")?;
     daemon.signal(Signal::STOP)?;
-    tmux.expect(&["The daemon does not answer", "running?", "not live"], &["running "])?;
+    tmux.expect(&["The daemon is not responding", "running?", "not live"], &["running "])?;
     upkeep.kill_daemon_for_good(daemon.pid)?;
-    tmux.expect(&["No daemon runs", "running?"], &[])?;
+    tmux.expect(&["No daemon is running", "running?"], &[])?;
     upkeep.run(&["daemon", "start"])?;
     tmux.expect(&["● live"], &["running?"]).map(drop)
 }

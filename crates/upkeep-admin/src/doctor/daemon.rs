@@ -20,13 +20,16 @@ const RESTART_HELP: &str =
 
 pub(super) fn liveness(context: &CheckContext<'_>) -> Vec<Finding> {
     let Ok(daemon) = &context.daemon else {
-        return vec![Finding::warning("there is no telling whether one runs", "see to the socket")];
+        return vec![Finding::warning(
+            "cannot tell whether a daemon is running",
+            "fix the socket's problem first",
+        )];
     };
-    let pid = daemon.pid.map_or(String::new(), |pid| format!(", with pid {pid}"));
+    let pid = daemon.pid.map_or(String::new(), |pid| format!(" (pid {pid})"));
     match daemon.driver {
-        Driver::Active => vec![Finding::ok(format!("it answers{pid}"))],
+        Driver::Active => vec![Finding::ok(format!("running{pid}"))],
         Driver::Silent => {
-            vec![Finding::problem(format!("it is alive{pid}, and does not answer"), RESTART_HELP)]
+            vec![Finding::problem(format!("running{pid}, but not responding"), RESTART_HELP)]
         }
         _ => missing_daemon(context),
     }
@@ -35,7 +38,9 @@ pub(super) fn liveness(context: &CheckContext<'_>) -> Vec<Finding> {
 fn missing_daemon(context: &CheckContext<'_>) -> Vec<Finding> {
     if let Some(original) = upkeep_keeper::copies::original_of(context.client.home_dir()) {
         let original = original.display();
-        return vec![Finding::ok(format!("none runs, since this home is a copy of {original}"))];
+        return vec![Finding::ok(format!(
+            "not running, because this home is a copy of {original}"
+        ))];
     }
     let is_installed = matches!(install::read(context.client), Ok(Some(_)));
     let (mut unsupervised, mut findings) = (Vec::new(), Vec::new());
@@ -47,8 +52,7 @@ fn missing_daemon(context: &CheckContext<'_>) -> Vec<Finding> {
             findings.push(Finding::warning(
                 format!("{} was up when the machine restarted, and has not come back", run.id()),
                 format!(
-                    "`upkeep up --run {}` starts it, and `upkeep daemon install` has that done at \
-                     each boot",
+                    "`upkeep up --run {}` starts it, and `upkeep daemon install` starts it at every boot",
                     run.id()
                 ),
             ));
@@ -59,13 +63,13 @@ fn missing_daemon(context: &CheckContext<'_>) -> Vec<Finding> {
     let undelivered: Vec<_> = undelivered.map(|(run, _)| run.id()).collect();
     let is_safe = context.has_no_daemon() && findings.is_empty();
     for (runs, effect, remedy) in [
-        (unsupervised, "watches or restarts", "takes over what runs"),
+        (unsupervised, "watches or restarts", "takes over the running processes"),
         (undelivered, "delivers the alerts of", "sends them"),
     ] {
         if runs.is_empty() {
             continue;
         }
-        let message = format!("none runs, so nothing {effect} {}", summarize(&runs));
+        let message = format!("not running, so nothing {effect} {}", summarize(&runs));
         let finding = Finding::problem(message, format!("`upkeep daemon start` {remedy}"));
         findings.push(if is_safe { finding.with_repair(Repair::StartDaemon) } else { finding });
     }
@@ -77,12 +81,13 @@ pub(super) fn lock(context: &CheckContext<'_>) -> Vec<Finding> {
     let path = path.display();
     let finding = match (&context.is_locked, context.driver()) {
         (Err(error), _) => Finding::problem(
-            format!("cannot look at {path}: {error}"),
+            format!("cannot inspect {path}: {error}"),
             "it must be a file that you can read and write",
         ),
-        (Ok(true), Some(Driver::Absent)) => {
-            Finding::problem("it is held, and no daemon listens, so none can start", RESTART_HELP)
-        }
+        (Ok(true), Some(Driver::Absent)) => Finding::problem(
+            "the lock is held but no daemon is listening, so none can start",
+            RESTART_HELP,
+        ),
         (Ok(false), Some(Driver::Active | Driver::Silent)) => Finding::problem(
             format!("the daemon does not hold {path}, so a second one could start"),
             RESTART_HELP,
@@ -100,11 +105,11 @@ pub(super) fn socket(context: &CheckContext<'_>) -> Vec<Finding> {
         }
         (Err(error), _) => Finding::from_error(error, "`upkeep daemon logs` may say more"),
         (Ok(daemon), Err(_)) if daemon.driver == Driver::Silent => Finding::problem(
-            "it has been deleted",
-            "`upkeep daemon status` has the daemon make another; if it stays silent, run `upkeep daemon stop`",
+            "the socket has been deleted",
+            "`upkeep daemon status` makes the daemon recreate it; if that fails, run `upkeep daemon stop`",
         ),
         (_, Ok(_)) if context.has_no_daemon() => Finding::warning(
-            "a daemon ended without removing it, so it crashed or was killed",
+            "left behind by a daemon that crashed or was killed",
             "`upkeep daemon logs` may say why; the next daemon replaces the socket",
         )
         .with_repair(Repair::RemoveSocket),
@@ -123,7 +128,10 @@ pub(super) fn state_file(context: &CheckContext<'_>) -> Vec<Finding> {
         (Err(error), _) if error.is_corrupt() => Finding::warning(error, RESTART_HELP),
         (Err(error), _) => Finding::warning(error, "it must be a file that you can read"),
         (Ok(state), Some(daemon)) if state.as_ref().map(|state| state.pid) != daemon.pid => {
-            Finding::warning("it does not name the daemon that runs", RESTART_HELP)
+            Finding::warning(
+                "the file names a different process than the running daemon",
+                RESTART_HELP,
+            )
         }
         _ => return Vec::new(),
     };
@@ -146,8 +154,11 @@ pub(super) fn versions(context: &CheckContext<'_>) -> Vec<Finding> {
     }
     findings.extend(keepers.iter().map(|(theirs, kept)| {
         Finding::warning(
-            format!("upkeep {theirs} keeps {}, and this command is {VERSION}", summarize(kept)),
-            "that works; a node gets a keeper of the daemon's release when stopped and started",
+            format!(
+                "the keepers of {} are upkeep {theirs}, and this command is {VERSION}",
+                summarize(kept)
+            ),
+            "this is harmless; stop and start a node to update its keeper",
         )
     }));
     findings
@@ -155,9 +166,9 @@ pub(super) fn versions(context: &CheckContext<'_>) -> Vec<Finding> {
 
 pub(super) fn upgrade(context: &CheckContext<'_>) -> Vec<Finding> {
     let finding = match self_upgrade::last_record(context.client) {
-        Err(error) => Finding::warning(error, "the next `upkeep daemon upgrade` writes it anew"),
+        Err(error) => Finding::warning(error, "the next `upkeep daemon upgrade` rewrites it"),
         Ok(Some(_)) if self_upgrade::is_abandoned(context.client) => Finding::problem(
-            "an upgrade of upkeep itself was cut short",
+            "an upgrade of upkeep itself was interrupted",
             "`upkeep daemon upgrade --status` finishes or undoes it",
         )
         .with_repair(Repair::FinishUpgrade),
@@ -165,7 +176,7 @@ pub(super) fn upgrade(context: &CheckContext<'_>) -> Vec<Finding> {
             if last.status.needs_a_person() && !context.has_daemon_started_since(&last) =>
         {
             Finding::problem(
-                format!("the last ended in {}", last.status),
+                format!("the last upgrade ended in {}", last.status),
                 last.detail.unwrap_or_default(),
             )
         }

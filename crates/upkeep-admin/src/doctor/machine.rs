@@ -43,11 +43,11 @@ pub(super) fn home(context: &CheckContext<'_>) -> Vec<Finding> {
             return vec![Finding::problem(format!("{} is not a folder", path.display()), choose)];
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return vec![Finding::ok("it does not exist yet, and the first start makes it")];
+            return vec![Finding::ok("the home does not exist yet; the first start creates it")];
         }
         Err(error) => {
             return vec![Finding::problem(
-                format!("cannot look at {}: {error}", path.display()),
+                format!("cannot inspect {}: {error}", path.display()),
                 choose,
             )];
         }
@@ -57,7 +57,8 @@ pub(super) fn home(context: &CheckContext<'_>) -> Vec<Finding> {
     }
     let mode = metadata.permissions().mode() & 0o777;
     let wrong_mode = (mode != 0o700).then(|| {
-        let (message, help) = (format!("its mode is {mode:04o}, and not 0700"), "`chmod 700` it");
+        let (message, help) =
+            (format!("the home's mode is {mode:04o}, not 0700"), "run `chmod 700` on the home");
         // Anyone who can write to the home can replace the daemon's socket.
         let finding = if mode & 0o722 == 0o700 {
             Finding::warning(message, help)
@@ -92,7 +93,7 @@ pub(super) fn filesystem(context: &CheckContext<'_>) -> Vec<Finding> {
     let finding = match disk::fs_kind(nearest_folder(context)) {
         Ok(FsKind::Local) => return Vec::new(),
         Ok(FsKind::Memory) => Finding::warning(
-            "the home is in memory, so a reboot takes its logs and all that was wanted",
+            "the home is in memory, so a reboot loses its logs and state",
             MOVE_HOME_HELP,
         ),
         Ok(FsKind::Userspace) => Finding::warning(
@@ -103,9 +104,10 @@ pub(super) fn filesystem(context: &CheckContext<'_>) -> Vec<Finding> {
             "the home is on a network filesystem, where locks and sockets cannot be relied on",
             MOVE_HOME_HELP,
         ),
-        Err(error) => {
-            Finding::warning(format!("cannot tell what the home is on: {error}"), MOVE_HOME_HELP)
-        }
+        Err(error) => Finding::warning(
+            format!("cannot identify the home's filesystem: {error}"),
+            MOVE_HOME_HELP,
+        ),
     };
     vec![finding]
 }
@@ -119,13 +121,13 @@ pub(super) fn disk(context: &CheckContext<'_>) -> Vec<Finding> {
         ),
         Ok((..LOW_FREE_BYTES, free)) => Finding::warning(format!("only {free} is free"), help),
         Ok((_, free)) => Finding::ok(format!("{free} is free")),
-        Err(error) => Finding::warning(format!("cannot tell how much is free: {error}"), help),
+        Err(error) => Finding::warning(format!("cannot read the free space: {error}"), help),
     }]
 }
 
 pub(super) fn descriptors(context: &CheckContext<'_>) -> Vec<Finding> {
     let help =
-        "raise the hard limit (`ulimit -Hn`, or LimitNOFILE= in a unit) and replace the daemon";
+        "raise the hard limit (`ulimit -Hn`, or LimitNOFILE= in a unit) and restart the daemon";
     let pid = context.daemon.as_ref().ok().and_then(|daemon| daemon.pid);
     if let Some(usage) = pid.and_then(quota::open_files) {
         return check_limit("the daemon uses", usage, help).into_iter().collect();
@@ -139,7 +141,7 @@ pub(super) fn descriptors(context: &CheckContext<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn processes(_: &CheckContext<'_>) -> Vec<Finding> {
-    let help = "raise the limit (`ulimit -u`), or end some; each node needs two";
+    let help = "raise the limit (`ulimit -u`), or stop some processes; each node needs two";
     quota::processes().and_then(|usage| check_limit("you have", usage, help)).into_iter().collect()
 }
 
@@ -147,7 +149,7 @@ pub(super) fn processes(_: &CheckContext<'_>) -> Vec<Finding> {
 pub(super) fn file_watching(_: &CheckContext<'_>) -> Vec<Finding> {
     let finding = |(setting, usage)| {
         let help = format!("raise {setting} with `sysctl`; past it, `logs -f` and `wait` poll");
-        let found = check_limit(&format!("against {setting} you use"), usage, &help)?;
+        let found = check_limit(&format!("{setting}: you use"), usage, &help)?;
         Some(Finding::warning(found.message, help))
     };
     quota::file_watching().into_iter().filter_map(finding).collect()
@@ -156,7 +158,7 @@ pub(super) fn file_watching(_: &CheckContext<'_>) -> Vec<Finding> {
 pub(super) fn pipes(_: &CheckContext<'_>) -> Vec<Finding> {
     let finding = |setting| {
         Finding::warning(
-            "your quota is spent, so new pipes are small and a service's writes wait more often",
+            "your pipe buffer quota is used up, so new pipes are small and a service's writes wait more often",
             format!("raise {setting} with `sysctl`"),
         )
     };

@@ -53,5 +53,5 @@ impl Repair {
 /// Takes the daemon's lock. A daemon that starts meanwhile waits, and then recreates its files.
 fn lock_out_daemons(client: &Client) -> Result<DaemonLock, Error> {
     let lock = daemon_lock::try_acquire(client.home_dir()).map_err(Error::failed)?;
-    lock.ok_or_else(|| Error::failed("a daemon has started meanwhile"))
+    lock.ok_or_else(|| Error::failed("a daemon has just started"))
 }

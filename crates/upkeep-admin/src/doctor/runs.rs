@@ -34,18 +34,18 @@ pub(super) fn records(context: &CheckContext<'_>) -> Vec<Finding> {
     let stale = (!stale.is_empty()).then(|| {
         Finding::warning(
             format!("the recorded process of {} has ended", summarize(&stale)),
-            "a daemon that answers records that, and restarts what should be",
+            "`upkeep daemon start` records the exit, and restarts the service if it should run",
         )
     });
     let corrupt = (!corrupt.is_empty()).then(|| {
         Finding::warning(
             format!("the keeper's record of {} cannot be read", summarize(&corrupt)),
-            "the journal stands in for it, and the node's next start writes it anew",
+            "the journal is used instead, and the node's next start rewrites it",
         )
     });
     let unknown = (!unknown.is_empty()).then(|| {
         Finding::problem(
-            format!("the journal does not know {}, which runs", summarize(&unknown)),
+            format!("{} is running, but is missing from the journal", summarize(&unknown)),
             "`upkeep up` takes it over if the config declares it; its keeper.json has the pid",
         )
     });
@@ -89,7 +89,7 @@ fn missing_config(run: &Run, state: &RunState) -> Option<Finding> {
     let help = if !state.is_down() {
         format!("it is still up; `upkeep down --run {id}` stops it")
     } else if alerts::any_undelivered(run.dir(), state) {
-        "`upkeep prune` spares it until its alerts are delivered or dropped".into()
+        "`upkeep prune` keeps it until its alerts are delivered or dropped".into()
     } else {
         "`upkeep prune` removes its history and logs".into()
     };
@@ -139,7 +139,8 @@ pub(super) fn releases(context: &CheckContext<'_>) -> Vec<Finding> {
                 },
             ));
             if release.upgrade.is_some() && context.driver() == Some(Driver::Absent) {
-                let message = format!("an upgrade of {name} is in flight, and no daemon drives it");
+                let message =
+                    format!("an upgrade of {name} is unfinished, and no daemon is running");
                 findings
                     .push(Finding::problem(message, "`upkeep daemon start` finishes or undoes it"));
             }
@@ -167,7 +168,7 @@ fn events(run: &Run) -> Option<Finding> {
     match journal::check(run.dir()) {
         Ok(check) if check.state_lost => Some(Finding::problem(
             format!(
-                "old events of {id} were trimmed, and the snapshots that stood for them are lost"
+                "old events of {id} were trimmed, and the snapshots that replaced them are lost"
             ),
             restore,
         )),

@@ -57,7 +57,7 @@ fn describe_problem<'a>(
         return None;
     }
     let text = match node.state {
-        State::Silent => "is running, and does not answer".into(),
+        State::Silent => "is running, but not responding".into(),
         State::Failed if !instance.is_start_pending() => format!("failed{last_end}"),
         State::Crashed if !instance.is_start_pending() => {
             format!("crashed, and is not restarted{last_end}")
@@ -76,7 +76,7 @@ fn describe_problem<'a>(
             let task = NodeStatus::of(state, culprit, now())?;
             let is_failed_task = task.kind == Kind::Task && task.state == State::Failed;
             return is_failed_task
-                .then(|| (format!("cannot start, since {culprit} failed"), culprit));
+                .then(|| (format!("cannot start, because {culprit} failed"), culprit));
         }
     };
     Some((text, id))

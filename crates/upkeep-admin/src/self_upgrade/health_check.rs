@@ -76,13 +76,13 @@ impl<'a> HealthCheck<'a> {
         let mut connection = self.restart()?;
         // One connection is used throughout, so every answer comes from the same process.
         let describe = |error| match error {
-            ConnectError::Absent => "it ended soon after it started".to_owned(),
-            ConnectError::Silent => "it stopped answering".to_owned(),
+            ConnectError::Absent => "it exited soon after it started".to_owned(),
+            ConnectError::Silent => "it stopped responding".to_owned(),
             other => one_line(&other.into_error(self.client.home_dir())),
         };
         let found = connection.ping(TIMEOUT).map_err(describe)?.version;
         if let Some(version) = version.filter(|version| version.as_str() != found) {
-            return Err(format!("it says that it is upkeep {found}, not {version}"));
+            return Err(format!("it reports version {found}, not {version}"));
         }
         // An idle daemon might exit, which would look like a crash.
         connection.call(&Request::Hold, TIMEOUT).map_err(describe)?;
@@ -197,7 +197,7 @@ fn capture_output(command: &mut Command) -> Result<String, String> {
     match run() {
         Ok((Some(status), printed)) if status.success() => Ok(printed),
         Ok((Some(status), printed)) => Err(format!("failed ({status}): {printed}")),
-        Ok((None, _)) => Err(format!("did not end within {}s", TIMEOUT.as_secs())),
+        Ok((None, _)) => Err(format!("did not exit within {}s", TIMEOUT.as_secs())),
         Err(cause) => Err(format!("cannot be run: {cause}")),
     }
 }

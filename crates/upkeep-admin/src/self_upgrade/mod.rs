@@ -56,7 +56,7 @@ pub fn run(
     finish_abandoned(client, on_progress)?;
     let lock = lock_upgrades(client)?.ok_or_else(|| {
         Error::refused("another upgrade of upkeep is running")
-            .with_help("`upkeep daemon upgrade --status` shows how far it is")
+            .with_help("`upkeep daemon upgrade --status` shows its progress")
     })?;
     let (program, started_at) = (program_to_replace(client)?, now());
     BinaryPaths::new(&program).check_writable()?;
@@ -141,9 +141,9 @@ fn follow(
                 resume_abandoned(client)?;
             }
             _ => {
-                return Err(Error::failed("the upgrade has ended without recording how")
+                return Err(Error::failed("the upgrade stopped without recording a result")
                     .with_help(
-                        "`upkeep daemon logs` may say why, and `upkeep daemon status` what runs",
+                        "`upkeep daemon logs` may say why, and `upkeep daemon status` shows which version is running",
                     ));
             }
         }
@@ -155,7 +155,7 @@ fn refuse_inside_node(client: &Client) -> Result<(), Error> {
         return Ok(());
     }
     Err(Error::refused(
-        "upkeep cannot be upgraded from inside a node, whose end would cut the upgrade short",
+        "upkeep cannot be upgraded from inside a node, because stopping the node would interrupt the upgrade",
     )
     .with_help("run `upkeep daemon upgrade` outside it"))
 }

@@ -94,7 +94,7 @@ impl Worker<'_> {
             return self.fail(problem);
         }
         if self.paths.is_unchanged() && self.health_check().is_already_running() {
-            return (Status::Success, "the daemon runs that very binary already".into());
+            return (Status::Success, "the daemon is already running this binary".into());
         }
         let detail = format!("replacing {}", self.paths.program.display());
         if let Err(error) = self.record(Status::InProgress, detail) {
@@ -109,13 +109,15 @@ impl Worker<'_> {
     fn resume(&mut self) -> Conclusion {
         thread::sleep(HEAD_START);
         match (self.record.status, self.paths.is_swapped()) {
-            (Status::InProgress, false) => self
-                .fail(UpgradeError::new(Reason::Interrupted, "it was cut short before the swap")),
+            (Status::InProgress, false) => self.fail(UpgradeError::new(
+                Reason::Interrupted,
+                "the upgrade was interrupted before the binary was replaced",
+            )),
             (Status::InProgress | Status::Swapped, true) => self.verify_new_daemon(),
             (Status::RollingBack, _) => {
                 self.roll_back(self.record.detail.clone().unwrap_or_default())
             }
-            _ => self.roll_back("it was cut short while the old binary was put back".into()),
+            _ => self.roll_back("the upgrade was interrupted during its rollback".into()),
         }
     }
 
@@ -144,15 +146,15 @@ impl Worker<'_> {
     fn verify_new_daemon(&mut self) -> Conclusion {
         self.record_if_possible(
             Status::Swapped,
-            "restarting the daemon, which must then keep answering".into(),
+            "restarting the daemon, and checking its health".into(),
         );
         let version = self.record.target_version.clone();
         if let Err(why) = self.health_check().run(version.as_ref()) {
             return self.roll_back(format!("the new daemon failed: {why}"));
         }
         let kept = match self.paths.keep_previous() {
-            Ok(()) => format!("the old one is kept as {}", self.paths.previous.display()),
-            Err(cause) => format!("the old one could not be kept: {cause}"),
+            Ok(()) => format!("the old binary is kept as {}", self.paths.previous.display()),
+            Err(cause) => format!("the old binary could not be kept: {cause}"),
         };
         (
             Status::Success,
@@ -169,17 +171,18 @@ impl Worker<'_> {
         let restart = format!("{program} daemon stop && {program} daemon start");
         let (cause, remedy) = match self.paths.restore() {
             Err(cause) => (
-                format!("it cannot be put back: {cause}"),
+                format!("the old binary cannot be restored: {cause}"),
                 format!("mv {old} {program} && {restart}"),
             ),
             Ok(()) => match self.health_check().run_with_fallback(version.as_ref()) {
-                Ok(()) => return (Status::RolledBack, format!("{why}; the old one runs again")),
+                Ok(()) => {
+                    return (Status::RolledBack, format!("{why}; the old binary is running again"));
+                }
                 Err(cause) => (cause, restart),
             },
         };
         let detail = format!(
-            "manual intervention is needed, and services run unwatched. First {why}; then the old \
-             one did: {cause}. Remove the cause, and run `{remedy}`"
+            "manual intervention is needed, and services are running unsupervised. First {why}; then the rollback failed: {cause}. Remove the cause, and run `{remedy}`"
         );
         (Status::RollbackCriticalFailed, detail)
     }

@@ -31,10 +31,10 @@ impl Run {
                 accepted.as_ref().and_then(|(_, accepted)| accepted.unrecorded.as_ref())
             {
                 return Err(Error::failed(format!(
-                    "the command was taken, but could not be recorded: {cause}"
+                    "the command was accepted, but could not be recorded: {cause}"
                 ))
                 .with_help(
-                    "free some space or repair the disk; it is lost if the daemon ends first",
+                    "free some space or repair the disk; the command is lost if the daemon exits first",
                 ));
             }
             let mut reader = Reader::at(&self.dir, from)?;

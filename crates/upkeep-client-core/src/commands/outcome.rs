@@ -96,7 +96,7 @@ impl Target {
                 if self.since.elapsed() < liveness::RECORD_TIMEOUT {
                     return None;
                 }
-                Some(format!("{id} has ended, and its keeper does not answer"))
+                Some(format!("{id} has exited, and its keeper is not responding"))
             }
             (Goal::Up, Some(instance)) if instance.is_silent() && !instance.is_start_pending() => {
                 let health = state
@@ -224,7 +224,7 @@ pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance)
             format!("{id} was halted for a shutdown; if there is none, run `upkeep daemon resume`")
         }
         (Some(current), _) if instance.is_stuck() => {
-            format!("{id} cannot be started anew: {}", current.status_reason().unwrap_or_default())
+            format!("{id} cannot be restarted: {}", current.status_reason().unwrap_or_default())
         }
         _ if !instance.wanted => match state.stopped_by.as_ref().filter(|culprit| *culprit != id) {
             Some(culprit) => format!(
@@ -235,7 +235,7 @@ pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance)
         (Some(current), _) if current.condition == ServiceCondition::Silent => {
             let probe =
                 current.failed_probe.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
-            format!("{id} runs, but is silent{probe}")
+            format!("{id} is running, but not responding{probe}")
         }
         (None, Some(last)) => {
             let how = last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit));

@@ -185,9 +185,9 @@ impl Pending {
             }
             (Err(ConnectError::Absent), Some(cause)) => {
                 return Err(Error::failed(format!(
-                    "the daemon ended before it could record the command: {cause}"
+                    "the daemon exited before it could record the command: {cause}"
                 ))
-                .with_help("give the command again"));
+                .with_help("run the command again"));
             }
             (Err(error), _) => return Err(error.into_error(&self.client.home)),
         };

@@ -58,11 +58,11 @@ impl ConnectError {
         let socket = home.socket();
         let socket = socket.display();
         match self {
-            Self::Absent => Error::failed("the daemon ended before it answered"),
+            Self::Absent => Error::failed("the daemon exited before it answered"),
             Self::Silent => Error::new(ErrorKind::Silent,
-                "the daemon does not answer").with_help("`upkeep daemon stop` ends it, and the next command starts another; services keep running"),
+                "the daemon is not responding").with_help("`upkeep daemon stop` stops it, and the next command starts another; services keep running"),
             Self::Blocked(cause) => Error::new(ErrorKind::Blocked,
-                format!("the daemon's socket {socket} is blocked, so there is no telling whether it runs: {cause}")).with_help("allow this socket in the sandbox, or run as the owner of the folder"),
+                format!("the daemon's socket {socket} is blocked, so upkeep cannot tell whether the daemon is running: {cause}")).with_help("allow this socket in the sandbox, or run as the owner of the folder"),
             Self::Other(cause) => Error::failed(format!("cannot use the socket {socket}: {cause}")),
         }
     }

@@ -140,7 +140,7 @@ fn start_via_manager(
             return Ok(Ok(connection));
         }
         if started.elapsed() > if asked.is_some() { MANAGER_TIMEOUT } else { START_LOCK_TIMEOUT } {
-            return Ok(Err("it did not start one in time".into()));
+            return Ok(Err("it did not start a daemon in time".into()));
         }
         if start_lock.is_some() && asked.is_none_or(|at| at.elapsed() > MANAGER_RETRY_INTERVAL) {
             if let Err(cause) = ask_manager(installation, home) {
@@ -197,7 +197,7 @@ fn spawn(client: &Client) -> Result<Option<StartingDaemon>, Error> {
     let home = &client.home;
     if is_inside_node(home) {
         return Err(Error::failed(
-            "no daemon runs, and one started from inside a node would end with that node",
+            "no daemon is running, and one started from inside a node would stop with that node",
         )
         .with_help("run `upkeep daemon start` outside it"));
     }

@@ -51,7 +51,9 @@ pub(crate) fn try_command(
             "this is upkeep {}, and it does not understand the daemon's answer",
             env!("CARGO_PKG_VERSION")
         ))
-        .with_help("`upkeep daemon stop` makes way for this version; services keep running")),
+        .with_help(
+            "`upkeep daemon stop` lets this version start its own daemon; services keep running",
+        )),
         Err(ConnectError::Absent) => Ok(None),
         Err(error) => Err(error.into_error(&client.home)),
     }
@@ -74,10 +76,10 @@ fn replace_outdated(client: &Client) -> Result<Connection, Error> {
             return Ok(connection);
         }
     }
-    Err(Error::refused("the daemon is of an older upkeep, and would ignore some settings").with_help("run `upkeep daemon stop` and `upkeep daemon start` with the new binary, or `upkeep daemon install` if it is installed; services keep running"))
+    Err(Error::refused("the daemon is an older version of upkeep, and would ignore some settings").with_help("run `upkeep daemon stop` and `upkeep daemon start` with the new binary, or `upkeep daemon install` if it is installed; services keep running"))
 }
 
 pub(crate) fn no_answer_error() -> Error {
-    Error::failed("the daemon ended before it answered")
+    Error::failed("the daemon exited before it answered")
         .with_help("`upkeep status` shows what was done")
 }

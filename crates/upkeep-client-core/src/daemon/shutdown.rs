@@ -57,7 +57,7 @@ pub fn terminate(
     };
     let pid = identity.pid();
     let failed =
-        |cause: io::Error| Error::failed(format!("cannot end the daemon (pid {pid}): {cause}"));
+        |cause: io::Error| Error::failed(format!("cannot stop the daemon (pid {pid}): {cause}"));
     let Some(process) = Process::open(&identity).map_err(failed)? else {
         ask_manager();
         return Ok(None);
@@ -78,7 +78,7 @@ pub fn terminate(
     if !process.wait_timeout(EXIT_TIMEOUT).map_err(failed)? {
         process.signal(Signal::KILL).map_err(failed)?;
         if !process.wait_timeout(EXIT_TIMEOUT).map_err(failed)? {
-            return Err(failed(io::Error::other("it has outlasted KILL")));
+            return Err(failed(io::Error::other("it is still running after KILL")));
         }
     }
     Ok(Some(pid))

@@ -30,7 +30,7 @@ impl LogCursor {
 
     pub(super) fn wrong_run_error(&self, expected: impl fmt::Display) -> Error {
         let runs: Vec<_> = self.runs.keys().map(RunId::as_str).collect();
-        Error::refused(format!("the cursor is of the run {}, not {expected}", runs.join(" and ")))
+        Error::refused(format!("the cursor is for the run {}, not {expected}", runs.join(" and ")))
     }
 
     /// Whether the read included this instance's node, in any run.

@@ -102,8 +102,8 @@ impl Run {
                 "the run is done, so the edit needs the project's variables from its config: {cause}"
             ))
         };
-        let file =
-            project::config_file(self, project).ok_or_else(|| unreadable(&"that is gone"))?;
+        let file = project::config_file(self, project)
+            .ok_or_else(|| unreadable(&"the file no longer exists"))?;
         let mut visible = Environment::default();
         if let Some(standing) = standing_run(&self.client, &project.key)? {
             let state = standing.state()?;

@@ -78,7 +78,7 @@ impl Condition {
             };
             node.definition.kind.settles() && !is_stopped && node.declared_instances().any(is_left)
         };
-        let help = "help: `upkeep status` shows how things stand";
+        let help = "help: `upkeep status` shows the state of each node";
         match self {
             Self::NodeSettled if !state.nodes.values().any(may_settle) => {
                 Err(format!("the run has no node left to settle\n{help}"))

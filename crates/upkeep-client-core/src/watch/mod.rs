@@ -105,7 +105,7 @@ impl Run {
     /// An unusable cursor is refused, and so is a condition that can never be met.
     pub fn watch(&self, options: WatchOptions) -> Result<Watch, Error> {
         let now = Instant::now();
-        let too_long = || Error::refused("the timeout is longer than the clock can hold");
+        let too_long = || Error::refused("the timeout is too long");
         let deadline = options
             .timeout
             .map(|timeout| now.checked_add(timeout).ok_or_else(too_long))

@@ -157,5 +157,5 @@ fn a_job_that_failed_is_not_said_to_have_stopped_for_good() {
     let sandbox = started("[task.job]\nrun = 'false'\nschedule = '30 2 29 2 *'");
     sandbox.run("start job").exits(1);
     let view = until(&mut board(&sandbox), |view| concerns(view) == [AttentionKind::Failed]);
-    assert_eq!(view.attention[0].text, "its last run failed, and its schedule goes on");
+    assert_eq!(view.attention[0].text, "its last run failed, and its schedule continues");
 }

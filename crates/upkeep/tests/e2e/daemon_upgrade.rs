@@ -181,7 +181,7 @@ fn a_daemon_that_answers_and_then_dies_is_rolled_back() {
     let script = site.write_successor("echo $$ >daemon.pid");
     let adopt = "\n[ $1 != adopt ] || { kill -9 $(cat ~/app/daemon.pid); exit; }\nexec";
     site.sandbox.write("new", script.replace("\nexec", adopt));
-    assert_says(&site.upgrade("new", 4), "unhealthy", "it ended soon after it started");
+    assert_says(&site.upgrade("new", 4), "unhealthy", "it exited soon after it started");
     site.assert_ended_with_alarms("ROLLED_BACK", &["- daemon-crashed", "- daemon-upgrade-failed"]);
 }
 
@@ -248,9 +248,9 @@ fn an_upgrade_that_is_abandoned_before_the_swap_has_failed() {
     wait_until("the download", || !server.requests().is_empty());
     site.abandon(command);
 
-    site.sandbox.run("doctor").exits(1).prints("was cut short");
+    site.sandbox.run("doctor").exits(1).prints("was interrupted");
     site.sandbox.ok("doctor --fix").prints("finish or undo the upgrade");
-    assert_says(&site.record(), "interrupted", "before the swap");
+    assert_says(&site.record(), "interrupted", "before the binary was replaced");
     site.sandbox.shell("! grep -rs secret \"$UPKEEP_HOME\"").ok().omits("secret");
     site.assert_ended_in("FAILED");
 }

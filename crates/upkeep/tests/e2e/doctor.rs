@@ -80,7 +80,7 @@ fn a_silent_daemon_is_named_and_fix_leaves_it_alone() {
     let sandbox = started(WEB);
     let daemon = sandbox.daemon_pid();
     signal(daemon, "STOP");
-    finds(&sandbox, "daemon", "problem", &format!("pid {daemon}, and does not answer"));
+    finds(&sandbox, "daemon", "problem", &format!("(pid {daemon}), but not responding"));
     sandbox.run("doctor --fix").exits(1);
     assert!(is_alive(daemon));
 }
@@ -92,7 +92,7 @@ fn a_daemon_that_has_lost_its_socket_is_a_problem_with_or_without_its_state_file
     fs::remove_file(home.join("daemon.sock")).unwrap();
     finds(&sandbox, "socket", "problem", "deleted");
     fs::remove_file(home.join("daemon-state.json")).unwrap();
-    finds(&sandbox, "lock", "problem", "no daemon listens");
+    finds(&sandbox, "lock", "problem", "no daemon is listening");
     assert_eq!(sandbox.run("doctor --fix --json").json()["repairs"], json!([]));
     kill(daemon);
 }
@@ -104,7 +104,7 @@ fn a_socket_that_cannot_be_used_is_not_taken_for_an_absent_daemon() {
     sandbox.ok("daemon stop");
     std::os::unix::fs::symlink("daemon.sock", sandbox.home().join("daemon.sock")).unwrap();
     finds(&sandbox, "socket", "problem", "daemon.sock");
-    finds(&sandbox, "daemon", "warning", "no telling");
+    finds(&sandbox, "daemon", "warning", "cannot tell whether");
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn a_keeper_of_another_release_is_named_until_it_is_replaced() {
     let sandbox = started(WEB);
     let (path, keeper) = (in_run(&sandbox, "nodes/web/keeper.json"), sandbox.keeper_pid("web"));
     fs::write(&path, sandbox.read(&path).replace(env!("CARGO_PKG_VERSION"), "0.0.1")).unwrap();
-    finds(&sandbox, "versions", "warning", "upkeep 0.0.1 keeps app/web");
+    finds(&sandbox, "versions", "warning", "the keepers of app/web are upkeep 0.0.1");
     kill(keeper);
     sandbox.wait_for_node("web", "a new keeper", |it| it["best_effort"] == true);
     finds(&sandbox, "versions", "ok", "");
@@ -273,9 +273,9 @@ fn each_service_that_has_failed_is_silent_or_keeps_crashing_is_named() {
     sandbox.wait_for_node("looping", "two restarts", |it| it["restarts"].as_u64() >= Some(2));
     let output = sandbox.run("doctor").exits(1).prints("app/broken failed: it exited with code 3");
     let output = output.prints("upkeep logs broken --run app").prints("app/looping keeps crashing");
-    let output = output.prints("app/mute is running, and does not answer");
-    let output = output.prints("app/blocked cannot start, since migrate failed");
+    let output = output.prints("app/mute is running, but not responding");
+    let output = output.prints("app/blocked cannot start, because migrate failed");
     assert!(!output.stdout.contains("app/fine"), "{output}");
     sandbox.ok("stop broken looping mute blocked");
-    finds(&sandbox, "services", "ok", "none has failed");
+    finds(&sandbox, "services", "ok", "none failed");
 }

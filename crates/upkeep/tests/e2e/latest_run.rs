@@ -59,7 +59,7 @@ fn a_task_of_the_same_name_in_another_project_is_not_taken_for_it() {
     sandbox.ok("run f --file other --id theirs");
     assert_eq!(sandbox.ok("logs f").lines(), ["ours"]);
     let (_, cursor) = poll(&sandbox, "f --file other");
-    sandbox.run(&format!("logs f --cursor {cursor}")).exits(2).says("is of the run theirs");
+    sandbox.run(&format!("logs f --cursor {cursor}")).exits(2).says("is for the run theirs");
 }
 
 #[test]

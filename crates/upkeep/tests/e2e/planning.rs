@@ -253,7 +253,7 @@ fn up_tries_a_mended_health_probe_before_it_calls_a_service_silent() {
     sandbox.ok("up");
     sandbox.touch("broken");
     sandbox.wait_for_state("web", "silent");
-    sandbox.run("up").exits(1).says("web runs, but is silent: its probe `test`");
+    sandbox.run("up").exits(1).says("web is running, but not responding: its probe `test`");
     sandbox.config(config("true").replace("50ms", "1h"));
     sandbox.ok("up");
 }

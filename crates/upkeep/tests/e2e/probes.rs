@@ -125,7 +125,7 @@ fn a_silent_service_is_reported_once_and_recovers_when_it_answers() {
         sandbox.wait_for_log("web", &format!("GET / 50{round}\n").repeat(8));
         assert_eq!(sandbox.state("web"), "silent");
         assert_eq!(sandbox.alarms(), ["web service-unresponsive"].repeat(round));
-        sandbox.run("up").exits(1).says("web runs, but is silent");
+        sandbox.run("up").exits(1).says("web is running, but not responding");
         sandbox.remove("web.status");
         sandbox.wait_for_state("web", "running");
     }

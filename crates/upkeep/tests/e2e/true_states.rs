@@ -26,7 +26,7 @@ fn a_broken_server_goes_silent_with_no_health_key_and_nothing_else_follows_from_
     assert_eq!(sandbox.alarms(), ["web service-unresponsive"]);
     assert_eq!(sandbox.state("unchecked"), "running");
 
-    sandbox.run("up").exits(1).says("web runs, but is silent").omits("web runs already");
+    sandbox.run("up").exits(1).says("web is running, but not responding").omits("web runs already");
     sandbox.run("wait web --timeout 200ms").exits(5).says("it is silent");
     sandbox.ok("run report");
     sandbox.ok("start report");

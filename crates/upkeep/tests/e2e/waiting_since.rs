@@ -57,8 +57,8 @@ fn a_cursor_that_cannot_be_about_the_node_is_refused_with_the_reason() {
     let sandbox = started(&(idle("web", "") + &idle("db", "") + quiet));
     let wait = |flags: &str| sandbox.run(&format!("wait web --for output=ready {flags}")).exits(2);
     wait("--cursor soon").says("not a cursor").says("logs --json");
-    wait("--cursor L1:other:web=1+0").says("of the run other, not app");
-    wait("--cursor 1:other:0").says("of the run other, not app");
+    wait("--cursor L1:other:web=1+0").says("for the run other, not app");
+    wait("--cursor 1:other:0").says("for the run other, not app");
     wait("--cursor 1:app:99999999").says("cannot be used");
     wait(&format!("--cursor {}", cursor(&sandbox, "logs db"))).says("did not include web");
     wait("--cursor 1:app:0 --since 1m");

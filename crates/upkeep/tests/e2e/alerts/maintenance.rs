@@ -48,7 +48,7 @@ fn a_run_with_no_config_is_pruned_only_once_its_alert_is_dropped_as_doctor_says(
     sandbox.ok("down");
     sandbox.remove("upkeep.toml");
     sandbox.ok("prune").omits("the run app");
-    sandbox.run("doctor").exits(1).prints("spares it").prints("make an empty config");
+    sandbox.run("doctor").exits(1).prints("prune` keeps it").prints("make an empty config");
     sandbox.config("");
     sandbox.ok("up");
     sandbox.remove("upkeep.toml");

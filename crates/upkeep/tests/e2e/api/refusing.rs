@@ -39,7 +39,7 @@ fn a_wrong_request_is_told_what_is_wrong() {
         ("runs/app/nodes/web/stop", 405, "POST"),
         ("runs/app?verbose=true", 400, "unknown field `verbose`"),
         ("runs/app/events?cursor=1:app:3", 400, "inside a record"),
-        ("runs/app/events?cursor=1:other:0", 400, "of the run other"),
+        ("runs/app/events?cursor=1:other:0", 400, "for the run other"),
         ("runs/app/events?filter=web", 400, "kind=GLOB"),
         ("runs/app/events?all=yes", 400, "all: "),
         ("runs/app/events?limit=1&limit=2", 400, "duplicate field `limit`"),

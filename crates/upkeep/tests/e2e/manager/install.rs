@@ -70,7 +70,7 @@ fn a_second_install_mends_the_first_and_restarts_only_a_daemon_that_it_changes()
     let text = fs::read_to_string(unit).unwrap();
     fs::write(unit, text.replace("KillMode=process", "")).unwrap();
     fs::write(sandbox.home().join("installation.json"), "{").unwrap();
-    sandbox.run("daemon uninstall").exits(1).says("`upkeep daemon install` writes it anew");
+    sandbox.run("daemon uninstall").exits(1).says("`upkeep daemon install` rewrites it");
     assert_ne!(install(&sandbox, "systemd")["pid"], first["pid"]);
     assert_eq!(fs::read_to_string(unit).unwrap(), text);
 }
@@ -96,7 +96,7 @@ fn a_user_who_may_not_linger_is_told() {
     sandbox.touch("fail-enable-linger");
     sandbox
         .ok("daemon install --manager systemd")
-        .says("does not linger")
+        .says("lingering is off")
         .says("sudo loginctl enable-linger");
 }
 
@@ -144,7 +144,7 @@ fn an_install_that_cannot_work_is_refused_and_changes_nothing() {
 fn a_unit_that_upkeep_did_not_write_is_left_alone() {
     let sandbox = managed(WEB);
     let unit = unit_paths(&install(&sandbox, "systemd")).remove(0);
-    sandbox.run("daemon install --manager launchd").exits(2).says("installed already");
+    sandbox.run("daemon install --manager launchd").exits(2).says("already installed");
 
     sandbox.write(&unit, "mine");
     for words in ["daemon install --manager systemd", "daemon uninstall"] {

@@ -258,7 +258,7 @@ fn a_dead_service_is_not_said_to_run_while_its_keeper_is_frozen() {
     signal(keeper, "STOP");
     sandbox.kill_daemon_for_good();
     kill(pid);
-    sandbox.run("up").exits(1).says("web has ended, and its keeper does not answer");
+    sandbox.run("up").exits(1).says("web has exited, and its keeper is not responding");
     assert_eq!(sandbox.state("web"), "crashed");
     sandbox.run("wait web --for ready --timeout 100ms").exits(5);
     signal(keeper, "CONT");

@@ -25,7 +25,7 @@ const MAX_STALE_WATCHES: usize = 256;
 
 /// How the tasks' output is returned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OutputMode {
+pub enum TaskOutput {
     /// Not at all.
     None,
     /// In whole lines, unless the rest of a line takes too long.
@@ -49,7 +49,7 @@ pub struct TaskRunFollower {
     follower: Follower,
     connection: Connection,
     last_ping: Instant,
-    output: OutputMode,
+    output: TaskOutput,
     missed: u64,
     sources: BTreeMap<InstanceId, InstanceLog>,
     /// The logs that may have more lines, and whether to return their partial lines too.
@@ -64,7 +64,7 @@ pub struct TaskRunFollower {
 
 impl TaskRunFollower {
     /// Starts following. The run counts as watched while this lives.
-    pub fn open(run: &Run, output: OutputMode) -> Result<Self, Error> {
+    pub fn open(run: &Run, output: TaskOutput) -> Result<Self, Error> {
         Ok(Self {
             client: run.client.clone(),
             follower: Follower::new(run.dir.clone(), Default::default())?,
@@ -109,7 +109,7 @@ impl TaskRunFollower {
                 .node
                 .clone()
                 .zip(event.parse_data())
-                .filter(|_| self.output != OutputMode::None)
+                .filter(|_| self.output != TaskOutput::None)
             {
                 Some((id, EventData::NodeStarted(process))) => {
                     self.open_log(id, process.log_start.into())?
@@ -185,7 +185,7 @@ impl TaskRunFollower {
                 self.follower.also_watch(&source.dir);
             }
             source.refresh();
-            let is_whole = has_ended || self.output == OutputMode::Bytes;
+            let is_whole = has_ended || self.output == TaskOutput::Bytes;
             self.unread.push((id, if is_whole { Unfinished::Yield } else { Unfinished::Hold }));
         }
     }

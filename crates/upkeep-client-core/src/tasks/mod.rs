@@ -15,7 +15,7 @@ use upkeep_core::{Driver, Instance, NodeName, OnceCommand, Plan, RunId, RunReque
 
 pub use self::{
     edit::MAX_BATCH,
-    follow::{OutputMode, TaskRunFollower, TaskRunUpdate},
+    follow::{TaskOutput, TaskRunFollower, TaskRunUpdate},
     overview::{Overview, Overviews},
     summary::{Summary, TaskReport},
 };

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use upkeep_client::{
-    LogStart, NodeName, ReleaseStatus, Run, UpgradeRecord as Record, UpgradeStatus as Status,
-    Version,
+    LogStart, NodeName, ReleaseStatus, Run, UpgradeRecord, UpgradeStatus as Status, Version,
 };
 use upkeep_client_core::{
     RunExt,

@@ -10,7 +10,7 @@ use std::{
 use indicatif::ProgressBar;
 use upkeep_client::{Event, InstanceId, NodeStatus, Progress, Run};
 use upkeep_client_core::tasks::{
-    OutputMode, TaskRunFollower, TaskRunUpdate, wait_for_leased_services,
+    TaskOutput, TaskRunFollower, TaskRunUpdate, wait_for_leased_services,
 };
 use upkeep_core::{EventData, RunState};
 use upkeep_os::interrupt::Interrupt;
@@ -65,17 +65,17 @@ pub fn follow(
         failure
     };
     let output = match style {
-        OutputMode::Graph => OutputMode::Lines,
-        OutputMode::Command => OutputMode::Bytes,
-        OutputMode::Json => OutputMode::None,
+        OutputMode::Graph => TaskOutput::Lines,
+        OutputMode::Command => TaskOutput::Bytes,
+        OutputMode::Json => TaskOutput::None,
     };
-    let mut attachment = TaskRunFollower::open(run, output).map_err(|error| lost(error.into()))?;
+    let mut attachment = TaskRunFollower::open(&run, output).map_err(|error| lost(error.into()))?;
     let written = follow_until_done(&run, &mut attachment, &interrupt, style).map_err(lost)?;
     if attachment.missed_bytes() > 0 {
         let missed = attachment.missed_bytes();
         output::warning(&format!("{missed} bytes were rotated away before they could be shown"));
     }
-    wait_for_leased_services(run, &[interrupt.as_fd()])?;
+    wait_for_leased_services(&run, &[interrupt.as_fd()])?;
     Ok((run, written))
 }
 

@@ -3,6 +3,7 @@
 use std::{fs, path::Path};
 
 use upkeep_client::Client;
+use upkeep_client_core::RunExt;
 use upkeep_testkit::{Sandbox, wait_until};
 
 use crate::{project, started};

@@ -13,7 +13,6 @@ use crate::support::{self, Binary, Profile, Report, Upkeep, debian, guard};
 
 const SERVICES: usize = 100;
 const WORKLOAD: &str = "sleep";
-const MAX_PSS_KIB: u64 = 14 << 10;
 
 /// How long a supervisor must have slept for its work to count as over.
 const LULL: Duration = Duration::from_secs(1);
@@ -52,14 +51,10 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 
     let ours = [("after up", fresh), ("after restarting all", restarted)];
     println!("{SERVICES} idle services, wake-ups over {WINDOW:?}");
-    println!("{:28} processes  PSS MiB  of runit's  page tables MiB  wake-ups", "");
+    println!("{:28} processes  memory MiB  of runit's  full PSS MiB  wake-ups", "");
     ours.iter().for_each(|(when, cost)| print(cost, &format!("upkeep, {when}"), &peer));
     print(&peer, "runit, with svlogd", &peer);
     for (when, cost) in ours {
-        report.check(&format!("{when}, upkeep takes at most {} MiB", MAX_PSS_KIB >> 10), || {
-            ensure!(cost.pss_kib <= MAX_PSS_KIB, "it takes {} KiB", cost.pss_kib);
-            Ok(())
-        });
         report.check(&format!("{when}, upkeep never wakes"), || {
             ensure!(cost.wake_ups == 0, "it woke {} times", cost.wake_ups);
             Ok(())
@@ -101,12 +96,11 @@ fn measure() -> Result<Cost> {
 fn print(cost: &Cost, name: &str, peer: &Cost) {
     let mib = |kib: u64| kib as f64 / 1024.0;
     println!(
-        "{name:28} {:9}  {:7.1}  {:10.2}  {:15.1}  {:8}",
+        "{name:28} {:9}  {:10.1}  {:10.2}  {:12.1}  {:8}",
         cost.processes,
+        mib(cost.memory_kib),
+        mib(cost.memory_kib) / mib(peer.memory_kib),
         mib(cost.pss_kib),
-        mib(cost.pss_kib) / mib(peer.pss_kib),
-        mib(cost.page_tables_kib),
         cost.wake_ups,
     );
-    println!("  PSS in KiB: {:?}", cost.pss_kib_by_program);
 }

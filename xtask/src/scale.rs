@@ -83,7 +83,7 @@ fn stack(binary: &Path, count: usize) -> Result<[f64; 4]> {
     let (workloads, own): (Vec<_>, Vec<_>) =
         guard::processes().into_iter().partition(|process| process.name == "sleep");
     ensure!(workloads.len() == count, "{} of {count} services run", workloads.len());
-    let memory = Cost::of(&own, Duration::ZERO)?.pss_kib as f64 / 1024.0;
+    let memory = Cost::of(&own, Duration::ZERO)?.memory_kib as f64 / 1024.0;
     let down = upkeep("down")?;
     upkeep("daemon stop")?;
     guard::wait_until_alone()?;

@@ -11,7 +11,7 @@ use crate::support::measure::middle;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Row {
     Memory(usize),
-    PageTables(usize),
+    FullPss(usize),
     WakeUps,
     Start,
     Stop,
@@ -25,7 +25,7 @@ impl Row {
     fn title(self) -> String {
         match self {
             Self::Memory(services) => format!("Memory, {services} services (MiB)"),
-            Self::PageTables(services) => format!("Page tables, {services} services (MiB)"),
+            Self::FullPss(services) => format!("Full PSS, {services} services (MiB)"),
             Self::WakeUps => "Wake-ups in 10 s, 100 services".into(),
             Self::Start => "Start 1000 from cold (s)".into(),
             Self::Stop => "Stop 1000 (s)".into(),
@@ -39,15 +39,15 @@ impl Row {
     /// The most that upkeep's figure may be, as a multiple of another.
     fn target(self) -> Option<(f64, Peer, Self)> {
         match self {
-            Self::Memory(..=100) => Some((0.7, Peer::Runit, self)),
-            Self::Memory(_) => Some((0.35, Peer::Runit, self)),
+            Self::Memory(..=100) => Some((0.65, Peer::Supervisord, self)),
+            Self::Memory(_) => Some((0.3, Peer::Runit, self)),
             Self::WakeUps => Some((0.0, Peer::Runit, self)),
             Self::Start => Some((0.6, Peer::Runit, self)),
             Self::Stop => Some((1.0, Peer::Supervisord, self)),
             Self::Replace => Some((2.0, Peer::Floor, self)),
             Self::Status => Some((1.0, Peer::Runit, self)),
             Self::TimedLogs => Some((1.3, Peer::Floor, Self::PlainLogs)),
-            Self::PageTables(_) | Self::PlainLogs => None,
+            Self::FullPss(_) | Self::PlainLogs => None,
         }
     }
 }

@@ -205,10 +205,7 @@ fn cost(workloads: &[(u32, Duration)], window: Duration) -> Result<Cost> {
 
 fn memory(cost: &Cost, services: usize) -> [(Row, f64); 2] {
     let mib = |kib: u64| kib as f64 / 1024.0;
-    [
-        (Row::Memory(services), mib(cost.pss_kib)),
-        (Row::PageTables(services), mib(cost.page_tables_kib)),
-    ]
+    [(Row::Memory(services), mib(cost.memory_kib)), (Row::FullPss(services), mib(cost.pss_kib))]
 }
 
 fn wait_until(mut holds: impl FnMut() -> Result<bool>) -> Result<()> {

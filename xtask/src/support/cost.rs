@@ -8,12 +8,13 @@ use upkeep_os::process::Snapshot;
 
 use super::procfs;
 
-/// The sums over a supervisor's own processes.
+/// Totals over a supervisor's own processes.
 pub struct Cost {
     pub processes: usize,
+    /// Anonymous PSS plus page tables: the memory that the kernel cannot reclaim without swap.
+    pub memory_kib: u64,
+    /// The full PSS, which includes mapped code and excludes page tables.
     pub pss_kib: u64,
-    pub pss_kib_by_program: BTreeMap<String, u64>,
-    pub page_tables_kib: u64,
     pub wake_ups: u64,
 }
 
@@ -21,14 +22,12 @@ impl Cost {
     /// Counts wake-ups for `window`, and then measures the memory.
     pub fn of(processes: &[Snapshot], window: Duration) -> Result<Self> {
         let wake_ups = wake_ups(processes, window)?;
-        let (mut pss_kib_by_program, mut page_tables_kib) = (BTreeMap::new(), 0);
-        for Snapshot { pid, name, .. } in processes {
-            let pss = procfs::figure(*pid, "smaps_rollup", "Pss")?;
-            *pss_kib_by_program.entry(name.clone()).or_default() += pss;
-            page_tables_kib += procfs::figure(*pid, "status", "VmPTE")?;
-        }
-        let (processes, pss_kib) = (processes.len(), pss_kib_by_program.values().sum());
-        Ok(Self { processes, pss_kib, pss_kib_by_program, page_tables_kib, wake_ups })
+        let total = |file, field| -> Result<u64> {
+            processes.iter().map(|process| procfs::figure(process.pid, file, field)).sum()
+        };
+        let memory_kib = total("smaps_rollup", "Pss_Anon")? + total("status", "VmPTE")?;
+        let pss_kib = total("smaps_rollup", "Pss")?;
+        Ok(Self { processes: processes.len(), memory_kib, pss_kib, wake_ups })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The example that the README starts with.
+//! The `example` lane: brings `examples/shop` up and down.
 
 use std::path::Path;
 use std::process::Command;

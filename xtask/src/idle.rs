@@ -1,4 +1,5 @@
-//! What supervising idle services costs, beside runit in the same run.
+//! The `idle` lane: measures the memory and wake-ups of 100 idle services, under upkeep and under
+//! runit.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -14,7 +15,7 @@ use crate::support::{self, Binary, Profile, Report, Upkeep, debian, guard};
 const SERVICES: usize = 100;
 const WORKLOAD: &str = "sleep";
 
-/// How long a supervisor must have slept for its work to count as over.
+/// A supervisor counts as idle once it has not woken for this long.
 const LULL: Duration = Duration::from_secs(1);
 /// Longer than the ten seconds after which a service counts as stable.
 const WINDOW: Duration = Duration::from_secs(12);
@@ -25,14 +26,14 @@ pub struct Options {
     binary: Binary,
 }
 
-/// One supervisor runs at a time, since PSS would split the pages of libc between them.
+/// Only one supervisor runs at a time, because PSS would split libc's pages between them.
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let binary = options.binary.get(Profile::Release)?;
     let runit = debian::folder_of("runsvdir", "runit")?;
     let folder = guard::scratch()?;
-    // A copy, so that it shares no page with an upkeep that runs elsewhere.
+    // Use a copy, so that it shares no memory pages with another upkeep on this machine.
     fs::copy(binary, folder.join("upkeep"))?;
-    let service = |n| format!("[service.idle-{n}]\nrun = [\"{WORKLOAD}\", \"1d\"]\n");
+    let service = |number| format!("[service.idle-{number}]\nrun = [\"{WORKLOAD}\", \"1d\"]\n");
     fs::write(folder.join("upkeep.toml"), (0..SERVICES).map(service).collect::<String>())?;
     let upkeep = Upkeep::new(folder.join("upkeep"), &folder)?;
 
@@ -63,7 +64,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Each service has a logger, since upkeep's figure includes logging. The guard ends them all.
+/// Each service gets a logger, because upkeep's figure includes logging. The lane's guard kills
+/// runit afterwards.
 fn start_runit(programs: &Path, folder: &Path) -> Result<()> {
     for n in 0..SERVICES {
         let service = folder.join(format!("idle-{n}"));
@@ -80,7 +82,7 @@ fn start_runit(programs: &Path, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Measures all that the lane has running, but for the workloads.
+/// Measures every process of the lane except the services themselves.
 fn measure() -> Result<Cost> {
     let processes = support::eventually(|| {
         let (workloads, own): (Vec<_>, Vec<_>) =

@@ -1,4 +1,5 @@
-//! Installing upkeep as a user would, from what is committed, and using it away from the checkout.
+//! The `install` lane: installs the committed source with `cargo install`, and runs the example
+//! outside the checkout.
 
 use std::fs;
 use std::path::Path;
@@ -36,7 +37,7 @@ pub fn run(report: &mut Report) -> Result<()> {
         match name.as_str() {
             "upkeep-testkit" => continue,
             "upkeep" => install.arg("--path").arg(&folder),
-            // These stand in for the registry.
+            // The unpacked packages stand in for the registry.
             _ => install.arg("--config").arg(format!("patch.crates-io.{name}.path={folder:?}")),
         };
         command::run(Command::new("tar").arg("-xzf").arg(archive).current_dir(&scratch))?;
@@ -44,7 +45,7 @@ pub fn run(report: &mut Report) -> Result<()> {
     try_out(report, "packages", &mut install)
 }
 
-/// It shares the checkout's target folder, so that most dependencies are not built again.
+/// A cargo command that shares the checkout's target folder, so most dependencies are not rebuilt.
 fn cargo(verb: &str) -> Result<Command> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo

@@ -1,4 +1,4 @@
-//! `cargo deny`, for licences and bans.
+//! The `licences` lane: checks the dependencies against `deny.toml` with `cargo deny`.
 
 use std::path::PathBuf;
 use std::process::Command;

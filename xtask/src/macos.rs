@@ -1,4 +1,5 @@
-//! Type-checks and lints upkeep and its tests for macOS. Nothing is linked or run.
+//! The `macos` lane: type-checks and lints upkeep and its tests for macOS. Nothing is linked or
+//! run.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -10,10 +11,11 @@ use anyhow::{Context, Result};
 use crate::support::{self, Report, command};
 
 const TARGET: &str = "aarch64-apple-darwin";
-/// The release that conda-forge has both a compiler and that target's library for.
+/// A Rust version for which conda-forge has both the compiler and the target's standard library.
 const RELEASE: &str = "1.96.0";
 
-/// ring's C needs Apple's headers. A check links nothing, so empty objects will do.
+/// A fake C compiler. ring's C code needs Apple's headers, but a type check links nothing, so empty
+/// object files are enough.
 const STAND_IN_CC: &str = r#"#!/bin/sh
 [ "$1" != "-?" ] || exit 1 # Only Microsoft's compiler takes this.
 while [ $# -gt 1 ]; do
@@ -23,7 +25,7 @@ done
 "#;
 
 pub fn run(report: &mut Report) -> Result<()> {
-    // Its own folder, since another compiler would have everything in the usual one rebuilt.
+    // Use a separate target folder, because a different compiler would invalidate the usual one.
     let folder = support::target_folder()?.join("macos");
     fs::create_dir_all(&folder)?;
     let mut cargo = if has_target() { Command::new(env!("CARGO")) } else { conda_cargo(&folder)? };
@@ -33,7 +35,7 @@ pub fn run(report: &mut Report) -> Result<()> {
         cargo.env(format!("CC_{}", TARGET.replace('-', "_")), stand_in_cc(&folder)?);
     }
     cargo.args(["clippy", "--locked", "--workspace", "--all-targets", "--target", TARGET]);
-    // The lanes themselves are for Linux.
+    // xtask itself supports only Linux.
     cargo.args(["--exclude", "xtask", "--keep-going", "--", "-D", "warnings"]);
     report.check("every crate and test passes clippy for macOS", || command::run(&mut cargo));
     Ok(())
@@ -45,12 +47,12 @@ fn has_target() -> bool {
         .is_ok_and(|folder| Path::new(folder.trim_end()).is_dir())
 }
 
-/// Installs conda-forge's toolchain under `folder`, unless it is there.
+/// Installs conda-forge's toolchain under `folder`, unless it is already there.
 fn conda_cargo(folder: &Path) -> Result<Command> {
     let prefix = folder.join(format!("rust-{RELEASE}"));
     let complete = prefix.join("complete");
     if !complete.exists() {
-        // What an interrupted installation left would be refused.
+        // micromamba refuses a folder left by an interrupted installation.
         let _ = fs::remove_dir_all(&prefix);
         let mut micromamba = Command::new("micromamba");
         micromamba.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]);
@@ -62,7 +64,7 @@ fn conda_cargo(folder: &Path) -> Result<Command> {
         fs::write(complete, "")?;
     }
     let (bin, path) = (prefix.join("bin"), env::var_os("PATH").unwrap_or_default());
-    // Not through `cargo`, which may prefer the `cargo-clippy` in its own home.
+    // Run `cargo-clippy` directly, because `cargo clippy` may prefer the copy in `CARGO_HOME`.
     let mut cargo = Command::new(bin.join("cargo-clippy"));
     cargo.env("PATH", env::join_paths(iter::once(bin).chain(env::split_paths(&path)))?);
     cargo.env_remove("CARGO").env_remove("LD_LIBRARY_PATH");

@@ -1,4 +1,5 @@
-//! nginx as it comes: it daemonizes, reloads on HUP, and has workers.
+//! The `nginx` lane: supervises nginx with its defaults, under which it daemonizes, forks workers
+//! and reloads on HUP.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -30,7 +31,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 
     report.check("with no pidfile, up says that it daemonized and leaves nothing running", || {
         configure("")?;
-        // nginx listens before it forks, so each start races with the probe of its port.
+        // nginx listens before it forks, so each start races with the port probe. Repeat to hit
+        // both orders.
         for _ in 0..20 {
             let output = upkeep.command(&["up"]).output()?;
             let said = String::from_utf8_lossy(&output.stderr);
@@ -65,7 +67,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 
 fn nginx_config(port: u16, answer: &str) -> String {
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|it| format!("{it}_temp_path temp;"));
+        .map(|kind| format!("{kind}_temp_path temp;"));
     let server = format!("server {{ listen 127.0.0.1:{port}; return 200 {answer}; }}");
     format!("pid nginx.pid; events {{}} http {{ access_log off; {} {server} }}", folders.concat())
 }

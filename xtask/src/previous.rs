@@ -1,4 +1,5 @@
-//! Upgrading upkeep under services that the previous release has started.
+//! The `previous` lane: checks that this build takes over services that the previous release
+//! started.
 
 use std::fs;
 use std::path::PathBuf;
@@ -52,7 +53,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         |worker: &str| fs::write(folder.join("upkeep.toml"), [CONFIG, worker].concat());
     write_config("[service.worker]\nrun = 'sleep 600'")?;
     let previous =
-        options.previous.clone().map_or_else(build_previous, |it| Ok(it.canonicalize()?))?;
+        options.previous.clone().map_or_else(build_previous, |path| Ok(path.canonicalize()?))?;
     let old = Upkeep::new(previous, &folder)?;
     let new = Upkeep::new(options.binary.get(Profile::Debug)?, &folder)?;
     command::output(old.command(&["up"]).env("WORD", "stored").env_remove("PYTHONUNBUFFERED"))?;
@@ -115,7 +116,8 @@ fn daemon_pid(upkeep: &Upkeep) -> Result<Value> {
     Ok(serde_json::from_str::<Value>(&upkeep.run(&["daemon", "status", "--json"])?)?["pid"].take())
 }
 
-/// Keeps its source and its build in the target folder, so that only the first run is slow.
+/// Builds the previous release. The build is cached in the target folder, so only the first run is
+/// slow.
 fn build_previous() -> Result<PathBuf> {
     let source = support::target_folder()?.join(PREVIOUS_COMMIT);
     let archive = guard::scratch()?.join("previous.tar");

@@ -1,4 +1,5 @@
-//! How soon a watch returns, and what a crowd of watches, a large graph and a long journal cost.
+//! The `runs` lane: measures how fast a watch returns, and the cost of many watches, a large task
+//! graph and a long journal.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -16,7 +17,7 @@ use crate::support::{self, Binary, Profile, Report, Upkeep, guard};
 
 const WATCHES: usize = 200;
 
-/// How many tasks of a graph can work at once.
+/// The number of tasks in each layer of the graph.
 const WIDTH: usize = 10;
 
 #[derive(clap::Args)]
@@ -46,7 +47,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let ratio = crowd("['sleep', '0.05']")?;
     report
         .check(&format!("{WATCHES} watches slow that by a fifth at most"), || at_most(ratio, 1.2));
-    // The worst case, which is only shown: the run and its watches compete for every core.
+    // The worst case, in which the tasks and the watches compete for every core. It is printed but
+    // has no target.
     crowd("['true']")?;
 
     let ratio = compare("each task of 1,000 and of 10,000", 3, |is_large| {
@@ -74,14 +76,18 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 impl Bench {
-    /// Layers of tasks behind the gate `go`. Each needs two of the layer before, and `end` needs all.
+    /// Writes a config with layers of tasks behind the gate `go`. Each task needs two of the
+    /// previous layer, and `end` needs all of them.
     fn declare(&self, tasks: usize, command: &str) -> Result<()> {
-        let needs = |n: usize| match n.checked_sub(WIDTH) {
-            Some(above) => format!("'t{above}', 't{}'", above - above % WIDTH + (n + 1) % WIDTH),
+        let needs = |number: usize| match number.checked_sub(WIDTH) {
+            Some(above) => {
+                format!("'t{above}', 't{}'", above - above % WIDTH + (number + 1) % WIDTH)
+            }
             None => "'go'".into(),
         };
-        let task = |n| format!("t{n} = {{ run = {command}, needs = [{}] }}\n", needs(n));
-        let all: Vec<String> = (0..tasks).map(|n| format!("'t{n}'")).collect();
+        let task =
+            |number| format!("t{number} = {{ run = {command}, needs = [{}] }}\n", needs(number));
+        let all: Vec<String> = (0..tasks).map(|number| format!("'t{number}'")).collect();
         let (tasks, all) = ((0..tasks).map(task).collect::<String>(), all.join(", "));
         let config =
             format!("[gate.go]\n[task]\n{tasks}end = {{ run = ['true'], needs = [{all}] }}");
@@ -92,7 +98,8 @@ impl Bench {
         Ok(self.upkeep.run(&["run", "--all", "--detach"])?.trim().into())
     }
 
-    /// A watch that has begun to wait, with its stdout from then on.
+    /// Starts a watch and waits until it has shown the gate. Returns the process and its further
+    /// lines.
     fn watch(
         &self,
         run: &str,
@@ -106,7 +113,8 @@ impl Bench {
         Ok((child, lines.map_while(Result::ok)))
     }
 
-    /// From the time on the last task's event until the return record has been read.
+    /// The seconds from the timestamp of the last task's event until the watch's return record is
+    /// read.
     fn latency(&self) -> Result<f64> {
         fs::write(&self.config, "[gate.go]\n[task.a]\nrun = ['sleep', '0.05']\nneeds = 'go'")?;
         let run = self.start()?;
@@ -121,7 +129,8 @@ impl Bench {
         Ok(returned.duration_since(ts.into())?.as_secs_f64())
     }
 
-    /// From the opening of the gate until the run is finished, going by its journal.
+    /// The seconds from opening the gate until the run's recorded end, with this many watches
+    /// attached.
     fn watched_run(&self, watches: usize) -> Result<f64> {
         let run = self.start()?;
         let mut crowd = Vec::new();
@@ -148,7 +157,7 @@ impl Bench {
     }
 }
 
-/// Writes a run with this many events as the daemon would, and gives a cursor near its end.
+/// Writes a journal with `count` events as the daemon would, and returns a cursor near its end.
 fn fill(upkeep: &Upkeep, name: &str, count: u64) -> Result<String> {
     let dir = Home::at(upkeep.home()).run(&name.parse()?);
     let (mut writer, mut state) = journal::Writer::open(&dir, "bench")?;

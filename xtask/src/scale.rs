@@ -1,4 +1,5 @@
-//! Ten times the services, the events and the logs, against the usual amount of each.
+//! The `scale` lane: checks that ten times the services, events and logs cost at most about ten
+//! times as much.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -19,11 +20,11 @@ use crate::support::cost::Cost;
 use crate::support::measure::{at_most, compare, middle};
 use crate::support::{self, Binary, Profile, Report, Upkeep, command, guard, procfs};
 
-/// Ten times, and none, with a fifth for noise.
+/// The allowed ratios for linear and for constant cost, each with 20% for noise.
 const LINEAR: f64 = 12.0;
 const FLAT: f64 = 1.2;
 
-/// How many clients emit at once, and so share each sync to disk.
+/// The number of clients that emit events concurrently, and so share each `fsync`.
 const SPEAKERS: u32 = 100;
 
 const NOBODY: u32 = 65_534;
@@ -48,7 +49,7 @@ fn services(binary: &Path, report: &mut Report) -> Result<()> {
     let rounds: Vec<_> = rounds.collect::<Result<_>>()?;
     for (place, what) in ["up (s)", "status (s)", "down (s)", "memory (MiB)"].iter().enumerate() {
         let [few, many] =
-            [0, 1].map(|size| middle(rounds.iter().map(|it| it[size][place]).collect()));
+            [0, 1].map(|size| middle(rounds.iter().map(|round| round[size][place]).collect()));
         println!(
             "{what}, 100 services and 1,000: {few:.3} and {many:.3}, a ratio of {:.2}",
             many / few
@@ -60,11 +61,13 @@ fn services(binary: &Path, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Runs that many as an ordinary user with a soft limit of 1,024 descriptors.
+/// Measures `up`, `status`, `down` and memory for `count` services, as an ordinary user with a soft
+/// limit of 1,024 descriptors.
 fn stack(binary: &Path, count: usize) -> Result<[f64; 4]> {
     let folder = guard::scratch()?.join("stack");
     fs::create_dir(&folder)?;
-    let service = |n| format!("[service.s{n}]\nrun = ['sleep', '1d']\nready.after = '0s'\n");
+    let service =
+        |number| format!("[service.s{number}]\nrun = ['sleep', '1d']\nready.after = '0s'\n");
     fs::write(folder.join("upkeep.toml"), (0..count).map(service).collect::<String>())?;
     let is_root = upkeep_os::account::is_root();
     if is_root {
@@ -106,7 +109,7 @@ fn events(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
         thread::scope(|scope| {
             let speak = |_| scope.spawn(|| emit(upkeep, name(is_long), count / SPEAKERS));
             let speakers: Vec<_> = (0..SPEAKERS).map(speak).collect();
-            speakers.into_iter().try_for_each(|it| it.join().ok().context("it panicked")?)
+            speakers.into_iter().try_for_each(|client| client.join().ok().context("it panicked")?)
         })?;
         memory.push(own_memory(daemon)?);
         Ok(started.elapsed().as_secs_f64())
@@ -120,7 +123,7 @@ fn events(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
     upkeep.run(&["down", "--all"]).map(drop)
 }
 
-/// Asks what `upkeep emit` asks, without starting a process each time.
+/// Sends the requests that `upkeep emit` sends, without starting a process for each.
 fn emit(upkeep: &Upkeep, run: &str, count: u32) -> Result<()> {
     let mut daemon = BufReader::new(UnixStream::connect(Home::at(upkeep.home()).socket())?);
     for number in 0..count {
@@ -160,7 +163,7 @@ fn logs(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
              run = '{flood}; touch {name}.done; exec cat'\n"
         )
     };
-    // The smaller fits in the page cache, and the larger may have to wait for the disk.
+    // 500 MB fits in the page cache, but 5 GB may have to wait for the disk, so compare with `cat`.
     let floor = compare("500 MB and 5 GB through `cat`", 3, |is_large| {
         command::run(&mut Command::new("sync"))?;
         let script = format!("{} | cat > floor", flood(is_large));

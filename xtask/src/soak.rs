@@ -1,4 +1,5 @@
-//! Crashes, watches and MCP calls without a pause, and whether upkeep's processes grow meanwhile.
+//! The `soak` lane: runs crashes, watches and MCP calls continuously, and checks that upkeep's
+//! memory and descriptors do not grow.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -15,14 +16,14 @@ use crate::support::{Binary, Profile, Report, Upkeep, guard, procfs};
 
 const CALLS_A_CLIENT: u64 = 50;
 
-/// No growth, but for a few pages of each heap.
+/// The allowed growth, which is a few pages for each heap.
 const FLAT: f64 = 1.02;
 
-/// Time for the last crash to be over, and then as much for looking.
+/// The time to wait for the last crash, and then the time over which descriptors are counted.
 const REST: Duration = Duration::from_secs(3);
 const LOOKS: u32 = 200;
 
-/// The server gives each request the answer to `initialize`.
+/// The MCP server answers every request with the result of `initialize`.
 const CONFIG: &str = r#"
 [service.flaky]
 run = "seq 100; sleep 0.3; while [ -e rest ]; do sleep 0.1; done; exit 1"
@@ -50,11 +51,11 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     fs::write(folder.join("upkeep.toml"), CONFIG)?;
     let upkeep = Upkeep::new(options.binary.get(Profile::Release)?, &folder)?;
     upkeep.run(&["up"])?;
-    // The listener keeps one gateway alive from first to last.
+    // An open listener keeps the same gateway process alive throughout.
     upkeep.run(&["serve", "--listen", "127.0.0.1:0"])?;
     let lasting = lasting_processes(&upkeep)?;
 
-    // The first quarter is for buffers to reach their size.
+    // The first quarter lets buffers reach their full size, and is not compared.
     let quarter = Duration::from_secs(15) * options.minutes;
     let mut quarters = vec![work(&upkeep, &lasting, quarter)?];
     let held_before = descriptors_at_rest(&folder, &lasting)?;
@@ -83,7 +84,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     guard::wait_until_alone()
 }
 
-/// The daemon, the template, the gateway and the services' keepers.
+/// The PIDs of the daemon, the fork server, the gateway and the keepers.
 fn lasting_processes(upkeep: &Upkeep) -> Result<Vec<u32>> {
     let names = ["upkeep", "upkeep-template", "upkeep-gateway", "upkeep-keeper"];
     let own = guard::processes().into_iter().filter(|process| names.contains(&&*process.name));
@@ -92,7 +93,7 @@ fn lasting_processes(upkeep: &Upkeep) -> Result<Vec<u32>> {
     Ok(own)
 }
 
-/// Calls and watches for a while. Gives the memory of the processes, in KiB, after each round.
+/// Makes MCP calls and watches for `time`. Returns the processes' memory in KiB after each round.
 fn work(upkeep: &Upkeep, processes: &[u32], time: Duration) -> Result<Vec<f64>> {
     let (started, mut samples) = (Instant::now(), Vec::new());
     while started.elapsed() < time {
@@ -105,7 +106,8 @@ fn work(upkeep: &Upkeep, processes: &[u32], time: Duration) -> Result<Vec<f64>> 
     Ok(samples)
 }
 
-/// What each process holds while nothing crashes. Probes go on, so the fewest of many looks counts.
+/// Counts each process's descriptors while nothing crashes. Probes keep running, so take the
+/// minimum of many samples.
 fn descriptors_at_rest(folder: &Path, processes: &[u32]) -> Result<Vec<usize>> {
     fs::write(folder.join("rest"), "")?;
     sleep(REST);
@@ -120,7 +122,7 @@ fn descriptors_at_rest(folder: &Path, processes: &[u32]) -> Result<Vec<usize>> {
     Ok(fewest)
 }
 
-/// One client, from its handshake to its end.
+/// Runs one MCP client, from its handshake to its exit.
 fn call(upkeep: &Upkeep) -> Result<()> {
     let mut connect = upkeep.command(&["mcp", "connect", "echo"]);
     let mut client = connect.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;

@@ -1,5 +1,5 @@
-//! A real stack under upkeep: `examples/postgres-redis-gunicorn`, and the PostgreSQL of the config
-//! that `upkeep init` writes.
+//! The `stack` lane: runs and breaks `examples/postgres-redis-gunicorn`, and the PostgreSQL service
+//! that `upkeep init` suggests.
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -22,9 +22,9 @@ use crate::support::{self, Binary, Profile, Report, Upkeep, command, debian, gua
 const FILES: [&str; 3] = ["app.py", "requirements.txt", "schema.sql"];
 const SERVICES: [&str; 3] = ["db", "cache", "web"];
 const WORKERS: usize = 2;
-/// Whom everything runs as when the lane is root.
+/// The user that the servers run as when the lane runs as root.
 const USER: &str = "nobody";
-/// Time for two more of Redis's health checks to be missed, neither of which may raise an alarm.
+/// Long enough for Redis to miss two more health checks, which must not raise another alarm.
 const FURTHER_SILENCE: Duration = Duration::from_secs(7);
 
 #[derive(clap::Args)]
@@ -107,7 +107,7 @@ fn starter_survives(binary: PathBuf, path: &OsStr) -> Result<()> {
     fs::write(folder.join("upkeep.toml"), config.join("\n"))?;
     command::output(with_servers(&mut initdb, path)?)?;
 
-    // Each time, the first query follows `up` at once.
+    // The first query is sent immediately after `up` returns, to test the ready probe.
     let up_and_connect = || -> Result<Command> {
         command::output(with_servers(&mut upkeep.command(&["up"]), path)?)?;
         let port = upkeep.node("db")?.port.context("db has no port")?;
@@ -134,12 +134,13 @@ fn starter_survives(binary: PathBuf, path: &OsStr) -> Result<()> {
     goes_down(&upkeep)
 }
 
-/// Servers that were unpacked find their libraries by a variable that another user would not inherit.
+/// Config keys to run as [`USER`]. Unpacked servers need `LD_LIBRARY_PATH`, which another user
+/// would not inherit.
 fn user_keys() -> String {
     format!("user = '{USER}'\nenv.LD_LIBRARY_PATH = '${{LD_LIBRARY_PATH:-}}'")
 }
 
-/// A copy of the example, set up as its own comments say.
+/// Copies the example, and sets it up as its own comments describe.
 fn project() -> Result<PathBuf> {
     let example = support::workspace().join("examples/postgres-redis-gunicorn");
     let folder = guard::scratch()?.join("visits");
@@ -158,9 +159,9 @@ fn project() -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Makes a `.venv` in `folder`, with what its `requirements.txt` names.
+/// Creates a `.venv` in `folder`, and installs its `requirements.txt`.
 pub fn install_python_packages(folder: &Path) -> Result<()> {
-    // The system's, since one in a home folder may be closed to other users.
+    // Use the system's Python, because one in a home folder may not be readable by other users.
     let mut python = Command::new("/usr/bin/python3");
     command::output(python.args(["-m", "venv", ".venv"]).current_dir(folder))
         .context("Python's `venv` is missing; install `python3-venv`")?;
@@ -181,9 +182,9 @@ fn replaces_master(upkeep: &Upkeep) -> Result<()> {
         Ok(())
     })?;
     expect_gone(&old)?;
-    // Workers also leave by themselves in time, so see that it was upkeep that ended them.
+    // Orphaned workers eventually exit by themselves, so check that upkeep ended them.
     let sweeps = events(upkeep, "leftovers-ended", "web")?;
-    ensure!(sweeps.iter().any(|it| it["data"]["count"] == WORKERS), "swept: {sweeps:?}");
+    ensure!(sweeps.iter().any(|event| event["data"]["count"] == WORKERS), "swept: {sweeps:?}");
     wait_for(upkeep, "web", State::Running)
 }
 

@@ -1,4 +1,4 @@
-//! Releases to upgrade to, in each kind of archive.
+//! Builds release archives for upgrade tests, as a tar, a zip or a folder.
 
 use std::{
     fs,
@@ -15,11 +15,7 @@ use rawzip::{CompressionMethod, ZipArchiveWriter, path::EntryPath};
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use tar::{EntryType, Header};
 
-/// A list of entries. Names are written as they are given, even those that no archive should have.
-///
-/// ```text
-/// let bytes = Archive::new().program("app-2/api", "#!/bin/sh\nexec fixture http").tar_gz();
-/// ```
+/// A list of archive entries. Names are written exactly as given, even unsafe ones such as `../x`.
 #[derive(Clone, Debug, Default)]
 pub struct Archive {
     entries: Vec<Entry>,
@@ -35,40 +31,35 @@ struct Entry {
 }
 
 impl Archive {
-    /// The time of each entry in a tar, in seconds since 1970.
+    /// The modification time of each tar entry, in Unix seconds.
     pub const MODIFIED: u64 = 1_700_000_000;
 
-    /// One with no entries.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds a plain file.
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         self.file_with_mode(name, 0o644, content)
     }
 
-    /// Adds an executable file.
+    /// Adds a file with mode 755.
     pub fn program(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         self.file_with_mode(name, 0o755, content)
     }
 
-    /// Adds a file with these permission bits.
     pub fn file_with_mode(self, name: &str, mode: u32, content: impl AsRef<[u8]>) -> Self {
         self.with(name, EntryType::Regular, mode, content)
     }
 
-    /// Adds a folder with these permission bits.
     pub fn folder(self, name: &str, mode: u32) -> Self {
         self.with(name, EntryType::Directory, mode, "")
     }
 
-    /// Adds a symbolic link.
     pub fn symlink(self, name: &str, target: &str) -> Self {
         self.with(name, EntryType::Symlink, 0o777, target)
     }
 
-    /// Adds a hard link, which only a tar can hold.
+    /// Adds a hard link. Only tar supports these.
     pub fn hard_link(self, name: &str, target: &str) -> Self {
         self.with(name, EntryType::Link, 0o644, target)
     }
@@ -83,7 +74,6 @@ impl Archive {
         self
     }
 
-    /// As a tar with no compression.
     pub fn tar(&self) -> Vec<u8> {
         let mut tar = tar::Builder::new(Vec::new());
         let mut append = |kind, mode, data: &[u8]| {
@@ -96,7 +86,8 @@ impl Archive {
             tar.append(&header, data).expect("room in memory");
         };
         for Entry { name, kind, mode, data } in &self.entries {
-            // As long names, which the builder does not check.
+            // Names go in GNU long-name entries, because the tar crate would reject unsafe paths in
+            // a header.
             append(EntryType::GNULongName, 0, name.as_bytes());
             if kind.is_symlink() || kind.is_hard_link() {
                 append(EntryType::GNULongLink, 0, data);
@@ -106,28 +97,26 @@ impl Archive {
         tar.into_inner().expect("room in memory")
     }
 
-    /// As a `.tar.gz`.
     pub fn tar_gz(&self) -> Vec<u8> {
         Self::gzip(&self.tar())
     }
 
-    /// As a `.tar.zst`.
     pub fn tar_zst(&self) -> Vec<u8> {
         Self::zstd(&self.tar())
     }
 
-    /// Any bytes, as one gzip member.
+    /// Compresses `bytes` as one gzip member.
     pub fn gzip(bytes: &[u8]) -> Vec<u8> {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("room in memory")
     }
 
-    /// Any bytes, as one zstd frame.
+    /// Compresses `bytes` as one zstd frame.
     pub fn zstd(bytes: &[u8]) -> Vec<u8> {
         compress_to_vec(bytes, CompressionLevel::Fastest)
     }
 
-    /// As a `.zip`. A file of mode 0 is written with no permissions, as on Windows.
+    /// A file with mode 0 is written without Unix permissions, as Windows tools do.
     pub fn zip(&self) -> Vec<u8> {
         self.try_zip().expect("entries that a zip can hold")
     }
@@ -157,7 +146,7 @@ impl Archive {
         zip.finish()
     }
 
-    /// As a folder at `root`.
+    /// Writes the entries as real files under `root`.
     pub fn write_folder(&self, root: &Path) {
         for Entry { name, kind, mode, data } in &self.entries {
             let path = root.join(name);

@@ -1,4 +1,4 @@
-//! Finding a sandbox's processes without asking upkeep, and leaving none of them behind.
+//! Finds a sandbox's processes without asking upkeep, and ends them when the sandbox is dropped.
 
 use std::{collections::BTreeMap, fs, sync::atomic::Ordering, thread};
 
@@ -9,35 +9,41 @@ use upkeep_os::{
 
 use crate::{PATIENCE, Sandbox, wait::poll};
 
-/// The variable that every command of a sandbox gets. Its value is the sandbox's root.
+/// A variable set to the sandbox's root for every command, by which its processes are found.
 pub(crate) const MARK: &str = "SANDBOX_ROOT";
 
 impl Sandbox {
     /// Every live process that was started in this sandbox, by upkeep or by the test.
     pub fn processes(&self) -> Vec<Snapshot> {
         let (root, home) = (self.root().to_string_lossy(), self.home().to_string_lossy());
-        let marked = process::all().filter(|it| {
-            it.has_variable(MARK, &root)
-                || it.has_variable("UPKEEP_HOME", &home)
-                || self.is_keeper(it)
+        let marked = process::all().filter(|process| {
+            process.has_variable(MARK, &root)
+                || process.has_variable("UPKEEP_HOME", &home)
+                || self.is_keeper(process)
         });
-        let trees = marked.flat_map(|it| process::descendants(it.pid).into_iter().chain([it.pid]));
+        let trees = marked
+            .flat_map(|process| process::descendants(process.pid).into_iter().chain([process.pid]));
         let found: BTreeMap<_, _> =
             trees.filter_map(|pid| Some((pid, Snapshot::of(pid)?))).collect();
-        found.into_values().filter(|it| it.alive).collect()
+        found.into_values().filter(|process| process.alive).collect()
     }
 
-    /// The PIDs of those of its processes that have a name, such as `fixture` or `upkeep-keeper`.
+    /// The PIDs of the sandbox's processes with this name, such as `fixture` or `upkeep-keeper`.
     pub fn pids_of(&self, name: &str) -> Vec<u32> {
-        self.processes().iter().filter(|it| it.name == name).map(|it| it.pid).collect()
+        self.processes()
+            .iter()
+            .filter(|process| process.name == name)
+            .map(|process| process.pid)
+            .collect()
     }
 
-    /// Says that processes will outlive `down`. They are then killed without failing the test.
+    /// Declares that processes will outlive `down`, so that they are killed without failing the
+    /// test.
     pub fn expect_leftovers(&self) {
         self.expects_leftovers.store(true, Ordering::Relaxed);
     }
 
-    /// A keeper has no environment, but it holds files of its home open.
+    /// Keepers have an empty environment, so they are recognised by the files that they have open.
     fn is_keeper(&self, process: &Snapshot) -> bool {
         let files = || fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter().flatten();
         process.name == "upkeep-keeper"
@@ -46,7 +52,7 @@ impl Sandbox {
                 .any(|path| path.starts_with(self.root()))
     }
 
-    /// Stops everything as a user would, and says what is wrong if that leaves a process.
+    /// Runs `down --all` and `daemon stop`, and fails if any process is left.
     fn wind_down(&self) -> Result<(), String> {
         let running = self.processes();
         if running.is_empty() {
@@ -57,14 +63,15 @@ impl Sandbox {
         }
         let [down, stop] =
             ["down --all", "daemon stop"].map(|words| self.spawn(words).try_finish().0);
-        let is_clear =
-            || self.processes().is_empty() && running.iter().all(|it| it.refresh().is_none());
+        let is_clear = || {
+            self.processes().is_empty() && running.iter().all(|process| process.refresh().is_none())
+        };
         poll(PATIENCE, || is_clear().then_some(()))
             .ok_or_else(|| format!("processes were left behind after {down}{stop}"))
     }
 
     fn kill_all(&self) {
-        // Otherwise each process that is killed after the daemon might first start another.
+        // Disable the watchdog, or a keeper would start a new daemon while we kill.
         let _ = fs::remove_file(self.home().join("watchdog.json"));
         poll(PATIENCE, || {
             let left = self.processes();

@@ -1,4 +1,4 @@
-//! Running a command, and what it printed.
+//! Runs a command under test, captures its output, and asserts on the result.
 
 use std::{
     ffi::OsStr,
@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::wait::{PATIENCE, poll};
 
-/// A command that has yet to run.
+/// A command that has not been started yet.
 #[must_use]
 pub struct Invocation {
     command: Command,
@@ -27,58 +27,53 @@ impl Invocation {
         Self { command, input: Vec::new() }
     }
 
-    /// Adds an argument.
     pub fn arg(self, word: impl AsRef<OsStr>) -> Self {
         self.args([word])
     }
 
-    /// Adds arguments.
     pub fn args(mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.command.args(words);
         self
     }
 
-    /// Sets a variable.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
         self
     }
 
-    /// Unsets a variable.
     pub fn without_env(mut self, name: &str) -> Self {
         self.command.env_remove(name);
         self
     }
 
-    /// Runs it in another folder than the project's.
+    /// Sets the working directory, which is the project's folder by default.
     pub fn dir(mut self, dir: impl AsRef<Path>) -> Self {
         self.command.current_dir(dir);
         self
     }
 
-    /// Gives it this on stdin, which is otherwise empty.
+    /// Sets the content of stdin, which is empty by default.
     pub fn stdin(self, input: impl Into<Vec<u8>>) -> Self {
         Self { input: input.into(), ..self }
     }
 
-    /// The plain command, for a test that wires up its stdio itself.
+    /// The underlying command, for a test that sets up stdio itself.
     pub fn into_command(self) -> Command {
         self.command
     }
 
-    /// Runs it to its end.
+    /// Runs the command and waits for it to exit.
     #[track_caller]
     pub fn run(self) -> Output {
         self.spawn().finish()
     }
 
-    /// Runs it to its end, which must be exit code 0.
+    /// Like [`Self::run`], and asserts exit code 0.
     #[track_caller]
     pub fn ok(self) -> Output {
         self.run().exits(0)
     }
 
-    /// Starts it.
     #[track_caller]
     pub fn spawn(mut self) -> Running {
         self.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -92,7 +87,7 @@ impl Invocation {
     }
 }
 
-/// One stream of a command, read as it comes so that the command never blocks.
+/// A command's stdout or stderr, read on a thread so that the command never blocks on a full pipe.
 struct Capture {
     bytes: Arc<Mutex<Vec<u8>>>,
     reader: JoinHandle<()>,
@@ -119,7 +114,7 @@ impl Capture {
     }
 }
 
-/// A command that runs. It is killed when this is dropped.
+/// A running command. Dropping this kills the process.
 pub struct Running {
     words: String,
     child: Child,
@@ -142,33 +137,31 @@ impl Running {
         Self { words, child, stdout, stderr, lines_taken: 0 }
     }
 
-    /// Its PID.
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
 
-    /// Sends it a signal, such as `"INT"`.
+    /// Sends a signal by name, such as `"INT"`.
     #[track_caller]
     pub fn signal(&self, name: &str) {
         crate::signal(self.pid(), name);
     }
 
-    /// Whether it has yet to end.
     pub fn is_running(&self) -> bool {
         crate::is_alive(self.pid())
     }
 
-    /// Its stdout so far.
+    /// The stdout captured so far.
     pub fn stdout(&self) -> String {
         self.stdout.text()
     }
 
-    /// Its stderr so far.
+    /// The stderr captured so far.
     pub fn stderr(&self) -> String {
         self.stderr.text()
     }
 
-    /// Waits for the next whole line of its stdout.
+    /// Waits for the next complete line on stdout.
     #[track_caller]
     pub fn next_line(&mut self) -> String {
         let line = self.wait_for(&self.stdout, "another line", |text| {
@@ -178,13 +171,11 @@ impl Running {
         line
     }
 
-    /// Waits until its stdout holds `text`.
     #[track_caller]
     pub fn wait_for_stdout(&self, text: &str) {
         self.wait_for(&self.stdout, text, |all| all.find(text));
     }
 
-    /// Waits until its stderr holds `text`.
     #[track_caller]
     pub fn wait_for_stderr(&self, text: &str) {
         self.wait_for(&self.stderr, text, |all| all.find(text));
@@ -203,7 +194,8 @@ impl Running {
         found
     }
 
-    /// Waits until it has ended and its output is closed, as a shell's `$(…)` would.
+    /// Waits until the command has exited and its output pipes are closed, as a shell's `$(…)`
+    /// does.
     #[track_caller]
     pub fn finish(self) -> Output {
         let (output, is_over) = self.try_finish();
@@ -237,45 +229,41 @@ impl Drop for Running {
     }
 }
 
-/// What a command did. Its assertions give it back, so that they chain.
+/// The result of a finished command. Each assertion returns `self`, so they can be chained.
 #[derive(Debug)]
 pub struct Output {
     words: String,
-    /// Its exit code, unless a signal ended it.
+    /// `None` if a signal ended the command.
     pub code: Option<i32>,
-    /// The signal that ended it, if one did.
     pub signal: Option<i32>,
-    /// Its stdout.
     pub stdout: String,
-    /// Its stderr.
     pub stderr: String,
-    /// Its stdout, byte for byte.
     pub raw_stdout: Vec<u8>,
 }
 
 impl Output {
-    /// Asserts its exit code.
+    /// Asserts the exit code.
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert!(self.code == Some(code), "expected exit code {code}: {self}");
         self
     }
 
-    /// Asserts that its stdout holds `text`.
+    /// Asserts that stdout contains `text`.
     #[track_caller]
     pub fn prints(self, text: &str) -> Self {
         assert!(self.stdout.contains(text), "expected {text:?} on stdout: {self}");
         self
     }
 
-    /// Asserts that its stderr holds `text`.
+    /// Asserts that stderr contains `text`.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "expected {text:?} on stderr: {self}");
         self
     }
 
-    /// Asserts that neither stream holds `text`.
+    /// Asserts that neither stdout nor stderr contains `text`.
     #[track_caller]
     pub fn omits(self, text: &str) -> Self {
         let is_there = self.stdout.contains(text) || self.stderr.contains(text);
@@ -283,19 +271,19 @@ impl Output {
         self
     }
 
-    /// The lines of its stdout.
+    /// The lines of stdout.
     pub fn lines(&self) -> Vec<&str> {
         self.stdout.lines().collect()
     }
 
-    /// Its stdout, which must be one JSON value.
+    /// Parses stdout as one JSON value.
     #[track_caller]
     pub fn json(&self) -> Value {
         let Ok(value) = serde_json::from_str(&self.stdout) else { panic!("not JSON: {self}") };
         value
     }
 
-    /// Its stdout, which must be a JSON value on each line.
+    /// Parses each line of stdout as JSON.
     #[track_caller]
     pub fn json_lines(&self) -> Vec<Value> {
         let values = self.stdout.lines().map(serde_json::from_str).collect();

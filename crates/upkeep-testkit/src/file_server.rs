@@ -1,4 +1,4 @@
-//! An HTTP server that releases are downloaded from, and that can be made to fail.
+//! An HTTP file server for download tests, with injectable faults.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -10,7 +10,7 @@ use std::{
 
 use crate::{Request, sha256};
 
-/// What a [`FileServer`] does with one request, in place of a proper answer.
+/// How a [`FileServer`] answers one request in place of the normal response.
 #[derive(Clone, Debug)]
 pub enum Mishap {
     /// Answers with this status.
@@ -21,18 +21,18 @@ pub enum Mishap {
     Redirect(String),
     /// Closes the connection after this much of the body.
     Cut(usize),
-    /// Says nothing after this much of the body, until the client gives up.
+    /// Stops sending after this many bytes of the body, until the client disconnects.
     Stall(usize),
-    /// Sends all of the file, whichever part was asked for.
+    /// Sends the whole file, ignoring a `Range` header.
     IgnoreRange,
-    /// Sends the file without saying how long it is.
+    /// Omits `Content-Length`.
     NoLength,
-    /// Says that the file is this long.
+    /// Sends this `Content-Length`, whatever the file's size.
     Claim(u64),
 }
 
-/// A server on loopback, inside the test. It honours `Range`, and answers 404 for what it lacks.
-/// Named as a proxy, it answers for every host itself.
+/// A file server on loopback. It supports `Range`, and answers 404 for unknown paths. When used as
+/// a proxy, it answers for every host itself.
 pub struct FileServer {
     port: u16,
     state: Arc<Mutex<State>>,
@@ -47,7 +47,7 @@ struct State {
 }
 
 impl FileServer {
-    /// Starts one on any free port.
+    /// Listens on any free port.
     pub fn start() -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port");
         let port = listener.local_addr().expect("its address").port();
@@ -62,23 +62,22 @@ impl FileServer {
         Self { port, state }
     }
 
-    /// Serves `content` at a path that starts with `/`, and gives its URL.
+    /// Serves `content` at `path`, which starts with `/`, and returns its URL.
     pub fn put(&self, path: &str, content: impl AsRef<[u8]>) -> String {
         lock(&self.state).files.insert(path.into(), content.as_ref().into());
         self.url(path)
     }
 
-    /// The URL of a path that starts with `/`.
     pub fn url(&self, path: &str) -> String {
         format!("http://127.0.0.1:{}{path}", self.port)
     }
 
-    /// Has the next requests meet with these, one each.
+    /// Queues faults, one for each of the next requests.
     pub fn plan(&self, mishaps: impl IntoIterator<Item = Mishap>) {
         lock(&self.state).mishaps.extend(mishaps);
     }
 
-    /// The requests so far.
+    /// The requests received so far.
     pub fn requests(&self) -> Vec<Request> {
         lock(&self.state).requests.clone()
     }
@@ -87,7 +86,7 @@ impl FileServer {
 impl Drop for FileServer {
     fn drop(&mut self) {
         lock(&self.state).is_dropped = true;
-        // Wakes the thread that accepts, so that it closes the port.
+        // Wake the accepting thread, so that it closes the port.
         let _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port));
     }
 }
@@ -120,7 +119,7 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     }
 }
 
-/// The status, the headers and the body.
+/// Returns the status, the header lines and the body.
 fn answer(
     request: &Request,
     file: Option<Vec<u8>>,

@@ -1,4 +1,4 @@
-//! Just enough of an HTTP server for probes and webhooks.
+//! A minimal HTTP server that records requests, for testing probes and webhooks.
 
 use std::{
     collections::BTreeMap,
@@ -10,29 +10,26 @@ use std::{
 
 use serde_json::Value;
 
-/// A request that was received.
 #[derive(Debug, Clone)]
 pub struct Request {
-    /// Such as `GET`.
     pub method: String,
     /// The path, with its query.
     pub path: String,
     /// The headers, with their names in lower case.
     pub headers: BTreeMap<String, String>,
-    /// The body.
     pub body: String,
-    /// The status that a [`Server`] answered with, unless it hung.
+    /// The status that a [`Server`] answered with, or `None` if it was told to hang.
     pub answered: Option<u16>,
 }
 
 impl Request {
-    /// The body, which must be JSON.
+    /// Parses the body as JSON.
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.body).expect("a JSON body")
     }
 
-    /// `None` if the stream ends first, or is not HTTP.
+    /// Returns `None` if the stream ends before a complete HTTP request.
     pub(crate) fn read(stream: &mut impl Read) -> Option<Self> {
         let (mut received, mut buffer) = (Vec::new(), [0; 4096]);
         loop {
@@ -42,9 +39,12 @@ impl Request {
             let mut head = httparse::Request::new(&mut headers);
             let httparse::Status::Complete(end) = head.parse(&received).ok()? else { continue };
             let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-            let headers: BTreeMap<_, _> =
-                head.headers.iter().map(|it| (it.name.to_lowercase(), text(it.value))).collect();
-            let length = headers.get("content-length").map_or(Ok(0), |it| it.parse()).ok()?;
+            let headers: BTreeMap<_, _> = head
+                .headers
+                .iter()
+                .map(|header| (header.name.to_lowercase(), text(header.value)))
+                .collect();
+            let length = headers.get("content-length").map_or(Ok(0), |value| value.parse()).ok()?;
             if let Some(body) = received[end..].get(..length) {
                 let (method, path) = (head.method?.into(), head.path?.into());
                 return Some(Self { method, path, headers, body: text(body), answered: None });
@@ -53,7 +53,7 @@ impl Request {
     }
 }
 
-/// Answers with a status, or with none says nothing until the client gives up.
+/// Writes a response. With no `status`, hangs until the client disconnects.
 pub(crate) fn respond(stream: &mut (impl Read + Write), status: Option<u16>, body: &str) {
     let _ = match status {
         Some(status) => {
@@ -65,7 +65,7 @@ pub(crate) fn respond(stream: &mut (impl Read + Write), status: Option<u16>, bod
     };
 }
 
-/// A server on loopback, inside the test, that records what it is asked. It answers 200 at first.
+/// A server on loopback that records each request. It answers 200 until told otherwise.
 pub struct Server {
     port: u16,
     state: Arc<Mutex<State>>,
@@ -78,12 +78,11 @@ struct State {
 }
 
 impl Server {
-    /// Starts one on any free port.
+    /// Listens on any free port.
     pub fn start() -> Self {
         Self::on(0)
     }
 
-    /// Starts one on this port.
     pub fn on(port: u16) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).expect("a free port");
         let port = listener.local_addr().expect("its address").port();
@@ -99,12 +98,10 @@ impl Server {
         Self { port, state }
     }
 
-    /// Its port.
     pub fn port(&self) -> u16 {
         self.port
     }
 
-    /// The URL of a path that starts with `/`.
     pub fn url(&self, path: &str) -> String {
         format!("http://127.0.0.1:{}{path}", self.port)
     }
@@ -114,17 +111,16 @@ impl Server {
         lock(&self.state).status = Some(status);
     }
 
-    /// Reads requests from now on, and does not answer them.
+    /// Stops answering. Requests are still recorded.
     pub fn hang(&self) {
         lock(&self.state).status = None;
     }
 
-    /// The requests so far.
     pub fn requests(&self) -> Vec<Request> {
         lock(&self.state).requests.clone()
     }
 
-    /// Waits until there have been at least `count` requests, and gives them all.
+    /// Waits for at least `count` requests, and returns all of them.
     #[track_caller]
     pub fn wait_for_requests(&self, count: usize) -> Vec<Request> {
         let enough = || Some(self.requests()).filter(|requests| requests.len() >= count);
@@ -135,7 +131,7 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         lock(&self.state).is_dropped = true;
-        // Wakes the thread that accepts, so that it closes the port.
+        // Wake the accepting thread, so that it closes the port.
         let _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port));
     }
 }

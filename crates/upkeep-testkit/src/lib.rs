@@ -1,7 +1,7 @@
-//! What upkeep's end-to-end tests are written with.
+//! The harness for upkeep's end-to-end tests.
 //!
 //! A [`Sandbox`] is a project folder and an `UPKEEP_HOME` of its own, in which the real binary
-//! runs. Its `PATH` starts with `upkeep` and [`fixture`], a program that plays any service.
+//! runs. Its `PATH` starts with `upkeep` and [`fixture`], a scriptable test service.
 //!
 //! ```text
 //! let sandbox = project("[service.web]\nrun = 'exec fixture http'\nport = 'auto'");

@@ -1,4 +1,4 @@
-//! MCP clients that send exactly what a test says: [`Stdio`], and [`Http`].
+//! Minimal MCP clients that send exactly the bytes that a test gives them: [`Stdio`] and [`Http`].
 
 use std::{
     collections::BTreeMap,
@@ -12,32 +12,31 @@ use serde_json::{Value, json};
 
 use crate::{Invocation, PATIENCE, wait_for};
 
-/// The revision of the new era.
+/// The stateless MCP revision, which has no `initialize` handshake.
 pub const NEW: &str = "2026-07-28";
 
-/// A request of the old era.
+/// A JSON-RPC request for a stateful MCP revision.
 pub fn request(id: impl Into<Value>, method: &str, params: Value) -> Value {
     json!({ "jsonrpc": "2.0", "id": id.into(), "method": method, "params": params })
 }
 
-/// A call of a tool, in the old era.
+/// A `tools/call` request for a stateful MCP revision.
 pub fn tool(id: impl Into<Value>, name: &str, arguments: Value) -> Value {
     request(id, "tools/call", json!({ "name": name, "arguments": arguments }))
 }
 
-/// An `initialize` with these capabilities.
+/// An `initialize` request with these client capabilities.
 pub fn greeting(capabilities: Value) -> Value {
     let client = json!({ "name": "test", "version": "1" });
     let params = json!({ "protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": client });
     request(0, "initialize", params)
 }
 
-/// A notification.
 pub fn notification(method: &str, params: Value) -> Value {
     json!({ "jsonrpc": "2.0", "method": method, "params": params })
 }
 
-/// The same request, in the new era.
+/// Adds the metadata that the stateless revision requires on each request.
 pub fn modern(mut request: Value) -> Value {
     let meta = &mut request["params"]["_meta"];
     meta["io.modelcontextprotocol/protocolVersion"] = NEW.into();
@@ -45,7 +44,7 @@ pub fn modern(mut request: Value) -> Value {
     request
 }
 
-/// A client that runs its server. It reads only when it is told to, and kills the server when dropped.
+/// A client that spawns its server. It reads only on request, and kills the server when dropped.
 pub struct Stdio {
     child: Child,
     input: Option<UnixStream>,
@@ -53,7 +52,7 @@ pub struct Stdio {
 }
 
 impl Stdio {
-    /// Starts the server. Its stdio are sockets, as they are under Node.js.
+    /// Spawns the server with sockets as stdin and stdout, as Node.js does.
     pub fn new(server: Invocation) -> Self {
         let [(input, stdin), (output, stdout)] =
             [(); 2].map(|()| UnixStream::pair().expect("sockets"));
@@ -70,7 +69,7 @@ impl Stdio {
         }
     }
 
-    /// Goes through the old era's handshake.
+    /// Performs the `initialize` handshake.
     #[track_caller]
     pub fn greeted(mut self, capabilities: Value) -> Self {
         self.ok(greeting(capabilities));
@@ -83,14 +82,13 @@ impl Stdio {
         self.child.id()
     }
 
-    /// Sends a line.
     #[track_caller]
     pub fn send(&mut self, line: impl ToString) {
         let mut input = self.input.as_ref().expect("an open stdin");
         input.write_all((line.to_string() + "\n").as_bytes()).expect("a server that reads");
     }
 
-    /// The next line.
+    /// Reads the next line from the server.
     #[track_caller]
     pub fn line(&mut self) -> String {
         let mut line = String::new();
@@ -101,13 +99,13 @@ impl Stdio {
         line
     }
 
-    /// The next message.
+    /// Reads the next line as JSON.
     #[track_caller]
     pub fn receive(&mut self) -> Value {
         serde_json::from_str(&self.line()).expect("nothing but JSON on stdout")
     }
 
-    /// Sends a request, and gives the next message, which must be its answer.
+    /// Sends a request, and returns the next message, which must be its response.
     #[track_caller]
     pub fn call(&mut self, request: Value) -> Value {
         self.send(&request);
@@ -116,13 +114,13 @@ impl Stdio {
         answer
     }
 
-    /// The result of a request that must succeed.
+    /// Sends a request that must succeed, and returns its result.
     #[track_caller]
     pub fn ok(&mut self, request: Value) -> Value {
         result(self.call(request))
     }
 
-    /// Closes the server's stdin, and gives its exit code.
+    /// Closes the server's stdin, and returns its exit code.
     #[track_caller]
     pub fn close(&mut self) -> Option<i32> {
         self.input = None;
@@ -136,14 +134,14 @@ impl Drop for Stdio {
     }
 }
 
-/// The result in an answer, which must have one.
+/// Takes the `result` out of a response, which must have one.
 #[track_caller]
 pub fn result(mut answer: Value) -> Value {
     assert!(answer["result"].is_object(), "{answer}");
     answer["result"].take()
 }
 
-/// A client of one URL. Each request has its own connection.
+/// A client for one URL. Each request uses a new connection.
 #[derive(Clone)]
 pub struct Http {
     address: String,
@@ -152,7 +150,6 @@ pub struct Http {
 }
 
 impl Http {
-    /// A client with the usual headers.
     pub fn new(url: &str, token: &str) -> Self {
         let (address, path) = url.trim_start_matches("http://").split_once('/').expect("a path");
         Self { address: address.into(), path: format!("/{path}"), headers: BTreeMap::new() }
@@ -162,7 +159,7 @@ impl Http {
             .with("accept", "application/json, text/event-stream")
     }
 
-    /// The same client with a header. An empty one is not sent.
+    /// A copy of this client with a header set. An empty value removes the header.
     #[must_use]
     pub fn with(&self, name: &str, value: &str) -> Self {
         let mut client = self.clone();
@@ -170,7 +167,7 @@ impl Http {
         client
     }
 
-    /// The same client in a new session.
+    /// A copy of this client that has performed the `initialize` handshake in a new session.
     #[track_caller]
     #[must_use]
     pub fn greeted(&self, capabilities: Value) -> Self {
@@ -184,7 +181,8 @@ impl Http {
     #[track_caller]
     pub fn start(&self, method: &str, body: &str) -> TcpStream {
         let mut headers = self.headers.clone();
-        // What mirrors a request of the new era, unless the test has set it.
+        // The stateless revision repeats parts of the body in headers. Add those that the test has
+        // not set.
         let request: Value =
             serde_json::from_str(if body.contains(NEW) { body } else { "" }).unwrap_or_default();
         let revision = &request["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"];
@@ -199,42 +197,40 @@ impl Http {
         let head: String = lines.map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         let mut stream = TcpStream::connect(&self.address).expect("a listener");
         stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
-        // In this version a body ends with the connection, and has no chunks.
+        // With HTTP/1.0 the response body is not chunked, and ends when the connection closes.
         let text = format!("{method} {} HTTP/1.0\r\n{head}\r\n{body}", self.path);
         stream.write_all(text.as_bytes()).expect("a server that reads");
         stream
     }
 
-    /// Sends a request, and waits for the head of the response.
+    /// Sends a request, and waits for the response's status and headers.
     #[track_caller]
     pub fn send(&self, method: &str, body: &str) -> Response {
         Response::read(self.start(method, body))
     }
 
-    /// The same for a POST.
     #[track_caller]
     pub fn post(&self, body: impl ToString) -> Response {
         self.send("POST", &body.to_string())
     }
 
-    /// The result of a request that must succeed.
+    /// Sends a request that must succeed, and returns its result.
     #[track_caller]
     pub fn ok(&self, request: Value) -> Value {
         result(self.post(request).receive())
     }
 }
 
-/// A response whose body is yet to be read. Dropping it hangs up.
+/// A response whose body has not been read yet. Dropping it closes the connection.
 pub struct Response {
-    /// Its status.
     pub status: u16,
-    /// Its headers, with their names in lower case.
+    /// Header names are in lower case.
     pub headers: BTreeMap<String, String>,
     body: BufReader<TcpStream>,
 }
 
 impl Response {
-    /// Waits for the head.
+    /// Reads the status line and headers.
     #[track_caller]
     pub fn read(stream: TcpStream) -> Self {
         let mut body = BufReader::new(stream);
@@ -246,16 +242,16 @@ impl Response {
         Self { status: status.expect("a status"), headers, body }
     }
 
-    /// The next message of the body or of its stream of events, if there is one.
+    /// The next JSON message in the body, which may be plain JSON or server-sent events.
     #[track_caller]
     pub fn line(&mut self) -> Option<String> {
         let lines = self.body.by_ref().lines().map(|line| line.expect("a message in time"));
         lines
             .map(|line| line.trim_start_matches("data: ").to_owned())
-            .find(|it| it.starts_with(['{', '[']))
+            .find(|line| line.starts_with(['{', '[']))
     }
 
-    /// The next message.
+    /// Like [`Self::line`], parsed.
     #[track_caller]
     pub fn receive(&mut self) -> Value {
         serde_json::from_str(&self.line().expect("a message")).expect("JSON")
@@ -265,21 +261,21 @@ impl Response {
     #[track_caller]
     pub fn event(&mut self) -> Option<BTreeMap<String, String>> {
         let lines = self.body.by_ref().lines().map(|line| line.expect("an event in time"));
-        // Comments keep a quiet stream from timing out.
+        // Keep-alive comments would reset the read timeout forever, so check the total time too.
         let began = std::time::Instant::now();
         let lines = lines.inspect(|_| assert!(began.elapsed() < PATIENCE, "no event in time"));
         let lines = lines.skip_while(|line| line.is_empty() || line.starts_with(':'));
-        let field = |line: String| line.split_once(": ").map(|(a, b)| (a.into(), b.into()));
-        Some(lines.map_while(field).collect::<BTreeMap<_, _>>()).filter(|it| !it.is_empty())
+        let field =
+            |line: String| line.split_once(": ").map(|(name, value)| (name.into(), value.into()));
+        Some(lines.map_while(field).collect::<BTreeMap<_, _>>()).filter(|fields| !fields.is_empty())
     }
 
-    /// The whole body.
     #[track_caller]
     pub fn text(self) -> String {
         std::io::read_to_string(self.body).expect("a body in time")
     }
 
-    /// Its status, and the code of its error.
+    /// The HTTP status and the JSON-RPC error code.
     #[track_caller]
     pub fn refusal(mut self) -> (u16, i64) {
         (self.status, self.receive()["error"]["code"].as_i64().unwrap_or_default())

@@ -1,4 +1,4 @@
-//! What upkeep says of a sandbox's project, and waiting for it to say something.
+//! Reads a sandbox's status, events and logs through the CLI, and waits for them to change.
 
 use serde_json::Value;
 
@@ -23,31 +23,28 @@ impl Sandbox {
         self.node(name)["state"].as_str().expect("a state").into()
     }
 
-    /// An instance's main process, which it must have.
+    /// The PID of an instance's main process. Panics if there is none.
     #[track_caller]
     pub fn pid(&self, name: &str) -> u32 {
         number(&self.node(name), "pid")
     }
 
-    /// An instance's keeper, which it must have.
     #[track_caller]
     pub fn keeper_pid(&self, name: &str) -> u32 {
         number(&self.node(name), "keeper_pid")
     }
 
-    /// An instance's port, which it must have.
     #[track_caller]
     pub fn port_of(&self, name: &str) -> u16 {
         number(&self.node(name), "port")
     }
 
-    /// The daemon, which must be running.
     #[track_caller]
     pub fn daemon_pid(&self) -> u32 {
         number(&self.json("daemon status"), "pid")
     }
 
-    /// The project's events so far. There are none before it has been started.
+    /// The project's events so far. Empty if the project has never been started.
     pub fn events(&self) -> Vec<Event> {
         let output = self.run("monitor --json");
         output.stdout.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
@@ -55,7 +52,10 @@ impl Sandbox {
 
     /// An instance's events of one kind.
     pub fn events_of(&self, name: &str, kind: &str) -> Vec<Event> {
-        self.events().into_iter().filter(|it| is_about(it, name) && it.kind == kind).collect()
+        self.events()
+            .into_iter()
+            .filter(|event| is_about(event, name) && event.kind == kind)
+            .collect()
     }
 
     /// The kinds of an instance's `service-` events, in order and without that prefix.
@@ -71,25 +71,26 @@ impl Sandbox {
         alarms.map(|event| format!("{} {}", name(&event), event.kind)).collect()
     }
 
-    /// All that a node has written to stdout.
+    /// Everything that a node has written to stdout.
     #[track_caller]
     pub fn log(&self, name: &str) -> String {
         self.ok(&format!("logs --raw {name}")).stdout
     }
 
-    /// Waits until an instance's entry in `status --json` is as wanted, and gives it.
+    /// Waits until an instance's entry in `status --json` satisfies a predicate, and returns the
+    /// entry.
     #[track_caller]
     pub fn wait_for_node(&self, name: &str, what: &str, is_it: impl Fn(&Value) -> bool) -> Value {
         wait_for(&format!("{name} to be {what}"), || self.try_node(name).filter(&is_it))
     }
 
-    /// Waits until an instance is in a state, and gives its entry.
+    /// Waits until an instance is in `state`, and returns its entry in `status --json`.
     #[track_caller]
     pub fn wait_for_state(&self, name: &str, state: &str) -> Value {
         self.wait_for_node(name, state, |node| node["state"] == state)
     }
 
-    /// Waits until an instance is running with another process than `old`, and gives that.
+    /// Waits until an instance is running with a PID other than `old`, and returns the new PID.
     #[track_caller]
     pub fn wait_for_successor(&self, name: &str, old: u32) -> u32 {
         let is_new = |node: &Value| node["state"] == "running" && node["pid"] != old;
@@ -102,7 +103,7 @@ impl Sandbox {
         self.wait_for_events(name, kind, 1).swap_remove(0)
     }
 
-    /// Waits until an instance has at least `count` events of a kind, and gives them all.
+    /// Waits until an instance has at least `count` events of a kind, and returns all of them.
     #[track_caller]
     pub fn wait_for_events(&self, name: &str, kind: &str, count: usize) -> Vec<Event> {
         wait_for(&format!("{count} {kind} of {name}"), || {
@@ -110,7 +111,7 @@ impl Sandbox {
         })
     }
 
-    /// Waits until a node has written `text` to stdout, and gives all that it has written.
+    /// Waits until a node's stdout contains `text`, and returns all of its stdout.
     #[track_caller]
     pub fn wait_for_log(&self, name: &str, text: &str) -> String {
         wait_for(&format!("{name} to print {text:?}"), || {
@@ -124,7 +125,7 @@ impl Sandbox {
         wait_until(&format!("the file {file}"), || self.path(file).exists());
     }
 
-    /// Waits until a file has at least `count` whole lines, and gives them all.
+    /// Waits until a file has at least `count` complete lines, and returns all of them.
     #[track_caller]
     pub fn wait_for_lines(&self, file: &str, count: usize) -> Vec<String> {
         wait_for(&format!("{count} lines in {file}"), || {
@@ -134,7 +135,7 @@ impl Sandbox {
         })
     }
 
-    /// Waits until a file has at least `count` PIDs, one a line, and gives them all.
+    /// Like [`Self::wait_for_lines`], for a file with one PID on each line.
     #[track_caller]
     pub fn wait_for_pids(&self, file: &str, count: usize) -> Vec<u32> {
         self.wait_for_lines(file, count).iter().map(|line| line.parse().expect("a PID")).collect()

@@ -1,15 +1,15 @@
-//! Ports that no other test has, in this process or in another.
+//! Reserves TCP ports so that concurrent tests, even in other processes, never share one.
 
 use std::{
     net::{Ipv4Addr, UdpSocket},
     ops::Range,
 };
 
-/// Below upkeep's automatic ports, and those that the OS gives to outgoing connections.
+/// Below upkeep's automatic ports and the OS's ephemeral ports.
 const RANGE: Range<u16> = 10_000..19_000;
 
-/// Finds `count` free TCP ports in a row. Tests agree that whoever has bound a UDP port owns the
-/// TCP port of that number, so the sockets are the reservation.
+/// Finds `count` consecutive free TCP ports. By convention, a test that has bound a UDP port owns
+/// the TCP port with the same number, so the returned sockets are the reservation.
 pub(crate) fn reserve(count: u16) -> (u16, Vec<UdpSocket>) {
     let claim = |port| {
         UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok().filter(|_| upkeep_os::port::is_free(port))

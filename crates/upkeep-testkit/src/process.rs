@@ -1,10 +1,10 @@
-//! Processes, as seen from outside upkeep.
+//! Inspects and signals processes directly, without going through upkeep.
 
 use upkeep_os::{process::Snapshot, signal::Signal};
 
 use crate::Sandbox;
 
-/// Whether a process runs. A zombie does not.
+/// Whether a process exists and is not a zombie.
 pub fn is_alive(pid: u32) -> bool {
     Snapshot::of(pid).is_some_and(|process| process.alive)
 }
@@ -24,15 +24,16 @@ pub fn kill(pid: u32) {
 }
 
 impl Sandbox {
-    /// Kills the daemon so that none replaces it and no alarm is raised.
+    /// Kills the daemon without triggering the watchdog or a `daemon-crashed` alarm.
     #[track_caller]
     pub fn kill_daemon_for_good(&self) {
         self.kill_for_good(self.daemon_pid());
     }
 
-    /// The same for a daemon whose PID is known, and which may be frozen already.
+    /// Like [`Self::kill_daemon_for_good`], for a daemon with a known PID that may already be
+    /// stopped.
     ///
-    /// This is a `daemon stop` that has to kill, without its five seconds of grace.
+    /// The effect is that of a `daemon stop` that has to kill, without the five-second wait.
     #[track_caller]
     pub fn kill_for_good(&self, daemon: u32) {
         signal(daemon, "STOP");
@@ -46,7 +47,6 @@ impl Sandbox {
     }
 }
 
-/// Whether the tests run as root.
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }

@@ -1,4 +1,4 @@
-//! A project and a home for one test.
+//! An isolated project folder and `UPKEEP_HOME` for one test.
 
 use std::{
     env,
@@ -23,7 +23,8 @@ use crate::{Invocation, Output, Running, cleanup, fixture, ports};
 /// The user and group `nobody`.
 const NOBODY: u32 = 65_534;
 
-/// A project called `app`, and an `UPKEEP_HOME`. Dropping it ends all that was started in it.
+/// A project called `app`, with its own `UPKEEP_HOME`. Dropping the sandbox ends every process that
+/// was started in it.
 pub struct Sandbox {
     root: PathBuf,
     dir: PathBuf,
@@ -35,12 +36,13 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// An empty project folder, and a home that does not exist yet. `upkeep` is the binary.
+    /// Creates an empty project folder. The home does not exist yet. `upkeep` is the binary's path.
     pub fn new(upkeep: impl AsRef<Path>) -> Self {
         Self::with_paths(upkeep, "app", "state")
     }
 
-    /// The same, with the project and the home at these paths below the [root](Self::root).
+    /// Like [`Self::new`], with the project and the home at these paths under the
+    /// [root](Self::root).
     pub fn with_paths(
         upkeep: impl AsRef<Path>,
         dir: impl AsRef<Path>,
@@ -49,7 +51,7 @@ impl Sandbox {
         let temporary = TempDir::with_prefix("upkeep-e2e-").expect("a temporary folder");
         let root = temporary.path().canonicalize().expect("its real path");
         let (bin, dir, home) = (root.join("bin"), root.join(dir), root.join(home));
-        // A node with a `user` has to reach its folder.
+        // Nodes that run as another user must be able to reach the project's folder.
         fs::set_permissions(&root, Permissions::from_mode(0o755)).expect("a mode");
         fs::create_dir_all(&dir).and_then(|()| fs::create_dir(&bin)).expect("folders");
         symlink(upkeep, bin.join("upkeep")).expect("a link to upkeep");
@@ -59,16 +61,17 @@ impl Sandbox {
         Self { root, dir, home, user: None, ports, expects_leftovers, _temporary: temporary }
     }
 
-    /// As [`Self::new`], but its commands never run as root, whom no permission stops.
+    /// Like [`Self::new`], but commands never run as root, so file permissions apply to them.
     pub fn unprivileged(upkeep: impl AsRef<Path>) -> Self {
         let mut sandbox = Self::new(upkeep);
         if crate::is_root() {
-            // Where the programs were built may be closed to other users.
+            // The target folder may not be readable by other users, so replace the symlinks.
             for link in ["upkeep", fixture::NAME].map(|name| sandbox.root.join("bin").join(name)) {
                 let built = fs::read_link(&link).expect("a link");
                 fs::remove_file(&link).expect("a link to remove");
                 if fs::hard_link(&built, &link).is_err() {
-                    // A file that this process writes could be held open by another test's fork.
+                    // Copy in a child process. Another test's fork could inherit our write
+                    // descriptor, and exec would then fail with ETXTBSY.
                     sandbox.program("cp").args([built, link]).ok();
                 }
             }
@@ -80,7 +83,7 @@ impl Sandbox {
         sandbox
     }
 
-    /// The folder that holds everything. It is `HOME` for commands, and its `bin` starts `PATH`.
+    /// The sandbox's top folder. Commands get it as `HOME`, and its `bin` comes first in `PATH`.
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -95,7 +98,7 @@ impl Sandbox {
         &self.home
     }
 
-    /// The path of a file of the project.
+    /// The path of a file in the project's folder.
     pub fn path(&self, file: impl AsRef<Path>) -> PathBuf {
         self.dir.join(file)
     }
@@ -105,25 +108,24 @@ impl Sandbox {
         self.write("upkeep.toml", text);
     }
 
-    /// Writes a file of the project in one step, making the folders that it needs.
+    /// Writes a file in the project's folder atomically, creating parent folders.
     pub fn write(&self, file: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         let (path, draft) = (self.path(file), self.root.join(format!("{}", fastrand::u64(..))));
         path.parent().map_or(Ok(()), fs::create_dir_all).expect("the file's folder");
         fs::write(&draft, content).and_then(|()| fs::rename(draft, path)).expect("a written file");
     }
 
-    /// Makes an empty file, such as one that a fixture awaits.
+    /// Creates an empty file, such as one that a fixture's `await` step waits for.
     pub fn touch(&self, file: &str) {
         self.write(file, "");
     }
 
-    /// Removes a file of the project.
     #[track_caller]
     pub fn remove(&self, file: &str) {
         fs::remove_file(self.path(file)).expect("a file to remove");
     }
 
-    /// A file's text, which is empty if there is no such file.
+    /// Reads a file in the project's folder. A missing file reads as empty.
     #[track_caller]
     pub fn read(&self, file: impl AsRef<Path>) -> String {
         match fs::read_to_string(self.path(file)) {
@@ -132,19 +134,19 @@ impl Sandbox {
         }
     }
 
-    /// A free TCP port that no other test gets while this sandbox lasts.
+    /// Reserves a free TCP port for the lifetime of the sandbox.
     pub fn port(&self) -> u16 {
         self.ports(1)
     }
 
-    /// The first of `count` such ports in a row.
+    /// Reserves `count` consecutive ports, and returns the first.
     pub fn ports(&self, count: u16) -> u16 {
         let (first, reservation) = ports::reserve(count);
         self.ports.lock().expect("no panic").extend(reservation);
         first
     }
 
-    /// Any program, with this sandbox's folder and nothing of the caller's environment but `PATH`.
+    /// A command that runs in the project's folder, with a clean environment except for `PATH`.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Invocation {
         let inherited = env::var_os("PATH").unwrap_or_default();
         let path = [self.root.join("bin")].into_iter().chain(env::split_paths(&inherited));
@@ -159,7 +161,8 @@ impl Sandbox {
         Invocation::new(command)
     }
 
-    /// `upkeep` with these words, split at spaces. [`Invocation::arg`] adds one that has spaces.
+    /// An `upkeep` command with `words` split at spaces. Use [`Invocation::arg`] for an argument
+    /// that contains spaces.
     pub fn upkeep(&self, words: &str) -> Invocation {
         self.program(self.root.join("bin/upkeep")).args(words.split_whitespace())
     }
@@ -169,7 +172,7 @@ impl Sandbox {
         self.program("/bin/sh").args(["-c", script])
     }
 
-    /// Runs `upkeep` to its end, whatever that is.
+    /// Runs `upkeep`, with any exit code.
     #[track_caller]
     pub fn run(&self, words: &str) -> Output {
         self.upkeep(words).run()

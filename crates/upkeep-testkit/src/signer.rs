@@ -1,4 +1,4 @@
-//! Hashes and minisign signatures of releases.
+//! SHA-256 hashes and minisign signatures for test releases.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::{
@@ -18,18 +18,18 @@ pub struct Signer {
 }
 
 impl Signer {
-    /// The pair that this number stands for.
+    /// Derives a key pair from `seed`, deterministically.
     pub fn new(seed: u8) -> Self {
         let keys = Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).expect("a seed of 32 bytes");
         Self { id: [seed; 8], keys }
     }
 
-    /// The value for `public_key`.
+    /// The value for a release's `public_key` setting.
     pub fn public_key(&self) -> String {
         STANDARD.encode([b"Ed", &self.id[..], self.keys.public_key().as_ref()].concat())
     }
 
-    /// The content of the `.minisig` for a file.
+    /// Returns the content of the `.minisig` file.
     pub fn sign(&self, file: &[u8]) -> String {
         let comment = "signed in a test";
         let of_file = self.keys.sign(blake2b_simd::blake2b(file).as_bytes());

@@ -1,4 +1,4 @@
-//! Running a command on a terminal, and seeing what a person would.
+//! Runs a command on a pseudo-terminal, and renders the screen that a person would see.
 
 use std::{fs::File, io, num::NonZeroU16};
 
@@ -14,13 +14,13 @@ const ROWS: NonZeroU16 = NonZeroU16::new(24).expect("not 0");
 const COLUMNS: NonZeroU16 = NonZeroU16::new(80).expect("not 0");
 
 impl Invocation {
-    /// Starts it on a terminal of 80 by 24. All that it writes there counts as stdout.
+    /// Starts the command on an 80×24 terminal. All of its output is captured as stdout.
     #[track_caller]
     pub fn spawn_on_terminal(self) -> Running {
         self.spawn_with_keyboard().0
     }
 
-    /// As [`Self::spawn_on_terminal`], and also gives a file in which to type.
+    /// Like [`Self::spawn_on_terminal`], and also returns a file for sending keystrokes.
     #[track_caller]
     pub fn spawn_with_keyboard(self) -> (Running, File) {
         let (ours, theirs) = open().expect("a terminal");
@@ -36,13 +36,13 @@ impl Invocation {
 }
 
 impl Running {
-    /// What its terminal shows now.
+    /// The text on the terminal's screen right now.
     pub fn screen(&self) -> String {
         screen(&self.stdout())
     }
 }
 
-/// Gives a new size to the terminal of a keyboard from [`Invocation::spawn_with_keyboard`].
+/// Resizes the terminal. `keyboard` comes from [`Invocation::spawn_with_keyboard`].
 #[track_caller]
 pub fn resize(keyboard: &File, columns: u16, rows: u16) {
     let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
@@ -50,7 +50,7 @@ pub fn resize(keyboard: &File, columns: u16, rows: u16) {
 }
 
 impl Output {
-    /// What it left on its terminal.
+    /// The text on the terminal's screen when the command exited.
     pub fn screen(&self) -> String {
         screen(&self.stdout)
     }

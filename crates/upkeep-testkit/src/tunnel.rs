@@ -1,4 +1,5 @@
-//! Either end of a tunnel, saying exactly what a test says: a [`FakeHub`], and [`Wire::dial`].
+//! Fake ends of a tunnel that send exactly the frames that a test gives them: [`FakeHub`] for
+//! testing a device, and [`Wire::dial`] for testing a hub.
 
 use std::{
     collections::BTreeMap,
@@ -16,21 +17,21 @@ use tungstenite::{
 
 use crate::{PATIENCE, wait_for};
 
-/// Where a hub takes devices.
+/// The path of a hub's WebSocket endpoint.
 pub const PATH: &str = "/api/v1/stdio-tunnel/ws";
 
-/// A listener on loopback, which takes a device only when it is told to.
+/// A listener on loopback that accepts a device only when the test asks.
 pub struct FakeHub(TcpListener);
 
 impl FakeHub {
-    /// One on any free port.
+    /// Listens on any free port.
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
         listener.set_nonblocking(true).expect("a listener");
         Self(listener)
     }
 
-    /// What to log in to.
+    /// The URL to pass to `tunnel login`.
     pub fn url(&self) -> String {
         format!("http://{}", self.0.local_addr().expect("an address"))
     }
@@ -76,15 +77,16 @@ fn prepared(stream: TcpStream) -> TcpStream {
     stream
 }
 
-/// One end of a link. It reads only when it is told to, and dropping it cuts the link.
+/// One end of a tunnel's WebSocket. It reads only on request, and dropping it closes the
+/// connection.
 pub struct Wire {
     socket: WebSocket<TcpStream>,
-    /// Those that the device sent, if this is the hub's end.
+    /// The request headers that the device sent. Empty on the device's end.
     pub headers: BTreeMap<String, String>,
 }
 
 impl Wire {
-    /// Opens a link as a device. The error is the HTTP status.
+    /// Connects to a hub as a device. The error is the HTTP status of a refusal.
     #[track_caller]
     pub fn dial(url: &str, token: &str, device: &str) -> Result<Self, u16> {
         let address = url.trim_start_matches("http://");
@@ -107,10 +109,11 @@ impl Wire {
         self.socket.send(Message::text(text.to_string())).expect("a link");
     }
 
-    /// Sends only the head of a text message of this length.
+    /// Sends only the WebSocket header of a text message with this length.
     #[track_caller]
     pub fn announce(&mut self, length: u64) {
-        // The last four bytes are a device's mask, or the start of a hub's text.
+        // The last four bytes are the masking key from a device, or the start of the payload from a
+        // hub.
         let mask = if self.headers.is_empty() { 0x80 } else { 0 };
         let head = [&[0x81, mask | 127][..], &length.to_be_bytes(), &[0; 4]].concat();
         self.socket.get_mut().write_all(&head).expect("a link");
@@ -123,7 +126,7 @@ impl Wire {
         self.send(format!(r#"{{"type":"mcp_frame","server_id":{server},"frame":{message}}}"#));
     }
 
-    /// The next frame that is not a ping, as it was written.
+    /// The text of the next frame. Pings are answered and skipped.
     #[track_caller]
     pub fn text(&mut self) -> String {
         loop {
@@ -137,13 +140,13 @@ impl Wire {
         }
     }
 
-    /// The same, parsed.
+    /// Like [`Self::text`], parsed.
     #[track_caller]
     pub fn receive(&mut self) -> Value {
         serde_json::from_str(&self.text()).expect("JSON")
     }
 
-    /// The same, which must be of this type or have this code.
+    /// Receives a frame, and asserts that its `type` or `code` is `kind`.
     #[track_caller]
     pub fn expect(&mut self, kind: &str) -> Value {
         let frame = self.receive();
@@ -151,14 +154,14 @@ impl Wire {
         frame
     }
 
-    /// Asserts that the other end has read all that was sent, and has had nothing to say to it.
+    /// Sends a ping and expects the pong next, which shows that the peer has processed all earlier
+    /// frames without replying.
     #[track_caller]
     pub fn sync(&mut self) {
         self.send(json!({ "type": "ping" }));
         self.expect("pong");
     }
 
-    /// Closes the link with this code and reason.
     #[track_caller]
     pub fn close(mut self, code: u16, reason: &str) {
         self.socket
@@ -167,13 +170,14 @@ impl Wire {
         while self.socket.read().is_ok() {}
     }
 
-    /// Reads until the other end has closed it, and gives the code and reason, if there were any.
+    /// Reads until the peer closes the connection, and returns the close code and reason, if it
+    /// sent any.
     #[track_caller]
     pub fn closure(mut self) -> Option<(u16, String)> {
         loop {
             match self.socket.read() {
                 Ok(Message::Close(frame)) => {
-                    return frame.map(|it| (it.code.into(), it.reason.to_string()));
+                    return frame.map(|frame| (frame.code.into(), frame.reason.to_string()));
                 }
                 Ok(_) => {}
                 Err(Error::Io(cause)) if cause.kind() == ErrorKind::WouldBlock => {

@@ -1,23 +1,23 @@
-//! Waiting for a condition.
+//! Polls for a condition, with a timeout.
 
 use std::{
     thread,
     time::{Duration, Instant},
 };
 
-/// How long anything may take. It is only used up by a test that fails, so it is generous.
+/// The timeout of every wait. Only a failing test reaches it, so it is generous.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
-/// Waits until `look` finds something. `what` ends the sentence "gave up waiting for".
+/// Polls `look` until it returns a value. On timeout, panics with "gave up waiting for `what`".
 #[track_caller]
 pub fn wait_for<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
     let Some(found) = poll(PATIENCE, look) else { panic!("gave up waiting for {what}") };
     found
 }
 
-/// Waits until `holds` does.
+/// Like [`wait_for`], for a boolean condition.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));

@@ -1,7 +1,9 @@
-//! upkeep and its peers on the same work, in one run. `docs/reference/performance.md` has the method.
+//! The `bench` lane: measures upkeep and other supervisors on the same work, in one run.
+//! `docs/reference/performance.md` has the method.
 //!
-//! `peers` sets each supervisor up as its own manual would, `trials` measures one of them, and
-//! `table` compares. One runs at a time, and they take turns within each round.
+//! `peers` configures each supervisor as its own manual suggests, `trials` takes the measurements,
+//! and `table` compares them. Only one supervisor runs at a time, and they take turns in each
+//! round.
 
 mod peers;
 mod table;

@@ -1,4 +1,5 @@
-//! How each supervisor is set up, started, asked and stopped. All of them capture the output.
+//! How the benchmark configures, starts, queries and stops each supervisor. All of them log the
+//! services' output.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -24,13 +25,13 @@ pub enum Peer {
     Floor,
 }
 
-/// The programs, wherever they were fetched to.
+/// The `PATH` that finds each supervisor, and the workload program.
 pub struct Tools {
     path: String,
     workload: PathBuf,
 }
 
-/// What is to be supervised.
+/// The services to supervise, and how many lines each prints.
 #[derive(Clone, Copy, Default)]
 pub struct Work {
     pub services: usize,
@@ -38,7 +39,7 @@ pub struct Work {
     pub has_times: bool,
 }
 
-/// One supervisor, set up in a folder of its own.
+/// One supervisor, configured in its own folder.
 pub struct Site<'a> {
     pub folder: PathBuf,
     peer: Peer,
@@ -52,11 +53,12 @@ impl Tools {
         let mut path = String::new();
         for peer in peers {
             let folder = match peer {
-                // A copy shares no page with an upkeep that runs elsewhere.
+                // Use a copy, so that it shares no memory pages with another upkeep on this
+                // machine.
                 Peer::Upkeep => {
                     fs::copy(upkeep, scratch.join("upkeep")).map(|_| scratch.clone())?
                 }
-                // It cannot be unpacked elsewhere, since its programs name each other by full paths.
+                // s6 must be installed, because its programs call each other by absolute path.
                 Peer::S6 => {
                     ensure!(Path::new("/usr/bin/s6-svscan").exists(), "install Debian's `s6`");
                     continue;
@@ -102,8 +104,9 @@ impl<'a> Site<'a> {
         let write = |file: &str, text: String| Ok(fs::write(self.folder.join(file), text)?);
         match self.peer {
             Peer::Upkeep => {
-                let service =
-                    |n| format!("[service.w{n}]\nrun = [{workload:?}]\nlog.max_size = '1GiB'\n");
+                let service = |number| {
+                    format!("[service.w{number}]\nrun = [{workload:?}]\nlog.max_size = '1GiB'\n")
+                };
                 write("upkeep.toml", (0..services).map(service).collect())
             }
             Peer::S6 => self.make_folders(if has_times {
@@ -126,9 +129,9 @@ impl<'a> Site<'a> {
                 ),
             ),
             Peer::Pm2 => {
-                let app = |n| {
-                    json!({"name": format!("w{n}"), "script": workload, "interpreter": "none",
-                           "out_file": self.folder.join(format!("logs/w{n}"))})
+                let app = |number| {
+                    json!({"name": format!("w{number}"), "script": workload, "interpreter": "none",
+                           "out_file": self.folder.join(format!("logs/w{number}"))})
                 };
                 write(
                     "ecosystem.json",
@@ -139,7 +142,7 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// The layout that s6 and runit share.
+    /// Writes the service directories that both s6 and runit use.
     fn make_folders(&self, logger: &str) -> Result<()> {
         for n in 0..self.work.services {
             let service = self.folder.join(format!("services/w{n}"));
@@ -158,7 +161,7 @@ impl<'a> Site<'a> {
         Ok(())
     }
 
-    /// Returns at once.
+    /// Starts the supervisor without waiting for it.
     pub fn start(&self) -> Result<std::process::Child> {
         let workload = self.tools.workload.display();
         let script = match self.peer {
@@ -175,7 +178,8 @@ impl<'a> Site<'a> {
         Ok(self.shell(&script).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?)
     }
 
-    /// Asks for all services to be stopped, and returns at once. `leader` is what `start` began.
+    /// Asks the supervisor to stop all services, without waiting. `leader` is the process that
+    /// `start` spawned.
     pub fn stop(&self, leader: u32) -> Result<Option<std::process::Child>> {
         let signal = |signal| {
             Snapshot::of(leader).context("it has ended")?.signal(signal).context("cannot signal it")
@@ -191,7 +195,8 @@ impl<'a> Site<'a> {
         Ok(Some(self.shell(script).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
     }
 
-    /// The command that lists every service. The shell's own start is part of each figure.
+    /// The command that lists every service. The time to start the shell is part of every peer's
+    /// figure.
     pub fn status(&self) -> Command {
         self.shell(match self.peer {
             Peer::Upkeep => "exec upkeep status",
@@ -206,11 +211,13 @@ impl<'a> Site<'a> {
     /// The files that hold the first service's output, oldest first.
     pub fn log_files(&self) -> Vec<PathBuf> {
         let (place, is_log): (_, fn(&str) -> bool) = match self.peer {
-            Peer::Upkeep => ("home/runs/site/nodes/w0/log", |it| {
-                it.starts_with("stdout") && it.ends_with(".log")
+            Peer::Upkeep => ("home/runs/site/nodes/w0/log", |name| {
+                name.starts_with("stdout") && name.ends_with(".log")
             }),
-            Peer::S6 | Peer::Runit => ("logs/w0", |it| it.starts_with('@') || it == "current"),
-            Peer::Supervisord | Peer::Pm2 | Peer::Floor => ("logs", |it| it.starts_with("w0")),
+            Peer::S6 | Peer::Runit => {
+                ("logs/w0", |name| name.starts_with('@') || name == "current")
+            }
+            Peer::Supervisord | Peer::Pm2 | Peer::Floor => ("logs", |name| name.starts_with("w0")),
         };
         let entries = fs::read_dir(self.folder.join(place)).into_iter().flatten().flatten();
         let logs = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_log));

@@ -1,4 +1,4 @@
-//! The rows of the benchmark, and the target of each.
+//! The benchmark's result table, and the target for each row.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ impl Row {
         }
     }
 
-    /// The most that upkeep's figure may be, as a multiple of another.
+    /// upkeep's figure must be at most this multiple of that peer's figure in that row.
     fn target(self) -> Option<(f64, Peer, Self)> {
         match self {
             Self::Memory(..=100) => Some((0.65, Peer::Supervisord, self)),
@@ -62,7 +62,7 @@ impl Table {
         }
     }
 
-    /// As Markdown.
+    /// Prints the medians as a Markdown table.
     pub fn print(&self, peers: &[Peer]) {
         let heads: String = peers.iter().map(|peer| format!(" {peer:?} |")).collect();
         println!("\n| |{heads}\n|---|{}", "---|".repeat(peers.len()));

@@ -1,4 +1,5 @@
-//! What is measured of one supervisor. Each trial starts it from nothing, and leaves nothing.
+//! The benchmark's measurements. Each trial starts one supervisor from scratch, and kills
+//! everything afterwards.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
@@ -18,12 +19,12 @@ use crate::support::cost::Cost;
 use crate::support::measure::{median, middle};
 use crate::support::{self, guard};
 
-/// Longer than any supervisor takes to call a service stable, or to let its threads go.
+/// Longer than any supervisor takes to consider a service stable, or to end its idle threads.
 const SETTLE: Duration = Duration::from_secs(12);
 const WINDOW: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(300);
 const SAMPLES: usize = 21;
-/// In seconds.
+/// A log trial that takes fewer seconds than this is repeated.
 const QUICK: f64 = 2.0;
 const REPEATS: usize = 5;
 const BEACON: u64 = 31;
@@ -38,7 +39,6 @@ pub enum Trial {
     TimedLogs,
 }
 
-/// A supervisor that has been started.
 struct Running<'a> {
     site: Site<'a>,
     leader: Child,
@@ -46,7 +46,8 @@ struct Running<'a> {
 }
 
 impl Trial {
-    /// supervisord cannot add times, pm2 puts some in mid-line, and upkeep always has them.
+    /// Whether the trial applies. supervisord cannot timestamp lines, pm2 puts some timestamps in
+    /// mid-line, and upkeep always timestamps.
     pub fn suits(self, peer: Peer) -> bool {
         !matches!(
             (self, peer),
@@ -56,8 +57,8 @@ impl Trial {
         )
     }
 
-    /// A log that is written in a moment is written several times. How long that takes depends on
-    /// whether the machine has lately used the memory that it goes into.
+    /// Short log trials are repeated, because their time depends on whether the page cache memory
+    /// has been used recently.
     pub fn run(self, peer: Peer, tools: &Tools) -> Result<Vec<(Row, f64)>> {
         let first = self.run_once(peer, tools)?;
         let [(row @ (Row::PlainLogs | Row::TimedLogs), ..QUICK)] = first[..] else {
@@ -73,7 +74,7 @@ impl Trial {
             _ => Work { services: 1, lines: LINES, has_times: self == Self::TimedLogs },
         };
         let site = Site::new(peer, tools, work)?;
-        // What an earlier trial wrote must not be flushed during this one.
+        // Flush now, so that an earlier trial's writes do not slow this one.
         support::command::run(&mut std::process::Command::new("sync"))?;
         let mut running = Running { since: clock(), leader: site.start()?, site };
         let figures = match self {
@@ -107,7 +108,7 @@ impl Running<'_> {
         for (pid, _) in &workloads[..SAMPLES] {
             let (victim, killed) = (Snapshot::of(*pid).context("it has ended")?, clock());
             victim.signal(Signal::KILL)?;
-            // Nothing of ours competes for a core meanwhile.
+            // Sleep instead of polling, so that the benchmark does not compete for a core.
             sleep(Duration::from_millis(100));
             let (_, back) = self.beacons(101 + times.len())?[100 + times.len()];
             times.push((back - killed).as_secs_f64() * 1e3);
@@ -141,7 +142,8 @@ impl Running<'_> {
         Ok(middle(times))
     }
 
-    /// The seconds from the workload's start until its last line can be read.
+    /// The seconds from the workload's start until its last line is in the log. Also verifies every
+    /// line.
     fn log(&self) -> Result<f64> {
         let (_, started) = self.beacons(1)?[0];
         wait_until(|| {
@@ -171,7 +173,7 @@ impl Running<'_> {
         Ok(took)
     }
 
-    /// The PID and the start of each workload so far, once there are `count`.
+    /// Waits until `count` workloads have started, and returns each one's PID and start time.
     fn beacons(&self, count: usize) -> Result<Vec<(u32, Duration)>> {
         let file = self.site.folder.join("beacons");
         wait_until(|| Ok(fs::metadata(&file)?.len() >= count as u64 * BEACON))?;
@@ -183,17 +185,17 @@ impl Running<'_> {
     }
 }
 
-/// The clock that workloads write down. An `Instant` reads the same one, and will not show it.
+/// The monotonic clock, which workloads also record. `Instant` does not expose its value.
 fn clock() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
 }
 
-/// It may have a time before it.
+/// Whether `line` is the workload's line with that number, after any timestamp.
 fn is_line(line: &[u8], number: u64) -> bool {
-    let Some((digits, rest)) = line.last_chunk::<LINE>().map(|it| it.split_at(10)) else {
+    let Some((digits, rest)) = line.last_chunk::<LINE>().map(|line| line.split_at(10)) else {
         return false;
     };
-    str::from_utf8(digits).is_ok_and(|it| it.parse() == Ok(number))
+    str::from_utf8(digits).is_ok_and(|digits| digits.parse() == Ok(number))
         && rest.strip_suffix(b"\n") == Some(&[b'x'; LINE - 11])
 }
 

@@ -1,4 +1,4 @@
-//! Holding the journal and the logs against the services' own ledger and the list of kills.
+//! Checks upkeep's journal and logs against the services' own records and the list of kills.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,7 +10,7 @@ use super::storm::Damage;
 
 const KILLED: Exit = Exit { code: None, signal: Some(9) };
 
-/// Each list is of broken promises, one a line.
+/// The violations found, one line of text each, and some totals.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub duplicates: Vec<String>,
@@ -18,7 +18,7 @@ pub struct Findings {
     pub false_alarms: Vec<String>,
     /// Lost lines of services whose keeper was never killed.
     pub lost: Vec<String>,
-    /// Lost lines of the others.
+    /// Lost lines of services whose keeper was killed.
     pub lost_with_keeper: Vec<String>,
     /// Lines that are repeated, torn or out of order.
     pub garbled: Vec<String>,
@@ -26,22 +26,23 @@ pub struct Findings {
     pub crashes: u32,
     pub unknown_exits: u32,
     pub lines: u64,
-    /// The last lines of [`Damage::unsheltered`] services, which nobody could have saved.
+    /// Lines lost in the pipes of [`Damage::unsheltered`] services, which is expected.
     pub discarded: u64,
 }
 
 impl Findings {
-    /// `events` are those of a run that has been taken down.
+    /// `events` is the journal after `down`.
     pub fn audit_journal(&mut self, events: &[Event], lives: &[Life], damage: &Damage) {
         let mut processes = HashMap::<u64, Identity>::new();
-        // For each process, whether each report of its end was an alarm.
+        // For each process, one entry for each report of its exit: whether that report was an
+        // alarm.
         let mut ends = HashMap::<Identity, Vec<bool>>::new();
         for (event, fact) in events.iter().filter_map(|event| Some((event, event.parse_data()?))) {
             if let EventData::ServiceSpawned(it) = &fact {
                 processes.extend(it.identity.parse().map(|identity| (it.incarnation, identity)));
             }
             if let EventData::DaemonCrashed { pid, hung } = fact {
-                let was_killed = damage.killed.iter().any(|it| it.pid() == pid);
+                let was_killed = damage.killed.iter().any(|killed| killed.pid() == pid);
                 if !was_killed || hung {
                     self.false_alarms.push(format!("{event:?}"));
                 }
@@ -52,7 +53,7 @@ impl Findings {
             if let Some(process) = process {
                 ends.entry(*process).or_default().push(event.alarm);
             }
-            let was_killed = process.is_some_and(|it| damage.killed.contains(it));
+            let was_killed = process.is_some_and(|process| damage.killed.contains(process));
             match end.map(|end| end.exit) {
                 _ if !event.alarm => {}
                 Some(exit) if was_killed && (exit == KILLED || exit == Exit::default()) => {
@@ -74,14 +75,15 @@ impl Findings {
         }
     }
 
-    /// `streams` are the whole stdout and stderr of one service, and `lives` its processes.
+    /// `streams` are one service's stdout and stderr, and `lives` are all of its processes.
     pub fn audit_log(&mut self, streams: [&str; 2], lives: &[Life], damage: &Damage) {
         let mut logged: HashMap<Identity, HashSet<u64>> =
             lives.iter().map(|life| (life.identity, HashSet::new())).collect();
         for stream in streams {
             let mut last: Option<(Identity, u64)> = None;
             for mut line in stream.lines() {
-                // What is discarded can start inside a line, which the next process then ends.
+                // Discarded output can start in mid-line, and the next process's first line is then
+                // appended to that fragment.
                 if last.is_some_and(|(identity, _)| damage.unsheltered.contains(&identity))
                     && parse(line).is_none()
                 {
@@ -91,7 +93,9 @@ impl Findings {
                 let is_sound = parse(line).is_some_and(|(identity, number)| {
                     let before = last.replace((identity, number));
                     logged.get_mut(&identity).is_some_and(|numbers| numbers.insert(number))
-                        && before.is_none_or(|(it, earlier)| it != identity || earlier < number)
+                        && before.is_none_or(|(previous, earlier)| {
+                            previous != identity || earlier < number
+                        })
                 });
                 self.lines += 1;
                 self.garbled.extend((!is_sound).then(|| format!("{line:?}")));
@@ -100,7 +104,7 @@ impl Findings {
         for Life { name, identity, printed, .. } in lives {
             let numbers = &logged[identity];
             for number in (1..=*printed).filter(|number| !numbers.contains(number)) {
-                let is_tail = !(number..=*printed).step_by(2).any(|it| numbers.contains(&it));
+                let is_tail = !(number..=*printed).step_by(2).any(|later| numbers.contains(&later));
                 let line = format!("{name} {identity} {number}");
                 if is_tail && damage.unsheltered.contains(identity) {
                     self.discarded += 1;
@@ -119,7 +123,7 @@ fn parse(line: &str) -> Option<(Identity, u64)> {
     Some((identity.parse().ok()?, number.parse().ok()?))
 }
 
-/// A detector that cannot fail proves nothing, so each is shown the fault that it looks for.
+/// Each check is given the fault that it looks for, to show that it can fail.
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -144,7 +148,7 @@ mod tests {
         serde_json::from_value(event).unwrap()
     }
 
-    /// How many duplicates, unreported ends and false alarms are found.
+    /// Counts the duplicates, unreported exits and false alarms that the audit finds.
     fn journal(life: Life, is_killed: bool, ends: &[(&str, i32)]) -> [usize; 3] {
         let spawned = json!({"incarnation": 1, "pid": 7, "identity": PROCESS, "keeper_pid": 6,
             "log_start": {"out": 0, "err": 0}});
@@ -158,9 +162,11 @@ mod tests {
         [found.duplicates.len(), found.unreported.len(), found.false_alarms.len()]
     }
 
-    /// How many lines are found lost, garbled and discarded.
+    /// Counts the lost, garbled and discarded lines that the audit finds.
     fn log(stdout: &[u64], is_unsheltered: bool) -> [usize; 3] {
-        let text = |numbers: &[u64]| numbers.iter().map(|n| format!("{PROCESS} {n}\n")).collect();
+        let text = |numbers: &[u64]| {
+            numbers.iter().map(|number| format!("{PROCESS} {number}\n")).collect()
+        };
         let (out, err): (String, String) = (text(stdout), text(&[2, 4]));
         let unsheltered = is_unsheltered.then_some(life().identity).into_iter().collect();
         let mut found = Findings::default();

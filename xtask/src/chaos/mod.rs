@@ -1,7 +1,9 @@
-//! Real services under a storm of `kill -9`.
+//! The `chaos` lane: sends `kill -9` at random to upkeep and its services, and checks that nothing
+//! is lost, duplicated or misreported.
 //!
-//! `service` is what runs, and keeps its own account. `storm` kills. After each round, `table`
-//! holds `status` against the process table, and at the end `audit` reads the journal and the logs.
+//! `service` is the supervised program, which keeps its own records. `storm` sends the kills. After
+//! each round, `table` compares `status` with the process table, and at the end `audit` checks the
+//! journal and the logs.
 
 mod audit;
 pub mod service;
@@ -40,7 +42,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     println!("seed {seed}");
     let (folder, names) = (guard::scratch()?, (0..SERVICES).map(|n| format!("s{n}")));
     let names: Vec<String> = names.collect();
-    // Copies, so that a build during the run changes nothing.
+    // Use copies, so that a build during the run cannot replace the programs.
     fs::copy(options.binary.get(Profile::Debug)?, folder.join("upkeep"))?;
     fs::copy(env::current_exe()?, folder.join(service::COMMAND))?;
     write_config(&folder, &names)?;
@@ -88,12 +90,12 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 
 /// The services differ in how they get ready, and in having a child or a health probe.
 fn write_config(folder: &Path, names: &[String]) -> Result<()> {
-    let service = |(n, name): (usize, &String)| {
-        let child = if n % 2 == 0 { r#", "--child""# } else { "" };
-        let ready = [r#"output = " 1$""#, "notify = true", r#"after = "10ms""#][n % 3];
-        // One miss is enough, so that a probe that dies with upkeep would raise an alarm.
+    let service = |(number, name): (usize, &String)| {
+        let child = if number % 2 == 0 { r#", "--child""# } else { "" };
+        let ready = [r#"output = " 1$""#, "notify = true", r#"after = "10ms""#][number % 3];
+        // With `misses = 1`, a probe that is killed along with upkeep would raise a false alarm.
         let probe = r#"{ exec = ["true"], every = "500ms", timeout = "1m", misses = 1 }"#;
-        let (health, command) = (if n % 5 == 0 { probe } else { "false" }, service::COMMAND);
+        let (health, command) = (if number % 5 == 0 { probe } else { "false" }, service::COMMAND);
         format!(
             r#"
             [service.{name}]
@@ -110,27 +112,30 @@ fn write_config(folder: &Path, names: &[String]) -> Result<()> {
     Ok(fs::write(folder.join("upkeep.toml"), config)?)
 }
 
-/// Asks for the status while upkeep is still reeling, and then waits for it to recover.
+/// Checks `status` right after a round of kills, and then waits for upkeep to recover.
 fn aftermath(upkeep: &Upkeep, victims: &[Row], untruths: &mut Vec<String>) -> Result<Table> {
     let services = victims.iter().filter(|row| matches!(row.role, Role::Service(_)));
     let dead: Vec<u32> = services.map(Row::pid).collect();
     let mut glance = || {
         let status = upkeep.status()?;
-        let shown = status.nodes.iter().filter(|it| it.pid.is_some_and(|pid| dead.contains(&pid)));
+        let shown =
+            status.nodes.iter().filter(|node| node.pid.is_some_and(|pid| dead.contains(&pid)));
         untruths.extend(shown.map(|node| format!("{:?} {node:?}", status.driver)));
         anyhow::Ok(status.driver)
     };
     if glance()? != Some(Driver::Active) {
         support::eventually(|| Table::read().agrees_with(&upkeep.status()?))?;
-        // While keepers survive, a daemon must come with no command.
+        // If enough keepers survive, their watchdog must start a daemon without our help.
         if Table::read().all(|role| matches!(role, Role::Keeper(_))).len() < SERVICES / 2 {
             upkeep.run(&["daemon", "start"])?;
         }
         glance()?;
     }
-    // A notify socket lives only in the keeper and the daemon, and its messages go with the last.
+    // Only the keeper and the daemon hold a notify socket, so killing both can lose a `READY=1`.
     let has_killed = |wanted: fn(&Role) -> bool| victims.iter().any(|row| wanted(&row.role));
-    if has_killed(|it| *it == Role::Daemon) && has_killed(|it| matches!(it, Role::Keeper(_))) {
+    if has_killed(|role| *role == Role::Daemon)
+        && has_killed(|role| matches!(role, Role::Keeper(_)))
+    {
         fs::write(service::reminder()?, "")?;
         let whole = recover(upkeep);
         fs::remove_file(service::reminder()?)?;

@@ -1,7 +1,7 @@
-//! The service that the lane supervises, and the ledger in which it tells what really happened.
+//! The program that the chaos lane supervises. It keeps its own record of what it did.
 //!
-//! It prints `IDENTITY NUMBER`, odd numbers on stdout and even ones on stderr. After each line it
-//! notes the number in a file of its own, which upkeep knows nothing about.
+//! It prints `IDENTITY NUMBER`, with odd numbers on stdout and even numbers on stderr. After each
+//! line it writes the number to a file that upkeep knows nothing about.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -17,15 +17,17 @@ use upkeep_os::process::Identity;
 
 use crate::support::guard;
 
-/// The subcommand that runs it.
+/// The xtask subcommand that runs the service.
 pub const COMMAND: &str = "numbered";
-/// The program of the child that some services have.
+/// The program that some services start as a child.
 pub const CHILD: &str = "sleep";
-/// Makes it print [`BURST`] lines at full speed. A process that is not ready for it ignores it.
+/// Makes the service print [`BURST`] lines at full speed. This signal is ignored by default, so it
+/// is harmless during start-up.
 pub const BURST_SIGNAL: i32 = signal_hook::consts::SIGWINCH;
 pub const BURST: u64 = 3000;
 const PAUSE: Duration = Duration::from_millis(100);
-/// The mark, in the ledger, of a process that started while an earlier one's tree was alive.
+/// The extension of the file that marks a process which started while an earlier one's tree was
+/// alive.
 const DUPLICATE: &str = "duplicate";
 
 #[derive(clap::Args)]
@@ -36,12 +38,12 @@ pub struct Options {
     child: bool,
 }
 
-/// One process's page of the ledger.
+/// What one process of a service recorded about itself.
 #[derive(Clone)]
 pub struct Life {
     pub name: String,
     pub identity: Identity,
-    /// A process that is killed may have printed one more.
+    /// The number of lines printed. A killed process may have printed one more.
     pub printed: u64,
     pub is_duplicate: bool,
 }
@@ -86,12 +88,12 @@ pub fn run(Options { name, child }: &Options) -> Result<()> {
 fn notify_ready() -> io::Result<()> {
     let Ok(address) = std::env::var("NOTIFY_SOCKET") else { return Ok(()) };
     let address = SocketAddr::from_abstract_name(address.trim_start_matches('@'))?;
-    // Like most programs, it does not try again by itself.
+    // Like most programs, the service does not retry.
     let _ = UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address);
     Ok(())
 }
 
-/// While this file exists, each service says again and again that it is ready.
+/// While this file exists, each service keeps resending `READY=1`.
 pub fn reminder() -> Result<PathBuf> {
     Ok(guard::scratch()?.join("reminder"))
 }
@@ -102,7 +104,8 @@ fn folder(name: &str) -> Result<PathBuf> {
 
 /// How many lines a process has printed by now.
 pub fn printed(name: &str, identity: Identity) -> u64 {
-    let page = folder(name).ok().and_then(|it| fs::read(it.join(identity.to_string())).ok());
+    let page =
+        folder(name).ok().and_then(|folder| fs::read(folder.join(identity.to_string())).ok());
     page.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_le_bytes)
 }
 

@@ -1,7 +1,8 @@
-//! The kills. They come in rounds, each of which starts with everything whole.
+//! Chooses and sends the chaos lane's kills, in rounds that each start from a fully recovered
+//! system.
 //!
-//! A kill at a random time almost always finds upkeep at rest. So a round first gives upkeep some
-//! work, watches for that work to begin, and kills into it. Stray kills follow.
+//! A kill at a random time would almost always find upkeep idle. So a round first gives upkeep some
+//! work, waits for that work to begin, and kills during it. A few untargeted kills follow.
 
 use std::collections::{BTreeMap, HashSet};
 use std::process::{Child, Stdio};
@@ -17,40 +18,40 @@ use super::table::{Role, Row, Table};
 use crate::support::{self, Upkeep, guard, procfs};
 
 const MAX_STRAY_KILLS: usize = 6;
-/// Each doubling of a pause is as likely as the next, from nothing to about 16 ms.
+/// Pauses are log-uniform, from 1 µs to about 16 ms.
 const MAX_PAUSE_DOUBLINGS: u32 = 14;
-/// Between looks for a cue. The windows that are aimed at last about a millisecond.
+/// The polling interval. The windows that a kill aims at last about a millisecond.
 const GLANCE: Duration = Duration::from_micros(20);
 
-/// What upkeep is made to be in the middle of.
+/// The work that a kill is meant to interrupt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Work {
-    /// A new daemon takes over, and has yet to open all that the last one had open.
+    /// A new daemon is still reconnecting to the keepers.
     Adoption,
-    /// A killed service's successor has yet to print.
+    /// The replacement for a killed service has not printed yet.
     Respawn,
-    /// A killed keeper's successor has yet to open all that it had open.
+    /// The replacement for a killed keeper is still opening its files.
     Replacement,
     /// A service is printing as fast as it can.
     Logging,
 }
 
-/// All that has been done to upkeep and its services.
+/// A record of every kill so far.
 #[derive(Default)]
 pub struct Damage {
-    /// How many `kill -9`s there were. One may name many processes.
+    /// The number of `kill -9`s. One kill may have many victims.
     pub kills: u32,
     pub killed: HashSet<Identity>,
-    /// How many kills landed before each kind of work was over.
+    /// How many kills interrupted each kind of work.
     pub interruptions: BTreeMap<Work, u32>,
     /// Services whose keeper was killed while they ran.
     pub bereaved: HashSet<Identity>,
-    /// Services that were killed along with their keeper and the daemon. With nobody left to hold
-    /// their pipes, the kernel discards what is unread.
+    /// Services that were killed together with their keeper and the daemon. No process holds their
+    /// pipes open, so the kernel discards the unread output.
     pub unsheltered: HashSet<Identity>,
 }
 
-/// A round centres on one service, so that its kills meet.
+/// One round of kills. It focuses on one service, so that the kills interact.
 pub struct Round<'a> {
     upkeep: &'a Upkeep,
     damage: &'a mut Damage,
@@ -58,7 +59,8 @@ pub struct Round<'a> {
     name: String,
     whole: &'a Table,
     victims: Vec<Row>,
-    /// Commands that race the watchdog to start a daemon. They may fail, since their daemon may die.
+    /// Commands that race the watchdog to start a daemon. They may fail, because that daemon may be
+    /// killed.
     starters: Vec<Child>,
 }
 
@@ -92,7 +94,7 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    /// Waits for the round's commands and kills to take effect, and gives the victims.
+    /// Waits for the round's commands and kills to take effect, and returns the victims.
     pub fn finish(mut self) -> Result<Vec<Row>> {
         self.starters.iter_mut().try_for_each(|starter| starter.wait().map(drop))?;
         for row in &self.victims {
@@ -112,7 +114,7 @@ impl<'a> Round<'a> {
 
     fn interrupt_adoption(&mut self) -> Result<()> {
         let old = self.whole.one(&Role::Daemon)?;
-        // Probes come and go, with a few descriptors each.
+        // Allow 10% for the descriptors of probes, which come and go.
         let descriptors = procfs::descriptors(old.pid()).count() * 9 / 10;
         let mut births = Births::of(guard::pid());
         let victims = match self.random.u8(..3) {
@@ -125,7 +127,7 @@ impl<'a> Round<'a> {
         let daemon = watch_for(|| births.next(|row| row.role == Role::Daemon), "a new daemon")?;
         if self.random.bool() {
             let linked = self.random.usize(..descriptors);
-            // It exits at once if the watchdog's daemon has come first.
+            // The daemon exits at once if the watchdog has already started another.
             let has_linked = || {
                 let is_over = !daemon.identity.is_alive();
                 (is_over || procfs::descriptors(daemon.pid()).count() >= linked).then_some(())
@@ -140,7 +142,8 @@ impl<'a> Round<'a> {
     fn interrupt_respawn(&mut self) -> Result<()> {
         let mut births = Births::of(self.whole.one(&self.keeper())?.pid());
         self.kill(vec![self.whole.one(&self.service())?])?;
-        // The successor is a copy of its keeper at first. Without it, the kill aims at the report.
+        // Until it execs, the new process looks like its keeper. With no successor, the kill aims
+        // at the exit report instead.
         let is_successor = |row: &Row| !matches!(row.role, Role::Child(_));
         let successor = match self.random.u8(..3) {
             0 => None,
@@ -211,10 +214,11 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// Says whether any of them was left to kill.
+    /// Returns whether any of the victims was still alive.
     fn kill(&mut self, mut victims: Vec<Row>) -> Result<bool> {
         let before = self.victims.len();
-        // Forked, so that how many there are does not change what the seed chooses next.
+        // Fork the generator, so that the number of victims does not change the seed's later
+        // choices.
         self.random.fork().shuffle(&mut victims);
         for row in victims {
             if !self.damage.killed.contains(&row.identity) && send(row.identity, Signal::KILL)? {
@@ -251,12 +255,12 @@ impl<'a> Round<'a> {
     }
 }
 
-/// Says whether the process was there.
+/// Returns whether the process still existed.
 fn send(to: Identity, signal: Signal) -> Result<bool> {
     Ok(Process::open(&to)?.map(|process| process.signal(signal)).transpose()?.is_some())
 }
 
-/// The children that a process gets from now on.
+/// Yields the children that a process spawns from now on.
 struct Births {
     parent: u32,
     known: HashSet<u32>,

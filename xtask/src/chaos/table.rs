@@ -1,4 +1,5 @@
-//! Who is who in the process table, found without asking upkeep, and whether `status` agrees.
+//! Identifies the chaos lane's processes from `/proc`, without asking upkeep, and compares them
+//! with `status`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -29,7 +30,7 @@ pub struct Row {
     pub identity: Identity,
 }
 
-/// The lane's processes at one time, but for commands and probes.
+/// A snapshot of the lane's processes, without CLI commands and probes.
 pub struct Table(pub Vec<Row>);
 
 impl Role {
@@ -43,7 +44,8 @@ impl Role {
             "upkeep-errand" => Some(Self::Errand),
             "upkeep-watchdog" => Some(Self::Watchdog),
             "upkeep-keeper" => {
-                let lock = procfs::open_files(process.pid).find(|it| it.ends_with("keeper.lock"));
+                let lock =
+                    procfs::open_files(process.pid).find(|path| path.ends_with("keeper.lock"));
                 let name = || Some(lock?.parent()?.file_name()?.to_str()?.to_owned());
                 Some(Self::Keeper(name().unwrap_or_default()))
             }
@@ -52,7 +54,8 @@ impl Role {
                 [_, first, second, ..] if first == "daemon" && second == "run" => {
                     Some(Self::Daemon)
                 }
-                // Its child has the same arguments at first, but leads no session.
+                // Before it execs, a service's child has the same arguments, but is not a session
+                // leader.
                 [_, first, name, ..]
                     if first == service::COMMAND && process.session == process.pid =>
                 {
@@ -66,7 +69,8 @@ impl Role {
 
 impl Row {
     pub fn of(process: &Snapshot) -> Option<Self> {
-        let identity = Identity::of(process.pid).ok().filter(|it| it.describes(process))?;
+        let identity =
+            Identity::of(process.pid).ok().filter(|identity| identity.describes(process))?;
         Some(Self { role: Role::of(process)?, identity })
     }
 
@@ -85,24 +89,24 @@ impl Table {
     }
 
     pub fn one(&self, role: &Role) -> Result<Row> {
-        match self.all(|it| it == role).as_slice() {
+        match self.all(|other| other == role).as_slice() {
             [row] => Ok(row.clone()),
             rows => bail!("there are {} of {role:?}: {rows:?}", rows.len()),
         }
     }
 
-    /// Each service has the process that `status` names, or none if it names none.
+    /// Checks that each service has exactly the process that `status` reports, if any.
     pub fn agrees_with(&self, status: &Status) -> Result<()> {
         for node in &status.nodes {
             let role = Role::Service(node.name.to_string());
-            let pids: Vec<_> = self.all(|it| *it == role).iter().map(Row::pid).collect();
+            let pids: Vec<_> = self.all(|other| *other == role).iter().map(Row::pid).collect();
             ensure!(pids == node.pid.as_slice(), "its processes are {pids:?}, but {node:?}");
             ensure!(node.pid.is_some() || node.state != State::Running, "no process, but {node:?}");
         }
         Ok(())
     }
 
-    /// All is as if nothing had happened: each process that should be there is, and no other.
+    /// Checks that upkeep has fully recovered: every expected process exists, and no other.
     pub fn is_whole(&self, status: &Status) -> Result<()> {
         ensure!(status.driver == Some(Driver::Active), "the daemon is {:?}", status.driver);
         self.agrees_with(status)?;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::support::{PATIENCE, debian, eventually, guard, procfs};
 
-/// It resolves no name, so it cannot reach anything but the page.
+/// These flags disable name resolution, so the browser can reach only the page under test.
 const FLAGS: [&str; 10] = [
     "--headless",
     "--remote-debugging-pipe",
@@ -26,16 +26,16 @@ const FLAGS: [&str; 10] = [
     "--window-size=1440,1000",
 ];
 
-/// One tab.
+/// A browser with one tab.
 pub struct Browser {
     process: Child,
     commands: ChildStdin,
     messages: Receiver<Value>,
     session: Option<Value>,
     calls: u64,
-    /// Exceptions, and what the page's policy forbade.
+    /// Uncaught exceptions and Content-Security-Policy violations.
     pub errors: Vec<String>,
-    /// Each URL that the page has asked for.
+    /// Every URL that the page has requested.
     pub requests: Vec<String>,
 }
 
@@ -49,7 +49,7 @@ impl Browser {
             .arg(program)
             .args(FLAGS);
         command.arg(format!("--user-data-dir={}", folder.join("chromium").display()));
-        // As root it does not start with its sandbox.
+        // Chromium's sandbox does not work as root.
         command.args(is_root()?.then_some("--no-sandbox"));
         command
             .env("HOME", &folder)
@@ -62,7 +62,9 @@ impl Browser {
         let (sender, messages) = mpsc::channel();
         thread::spawn(move || {
             let texts = BufReader::new(replies).split(0).map_while(Result::ok);
-            texts.flat_map(|it| serde_json::from_slice(&it)).try_for_each(|it| sender.send(it))
+            texts
+                .flat_map(|text| serde_json::from_slice(&text))
+                .try_for_each(|message| sender.send(message))
         });
 
         let (session, calls, errors, requests) = Default::default();
@@ -112,7 +114,7 @@ impl Browser {
         self.call("Page.navigate", json!({"url": url})).map(drop)
     }
 
-    /// The value of some JavaScript in the page.
+    /// Evaluates JavaScript in the page.
     pub fn eval(&mut self, script: &str) -> Result<Value> {
         let params = json!({"expression": script, "returnByValue": true, "awaitPromise": true});
         let mut outcome = self.call("Runtime.evaluate", params)?;
@@ -122,7 +124,7 @@ impl Browser {
         Ok(outcome["result"]["value"].take())
     }
 
-    /// Waits until some JavaScript gives `true`.
+    /// Waits until a JavaScript expression is `true`.
     pub fn until(&mut self, script: &str) -> Result<()> {
         eventually(|| {
             let value = self.eval(script)?;
@@ -131,20 +133,20 @@ impl Browser {
         })
     }
 
-    /// Waits until the first element that matches is visible, and has this in its text.
+    /// Waits until the first element that matches `selector` is visible and contains `text`.
     pub fn sees(&mut self, selector: &str, text: &str) -> Result<()> {
         eventually(|| {
             let script =
                 format!("(it => it.checkVisibility() && it.textContent)({})", find(selector));
             let shown = self.eval(&script)?;
-            let has_it = shown.as_str().is_some_and(|it| it.contains(text));
+            let has_it = shown.as_str().is_some_and(|shown| shown.contains(text));
             ensure!(has_it, "`{selector}` shows {:.500}, and not {text:?}", shown.to_string());
             Ok(())
         })
     }
 
-    /// Clicks with the mouse, once the element is enabled and nothing covers it. The page may be
-    /// drawn again between the aim and the click, so one that misses is held back and made again.
+    /// Clicks an element with the mouse, once it is enabled and uncovered. The page may re-render
+    /// between locating and clicking, so a click that misses is suppressed and retried.
     pub fn click(&mut self, selector: &str) -> Result<()> {
         let script = format!(
             "(it => {{
@@ -191,7 +193,7 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        // The lane's guard ends whatever this leaves.
+        // The lane's guard kills any remaining child processes.
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
@@ -200,7 +202,7 @@ fn find(selector: &str) -> String {
     format!("document.querySelector({})", Value::from(selector))
 }
 
-/// A font config that also finds the fonts which were unpacked with it.
+/// Writes a fontconfig file that also finds the fonts that were unpacked with Chromium.
 fn fonts() -> Result<PathBuf> {
     let file = guard::scratch()?.join("fonts.conf");
     let folders = [debian::root()?, "/".into()]
@@ -214,12 +216,15 @@ fn is_root() -> Result<bool> {
     Ok(procfs::figure(std::process::id(), "status", "Uid")? == 0)
 }
 
-/// That on `PATH`, or else Debian's.
+/// Chromium from `PATH`, or else from Debian's package.
 fn chromium() -> Result<PathBuf> {
     let folders = env::var_os("PATH").unwrap_or_default();
-    match env::split_paths(&folders).map(|it| it.join("chromium")).find(|it| it.is_file()) {
+    match env::split_paths(&folders)
+        .map(|folder| folder.join("chromium"))
+        .find(|path| path.is_file())
+    {
         Some(program) => Ok(program),
-        // The script in `bin` works only where it is installed.
+        // The wrapper script in `bin` has absolute paths, so use the real binary.
         None => Ok(debian::folder_of("chromium", "chromium")?.join("../lib/chromium/chromium")),
     }
 }

@@ -1,5 +1,5 @@
-//! The dashboard under load. What must hold is that the page stays small and goes on working. How
-//! busy that keeps it is printed, and not judged, since that depends on the machine.
+//! Checks that the dashboard stays small and usable under load. The page's CPU time is printed but
+//! not checked, because it depends on the machine.
 
 use std::fs;
 use std::time::Instant;
@@ -12,7 +12,7 @@ use crate::support::guard;
 
 const NODES: usize = 1000;
 
-/// The most elements that the page may have, whatever it shows.
+/// The most DOM elements that the page may have.
 const MAX_ELEMENTS: u64 = 10_000;
 
 const LAST_LINE: &str = "Number(document.querySelector('#logs').lastChild?.lastChild.textContent)";
@@ -36,10 +36,10 @@ pub fn flood(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
 
 pub fn crowd(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
     let file = guard::scratch()?.join("crowd/upkeep.toml");
-    let service = |n: usize| {
-        let needs = if n < 10 { String::new() } else { format!("'n{}'", n / 10) };
+    let service = |number: usize| {
+        let needs = if number < 10 { String::new() } else { format!("'n{}'", number / 10) };
         format!(
-            "[service.n{n}]\nrun = ['sleep', '1d']\nneeds = [{needs}]\nready.after = '1ms'\nrestart = 'never'\n"
+            "[service.n{number}]\nrun = ['sleep', '1d']\nneeds = [{needs}]\nready.after = '1ms'\nrestart = 'never'\n"
         )
     };
     fs::create_dir(file.with_file_name(""))?;
@@ -67,7 +67,9 @@ fn measured(page: &mut Browser, work: impl FnOnce(&mut Browser) -> Result<()>) -
     let (took, metrics) = (began.elapsed(), page.call("Performance.getMetrics", json!({}))?);
     page.call("Performance.disable", json!({}))?;
     let mut metrics = metrics["metrics"].as_array().into_iter().flatten();
-    let busy = metrics.find(|it| it["name"] == "TaskDuration").and_then(|it| it["value"].as_f64());
+    let busy = metrics
+        .find(|metric| metric["name"] == "TaskDuration")
+        .and_then(|metric| metric["value"].as_f64());
     let busy = busy.context("Chromium does not say how busy it was")?;
     let elements = page.eval("document.querySelectorAll('*').length")?.as_u64().unwrap_or(u64::MAX);
     println!("       {elements} elements, and {busy:.1}s of the page's CPU in {took:.1?}");

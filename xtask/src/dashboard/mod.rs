@@ -1,4 +1,5 @@
-//! The dashboard in a real browser, and the metrics before Prometheus's own checker.
+//! The `dashboard` lane: uses the dashboard in a real browser, and checks `/metrics` with
+//! Prometheus's `promtool`.
 
 mod browser;
 mod load;
@@ -32,7 +33,7 @@ struct Served {
     dashboard: String,
 }
 
-/// A project that is up and served, and a browser.
+/// A running project with `upkeep serve` on, and a browser.
 struct Scene {
     upkeep: Upkeep,
     served: Served,
@@ -41,7 +42,7 @@ struct Scene {
 
 type Check = fn(&mut Scene) -> Result<()>;
 
-/// Each goes on from where the last left off.
+/// The checks run in order, and each starts from the state that the previous one left.
 const CHECKS: [(&str, Check); 12] = [
     ("the page asks for the token, and the link of `serve` signs in", signs_in),
     ("a crash appears with no reload, and a button starts the service again", shows_a_crash),
@@ -78,7 +79,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     scene.upkeep.run(&["down", "--all"]).map(drop)
 }
 
-/// The row of an instance in the table.
+/// The CSS selector of an instance's table row.
 fn row(name: &str) -> String {
     format!("tr[data-node='{name}']")
 }
@@ -135,7 +136,7 @@ fn keeps_text(Scene { page, .. }: &mut Scene) -> Result<()> {
 }
 
 fn answers(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
-    // The task calls upkeep by name.
+    // The task runs `upkeep`, so the binary must be on `PATH`.
     let mut run = upkeep.command(&["run", "ask", "--id", "ci", "--detach"]);
     let own = Path::new(run.get_program()).parent().map(Into::into);
     let inherited = env::var_os("PATH").unwrap_or_default();
@@ -169,7 +170,7 @@ fn misses_the_gateway(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
     page.until("window.isNotReloaded && !document.querySelector('.stale, .banner')")
 }
 
-/// Each stream watches folders, and it is the streams that sample.
+/// Only open streams take samples, and each has an inotify descriptor, so count those.
 fn rests(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
     let status = upkeep.run(&["status", "--json", "--run", "upkeep-gateway"])?;
     let gateway =
@@ -213,6 +214,6 @@ fn metrics(Served { url, token, .. }: &Served) -> Result<String> {
     stream.write_all(format!("GET /metrics HTTP/1.0\r\n{head}\r\n\r\n").as_bytes())?;
     stream.read_to_string(&mut response)?;
     let body = response.split_once("\r\n\r\n").map(|(_, body)| body.to_owned());
-    body.filter(|it| it.contains("upkeep_node_cpu_seconds_total{"))
+    body.filter(|body| body.contains("upkeep_node_cpu_seconds_total{"))
         .with_context(|| format!("{response:.500}"))
 }

@@ -1,4 +1,4 @@
-//! Clients that ask without a pause, and never try twice.
+//! HTTP clients that send requests continuously during an upgrade, and never retry.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
@@ -11,11 +11,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crate::support::{PATIENCE, eventually};
 
 const CLIENTS: usize = 4;
-/// How many answers there must be before an action, and again after it.
+/// How many responses to wait for before the action, and again after it.
 const MARGIN: usize = 50;
 
-/// Does `action` under load. No request may fail, and each client must see just these `versions`,
-/// in this order.
+/// Runs `action` under load. No request may fail, and each client must see exactly `versions`, in
+/// order.
 pub fn during(port: u16, versions: &[&str], action: impl FnOnce() -> Result<()>) -> Result<()> {
     let (is_over, answers) = (AtomicBool::new(false), AtomicUsize::new(0));
     let client = || -> Result<Duration> {
@@ -39,7 +39,8 @@ pub fn during(port: u16, versions: &[&str], action: impl FnOnce() -> Result<()>)
         let clients: Vec<_> = (0..CLIENTS).map(|_| scope.spawn(client)).collect();
         let outcome = await_margin().and_then(|()| action()).and_then(|()| await_margin());
         is_over.store(true, Ordering::SeqCst);
-        let waits = clients.into_iter().map(|it| it.join().map_err(|_| anyhow!("a panic"))?);
+        let waits =
+            clients.into_iter().map(|client| client.join().map_err(|_| anyhow!("a panic"))?);
         let waits: Result<Vec<_>> = waits.collect();
         if let (Err(first), Err(second)) = (&outcome, &waits) {
             return Err(anyhow!("{first:#}\nand {second:#}"));
@@ -50,7 +51,7 @@ pub fn during(port: u16, versions: &[&str], action: impl FnOnce() -> Result<()>)
     })
 }
 
-/// The body of a 200.
+/// Returns the body of the response, which must have status 200.
 fn get(port: u16) -> Result<String> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     stream.set_read_timeout(Some(PATIENCE))?;

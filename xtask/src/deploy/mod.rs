@@ -1,6 +1,6 @@
-//! Upgrades of a real server under load: gunicorn, behind a socket that upkeep holds.
+//! The `deploy` lane: upgrades gunicorn under load, behind a socket that upkeep holds.
 //!
-//! It runs in namespaces of its own, so that the release's folder can be a small disk.
+//! The lane runs in its own namespaces, so that the release's folder can be a small tmpfs.
 
 mod load;
 
@@ -31,7 +31,7 @@ ready = { http = "/" }
 settle = "2s"
 "#;
 
-/// Each request takes a moment, so that some are in hand whenever a worker is told to end.
+/// Each request takes 10 ms, so some are in flight whenever a worker is told to stop.
 const APP: &str = r#"
 import time
 
@@ -45,7 +45,7 @@ def app(environ, respond):
 pub struct Options {
     #[command(flatten)]
     binary: Binary,
-    /// The namespaces have been made
+    /// The lane is already running in its own namespaces
     #[arg(long, hide = true)]
     inside: bool,
 }
@@ -82,7 +82,10 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let filler = site.project.join("releases/filler");
     report.check("so does any release on a disk that is full", || {
         let filled = io::copy(&mut io::repeat(0), &mut File::create(&filler)?);
-        ensure!(filled.is_err_and(|it| it.kind() == io::ErrorKind::StorageFull), "it is not full");
+        ensure!(
+            filled.is_err_and(|error| error.kind() == io::ErrorKind::StorageFull),
+            "it is not full"
+        );
         site.lacks_room(Fault::None)
     });
     report.check("with room again, the same upgrade works", || {
@@ -100,7 +103,7 @@ enum Fault {
     None,
     Exits,
     DoesNotImport,
-    /// Its files fit one by one, and not together.
+    /// Each file fits on the disk, but all of them together do not.
     IsLarge,
 }
 

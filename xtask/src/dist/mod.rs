@@ -1,4 +1,5 @@
-//! The tarball of a release, laid out like a prefix such as `/usr/local`.
+//! The `dist` lane: builds the release tarball, which is laid out like a prefix such as
+//! `/usr/local`.
 
 mod notices;
 
@@ -46,7 +47,7 @@ fn lay_out(binary: &Path, root: &Path) -> Result<()> {
     };
     put("bin/upkeep", &[])?;
     fs::copy(binary, root.join("bin/upkeep"))?;
-    // Found on PATH, so that the scripts do not name the folder that it was built in.
+    // Run upkeep through `PATH`, so that the completion scripts do not contain the build folder.
     let upkeep = |args: &[&str]| {
         let mut upkeep = Command::new("upkeep");
         command::output(upkeep.env("PATH", root.join("bin")).current_dir(root).args(args))
@@ -83,7 +84,7 @@ fn upgrade_to(tarball: &Path, binary: &Path) -> Result<()> {
     let folder = guard::scratch()?;
     let (old, new) = (folder.join("upkeep"), fs::read(binary)?);
     fs::copy(binary, &old)?;
-    // It runs the same, and is another file as far as an upgrade can tell.
+    // Appending bytes gives a binary that works the same but has a different hash.
     fs::write(&old, [&new[..], b"old"].concat())?;
     let upkeep = Upkeep::new(old.clone(), &folder)?;
     upkeep.run(&["start", "idle", "--", "sleep", "1d"])?;

@@ -1,4 +1,5 @@
-//! The licence texts of the crates in the binary, which must go wherever it goes.
+//! Collects the licence texts of the crates linked into the binary, which must be distributed with
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -22,16 +23,17 @@ struct Package {
     name: String,
     version: String,
     license: Option<String>,
-    /// `None` for a crate of our own.
+    /// `None` for a crate of this workspace.
     source: Option<String>,
     manifest_path: PathBuf,
 }
 
-/// Each crate with its licence, and then each distinct text under the crates that carry it.
+/// Lists each crate with its licence, and then each distinct licence text with the crates that use
+/// it.
 pub fn collect() -> Result<String> {
     let tree = cargo("tree --locked --package upkeep --edges normal --prefix none")?;
     let linked: BTreeSet<Vec<&str>> =
-        tree.lines().map(|it| it.split(' ').take(2).collect()).collect();
+        tree.lines().map(|line| line.split(' ').take(2).collect()).collect();
     let Metadata { packages } =
         serde_json::from_str(&cargo("metadata --locked --format-version 1")?)?;
 
@@ -57,7 +59,7 @@ fn texts_in(folder: &Path) -> Result<Vec<String>> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_uppercase();
-        if FILE_NAMES.iter().any(|it| name.starts_with(it)) && entry.path().is_file() {
+        if FILE_NAMES.iter().any(|prefix| name.starts_with(prefix)) && entry.path().is_file() {
             texts.push(String::from_utf8_lossy(&fs::read(entry.path())?).into_owned());
         }
     }

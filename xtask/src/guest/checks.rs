@@ -1,4 +1,4 @@
-//! What each site is put through.
+//! The checks that the guest lane runs against each way of installing the daemon.
 
 use anyhow::{Context, Result, ensure};
 
@@ -6,12 +6,12 @@ use super::site::Visit;
 
 const AD_HOC: &str = "start once --ready output=ready -- /usr/local/bin/play 0 0";
 
-/// Checks that the same processes run afterwards, and that nobody was alarmed.
+/// Runs `action`, and checks that no service was restarted and no alarm was raised.
 pub fn undisturbed(it: &Visit, action: impl FnOnce() -> Result<()>) -> Result<()> {
     with_daemon_crashes(it, 0, action)
 }
 
-/// The same, but for exactly this many more `daemon-crashed` alarms.
+/// Like [`undisturbed`], but expects exactly `crashes` new `daemon-crashed` alarms.
 fn with_daemon_crashes(
     it: &Visit,
     crashes: usize,
@@ -37,7 +37,7 @@ fn expect_order(it: &Visit, expected: &str) -> Result<()> {
     Ok(())
 }
 
-/// Waits until just these services run, and checks that the process table agrees.
+/// Waits until exactly these services are running, and checks that the process table agrees.
 fn expect_running(it: &Visit, expected: &[&str]) -> Result<()> {
     let running = it.machine.eventually(|| {
         let running = it.running()?;
@@ -113,7 +113,8 @@ pub fn halts_and_resumes(it: &Visit) -> Result<()> {
     expect_order(it, "start db, start web")
 }
 
-/// This kernel lacks `PIDFD_GET_INFO`, so the status of a process that was taken over may be lost.
+/// The guest's kernel lacks `PIDFD_GET_INFO`, so the exit status of an adopted process may be
+/// unknown.
 pub fn survives_a_keeper(it: &Visit) -> Result<()> {
     let spare = || {
         let mut nodes = it.status("shop")?.nodes.into_iter();
@@ -140,7 +141,7 @@ pub fn survives_a_keeper(it: &Visit) -> Result<()> {
     Ok(())
 }
 
-/// Nothing here wakes a daemon: `status` only reads.
+/// Uses only read-only commands, so the daemon must have been started by the boot.
 fn is_back(it: &Visit, services: &[&str], order: &str) -> Result<()> {
     it.daemon()?;
     expect_running(it, services)?;

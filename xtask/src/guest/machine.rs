@@ -1,4 +1,4 @@
-//! A virtual machine with a disk of its own, and a root shell in it.
+//! A QEMU virtual machine with its own disk, controlled through a root shell on a serial port.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -14,21 +14,22 @@ use crate::support::{self, command, guard};
 const QEMU: &str = "qemu-system-x86_64";
 const RECIPE: &str = include_str!("image.sh");
 
-/// How long anything may take on an emulated processor, when the real one is busy too.
+/// Long enough for an emulated CPU on a busy host.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
 const POLL: Duration = Duration::from_secs(1);
 
-/// What the shell in the guest puts before each exit code.
+/// The prefix of the line on which the guest's shell prints each exit code.
 const PROMPT: &str = "@@ ";
 
-/// The files of a machine that is switched off.
+/// The disk images of a virtual machine.
 pub struct Disk {
     image: PathBuf,
     folder: PathBuf,
 }
 
 impl Disk {
-    /// A fresh Debian, with the files below `payload` as a tar archive on its second disk.
+    /// Creates a fresh Debian disk, and a second disk with the files under `payload` as a tar
+    /// archive.
     pub fn new(payload: &Path) -> Result<Self> {
         command::output(Command::new(QEMU).arg("--version"))
             .context("install `qemu-system-x86`")?;
@@ -68,7 +69,7 @@ impl Disk {
     }
 }
 
-/// The image is kept in the target folder, and built again when its recipe changes.
+/// Builds the base image. It is cached in the target folder until `image.sh` changes.
 fn image() -> Result<PathBuf> {
     let this = std::env::current_exe()?;
     let folder = this.ancestors().nth(2).context("no target folder")?.join("guest");
@@ -86,14 +87,14 @@ fn image() -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// A machine that is switched on.
+/// A running virtual machine.
 pub struct Machine {
     qemu: Child,
     lines: Receiver<String>,
 }
 
 impl Machine {
-    /// Runs one line of shell as root. It must succeed, and gives all that it printed.
+    /// Runs one line of shell as root, which must succeed, and returns its output.
     pub fn run(&self, script: &str) -> Result<String> {
         self.send(script)?;
         let (code, output) = self.answer().with_context(|| format!("`{script}` hangs"))?;
@@ -112,7 +113,6 @@ impl Machine {
         }
     }
 
-    /// An orderly shutdown.
     pub fn shut_down(mut self) -> Result<()> {
         self.send("systemctl poweroff")?;
         while self.lines.recv_timeout(PATIENCE).is_ok() {}
@@ -120,7 +120,7 @@ impl Machine {
         Ok(())
     }
 
-    /// Loses all that the guest has not synced to its disk.
+    /// Kills QEMU, which loses whatever the guest has not synced to disk.
     pub fn cut_power(mut self) -> Result<()> {
         self.qemu.kill()?;
         Ok(self.qemu.wait().map(drop)?)
@@ -130,7 +130,7 @@ impl Machine {
         Ok(writeln!(self.qemu.stdin.as_ref().context("no pipe")?, "{script}")?)
     }
 
-    /// The exit code and the output.
+    /// Reads the output of the last command, and returns its exit code and that output.
     fn answer(&self) -> Result<(String, String)> {
         let mut output = Vec::new();
         loop {

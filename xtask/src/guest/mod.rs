@@ -1,7 +1,8 @@
-//! upkeep under real systemd, in a Debian 12 guest: crashes, hangs, a reboot and a power cut.
+//! The `guest` lane: runs upkeep under real systemd in a Debian 12 virtual machine, through
+//! crashes, hangs, a reboot and a power cut.
 //!
-//! Each way to install it is a [`Site`]. They all live in one machine, which boots three times.
-//! The power cuts in [`upgrades`] have a machine of their own.
+//! Each way of installing the daemon is a [`Site`]. They share one machine, which boots three
+//! times. The power cuts in [`upgrades`] use a second machine.
 
 mod checks;
 mod machine;
@@ -18,7 +19,7 @@ use crate::support::{Binary, Profile, Report, guard};
 pub struct Options {
     #[command(flatten)]
     binary: Binary,
-    /// Make only these checks
+    /// Run only this part
     #[arg(long)]
     only: Option<Part>,
 }
@@ -44,10 +45,11 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Boots a fresh disk, and puts the payload in its place.
+/// Boots a fresh disk, and unpacks the payload.
 fn set_up(disk: &Disk) -> Result<Machine> {
     let machine = disk.boot()?;
-    // tar closes each folder to others while it fills it, which would fail services that are starting.
+    // Wait for the boot to finish. tar makes each folder private while it extracts, which would
+    // break services that are starting.
     machine.run("systemctl is-system-running --wait || { systemctl --failed; false; }")?;
     machine.run(
         "tar -xf /dev/vdb -C / --no-same-owner --no-overwrite-dir && chmod -R a+rX /opt /srv",
@@ -96,19 +98,20 @@ fn first_boot(checker: &mut Checker) {
         "the watchdog is fed, and its variables reach no service",
         checks::feeds_the_watchdog,
     );
-    checker.each("after kill -9 a new daemon has the same services", |it| {
-        checks::comes_back(it, "KILL")
+    checker.each("after kill -9 a new daemon has the same services", |host| {
+        checks::comes_back(host, "KILL")
     });
-    checker.each("after SIGSTOP a new daemon has the same services", |it| {
-        checks::comes_back(it, "STOP")
+    checker.each("after SIGSTOP a new daemon has the same services", |host| {
+        checks::comes_back(host, "STOP")
     });
     checker.each("`daemon stop` stays down, and the next command wakes it", checks::stays_down);
     checker
         .each("a killed keeper is replaced, and a later crash is seen", checks::survives_a_keeper);
-    checker.each("a service is stopped before the reboot", |it| it.upkeep("stop spare").map(drop));
-    checker.one(SITES[1], "the daemon is down when the shutdown comes", |it| {
-        it.upkeep("daemon stop")?;
-        it.await_rest()
+    checker
+        .each("a service is stopped before the reboot", |host| host.upkeep("stop spare").map(drop));
+    checker.one(SITES[1], "the daemon is down when the shutdown comes", |host| {
+        host.upkeep("daemon stop")?;
+        host.await_rest()
     });
 }
 

@@ -1,4 +1,5 @@
-//! One way to install upkeep, with its user, its home and its projects.
+//! The ways of installing the daemon that the guest lane tests, each with its user, home and
+//! projects, and helpers to run commands as that user.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -40,11 +41,12 @@ pub const SITES: [Site; 3] = [
     },
 ];
 
-/// A second home of the first site's user, which is given nothing to do.
+/// A second home for the first installation's user, with no projects.
 pub const IDLE: Site =
     Site { title: "second user unit", home: "/home/ann/.local/state/upkeep", ..SITES[0] };
 
-/// It takes `$1` seconds to start and `$2` to stop, so that a wrong order shows in `order`.
+/// A service that takes `$1` seconds to start and `$2` to stop, so a wrong order shows in the file
+/// `order`.
 const SERVICE: &str = r#"#!/bin/sh
 trap 'sleep $2; echo "stop $UPKEEP_NODE" >>order; exit' TERM
 env >"$UPKEEP_NODE.env"
@@ -62,7 +64,7 @@ fn service(name: &str, start: u32, stop: u32, needs: &[&str]) -> String {
     )
 }
 
-/// Lays out what the guest is to have, below `root`.
+/// Writes the files for the guest under `root`.
 pub fn write_payload(root: &Path, binary: &Path) -> Result<()> {
     let place = |path: &str| -> Result<_> {
         let path = root.join(path.trim_start_matches('/'));
@@ -92,14 +94,15 @@ pub struct Site {
     pub options: &'static str,
 }
 
-/// A site in a machine that is switched on.
+/// An installation in a running virtual machine.
 pub struct Visit<'a> {
     pub site: Site,
     pub machine: &'a Machine,
 }
 
 impl Visit<'_> {
-    /// Runs upkeep in the shop as the site's user, with no session, as cron would.
+    /// Runs upkeep in the `shop` project as the installation's user, without a login session, as
+    /// cron would.
     pub fn upkeep(&self, words: &str) -> Result<String> {
         let user = self.site.user;
         let switch = format!("setpriv --reuid {user} --regid {user} --init-groups --reset-env");
@@ -129,7 +132,7 @@ impl Visit<'_> {
         if self.is_system() { "root" } else { self.site.user }
     }
 
-    /// Installs, which must give no warning.
+    /// Runs `daemon install`, which must not warn.
     pub fn install(&self, variables: &str) -> Result<()> {
         let words = format!("daemon install {}", self.site.options);
         let said = self.logged_in(self.administrator(), variables, &words)?;
@@ -141,7 +144,7 @@ impl Visit<'_> {
         self.logged_in(self.administrator(), "", "daemon uninstall")
     }
 
-    /// What systemd calls the daemon.
+    /// The name of the daemon's systemd unit.
     pub fn unit(&self) -> Result<String> {
         let plan =
             self.upkeep(&format!("daemon install --dry-run --json {}", self.site.options))?;
@@ -158,12 +161,12 @@ impl Visit<'_> {
         })
     }
 
-    /// What systemd says of the daemon's unit.
+    /// Reads a property of the daemon's unit with `systemctl show`.
     pub fn property(&self, name: &str) -> Result<String> {
         self.systemctl(&format!("show --value --property={name} {}", self.unit()?))
     }
 
-    /// Waits until systemd has no daemon and is not about to start one.
+    /// Waits until the unit is inactive, and checks that no daemon is running.
     pub fn await_rest(&self) -> Result<()> {
         self.machine.eventually(|| {
             let state = self.property("ActiveState")?;
@@ -175,7 +178,7 @@ impl Visit<'_> {
         Ok(())
     }
 
-    /// The daemon's PID, once it answers and is the one that systemd watches.
+    /// Waits until the daemon answers and is the unit's main process, and returns its PID.
     pub fn daemon(&self) -> Result<u64> {
         self.machine.eventually(|| {
             let status: Value = serde_json::from_str(&self.upkeep("daemon status --json")?)?;
@@ -190,7 +193,7 @@ impl Visit<'_> {
         Ok(serde_json::from_str(&self.upkeep(&format!("status --json --file ../{project}"))?)?)
     }
 
-    /// The PID of each service of both projects that is running.
+    /// The PID of each running service in both projects.
     pub fn running(&self) -> Result<BTreeMap<String, u32>> {
         let nodes = self.status("shop")?.nodes.into_iter().chain(self.status("toy")?.nodes);
         let mut running = BTreeMap::new();
@@ -201,16 +204,16 @@ impl Visit<'_> {
         Ok(running)
     }
 
-    /// Each of the shop's alarms but for those about the daemon, as its line of JSON.
+    /// The `shop` project's alarms, except those about the daemon.
     pub fn alarms(&self) -> Result<Vec<Value>> {
-        let is_about_daemon =
-            |it: &Value| it["kind"].as_str().is_some_and(|it| it.starts_with("daemon-"));
-        Ok(self.all_alarms()?.into_iter().filter(|it| !is_about_daemon(it)).collect())
+        let is_about_daemon = |alarm: &Value| {
+            alarm["kind"].as_str().is_some_and(|alarm| alarm.starts_with("daemon-"))
+        };
+        Ok(self.all_alarms()?.into_iter().filter(|alarm| !is_about_daemon(alarm)).collect())
     }
 
-    /// How many `daemon-crashed` alarms the shop has.
     pub fn daemon_crashes(&self) -> Result<usize> {
-        Ok(self.all_alarms()?.iter().filter(|it| it["kind"] == "daemon-crashed").count())
+        Ok(self.all_alarms()?.iter().filter(|alarm| alarm["kind"] == "daemon-crashed").count())
     }
 
     fn all_alarms(&self) -> Result<Vec<Value>> {
@@ -219,7 +222,7 @@ impl Visit<'_> {
         Ok(events.into_iter().filter(|event| event["alarm"] == true).collect())
     }
 
-    /// How `db` and `web` have started and stopped since the last call.
+    /// The starts and stops of `db` and `web` since the last call, in order.
     pub fn take_order(&self) -> Result<String> {
         let file = format!("/srv/{}/shop/order", self.site.user);
         let lines =
@@ -227,7 +230,7 @@ impl Visit<'_> {
         Ok(lines.replace('\n', ", "))
     }
 
-    /// What might explain a failure.
+    /// Recent logs, to print when a check fails.
     pub fn evidence(&self) -> String {
         let journal = "journalctl --no-pager --lines=15 --output=short-monotonic --grep=upkeep";
         let logs = [self.upkeep("daemon logs -n 10"), self.machine.run(journal)];

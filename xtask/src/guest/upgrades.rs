@@ -1,7 +1,7 @@
-//! A power cut at each step of an upgrade, with the daemon installed to come back at boot.
+//! Cuts the guest's power at each step of an upgrade, with the daemon installed to start at boot.
 //!
-//! Each [`Cut`] has a project of its own. Its programs stand still at the step that `/run/hold`
-//! names, and `/run` does not outlast the cut.
+//! Each [`Cut`] has its own project. The project's programs pause at the step named in `/run/hold`,
+//! and that file is gone after the power cut.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -35,7 +35,7 @@ settle = "10s"
 before_swap = ["migrate"]
 "#;
 
-/// It does not start unless each of its files is whole.
+/// The service. It refuses to start if any file of its version is damaged.
 const API: &str = r#"#!/bin/sh
 step() {
     grep -qsx "$1-VERSION" /run/hold || return 0
@@ -54,7 +54,7 @@ wait
 "#;
 
 struct Cut {
-    /// Ends the sentence "the power is cut".
+    /// Completes the sentence "the power is cut …".
     when: &'static str,
     /// The version to upgrade to, from 1.
     to: &'static str,
@@ -62,9 +62,9 @@ struct Cut {
     hold: &'static str,
     /// A command that succeeds once the step is reached.
     reached: &'static str,
-    /// What the record says at the cut.
+    /// The upgrade's status when the power is cut.
     before: Status,
-    /// What it may end in. Whether that is true is checked apart.
+    /// The allowed final statuses. A separate check verifies that the status is accurate.
     after: &'static [Status],
 }
 
@@ -120,7 +120,7 @@ const CUTS: [Cut; 8] = [
     },
 ];
 
-/// Adds the projects, and an archive of each version, to what the guest is to have.
+/// Adds the projects, and an archive of each version, to the guest's files.
 pub fn write_payload(root: &Path) -> Result<()> {
     for number in 0..CUTS.len() {
         let project = root.join(format!("srv/cut-{number}"));
@@ -165,7 +165,7 @@ pub fn run(disk: &Disk, report: &mut Report) -> Result<()> {
     machine.cut_power()
 }
 
-/// With a copy of the binary that the site's user may replace.
+/// Tests `daemon upgrade`, on a copy of the binary that the installation's user may replace.
 fn upgrades_itself(it: &Visit) -> Result<()> {
     let (user, bin) = (it.site.user, format!("/srv/{}/bin", it.site.user));
     it.machine.run(&format!(
@@ -189,7 +189,7 @@ fn upgrades_itself(it: &Visit) -> Result<()> {
     own.upkeep("down --all").map(drop)
 }
 
-/// A project of root's, in a machine that is switched on.
+/// One of root's projects, in a running virtual machine.
 struct Project<'a> {
     machine: &'a Machine,
     folder: &'a str,
@@ -211,7 +211,7 @@ impl Project<'_> {
 
     fn bring_to(&self, cut: &Cut) -> Result<()> {
         self.upgrade("1", "")?;
-        // Only what the upgrade itself syncs is to be safe from the cut.
+        // Sync now, so that only the upgrade's own writes are at risk from the power cut.
         self.run(&format!("sync; echo {} >/run/hold", cut.hold))?;
         self.upgrade(cut.to, "--detach")?;
         self.machine.eventually(|| {
@@ -225,7 +225,8 @@ impl Project<'_> {
         })
     }
 
-    /// Nothing here wakes a daemon: the boot must do that.
+    /// Uses only read-only commands until the end, so the daemon must have been started by the
+    /// boot.
     fn has_recovered(&self, cut: &Cut) -> Result<()> {
         self.run("cd releases/app/current && sha256sum --quiet --check SUMS")?;
         let record = self.machine.eventually(|| {
@@ -251,7 +252,7 @@ impl Project<'_> {
             "for it in releases/app/versions/*; do (cd $it && sha256sum -c SUMS) || exit; done",
         )?;
         println!("       {} became {}", cut.before, record.status);
-        // Whatever the cut has left is not in the way of the next one.
+        // Whatever the power cut left behind must not block the next upgrade.
         self.upgrade("2", "")
     }
 

@@ -1,4 +1,5 @@
-//! A call's round trip over HTTP, and the memory that it takes, beside three other bridges.
+//! The `bridges` lane: measures the round trip and memory of an MCP call over HTTP, through upkeep
+//! and three other bridges.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -34,7 +35,8 @@ const PEERS: [(&str, &str); 3] = [
     ),
 ];
 
-/// The bridges take turns, so that a busy moment hits all alike. The first rounds only warm them up.
+/// The bridges take turns, so that noise affects all of them equally. These first rounds are not
+/// timed.
 const WARM_ROUNDS: usize = 20;
 const ROUNDS: usize = 60;
 const CALLS: usize = 50;
@@ -45,7 +47,7 @@ const MAX_MEMORY_RATIO: f64 = 0.25;
 struct Bridge {
     name: &'static str,
     session: Session,
-    /// The first process of a peer. upkeep's are known by their names.
+    /// The root of a peer's process tree. `None` for upkeep, whose processes are found by name.
     root: Option<u32>,
     times: Vec<Duration>,
 }
@@ -53,7 +55,7 @@ struct Bridge {
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let (binary, project) = (options.binary.get(Profile::Release)?, guard::scratch()?);
     let kit = Kit::new("bridges", &NPM, &PYPI)?;
-    // A copy, so that it shares no page with an upkeep that runs elsewhere.
+    // Use a copy, so that it shares no memory pages with another upkeep on this machine.
     fs::copy(binary, project.join("upkeep"))?;
     fs::write(project.join("upkeep.toml"), kit.server("echo", &["node", "echo.mjs"]))?;
     let upkeep = Upkeep::new(project.join("upkeep"), &project)?;
@@ -64,7 +66,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     for (name, words) in PEERS {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
         let mut peer = kit.command("env");
-        // supergateway ends with its stdin, so the handle is kept.
+        // supergateway exits when its stdin closes, so the handle is leaked.
         peer.args(words.replace("PORT", &port).split(','))
             .stdin(Stdio::piped())
             .stdout(Stdio::null());
@@ -80,7 +82,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     }
     for round in 0..WARM_ROUNDS + ROUNDS {
         for bridge in &mut bridges {
-            // A connection of its own, since a server may have closed one that was idle.
+            // Reconnect, because a server may have closed the idle connection.
             bridge.session.reconnect()?;
             let times: Result<Vec<_>> = (0..CALLS).map(|_| bridge.session.echo()).collect();
             bridge
@@ -93,8 +95,9 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let figures: Vec<(f64, f64)> =
         bridges.iter_mut().map(Bridge::figures).collect::<Result<_>>()?;
     let (ours, peers) = figures.split_first().context("nothing was measured")?;
-    let best =
-        peers.iter().fold((f64::MAX, f64::MAX), |best, it| (best.0.min(it.0), best.1.min(it.1)));
+    let best = peers
+        .iter()
+        .fold((f64::MAX, f64::MAX), |best, peer| (best.0.min(peer.0), best.1.min(peer.1)));
     for (what, ratio, limit) in [
         ("round trip, against the fastest peer's,", ours.0 / best.0, MAX_TIME_RATIO),
         ("memory, against the leanest peer's,", ours.1 / best.1, MAX_MEMORY_RATIO),
@@ -108,7 +111,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 impl Bridge {
-    /// Prints its figures, and gives its median in milliseconds and its memory in MiB.
+    /// Prints the bridge's figures, and returns its median in milliseconds and its memory in MiB.
     fn figures(&mut self) -> Result<(f64, f64)> {
         self.times.sort();
         let ms = |share: usize| self.times[self.times.len() * share / 100].as_secs_f64() * 1e3;
@@ -116,11 +119,12 @@ impl Bridge {
             Some(root) => [vec![root], process::descendants(root)].concat(),
             None => guard::processes()
                 .iter()
-                .filter(|it| it.name.starts_with("upkeep"))
-                .map(|it| it.pid)
+                .filter(|process| process.name.starts_with("upkeep"))
+                .map(|process| process.pid)
                 .collect(),
         };
-        let is_server = |pid| procfs::arguments(pid).get(1).is_some_and(|it| it == "echo.mjs");
+        let is_server =
+            |pid| procfs::arguments(pid).get(1).is_some_and(|script| script == "echo.mjs");
         let own: Vec<u32> = pids
             .into_iter()
             .filter(|pid| Snapshot::of(*pid).is_some() && !is_server(*pid))
@@ -133,7 +137,8 @@ impl Bridge {
     }
 }
 
-/// A client of the old era, with as little work of its own as HTTP allows.
+/// A minimal client for a stateful MCP revision, so that the client adds little to the measured
+/// time.
 pub struct Session {
     address: String,
     stream: BufReader<TcpStream>,
@@ -156,7 +161,7 @@ impl Session {
             json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client });
         let (headers, _) =
             session.post(json!({ "id": 0, "method": "initialize", "params": params }))?;
-        session.head.extend(headers.into_iter().filter(|it| it.starts_with("mcp-session-id:")));
+        session.head.extend(headers.into_iter().filter(|line| line.starts_with("mcp-session-id:")));
         session.head += "mcp-protocol-version: 2025-06-18\r\n";
         session.post(json!({ "method": "notifications/initialized" }))?;
         Ok(session)
@@ -178,18 +183,18 @@ impl Session {
         Ok(took)
     }
 
-    /// Gives the response's header lines and its body.
+    /// Returns the response's header lines and body.
     fn post(&mut self, mut message: Value) -> Result<(Vec<String>, String)> {
         message["jsonrpc"] = "2.0".into();
         let body = message.to_string();
         let request = format!("{}content-length: {}\r\n\r\n{body}", self.head, body.len());
         self.stream.get_mut().write_all(request.as_bytes())?;
         let mut headers = vec![self.line()?];
-        while headers.last().is_some_and(|it| it != "\r\n") {
+        while headers.last().is_some_and(|line| line != "\r\n") {
             headers.push(self.line()?.to_lowercase());
         }
         let mut body = String::new();
-        if let Some(length) = headers.iter().find_map(|it| it.strip_prefix("content-length:")) {
+        if let Some(length) = headers.iter().find_map(|line| line.strip_prefix("content-length:")) {
             (&mut self.stream).take(length.trim().parse()?).read_to_string(&mut body)?;
         } else {
             while let length @ 1.. = u64::from_str_radix(self.line()?.trim(), 16)? {

@@ -1,4 +1,5 @@
-//! The official clients, in both eras and over both transports, with real servers that get killed.
+//! The `mcp` lane: runs the official MCP clients against real servers, with stateful and stateless
+//! revisions, over stdio and HTTP, and kills the servers in mid-call.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Lines, Write};
@@ -22,10 +23,10 @@ pub const NPM: [&str; 4] = [
 ];
 pub const PYPI: [&str; 2] = ["mcp==2.4.1", "mcp-server-time==2026.10.19"];
 
-/// How soon after a kill the call in flight must have failed.
+/// A call in flight must fail within this time after its server is killed.
 pub const LIMIT: Duration = Duration::from_secs(1);
 
-/// A server, a call of one of its tools, and a word that is in the result.
+/// A server, a call to one of its tools, and a word that the result must contain.
 struct Server {
     name: &'static str,
     run: &'static [&'static str],
@@ -62,7 +63,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let (binary, project) = (options.binary.get(Profile::Debug)?, guard::scratch()?);
     let kit = Kit::new("clients", &NPM, &PYPI)?;
     let config = project.join("upkeep.toml");
-    fs::write(&config, SERVERS.map(|it| kit.server(it.name, it.run)).concat())?;
+    fs::write(&config, SERVERS.map(|server| kit.server(server.name, server.run)).concat())?;
     let upkeep = Upkeep::new(binary.clone(), &project)?;
     let (url, token) = super::serve(&upkeep, &[])?;
     let on_stdio = |words: &[&str]| {
@@ -89,8 +90,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
                         server.name
                     );
                     report.check(&what, || {
-                        client.session(era, to, |it| {
-                            outlives(it, &upkeep, server, transport == "stdio")
+                        client.session(era, to, |client| {
+                            outlives(client, &upkeep, server, transport == "stdio")
                         })
                     });
                     upkeep.run(&["stop", server.name])?;
@@ -99,8 +100,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
             report.check(
                 &format!("{language}, {era} era: everything has the client sample a model"),
                 || {
-                    client.session(era, on_stdio(&["connect", "everything"]), |it| {
-                        it.expect(
+                    client.session(era, on_stdio(&["connect", "everything"]), |client| {
+                        client.expect(
                             "trigger-sampling-request",
                             json!({ "prompt": "Well?" }),
                             "a sampled answer",
@@ -109,8 +110,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
                 },
             );
             report.check(&format!("{language}, {era} era: upkeep's own tools work"), || {
-                client.session(era, on_stdio(&["control"]), |it| {
-                    it.expect("status", json!({}), "filesystem")
+                client.session(era, on_stdio(&["control"]), |client| {
+                    client.expect("status", json!({}), "filesystem")
                 })
             });
         }
@@ -118,7 +119,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     report.check("the clients have left no server behind", || {
         support::eventually(|| {
             let left: Vec<_> =
-                upkeep.status()?.nodes.into_iter().filter(|it| it.pid.is_some()).collect();
+                upkeep.status()?.nodes.into_iter().filter(|node| node.pid.is_some()).collect();
             ensure!(left.is_empty(), "left running: {left:?}");
             Ok(())
         })
@@ -136,13 +137,15 @@ fn outlives(
     client.expect(server.tool, arguments.clone(), server.word)?;
     for is_gateway in [false].into_iter().chain(also_gateway.then_some(true)) {
         let nodes = upkeep.status()?.nodes;
-        let child =
-            nodes.iter().filter(|it| it.name.node().as_str() == server.name).find_map(|it| it.pid);
+        let child = nodes
+            .iter()
+            .filter(|node| node.name.node().as_str() == server.name)
+            .find_map(|node| node.pid);
         let child = child.and_then(Snapshot::of).context("the server has no process")?;
         let victim = if is_gateway { super::gateway(upkeep)? } else { child.pid };
         let victim = Snapshot::of(victim).context("there is nothing to kill")?;
 
-        // Frozen, so that the call is in flight however quick the tool is.
+        // Stop the server first, so that the call stays in flight however fast the tool is.
         child.signal(Signal::STOP)?;
         support::eventually(|| {
             ensure!(procfs::is_frozen(child.pid), "the server has not stopped");
@@ -157,7 +160,10 @@ fn outlives(
         victim.signal(Signal::KILL)?;
         let (answer, took) = (client.receive()?, killed.elapsed());
         let reason = if is_gateway { "gateway was lost" } else { "did not answer" };
-        ensure!(answer["error"].as_str().is_some_and(|it| it.contains(reason)), "it gave {answer}");
+        ensure!(
+            answer["error"].as_str().is_some_and(|error| error.contains(reason)),
+            "it gave {answer}"
+        );
         ensure!(took <= LIMIT, "the call failed only after {took:?}");
         client
             .expect(server.tool, arguments.clone(), server.word)
@@ -166,17 +172,18 @@ fn outlives(
     Ok(())
 }
 
-/// The most that waits in a pipe which a process reads. The Python SDK moves its stdin off descriptor 0.
+/// The most unread bytes in any pipe that a process reads. All pipes are checked, because the
+/// Python SDK moves stdin off descriptor 0.
 pub fn unread(pid: u32) -> usize {
     let inputs = procfs::descriptors(pid).filter(|link| {
-        fs::metadata(link).is_ok_and(|it| it.file_type().is_fifo())
-            && fs::symlink_metadata(link).is_ok_and(|it| it.permissions().readonly())
+        fs::metadata(link).is_ok_and(|target| target.file_type().is_fifo())
+            && fs::symlink_metadata(link).is_ok_and(|link| link.permissions().readonly())
     });
     let pipes = inputs.filter_map(|link| File::options().write(true).open(link).ok());
     pipes.map(|pipe| upkeep_os::pipe::unread_bytes(&pipe)).max().unwrap_or(0)
 }
 
-/// One of the scripts in `peers`, which answers each line with one.
+/// A client script from `peers`, which answers each line of JSON with one line.
 pub struct Client {
     orders: ChildStdin,
     answers: Lines<BufReader<ChildStdout>>,
@@ -199,7 +206,8 @@ impl Client {
         to["era"] = era.into();
         self.ask(&to).context("it cannot connect")?;
         let outcome = test(self);
-        // The next session must not get the answer that a failed test left behind.
+        // Drain a response that a failed test left behind, so that the next session does not get
+        // it.
         if self.is_owing {
             self.receive()?;
         }

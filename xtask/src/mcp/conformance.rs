@@ -1,4 +1,5 @@
-//! The official conformance suite, run against a stdio server through upkeep.
+//! The `conformance` lane: runs the official MCP conformance suite against a stdio server behind
+//! upkeep.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -26,7 +27,7 @@ pub struct Trial {
     pub flags: &'static [&'static str],
     pub server: &'static str,
     pub scenarios: usize,
-    /// The starts of the names of scenarios that need not pass.
+    /// Name prefixes of the scenarios that are allowed to fail.
     pub excused: &'static [&'static str],
 }
 
@@ -55,7 +56,8 @@ pub const TRIALS: [Trial; 3] = [
         flags: NEW_ERA,
         server: "old",
         scenarios: 50,
-        // An old server has no tasks extension, and cannot say which stateless request a question is for.
+        // A stateful server has no tasks extension, and cannot say which stateless request its own
+        // request belongs to.
         excused: &["tasks-", "input-required-result-"],
     },
 ];
@@ -89,14 +91,14 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 impl Trial {
-    /// Its server is below `url`.
+    /// Runs the suite against this trial's server, which is under `url`.
     pub fn run(&self, kit: &Kit, url: &str, results: &Path, report: &mut Report) -> Result<()> {
         let mut suite = kit.command("node");
         suite
             .arg(format!("node_modules/{}/dist/index.js", self.suite))
             .arg("server")
             .args(self.flags);
-        // Its exit code counts what is excused too.
+        // Ignore the exit code, which also counts the scenarios that are allowed to fail.
         let output = suite
             .args(["--url", &format!("{url}/{}", self.server), "--output-dir"])
             .arg(results)
@@ -110,13 +112,15 @@ impl Trial {
 
 fn judge(trial: &Trial, scenarios: &BTreeMap<String, Vec<Check>>, report: &mut Report) {
     let failures = |checks: &[Check]| -> Vec<String> {
-        let failed = checks.iter().filter(|it| it.status == "FAILURE");
+        let failed = checks.iter().filter(|check| check.status == "FAILURE");
         failed
-            .map(|it| format!("{}: {}", it.id, it.error_message.as_deref().unwrap_or_default()))
+            .map(|check| {
+                format!("{}: {}", check.id, check.error_message.as_deref().unwrap_or_default())
+            })
             .collect()
     };
     let failed = scenarios.iter().filter(|(_, checks)| {
-        !checks.iter().any(|it| it.status == "SUCCESS") || !failures(checks).is_empty()
+        !checks.iter().any(|check| check.status == "SUCCESS") || !failures(checks).is_empty()
     });
     let (excused, wrong): (Vec<_>, Vec<_>) =
         failed.partition(|(name, _)| trial.excused.iter().any(|start| name.starts_with(start)));
@@ -136,7 +140,7 @@ fn judge(trial: &Trial, scenarios: &BTreeMap<String, Vec<Check>>, report: &mut R
     excused.iter().for_each(|(name, _)| println!("       not expected to pass: {name}"));
 }
 
-/// Each scenario has a folder, `server-NAME-TIME`.
+/// Reads the results. The suite writes a folder `server-NAME-TIME` for each scenario.
 fn read(results: &Path) -> Result<BTreeMap<String, Vec<Check>>> {
     const TIME: usize = "-2027-01-05T10-00-00-000Z".len();
     let read = |folder: std::io::Result<fs::DirEntry>| {
@@ -144,7 +148,7 @@ fn read(results: &Path) -> Result<BTreeMap<String, Vec<Check>>> {
         let name = folder.file_name().to_string_lossy().into_owned();
         let name =
             name.get("server-".len()..name.len().saturating_sub(TIME)).context("a stray file")?;
-        // A scenario that broke off has written none.
+        // A scenario that aborted has no such file.
         let checks = fs::read(folder.path().join("checks.json")).unwrap_or_else(|_| "[]".into());
         Ok((name.to_owned(), serde_json::from_slice(&checks)?))
     };

@@ -1,4 +1,5 @@
-//! Node.js, and packages from npm and PyPI. They are kept in the target folder for the next run.
+//! Installs Node.js and packages from npm and PyPI for the MCP lanes, and caches them in the target
+//! folder.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -9,10 +10,10 @@ use anyhow::{Context, Result};
 
 use crate::support::{self, command};
 
-/// The oldest release that the conformance suite runs on.
+/// The oldest Node.js that the conformance suite runs on.
 const NODE: u32 = 22;
 
-/// A folder with some packages installed, and a copy of `peers` that finds them.
+/// A folder with some packages installed, and a copy of the scripts in `peers` that use them.
 pub struct Kit {
     folder: PathBuf,
     path: OsString,
@@ -23,7 +24,7 @@ impl Kit {
         let root = support::target_folder()?.join("mcp");
         let (folder, inherited) = (root.join(name), env::var_os("PATH").unwrap_or_default());
         let path = node_folder(&root)?.into_iter().chain(env::split_paths(&inherited));
-        let programs = ["node_modules/.bin", "venv/bin"].map(|it| folder.join(it));
+        let programs = ["node_modules/.bin", "venv/bin"].map(|bin| folder.join(bin));
         let kit = Self { path: env::join_paths(programs.into_iter().chain(path))?, folder };
 
         once(&kit.folder, &format!("{npm:?} {pypi:?}"), || {
@@ -45,14 +46,14 @@ impl Kit {
         Ok(kit)
     }
 
-    /// A program of the kit's or of the system's, to be run in the kit's folder.
+    /// A command that runs in the kit's folder, with the installed programs on `PATH`.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.folder).env("PATH", &self.path);
         command
     }
 
-    /// The `[mcp.NAME]` table for a command of the kit's.
+    /// The `[mcp.NAME]` config table for a command that runs in the kit.
     pub fn server(&self, name: &str, run: &[&str]) -> String {
         let [run, dir, path] = [run.into(), self.folder.to_str().into(), self.path.to_str().into()]
             .map(|value: serde_json::Value| value.to_string());
@@ -60,10 +61,11 @@ impl Kit {
     }
 }
 
-/// Where conda-forge's Node.js is, unless the system's will do.
+/// Installs Node.js from conda-forge and returns its folder, unless the system's is new enough.
 fn node_folder(root: &Path) -> Result<Option<PathBuf>> {
     let version = command::output(Command::new("node").arg("--version")).unwrap_or_default();
-    let major = version.trim_start_matches('v').split('.').next().and_then(|it| it.parse().ok());
+    let major =
+        version.trim_start_matches('v').split('.').next().and_then(|major| major.parse().ok());
     if major >= Some(NODE) {
         return Ok(None);
     }
@@ -77,13 +79,13 @@ fn node_folder(root: &Path) -> Result<Option<PathBuf>> {
     Ok(Some(prefix.join("bin")))
 }
 
-/// Fills a folder, unless it has been filled with the same `contents` before.
+/// Calls `fill` to populate a folder, unless the folder was already populated with the same
+/// `contents`.
 fn once(folder: &Path, contents: &str, fill: impl FnOnce() -> Result<()>) -> Result<()> {
     let receipt = folder.join("installed");
-    if fs::read_to_string(&receipt).is_ok_and(|it| it == contents) {
+    if fs::read_to_string(&receipt).is_ok_and(|installed| installed == contents) {
         return Ok(());
     }
-    // There may be nothing to remove.
     let _ = fs::remove_dir_all(folder);
     fill()?;
     Ok(fs::write(receipt, contents)?)

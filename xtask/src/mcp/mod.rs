@@ -1,6 +1,5 @@
-//! The lanes that put real MCP programs on both sides of upkeep.
-//!
-//! `kit` installs those programs, and the scripts in `peers` that drive them.
+//! The lanes that test upkeep between real MCP clients and servers. `kit` installs those programs,
+//! and the scripts in `peers` drive them.
 
 pub mod bridges;
 pub mod clients;
@@ -18,7 +17,7 @@ pub struct Options {
     pub binary: Binary,
 }
 
-/// Opens the listener, and gives the URL below which the project's servers are, and the token.
+/// Runs `upkeep serve`, and returns the base URL of the project's servers and the token.
 fn serve(upkeep: &Upkeep, flags: &[&str]) -> Result<(String, String)> {
     let served = upkeep.run(&[&["serve", "--json", "--listen", "0"], flags].concat())?;
     let served: Value = serde_json::from_str(&served)?;
@@ -27,7 +26,7 @@ fn serve(upkeep: &Upkeep, flags: &[&str]) -> Result<(String, String)> {
     Ok((url.context("there is no server")?.0.into(), token.into()))
 }
 
-/// The gateway's process.
+/// The gateway's PID.
 fn gateway(upkeep: &Upkeep) -> Result<u32> {
     let status = upkeep.run(&["status", "--json", "--run", "upkeep-gateway"])?;
     let pid = serde_json::from_str::<Value>(&status)?["nodes"][0]["pid"].take();

@@ -1,7 +1,8 @@
-//! The same configs under supervisord or pm2, under upkeep, and under upkeep once converted.
+//! The `migrate` lane: checks that a config gives the same processes under supervisord or pm2,
+//! under upkeep, and after `upkeep init` has converted it.
 //!
-//! Each process of `files` writes down its arguments, variables and folder. The lane also tests
-//! the ecosystem files that are programs, since they need `node`, and the JSON Schema.
+//! Each process in `files` reports its arguments, variables and working directory. The lane also
+//! tests JavaScript ecosystem files, which need `node`, and the JSON Schema.
 
 use std::{
     fs,
@@ -20,11 +21,12 @@ pub const PM2: &str = "pm2@7.0.4";
 
 const SECRET: &str = "hunter2";
 
-/// What the configs take from their caller.
+/// Variables that the configs read from the caller's environment.
 const CALLER: [(&str, &str); 5] =
     [("WORD", "w"), ("WORDS", "one  two"), ("EMPTY", ""), ("COUNT", "2"), ("SECRET", SECRET)];
 
-/// The variables that are compared, besides those that the configs declare, which start with `T_`.
+/// Variables set by the supervisor that are compared, in addition to the configs' own `T_`
+/// variables.
 const GIVEN: [&str; 3] = ["SUPERVISOR_PROCESS_NAME", "SUPERVISOR_GROUP_NAME", "NODE_APP_INSTANCE"];
 
 #[derive(clap::Args)]
@@ -50,7 +52,10 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     report.check("a program's variables stay references, with their defaults", || {
         let text = site.upkeep(&["init", "ecosystem.config.js", "--print"])?;
         let expected = ["--port=${NOT_SET:-3000}", "db://${SECRET}@${WORD:-localhost}/app"];
-        ensure!(expected.iter().all(|it| text.contains(it)) && !text.contains(SECRET), "{text}");
+        ensure!(
+            expected.iter().all(|part| text.contains(part)) && !text.contains(SECRET),
+            "{text}"
+        );
         Ok(())
     });
     report.check("an ES module is evaluated, and what it loads from .env stays there", || {
@@ -159,7 +164,7 @@ impl Site {
     fn under_pm2(&self, file: &str, count: usize) -> Result<Vec<String>> {
         let pm2 = |args: &[&str]| {
             let mut command = Command::new(self.scratch.join("node_modules/.bin/pm2"));
-            // These keep it from asking its makers for news.
+            // Keep pm2 from checking for updates over the network.
             command.env("PM2_DISABLE_VERSION_CHECK", "true").env("PM2_DISCRETE_MODE", "true");
             command::output(self.prepare(&mut command).args(args)).map(drop)
         };
@@ -175,7 +180,7 @@ impl Site {
             let only = |these: &[String], those: &[String]| {
                 these
                     .iter()
-                    .filter(|it| !those.contains(it))
+                    .filter(|report| !those.contains(report))
                     .cloned()
                     .collect::<Vec<_>>()
                     .join("\n")
@@ -198,11 +203,14 @@ impl Site {
         });
     }
 
-    /// Waits for that many processes to report, has them stopped, and takes all reports.
+    /// Waits for `count` processes to report, calls `stop`, and returns the sorted reports.
     fn observe(&self, count: usize, stop: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
         let files = || -> Result<Vec<PathBuf>> {
-            let paths = fs::read_dir(self.scratch.join("reports"))?.flatten().map(|it| it.path());
-            Ok(paths.filter(|path| path.extension().is_some_and(|it| it == "json")).collect())
+            let paths =
+                fs::read_dir(self.scratch.join("reports"))?.flatten().map(|entry| entry.path());
+            Ok(paths
+                .filter(|path| path.extension().is_some_and(|extension| extension == "json"))
+                .collect())
         };
         let waited = support::eventually(|| {
             let found = files()?.len();
@@ -210,7 +218,7 @@ impl Site {
             Ok(())
         });
         stop()?;
-        let mut reports = files()?.iter().map(|it| take(it)).collect::<Result<Vec<_>>>()?;
+        let mut reports = files()?.iter().map(|file| take(file)).collect::<Result<Vec<_>>>()?;
         reports.sort();
         waited.map(|()| reports)
     }

@@ -1,4 +1,5 @@
-//! The daemon's wall clock jumps a year each way. libfaketime does that for it alone.
+//! Checks that a jump of the wall clock, forward or back, disturbs nothing. libfaketime changes the
+//! clock for the daemon only.
 
 use std::env::consts::ARCH;
 use std::fs;
@@ -40,7 +41,7 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     for offset in ["+400d", "-400d"] {
         report.check(&format!("a jump to {offset} raises no alarm and starts nothing"), || {
             stage.write("offset", offset)?;
-            let probes = || fs::read(stage.project.join("probes")).map_or(0, |it| it.len());
+            let probes = || fs::read(stage.project.join("probes")).map_or(0, |bytes| bytes.len());
             let before = probes();
             eventually(|| (probes() > before + 5).then_some(()).context("probes have stopped"))?;
             let alarms = upkeep.alarms()?;

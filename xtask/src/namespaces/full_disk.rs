@@ -1,4 +1,5 @@
-//! The home's disk fills up, first with the journal's reserve whole and then with none left.
+//! Fills the home's disk, first with the journal's reserved space intact and then with that used up
+//! too.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -30,7 +31,7 @@ const CONFIG: &str = r#"
 
 const CAUSE: &str = "No space left on device";
 
-/// What `talker` writes while the disk is full.
+/// The number of bytes that `talker` writes while the disk is full.
 const TALK: u64 = 100_000;
 
 pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
@@ -91,7 +92,10 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         has_event(stage, "web#3", "service-stopped")?;
         let events = upkeep.events()?;
         ensure!(events.starts_with(&earlier), "the earlier events have changed");
-        ensure!(events.iter().zip(1..).all(|(it, seq)| it["seq"] == seq), "events are missing");
+        ensure!(
+            events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq),
+            "events are missing"
+        );
         stage.write("again", "")?;
         eventually(|| mentions(&upkeep.run(&["logs", "--raw", "talker"])?, "after"))?;
         mentions(&upkeep.run(&["logs", "--raw", "talker"])?, "before")?;
@@ -119,27 +123,28 @@ fn fill(stage: &Stage) -> Result<()> {
 fn last_segment(stage: &Stage) -> Result<File> {
     let entries = fs::read_dir(stage.home.join("runs/app/journal"))?.flatten();
     let segments =
-        entries.map(|it| it.path()).filter(|it| it.extension() == Some("jsonl".as_ref()));
+        entries.map(|entry| entry.path()).filter(|path| path.extension() == Some("jsonl".as_ref()));
     Ok(File::options().append(true).open(segments.max().context("there is no journal")?)?)
 }
 
-/// Takes the space that is held past the journal's end, as a long crash loop would.
+/// Frees the space reserved past the journal's end and fills it, as a long crash loop would.
 fn use_up_reserve(stage: &Stage) -> Result<()> {
     let segment = last_segment(stage)?;
     segment.set_len(segment.metadata()?.len())?;
     fill(stage)
 }
 
-/// Leaves the journal only so many bytes, by padding its last page with a line that is skipped.
+/// Leaves only `bytes` of room for the journal, by padding its last page with a line that readers
+/// skip.
 fn leave_room(stage: &Stage, bytes: u64) -> Result<()> {
     let mut segment = last_segment(stage)?;
-    let (length, page) = segment.metadata().map(|it| (it.len(), it.blksize()))?;
+    let (length, page) = segment.metadata().map(|metadata| (metadata.len(), metadata.blksize()))?;
     let padding = 2 * page - length % page - bytes;
     writeln!(segment, "{}", "#".repeat(padding as usize))?;
     use_up_reserve(stage)
 }
 
-/// Stops a service, and gives what the command said.
+/// Stops a service, and returns the command's stderr.
 fn stop(stage: &Stage, name: &str) -> Result<String> {
     let pid = stage.pid(name)?;
     let said = stage.exits(0, &["stop", name])?;
@@ -152,7 +157,7 @@ fn stop(stage: &Stage, name: &str) -> Result<String> {
 fn has_event(stage: &Stage, name: &str, kind: &str) -> Result<()> {
     let events = stage.upkeep.events()?;
     ensure!(
-        events.iter().any(|it| it["node"] == name && it["kind"] == kind),
+        events.iter().any(|event| event["node"] == name && event["kind"] == kind),
         "no {kind} of {name}"
     );
     Ok(())

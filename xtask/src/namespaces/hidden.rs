@@ -1,4 +1,5 @@
-//! With `hidepid=2`, `/proc` has no entry for a process that is not dumpable.
+//! Supervises services that are missing from `/proc`: with `hidepid=2`, it hides processes that are
+//! not dumpable.
 
 use std::fs;
 use std::process::Command;
@@ -23,7 +24,7 @@ const CONFIG: &str = r#"
 pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let upkeep = &stage.upkeep;
     command::run(Command::new("mount").args(["-o", "remount,hidepid=2", "/proc"]))?;
-    // A program that its user may run and not read is not dumpable, like one with file capabilities.
+    // An execute-only program is not dumpable, like a program with file capabilities.
     fs::copy("/bin/sleep", stage.project.join("sleep"))?;
     unprivileged::set_mode(stage.project.join("sleep"), 0o111)?;
     stage.write("upkeep.toml", CONFIG)?;

@@ -1,8 +1,8 @@
-//! What needs a machine of its own: PID 1, a reused PID, shortages, hidden processes, a clock that jumps.
+//! The `namespaces` lane: checks that need control of the machine, such as PID 1, PID reuse, a full
+//! disk, hidden processes and clock jumps.
 //!
-//! Each scene runs in another copy of this program, in new PID and mount namespaces, with a small
-//! tmpfs for its home. All of that goes when the scene ends. The wall clock has no namespace, and
-//! is faked.
+//! Each scenario runs in a new copy of this program, in its own PID and mount namespaces, with a
+//! small tmpfs as its home. The wall clock has no namespace, so it is faked.
 
 mod clock;
 mod full_disk;
@@ -32,7 +32,7 @@ use crate::support::{Binary, Profile, Report, Upkeep, command, eventually, guard
 pub struct Options {
     #[command(flatten)]
     binary: Binary,
-    /// Play one scene, in namespaces that have been made for it
+    /// Run this one scenario; the namespaces already exist
     #[arg(long, hide = true)]
     inside: Option<Scene>,
 }
@@ -72,7 +72,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     clock::run(&Stage::with(binary, |dir| Ok(fs::create_dir_all(dir)?))?, report)
 }
 
-/// Runs this program again, with its further arguments, in new namespaces.
+/// A command that runs this program again in new namespaces. The caller adds the arguments.
 pub fn apart() -> Result<Command> {
     command::output(unshare()?.arg("true")).context(
         "this lane needs util-linux's `unshare`, and either root with CAP_SYS_ADMIN or a kernel \
@@ -84,7 +84,7 @@ pub fn apart() -> Result<Command> {
     Ok(inside)
 }
 
-/// Runs its further arguments as PID 1 and root of new namespaces, which end with it.
+/// An `unshare` command that runs its arguments as PID 1 and root in new namespaces.
 fn unshare() -> Result<Command> {
     let mut unshare = Command::new("unshare");
     if command::output(Command::new("id").arg("-u"))?.trim() != "0" {
@@ -94,7 +94,7 @@ fn unshare() -> Result<Command> {
     Ok(unshare)
 }
 
-/// A scene's project and home.
+/// A scenario's project and home.
 struct Stage {
     upkeep: Upkeep,
     project: PathBuf,
@@ -107,7 +107,8 @@ impl Stage {
     }
 
     fn with(binary: PathBuf, make: fn(&Path) -> Result<()>) -> Result<Self> {
-        let [project, home] = ["app", "home"].map(|name| guard::scratch().map(|it| it.join(name)));
+        let [project, home] =
+            ["app", "home"].map(|name| guard::scratch().map(|scratch| scratch.join(name)));
         let (project, home) = (project?, home?);
         make(&project)?;
         make(&home)?;
@@ -118,7 +119,7 @@ impl Stage {
         Ok(fs::write(self.project.join(file), text)?)
     }
 
-    /// Runs a command that must exit with `code`, and gives its stderr.
+    /// Runs a command that must exit with `code`, and returns its stderr.
     fn exits(&self, code: i32, args: &[&str]) -> Result<String> {
         let output = self.upkeep.command(args).output()?;
         let said = String::from_utf8_lossy(&output.stderr).into_owned();
@@ -130,7 +131,7 @@ impl Stage {
         Ok(said)
     }
 
-    /// The process of a service that must be running.
+    /// The PID of a service, which must be running.
     fn pid(&self, name: &str) -> Result<u32> {
         let node = self.upkeep.node(name)?;
         node.pid.filter(|_| node.state == State::Running).with_context(|| format!("{node:?}"))
@@ -142,7 +143,7 @@ impl Stage {
         Ok(serde_json::from_value(status["pid"].clone())?)
     }
 
-    /// Kills a service, and waits until another process of it is running.
+    /// Kills a service's process, and waits until its replacement is running.
     fn crash(&self, name: &str) -> Result<()> {
         let old = self.pid(name)?;
         kill(old)?;
@@ -153,7 +154,7 @@ impl Stage {
     }
 }
 
-/// Makes `dir` a disk of 4 MiB. Only for a program that is [`apart`].
+/// Mounts a 4 MiB tmpfs on `dir`. Call this only inside the namespaces of [`apart`].
 pub fn mount_tmpfs(dir: &Path) -> Result<()> {
     fs::create_dir_all(dir)?;
     command::run(

@@ -1,4 +1,4 @@
-//! The home's disk has room for bytes, and none for another file.
+//! Uses up the inodes of the home's disk, while leaving free space.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -27,7 +27,7 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let is_over = AtomicBool::new(false);
     fill(stage)?;
     thread::scope(|threads| {
-        // Whatever has used them up goes on taking each inode that is freed.
+        // Keep taking each inode that is freed, as a runaway program would.
         threads.spawn(|| {
             while !is_over.load(Ordering::Relaxed) && fill(stage).is_ok() {
                 thread::sleep(std::time::Duration::from_millis(5));

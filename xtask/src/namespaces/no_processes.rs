@@ -1,4 +1,4 @@
-//! The user is at the limit on processes, so upkeep gets neither a fork nor a thread.
+//! Puts the user at the process limit, so that upkeep can neither fork nor start a thread.
 
 use anyhow::{Context, Result, ensure};
 use upkeep_os::process;
@@ -46,8 +46,8 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         kill(stage.pid("web#3")?)?;
         eventually(|| {
             let events = upkeep.events()?;
-            let of_web = events.iter().filter(|it| it["node"] == "web#3");
-            let failed = of_web.filter(|it| it["data"]["reason"] == "resources").count();
+            let of_web = events.iter().filter(|event| event["node"] == "web#3");
+            let failed = of_web.filter(|event| event["data"]["reason"] == "resources").count();
             ensure!(failed >= 3, "{failed} launches have failed");
             Ok(())
         })?;
@@ -68,9 +68,9 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Sets the soft limit of each of upkeep's processes, as their own user.
+/// Sets the soft process limit of each upkeep process. `exec` runs `prlimit` as their user.
 fn set_limit(stage: &Stage, limit: &str) -> Result<()> {
-    for process in process::all().filter(|it| it.name.starts_with("upkeep")) {
+    for process in process::all().filter(|process| process.name.starts_with("upkeep")) {
         let (pid, limit) = (format!("--pid={}", process.pid), format!("--nproc={limit}:"));
         let set = stage.upkeep.run(&["exec", "web#1", "--", "prlimit", &pid, &limit]);
         ensure!(set.is_ok() || process.refresh().is_none(), "{set:?}");

@@ -1,4 +1,4 @@
-//! upkeep as the first process of a container, which is restarted with the same home.
+//! Runs upkeep as PID 1 of a container, and restarts that container with the same home.
 
 use std::fs;
 use std::process::{Child, Command, Stdio};
@@ -63,7 +63,7 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         || {
             let mut container = Container::start(stage, DAEMON)?;
             container.find("daemon run")?.signal(Signal::STOP)?;
-            // The command may be ended along with the container.
+            // The command may be killed along with the container, so ignore its status.
             container.inside()?.args(["daemon", "stop"]).output()?;
             container.exits(0)
         },
@@ -82,14 +82,14 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// A PID namespace, seen from outside. Dropping it kills all that is in it.
+/// A PID namespace, seen from outside. Dropping this kills every process in it.
 struct Container<'a> {
     stage: &'a Stage,
     unshare: Child,
 }
 
 impl<'a> Container<'a> {
-    /// Returns once both services run in it.
+    /// Starts `upkeep ARGS` as PID 1, and waits until both services are running.
     fn start(stage: &'a Stage, args: &[&str]) -> Result<Self> {
         let (upkeep, mut command) = (stage.upkeep.command(args), unshare()?);
         command.arg(upkeep.get_program()).args(args).current_dir(&stage.project);
@@ -108,10 +108,12 @@ impl<'a> Container<'a> {
     }
 
     fn init(&self) -> Result<Snapshot> {
-        self.processes().find(|it| it.parent == self.unshare.id()).context("it has no PID 1")
+        self.processes()
+            .find(|process| process.parent == self.unshare.id())
+            .context("it has no PID 1")
     }
 
-    /// `upkeep`, run in the container as by `docker exec`.
+    /// An `upkeep` command that runs inside the container, as with `docker exec`.
     fn inside(&self) -> Result<Command> {
         let mut command = Command::new("nsenter");
         command.args(["--pid", "--mount", "--target", &self.init()?.pid.to_string()]);
@@ -120,16 +122,17 @@ impl<'a> Container<'a> {
         Ok(command)
     }
 
-    /// A process below PID 1 whose command line holds these words.
+    /// Finds a descendant of PID 1 whose command line contains `words`.
     fn find(&self, words: &str) -> Result<Snapshot> {
-        let mut below = self.processes().filter(|it| it.parent != self.unshare.id());
+        let mut below = self.processes().filter(|process| process.parent != self.unshare.id());
         let line = |pid| fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         below
-            .find(|it| line(it.pid).replace('\0', " ").contains(words))
+            .find(|process| line(process.pid).replace('\0', " ").contains(words))
             .with_context(|| format!("no `{words}` runs in the container"))
     }
 
-    /// `kill` returns only once the process has been reaped, which PID 1 has to do.
+    /// Kills the daemon, and checks that it is replaced. `kill` waits until the process is reaped,
+    /// which tests PID 1 too.
     fn lose_the_daemon(&self) -> Result<()> {
         let db = self.find("sleep 100001")?.pid;
         kill(self.find("daemon run")?.pid)?;
@@ -159,7 +162,7 @@ impl<'a> Container<'a> {
 
 impl Drop for Container<'_> {
     fn drop(&mut self) {
-        // PID 1 is reaped only once all else in its namespace is gone.
+        // PID 1 is reaped only after everything else in its namespace has exited.
         if matches!(self.unshare.try_wait(), Ok(None)) {
             let _ = self.init().map(|init| init.signal(Signal::KILL));
             let _ = self.unshare.wait();

@@ -1,4 +1,5 @@
-//! Strangers get the very PIDs that are on record for the daemon, a keeper and a service.
+//! Gives unrelated processes the recorded PIDs of the daemon, a keeper and a service, and checks
+//! that upkeep leaves them alone.
 
 use std::fs;
 use std::process::{Child, Command};
@@ -55,7 +56,8 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Runs `test` once strangers have the PIDs, and then sees that even `down` leaves them alive.
+/// Runs `test` while unrelated processes have the recorded PIDs, and then checks that they survive
+/// even `down`.
 fn among_strangers(stage: &Stage, test: impl FnOnce() -> Result<()>) -> Result<()> {
     stage.upkeep.run(&["up"])?;
     let keeper = stage.upkeep.node("web")?.keeper_pid.context("web has no keeper")?;
@@ -76,7 +78,7 @@ fn among_strangers(stage: &Stage, test: impl FnOnce() -> Result<()>) -> Result<(
     Ok(())
 }
 
-/// It runs the same program as the service, and leads a session as that did.
+/// Spawns a process with exactly this PID. Like the service, it runs `sleep` and leads a session.
 fn stranger(pid: u32) -> Result<Child> {
     fs::write("/proc/sys/kernel/ns_last_pid", (pid - 1).to_string())?;
     let mut child = Command::new("setsid").args(["sleep", "100000"]).spawn()?;

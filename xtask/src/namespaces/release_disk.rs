@@ -1,4 +1,4 @@
-//! The disk of a release runs out of space, or of inodes, in the middle of an upgrade.
+//! Makes a release's disk run out of space or inodes in the middle of an upgrade.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -48,7 +48,8 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         agrees(stage, "ROLLED_BACK", "3")
     });
     report.check("a folder that took no writes is put right once it does", || {
-        // A mount with a file open for writing cannot be made read-only, so it is covered.
+        // A mount with a file open for writing cannot be remounted read-only, so bind a read-only
+        // mount over it.
         let cover = "cd /; mount --bind \"$R\" \"$R\"; mount -o remount,bind,ro \"$R\"";
         upgrade(stage, 9, "6", &format!("R='{}'; {cover}; exit 3", disk.display()))?;
         command::run(Command::new("umount").arg("--lazy").arg(&disk))?;
@@ -63,7 +64,7 @@ fn mount(dir: &Path, limits: &str) -> Result<()> {
     command::run(Command::new("mount").args(["-t", "tmpfs", "-o", limits, "tmpfs"]).arg(dir))
 }
 
-/// Frees the disk, and upgrades to a version that runs `script`.
+/// Frees the disk, upgrades to a version that runs `script`, and expects exit code `code`.
 fn upgrade(stage: &Stage, code: i32, version: &str, script: &str) -> Result<()> {
     let (filler, source) = (stage.project.join("releases/filler"), stage.project.join("build"));
     if filler.exists() {
@@ -76,7 +77,7 @@ fn upgrade(stage: &Stage, code: i32, version: &str, script: &str) -> Result<()> 
     stage.exits(code, &["upgrade", "app", "build", "--version", version]).map(drop)
 }
 
-/// Whether the record, the link and `status` all say the same.
+/// Checks that the upgrade record, the `current` link and `upkeep status` agree.
 fn agrees(stage: &Stage, status: &str, version: &str) -> Result<()> {
     let folder = stage.project.join("releases/app");
     let record: Value = serde_json::from_slice(&fs::read(folder.join("last-upgrade.json"))?)?;

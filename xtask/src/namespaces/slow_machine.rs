@@ -1,4 +1,5 @@
-//! The disk takes minutes over a sync, or fails it; and the user database does not answer.
+//! Checks that supervision continues while `fsync` hangs or fails, and while the user database
+//! hangs.
 
 use std::fs;
 use std::process::{Child, Command, Stdio};
@@ -68,7 +69,7 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         is_supervised()
     });
     report.check("a look-up of a group that hangs holds up no restart", || {
-        // Opening a named pipe that nobody writes to blocks for ever.
+        // Opening a named pipe that has no writer blocks forever.
         let fifo = stage.project.join("group");
         pipe::create(&fifo)?;
         command::run(Command::new("mount").arg("--bind").arg(&fifo).arg("/etc/group"))?;
@@ -78,7 +79,7 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Has strace tamper with each of the daemon's syncs.
+/// Attaches strace to inject `fault` into each of the daemon's `fsync` calls.
 fn inject(stage: &Stage, daemon: u32, fault: &str) -> Result<Child> {
     let mut strace = Command::new(debian::folder_of("strace", "strace")?.join("strace"));
     strace.env("LD_LIBRARY_PATH", debian::libraries()?).args([

@@ -1,4 +1,4 @@
-//! Running upkeep without root's exemptions from limits and from `hidepid`.
+//! Runs upkeep without root's exemptions from resource limits and `hidepid`.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -9,11 +9,12 @@ use anyhow::Result;
 use super::{Stage, mount_tmpfs};
 use crate::support::guard;
 
-/// A user with no other processes, which would count against its limit.
+/// A user id that has no other processes, since those would count against its limit.
 const USER: u32 = 61_234;
 
-/// A stage on which each command runs as another user. In a user namespace there is none, and
-/// root there is an ordinary user once it has no capabilities. A command's `LIMIT` is an option for `prlimit`.
+/// A scenario in which each command runs as another user. A user namespace has no other user, so
+/// there the command drops all capabilities instead. A command's `LIMIT` variable is passed to
+/// `prlimit`.
 pub(super) fn stage(binary: &Path) -> Result<Stage> {
     let (copy, wrapper) =
         (guard::scratch()?.join("upkeep"), guard::scratch()?.join("unprivileged"));

@@ -1,10 +1,10 @@
-//! Running other programs, with errors that say which one failed and what it printed.
+//! Runs other programs, with errors that name the command and show its output.
 
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-/// Runs a command that must succeed, and shows its output as it comes.
+/// Runs a command that must succeed, with its output going to ours.
 pub fn run(command: &mut Command) -> Result<()> {
     let status = command.stdin(Stdio::null()).status();
     let status = status.with_context(|| format!("cannot run `{}`", describe(command)))?;
@@ -12,7 +12,7 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Runs a command that must succeed, and gives its stdout.
+/// Runs a command that must succeed, and returns its stdout.
 pub fn output(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run `{}`", describe(command)))?;
     let stdout = String::from_utf8_lossy(&output.stdout);

@@ -1,4 +1,4 @@
-//! What some processes cost while they have nothing to do.
+//! Measures the memory and wake-ups of idle processes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -31,7 +31,7 @@ impl Cost {
     }
 }
 
-/// How often their threads leave the CPU within `window`.
+/// Counts the context switches of all threads of `processes` during `window`.
 pub fn wake_ups(processes: &[Snapshot], window: Duration) -> Result<u64> {
     let before = switches(processes)?;
     std::thread::sleep(window);

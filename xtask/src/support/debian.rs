@@ -1,7 +1,7 @@
-//! Programs from Debian's packages, without installing them.
+//! Finds programs from Debian's packages, without installing them.
 //!
-//! Installing a server's package starts that server, now or at the next boot. So what the machine
-//! lacks is unpacked into the lane's scratch folder, and goes away with it.
+//! Installing a server's package would start that server, now or at the next boot. So a missing
+//! package is unpacked into the lane's scratch folder instead.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 use super::{command, guard};
 
-/// The folder that holds `program`: the machine's own, or else that of `package`, unpacked.
+/// The folder that holds `program`. If the machine lacks it, `package` is unpacked first.
 pub fn folder_of(program: &str, package: &str) -> Result<PathBuf> {
     let find = |root: &Path| program_folders(root).find(|folder| folder.join(program).is_file());
     if let Some(folder) = find(Path::new("/")) {
@@ -30,7 +30,7 @@ pub fn libraries() -> Result<std::ffi::OsString> {
     Ok(env::join_paths(folders.flat_map(|folder| [folder.join("pulseaudio"), folder]))?)
 }
 
-/// What stands for `/` in the packages that are unpacked.
+/// The folder into which packages are unpacked.
 pub fn root() -> Result<PathBuf> {
     Ok(guard::scratch()?.join("debian"))
 }
@@ -40,7 +40,7 @@ fn program_folders(root: &Path) -> impl Iterator<Item = PathBuf> {
     postgres.map(|version| version.join("bin")).chain([root.join("usr/bin"), root.join("usr/sbin")])
 }
 
-/// Unpacks a package, and those that it depends on and the machine lacks.
+/// Unpacks a package, with those of its dependencies that are not installed.
 fn unpack(package: &str) -> Result<()> {
     let archives = guard::scratch()?.join("archives").join(package);
     fs::create_dir_all(archives.join("partial"))?;
@@ -54,7 +54,8 @@ fn unpack(package: &str) -> Result<()> {
         command::output(Command::new("apt-get").arg("update"))?;
         download()
     })?;
-    for archive in entries(&archives).iter().filter(|it| it.extension() == Some("deb".as_ref())) {
+    for archive in entries(&archives).iter().filter(|path| path.extension() == Some("deb".as_ref()))
+    {
         command::run(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(root()?))?;
     }
     Ok(())

@@ -1,7 +1,7 @@
-//! A parent above the lane that adopts all that the lane starts, and ends it afterwards.
+//! A parent process that adopts everything a lane starts, and kills it all when the lane ends.
 //!
-//! Services are built to outlive whoever started them, so a destructor in the lane would not do:
-//! it could not find them all, and would not run on Ctrl-C. The guard's descendants are exactly
+//! Services are built to outlive whoever started them, so a destructor in the lane could not find
+//! them all, and would not run on Ctrl-C. The guard is a subreaper whose descendants are exactly
 //! the lane's processes, so nothing else on the machine is ever signalled.
 
 use std::os::unix::fs::PermissionsExt;
@@ -20,9 +20,9 @@ use upkeep_os::process::{self, Snapshot};
 use upkeep_os::signal::Signal;
 use upkeep_os::unix::reaper::{Children, Reaper};
 
-/// Set for the lane, to a folder that the guard removes.
+/// The variable that tells the lane its scratch folder, which the guard removes afterwards.
 const SCRATCH: &str = "XTASK_SCRATCH";
-/// Set by the user to have that folder kept.
+/// If the user sets this variable, the scratch folder is kept.
 const KEEP: &str = "XTASK_KEEP";
 const TICK: Duration = Duration::from_millis(100);
 
@@ -37,12 +37,12 @@ pub fn around(lane: impl FnOnce() -> ExitCode) -> ExitCode {
     })
 }
 
-/// A folder for this run of the lane. Other users may pass through it.
+/// The scratch folder of this run. Other users may traverse it.
 pub fn scratch() -> Result<PathBuf> {
     env::var_os(SCRATCH).map(PathBuf::from).context("the lane has no guard")
 }
 
-/// The guard's PID. It becomes the parent of each process that loses its own.
+/// The guard's PID. Orphaned processes become its children.
 pub fn pid() -> u32 {
     parent_id()
 }
@@ -52,10 +52,13 @@ pub fn processes() -> Vec<Snapshot> {
     live_descendants(pid()).filter(|process| process.pid != std::process::id()).collect()
 }
 
-/// Waits until all that the lane has started is gone.
+/// Waits until every process that the lane has started has exited.
 pub fn wait_until_alone() -> Result<()> {
     super::eventually(|| {
-        let left: Vec<_> = processes().iter().map(|p| format!("{} ({})", p.name, p.pid)).collect();
+        let left: Vec<_> = processes()
+            .iter()
+            .map(|process| format!("{} ({})", process.name, process.pid))
+            .collect();
         ensure!(left.is_empty(), "left running: {}", left.join(", "));
         Ok(())
     })
@@ -70,12 +73,12 @@ fn guard() -> Result<ExitCode> {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
     }
-    // Not TMPDIR, which may be closed to the users that services run as.
+    // Use `/tmp`, because `TMPDIR` may not be accessible to the users that services run as.
     let scratch = tempfile::Builder::new().prefix("upkeep-lane-").tempdir_in("/tmp")?;
     fs::set_permissions(&scratch, fs::Permissions::from_mode(0o711))?;
     let mut command = Command::new(env::current_exe()?);
     let lane = command.args(env::args_os().skip(1)).env(SCRATCH, scratch.path()).spawn()?.id();
-    // After the spawn, or the lane would inherit a blocked SIGCHLD.
+    // Create the reaper after the spawn, or the lane would inherit a blocked SIGCHLD.
     let reaper = Reaper::new()?;
 
     let mut passed = None;

@@ -1,4 +1,4 @@
-//! Medians, and ratios of them.
+//! Medians and ratios for the lanes that measure time.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ pub fn middle(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Measures two cases in turn, prints their medians, and gives the second's over the first's.
+/// Measures two cases alternately, prints their medians, and returns the ratio of the second to the
+/// first.
 pub fn compare(
     what: &str,
     count: usize,

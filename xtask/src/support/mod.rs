@@ -1,4 +1,4 @@
-//! What the lanes share.
+//! Helpers that the lanes share.
 
 pub mod command;
 pub mod cost;
@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 pub use report::Report;
 pub use upkeep::{Binary, Profile, Upkeep};
 
-/// How long anything may take that should be quick, on a machine that is busy.
+/// The timeout for anything that should be quick, with room for a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(10);
 
@@ -28,12 +28,13 @@ pub fn workspace() -> &'static Path {
     xtask.parent().unwrap_or(xtask)
 }
 
-/// Cargo's target folder, wherever that is. This program is in it.
+/// Cargo's target folder, found from the path of this program.
 pub fn target_folder() -> Result<PathBuf> {
     Ok(std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.into())
 }
 
-/// Drops what `cargo run` set for us, which would look like a change to build scripts that read it.
+/// Removes the variables that `cargo run` set for this program, which would make build scripts run
+/// again.
 pub fn forget_cargo_run(cargo: &mut Command) -> &mut Command {
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
@@ -44,7 +45,7 @@ pub fn forget_cargo_run(cargo: &mut Command) -> &mut Command {
     cargo
 }
 
-/// Repeats `attempt` until it succeeds. If it never does, its last error is the evidence.
+/// Retries `attempt` until it succeeds. On timeout, returns its last error.
 pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {

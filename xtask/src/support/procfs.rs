@@ -1,4 +1,4 @@
-//! What Linux's `/proc` says of a process, beyond what upkeep itself needs to know.
+//! Reads details of a process from Linux's `/proc` that upkeep itself does not need.
 
 use std::fs;
 use std::path::PathBuf;
@@ -14,38 +14,39 @@ pub fn figure(pid: u32, file: &str, name: &str) -> Result<u64> {
     number.with_context(|| format!("{path} has no {name}"))
 }
 
-/// The ids of its threads.
 pub fn threads(pid: u32) -> Vec<u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// Whether a signal has stopped each of its threads.
+/// Whether every thread of the process is stopped by a signal.
 pub fn is_frozen(pid: u32) -> bool {
     threads(pid).iter().all(|thread| {
         let status = fs::read_to_string(format!("/proc/{pid}/task/{thread}/status"));
-        status.is_ok_and(|it| it.contains("State:\tT"))
+        status.is_ok_and(|status| status.contains("State:\tT"))
     })
 }
 
-/// The children of its first thread.
+/// The children of the process's main thread.
 pub fn children(pid: u32) -> Vec<u32> {
     let text = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
     text.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
-/// Its command line.
 pub fn arguments(pid: u32) -> Vec<String> {
     let text = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     text.split_terminator('\0').map(str::to_owned).collect()
 }
 
-/// A link to each file that it has open.
+/// The `/proc` symlink for each of the process's file descriptors.
 pub fn descriptors(pid: u32) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten().map(|it| it.path())
+    fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
-/// The path of each file that it has open.
 pub fn open_files(pid: u32) -> impl Iterator<Item = PathBuf> {
     descriptors(pid).filter_map(|link| fs::read_link(link).ok())
 }

@@ -1,4 +1,4 @@
-//! The tally of a lane's checks.
+//! Prints and counts the results of a lane's checks.
 
 use std::process::ExitCode;
 
@@ -16,7 +16,7 @@ impl Report {
         Self { lane, passed: 0, failed: 0 }
     }
 
-    /// Records whether a promise holds. The lane goes on either way.
+    /// Runs one check and records its result. The lane continues after a failure.
     pub fn check(&mut self, promise: &str, test: impl FnOnce() -> Result<()>) {
         match test() {
             Ok(()) => {
@@ -31,7 +31,7 @@ impl Report {
         }
     }
 
-    /// Prints the totals. A lane that could not go on counts as one more failure.
+    /// Prints the totals. If `outcome` is an error, that counts as one more failure.
     pub fn finish(mut self, outcome: Result<()>) -> ExitCode {
         if outcome.is_err() {
             self.check("the lane runs to its end", || outcome);

@@ -1,4 +1,4 @@
-//! The binary under test, driven as a user drives it.
+//! Builds the binary under test, and runs its commands as a user would.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -27,7 +27,7 @@ pub enum Profile {
 }
 
 impl Binary {
-    /// The one that was given, or else a fresh build.
+    /// The path given with `--binary`, or else that of a fresh build.
     pub fn get(&self, profile: Profile) -> Result<PathBuf> {
         if let Some(path) = &self.binary {
             return path.canonicalize().with_context(|| format!("no binary at {}", path.display()));
@@ -43,7 +43,7 @@ impl Binary {
     }
 }
 
-/// One project, in a home of its own.
+/// Runs upkeep for one project, with the lane's own home.
 pub struct Upkeep {
     binary: PathBuf,
     home: PathBuf,
@@ -56,35 +56,33 @@ impl Upkeep {
         Ok(Self { binary, home: guard::scratch()?.join("home"), project: project.into() })
     }
 
-    /// Its `UPKEEP_HOME`.
     pub fn home(&self) -> &Path {
         &self.home
     }
 
-    /// A command that is ready to run.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
         command.args(args).current_dir(&self.project).env("UPKEEP_HOME", &self.home);
         command
     }
 
-    /// Runs a command that must succeed, and gives its stdout.
+    /// Runs a command that must succeed, and returns its stdout.
     pub fn run(&self, args: &[&str]) -> Result<String> {
         command::output(&mut self.command(args))
     }
 
-    /// Kills the daemon so that none replaces it: it is frozen, so `daemon stop` has to kill.
+    /// Kills the daemon without triggering the watchdog, by freezing it so that `daemon stop` has
+    /// to kill.
     pub fn kill_daemon_for_good(&self, pid: u32) -> Result<()> {
         Snapshot::of(pid).context("no daemon")?.signal(Signal::STOP)?;
         self.run(&["daemon", "stop"]).map(drop)
     }
 
-    /// What `status --json` says.
     pub fn status(&self) -> Result<Status> {
         Ok(serde_json::from_str(&self.run(&["status", "--json"])?)?)
     }
 
-    /// What it says of one instance.
+    /// One instance's entry in `status --json`.
     pub fn node(&self, name: &str) -> Result<NodeStatus> {
         let node = self.status()?.nodes.into_iter().find(|node| node.name.to_string() == name);
         node.with_context(|| format!("`status` does not list {name}"))
@@ -102,6 +100,8 @@ impl Upkeep {
     pub fn alarms(&self) -> Result<Vec<String>> {
         let word = |value: &Value| value.as_str().unwrap_or("-").to_owned();
         let alarms = self.events()?.into_iter().filter(|event| event["alarm"] == true);
-        Ok(alarms.map(|e| format!("{} {}", word(&e["kind"]), word(&e["node"]))).collect())
+        Ok(alarms
+            .map(|event| format!("{} {}", word(&event["kind"]), word(&event["node"])))
+            .collect())
     }
 }

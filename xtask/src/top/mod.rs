@@ -1,4 +1,4 @@
-//! `upkeep top` in tmux, against a real daemon.
+//! The `top` lane: drives `upkeep top` in tmux, against a real daemon.
 
 mod tmux;
 
@@ -140,7 +140,7 @@ fn load(tmux: &Tmux, upkeep: &Upkeep) -> Result<()> {
     tmux.keys(&["n", "flood", "Enter"])?;
     let first = tmux.expect(&["1002 running", "shop/flood", " line "], &[])?;
     let last_line =
-        |screen: &str| screen.lines().rfind(|it| it.contains(" line ")).map(String::from);
+        |screen: &str| screen.lines().rfind(|line| line.contains(" line ")).map(String::from);
     support::eventually(|| {
         ensure!(last_line(&tmux.screen()?) != last_line(&first), "the log stands still");
         Ok(())
@@ -172,10 +172,10 @@ fn top(tmux: &Tmux) -> Result<Snapshot> {
     below_shell.into_iter().find_map(Snapshot::of).context("`top` does not run")
 }
 
-/// Whether any cell has a colour of its own.
+/// Whether any cell on the screen has a foreground or background colour.
 fn has_colour(tmux: &Tmux) -> Result<bool> {
     let screen = tmux.run(&["capture-pane", "-p", "-e"])?;
-    let styles = screen.split("\x1b[").skip(1).filter_map(|it| it.split_once('m'));
+    let styles = screen.split("\x1b[").skip(1).filter_map(|escape| escape.split_once('m'));
     let mut codes = styles.flat_map(|(codes, _)| codes.split(';')).flat_map(str::parse::<u8>);
     Ok(codes.any(|code| matches!(code, 30..=38 | 40..=48 | 90..=107)))
 }

@@ -1,4 +1,4 @@
-//! A shell in a tmux server of the lane's own.
+//! Controls a shell in a private tmux server.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,7 +13,7 @@ pub struct Tmux {
 }
 
 impl Tmux {
-    /// Starts one of 80 by 24, in which `$UPKEEP` is the binary.
+    /// Starts an 80×24 session in which `$UPKEEP` is the binary.
     pub fn start(binary: &Path, home: &Path) -> Result<Self> {
         let program = debian::folder_of("tmux", "tmux")?.join("tmux");
         let tmux = Self { program, socket: guard::scratch()?.join("tmux") };
@@ -27,7 +27,7 @@ impl Tmux {
         command::output(&mut self.command(args)?)
     }
 
-    /// Presses keys by tmux's names for them. Any other word is typed.
+    /// Sends keys by their tmux names. Any other word is typed as text.
     pub fn keys(&self, keys: &[&str]) -> Result<()> {
         self.run(&[&["send-keys"], keys].concat()).map(drop)
     }

@@ -1,4 +1,5 @@
-//! The official client calls server-filesystem through a hub and a device, over TLS.
+//! Calls a real MCP server through a hub and a device, while cutting the link, killing the hub and
+//! revoking the device.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -83,7 +84,7 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
         support::eventually(|| {
             let status = status(&hub)?;
             ensure!(status["state"] == "needs_reauth", "{status}");
-            ensure!(!child.refresh().is_some_and(|it| it.alive), "the server is alive");
+            ensure!(!child.refresh().is_some_and(|child| child.alive), "the server is alive");
             Ok(())
         })?;
         thread::sleep(QUIET);
@@ -106,7 +107,8 @@ fn read(client: &mut Client) -> Result<()> {
     client.expect("read_text_file", json!({ "path": "package.json" }), "dependencies")
 }
 
-/// Does something while a call is in flight, which must then fail promptly and say so.
+/// Runs `blow` while a call is in flight. The call must then fail promptly, with `reason` in its
+/// error.
 fn interrupt(
     client: &mut Client,
     child: &Snapshot,
@@ -114,13 +116,13 @@ fn interrupt(
     blow: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     read(client)?;
-    // Frozen, so that the call is in flight however quick the tool is.
+    // Stop the server first, so that the call stays in flight however fast the tool is.
     child.signal(Signal::STOP)?;
     support::eventually(|| {
         ensure!(procfs::is_frozen(child.pid), "the server has not stopped");
         Ok(())
     })?;
-    // Its late answer is told from that of the next call by what it lacks.
+    // Use a different tool, so that its late response cannot be mistaken for that of the next call.
     let tool = "list_allowed_directories";
     client.send(&json!({ "tool": tool, "arguments": {} }))?;
     support::eventually(|| {
@@ -131,7 +133,10 @@ fn interrupt(
     blow()?;
     let (answer, took) = (client.receive()?, struck.elapsed());
     child.signal(Signal::CONT)?;
-    ensure!(answer["error"].as_str().is_some_and(|it| it.contains(reason)), "it gave {answer}");
+    ensure!(
+        answer["error"].as_str().is_some_and(|error| error.contains(reason)),
+        "it gave {answer}"
+    );
     ensure!(took <= LIMIT, "the call failed only after {took:?}");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A line to a port on loopback, which can be cut.
+//! A TCP proxy on loopback whose connections a test can cut.
 
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -20,7 +20,7 @@ impl Line {
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 dials.fetch_add(1, Ordering::Relaxed);
-                // With nobody at the far end, the near one is hung up on.
+                // If the target refuses, the incoming connection is closed.
                 let _ = TcpStream::connect(("127.0.0.1", target)).and_then(|far| {
                     drop(opened.send(near.try_clone()?));
                     pump(near.try_clone()?, far.try_clone()?);
@@ -32,12 +32,12 @@ impl Line {
         Ok(line)
     }
 
-    /// How many connections it has taken.
+    /// The number of connections accepted so far.
     pub fn dials(&self) -> usize {
         self.dials.load(Ordering::Relaxed)
     }
 
-    /// Ends those that are open.
+    /// Closes every open connection.
     pub fn cut(&self) {
         self.ends.try_iter().for_each(|end| drop(end.shutdown(Shutdown::Both)));
     }

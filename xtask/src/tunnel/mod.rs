@@ -1,4 +1,4 @@
-//! The lanes of the tunnel. `calls` and `conformance` make up `tunnel`, and `scale` is `hub`.
+//! The `tunnel` lane (`calls` and `conformance`) and the `hub` lane (`scale`).
 
 mod calls;
 mod conformance;
@@ -23,7 +23,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     conformance::run(&binary, report)
 }
 
-/// A hub on loopback, in a folder of its own. That is a device's project too.
+/// A hub on loopback, in its own folder, which is also the device's project.
 struct Hub {
     upkeep: Upkeep,
     folder: PathBuf,
@@ -32,7 +32,7 @@ struct Hub {
 }
 
 impl Hub {
-    /// It is not started.
+    /// Writes the hub's config, without starting it.
     fn new(binary: &Path, name: &str, config: &str) -> Result<Self> {
         let (folder, port) =
             (guard::scratch()?.join(name), TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
@@ -41,7 +41,7 @@ impl Hub {
         Ok(Self { upkeep: Upkeep::new(binary.into(), &folder)?, folder, port, process: None })
     }
 
-    /// Starts it, after a `kill -9` if it runs.
+    /// Starts the hub, after killing the previous process if there is one.
     fn start(&mut self) -> Result<u32> {
         self.kill()?;
         let log =
@@ -63,21 +63,22 @@ impl Hub {
         Ok(self.upkeep.run(&["hub", "issue", kind, name])?.trim().into())
     }
 
-    /// Makes this machine the device `laptop`.
+    /// Logs this machine in as the device `laptop`.
     fn log_in(&self, url: &str, flags: &[&str]) -> Result<()> {
         fs::write(self.folder.join("token"), self.issue("device", "laptop")?)?;
         self.upkeep.run(&[&["tunnel", "login", url, "--token-file", "token"], flags].concat())?;
         self.wait_until_running()
     }
 
-    /// Waits until it sees every server of every device run.
+    /// Waits until the hub reports every server of every device as running.
     fn wait_until_running(&self) -> Result<()> {
         support::eventually(|| {
             let status: Value =
                 serde_json::from_str(&self.upkeep.run(&["hub", "status", "--json"])?)?;
             let devices = status["devices"].as_array().context("there are no devices")?;
-            let mut servers = devices.iter().filter_map(|it| it["servers"].as_array()).flatten();
-            let other = servers.find(|it| it["state"] != "running");
+            let mut servers =
+                devices.iter().filter_map(|device| device["servers"].as_array()).flatten();
+            let other = servers.find(|server| server["state"] != "running");
             ensure!(other.is_none(), "{other:?}");
             Ok(())
         })

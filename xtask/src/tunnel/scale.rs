@@ -1,6 +1,7 @@
-//! A hub's memory and round trip with many devices, beside a hub with one.
+//! The `hub` lane: measures a hub's memory and round trip with many devices, against a hub with
+//! one.
 //!
-//! Each device is a thread that speaks the protocol, and answers each call itself.
+//! Each device is a thread that speaks the tunnel protocol and answers calls itself.
 
 use std::net::TcpStream;
 use std::path::Path;
@@ -15,11 +16,11 @@ use super::Hub;
 use crate::mcp::bridges::Session;
 use crate::support::{Binary, Profile, Report, guard, procfs};
 
-/// The hubs take turns, so that a busy moment hits both alike. The first round only warms them up.
+/// The hubs take turns, so that noise affects both equally. The first round is not timed.
 const ROUNDS: usize = 11;
 const CALLS: usize = 1000;
 
-/// Longer than a hub lets a link be silent, so that only heartbeats can have kept them.
+/// Longer than the hub's idle timeout, so only heartbeats can have kept the links open.
 const HOLD: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -35,7 +36,7 @@ struct Fleet {
     hub: Hub,
     pid: u32,
     sessions: Vec<Session>,
-    /// In KiB: with no link, and with one for each device.
+    /// In KiB, before and after the devices connect.
     memory: [u64; 2],
     times: Vec<Duration>,
 }
@@ -83,15 +84,16 @@ fn pss(pid: u32) -> Result<u64> {
 
 impl Fleet {
     fn new(binary: &Path, count: usize) -> Result<Self> {
-        // A copy, so that it shares no page with the other hub.
+        // Use a copy, so that it shares no memory pages with the other hub.
         let copy = guard::scratch()?.join(format!("upkeep-{count}"));
         fs::copy(binary, &copy)?;
         let names: Vec<String> = (0..count).map(|number| format!("d{number}")).collect();
         let tables: String =
-            names.iter().map(|it| format!("[device.{it}.server.echo]\n")).collect();
+            names.iter().map(|name| format!("[device.{name}.server.echo]\n")).collect();
         let config = format!("{tables}[client.bench]\nallow = {names:?}");
         let mut hub = Hub::new(&copy, &format!("hub-{count}"), &config)?;
-        let tokens = names.iter().map(|it| hub.issue("device", it)).collect::<Result<Vec<_>>>()?;
+        let tokens =
+            names.iter().map(|name| hub.issue("device", name)).collect::<Result<Vec<_>>>()?;
         let (token, pid, port) = (hub.issue("client", "bench")?, hub.start()?, hub.port);
 
         let bare = pss(pid)?;

@@ -16,7 +16,7 @@ const SERVICES: usize = 100;
 const WORKLOAD: &str = "sleep";
 
 /// A supervisor counts as idle once it has not woken for this long.
-const LULL: Duration = Duration::from_secs(1);
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// Longer than the ten seconds after which a service counts as stable.
 const WINDOW: Duration = Duration::from_secs(12);
 
@@ -88,8 +88,8 @@ fn measure() -> Result<Cost> {
         let (workloads, own): (Vec<_>, Vec<_>) =
             guard::processes().into_iter().partition(|process| process.name == WORKLOAD);
         ensure!(workloads.len() == SERVICES, "{} services run", workloads.len());
-        let wake_ups = cost::wake_ups(&own, LULL)?;
-        ensure!(wake_ups == 0, "the supervisor does not rest for {LULL:?}");
+        let wake_ups = cost::wake_ups(&own, IDLE_AFTER)?;
+        ensure!(wake_ups == 0, "the supervisor does not rest for {IDLE_AFTER:?}");
         Ok(own)
     })?;
     Cost::of(&processes, WINDOW)

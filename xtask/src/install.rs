@@ -53,7 +53,7 @@ fn cargo(verb: &str) -> Result<Command> {
         .arg("--target-dir")
         .arg(support::target_folder()?)
         .current_dir(guard::scratch()?);
-    support::forget_cargo_run(&mut cargo);
+    support::remove_cargo_variables(&mut cargo);
     Ok(cargo)
 }
 

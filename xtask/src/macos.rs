@@ -29,7 +29,7 @@ pub fn run(report: &mut Report) -> Result<()> {
     let folder = support::target_folder()?.join("macos");
     fs::create_dir_all(&folder)?;
     let mut cargo = if has_target() { Command::new(env!("CARGO")) } else { conda_cargo(&folder)? };
-    support::forget_cargo_run(&mut cargo);
+    support::remove_cargo_variables(&mut cargo);
     cargo.current_dir(support::workspace()).env("CARGO_TARGET_DIR", &folder);
     if cfg!(not(target_os = "macos")) {
         cargo.env(format!("CC_{}", TARGET.replace('-', "_")), stand_in_cc(&folder)?);

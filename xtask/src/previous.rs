@@ -135,6 +135,6 @@ fn build_previous() -> Result<PathBuf> {
         "--target-dir",
         "target",
     ]);
-    command::run(support::forget_cargo_run(&mut cargo))?;
+    command::run(support::remove_cargo_variables(&mut cargo))?;
     Ok(source.join("target/debug/upkeep"))
 }

@@ -17,7 +17,7 @@ use upkeep_core::{Envelope, OnceCommand, Reply, Request, Timestamp};
 use upkeep_store::Home;
 
 use crate::support::cost::Cost;
-use crate::support::measure::{at_most, compare, middle};
+use crate::support::measure::{at_most, compare, median_of};
 use crate::support::{self, Binary, Profile, Report, Upkeep, command, guard, procfs};
 
 /// The allowed ratios for linear and for constant cost, each with 20% for noise.
@@ -25,7 +25,7 @@ const LINEAR: f64 = 12.0;
 const FLAT: f64 = 1.2;
 
 /// The number of clients that emit events concurrently, and so share each `fsync`.
-const SPEAKERS: u32 = 100;
+const CLIENTS: u32 = 100;
 
 const NOBODY: u32 = 65_534;
 
@@ -49,7 +49,7 @@ fn services(binary: &Path, report: &mut Report) -> Result<()> {
     let rounds: Vec<_> = rounds.collect::<Result<_>>()?;
     for (place, what) in ["up (s)", "status (s)", "down (s)", "memory (MiB)"].iter().enumerate() {
         let [few, many] =
-            [0, 1].map(|size| middle(rounds.iter().map(|round| round[size][place]).collect()));
+            [0, 1].map(|size| median_of(rounds.iter().map(|round| round[size][place]).collect()));
         println!(
             "{what}, 100 services and 1,000: {few:.3} and {many:.3}, a ratio of {:.2}",
             many / few
@@ -107,11 +107,11 @@ fn events(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
     let written = compare("recording 100,000 events and 1,000,000", 1, |is_long| {
         let (started, count) = (Instant::now(), if is_long { 1_000_000 } else { 100_000 });
         thread::scope(|scope| {
-            let speak = |_| scope.spawn(|| emit(upkeep, name(is_long), count / SPEAKERS));
-            let speakers: Vec<_> = (0..SPEAKERS).map(speak).collect();
-            speakers.into_iter().try_for_each(|client| client.join().ok().context("it panicked")?)
+            let spawn_client = |_| scope.spawn(|| emit(upkeep, name(is_long), count / CLIENTS));
+            let clients: Vec<_> = (0..CLIENTS).map(spawn_client).collect();
+            clients.into_iter().try_for_each(|client| client.join().ok().context("it panicked")?)
         })?;
-        memory.push(own_memory(daemon)?);
+        memory.push(anonymous_memory(daemon)?);
         Ok(started.elapsed().as_secs_f64())
     })?;
     report.check("recording grows no faster than the events", || at_most(written, LINEAR));
@@ -140,7 +140,7 @@ fn emit(upkeep: &Upkeep, run: &str, count: u32) -> Result<()> {
     Ok(())
 }
 
-fn own_memory(pid: u32) -> Result<u64> {
+fn anonymous_memory(pid: u32) -> Result<u64> {
     procfs::figure(pid, "status", "RssAnon")
 }
 
@@ -184,7 +184,11 @@ fn logs(upkeep: &Upkeep, folder: &Path, report: &mut Report) -> Result<()> {
     });
 
     let keeper = |is_large| upkeep.node(name(is_large))?.keeper_pid.context("it has no keeper");
-    check_memory("a keeper", &[own_memory(keeper(false)?)?, own_memory(keeper(true)?)?], report);
+    check_memory(
+        "a keeper",
+        &[anonymous_memory(keeper(false)?)?, anonymous_memory(keeper(true)?)?],
+        report,
+    );
 
     command::run(&mut Command::new("sync"))?;
     let since = Timestamp::from(SystemTime::now()).to_string();

@@ -11,17 +11,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::support::measure::{at_most, middle};
+use crate::support::measure::{at_most, median_of};
 use crate::support::{Binary, Profile, Report, Upkeep, guard, procfs};
 
-const CALLS_A_CLIENT: u64 = 50;
+const CALLS_PER_CLIENT: u64 = 50;
 
 /// The allowed growth, which is a few pages for each heap.
 const FLAT: f64 = 1.02;
 
 /// The time to wait for the last crash, and then the time over which descriptors are counted.
 const REST: Duration = Duration::from_secs(3);
-const LOOKS: u32 = 200;
+const SAMPLES: u32 = 200;
 
 /// The MCP server answers every request with the result of `initialize`.
 const CONFIG: &str = r#"
@@ -68,10 +68,10 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let clients = quarters.iter().flatten().count() as u64;
     println!(
         "{crashes} crashes, {clients} watches and MCP clients, {} calls",
-        clients * CALLS_A_CLIENT
+        clients * CALLS_PER_CLIENT
     );
 
-    let [before, after] = [1, 3].map(|quarter| middle(quarters[quarter].clone()));
+    let [before, after] = [1, 3].map(|quarter| median_of(quarters[quarter].clone()));
     println!("own memory in KiB: {before} in the second quarter, {after} in the last");
     report.check("memory stays flat", || at_most(after / before, FLAT));
     println!("descriptors: {held_before:?} after the first quarter, {held_after:?} after the last");
@@ -112,11 +112,11 @@ fn descriptors_at_rest(folder: &Path, processes: &[u32]) -> Result<Vec<usize>> {
     fs::write(folder.join("rest"), "")?;
     sleep(REST);
     let mut fewest = vec![usize::MAX; processes.len()];
-    for _ in 0..LOOKS {
+    for _ in 0..SAMPLES {
         for (pid, fewest) in processes.iter().zip(&mut fewest) {
             *fewest = procfs::descriptors(*pid).count().min(*fewest);
         }
-        sleep(REST / LOOKS);
+        sleep(REST / SAMPLES);
     }
     fs::remove_file(folder.join("rest"))?;
     Ok(fewest)
@@ -129,7 +129,7 @@ fn call(upkeep: &Upkeep) -> Result<()> {
     let mut requests = client.stdin.take().context("no stdin")?;
     let mut answers = BufReader::new(client.stdout.take().context("no stdout")?).lines();
     let greeting = json!({"protocolVersion": "2025-06-18", "capabilities": {}});
-    for id in 0..=CALLS_A_CLIENT {
+    for id in 0..=CALLS_PER_CLIENT {
         let method = if id == 0 { "initialize" } else { "tools/list" };
         writeln!(
             requests,

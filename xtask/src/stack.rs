@@ -219,7 +219,7 @@ fn expect_gone(processes: &[Snapshot]) -> Result<()> {
 fn expect_visit(upkeep: &Upkeep, expected: Value) -> Result<()> {
     let port = upkeep.node("web")?.port.context("web has no port")?;
     let mut web = TcpStream::connect(("127.0.0.1", port))?;
-    web.set_read_timeout(Some(support::PATIENCE))?;
+    web.set_read_timeout(Some(support::TIMEOUT))?;
     web.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
     let mut reply = String::new();
     web.read_to_string(&mut reply)?;

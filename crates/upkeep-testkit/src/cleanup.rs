@@ -7,7 +7,7 @@ use upkeep_os::{
     signal::Signal,
 };
 
-use crate::{PATIENCE, Sandbox, wait::poll};
+use crate::{Sandbox, TIMEOUT, wait::poll};
 
 /// A variable set to the sandbox's root for every command, by which its processes are found.
 pub(crate) const MARK: &str = "SANDBOX_ROOT";
@@ -53,7 +53,7 @@ impl Sandbox {
     }
 
     /// Runs `down --all` and `daemon stop`, and fails if any process is left.
-    fn wind_down(&self) -> Result<(), String> {
+    fn shut_down(&self) -> Result<(), String> {
         let running = self.processes();
         if running.is_empty() {
             return Ok(());
@@ -66,14 +66,14 @@ impl Sandbox {
         let is_clear = || {
             self.processes().is_empty() && running.iter().all(|process| process.refresh().is_none())
         };
-        poll(PATIENCE, || is_clear().then_some(()))
+        poll(TIMEOUT, || is_clear().then_some(()))
             .ok_or_else(|| format!("processes were left behind after {down}{stop}"))
     }
 
     fn kill_all(&self) {
         // Disable the watchdog, or a keeper would start a new daemon while we kill.
         let _ = fs::remove_file(self.home().join("watchdog.json"));
-        poll(PATIENCE, || {
+        poll(TIMEOUT, || {
             let left = self.processes();
             for process in &left {
                 let _ = process.signal(Signal::KILL);
@@ -82,7 +82,7 @@ impl Sandbox {
         });
     }
 
-    fn print_evidence(&self) {
+    fn print_diagnostics(&self) {
         for process in self.processes() {
             eprintln!("process {} {}, child of {}", process.pid, process.name, process.parent);
         }
@@ -97,13 +97,13 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         let is_checked = !thread::panicking() && !self.expects_leftovers.load(Ordering::Relaxed);
-        let verdict = if is_checked { self.wind_down() } else { Ok(()) };
-        if (thread::panicking() || verdict.is_err()) && self.dir().is_dir() {
-            self.print_evidence();
+        let result = if is_checked { self.shut_down() } else { Ok(()) };
+        if (thread::panicking() || result.is_err()) && self.dir().is_dir() {
+            self.print_diagnostics();
         }
         self.kill_all();
-        if let Err(complaint) = verdict {
-            panic!("{complaint}");
+        if let Err(error) = result {
+            panic!("{error}");
         }
     }
 }

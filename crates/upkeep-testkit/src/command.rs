@@ -13,7 +13,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::wait::{PATIENCE, poll};
+use crate::wait::{TIMEOUT, poll};
 
 /// A command that has not been started yet.
 #[must_use]
@@ -183,7 +183,7 @@ impl Running {
 
     #[track_caller]
     fn wait_for<T>(&self, stream: &Capture, what: &str, find: impl Fn(&str) -> Option<T>) -> T {
-        let found = poll(PATIENCE, || {
+        let found = poll(TIMEOUT, || {
             let is_over = stream.reader.is_finished();
             let found = find(&stream.text());
             (found.is_some() || is_over).then_some(found)
@@ -204,7 +204,7 @@ impl Running {
     }
 
     pub(crate) fn try_finish(mut self) -> (Output, bool) {
-        let status = poll(PATIENCE, || {
+        let status = poll(TIMEOUT, || {
             let status = self.child.try_wait().ok()??;
             (self.stdout.reader.is_finished() && self.stderr.reader.is_finished()).then_some(status)
         });

@@ -12,7 +12,7 @@ use crate::{Request, sha256};
 
 /// How a [`FileServer`] answers one request in place of the normal response.
 #[derive(Clone, Debug)]
-pub enum Mishap {
+pub enum Fault {
     /// Answers with this status.
     Status(u16),
     /// Answers 429, and asks for a wait of this many seconds.
@@ -41,7 +41,7 @@ pub struct FileServer {
 #[derive(Default)]
 struct State {
     files: BTreeMap<String, Vec<u8>>,
-    mishaps: VecDeque<Mishap>,
+    faults: VecDeque<Fault>,
     requests: Vec<Request>,
     is_dropped: bool,
 }
@@ -73,8 +73,8 @@ impl FileServer {
     }
 
     /// Queues faults, one for each of the next requests.
-    pub fn plan(&self, mishaps: impl IntoIterator<Item = Mishap>) {
-        lock(&self.state).mishaps.extend(mishaps);
+    pub fn plan(&self, faults: impl IntoIterator<Item = Fault>) {
+        lock(&self.state).faults.extend(faults);
     }
 
     /// The requests received so far.
@@ -100,18 +100,18 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     }
     let path = request.path.split('?').next().unwrap_or_default();
     let file = lock(state).files.get(path).cloned();
-    let mishap = lock(state).mishaps.pop_front();
-    let (status, headers, body) = answer(&request, file, mishap.as_ref());
-    let length = match mishap {
-        Some(Mishap::NoLength) => String::new(),
-        Some(Mishap::Claim(length)) => format!("content-length: {length}\r\n"),
+    let fault = lock(state).faults.pop_front();
+    let (status, headers, body) = answer(&request, file, fault.as_ref());
+    let length = match fault {
+        Some(Fault::NoLength) => String::new(),
+        Some(Fault::Claim(length)) => format!("content-length: {length}\r\n"),
         _ => format!("content-length: {}\r\n", body.len()),
     };
     let head = format!("HTTP/1.1 {status} Fixture\r\n{headers}{length}connection: close\r\n\r\n");
     stream.write_all(head.as_bytes())?;
-    match mishap {
-        Some(Mishap::Cut(after)) => stream.write_all(&body[..after]),
-        Some(Mishap::Stall(after)) => {
+    match fault {
+        Some(Fault::Cut(after)) => stream.write_all(&body[..after]),
+        Some(Fault::Stall(after)) => {
             stream.write_all(&body[..after])?;
             io::copy(&mut stream, &mut io::sink()).map(drop)
         }
@@ -123,21 +123,21 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
 fn answer(
     request: &Request,
     file: Option<Vec<u8>>,
-    mishap: Option<&Mishap>,
+    fault: Option<&Fault>,
 ) -> (u16, String, Vec<u8>) {
-    let file = match (mishap, file) {
-        (Some(Mishap::Status(status)), _) => return (*status, String::new(), Vec::new()),
-        (Some(Mishap::RetryAfter(seconds)), _) => {
+    let file = match (fault, file) {
+        (Some(Fault::Status(status)), _) => return (*status, String::new(), Vec::new()),
+        (Some(Fault::RetryAfter(seconds)), _) => {
             return (429, format!("retry-after: {seconds}\r\n"), Vec::new());
         }
-        (Some(Mishap::Redirect(to)), _) => return (302, format!("location: {to}\r\n"), Vec::new()),
+        (Some(Fault::Redirect(to)), _) => return (302, format!("location: {to}\r\n"), Vec::new()),
         (_, None) => return (404, String::new(), Vec::new()),
         (_, Some(file)) => file,
     };
     let tag = format!("\"{}\"", sha256(&file));
     let from = (request.headers.get("range"))
         .filter(|_| request.headers.get("if-range").is_none_or(|seen| *seen == tag))
-        .filter(|_| !matches!(mishap, Some(Mishap::IgnoreRange)))
+        .filter(|_| !matches!(fault, Some(Fault::IgnoreRange)))
         .and_then(|range| range.strip_prefix("bytes=")?.strip_suffix('-')?.parse::<usize>().ok());
     let Some(from) = from else { return (200, format!("etag: {tag}\r\n"), file) };
     let range = format!("bytes {from}-{}/{}", file.len() - 1, file.len());

@@ -32,7 +32,7 @@ mod wait;
 
 pub use archive::Archive;
 pub use command::{Invocation, Output, Running};
-pub use file_server::{FileServer, Mishap};
+pub use file_server::{Fault, FileServer};
 pub use http::{Request, Server};
 pub use process::{is_alive, is_root, kill, signal};
 pub use sandbox::Sandbox;
@@ -40,4 +40,4 @@ pub use serde_json::{Value, json};
 pub use signer::{Signer, sha256};
 pub use terminal::resize;
 pub use upkeep_core::Event;
-pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wait::{TIMEOUT, wait_for, wait_until};

@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Invocation, PATIENCE, wait_for};
+use crate::{Invocation, TIMEOUT, wait_for};
 
 /// The stateless MCP revision, which has no `initialize` handshake.
 pub const NEW: &str = "2026-07-28";
@@ -57,8 +57,8 @@ impl Stdio {
         let [(input, stdin), (output, stdout)] =
             [(); 2].map(|()| UnixStream::pair().expect("sockets"));
         input
-            .set_write_timeout(Some(PATIENCE))
-            .and(output.set_read_timeout(Some(PATIENCE)))
+            .set_write_timeout(Some(TIMEOUT))
+            .and(output.set_read_timeout(Some(TIMEOUT)))
             .expect("timeouts");
         let mut command = server.into_command();
         let child = command.stdin(OwnedFd::from(stdin)).stdout(OwnedFd::from(stdout)).spawn();
@@ -71,7 +71,7 @@ impl Stdio {
 
     /// Performs the `initialize` handshake.
     #[track_caller]
-    pub fn greeted(mut self, capabilities: Value) -> Self {
+    pub fn initialized(mut self, capabilities: Value) -> Self {
         self.ok(greeting(capabilities));
         self.send(notification("notifications/initialized", json!({})));
         self
@@ -170,7 +170,7 @@ impl Http {
     /// A copy of this client that has performed the `initialize` handshake in a new session.
     #[track_caller]
     #[must_use]
-    pub fn greeted(&self, capabilities: Value) -> Self {
+    pub fn initialized(&self, capabilities: Value) -> Self {
         let client = self
             .with("mcp-session-id", &self.post(greeting(capabilities)).headers["mcp-session-id"]);
         assert_eq!(client.post(notification("notifications/initialized", json!({}))).status, 202);
@@ -196,7 +196,7 @@ impl Http {
         let lines = headers.iter().filter(|(_, value)| !value.is_empty());
         let head: String = lines.map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         let mut stream = TcpStream::connect(&self.address).expect("a listener");
-        stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
+        stream.set_read_timeout(Some(TIMEOUT)).expect("a timeout");
         // With HTTP/1.0 the response body is not chunked, and ends when the connection closes.
         let text = format!("{method} {} HTTP/1.0\r\n{head}\r\n{body}", self.path);
         stream.write_all(text.as_bytes()).expect("a server that reads");
@@ -263,7 +263,7 @@ impl Response {
         let lines = self.body.by_ref().lines().map(|line| line.expect("an event in time"));
         // Keep-alive comments would reset the read timeout forever, so check the total time too.
         let began = std::time::Instant::now();
-        let lines = lines.inspect(|_| assert!(began.elapsed() < PATIENCE, "no event in time"));
+        let lines = lines.inspect(|_| assert!(began.elapsed() < TIMEOUT, "no event in time"));
         let lines = lines.skip_while(|line| line.is_empty() || line.starts_with(':'));
         let field =
             |line: String| line.split_once(": ").map(|(name, value)| (name.into(), value.into()));

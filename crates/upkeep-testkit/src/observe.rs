@@ -80,8 +80,8 @@ impl Sandbox {
     /// Waits until an instance's entry in `status --json` satisfies a predicate, and returns the
     /// entry.
     #[track_caller]
-    pub fn wait_for_node(&self, name: &str, what: &str, is_it: impl Fn(&Value) -> bool) -> Value {
-        wait_for(&format!("{name} to be {what}"), || self.try_node(name).filter(&is_it))
+    pub fn wait_for_node(&self, name: &str, what: &str, matches: impl Fn(&Value) -> bool) -> Value {
+        wait_for(&format!("{name} to be {what}"), || self.try_node(name).filter(&matches))
     }
 
     /// Waits until an instance is in `state`, and returns its entry in `status --json`.
@@ -92,7 +92,7 @@ impl Sandbox {
 
     /// Waits until an instance is running with a PID other than `old`, and returns the new PID.
     #[track_caller]
-    pub fn wait_for_successor(&self, name: &str, old: u32) -> u32 {
+    pub fn wait_for_replacement(&self, name: &str, old: u32) -> u32 {
         let is_new = |node: &Value| node["state"] == "running" && node["pid"] != old;
         number(&self.wait_for_node(name, "replaced", is_new), "pid")
     }

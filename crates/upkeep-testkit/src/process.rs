@@ -26,16 +26,16 @@ pub fn kill(pid: u32) {
 impl Sandbox {
     /// Kills the daemon without triggering the watchdog or a `daemon-crashed` alarm.
     #[track_caller]
-    pub fn kill_daemon_for_good(&self) {
-        self.kill_for_good(self.daemon_pid());
+    pub fn kill_daemon_permanently(&self) {
+        self.kill_permanently(self.daemon_pid());
     }
 
-    /// Like [`Self::kill_daemon_for_good`], for a daemon with a known PID that may already be
+    /// Like [`Self::kill_daemon_permanently`], for a daemon with a known PID that may already be
     /// stopped.
     ///
     /// The effect is that of a `daemon stop` that has to kill, without the five-second wait.
     #[track_caller]
-    pub fn kill_for_good(&self, daemon: u32) {
+    pub fn kill_permanently(&self, daemon: u32) {
         signal(daemon, "STOP");
         let (stop, marker) = (self.spawn("daemon stop"), self.home().join("daemon-running.json"));
         crate::wait_until("`daemon stop` to find the daemon", || !marker.exists());
@@ -49,4 +49,14 @@ impl Sandbox {
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+/// Makes child processes start with the default action for signals that this process ignores, as it
+/// does under `nohup`. An ignored signal stays ignored across `exec`, but a handled one is reset.
+pub(crate) fn reset_ignored_signals() {
+    for signal in ["HUP", "INT", "QUIT", "TERM"].map(str::parse::<Signal>).into_iter().flatten() {
+        if signal.is_ignored() {
+            signal_hook::flag::register(signal.number(), std::sync::Arc::default()).expect("a handler");
+        }
+    }
 }

@@ -48,6 +48,7 @@ impl Sandbox {
         dir: impl AsRef<Path>,
         home: impl AsRef<Path>,
     ) -> Self {
+        crate::process::reset_ignored_signals();
         let temporary = TempDir::with_prefix("upkeep-e2e-").expect("a temporary folder");
         let root = temporary.path().canonicalize().expect("its real path");
         let (bin, dir, home) = (root.join("bin"), root.join(dir), root.join(home));

@@ -15,7 +15,7 @@ use tungstenite::{
     protocol::CloseFrame,
 };
 
-use crate::{PATIENCE, wait_for};
+use crate::{TIMEOUT, wait_for};
 
 /// The path of a hub's WebSocket endpoint.
 pub const PATH: &str = "/api/v1/stdio-tunnel/ws";
@@ -72,7 +72,7 @@ impl FakeHub {
 
 fn prepared(stream: TcpStream) -> TcpStream {
     let timeouts =
-        stream.set_read_timeout(Some(PATIENCE)).and(stream.set_write_timeout(Some(PATIENCE)));
+        stream.set_read_timeout(Some(TIMEOUT)).and(stream.set_write_timeout(Some(TIMEOUT)));
     timeouts.and(stream.set_nonblocking(false)).and(stream.set_nodelay(true)).expect("a stream");
     stream
 }

@@ -6,14 +6,14 @@ use std::{
 };
 
 /// The timeout of every wait. Only a failing test reaches it, so it is generous.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
-/// Polls `look` until it returns a value. On timeout, panics with "gave up waiting for `what`".
+/// Polls `check` until it returns a value. On timeout, panics with "gave up waiting for `what`".
 #[track_caller]
-pub fn wait_for<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
-    let Some(found) = poll(PATIENCE, look) else { panic!("gave up waiting for {what}") };
+pub fn wait_for<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
+    let Some(found) = poll(TIMEOUT, check) else { panic!("gave up waiting for {what}") };
     found
 }
 
@@ -23,11 +23,11 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
 }
 
-pub(crate) fn poll<T>(patience: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+pub(crate) fn poll<T>(timeout: Duration, mut check: impl FnMut() -> Option<T>) -> Option<T> {
     let (started, mut pause) = (Instant::now(), Duration::from_millis(1));
     loop {
-        match look() {
-            None if started.elapsed() < patience => thread::sleep(pause),
+        match check() {
+            None if started.elapsed() < timeout => thread::sleep(pause),
             found => return found,
         }
         pause = LONGEST_PAUSE.min(pause * 3 / 2);

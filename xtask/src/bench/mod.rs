@@ -44,7 +44,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let mut table = Table::default();
     for round in 1..=options.rounds {
         for trial in &trials {
-            for peer in peers.iter().filter(|peer| trial.suits(**peer)) {
+            for peer in peers.iter().filter(|peer| trial.applies_to(**peer)) {
                 println!("round {round}: {trial:?} under {peer:?}");
                 let figures = trial.run(*peer, &tools).with_context(|| format!("{peer:?}"))?;
                 println!("  {figures:.2?}");
@@ -53,7 +53,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         }
     }
     table.print(&peers);
-    table.judge(report);
+    table.check_results(report);
     Ok(())
 }
 

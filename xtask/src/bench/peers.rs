@@ -40,7 +40,7 @@ pub struct Work {
 }
 
 /// One supervisor, configured in its own folder.
-pub struct Site<'a> {
+pub struct Supervisor<'a> {
     pub folder: PathBuf,
     peer: Peer,
     tools: &'a Tools,
@@ -86,7 +86,7 @@ impl Tools {
     }
 }
 
-impl<'a> Site<'a> {
+impl<'a> Supervisor<'a> {
     pub fn new(peer: Peer, tools: &'a Tools, work: Work) -> Result<Self> {
         let folder = guard::scratch()?.join("site");
         if folder.exists() {
@@ -94,9 +94,9 @@ impl<'a> Site<'a> {
         }
         fs::create_dir_all(folder.join("logs"))?;
         fs::write(folder.join("beacons"), "")?;
-        let site = Self { folder, peer, tools, work };
-        site.configure()?;
-        Ok(site)
+        let supervisor = Self { folder, peer, tools, work };
+        supervisor.configure()?;
+        Ok(supervisor)
     }
 
     fn configure(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::ensure;
 
 use super::peers::Peer;
 use crate::support::Report;
-use crate::support::measure::middle;
+use crate::support::measure::median_of;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Row {
@@ -74,7 +74,7 @@ impl Table {
         println!();
     }
 
-    pub fn judge(&self, report: &mut Report) {
+    pub fn check_results(&self, report: &mut Report) {
         for row in self.0.keys() {
             let Some((most, peer, of)) = row.target() else { continue };
             let Some(ours) = self.median(*row, Peer::Upkeep) else { continue };
@@ -94,7 +94,7 @@ impl Table {
     }
 
     fn median(&self, row: Row, peer: Peer) -> Option<f64> {
-        Some(middle(self.0.get(&row)?.get(&peer)?.clone()))
+        Some(median_of(self.0.get(&row)?.get(&peer)?.clone()))
     }
 }
 

@@ -13,21 +13,21 @@ use rustix::time::{ClockId, clock_gettime};
 use upkeep_os::process::Snapshot;
 use upkeep_os::signal::Signal;
 
-use super::peers::{Peer, Site, Tools, Work};
+use super::peers::{Peer, Supervisor, Tools, Work};
 use super::table::Row;
 use crate::support::cost::Cost;
-use crate::support::measure::{median, middle};
+use crate::support::measure::{median, median_of};
 use crate::support::{self, guard};
 
 /// Longer than any supervisor takes to consider a service stable, or to end its idle threads.
 const SETTLE: Duration = Duration::from_secs(12);
 const WINDOW: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const SAMPLES: usize = 21;
 /// A log trial that takes fewer seconds than this is repeated.
 const QUICK: f64 = 2.0;
 const REPEATS: usize = 5;
-const BEACON: u64 = 31;
+const START_RECORD_SIZE: u64 = 31;
 const LINE: usize = 100;
 const LINES: u64 = 512_000_000 / LINE as u64;
 
@@ -40,7 +40,7 @@ pub enum Trial {
 }
 
 struct Running<'a> {
-    site: Site<'a>,
+    supervisor: Supervisor<'a>,
     leader: Child,
     since: Duration,
 }
@@ -48,7 +48,7 @@ struct Running<'a> {
 impl Trial {
     /// Whether the trial applies. supervisord cannot timestamp lines, pm2 puts some timestamps in
     /// mid-line, and upkeep always timestamps.
-    pub fn suits(self, peer: Peer) -> bool {
+    pub fn applies_to(self, peer: Peer) -> bool {
         !matches!(
             (self, peer),
             (Self::Thousand | Self::TimedLogs, Peer::Floor)
@@ -73,10 +73,10 @@ impl Trial {
             Self::Thousand => Work { services: 1000, ..Work::default() },
             _ => Work { services: 1, lines: LINES, has_times: self == Self::TimedLogs },
         };
-        let site = Site::new(peer, tools, work)?;
+        let supervisor = Supervisor::new(peer, tools, work)?;
         // Flush now, so that an earlier trial's writes do not slow this one.
         support::command::run(&mut std::process::Command::new("sync"))?;
-        let mut running = Running { since: clock(), leader: site.start()?, site };
+        let mut running = Running { since: clock(), leader: supervisor.start()?, supervisor };
         let figures = match self {
             Self::Hundred => running.hundred(peer)?,
             Self::Thousand => running.thousand()?,
@@ -96,7 +96,7 @@ impl Trial {
 
 impl Running<'_> {
     fn hundred(&self, peer: Peer) -> Result<Vec<(Row, f64)>> {
-        let workloads = self.beacons(100)?;
+        let workloads = self.start_records(100)?;
         sleep(SETTLE);
         let mut figures = Vec::new();
         if peer != Peer::Floor {
@@ -110,19 +110,19 @@ impl Running<'_> {
             victim.signal(Signal::KILL)?;
             // Sleep instead of polling, so that the benchmark does not compete for a core.
             sleep(Duration::from_millis(100));
-            let (_, back) = self.beacons(101 + times.len())?[100 + times.len()];
+            let (_, back) = self.start_records(101 + times.len())?[100 + times.len()];
             times.push((back - killed).as_secs_f64() * 1e3);
         }
-        figures.push((Row::Replace, middle(times)));
+        figures.push((Row::Replace, median_of(times)));
         Ok(figures)
     }
 
     fn thousand(&self) -> Result<Vec<(Row, f64)>> {
-        let workloads = self.beacons(1000)?;
+        let workloads = self.start_records(1000)?;
         let last = workloads.iter().map(|(_, at)| *at).max().unwrap_or(self.since);
         sleep(SETTLE);
         let mut figures = memory(&cost(&workloads, Duration::ZERO)?, 1000).to_vec();
-        let (asked, stopper) = (Instant::now(), self.site.stop(self.leader.id())?);
+        let (asked, stopper) = (Instant::now(), self.supervisor.stop(self.leader.id())?);
         for (pid, _) in &workloads {
             wait_until(|| Ok(!Snapshot::of(*pid).is_some_and(|process| process.alive)))?;
         }
@@ -135,19 +135,19 @@ impl Running<'_> {
     fn status(&self) -> Result<f64> {
         let mut times = Vec::new();
         for _ in 0..SAMPLES {
-            let (mut status, asked) = (self.site.status(), Instant::now());
+            let (mut status, asked) = (self.supervisor.status(), Instant::now());
             ensure!(status.stdout(Stdio::null()).status()?.success(), "{status:?} failed");
             times.push(asked.elapsed().as_secs_f64() * 1e3);
         }
-        Ok(middle(times))
+        Ok(median_of(times))
     }
 
     /// The seconds from the workload's start until its last line is in the log. Also verifies every
     /// line.
     fn log(&self) -> Result<f64> {
-        let (_, started) = self.beacons(1)?[0];
+        let (_, started) = self.start_records(1)?[0];
         wait_until(|| {
-            let Some(Ok(file)) = self.site.log_files().last().map(File::open) else {
+            let Some(Ok(file)) = self.supervisor.log_files().last().map(File::open) else {
                 return Ok(false);
             };
             let (mut tail, length) = ([0; LINE], file.metadata()?.len());
@@ -157,7 +157,7 @@ impl Running<'_> {
         let took = (clock() - started).as_secs_f64();
 
         let mut whole: Box<dyn Read> = Box::new(std::io::empty());
-        for file in self.site.log_files() {
+        for file in self.supervisor.log_files() {
             whole = Box::new(whole.chain(File::open(file)?));
         }
         let (mut whole, mut line) = (BufReader::new(whole), Vec::new());
@@ -174,9 +174,9 @@ impl Running<'_> {
     }
 
     /// Waits until `count` workloads have started, and returns each one's PID and start time.
-    fn beacons(&self, count: usize) -> Result<Vec<(u32, Duration)>> {
-        let file = self.site.folder.join("beacons");
-        wait_until(|| Ok(fs::metadata(&file)?.len() >= count as u64 * BEACON))?;
+    fn start_records(&self, count: usize) -> Result<Vec<(u32, Duration)>> {
+        let file = self.supervisor.folder.join("beacons");
+        wait_until(|| Ok(fs::metadata(&file)?.len() >= count as u64 * START_RECORD_SIZE))?;
         let parse = |line: &str| {
             let (pid, nanos) = line.trim_start().split_once(' ').context("a torn beacon")?;
             Ok((pid.parse()?, Duration::from_nanos(nanos.parse()?)))
@@ -213,8 +213,8 @@ fn memory(cost: &Cost, services: usize) -> [(Row, f64); 2] {
 fn wait_until(mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !holds()? {
-        if started.elapsed() > PATIENCE {
-            bail!("it took more than {PATIENCE:?}");
+        if started.elapsed() > TIMEOUT {
+            bail!("it took more than {TIMEOUT:?}");
         }
         sleep(Duration::from_millis(2));
     }

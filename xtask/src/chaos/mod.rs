@@ -1,13 +1,13 @@
 //! The `chaos` lane: sends `kill -9` at random to upkeep and its services, and checks that nothing
 //! is lost, duplicated or misreported.
 //!
-//! `service` is the supervised program, which keeps its own records. `storm` sends the kills. After
+//! `service` is the supervised program, which keeps its own records. `kills` sends the kills. After
 //! each round, `table` compares `status` with the process table, and at the end `audit` checks the
 //! journal and the logs.
 
 mod audit;
+mod kills;
 pub mod service;
-mod storm;
 mod table;
 
 use std::path::Path;
@@ -18,7 +18,7 @@ use upkeep_core::{Driver, Event};
 
 use crate::support::{self, Binary, Profile, Report, Upkeep, guard};
 use audit::Findings;
-use storm::{Damage, Round};
+use kills::{KillLog, Round};
 use table::{Role, Row, Table};
 
 const SERVICES: usize = 50;
@@ -50,27 +50,28 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     upkeep.run(&["up"])?;
 
     let mut random = fastrand::Rng::with_seed(seed);
-    let (mut damage, mut untruths, mut whole) = (Damage::default(), Vec::new(), recover(&upkeep)?);
+    let (mut kill_log, mut false_states, mut recovered) =
+        (KillLog::default(), Vec::new(), recover(&upkeep)?);
     report.check("after each round, all is whole again, with no orphan and as status says", || {
-        while damage.kills < options.kills {
+        while kill_log.kills < options.kills {
             let name = &names[random.usize(..SERVICES)];
-            let mut round = Round::new(&upkeep, &mut damage, random.fork(), name, &whole);
-            round.play().with_context(|| format!("in a round about {name}"))?;
+            let mut round = Round::new(&upkeep, &mut kill_log, random.fork(), name, &recovered);
+            round.run().with_context(|| format!("in a round about {name}"))?;
             let victims = round.finish()?;
-            whole = aftermath(&upkeep, &victims, &mut untruths)
+            recovered = check_and_recover(&upkeep, &victims, &mut false_states)
                 .with_context(|| format!("after killing {victims:?}"))?;
         }
-        ensure!(!damage.interruptions.is_empty(), "every kill found upkeep at rest");
+        ensure!(!kill_log.interruptions.is_empty(), "every kill found upkeep at rest");
         Ok(())
     });
-    report.check("status never shows a process that has died", || expect_none(&untruths));
+    report.check("status never shows a process that has died", || expect_none(&false_states));
     report.check("down leaves no process", || {
         upkeep.run(&["down"])?;
         upkeep.run(&["daemon", "stop"])?;
         guard::wait_until_alone()
     });
 
-    let found = audit(&upkeep, &names, &damage)?;
+    let found = audit(&upkeep, &names, &kill_log)?;
     for (promise, broken) in [
         ("no service ever ran beside an earlier process of its own", &found.duplicates),
         ("each crash was reported, once", &found.unreported),
@@ -81,8 +82,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     ] {
         report.check(promise, || expect_none(broken));
     }
-    println!("{} kills ended {} processes", damage.kills, damage.killed.len());
-    println!("aimed kills that interrupted work: {:?}", damage.interruptions);
+    println!("{} kills ended {} processes", kill_log.kills, kill_log.killed.len());
+    println!("aimed kills that interrupted work: {:?}", kill_log.interruptions);
     println!("{} crashes, {} with an unknown status", found.crashes, found.unknown_exits);
     println!("{} lines logged; {} died unread with their pipe", found.lines, found.discarded);
     Ok(())
@@ -113,33 +114,37 @@ fn write_config(folder: &Path, names: &[String]) -> Result<()> {
 }
 
 /// Checks `status` right after a round of kills, and then waits for upkeep to recover.
-fn aftermath(upkeep: &Upkeep, victims: &[Row], untruths: &mut Vec<String>) -> Result<Table> {
+fn check_and_recover(
+    upkeep: &Upkeep,
+    victims: &[Row],
+    false_states: &mut Vec<String>,
+) -> Result<Table> {
     let services = victims.iter().filter(|row| matches!(row.role, Role::Service(_)));
     let dead: Vec<u32> = services.map(Row::pid).collect();
-    let mut glance = || {
+    let mut check_status = || {
         let status = upkeep.status()?;
         let shown =
             status.nodes.iter().filter(|node| node.pid.is_some_and(|pid| dead.contains(&pid)));
-        untruths.extend(shown.map(|node| format!("{:?} {node:?}", status.driver)));
+        false_states.extend(shown.map(|node| format!("{:?} {node:?}", status.driver)));
         anyhow::Ok(status.driver)
     };
-    if glance()? != Some(Driver::Active) {
+    if check_status()? != Some(Driver::Active) {
         support::eventually(|| Table::read().agrees_with(&upkeep.status()?))?;
         // If enough keepers survive, their watchdog must start a daemon without our help.
         if Table::read().all(|role| matches!(role, Role::Keeper(_))).len() < SERVICES / 2 {
             upkeep.run(&["daemon", "start"])?;
         }
-        glance()?;
+        check_status()?;
     }
     // Only the keeper and the daemon hold a notify socket, so killing both can lose a `READY=1`.
     let has_killed = |wanted: fn(&Role) -> bool| victims.iter().any(|row| wanted(&row.role));
     if has_killed(|role| *role == Role::Daemon)
         && has_killed(|role| matches!(role, Role::Keeper(_)))
     {
-        fs::write(service::reminder()?, "")?;
-        let whole = recover(upkeep);
-        fs::remove_file(service::reminder()?)?;
-        return whole;
+        fs::write(service::resend_ready_flag()?, "")?;
+        let recovered = recover(upkeep);
+        fs::remove_file(service::resend_ready_flag()?)?;
+        return recovered;
     }
     recover(upkeep)
 }
@@ -147,22 +152,22 @@ fn aftermath(upkeep: &Upkeep, victims: &[Row], untruths: &mut Vec<String>) -> Re
 fn recover(upkeep: &Upkeep) -> Result<Table> {
     support::eventually(|| {
         let (status, table) = (upkeep.status()?, Table::read());
-        table.is_whole(&status).map(|()| table)
+        table.check_recovered(&status).map(|()| table)
     })
 }
 
-fn audit(upkeep: &Upkeep, names: &[String], damage: &Damage) -> Result<Findings> {
+fn audit(upkeep: &Upkeep, names: &[String], kill_log: &KillLog) -> Result<Findings> {
     let (mut found, mut everyone) = (Findings::default(), Vec::new());
     for name in names {
-        let lives = service::lives(name)?;
+        let records = service::records(name)?;
         let log = upkeep.command(&["logs", "--raw", "-n", "all", name]).output()?;
         let [out, err] = [&log.stdout, &log.stderr].map(|bytes| String::from_utf8_lossy(bytes));
         ensure!(log.status.success(), "`upkeep logs {name}` ended with {}", log.status);
-        found.audit_log([&out, &err], &lives, damage);
-        everyone.extend(lives);
+        found.audit_log([&out, &err], &records, kill_log);
+        everyone.extend(records);
     }
     let events: Vec<Event> = serde_json::from_value(upkeep.events()?.into())?;
-    found.audit_journal(&events, &everyone, damage);
+    found.audit_journal(&events, &everyone, kill_log);
     Ok(found)
 }
 

@@ -40,7 +40,7 @@ pub struct Options {
 
 /// What one process of a service recorded about itself.
 #[derive(Clone)]
-pub struct Life {
+pub struct ProcessRecord {
     pub name: String,
     pub identity: Identity,
     /// The number of lines printed. A killed process may have printed one more.
@@ -50,26 +50,26 @@ pub struct Life {
 
 pub fn run(Options { name, child }: &Options) -> Result<()> {
     let me = Identity::current()?;
-    let (mut doorbell, bell) = UnixStream::pair()?;
-    doorbell.set_read_timeout(Some(PAUSE))?;
-    signal_hook::low_level::pipe::register(BURST_SIGNAL, bell)?;
+    let (mut signals, signal_writer) = UnixStream::pair()?;
+    signals.set_read_timeout(Some(PAUSE))?;
+    signal_hook::low_level::pipe::register(BURST_SIGNAL, signal_writer)?;
 
     // The kernel keeps this lock until both the process and its child are gone.
     let folder = folder(name)?;
     fs::create_dir_all(&folder)?;
     let lock = File::create(folder.with_extension("lock"))?;
-    let page = folder.join(me.to_string());
+    let file = folder.join(me.to_string());
     if lock.try_lock().is_err() {
-        File::create(page.with_extension(DUPLICATE))?;
+        File::create(file.with_extension(DUPLICATE))?;
     }
-    let page = File::create(page)?;
+    let file = File::create(file)?;
     if *child {
         Command::new("setsid").args([CHILD, "1d"]).stdin(lock.try_clone()?).spawn()?;
     }
 
     let mut burst_end = 0;
     for number in 1_u64.. {
-        if number == 1 || (number > burst_end && reminder()?.exists()) {
+        if number == 1 || (number > burst_end && resend_ready_flag()?.exists()) {
             notify_ready()?;
         }
         let line = format!("{me} {number}\n");
@@ -77,8 +77,8 @@ pub fn run(Options { name, child }: &Options) -> Result<()> {
             1 => io::stdout().write_all(line.as_bytes())?,
             _ => io::stderr().write_all(line.as_bytes())?,
         }
-        page.write_all_at(&number.to_le_bytes(), 0)?;
-        if number >= burst_end && doorbell.read(&mut [0]).is_ok() {
+        file.write_all_at(&number.to_le_bytes(), 0)?;
+        if number >= burst_end && signals.read(&mut [0]).is_ok() {
             burst_end = number + BURST;
         }
     }
@@ -94,7 +94,7 @@ fn notify_ready() -> io::Result<()> {
 }
 
 /// While this file exists, each service keeps resending `READY=1`.
-pub fn reminder() -> Result<PathBuf> {
+pub fn resend_ready_flag() -> Result<PathBuf> {
     Ok(guard::scratch()?.join("reminder"))
 }
 
@@ -104,21 +104,21 @@ fn folder(name: &str) -> Result<PathBuf> {
 
 /// How many lines a process has printed by now.
 pub fn printed(name: &str, identity: Identity) -> u64 {
-    let page =
+    let file =
         folder(name).ok().and_then(|folder| fs::read(folder.join(identity.to_string())).ok());
-    page.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_le_bytes)
+    file.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_le_bytes)
 }
 
 /// Every process that has run as this service.
-pub fn lives(name: &str) -> Result<Vec<Life>> {
-    let mut lives = Vec::new();
-    for page in fs::read_dir(folder(name)?)? {
-        let page = page?;
-        if let Ok(identity) = page.file_name().to_string_lossy().parse() {
-            let is_duplicate = page.path().with_extension(DUPLICATE).exists();
+pub fn records(name: &str) -> Result<Vec<ProcessRecord>> {
+    let mut records = Vec::new();
+    for file in fs::read_dir(folder(name)?)? {
+        let file = file?;
+        if let Ok(identity) = file.file_name().to_string_lossy().parse() {
+            let is_duplicate = file.path().with_extension(DUPLICATE).exists();
             let printed = printed(name, identity);
-            lives.push(Life { name: name.into(), identity, printed, is_duplicate });
+            records.push(ProcessRecord { name: name.into(), identity, printed, is_duplicate });
         }
     }
-    Ok(lives)
+    Ok(records)
 }

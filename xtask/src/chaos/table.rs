@@ -107,7 +107,7 @@ impl Table {
     }
 
     /// Checks that upkeep has fully recovered: every expected process exists, and no other.
-    pub fn is_whole(&self, status: &Status) -> Result<()> {
+    pub fn check_recovered(&self, status: &Status) -> Result<()> {
         ensure!(status.driver == Some(Driver::Active), "the daemon is {:?}", status.driver);
         self.agrees_with(status)?;
         self.one(&Role::Template)?;

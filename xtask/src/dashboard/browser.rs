@@ -10,7 +10,7 @@ use std::{env, thread};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::support::{PATIENCE, debian, eventually, guard, procfs};
+use crate::support::{TIMEOUT, debian, eventually, guard, procfs};
 
 /// These flags disable name resolution, so the browser can reach only the page under test.
 const FLAGS: [&str; 10] = [
@@ -87,7 +87,7 @@ impl Browser {
         }
         self.commands.write_all(format!("{call}\0").as_bytes())?;
         loop {
-            let message = self.messages.recv_timeout(PATIENCE);
+            let message = self.messages.recv_timeout(TIMEOUT);
             let mut message = message.with_context(|| format!("no answer to {method}"))?;
             if message["id"] == self.calls {
                 ensure!(message["error"].is_null(), "{method}: {}", message["error"]);
@@ -125,7 +125,7 @@ impl Browser {
     }
 
     /// Waits until a JavaScript expression is `true`.
-    pub fn until(&mut self, script: &str) -> Result<()> {
+    pub fn wait_until(&mut self, script: &str) -> Result<()> {
         eventually(|| {
             let value = self.eval(script)?;
             ensure!(value == true, "`{script}` gives {value}");
@@ -134,7 +134,7 @@ impl Browser {
     }
 
     /// Waits until the first element that matches `selector` is visible and contains `text`.
-    pub fn sees(&mut self, selector: &str, text: &str) -> Result<()> {
+    pub fn wait_for_text(&mut self, selector: &str, text: &str) -> Result<()> {
         eventually(|| {
             let script =
                 format!("(it => it.checkVisibility() && it.textContent)({})", find(selector));
@@ -177,7 +177,7 @@ impl Browser {
     }
 
     /// Presses each key in turn. `\r` is Enter.
-    pub fn types(&mut self, text: &str) -> Result<()> {
+    pub fn type_text(&mut self, text: &str) -> Result<()> {
         for letter in text.chars() {
             let key = if letter == '\r' { "Enter".into() } else { letter.to_string() };
             for kind in ["keyDown", "keyUp"] {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::{Browser, Scene, row};
+use super::{Browser, Fixture, row};
 use crate::support::guard;
 
 const NODES: usize = 1000;
@@ -17,24 +17,24 @@ const MAX_ELEMENTS: u64 = 10_000;
 
 const LAST_LINE: &str = "Number(document.querySelector('#logs').lastChild?.lastChild.textContent)";
 
-pub fn flood(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
+pub fn flood(Fixture { page, upkeep, .. }: &mut Fixture) -> Result<()> {
     upkeep.run(&["start", "flood"])?;
     let outcome = measured(page, |page| {
         page.click(&format!("{} a", row("flood")))?;
-        page.sees("#pace", "Too fast")?;
+        page.wait_for_text("#pace", "Too fast")?;
         for _ in 0..2 {
-            page.until(&format!("(window.line = {LAST_LINE}) > 0"))?;
-            page.until(&format!("{LAST_LINE} > window.line"))?;
+            page.wait_until(&format!("(window.line = {LAST_LINE}) > 0"))?;
+            page.wait_until(&format!("{LAST_LINE} > window.line"))?;
         }
         page.click("#detail [aria-label='Stop flood']")?;
-        page.sees(&row("flood"), "stopped")?;
+        page.wait_for_text(&row("flood"), "stopped")?;
         let last = upkeep.run(&["logs", "flood", "--lines", "1"])?;
-        page.sees("#logs > :last-child", last.trim())
+        page.wait_for_text("#logs > :last-child", last.trim())
     });
     upkeep.run(&["stop", "flood"]).and(outcome)
 }
 
-pub fn crowd(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
+pub fn many_nodes(Fixture { page, upkeep, .. }: &mut Fixture) -> Result<()> {
     let file = guard::scratch()?.join("crowd/upkeep.toml");
     let service = |number: usize| {
         let needs = if number < 10 { String::new() } else { format!("'n{}'", number / 10) };
@@ -47,17 +47,17 @@ pub fn crowd(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
     upkeep.run(&["up", "--file", &file.to_string_lossy()])?;
     measured(page, |page| {
         page.click("#runs a[href='#/crowd']")?;
-        page.sees("#graph", "1,000 running")?;
-        page.sees(&row("n0"), "MiB")?;
+        page.wait_for_text("#graph", "1,000 running")?;
+        page.wait_for_text(&row("n0"), "MiB")?;
         upkeep.run(&["signal", "KILL", "n987", "--run", "crowd"])?;
-        page.sees("tbody tr", "n987crashed")?;
-        page.types("fn54")?;
+        page.wait_for_text("tbody tr", "n987crashed")?;
+        page.type_text("fn54")?;
         page.click(&format!("{} a", row("n543")))?;
-        page.sees("#detail dl", "Needsn54")?;
-        page.sees("#graph .canvas", "n54")
+        page.wait_for_text("#detail dl", "Needsn54")?;
+        page.wait_for_text("#graph .canvas", "n54")
     })?;
     page.eval("document.querySelector('#filter').select()")?;
-    page.types(" ")
+    page.type_text(" ")
 }
 
 fn measured(page: &mut Browser, work: impl FnOnce(&mut Browser) -> Result<()>) -> Result<()> {

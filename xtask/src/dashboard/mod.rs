@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Binary, PATIENCE, Profile, Report, Upkeep, command, debian, eventually, guard, procfs,
+    Binary, Profile, Report, TIMEOUT, Upkeep, command, debian, eventually, guard, procfs,
 };
 
 #[derive(clap::Args)]
@@ -34,13 +34,13 @@ struct Served {
 }
 
 /// A running project with `upkeep serve` on, and a browser.
-struct Scene {
+struct Fixture {
     upkeep: Upkeep,
     served: Served,
     page: Browser,
 }
 
-type Check = fn(&mut Scene) -> Result<()>;
+type Check = fn(&mut Fixture) -> Result<()>;
 
 /// The checks run in order, and each starts from the state that the previous one left.
 const CHECKS: [(&str, Check); 12] = [
@@ -49,11 +49,11 @@ const CHECKS: [(&str, Check); 12] = [
     ("a service is chosen by keyboard, plotted and restarted", restarts),
     ("HTML and escapes in a log stay text, and colours show", keeps_text),
     ("a gate is opened, and a question answered", answers),
-    ("the daemon's absence is shown, and its return", misses_the_daemon),
-    ("the loss of the gateway is shown, and its return", misses_the_gateway),
+    ("the daemon's absence is shown, and its return", shows_a_stopped_daemon),
+    ("the loss of the gateway is shown, and its return", shows_a_lost_gateway),
     ("it follows a log that floods, and takes a command meanwhile", load::flood),
-    ("it shows 1,000 nodes, and a crash among them", load::crowd),
-    ("nothing is watched or sampled for a tab that is hidden", rests),
+    ("it shows 1,000 nodes, and a crash among them", load::many_nodes),
+    ("nothing is watched or sampled for a tab that is hidden", hidden_tab_has_no_streams),
     ("it fits a phone", fits_a_phone),
     ("no script failed, and nothing was asked of another server", is_clean),
 ];
@@ -64,19 +64,19 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let upkeep = Upkeep::new(binary, &folder)?;
     upkeep.run(&["up"])?;
     let served = serde_json::from_str(&upkeep.run(&["serve", "--json", "--listen", "0"])?)?;
-    let mut scene = Scene { upkeep, served, page: Browser::start()? };
+    let mut fixture = Fixture { upkeep, served, page: Browser::start()? };
     let promtool = thread::spawn(|| debian::folder_of("promtool", "prometheus"));
 
     for (promise, check) in CHECKS {
-        report.check(promise, || check(&mut scene));
+        report.check(promise, || check(&mut fixture));
     }
     report.check("`promtool check metrics` accepts /metrics", || {
         let promtool = promtool.join().map_err(|_| anyhow!("a thread panicked"))??.join("promtool");
-        fs::write(folder.join("metrics"), metrics(&scene.served)?)?;
+        fs::write(folder.join("metrics"), metrics(&fixture.served)?)?;
         let metrics = File::open(folder.join("metrics"))?;
         command::output(Command::new(promtool).args(["check", "metrics"]).stdin(metrics)).map(drop)
     });
-    scene.upkeep.run(&["down", "--all"]).map(drop)
+    fixture.upkeep.run(&["down", "--all"]).map(drop)
 }
 
 /// The CSS selector of an instance's table row.
@@ -84,58 +84,58 @@ fn row(name: &str) -> String {
     format!("tr[data-node='{name}']")
 }
 
-fn signs_in(Scene { page, served, .. }: &mut Scene) -> Result<()> {
+fn signs_in(Fixture { page, served, .. }: &mut Fixture) -> Result<()> {
     page.open(&format!("{}/#token=wrong", served.url))?;
-    page.sees("#sign-in", "upkeep serve")?;
+    page.wait_for_text("#sign-in", "upkeep serve")?;
     page.click("#sign-in input")?;
     page.call("Input.insertText", json!({"text": served.dashboard}))?;
-    page.types("\r")?;
-    page.sees(&row("web"), "running")?;
+    page.type_text("\r")?;
+    page.wait_for_text(&row("web"), "running")?;
     page.eval("localStorage.clear()")?;
-    page.sees("#sign-in", "upkeep serve")?;
+    page.wait_for_text("#sign-in", "upkeep serve")?;
     page.open(&served.dashboard)?;
-    page.sees(&row("web"), "running")?;
-    page.sees("#graph", "db")?;
-    page.until("location.hash === '#/shop'")?;
+    page.wait_for_text(&row("web"), "running")?;
+    page.wait_for_text("#graph", "db")?;
+    page.wait_until("location.hash === '#/shop'")?;
     page.eval("window.isNotReloaded = true").map(drop)
 }
 
-fn shows_a_crash(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
+fn shows_a_crash(Fixture { page, upkeep, .. }: &mut Fixture) -> Result<()> {
     upkeep.run(&["signal", "KILL", "db"])?;
-    page.sees(&row("db"), "crashed")?;
-    page.sees(&format!("{} .timeline", row("db")), "service-crashed signal 9")?;
-    page.sees("#graph .box.bad", "db")?;
+    page.wait_for_text(&row("db"), "crashed")?;
+    page.wait_for_text(&format!("{} .timeline", row("db")), "service-crashed signal 9")?;
+    page.wait_for_text("#graph .box.bad", "db")?;
     page.eval("location.hash = '#/pruned'")?;
-    page.sees("#empty", "pruned is not an active")?;
-    page.sees("#attention", "db is down")?;
+    page.wait_for_text("#empty", "pruned is not an active")?;
+    page.wait_for_text("#attention", "db is down")?;
     page.eval("location.hash = '#/shop'")?;
-    page.sees(&row("db"), "crashed")?;
+    page.wait_for_text(&row("db"), "crashed")?;
     page.click("#attention [aria-label='Start db']")?;
-    page.sees(&row("db"), "running")?;
-    page.until("window.isNotReloaded && !document.querySelector('.concern')")
+    page.wait_for_text(&row("db"), "running")?;
+    page.wait_until("window.isNotReloaded && !document.querySelector('.concern')")
 }
 
-fn restarts(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
+fn restarts(Fixture { page, upkeep, .. }: &mut Fixture) -> Result<()> {
     let old = upkeep.node("web")?.pid;
-    page.types("jjjjj")?;
-    page.sees("#detail h1", "web")?;
-    page.sees("#detail .plots", "MiB")?;
+    page.type_text("jjjjj")?;
+    page.wait_for_text("#detail h1", "web")?;
+    page.wait_for_text("#detail .plots", "MiB")?;
     page.click("#detail [aria-label='Restart web']")?;
     let new = eventually(|| {
         let pid = upkeep.node("web")?.pid;
         pid.filter(|_| pid != old).context("web has no new process")
     })?;
-    page.sees("#detail dl", &format!("PID{new}"))
+    page.wait_for_text("#detail dl", &format!("PID{new}"))
 }
 
-fn keeps_text(Scene { page, .. }: &mut Scene) -> Result<()> {
-    page.sees("#logs", r#"<img src=x onerror="window.hacked = 1"></span><script>"#)?;
-    page.sees("#logs", "red plain␈")?;
-    page.sees("#logs [style*='--ansi-1']", "red")?;
-    page.until("!window.hacked && !document.querySelector('#logs :is(img, script)')")
+fn keeps_text(Fixture { page, .. }: &mut Fixture) -> Result<()> {
+    page.wait_for_text("#logs", r#"<img src=x onerror="window.hacked = 1"></span><script>"#)?;
+    page.wait_for_text("#logs", "red plain␈")?;
+    page.wait_for_text("#logs [style*='--ansi-1']", "red")?;
+    page.wait_until("!window.hacked && !document.querySelector('#logs :is(img, script)')")
 }
 
-fn answers(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
+fn answers(Fixture { page, upkeep, .. }: &mut Fixture) -> Result<()> {
     // The task runs `upkeep`, so the binary must be on `PATH`.
     let mut run = upkeep.command(&["run", "ask", "--id", "ci", "--detach"]);
     let own = Path::new(run.get_program()).parent().map(Into::into);
@@ -143,35 +143,35 @@ fn answers(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
     let path = env::join_paths(own.into_iter().chain(env::split_paths(&inherited)))?;
     command::output(run.env("PATH", path))?;
 
-    page.sees("#attention", "Ship <b>it</b>?")?;
+    page.wait_for_text("#attention", "Ship <b>it</b>?")?;
     page.click("#attention button")?;
-    page.sees("#attention", "Which colour?")?;
+    page.wait_for_text("#attention", "Which colour?")?;
     page.click("#attention input")?;
-    page.types("blue\r")?;
+    page.type_text("blue\r")?;
     upkeep.run(&["watch", "ci", "--until", "settled", "--timeout", "60"])?;
     let answer = fs::read_to_string(guard::scratch()?.join("answer"))?;
     ensure!(answer == "blue\n", "the task got {answer:?}");
-    page.until("!document.querySelector('.concern')")
+    page.wait_until("!document.querySelector('.concern')")
 }
 
-fn misses_the_daemon(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
+fn shows_a_stopped_daemon(Fixture { page, upkeep, .. }: &mut Fixture) -> Result<()> {
     upkeep.run(&["daemon", "stop"])?;
-    page.sees("#banners", "No daemon is running")?;
-    page.until("document.querySelector('.stale #detail button').disabled")?;
+    page.wait_for_text("#banners", "No daemon is running")?;
+    page.wait_until("document.querySelector('.stale #detail button').disabled")?;
     upkeep.run(&["daemon", "start"])?;
-    page.until("!document.querySelector('.stale, .banner')")
+    page.wait_until("!document.querySelector('.stale, .banner')")
 }
 
-fn misses_the_gateway(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
+fn shows_a_lost_gateway(Fixture { page, upkeep, .. }: &mut Fixture) -> Result<()> {
     upkeep.run(&["serve", "--off"])?;
-    page.sees(".stale #banners", "Showing the state at")?;
-    page.sees("#daemon", "unknown")?;
+    page.wait_for_text(".stale #banners", "Showing the state at")?;
+    page.wait_for_text("#daemon", "unknown")?;
     upkeep.run(&["serve"])?;
-    page.until("window.isNotReloaded && !document.querySelector('.stale, .banner')")
+    page.wait_until("window.isNotReloaded && !document.querySelector('.stale, .banner')")
 }
 
 /// Only open streams take samples, and each has an inotify descriptor, so count those.
-fn rests(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
+fn hidden_tab_has_no_streams(Fixture { page, upkeep, .. }: &mut Fixture) -> Result<()> {
     let status = upkeep.run(&["status", "--json", "--run", "upkeep-gateway"])?;
     let gateway =
         serde_json::from_value(serde_json::from_str::<Value>(&status)?["nodes"][0]["pid"].take())?;
@@ -185,20 +185,20 @@ fn rests(Scene { page, upkeep, .. }: &mut Scene) -> Result<()> {
     };
     has_streams(2)?;
     page.call("Target.createTarget", json!({"url": "about:blank"}))?;
-    let outcome = page.until("document.hidden").and_then(|()| has_streams(0));
+    let outcome = page.wait_until("document.hidden").and_then(|()| has_streams(0));
     page.call("Page.bringToFront", json!({}))?;
     outcome.and_then(|()| has_streams(2))
 }
 
-fn fits_a_phone(Scene { page, .. }: &mut Scene) -> Result<()> {
+fn fits_a_phone(Fixture { page, .. }: &mut Fixture) -> Result<()> {
     let screen = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": true});
     page.call("Emulation.setDeviceMetricsOverride", screen)?;
     page.click("#runs a[href='#/shop']")?;
-    page.sees(&row("web"), "running")?;
-    page.until("document.documentElement.scrollWidth === 360")
+    page.wait_for_text(&row("web"), "running")?;
+    page.wait_until("document.documentElement.scrollWidth === 360")
 }
 
-fn is_clean(Scene { page, served, .. }: &mut Scene) -> Result<()> {
+fn is_clean(Fixture { page, served, .. }: &mut Fixture) -> Result<()> {
     ensure!(page.errors.is_empty(), "{}", page.errors.join("\n"));
     let is_ours = |url: &&String| url.starts_with(&format!("{}/", served.url));
     let (ours, others): (Vec<_>, Vec<_>) = page.requests.iter().partition(is_ours);
@@ -209,7 +209,7 @@ fn is_clean(Scene { page, served, .. }: &mut Scene) -> Result<()> {
 fn metrics(Served { url, token, .. }: &Served) -> Result<String> {
     let (address, mut response) = (url.trim_start_matches("http://"), String::new());
     let mut stream = TcpStream::connect(address)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     let head = format!("Host: {address}\r\nAuthorization: Bearer {token}");
     stream.write_all(format!("GET /metrics HTTP/1.0\r\n{head}\r\n\r\n").as_bytes())?;
     stream.read_to_string(&mut response)?;

@@ -53,17 +53,17 @@ pub struct Options {
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let binary = options.binary.get(Profile::Debug)?;
     if !options.inside {
-        let mut inside = namespaces::apart()?;
+        let mut inside = namespaces::in_new_namespaces()?;
         inside.args(["deploy", "--inside", "--binary"]).arg(binary);
         report.check("all of it", || command::run(&mut inside));
         return Ok(());
     }
-    let site = Site::set_up(binary)?;
-    site.upgrade("1", Fault::None, Status::Success)?;
+    let app = Project::set_up(binary)?;
+    app.upgrade("1", Fault::None, Status::Success)?;
 
     report.check("a good upgrade fails no request", || {
-        load::during(site.port, &["1", "2"], || {
-            site.upgrade("2", Fault::None, Status::Success).map(drop)
+        load::during(app.port, &["1", "2"], || {
+            app.upgrade("2", Fault::None, Status::Success).map(drop)
         })
     });
     for (promise, version, fault) in [
@@ -71,30 +71,30 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         ("nor does an app that gunicorn's workers cannot import", "4", Fault::DoesNotImport),
     ] {
         report.check(promise, || {
-            load::during(site.port, &["2"], || {
-                site.upgrade(version, fault, Status::RolledBack).map(drop)
+            load::during(app.port, &["2"], || {
+                app.upgrade(version, fault, Status::RolledBack).map(drop)
             })
         });
     }
     report.check("a release that outgrows the disk fails, and the service keeps its PID", || {
-        site.lacks_room(Fault::IsLarge)
+        app.lacks_room(Fault::IsLarge)
     });
-    let filler = site.project.join("releases/filler");
+    let filler = app.project.join("releases/filler");
     report.check("so does any release on a disk that is full", || {
         let filled = io::copy(&mut io::repeat(0), &mut File::create(&filler)?);
         ensure!(
             filled.is_err_and(|error| error.kind() == io::ErrorKind::StorageFull),
             "it is not full"
         );
-        site.lacks_room(Fault::None)
+        app.lacks_room(Fault::None)
     });
     report.check("with room again, the same upgrade works", || {
         fs::remove_file(&filler)?;
-        load::during(site.port, &["2", "5"], || {
-            site.upgrade("5", Fault::None, Status::Success).map(drop)
+        load::during(app.port, &["2", "5"], || {
+            app.upgrade("5", Fault::None, Status::Success).map(drop)
         })
     });
-    site.upkeep.run(&["down"]).map(drop)
+    app.upkeep.run(&["down"]).map(drop)
 }
 
 /// What is wrong with a version.
@@ -107,13 +107,13 @@ enum Fault {
     IsLarge,
 }
 
-struct Site {
+struct Project {
     upkeep: Upkeep,
     project: PathBuf,
     port: u16,
 }
 
-impl Site {
+impl Project {
     fn set_up(binary: PathBuf) -> Result<Self> {
         let project = guard::scratch()?.join("app");
         namespaces::mount_tmpfs(&project.join("releases"))?;

@@ -2,138 +2,140 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::site::Visit;
+use super::installation::Host;
 
 const AD_HOC: &str = "start once --ready output=ready -- /usr/local/bin/play 0 0";
 
 /// Runs `action`, and checks that no service was restarted and no alarm was raised.
-pub fn undisturbed(it: &Visit, action: impl FnOnce() -> Result<()>) -> Result<()> {
-    with_daemon_crashes(it, 0, action)
+pub fn undisturbed(host: &Host, action: impl FnOnce() -> Result<()>) -> Result<()> {
+    with_daemon_crashes(host, 0, action)
 }
 
 /// Like [`undisturbed`], but expects exactly `crashes` new `daemon-crashed` alarms.
 fn with_daemon_crashes(
-    it: &Visit,
+    host: &Host,
     crashes: usize,
     action: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let before = (it.running()?, it.alarms()?);
-    let expected = it.daemon_crashes()? + crashes;
+    let before = (host.running()?, host.alarms()?);
+    let expected = host.daemon_crashes()? + crashes;
     ensure!(!before.0.is_empty(), "nothing runs");
     action()?;
-    it.machine.eventually(|| {
-        let found = it.daemon_crashes()?;
+    host.machine.eventually(|| {
+        let found = host.daemon_crashes()?;
         ensure!(found == expected, "there are {found} daemon-crashed alarms, not {expected}");
         Ok(())
     })?;
-    let after = (it.running()?, it.alarms()?);
+    let after = (host.running()?, host.alarms()?);
     ensure!(before == after, "{before:?} has become {after:?}");
     Ok(())
 }
 
-fn expect_order(it: &Visit, expected: &str) -> Result<()> {
-    let order = it.take_order()?;
+fn expect_order(host: &Host, expected: &str) -> Result<()> {
+    let order = host.take_order()?;
     ensure!(order == expected, "the order was: {order}");
     Ok(())
 }
 
 /// Waits until exactly these services are running, and checks that the process table agrees.
-fn expect_running(it: &Visit, expected: &[&str]) -> Result<()> {
-    let running = it.machine.eventually(|| {
-        let running = it.running()?;
+fn expect_running(host: &Host, expected: &[&str]) -> Result<()> {
+    let running = host.machine.eventually(|| {
+        let running = host.running()?;
         ensure!(running.keys().eq(expected), "{running:?} are running");
         Ok(running)
     })?;
-    let found =
-        it.machine.run(&format!("pgrep --count --euid {} --exact play || :", it.site.user))?;
+    let found = host
+        .machine
+        .run(&format!("pgrep --count --euid {} --exact play || :", host.installation.user))?;
     ensure!(found == running.len().to_string(), "{found} processes play {running:?}");
     Ok(())
 }
 
-pub fn installs(it: &Visit) -> Result<()> {
+pub fn installs(host: &Host) -> Result<()> {
     for words in ["up", "up --file ../toy", AD_HOC] {
-        it.logged_in(it.site.user, "", words)?;
+        host.logged_in(host.installation.user, "", words)?;
     }
-    undisturbed(it, || it.install(""))?;
-    it.daemon()?;
-    let group = it.machine.run(&format!("cat /proc/{}/cgroup", it.running()?["db"]))?;
-    ensure!(group.ends_with(&format!("/{}.service", it.unit()?)), "db is still in {group}");
-    expect_order(it, "start db, start web")
+    undisturbed(host, || host.install(""))?;
+    host.daemon()?;
+    let group = host.machine.run(&format!("cat /proc/{}/cgroup", host.running()?["db"]))?;
+    ensure!(group.ends_with(&format!("/{}.service", host.unit()?)), "db is still in {group}");
+    expect_order(host, "start db, start web")
 }
 
-pub fn idles_out(it: &Visit) -> Result<()> {
-    it.install("UPKEEP_IDLE_EXIT=20s")?;
-    it.await_rest()?;
-    it.upkeep("daemon start")?;
-    it.daemon()?;
-    it.uninstall()?;
-    it.upkeep("daemon stop").map(drop)
+pub fn idles_out(host: &Host) -> Result<()> {
+    host.install("UPKEEP_IDLE_EXIT=20s")?;
+    host.wait_until_inactive()?;
+    host.upkeep("daemon start")?;
+    host.daemon()?;
+    host.uninstall()?;
+    host.upkeep("daemon stop").map(drop)
 }
 
-pub fn feeds_the_watchdog(it: &Visit) -> Result<()> {
-    let (pid, fed) = (it.daemon()?, it.property("WatchdogTimestampMonotonic")?);
-    it.upkeep("restart spare")?;
-    let leaked = format!("grep -E 'NOTIFY_SOCKET|WATCHDOG' /srv/{}/shop/spare.env", it.site.user);
-    it.machine.run(&format!("{leaked}; test $? = 1"))?;
-    it.machine.eventually(|| {
-        ensure!(it.property("WatchdogTimestampMonotonic")? != fed, "it was last fed at {fed}");
+pub fn feeds_the_watchdog(host: &Host) -> Result<()> {
+    let (pid, fed) = (host.daemon()?, host.property("WatchdogTimestampMonotonic")?);
+    host.upkeep("restart spare")?;
+    let leaked =
+        format!("grep -E 'NOTIFY_SOCKET|WATCHDOG' /srv/{}/shop/spare.env", host.installation.user);
+    host.machine.run(&format!("{leaked}; test $? = 1"))?;
+    host.machine.eventually(|| {
+        ensure!(host.property("WatchdogTimestampMonotonic")? != fed, "it was last fed at {fed}");
         Ok(())
     })?;
-    ensure!(it.daemon()? == pid, "the daemon was replaced");
+    ensure!(host.daemon()? == pid, "the daemon was replaced");
     Ok(())
 }
 
-pub fn comes_back(it: &Visit, signal: &str) -> Result<()> {
-    with_daemon_crashes(it, 1, || {
-        let old = it.daemon()?;
-        it.machine.run(&format!("kill -{signal} {old}"))?;
-        it.machine.eventually(|| it.machine.run(&format!("test ! -e /proc/{old}")))?;
-        it.daemon().map(drop)
+pub fn comes_back(host: &Host, signal: &str) -> Result<()> {
+    with_daemon_crashes(host, 1, || {
+        let old = host.daemon()?;
+        host.machine.run(&format!("kill -{signal} {old}"))?;
+        host.machine.eventually(|| host.machine.run(&format!("test ! -e /proc/{old}")))?;
+        host.daemon().map(drop)
     })
 }
 
-pub fn stays_down(it: &Visit) -> Result<()> {
-    undisturbed(it, || {
-        it.upkeep("daemon stop")?;
-        it.await_rest()?;
-        it.upkeep("up")?;
-        it.machine.run(&format!("kill -TERM {}", it.daemon()?))?;
-        it.await_rest()?;
-        it.upkeep("up")?;
-        it.daemon().map(drop)
+pub fn stays_down(host: &Host) -> Result<()> {
+    undisturbed(host, || {
+        host.upkeep("daemon stop")?;
+        host.wait_until_inactive()?;
+        host.upkeep("up")?;
+        host.machine.run(&format!("kill -TERM {}", host.daemon()?))?;
+        host.wait_until_inactive()?;
+        host.upkeep("up")?;
+        host.daemon().map(drop)
     })
 }
 
-pub fn halts_and_resumes(it: &Visit) -> Result<()> {
-    let companion = format!("{}-services", it.unit()?);
-    it.systemctl(&format!("stop {companion}"))?;
-    expect_order(it, "stop web, stop db")?;
-    it.systemctl(&format!("start {companion}"))?;
-    expect_running(it, &["db", "spare", "web"])?;
-    expect_order(it, "start db, start web")
+pub fn halts_and_resumes(host: &Host) -> Result<()> {
+    let companion = format!("{}-services", host.unit()?);
+    host.systemctl(&format!("stop {companion}"))?;
+    expect_order(host, "stop web, stop db")?;
+    host.systemctl(&format!("start {companion}"))?;
+    expect_running(host, &["db", "spare", "web"])?;
+    expect_order(host, "start db, start web")
 }
 
 /// The guest's kernel lacks `PIDFD_GET_INFO`, so the exit status of an adopted process may be
 /// unknown.
-pub fn survives_a_keeper(it: &Visit) -> Result<()> {
+pub fn survives_a_keeper(host: &Host) -> Result<()> {
     let spare = || {
-        let mut nodes = it.status("shop")?.nodes.into_iter();
+        let mut nodes = host.status("shop")?.nodes.into_iter();
         nodes.find(|node| node.name.to_string() == "spare").context("no spare")
     };
     let old = spare()?;
     let (pid, keeper) = old.pid.zip(old.keeper_pid).context("spare does not run")?;
-    undisturbed(it, || {
-        it.machine.run(&format!("kill -KILL {keeper}"))?;
-        it.machine.eventually(|| {
+    undisturbed(host, || {
+        host.machine.run(&format!("kill -KILL {keeper}"))?;
+        host.machine.eventually(|| {
             spare()?.keeper_pid.filter(|new| *new != keeper).context("no new keeper")
         })?;
         Ok(())
     })?;
-    it.machine.run(&format!("kill -KILL {pid}"))?;
-    it.machine.eventually(|| {
-        it.running()?.get("spare").filter(|new| **new != pid).copied().context("no restart")
+    host.machine.run(&format!("kill -KILL {pid}"))?;
+    host.machine.eventually(|| {
+        host.running()?.get("spare").filter(|new| **new != pid).copied().context("no restart")
     })?;
-    let alarms = it.alarms()?;
+    let alarms = host.alarms()?;
     let [crash] = &alarms[..] else { anyhow::bail!("the alarms are {alarms:?}") };
     let (code, signal) = (&crash["data"]["code"], &crash["data"]["signal"]);
     ensure!(crash["kind"] == "service-crashed" && code.is_null(), "{crash}");
@@ -142,48 +144,49 @@ pub fn survives_a_keeper(it: &Visit) -> Result<()> {
 }
 
 /// Uses only read-only commands, so the daemon must have been started by the boot.
-fn is_back(it: &Visit, services: &[&str], order: &str) -> Result<()> {
-    it.daemon()?;
-    expect_running(it, services)?;
-    expect_order(it, order)?;
-    let alarms = it.alarms()?;
+fn is_back(host: &Host, services: &[&str], order: &str) -> Result<()> {
+    host.daemon()?;
+    expect_running(host, services)?;
+    expect_order(host, order)?;
+    let alarms = host.alarms()?;
     ensure!(alarms.len() == 1, "only the crash should have alarmed: {alarms:?}");
-    let crashes = it.daemon_crashes()?;
+    let crashes = host.daemon_crashes()?;
     ensure!(crashes == 2, "{crashes} daemons crashed, where one was killed and one frozen");
     Ok(())
 }
 
-pub fn is_back_after_a_reboot(it: &Visit) -> Result<()> {
-    is_back(it, &["db", "web"], "stop web, stop db, start db, start web")
+pub fn is_back_after_a_reboot(host: &Host) -> Result<()> {
+    is_back(host, &["db", "web"], "stop web, stop db, start db, start web")
 }
 
-pub fn change_what_is_wanted(it: &Visit) -> Result<()> {
+pub fn change_what_is_wanted(host: &Host) -> Result<()> {
     ["up --file ../toy", AD_HOC, "start spare"]
         .iter()
-        .try_for_each(|words| it.upkeep(words).map(drop))
+        .try_for_each(|words| host.upkeep(words).map(drop))
 }
 
-pub fn is_back_after_a_power_cut(it: &Visit) -> Result<()> {
-    is_back(it, &["db", "spare", "web"], "start db, start web")
+pub fn is_back_after_a_power_cut(host: &Host) -> Result<()> {
+    is_back(host, &["db", "spare", "web"], "start db, start web")
 }
 
-pub fn installs_again(it: &Visit) -> Result<()> {
-    let pid = it.daemon()?;
-    undisturbed(it, || it.install(""))?;
-    ensure!(it.daemon()? == pid, "the daemon was replaced");
+pub fn installs_again(host: &Host) -> Result<()> {
+    let pid = host.daemon()?;
+    undisturbed(host, || host.install(""))?;
+    ensure!(host.daemon()? == pid, "the daemon was replaced");
     Ok(())
 }
 
-pub fn uninstalls(it: &Visit) -> Result<()> {
-    undisturbed(it, || {
-        it.uninstall()?;
-        it.upkeep("up").map(drop)
+pub fn uninstalls(host: &Host) -> Result<()> {
+    undisturbed(host, || {
+        host.uninstall()?;
+        host.upkeep("up").map(drop)
     })?;
-    let unit = it.unit()?;
+    let unit = host.unit()?;
     let names = format!("-name '{unit}.*' -o -name '{unit}-services.*'");
-    let left = it.machine.run(&format!("find /etc/systemd /home/*/.config {names}"))?;
+    let left = host.machine.run(&format!("find /etc/systemd /home/*/.config {names}"))?;
     ensure!(left.is_empty(), "{left}");
-    let active = it.systemctl(&format!("list-units --no-legend '{unit}.*' '{unit}-services.*'"))?;
+    let active =
+        host.systemctl(&format!("list-units --no-legend '{unit}.*' '{unit}-services.*'"))?;
     ensure!(active.is_empty(), "{active}");
     Ok(())
 }

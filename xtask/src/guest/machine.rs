@@ -15,7 +15,7 @@ const QEMU: &str = "qemu-system-x86_64";
 const RECIPE: &str = include_str!("image.sh");
 
 /// Long enough for an emulated CPU on a busy host.
-const PATIENCE: Duration = Duration::from_secs(10 * 60);
+const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const POLL: Duration = Duration::from_secs(1);
 
 /// The prefix of the line on which the guest's shell prints each exit code.
@@ -107,7 +107,7 @@ impl Machine {
         let started = Instant::now();
         loop {
             match attempt() {
-                Err(_) if started.elapsed() < PATIENCE / 4 => thread::sleep(POLL),
+                Err(_) if started.elapsed() < TIMEOUT / 4 => thread::sleep(POLL),
                 outcome => return outcome,
             }
         }
@@ -115,7 +115,7 @@ impl Machine {
 
     pub fn shut_down(mut self) -> Result<()> {
         self.send("systemctl poweroff")?;
-        while self.lines.recv_timeout(PATIENCE).is_ok() {}
+        while self.lines.recv_timeout(TIMEOUT).is_ok() {}
         support::eventually(|| self.qemu.try_wait()?.context("the guest has not shut down"))?;
         Ok(())
     }
@@ -134,7 +134,7 @@ impl Machine {
     fn answer(&self) -> Result<(String, String)> {
         let mut output = Vec::new();
         loop {
-            let line = self.lines.recv_timeout(PATIENCE).context("the guest does not answer")?;
+            let line = self.lines.recv_timeout(TIMEOUT).context("the guest does not answer")?;
             match line.strip_prefix(PROMPT) {
                 Some(code) => return Ok((code.trim().into(), output.join("\n").trim().into())),
                 None => output.push(line),

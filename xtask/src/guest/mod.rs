@@ -1,18 +1,18 @@
 //! The `guest` lane: runs upkeep under real systemd in a Debian 12 virtual machine, through
 //! crashes, hangs, a reboot and a power cut.
 //!
-//! Each way of installing the daemon is a [`Site`]. They share one machine, which boots three
+//! Each way of installing the daemon is a [`Installation`]. They share one machine, which boots three
 //! times. The power cuts in [`upgrades`] use a second machine.
 
 mod checks;
+mod installation;
 mod machine;
-mod site;
 mod upgrades;
 
 use anyhow::{Result, anyhow, ensure};
 
+use self::installation::{Host, IDLE, INSTALLATIONS, Installation};
 use self::machine::{Disk, Machine};
-use self::site::{IDLE, SITES, Site, Visit};
 use crate::support::{Binary, Profile, Report, guard};
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ enum Part {
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let payload = guard::scratch()?.join("files");
-    site::write_payload(&payload, &options.binary.get(Profile::Debug)?)?;
+    installation::write_payload(&payload, &options.binary.get(Profile::Debug)?)?;
     upgrades::write_payload(&payload)?;
     if options.only != Some(Part::Upgrades) {
         installations(&Disk::new(&payload)?, report)?;
@@ -109,9 +109,9 @@ fn first_boot(checker: &mut Checker) {
         .each("a killed keeper is replaced, and a later crash is seen", checks::survives_a_keeper);
     checker
         .each("a service is stopped before the reboot", |host| host.upkeep("stop spare").map(drop));
-    checker.one(SITES[1], "the daemon is down when the shutdown comes", |host| {
+    checker.one(INSTALLATIONS[1], "the daemon is down when the shutdown comes", |host| {
         host.upkeep("daemon stop")?;
-        host.await_rest()
+        host.wait_until_inactive()
     });
 }
 
@@ -121,14 +121,19 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    fn each(&mut self, promise: &str, check: impl Fn(&Visit) -> Result<()>) {
-        SITES.into_iter().for_each(|site| self.one(site, promise, &check));
+    fn each(&mut self, promise: &str, check: impl Fn(&Host) -> Result<()>) {
+        INSTALLATIONS.into_iter().for_each(|installation| self.one(installation, promise, &check));
     }
 
-    fn one(&mut self, site: Site, promise: &str, check: impl Fn(&Visit) -> Result<()>) {
-        let visit = Visit { site, machine: self.machine };
-        self.report.check(&format!("{}: {promise}", site.title), || {
-            check(&visit).map_err(|error| anyhow!("{error:#}\n{}", visit.evidence()))
+    fn one(
+        &mut self,
+        installation: Installation,
+        promise: &str,
+        check: impl Fn(&Host) -> Result<()>,
+    ) {
+        let host = Host { installation, machine: self.machine };
+        self.report.check(&format!("{}: {promise}", installation.title), || {
+            check(&host).map_err(|error| anyhow!("{error:#}\n{}", host.diagnostics()))
         });
     }
 }

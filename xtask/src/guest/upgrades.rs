@@ -13,8 +13,8 @@ use upkeep_core::State;
 use upkeep_core::upgrade::{Status, UpgradeRecord};
 
 use super::checks;
+use super::installation::{Host, INSTALLATIONS, Installation};
 use super::machine::{Disk, Machine};
-use super::site::{SITES, Site, Visit};
 use crate::support::{Report, command};
 
 const SOURCES: &str = "/opt/sources";
@@ -144,11 +144,12 @@ pub fn write_payload(root: &Path) -> Result<()> {
 
 pub fn run(disk: &Disk, report: &mut Report) -> Result<()> {
     let mut machine = super::set_up(disk)?;
-    for site in SITES {
-        let it = Visit { site, machine: &machine };
-        report.check(&format!("{}: `daemon upgrade` changes no service's PID", site.title), || {
-            upgrades_itself(&it).map_err(|error| anyhow!("{error:#}\n{}", it.evidence()))
-        });
+    for installation in INSTALLATIONS {
+        let host = Host { installation, machine: &machine };
+        report.check(
+            &format!("{}: `daemon upgrade` changes no service's PID", installation.title),
+            || upgrades_itself(&host).map_err(|error| anyhow!("{error:#}\n{}", host.diagnostics())),
+        );
     }
     for (number, cut) in CUTS.iter().enumerate() {
         let folder = format!("/srv/cut-{number}");
@@ -158,7 +159,7 @@ pub fn run(disk: &Disk, report: &mut Report) -> Result<()> {
         let project = Project { machine: &machine, folder: &folder };
         report.check(&format!("an upgrade ends truly after a power cut {}", cut.when), || {
             let outcome = reached.and_then(|()| project.has_recovered(cut));
-            outcome.map_err(|error| anyhow!("{error:#}\n{}", project.evidence()))
+            outcome.map_err(|error| anyhow!("{error:#}\n{}", project.diagnostics()))
         });
         project.run("upkeep down")?;
     }
@@ -166,13 +167,16 @@ pub fn run(disk: &Disk, report: &mut Report) -> Result<()> {
 }
 
 /// Tests `daemon upgrade`, on a copy of the binary that the installation's user may replace.
-fn upgrades_itself(it: &Visit) -> Result<()> {
-    let (user, bin) = (it.site.user, format!("/srv/{}/bin", it.site.user));
-    it.machine.run(&format!(
+fn upgrades_itself(host: &Host) -> Result<()> {
+    let (user, bin) = (host.installation.user, format!("/srv/{}/bin", host.installation.user));
+    host.machine.run(&format!(
         "mkdir {bin} && cd {bin} && cp /usr/local/bin/upkeep . && cp upkeep good && echo >>good && \
          printf '#!/bin/sh\\n[ $1 = --version ] && echo upkeep 9\\n' >bad && chown -R {user} ."
     ))?;
-    let own = Visit { site: Site { program: format!("{bin}/upkeep").leak(), ..it.site }, ..*it };
+    let own = Host {
+        installation: Installation { program: format!("{bin}/upkeep").leak(), ..host.installation },
+        ..*host
+    };
     own.install("")?;
     own.upkeep("up")?;
     own.upkeep("up --file ../toy")?;
@@ -256,7 +260,7 @@ impl Project<'_> {
         self.upgrade("2", "")
     }
 
-    fn evidence(&self) -> String {
+    fn diagnostics(&self) -> String {
         let script = "ls -lR releases; upkeep monitor | tail -n 30; upkeep daemon logs -n 10";
         self.run(script).unwrap_or_else(|error| error.to_string())
     }

@@ -216,6 +216,6 @@ impl Session {
 fn connect(address: &str) -> Result<BufReader<TcpStream>> {
     let stream = TcpStream::connect(address)?;
     stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(support::PATIENCE))?;
+    stream.set_read_timeout(Some(support::TIMEOUT))?;
     Ok(BufReader::new(stream))
 }

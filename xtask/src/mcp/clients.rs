@@ -185,16 +185,16 @@ pub fn unread(pid: u32) -> usize {
 
 /// A client script from `peers`, which answers each line of JSON with one line.
 pub struct Client {
-    orders: ChildStdin,
+    requests: ChildStdin,
     answers: Lines<BufReader<ChildStdout>>,
-    is_owing: bool,
+    awaits_response: bool,
 }
 
 impl Client {
     pub fn start(command: &mut Command) -> Result<Self> {
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (orders, answers) = child.stdin.zip(child.stdout).context("there are no pipes")?;
-        Ok(Self { orders, answers: BufReader::new(answers).lines(), is_owing: false })
+        let (requests, answers) = child.stdin.zip(child.stdout).context("there are no pipes")?;
+        Ok(Self { requests, answers: BufReader::new(answers).lines(), awaits_response: false })
     }
 
     pub fn session(
@@ -208,7 +208,7 @@ impl Client {
         let outcome = test(self);
         // Drain a response that a failed test left behind, so that the next session does not get
         // it.
-        if self.is_owing {
+        if self.awaits_response {
             self.receive()?;
         }
         outcome.and(self.ask(&json!({})).map(drop))
@@ -220,20 +220,20 @@ impl Client {
         Ok(())
     }
 
-    fn ask(&mut self, order: &Value) -> Result<Value> {
-        self.send(order)?;
+    fn ask(&mut self, request: &Value) -> Result<Value> {
+        self.send(request)?;
         let answer = self.receive()?;
         ensure!(answer["error"].is_null(), "{}", answer["error"]);
         Ok(answer)
     }
 
-    pub fn send(&mut self, order: &Value) -> Result<()> {
-        self.is_owing = true;
-        Ok(self.orders.write_all(format!("{order}\n").as_bytes())?)
+    pub fn send(&mut self, request: &Value) -> Result<()> {
+        self.awaits_response = true;
+        Ok(self.requests.write_all(format!("{request}\n").as_bytes())?)
     }
 
     pub fn receive(&mut self) -> Result<Value> {
-        self.is_owing = false;
+        self.awaits_response = false;
         Ok(serde_json::from_str(&self.answers.next().context("the client has exited")??)?)
     }
 }

@@ -28,7 +28,7 @@ pub struct Trial {
     pub server: &'static str,
     pub scenarios: usize,
     /// Name prefixes of the scenarios that are allowed to fail.
-    pub excused: &'static [&'static str],
+    pub allowed_failures: &'static [&'static str],
 }
 
 const NEW_ERA: &[&str] = &["--requirements", "2026-07-28"];
@@ -40,7 +40,7 @@ pub const TRIALS: [Trial; 3] = [
         flags: &[],
         server: "both",
         scenarios: 30,
-        excused: &[],
+        allowed_failures: &[],
     },
     Trial {
         title: "new era",
@@ -48,7 +48,7 @@ pub const TRIALS: [Trial; 3] = [
         flags: NEW_ERA,
         server: "both",
         scenarios: 50,
-        excused: &[SKIPPED],
+        allowed_failures: &[SKIPPED],
     },
     Trial {
         title: "new era, translated for an old server",
@@ -58,7 +58,7 @@ pub const TRIALS: [Trial; 3] = [
         scenarios: 50,
         // A stateful server has no tasks extension, and cannot say which stateless request its own
         // request belongs to.
-        excused: &["tasks-", "input-required-result-"],
+        allowed_failures: &["tasks-", "input-required-result-"],
     },
 ];
 
@@ -105,12 +105,12 @@ impl Trial {
             .output()?;
         let scenarios =
             read(results).with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
-        judge(self, &scenarios, report);
+        check_results(self, &scenarios, report);
         Ok(())
     }
 }
 
-fn judge(trial: &Trial, scenarios: &BTreeMap<String, Vec<Check>>, report: &mut Report) {
+fn check_results(trial: &Trial, scenarios: &BTreeMap<String, Vec<Check>>, report: &mut Report) {
     let failures = |checks: &[Check]| -> Vec<String> {
         let failed = checks.iter().filter(|check| check.status == "FAILURE");
         failed
@@ -122,9 +122,9 @@ fn judge(trial: &Trial, scenarios: &BTreeMap<String, Vec<Check>>, report: &mut R
     let failed = scenarios.iter().filter(|(_, checks)| {
         !checks.iter().any(|check| check.status == "SUCCESS") || !failures(checks).is_empty()
     });
-    let (excused, wrong): (Vec<_>, Vec<_>) =
-        failed.partition(|(name, _)| trial.excused.iter().any(|start| name.starts_with(start)));
-    let passed = scenarios.len() - excused.len() - wrong.len();
+    let (allowed_failures, wrong): (Vec<_>, Vec<_>) = failed
+        .partition(|(name, _)| trial.allowed_failures.iter().any(|start| name.starts_with(start)));
+    let passed = scenarios.len() - allowed_failures.len() - wrong.len();
     report.check(
         &format!("{}: {passed} of {} scenarios pass", trial.title, scenarios.len()),
         || {
@@ -137,7 +137,7 @@ fn judge(trial: &Trial, scenarios: &BTreeMap<String, Vec<Check>>, report: &mut R
             Ok(())
         },
     );
-    excused.iter().for_each(|(name, _)| println!("       not expected to pass: {name}"));
+    allowed_failures.iter().for_each(|(name, _)| println!("       not expected to pass: {name}"));
 }
 
 /// Reads the results. The suite writes a folder `server-NAME-TIME` for each scenario.

@@ -35,22 +35,22 @@ pub struct Options {
     binary: Binary,
 }
 
-struct Site {
+struct Project {
     scratch: PathBuf,
     project: PathBuf,
     upkeep: Upkeep,
 }
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
-    let site = Site::new(options.binary.get(Profile::Debug)?)?;
-    site.install()?;
+    let app = Project::new(options.binary.get(Profile::Debug)?)?;
+    app.install()?;
 
-    site.compare(report, "supervisord.conf", 5, site.under_supervisord(5)?);
+    app.compare(report, "supervisord.conf", 5, app.under_supervisord(5)?);
     for (file, count) in [("ecosystem.json", 9), ("ecosystem.yml", 2), ("ecosystem.config.js", 2)] {
-        site.compare(report, file, count, site.under_pm2(file, count)?);
+        app.compare(report, file, count, app.under_pm2(file, count)?);
     }
     report.check("a program's variables stay references, with their defaults", || {
-        let text = site.upkeep(&["init", "ecosystem.config.js", "--print"])?;
+        let text = app.upkeep(&["init", "ecosystem.config.js", "--print"])?;
         let expected = ["--port=${NOT_SET:-3000}", "db://${SECRET}@${WORD:-localhost}/app"];
         ensure!(
             expected.iter().all(|part| text.contains(part)) && !text.contains(SECRET),
@@ -59,10 +59,10 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         Ok(())
     });
     report.check("an ES module is evaluated, and what it loads from .env stays there", || {
-        fs::write(site.project.join(".env"), "KEY=sesame")?;
+        fs::write(app.project.join(".env"), "KEY=sesame")?;
         let source = "process.env.KEY = 'sesame';\n\
                       export default { script: 'a.js', args: [process.env.KEY] };";
-        let text = site.convert("a.mjs", source)?;
+        let text = app.convert("a.mjs", source)?;
         ensure!(
             text.contains("env_file") && text.contains("${KEY}") && !text.contains("sesame"),
             "{text}"
@@ -79,31 +79,31 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         ("a program that never ends is refused, and ended", "for (;;);", "after 10s"),
     ] {
         report.check(promise, || {
-            let error = site.convert("a.js", source).err().context("it was converted")?;
+            let error = app.convert("a.js", source).err().context("it was converted")?;
             ensure!(error.to_string().contains(words), "{error}");
             Ok(())
         });
     }
     report.check("a validator takes the examples by the schema, and refuses mistakes", || {
         for example in fs::read_dir(support::workspace().join("examples"))? {
-            site.validate(&example?.path().join("upkeep.toml"))?;
+            app.validate(&example?.path().join("upkeep.toml"))?;
         }
         for mistake in ["prot = 80", "port = '80'", "stop.grace = 10", "retries = 1"] {
-            let file = site.scratch.join("mistake.toml");
+            let file = app.scratch.join("mistake.toml");
             fs::write(&file, format!("[service.a]\nrun = 'a'\n{mistake}"))?;
-            let error = site.validate(&file).err().with_context(|| format!("{mistake} passed"))?;
+            let error = app.validate(&file).err().with_context(|| format!("{mistake} passed"))?;
             ensure!(error.to_string().contains("ValidationError"), "{error}");
         }
         Ok(())
     });
     report.check("no process is left", || {
-        site.upkeep(&["daemon", "stop"])?;
+        app.upkeep(&["daemon", "stop"])?;
         guard::wait_until_alone()
     });
     Ok(())
 }
 
-impl Site {
+impl Project {
     fn new(binary: PathBuf) -> Result<Self> {
         let scratch = guard::scratch()?;
         let (files, project) =

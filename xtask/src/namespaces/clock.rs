@@ -6,7 +6,7 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Stage, kill};
+use super::{Sandbox, kill};
 use crate::support::{Report, command, debian, eventually};
 
 const CONFIG: &str = r#"
@@ -21,32 +21,32 @@ const CONFIG: &str = r#"
     backoff = { min = "1h", max = "1h" }
 "#;
 
-pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
-    let upkeep = &stage.upkeep;
+pub(super) fn run(sandbox: &Sandbox, report: &mut Report) -> Result<()> {
+    let upkeep = &sandbox.upkeep;
     let library = format!("../lib/{ARCH}-linux-gnu/faketime/libfaketimeMT.so.1");
     let library = debian::folder_of("faketime", "faketime")?.join(library);
-    stage.write("upkeep.toml", CONFIG)?;
-    stage.write("offset", "+0d")?;
+    sandbox.write("upkeep.toml", CONFIG)?;
+    sandbox.write("offset", "+0d")?;
     command::output(
         upkeep
             .command(&["daemon", "start"])
             .env("LD_PRELOAD", library)
-            .env("FAKETIME_TIMESTAMP_FILE", stage.project.join("offset"))
+            .env("FAKETIME_TIMESTAMP_FILE", sandbox.project.join("offset"))
             .envs([("FAKETIME_NO_CACHE", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")]),
     )?;
     upkeep.run(&["up"])?;
-    kill(stage.pid("resting")?)?;
-    let checked = stage.pid("checked")?;
+    kill(sandbox.pid("resting")?)?;
+    let checked = sandbox.pid("checked")?;
 
     for offset in ["+400d", "-400d"] {
         report.check(&format!("a jump to {offset} raises no alarm and starts nothing"), || {
-            stage.write("offset", offset)?;
-            let probes = || fs::read(stage.project.join("probes")).map_or(0, |bytes| bytes.len());
+            sandbox.write("offset", offset)?;
+            let probes = || fs::read(sandbox.project.join("probes")).map_or(0, |bytes| bytes.len());
             let before = probes();
             eventually(|| (probes() > before + 5).then_some(()).context("probes have stopped"))?;
             let alarms = upkeep.alarms()?;
             ensure!(alarms == ["service-crashed resting"], "{alarms:?}");
-            ensure!(stage.pid("checked")? == checked && upkeep.node("resting")?.pid.is_none());
+            ensure!(sandbox.pid("checked")? == checked && upkeep.node("resting")?.pid.is_none());
 
             upkeep.run(&["start", "witness", "--", "sleep", "100000"])?;
             upkeep.run(&["stop", "witness"])?;

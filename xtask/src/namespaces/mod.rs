@@ -34,11 +34,11 @@ pub struct Options {
     binary: Binary,
     /// Run this one scenario; the namespaces already exist
     #[arg(long, hide = true)]
-    inside: Option<Scene>,
+    inside: Option<Scenario>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Scene {
+enum Scenario {
     PidOne,
     PidReuse,
     ReleaseDisk,
@@ -52,28 +52,28 @@ enum Scene {
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let binary = options.binary.get(Profile::Debug)?;
     match options.inside {
-        Some(Scene::PidOne) => return pid_one::run(&Stage::set(binary)?, report),
-        Some(Scene::PidReuse) => return pid_reuse::run(&Stage::set(binary)?, report),
-        Some(Scene::ReleaseDisk) => return release_disk::run(&Stage::set(binary)?, report),
-        Some(Scene::FullDisk) => return full_disk::run(&Stage::set(binary)?, report),
-        Some(Scene::NoInodes) => return no_inodes::run(&Stage::set(binary)?, report),
-        Some(Scene::NoProcesses) => {
-            return no_processes::run(&unprivileged::stage(&binary)?, report);
+        Some(Scenario::PidOne) => return pid_one::run(&Sandbox::set(binary)?, report),
+        Some(Scenario::PidReuse) => return pid_reuse::run(&Sandbox::set(binary)?, report),
+        Some(Scenario::ReleaseDisk) => return release_disk::run(&Sandbox::set(binary)?, report),
+        Some(Scenario::FullDisk) => return full_disk::run(&Sandbox::set(binary)?, report),
+        Some(Scenario::NoInodes) => return no_inodes::run(&Sandbox::set(binary)?, report),
+        Some(Scenario::NoProcesses) => {
+            return no_processes::run(&unprivileged::sandbox(&binary)?, report);
         }
-        Some(Scene::Hidden) => return hidden::run(&unprivileged::stage(&binary)?, report),
-        Some(Scene::SlowMachine) => return slow_machine::run(&Stage::set(binary)?, report),
+        Some(Scenario::Hidden) => return hidden::run(&unprivileged::sandbox(&binary)?, report),
+        Some(Scenario::SlowMachine) => return slow_machine::run(&Sandbox::set(binary)?, report),
         None => {}
     }
-    for scene in Scene::value_variants().iter().filter_map(Scene::to_possible_value) {
-        let mut inside = apart()?;
-        inside.args(["namespaces", "--inside", scene.get_name(), "--binary"]).arg(&binary);
-        report.check(&format!("all of {}", scene.get_name()), || command::run(&mut inside));
+    for scenario in Scenario::value_variants().iter().filter_map(Scenario::to_possible_value) {
+        let mut inside = in_new_namespaces()?;
+        inside.args(["namespaces", "--inside", scenario.get_name(), "--binary"]).arg(&binary);
+        report.check(&format!("all of {}", scenario.get_name()), || command::run(&mut inside));
     }
-    clock::run(&Stage::with(binary, |dir| Ok(fs::create_dir_all(dir)?))?, report)
+    clock::run(&Sandbox::with(binary, |dir| Ok(fs::create_dir_all(dir)?))?, report)
 }
 
 /// A command that runs this program again in new namespaces. The caller adds the arguments.
-pub fn apart() -> Result<Command> {
+pub fn in_new_namespaces() -> Result<Command> {
     command::output(unshare()?.arg("true")).context(
         "this lane needs util-linux's `unshare`, and either root with CAP_SYS_ADMIN or a kernel \
          that lets users make user namespaces",
@@ -95,13 +95,13 @@ fn unshare() -> Result<Command> {
 }
 
 /// A scenario's project and home.
-struct Stage {
+struct Sandbox {
     upkeep: Upkeep,
     project: PathBuf,
     home: PathBuf,
 }
 
-impl Stage {
+impl Sandbox {
     fn set(binary: PathBuf) -> Result<Self> {
         Self::with(binary, mount_tmpfs)
     }
@@ -154,7 +154,7 @@ impl Stage {
     }
 }
 
-/// Mounts a 4 MiB tmpfs on `dir`. Call this only inside the namespaces of [`apart`].
+/// Mounts a 4 MiB tmpfs on `dir`. Call this only inside the namespaces of [`in_new_namespaces`].
 pub fn mount_tmpfs(dir: &Path) -> Result<()> {
     fs::create_dir_all(dir)?;
     command::run(

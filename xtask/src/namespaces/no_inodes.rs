@@ -8,7 +8,7 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 
-use super::{Stage, is_gone, kill};
+use super::{Sandbox, is_gone, kill};
 use crate::support::{Report, command, eventually};
 
 const CONFIG: &str = r#"
@@ -19,30 +19,30 @@ const CONFIG: &str = r#"
     backoff = { min = "200ms", max = "200ms" }
 "#;
 
-pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
-    command::run(Command::new("mount").args(["-o", "remount,nr_inodes=200"]).arg(&stage.home))?;
-    stage.write("upkeep.toml", CONFIG)?;
-    stage.upkeep.run(&["up"])?;
-    fs::create_dir(stage.home.join("filler"))?;
+pub(super) fn run(sandbox: &Sandbox, report: &mut Report) -> Result<()> {
+    command::run(Command::new("mount").args(["-o", "remount,nr_inodes=200"]).arg(&sandbox.home))?;
+    sandbox.write("upkeep.toml", CONFIG)?;
+    sandbox.upkeep.run(&["up"])?;
+    fs::create_dir(sandbox.home.join("filler"))?;
     let is_over = AtomicBool::new(false);
-    fill(stage)?;
+    fill(sandbox)?;
     thread::scope(|threads| {
         // Keep taking each inode that is freed, as a runaway program would.
         threads.spawn(|| {
-            while !is_over.load(Ordering::Relaxed) && fill(stage).is_ok() {
+            while !is_over.load(Ordering::Relaxed) && fill(sandbox).is_ok() {
                 thread::sleep(std::time::Duration::from_millis(5));
             }
         });
-        check(stage, report);
+        check(sandbox, report);
         is_over.store(true, Ordering::Relaxed);
     });
     Ok(())
 }
 
-fn check(stage: &Stage, report: &mut Report) {
-    let upkeep = &stage.upkeep;
+fn check(sandbox: &Sandbox, report: &mut Report) {
+    let upkeep = &sandbox.upkeep;
     report.check("with no inodes, a service that crashes is started again, and logged", || {
-        (0..3).try_for_each(|_| stage.crash("web#1"))?;
+        (0..3).try_for_each(|_| sandbox.crash("web#1"))?;
         let log = upkeep.run(&["logs", "--raw", "web#1"])?;
         ensure!(log.matches("started").count() == 4, "{log}");
         Ok(())
@@ -54,29 +54,29 @@ fn check(stage: &Stage, report: &mut Report) {
             ensure!(upkeep.node("web#1")?.keeper_pid.is_some_and(|new| Some(new) != keeper));
             Ok(())
         })?;
-        stage.crash("web#1")
+        sandbox.crash("web#1")
     });
     report.check("a command that cannot be stored is refused with the cause", || {
-        let said = stage.exits(2, &["start", "extra", "--", "sleep", "100000"])?;
+        let said = sandbox.exits(2, &["start", "extra", "--", "sleep", "100000"])?;
         ensure!(said.contains("No space left on device"), "{said}");
         Ok(())
     });
     report.check("a killed daemon is replaced with no command", || {
-        kill(stage.daemon_pid()?)?;
-        eventually(|| stage.daemon_pid()).map(drop)
+        kill(sandbox.daemon_pid()?)?;
+        eventually(|| sandbox.daemon_pid()).map(drop)
     });
     report.check("after `daemon stop`, `down` starts a daemon and ends everything", || {
-        let pids = [stage.pid("web#1")?, stage.pid("web#2")?];
+        let pids = [sandbox.pid("web#1")?, sandbox.pid("web#2")?];
         upkeep.run(&["daemon", "stop"])?;
-        fill(stage)?;
+        fill(sandbox)?;
         upkeep.run(&["down"])?;
         pids.into_iter().try_for_each(is_gone)
     });
 }
 
-fn fill(stage: &Stage) -> Result<()> {
+fn fill(sandbox: &Sandbox) -> Result<()> {
     for number in 0.. {
-        match File::create(stage.home.join(format!("filler/{number}"))) {
+        match File::create(sandbox.home.join(format!("filler/{number}"))) {
             Err(error) if error.kind() == ErrorKind::StorageFull => break,
             created => drop(created?),
         }

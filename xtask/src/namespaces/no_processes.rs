@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use upkeep_os::process;
 
-use super::{Stage, is_gone, kill};
+use super::{Sandbox, is_gone, kill};
 use crate::support::{Report, command, eventually};
 
 const CONFIG: &str = r#"
@@ -22,13 +22,13 @@ const CONFIG: &str = r#"
     restart_on_change = ["watched"]
 "#;
 
-pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
-    let upkeep = &stage.upkeep;
-    stage.write("upkeep.toml", CONFIG)?;
+pub(super) fn run(sandbox: &Sandbox, report: &mut Report) -> Result<()> {
+    let upkeep = &sandbox.upkeep;
+    sandbox.write("upkeep.toml", CONFIG)?;
     upkeep.run(&["up"])?;
     upkeep.run(&["stop", "watcher"])?;
-    let (daemon, first) = (stage.daemon_pid()?, stage.pid("web#1")?);
-    set_limit(stage, "1")?;
+    let (daemon, first) = (sandbox.daemon_pid()?, sandbox.pid("web#1")?);
+    set_limit(sandbox, "1")?;
 
     report.check("probes that cannot be launched are one alarm", || {
         eventually(|| upkeep.status()?.impaired.context("there is no alarm"))?;
@@ -37,13 +37,13 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         Ok(())
     });
     report.check("`stop` works, though the command has no thread either", || {
-        let pid = stage.pid("web#2")?;
+        let pid = sandbox.pid("web#2")?;
         command::output(upkeep.command(&["stop", "web#2"]).env("LIMIT", "--nproc=1"))?;
         is_gone(pid)
     });
     report.check("launches that fail use up no restarts, and go on until one works", || {
-        stage.exits(1, &["start", "watcher"])?;
-        kill(stage.pid("web#3")?)?;
+        sandbox.exits(1, &["start", "watcher"])?;
+        kill(sandbox.pid("web#3")?)?;
         eventually(|| {
             let events = upkeep.events()?;
             let of_web = events.iter().filter(|event| event["node"] == "web#3");
@@ -51,28 +51,28 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
             ensure!(failed >= 3, "{failed} launches have failed");
             Ok(())
         })?;
-        set_limit(stage, "1000")?;
-        eventually(|| stage.pid("web#3")).map(drop)
+        set_limit(sandbox, "1000")?;
+        eventually(|| sandbox.pid("web#3")).map(drop)
     });
     report.check("a watch of files that got no thread is started later", || {
-        let before = eventually(|| stage.pid("watcher"))?;
+        let before = eventually(|| sandbox.pid("watcher"))?;
         eventually(|| upkeep.run(&["wait", "watcher"]))?;
-        stage.write("watched", "")?;
-        eventually(|| (stage.pid("watcher")? != before).then_some(()).context("no restart"))
+        sandbox.write("watched", "")?;
+        eventually(|| (sandbox.pid("watcher")? != before).then_some(()).context("no restart"))
     });
     report.check("the end of the trouble is recorded, and nothing healthy was replaced", || {
         eventually(|| upkeep.status()?.impaired.is_none().then_some(()).context("it goes on"))?;
-        ensure!((stage.daemon_pid()?, stage.pid("web#1")?) == (daemon, first));
+        ensure!((sandbox.daemon_pid()?, sandbox.pid("web#1")?) == (daemon, first));
         Ok(())
     });
     Ok(())
 }
 
 /// Sets the soft process limit of each upkeep process. `exec` runs `prlimit` as their user.
-fn set_limit(stage: &Stage, limit: &str) -> Result<()> {
+fn set_limit(sandbox: &Sandbox, limit: &str) -> Result<()> {
     for process in process::all().filter(|process| process.name.starts_with("upkeep")) {
         let (pid, limit) = (format!("--pid={}", process.pid), format!("--nproc={limit}:"));
-        let set = stage.upkeep.run(&["exec", "web#1", "--", "prlimit", &pid, &limit]);
+        let set = sandbox.upkeep.run(&["exec", "web#1", "--", "prlimit", &pid, &limit]);
         ensure!(set.is_ok() || process.refresh().is_none(), "{set:?}");
     }
     Ok(())

@@ -8,7 +8,7 @@ use upkeep_core::State;
 use upkeep_os::process::{self, Snapshot};
 use upkeep_os::signal::Signal;
 
-use super::{Stage, kill, unshare};
+use super::{Sandbox, kill, unshare};
 use crate::support::{Report, eventually};
 
 const CONFIG: &str = r#"
@@ -27,10 +27,10 @@ const CONFIG: &str = r#"
 const FOREGROUND: &[&str] = &["up", "--foreground"];
 const DAEMON: &[&str] = &["daemon", "run"];
 
-pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
-    stage.write("upkeep.toml", CONFIG)?;
+pub(super) fn run(sandbox: &Sandbox, report: &mut Report) -> Result<()> {
+    sandbox.write("upkeep.toml", CONFIG)?;
     report.check("as PID 1 it reaps orphans, outlives its daemon and stops in order", || {
-        let container = Container::start(stage, FOREGROUND)?;
+        let container = Container::start(sandbox, FOREGROUND)?;
         container.lose_the_daemon()?;
         let web = container.find("sleep 100002")?;
         kill(web.parent)?;
@@ -39,29 +39,29 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         container.stop(Signal::TERM)
     });
     report.check("a container that was killed comes up again, with no alarm", || {
-        let container = Container::start(stage, FOREGROUND)?;
-        let alarms = stage.upkeep.alarms()?;
+        let container = Container::start(sandbox, FOREGROUND)?;
+        let alarms = sandbox.upkeep.alarms()?;
         drop(container);
-        Container::start(stage, FOREGROUND)?.stop(Signal::INT)?;
-        ensure!(stage.upkeep.alarms()? == alarms, "{:?}", stage.upkeep.alarms()?);
+        Container::start(sandbox, FOREGROUND)?.stop(Signal::INT)?;
+        ensure!(sandbox.upkeep.alarms()? == alarms, "{:?}", sandbox.upkeep.alarms()?);
         Ok(())
     });
     report.check("a container exits with its critical node's code", || {
-        let mut container = Container::start(stage, FOREGROUND)?;
+        let mut container = Container::start(sandbox, FOREGROUND)?;
         kill(container.find("sleep 100001")?.pid)?;
         container.exits(137)
     });
     report.check("`daemon run` outlives a crash, stops in order and brings services back", || {
-        drop(Container::start(stage, FOREGROUND)?);
-        let container = Container::start(stage, DAEMON)?;
+        drop(Container::start(sandbox, FOREGROUND)?);
+        let container = Container::start(sandbox, DAEMON)?;
         container.lose_the_daemon()?;
         container.stop(Signal::TERM)?;
-        Container::start(stage, DAEMON)?.stop(Signal::INT)
+        Container::start(sandbox, DAEMON)?.stop(Signal::INT)
     });
     report.check(
         "a `daemon stop` that has to kill ends the container, and starts no daemon",
         || {
-            let mut container = Container::start(stage, DAEMON)?;
+            let mut container = Container::start(sandbox, DAEMON)?;
             container.find("daemon run")?.signal(Signal::STOP)?;
             // The command may be killed along with the container, so ignore its status.
             container.inside()?.args(["daemon", "stop"]).output()?;
@@ -71,7 +71,7 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     report.check(
         "`daemon upgrade` is refused, since the services would end with the daemon",
         || {
-            let container = Container::start(stage, DAEMON)?;
+            let container = Container::start(sandbox, DAEMON)?;
             let output =
                 container.inside()?.args(["daemon", "upgrade", "/no/such/source"]).output()?;
             let said = String::from_utf8_lossy(&output.stderr);
@@ -84,20 +84,20 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
 
 /// A PID namespace, seen from outside. Dropping this kills every process in it.
 struct Container<'a> {
-    stage: &'a Stage,
+    sandbox: &'a Sandbox,
     unshare: Child,
 }
 
 impl<'a> Container<'a> {
     /// Starts `upkeep ARGS` as PID 1, and waits until both services are running.
-    fn start(stage: &'a Stage, args: &[&str]) -> Result<Self> {
-        let (upkeep, mut command) = (stage.upkeep.command(args), unshare()?);
-        command.arg(upkeep.get_program()).args(args).current_dir(&stage.project);
-        let unshare = command.env("UPKEEP_HOME", &stage.home).stdin(Stdio::null()).spawn()?;
-        let container = Self { stage, unshare };
+    fn start(sandbox: &'a Sandbox, args: &[&str]) -> Result<Self> {
+        let (upkeep, mut command) = (sandbox.upkeep.command(args), unshare()?);
+        command.arg(upkeep.get_program()).args(args).current_dir(&sandbox.project);
+        let unshare = command.env("UPKEEP_HOME", &sandbox.home).stdin(Stdio::null()).spawn()?;
+        let container = Self { sandbox, unshare };
         eventually(|| {
             container.find("sleep 100002")?;
-            ensure!(stage.upkeep.node("web")?.state == State::Running, "web is not running");
+            ensure!(sandbox.upkeep.node("web")?.state == State::Running, "web is not running");
             Ok(())
         })?;
         Ok(container)
@@ -117,8 +117,8 @@ impl<'a> Container<'a> {
     fn inside(&self) -> Result<Command> {
         let mut command = Command::new("nsenter");
         command.args(["--pid", "--mount", "--target", &self.init()?.pid.to_string()]);
-        command.arg(self.stage.upkeep.command(&[]).get_program());
-        command.env("UPKEEP_HOME", &self.stage.home);
+        command.arg(self.sandbox.upkeep.command(&[]).get_program());
+        command.env("UPKEEP_HOME", &self.sandbox.home);
         Ok(command)
     }
 
@@ -136,17 +136,17 @@ impl<'a> Container<'a> {
     fn lose_the_daemon(&self) -> Result<()> {
         let db = self.find("sleep 100001")?.pid;
         kill(self.find("daemon run")?.pid)?;
-        eventually(|| self.stage.exits(0, &["daemon", "status"]))?;
+        eventually(|| self.sandbox.exits(0, &["daemon", "status"]))?;
         ensure!(self.find("sleep 100001")?.pid == db, "db was restarted");
         Ok(())
     }
 
     fn stop(mut self, signal: Signal) -> Result<()> {
-        eventually(|| self.stage.pid("web"))?;
-        let before = self.stage.upkeep.events()?.len();
+        eventually(|| self.sandbox.pid("web"))?;
+        let before = self.sandbox.upkeep.events()?.len();
         self.init()?.signal(signal)?;
         self.exits(0)?;
-        let events = self.stage.upkeep.events()?;
+        let events = self.sandbox.upkeep.events()?;
         let stops = events[before..].iter().filter(|event| event["kind"] == "service-stopped");
         let order: Vec<_> = stops.map(|event| &event["node"]).collect();
         ensure!(order == ["web", "db"], "the stops were {order:?}");

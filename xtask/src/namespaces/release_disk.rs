@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::Stage;
+use super::Sandbox;
 use crate::support::{Report, command, eventually};
 
 const CONFIG: &str = r#"
@@ -25,37 +25,37 @@ const SERVE: &str = "echo serving; exec sleep 100000";
 const USE_ALL_SPACE: &str = "cat /dev/zero > ../../../filler/bytes";
 const USE_ALL_INODES: &str = "n=0; while touch ../../../filler/$n; do n=$((n + 1)); done";
 
-pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
-    let disk = stage.project.join("releases");
+pub(super) fn run(sandbox: &Sandbox, report: &mut Report) -> Result<()> {
+    let disk = sandbox.project.join("releases");
     fs::create_dir(&disk)?;
     mount(&disk, "size=8m,nr_inodes=64")?;
-    stage.write("upkeep.toml", CONFIG)?;
-    upgrade(stage, 0, "1", SERVE)?;
+    sandbox.write("upkeep.toml", CONFIG)?;
+    upgrade(sandbox, 0, "1", SERVE)?;
 
     report.check("with the disk full, the record says how the upgrade ended", || {
-        upgrade(stage, 0, "2", &format!("{USE_ALL_SPACE}; {SERVE}"))?;
-        agrees(stage, "SUCCESS", "2")
+        upgrade(sandbox, 0, "2", &format!("{USE_ALL_SPACE}; {SERVE}"))?;
+        agrees(sandbox, "SUCCESS", "2")
     });
     report.check("with the disk full, a version that fails is rolled back", || {
-        upgrade(stage, 0, "3", SERVE)?;
-        upgrade(stage, 4, "4", &format!("{USE_ALL_SPACE}; exit 3"))?;
-        agrees(stage, "ROLLED_BACK", "3")
+        upgrade(sandbox, 0, "3", SERVE)?;
+        upgrade(sandbox, 4, "4", &format!("{USE_ALL_SPACE}; exit 3"))?;
+        agrees(sandbox, "ROLLED_BACK", "3")
     });
     report.check("out of inodes, a version that fails is rolled back, and stays so", || {
-        upgrade(stage, 4, "5", &format!("{USE_ALL_INODES}; exit 3"))?;
-        agrees(stage, "ROLLED_BACK", "3")?;
-        stage.exits(0, &["restart", "api"])?;
-        agrees(stage, "ROLLED_BACK", "3")
+        upgrade(sandbox, 4, "5", &format!("{USE_ALL_INODES}; exit 3"))?;
+        agrees(sandbox, "ROLLED_BACK", "3")?;
+        sandbox.exits(0, &["restart", "api"])?;
+        agrees(sandbox, "ROLLED_BACK", "3")
     });
     report.check("a folder that took no writes is put right once it does", || {
         // A mount with a file open for writing cannot be remounted read-only, so bind a read-only
         // mount over it.
         let cover = "cd /; mount --bind \"$R\" \"$R\"; mount -o remount,bind,ro \"$R\"";
-        upgrade(stage, 9, "6", &format!("R='{}'; {cover}; exit 3", disk.display()))?;
+        upgrade(sandbox, 9, "6", &format!("R='{}'; {cover}; exit 3", disk.display()))?;
         command::run(Command::new("umount").arg("--lazy").arg(&disk))?;
-        eventually(|| agrees(stage, "ROLLBACK_CRITICAL_FAILED", "3"))?;
-        stage.exits(0, &["restart", "api"])?;
-        agrees(stage, "ROLLBACK_CRITICAL_FAILED", "3")
+        eventually(|| agrees(sandbox, "ROLLBACK_CRITICAL_FAILED", "3"))?;
+        sandbox.exits(0, &["restart", "api"])?;
+        agrees(sandbox, "ROLLBACK_CRITICAL_FAILED", "3")
     });
     Ok(())
 }
@@ -65,8 +65,8 @@ fn mount(dir: &Path, limits: &str) -> Result<()> {
 }
 
 /// Frees the disk, upgrades to a version that runs `script`, and expects exit code `code`.
-fn upgrade(stage: &Stage, code: i32, version: &str, script: &str) -> Result<()> {
-    let (filler, source) = (stage.project.join("releases/filler"), stage.project.join("build"));
+fn upgrade(sandbox: &Sandbox, code: i32, version: &str, script: &str) -> Result<()> {
+    let (filler, source) = (sandbox.project.join("releases/filler"), sandbox.project.join("build"));
     if filler.exists() {
         fs::remove_dir_all(&filler)?;
     }
@@ -74,17 +74,17 @@ fn upgrade(stage: &Stage, code: i32, version: &str, script: &str) -> Result<()> 
     fs::create_dir_all(&source)?;
     fs::write(source.join("api"), format!("#!/bin/sh\n{script}\n"))?;
     fs::set_permissions(source.join("api"), Permissions::from_mode(0o755))?;
-    stage.exits(code, &["upgrade", "app", "build", "--version", version]).map(drop)
+    sandbox.exits(code, &["upgrade", "app", "build", "--version", version]).map(drop)
 }
 
 /// Checks that the upgrade record, the `current` link and `upkeep status` agree.
-fn agrees(stage: &Stage, status: &str, version: &str) -> Result<()> {
-    let folder = stage.project.join("releases/app");
+fn agrees(sandbox: &Sandbox, status: &str, version: &str) -> Result<()> {
+    let folder = sandbox.project.join("releases/app");
     let record: Value = serde_json::from_slice(&fs::read(folder.join("last-upgrade.json"))?)?;
     ensure!(record["status"] == status, "the record is {record}");
     let link = fs::read_link(folder.join("current"))?;
     ensure!(link.ends_with(version), "`current` names {}", link.display());
-    let said: Value = serde_json::from_str(&stage.upkeep.run(&["status", "--json"])?)?;
+    let said: Value = serde_json::from_str(&sandbox.upkeep.run(&["status", "--json"])?)?;
     ensure!(said["releases"][0]["current"] == version, "`status` says {said}");
     let running = &said["nodes"][0]["version"];
     ensure!(running.is_null() || running == version, "`status` says {said}");

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use upkeep_core::Driver;
 use upkeep_os::pipe;
 
-use super::Stage;
+use super::Sandbox;
 use crate::support::{Report, command, debian, eventually, procfs};
 
 const CONFIG: &str = r#"
@@ -22,14 +22,14 @@ const CONFIG: &str = r#"
     run = "true"
 "#;
 
-pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
-    let upkeep = &stage.upkeep;
-    stage.write("upkeep.toml", CONFIG)?;
+pub(super) fn run(sandbox: &Sandbox, report: &mut Report) -> Result<()> {
+    let upkeep = &sandbox.upkeep;
+    sandbox.write("upkeep.toml", CONFIG)?;
     upkeep.run(&["up"])?;
-    let daemon = stage.daemon_pid()?;
+    let daemon = sandbox.daemon_pid()?;
     let is_supervised = || {
-        stage.crash("web")?;
-        ensure!(upkeep.status()?.driver == Some(Driver::Active) && stage.daemon_pid()? == daemon);
+        sandbox.crash("web")?;
+        ensure!(upkeep.status()?.driver == Some(Driver::Active) && sandbox.daemon_pid()? == daemon);
         Ok(())
     };
 
@@ -37,10 +37,10 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         report.check(
             &format!("`{}` waits for a slow disk, and a restart does not", words[0]),
             || {
-                let tracer = inject(stage, daemon, "delay_enter=600s")?;
+                let tracer = inject(sandbox, daemon, "delay_enter=600s")?;
                 let mut waiting = upkeep.command(words).stdout(Stdio::null()).spawn()?;
                 eventually(|| {
-                    fs::read_to_string(stage.project.join("trace"))?
+                    fs::read_to_string(sandbox.project.join("trace"))?
                         .find("fsync")
                         .context("no sync")
                 })?;
@@ -53,12 +53,12 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         );
     }
     report.check("a failed sync is told, and tried again until it works", || {
-        let tracer = inject(stage, daemon, "error=EIO")?;
-        let said = stage.exits(0, &["stop", "extra"])?;
+        let tracer = inject(sandbox, daemon, "error=EIO")?;
+        let said = sandbox.exits(0, &["stop", "extra"])?;
         ensure!(said.contains("Input/output error"), "{said}");
         let syncs = || {
             Ok::<_, anyhow::Error>(
-                fs::read_to_string(stage.project.join("trace"))?.matches("fsync(").count(),
+                fs::read_to_string(sandbox.project.join("trace"))?.matches("fsync(").count(),
             )
         };
         let before = syncs()?;
@@ -70,7 +70,7 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     });
     report.check("a look-up of a group that hangs holds up no restart", || {
         // Opening a named pipe that has no writer blocks forever.
-        let fifo = stage.project.join("group");
+        let fifo = sandbox.project.join("group");
         pipe::create(&fifo)?;
         command::run(Command::new("mount").arg("--bind").arg(&fifo).arg("/etc/group"))?;
         is_supervised()?;
@@ -80,7 +80,7 @@ pub(super) fn run(stage: &Stage, report: &mut Report) -> Result<()> {
 }
 
 /// Attaches strace to inject `fault` into each of the daemon's `fsync` calls.
-fn inject(stage: &Stage, daemon: u32, fault: &str) -> Result<Child> {
+fn inject(sandbox: &Sandbox, daemon: u32, fault: &str) -> Result<Child> {
     let mut strace = Command::new(debian::folder_of("strace", "strace")?.join("strace"));
     strace.env("LD_LIBRARY_PATH", debian::libraries()?).args([
         "-qq",
@@ -89,7 +89,7 @@ fn inject(stage: &Stage, daemon: u32, fault: &str) -> Result<Child> {
         "trace=fsync",
         "-e",
     ]);
-    strace.arg(format!("inject=fsync:{fault}")).arg("-o").arg(stage.project.join("trace"));
+    strace.arg(format!("inject=fsync:{fault}")).arg("-o").arg(sandbox.project.join("trace"));
     let tracer = strace.arg("-p").arg(daemon.to_string()).spawn()?;
     eventually(|| {
         (procfs::figure(daemon, "status", "TracerPid")? > 0).then_some(()).context("not traced")

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Stage, mount_tmpfs};
+use super::{Sandbox, mount_tmpfs};
 use crate::support::guard;
 
 /// A user id that has no other processes, since those would count against its limit.
@@ -15,12 +15,13 @@ const USER: u32 = 61_234;
 /// A scenario in which each command runs as another user. A user namespace has no other user, so
 /// there the command drops all capabilities instead. A command's `LIMIT` variable is passed to
 /// `prlimit`.
-pub(super) fn stage(binary: &Path) -> Result<Stage> {
+pub(super) fn sandbox(binary: &Path) -> Result<Sandbox> {
     let (copy, wrapper) =
         (guard::scratch()?.join("upkeep"), guard::scratch()?.join("unprivileged"));
-    let stage = Stage::with(wrapper.clone(), mount_tmpfs)?;
-    let has_user =
-        [&stage.project, &stage.home].iter().all(|dir| chown(dir, Some(USER), Some(USER)).is_ok());
+    let sandbox = Sandbox::with(wrapper.clone(), mount_tmpfs)?;
+    let has_user = [&sandbox.project, &sandbox.home]
+        .iter()
+        .all(|dir| chown(dir, Some(USER), Some(USER)).is_ok());
     let drop_rights = match has_user {
         true => format!("--reuid={USER} --regid={USER} --clear-groups"),
         false => "--bounding-set=-all".into(),
@@ -32,7 +33,7 @@ pub(super) fn stage(binary: &Path) -> Result<Stage> {
     );
     fs::write(&wrapper, script)?;
     set_mode(wrapper, 0o755)?;
-    Ok(stage)
+    Ok(sandbox)
 }
 
 pub(super) fn set_mode(path: PathBuf, mode: u32) -> Result<()> {

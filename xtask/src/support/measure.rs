@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 pub fn median(count: usize, mut measure: impl FnMut() -> Result<f64>) -> Result<f64> {
-    Ok(middle((0..count).map(|_| measure()).collect::<Result<_>>()?))
+    Ok(median_of((0..count).map(|_| measure()).collect::<Result<_>>()?))
 }
 
-pub fn middle(mut values: Vec<f64>) -> f64 {
+pub fn median_of(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
@@ -22,7 +22,7 @@ pub fn compare(
 ) -> Result<f64> {
     let pairs = (0..count).map(|_| Ok((measure(false)?, measure(true)?)));
     let (first, second): (Vec<f64>, Vec<f64>) = pairs.collect::<Result<_>>()?;
-    let [first, second] = [first, second].map(|times| Duration::from_secs_f64(middle(times)));
+    let [first, second] = [first, second].map(|times| Duration::from_secs_f64(median_of(times)));
     let ratio = second.div_duration_f64(first);
     println!("{what}: {first:.2?} and {second:.2?}, a ratio of {ratio:.2}");
     Ok(ratio)

@@ -19,7 +19,7 @@ pub use report::Report;
 pub use upkeep::{Binary, Profile, Upkeep};
 
 /// The timeout for anything that should be quick, with room for a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(10);
 
 /// The root of the checkout.
@@ -35,7 +35,7 @@ pub fn target_folder() -> Result<PathBuf> {
 
 /// Removes the variables that `cargo run` set for this program, which would make build scripts run
 /// again.
-pub fn forget_cargo_run(cargo: &mut Command) -> &mut Command {
+pub fn remove_cargo_variables(cargo: &mut Command) -> &mut Command {
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
@@ -50,8 +50,8 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
         match attempt() {
-            Err(_) if started.elapsed() < PATIENCE => std::thread::sleep(POLL),
-            outcome => return outcome.with_context(|| format!("still after {PATIENCE:?}")),
+            Err(_) if started.elapsed() < TIMEOUT => std::thread::sleep(POLL),
+            outcome => return outcome.with_context(|| format!("still after {TIMEOUT:?}")),
         }
     }
 }

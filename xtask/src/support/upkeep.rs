@@ -38,7 +38,7 @@ impl Binary {
         };
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(workspace()).args(["build", "--bin", "upkeep", "--profile", profile]);
-        command::run(super::forget_cargo_run(&mut cargo))?;
+        command::run(super::remove_cargo_variables(&mut cargo))?;
         Ok(super::target_folder()?.join(folder).join("upkeep"))
     }
 }
@@ -73,7 +73,7 @@ impl Upkeep {
 
     /// Kills the daemon without triggering the watchdog, by freezing it so that `daemon stop` has
     /// to kill.
-    pub fn kill_daemon_for_good(&self, pid: u32) -> Result<()> {
+    pub fn kill_daemon_permanently(&self, pid: u32) -> Result<()> {
         Snapshot::of(pid).context("no daemon")?.signal(Signal::STOP)?;
         self.run(&["daemon", "stop"]).map(drop)
     }

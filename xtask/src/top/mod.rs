@@ -128,7 +128,7 @@ fn outages(tmux: &Tmux, upkeep: &Upkeep) -> Result<()> {
     let daemon = daemon.context("no daemon")?;
     daemon.signal(Signal::STOP)?;
     tmux.expect(&["The daemon is not responding", "running?", "not live"], &["running "])?;
-    upkeep.kill_daemon_for_good(daemon.pid)?;
+    upkeep.kill_daemon_permanently(daemon.pid)?;
     tmux.expect(&["No daemon is running", "running?"], &[])?;
     upkeep.run(&["daemon", "start"])?;
     tmux.expect(&["● live"], &["running?"]).map(drop)

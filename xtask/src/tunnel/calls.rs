@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use upkeep_os::process::Snapshot;
 use upkeep_os::signal::Signal;
 
-use super::{Hub, line::Line};
+use super::{Hub, proxy::Proxy};
 use crate::mcp::clients::{self, Client, LIMIT};
 use crate::mcp::kit::Kit;
 use crate::support::{self, Report, procfs};
@@ -34,9 +34,9 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
         kit.server("files", &["mcp-server-filesystem", "."]),
     )?;
     hub.start()?;
-    let line = Line::to(hub.port)?;
+    let proxy = Proxy::to(hub.port)?;
     hub.log_in(
-        &format!("https://127.0.0.1:{}", line.port),
+        &format!("https://127.0.0.1:{}", proxy.port),
         &["--offer", "files", "--ca-file", "hub.pem"],
     )?;
     let url = format!("https://127.0.0.1:{}/mcp/laptop/files", hub.port);
@@ -56,7 +56,7 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
             || {
                 client.session(era, to.clone(), |client| {
                     interrupt(client, &child, "link to its device ended", || {
-                        line.cut();
+                        proxy.cut();
                         Ok(())
                     })?;
                     hub.wait_until_running()?;
@@ -79,7 +79,7 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
         );
     }
     report.check("a revoked device stops its server, and dials no more", || {
-        let dials = line.dials();
+        let connections = proxy.connections();
         hub.upkeep.run(&["hub", "revoke", "device", "laptop"])?;
         support::eventually(|| {
             let status = status(&hub)?;
@@ -88,7 +88,7 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
             Ok(())
         })?;
         thread::sleep(QUIET);
-        ensure!(line.dials() == dials, "it has dialled again");
+        ensure!(proxy.connections() == connections, "it has dialled again");
         Ok(())
     });
     hub.kill()
@@ -107,13 +107,13 @@ fn read(client: &mut Client) -> Result<()> {
     client.expect("read_text_file", json!({ "path": "package.json" }), "dependencies")
 }
 
-/// Runs `blow` while a call is in flight. The call must then fail promptly, with `reason` in its
+/// Runs `disrupt` while a call is in flight. The call must then fail promptly, with `reason` in its
 /// error.
 fn interrupt(
     client: &mut Client,
     child: &Snapshot,
     reason: &str,
-    blow: impl FnOnce() -> Result<()>,
+    disrupt: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     read(client)?;
     // Stop the server first, so that the call stays in flight however fast the tool is.
@@ -129,9 +129,9 @@ fn interrupt(
         ensure!(clients::unread(child.pid) > tool.len(), "the call has not arrived");
         Ok(())
     })?;
-    let struck = Instant::now();
-    blow()?;
-    let (answer, took) = (client.receive()?, struck.elapsed());
+    let disrupted_at = Instant::now();
+    disrupt()?;
+    let (answer, took) = (client.receive()?, disrupted_at.elapsed());
     child.signal(Signal::CONT)?;
     ensure!(
         answer["error"].as_str().is_some_and(|error| error.contains(reason)),

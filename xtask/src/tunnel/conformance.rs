@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Hub, announced};
+use super::{Hub, spawn_and_read_line};
 use crate::mcp::conformance::{NPM, TRIALS, Trial};
 use crate::mcp::kit::Kit;
 use crate::support::Report;
@@ -20,7 +20,7 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
     // Each trial gets its own server process, because a process keeps the revision that it started
     // with.
     let trials = [
-        (Trial { server: "first", excused: &QUESTIONS, ..old }, old.server),
+        (Trial { server: "first", allowed_failures: &QUESTIONS, ..old }, old.server),
         (Trial { server: "second", ..new }, new.server),
         (Trial { server: "third", ..translated }, translated.server),
     ];
@@ -37,7 +37,7 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
 
     let mut bearer = kit.command("node");
     bearer.arg("bearer.mjs").arg(hub.port.to_string()).env("TOKEN", hub.issue("client", "suite")?);
-    let url = format!("http://127.0.0.1:{}/mcp/laptop", announced(&mut bearer)?.1);
+    let url = format!("http://127.0.0.1:{}/mcp/laptop", spawn_and_read_line(&mut bearer)?.1);
     trials
         .iter()
         .try_for_each(|(trial, _)| trial.run(&kit, &url, &hub.folder.join(trial.server), report))

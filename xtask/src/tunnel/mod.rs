@@ -2,7 +2,7 @@
 
 mod calls;
 mod conformance;
-mod line;
+mod proxy;
 pub mod scale;
 
 use std::fs;
@@ -46,7 +46,7 @@ impl Hub {
         self.kill()?;
         let log =
             fs::File::options().create(true).append(true).open(self.folder.join("hub.log"))?;
-        let (process, _) = announced(self.upkeep.command(&["hub"]).stderr(log))
+        let (process, _) = spawn_and_read_line(self.upkeep.command(&["hub"]).stderr(log))
             .with_context(|| fs::read_to_string(self.folder.join("hub.log")).unwrap_or_default())?;
         Ok(self.process.insert(process).id())
     }
@@ -86,7 +86,7 @@ impl Hub {
 }
 
 /// Starts a program, and waits for the line that it prints once it listens.
-fn announced(command: &mut Command) -> Result<(Child, String)> {
+fn spawn_and_read_line(command: &mut Command) -> Result<(Child, String)> {
     let mut process = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let line = BufReader::new(process.stdout.take().context("no pipe")?).lines().next();
     Ok((process, line.context("it has exited")??))

@@ -1,6 +1,6 @@
 //! Tests of downloads: retries, resuming, redirects, proxies and limits.
 
-use upkeep_testkit::{FileServer, Mishap};
+use upkeep_testkit::{Fault, FileServer};
 
 use super::*;
 
@@ -29,7 +29,7 @@ fn a_download_reports_its_start_and_its_end() {
 #[test]
 fn a_broken_download_goes_on_from_where_it_was_for_as_long_as_it_gets_further() {
     let (mut fixture, server, url) = serving();
-    server.plan([Mishap::Status(503)].into_iter().chain(vec![Mishap::Cut(100); 6]));
+    server.plan([Fault::Status(503)].into_iter().chain(vec![Fault::Cut(100); 6]));
     fixture.stage(url).unwrap();
     assert_eq!(ranges(&server)[..4], ["", "", "bytes=100-", "bytes=200-"]);
     let cause = "the server answered 503 Service Unavailable".into();
@@ -39,9 +39,9 @@ fn a_broken_download_goes_on_from_where_it_was_for_as_long_as_it_gets_further() 
 
 #[test]
 fn a_server_that_cannot_resume_is_asked_for_all_of_it() {
-    for mishap in [Mishap::IgnoreRange, Mishap::Status(416)] {
+    for fault in [Fault::IgnoreRange, Fault::Status(416)] {
         let (mut fixture, server, url) = serving();
-        server.plan([Mishap::Cut(1600), mishap]);
+        server.plan([Fault::Cut(1600), fault]);
         fixture.stage(url).unwrap();
         assert_eq!(fixture.read("api"), SCRIPT);
     }
@@ -50,7 +50,7 @@ fn a_server_that_cannot_resume_is_asked_for_all_of_it() {
 #[test]
 fn parts_of_two_versions_are_never_joined() {
     let (mut fixture, server, url) = serving();
-    server.plan([Mishap::Cut(1600)]);
+    server.plan([Fault::Cut(1600)]);
     fixture.request.source = url;
     let mut publish = |step| {
         if let Progress::Retrying { .. } = step {
@@ -67,7 +67,7 @@ fn parts_of_two_versions_are_never_joined() {
 fn a_stalled_download_times_out() {
     let (mut fixture, server, url) = serving();
     fixture.limits = Limits { timeout: Duration::from_secs(2), attempts: 1, ..fixture.limits };
-    server.plan([Mishap::Stall(10)]);
+    server.plan([Fault::Stall(10)]);
     assert_fails(fixture.stage(url), Reason::Download, "the server stopped sending");
 }
 
@@ -97,11 +97,11 @@ fn a_port_that_refuses_is_unreachable() {
 fn redirects_are_followed_without_the_password_and_not_for_ever() {
     let ((mut fixture, store, url), front) = (serving(), FileServer::start());
     let latest = front.url("/latest").replace("//", "//me:secret@");
-    front.plan([Mishap::Redirect("v2".into()), Mishap::Redirect(url)]);
+    front.plan([Fault::Redirect("v2".into()), Fault::Redirect(url)]);
     fixture.stage(&latest).unwrap();
     assert!(front.requests()[1].headers.contains_key("authorization"));
     assert!(!store.requests()[0].headers.contains_key("authorization"));
-    front.plan(vec![Mishap::Redirect("/latest".into()); 21]);
+    front.plan(vec![Fault::Redirect("/latest".into()); 21]);
     assert_fails(fixture.stage(&latest), Reason::Download, "more than 20 times");
 }
 
@@ -120,7 +120,7 @@ fn the_proxy_variables_are_honoured() {
 #[test]
 fn a_download_that_is_too_large_is_refused_whether_or_not_it_says_so() {
     let (mut fixture, server, url) = serving();
-    server.plan([Mishap::Claim(1 << 60), Mishap::Claim(1 << 60), Mishap::NoLength]);
+    server.plan([Fault::Claim(1 << 60), Fault::Claim(1 << 60), Fault::NoLength]);
     assert_fails(fixture.stage(&url), Reason::Download, "limit of 16.0 GiB");
     fixture.limits.download = u64::MAX;
     assert_fails(fixture.stage(&url), Reason::DiskSpace, "needs at least 1.0 EiB");
@@ -131,11 +131,11 @@ fn a_download_that_is_too_large_is_refused_whether_or_not_it_says_so() {
 #[test]
 fn a_download_waits_as_long_as_its_server_asks_unless_that_is_too_long() {
     let (mut fixture, server, url) = serving();
-    server.plan([Mishap::RetryAfter(3600)]);
+    server.plan([Fault::RetryAfter(3600)]);
     assert_fails(fixture.stage(&url), Reason::Download, "asks for a wait of 1h00m");
     assert_eq!(server.requests().len(), 1);
 
-    server.plan([Mishap::RetryAfter(1)]);
+    server.plan([Fault::RetryAfter(1)]);
     let began = std::time::Instant::now();
     fixture.stage(&url).unwrap();
     assert!(began.elapsed().as_secs() >= 1);

@@ -1,6 +1,6 @@
 //! Tests of hashes and signatures.
 
-use upkeep_testkit::{FileServer, Mishap, Signer, sha256};
+use upkeep_testkit::{Fault, FileServer, Signer, sha256};
 
 use super::*;
 use crate::signature::parse_key;
@@ -88,9 +88,9 @@ fn a_url_has_its_hash_and_signature_fetched_from_beside_it() {
     assert_eq!(server.requests()[1].path, "/app.zip.sha256?token=1");
 
     // A server error must not be mistaken for a missing hash file.
-    server.plan([Mishap::NoLength].into_iter().chain(vec![Mishap::Status(503); 5]));
+    server.plan([Fault::NoLength].into_iter().chain(vec![Fault::Status(503); 5]));
     assert_fails(fixture.stage(&url), Reason::Download, "app.zip.sha256 in 5 attempts");
-    server.plan([Mishap::NoLength, Mishap::Status(403)]);
+    server.plan([Fault::NoLength, Fault::Status(403)]);
     fixture.stage(&url).unwrap();
 }
 

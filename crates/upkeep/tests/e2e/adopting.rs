@@ -88,7 +88,7 @@ fn an_adopted_service_is_silent_when_it_hangs_and_gone_when_it_refuses() {
 #[test]
 fn up_starts_an_adopted_service_that_has_gone_since_the_last_daemon_did() {
     let (sandbox, stranger) = adopted(WEB);
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     drop(stranger);
     sandbox.ok("up");
     assert_eq!(sandbox.wait_for_pids("pids", 1), [sandbox.pid("web")]);

@@ -88,7 +88,7 @@ fn health_is_not_checked_while_someone_is_attached_even_under_a_new_daemon() {
     assert_eq!(sandbox.alarms(), [""; 0]);
 
     sandbox.remove("held");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     keyboard.write_all(b"echo alone-$((1 + 1))\r").unwrap();
     attached.wait_for_stdout("alone-2");
     sandbox.ok("daemon start");
@@ -121,11 +121,11 @@ fn a_terminal_outlives_its_keeper_or_the_daemon_and_ends_with_both() {
     assert_eq!((sandbox.pid("web"), sandbox.alarms()), (pid, vec![]));
 
     let keeper = sandbox.keeper_pid("web");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     kill(keeper);
     wait_until("the hang-up", || !is_alive(pid));
     sandbox.ok("daemon start");
-    sandbox.wait_for_successor("web", pid);
+    sandbox.wait_for_replacement("web", pid);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use upkeep_client::{Client, Driver, State};
-use upkeep_testkit::{PATIENCE, Sandbox, signal, wait_until};
+use upkeep_testkit::{Sandbox, TIMEOUT, signal, wait_until};
 use upkeep_view::{AttentionKind, HomeSnapshot, HomeView, usage::Sampler};
 
 use crate::{
@@ -18,7 +18,7 @@ fn board(sandbox: &Sandbox) -> HomeView {
 /// Looks again only when the board says that something has changed.
 #[track_caller]
 fn until(board: &mut HomeView, holds: impl Fn(&HomeSnapshot) -> bool) -> HomeSnapshot {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         let view = board.snapshot();
         if holds(&view) {
@@ -62,7 +62,7 @@ fn without_a_daemon_a_board_says_so_and_shows_no_dead_process_as_running() {
     let (mut board, daemon, web) = (board(&sandbox), sandbox.daemon_pid(), sandbox.pid("web"));
     signal(daemon, "STOP");
     until(&mut board, |view| view.driver == Some(Driver::Silent));
-    sandbox.kill_for_good(daemon);
+    sandbox.kill_permanently(daemon);
     let view = until(&mut board, |view| view.driver == Some(Driver::Absent));
     assert!(view.warning().is_some() && states(&view) == [State::Running]);
     signal(web, "KILL");

@@ -76,7 +76,7 @@ fn a_crash_restart_does_not_read_the_config() {
     sandbox.config(echoing("web", "env.WORD = 'new'"));
     let first = sandbox.pid("web");
     upkeep_testkit::kill(first);
-    sandbox.wait_for_successor("web", first);
+    sandbox.wait_for_replacement("web", first);
     assert_eq!(word(&sandbox, "web"), "old");
 }
 

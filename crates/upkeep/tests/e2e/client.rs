@@ -7,7 +7,7 @@ use upkeep_client::{
     ChangeAction, Client, Driver, Ending, ErrorKind, Goal, InstanceId, LogStart, Progress, Return,
     Run, RunOptions, Since, State, Stream, Until, Waited, WatchOptions,
 };
-use upkeep_testkit::{PATIENCE, Sandbox, is_alive, signal, wait_for, wait_until};
+use upkeep_testkit::{Sandbox, TIMEOUT, is_alive, signal, wait_for, wait_until};
 
 use crate::{
     UPKEEP,
@@ -58,7 +58,7 @@ fn a_program_can_stop_start_restart_and_signal_a_service() {
 
     assert_eq!(app.signal(&web(), "HUP").unwrap(), [web()]);
     let heard = Until::Output("got HUP".into());
-    assert_eq!(app.wait(&web(), &heard, Some(PATIENCE)).unwrap(), Waited::Met);
+    assert_eq!(app.wait(&web(), &heard, Some(TIMEOUT)).unwrap(), Waited::Met);
     assert_eq!(app.wait(&web(), &Until::Exit, Some(Duration::ZERO)).unwrap(), Waited::Elapsed);
     assert!(app.down().unwrap().finish().unwrap().ok);
     assert!(matches!(app.wait(&web(), &Until::Ready, None), Ok(Waited::Impossible(_))));

@@ -82,7 +82,7 @@ fn a_clock_that_jumps_between_daemons_gives_no_alarm_and_one_restart() {
         let crashed = sandbox.pid("web#2");
         kill(crashed);
         let now = sandbox.wait_for_event("web#2", "service-crashed").ts.to_string();
-        sandbox.kill_daemon_for_good();
+        sandbox.kill_daemon_permanently();
         // The journal is dated as if the last daemon's clock had shown that year.
         for file in fs::read_dir(sandbox.home().join("runs/app/journal")).expect("a journal") {
             let path = file.expect("an entry").path();
@@ -90,7 +90,7 @@ fn a_clock_that_jumps_between_daemons_gives_no_alarm_and_one_restart() {
             fs::write(path, dated).expect("a file that can be written");
         }
         sandbox.ok("daemon start");
-        sandbox.wait_for_successor("web#2", crashed);
+        sandbox.wait_for_replacement("web#2", crashed);
         assert_eq!(sandbox.history("web#1"), ["spawned", "started"]);
         assert_eq!(sandbox.events_of("web#2", "service-spawned").len(), 2);
         assert_eq!(sandbox.alarms(), ["web#2 service-crashed"]);

@@ -19,7 +19,7 @@ fn a_command_can_be_supervised_with_no_config() {
     sandbox.ok(&start).prints("docs runs already");
     sandbox.run("start docs -- fixture").exits(2).says("already runs with other settings");
     kill(first);
-    sandbox.wait_for_successor("docs", first);
+    sandbox.wait_for_replacement("docs", first);
     for words in ["restart docs", "stop docs", "start docs", "down"] {
         sandbox.ok(words);
     }

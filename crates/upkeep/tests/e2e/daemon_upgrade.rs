@@ -7,8 +7,7 @@ use std::{
 };
 
 use upkeep_testkit::{
-    Archive, FileServer, Mishap, Output, Running, Sandbox, Value, is_alive, kill, sha256,
-    wait_until,
+    Archive, Fault, FileServer, Output, Running, Sandbox, Value, is_alive, kill, sha256, wait_until,
 };
 
 use crate::{UPKEEP, manager::managed, project};
@@ -93,7 +92,7 @@ impl Site {
         raised.dedup_by(|next, last| next == last && next.ends_with("upgrade-failed"));
         assert_eq!(raised, alarms);
         kill(self.web);
-        self.sandbox.wait_for_successor("web", self.web);
+        self.sandbox.wait_for_replacement("web", self.web);
     }
 }
 
@@ -242,7 +241,7 @@ fn killing_the_command_changes_nothing_and_a_second_one_is_refused() {
 #[test]
 fn an_upgrade_that_is_abandoned_before_the_swap_has_failed() {
     let (site, server) = (Site::new(), FileServer::start());
-    server.plan([Mishap::Stall(1)]);
+    server.plan([Fault::Stall(1)]);
     let url = server.put("/upkeep", site.write_successor(":"));
     let command = site.sandbox.spawn(&format!("daemon upgrade {url}?secret"));
     wait_until("the download", || !server.requests().is_empty());

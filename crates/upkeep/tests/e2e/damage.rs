@@ -62,7 +62,7 @@ impl Settled {
 
     /// Kills the daemon, and gives the journal's files as they were left.
     fn kill_daemon(&self) -> Vec<(PathBuf, Vec<u8>)> {
-        self.kill_daemon_for_good();
+        self.kill_daemon_permanently();
         let files = files_in(&self.file("runs/app/journal")).into_iter();
         files.map(|path| (path.clone(), fs::read(path).expect("a file"))).collect()
     }
@@ -89,7 +89,7 @@ impl Settled {
     #[track_caller]
     fn assert_restarts_as_before(&self) {
         kill(self.web);
-        self.wait_for_successor("web", self.web);
+        self.wait_for_replacement("web", self.web);
         assert_eq!(self.log("web").matches("heirloom").count(), 2);
     }
 }
@@ -160,7 +160,7 @@ fn restarts_that_the_journal_has_lost_neither_double_nor_block_a_service() {
     kill(web);
     app.restore(&journal);
     app.ok("daemon start");
-    app.wait_for_successor("web", app.web);
+    app.wait_for_replacement("web", app.web);
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn a_healthy_project_has_nothing_to_mend() {
 fn a_dead_daemon_is_started_only_by_fix_and_no_service_notices() {
     let sandbox = started(WEB);
     let web = sandbox.pid("web");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     assert_eq!(finds(&sandbox, "daemon", "problem", "app")["fixable"], true);
     sandbox.run("doctor").exits(1).prints("upkeep daemon start").prints("doctor --fix");
     sandbox.run("daemon status").exits(3);
@@ -111,7 +111,7 @@ fn a_socket_that_cannot_be_used_is_not_taken_for_an_absent_daemon() {
 fn fix_clears_a_dead_socket_and_keeps_a_corrupt_state_file_to_be_seen() {
     let sandbox = sandbox();
     sandbox.ok("daemon start");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     fs::write(sandbox.home().join("daemon-state.json"), "{\"pid\": 4").unwrap();
     finds(&sandbox, "state-file", "warning", "corrupt");
     finds(&sandbox, "socket", "warning", "killed");
@@ -173,11 +173,11 @@ fn a_record_that_points_at_nobody_is_gone_once_fix_has_started_a_daemon() {
     let sandbox = started(WEB);
     let web = sandbox.pid("web");
     let keeper = sandbox.keeper_pid("web");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     [keeper, web].into_iter().for_each(kill);
     finds(&sandbox, "records", "warning", "app/web has ended");
     sandbox.ok("doctor --fix");
-    sandbox.wait_for_successor("web", web);
+    sandbox.wait_for_replacement("web", web);
     finds(&sandbox, "records", "ok", "");
 }
 

@@ -116,10 +116,10 @@ fn an_edit_made_while_there_is_no_daemon_is_not_missed() {
     let sandbox = watching("'src'", "");
     up(&sandbox);
     let pid = sandbox.pid("web");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     sandbox.write("src/a.py", "unseen");
     sandbox.ok("daemon start");
-    sandbox.wait_for_successor("web", pid);
+    sandbox.wait_for_replacement("web", pid);
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn a_new_value_of_a_variable_that_a_template_names_is_a_change() {
 
     let pid = sandbox.pid("web");
     kill(pid);
-    sandbox.wait_for_successor("web", pid);
+    sandbox.wait_for_replacement("web", pid);
     assert_eq!(words(&sandbox), ["third", "first"]);
 }
 
@@ -248,7 +248,7 @@ fn an_mcp_server_gets_none_of_the_projects_variables_unless_its_table_names_them
     sandbox.write(".env", "SECRET=from-the-file\n");
     let secret = |name: &str| {
         let mut client =
-            mcp::Stdio::new(sandbox.upkeep(&format!("mcp connect {name}"))).greeted(json!({}));
+            mcp::Stdio::new(sandbox.upkeep(&format!("mcp connect {name}"))).initialized(json!({}));
         client.ok(mcp::tool(1, "whoami", json!({}))).to_string().contains("from-the-file")
     };
     assert_eq!(["own", "shared", "told"].map(secret), [false, false, true]);

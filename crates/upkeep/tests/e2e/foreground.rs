@@ -60,7 +60,7 @@ fn only_what_comes_after_the_start_is_shown() {
     let sandbox = started(PAIR);
     let pid = sandbox.pid("web");
     kill(pid);
-    sandbox.wait_for_successor("web", pid);
+    sandbox.wait_for_replacement("web", pid);
     sandbox.ok("stop web");
     let running = in_foreground(&sandbox);
     running.signal("TERM");
@@ -98,7 +98,7 @@ fn a_critical_service_that_is_restarted_takes_nothing_down() {
     let sandbox = started(&PAIR.replace("restart = 'never'", ""));
     let (db, web) = (sandbox.pid("db"), sandbox.pid("web"));
     kill(db);
-    sandbox.wait_for_successor("db", db);
+    sandbox.wait_for_replacement("db", db);
     assert_eq!(sandbox.pid("web"), web);
 }
 
@@ -172,7 +172,7 @@ fn a_daemon_that_dies_is_replaced() {
     kill(sandbox.daemon_pid());
     kill(web);
     running.wait_for_stderr("web crashed");
-    sandbox.wait_for_successor("web", web);
+    sandbox.wait_for_replacement("web", web);
     assert_eq!(sandbox.pid("db"), db);
     running.signal("TERM");
     running.finish().exits(0);

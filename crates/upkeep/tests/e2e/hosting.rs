@@ -117,7 +117,7 @@ fn a_restart_a_change_and_a_new_daemon_each_end_the_children() {
         sandbox.ok("up");
     };
     let new_daemon = || {
-        sandbox.kill_daemon_for_good();
+        sandbox.kill_daemon_permanently();
         sandbox.ok("daemon start");
     };
     for end in [&|| drop(sandbox.ok("restart echo")), &change as &dyn Fn(), &new_daemon] {

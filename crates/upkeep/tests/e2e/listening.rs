@@ -6,7 +6,7 @@ use std::{
     os::unix::net::UnixStream,
 };
 
-use upkeep_testkit::{PATIENCE, Sandbox, Value, kill};
+use upkeep_testkit::{Sandbox, TIMEOUT, Value, kill};
 
 use crate::{project, sandbox};
 
@@ -24,7 +24,7 @@ fn listening(more: &str) -> (Sandbox, u16) {
 
 pub fn connect(port: u16) -> TcpStream {
     let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 
@@ -49,13 +49,13 @@ fn a_connection_waits_through_a_crash_and_the_deaths_of_the_daemon_and_the_keepe
     // An answer that goes through the new keeper shows that it has the socket.
     sandbox.ok("restart web");
     let old = sandbox.pid("web");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     kill(old);
     sandbox.wait_for_state("web", "crashed");
 
     let waiting = connect(port);
     sandbox.ok("daemon start");
-    assert_eq!(answerer(waiting), sandbox.wait_for_successor("web", old));
+    assert_eq!(answerer(waiting), sandbox.wait_for_replacement("web", old));
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn the_first_connection_starts_a_service_that_is_on_demand_even_under_a_new_daem
     );
     assert_eq!((sandbox.state("web"), sandbox.state("user")), ("waiting".into(), "running".into()));
     sandbox.ok("up").prints("starts on the first connection");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     assert_eq!(sandbox.history("web"), ["listening"]);
 
     let waiting = connect(port);

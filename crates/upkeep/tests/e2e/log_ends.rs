@@ -21,7 +21,7 @@ fn each_end_is_told_on_stderr_between_the_lines_of_two_processes() {
     let sandbox = started(&service("web", "eprint=warning print=ready", ""));
     let pid = sandbox.pid("web");
     kill(pid);
-    sandbox.wait_for_successor("web", pid);
+    sandbox.wait_for_replacement("web", pid);
     sandbox.ok("stop web");
     let (crash, stop) = ("upkeep: web crashed (SIGKILL", "upkeep: web was stopped (SIGTERM");
     let all = merged(&sandbox, "web");

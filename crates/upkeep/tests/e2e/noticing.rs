@@ -19,7 +19,7 @@ fn ending(name: &str, code: u8, keys: &str) -> String {
 fn crash(sandbox: &Sandbox, name: &str) {
     let pid = sandbox.pid(name);
     kill(pid);
-    sandbox.wait_for_successor(name, pid);
+    sandbox.wait_for_replacement(name, pid);
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn an_unrequested_signal_or_failure_is_one_crash_and_is_restarted() {
     crash(&sandbox, "killed");
     let failing = sandbox.pid("failing");
     sandbox.touch("go");
-    sandbox.wait_for_successor("failing", failing);
+    sandbox.wait_for_replacement("failing", failing);
 
     assert_eq!(sandbox.alarms(), ["killed service-crashed", "failing service-crashed"]);
     for (name, exit) in [
@@ -48,7 +48,7 @@ fn an_unrequested_exit_0_is_one_exit_and_is_restarted_only_under_always() {
     let sandbox = started(&(ending("plain", 0, "") + &ending("always", 0, "restart = 'always'")));
     let always = sandbox.pid("always");
     sandbox.touch("go");
-    sandbox.wait_for_successor("always", always);
+    sandbox.wait_for_replacement("always", always);
     sandbox.wait_for_state("plain", "exited");
     assert_eq!(sandbox.history("plain"), ["spawned", "started", "exited"]);
     assert_eq!(sandbox.history("always"), ["spawned", "started", "exited", "spawned", "started"]);

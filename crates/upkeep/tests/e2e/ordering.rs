@@ -99,7 +99,7 @@ fn a_needed_task_runs_again_for_up_and_not_for_a_crash_restart() {
     let sandbox = started(&(migrate + &idle("web", "needs = 'migrate'")));
     let (runs, first) = (|| sandbox.read("runs").lines().count(), sandbox.pid("web"));
     kill(first);
-    sandbox.wait_for_successor("web", first);
+    sandbox.wait_for_replacement("web", first);
     sandbox.ok("up");
     sandbox.ok("restart web");
     assert_eq!(runs(), 1);

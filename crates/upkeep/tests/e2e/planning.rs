@@ -195,7 +195,7 @@ fn a_new_restart_policy_takes_effect_with_no_restart() {
     sandbox.config(idle("web", ""));
     sandbox.ok("up").prints("web runs already");
     kill(pid);
-    sandbox.wait_for_successor("web", pid);
+    sandbox.wait_for_replacement("web", pid);
 }
 
 #[test]

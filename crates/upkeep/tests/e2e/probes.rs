@@ -196,7 +196,7 @@ fn with_on_silent_restart_a_frozen_service_is_replaced_without_its_full_grace() 
     let sandbox = started(&probed("web", "trap=TERM http", keys));
     let frozen = sandbox.pid("web");
     signal(frozen, "STOP");
-    sandbox.wait_for_successor("web", frozen);
+    sandbox.wait_for_replacement("web", frozen);
     assert!(!is_alive(frozen));
     assert_eq!(sandbox.history("web")[2..6], ["unresponsive", "stopped", "spawned", "started"]);
     assert_eq!(sandbox.node("web")["restarts"], json!(1));

@@ -66,7 +66,7 @@ fn a_running_daemon_loses_nothing_whichever_files_are_deleted() {
     sandbox.ok("daemon stop");
     sandbox.ok("daemon start");
     kill(web);
-    let web = sandbox.wait_for_successor("web", web);
+    let web = sandbox.wait_for_replacement("web", web);
     sandbox.wait_for_log("web", "heirloom");
     assert_one_of_each(&sandbox, web, "a crash");
     assert_down_ends_it(&sandbox);

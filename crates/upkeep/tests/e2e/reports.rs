@@ -44,7 +44,7 @@ fn status_is_a_table_with_no_colour_or_trailing_space_off_a_terminal() {
     let sandbox = started(&idle("web", "port = 'auto'"));
     let first = sandbox.pid("web");
     kill(first);
-    let [pid, port] = [sandbox.wait_for_successor("web", first), sandbox.port_of("web").into()];
+    let [pid, port] = [sandbox.wait_for_replacement("web", first), sandbox.port_of("web").into()];
     let status = sandbox.ok("status").omits("\x1b").omits(" \n");
     let rows: Vec<Vec<&str>> =
         status.lines().iter().map(|it| it.split_whitespace().collect()).collect();

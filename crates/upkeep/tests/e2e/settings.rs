@@ -29,7 +29,7 @@ fn an_automatic_port_stays_the_same_across_restarts() {
     let sandbox = started(&probed("web", "http", "port = 'auto'"));
     let (port, first) = (sandbox.port_of("web"), sandbox.pid("web"));
     kill(first);
-    sandbox.wait_for_successor("web", first);
+    sandbox.wait_for_replacement("web", first);
     for words in ["restart web", "down", "daemon stop", "up"] {
         sandbox.ok(words);
         assert_eq!(sandbox.port_of("web"), port, "after {words}");

@@ -147,7 +147,7 @@ fn a_service_that_has_been_ready_is_retried_with_capped_and_jittered_backoff() {
     assert!(waited + 1 >= waits[8].into(), "it waited only {waited} ms");
 
     sandbox.remove("broken");
-    sandbox.wait_for_successor("web", first);
+    sandbox.wait_for_replacement("web", first);
 }
 
 #[test]

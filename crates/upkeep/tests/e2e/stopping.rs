@@ -124,7 +124,7 @@ fn what_a_crash_leaves_behind_is_ended_and_journalled_before_the_next_start() {
     let sandbox = started(&script("web", run, "stop.grace = '100ms'"));
     let (first, worker) = (sandbox.pid("web"), sandbox.wait_for_pids("pids", 1)[0]);
     kill(first);
-    sandbox.wait_for_successor("web", first);
+    sandbox.wait_for_replacement("web", first);
     assert!(!is_alive(worker) && !sandbox.path("overlap").exists());
     let swept = sandbox.wait_for_event("web", "leftovers-ended");
     assert_eq!(swept.data["processes"], json!([{"pid": worker, "name": "fixture"}]));
@@ -138,7 +138,7 @@ fn leftovers_keep_spares_them_from_a_crash_and_from_a_stop() {
     let first = sandbox.pid("web");
     sandbox.wait_for_pids("pids", 2);
     kill(first);
-    sandbox.wait_for_successor("web", first);
+    sandbox.wait_for_replacement("web", first);
     let spared = sandbox.wait_for_pids("pids", 4);
     sandbox.ok("down");
     assert_eq!(sandbox.state("web"), "stopped");

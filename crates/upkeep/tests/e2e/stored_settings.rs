@@ -45,7 +45,7 @@ fn new_defaults_are_no_change_and_wait_for_a_restart_by_a_command() {
     assert_eq!((changes(&up), &up["updated"]), (vec![], &json!([])));
     assert_eq!(sandbox.pid("web"), pid);
     kill(pid);
-    sandbox.wait_for_successor("web", pid);
+    sandbox.wait_for_replacement("web", pid);
     sandbox.ok("restart web");
     assert_eq!(sandbox.log("web"), "[1]\n[]\n[1]\n");
 }

@@ -32,7 +32,7 @@ fn a_broken_server_goes_silent_with_no_health_key_and_nothing_else_follows_from_
     sandbox.ok("start report");
     let worker = sandbox.pid("worker");
     kill(worker);
-    sandbox.wait_for_successor("worker", worker);
+    sandbox.wait_for_replacement("worker", worker);
     assert_eq!(sandbox.pid("web"), pid);
 
     let stop = sandbox.spawn("stop web --json");

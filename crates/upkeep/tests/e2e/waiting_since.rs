@@ -75,7 +75,7 @@ fn with_no_cursor_a_watch_counts_only_what_has_happened_since_the_project_came_u
     let crash = || {
         let pid = sandbox.pid("web");
         kill(pid);
-        sandbox.wait_for_successor("web", pid);
+        sandbox.wait_for_replacement("web", pid);
     };
     let watch =
         |flags: &str| sandbox.run(&format!("watch --until alarm,node=job --timeout 0 {flags}"));

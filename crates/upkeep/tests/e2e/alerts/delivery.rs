@@ -81,7 +81,7 @@ fn a_killed_daemon_loses_no_alert_and_repeats_none_that_was_taken() {
     server.hang();
     let in_flight = crash(&sandbox);
     server.wait_for_requests(2);
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     kill(sandbox.pid("web"));
 
     server.answer(200);

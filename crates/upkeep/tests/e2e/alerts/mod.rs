@@ -40,7 +40,7 @@ fn webhook(server: &Server) -> String {
 fn crash(sandbox: &Sandbox) -> u64 {
     let pid = sandbox.pid("web");
     kill(pid);
-    sandbox.wait_for_successor("web", pid);
+    sandbox.wait_for_replacement("web", pid);
     sandbox.events_of("web", "service-crashed").last().unwrap().seq
 }
 

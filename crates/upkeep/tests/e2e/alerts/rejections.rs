@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use upkeep_testkit::{FileServer, Mishap, Server, json};
+use upkeep_testkit::{Fault, FileServer, Server, json};
 
 use super::*;
 
@@ -14,7 +14,7 @@ fn posting_to(server: &FileServer) -> Sandbox {
 fn a_rejected_event_is_tried_once_without_its_output() {
     let server = FileServer::start();
     let sandbox = posting_to(&server);
-    server.plan([Mishap::Status(413)]);
+    server.plan([Fault::Status(413)]);
     let alarm = crash(&sandbox);
     assert_eq!(wait_for_alert(&sandbox, 0, is_caught_up)["lost"], 0);
     let letters: Vec<_> = server.requests().iter().map(|request| request.json()).collect();
@@ -71,7 +71,7 @@ fn alerts_that_watch_each_other_do_not_reject_each_others_rejections_for_ever() 
 fn a_server_that_asks_for_a_wait_gets_it_even_when_the_project_goes_down() {
     let server = FileServer::start();
     let sandbox = posting_to(&server);
-    server.plan([Mishap::RetryAfter(4)]);
+    server.plan([Fault::RetryAfter(4)]);
     let began = Instant::now();
     crash(&sandbox);
     wait_for("the first try", || server.requests().pop());
@@ -85,7 +85,7 @@ fn a_server_that_asks_for_a_wait_gets_it_even_when_the_project_goes_down() {
 fn a_new_daemon_keeps_to_the_wait_that_a_server_asked_for() {
     let server = FileServer::start();
     let sandbox = posting_to(&server);
-    server.plan([Mishap::RetryAfter(6)]);
+    server.plan([Fault::RetryAfter(6)]);
     let began = Instant::now();
     crash(&sandbox);
     wait_for_alert(&sandbox, 0, is_failing);

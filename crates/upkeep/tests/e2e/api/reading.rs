@@ -118,7 +118,7 @@ fn the_metrics_follow_a_crash_and_stay_true_with_no_daemon() {
         value(metrics, &format!(r#"node_{name}{{run="app",node="web",kind="service"}}"#))
     };
     kill(first);
-    let second = sandbox.wait_for_successor("web", first);
+    let second = sandbox.wait_for_replacement("web", first);
     sandbox.wait_for_state("web", "running");
     let metrics = api.text("/metrics");
     assert_eq!(value(&metrics, "daemon_up"), 1.0);

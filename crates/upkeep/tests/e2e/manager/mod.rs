@@ -9,7 +9,7 @@ use std::{
     path::PathBuf,
 };
 
-use upkeep_testkit::{PATIENCE, Sandbox, Value, is_alive, wait_until};
+use upkeep_testkit::{Sandbox, TIMEOUT, Value, is_alive, wait_until};
 
 use crate::project;
 
@@ -106,7 +106,7 @@ fn a_copy_of_an_installed_home_is_not_installed() {
 fn notify_socket(sandbox: &Sandbox) -> (PathBuf, impl Fn() -> String + use<>) {
     let path = sandbox.root().join("notify");
     let socket = UnixDatagram::bind(&path).expect("a socket");
-    socket.set_read_timeout(Some(PATIENCE)).expect("a timeout");
+    socket.set_read_timeout(Some(TIMEOUT)).expect("a timeout");
     (path, move || {
         let mut message = [0; 64];
         let length = socket.recv(&mut message).expect("a message");

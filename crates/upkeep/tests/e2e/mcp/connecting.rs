@@ -15,7 +15,7 @@ use crate::{project, sandbox};
 fn each_client_has_a_child_with_its_own_environment_until_it_leaves() {
     let sandbox = hosting("both", "");
     let [mut first, mut second] = ["one", "two"].map(|secret| {
-        Stdio::new(sandbox.upkeep("mcp connect fake").env("SECRET", secret)).greeted(json!({}))
+        Stdio::new(sandbox.upkeep("mcp connect fake").env("SECRET", secret)).initialized(json!({}))
     });
     let children = [first.ok(call("whoami")), second.ok(call("whoami"))];
     assert_eq!([&children[0]["secret"], &children[1]["secret"]], ["one", "two"]);
@@ -64,7 +64,7 @@ fn a_server_that_cannot_start_says_why_on_each_call_until_it_can() {
     sandbox.wait_for_events("fake#1", "service-spawned", 3);
     sandbox.ok("logs").prints("no key");
     sandbox.touch("ok");
-    client.greeted(json!({})).ok(call("whoami"));
+    client.initialized(json!({})).ok(call("whoami"));
 }
 
 #[test]
@@ -88,7 +88,8 @@ fn calls_that_a_script_pipes_in_are_answered() {
 #[test]
 fn a_command_needs_no_config_and_outlives_an_up_that_forgets_it() {
     let sandbox = sandbox();
-    let mut client = Stdio::new(sandbox.upkeep("mcp connect -- fixture mcp")).greeted(json!({}));
+    let mut client =
+        Stdio::new(sandbox.upkeep("mcp connect -- fixture mcp")).initialized(json!({}));
     sandbox.ok("status").prints("fixture-");
     fails(client.call(call("crash")), "did not answer");
     sandbox.config("[service.web]\nrun = 'exec fixture print=up'\nready.output = 'up'");
@@ -106,7 +107,7 @@ fn a_name_is_looked_for_in_the_project_and_then_in_the_users_own_config() {
     fs::write(folder.join("upkeep.toml"), server("both", "user") + &server("notes", "user"))
         .unwrap();
     for (name, whose) in [("both", "project"), ("notes", "user")] {
-        let mut client = Stdio::new(sandbox.upkeep("mcp connect").arg(name)).greeted(json!({}));
+        let mut client = Stdio::new(sandbox.upkeep("mcp connect").arg(name)).initialized(json!({}));
         assert_eq!(client.ok(call("whoami"))["secret"], whose);
     }
     let refusal = sandbox.run("mcp connect note").exits(2).says("did you mean `notes`?");

@@ -10,7 +10,7 @@ use super::{pid, text};
 use crate::{project, sandbox};
 
 fn agent(sandbox: &Sandbox) -> Stdio {
-    Stdio::new(sandbox.upkeep("mcp control")).greeted(json!({}))
+    Stdio::new(sandbox.upkeep("mcp control")).initialized(json!({}))
 }
 
 /// The reply of a tool that must succeed.
@@ -59,7 +59,7 @@ fn an_agent_follows_a_run_through_its_question_and_its_gate() {
     let sandbox = project(
         "[task.ask]\nrun = 'upkeep surface --blocking which'\n[gate.ship]\nneeds = ['ask']",
     );
-    let mut agent = Stdio::new(sandbox.upkeep("mcp control --allow-gates")).greeted(json!({}));
+    let mut agent = Stdio::new(sandbox.upkeep("mcp control --allow-gates")).initialized(json!({}));
     let run = ask(&mut agent, "run", json!({ "tasks": ["ship"] }))["run"].take();
     let asked = ask(&mut agent, "watch", json!({ "run": run }));
     let surface = &asked["waiting"][0]["surface"];

@@ -51,9 +51,9 @@ fn a_client_that_begins_anew_gets_a_new_child() {
     let sandbox = hosting("both", "");
     let mut client = connect(&sandbox);
     let first = pid(client.ok(modern(call("whoami"))));
-    let mut client = client.greeted(json!({}));
+    let mut client = client.initialized(json!({}));
     let second = pid(client.ok(call("whoami")));
-    let third = pid(client.greeted(json!({})).ok(call("whoami")));
+    let third = pid(client.initialized(json!({})).ok(call("whoami")));
     assert!(first != second && second != third);
     assert_eq!(sandbox.alarms(), [""; 0]);
 }
@@ -75,7 +75,7 @@ fn one_shared_child_serves_both_eras() {
     let http = serve(&sandbox);
     let child = pid(http.ok(modern(call("whoami"))));
     assert_eq!(pid(session(&sandbox).ok(call("whoami"))), child);
-    assert_eq!(pid(http.greeted(json!({})).ok(call("whoami"))), child);
+    assert_eq!(pid(http.initialized(json!({})).ok(call("whoami"))), child);
     assert_eq!(sandbox.history("fake"), ["spawned", "started"]);
 }
 
@@ -131,7 +131,7 @@ fn an_old_childs_question_reaches_a_new_client_as_a_result() {
 fn to_hang_up_is_to_cancel_in_the_new_era_and_not_in_the_old() {
     let sandbox = hosting("old", "share = true");
     let http = serve(&sandbox);
-    let old = http.greeted(json!({}));
+    let old = http.initialized(json!({}));
     for (count, (client, request)) in
         [(&old, call("hang")), (&http, modern(call("hang")))].iter().enumerate()
     {

@@ -39,7 +39,7 @@ fn a_client_outlives_the_gateway_with_its_subscriptions() {
 fn with_nothing_to_do_it_is_stopped_with_no_alarm_and_holds_no_secret_meanwhile() {
     let sandbox = hosting("old", "");
     let mut client =
-        Stdio::new(sandbox.upkeep("mcp connect fake").env("SECRET", "mine")).greeted(json!({}));
+        Stdio::new(sandbox.upkeep("mcp connect fake").env("SECRET", "mine")).initialized(json!({}));
     let first = gateway(&sandbox);
     assert!(
         !sandbox.processes().iter().any(|it| it.pid == first && it.has_variable("SECRET", "mine"))
@@ -74,7 +74,7 @@ fn the_listener_comes_back_with_its_token_until_it_is_turned_off() {
     let mode = sandbox.home().join("gateway.json").metadata().unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
 
-    let child = super::pid(http.greeted(json!({})).ok(call("whoami")));
+    let child = super::pid(http.initialized(json!({})).ok(call("whoami")));
     sandbox.ok("serve --off").prints("no longer serving");
     assert!(TcpStream::connect(address).is_err());
     wait_until("the session's child to end", || !is_alive(child));

@@ -45,7 +45,7 @@ fn strangers_and_other_sites_are_refused_before_anything_starts() {
 fn each_session_has_a_child_until_it_is_deleted() {
     let sandbox = hosting("both", "");
     let http = serve(&sandbox);
-    let [first, second] = [(); 2].map(|()| http.greeted(json!({})));
+    let [first, second] = [(); 2].map(|()| http.initialized(json!({})));
     let children = [&first, &second].map(|session| pid(session.ok(call("whoami"))));
     assert_ne!(children[0], children[1]);
 
@@ -67,7 +67,7 @@ fn each_session_has_a_child_until_it_is_deleted() {
 #[test]
 fn a_session_that_vanishes_in_mid_call_leaves_no_child_and_can_come_back() {
     let sandbox = hosting("old", "idle_stop = '500ms'");
-    let session = serve(&sandbox).greeted(json!({}));
+    let session = serve(&sandbox).initialized(json!({}));
     let connection = session.start("POST", &call("hang").to_string());
     let child = sandbox.wait_for_pids("hanging", 1)[0];
     drop(connection);
@@ -78,7 +78,7 @@ fn a_session_that_vanishes_in_mid_call_leaves_no_child_and_can_come_back() {
 #[test]
 fn what_is_about_a_call_comes_with_its_answer_and_the_rest_on_the_sessions_stream() {
     let sandbox = hosting("old", "");
-    let session = serve(&sandbox).greeted(json!({ "sampling": {} }));
+    let session = serve(&sandbox).initialized(json!({ "sampling": {} }));
     session.ok(subscription("file:///a"));
     session.ok(update("file:///a"));
     assert_eq!(session.send("GET", "").receive()["params"]["uri"], "file:///a", "it was held");
@@ -141,7 +141,7 @@ fn headers_must_mirror_a_stateless_request() {
 #[test]
 fn a_bad_body_is_refused_and_the_session_goes_on() {
     let sandbox = hosting("old", "");
-    let session = serve(&sandbox).greeted(json!({}));
+    let session = serve(&sandbox).initialized(json!({}));
     let child = pid(session.ok(call("whoami")));
     assert_eq!(session.post("{oops").refusal(), (400, -32700));
     assert_eq!(session.post(r#"{"jsonrpc":"2.0"}"#).refusal(), (400, INVALID));
@@ -158,7 +158,7 @@ fn a_session_that_never_reads_holds_up_no_other() {
     for (share, saying) in [(false, "clogged"), (true, "flooded")] {
         let sandbox = hosting("old", &format!("share = {share}"));
         let http = serve(&sandbox);
-        let [deaf, other] = [(); 2].map(|()| http.greeted(json!({})));
+        let [deaf, other] = [(); 2].map(|()| http.initialized(json!({})));
         let mut flood = tool(1, "flood", json!({ "count": 1400 }));
         flood["params"]["_meta"]["progressToken"] = 1.into();
         let _unread = deaf.start("POST", &flood.to_string());
@@ -185,20 +185,20 @@ fn a_server_that_a_client_has_used_since_down_can_be_served() {
     let mut client = super::session(&sandbox);
     sandbox.ok("down");
     wait_until("a call to work", || client.call(call("whoami"))["error"].is_null());
-    serve(&sandbox).greeted(json!({})).ok(call("whoami"));
+    serve(&sandbox).initialized(json!({})).ok(call("whoami"));
 }
 
 #[test]
 fn a_child_has_no_variable_of_the_command_that_offered_its_server() {
     let sandbox = hosting("both", "");
     let connect = sandbox.upkeep("mcp connect fake").env("SECRET", "of-the-editor");
-    let mut local = upkeep_testkit::mcp::Stdio::new(connect).greeted(json!({}));
+    let mut local = upkeep_testkit::mcp::Stdio::new(connect).initialized(json!({}));
     assert_eq!(local.ok(call("whoami"))["secret"], "of-the-editor");
 
     let serve = sandbox.upkeep(&format!("serve --json --listen {}", sandbox.port()));
     let served = serve.env("SECRET", "of-the-shell").ok().json();
     let http = Http::new(text(&served["servers"][0]["url"]), text(&served["token"]));
-    let of_session = http.greeted(json!({})).ok(call("whoami"));
+    let of_session = http.initialized(json!({})).ok(call("whoami"));
     let of_stateless_request = http.ok(modern(call("whoami")));
     assert_eq!([&of_session["secret"], &of_stateless_request["secret"]], [&json!(null); 2]);
 }

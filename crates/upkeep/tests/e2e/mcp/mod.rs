@@ -29,7 +29,7 @@ fn connect(sandbox: &Sandbox) -> Stdio {
 /// A client of the old era, which can be asked anything.
 #[track_caller]
 fn session(sandbox: &Sandbox) -> Stdio {
-    connect(sandbox).greeted(json!({ "sampling": {}, "elicitation": {}, "roots": {} }))
+    connect(sandbox).initialized(json!({ "sampling": {}, "elicitation": {}, "roots": {} }))
 }
 
 /// Turns the listener on, and gives a client of `fake`.

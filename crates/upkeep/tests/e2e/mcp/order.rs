@@ -166,7 +166,7 @@ fn after_the_gateway_was_killed_while_the_child_was_deaf() {
 #[test]
 fn after_the_daemon_was_killed_and_then_the_child() {
     restarts_in_order(|sandbox, client, child| {
-        sandbox.kill_daemon_for_good();
+        sandbox.kill_daemon_permanently();
         assert_eq!(pid(client.ok(call("whoami"))), child, "it serves on");
         fails(client.call(call("crash")), "its process ended");
         wait_until("the child to end", || !is_alive(child));

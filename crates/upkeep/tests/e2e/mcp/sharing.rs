@@ -12,7 +12,7 @@ use super::{call, fails, hosting, pid, session, subscription, update, wait_for_s
 fn a_shared_child_holds_nothing_of_its_first_client() {
     let sandbox = hosting("old", "share = true");
     let mut first = Stdio::new(sandbox.upkeep("mcp connect fake").env("SECRET", "mine"))
-        .greeted(json!({ "roots": {} }));
+        .initialized(json!({ "roots": {} }));
     let child = first.ok(call("whoami"));
     assert_eq!((&child["secret"], &child["greeting"]["capabilities"]), (&json!(null), &json!({})));
     first.close();

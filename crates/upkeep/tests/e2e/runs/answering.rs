@@ -99,10 +99,10 @@ fn answers_adopt_a_run_whose_daemon_is_dead_and_are_refused_by_one_that_is_stopp
     let sandbox = running(&format!("{ASKING}[gate.approve]\n[gate.never]"));
     wait_until("the question", || count(&sandbox, "decision-pending") == 3);
     for answer in ["reply ci s2 yes", "attest ci approve"] {
-        sandbox.kill_daemon_for_good();
+        sandbox.kill_daemon_permanently();
         sandbox.ok(answer);
     }
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     edit(&sandbox, json!([{"op": "complete", "reason": "enough"}])).exits(0);
     assert_eq!(watch(&sandbox, "", 3)["reason"], "stopped");
     assert_eq!(states(&sandbox), "ask=done other=done approve=done never=skipped");
@@ -127,7 +127,7 @@ fn a_node_that_speaks_while_no_daemon_runs_waits_for_one_and_starts_none() {
         "[task.a]\nrun = 'fixture await=go exit=0; upkeep emit step & echo $! >pid; wait $!'",
     );
     wait_for_pid(&sandbox, "a");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     sandbox.touch("go");
     sandbox.wait_for_pids("pid", 1);
     sandbox.run("daemon status").exits(3);

@@ -135,7 +135,7 @@ fn a_task_that_ends_while_no_daemon_runs_is_reported_later_and_not_repeated() {
          [task.b]\nrun = 'true'\nneeds = 'a'",
     );
     let pid = wait_for_pid(&sandbox, "a");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     sandbox.touch("go");
     wait_until("the task's end", || !is_alive(pid));
     assert_eq!(watch(&sandbox, "", 3)["reason"], "daemon-absent");

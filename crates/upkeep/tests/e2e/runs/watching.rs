@@ -44,7 +44,7 @@ fn where_several_endings_hold_the_highest_is_given() {
     assert_eq!(watch(&sandbox, "--until node=a --until surface", 4).get("node"), None);
     watch(&sandbox, "--until node=a --timeout 0", 6);
     watch(&sandbox, "--until settled,nothing-driving --timeout 0", 5);
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     assert_eq!(watch(&sandbox, "--until surface", 3)["reason"], "daemon-absent");
     sandbox.run("daemon status").exits(3);
     sandbox.ok("attest ci g");
@@ -79,7 +79,7 @@ fn a_watch_notices_a_daemon_that_dies_or_hangs_and_adopt_replaces_it() {
         let mut watch = sandbox.spawn("watch ci --cursor now --tick-interval 0.05");
         watch.next_line();
         match how {
-            "KILL" => sandbox.kill_daemon_for_good(),
+            "KILL" => sandbox.kill_daemon_permanently(),
             _ => signal(sandbox.daemon_pid(), how),
         }
         assert_eq!(watch.finish().exits(3).json_lines().pop().unwrap()["reason"], reason);

@@ -143,7 +143,7 @@ fn let_it_end(sandbox: &Sandbox, pid: u32) {
 #[test]
 fn with_no_daemon_output_is_logged_and_the_exit_status_is_reported_later() {
     let sandbox = waiting_web("lines=20000 exit=7");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     sandbox.touch("go");
     assert_no_line_is_lost(&sandbox.wait_for_log("web", "line 20000\n"));
     sandbox.wait_for_node("web", "seen to exit", |node| node["last_exit"]["code"] == 7);
@@ -229,7 +229,7 @@ fn a_command_outlives_the_daemon_that_accepted_it() {
 fn up_starts_what_has_died_since_the_last_daemon_did() {
     let sandbox = waiting_web("print=never");
     let old = sandbox.pid("web");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     kill(old);
     sandbox.ok("up").omits("runs already");
     assert_ne!(sandbox.pid("web"), old);
@@ -241,7 +241,7 @@ fn a_new_daemon_holds_a_command_for_a_keeper_but_not_for_ever() {
     let sandbox = waiting_web("print=never");
     let keeper = sandbox.keeper_pid("web");
     signal(keeper, "STOP");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     let stop = sandbox.spawn("stop web");
     let last = |kind| sandbox.events().into_iter().rfind(|it| it.kind == kind).map(|it| it.ts);
     let requested = wait_for("the stop to be accepted", || last("stop-requested"));
@@ -256,7 +256,7 @@ fn a_dead_service_is_not_said_to_run_while_its_keeper_is_frozen() {
     let sandbox = waiting_web("print=never");
     let (pid, keeper) = (sandbox.pid("web"), sandbox.keeper_pid("web"));
     signal(keeper, "STOP");
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     kill(pid);
     sandbox.run("up").exits(1).says("web has exited, and its keeper is not responding");
     assert_eq!(sandbox.state("web"), "crashed");

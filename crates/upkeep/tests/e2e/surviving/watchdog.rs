@@ -84,7 +84,7 @@ fn a_killed_daemon_is_replaced_and_its_alarm_reaches_the_alerts() {
     assert_eq!((sandbox.pid("web"), sandbox.alarms()), (web, vec!["- daemon-crashed".into()]));
     sandbox.ok("daemon logs").prints("starting another in 0.1s");
     kill(web);
-    sandbox.wait_for_successor("web", web);
+    sandbox.wait_for_replacement("web", web);
 }
 
 #[test]
@@ -247,7 +247,7 @@ fn a_daemon_that_hangs_is_replaced_after_30_seconds_that_leave_out_a_suspension(
     wait_until("the daemon to be killed", || !is_alive(daemon));
     assert!(since.elapsed() >= Duration::from_secs(30) + suspension, "{:?}", since.elapsed());
 
-    sandbox.wait_for_successor("web", web);
+    sandbox.wait_for_replacement("web", web);
     let alert: Value = serde_json::from_str(&sandbox.wait_for_lines("got", 2)[0]).unwrap();
     assert_eq!(alert["data"], json!({"pid": daemon, "hung": true}));
 }

@@ -266,7 +266,7 @@ fn a_child_serves_on_with_no_daemon_and_its_end_by_the_next_is_reported_once() {
     let (sandbox, entry) = (laptop("both"), json!({ "server_id": "fake" }));
     let (_hub, mut wire) = linked(&sandbox, "--offer fake", json!([entry]));
     expect_start(&mut wire);
-    sandbox.kill_daemon_for_good();
+    sandbox.kill_daemon_permanently();
     let child = pid(&meet(&mut wire, "fake"));
     sandbox.ok("daemon start");
     wire.expect("server_offline");

@@ -3,7 +3,7 @@
 use std::{fs, io::Read, net::TcpStream};
 
 use upkeep_testkit::{
-    PATIENCE, json,
+    TIMEOUT, json,
     mcp::{Response, greeting},
     tunnel::Wire,
 };
@@ -187,10 +187,11 @@ fn connections_are_limited_in_number_and_in_the_time_to_say_hello() {
     let token = hub.issue("device laptop");
     let connect = || TcpStream::connect(("127.0.0.1", hub.port)).unwrap();
     let is_closed = |mut stream: TcpStream| {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.read(&mut [0]).is_ok_and(|length| length == 0)
     };
-    let (mut greeted, mute) = (device(&hub, &token), Wire::dial(&hub.url(), &token, "x").unwrap());
+    let (mut initialized, mute) =
+        (device(&hub, &token), Wire::dial(&hub.url(), &token, "x").unwrap());
     let stranger = connect();
     assert!(is_closed(connect()));
     stranger.set_nonblocking(true).unwrap();
@@ -198,7 +199,7 @@ fn connections_are_limited_in_number_and_in_the_time_to_say_hello() {
     stranger.set_nonblocking(false).unwrap();
     assert_eq!(mute.closure(), Some((1000, "no hello came in time".into())));
     assert!(is_closed(stranger));
-    greeted.sync();
+    initialized.sync();
 
     let mut later = Wire::dial(&hub.url(), &token, "x").unwrap();
     later.send(json!({ "type": "client_hello", "protocol_version": 3 }));

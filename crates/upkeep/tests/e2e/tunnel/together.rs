@@ -27,7 +27,7 @@ fn joined(sandbox: &Sandbox) -> (Hub<'_>, Http) {
 fn clients_of_both_eras_share_a_child_and_outlive_its_crash() {
     let sandbox = laptop("old");
     let (hub, client) = joined(&sandbox);
-    let session = client.greeted(json!({ "sampling": {} }));
+    let session = client.initialized(json!({ "sampling": {} }));
     let mut asking = session.post(tool(1, "ask", json!({ "method": "sampling/createMessage" })));
     session
         .post(json!({ "jsonrpc": "2.0", "id": asking.receive()["id"], "result": { "said": 7 } }));
@@ -150,6 +150,6 @@ fn a_child_of_the_new_era_makes_way_for_a_client_of_the_old_even_under_the_next_
     drop(hub);
     let hub = Hub::on(&sandbox, port);
     hub.wait_for("running");
-    let old = pid(&client.greeted(json!({})).ok(call("whoami")));
+    let old = pid(&client.initialized(json!({})).ok(call("whoami")));
     assert_eq!(pid(&client.ok(modern(call("whoami")))), old);
 }

@@ -74,7 +74,7 @@ fn a_new_value_goes_to_the_migration_and_the_new_version_and_the_way_back_has_th
     with("b", "upgrade app missing.tar.gz --version 9").exits(1);
     let pid = sandbox.pid("api");
     kill(pid);
-    sandbox.wait_for_successor("api", pid);
+    sandbox.wait_for_replacement("api", pid);
     with("c", &publish(&sandbox, "2", &noting(EXITS))).exits(4);
     with("d", &publish(&sandbox, "3", &noting(GOOD))).exits(0).says("changed (DATABASE)");
     upgrade(&sandbox, "4", &noting(GOOD)).exits(0).says("keeping the stored value of DATABASE");

@@ -10,7 +10,7 @@ use std::{
 
 use upkeep_core::upgrade::UpgradeStep;
 use upkeep_store::journal;
-use upkeep_testkit::{FileServer, Mishap, kill, signal, wait_until};
+use upkeep_testkit::{Fault, FileServer, kill, signal, wait_until};
 
 use super::*;
 
@@ -55,7 +55,7 @@ fn upgrade_under_fire(
             None if release().record != before => break,
             // The command would start a daemon of its own, whose PID is not known in time.
             Some(caught) if unvisited.contains(&caught) && !asking.is_running() => {
-                sandbox.kill_for_good(daemon);
+                sandbox.kill_permanently(daemon);
                 step().map(|died_in| unvisited.remove(&died_in));
                 assert!(sandbox.path("releases/app/current/api").is_file(), "`current` is whole");
                 let mut successor = sandbox.upkeep("daemon run").into_command();
@@ -91,7 +91,7 @@ fn with_the_daemon_killed_in_each_step_an_upgrade_still_ends_as_it_would_have() 
 fn a_fetch_that_is_killed_ends_the_upgrade_as_interrupted() {
     let (sandbox, server) = (deployed(""), FileServer::start());
     let url = server.put("/a.tgz", archive(GOOD).tar_gz());
-    server.plan([Mishap::Stall(10), Mishap::Stall(10)]);
+    server.plan([Fault::Stall(10), Fault::Stall(10)]);
     let pid = sandbox.pid("api");
     let upgrading = sandbox.spawn(&format!("upgrade app {url} --version 2"));
     let fetch = sandbox.wait_for_node("app.fetch", "running", |node| node["pid"].is_u64());

@@ -21,7 +21,7 @@ const MAX_STRAY_KILLS: usize = 6;
 /// Pauses are log-uniform, from 1 µs to about 16 ms.
 const MAX_PAUSE_DOUBLINGS: u32 = 14;
 /// The polling interval. The windows that a kill aims at last about a millisecond.
-const GLANCE: Duration = Duration::from_micros(20);
+const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
 /// The work that a kill is meant to interrupt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,26 +38,26 @@ pub enum Work {
 
 /// A record of every kill so far.
 #[derive(Default)]
-pub struct Damage {
+pub struct KillLog {
     /// The number of `kill -9`s. One kill may have many victims.
     pub kills: u32,
     pub killed: HashSet<Identity>,
     /// How many kills interrupted each kind of work.
     pub interruptions: BTreeMap<Work, u32>,
     /// Services whose keeper was killed while they ran.
-    pub bereaved: HashSet<Identity>,
+    pub lost_keeper: HashSet<Identity>,
     /// Services that were killed together with their keeper and the daemon. No process holds their
     /// pipes open, so the kernel discards the unread output.
-    pub unsheltered: HashSet<Identity>,
+    pub lost_pipes: HashSet<Identity>,
 }
 
 /// One round of kills. It focuses on one service, so that the kills interact.
 pub struct Round<'a> {
     upkeep: &'a Upkeep,
-    damage: &'a mut Damage,
+    kill_log: &'a mut KillLog,
     random: fastrand::Rng,
     name: String,
-    whole: &'a Table,
+    recovered: &'a Table,
     victims: Vec<Row>,
     /// Commands that race the watchdog to start a daemon. They may fail, because that daemon may be
     /// killed.
@@ -67,16 +67,16 @@ pub struct Round<'a> {
 impl<'a> Round<'a> {
     pub fn new(
         upkeep: &'a Upkeep,
-        damage: &'a mut Damage,
+        kill_log: &'a mut KillLog,
         random: fastrand::Rng,
         name: &str,
-        whole: &'a Table,
+        recovered: &'a Table,
     ) -> Self {
         let (name, victims, starters) = (name.into(), Vec::new(), Vec::new());
-        Self { upkeep, damage, random, name, whole, victims, starters }
+        Self { upkeep, kill_log, random, name, recovered, victims, starters }
     }
 
-    pub fn play(&mut self) -> Result<()> {
+    pub fn run(&mut self) -> Result<()> {
         match self.random.u8(..4) {
             0 => self.interrupt_adoption()?,
             1 => self.interrupt_respawn()?,
@@ -100,12 +100,12 @@ impl<'a> Round<'a> {
         for row in &self.victims {
             watch_for(|| (!row.identity.is_alive()).then_some(()), "a killed process to end")?;
         }
-        for row in self.whole.0.iter().chain(&self.victims) {
+        for row in self.recovered.0.iter().chain(&self.victims) {
             let Role::Service(name) = &row.role else { continue };
             if self.has_killed(&Role::Keeper(name.clone())) {
-                self.damage.bereaved.insert(row.identity);
-                if self.has_killed(&Role::Daemon) && self.damage.killed.contains(&row.identity) {
-                    self.damage.unsheltered.insert(row.identity);
+                self.kill_log.lost_keeper.insert(row.identity);
+                if self.has_killed(&Role::Daemon) && self.kill_log.killed.contains(&row.identity) {
+                    self.kill_log.lost_pipes.insert(row.identity);
                 }
             }
         }
@@ -113,18 +113,18 @@ impl<'a> Round<'a> {
     }
 
     fn interrupt_adoption(&mut self) -> Result<()> {
-        let old = self.whole.one(&Role::Daemon)?;
+        let old = self.recovered.one(&Role::Daemon)?;
         // Allow 10% for the descriptors of probes, which come and go.
         let descriptors = procfs::descriptors(old.pid()).count() * 9 / 10;
-        let mut births = Births::of(guard::pid());
+        let mut children = NewChildren::of(guard::pid());
         let victims = match self.random.u8(..3) {
-            0 => self.whole.all(Role::is_upkeep),
-            1 => vec![old, self.whole.one(&self.service())?],
+            0 => self.recovered.all(Role::is_upkeep),
+            1 => vec![old, self.recovered.one(&self.service())?],
             _ => vec![old],
         };
         self.kill(victims)?;
         self.start_daemon()?;
-        let daemon = watch_for(|| births.next(|row| row.role == Role::Daemon), "a new daemon")?;
+        let daemon = watch_for(|| children.next(|row| row.role == Role::Daemon), "a new daemon")?;
         if self.random.bool() {
             let linked = self.random.usize(..descriptors);
             // The daemon exits at once if the watchdog has already started another.
@@ -140,42 +140,42 @@ impl<'a> Round<'a> {
     }
 
     fn interrupt_respawn(&mut self) -> Result<()> {
-        let mut births = Births::of(self.whole.one(&self.keeper())?.pid());
-        self.kill(vec![self.whole.one(&self.service())?])?;
+        let mut children = NewChildren::of(self.recovered.one(&self.keeper())?.pid());
+        self.kill(vec![self.recovered.one(&self.service())?])?;
         // Until it execs, the new process looks like its keeper. With no successor, the kill aims
         // at the exit report instead.
         let is_successor = |row: &Row| !matches!(row.role, Role::Child(_));
         let successor = match self.random.u8(..3) {
             0 => None,
-            _ => Some(watch_for(|| births.next(is_successor), "a respawn")?.identity),
+            _ => Some(watch_for(|| children.next(is_successor), "a respawn")?.identity),
         };
-        let (name, lives) = (self.name.clone(), service::lives(&self.name)?.len());
+        let (name, records) = (self.name.clone(), service::records(&self.name)?.len());
         let row = successor.map(|identity| Row { role: self.service(), identity });
         self.kill_into(Work::Respawn, row, || match successor {
             Some(identity) => service::printed(&name, identity) == 0,
-            None => service::lives(&name).is_ok_and(|now| now.len() == lives),
+            None => service::records(&name).is_ok_and(|now| now.len() == records),
         })
     }
 
     fn interrupt_replacement(&mut self) -> Result<()> {
-        let old = self.whole.one(&self.keeper())?;
+        let old = self.recovered.one(&self.keeper())?;
         let descriptors = procfs::descriptors(old.pid()).count();
-        let mut births = Births::of(self.whole.one(&Role::Template)?.pid());
+        let mut children = NewChildren::of(self.recovered.one(&Role::Template)?.pid());
         self.kill(vec![old])?;
         let identity =
-            watch_for(|| births.next(|row| row.role != Role::Errand), "a keeper")?.identity;
+            watch_for(|| children.next(|row| row.role != Role::Errand), "a keeper")?.identity;
         self.kill_into(Work::Replacement, Some(Row { role: self.keeper(), identity }), || {
             procfs::descriptors(identity.pid()).count() < descriptors
         })
     }
 
     fn interrupt_logging(&mut self) -> Result<()> {
-        let (name, main) = (self.name.clone(), self.whole.one(&self.service())?.identity);
+        let (name, main) = (self.name.clone(), self.recovered.one(&self.service())?.identity);
         let printed = || service::printed(&name, main);
         let (before, head_start) = (printed(), self.random.u64(10..service::BURST / 2));
         send(main, Signal::from_number(service::BURST_SIGNAL).context("no such signal")?)?;
         watch_for(|| (printed() >= before + head_start).then_some(()), "a burst of output")?;
-        let keeper = self.whole.one(&self.keeper())?;
+        let keeper = self.recovered.one(&self.keeper())?;
         self.kill_into(Work::Logging, Some(keeper), || printed() < before + service::BURST)
     }
 
@@ -186,13 +186,13 @@ impl<'a> Round<'a> {
         worker: Option<Row>,
         is_unfinished: impl Fn() -> bool,
     ) -> Result<()> {
-        let victims = self.choose(self.whole, worker);
+        let victims = self.choose(self.recovered, worker);
         if self.random.bool() {
             self.pause();
         }
         let is_unfinished = is_unfinished();
         if self.kill(victims)? && is_unfinished {
-            *self.damage.interruptions.entry(work).or_default() += 1;
+            *self.kill_log.interruptions.entry(work).or_default() += 1;
         }
         Ok(())
     }
@@ -221,13 +221,13 @@ impl<'a> Round<'a> {
         // choices.
         self.random.fork().shuffle(&mut victims);
         for row in victims {
-            if !self.damage.killed.contains(&row.identity) && send(row.identity, Signal::KILL)? {
-                self.damage.killed.insert(row.identity);
+            if !self.kill_log.killed.contains(&row.identity) && send(row.identity, Signal::KILL)? {
+                self.kill_log.killed.insert(row.identity);
                 self.victims.push(row);
             }
         }
         let has_hit = self.victims.len() > before;
-        self.damage.kills += u32::from(has_hit);
+        self.kill_log.kills += u32::from(has_hit);
         Ok(has_hit)
     }
 
@@ -261,12 +261,12 @@ fn send(to: Identity, signal: Signal) -> Result<bool> {
 }
 
 /// Yields the children that a process spawns from now on.
-struct Births {
+struct NewChildren {
     parent: u32,
     known: HashSet<u32>,
 }
 
-impl Births {
+impl NewChildren {
     fn of(parent: u32) -> Self {
         Self { parent, known: procfs::children(parent).into_iter().collect() }
     }
@@ -279,11 +279,11 @@ impl Births {
     }
 }
 
-fn watch_for<T>(mut cue: impl FnMut() -> Option<T>, what: &str) -> Result<T> {
+fn watch_for<T>(mut check: impl FnMut() -> Option<T>, what: &str) -> Result<T> {
     let started = Instant::now();
     loop {
-        match cue() {
-            None if started.elapsed() < support::PATIENCE => thread::sleep(GLANCE),
+        match check() {
+            None if started.elapsed() < support::TIMEOUT => thread::sleep(POLL_INTERVAL),
             seen => return seen.with_context(|| format!("waited in vain for {what}")),
         }
     }

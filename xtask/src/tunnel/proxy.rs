@@ -6,20 +6,20 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-pub struct Line {
+pub struct Proxy {
     pub port: u16,
-    dials: Arc<AtomicUsize>,
+    connections: Arc<AtomicUsize>,
     ends: mpsc::Receiver<TcpStream>,
 }
 
-impl Line {
+impl Proxy {
     pub fn to(target: u16) -> io::Result<Self> {
         let (listener, (opened, ends)) = (TcpListener::bind("127.0.0.1:0")?, mpsc::channel());
-        let line = Self { port: listener.local_addr()?.port(), dials: Arc::default(), ends };
-        let dials = line.dials.clone();
+        let line = Self { port: listener.local_addr()?.port(), connections: Arc::default(), ends };
+        let connections = line.connections.clone();
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
-                dials.fetch_add(1, Ordering::Relaxed);
+                connections.fetch_add(1, Ordering::Relaxed);
                 // If the target refuses, the incoming connection is closed.
                 let _ = TcpStream::connect(("127.0.0.1", target)).and_then(|far| {
                     drop(opened.send(near.try_clone()?));
@@ -33,8 +33,8 @@ impl Line {
     }
 
     /// The number of connections accepted so far.
-    pub fn dials(&self) -> usize {
-        self.dials.load(Ordering::Relaxed)
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
     }
 
     /// Closes every open connection.

@@ -17,22 +17,22 @@ use crate::support::command;
 const PLAIN_PROGRAM: &str = "/usr/local/bin/upkeep";
 const ODD_PROGRAM: &str = r#"/opt/5% $off "now" it's a\b&<c>/upkeep"#;
 
-pub const SITES: [Site; 3] = [
-    Site {
+pub const INSTALLATIONS: [Installation; 3] = [
+    Installation {
         title: "user unit",
         user: "ann",
         home: "/home/ann/my state/100%",
         program: PLAIN_PROGRAM,
         options: "",
     },
-    Site {
+    Installation {
         title: "system unit",
         user: "root",
         home: "/root/.local/state/upkeep",
         program: PLAIN_PROGRAM,
         options: "--system",
     },
-    Site {
+    Installation {
         title: "system unit with a user",
         user: "bob",
         home: r#"/home/bob/5%h $HOME "now" it's a\b&<c>"#,
@@ -42,8 +42,11 @@ pub const SITES: [Site; 3] = [
 ];
 
 /// A second home for the first installation's user, with no projects.
-pub const IDLE: Site =
-    Site { title: "second user unit", home: "/home/ann/.local/state/upkeep", ..SITES[0] };
+pub const IDLE: Installation = Installation {
+    title: "second user unit",
+    home: "/home/ann/.local/state/upkeep",
+    ..INSTALLATIONS[0]
+};
 
 /// A service that takes `$1` seconds to start and `$2` to stop, so a wrong order shows in the file
 /// `order`.
@@ -77,7 +80,7 @@ pub fn write_payload(root: &Path, binary: &Path) -> Result<()> {
     fs::set_permissions(place("/usr/local/bin/play")?, fs::Permissions::from_mode(0o755))?;
     let shop =
         [service("db", 2, 0, &[]), service("web", 0, 2, &["db"]), service("spare", 0, 0, &[])];
-    for Site { user, .. } in SITES {
+    for Installation { user, .. } in INSTALLATIONS {
         fs::write(place(&format!("/srv/{user}/shop/upkeep.toml"))?, shop.concat())?;
         let toy = format!("boot = false\n{}", service("toy", 0, 0, &[]));
         fs::write(place(&format!("/srv/{user}/toy/upkeep.toml"))?, toy)?;
@@ -86,7 +89,7 @@ pub fn write_payload(root: &Path, binary: &Path) -> Result<()> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Site {
+pub struct Installation {
     pub title: &'static str,
     pub user: &'static str,
     pub home: &'static str,
@@ -95,16 +98,16 @@ pub struct Site {
 }
 
 /// An installation in a running virtual machine.
-pub struct Visit<'a> {
-    pub site: Site,
+pub struct Host<'a> {
+    pub installation: Installation,
     pub machine: &'a Machine,
 }
 
-impl Visit<'_> {
+impl Host<'_> {
     /// Runs upkeep in the `shop` project as the installation's user, without a login session, as
     /// cron would.
     pub fn upkeep(&self, words: &str) -> Result<String> {
-        let user = self.site.user;
+        let user = self.installation.user;
         let switch = format!("setpriv --reuid {user} --regid {user} --init-groups --reset-env");
         self.machine.run(&format!("{switch} sh -c {}", shell_word(&self.line(words))))
     }
@@ -116,7 +119,7 @@ impl Visit<'_> {
     }
 
     fn line(&self, words: &str) -> String {
-        let Site { user, home, program, .. } = self.site;
+        let Installation { user, home, program, .. } = self.installation;
         format!(
             "cd /srv/{user}/shop && UPKEEP_HOME={} {} {words}",
             shell_word(home),
@@ -125,16 +128,16 @@ impl Visit<'_> {
     }
 
     fn is_system(&self) -> bool {
-        !self.site.options.is_empty()
+        !self.installation.options.is_empty()
     }
 
     fn administrator(&self) -> &str {
-        if self.is_system() { "root" } else { self.site.user }
+        if self.is_system() { "root" } else { self.installation.user }
     }
 
     /// Runs `daemon install`, which must not warn.
     pub fn install(&self, variables: &str) -> Result<()> {
-        let words = format!("daemon install {}", self.site.options);
+        let words = format!("daemon install {}", self.installation.options);
         let said = self.logged_in(self.administrator(), variables, &words)?;
         ensure!(!said.contains("warning"), "{said}");
         Ok(())
@@ -147,12 +150,12 @@ impl Visit<'_> {
     /// The name of the daemon's systemd unit.
     pub fn unit(&self) -> Result<String> {
         let plan =
-            self.upkeep(&format!("daemon install --dry-run --json {}", self.site.options))?;
+            self.upkeep(&format!("daemon install --dry-run --json {}", self.installation.options))?;
         Ok(serde_json::from_str::<Value>(&plan)?["name"].as_str().context("no name")?.into())
     }
 
     pub fn systemctl(&self, words: &str) -> Result<String> {
-        let user = self.site.user;
+        let user = self.installation.user;
         let runtime = format!("XDG_RUNTIME_DIR=/run/user/$(id -u {user})");
         self.machine.run(&if self.is_system() {
             format!("systemctl {words}")
@@ -167,7 +170,7 @@ impl Visit<'_> {
     }
 
     /// Waits until the unit is inactive, and checks that no daemon is running.
-    pub fn await_rest(&self) -> Result<()> {
+    pub fn wait_until_inactive(&self) -> Result<()> {
         self.machine.eventually(|| {
             let state = self.property("ActiveState")?;
             ensure!(state == "inactive", "the unit is {state}");
@@ -224,14 +227,14 @@ impl Visit<'_> {
 
     /// The starts and stops of `db` and `web` since the last call, in order.
     pub fn take_order(&self) -> Result<String> {
-        let file = format!("/srv/{}/shop/order", self.site.user);
+        let file = format!("/srv/{}/shop/order", self.installation.user);
         let lines =
             self.machine.run(&format!("grep -E 'db|web' {file}; : >{file}; sync {file}"))?;
         Ok(lines.replace('\n', ", "))
     }
 
     /// Recent logs, to print when a check fails.
-    pub fn evidence(&self) -> String {
+    pub fn diagnostics(&self) -> String {
         let journal = "journalctl --no-pager --lines=15 --output=short-monotonic --grep=upkeep";
         let logs = [self.upkeep("daemon logs -n 10"), self.machine.run(journal)];
         logs.map(|log| log.unwrap_or_else(|error| error.to_string())).join("\n")

@@ -56,7 +56,8 @@ pub fn is_root() -> bool {
 pub(crate) fn reset_ignored_signals() {
     for signal in ["HUP", "INT", "QUIT", "TERM"].map(str::parse::<Signal>).into_iter().flatten() {
         if signal.is_ignored() {
-            signal_hook::flag::register(signal.number(), std::sync::Arc::default()).expect("a handler");
+            signal_hook::flag::register(signal.number(), std::sync::Arc::default())
+                .expect("a handler");
         }
     }
 }

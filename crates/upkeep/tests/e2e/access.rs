@@ -1,4 +1,5 @@
-//! Who can reach the daemon and its state, and what the state gives away.
+//! Only the owner can reach the daemon and read its state, and that state leaks no environment
+//! values.
 
 use std::{
     ffi::OsStr,
@@ -19,7 +20,7 @@ fn set_mode(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
-/// All that is below a folder.
+/// Every path under a folder.
 fn walk(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     entries.flat_map(|path| walk(&path).into_iter().chain([path])).collect()
@@ -122,7 +123,7 @@ fn only_the_owner_can_use_the_socket_or_read_the_state() {
     let paths = walk(sandbox.home());
     assert!(paths.contains(&sandbox.home().join("daemon.sock")));
     for path in paths.iter().map(PathBuf::as_path).chain([sandbox.home()]) {
-        let mode = fs::metadata(path).map_or(0, |it| it.permissions().mode());
+        let mode = fs::metadata(path).map_or(0, |metadata| metadata.permissions().mode());
         assert_eq!(mode & 0o077, 0, "{} has mode {mode:o}", path.display());
     }
 }

@@ -1,4 +1,4 @@
-//! A service that upkeep did not start answers on the `control` socket.
+//! A service that upkeep did not start is adopted if it answers on its `control` socket.
 
 use upkeep_testkit::{Running, Sandbox, kill};
 

@@ -1,4 +1,4 @@
-//! `tty` and `attach`.
+//! Services with `tty = true`, and `upkeep attach`.
 
 use std::{fs::File, io::Write};
 
@@ -6,7 +6,7 @@ use upkeep_testkit::{Running, Sandbox, is_alive, kill, resize, wait_until};
 
 use crate::started;
 
-/// A prompt that runs each line, as a debugger's does.
+/// A service with a prompt that runs each input line, like a debugger.
 fn prompt(keys: &str) -> String {
     format!(
         "[service.web]\nready.output = 'dbg>'\n{keys}\nrun = '''\
@@ -92,7 +92,7 @@ fn health_is_not_checked_while_someone_is_attached_even_under_a_new_daemon() {
     keyboard.write_all(b"echo alone-$((1 + 1))\r").unwrap();
     attached.wait_for_stdout("alone-2");
     sandbox.ok("daemon start");
-    // Each key has `attach` look for a daemon before the next is read.
+    // `attach` looks for a daemon after each key, before it reads the next.
     for word in ["one", "two"] {
         keyboard.write_all(format!("echo {word}-$((1 + 1))\r").as_bytes()).unwrap();
         attached.wait_for_stdout(&format!("{word}-2"));
@@ -111,7 +111,7 @@ fn a_terminal_outlives_its_keeper_or_the_daemon_and_ends_with_both() {
     let (pid, keeper) = (sandbox.pid("web"), sandbox.keeper_pid("web"));
     kill(keeper);
     sandbox.wait_for_node("web", "a new keeper", |web| {
-        web["keeper_pid"].as_u64().is_some_and(|it| it != u64::from(keeper))
+        web["keeper_pid"].as_u64().is_some_and(|pid| pid != u64::from(keeper))
     });
     let (attached, mut keyboard) = attach(&sandbox);
     keyboard.write_all(b"echo still-$((1 + 1))\r").unwrap();

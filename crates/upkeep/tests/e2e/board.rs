@@ -1,4 +1,4 @@
-//! What `top` and the dashboard are drawn from.
+//! The live view of a home, which `top` and the dashboard display.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ fn board(sandbox: &Sandbox) -> HomeView {
     HomeView::open(&Client::at(sandbox.home()))
 }
 
-/// Looks again only when the board says that something has changed.
+/// Checks the view again only when a change is signalled, so a missed notification fails the test.
 #[track_caller]
 fn until(board: &mut HomeView, holds: impl Fn(&HomeSnapshot) -> bool) -> HomeSnapshot {
     let deadline = Instant::now() + TIMEOUT;
@@ -34,7 +34,7 @@ fn states(view: &HomeSnapshot) -> Vec<State> {
 }
 
 fn concerns(view: &HomeSnapshot) -> Vec<AttentionKind> {
-    view.attention.iter().map(|it| it.kind).collect()
+    view.attention.iter().map(|concern| concern.kind).collect()
 }
 
 #[test]
@@ -124,9 +124,10 @@ fn a_board_follows_only_the_finished_runs_that_it_shows_and_sees_an_older_one_co
     for number in 1..=22 {
         sandbox.ok(&format!("run --id r{number} -- true"));
     }
-    let shows =
-        |view: &HomeSnapshot, run: &str| view.runs.iter().any(|it| it.status.run.as_str() == run);
-    let are_over = |view: &HomeSnapshot| view.runs.iter().all(|it| it.has_ended());
+    let shows = |view: &HomeSnapshot, run: &str| {
+        view.runs.iter().any(|shown| shown.status.run.as_str() == run)
+    };
+    let are_over = |view: &HomeSnapshot| view.runs.iter().all(|run| run.has_ended());
     let view = until(&mut board, |view| shows(view, "r22") && are_over(view));
     assert!(view.runs.len() == 20 && shows(&view, "r3") && !shows(&view, "oldest"));
     #[cfg(target_os = "linux")]
@@ -146,7 +147,7 @@ fn watched_runs(sandbox: &Sandbox) -> usize {
     use std::{fs, os::unix::fs::MetadataExt};
 
     let infos = fs::read_dir("/proc/self/fdinfo").unwrap().flatten();
-    let infos: String = infos.filter_map(|it| fs::read_to_string(it.path()).ok()).collect();
+    let infos: String = infos.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect();
     let runs = fs::read_dir(sandbox.home().join("runs")).unwrap().flatten();
     let inodes = runs.map(|run| run.path().join("journal").metadata().unwrap().ino());
     inodes.filter(|inode| infos.contains(&format!(" ino:{inode:x} "))).count()

@@ -1,4 +1,4 @@
-//! What `up`, `start` and `restart` make of a config that has changed.
+//! How `up`, `start` and `restart` apply a changed config.
 
 use upkeep_testkit::{Sandbox, is_alive};
 

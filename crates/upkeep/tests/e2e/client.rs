@@ -122,7 +122,7 @@ fn a_wrong_call_is_refused() {
         app.signal(&web(), "LOUD").err(),
         app.events(Some(&"1:app:1".parse().unwrap())).err(),
     ];
-    assert_eq!(errors.map(|error| error.map(|it| it.kind())), [Some(ErrorKind::Refused); 6]);
+    assert_eq!(errors.map(|error| error.map(|error| error.kind())), [Some(ErrorKind::Refused); 6]);
 }
 
 #[test]

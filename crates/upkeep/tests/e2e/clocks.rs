@@ -1,4 +1,4 @@
-//! Time passes unseen, or the wall clock jumps.
+//! Suspends and jumps of the wall clock raise no alarm.
 
 use std::{fs, thread, time::Duration};
 
@@ -6,8 +6,9 @@ use upkeep_testkit::{Sandbox, kill, signal};
 
 use crate::started;
 
-/// Each node has a deadline that the suspend outlasts. The file `go` lets two of them finish.
-const HURRIED: &str = r#"
+/// Each node has a deadline that is shorter than the suspend. The file `go` lets two of them
+/// finish.
+const SHORT_DEADLINES: &str = r#"
     [service.probed]
     run = "exec fixture http"
     port = "auto"
@@ -33,9 +34,9 @@ const HURRIED: &str = r#"
 
 const SUSPEND: Duration = Duration::from_secs(14);
 
-/// `others` are frozen with the daemon, and thaw after it.
+/// Simulates a suspend by freezing the daemon and `others`. The daemon is resumed first.
 fn assert_a_suspend_does_no_harm(others: fn(&Sandbox) -> Vec<u32>) {
-    let sandbox = started(HURRIED);
+    let sandbox = started(SHORT_DEADLINES);
     let daemon = sandbox.daemon_pid();
     let clients = [sandbox.spawn("start starting"), sandbox.spawn("stop stopping")];
     sandbox.wait_for_lines("began", 2);
@@ -83,7 +84,7 @@ fn a_clock_that_jumps_between_daemons_gives_no_alarm_and_one_restart() {
         kill(crashed);
         let now = sandbox.wait_for_event("web#2", "service-crashed").ts.to_string();
         sandbox.kill_daemon_permanently();
-        // The journal is dated as if the last daemon's clock had shown that year.
+        // Rewrite the timestamps as if the last daemon's clock had shown that year.
         for file in fs::read_dir(sandbox.home().join("runs/app/journal")).expect("a journal") {
             let path = file.expect("an entry").path();
             let dated = sandbox.read(&path).replace(&now[..5], &format!("{year}-"));

@@ -1,4 +1,5 @@
-//! `start` with a command, `stop`, `down`, `signal`, `exec`, `daemon`, and what all commands share.
+//! `start` with a command, `stop`, `down`, `signal`, `exec`, `daemon`, and behaviour that all
+//! commands share.
 
 use std::process::Stdio;
 

@@ -1,6 +1,6 @@
-//! Pieces of config that many tests share. `keys` are more lines for the same table.
+//! Builds config tables for tests. In each function, `keys` is extra lines for the same table.
 
-/// A service that takes the fixture's steps, and is ready once one of them prints `ready`.
+/// A service that runs these fixture steps, and is ready once one of them prints `ready`.
 pub fn service(name: &str, steps: &str, keys: &str) -> String {
     script(name, &format!("exec fixture {steps}"), keys)
 }
@@ -15,7 +15,7 @@ pub fn script(name: &str, script: &str, keys: &str) -> String {
     format!("[service.{name}]\nrun = '''{script}'''\nready.output = '^ready$'\n{keys}\n")
 }
 
-/// A service that takes the fixture's steps, and leaves its ready probe to `keys`.
+/// A service that runs these fixture steps, with its ready probe in `keys`.
 pub fn probed(name: &str, steps: &str, keys: &str) -> String {
     format!("[service.{name}]\nrun = '''exec fixture {steps}'''\n{keys}\n")
 }

@@ -1,4 +1,4 @@
-//! The control socket.
+//! Services that are probed and stopped through a `control` socket.
 
 use upkeep_testkit::json;
 
@@ -45,7 +45,7 @@ fn a_service_with_a_control_socket_is_asked_there_and_gets_no_signal() {
     sandbox.ok("logs web").prints("POST /stop 200").omits("got TERM");
     assert_eq!(sandbox.node("web")["last_exit"]["code"], 0);
 
-    // The socket's file is still there, and nobody is behind it.
+    // The socket file still exists, but nothing listens on it.
     sandbox.ok("start web").prints("web is ready");
 }
 
@@ -63,7 +63,8 @@ fn the_deadline_moves_while_a_service_drains() {
     sandbox.touch("web.busy");
     let stop = sandbox.spawn("stop web");
     stop.wait_for_stderr("draining, 1 open");
-    // It is asked ten times a second at most, so these take longer than its grace.
+    // The socket is polled at most ten times a second, so 30 requests take longer than the grace
+    // period.
     sandbox.wait_for_log("web", &"GET /status 200\n".repeat(30));
     assert_eq!(sandbox.state("web"), "stopping");
     sandbox.remove("web.busy");

@@ -8,7 +8,7 @@ use crate::started;
 
 const CONFIG: &str = "[service.web]\nrun = 'exec fixture print=up'\nready = { output = 'up' }";
 
-/// `upkeep` with another home, beside the sandbox's own.
+/// An `upkeep` command for another home, next to the sandbox's own.
 fn at(sandbox: &Sandbox, home: &str, words: &str) -> Invocation {
     sandbox.upkeep(words).env("UPKEEP_HOME", sandbox.root().join(home))
 }
@@ -17,14 +17,14 @@ fn in_root(sandbox: &Sandbox, script: &str) {
     sandbox.shell(script).dir(sandbox.root()).ok();
 }
 
-/// A snapshot may be replaced while it is being copied, which fails the copy.
+/// Copies the home. Retries, because a snapshot may be replaced during the copy.
 fn copy(sandbox: &Sandbox, flags: &str, to: &str) {
     in_root(sandbox, &format!("until cp {flags} state {to}; do rm -rf {to}; done"));
 }
 
 #[test]
 fn a_copy_of_a_home_touches_nothing_of_the_original() {
-    // The last is a home from before `home.json`.
+    // An unmarked home has no `home.json`, like one written by the first release.
     for (flags, is_marked) in [("-a", true), ("-al", true), ("-a", false), ("-al", false)] {
         let sandbox = started(CONFIG);
         let (web, daemon, events) = (sandbox.pid("web"), sandbox.daemon_pid(), sandbox.events());
@@ -107,7 +107,9 @@ fn a_backup_that_is_restored_in_place_takes_over_what_runs() {
         "mv state old; cp -a backup state",
         "cp -af backup/. state",
     ];
-    for (restore, stops_daemon) in restores.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+    for (restore, stops_daemon) in
+        restores.into_iter().flat_map(|restore| [(restore, true), (restore, false)])
+    {
         let sandbox = started(CONFIG);
         copy(&sandbox, "-a", "backup");
         in_root(&sandbox, "find backup -type s -o -type p | xargs rm");

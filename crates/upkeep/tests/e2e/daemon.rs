@@ -1,4 +1,4 @@
-//! The daemon's life: how it starts, how it ends, and its log.
+//! How the daemon starts and exits, and what it logs.
 
 use std::{
     collections::BTreeSet,
@@ -15,7 +15,7 @@ const WEB: &str = "[service.web]\nrun = 'exec fixture print=up'\nready = { outpu
 const STATE: &str = "../state/daemon-state.json";
 const KEY: &str = "user_requested_shutdown";
 
-/// A daemon whose exit the test can see.
+/// Runs the daemon in the foreground, so that the test can see its exit code.
 fn run_daemon(sandbox: &Sandbox) -> Running {
     let daemon = sandbox.spawn("daemon run");
     daemon.wait_for_stderr("is running");
@@ -159,7 +159,7 @@ fn a_state_file_that_cannot_be_read_or_written_blocks_no_stop() {
 fn daemon_stop_goes_on_when_its_write_hangs() {
     let sandbox = sandbox();
     let daemon = run_daemon(&sandbox);
-    // The draft of the new file is made to be a FIFO that is full, and that nobody reads.
+    // Make the write hang, by putting a full FIFO with no reader at the temporary file's path.
     sandbox.shell("mkfifo full").ok();
     let mut options = File::options();
     let options = options.read(true).write(true).custom_flags(libc::O_NONBLOCK);
@@ -188,7 +188,7 @@ fn a_running_service_is_work() {
     let sandbox = project("[service.web]\nrun = 'exec fixture'\nready = { after = '2s' }");
     sandbox.upkeep("up").env("UPKEEP_IDLE_EXIT", "1s").ok();
     let daemon = sandbox.daemon_pid();
-    assert_eq!(sandbox.events().iter().filter(|it| it.kind == "driver-adopted").count(), 1);
+    assert_eq!(sandbox.events().iter().filter(|event| event.kind == "driver-adopted").count(), 1);
     sandbox.ok("down");
     wait_until("the daemon to idle out", || !is_alive(daemon));
 }
@@ -201,10 +201,12 @@ fn a_schedule_and_an_unanswered_gate_are_work_for_the_next_daemon_too() {
         let sandbox = project(config);
         sandbox.ok(command);
         sandbox.ok("daemon stop");
-        let run = |it: &Sandbox, idle| it.upkeep("daemon run").env("UPKEEP_IDLE_EXIT", idle);
+        let run =
+            |sandbox: &Sandbox, idle| sandbox.upkeep("daemon run").env("UPKEEP_IDLE_EXIT", idle);
         let daemon = run(&sandbox, "1ms").spawn();
         daemon.wait_for_stderr("took charge");
-        // The daemon of an empty home is the clock: it has far more patience, and runs out of it.
+        // Use another home's daemon as a timer: it has a much longer idle timeout, and has already
+        // exited.
         run(&crate::sandbox(), "500ms").ok().says("nothing to do");
         assert!(daemon.is_running(), "{config}");
         sandbox.ok("down");
@@ -216,7 +218,8 @@ fn a_schedule_and_an_unanswered_gate_are_work_for_the_next_daemon_too() {
 fn fifty_commands_at_once_give_one_daemon() {
     let sandbox = sandbox();
     let commands: Vec<_> = (0..50).map(|_| sandbox.spawn("daemon start --json")).collect();
-    let pids = commands.into_iter().map(|it| it.finish().exits(0).json()["pid"].to_string());
+    let pids =
+        commands.into_iter().map(|command| command.finish().exits(0).json()["pid"].to_string());
     assert_eq!(pids.collect::<BTreeSet<_>>().len(), 1);
     assert_eq!(sandbox.ok("daemon logs").lines().len(), 1);
 }

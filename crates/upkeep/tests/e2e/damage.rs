@@ -60,7 +60,7 @@ impl Settled {
         self.home().join(path)
     }
 
-    /// Kills the daemon, and gives the journal's files as they were left.
+    /// Kills the daemon, and returns the contents of the journal's files.
     fn kill_daemon(&self) -> Vec<(PathBuf, Vec<u8>)> {
         self.kill_daemon_permanently();
         let files = files_in(&self.file("runs/app/journal")).into_iter();
@@ -74,7 +74,8 @@ impl Settled {
         journal.iter().for_each(|(path, bytes)| overwrite(path, bytes));
     }
 
-    /// Wakes a daemon with a command that waits for the keepers, and changes nothing.
+    /// Starts a daemon with a command that waits for the keepers and changes nothing, and checks
+    /// the state.
     #[track_caller]
     fn assert_is_intact(&self, after: &str) {
         assert_eq!(self.state("spare"), "stopped", "after {after}");
@@ -85,7 +86,7 @@ impl Settled {
         assert!(is_alive(self.web), "after {after}");
     }
 
-    /// What `web` inherited is still known if its next process has it.
+    /// Checks that `web`'s stored environment survived, by restarting it.
     #[track_caller]
     fn assert_restarts_as_before(&self) {
         kill(self.web);
@@ -95,7 +96,7 @@ impl Settled {
 }
 
 fn files_in(dir: &Path) -> Vec<PathBuf> {
-    fs::read_dir(dir).expect("a folder").map(|it| it.expect("an entry").path()).collect()
+    fs::read_dir(dir).expect("a folder").map(|entry| entry.expect("an entry").path()).collect()
 }
 
 fn overwrite(path: &Path, bytes: impl AsRef<[u8]>) {
@@ -198,7 +199,7 @@ fn a_task_in_flight_is_not_repeated_when_its_record_is_corrupt() {
     kill_together(&[all_of_upkeep(&sandbox), vec![pid]].concat());
     let (journal, record) = (sandbox.home().join(JOURNAL), "runs/app/nodes/job/keeper.json");
     let text = fs::read_to_string(&journal).expect("a journal");
-    // As if the daemon had died before it heard of the process.
+    // Cut the journal as if the daemon had died before it recorded the process.
     overwrite(&journal, &text[..text.find("node-started").expect("the event")]);
     overwrite(&sandbox.home().join(record), "corrupt");
     sandbox.ok("daemon start");

@@ -1,4 +1,4 @@
-//! `upkeep doctor`.
+//! The checks and repairs of `upkeep doctor`.
 
 use std::{
     fs::{self, Permissions},
@@ -16,11 +16,11 @@ const WEB: &str = "[service.web]\nrun = 'exec fixture print=up'\nready = { outpu
 
 fn finding(output: &Output, check: &str) -> Value {
     let all = output.json()["findings"].take();
-    let found = all.as_array().unwrap().iter().find(|it| it["check"] == check);
+    let found = all.as_array().unwrap().iter().find(|finding| finding["check"] == check);
     found.unwrap_or_else(|| panic!("no {check} in {output}")).clone()
 }
 
-/// Asserts what one check says, that it says what to do, and the exit code that goes with it.
+/// Asserts one check's status and message, that it has advice, and the matching exit code.
 #[track_caller]
 fn finds(sandbox: &Sandbox, check: &str, status: &str, words: &str) -> Value {
     let output = sandbox.run("doctor --json");
@@ -164,7 +164,7 @@ fn a_keeper_of_another_release_is_named_until_it_is_replaced() {
     fs::write(&path, sandbox.read(&path).replace(env!("CARGO_PKG_VERSION"), "0.0.1")).unwrap();
     finds(&sandbox, "versions", "warning", "the keepers of app/web are upkeep 0.0.1");
     kill(keeper);
-    sandbox.wait_for_node("web", "a new keeper", |it| it["best_effort"] == true);
+    sandbox.wait_for_node("web", "a new keeper", |node| node["best_effort"] == true);
     finds(&sandbox, "versions", "ok", "");
 }
 
@@ -270,7 +270,7 @@ fn each_service_that_has_failed_is_silent_or_keeps_crashing_is_named() {
     sandbox.touch("go");
     sandbox.write("mute.status", "500");
     sandbox.wait_for_state("mute", "silent");
-    sandbox.wait_for_node("looping", "two restarts", |it| it["restarts"].as_u64() >= Some(2));
+    sandbox.wait_for_node("looping", "two restarts", |node| node["restarts"].as_u64() >= Some(2));
     let output = sandbox.run("doctor").exits(1).prints("app/broken failed: it exited with code 3");
     let output = output.prints("upkeep logs broken --run app").prints("app/looping keeps crashing");
     let output = output.prints("app/mute is running, but not responding");

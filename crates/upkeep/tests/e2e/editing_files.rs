@@ -1,4 +1,4 @@
-//! `restart_on_change`.
+//! `restart_on_change` restarts a service when its files are edited.
 
 use std::{fs, os::unix::fs::symlink};
 
@@ -15,7 +15,7 @@ fn watching(globs: &str, keys: &str) -> Sandbox {
     sandbox
 }
 
-/// Makes an edit, waits for its restart, and gives what that was put down to.
+/// Makes an edit, waits for the restart, and returns the path and count that the event reports.
 #[track_caller]
 fn edit(sandbox: &Sandbox, change: impl FnOnce()) -> (String, u64) {
     let count = |kind| sandbox.events_of("web", kind).len();
@@ -26,7 +26,8 @@ fn edit(sandbox: &Sandbox, change: impl FnOnce()) -> (String, u64) {
     (edit["path"].as_str().unwrap().into(), edit["count"].as_u64().unwrap())
 }
 
-/// Also lets the lookout take its first look, which knows only of the newest file.
+/// Runs `up`, and waits for the file watcher's first scan, which compares only the newest file's
+/// time.
 fn up(sandbox: &Sandbox) {
     sandbox.ok("up");
     edit(sandbox, || sandbox.write("src/a.py", "first"));
@@ -141,7 +142,7 @@ fn a_repointed_link_is_an_edit_and_its_new_target_is_watched() {
     {
         let sandbox = watching(&format!("['src', '{glob}']"), "");
         sandbox.write("a/lib/f.py", "");
-        // Releases that share their files by hard links look the same but for the link.
+        // Two releases that share files by hard links differ only in the symlink's target.
         let setup = "mkdir -p b/lib && ln a/lib/f.py b/lib && ln -s a current && ln -s current via";
         sandbox.shell(setup).ok();
         up(&sandbox);

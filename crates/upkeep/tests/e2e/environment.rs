@@ -13,7 +13,7 @@ fn dumping(name: &str, keys: &str) -> String {
     script(name, "env > $UPKEEP_NODE.env; exec ../bin/fixture print=ready", keys)
 }
 
-/// What the newest process of a [`dumping`] service got.
+/// The environment of the latest process of a [`dumping`] service.
 fn seen(sandbox: &Sandbox, name: &str) -> BTreeMap<String, String> {
     let dump = sandbox.read(format!("{name}.env"));
     let pairs = dump.lines().filter_map(|line| line.split_once('='));
@@ -105,7 +105,10 @@ fn a_value_that_is_given_to_one_node_reaches_no_other() {
     }
     sandbox.config(config + &dumping("new", ""));
     sandbox.ok("up");
-    assert_eq!(["new", "once"].map(|it| seen(&sandbox, it)["COPY"].clone()), ["usual", "other"]);
+    assert_eq!(
+        ["new", "once"].map(|name| seen(&sandbox, name)["COPY"].clone()),
+        ["usual", "other"]
+    );
 }
 
 #[test]
@@ -188,7 +191,7 @@ fn a_variable_in_the_path_of_an_env_file_follows_the_caller_and_is_kept() {
     let sandbox = project(&dumping("web", "env_file = '${STAGE:-dev}.vars'"));
     ["dev", "prod", "test"]
         .iter()
-        .for_each(|it| sandbox.write(format!("{it}.vars"), format!("DB={it}")));
+        .for_each(|name| sandbox.write(format!("{name}.vars"), format!("DB={name}")));
     sandbox.ok("up");
     sandbox.shell("STAGE=prod upkeep up").ok();
     sandbox.ok("restart web").says("keeping the stored value of STAGE");
@@ -220,7 +223,7 @@ fn python_is_told_not_to_buffer_unless_the_variable_is_set() {
 
 #[test]
 fn a_process_of_another_user_inherits_only_the_minimal_set() {
-    // Anyone but root can name only themselves, which is no switch.
+    // Only root can switch users. Others can name only themselves.
     let own = crate::sandbox().shell("id -u").ok().stdout;
     let (user, inherited) = if is_root() { ("4001", "") } else { (own.trim(), "secret") };
     let show = |name, keys| {

@@ -152,7 +152,8 @@ fn it_outlasts_a_stop_with_the_same_daemon_and_ends_with_a_down() {
     running.wait_for_stderr("web is ready");
     let daemon = sandbox.daemon_pid();
     sandbox.ok("stop web db");
-    // A second daemon, which became idle later, shows when the first would have gone.
+    // Use a second daemon as a timer: it became idle later, so the first would have exited before
+    // it.
     let witness = project("");
     witness.upkeep("daemon start").env("UPKEEP_IDLE_EXIT", "3s").run();
     wait_until("the witness to idle out", || witness.run("daemon status").code == Some(3));

@@ -1,4 +1,4 @@
-//! What a service that never stops crashing costs.
+//! A service that crashes forever makes no file, descriptor or memory of upkeep grow.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -7,8 +7,8 @@ use upkeep_testkit::{Sandbox, wait_until};
 
 use crate::{configs::idle, project, started};
 
-/// Each incarnation prints, is probed, has a notify socket and leaves a process behind. With
-/// `rest` there it stays up, so that each census finds the same things open.
+/// Each incarnation prints, is probed, has a notify socket and leaves a process behind. While the
+/// file `rest` exists it stays up, so that every measurement finds the same descriptors open.
 const LOOP: &str = r#"
     [service.web]
     run = "echo a line of output; if [ -e rest ]; then exec sleep 600; fi; sleep 600 & exit 1"
@@ -20,17 +20,18 @@ const LOOP: &str = r#"
     log = { max_size = "1KiB", keep = 2 }
 "#;
 
-/// A heap takes some thousand restarts to level off, by about half of this. A leak of 100 bytes
-/// with each would pass it.
+/// The heap grows by about half of this over the first thousand restarts. A leak of 100 bytes for
+/// each restart would exceed it.
 const HEAP_SLACK: u64 = 128 << 10;
 
 #[derive(Debug)]
-struct Census {
+struct Usage {
     restarts: u64,
-    /// The size of each file but the pipes, the journal's events and the logs, which are checked apart.
+    /// The size of each file, except pipes, journal segments and logs, which are checked
+    /// separately.
     files: BTreeMap<String, u64>,
     log_bytes: u64,
-    /// Of the daemon and of the keeper.
+    /// For the daemon and the keeper.
     descriptors: [usize; 2],
     heap: [u64; 2],
 }
@@ -44,15 +45,16 @@ fn heap(pid: u32) -> u64 {
 }
 
 fn is_pipe(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it == "in" || it == "out" || it == "err")
+    path.extension()
+        .is_some_and(|extension| extension == "in" || extension == "out" || extension == "err")
 }
 
-fn census_after(sandbox: &Sandbox, restarts: u64) -> Census {
+fn usage_after(sandbox: &Sandbox, restarts: u64) -> Usage {
     let mut seen = 0;
     while seen < restarts {
         let now = || sandbox.node("web")["restarts"].as_u64().unwrap();
         wait_until("more restarts", || now() > seen);
-        // Fewer looks leave more of the machine to the loop.
+        // Poll slowly, to leave the CPU to the crash loop.
         std::thread::sleep(std::time::Duration::from_millis(250));
         seen = now();
     }
@@ -79,27 +81,27 @@ fn census_after(sandbox: &Sandbox, restarts: u64) -> Census {
     let pids = [sandbox.daemon_pid(), sandbox.keeper_pid("web")];
     let descriptors = pids.map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count());
     let restarts = node["restarts"].as_u64().unwrap();
-    Census { restarts, files, log_bytes, descriptors, heap: pids.map(heap) }
+    Usage { restarts, files, log_bytes, descriptors, heap: pids.map(heap) }
 }
 
 #[test]
 fn a_crash_loop_grows_nothing_but_the_journal_and_status_reads_only_its_tail() {
     let sandbox = project(LOOP);
     sandbox.run("up").exits(1);
-    let early = census_after(&sandbox, 200);
+    let early = usage_after(&sandbox, 200);
     sandbox.remove("rest");
     sandbox.ok("signal KILL web");
-    let mut late = census_after(&sandbox, early.restarts + 1500);
+    let mut late = usage_after(&sandbox, early.restarts + 1500);
     let evidence = format!("{early:#?}\n{late:#?}");
     println!("{evidence}");
 
     assert!(late.log_bytes <= 3 << 10, "{evidence}");
-    // Its counters gain digits.
+    // The snapshot grows a little, because its counters gain digits.
     let snapshot = late.files.insert("snapshot.json".into(), early.files["snapshot.json"]);
     assert!(snapshot < Some(2 * early.files["snapshot.json"]), "{evidence}");
     assert_eq!(late.files, early.files);
     for process in 0..2 {
-        // A client's connection, an errand's link or a sync may not have been closed yet.
+        // A client connection, a probe's connection or a sync may still be open.
         assert!(late.descriptors[process] <= early.descriptors[process] + 4, "{evidence}");
         assert!(late.heap[process] <= early.heap[process] + HEAP_SLACK, "{evidence}");
     }

@@ -1,4 +1,4 @@
-//! What the other tests rely on.
+//! Tests of the test harness itself.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -18,7 +18,7 @@ fn a_sandbox_finds_its_processes_and_leaves_none() {
     let sandbox = started(WEB);
     let escaped = sandbox.wait_for_pids("pids", 1)[0];
     let pids = [escaped, sandbox.pid("web"), sandbox.keeper_pid("web"), sandbox.daemon_pid()];
-    let found: Vec<u32> = sandbox.processes().iter().map(|it| it.pid).collect();
+    let found: Vec<u32> = sandbox.processes().iter().map(|process| process.pid).collect();
     assert!(pids.iter().all(|pid| found.contains(pid)), "{pids:?} are not all in {found:?}");
     drop(sandbox);
     assert!(!found.into_iter().any(is_alive));

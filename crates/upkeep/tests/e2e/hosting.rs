@@ -1,4 +1,4 @@
-//! Processes of MCP servers, as the gateway gets them from the daemon.
+//! The daemon starts and stops MCP server processes on the gateway's behalf.
 
 use std::{
     fs::File,

@@ -164,7 +164,8 @@ fn the_starter_comes_up_and_its_examples_are_valid_and_nothing_overwrites_it() {
     assert_eq!(sandbox.read("upkeep.toml"), starter);
 
     let lines = starter.lines().map(|line| line.trim_start_matches("# "));
-    let settings: Vec<_> = lines.filter(|it| it.starts_with('[') || it.contains(" = ")).collect();
+    let settings: Vec<_> =
+        lines.filter(|line| line.starts_with('[') || line.contains(" = ")).collect();
     sandbox.config(settings.join("\n"));
     sandbox.touch(".env");
     sandbox.ok("check").prints("3 services, 1 task");

@@ -1,4 +1,4 @@
-//! A task that is named with no run means its latest run.
+//! A command that names a task, and no run, uses that task's latest run.
 
 use upkeep_testkit::{Sandbox, Value};
 
@@ -7,7 +7,7 @@ use crate::{
     project, started,
 };
 
-/// Prints how often it has run.
+/// A script that prints how many times it has run.
 const COUNT: &str = "echo >>count; echo run $(($(wc -l <count)))";
 
 /// The lines after a cursor, and the next cursor.
@@ -97,7 +97,7 @@ fn a_follower_goes_on_with_each_later_run_of_the_task() {
     sandbox.ok("run f");
     let logs = sandbox.spawn("logs -f f");
     logs.wait_for_stdout("run 1");
-    // More runs than a follower keeps open.
+    // More runs than `logs -f` keeps open.
     let commands = ["start f"].into_iter().chain(["run f"; 36]).chain(["restart f"]);
     let mut expected = String::from("run 1\n");
     for (number, command) in (2..).zip(commands) {

@@ -10,7 +10,7 @@ use upkeep_testkit::{Sandbox, TIMEOUT, Value, kill};
 
 use crate::{project, sandbox};
 
-/// A service that accepts from the socket that it is passed, once there is no file `held`.
+/// A service that accepts on its inherited socket, once the file `held` is gone.
 const WEB: &str = "[service.web]\nready.output = 'up'\n\
     run = ['sh', '-c', 'while [ -e held ]; do sleep 0.02; done; exec fixture accept print=up']\n";
 
@@ -28,7 +28,7 @@ pub fn connect(port: u16) -> TcpStream {
     stream
 }
 
-/// What the fixture says of itself.
+/// Sends a request to the fixture, and returns its status report.
 pub fn ask(mut stream: impl Read + Write) -> Value {
     let mut answer = String::new();
     stream.write_all(b"GET / HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
@@ -46,7 +46,7 @@ fn a_connection_waits_through_a_crash_and_the_deaths_of_the_daemon_and_the_keepe
     assert_eq!((answerer(connect(port)), sandbox.port_of("web")), (sandbox.pid("web"), port));
     kill(sandbox.keeper_pid("web"));
     sandbox.wait_for_event("web", "node-tracked");
-    // An answer that goes through the new keeper shows that it has the socket.
+    // A response after this restart shows that the new keeper holds the socket.
     sandbox.ok("restart web");
     let old = sandbox.pid("web");
     sandbox.kill_daemon_permanently();

@@ -7,7 +7,8 @@ use crate::{
     project, started,
 };
 
-/// Both streams of `logs` in their order, with the details in brackets and after them cut off.
+/// The stdout and stderr of `logs`, interleaved. The details of each exit notice, from its bracket
+/// on, are removed.
 fn merged(sandbox: &Sandbox, words: &str) -> Vec<String> {
     brief(&sandbox.shell(&format!("upkeep logs {words} 2>&1")).ok().stdout)
 }

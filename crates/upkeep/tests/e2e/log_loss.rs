@@ -17,8 +17,9 @@ fn log_dir(sandbox: &Sandbox) -> PathBuf {
 
 fn bytes_on_disk(sandbox: &Sandbox) -> u64 {
     let files = fs::read_dir(log_dir(sandbox)).unwrap().flatten();
-    let logs = files.filter(|file| file.path().extension().is_some_and(|it| it == "log"));
-    logs.filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum()
+    let logs =
+        files.filter(|file| file.path().extension().is_some_and(|extension| extension == "log"));
+    logs.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
 }
 
 #[test]
@@ -52,7 +53,7 @@ fn a_ready_line_counts_even_if_the_log_cannot_be_written_and_the_loss_is_counted
     sandbox.wait_for_node("web", "the count", |node| node["dropped_bytes"] == "ready\n".len());
 }
 
-/// Leaves `web` starting, with no command waiting for it, once it has printed `text`.
+/// Starts `web`, waits until it has printed `text`, and leaves it starting with no command waiting.
 fn begin_start(sandbox: &Sandbox, text: &str) {
     let start = sandbox.spawn("start web");
     sandbox.wait_for_event("web", "service-spawned");
@@ -60,7 +61,7 @@ fn begin_start(sandbox: &Sandbox, text: &str) {
     kill(start.pid());
 }
 
-/// A service that waits for the file `go`, takes `steps`, and then fills its log many times over.
+/// A service that waits for the file `go`, runs `steps`, and then prints many times its log's size.
 fn starting_with_a_small_log(steps: &str) -> (Sandbox, u32) {
     let steps = format!("print=waiting await=go {steps} lines=5000 print=end");
     let sandbox = project(&service("web", &steps, "log = { max_size = '1KiB', keep = 2 }"));

@@ -1,4 +1,4 @@
-//! Keeping output, and `logs`.
+//! How output is stored, and how `upkeep logs` reads it.
 
 use std::{fs, process::Stdio};
 
@@ -20,7 +20,7 @@ fn numbered(numbers: impl IntoIterator<Item = u32>) -> Vec<String> {
     numbers.into_iter().map(|number| format!("line {number}")).collect()
 }
 
-/// The contents of the files in which a node's output is kept, by name.
+/// The name and content of each of a node's log files.
 fn files(sandbox: &Sandbox, name: &str) -> Vec<(String, Vec<u8>)> {
     let entries = fs::read_dir(sandbox.home().join("runs/app/nodes").join(name).join("log"));
     let read = |entry: fs::DirEntry| {
@@ -29,7 +29,7 @@ fn files(sandbox: &Sandbox, name: &str) -> Vec<(String, Vec<u8>)> {
     entries.unwrap().flatten().map(read).collect()
 }
 
-/// The most memory that a process has ever had, in KiB.
+/// A process's peak resident memory, in KiB.
 fn peak_memory(pid: u32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
@@ -74,7 +74,7 @@ fn an_endless_line_of_binary_output_costs_bounded_memory() {
     sandbox.wait_for_event("web", "service-spawned");
     let mut reader = sandbox.spawn("logs -f web --grep ^(waiting|ready)");
     assert_eq!(reader.next_line(), "waiting");
-    // The daemon reads it too, since it looks for the ready line.
+    // The daemon reads the log too, to find the ready line.
     let readers = [sandbox.keeper_pid("web"), sandbox.daemon_pid(), reader.pid()];
     let before = readers.map(peak_memory);
 
@@ -217,7 +217,7 @@ fn follow_goes_on_with_a_log_that_was_pruned_and_begun_anew() {
     for words in ["up", "prune", "restart other"] {
         sandbox.ok(words);
     }
-    // It has looked at the logs since the prune.
+    // The second line shows that `logs -f` has read the folder since the prune.
     upkeep_testkit::wait_until("a second start", || logs.stdout().matches("ready").count() == 3);
     sandbox.config(service("web", "print=again print=ready", "") + &other);
     sandbox.ok("up");

@@ -1,6 +1,6 @@
-//! Real processes, through the real binary. Each module is a theme, and each test's name is a
-//! promise. The tools are in `upkeep-testkit`, whose `fixture` module lists what a test service
-//! can be told to do.
+//! End-to-end tests, which run real processes through the real binary. Each module covers one
+//! topic, and each test's name states what it checks. The harness is `upkeep-testkit`, whose
+//! `fixture` module lists what a test service can do.
 
 #![allow(clippy::unwrap_used, reason = "a helper of a test fails as the test would")]
 
@@ -13,11 +13,11 @@ mod board;
 mod changes;
 mod client;
 mod clocks;
-mod comforts;
 mod commands;
 mod configs;
 mod control;
 mod copied_homes;
+mod crashes;
 mod daemon;
 mod daemon_upgrade;
 mod damage;
@@ -29,6 +29,7 @@ mod growth;
 mod guarantees;
 mod harness;
 mod hosting;
+mod impairment;
 mod importing;
 mod input_limits;
 mod latest_run;
@@ -40,11 +41,9 @@ mod manager;
 mod manual;
 mod mcp;
 mod memory;
-mod noticing;
 mod notify;
 mod one_copy;
 mod ordering;
-mod own_trouble;
 mod planning;
 mod probes;
 mod projects;
@@ -55,6 +54,7 @@ mod reports;
 mod runs;
 mod secrets;
 mod settings;
+mod shell_help;
 mod signalling;
 mod starting;
 mod stopping;
@@ -85,7 +85,7 @@ fn project(config: &str) -> Sandbox {
     sandbox
 }
 
-/// The same, after a successful `up`.
+/// Like [`project`], after a successful `up`.
 #[track_caller]
 fn started(config: &str) -> Sandbox {
     let sandbox = project(config);

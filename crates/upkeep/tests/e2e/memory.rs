@@ -10,7 +10,7 @@ const LIMIT: u64 = 90_000_000;
 const SHARES: &str = "x=$(yes | head -c 40000000); for i in 1 2 3 4 5; do (sleep 600; :) & done
 echo ready; wait";
 
-/// Forks three copies, and each then makes such a string of its own.
+/// Forks three copies, each of which then builds its own string of 40 MB.
 const GROWS: &str = "for i in 1 2 3; do (x=$(yes | head -c 40000000); sleep 600; :) & done
 echo ready; wait";
 
@@ -20,7 +20,7 @@ fn only_the_tree_that_shares_nothing_is_replaced(sandbox: &Sandbox, shell: &str)
         script(name, &format!("exec {shell} {name}.sh"), keys)
     };
     let limit = format!("max_memory = {LIMIT}");
-    // The daemon has measured `shares` by the time that it has measured `grows` twice.
+    // By the time the daemon has measured `grows` twice, it has measured `shares` too.
     let grows = service("grows", GROWS, &format!("{limit}\nneeds = 'shares'"));
     sandbox.config(service("shares", SHARES, &limit) + &service("unlimited", SHARES, "") + &grows);
     sandbox.ok("up");
@@ -41,7 +41,7 @@ fn pages_that_forked_processes_share_count_once() {
 #[test]
 fn they_count_once_also_in_processes_that_upkeep_may_not_inspect() {
     let sandbox = Sandbox::unprivileged(UPKEEP);
-    // The kernel hides the memory map of a program that its user may run and not read.
+    // The kernel hides the memory map of an execute-only program.
     sandbox.shell("cp /bin/sh sh && chmod 111 sh").ok();
     only_the_tree_that_shares_nothing_is_replaced(&sandbox, "./sh");
 }

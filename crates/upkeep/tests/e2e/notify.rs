@@ -1,4 +1,4 @@
-//! sd_notify.
+//! Services that report their state with sd_notify.
 
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +13,7 @@ fn notifying(steps: &str, keys: &str) -> String {
     probed("web", steps, &format!("ready.notify = true\n{keys}"))
 }
 
-/// Lets a deadline pass that is not meant to fire.
+/// Waits until `seconds` after `event`, to show that a timeout does not fire.
 fn outlast(event: &Event, seconds: u64) {
     let end = SystemTime::from(event.ts) + Duration::from_secs(seconds);
     wait_until("a deadline to pass", || SystemTime::now() > end);
@@ -24,11 +24,12 @@ fn a_service_is_ready_when_it_says_so_and_its_status_is_shown() {
     let steps = "'notify=STATUS=warming up' await=go notify=READY=1 notify=STATUS=serving";
     let sandbox = project(&notifying(steps, ""));
     let up = sandbox.spawn("up");
-    let node = sandbox.wait_for_node("web", "warming up", |it| it["status_text"] == "warming up");
+    let node =
+        sandbox.wait_for_node("web", "warming up", |node| node["status_text"] == "warming up");
     assert_eq!(node["state"], "starting");
     sandbox.touch("go");
     up.finish().exits(0);
-    sandbox.wait_for_node("web", "serving", |it| it["status_text"] == "serving");
+    sandbox.wait_for_node("web", "serving", |node| node["status_text"] == "serving");
     sandbox.ok("status").prints("serving");
 }
 
@@ -60,7 +61,7 @@ fn a_service_that_says_it_is_stopping_is_not_checked_meanwhile() {
     let steps = "notify=READY=1 await=go notify=STOPPING=1 notify=STATUS=leaving";
     let sandbox = started(&notifying(steps, keys));
     sandbox.touch("go");
-    sandbox.wait_for_node("web", "leaving", |it| it["status_text"] == "leaving");
+    sandbox.wait_for_node("web", "leaving", |node| node["status_text"] == "leaving");
     sandbox.touch("sick");
     outlast(&sandbox.wait_for_event("web", "service-started"), 2);
     assert_eq!(sandbox.alarms(), [""; 0]);

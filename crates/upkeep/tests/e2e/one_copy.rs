@@ -32,7 +32,7 @@ fn assert_one_worker_in(sandbox: &Sandbox, release: &str) {
     let folder = sandbox.path(format!("releases/{release}"));
     assert_eq!(sandbox.read("starts").lines().last(), folder.to_str());
     let runs = sandbox.json("runs")["runs"].take();
-    assert_eq!(runs.as_array().unwrap().iter().filter(|it| it["standing"] == true).count(), 1);
+    assert_eq!(runs.as_array().unwrap().iter().filter(|run| run["standing"] == true).count(), 1);
 }
 
 #[test]
@@ -152,7 +152,8 @@ fn an_imported_config_behind_a_repointed_link_is_the_same_project() {
     }
 }
 
-/// Leaves what upkeep 0.1.0 left of a project: its real path, and no record of a link.
+/// Leaves the state as upkeep 0.1.0 did: with the project's real path, and no record of the
+/// symlink.
 fn start_without_recorded_paths(sandbox: &Sandbox, command: &str) {
     sandbox.shell(command).ok();
     fs::remove_file(sandbox.home().join("runs/1/config-paths.json")).unwrap();

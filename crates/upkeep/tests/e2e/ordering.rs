@@ -1,4 +1,4 @@
-//! Needs: who starts when, and who stops when.
+//! The order in which `needs` makes nodes start and stop.
 
 use upkeep_testkit::{Sandbox, json, kill};
 

@@ -1,4 +1,4 @@
-//! What a command says that it will do, and that it does no more.
+//! A command lists the changes that it will make, and makes no others.
 
 use upkeep_testkit::{Sandbox, Value, is_alive, json, kill};
 
@@ -12,7 +12,7 @@ use crate::{
 pub fn changes(report: &Value) -> Vec<String> {
     let line = |change: &Value| {
         let reasons = change["reasons"].as_array().unwrap().iter();
-        let reasons = Vec::from_iter(reasons.map(|it| it.as_str().unwrap())).join(", ");
+        let reasons = Vec::from_iter(reasons.map(|reason| reason.as_str().unwrap())).join(", ");
         format!(
             "{} {}: {reasons}",
             change["action"].as_str().unwrap(),
@@ -134,7 +134,8 @@ fn a_task_that_is_at_work_is_not_cut_short_by_an_edit_to_the_config() {
         |word| format!("env.WORD = '{word}'\n{}", task("import", "fixture await=go exit=0", ""));
     let sandbox = project(&config("one"));
     let import = sandbox.spawn("start import");
-    let pid = sandbox.wait_for_node("import", "a process", |it| it["pid"].is_u64())["pid"].clone();
+    let pid =
+        sandbox.wait_for_node("import", "a process", |node| node["pid"].is_u64())["pid"].clone();
     sandbox.config(config("two"));
     assert_eq!(changes(&sandbox.json("up")), [""; 0]);
     assert_eq!(sandbox.node("import")["pid"], pid);

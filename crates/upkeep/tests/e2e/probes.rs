@@ -7,7 +7,7 @@ use crate::{
     project, sandbox, started, tls,
 };
 
-/// Runs `up`, which must wait for as long as the service waits for the file `go`.
+/// Runs `up`, and checks that it does not return until the file `go` exists.
 #[track_caller]
 fn ready_only_after_go(steps: &str, keys: &str) -> Sandbox {
     let sandbox = project(&probed("web", steps, keys));
@@ -60,7 +60,8 @@ fn an_output_probe_matches_a_prompt_that_has_no_newline() {
 fn with_no_probe_a_service_must_stay_up_for_a_second() {
     let sandbox = project(&(probed("web", "", "") + &probed("brief", "exit=0", "")));
     let report = sandbox.run("up --json").exits(1).says("had stayed up for 1s").json();
-    let web = report["nodes"].as_array().unwrap().iter().find(|it| it["name"] == "web").unwrap();
+    let web =
+        report["nodes"].as_array().unwrap().iter().find(|node| node["name"] == "web").unwrap();
     assert!(web["ok"] == true && web["took_ms"].as_u64().unwrap() >= 990, "{web}");
 }
 
@@ -200,6 +201,6 @@ fn with_on_silent_restart_a_frozen_service_is_replaced_without_its_full_grace() 
     assert!(!is_alive(frozen));
     assert_eq!(sandbox.history("web")[2..6], ["unresponsive", "stopped", "spawned", "started"]);
     assert_eq!(sandbox.node("web")["restarts"], json!(1));
-    // Its successor ignores TERM too, and has the full grace.
+    // The replacement ignores TERM too, and would use the full grace period.
     sandbox.expect_leftovers();
 }

@@ -79,7 +79,8 @@ fn check_prints_the_resolved_plan_and_changes_nothing() {
     let sandbox = project(&(task("job", "true", "") + &idle("web", "needs = 'job'")));
     sandbox.ok("check").prints("app is valid: 1 service, 1 task");
     let plan = sandbox.json("check");
-    let nodes = plan["nodes"].as_array().unwrap().iter().map(|it| json!([it["name"], it["kind"]]));
+    let nodes =
+        plan["nodes"].as_array().unwrap().iter().map(|node| json!([node["name"], node["kind"]]));
     assert_eq!(nodes.collect::<Vec<_>>(), [json!(["job", "task"]), json!(["web", "service"])]);
     assert!(!sandbox.home().exists());
 }

@@ -1,4 +1,4 @@
-//! `upkeep prune`.
+//! What `upkeep prune` removes, and what it keeps.
 
 use std::{
     fs::{self, File},
@@ -17,23 +17,23 @@ const WEB: &str = "[service.web]\nrun = 'exec fixture print=up'\nready = { outpu
 const OLD: &str = "[service.old]\nrun = 'exec fixture print=up'\nready = { output = 'up' }\n";
 const AD_HOC: &str = "start scratch --ready output=up -- fixture print=up";
 
-/// What a prune says that it removed, each as its kind or, for a node, its name.
+/// Runs `prune`, and returns what it removed: a node's name, or else the entry's kind.
 #[track_caller]
 fn prune(sandbox: &Sandbox, flags: &str) -> Vec<String> {
     let report = sandbox.json(format!("prune {flags}").trim());
     let removed = report["removed"].as_array().unwrap();
-    let bytes: u64 = removed.iter().map(|it| it["bytes"].as_u64().unwrap()).sum();
+    let bytes: u64 = removed.iter().map(|entry| entry["bytes"].as_u64().unwrap()).sum();
     assert!(report["ok"] == true && report["bytes"] == bytes, "{report}");
     removed
         .iter()
-        .map(|it| it.get("node").unwrap_or(&it["kind"]).as_str().unwrap().into())
+        .map(|entry| entry.get("node").unwrap_or(&entry["kind"]).as_str().unwrap().into())
         .collect()
 }
 
 fn names(sandbox: &Sandbox, dir: &str) -> Vec<String> {
     let entries = fs::read_dir(sandbox.home().join(dir)).unwrap();
     let mut names: Vec<_> =
-        entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }
@@ -164,7 +164,7 @@ fn old_events_go_and_the_state_that_they_led_to_stays() {
     let sandbox = started(WEB);
     let (web, journal) = (sandbox.pid("web"), sandbox.home().join("runs/app/journal"));
     sandbox.ok("daemon stop");
-    // Without this the next daemon goes on in a new segment, as it does after a reboot.
+    // Without this file, the next daemon starts a new segment, as it does after a reboot.
     fs::remove_file(journal.join("epoch.json")).unwrap();
     sandbox.ok("daemon start");
     assert!(prune(&sandbox, "").is_empty());
@@ -199,7 +199,7 @@ fn a_link_in_a_pruned_folder_is_not_followed() {
     assert_eq!(sandbox.read("upkeep.toml"), WEB);
 }
 
-/// Repeats `round` while prunes run without a pause.
+/// Calls `round` repeatedly while `prune` runs in a loop.
 fn while_pruning(sandbox: &Sandbox, round: impl Fn() + Sync) {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {

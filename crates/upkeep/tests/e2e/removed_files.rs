@@ -14,7 +14,7 @@ const CONFIG: &str = r#"
     backoff = { min = "10ms", max = "10ms" }
 "#;
 
-/// What a cleaner of old files may take, as patterns below the home.
+/// Patterns, under the home, of files that a cleaner such as `systemd-tmpfiles` might delete.
 const FILES: [&str; 10] = [
     "projects/* runs/app/project.json",
     "*.lock",
@@ -62,7 +62,7 @@ fn a_running_daemon_loses_nothing_whichever_files_are_deleted() {
         assert_one_of_each(&sandbox, web, files);
         assert_eq!(sandbox.daemon_pid(), daemon, "after {files}");
     }
-    // The next daemon has only the files to go by.
+    // The next daemon knows only what the recreated files say.
     sandbox.ok("daemon stop");
     sandbox.ok("daemon start");
     kill(web);
@@ -77,7 +77,8 @@ fn with_no_daemon_a_service_is_neither_lost_nor_doubled_when_files_are_deleted()
     let sandbox = project(CONFIG);
     sandbox.upkeep("up").env("INHERITED", "heirloom").ok();
     let web = sandbox.pid("web");
-    // Stopping saves no snapshot, so this command's is what stands in for the events.
+    // Stopping the daemon saves no snapshot, so this command's snapshot has to replace the lost
+    // events.
     sandbox.ok("start spare -- fixture");
     sandbox.ok("stop spare");
     for files in FILES.into_iter().take(9) {

@@ -47,7 +47,7 @@ fn status_is_a_table_with_no_colour_or_trailing_space_off_a_terminal() {
     let [pid, port] = [sandbox.wait_for_replacement("web", first), sandbox.port_of("web").into()];
     let status = sandbox.ok("status").omits("\x1b").omits(" \n");
     let rows: Vec<Vec<&str>> =
-        status.lines().iter().map(|it| it.split_whitespace().collect()).collect();
+        status.lines().iter().map(|line| line.split_whitespace().collect()).collect();
     assert_eq!(rows[0], ["app:", "1", "running"]);
     assert_eq!(rows[1].join(" "), "NAME STATE PID UPTIME RESTARTS PORT MEMORY LAST EXIT");
     let cells = [0, 1, 2, 4, 5, 7].map(|column| rows[2][column]).join(" ");
@@ -80,7 +80,13 @@ fn a_command_reports_on_each_instance_as_json() {
         [idle("web", ""), service("bad", "print=why exit=1", ""), idle("next", "needs = 'bad'")];
     let sandbox = project(&config.concat());
     let node = |report: &Value, name: &str| {
-        report["nodes"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap().clone()
+        report["nodes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|node| node["name"] == name)
+            .unwrap()
+            .clone()
     };
     let up = sandbox.run("up --json").exits(1).json();
     assert_has(&up, json!({"run": "app", "ok": false, "alarms": []}));

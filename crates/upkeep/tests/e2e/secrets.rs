@@ -1,4 +1,4 @@
-//! Secrets stay where they were put: out of the journal, and out of what leaves the machine.
+//! Secrets stay out of the journal, and out of everything that leaves the machine.
 
 use std::fs;
 

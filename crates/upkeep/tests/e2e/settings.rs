@@ -1,4 +1,4 @@
-//! The keys that place a process: its folder, ports, account and limits.
+//! The config keys that set a process's folder, ports, user and limits.
 
 use std::{
     fs,
@@ -110,7 +110,7 @@ fn a_limit_that_cannot_be_set_fails_the_start() {
 
 #[test]
 fn a_process_runs_as_its_user_and_group() {
-    // Only root can be someone else, and anyone can be themselves.
+    // Only root can switch users. Others can name only themselves.
     let sandbox = sandbox();
     let own = |flag| sandbox.program("id").arg(flag).ok().stdout.trim().to_owned();
     let (user, group) =

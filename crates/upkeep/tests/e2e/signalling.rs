@@ -1,4 +1,5 @@
-//! Signals reach the program and not its shell, and a program that daemonizes is named or followed.
+//! Signals reach the program and not just its shell, and a program that daemonizes is reported or
+//! followed.
 
 use upkeep_testkit::{Sandbox, is_alive, json, kill, wait_until};
 
@@ -7,7 +8,7 @@ use crate::{
     project, started,
 };
 
-/// Ways to run a program, which stands at `%`.
+/// Ways to wrap a program in a shell command. `%` stands for the program.
 const FORMS: [&str; 9] = [
     "%",
     "GREETING=hi %",

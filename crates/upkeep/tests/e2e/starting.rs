@@ -1,4 +1,4 @@
-//! What it takes for a start to count, and how one fails.
+//! When a start counts as successful, and how a start fails.
 
 use std::{
     net::{Ipv4Addr, TcpListener, TcpStream},
@@ -100,7 +100,8 @@ fn a_launch_that_fails_for_a_common_slip_names_it() {
     let node = |(place, (program, _))| format!("[service.s{place}]\nrun = ['{program}']\n");
     let nodes: String = slips.into_iter().enumerate().map(node).collect();
     let sandbox = project(&format!("env.PATH = 'bin:${{PATH}}'\n{nodes}"));
-    // Written by a child, since a descriptor that another test's fork holds makes a file busy.
+    // Write in a child process. Another test's fork could inherit our write descriptor, and exec
+    // would then fail with ETXTBSY.
     let write = r"mkdir bin; echo true > bare; printf '#!/bin/sh\r\n' > bin/windows
         echo '#!/no/python -u' > orphan; chmod +x bare bin/windows orphan";
     sandbox.shell(write).ok();
@@ -138,7 +139,7 @@ fn a_service_that_has_been_ready_is_retried_with_capped_and_jittered_backoff() {
     kill(first);
     let failures = sandbox.wait_for_events("web", "service-start-failed", 24);
     let waits: Vec<u64> =
-        failures.iter().map(|it| it.data["restart"]["in_ms"].as_u64().unwrap()).collect();
+        failures.iter().map(|event| event.data["restart"]["in_ms"].as_u64().unwrap()).collect();
     assert!((16..=24).contains(&waits[0]) && (32..=48).contains(&waits[1]), "{waits:?}");
     assert!(waits[2..].iter().all(|wait| (64..=80).contains(wait)), "{waits:?}");
     assert!(waits[2..].iter().any(|wait| *wait != waits[2]), "{waits:?}");
@@ -163,7 +164,7 @@ fn under_always_a_failed_start_is_retried_and_its_dependents_then_start_unaided(
 
 #[test]
 fn racing_commands_never_give_two_incarnations() {
-    // Each incarnation looks for the one before it, which is slow to go.
+    // Each incarnation checks whether the previous one, which is slow to exit, is still alive.
     let run = "kill -0 $(cat pid) && touch twice; echo $$ > pid
                trap 'sleep 0.05; exit' TERM; echo ready; fixture & wait";
     let sandbox = project(&script("web", run, ""));
@@ -217,12 +218,12 @@ fn a_process_starts_clean_whatever_its_caller_had() {
     assert_eq!((&seen["ignored"], &seen["blocked"]), (&json!(0), &json!(0)), "{seen}");
     assert_eq!(seen["session"], sandbox.pid("web"));
 
-    // All that it has beyond stdio is a spare reader of each output pipe.
+    // Beyond stdio, the process has only a spare read end of each output pipe.
     let descriptors = seen["descriptors"].as_object().unwrap();
     let outputs = [&descriptors["1"], &descriptors["2"]];
     let others = descriptors.iter().filter(|(number, _)| number.parse::<u32>().unwrap() > 2);
     let others: Vec<_> = others.map(|(_, target)| target).collect();
-    assert!(others.len() == 2 && others.iter().all(|it| outputs.contains(it)), "{seen}");
+    assert!(others.len() == 2 && others.iter().all(|target| outputs.contains(target)), "{seen}");
 }
 
 #[test]

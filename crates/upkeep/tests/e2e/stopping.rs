@@ -1,4 +1,4 @@
-//! Ending a service, and all that it started.
+//! Stopping a service ends its whole process tree.
 
 use upkeep_testkit::{is_alive, json, kill, signal};
 
@@ -24,7 +24,7 @@ fn a_service_that_does_not_end_is_killed_after_its_grace() {
     sandbox.ok("stop web").prints("web is stopped; it had to be killed");
     assert!(!is_alive(pid));
     let [asked, ended] =
-        ["node-stopping", "service-stopped"].map(|it| sandbox.wait_for_event("web", it));
+        ["node-stopping", "service-stopped"].map(|kind| sandbox.wait_for_event("web", kind));
     assert!(ended.ts.since(asked.ts).as_millis() >= 499, "{asked:?} {ended:?}");
     assert_eq!((&ended.data["signal"], &ended.data["killed"]), (&json!(9), &json!(true)));
 }

@@ -1,5 +1,5 @@
-//! Nodes whose settings an earlier release has stored. What only a newer upkeep would do otherwise is
-//! no change, and does not reach them until they are restarted by a command.
+//! Nodes whose settings were stored by an earlier release. A new default does not count as a
+//! change, and applies only once a command restarts the node.
 
 use std::fs;
 

@@ -15,7 +15,7 @@ use rustls::{
 /// A self-signed certificate for 127.0.0.1, and its key.
 pub const LOOPBACK: &[u8] = include_bytes!("loopback.pem");
 
-/// Answers each request with 200, and gives its port.
+/// Starts a server that answers each request with 200, and returns its port.
 pub fn serve() -> u16 {
     let certificate = CertificateDer::from_pem_slice(LOOPBACK).unwrap();
     let key = PrivateKeyDer::from_pem_slice(LOOPBACK).unwrap();

@@ -1,4 +1,4 @@
-//! How `top` begins and ends. Its keys and pictures have unit tests, and the lane `top`.
+//! How `upkeep top` starts and exits. Its keys and drawing have unit tests, and `cargo xtask top`.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! States that are true with no setting asked for.
+//! With default settings, a service's reported state matches what it really does.
 
 use upkeep_testkit::{Sandbox, json, kill};
 

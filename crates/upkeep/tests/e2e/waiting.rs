@@ -1,4 +1,4 @@
-//! `wait`.
+//! The conditions and exit codes of `upkeep wait`.
 
 use upkeep_testkit::{json, kill};
 

@@ -1,4 +1,4 @@
-//! From where `wait` counts output, and `watch` counts alarms.
+//! Which past output `wait` considers, and which past alarms `watch` considers.
 
 use upkeep_testkit::{Sandbox, kill};
 

@@ -1,4 +1,4 @@
-//! What an alert is sent, and what is kept from everyone else.
+//! The payload that an alert receives, and the secrets that stay out of it.
 
 use std::fs;
 
@@ -19,10 +19,10 @@ fn a_command_gets_the_event_the_last_output_and_the_projects_environment() {
     ));
     sandbox.upkeep("up").env("SHIFT", "night").ok();
     crash(&sandbox);
-    let letter = recorded(&sandbox).remove(0);
-    assert_eq!((&letter["kind"], &letter["node"]), (&json!("service-crashed"), &json!("web")));
-    assert_eq!((&letter["data"]["signal"], &letter["test"]), (&json!(9), &json!(false)));
-    let mut output: Vec<_> = letter["output"].as_array().unwrap().iter().collect();
+    let payload = recorded(&sandbox).remove(0);
+    assert_eq!((&payload["kind"], &payload["node"]), (&json!("service-crashed"), &json!("web")));
+    assert_eq!((&payload["data"]["signal"], &payload["test"]), (&json!(9), &json!(false)));
+    let mut output: Vec<_> = payload["output"].as_array().unwrap().iter().collect();
     output.sort_by_key(|line| line.as_str());
     assert_eq!(output, ["hello", "ready", "trouble"]);
     let vars = sandbox.read("vars");
@@ -42,8 +42,9 @@ fn an_alarm_that_is_not_an_end_carries_output_too() {
     sandbox.run("up").exits(1);
     sandbox.wait_for_event("mute", "service-unresponsive");
     sandbox.wait_for_event("weak", "service-gave-up");
-    let letters = recorded(&sandbox);
-    let output = |kind: &str| &letters.iter().find(|it| it["kind"] == kind).unwrap()["output"];
+    let payloads = recorded(&sandbox);
+    let output =
+        |kind: &str| &payloads.iter().find(|payload| payload["kind"] == kind).unwrap()["output"];
     assert_eq!(output("service-unresponsive"), &json!(["waiting"]));
     assert_eq!(output("service-gave-up"), &json!(["dying"]));
 }
@@ -95,9 +96,9 @@ fn a_url_and_headers_reach_the_server_and_nothing_else() {
 fn a_payload_names_its_host_and_can_leave_out_the_output() {
     let sandbox = with_alerts(&format!("{RECORDER}output = false"));
     crash(&sandbox);
-    let letter = recorded(&sandbox).remove(0);
-    assert_eq!(letter["host"], sandbox.shell("uname -n").ok().stdout.trim());
-    assert_eq!(letter["output"], json!([]));
+    let payload = recorded(&sandbox).remove(0);
+    assert_eq!(payload["host"], sandbox.shell("uname -n").ok().stdout.trim());
+    assert_eq!(payload["output"], json!([]));
 }
 
 #[test]
@@ -105,7 +106,7 @@ fn the_password_in_a_url_is_decoded() {
     let server = Server::start();
     let url = server.url("/").replace("://", "://me:p%40ss@");
     project(&format!("[[alert]]\nwebhook = '{url}'")).ok("alert test");
-    // This is `me:p@ss`.
+    // Base64 of `me:p@ss`.
     assert_eq!(server.requests()[0].headers["authorization"], "Basic bWU6cEBzcw==");
 }
 

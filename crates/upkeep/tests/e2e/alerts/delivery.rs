@@ -28,7 +28,7 @@ fn on_adds_kinds_from_then_on() {
     sandbox.config(format!("{WEB}{RECORDER}on = ['service-st*ed']"));
     sandbox.ok("up");
     crash(&sandbox);
-    let kinds: Vec<_> = recorded(&sandbox).iter().map(|letter| letter["kind"].clone()).collect();
+    let kinds: Vec<_> = recorded(&sandbox).iter().map(|payload| payload["kind"].clone()).collect();
     assert_eq!(kinds, ["service-crashed", "service-started"]);
 }
 
@@ -44,7 +44,7 @@ fn a_failing_alert_is_retried_in_order_and_said_once() {
 
     server.answer(200);
     assert!(!is_failing(&wait_for_alert(&sandbox, 0, is_caught_up)));
-    assert_eq!(taken_by(&server), alarms);
+    assert_eq!(accepted_by(&server), alarms);
     let kinds = sandbox.events().into_iter().map(|event| event.kind);
     let said: Vec<_> = kinds.filter(|kind| kind.starts_with("alert-")).collect();
     assert_eq!(said, ["alert-failing", "alert-recovered"]);
@@ -88,7 +88,7 @@ fn a_killed_daemon_loses_no_alert_and_repeats_none_that_was_taken() {
     sandbox.ok("daemon start");
     let unseen = sandbox.wait_for_events("web", "service-crashed", 3)[2].seq;
     wait_for_alert(&sandbox, 0, is_caught_up);
-    assert_eq!(taken_by(&server), [taken, in_flight, unseen]);
+    assert_eq!(accepted_by(&server), [taken, in_flight, unseen]);
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn the_daemon_idles_out_only_once_the_alarm_that_felled_the_project_is_delivered
     server.wait_for_requests(3);
     server.answer(200);
     wait_until("the daemon to idle out", || !is_alive(daemon));
-    assert_eq!(taken_by(&server), [sandbox.wait_for_event("db", "service-start-failed").seq]);
+    assert_eq!(accepted_by(&server), [sandbox.wait_for_event("db", "service-start-failed").seq]);
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn a_corrected_url_gets_what_the_wrong_one_was_owed() {
     sandbox.config(format!("{WEB}{RECORDER}{}", webhook(&right)));
     sandbox.ok("up");
     wait_for_alert(&sandbox, 1, is_caught_up);
-    assert_eq!(taken_by(&right), alarms);
+    assert_eq!(accepted_by(&right), alarms);
     assert_eq!(sandbox.read("got"), "");
 }
 
@@ -155,7 +155,7 @@ fn a_url_from_the_shell_is_kept_until_another_is_given() {
     sandbox.ok("restart web");
     let alarm = crash(&sandbox);
     wait_for_alert(&sandbox, 0, is_caught_up);
-    assert_eq!((taken_by(&old), taken_by(&new)), (vec![], vec![alarm]));
+    assert_eq!((accepted_by(&old), accepted_by(&new)), (vec![], vec![alarm]));
 }
 
 #[test]
@@ -192,7 +192,8 @@ fn alarms_that_were_trimmed_away_are_counted_and_the_rest_arrive() {
     crash(&sandbox);
     crash(&sandbox);
     sandbox.ok("daemon stop");
-    // A journal that seems to be from another boot goes on in a new segment, with a snapshot.
+    // If the journal seems to be from another boot, the daemon starts a new segment with a
+    // snapshot.
     let journal = sandbox.home().join("runs/app/journal");
     fs::remove_file(journal.join("epoch.json")).unwrap();
     sandbox.ok("up");

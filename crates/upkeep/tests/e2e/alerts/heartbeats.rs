@@ -1,4 +1,4 @@
-//! `heartbeat`, for a dead man's switch.
+//! An alert's `heartbeat` URL is requested for as long as the project is supervised.
 
 use upkeep_testkit::{Server, is_alive, wait_until};
 
@@ -16,7 +16,7 @@ fn a_heartbeat_lasts_while_the_project_is_up_and_carries_no_alarm() {
     sandbox.upkeep("up").env("UPKEEP_IDLE_EXIT", "700ms").ok();
     crash(&sandbox);
     let requests = server.wait_for_requests(3);
-    assert!(requests.iter().all(|it| it.method == "GET" && it.path == "/s3cret"));
+    assert!(requests.iter().all(|request| request.method == "GET" && request.path == "/s3cret"));
     assert!(is_caught_up(&sandbox.json("status")["alerts"][0]));
 
     let daemon = sandbox.daemon_pid();
@@ -52,7 +52,7 @@ fn the_heartbeat_of_an_alert_that_cannot_deliver_is_withheld() {
     wait_for_alert(&sandbox, 0, is_failing);
     let before = own.requests().len();
     let_time_pass();
-    // One may have been under way.
+    // One request may have been in flight.
     assert!(own.requests().len() <= before + 1);
     sandbox.remove("broken");
     own.wait_for_requests(before + 3);
@@ -68,7 +68,7 @@ fn the_heartbeat_of_an_alert_whose_last_event_was_rejected_is_withheld_until_up(
     wait_for_alert(&sandbox, 0, |alert| alert["rejection"].is_string());
     let before = own.requests().len();
     clock.wait_for_requests(clock.requests().len() + 8);
-    // One may have been under way.
+    // One request may have been in flight.
     assert!(own.requests().len() <= before + 1);
     sandbox.ok("up");
     own.wait_for_requests(before + 3);

@@ -10,9 +10,9 @@ fn texts(server: &Server) -> Vec<String> {
     server.requests().iter().map(text).collect()
 }
 
-fn wait_for_letter(sandbox: &Sandbox, is_it: impl Fn(&Value) -> bool) -> Value {
-    let letters = || sandbox.read("got").lines().flat_map(str::parse).find(&is_it);
-    wait_for("the alert's message", letters)
+fn wait_for_payload(sandbox: &Sandbox, matches: impl Fn(&Value) -> bool) -> Value {
+    let payloads = || sandbox.read("got").lines().flat_map(str::parse).find(&matches);
+    wait_for("the alert's message", payloads)
 }
 
 #[test]
@@ -40,10 +40,12 @@ fn in_slack_a_crash_loop_is_two_messages_even_across_daemons() {
     assert!(last.starts_with(&format!("app: web has recovered: {alarms} alarms in ")), "{last}");
 
     // An alert with no `repeat` gets each alarm, and nothing about the other's incident.
-    let mut letters = recorded(&sandbox);
-    letters.dedup();
-    assert_eq!(letters.len(), alarms);
-    assert!(letters.iter().all(|it| it["alarm"] == true && it.get("muted").is_none()));
+    let mut payloads = recorded(&sandbox);
+    payloads.dedup();
+    assert_eq!(payloads.len(), alarms);
+    assert!(
+        payloads.iter().all(|payload| payload["alarm"] == true && payload.get("muted").is_none())
+    );
 }
 
 #[test]
@@ -52,7 +54,8 @@ fn a_service_that_stays_down_is_reminded_of_until_it_is_stopped() {
         "[service.web]\nrun = 'echo dying; exit 3'\nready = {{ output = 'ready' }}{RECORDER}repeat = '300ms'"
     ));
     sandbox.upkeep("up").env("UPKEEP_IDLE_EXIT", "200ms").run().exits(1);
-    let reminder = wait_for_letter(&sandbox, |it| it["data"]["duration_ms"].as_u64() > Some(900));
+    let reminder =
+        wait_for_payload(&sandbox, |payload| payload["data"]["duration_ms"].as_u64() > Some(900));
     assert_eq!(reminder["kind"], "incident-reminder");
     assert_eq!((&reminder["data"]["count"], &reminder["output"]), (&json!(1), &json!(["dying"])));
     let summary = reminder["summary"].as_str().unwrap();
@@ -60,6 +63,6 @@ fn a_service_that_stays_down_is_reminded_of_until_it_is_stopped() {
     assert!(summary.contains("last: web did not start: it exited with code 3"), "{summary}");
 
     sandbox.ok("down");
-    let notice = wait_for_letter(&sandbox, |it| it["kind"] == "incident-resolved");
+    let notice = wait_for_payload(&sandbox, |payload| payload["kind"] == "incident-resolved");
     assert_eq!(notice["data"]["resolution"], "stopped");
 }

@@ -1,4 +1,4 @@
-//! What `doctor` and `prune` make of undelivered alerts.
+//! How `doctor` and `prune` treat undelivered alerts.
 
 use std::fs;
 
@@ -6,8 +6,8 @@ use upkeep_testkit::Sandbox;
 
 use super::{RECORDER, crash, is_failing, numbers, recorded, wait_for_alert, with_alerts};
 
-/// A project whose alert fails, and the number of the alarm that it is owed.
-fn owing() -> (Sandbox, u64) {
+/// A project whose alert is failing, and the `seq` of the undelivered alarm.
+fn with_undelivered_alarm() -> (Sandbox, u64) {
     let sandbox = with_alerts(RECORDER);
     sandbox.touch("broken");
     let alarm = crash(&sandbox);
@@ -17,7 +17,7 @@ fn owing() -> (Sandbox, u64) {
 
 #[test]
 fn doctor_names_a_failing_alert_and_starts_the_daemon_that_it_waits_for() {
-    let (sandbox, alarm) = owing();
+    let (sandbox, alarm) = with_undelivered_alarm();
     let failing = "alert-1 of app fails, with 1 undelivered";
     sandbox.run("doctor").exits(1).prints(failing).prints("upkeep alert test");
     sandbox.ok("down");
@@ -31,9 +31,9 @@ fn doctor_names_a_failing_alert_and_starts_the_daemon_that_it_waits_for() {
 
 #[test]
 fn prune_spares_old_events_until_they_are_delivered() {
-    let (sandbox, alarm) = owing();
+    let (sandbox, alarm) = with_undelivered_alarm();
     sandbox.ok("daemon stop");
-    // The next daemon then goes on in a new segment, which closes the one with the alarm.
+    // Make the next daemon start a new segment, which closes the segment that has the alarm.
     fs::remove_file(sandbox.home().join("runs/app/journal/epoch.json")).unwrap();
     sandbox.ok("daemon start");
     sandbox.ok("prune --older-than 0s").omits("old events");
@@ -44,7 +44,7 @@ fn prune_spares_old_events_until_they_are_delivered() {
 
 #[test]
 fn a_run_with_no_config_is_pruned_only_once_its_alert_is_dropped_as_doctor_says() {
-    let (sandbox, _) = owing();
+    let (sandbox, _) = with_undelivered_alarm();
     sandbox.ok("down");
     sandbox.remove("upkeep.toml");
     sandbox.ok("prune").omits("the run app");

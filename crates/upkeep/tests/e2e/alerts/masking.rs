@@ -27,7 +27,8 @@ fn values_of_env_files_and_templates_are_masked_in_every_format() {
     sandbox.write("leak.sh", script);
     sandbox.upkeep("up").env("FROM_SHELL", "hush-shell").env("DB_PW", "hush-pw").run().exits(1);
 
-    let mut bodies: Vec<_> = server.wait_for_requests(2).iter().map(|it| it.json()).collect();
+    let mut bodies: Vec<_> =
+        server.wait_for_requests(2).iter().map(|request| request.json()).collect();
     bodies.push(sandbox.wait_for_lines("got", 1)[0].parse().unwrap());
     for body in bodies.iter().map(Value::to_string) {
         assert!(!body.contains("hush") && body.contains("web production 1"), "{body}");
@@ -47,10 +48,10 @@ fn a_value_in_an_events_data_is_masked_there_and_in_the_summary() {
         run = 'cat >> got; echo "$UPKEEP_SUMMARY" > summary'"#,
     );
     sandbox.ok("start ask");
-    let letter = recorded(&sandbox).remove(0);
-    assert_eq!(letter["data"]["text"], "is [redacted] right?");
+    let payload = recorded(&sandbox).remove(0);
+    assert_eq!(payload["data"]["text"], "is [redacted] right?");
     assert!(sandbox.read("summary").ends_with("is [redacted] right?\n"));
-    assert!(!letter.to_string().contains("hush"), "{letter}");
+    assert!(!payload.to_string().contains("hush"), "{payload}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Alerts: what they are sent, that it arrives whatever happens, and `alert test`.
+//! Tests of alerts: their payload, delivery, incidents and heartbeats, and `alert test`.
 
 mod content;
 mod delivery;
@@ -27,7 +27,7 @@ const RECORDER: &str = "
 run = 'test ! -e broken && cat >> got'
 ";
 
-/// `web` running, with these alerts.
+/// A project with `web` running and these alerts.
 fn with_alerts(alerts: &str) -> Sandbox {
     started(&format!("{WEB}{alerts}"))
 }
@@ -36,7 +36,7 @@ fn webhook(server: &Server) -> String {
     format!("[[alert]]\nwebhook = '{}'\n", server.url("/s3cret"))
 }
 
-/// Crashes `web`, waits for its successor, and gives the number of the alarm.
+/// Crashes `web`, waits for its replacement, and returns the alarm's `seq`.
 fn crash(sandbox: &Sandbox) -> u64 {
     let pid = sandbox.pid("web");
     kill(pid);
@@ -44,9 +44,10 @@ fn crash(sandbox: &Sandbox) -> u64 {
     sandbox.events_of("web", "service-crashed").last().unwrap().seq
 }
 
-/// Waits until the alert in this place of the config is as wanted, and gives its status.
-fn wait_for_alert(sandbox: &Sandbox, place: usize, is_it: impl Fn(&Value) -> bool) -> Value {
-    let look = || Some(sandbox.json("status")["alerts"][place].take()).filter(&is_it);
+/// Waits until the status of the alert at this index satisfies a predicate, and returns that
+/// status.
+fn wait_for_alert(sandbox: &Sandbox, place: usize, matches: impl Fn(&Value) -> bool) -> Value {
+    let look = || Some(sandbox.json("status")["alerts"][place].take()).filter(&matches);
     wait_for("the alert's status", look)
 }
 
@@ -58,18 +59,18 @@ fn is_caught_up(alert: &Value) -> bool {
     alert["undelivered"] == 0
 }
 
-/// What the first alert has written to `got`, once it is owed nothing more.
+/// Waits until the first alert has delivered everything, and returns what it wrote to `got`.
 fn recorded(sandbox: &Sandbox) -> Vec<Value> {
     wait_for_alert(sandbox, 0, is_caught_up);
     sandbox.read("got").lines().map(|line| line.parse().unwrap()).collect()
 }
 
-fn numbers(letters: &[Value]) -> Vec<u64> {
-    letters.iter().map(|letter| letter["seq"].as_u64().unwrap()).collect()
+fn numbers(payloads: &[Value]) -> Vec<u64> {
+    payloads.iter().map(|payload| payload["seq"].as_u64().unwrap()).collect()
 }
 
-/// The numbers of the events that a server has taken.
-fn taken_by(server: &Server) -> Vec<u64> {
+/// The `seq` of each event that a webhook server has accepted.
+fn accepted_by(server: &Server) -> Vec<u64> {
     let taken = server.requests().into_iter().filter(|request| request.answered == Some(200));
     numbers(&taken.map(|request| request.json()).collect::<Vec<_>>())
 }

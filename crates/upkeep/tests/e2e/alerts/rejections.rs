@@ -1,4 +1,4 @@
-//! Servers that reject an event, or ask for a wait.
+//! Webhook servers that reject an event, or answer with `Retry-After`.
 
 use std::time::Instant;
 
@@ -17,10 +17,10 @@ fn a_rejected_event_is_tried_once_without_its_output() {
     server.plan([Fault::Status(413)]);
     let alarm = crash(&sandbox);
     assert_eq!(wait_for_alert(&sandbox, 0, is_caught_up)["lost"], 0);
-    let letters: Vec<_> = server.requests().iter().map(|request| request.json()).collect();
-    assert_eq!(numbers(&letters), [alarm, alarm]);
-    assert_ne!(letters[0]["output"], json!([]));
-    assert_eq!(letters[1]["output"], json!([]));
+    let payloads: Vec<_> = server.requests().iter().map(|request| request.json()).collect();
+    assert_eq!(numbers(&payloads), [alarm, alarm]);
+    assert_ne!(payloads[0]["output"], json!([]));
+    assert_eq!(payloads[1]["output"], json!([]));
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn an_event_that_is_rejected_twice_is_counted_and_blocks_no_other() {
     server.answer(200);
     let alarm = crash(&sandbox);
     assert_eq!(wait_for_alert(&sandbox, 0, is_caught_up)["rejection"], Value::Null);
-    assert_eq!(taken_by(&server), [alarm]);
+    assert_eq!(accepted_by(&server), [alarm]);
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn any_other_refusal_keeps_the_backlog_for_a_corrected_url() {
     sandbox.config(format!("{WEB}{}", webhook(&right)));
     sandbox.ok("up");
     wait_for_alert(&sandbox, 0, is_caught_up);
-    assert_eq!(taken_by(&right), [alarm]);
+    assert_eq!(accepted_by(&right), [alarm]);
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn alerts_that_watch_each_other_do_not_reject_each_others_rejections_for_ever() 
     for place in 0..2 {
         wait_for_alert(&sandbox, place, |alert| alert["lost"] == 2 && is_caught_up(alert));
     }
-    assert_eq!(sandbox.events().iter().filter(|it| it.kind == "alert-skipped").count(), 2);
+    assert_eq!(sandbox.events().iter().filter(|event| event.kind == "alert-skipped").count(), 2);
 }
 
 #[test]

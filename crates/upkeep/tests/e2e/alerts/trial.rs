@@ -1,4 +1,4 @@
-//! `alert test`, and with it the ways in which a webhook can fail.
+//! `upkeep alert test`, including the ways in which a webhook can fail.
 
 use upkeep_testkit::{Server, json};
 
@@ -10,8 +10,8 @@ fn a_test_is_marked_as_one_and_starts_no_daemon() {
     let (plain, slack) = (Server::start(), Server::start());
     let sandbox = project(&format!("{}{}format = 'slack'", webhook(&plain), webhook(&slack)));
     sandbox.ok("alert test").prints("alert-1 took the test").prints("alert-2 took the test");
-    let letter = plain.requests()[0].json();
-    assert_eq!((&letter["kind"], &letter["test"]), (&json!("alert-test"), &json!(true)));
+    let payload = plain.requests()[0].json();
+    assert_eq!((&payload["kind"], &payload["test"]), (&json!("alert-test"), &json!(true)));
     assert!(slack.requests()[0].json()["text"].as_str().unwrap().starts_with("[TEST] app: "));
     assert!(!sandbox.home().exists());
 }
@@ -31,7 +31,7 @@ fn each_result_is_reported_and_one_failure_is_exit_1() {
         webhook(&mute),
     ));
     let report = sandbox.run("alert test --json").exits(1).omits("s3cret").says("│ oops").json();
-    let errors = report["alerts"].as_array().unwrap().iter().map(|it| it["error"].clone());
+    let errors = report["alerts"].as_array().unwrap().iter().map(|alert| alert["error"].clone());
     let expected = json!([
         null,
         "its command exited with code 4",

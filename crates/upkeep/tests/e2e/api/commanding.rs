@@ -1,4 +1,4 @@
-//! The routes that change something.
+//! The API's `POST` routes.
 
 use upkeep_testkit::{Value, is_alive, json, wait_until};
 
@@ -46,8 +46,9 @@ fn a_command_goes_on_when_it_is_detached_or_its_client_hangs_up() {
     let answer = api.call("POST", "runs/app/nodes/web/restart?detach=true", "");
     assert_eq!(answer, (202, json!({"run": "app"})));
     let is_starting_after = |old: u32| {
-        let is_it = |it: &Value| {
-            it["state"] == "starting" && it["pid"].as_u64().is_some_and(|pid| pid != u64::from(old))
+        let is_it = |value: &Value| {
+            value["state"] == "starting"
+                && value["pid"].as_u64().is_some_and(|pid| pid != u64::from(old))
         };
         sandbox.wait_for_node("web", "a successor", is_it)
     };

@@ -1,4 +1,5 @@
-//! What the dashboard is served. The lane `dashboard` has a browser use it.
+//! The files and the event feed behind the dashboard. `cargo xtask dashboard` tests them in a
+//! browser.
 
 use upkeep_testkit::{Value, kill, mcp::Response};
 
@@ -19,10 +20,13 @@ fn the_page_and_all_that_it_loads_need_no_token_and_come_with_the_policy() {
         assert_eq!(response.status, 200, "{path}");
         assert!(response.headers["content-security-policy"].starts_with("default-src 'none'"));
         let text = response.text();
-        let quoted = text.split('"').filter(|it| it.contains('.'));
-        let names = quoted.filter_map(|it| it.strip_prefix("dashboard/").or(it.strip_prefix("./")));
+        let quoted = text.split('"').filter(|string| string.contains('.'));
+        let names = quoted
+            .filter_map(|string| string.strip_prefix("dashboard/").or(string.strip_prefix("./")));
         loaded.push(path);
-        wanted.extend(names.map(|it| format!("/dashboard/{it}")).filter(|it| !loaded.contains(it)));
+        wanted.extend(
+            names.map(|name| format!("/dashboard/{name}")).filter(|path| !loaded.contains(path)),
+        );
     }
     assert!(loaded.contains(&"/dashboard/ansi.js".into()), "{loaded:?}");
     assert_eq!(api.at("/").with("host", "site.example").send("GET", "").status, 403);
@@ -35,20 +39,22 @@ fn the_feed_tells_of_a_crash_of_who_is_needed_and_of_the_daemons_end() {
     let mut feed = Api::of(&sandbox).stream("/dashboard/feed?run=app", "");
     let board = until(&mut feed, "board", |_| true);
     assert_eq!(each(&board["runs"], "run"), ["app", "upkeep-gateway"]);
-    until(&mut feed, "history", |it| each(it, "kind").contains(&"service-started"));
-    until(&mut feed, "usage", |it| it["nodes"]["web"]["memory_bytes"].as_u64() > Some(0));
+    until(&mut feed, "history", |data| each(data, "kind").contains(&"service-started"));
+    until(&mut feed, "usage", |data| data["nodes"]["web"]["memory_bytes"].as_u64() > Some(0));
 
     kill(sandbox.pid("web"));
-    until(&mut feed, "board", |it| each(&it["attention"], "kind") == ["failed"]);
-    until(&mut feed, "events", |it| each(it, "kind").contains(&"service-crashed"));
+    until(&mut feed, "board", |data| each(&data["attention"], "kind") == ["failed"]);
+    until(&mut feed, "events", |data| each(data, "kind").contains(&"service-crashed"));
     sandbox.ok("daemon stop");
-    until(&mut feed, "board", |it| it["driver"] == "absent" && it["warning"].is_string());
+    until(&mut feed, "board", |data| data["driver"] == "absent" && data["warning"].is_string());
 }
 
-/// The feed never stays quiet, so this counts its messages and does not wait for a silence.
+/// Reads the feed until a message matches. The feed is never idle, so the limit is a message count
+/// and not a timeout.
 #[track_caller]
 fn until(feed: &mut Response, name: &str, is_it: impl Fn(&Value) -> bool) -> Value {
-    let messages = std::iter::from_fn(|| feed.event()).take(100).filter(|it| it["event"] == name);
-    let mut data = messages.map(|it| serde_json::from_str(&it["data"]).unwrap());
+    let messages =
+        std::iter::from_fn(|| feed.event()).take(100).filter(|message| message["event"] == name);
+    let mut data = messages.map(|message| serde_json::from_str(&message["data"]).unwrap());
     data.find(is_it).unwrap_or_else(|| panic!("no such `{name}` came"))
 }

@@ -1,4 +1,4 @@
-//! The read-only token, and who an event says asked for it.
+//! The read-only token, and the `by` field that says who gave a command.
 
 use upkeep_testkit::{Value, json};
 

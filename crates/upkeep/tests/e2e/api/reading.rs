@@ -1,4 +1,4 @@
-//! What the API says is what the commands say.
+//! The API's `GET` routes return the same data as the commands.
 
 use upkeep_testkit::{Archive, Value, json, kill};
 
@@ -122,7 +122,10 @@ fn the_metrics_follow_a_crash_and_stay_true_with_no_daemon() {
     sandbox.wait_for_state("web", "running");
     let metrics = api.text("/metrics");
     assert_eq!(value(&metrics, "daemon_up"), 1.0);
-    assert_eq!(["running", "wanted", "restarts_total"].map(|it| of_web(&metrics, it)), [1.0; 3]);
+    assert_eq!(
+        ["running", "wanted", "restarts_total"].map(|name| of_web(&metrics, name)),
+        [1.0; 3]
+    );
     assert!(of_web(&metrics, "memory_bytes") > 0.0 && of_web(&metrics, "start_time_seconds") > 1e9);
 
     sandbox.ok("daemon stop");
@@ -141,22 +144,25 @@ fn the_docs_list_the_routes_and_the_metrics() {
     let page = include_str!("../../../../../docs/reference/api.md");
     let listed = |start: &[&str]| {
         let cells = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-        cells.filter(|it| start.iter().any(|start| it.starts_with(start))).collect::<Vec<_>>()
+        cells.filter(|cell| start.iter().any(|start| cell.starts_with(start))).collect::<Vec<_>>()
     };
     let paths = api.document["paths"].as_object().unwrap().iter();
     let routes = paths.flat_map(|(path, item)| {
-        item.as_object().unwrap().keys().map(move |it| format!("{} {path}", it.to_uppercase()))
+        item.as_object()
+            .unwrap()
+            .keys()
+            .map(move |method| format!("{} {path}", method.to_uppercase()))
     });
     assert_eq!(listed(&["GET ", "POST "]), routes.collect::<Vec<_>>());
 
     let metrics = api.text("/metrics");
-    let names = metrics.lines().filter_map(|it| it.strip_prefix("# TYPE ")?.split(' ').next());
+    let names = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     assert_eq!(listed(&["upkeep_"]), names.collect::<Vec<_>>());
 }
 
 #[track_caller]
 fn value(metrics: &str, series: &str) -> f64 {
-    let found = metrics.lines().find_map(|it| it.strip_prefix(&format!("upkeep_{series} ")));
+    let found = metrics.lines().find_map(|line| line.strip_prefix(&format!("upkeep_{series} ")));
     found.unwrap_or_else(|| panic!("no {series} in\n{metrics}")).parse().unwrap()
 }
 

@@ -1,4 +1,4 @@
-//! Requests that are turned away.
+//! API requests that are refused, and their status codes.
 
 use upkeep_testkit::json;
 

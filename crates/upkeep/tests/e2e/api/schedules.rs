@@ -1,4 +1,4 @@
-//! Stopping a scheduled task.
+//! Stopping a scheduled task through the API.
 
 use super::Api;
 use crate::started;

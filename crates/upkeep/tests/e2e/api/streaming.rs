@@ -1,4 +1,4 @@
-//! Server-sent events.
+//! The API's server-sent event streams.
 
 use upkeep_testkit::{Value, kill, mcp::Response, wait_for};
 
@@ -10,7 +10,7 @@ use crate::{project, started};
 fn message(stream: &mut Response) -> (String, Value) {
     loop {
         let mut fields = stream.event().expect("a message");
-        if let Some(data) = fields.get("data").map(|it| serde_json::from_str(it).unwrap()) {
+        if let Some(data) = fields.get("data").map(|data| serde_json::from_str(data).unwrap()) {
             return (fields.remove("id").unwrap(), data);
         }
     }
@@ -27,7 +27,7 @@ fn streams_that_resume_from_the_last_id_give_each_event_once() {
     assert_eq!(message(&mut alarms).1["data"]["signal"], 9);
 
     let (mut id, mut events) = (start.clone(), Vec::<Value>::new());
-    while events.last().is_none_or(|it| it["kind"] != "service-started") {
+    while events.last().is_none_or(|event| event["kind"] != "service-started") {
         let (next, event) = message(&mut api.stream(path, &id));
         id = next;
         events.push(event);
@@ -51,7 +51,7 @@ fn a_stream_of_logs_resumes_with_no_line_lost_or_repeated() {
         lines.extend(each(&page["lines"], "line").into_iter().map(String::from));
         stream = api.stream("runs/app/logs?lines=0", &id);
     }
-    assert_eq!(lines, (1..=3000).map(|it| format!("line {it}")).collect::<Vec<_>>());
+    assert_eq!(lines, (1..=3000).map(|number| format!("line {number}")).collect::<Vec<_>>());
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_reader_that_has_stopped_slows_neither_a_flood_nor_other_clients() {
 fn streams_have_a_limit_and_one_that_is_closed_makes_room() {
     let sandbox = started(WEB);
     let api = Api::of(&sandbox);
-    let open = || Some(api.stream("runs/app/events", "")).filter(|it| it.status == 200);
+    let open = || Some(api.stream("runs/app/events", "")).filter(|response| response.status == 200);
     let mut streams: Vec<_> = std::iter::from_fn(open).take(100).collect();
     assert_eq!(streams.len(), 64);
     assert_eq!(api.stream("runs/app/logs", "").status, 503);
@@ -86,7 +86,7 @@ fn the_streams_of_a_run_end_with_the_reason_when_it_is_pruned() {
     sandbox.ok("run --id ci -- echo done");
     let api = Api::of(&sandbox);
     let mut streams = ["runs/ci/events", "runs/ci/logs"].map(|path| api.stream(path, ""));
-    streams.iter_mut().for_each(|it| drop(message(it)));
+    streams.iter_mut().for_each(|stream| drop(message(stream)));
     sandbox.ok("prune --older-than 0s");
     for mut stream in streams {
         let last = std::iter::from_fn(|| stream.event()).last().unwrap();

@@ -1,4 +1,4 @@
-//! Shutdowns and boots.
+//! Services stop in order at shutdown, and come back at boot.
 
 use std::fs;
 
@@ -25,8 +25,9 @@ const UP_DOWN_UP: [&str; 6] =
 
 fn order(sandbox: &Sandbox) -> Vec<String> {
     let events = sandbox.events().into_iter();
-    let lines =
-        events.filter_map(|it| Some(format!("{} {}", it.node?, it.kind.strip_prefix("service-")?)));
+    let lines = events.filter_map(|event| {
+        Some(format!("{} {}", event.node?, event.kind.strip_prefix("service-")?))
+    });
     let is_chained = |line: &String| line.starts_with("db") || line.starts_with("web");
     lines.filter(|line| is_chained(line) && !line.ends_with("spawned")).collect()
 }
@@ -111,7 +112,7 @@ fn a_service_that_had_worked_is_retried_at_boot_and_one_that_never_had_is_not() 
     sandbox.remove("offline");
     sandbox.wait_for_state("web", "running");
     let failures = sandbox.events_of("broken", "service-start-failed");
-    assert!(failures.iter().all(|it| it.data["restart"].is_null()), "{failures:?}");
+    assert!(failures.iter().all(|event| event.data["restart"].is_null()), "{failures:?}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Living under a service manager, here a stand-in. `cargo xtask guest` has the real systemd.
+//! The daemon under a fake service manager. `cargo xtask guest` tests the real systemd.
 
 mod boot;
 mod install;
@@ -16,7 +16,7 @@ use crate::project;
 const WEB: &str = "[service.web]\nrun = 'env; exec fixture print=up'\nready = { output = '^up$' }";
 const MANAGERS: [&str; 2] = ["systemd", "launchd"];
 
-/// A project whose `PATH` leads to none of the machine's own managers.
+/// A project whose `PATH` has none of the machine's real service managers.
 pub fn managed(config: &str) -> Sandbox {
     let sandbox = project(config);
     let stand_in = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/manager/stand-in.sh");
@@ -102,7 +102,7 @@ fn a_copy_of_an_installed_home_is_not_installed() {
     assert_eq!((sandbox.daemon_pid(), sandbox.read("calls")), (daemon, String::new()));
 }
 
-/// A socket that plays systemd's, and what it is told next.
+/// A socket that stands in for systemd's notify socket, and a function that reads its next message.
 fn notify_socket(sandbox: &Sandbox) -> (PathBuf, impl Fn() -> String + use<>) {
     let path = sandbox.root().join("notify");
     let socket = UnixDatagram::bind(&path).expect("a socket");

@@ -1,4 +1,4 @@
-//! `mcp connect`: which server it finds, and what becomes of it.
+//! How `mcp connect` finds its server, and when that server is started and stopped.
 
 use std::fs;
 

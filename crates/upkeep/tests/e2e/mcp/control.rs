@@ -1,4 +1,4 @@
-//! `mcp control`.
+//! The tools of `upkeep mcp control`.
 
 use upkeep_testkit::{
     Sandbox, Value, is_alive, json,
@@ -13,7 +13,7 @@ fn agent(sandbox: &Sandbox) -> Stdio {
     Stdio::new(sandbox.upkeep("mcp control")).initialized(json!({}))
 }
 
-/// The reply of a tool that must succeed.
+/// Calls a tool that must succeed, and returns its reply.
 #[track_caller]
 fn ask(agent: &mut Stdio, name: &str, arguments: Value) -> Value {
     let mut result = agent.ok(tool(1, name, arguments));
@@ -140,7 +140,7 @@ fn logs_come_in_bounded_replies_whose_cursors_miss_no_line() {
         assert!(reply.to_string().len() <= 48 << 10);
         let lines = reply["lines"].as_array().unwrap().iter();
         firsts.extend(
-            lines.filter_map(|it| text(&it["line"]).split(' ').next()?.parse::<u32>().ok()),
+            lines.filter_map(|line| text(&line["line"]).split(' ').next()?.parse::<u32>().ok()),
         );
     }
     assert_eq!(firsts, (1..=450).collect::<Vec<_>>());

@@ -1,4 +1,5 @@
-//! Clients and servers of either era. The fixture exits if it is spoken to in both.
+//! Each combination of stateful and stateless MCP clients and servers. The fixture exits if it gets
+//! both kinds of request.
 
 use upkeep_testkit::{
     Value, json, kill,

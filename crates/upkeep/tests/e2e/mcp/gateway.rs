@@ -1,4 +1,4 @@
-//! The gateway's own process.
+//! How the gateway process starts, stops and recovers.
 
 use std::{
     io::{BufRead, BufReader, Write},
@@ -42,7 +42,10 @@ fn with_nothing_to_do_it_is_stopped_with_no_alarm_and_holds_no_secret_meanwhile(
         Stdio::new(sandbox.upkeep("mcp connect fake").env("SECRET", "mine")).initialized(json!({}));
     let first = gateway(&sandbox);
     assert!(
-        !sandbox.processes().iter().any(|it| it.pid == first && it.has_variable("SECRET", "mine"))
+        !sandbox
+            .processes()
+            .iter()
+            .any(|process| process.pid == first && process.has_variable("SECRET", "mine"))
     );
     client.close();
     wait_until("the gateway to be stopped", || {

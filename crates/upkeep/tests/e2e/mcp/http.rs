@@ -1,4 +1,4 @@
-//! Streamable HTTP.
+//! MCP over Streamable HTTP.
 
 use upkeep_testkit::{
     is_alive, json,
@@ -107,7 +107,7 @@ fn stateless_requests_share_one_child() {
     let pids = std::thread::scope(|scope| {
         [(); 8]
             .map(|()| scope.spawn(|| pid(http.ok(modern(call("whoami"))))))
-            .map(|it| it.join().unwrap())
+            .map(|thread| thread.join().unwrap())
     });
     assert_eq!(pids, [sandbox.pid("fake"); 8]);
     assert_eq!(sandbox.history("fake"), ["spawned", "started"]);

@@ -17,7 +17,8 @@ use upkeep_testkit::{
 
 use crate::project;
 
-/// A project with the server `fake`, which speaks these eras and has these further keys.
+/// A project with the MCP server `fake`, which runs `fixture mcp` with this kind and these extra
+/// keys.
 fn hosting(eras: &str, keys: &str) -> Sandbox {
     project(&format!("[mcp.fake]\nrun = ['fixture', 'mcp={eras}']\n{keys}"))
 }
@@ -26,13 +27,13 @@ fn connect(sandbox: &Sandbox) -> Stdio {
     Stdio::new(sandbox.upkeep("mcp connect fake"))
 }
 
-/// A client of the old era, which can be asked anything.
+/// A stateful client that has declared every capability.
 #[track_caller]
 fn session(sandbox: &Sandbox) -> Stdio {
     connect(sandbox).initialized(json!({ "sampling": {}, "elicitation": {}, "roots": {} }))
 }
 
-/// Turns the listener on, and gives a client of `fake`.
+/// Runs `upkeep serve`, and returns an HTTP client for `fake`.
 #[track_caller]
 fn serve(sandbox: &Sandbox) -> Http {
     let served = sandbox.json(&format!("serve --listen {}", sandbox.port()));
@@ -48,7 +49,7 @@ fn subscription(uri: &str) -> Value {
     request("subscribe", "resources/subscribe", json!({ "uri": uri }))
 }
 
-/// A call that has the server say that a resource has changed.
+/// A tool call that makes the server send a resource update.
 fn update(uri: &str) -> Value {
     tool(
         "update",
@@ -68,10 +69,13 @@ fn pid(whoami: Value) -> u32 {
     serde_json::from_value(whoami["pid"].clone()).unwrap()
 }
 
-/// Asserts that an answer is an error that says this.
+/// Asserts that a response is an error whose message contains `saying`.
 #[track_caller]
 fn fails(answer: Value, saying: &str) {
-    assert!(answer["error"]["message"].as_str().is_some_and(|it| it.contains(saying)), "{answer}");
+    assert!(
+        answer["error"]["message"].as_str().is_some_and(|message| message.contains(saying)),
+        "{answer}"
+    );
 }
 
 #[track_caller]
@@ -79,7 +83,7 @@ fn wait_for_stderr(sandbox: &Sandbox, text: &str) {
     wait_until(text, || sandbox.run("logs -n all").stdout.contains(text));
 }
 
-/// The gateway's process, once it is ready.
+/// Waits until the gateway is ready, and returns its PID.
 #[track_caller]
 fn gateway(sandbox: &Sandbox) -> u32 {
     wait_for("the gateway", || {

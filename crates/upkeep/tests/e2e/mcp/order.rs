@@ -9,35 +9,37 @@ use upkeep_testkit::{
 use super::{call, connect, fails, gateway, pid, session, wait_for_stderr};
 use crate::project;
 
-/// It outlives TERM, so a successor that did not wait would overlap with it.
+/// A server that ignores TERM, so a replacement that did not wait for its exit would overlap with
+/// it.
 fn stubborn(eras: &str, keys: &str) -> Sandbox {
     project(&format!(
         "[mcp.fake]\nrun = ['fixture', 'trap=TERM', 'mcp={eras}']\nstop.grace = '300ms'\n{keys}"
     ))
 }
 
-/// Has `upset` cost a child its life, for a client with its own and for one with a shared one.
-fn restarts_in_order(upset: impl Fn(&Sandbox, &mut Stdio, u32) + Sync) {
+/// Calls `disrupt` to end the server's process, and checks the order of events, for a private server
+/// and for a shared one.
+fn restarts_in_order(disrupt: impl Fn(&Sandbox, &mut Stdio, u32) + Sync) {
     std::thread::scope(|scope| {
         for keys in ["share = false", "share = true"] {
-            let upset = &upset;
-            scope.spawn(move || restarts_with(keys, upset));
+            let disrupt = &disrupt;
+            scope.spawn(move || restarts_with(keys, disrupt));
         }
     });
 }
 
-fn restarts_with(keys: &str, upset: impl Fn(&Sandbox, &mut Stdio, u32)) {
+fn restarts_with(keys: &str, disrupt: impl Fn(&Sandbox, &mut Stdio, u32)) {
     let sandbox = stubborn("both", keys);
     let mut client = session(&sandbox);
     let old = pid(client.ok(call("whoami")));
-    upset(&sandbox, &mut client, old);
+    disrupt(&sandbox, &mut client, old);
     let new = pid(client.ok(call("whoami")));
     assert!(new != old && !is_alive(old));
-    assert_eq!(lives(&sandbox), ["spawn", "end", "spawn"], "{keys}");
+    assert_eq!(spawns_and_exits(&sandbox), ["spawn", "end", "spawn"], "{keys}");
 }
 
-/// The spawns and ends in the journal.
-fn lives(sandbox: &Sandbox) -> Vec<&'static str> {
+/// The spawn and exit events in the journal, in order.
+fn spawns_and_exits(sandbox: &Sandbox) -> Vec<&'static str> {
     let word = |kind: &str| match kind {
         "service-spawned" => Some("spawn"),
         "service-stopped" | "service-crashed" | "service-exited" => Some("end"),
@@ -73,10 +75,11 @@ fn after_a_child_was_killed_while_nobody_read_its_stdout() {
         client.send(flood);
         wait_for_stderr(sandbox, "clogged");
         kill(child);
-        wait_until("its end to be journalled", || lives(sandbox) == ["spawn", "end"]);
-        // The answer may quote a notification that the kill tore, and then has its quotes escaped.
+        wait_until("its end to be journalled", || spawns_and_exits(sandbox) == ["spawn", "end"]);
+        // The error may quote a notification that the kill cut short, but then its quotes are
+        // escaped.
         let is_progress = |line: &str| line.contains(r#""notifications/progress""#);
-        let last = std::iter::repeat_with(|| client.line()).find(|it| !is_progress(it));
+        let last = std::iter::repeat_with(|| client.line()).find(|line| !is_progress(line));
         fails(serde_json::from_str(&last.unwrap()).unwrap(), "did not answer");
     });
 }
@@ -89,7 +92,7 @@ fn after_a_crash_that_left_its_pipes_with_a_descendant() {
     let mut client = session(&sandbox);
     fails(client.call(call("crash")), "did not answer");
     client.ok(call("whoami"));
-    assert_eq!(lives(&sandbox), ["spawn", "end", "spawn"]);
+    assert_eq!(spawns_and_exits(&sandbox), ["spawn", "end", "spawn"]);
 }
 
 #[test]
@@ -99,10 +102,11 @@ fn after_it_was_not_in_use() {
     wait_for_stderr(&sandbox, "got TERM");
     client.send(call("hang"));
     sandbox.wait_for_file("hanging");
-    let lives = lives(&sandbox);
+    let spawns_and_exits = spawns_and_exits(&sandbox);
     assert!(
-        lives.len() >= 3 && lives.iter().zip(["spawn", "end"].iter().cycle()).all(|(a, b)| a == b),
-        "{lives:?}"
+        spawns_and_exits.len() >= 3
+            && spawns_and_exits.iter().zip(["spawn", "end"].iter().cycle()).all(|(a, b)| a == b),
+        "{spawns_and_exits:?}"
     );
 }
 
@@ -116,13 +120,14 @@ fn after_it_has_turned_down_the_new_era() {
     let sandbox = stubborn("old", "");
     let mut client = connect(&sandbox);
     client.ok(modern(call("whoami")));
-    assert_eq!(lives(&sandbox), ["spawn", "end", "spawn"]);
+    assert_eq!(spawns_and_exits(&sandbox), ["spawn", "end", "spawn"]);
 }
 
 #[test]
 fn after_a_frozen_child_has_ignored_a_small_call() {
     restarts_in_order(|_, client, child| {
-        // A `read` that is under way could still take the call after the signal was sent.
+        // Make the server stop reading first. A `read` in progress could otherwise take the call
+        // after the signal was sent.
         client.ok(call("deaf"));
         upkeep_testkit::signal(child, "STOP");
         fails(client.call(call("whoami")), "read none of its input");

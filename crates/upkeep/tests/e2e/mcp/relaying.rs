@@ -1,4 +1,4 @@
-//! What passes between a client and a child, and what does not.
+//! Which messages the relay passes between a client and a server, and which it refuses.
 
 use upkeep_testkit::{
     Value, json,
@@ -86,7 +86,8 @@ fn a_batch_is_answered_as_one() {
         call("whoami")
     ]));
     let answers = client.receive();
-    let ids: Vec<_> = answers.as_array().unwrap().iter().map(|it| it["id"].clone()).collect();
+    let ids: Vec<_> =
+        answers.as_array().unwrap().iter().map(|answer| answer["id"].clone()).collect();
     assert_eq!(ids, [Value::Null, json!(1), json!("whoami")]);
 }
 

@@ -1,4 +1,4 @@
-//! One child, and several clients.
+//! Several MCP clients share one server process.
 
 use upkeep_testkit::{
     json,
@@ -63,7 +63,8 @@ fn a_shared_childs_question_goes_to_its_only_user_or_to_nobody() {
     assert_eq!(first.receive()["result"]["response"]["result"]["from"], "first");
     fails(first.ok(tool(2, "ask", question("roots/list")))["response"].take(), "its own roots");
 
-    // The only call in flight is the second client's, and the question is the first's.
+    // The only call in flight is the second client's, but the server's request is for the first
+    // client.
     first.ok(tool(3, "ask-later", question("sampling/createMessage")));
     second.send(call("hang"));
     wait_for_stderr(&sandbox, "no telling which client it is for");

@@ -1,6 +1,5 @@
-//! What later releases must keep to: the help, the shapes of the JSON, and a home that was stored.
-//!
-//! `UPKEEP_BLESS=1` rewrites the first two. A line that goes missing from them is a break.
+//! Compatibility snapshots: the help text, the fields of the JSON, and a stored home.
+//! `UPKEEP_BLESS=1` rewrites the first two. A line that disappears from them is a breaking change.
 
 use std::{
     collections::BTreeSet,
@@ -45,8 +44,8 @@ fn the_help_is_that_of_its_snapshot() {
     compare("help.txt", &help(&sandbox(), ""));
 }
 
-/// Each field that a value has, as a path. Whether one is null depends on timing, so types are
-/// left to the tests of each command.
+/// Collects the path of every field in `value`. Types are left to each command's tests, because
+/// whether a field is null depends on timing.
 fn shape(path: String, value: &Value, paths: &mut BTreeSet<String>) {
     match value {
         Value::Object(fields) => {
@@ -109,14 +108,17 @@ fn the_json_has_the_fields_of_its_snapshot() {
         .ok("monitor --json")
         .json_lines()
         .iter()
-        .filter(|it| it["kind"] == "service-started")
+        .filter(|event| event["kind"] == "service-started")
     {
         shape("monitor: ".into(), event, &mut paths);
     }
-    compare("json.txt", &paths.into_iter().filter(|it| !it.ends_with(" \n")).collect::<String>());
+    compare(
+        "json.txt",
+        &paths.into_iter().filter(|path| !path.ends_with(" \n")).collect::<String>(),
+    );
 }
 
-/// A later release may say more.
+/// Whether `now` has everything that `then` has. A later release may add fields.
 fn says_all(now: &Value, then: &Value) -> bool {
     match (now, then) {
         (Value::Object(now), Value::Object(then)) => {
@@ -140,14 +142,15 @@ fn a_home_of_the_first_release_opens_whole_and_runs_again() {
     let values = |text: &str| -> Value {
         serde_json::Deserializer::from_str(text).into_iter::<Value>().map(Result::unwrap).collect()
     };
-    let answers: Vec<_> = answers.split("$ upkeep ").filter_map(|it| it.split_once('\n')).collect();
+    let answers: Vec<_> =
+        answers.split("$ upkeep ").filter_map(|section| section.split_once('\n')).collect();
     assert_eq!(answers.len(), 6);
     for (words, then) in answers {
         let now = sandbox.ok(words).stdout;
         assert!(says_all(&values(&now), &values(then)), "{words}\nthen: {then}\nnow: {now}");
     }
 
-    // There is no config, so the command comes from what was stored.
+    // There is no config, so the service's command must come from the stored home.
     sandbox.ok("start web --run shop");
     assert_eq!(sandbox.ok("logs web --run shop --grep hello").lines(), ["hello, stored"; 3]);
 }

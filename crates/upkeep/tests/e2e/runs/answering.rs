@@ -191,7 +191,8 @@ fn a_question_on_a_terminal_stays_below_the_output_of_other_tasks() {
     });
     writeln!(keyboard, "y").unwrap();
     drop(keyboard);
-    // Output between the typing and the reading of an answer would have the question put again.
+    // Output that arrives after the answer is typed, but before it is read, would make the prompt
+    // repeat.
     wait_until("the answer", || {
         !run.screen().ends_with("[y/n] y") && run.screen().contains("[y/n] y")
     });

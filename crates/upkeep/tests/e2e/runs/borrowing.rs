@@ -1,4 +1,4 @@
-//! The services that a task run needs.
+//! A task run borrows the services that its tasks need.
 
 use upkeep_testkit::{json, kill, wait_until};
 
@@ -87,7 +87,7 @@ fn down_cancels_the_task_runs_before_it_stops_their_services() {
     wait_for_pid(&sandbox, "test");
     sandbox.ok("down");
     let cancelled =
-        super::events(&sandbox).into_iter().find(|it| it.kind == "run-stopped").unwrap();
+        super::events(&sandbox).into_iter().find(|event| event.kind == "run-stopped").unwrap();
     assert!(cancelled.ts <= sandbox.events_of("db", "node-stopping")[0].ts);
     sandbox.run("cancel app").exits(2).says("standing run");
 }

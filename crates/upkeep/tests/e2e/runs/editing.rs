@@ -1,4 +1,4 @@
-//! `edit`.
+//! `upkeep edit` changes a task run.
 
 use upkeep_testkit::{Value, is_alive, json};
 

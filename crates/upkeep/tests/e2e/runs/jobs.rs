@@ -1,4 +1,4 @@
-//! Scheduled tasks that neither stop nor double in silence.
+//! A scheduled task never stops running, or runs twice at once, without an event that says so.
 
 use upkeep_testkit::{Sandbox, json, kill, wait_until};
 
@@ -7,7 +7,7 @@ use crate::{project, started};
 const RARE: &str = "schedule = '30 2 29 2 *'";
 const EVERY_SECOND: &str = "schedule = '* * * * * *'";
 
-/// It goes on until the file `go` exists, and fails if another copy is running.
+/// Runs until the file `go` exists, and fails if another copy is running.
 const EXCLUSIVE: &str = "run = 'mkdir busy && fixture pid=pids await=go exit=0 && rmdir busy'";
 
 fn next_run(sandbox: &Sandbox, task: &str) -> String {
@@ -80,8 +80,9 @@ fn a_job_whose_service_stays_down_raises_an_alarm_that_names_it() {
     sandbox.ok("stop db");
     wait_until("an alarm about db", || {
         let skips = sandbox.events_of("backup", "schedule-skipped");
-        let named = |it: &upkeep_testkit::Event| it.data["reason"].to_string().contains("for db");
-        skips.last().is_some_and(named) && skips.iter().any(|it| it.alarm)
+        let named =
+            |event: &upkeep_testkit::Event| event.data["reason"].to_string().contains("for db");
+        skips.last().is_some_and(named) && skips.iter().any(|event| event.alarm)
     });
 }
 

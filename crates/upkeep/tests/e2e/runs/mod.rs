@@ -1,4 +1,4 @@
-//! Task runs, and all that is said to them. Each test's run is called `ci`.
+//! Task runs, and the commands that act on them. Each test's run is called `ci`.
 
 mod answering;
 mod borrowing;
@@ -22,7 +22,7 @@ fn running(config: &str) -> Sandbox {
     sandbox
 }
 
-/// Watches `ci` to an ending with this exit code, and gives the return record.
+/// Watches `ci`, expects this exit code, and returns the watch's last record.
 #[track_caller]
 fn watch(sandbox: &Sandbox, flags: &str, code: i32) -> Value {
     let end = sandbox.run(&format!("watch ci {flags}")).exits(code).json_lines().pop().unwrap();

@@ -1,4 +1,4 @@
-//! Finished task runs and stopped ad-hoc services go by themselves.
+//! Finished task runs and stopped ad-hoc services are pruned automatically.
 
 use std::{fs, path::Path};
 
@@ -14,7 +14,7 @@ const SOON: &str = "prune = { max_age = '1s' }\n";
 fn names(sandbox: &Sandbox, dir: &str) -> String {
     let entries = fs::read_dir(sandbox.home().join(dir)).unwrap();
     let mut names =
-        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+        Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
     names.sort();
     names.join(" ")
 }
@@ -24,7 +24,7 @@ fn wait_for_names(sandbox: &Sandbox, dir: &str, wanted: &str) {
     wait_until(wanted, || names(sandbox, dir) == wanted);
 }
 
-/// Shows that all that ended earlier has been considered: a run that ends now is pruned.
+/// Waits for a full pruning pass, by finishing one more run and waiting until it is pruned.
 #[track_caller]
 fn wait_for_a_pass(sandbox: &Sandbox) {
     sandbox.ok("run --id witness -- true");
@@ -92,7 +92,7 @@ fn a_run_of_an_earlier_release_is_never_pruned() {
         sandbox.shell("cp -R \"$STORED/home\" \"$UPKEEP_HOME\" && chmod -R go= \"$UPKEEP_HOME\"");
     copy.env("STORED", stored).ok();
     let state = Client::at(sandbox.home()).run(&"ci".parse().unwrap()).unwrap().state().unwrap();
-    // The stored run's own project must have the short ages, or its age alone would keep it.
+    // Give the stored run's project the short limits too, or its age alone would keep the run.
     let policy =
         upkeep_config::load(&sandbox.path("upkeep.toml"), &Default::default()).unwrap().prune;
     let (home, key) = (upkeep_store::Home::at(sandbox.home()), state.project.unwrap().key);

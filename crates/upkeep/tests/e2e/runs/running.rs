@@ -32,7 +32,8 @@ fn jobs_bounds_the_tasks_at_work_and_they_go_in_the_order_of_the_file() {
     sandbox.ok("run --all --jobs 1 --id ci");
     assert_eq!(sandbox.read("log"), "z\nz\nm\nm\na\na\n");
     let is_edge = |kind: &String| kind == "node-spawning" || kind == "node-settled";
-    let edges: Vec<_> = events(&sandbox).into_iter().map(|it| it.kind).filter(is_edge).collect();
+    let edges: Vec<_> =
+        events(&sandbox).into_iter().map(|event| event.kind).filter(is_edge).collect();
     assert_eq!(edges, ["node-spawning", "node-settled"].repeat(3));
 }
 

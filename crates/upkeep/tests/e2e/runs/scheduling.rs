@@ -1,4 +1,4 @@
-//! `schedule`, on the real clock. The model's rules cover what takes a day to happen.
+//! `schedule`, on the real clock. The model's tests cover cases that would take a day.
 
 use upkeep_testkit::{json, kill};
 

@@ -1,4 +1,4 @@
-//! upkeep's own processes are killed.
+//! Services survive when upkeep's own processes are killed.
 
 mod watchdog;
 
@@ -55,13 +55,14 @@ fn in_every_phase() -> Sandbox {
     sandbox
 }
 
-/// Kills processes so that none of them sees another go.
+/// Kills processes so that none of them can react to another's death.
 pub fn kill_together(pids: &[u32]) {
     pids.iter().for_each(|pid| signal(*pid, "STOP"));
     pids.iter().for_each(|pid| kill(*pid));
 }
 
-/// The template, the daemon and the keepers. The template would not stay one without its daemon.
+/// The PIDs of the fork server, the daemon and the keepers. The fork server is first, because it
+/// becomes the watchdog if the daemon dies.
 pub fn all_of_upkeep(sandbox: &Sandbox) -> Vec<u32> {
     let daemon = vec![sandbox.daemon_pid()];
     [sandbox.pids_of("upkeep-template"), daemon, sandbox.pids_of("upkeep-keeper")].concat()
@@ -82,7 +83,7 @@ fn assert_every_phase_survives(victims: fn(&Sandbox) -> Vec<u32>) {
     sandbox.ok("start serving").prints("runs already");
     let is_new = |pid: u64| !victims.iter().any(|victim| u64::from(*victim) == pid);
     for name in LIVE {
-        sandbox.wait_for_node(name, "kept", |it| it["keeper_pid"].as_u64().is_some_and(is_new));
+        sandbox.wait_for_node(name, "kept", |node| node["keeper_pid"].as_u64().is_some_and(is_new));
     }
     assert_eq!((look(), sandbox.alarms()), (before, alarms));
     assert_eq!(sandbox.state("backoff"), "crashed");
@@ -94,7 +95,7 @@ fn assert_every_phase_survives(victims: fn(&Sandbox) -> Vec<u32>) {
     sandbox.wait_for_state("silent", "running");
     sandbox.wait_for_state("stopping", "stopped");
     assert_eq!(sandbox.log("stopping"), "up\ngot TERM\n");
-    // Not every system keeps the status of a process that has lost its parent.
+    // Some kernels do not keep the exit status of an orphaned process.
     let code = &sandbox.wait_for_event("job", "node-settled").data["code"];
     assert!(*code == 0 || was_taken_over && code.is_null(), "{code}");
     let next = format!("line {}\n", sandbox.log("serving").lines().count() + 1);
@@ -125,7 +126,7 @@ fn killing_all_of_upkeep_at_once_disturbs_no_phase() {
     assert_every_phase_survives(all_of_upkeep);
 }
 
-/// `web`, which takes `steps` once there is a file `go`, and is not restarted.
+/// A project with `web`, which runs `steps` once the file `go` exists, and is not restarted.
 fn waiting_web(steps: &str) -> Sandbox {
     started(&format!(
         "[service.web]
@@ -168,7 +169,7 @@ fn with_no_keeper_either_a_writer_waits_and_loses_no_line() {
     assert_eq!(sandbox.pid("web"), pid);
 }
 
-/// The system has the status of an orphan until it is reaped, and upkeep then has it too.
+/// An orphan's exit status is available only until it is reaped, so upkeep may report it or null.
 #[track_caller]
 fn assert_is_true_or_null(code: &Value, truth: i32) {
     assert!(code.is_null() || *code == truth, "{code}");
@@ -243,7 +244,8 @@ fn a_new_daemon_holds_a_command_for_a_keeper_but_not_for_ever() {
     signal(keeper, "STOP");
     sandbox.kill_daemon_permanently();
     let stop = sandbox.spawn("stop web");
-    let last = |kind| sandbox.events().into_iter().rfind(|it| it.kind == kind).map(|it| it.ts);
+    let last =
+        |kind| sandbox.events().into_iter().rfind(|event| event.kind == kind).map(|event| event.ts);
     let requested = wait_for("the stop to be accepted", || last("stop-requested"));
     let held = requested.since(last("driver-adopted").expect("a new daemon"));
     assert!(held.as_secs() >= 1, "{held:?}");

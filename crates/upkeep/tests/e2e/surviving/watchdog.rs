@@ -18,7 +18,7 @@ use crate::{UPKEEP, manager::managed, project, started};
 const WEB: &str = "[service.web]\nrun = 'exec fixture print=up'\nready = { output = 'up' }\n";
 const ALERT: &str = "[[alert]]\nrun = 'cat >> got'\n";
 
-/// Waits for a daemon other than `old` to answer. Asking starts none.
+/// Waits for a daemon other than `old` to answer. `daemon status` does not start one.
 #[track_caller]
 fn next_daemon(sandbox: &Sandbox, old: u32) -> u32 {
     wait_for("another daemon", || {
@@ -28,7 +28,7 @@ fn next_daemon(sandbox: &Sandbox, old: u32) -> u32 {
     })
 }
 
-/// Kills the daemon and its template, so that only keepers are left. Gives the daemon's PID.
+/// Kills the daemon and its fork server, so that only keepers are left. Returns the daemon's PID.
 fn leave_only_keepers(sandbox: &Sandbox) -> u32 {
     let daemon = sandbox.daemon_pid();
     kill_together(&[sandbox.pids_of("upkeep-template"), vec![daemon]].concat());
@@ -36,14 +36,15 @@ fn leave_only_keepers(sandbox: &Sandbox) -> u32 {
 }
 
 fn crashes(sandbox: &Sandbox) -> Vec<Event> {
-    sandbox.events().into_iter().filter(|it| it.kind == "daemon-crashed").collect()
+    sandbox.events().into_iter().filter(|event| event.kind == "daemon-crashed").collect()
 }
 
 fn wait_for_watchdog(sandbox: &Sandbox) -> u32 {
     wait_for("the watchdog", || sandbox.pids_of("upkeep-watchdog").pop())
 }
 
-/// Another home is the clock: its daemon is replaced in the slowest way, by a keeper.
+/// Asserts that no daemon starts. A second home serves as the timer: its daemon is replaced in the
+/// slowest way, by a keeper.
 #[track_caller]
 fn assert_no_daemon_comes(sandboxes: &[&Sandbox]) {
     let clock = started(WEB);
@@ -58,7 +59,7 @@ fn hold_upgrade_lock(sandbox: &Sandbox) -> Lock {
     Lock::acquire(sandbox.home().join("upgrade.lock")).unwrap()
 }
 
-/// Puts a new file at the sandbox's `upkeep`, and gives its inode.
+/// Replaces the sandbox's `upkeep` with a new file, and returns the new inode.
 fn replace_binary(sandbox: &Sandbox, source: &str) -> u64 {
     let script =
         format!("cp {source} ../bin/new && chmod +x ../bin/new && mv ../bin/new ../bin/upkeep");
@@ -121,7 +122,7 @@ fn many_keepers_that_notice_at_once_start_one_daemon() {
     let sandbox = started(&format!("{WEB}replicas = 50"));
     next_daemon(&sandbox, leave_only_keepers(&sandbox));
     let log = sandbox.ok("daemon logs").omits("already runs").stdout;
-    let counts = ["starting another", "is running"].map(|it| log.matches(it).count());
+    let counts = ["starting another", "is running"].map(|message| log.matches(message).count());
     assert_eq!((counts, crashes(&sandbox).len()), ([1, 2], 1), "{log}");
 }
 
@@ -218,7 +219,7 @@ fn an_installed_daemon_is_left_to_its_manager_and_its_successor_raises_the_alarm
     assert_no_daemon_comes(&[&sandbox]);
     sandbox.shell("systemctl --user start upkeep").ok();
     next_daemon(&sandbox, daemon);
-    assert_eq!(Vec::from_iter(crashes(&sandbox).iter().map(|it| &it.data["pid"])), [daemon]);
+    assert_eq!(Vec::from_iter(crashes(&sandbox).iter().map(|event| &event.data["pid"])), [daemon]);
 }
 
 #[test]
@@ -267,7 +268,7 @@ fn a_daemon_that_answers_in_time_is_spared() {
 #[test]
 fn the_new_daemon_has_the_settings_of_the_last_and_no_other_variable_is_stored() {
     let sandbox = project(&format!("{WEB}[task.look]\nrun = 'umask; ulimit -Sn'"));
-    // The keeper is from an earlier daemon, whose settings it must not pass on.
+    // The keeper was started by an earlier daemon, whose umask it must not pass on.
     sandbox.shell("umask 022; upkeep up; upkeep daemon stop").ok();
     let start = sandbox.shell("umask 027; ulimit -Sn 345; upkeep daemon start");
     start.env("UPKEEP_IDLE_EXIT", "17h").env("TZ", "UTC-3").env("TOKEN", "s3cret").ok();
@@ -278,7 +279,7 @@ fn the_new_daemon_has_the_settings_of_the_last_and_no_other_variable_is_stored()
     assert!(daemon.has_variable("UPKEEP_IDLE_EXIT", "17h") && daemon.has_variable("TZ", "UTC-3"));
     sandbox.ok("start look");
     assert_eq!(sandbox.log("look"), "0027\n345\n");
-    // It learns of this by SIGCHLD, which a keeper blocks.
+    // The daemon learns of this by SIGCHLD, so it must not have inherited a keeper's signal mask.
     kill(sandbox.pids_of("upkeep-template")[0]);
     wait_until("another template", || !sandbox.pids_of("upkeep-template").is_empty());
 }
@@ -356,7 +357,7 @@ fn after_a_restart_nothing_of_upkeep_wakes() {
     let pids = [daemon, sandbox.keeper_pid("web"), sandbox.pids_of("upkeep-template")[0]];
     let switches = || {
         let status = pids.map(|pid| sandbox.read(format!("/proc/{pid}/status")));
-        status.map(|it| it[it.find("voluntary").unwrap()..].to_owned())
+        status.map(|text| text[text.find("voluntary").unwrap()..].to_owned())
     };
     wait_until("three quiet seconds", || {
         let before = switches();

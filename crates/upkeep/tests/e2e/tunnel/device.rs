@@ -70,7 +70,7 @@ fn without_trust_the_hub_chooses_no_command_argument_or_variable() {
     wire.send(json!({ "type": "server_spec_update", "server_id": "fake", "env": values, "templated_args": values }));
     wire.expect("server_offline");
     expect_start(&mut wire);
-    assert_eq!(meet(&mut wire, "fake")["secret"], "its-own-value");
+    assert_eq!(initialize(&mut wire, "fake")["secret"], "its-own-value");
     assert!(!sandbox.path("obeyed").exists());
     assert!(
         !fs::read_to_string(sandbox.home().join("tunnel.json")).unwrap().contains("hubs-value")
@@ -156,7 +156,7 @@ fn a_failure_and_an_end_are_reported_with_the_reason_and_no_secret() {
     named["env"] = json!({ "KEY": "hush-hush" });
     for entry in [named, json!({ "server_id": "own" })].iter().cycle().take(10) {
         wire.send(updated(entry));
-        // It may have exited before it was seen to run.
+        // The server may exit before the device sees it run.
         let result = wire.expect("server_spawn_result");
         assert!(!result.to_string().contains("hush-hush"), "{result}");
         let code = if result["ok"] == true { "server_offline" } else { "spawn_failed" };
@@ -175,7 +175,7 @@ fn a_refused_token_stops_the_children_until_the_next_login() {
     let servers = json!([{ "server_id": "fake" }]);
     let (hub, mut wire) = linked(&sandbox, "--offer fake", servers.clone());
     expect_start(&mut wire);
-    let child = pid(&meet(&mut wire, "fake"));
+    let child = pid(&initialize(&mut wire, "fake"));
     drop(wire);
     hub.refuse(401);
     says(&wait_for_tunnel(&sandbox, "needs_reauth")["error"], "401");
@@ -196,14 +196,14 @@ fn it_comes_back_with_the_daemon_until_it_is_logged_out() {
     expect_start(&mut wire);
     sandbox.ok("daemon stop");
     let all = sandbox.processes();
-    all.iter().for_each(|it| _ = it.signal(upkeep_os::signal::Signal::KILL));
-    wait_until("their end", || all.iter().all(|it| !is_alive(it.pid)));
+    all.iter().for_each(|process| _ = process.signal(upkeep_os::signal::Signal::KILL));
+    wait_until("their end", || all.iter().all(|process| !is_alive(process.pid)));
     assert_eq!(sandbox.json("tunnel status")["state"], "stopped");
 
     sandbox.ok("daemon start");
     let (mut wire, _) = welcome(&hub, servers);
     expect_start(&mut wire);
-    let child = pid(&meet(&mut wire, "fake"));
+    let child = pid(&initialize(&mut wire, "fake"));
     assert_eq!(sandbox.json("tunnel logout")["state"], "logged_out");
     assert!(!is_alive(child) && !sandbox.home().join("tunnel.json").exists());
     wire.expect("server_offline");
@@ -267,10 +267,10 @@ fn a_child_serves_on_with_no_daemon_and_its_end_by_the_next_is_reported_once() {
     let (_hub, mut wire) = linked(&sandbox, "--offer fake", json!([entry]));
     expect_start(&mut wire);
     sandbox.kill_daemon_permanently();
-    let child = pid(&meet(&mut wire, "fake"));
+    let child = pid(&initialize(&mut wire, "fake"));
     sandbox.ok("daemon start");
     wire.expect("server_offline");
     wire.send(updated(&entry));
     expect_start(&mut wire);
-    assert!(!is_alive(child) && pid(&meet(&mut wire, "fake")) != child);
+    assert!(!is_alive(child) && pid(&initialize(&mut wire, "fake")) != child);
 }

@@ -1,4 +1,4 @@
-//! Whom a hub lets in, and what it tells a device.
+//! Which devices and clients a hub accepts, and what it sends to a device.
 
 use std::{fs, io::Read, net::TcpStream};
 
@@ -25,7 +25,7 @@ fn device(hub: &Hub<'_>, token: &str) -> Wire {
     wire
 }
 
-/// Opens a session with `a`, whose process has not been greeted.
+/// Opens a session with the server `a`, whose process has not been initialized yet.
 #[track_caller]
 fn session(client: &Http, wire: &mut Wire) -> Http {
     let opening = client.start("POST", &greeting(json!({})).to_string());
@@ -42,7 +42,7 @@ fn session(client: &Http, wire: &mut Wire) -> Http {
 fn each_token_is_good_for_its_own_holder_and_is_stored_only_as_a_hash() {
     let sandbox = sandbox();
     let hub = Hub::start(&sandbox, CONFIG);
-    let tokens = ["device laptop", "client all", "client one"].map(|it| hub.issue(it));
+    let tokens = ["device laptop", "client all", "client one"].map(|holder| hub.issue(holder));
     let [laptop, all, one] = &tokens;
     for (token, id, status) in
         [("wrong", "laptop", 401), (all, "laptop", 401), (laptop, "other", 403)]
@@ -104,7 +104,7 @@ fn the_token_of_a_removed_holder_is_not_good_for_the_next_of_its_name() {
     let mut hub = Hub::start(&sandbox, CONFIG);
     let kept = hub.issue("device other");
     for is_restarted in [false, true] {
-        let [laptop, all] = ["device laptop", "client all"].map(|it| hub.issue(it));
+        let [laptop, all] = ["device laptop", "client all"].map(|holder| hub.issue(holder));
         hub.write("[device.other]");
         if is_restarted {
             hub.process.signal("TERM");
@@ -232,7 +232,7 @@ fn a_bad_config_is_refused_with_its_cause() {
 
     let hub = Hub::start(&sandbox, "");
     sandbox.run("hub").exits(1).says("already");
-    // A reload binds nothing, whatever it says.
+    // A reload never binds a new address, so this one is never listened on.
     sandbox.write("hub.toml", "listen = '0.0.0.0:1'");
     sandbox.run("hub reload").exits(2).says("nothing on it would be encrypted");
     hub.process.signal("TERM");

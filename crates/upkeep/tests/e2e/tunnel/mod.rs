@@ -31,7 +31,7 @@ fn log_in(sandbox: &Sandbox, url: &str, token: &str, flags: &str) {
         .ok();
 }
 
-/// Logs in to a new fake hub, which wants these servers.
+/// Logs in to a new fake hub, which asks for these servers.
 #[track_caller]
 fn linked(sandbox: &Sandbox, flags: &str, servers: Value) -> (FakeHub, Wire) {
     let hub = FakeHub::start();
@@ -40,7 +40,7 @@ fn linked(sandbox: &Sandbox, flags: &str, servers: Value) -> (FakeHub, Wire) {
     (hub, wire)
 }
 
-/// Takes the device's next link, and gives its hello too.
+/// Accepts the device's next connection, and returns it with the device's hello.
 #[track_caller]
 fn welcome(hub: &FakeHub, servers: Value) -> (Wire, Value) {
     let mut wire = hub.accept();
@@ -64,9 +64,9 @@ fn expect_start(wire: &mut Wire) {
     assert_eq!(result["ok"], true, "{result}");
 }
 
-/// Greets a `fixture mcp`, and gives its answer to `whoami`.
+/// Initializes a `fixture mcp` server, and returns its answer to `whoami`.
 #[track_caller]
-fn meet(wire: &mut Wire, server: &str) -> Value {
+fn initialize(wire: &mut Wire, server: &str) -> Value {
     let [_, whoami] = [greeting(json!({})), call("whoami")].map(|request| {
         wire.pass(server, request);
         result(wire.expect("mcp_frame")["frame"].take())
@@ -85,12 +85,14 @@ fn pid(holder: &Value) -> u32 {
 
 #[track_caller]
 fn says(value: &Value, words: &str) {
-    assert!(value.as_str().is_some_and(|it| it.contains(words)), "{value} lacks {words:?}");
+    assert!(value.as_str().is_some_and(|text| text.contains(words)), "{value} lacks {words:?}");
 }
 
 #[track_caller]
 fn wait_for_tunnel(sandbox: &Sandbox, state: &str) -> Value {
-    wait_for(state, || Some(sandbox.json("tunnel status")).filter(|it| it["state"] == state))
+    wait_for(state, || {
+        Some(sandbox.json("tunnel status")).filter(|status| status["state"] == state)
+    })
 }
 
 /// A real hub, whose config is `hub.toml` of the sandbox.
@@ -119,7 +121,7 @@ impl<'a> Hub<'a> {
         format!("http://127.0.0.1:{}", self.port)
     }
 
-    /// Changes the file, and no more.
+    /// Rewrites the config file, without a reload.
     fn write(&self, config: &str) {
         self.sandbox.write("hub.toml", format!("listen = '127.0.0.1:{}'\n{config}", self.port));
     }
@@ -137,6 +139,6 @@ impl<'a> Hub<'a> {
     #[track_caller]
     fn wait_for(&self, state: &str) -> Value {
         let server = || self.sandbox.json("hub status")["devices"][0]["servers"][0].take();
-        wait_for(state, || Some(server()).filter(|it| it["state"] == state))
+        wait_for(state, || Some(server()).filter(|server| server["state"] == state))
     }
 }

@@ -16,7 +16,7 @@ fn a_report_masks_values_that_only_a_template_or_an_env_file_holds() {
     let login = sandbox.upkeep(&format!("tunnel login {} --token-file - --offer own", hub.url()));
     login.env("ARG", "hush-argument").env("HOSTED", "hush-host").stdin(TOKEN).ok();
     let (mut wire, _) = welcome(&hub, json!([{ "server_id": "own" }]));
-    // It may have exited before it was seen to run.
+    // The server may exit before the device sees it run.
     let result = wire.expect("server_spawn_result");
     let code = if result["ok"] == true { "server_offline" } else { "spawn_failed" };
     let report = wire.expect(code);

@@ -13,7 +13,7 @@ use crate::tls::LOOPBACK;
 
 const CONFIG: &str = "[device.laptop.server.fake]\n[client.me]\nallow = ['laptop']\n";
 
-/// A hub to which the sandbox offers `fake`, and a client of that.
+/// A hub to which the sandbox offers `fake`, and an HTTP client for that server.
 #[track_caller]
 fn joined(sandbox: &Sandbox) -> (Hub<'_>, Http) {
     let hub = Hub::start(sandbox, CONFIG);
@@ -58,7 +58,7 @@ fn large_messages_and_many_calls_at_once_pass() {
     assert_eq!(pid(&client.ok(modern(call("whoami")))), first);
 }
 
-/// The fixture exits if it is greeted twice, or in two eras.
+/// The fixture exits if it is initialized twice, or gets both stateful and stateless requests.
 #[test]
 fn a_child_outlives_its_hub_and_is_not_greeted_again() {
     for eras in ["old", "new"] {

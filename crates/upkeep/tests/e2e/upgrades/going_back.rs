@@ -1,4 +1,4 @@
-//! Versions that fail once they are current.
+//! An upgrade rolls back when the new version fails after the swap.
 
 use upkeep_testkit::{Server, wait_until};
 
@@ -10,8 +10,8 @@ fn a_version_that_fails_in_any_way_is_rolled_back_and_the_old_one_proved() {
     upgrade(&sandbox, "1", GOOD).exits(0);
     for (script, evidence) in [
         (EXITS, "exited with code 3"),
-        (SICK, "missed its health check"),
-        // Its exit or the probe that it misses may be seen first.
+        (UNHEALTHY, "missed its health check"),
+        // Either the exit or the missed probe may be seen first.
         ("fixture http | grep -q GET; exit 7", "2 failed: api"),
     ] {
         let spawns = sandbox.events_of("api", "service-spawned").len();
@@ -33,7 +33,7 @@ fn a_version_that_fails_in_any_way_is_rolled_back_and_the_old_one_proved() {
 fn a_window_shorter_than_the_gap_between_probes_still_ends_with_one() {
     let sandbox = project(&format!("{}[release.app]\nsettle = '0s'", API.replace("100ms", "1h")));
     upgrade(&sandbox, "1", GOOD).exits(0);
-    upgrade(&sandbox, "2", SICK).exits(4);
+    upgrade(&sandbox, "2", UNHEALTHY).exits(4);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_replica_that_was_never_moved_keeps_its_pid() {
 #[test]
 fn a_first_version_that_fails_is_not_left_running_or_current() {
     let sandbox = app("");
-    upgrade(&sandbox, "1", SICK).exits(1);
+    upgrade(&sandbox, "1", UNHEALTHY).exits(1);
     assert_eq!((ending(&sandbox), current(&sandbox)), ("FAILED unhealthy".into(), None));
     assert_eq!(sandbox.state("api"), "stopped");
     upgrade(&sandbox, "1", GOOD).exits(0);
@@ -84,16 +84,16 @@ fn when_the_old_version_fails_too_it_says_so_everywhere_and_its_command_recovers
     upgrade(&sandbox, "1", GOOD).exits(0);
     let old = sandbox.path("releases/app/versions/1/api");
     let whole = fs::read_to_string(&old).unwrap();
-    // Version 2 runs only after the swap, and it is what damages version 1.
+    // Version 2 damages version 1, which it can do only after the swap.
     let damaged = "echo launched >> ../../proof; fixture http | grep -q GET; exit 9";
-    let vandal = format!("printf '#!/bin/sh\\n{damaged}\\n' > ../1/api; {SICK}");
+    let vandal = format!("printf '#!/bin/sh\\n{damaged}\\n' > ../1/api; {UNHEALTHY}");
 
     let output = upgrade(&sandbox, "2", &vandal).exits(9);
     output.prints("CRITICAL: rollback also failed").prints("manual intervention");
     assert!(fs::read_to_string(&old).unwrap().contains(damaged), "the damage happened");
     assert_eq!(sandbox.read("releases/app/proof"), "launched\n");
-    // The probe that it misses may end the upgrade before its death is seen.
-    wait_until("its death", || sandbox.history("api").last().is_some_and(|it| it == "crashed"));
+    // The missed probe may end the upgrade before the crash is recorded.
+    wait_until("its death", || sandbox.history("api").last().is_some_and(|kind| kind == "crashed"));
     assert_eq!(sandbox.history("api").last_chunk().unwrap(), &["spawned", "started", "crashed"]);
     assert_eq!(ending(&sandbox), "ROLLBACK_CRITICAL_FAILED unhealthy");
     assert_eq!(current(&sandbox).unwrap(), "1");
@@ -103,7 +103,7 @@ fn when_the_old_version_fails_too_it_says_so_everywhere_and_its_command_recovers
     sandbox.run("doctor").exits(1).prints("ROLLBACK_CRITICAL_FAILED");
     sandbox.run("watch --timeout 0").exits(4);
     wait_until("the alert", || {
-        pager.requests().iter().any(|it| it.body.contains("manual intervention"))
+        pager.requests().iter().any(|request| request.body.contains("manual intervention"))
     });
     sandbox.run("upgrade app nowhere --version 3").exits(1);
     let standing = &sandbox.json("status")["releases"][0]["needs_attention"];
@@ -121,14 +121,16 @@ fn a_critical_failure_stands_until_the_service_is_healthy_again_by_any_means() {
     let sandbox = app("");
     upgrade(&sandbox, "1", &format!("[ -e ../../broken ] || {GOOD}")).exits(0);
     sandbox.touch("releases/app/broken");
-    // The file that version 1 came from now holds version 2, so it is no way to recover.
+    // Version 1's source file now holds version 2, so it cannot be used for recovery.
     sandbox.write("app-1.tar.gz", archive(EXITS).tar_gz());
     sandbox.run("upgrade app app-1.tar.gz --version 2").exits(9);
     assert_eq!(recovery(&sandbox), "upkeep rollback app --to 1 --run app");
 
     sandbox.remove("releases/app/broken");
     sandbox.ok("restart api");
-    wait_until("the recovery", || sandbox.events().iter().any(|it| it.kind == "release-recovered"));
+    wait_until("the recovery", || {
+        sandbox.events().iter().any(|event| event.kind == "release-recovered")
+    });
     sandbox.ok("status").omits("CRITICAL");
     assert_eq!(sandbox.json("status")["waiting"], Value::Array(Vec::new()));
 }
@@ -157,7 +159,7 @@ fn the_old_version_is_recovered_although_its_migration_refuses_the_newer_databas
         "before_swap = ['migrate', 'build']\n[task.build]\nrun = 'touch built'\n[task.migrate]\n\
          run = '[ ! -e ../../ahead ] && { [ $UPKEEP_VERSION = 1 ] || touch ../../ahead; }'",
     );
-    // This source is never read, so it must not pass for where version 1 came from.
+    // This source is never read, so it must not be recorded as version 1's source.
     sandbox.ok("upgrade app nowhere --version 1");
     upgrade(&sandbox, "2", "echo 'exit 5' > ../1/api; exit 3").exits(9);
     sandbox.shell(&recovery(&sandbox)).ok().says("migrate failed");

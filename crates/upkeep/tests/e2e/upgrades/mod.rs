@@ -1,4 +1,4 @@
-//! `upgrade` and `rollback`. A version is an archive whose `api` plays the fixture.
+//! `upgrade` and `rollback`. Each version is an archive whose `api` script runs the fixture.
 
 mod going_back;
 mod packaged;
@@ -16,8 +16,8 @@ use crate::project;
 
 const GOOD: &str = "exec fixture http";
 const EXITS: &str = "echo no such table >&2; exit 3";
-/// It is ready, and then fails its health check.
-const SICK: &str = "echo 500 | tr -d '\\n' > api.status; exec fixture http";
+/// A version that becomes ready, and then fails its health check.
+const UNHEALTHY: &str = "echo 500 | tr -d '\\n' > api.status; exec fixture http";
 
 const API: &str = "[service.api]\nrelease = 'app'\nrun = ['./api']\nport = 'auto'\n\
     health = { http = '/', every = '100ms', timeout = '20s' }\n";
@@ -27,7 +27,7 @@ fn app(release: &str) -> Sandbox {
     project(&format!("{API}[release.app]\nsettle = '300ms'\n{release}"))
 }
 
-/// The same, with version 1 running.
+/// Like [`app`], with version 1 running.
 fn deployed(release: &str) -> Sandbox {
     let sandbox = app(release);
     upgrade(&sandbox, "1", GOOD).exits(0);
@@ -38,7 +38,7 @@ fn archive(script: &str) -> Archive {
     Archive::new().program("app/api", format!("#!/bin/sh\n{script}\n")).file("app/README", "")
 }
 
-/// Writes `app-VERSION.tar.gz`, and gives the words that upgrade to it.
+/// Writes `app-VERSION.tar.gz`, and returns the command line that upgrades to it.
 fn publish(sandbox: &Sandbox, version: &str, script: &str) -> String {
     sandbox.write(format!("app-{version}.tar.gz"), archive(script).tar_gz());
     format!("upgrade app app-{version}.tar.gz --version {version}")
@@ -48,7 +48,7 @@ fn upgrade(sandbox: &Sandbox, version: &str, script: &str) -> Output {
     sandbox.run(&publish(sandbox, version, script))
 }
 
-/// `last-upgrade.json`, which the journal must agree with.
+/// Reads `last-upgrade.json`, and checks that the journal agrees.
 #[track_caller]
 fn record(sandbox: &Sandbox) -> Value {
     let record: Value =
@@ -57,7 +57,7 @@ fn record(sandbox: &Sandbox) -> Value {
     record
 }
 
-/// The status and reason of that record.
+/// The status and reason of the last upgrade.
 #[track_caller]
 fn ending(sandbox: &Sandbox) -> String {
     let record = record(sandbox);
@@ -70,7 +70,7 @@ fn current(sandbox: &Sandbox) -> Option<String> {
     Some(target.strip_prefix("versions").unwrap().to_str().unwrap().into())
 }
 
-/// The version that an instance says it is, which `status` must agree with.
+/// Asks an instance for its version, and checks that `status` agrees.
 #[track_caller]
 fn served(sandbox: &Sandbox, name: &str) -> String {
     let said = crate::listening::ask(crate::listening::connect(sandbox.port_of(name)));
@@ -81,7 +81,7 @@ fn served(sandbox: &Sandbox, name: &str) -> String {
 fn kept(sandbox: &Sandbox) -> Vec<String> {
     let entries = fs::read_dir(sandbox.path("releases/app/versions")).unwrap();
     let mut names: Vec<_> =
-        entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }
@@ -91,11 +91,11 @@ fn recovery(sandbox: &Sandbox) -> String {
     record(sandbox)["detail"].as_str().unwrap().rsplit('`').nth(1).unwrap().into()
 }
 
-/// Waits until the latest upgrade has got to a step, on its way there or back.
+/// Waits until the upgrade to version 2 has reached this step with this status.
 fn wait_for_step(sandbox: &Sandbox, status: &str, step: &str) {
     upkeep_testkit::wait_until(step, || {
         let events = sandbox.events();
-        let mut steps = events.iter().filter(|it| it.data["target_version"] == "2");
-        steps.any(|it| it.data["step"] == step && it.data["status"] == status)
+        let mut steps = events.iter().filter(|event| event.data["target_version"] == "2");
+        steps.any(|event| event.data["step"] == step && event.data["status"] == status)
     });
 }

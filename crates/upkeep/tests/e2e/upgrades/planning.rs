@@ -1,11 +1,11 @@
-//! What an upgrade says that it will do, and what it leaves alone.
+//! An upgrade lists the changes that it will make, and leaves the rest alone.
 
 use upkeep_testkit::{Sandbox, kill};
 
 use super::{API, EXITS, GOOD, publish, served, upgrade};
 use crate::{planning::changes, project};
 
-/// It writes down each version that `migrate` runs in and that `api` starts in, with their `DB`.
+/// A config that records the version and `DB` of each `migrate` run and each `api` start.
 fn config(word: &str) -> String {
     format!(
         "env = {{ WORD = '{word}', DB = '${{DATABASE:-none}}' }}\n{API}\
@@ -46,7 +46,7 @@ fn a_dry_run_names_what_the_upgrade_then_does() {
         let done = sandbox.json(&words);
         assert_eq!(
             (changes(&done), &done["status"]),
-            (expected.iter().map(|it| it.to_string()).collect(), &"SUCCESS".into())
+            (expected.iter().map(|change| change.to_string()).collect(), &"SUCCESS".into())
         );
     }
 }

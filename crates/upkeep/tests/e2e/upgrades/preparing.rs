@@ -1,4 +1,4 @@
-//! What ends an upgrade before anything that runs is touched, and what refuses one.
+//! Upgrades that fail or are refused before any running service is touched.
 
 use upkeep_testkit::{FileServer, Signer};
 

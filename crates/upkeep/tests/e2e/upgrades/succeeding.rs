@@ -125,7 +125,8 @@ fn replicas_go_one_at_a_time() {
     let before = sandbox.events().len();
     upgrade(&sandbox, "2", GOOD).exits(0);
     let events = sandbox.events().split_off(before).into_iter();
-    let turns = events.filter(|it| it.kind == "service-stopped" || it.kind == "service-started");
+    let turns =
+        events.filter(|event| event.kind == "service-stopped" || event.kind == "service-started");
     let turns: Vec<String> = turns.map(|event| event.node.unwrap().to_string()).collect();
     assert_eq!(turns, ["api#1", "api#1", "api#2", "api#2", "api#3", "api#3"]);
     assert_eq!(served(&sandbox, "api#3"), "2");

@@ -17,7 +17,7 @@ use super::*;
 const EXTRAS: &str = "before_swap = 'migrate'\nversion = 'echo $UPKEEP_VERSION'\n\
     [task.migrate]\nrun = 'echo $UPKEEP_VERSION >> ../../migrated'";
 
-/// Each step of an upgrade, and whether it is on the way back.
+/// Each step of an upgrade, and whether it is part of a rollback.
 fn all_steps() -> BTreeSet<(bool, UpgradeStep)> {
     use UpgradeStep::*;
     let both = [Draining, Linking, Starting, Checking, Settling, Concluding];
@@ -25,15 +25,15 @@ fn all_steps() -> BTreeSet<(bool, UpgradeStep)> {
     forth.chain(both.map(|step| (true, step))).collect()
 }
 
-/// Upgrades, and kills the daemon in each of the `unvisited` steps that it is caught in.
-fn upgrade_under_fire(
+/// Runs an upgrade, and kills the daemon whenever it is caught in one of the `unvisited` steps.
+fn upgrade_with_kills(
     sandbox: &Sandbox,
     words: &str,
     unvisited: &mut BTreeSet<(bool, UpgradeStep)>,
 ) {
     let dir = upkeep_store::Home::at(sandbox.home()).run(&"app".parse().unwrap());
     let release = || journal::load(&dir).unwrap().0.releases.pop_first().unwrap().1;
-    let step = || release().upgrade.map(|it| (it.cause.is_some(), it.step));
+    let step = || release().upgrade.map(|upgrade| (upgrade.cause.is_some(), upgrade.step));
     let size = || -> u64 {
         let files = fs::read_dir(dir.path().join("journal")).unwrap().flatten();
         files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
@@ -41,7 +41,7 @@ fn upgrade_under_fire(
     let (before, mut daemon) = (release().record, sandbox.daemon_pid());
     let (mut seen, mut last_news) = (size(), Instant::now());
     let asking = sandbox.spawn(&format!("{words} --detach"));
-    // Some steps take a millisecond, so the daemon runs only in slices that are shorter.
+    // Some steps take only a millisecond, so the daemon is resumed for shorter slices than that.
     loop {
         signal(daemon, "CONT");
         thread::sleep(Duration::from_micros(100));
@@ -53,7 +53,8 @@ fn upgrade_under_fire(
         last_news = Instant::now();
         match step() {
             None if release().record != before => break,
-            // The command would start a daemon of its own, whose PID is not known in time.
+            // Wait for the command to exit, or it would start a daemon whose PID we would learn too
+            // late.
             Some(caught) if unvisited.contains(&caught) && !asking.is_running() => {
                 sandbox.kill_permanently(daemon);
                 step().map(|died_in| unvisited.remove(&died_in));
@@ -75,8 +76,8 @@ fn with_the_daemon_killed_in_each_step_an_upgrade_still_ends_as_it_would_have() 
     let (mut unvisited, mut good, mut migrated) = (all_steps(), 1, String::from("1\n"));
     for version in 2..200 {
         let Some((is_sick, _)) = unvisited.first().copied() else { return };
-        let words = publish(&sandbox, &version.to_string(), if is_sick { SICK } else { GOOD });
-        upgrade_under_fire(&sandbox, &words, &mut unvisited);
+        let words = publish(&sandbox, &version.to_string(), if is_sick { UNHEALTHY } else { GOOD });
+        upgrade_with_kills(&sandbox, &words, &mut unvisited);
         good = if is_sick { good } else { version };
         migrated += &format!("{version}\n");
         assert_eq!(ending(&sandbox), if is_sick { "ROLLED_BACK unhealthy" } else { "SUCCESS -" });

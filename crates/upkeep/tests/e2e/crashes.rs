@@ -1,4 +1,4 @@
-//! Ends that nobody asked for, and what follows them.
+//! Crashes and unrequested exits, and the restarts that follow.
 
 use std::time::SystemTime;
 
@@ -9,7 +9,8 @@ use crate::{
     project, started,
 };
 
-/// The first incarnation exits with `code` once there is a file `go`. Later ones stay.
+/// The first incarnation exits with `code` once the file `go` exists. Later incarnations keep
+/// running.
 fn ending(name: &str, code: u8, keys: &str) -> String {
     let first = format!("exec fixture print=ready await=go exit={code}");
     script(name, &format!("test -e go && exec fixture print=ready; {first}"), keys)
@@ -185,7 +186,7 @@ fn an_orphan_counts_for_the_memory_of_its_tree_in_status_and_for_max_memory() {
     let run = "(sh -c 'x=$(yes | head -c 64000000); sleep 600; :' &); echo up; exec sleep 600";
     let service = |name| format!("[service.{name}]\nready.output = 'up'\nrun = \"{run}\"\n");
     let sandbox = started(&format!("{}{}max_memory = '60MB'", service("free"), service("bound")));
-    let is_heavy = |it: &upkeep_testkit::Value| it["memory_bytes"].as_u64() > Some(60_000_000);
+    let is_heavy = |node: &upkeep_testkit::Value| node["memory_bytes"].as_u64() > Some(60_000_000);
     sandbox.wait_for_node("free", "the orphan's memory", is_heavy);
     sandbox.wait_for_event("bound", "service-over-memory");
 }

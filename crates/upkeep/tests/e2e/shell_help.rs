@@ -7,17 +7,17 @@ use crate::{
     project, sandbox,
 };
 
-/// What a shell is offered for the last of these words, apart from flags.
+/// The completions for the last of these words, without flags.
 fn complete(sandbox: &Sandbox, words: &str) -> Vec<String> {
     let shell = sandbox.upkeep("-- upkeep").args(words.split(' ')).env("UPKEEP_COMPLETE", "fish");
-    shell.ok().lines().into_iter().filter(|it| !it.starts_with('-')).map(Into::into).collect()
+    shell.ok().lines().into_iter().filter(|line| !line.starts_with('-')).map(Into::into).collect()
 }
 
 /// Every command, by the name of its man page.
 fn commands(sandbox: &Sandbox) -> Vec<String> {
     let files = sandbox.json("man --dir man")["files"].take();
     let name = |file: &str| file.trim_end_matches(".1").to_owned();
-    files.as_array().unwrap().iter().map(|it| name(it.as_str().unwrap())).collect()
+    files.as_array().unwrap().iter().map(|file| name(file.as_str().unwrap())).collect()
 }
 
 #[test]
@@ -49,7 +49,9 @@ fn each_shell_gets_a_script_that_asks_upkeep() {
 fn each_command_has_a_man_page() {
     let sandbox = sandbox();
     let commands = commands(&sandbox);
-    assert!(["upkeep", "upkeep-daemon-install"].iter().all(|it| commands.contains(&(*it).into())));
+    assert!(
+        ["upkeep", "upkeep-daemon-install"].iter().all(|page| commands.contains(&(*page).into()))
+    );
     let page = sandbox.read("man/upkeep-up.1");
     assert!(page.contains(".TH upkeep-up 1") && page.contains(r"\-\-foreground"), "{page}");
     assert!(page.contains(".SH SYNOPSIS\n\\fBupkeep up\\fR [OPTIONS] ["), "{page}");
@@ -63,10 +65,10 @@ fn each_command_has_examples_that_use_only_commands_and_flags_that_exist() {
         let help =
             sandbox.ok(format!("{} -h", command.replace('-', " ")).trim_start_matches("upkeep "));
         assert!(help.stdout.contains("Example"), "{command} has no example");
-        for example in help.lines().into_iter().filter_map(|it| it.strip_prefix("  upkeep ")) {
+        for example in help.lines().into_iter().filter_map(|line| line.strip_prefix("  upkeep ")) {
             let own = [" -- ", " | ", " # ", " <", " >"]
                 .iter()
-                .fold(example, |it, end| it.split(end).next().unwrap());
+                .fold(example, |text, end| text.split(end).next().unwrap());
             sandbox.shell(&format!("upkeep {own} --help")).ok();
             count += 1;
         }

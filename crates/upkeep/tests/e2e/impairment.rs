@@ -1,4 +1,5 @@
-//! What upkeep cannot do is one alarm about upkeep, and counts against no service.
+//! When upkeep cannot run a probe or a launch, it raises one alarm about itself, and blames no
+//! service.
 
 use std::fs;
 
@@ -16,7 +17,7 @@ fn wait_for_impairment(sandbox: &Sandbox) -> String {
 }
 
 fn alarm_kinds(sandbox: &Sandbox) -> Vec<String> {
-    sandbox.events().into_iter().filter(|it| it.alarm).map(|it| it.kind).collect()
+    sandbox.events().into_iter().filter(|event| event.alarm).map(|event| event.kind).collect()
 }
 
 fn pids(sandbox: &Sandbox) -> Vec<u64> {

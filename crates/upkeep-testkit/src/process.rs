@@ -1,5 +1,7 @@
 //! Inspects and signals processes directly, without going through upkeep.
 
+use std::sync::{Arc, atomic::AtomicBool};
+
 use upkeep_os::{process::Snapshot, signal::Signal};
 
 use crate::Sandbox;
@@ -56,8 +58,8 @@ pub fn is_root() -> bool {
 pub(crate) fn reset_ignored_signals() {
     for signal in ["HUP", "INT", "QUIT", "TERM"].map(str::parse::<Signal>).into_iter().flatten() {
         if signal.is_ignored() {
-            signal_hook::flag::register(signal.number(), std::sync::Arc::default())
-                .expect("a handler");
+            let unused = Arc::new(AtomicBool::new(false));
+            signal_hook::flag::register(signal.number(), unused).expect("a handler");
         }
     }
 }

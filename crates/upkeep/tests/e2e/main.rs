@@ -33,6 +33,7 @@ mod impairment;
 mod importing;
 mod input_limits;
 mod latest_run;
+mod links;
 mod listening;
 mod log_ends;
 mod log_loss;

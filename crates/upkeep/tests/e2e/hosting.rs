@@ -6,7 +6,7 @@ use std::{
 };
 
 use upkeep_client::Client;
-use upkeep_client_core::hosting::{self, Child, Server};
+use upkeep_client_core::{hosting, hosting::Child, hosting::InstanceSlot, hosting::Server};
 use upkeep_core::{Environment, InstanceSlot};
 use upkeep_testkit::{Sandbox, is_alive, kill, wait_until};
 

@@ -5,7 +5,6 @@
 
 use std::{
     collections::BTreeSet,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -13,6 +12,7 @@ use std::{
 use serde::Serialize;
 use upkeep_client_core::{Client, ClientExt, Error, Run, RunExt, daemon, project};
 use upkeep_core::{InstanceId, Request, RunId, RunState};
+use upkeep_os::fs::{FileIdentity, MetadataExt};
 use upkeep_store::{
     alerts,
     discard::{self, DiskUsage},
@@ -26,14 +26,12 @@ const DEFAULT_JOURNAL_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// How many times the daemon is asked. It skips a run whose last events it is still syncing, and on
 /// a full disk one removal makes room for the next.
 const ATTEMPTS: u32 = 3;
-
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PruneOptions {
     /// Keeps whatever was written more recently than this.
     pub older_than: Option<Duration>,
     pub dry_run: bool,
 }
-
 #[derive(Debug, Default)]
 pub struct PruneReport {
     /// What was removed or, in a dry run, what would be.
@@ -51,9 +49,8 @@ pub struct Prunable {
     pub bytes: u64,
     /// Each file or folder, with the inode that it had when it was found.
     #[serde(skip)]
-    files: Vec<(PathBuf, Option<u64>)>,
+    files: Vec<(PathBuf, Option<FileIdentity>)>,
 }
-
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum PrunableKind {
@@ -88,15 +85,16 @@ impl Prunable {
 }
 
 /// `None` also for an empty file, since the newest side file is emptied and not deleted.
-fn inode(path: &Path) -> Option<u64> {
+fn inode(path: &Path) -> Option<FileIdentity> {
     path.symlink_metadata()
         .ok()
         .filter(|file| file.is_dir() || file.len() > 0)
-        .map(|file| file.ino())
+        .map(|file| file.identity())
 }
 
 /// Removes what these runs no longer use. The daemon is started only if there is something to
 /// remove.
+
 pub fn prune(client: &Client, runs: &[Run], how: PruneOptions) -> PruneReport {
     let mut pruned = PruneReport::default();
     pruned.delete_remains(None, &client.home_dir().runs_dir(), how);

@@ -7,7 +7,6 @@
 use std::{
     fmt::Display,
     fs, io,
-    os::unix::fs::MetadataExt,
     path::Path,
     process::Child,
     thread,
@@ -31,6 +30,7 @@ use upkeep_model::watchdog::{
 };
 use upkeep_os::{
     daemon::isolate,
+    fs::FileIdentity,
     lock::{self, Lock},
     process::{Identity, Process},
     signal::Signal,
@@ -45,13 +45,12 @@ use upkeep_store::{
 
 /// How long one ping waits. A later answer is read by the next ping.
 const PING_TIMEOUT: Duration = Duration::from_millis(500);
-
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How long a daemon has to exit after KILL before it is observed again.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
-
 /// Replaces the daemon if it has crashed or hangs. The watchdog's lock is this process's stdin.
+
 pub fn run(client: &Client) {
     let mut watchdog = Watchdog {
         client,
@@ -233,7 +232,7 @@ impl Watchdog<'_> {
 /// The binary to start. `own` is preferred if the daemon ran it, even if the file has been replaced
 /// since. Otherwise `own` is from a keeper older than an upgrade, and is the last resort.
 fn choose_program<'a>(own: &'a Path, restart: &'a RestartRecord) -> &'a Path {
-    let own_id = fs::metadata(own).ok().map(|file| (file.dev(), file.ino()));
+    let own_id = FileIdentity::of(own);
     if own_id != restart.program_id && restart.program.is_file() { &restart.program } else { own }
 }
 

@@ -2,7 +2,6 @@
 
 use std::{
     io::Write,
-    os::unix::process::ExitStatusExt,
     process::{self, Stdio},
     thread,
 };
@@ -36,7 +35,8 @@ pub fn run(
     match child.wait().map_err(|error| format!("cannot wait for its command: {error}"))? {
         status if status.success() => Ok(()),
         status => {
-            Err(format!("its command {}", Exit { code: status.code(), signal: status.signal() }))
+            let upkeep_os::process::Exit { code, signal } = status.into();
+            Err(format!("its command {}", Exit { code, signal }))
         }
     }
 }

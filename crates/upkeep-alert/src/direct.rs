@@ -1,17 +1,14 @@
 //! Runs senders without a daemon, for `upkeep alert test`.
 
-use std::{
-    io::{self, Write},
-    os::unix::net::UnixStream,
-    thread,
-};
+use std::{io, thread};
 
 use upkeep_core::alert::SendRequest;
-use upkeep_keeper::{
-    ForkServer,
-    frame::{self, Inbox},
+use upkeep_ipc::Connection;
+use upkeep_keeper::{ForkServer, protocol::MAX_MESSAGE};
+use upkeep_os::{
+    poll::{Interest, wait_for},
+    socket::LocalStream,
 };
-use upkeep_os::poll::{Interest, wait_for};
 
 use crate::job::{DeliveryFailure, job, parse_outcome};
 
@@ -21,21 +18,22 @@ pub fn send_all(orders: &[SendRequest]) -> io::Result<Vec<Option<DeliveryFailure
     let links =
         orders.iter().map(|_| template.fork_job_runner()).collect::<io::Result<Vec<_>>>()?;
     thread::scope(|threads| {
-        let start = |(order, link): (_, UnixStream)| threads.spawn(move || send(order, link));
+        let start = |(order, link): (_, LocalStream)| threads.spawn(move || send(order, link));
         let sendings: Vec<_> = orders.iter().zip(links).map(start).collect();
         let finish = |it: thread::ScopedJoinHandle<'_, _>| it.join().or(Err(io::ErrorKind::Other));
         Ok(sendings.into_iter().map(finish).collect::<Result<_, _>>()?)
     })
 }
 
-fn send(order: &SendRequest, mut link: UnixStream) -> Option<DeliveryFailure> {
+fn send(order: &SendRequest, link: LocalStream) -> Option<DeliveryFailure> {
     let timeout = order.alert.timeout;
+    let mut connection = Connection::new(link, MAX_MESSAGE);
     let mut exchange = || -> io::Result<_> {
-        link.write_all(&frame::encode(&job(order)?)?)?;
-        if !wait_for(Interest::read(&link), timeout)? {
+        connection.send(&job(order)?)?;
+        if !wait_for(Interest::read(&connection), timeout)? {
             return Ok(None);
         }
-        Inbox::default().receive(&link)?.ok_or(io::ErrorKind::UnexpectedEof.into()).map(Some)
+        Ok(Some(connection.receive()?))
     };
     parse_outcome(exchange().transpose(), timeout).err()
 }

@@ -3,10 +3,6 @@
 use std::{
     fs::File,
     io,
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::net::UnixStream,
-    },
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -14,7 +10,9 @@ use std::{
 use upkeep_core::{InstanceId, Kind, Request};
 use upkeep_keeper::{Incarnation, Phase};
 use upkeep_os::{
+    handle::{AsHandle, BorrowedHandle},
     process::{Identity, Process},
+    socket::LocalStream,
     watch::Watcher,
 };
 use upkeep_store::{
@@ -53,7 +51,7 @@ pub struct Console {
     watcher: Watcher,
     home: Home,
     attach_request: Request,
-    daemon: Option<UnixStream>,
+    daemon: Option<LocalStream>,
     /// The earliest time to try the daemon again.
     next_connect: Instant,
 }
@@ -154,9 +152,9 @@ impl Console {
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedFd<'_>],
+        also: &[BorrowedHandle<'_>],
     ) -> io::Result<Vec<usize>> {
-        let own = [Some(self.process.as_fd()), self.daemon.as_ref().map(AsFd::as_fd)];
+        let own = [Some(self.process.as_handle()), self.daemon.as_ref().map(AsHandle::as_handle)];
         let handles: Vec<_> = also.iter().copied().chain(own.into_iter().flatten()).collect();
         let timeout = timeout.or(self.daemon.is_none().then_some(TIMEOUT));
         let mut ready = self.watcher.wait(timeout, &handles)?.ready;

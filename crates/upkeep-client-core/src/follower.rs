@@ -1,9 +1,12 @@
 //! [`Follower`] keeps a run's state current by reading its journal, and sleeps until that grows.
 
-use std::{os::fd::BorrowedFd, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use upkeep_core::{Cursor, Event, RunState};
-use upkeep_os::watch::{Watcher, Woken};
+use upkeep_os::{
+    handle::BorrowedHandle,
+    watch::{Watcher, Woken},
+};
 use upkeep_store::{
     RunDir,
     journal::{self, Reader},
@@ -66,7 +69,7 @@ impl Follower {
     pub fn sleep(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedFd<'_>],
+        also: &[BorrowedHandle<'_>],
     ) -> Result<Woken, Error> {
         match &mut self.watcher {
             Some(watcher) => watcher.wait(timeout, also).map_err(watch_error),

@@ -3,24 +3,19 @@
 //! A server is first [offered](offer), which stores its definition and starts nothing. Each
 //! [`spawn_child`] then has the daemon start a process whose stdin and stdout the caller holds.
 
-use std::{
-    fs,
-    io::{self, BufRead, BufReader},
-    os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::net::UnixStream,
-    },
-    path::PathBuf,
-    time::Duration,
-};
+use std::{fs, io, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 pub use upkeep_core::InstanceSlot;
 use upkeep_core::{
-    Envelope, Environment, EnvironmentUpdate, ExitRecord, InstanceId, Kind, NodeName, Outcome,
-    Plan, Reply, Request, RunId, SpawnChildRequest, StartMode, StartRequest, UnknownNode, duration,
+    Envelope, Environment, EnvironmentUpdate, ExitRecord, InstanceId, Kind, MAX_REQUEST_BYTES,
+    NodeName, Outcome, Plan, Reply, Request, RunId, SpawnChildRequest, StartMode, StartRequest,
+    UnknownNode, duration,
 };
-use upkeep_os::{pipe, socket};
+use upkeep_ipc::Connection;
+use upkeep_os::{
+    handle::AsHandle, handle::BorrowedHandle, handle::OwnedHandle, pipe, socket::LocalStream,
+};
 use upkeep_store::RunDir;
 
 use crate::{Client, Error, ErrorExt, RunExt, commands::once, daemon, logs};
@@ -46,8 +41,8 @@ pub struct Child {
     pub instance: InstanceId,
     pub pid: u32,
     /// Non-blocking, as is `stdout`.
-    pub stdin: OwnedFd,
-    pub stdout: OwnedFd,
+    pub stdin: OwnedHandle,
+    pub stdout: OwnedHandle,
     pub handle: ChildHandle,
 }
 
@@ -55,7 +50,7 @@ pub struct Child {
 /// is in the journal, or the daemon has exited.
 #[derive(Debug)]
 pub struct ChildHandle {
-    stream: UnixStream,
+    stream: LocalStream,
     dir: RunDir,
 }
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -186,7 +181,7 @@ pub fn append_to_log(client: &Client, run: &RunId, instance: &InstanceId, bytes:
 struct PipePaths([PathBuf; 2]);
 
 impl PipePaths {
-    fn create(&self) -> io::Result<(OwnedFd, OwnedFd)> {
+    fn create(&self) -> io::Result<(OwnedHandle, OwnedHandle)> {
         let [input, output] = &self.0;
         self.0.iter().try_for_each(|path| pipe::create(path))?;
         // A named pipe can be opened for writing only while it has a reader.
@@ -216,11 +211,13 @@ impl ChildHandle {
     /// Waits for the child to exit. `None` if the daemon exited first; the next daemon stops the
     /// child.
     pub fn wait(self) -> Option<ExitReport> {
-        let mut line = Vec::new();
         // An async runtime may have made the socket non-blocking.
         self.stream.set_nonblocking(false).ok()?;
-        BufReader::new(&self.stream).read_until(b'\n', &mut line).ok()?;
-        match serde_json::from_slice::<Envelope<Reply>>(&line).ok()?.body {
+        match Connection::new(self.stream, MAX_REQUEST_BYTES)
+            .receive::<Envelope<Reply>>()
+            .ok()?
+            .body
+        {
             Reply::Exited { instance, exit } => Some(ExitReport::new(&self.dir, &instance, exit)),
             _ => None,
         }
@@ -228,13 +225,13 @@ impl ChildHandle {
 
     /// A send fails only if the child or the daemon is gone, which [`Self::wait`] then reports.
     fn send(&self, order: u8) {
-        let _ = socket::send(&self.stream, &[order], &[]);
+        let _ = self.stream.send(&[order], &[]);
     }
 }
 
-impl AsFd for ChildHandle {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.stream.as_fd()
+impl AsHandle for ChildHandle {
+    fn as_handle(&self) -> BorrowedHandle<'_> {
+        self.stream.as_handle()
     }
 }
 

@@ -1,19 +1,16 @@
 //! [`RunGuard`] follows a run's state and keeps a daemon running, for `up --foreground` and
 //! `upgrade`.
 
-use std::{
-    os::fd::{AsFd, BorrowedFd},
-    time::Duration,
-};
+use std::time::Duration;
 
 use upkeep_core::{Request, RunState};
+use upkeep_os::handle::{AsHandle, BorrowedHandle};
 
 use crate::{
     Error, Run,
     daemon::{self, ConnectError, Connection},
     follower::Follower,
 };
-
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The longest sleep while there is no daemon.
@@ -63,11 +60,11 @@ impl RunGuard {
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedFd<'_>],
+        also: &[BorrowedHandle<'_>],
     ) -> Result<Vec<usize>, Error> {
         let timeout =
             timeout.into_iter().chain(self.connection.is_none().then_some(RETRY_INTERVAL)).min();
-        let all = also.iter().copied().chain(self.connection.as_ref().map(AsFd::as_fd));
+        let all = also.iter().copied().chain(self.connection.as_ref().map(AsHandle::as_handle));
         let mut ready = self.follower.sleep(timeout, &all.collect::<Vec<_>>())?.ready;
         if ready.pop_if(|place| *place == also.len()).is_some() {
             self.connection = None;

@@ -1,12 +1,10 @@
 //! Gates and surfaces: how nodes send messages and questions to people, and how people answer.
 
-use std::os::fd::BorrowedFd;
-
 use serde_json::Value;
 use upkeep_core::{
     Event, EventData, InstanceId, NodeName, OnceCommand, Surface, SurfaceDraft, SurfaceId,
 };
-use upkeep_os::watch::Watcher;
+use upkeep_os::{handle::BorrowedHandle, watch::Watcher};
 use upkeep_store::journal::Reader;
 
 use crate::{Error, ErrorExt, Run, RunExt, daemon, follower::watch_error};
@@ -94,10 +92,9 @@ impl Question {
 }
 
 /// As [`Question::answer`], and withdraws the question once one of `interruptions` is readable.
-
 pub fn await_answer(
     mut question: Question,
-    interruptions: &[BorrowedFd<'_>],
+    interruptions: &[BorrowedHandle<'_>],
 ) -> Result<Option<String>, Error> {
     let mut watcher = Watcher::new();
     watcher.add(&question.run.dir.journal()).map_err(watch_error)?;

@@ -2,12 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    os::fd::AsFd,
     time::{Duration, Instant},
 };
 
 use upkeep_core::{Exit, InstanceId, Kind, NextAction, NodeStatus, RunState, State};
-use upkeep_os::process::Process;
+use upkeep_os::{handle::AsHandle, process::Process};
 use upkeep_store::{
     RunDir,
     log::{self, Search},
@@ -95,7 +94,10 @@ impl Run {
                     processes.extend(identity.and_then(|identity| Process::open(&identity).ok()?));
                 }
             }
-            let also = connection.iter().map(AsFd::as_fd).chain(processes.iter().map(AsFd::as_fd));
+            let also = connection
+                .iter()
+                .map(AsHandle::as_handle)
+                .chain(processes.iter().map(AsHandle::as_handle));
             let woken = follower.sleep(left, &also.collect::<Vec<_>>())?;
             if !woken.ready.is_empty() || !is_driven {
                 (driver, connection) = daemon::probe(&self.client);

@@ -4,17 +4,17 @@ mod restore;
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    os::unix::net::UnixListener,
     time::Duration,
 };
 
-use tokio::{
-    signal::unix::{self, SignalKind},
-    sync::mpsc,
-};
+use tokio::sync::mpsc;
 use upkeep_core::{Requester, RunId};
 use upkeep_model::{Moment, Now};
-use upkeep_os::signal::Signal;
+use upkeep_os::{
+    async_io::{AsyncLocalListener, SignalReceiver},
+    signal::Signal,
+    socket::LocalListener,
+};
 use upkeep_store::{FileError, projects};
 
 use crate::{
@@ -65,32 +65,25 @@ pub(crate) struct Daemon {
 }
 
 /// The signals that end the daemon gracefully, and the one that has it restore its files.
-pub(crate) struct Signals([unix::Signal; 3]);
+pub(crate) struct Signals([SignalReceiver; 3]);
 
 impl Signals {
     pub fn catch() -> Result<Self, Error> {
-        let catch = |kind| unix::signal(kind).map_err(Error::os("handle signals"));
+        let catch = |kind| SignalReceiver::new(kind).map_err(Error::os("handle signals"));
         // Caught for good and never read: a file size limit fails a write and no more.
-        drop(catch(SignalKind::from_raw(Signal::XFSZ.number()))?);
-        Ok(Self([
-            catch(SignalKind::terminate())?,
-            catch(SignalKind::interrupt())?,
-            catch(SignalKind::hangup())?,
-        ]))
+        drop(catch(Signal::XFSZ)?);
+        Ok(Self([catch(Signal::TERM)?, catch(Signal::INT)?, catch(Signal::HUP)?]))
     }
 }
 
 pub(crate) async fn serve(
     options: Options,
     crash_watch: CrashFiles,
-    listener: UnixListener,
+    listener: LocalListener,
     signals: Signals,
 ) -> Result<(), Error> {
     let Signals([mut terminate, mut interrupt, mut hangup]) = signals;
-    let listener = listener
-        .set_nonblocking(true)
-        .and_then(|()| tokio::net::UnixListener::from_std(listener))
-        .map_err(Error::os("listen"))?;
+    let listener = AsyncLocalListener::new(listener).map_err(Error::os("listen"))?;
 
     let (mail, inbox) = mpsc::channel(CHANNEL_CAPACITY);
     let hangups = mail.clone();

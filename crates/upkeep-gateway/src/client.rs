@@ -3,9 +3,8 @@
 
 use std::{
     env,
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind},
     net::SocketAddr,
-    os::unix::net::UnixStream,
     path::PathBuf,
     thread,
     time::{Duration, Instant},
@@ -13,14 +12,15 @@ use std::{
 
 use upkeep_client::Client;
 use upkeep_core::{NodeName, RunId, StartMode};
+use upkeep_ipc::{Connection, Versioned};
 use upkeep_mcp::connect::{ConnectRequest, Gateway};
-use upkeep_os::socket;
+use upkeep_os::socket::LocalStream;
 use upkeep_store::{Home, gateway};
 use upkeep_tunnel::device::{Login, TunnelStatus, read_settings, stop_hub_commands};
 
 use crate::error::{Error, Result};
 use crate::service;
-use crate::wire::{self, Envelope, ListenerInfo, Reply, Request};
+use crate::wire::{self, ListenerInfo, Reply, Request};
 
 /// How long the gateway has to start and reply. The daemon replaces a hung gateway much sooner.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -118,7 +118,7 @@ impl GatewayClient {
     }
 
     /// Sends `request`, and starts or replaces the gateway until one replies.
-    fn request(&self, request: &Request) -> Result<(UnixStream, Reply)> {
+    fn request(&self, request: &Request) -> Result<(LocalStream, Reply)> {
         let (began, mut delay, mut is_replaced) = (Instant::now(), Duration::ZERO, false);
         let mut running_since: Option<Instant> = None;
         while began.elapsed() < TIMEOUT {
@@ -150,24 +150,23 @@ impl GatewayClient {
     }
 
     /// Connects, sends `request`, and reads the reply.
-    fn exchange(&self, request: &Request) -> io::Result<(UnixStream, Reply)> {
-        let mut stream = socket::connect(&self.home().gateway_socket())?;
+    fn exchange(&self, request: &Request) -> io::Result<(LocalStream, Reply)> {
+        let stream = LocalStream::connect(self.home().gateway_socket())?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         stream.set_write_timeout(Some(TIMEOUT))?;
-        stream.write_all(wire::line(request).as_bytes())?;
-        // Read a byte at a time, because MCP messages may follow the reply.
-        let (mut line, mut byte) = (Vec::new(), [0]);
-        while byte != *b"\n" {
-            stream.read_exact(&mut byte)?;
-            line.extend(byte);
-        }
-        let reply = serde_json::from_slice::<Envelope<Reply>>(&line);
-        Ok((stream, reply.map_or(Reply::NotUnderstood, |envelope| envelope.body)))
+        let mut connection = Connection::new(stream, wire::MAX_LINE);
+        connection.send(&wire::envelope(request))?;
+        // MCP messages may follow the reply.
+        let reply = match connection.receive_unbuffered::<Versioned<Reply>>() {
+            Err(upkeep_ipc::Error::Malformed) => Reply::NotUnderstood,
+            envelope => envelope?.body,
+        };
+        Ok((connection.into_stream(), reply))
     }
 }
 
 impl Gateway for GatewayClient {
-    fn connect(&self, request: ConnectRequest) -> Result<UnixStream, String> {
+    fn connect(&self, request: ConnectRequest) -> Result<LocalStream, String> {
         Ok(self.request(&Request::Connect(request)).map_err(|error| error.to_string())?.0)
     }
 

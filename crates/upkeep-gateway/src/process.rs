@@ -4,24 +4,27 @@
 use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 use serde_json::Value;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{UnixListener, UnixStream},
-    signal::unix::{SignalKind, signal},
-    task, time,
-};
+use tokio::{io::AsyncReadExt, task, time};
 use upkeep_client::Client;
 use upkeep_client_core::{ClientExt, Principal};
+use upkeep_ipc::{AsyncConnection, Versioned};
 use upkeep_mcp::{
     hosting::Servers,
     runtime::{self, ACCEPT_RETRY_DELAY, Activity, blocking},
 };
-use upkeep_os::{daemon, lock::Lock, reopen, sd_notify::Notifier, socket};
+use upkeep_os::{
+    async_io::{AsyncLocalListener, AsyncLocalStream, SignalReceiver},
+    daemon,
+    fs::{current_path, is_still_at},
+    lock::Lock,
+    sd_notify::Notifier,
+    signal::Signal,
+};
 use upkeep_store::Home;
 use upkeep_tunnel::device::Tunnel;
 
 use crate::error::{Error, Result};
-use crate::wire::{self, Envelope, Reply, Request};
+use crate::wire::{self, Reply, Request};
 use crate::{listener::Listener, service};
 
 /// How long the gateway stays up with nothing to do.
@@ -64,13 +67,11 @@ pub fn main() -> Result<()> {
 
 impl Gateway {
     async fn run(self: Rc<Self>, home: &Home) -> io::Result<()> {
-        let mut hangup = signal(SignalKind::hangup())?;
+        let mut hangup = SignalReceiver::new(Signal::HUP)?;
         self.http.resume().await.unwrap_or_else(log);
         task::spawn_local(send_heartbeats());
         loop {
-            let listener = socket::bind(home.gateway_socket())?;
-            listener.set_nonblocking(true)?;
-            let listener = UnixListener::from_std(listener)?;
+            let listener = AsyncLocalListener::bind(home.gateway_socket())?;
             Notifier::from_env().ready();
             tokio::select! {
                 biased;
@@ -107,13 +108,13 @@ impl Gateway {
 
     fn has_home_moved(&self) -> bool {
         let (lock, path) = (self.lock.borrow(), Home::at(self.client.home()).gateway_lock());
-        !reopen::is_still_at(&*lock, &path) && reopen::current_path(&*lock).is_some()
+        !is_still_at(&*lock, &path) && current_path(&*lock).is_some()
     }
 
-    async fn accept(self: &Rc<Self>, listener: UnixListener) {
+    async fn accept(self: &Rc<Self>, listener: AsyncLocalListener) {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) if socket::peer_is_owner(&stream) => {
+                Ok(stream) if stream.peer_is_owner() => {
                     let (gateway, busy) = (self.clone(), self.activity.busy());
                     task::spawn_local(async move {
                         // An error means that the client is gone, so there is nobody to tell.
@@ -127,14 +128,11 @@ impl Gateway {
         }
     }
 
-    async fn handle_connection(&self, mut stream: UnixStream) -> io::Result<()> {
-        let (reader, mut writer) = stream.split();
-        let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
-        let mut limited = (&mut reader).take(wire::MAX_LINE);
-        time::timeout(REQUEST_TIMEOUT, limited.read_until(b'\n', &mut line)).await??;
-        let envelope = serde_json::from_slice::<Envelope<Value>>(&line)
-            .ok()
-            .filter(|envelope| envelope.v <= wire::VERSION);
+    async fn handle_connection(&self, stream: AsyncLocalStream) -> io::Result<()> {
+        let mut connection = AsyncConnection::new(stream, wire::MAX_LINE);
+        let envelope =
+            time::timeout(REQUEST_TIMEOUT, connection.receive::<Versioned<Value>>()).await?;
+        let envelope = envelope.ok().filter(|envelope| envelope.v <= wire::VERSION);
 
         let request = envelope.and_then(|envelope| serde_json::from_value(envelope.body).ok());
         let outcome = match request {
@@ -161,14 +159,16 @@ impl Gateway {
             Some(Request::Connect(request)) => match self.servers.accept(request).await {
                 Err(error) => Err(Error::reported(error)),
                 Ok(client) => {
-                    writer.write_all(wire::line(&Reply::Done).as_bytes()).await?;
-                    client.serve(reader, writer).await;
+                    connection.send(&wire::envelope(Reply::Done)).await?;
+                    let (mut stream, read_ahead) = connection.into_parts();
+                    let (reader, writer) = stream.split();
+                    client.serve(read_ahead.as_slice().chain(reader), writer).await;
                     return Ok(());
                 }
             },
         };
         let reply = outcome.unwrap_or_else(|error| Reply::Failed { message: error.to_string() });
-        writer.write_all(wire::line(&reply).as_bytes()).await
+        Ok(connection.send(&wire::envelope(reply)).await?)
     }
 }
 

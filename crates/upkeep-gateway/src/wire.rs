@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use upkeep_client::{NodeName, RunId};
+use upkeep_ipc::Versioned;
 use upkeep_mcp::connect::ConnectRequest;
 use upkeep_tunnel::device::{self, Login};
 
@@ -13,18 +14,10 @@ use upkeep_tunnel::device::{self, Login};
 pub const VERSION: u32 = 1;
 
 /// The longest line, in bytes. A request may hold an environment, which every OS limits to less.
-pub const MAX_LINE: u64 = 16 << 20;
+pub const MAX_LINE: usize = 16 << 20;
 
-/// A request or a reply, with its protocol version.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Envelope<T> {
-    pub v: u32,
-    pub body: T,
-}
-
-/// Encodes a request or a reply.
-pub fn line(body: &impl Serialize) -> String {
-    serde_json::to_string(&Envelope { v: VERSION, body }).unwrap_or_default() + "\n"
+pub fn envelope<T>(body: T) -> Versioned<T> {
+    Versioned { v: VERSION, body }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use upkeep_core::{InstanceId, RunId};
-use upkeep_os::process::Snapshot;
+use upkeep_os::{fs::is_still_at, process::Snapshot};
 use upkeep_store::origin::{self, Origin};
 use upkeep_store::{Home, RunDir};
 
@@ -55,7 +55,7 @@ fn owner_of_recorded_processes(home: &Home) -> Option<PathBuf> {
         let instances = home.run(&run).instances().unwrap_or_default();
         instances.into_iter().filter_map(move |id| owner(&run, &id))
     });
-    owners.next().filter(|owner| !upkeep_os::reopen::is_still_at(&here, owner))
+    owners.next().filter(|owner| !is_still_at(&here, owner))
 }
 
 fn remove(path: &Path) -> io::Result<()> {

@@ -4,15 +4,15 @@
 //! been deleted on purpose.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use upkeep_core::{InstanceId, RunId};
+use upkeep_os::fs::MetadataExt;
 use upkeep_os::process::{self, Identity, Snapshot};
 use upkeep_os::signal::Signal;
-use upkeep_os::socket;
+use upkeep_os::socket::LocalStream;
 use upkeep_store::{Home, RunDir, origin};
 
 use crate::unix::watchdog::HOME_VARIABLE;
@@ -65,7 +65,7 @@ impl HomeProcesses {
 
     /// Has a daemon that cannot be reached listen again, and says whether one does.
     pub fn restore_daemon(&self) -> bool {
-        let is_listening = || socket::connect(self.home.socket()).is_ok();
+        let is_listening = || LocalStream::connect(self.home.socket()).is_ok();
         let is_gone = || self.daemons.iter().all(|daemon| daemon.refresh().is_none());
         if self.daemons.is_empty() {
             return false;
@@ -96,7 +96,7 @@ impl HomeProcesses {
     pub fn kill_unreachable_keepers(&self) {
         let has_pipes = |dir: &Path| {
             let mut entries = fs::read_dir(dir).into_iter().flatten().flatten();
-            entries.any(|entry| entry.file_type().is_ok_and(|kind| kind.is_fifo()))
+            entries.any(|entry| entry.metadata().is_ok_and(|metadata| metadata.is_named_pipe()))
         };
         for (keeper, dir) in &self.keepers {
             if !dir.join(SOCKET).exists() && !can_restore(keeper) && has_pipes(dir) {

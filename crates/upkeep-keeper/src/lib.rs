@@ -15,7 +15,6 @@
 
 pub mod copies;
 pub mod discovery;
-pub mod frame;
 mod log_expiry;
 pub mod protocol;
 pub mod record;
@@ -23,8 +22,9 @@ mod stdio_access;
 mod unix;
 
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
+
+use upkeep_os::socket::LocalStream;
 
 pub use log_expiry::expire_log;
 pub use protocol::{
@@ -49,8 +49,8 @@ const TERMINAL: &str = "terminal.sock";
 ///
 /// A keeper that is starting or ending holds its lock without listening. So when this fails after
 /// [`Report::Busy`], or the link ends before its [`Report::Hello`], ask for a keeper again.
-pub fn connect(dir: &Path) -> io::Result<UnixStream> {
-    upkeep_os::socket::connect(dir.join(SOCKET))
+pub fn connect(dir: &Path) -> io::Result<LocalStream> {
+    LocalStream::connect(dir.join(SOCKET))
 }
 
 /// Whether an instance folder has a keeper. Its process may run without one.

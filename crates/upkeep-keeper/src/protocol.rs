@@ -23,6 +23,9 @@ pub const ACK_VERSION: u32 = 2;
 /// The first version that knows [`Spawn::pidfile`].
 pub const PIDFILE_VERSION: u32 = 2;
 
+/// The longest message, in bytes. JSON can make 2 MiB of environment six times as long.
+pub const MAX_MESSAGE: usize = 16 << 20;
+
 /// The most processes that a list names.
 pub const MAX_LISTED: usize = 5;
 

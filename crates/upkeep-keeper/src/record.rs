@@ -6,11 +6,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use upkeep_os::fs::FileExt;
+use upkeep_os::fs::private_file;
+use upkeep_os::handle::AsHandle;
+use upkeep_os::handle::BorrowedHandle;
 use upkeep_os::process::{self, Identity};
 use upkeep_os::signal::Signal;
 use upkeep_os::unix::gated::GateStamp;
@@ -171,9 +173,8 @@ pub(crate) struct RecordFile {
 
 impl RecordFile {
     pub fn open(dir: &Path) -> io::Result<Self> {
-        let mut options = File::options();
-        let file =
-            options.write(true).create(true).truncate(false).mode(0o600).open(dir.join(FILE))?;
+        let mut options = private_file();
+        let file = options.write(true).create(true).truncate(false).open(dir.join(FILE))?;
         if file.metadata()?.len() > BLOCK_SIZE as u64 {
             file.set_len(BLOCK_SIZE as u64)?;
         }
@@ -191,9 +192,9 @@ impl RecordFile {
     }
 
     /// Lets a gated process change [`Record::at_gate`] on disk.
-    pub fn stamp<'a>(&'a self, lock: BorrowedFd<'a>) -> GateStamp<'a> {
+    pub fn stamp<'a>(&'a self, lock: BorrowedHandle<'a>) -> GateStamp<'a> {
         let offset = GATE_PREFIX.len() as u64;
-        GateStamp { file: self.file.as_fd(), offset, passed: b'0', held: b'1', lock }
+        GateStamp { file: self.file.as_handle(), offset, passed: b'0', held: b'1', lock }
     }
 }
 

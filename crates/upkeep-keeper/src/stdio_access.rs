@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use upkeep_os::pipe;
 use upkeep_os::poll::{self, Interest};
-use upkeep_os::{pipe, socket};
+use upkeep_os::socket::LocalStream;
 
 use crate::{TERMINAL, record};
 
@@ -38,9 +39,9 @@ pub fn open_stdin(dir: &Path) -> io::Result<File> {
 /// The master of the terminal that an instance folder's process runs on. Type into it, and leave
 /// reading it to the keeper.
 pub fn open_terminal(dir: &Path) -> io::Result<File> {
-    let (stream, mut handles) = (socket::connect(dir.join(TERMINAL))?, Vec::new());
+    let (stream, mut handles) = (LocalStream::connect(dir.join(TERMINAL))?, Vec::new());
     stream.set_read_timeout(Some(TERMINAL_TIMEOUT))?;
-    socket::receive(&stream, &mut [0], &mut handles)?;
+    stream.receive(&mut [0], &mut handles)?;
     handles.pop().map(File::from).ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 

@@ -1,10 +1,10 @@
 //! Running a service manager's tool, such as `systemctl`, which may be missing, fail or hang.
 
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
+
+use upkeep_os::socket::LocalStream;
 
 /// How long a tool may print nothing before it is killed.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
@@ -14,7 +14,6 @@ const MAX_OUTPUT: u64 = 4 << 20;
 
 /// The most characters of that output that an error quotes.
 const MAX_QUOTED: usize = 1000;
-
 #[derive(Debug, thiserror::Error)]
 #[error("`{command}` failed: {cause}")]
 pub struct ToolError {
@@ -40,10 +39,10 @@ pub(super) fn run(command: &mut Command, timeout: Duration) -> Result<String, To
 }
 
 fn capture_output(command: &mut Command, timeout: Duration) -> io::Result<(ExitStatus, String)> {
-    let (output, theirs) = UnixStream::pair()?;
+    let (output, theirs) = LocalStream::pair()?;
     output.set_read_timeout(Some(timeout))?;
-    command.stdin(Stdio::null()).stderr(OwnedFd::from(theirs.try_clone()?));
-    let mut child = command.stdout(OwnedFd::from(theirs)).spawn()?;
+    command.stdin(Stdio::null()).stderr(theirs.try_clone()?);
+    let mut child = command.stdout(theirs).spawn()?;
     // The command holds copies of the other end, which would keep the output from ending.
     command.stdout(Stdio::null()).stderr(Stdio::null());
 

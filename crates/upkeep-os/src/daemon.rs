@@ -2,6 +2,7 @@
 
 use std::borrow::BorrowMut;
 use std::ffi::CStr;
+use std::ffi::OsStr;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -15,6 +16,13 @@ use crate::{descriptors, sys};
 
 /// The descriptor limit that we were started with, once we have raised it.
 static ORIGINAL_LIMIT: OnceLock<Rlimit> = OnceLock::new();
+
+/// A command that runs `program`, a binary of upkeep, under the name `upkeep`.
+pub fn upkeep_command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.arg0("upkeep");
+    command
+}
 
 /// Makes `command` start in a session of its own, with no descriptor of ours but its stdio, and
 /// with the descriptor limit that we were started with.

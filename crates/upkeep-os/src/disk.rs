@@ -1,15 +1,17 @@
 //! Moving bytes into files, and making sure that they fit and that they last.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
-use std::os::fd::BorrowedFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 
-use crate::poll::{self, Interest};
+use crate::{
+    handle::BorrowedHandle,
+    poll::{self, Interest},
+};
 
 /// One page, so that copying dirties as little of a keeper's stack as it can.
 const COPY_BUFFER: usize = if cfg!(target_os = "macos") { 16 * 1024 } else { 4 * 1024 };
@@ -26,7 +28,7 @@ pub enum Pending {
 }
 
 /// Looks at a pipe, socket or terminal without taking anything. The caller is its only reader.
-pub fn pending(pipe: BorrowedFd<'_>) -> io::Result<Pending> {
+pub fn pending(pipe: BorrowedHandle<'_>) -> io::Result<Pending> {
     let waiting = || match ioctl_fionread(pipe) {
         Ok(count) => Ok(usize::try_from(count).unwrap_or(usize::MAX)),
         // A terminal that has been hung up.
@@ -60,7 +62,7 @@ pub struct Moved {
 /// On Linux the bytes of a pipe never pass through this process, so killing it loses none.
 /// `on_lost` is given those that were read and could not be written.
 pub fn move_bytes(
-    pipe: BorrowedFd<'_>,
+    pipe: BorrowedHandle<'_>,
     file: &File,
     offset: u64,
     len: usize,
@@ -91,7 +93,7 @@ pub fn move_bytes(
 
 /// Takes up to `len` [`pending`] bytes from `pipe`, and gives them to `on_lost`. Says how many.
 pub fn discard(
-    pipe: BorrowedFd<'_>,
+    pipe: BorrowedHandle<'_>,
     len: usize,
     mut on_lost: impl FnMut(&[u8]),
 ) -> io::Result<usize> {
@@ -103,7 +105,7 @@ pub fn discard(
 
 /// Hands `take` a page at a time while it returns true. Fails only if nothing was read.
 fn read_pages(
-    pipe: BorrowedFd<'_>,
+    pipe: BorrowedHandle<'_>,
     len: usize,
     mut take: impl FnMut(&[u8]) -> bool,
 ) -> io::Result<usize> {
@@ -158,7 +160,7 @@ pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
 pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
     use std::os::fd::AsRawFd;
     // Each call adds to what the file already holds, so ask only for what is missing.
-    let held = file.metadata()?.blocks() * 512;
+    let held = crate::fs::MetadataExt::allocated_bytes(&file.metadata()?);
     let missing = offset.saturating_add(len).saturating_sub(held);
     if missing == 0 {
         return Ok(());
@@ -217,20 +219,5 @@ pub fn sync(file: &File) -> io::Result<()> {
         // Some shared-folder filesystems have no way to sync a folder.
         Err(Errno::INVAL) => Ok(()),
         result => Ok(result?),
-    }
-}
-
-/// The user id of a file's owner, if that is not the user whom this process acts as.
-pub fn other_owner(metadata: &Metadata) -> Option<u32> {
-    Some(metadata.uid()).filter(|&owner| owner != rustix::process::geteuid().as_raw())
-}
-
-/// Whether `path` still names the file or folder that is open.
-pub fn is_at(file: &File, path: &Path) -> io::Result<bool> {
-    let open = file.metadata()?;
-    match path.metadata() {
-        Ok(named) => Ok((named.dev(), named.ino()) == (open.dev(), open.ino())),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(error),
     }
 }

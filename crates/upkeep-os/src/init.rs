@@ -28,9 +28,7 @@ pub fn is_pid1() -> bool {
 
 /// A command that runs this binary, under the name `upkeep`.
 pub fn own_command() -> Command {
-    let mut command = Command::new(crate::daemon::own_executable());
-    command.arg0("upkeep");
-    command
+    crate::daemon::upkeep_command(crate::daemon::own_executable())
 }
 
 /// Runs a command as a child, forwards signals to it and reaps orphans, until the child exits.

@@ -2,10 +2,7 @@
 
 use std::{
     io::{self, Read},
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::net::UnixStream,
-    },
+    os::unix::net::UnixStream,
     sync::Arc,
 };
 
@@ -15,6 +12,7 @@ use signal_hook::{
 };
 
 use crate::{
+    handle::{AsHandle, BorrowedHandle},
     poll::{self, Interest},
     signal::Signal,
 };
@@ -66,8 +64,8 @@ impl Interrupt {
     }
 }
 
-impl AsFd for Interrupt {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+impl AsHandle for Interrupt {
+    fn as_handle(&self) -> BorrowedHandle<'_> {
+        self.0.as_handle()
     }
 }

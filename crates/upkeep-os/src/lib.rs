@@ -14,13 +14,18 @@
 #![allow(unsafe_code)]
 
 pub mod account;
+#[cfg(feature = "tokio")]
+pub mod async_io;
 pub mod daemon;
 pub mod disk;
+pub mod fs;
+pub mod handle;
 pub mod init;
 pub mod interrupt;
 pub mod launch;
 pub mod listen_socket;
 pub mod lock;
+pub mod os_str;
 pub mod pipe;
 pub mod poll;
 pub mod port;
@@ -28,7 +33,7 @@ pub mod privilege;
 pub mod process;
 pub mod quota;
 pub mod random;
-pub mod reopen;
+
 pub mod sd_notify;
 pub mod serde_os_str;
 pub mod shortage;

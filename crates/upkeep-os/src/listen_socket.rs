@@ -1,22 +1,20 @@
 //! Sockets that upkeep listens on for a service, which then accepts from them itself.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, fs, io};
 
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::net::{AddressFamily, Shutdown, sockopt};
 
-use crate::errno::check;
-use crate::{socket, sys};
+use crate::{
+    handle::{AsHandle, OwnedHandle},
+    socket::{LocalListener, LocalStream},
+    sys,
+};
 
 /// Connections wait here while the service is replaced. The system lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
-
-static HAS_NEW_CONNECTION: AtomicBool = AtomicBool::new(false);
 
 /// Where to listen.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,7 +22,7 @@ pub enum Address {
     /// On a TCP port.
     Tcp(SocketAddr),
     /// On a Unix socket.
-    Unix(PathBuf),
+    Local(PathBuf),
 }
 
 impl Address {
@@ -33,7 +31,7 @@ impl Address {
     pub fn parse(text: &str, base: &Path) -> Option<Self> {
         if text.contains('/') && !text.contains("://") {
             let path = text.strip_prefix("unix:").unwrap_or(text);
-            return Some(Self::Unix(base.join(path).components().collect()));
+            return Some(Self::Local(base.join(path).components().collect()));
         }
         let on_loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
@@ -47,7 +45,7 @@ impl Address {
     }
 
     /// Starts to listen. Any user can connect to a Unix socket whose folder lets them reach it.
-    pub fn bind(&self) -> io::Result<OwnedFd> {
+    pub fn bind(&self) -> io::Result<OwnedHandle> {
         match self {
             Self::Tcp(address) => {
                 let family =
@@ -58,9 +56,9 @@ impl Address {
                 rustix::net::listen(&socket, BACKLOG)?;
                 Ok(socket)
             }
-            Self::Unix(path) => {
+            Self::Local(path) => {
                 check_replaceable(path)?;
-                let socket = socket::bind(path)?;
+                let socket = LocalListener::bind(path)?.0;
                 fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
                 Ok(socket.into())
             }
@@ -70,7 +68,7 @@ impl Address {
 
 /// Only a socket that nobody listens on may be replaced.
 fn check_replaceable(path: &Path) -> io::Result<()> {
-    match (fs::symlink_metadata(path), socket::connect(path)) {
+    match (fs::symlink_metadata(path), LocalStream::connect(path)) {
         (Err(_), _) => Ok(()),
         (Ok(found), _) if !found.file_type().is_socket() => {
             Err(io::ErrorKind::AlreadyExists.into())
@@ -84,39 +82,14 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp(address) => address.fmt(f),
-            Self::Unix(path) => path.display().fmt(f),
+            Self::Local(path) => path.display().fmt(f),
         }
     }
 }
 
 /// Frees the address at once, where the system can, even while other processes hold the socket.
-pub fn close(listener: &impl AsFd) {
-    let _ = rustix::net::shutdown(listener, Shutdown::Both);
-}
-
-/// Has the system tell this process of each connection, for [`take_use`]. Polling would miss those
-/// that the service accepts first.
-pub fn track_connections(listener: &impl AsFd) -> io::Result<()> {
-    extern "C" fn note(_: libc::c_int) {
-        HAS_NEW_CONNECTION.store(true, Ordering::Relaxed);
-    }
-    // SAFETY: the action is plain data, and its handler only stores to an atomic.
-    check(unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        action.sa_sigaction = note as extern "C" fn(libc::c_int) as usize;
-        action.sa_flags = libc::SA_RESTART;
-        libc::sigaction(libc::SIGIO, &action, std::ptr::null_mut())
-    })?;
-    let (descriptor, us) = (listener.as_fd().as_raw_fd(), std::process::id().cast_signed());
-    // SAFETY: the descriptor is open, and the argument is a number.
-    check(unsafe { libc::fcntl(descriptor, libc::F_SETOWN, us) })?;
-    Ok(fcntl_setfl(listener, fcntl_getfl(listener)? | OFlags::ASYNC)?)
-}
-
-/// Whether a connection is open, or one has come since the last call.
-pub fn take_activity(listener: &impl AsFd) -> bool {
-    HAS_NEW_CONNECTION.swap(false, Ordering::Relaxed)
-        || rustix::net::getsockname(listener).is_ok_and(sys::has_connections)
+pub fn close(listener: &impl AsHandle) {
+    let _ = rustix::net::shutdown(listener.as_handle(), Shutdown::Both);
 }
 
 #[cfg(test)]

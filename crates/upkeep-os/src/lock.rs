@@ -4,14 +4,15 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use rustix::io::{Errno, retry_on_intr};
 
-use crate::disk::is_at;
 use crate::errno::check;
+use crate::fs::{is_at, private_file};
+use crate::handle::AsHandle;
+use crate::handle::BorrowedHandle;
 
 /// A held lock, released when dropped or when its process ends.
 #[derive(Debug)]
@@ -45,14 +46,8 @@ impl Lock {
 
     fn take(path: &Path, command: libc::c_int, is_shared: bool) -> io::Result<Self> {
         loop {
-            let mut options = File::options();
-            let file = options
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(false)
-                .mode(0o600)
-                .open(path)?;
+            let file =
+                private_file().read(true).write(true).create(true).truncate(false).open(path)?;
             whole_file(&file, command, is_shared)?;
             // A lock on a file that was removed meanwhile would exclude nobody.
             if is_at(&file, path)? {
@@ -62,9 +57,9 @@ impl Lock {
     }
 }
 
-impl AsFd for Lock {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+impl AsHandle for Lock {
+    fn as_handle(&self) -> BorrowedHandle<'_> {
+        self.0.as_handle()
     }
 }
 

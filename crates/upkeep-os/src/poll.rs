@@ -1,13 +1,15 @@
 //! Sleeping until one of several handles needs attention, for programs with no async runtime.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::Timespec;
 use rustix::io::Errno;
 
-use crate::sys;
+use crate::{
+    handle::{AsHandle, BorrowedHandle},
+    sys,
+};
 
 /// Some systems refuse a longer sleep, so a longer wait is made of several.
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -15,19 +17,19 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 /// A handle, and what it is awaited for.
 #[derive(Debug)]
 pub struct Interest<'a> {
-    pub(crate) handle: BorrowedFd<'a>,
+    pub(crate) handle: BorrowedHandle<'a>,
     pub(crate) is_writer: bool,
 }
 
 impl<'a> Interest<'a> {
     /// Ready when it has something to read, or has ended.
-    pub fn read(handle: &'a impl AsFd) -> Self {
-        Self { handle: handle.as_fd(), is_writer: false }
+    pub fn read(handle: &'a impl AsHandle) -> Self {
+        Self { handle: handle.as_handle(), is_writer: false }
     }
 
     /// Ready when it has room to write, or has ended.
-    pub fn write(handle: &'a impl AsFd) -> Self {
-        Self { handle: handle.as_fd(), is_writer: true }
+    pub fn write(handle: &'a impl AsHandle) -> Self {
+        Self { handle: handle.as_handle(), is_writer: true }
     }
 }
 

@@ -1,18 +1,13 @@
-//! Words that nobody can guess.
+//! Random tokens that nobody can guess, in hexadecimal.
 
 use std::io;
 
-use crate::errno::check;
-
-/// Sixteen hex digits, which is enough for a name.
+/// Sixteen hex digits, which is enough for a unique name.
 pub fn token() -> io::Result<String> {
-    let mut bytes = [0; 8];
-    // SAFETY: the pointer and the length are those of one array.
-    check(unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), bytes.len()) })?;
-    Ok(format!("{:016x}", u64::from_ne_bytes(bytes)))
+    Ok(format!("{:016x}", getrandom::u64()?))
 }
 
-/// Sixty-four hex digits, for what grants access.
+/// Sixty-four hex digits, for a secret that grants access.
 pub fn secret() -> io::Result<String> {
     (0..4).map(|_| token()).collect()
 }

@@ -67,6 +67,8 @@ impl Signal {
     pub const XFSZ: Self = Self(libc::SIGXFSZ);
     /// Thaws a frozen process.
     pub const CONT: Self = Self(libc::SIGCONT);
+    /// A child process has exited.
+    pub const CHLD: Self = Self(libc::SIGCHLD);
     /// The terminal has a new size.
     pub const WINCH: Self = Self(libc::SIGWINCH);
 

@@ -1,12 +1,15 @@
-//! Local stream sockets at paths of any length, and handles passed over them.
+//! Connections between processes of this machine. Each end can learn who its peer is, and can
+//! pass open handles to it. They are Unix stream sockets, at paths of any length.
 
 use std::fs;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::net::Shutdown;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
 
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{
@@ -14,65 +17,188 @@ use rustix::net::{
     SendAncillaryMessage, SocketAddrUnix,
 };
 
+use crate::handle::{AsHandle, BorrowedHandle, OwnedHandle};
 use crate::sys;
 
-/// The most handles that one message carries.
+/// The most handles that one message can carry.
 pub const MAX_HANDLES: usize = 16;
 
 const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(MAX_HANDLES));
 
-/// The system lowers this to its own limit.
+/// The OS lowers this to its own limit.
 const BACKLOG: i32 = 4096;
 
-/// Listens at `path`, for the owner only. Whatever file is there is taken to be stale and is
-/// replaced, so hold the lock that guards the path.
-pub fn bind(path: impl AsRef<Path>) -> io::Result<UnixListener> {
-    let path = path.as_ref();
-    match fs::remove_file(path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-        _ => {}
+/// Accepts [`LocalStream`]s at a path.
+#[derive(Debug)]
+pub struct LocalListener(pub(crate) UnixListener);
+
+impl LocalListener {
+    /// Listens at `path`, which only this user can connect to. Any file there is assumed to be
+    /// stale and is replaced, so hold the lock that guards the path.
+    pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
+        let path = path.as_ref();
+        match fs::remove_file(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let socket = sys::stream_socket(AddressFamily::UNIX)?;
+        with_address(path, |address| rustix::net::bind(&socket, address))?;
+        // Nobody can connect before `listen`, so no connection gets in under the default mode.
+        fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
+        rustix::net::listen(&socket, BACKLOG)?;
+        Ok(Self(socket.into()))
     }
-    let socket = sys::stream_socket(AddressFamily::UNIX)?;
-    at(path, |address| rustix::net::bind(&socket, address))?;
-    // Nobody can connect before `listen`, so the mode is right from the first connection.
-    fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
-    rustix::net::listen(&socket, BACKLOG)?;
-    Ok(socket.into())
+
+    pub fn accept(&self) -> io::Result<LocalStream> {
+        Ok(LocalStream(self.0.accept()?.0))
+    }
+
+    pub fn set_nonblocking(&self, is_nonblocking: bool) -> io::Result<()> {
+        self.0.set_nonblocking(is_nonblocking)
+    }
 }
 
-/// Connects without waiting: a listener whose backlog is full gives `WouldBlock`.
-/// The stream itself is a blocking one.
-pub fn connect(path: impl AsRef<Path>) -> io::Result<UnixStream> {
-    let stream = UnixStream::from(sys::stream_socket(AddressFamily::UNIX)?);
-    stream.set_nonblocking(true)?;
-    at(path.as_ref(), |address| rustix::net::connect(&stream, address))?;
-    stream.set_nonblocking(false)?;
-    Ok(stream)
+impl AsHandle for LocalListener {
+    fn as_handle(&self) -> BorrowedHandle<'_> {
+        self.0.as_handle()
+    }
 }
 
-fn at(path: &Path, act: impl FnOnce(&SocketAddrUnix) -> rustix::io::Result<()>) -> io::Result<()> {
+/// One end of a connection. Writing to a closed peer is an error, and never raises a signal.
+#[derive(Debug)]
+pub struct LocalStream(pub(crate) UnixStream);
+
+impl LocalStream {
+    /// Connects without waiting, so a listener whose backlog is full gives `WouldBlock`.
+    /// The stream that is returned does block.
+    pub fn connect(path: impl AsRef<Path>) -> io::Result<Self> {
+        let stream = UnixStream::from(sys::stream_socket(AddressFamily::UNIX)?);
+        stream.set_nonblocking(true)?;
+        with_address(path.as_ref(), |address| rustix::net::connect(&stream, address))?;
+        stream.set_nonblocking(false)?;
+        Ok(Self(stream))
+    }
+
+    /// Creates two streams that are connected to each other.
+    pub fn pair() -> io::Result<(Self, Self)> {
+        UnixStream::pair().map(|(left, right)| (Self(left), Self(right)))
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    pub fn set_nonblocking(&self, is_nonblocking: bool) -> io::Result<()> {
+        self.0.set_nonblocking(is_nonblocking)
+    }
+
+    pub fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        self.0.set_read_timeout(timeout)
+    }
+
+    pub fn set_write_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        self.0.set_write_timeout(timeout)
+    }
+
+    pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
+        self.0.shutdown(how)
+    }
+
+    /// Whether the peer runs as this user or as root. False if the OS will not say.
+    pub fn peer_is_owner(&self) -> bool {
+        peer_is_owner(self.as_handle())
+    }
+
+    /// The PID of the peer, which is known even before the peer accepts the connection. `None` if
+    /// the OS will not say, as for a process in another PID namespace.
+    pub fn peer_pid(&self) -> Option<u32> {
+        sys::peer_pid(self.as_handle()).ok().filter(|pid| *pid != 0)
+    }
+
+    /// Sends some of `bytes`, and returns how many. The handles travel with the first byte, so do
+    /// not pass them again with the rest.
+    pub fn send(&self, bytes: &[u8], handles: &[BorrowedHandle<'_>]) -> io::Result<usize> {
+        send(self.as_handle(), bytes, handles)
+    }
+
+    /// Reads into `buffer`, and returns how many bytes arrived, or 0 at the end of the stream.
+    /// Handles that came with them are appended to `handles`. Child processes do not inherit them.
+    pub fn receive(&self, buffer: &mut [u8], handles: &mut Vec<OwnedHandle>) -> io::Result<usize> {
+        receive(self.as_handle(), buffer, handles)
+    }
+}
+
+impl Read for &LocalStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&self.0).read(buffer)
+    }
+}
+
+impl Read for LocalStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl Write for &LocalStream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.send(bytes, &[])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Write for LocalStream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.send(bytes, &[])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl AsHandle for LocalStream {
+    fn as_handle(&self) -> BorrowedHandle<'_> {
+        self.0.as_handle()
+    }
+}
+
+impl From<OwnedHandle> for LocalStream {
+    fn from(handle: OwnedHandle) -> Self {
+        Self(handle.into())
+    }
+}
+
+impl From<LocalStream> for Stdio {
+    fn from(stream: LocalStream) -> Self {
+        OwnedHandle::from(stream.0).into()
+    }
+}
+
+/// Calls `action` with an address for `path`, even if the path is too long for a socket address.
+fn with_address(
+    path: &Path,
+    action: impl FnOnce(&SocketAddrUnix) -> rustix::io::Result<()>,
+) -> io::Result<()> {
     // The standard library's check leaves room for the final NUL, which other programs expect.
-    if std::os::unix::net::SocketAddr::from_pathname(path).is_ok() {
-        return Ok(act(&SocketAddrUnix::new(path)?)?);
+    if SocketAddr::from_pathname(path).is_ok() {
+        return Ok(action(&SocketAddrUnix::new(path)?)?);
     }
-    sys::with_short_path(path, |short| Ok(act(&SocketAddrUnix::new(short)?)?))
+    sys::with_short_path(path, |short| Ok(action(&SocketAddrUnix::new(short)?)?))
 }
 
-/// Whether the other end is this user, or root. False if that cannot be learnt.
-pub fn peer_is_owner(socket: &impl AsFd) -> bool {
-    sys::peer_uid(socket.as_fd())
-        .is_ok_and(|uid| uid == 0 || uid == rustix::process::geteuid().as_raw())
+pub(crate) fn peer_is_owner(socket: BorrowedHandle<'_>) -> bool {
+    sys::peer_uid(socket).is_ok_and(|uid| uid == 0 || uid == rustix::process::geteuid().as_raw())
 }
 
-/// The process that listens at the other end, whether or not it has accepted. `None` if that
-/// cannot be learnt, as when it is in a PID namespace that we cannot see into.
-pub fn peer_pid(socket: &impl AsFd) -> Option<u32> {
-    sys::peer_pid(socket.as_fd()).ok().filter(|pid| *pid != 0)
-}
-
-/// Sends some of `bytes`, and says how many. The handles go with the first byte, so do not pass
-/// them again with the rest. A closed peer is an error, never a signal.
-pub fn send(socket: &impl AsFd, bytes: &[u8], handles: &[BorrowedFd<'_>]) -> io::Result<usize> {
+pub(crate) fn send(
+    socket: BorrowedHandle<'_>,
+    bytes: &[u8],
+    handles: &[BorrowedHandle<'_>],
+) -> io::Result<usize> {
     let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if handles.len() > MAX_HANDLES
@@ -84,12 +210,10 @@ pub fn send(socket: &impl AsFd, bytes: &[u8], handles: &[BorrowedFd<'_>]) -> io:
     Ok(retry_on_intr(|| rustix::net::sendmsg(socket, &bytes, &mut control, sys::SEND_FLAGS))?)
 }
 
-/// Receives bytes, and says how many; 0 is the end. Handles that came with them are added to
-/// `handles`, and are not inherited by programs that we start.
-pub fn receive(
-    socket: &impl AsFd,
+pub(crate) fn receive(
+    socket: BorrowedHandle<'_>,
     buffer: &mut [u8],
-    handles: &mut Vec<OwnedFd>,
+    handles: &mut Vec<OwnedHandle>,
 ) -> io::Result<usize> {
     let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
     let mut control = RecvAncillaryBuffer::new(&mut space);

@@ -9,7 +9,6 @@ use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -18,6 +17,8 @@ use upkeep_os::account::{self, AccountError};
 use upkeep_os::lock::{self, Lock};
 use upkeep_os::process::{self, Exit, Identity, Process, TreeMemory};
 use upkeep_os::signal::Signal;
+use upkeep_os::socket::LocalListener;
+use upkeep_os::socket::LocalStream;
 use upkeep_os::{daemon, port, socket};
 use upkeep_os::{
     launch::{Launch, Limit},
@@ -89,35 +90,33 @@ fn a_socket_works_at_a_short_or_a_long_and_odd_path() {
     let deep = dir.path().join("d".repeat(200)).join(OsStr::from_bytes(b"\xff \n"));
     fs::create_dir_all(&deep).unwrap();
     for path in [dir.path().join("s"), deep.join("s")] {
-        assert_eq!(socket::connect(&path).unwrap_err().kind(), ErrorKind::NotFound);
-        drop(socket::bind(&path).unwrap());
-        let listener = socket::bind(&path).unwrap();
+        assert_eq!(LocalStream::connect(&path).unwrap_err().kind(), ErrorKind::NotFound);
+        drop(LocalListener::bind(&path).unwrap());
+        let listener = LocalListener::bind(&path).unwrap();
         assert_eq!(mode(&path), 0o600);
-        let client = socket::connect(&path).unwrap();
-        assert!(
-            socket::peer_is_owner(&client) && socket::peer_is_owner(&listener.accept().unwrap().0)
-        );
+        let client = LocalStream::connect(&path).unwrap();
+        assert!(client.peer_is_owner() && listener.accept().unwrap().peer_is_owner());
     }
 }
 
 #[test]
 fn a_full_backlog_is_an_error_and_not_a_wait() {
     let dir = tempfile::tempdir().unwrap();
-    let _listener = socket::bind(dir.path().join("s")).unwrap();
-    let error = (0..100_000).find_map(|_| socket::connect(dir.path().join("s")).err());
+    let _listener = LocalListener::bind(dir.path().join("s")).unwrap();
+    let error = (0..100_000).find_map(|_| LocalStream::connect(dir.path().join("s")).err());
     assert_eq!(error.unwrap().kind(), ErrorKind::WouldBlock);
 }
 
 #[test]
 fn a_handle_travels_with_its_bytes() {
-    let (left, right) = UnixStream::pair().unwrap();
+    let (left, right) = LocalStream::pair().unwrap();
     let (mut reader, writer) = std::io::pipe().unwrap();
-    assert_eq!(socket::send(&left, b"hi", &[writer.as_fd()]).unwrap(), 2);
+    assert_eq!(left.send(b"hi", &[writer.as_fd()]).unwrap(), 2);
     let mut handles = Vec::new();
-    assert_eq!(socket::receive(&right, &mut [0; 8], &mut handles).unwrap(), 2);
+    assert_eq!(right.receive(&mut [0; 8], &mut handles).unwrap(), 2);
     fs::File::from(handles.remove(0)).write_all(b"!").unwrap();
     reader.read_exact(&mut [0]).unwrap();
-    assert!(socket::send(&left, b"hi", &[writer.as_fd(); socket::MAX_HANDLES + 1]).is_err());
+    assert!(left.send(b"hi", &[writer.as_fd(); socket::MAX_HANDLES + 1]).is_err());
 }
 
 #[test]

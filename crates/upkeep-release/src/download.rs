@@ -4,7 +4,6 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::unix::fs::FileExt,
     path::Path,
     thread,
     time::{Duration, Instant},
@@ -19,6 +18,7 @@ use upkeep_http::{
         header::{CONTENT_RANGE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE},
     },
 };
+use upkeep_os::fs::FileExt;
 
 use crate::{
     Progress, Reason, StageContext, UpgradeError, error::IoContext, error::ReasonExt,

@@ -4,11 +4,11 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
 use upkeep_http::Url;
+use upkeep_os::fs::FileExt;
 
 use crate::{
     Progress, Reason, StageContext, StageRequest, UpgradeError, checksum::Checksum, download,

@@ -7,14 +7,14 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File, Permissions},
+    fs::{self, File},
     io::{self, Read, Write},
-    os::unix::fs::{PermissionsExt, symlink},
     path::{Component, Path, PathBuf},
     time::SystemTime,
 };
 
 use bytesize::ByteSize;
+use upkeep_os::fs::{Access, symlink};
 
 use crate::{
     Reason, UpgradeError, error::IoContext, error::ReasonExt, error::quote_path, limits::Limits,
@@ -198,7 +198,7 @@ pub fn relative_name(name: &Path) -> Result<PathBuf, UpgradeError> {
 
 /// Sets a mode regardless of the umask, because a service may run as another user.
 pub fn set_mode(path: &Path, mode: u32) -> Result<(), UpgradeError> {
-    fs::set_permissions(path, Permissions::from_mode(mode)).context("set the mode of", path)
+    Access::from_archive_bits(mode).set(path).context("set the mode of", path)
 }
 
 pub fn entry_error(name: &Path, why: &str) -> UpgradeError {

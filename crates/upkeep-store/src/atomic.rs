@@ -1,13 +1,12 @@
 //! Atomic file replacement: a reader finds either the old contents or the new, never a mixture.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use upkeep_os::disk;
+use upkeep_os::{disk, fs::Access};
 
 use crate::error::{FileError, IoContext};
 use crate::files;
@@ -23,9 +22,7 @@ pub fn write(path: &Path, contents: &[u8]) -> Result<(), FileError> {
 
 /// Like [`write()`], and makes the file readable by every user.
 pub fn write_readable(path: &Path, contents: &[u8]) -> Result<(), FileError> {
-    let settle = |file: &File| {
-        file.set_permissions(Permissions::from_mode(0o644)).and_then(|()| disk::sync(file))
-    };
+    let settle = |file: &File| Access::READABLE.set_on(file).and_then(|()| disk::sync(file));
     replace(path, contents, settle).and_then(|()| files::sync_parent(path)).context("write", path)
 }
 

@@ -5,9 +5,10 @@
 //! loop.
 
 use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+
+use upkeep_os::fs::MetadataExt;
 
 use crate::error::{FileError, IoContext};
 use crate::{atomic, files};
@@ -60,7 +61,7 @@ impl DiskUsage {
     pub fn of(path: &Path) -> Self {
         let mut total = Self::default();
         walk(path, |_, metadata| {
-            total.bytes += metadata.blocks() * files::BLOCK;
+            total.bytes += metadata.allocated_bytes();
             total.written =
                 total.written.max(metadata.modified().ok().filter(|_| metadata.is_file()));
         });

@@ -1,25 +1,22 @@
 //! File operations that all the formats in this crate share.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions},
+    fs::{self, File, OpenOptions},
     io,
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
-use upkeep_os::disk;
+use upkeep_os::{
+    disk,
+    fs::{FileExt, private_dir, private_file},
+};
 
 use crate::error::{FileError, IoContext};
 
-pub(crate) const FILE_MODE: u32 = 0o600;
-pub(crate) const DIR_MODE: u32 = 0o700;
-/// The unit in which `stat` counts the space that a file holds.
-pub(crate) const BLOCK: u64 = 512;
-
 /// Opens for reading and writing. A newly created file is private to its owner.
 pub(crate) fn options() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).mode(FILE_MODE);
+    let mut options = private_file();
+    options.read(true).write(true);
     options
 }
 
@@ -29,7 +26,7 @@ pub(crate) fn create(path: &Path) -> io::Result<File> {
 }
 
 pub(crate) fn create_dir(dir: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(DIR_MODE).create(dir)
+    private_dir().recursive(true).create(dir)
 }
 
 /// Like [`create_dir`], and syncs each folder that it creates.

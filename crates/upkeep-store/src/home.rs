@@ -1,14 +1,13 @@
 //! The paths in a home, the folder that holds all the state of one daemon.
 
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use upkeep_core::{InstanceId, RunId};
 use upkeep_manager::{DEFAULT_HOME, WAKE_FILE};
-use upkeep_os::disk;
+use upkeep_os::fs::{Access, MetadataExt};
 
 use crate::error::{FileError, IoContext};
 use crate::files;
@@ -62,12 +61,11 @@ impl Home {
         let path = &self.path;
         files::create_dir_synced(path).context("create", path)?;
         let metadata = fs::metadata(path).context("inspect", path)?;
-        if let Some(owner) = disk::other_owner(&metadata) {
+        if let Some(owner) = metadata.other_owner() {
             return Err(HomeError::NotOurs { path: path.clone(), owner });
         }
-        if metadata.permissions().mode() & 0o777 != files::DIR_MODE {
-            fs::set_permissions(path, Permissions::from_mode(files::DIR_MODE))
-                .context("restrict access to", path)?;
+        if metadata.access() != Access::PRIVATE_DIR {
+            Access::PRIVATE_DIR.set(path).context("restrict access to", path)?;
         }
         Ok(())
     }

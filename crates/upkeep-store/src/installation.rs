@@ -2,9 +2,9 @@
 //! files.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 
 use upkeep_manager::{Installation, Unit};
+use upkeep_os::fs::MetadataExt;
 
 use crate::error::{FileError, IoContext};
 use crate::home::Home;
@@ -17,9 +17,9 @@ pub fn read(home: &Home) -> Result<Option<Installation>, FileError> {
     let stored: Option<Installation> = json::optional(json::read(&home.installation(), VERSION))?;
     let Some(installation) = stored else { return Ok(None) };
     let here = fs::metadata(home.path()).context("inspect", home.path())?;
-    let is_here = fs::metadata(&installation.home)
-        .is_ok_and(|there| (there.dev(), there.ino()) == (here.dev(), here.ino()));
-    Ok((is_here && here.uid() == installation.uid).then_some(installation))
+    let is_here =
+        fs::metadata(&installation.home).is_ok_and(|there| there.identity() == here.identity());
+    Ok((is_here && here.owner() == installation.uid).then_some(installation))
 }
 
 pub fn write(home: &Home, installation: &Installation) -> Result<(), FileError> {

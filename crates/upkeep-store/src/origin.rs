@@ -2,10 +2,10 @@
 //! restored.
 
 use std::fs;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use upkeep_os::fs::{FileIdentity, MetadataExt};
 
 use crate::error::{FileError, IoContext};
 use crate::home::Home;
@@ -20,7 +20,7 @@ struct Record {
     #[serde(with = "upkeep_os::serde_os_str")]
     path: PathBuf,
     /// The folder's device and inode.
-    folder: (u64, u64),
+    folder: FileIdentity,
 }
 
 /// How a home folder relates to the folder that its `home.json` describes.
@@ -40,9 +40,11 @@ pub enum Origin {
 }
 
 pub fn of(home: &Home) -> Origin {
-    let (Some(record), here) = (read(home), folder_id(home.path())) else { return Origin::Unknown };
+    let (Some(record), here) = (read(home), FileIdentity::of(home.path())) else {
+        return Origin::Unknown;
+    };
     let is_same_folder = here == Some(record.folder);
-    if here == folder_id(&record.path) {
+    if here == FileIdentity::of(&record.path) {
         if is_same_folder { Origin::ThisFolder } else { Origin::Restored }
     } else if read(&Home::at(&record.path)).is_some_and(|there| there.id == record.id) {
         Origin::CopyOf(record.path)
@@ -76,7 +78,7 @@ fn write(home: &Home, id: Option<String>) -> Result<(), FileError> {
     let file = home.origin();
     let id = id.map_or_else(upkeep_os::random::token, Ok).context("write", &file)?;
     let path = fs::canonicalize(home.path()).context("locate", home.path())?;
-    let record = Record { id, folder: folder_id(&path).unwrap_or_default(), path };
+    let record = Record { id, folder: FileIdentity::of(&path).unwrap_or_default(), path };
     match read(home) {
         Some(known) if known == record => Ok(()),
         _ => json::write_versioned(&file, VERSION, &record),
@@ -85,10 +87,6 @@ fn write(home: &Home, id: Option<String>) -> Result<(), FileError> {
 
 fn read(home: &Home) -> Option<Record> {
     json::read(&home.origin(), VERSION).ok()
-}
-
-fn folder_id(path: &Path) -> Option<(u64, u64)> {
-    fs::metadata(path).ok().map(|folder| (folder.dev(), folder.ino()))
 }
 
 /// The daemon's sockets, locks and log that are hard links, as after `cp -al`. Through those, a
@@ -104,7 +102,7 @@ pub fn shared_daemon_files(home: &Home) -> Vec<PathBuf> {
 }
 
 fn is_shared(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|file| file.nlink() > 1)
+    path.symlink_metadata().is_ok_and(|file| file.has_other_links())
 }
 
 /// Separates a copy's runs from the original's: deletes sockets and pipes, and replaces hard links
@@ -116,12 +114,12 @@ pub fn unshare_runs(home: &Home) -> Result<(), FileError> {
         // Collected first, because the copies are created in the same folder.
         for entry in Vec::from_iter(entries.into_iter().flatten()) {
             let path = entry.context("list", &dir)?.path();
-            let kind = path.symlink_metadata().context("inspect", &path)?.file_type();
-            if kind.is_dir() {
+            let metadata = path.symlink_metadata().context("inspect", &path)?;
+            if metadata.is_dir() {
                 pending.push(path);
-            } else if kind.is_socket() || kind.is_fifo() {
+            } else if metadata.is_socket() || metadata.is_named_pipe() {
                 files::remove(&path).context("remove", &path)?;
-            } else if kind.is_file() && is_shared(&path) {
+            } else if metadata.is_file() && is_shared(&path) {
                 let draft = atomic::temp_path(&path);
                 let copied = fs::copy(&path, &draft).and_then(|_| fs::rename(&draft, &path));
                 copied.inspect_err(|_| drop(fs::remove_file(&draft))).context("copy", &path)?;

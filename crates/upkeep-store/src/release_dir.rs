@@ -5,14 +5,17 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
-use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use upkeep_core::upgrade::{ReleaseFolder, ReleaseInfo, ReleaseSpec, UpgradeRecord, Version};
 use upkeep_core::{NodeName, Plan};
-use upkeep_os::{disk, lock::Lock};
+use upkeep_os::{
+    disk,
+    fs::{Access, FileExt, MetadataExt, symlink},
+    lock::Lock,
+};
 
 use crate::error::{FileError, IoContext};
 use crate::{atomic, files, json};
@@ -171,7 +174,7 @@ impl ReleaseDir<'_> {
 fn overwrite(path: &Path, mut text: Vec<u8>) -> io::Result<()> {
     let file = files::options().open(path)?;
     let metadata = file.metadata()?;
-    let held = std::os::unix::fs::MetadataExt::blocks(&metadata) * files::BLOCK;
+    let held = metadata.allocated_bytes();
     if text.len() as u64 > held.max(metadata.len()) {
         // A partial write would destroy the old record too.
         return Err(io::ErrorKind::StorageFull.into());
@@ -188,7 +191,7 @@ fn remove_tree(dir: &Path) -> Result<(), FileError> {
     let open_up = || {
         let mut pending = vec![dir.to_owned()];
         while let Some(dir) = pending.pop() {
-            let _ = fs::set_permissions(&dir, Permissions::from_mode(0o700));
+            let _ = Access::PRIVATE_DIR.set(&dir);
             let entries = fs::read_dir(dir).into_iter().flatten().flatten();
             let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
             pending.extend(folders.map(|folder| folder.path()));

@@ -3,8 +3,9 @@
 
 use std::borrow::Borrow;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
+
+use upkeep_os::fs::private_dir;
 
 use crate::files;
 use crate::home::Home;
@@ -14,7 +15,7 @@ const COUNT: u32 = 16;
 
 /// Creates the missing spare files, as far as the disk allows.
 pub fn refill(home: &Home) {
-    let _ = std::fs::DirBuilder::new().mode(files::DIR_MODE).create(home.spare_inodes());
+    let _ = private_dir().create(home.spare_inodes());
     for path in paths(home) {
         let _ = files::options().create_new(true).open(path);
     }

@@ -2,7 +2,6 @@
 
 use std::{
     io::{self, Read, Write},
-    os::{fd::AsFd, unix::net::UnixStream},
     sync::{
         Arc,
         mpsc::{self, Receiver, Sender},
@@ -13,7 +12,11 @@ use std::{
 
 use upkeep_client::{Client, Error, LogStart};
 use upkeep_client_core::LogsExt;
-use upkeep_os::poll::{self, Interest};
+use upkeep_os::{
+    handle::AsHandle,
+    poll::{self, Interest},
+    socket::LocalStream,
+};
 
 use super::{
     Message, MessageSender,
@@ -25,12 +28,12 @@ pub struct LogFollower {
     source: Option<LogSource>,
     sources: Sender<Option<LogSource>>,
     /// Rung after each new source, since a channel cannot be waited for together with a folder.
-    waker: UnixStream,
+    waker: LocalStream,
 }
 
 impl LogFollower {
     pub fn start(client: &Client, outbox: &MessageSender) -> io::Result<Self> {
-        let ((sources, orders), (bell, ear)) = (mpsc::channel(), UnixStream::pair()?);
+        let ((sources, orders), (bell, ear)) = (mpsc::channel(), LocalStream::pair()?);
         bell.set_nonblocking(true)?;
         let reader =
             Reader { client: client.clone(), sender: outbox.clone(), sources: orders, wakeup: ear };
@@ -52,7 +55,7 @@ struct Reader {
     client: Client,
     sender: MessageSender,
     sources: Receiver<Option<LogSource>>,
-    wakeup: UnixStream,
+    wakeup: LocalStream,
 }
 
 impl Reader {
@@ -83,7 +86,7 @@ impl Reader {
             );
             loop {
                 let rest = poll::wait_for(Interest::read(&self.wakeup), throttle_delay(began));
-                if rest.unwrap_or(true) || logs.wait_or(None, &[self.wakeup.as_fd()])? {
+                if rest.unwrap_or(true) || logs.wait_or(None, &[self.wakeup.as_handle()])? {
                     return Ok(());
                 }
                 began = Instant::now();

@@ -1,15 +1,16 @@
 //! A finished task run that is too old to be shown. Its folder is not watched, nor its state kept.
 
-use std::{os::unix::fs::MetadataExt, time::SystemTime};
+use std::time::SystemTime;
 
 use upkeep_core::Timestamp;
+use upkeep_os::fs::{FileIdentity, MetadataExt};
 use upkeep_store::{RunDir, journal};
 
 #[derive(Debug)]
 pub(super) struct HiddenRun {
     pub ended: Timestamp,
     /// The inode and modification time of the run's folder, which the daemon touches at each edit.
-    stamp: (u64, SystemTime),
+    stamp: (FileIdentity, SystemTime),
 }
 
 impl HiddenRun {
@@ -26,7 +27,7 @@ impl HiddenRun {
     }
 }
 
-fn stamp(dir: &RunDir) -> Option<(u64, SystemTime)> {
+fn stamp(dir: &RunDir) -> Option<(FileIdentity, SystemTime)> {
     let metadata = dir.path().metadata().ok()?;
-    Some((metadata.ino(), metadata.modified().ok()?))
+    Some((metadata.identity(), metadata.modified().ok()?))
 }

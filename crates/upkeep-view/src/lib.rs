@@ -15,14 +15,13 @@ pub mod usage;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
-    os::fd::BorrowedFd,
     path::PathBuf,
     time::{Duration, Instant},
 };
 
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, RunExt, now};
 use upkeep_core::{Driver, RunId, Timestamp};
-use upkeep_os::watch::Watcher;
+use upkeep_os::{handle::BorrowedHandle, watch::Watcher};
 
 pub use self::{
     attention::{Attention, AttentionKind},
@@ -146,7 +145,7 @@ impl HomeView {
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedFd<'_>],
+        also: &[BorrowedHandle<'_>],
     ) -> Result<Changes, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {

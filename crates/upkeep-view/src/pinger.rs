@@ -1,15 +1,13 @@
 //! Pinging the daemon at intervals, so that the view knows whether it responds.
 
-use std::{
-    os::fd::{AsFd, BorrowedFd},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use upkeep_client_core::{
     Client,
     daemon::{self, ConnectError, Connection, READER_TIMEOUT},
 };
 use upkeep_core::{Driver, RunId, Unrecorded};
+use upkeep_os::handle::{AsHandle, BorrowedHandle};
 
 /// A daemon that exits is noticed at once, so this only bounds the time to notice a hang.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -57,7 +55,7 @@ impl DaemonPinger {
     }
 
     /// Becomes readable once the daemon has exited.
-    pub fn handle(&self) -> Option<BorrowedFd<'_>> {
-        self.connection.as_ref().map(AsFd::as_fd)
+    pub fn handle(&self) -> Option<BorrowedHandle<'_>> {
+        self.connection.as_ref().map(AsHandle::as_handle)
     }
 }

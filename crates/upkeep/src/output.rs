@@ -5,9 +5,7 @@
 
 use std::{
     fmt::Display,
-    fs::File,
     io::{self, IsTerminal, Write},
-    os::{fd::AsFd, unix::fs::FileTypeExt},
 };
 
 use anstream::AutoStream;
@@ -57,12 +55,6 @@ pub fn ignore_broken_pipe(written: io::Result<()>) -> io::Result<()> {
     written.or_else(
         |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
     )
-}
-
-/// Stdout, if it is a pipe. That polls as ready once its reader has gone.
-pub fn stdout_pipe() -> Option<File> {
-    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned().ok()?);
-    stdout.metadata().ok()?.file_type().is_fifo().then_some(stdout)
 }
 
 /// Prints a result in the form that was asked for.

@@ -1,15 +1,12 @@
 //! `doctor`'s checks of the home's folder and disk, and of the OS's resource limits.
 
-use std::{
-    io,
-    os::unix::fs::{FileTypeExt, PermissionsExt},
-    path::Path,
-};
+use std::{io, path::Path};
 
 use bytesize::ByteSize;
 use upkeep_client_core::ClientExt;
 use upkeep_os::{
     disk::{self, FsKind},
+    fs::{Access, MetadataExt},
     quota::{self, QuotaUsage},
 };
 use upkeep_store::{discard, home::HomeError, journal};
@@ -52,15 +49,15 @@ pub(super) fn home(context: &CheckContext<'_>) -> Vec<Finding> {
             )];
         }
     };
-    if let Some(owner) = disk::other_owner(&metadata) {
+    if let Some(owner) = metadata.other_owner() {
         return vec![Finding::problem(HomeError::NotOurs { path: path.into(), owner }, choose)];
     }
-    let mode = metadata.permissions().mode() & 0o777;
-    let wrong_mode = (mode != 0o700).then(|| {
+    let mode = metadata.access();
+    let wrong_mode = (mode != Access::PRIVATE_DIR).then(|| {
         let (message, help) =
-            (format!("the home's mode is {mode:04o}, not 0700"), "run `chmod 700` on the home");
+            (format!("the home's mode is {mode}, not 0700"), "run `chmod 700` on the home");
         // Anyone who can write to the home can replace the daemon's socket.
-        let finding = if mode & 0o722 == 0o700 {
+        let finding = if mode.is_writable_by_owner_only() {
             Finding::warning(message, help)
         } else {
             Finding::problem(message, help)
@@ -75,7 +72,7 @@ pub(super) fn home(context: &CheckContext<'_>) -> Vec<Finding> {
 fn foreign_files(home: &Path) -> Option<Finding> {
     let mut foreign = Vec::new();
     discard::walk(&home.join("."), |path, metadata| {
-        if disk::other_owner(metadata).is_some() && !metadata.file_type().is_fifo() {
+        if metadata.other_owner().is_some() && !metadata.is_named_pipe() {
             foreign.push(path.strip_prefix(home).unwrap_or(path).display().to_string());
         }
     });

@@ -12,7 +12,6 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::{MetadataExt, PermissionsExt, chown},
     path::{Path, PathBuf},
 };
 
@@ -97,10 +96,7 @@ impl BinaryPaths {
     /// Moves the new binary into place. After an error, [`Self::is_swapped`] says whether it is
     /// there.
     pub fn swap(&self) -> io::Result<()> {
-        let before = self.program.metadata()?;
-        // Only root can change a file's owner, and only root needs to.
-        let _ = chown(&self.new, Some(before.uid()), Some(before.gid()));
-        fs::set_permissions(&self.new, fs::Permissions::from_mode(before.mode() & 0o777))?;
+        upkeep_os::fs::copy_owner_and_access(&self.program.metadata()?, &self.new)?;
         sync(&self.new).and_then(|()| sync_parent(&self.new))?;
         link_or_copy(&self.program, &self.old)?;
         fs::rename(&self.new, &self.program)?;

@@ -1,14 +1,14 @@
 //! Getting the new upkeep binary from a file, a folder, an archive or a URL.
 
 use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
+    fs,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 use bytesize::ByteSize;
 use upkeep_core::upgrade::{Reason, UpgradeError};
+use upkeep_os::fs::Access;
 use upkeep_release::{Progress, StageRequest, check_programs, stage};
 use upkeep_store::daemon_upgrade::UpgradeIntent;
 
@@ -55,7 +55,7 @@ pub(super) fn fetch(
 
     let found = find_binary(&order.into).or_else(|| only_file(&order.into)).ok_or_else(missing)?;
     (found.canonicalize().and_then(|real| fs::rename(real, binary)))
-        .and_then(|()| fs::set_permissions(binary, Permissions::from_mode(0o755)))
+        .and_then(|()| Access::EXECUTABLE.set(binary))
         .map_err(|cause| {
             UpgradeError::new(Reason::Archive, format!("cannot make {}: {cause}", binary.display()))
         })?;

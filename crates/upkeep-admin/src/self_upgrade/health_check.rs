@@ -5,7 +5,6 @@
 
 use std::{
     io::{self, Read},
-    os::{fd::OwnedFd, unix::net::UnixStream},
     path::Path,
     process::{Child, Command},
     thread,
@@ -30,6 +29,7 @@ use upkeep_os::{
     daemon::isolate,
     process::{Identity, Process, Snapshot},
     signal::Signal,
+    socket::LocalStream,
 };
 use upkeep_store::{
     Home, daemon_lock,
@@ -180,8 +180,8 @@ pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, Upgrade
 /// Runs a command, and returns its output on one line. An error reads on from the command's name.
 fn capture_output(command: &mut Command) -> Result<String, String> {
     let mut run = || -> io::Result<_> {
-        let (output, theirs) = UnixStream::pair()?;
-        command.stderr(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        let (output, theirs) = LocalStream::pair()?;
+        command.stderr(theirs.try_clone()?).stdout(theirs);
         let (mut child, started) = (command.spawn()?, Instant::now());
         while child.try_wait()?.is_none() && started.elapsed() < TIMEOUT {
             thread::sleep(POLL_INTERVAL / 10);

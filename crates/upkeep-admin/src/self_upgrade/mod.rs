@@ -12,7 +12,7 @@ mod fetch;
 mod health_check;
 mod worker;
 
-use std::{io, os::fd::AsFd, thread, time::Duration};
+use std::{io, thread, time::Duration};
 
 use upkeep_client_core::{
     Client, ClientExt, Error, ErrorExt,
@@ -25,6 +25,7 @@ use upkeep_core::{
 };
 use upkeep_os::{
     daemon::spawn_detached,
+    handle::AsHandle,
     lock::{self, Lock},
 };
 use upkeep_store::daemon_upgrade::{UpgradeIntent, read_record, write_plan};
@@ -34,7 +35,6 @@ use self::{
     binary_paths::{BinaryPaths, program_to_replace},
     worker::in_flight,
 };
-
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How many workers may exit with the upgrade unfinished before the command gives up.
@@ -110,7 +110,7 @@ fn lock_upgrades(client: &Client) -> Result<Option<Lock>, Error> {
 fn spawn_worker(client: &Client, lock: Lock) -> Result<(), Error> {
     let spawn = || -> io::Result<()> {
         let mut command = background_command(client.program(), client.home_dir());
-        command.args(["daemon", "upgrade", "--drive"]).stdin(lock.as_fd().try_clone_to_owned()?);
+        command.args(["daemon", "upgrade", "--drive"]).stdin(lock.duplicate()?);
         spawn_detached(command.stderr(open_private(&client.home_dir().daemon_log())?))
     };
     spawn().map_err(|cause| Error::failed(format!("cannot start the upgrade: {cause}")))

@@ -6,7 +6,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
-    os::fd::AsFd,
     thread,
     time::{Duration, Instant},
 };
@@ -17,7 +16,7 @@ use serde::Serialize;
 use upkeep_core::{
     Accepted, ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, Request, RunId, RunState,
 };
-use upkeep_os::disk;
+use upkeep_os::{fs::is_at, handle::AsHandle};
 use upkeep_store::{RunDir, journal};
 
 use super::{
@@ -86,7 +85,7 @@ impl Pending {
         let Accepted { cursor, starting, stopping, unrecorded, planned } = accepted;
         let dir = client.home.run(cursor.run());
         // If the run was pruned meanwhile, the command has created a new run with the same name.
-        let is_same = held.is_some_and(|held| disk::is_at(&held, dir.path()).unwrap_or(false));
+        let is_same = held.is_some_and(|held| is_at(&held, dir.path()).unwrap_or(false));
         let before = if is_same { before } else { Default::default() };
         let follower = follow_up_to(&cursor, &dir, before, &mut connection)?;
 
@@ -155,16 +154,17 @@ impl Pending {
         if self.catch_up()? || self.is_finished() {
             return Ok(());
         }
-        let woken =
-            match self.follower.sleep(Some(timeout.min(PING_INTERVAL)), &[self.connection.as_fd()])
-            {
-                Ok(woken) => woken,
-                // If the journal has been deleted, a ping makes the daemon write it again.
-                Err(error) => {
-                    self.connection.ping(PING_TIMEOUT).map_err(|_| error)?;
-                    return self.follower.reset_watcher();
-                }
-            };
+        let woken = match self
+            .follower
+            .sleep(Some(timeout.min(PING_INTERVAL)), &[self.connection.as_handle()])
+        {
+            Ok(woken) => woken,
+            // If the journal has been deleted, a ping makes the daemon write it again.
+            Err(error) => {
+                self.connection.ping(PING_TIMEOUT).map_err(|_| error)?;
+                return self.follower.reset_watcher();
+            }
+        };
         self.catch_up()?;
         if !self.is_finished()
             && (!woken.ready.is_empty() || self.last_ping.elapsed() >= PING_INTERVAL)

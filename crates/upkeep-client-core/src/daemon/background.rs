@@ -4,10 +4,11 @@ use std::{
     env,
     fs::File,
     io::{self, Read, Seek, SeekFrom},
-    os::unix::{fs::OpenOptionsExt, process::CommandExt},
     path::Path,
     process::{Command, Stdio},
 };
+
+use upkeep_os::{daemon::upkeep_command, fs::private_file};
 
 use upkeep_store::{Home, installation};
 
@@ -27,15 +28,15 @@ pub fn daemon_command(program: &Path, home: &Home) -> Command {
 
 /// `upkeep` for this home, detached from the caller's folder, terminal and service manager.
 pub fn background_command(program: &Path, home: &Home) -> Command {
-    let mut command = Command::new(program);
-    command.arg0("upkeep").current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
+    let mut command = upkeep_command(program);
+    command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
     command.env("UPKEEP_HOME", home.path()).env_remove("NOTIFY_SOCKET");
     command
 }
 
 /// Opens a file for appending, and creates it so that only its owner can read it.
 pub fn open_private(path: &Path) -> io::Result<File> {
-    File::options().append(true).create(true).mode(0o600).open(path)
+    private_file().append(true).create(true).open(path)
 }
 
 /// Whether this process was started by a service or task of this home.

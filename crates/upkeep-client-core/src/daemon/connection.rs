@@ -1,11 +1,7 @@
 //! A blocking connection to the daemon's socket: one JSON line for each request and each reply.
 
 use std::{
-    io::{self, BufRead, BufReader, ErrorKind as Io, Read},
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::net::UnixStream,
-    },
+    io::{self, ErrorKind as Io},
     thread,
     time::{Duration, Instant},
 };
@@ -16,7 +12,10 @@ use upkeep_core::{
     Unrecorded,
 };
 use upkeep_keeper::copies;
-use upkeep_os::socket;
+use upkeep_os::{
+    handle::{AsHandle, BorrowedHandle},
+    socket::LocalStream,
+};
 use upkeep_store::{Home, daemon_lock, daemon_state};
 
 use crate::{Error, ErrorExt, ErrorKind};
@@ -52,6 +51,12 @@ impl From<io::Error> for ConnectError {
     }
 }
 
+impl From<upkeep_ipc::Error> for ConnectError {
+    fn from(error: upkeep_ipc::Error) -> Self {
+        io::Error::from(error).into()
+    }
+}
+
 impl ConnectError {
     /// The error to show to the user.
     pub fn into_error(self, home: &Home) -> Error {
@@ -79,7 +84,7 @@ pub struct Pong {
 /// A blocking connection to the daemon, which carries one request at a time.
 #[derive(Debug)]
 pub struct Connection {
-    stream: BufReader<UnixStream>,
+    lines: upkeep_ipc::Connection,
     /// Whether the daemon's answers show that it is too old to know all of this version's settings.
     pub is_outdated: bool,
 }
@@ -95,7 +100,8 @@ impl Connection {
 
     /// Connects without a ping, which succeeds even if the daemon is frozen.
     pub fn open(home: &Home, timeout: Duration) -> Result<Self, ConnectError> {
-        Ok(Self { stream: BufReader::new(connect(home, timeout)?), is_outdated: false })
+        let lines = upkeep_ipc::Connection::new(connect(home, timeout)?, MAX_REQUEST_BYTES);
+        Ok(Self { lines, is_outdated: false })
     }
 
     /// Checks that the daemon's event loop is running.
@@ -116,15 +122,11 @@ impl Connection {
     }
 
     /// Sends a request, waits for the reply with no timeout, and hands the socket to the caller.
-    pub fn into_stream(self, request: &Request) -> Result<(UnixStream, Reply), ConnectError> {
-        // With no room to read ahead, whatever follows the reply stays in the socket.
-        let mut stream = BufReader::with_capacity(1, self.stream.into_inner());
-        stream.get_ref().set_read_timeout(None)?;
-        send(stream.get_ref(), None, request)?;
-        let mut line = Vec::new();
-        (&mut stream).take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line)?;
-        let message: Envelope<Reply> = serde_json::from_slice(&line).map_err(io::Error::from)?;
-        Ok((stream.into_inner(), message.body))
+    pub fn into_stream(mut self, request: &Request) -> Result<(LocalStream, Reply), ConnectError> {
+        self.lines.stream().set_read_timeout(None)?;
+        self.lines.send(&Envelope::new(request))?;
+        let message: Envelope<Reply> = self.lines.receive_unbuffered()?;
+        Ok((self.lines.into_stream(), message.body))
     }
 
     /// Sends a request. The reply's body is `None` if this version cannot understand it.
@@ -143,18 +145,11 @@ impl Connection {
         request: &Request,
         timeout: Duration,
     ) -> Result<Envelope<Option<Reply>>, ConnectError> {
-        let stream = self.stream.get_ref();
+        let stream = self.lines.stream();
         stream.set_read_timeout(Some(timeout))?;
         stream.set_write_timeout(Some(timeout))?;
-        send(stream, by, request)?;
-
-        let mut line = Vec::new();
-        (&mut self.stream).take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line)?;
-        if !line.ends_with(b"\n") {
-            return Err(ConnectError::Absent);
-        }
-        let Envelope { v, version, revision, by, body } =
-            serde_json::from_slice::<Envelope<Value>>(&line).map_err(io::Error::from)?;
+        self.lines.send(&Envelope { by, ..Envelope::new(request) })?;
+        let Envelope::<Value> { v, version, revision, by, body } = self.lines.receive()?;
         self.is_outdated = (v, revision) < (PROTOCOL_VERSION, PLAN_REVISION);
         let understood =
             |reply: &Reply| v == PROTOCOL_VERSION || matches!(reply, Reply::Refused { .. });
@@ -163,19 +158,9 @@ impl Connection {
     }
 }
 
-fn send(stream: &UnixStream, by: Option<Requester>, request: &Request) -> io::Result<()> {
-    let mut line = serde_json::to_vec(&Envelope { by, ..Envelope::new(request) })?;
-    line.push(b'\n');
-    let mut unsent = line.as_slice();
-    while !unsent.is_empty() {
-        unsent = &unsent[socket::send(stream, unsent, &[])?..];
-    }
-    Ok(())
-}
-
 /// A live daemon has no socket for a moment as it starts and exits, so this retries. If the socket
 /// stays missing, someone has deleted it, and the daemon counts as silent, not absent.
-fn connect(home: &Home, timeout: Duration) -> Result<UnixStream, ConnectError> {
+fn connect(home: &Home, timeout: Duration) -> Result<LocalStream, ConnectError> {
     let is_alive = || {
         daemon_lock::is_held(home).unwrap_or(false)
             && daemon_state::read(home)
@@ -185,7 +170,7 @@ fn connect(home: &Home, timeout: Duration) -> Result<UnixStream, ConnectError> {
     };
     let started = Instant::now();
     loop {
-        match socket::connect(home.socket()) {
+        match LocalStream::connect(home.socket()) {
             Err(error) if error.kind() == Io::NotFound && is_alive() => {}
             connected => return Ok(connected?),
         }
@@ -197,9 +182,9 @@ fn connect(home: &Home, timeout: Duration) -> Result<UnixStream, ConnectError> {
 }
 
 /// The daemon never sends first, so between calls this is readable only once it has exited.
-impl AsFd for Connection {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.stream.get_ref().as_fd()
+impl AsHandle for Connection {
+    fn as_handle(&self) -> BorrowedHandle<'_> {
+        self.lines.as_handle()
     }
 }
 

@@ -3,9 +3,7 @@
 //! The home's start lock makes concurrent commands start only one daemon between them.
 
 use std::{
-    io,
-    os::{fd::OwnedFd, unix::net::UnixStream},
-    thread,
+    io, thread,
     time::{Duration, Instant},
 };
 
@@ -14,6 +12,7 @@ use upkeep_os::{
     daemon::spawn_detached,
     lock::Lock,
     poll::{Interest, wait_for},
+    socket::LocalStream,
     watch::Watcher,
 };
 use upkeep_store::{Home, daemon_lock, daemon_log, installation, spare_inodes};
@@ -27,7 +26,6 @@ use crate::{Client, Error, ErrorExt, ErrorKind};
 
 /// How long a new daemon has to answer. It first reads the journal of every run.
 const START_TIMEOUT: Duration = Duration::from_secs(15);
-
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// How many daemons may exit while starting before the command fails.
@@ -45,7 +43,7 @@ pub const MANAGER_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// A daemon that this process has spawned, and that has not answered yet.
 struct StartingDaemon {
     /// The other end is the daemon's stdin, so this becomes readable if the daemon exits.
-    stdin_peer: UnixStream,
+    stdin_peer: LocalStream,
     log_start: u64,
     _start_lock: Lock,
 }
@@ -211,10 +209,8 @@ fn spawn(client: &Client) -> Result<Option<StartingDaemon>, Error> {
         }
         let log = spare_inodes::retry_if_full(home, || open_private(&home.daemon_log()))?;
         let log_start = log.metadata()?.len();
-        let (stdin_peer, stdin) = UnixStream::pair()?;
-        spawn_detached(
-            daemon_command(&client.program, home).stdin(OwnedFd::from(stdin)).stderr(log),
-        )?;
+        let (stdin_peer, stdin) = LocalStream::pair()?;
+        spawn_detached(daemon_command(&client.program, home).stdin(stdin).stderr(log))?;
         Ok(Some(StartingDaemon { stdin_peer, log_start, _start_lock: start_lock }))
     };
     attempt().map_err(|cause| {

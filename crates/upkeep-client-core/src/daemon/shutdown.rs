@@ -9,7 +9,7 @@ use upkeep_manager::Installation;
 use upkeep_os::{
     process::{Identity, Process},
     signal::Signal,
-    socket,
+    socket::LocalStream,
 };
 use upkeep_store::{
     daemon_lock,
@@ -90,8 +90,8 @@ pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
     unlink_from_original(&client.home)?;
     let started = Instant::now();
     loop {
-        let error = match socket::connect(client.home.socket()) {
-            Ok(stream) => match socket::peer_pid(&stream).map(Identity::of) {
+        let error = match LocalStream::connect(client.home.socket()) {
+            Ok(stream) => match stream.peer_pid().map(Identity::of) {
                 Some(Ok(identity)) => return Ok(Some(identity)),
                 _ => ConnectError::Absent,
             },

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 
 use serde::Serialize;
 use upkeep_core::{Driver, Timestamp};
-use upkeep_os::socket;
+use upkeep_os::socket::LocalStream;
 use upkeep_store::daemon_state::{self, DaemonState};
 
 use super::connection::{ConnectError, Connection};
@@ -49,7 +49,7 @@ impl Client {
                 Ok((_, pong)) => (Driver::Active, (pong.pid.or(recorded().0), Some(pong.version))),
                 Err(ConnectError::Silent) => {
                     let (pid, version) = recorded();
-                    let listener = || socket::peer_pid(&socket::connect(self.home.socket()).ok()?);
+                    let listener = || LocalStream::connect(self.home.socket()).ok()?.peer_pid();
                     (Driver::Silent, (pid.or_else(listener), version))
                 }
                 Err(ConnectError::Absent) => (Driver::Absent, (None, None)),

@@ -1,9 +1,9 @@
 //! [`Logs`]: the output of several instances and runs as one series of lines, in order of time.
 
-use std::{collections::BTreeSet, os::fd::BorrowedFd, path::Path, time::Duration};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use upkeep_core::InstanceId;
-use upkeep_os::{lock::Lock, watch::Watcher};
+use upkeep_os::{handle::BorrowedHandle, lock::Lock, watch::Watcher};
 use upkeep_store::log::{self, Unfinished};
 
 use super::{
@@ -124,7 +124,7 @@ pub trait LogsExt {
     fn wait_or(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedFd<'_>],
+        also: &[BorrowedHandle<'_>],
     ) -> Result<bool, Error>;
     /// Sets whether a line with no newline yet is held back for a while. By default such lines are
     /// held back from the first wait on.
@@ -139,7 +139,7 @@ impl LogsExt for Logs {
     fn wait_or(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedFd<'_>],
+        also: &[BorrowedHandle<'_>],
     ) -> Result<bool, Error> {
         let timeout = self.sources().filter_map(InstanceLog::retry_in).chain(timeout).min();
         let woken = self.watcher.as_mut().map(|watcher| watcher.wait(timeout, also)).transpose();

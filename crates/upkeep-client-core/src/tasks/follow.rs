@@ -2,12 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    os::fd::{AsFd, BorrowedFd},
     time::{Duration, Instant},
 };
 
 use upkeep_core::{Event, EventData, InstanceId, RunState};
-use upkeep_os::lock::Lock;
+use upkeep_os::{
+    handle::{AsHandle, BorrowedHandle},
+    lock::Lock,
+};
 use upkeep_store::log::{Position, Start, Unfinished};
 
 use crate::{
@@ -16,7 +18,6 @@ use crate::{
     follower::Follower,
     logs::InstanceLog,
 };
-
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -64,6 +65,7 @@ pub struct TaskRunFollower {
 
 impl TaskRunFollower {
     /// Starts following. The run counts as watched while this lives.
+
     pub fn open(run: &Run, output: TaskOutput) -> Result<Self, Error> {
         Ok(Self {
             client: run.client.clone(),
@@ -130,7 +132,7 @@ impl TaskRunFollower {
     pub fn sleep(
         &mut self,
         longest: Duration,
-        also: &[BorrowedFd<'_>],
+        also: &[BorrowedHandle<'_>],
     ) -> Result<Vec<usize>, Error> {
         let retries = self.sources.values().filter_map(InstanceLog::retry_in);
         let longest = retries.fold(longest.min(PING_INTERVAL), Duration::min);
@@ -139,7 +141,7 @@ impl TaskRunFollower {
             self.stale_watches = 0;
             self.follower.reset_watcher()?;
         }
-        let handles: Vec<_> = also.iter().copied().chain([self.connection.as_fd()]).collect();
+        let handles: Vec<_> = also.iter().copied().chain([self.connection.as_handle()]).collect();
         let mut woken =
             self.follower.sleep(Some(if is_fresh { Duration::ZERO } else { longest }), &handles)?;
 

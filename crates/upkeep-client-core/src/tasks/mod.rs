@@ -5,19 +5,14 @@ mod follow;
 mod overview;
 mod summary;
 
-use std::{
-    ffi::OsString,
-    os::fd::{AsFd, BorrowedFd},
-    path::Path,
-};
+use std::{ffi::OsString, path::Path};
 
 use upkeep_core::{Driver, Instance, NodeName, OnceCommand, Plan, RunId, RunRequest};
+use upkeep_os::{handle::AsHandle, handle::BorrowedHandle};
 
 pub use self::{
-    edit::MAX_BATCH,
-    follow::{TaskOutput, TaskRunFollower, TaskRunUpdate},
-    overview::{Overview, Overviews},
-    summary::{Summary, TaskReport},
+    edit::MAX_BATCH, follow::TaskOutput, follow::TaskRunFollower, follow::TaskRunUpdate,
+    overview::Overview, overview::Overviews, summary::Summary, summary::TaskReport,
 };
 use crate::{
     Client, Error, Run, commands::once, daemon, follower::Follower, project, standing_run,
@@ -87,6 +82,7 @@ impl Client {
 }
 
 /// As [`Client::run_tasks`], for a config that has been read already.
+
 pub fn run_plan(
     client: &Client,
     plan: Plan,
@@ -124,7 +120,11 @@ impl Run {
 
 /// Waits until the services that ran only for this finished run have stopped. Gives up if no daemon
 /// is left to stop them, or one of `interruptions` is readable.
-pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedFd<'_>]) -> Result<(), Error> {
+
+pub fn wait_for_leased_services(
+    run: &Run,
+    interruptions: &[BorrowedHandle<'_>],
+) -> Result<(), Error> {
     let mut own = Follower::load(&run.dir)?;
     let has_leases = own.state.task_run.as_ref().is_some_and(|run| !run.leases.is_empty());
     let project = own.state.project.as_ref().filter(|_| has_leases);
@@ -134,7 +134,7 @@ pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedFd<'_>]) -> 
         return Ok(());
     };
     let mut standing = Follower::load(&standing.dir)?;
-    let handles = [interruptions, &[daemon.as_fd()]].concat();
+    let handles = [interruptions, &[daemon.as_handle()]].concat();
     loop {
         while standing.next()?.is_some() || own.next()?.is_some() {}
         let is_leaving = |service: &Instance| {

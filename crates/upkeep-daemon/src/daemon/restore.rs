@@ -1,9 +1,10 @@
 //! What the main loop does about files of the home that have been removed.
 
-use std::{io, os::unix::net::UnixListener, time::Duration};
+use std::{io, time::Duration};
 
 use upkeep_core::Request;
 use upkeep_model::Now;
+use upkeep_os::{async_io::AsyncLocalListener, socket::LocalListener};
 
 use super::Daemon;
 use crate::{
@@ -78,9 +79,8 @@ impl Daemon {
         Ok(())
     }
 
-    fn listen(&mut self, listener: UnixListener) -> io::Result<()> {
-        listener.set_nonblocking(true)?;
-        let listener = tokio::net::UnixListener::from_std(listener)?;
+    fn listen(&mut self, listener: LocalListener) -> io::Result<()> {
+        let listener = AsyncLocalListener::new(listener)?;
         let accept = server::accept(listener, self.mail.clone(), self.attendees.downgrade());
         self.server = Some(AbortOnDrop::spawn(accept));
         Ok(())

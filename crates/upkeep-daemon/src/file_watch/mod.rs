@@ -10,13 +10,13 @@ mod symlinks;
 use std::{
     collections::BTreeSet,
     io::{self, PipeReader, PipeWriter},
-    os::fd::AsFd,
     path::PathBuf,
     thread,
     time::{Duration, Instant},
 };
 
 use upkeep_model::FileChange;
+use upkeep_os::handle::AsHandle;
 
 pub(crate) use self::filter::Globs;
 use self::{filter::PathFilter, snapshot::TreeSnapshot};
@@ -102,7 +102,7 @@ fn wait(
     let retry = (!folders.is_empty()).then_some(RETRY_DELAY);
     let mut timeout = timeout.into_iter().chain(retry).min();
     loop {
-        let woken = survey.watcher().wait(timeout, &[dismissal.as_fd()])?;
+        let woken = survey.watcher().wait(timeout, &[dismissal.as_handle()])?;
         if !woken.ready.is_empty() {
             return Ok(None);
         }

@@ -3,15 +3,18 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs, io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     rc::Rc,
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use ignore::gitignore::Gitignore;
 use upkeep_model::FileChange;
-use upkeep_os::{shortage::is_shortage, watch::Watcher};
+use upkeep_os::{
+    fs::{FileIdentity, MetadataExt},
+    shortage::is_shortage,
+    watch::Watcher,
+};
 
 use super::{PathFilter, symlinks};
 
@@ -49,7 +52,7 @@ struct Folder {
     own: Option<(FileStamp, Rc<Gitignore>)>,
     files: BTreeMap<PathBuf, FileStamp>,
     /// With its inode, since a folder that is made anew needs a new watch.
-    subfolders: BTreeMap<PathBuf, u64>,
+    subfolders: BTreeMap<PathBuf, FileIdentity>,
     /// The folders that its links lead into, where the edits to those files are made.
     linked: BTreeSet<PathBuf>,
 }
@@ -58,12 +61,16 @@ struct Folder {
 struct FileStamp {
     modified: Option<SystemTime>,
     size: u64,
-    inode: u64,
+    inode: FileIdentity,
 }
 
 impl FileStamp {
     fn of(metadata: &fs::Metadata) -> Self {
-        Self { modified: metadata.modified().ok(), size: metadata.len(), inode: metadata.ino() }
+        Self {
+            modified: metadata.modified().ok(),
+            size: metadata.len(),
+            inode: metadata.identity(),
+        }
     }
 }
 
@@ -318,7 +325,7 @@ impl TreeSnapshot {
             }
             let Ok(metadata) = fs::metadata(&path) else { continue };
             if is_folder {
-                folder.subfolders.insert(path, metadata.ino());
+                folder.subfolders.insert(path, metadata.identity());
             } else if metadata.is_file() {
                 folder.files.insert(path, FileStamp::of(&metadata));
             }
@@ -352,13 +359,10 @@ impl Folder {
 /// can keep its old `modified`, and the time of the look may be after a start that has seen the change.
 fn changed_at(file: &Path) -> SystemTime {
     let nearest = file.ancestors().find_map(|path| fs::metadata(path).ok());
-    let since = |it: fs::Metadata| {
-        Some(Duration::new(it.ctime().try_into().ok()?, it.ctime_nsec().try_into().ok()?))
-    };
     let links = symlinks::symlinks_in(file)
         .into_iter()
         .filter_map(|(link, _)| link.symlink_metadata().ok());
-    let latest = nearest.into_iter().chain(links).filter_map(since).max();
+    let latest = nearest.into_iter().chain(links).map(|metadata| metadata.change_time()).max();
     latest.map_or_else(SystemTime::now, |since| SystemTime::UNIX_EPOCH + since)
 }
 

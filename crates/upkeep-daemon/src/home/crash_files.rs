@@ -3,12 +3,12 @@
 
 use std::{
     env, fs,
-    os::unix::fs::MetadataExt,
     time::{Duration, SystemTime},
 };
 
 use upkeep_os::{
     daemon::own_executable,
+    fs::FileIdentity,
     launch::InheritedLimits,
     process::{self, Identity, Process, Snapshot},
 };
@@ -138,7 +138,7 @@ fn restart(options: &Options, identity: Identity, inherited: InheritedLimits) ->
         boots: options.boots,
         is_under_init: options.is_under_init,
         program: path.map_or_else(own_executable, |(path, _)| path),
-        program_id: fs::metadata(own_executable()).ok().map(|file| (file.dev(), file.ino())),
+        program_id: FileIdentity::of(own_executable()),
         env: KEPT_VARIABLES.iter().filter_map(variable).collect(),
         inherited,
     }

@@ -3,9 +3,13 @@
 //! Nothing is watched or polled. The daemon looks when it is awake in any case, and makes a deleted
 //! home again only when a command asks with HUP, since it may have been deleted on purpose.
 
-use std::{fs::File, io, os::unix::net::UnixListener};
+use std::{fs::File, io};
 
-use upkeep_os::{lock::Lock, reopen, socket};
+use upkeep_os::{
+    fs::{current_path, is_still_at},
+    lock::Lock,
+    socket::{LocalListener, LocalStream},
+};
 use upkeep_store::{
     Home, daemon_lock,
     daemon_state::{self, DaemonState, recovery},
@@ -45,9 +49,9 @@ impl HomeFolder {
     }
 
     pub fn status(&self) -> FolderStatus {
-        if reopen::is_still_at(&self.folder, self.home.path()) {
+        if is_still_at(&self.folder, self.home.path()) {
             FolderStatus::InPlace
-        } else if let Some(path) = reopen::current_path(&self.folder) {
+        } else if let Some(path) = current_path(&self.folder) {
             FolderStatus::Moved(Home::at(path))
         } else if daemon_lock::is_held(&self.home).unwrap_or(false) {
             FolderStatus::Replaced
@@ -67,10 +71,10 @@ impl HomeFolder {
     }
 
     /// Makes the folder and the daemon's files in it. Gives a new listener if the socket was lost.
-    pub fn restore(&mut self) -> io::Result<Option<UnixListener>> {
+    pub fn restore(&mut self) -> io::Result<Option<LocalListener>> {
         let home = &self.home;
         home.create().map_err(io::Error::other)?;
-        let is_new = !reopen::is_still_at(&self.folder, home.path());
+        let is_new = !is_still_at(&self.folder, home.path());
         match spare_inodes::retry_if_full(home, || Lock::try_acquire(home.lock()))? {
             Some(lock) => self.locks[0] = Some(lock),
             None if is_new => return Err(io::Error::other("another daemon has locked the home")),
@@ -86,8 +90,8 @@ impl HomeFolder {
         if let Some(state) = self.state.as_ref().filter(|it| Some(it.identity) != recorded) {
             let _ = daemon_state::write(home, state);
         }
-        let listener = socket::connect(home.socket()).ok().and_then(|it| socket::peer_pid(&it));
-        let bind = || spare_inodes::retry_if_full(home, || socket::bind(home.socket()));
+        let listener = LocalStream::connect(home.socket()).ok().and_then(|it| it.peer_pid());
+        let bind = || spare_inodes::retry_if_full(home, || LocalListener::bind(home.socket()));
         (listener != Some(std::process::id())).then(bind).transpose()
     }
 }

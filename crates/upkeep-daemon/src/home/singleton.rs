@@ -1,7 +1,6 @@
 //! Becoming the one daemon of a home, and ceasing to be it.
 
 use std::{
-    os::unix::net::UnixListener,
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -12,7 +11,7 @@ use upkeep_os::{
     process::{Identity, Process, Snapshot},
     shortage,
     signal::Signal,
-    socket,
+    socket::{LocalListener, LocalStream},
 };
 use upkeep_store::{
     daemon_lock::{self, DaemonLock},
@@ -46,7 +45,7 @@ impl DaemonGuard {
     pub fn acquire(
         options: &Options,
         inherited: InheritedLimits,
-    ) -> Result<Option<(Self, CrashFiles, UnixListener)>, Error> {
+    ) -> Result<Option<(Self, CrashFiles, LocalListener)>, Error> {
         let Options { home, manager, restarts, boots, .. } = options;
         let is_cancelled = || *restarts > 0 && !recovery::is_watched(home);
         if is_cancelled() {
@@ -91,7 +90,7 @@ impl DaemonGuard {
         if let Err(error) = daemon_state::write(home, &state) {
             tracing::warn!("{error}");
         }
-        let listener = spare_inodes::retry_if_full(home, || socket::bind(home.socket()))
+        let listener = spare_inodes::retry_if_full(home, || LocalListener::bind(home.socket()))
             .inspect_err(|_| crash_watch.roll_back())
             .map_err(Error::os(format!("listen on {}", home.socket().display())))?;
         spare_inodes::refill(home);
@@ -121,7 +120,7 @@ fn stop_substitute(home: &Home) -> bool {
     let end = || {
         let substitute = recovery::read_restart(home).filter(|it| it.boots && it.restarts > 0)?;
         // The file may have been copied from another home.
-        let listener = socket::peer_pid(&socket::connect(home.socket()).ok()?)?;
+        let listener = LocalStream::connect(home.socket()).ok()?.peer_pid()?;
         let process = Process::open(&substitute.identity).ok()??;
         (listener == substitute.identity.pid()).then_some(())?;
         process.signal(Signal::TERM).and(process.wait_timeout(HANDOVER_TIMEOUT)).ok()
@@ -136,7 +135,7 @@ fn acquire(home: &Home) -> Result<DaemonLock, Error> {
         if let Some(lock) = attempt.map_err(Error::os(format!("lock {}", home.lock().display())))? {
             return Ok(lock);
         }
-        let listener = socket::connect(home.socket()).ok().and_then(|it| socket::peer_pid(&it));
+        let listener = LocalStream::connect(home.socket()).ok().and_then(|it| it.peer_pid());
         let recorded = || daemon_state::read(home).ok()?.filter(|it| it.identity.is_alive());
         let pid = listener.filter(|pid| Snapshot::of(*pid).is_some_and(|it| it.alive));
         if pid.is_some() || started.elapsed() > LOCK_TIMEOUT {

@@ -1,14 +1,16 @@
 //! Keeping an instance in touch with a keeper: the one that it has, or else a new one.
 
-use std::{cell::Cell, io, os::fd::OwnedFd, path::PathBuf, rc::Weak, sync::Arc, time::Duration};
+use std::{cell::Cell, io, path::PathBuf, rc::Weak, sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc, time::Instant};
 use upkeep_core::{Backoff, InstanceId};
+use upkeep_ipc::AsyncConnection;
 use upkeep_keeper::{
     BackupHandle, KeeperState, RecoveryHint, Report, Request, protocol::ACK_VERSION,
 };
+use upkeep_os::handle::{AsHandle, OwnedHandle};
 
-use super::{framed::Framed, spawner::Spawner};
+use super::{open_connection, spawner::Spawner};
 use crate::{
     descriptors,
     message::{RunMessage, RunSender},
@@ -21,13 +23,13 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Backoff = Backoff::millis(1, 2000);
 
 /// Each request may pass a handle.
-pub(crate) type RequestSender = mpsc::UnboundedSender<(Request, Option<Arc<OwnedFd>>)>;
+pub(crate) type RequestSender = mpsc::UnboundedSender<(Request, Option<Arc<OwnedHandle>>)>;
 
 /// A socket that upkeep listens on for a service.
 #[derive(Clone)]
 pub(crate) struct ListenSocket {
     pub address: String,
-    pub handle: Arc<OwnedFd>,
+    pub handle: Arc<OwnedHandle>,
 }
 
 pub(crate) enum KeeperEvent {
@@ -59,11 +61,11 @@ pub(crate) struct ConnectionTask {
 }
 
 /// What must stay open between the death of one keeper and the start of the next.
-type BackupHandles = Vec<(BackupHandle, Arc<OwnedFd>)>;
+type BackupHandles = Vec<(BackupHandle, Arc<OwnedHandle>)>;
 
 enum Handshake {
     /// With the keeper's protocol version.
-    Hello(Framed, u32, Box<KeeperEvent>),
+    Hello(AsyncConnection, u32, Box<KeeperEvent>),
     /// Another try may work.
     Retry(io::Error),
     Failed(String),
@@ -110,7 +112,7 @@ impl ConnectionTask {
                     .await
             }
         };
-        let mut wire = match stream.and_then(Framed::new) {
+        let mut wire = match stream.and_then(open_connection) {
             Ok(wire) => wire,
             Err(error) => return Handshake::Retry(error),
         };
@@ -132,14 +134,14 @@ impl ConnectionTask {
             }
             Ok(Report::Failed { reason }) => Handshake::Failed(reason),
             Ok(_) => Handshake::Retry(io::Error::other("another holds its folder")),
-            Err(error) => Handshake::Retry(error),
+            Err(error) => Handshake::Retry(error.into()),
         }
     }
 
     /// Passes messages both ways, until the driver lets go or the link breaks.
     async fn exchange(
         &self,
-        mut wire: Framed,
+        mut wire: AsyncConnection,
         version: u32,
         hello: KeeperEvent,
         spares: &mut BackupHandles,
@@ -154,7 +156,7 @@ impl ConnectionTask {
                 request = requests.recv() => match request {
                     Some((request, handle)) => {
                         match handle {
-                            Some(handle) => wire.send_with(&request, &handle).await?,
+                            Some(handle) => wire.send_with_handles(&request, &[handle.as_handle()]).await?,
                             None => wire.send(&request).await?,
                         }
                         continue;
@@ -204,13 +206,13 @@ impl ConnectionTask {
 }
 
 /// Shows a keeper that the daemon is not hung. An older keeper would refuse the request.
-async fn acknowledge(wire: &mut Framed, version: u32) {
+async fn acknowledge(wire: &mut AsyncConnection, version: u32) {
     if version >= ACK_VERSION {
         // A dead keeper's last reports are still to be read. The read after those fails.
         let _ = wire.send(&Request::Ack).await;
     }
 }
 
-fn socket(wire: &mut Framed, address: Option<String>) -> Option<ListenSocket> {
+fn socket(wire: &mut AsyncConnection, address: Option<String>) -> Option<ListenSocket> {
     Some(ListenSocket { address: address?, handle: Arc::new(wire.take_handles(1).pop()?) })
 }

@@ -2,18 +2,19 @@
 
 use std::io;
 
+use upkeep_ipc::AsyncConnection;
 use upkeep_keeper::{Job, JobOutcome};
 
-use super::{framed::Framed, spawner::Spawner};
+use super::{open_connection, spawner::Spawner};
 
 /// Runs a job to its end. Dropping the future kills its whole tree.
 pub(crate) async fn run(forge: &Spawner, job: &Job) -> io::Result<JobOutcome> {
-    start(forge, job).await?.receive().await
+    Ok(start(forge, job).await?.receive().await?)
 }
 
 /// Hands a job to a new errand, which answers with its [`Outcome`].
-pub(crate) async fn start(forge: &Spawner, job: &Job) -> io::Result<Framed> {
-    let mut wire = Framed::new(forge.spawn_job_runner().await?)?;
+pub(crate) async fn start(forge: &Spawner, job: &Job) -> io::Result<AsyncConnection> {
+    let mut wire = open_connection(forge.spawn_job_runner().await?)?;
     wire.send(job).await?;
     Ok(wire)
 }

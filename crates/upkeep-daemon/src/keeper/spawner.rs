@@ -1,22 +1,18 @@
 //! Having the template make keepers and errands, and replacing it when it dies.
 
-use std::{
-    io,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::net::UnixStream,
-    },
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    sync::Mutex,
-};
+use tokio::sync::Mutex;
 use upkeep_keeper::{ForkServer, RecoveryHint};
-use upkeep_os::{daemon::own_executable, process::Snapshot, shortage::is_shortage};
+use upkeep_os::{
+    async_io::SignalReceiver,
+    daemon::own_executable,
+    handle::{AsHandle, OwnedHandle},
+    process::Snapshot,
+    shortage::is_shortage,
+    signal::Signal,
+    socket::LocalStream,
+};
 use upkeep_store::Home;
 
 use crate::{blocking, message::AbortOnDrop};
@@ -34,7 +30,7 @@ pub(crate) struct Spawner {
 impl Spawner {
     /// Also gives the task that watches over the template.
     pub fn start(home: &Home) -> io::Result<(Self, AbortOnDrop)> {
-        let child_ended = signal(SignalKind::child())?;
+        let child_ended = SignalReceiver::new(Signal::CHLD)?;
         let template = Arc::new(Mutex::new(try_start_template(home)));
         let forge = Self { template, home: Arc::new(home.clone()) };
         Ok((forge.clone(), AbortOnDrop::spawn(forge.supervise(child_ended))))
@@ -43,24 +39,24 @@ impl Spawner {
     pub async fn spawn_keeper(
         &self,
         dir: PathBuf,
-        spares: Vec<Arc<OwnedFd>>,
+        spares: Vec<Arc<OwnedHandle>>,
         hint: Option<RecoveryHint>,
-    ) -> io::Result<UnixStream> {
+    ) -> io::Result<LocalStream> {
         self.request(move |it| {
-            it.fork_keeper(&dir, &Vec::from_iter(spares.iter().map(AsFd::as_fd)), hint)
+            it.fork_keeper(&dir, &Vec::from_iter(spares.iter().map(AsHandle::as_handle)), hint)
         })
         .await
     }
 
-    pub async fn spawn_job_runner(&self) -> io::Result<UnixStream> {
+    pub async fn spawn_job_runner(&self) -> io::Result<LocalStream> {
         self.request(ForkServer::fork_job_runner).await
     }
 
     /// A frozen template blocks its caller for a while, so it is called from another thread.
     async fn request(
         &self,
-        order: impl Fn(&mut ForkServer) -> io::Result<UnixStream> + Send + 'static,
-    ) -> io::Result<UnixStream> {
+        order: impl Fn(&mut ForkServer) -> io::Result<LocalStream> + Send + 'static,
+    ) -> io::Result<LocalStream> {
         let mut template = Arc::clone(&self.template).lock_owned().await;
         let home = Arc::clone(&self.home);
         blocking::run(move || match template.as_mut().map(&order) {
@@ -73,7 +69,7 @@ impl Spawner {
     }
 
     /// The template is the daemon's only child, so the end of any child is its end.
-    async fn supervise(self, mut child_ended: Signal) {
+    async fn supervise(self, mut child_ended: SignalReceiver) {
         while child_ended.recv().await.is_some() {
             let mut template = self.template.lock().await;
             let is_dead = |pid: &u32| !Snapshot::of(*pid).is_some_and(|process| process.alive);

@@ -6,12 +6,14 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::{ErrorKind, Read},
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use upkeep_core::CommandLine;
-use upkeep_os::launch::{DEFAULT_PATH, LaunchError, LaunchStep};
+use upkeep_os::{
+    fs::MetadataExt,
+    launch::{DEFAULT_PATH, LaunchError, LaunchStep},
+};
 
 use super::LaunchContext;
 use crate::label;
@@ -84,7 +86,7 @@ fn diagnose_file(file: &Path, kind: ErrorKind) -> Option<String> {
     if !metadata.is_file() {
         return metadata.is_dir().then(|| "it is a folder".into());
     } else if kind == ErrorKind::PermissionDenied {
-        let is_executable = metadata.permissions().mode() & 0o111 != 0;
+        let is_executable = metadata.is_executable();
         return (!is_executable).then(|| "`chmod +x` makes it executable".into());
     }
     let mut head = Vec::new();

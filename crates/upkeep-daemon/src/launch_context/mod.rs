@@ -5,12 +5,11 @@ mod script;
 
 use std::sync::Arc;
 
-use upkeep_keeper::frame;
-
 use upkeep_core::{
     CommandLine, DefaultsVersion, EnvLayers, Exit, ExpandError, Kind, ResolvedEnv, Spec,
     upgrade::ReleaseLocation,
 };
+use upkeep_keeper::protocol::MAX_MESSAGE;
 use upkeep_os::{
     account::{self, Account, AccountError},
     launch::{Launch, Limit, MAX_EXEC_SIZE},
@@ -142,9 +141,9 @@ impl LaunchContext {
 /// but it does not see every variable that is inherited, nor what an earlier upkeep stored.
 fn check_size(launch: Launch) -> Result<Launch, ContextError> {
     /// Leaves room for the rest of the message.
-    const MAX_ENCODED: usize = frame::MAX_FRAME - (1 << 20);
+    const MAX_ENCODED: usize = MAX_MESSAGE - (1 << 20);
     let size = launch.exec_size();
-    if size <= MAX_EXEC_SIZE || frame::encode(&launch).is_ok_and(|it| it.len() <= MAX_ENCODED) {
+    if size <= MAX_EXEC_SIZE || upkeep_ipc::encode(&launch, MAX_ENCODED).is_ok() {
         return Ok(launch);
     }
     Err(ContextError::Spec(format!(

@@ -5,10 +5,9 @@ use std::{io, path::Path};
 use http_body_util::Empty;
 use hyper::{Method, Request, StatusCode, body::Bytes, header::CONTENT_LENGTH};
 use serde_json::Value;
-use tokio::net::UnixStream;
 use upkeep_core::{SelfReport, duration};
 use upkeep_model::ControlStatus;
-use upkeep_os::socket;
+use upkeep_os::{async_io::AsyncLocalStream, socket::LocalStream};
 
 use super::http::exchange;
 
@@ -52,8 +51,8 @@ async fn call(
     path: &Path,
     request: hyper::http::request::Builder,
 ) -> io::Result<(StatusCode, Option<Bytes>)> {
-    let stream = socket::connect(path)?;
-    stream.set_nonblocking(true)?;
+    let stream = LocalStream::connect(path)?;
+
     let request = request.body(Empty::new()).map_err(io::Error::other)?;
-    exchange(UnixStream::from_std(stream)?, request, duration::MAX).await
+    exchange(AsyncLocalStream::new(stream)?, request, duration::MAX).await
 }

@@ -31,7 +31,7 @@ pub(super) async fn run(
         has_begun.set(false);
         let mut errand = job::start(forge, job).await?;
         has_begun.set(true);
-        errand.receive().await
+        errand.receive().await.map_err(std::io::Error::from)
     };
     let mut outcome = attempt().await;
     for _ in 1..ATTEMPTS {

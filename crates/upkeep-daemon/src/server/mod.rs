@@ -7,15 +7,15 @@ use std::{io, time::Duration};
 
 use serde::de::IgnoredAny;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{UnixListener, UnixStream},
+    io::AsyncReadExt,
     sync::{mpsc, oneshot},
 };
 use upkeep_core::{
     Envelope, InstanceId, MAX_REQUEST_BYTES, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
     SpawnChildRequest,
 };
-use upkeep_os::socket;
+use upkeep_ipc::AsyncConnection;
+use upkeep_os::async_io::{AsyncLocalListener, AsyncLocalStream};
 
 use self::keepalive::ClientCountRef;
 use crate::message::Message;
@@ -24,7 +24,7 @@ use crate::message::Message;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) async fn accept(
-    listener: UnixListener,
+    listener: AsyncLocalListener,
     mail: mpsc::Sender<Message>,
     door: ClientCountRef,
 ) {
@@ -33,7 +33,7 @@ pub(crate) async fn accept(
         let accepted = listener.accept().await;
         let is_repeated = std::mem::replace(&mut was_failing, accepted.is_err());
         match accepted {
-            Ok((stream, _)) if socket::peer_is_owner(&stream) => {
+            Ok(stream) if stream.peer_is_owner() => {
                 tokio::task::spawn_local(serve_client(stream, mail.clone(), door.clone()));
             }
             Ok(_) => tracing::warn!("refused a connection from another user"),
@@ -48,22 +48,25 @@ pub(crate) async fn accept(
 }
 
 async fn serve_client(
-    stream: UnixStream,
+    stream: AsyncLocalStream,
     mail: mpsc::Sender<Message>,
     door: ClientCountRef,
 ) -> io::Result<()> {
-    let (mut stream, mut attendee) = (BufReader::new(stream), None);
+    let (mut stream, mut attendee) = (AsyncConnection::new(stream, MAX_REQUEST_BYTES), None);
     loop {
-        let mut line = Vec::new();
-        (&mut stream).take(MAX_REQUEST_BYTES as u64 + 1).read_until(b'\n', &mut line).await?;
-        let is_too_long = line.len() > MAX_REQUEST_BYTES;
+        let line = match stream.receive_line().await {
+            Err(upkeep_ipc::Error::TooLong { limit }) => {
+                let message =
+                    format!("the request is longer than the limit of {} MiB", limit >> 20);
+                return write_reply(&stream, Reply::Refused { message }).await;
+            }
+            line => line?,
+        };
         let reply = match parse(&line) {
-            _ if !is_too_long && !line.ends_with(b"\n") => return Ok(()),
-            Err(message) => Reply::Refused { message },
+            Err(error) => Reply::Refused { message: error.to_string() },
             Ok((Request::Attach { run, instance, incarnation, .. }, _)) => {
                 let _attendee = door.enter(&mail);
-                return serve_attached(stream.into_inner(), &mail, run, instance, incarnation)
-                    .await;
+                return serve_attached(stream, &mail, run, instance, incarnation).await;
             }
             Ok((request, by)) => {
                 drop(line);
@@ -79,16 +82,13 @@ async fn serve_client(
                 {
                     (Reply::ChildSpawned { instance, incarnation, pid }, Some(run)) => {
                         let child = McpChild { run, instance, incarnation, pid };
-                        return serve_mcp_client(stream.into_inner(), &mail, child).await;
+                        return serve_mcp_client(stream, &mail, child).await;
                     }
                     (reply, _) => reply,
                 }
             }
         };
-        write_reply(stream.get_mut(), reply).await?;
-        if is_too_long {
-            return Ok(());
-        }
+        write_reply(&stream, reply).await?;
     }
 }
 
@@ -107,15 +107,13 @@ async fn forward_from(
     answered
 }
 
-async fn write_reply(stream: &mut UnixStream, reply: Reply) -> io::Result<()> {
-    let mut line = serde_json::to_vec(&Envelope::new(reply))?;
-    line.push(b'\n');
-    stream.write_all(&line).await
+async fn write_reply(stream: &AsyncConnection, reply: Reply) -> io::Result<()> {
+    Ok(stream.send(&Envelope::new(reply)).await?)
 }
 
 /// Counts a client as attached for as long as it is connected.
 async fn serve_attached(
-    mut stream: UnixStream,
+    mut stream: AsyncConnection,
     mail: &mpsc::Sender<Message>,
     run: RunId,
     instance: InstanceId,
@@ -128,8 +126,8 @@ async fn serve_attached(
         is_attached: is_there,
     };
     let reply = forward(mail, request(true)).await.await.map_err(io::Error::other)?;
-    if write_reply(&mut stream, reply).await.is_ok() {
-        let _ = stream.read_u8().await;
+    if write_reply(&stream, reply).await.is_ok() {
+        let _ = stream.stream_mut().read_u8().await;
     }
     forward(mail, request(false)).await;
     Ok(())
@@ -145,24 +143,22 @@ struct McpChild {
 
 /// Keeps a child for as long as its client is connected, and tells the client of its end.
 async fn serve_mcp_client(
-    mut stream: UnixStream,
+    mut stream: AsyncConnection,
     mail: &mpsc::Sender<Message>,
     child: McpChild,
 ) -> io::Result<()> {
     let McpChild { run, instance, incarnation, pid } = child;
     // A client that is gone already is found out by the first read.
-    let _ = write_reply(
-        &mut stream,
-        Reply::ChildSpawned { instance: instance.clone(), incarnation, pid },
-    )
-    .await;
+    let _ =
+        write_reply(&stream, Reply::ChildSpawned { instance: instance.clone(), incarnation, pid })
+            .await;
     let wish = Request::AwaitExit { run: run.clone(), instance: instance.clone(), incarnation };
     let mut parting = forward(mail, wish).await;
     loop {
         let order = tokio::select! {
             biased;
-            reply = &mut parting => return write_reply(&mut stream, reply.map_err(io::Error::other)?).await,
-            order = stream.read_u8() => order.ok(),
+            reply = &mut parting => return write_reply(&stream, reply.map_err(io::Error::other)?).await,
+            order = stream.stream_mut().read_u8() => order.ok(),
         };
         let (run, instance, kill) =
             (run.clone(), instance.clone(), order == Some(SpawnChildRequest::KILL));
@@ -173,24 +169,24 @@ async fn serve_mcp_client(
     }
 }
 
-/// An error never quotes the request, which holds the caller's environment.
-fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), String> {
-    if line.len() > MAX_REQUEST_BYTES {
-        return Err(format!(
-            "the request is longer than the limit of {} MiB",
-            MAX_REQUEST_BYTES >> 20
-        ));
-    }
-    match serde_json::from_slice::<Envelope<Request>>(line) {
+/// A request of another protocol version. It is never quoted, since it holds an environment.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the daemon is upkeep {}, and does not understand this request from {client}\n\
+     help: `upkeep daemon stop` makes way for this version; services keep running",
+    env!("CARGO_PKG_VERSION")
+)]
+struct UnknownRequest {
+    client: String,
+}
+
+fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), UnknownRequest> {
+    match upkeep_ipc::decode::<Envelope<Request>>(line) {
         Ok(message) if message.v == PROTOCOL_VERSION => Ok((message.body, message.by)),
         _ => {
-            let theirs = serde_json::from_slice::<Envelope<IgnoredAny>>(line);
-            Err(format!(
-                "the daemon is upkeep {}, and does not understand this request from {}\n\
-                 help: `upkeep daemon stop` makes way for this version; services keep running",
-                env!("CARGO_PKG_VERSION"),
-                theirs.map_or("an unknown client".into(), |it| format!("upkeep {}", it.version)),
-            ))
+            let theirs = upkeep_ipc::decode::<Envelope<IgnoredAny>>(line);
+            let client = theirs.map(|message| format!("upkeep {}", message.version));
+            Err(UnknownRequest { client: client.unwrap_or_else(|_| "an unknown client".into()) })
         }
     }
 }

@@ -1,13 +1,11 @@
 //! The API's `events` route: a run's events, as a page of JSON or as a stream. The doc comments on
 //! the query and the page appear in the OpenAPI document.
 
-use std::os::fd::AsFd;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use upkeep_client::{Cursor, Event, Events, Filter, Run, Since};
 use upkeep_client_core::RunExt;
-use upkeep_os::watch::Watcher;
+use upkeep_os::{handle::AsHandle, watch::Watcher};
 
 use super::call::{Call, MAX_PAGE_LEN, check_page_len, parse};
 use super::error::{ApiError, ApiResult};
@@ -101,7 +99,7 @@ fn follow(
             sent = events.cursor();
             sink.send_cursor(&sent)?;
         }
-        if !watcher.wait(None, &[sink.as_fd()])?.ready.is_empty() {
+        if !watcher.wait(None, &[sink.as_handle()])?.ready.is_empty() {
             return Ok(());
         }
     }

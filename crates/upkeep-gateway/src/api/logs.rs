@@ -1,12 +1,13 @@
 //! The API's `logs` route: the output of a run's nodes, as a page of JSON or as a stream. The doc
 //! comments on the query and the page appear in the OpenAPI document.
 
-use std::{fmt, os::fd::AsFd, time::Duration};
+use std::{fmt, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use upkeep_client::{InstanceId, LogLine, LogStart, Logs, Run};
 use upkeep_client_core::LogsExt;
+use upkeep_os::handle::AsHandle;
 
 use super::call::{Call, MAX_PAGE_LEN, check_page_len};
 use super::error::{ApiError, ApiResult};
@@ -79,7 +80,7 @@ fn follow(run: &Run, mut logs: Logs, sink: &EventSink) -> ApiResult<()> {
         }
         ensure_run_exists(run)?;
         sink.sleep(BATCH_DELAY)?;
-        if logs.wait_or(None, &[sink.as_fd()])? {
+        if logs.wait_or(None, &[sink.as_handle()])? {
             return Ok(());
         }
     }

@@ -3,7 +3,6 @@
 use std::{
     fmt::Display,
     io::{self, PipeReader},
-    os::fd::{AsFd, BorrowedFd},
     time::Duration,
 };
 
@@ -12,7 +11,10 @@ use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use upkeep_client::Run;
 use upkeep_client_core::RunExt;
-use upkeep_os::poll::{Interest, wait_for};
+use upkeep_os::{
+    handle::{AsHandle, BorrowedHandle},
+    poll::{Interest, wait_for},
+};
 
 use super::error::{ApiError, ApiResult};
 
@@ -77,9 +79,9 @@ impl EventSink {
     }
 }
 
-impl AsFd for EventSink {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.disconnected.as_fd()
+impl AsHandle for EventSink {
+    fn as_handle(&self) -> BorrowedHandle<'_> {
+        self.disconnected.as_handle()
     }
 }
 

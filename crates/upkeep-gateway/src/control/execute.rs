@@ -8,6 +8,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
     process::Command,
 };
+use upkeep_os::daemon::upkeep_command;
 
 use super::tools::{OutputFormat, ToolCommand};
 
@@ -17,7 +18,6 @@ const MAX_REPLY: usize = 48 << 10;
 /// Strings in a result are cut to `MAX_TEXT` characters, or as few as `MIN_TEXT` to make it fit.
 const MAX_TEXT: usize = 2000;
 const MIN_TEXT: usize = 60;
-
 const MAX_EVENTS: usize = 50;
 
 /// The most bytes of a command's stderr that are passed on.
@@ -29,8 +29,8 @@ pub async fn run(
     project: &[OsString],
     allow_gates: bool,
 ) -> Result<CallToolResult, String> {
-    let mut command = Command::new(upkeep_os::daemon::own_executable());
-    command.arg0("upkeep").arg("--json").args(project.iter().filter(|_| tool.uses_project));
+    let mut command = Command::from(upkeep_command(upkeep_os::daemon::own_executable()));
+    command.arg("--json").args(project.iter().filter(|_| tool.uses_project));
     command.args(&tool.args).env("NO_COLOR", "1").env_remove("CLICOLOR_FORCE").kill_on_drop(true);
     if tool.can_open_gates && !allow_gates {
         command.env(upkeep_client_core::NO_GATES_VARIABLE, "1");

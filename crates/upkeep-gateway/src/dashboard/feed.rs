@@ -11,12 +11,12 @@
 
 use std::{
     collections::VecDeque,
-    os::fd::AsFd,
     time::{Duration, Instant},
 };
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use upkeep_os::handle::AsHandle;
 
 use serde_json::{Value, json};
 use upkeep_client::{Client, Event, Events, RunId};
@@ -99,7 +99,7 @@ impl Feed<'_> {
             }
             self.sink.sleep(began.elapsed().clamp(MIN_REFRESH, MIN_SAMPLE_INTERVAL))?;
             let left = self.next_sample.saturating_duration_since(Instant::now());
-            if !board.wait(Some(left), &[self.sink.as_fd()])?.ready.is_empty() {
+            if !board.wait(Some(left), &[self.sink.as_handle()])?.ready.is_empty() {
                 return Ok(());
             }
         }

@@ -65,7 +65,7 @@ impl Names {
             "here" => Some(setting.here.as_str().into()),
             "host_node_name" => {
                 cx.warn(&setting.at, "takes the name that this machine has now");
-                Some((*rustix::system::uname().nodename().to_string_lossy()).into())
+                Some(upkeep_os::daemon::host_name().as_str().into())
             }
             _ => Variable::reference(name.strip_prefix("ENV_")?, None),
         });

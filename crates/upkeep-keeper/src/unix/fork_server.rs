@@ -2,16 +2,17 @@
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use upkeep_os::handle::AsHandle;
 use upkeep_os::process::{self, Identity};
-use upkeep_os::{daemon, socket, unix::fork};
+use upkeep_os::socket::LocalStream;
+use upkeep_os::{daemon, unix::fork};
 use upkeep_store::Home;
 
 use crate::protocol::{RecoveryHint, VERSION};
@@ -44,7 +45,7 @@ pub(crate) struct KeeperArgs {
 #[derive(Debug)]
 pub struct ForkServer {
     process: Child,
-    socket: UnixStream,
+    socket: LocalStream,
 }
 
 impl ForkServer {
@@ -60,14 +61,14 @@ impl ForkServer {
     }
 
     fn spawn(exe: &Path, home: Option<&Home>) -> io::Result<Self> {
-        let (link, theirs) = UnixStream::pair()?;
+        let (link, theirs) = LocalStream::pair()?;
         link.set_read_timeout(Some(REPLY_TIMEOUT))?;
         link.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let mut command = Command::new(std::path::absolute(exe)?);
         command.arg0("upkeep").arg(FORK_SERVER_ARG).current_dir("/");
         command.env_clear();
         command.envs(home.map(|home| (watchdog::HOME_VARIABLE, home.path())));
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+        command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Self { process: daemon::isolate(&mut command).spawn()?, socket: link })
     }
 
@@ -86,13 +87,13 @@ impl ForkServer {
         dir: &Path,
         spares: &[BorrowedFd<'_>],
         hint: Option<RecoveryHint>,
-    ) -> io::Result<UnixStream> {
+    ) -> io::Result<LocalStream> {
         let order = KeeperArgs { dir: std::path::absolute(dir)?, hint };
         self.fork(KEEPER, &serde_json::to_vec(&order)?, spares)
     }
 
     /// A link to a new errand, which waits for its [`Job`](crate::Job).
-    pub fn fork_job_runner(&mut self) -> io::Result<UnixStream> {
+    pub fn fork_job_runner(&mut self) -> io::Result<LocalStream> {
         self.fork(JOB_RUNNER, &[], &[])
     }
 
@@ -101,15 +102,15 @@ impl ForkServer {
         kind: u32,
         body: &[u8],
         spares: &[BorrowedFd<'_>],
-    ) -> io::Result<UnixStream> {
+    ) -> io::Result<LocalStream> {
         if body.len() > MAX_ARGS_SIZE {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidInput,
                 "the folder's path is too long",
             ));
         }
-        let (ours, theirs) = UnixStream::pair()?;
-        let handles = [&[theirs.as_fd()], spares].concat();
+        let (ours, theirs) = LocalStream::pair()?;
+        let handles = [&[theirs.as_handle()], spares].concat();
         let header = [kind, VERSION, body.len() as u32].map(u32::to_le_bytes);
         match self.exchange(&[header.as_flattened(), body].concat(), &handles) {
             Ok(0) => Ok(ours),
@@ -124,7 +125,7 @@ impl ForkServer {
     }
 
     fn exchange(&mut self, order: &[u8], handles: &[BorrowedFd<'_>]) -> io::Result<i32> {
-        let sent = socket::send(&self.socket, order, handles)?;
+        let sent = self.socket.send(order, handles)?;
         self.socket.write_all(&order[sent..])?;
         let mut answer = [0; 4];
         self.socket.read_exact(&mut answer)?;
@@ -142,7 +143,7 @@ impl Drop for ForkServer {
 /// Runs the template until its daemon is gone. Call it first thing in `main`, with one thread.
 pub fn fork_server_main() -> ! {
     daemon::set_name(c"upkeep-template");
-    if io::stdin().as_fd().try_clone_to_owned().is_ok_and(|stdin| !socket::peer_is_owner(&stdin)) {
+    if io::stdin().duplicate().is_ok_and(|stdin| !LocalStream::from(stdin).peer_is_owner()) {
         eprintln!("error: `{FORK_SERVER_ARG}` is for upkeep's daemon to run; see `upkeep --help`");
         std::process::exit(2);
     }
@@ -152,7 +153,7 @@ pub fn fork_server_main() -> ! {
 }
 
 fn serve() -> io::Result<()> {
-    let mut link = UnixStream::from(fork::take_stdin()?);
+    let mut link = LocalStream::from(fork::take_stdin()?);
     fork::auto_reap_children();
     fork::ignore_termination_signals();
     // What these learn about the machine is kept, and then shared by every copy.
@@ -161,7 +162,7 @@ fn serve() -> io::Result<()> {
 
     loop {
         let (mut header, mut handles) = ([[0; 4]; 3], Vec::new());
-        let received = socket::receive(&link, header.as_flattened_mut(), &mut handles)?;
+        let received = link.receive(header.as_flattened_mut(), &mut handles)?;
         if received == 0 {
             return Ok(());
         }

@@ -2,19 +2,20 @@
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use upkeep_ipc::Connection;
 use upkeep_os::pipe;
 use upkeep_os::poll::{self, Interest};
 use upkeep_os::process::Exit;
+use upkeep_os::unix::fifo;
 use upkeep_os::unix::reaper::{Children, Reaper};
 use upkeep_os::{
     launch::{LaunchError, LaunchStep},
     unix::gated::{ChildFds, GateOutcome},
 };
 
-use crate::frame::{self, Inbox};
+use crate::protocol::MAX_MESSAGE;
 use crate::protocol::{Job, JobOutcome, MAX_OUTPUT};
 use crate::unix::tree::{PollTimer, ProcessTree};
 
@@ -27,11 +28,12 @@ const MAX_REAPS: usize = 256;
 const READ_SIZE: usize = 16 << 10;
 
 pub(crate) fn main(_: &[u8], mut handles: Vec<OwnedFd>) {
-    let Some(mut link) = handles.pop().map(UnixStream::from) else { return };
-    let Ok(Some(job)) = Inbox::default().receive::<Job>(&link) else { return };
+    let Some(stream) = handles.pop() else { return };
+    let mut link = Connection::new(stream.into(), MAX_MESSAGE);
+    let Ok(job) = link.receive::<Job>() else { return };
     let mut errand = match JobRunner::start(&job) {
         Ok(errand) => errand,
-        Err(error) => return reply(&mut link, &JobOutcome::Unlaunchable { error }),
+        Err(error) => return reply(&link, &JobOutcome::Unlaunchable { error }),
     };
     let Ok(Some(exit)) = errand.run(&link) else { return errand.kill_tree() };
     if !job.keep_leftovers {
@@ -39,7 +41,7 @@ pub(crate) fn main(_: &[u8], mut handles: Vec<OwnedFd>) {
     }
     errand.drain();
     reply(
-        &mut link,
+        &link,
         &JobOutcome::Finished { exit, output: String::from_utf8_lossy(&errand.tail).into() },
     );
     drop(link);
@@ -48,9 +50,9 @@ pub(crate) fn main(_: &[u8], mut handles: Vec<OwnedFd>) {
     }
 }
 
-fn reply(link: &mut UnixStream, outcome: &JobOutcome) {
+fn reply(link: &Connection, outcome: &JobOutcome) {
     // If the daemon is gone, nobody wants the answer.
-    let _ = frame::encode(outcome).map(|line| link.write_all(&line));
+    let _ = link.send(outcome);
 }
 
 enum Wake {
@@ -78,8 +80,8 @@ impl<'a> JobRunner<'a> {
             let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
             pipe::set_nonblocking(&input)?;
             pipe::set_nonblocking(&output)?;
-            pipe::chown(&stdin, job.launch.account.as_ref())?;
-            pipe::chown(&stdout, job.launch.account.as_ref())?;
+            fifo::chown(&stdin, job.launch.account.as_ref())?;
+            fifo::chown(&stdout, job.launch.account.as_ref())?;
             Ok((stdin, input, output, stdout))
         };
         let (stdin, input, output, stdout) =
@@ -99,7 +101,7 @@ impl<'a> JobRunner<'a> {
     }
 
     /// Serves the command until it ends, or gives `None` if the link does first.
-    fn run(&mut self, link: &UnixStream) -> io::Result<Option<Exit>> {
+    fn run(&mut self, link: &Connection) -> io::Result<Option<Exit>> {
         loop {
             let has_more = matches!(self.reap(), Children::Exited(..));
             if self.exit.is_some() {

@@ -5,11 +5,12 @@
 //! and passes the lock on as its stdin, so there is one however many notice at once.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use upkeep_os::handle::AsHandle;
 use upkeep_os::lock::{self, Lock};
 use upkeep_os::{daemon, unix::fork};
 use upkeep_store::daemon_state::recovery::is_watched;
@@ -54,7 +55,7 @@ fn take_lock(home: &Home) -> io::Result<Option<OwnedFd>> {
     let lock = upkeep_store::spare_inodes::retry_if_full(home, || {
         Lock::try_acquire(home.watchdog_lock())
     })?;
-    lock.map(|it| it.as_fd().try_clone_to_owned()).transpose()
+    lock.map(|it| it.duplicate()).transpose()
 }
 
 /// `handles` is the lock. Returns only on failure.

@@ -1,8 +1,6 @@
-use std::io::Write;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use upkeep_keeper::frame::{self, Inbox};
+use upkeep_ipc::Connection;
 use upkeep_keeper::protocol::MAX_OUTPUT;
 use upkeep_keeper::{Job, JobOutcome};
 use upkeep_os::launch::LaunchStep;
@@ -23,30 +21,26 @@ fn job(script: &str, dir: &Path) -> Job {
     Job { launch: shell(script, dir), stdin: Vec::new(), keep_leftovers: false }
 }
 
-fn begin(job: &Job) -> UnixStream {
-    let mut link = template().fork_job_runner().unwrap();
-    link.set_read_timeout(Some(DEADLINE)).unwrap();
-    link.write_all(&frame::encode(job).unwrap()).unwrap();
-    link
+fn begin(job: &Job) -> Connection {
+    let connection = connection(template().fork_job_runner().unwrap());
+    connection.send(job).unwrap();
+    connection
 }
 
-fn outcome(link: &UnixStream) -> JobOutcome {
-    Inbox::default().receive(link).unwrap().unwrap()
+fn outcome(mut connection: Connection) -> JobOutcome {
+    connection.receive().unwrap()
 }
 
 fn an_errand_feeds_its_command_and_keeps_the_end_of_its_output() {
     let job =
         Job { stdin: vec![b'x'; 500_000], ..job("cat; printf end >&2; exit 3", "/".as_ref()) };
     let output = "x".repeat(MAX_OUTPUT - 3) + "end";
-    assert_eq!(outcome(&begin(&job)), JobOutcome::Finished { exit: code(3), output });
+    assert_eq!(outcome(begin(&job)), JobOutcome::Finished { exit: code(3), output });
 }
 
 fn a_command_that_ignores_its_input_still_finishes() {
     let job = Job { stdin: vec![b'x'; 500_000], ..job("", "/".as_ref()) };
-    assert_eq!(
-        outcome(&begin(&job)),
-        JobOutcome::Finished { exit: code(0), output: String::new() }
-    );
+    assert_eq!(outcome(begin(&job)), JobOutcome::Finished { exit: code(0), output: String::new() });
 }
 
 fn an_errand_ends_what_its_command_leaves_behind() {
@@ -54,14 +48,14 @@ fn an_errand_ends_what_its_command_leaves_behind() {
     let link = begin(&job(&format!("mkfifo go; {DETACH}; read x < go"), dir.path()));
     let detached = process_in(&dir.path().join("detached"));
     std::fs::write(dir.path().join("go"), "\n").unwrap();
-    assert!(matches!(outcome(&link), JobOutcome::Finished { exit, .. } if exit == code(0)));
+    assert!(matches!(outcome(link), JobOutcome::Finished { exit, .. } if exit == code(0)));
     assert!(!detached.is_alive());
 }
 
 fn an_errand_can_spare_what_its_command_leaves_behind() {
     let dir = tempfile::tempdir().unwrap();
     let script = "mkfifo go; (read x < go; echo late && : > survived) &";
-    outcome(&begin(&Job { keep_leftovers: true, ..job(script, dir.path()) }));
+    outcome(begin(&Job { keep_leftovers: true, ..job(script, dir.path()) }));
     std::fs::write(dir.path().join("go"), "\n").unwrap();
     eventually(|| dir.path().join("survived").exists().then_some(()));
 }
@@ -77,6 +71,6 @@ fn a_closed_link_ends_the_errands_tree() {
 fn an_errand_says_why_its_command_cannot_run() {
     let link = begin(&job("", "/dev/null/nowhere".as_ref()));
     assert!(
-        matches!(outcome(&link), JobOutcome::Unlaunchable { error } if error.step == LaunchStep::Dir)
+        matches!(outcome(link), JobOutcome::Unlaunchable { error } if error.step == LaunchStep::Dir)
     );
 }

@@ -1,21 +1,23 @@
 //! A stand-in for the daemon, with one instance.
 
 use std::fs;
+use std::io;
+use std::io::ErrorKind;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use upkeep_keeper::frame::{self, Inbox};
+use upkeep_ipc::Connection;
 use upkeep_keeper::{
     BackupHandle, ForkServer, Incarnation, KeeperState, Phase, RecoveryHint, Report, Request,
-    Spawn, Stdin,
+    Spawn, Stdin, protocol::MAX_MESSAGE,
 };
 use upkeep_os::launch::Launch;
 use upkeep_os::process::{Exit, Identity, Process};
 use upkeep_os::signal::Signal;
+use upkeep_os::socket::LocalStream;
 use upkeep_store::log::{self, Retention};
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
@@ -61,6 +63,11 @@ pub fn template() -> ForkServer {
     ForkServer::start(upkeep_os::daemon::own_executable()).unwrap()
 }
 
+pub fn connection(stream: LocalStream) -> Connection {
+    stream.set_read_timeout(Some(DEADLINE)).unwrap();
+    Connection::new(stream, MAX_MESSAGE)
+}
+
 pub fn shell(script: &str, dir: &Path) -> Launch {
     let mut launch = Launch::new(["sh", "-c", &script.replace("$TOOL", "\"$EXE\" __program")], dir);
     launch.env.insert("EXE".into(), std::env::current_exe().unwrap().into());
@@ -81,8 +88,7 @@ pub struct Instance {
     pub state: KeeperState,
     pub spares: Vec<(BackupHandle, OwnedFd)>,
     pub hint: Option<RecoveryHint>,
-    pub link: Option<UnixStream>,
-    inbox: Inbox,
+    pub link: Option<Connection>,
     root: TempDir,
 }
 
@@ -91,16 +97,15 @@ impl Instance {
         let root = tempfile::tempdir().unwrap();
         // Longer than a socket's address can be.
         let dir = root.path().join("instance".repeat(20));
-        let (state, inbox) = Default::default();
+
         let mut instance = Self {
             dir,
             template: template(),
             keeper: None,
-            state,
+            state: KeeperState::default(),
             spares: Vec::new(),
             hint: None,
             link: None,
-            inbox,
             root,
         };
         instance.link();
@@ -136,18 +141,25 @@ impl Instance {
         Some(())
     }
 
-    fn greeting(&mut self, link: UnixStream) -> Option<Report> {
-        link.set_read_timeout(Some(DEADLINE)).unwrap();
-        (self.link, self.inbox) = (Some(link), Inbox::default());
+    fn greeting(&mut self, link: LocalStream) -> Option<Report> {
+        self.link = Some(connection(link));
         self.next()
     }
 
     /// The next report, or `None` at the end of the link.
     pub fn next(&mut self) -> Option<Report> {
-        let report = match self.inbox.receive(self.link.as_ref()?) {
-            Err(error) if error.kind() == std::io::ErrorKind::ConnectionReset => None,
+        let link = self.link.as_mut()?;
+        let report = match link.receive().map_err(io::Error::from) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof
+                ) =>
+            {
+                return None;
+            }
             received => received.unwrap_or_else(|error| panic!("{error} in {:?}", self.state)),
-        }?;
+        };
         match &report {
             Report::Hello { pid, state, .. } => {
                 (self.keeper, self.state) = (Identity::of(*pid).ok(), state.clone())
@@ -155,7 +167,7 @@ impl Instance {
             Report::State { state } => self.state = state.clone(),
             Report::BackupHandles { handles, .. } => {
                 self.spares =
-                    handles.iter().copied().zip(self.inbox.take_handles(handles.len())).collect();
+                    handles.iter().copied().zip(link.take_handles(handles.len())).collect();
             }
             _ => {}
         }
@@ -167,12 +179,12 @@ impl Instance {
     }
 
     pub fn send(&mut self, request: &Request) {
-        self.send_bytes(&frame::encode(request).unwrap());
+        self.send_bytes(&upkeep_ipc::encode(request, MAX_MESSAGE).unwrap());
     }
 
     /// A dead keeper shows at the next read.
     pub fn send_bytes(&mut self, bytes: &[u8]) {
-        let _ = self.link.as_ref().unwrap().write_all(bytes);
+        let _ = self.link.as_ref().unwrap().stream().write_all(bytes);
     }
 
     /// Waits until the keeper has dealt with all that was sent.

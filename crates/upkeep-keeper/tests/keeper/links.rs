@@ -1,7 +1,6 @@
 use std::io::Read;
 
-use upkeep_keeper::frame::{Inbox, MAX_FRAME};
-use upkeep_keeper::{BackupHandle, Report, Request, has_keeper};
+use upkeep_keeper::{BackupHandle, Report, Request, has_keeper, protocol::MAX_MESSAGE};
 use upkeep_os::process::{self, Identity};
 use upkeep_os::signal::Signal;
 use upkeep_store::log::Position;
@@ -24,14 +23,14 @@ crate::tests![
 fn a_folder_has_one_keeper() {
     let mut instance = Instance::new();
     let second = instance.template.fork_keeper(&instance.dir, &[], None).unwrap();
-    assert_eq!(Inbox::default().receive(&second).unwrap(), Some(Report::Busy));
+    assert_eq!(connection(second).receive::<Report>().unwrap(), Report::Busy);
     assert!(has_keeper(&instance.dir));
     assert_eq!(process::name(instance.keeper.unwrap().pid()).unwrap(), "upkeep-keeper");
 }
 
 fn a_folder_that_cannot_be_made_is_said() {
     let link = template().fork_keeper("/dev/null/instance".as_ref(), &[], None).unwrap();
-    let report = Inbox::default().receive(&link).unwrap();
+    let report = connection(link).receive().ok();
     assert!(
         matches!(report, Some(Report::Failed { reason }) if reason.contains("/dev/null/instance"))
     );
@@ -72,7 +71,7 @@ fn a_frozen_daemon_holds_up_nothing_and_then_learns_the_end() {
 
 fn a_bad_request_is_refused_and_the_next_obeyed() {
     let mut instance = Instance::running("read x");
-    let endless = "x".repeat(MAX_FRAME + 1);
+    let endless = "x".repeat(MAX_MESSAGE + 1);
     for bad in
         ["secret", r#"{"request":"kill","incarnation":"secret"}"#, r#"{"request":"fly"}"#, &endless]
     {

@@ -5,15 +5,15 @@ use std::{
     future,
     io::{self, Read},
     mem,
-    os::fd::AsFd,
     time::Duration,
 };
 
-use tokio::{
-    net::unix::pipe::{Receiver, Sender},
-    time::{self, Instant},
+use tokio::time::{self, Instant};
+use upkeep_os::{
+    async_io::{AsyncPipeReader, AsyncPipeWriter},
+    handle::AsHandle,
+    pipe,
 };
-use upkeep_os::pipe;
 
 use crate::{
     driver::ChildLink,
@@ -43,7 +43,7 @@ pub enum WriteError {
 }
 
 /// Writes what the link has for the child. This goes on waiting when the link has no more.
-pub async fn write_messages(link: &ChildLink, stdin: &Sender) -> WriteError {
+pub async fn write_messages(link: &ChildLink, stdin: &AsyncPipeWriter) -> WriteError {
     // When the child was last given something while idle, and how much it has been given since.
     let mut watch: Option<(Instant, usize)> = None;
     loop {
@@ -75,7 +75,11 @@ pub async fn write_messages(link: &ChildLink, stdin: &Sender) -> WriteError {
     }
 }
 
-async fn write(link: &ChildLink, stdin: &Sender, mut bytes: &[u8]) -> Result<(), WriteError> {
+async fn write(
+    link: &ChildLink,
+    stdin: &AsyncPipeWriter,
+    mut bytes: &[u8],
+) -> Result<(), WriteError> {
     while !bytes.is_empty() {
         match stdin.try_write(bytes) {
             Ok(written) => bytes = &bytes[written..],
@@ -123,7 +127,7 @@ impl MessageSink for ChildLink {
 
 /// Reads a child's stdout, and tells its hearer.
 pub struct StdoutReader {
-    stdout: Receiver,
+    stdout: AsyncPipeReader,
     lines: LineSplitter,
     buffer: Vec<u8>,
     /// What is still to be logged.
@@ -131,7 +135,7 @@ pub struct StdoutReader {
 }
 
 impl StdoutReader {
-    pub fn new(stdout: Receiver) -> Self {
+    pub fn new(stdout: AsyncPipeReader) -> Self {
         Self {
             stdout,
             lines: LineSplitter::default(),
@@ -213,6 +217,6 @@ impl StdoutReader {
     }
 }
 
-fn read_now(pipe: &Receiver, buffer: &mut [u8]) -> io::Result<usize> {
-    File::from(pipe.as_fd().try_clone_to_owned()?).read(buffer)
+fn read_now(pipe: &AsyncPipeReader, buffer: &mut [u8]) -> io::Result<usize> {
+    File::from(pipe.duplicate()?).read(buffer)
 }

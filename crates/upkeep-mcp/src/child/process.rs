@@ -1,11 +1,10 @@
 //! Watching a child that the daemon has started for us: its process, and the daemon's word on it.
 
-use std::{future, io, os::fd::AsFd, time::Duration};
-
-use tokio::net::unix::pipe::Receiver;
+use std::{future, io, time::Duration};
 use upkeep_client::{Client, InstanceId, RunId};
 use upkeep_client_core::hosting::{self, ChildHandle, ExitReport};
 use upkeep_os::{
+    async_io::ReadinessWatcher,
     process::{Identity, Process},
     signal::Signal,
 };
@@ -30,7 +29,7 @@ pub async fn log_noise(client: &Client, run: &RunId, instance: &InstanceId, mut 
 /// A child's main process. Nothing else tells of its end in time: its descendants may hold its pipes
 /// open, and the daemon records the end only after theirs.
 pub enum ExitWatcher {
-    Watched(Process, Receiver),
+    Watched(Process, ReadinessWatcher),
     /// It had ended by the time that we looked.
     Gone,
     /// The system gives no handle on it.
@@ -40,7 +39,9 @@ pub enum ExitWatcher {
 impl ExitWatcher {
     pub fn of(pid: u32) -> io::Result<Self> {
         Ok(match Identity::of(pid).and_then(|it| Process::open(&it)) {
-            Ok(Some(process)) => bell(&process).map(|bell| Self::Watched(process, bell))?,
+            Ok(Some(process)) => {
+                ReadinessWatcher::new(&process).map(|bell| Self::Watched(process, bell))?
+            }
             Err(error) if error.kind() != io::ErrorKind::NotFound => Self::Unknown,
             Ok(None) | Err(_) => Self::Gone,
         })
@@ -73,7 +74,7 @@ impl ExitWatcher {
 pub enum AsyncChildHandle {
     Held {
         tether: ChildHandle,
-        signal: Receiver,
+        signal: ReadinessWatcher,
     },
     Parted(ExitReport),
     /// The daemon has gone. The child serves on, until the next daemon ends it.
@@ -82,7 +83,7 @@ pub enum AsyncChildHandle {
 
 impl AsyncChildHandle {
     pub fn new(tether: ChildHandle) -> io::Result<Self> {
-        Ok(Self::Held { signal: bell(&tether)?, tether })
+        Ok(Self::Held { signal: ReadinessWatcher::new(&tether)?, tether })
     }
 
     pub fn stop(&self, wish: StopMode) {
@@ -116,9 +117,4 @@ impl AsyncChildHandle {
         self.settle().await;
         if let Self::Parted(parting) = self { Some(parting) } else { None }
     }
-}
-
-/// Lets a handle be awaited. It is never read, so it need not be a pipe.
-fn bell(handle: &impl AsFd) -> io::Result<Receiver> {
-    Receiver::from_owned_fd_unchecked(handle.as_fd().try_clone_to_owned()?)
 }

@@ -1,10 +1,9 @@
 //! `mcp connect`: a relay on stdio, whose child is a connection to the gateway.
 
 use std::{cell::RefCell, env, io, rc::Rc, sync::Arc};
-
-use tokio::net::UnixStream;
 use upkeep_client::{NodeName, RunId};
 use upkeep_client_core::hosting::Server;
+use upkeep_os::{async_io::AsyncLocalStream, socket::LocalStream};
 
 use super::wire::{ConnectRequest, ControlLine};
 use crate::{
@@ -22,7 +21,7 @@ const CONNECTION_LOST: &str =
 /// if it is not running.
 pub trait Gateway: Send + Sync {
     /// Returns a connection that carries MCP from here on.
-    fn connect(&self, request: ConnectRequest) -> Result<std::os::unix::net::UnixStream, String>;
+    fn connect(&self, request: ConnectRequest) -> Result<LocalStream, String>;
 
     /// Reports that an [`Aside::Offer`] has been acted on, successfully or not.
     fn offered(&self, run: RunId, node: NodeName) -> Result<(), String>;
@@ -71,7 +70,7 @@ impl ChildSource for GatewaySource {
 }
 
 impl GatewaySource {
-    async fn dial(&self) -> Result<UnixStream, String> {
+    async fn dial(&self) -> Result<AsyncLocalStream, String> {
         let (gateway, request) = (self.gateway.clone(), self.request.borrow().clone());
         let offer = self.offer.clone();
         let ask = move || {
@@ -82,7 +81,7 @@ impl GatewaySource {
         };
         let stream = blocking(ask).await?;
         self.request.borrow_mut().is_resumed = true;
-        let stream = stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream));
+        let stream = AsyncLocalStream::new(stream);
         stream.map_err(|cause| format!("cannot use the gateway's socket: {cause}"))
     }
 

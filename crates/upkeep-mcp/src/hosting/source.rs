@@ -2,13 +2,11 @@
 
 use std::{cell::RefCell, future, io, rc::Rc, time::Duration};
 
-use tokio::{
-    net::unix::pipe::{Receiver, Sender},
-    time,
-};
+use tokio::time;
 use upkeep_client::{Client, Error, ErrorKind, InstanceId, NodeName, RunId};
 use upkeep_client_core::hosting::{self, Child, ExitReport, Server};
 use upkeep_core::{Environment, InstanceSlot};
+use upkeep_os::async_io::{pipe_reader, pipe_writer};
 
 use super::offers::Offers;
 use crate::{
@@ -99,8 +97,8 @@ impl DaemonSource {
     /// Relays until the child's end is in the journal.
     async fn tend(&self, link: &ChildLink, child: Child) -> io::Result<ChildExit> {
         let Child { instance, pid, stdin, stdout, handle } = child;
-        let stdin = Sender::from_owned_fd(stdin)?;
-        let mut stdout = StdoutReader::new(Receiver::from_owned_fd(stdout)?);
+        let stdin = pipe_writer(stdin)?;
+        let mut stdout = StdoutReader::new(pipe_reader(stdout)?);
         let mut handle = AsyncChildHandle::new(handle)?;
         let watcher = ExitWatcher::of(pid)?;
 

@@ -20,7 +20,7 @@ pub(crate) use pidfd::ProcessHandle;
 pub(crate) use poll::poll_once;
 pub(crate) use process_self::{
     ADOPTS_ORPHANS, ChildEvents, adopt_orphans, close_on_exec_from, close_range, die_with_parent,
-    own_executable, resize_pipe, restore_default_action, set_name,
+    own_executable, path_of, resize_pipe, restore_default_action, set_name,
 };
 pub(crate) use procfs::{
     can_list_children, children, dispositions, environment, host, program, proportional_bytes,

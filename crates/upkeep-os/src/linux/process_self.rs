@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_uint};
 use std::io;
 use std::ops::RangeInclusive;
+use std::os::fd::AsRawFd;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 
@@ -82,4 +83,9 @@ impl AsFd for ChildEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// The last known path of an open file, which may have been deleted since.
+pub(crate) fn path_of(file: BorrowedFd<'_>) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
 }

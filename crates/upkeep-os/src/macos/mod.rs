@@ -20,7 +20,7 @@ pub(crate) use net::{
 };
 pub(crate) use process_self::{
     ADOPTS_ORPHANS, adopt_orphans, close_on_exec_from, close_range, die_with_parent,
-    own_executable, resize_pipe, restore_default_action, set_name,
+    own_executable, path_of, resize_pipe, restore_default_action, set_name,
 };
 pub(crate) use quota::{
     descriptor_count, descriptor_limit, exhausted_pipe_quota, file_watching, fs_kind, process_count,

@@ -70,3 +70,8 @@ fn for_each_open(range: &RangeInclusive<RawFd>, act: impl Fn(RawFd) -> c_int) ->
     }
     (1..MAX_LISTED).contains(&count)
 }
+
+/// The last known path of an open file, which may have been deleted since.
+pub(crate) fn path_of(file: BorrowedFd<'_>) -> Option<PathBuf> {
+    Some(crate::os_str::from_bytes(rustix::fs::getpath(file).ok()?.as_bytes()).into())
+}

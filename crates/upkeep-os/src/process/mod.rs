@@ -11,7 +11,7 @@ mod tree;
 mod usage;
 mod wrapper;
 
-use std::sync::OnceLock;
+use std::{os::unix::process::ExitStatusExt, process::ExitStatus, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +45,12 @@ impl Exit {
             code: libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status)),
             signal: libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status)),
         }
+    }
+}
+
+impl From<ExitStatus> for Exit {
+    fn from(status: ExitStatus) -> Self {
+        Self::from_wait_status(status.into_raw())
     }
 }
 

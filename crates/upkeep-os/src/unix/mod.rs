@@ -1,8 +1,11 @@
 //! Facilities that only Unix has. Their API uses file descriptors, and only the keeper's Unix
 //! loop may call it.
 
+pub mod fifo;
 pub mod fork;
 pub mod gated;
+pub mod hangup;
 pub mod notify_socket;
 pub mod pty;
 pub mod reaper;
+pub mod socket_activity;

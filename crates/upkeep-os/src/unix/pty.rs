@@ -1,12 +1,12 @@
 //! Pseudo-terminals, and passing one's own terminal through to one.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
-use rustix::termios::{self, OptionalActions, Termios, Winsize};
+use rustix::termios::{self, Winsize};
 
 const INITIAL_SIZE: Winsize = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
 
@@ -31,36 +31,5 @@ impl Pty {
         termios::tcsetwinsize(&program, INITIAL_SIZE)?;
         crate::pipe::set_nonblocking(&master)?;
         Ok(Self { master, slave: program })
-    }
-}
-
-/// Gives a terminal the size of our own, which tells its program if that is a change.
-pub fn copy_size_to(master: &impl AsFd) -> io::Result<()> {
-    let size = termios::tcgetwinsize(io::stdin())?;
-    // A serial line, or a terminal that nobody has measured, says 0.
-    if size.ws_row > 0 && size.ws_col > 0 {
-        termios::tcsetwinsize(master, size)?;
-    }
-    Ok(())
-}
-
-/// While this lives, our terminal passes each key on as it is, Ctrl-C too, and echoes none.
-#[derive(Debug)]
-pub struct RawMode(Termios);
-
-impl RawMode {
-    /// Fails if stdin is no terminal.
-    pub fn enter() -> io::Result<Self> {
-        let before = termios::tcgetattr(io::stdin())?;
-        let mut raw = before.clone();
-        raw.make_raw();
-        termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-        Ok(Self(before))
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }
 }

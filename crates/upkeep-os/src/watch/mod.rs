@@ -7,12 +7,13 @@ mod kqueue;
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+
+use crate::handle::BorrowedHandle;
 
 #[cfg(target_os = "linux")]
 use inotify::Queue;
@@ -85,7 +86,7 @@ impl Watcher {
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedFd<'_>],
+        also: &[BorrowedHandle<'_>],
     ) -> io::Result<Woken> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
@@ -106,7 +107,7 @@ impl Watcher {
         }
     }
 
-    fn sleep(&self, time: Duration, also: &[BorrowedFd<'_>]) -> io::Result<Vec<usize>> {
+    fn sleep(&self, time: Duration, also: &[BorrowedHandle<'_>]) -> io::Result<Vec<usize>> {
         let mut polled: Vec<_> = also.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
         polled.extend(self.queue.iter().map(|queue| PollFd::new(&queue.fd, PollFlags::IN)));
         match poll(&mut polled, Timespec::try_from(time).ok().as_ref()) {

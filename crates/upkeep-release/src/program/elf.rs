@@ -1,12 +1,6 @@
 //! Repeats the checks that Linux makes on an ELF binary before it starts the dynamic loader.
 
-use std::{
-    env::consts::ARCH,
-    ffi::OsStr,
-    fs::File,
-    os::unix::{ffi::OsStrExt, fs::FileExt},
-    path::PathBuf,
-};
+use std::{env::consts::ARCH, fs::File, path::PathBuf};
 
 use elf::{
     abi,
@@ -14,6 +8,7 @@ use elf::{
     file::{Class, FileHeader, parse_ident},
     segment::SegmentTable,
 };
+use upkeep_os::fs::FileExt;
 
 use crate::tree::MAX_PATH_LEN;
 
@@ -44,8 +39,10 @@ pub fn interpreter(file: &File, head: &[u8]) -> Result<Option<PathBuf>, String> 
         }
         if segment.p_type == abi::PT_INTERP {
             let name = read(segment.p_offset, segment.p_filesz as usize, MAX_PATH_LEN)?;
-            interpreter =
-                name.split(|byte| *byte == 0).next().map(|path| OsStr::from_bytes(path).into());
+            interpreter = name
+                .split(|byte| *byte == 0)
+                .next()
+                .map(|path| upkeep_os::os_str::from_bytes(path).into());
         }
     }
     Ok(interpreter)

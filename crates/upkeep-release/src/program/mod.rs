@@ -14,9 +14,10 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::Read,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
+
+use upkeep_os::fs::MetadataExt;
 
 use crate::{Reason, UpgradeError, error::ReasonExt, error::quote_path, tree};
 
@@ -72,7 +73,7 @@ fn check_loadable(root: &Path, path: &Path) -> Result<(), String> {
 }
 
 fn is_executable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    path.metadata().is_ok_and(|meta| meta.is_file() && meta.is_executable())
 }
 
 /// Finds a file called `name` anywhere under `root`.

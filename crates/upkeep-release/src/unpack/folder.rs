@@ -2,9 +2,10 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
+
+use upkeep_os::fs::MetadataExt;
 
 use crate::{
     StageRequest, UpgradeError, error::IoContext, tree::FileMetadata, tree::Tree,
@@ -37,7 +38,7 @@ pub fn copy(source: &Path, request: &StageRequest, tree: &mut Tree) -> Result<()
 
 fn copy_entry(path: &Path, name: &Path, tree: &mut Tree) -> Result<(), UpgradeError> {
     let metadata = path.symlink_metadata().context("read", path)?;
-    let (kind, mode) = (metadata.file_type(), metadata.mode());
+    let (kind, mode) = (metadata.file_type(), metadata.access().archive_bits());
     if kind.is_dir() {
         tree.folder(name, mode)
     } else if kind.is_symlink() {
@@ -45,7 +46,7 @@ fn copy_entry(path: &Path, name: &Path, tree: &mut Tree) -> Result<(), UpgradeEr
     } else if kind.is_file() {
         let file_metadata = FileMetadata { mode, size: None, modified: metadata.modified().ok() };
         tree.file(name, file_metadata, &mut File::open(path).context("read", path)?)
-    } else if kind.is_socket() {
+    } else if metadata.is_socket() {
         // A socket is useless without its listening process. tar skips sockets too.
         Ok(())
     } else {

@@ -8,9 +8,10 @@ mod zip;
 use std::{
     fs::File,
     io::{BufReader, Read},
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
+
+use upkeep_os::fs::FileExt;
 
 use crate::{
     Reason, StageRequest, UpgradeError, error::IoContext, error::ReasonExt, program,

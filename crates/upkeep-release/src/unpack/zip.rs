@@ -1,10 +1,8 @@
 //! Unpacks a zip archive, stored or deflated, into a [`Tree`].
 
 use std::{
-    ffi::OsString,
     fs::File,
     io::Read,
-    os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
 };
 
@@ -62,7 +60,7 @@ fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<
         name.iter_mut().filter(|byte| **byte == b'\\').for_each(|byte| *byte = b'/');
     }
     let kind = if name.ends_with(b"/") { FOLDER } else { mode.unwrap_or_default() & TYPE_MASK };
-    let name = PathBuf::from(OsString::from_vec(name));
+    let name = PathBuf::from(upkeep_os::os_str::from_bytes(&name));
     match kind {
         FOLDER => tree.folder(&name, mode.unwrap_or(0o755)),
         0 | FILE => {
@@ -74,7 +72,7 @@ fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<
             let mut target = Vec::new();
             let mut content = content(zip, entry, &name)?.take(MAX_PATH_LEN as u64);
             content.read_to_end(&mut target).map_err(damaged)?;
-            tree.symlink(&name, OsString::from_vec(target).as_ref())
+            tree.symlink(&name, upkeep_os::os_str::from_bytes(&target).as_ref())
         }
         _ => Err(entry_error(&name, "is a device or another special file")),
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::Timestamp;
+use upkeep_os::fs::FileIdentity;
 use upkeep_os::launch::InheritedLimits;
 use upkeep_os::process::Identity;
 
@@ -42,7 +43,7 @@ pub struct RestartRecord {
     #[serde(with = "upkeep_os::serde_os_str")]
     pub program: PathBuf,
     /// The device and inode of the binary, which may no longer be at `program`.
-    pub program_id: Option<(u64, u64)>,
+    pub program_id: Option<FileIdentity>,
     /// The few variables that a daemon reads. The others may be secret, and are not stored.
     pub env: BTreeMap<String, String>,
     /// The daemon's umask and resource limits, which services inherit.

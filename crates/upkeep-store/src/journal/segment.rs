@@ -2,10 +2,12 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use upkeep_os::disk;
+use upkeep_os::{
+    disk,
+    fs::{FileExt, MetadataExt, is_still_at},
+};
 
 use super::layout::{RESERVE, SEGMENTS};
 use super::unsynced::Lines;
@@ -35,7 +37,7 @@ impl Segment {
         let file = files::options().create(true).open(&path).context("open", &path)?;
         let len = whole_lines(&file).context("read", &path)?;
         // When full, some filesystems refuse to allocate even space that the file already has.
-        let reserved = file.metadata().context("inspect", &path)?.blocks() * files::BLOCK;
+        let reserved = file.metadata().context("inspect", &path)?.allocated_bytes();
         let mut segment = Self { path, file, start, len, reserved };
         if segment.excess_bytes()? > 0 {
             segment.truncate()?;
@@ -82,7 +84,7 @@ impl Segment {
 
     /// Whether the path still names the open file, and that file has not been truncated.
     pub(super) fn is_in_place(&self) -> bool {
-        upkeep_os::reopen::is_still_at(&self.file, &self.path)
+        is_still_at(&self.file, &self.path)
             && !self.file.metadata().is_ok_and(|file| file.len() < self.len)
     }
 

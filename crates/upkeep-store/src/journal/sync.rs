@@ -1,12 +1,11 @@
 //! The slow part of writing a journal: syncs, snapshots and trimming, as a job for another thread.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use upkeep_os::disk;
+use upkeep_os::{disk, fs::FileExt};
 
 use super::layout::SEGMENTS;
 use super::snapshot;

@@ -6,8 +6,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use upkeep_os::fs::MetadataExt;
 
 use super::Stream;
 use crate::files::{self, NumberedFiles};
@@ -80,8 +81,8 @@ impl Catalog {
 
 /// The header that an up-to-date catalog of `dir` has.
 fn header(dir: &Path) -> io::Result<[u64; 4]> {
-    let folder = fs::metadata(dir)?;
-    Ok([MAGIC, VERSION, folder.ctime().cast_unsigned(), folder.ctime_nsec().cast_unsigned()])
+    let changed = fs::metadata(dir)?.change_time();
+    Ok([MAGIC, VERSION, changed.as_secs(), changed.subsec_nanos().into()])
 }
 
 #[cfg(test)]

@@ -2,11 +2,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::BorrowedFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use upkeep_os::disk::{self, Moved};
+use upkeep_os::{
+    disk::{self, Moved},
+    fs::{FileExt, FileIdentity, MetadataExt},
+    handle::BorrowedHandle,
+};
 
 use super::catalog::Catalog;
 use super::index::{self, Entry, Kind, Micros, SLOT};
@@ -26,7 +28,7 @@ pub(super) struct SegmentWriter {
     index: File,
     /// The path of `data`. `identity` tells whether the path still names that file.
     path: PathBuf,
-    identity: (u64, u64),
+    identity: FileIdentity,
     /// The position in `data` of a byte that was not zero. If it is zero now, the file was
     /// truncated.
     nonzero_at: Option<u64>,
@@ -72,7 +74,7 @@ impl SegmentWriter {
     }
 
     fn empty(data: File, index: File, path: PathBuf, start: u64) -> io::Result<Self> {
-        let identity = data.metadata().map(|file| (file.dev(), file.ino()))?;
+        let identity = data.metadata().map(|file| file.identity())?;
         Ok(Self {
             data,
             index,
@@ -115,7 +117,7 @@ impl SegmentWriter {
     /// then never be read, or would follow a run of zeros.
     pub(super) fn is_lost(&self) -> bool {
         match fs::metadata(&self.path) {
-            Ok(it) => (it.dev(), it.ino()) != self.identity || it.len() < self.end - self.start,
+            Ok(it) => it.identity() != self.identity || it.len() < self.end - self.start,
             Err(error) => {
                 matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
             }
@@ -172,7 +174,7 @@ impl SegmentWriter {
 
     pub(super) fn copy_from_pipe(
         &mut self,
-        pipe: BorrowedFd<'_>,
+        pipe: BorrowedHandle<'_>,
         len: usize,
         on_lost: impl FnMut(&[u8]),
     ) -> io::Result<Moved> {

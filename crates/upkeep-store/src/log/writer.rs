@@ -3,11 +3,13 @@
 
 use std::cell::OnceCell;
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use upkeep_os::disk::{self, Moved, Pending};
+use upkeep_os::{
+    disk::{self, Moved, Pending},
+    handle::BorrowedHandle,
+};
 
 use super::catalog::Catalog;
 use super::index::{self, Micros};
@@ -102,7 +104,7 @@ impl Writer {
     ///
     /// Bytes that cannot be stored are dropped, so that a full disk blocks no process. An error
     /// always concerns the pipe.
-    pub fn pump(&mut self, stream: Stream, pipe: BorrowedFd<'_>) -> io::Result<Pumped> {
+    pub fn pump(&mut self, stream: Stream, pipe: BorrowedHandle<'_>) -> io::Result<Pumped> {
         self.pump_and_copy(stream, pipe, None)
     }
 
@@ -110,7 +112,7 @@ impl Writer {
     pub fn pump_and_copy(
         &mut self,
         stream: Stream,
-        pipe: BorrowedFd<'_>,
+        pipe: BorrowedHandle<'_>,
         mut copy: Option<&mut Vec<u8>>,
     ) -> io::Result<Pumped> {
         let len = match disk::pending(pipe)? {
@@ -210,7 +212,7 @@ impl Writer {
     fn store(
         &mut self,
         stream: Stream,
-        pipe: BorrowedFd<'_>,
+        pipe: BorrowedHandle<'_>,
         len: usize,
         on_lost: impl FnMut(&[u8]),
     ) -> io::Result<Moved> {

@@ -5,29 +5,20 @@
 
 use std::{io, rc::Rc, time::Duration};
 
-use tokio::{
-    io::AsyncWriteExt,
-    net::unix::pipe::{Receiver, Sender},
-    sync::Notify,
-    time,
-};
+use tokio::{io::AsyncWriteExt, sync::Notify, time};
 use upkeep_client::{InstanceId, RunId};
 use upkeep_client_core::hosting::{Child, ExitReport};
 use upkeep_mcp::{
-    child::{
-        pipes::{MessageSink, StdoutReader},
-        process::{AsyncChildHandle, EXIT_RECORD_TIMEOUT, ExitWatcher, log_noise},
-    },
-    driver::StopMode,
-    protocol::{Message, lines::MessageHead, spec::code},
-    relay::ChildExit,
-    runtime::{Queue, blocking},
+    child::pipes::MessageSink, child::pipes::StdoutReader, child::process::AsyncChildHandle,
+    child::process::EXIT_RECORD_TIMEOUT, child::process::ExitWatcher, child::process::log_noise,
+    driver::StopMode, protocol::Message, protocol::lines::MessageHead, protocol::spec::code,
+    relay::ChildExit, runtime::Queue, runtime::blocking,
 };
+use upkeep_os::{async_io::AsyncPipeWriter, async_io::pipe_reader, async_io::pipe_writer};
 
 use super::{
-    driver::DeviceDriver,
-    launch::{Launched, launch},
-    machine::{ChildId, Input, LaunchSource, Spawned},
+    driver::DeviceDriver, launch::Launched, launch::launch, machine::ChildId, machine::Input,
+    machine::LaunchSource, machine::Spawned,
 };
 
 /// How long the daemon has to start a child, and to see a tree gone. A hub gives a respawn 10 s.
@@ -99,8 +90,8 @@ struct ChildTask<'a> {
 
 impl ChildTask<'_> {
     async fn tend(&self, child: Child) -> io::Result<ChildExit> {
-        let mut stdin = Sender::from_owned_fd(child.stdin)?;
-        let mut stdout = StdoutReader::new(Receiver::from_owned_fd(child.stdout)?);
+        let mut stdin = pipe_writer(child.stdin)?;
+        let mut stdout = StdoutReader::new(pipe_reader(child.stdout)?);
         let mut handle = AsyncChildHandle::new(child.handle)?;
         let watcher = ExitWatcher::of(child.pid)?;
 
@@ -141,7 +132,7 @@ impl ChildTask<'_> {
     }
 
     /// Returns if its stdin is closed.
-    async fn feed(&self, stdin: &mut Sender) {
+    async fn feed(&self, stdin: &mut AsyncPipeWriter) {
         while let Some(text) = self.inbox.messages.pop().await {
             // In valid JSON a line break can only be white space.
             let line = text.replace(['\n', '\r'], " ") + "\n";

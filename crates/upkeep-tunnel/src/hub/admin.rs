@@ -1,38 +1,29 @@
 //! What commands and a running hub say on its private socket: one JSON line each way.
 
 use std::{
-    io::{self, BufRead, ErrorKind, Write},
+    io::{self, ErrorKind},
     rc::Rc,
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{UnixListener, UnixStream},
-    task, time,
-};
+use tokio::{task, time};
+use upkeep_ipc::{AsyncConnection, Connection, Versioned};
 use upkeep_mcp::runtime::ACCEPT_RETRY_DELAY;
-use upkeep_os::socket;
+use upkeep_os::{
+    async_io::{AsyncLocalListener, AsyncLocalStream},
+    socket::LocalStream,
+};
 
 use super::{Error, registry::Registry, state_dir::StateDir};
 use crate::device::ServerStatus;
 
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The longest request, in bytes.
-const MAX_LINE: u64 = 16 << 20;
+const VERSION: u32 = 1;
 
-/// A request or a reply, with the version of the format.
-#[derive(Serialize, Deserialize)]
-struct Envelope<T> {
-    v: u32,
-    body: T,
-}
-
-fn encode(body: &impl Serialize) -> String {
-    serde_json::to_string(&Envelope { v: 1, body }).unwrap_or_default() + "\n"
-}
+/// The longest message, in bytes.
+const MAX_LINE: usize = 16 << 20;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -86,11 +77,10 @@ pub struct ClientStatus {
 pub fn send(dir: &StateDir, order: AdminRequest) -> Result<Option<HubStatus>, Error> {
     let path = dir.socket();
     let exchange = || {
-        let (mut stream, mut line) = (socket::connect(&path)?, String::new());
-        stream.set_read_timeout(Some(ADMIN_TIMEOUT))?;
-        stream.write_all(encode(&order).as_bytes())?;
-        io::BufReader::new(stream).read_line(&mut line)?;
-        io::Result::Ok(serde_json::from_str::<Envelope<Result<HubStatus, String>>>(&line)?.body)
+        let mut connection = Connection::new(LocalStream::connect(&path)?, MAX_LINE);
+        connection.stream().set_read_timeout(Some(ADMIN_TIMEOUT))?;
+        connection.send(&Versioned { v: VERSION, body: order })?;
+        io::Result::Ok(connection.receive::<Versioned<Result<HubStatus, String>>>()?.body)
     };
     match exchange() {
         Ok(reply) => reply.map(Some).map_err(Error::Refused),
@@ -103,17 +93,16 @@ pub fn send(dir: &StateDir, order: AdminRequest) -> Result<Option<HubStatus>, Er
     }
 }
 
-pub fn listen(dir: &StateDir) -> Result<UnixListener, Error> {
+pub fn listen(dir: &StateDir) -> Result<AsyncLocalListener, Error> {
     let path = dir.socket();
-    socket::bind(&path)
-        .and_then(|it| it.set_nonblocking(true).and_then(|()| UnixListener::from_std(it)))
+    AsyncLocalListener::bind(&path)
         .map_err(|cause| Error::Failed(format!("cannot listen on {}: {cause}", path.display())))
 }
 
-pub async fn accept(listener: UnixListener, registry: &Rc<Registry>) {
+pub async fn accept(listener: AsyncLocalListener, registry: &Rc<Registry>) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) if socket::peer_is_owner(&stream) => {
+            Ok(stream) if stream.peer_is_owner() => {
                 task::spawn_local(time::timeout(ADMIN_TIMEOUT, answer(stream, registry.clone())));
             }
             Ok(_) => {}
@@ -122,14 +111,15 @@ pub async fn accept(listener: UnixListener, registry: &Rc<Registry>) {
     }
 }
 
-async fn answer(mut stream: UnixStream, registry: Rc<Registry>) -> io::Result<()> {
-    let mut line = String::new();
-    BufReader::new((&mut stream).take(MAX_LINE)).read_line(&mut line).await?;
-    let outcome = match serde_json::from_str::<Envelope<AdminRequest>>(&line).map(|it| it.body) {
+async fn answer(stream: AsyncLocalStream, registry: Rc<Registry>) -> io::Result<()> {
+    let mut connection = AsyncConnection::new(stream, MAX_LINE);
+    let outcome = match connection.receive::<Versioned<AdminRequest>>().await.map(|it| it.body) {
         Ok(AdminRequest::Status) => Ok(()),
         Ok(AdminRequest::Reload) => registry.reload(),
         Ok(AdminRequest::ReadTokens) => registry.read_tokens(),
         Err(_) => Err("the hub is of another release, and does not understand this one".into()),
     };
-    stream.write_all(encode(&outcome.map(|()| registry.status())).as_bytes()).await
+    Ok(connection
+        .send(&Versioned { v: VERSION, body: outcome.map(|()| registry.status()) })
+        .await?)
 }

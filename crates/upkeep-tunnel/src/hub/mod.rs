@@ -29,11 +29,8 @@ use std::{
     rc::Rc,
 };
 
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
-use upkeep_os::daemon;
+use tokio::net::TcpListener;
+use upkeep_os::{async_io::SignalReceiver, daemon, signal::Signal};
 
 use self::{admin::AdminRequest, config::Config, registry::Registry, state_dir::StateDir};
 
@@ -81,9 +78,8 @@ impl Hub {
     }
 
     async fn serve(&self, config: Config, ready: impl FnOnce(&str)) -> Result<(), Error> {
-        let [hang_up, interrupt, terminate] =
-            [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::terminate()]
-                .map(|kind| signal(kind).map_err(Error::failed));
+        let [hang_up, interrupt, terminate] = [Signal::HUP, Signal::INT, Signal::TERM]
+            .map(|kind| SignalReceiver::new(kind).map_err(Error::failed));
         let (mut hang_up, mut interrupt, mut terminate) = (hang_up?, interrupt?, terminate?);
         let failed = |cause| Error::Failed(format!("cannot listen on {}: {cause}", config.listen));
         let socket = TcpListener::bind(config.listen).await.map_err(failed)?;

@@ -1,12 +1,12 @@
 //! `surface` and `emit`: what a node says to its run.
 
-use std::{env, os::fd::AsFd};
+use std::env;
 
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{InstanceId, Run};
 use upkeep_client_core::await_answer;
-use upkeep_os::interrupt::Interrupt;
+use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
 
 use crate::{
     cli::GlobalArgs,
@@ -72,7 +72,7 @@ impl SurfaceArgs {
         }
         let question = run.ask(&node, self.kind.as_deref().unwrap_or("question"), &self.text)?;
         let (surface, interrupt) = (question.surface().clone(), Interrupt::catch()?);
-        let answer = await_answer(question, &[interrupt.as_fd()])?;
+        let answer = await_answer(question, &[interrupt.as_handle()])?;
         let answer =
             answer.ok_or_else(|| CliError::failed("the question was withdrawn unanswered"))?;
         output::result(global.json, &json!({"surface": surface, "answer": answer}), &answer)?;

@@ -1,10 +1,8 @@
 //! `init`.
 
 use std::{
-    env,
-    fs::{self, File},
+    env, fs,
     io::{self, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -12,6 +10,7 @@ use clap::Args;
 use serde_json::json;
 use upkeep_config::FILE_NAME;
 use upkeep_import::{CLIENT_NAMES, Conversion, Format, USUAL_NAMES};
+use upkeep_os::fs::file_as_private_as;
 
 use crate::{
     cli::GlobalArgs,
@@ -118,13 +117,15 @@ fn convert(source: &Path, target: &Path) -> Result<Conversion, CliError> {
 
 /// The file may hold the secrets of its source, so nobody can read it who could not read that.
 fn write(target: &Path, text: &str, source: Option<&Path>) -> Result<(), CliError> {
-    let mode =
-        source.and_then(|it| fs::metadata(it).ok()).map_or(0o666, |it| it.mode() & 0o666 | 0o600);
+    let source = source.and_then(|path| fs::metadata(path).ok());
     let cannot = |error| CliError::failed(format!("cannot write {}: {error}", target.display()));
-    let mut file = match File::options().write(true).create_new(true).mode(mode).open(target) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(exists_error()),
-        opened => opened.map_err(cannot)?,
-    };
+    let mut file =
+        match file_as_private_as(source.as_ref()).write(true).create_new(true).open(target) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                return Err(exists_error());
+            }
+            opened => opened.map_err(cannot)?,
+        };
     file.write_all(text.as_bytes()).map_err(|error| {
         // Half a config would be taken for the whole, and would block the next try.
         let _ = fs::remove_file(target);

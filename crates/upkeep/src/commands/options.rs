@@ -1,9 +1,6 @@
 //! The flags that several commands share, for planning and for the environment.
 
-use std::{
-    ffi::{OsStr, OsString},
-    os::unix::ffi::OsStrExt,
-};
+use std::ffi::OsString;
 
 use clap::{
     Args,
@@ -53,7 +50,8 @@ impl EnvArgs {
 }
 
 fn parse_assignment(text: OsString) -> Result<(OsString, OsString), String> {
-    let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+    let mut parts =
+        text.as_encoded_bytes().splitn(2, |byte| *byte == b'=').map(upkeep_os::os_str::from_bytes);
     match parts.next().filter(|name| !name.is_empty()).zip(parts.next()) {
         Some((name, _)) if is_reserved_variable(&name.to_string_lossy()) => {
             Err(format!("{} is set by upkeep itself", name.display()))

@@ -217,7 +217,8 @@ fn too_few_descriptors_are_a_problem_with_or_without_a_daemon() {
     assert_eq!(finding(&output, "descriptors")["status"], "problem");
 
     sandbox.shell("ulimit -n 100; upkeep daemon start").ok();
-    let connect = |_| upkeep_os::socket::connect(sandbox.home().join("daemon.sock")).unwrap();
+    let connect =
+        |_| upkeep_os::socket::LocalStream::connect(sandbox.home().join("daemon.sock")).unwrap();
     let _clients: Vec<_> = (0..70).map(connect).collect();
     wait_until("a warning", || {
         finding(&sandbox.run("doctor --json"), "descriptors")["status"] == "warning"

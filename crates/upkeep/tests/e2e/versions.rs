@@ -16,7 +16,8 @@ const WEB: &str = "[service.web]\nrun = 'exec fixture print=up'\nready = { outpu
 #[test]
 fn a_daemon_refuses_a_request_that_it_does_not_understand_and_names_both_releases() {
     let sandbox = started(WEB);
-    let mut stream = socket::connect(Home::at(sandbox.home()).socket()).expect("a connection");
+    let mut stream =
+        socket::LocalStream::connect(Home::at(sandbox.home()).socket()).expect("a connection");
     let mut replies = BufReader::new(stream.try_clone().expect("a copy")).lines();
     for (v, body) in [(2, json!({"down": {"run": "app"}})), (1, json!({"fly": {}}))] {
         writeln!(stream, "{}", json!({"v": v, "version": "9.9.9", "body": body})).expect("a write");
@@ -40,11 +41,11 @@ fn a_client_says_when_a_later_daemon_refuses_it_or_makes_no_sense_to_it() {
         let sandbox = project(WEB);
         let home = Home::at(sandbox.home());
         home.create().expect("a home");
-        let listener = socket::bind(home.socket()).expect("a socket");
+        let listener = socket::LocalListener::bind(home.socket()).expect("a socket");
         listener.set_nonblocking(false).expect("a mode");
         let reply = json!({"v": 2, "version": "9.9.9", "body": body});
         let daemon = thread::spawn(move || {
-            for stream in listener.incoming().flatten().take(2) {
+            for stream in std::iter::repeat_with(|| listener.accept()).flatten().take(2) {
                 for _ in BufReader::new(&stream).lines().map_while(Result::ok) {
                     writeln!(&stream, "{reply}").expect("a write");
                 }

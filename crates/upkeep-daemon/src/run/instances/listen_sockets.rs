@@ -1,13 +1,14 @@
 //! The sockets of `listen`. The daemon binds each, so that replicas can share one, and their keepers
 //! hold it from then on.
 
-use std::{io, os::fd::OwnedFd, path::Path, sync::Arc, time::Duration};
+use std::{io, path::Path, sync::Arc, time::Duration};
 
-use tokio::net::unix::pipe::Receiver;
 use upkeep_core::{InstanceId, StartFailure};
 use upkeep_keeper::Request;
 use upkeep_model::{Input, Now};
 use upkeep_os::{
+    async_io::ReadinessWatcher,
+    handle::OwnedHandle,
     listen_socket::{self, Address},
     shortage::is_shortage,
 };
@@ -75,7 +76,7 @@ impl RunDriver {
                 tokio::time::sleep(pause).await;
                 // This type leaves the socket's flags alone, which are the service's. If it cannot
                 // be watched, starting the service is what loses no connection.
-                if let Ok(socket) = handle.try_clone().and_then(Receiver::from_owned_fd_unchecked) {
+                if let Ok(socket) = ReadinessWatcher::new(&handle) {
                     let _ = socket.readable().await;
                 }
                 Some(Input::ConnectionPending)
@@ -108,7 +109,7 @@ impl RunDriver {
 }
 
 /// `shown` is the address as it may stand in an event.
-fn bind(address: &Address, shown: &str) -> Result<Arc<OwnedFd>, BindError> {
+fn bind(address: &Address, shown: &str) -> Result<Arc<OwnedHandle>, BindError> {
     address.bind().map(Arc::new).map_err(|error| {
         let message = format!("cannot listen on {shown}: {error}");
         match error.kind() {

@@ -2,8 +2,8 @@
 
 use upkeep_core::{EnvLayers, InstanceId, Kind, LogPolicy, Spec, StartFailure};
 use upkeep_keeper::{
-    Request, Spawn, Stdin, frame,
-    protocol::{PIDFILE_VERSION, Pidfile},
+    Request, Spawn, Stdin,
+    protocol::{MAX_MESSAGE, PIDFILE_VERSION, Pidfile},
 };
 use upkeep_model::{Input, Now};
 use upkeep_os::{port, shortage::is_shortage};
@@ -83,7 +83,7 @@ impl RunDriver {
         }
         let request = Request::Spawn(Box::new(self.spawn(id, order.incarnation)?));
         // A request that cannot be sent would break the link, on every try.
-        frame::encode(&request).map_err(|error| {
+        upkeep_ipc::encode(&request, MAX_MESSAGE).map_err(|error| {
             failure(format!("its command and environment cannot be passed on: {error}"))
         })?;
         Ok(request)

@@ -3,19 +3,18 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 
-use upkeep_os::socket;
+use upkeep_ipc::Connection;
+use upkeep_os::{handle::AsHandle, socket::LocalStream};
 use upkeep_store::log::Position;
 
 use super::{listen_socket::HeldSocket, output::Output};
-use crate::frame::{self, Inbox};
+use crate::protocol::MAX_MESSAGE;
 use crate::protocol::{BackupHandle, KeeperState, Report, Request, VERSION};
 use crate::unix::watchdog::DaemonContact;
 
 pub(super) struct DaemonConnection {
-    stream: UnixStream,
-    inbox: Inbox,
+    connection: Connection,
     /// The rest of a report that did not fit.
     unsent: Vec<u8>,
     is_blocked: bool,
@@ -37,11 +36,10 @@ struct Sent {
 }
 
 impl DaemonConnection {
-    pub fn new(stream: UnixStream) -> io::Result<Self> {
+    pub fn new(stream: LocalStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         Ok(Self {
-            stream,
-            inbox: Inbox::default(),
+            connection: Connection::new(stream, MAX_MESSAGE),
             unsent: Vec::new(),
             is_blocked: false,
             sent: Sent::default(),
@@ -55,14 +53,12 @@ impl DaemonConnection {
 
     /// Reads what has arrived, and says whether the link is still open.
     pub fn fill(&mut self) -> bool {
-        self.inbox
-            .fill(&self.stream)
-            .map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |bytes| bytes > 0)
+        self.connection.read_available().err().is_none_or(|error| error.would_block())
     }
 
     pub fn next_request(&mut self) -> Option<Request> {
         loop {
-            match self.inbox.pop() {
+            match self.connection.next_buffered() {
                 Ok(request) => return request,
                 Err(error) => self.refusal = Some(error.to_string()),
             }
@@ -71,7 +67,7 @@ impl DaemonConnection {
 
     /// The handle that came with the last request.
     pub fn take_handle(&mut self) -> Option<OwnedFd> {
-        self.inbox.take_handles(1).pop()
+        self.connection.take_handles(1).pop()
     }
 
     pub fn queue_activity(&mut self, is_used: bool) {
@@ -197,15 +193,15 @@ impl DaemonConnection {
     /// On success the report's first byte is sent, with its handles, and the rest will follow.
     fn start_send(&mut self, report: &Report, handles: &[BorrowedFd<'_>]) -> io::Result<()> {
         self.send_rest()?;
-        let line = frame::encode(report)?;
-        let sent = socket::send(&self.stream, &line, handles)?;
+        let line = upkeep_ipc::encode(report, MAX_MESSAGE)?;
+        let sent = self.connection.stream().send(&line, handles)?;
         self.unsent = line[sent..].to_vec();
         Ok(())
     }
 
     fn send_rest(&mut self) -> io::Result<()> {
         while !self.unsent.is_empty() {
-            let sent = socket::send(&self.stream, &self.unsent, &[])?;
+            let sent = self.connection.stream().send(&self.unsent, &[])?;
             self.unsent.drain(..sent);
         }
         Ok(())
@@ -219,6 +215,6 @@ impl DaemonConnection {
 
 impl AsFd for DaemonConnection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.stream.as_fd()
+        self.connection.as_handle()
     }
 }

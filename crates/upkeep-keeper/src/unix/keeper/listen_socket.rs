@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use upkeep_os::listen_socket;
+use upkeep_os::unix::socket_activity;
 
 use super::{Keeper, daemon_connection::DaemonConnection};
 
@@ -21,14 +21,14 @@ impl Keeper {
         });
         if let Some(held) = self.held.as_ref().filter(|_| is_gauged) {
             // Without that, only the connections that are open at a look count as use.
-            let _ = listen_socket::track_connections(&held.socket);
+            let _ = socket_activity::track_connections(&held.socket);
         }
     }
 
     /// With no socket there is no telling, and a service in use must not be stopped.
     pub(super) fn report_use(&mut self) {
         let is_used =
-            self.held.as_ref().is_none_or(|held| listen_socket::take_activity(&held.socket));
+            self.held.as_ref().is_none_or(|held| socket_activity::take_activity(&held.socket));
         self.link.iter_mut().for_each(|link| link.queue_activity(is_used));
     }
 }

@@ -16,20 +16,20 @@ mod stop;
 mod takeover;
 mod terminal;
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use upkeep_os::fs::private_dir;
 use upkeep_os::lock::Lock;
 use upkeep_os::poll::{self, Interest};
 use upkeep_os::process::{Process, Snapshot};
-use upkeep_os::reopen::HangupSignal;
-use upkeep_os::socket;
+use upkeep_os::socket::LocalListener;
+use upkeep_os::socket::LocalStream;
+use upkeep_os::unix::hangup::HangupSignal;
 use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_os::unix::reaper::Reaper;
 use upkeep_store::projects::SavedRecord;
@@ -50,7 +50,7 @@ struct Keeper {
     dir: PathBuf,
     lock: Lock,
     /// Missing if it could not be made, as on a full disk.
-    listener: Option<UnixListener>,
+    listener: Option<LocalListener>,
     link: Option<DaemonConnection>,
     file: RecordFile,
     record: Record,
@@ -128,7 +128,7 @@ enum Leaving {
 /// `handles` are the link, and the spares that are handed down.
 pub(crate) fn main(order: &[u8], handles: Vec<OwnedFd>) {
     let mut handles = handles.into_iter();
-    let Some(Ok(link)) = handles.next().map(UnixStream::from).map(DaemonConnection::new) else {
+    let Some(Ok(link)) = handles.next().map(LocalStream::from).map(DaemonConnection::new) else {
         return;
     };
     match Keeper::start(order, handles.collect()) {
@@ -155,12 +155,12 @@ impl Keeper {
     fn start(order: &[u8], spares: Vec<OwnedFd>) -> io::Result<Option<Self>> {
         let KeeperArgs { dir, hint } = serde_json::from_slice(order)?;
         let in_folder = |error| io::Error::other(format!("cannot use {}: {error}", dir.display()));
-        DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(in_folder)?;
+        private_dir().recursive(true).create(&dir).map_err(in_folder)?;
         let Some(lock) = Lock::try_acquire(dir.join(LOCK)).map_err(in_folder)? else {
             return Ok(None);
         };
         let file = RecordFile::open(&dir).map_err(in_folder)?;
-        let listener = socket::bind(dir.join(SOCKET)).ok();
+        let listener = LocalListener::bind(dir.join(SOCKET)).ok();
         listener.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
         let (mut terminal, mut notify): (Vec<_>, Vec<_>) =
             spares.into_iter().partition(OwnedFd::is_terminal);
@@ -285,8 +285,8 @@ impl Keeper {
     }
 
     fn accept(&mut self) {
-        if let Some(Ok((stream, _))) = self.listener.as_ref().map(UnixListener::accept)
-            && socket::peer_is_owner(&stream)
+        if let Some(Ok(stream)) = self.listener.as_ref().map(LocalListener::accept)
+            && stream.peer_is_owner()
             && let Ok(link) = DaemonConnection::new(stream)
         {
             self.follow_folder();

@@ -13,6 +13,7 @@ use std::{io, iter};
 use upkeep_os::account::Account;
 use upkeep_os::pipe;
 use upkeep_os::shortage::is_shortage;
+use upkeep_os::unix::fifo;
 use upkeep_os::unix::pty::Pty;
 use upkeep_store::log::{Position, Pumped, Retention, Stream, Writer};
 
@@ -122,23 +123,23 @@ impl Output {
         let input = match stdin {
             Stdin::Terminal => {
                 let Pty { master, slave: program } = Pty::open()?;
-                pipe::chown(&program, account)?;
+                fifo::chown(&program, account)?;
                 self.pipes.push(Pipe::of_terminal(mark, master));
                 return Ok([program.try_clone()?, program.try_clone()?, program]);
             }
             Stdin::Empty => File::open("/dev/null")?.into(),
             Stdin::Open => {
                 let path = self.path(mark, STDIN);
-                let input = self.make_pipe(&path).and_then(|()| pipe::open_read_write(&path))?;
-                pipe::resize(&input, STDIN_CAPACITY);
-                pipe::chown(&input, account).map(|()| input)?
+                let input = self.make_pipe(&path).and_then(|()| fifo::open_read_write(&path))?;
+                fifo::resize(&input, STDIN_CAPACITY);
+                fifo::chown(&input, account).map(|()| input)?
             }
         };
         let [out, err] = STREAMS.map(|(stream, extension)| {
             self.make_pipe(&self.path(mark, extension))?;
             let writer = self.add(mark, stream)?;
-            pipe::resize(&writer, INITIAL_CAPACITY);
-            pipe::chown(&writer, account).map(|()| writer)
+            fifo::resize(&writer, INITIAL_CAPACITY);
+            fifo::chown(&writer, account).map(|()| writer)
         });
         Ok([input, out?, err?])
     }
@@ -157,7 +158,7 @@ impl Output {
     /// Starts to read a pipe, and gives a writer of it.
     fn add(&mut self, mark: &str, stream: Stream) -> io::Result<OwnedFd> {
         let path = self.path(mark, extension(stream));
-        let (reader, writer) = (pipe::open_reader(&path)?, pipe::open_writer(&path)?);
+        let (reader, writer) = (pipe::open_reader(&path)?, fifo::open_writer(&path)?);
         self.pipes.push(Pipe::new(mark, stream, reader));
         Ok(writer)
     }
@@ -346,7 +347,7 @@ impl Pipe {
         // A pipe is made of pages that writes may leave half empty, so half of it can mean full.
         if bytes >= self.capacity / 2 && self.capacity < MAX_CAPACITY {
             self.capacity *= 4;
-            pipe::resize(&self.reader, self.capacity);
+            fifo::resize(&self.reader, self.capacity);
         }
         bytes
     }

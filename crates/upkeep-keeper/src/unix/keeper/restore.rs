@@ -1,11 +1,13 @@
 //! Keeping the instance folder usable after its files were deleted, replaced or moved.
 
-use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 
-use upkeep_os::lock::Lock;
-use upkeep_os::{reopen, socket};
+use upkeep_os::{
+    fs::{current_path, is_still_at, private_dir},
+    lock::Lock,
+    socket::LocalListener,
+    unix::hangup::HangupSignal,
+};
 
 use super::Keeper;
 use crate::record::{self, RecordFile};
@@ -14,13 +16,13 @@ use crate::{LOCK, SOCKET};
 impl Keeper {
     /// Whether the lock in the folder is the one that this keeper holds.
     pub(super) fn owns_folder(&self) -> bool {
-        reopen::is_still_at(&self.lock, &self.dir.join(LOCK))
+        is_still_at(&self.lock, &self.dir.join(LOCK))
     }
 
     /// For a new link, whose daemon may have found the socket in a home that was moved.
     pub(super) fn follow_folder(&mut self) {
         if !self.owns_folder()
-            && let Some(lock) = reopen::current_path(&self.lock).filter(|it| it.ends_with(LOCK))
+            && let Some(lock) = current_path(&self.lock).filter(|it| it.ends_with(LOCK))
             && let Some(dir) = lock.parent()
         {
             self.dir = dir.to_owned();
@@ -41,20 +43,20 @@ impl Keeper {
 
     /// A daemon or a command has found the folder's files missing.
     pub(super) fn on_hangup(&mut self) {
-        self.hangups.iter().for_each(reopen::HangupSignal::clear);
+        self.hangups.iter().for_each(HangupSignal::clear);
         let _ = self.restore_files();
     }
 
     /// Makes the folder, lock, record and socket again, unless another keeper has the folder now.
     fn restore_files(&mut self) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+        private_dir().recursive(true).create(&self.dir)?;
         self.project.restore(&self.dir);
         if !self.owns_folder() {
             let Some(lock) = Lock::try_acquire(self.dir.join(LOCK))? else { return Ok(()) };
             self.lock = lock;
         }
         self.rewrite_record()?;
-        let listener = socket::bind(self.dir.join(SOCKET))?;
+        let listener = LocalListener::bind(self.dir.join(SOCKET))?;
         listener.set_nonblocking(true)?;
         self.listener = Some(listener);
         // The old terminal socket removes its path when dropped, so it goes first.

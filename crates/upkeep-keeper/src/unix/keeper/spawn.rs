@@ -4,6 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use upkeep_os::account::Account;
+use upkeep_os::handle::AsHandle;
+use upkeep_os::unix::fifo;
 use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_os::{
     launch::{LaunchError, LaunchStep},
@@ -86,7 +88,7 @@ impl Keeper {
         let spares = self.output.backups().filter(|(kind, _)| *kind != BackupHandle::Terminal);
         let spares: Vec<_> = spares.map(|(_, reader)| reader).collect();
         for _ in 0..MAX_ATTEMPTS {
-            let stamp = Some(self.file.stamp(self.lock.as_fd()));
+            let stamp = Some(self.file.stamp(self.lock.as_handle()));
             let gated = launch.spawn_gated(ChildFds {
                 stdio,
                 backups: &spares,
@@ -123,8 +125,8 @@ impl Keeper {
 fn join(relay: &RelayPipes, account: Option<&Account>) -> io::Result<[OwnedFd; 2]> {
     let ends = [pipe::open_reader(&relay.input)?, pipe::open_nonblocking_writer(&relay.output)?];
     for end in &ends {
-        pipe::set_blocking(end)?;
-        pipe::chown(end, account)?;
+        fifo::set_blocking(end)?;
+        fifo::chown(end, account)?;
     }
     Ok(ends)
 }

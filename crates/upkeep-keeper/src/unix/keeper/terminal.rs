@@ -2,16 +2,15 @@
 
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use upkeep_os::socket;
+use upkeep_os::{handle::AsHandle, socket::LocalListener};
 
 use super::Keeper;
 use crate::TERMINAL;
 
 pub(super) struct TerminalSocket {
-    listener: UnixListener,
+    listener: LocalListener,
     path: PathBuf,
 }
 
@@ -19,7 +18,7 @@ impl TerminalSocket {
     /// `None` if it cannot be made, as on a full disk. The process runs all the same.
     pub fn open(dir: &Path) -> Option<Self> {
         let path = dir.join(TERMINAL);
-        let listener = socket::bind(&path).ok()?;
+        let listener = LocalListener::bind(&path).ok()?;
         listener.set_nonblocking(true).ok()?;
         Some(Self { listener, path })
     }
@@ -27,7 +26,7 @@ impl TerminalSocket {
 
 impl AsFd for TerminalSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.listener.as_fd()
+        self.listener.as_handle()
     }
 }
 
@@ -46,10 +45,10 @@ impl Keeper {
 
     pub(super) fn pass_terminal(&self) {
         let hatch = self.live.as_ref().and_then(|live| live.hatch.as_ref());
-        if let Some(Ok((stream, _))) = hatch.map(|hatch| hatch.listener.accept())
-            && socket::peer_is_owner(&stream)
+        if let Some(Ok(stream)) = hatch.map(|hatch| hatch.listener.accept())
+            && stream.peer_is_owner()
         {
-            let _ = socket::send(&stream, &[0], self.output.terminal().as_slice());
+            let _ = stream.send(&[0], self.output.terminal().as_slice());
         }
     }
 }

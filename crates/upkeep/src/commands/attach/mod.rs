@@ -5,15 +5,17 @@ mod terminal;
 use std::{
     fs::File,
     io::{self, IsTerminal, Read, Write},
-    os::fd::AsFd,
     time::Duration,
 };
 
 use clap::Args;
 use upkeep_client::InstanceId;
 use upkeep_client_core::console::Console;
+use upkeep_os::handle::AsHandle;
 use upkeep_os::interrupt::Interrupt;
-use upkeep_os::{signal::Signal, unix::pty};
+use upkeep_os::signal::Signal;
+use upkeep_os::terminal::RawMode;
+use upkeep_os::terminal::copy_size_to;
 
 use self::terminal::{TerminalModes, find_detach_key};
 use crate::{
@@ -64,7 +66,7 @@ impl AttachArgs {
         let resize = Interrupt::on([Signal::WINCH])?;
 
         let has_keyboard = io::stdin().is_terminal();
-        let raw = (has_keyboard && console.is_terminal).then(pty::RawMode::enter).transpose()?;
+        let raw = (has_keyboard && console.is_terminal).then(RawMode::enter).transpose()?;
         if has_keyboard {
             let key = if raw.is_some() { "Ctrl-]" } else { "Ctrl-C" };
             output::note(format_args!("attached to {}; {key} detaches\r", console.instance));
@@ -99,11 +101,11 @@ fn relay(
 ) -> Result<AttachEnd, CliError> {
     let failed = |cause: io::Error| CliError::failed(format!("cannot stay attached: {cause}"));
     // The standard library's buffer would hide keys from `wait`.
-    let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned().map_err(failed)?);
+    let mut stdin = File::from(io::stdin().duplicate().map_err(failed)?);
     let (mut waiting, mut is_open, mut is_resized) = (Vec::new(), true, is_raw);
     loop {
         if std::mem::take(&mut is_resized) {
-            pty::copy_size_to(&console.input).map_err(failed)?;
+            copy_size_to(&console.input).map_err(failed)?;
         }
         let has_ended = console.has_ended();
         let printed = console.read()?;
@@ -122,7 +124,7 @@ fn relay(
         }
 
         let takes_input = is_open && (is_raw || waiting.is_empty());
-        let handles = [stop.as_fd(), resize.as_fd(), stdin.as_fd()];
+        let handles = [stop.as_handle(), resize.as_handle(), stdin.as_handle()];
         let timeout = match (printed.is_empty(), waiting.is_empty()) {
             (false, _) => Some(Duration::ZERO),
             (true, false) => Some(WRITE_RETRY_DELAY),

@@ -1,10 +1,11 @@
 //! `daemon logs`.
 
-use std::{io, os::fd::AsFd};
+use std::io;
 
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{Client, Timestamp};
+use upkeep_os::handle::AsHandle;
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::watch::Watcher;
 use upkeep_store::{Home, daemon_log::Reader};
@@ -51,8 +52,9 @@ impl LogsArgs {
         }
         watcher.add(home.path()).map_err(failed)?;
         show(self.lines)?;
-        let pipe = output::stdout_pipe();
-        let endings: Vec<_> = pipe.iter().map(AsFd::as_fd).chain([interrupt.as_fd()]).collect();
+        let pipe = upkeep_os::terminal::stdout_pipe();
+        let endings: Vec<_> =
+            pipe.iter().map(AsHandle::as_handle).chain([interrupt.as_handle()]).collect();
         while watcher.wait(None, &endings).map_err(failed)?.ready.is_empty() {
             show(usize::MAX)?;
         }

@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::{fd::AsFd, unix::fs::MetadataExt},
     time::Duration,
 };
 
@@ -11,6 +10,7 @@ use clap::Args;
 use upkeep_client::Client;
 use upkeep_core::duration;
 use upkeep_manager::Manager;
+use upkeep_os::{fs::MetadataExt, handle::AsHandle};
 use upkeep_store::{Home, daemon_log};
 
 use crate::error::{CliError, CommandResult, ExitStatus};
@@ -116,9 +116,9 @@ impl Write for LogWriter {
 
 fn stderr_is_log(home: &Home) -> bool {
     let compare = || -> io::Result<bool> {
-        let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?).metadata()?;
+        let stderr = File::from(io::stderr().duplicate()?).metadata()?;
         let log = fs::metadata(home.daemon_log())?;
-        Ok((stderr.dev(), stderr.ino()) == (log.dev(), log.ino()))
+        Ok(stderr.identity() == log.identity())
     };
     compare().unwrap_or(false)
 }

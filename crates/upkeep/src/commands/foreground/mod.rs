@@ -6,15 +6,13 @@
 
 mod stream;
 
-use std::{
-    os::fd::AsFd,
-    time::{Duration, Instant, SystemTime},
-};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::json;
 use upkeep_client::{Driver, ErrorKind, InstanceId, Run};
 use upkeep_client_core::{RunExt, RunGuard, commands::submit};
 use upkeep_core::{ProjectOutcome, StartMode};
+use upkeep_os::handle::AsHandle;
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::{
     poll::{self, Interest},
@@ -111,8 +109,8 @@ impl Foreground {
             }
             self.stream.wake();
 
-            let mut also = vec![self.signals.int.as_fd(), self.signals.others.as_fd()];
-            also.extend(has_reader.then(|| self.stream.as_fd()));
+            let mut also = vec![self.signals.int.as_handle(), self.signals.others.as_handle()];
+            also.extend(has_reader.then(|| self.stream.as_handle()));
             let ready = self.vigil.wait(None, &also)?;
             has_reader &= !ready.contains(&2);
             if !ready.is_empty() {
@@ -162,7 +160,7 @@ impl Foreground {
         let deadline = Instant::now() + ALERT_TIMEOUT;
         while alerts::any_undelivered(self.run.dir(), self.vigil.state()) {
             self.stream.wake();
-            let also = [self.signals.int.as_fd(), self.signals.others.as_fd()];
+            let also = [self.signals.int.as_handle(), self.signals.others.as_handle()];
             if Instant::now() >= deadline
                 || self.vigil.ensure_daemon().is_err()
                 || !self.vigil.wait(Some(ALERT_POLL_INTERVAL), &also)?.is_empty()

@@ -5,10 +5,6 @@ use std::{
     fmt::Display,
     io::{self, Write},
     net::Shutdown,
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::net::UnixStream,
-    },
     thread,
     time::{Duration, SystemTime},
 };
@@ -17,15 +13,11 @@ use serde_json::json;
 use upkeep_client::{Cursor, Event, Events, LogStart, Logs, NodeName, Run};
 use upkeep_client_core::LogsExt;
 use upkeep_core::{EventData, RunState};
+use upkeep_os::{handle::AsHandle, handle::BorrowedHandle, socket::LocalStream};
 
 use crate::{
-    error::CliError,
-    output,
-    render::{
-        self,
-        logs::{LogFormat, LogPrinter},
-        style::{BAD, BOLD, paint},
-    },
+    error::CliError, output, render, render::logs::LogFormat, render::logs::LogPrinter,
+    render::style::BAD, render::style::BOLD, render::style::paint,
 };
 
 /// The kinds that are shown besides alarms.
@@ -48,12 +40,12 @@ pub struct StartPoint {
 }
 
 /// The handle on the thread. It is readable once that has ended, as it does when stdout closes.
-pub struct OutputThread(UnixStream);
+pub struct OutputThread(LocalStream);
 
 impl OutputThread {
     pub fn start(run: Run, start: StartPoint, as_json: bool) -> Result<Self, CliError> {
         let failed = |error| CliError::failed(format!("cannot stream the logs: {error}"));
-        let (ours, bell) = UnixStream::pair().map_err(failed)?;
+        let (ours, bell) = LocalStream::pair().map_err(failed)?;
         ours.set_nonblocking(true).and_then(|()| bell.set_nonblocking(true)).map_err(failed)?;
         let (state, offset) = start.journal.unwrap_or_default();
         let events = run.events(Some(&Cursor::new(run.id().clone(), offset)))?;
@@ -92,9 +84,9 @@ impl OutputThread {
     }
 }
 
-impl AsFd for OutputThread {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+impl AsHandle for OutputThread {
+    fn as_handle(&self) -> BorrowedHandle<'_> {
+        self.0.as_handle()
     }
 }
 
@@ -112,7 +104,7 @@ struct Streamer {
     unprinted: VecDeque<Event>,
     logs: Logs,
     printer: LogPrinter,
-    wakeup: UnixStream,
+    wakeup: LocalStream,
     as_json: bool,
     /// The nodes that were last said to be blocked.
     blocked: BTreeSet<NodeName>,
@@ -144,7 +136,7 @@ impl Streamer {
         self.read_events()?;
         let has_news = !self.unprinted.is_empty();
         self.logs
-            .wait_or((is_last || has_news).then_some(Duration::ZERO), &[self.wakeup.as_fd()])?;
+            .wait_or((is_last || has_news).then_some(Duration::ZERO), &[self.wakeup.as_handle()])?;
         if is_last {
             self.logs.hold_partial_lines(false);
         }

@@ -4,7 +4,6 @@ mod grep;
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    os::fd::AsFd,
     time::SystemTime,
 };
 
@@ -12,7 +11,7 @@ use clap::Args;
 use upkeep_client::{CursorError, InstanceId, LogLine, LogStart, Run};
 use upkeep_client_core::{LatestRuns, LogEntry, LogsExt};
 use upkeep_core::duration;
-use upkeep_os::interrupt::Interrupt;
+use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
 use upkeep_store::log::Pattern;
 
 use self::grep::Grep;
@@ -128,9 +127,12 @@ impl LogsArgs {
         let mut grep = Grep::new(self.grep, self.context.unwrap_or(0).into());
         // Only JSON has a last word. Otherwise INT ends it at once, even in a write that is blocked.
         let interrupt = (self.follow && global.json).then(Interrupt::catch).transpose()?;
-        let pipe = output::stdout_pipe();
-        let endings: Vec<_> =
-            interrupt.iter().map(AsFd::as_fd).chain(pipe.iter().map(AsFd::as_fd)).collect();
+        let pipe = upkeep_os::terminal::stdout_pipe();
+        let endings: Vec<_> = interrupt
+            .iter()
+            .map(AsHandle::as_handle)
+            .chain(pipe.iter().map(AsHandle::as_handle))
+            .collect();
 
         match (&start, lines) {
             (LogStart::Cursor(_) | LogStart::ProcessAt(_), Some(count)) if !self.follow => {

@@ -2,7 +2,6 @@
 
 use std::{
     env,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     slice,
 };
@@ -116,7 +115,7 @@ fn unknown_server(name: &NodeName, known: &[NodeName]) -> CliError {
 /// The program's name and a digest, so that one command in one folder is always one node. The
 /// arguments may be secret, and so do not show.
 fn name_for_command(command: &[String], dir: &Path) -> Result<NodeName, CliError> {
-    let words = command.iter().map(String::as_bytes).chain([dir.as_os_str().as_bytes()]);
+    let words = command.iter().map(String::as_bytes).chain([dir.as_os_str().as_encoded_bytes()]);
     let digest = words.fold(Sha256::new(), |hash, word| hash.chain_update(word).chain_update([0]));
     let digest = hex::encode(&digest.finalize()[..4]);
     let program = command.first().and_then(|program| program.rsplit('/').next());

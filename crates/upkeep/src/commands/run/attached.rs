@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeSet,
     io,
-    os::fd::AsFd,
     time::{Duration, Instant},
 };
 
@@ -13,7 +12,7 @@ use upkeep_client_core::tasks::{
     TaskOutput, TaskRunFollower, TaskRunUpdate, wait_for_leased_services,
 };
 use upkeep_core::{EventData, RunState};
-use upkeep_os::interrupt::Interrupt;
+use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
 
 use super::prompt::Prompter;
 use crate::{
@@ -75,7 +74,7 @@ pub fn follow(
         let missed = attachment.missed_bytes();
         output::warning(&format!("{missed} bytes were rotated away before they could be shown"));
     }
-    wait_for_leased_services(&run, &[interrupt.as_fd()])?;
+    wait_for_leased_services(&run, &[interrupt.as_handle()])?;
     Ok((run, written))
 }
 
@@ -109,8 +108,10 @@ fn follow_until_done(
         let is_asking = screen.prompter.ask(run, attachment.state(), || screen.bar.set_message(""));
         let is_drawn = !is_asking && screen.draw(attachment.state());
         let stdin = io::stdin();
-        let handles: Vec<_> =
-            [interrupt.as_fd()].into_iter().chain(is_asking.then(|| stdin.as_fd())).collect();
+        let handles: Vec<_> = [interrupt.as_handle()]
+            .into_iter()
+            .chain(is_asking.then(|| stdin.as_handle()))
+            .collect();
         if attachment
             .sleep(if is_drawn { FRAME_INTERVAL } else { Duration::MAX }, &handles)?
             .contains(&1)

@@ -1,34 +1,7 @@
-//! Noticing that an open file was deleted or moved, and being asked to open it again.
+//! Receiving HUP, which asks a keeper to recreate the files of its folder.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
-
-/// Whether `path` still names this open file. If that cannot be learnt, it is taken to.
-pub fn is_still_at(file: &impl AsFd, path: &Path) -> bool {
-    use rustix::io::Errno;
-    match (rustix::fs::fstat(file), rustix::fs::stat(path)) {
-        (Ok(open), Ok(named)) => (open.st_dev, open.st_ino) == (named.st_dev, named.st_ino),
-        (_, named) => !matches!(named, Err(Errno::NOENT | Errno::NOTDIR)),
-    }
-}
-
-/// The path that an open file or folder has now. `None` if it has been deleted.
-pub fn current_path(file: &impl AsFd) -> Option<PathBuf> {
-    last_path(file.as_fd()).filter(|path| path.exists() && is_still_at(file, path))
-}
-
-#[cfg(target_os = "linux")]
-fn last_path(file: BorrowedFd<'_>) -> Option<PathBuf> {
-    use std::os::fd::AsRawFd;
-    std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn last_path(file: BorrowedFd<'_>) -> Option<PathBuf> {
-    use std::os::unix::ffi::OsStringExt;
-    Some(std::ffi::OsString::from_vec(rustix::fs::getpath(file).ok()?.into_bytes()).into())
-}
 
 /// Polls as readable once this process has been sent HUP. For single-threaded processes.
 #[derive(Debug)]

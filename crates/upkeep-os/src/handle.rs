@@ -1,0 +1,29 @@
+//! Handles: references to an open file, pipe, socket or process, whatever the OS calls them.
+//!
+//! Other crates can wait on a handle, duplicate it, send it over a socket, and turn it into a
+//! `File` or a `Stdio`. The types are aliases, as a port's would be, because the public API of
+//! `upkeep-client` accepts the standard library's own. Clippy forbids their Unix-only methods.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+/// A handle that is closed when dropped.
+pub type OwnedHandle = OwnedFd;
+
+pub type BorrowedHandle<'a> = BorrowedFd<'a>;
+
+/// A type that wraps a handle, such as a file or a connection.
+pub trait AsHandle {
+    fn as_handle(&self) -> BorrowedHandle<'_>;
+
+    /// Opens a second handle to the same object.
+    fn duplicate(&self) -> io::Result<OwnedHandle> {
+        self.as_handle().try_clone_to_owned()
+    }
+}
+
+impl<T: AsFd> AsHandle for T {
+    fn as_handle(&self) -> BorrowedHandle<'_> {
+        self.as_fd()
+    }
+}

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use upkeep_core::{Envelope, OnceCommand, Reply, Request, Timestamp};
+use upkeep_core::{OnceCommand, Timestamp};
+use upkeep_ipc::{daemon::Envelope, daemon::Reply, daemon::Request};
 use upkeep_store::Home;
 
 use crate::support::cost::Cost;

@@ -5,7 +5,8 @@ use upkeep_client_core::{
     Client, ClientExt, Error, ErrorExt, Pending, Report, RunExt, commands,
     daemon::{COMMAND_TIMEOUT, connect_or_start, terminate},
 };
-use upkeep_core::{Driver, Reply, Request};
+use upkeep_core::Driver;
+use upkeep_ipc::daemon::{Reply, Request};
 
 /// Stops all runs in parallel, each in dependency order, and leaves their services wanted.
 pub fn halt(client: &Client) -> Result<Vec<Result<Report, Error>>, Error> {

@@ -11,7 +11,8 @@ use std::{
 
 use serde::Serialize;
 use upkeep_client_core::{Client, ClientExt, Error, Run, RunExt, daemon, project};
-use upkeep_core::{InstanceId, Request, RunId, RunState};
+use upkeep_core::{InstanceId, RunId, RunState};
+use upkeep_ipc::daemon::Request;
 use upkeep_os::fs::{FileIdentity, MetadataExt};
 use upkeep_store::{
     alerts,

@@ -6,7 +6,7 @@
 
 use std::{
     fmt::Display,
-    fs, io,
+    io,
     path::Path,
     process::Child,
     thread,

@@ -7,7 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_core::{InstanceId, Kind, Request};
+use upkeep_core::{InstanceId, Kind};
+use upkeep_ipc::daemon::Request;
 use upkeep_keeper::{Incarnation, Phase};
 use upkeep_os::{
     handle::{AsHandle, BorrowedHandle},

@@ -8,11 +8,13 @@ use std::{fs, io, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 pub use upkeep_core::InstanceSlot;
 use upkeep_core::{
-    Envelope, Environment, EnvironmentUpdate, ExitRecord, InstanceId, Kind, MAX_REQUEST_BYTES,
-    NodeName, Outcome, Plan, Reply, Request, RunId, SpawnChildRequest, StartMode, StartRequest,
-    UnknownNode, duration,
+    Environment, EnvironmentUpdate, ExitRecord, InstanceId, Kind, NodeName, Outcome, Plan, RunId,
+    StartMode, StartRequest, UnknownNode, duration,
 };
-use upkeep_ipc::Connection;
+use upkeep_ipc::{
+    Connection,
+    daemon::{Envelope, MAX_REQUEST_BYTES, Reply, Request, SpawnChildRequest},
+};
 use upkeep_os::{
     handle::AsHandle, handle::BorrowedHandle, handle::OwnedHandle, pipe, socket::LocalStream,
 };

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use upkeep_core::{
-    ChangeSet, EnvironmentUpdate, Event, EventData, InstanceId, NodeName, OnceCommand, Request,
-    StartMode, StartRequest,
-    upgrade::{UpgradePlan, UpgradeRecord, UpgradeRequest},
+    ChangeSet, EnvironmentUpdate, Event, EventData, InstanceId, NodeName, OnceCommand, StartMode,
+    StartRequest, upgrade::UpgradePlan, upgrade::UpgradeRecord, upgrade::UpgradeRequest,
 };
+use upkeep_ipc::daemon::Request;
 use upkeep_store::journal::Reader;
 
 use crate::{Client, Error, ErrorExt, Run, RunGuard, commands::outcome, daemon};
@@ -32,6 +32,7 @@ pub enum UpgradeUpdate {
 
 impl PendingUpgrade {
     /// Stores the request's plan in the project's run, and starts the upgrade.
+
     pub fn start(client: &Client, request: UpgradeRequest) -> Result<Self, Error> {
         let UpgradeRequest { plan: config, release, environment, .. } = &request;
         let nodes = config.nodes.iter().filter(|node| node.release.as_ref() == Some(release));

@@ -4,7 +4,8 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Request, RunId};
+use upkeep_core::RunId;
+use upkeep_ipc::daemon::Request;
 use upkeep_keeper::{
     copies,
     discovery::{self, HomeProcesses},

@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Request, RunState};
+use upkeep_core::RunState;
+use upkeep_ipc::daemon::Request;
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 
 use crate::{

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, thread, time::Instant};
 
-use upkeep_core::{Cursor, Driver, InstanceId, NodeStatus, RunState, Status, Unrecorded};
+use upkeep_core::{Cursor, Driver, InstanceId, NodeStatus, RunState, Status};
+use upkeep_ipc::daemon::Unrecorded;
 use upkeep_os::process::TreeMemory;
 use upkeep_store::{RunDir, journal};
 

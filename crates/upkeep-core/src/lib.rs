@@ -1,6 +1,6 @@
 //! The words that every part of upkeep shares.
 //!
-//! A config file becomes a [`Plan`]. A client sends it to the daemon in a [`Request`]. What the
+//! A config file becomes a [`Plan`]. A client sends it to the daemon. What the
 //! daemon decides and sees is written down as [`Event`]s, each holding one [`Fact`]. Folding the
 //! events of a run gives its [`RunState`], the only state there is: the model decides from it,
 //! a new daemon resumes from it, and [`Status`] is a view of it.
@@ -59,9 +59,8 @@ pub use policy::{
 pub use process_env::{EnvLayers, ProcessRole, ResolvedEnv};
 pub use prune_policy::{PruneLimits, PrunePolicy};
 pub use request::{
-    Accepted, Envelope, EnvironmentUpdate, EventWait, InstanceSlot, MAX_JOBS, MAX_REQUEST_BYTES,
-    OnceCommand, PLAN_REVISION, PROTOCOL_VERSION, ReopenRequest, Reply, Request, RunRequest,
-    SpawnChildRequest, StartMode, StartRequest, Unrecorded,
+    EnvironmentUpdate, EventWait, InstanceSlot, MAX_JOBS, OnceCommand, ReopenRequest, RunRequest,
+    StartMode, StartRequest,
 };
 pub use requester::Requester;
 pub use schedule::{Schedule, ScheduleError};

@@ -7,9 +7,9 @@ use tokio::{
     task::JoinHandle,
 };
 use upkeep_core::{
-    InstanceId, NodeName, Reply, Request, Requester, RunId, StartFailure, alert::AlertId,
-    upgrade::UpgradeError,
+    InstanceId, NodeName, Requester, RunId, StartFailure, alert::AlertId, upgrade::UpgradeError,
 };
+use upkeep_ipc::daemon::{Reply, Request};
 use upkeep_model::Input;
 use upkeep_store::{FileError, journal::Synced};
 

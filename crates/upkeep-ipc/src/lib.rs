@@ -4,11 +4,14 @@
 //! The daemon, the keepers, the gateway and the hub each have their own messages and their own
 //! limit on a message's size. They all use the same codec, through a blocking [`Connection`] or,
 //! with the `tokio` feature, an `AsyncConnection`. A message can carry open handles.
+//!
+//! The daemon's messages are in [`daemon`]. The others are in the crates of their processes.
 
 #[cfg(feature = "tokio")]
 mod async_connection;
 mod codec;
 mod connection;
+pub mod daemon;
 mod error;
 
 #[cfg(feature = "tokio")]

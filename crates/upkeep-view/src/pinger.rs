@@ -6,7 +6,9 @@ use upkeep_client_core::{
     Client,
     daemon::{self, ConnectError, Connection, READER_TIMEOUT},
 };
-use upkeep_core::{Driver, RunId, Unrecorded};
+use upkeep_ipc::daemon::Unrecorded;
+
+use upkeep_core::{Driver, RunId};
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 
 /// A daemon that exits is noticed at once, so this only bounds the time to notice a hang.

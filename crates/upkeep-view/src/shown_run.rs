@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use upkeep_client_core::liveness::verify;
-use upkeep_core::{Cursor, Driver, RunState, Status, Timestamp, Unrecorded};
+use upkeep_core::{Cursor, Driver, RunState, Status, Timestamp};
+use upkeep_ipc::daemon::Unrecorded;
 use upkeep_os::watch::Watcher;
 use upkeep_store::{
     RunDir,

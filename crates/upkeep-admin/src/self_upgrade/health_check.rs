@@ -19,9 +19,10 @@ use upkeep_client_core::{
         terminate,
     },
 };
+use upkeep_ipc::daemon::Request;
 
 use upkeep_core::{
-    Driver, Request,
+    Driver,
     upgrade::{Reason, UpgradeError, Version},
 };
 use upkeep_manager::Installation;

@@ -9,7 +9,8 @@ mod pending;
 mod preview;
 mod start_progress;
 
-use upkeep_core::{EnvironmentUpdate, InstanceId, OnceCommand, Request, StartMode, StartRequest};
+use upkeep_core::{EnvironmentUpdate, InstanceId, OnceCommand, StartMode, StartRequest};
+use upkeep_ipc::daemon::Request;
 use upkeep_model::{down, start_environment};
 use upkeep_store::side_files::SideFileDir;
 

@@ -3,7 +3,8 @@
 //! Each carries a random token, which the daemon writes into the command's event. If the daemon
 //! dies before it answers, the journal shows whether the command has to be sent again.
 
-use upkeep_core::{Event, OnceCommand, Request};
+use upkeep_core::{Event, OnceCommand};
+use upkeep_ipc::daemon::Request;
 use upkeep_store::journal::{self, Reader};
 
 use crate::{Error, ErrorExt, Run, daemon};

@@ -13,9 +13,8 @@ use std::{
 use schemars::JsonSchema;
 
 use serde::Serialize;
-use upkeep_core::{
-    Accepted, ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, Request, RunId, RunState,
-};
+use upkeep_core::{ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, RunId, RunState};
+use upkeep_ipc::daemon::{Accepted, Request};
 use upkeep_os::{fs::is_at, handle::AsHandle};
 use upkeep_store::{RunDir, journal};
 

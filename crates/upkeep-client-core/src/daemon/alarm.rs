@@ -1,6 +1,7 @@
 //! Raising an alarm from a process other than the daemon, such as the gateway.
 
-use upkeep_core::{Request, alert::HomeAlarm};
+use upkeep_core::alert::HomeAlarm;
+use upkeep_ipc::daemon::Request;
 use upkeep_store::pending_alarms;
 
 use super::{connection::Connection, status::READER_TIMEOUT};

@@ -7,9 +7,9 @@ use std::{
 };
 
 use serde_json::Value;
-use upkeep_core::{
-    Envelope, MAX_REQUEST_BYTES, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
-    Unrecorded,
+use upkeep_core::{Requester, RunId};
+use upkeep_ipc::daemon::{
+    Envelope, MAX_REQUEST_BYTES, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, Unrecorded,
 };
 use upkeep_keeper::copies;
 use upkeep_os::{

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Accepted, Reply, Request};
+use upkeep_ipc::daemon::{Accepted, Reply, Request};
 use upkeep_os::process::Snapshot;
 
 use super::{

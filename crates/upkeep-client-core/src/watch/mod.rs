@@ -12,9 +12,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use upkeep_core::{
-    Driver, Event, EventData, EventWait, Filter, InstanceId, Progress, Reply, Request,
-};
+use upkeep_core::{Driver, Event, EventData, Filter, InstanceId, Progress};
+use upkeep_ipc::daemon::{EventWait, Listen, Reply, Request};
 use upkeep_os::lock::Lock;
 use upkeep_store::journal;
 

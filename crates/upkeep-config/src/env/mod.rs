@@ -5,14 +5,14 @@ mod files;
 mod scope;
 mod table;
 
-use upkeep_core::{Assignment, InheritEnv, MAX_REQUEST_BYTES};
+use upkeep_core::{Assignment, InheritEnv};
 
 pub(crate) use scope::{ProjectVariables, Scope};
 
 use crate::document::{Span, Value};
 
 /// The largest plan, in bytes. It leaves room in a request for the caller's environment.
-pub(crate) const MAX_PLAN_BYTES: usize = MAX_REQUEST_BYTES / 2;
+pub(crate) const MAX_PLAN_BYTES: usize = 32 << 20;
 
 pub(crate) const TOO_LARGE_HELP: &str =
     "declare what many nodes share once, in the top-level `env` or `env_file`";

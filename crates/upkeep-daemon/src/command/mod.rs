@@ -5,10 +5,8 @@ mod prune;
 mod start;
 
 use tokio::sync::oneshot;
-use upkeep_core::{
-    Accepted, Cursor, FileId, InstanceId, Reply, Request, Requester, RunId, SpawnChildRequest,
-    StartRequest,
-};
+use upkeep_core::{Cursor, FileId, InstanceId, Requester, RunId, StartRequest};
+use upkeep_ipc::daemon::{Accepted, Reply, Request, SpawnChildRequest};
 use upkeep_model::{Input, Notification, Now, Targets, plan};
 use upkeep_store::{journal, projects};
 

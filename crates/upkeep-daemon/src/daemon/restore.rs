@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use upkeep_core::Request;
+use upkeep_ipc::daemon::Request;
 use upkeep_model::Now;
 use upkeep_os::{async_io::AsyncLocalListener, socket::LocalListener};
 

@@ -2,7 +2,7 @@
 //! and tell the next daemon that it crashed.
 
 use std::{
-    env, fs,
+    env,
     time::{Duration, SystemTime},
 };
 

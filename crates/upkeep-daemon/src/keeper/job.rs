@@ -14,7 +14,7 @@ pub(crate) async fn run(forge: &Spawner, job: &Job) -> io::Result<JobOutcome> {
 
 /// Hands a job to a new errand, which answers with its [`Outcome`].
 pub(crate) async fn start(forge: &Spawner, job: &Job) -> io::Result<AsyncConnection> {
-    let mut wire = open_connection(forge.spawn_job_runner().await?)?;
+    let wire = open_connection(forge.spawn_job_runner().await?)?;
     wire.send(job).await?;
     Ok(wire)
 }

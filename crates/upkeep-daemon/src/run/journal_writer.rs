@@ -5,7 +5,8 @@
 use std::{collections::VecDeque, time::Duration};
 
 use tokio::sync::oneshot;
-use upkeep_core::{Accepted, Event, EventData, Reply, RunState};
+use upkeep_core::{Event, EventData, RunState};
+use upkeep_ipc::daemon::{Accepted, Reply};
 use upkeep_model::{Moment, Now};
 use upkeep_store::{
     FileError,

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, fs};
 
 use tokio::sync::oneshot;
-use upkeep_core::{Environment, FileId, InstanceId, Reply, SpawnChildRequest};
+use upkeep_core::{Environment, FileId, InstanceId};
+use upkeep_ipc::daemon::{Reply, SpawnChildRequest};
 use upkeep_keeper::RelayPipes;
 use upkeep_model::Now;
 use upkeep_store::FileError;

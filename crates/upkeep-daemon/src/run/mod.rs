@@ -19,10 +19,8 @@ mod time_zones;
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::sync::oneshot;
-use upkeep_core::{
-    Accepted, Cursor, Event, EventWait, InstanceId, NodeName, Reply, RunId, RunState, StartFailure,
-    Unrecorded,
-};
+use upkeep_core::{Cursor, Event, InstanceId, NodeName, RunId, RunState, StartFailure};
+use upkeep_ipc::daemon::{Accepted, EventWait, Listen, Reply, Unrecorded};
 use upkeep_model::{Adoption, Effect, Moment, Now, Run, Targets};
 use upkeep_os::{
     process::{self, Identity, Snapshot},

@@ -10,11 +10,11 @@ use tokio::{
     io::AsyncReadExt,
     sync::{mpsc, oneshot},
 };
-use upkeep_core::{
-    Envelope, InstanceId, MAX_REQUEST_BYTES, PROTOCOL_VERSION, Reply, Request, Requester, RunId,
-    SpawnChildRequest,
+use upkeep_core::{InstanceId, Requester, RunId};
+use upkeep_ipc::{
+    AsyncConnection,
+    daemon::{Envelope, MAX_REQUEST_BYTES, PROTOCOL_VERSION, Reply, Request, SpawnChildRequest},
 };
-use upkeep_ipc::AsyncConnection;
 use upkeep_os::async_io::{AsyncLocalListener, AsyncLocalStream};
 
 use self::keepalive::ClientCountRef;

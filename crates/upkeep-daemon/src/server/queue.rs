@@ -4,7 +4,8 @@
 use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use tokio::sync::oneshot;
-use upkeep_core::{Reply, Request, Requester};
+use upkeep_core::Requester;
+use upkeep_ipc::daemon::{Reply, Request};
 use upkeep_model::{Moment, Now};
 
 use crate::{blocking, daemon::Daemon, prune::Expired, run::RunDriver};

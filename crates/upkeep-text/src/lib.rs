@@ -10,9 +10,12 @@ mod incident;
 pub mod node;
 pub mod style;
 
-use std::{fmt, time::SystemTime};
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
 
-use upkeep_core::{Exit, Timestamp};
+use upkeep_core::{Driver, Exit, Timestamp, duration};
 use upkeep_os::signal::Signal;
 
 /// `1 task`, `2 tasks`.
@@ -68,4 +71,19 @@ pub fn single_line(text: &str) -> String {
     text.trim_end_matches('\r')
         .replace('\n', " ↵ ")
         .replace(|c: char| c.is_control() && c != '\t', "\u{fffd}")
+}
+
+/// A duration that is given in milliseconds.
+pub fn millis(millis: u64) -> String {
+    duration::format(Duration::from_millis(millis))
+}
+
+/// A warning about the daemon, or `None` if it is working. `driver` is `None` if unknown.
+pub fn daemon_warning(driver: Option<Driver>) -> Option<&'static str> {
+    Some(match driver {
+        Some(Driver::Active) => return None,
+        Some(Driver::Silent) => "The daemon does not answer: nothing is checked or restarted.",
+        Some(_) => "No daemon runs: nothing is checked or restarted until `upkeep daemon start`.",
+        None => "The daemon's socket is blocked: there is no telling whether it runs.",
+    })
 }

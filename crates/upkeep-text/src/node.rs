@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use jiff::tz::TimeZone;
-use upkeep_core::{NodeStatus, Timestamp, duration};
+use upkeep_core::{NodeStatus, State, Timestamp, duration};
 
 use crate::{single_line, size};
 
@@ -36,4 +36,16 @@ pub fn note(node: &NodeStatus) -> String {
         node.best_effort.then(|| "its process tree is tracked by best effort".into()),
     ];
     single_line(&notes.into_iter().flatten().collect::<Vec<_>>().join("; "))
+}
+
+/// How many nodes are in each state, in order of first appearance.
+pub fn count_states<'a>(nodes: impl IntoIterator<Item = &'a NodeStatus>) -> Vec<(State, usize)> {
+    let mut counts: Vec<(State, usize)> = Vec::new();
+    for node in nodes {
+        match counts.iter_mut().find(|(state, _)| *state == node.state) {
+            Some((_, count)) => *count += 1,
+            None => counts.push((node.state, 1)),
+        }
+    }
+    counts
 }

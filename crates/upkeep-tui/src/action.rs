@@ -7,9 +7,9 @@ use std::{
 
 use upkeep_client::{Client, Error, InstanceId, Pending, RunId, SurfaceId};
 
-use super::{
-    Message, MessageSender,
-    state::{Notice, NoticeKind},
+use crate::{
+    message::{Message, MessageSender},
+    notice::{Notice, NoticeKind},
 };
 
 #[derive(Debug, Clone, PartialEq)]

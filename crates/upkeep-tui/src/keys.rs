@@ -6,10 +6,11 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use upkeep_core::MAX_MESSAGE_BYTES;
 use upkeep_view::AttentionKind;
 
-use super::{
+use crate::{
     action::{Action, ActionKind},
     layout::Panes,
-    state::{App, Mode, Notice, NoticeKind, Row},
+    notice::{Notice, NoticeKind},
+    state::{App, Mode, Row},
 };
 
 /// How far the log moves sideways in one step.

@@ -2,7 +2,7 @@
 
 use ratatui::layout::Rect;
 
-use super::state::App;
+use crate::state::App;
 
 /// The least that can be drawn on.
 pub const MIN_WIDTH: u16 = 60;

@@ -10,6 +10,8 @@ mod history;
 mod keys;
 mod layout;
 mod log;
+mod message;
+mod notice;
 mod state;
 mod tail;
 mod terminal;
@@ -20,35 +22,19 @@ mod threads;
 
 use std::{
     io,
-    sync::mpsc::{self, Receiver, SyncSender},
+    sync::mpsc::{self, Receiver},
 };
 
-use ratatui::crossterm::event::Event;
 use upkeep_client::{Client, RunId};
-use upkeep_view::{HomeSnapshot, usage::Sample};
 
 use self::{
     action::ActionRunner,
     keys::Effect,
-    log::LogUpdate,
-    state::{App, Notice},
+    message::{Message, QUEUE_CAPACITY},
+    state::App,
     tail::LogFollower,
     terminal::Screen,
 };
-
-/// How many messages may wait. A terminal that takes no output thus stops all reading and sampling.
-const QUEUE_CAPACITY: usize = 16;
-
-type MessageSender = SyncSender<Message>;
-
-enum Message {
-    Input(Event),
-    Snapshot(HomeSnapshot, Option<Sample>),
-    Log(u64, LogUpdate),
-    Notice(Notice),
-    Quit,
-    Fatal(String),
-}
 
 /// Shows every run, or `only` one, until the user quits.
 pub fn run(client: &Client, only: Option<RunId>) -> io::Result<()> {

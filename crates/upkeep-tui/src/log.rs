@@ -2,18 +2,22 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use upkeep_client::{InstanceId, LogLine, Timestamp};
+use upkeep_client::{InstanceId, LogLine, RunId, Timestamp};
 
-use super::{
-    state::Target,
-    text::{self, Styled},
-};
+use crate::text::{self, Styled};
 
 /// How many lines can be scrolled through and searched.
 pub const MAX_LINES: usize = 2_000;
 
 /// How many bytes of each.
 const MAX_LINE_BYTES: usize = 2 << 10;
+
+/// What a row stands for, however the rows move: a run, or an instance of it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Target {
+    pub run: RunId,
+    pub node: Option<InstanceId>,
+}
 
 /// What to follow. It is read afresh when the number of instances changes.
 #[derive(Debug, Clone, PartialEq)]

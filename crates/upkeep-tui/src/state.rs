@@ -1,30 +1,19 @@
 //! All that is on the screen, as data.
 
-use std::time::Duration;
-
 use ratatui::layout::Rect;
-use upkeep_client::{InstanceId, NodeStatus, RunId, State as NodeState, Timestamp};
+use upkeep_client::{InstanceId, NodeStatus, RunId, State as NodeState};
 use upkeep_view::{Attention, HomeSnapshot, RunView, usage::Sample};
 
-use super::{
+use crate::{
     action::Action,
     history::UsageHistory,
-    log::{LogPane, LogSource, LogUpdate},
+    log::{LogPane, LogSource, LogUpdate, Target},
+    notice::Notice,
     text,
 };
 
 /// How many of the task runs that have ended are listed.
 const MAX_ENDED: usize = 3;
-
-/// How long a success is mentioned. Anything else stays until the next key.
-const SUCCESS_NOTICE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// What a row stands for, however the rows move: a run, or an instance of it.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Target {
-    pub run: RunId,
-    pub node: Option<InstanceId>,
-}
 
 /// A run's heading, or one of its instances.
 #[derive(Debug, Clone, Copy)]
@@ -59,28 +48,6 @@ pub enum Mode {
     Answering(Action, String),
 }
 
-/// How a command stands.
-#[derive(Debug, PartialEq)]
-pub struct Notice {
-    pub kind: NoticeKind,
-    pub text: String,
-    /// The time of the first view that it was shown with.
-    since: Option<Timestamp>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum NoticeKind {
-    Busy,
-    Success,
-    Error,
-}
-
-impl Notice {
-    pub fn new(tone: NoticeKind, text: impl Into<String>) -> Self {
-        Self { kind: tone, text: text.into(), since: None }
-    }
-}
-
 #[derive(Debug, Default)]
 pub struct App {
     pub view: HomeSnapshot,
@@ -110,10 +77,7 @@ impl App {
     }
 
     pub fn update(&mut self, view: HomeSnapshot, sample: Option<Sample>) {
-        self.notice.take_if(|notice| {
-            let age = view.at.since(*notice.since.get_or_insert(view.at));
-            notice.kind == NoticeKind::Success && age >= SUCCESS_NOTICE_TIMEOUT
-        });
+        self.notice.take_if(|notice| notice.is_expired(view.at));
         (self.view, self.is_loaded) = (view, true);
         if let Some(sample) = sample {
             self.history.add(sample);

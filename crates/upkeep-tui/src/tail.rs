@@ -18,9 +18,9 @@ use upkeep_os::{
     socket::LocalStream,
 };
 
-use super::{
-    Message, MessageSender,
+use crate::{
     log::{LogSource, LogUpdate, MAX_LINES, StyledLine},
+    message::{Message, MessageSender},
     threads::throttle_delay,
 };
 

@@ -20,7 +20,7 @@ use ratatui::{
 };
 use upkeep_text::style::has_colour;
 
-use super::{draw, state::App};
+use crate::{draw, state::App};
 
 pub struct Screen {
     /// Its own destructor prints an error, and so panics, on a terminal that has hung up.

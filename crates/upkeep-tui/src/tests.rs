@@ -16,12 +16,13 @@ use upkeep_view::{
     usage::{Sample, Usage},
 };
 
-use super::{
+use crate::{
     action::{Action, ActionKind},
     draw,
     keys::{self, Effect},
     log::{LogUpdate, MAX_LINES, StyledLine},
-    state::{App, Notice, NoticeKind},
+    notice::{Notice, NoticeKind},
+    state::App,
     text::Styled,
 };
 

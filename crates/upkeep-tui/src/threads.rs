@@ -14,7 +14,7 @@ use upkeep_os::{
 };
 use upkeep_view::{HomeView, usage::Sampler};
 
-use super::{Message, MessageSender};
+use crate::message::{Message, MessageSender};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -54,16 +54,7 @@ impl HomeSnapshot {
 
     /// The warning to show if no daemon responds.
     pub fn warning(&self) -> Option<&'static str> {
-        match self.driver {
-            Some(Driver::Active) => None,
-            Some(Driver::Silent) => {
-                Some("The daemon is not responding: nothing is checked or restarted.")
-            }
-            Some(_) => Some(
-                "No daemon is running: nothing is checked or restarted until `upkeep daemon start`.",
-            ),
-            None => Some("The daemon's socket is blocked: cannot tell whether it is running."),
-        }
+        upkeep_text::daemon_warning(self.driver)
     }
 }
 

@@ -1,16 +1,18 @@
 //! The command line. Each command's own arguments are declared beside its code.
 
-use std::path::PathBuf;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use upkeep_client_core::restore;
 
-use clap::{Args, Parser, Subcommand};
-use upkeep_client::RunId;
-
-use crate::commands::{
-    alert, answer, attach, completions, daemon, doctor, emit, exec, hub, init, logs, man, mcp,
-    monitor, prune, run, runs, serve, signal, start, status, stop, top, tunnel, upgrade, wait,
-    watch,
+use crate::{
+    CommandResult, GlobalArgs,
+    commands::{
+        alert, answer, attach, check, completions,
+        daemon::{self, DaemonCommand},
+        doctor, emit, exec, hub, init, logs, man, mcp, monitor, prune, run, runs, schema, serve,
+        signal, start, status, stop, top, tunnel, upgrade, wait, watch,
+    },
+    help, scope, usage_error,
 };
-use crate::help;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -24,29 +26,15 @@ State is kept in $UPKEEP_HOME, by default ~/.local/state/upkeep.";
 /// A process supervisor that never says what it has not seen.
 #[derive(Debug, Parser)]
 #[command(name = "upkeep", version, after_help = AFTER_HELP, max_term_width = 100)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    command: Command,
     #[command(flatten)]
-    pub global: GlobalArgs,
-}
-
-#[derive(Debug, Clone, Args)]
-#[command(next_help_heading = "Global options")]
-pub struct GlobalArgs {
-    /// Use this config: upkeep's, a Procfile, or supervisord's, pm2's or process-compose's
-    #[arg(long, global = true, value_name = "FILE", conflicts_with = "run")]
-    pub file: Option<PathBuf>,
-    /// Act on this run, and not on the current project
-    #[arg(long, global = true, value_name = "RUN")]
-    pub run: Option<RunId>,
-    /// Print results as JSON
-    #[arg(long, global = true)]
-    pub json: bool,
+    global: GlobalArgs,
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Command {
+enum Command {
     /// Make the config true, and return when all is ready
     #[command(after_help = help::UP)]
     Up(start::UpArgs),
@@ -155,5 +143,76 @@ pub enum Command {
     /// Manage the daemon, which otherwise starts by itself
     #[command(subcommand)]
     #[command(after_help = help::DAEMON)]
-    Daemon(daemon::DaemonCommand),
+    Daemon(DaemonCommand),
+}
+
+/// Parses the command line, and runs the command.
+pub fn run() -> CommandResult {
+    completions::complete_if_requested(Cli::command);
+    let matches = Cli::command().try_get_matches();
+    let parsed = matches.and_then(|matches| Cli::from_arg_matches(&matches));
+    let Cli { command, global } = parsed.unwrap_or_else(|error| usage_error::exit(error));
+    restore_removed_files(&command)?;
+    match command {
+        Command::Up(up) => up.run(&global),
+        Command::Down(down) => down.run(&global),
+        Command::Start(start) => start.run(&global),
+        Command::Stop(stop) => stop.run(&global),
+        Command::Restart(restart) => restart.run(&global),
+        Command::Signal(signal) => signal.run(&global),
+        Command::Status(status) => status.run(&global),
+        Command::Top(top) => top.run(&global),
+        Command::Logs(logs) => logs.run(&global),
+        Command::Wait(wait) => wait.run(&global),
+        Command::Exec(exec) => exec.run(&global),
+        Command::Attach(attach) => attach.run(&global),
+        Command::Init(init) => init.run(&global),
+        Command::Completions(completions) => completions.run(&global),
+        Command::Schema => schema::run(&global),
+        Command::Man(man) => man.run(Cli::command(), &global),
+        Command::Upgrade(upgrade) => upgrade.run(&global),
+        Command::Rollback(rollback) => rollback.run(&global),
+        Command::Check => check::run(&global),
+        Command::Run(run) => run.run(&global),
+        Command::Watch(watch) => watch.run(&global),
+        Command::Runs => runs::list(&global),
+        Command::Unwatched => runs::unwatched(&global),
+        Command::Adopt(adopt) => adopt.run(&global),
+        Command::Cancel(cancel) => cancel.run(&global),
+        Command::Attest(attest) => attest.run(&global),
+        Command::Next(which) => which.next(&global),
+        Command::Reply(reply) => reply.run(&global),
+        Command::Edit(which) => which.edit(&global),
+        Command::Surface(surface) => surface.run(&global),
+        Command::Emit(emit) => emit.run(&global),
+        Command::Monitor(monitor) => monitor.run(&global),
+        Command::Mcp(mcp) => mcp.run(&global),
+        Command::Serve(serve) => serve.run(&global),
+        Command::Tunnel(tunnel) => tunnel.run(&global),
+        Command::Hub(hub) => hub.run(&global),
+        Command::Alert(alert) => alert.run(&global),
+        Command::Doctor(doctor) => doctor.run(&global),
+        Command::Prune(prune) => prune.run(&global),
+        Command::Daemon(daemon) => daemon.run(&global),
+    }
+}
+
+/// Makes the home's files whole, as far as the command goes by them.
+fn restore_removed_files(command: &Command) -> Result<(), upkeep_client::Error> {
+    // A command that needs a home says for itself why it has none.
+    let Ok(client) = scope::client() else { return Ok(()) };
+    match command {
+        Command::Init(_)
+        | Command::Completions(_)
+        | Command::Schema
+        | Command::Man(_)
+        | Command::Check
+        | Command::Hub(_) => Ok(()),
+        // `doctor` reports the files as they are, and a daemon sees to them itself.
+        Command::Doctor(_) | Command::Daemon(DaemonCommand::Run(_) | DaemonCommand::Watchdog) => {
+            Ok(())
+        }
+        Command::Daemon(_) => restore::reach_daemon(&client),
+        _ => restore::restore_removed_files(&client),
+    }
 }

@@ -3,12 +3,12 @@
 //! `cli` is the grammar, `scope` finds the project that a command is about, each module of
 //! `commands` is one command, and `render` is how things look.
 
+mod args;
 mod cli;
 mod commands;
 mod error;
 mod help;
 mod import;
-
 mod output;
 mod pid1;
 mod render;
@@ -17,9 +17,10 @@ mod usage_error;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
-use crate::error::{CliError, ExitStatus};
+use crate::{
+    args::GlobalArgs,
+    error::{CliError, CommandResult, ExitStatus},
+};
 
 fn main() -> ExitCode {
     // Every keeper is a copy of this process, so it comes before anything that uses memory.
@@ -37,12 +38,7 @@ fn run() -> ExitCode {
         Some(upkeep_gateway::ARG) => {
             upkeep_gateway::main().map(|()| ExitStatus::Success).map_err(CliError::failed)
         }
-        _ => {
-            commands::completions::complete_if_requested();
-            commands::dispatch(
-                cli::Cli::try_parse().unwrap_or_else(|error| usage_error::exit(error)),
-            )
-        }
+        _ => cli::run(),
     };
     outcome.unwrap_or_else(CliError::report).into()
 }

@@ -4,16 +4,30 @@
 //! Errors and warnings are also limited in length, and bring no colour of their own.
 
 use std::{
-    fmt::Display,
-    io::{self, IsTerminal, Write},
+    fmt::Display, io, io::IsTerminal, io::Write, sync::atomic::AtomicBool, sync::atomic::Ordering,
 };
 
 use anstream::AutoStream;
 use serde::Serialize;
 use serde_json::{Value, json};
 use upkeep_core::error_text;
+use upkeep_text::style::{BAD, DIM, HINT, WARN, paint};
 
-use crate::render::style::{BAD, DIM, HINT, WARN, paint};
+static IS_COMPLETING: AtomicBool = AtomicBool::new(false);
+
+/// Records that a shell is waiting for completions, so nothing may prompt the user.
+pub fn set_completing() {
+    IS_COMPLETING.store(true, Ordering::Relaxed);
+}
+
+pub fn is_completing() -> bool {
+    IS_COMPLETING.load(Ordering::Relaxed)
+}
+
+/// Whether there is a user at a terminal who can answer a question.
+pub fn can_prompt() -> bool {
+    !is_completing() && io::stderr().is_terminal() && upkeep_os::terminal::can_read_stdin()
+}
 
 /// Prints a result.
 pub fn line(text: impl Display) -> io::Result<()> {

@@ -12,10 +12,7 @@ use upkeep_os::{
 };
 use upkeep_store::{Home, daemon_state};
 
-use crate::{
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-};
+use crate::{CliError, CommandResult, ExitStatus, output};
 
 pub fn run_command() -> CommandResult {
     exit_code(init::run_command(&mut same_command()))

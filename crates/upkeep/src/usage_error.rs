@@ -3,7 +3,7 @@
 use clap::error::ContextValue;
 use upkeep_core::error_text;
 
-use crate::{error::ExitStatus, output};
+use crate::{ExitStatus, output};
 
 /// Prints a usage error, or the help or version that was asked for, and exits.
 pub fn exit(mut error: clap::Error) -> ! {

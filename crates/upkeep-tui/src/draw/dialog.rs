@@ -8,10 +8,11 @@ use ratatui::{
     widgets::{Block, BorderType, Clear, Padding, Paragraph, Widget, Wrap},
 };
 
-use super::{ACCENT, BAD, BOLD, WARN};
+use super::common::{ACCENT, BAD, BOLD, WARN};
 use crate::{
     layout::MIN_WIDTH,
-    state::{App, Mode, Notice, NoticeKind},
+    notice::{Notice, NoticeKind},
+    state::{App, Mode},
     text::printable,
 };
 

@@ -8,10 +8,14 @@ use ratatui::{
 };
 use upkeep_view::AttentionKind;
 
-use super::{ACCENT, BAD, DIM, GOOD, WARN, dialog, fit, justify};
+use super::{
+    common::{ACCENT, BAD, DIM, GOOD, WARN, fit, justify},
+    dialog,
+};
 use crate::{
     action::ActionKind,
-    state::{App, Mode, Notice, NoticeKind},
+    notice::{Notice, NoticeKind},
+    state::{App, Mode},
     text::printable,
 };
 

@@ -8,7 +8,7 @@ use ratatui::{
 use upkeep_text::{node::uptime, size};
 use upkeep_view::{Attention, AttentionKind};
 
-use super::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, fit, justify, percent, state_counts};
+use super::common::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, fit, justify, percent, state_counts};
 use crate::{layout::Panes, state::App, text::printable};
 
 pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {

@@ -12,7 +12,7 @@ use ratatui::{
 };
 use upkeep_text::count;
 
-use super::{BAD, BOLD, DIM, GOOD, WARN, fit, justify};
+use super::common::{BAD, BOLD, DIM, GOOD, WARN, fit, justify};
 use crate::{
     layout::Panes,
     log,

@@ -3,7 +3,7 @@
 use ratatui::text::{Line, Span};
 use upkeep_view::usage::Usage;
 
-use super::DIM;
+use super::common::DIM;
 use crate::history::Series;
 
 /// The full block is left out, so that the lines of two rows never touch.

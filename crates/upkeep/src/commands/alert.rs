@@ -12,17 +12,12 @@ use upkeep_core::{
     closest_match,
 };
 use upkeep_store::Home;
-
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-    render::{
-        quote_lines,
-        style::{BOLD, GOOD, paint},
-    },
-    scope::ProjectScope,
+use upkeep_text::{
+    quote_lines,
+    style::{BOLD, GOOD, paint},
 };
+
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};
 
 #[derive(Debug, Subcommand)]
 pub enum AlertCommand {

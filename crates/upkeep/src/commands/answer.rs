@@ -6,11 +6,7 @@ use clap::Args;
 use serde_json::json;
 use upkeep_client::{MAX_BATCH, NodeName, Run, RunId, SurfaceId};
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output, render, scope,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render, scope};
 
 #[derive(Debug, Args)]
 pub struct RunArg {
@@ -79,7 +75,7 @@ impl RunArg {
         (io::stdin().take(MAX_BATCH as u64 + 1).read_to_end(&mut batch))
             .map_err(|error| CliError::refused(format!("cannot read stdin: {error}")))?;
         let event = run.edit(batch)?;
-        let text = format!("{}: {}", event.kind, render::event::detail(&event));
+        let text = format!("{}: {}", event.kind, upkeep_text::event::detail(&event));
         output::result(global.json, &json!({"run": run.id(), "event": event}), text)?;
         Ok(ExitStatus::Success)
     }

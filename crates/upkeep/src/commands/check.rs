@@ -2,15 +2,13 @@
 
 use serde_json::json;
 use upkeep_client::Kind;
+use upkeep_text::{
+    count,
+    style::{GOOD, paint},
+};
 
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-    render::{
-        count,
-        style::{GOOD, paint},
-    },
+    CliError, CommandResult, ExitStatus, GlobalArgs, output,
     scope::{ProjectScope, Purpose},
 };
 

@@ -2,28 +2,20 @@
 //!
 //! The script calls upkeep for each completion, so it knows the project's nodes and never gets old.
 
-use std::{
-    collections::BTreeSet,
-    env,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::{collections::BTreeSet, env};
 
-use clap::{Arg, Args, Command, CommandFactory, builder::PossibleValuesParser};
+use clap::{Arg, Args, Command, builder::PossibleValuesParser};
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate, env::Shells};
 use serde_json::json;
 use upkeep_client::Kind;
 
 use crate::{
-    cli::{Cli, GlobalArgs},
-    error::{CliError, CommandResult, ExitStatus},
-    output,
+    CliError, CommandResult, ExitStatus, GlobalArgs, output,
     scope::{self, ProjectScope},
 };
 
 /// The script sets this to the name of its shell.
 const COMPLETE_VAR: &str = "UPKEEP_COMPLETE";
-
-static IS_COMPLETING: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -54,17 +46,12 @@ impl CompletionsArgs {
 }
 
 /// If the script is the caller, this answers it and exits.
-pub fn complete_if_requested() {
+pub fn complete_if_requested(command: fn() -> Command) {
     let grammar = || {
-        IS_COMPLETING.store(true, Ordering::Relaxed);
-        with_name_candidates(Cli::command())
+        output::set_completing();
+        with_name_candidates(command())
     };
     CompleteEnv::with_factory(grammar).var(COMPLETE_VAR).complete();
-}
-
-/// Whether a shell waits for completions, and so nobody can be asked anything.
-pub fn is_completing() -> bool {
-    IS_COMPLETING.load(Ordering::Relaxed)
 }
 
 /// Goes by what the help calls an argument, so that a new command needs nothing more.

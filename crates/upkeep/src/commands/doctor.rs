@@ -3,17 +3,12 @@
 use clap::Args;
 use serde_json::json;
 use upkeep_admin::doctor::{self, Diagnosis, Finding, RepairResult, Severity};
-
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-    render::{
-        count, single_line,
-        style::{BAD, GOOD, HINT, WARN, paint},
-    },
-    scope,
+use upkeep_text::{
+    count, single_line,
+    style::{BAD, GOOD, HINT, WARN, paint},
 };
+
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -8,11 +8,7 @@ use upkeep_client::{InstanceId, Run};
 use upkeep_client_core::await_answer;
 use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output, scope,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
 #[derive(Debug, Args)]
 pub struct SurfaceArgs {

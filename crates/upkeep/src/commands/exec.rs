@@ -13,8 +13,7 @@ use upkeep_model::plan::exec_environment;
 
 use super::options::EnvArgs;
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
+    CliError, CommandResult, ExitStatus, GlobalArgs,
     render::changes,
     scope::{self, ProjectScope},
 };

@@ -7,11 +7,7 @@ use serde_json::json;
 use upkeep_client::NodeName;
 use upkeep_tunnel::hub::{self, TokenOwner};
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output, render,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -11,13 +11,11 @@ use serde_json::json;
 use upkeep_config::FILE_NAME;
 use upkeep_import::{CLIENT_NAMES, Conversion, Format, USUAL_NAMES};
 use upkeep_os::fs::file_as_private_as;
+use upkeep_text::style::{GOOD, paint};
 
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    import, output,
-    render::style::{GOOD, paint},
-    scope,
+    CliError, CommandResult, ExitStatus, GlobalArgs, import, output,
+    scope::{self, discovery},
 };
 
 const STARTER: &str = include_str!("starter.toml");
@@ -79,16 +77,16 @@ impl InitArgs {
             if self.print { output::note(advice) } else { output::line(advice)? }
         }
         if let (Some(source), Ok(client), false) = (&source, scope::client(), self.print) {
-            import::warn_if_up(source, &client);
+            discovery::warn_if_up(source, &client);
         }
         Ok(ExitStatus::Success)
     }
 }
 
 fn find_source(dir: &Path) -> Result<Option<PathBuf>, CliError> {
-    let mut clients = import::existing_files(dir, &CLIENT_NAMES);
+    let mut clients = discovery::existing_files(dir, &CLIENT_NAMES);
     clients.retain(|file| !upkeep_import::has_no_stdio_servers(file));
-    let file = import::choose([import::existing_files(dir, &USUAL_NAMES), clients].concat())?;
+    let file = discovery::choose([discovery::existing_files(dir, &USUAL_NAMES), clients].concat())?;
     if let Some((file, format)) = file.as_deref().and_then(|it| Some((it, Format::detect(it)?))) {
         import::reject_js_config(file, format)?;
     }

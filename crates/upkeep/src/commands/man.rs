@@ -2,15 +2,11 @@
 
 use std::{fs, io, path::PathBuf};
 
-use clap::{Args, Command, CommandFactory};
+use clap::{Args, Command};
 use serde_json::json;
+use upkeep_text::count;
 
-use crate::{
-    cli::{Cli, GlobalArgs},
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-    render::count,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -24,8 +20,8 @@ pub struct ManArgs {
 }
 
 impl ManArgs {
-    pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let mut command = Cli::command().disable_help_subcommand(true);
+    pub fn run(self, command: Command, global: &GlobalArgs) -> CommandResult {
+        let mut command = command.disable_help_subcommand(true);
         command.build();
         let Some(dir) = self.dir else {
             let (_, text) = page(&command)?;

@@ -7,11 +7,7 @@ use serde_json::json;
 use upkeep_client::{RunId, Since};
 use upkeep_core::Filter;
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CommandResult, ExitStatus},
-    render, scope,
-};
+use crate::{CommandResult, ExitStatus, GlobalArgs, scope};
 
 #[derive(Debug, Args)]
 pub struct MonitorArgs {
@@ -39,7 +35,7 @@ impl MonitorArgs {
             match event? {
                 event if !(self.all || event.is_own()) || !filter.shows(&event) => {}
                 event if global.json => writeln!(out, "{}", json!(event))?,
-                event => writeln!(out, "{}", render::event::line(&event))?,
+                event => writeln!(out, "{}", upkeep_text::event::line(&event))?,
             }
         }
         if global.json {

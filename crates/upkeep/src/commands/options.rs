@@ -10,12 +10,7 @@ use serde_json::{Value, json};
 use upkeep_client::{ChangeSet, RunId};
 use upkeep_core::{Environment, EnvironmentUpdate, is_reserved_variable};
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CommandResult, ExitStatus},
-    output,
-    render::changes,
-};
+use crate::{CommandResult, ExitStatus, GlobalArgs, output, render::changes};
 
 pub const DRY_RUN_NOTE: &str = "this was a dry run, and nothing has changed";
 

@@ -10,9 +10,7 @@ use upkeep_client_core::RunExt;
 use upkeep_core::duration;
 
 use crate::{
-    cli::GlobalArgs,
-    error::{CommandResult, ExitStatus},
-    output,
+    CommandResult, ExitStatus, GlobalArgs, output,
     scope::{self, ProjectScope},
 };
 

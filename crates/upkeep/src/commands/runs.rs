@@ -9,9 +9,7 @@ use upkeep_client_core::{
 };
 
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
+    CliError, CommandResult, ExitStatus, GlobalArgs, output,
     render::{self, progress},
     scope,
 };

@@ -1,10 +1,6 @@
 //! `schema`.
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CommandResult, ExitStatus},
-    output,
-};
+use crate::{CommandResult, ExitStatus, GlobalArgs, output};
 
 /// A link to `docs/reference/config.md`, so that the packaged crate has it too.
 const REFERENCE: &str = include_str!("../../config.md");

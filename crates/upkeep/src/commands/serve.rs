@@ -11,11 +11,10 @@ use upkeep_gateway::{GatewayClient, ListenerInfo};
 
 use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::EnvironmentUpdate;
+use upkeep_gateway::{Launcher, Serving};
 
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
+    CliError, CommandResult, ExitStatus, GlobalArgs, output,
     scope::{self, ProjectScope, Purpose},
 };
 

@@ -4,12 +4,7 @@ use clap::Args;
 use serde_json::json;
 use upkeep_client::InstanceId;
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-    scope::ProjectScope,
-};
+use crate::{CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};
 
 #[derive(Debug, Args)]
 pub struct SignalArgs {
@@ -23,10 +18,7 @@ pub struct SignalArgs {
 impl SignalArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let (scope, signal) = (ProjectScope::find(global)?, self.signal.name());
-        if scope.split_known(std::slice::from_ref(&self.name))?.0.is_empty() {
-            return Err(CliError::failed(format!("{} has never been started", self.name)));
-        }
-        let nodes = scope.required_run()?.signal(&self.name, &signal)?;
+        let nodes = scope.run_with(&self.name)?.signal(&self.name, &signal)?;
         let names: Vec<String> = nodes.iter().map(ToString::to_string).collect();
         let report = json!({"run": scope.name(), "signal": signal, "nodes": nodes});
         output::result(

@@ -2,7 +2,9 @@
 
 use std::path;
 
-use crate::{error::CliError, render::single_line};
+use upkeep_text::single_line;
+
+use crate::CliError;
 
 /// The longest source, in bytes.
 const MAX_SOURCE: usize = 16 << 10;

@@ -11,9 +11,7 @@ use upkeep_model::{CommandError, plan::Request};
 
 use super::options::{PlanArgs, print_dry_run};
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
+    CliError, CommandResult, ExitStatus, GlobalArgs, output,
     render::{changes, progress, status},
     scope::{self, ProjectScope, Purpose},
 };

@@ -15,9 +15,7 @@ use upkeep_client_core::{
 use upkeep_core::{Plan, Port, RunState, State};
 
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output, render,
+    CliError, CommandResult, ExitStatus, GlobalArgs, output, render,
     scope::{self, ProjectScope},
 };
 

@@ -14,9 +14,7 @@ use upkeep_model::plan::Request;
 
 use super::options::{DRY_RUN_NOTE, dry_run_report, print_dry_run};
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
+    CliError, CommandResult, ExitStatus, GlobalArgs, output,
     render::{changes, progress, status},
     scope::{self, ProjectScope},
 };

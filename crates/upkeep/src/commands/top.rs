@@ -7,11 +7,7 @@ use std::{
 
 use clap::Args;
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    scope,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, scope};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

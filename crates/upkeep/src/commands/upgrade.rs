@@ -1,29 +1,25 @@
 //! `upgrade` and `rollback`.
 
 use clap::Args;
+use serde_json::{Value, json};
 use upkeep_client::{Driver, NodeName, Version};
+use upkeep_client_core::{commands::preview, release_upgrade::Upgrading};
 use upkeep_core::{
     Plan, closest_match,
     upgrade::{ReleaseSpec, UpgradeRecord, UpgradeRequest, UpgradeTarget},
 };
-use upkeep_os::interrupt::Interrupt;
+use upkeep_model::plan::Request;
+use upkeep_os::{interrupt::Interrupt, signal::Signal};
 use upkeep_store::release_dir::ReleaseDir;
 
 use super::{
     options::{PlanArgs, print_dry_run},
     source::{parse_sha256, resolve_source},
 };
-use serde_json::{Value, json};
-use upkeep_client_core::{commands::preview, release_upgrade::PendingUpgrade};
-use upkeep_model::plan::Request;
-use upkeep_os::signal::Signal;
+use upkeep_client_core::release_upgrade::PendingUpgrade;
 
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-    render::{self, releases},
-    scope::ProjectScope,
+    CliError, CommandResult, ExitStatus, GlobalArgs, output, render::releases, scope::ProjectScope,
 };
 
 const EXIT_CODES: &str = "\
@@ -203,7 +199,7 @@ fn find_release<'a>(plan: &'a Plan, name: &NodeName) -> Result<&'a ReleaseSpec, 
                     "add [release.{name}] to the config, and `release = \"{name}\"` to a service"
                 )
             }
-            None => format!("choose from {}", render::list(names())),
+            None => format!("choose from {}", upkeep_text::list(names())),
         };
         CliError::refused(format!("there is no release named `{name}`\nhelp: {help}"))
     })

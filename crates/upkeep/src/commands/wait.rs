@@ -9,12 +9,7 @@ use upkeep_client_core::{LatestRuns, RunExt};
 use upkeep_core::duration;
 
 use super::logs::{parse_cursor, parse_since};
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-    scope::ProjectScope,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -9,11 +9,7 @@ use clap::Args;
 use upkeep_client::{Condition, Filter, Frame, RunId, Since, WatchOptions};
 use upkeep_core::duration;
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    render, scope,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, render, scope};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -1,8 +1,8 @@
 //! What a command is going to do, in words.
 
 use upkeep_client::{Change, ChangeAction, ChangeSet};
+use upkeep_text::single_line;
 
-use super::single_line;
 use crate::output;
 
 /// Every line of a dry run.

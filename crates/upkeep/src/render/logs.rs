@@ -3,17 +3,15 @@
 use std::{
     collections::BTreeMap,
     io::{self, BufWriter, Stdout, Write},
-    time::Duration,
 };
 
 use anstyle::{AnsiColor, Style};
 use console::measure_text_width;
 use upkeep_client::{InstanceId, LogLine, Logs, Stream};
 use upkeep_client_core::{LogEntry, ProcessEnd};
-use upkeep_core::{EventData, Outcome, StopReason, duration};
-
-use super::{
-    exit, local_time, single_line,
+use upkeep_core::{EventData, Outcome, StopReason};
+use upkeep_text::{
+    exit, local_time, millis, single_line,
     style::{DIM, has_colour, paint},
 };
 
@@ -157,7 +155,7 @@ fn describe_end(ended: &ProcessEnd) -> String {
     let mut text = format!("{node} {verb}");
     // The message of a failed start has the status and the time already.
     if end.log.is_some() && !matches!(ended.data, EventData::ServiceStartFailed { .. }) {
-        let uptime = duration::format(Duration::from_millis(end.uptime_ms));
+        let uptime = millis(end.uptime_ms);
         let status = match end.exit {
             status if status == Default::default() => "status unknown".into(),
             status => exit(status),
@@ -173,7 +171,7 @@ fn describe_end(ended: &ProcessEnd) -> String {
     text + &match end.restart.map(|retry| retry.in_ms) {
         Some(Some(0)) => "; restarting".into(),
         Some(Some(wait)) => {
-            format!("; restarting in {}", duration::format(Duration::from_millis(wait)))
+            format!("; restarting in {}", millis(wait))
         }
         Some(None) => "; giving up after too many restarts".into(),
         None => String::new(),

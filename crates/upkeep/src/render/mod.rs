@@ -14,10 +14,6 @@ pub mod watch;
 
 use std::fmt;
 
-pub use upkeep_text::{
-    alert, count, event, exit, list, local_time, quote_lines, single_line, size, style,
-};
-
 /// Text that is made only if it is printed.
 pub struct Lazy<F>(pub F);
 

@@ -10,13 +10,13 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Report, State};
 use upkeep_core::duration;
-
-use super::{
-    event, quote_lines, single_line,
-    slow_starts::SlowStarts,
+use upkeep_text::{
+    event, millis, quote_lines, single_line,
     style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint},
 };
-use crate::{error::CliError, output};
+
+use super::slow_starts::SlowStarts;
+use crate::{CliError, output};
 
 pub const FRAME_INTERVAL: Duration = Duration::from_millis(80);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -121,8 +121,7 @@ fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
 }
 
 fn success(node: &NodeReport) -> String {
-    let took =
-        node.took_ms.map(|ms| format!(" in {}", duration::format(Duration::from_millis(ms))));
+    let took = node.took_ms.map(|ms| format!(" in {}", millis(ms)));
     let took = took.unwrap_or_default();
     let port = node.status.port.map_or(String::new(), |port| format!(" on port {port}"));
     let pid = node.status.pid.map_or(String::new(), |pid| paint(DIM, format!(" (pid {pid})")));

@@ -5,18 +5,16 @@ use std::time::Duration;
 use upkeep_client::{
     LogStart, NodeName, ReleaseStatus, Run, UpgradeRecord, UpgradeStatus as Status, Version,
 };
-use upkeep_client_core::{
-    RunExt,
-    release_upgrade::{PendingUpgrade, UpgradeUpdate},
-};
+use upkeep_client_core::{RunExt, release_upgrade::PendingUpgrade, release_upgrade::UpgradeUpdate};
 use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeTask};
 use upkeep_release::Progress;
-
-use super::{
-    list, local_time, progress, quote_lines, single_line, size,
+use upkeep_text::{
+    list, local_time, quote_lines, single_line, size,
     style::{BAD, BOLD, GOOD, HINT, WARN, paint},
 };
-use crate::{error::CliError, output};
+
+use super::progress;
+use crate::{CliError, output};
 
 /// How often a download is looked at: on a terminal, and for a log.
 const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));

@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, time::SystemTime};
 use console::Alignment::{Left, Right};
 use upkeep_client::{Overview, Timestamp};
 use upkeep_core::duration;
-
-use super::{
+use upkeep_text::{
     count, single_line,
-    style::{self, DIM, paint},
-    table,
+    style::{self, paint},
 };
+
+use super::table::{self, or_dash};
 
 pub fn table(runs: &[Overview]) -> String {
     // The folder is shown only where it tells two projects apart.
@@ -34,7 +34,6 @@ pub fn table(runs: &[Overview]) -> String {
 fn row(run: &Overview, with_folder: bool) -> [String; 8] {
     let now = Timestamp::from(SystemTime::now());
     let since = |start, end: Timestamp| duration::format(end.since(start));
-    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| paint(DIM, "-"));
     let notes = [
         (run.waiting > 0).then(|| format!("{} waiting for a person", run.waiting)),
         (run.unread > 0).then(|| count(run.unread, "unread surface")),

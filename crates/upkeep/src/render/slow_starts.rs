@@ -7,8 +7,7 @@ use std::{
 
 use upkeep_client::{InstanceId, NodeStatus, Pending};
 use upkeep_client_core::commands::{StartProgress, start_progress};
-
-use super::list;
+use upkeep_text::list;
 
 /// How often one process is looked at, since that reads its log and the system's sockets.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);

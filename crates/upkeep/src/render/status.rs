@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use console::Alignment::{Left, Right};
-
 use upkeep_client::{Driver, NodeStatus, Progress, Status};
 use upkeep_client_core::project::{Checkout, LocatedStatus, Namesake};
-use upkeep_text::node::{note, uptime};
-
-use super::{
+use upkeep_text::{
+    daemon_warning,
+    node::{count_states, note, uptime},
     single_line, size,
     style::{self, BAD, BOLD, DIM, WARN, paint},
-    table,
 };
+
+use super::table::{self, or_dash};
 
 pub fn table(LocatedStatus { status, checkout }: &LocatedStatus) -> String {
     let rows: Vec<_> = status.nodes.iter().map(row).collect();
@@ -28,7 +28,7 @@ pub fn table(LocatedStatus { status, checkout }: &LocatedStatus) -> String {
         ("LAST EXIT", Left),
         (if has_notes { "NOTE" } else { "" }, Left),
     ];
-    let alerts = status.alerts.iter().filter_map(super::alert::problem);
+    let alerts = status.alerts.iter().filter_map(upkeep_text::alert::problem);
     let alerts: String = alerts.map(|remark| format!("\n{}", paint(WARN, remark))).collect();
     let releases = status.releases.iter().map(super::releases::summary);
     let releases: String = releases.map(|line| format!("\n{line}")).collect();
@@ -59,45 +59,28 @@ fn in_folder(folder: Option<&Path>) -> String {
 }
 
 fn heading(status: &Status, suffix: &str) -> String {
-    let mut states: Vec<(_, usize)> = Vec::new();
-    for node in &status.nodes {
-        match states.iter_mut().find(|(state, _)| *state == node.state) {
-            Some((_, count)) => *count += 1,
-            None => states.push((node.state, 1)),
-        }
-    }
+    let mut states = count_states(&status.nodes);
     states.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     let counts: Vec<String> =
         states.iter().map(|(state, count)| format!("{count} {state}")).collect();
     let needs_daemon = status.progress.is_none_or(|it| it == Progress::Running)
         && status.nodes.iter().any(|node| node.wanted || node.pid.is_some())
         || status.alerts.iter().any(|alert| alert.undelivered > 0);
-    let daemon = match status.driver {
-        Some(Driver::Silent) => {
-            paint(BAD, "  The daemon does not answer: nothing is checked or restarted.")
+    let no_daemon = daemon_warning(status.driver).unwrap_or_default();
+    let warning = match (status.driver, &status.unrecorded, &status.impaired) {
+        (Some(Driver::Silent), ..) => Some(paint(BAD, no_daemon)),
+        (Some(Driver::Absent), ..) if needs_daemon => Some(paint(WARN, no_daemon)),
+        (_, Some(cause), _) => {
+            Some(paint(BAD, format!("Nothing is being recorded: {}", single_line(cause))))
         }
-        Some(Driver::Absent) if needs_daemon => paint(
-            WARN,
-            "  No daemon runs: nothing is checked or restarted until `upkeep daemon start`.",
-        ),
-        _ => match (&status.unrecorded, &status.impaired) {
-            (Some(cause), _) => {
-                paint(BAD, format!("  Nothing is being recorded: {}", single_line(cause)))
-            }
-            (None, Some(reason)) => paint(BAD, format!("  {}", single_line(reason))),
-            (None, None) => String::new(),
-        },
+        (_, _, reason) => reason.as_ref().map(|reason| paint(BAD, single_line(reason))),
     };
+    let warning = warning.map(|warning| format!(".  {warning}")).unwrap_or_default();
     let counts = if counts.is_empty() { "no nodes".into() } else { counts.join(", ") };
-    format!(
-        "{}{suffix}: {counts}{}{daemon}",
-        paint(BOLD, &status.run),
-        if daemon.is_empty() { "" } else { "." }
-    )
+    format!("{}{suffix}: {counts}{warning}", paint(BOLD, &status.run))
 }
 
 fn row(node: &NodeStatus) -> [String; 9] {
-    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| paint(DIM, "-"));
     let restarts = if node.restarts == 0 { paint(DIM, 0) } else { paint(WARN, node.restarts) };
     [
         node.name.to_string(),
@@ -107,7 +90,7 @@ fn row(node: &NodeStatus) -> [String; 9] {
         restarts,
         or_dash(node.port.map(|port| port.to_string())),
         or_dash(node.memory_bytes.map(size)),
-        or_dash(node.last_exit.map(super::exit)),
+        or_dash(node.last_exit.map(upkeep_text::exit)),
         note(node),
     ]
 }

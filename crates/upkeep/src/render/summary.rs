@@ -1,15 +1,18 @@
 //! A task run for the person who started it: what can be run, how it goes, and how it went.
 
-use std::{io, time::Duration};
+use std::io;
 
 use console::Alignment::{Left, Right};
 use upkeep_client::{Event, RunId, State, Summary, TaskReport};
-use upkeep_core::{EventData, Lease, Node, Outcome, duration};
+use upkeep_core::{EventData, Lease, Node, Outcome};
+use upkeep_text::{
+    count, event, list, millis, quote_lines, single_line,
+    style::{self, BAD, BOLD, DIM, GOOD, HINT, WARN, paint},
+};
 
 use super::{
-    count, event, list, quote_lines, single_line,
-    style::{self, BAD, BOLD, DIM, GOOD, HINT, WARN, paint},
-    table, watch,
+    table::{self, or_dash},
+    watch,
 };
 use crate::output;
 
@@ -97,17 +100,13 @@ fn failure(node: &TaskReport) -> String {
 }
 
 fn row(node: &TaskReport) -> [String; 4] {
-    let exit = node.exit.filter(|exit| !exit.is_success()).map(super::exit);
+    let exit = node.exit.filter(|exit| !exit.is_success()).map(upkeep_text::exit);
     let retries = (node.retries > 0).then(|| count(node.retries as usize + 1, "attempt"));
     let notes = [node.reason.clone().or(exit), retries];
     [
         node.name.to_string(),
         paint(style::of_state(node.state), node.state),
-        node.took_ms.map_or(paint(DIM, "-"), millis),
+        or_dash(node.took_ms.map(millis)),
         single_line(&notes.into_iter().flatten().collect::<Vec<_>>().join("; ")),
     ]
-}
-
-fn millis(millis: u64) -> String {
-    duration::format(Duration::from_millis(millis))
 }

@@ -1,8 +1,7 @@
 //! Columns with no borders, so that a line is also easy to `grep` and `awk`.
 
 use console::{Alignment, measure_text_width, pad_str};
-
-use super::style::{DIM, paint};
+use upkeep_text::style::{DIM, paint};
 
 /// Lays out cells, which may be coloured, under their headings.
 pub fn layout<const N: usize>(columns: [(&str, Alignment); N], rows: Vec<[String; N]>) -> String {
@@ -18,4 +17,9 @@ pub fn layout<const N: usize>(columns: [(&str, Alignment); N], rows: Vec<[String
         line.trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// A cell that shows a dash if it has no value.
+pub fn or_dash(cell: Option<String>) -> String {
+    cell.unwrap_or_else(|| paint(DIM, "-"))
 }

@@ -2,12 +2,13 @@
 
 use console::Alignment::Left;
 use serde::Serialize;
+use upkeep_text::single_line;
 use upkeep_tunnel::{
     device::{ServerStatus, TunnelState, TunnelStatus},
     hub::{self, DeviceStatus},
 };
 
-use super::{single_line, table};
+use super::table;
 
 pub fn device(status: &TunnelStatus) -> String {
     let (Some(url), Some(device)) = (&status.url, &status.device) else {

@@ -1,8 +1,7 @@
 //! A watch's frames as lines for people. The last says what to do next.
 
 use upkeep_client::{Decision, Ending, Failed, Frame, Return, RunId, Standstill, Surface, Unread};
-
-use super::{
+use upkeep_text::{
     count, event, list, single_line,
     style::{BOLD, DIM, paint},
 };
@@ -66,7 +65,7 @@ fn explain(end: &Return) -> String {
 }
 
 fn failure(failed: &Failed) -> String {
-    let how = failed.reason.clone().or(failed.exit.map(super::exit));
+    let how = failed.reason.clone().or(failed.exit.map(upkeep_text::exit));
     format!(
         "{} {}{}",
         failed.node,

@@ -12,18 +12,10 @@ use clap::Args;
 use upkeep_client::InstanceId;
 use upkeep_client_core::console::Console;
 use upkeep_os::handle::AsHandle;
-use upkeep_os::interrupt::Interrupt;
-use upkeep_os::signal::Signal;
-use upkeep_os::terminal::RawMode;
-use upkeep_os::terminal::copy_size_to;
+use upkeep_os::{interrupt::Interrupt, signal::Signal, terminal::RawMode, terminal::copy_size_to};
 
 use self::terminal::{TerminalModes, find_detach_key};
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-    scope::ProjectScope,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};
 
 /// How often a process that takes no input is offered it again.
 const WRITE_RETRY_DELAY: Duration = Duration::from_millis(20);
@@ -57,10 +49,7 @@ impl AttachArgs {
             ));
         }
         let scope = ProjectScope::find(global)?;
-        if scope.split_known(std::slice::from_ref(&self.name))?.0.is_empty() {
-            return Err(CliError::failed(format!("{} has never been started", self.name)));
-        }
-        let run = scope.required_run()?;
+        let run = scope.run_with(&self.name)?;
         let mut console = Console::attach(&run, &self.name)?;
         let stop = Interrupt::on([Signal::INT, Signal::TERM, Signal::HUP])?;
         let resize = Interrupt::on([Signal::WINCH])?;

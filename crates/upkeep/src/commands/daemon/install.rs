@@ -12,11 +12,7 @@ use upkeep_client::Client;
 use upkeep_manager::{DEFAULT_HOME, Installation, Manager, Scope, UnitText};
 use upkeep_os::account::{self, Account};
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output, scope,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
 #[derive(Debug, Args)]
 pub struct InstallArgs {

@@ -6,16 +6,10 @@ use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{Client, Timestamp};
 use upkeep_os::handle::AsHandle;
-use upkeep_os::interrupt::Interrupt;
-use upkeep_os::watch::Watcher;
+use upkeep_os::{interrupt::Interrupt, watch::Watcher};
 use upkeep_store::{Home, daemon_log::Reader};
 
-use crate::{
-    cli::GlobalArgs,
-    commands::logs::parse_lines,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, commands::logs::parse_lines, output};
 
 #[derive(Debug, Args)]
 pub struct LogsArgs {

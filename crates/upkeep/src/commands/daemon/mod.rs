@@ -10,14 +10,12 @@ use serde_json::json;
 use upkeep_admin::halt;
 use upkeep_client::{Client, DaemonStatus, Driver};
 use upkeep_os::handle::AsHandle;
-use upkeep_os::interrupt::Interrupt;
-use upkeep_os::poll::{Interest, wait_for};
-
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output, scope,
+use upkeep_os::{
+    interrupt::Interrupt,
+    poll::{Interest, wait_for},
 };
+
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
 #[derive(Debug, Subcommand)]
 pub enum DaemonCommand {

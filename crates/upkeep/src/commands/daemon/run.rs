@@ -13,7 +13,7 @@ use upkeep_manager::Manager;
 use upkeep_os::{fs::MetadataExt, handle::AsHandle};
 use upkeep_store::{Home, daemon_log};
 
-use crate::error::{CliError, CommandResult, ExitStatus};
+use crate::{CliError, CommandResult, ExitStatus};
 
 const DEFAULT_IDLE_EXIT: Duration = Duration::from_secs(10 * 60);
 

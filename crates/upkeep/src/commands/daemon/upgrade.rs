@@ -6,12 +6,11 @@ use upkeep_client::Client;
 use upkeep_core::upgrade::{Status, UpgradeRecord, Version};
 
 use crate::{
-    cli::GlobalArgs,
+    CommandResult, ExitStatus, GlobalArgs,
     commands::{
         source::{parse_sha256, resolve_source},
         upgrade::conclude,
     },
-    error::{CommandResult, ExitStatus},
     output,
     render::releases,
 };

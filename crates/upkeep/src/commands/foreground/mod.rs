@@ -13,8 +13,8 @@ use upkeep_client::{Driver, ErrorKind, InstanceId, Run};
 use upkeep_client_core::{RunExt, RunGuard, commands::submit};
 use upkeep_core::{ProjectOutcome, StartMode};
 use upkeep_os::handle::AsHandle;
-use upkeep_os::interrupt::Interrupt;
 use upkeep_os::{
+    interrupt::Interrupt,
     poll::{self, Interest},
     signal::Signal,
 };
@@ -23,9 +23,7 @@ use upkeep_store::{alerts, journal};
 use self::stream::{OutputThread, StartPoint};
 use super::{options::PlanArgs, start::start_request};
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output, pid1, render,
+    CliError, CommandResult, ExitStatus, GlobalArgs, output, pid1, render,
     scope::{ProjectScope, Purpose},
 };
 
@@ -182,7 +180,7 @@ impl Foreground {
         let deadline = Instant::now() + FLUSH_TIMEOUT;
         let is_read = poll::wait([done()], Some(deadline)).is_ok_and(|it| !it.is_empty());
 
-        let names = |ids: &[InstanceId]| render::list(ids);
+        let names = |ids: &[InstanceId]| upkeep_text::list(ids);
         let (code, reason, nodes, text) = match fate {
             ProjectOutcome::Stopped => (ExitStatus::Success, "stopped", &[][..], "is down".into()),
             ProjectOutcome::Ended(failed) if failed.is_empty() => {
@@ -212,7 +210,7 @@ impl Foreground {
         }
         let status = alerts::status(run.dir(), vigil.state());
         for alert in status.iter().filter(|alert| alert.undelivered > 0) {
-            output::warning(&render::alert::problem(alert).unwrap_or_default());
+            output::warning(&upkeep_text::alert::problem(alert).unwrap_or_default());
         }
         match code {
             ExitStatus::Success => stream::print_note(format_args!("{} {text}", run.id())),

@@ -14,11 +14,9 @@ use upkeep_client::{Cursor, Event, Events, LogStart, Logs, NodeName, Run};
 use upkeep_client_core::LogsExt;
 use upkeep_core::{EventData, RunState};
 use upkeep_os::{handle::AsHandle, handle::BorrowedHandle, socket::LocalStream};
+use upkeep_text::{style::BAD, style::BOLD, style::paint};
 
-use crate::{
-    error::CliError, output, render, render::logs::LogFormat, render::logs::LogPrinter,
-    render::style::BAD, render::style::BOLD, render::style::paint,
-};
+use crate::{CliError, output, render, render::logs::LogFormat, render::logs::LogPrinter};
 
 /// The kinds that are shown besides alarms.
 const SHOWN_KINDS: [&str; 6] = [
@@ -195,8 +193,8 @@ impl Streamer {
                 let port = port.map_or(String::new(), |port| format!(" on port {port}"));
                 print_note(format_args!("{id} is ready{port}"));
             }
-            _ if event.alarm => print_note(paint(BAD, render::alert::headline(event))),
-            _ => print_note(render::alert::headline(event)),
+            _ if event.alarm => print_note(paint(BAD, upkeep_text::alert::headline(event))),
+            _ => print_note(upkeep_text::alert::headline(event)),
         }
         Ok(())
     }

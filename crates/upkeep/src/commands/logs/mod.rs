@@ -16,13 +16,8 @@ use upkeep_store::log::Pattern;
 
 use self::grep::Grep;
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output,
-    render::{
-        self,
-        logs::{LogFormat, LogPrinter, note, warn_of_missed},
-    },
+    CliError, CommandResult, ExitStatus, GlobalArgs, output,
+    render::logs::{LogFormat, LogPrinter, note, warn_of_missed},
     scope::ProjectScope,
 };
 
@@ -188,7 +183,7 @@ fn note_task_runs(tasks: &BTreeMap<InstanceId, Run>) {
     let mut by_run = BTreeMap::<_, Vec<_>>::new();
     tasks.iter().for_each(|(task, run)| by_run.entry(run.id()).or_default().push(task));
     for (run, tasks) in by_run {
-        note(&format!("showing {} from the run {run}", render::list(tasks)));
+        note(&format!("showing {} from the run {run}", upkeep_text::list(tasks)));
     }
 }
 

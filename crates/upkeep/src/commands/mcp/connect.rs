@@ -14,8 +14,7 @@ use upkeep_core::{Plan, closest_match};
 use upkeep_gateway::GatewayClient;
 
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
+    CliError, CommandResult, ExitStatus, GlobalArgs,
     scope::{self, ProjectScope, Purpose},
 };
 

@@ -3,13 +3,10 @@
 mod connect;
 
 use clap::Subcommand;
-pub use connect::{plan_with_server, user_scope};
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CommandResult, ExitStatus},
-    scope::ProjectScope,
-};
+use crate::{CommandResult, ExitStatus, GlobalArgs, scope::ProjectScope};
+
+pub use connect::{plan_with_server, user_scope};
 
 #[derive(Debug, Subcommand)]
 pub enum McpCommand {

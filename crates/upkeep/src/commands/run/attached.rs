@@ -16,8 +16,7 @@ use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
 
 use super::prompt::Prompter;
 use crate::{
-    error::CliError,
-    output,
+    CliError, output,
     render::{
         logs::{LogFormat, LogPrinter},
         progress::{self, FRAME_INTERVAL, MAX_LISTED},

@@ -13,9 +13,7 @@ use upkeep_model::{TaskSelection, plan::task_run_environment};
 use self::attached::OutputMode;
 use super::options::EnvArgs;
 use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output, render,
+    CliError, CommandResult, ExitStatus, GlobalArgs, output, render,
     scope::{self, ProjectScope, Purpose},
 };
 

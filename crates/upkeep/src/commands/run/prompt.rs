@@ -1,19 +1,17 @@
 //! Putting a run's gates and blocking surfaces to the person at the terminal, one at a time.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use console::{Term, truncate_str};
 use serde_json::json;
 use upkeep_client::{Decision, Run};
 use upkeep_core::RunState;
-
-use crate::{
-    output,
-    render::{
-        single_line,
-        style::{BOLD, DIM, WARN, paint},
-    },
+use upkeep_text::{
+    single_line,
+    style::{BOLD, DIM, WARN, paint},
 };
+
+use crate::output;
 
 /// The columns that a question leaves free for its hint and its answer.
 const RESERVED_COLUMNS: usize = 16;
@@ -29,8 +27,7 @@ pub struct Prompter {
 
 impl Prompter {
     pub fn new() -> Self {
-        let has_terminal = io::stderr().is_terminal() && upkeep_os::terminal::can_read_stdin();
-        Self { has_terminal, asked: None, is_shown: false, answered: None }
+        Self { has_terminal: output::can_prompt(), asked: None, is_shown: false, answered: None }
     }
 
     /// Asks the oldest question, unless one is open already. Says whether one is open now.

@@ -16,9 +16,8 @@ use upkeep_gateway::GatewayClient;
 use upkeep_tunnel::device;
 
 use crate::{
-    cli::GlobalArgs,
+    CliError, GlobalArgs,
     commands::mcp::plan_with_server,
-    error::CliError,
     output,
     scope::{self, ProjectScope, Purpose},
 };

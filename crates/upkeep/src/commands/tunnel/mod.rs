@@ -5,11 +5,7 @@ mod login;
 use clap::Subcommand;
 use upkeep_gateway::GatewayClient;
 
-use crate::{
-    cli::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-    output, render, scope,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render, scope};
 
 #[derive(Debug, Subcommand)]
 pub enum TunnelCommand {

@@ -1,5 +1,7 @@
 //! The project that a command is about: its config, its run, or both.
 
+pub mod discovery;
+
 use std::{
     cell::OnceCell,
     collections::BTreeSet,
@@ -15,7 +17,9 @@ use upkeep_core::{
 };
 use upkeep_import::Format;
 
-use crate::{cli::GlobalArgs, error::CliError, import};
+use crate::{CliError, GlobalArgs, import};
+
+pub use self::discovery::{Purpose, current_dir};
 
 pub struct ProjectScope {
     pub client: Client,
@@ -34,23 +38,6 @@ pub struct ProjectScope {
     warnings: OnceCell<Vec<Problem>>,
 }
 
-/// What a command wants a project for. It matters only where the config is another tool's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// To see or stop what runs.
-    Inspect,
-    /// To read the config, and run nothing.
-    Check,
-    /// To make the config true.
-    Up,
-    /// To start nodes by name, which may have been given on a command line.
-    Start,
-    /// To run a command, which needs no config.
-    AdHoc,
-    /// To offer MCP servers, which no other supervisor's config has.
-    Serve,
-}
-
 /// The client of this process's home.
 pub fn client() -> Result<Client, CliError> {
     Ok(Client::from_env()?.with_program(upkeep_os::daemon::own_executable()))
@@ -62,11 +49,6 @@ pub fn named_run(id: Option<&RunId>, global: &GlobalArgs) -> Result<Run, CliErro
         Some(id) => Ok(client()?.run(id)?),
         None => ProjectScope::find(global)?.required_run().cloned(),
     }
-}
-
-pub fn current_dir() -> Result<PathBuf, CliError> {
-    env::current_dir()
-        .map_err(|error| CliError::refused(format!("cannot find the current folder: {error}")))
 }
 
 impl ProjectScope {
@@ -81,8 +63,8 @@ impl ProjectScope {
             return Ok(Self { purpose, ..Self::of_run(client, id)? });
         }
         let (file, linked) = match &global.file {
-            Some(file) => named_config(file, purpose, &client)?,
-            None => nearest_config(purpose, &client)?,
+            Some(file) => discovery::named_config(file, purpose, &client)?,
+            None => discovery::nearest_config(purpose, &client)?,
         };
         let project = match &file {
             Some(file) => upkeep_config::identify(file)?,
@@ -99,8 +81,8 @@ impl ProjectScope {
             Some(run) => run.id().clone(),
             None => project::free_run_name(&client, &project)?,
         };
-        let is_named = global.file.is_some();
-        Ok(Self { run, file, purpose, is_explicit: is_named, ..Self::new(client, project, name) })
+        let is_explicit = global.file.is_some();
+        Ok(Self { run, file, purpose, is_explicit, ..Self::new(client, project, name) })
     }
 
     fn new(client: Client, project: Project, name: RunId) -> Self {
@@ -118,7 +100,7 @@ impl ProjectScope {
         }
     }
 
-    pub fn of_run(client: Client, id: &RunId) -> Result<Self, CliError> {
+    fn of_run(client: Client, id: &RunId) -> Result<Self, CliError> {
         let run = client.run(id)?;
         let unknown = || Project { name: id.clone(), key: String::new(), file: None, boot: true };
         let project = run.state()?.project.unwrap_or_else(unknown);
@@ -163,6 +145,14 @@ impl ProjectScope {
                 self.name()
             ))),
         }
+    }
+
+    /// The run, for a command that acts on the process of `name`.
+    pub fn run_with(&self, name: &InstanceId) -> Result<&Run, CliError> {
+        if self.split_known(std::slice::from_ref(name))?.0.is_empty() {
+            return Err(CliError::failed(format!("{name} has never been started")));
+        }
+        self.required_run()
     }
 
     /// Splits off the names that the config declares and the run has yet to hear of, such as a
@@ -241,45 +231,6 @@ impl ProjectScope {
     }
 }
 
-/// The config that `--file` names, and its path through the links that lead to it.
-fn named_config(
-    path: &Path,
-    purpose: Purpose,
-    client: &Client,
-) -> Result<(Option<PathBuf>, PathBuf), CliError> {
-    let mut file = path.to_owned();
-    if let Some(current) = env::current_dir().ok().filter(|_| path.is_relative()) {
-        let shell = project::shell_dir(client, &current);
-        if upkeep_config::resolve(&shell).is_ok_and(|real| real != current) {
-            file = shell.join(path);
-        }
-    }
-    if file.is_dir() {
-        let own = file.join(upkeep_config::FILE_NAME);
-        let other = if own.exists() { None } else { import::find_in(&file, purpose, client)? };
-        file = other.unwrap_or(own);
-    }
-    Ok((Some(file.clone()), file))
-}
-
-/// The config at or above the current folder, and its path through the links that the shell
-/// followed. With no config, that path is where an `upkeep.toml` would be.
-fn nearest_config(
-    purpose: Purpose,
-    client: &Client,
-) -> Result<(Option<PathBuf>, PathBuf), CliError> {
-    let shell = project::shell_dir(client, &current_dir()?);
-    let real = shell.canonicalize().or_else(|_| current_dir())?;
-    let file = match upkeep_config::find(&real) {
-        None if purpose != Purpose::Serve => import::find(&real, purpose, client)?,
-        own => own.inspect(|own| import::warn_if_old_config_is_up(own, client)),
-    };
-    let path = file.clone().unwrap_or_else(|| real.join(upkeep_config::FILE_NAME));
-    let holds_it = |dir: &&Path| dir.canonicalize().is_ok_and(|dir| path.parent() == Some(&dir));
-    let linked = shell.ancestors().find(holds_it).zip(path.file_name());
-    Ok((file, linked.map_or_else(|| path.clone(), |(dir, name)| dir.join(name))))
-}
-
 /// Each instance that a config declares.
 pub fn instances(plan: &Plan) -> impl Iterator<Item = InstanceId> {
     plan.nodes.iter().flat_map(|node| InstanceId::all_of(&node.name, node.replicas))
@@ -299,7 +250,7 @@ pub fn check_names(
     }
 }
 
-pub fn no_config_error() -> CliError {
+fn no_config_error() -> CliError {
     CliError::refused(
         "there is no upkeep.toml in this folder or above it\n\
          help: write one with `upkeep init`, name a config with `--file`, see other projects with `upkeep status --all`, or \

@@ -14,16 +14,28 @@ use crate::{
     help, scope, usage_error,
 };
 
+/// The groups of `--help`. Each starts at the named command, in the order of [`Command`].
+const GROUPS: [(&str, &str); 8] = [
+    ("up", "Everyday commands:"),
+    ("exec", "Service commands:"),
+    ("upgrade", "Deployment commands:"),
+    ("runs", "Task run commands:"),
+    ("attest", "Approval and message commands:"),
+    ("serve", "Dashboard and MCP commands:"),
+    ("daemon", "Maintenance commands:"),
+    ("completions", "Shell and editor commands:"),
+];
+
 const AFTER_HELP: &str = "\
 Examples:
   upkeep init
   upkeep up
   upkeep logs -f
 
-Exit codes: 0 success, 1 tried and failed, 2 refused with nothing changed.
+Exit codes: 0 success, 1 failed, 2 refused (nothing was changed).
 State is kept in $UPKEEP_HOME, by default ~/.local/state/upkeep.";
 
-/// A process supervisor that never says what it has not seen.
+/// A process supervisor for development stacks and small servers
 #[derive(Debug, Parser)]
 #[command(name = "upkeep", version, after_help = AFTER_HELP, max_term_width = 100)]
 struct Cli {
@@ -35,165 +47,168 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Make the config true, and return when all is ready
-    #[command(after_help = help::UP)]
+    /// Start the project, apply config changes, and wait until it is ready
+    #[command(after_help = examples(&["up", "up web worker", "up --file Procfile --foreground"]))]
     Up(start::UpArgs),
-    /// Stop the project, in reverse order of needs
-    #[command(after_help = help::DOWN)]
+    /// Stop the project, dependents first
+    #[command(after_help = examples(&["down", "down --run shop", "down --all"]))]
     Down(stop::DownArgs),
-    /// Start a node and what it needs, or any command as a service
-    Start(start::StartArgs),
-    /// Stop nodes, and return when nothing is left of them
-    #[command(after_help = help::STOP)]
-    Stop(stop::StopArgs),
-    /// Stop nodes and start them again, with the config as it is now
-    #[command(after_help = help::RESTART)]
-    Restart(start::RestartArgs),
-    /// Send a signal to a node's main process
-    #[command(after_help = help::SIGNAL)]
-    Signal(signal::SignalArgs),
-    /// Show each node's state, and why it waits
-    #[command(after_help = help::STATUS)]
+    /// Show the state of each service and task
+    #[command(after_help = examples(&["status", "status web --json", "status --all"]))]
     Status(status::StatusArgs),
-    /// Watch and control every project in the terminal
-    Top(top::TopArgs),
-    /// Show what nodes have printed
-    #[command(after_help = help::LOGS)]
+    /// Show the output of services and tasks
+    #[command(after_help = examples(&[
+        "logs -f",
+        "logs web --since 10m --grep 'error|panic' -C 2",
+        "logs web -n all --raw",
+    ]))]
     Logs(logs::LogsArgs),
-    /// Wait until a node is ready, has ended, or has printed something
-    Wait(wait::WaitArgs),
-    /// Run a command with a node's environment, folder and user
-    Exec(exec::ExecArgs),
-    /// Type to a service and see its output, as at a debugger's prompt
-    Attach(attach::AttachArgs),
-    /// Write an upkeep.toml, from another tool's config if there is one
-    Init(init::InitArgs),
-    /// Move a release to a new version, and back if that does not prove itself
-    Upgrade(upgrade::UpgradeArgs),
-    /// Move a release to a version that it has kept
-    Rollback(upgrade::RollbackArgs),
-    /// Check the config, and change nothing
-    #[command(after_help = help::CHECK)]
-    Check,
-    /// Print a run's events, and the cursor to go on from
-    #[command(after_help = help::MONITOR)]
-    Monitor(monitor::MonitorArgs),
-    /// Run tasks and gates with what they need, or any command
+    /// Run tasks and what they need, or any command
     Run(run::RunArgs),
-    /// Wait until a run needs someone, and say why in the exit code
-    Watch(watch::WatchArgs),
-    /// List every run
-    #[command(after_help = help::RUNS)]
+    /// Start a service and what it needs, or supervise any command
+    Start(start::StartArgs),
+    /// Stop services or tasks, and wait until their processes are gone
+    #[command(after_help = examples(&["stop worker", "stop 'web#2'"]))]
+    Stop(stop::StopArgs),
+    /// Restart services with the current config
+    #[command(after_help = examples(&["restart web worker"]))]
+    Restart(start::RestartArgs),
+    /// Show a live view of every project, with keys to control it
+    Top(top::TopArgs),
+    /// Create an upkeep.toml, converting another tool's config if found
+    Init(init::InitArgs),
+    /// Check the config for errors
+    #[command(after_help = examples(&["check", "check --file supervisord.conf --json"]))]
+    Check,
+    /// Run a command with a service's environment, folder and user
+    Exec(exec::ExecArgs),
+    /// Connect your terminal to a service, such as one in a debugger
+    Attach(attach::AttachArgs),
+    /// Send a signal to a service's main process
+    #[command(after_help = examples(&["signal HUP proxy"]))]
+    Signal(signal::SignalArgs),
+    /// Wait until a service or task is ready, exits, or prints a line
+    Wait(wait::WaitArgs),
+    /// Deploy a new version, and roll back if it is not healthy
+    Upgrade(upgrade::UpgradeArgs),
+    /// Go back to a version that was deployed earlier
+    Rollback(upgrade::RollbackArgs),
+    /// List projects and task runs
+    #[command(after_help = examples(&["runs --json"]))]
     Runs,
-    /// List the unfinished task runs that nobody watches; exits 6 if there are any
-    #[command(after_help = help::UNWATCHED)]
-    Unwatched,
-    /// Get a daemon driving again, in place of one that is dead or silent
-    #[command(after_help = help::ADOPT)]
-    Adopt(runs::AdoptArgs),
-    /// End what a task run has running, and stop it for good
-    #[command(after_help = help::CANCEL)]
+    /// Wait until a run finishes or needs attention
+    Watch(watch::WatchArgs),
+    /// Print a run's event history
+    #[command(after_help = examples(&["monitor", "monitor ci --json --filter 'kind=service-*'"]))]
+    Monitor(monitor::MonitorArgs),
+    /// Cancel a task run and stop its tasks
+    #[command(after_help = examples(&["cancel ci"]))]
     Cancel(runs::CancelArgs),
-    /// Open a gate
-    #[command(after_help = help::ATTEST)]
-    Attest(answer::AttestArgs),
-    /// Read a run's next surface, blocking ones first
-    #[command(after_help = help::NEXT)]
-    Next(answer::RunArg),
-    /// Answer a blocking surface
-    #[command(after_help = help::REPLY)]
-    Reply(answer::ReplyArgs),
-    /// Change a task run, by JSON commands from stdin
+    /// Add, retry or remove tasks in a run, with JSON from stdin
     #[command(after_help = answer::EDIT_HELP)]
     Edit(answer::RunArg),
-    /// Inside a node: leave a message for whoever supervises the run, or ask them something
-    #[command(after_help = help::SURFACE)]
+    /// List unfinished task runs that nobody is watching; exits 6 if any
+    #[command(after_help = examples(&["unwatched --json"]))]
+    Unwatched,
+    /// Approve a gate, so that what needs it can start
+    #[command(after_help = examples(&["attest ci approve"]))]
+    Attest(answer::AttestArgs),
+    /// Read the next message (surface) that a task left, questions first
+    #[command(after_help = examples(&["next ci --json"]))]
+    Next(answer::RunArg),
+    /// Answer a task's question
+    #[command(after_help = examples(&["reply ci s1 'use the staging database'"]))]
+    Reply(answer::ReplyArgs),
+    /// From a task or service: leave a message, or ask a question
+    #[command(after_help = examples(&[
+        "surface 'the cache is cold'",
+        "surface --blocking 'which region?'",
+    ]))]
     Surface(emit::SurfaceArgs),
-    /// Inside a node: write an event to the run's journal
-    #[command(after_help = help::EMIT)]
+    /// From a task or service: record a custom event
+    #[command(after_help = examples(&["emit progress '{\"done\": 3}'"]))]
     Emit(emit::EmitArgs),
-    /// Be an MCP server, on stdin and stdout
-    #[command(subcommand)]
-    #[command(after_help = help::MCP)]
-    Mcp(mcp::McpCommand),
-    /// Serve the dashboard, the API and the MCP servers over HTTP, from now on
-    #[command(after_help = help::SERVE)]
+    /// Serve the dashboard, API and MCP servers over HTTP in the background
+    #[command(after_help = examples(&["serve", "serve --listen 8080", "serve --off"]))]
     Serve(serve::ServeArgs),
-    /// Dial out to a hub, so that MCP servers here can be used from elsewhere
-    #[command(subcommand)]
-    #[command(after_help = "Examples:\n  upkeep tunnel status\n  upkeep tunnel logout")]
+    /// Connect an MCP client to a supervised server, or to upkeep itself
+    #[command(subcommand, after_help = examples(&["mcp connect files", "mcp control"]))]
+    Mcp(mcp::McpCommand),
+    /// Make this machine's MCP servers available through a hub
+    #[command(subcommand, after_help = examples(&["tunnel status", "tunnel logout"]))]
     Tunnel(tunnel::TunnelCommand),
-    /// Be the other end of tunnels, and serve their MCP servers over HTTP
+    /// Run a hub, which serves tunnelled MCP servers over HTTP
     Hub(hub::HubArgs),
-    /// Try out the config's alerts
-    #[command(subcommand)]
-    #[command(after_help = help::ALERT)]
-    Alert(alert::AlertCommand),
-    /// Look for what is wrong with upkeep on this machine, and say what to do
+    /// Manage the background daemon, or install it to start at boot
+    #[command(subcommand, after_help = examples(&["daemon status", "daemon install --dry-run"]))]
+    Daemon(DaemonCommand),
+    /// Find problems with upkeep on this machine, and suggest fixes
     Doctor(doctor::DoctorArgs),
-    /// Remove the logs and records that are no longer of use
+    /// Replace a daemon that has died or is not responding
+    #[command(after_help = examples(&["adopt ci"]))]
+    Adopt(runs::AdoptArgs),
+    /// Delete old logs and finished runs
     Prune(prune::PruneArgs),
-    /// Print the script that makes a shell complete commands and node names
+    /// Test the config's alerts
+    #[command(subcommand, after_help = examples(&["alert test"]))]
+    Alert(alert::AlertCommand),
+    /// Print a shell completion script
     Completions(completions::CompletionsArgs),
     /// Print the JSON Schema of upkeep.toml, for editors
-    #[command(after_help = help::SCHEMA)]
+    #[command(after_help = schema::HELP)]
     Schema,
     /// Print the man page, or write one for each command
     Man(man::ManArgs),
-    /// Manage the daemon, which otherwise starts by itself
-    #[command(subcommand)]
-    #[command(after_help = help::DAEMON)]
-    Daemon(DaemonCommand),
 }
 
 /// Parses the command line, and runs the command.
 pub fn run() -> CommandResult {
     completions::complete_if_requested(Cli::command);
-    let matches = Cli::command().try_get_matches();
+    let matches = help::group_commands(Cli::command(), &GROUPS).try_get_matches();
     let parsed = matches.and_then(|matches| Cli::from_arg_matches(&matches));
     let Cli { command, global } = parsed.unwrap_or_else(|error| usage_error::exit(error));
     restore_removed_files(&command)?;
     match command {
         Command::Up(up) => up.run(&global),
         Command::Down(down) => down.run(&global),
+        Command::Status(status) => status.run(&global),
+        Command::Logs(logs) => logs.run(&global),
+        Command::Run(run) => run.run(&global),
         Command::Start(start) => start.run(&global),
         Command::Stop(stop) => stop.run(&global),
         Command::Restart(restart) => restart.run(&global),
-        Command::Signal(signal) => signal.run(&global),
-        Command::Status(status) => status.run(&global),
         Command::Top(top) => top.run(&global),
-        Command::Logs(logs) => logs.run(&global),
-        Command::Wait(wait) => wait.run(&global),
+        Command::Init(init) => init.run(&global),
+        Command::Check => check::run(&global),
         Command::Exec(exec) => exec.run(&global),
         Command::Attach(attach) => attach.run(&global),
-        Command::Init(init) => init.run(&global),
+        Command::Signal(signal) => signal.run(&global),
+        Command::Wait(wait) => wait.run(&global),
+        Command::Upgrade(upgrade) => upgrade.run(&global),
+        Command::Rollback(rollback) => rollback.run(&global),
+        Command::Runs => runs::list(&global),
+        Command::Watch(watch) => watch.run(&global),
+        Command::Monitor(monitor) => monitor.run(&global),
+        Command::Cancel(cancel) => cancel.run(&global),
+        Command::Edit(run) => run.edit(&global),
+        Command::Unwatched => runs::unwatched(&global),
+        Command::Attest(attest) => attest.run(&global),
+        Command::Next(run) => run.next(&global),
+        Command::Reply(reply) => reply.run(&global),
+        Command::Surface(surface) => surface.run(&global),
+        Command::Emit(emit) => emit.run(&global),
+        Command::Serve(serve) => serve.run(&global),
+        Command::Mcp(mcp) => mcp.run(&global),
+        Command::Tunnel(tunnel) => tunnel.run(&global),
+        Command::Hub(hub) => hub.run(&global),
+        Command::Daemon(daemon) => daemon.run(&global),
+        Command::Doctor(doctor) => doctor.run(&global),
+        Command::Adopt(adopt) => adopt.run(&global),
+        Command::Prune(prune) => prune.run(&global),
+        Command::Alert(alert) => alert.run(&global),
         Command::Completions(completions) => completions.run(&global),
         Command::Schema => schema::run(&global),
         Command::Man(man) => man.run(Cli::command(), &global),
-        Command::Upgrade(upgrade) => upgrade.run(&global),
-        Command::Rollback(rollback) => rollback.run(&global),
-        Command::Check => check::run(&global),
-        Command::Run(run) => run.run(&global),
-        Command::Watch(watch) => watch.run(&global),
-        Command::Runs => runs::list(&global),
-        Command::Unwatched => runs::unwatched(&global),
-        Command::Adopt(adopt) => adopt.run(&global),
-        Command::Cancel(cancel) => cancel.run(&global),
-        Command::Attest(attest) => attest.run(&global),
-        Command::Next(which) => which.next(&global),
-        Command::Reply(reply) => reply.run(&global),
-        Command::Edit(which) => which.edit(&global),
-        Command::Surface(surface) => surface.run(&global),
-        Command::Emit(emit) => emit.run(&global),
-        Command::Monitor(monitor) => monitor.run(&global),
-        Command::Mcp(mcp) => mcp.run(&global),
-        Command::Serve(serve) => serve.run(&global),
-        Command::Tunnel(tunnel) => tunnel.run(&global),
-        Command::Hub(hub) => hub.run(&global),
-        Command::Alert(alert) => alert.run(&global),
-        Command::Doctor(doctor) => doctor.run(&global),
-        Command::Prune(prune) => prune.run(&global),
-        Command::Daemon(daemon) => daemon.run(&global),
     }
 }
 

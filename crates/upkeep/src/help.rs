@@ -1,111 +1,29 @@
-//! The examples that end each command's help, where its own module has no more to say.
+//! The layout of `--help`: commands listed in groups, and a section of examples.
 
-pub const UP: &str = "\
-Examples:
-  upkeep up
-  upkeep up web worker
-  upkeep up --file Procfile --foreground";
+use clap::Command;
 
-pub const DOWN: &str = "\
-Examples:
-  upkeep down
-  upkeep down --run shop
-  upkeep down --all";
+/// The "Examples" section of a command's help. Each line is the arguments that follow `upkeep`.
+pub fn examples(lines: &[&str]) -> String {
+    lines.iter().fold("Examples:".into(), |text, line| format!("{text}\n  upkeep {line}"))
+}
 
-pub const STOP: &str = "\
-Examples:
-  upkeep stop worker
-  upkeep stop 'web#2'";
-
-pub const RESTART: &str = "\
-Examples:
-  upkeep restart web worker";
-
-pub const SIGNAL: &str = "\
-Examples:
-  upkeep signal HUP proxy";
-
-pub const STATUS: &str = "\
-Examples:
-  upkeep status
-  upkeep status web --json
-  upkeep status --all";
-
-pub const LOGS: &str = "\
-Examples:
-  upkeep logs -f
-  upkeep logs web --since 10m --grep 'error|panic' -C 2
-  upkeep logs web -n all --raw";
-
-pub const CHECK: &str = "\
-Examples:
-  upkeep check
-  upkeep check --file supervisord.conf --json";
-
-pub const MONITOR: &str = "\
-Examples:
-  upkeep monitor
-  upkeep monitor ci --json --filter 'kind=service-*'";
-
-pub const RUNS: &str = "\
-Examples:
-  upkeep runs --json";
-
-pub const UNWATCHED: &str = "\
-Examples:
-  upkeep unwatched --json";
-
-pub const ADOPT: &str = "\
-Examples:
-  upkeep adopt ci";
-
-pub const CANCEL: &str = "\
-Examples:
-  upkeep cancel ci";
-
-pub const ATTEST: &str = "\
-Examples:
-  upkeep attest ci approve";
-
-pub const NEXT: &str = "\
-Examples:
-  upkeep next ci --json";
-
-pub const REPLY: &str = "\
-Examples:
-  upkeep reply ci 1 'use the staging database'";
-
-pub const SURFACE: &str = "\
-Examples:
-  upkeep surface 'the cache is cold'
-  upkeep surface --blocking 'which region?'";
-
-pub const EMIT: &str = "\
-Examples:
-  upkeep emit progress '{\"done\": 3}'";
-
-pub const ALERT: &str = "\
-Examples:
-  upkeep alert test";
-
-pub const DAEMON: &str = "\
-Examples:
-  upkeep daemon status
-  upkeep daemon install --dry-run";
-
-pub const MCP: &str = "\
-Examples:
-  upkeep mcp connect files
-  upkeep mcp control";
-
-pub const SERVE: &str = "\
-Examples:
-  upkeep serve
-  upkeep serve --listen 8080
-  upkeep serve --off";
-
-pub const SCHEMA: &str = "\
-Examples:
-  upkeep schema > upkeep.schema.json
-
-Then start upkeep.toml with the line `#:schema ./upkeep.schema.json`.";
+/// Lists the subcommands under several headings, which clap cannot do itself. Each of `groups` is
+/// the name of a group's first subcommand, and the group's heading.
+pub fn group_commands(command: Command, groups: &[(&str, &str)]) -> Command {
+    let (header, literal) = (command.get_styles().get_header(), command.get_styles().get_literal());
+    let row = |name: &str, about: &str| format!("  {literal}{name:12}{literal:#} {about}\n");
+    let mut list = String::new();
+    for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+        let name = subcommand.get_name();
+        if let Some((_, heading)) = groups.iter().find(|(first, _)| *first == name) {
+            list += &format!("\n{header}{heading}{header:#}\n");
+        }
+        list += &row(name, &subcommand.get_about().map(ToString::to_string).unwrap_or_default());
+    }
+    list += &row("help", "Show this help, or the help of a command");
+    let template = format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n{list}\n\
+         {header}Global options:{header:#}\n{{options}}{{after-help}}"
+    );
+    command.help_template(template)
+}

@@ -17,14 +17,16 @@ use upkeep_text::{
     style::{BOLD, GOOD, paint},
 };
 
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};
+use crate::{
+    CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, output, scope::ProjectScope,
+};
 
 #[derive(Debug, Subcommand)]
 pub enum AlertCommand {
-    /// Send a test to each alert of the config as it is now; exits 1 if any fails
-    #[command(after_help = "Examples:\n  upkeep alert test\n  upkeep alert test pager")]
+    /// Send a test message to each alert in the config; exits 1 if any fails
+    #[command(after_help = examples(&["alert test", "alert test pager"]))]
     Test {
-        /// Only this alert
+        /// Test only this alert
         name: Option<NodeName>,
     },
 }

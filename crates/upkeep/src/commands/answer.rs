@@ -10,7 +10,7 @@ use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render, sco
 
 #[derive(Debug, Args)]
 pub struct RunArg {
-    /// The run
+    /// The run's name, from `upkeep runs`
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
     id: RunId,
 }
@@ -19,9 +19,9 @@ pub struct RunArg {
 pub struct AttestArgs {
     #[command(flatten)]
     which: RunArg,
-    /// A gate that waits
+    /// The gate to approve
     gate: NodeName,
-    /// Put this on record with it, such as who agreed
+    /// Record a note with the approval, such as who agreed
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
 }
@@ -30,23 +30,23 @@ pub struct AttestArgs {
 pub struct ReplyArgs {
     #[command(flatten)]
     which: RunArg,
-    /// The id of a blocking surface, such as s1
+    /// The question's id, such as s1
     surface: SurfaceId,
-    /// The answer, which the node's `upkeep surface` prints
+    /// The answer, which `upkeep surface --blocking` prints in the task
     #[arg(allow_hyphen_values = true)]
     text: String,
 }
 
-pub const EDIT_HELP: &str = r#"Stdin holds {"commands": [{"op": …}]}. The batch applies whole or not at all.
+pub const EDIT_HELP: &str = r#"Reads {"commands": [{"op": …}]} from stdin. Either every command is applied, or none is.
 
-  add       node                 a task or gate: its TOML table as JSON, with name and kind
-  reparent  id, needs            give a node that has yet to run other needs
-  drop      id, dependents       take a node out; its dependents "drop" too, or "detach"
-  retry     id, [node]           run a failed node again, and what was skipped for it
-  cancel    id                   stop a node, or keep it from starting
-  requeue   id                   put a cancelled node back
-  settle    id, outcome, evidence  record a node as "done" or "failed"
-  complete  reason               start nothing more, and stop the run once what runs has ended
+  add       node                   add a task or gate: its TOML table as JSON, with name and kind
+  reparent  id, needs              change the needs of a task that has not run yet
+  drop      id, dependents         remove a task; "drop" or "detach" the tasks that need it
+  retry     id, [node]             run a failed task again, and the tasks skipped because of it
+  cancel    id                     stop a task, or keep it from starting
+  requeue   id                     let a cancelled task run after all
+  settle    id, outcome, evidence  mark a task as "done" or "failed" by hand
+  complete  reason                 start no more tasks, and end the run when the running ones finish
 
 Example:
   echo '{"commands": [{"op": "retry", "id": "test"}]}' | upkeep edit ci"#;

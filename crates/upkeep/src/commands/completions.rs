@@ -24,7 +24,7 @@ Examples:
   source <(upkeep completions zsh)       # in ~/.zshrc, after compinit
   upkeep completions fish | source       # in ~/.config/fish/config.fish")]
 pub struct CompletionsArgs {
-    /// The shell
+    /// The shell to print the script for
     #[arg(value_parser = PossibleValuesParser::new(["bash", "zsh", "fish", "elvish", "powershell"]))]
     shell: String,
 }

@@ -16,9 +16,9 @@ Examples:
   upkeep doctor
   upkeep doctor --fix
 
-Exits 1 if there is a problem, and 0 if there are at most warnings.")]
+Exits 1 if it finds a problem. Warnings alone exit 0.")]
 pub struct DoctorArgs {
-    /// Repair what can be repaired without stopping a service or losing data
+    /// Fix the problems that can be fixed without stopping a service or losing data
     #[arg(long)]
     fix: bool,
 }

@@ -12,10 +12,10 @@ use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
 #[derive(Debug, Args)]
 pub struct SurfaceArgs {
-    /// Wait for a reply, and print it
+    /// Ask a question: wait for `upkeep reply`, and print the answer
     #[arg(long)]
     blocking: bool,
-    /// What sort of message it is, in one word [default: note, or question if it blocks]
+    /// A one-word label for the message [default: note, or question with --blocking]
     #[arg(long)]
     kind: Option<String>,
     /// The message
@@ -25,9 +25,9 @@ pub struct SurfaceArgs {
 
 #[derive(Debug, Args)]
 pub struct EmitArgs {
-    /// The event's kind, in one word
+    /// A one-word name for the event
     kind: String,
-    /// Its data
+    /// The event's data, as a JSON object
     #[arg(id = "data", value_name = "JSON", default_value = "{}", value_parser = parse_data)]
     data: Value,
 }

@@ -20,15 +20,16 @@ use crate::{
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-The exit code is the command's; 127 if it was not found, and 126 if it could not be run.
+Exits with the command's exit code, 127 if it was not found, or 126 if it could not be run.
 
 Example:
   upkeep exec web -- sh -c 'psql \"$DATABASE_URL\"'")]
 pub struct ExecArgs {
-    /// A node, or a single replica such as web#2
+    /// A service or task, or one replica such as web#2
     name: InstanceId,
     #[command(flatten)]
     overrides: EnvArgs,
+    /// The command to run
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }

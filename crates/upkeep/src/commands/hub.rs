@@ -7,11 +7,11 @@ use serde_json::json;
 use upkeep_client::NodeName;
 use upkeep_tunnel::hub::{self, TokenOwner};
 
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, output, render};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-With no command, this is `hub run`.
+`upkeep hub` alone is the same as `upkeep hub run`.
 
 Examples:
   upkeep hub issue device laptop > laptop.token
@@ -19,36 +19,35 @@ Examples:
 pub struct HubArgs {
     #[command(subcommand)]
     command: Option<HubCommand>,
-    /// The hub's config
+    /// The hub's config file
     #[arg(long, global = true, value_name = "FILE", default_value = "hub.toml")]
     config: PathBuf,
 }
 
 #[derive(Debug, Subcommand)]
 enum HubCommand {
-    /// Be the hub, in the foreground
-    #[command(after_help = "Examples:\n  upkeep hub run --config /etc/upkeep/hub.toml")]
+    /// Run the hub in the foreground
+    #[command(after_help = examples(&["hub run --config /etc/upkeep/hub.toml"]))]
     Run,
-    /// Print a new token for a device or a client, in place of any that it had
-    #[command(
-        after_help = "Examples:\n  upkeep hub issue device laptop\n  upkeep hub issue client me"
-    )]
+    /// Print a new token for a device or client, replacing its old token
+    #[command(after_help = examples(&["hub issue device laptop", "hub issue client me"]))]
     Issue(HolderArgs),
-    /// End the token of a device or a client, and its connections
-    #[command(after_help = "Examples:\n  upkeep hub revoke device laptop")]
+    /// Revoke the token of a device or client, and close its connections
+    #[command(after_help = examples(&["hub revoke device laptop"]))]
     Revoke(HolderArgs),
-    /// Have the running hub read its config and its certificate again
-    #[command(after_help = "Examples:\n  upkeep hub reload")]
+    /// Reload the running hub's config and certificate
+    #[command(after_help = examples(&["hub reload"]))]
     Reload,
-    /// List the devices, and the states of their servers; exits 3 if no hub runs
-    #[command(after_help = "Examples:\n  upkeep hub status --json")]
+    /// List the devices and their servers; exits 3 if no hub is running
+    #[command(after_help = examples(&["hub status --json"]))]
     Status,
 }
 
 #[derive(Debug, Args)]
 struct HolderArgs {
+    /// Who the token is for
     kind: HolderKind,
-    /// Its name in the config
+    /// The device's or client's name in the hub's config
     name: NodeName,
 }
 

@@ -27,10 +27,10 @@ Examples:
   upkeep init ecosystem.config.js
   upkeep init .vscode/mcp.json --print")]
 pub struct InitArgs {
-    /// A Procfile, or the config of supervisord, pm2, process-compose or an MCP client
+    /// The file to convert: a Procfile, or a supervisord, pm2, process-compose or MCP client config
     #[arg(value_name = "FILE", conflicts_with_all = ["file", "run"])]
     source: Option<PathBuf>,
-    /// Print the result, and write no file
+    /// Print the config instead of writing it
     #[arg(long)]
     print: bool,
 }

@@ -14,7 +14,7 @@ Examples:
   upkeep man | man -l -
   upkeep man --dir ~/.local/share/man/man1")]
 pub struct ManArgs {
-    /// Write upkeep.1, upkeep-up.1 and so on to this folder
+    /// Write upkeep.1, upkeep-up.1 and the other pages to this folder
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
 }

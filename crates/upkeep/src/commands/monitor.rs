@@ -11,16 +11,17 @@ use crate::{CommandResult, ExitStatus, GlobalArgs, scope};
 
 #[derive(Debug, Args)]
 pub struct MonitorArgs {
-    /// The run; by default the current project's
+    /// The run [default: the current project]
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
     which: Option<RunId>,
-    /// Start after this place, as printed by an earlier call or by `status --json`; `now` skips all
+    /// Start after a cursor printed by an earlier call or by `status --json`; `now` skips past
+    /// events
     #[arg(long, value_parser = super::watch::parse_event_cursor)]
     cursor: Option<Since>,
-    /// Show only some events: kind=GLOB, node=GLOB, or != to exclude, joined by commas
+    /// Show only matching events: kind=GLOB or node=GLOB, with != to exclude, separated by commas
     #[arg(long, value_name = "SPEC")]
     filter: Option<Filter>,
-    /// Show the events that nodes have emitted too
+    /// Also show custom events from `upkeep emit`
     #[arg(long)]
     all: bool,
 }

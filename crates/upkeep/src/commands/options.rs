@@ -16,10 +16,10 @@ pub const DRY_RUN_NOTE: &str = "this was a dry run, and nothing has changed";
 
 #[derive(Debug, Clone, Copy, Default, Args)]
 pub struct PlanArgs {
-    /// Say what would be started, restarted, stopped or run, and change nothing
+    /// Show what would be started, restarted, stopped or run, without doing it
     #[arg(long)]
     pub dry_run: bool,
-    /// Drop the stored environment, and take that of this shell
+    /// Replace the project's stored environment variables with this shell's
     #[arg(long)]
     update_env: bool,
 }
@@ -32,7 +32,7 @@ impl PlanArgs {
 
 #[derive(Debug, Args)]
 pub struct EnvArgs {
-    /// Set a variable, over what the config and the stored environment say; can be repeated
+    /// Set a variable, overriding the config and the stored environment; can be repeated
     #[arg(short, long = "env", value_name = "NAME=VALUE",
           value_parser = OsStringValueParser::new().try_map(parse_assignment))]
     pub env: Vec<(OsString, OsString)>,

@@ -21,11 +21,10 @@ Examples:
 
 Prunes every project, unless --run or --file names one.")]
 pub struct PruneArgs {
-    /// Say what would go, and change nothing
+    /// Show what would be deleted, without deleting it
     #[arg(long)]
     dry_run: bool,
-    /// Leave what was written more recently than this, such as 30d [default: 7d for a run's
-    /// events, and 0s for the rest]
+    /// Delete only what is older than this, such as 30d [default: 7d for events, 0s for the rest]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     older_than: Option<Duration>,
 }

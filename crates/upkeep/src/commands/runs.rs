@@ -16,14 +16,14 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub struct AdoptArgs {
-    /// Fail unless the daemon can take charge of this run
+    /// Fail unless the daemon can supervise this run
     #[arg(id = "which", value_name = "RUN", conflicts_with = "run")]
     which: Option<RunId>,
 }
 
 #[derive(Debug, Args)]
 pub struct CancelArgs {
-    /// The task run
+    /// The task run's name, from `upkeep runs`
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
     which: RunId,
 }

@@ -2,6 +2,12 @@
 
 use crate::{CommandResult, ExitStatus, GlobalArgs, output};
 
+pub const HELP: &str = "\
+Examples:
+  upkeep schema > upkeep.schema.json
+
+Then start upkeep.toml with the line `#:schema ./upkeep.schema.json`.";
+
 /// A link to `docs/reference/config.md`, so that the packaged crate has it too.
 const REFERENCE: &str = include_str!("../../config.md");
 

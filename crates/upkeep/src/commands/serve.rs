@@ -20,10 +20,10 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub struct ServeArgs {
-    /// Listen at this address or port, and not where it last did [default: 127.0.0.1:7433]
+    /// Listen on this address or port [default: the last one used, or 127.0.0.1:7433]
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     listen: Option<SocketAddr>,
-    /// Ask MCP clients for no token; on loopback only
+    /// Let MCP clients connect without a token; only on a loopback address
     #[arg(long)]
     no_auth: bool,
     /// Stop serving

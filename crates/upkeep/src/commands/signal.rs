@@ -8,10 +8,10 @@ use crate::{CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};
 
 #[derive(Debug, Args)]
 pub struct SignalArgs {
-    /// A name such as HUP or SIGUSR1, or a number
+    /// A signal name such as HUP or SIGUSR1, or a number
     #[arg(value_name = "SIG")]
     signal: upkeep_os::signal::Signal,
-    /// A node, or a single replica such as web#2
+    /// A service or task, or one replica such as web#2
     name: InstanceId,
 }
 

@@ -18,10 +18,11 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub struct UpArgs {
-    /// Only these nodes, and what they need
+    /// Start only these services or tasks, and what they need
     #[arg(value_name = "NAME")]
     names: Vec<InstanceId>,
-    /// Stay, show the output, and stop everything on INT or TERM; works as PID 1
+    /// Stay in the foreground, show output, and stop everything on Ctrl-C or SIGTERM; works as PID
+    /// 1
     #[arg(long, conflicts_with = "dry_run")]
     foreground: bool,
     #[command(flatten)]
@@ -35,16 +36,17 @@ Examples:
   upkeep start docs --port 8000 -- python3 -m http.server 8000
   upkeep start dev --ready 'output=Local:' -- npm run dev")]
 pub struct StartArgs {
-    /// A node of the config, or a name for the command
+    /// A service or task in the config, or a name for COMMAND
     #[arg(value_name = "NAME", required = true)]
     names: Vec<InstanceId>,
-    /// The command's port, or `auto`; it is passed as PORT
+    /// The command's port, or `auto` for a free one; passed in $PORT
     #[arg(long, value_name = "PORT", requires = "command")]
     port: Option<String>,
-    /// When the command is ready: tcp=PORT, http=URL, exec=COMMAND, output=REGEX, after=2s or notify
+    /// How to tell that the command is ready: tcp=PORT, http=URL, exec=COMMAND, output=REGEX,
+    /// after=2s or notify
     #[arg(long, value_name = "PROBE", requires = "command")]
     ready: Option<String>,
-    /// Supervise this command, with no config
+    /// Supervise this command as a service, without a config
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
     #[command(flatten)]
@@ -53,7 +55,7 @@ pub struct StartArgs {
 
 #[derive(Debug, Args)]
 pub struct RestartArgs {
-    /// Nodes, or single replicas such as web#2
+    /// Services or tasks, or single replicas such as web#2
     #[arg(value_name = "NAME", required = true)]
     names: Vec<InstanceId>,
     #[command(flatten)]

@@ -21,10 +21,10 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub struct StatusArgs {
-    /// Only these nodes
+    /// Show only these services or tasks
     #[arg(value_name = "NAME")]
     names: Vec<InstanceId>,
-    /// Show every project, and the task runs that are going
+    /// Show every project and every unfinished task run
     #[arg(long, conflicts_with_all = ["file", "run", "names"])]
     all: bool,
 }

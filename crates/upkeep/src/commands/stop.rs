@@ -21,10 +21,10 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub struct StopArgs {
-    /// Nodes, or single replicas such as web#2
+    /// Services or tasks, or single replicas such as web#2
     #[arg(value_name = "NAME", required = true)]
     names: Vec<InstanceId>,
-    /// Stop only the present run of a scheduled task, and keep its schedule
+    /// Stop only the current run of a scheduled task, and keep its schedule
     #[arg(long)]
     this_run: bool,
 }
@@ -34,7 +34,7 @@ pub struct DownArgs {
     /// Stop every project
     #[arg(long, conflicts_with_all = ["file", "run"])]
     all: bool,
-    /// Say what would be stopped, and change nothing
+    /// Show what would be stopped, without stopping it
     #[arg(long)]
     dry_run: bool,
 }

@@ -24,12 +24,12 @@ use crate::{
 
 const EXIT_CODES: &str = "\
 Exit codes:
-  0  SUCCESS: the version has proved itself
-  1  FAILED: nothing that ran was touched
-  2  refused
-  4  ROLLED_BACK: the old version has proved itself again
-  8  ROLLBACK_NEEDED: there is no automatic way back
-  9  ROLLBACK_CRITICAL_FAILED: the old version failed too";
+  0  SUCCESS: the new version is healthy
+  1  FAILED: it failed before any running service was changed
+  2  refused, and nothing was changed
+  4  ROLLED_BACK: the new version failed, and the old one is healthy again
+  8  ROLLBACK_NEEDED: the new version failed, and you must roll back by hand
+  9  ROLLBACK_CRITICAL_FAILED: the new version failed, and so did the old one";
 
 #[derive(Debug, Args)]
 #[command(after_help = format!("{EXIT_CODES}
@@ -39,20 +39,20 @@ Examples:
   upkeep upgrade app https://example.com/app-1.4.0.tar.gz --version 1.4.0
   upkeep upgrade app --status"))]
 pub struct UpgradeArgs {
-    /// A [release.NAME] of the config
+    /// A [release.NAME] in the config
     release: NodeName,
-    /// A folder, a program, a .tar.gz, .tar.zst or .zip, or the URL of a file
+    /// The new version: a folder, a program, a .tar.gz, .tar.zst or .zip, or the URL of a file
     source: Option<String>,
-    /// What to call the new version
+    /// The name of the new version, such as 1.4.0
     #[arg(long, value_name = "V", required_unless_present = "status")]
     version: Option<Version>,
-    /// The hash that the source must have; by default that in SOURCE.sha256, if there is one
+    /// The source's expected SHA-256 [default: read from SOURCE.sha256, if it exists]
     #[arg(long, value_name = "HEX", requires = "source", value_parser = parse_sha256)]
     sha256: Option<String>,
-    /// Return once the daemon has taken it on
+    /// Continue in the background instead of waiting for the result
     #[arg(long)]
     detach: bool,
-    /// Print how the last upgrade stands, and change nothing
+    /// Show the progress or result of the last upgrade
     #[arg(long, conflicts_with_all = ["source", "version", "detach", "dry_run", "update_env"])]
     status: bool,
     #[command(flatten)]
@@ -66,12 +66,12 @@ Examples:
   upkeep rollback app
   upkeep rollback app --to 1.3.2"))]
 pub struct RollbackArgs {
-    /// A [release.NAME] of the config
+    /// A [release.NAME] in the config
     release: NodeName,
-    /// A version that is kept; by default the last good one before the current
+    /// The version to go back to [default: the last healthy version before the current one]
     #[arg(long, value_name = "V")]
     to: Option<Version>,
-    /// Return once the daemon has taken it on
+    /// Continue in the background instead of waiting for the result
     #[arg(long)]
     detach: bool,
     #[command(flatten)]

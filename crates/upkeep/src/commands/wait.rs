@@ -18,21 +18,20 @@ Examples:
   upkeep wait web --for 'output=Compiled' --timeout 30s
   upkeep wait web --for 'output=Compiled' --since 10s
 
-Exits 0 when the condition is met, 1 when it no longer can be, and 5 when the time runs out.")]
+Exits 0 when the condition is met, 1 if it can no longer be met, and 5 on timeout.")]
 pub struct WaitArgs {
-    /// A node, or a single replica such as web#2
+    /// A service or task, or one replica such as web#2
     name: InstanceId,
-    /// ready, exit, success or output=REGEX
+    /// What to wait for: ready, exit, success or output=REGEX
     #[arg(long = "for", value_name = "CONDITION", default_value = "ready", value_parser = parse_until)]
     until: Until,
     /// Give up after this long, such as 30s; a bare number is seconds
     #[arg(long, value_name = "DURATION", value_parser = duration::parse_or_seconds)]
     timeout: Option<Duration>,
-    /// With output=, count lines from this time on: a duration such as 10m, or a time such as 09:30
+    /// With output=, match lines since a time such as 09:30, or a duration ago such as 10m
     #[arg(long, value_name = "TIME", value_parser = parse_since, conflicts_with = "cursor")]
     since: Option<SystemTime>,
-    /// With output=, count lines after a cursor of `logs --json`, or from the process that a
-    /// cursor of `restart --json` is about
+    /// With output=, match lines after a cursor from `logs --json` or `restart --json`
     #[arg(long, value_parser = parse_cursor)]
     cursor: Option<LogStart>,
 }

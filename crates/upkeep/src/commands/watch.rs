@@ -13,38 +13,40 @@ use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, render, scope};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-Each frame is a line for people on stderr, and a line of JSON on stdout. The last has the cursor.
+Prints each event as text on stderr, and as a line of JSON on stdout. The last line has a cursor to
+continue from.
 
 Examples:
   upkeep watch ci
   upkeep watch ci --until alarm --timeout 10m
 
 Exit codes:
-  0  settled          each node of a task run is done
-  3  nothing-driving  it failed or was stopped, or the daemon is absent or silent
-  4  surface-waiting  a gate or a blocking surface is unanswered
-  7  alarm            there was an alarm past the cursor
-  6  node-settled     a node was settled past the cursor
-  5  elapsed          the time ran out
-  2  it was refused, or its output was closed")]
+  0  settled          every task in the run succeeded
+  3  nothing-driving  the run failed or was stopped, or the daemon is down or not responding
+  4  surface-waiting  a gate or a question is waiting for an answer
+  7  alarm            an alarm was raised, such as for a crash
+  6  node-settled     a task or gate finished
+  5  elapsed          the timeout expired
+  2  the command was refused, or its output was closed")]
 pub struct WatchArgs {
-    /// The run; by default the current project's
+    /// The run [default: the current project]
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
     which: Option<RunId>,
-    /// End the wait on this too: surface, alarm, node-settled or node=NAME; `settled` and
-    /// `nothing-driving` always do
+    /// Also return on: surface, alarm, node-settled or node=NAME. `settled` and `nothing-driving`
+    /// always return
     #[arg(long, value_name = "CONDITION", default_value = "surface", value_delimiter = ',')]
     until: Vec<Condition>,
-    /// Give up after this many seconds, or a time such as 5m; 0 reads once, and `none` never does
+    /// Give up after this many seconds, or a duration such as 5m; 0 checks once, `none` waits
+    /// forever
     #[arg(long, value_name = "SECONDS", default_value = "90", value_parser = parse_timeout)]
     timeout: Timeout,
-    /// Print a heartbeat after each quiet spell of this length; 0 for none
+    /// Print a heartbeat after this long without events; 0 turns heartbeats off
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = duration::parse_or_seconds)]
     tick_interval: Duration,
-    /// Start after this place, as printed by an earlier call; `now` skips the past
+    /// Start after a cursor printed by an earlier call; `now` skips past events
     #[arg(long, value_parser = parse_event_cursor)]
     cursor: Option<Since>,
-    /// Show only some events: kind=GLOB, node=GLOB, or != to exclude, joined by commas
+    /// Show only matching events: kind=GLOB or node=GLOB, with != to exclude, separated by commas
     #[arg(long, value_name = "SPEC")]
     filter: Option<Filter>,
 }

@@ -36,11 +36,13 @@ fn keys<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Words {
     objects.into_iter().flat_map(|it| it.as_object().unwrap().keys().cloned()).collect()
 }
 
-/// The first column of one section of a command's help.
-fn help(sandbox: &Sandbox, command: &str, section: &str) -> Vec<String> {
+/// The first column of each section of a command's help whose heading ends with `heading`.
+fn help(sandbox: &Sandbox, command: &str, heading: &str) -> Vec<String> {
     let text = sandbox.ok(format!("{command} -h").trim()).stdout;
-    let body = text.split("\n\n").find_map(|block| block.strip_prefix(section)).unwrap_or_default();
-    let entries = body.lines().filter(|line| !line.is_empty() && !line.starts_with("        "));
+    let sections = text.split("\n\n").filter_map(|section| section.split_once('\n'));
+    let bodies = sections.filter(|(title, _)| title.ends_with(heading));
+    let entries =
+        bodies.flat_map(|(_, body)| body.lines()).filter(|line| !line.starts_with("        "));
     entries
         .map(|line| line.trim().split("  ").next().unwrap().into())
         .filter(|it| it != "help")
@@ -51,7 +53,7 @@ fn help(sandbox: &Sandbox, command: &str, section: &str) -> Vec<String> {
 fn the_commands_and_their_flags_are_those_of_the_help() {
     let (sandbox, page) = (sandbox(), page("reference/commands.md"));
     let mut commands = Words::new();
-    for command in help(&sandbox, "", "Commands:") {
+    for command in help(&sandbox, "", " commands:") {
         let own = help(&sandbox, &command, "Commands:");
         commands.extend(own.iter().map(|own| format!("{command} {own}")));
         commands.extend(own.is_empty().then_some(command));

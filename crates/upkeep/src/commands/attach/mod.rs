@@ -25,14 +25,15 @@ const MAX_BUFFERED_INPUT: usize = 1 << 20;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-With `tty = true` each key goes to the service, Ctrl-C too, and Ctrl-] detaches. Otherwise lines go
-to its stdin, and Ctrl-C or Ctrl-D detaches. Its health is not checked meanwhile.
+With `tty = true`, every key goes to the service, including Ctrl-C; press Ctrl-] to detach.
+Otherwise each line goes to the service's stdin; press Ctrl-C or Ctrl-D to detach.
+Health checks are paused while you are attached.
 
 Examples:
   upkeep attach web
   echo reload | upkeep attach worker")]
 pub struct AttachArgs {
-    /// A service, or a single replica such as web#2
+    /// A service, or one replica such as web#2
     name: InstanceId,
 }
 

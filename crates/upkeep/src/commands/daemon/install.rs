@@ -16,16 +16,16 @@ use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
 #[derive(Debug, Args)]
 pub struct InstallArgs {
-    /// Print the files that would be written, and change nothing
+    /// Print the files that would be written, without changing anything
     #[arg(long)]
     dry_run: bool,
-    /// Install for the machine, and not for this user; needs root
+    /// Install for the whole machine instead of this user; needs root
     #[arg(long)]
     system: bool,
-    /// With --system, run the daemon as this user, in that user's home
+    /// With --system, run the daemon as this user, with that user's state folder
     #[arg(long, value_name = "NAME", requires = "system")]
     user: Option<String>,
-    /// Which service manager: systemd or launchd
+    /// The service manager: systemd or launchd
     #[arg(long, value_name = "MANAGER", default_value_t = Manager::NATIVE)]
     manager: Manager,
 }

@@ -13,10 +13,10 @@ use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, commands::logs::par
 
 #[derive(Debug, Args)]
 pub struct LogsArgs {
-    /// Go on showing lines as they come, from this daemon and later ones
+    /// Keep showing new lines, even if the daemon restarts
     #[arg(short, long)]
     follow: bool,
-    /// The last N lines, or `all`
+    /// Show the last N lines, or `all`
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_lines, default_value = "100")]
     lines: usize,
 }

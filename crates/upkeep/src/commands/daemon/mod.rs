@@ -15,46 +15,44 @@ use upkeep_os::{
     poll::{Interest, wait_for},
 };
 
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, output, scope};
 
 #[derive(Debug, Subcommand)]
 pub enum DaemonCommand {
     /// Run the daemon in this terminal
-    #[command(after_help = "Examples:\n  upkeep daemon run")]
+    #[command(after_help = examples(&["daemon run"]))]
     Run(run::RunArgs),
-    /// Start the daemon in the background, unless it runs
-    #[command(after_help = "Examples:\n  upkeep daemon start")]
+    /// Start the daemon in the background, if it is not running
+    #[command(after_help = examples(&["daemon start"]))]
     Start,
     /// Stop the daemon; services keep running
-    #[command(after_help = "Examples:\n  upkeep daemon stop")]
+    #[command(after_help = examples(&["daemon stop"]))]
     Stop,
-    /// Say whether the daemon runs; exits 3 if not
-    #[command(after_help = "Examples:\n  upkeep daemon status --json")]
+    /// Show whether the daemon is running; exits 3 if not
+    #[command(after_help = examples(&["daemon status --json"]))]
     Status,
-    /// Show what the daemon has said of itself
-    #[command(after_help = "Examples:\n  upkeep daemon logs -f")]
+    /// Show the daemon's own log
+    #[command(after_help = examples(&["daemon logs -f"]))]
     Logs(logs::LogsArgs),
     /// Have systemd or launchd run the daemon, so that services come back at boot
-    #[command(
-        after_help = "Examples:\n  upkeep daemon install\n  upkeep daemon install --system --user deploy"
-    )]
+    #[command(after_help = examples(&["daemon install", "daemon install --system --user deploy"]))]
     Install(install::InstallArgs),
-    /// Undo an install; services keep running
-    #[command(after_help = "Examples:\n  upkeep daemon uninstall")]
+    /// Remove the daemon from systemd or launchd; services keep running
+    #[command(after_help = examples(&["daemon uninstall"]))]
     Uninstall(install::UninstallArgs),
-    /// Replace upkeep itself, and go back unless the new one works; services keep running
+    /// Upgrade upkeep itself, and roll back if that fails; services keep running
     Upgrade(upgrade::UpgradeArgs),
-    /// Stop every service in order and leave it wanted, as for a shutdown
+    /// Stop every service in order for a shutdown, so that `resume` starts them again
     #[command(hide = true)]
     Halt {
         /// Resume first, and halt on INT or TERM
         #[arg(long)]
         on_signal: bool,
     },
-    /// Start again what a halt stopped
+    /// Start the services that `halt` stopped
     #[command(hide = true)]
     Resume,
-    /// Replace a daemon that has crashed or hangs; keepers and the template run this
+    /// Replace a daemon that has crashed or hung; keepers and the fork server run this
     #[command(hide = true)]
     Watchdog,
 }

@@ -19,7 +19,7 @@ const DEFAULT_IDLE_EXIT: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Debug, Args)]
 pub struct RunArgs {
-    /// Started for a command, so nothing comes back from before the machine restarted
+    /// Started by a command, so do not restore the services that ran before a reboot
     #[arg(long, hide = true)]
     on_demand: bool,
     /// Started by this service manager, which restarts it
@@ -28,7 +28,7 @@ pub struct RunArgs {
     /// Started by upkeep as PID 1, which restarts it
     #[arg(long, hide = true)]
     under_init: bool,
-    /// Started by the watchdog, as this restart in a row
+    /// Started by the watchdog, after this many consecutive crashes
     #[arg(long, hide = true, default_value_t = 0, conflicts_with = "manager")]
     restart: u32,
 }

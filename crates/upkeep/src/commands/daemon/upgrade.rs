@@ -22,25 +22,25 @@ const HELP: &str = "\
 Examples:
   upkeep daemon upgrade ./upkeep
 
-Exit codes: 0 upgraded, 1 failed with nothing touched, 2 refused, 4 rolled back, 9 the rollback \
-failed too.";
+Exit codes: 0 upgraded, 1 failed before anything changed, 2 refused, 4 rolled back, 9 the \
+rollback failed too.";
 
 #[derive(Debug, Args)]
 #[command(after_help = HELP)]
 pub struct UpgradeArgs {
-    /// The new binary, a folder or archive that holds it, or a URL
+    /// The new binary, a folder or archive that contains it, or a URL
     #[arg(required_unless_present_any = ["status", "drive"])]
     source: Option<String>,
     /// Fail unless the new binary is this version
     #[arg(long, value_name = "V")]
     version: Option<Version>,
-    /// The hash that the source must have [default: that in SOURCE.sha256, if there is one]
+    /// The source's expected SHA-256 [default: read from SOURCE.sha256, if it exists]
     #[arg(long, value_name = "HEX", value_parser = parse_sha256)]
     sha256: Option<String>,
-    /// Show how the last one went, and finish or undo one that was cut short
+    /// Show the result of the last upgrade, and finish or undo one that was interrupted
     #[arg(long, conflicts_with_all = ["source", "version", "sha256"])]
     status: bool,
-    /// Be the detached process that does the work
+    /// Run as the detached process that performs the upgrade
     #[arg(long, hide = true, exclusive = true)]
     drive: bool,
 }

@@ -29,32 +29,33 @@ const MAX_BUFFERED: usize = 64 << 20;
 
 #[derive(Debug, Args)]
 pub struct LogsArgs {
-    /// Only these nodes
+    /// Show only these services or tasks
     #[arg(value_name = "NAME")]
     names: Vec<InstanceId>,
-    /// Go on showing lines as they come
+    /// Keep showing new lines
     #[arg(short, long)]
     follow: bool,
-    /// The last N lines of each node, or `all` [default: 100]; after --cursor, the next N
+    /// Show the last N lines of each service or task, or `all`; with --cursor, the next N [default:
+    /// 100]
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_lines)]
     lines: Option<usize>,
-    /// From this time on: a duration such as 10m, or a time such as 09:30 or 2027-01-05T10:00
+    /// Show lines since a time such as 09:30 or 2027-01-05T10:00, or a duration ago such as 10m
     #[arg(long, value_name = "TIME", value_parser = parse_since, conflicts_with = "cursor")]
     since: Option<SystemTime>,
-    /// Only lines that match this regular expression
+    /// Show only lines that match this regular expression
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
     grep: Option<Pattern>,
-    /// With --grep, also this many lines around each match
+    /// With --grep, also show N lines before and after each match
     #[arg(short = 'C', long, value_name = "N", requires = "grep", value_parser = clap::value_parser!(u16).range(..=1000))]
     context: Option<u16>,
-    /// The bytes as they were written, stdout to stdout and stderr to stderr
+    /// Print the output exactly as written, stdout to stdout and stderr to stderr
     #[arg(long, conflicts_with_all = ["json", "timestamps"])]
     raw: bool,
-    /// Put the time before each line
+    /// Show the time of each line
     #[arg(short, long)]
     timestamps: bool,
-    /// Go on from where an earlier `logs --json` ended, or start with the process that a cursor of
-    /// `restart --json` is about
+    /// Continue from a cursor printed by `logs --json`, or start at the process that `restart
+    /// --json` started
     #[arg(long, value_parser = parse_cursor)]
     cursor: Option<LogStart>,
 }

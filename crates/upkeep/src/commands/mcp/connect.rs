@@ -24,10 +24,10 @@ Examples:
   upkeep mcp connect files
   upkeep mcp connect -- npx -y @modelcontextprotocol/server-filesystem .")]
 pub struct ConnectArgs {
-    /// An [mcp.NAME] of the project or of your own upkeep.toml, or a name for the command
+    /// An [mcp.NAME] in the project's or your personal upkeep.toml, or a name for COMMAND
     #[arg(value_name = "NAME", required_unless_present = "command")]
     name: Option<NodeName>,
-    /// Host this command, with no config
+    /// Run this command as the server, without a config
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
 }

@@ -4,18 +4,18 @@ mod connect;
 
 use clap::Subcommand;
 
-use crate::{CommandResult, ExitStatus, GlobalArgs, scope::ProjectScope};
+use crate::{CommandResult, ExitStatus, GlobalArgs, help::examples, scope::ProjectScope};
 
 pub use connect::{plan_with_server, user_scope};
 
 #[derive(Debug, Subcommand)]
 pub enum McpCommand {
-    /// Stand in for a server's own command, so that the client outlives its crashes
+    /// Connect stdin and stdout to a supervised MCP server; the session survives its crashes
     Connect(connect::ConnectArgs),
-    /// Give an agent tools to start, stop, read and wait for services and task runs
-    #[command(after_help = "Examples:\n  upkeep mcp control --file ~/app/upkeep.toml")]
+    /// Run an MCP server with tools to start, stop, inspect and wait for services and tasks
+    #[command(after_help = examples(&["mcp control --file ~/app/upkeep.toml"]))]
     Control {
-        /// Let the agent open gates, which otherwise wait for a person
+        /// Let the agent approve gates, which otherwise need a person
         #[arg(long)]
         allow_gates: bool,
     },

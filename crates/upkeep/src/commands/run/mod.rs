@@ -19,33 +19,33 @@ use crate::{
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
-Exits 0 if each node is done, and otherwise 1; a command's own exit code is passed on.
-INT or TERM cancels the run. If this process is lost in any other way, the run goes on.
+Exits 0 if every task succeeds, and 1 otherwise. With `-- COMMAND`, exits with that command's code.
+Ctrl-C or SIGTERM cancels the run. If this process ends in any other way, the run continues.
 
 Examples:
   upkeep run test
   upkeep run --all --jobs 4
   upkeep run --detach --id nightly -- make release")]
 pub struct RunArgs {
-    /// Tasks and gates of the config; with none, they are listed
+    /// The tasks or gates to run; leave out to list them
     #[arg(value_name = "TASK", conflicts_with_all = ["all", "command", "run"])]
     names: Vec<NodeName>,
     /// Run every task and gate
     #[arg(long, conflicts_with_all = ["command", "run"])]
     all: bool,
-    /// Name the run; by default a name is made up
+    /// A name for the run [default: a generated name]
     #[arg(long)]
     id: Option<RunId>,
-    /// The most tasks that work at once
+    /// The maximum number of tasks to run at once
     #[arg(short, long, value_name = "N", default_value_t = RunOptions::default().jobs,
           value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_JOBS)))]
     jobs: u32,
-    /// Print the run's name and return; `upkeep watch` waits for it
+    /// Run in the background and print the run's name, for `upkeep watch`
     #[arg(short, long)]
     detach: bool,
     #[command(flatten)]
     overrides: EnvArgs,
-    /// Run this command as the task `main`, with no config
+    /// Run this command as a task named `main`, without a config
     #[arg(last = true, value_name = "COMMAND", conflicts_with = "run")]
     command: Vec<String>,
 }

@@ -30,21 +30,21 @@ const MAX_TOKEN_FILE: u64 = 64 << 10;
 Examples:
   upkeep tunnel login https://hub.example.com:7434 --token-file laptop.token --offer files")]
 pub struct LoginArgs {
-    /// The hub's address
+    /// The hub's URL
     url: String,
-    /// Read the token from this file, or with `-` from stdin
+    /// Read the token from this file, or from stdin with `-`
     #[arg(long, value_name = "FILE")]
     token_file: PathBuf,
-    /// What this device calls itself [default: the name of the host]
+    /// This device's name [default: the host name]
     #[arg(long, value_name = "ID")]
     device: Option<String>,
-    /// Let the hub use this [mcp.NAME], as it is defined here
+    /// Let the hub use this [mcp.NAME] from your config; can be repeated
     #[arg(long, value_name = "NAME")]
     offer: Vec<NodeName>,
-    /// Let the hub run any command here, as you
+    /// Let the hub run any command on this machine, as you
     #[arg(long)]
     trust_hub: bool,
-    /// Trust the certificates in this PEM file, and not the system's
+    /// Trust the certificates in this PEM file instead of the system's
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
 }

@@ -5,17 +5,19 @@ mod login;
 use clap::Subcommand;
 use upkeep_gateway::GatewayClient;
 
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render, scope};
+use crate::{
+    CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, output, render, scope,
+};
 
 #[derive(Debug, Subcommand)]
 pub enum TunnelCommand {
-    /// Store a hub's token, and keep a tunnel to it open from now on
+    /// Save a hub's token, and keep a tunnel to the hub open in the background
     Login(login::LoginArgs),
-    /// Show whether the tunnel is connected, and the servers that the hub wants
-    #[command(after_help = "Examples:\n  upkeep tunnel status")]
+    /// Show whether the tunnel is connected, and the state of its servers
+    #[command(after_help = examples(&["tunnel status"]))]
     Status,
-    /// Close the tunnel, end its servers, and forget its token and values
-    #[command(after_help = "Examples:\n  upkeep tunnel logout")]
+    /// Close the tunnel, stop its servers, and delete its token and stored values
+    #[command(after_help = examples(&["tunnel logout"]))]
     Logout,
 }
 

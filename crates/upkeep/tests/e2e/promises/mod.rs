@@ -31,8 +31,10 @@ fn compare(name: &str, now: &str) {
 
 fn help(sandbox: &Sandbox, command: &str) -> String {
     let text = sandbox.ok(&format!("{command} --help")).stdout;
-    let listed = text.split("\n\n").find_map(|block| block.strip_prefix("Commands:\n"));
-    let names = listed.unwrap_or_default().lines().filter_map(|line| line[2..].split(' ').next());
+    let sections = text.split("\n\n").filter_map(|section| section.split_once('\n'));
+    let lists = sections.filter(|(heading, _)| heading.to_lowercase().ends_with("commands:"));
+    let names =
+        lists.flat_map(|(_, list)| list.lines()).filter_map(|line| line[2..].split(' ').next());
     let below = names.filter(|name| !["", "help"].contains(name));
     let below: String = below.map(|name| help(sandbox, &format!("{command} {name}"))).collect();
     let text: String = text.lines().map(|line| format!("{}\n", line.trim_end())).collect();

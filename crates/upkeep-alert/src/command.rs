@@ -31,7 +31,7 @@ pub fn run(
     let feed = move || stdin.map(|mut stdin| stdin.write_all(input.as_bytes()));
     thread::Builder::new()
         .spawn(feed)
-        .map_err(|error| format!("cannot feed its command: {error}"))?;
+        .map_err(|error| format!("cannot write to its command: {error}"))?;
     match child.wait().map_err(|error| format!("cannot wait for its command: {error}"))? {
         status if status.success() => Ok(()),
         status => {

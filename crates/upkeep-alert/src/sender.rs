@@ -21,7 +21,7 @@ use crate::{command, payload::AlertPayload, webhook};
 pub fn main() -> ExitCode {
     upkeep_os::daemon::set_name(c"upkeep-alert");
     let order = serde_json::from_reader(io::stdin().lock());
-    let sent = order.map_err(|_| "its sender cannot read the order".into()).and_then(send);
+    let sent = order.map_err(|_| "the sender cannot read its request".into()).and_then(send);
     // A test's command may have left its last line open.
     sent.inspect_err(|error| _ = writeln!(io::stderr(), "\n{}", serde_json::json!(error)))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

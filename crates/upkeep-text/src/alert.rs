@@ -12,10 +12,13 @@ pub fn headline(event: &Event) -> String {
     let what = match (&event.node, event.kind.as_str()) {
         // The detail starts with the outcome.
         (Some(node), "node-settled") => return format!("{node} {}", event::detail(event)),
+        (Some(node), "service-over-memory") => {
+            return format!("{node} is {}", event::detail(event));
+        }
         (Some(node), "schedule-skipped") => format!("{node} skipped a run"),
         (Some(node), "signal-sent") => format!("{node} was sent a signal"),
         (Some(node), "service-start-failed") => format!("{node} did not start"),
-        (Some(node), "service-unresponsive") => format!("{node} does not answer"),
+        (Some(node), "service-unresponsive") => format!("{node} is not responding"),
         (Some(node), "stop-failed") => format!("{node} could not be stopped"),
         (Some(node), kind) => {
             let verb = kind.trim_start_matches("service-").trim_start_matches("node-");
@@ -39,10 +42,7 @@ pub fn problem(alert: &AlertStatus) -> Option<String> {
         }),
         (alert.undelivered > 0).then(|| format!("{} undelivered", events(alert.undelivered))),
         (alert.lost > 0).then(|| format!("{} lost", events(alert.lost))),
-        alert
-            .rejection
-            .as_deref()
-            .map(|why| format!("the last was rejected: {}", single_line(why))),
+        alert.rejection.as_deref().map(|why| format!("last rejection: {}", single_line(why))),
         alert
             .heartbeat_error
             .as_deref()

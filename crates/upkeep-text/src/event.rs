@@ -62,14 +62,14 @@ fn describe(data: EventData) -> String {
         }
         DriverAdopted { pid, .. } => format!("daemon pid {pid}"),
         DaemonCrashed { pid, hung } => {
-            let cause = if hung { "stopped answering" } else { "ended unexpectedly" };
+            let cause = if hung { "stopped responding" } else { "ended unexpectedly" };
             format!("pid {pid} {cause}; a new daemon has taken over")
         }
         HomeCopied { original } => format!("from {original}; nothing runs in this copy"),
         SupervisionImpaired { reason } => reason,
         SupervisionRestored {} => "upkeep can check every process again".into(),
-        MachineRestarted { resume: true } => "what was wanted comes back".into(),
-        MachineRestarted { resume: false } => "nothing comes back".into(),
+        MachineRestarted { resume: true } => "services that were running will start again".into(),
+        MachineRestarted { resume: false } => "services will not start again".into(),
         NodeSpawning { incarnation } => format!("incarnation {incarnation}"),
         ServiceSpawned(process) | NodeStarted(process) => {
             format!("pid {}", process.pid)
@@ -83,18 +83,18 @@ fn describe(data: EventData) -> String {
             format!("missed {}: {probe}", count(misses as usize, "check"))
         }
         EnvironmentsApplied { nodes } => list(nodes.keys()),
-        ServiceStable { .. } => "it has stayed up".into(),
-        ServiceRecovered { .. } => "it answers again".into(),
+        ServiceStable { .. } => "no longer crashing".into(),
+        ServiceRecovered { .. } => "responding again".into(),
         NodeStopping { reason: StopReason::Requested, .. } => "as requested".into(),
         NodeStopping { reason: StopReason::StartTimeout, .. } => "not ready in time".into(),
-        NodeStopping { reason: StopReason::Silent, .. } => "to be replaced".into(),
-        NodeStopping { reason: StopReason::Timeout, .. } => "out of time".into(),
-        NodeStopping { reason: StopReason::Idle, .. } => "nobody uses it".into(),
+        NodeStopping { reason: StopReason::Silent, .. } => "not responding".into(),
+        NodeStopping { reason: StopReason::Timeout, .. } => "timed out".into(),
+        NodeStopping { reason: StopReason::Idle, .. } => "idle".into(),
         NodeStopping { reason: StopReason::Memory, .. } => "over its memory limit".into(),
         ServiceOverMemory { bytes, limit, .. } => {
             // Rounded apart, so that the two never read as the same.
             let (used, limit) = (bytes.div_ceil(1 << 20), limit >> 20);
-            format!("is using {used} MiB, over its limit of {limit} MiB")
+            format!("using {used} MiB, over its limit of {limit} MiB")
         }
         FilesChanged { path, count: 1 } => path,
         FilesChanged { path, count } => {
@@ -134,8 +134,8 @@ fn describe(data: EventData) -> String {
         CompletionRequested { reason } | RunStopped { reason } => reason,
         RunFinished { outcome } => if outcome == Outcome::Done { "done" } else { "failed" }.into(),
         LoansChanged { loans, .. } => list(loans.iter().map(|(name, loan)| match loan {
-            Lease::NotRequested => format!("{name} is not held"),
-            Lease::Pending => format!("{name} is on its way"),
+            Lease::NotRequested => format!("{name} is not in use"),
+            Lease::Pending => format!("{name} is starting"),
             Lease::Ready => format!("{name} is ready"),
             Lease::Failed(why) => why.clone(),
         })),
@@ -150,11 +150,11 @@ fn describe(data: EventData) -> String {
             format!("next at {}", local_time(next))
         }
         ScheduleSkipped { next, reason, .. } => {
-            let reason = reason.as_deref().unwrap_or("it is still under way");
+            let reason = reason.as_deref().unwrap_or("the previous run has not finished");
             format!("{reason}; next at {}", local_time(next))
         }
         SignalSent { name } => name,
-        NodeWaiting { run } => format!("waits for the copy that is running in {run}"),
+        NodeWaiting { run } => format!("waiting for the same task to finish in {run}"),
         ReleasesApplied { releases } => list(releases.iter().map(|it| match &it.current {
             Some(version) => format!("{} at {version}", it.name),
             None => it.name.to_string(),
@@ -175,7 +175,7 @@ fn describe(data: EventData) -> String {
         SurfaceRead(surface) => surface.id.to_string(),
         DecisionPending(decision) => decision.prompt,
         DecisionCleared { withdrawn: true, .. } => "withdrawn".into(),
-        DecisionCleared { answer, .. } => answer.unwrap_or_else(|| "attested".into()),
+        DecisionCleared { answer, .. } => answer.unwrap_or_else(|| "approved".into()),
         _ => String::new(),
     }
 }

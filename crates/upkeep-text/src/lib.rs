@@ -82,8 +82,10 @@ pub fn millis(millis: u64) -> String {
 pub fn daemon_warning(driver: Option<Driver>) -> Option<&'static str> {
     Some(match driver {
         Some(Driver::Active) => return None,
-        Some(Driver::Silent) => "The daemon does not answer: nothing is checked or restarted.",
-        Some(_) => "No daemon runs: nothing is checked or restarted until `upkeep daemon start`.",
-        None => "The daemon's socket is blocked: there is no telling whether it runs.",
+        Some(Driver::Silent) => {
+            "The daemon is not responding, so services are not checked or restarted."
+        }
+        Some(_) => "No daemon is running, so nothing is restarted. Run `upkeep daemon start`.",
+        None => "The daemon's socket cannot be reached, so its state is unknown.",
     })
 }

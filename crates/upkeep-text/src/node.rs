@@ -23,17 +23,22 @@ fn next_time(time: Timestamp, zone: Option<&str>) -> String {
 pub fn note(node: &NodeStatus) -> String {
     let version = node.instance.as_ref().and_then(|instance| instance.version.as_deref());
     let version = node.version.as_ref().map(|it| it.as_str()).or(version);
+    let reason = match (node.state, &node.reason) {
+        (State::Silent, Some(reason)) => Some(format!("not responding: {reason}")),
+        (State::Silent, None) => Some("not responding".into()),
+        (_, reason) => reason.clone(),
+    };
     let notes = [
-        node.reason.clone(),
+        reason,
         node.next_run.map(|time| next_time(time, node.timezone.as_deref())),
         node.differs
             .as_ref()
             .filter(|it| !it.is_empty())
-            .map(|it| format!("differs from the config: {}", it.join(", "))),
+            .map(|it| format!("config not applied: {}", it.join(", "))),
         node.status_text.clone(),
         version.map(|version| format!("version {version}")),
         (node.dropped_bytes > 0).then(|| format!("{} of output dropped", size(node.dropped_bytes))),
-        node.best_effort.then(|| "its process tree is tracked by best effort".into()),
+        node.best_effort.then(|| "some child processes may not be tracked".into()),
     ];
     single_line(&notes.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }

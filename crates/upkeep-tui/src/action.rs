@@ -37,7 +37,7 @@ impl Action {
             ActionKind::Start => "Starting",
             ActionKind::Stop => "Stopping",
             ActionKind::Restart => "Restarting",
-            ActionKind::Attest => "Opening",
+            ActionKind::Attest => "Approving",
             ActionKind::Reply(_) => "Replying to",
         };
         Notice::new(NoticeKind::Busy, format!("{doing} {}/{}…", self.run, self.node))
@@ -48,7 +48,7 @@ impl Action {
             ActionKind::Start => "Started",
             ActionKind::Stop => "Stopped",
             ActionKind::Restart => "Restarted",
-            ActionKind::Attest => "Opened",
+            ActionKind::Attest => "Approved",
             ActionKind::Reply(_) => "Replied to",
         };
         Notice::new(NoticeKind::Success, format!("{done} {}/{}", self.run, self.node))
@@ -74,7 +74,7 @@ impl Action {
         };
         match report.iter().flat_map(|it| &it.nodes).find(|node| !node.ok) {
             Some(node) => {
-                let why = node.error.as_deref().unwrap_or("it did not get there");
+                let why = node.error.as_deref().unwrap_or("the command failed");
                 Notice::new(NoticeKind::Error, format!("{}/{}: {why}", self.run, node.status.name))
             }
             None if report.as_ref().is_some_and(|it| !it.planned.schedules_ended.is_empty()) => {

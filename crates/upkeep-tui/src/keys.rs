@@ -85,7 +85,10 @@ fn edit_input(state: &mut App, change: impl FnOnce(&mut String)) {
     change(&mut text);
     match &mut state.mode {
         _ if text.len() > MAX_MESSAGE_BYTES => {
-            show_error(state, format!("That would be more than {} KiB", MAX_MESSAGE_BYTES >> 10));
+            show_error(
+                state,
+                format!("The text cannot be more than {} KiB", MAX_MESSAGE_BYTES >> 10),
+            );
         }
         Mode::Searching => state.log.set_search(text),
         Mode::Answering(action, _) => action.text = text,
@@ -124,7 +127,7 @@ fn browse(state: &mut App, code: KeyCode) -> Option<Effect> {
         KeyCode::Esc if state.is_zoomed => state.is_zoomed = false,
         KeyCode::Esc => state.set_filter(String::new()),
         KeyCode::Char('s' | 'x' | 'r') if state.selected().is_some_and(|row| !row.run.standing) => {
-            show_error(state, "This is a task run: `upkeep edit` retries and cancels its nodes");
+            show_error(state, "This is a task run: use `upkeep edit` to retry or cancel tasks");
         }
         KeyCode::Char('s') => {
             return action_on_selection(state, ActionKind::Start).map(Effect::Act);
@@ -162,7 +165,7 @@ fn begin_answer(state: &mut App) {
         _ => None,
     });
     let Some((verb, question)) = asked else {
-        return show_error(state, "No gate or question waits here; Tab goes to the next that does");
+        return show_error(state, "No gate or question on this row; press Tab to find one");
     };
     if let Some(action) = action_on_selection(state, verb) {
         state.mode = Mode::Answering(action, question);

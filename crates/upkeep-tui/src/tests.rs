@@ -244,7 +244,7 @@ fn news_moves_neither_the_selection_nor_a_command_to_another_node() {
 fn tab_leads_to_each_gate_and_question_and_a_answers_it() {
     let mut top = Top::of(shop());
     top.keys("\ta");
-    top.shows("No gate or question waits here");
+    top.shows("No gate or question on this row");
     assert_eq!(top.keys("\ta\n"), [action("approve", ActionKind::Attest, "")]);
     top.keys("\taquix\x08t");
     top.shows("shop/db asks").shows("Reply: quit");
@@ -261,7 +261,7 @@ fn a_long_error_is_shown_whole_and_a_question_that_cannot_be_says_so() {
     top.0.notice = Some(Notice::new(NoticeKind::Error, "no ".repeat(40) + "good\nhelp: try this"));
     top.shows("no good").shows("│ help: try this");
     top.keys("ja");
-    top.hides("no good").shows("There is more");
+    top.hides("no good").shows("Cut short");
 }
 
 #[test]
@@ -400,8 +400,8 @@ fn without_colour_the_selection_and_the_states_can_still_be_told() {
 fn the_help_is_closed_by_any_key_which_then_does_nothing_else() {
     let mut top = Top::of(shop());
     top.keys("?");
-    top.shows("Attest a gate").shows("Everything keeps running");
+    top.shows("Approve a gate").shows("Everything keeps running");
     assert_eq!(top.keys("q"), []);
-    top.hides("Attest a gate");
+    top.hides("Approve a gate");
     assert_eq!(top.keys("q"), [Effect::Quit]);
 }

@@ -15,7 +15,7 @@ pub fn reject_js_config(file: &Path, format: Format) -> Result<(), CliError> {
     }
     Err(CliError::refused(format!(
         "{0} is a program, and reading it would run it with `node`\n\
-         help: to allow that, add `--file {0}`; `upkeep up` does so by itself",
+         help: add `--file {0}` to allow that; `upkeep up` needs no such flag",
         display_path(file)
     )))
 }

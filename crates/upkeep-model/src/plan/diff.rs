@@ -124,12 +124,16 @@ impl<'a> Comparison<'a> {
             names.retain(is_edited);
         }
 
-        let mut by_file = BTreeMap::<&str, Vec<&str>>::new();
+        let mut by_file = BTreeMap::<Option<&str>, Vec<&str>>::new();
         for name in names {
             let file = after(name).or(before(name)).and_then(|it| it.assignment.file.as_ref());
-            by_file.entry(file.map_or("env", Template::as_str)).or_default().push(name);
+            by_file.entry(file.map(Template::as_str)).or_default().push(name);
         }
-        by_file.iter().map(|(file, names)| format!("{file} changed ({})", list(names))).collect()
+        let describe = |(file, names): (&Option<&str>, &Vec<&str>)| match file {
+            Some(file) => format!("{file} changed ({})", list(names)),
+            None => format!("{} changed", list(names)),
+        };
+        by_file.iter().map(describe).collect()
     }
 
     /// A node that is newly needed or mentioned counts only if its port is new too.

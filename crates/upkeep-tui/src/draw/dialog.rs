@@ -19,15 +19,15 @@ use crate::{
 const KEYS: [(&str, &str); 12] = [
     ("↑ ↓  PgUp PgDn", "Select, or scroll the full log; also k j"),
     ("Home End", "Go to the first or last; also g G"),
-    ("Tab", "Go to the next thing that needs you"),
-    ("n", "List only the names that match"),
+    ("Tab", "Go to the next item needing attention"),
+    ("n", "Filter the list by name"),
     ("s  x  r", "Start, stop or restart the node"),
-    ("a", "Attest a gate, or reply to a question"),
-    ("Enter", "Give the log the whole screen, or not"),
+    ("a", "Approve a gate, or answer a question"),
+    ("Enter", "Toggle the full-screen log"),
     ("/", "Search the log"),
     ("f", "Pause the log, or follow it again"),
-    ("← →", "Move along long lines; also h l"),
-    ("Esc", "Undo a search, the full log or a filter"),
+    ("← →", "Scroll the log sideways; also h l"),
+    ("Esc", "Close the search, full log or filter"),
     ("q  Ctrl-C", "Quit. Everything keeps running."),
 ];
 
@@ -39,7 +39,7 @@ pub fn draw(area: Rect, buffer: &mut Buffer, state: &App) {
             text_box(question, block, area, buffer);
         }
         (Mode::Browsing, Some(notice)) if is_long_error(notice, area) => {
-            text_box(&notice.text, bordered("That did not work", BAD), area, buffer);
+            text_box(&notice.text, bordered("Error", BAD), area, buffer);
         }
         _ => {}
     }
@@ -72,7 +72,7 @@ fn text_box(text: &str, mut block: Block<'_>, area: Rect, buffer: &mut Buffer) {
     let last = trial.content.iter().rposition(|cell| cell.symbol() != " ").unwrap_or(0);
     let needed = last / usize::from(trial.area.width) + 3;
     if needed > area.height.into() {
-        block = block.title_bottom(" There is more: `upkeep status --json` has all of a question ");
+        block = block.title_bottom(" Cut short: `upkeep status --json` has the full question ");
     }
     let height = needed.min(area.height.into()) as u16;
     let area = Rect { y: area.bottom() - height, height, ..area };

@@ -35,7 +35,7 @@ pub fn draw(area: Rect, buffer: &mut Buffer, state: &App) -> Option<Position> {
         (_, Mode::Searching) => ("Search", state.log.search(), "keep"),
         (_, Mode::Filtering) => ("Name", state.filter(), "keep"),
         (_, Mode::Answering(action, _)) if action.kind == ActionKind::Attest => {
-            ("Note", action.text.as_str(), "open the gate")
+            ("Note", action.text.as_str(), "approve")
         }
         (_, Mode::Answering(action, _)) => ("Reply", action.text.as_str(), "send"),
         (Some(notice), _) if !dialog::is_long_error(notice, area) => {
@@ -74,7 +74,7 @@ fn notice_line(notice: &Notice) -> Line<'static> {
 /// As many of the keys that make sense now as fit.
 fn draw_key_hints(area: Rect, buffer: &mut Buffer, state: &App) {
     let answer = state.concerns().find_map(|it| match it.kind {
-        AttentionKind::Gate => Some(("a", "attest")),
+        AttentionKind::Gate => Some(("a", "approve")),
         AttentionKind::Question => Some(("a", "reply")),
         _ => None,
     });
@@ -90,7 +90,7 @@ fn draw_key_hints(area: Rect, buffer: &mut Buffer, state: &App) {
         takes_commands.then_some(("r", "restart")),
         Some(("/", "search")),
         (!state.is_zoomed).then_some(("Enter", "log")),
-        (!state.is_zoomed).then_some(("n", "by name")),
+        (!state.is_zoomed).then_some(("n", "filter")),
     ];
     let (mut left, right) = (Line::default(), key_hints([("?", "help"), ("q", "quit")]));
     for offer in offers.into_iter().flatten().map(|offer| key_hints([offer])) {

@@ -15,7 +15,8 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
     title(panes.title, buffer, state);
 
     let view = &state.view;
-    let unreadable = view.unreadable.first().map(|cause| format!("Left out: {}", printable(cause)));
+    let unreadable =
+        view.unreadable.first().map(|cause| format!("Cannot read a run: {}", printable(cause)));
     let warnings = view.warning().map(String::from).into_iter().chain(unreadable);
     for (warning, row) in warnings.zip(panes.warnings.rows()) {
         buffer.set_style(row, BAD.reversed().bold());

@@ -88,7 +88,7 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
     if count == 0 {
         let why = match state.filter() {
             "" => "Nothing has been started yet. `upkeep up` starts a project.",
-            _ => "No name matches. Esc shows all.",
+            _ => "No name matches. Press Esc to clear the filter.",
         };
         return fit(format!(" {why}"), panes.rows, buffer);
     }

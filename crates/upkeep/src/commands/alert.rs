@@ -52,11 +52,11 @@ impl AlertCommand {
                 .push(json!({"name": name, "ok": error.is_none(), "error": error, "output": said}));
             if let Some(error) = error {
                 let said = quote_lines(said);
-                output::error(&format!("{name} did not take the test: {error}{said}"));
+                output::error(&format!("the test of {name} failed: {error}{said}"));
             } else if !global.json {
                 // A reader that has gone must not turn a failed test into a quiet success.
                 let (mark, name) = (paint(GOOD, "✓"), paint(BOLD, name));
-                let _ = output::line(format_args!("{mark} {name} took the test"));
+                let _ = output::line(format_args!("{mark} sent a test to {name}"));
             }
         }
         let is_ok = results.iter().all(Option::is_none);

@@ -62,7 +62,7 @@ impl RunArg {
         output::json(&json!({"surface": surface}))?;
         if !global.json {
             let text = surface.map(|surface| render::watch::surface(&self.id, &surface));
-            output::note(text.unwrap_or_else(|| "no surface is unread".into()));
+            output::note(text.unwrap_or_else(|| "no unread messages".into()));
         }
         Ok(ExitStatus::Success)
     }
@@ -88,7 +88,7 @@ impl AttestArgs {
         output::result(
             global.json,
             &json!({"run": which.id, "gate": gate}),
-            format!("{gate} is open"),
+            format!("approved {gate}"),
         )?;
         Ok(ExitStatus::Success)
     }
@@ -99,7 +99,7 @@ impl ReplyArgs {
         let Self { which, surface, text } = self;
         which.open()?.reply(surface, &text)?;
         let result = json!({"run": which.id, "surface": surface});
-        output::result(global.json, &result, format!("{surface} is answered"))?;
+        output::result(global.json, &result, format!("answered {surface}"))?;
         Ok(ExitStatus::Success)
     }
 }

@@ -27,7 +27,7 @@ impl DoctorArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if global.file.is_some() || global.run.is_some() {
             return Err(CliError::refused(
-                "`doctor` looks at every project, so it takes no --file or --run\n\
+                "`doctor` checks every project, so it does not accept --file or --run\n\
                  help: `upkeep check` checks one config",
             ));
         }

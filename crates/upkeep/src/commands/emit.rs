@@ -49,8 +49,8 @@ fn current_node() -> Result<(Run, InstanceId), CliError> {
     };
     let (run, node) = place().ok_or_else(|| {
         CliError::refused(
-            "this works only inside a node, where UPKEEP_RUN and UPKEEP_NODE are set\n\
-             help: call it from the command of a task or service",
+            "this works only inside a task or service, where UPKEEP_RUN and UPKEEP_NODE are set\n\
+             help: call it from a command that upkeep runs",
         )
     })?;
     Ok((scope::client()?.run(&run)?, node))
@@ -69,8 +69,8 @@ impl SurfaceArgs {
         let question = run.ask(&node, self.kind.as_deref().unwrap_or("question"), &self.text)?;
         let (surface, interrupt) = (question.surface().clone(), Interrupt::catch()?);
         let answer = await_answer(question, &[interrupt.as_handle()])?;
-        let answer =
-            answer.ok_or_else(|| CliError::failed("the question was withdrawn unanswered"))?;
+        let answer = answer
+            .ok_or_else(|| CliError::failed("the question was withdrawn before it was answered"))?;
         output::result(global.json, &json!({"surface": surface, "answer": answer}), &answer)?;
         Ok(ExitStatus::Success)
     }

@@ -78,7 +78,9 @@ fn stored_layers(
     id: &InstanceId,
 ) -> Result<EnvLayers, CliError> {
     EnvLayers::for_instance(state, files, scope.client.home(), scope.name(), id).ok_or_else(|| {
-        CliError::failed(format!("what is stored of {id} is damaged; `upkeep up` stores it again"))
+        CliError::failed(format!(
+            "the stored settings of {id} are damaged\nhelp: `upkeep up` stores them again"
+        ))
     })
 }
 

@@ -69,7 +69,9 @@ impl HolderArgs {
 impl HubArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if global.file.is_some() {
-            return Err(CliError::refused("`--file` names a project\nhelp: use `--config`"));
+            return Err(CliError::refused(
+                "`hub` does not accept `--file`\nhelp: name the hub's config with `--config`",
+            ));
         }
         let hub = hub::Hub::at(&self.config);
         let absent = || {

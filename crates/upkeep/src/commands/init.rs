@@ -67,12 +67,15 @@ impl InitArgs {
         } else if self.print {
             output::file_text(text.trim_end())?;
         } else {
-            let what = shown.as_ref().map_or("as a starter".into(), |it| format!("from {it}"));
+            let what = shown
+                .as_ref()
+                .map_or("with an example service; start it with `upkeep up`".into(), |it| {
+                    format!("from {it}")
+                });
             output::line(format_args!("{} wrote {FILE_NAME} {what}", paint(GOOD, "✓")))?;
         }
         if let (Some(clients), Some(shown), false) = (clients, &shown, global.json) {
-            let advice =
-                format!("In {shown}, put these in place of the entries of the same names:");
+            let advice = format!("In {shown}, replace the entries of the same names with these:");
             let advice = format!("{advice}\n{clients:#}");
             if self.print { output::note(advice) } else { output::line(advice)? }
         }
@@ -95,11 +98,8 @@ fn find_source(dir: &Path) -> Result<Option<PathBuf>, CliError> {
 
 fn convert(source: &Path, target: &Path) -> Result<Conversion, CliError> {
     let Some(format) = Format::detect(source) else {
-        let why = if source.exists() {
-            "it is no config that upkeep converts"
-        } else {
-            "it does not exist"
-        };
+        let why =
+            if source.exists() { "its format is not recognised" } else { "it does not exist" };
         return Err(CliError::refused(format!(
             "cannot convert {}: {why}\n\
              help: name a Procfile, or the config of supervisord, pm2, process-compose or an MCP client",
@@ -133,7 +133,7 @@ fn write(target: &Path, text: &str, source: Option<&Path>) -> Result<(), CliErro
 
 fn exists_error() -> CliError {
     CliError::refused(format!(
-        "{FILE_NAME} exists already, and `init` overwrites nothing\n\
+        "{FILE_NAME} already exists, and `init` never overwrites it\n\
          help: `upkeep init --print` shows what it would write"
     ))
 }

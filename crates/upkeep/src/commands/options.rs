@@ -12,7 +12,7 @@ use upkeep_core::{Environment, EnvironmentUpdate, is_reserved_variable};
 
 use crate::{CommandResult, ExitStatus, GlobalArgs, output, render::changes};
 
-pub const DRY_RUN_NOTE: &str = "this was a dry run, and nothing has changed";
+pub const DRY_RUN_NOTE: &str = "dry run: nothing was changed";
 
 #[derive(Debug, Clone, Copy, Default, Args)]
 pub struct PlanArgs {
@@ -52,7 +52,7 @@ fn parse_assignment(text: OsString) -> Result<(OsString, OsString), String> {
             Err(format!("{} is set by upkeep itself", name.display()))
         }
         Some((name, value)) => Ok((name.into(), value.into())),
-        None => Err("write NAME=VALUE".into()),
+        None => Err("expected NAME=VALUE".into()),
     }
 }
 

@@ -68,10 +68,10 @@ fn describe(Prunable { run, what, .. }: &Prunable) -> String {
     let run = run.as_ref().map_or(String::new(), ToString::to_string);
     match what {
         PrunableKind::Run => format!("the run {run}, which is down and has no config"),
-        PrunableKind::TaskRun => format!("the task run {run}, which is over"),
+        PrunableKind::TaskRun => format!("the task run {run}, which has finished"),
         PrunableKind::Node { node } => format!("the node {run}/{node} and its logs"),
         PrunableKind::Journal { .. } => format!("old events of {run}"),
-        PrunableKind::SideFiles => format!("unused side files of {run}"),
-        PrunableKind::Remains => "what an interrupted prune left".into(),
+        PrunableKind::SideFiles => format!("unused stored settings of {run}"),
+        PrunableKind::Remains => "the leftovers of an interrupted prune".into(),
     }
 }

@@ -36,7 +36,7 @@ pub fn list(global: &GlobalArgs) -> CommandResult {
 pub fn unwatched(global: &GlobalArgs) -> CommandResult {
     let mut all = overviews()?;
     all.runs.retain(Overview::is_unwatched);
-    print_table(&all, "no unfinished run is unwatched", global)?;
+    print_table(&all, "every unfinished run is being watched", global)?;
     Ok(if all.runs.is_empty() { ExitStatus::Success } else { ExitStatus::Unwatched })
 }
 
@@ -47,7 +47,7 @@ fn overviews() -> Result<Overviews, CliError> {
 fn print_table(all: &Overviews, if_none: &str, global: &GlobalArgs) -> Result<(), CliError> {
     let text = || match (&all.runs[..], &all.unreadable[..]) {
         ([], []) => if_none.into(),
-        ([], _) => "there is none among the runs that can be read".into(),
+        ([], _) => "none found, but some runs could not be read".into(),
         (runs, _) => render::runs::table(runs),
     };
     Ok(output::result(global.json, all, render::Lazy(text))?)
@@ -62,10 +62,10 @@ impl AdoptArgs {
         };
         let pid = client.daemon()?.pid;
         let text = format!(
-            "{}the daemon{} is in charge{}",
-            if replaced { "replaced a silent daemon; " } else { "" },
+            "{}the daemon{} is supervising {}",
+            if replaced { "replaced a daemon that was not responding; " } else { "" },
             pid.map_or(String::new(), |pid| format!(" (pid {pid})")),
-            run.map_or(String::new(), |run| format!(" of {run}")),
+            run.map_or("every run".into(), ToString::to_string),
         );
         output::result(global.json, &json!({"run": run, "pid": pid, "replaced": replaced}), text)?;
         Ok(ExitStatus::Success)
@@ -81,7 +81,7 @@ impl CancelArgs {
             wait_for_leased_services(&run, &[])?;
         }
         let progress = run.overview()?.progress;
-        let text = format!("{} is {progress}{}", run.id(), if was_over { " already" } else { "" });
+        let text = format!("{} is {}{progress}", run.id(), if was_over { "already " } else { "" });
         output::result(
             global.json,
             &json!({"run": run.id(), "ok": ok, "progress": progress}),

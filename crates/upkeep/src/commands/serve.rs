@@ -7,10 +7,9 @@ use std::{
 
 use clap::Args;
 use serde_json::json;
-use upkeep_gateway::{GatewayClient, ListenerInfo};
-
 use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::EnvironmentUpdate;
+use upkeep_gateway::{GatewayClient, ListenerInfo};
 use upkeep_gateway::{Launcher, Serving};
 
 use crate::{
@@ -36,7 +35,7 @@ impl ServeArgs {
         let gateway = GatewayClient::new(scope::client()?).map_err(CliError::failed)?;
         if self.off {
             let was_on = gateway.stop_serving().map_err(CliError::failed)?;
-            let text = if was_on { "no longer serving" } else { "it was not serving" };
+            let text = if was_on { "no longer serving" } else { "nothing was being served" };
             output::result(
                 global.json,
                 &json!({
@@ -67,7 +66,7 @@ impl ServeArgs {
             [&token, &read_only_token].map(|token| upkeep_gateway::sign_in_link(&url, token));
         if let Some(address) = exposed {
             output::warning(&format!(
-                "{address} is open to other machines, and nothing on it is encrypted"
+                "{address} is open to other machines, and its traffic is not encrypted"
             ));
         }
 
@@ -86,9 +85,11 @@ impl ServeArgs {
         } else {
             output::line(format_args!("serving at {url}"))?;
             servers.iter().try_for_each(|it| output::line(format_args!("  {}", url_of(it))))?;
-            output::line(format_args!("the dashboard: {link}"))?;
-            output::line(format_args!("read-only: {read_only_link}"))?;
-            output::line("each link holds a bearer token, which `upkeep serve --json` prints too")?;
+            output::line(format_args!("dashboard: {link}"))?;
+            output::line(format_args!("read-only dashboard: {read_only_link}"))?;
+            output::line(
+                "each link contains a secret token; `upkeep serve --json` prints the tokens alone",
+            )?;
         }
         Ok(ExitStatus::Success)
     }
@@ -114,5 +115,5 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     let on_loopback = |port: u16| (Ipv4Addr::LOCALHOST, port).into();
     let port = text.strip_prefix("localhost:").unwrap_or(text).parse().map(on_loopback);
     port.or_else(|_| text.parse())
-        .map_err(|_| "write a port, or an address such as 127.0.0.1:7433 or [::1]:7433")
+        .map_err(|_| "expected a port, or an address such as 127.0.0.1:7433 or [::1]:7433")
 }

@@ -97,7 +97,7 @@ impl StartArgs {
         }
         let name = match self.names.as_slice() {
             [name] if name.replica().is_none() => name.node().clone(),
-            _ => return Err(CliError::refused("a command takes one name, with no `#`")),
+            _ => return Err(CliError::refused("a command needs exactly one name, without `#`")),
         };
         if scope
             .plan()

@@ -28,7 +28,7 @@ impl TopArgs {
         let is_named = global.run.is_some() || global.file.is_some();
         let only = is_named.then(|| scope::named_run(None, global)).transpose()?;
         upkeep_tui::run(&scope::client()?, only.map(|run| run.id().clone()))
-            .map_err(|cause| CliError::failed(format!("cannot go on showing: {cause}")))?;
+            .map_err(|cause| CliError::failed(format!("`top` stopped: {cause}")))?;
         Ok(ExitStatus::Success)
     }
 }

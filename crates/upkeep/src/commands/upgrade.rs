@@ -95,9 +95,9 @@ impl UpgradeArgs {
             }
             (false, None) => {
                 return Err(CliError::refused(format!(
-                    "there is no source to take {version} from\n\
+                    "no source was given for version {version}\n\
                      help: `upkeep upgrade {name} SOURCE --version {version}`; `upkeep rollback` \
-                     goes to a version that is kept"
+                     goes back to a version that was deployed earlier"
                 )));
             }
         };
@@ -141,7 +141,9 @@ fn submit(
     let upgrading = PendingUpgrade::start(&scope.client, request)?;
     let planned = upgrading.planned().clone();
     releases::announce(&upgrading);
-    let note = format!("the upgrade goes on; `upkeep upgrade {name} --status` shows how it ends");
+    let note = format!(
+        "the upgrade continues in the background; `upkeep upgrade {name} --status` shows the result"
+    );
     Interrupt::on([Signal::INT])?.exit_after(|| output::note(note));
     let record =
         if detach { upgrading.record().clone() } else { releases::follow(upgrading, &name)? };
@@ -181,7 +183,9 @@ fn status(scope: &ProjectScope, name: &NodeName, global: &GlobalArgs) -> Command
         record.ok_or_else(|| CliError::refused(format!("{name} has never been upgraded")))?;
     let is_driven = || scope.client.daemon().is_ok_and(|daemon| daemon.driver == Driver::Active);
     if record.status.exit_code().is_none() && !is_driven() {
-        output::warning("no daemon is driving it\nhelp: `upkeep adopt` finishes or undoes it");
+        output::warning(
+            "the upgrade is unfinished, and no daemon is working on it\nhelp: `upkeep adopt` finishes or undoes it",
+        );
     }
     output::result(global.json, &record, releases::record(name.as_str(), &record))?;
     Ok(ExitStatus::Success)

@@ -85,7 +85,7 @@ impl WaitArgs {
                 (
                     ExitStatus::TimedOut,
                     "elapsed",
-                    Some(format!("gave up on {name} after {waited}{trouble}")),
+                    Some(format!("timed out waiting for {name} after {waited}{trouble}")),
                 )
             }
         };
@@ -105,7 +105,7 @@ impl WaitArgs {
 fn not_ready_reason(run: &Run, name: &InstanceId) -> Option<&'static str> {
     let state = run.state().ok()?;
     state.select(name).filter_map(|id| state.instance(id)).find_map(|instance| {
-        let is_silent = instance.is_silent().then_some("; it is silent");
+        let is_silent = instance.is_silent().then_some("; it is not responding");
         is_silent.or(instance.is_crash_looping().then_some("; it keeps crashing"))
     })
 }

@@ -8,7 +8,7 @@ use crate::output;
 /// Every line of a dry run.
 pub fn dry_run(planned: &ChangeSet) -> String {
     let lines = Vec::from_iter(planned.changes.iter().map(line).chain(updates(planned)));
-    if lines.is_empty() { "there is nothing to do".into() } else { lines.join("\n") }
+    if lines.is_empty() { "nothing to do".into() } else { lines.join("\n") }
 }
 
 /// Says on stderr what a command is about to do, apart from starting what is not running.
@@ -23,7 +23,7 @@ pub fn warn_of_unapplied(planned: &ChangeSet) {
     note_kept_variables(&planned.kept_variables, "`--update-env` or `upkeep down` drops");
     for outdated in &planned.outdated {
         output::warning(&format!(
-            "config not applied to {}, which is running: {}\nhelp: `upkeep up` applies it, given the same variables and flags",
+            "config not applied to {}, which is running: {}\nhelp: apply it with `upkeep up`, using the same variables and flags",
             outdated.node,
             reasons(&outdated.reasons)
         ));

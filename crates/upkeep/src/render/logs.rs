@@ -113,7 +113,7 @@ pub fn warn_of_missed(logs: &Logs, said: &mut u64) {
     let lost = logs.missed_bytes() - std::mem::replace(said, logs.missed_bytes());
     if lost > 0 {
         crate::output::warning(&format!(
-            "{lost} bytes were rotated away before they could be read"
+            "{lost} bytes of output were lost to log rotation before they could be read"
         ));
     }
 }
@@ -129,7 +129,7 @@ fn describe_end(ended: &ProcessEnd) -> String {
     let Some((outcome, end)) = ended.data.exit_details() else {
         return match ended.data {
             EventData::HomeCopied { .. } => {
-                format!("{node} stayed with the home that this is a copy of")
+                format!("{node} belongs to the original home, and not to this copy")
             }
             _ => format!("{node} ended when the machine restarted"),
         };
@@ -184,10 +184,10 @@ fn stop_cause(ended: &ProcessEnd) -> Option<String> {
             return ended.changed_file.as_ref().map(|path| format!("{path} changed"));
         }
         StopReason::StartTimeout => "it was not ready in time",
-        StopReason::Silent => "it stopped answering",
+        StopReason::Silent => "it was not responding",
         StopReason::Timeout => "it timed out",
         StopReason::Idle => "it was idle",
-        StopReason::Memory => "it went over its max_memory",
+        StopReason::Memory => "it was over its memory limit",
     };
     Some(cause.into())
 }

@@ -11,7 +11,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Report, State};
 use upkeep_core::duration;
 use upkeep_text::{
-    event, millis, quote_lines, single_line,
+    alert::headline,
+    millis, quote_lines, single_line,
     style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint},
 };
 
@@ -71,12 +72,11 @@ pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
 
     let report = pending.finish()?;
     for alarm in &report.alarms {
-        let node = alarm.node.as_ref().map_or(String::new(), ToString::to_string);
-        output::warning(&format!("meanwhile, {} for {node}: {}", alarm.kind, event::detail(alarm)));
+        output::warning(&format!("meanwhile, {}", headline(alarm)));
     }
     if let Some(cause) = &report.unrecorded {
         output::warning(&format!(
-            "this is not recorded yet: {cause}\n\
+            "the command is not saved to disk yet: {cause}\n\
              help: free some space or repair the disk; if the daemon ends first, the next one may undo the command"
         ));
     }
@@ -103,7 +103,7 @@ fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
                 &format!("\nhelp: it was {listening}; check that against its `port` and `ready`");
         }
         if node.status.reason.as_ref().is_some_and(|it| it.starts_with("restarts in")) {
-            message += &format!("\nhelp: upkeep goes on trying, until `upkeep stop {name}`");
+            message += &format!("\nhelp: upkeep keeps retrying; stop it with `upkeep stop {name}`");
         }
         if !node.output.is_empty() {
             message += &format!("\nhelp: see all of its output with `upkeep logs {name}`");
@@ -127,15 +127,15 @@ fn success(node: &NodeReport) -> String {
     let pid = node.status.pid.map_or(String::new(), |pid| paint(DIM, format!(" (pid {pid})")));
     match (node.goal, node.status.kind, node.changed) {
         (Goal::Up, Kind::Gate, true) => "is open".into(),
-        (Goal::Up, Kind::Gate, false) => "was open already".into(),
+        (Goal::Up, Kind::Gate, false) => "is already open".into(),
         (Goal::Up, Kind::Task, true) => format!("is done{took}"),
-        (Goal::Up, Kind::Task, false) => "was done already".into(),
+        (Goal::Up, Kind::Task, false) => "is already done".into(),
         (Goal::Up, _, _) if node.status.state == State::Waiting => {
             format!("is listening{port}, and starts on the first connection")
         }
         (Goal::Up, _, true) if node.status.pid.is_none() => format!("was found running{port}"),
         (Goal::Up, _, true) => format!("is ready{port}{took}{pid}"),
-        (Goal::Up, _, false) => format!("runs already{port}{pid}"),
+        (Goal::Up, _, false) => format!("is already running{port}{pid}"),
         (_, _, true) if node.killed => "is stopped; it had to be killed".into(),
         (_, _, true) => "is stopped".into(),
         (_, _, false) => "was not running".into(),
@@ -151,7 +151,7 @@ fn unfinished(pending: &Pending) -> (Vec<NodeStatus>, usize) {
     for gate in open.iter_mut().filter(|node| is_waiting_gate(node)) {
         let prompt = gate.reason.take().unwrap_or_default();
         gate.reason =
-            Some(format!("{prompt} `upkeep attest {} {}` opens it", pending.run(), gate.name));
+            Some(format!("{prompt} Approve with `upkeep attest {} {}`", pending.run(), gate.name));
     }
     (open, more)
 }

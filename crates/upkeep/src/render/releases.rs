@@ -30,7 +30,7 @@ pub fn announce(upgrading: &PendingUpgrade) {
     let left_out = upgrading.left_out();
     if !left_out.is_empty() {
         output::warning(&format!(
-            "this neither starts nor proves what is stopped: {}\nhelp: `upkeep up` starts it",
+            "stopped services are not started or checked by this upgrade: {}\nhelp: start them with `upkeep up`",
             list(&left_out)
         ));
     }
@@ -44,7 +44,7 @@ pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeR
         let news = upgrading.poll(pause).map_err(|error| {
             bar.finish_and_clear();
             CliError::failed(format!(
-                "{error}\nhelp: the upgrade is not over; `upkeep upgrade {name} --status` shows it"
+                "{error}\nhelp: the upgrade has not finished; `upkeep upgrade {name} --status` shows it"
             ))
         })?;
         let is_quiet = news.is_empty();
@@ -112,7 +112,7 @@ fn download_progress(run: &Run, name: &NodeName) -> Option<String> {
 
 /// The result of `upgrade` or `rollback`.
 pub fn outcome(name: &str, record: &UpgradeRecord) -> String {
-    let pending = format!("`upkeep upgrade {name} --status` shows how far it is");
+    let pending = format!("`upkeep upgrade {name} --status` shows its progress");
     let detail = single_line(record.detail.as_ref().unwrap_or(&pending));
     let alarm = critical_warning(record).map_or(String::new(), |alarm| format!("{alarm}\n"));
     format!("{alarm}{} {}: {detail}", paint(BOLD, name), status(record))
@@ -131,7 +131,7 @@ pub fn record(name: &str, record: &UpgradeRecord) -> String {
     };
     let (from, to) = (side("from", &record.previous_version), side("to", &record.target_version));
     format!(
-        "{}\n  {from}{to}by {}\n  started {}, last step {}",
+        "{}\n  {from}{to}(method: {})\n  started {}, last step {}",
         outcome(name, record),
         record.method,
         local_time(record.started_at),
@@ -141,17 +141,19 @@ pub fn record(name: &str, record: &UpgradeRecord) -> String {
 
 /// A release's line under the table of `status`.
 pub fn summary(release: &ReleaseStatus) -> String {
-    let at =
-        release.current.as_ref().map_or("has no known version".into(), |it| format!("is at {it}"));
+    let at = release
+        .current
+        .as_ref()
+        .map_or("has no known version".into(), |it| format!("is at version {it}"));
     let last = release.last_upgrade.as_ref().filter(|last| last.status != Status::Success);
     let in_flight = last.filter(|last| last.status.exit_code().is_none());
     let more = match (in_flight.or(release.needs_attention.as_ref()), last) {
         (Some(it), _) => {
-            format!(". {}: {}", status(it), single_line(it.detail.as_deref().unwrap_or("begun")))
+            format!(". {}: {}", status(it), single_line(it.detail.as_deref().unwrap_or("started")))
         }
         (None, Some(last)) if !last.status.needs_a_person() => {
             let target = last.target_version.as_ref().map_or("", Version::as_str);
-            format!("; the move to {target} ended in {}", status(last))
+            format!("; the change to {target} ended in {}", status(last))
         }
         (None, _) => String::new(),
     };

@@ -35,8 +35,8 @@ fn row(run: &Overview, with_folder: bool) -> [String; 8] {
     let now = Timestamp::from(SystemTime::now());
     let since = |start, end: Timestamp| duration::format(end.since(start));
     let notes = [
-        (run.waiting > 0).then(|| format!("{} waiting for a person", run.waiting)),
-        (run.unread > 0).then(|| count(run.unread, "unread surface")),
+        (run.waiting > 0).then(|| format!("{} waiting for an answer", run.waiting)),
+        (run.unread > 0).then(|| count(run.unread, "unread message")),
         run.is_unwatched().then(|| "unwatched".into()),
     ];
     let folder = run.folder.as_ref().filter(|_| with_folder);
@@ -45,7 +45,7 @@ fn row(run: &Overview, with_folder: bool) -> [String; 8] {
     [
         run.run.to_string(),
         or_dash(run.project.as_ref().map(|name| format!("{name}{folder}"))),
-        if run.standing { "standing" } else { "task" }.into(),
+        if run.standing { "project" } else { "task" }.into(),
         paint(style::of_progress(run.progress), run.progress),
         format!("{}/{}", run.met, run.nodes),
         or_dash(run.started_at.map(|start| since(start, now) + " ago")),

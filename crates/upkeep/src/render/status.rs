@@ -48,7 +48,7 @@ pub fn folder_suffix(checkout: &Checkout) -> String {
 pub fn other_checkouts(checkout: &Checkout) -> impl Iterator<Item = String> {
     checkout.namesakes.iter().filter(|it| it.up).map(|Namesake { run, folder, .. }| {
         format!(
-            "another checkout is up: {run}{}; `--run {run}` names it",
+            "another checkout of this project is running: {run}{}; select it with `--run {run}`",
             in_folder(folder.as_deref())
         )
     })

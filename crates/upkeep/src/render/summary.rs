@@ -38,7 +38,7 @@ pub fn progress_line(run: &RunId, event: &Event, fact: &EventData) -> Option<Str
         EventData::NodeSettled { .. } => about(DIM, "-"),
         EventData::NodeWaiting { .. } => about(WARN, "…"),
         EventData::NodeRetrying { .. } => about(WARN, "↻"),
-        EventData::StopFailed { .. } => format!("{} {node} cannot be ended", paint(BAD, "✗")),
+        EventData::StopFailed { .. } => format!("{} {node} could not be stopped", paint(BAD, "✗")),
         EventData::SurfaceQueued(surface) => {
             format!("{} {}", paint(HINT, "»"), watch::surface(run, surface))
         }
@@ -49,7 +49,7 @@ pub fn progress_line(run: &RunId, event: &Event, fact: &EventData) -> Option<Str
             let ready =
                 loans.iter().filter(|(_, loan)| **loan == Lease::Ready).map(|(name, _)| name);
             let ready = Some(list(ready)).filter(|names| !names.is_empty())?;
-            format!("{} borrowed {}", paint(GOOD, "✓"), paint(BOLD, ready))
+            format!("{} services ready: {}", paint(GOOD, "✓"), paint(BOLD, ready))
         }
         EventData::EditCommitted { .. } | EventData::CommandAccepted { .. } => {
             paint(DIM, format!("edited: {}", event::detail(event)))
@@ -73,7 +73,7 @@ pub fn print(summary: &Summary) -> io::Result<()> {
     let progress = paint(style::of_progress(summary.progress), summary.progress);
     output::note("");
     output::line(format_args!(
-        "{table}\n{} {progress} after {}",
+        "{table}\nrun {} {progress} after {}",
         paint(BOLD, run),
         millis(summary.took_ms)
     ))

@@ -18,7 +18,7 @@ pub fn device(status: &TunnelStatus) -> String {
     lines.extend(status.error.iter().flat_map(|it| it.lines()).map(single_line));
     lines.extend(match status.state {
         TunnelState::Stopped => {
-            Some("`upkeep start --run upkeep-gateway gateway` opens it again".into())
+            Some("`upkeep start --run upkeep-gateway gateway` reconnects it".into())
         }
         TunnelState::NeedsReauth => {
             Some("get a new token, and run `upkeep tunnel login` again".into())
@@ -53,7 +53,7 @@ pub fn hub(status: &hub::HubStatus) -> String {
 fn rows(device: &DeviceStatus) -> Vec<[String; 5]> {
     let link = match (device.connected, device.has_token) {
         (true, _) => "connected",
-        (false, true) => "away",
+        (false, true) => "offline",
         (false, false) => "no token",
     };
     let row =

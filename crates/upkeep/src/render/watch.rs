@@ -10,18 +10,18 @@ pub fn line(frame: &Frame) -> String {
     match frame {
         Frame::Event { event } => event::line(event),
         Frame::Heartbeat(beat) => {
-            let driver = beat.driver.map_or("out of sight".into(), |driver| driver.to_string());
+            let driver = beat.driver.map_or("unreachable".into(), |driver| driver.to_string());
             paint(
                 DIM,
                 format!(
-                    "-- {} is quiet; the daemon is {driver}; {}",
+                    "-- no new events in {}; the daemon is {driver}{}",
                     beat.run_id,
                     unread(&beat.unread)
                 ),
             )
         }
         Frame::Return(end) => format!(
-            "-- {}: {}; {}; cursor {}",
+            "-- {}: {}{}; cursor {}",
             paint(BOLD, end.condition),
             single_line(&explain(end)),
             unread(&end.unread),
@@ -49,18 +49,20 @@ pub fn decision(run: &RunId, decision: &Decision) -> String {
 fn explain(end: &Return) -> String {
     let run = &end.run_id;
     match (end.condition, end.reason) {
-        (Ending::Settled, _) => format!("each node of {run} is done"),
+        (Ending::Settled, _) => format!("every task in {run} is done"),
         (_, Some(Standstill::Failed)) => list(end.failed.iter().map(failure)),
         (_, Some(Standstill::Stopped)) => format!("{run} is stopped"),
-        (_, Some(Standstill::DaemonAbsent)) => format!("no daemon runs (`upkeep adopt {run}`)"),
-        (_, Some(_)) => format!("the daemon does not answer (`upkeep adopt {run}`)"),
+        (_, Some(Standstill::DaemonAbsent)) => {
+            format!("no daemon is running (`upkeep adopt {run}`)")
+        }
+        (_, Some(_)) => format!("the daemon is not responding (`upkeep adopt {run}`)"),
         (Ending::SurfaceWaiting, _) => list(end.waiting.iter().map(|it| decision(run, it))),
         (Ending::Alarm, _) => list(end.alarm.iter().map(|alarm| match &alarm.node {
             Some(node) => format!("{} for {node}", alarm.kind),
             None => alarm.kind.clone(),
         })),
         (Ending::NodeSettled, _) => list(&end.node),
-        _ => format!("{run} goes on"),
+        _ => format!("{run} is still running"),
     }
 }
 
@@ -74,6 +76,10 @@ fn failure(failed: &Failed) -> String {
     )
 }
 
+/// A suffix that counts the unread surfaces, or an empty string if there are none.
 fn unread(unread: &Unread) -> String {
-    count(unread.count, "unread surface")
+    match unread.count {
+        0 => String::new(),
+        number => format!("; {} (`upkeep next`)", count(number, "unread message")),
+    }
 }

@@ -112,7 +112,7 @@ pub fn warn_if_up(file: &Path, client: &Client) {
     if is_up(file, client).unwrap_or(false) {
         let file = display_path(file);
         output::warning(&format!(
-            "{file} is up, as a project of its own\n\
+            "{file} is running as a separate project\n\
              help: stop it with `upkeep down --file {file}` before `upkeep up`"
         ));
     }
@@ -175,14 +175,14 @@ pub fn choose(mut files: Vec<PathBuf>) -> Result<Option<PathBuf>, CliError> {
     }
     let names: Vec<_> = files.iter().map(|file| display_path(file)).collect();
     let refusal = CliError::refused(format!(
-        "there is no upkeep.toml, and several other configs: {}\nhelp: name one, as in `--file {}`",
+        "there is no upkeep.toml, but there are several other configs: {}\nhelp: name one, as in `--file {}`",
         names.join(", "),
         names[0]
     ));
     if !output::can_prompt() {
         return Err(refusal);
     }
-    output::note("There is no upkeep.toml, and several other configs:");
+    output::note("There is no upkeep.toml, but there are several other configs:");
     (1..).zip(&names).for_each(|(number, name)| output::note(format_args!("  {number}  {name}")));
     loop {
         let _ = write!(io::stderr(), "Which one? [1-{}] ", names.len());

@@ -253,7 +253,8 @@ pub fn check_names(
 fn no_config_error() -> CliError {
     CliError::refused(
         "there is no upkeep.toml in this folder or above it\n\
-         help: write one with `upkeep init`, name a config with `--file`, see other projects with `upkeep status --all`, or \
-         supervise one command with `upkeep start NAME -- COMMAND…`",
+         help: create one with `upkeep init`, or name a config with `--file`\n\
+         help: `upkeep start NAME -- COMMAND…` supervises a command without a config\n\
+         help: `upkeep status --all` shows your other projects",
     )
 }

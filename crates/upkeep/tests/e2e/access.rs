@@ -92,7 +92,7 @@ fn long_and_odd_paths_work() {
         ] {
             sandbox.ok(words);
         }
-        sandbox.ok("up").prints("web runs already");
+        sandbox.ok("up").prints("web is already running");
         let run = sandbox.json("status")["run"].take();
         sandbox.upkeep("up --run").arg(run.as_str().unwrap()).dir("/").ok();
         sandbox.ok("logs web").prints("POST /stop");

@@ -42,7 +42,7 @@ fn a_service_that_answers_is_taken_over_with_no_pid_and_can_be_asked_to_stop() {
     let (sandbox, stranger) = adopted(WEB);
     assert_is_adopted(&sandbox, &stranger);
     kill(sandbox.daemon_pid());
-    sandbox.ok("up").prints("runs already");
+    sandbox.ok("up").prints("is already running");
     sandbox.run("signal KILL web").exits(1);
     sandbox.ok("stop web");
     stranger.finish().exits(0).prints("POST /stop");

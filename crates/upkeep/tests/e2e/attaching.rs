@@ -36,7 +36,7 @@ fn a_prompt_on_a_terminal_takes_keys_follows_the_size_and_outlives_a_detach() {
     attached.wait_for_stdout("30 100");
 
     keyboard.write_all(b"\x1d").unwrap();
-    attached.finish().exits(0).prints("detached; web goes on running");
+    attached.finish().exits(0).prints("detached; web is still running");
     assert_eq!((sandbox.pid("web"), sandbox.alarms()), (pid, vec![]));
     assert!(sandbox.ok("logs web").lines().contains(&"on-2"));
 }
@@ -60,7 +60,7 @@ fn attach_shows_the_last_words_of_a_process_and_returns() {
     let sandbox = started(&prompt("tty = true\nrestart = 'never'"));
     let (attached, mut keyboard) = attach(&sandbox);
     keyboard.write_all(b"seq 20000; exit 3\r").unwrap();
-    attached.finish().exits(0).prints("19999\r\n20000").prints("the process of web has ended");
+    attached.finish().exits(0).prints("19999\r\n20000").prints("web has exited");
     sandbox.run("attach web").exits(1).says("web has no process to attach to");
 }
 

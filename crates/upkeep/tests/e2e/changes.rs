@@ -23,7 +23,7 @@ fn up_restarts_what_changed_stops_what_was_removed_and_leaves_the_rest_alone() {
     sandbox
         .config(["# A comment\n", &idle("new", ""), &changed_config, &idle("same", "")].concat());
     let up = sandbox.upkeep("up").env("ONLY_IN_THE_SHELL", "1").ok();
-    up.prints("same runs already").prints("gone is stopped").prints("new is ready");
+    up.prints("same is already running").prints("gone is stopped").prints("new is ready");
 
     assert_eq!(sandbox.pid("same"), same);
     assert_eq!(word(&sandbox, "changed"), "new");
@@ -50,9 +50,9 @@ fn the_contents_of_an_env_file_count_as_a_change() {
     sandbox.write(".env", "WORD=one\n");
     sandbox.ok("up");
     sandbox.write(".env", "# The same, said otherwise\nexport WORD='one'\n");
-    sandbox.ok("up").prints("web runs already");
+    sandbox.ok("up").prints("web is already running");
     sandbox.write(".env", "WORD=two\n");
-    sandbox.ok("up").prints("other runs already");
+    sandbox.ok("up").prints("other is already running");
     assert_eq!(word(&sandbox, "web"), "two");
 }
 
@@ -66,7 +66,7 @@ fn start_leaves_a_changed_service_running_and_restart_touches_only_what_it_names
     assert_eq!(words(), ["old", "old"]);
     sandbox.ok("restart web");
     assert_eq!(words(), ["old", "new"]);
-    sandbox.ok("up").prints("web runs already");
+    sandbox.ok("up").prints("web is already running");
     assert_eq!(words(), ["new", "new"]);
 }
 
@@ -138,7 +138,7 @@ fn a_new_port_restarts_those_that_mention_it() {
     sandbox.ok("up");
     let port = sandbox.port();
     sandbox.config(config(port));
-    sandbox.ok("up").prints("other runs already");
+    sandbox.ok("up").prints("other is already running");
     assert_eq!(word(&sandbox, "web"), port.to_string());
 }
 

@@ -17,7 +17,7 @@ fn a_command_can_be_supervised_with_no_config() {
     let start = format!("start docs --port {port} --ready http=/ -- fixture print=${{PORT}} http");
     sandbox.ok(&start).prints(&format!("docs is ready on port {port}"));
     let first = sandbox.pid("docs");
-    sandbox.ok(&start).prints("docs runs already");
+    sandbox.ok(&start).prints("docs is already running");
     sandbox.run("start docs -- fixture").exits(2).says("already runs with other settings");
     kill(first);
     sandbox.wait_for_replacement("docs", first);

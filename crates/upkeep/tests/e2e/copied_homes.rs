@@ -58,7 +58,7 @@ fn a_copy_starts_nothing_by_itself_and_then_is_a_home_of_its_own() {
     assert_eq!(sandbox.pids_of("fixture"), [web]);
 
     at(&sandbox, "copy", "up").ok();
-    at(&sandbox, "copy", "logs web").ok().says("web stayed with the home that this is a copy of");
+    at(&sandbox, "copy", "logs web").ok().says("web belongs to the original home");
     at(&sandbox, "copy", "daemon stop").ok();
     daemon.finish().exits(0);
     assert_eq!(sandbox.pids_of("fixture").len(), 2);

@@ -63,7 +63,7 @@ fn a_new_value_of_a_variable_that_a_template_names_is_a_change() {
     let up = sandbox.shell("WORD=second OTHER=second upkeep up").ok().omits("second");
     up.says("restarting web: the inherited environment changed (WORD)");
     assert_eq!(words(&sandbox), ["second", "first"]);
-    sandbox.shell("WORD=second OTHER=third upkeep up").ok().prints("web runs already");
+    sandbox.shell("WORD=second OTHER=third upkeep up").ok().prints("web is already running");
     sandbox.shell("WORD=third upkeep restart web").ok();
     assert_eq!(words(&sandbox), ["third", "first"]);
 
@@ -160,7 +160,7 @@ fn a_variable_that_the_caller_lacks_keeps_its_stored_value_and_is_named() {
     sandbox.ok("run show").prints("first").says(kept);
 
     sandbox.config(sandbox.read("upkeep.toml") + &dumping("added", ""));
-    sandbox.ok("up").says(kept).prints("web runs already");
+    sandbox.ok("up").says(kept).prints("web is already running");
     assert_eq!(seen(&sandbox, "added")["COPY"], "first");
 }
 
@@ -172,7 +172,7 @@ fn update_env_and_down_drop_what_is_stored() {
         let sandbox = naming_word();
         sandbox.shell(drop_it).ok().omits("keeping");
         assert_eq!(words(&sandbox), ["default", ""], "{drop_it}");
-        sandbox.shell("upkeep up --update-env").ok().prints("web runs already");
+        sandbox.shell("upkeep up --update-env").ok().prints("web is already running");
     }
 }
 
@@ -180,7 +180,10 @@ fn update_env_and_down_drop_what_is_stored() {
 fn path_alone_is_never_a_change() {
     let sandbox = started(&dumping("web", "env.PATH = 'bin:${PATH}'"));
     for words in ["up", "up --update-env"] {
-        sandbox.shell(&format!("PATH=$PATH:/more upkeep {words}")).ok().prints("web runs already");
+        sandbox
+            .shell(&format!("PATH=$PATH:/more upkeep {words}"))
+            .ok()
+            .prints("web is already running");
     }
     sandbox.shell("PATH=$PATH:/other upkeep restart web").ok();
     assert!(seen(&sandbox, "web")["PATH"].ends_with(":/other"));

@@ -160,7 +160,7 @@ fn the_starter_comes_up_and_its_examples_are_valid_and_nothing_overwrites_it() {
     sandbox.ok("up").prints("hello");
     let starter = sandbox.read("upkeep.toml");
     sandbox.write("Procfile", PROCFILE);
-    sandbox.run("init Procfile").exits(2).says("overwrites nothing");
+    sandbox.run("init Procfile").exits(2).says("never overwrites");
     assert_eq!(sandbox.read("upkeep.toml"), starter);
 
     let lines = starter.lines().map(|line| line.trim_start_matches("# "));

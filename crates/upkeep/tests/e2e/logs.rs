@@ -62,7 +62,7 @@ fn a_reader_that_has_stalled_slows_nobody_and_is_told_what_it_missed() {
     sandbox.wait_for_log("web", "line 100000\n");
     reader.signal("CONT");
     reader.wait_for_stdout("line 100000\n");
-    reader.wait_for_stderr("rotated away");
+    reader.wait_for_stderr("lost to log rotation");
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn only_the_tree_that_shares_nothing_is_replaced(sandbox: &Sandbox, shell: &str)
         let node: Value = sandbox.node(name);
         assert!((40_000_000..LIMIT).contains(&node["memory_bytes"].as_u64().unwrap()), "{node}");
     }
-    sandbox.ok("monitor").prints("is using ").prints(" MiB, over its limit of 85 MiB");
+    sandbox.ok("monitor").prints(" using ").prints(" MiB, over its limit of 85 MiB");
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn a_dry_run_of_a_new_project_names_each_start_and_creates_nothing() {
     let sandbox = project(&(idle("web", "needs = 'migrate'") + &counting("migrate", "")));
     let expected = ["run migrate: it is not done", "start web: it is not running"];
     assert_eq!(changes(&sandbox.json("up --dry-run")), expected);
-    sandbox.ok("up --dry-run").prints("starting web").says("nothing has changed");
+    sandbox.ok("up --dry-run").prints("starting web").says("nothing was changed");
     assert!(!sandbox.home().exists() && !sandbox.path("migrate.runs").exists());
     assert_eq!(changes(&sandbox.json("up")), expected);
     sandbox.ok("up --dry-run").prints("nothing to do");
@@ -56,7 +56,7 @@ fn each_dry_run_gives_the_changes_that_the_command_then_makes() {
             &[
                 "stop old: it was removed from the config",
                 "run migrate: needed by web",
-                "restart web: env changed (WORD)",
+                "restart web: WORD changed",
             ][..],
         ),
         ("start seed", &["run seed: asked for by name"]),
@@ -150,14 +150,14 @@ fn status_says_how_each_node_differs_from_the_config() {
     sandbox.config([idle("same", ""), edited, idle("new", "")].concat());
     let differs = |name| sandbox.node(name)["differs"].clone();
     assert_eq!(differs("same"), json!([]));
-    assert_eq!(differs("web"), json!(["env changed (KEY)", "restart changed"]));
+    assert_eq!(differs("web"), json!(["KEY changed", "restart changed"]));
     assert_eq!(differs("old"), json!(["it was removed from the config"]));
-    let status = sandbox.ok("status").prints("differs from the config: env changed (KEY)");
+    let status = sandbox.ok("status").prints("config not applied: KEY changed");
     status.prints("it is new in the config").omits("secret");
     sandbox.ok("start web").says("config not applied to web");
 
     sandbox.ok("up");
-    sandbox.ok("status").omits("differs");
+    sandbox.ok("status").omits("config not applied");
     sandbox.config("[service.web");
     assert_eq!(differs("web"), Value::Null);
 }
@@ -184,7 +184,7 @@ fn new_probes_and_stop_settings_take_effect_with_no_restart() {
     assert_eq!(sandbox.wait_for_state("web", "silent")["pid"], pid);
 
     sandbox.config(web("stop.signal = 'INT'"));
-    sandbox.ok("up").says("updating web").prints("web runs already");
+    sandbox.ok("up").says("updating web").prints("web is already running");
     sandbox.ok("down");
     assert!(sandbox.log("web").ends_with("got INT\n") && !is_alive(pid));
 }
@@ -194,7 +194,7 @@ fn a_new_restart_policy_takes_effect_with_no_restart() {
     let sandbox = started(&idle("web", "restart = 'never'"));
     let pid = sandbox.pid("web");
     sandbox.config(idle("web", ""));
-    sandbox.ok("up").prints("web runs already");
+    sandbox.ok("up").prints("web is already running");
     kill(pid);
     sandbox.wait_for_replacement("web", pid);
 }

@@ -22,7 +22,7 @@ fn a_project_is_found_from_below_by_file_by_link_and_by_run() {
         ("", "--run app"),
     ] {
         let up = sandbox.upkeep(&format!("up {flags}")).dir(sandbox.root().join(dir));
-        up.ok().prints("web runs already");
+        up.ok().prints("web is already running");
     }
 }
 

@@ -163,6 +163,6 @@ fn serve_keeps_its_address_and_token_and_can_be_turned_off_whichever_files_are_d
         delete(&sandbox, files);
         sandbox.ok("serve --off").prints("no longer serving");
         assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err(), "after {files}");
-        sandbox.ok("serve --off").prints("it was not serving");
+        sandbox.ok("serve --off").prints("nothing was being served");
     }
 }

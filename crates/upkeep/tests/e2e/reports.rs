@@ -69,7 +69,7 @@ fn with_no_daemon_status_says_so_and_does_not_call_the_dead_running() {
     let sandbox = started(&(idle("web", "") + &idle("db", "")));
     sandbox.ok("daemon stop");
     kill(sandbox.pid("web"));
-    sandbox.ok("status").prints("No daemon runs");
+    sandbox.ok("status").prints("No daemon is running");
     assert_has(&sandbox.node("web"), json!({"state": "crashed", "pid": null}));
     assert_eq!(sandbox.state("db"), "running");
 }
@@ -123,7 +123,7 @@ fn up_mentions_a_service_that_crashed_after_it_was_ready() {
     sandbox.touch("crash");
     sandbox.wait_for_state("early", "crashed");
     sandbox.touch("go");
-    up.finish().says("meanwhile, service-crashed for early");
+    up.finish().says("meanwhile, early crashed");
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn one_replica_can_be_stopped_and_restarted_alone() {
     sandbox.ok("stop web#2");
     assert_eq!((sandbox.pid("web#1"), sandbox.state("web#2").as_str()), (first, "stopped"));
     sandbox.run("stop web#3").exits(2).says("web#3");
-    sandbox.ok("start web").prints("web#2 is ready").prints("web#1 runs already");
+    sandbox.ok("start web").prints("web#2 is ready").prints("web#1 is already running");
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn without_autostart_a_service_runs_only_when_it_is_named_or_needed() {
     let sandbox = started(&[manual("debug"), manual("db"), idle("web", "needs = 'db'")].concat());
     assert_eq!([sandbox.state("debug"), sandbox.state("db")], ["stopped", "running"]);
     sandbox.ok("up debug");
-    sandbox.ok("up").prints("debug runs already");
+    sandbox.ok("up").prints("debug is already running");
 }
 
 #[test]

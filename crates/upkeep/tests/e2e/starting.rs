@@ -126,7 +126,7 @@ fn a_service_that_was_never_ready_stays_failed_until_it_is_asked_for_again() {
     // Having been ready counts only until the project is down.
     sandbox.ok("down");
     sandbox.remove("fixed");
-    sandbox.run("start web").exits(1).omits("goes on trying");
+    sandbox.run("start web").exits(1).omits("keeps retrying");
     assert_eq!(sandbox.state("web"), "failed");
 }
 
@@ -204,7 +204,7 @@ fn starting_what_runs_changes_nothing() {
     let sandbox = started(&idle("web", ""));
     let before = sandbox.events();
     for words in ["up", "up web", "start web"] {
-        sandbox.ok(words).prints("web runs already");
+        sandbox.ok(words).prints("web is already running");
     }
     assert_eq!(sandbox.events(), before);
 }

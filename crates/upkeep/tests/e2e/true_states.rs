@@ -26,8 +26,12 @@ fn a_broken_server_goes_silent_with_no_health_key_and_nothing_else_follows_from_
     assert_eq!(sandbox.alarms(), ["web service-unresponsive"]);
     assert_eq!(sandbox.state("unchecked"), "running");
 
-    sandbox.run("up").exits(1).says("web is running, but not responding").omits("web runs already");
-    sandbox.run("wait web --timeout 200ms").exits(5).says("it is silent");
+    sandbox
+        .run("up")
+        .exits(1)
+        .says("web is running, but not responding")
+        .omits("web is already running");
+    sandbox.run("wait web --timeout 200ms").exits(5).says("it is not responding");
     sandbox.ok("run report");
     sandbox.ok("start report");
     let worker = sandbox.pid("worker");
@@ -82,7 +86,7 @@ fn up_passes_once_a_service_that_kept_crashing_has_stayed_up() {
     sandbox.remove("broken");
     sandbox.ok("wait web");
     assert_eq!(sandbox.events_of("web", "service-stable").len(), 1);
-    sandbox.ok("up").prints("web runs already");
+    sandbox.ok("up").prints("web is already running");
     assert_eq!(sandbox.node("web")["crash_loop"], false);
 }
 
@@ -126,13 +130,13 @@ fn a_probe_may_go_through_a_listener_that_does_not_pass_it_yet_or_is_the_project
 fn a_service_that_has_worked_is_retried_after_a_restart_during_an_outage() {
     let sandbox = started(&script("web", "test -e outage && exit 1; exec fixture print=ready", ""));
     sandbox.touch("outage");
-    sandbox.run("restart web").exits(1).says("upkeep goes on trying");
+    sandbox.run("restart web").exits(1).says("upkeep keeps retrying");
     sandbox.remove("outage");
     sandbox.ok("wait web");
 
     sandbox.ok("down");
     sandbox.touch("outage");
-    sandbox.run("up").exits(1).omits("goes on trying");
+    sandbox.run("up").exits(1).omits("keeps retrying");
     sandbox.run("wait web").exits(1);
 }
 
@@ -140,7 +144,7 @@ fn a_service_that_has_worked_is_retried_after_a_restart_during_an_outage() {
 fn up_waits_for_the_start_retries_of_a_first_start() {
     let steps = "echo >> tries; test $(wc -l < tries) -gt 3 && exec fixture print=ready";
     let sandbox = project(&script("web", steps, "start_retries = 1\nbackoff.max = '10ms'"));
-    sandbox.run("up").exits(1).omits("goes on trying");
+    sandbox.run("up").exits(1).omits("keeps retrying");
     assert_eq!((sandbox.read("tries").len(), sandbox.state("web").as_str()), (2, "failed"));
     sandbox.ok("up").prints("web is ready");
     assert_eq!(sandbox.read("tries").len(), 4);

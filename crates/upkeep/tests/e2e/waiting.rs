@@ -18,7 +18,7 @@ fn wait_returns_0_once_the_condition_is_met_and_5_before() {
         sandbox
             .run(&format!("wait web --for {condition} --timeout 100ms"))
             .exits(5)
-            .says("gave up");
+            .says("timed out");
         assert!(wait.is_running());
         sandbox.touch(file);
         assert_eq!(wait.finish().exits(0).stdout, "");

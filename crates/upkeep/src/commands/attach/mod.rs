@@ -46,7 +46,7 @@ impl AttachArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if global.json {
             return Err(CliError::refused(
-                "`attach` has no JSON form\nhelp: `upkeep logs -f --json`",
+                "`attach` does not support `--json`\nhelp: use `upkeep logs -f --json`",
             ));
         }
         let scope = ProjectScope::find(global)?;
@@ -59,7 +59,7 @@ impl AttachArgs {
         let raw = (has_keyboard && console.is_terminal).then(RawMode::enter).transpose()?;
         if has_keyboard {
             let key = if raw.is_some() { "Ctrl-]" } else { "Ctrl-C" };
-            output::note(format_args!("attached to {}; {key} detaches\r", console.instance));
+            output::note(format_args!("attached to {}; press {key} to detach\r", console.instance));
         }
         let mut screen = TerminalModes::default();
         let parting = relay(&mut console, &mut screen, raw.is_some(), &stop, &resize);
@@ -71,11 +71,11 @@ impl AttachArgs {
         drop(raw);
         match parting? {
             AttachEnd::Detached if has_keyboard => {
-                output::note(format_args!("detached; {} goes on running", console.instance));
+                output::note(format_args!("detached; {} is still running", console.instance));
             }
             AttachEnd::Detached => {}
             AttachEnd::ProcessExited => {
-                output::note(format_args!("the process of {} has ended", console.instance))
+                output::note(format_args!("{} has exited", console.instance))
             }
         }
         Ok(ExitStatus::Success)
@@ -89,7 +89,8 @@ fn relay(
     stop: &Interrupt,
     resize: &Interrupt,
 ) -> Result<AttachEnd, CliError> {
-    let failed = |cause: io::Error| CliError::failed(format!("cannot stay attached: {cause}"));
+    let failed =
+        |cause: io::Error| CliError::failed(format!("lost the connection to the service: {cause}"));
     // The standard library's buffer would hide keys from `wait`.
     let mut stdin = File::from(io::stdin().duplicate().map_err(failed)?);
     let (mut waiting, mut is_open, mut is_resized) = (Vec::new(), true, is_raw);

@@ -57,9 +57,9 @@ impl InstallArgs {
             faults.iter().map(|fault| format!("{fault}\nhelp: {}", wanted.help(fault))).collect();
         warnings.extend(installed.attach_error.map(|cause| {
             format!(
-                "services that ran before are still part of the session that started them, and a \
+                "services that were already running still belong to your login session, so a \
                  shutdown will not stop them in order: {cause}\n\
-                 help: `upkeep down` and `upkeep up` start them afresh"
+                 help: restart them with `upkeep down` and `upkeep up`"
             )
         }));
         (report["pid"], report["warnings"]) = (json!(installed.daemon.pid), json!(warnings));
@@ -112,13 +112,13 @@ impl UninstallArgs {
         let mut report = describe(&installed);
         report["uninstalled"] = json!(true);
         let text = format!(
-            "uninstalled {}; services keep running, and will not come back at boot",
+            "uninstalled {}; services keep running, and will not start at boot",
             installed.name()
         );
         output::result(global.json, &report, text)?;
         if self.user.is_some() {
             output::note(format_args!(
-                "{}'s next command starts a daemon for them",
+                "a daemon will start when {} next runs an upkeep command",
                 installed.user
             ));
         }

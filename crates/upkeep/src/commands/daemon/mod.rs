@@ -77,7 +77,7 @@ impl DaemonCommand {
             }
             Self::Resume => {
                 halt::resume(&client)?;
-                output::result(global.json, &json!({"ok": true}), "nothing is halted now")?;
+                output::result(global.json, &json!({"ok": true}), "resumed all halted services")?;
                 Ok(ExitStatus::Success)
             }
         }
@@ -88,8 +88,8 @@ fn stop(client: &Client, global: &GlobalArgs) -> CommandResult {
     let pid = client.stop_daemon()?;
     let text = match pid {
         Some(pid) => format!(
-            "stopped the daemon (pid {pid}); services keep running, and are not restarted until \
-             the next command wakes it"
+            "stopped the daemon (pid {pid}); services keep running, but nothing restarts them until \
+             a command starts the daemon again"
         ),
         None => "no daemon is running".into(),
     };
@@ -116,7 +116,7 @@ fn halt(client: &Client, on_signal: bool, global: &GlobalArgs) -> CommandResult 
     }
     errors.iter().for_each(|error| output::error(error));
     let ok = errors.is_empty();
-    let text = if ok { "every service is halted" } else { "some services may still run" };
+    let text = if ok { "every service is halted" } else { "some services may still be running" };
     output::result(global.json, &json!({"ok": ok, "runs": runs}), text)?;
     Ok(ExitStatus::success_if(ok))
 }
@@ -131,7 +131,9 @@ fn print_status(status: &DaemonStatus, client: &Client, global: &GlobalArgs) -> 
         }
         Driver::Silent => (
             ExitStatus::Failed,
-            format!("the daemon is silent: it is alive{pid}, and does not answer"),
+            format!(
+                "the daemon is not responding: it is still running{pid}\nhelp: `upkeep adopt` replaces it"
+            ),
         ),
         _ => (ExitStatus::NotRunning, "the daemon is not running".into()),
     };

@@ -78,7 +78,6 @@ fn status(client: &Client, global: &GlobalArgs) -> CommandResult {
 
 fn print_step(record: &UpgradeRecord) {
     let detail = record.detail.as_deref().unwrap_or_default();
-    let more =
-        if record.status == Status::RollingBack { "; putting the old binary back" } else { "" };
+    let more = if record.status == Status::RollingBack { "; restoring the old binary" } else { "" };
     output::note(releases::step(record.status, &format!("{detail}{more}")));
 }

@@ -91,7 +91,7 @@ impl Foreground {
         loop {
             match self.vigil.ensure_daemon() {
                 Err(error) if !has_warned => {
-                    output::warning(&format!("nothing is supervised for now: {error}"));
+                    output::warning(&format!("services are not being supervised: {error}"));
                     has_warned = true;
                 }
                 secured => has_warned = secured.is_err(),
@@ -124,12 +124,12 @@ impl Foreground {
         self.signals.others.take();
         match self.state {
             ForegroundState::Running => {
-                let hint = if is_int { "; Ctrl-C again kills what is left" } else { "" };
+                let hint = if is_int { "; press Ctrl-C again to kill it" } else { "" };
                 stream::print_note(format_args!("stopping {}{hint}", self.run.id()));
                 self.state = ForegroundState::Stopping;
             }
             ForegroundState::Stopping if is_int => {
-                stream::print_note("killing what is left");
+                stream::print_note("killing the remaining processes");
                 self.state = ForegroundState::Killing;
             }
             _ => {}
@@ -188,11 +188,11 @@ impl Foreground {
             }
             ProjectOutcome::Ended(failed) => {
                 let text =
-                    format!("has nothing left to run: {} failed or never ran", names(failed));
+                    format!("has nothing left to run: {} failed or never started", names(failed));
                 (ExitStatus::Failed, "failed", &failed[..], text)
             }
             ProjectOutcome::Stuck(stuck) => {
-                let text = format!("is not down: {} could not be ended", names(stuck));
+                let text = format!("is not down: {} could not be stopped", names(stuck));
                 (ExitStatus::Failed, "stuck", &stuck[..], text)
             }
             ProjectOutcome::CriticalFailure(culprit, exit) => {
@@ -201,7 +201,7 @@ impl Foreground {
                 } else {
                     ExitStatus::from_exit(*exit)
                 };
-                let text = format!("is down, because {culprit} failed and it cannot do without it");
+                let text = format!("is down, because {culprit} failed and is critical");
                 (code, "critical", std::slice::from_ref(culprit), text)
             }
         };

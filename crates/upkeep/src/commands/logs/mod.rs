@@ -61,7 +61,7 @@ pub struct LogsArgs {
 }
 
 pub fn parse_lines(text: &str) -> Result<usize, &'static str> {
-    if text == "all" { Ok(usize::MAX) } else { text.parse().or(Err("write a number, or `all`")) }
+    if text == "all" { Ok(usize::MAX) } else { text.parse().or(Err("expected a number, or `all`")) }
 }
 
 /// A cursor of logs, or one of events.
@@ -92,7 +92,7 @@ pub fn parse_since(text: &str) -> Result<SystemTime, &'static str> {
     let at = || text.parse::<jiff::Timestamp>().ok().or_else(local)?.try_into().ok();
     let is_time_of_day = text.contains(':');
     (if is_time_of_day { at() } else { ago().or_else(at) })
-        .ok_or("write a duration such as 10m, or a time such as 09:30 or 2027-01-05T10:00")
+        .ok_or("expected a duration such as 10m, or a time such as 09:30 or 2027-01-05T10:00")
 }
 
 impl LogsArgs {
@@ -263,7 +263,7 @@ fn last_entries(
         if size > MAX_BUFFERED {
             let limit = MAX_BUFFERED >> 20;
             return Err(CliError::refused(format!(
-                "those lines take over {limit} MiB\nhelp: use `-n all`"
+                "the requested lines need more than {limit} MiB of memory\nhelp: use `-n all`"
             )));
         }
     }

@@ -57,7 +57,7 @@ pub fn follow(
     let run = start()?;
     let lost = |failure: CliError| {
         output::warning(&format!(
-            "the run goes on\nhelp: `upkeep watch {}` waits for it",
+            "the run continues in the background\nhelp: `upkeep watch {}` waits for it",
             run.id()
         ));
         failure
@@ -71,7 +71,9 @@ pub fn follow(
     let written = follow_until_done(&run, &mut attachment, &interrupt, style).map_err(lost)?;
     if attachment.missed_bytes() > 0 {
         let missed = attachment.missed_bytes();
-        output::warning(&format!("{missed} bytes were rotated away before they could be shown"));
+        output::warning(&format!(
+            "{missed} bytes of output were lost to log rotation before they could be shown"
+        ));
     }
     wait_for_leased_services(&run, &[interrupt.as_handle()])?;
     Ok((run, written))

@@ -136,10 +136,12 @@ fn list(plan: &Plan, global: &GlobalArgs) -> CommandResult {
     }
     Err(CliError::refused(match tasks(plan).next() {
         Some(first) => format!(
-            "say what to run\nhelp: `upkeep run {}`, `upkeep run --all` or `upkeep run -- COMMAND…`",
+            "no task was named\nhelp: try `upkeep run {}`, `upkeep run --all` or `upkeep run -- COMMAND…`",
             first.name
         ),
-        None => "the config has no task\nhelp: add [task.NAME], or `upkeep run -- COMMAND…`".into(),
+        None => {
+            "the config has no tasks\nhelp: add [task.NAME], or use `upkeep run -- COMMAND…`".into()
+        }
     }))
 }
 

@@ -38,7 +38,10 @@ impl Prompter {
         let open = state.inbox.decisions();
         if let Some(asked) = self.asked.take_if(|asked| !open.contains(asked)) {
             self.hide();
-            output::note(paint(DIM, format!("({} no longer waits, in {})", asked.node, run.id())));
+            output::note(paint(
+                DIM,
+                format!("({} in {} no longer needs an answer)", asked.node, run.id()),
+            ));
         }
         if self.asked.is_none() {
             self.asked = open.into_iter().find(|it| Some(it) != self.answered.as_ref());

@@ -78,11 +78,11 @@ impl LoginArgs {
         }
         if self.offer.is_empty() && !self.trust_hub {
             output::warning(
-                "the hub can use nothing here\nhelp: add `--offer NAME` for each server",
+                "no servers are offered to the hub\nhelp: add `--offer NAME` for each server",
             );
         }
         let status = gateway.log_in(login).map_err(CliError::failed)?;
-        let text = "stored the token; `upkeep tunnel status` shows whether the hub takes it";
+        let text = "stored the token; `upkeep tunnel status` shows whether the hub accepts it";
         Ok(output::result(global.json, &status, text)?)
     }
 }

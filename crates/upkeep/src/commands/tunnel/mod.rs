@@ -33,7 +33,7 @@ impl TunnelCommand {
             Self::Logout => {
                 let was_in = gateway.log_out().map_err(CliError::failed)?;
                 let status = gateway.tunnel_status().map_err(CliError::failed)?;
-                let text = if was_in { "logged out" } else { "it was not logged in" };
+                let text = if was_in { "logged out" } else { "not logged in" };
                 output::result(global.json, &status, text)?;
             }
         }

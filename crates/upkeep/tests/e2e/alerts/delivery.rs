@@ -98,7 +98,7 @@ fn a_new_daemon_delivers_what_a_project_that_is_down_is_owed() {
     let alarm = crash(&sandbox);
     sandbox.ok("down");
     sandbox.ok("daemon stop");
-    sandbox.ok("status").prints("1 event undelivered").prints("No daemon runs");
+    sandbox.ok("status").prints("1 event undelivered").prints("No daemon is running");
     sandbox.remove("broken");
     sandbox.ok("daemon start");
     assert_eq!(numbers(&recorded(&sandbox)), [alarm]);

@@ -33,7 +33,7 @@ fn an_event_that_is_rejected_twice_is_counted_and_blocks_no_other() {
         assert_eq!(wait_for_alert(&sandbox, 0, is_caught_up)["lost"], lost);
         assert_eq!(server.requests().len(), 2 * lost);
     }
-    sandbox.ok("status").prints("3 events lost; the last was rejected: the server answered 422");
+    sandbox.ok("status").prints("3 events lost; last rejection: the server answered 422");
     sandbox.ok("monitor").prints("alert-1: an event was rejected: the server answered 400");
 
     server.answer(200);

@@ -9,7 +9,7 @@ use crate::{project, tls};
 fn a_test_is_marked_as_one_and_starts_no_daemon() {
     let (plain, slack) = (Server::start(), Server::start());
     let sandbox = project(&format!("{}{}format = 'slack'", webhook(&plain), webhook(&slack)));
-    sandbox.ok("alert test").prints("alert-1 took the test").prints("alert-2 took the test");
+    sandbox.ok("alert test").prints("sent a test to alert-1").prints("sent a test to alert-2");
     let payload = plain.requests()[0].json();
     assert_eq!((&payload["kind"], &payload["test"]), (&json!("alert-test"), &json!(true)));
     assert!(slack.requests()[0].json()["text"].as_str().unwrap().starts_with("[TEST] app: "));

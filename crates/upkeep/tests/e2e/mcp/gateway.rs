@@ -81,7 +81,7 @@ fn the_listener_comes_back_with_its_token_until_it_is_turned_off() {
     sandbox.ok("serve --off").prints("no longer serving");
     assert!(TcpStream::connect(address).is_err());
     wait_until("the session's child to end", || !is_alive(child));
-    sandbox.ok("serve --off").prints("was not serving");
+    sandbox.ok("serve --off").prints("nothing was being served");
     assert_eq!(sandbox.json("serve"), served);
 }
 
@@ -95,7 +95,7 @@ fn an_address_that_cannot_be_had_leaves_the_listener_as_it_was() {
         .exits(1)
         .says("cannot listen on");
     sandbox.run("serve --listen 0.0.0.0:1 --no-auth").exits(2).says("loopback only");
-    sandbox.run("serve --listen nowhere").exits(2).says("write a port");
+    sandbox.run("serve --listen nowhere").exits(2).says("expected a port");
     http.ok(modern(call("whoami")));
 }
 

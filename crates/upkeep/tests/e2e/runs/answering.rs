@@ -148,7 +148,7 @@ fn an_emitted_event_never_counts_as_upkeeps_own() {
     sandbox.ok("monitor ci").omits("node-settled");
     assert_eq!(states(&sandbox), "a=running");
 
-    sandbox.run("emit step").exits(2).says("only inside a node");
+    sandbox.run("emit step").exits(2).says("only inside a task or service");
     let inside = |words| sandbox.upkeep(words).env("UPKEEP_RUN", "ci").env("UPKEEP_NODE", "a");
     inside("emit step [1]").run().exits(2).says("must be an object");
     inside("emit").arg("two words").run().exits(2).says("one word");

@@ -92,10 +92,10 @@ fn run_waits_for_the_copy_that_is_running_even_across_daemons() {
     let scheduled = sandbox.spawn("start backup");
     sandbox.wait_for_pids("pids", 1);
     let first = sandbox.spawn("run backup --id first");
-    first.wait_for_stderr("waits for the copy that is running in app");
+    first.wait_for_stderr("waiting for the same task to finish in app");
     sandbox.ok("status --run first").prints("waiting for the copy that is running in app");
     let second = sandbox.spawn("run backup --id second");
-    second.wait_for_stderr("waits for the copy");
+    second.wait_for_stderr("waiting for the same task");
 
     kill(sandbox.daemon_pid());
     sandbox.ok("adopt");

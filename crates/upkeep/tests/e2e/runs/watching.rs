@@ -101,7 +101,7 @@ fn a_heartbeat_follows_each_quiet_tick_unless_it_is_turned_off() {
             json!({"watch": "heartbeat", "run_id": "ci", "driver": "active", "unread": unread})
         );
     }
-    watch.wait_for_stderr("the daemon is active; 0 unread surfaces");
+    watch.wait_for_stderr("the daemon is active\n");
     sandbox.run("watch ci --tick-interval 0 --timeout 0.2").exits(5).omits("heartbeat");
 }
 
@@ -243,6 +243,9 @@ fn the_loop_in_the_guide_sees_a_run_through() {
         crate::project("[gate.approve]\n[task.deploy]\nrun = 'touch deployed'\nneeds = 'approve'");
     let guide = include_str!("../../../../../docs/guides/agents.md");
     let script = guide.split("```sh\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
-    sandbox.shell(&format!("set -e\n{script}")).ok().prints("no unfinished run");
+    sandbox
+        .shell(&format!("set -e\n{script}"))
+        .ok()
+        .prints("every unfinished run is being watched");
     assert!(sandbox.path("deployed").exists());
 }

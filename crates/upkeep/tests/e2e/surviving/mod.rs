@@ -80,7 +80,7 @@ fn assert_every_phase_survives(victims: fn(&Sandbox) -> Vec<u32>) {
     assert!(!victims.is_empty());
     alarms.extend(victims.contains(&sandbox.daemon_pid()).then(|| "- daemon-crashed".into()));
     kill_together(&victims);
-    sandbox.ok("start serving").prints("runs already");
+    sandbox.ok("start serving").prints("is already running");
     let is_new = |pid: u64| !victims.iter().any(|victim| u64::from(*victim) == pid);
     for name in LIVE {
         sandbox.wait_for_node(name, "kept", |node| node["keeper_pid"].as_u64().is_some_and(is_new));
@@ -232,7 +232,7 @@ fn up_starts_what_has_died_since_the_last_daemon_did() {
     let old = sandbox.pid("web");
     sandbox.kill_daemon_permanently();
     kill(old);
-    sandbox.ok("up").omits("runs already");
+    sandbox.ok("up").omits("is already running");
     assert_ne!(sandbox.pid("web"), old);
     assert_eq!(sandbox.history("web"), ["spawned", "started", "crashed", "spawned", "started"]);
 }

@@ -29,7 +29,7 @@ fn a_copy_of_a_home_neither_dials_the_hub_nor_serves() {
 
     in_copy("daemon start");
     assert!(!copy.join("tunnel.json").exists());
-    in_copy("serve --off").prints("it was not serving");
+    in_copy("serve --off").prints("nothing was being served");
     in_copy("daemon stop");
     wait_for_tunnel(&sandbox, "connected");
 }

@@ -80,7 +80,7 @@ fn a_command_that_makes_no_sense_is_refused_before_a_daemon_is_started() {
     let sandbox = app("");
     for (words, problem) in [
         ("upgrade api x --version 1", "did you mean `app`?"),
-        ("upgrade app --version 1", "there is no source"),
+        ("upgrade app --version 1", "no source was given"),
         ("upgrade app x", "--version"),
         ("upgrade app x --version ../1", "starts with a letter or digit"),
         ("upgrade app x --version 1 --sha256 abc", "64 hex digits"),
@@ -125,7 +125,7 @@ fn a_changed_config_is_pointed_out_and_the_version_is_held_to_the_one_in_force()
     ));
     sandbox.write("app.tar.gz", Archive::new().program("server", "#!/bin/sh\n").tar_gz());
     let output = sandbox.run("upgrade app app.tar.gz --version 2").exits(1);
-    output.says("config not applied to api").says("what is stopped: worker");
+    output.says("config not applied to api").says("by this upgrade: worker");
     assert_eq!((ending(&sandbox), sandbox.pid("api")), ("FAILED missing-program".into(), pid));
 }
 

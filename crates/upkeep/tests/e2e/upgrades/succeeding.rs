@@ -38,7 +38,7 @@ fn a_first_install_starts_the_services_and_the_next_upgrade_moves_them() {
     assert_eq!(record, expected);
     assert_eq!((current(&sandbox).unwrap(), served(&sandbox, "api")), ("2".into(), "2".into()));
     assert_eq!(sandbox.alarms(), ["api service-start-failed"]);
-    sandbox.ok("status").prints("release app is at 2").omits("app.fetch");
+    sandbox.ok("status").prints("release app is at version 2").omits("app.fetch");
     sandbox.run("watch --timeout 0").exits(5).prints("upgrade-succeeded");
 }
 

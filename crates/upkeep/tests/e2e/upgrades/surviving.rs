@@ -115,7 +115,7 @@ fn the_command_outlives_its_daemon_and_the_upgrade_outlives_the_command() {
     let upgrading = sandbox.spawn(&publish(&sandbox, "3", late));
     upgrading.wait_for_stderr("starting api in 3");
     upgrading.signal("INT");
-    upgrading.finish().says("the upgrade goes on");
+    upgrading.finish().says("the upgrade continues");
     sandbox.touch("releases/app/go-3");
     wait_until("the end", || sandbox.json("upgrade app --status")["status"] == "SUCCESS");
     assert_eq!(served(&sandbox, "api"), "3");

@@ -1,4 +1,4 @@
-//! Giving an event to an alert's command.
+//! Delivers an event to an alert that has a `run` command, on that command's stdin.
 
 use std::{
     io::Write,
@@ -9,7 +9,7 @@ use std::{
 use upkeep_core::{CommandLine, Exit, ResolvedEnv};
 use upkeep_os::launch::DEFAULT_PATH;
 
-/// What the command prints may hold secrets, so it is dropped unless a person `is_watching`.
+/// The command's output may contain secrets, so it is discarded unless a person `is_watching`.
 pub fn run(
     run: &CommandLine,
     at: &ResolvedEnv,
@@ -26,7 +26,8 @@ pub fn run(
     let child = command.stdin(Stdio::piped()).stdout(output()).stderr(output()).spawn();
     let mut child = child.map_err(|error| format!("cannot run its command: {error}"))?;
 
-    // A command need not read its input, and what it leaves behind may hold the pipe unread.
+    // Write from a thread: the command may never read stdin, and a child that it leaves running may
+    // keep the pipe open.
     let (stdin, input) = (child.stdin.take(), input.to_owned());
     let feed = move || stdin.map(|mut stdin| stdin.write_all(input.as_bytes()));
     thread::Builder::new()

@@ -12,24 +12,25 @@ use upkeep_os::{
 
 use crate::job::{DeliveryFailure, job, parse_outcome};
 
-/// All at once, each by an errand, so that nothing of one outlasts its timeout or a Ctrl-C.
-pub fn send_all(orders: &[SendRequest]) -> io::Result<Vec<Option<DeliveryFailure>>> {
-    let mut template = ForkServer::start(upkeep_os::daemon::own_executable())?;
-    let links =
-        orders.iter().map(|_| template.fork_job_runner()).collect::<io::Result<Vec<_>>>()?;
+/// Sends every request in parallel. Each runs under a job runner, which kills the sender's whole
+/// process tree on a timeout or Ctrl-C.
+pub fn send_all(requests: &[SendRequest]) -> io::Result<Vec<Option<DeliveryFailure>>> {
+    let mut fork_server = ForkServer::start(upkeep_os::daemon::own_executable())?;
+    let sockets =
+        requests.iter().map(|_| fork_server.fork_job_runner()).collect::<io::Result<Vec<_>>>()?;
     thread::scope(|threads| {
-        let start = |(order, link): (_, LocalStream)| threads.spawn(move || send(order, link));
-        let sendings: Vec<_> = orders.iter().zip(links).map(start).collect();
-        let finish = |it: thread::ScopedJoinHandle<'_, _>| it.join().or(Err(io::ErrorKind::Other));
-        Ok(sendings.into_iter().map(finish).collect::<Result<_, _>>()?)
+        let start = |(request, socket): (_, LocalStream)| threads.spawn(move || send(request, socket));
+        let handles: Vec<_> = requests.iter().zip(sockets).map(start).collect();
+        let finish = |handle: thread::ScopedJoinHandle<'_, _>| handle.join().or(Err(io::ErrorKind::Other));
+        Ok(handles.into_iter().map(finish).collect::<Result<_, _>>()?)
     })
 }
 
-fn send(order: &SendRequest, link: LocalStream) -> Option<DeliveryFailure> {
-    let timeout = order.alert.timeout;
-    let mut connection = Connection::new(link, MAX_MESSAGE);
+fn send(request: &SendRequest, socket: LocalStream) -> Option<DeliveryFailure> {
+    let timeout = request.alert.timeout;
+    let mut connection = Connection::new(socket, MAX_MESSAGE);
     let mut exchange = || -> io::Result<_> {
-        connection.send(&job(order)?)?;
+        connection.send(&job(request)?)?;
         if !wait_for(Interest::read(&connection), timeout)? {
             return Ok(None);
         }

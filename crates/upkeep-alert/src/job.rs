@@ -11,10 +11,10 @@ use upkeep_keeper::{Job, JobOutcome};
 use upkeep_os::{daemon::own_executable, launch::Launch};
 use upkeep_store::Home;
 
-/// The longest reason that is kept, in characters.
+/// The maximum length of a failure's reason, in characters.
 const MAX_REASON: usize = 300;
 
-/// The variables that upkeep sets for each alert of a run. `ports` has the first of each node.
+/// The variables that upkeep sets for a run's alerts. `ports` has each node's first port.
 pub fn own_variables<'a>(
     home: &Home,
     run: &RunId,
@@ -27,23 +27,23 @@ pub fn own_variables<'a>(
     own
 }
 
-/// The job that carries out an order.
-pub fn job(order: &SendRequest) -> io::Result<Job> {
+/// The job that runs a sender for this request.
+pub fn job(request: &SendRequest) -> io::Result<Job> {
     let launch = Launch::new([own_executable().into_os_string(), SENDER_ARG.into()], "/");
-    // `mail` returns before its child has sent anything.
-    Ok(Job { launch, stdin: serde_json::to_vec(order)?, keep_leftovers: true })
+    // Keep leftover processes: `mail`, for one, exits before its child has sent the message.
+    Ok(Job { launch, stdin: serde_json::to_vec(request)?, keep_leftovers: true })
 }
 
-/// Why an alert did not take an event.
+/// Why a delivery failed.
 #[derive(Debug)]
 pub struct DeliveryFailure {
-    /// What its sender said, or what became of that.
+    /// The sender's own error, or how the sender itself failed.
     pub error: SendError,
-    /// What its command printed, if the order was a test.
+    /// The output of the alert's command. It is captured only for a test.
     pub output: Vec<String>,
 }
 
-/// Judges a job by its outcome, which is `None` if there was none within `timeout`.
+/// Interprets a sender's outcome, which is `None` if the sender did not finish within `timeout`.
 pub fn parse_outcome(
     outcome: Option<io::Result<JobOutcome>>,
     timeout: Duration,
@@ -51,8 +51,8 @@ pub fn parse_outcome(
     let mut output = Vec::new();
     let mut error: SendError = match outcome {
         Some(Ok(JobOutcome::Finished { exit, .. })) if exit.code == Some(0) => return Ok(()),
-        Some(Ok(JobOutcome::Finished { exit, output: said })) if exit.code == Some(1) => {
-            output.extend(said.lines().filter(|line| !line.is_empty()).map(String::from));
+        Some(Ok(JobOutcome::Finished { exit, output: printed })) if exit.code == Some(1) => {
+            output.extend(printed.lines().filter(|line| !line.is_empty()).map(String::from));
             let last = output.pop().unwrap_or_default();
             serde_json::from_str(&last).unwrap_or_else(|_| last.into())
         }

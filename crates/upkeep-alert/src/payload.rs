@@ -13,11 +13,11 @@ use upkeep_text::{alert::headline, single_line};
 
 use crate::slack;
 
-/// How many lines of output an alert carries, and how many characters of each.
+/// The number of output lines in a payload, and the maximum characters in each.
 const LAST_LINES: usize = 20;
 const MAX_LINE: usize = 500;
 
-/// What an alert gets: the event, and what makes it readable by itself.
+/// The event, plus enough context to be read on its own. The field names are documented.
 #[derive(Serialize)]
 pub struct AlertPayload {
     #[serde(flatten)]
@@ -29,25 +29,25 @@ pub struct AlertPayload {
 }
 
 impl AlertPayload {
-    /// All that a process or a person may have written is masked.
-    pub fn new(order: &SendRequest, event: &Event) -> Self {
+    /// Masks secrets in everything that a process or a person could have written.
+    pub fn new(request: &SendRequest, event: &Event) -> Self {
         let (mut event, host) = (event.clone(), upkeep_os::daemon::host_name());
         event.muted.clear();
-        if order.is_test {
+        if request.is_test {
             let summary =
                 format!("{}: this is a test of upkeep's alerts; nothing is wrong", event.run);
             return Self { event, host, summary, output: Vec::new(), test: true };
         }
-        let run = Home::at(order.builtin.get("UPKEEP_HOME").unwrap_or_default()).run(&event.run);
+        let run = Home::at(request.builtin.get("UPKEEP_HOME").unwrap_or_default()).run(&event.run);
         let (mut secrets, collected) = secrets::of_run(&run);
         let instances = run.instances().unwrap_or_default();
         let names = instances.iter().map(|id| id.node().as_str());
         secrets.allow(&names.chain([event.run.as_str()]).collect());
 
         let summary = summary(&event, &secrets);
-        // Output is left out if some of the values to mask in it are not known.
-        let has_output = collected.is_ok() && !order.alert.omits_output;
-        let output = has_output.then(|| last_lines(order, &run, &secrets)).flatten();
+        // Leave the output out if some secrets could not be loaded, and so could not be masked.
+        let has_output = collected.is_ok() && !request.alert.omits_output;
+        let output = has_output.then(|| last_lines(request, &run, &secrets)).flatten();
         secrets.scrub_json(&mut event.data);
         Self { event, host, summary, output: output.unwrap_or_default(), test: false }
     }
@@ -66,9 +66,9 @@ impl AlertPayload {
     }
 }
 
-fn last_lines(order: &SendRequest, run: &RunDir, secrets: &Secrets) -> Option<Vec<String>> {
-    let (from, to) = order.log?;
-    let dir = run.log(order.event.as_ref()?.node.as_ref()?);
+fn last_lines(request: &SendRequest, run: &RunDir, secrets: &Secrets) -> Option<Vec<String>> {
+    let (from, to) = request.log?;
+    let dir = run.log(request.event.as_ref()?.node.as_ref()?);
     let lines = log::tail(&dir, from.into(), to.map(Into::into), LAST_LINES);
     let text = |line: &log::Line| {
         secrets.scrub_output(&single_line(&String::from_utf8_lossy(&line.bytes)))
@@ -76,18 +76,18 @@ fn last_lines(order: &SendRequest, run: &RunDir, secrets: &Secrets) -> Option<Ve
     Some(lines.iter().map(|line| truncate(&text(line), MAX_LINE)).collect())
 }
 
-/// The longest summary, in characters.
+/// The maximum length of a summary, in characters.
 const MAX_SUMMARY: usize = 400;
 
-/// An event in one line, such as `shop: web crashed: code 1 after 3s; restarts now`.
-/// Secrets are masked before it is cut short, which could leave half of one.
+/// The headline with the run's name. Secrets are masked before truncation, which could otherwise
+/// leave half of a secret unmasked.
 fn summary(event: &Event, secrets: &Secrets) -> String {
     let headline = headline(event);
     let (what, detail) = headline.split_at(headline.find(": ").unwrap_or(headline.len()));
     truncate(&format!("{}: {what}{}", event.run, secrets.scrub(detail)), MAX_SUMMARY)
 }
 
-/// At most this many characters of a text, the last being `…` if it had more.
+/// Truncates to `most` characters, ending with `…` if anything was cut.
 fn truncate(text: &str, most: usize) -> String {
     match text.chars().nth(most) {
         Some(_) => text.chars().take(most - 1).chain(['…']).collect(),

@@ -1,11 +1,12 @@
-//! An alert as a message for Slack, in which what a service wrote stays text.
+//! Formats an alert as a Slack message, escaped so that a service's output cannot inject markup.
 
 use serde_json::{Value, json};
 
-/// The longest message, in UTF-16 units. Discord takes Slack's format, and rejects a longer one.
+/// The maximum message length in UTF-16 units. Discord accepts Slack's format, but no more than
+/// this.
 const MAX_MESSAGE: usize = 2000;
 
-/// The most of that for the summary, which escaping can make five times as long, and for the host.
+/// The limits for the summary, which escaping can make five times longer, and for the host name.
 const MAX_SUMMARY: usize = 800;
 const MAX_HOST: usize = 100;
 
@@ -37,13 +38,13 @@ fn utf16_len(text: &str) -> usize {
     text.encode_utf16().count()
 }
 
-/// Links and mentions are written in angle brackets. A backtick has no escape, so it is swapped for
-/// its like.
+/// Escapes angle brackets, which make links and mentions. Backticks cannot be escaped, so they are
+/// replaced with a lookalike.
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "\u{2cb}")
 }
 
-/// As much of an escaped text as fits in `room`, with no escape left half.
+/// Truncates escaped text to `room` units, without splitting an entity such as `&amp;`.
 fn truncate(text: &str, room: usize) -> String {
     if utf16_len(text) <= room {
         return text.into();
@@ -64,7 +65,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_letter_fits_in_one_message_with_its_fence_closed() {
+    fn the_longest_payload_fits_in_one_message_with_its_fence_closed() {
         for filling in ["&", "`", "😀", "x"] {
             let (summary, output) = (filling.repeat(400), vec![filling.repeat(500); 20]);
             let message = message(&summary, &filling.repeat(255), &output, true);

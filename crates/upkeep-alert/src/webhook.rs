@@ -1,4 +1,4 @@
-//! Requests to an alert's URLs.
+//! Delivers an event to an alert's webhook, and pings its heartbeat URL.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,9 @@ use upkeep_http::{
     http::{HeaderName, HeaderValue, Method, Request, header::CONTENT_TYPE, request::Builder},
 };
 
-/// The statuses that find fault with the body. Any other may pass, or be due to a wrong URL.
+/// HTTP statuses that reject the body itself. Any other may be temporary, or mean a wrong URL.
 const REJECTION_STATUSES: [u16; 3] = [400, 413, 422];
 
-/// Posts an event.
 pub fn post(
     url: &Template,
     headers: &BTreeMap<String, Template>,
@@ -30,7 +29,6 @@ pub fn post(
     send(request, at)
 }
 
-/// Requests a heartbeat's URL.
 pub fn ping(url: &Template, at: &ResolvedEnv) -> Result<(), SendError> {
     send(request(Method::GET, url, at)?.body(()).map_err(|_| invalid_request())?, at)
 }
@@ -40,9 +38,9 @@ fn request(method: Method, url: &Template, at: &ResolvedEnv) -> Result<Builder, 
     Ok(url.to_str().and_then(Url::parse).ok_or_else(invalid_request)?.request(method))
 }
 
-/// Only a 2xx counts. A redirect is not followed: it would drop the body, or leak the headers.
+/// Succeeds only on a 2xx. Redirects are not followed, as they would drop the body or leak headers.
 fn send(request: Request<impl upkeep_http::AsSendBody>, at: &ResolvedEnv) -> Result<(), SendError> {
-    // SSL_CERT_FILE may be a relative path. With the folder gone, the alert still goes out.
+    // SSL_CERT_FILE may be relative to this folder. If the folder is gone, send the alert anyway.
     let _ = std::env::set_current_dir(&at.dir);
     let variable = |name: &str| Some(at.env.get(name)?.to_str()?.to_owned());
     let config =

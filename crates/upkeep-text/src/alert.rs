@@ -1,4 +1,4 @@
-//! Alerts, in words.
+//! One-line summaries of events, which alerts send and commands print, and the health of an alert.
 
 use upkeep_core::{Event, alert::AlertStatus};
 
@@ -32,7 +32,7 @@ pub fn headline(event: &Event) -> String {
     format!("{}{by}", line.trim_end_matches([':', ' ']))
 }
 
-/// What is worth saying about an alert, which is nothing while all is well.
+/// Describes an alert's delivery problems, or returns `None` if it has none.
 pub fn problem(alert: &AlertStatus) -> Option<String> {
     let events = |number: u64| count(usize::try_from(number).unwrap_or(usize::MAX), "event");
     let failing = alert.failing_since.zip(alert.error.as_deref());

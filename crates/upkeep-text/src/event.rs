@@ -1,4 +1,4 @@
-//! An event as a line for people.
+//! Describes journal events for people, as `upkeep monitor` and `upkeep watch` print them.
 
 use upkeep_core::{Edit, Event, EventData, ExitDetails, Lease, Outcome, StopReason};
 
@@ -7,6 +7,7 @@ use crate::{
     style::{BAD, BOLD, DIM, paint},
 };
 
+/// The event's time, kind, node and detail.
 pub fn line(event: &Event) -> String {
     let source = if event.is_own() { "" } else { "emitted " };
     let kind = format!("{:<20}", format!("{source}{}", event.kind));
@@ -16,12 +17,12 @@ pub fn line(event: &Event) -> String {
     format!("{}{}", line.trim_end(), requester(event))
 }
 
-/// Who asked for an event, to follow its line, or nothing.
+/// A suffix such as ` (by alice)`, or an empty string if nobody requested the event.
 pub fn requester(event: &Event) -> String {
     event.by.as_ref().map_or(String::new(), |by| single_line(&format!(" (by {by})")))
 }
 
-/// What an event says beyond its kind.
+/// The event's data in words, without its kind or node.
 pub fn detail(event: &Event) -> String {
     single_line(&event.parse_data().map_or_else(|| event.data.to_string(), describe))
 }
@@ -92,7 +93,7 @@ fn describe(data: EventData) -> String {
         NodeStopping { reason: StopReason::Idle, .. } => "idle".into(),
         NodeStopping { reason: StopReason::Memory, .. } => "over its memory limit".into(),
         ServiceOverMemory { bytes, limit, .. } => {
-            // Rounded apart, so that the two never read as the same.
+            // Round in opposite directions, so that the two figures always differ.
             let (used, limit) = (bytes.div_ceil(1 << 20), limit >> 20);
             format!("using {used} MiB, over its limit of {limit} MiB")
         }
@@ -126,14 +127,14 @@ fn describe(data: EventData) -> String {
         }
         NodeRetrying { message: Some(message), end } => message + &restart(&end),
         NodeRetrying { end, .. } => ending(&end),
-        RunCreated(charter) => list(charter.nodes.iter().map(|node| &node.name)),
+        RunCreated(config) => list(config.nodes.iter().map(|node| &node.name)),
         EditCommitted { commands } | CommandAccepted { commands } => {
             list(commands.iter().map(edit))
         }
         EditRejected { reason } => reason.lines().take(1).collect(),
         CompletionRequested { reason } | RunStopped { reason } => reason,
         RunFinished { outcome } => if outcome == Outcome::Done { "done" } else { "failed" }.into(),
-        LoansChanged { loans, .. } => list(loans.iter().map(|(name, loan)| match loan {
+        LoansChanged { loans, .. } => list(loans.iter().map(|(name, lease)| match lease {
             Lease::NotRequested => format!("{name} is not in use"),
             Lease::Pending => format!("{name} is starting"),
             Lease::Ready => format!("{name} is ready"),
@@ -155,15 +156,17 @@ fn describe(data: EventData) -> String {
         }
         SignalSent { name } => name,
         NodeWaiting { run } => format!("waiting for the same task to finish in {run}"),
-        ReleasesApplied { releases } => list(releases.iter().map(|it| match &it.current {
-            Some(version) => format!("{} at {version}", it.name),
-            None => it.name.to_string(),
-        })),
-        UpgradeRequested { plan: mission, .. } => {
-            format!("{} to {}", mission.release, mission.target)
+        ReleasesApplied { releases } => {
+            list(releases.iter().map(|release| match &release.current {
+                Some(version) => format!("{} at {version}", release.name),
+                None => release.name.to_string(),
+            }))
         }
-        UpgradeProgress(stride) => {
-            format!("{}: {}", stride.release, stride.record.detail.unwrap_or_default())
+        UpgradeRequested { plan, .. } => {
+            format!("{} to {}", plan.release, plan.target)
+        }
+        UpgradeProgress(step) => {
+            format!("{}: {}", step.release, step.record.detail.unwrap_or_default())
         }
         UpgradeSucceeded { release, record } | UpgradeFailed { release, record, .. } => {
             format!("{release} {}: {}", record.status, record.detail.unwrap_or_default())

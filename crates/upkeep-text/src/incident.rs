@@ -1,4 +1,4 @@
-//! Reports on incidents, in words.
+//! Describes incident reports: the reminders and all-clears that stand in for repeated alarms.
 
 use upkeep_core::{
     Event, EventData,
@@ -8,8 +8,8 @@ use upkeep_core::{
 
 use crate::{alert, count};
 
-/// Such as `web is still failing: 12 alarms in 30m00s, 11 new; last: web crashed: code 1`.
-/// `None` if the event is no such report.
+/// For example, `web is still failing: 12 alarms in 30m00s, 11 new; last: web crashed: code 1`.
+/// `None` if the event is not an incident report.
 pub fn headline(event: &Event) -> Option<String> {
     let (EventData::IncidentReminder(report) | EventData::IncidentResolved(report)) =
         event.parse_data()?
@@ -39,7 +39,7 @@ pub fn headline(event: &Event) -> Option<String> {
     Some(line)
 }
 
-/// How many alarms there were, and in what time.
+/// For example, `12 alarms in 30m00s`.
 pub fn alarm_count(report: &IncidentReport) -> String {
     let alarms = count(usize::try_from(report.count).unwrap_or(usize::MAX), "alarm");
     format!("{alarms} in {}", duration::format(report.duration))

@@ -18,17 +18,17 @@ use std::{
 use upkeep_core::{Driver, Exit, Timestamp, duration};
 use upkeep_os::signal::Signal;
 
-/// `1 task`, `2 tasks`.
+/// For example, `1 task` or `2 tasks`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// `1.5MiB`.
+/// For example, `1.5MiB`. It has no space, so that it is one field in a table row.
 pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string().replace(' ', "")
 }
 
-/// Some of the items, and how many more there are.
+/// Joins the first few items with commas, and counts the rest.
 pub fn list(items: impl IntoIterator<Item: fmt::Display>) -> String {
     const MAX_LISTED: usize = 8;
     let mut items = items.into_iter();
@@ -40,7 +40,7 @@ pub fn list(items: impl IntoIterator<Item: fmt::Display>) -> String {
     }
 }
 
-/// A process's own lines, to go below a line about it.
+/// A process's output, indented to go below a message about the process.
 pub fn quote_lines(lines: &[String]) -> String {
     lines
         .iter()
@@ -52,20 +52,19 @@ pub fn quote_lines(lines: &[String]) -> String {
 pub fn exit(exit: Exit) -> String {
     match (exit.code, exit.signal) {
         (Some(code), _) => format!("code {code}"),
-        (None, Some(number)) => {
-            Signal::from_number(number).map_or(format!("signal {number}"), |it| format!("SIG{it}"))
-        }
+        (None, Some(number)) => Signal::from_number(number)
+            .map_or(format!("signal {number}"), |signal| format!("SIG{signal}")),
         (None, None) => "unknown".into(),
     }
 }
 
-/// The date and time where the user is, to the millisecond.
+/// The local date and time, to the millisecond.
 pub fn local_time(time: Timestamp) -> String {
     let time = jiff::Timestamp::try_from(SystemTime::from(time)).unwrap_or_default();
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T%.3f").to_string()
 }
 
-/// Text that a service wrote, made safe to put inside a line of upkeep's own.
+/// Makes untrusted text safe to print within a line: no colours, newlines or control characters.
 pub fn single_line(text: &str) -> String {
     let text = console::strip_ansi_codes(text);
     text.trim_end_matches('\r')

@@ -11,7 +11,7 @@ pub fn uptime(seconds: u64) -> String {
     duration::format(Duration::from_secs(seconds)).replace("0ms", "0s")
 }
 
-/// A task's next time, on the clocks that its schedule goes by.
+/// A scheduled task's next run, in the time zone of its schedule.
 fn next_time(time: Timestamp, zone: Option<&str>) -> String {
     let rules = zone.and_then(|name| TimeZone::get(name).ok());
     let rules = rules.or_else(|| TimeZone::try_system_with_tz_env(None).ok());
@@ -20,9 +20,10 @@ fn next_time(time: Timestamp, zone: Option<&str>) -> String {
     format!("next at {}", time.strftime("%F %T %:Q"))
 }
 
+/// The NOTE column: why the node is in its state, and anything else that is unusual.
 pub fn note(node: &NodeStatus) -> String {
     let version = node.instance.as_ref().and_then(|instance| instance.version.as_deref());
-    let version = node.version.as_ref().map(|it| it.as_str()).or(version);
+    let version = node.version.as_ref().map(|version| version.as_str()).or(version);
     let reason = match (node.state, &node.reason) {
         (State::Silent, Some(reason)) => Some(format!("not responding: {reason}")),
         (State::Silent, None) => Some("not responding".into()),
@@ -33,8 +34,8 @@ pub fn note(node: &NodeStatus) -> String {
         node.next_run.map(|time| next_time(time, node.timezone.as_deref())),
         node.differs
             .as_ref()
-            .filter(|it| !it.is_empty())
-            .map(|it| format!("config not applied: {}", it.join(", "))),
+            .filter(|reasons| !reasons.is_empty())
+            .map(|reasons| format!("config not applied: {}", reasons.join(", "))),
         node.status_text.clone(),
         version.map(|version| format!("version {version}")),
         (node.dropped_bytes > 0).then(|| format!("{} of output dropped", size(node.dropped_bytes))),

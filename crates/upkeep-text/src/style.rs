@@ -1,4 +1,4 @@
-//! The few colours, by what they mean.
+//! upkeep's colours, named for what they mean.
 
 use std::fmt::Display;
 
@@ -33,7 +33,7 @@ pub fn of_progress(progress: Progress) -> Style {
     }
 }
 
-/// Whether a stream would show colour, for output that does not go through `anstream`.
+/// Whether to write colours to a stream, for output that bypasses `anstream`.
 pub fn has_colour(stream: &impl anstream::stream::RawStream) -> bool {
     anstream::AutoStream::choice(stream) != anstream::ColorChoice::Never
 }

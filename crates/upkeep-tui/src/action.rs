@@ -1,4 +1,4 @@
-//! The commands that keys give, and carrying them out.
+//! The commands that keys trigger, such as restarting a node, and the threads that run them.
 
 use std::{
     sync::mpsc::{self, Receiver, Sender},
@@ -17,7 +17,7 @@ pub struct Action {
     pub run: RunId,
     pub node: InstanceId,
     pub kind: ActionKind,
-    /// A reply, or the note of an attestation.
+    /// The text of a reply, or the note for a gate's approval.
     pub text: String,
 }
 
@@ -31,7 +31,6 @@ pub enum ActionKind {
 }
 
 impl Action {
-    /// What to say while it is under way.
     pub fn started_notice(&self) -> Notice {
         let doing = match self.kind {
             ActionKind::Start => "Starting",
@@ -54,7 +53,7 @@ impl Action {
         Notice::new(NoticeKind::Success, format!("{done} {}/{}", self.run, self.node))
     }
 
-    /// Has the daemon accept it, and gives what is left to wait for.
+    /// Sends the command to the daemon, and returns its pending result if it has one.
     fn send(&self, client: &Client) -> Result<Option<Pending>, Error> {
         let (run, names) = (client.run(&self.run)?, std::slice::from_ref(&self.node));
         let note = Some(self.text.as_str()).filter(|text| !text.is_empty());
@@ -72,16 +71,22 @@ impl Action {
             Ok(report) => report,
             Err(error) => return Notice::new(NoticeKind::Error, error.to_string()),
         };
-        match report.iter().flat_map(|it| &it.nodes).find(|node| !node.ok) {
+        match report.iter().flat_map(|report| &report.nodes).find(|node| !node.ok) {
             Some(node) => {
                 let why = node.error.as_deref().unwrap_or("the command failed");
                 Notice::new(NoticeKind::Error, format!("{}/{}: {why}", self.run, node.status.name))
             }
-            None if report.as_ref().is_some_and(|it| !it.planned.schedules_ended.is_empty()) => {
+            None if report
+                .as_ref()
+                .is_some_and(|report| !report.planned.schedules_ended.is_empty()) =>
+            {
                 let text = format!("Stopped {}/{}, and ended its schedule", self.run, self.node);
                 Notice::new(NoticeKind::Success, text)
             }
-            None if report.as_ref().is_some_and(|it| it.nodes.iter().all(|node| !node.changed)) => {
+            None if report
+                .as_ref()
+                .is_some_and(|report| report.nodes.iter().all(|node| !node.changed)) =>
+            {
                 Notice::new(
                     NoticeKind::Success,
                     format!("{}/{} needed no change", self.run, self.node),
@@ -92,30 +97,30 @@ impl Action {
     }
 }
 
-/// Carries out each action on a thread of its own.
+/// Runs each action on its own thread, and reports the result as a notice.
 pub struct ActionRunner {
     client: Client,
     sender: MessageSender,
-    /// Each action holds a copy of the sender until the daemon has it.
+    /// Each action holds a clone of this sender until the daemon has accepted its command.
     unsent: (Sender<()>, Receiver<()>),
 }
 
 impl ActionRunner {
-    pub fn new(client: &Client, outbox: &MessageSender) -> Self {
-        Self { client: client.clone(), sender: outbox.clone(), unsent: mpsc::channel() }
+    pub fn new(client: &Client, sender: &MessageSender) -> Self {
+        Self { client: client.clone(), sender: sender.clone(), unsent: mpsc::channel() }
     }
 
     pub fn start(&self, action: Action) {
-        let (client, outbox) = (self.client.clone(), self.sender.clone());
+        let (client, sender) = (self.client.clone(), self.sender.clone());
         let unsent = self.unsent.0.clone();
         thread::spawn(move || {
             let sent = action.send(&client);
             drop(unsent);
-            let _ = outbox.send(Message::Notice(action.wait_for_result(sent)));
+            let _ = sender.send(Message::Notice(action.wait_for_result(sent)));
         });
     }
 
-    /// Keeps a quick `q` from losing the command before it.
+    /// Blocks until every action has been sent, so that quitting right after a key loses nothing.
     pub fn wait_until_sent(self) {
         let (sender, receiver) = self.unsent;
         drop(sender);

@@ -1,14 +1,14 @@
-//! The latest samples of each instance.
+//! Recent CPU and memory samples of each instance, for the table and its sparklines.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use upkeep_client::{InstanceId, RunId};
 use upkeep_view::usage::{Sample, Usage};
 
-/// How many samples are kept, which is the widest that a sparkline gets.
+/// The number of samples kept, which is also the maximum width of a sparkline.
 pub const MAX_SAMPLES: usize = 24;
 
-/// Oldest first, with `None` where there was no process.
+/// Samples, oldest first. `None` means that the instance had no process at the time.
 pub type Series = VecDeque<Option<Usage>>;
 
 #[derive(Debug, Default)]
@@ -44,9 +44,10 @@ impl UsageHistory {
 
     /// The CPU and memory of all instances together.
     pub fn total(&self) -> (f32, u64) {
-        let latest = self.0.values().flat_map(BTreeMap::values).filter_map(|it| *it.back()?);
-        latest.fold((0.0, 0), |(cpu, memory), it| {
-            (cpu + it.cpu_percent.unwrap_or(0.0), memory + it.memory_bytes)
+        let latest =
+            self.0.values().flat_map(BTreeMap::values).filter_map(|series| *series.back()?);
+        latest.fold((0.0, 0), |(cpu, memory), usage| {
+            (cpu + usage.cpu_percent.unwrap_or(0.0), memory + usage.memory_bytes)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What each key does.
+//! Applies key presses and pasted text to the `App`.
 
 use std::mem;
 
@@ -13,10 +13,10 @@ use crate::{
     state::{App, Mode, Row},
 };
 
-/// How far the log moves sideways in one step.
+/// How many columns the log scrolls sideways for each key press.
 const PAN_STEP: i16 = 16;
 
-/// What a key asks for beyond a change of the state.
+/// What the event loop must do for a key, beyond updating the `App`.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     Quit,
@@ -73,7 +73,7 @@ fn press(state: &mut App, KeyEvent { code, .. }: KeyEvent) -> Option<Effect> {
     None
 }
 
-/// Changes the text that is being typed, if any is.
+/// Edits the search, filter or answer that is being typed, if any.
 fn edit_input(state: &mut App, change: impl FnOnce(&mut String)) {
     let mut text = match &state.mode {
         Mode::Searching => state.log.search(),
@@ -144,30 +144,26 @@ fn browse(state: &mut App, code: KeyCode) -> Option<Effect> {
     None
 }
 
-/// An action on the selected instance. It names its target, so no later news can redirect it.
-fn action_on_selection(state: &mut App, verb: ActionKind) -> Option<Action> {
+/// An action on the selected instance. The target is captured by name, so that rows moving during a
+/// confirmation cannot redirect it.
+fn action_on_selection(state: &mut App, kind: ActionKind) -> Option<Action> {
     let Some(Row { run, node: Some(node) }) = state.selected() else {
         show_error(state, "Select a node first");
         return None;
     };
-    Some(Action {
-        run: run.status.run.clone(),
-        node: node.name.clone(),
-        kind: verb,
-        text: String::new(),
-    })
+    Some(Action { run: run.status.run.clone(), node: node.name.clone(), kind, text: String::new() })
 }
 
 fn begin_answer(state: &mut App) {
-    let asked = state.concerns().find_map(|it| match (it.kind, it.surface) {
-        (AttentionKind::Gate, _) => Some((ActionKind::Attest, it.text.clone())),
-        (_, Some(surface)) => Some((ActionKind::Reply(surface), it.text.clone())),
+    let asked = state.concerns().find_map(|item| match (item.kind, item.surface) {
+        (AttentionKind::Gate, _) => Some((ActionKind::Attest, item.text.clone())),
+        (_, Some(surface)) => Some((ActionKind::Reply(surface), item.text.clone())),
         _ => None,
     });
-    let Some((verb, question)) = asked else {
+    let Some((kind, question)) = asked else {
         return show_error(state, "No gate or question on this row; press Tab to find one");
     };
-    if let Some(action) = action_on_selection(state, verb) {
+    if let Some(action) = action_on_selection(state, kind) {
         state.mode = Mode::Answering(action, question);
     }
 }

@@ -1,17 +1,17 @@
-//! Which part of the screen shows what.
+//! Divides the screen into panes.
 
 use ratatui::layout::Rect;
 
 use crate::state::App;
 
-/// The least that can be drawn on.
+/// The smallest terminal that `top` draws on.
 pub const MIN_WIDTH: u16 = 60;
 pub const MIN_HEIGHT: u16 = 14;
 
-/// The height from which a row is spared to set the header apart.
+/// On a terminal this tall, a blank row separates the header from the table.
 const MIN_HEIGHT_FOR_GAP: u16 = 28;
 
-/// From top to bottom. A pane that is not shown has no height.
+/// The panes from top to bottom. A hidden pane has zero height.
 #[derive(Debug)]
 pub struct Panes {
     pub title: Rect,
@@ -32,7 +32,7 @@ impl Panes {
         let attention = view.attention.len().min(height / 7);
         let gap = usize::from(area.height >= MIN_HEIGHT_FOR_GAP);
         let room = height.saturating_sub(3 + warnings + attention + gap);
-        // The table takes what it needs, short of the log's third of the room.
+        // The table takes the rows it needs, but leaves at least a third for the log.
         let table = if state.is_zoomed { 0 } else { (state.rows().len() + 2).min(room * 2 / 3) };
 
         let mut rest = area;

@@ -1,8 +1,10 @@
-//! `upkeep top`.
+//! The terminal view that `upkeep top` shows. It is internal, with no stable API.
 //!
-//! Whatever can block has a thread of its own, and sends a [`Message`]: the keyboard and the board
-//! in `feeds`, the selected log in `tail`, and each command in `action`. The loop here folds those
-//! into a `State`, and `draw` makes a picture of that. `state`, `keys` and `draw` do no I/O.
+//! Everything that can block runs on its own thread, and sends a `Message` to the event loop in
+//! this file: input and run status from `threads`, the selected log from `tail`, and command
+//! results from `action`. The loop applies each message to the `App` in `state`, using `keys` for
+//! input, and `draw` renders the `App`. `state`, `keys` and `draw` do no I/O, so `tests` needs no
+//! terminal.
 
 mod action;
 mod draw;
@@ -36,19 +38,19 @@ use self::{
     terminal::Screen,
 };
 
-/// Shows every run, or `only` one, until the user quits.
+/// Shows every run, or only the run `only`, until the user quits.
 pub fn run(client: &Client, only: Option<RunId>) -> io::Result<()> {
-    let (outbox, inbox) = mpsc::sync_channel(QUEUE_CAPACITY);
-    threads::spawn_signal_listener(&outbox).map_err(io::Error::other)?;
-    threads::spawn_view_reader(client, only.clone(), &outbox);
-    let actions = ActionRunner::new(client, &outbox);
+    let (sender, messages) = mpsc::sync_channel(QUEUE_CAPACITY);
+    threads::spawn_signal_listener(&sender).map_err(io::Error::other)?;
+    threads::spawn_view_reader(client, only.clone(), &sender);
+    let actions = ActionRunner::new(client, &sender);
     let ended = Screen::enter().and_then(|screen| {
-        threads::spawn_input_reader(&outbox);
+        threads::spawn_input_reader(&sender);
         event_loop(
             screen,
             App::new(only.is_some()),
-            inbox,
-            LogFollower::start(client, &outbox)?,
+            messages,
+            LogFollower::start(client, &sender)?,
             &actions,
         )
     });
@@ -59,13 +61,13 @@ pub fn run(client: &Client, only: Option<RunId>) -> io::Result<()> {
 fn event_loop(
     mut screen: Screen,
     mut state: App,
-    inbox: Receiver<Message>,
+    messages: Receiver<Message>,
     mut tail: LogFollower,
     actions: &ActionRunner,
 ) -> io::Result<()> {
     loop {
         state.area = screen.draw(&state)?;
-        for message in inbox.recv().into_iter().chain(inbox.try_iter().take(QUEUE_CAPACITY)) {
+        for message in messages.recv().into_iter().chain(messages.try_iter().take(QUEUE_CAPACITY)) {
             match message {
                 Message::Input(event) => match keys::handle(&mut state, event) {
                     Some(Effect::Quit) => return Ok(()),
@@ -75,7 +77,7 @@ fn event_loop(
                     None => {}
                 },
                 Message::Snapshot(view, sample) => state.update(view, sample),
-                Message::Log(visit, batch) => state.update_log(visit, batch),
+                Message::Log(generation, update) => state.update_log(generation, update),
                 Message::Notice(notice) => state.notice = Some(notice),
                 Message::Quit => return Ok(()),
                 Message::Fatal(cause) => return Err(io::Error::other(cause)),

@@ -1,4 +1,4 @@
-//! The log pane: its lines, the place in them, and the search.
+//! The state of the log pane: its lines, scroll position and search.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -6,25 +6,25 @@ use upkeep_client::{InstanceId, LogLine, RunId, Timestamp};
 
 use crate::text::{self, Styled};
 
-/// How many lines can be scrolled through and searched.
+/// The number of lines kept for scrolling and searching.
 pub const MAX_LINES: usize = 2_000;
 
-/// How many bytes of each.
 const MAX_LINE_BYTES: usize = 2 << 10;
 
-/// What a row stands for, however the rows move: a run, or an instance of it.
+/// Identifies a row by name, so that the selection survives rows moving: a run, or an instance in
+/// it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Target {
     pub run: RunId,
     pub node: Option<InstanceId>,
 }
 
-/// What to follow. It is read afresh when the number of instances changes.
+/// The log to follow. It is reopened when any field changes, including the number of instances.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LogSource {
     pub target: Target,
     pub instances: usize,
-    /// Tells apart two selections of one row, each of which begins with an empty pane.
+    /// Counts selections, so that returning to a row also reloads its log.
     pub generation: u64,
 }
 
@@ -46,7 +46,6 @@ impl From<LogLine> for StyledLine {
 
 #[derive(Debug)]
 pub enum LogUpdate {
-    /// The last lines, in place of all earlier ones.
     Replace(Vec<Arc<StyledLine>>),
     Append(Vec<Arc<StyledLine>>),
     Unreadable(String),
@@ -55,11 +54,10 @@ pub enum LogUpdate {
 #[derive(Debug, Default)]
 pub struct LogPane {
     lines: VecDeque<Arc<StyledLine>>,
-    /// The lines as they were when following stopped, so that no flood can take them away.
+    /// A snapshot of `lines` while paused, so that new output cannot push them out.
     paused: Option<VecDeque<Arc<StyledLine>>>,
-    /// How many lines are below the pane.
     pub lines_below: usize,
-    /// How many columns are to the left of it.
+    /// How many columns the pane is scrolled to the right.
     pub pan_offset: u16,
     search: String,
     pub is_loaded: bool,
@@ -67,31 +65,31 @@ pub struct LogPane {
 }
 
 impl LogPane {
-    /// Makes way for another log. The search stays.
+    /// Clears the pane for another log, keeping the search.
     pub fn reset(&mut self) {
         *self = Self { search: std::mem::take(&mut self.search), ..Self::default() };
     }
 
-    pub fn apply(&mut self, batch: LogUpdate) {
+    pub fn apply(&mut self, update: LogUpdate) {
         (self.is_loaded, self.error) = (true, None);
-        match batch {
+        match update {
             LogUpdate::Replace(lines) => self.lines = lines.into(),
             LogUpdate::Append(lines) => self.lines.extend(lines),
             LogUpdate::Unreadable(cause) => self.error = Some(cause),
         }
         self.lines.drain(..self.lines.len().saturating_sub(MAX_LINES));
-        // A pause before the first lines came would go on saying that there are none.
+        // If the pane was paused before any lines had loaded, show the first ones anyway.
         if let Some(held) = self.paused.as_mut().filter(|held| held.is_empty()) {
             held.clone_from(&self.lines);
         }
     }
 
-    /// The lines that are searched.
+    /// Every line, whether or not it matches the search.
     pub fn all(&self) -> &VecDeque<Arc<StyledLine>> {
         self.paused.as_ref().unwrap_or(&self.lines)
     }
 
-    /// Those that match.
+    /// The lines that match the search.
     pub fn shown(&self) -> Vec<&StyledLine> {
         let matches = |line: &&StyledLine| {
             self.search.is_empty() || !text::find(&line.styled.text, &self.search).is_empty()
@@ -115,14 +113,15 @@ impl LogPane {
         (self.paused, self.lines_below) = ((!is_on).then(|| self.lines.clone()), 0);
     }
 
-    /// Moves sideways, but not past the end of the longest line.
+    /// Scrolls sideways, but not past the end of the longest line.
     pub fn pan(&mut self, by: i16) {
         let longest = self.shown().iter().map(|line| line.styled.text.len()).max().unwrap_or(0);
         self.pan_offset =
             self.pan_offset.saturating_add_signed(by).min(longest.try_into().unwrap_or(u16::MAX));
     }
 
-    /// Goes up if `by` is negative, which stops following. Going past the end starts it again.
+    /// Scrolls up if `by` is negative, which pauses the log. Scrolling past the end resumes
+    /// following.
     pub fn scroll(&mut self, by: isize, height: usize) {
         if self.is_following() && by < 0 {
             self.set_following(false);

@@ -7,7 +7,7 @@ use upkeep_view::{HomeSnapshot, usage::Sample};
 
 use crate::{log::LogUpdate, notice::Notice};
 
-/// How many messages may wait. A terminal that takes no output thus stops all reading and sampling.
+/// The queue is bounded, so that a blocked terminal also pauses reading and sampling.
 pub const QUEUE_CAPACITY: usize = 16;
 
 pub type MessageSender = SyncSender<Message>;

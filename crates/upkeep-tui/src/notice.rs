@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use upkeep_client::Timestamp;
 
-/// How long a success is mentioned. Anything else stays until the next key.
+/// How long a success notice stays. Other notices stay until the next key.
 const SUCCESS_NOTICE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq)]
 pub struct Notice {
     pub kind: NoticeKind,
     pub text: String,
-    /// The time of the first view that it was shown with.
+    /// When the notice was first shown, by the clock of the status updates.
     since: Option<Timestamp>,
 }
 
@@ -23,8 +23,8 @@ pub enum NoticeKind {
 }
 
 impl Notice {
-    pub fn new(tone: NoticeKind, text: impl Into<String>) -> Self {
-        Self { kind: tone, text: text.into(), since: None }
+    pub fn new(kind: NoticeKind, text: impl Into<String>) -> Self {
+        Self { kind, text: text.into(), since: None }
     }
 
     /// Whether the notice should go. The first call starts its timer.

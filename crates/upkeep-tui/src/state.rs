@@ -1,4 +1,4 @@
-//! All that is on the screen, as data.
+//! `App`: everything that is on the screen, as plain data.
 
 use ratatui::layout::Rect;
 use upkeep_client::{InstanceId, NodeStatus, RunId, State as NodeState};
@@ -12,10 +12,10 @@ use crate::{
     text,
 };
 
-/// How many of the task runs that have ended are listed.
+/// The maximum number of finished task runs that are listed.
 const MAX_ENDED: usize = 3;
 
-/// A run's heading, or one of its instances.
+/// A table row: a run's heading if `node` is `None`, or else one of its instances.
 #[derive(Debug, Clone, Copy)]
 pub struct Row<'a> {
     pub run: &'a RunView,
@@ -24,34 +24,33 @@ pub struct Row<'a> {
 
 impl Row<'_> {
     pub fn target(&self) -> Target {
-        Target { run: self.run.status.run.clone(), node: self.node.map(|it| it.name.clone()) }
+        Target { run: self.run.status.run.clone(), node: self.node.map(|node| node.name.clone()) }
     }
 
     pub fn is(&self, run: &RunId, node: Option<&InstanceId>) -> bool {
-        self.node.map(|it| &it.name) == node && self.run.status.run == *run
+        self.node.map(|node| &node.name) == node && self.run.status.run == *run
     }
 }
 
-/// What the next key is for.
+/// Decides how the next key is interpreted.
 #[derive(Debug, Default, PartialEq)]
 pub enum Mode {
     #[default]
     Browsing,
     Help,
-    /// Typing what to look for in the log.
+    /// Typing text to search for in the log.
     Searching,
-    /// Typing part of the names to list.
+    /// Typing a filter on node names.
     Filtering,
-    /// Saying yes or no to an action.
     Confirming(Action),
-    /// Typing the text of an action, in answer to a question.
+    /// Typing the action's text, in answer to the question in the second field.
     Answering(Action, String),
 }
 
 #[derive(Debug, Default)]
 pub struct App {
     pub view: HomeSnapshot,
-    /// False until the first view has come.
+    /// False until the first status update arrives.
     pub is_loaded: bool,
     pub history: UsageHistory,
     pub log: LogPane,
@@ -61,13 +60,13 @@ pub struct App {
     pub is_zoomed: bool,
     pub area: Rect,
     filter: String,
-    /// Whether a run that has ended shows all of its nodes, and not only those that failed.
+    /// Whether a finished run lists all of its nodes, and not only those that failed.
     is_unfolded: bool,
-    /// Places in `view`: of a run, and of a node in it.
+    /// For each row, the index of a run in `view` and of a node in that run.
     rows: Vec<(usize, Option<usize>)>,
     cursor: usize,
     selected: Option<Target>,
-    /// How often the selection has changed.
+    /// Incremented whenever the selection changes.
     generation: u64,
 }
 
@@ -85,10 +84,10 @@ impl App {
         self.rebuild_rows();
     }
 
-    /// Takes lines in, unless the selection has moved on since they were read.
-    pub fn update_log(&mut self, visit: u64, batch: LogUpdate) {
-        if visit == self.generation {
-            self.log.apply(batch);
+    /// Applies a log update, unless it was read for an earlier selection.
+    pub fn update_log(&mut self, generation: u64, update: LogUpdate) {
+        if generation == self.generation {
+            self.log.apply(update);
         }
     }
 
@@ -113,15 +112,15 @@ impl App {
         self.rows().nth(self.cursor)
     }
 
-    /// What needs a person about the selected instance.
+    /// The items that need attention for the selected row.
     pub fn concerns(&self) -> impl Iterator<Item = &Attention> {
         let row = self.selected();
         let is_about =
-            move |it: &&Attention| row.is_some_and(|row| row.is(&it.run, it.node.as_ref()));
+            move |item: &&Attention| row.is_some_and(|row| row.is(&item.run, item.node.as_ref()));
         self.view.attention.iter().filter(is_about)
     }
 
-    /// Selects the row in this place, or the last one.
+    /// Selects the row at this index, or the last row if the index is too large.
     pub fn select(&mut self, place: usize) {
         self.cursor = place.min(self.rows.len().saturating_sub(1));
         let target = self.selected().map(|row| row.target());
@@ -131,16 +130,16 @@ impl App {
         }
     }
 
-    /// Selects the next thing that needs a person, and lifts the filter that might hide it.
+    /// Selects the next row that needs attention, and clears the filter, which might hide that row.
     pub fn select_next_concern(&mut self) {
-        let target = |it: &Attention| Target { run: it.run.clone(), node: it.node.clone() };
+        let target = |item: &Attention| Target { run: item.run.clone(), node: item.node.clone() };
         let mut targets: Vec<Target> = Vec::new();
         for target in self.view.attention.iter().map(target) {
             if !targets.contains(&target) {
                 targets.push(target);
             }
         }
-        let current = targets.iter().position(|it| Some(it) == self.selected.as_ref());
+        let current = targets.iter().position(|target| Some(target) == self.selected.as_ref());
         let Some(next) = targets.iter().cycle().nth(current.map_or(0, |at| at + 1)) else { return };
         self.set_filter(String::new());
         self.select(self.row_index(&next.run, next.node.as_ref()).unwrap_or(self.cursor));
@@ -150,7 +149,7 @@ impl App {
         &self.filter
     }
 
-    /// Lists only the instances with this in `RUN/NAME`, and selects the first of them.
+    /// Lists only the instances whose `RUN/NAME` contains `filter`, and selects the first.
     pub fn set_filter(&mut self, filter: String) {
         self.filter = filter;
         self.rebuild_rows();

@@ -1,4 +1,4 @@
-//! The thread that follows the selected log.
+//! The thread that reads the selected row's log, and sends its lines to the event loop.
 
 use std::{
     io::{self, Read, Write},
@@ -27,25 +27,26 @@ use crate::{
 pub struct LogFollower {
     source: Option<LogSource>,
     sources: Sender<Option<LogSource>>,
-    /// Rung after each new source, since a channel cannot be waited for together with a folder.
+    /// Wakes the thread after each new source, since it cannot wait on a channel and on log files
+    /// at once.
     waker: LocalStream,
 }
 
 impl LogFollower {
-    pub fn start(client: &Client, outbox: &MessageSender) -> io::Result<Self> {
-        let ((sources, orders), (bell, ear)) = (mpsc::channel(), LocalStream::pair()?);
-        bell.set_nonblocking(true)?;
+    pub fn start(client: &Client, sender: &MessageSender) -> io::Result<Self> {
+        let ((sources, receiver), (waker, wakeup)) = (mpsc::channel(), LocalStream::pair()?);
+        waker.set_nonblocking(true)?;
         let reader =
-            Reader { client: client.clone(), sender: outbox.clone(), sources: orders, wakeup: ear };
+            Reader { client: client.clone(), sender: sender.clone(), sources: receiver, wakeup };
         thread::spawn(move || reader.run());
-        Ok(Self { source: None, sources, waker: bell })
+        Ok(Self { source: None, sources, waker })
     }
 
     pub fn follow(&mut self, source: Option<LogSource>) {
         if self.source != source {
             self.source.clone_from(&source);
             let _ = self.sources.send(source);
-            // A bell that is full rings already.
+            // If the write fails, a wake-up is already pending.
             let _ = self.waker.write(b"!");
         }
     }
@@ -71,7 +72,7 @@ impl Reader {
         }
     }
 
-    /// Returns when the bell rings.
+    /// Sends the source's lines as they arrive, until the thread is woken for another source.
     fn follow(&self, source: &LogSource) -> Result<(), Error> {
         let (run, names) = (self.client.run(&source.target.run)?, source.target.node.as_slice());
         let start = LogStart::Last((MAX_LINES / source.instances.max(1)).max(1));
@@ -92,7 +93,7 @@ impl Reader {
                 began = Instant::now();
                 let lines = logs.by_ref().take(MAX_LINES).map(keep);
                 let lines: Vec<_> = lines.collect::<Result<_, _>>()?;
-                // A flood is not read through, and what is shown has no hole: it starts again.
+                // After a flood or a gap, reload the last lines instead of reading through it all.
                 if lines.len() == MAX_LINES || logs.missed_bytes() > 0 {
                     break;
                 } else if !lines.is_empty() {
@@ -102,7 +103,7 @@ impl Reader {
         }
     }
 
-    fn send(&self, source: &LogSource, batch: LogUpdate) {
-        let _ = self.sender.send(Message::Log(source.generation, batch));
+    fn send(&self, source: &LogSource, update: LogUpdate) {
+        let _ = self.sender.send(Message::Log(source.generation, update));
     }
 }

@@ -1,4 +1,4 @@
-//! Taking over the terminal, and giving it back however the program ends.
+//! Puts the terminal in full-screen raw mode, and restores it on exit, suspend or panic.
 
 use std::{
     io::{self, BufWriter, Stdout},
@@ -23,19 +23,20 @@ use upkeep_text::style::has_colour;
 use crate::{draw, state::App};
 
 pub struct Screen {
-    /// Its own destructor prints an error, and so panics, on a terminal that has hung up.
+    /// Never dropped: its destructor prints an error if the terminal has hung up, and that print
+    /// panics.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
     has_colour: bool,
 }
 
 impl Screen {
     pub fn enter() -> io::Result<Self> {
-        // A release build aborts on a panic, and so runs no destructor.
+        // A release build aborts on panic without running destructors, so restore in the hook.
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
             restore_terminal();
             report(panic);
-            // The other threads would go on drawing.
+            // Exit, or the other threads would keep drawing.
             process::exit(101);
         }));
         let backend = CrosstermBackend::new(BufWriter::with_capacity(64 << 10, io::stdout()));
@@ -44,12 +45,12 @@ impl Screen {
         enter_full_screen().map(|()| screen)
     }
 
-    /// Gives the area that it drew on.
+    /// Draws one frame, and returns the screen's area.
     pub fn draw(&mut self, state: &App) -> io::Result<Rect> {
         Ok(self.terminal.draw(|frame| draw::draw(frame, state, self.has_colour))?.area)
     }
 
-    /// Makes the next drawing a whole one.
+    /// Forces the next frame to be redrawn in full.
     pub fn clear(&mut self) -> io::Result<()> {
         let size = self.terminal.size()?;
         self.terminal.resize(size.into())
@@ -71,11 +72,11 @@ impl Drop for Screen {
 
 fn enter_full_screen() -> io::Result<()> {
     terminal::enable_raw_mode()?;
-    // Without the brackets, each letter of a stray paste would be taken for a command.
+    // Without bracketed paste, each letter of an accidental paste would run as a command.
     execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste)
 }
 
-/// It fails only where there is no terminal left to restore.
+/// Errors are ignored, as they mean that the terminal is gone.
 fn restore_terminal() {
     let _ = execute!(io::stdout(), ResetColor, DisableBracketedPaste, LeaveAlternateScreen, Show);
     let _ = terminal::disable_raw_mode();

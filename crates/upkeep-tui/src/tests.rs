@@ -1,4 +1,4 @@
-//! Keys in, pictures out.
+//! Tests that press keys on an `App`, and check the screen that it renders.
 
 use std::sync::Arc;
 
@@ -70,9 +70,9 @@ fn sample(cpu: f32, mebibytes: u64) -> Option<Sample> {
     Some([("shop".parse().unwrap(), [("db".parse().unwrap(), usage)].into())].into())
 }
 
-fn action(node: &str, verb: ActionKind, text: &str) -> Effect {
+fn action(node: &str, kind: ActionKind, text: &str) -> Effect {
     let (run, node) = ("shop".parse().unwrap(), node.parse().unwrap());
-    Effect::Act(Action { run, node, kind: verb, text: text.into() })
+    Effect::Act(Action { run, node, kind, text: text.into() })
 }
 
 fn lines(texts: impl IntoIterator<Item: AsRef<str>>) -> Vec<Arc<StyledLine>> {
@@ -84,7 +84,7 @@ fn numbered(numbers: std::ops::Range<usize>) -> LogUpdate {
     LogUpdate::Append(lines(numbers.map(|number| format!("line {number}."))))
 }
 
-/// A `top` on a screen of 80 by 24.
+/// An `App` on an 80 by 24 screen.
 struct Top(App);
 
 impl Top {
@@ -105,12 +105,12 @@ impl Top {
             _ => KeyCode::Char(key),
         };
         keys.chars()
-            .filter_map(|it| keys::handle(&mut self.0, Event::Key(code(it).into())))
+            .filter_map(|key| keys::handle(&mut self.0, Event::Key(code(key).into())))
             .collect()
     }
 
-    fn log(&mut self, batch: LogUpdate) {
-        self.0.update_log(self.0.log_source().unwrap().generation, batch);
+    fn log(&mut self, update: LogUpdate) {
+        self.0.update_log(self.0.log_source().unwrap().generation, update);
     }
 
     fn buffer(&self, width: u16, height: u16, has_colour: bool) -> Buffer {
@@ -179,7 +179,7 @@ fn no_size_and_no_mode_breaks_the_drawing() {
         for width in [0, 1, 59, 60, 61, 70, 97, 110, 133, 400] {
             for height in [0, 13, 14, 15, 70] {
                 let is_blank =
-                    top.buffer(width, height, true).content.iter().all(|it| it.symbol() == " ");
+                    top.buffer(width, height, true).content.iter().all(|cell| cell.symbol() == " ");
                 assert_eq!(is_blank, width * height == 0);
             }
         }
@@ -228,7 +228,7 @@ fn the_nodes_of_a_task_run_are_offered_no_start_stop_or_restart() {
 }
 
 #[test]
-fn news_moves_neither_the_selection_nor_a_command_to_another_node() {
+fn an_update_moves_neither_the_selection_nor_a_command_to_another_node() {
     let (mut top, mut view) = (Top::of(shop()), shop());
     top.keys("jj");
     view.runs.insert(0, run("blog", vec![node("web", NodeState::Running)]));
@@ -370,7 +370,7 @@ fn escapes_stay_text_and_only_colours_take_effect() {
     top.log(LogUpdate::Append(lines([written])));
     assert_eq!(top.screen().matches("^[]0;title^G^[[2J\u{fffd}a     b^M<i>\n").count(), 2);
     let coloured =
-        top.buffer(80, 24, true).content.into_iter().filter(|it| it.fg == Color::Indexed(208));
+        top.buffer(80, 24, true).content.into_iter().filter(|cell| cell.fg == Color::Indexed(208));
     assert_eq!(coloured.map(|cell| cell.symbol().to_owned()).collect::<String>(), "<i>");
 }
 

@@ -1,4 +1,5 @@
-//! Making what a node wrote safe to draw. Its colours are kept, and any other escape is spelled out.
+//! Makes a node's output safe to draw. Colours are kept, and other escape sequences are shown as
+//! text.
 
 use std::ops::Range;
 
@@ -6,11 +7,11 @@ use ratatui::style::{Color, Modifier, Style};
 
 const TAB_WIDTH: usize = 8;
 
-/// Text with no control character in it.
+/// Text without control characters, and its styles.
 #[derive(Debug, Default, PartialEq)]
 pub struct Styled {
     pub text: String,
-    /// Each style, and the byte at which it begins.
+    /// Each style, with the byte offset at which it starts.
     pub styles: Vec<(usize, Style)>,
 }
 
@@ -42,7 +43,7 @@ impl Styled {
             }
             '\n' => text.push_str(" ↵ "),
             '\0'..' ' | '\x7f' => text.extend(['^', char::from(next as u8 ^ 0x40)]),
-            // The second set of controls, and those that turn the rest of a row around.
+            // C1 controls, and the bidirectional controls that would reverse the rest of a row.
             '\u{80}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
                 text.push(char::REPLACEMENT_CHARACTER);
             }
@@ -51,28 +52,29 @@ impl Styled {
     }
 }
 
-/// The same with no colours, for text inside a line of our own.
+/// Like [`Styled::parse`], without the styles.
 pub fn printable(written: &str) -> String {
     Styled::parse(written).text
 }
 
-/// Where `needle` is in `text`. The case of ASCII letters counts only if it has a capital.
+/// The byte ranges of `needle` in `text`. ASCII case is ignored unless `needle` has a capital.
 pub fn find(text: &str, needle: &str) -> Vec<Range<usize>> {
     let folded = (!needle.contains(char::is_uppercase)).then(|| text.to_ascii_lowercase());
     let found = folded.as_deref().unwrap_or(text).match_indices(needle);
     found.take_while(|_| !needle.is_empty()).map(|(at, _)| at..at + needle.len()).collect()
 }
 
-/// The codes of a sequence that sets the style, and what follows it.
+/// If `text` starts with an SGR (colour or style) sequence, returns its codes and the remaining
+/// text.
 fn split_sgr(text: &str) -> Option<(Option<&str>, &str)> {
     let body = text.strip_prefix("\x1b[")?;
     let (codes, rest) = body.split_at(body.find(|c| !matches!(c, '0'..='9' | ';' | ':'))?);
-    // Programs such as grep clear to the end of the line after each colour, which changes nothing.
+    // Programs such as grep erase to the end of the line after each colour. Skip that too.
     let erasure = || rest.strip_prefix('K').filter(|_| codes.is_empty()).map(|rest| (None, rest));
     rest.strip_prefix('m').map(|rest| (Some(codes), rest)).or_else(erasure)
 }
 
-/// Backgrounds, blinking and concealment are left out, so that a line stays legible.
+/// Backgrounds, blinking and concealment are ignored, so that a line stays legible.
 fn apply_sgr(mut style: Style, codes: Option<&str>) -> Style {
     let number = |code: &str| if code.is_empty() { 0 } else { code.parse().unwrap_or(u8::MAX) };
     let mut codes = codes.into_iter().flat_map(|codes| codes.split(';')).map(number);

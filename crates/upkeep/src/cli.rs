@@ -1,4 +1,5 @@
-//! The command line. Each command's own arguments are declared beside its code.
+//! The list of commands, and the dispatch to each. A command's arguments are declared beside its
+//! code, in `commands`. Doc comments here are the text of `--help`.
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use upkeep_client_core::restore;
@@ -212,9 +213,10 @@ pub fn run() -> CommandResult {
     }
 }
 
-/// Makes the home's files whole, as far as the command goes by them.
+/// Has a running daemon rewrite any files that were deleted from the home, before a command reads
+/// them.
 fn restore_removed_files(command: &Command) -> Result<(), upkeep_client::Error> {
-    // A command that needs a home says for itself why it has none.
+    // A command that needs the home reports this error itself.
     let Ok(client) = scope::client() else { return Ok(()) };
     match command {
         Command::Init(_)
@@ -223,7 +225,7 @@ fn restore_removed_files(command: &Command) -> Result<(), upkeep_client::Error> 
         | Command::Man(_)
         | Command::Check
         | Command::Hub(_) => Ok(()),
-        // `doctor` reports the files as they are, and a daemon sees to them itself.
+        // `doctor` must see the files as they are, and the daemon restores them itself.
         Command::Doctor(_) | Command::Daemon(DaemonCommand::Run(_) | DaemonCommand::Watchdog) => {
             Ok(())
         }

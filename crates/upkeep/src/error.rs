@@ -1,4 +1,4 @@
-//! Exit codes, and the errors that lead to them.
+//! The error type of every command, and the exit codes that commands end with.
 
 use std::{fmt::Display, io, process::ExitCode};
 
@@ -6,21 +6,20 @@ use upkeep_client::{ErrorKind, Exit};
 
 use crate::output;
 
-/// Every way in which a command ends.
+/// The exit code of a command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ExitStatus {
     Success,
-    /// It was tried, and failed.
+    /// The command was attempted and failed.
     Failed,
-    /// It was refused, and nothing changed.
+    /// The command was rejected, and nothing changed.
     Refused,
-    /// No daemon runs.
+    /// The daemon or hub is not running.
     NotRunning,
-    /// The time ran out.
     TimedOut,
-    /// A run is going with nobody looking.
+    /// `unwatched` found an unfinished run that nobody is watching.
     Unwatched,
-    /// A command's own, or that of a watch's ending.
+    /// A code that is defined elsewhere: by a child process, a watch or an upgrade.
     Other(u8),
 }
 
@@ -29,7 +28,7 @@ impl ExitStatus {
         if is_ok { Self::Success } else { Self::Failed }
     }
 
-    /// What a shell would make of a process that ended so.
+    /// The code that a shell reports for a process: its own, or 128 plus its signal.
     pub fn from_exit(exit: Exit) -> Self {
         let number = exit.code.or(exit.signal.map(|signal| 128 + signal));
         number.and_then(|number| number.try_into().ok()).map_or(Self::Failed, Self::Other)
@@ -54,15 +53,13 @@ impl From<ExitStatus> for ExitCode {
     }
 }
 
-/// What a command gives back.
 pub type CommandResult = Result<ExitStatus, CliError>;
 
-/// An error that ends a command.
 #[derive(Debug)]
 pub enum CliError {
     Message(ExitStatus, String),
     Config(upkeep_config::Error),
-    /// Whoever read the output has gone, as `head` does. That needs no comment.
+    /// The reader closed stdout, as `head` does. This is not reported as an error.
     BrokenPipe,
 }
 
@@ -75,6 +72,7 @@ impl CliError {
         Self::Message(ExitStatus::Failed, message.to_string())
     }
 
+    /// Prints the error, and returns the code to exit with.
     pub fn report(self) -> ExitStatus {
         match self {
             Self::Message(code, message) => {
@@ -114,7 +112,7 @@ impl From<upkeep_os::interrupt::InterruptError> for CliError {
     }
 }
 
-/// For errors in writing the output.
+/// Only for errors in writing the output. Other I/O errors need a message of their own.
 impl From<io::Error> for CliError {
     fn from(error: io::Error) -> Self {
         match error.kind() {

@@ -1,4 +1,4 @@
-//! Imports.
+//! Messages about importing another tool's config, such as a Procfile.
 
 use std::{collections::HashMap, path::Path};
 
@@ -8,7 +8,8 @@ use upkeep_text::single_line;
 
 use crate::{CliError, output};
 
-/// A command that runs nothing does not run a program that it merely came upon.
+/// Rejects a JavaScript config. Reading one executes it, which a read-only command must not do to a
+/// file that the user did not name.
 pub fn reject_js_config(file: &Path, format: Format) -> Result<(), CliError> {
     if format != Format::JavaScript {
         return Ok(());
@@ -20,7 +21,7 @@ pub fn reject_js_config(file: &Path, format: Format) -> Result<(), CliError> {
     )))
 }
 
-/// What holds for several lines of a file is said once, with all of them.
+/// Prints import warnings. A warning that applies to several lines is printed once.
 pub fn print_warnings(warnings: &[Problem]) {
     const MAX_SHOWN: usize = 100;
     let mut lines = HashMap::<_, Vec<_>>::new();
@@ -41,7 +42,7 @@ pub fn print_warnings(warnings: &[Problem]) {
     }
 }
 
-/// A path from the current folder, if it is in that.
+/// The path relative to the current folder, if it is inside that folder.
 pub fn display_path(file: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     single_line(&file.strip_prefix(here).unwrap_or(file).to_string_lossy())

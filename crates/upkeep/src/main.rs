@@ -1,7 +1,12 @@
-//! The `upkeep` binary. It parses arguments and renders results, and decides nothing.
+//! The `upkeep` binary. It parses arguments, calls the libraries, and renders the results.
 //!
-//! `cli` is the grammar, `scope` finds the project that a command is about, each module of
-//! `commands` is one command, and `render` is how things look.
+//! - `cli` declares the commands and dispatches to them, and `help` lays out `--help`.
+//! - Each module of `commands` has one command's arguments and code.
+//! - `scope` finds the project that a command applies to.
+//! - `render` formats results, `output` prints them, and `error` maps errors to exit codes.
+//!
+//! upkeep's helper processes are this binary too. A hidden first argument selects the fork server,
+//! the alert sender, the release fetcher or the gateway, each of which lives in a library.
 
 mod args;
 mod cli;
@@ -23,7 +28,7 @@ use crate::{
 };
 
 fn main() -> ExitCode {
-    // Every keeper is a copy of this process, so it comes before anything that uses memory.
+    // Every keeper is forked from the fork server, so start that before anything allocates.
     if std::env::args_os().nth(1).is_some_and(|first| first == upkeep_keeper::FORK_SERVER_ARG) {
         upkeep_keeper::fork_server_main();
     }

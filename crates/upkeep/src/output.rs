@@ -1,7 +1,8 @@
-//! Results go to stdout, and all else to stderr. Colour is dropped where there is no terminal.
+//! Printing. Results go to stdout and everything else to stderr. Colour is dropped when the stream
+//! is not a terminal.
 //!
-//! Text may quote anything, so all that a terminal would obey is escaped here, except colour.
-//! Errors and warnings are also limited in length, and bring no colour of their own.
+//! Text can quote untrusted input, so terminal control sequences other than colours are escaped.
+//! Errors and warnings are also limited in length, and colours in them are escaped too.
 
 use std::{
     fmt::Display, io, io::IsTerminal, io::Write, sync::atomic::AtomicBool, sync::atomic::Ordering,
@@ -29,15 +30,15 @@ pub fn can_prompt() -> bool {
     !is_completing() && io::stderr().is_terminal() && upkeep_os::terminal::can_read_stdin()
 }
 
-/// Prints a result.
+/// Prints a line of the result to stdout.
 pub fn line(text: impl Display) -> io::Result<()> {
-    // Stdout would write a table row by row.
+    // Buffer the text, because stdout is line-buffered and would write a table row by row.
     let mut whole = AutoStream::new(Vec::new(), AutoStream::choice(&io::stdout()));
     writeln!(whole, "{}", escape_except_colour(text))?;
     ignore_broken_pipe(io::stdout().write_all(&whole.into_inner()))
 }
 
-/// Prints the text of a file: exactly if it is redirected, and with nothing that a terminal obeys.
+/// Prints a file's contents: unchanged if stdout is redirected, and escaped on a terminal.
 pub fn file_text(text: &str) -> io::Result<()> {
     if io::stdout().is_terminal() {
         return line(verbatim(text));
@@ -45,7 +46,7 @@ pub fn file_text(text: &str) -> io::Result<()> {
     ignore_broken_pipe(writeln!(io::stdout(), "{text}"))
 }
 
-/// Escapes text that is not upkeep's own, such as a path, so that not even its colours pass.
+/// Escapes untrusted text such as a path, including its colour sequences.
 pub fn verbatim(text: impl Display) -> String {
     error_text::escape(&text.to_string(), |rest| rest.starts_with('\n')).into_owned()
 }
@@ -64,19 +65,19 @@ pub fn merge_json(object: &mut Value, more: &impl Serialize) {
     }
 }
 
-/// A reader that has gone changes nothing about how a command went, and so not its exit code.
+/// A closed pipe must not change the command's exit code.
 pub fn ignore_broken_pipe(written: io::Result<()>) -> io::Result<()> {
     written.or_else(
         |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
     )
 }
 
-/// Prints a result in the form that was asked for.
+/// Prints `value` as JSON, or else `text`.
 pub fn result(as_json: bool, value: &impl Serialize, text: impl Display) -> io::Result<()> {
     if as_json { json(value) } else { line(text) }
 }
 
-/// Prints progress. If that fails, there is nowhere left to say so.
+/// Prints a line to stderr. A write error is ignored, as there is nowhere to report it.
 pub fn note(text: impl Display) {
     let _ = writeln!(anstream::stderr(), "{}", escape_except_colour(text));
 }
@@ -90,7 +91,7 @@ pub fn error(message: &str) {
 }
 
 fn style_message(message: &str) -> String {
-    // The bar beside a process's quoted lines is the one thing in a message that upkeep colours.
+    // Remove the colour from the bar beside quoted output, and restore it after escaping.
     let bar = paint(DIM, "│");
     error_text::sanitize_lines(&message.replace(&bar, "│"))
         .replace("\n  │", &format!("\n  {bar}"))

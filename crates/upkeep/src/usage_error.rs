@@ -1,4 +1,5 @@
-//! Reporting wrong arguments. The parser quotes them whole, and as they are.
+//! Prints clap's usage errors. clap quotes a bad argument in full and unescaped, so the quote is
+//! shortened and made safe for a terminal first.
 
 use clap::error::ContextValue;
 use upkeep_core::error_text;
@@ -20,7 +21,7 @@ pub fn exit(mut error: clap::Error) -> ! {
     for (kind, safe) in replacements {
         error.insert(kind, ContextValue::String(safe));
     }
-    // A tip or the cause may quote the argument too. As a string, the text has no colours.
+    // A tip or the cause may quote the argument too. `to_string` drops clap's colours.
     output::note(error_text::sanitize_lines(error.render().to_string().trim_end()));
     std::process::exit(ExitStatus::Refused.code().into())
 }

@@ -28,7 +28,7 @@ pub fn fit<'a>(line: impl Into<Line<'a>>, area: Rect, buffer: &mut Buffer) {
     }
 }
 
-/// Draws `right` at the end of a row, and `left` in the room that this leaves.
+/// Draws `right` at the end of a row, and `left` in the remaining space.
 pub fn justify(left: Line<'_>, right: Line<'_>, area: Rect, buffer: &mut Buffer) {
     let width = area.width.saturating_sub(right.width().try_into().unwrap_or(u16::MAX));
     fit(left, Rect { width, ..area }, buffer);
@@ -48,7 +48,8 @@ fn style_of(state: NodeState) -> Style {
     }
 }
 
-/// Such as `5 running  1 silent`, with last what matters least, since the end may not fit.
+/// For example, `5 running  1 silent`. The least important states come last, as the end may be cut
+/// off.
 pub fn state_counts<'a>(
     nodes: impl Iterator<Item = &'a NodeStatus>,
     is_live: bool,
@@ -64,7 +65,7 @@ pub fn state_counts<'a>(
     counts.into_iter().map(span).collect()
 }
 
-/// With no daemon at work a process is seen to be alive, and nobody checks that it answers.
+/// Without a working daemon no health checks run, so live states get a question mark.
 pub fn state_label(state: NodeState, is_live: bool) -> (String, Style) {
     match state {
         NodeState::Starting | NodeState::Running | NodeState::Silent if !is_live => {

@@ -1,4 +1,4 @@
-//! The boxes that lie over the rest: the keys, a question, and an error too long for a row.
+//! The pop-up boxes: the key help, a task's question, and an error too long for the footer.
 
 use ratatui::{
     buffer::Buffer,
@@ -45,7 +45,7 @@ pub fn draw(area: Rect, buffer: &mut Buffer, state: &App) {
     }
 }
 
-/// Whether a notice is shown here, and not in the footer.
+/// Whether a notice needs a box, because it does not fit in the footer.
 pub fn is_long_error(notice: &Notice, area: Rect) -> bool {
     let is_long = notice.text.contains('\n') || notice.text.len() + 2 > area.width.into();
     notice.kind == NoticeKind::Error && is_long
@@ -62,11 +62,11 @@ fn help(area: Rect, buffer: &mut Buffer) {
     Paragraph::new(KEYS.map(line).to_vec()).block(bordered("Keys", ACCENT)).render(area, buffer);
 }
 
-/// A box at the bottom of the area, as high as the text needs.
+/// Draws a box at the bottom of the area, as tall as its text needs.
 fn text_box(text: &str, mut block: Block<'_>, area: Rect, buffer: &mut Buffer) {
     let lines: Vec<_> = text.lines().map(|line| Line::from(printable(line))).collect();
     let text = Paragraph::new(lines).wrap(Wrap { trim: false });
-    // Where the words break is known only by drawing them.
+    // Render to a scratch buffer to find out how many rows the wrapped text takes.
     let mut trial = Buffer::empty(Rect { height: area.height, ..block.inner(area) });
     (&text).render(trial.area, &mut trial);
     let last = trial.content.iter().rposition(|cell| cell.symbol() != " ").unwrap_or(0);

@@ -1,4 +1,4 @@
-//! The last row: what is being typed, how a command went, or the keys that matter now.
+//! The bottom row: the text being typed, a command's result, or hints for the keys that apply.
 
 use ratatui::{
     buffer::Buffer,
@@ -19,7 +19,7 @@ use crate::{
     text::printable,
 };
 
-/// Gives the place for the cursor, if something is being typed.
+/// Returns the cursor's position, if text is being typed.
 pub fn draw(area: Rect, buffer: &mut Buffer, state: &App) -> Option<Position> {
     let (label, typed, enter) = match (&state.notice, &state.mode) {
         (_, Mode::Confirming(action)) => {
@@ -31,7 +31,7 @@ pub fn draw(area: Rect, buffer: &mut Buffer, state: &App) -> Option<Position> {
             fit(line, area, buffer);
             return None;
         }
-        // A command that ends meanwhile does not hide what is being typed.
+        // These come before notices, so that a command finishing does not hide the input.
         (_, Mode::Searching) => ("Search", state.log.search(), "keep"),
         (_, Mode::Filtering) => ("Name", state.filter(), "keep"),
         (_, Mode::Answering(action, _)) if action.kind == ActionKind::Attest => {
@@ -57,7 +57,7 @@ pub fn draw(area: Rect, buffer: &mut Buffer, state: &App) -> Option<Position> {
         printable(typed).into(),
     ]);
     let width = line.width().min(usize::from(room) - 1) as u16;
-    // Aligned so, text that is too long loses its start.
+    // Right-aligned, so that text that is too long loses its start and not its end.
     line.right_aligned().render(Rect { width, ..area }, buffer);
     Some(Position::new(area.x + width, area.y))
 }
@@ -71,9 +71,9 @@ fn notice_line(notice: &Notice) -> Line<'static> {
     Line::styled(format!(" {} ", printable(&notice.text)), style)
 }
 
-/// As many of the keys that make sense now as fit.
+/// Draws hints for as many of the applicable keys as fit.
 fn draw_key_hints(area: Rect, buffer: &mut Buffer, state: &App) {
-    let answer = state.concerns().find_map(|it| match it.kind {
+    let answer = state.concerns().find_map(|item| match item.kind {
         AttentionKind::Gate => Some(("a", "approve")),
         AttentionKind::Question => Some(("a", "reply")),
         _ => None,

@@ -1,4 +1,4 @@
-//! The totals, what is wrong with upkeep itself, and what needs a person.
+//! The top rows: totals, warnings about upkeep itself, and the items that need attention.
 
 use ratatui::{
     buffer::Buffer,
@@ -43,14 +43,14 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
 fn title(area: Rect, buffer: &mut Buffer, state: &App) {
     let view = &state.view;
     let (cpu, memory) = state.history.total();
-    let pulse =
+    let liveness =
         if view.is_live() { ("  ● live ", GOOD) } else { ("  ○ not live ", BAD.bold()) };
     let right = Line::from(vec![
         Span::styled(" cpu ", DIM),
         Span::raw(percent(cpu)),
         Span::styled("  mem ", DIM),
         Span::raw(size(memory)),
-        Span::styled(pulse.0, pulse.1),
+        Span::styled(liveness.0, liveness.1),
     ]);
     let mut left = Line::from(Span::styled(" upkeep", ACCENT.bold()));
     let going = view.runs.iter().filter(|run| !run.has_ended());

@@ -1,4 +1,4 @@
-//! The selected log, under a caption.
+//! The log pane, and the caption above it that describes the selected row.
 
 use std::time::SystemTime;
 
@@ -29,8 +29,8 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
     let (log, shown) = (&state.log, state.log.shown());
     caption(panes.caption, buffer, state, row, shown.len());
     let area = Rect { x: panes.log.x + 1, width: panes.log.width - 1, ..panes.log };
-    if let Some(trouble) = &log.error {
-        return fit(Line::styled(printable(trouble), BAD), area, buffer);
+    if let Some(error) = &log.error {
+        return fit(Line::styled(printable(error), BAD), area, buffer);
     } else if shown.is_empty() && log.is_loaded {
         let why = if log.all().is_empty() { "No output yet." } else { "No line matches." };
         return fit(Line::styled(why, DIM), area, buffer);
@@ -56,18 +56,18 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
     Paragraph::new(lines).scroll((0, log.pan_offset)).render(area, buffer);
 }
 
-/// A line in its own colours, with what matches marked.
+/// Splits a line into spans in its own colours, with search matches highlighted.
 fn spans(line: &Styled, search: &str) -> Vec<Span<'static>> {
     let found = text::find(&line.text, search);
-    let mut cuts: Vec<usize> = found.iter().flat_map(|it| [it.start, it.end]).collect();
+    let mut cuts: Vec<usize> = found.iter().flat_map(|range| [range.start, range.end]).collect();
     cuts.extend(line.styles.iter().map(|(at, _)| *at).chain([0, line.text.len()]));
     cuts.sort_unstable();
     cuts.dedup();
     let span = |(&from, &to): (&usize, &usize)| {
         let begun = &line.styles[..line.styles.partition_point(|(at, _)| *at <= from)];
         let own = begun.last().map(|(_, style)| *style);
-        let next = found.get(found.partition_point(|it| it.end <= from));
-        let is_found = next.is_some_and(|it| it.contains(&from));
+        let next = found.get(found.partition_point(|range| range.end <= from));
+        let is_found = next.is_some_and(|range| range.contains(&from));
         let style = if is_found { MATCH_STYLE } else { own.unwrap_or_default() };
         Span::styled(line.text[from..to].to_owned(), style)
     };
@@ -104,10 +104,12 @@ fn node_details(state: &App, row: Row<'_>) -> Vec<String> {
         Some(node.kind.to_string()),
         node.pid.map(|pid| format!("pid {pid}")),
         node.port.map(|port| format!("port {port}")),
-        usage.filter(|it| it.processes > 1).map(|it| format!("{} processes", it.processes)),
+        usage
+            .filter(|usage| usage.processes > 1)
+            .map(|usage| format!("{} processes", usage.processes)),
         node.last_exit.map(|exit| format!("last exit {}", upkeep_text::exit(exit))),
         Some(printable(&upkeep_text::node::note(node)))
-            .filter(|it| !it.is_empty() && node.pid.is_some()),
+            .filter(|note| !note.is_empty() && node.pid.is_some()),
     ];
     facts.into_iter().flatten().collect()
 }

@@ -1,5 +1,5 @@
-//! A picture of the state. It uses the terminal's own sixteen colours, so it suits any theme, and
-//! says nothing by colour alone.
+//! Renders the `App`, with one module for each pane. It uses the terminal's sixteen colours, so it
+//! suits any theme, and never conveys anything by colour alone.
 
 mod common;
 mod dialog;
@@ -24,8 +24,8 @@ use crate::{
 pub fn draw(frame: &mut Frame<'_>, state: &App, has_colour: bool) {
     let area = frame.area();
     if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
-        let plea = format!("upkeep top needs {MIN_WIDTH}×{MIN_HEIGHT} or more. q quits.");
-        return frame.render_widget(Paragraph::new(plea).wrap(Wrap { trim: true }), area);
+        let message = format!("upkeep top needs {MIN_WIDTH}×{MIN_HEIGHT} or more. q quits.");
+        return frame.render_widget(Paragraph::new(message).wrap(Wrap { trim: true }), area);
     }
     let (panes, buffer) = (Panes::of(area, state), frame.buffer_mut());
     header::draw(&panes, buffer, state);

@@ -1,4 +1,4 @@
-//! Sparklines, with the newest sample on the right.
+//! CPU and memory sparklines, with the newest sample on the right.
 
 use ratatui::text::{Line, Span};
 use upkeep_view::usage::Usage;
@@ -9,19 +9,24 @@ use crate::history::Series;
 /// The full block is left out, so that the lines of two rows never touch.
 const BARS: [&str; 7] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇"];
 
-/// The least share of a core, in percent, that fills the height. An idle node thus looks idle.
+/// The minimum full scale for CPU, in percent of a core, so that an idle node looks idle.
 const MIN_CPU_RANGE: f32 = 25.0;
 
-/// The least change in memory that fills the height, as a share of the most that was used.
+/// The minimum full scale for memory, as a fraction of the peak.
 const MIN_MEMORY_RANGE: f32 = 0.25;
 
-/// From nothing to the peak.
+/// Scaled from zero to the peak.
 pub fn cpu(series: &Series, width: usize) -> Line<'static> {
     let values = last(series, width, |usage| usage.cpu_percent);
-    bars(&values, 0.0, values.iter().flatten().fold(MIN_CPU_RANGE, |peak, it| peak.max(*it)), width)
+    bars(
+        &values,
+        0.0,
+        values.iter().flatten().fold(MIN_CPU_RANGE, |peak, value| peak.max(*value)),
+        width,
+    )
 }
 
-/// From the least to the most, since what matters about memory is how it moves.
+/// Scaled from the minimum to the maximum, since the trend is what matters for memory.
 pub fn memory(series: &Series, width: usize) -> Line<'static> {
     let values = last(series, width, |usage| Some(usage.memory_bytes as f32));
     let known = || values.iter().flatten().copied();
@@ -30,7 +35,11 @@ pub fn memory(series: &Series, width: usize) -> Line<'static> {
 }
 
 fn last(series: &Series, width: usize, read: impl Fn(Usage) -> Option<f32>) -> Vec<Option<f32>> {
-    series.iter().skip(series.len().saturating_sub(width)).map(|it| it.and_then(&read)).collect()
+    series
+        .iter()
+        .skip(series.len().saturating_sub(width))
+        .map(|sample| sample.and_then(&read))
+        .collect()
 }
 
 fn bars(values: &[Option<f32>], floor: f32, range: f32, width: usize) -> Line<'static> {

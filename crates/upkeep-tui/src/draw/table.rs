@@ -1,4 +1,4 @@
-//! The runs and their nodes.
+//! The table of runs and their nodes.
 
 use ratatui::{
     buffer::Buffer,
@@ -18,7 +18,7 @@ use crate::{history, layout::Panes, state::App, text::printable};
 
 const MEMORY: Style = Style::new().magenta();
 
-/// Where each column is. One that has no room has no width.
+/// The position of each column. A column that does not fit has zero width.
 struct Columns {
     name: Rect,
     state: Rect,
@@ -34,7 +34,7 @@ struct Columns {
 }
 
 impl Columns {
-    /// The margin, and the columns that are always there, but for the name.
+    /// The width of the margin and of the columns that are always shown, except the name.
     const FIXED_WIDTH: u16 = 48;
     const PID_AND_PORT_WIDTH: u16 = 15;
 
@@ -44,7 +44,7 @@ impl Columns {
         let spare = spare.saturating_sub(name);
         let has_ids = spare >= Self::PID_AND_PORT_WIDTH + 22;
         let spare = spare - if has_ids { Self::PID_AND_PORT_WIDTH } else { 0 };
-        // Past a point, notes make better use of the room than longer lines do.
+        // Limit the sparklines' width when there are notes, which use the space better.
         let enough = if has_notes { (spare / 4).max(12) } else { u16::MAX };
         let line = (spare / 2).saturating_sub(1).min(enough);
         let line = if line < 4 { 0 } else { line.min(history::MAX_SAMPLES as u16) };
@@ -172,7 +172,7 @@ fn instance_row(
     let note = printable(&upkeep_text::node::note(node));
 
     let Some(pid) = node.pid else {
-        // With no process there are no figures, and the reason takes their place.
+        // Without a process there are no figures, so the note takes their place.
         let from = if node.restarts > 0 { columns.cpu.x } else { columns.state.right() } + 1;
         if node.restarts > 0 {
             cell(columns.restarts, figure(node.restarts.to_string()).style(WARN));

@@ -1,4 +1,4 @@
-//! `alert test`.
+//! `upkeep alert test`: sends a test message to the config's alerts, without the daemon.
 
 use std::time::SystemTime;
 
@@ -36,25 +36,27 @@ impl AlertCommand {
         let Self::Test { name } = self;
         let scope = ProjectScope::find(global)?;
         let plan = scope.required_plan()?;
-        let orders = select_alerts(&plan, name.as_ref())?
+        let requests = select_alerts(&plan, name.as_ref())?
             .into_iter()
-            .map(|it| test_request(&scope, &plan, it));
-        let orders = orders.collect::<Result<Vec<_>, _>>()?;
-        let results = upkeep_alert::send_all(&orders)
+            .map(|alert| test_request(&scope, &plan, alert));
+        let requests = requests.collect::<Result<Vec<_>, _>>()?;
+        let results = upkeep_alert::send_all(&requests)
             .map_err(|error| CliError::failed(format!("cannot start a sender: {error}")))?;
 
         let mut reports = Vec::new();
-        for (order, failure) in orders.iter().zip(&results) {
-            let name = &order.alert.name;
-            let said = failure.as_ref().map_or(&[][..], |failure| &failure.output);
+        for (request, failure) in requests.iter().zip(&results) {
+            let name = &request.alert.name;
+            let printed = failure.as_ref().map_or(&[][..], |failure| &failure.output);
             let error = failure.as_ref().map(|failure| &failure.error.reason);
-            reports
-                .push(json!({"name": name, "ok": error.is_none(), "error": error, "output": said}));
+            reports.push(
+                json!({"name": name, "ok": error.is_none(), "error": error, "output": printed}),
+            );
             if let Some(error) = error {
-                let said = quote_lines(said);
-                output::error(&format!("the test of {name} failed: {error}{said}"));
+                let printed = quote_lines(printed);
+                output::error(&format!("the test of {name} failed: {error}{printed}"));
             } else if !global.json {
-                // A reader that has gone must not turn a failed test into a quiet success.
+                // Ignore write errors: a closed pipe must not hide a failed test behind exit code
+                // 0.
                 let (mark, name) = (paint(GOOD, "✓"), paint(BOLD, name));
                 let _ = output::line(format_args!("{mark} sent a test to {name}"));
             }
@@ -89,7 +91,7 @@ fn select_alerts<'a>(
     }
 }
 
-/// The order that the daemon would give, were `up` run now.
+/// The delivery request that the daemon would build if `up` were run now.
 fn test_request(
     scope: &ProjectScope,
     plan: &Plan,

@@ -1,4 +1,4 @@
-//! `attest`, `next`, `reply` and `edit`: what whoever supervises a run says to it.
+//! `upkeep attest`, `next`, `reply` and `edit`: how a person or agent steers a run from outside.
 
 use std::io::{self, IsTerminal, Read};
 
@@ -58,7 +58,7 @@ impl RunArg {
 
     pub fn next(self, global: &GlobalArgs) -> CommandResult {
         let surface = self.open()?.next_surface()?;
-        // It is for programs first, like `watch`.
+        // As with `watch`, stdout is always JSON, and the text for people goes to stderr.
         output::json(&json!({"surface": surface}))?;
         if !global.json {
             let text = surface.map(|surface| render::watch::surface(&self.id, &surface));

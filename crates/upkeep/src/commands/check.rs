@@ -1,4 +1,4 @@
-//! `check`.
+//! `upkeep check`: loads the config and reports its errors, without starting anything.
 
 use serde_json::json;
 use upkeep_client::Kind;
@@ -30,7 +30,8 @@ pub fn run(global: &GlobalArgs) -> CommandResult {
             (count(of_kind(Kind::Service), "service"), count(of_kind(Kind::Task), "task"));
         let others = [(of_kind(Kind::Gate), "gate"), (of_kind(Kind::Mcp), "MCP server")];
         let others = others.into_iter().filter(|(number, _)| *number > 0);
-        let others: String = others.map(|(n, noun)| format!(", {}", count(n, noun))).collect();
+        let others: String =
+            others.map(|(number, noun)| format!(", {}", count(number, noun))).collect();
         output::line(format_args!(
             "{} {} is valid: {services}, {tasks}{others}",
             paint(GOOD, "✓"),

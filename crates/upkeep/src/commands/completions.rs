@@ -1,6 +1,6 @@
-//! `completions`, and the answers to the script that it prints.
+//! `upkeep completions`: prints a shell completion script, and answers that script's requests.
 //!
-//! The script calls upkeep for each completion, so it knows the project's nodes and never gets old.
+//! The script calls upkeep for every completion, so it offers the project's current node names.
 
 use std::{collections::BTreeSet, env};
 
@@ -14,7 +14,7 @@ use crate::{
     scope::{self, ProjectScope},
 };
 
-/// The script sets this to the name of its shell.
+/// The script sets this environment variable to the name of its shell.
 const COMPLETE_VAR: &str = "UPKEEP_COMPLETE";
 
 #[derive(Debug, Args)]
@@ -45,7 +45,7 @@ impl CompletionsArgs {
     }
 }
 
-/// If the script is the caller, this answers it and exits.
+/// If the completion script started this process, prints the candidates and exits.
 pub fn complete_if_requested(command: fn() -> Command) {
     let grammar = || {
         output::set_completing();
@@ -54,7 +54,7 @@ pub fn complete_if_requested(command: fn() -> Command) {
     CompleteEnv::with_factory(grammar).var(COMPLETE_VAR).complete();
 }
 
-/// Goes by what the help calls an argument, so that a new command needs nothing more.
+/// Chooses candidates by each argument's value name, so new commands get them automatically.
 fn with_name_candidates(command: Command) -> Command {
     let offer = |arg: Arg| {
         let names: fn() -> Option<BTreeSet<String>> = match arg.get_value_names() {
@@ -73,18 +73,26 @@ fn with_name_candidates(command: Command) -> Command {
     command.mut_args(offer).mut_subcommands(with_name_candidates)
 }
 
-/// Those of the config, and those that run without being in it.
+/// The nodes in the config, and the ad hoc nodes of the run.
 fn node_names(is_wanted: fn(Kind) -> bool) -> Option<BTreeSet<String>> {
     let (file, run) = (
         option_value("--file").map(Into::into),
-        option_value("--run").and_then(|it| it.parse().ok()),
+        option_value("--run").and_then(|run| run.parse().ok()),
     );
     let scope = ProjectScope::find(&GlobalArgs { file, run, json: false }).ok()?;
     let (plan, state) = (scope.plan().unwrap_or(None), scope.state().unwrap_or_default());
-    let declared = plan.iter().flat_map(|plan| &plan.nodes).map(|it| (&it.name, it.kind));
-    let running =
-        state.instances().filter_map(|(id, _)| state.definition(id)).map(|it| (&it.name, it.kind));
-    Some(declared.chain(running).filter(|it| is_wanted(it.1)).map(|it| it.0.to_string()).collect())
+    let declared = plan.iter().flat_map(|plan| &plan.nodes).map(|node| (&node.name, node.kind));
+    let running = state
+        .instances()
+        .filter_map(|(id, _)| state.definition(id))
+        .map(|node| (&node.name, node.kind));
+    Some(
+        declared
+            .chain(running)
+            .filter(|(_, kind)| is_wanted(*kind))
+            .map(|(name, _)| name.to_string())
+            .collect(),
+    )
 }
 
 fn run_names() -> Option<BTreeSet<String>> {
@@ -94,7 +102,8 @@ fn run_names() -> Option<BTreeSet<String>> {
 /// The value of an option on the line that is being completed.
 fn option_value(option: &str) -> Option<String> {
     let words: Vec<_> = env::args_os().filter_map(|word| word.into_string().ok()).collect();
-    let mut words = words.iter().flat_map(|word| word.splitn(2, '=')).filter(|it| !it.is_empty());
+    let mut words =
+        words.iter().flat_map(|word| word.splitn(2, '=')).filter(|word| !word.is_empty());
     words.find(|word| *word == option)?;
     words.next().map(Into::into)
 }

@@ -1,4 +1,4 @@
-//! `doctor`.
+//! `upkeep doctor`: prints the results of the health checks on this home and machine.
 
 use clap::Args;
 use serde_json::json;
@@ -43,7 +43,7 @@ impl DoctorArgs {
 fn describe(Diagnosis { findings, repairs, .. }: &Diagnosis, home: &str) -> String {
     let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or(0);
     let mut lines: Vec<String> = repairs.iter().map(repair).collect();
-    lines.extend(findings.iter().map(|it| finding(it, width)));
+    lines.extend(findings.iter().map(|found| finding(found, width)));
     let of = |status| findings.iter().filter(|finding| finding.status == status).count();
     let (problems, warnings) = (of(Severity::Problem), of(Severity::Warning));
     lines.push(format!(

@@ -1,4 +1,4 @@
-//! `surface` and `emit`: what a node says to its run.
+//! `upkeep surface` and `emit`: how a task or service sends messages and events to its own run.
 
 use std::env;
 
@@ -39,7 +39,7 @@ fn parse_data(text: &str) -> Result<Value, String> {
     }
 }
 
-/// The run and the instance that this process is part of.
+/// The run and instance that this process belongs to, from the variables that upkeep sets.
 fn current_node() -> Result<(Run, InstanceId), CliError> {
     let place = || {
         Some((

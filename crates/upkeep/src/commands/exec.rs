@@ -1,4 +1,4 @@
-//! `exec`.
+//! `upkeep exec`: works out a node's environment, and replaces this process with a command in it.
 
 use std::{collections::BTreeMap, ffi::OsString, sync::Arc};
 
@@ -41,7 +41,7 @@ impl ExecArgs {
         let (state, files) = scope.stored_state()?;
         let mut caller = std::env::vars_os().collect::<Environment>();
         let is_going = |id: &&InstanceId| state.current(id).is_some() || scope.file.is_none();
-        let is_ad_hoc = |id: &&InstanceId| state.definition(id).is_some_and(|it| it.ad_hoc);
+        let is_ad_hoc = |id: &&InstanceId| state.definition(id).is_some_and(|node| node.ad_hoc);
         let stored = state.select(&self.name).find(|id| is_going(id) || is_ad_hoc(id));
         let stored = stored.map(|id| stored_layers(&scope, &state, &files, id)).transpose()?;
         caller.overlay(&overrides);
@@ -70,7 +70,7 @@ impl ExecArgs {
     }
 }
 
-/// The layers of a running instance, whatever the config says by now.
+/// The environment layers that a running instance was started with, even if the config has changed.
 fn stored_layers(
     scope: &ProjectScope,
     state: &RunState,
@@ -84,14 +84,17 @@ fn stored_layers(
     })
 }
 
-/// Whether the caller's variables lead to another env file than the one whose contents are stored.
+/// Whether the caller's variables expand an `env_file` path to a different file than was stored.
 fn selects_other_env_file(layers: &EnvLayers, caller: &Environment) -> bool {
-    let files = layers.specs.env.iter().chain(&layers.spec.env).flat_map(|it| &it.file);
+    let files =
+        layers.specs.env.iter().chain(&layers.spec.env).flat_map(|assignment| &assignment.file);
     let mut names = files.flat_map(|file| file.variables());
-    names.any(|name| caller.get(name).is_some_and(|it| layers.inherited.get(name) != Some(it)))
+    names
+        .any(|name| caller.get(name).is_some_and(|value| layers.inherited.get(name) != Some(value)))
 }
 
-/// The layers that an instance would get if it were started now, apart from what it inherits.
+/// The environment layers that an instance would get from the config now, without inherited
+/// variables.
 fn declared_layers(
     scope: &ProjectScope,
     state: &RunState,
@@ -113,9 +116,9 @@ fn declared_layers(
     let own = ResolvedEnv::builtin_variables(scope.client.home(), scope.name(), id, port, ports);
 
     let node = plan.nodes.iter().find(|node| node.name == *id.node()).ok_or_else(unknown)?;
-    let recipes =
+    let specs =
         StoredSpecs { dir: plan.dir.clone(), env: plan.env.clone(), ..StoredSpecs::default() };
-    let layers = EnvLayers::new(Arc::new(recipes), node.spec.clone(), Environment::default(), own);
+    let layers = EnvLayers::new(Arc::new(specs), node.spec.clone(), Environment::default(), own);
     Ok(EnvLayers {
         role: if node.kind == Kind::Mcp { ProcessRole::SharedMcpServer } else { ProcessRole::Node },
         ..layers

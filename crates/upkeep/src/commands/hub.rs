@@ -1,4 +1,4 @@
-//! `hub`.
+//! `upkeep hub`: runs and administers a hub, the server that tunnels connect to.
 
 use std::path::PathBuf;
 
@@ -80,22 +80,22 @@ impl HubArgs {
         };
         match self.command.unwrap_or(HubCommand::Run) {
             HubCommand::Run => hub.run(|url| {
-                // With nobody to read this, the hub serves all the same.
+                // The hub keeps serving even if stdout is closed.
                 let _ = output::result(
                     global.json,
                     &json!({ "url": url }),
                     format!("listening at {url}"),
                 );
             })?,
-            HubCommand::Issue(whose) => {
-                let (token, trouble) = hub.issue(&whose.holder())?;
+            HubCommand::Issue(args) => {
+                let (token, reload_error) = hub.issue(&args.holder())?;
                 output::result(global.json, &json!({ "token": token }), &token)?;
-                if let Some(why) = trouble {
+                if let Some(why) = reload_error {
                     output::warning(&format!("the running hub has not reloaded: {why}"));
                 }
             }
-            HubCommand::Revoke(whose) => {
-                hub.revoke(&whose.holder())?;
+            HubCommand::Revoke(args) => {
+                hub.revoke(&args.holder())?;
                 output::result(global.json, &json!({ "revoked": true }), "revoked")?;
             }
             HubCommand::Reload => {

@@ -1,4 +1,5 @@
-//! `init`.
+//! `upkeep init`: writes an `upkeep.toml`, either converted from another tool's config or a
+//! starter.
 
 use std::{
     env, fs,
@@ -48,8 +49,8 @@ impl InitArgs {
         };
         let conversion = source.as_deref().map(|source| convert(source, &target)).transpose()?;
         let text = conversion.as_ref().map_or(STARTER, Conversion::text);
-        let warnings = conversion.as_ref().map_or(&[][..], |it| &it.warnings);
-        let clients = conversion.as_ref().and_then(|it| it.client_config.as_ref());
+        let warnings = conversion.as_ref().map_or(&[][..], |imported| &imported.warnings);
+        let clients = conversion.as_ref().and_then(|imported| imported.client_config.as_ref());
         import::print_warnings(warnings);
         if !self.print {
             write(&target, text, source.as_deref())?;
@@ -59,7 +60,7 @@ impl InitArgs {
         if global.json {
             output::json(&json!({
                 "file": (!self.print).then(|| target.to_string_lossy()),
-                "source": source.as_ref().map(|it| it.to_string_lossy()),
+                "source": source.as_ref().map(|path| path.to_string_lossy()),
                 "text": self.print.then_some(text),
                 "warnings": warnings,
                 "client_config": clients,
@@ -69,8 +70,8 @@ impl InitArgs {
         } else {
             let what = shown
                 .as_ref()
-                .map_or("with an example service; start it with `upkeep up`".into(), |it| {
-                    format!("from {it}")
+                .map_or("with an example service; start it with `upkeep up`".into(), |path| {
+                    format!("from {path}")
                 });
             output::line(format_args!("{} wrote {FILE_NAME} {what}", paint(GOOD, "✓")))?;
         }
@@ -90,7 +91,9 @@ fn find_source(dir: &Path) -> Result<Option<PathBuf>, CliError> {
     let mut clients = discovery::existing_files(dir, &CLIENT_NAMES);
     clients.retain(|file| !upkeep_import::has_no_stdio_servers(file));
     let file = discovery::choose([discovery::existing_files(dir, &USUAL_NAMES), clients].concat())?;
-    if let Some((file, format)) = file.as_deref().and_then(|it| Some((it, Format::detect(it)?))) {
+    if let Some((file, format)) =
+        file.as_deref().and_then(|path| Some((path, Format::detect(path)?)))
+    {
         import::reject_js_config(file, format)?;
     }
     Ok(file)
@@ -113,7 +116,7 @@ fn convert(source: &Path, target: &Path) -> Result<Conversion, CliError> {
     Ok(conversion)
 }
 
-/// The file may hold the secrets of its source, so nobody can read it who could not read that.
+/// The new file may contain the source's secrets, so it is no more readable than the source.
 fn write(target: &Path, text: &str, source: Option<&Path>) -> Result<(), CliError> {
     let source = source.and_then(|path| fs::metadata(path).ok());
     let cannot = |error| CliError::failed(format!("cannot write {}: {error}", target.display()));
@@ -125,7 +128,7 @@ fn write(target: &Path, text: &str, source: Option<&Path>) -> Result<(), CliErro
             opened => opened.map_err(cannot)?,
         };
     file.write_all(text.as_bytes()).map_err(|error| {
-        // Half a config would be taken for the whole, and would block the next try.
+        // A partial file could pass for a whole config, and would make the next `init` fail.
         let _ = fs::remove_file(target);
         cannot(error)
     })

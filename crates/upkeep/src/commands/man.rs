@@ -1,4 +1,4 @@
-//! `man`.
+//! `upkeep man`: generates man pages from the command-line definitions.
 
 use std::{fs, io, path::PathBuf};
 
@@ -33,7 +33,7 @@ impl ManArgs {
         fs::create_dir_all(&dir).map_err(cannot)?;
         let (mut pending, mut files) = (vec![&command], Vec::new());
         while let Some(command) = pending.pop() {
-            pending.extend(command.get_subcommands().filter(|it| !it.is_hide_set()));
+            pending.extend(command.get_subcommands().filter(|child| !child.is_hide_set()));
             let (name, text) = page(command)?;
             fs::write(dir.join(&name), text).map_err(cannot)?;
             files.push(name);
@@ -46,15 +46,15 @@ impl ManArgs {
     }
 }
 
-/// The name of a command's page, and its roff.
+/// Returns the file name and the roff source of a command's page.
 fn page(command: &Command) -> io::Result<(String, String)> {
-    // The synopsis that it would make lists every flag, and none with its value.
+    // clap_mangen's own synopsis lists every flag, and omits their values.
     let usage = command.clone().render_usage().to_string().replacen("Usage:", "", 1);
     let page = clap_mangen::Man::new(command.clone().override_usage(usage))
         .source(concat!("upkeep ", env!("CARGO_PKG_VERSION")));
     let mut text = Vec::new();
     page.render(&mut text)?;
-    // The help's last part is examples and tables, whose lines must stay as they are.
+    // The help ends with examples and tables, so turn off line filling there.
     let text = String::from_utf8_lossy(&text).replace(".SH EXTRA\n", ".SH NOTES\n.nf\n");
     Ok((page.get_filename(), text))
 }

@@ -1,4 +1,4 @@
-//! One module for each command, or for a few that are one underneath.
+//! One module for each command, or for a few closely related commands.
 
 pub mod alert;
 pub mod answer;

@@ -1,4 +1,4 @@
-//! `monitor`.
+//! `upkeep monitor`: prints a run's recorded events, and then a cursor to continue from.
 
 use std::io::{BufWriter, Write};
 

@@ -1,4 +1,5 @@
-//! The flags that several commands share, for planning and for the environment.
+//! The flags that several commands share (`--dry-run`, `--update-env`, `--env`), and dry-run
+//! output.
 
 use std::ffi::OsString;
 
@@ -56,14 +57,12 @@ fn parse_assignment(text: OsString) -> Result<(OsString, OsString), String> {
     }
 }
 
-/// The JSON of a dry run.
 pub fn dry_run_report(run: &RunId, planned: &ChangeSet) -> Value {
     let mut report = json!({"run": run, "ok": true, "dry_run": true});
     output::merge_json(&mut report, planned);
     report
 }
 
-/// Prints what a command would do.
 pub fn print_dry_run(run: &RunId, planned: &ChangeSet, global: &GlobalArgs) -> CommandResult {
     output::result(global.json, &dry_run_report(run, planned), changes::dry_run(planned))?;
     changes::warn_of_unapplied(planned);

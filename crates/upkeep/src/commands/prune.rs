@@ -1,4 +1,4 @@
-//! `prune`.
+//! `upkeep prune`: deletes old runs, logs and events, and lists what was deleted.
 
 use std::time::Duration;
 
@@ -38,17 +38,19 @@ impl PruneArgs {
         } else if global.file.is_some() {
             let key = ProjectScope::find(global)?.project.key;
             runs.retain(|run| {
-                run.state().is_ok_and(|it| it.project.is_some_and(|it| it.key == key))
+                run.state()
+                    .is_ok_and(|state| state.project.is_some_and(|project| project.key == key))
             });
         }
         let PruneReport { removed, errors } =
             prune(&client, &runs, PruneOptions { older_than, dry_run });
         let errors: Vec<String> = errors.iter().map(ToString::to_string).collect();
-        let (ok, bytes) = (errors.is_empty(), removed.iter().map(|it| it.bytes).sum());
+        let (ok, bytes) = (errors.is_empty(), removed.iter().map(|item| item.bytes).sum());
 
         let (remove, free) =
             if dry_run { ("would remove", "would free") } else { ("removed", "freed") };
-        let line = |it: &Prunable| format!("{remove} {} ({})\n", describe(it), ByteSize(it.bytes));
+        let line =
+            |item: &Prunable| format!("{remove} {} ({})\n", describe(item), ByteSize(item.bytes));
         let text = match removed.is_empty() {
             true if ok => "there is nothing to prune".to_owned(),
             _ => format!(

@@ -1,4 +1,4 @@
-//! `runs`, `unwatched`, `adopt` and `cancel`.
+//! `upkeep runs`, `unwatched`, `adopt` and `cancel`: list runs, and act on a whole run.
 
 use clap::Args;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! `schema`.
+//! `upkeep schema`: prints the JSON Schema of `upkeep.toml`.
 
 use crate::{CommandResult, ExitStatus, GlobalArgs, output};
 

@@ -1,4 +1,4 @@
-//! `serve`.
+//! `upkeep serve`: turns the gateway's HTTP listener on or off, and prints its URLs.
 
 use std::{
     env,
@@ -51,7 +51,7 @@ impl ServeArgs {
             return Ok(ExitStatus::Success);
         }
         let address = self.listen.or(gateway.last_address().map_err(CliError::failed)?);
-        let exposed = address.filter(|it| !it.ip().is_loopback());
+        let exposed = address.filter(|address| !address.ip().is_loopback());
         if let Some(address) = exposed.filter(|_| self.no_auth) {
             return Err(CliError::refused(format!(
                 "`--no-auth` is for loopback only, and {address} is open to other machines\n\
@@ -70,9 +70,9 @@ impl ServeArgs {
             ));
         }
 
-        let url_of = |it: &Server| upkeep_gateway::mcp_url(&url, it);
+        let url_of = |server: &Server| upkeep_gateway::mcp_url(&url, server);
         if global.json {
-            let entry = |it: &Server| json!({ "run": it.run, "name": it.node, "url": url_of(it) });
+            let entry = |server: &Server| json!({ "run": server.run, "name": server.node, "url": url_of(server) });
             let servers: Vec<_> = servers.iter().map(entry).collect();
             output::json(&json!({
                 "url": url,
@@ -84,7 +84,9 @@ impl ServeArgs {
             }))?;
         } else {
             output::line(format_args!("serving at {url}"))?;
-            servers.iter().try_for_each(|it| output::line(format_args!("  {}", url_of(it))))?;
+            servers
+                .iter()
+                .try_for_each(|server| output::line(format_args!("  {}", url_of(server))))?;
             output::line(format_args!("dashboard: {link}"))?;
             output::line(format_args!("read-only dashboard: {read_only_link}"))?;
             output::line(
@@ -95,17 +97,17 @@ impl ServeArgs {
     }
 }
 
-/// Makes the servers of the project known, and those that all projects share.
+/// Registers the MCP servers of the project and of the user's personal config with the daemon.
 fn offer_servers(global: &GlobalArgs) -> Result<Vec<Server>, CliError> {
     let scopes =
         [Some(ProjectScope::find_for(Purpose::Serve, global)?), super::mcp::user_scope(global)?];
-    // Both are read before either is acted on.
+    // Load both configs first, so that an error in either changes nothing.
     let plans: Result<Vec<_>, _> = scopes.iter().flatten().map(ProjectScope::plan).collect();
     let (client, mut servers) = (scope::client()?, Vec::new());
     for plan in plans?.into_iter().flatten() {
         let mut offered =
             hosting::offer(&client, plan, &[], env::vars_os().collect(), EnvironmentUpdate::Named)?;
-        offered.retain(|it| !servers.contains(it));
+        offered.retain(|server| !servers.contains(server));
         servers.extend(offered);
     }
     Ok(servers)

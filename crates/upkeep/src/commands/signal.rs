@@ -1,4 +1,4 @@
-//! `signal`.
+//! `upkeep signal`: sends a signal to a node's main process.
 
 use clap::Args;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! The `SOURCE` and `--sha256` of `upgrade` and `daemon upgrade`.
+//! Parses the `SOURCE` and `--sha256` arguments of `upgrade` and `daemon upgrade`.
 
 use std::path;
 
@@ -6,10 +6,10 @@ use upkeep_text::single_line;
 
 use crate::CliError;
 
-/// The longest source, in bytes.
+/// The maximum length of a source, in bytes.
 const MAX_SOURCE: usize = 16 << 10;
 
-/// A path is made absolute, since the fetch runs in another folder.
+/// Validates a URL or path. A path is made absolute, because the fetch runs in another folder.
 pub fn resolve_source(source: String) -> Result<String, CliError> {
     if source.len() > MAX_SOURCE {
         return Err(CliError::refused(format!("a source may be at most {MAX_SOURCE} bytes long")));
@@ -34,7 +34,6 @@ pub fn resolve_source(source: String) -> Result<String, CliError> {
     absolute.map_err(|_| CliError::refused("the source's path is not valid UTF-8"))
 }
 
-/// Reads `--sha256`.
 pub fn parse_sha256(text: &str) -> Result<String, &'static str> {
     let hex = text.trim().trim_start_matches("sha256:").to_lowercase();
     let is_hash = hex.len() == 64 && hex.chars().all(|c| c.is_ascii_hexdigit());

@@ -1,4 +1,4 @@
-//! `up`, `start` and `restart`.
+//! `upkeep up`, `start` and `restart`: build a start request, submit it, and show its progress.
 
 use clap::Args;
 use upkeep_client::{InstanceId, Kind};
@@ -102,7 +102,7 @@ impl StartArgs {
         if scope
             .plan()
             .unwrap_or(None)
-            .is_some_and(|plan| plan.nodes.iter().any(|it| it.name == name))
+            .is_some_and(|plan| plan.nodes.iter().any(|node| node.name == name))
         {
             return Err(CliError::refused(CommandError::Declared(name)));
         }
@@ -122,7 +122,7 @@ impl RestartArgs {
     }
 }
 
-/// Names are checked here too, so that a slip starts no daemon and makes no run.
+/// The daemon checks the names too, but a typo should not start a daemon or create a run.
 pub(super) fn start_request(
     scope: &ProjectScope,
     mode: StartMode,
@@ -148,9 +148,9 @@ fn start(
     options: PlanArgs,
     global: &GlobalArgs,
 ) -> CommandResult {
-    let servers = plan.iter().flat_map(|plan| &plan.nodes).filter(|it| it.kind == Kind::Mcp);
+    let servers = plan.iter().flat_map(|plan| &plan.nodes).filter(|node| node.kind == Kind::Mcp);
     let server =
-        servers.map(|it| it.name.clone()).find(|name| names.iter().any(|it| it.node() == name));
+        servers.map(|node| node.name.clone()).find(|name| names.iter().any(|id| id.node() == name));
     let (run, request) = (scope.run.as_ref(), start_request(scope, mode, plan, names)?);
     if options.dry_run {
         let planned = preview(run, Request::Start(&request))?;

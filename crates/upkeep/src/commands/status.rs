@@ -1,4 +1,4 @@
-//! `status`.
+//! `upkeep status`: shows each node's state, combining the run with what the config declares.
 
 use std::collections::BTreeSet;
 
@@ -43,7 +43,7 @@ impl StatusArgs {
                 upkeep_client::Status::new(&RunState::default(), cursor, driver, Default::default())
             }
         };
-        // A config that cannot be read must not hide what runs.
+        // An invalid config must not hide what is running.
         let read = scope.run.as_ref().filter(|run| run.is_standing()).map(|_| scope.plan());
         if matches!(read, Some(Err(_))) && status.nodes.iter().any(|node| node.wanted) {
             output::warning(
@@ -51,13 +51,14 @@ impl StatusArgs {
             );
         }
         let plan = read.and_then(|read| read.ok()?);
-        let is_listed = |name: &InstanceId| status.nodes.iter().any(|it| name.selects(&it.name));
+        let is_listed =
+            |name: &InstanceId| status.nodes.iter().any(|node| name.selects(&node.name));
         if scope.run.is_none() {
             status.nodes.extend(never_started(&scope.required_plan()?, |_| true));
         } else if !self.names.iter().all(is_listed) {
             let unlisted: Vec<_> = self.names.iter().filter(|name| !is_listed(name)).collect();
             let is_asked_for = |id: &InstanceId| unlisted.iter().any(|name| name.selects(id));
-            status.nodes.extend(plan.iter().flat_map(|it| never_started(it, is_asked_for)));
+            status.nodes.extend(plan.iter().flat_map(|plan| never_started(plan, is_asked_for)));
         }
         if let Some((run, plan)) = scope.run.as_ref().zip(plan.as_ref()) {
             mark_differences(&mut status, run, plan);
@@ -67,8 +68,9 @@ impl StatusArgs {
         }
         if !self.names.is_empty() {
             let is_listed =
-                |name: &InstanceId| status.nodes.iter().any(|it| name.selects(&it.name));
-            let unlisted: Vec<_> = self.names.iter().filter(|it| !is_listed(it)).cloned().collect();
+                |name: &InstanceId| status.nodes.iter().any(|node| name.selects(&node.name));
+            let unlisted: Vec<_> =
+                self.names.iter().filter(|name| !is_listed(name)).cloned().collect();
             scope.split_known(&unlisted)?;
             status.nodes.retain(|node| self.names.iter().any(|name| name.selects(&node.name)));
         }
@@ -80,8 +82,8 @@ impl StatusArgs {
         Ok(ExitStatus::Success)
     }
 
-    /// Shows a task as it stands in a later task run, if it is named or was never started here.
-    /// Any other keeps its row, which is what the services that need it go by.
+    /// Replaces a task's row with its state in a later task run, if the user named the task or the
+    /// project never ran it. Other tasks keep their rows, because dependent services wait on those.
     fn merge_latest_task_runs(
         &self,
         scope: &ProjectScope,
@@ -108,10 +110,11 @@ impl StatusArgs {
     }
 }
 
-/// Says how each node differs from the config, and adds the services that are new in it.
+/// Records how each node differs from the config, and adds rows for services that are new in it.
 fn mark_differences(status: &mut upkeep_client::Status, run: &Run, plan: &Plan) {
     let Ok(differences) = differences(run, plan, &std::env::vars_os().collect()) else { return };
-    let listed: BTreeSet<NodeName> = status.nodes.iter().map(|it| it.name.node().clone()).collect();
+    let listed: BTreeSet<NodeName> =
+        status.nodes.iter().map(|node| node.name.node().clone()).collect();
     let is_new =
         |id: &InstanceId| differences.contains_key(id.node()) && !listed.contains(id.node());
     status.nodes.extend(never_started(plan, is_new));
@@ -125,7 +128,7 @@ fn all(global: &GlobalArgs) -> CommandResult {
     let driver = daemon_state(&client);
     let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
     for run in current_runs(&client)? {
-        // One that cannot be read hides no other.
+        // An unreadable run must not hide the others.
         match status_with(&run, driver) {
             Ok(status) => runs.push(LocatedStatus { status, checkout: Checkout::of_run(&run) }),
             Err(error) => {
@@ -151,10 +154,10 @@ fn daemon_state(client: &Client) -> Option<Driver> {
         .daemon()
         .inspect_err(|error| output::warning(&error.to_string()))
         .ok()
-        .map(|it| it.driver)
+        .map(|daemon| daemon.driver)
 }
 
-/// The instances of a config that nothing has been recorded about.
+/// Status rows for the config's instances, as if none had ever been started.
 fn never_started(plan: &Plan, is_shown: impl Fn(&InstanceId) -> bool) -> Vec<NodeStatus> {
     let mut nodes = Vec::new();
     for node in &plan.nodes {

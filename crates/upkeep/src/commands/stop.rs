@@ -1,4 +1,4 @@
-//! `stop` and `down`.
+//! `upkeep stop` and `down`: stop some nodes, a whole project, or every project.
 
 use clap::Args;
 use serde_json::{Value, json};
@@ -94,7 +94,7 @@ impl DownArgs {
             }
             return print_report(&report, global);
         }
-        // The parser sees no conflict with a flag that comes before the command.
+        // clap does not detect a conflict with a global flag that comes before the subcommand.
         if global.file.is_some() || global.run.is_some() {
             return Err(CliError::refused(
                 "`--all` stops every project, and `--file` or `--run` names one\n\
@@ -108,7 +108,7 @@ impl DownArgs {
             return preview_all(&all, global);
         }
         for run in all {
-            // One project that cannot be stopped does not spare the others.
+            // Keep going if one project cannot be stopped.
             match down(run.id(), Some(&run), &Checkout::of_run(&run), global) {
                 Ok(report) => runs.push(report),
                 Err(failure) => {
@@ -134,7 +134,7 @@ fn preview_all(runs: &[Run], global: &GlobalArgs) -> CommandResult {
     print_report(&json!({"ok": true, "dry_run": true, "runs": reports}), global)
 }
 
-/// They go first, since they may be using its services.
+/// Task runs are cancelled before the project is stopped, because they may be using its services.
 fn cancel_task_runs(runs: &[Run], global: &GlobalArgs) -> Result<Vec<Change>, CliError> {
     let mut changes = Vec::new();
     for run in runs {
@@ -149,7 +149,7 @@ fn cancel_task_runs(runs: &[Run], global: &GlobalArgs) -> Result<Vec<Change>, Cl
     Ok(changes)
 }
 
-/// A project that is down already starts no daemon.
+/// Stops one run. No daemon is started for a run that is already down.
 fn down(
     name: &RunId,
     run: Option<&Run>,
@@ -170,7 +170,7 @@ fn down(
     Ok(report)
 }
 
-/// The fields of a report, for a command that no daemon has carried out.
+/// A report with the usual fields, for a command that never reached the daemon.
 fn empty_report(run: &RunId, ok: bool) -> Value {
     let mut report = json!({"run": run, "ok": ok, "cursor": null, "nodes": [], "alarms": [], "unrecorded": null});
     output::merge_json(&mut report, &ChangeSet::default());

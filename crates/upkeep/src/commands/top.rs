@@ -1,4 +1,4 @@
-//! `top`.
+//! `upkeep top`: checks that there is a terminal, and starts the view in `upkeep-tui`.
 
 use std::{
     env,

@@ -1,4 +1,5 @@
-//! `upgrade` and `rollback`.
+//! `upkeep upgrade` and `rollback`: change the version of a release, and follow the daemon's
+//! progress.
 
 use clap::Args;
 use serde_json::{Value, json};
@@ -152,7 +153,7 @@ fn submit(
     print_outcome(name.as_str(), &record, &report, global)
 }
 
-/// Prints how an upgrade of a release, or of upkeep, has ended.
+/// Prints the result of an upgrade, of a release or of upkeep itself.
 pub(super) fn conclude(name: &str, record: &UpgradeRecord, global: &GlobalArgs) -> CommandResult {
     print_outcome(name, record, &json!(record), global)
 }
@@ -170,7 +171,8 @@ fn print_outcome(
     Ok(record.status.exit_code().map_or(ExitStatus::Success, ExitStatus::Other))
 }
 
-/// The journal is ahead of the file by a moment. The file outlasts the journal.
+/// Prefers the journal's record, which is written first, to the release folder's, which outlives
+/// it.
 fn status(scope: &ProjectScope, name: &NodeName, global: &GlobalArgs) -> CommandResult {
     let record = match scope.state()?.releases.remove(name).and_then(|release| release.record) {
         Some(record) => Some(record),

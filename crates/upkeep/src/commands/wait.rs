@@ -1,4 +1,4 @@
-//! `wait`.
+//! `upkeep wait`: blocks until a node is ready, exits, or prints a matching line.
 
 use std::time::{Duration, SystemTime};
 
@@ -69,7 +69,7 @@ impl WaitArgs {
             (until, _) => until,
         };
         let is_in_task_run =
-            global.run.is_none() && run.as_ref().is_some_and(|it| !it.is_standing());
+            global.run.is_none() && run.as_ref().is_some_and(|run| !run.is_standing());
         let is_known = is_in_task_run || !scope.split_known(names)?.0.is_empty();
         let waited = match run.as_ref().filter(|_| is_known) {
             Some(run) => run.wait(name, &until, self.timeout)?,
@@ -80,12 +80,12 @@ impl WaitArgs {
             Waited::Impossible(reason) => (ExitStatus::Failed, "impossible", Some(reason)),
             _ => {
                 let waited = duration::format(self.timeout.unwrap_or_default());
-                let trouble =
+                let why =
                     run.as_ref().and_then(|run| not_ready_reason(run, name)).unwrap_or_default();
                 (
                     ExitStatus::TimedOut,
                     "elapsed",
-                    Some(format!("timed out waiting for {name} after {waited}{trouble}")),
+                    Some(format!("timed out waiting for {name} after {waited}{why}")),
                 )
             }
         };
@@ -101,7 +101,7 @@ impl WaitArgs {
     }
 }
 
-/// Why a service that has a process does not count as ready, as the end of a sentence.
+/// Why a running service is not ready, as a suffix for the timeout message.
 fn not_ready_reason(run: &Run, name: &InstanceId) -> Option<&'static str> {
     let state = run.state().ok()?;
     state.select(name).filter_map(|id| state.instance(id)).find_map(|instance| {

@@ -1,4 +1,4 @@
-//! `watch`.
+//! `upkeep watch`: prints a run's events until a condition is met. The exit code says which.
 
 use std::{
     io::{self, Write},
@@ -51,7 +51,7 @@ pub struct WatchArgs {
     filter: Option<Filter>,
 }
 
-/// Under another name, so that clap does not take it for an argument that may be left out.
+/// An alias, because clap would treat a field of type `Option` as an optional argument.
 type Timeout = Option<Duration>;
 
 fn parse_timeout(text: &str) -> Result<Timeout, duration::ParseError> {
@@ -88,6 +88,6 @@ impl WatchArgs {
 
 fn print(frame: &Frame) -> io::Result<()> {
     anstream::stderr().write_all((render::watch::line(frame) + "\n").as_bytes())?;
-    // Unlike a result, a frame that nobody takes must be noticed: its cursor is lost with it.
+    // Unlike other output, a broken pipe is an error here, because the caller loses the cursor.
     io::stdout().write_all((serde_json::to_string(frame)? + "\n").as_bytes())
 }

@@ -1,24 +1,24 @@
-//! What a command is going to do, in words.
+//! Describes a command's planned changes: what it will start, restart, stop or leave outdated.
 
 use upkeep_client::{Change, ChangeAction, ChangeSet};
 use upkeep_text::single_line;
 
 use crate::output;
 
-/// Every line of a dry run.
 pub fn dry_run(planned: &ChangeSet) -> String {
     let lines = Vec::from_iter(planned.changes.iter().map(line).chain(updates(planned)));
     if lines.is_empty() { "nothing to do".into() } else { lines.join("\n") }
 }
 
-/// Says on stderr what a command is about to do, apart from starting what is not running.
+/// Prints the planned changes to stderr, except plain starts, which the progress lines cover.
 pub fn announce(planned: &ChangeSet) {
-    let changes = planned.changes.iter().filter(|it| it.action != ChangeAction::Start).map(line);
+    let changes =
+        planned.changes.iter().filter(|change| change.action != ChangeAction::Start).map(line);
     changes.chain(updates(planned)).for_each(output::note);
     warn_of_unapplied(planned);
 }
 
-/// Says on stderr what a command leaves as it is, although the caller may expect otherwise.
+/// Warns of stored variables and outdated nodes that the command leaves unchanged.
 pub fn warn_of_unapplied(planned: &ChangeSet) {
     note_kept_variables(&planned.kept_variables, "`--update-env` or `upkeep down` drops");
     for outdated in &planned.outdated {
@@ -30,7 +30,7 @@ pub fn warn_of_unapplied(planned: &ChangeSet) {
     }
 }
 
-/// `remedy` starts a sentence about the values.
+/// Names the stored variables that are kept. `remedy` is completed with "it" or "them".
 pub fn note_kept_variables(names: &[String], remedy: &str) {
     let (values, are, them) = match names.len() {
         0 => return,
@@ -55,8 +55,12 @@ fn line(change: &Change) -> String {
 
 fn updates(planned: &ChangeSet) -> impl Iterator<Item = String> {
     let updated = planned.updated.iter();
-    updated.map(|it| {
-        format!("updating {} without starting or stopping it: {}", it.node, reasons(&it.reasons))
+    updated.map(|update| {
+        format!(
+            "updating {} without starting or stopping it: {}",
+            update.node,
+            reasons(&update.reasons)
+        )
     })
 }
 

@@ -1,4 +1,5 @@
-//! Lines of output. What a service wrote is passed on as it is, its colours too.
+//! Prints log lines, and upkeep's notes on process exits. A service's output is passed through
+//! unchanged, including its colours.
 
 use std::{
     collections::BTreeMap,
@@ -18,7 +19,7 @@ use upkeep_text::{
 const LABEL_COLOURS: [AnsiColor; 5] =
     [AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Blue, AnsiColor::Green, AnsiColor::Yellow];
 
-/// Sets upkeep's own lines apart from a process's.
+/// Distinguishes upkeep's own lines from a process's output.
 const NOTE_PREFIX: &str = "upkeep:";
 
 #[derive(Debug, Clone, Copy)]
@@ -37,9 +38,9 @@ pub struct LogPrinter {
 }
 
 impl LogPrinter {
-    pub fn new<'a>(form: LogFormat, nodes: impl Iterator<Item = &'a InstanceId>) -> Self {
+    pub fn new<'a>(format: LogFormat, nodes: impl Iterator<Item = &'a InstanceId>) -> Self {
         Self {
-            format: form,
+            format,
             out: BufWriter::with_capacity(64 << 10, io::stdout()),
             has_colour: has_colour(&io::stdout()),
             labels: BTreeMap::new(),
@@ -79,7 +80,7 @@ impl LogPrinter {
         match entry {
             LogEntry::Line(line) => self.print(line),
             LogEntry::End(end) => {
-                // The two streams may go to one terminal or file, where their order shows.
+                // Flush stdout first, since stdout and stderr may go to the same terminal or file.
                 self.out.flush()?;
                 let has_time = matches!(self.format, LogFormat::Text { timestamps: true, .. });
                 let time = if has_time { local_time(end.ts) + " " } else { String::new() };
@@ -108,9 +109,9 @@ impl LogPrinter {
     }
 }
 
-/// Says what was rotated away beyond the bytes that have been `said` already.
-pub fn warn_of_missed(logs: &Logs, said: &mut u64) {
-    let lost = logs.missed_bytes() - std::mem::replace(said, logs.missed_bytes());
+/// Warns of output lost to log rotation, beyond the `said` bytes that were already reported.
+pub fn warn_of_missed(logs: &Logs, reported: &mut u64) {
+    let lost = logs.missed_bytes() - std::mem::replace(reported, logs.missed_bytes());
     if lost > 0 {
         crate::output::warning(&format!(
             "{lost} bytes of output were lost to log rotation before they could be read"
@@ -118,12 +119,12 @@ pub fn warn_of_missed(logs: &Logs, said: &mut u64) {
     }
 }
 
-/// Says something about the logs, on stderr.
+/// Prints a note about the logs to stderr.
 pub fn note(text: &str) {
     crate::output::note(paint(DIM, format!("{NOTE_PREFIX} {text}")));
 }
 
-/// `web crashed (code 1, after 2s); restart in 1s`.
+/// For example, `web crashed (code 1, after 2s); restarting in 1s`.
 fn describe_end(ended: &ProcessEnd) -> String {
     let node = &ended.node;
     let Some((outcome, end)) = ended.data.exit_details() else {
@@ -153,7 +154,7 @@ fn describe_end(ended: &ProcessEnd) -> String {
         _ => ("crashed", None),
     };
     let mut text = format!("{node} {verb}");
-    // The message of a failed start has the status and the time already.
+    // The message of a failed start already includes the exit status and the uptime.
     if end.log.is_some() && !matches!(ended.data, EventData::ServiceStartFailed { .. }) {
         let uptime = millis(end.uptime_ms);
         let status = match end.exit {

@@ -1,4 +1,5 @@
-//! How things look.
+//! Formats the results and progress of commands for people. Wording that `top` or alerts also use
+//! is in `upkeep-text`.
 
 pub mod changes;
 pub mod logs;
@@ -14,7 +15,7 @@ pub mod watch;
 
 use std::fmt;
 
-/// Text that is made only if it is printed.
+/// Text that is built only if it is printed, which `--json` skips.
 pub struct Lazy<F>(pub F);
 
 impl<F: Fn() -> String> fmt::Display for Lazy<F> {

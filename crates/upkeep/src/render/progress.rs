@@ -1,5 +1,5 @@
-//! A command under way: a line for each instance as it is settled and, on a terminal, a live list
-//! of the rest.
+//! Shows the progress of `up`, `stop` and similar commands: a line as each instance finishes and,
+//! on a terminal, a live list of the rest.
 
 use std::{
     collections::BTreeMap,
@@ -22,36 +22,35 @@ use crate::{CliError, output};
 pub const FRAME_INTERVAL: Duration = Duration::from_millis(80);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 
-/// How many instances are listed as being waited for.
+/// The maximum number of instances in the live list.
 pub const MAX_LISTED: usize = 12;
 
-/// Off a terminal, how long a command may take before it says whom it waits for, and how often it
-/// looks for news to add.
+/// Without a terminal, how often to check for slow instances to report.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Off a terminal, how often the latest output of a slow start is shown again.
+/// Without a terminal, how often to repeat the latest output of a slow start.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Shows a command's progress until it is over. With `as_json`, stdout is left to the caller.
+/// Shows a command's progress until it finishes. With `as_json`, nothing is printed to stdout.
 pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
     let bar = bar();
     let is_live = !bar.is_hidden();
-    let (started, mut shown, mut said) = (Instant::now(), 0, BTreeMap::new());
+    let (started, mut shown, mut noted) = (Instant::now(), 0, BTreeMap::new());
     let mut slow = SlowStarts::default();
     let pause = if is_live { FRAME_INTERVAL } else { POLL_INTERVAL };
-    let mut next_look = if is_live { started } else { started + POLL_INTERVAL };
+    let mut next_check = if is_live { started } else { started + POLL_INTERVAL };
 
     loop {
-        let news = &pending.settled()[shown..];
-        shown += news.len();
-        if !news.is_empty() {
-            bar.suspend(|| news.iter().for_each(|node| print_result(node, &slow, as_json)));
+        let finished = &pending.settled()[shown..];
+        shown += finished.len();
+        if !finished.is_empty() {
+            bar.suspend(|| finished.iter().for_each(|node| print_result(node, &slow, as_json)));
         }
         if pending.is_finished() {
             break;
         }
-        if Instant::now() >= next_look || is_live && !news.is_empty() {
-            next_look = Instant::now() + pause;
+        if Instant::now() >= next_check || is_live && !finished.is_empty() {
+            next_check = Instant::now() + pause;
             let (mut open, more) = unfinished(&pending);
             open.iter()
                 .filter(|node| is_starting(node))
@@ -62,10 +61,10 @@ pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
                     .for_each(|node| add_slow_start_details(node, &slow));
                 bar.set_message(live_list(&open, more, started.elapsed()));
             } else {
-                note_slow_nodes(&open, &slow, &mut said);
+                note_slow_nodes(&open, &slow, &mut noted);
             }
         }
-        let polled = pending.poll(next_look.saturating_duration_since(Instant::now()));
+        let polled = pending.poll(next_check.saturating_duration_since(Instant::now()));
         polled.inspect_err(|_| bar.finish_and_clear())?;
     }
     bar.finish_and_clear();
@@ -83,10 +82,10 @@ pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
     Ok(report)
 }
 
-/// The place for a live list, which is hidden unless there is a terminal to show it on.
+/// A progress bar for the live list. It is hidden unless stderr is a capable terminal.
 pub fn bar() -> ProgressBar {
     let is_live =
-        io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+        io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let bar = if is_live { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
     bar.with_style(
         ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
@@ -102,7 +101,7 @@ fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
             message +=
                 &format!("\nhelp: it was {listening}; check that against its `port` and `ready`");
         }
-        if node.status.reason.as_ref().is_some_and(|it| it.starts_with("restarts in")) {
+        if node.status.reason.as_ref().is_some_and(|reason| reason.starts_with("restarts in")) {
             message += &format!("\nhelp: upkeep keeps retrying; stop it with `upkeep stop {name}`");
         }
         if !node.output.is_empty() {
@@ -110,7 +109,7 @@ fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
         }
         output::error(&message);
     } else if !as_json {
-        // The command goes on whether or not this can be shown.
+        // The command continues even if this cannot be printed.
         let _ = output::line(format_args!(
             "{} {} {}",
             paint(GOOD, "✓"),
@@ -142,7 +141,7 @@ fn success(node: &NodeReport) -> String {
     }
 }
 
-/// Those that are doing something come before those that only wait.
+/// The unfinished instances to list, active ones first, and the number that did not fit.
 fn unfinished(pending: &Pending) -> (Vec<NodeStatus>, usize) {
     let mut open: Vec<NodeStatus> = pending.open().collect();
     open.sort_by_key(|node| !is_busy(node) && !is_waiting_gate(node));
@@ -173,11 +172,13 @@ pub fn live_list(open: &[NodeStatus], more: usize, elapsed: Duration) -> String 
         let state = paint(style::of_state(node.state), node.state);
         let time = node
             .uptime_seconds
-            .filter(|it| *it > 0 && node.state != State::Stopping && is_busy(node));
-        let detail =
-            node.reason.clone().or(time.map(|it| duration::format(Duration::from_secs(it))));
+            .filter(|seconds| *seconds > 0 && node.state != State::Stopping && is_busy(node));
+        let detail = node
+            .reason
+            .clone()
+            .or(time.map(|seconds| duration::format(Duration::from_secs(seconds))));
         let detail = single_line(&detail.unwrap_or_default());
-        // "waiting for db" goes on from the state, and does not repeat it.
+        // Avoid "waiting waiting for db".
         let detail = detail.strip_prefix(&format!("{} ", node.state)).unwrap_or(&detail);
         format!("{mark} {} {state} {}", paint(BOLD, &node.name), paint(DIM, detail))
     };
@@ -187,7 +188,7 @@ pub fn live_list(open: &[NodeStatus], more: usize, elapsed: Duration) -> String 
     if has_colour(&io::stderr()) { list } else { console::strip_ansi_codes(&list).into_owned() }
 }
 
-/// A live list has one line for each instance, so that gets the last line of output, cut short.
+/// Adds the ports and the last line of output to a slow instance's line in the live list.
 fn add_slow_start_details(node: &mut NodeStatus, slow: &SlowStarts) {
     let uptime = node.uptime_seconds.map(|seconds| duration::format(Duration::from_secs(seconds)));
     let last = slow
@@ -198,7 +199,7 @@ fn add_slow_start_details(node: &mut NodeStatus, slow: &SlowStarts) {
     node.reason = Some(Vec::from_iter(details.into_iter().flatten()).join(" · "));
 }
 
-/// What was last said of an instance, and when.
+/// The last note printed about a slow instance, so that it is not repeated.
 struct LastNote {
     summary: String,
     output: Vec<String>,
@@ -208,7 +209,7 @@ struct LastNote {
 fn note_slow_nodes(
     open: &[NodeStatus],
     slow: &SlowStarts,
-    said: &mut BTreeMap<InstanceId, LastNote>,
+    noted: &mut BTreeMap<InstanceId, LastNote>,
 ) {
     let is_notable = |node: &&NodeStatus| {
         node.state == State::Stopping
@@ -223,14 +224,14 @@ fn note_slow_nodes(
         let details = Vec::from_iter(details.into_iter().flatten()).join(", ");
         let summary = format!("waiting for {} ({})", node.name, single_line(&details));
         let output = if is_starting(node) { slow.output(&node.name).to_vec() } else { Vec::new() };
-        let is_news = said.get(&node.name).is_none_or(|last| {
+        let has_changed = noted.get(&node.name).is_none_or(|last| {
             last.summary != summary
                 || last.output != output
                     && (last.output.is_empty() || last.at.elapsed() >= REPEAT_INTERVAL)
         });
-        if is_news {
+        if has_changed {
             output::note(format_args!("{summary}{}", quote_lines(&output)));
-            said.insert(node.name.clone(), LastNote { summary, output, at: Instant::now() });
+            noted.insert(node.name.clone(), LastNote { summary, output, at: Instant::now() });
         }
     }
 }

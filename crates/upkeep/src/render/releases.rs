@@ -1,4 +1,4 @@
-//! Upgrades under way, how they end, and a release's line in `status`.
+//! Shows an upgrade's steps and result, and a release's line in `upkeep status`.
 
 use std::time::Duration;
 
@@ -16,15 +16,15 @@ use upkeep_text::{
 use super::progress;
 use crate::{CliError, output};
 
-/// How often a download is looked at: on a terminal, and for a log.
+/// How often to check a download's progress: on a terminal, and without one.
 const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
 
 const BAR_WIDTH: u64 = 24;
 
-/// Says on stderr what an upgrade runs and restarts, and what it leaves as it is.
+/// Prints what an upgrade will run and restart, and which stopped services it skips.
 pub fn announce(upgrading: &PendingUpgrade) {
     let mut planned = upgrading.planned().clone();
-    // Its own tasks are named as steps in a moment.
+    // The upgrade's own tasks are printed later, as steps.
     planned.changes.retain(|change| !upgrading.is_own_task(&change.node));
     super::changes::announce(&planned);
     let left_out = upgrading.left_out();
@@ -36,27 +36,29 @@ pub fn announce(upgrading: &PendingUpgrade) {
     }
 }
 
-/// Says each step on stderr until the upgrade is over, and gives its last record.
+/// Prints each step to stderr until the upgrade ends, and returns its final record.
 pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeRecord, CliError> {
-    let (bar, mut said) = (progress::bar(), String::new());
+    let (bar, mut last_printed) = (progress::bar(), String::new());
     let pause = if bar.is_hidden() { POLL_INTERVALS.1 } else { POLL_INTERVALS.0 };
     while upgrading.record().status.exit_code().is_none() {
-        let news = upgrading.poll(pause).map_err(|error| {
+        let updates = upgrading.poll(pause).map_err(|error| {
             bar.finish_and_clear();
             CliError::failed(format!(
                 "{error}\nhelp: the upgrade has not finished; `upkeep upgrade {name} --status` shows it"
             ))
         })?;
-        let is_quiet = news.is_empty();
-        bar.suspend(|| news.into_iter().filter_map(|it| line(name, it)).for_each(output::note));
+        let is_quiet = updates.is_empty();
+        bar.suspend(|| {
+            updates.into_iter().filter_map(|update| line(name, update)).for_each(output::note)
+        });
         let is_fetching =
-            upgrading.record().detail.as_ref().is_some_and(|it| it.starts_with("fetch"));
+            upgrading.record().detail.as_ref().is_some_and(|detail| detail.starts_with("fetch"));
         let download = is_fetching.then(|| download_progress(upgrading.run(), name)).flatten();
         match download.unwrap_or_default() {
             text if !bar.is_hidden() => bar.set_message(text),
-            text if is_quiet && !text.is_empty() && text != said => {
+            text if is_quiet && !text.is_empty() && text != last_printed => {
                 output::note(&text);
-                said = text;
+                last_printed = text;
             }
             _ => {}
         }
@@ -65,13 +67,14 @@ pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeR
     Ok(upgrading.record().clone())
 }
 
-fn line(name: &NodeName, news: UpgradeUpdate) -> Option<String> {
-    match news {
+fn line(name: &NodeName, updates: UpgradeUpdate) -> Option<String> {
+    match updates {
         UpgradeUpdate::Stepped(UpgradeRecord { status, detail, .. }) => {
-            let detail = detail.filter(|it| status.exit_code().is_none() && it != "finishing")?;
+            let detail =
+                detail.filter(|detail| status.exit_code().is_none() && detail != "finishing")?;
             Some(step(status, &detail))
         }
-        // What the fetch has to say is in the record.
+        // The fetch task's log is JSON, and its error is in the record.
         UpgradeUpdate::Failed(id, _)
             if UpgradeTask::Fetch.name(name).as_ref() == Some(id.node()) =>
         {
@@ -83,13 +86,13 @@ fn line(name: &NodeName, news: UpgradeUpdate) -> Option<String> {
     }
 }
 
-/// One step, there or back.
+/// One step of an upgrade or of its rollback.
 pub fn step(status: Status, doing: &str) -> String {
     let mark = if status == Status::RollingBack { paint(WARN, "↩") } else { paint(HINT, "·") };
     format!("{mark} {}", single_line(doing))
 }
 
-/// How far the fetch has come, by the last line of its log.
+/// The download's progress, from the last JSON line in the fetch task's log.
 fn download_progress(run: &Run, name: &NodeName) -> Option<String> {
     let task = UpgradeTask::Fetch.name(name)?.into();
     let start = run.state().ok()?.current(&task)?.since.into();
@@ -118,16 +121,16 @@ pub fn outcome(name: &str, record: &UpgradeRecord) -> String {
     format!("{alarm}{} {}: {detail}", paint(BOLD, name), status(record))
 }
 
-/// The line that must not be missed.
+/// The prominent warning for an upgrade whose rollback also failed.
 pub fn critical_warning(record: &UpgradeRecord) -> Option<String> {
     (record.status == Status::RollbackCriticalFailed)
         .then(|| paint(BAD.bold(), ROLLBACK_FAILED_MESSAGE))
 }
 
-/// `upgrade --status`.
+/// The output of `upgrade --status`.
 pub fn record(name: &str, record: &UpgradeRecord) -> String {
     let side = |word, version: &Option<Version>| {
-        version.as_ref().map(|it| format!("{word} {it} ")).unwrap_or_default()
+        version.as_ref().map(|version| format!("{word} {version} ")).unwrap_or_default()
     };
     let (from, to) = (side("from", &record.previous_version), side("to", &record.target_version));
     format!(
@@ -144,12 +147,16 @@ pub fn summary(release: &ReleaseStatus) -> String {
     let at = release
         .current
         .as_ref()
-        .map_or("has no known version".into(), |it| format!("is at version {it}"));
+        .map_or("has no known version".into(), |version| format!("is at version {version}"));
     let last = release.last_upgrade.as_ref().filter(|last| last.status != Status::Success);
     let in_flight = last.filter(|last| last.status.exit_code().is_none());
     let more = match (in_flight.or(release.needs_attention.as_ref()), last) {
-        (Some(it), _) => {
-            format!(". {}: {}", status(it), single_line(it.detail.as_deref().unwrap_or("started")))
+        (Some(record), _) => {
+            format!(
+                ". {}: {}",
+                status(record),
+                single_line(record.detail.as_deref().unwrap_or("started"))
+            )
         }
         (None, Some(last)) if !last.status.needs_a_person() => {
             let target = last.target_version.as_ref().map_or("", Version::as_str);

@@ -1,4 +1,4 @@
-//! The table of runs.
+//! The table that `upkeep runs` and `unwatched` print.
 
 use std::{collections::BTreeMap, time::SystemTime};
 
@@ -13,7 +13,7 @@ use upkeep_text::{
 use super::table::{self, or_dash};
 
 pub fn table(runs: &[Overview]) -> String {
-    // The folder is shown only where it tells two projects apart.
+    // Folders are shown only if two projects have the same name.
     let mut folders = BTreeMap::new();
     let has_namesakes =
         runs.iter().any(|run| *folders.entry(&run.project).or_insert(&run.folder) != &run.folder);
@@ -40,8 +40,9 @@ fn row(run: &Overview, with_folder: bool) -> [String; 8] {
         run.is_unwatched().then(|| "unwatched".into()),
     ];
     let folder = run.folder.as_ref().filter(|_| with_folder);
-    let folder =
-        folder.map(|it| format!(" ({})", single_line(&it.to_string_lossy()))).unwrap_or_default();
+    let folder = folder
+        .map(|folder| format!(" ({})", single_line(&folder.to_string_lossy())))
+        .unwrap_or_default();
     [
         run.run.to_string(),
         or_dash(run.project.as_ref().map(|name| format!("{name}{folder}"))),

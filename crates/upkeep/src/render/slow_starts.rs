@@ -1,4 +1,5 @@
-//! Evidence of why a start is slow: what the process has printed, and where it listens.
+//! Collects clues to why a service is slow to start: its latest output, and the ports it listens
+//! on.
 
 use std::{
     collections::BTreeMap,
@@ -9,15 +10,15 @@ use upkeep_client::{InstanceId, NodeStatus, Pending};
 use upkeep_client_core::commands::{StartProgress, start_progress};
 use upkeep_text::list;
 
-/// How often one process is looked at, since that reads its log and the system's sockets.
+/// Limits how often one instance is inspected, since that reads its log and the system's sockets.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The last look at each instance that is taking its time.
+/// The latest inspection of each starting instance.
 #[derive(Default)]
 pub struct SlowStarts(BTreeMap<InstanceId, (Instant, StartProgress)>);
 
 impl SlowStarts {
-    /// Looks at a starting instance, unless it is under a second old or was just looked at.
+    /// Inspects a starting instance, unless it is under a second old or was inspected recently.
     pub fn refresh(&mut self, pending: &Pending, node: &NodeStatus) {
         let is_fresh =
             self.0.get(&node.name).is_some_and(|(at, _)| at.elapsed() < REFRESH_INTERVAL);
@@ -32,7 +33,7 @@ impl SlowStarts {
         self.0.get(id).map_or(&[], |(_, progress)| &progress.output)
     }
 
-    /// Such as `listening on port 3001`, if its tree listens on any.
+    /// For example, `listening on port 3001`. `None` if none of its processes listens.
     pub fn listening(&self, id: &InstanceId) -> Option<String> {
         match self.0.get(id)?.1.ports.as_slice() {
             [] => None,

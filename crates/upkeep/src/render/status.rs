@@ -1,4 +1,4 @@
-//! The status table.
+//! The table that `upkeep status` prints.
 
 use std::path::Path;
 
@@ -39,14 +39,14 @@ pub fn table(LocatedStatus { status, checkout }: &LocatedStatus) -> String {
     )
 }
 
-/// What follows a run's name: its folder, if the name alone could mean another project.
+/// The folder to show after a run's name, if another project has the same name.
 pub fn folder_suffix(checkout: &Checkout) -> String {
     in_folder(checkout.folder.as_deref().filter(|_| !checkout.namesakes.is_empty()))
 }
 
-/// A line for each other project of the same name that is up.
+/// A line for each other running project with the same name.
 pub fn other_checkouts(checkout: &Checkout) -> impl Iterator<Item = String> {
-    checkout.namesakes.iter().filter(|it| it.up).map(|Namesake { run, folder, .. }| {
+    checkout.namesakes.iter().filter(|other| other.up).map(|Namesake { run, folder, .. }| {
         format!(
             "another checkout of this project is running: {run}{}; select it with `--run {run}`",
             in_folder(folder.as_deref())
@@ -55,7 +55,9 @@ pub fn other_checkouts(checkout: &Checkout) -> impl Iterator<Item = String> {
 }
 
 fn in_folder(folder: Option<&Path>) -> String {
-    folder.map(|it| format!(" (in {})", single_line(&it.to_string_lossy()))).unwrap_or_default()
+    folder
+        .map(|folder| format!(" (in {})", single_line(&folder.to_string_lossy())))
+        .unwrap_or_default()
 }
 
 fn heading(status: &Status, suffix: &str) -> String {
@@ -63,7 +65,7 @@ fn heading(status: &Status, suffix: &str) -> String {
     states.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     let counts: Vec<String> =
         states.iter().map(|(state, count)| format!("{count} {state}")).collect();
-    let needs_daemon = status.progress.is_none_or(|it| it == Progress::Running)
+    let needs_daemon = status.progress.is_none_or(|progress| progress == Progress::Running)
         && status.nodes.iter().any(|node| node.wanted || node.pid.is_some())
         || status.alerts.iter().any(|alert| alert.undelivered > 0);
     let no_daemon = daemon_warning(status.driver).unwrap_or_default();

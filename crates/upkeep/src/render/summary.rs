@@ -1,4 +1,4 @@
-//! A task run for the person who started it: what can be run, how it goes, and how it went.
+//! The output of `upkeep run`: the list of tasks, progress lines, and the final summary.
 
 use std::io;
 
@@ -21,14 +21,14 @@ pub fn task_table<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
     table::layout([("NAME", Left), ("KIND", Left), ("NEEDS", Left)], nodes.map(row).collect())
 }
 
-/// The line for an event, if it is worth one while the run goes.
-pub fn progress_line(run: &RunId, event: &Event, fact: &EventData) -> Option<String> {
+/// The progress line for an event, or `None` if the event is not shown.
+pub fn progress_line(run: &RunId, event: &Event, data: &EventData) -> Option<String> {
     let node = event.node.as_ref().map_or(String::new(), |node| paint(BOLD, node));
     let about =
         |style, mark: &str| format!("{} {node} {}", paint(style, mark), event::detail(event));
-    Some(match fact {
-        EventData::RunCreated(charter) => {
-            paint(DIM, format!("run {run}: {}", count(charter.nodes.len(), "node")))
+    Some(match data {
+        EventData::RunCreated(config) => {
+            paint(DIM, format!("run {run}: {}", count(config.nodes.len(), "node")))
         }
         EventData::NodeSettled { outcome: Outcome::Done, end, .. } if end.incarnation > 0 => {
             format!("{} {node} is done in {}", paint(GOOD, "✓"), millis(end.uptime_ms))
@@ -47,7 +47,7 @@ pub fn progress_line(run: &RunId, event: &Event, fact: &EventData) -> Option<Str
         }
         EventData::LoansChanged { loans, .. } => {
             let ready =
-                loans.iter().filter(|(_, loan)| **loan == Lease::Ready).map(|(name, _)| name);
+                loans.iter().filter(|(_, lease)| **lease == Lease::Ready).map(|(name, _)| name);
             let ready = Some(list(ready)).filter(|names| !names.is_empty())?;
             format!("{} services ready: {}", paint(GOOD, "✓"), paint(BOLD, ready))
         }
@@ -58,7 +58,7 @@ pub fn progress_line(run: &RunId, event: &Event, fact: &EventData) -> Option<Str
     })
 }
 
-/// The table goes to stdout, and each failure with its output to stderr.
+/// Prints each failure with its output to stderr, and the summary table to stdout.
 pub fn print(summary: &Summary) -> io::Result<()> {
     let run = &summary.run;
     for node in summary.nodes.iter().filter(|node| node.state == State::Failed) {
@@ -79,10 +79,11 @@ pub fn print(summary: &Summary) -> io::Result<()> {
     ))
 }
 
-/// For a command, whose own output and exit code say the rest.
+/// For an ad hoc command: prints only failures that its own output and exit code do not explain.
 pub fn print_unexplained_failures(summary: &Summary) {
-    let is_untold =
-        |node: &&TaskReport| node.reason.is_some() || node.exit.is_none_or(|it| it.code.is_none());
+    let is_untold = |node: &&TaskReport| {
+        node.reason.is_some() || node.exit.is_none_or(|exit| exit.code.is_none())
+    };
     for node in summary.nodes.iter().filter(|node| node.state != State::Done).filter(is_untold) {
         output::error(&failure(node));
     }

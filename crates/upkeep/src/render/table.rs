@@ -1,11 +1,11 @@
-//! Columns with no borders, so that a line is also easy to `grep` and `awk`.
+//! Lays out tables without borders, so that rows are easy to process with `grep` and `awk`.
 
 use console::{Alignment, measure_text_width, pad_str};
 use upkeep_text::style::{DIM, paint};
 
 /// Lays out cells, which may be coloured, under their headings.
 pub fn layout<const N: usize>(columns: [(&str, Alignment); N], rows: Vec<[String; N]>) -> String {
-    // Colour codes around nothing would keep the spaces before them from being trimmed.
+    // An empty heading gets no colour codes, which would stop trailing spaces from being trimmed.
     let dim = |heading: &str| if heading.is_empty() { String::new() } else { paint(DIM, heading) };
     let headings = columns.map(|(heading, _)| dim(heading));
     let rows: Vec<[String; N]> = [headings].into_iter().chain(rows).collect();

@@ -1,4 +1,4 @@
-//! The two ends of a tunnel.
+//! The output of `upkeep tunnel status` and `upkeep hub status`.
 
 use console::Alignment::Left;
 use serde::Serialize;
@@ -15,7 +15,7 @@ pub fn device(status: &TunnelStatus) -> String {
         return "not logged in".into();
     };
     let mut lines = vec![format!("{}: {url}, as {device}", state_name(status.state))];
-    lines.extend(status.error.iter().flat_map(|it| it.lines()).map(single_line));
+    lines.extend(status.error.iter().flat_map(|error| error.lines()).map(single_line));
     lines.extend(match status.state {
         TunnelState::Stopped => {
             Some("`upkeep start --run upkeep-gateway gateway` reconnects it".into())
@@ -28,9 +28,9 @@ pub fn device(status: &TunnelStatus) -> String {
     });
     lines.push(format!("the hub may use {}", allowed_servers(status)));
     if !status.servers.is_empty() {
-        let row = |it: &ServerStatus| {
-            let pid = it.pid.map(|pid| pid.to_string()).unwrap_or_default();
-            [single_line(&it.name), state_name(it.state), pid, reason(it)]
+        let row = |server: &ServerStatus| {
+            let pid = server.pid.map(|pid| pid.to_string()).unwrap_or_default();
+            [single_line(&server.name), state_name(server.state), pid, reason(server)]
         };
         let columns = [("SERVER", Left), ("STATE", Left), ("PID", Left), ("", Left)];
         lines.push(table::layout(columns, status.servers.iter().map(row).collect()));
@@ -39,7 +39,7 @@ pub fn device(status: &TunnelStatus) -> String {
 }
 
 fn allowed_servers(status: &TunnelStatus) -> String {
-    let offers = status.offers.iter().map(|it| it.as_str());
+    let offers = status.offers.iter().map(|name| name.as_str());
     let all: Vec<_> = offers.chain(status.trust_hub.then_some("any command")).collect();
     if all.is_empty() { "nothing".into() } else { all.join(", ") }
 }
@@ -58,20 +58,22 @@ fn rows(device: &DeviceStatus) -> Vec<[String; 5]> {
     };
     let row =
         |[server, state, why]: [String; 3]| [device.name.clone(), link.into(), server, state, why];
-    let servers =
-        device.servers.iter().map(|it| [it.name.clone(), state_name(it.state), reason(it)]);
+    let servers = device
+        .servers
+        .iter()
+        .map(|server| [server.name.clone(), state_name(server.state), reason(server)]);
     servers.chain(device.servers.is_empty().then(Default::default)).map(row).collect()
 }
 
-/// A state, as it is spelt in JSON.
+/// A state's name, as it appears in JSON.
 fn state_name(state: impl Serialize) -> String {
     serde_json::to_value(state)
         .ok()
-        .and_then(|it| it.as_str().map(String::from))
+        .and_then(|value| value.as_str().map(String::from))
         .unwrap_or_default()
 }
 
 /// The first line of a server's error.
 fn reason(server: &ServerStatus) -> String {
-    single_line(server.error.as_deref().and_then(|it| it.lines().next()).unwrap_or_default())
+    single_line(server.error.as_deref().and_then(|error| error.lines().next()).unwrap_or_default())
 }

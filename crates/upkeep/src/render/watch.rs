@@ -1,4 +1,4 @@
-//! A watch's frames as lines for people. The last says what to do next.
+//! The text form of `upkeep watch`'s frames. The final frame says what to do next.
 
 use upkeep_client::{Decision, Ending, Failed, Frame, Return, RunId, Standstill, Surface, Unread};
 use upkeep_text::{
@@ -56,7 +56,7 @@ fn explain(end: &Return) -> String {
             format!("no daemon is running (`upkeep adopt {run}`)")
         }
         (_, Some(_)) => format!("the daemon is not responding (`upkeep adopt {run}`)"),
-        (Ending::SurfaceWaiting, _) => list(end.waiting.iter().map(|it| decision(run, it))),
+        (Ending::SurfaceWaiting, _) => list(end.waiting.iter().map(|open| decision(run, open))),
         (Ending::Alarm, _) => list(end.alarm.iter().map(|alarm| match &alarm.node {
             Some(node) => format!("{} for {node}", alarm.kind),
             None => alarm.kind.clone(),

@@ -1,4 +1,7 @@
-//! Other tools' configs: finding one by its usual name, and telling what is not honoured of it.
+//! Finds the config file that a command applies to.
+//!
+//! An `upkeep.toml` always wins. Without one, another tool's config is found by its usual name. If
+//! there are several, the one whose project is running is chosen, or else the user is asked.
 
 use std::{
     env,
@@ -12,24 +15,23 @@ use upkeep_import::USUAL_NAMES;
 
 use crate::{CliError, import::display_path, output};
 
-/// What a command wants a project for. It matters only where the config is another tool's.
+/// Why a command needs the project. This matters only when the config is another tool's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// To see or stop what runs.
+    /// To inspect or stop what is running.
     Inspect,
-    /// To read the config, and run nothing.
+    /// To read the config without running anything.
     Check,
-    /// To make the config true.
+    /// To apply the config.
     Up,
-    /// To start nodes by name, which may have been given on a command line.
+    /// To start nodes by name, which may be ad hoc commands that are in no config.
     Start,
-    /// To run a command, which needs no config.
+    /// To run an ad hoc command, which needs no config.
     AdHoc,
-    /// To offer MCP servers, which no other supervisor's config has.
+    /// To offer MCP servers, which other supervisors' configs cannot declare.
     Serve,
 }
 
-/// How far a project has been used.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Activity {
     NeverStarted,
@@ -42,7 +44,7 @@ pub fn current_dir() -> Result<PathBuf, CliError> {
         .map_err(|error| CliError::refused(format!("cannot find the current folder: {error}")))
 }
 
-/// The config that `--file` names, and its path through the links that lead to it.
+/// Returns the config that `--file` names, and its path with symlinks unresolved.
 pub fn named_config(
     path: &Path,
     purpose: Purpose,
@@ -64,8 +66,8 @@ pub fn named_config(
     Ok((Some(file.clone()), file))
 }
 
-/// The config at or above the current folder, and its path through the links that the shell
-/// followed. With no config, that path is where an `upkeep.toml` would be.
+/// Returns the config in or above the current folder, and its path through the symlinks that the
+/// shell followed. Without a config, that path is where an `upkeep.toml` would be.
 pub fn nearest_config(
     purpose: Purpose,
     client: &Client,
@@ -82,12 +84,12 @@ pub fn nearest_config(
     Ok((file, linked.map_or_else(|| path.clone(), |(dir, name)| dir.join(name))))
 }
 
-/// The config in this folder, or in the nearest one above it that has any.
+/// Finds another tool's config in `start`, or in the nearest folder above it that has one.
 fn find(start: &Path, purpose: Purpose, client: &Client) -> Result<Option<PathBuf>, CliError> {
     if let Some(dir) = start.ancestors().find(|dir| !existing_files(dir, &USUAL_NAMES).is_empty()) {
         return select(start, existing_files(dir, &USUAL_NAMES), purpose, client);
     }
-    // What runs can still be seen and stopped once its file is gone.
+    // A running project can still be inspected and stopped after its file is deleted.
     if purpose == Purpose::Inspect && activity_of_folder(start, client)? != Activity::Running {
         for file in USUAL_NAMES.map(|name| start.join(name)) {
             if !file.exists() && is_up(&file, client)? {
@@ -98,7 +100,6 @@ fn find(start: &Path, purpose: Purpose, client: &Client) -> Result<Option<PathBu
     Ok(None)
 }
 
-/// Those of these names that are files in a folder.
 pub fn existing_files(dir: &Path, names: &[&str]) -> Vec<PathBuf> {
     names.iter().map(|name| dir.join(name)).filter(|file| file.is_file()).collect()
 }
@@ -107,7 +108,8 @@ fn is_up(file: &Path, client: &Client) -> Result<bool, CliError> {
     Ok(activity_of_file(file, client)? == Activity::Running)
 }
 
-/// A file that was converted while it ran is still a project, which the new one knows nothing of.
+/// Warns if `file` is running as a project. The `upkeep.toml` converted from it is a separate
+/// project, and would start everything a second time.
 pub fn warn_if_up(file: &Path, client: &Client) {
     if is_up(file, client).unwrap_or(false) {
         let file = display_path(file);
@@ -118,7 +120,7 @@ pub fn warn_if_up(file: &Path, client: &Client) {
     }
 }
 
-/// Until an upkeep.toml is up, a command that finds it may be meant for the config beside it.
+/// Until the `upkeep.toml` is up, the user may have meant the older config in the same folder.
 fn warn_if_old_config_is_up(own: &Path, client: &Client) {
     let others = existing_files(&own.with_file_name(""), &USUAL_NAMES);
     if !others.is_empty() && !output::is_completing() && !is_up(own, client).unwrap_or(true) {
@@ -126,8 +128,8 @@ fn warn_if_old_config_is_up(own: &Path, client: &Client) {
     }
 }
 
-/// The one that is in use needs no asking. `None` is the project of the folder `start`, which has
-/// the commands that were supervised there with no config.
+/// Picks the config whose project is most active, and asks the user if that does not decide. `None`
+/// is the config-less project of the folder `start`, which holds ad hoc commands.
 fn select(
     start: &Path,
     files: Vec<PathBuf>,
@@ -142,8 +144,8 @@ fn select(
         uses.push((activity_of_folder(start, client)?, None));
     }
     let enough = if purpose == Purpose::Inspect { Activity::Stopped } else { Activity::Running };
-    let most = uses.iter().map(|(it, _)| *it).max().unwrap_or(enough).max(enough);
-    uses.retain(|(it, _)| *it == most);
+    let most = uses.iter().map(|(activity, _)| *activity).max().unwrap_or(enough).max(enough);
+    uses.retain(|(activity, _)| *activity == most);
     match uses.as_slice() {
         [(_, only)] => Ok(only.clone()),
         _ if purpose == Purpose::AdHoc && files.len() > 1 => Ok(None),
@@ -168,7 +170,7 @@ fn activity(run: Option<Run>) -> Activity {
     }
 }
 
-/// The only file, or the one that the person at the terminal picks.
+/// Returns the only file, or asks the user to pick one.
 pub fn choose(mut files: Vec<PathBuf>) -> Result<Option<PathBuf>, CliError> {
     if files.len() <= 1 {
         return Ok(files.pop());

@@ -1,4 +1,4 @@
-//! The project that a command is about: its config, its run, or both.
+//! The project that a command applies to: its config file, its run, or both.
 
 pub mod discovery;
 
@@ -24,11 +24,10 @@ pub use self::discovery::{Purpose, current_dir};
 pub struct ProjectScope {
     pub client: Client,
     pub project: Project,
-    /// `None` until something of the project has been started.
+    /// `None` until the project has been started.
     pub run: Option<Run>,
-    /// The config, if there is one.
     pub file: Option<PathBuf>,
-    /// How far the caller's environment replaces what is stored.
+    /// Which of the caller's variables replace the stored environment.
     pub env_update: EnvironmentUpdate,
     /// The values of `-e`.
     overrides: Environment,
@@ -38,12 +37,12 @@ pub struct ProjectScope {
     warnings: OnceCell<Vec<Problem>>,
 }
 
-/// The client of this process's home.
+/// A client for the home that the environment selects.
 pub fn client() -> Result<Client, CliError> {
     Ok(Client::from_env()?.with_program(upkeep_os::daemon::own_executable()))
 }
 
-/// The run that was named, or else the current project's.
+/// The run `id`, or else the current project's run.
 pub fn named_run(id: Option<&RunId>, global: &GlobalArgs) -> Result<Run, CliError> {
     match id {
         Some(id) => Ok(client()?.run(id)?),
@@ -52,7 +51,8 @@ pub fn named_run(id: Option<&RunId>, global: &GlobalArgs) -> Result<Run, CliErro
 }
 
 impl ProjectScope {
-    /// This works with a broken config, so that what runs can always be seen and stopped.
+    /// Succeeds even if the config is invalid, so that running services can always be inspected and
+    /// stopped.
     pub fn find(global: &GlobalArgs) -> Result<Self, CliError> {
         Self::find_for(Purpose::Inspect, global)
     }
@@ -116,17 +116,17 @@ impl ProjectScope {
         Self { overrides, ..self }
     }
 
-    /// The name that the run has, or will have unless another project takes it first.
+    /// The run's name, or the name it will get unless another project takes that first.
     pub fn name(&self) -> &RunId {
         &self.name
     }
 
-    /// What the run's journal says, which is nothing if there is no run yet.
+    /// The run's state, which is empty if there is no run yet.
     pub fn state(&self) -> Result<RunState, CliError> {
         Ok(self.run.as_ref().map(Run::state).transpose()?.unwrap_or_default())
     }
 
-    /// The config as it is now, if there is one.
+    /// Loads the config, if there is one.
     pub fn plan(&self) -> Result<Option<Plan>, CliError> {
         self.file.as_deref().map(|file| self.load(file)).transpose()
     }
@@ -135,7 +135,6 @@ impl ProjectScope {
         self.load(self.file.as_deref().ok_or_else(no_config_error)?)
     }
 
-    /// The run, for a command that has nothing to show without one.
     pub fn required_run(&self) -> Result<&Run, CliError> {
         match (&self.run, &self.file) {
             (Some(run), _) => Ok(run),
@@ -155,8 +154,8 @@ impl ProjectScope {
         self.required_run()
     }
 
-    /// Splits off the names that the config declares and the run has yet to hear of, such as a
-    /// node that was just added. Gives `(known, declared)`, and refuses any that is neither.
+    /// Splits names into those that the run knows and those that are only in the config, such as a
+    /// node that was just added. Fails on a name that is in neither.
     pub fn split_known(
         &self,
         names: &[InstanceId],
@@ -181,7 +180,8 @@ impl ProjectScope {
         Ok(plan)
     }
 
-    /// Templates may use the caller's variables and, where it has none, those that are stored.
+    /// Variables in the config expand from `-e`, then the caller's environment, then the stored
+    /// one.
     fn read(&self, file: &Path) -> Result<Plan, CliError> {
         let mut environment = self.stored_env()?;
         environment.overlay(&env::vars_os().collect());
@@ -203,18 +203,18 @@ impl ProjectScope {
         Ok(plan)
     }
 
-    /// Whether the run has nodes of the config, and not only commands that were given by hand.
+    /// Whether the run has nodes from the config, and not only ad hoc commands.
     fn has_started_config(&self) -> Result<bool, CliError> {
         let state = self.state()?;
-        Ok(state.instances().filter_map(|(id, _)| state.definition(id)).any(|it| !it.ad_hoc))
+        Ok(state.instances().filter_map(|(id, _)| state.definition(id)).any(|node| !node.ad_hoc))
     }
 
-    /// What is not honoured of another tool's config, once that has been loaded.
+    /// The warnings from importing another tool's config. Empty until the config is loaded.
     pub fn warnings(&self) -> &[Problem] {
         self.warnings.get().map_or(&[], Vec::as_slice)
     }
 
-    /// The variables that the project has stored, unless the command drops them.
+    /// The project's stored environment, or an empty one with `--update-env`.
     pub fn stored_env(&self) -> Result<Environment, CliError> {
         if self.env_update == EnvironmentUpdate::All {
             return Ok(Environment::default());
@@ -223,7 +223,7 @@ impl ProjectScope {
         Ok(upkeep_model::plan::stored_variables(&state, &files))
     }
 
-    /// The run's state, and the side files that it names.
+    /// The run's state, and the side files (commands and variables) that the state refers to.
     pub fn stored_state(&self) -> Result<(RunState, SideFileCache), CliError> {
         let state = self.state()?;
         let files = self.run.as_ref().map(|run| run.side_files(&state));
@@ -231,12 +231,12 @@ impl ProjectScope {
     }
 }
 
-/// Each instance that a config declares.
+/// Every instance that a config declares, counting replicas.
 pub fn instances(plan: &Plan) -> impl Iterator<Item = InstanceId> {
     plan.nodes.iter().flat_map(|node| InstanceId::all_of(&node.name, node.replicas))
 }
 
-/// Refuses a name that means nothing to either the run or the config.
+/// Fails on a name that is in neither the run nor the config.
 pub fn check_names(
     names: &[InstanceId],
     state: &RunState,

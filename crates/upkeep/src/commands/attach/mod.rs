@@ -1,4 +1,4 @@
-//! `attach`.
+//! `upkeep attach`: relays this terminal's input to a service, and the service's output back.
 
 mod terminal;
 
@@ -17,10 +17,10 @@ use upkeep_os::{interrupt::Interrupt, signal::Signal, terminal::RawMode, termina
 use self::terminal::{TerminalModes, find_detach_key};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};
 
-/// How often a process that takes no input is offered it again.
+/// How long to wait before writing again to a process that is not reading its input.
 const WRITE_RETRY_DELAY: Duration = Duration::from_millis(20);
 
-/// From a keyboard, input that waits past this is dropped, so that the detach key always arrives.
+/// Keyboard input beyond this is dropped, so that the detach key is always read.
 const MAX_BUFFERED_INPUT: usize = 1 << 20;
 
 #[derive(Debug, Args)]
@@ -62,14 +62,14 @@ impl AttachArgs {
             output::note(format_args!("attached to {}; press {key} to detach\r", console.instance));
         }
         let mut screen = TerminalModes::default();
-        let parting = relay(&mut console, &mut screen, raw.is_some(), &stop, &resize);
+        let end = relay(&mut console, &mut screen, raw.is_some(), &stop, &resize);
         if io::stdout().is_terminal() {
             let reset = if console.is_terminal { screen.reset_sequence() } else { String::new() };
-            // The cursor is most often behind a prompt.
+            // The cursor is usually at the service's prompt, so start a new line.
             let _ = write_stdout(format!("{reset}\r\n").as_bytes());
         }
         drop(raw);
-        match parting? {
+        match end? {
             AttachEnd::Detached if has_keyboard => {
                 output::note(format_args!("detached; {} is still running", console.instance));
             }
@@ -91,7 +91,7 @@ fn relay(
 ) -> Result<AttachEnd, CliError> {
     let failed =
         |cause: io::Error| CliError::failed(format!("lost the connection to the service: {cause}"));
-    // The standard library's buffer would hide keys from `wait`.
+    // Bypass the buffer of `io::Stdin`, which would hide pending keys from `wait`.
     let mut stdin = File::from(io::stdin().duplicate().map_err(failed)?);
     let (mut waiting, mut is_open, mut is_resized) = (Vec::new(), true, is_raw);
     loop {
@@ -105,7 +105,7 @@ fn relay(
         match console.input.write(&waiting) {
             Ok(written) => drop(waiting.drain(..written)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // Nothing reads it any more, which the end of the process will explain.
+            // The process has closed its input. Its exit is reported below.
             Err(_) => waiting.clear(),
         }
         if has_ended && printed.is_empty() {

@@ -1,27 +1,28 @@
-//! What a service's output does to the user's terminal, which must not outlast a detach.
+//! Tracks the terminal modes that an attached service turns on, so that detaching can reset them.
 
-/// Ctrl-]: plain, and once a program has asked for xterm's or kitty's way to report keys.
+/// Ctrl-] as a plain byte, and in xterm's and kitty's extended keyboard protocols.
 const DETACH_KEYS: [&[u8]; 3] = [b"\x1d", b"\x1b[27;5;93~", b"\x1b[93;5u"];
 
 const ENTER_ALTERNATE: &str = "\x1b[?1049h";
 const LEAVE_ALTERNATE: &str = "\x1b[?1049l";
 
-/// How both requests for other key reports start, and what takes them back.
+/// The common prefix of the sequences that turn on either extended keyboard protocol.
 const EXTENDED_KEYS_PREFIX: &str = "\x1b[>";
 const RESET_KEYS: &str = "\x1b[>4m\x1b[<u";
 
-/// What is harmless to undo if it was never set: a scroll region (around which the cursor is
-/// saved), a hidden cursor, colours, mouse and focus reports, bracketed paste, and the keypad.
+/// Resets the modes that are safe to reset even if they were never set: the scroll region (with the
+/// cursor saved around it), cursor visibility, colours, mouse and focus reports, bracketed paste,
+/// and the keypad.
 const RESET_MODES: &str =
     "\x1b7\x1b[r\x1b8\x1b[?25h\x1b[m\x1b[?1000;1002;1003;1004;1006;2004;1l\x1b>";
 
-/// The modes that may be undone only if they are set. Leaving an alternate screen that was not
-/// entered moves the cursor to where some earlier program left it.
+/// The modes that must be reset only if they are set. For example, leaving an alternate screen that
+/// was never entered moves the cursor to where an earlier program saved it.
 #[derive(Default)]
 pub(super) struct TerminalModes {
     is_alternate: bool,
     has_extended_keys: bool,
-    /// The end of the output so far, in which a sequence may have begun.
+    /// The last few bytes of output, which may hold the start of a split sequence.
     tail: Vec<u8>,
 }
 
@@ -36,7 +37,6 @@ impl TerminalModes {
         self.tail.drain(..self.tail.len().saturating_sub(ENTER_ALTERNATE.len()));
     }
 
-    /// What gives the terminal back as a shell expects it.
     pub fn reset_sequence(&self) -> String {
         let keys = if self.has_extended_keys { RESET_KEYS } else { "" };
         let screen = if self.is_alternate { LEAVE_ALTERNATE } else { "" };

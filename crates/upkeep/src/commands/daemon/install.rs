@@ -1,4 +1,4 @@
-//! `daemon install` and `daemon uninstall`.
+//! `upkeep daemon install` and `uninstall`: registers the daemon with systemd or launchd.
 
 use std::{
     env,
@@ -45,8 +45,9 @@ impl InstallArgs {
         report["installed"] = json!(!self.dry_run);
         if self.dry_run {
             let units = wanted.units().into_iter();
-            let files: Vec<_> =
-                units.map(|it| format!("==> {} <==\n{}", it.path.display(), it.text)).collect();
+            let files: Vec<_> = units
+                .map(|unit| format!("==> {} <==\n{}", unit.path.display(), unit.text))
+                .collect();
             output::result(global.json, &report, files.join("\n").trim_end())?;
             return Ok(ExitStatus::Success);
         }
@@ -126,7 +127,8 @@ impl UninstallArgs {
     }
 }
 
-/// The account and the home. Another user's is in its usual place, unless `UPKEEP_HOME` is set.
+/// The account to install for, and a client for its home. Another user's home is at the default
+/// path, unless `UPKEEP_HOME` is set.
 fn account_and_client(user: Option<&str>) -> Result<(Account, Client), CliError> {
     let client = scope::client()?;
     let Some(user) = user else {
@@ -140,30 +142,31 @@ fn account_and_client(user: Option<&str>) -> Result<(Account, Client), CliError>
     Ok((account, client.with_program(upkeep_os::daemon::own_executable())))
 }
 
-fn describe(it: &Installation) -> Value {
+fn describe(installation: &Installation) -> Value {
     json!({
-        "manager": it.manager,
-        "system": it.scope == Scope::System,
-        "name": it.name(),
-        "user": it.user,
-        "home": it.home,
-        "program": it.program,
-        "units": it.units(),
+        "manager": installation.manager,
+        "system": installation.scope == Scope::System,
+        "name": installation.name(),
+        "user": installation.user,
+        "home": installation.home,
+        "program": installation.program,
+        "units": installation.units(),
     })
 }
 
-/// This binary. A link to it on `PATH` is preferred, as that outlasts a package's upgrade.
+/// The path of this binary. A symlink on `PATH` is preferred, as it survives a package upgrade.
 fn program() -> Result<PathBuf, CliError> {
     let this = env::current_exe().and_then(|path| path.canonicalize());
     let this =
         this.map_err(|error| CliError::failed(format!("cannot find this binary: {error}")))?;
     let path = env::var_os("PATH").unwrap_or_default();
     let mut links = env::split_paths(&path).map(|folder| folder.join("upkeep"));
-    let link = links.find(|it| it.is_absolute() && it.canonicalize().is_ok_and(|it| it == this));
+    let link =
+        links.find(|link| link.is_absolute() && link.canonicalize().is_ok_and(|real| real == this));
     Ok(link.unwrap_or(this))
 }
 
-/// With the links resolved in as much of it as exists.
+/// Resolves symlinks in the part of the path that exists.
 fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => real_path(parent).join(name),

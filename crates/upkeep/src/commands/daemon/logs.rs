@@ -1,4 +1,4 @@
-//! `daemon logs`.
+//! `upkeep daemon logs`: prints or follows the daemon's own log.
 
 use std::io;
 
@@ -56,7 +56,7 @@ impl LogsArgs {
     }
 }
 
-/// A line that goes on from the one before, or that the runtime wrote, has no time or level.
+/// Continuation lines, and lines that the Rust runtime wrote, have no time or level.
 fn line_to_json(line: &str) -> Value {
     let stamped = || {
         let (time, rest) = line.split_once(' ')?;

@@ -1,4 +1,4 @@
-//! `daemon`, and each of its commands.
+//! `upkeep daemon`: the subcommands that manage the daemon itself.
 
 mod install;
 mod logs;
@@ -124,7 +124,8 @@ fn halt(client: &Client, on_signal: bool, global: &GlobalArgs) -> CommandResult 
 fn print_status(status: &DaemonStatus, client: &Client, global: &GlobalArgs) -> CommandResult {
     let pid = status.pid.map_or(String::new(), |pid| format!(", with pid {pid}"));
     let version = status.version.as_deref().unwrap_or("of an unknown version");
-    let under = status.manager.as_ref().map_or(String::new(), |it| format!(" under {it}"));
+    let under =
+        status.manager.as_ref().map_or(String::new(), |manager| format!(" under {manager}"));
     let (code, text) = match status.driver {
         Driver::Active => {
             (ExitStatus::Success, format!("the daemon is running{under}: upkeep {version}{pid}"))

@@ -1,4 +1,4 @@
-//! `daemon run`.
+//! `upkeep daemon run`: sets up logging, and runs the daemon in this process.
 
 use std::{
     fs::{self, File},
@@ -46,13 +46,14 @@ impl RunArgs {
             .with_target(false)
             .log_internal_errors(false)
             .init();
-        // A task that panics must not leave a daemon that half works. The next one loses nothing.
+        // Abort on a panic in any task, so that no half-working daemon stays. The next daemon
+        // recovers from the journal.
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!("{panic}");
             std::process::abort();
         }));
         let Self { on_demand, manager, under_init, restart } = self;
-        // That restarts the daemon, which one in a terminal would not survive.
+        // Resuming an upgrade restarts the daemon, so a daemon run from a terminal skips it.
         if (on_demand || manager.is_some() || restart > 0)
             && let Err(error) = upkeep_admin::self_upgrade::resume_abandoned(client)
         {
@@ -67,7 +68,7 @@ impl RunArgs {
             restarts: restart,
         }) {
             Ok(()) => Ok(ExitStatus::Success),
-            // Nobody is there to read stderr.
+            // Under a service manager, put the error in the daemon's log.
             Err(error) if manager.is_some() => {
                 tracing::error!("{error}");
                 Ok(ExitStatus::Failed)
@@ -77,7 +78,7 @@ impl RunArgs {
     }
 }
 
-/// What `UPKEEP_IDLE_EXIT` says.
+/// How long an idle daemon keeps running, from `UPKEEP_IDLE_EXIT`. `None` is forever.
 pub fn idle_exit() -> Result<Option<Duration>, CliError> {
     match std::env::var("UPKEEP_IDLE_EXIT").as_deref() {
         Err(_) | Ok("") => Ok(Some(DEFAULT_IDLE_EXIT)),
@@ -88,21 +89,21 @@ pub fn idle_exit() -> Result<Option<Duration>, CliError> {
     }
 }
 
-/// Takes one whole message with each write.
+/// Writes `tracing` output to the daemon's log. Each `write` must be one whole message.
 #[derive(Clone)]
 struct LogWriter {
     home: Home,
-    /// Whether stderr is somewhere else, such as a terminal or systemd's journal.
+    /// True if stderr is not the log file, but a terminal or systemd's journal.
     copies_to_stderr: bool,
 }
 
 impl Write for LogWriter {
     fn write(&mut self, message: &[u8]) -> io::Result<usize> {
-        // Neither a full disk nor a closed terminal is a reason to skip the other.
+        // A failure to write to one destination must not skip the other.
         let appended = daemon_log::append(&self.home, message);
-        // Where stderr is the log, it needs no new descriptor.
+        // If no file descriptor was free to open the log, stderr still reaches it.
         if self.copies_to_stderr
-            || appended.is_err_and(|it| upkeep_os::shortage::is_shortage(&it.cause))
+            || appended.is_err_and(|error| upkeep_os::shortage::is_shortage(&error.cause))
         {
             let _ = io::stderr().write_all(message);
         }

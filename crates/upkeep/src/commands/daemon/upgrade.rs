@@ -1,4 +1,4 @@
-//! `daemon upgrade`.
+//! `upkeep daemon upgrade`: replaces the upkeep binary, and prints each step.
 
 use clap::Args;
 use upkeep_admin::self_upgrade;
@@ -15,7 +15,7 @@ use crate::{
     render::releases,
 };
 
-/// What stands in the place of a release's name.
+/// The name shown where `upkeep upgrade` shows a release's name.
 const NAME: &str = "upkeep";
 
 const HELP: &str = "\
@@ -69,9 +69,10 @@ fn status(client: &Client, global: &GlobalArgs) -> CommandResult {
         output::warning(&error.to_string());
     }
     let record = self_upgrade::last_record(client)?;
-    let text = record.as_ref().map_or("upkeep has not been upgraded in this home".into(), |it| {
-        releases::record(NAME, it)
-    });
+    let text =
+        record.as_ref().map_or("upkeep has not been upgraded in this home".into(), |record| {
+            releases::record(NAME, record)
+        });
     output::result(global.json, &record, text)?;
     Ok(ExitStatus::Success)
 }

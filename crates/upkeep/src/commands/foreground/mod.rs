@@ -1,8 +1,8 @@
-//! `up --foreground`: a command that lasts as long as its project does.
+//! `upkeep up --foreground`: starts the project, and stays until it has stopped.
 //!
-//! The daemon supervises as it always does. This thread sees to it that there is one, turns signals
-//! into `down`, and judges when all is over. Printing is another thread's job, in `stream`, so that
-//! a reader who stops reading holds up neither.
+//! The daemon supervises as usual. The main thread keeps a daemon running, turns signals into
+//! `down`, and decides when to exit. Output is printed by another thread, in `stream`, so that a
+//! blocked stdout cannot delay a shutdown.
 
 mod stream;
 
@@ -27,11 +27,11 @@ use crate::{
     scope::{ProjectScope, Purpose},
 };
 
-/// How long undelivered alerts are given once the project is down, and how often they are looked at.
+/// How long to wait for undelivered alerts once the project is down.
 const ALERT_TIMEOUT: Duration = Duration::from_secs(10);
 const ALERT_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How long a reader is given to take the last lines, once a signal has come.
+/// How long to wait for the last output to be written, after a signal.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn run(names: Vec<InstanceId>, options: PlanArgs, global: &GlobalArgs) -> CommandResult {
@@ -41,7 +41,8 @@ pub fn run(names: Vec<InstanceId>, options: PlanArgs, global: &GlobalArgs) -> Co
     upkeep_os::daemon::set_name(c"upkeep");
     let scope = ProjectScope::find_for(Purpose::Up, global)?.with_env_update(options.env_update());
     let plan = scope.required_plan()?;
-    let others = [Signal::TERM].into_iter().chain(Some(Signal::HUP).filter(|it| !it.is_ignored()));
+    let others =
+        [Signal::TERM].into_iter().chain(Some(Signal::HUP).filter(|hup| !hup.is_ignored()));
     let signals = Signals { int: Interrupt::on([Signal::INT])?, others: Interrupt::on(others)? };
     let before = scope.run.as_ref().map(|run| journal::load(run.dir())).transpose();
     let start = StartPoint { time: SystemTime::now(), journal: before.map_err(CliError::failed)? };
@@ -53,15 +54,15 @@ pub fn run(names: Vec<InstanceId>, options: PlanArgs, global: &GlobalArgs) -> Co
 
     let stream = OutputThread::start(run.clone(), start, global.json)?;
     let vigil = RunGuard::new(&run)?;
-    let mut host =
+    let mut foreground =
         Foreground { scope, run, vigil, signals, stream, state: ForegroundState::Running };
-    let fate = host.wait_for_outcome()?;
-    if matches!(fate, ProjectOutcome::Ended(_)) {
-        // What is blocked would otherwise stay wanted, and keep the daemon awake for good.
-        host.take_down()?;
+    let outcome = foreground.wait_for_outcome()?;
+    if matches!(outcome, ProjectOutcome::Ended(_)) {
+        // Blocked nodes would otherwise stay wanted, and keep the daemon from ever exiting.
+        foreground.take_down()?;
     }
-    host.wait_for_alerts()?;
-    host.finish(&fate, global)
+    foreground.wait_for_alerts()?;
+    foreground.finish(&outcome, global)
 }
 
 struct Signals {
@@ -98,9 +99,9 @@ impl Foreground {
             }
             if self.vigil.state().project_outcome().is_some()
                 && self.vigil.sync()?
-                && let Some(fate) = self.vigil.state().project_outcome()
+                && let Some(outcome) = self.vigil.state().project_outcome()
             {
-                return Ok(fate);
+                return Ok(outcome);
             }
             if self.state == ForegroundState::Killing {
                 self.vigil.force_stop();
@@ -119,7 +120,8 @@ impl Foreground {
 
     fn handle_stop_request(&mut self, is_int: bool) -> Result<(), CliError> {
         self.take_down()?;
-        // A wrapper such as npm passes on a Ctrl-C that has come already. That is not a second one.
+        // Discard signals that arrived meanwhile. A wrapper such as npm forwards the same Ctrl-C,
+        // which must not count as a second one.
         self.signals.int.take();
         self.signals.others.take();
         match self.state {
@@ -137,9 +139,9 @@ impl Foreground {
         Ok(())
     }
 
-    /// A daemon that hangs must not be the reason that services are left behind.
+    /// Runs `down`. A daemon that is not responding is replaced, so that no service is left behind.
     fn take_down(&self) -> Result<(), CliError> {
-        // A command would wait for it for longer than a container is given to stop.
+        // Check first: a command's own timeout is longer than a container's grace period.
         if self.scope.client.daemon().is_ok_and(|daemon| daemon.driver == Driver::Silent) {
             self.scope.client.stop_daemon()?;
         }
@@ -153,7 +155,7 @@ impl Foreground {
         Ok(())
     }
 
-    /// In a container the daemon ends when this command does.
+    /// Waits for pending alerts, because in a container the daemon dies when this command exits.
     fn wait_for_alerts(&mut self) -> Result<(), CliError> {
         let deadline = Instant::now() + ALERT_TIMEOUT;
         while alerts::any_undelivered(self.run.dir(), self.vigil.state()) {
@@ -169,19 +171,20 @@ impl Foreground {
         Ok(())
     }
 
-    fn finish(self, fate: &ProjectOutcome, global: &GlobalArgs) -> CommandResult {
-        let Self { run, vigil, signals, stream, state: mood, .. } = self;
+    fn finish(self, outcome: &ProjectOutcome, global: &GlobalArgs) -> CommandResult {
+        let Self { run, vigil, signals, stream, state, .. } = self;
         stream.finish();
         let done = || (true, Interest::read(&stream));
-        let signalled = [&signals.int, &signals.others].map(|it| (false, Interest::read(it)));
-        if mood == ForegroundState::Running {
+        let signalled =
+            [&signals.int, &signals.others].map(|signal| (false, Interest::read(signal)));
+        if state == ForegroundState::Running {
             let _ = poll::wait(signalled.into_iter().chain([done()]), None);
         }
         let deadline = Instant::now() + FLUSH_TIMEOUT;
-        let is_read = poll::wait([done()], Some(deadline)).is_ok_and(|it| !it.is_empty());
+        let is_read = poll::wait([done()], Some(deadline)).is_ok_and(|ready| !ready.is_empty());
 
         let names = |ids: &[InstanceId]| upkeep_text::list(ids);
-        let (code, reason, nodes, text) = match fate {
+        let (code, reason, nodes, text) = match outcome {
             ProjectOutcome::Stopped => (ExitStatus::Success, "stopped", &[][..], "is down".into()),
             ProjectOutcome::Ended(failed) if failed.is_empty() => {
                 (ExitStatus::Success, "ended", &[][..], "has ended".into())
@@ -218,7 +221,7 @@ impl Foreground {
         }
         if global.json {
             let exit = code.code();
-            // A reader that has gone must not change the exit code.
+            // A closed pipe must not change the exit code.
             let _ = output::json(
                 &json!({"run": run.id(), "exit": exit, "reason": reason, "nodes": nodes}),
             );

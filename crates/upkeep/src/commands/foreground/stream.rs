@@ -1,4 +1,5 @@
-//! The thread that prints the nodes' output, and among it what upkeep has to say.
+//! The output thread of `up --foreground`. It prints the nodes' logs, interleaved with upkeep's own
+//! notes about events.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -18,7 +19,7 @@ use upkeep_text::{style::BAD, style::BOLD, style::paint};
 
 use crate::{CliError, output, render, render::logs::LogFormat, render::logs::LogPrinter};
 
-/// The kinds that are shown besides alarms.
+/// The event kinds that are printed, in addition to alarms.
 const SHOWN_KINDS: [&str; 6] = [
     "service-started",
     "service-recovered",
@@ -28,23 +29,23 @@ const SHOWN_KINDS: [&str; 6] = [
     "alert-skipped",
 ];
 
-/// The wait after an error, such as a full disk under stdout.
+/// The delay after an error, such as stdout being a file on a full disk.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// Where things stood before the command was sent.
+/// The time and the journal's position before `up` was sent. Printing starts there.
 pub struct StartPoint {
     pub time: SystemTime,
     pub journal: Option<(RunState, u64)>,
 }
 
-/// The handle on the thread. It is readable once that has ended, as it does when stdout closes.
+/// A handle to the thread. It becomes readable when the thread exits, such as when stdout closes.
 pub struct OutputThread(LocalStream);
 
 impl OutputThread {
     pub fn start(run: Run, start: StartPoint, as_json: bool) -> Result<Self, CliError> {
         let failed = |error| CliError::failed(format!("cannot stream the logs: {error}"));
-        let (ours, bell) = LocalStream::pair().map_err(failed)?;
-        ours.set_nonblocking(true).and_then(|()| bell.set_nonblocking(true)).map_err(failed)?;
+        let (ours, wakeup) = LocalStream::pair().map_err(failed)?;
+        ours.set_nonblocking(true).and_then(|()| wakeup.set_nonblocking(true)).map_err(failed)?;
         let (state, offset) = start.journal.unwrap_or_default();
         let events = run.events(Some(&Cursor::new(run.id().clone(), offset)))?;
         let logs = run.logs(&[], &LogStart::Since(start.time))?;
@@ -54,29 +55,29 @@ impl OutputThread {
             LogFormat::Text { is_labelled: true, timestamps: false }
         };
         let printer = LogPrinter::new(form, logs.nodes());
-        let (news, blocked, missed) = Default::default();
-        let copier = Streamer {
+        let (unprinted, blocked, missed) = Default::default();
+        let streamer = Streamer {
             run,
             events,
             state,
-            unprinted: news,
+            unprinted,
             logs,
             printer,
-            wakeup: bell,
+            wakeup,
             as_json,
             blocked,
             missed,
         };
-        thread::Builder::new().spawn(|| copier.run()).map_err(failed)?;
+        thread::Builder::new().spawn(|| streamer.run()).map_err(failed)?;
         Ok(Self(ours))
     }
 
-    /// Says that there may be new events. A bell that is full has been rung enough.
+    /// Tells the thread to look for new events. If the write fails, a wake-up is already pending.
     pub fn wake(&self) {
         let _ = (&self.0).write(&[0]);
     }
 
-    /// Has the thread print what there is, and end.
+    /// Tells the thread to print the remaining output and exit.
     pub fn finish(&self) {
         let _ = self.0.shutdown(Shutdown::Write);
     }
@@ -88,7 +89,7 @@ impl AsHandle for OutputThread {
     }
 }
 
-/// Prints a line of upkeep's own among those of the nodes.
+/// Prints one of upkeep's own lines among the nodes' output.
 pub fn print_note(text: impl Display) {
     output::note(format_args!("{} {text}", paint(BOLD, "upkeep:")));
 }
@@ -96,15 +97,14 @@ pub fn print_note(text: impl Display) {
 struct Streamer {
     run: Run,
     events: Events,
-    /// The fold of the events that have been read.
+    /// The run's state after the events read so far.
     state: RunState,
-    /// Those of them that have yet to be shown.
     unprinted: VecDeque<Event>,
     logs: Logs,
     printer: LogPrinter,
     wakeup: LocalStream,
     as_json: bool,
-    /// The nodes that were last said to be blocked.
+    /// The nodes already reported as blocked.
     blocked: BTreeSet<NodeName>,
     missed: u64,
 }
@@ -116,7 +116,7 @@ impl Streamer {
             let is_last = io::copy(&mut self.wakeup, &mut io::sink()).is_ok();
             match self.step(is_last) {
                 Err(CliError::BrokenPipe) => return,
-                // Losing the copy of the logs is no reason to stop what writes them.
+                // A failure to print the logs must not stop the services.
                 Err(failure) if !is_last => {
                     if !std::mem::replace(&mut has_warned, true) {
                         failure.report();
@@ -129,18 +129,20 @@ impl Streamer {
         }
     }
 
-    /// Events are read before the logs, so that a process's last words come before its end.
+    /// Reads events before logs, so that a process's last output is printed before its exit.
     fn step(&mut self, is_last: bool) -> Result<(), CliError> {
         self.read_events()?;
-        let has_news = !self.unprinted.is_empty();
-        self.logs
-            .wait_or((is_last || has_news).then_some(Duration::ZERO), &[self.wakeup.as_handle()])?;
+        let has_events = !self.unprinted.is_empty();
+        self.logs.wait_or(
+            (is_last || has_events).then_some(Duration::ZERO),
+            &[self.wakeup.as_handle()],
+        )?;
         if is_last {
             self.logs.hold_partial_lines(false);
         }
         self.print_logs()?;
         self.print_events(|_| true)?;
-        if has_news {
+        if has_events {
             self.print_newly_blocked();
         }
         Ok(())
@@ -149,7 +151,8 @@ impl Streamer {
     fn read_events(&mut self) -> Result<(), CliError> {
         while let Some(event) = self.events.next() {
             if event.is_err() {
-                // The reader may have been so slow that the journal was trimmed past this place.
+                // If stdout was blocked for long, the journal may have been trimmed past the
+                // cursor.
                 self.events = self.run.events(None)?;
             }
             let event = event?;
@@ -162,7 +165,7 @@ impl Streamer {
         Ok(())
     }
 
-    /// Prints the lines that there are, and the news that came before the last.
+    /// Prints the available log lines, each after the events that came before it.
     fn print_logs(&mut self) -> Result<(), CliError> {
         while let Some(line) = self.logs.next() {
             let line = line?;
@@ -189,7 +192,7 @@ impl Streamer {
         }
         match (event.parse_data(), &event.node) {
             (Some(EventData::ServiceStarted { .. }), Some(id)) => {
-                let port = self.state.definition(id).and_then(|it| it.port_of(id));
+                let port = self.state.definition(id).and_then(|node| node.port_of(id));
                 let port = port.map_or(String::new(), |port| format!(" on port {port}"));
                 print_note(format_args!("{id} is ready{port}"));
             }

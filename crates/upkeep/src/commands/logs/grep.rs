@@ -1,4 +1,5 @@
-//! `--grep` and `-C`. The context of a line is its own instance's neighbouring lines.
+//! The `--grep` and `-C` filter of `upkeep logs`. Context lines come from the matching instance
+//! only.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -14,7 +15,7 @@ pub struct Grep {
 #[derive(Default)]
 struct ContextLines {
     before: VecDeque<LogLine>,
-    /// How many more lines belong to the last match.
+    /// How many lines after the last match are still to be shown.
     after: usize,
 }
 
@@ -23,7 +24,7 @@ impl Grep {
         Self { pattern, context, nodes: BTreeMap::new() }
     }
 
-    /// The lines to show now that this one has been read.
+    /// Takes the next log line, and returns the lines to print.
     pub fn filter(&mut self, line: LogLine) -> impl Iterator<Item = LogLine> + use<> {
         let Some(pattern) = &self.pattern else {
             return VecDeque::new().into_iter().chain(Some(line));

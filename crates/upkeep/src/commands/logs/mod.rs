@@ -1,4 +1,4 @@
-//! `logs`.
+//! `upkeep logs`: prints, searches or follows the output of a project's nodes.
 
 mod grep;
 
@@ -21,10 +21,10 @@ use crate::{
     scope::ProjectScope,
 };
 
-/// How many lines of each instance are shown when nothing says where to start.
+/// How many lines of each instance are shown by default.
 const DEFAULT_LINES: usize = 100;
 
-/// The most memory that is spent on finding the last lines of a search.
+/// The memory limit for finding the last N matches, in bytes.
 const MAX_BUFFERED: usize = 64 << 20;
 
 #[derive(Debug, Args)]
@@ -64,7 +64,7 @@ pub fn parse_lines(text: &str) -> Result<usize, &'static str> {
     if text == "all" { Ok(usize::MAX) } else { text.parse().or(Err("expected a number, or `all`")) }
 }
 
-/// A cursor of logs, or one of events.
+/// Parses a log cursor or an event cursor.
 pub fn parse_cursor(text: &str) -> Result<LogStart, String> {
     match (text.parse(), text.parse()) {
         (Ok(cursor), _) => Ok(LogStart::Cursor(cursor)),
@@ -87,7 +87,7 @@ pub fn parse_since(text: &str) -> Result<SystemTime, &'static str> {
     let local = || {
         let today = || Some(now.date().to_datetime(text.parse().ok()?));
         let civil = text.parse::<jiff::civil::DateTime>().ok().or_else(today)?;
-        civil.to_zoned_datetime(now.time_zone().clone()).ok().map(|it| it.timestamp())
+        civil.to_zoned_datetime(now.time_zone().clone()).ok().map(|time| time.timestamp())
     };
     let at = || text.parse::<jiff::Timestamp>().ok().or_else(local)?.try_into().ok();
     let is_time_of_day = text.contains(':');
@@ -106,7 +106,8 @@ impl LogsArgs {
             _ if self.lines.is_some() || self.grep.is_some() || self.raw => LogStart::Beginning,
             _ => LogStart::Last(DEFAULT_LINES),
         };
-        // With --raw, stderr is the process's own. With --json or --grep, only lines were asked for.
+        // upkeep's own notes are left out with --raw, where stderr is the process's, and with
+        // --json or --grep, which ask only for lines.
         let is_for_people = !global.json && !self.raw && self.grep.is_none();
         let mut logs = self.open(&scope, global, &start, is_for_people)?;
         if is_for_people {
@@ -121,7 +122,8 @@ impl LogsArgs {
         };
         let mut printer = LogPrinter::new(form, logs.nodes());
         let mut grep = Grep::new(self.grep, self.context.unwrap_or(0).into());
-        // Only JSON has a last word. Otherwise INT ends it at once, even in a write that is blocked.
+        // JSON ends with a cursor, so it must catch SIGINT. Otherwise the default action is better,
+        // as it also ends a blocked write.
         let interrupt = (self.follow && global.json).then(Interrupt::catch).transpose()?;
         let pipe = upkeep_os::terminal::stdout_pipe();
         let endings: Vec<_> = interrupt
@@ -156,7 +158,7 @@ impl LogsArgs {
         Ok(ExitStatus::Success)
     }
 
-    /// The logs of the run that was named, or else of each node's latest run in the project.
+    /// Opens the logs of `--run`, or else of each node's latest run in the project.
     fn open(
         &self,
         scope: &ProjectScope,
@@ -188,7 +190,7 @@ fn note_task_runs(tasks: &BTreeMap<InstanceId, Run>) {
     }
 }
 
-/// The run has yet to hear of a node that is only in the config, and would call its name a slip.
+/// A clearer error than "no such node" for a node that is in the config but has never been started.
 fn never_started_error(
     scope: &ProjectScope,
     global: &GlobalArgs,
@@ -205,7 +207,7 @@ fn never_started_error(
     )))
 }
 
-/// Prints what there is, stopping once `most` lines have been shown.
+/// Prints the available lines, stopping after `most`.
 fn print_available(
     logs: &mut upkeep_client::Logs,
     grep: &mut Grep,
@@ -229,7 +231,7 @@ fn print_available(
     Ok(())
 }
 
-/// The last `count` lines that would be shown of each instance, and the ends among them, in order.
+/// The last `count` matching lines of each instance, with the process exits among them, in order.
 fn last_entries(
     logs: &mut upkeep_client::Logs,
     grep: &mut Grep,
@@ -256,8 +258,9 @@ fn last_entries(
             {
                 size -= size_of(&dropped);
                 let first = lines.front().map_or(place, |(place, _)| *place);
-                ends.entry(dropped.node)
-                    .and_modify(|ends| drop(ends.drain(..ends.partition_point(|it| it.0 < first))));
+                ends.entry(dropped.node).and_modify(|ends| {
+                    drop(ends.drain(..ends.partition_point(|(at, _)| *at < first)))
+                });
             }
         }
         if size > MAX_BUFFERED {

@@ -1,4 +1,5 @@
-//! `mcp connect`.
+//! `upkeep mcp connect`: finds an MCP server's definition, registers it with the daemon, and relays
+//! stdin and stdout to it.
 
 use std::{
     env,
@@ -42,7 +43,7 @@ impl ConnectArgs {
         Ok(ExitStatus::Success)
     }
 
-    /// Makes the server known to the daemon, as the config has it now.
+    /// Registers the server with the daemon, from the current config.
     fn offer(&self, global: &GlobalArgs) -> Result<Server, CliError> {
         let (project, environment) =
             (ProjectScope::find_for(Purpose::Serve, global)?, env::vars_os().collect());
@@ -55,7 +56,8 @@ impl ConnectArgs {
             return Ok(hosting::offer_ad_hoc(&project.client, plan, environment)?);
         };
         let (client, plan) = (project.client.clone(), plan_with_server(name, project, global)?);
-        // One client's variables must not become those of the processes that others use.
+        // One client's variables must not change the environment of processes that other clients
+        // share.
         let update = upkeep_core::EnvironmentUpdate::Nothing;
         let offered =
             hosting::offer(&client, plan, slice::from_ref(name), environment, update)?.pop();
@@ -63,7 +65,7 @@ impl ConnectArgs {
     }
 }
 
-/// The config that has this server: the project's, or else the user's own.
+/// The config that defines this server: the project's, or else the user's personal config.
 pub fn plan_with_server(
     name: &NodeName,
     project: ProjectScope,
@@ -80,7 +82,7 @@ pub fn plan_with_server(
     Err(unknown_server(name, &known))
 }
 
-/// The project of the servers that all projects share, if the user has one.
+/// The user's personal config, whose servers are available in every project.
 pub fn user_scope(global: &GlobalArgs) -> Result<Option<ProjectScope>, CliError> {
     let file = user_config_file().filter(|file| file.exists());
     let find =
@@ -89,7 +91,8 @@ pub fn user_scope(global: &GlobalArgs) -> Result<Option<ProjectScope>, CliError>
 }
 
 fn user_config_file() -> Option<PathBuf> {
-    let folder = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    let folder =
+        env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let folder = folder.or_else(|| Some(env::home_dir()?.join(".config")))?;
     Some(folder.join("upkeep").join(upkeep_config::FILE_NAME))
 }
@@ -111,8 +114,8 @@ fn unknown_server(name: &NodeName, known: &[NodeName]) -> CliError {
     CliError::refused(format!("there is no [mcp.{name}] in this project{personal}\nhelp: {help}"))
 }
 
-/// The program's name and a digest, so that one command in one folder is always one node. The
-/// arguments may be secret, and so do not show.
+/// The program's name plus a hash of the command and folder, so that the same command always gets
+/// the same node. The arguments may be secret, so they are only hashed.
 fn name_for_command(command: &[String], dir: &Path) -> Result<NodeName, CliError> {
     let words = command.iter().map(String::as_bytes).chain([dir.as_os_str().as_encoded_bytes()]);
     let digest = words.fold(Sha256::new(), |hash, word| hash.chain_update(word).chain_update([0]));

@@ -1,4 +1,4 @@
-//! `mcp`: the commands that an MCP client runs. Their stdout carries nothing but the protocol.
+//! `upkeep mcp`: the commands that an MCP client launches. Their stdout carries only MCP messages.
 
 mod connect;
 
@@ -31,7 +31,7 @@ impl McpCommand {
 }
 
 fn control(allow_gates: bool, global: &GlobalArgs) -> CommandResult {
-    // A `--file` or `--run` that names nothing is refused now, and not at each call.
+    // Reject a bad `--file` or `--run` now, and not on every tool call.
     ProjectScope::find(global)?;
     let file = global.file.iter().flat_map(|file| ["--file".into(), file.into()]);
     let run = global.run.iter().map(|run| format!("--run={run}").into());

@@ -1,4 +1,5 @@
-//! Staying with a run until it is over: its output, its progress, its questions, and INT.
+//! Follows a task run until it ends: prints its output and progress, asks its questions, and
+//! cancels it on SIGINT or SIGTERM.
 
 use std::{
     collections::BTreeSet,
@@ -23,13 +24,11 @@ use crate::{
         summary,
     },
 };
-
-/// How a run is shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OutputMode {
-    /// Labelled lines of output, and a line for each node as it is settled.
+    /// Output labelled by node, and a line as each node finishes.
     Graph,
-    /// The output alone, as if the command had been run directly.
+    /// Only the output, as if the command had been run directly.
     Command,
     /// No output, so that stdout holds only the result.
     Json,
@@ -42,17 +41,17 @@ struct RunDisplay {
     started: Instant,
     running: BTreeSet<InstanceId>,
     prompter: Prompter,
-    /// How writing the output has gone. The run does not stop for that.
+    /// The first write error, if any. The run continues despite it.
     written: io::Result<()>,
 }
 
-/// Makes a run with `start`, and returns once it is over and has let go of its services.
-/// Also gives the first error in writing its output.
+/// Calls `start` to create a run, and returns once the run has ended and released the services that
+/// it borrowed. Also returns the first error in writing the output.
 pub fn follow(
     start: impl FnOnce() -> Result<Run, CliError>,
     style: OutputMode,
 ) -> Result<(Run, io::Result<()>), CliError> {
-    // Caught first, so that there is no moment at which INT would leave a run behind.
+    // Catch signals before the run exists, so that Ctrl-C can never leave it running.
     let interrupt = Interrupt::catch()?;
     let run = start()?;
     let lost = |failure: CliError| {
@@ -131,7 +130,7 @@ impl RunDisplay {
         Self { style, printer, bar, started, running: working, prompter, written: Ok(()) }
     }
 
-    /// Shows what is new, for one frame at most. Says whether that was all.
+    /// Prints new output and events for at most one frame. Returns whether it caught up.
     fn show_updates(
         &mut self,
         run: &Run,
@@ -167,27 +166,27 @@ impl RunDisplay {
     }
 
     fn show_event(&mut self, run: &Run, event: &Event, state: &RunState) {
-        let Some(fact) = event.parse_data() else { return };
-        match (&fact, &event.node) {
+        let Some(data) = event.parse_data() else { return };
+        match (&data, &event.node) {
             (EventData::RunCreated(_), _) if self.style == OutputMode::Graph => {
                 let form = LogFormat::Text { is_labelled: true, timestamps: false };
                 self.printer = LogPrinter::new(form, state.instances().map(|(id, _)| id));
             }
             (EventData::NodeSpawning { .. }, Some(id)) => drop(self.running.insert(id.clone())),
-            (_, Some(id)) if fact.exit_details().is_some() => drop(self.running.remove(id)),
+            (_, Some(id)) if data.exit_details().is_some() => drop(self.running.remove(id)),
             _ => {}
         }
         let is_message =
-            matches!(fact, EventData::SurfaceQueued(_) | EventData::DecisionPending(_));
-        let is_news = self.style != OutputMode::Command || is_message || event.alarm;
-        if let Some(line) = summary::progress_line(run.id(), event, &fact).filter(|_| is_news) {
+            matches!(data, EventData::SurfaceQueued(_) | EventData::DecisionPending(_));
+        let is_shown = self.style != OutputMode::Command || is_message || event.alarm;
+        if let Some(line) = summary::progress_line(run.id(), event, &data).filter(|_| is_shown) {
             self.prompter.hide();
             self.write(LogPrinter::flush);
             output::note(line);
         }
     }
 
-    /// Says whether there is a live list to keep moving.
+    /// Redraws the list of running tasks. Returns whether the list is visible.
     fn draw(&self, state: &RunState) -> bool {
         if !self.bar.is_hidden() {
             let status = |id| NodeStatus::of(state, id, std::time::SystemTime::now().into());

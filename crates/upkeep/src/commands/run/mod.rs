@@ -1,4 +1,4 @@
-//! `run`.
+//! `upkeep run`: starts a task run, from the config's tasks or from an ad hoc command.
 
 mod attached;
 mod prompt;
@@ -67,9 +67,9 @@ impl RunArgs {
         if self.names.is_empty() && !self.all && !is_command {
             return list(&plan, global);
         }
-        // Checked here too, so that a slip starts no daemon.
+        // The daemon checks this too, but a typo should not start a daemon.
         if let Some(name) =
-            self.names.iter().find(|name| plan.nodes.iter().all(|it| it.name != **name))
+            self.names.iter().find(|name| plan.nodes.iter().all(|node| node.name != **name))
         {
             let known = tasks(&plan).map(|node| node.name.clone().into());
             return Err(UnknownNode::new(&name.clone().into(), known).into());
@@ -89,7 +89,7 @@ impl RunArgs {
             (false, true) => OutputMode::Command,
             (false, false) => OutputMode::Graph,
         };
-        // Held until the summary has been read.
+        // Keeps the run from being pruned until its summary has been read.
         let mut _hold = None;
         let start = || start().inspect(|run: &upkeep_client::Run| _hold = run.hold());
         let (run, written) = attached::follow(start, style)?;
@@ -102,19 +102,22 @@ impl RunArgs {
                 Ok(())
             }
         };
-        let trouble = written.and(shown).map_err(|error| CliError::from(error).report()).err();
-        Ok(trouble.filter(|_| summary.ok).unwrap_or_else(|| exit_status(&summary, is_command)))
+        let output_failure =
+            written.and(shown).map_err(|error| CliError::from(error).report()).err();
+        Ok(output_failure
+            .filter(|_| summary.ok)
+            .unwrap_or_else(|| exit_status(&summary, is_command)))
     }
 }
 
-/// Says which variables the tasks take from the project's stored environment.
+/// Tells the user which variables the tasks will take from the project's stored environment.
 fn note_kept_variables(
     scope: &ProjectScope,
     plan: &Plan,
     names: &[NodeName],
     overrides: &EnvArgs,
 ) -> Result<(), CliError> {
-    // The daemon says why a selection is refused.
+    // The daemon reports an invalid selection.
     let Ok(selection) = TaskSelection::of(plan, names) else { return Ok(()) };
     let (state, files) = scope.stored_state()?;
     let caller = std::env::vars_os().chain(overrides.env.iter().cloned()).collect();
@@ -128,7 +131,7 @@ fn tasks(plan: &Plan) -> impl Iterator<Item = &Node> {
 }
 
 fn list(plan: &Plan, global: &GlobalArgs) -> CommandResult {
-    let describe = |it: &Node| json!({"name": it.name, "kind": it.kind, "needs": it.needs});
+    let describe = |node: &Node| json!({"name": node.name, "kind": node.kind, "needs": node.needs});
     if global.json {
         output::json(&json!({"nodes": tasks(plan).map(describe).collect::<Vec<_>>()}))?;
     } else if tasks(plan).next().is_some() {

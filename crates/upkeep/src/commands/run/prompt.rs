@@ -1,4 +1,4 @@
-//! Putting a run's gates and blocking surfaces to the person at the terminal, one at a time.
+//! Asks the user at the terminal to approve a run's gates and answer its questions, one at a time.
 
 use std::io::{self, Write};
 
@@ -13,15 +13,15 @@ use upkeep_text::{
 
 use crate::output;
 
-/// The columns that a question leaves free for its hint and its answer.
+/// The columns kept free after a question, for the hint and the answer.
 const RESERVED_COLUMNS: usize = 16;
 
 pub struct Prompter {
     has_terminal: bool,
     asked: Option<Decision>,
-    /// Whether that is the terminal's last line.
+    /// Whether the question is on the terminal's last line.
     is_shown: bool,
-    /// What was last answered here. The journal may not have been read that far yet.
+    /// The last question answered here, which the run's state may still list as open.
     answered: Option<Decision>,
 }
 
@@ -30,7 +30,7 @@ impl Prompter {
         Self { has_terminal: output::can_prompt(), asked: None, is_shown: false, answered: None }
     }
 
-    /// Asks the oldest question, unless one is open already. Says whether one is open now.
+    /// Shows the oldest open question, unless one is showing. Returns whether an answer is awaited.
     pub fn ask(&mut self, run: &Run, state: &RunState, make_room: impl FnOnce()) -> bool {
         if !self.has_terminal {
             return false;
@@ -44,13 +44,13 @@ impl Prompter {
             ));
         }
         if self.asked.is_none() {
-            self.asked = open.into_iter().find(|it| Some(it) != self.answered.as_ref());
+            self.asked = open.into_iter().find(|decision| Some(decision) != self.answered.as_ref());
         }
         if let Some(asked) = self.asked.as_ref().filter(|_| !self.is_shown) {
             make_room();
             let hint = if asked.gate.is_some() { "[y/n]" } else { ">" };
             let (mark, node) = (paint(WARN, "?"), paint(BOLD, &asked.node));
-            // One line can be taken back. The whole of it was printed when it was raised.
+            // Only a single line can be erased. The full text was printed when the question arose.
             let width = usize::from(Term::stderr().size().1)
                 .saturating_sub(RESERVED_COLUMNS)
                 .max(RESERVED_COLUMNS);
@@ -61,14 +61,14 @@ impl Prompter {
         self.asked.is_some()
     }
 
-    /// Clears the question's line for other output. The next [`Self::ask`] puts it below that.
+    /// Erases the question to make room for other output. The next [`Self::ask`] shows it again.
     pub fn hide(&mut self) {
         if std::mem::take(&mut self.is_shown) {
             let _ = Term::stderr().clear_line();
         }
     }
 
-    /// Reads the line that was typed, and acts on it. One that says neither yes nor no asks again.
+    /// Reads the typed line and acts on it. A gate is asked again unless the answer is yes or no.
     pub fn read_answer(&mut self, run: &Run, state: &RunState) {
         self.is_shown = false;
         let (Some(asked), mut line) = (self.asked.take(), String::new()) else { return };
@@ -78,7 +78,8 @@ impl Prompter {
         }
         let outcome = match (&asked.gate, asked.surface, line.trim().to_lowercase().as_str()) {
             (Some(gate), _, "y" | "yes") => run.attest(gate, None),
-            // A gate behind a borrowed service is the standing run's, and others may wait at it.
+            // This gate belongs to the project and not to this run, and others may be waiting for
+            // it. So cancel the run and leave the gate.
             (Some(gate), _, "n" | "no") if state.task_instance(gate).is_none() => {
                 run.cancel().map(drop)
             }

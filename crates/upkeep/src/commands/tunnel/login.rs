@@ -1,4 +1,4 @@
-//! `tunnel login`.
+//! `upkeep tunnel login`: stores a hub's token, and the MCP servers that the hub may use.
 
 use std::{
     env,
@@ -22,7 +22,7 @@ use crate::{
     scope::{self, ProjectScope, Purpose},
 };
 
-/// How much of a token's file is read. That is more than any token may have.
+/// The limit on reading the token file, in bytes. It is longer than any valid token.
 const MAX_TOKEN_FILE: u64 = 64 << 10;
 
 #[derive(Debug, Args)]
@@ -51,7 +51,7 @@ pub struct LoginArgs {
 
 impl LoginArgs {
     pub fn run(self, gateway: &GatewayClient, global: &GlobalArgs) -> Result<(), CliError> {
-        // The gateway may have been started with another environment, in another folder.
+        // Resolve the CA file here: the gateway may have a different environment and folder.
         let ca_file = self.ca_file.or_else(|| env::var_os("SSL_CERT_FILE").map(PathBuf::from));
         let mut login = device::Login {
             url: self.url,
@@ -62,7 +62,7 @@ impl LoginArgs {
             trust: self.trust_hub.then(minimal_environment),
         };
         device::check_login(&login).map_err(CliError::refused)?;
-        // All are found before any is acted on.
+        // Look up every server first, so that an unknown name changes nothing.
         let find =
             |name| plan_with_server(name, ProjectScope::find_for(Purpose::Serve, global)?, global);
         let plans = self.offer.iter().map(find).collect::<Result<Vec<_>, _>>()?;
@@ -74,7 +74,7 @@ impl LoginArgs {
                 env::vars_os().collect(),
                 EnvironmentUpdate::Named,
             )?;
-            login.offers.extend(offered.into_iter().map(|it| (it.node, it.run)));
+            login.offers.extend(offered.into_iter().map(|server| (server.node, server.run)));
         }
         if self.offer.is_empty() && !self.trust_hub {
             output::warning(
@@ -87,13 +87,13 @@ impl LoginArgs {
     }
 }
 
-/// The error does not name the file, in case the token itself was given in its place.
+/// The error omits the file name, in case the user passed the token itself by mistake.
 fn read_token(file: &Path) -> Result<String, CliError> {
     let mut token = String::new();
     let read = if file == Path::new("-") {
         io::stdin().take(MAX_TOKEN_FILE).read_to_string(&mut token)
     } else {
-        File::open(file).and_then(|it| it.take(MAX_TOKEN_FILE).read_to_string(&mut token))
+        File::open(file).and_then(|file| file.take(MAX_TOKEN_FILE).read_to_string(&mut token))
     };
     read.map_err(|cause| CliError::refused(format!("cannot read the `--token-file`: {cause}")))?;
     Ok(token.trim().into())

@@ -1,4 +1,4 @@
-//! `tunnel`.
+//! `upkeep tunnel`: logs this machine in to a hub or out of it, and shows the connection's state.
 
 mod login;
 

@@ -2,10 +2,8 @@
 
 use upkeep_core::{Edit, Event, EventData, ExitDetails, Lease, Outcome, StopReason};
 
-use crate::{
-    count, list, local_time, millis, single_line,
-    style::{BAD, BOLD, DIM, paint},
-};
+use crate::style::{BAD, BOLD, DIM, paint};
+use crate::{count, list, local_time, millis, single_line};
 
 /// The event's time, kind, node and detail.
 pub fn line(event: &Event) -> String {

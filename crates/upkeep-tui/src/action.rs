@@ -7,10 +7,8 @@ use std::{
 
 use upkeep_client::{Client, Error, InstanceId, Pending, RunId, SurfaceId};
 
-use crate::{
-    message::{Message, MessageSender},
-    notice::{Notice, NoticeKind},
-};
+use crate::message::{Message, MessageSender};
+use crate::notice::{Notice, NoticeKind};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Action {

@@ -6,12 +6,10 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use upkeep_core::MAX_MESSAGE_BYTES;
 use upkeep_view::AttentionKind;
 
-use crate::{
-    action::{Action, ActionKind},
-    layout::Panes,
-    notice::{Notice, NoticeKind},
-    state::{App, Mode, Row},
-};
+use crate::action::{Action, ActionKind};
+use crate::layout::Panes;
+use crate::notice::{Notice, NoticeKind};
+use crate::state::{App, Mode, Row};
 
 /// How many columns the log scrolls sideways for each key press.
 const PAN_STEP: i16 = 16;

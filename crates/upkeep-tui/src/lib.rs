@@ -29,14 +29,12 @@ use std::{
 
 use upkeep_client::{Client, RunId};
 
-use self::{
-    action::ActionRunner,
-    keys::Effect,
-    message::{Message, QUEUE_CAPACITY},
-    state::App,
-    tail::LogFollower,
-    terminal::Screen,
-};
+use self::action::ActionRunner;
+use self::keys::Effect;
+use self::message::{Message, QUEUE_CAPACITY};
+use self::state::App;
+use self::tail::LogFollower;
+use self::terminal::Screen;
 
 /// Shows every run, or only the run `only`, until the user quits.
 pub fn run(client: &Client, only: Option<RunId>) -> io::Result<()> {

@@ -4,13 +4,11 @@ use ratatui::layout::Rect;
 use upkeep_client::{InstanceId, NodeStatus, RunId, State as NodeState};
 use upkeep_view::{Attention, HomeSnapshot, RunView, usage::Sample};
 
-use crate::{
-    action::Action,
-    history::UsageHistory,
-    log::{LogPane, LogSource, LogUpdate, Target},
-    notice::Notice,
-    text,
-};
+use crate::action::Action;
+use crate::history::UsageHistory;
+use crate::log::{LogPane, LogSource, LogUpdate, Target};
+use crate::notice::Notice;
+use crate::text;
 
 /// The maximum number of finished task runs that are listed.
 const MAX_ENDED: usize = 3;

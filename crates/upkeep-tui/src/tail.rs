@@ -18,11 +18,9 @@ use upkeep_os::{
     socket::LocalStream,
 };
 
-use crate::{
-    log::{LogSource, LogUpdate, MAX_LINES, StyledLine},
-    message::{Message, MessageSender},
-    threads::throttle_delay,
-};
+use crate::log::{LogSource, LogUpdate, MAX_LINES, StyledLine};
+use crate::message::{Message, MessageSender};
+use crate::threads::throttle_delay;
 
 pub struct LogFollower {
     source: Option<LogSource>,

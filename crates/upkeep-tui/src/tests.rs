@@ -16,15 +16,13 @@ use upkeep_view::{
     usage::{Sample, Usage},
 };
 
-use crate::{
-    action::{Action, ActionKind},
-    draw,
-    keys::{self, Effect},
-    log::{LogUpdate, MAX_LINES, StyledLine},
-    notice::{Notice, NoticeKind},
-    state::App,
-    text::Styled,
-};
+use crate::action::{Action, ActionKind};
+use crate::draw;
+use crate::keys::{self, Effect};
+use crate::log::{LogUpdate, MAX_LINES, StyledLine};
+use crate::notice::{Notice, NoticeKind};
+use crate::state::App;
+use crate::text::Styled;
 
 fn node(name: &str, state: NodeState) -> NodeStatus {
     let mut node = NodeStatus::initial(name.parse().unwrap(), Kind::Service, None);

@@ -1,9 +1,13 @@
-//! The flags that every command accepts.
+//! The flags that every command accepts, and printing a result in the form that `--json` selects.
 
-use std::path::PathBuf;
+use std::{fmt::Display, io, path::PathBuf};
 
 use clap::Args;
+use serde::Serialize;
 use upkeep_client::RunId;
+
+use crate::error::{CommandResult, ExitStatus};
+use crate::output;
 
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Global options")]
@@ -17,4 +21,22 @@ pub struct GlobalArgs {
     /// Print results as JSON
     #[arg(long, global = true)]
     pub json: bool,
+}
+
+impl GlobalArgs {
+    /// Prints `value` with `--json`, and `text` without it.
+    pub fn print(&self, value: &impl Serialize, text: impl Display) -> io::Result<()> {
+        if self.json { output::json(value) } else { output::line(text) }
+    }
+
+    /// Prints `value` with `--json`, and nothing without it.
+    pub fn print_json(&self, value: &impl Serialize) -> io::Result<()> {
+        if self.json { output::json(value) } else { Ok(()) }
+    }
+
+    /// Prints the result of a command that has succeeded.
+    pub fn succeed(&self, value: &impl Serialize, text: impl Display) -> CommandResult {
+        self.print(value, text)?;
+        Ok(ExitStatus::Success)
+    }
 }

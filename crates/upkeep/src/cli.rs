@@ -4,16 +4,13 @@
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use upkeep_client_core::restore;
 
-use crate::{
-    CommandResult, GlobalArgs,
-    commands::{
-        alert, answer, attach, check, completions,
-        daemon::{self, DaemonCommand},
-        doctor, emit, exec, hub, init, logs, man, mcp, monitor, prune, run, runs, schema, serve,
-        signal, start, status, stop, top, tunnel, upgrade, wait, watch,
-    },
-    help, scope, usage_error,
+use crate::commands::daemon::{self, DaemonCommand};
+use crate::commands::{
+    alert, answer, attach, check, completions, doctor, emit, exec, hub, init, logs, man, mcp,
+    monitor, prune, run, runs, schema, serve, signal, start, status, stop, top, tunnel, upgrade,
+    wait, watch,
 };
+use crate::{CommandResult, GlobalArgs, help, scope, usage_error};
 
 /// The groups of `--help`. Each starts at the named command, in the order of [`Command`].
 const GROUPS: [(&str, &str); 8] = [

@@ -72,11 +72,6 @@ pub fn ignore_broken_pipe(written: io::Result<()>) -> io::Result<()> {
     )
 }
 
-/// Prints `value` as JSON, or else `text`.
-pub fn result(as_json: bool, value: &impl Serialize, text: impl Display) -> io::Result<()> {
-    if as_json { json(value) } else { line(text) }
-}
-
 /// Prints a line to stderr. A write error is ignored, as there is nowhere to report it.
 pub fn note(text: impl Display) {
     let _ = writeln!(anstream::stderr(), "{}", escape_except_colour(text));

@@ -9,12 +9,10 @@ use ratatui::{
 };
 
 use super::common::{ACCENT, BAD, BOLD, WARN};
-use crate::{
-    layout::MIN_WIDTH,
-    notice::{Notice, NoticeKind},
-    state::{App, Mode},
-    text::printable,
-};
+use crate::layout::MIN_WIDTH;
+use crate::notice::{Notice, NoticeKind};
+use crate::state::{App, Mode};
+use crate::text::printable;
 
 const KEYS: [(&str, &str); 12] = [
     ("↑ ↓  PgUp PgDn", "Select, or scroll the full log; also k j"),

@@ -8,16 +8,12 @@ use ratatui::{
 };
 use upkeep_view::AttentionKind;
 
-use super::{
-    common::{ACCENT, BAD, DIM, GOOD, WARN, fit, justify},
-    dialog,
-};
-use crate::{
-    action::ActionKind,
-    notice::{Notice, NoticeKind},
-    state::{App, Mode},
-    text::printable,
-};
+use super::common::{ACCENT, BAD, DIM, GOOD, WARN, fit, justify};
+use super::dialog;
+use crate::action::ActionKind;
+use crate::notice::{Notice, NoticeKind};
+use crate::state::{App, Mode};
+use crate::text::printable;
 
 /// Returns the cursor's position, if text is being typed.
 pub fn draw(area: Rect, buffer: &mut Buffer, state: &App) -> Option<Position> {

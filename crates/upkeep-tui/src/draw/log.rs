@@ -13,12 +13,10 @@ use ratatui::{
 use upkeep_text::count;
 
 use super::common::{BAD, BOLD, DIM, GOOD, WARN, fit, justify};
-use crate::{
-    layout::Panes,
-    log,
-    state::{App, Row},
-    text::{self, Styled, printable},
-};
+use crate::layout::Panes;
+use crate::log;
+use crate::state::{App, Row};
+use crate::text::{self, Styled, printable};
 
 const LABEL_COLOURS: [Color; 5] =
     [Color::Cyan, Color::Magenta, Color::Blue, Color::Green, Color::Yellow];

@@ -16,10 +16,8 @@ use ratatui::{
     widgets::{Paragraph, Wrap},
 };
 
-use crate::{
-    layout::{MIN_HEIGHT, MIN_WIDTH, Panes},
-    state::App,
-};
+use crate::layout::{MIN_HEIGHT, MIN_WIDTH, Panes};
+use crate::state::App;
 
 pub fn draw(frame: &mut Frame<'_>, state: &App, has_colour: bool) {
     let area = frame.area();

@@ -10,10 +10,8 @@ use upkeep_client::{Kind, NodeStatus, Progress, State as NodeState};
 use upkeep_text::{node::uptime, size};
 use upkeep_view::RunView;
 
-use super::{
-    common::{ACCENT, BAD, BOLD, DIM, WARN, fit, percent, state_counts, state_label},
-    sparkline,
-};
+use super::common::{ACCENT, BAD, BOLD, DIM, WARN, fit, percent, state_counts, state_label};
+use super::sparkline;
 use crate::{history, layout::Panes, state::App, text::printable};
 
 const MEMORY: Style = Style::new().magenta();

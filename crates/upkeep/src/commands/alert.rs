@@ -12,14 +12,12 @@ use upkeep_core::{
     closest_match,
 };
 use upkeep_store::Home;
-use upkeep_text::{
-    quote_lines,
-    style::{BOLD, GOOD, paint},
-};
+use upkeep_text::quote_lines;
+use upkeep_text::style::{BOLD, GOOD, paint};
 
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, output, scope::ProjectScope,
-};
+use crate::help::examples;
+use crate::scope::ProjectScope;
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Subcommand)]
 pub enum AlertCommand {
@@ -62,9 +60,7 @@ impl AlertCommand {
             }
         }
         let is_ok = results.iter().all(Option::is_none);
-        if global.json {
-            output::json(&json!({"run": scope.name(), "ok": is_ok, "alerts": reports}))?;
-        }
+        global.print_json(&json!({"run": scope.name(), "ok": is_ok, "alerts": reports}))?;
         Ok(ExitStatus::success_if(is_ok))
     }
 }

@@ -76,8 +76,7 @@ impl RunArg {
             .map_err(|error| CliError::refused(format!("cannot read stdin: {error}")))?;
         let event = run.edit(batch)?;
         let text = format!("{}: {}", event.kind, upkeep_text::event::detail(&event));
-        output::result(global.json, &json!({"run": run.id(), "event": event}), text)?;
-        Ok(ExitStatus::Success)
+        global.succeed(&json!({"run": run.id(), "event": event}), text)
     }
 }
 
@@ -85,12 +84,7 @@ impl AttestArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let Self { which, gate, note } = self;
         which.open()?.attest(&gate, note.as_deref())?;
-        output::result(
-            global.json,
-            &json!({"run": which.id, "gate": gate}),
-            format!("approved {gate}"),
-        )?;
-        Ok(ExitStatus::Success)
+        global.succeed(&json!({"run": which.id, "gate": gate}), format!("approved {gate}"))
     }
 }
 
@@ -99,7 +93,6 @@ impl ReplyArgs {
         let Self { which, surface, text } = self;
         which.open()?.reply(surface, &text)?;
         let result = json!({"run": which.id, "surface": surface});
-        output::result(global.json, &result, format!("answered {surface}"))?;
-        Ok(ExitStatus::Success)
+        global.succeed(&result, format!("answered {surface}"))
     }
 }

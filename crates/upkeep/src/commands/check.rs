@@ -2,15 +2,11 @@
 
 use serde_json::json;
 use upkeep_client::Kind;
-use upkeep_text::{
-    count,
-    style::{GOOD, paint},
-};
+use upkeep_text::count;
+use upkeep_text::style::{GOOD, paint};
 
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output,
-    scope::{ProjectScope, Purpose},
-};
+use crate::scope::{ProjectScope, Purpose};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 pub fn run(global: &GlobalArgs) -> CommandResult {
     let scope = ProjectScope::find_for(Purpose::Check, global)?;

@@ -9,10 +9,8 @@ use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate, env::S
 use serde_json::json;
 use upkeep_client::Kind;
 
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output,
-    scope::{self, ProjectScope},
-};
+use crate::scope::{self, ProjectScope};
+use crate::{CliError, CommandResult, GlobalArgs, output};
 
 /// The script sets this environment variable to the name of its shell.
 const COMPLETE_VAR: &str = "UPKEEP_COMPLETE";
@@ -36,12 +34,7 @@ impl CompletionsArgs {
             shells.completer(&self.shell).ok_or_else(|| CliError::refused("unknown shell"))?;
         shell.write_registration(COMPLETE_VAR, "upkeep", "upkeep", "upkeep", &mut script)?;
         let script = String::from_utf8_lossy(&script);
-        output::result(
-            global.json,
-            &json!({"shell": self.shell, "script": script}),
-            script.trim_end(),
-        )?;
-        Ok(ExitStatus::Success)
+        global.succeed(&json!({"shell": self.shell, "script": script}), script.trim_end())
     }
 }
 

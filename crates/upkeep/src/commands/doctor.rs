@@ -3,10 +3,8 @@
 use clap::Args;
 use serde_json::json;
 use upkeep_admin::doctor::{self, Diagnosis, Finding, RepairResult, Severity};
-use upkeep_text::{
-    count, single_line,
-    style::{BAD, GOOD, HINT, WARN, paint},
-};
+use upkeep_text::style::{BAD, GOOD, HINT, WARN, paint};
+use upkeep_text::{count, single_line};
 
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
@@ -35,7 +33,7 @@ impl DoctorArgs {
         let (diagnosis, home) = (doctor::run(&client, self.fix), client.home().to_string_lossy());
         let Diagnosis { ok, findings, repairs } = &diagnosis;
         let json = json!({"ok": ok, "home": home, "findings": findings, "repairs": repairs});
-        output::result(global.json, &json, describe(&diagnosis, &home))?;
+        global.print(&json, describe(&diagnosis, &home))?;
         Ok(ExitStatus::success_if(*ok))
     }
 }

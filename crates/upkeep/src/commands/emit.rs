@@ -8,7 +8,7 @@ use upkeep_client::{InstanceId, Run};
 use upkeep_client_core::await_answer;
 use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
 
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, scope};
 
 #[derive(Debug, Args)]
 pub struct SurfaceArgs {
@@ -61,9 +61,7 @@ impl SurfaceArgs {
         let (run, node) = current_node()?;
         if !self.blocking {
             let surface = run.surface(&node, self.kind.as_deref().unwrap_or("note"), &self.text)?;
-            if global.json {
-                output::json(&json!({"surface": surface}))?;
-            }
+            global.print_json(&json!({"surface": surface}))?;
             return Ok(ExitStatus::Success);
         }
         let question = run.ask(&node, self.kind.as_deref().unwrap_or("question"), &self.text)?;
@@ -71,8 +69,7 @@ impl SurfaceArgs {
         let answer = await_answer(question, &[interrupt.as_handle()])?;
         let answer = answer
             .ok_or_else(|| CliError::failed("the question was withdrawn before it was answered"))?;
-        output::result(global.json, &json!({"surface": surface, "answer": answer}), &answer)?;
-        Ok(ExitStatus::Success)
+        global.succeed(&json!({"surface": surface, "answer": answer}), &answer)
     }
 }
 
@@ -80,9 +77,7 @@ impl EmitArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let (run, node) = current_node()?;
         let event = run.emit(&node, &self.kind, self.data)?;
-        if global.json {
-            output::json(&json!({"event": event}))?;
-        }
+        global.print_json(&json!({"event": event}))?;
         Ok(ExitStatus::Success)
     }
 }

@@ -12,11 +12,9 @@ use upkeep_daemon::ExecError;
 use upkeep_model::plan::exec_environment;
 
 use super::options::EnvArgs;
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs,
-    render::changes,
-    scope::{self, ProjectScope},
-};
+use crate::render::changes;
+use crate::scope::{self, ProjectScope};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

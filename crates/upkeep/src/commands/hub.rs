@@ -81,29 +81,23 @@ impl HubArgs {
         match self.command.unwrap_or(HubCommand::Run) {
             HubCommand::Run => hub.run(|url| {
                 // The hub keeps serving even if stdout is closed.
-                let _ = output::result(
-                    global.json,
-                    &json!({ "url": url }),
-                    format!("listening at {url}"),
-                );
+                let _ = global.print(&json!({ "url": url }), format!("listening at {url}"));
             })?,
             HubCommand::Issue(args) => {
                 let (token, reload_error) = hub.issue(&args.holder())?;
-                output::result(global.json, &json!({ "token": token }), &token)?;
+                global.print(&json!({ "token": token }), &token)?;
                 if let Some(why) = reload_error {
                     output::warning(&format!("the running hub has not reloaded: {why}"));
                 }
             }
             HubCommand::Revoke(args) => {
                 hub.revoke(&args.holder())?;
-                output::result(global.json, &json!({ "revoked": true }), "revoked")?;
+                global.print(&json!({ "revoked": true }), "revoked")?;
             }
-            HubCommand::Reload => {
-                output::result(global.json, &hub.reload()?.ok_or_else(absent)?, "reloaded")?
-            }
+            HubCommand::Reload => global.print(&hub.reload()?.ok_or_else(absent)?, "reloaded")?,
             HubCommand::Status => {
                 let status = hub.status()?.ok_or_else(absent)?;
-                output::result(global.json, &status, render::tunnel::hub(&status))?;
+                global.print(&status, render::tunnel::hub(&status))?;
             }
         }
         Ok(ExitStatus::Success)

@@ -14,10 +14,8 @@ use upkeep_import::{CLIENT_NAMES, Conversion, Format, USUAL_NAMES};
 use upkeep_os::fs::file_as_private_as;
 use upkeep_text::style::{GOOD, paint};
 
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, import, output,
-    scope::{self, discovery},
-};
+use crate::scope::{self, discovery};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, import, output};
 
 const STARTER: &str = include_str!("starter.toml");
 

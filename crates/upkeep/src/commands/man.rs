@@ -6,7 +6,7 @@ use clap::{Args, Command};
 use serde_json::json;
 use upkeep_text::count;
 
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
+use crate::{CliError, CommandResult, GlobalArgs, output};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -25,8 +25,7 @@ impl ManArgs {
         command.build();
         let Some(dir) = self.dir else {
             let (_, text) = page(&command)?;
-            output::result(global.json, &json!({"page": text}), text.trim_end())?;
-            return Ok(ExitStatus::Success);
+            return global.succeed(&json!({"page": text}), text.trim_end());
         };
         let cannot =
             |error| CliError::failed(format!("cannot write to {}: {error}", dir.display()));
@@ -41,8 +40,7 @@ impl ManArgs {
         files.sort();
         let dir = output::verbatim(dir.display());
         let summary = format!("wrote {} to {dir}", count(files.len(), "page"));
-        output::result(global.json, &json!({"files": files}), summary)?;
-        Ok(ExitStatus::Success)
+        global.succeed(&json!({"files": files}), summary)
     }
 }
 

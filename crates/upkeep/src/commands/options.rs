@@ -64,7 +64,7 @@ pub fn dry_run_report(run: &RunId, planned: &ChangeSet) -> Value {
 }
 
 pub fn print_dry_run(run: &RunId, planned: &ChangeSet, global: &GlobalArgs) -> CommandResult {
-    output::result(global.json, &dry_run_report(run, planned), changes::dry_run(planned))?;
+    global.print(&dry_run_report(run, planned), changes::dry_run(planned))?;
     changes::warn_of_unapplied(planned);
     output::note(DRY_RUN_NOTE);
     Ok(ExitStatus::Success)

@@ -9,10 +9,8 @@ use upkeep_admin::prune::{Prunable, PrunableKind, PruneOptions, PruneReport, pru
 use upkeep_client_core::RunExt;
 use upkeep_core::duration;
 
-use crate::{
-    CommandResult, ExitStatus, GlobalArgs, output,
-    scope::{self, ProjectScope},
-};
+use crate::scope::{self, ProjectScope};
+use crate::{CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -61,7 +59,7 @@ impl PruneArgs {
         };
         let json = json!({"ok": ok, "dry_run": dry_run, "bytes": bytes, "removed": removed, "errors": errors});
         errors.iter().for_each(|error| output::error(error));
-        output::result(global.json, &json, text)?;
+        global.print(&json, text)?;
         Ok(ExitStatus::success_if(ok))
     }
 }

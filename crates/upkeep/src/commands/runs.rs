@@ -8,11 +8,8 @@ use upkeep_client_core::{
     tasks::{Overviews, wait_for_leased_services},
 };
 
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output,
-    render::{self, progress},
-    scope,
-};
+use crate::render::{self, progress};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
 #[derive(Debug, Args)]
 pub struct AdoptArgs {
@@ -50,7 +47,7 @@ fn print_table(all: &Overviews, if_none: &str, global: &GlobalArgs) -> Result<()
         ([], _) => "none found, but some runs could not be read".into(),
         (runs, _) => render::runs::table(runs),
     };
-    Ok(output::result(global.json, all, render::Lazy(text))?)
+    Ok(global.print(all, render::Lazy(text))?)
 }
 
 impl AdoptArgs {
@@ -67,8 +64,7 @@ impl AdoptArgs {
             pid.map_or(String::new(), |pid| format!(" (pid {pid})")),
             run.map_or("every run".into(), ToString::to_string),
         );
-        output::result(global.json, &json!({"run": run, "pid": pid, "replaced": replaced}), text)?;
-        Ok(ExitStatus::Success)
+        global.succeed(&json!({"run": run, "pid": pid, "replaced": replaced}), text)
     }
 }
 
@@ -82,11 +78,7 @@ impl CancelArgs {
         }
         let progress = run.overview()?.progress;
         let text = format!("{} is {}{progress}", run.id(), if was_over { "already " } else { "" });
-        output::result(
-            global.json,
-            &json!({"run": run.id(), "ok": ok, "progress": progress}),
-            text,
-        )?;
+        global.print(&json!({"run": run.id(), "ok": ok, "progress": progress}), text)?;
         Ok(ExitStatus::success_if(ok))
     }
 }

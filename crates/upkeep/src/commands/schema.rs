@@ -1,6 +1,6 @@
 //! `upkeep schema`: prints the JSON Schema of `upkeep.toml`.
 
-use crate::{CommandResult, ExitStatus, GlobalArgs, output};
+use crate::{CommandResult, GlobalArgs};
 
 pub const HELP: &str = "\
 Examples:
@@ -13,6 +13,5 @@ const REFERENCE: &str = include_str!("../../config.md");
 
 pub fn run(global: &GlobalArgs) -> CommandResult {
     let schema = upkeep_config::schema(REFERENCE);
-    output::result(global.json, &schema, format_args!("{schema:#}"))?;
-    Ok(ExitStatus::Success)
+    global.succeed(&schema, format_args!("{schema:#}"))
 }

@@ -6,16 +6,14 @@ use std::{
 };
 
 use clap::Args;
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::EnvironmentUpdate;
 use upkeep_gateway::{GatewayClient, ListenerInfo};
-use upkeep_gateway::{Launcher, Serving};
 
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output,
-    scope::{self, ProjectScope, Purpose},
-};
+use crate::scope::{self, ProjectScope, Purpose};
+use crate::{CliError, CommandResult, GlobalArgs, output};
 
 #[derive(Debug, Args)]
 pub struct ServeArgs {
@@ -30,25 +28,24 @@ pub struct ServeArgs {
     off: bool,
 }
 
+/// The output of `--json`. Every field is empty after `--off`.
+#[derive(Default, Serialize)]
+struct Report<'a> {
+    url: Option<&'a str>,
+    token: Option<&'a str>,
+    dashboard: Option<&'a str>,
+    read_only_token: Option<&'a str>,
+    read_only_dashboard: Option<&'a str>,
+    servers: Vec<Value>,
+}
+
 impl ServeArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let gateway = GatewayClient::new(scope::client()?).map_err(CliError::failed)?;
         if self.off {
             let was_on = gateway.stop_serving().map_err(CliError::failed)?;
             let text = if was_on { "no longer serving" } else { "nothing was being served" };
-            output::result(
-                global.json,
-                &json!({
-                    "url": null,
-                    "token": null,
-                    "dashboard": null,
-                    "read_only_token": null,
-                    "read_only_dashboard": null,
-                    "servers": [],
-                }),
-                text,
-            )?;
-            return Ok(ExitStatus::Success);
+            return global.succeed(&Report::default(), text);
         }
         let address = self.listen.or(gateway.last_address().map_err(CliError::failed)?);
         let exposed = address.filter(|address| !address.ip().is_loopback());
@@ -70,30 +67,25 @@ impl ServeArgs {
             ));
         }
 
-        let url_of = |server: &Server| upkeep_gateway::mcp_url(&url, server);
-        if global.json {
-            let entry = |server: &Server| json!({ "run": server.run, "name": server.node, "url": url_of(server) });
-            let servers: Vec<_> = servers.iter().map(entry).collect();
-            output::json(&json!({
-                "url": url,
-                "token": token,
-                "dashboard": link,
-                "read_only_token": read_only_token,
-                "read_only_dashboard": read_only_link,
-                "servers": servers,
-            }))?;
-        } else {
-            output::line(format_args!("serving at {url}"))?;
-            servers
-                .iter()
-                .try_for_each(|server| output::line(format_args!("  {}", url_of(server))))?;
-            output::line(format_args!("dashboard: {link}"))?;
-            output::line(format_args!("read-only dashboard: {read_only_link}"))?;
-            output::line(
-                "each link contains a secret token; `upkeep serve --json` prints the tokens alone",
-            )?;
+        let (mut text, mut entries) = (format!("serving at {url}"), Vec::new());
+        for server in &servers {
+            let url = upkeep_gateway::mcp_url(&url, server);
+            text += &format!("\n  {url}");
+            entries.push(json!({"run": server.run, "name": server.node, "url": url}));
         }
-        Ok(ExitStatus::Success)
+        text += &format!(
+            "\ndashboard: {link}\nread-only dashboard: {read_only_link}\n\
+             each link contains a secret token; `upkeep serve --json` prints the tokens alone"
+        );
+        let report = Report {
+            url: Some(&url),
+            token: Some(&token),
+            dashboard: Some(&link),
+            read_only_token: Some(&read_only_token),
+            read_only_dashboard: Some(&read_only_link),
+            servers: entries,
+        };
+        global.succeed(&report, text)
     }
 }
 

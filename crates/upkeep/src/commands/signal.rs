@@ -4,7 +4,7 @@ use clap::Args;
 use serde_json::json;
 use upkeep_client::InstanceId;
 
-use crate::{CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};
+use crate::{CommandResult, GlobalArgs, scope::ProjectScope};
 
 #[derive(Debug, Args)]
 pub struct SignalArgs {
@@ -21,11 +21,6 @@ impl SignalArgs {
         let nodes = scope.run_with(&self.name)?.signal(&self.name, &signal)?;
         let names: Vec<String> = nodes.iter().map(ToString::to_string).collect();
         let report = json!({"run": scope.name(), "signal": signal, "nodes": nodes});
-        output::result(
-            global.json,
-            &report,
-            format_args!("sent {signal} to {}", names.join(", ")),
-        )?;
-        Ok(ExitStatus::Success)
+        global.succeed(&report, format_args!("sent {signal} to {}", names.join(", ")))
     }
 }

@@ -10,11 +10,9 @@ use upkeep_core::{Plan, StartMode, StartRequest};
 use upkeep_model::{CommandError, plan::Request};
 
 use super::options::{PlanArgs, print_dry_run};
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output,
-    render::{changes, progress, status},
-    scope::{self, ProjectScope, Purpose},
-};
+use crate::render::{changes, progress, status};
+use crate::scope::{self, ProjectScope, Purpose};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Args)]
 pub struct UpArgs {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::{Client, Cursor, Driver, InstanceId, NodeName, NodeStatus, Run};
+use upkeep_client::{Client, Cursor, Driver, InstanceId, NodeName, NodeStatus, Run, Status};
 use upkeep_client_core::{
     LatestRuns,
     commands::differences,
@@ -14,10 +14,8 @@ use upkeep_client_core::{
 };
 use upkeep_core::{Plan, Port, RunState, State};
 
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output, render,
-    scope::{self, ProjectScope},
-};
+use crate::scope::{self, ProjectScope};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
 
 #[derive(Debug, Args)]
 pub struct StatusArgs {
@@ -40,23 +38,22 @@ impl StatusArgs {
             Some(run) => status_with(run, driver)?,
             None => {
                 let cursor = Cursor::new(scope.name().clone(), 0);
-                upkeep_client::Status::new(&RunState::default(), cursor, driver, Default::default())
+                Status::new(&RunState::default(), cursor, driver, Default::default())
             }
         };
         // An invalid config must not hide what is running.
         let read = scope.run.as_ref().filter(|run| run.is_standing()).map(|_| scope.plan());
         if matches!(read, Some(Err(_))) && status.nodes.iter().any(|node| node.wanted) {
             output::warning(
-                "the config cannot be read, so differences from it are not shown\nhelp: `upkeep check` says why",
+                "the config cannot be read, so differences from it are not shown\n\
+                 help: `upkeep check` says why",
             );
         }
         let plan = read.and_then(|read| read.ok()?);
-        let is_listed =
-            |name: &InstanceId| status.nodes.iter().any(|node| name.selects(&node.name));
+        let unlisted = self.unlisted_names(&status);
         if scope.run.is_none() {
             status.nodes.extend(never_started(&scope.required_plan()?, |_| true));
-        } else if !self.names.iter().all(is_listed) {
-            let unlisted: Vec<_> = self.names.iter().filter(|name| !is_listed(name)).collect();
+        } else if !unlisted.is_empty() {
             let is_asked_for = |id: &InstanceId| unlisted.iter().any(|name| name.selects(id));
             status.nodes.extend(plan.iter().flat_map(|plan| never_started(plan, is_asked_for)));
         }
@@ -67,19 +64,21 @@ impl StatusArgs {
             self.merge_latest_task_runs(&scope, &mut status)?;
         }
         if !self.names.is_empty() {
-            let is_listed =
-                |name: &InstanceId| status.nodes.iter().any(|node| name.selects(&node.name));
-            let unlisted: Vec<_> =
-                self.names.iter().filter(|name| !is_listed(name)).cloned().collect();
-            scope.split_known(&unlisted)?;
+            scope.split_known(&self.unlisted_names(&status))?;
             status.nodes.retain(|node| self.names.iter().any(|name| name.selects(&node.name)));
         }
         let shown = LocatedStatus { status, checkout: Checkout::of(&scope.client, &scope.project) };
-        output::result(global.json, &shown, render::Lazy(|| render::status::table(&shown)))?;
+        global.print(&shown, render::Lazy(|| render::status::table(&shown)))?;
         if !global.json {
             render::status::other_checkouts(&shown.checkout).for_each(output::note);
         }
         Ok(ExitStatus::Success)
+    }
+
+    /// The names on the command line that match no row.
+    fn unlisted_names(&self, status: &Status) -> Vec<InstanceId> {
+        let is_listed = |name: &InstanceId| status.nodes.iter().any(|row| name.selects(&row.name));
+        self.names.iter().filter(|name| !is_listed(name)).cloned().collect()
     }
 
     /// Replaces a task's row with its state in a later task run, if the user named the task or the
@@ -87,7 +86,7 @@ impl StatusArgs {
     fn merge_latest_task_runs(
         &self,
         scope: &ProjectScope,
-        status: &mut upkeep_client::Status,
+        status: &mut Status,
     ) -> Result<(), CliError> {
         let is_named = !self.names.is_empty();
         let is_untouched = |node: &NodeStatus| node.state == State::Pending && !node.wanted;
@@ -111,7 +110,7 @@ impl StatusArgs {
 }
 
 /// Records how each node differs from the config, and adds rows for services that are new in it.
-fn mark_differences(status: &mut upkeep_client::Status, run: &Run, plan: &Plan) {
+fn mark_differences(status: &mut Status, run: &Run, plan: &Plan) {
     let Ok(differences) = differences(run, plan, &std::env::vars_os().collect()) else { return };
     let listed: BTreeSet<NodeName> =
         status.nodes.iter().map(|node| node.name.node().clone()).collect();
@@ -141,8 +140,7 @@ fn all(global: &GlobalArgs) -> CommandResult {
         _ if runs.is_empty() && unreadable.is_empty() => "nothing has been started yet".into(),
         tables => tables.join("\n\n"),
     };
-    output::result(
-        global.json,
+    global.print(
         &json!({"driver": driver, "runs": runs, "unreadable": unreadable}),
         render::Lazy(text),
     )?;

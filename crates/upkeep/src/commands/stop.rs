@@ -13,11 +13,9 @@ use upkeep_client_core::{
 use upkeep_model::plan::Request;
 
 use super::options::{DRY_RUN_NOTE, dry_run_report, print_dry_run};
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output,
-    render::{changes, progress, status},
-    scope::{self, ProjectScope},
-};
+use crate::render::{changes, progress, status};
+use crate::scope::{self, ProjectScope};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Args)]
 pub struct StopArgs {
@@ -182,8 +180,6 @@ fn is_ok(report: &Value) -> bool {
 }
 
 fn print_report(report: &Value, global: &GlobalArgs) -> CommandResult {
-    if global.json {
-        output::json(report)?;
-    }
+    global.print_json(report)?;
     Ok(ExitStatus::success_if(is_ok(report)))
 }

@@ -2,7 +2,8 @@
 //! progress.
 
 use clap::Args;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 use upkeep_client::{Driver, NodeName, Version};
 use upkeep_client_core::{commands::preview, release_upgrade::Upgrading};
 use upkeep_core::{
@@ -13,12 +14,11 @@ use upkeep_model::plan::Request;
 use upkeep_os::{interrupt::Interrupt, signal::Signal};
 use upkeep_store::release_dir::ReleaseDir;
 
-use super::{
-    options::{PlanArgs, print_dry_run},
-    source::{parse_sha256, resolve_source},
-};
 use upkeep_client_core::release_upgrade::PendingUpgrade;
 
+use super::{
+    options::PlanArgs, options::print_dry_run, source::parse_sha256, source::resolve_source,
+};
 use crate::{
     CliError, CommandResult, ExitStatus, GlobalArgs, output, render::releases, scope::ProjectScope,
 };
@@ -50,14 +50,11 @@ pub struct UpgradeArgs {
     /// The source's expected SHA-256 [default: read from SOURCE.sha256, if it exists]
     #[arg(long, value_name = "HEX", requires = "source", value_parser = parse_sha256)]
     sha256: Option<String>,
-    /// Continue in the background instead of waiting for the result
-    #[arg(long)]
-    detach: bool,
     /// Show the progress or result of the last upgrade
     #[arg(long, conflicts_with_all = ["source", "version", "detach", "dry_run", "update_env"])]
     status: bool,
     #[command(flatten)]
-    options: PlanArgs,
+    options: DeployArgs,
 }
 
 #[derive(Debug, Args)]
@@ -72,17 +69,23 @@ pub struct RollbackArgs {
     /// The version to go back to [default: the last healthy version before the current one]
     #[arg(long, value_name = "V")]
     to: Option<Version>,
+    #[command(flatten)]
+    options: DeployArgs,
+}
+
+#[derive(Debug, Args)]
+struct DeployArgs {
     /// Continue in the background instead of waiting for the result
     #[arg(long)]
     detach: bool,
     #[command(flatten)]
-    options: PlanArgs,
+    plan: PlanArgs,
 }
 
 impl UpgradeArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let (scope, name) =
-            (ProjectScope::find(global)?.with_env_update(self.options.env_update()), self.release);
+        let scope = ProjectScope::find(global)?.with_env_update(self.options.plan.env_update());
+        let name = self.release;
         let Some(version) = self.version else { return status(&scope, &name, global) };
         let plan = scope.required_plan()?;
         let source = match (find_release(&plan, &name)?.install.is_some(), self.source) {
@@ -103,24 +106,16 @@ impl UpgradeArgs {
             }
         };
         let goal = UpgradeTarget::Upgrade { version, source, sha256: self.sha256 };
-        submit(&scope, plan, name, goal, self.detach, self.options, global)
+        submit(&scope, plan, name, goal, self.options, global)
     }
 }
 
 impl RollbackArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let scope = ProjectScope::find(global)?.with_env_update(self.options.env_update());
+        let scope = ProjectScope::find(global)?.with_env_update(self.options.plan.env_update());
         let plan = scope.required_plan()?;
         find_release(&plan, &self.release)?;
-        submit(
-            &scope,
-            plan,
-            self.release,
-            UpgradeTarget::Rollback(self.to),
-            self.detach,
-            self.options,
-            global,
-        )
+        submit(&scope, plan, self.release, UpgradeTarget::Rollback(self.to), self.options, global)
     }
 }
 
@@ -129,13 +124,12 @@ fn submit(
     plan: Plan,
     name: NodeName,
     goal: UpgradeTarget,
-    detach: bool,
-    options: PlanArgs,
+    options: DeployArgs,
     global: &GlobalArgs,
 ) -> CommandResult {
     let (environment, update) = (std::env::vars_os().collect(), scope.env_update);
     let request = UpgradeRequest { plan, release: name.clone(), goal, environment, update };
-    if options.dry_run {
+    if options.plan.dry_run {
         let planned = preview(scope.run.as_ref(), Request::Upgrade(&request))?;
         return print_dry_run(scope.name(), &planned, global);
     }
@@ -146,33 +140,30 @@ fn submit(
         "the upgrade continues in the background; `upkeep upgrade {name} --status` shows the result"
     );
     Interrupt::on([Signal::INT])?.exit_after(|| output::note(note));
-    let record =
-        if detach { upgrading.record().clone() } else { releases::follow(upgrading, &name)? };
+    let record = match options.detach {
+        true => upgrading.record().clone(),
+        false => releases::follow(upgrading, &name)?,
+    };
     let mut report = json!(record);
     output::merge_json(&mut report, &planned);
     print_outcome(name.as_str(), &record, &report, global)
 }
 
-/// Prints the result of an upgrade, of a release or of upkeep itself.
-pub(super) fn conclude(name: &str, record: &UpgradeRecord, global: &GlobalArgs) -> CommandResult {
-    print_outcome(name, record, &json!(record), global)
-}
-
-fn print_outcome(
+/// Prints the result of an upgrade, of a release or of upkeep itself. `report` is its JSON form.
+pub(super) fn print_outcome(
     name: &str,
     record: &UpgradeRecord,
-    report: &Value,
+    report: &impl Serialize,
     global: &GlobalArgs,
 ) -> CommandResult {
-    output::result(global.json, report, releases::outcome(name, record))?;
+    global.print(report, releases::outcome(name, record))?;
     if global.json {
         releases::critical_warning(record).into_iter().for_each(output::note);
     }
     Ok(record.status.exit_code().map_or(ExitStatus::Success, ExitStatus::Other))
 }
 
-/// Prefers the journal's record, which is written first, to the release folder's, which outlives
-/// it.
+/// The journal has the newest record, and the release's folder has one that outlives the journal.
 fn status(scope: &ProjectScope, name: &NodeName, global: &GlobalArgs) -> CommandResult {
     let record = match scope.state()?.releases.remove(name).and_then(|release| release.record) {
         Some(record) => Some(record),
@@ -186,19 +177,19 @@ fn status(scope: &ProjectScope, name: &NodeName, global: &GlobalArgs) -> Command
     let is_driven = || scope.client.daemon().is_ok_and(|daemon| daemon.driver == Driver::Active);
     if record.status.exit_code().is_none() && !is_driven() {
         output::warning(
-            "the upgrade is unfinished, and no daemon is working on it\nhelp: `upkeep adopt` finishes or undoes it",
+            "the upgrade is unfinished, and no daemon is working on it\n\
+             help: `upkeep adopt` finishes or undoes it",
         );
     }
-    output::result(global.json, &record, releases::record(name.as_str(), &record))?;
-    Ok(ExitStatus::Success)
+    global.succeed(&record, releases::record(name.as_str(), &record))
 }
 
 fn find_release<'a>(plan: &'a Plan, name: &NodeName) -> Result<&'a ReleaseSpec, CliError> {
     plan.releases.iter().find(|release| release.name == *name).ok_or_else(|| {
         let names = || plan.releases.iter().map(|release| release.name.as_str());
         let node = plan.nodes.iter().find(|node| node.name == *name);
-        let its_own = node.and_then(|node| node.release.as_ref()).map(NodeName::as_str);
-        let help = match its_own.or_else(|| closest_match(name.as_str(), names())) {
+        let of_node = node.and_then(|node| node.release.as_ref()).map(NodeName::as_str);
+        let help = match of_node.or_else(|| closest_match(name.as_str(), names())) {
             Some(close) => format!("did you mean `{close}`?"),
             None if plan.releases.is_empty() => {
                 format!(

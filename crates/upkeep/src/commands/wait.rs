@@ -89,11 +89,9 @@ impl WaitArgs {
                 )
             }
         };
-        if global.json {
-            output::json(
+        global.print_json(
                 &json!({"run": run.as_ref().map_or(scope.name(), Run::id), "node": name, "result": result, "reason": reason}),
             )?;
-        }
         if let Some(reason) = reason {
             output::error(&reason);
         }

@@ -11,10 +11,8 @@ use console::measure_text_width;
 use upkeep_client::{InstanceId, LogLine, Logs, Stream};
 use upkeep_client_core::{LogEntry, ProcessEnd};
 use upkeep_core::{EventData, Outcome, StopReason};
-use upkeep_text::{
-    exit, local_time, millis, single_line,
-    style::{DIM, has_colour, paint},
-};
+use upkeep_text::style::{DIM, has_colour, paint};
+use upkeep_text::{exit, local_time, millis, single_line};
 
 const LABEL_COLOURS: [AnsiColor; 5] =
     [AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Blue, AnsiColor::Green, AnsiColor::Yellow];

@@ -10,11 +10,9 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Report, State};
 use upkeep_core::duration;
-use upkeep_text::{
-    alert::headline,
-    millis, quote_lines, single_line,
-    style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint},
-};
+use upkeep_text::alert::headline;
+use upkeep_text::style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint};
+use upkeep_text::{millis, quote_lines, single_line};
 
 use super::slow_starts::SlowStarts;
 use crate::{CliError, output};

@@ -8,10 +8,8 @@ use upkeep_client::{
 use upkeep_client_core::{RunExt, release_upgrade::PendingUpgrade, release_upgrade::UpgradeUpdate};
 use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeTask};
 use upkeep_release::Progress;
-use upkeep_text::{
-    list, local_time, quote_lines, single_line, size,
-    style::{BAD, BOLD, GOOD, HINT, WARN, paint},
-};
+use upkeep_text::style::{BAD, BOLD, GOOD, HINT, WARN, paint};
+use upkeep_text::{list, local_time, quote_lines, single_line, size};
 
 use super::progress;
 use crate::{CliError, output};

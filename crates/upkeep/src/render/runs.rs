@@ -5,10 +5,8 @@ use std::{collections::BTreeMap, time::SystemTime};
 use console::Alignment::{Left, Right};
 use upkeep_client::{Overview, Timestamp};
 use upkeep_core::duration;
-use upkeep_text::{
-    count, single_line,
-    style::{self, paint},
-};
+use upkeep_text::style::{self, paint};
+use upkeep_text::{count, single_line};
 
 use super::table::{self, or_dash};
 

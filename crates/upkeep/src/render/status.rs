@@ -5,12 +5,9 @@ use std::path::Path;
 use console::Alignment::{Left, Right};
 use upkeep_client::{Driver, NodeStatus, Progress, Status};
 use upkeep_client_core::project::{Checkout, LocatedStatus, Namesake};
-use upkeep_text::{
-    daemon_warning,
-    node::{count_states, note, uptime},
-    single_line, size,
-    style::{self, BAD, BOLD, DIM, WARN, paint},
-};
+use upkeep_text::node::{count_states, note, uptime};
+use upkeep_text::style::{self, BAD, BOLD, DIM, WARN, paint};
+use upkeep_text::{daemon_warning, single_line, size};
 
 use super::table::{self, or_dash};
 

@@ -5,15 +5,11 @@ use std::io;
 use console::Alignment::{Left, Right};
 use upkeep_client::{Event, RunId, State, Summary, TaskReport};
 use upkeep_core::{EventData, Lease, Node, Outcome};
-use upkeep_text::{
-    count, event, list, millis, quote_lines, single_line,
-    style::{self, BAD, BOLD, DIM, GOOD, HINT, WARN, paint},
-};
+use upkeep_text::style::{self, BAD, BOLD, DIM, GOOD, HINT, WARN, paint};
+use upkeep_text::{count, event, list, millis, quote_lines, single_line};
 
-use super::{
-    table::{self, or_dash},
-    watch,
-};
+use super::table::{self, or_dash};
+use super::watch;
 use crate::output;
 
 pub fn task_table<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {

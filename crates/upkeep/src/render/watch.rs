@@ -1,10 +1,8 @@
 //! The text form of `upkeep watch`'s frames. The final frame says what to do next.
 
 use upkeep_client::{Decision, Ending, Failed, Frame, Return, RunId, Standstill, Surface, Unread};
-use upkeep_text::{
-    count, event, list, single_line,
-    style::{BOLD, DIM, paint},
-};
+use upkeep_text::style::{BOLD, DIM, paint};
+use upkeep_text::{count, event, list, single_line};
 
 pub fn line(frame: &Frame) -> String {
     match frame {

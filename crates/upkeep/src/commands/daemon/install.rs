@@ -48,8 +48,7 @@ impl InstallArgs {
             let files: Vec<_> = units
                 .map(|unit| format!("==> {} <==\n{}", unit.path.display(), unit.text))
                 .collect();
-            output::result(global.json, &report, files.join("\n").trim_end())?;
-            return Ok(ExitStatus::Success);
+            return global.succeed(&report, files.join("\n").trim_end());
         }
 
         let installed = install::install(&client, &wanted)?;
@@ -66,7 +65,7 @@ impl InstallArgs {
         (report["pid"], report["warnings"]) = (json!(installed.daemon.pid), json!(warnings));
         let Installation { manager, user, .. } = &wanted;
         let text = format!("installed {}: {manager} now runs the daemon, as {user}", wanted.name());
-        output::result(global.json, &report, text)?;
+        global.print(&report, text)?;
         warnings.iter().for_each(|warning| output::warning(warning));
         Ok(ExitStatus::Success)
     }
@@ -106,8 +105,7 @@ impl UninstallArgs {
         let Some(installed) = install::read(&client)? else {
             let text =
                 format!("no daemon is installed for {}", output::verbatim(client.home().display()));
-            output::result(global.json, &json!({"uninstalled": false}), text)?;
-            return Ok(ExitStatus::Success);
+            return global.succeed(&json!({"uninstalled": false}), text);
         };
         install::uninstall(&client, &installed)?;
         let mut report = describe(&installed);
@@ -116,7 +114,7 @@ impl UninstallArgs {
             "uninstalled {}; services keep running, and will not start at boot",
             installed.name()
         );
-        output::result(global.json, &report, text)?;
+        global.print(&report, text)?;
         if self.user.is_some() {
             output::note(format_args!(
                 "a daemon will start when {} next runs an upkeep command",

@@ -29,7 +29,7 @@ impl LogsArgs {
             let bytes = reader.read_new_lines().map_err(CliError::failed)?;
             let text = String::from_utf8_lossy(&bytes);
             for line in text.lines().skip(text.lines().count().saturating_sub(most)) {
-                output::result(global.json, &line_to_json(line), output::verbatim(line))?;
+                global.print(&line_to_json(line), output::verbatim(line))?;
             }
             Ok(())
         };

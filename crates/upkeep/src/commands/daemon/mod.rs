@@ -77,8 +77,7 @@ impl DaemonCommand {
             }
             Self::Resume => {
                 halt::resume(&client)?;
-                output::result(global.json, &json!({"ok": true}), "resumed all halted services")?;
-                Ok(ExitStatus::Success)
+                global.succeed(&json!({"ok": true}), "resumed all halted services")
             }
         }
     }
@@ -93,8 +92,7 @@ fn stop(client: &Client, global: &GlobalArgs) -> CommandResult {
         ),
         None => "no daemon is running".into(),
     };
-    output::result(global.json, &json!({"stopped": pid.is_some(), "pid": pid}), text)?;
-    Ok(ExitStatus::Success)
+    global.succeed(&json!({"stopped": pid.is_some(), "pid": pid}), text)
 }
 
 fn halt(client: &Client, on_signal: bool, global: &GlobalArgs) -> CommandResult {
@@ -117,7 +115,7 @@ fn halt(client: &Client, on_signal: bool, global: &GlobalArgs) -> CommandResult 
     errors.iter().for_each(|error| output::error(error));
     let ok = errors.is_empty();
     let text = if ok { "every service is halted" } else { "some services may still be running" };
-    output::result(global.json, &json!({"ok": ok, "runs": runs}), text)?;
+    global.print(&json!({"ok": ok, "runs": runs}), text)?;
     Ok(ExitStatus::success_if(ok))
 }
 
@@ -138,7 +136,7 @@ fn print_status(status: &DaemonStatus, client: &Client, global: &GlobalArgs) -> 
         ),
         _ => (ExitStatus::NotRunning, "the daemon is not running".into()),
     };
-    output::result(global.json, status, text)?;
+    global.print(status, text)?;
     if status.started_at.is_some()
         && status.manager.is_none()
         && let Ok(Some(installed)) = upkeep_admin::install::read(client)

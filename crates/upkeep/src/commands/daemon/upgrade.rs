@@ -5,15 +5,10 @@ use upkeep_admin::self_upgrade;
 use upkeep_client::Client;
 use upkeep_core::upgrade::{Status, UpgradeRecord, Version};
 
-use crate::{
-    CommandResult, ExitStatus, GlobalArgs,
-    commands::{
-        source::{parse_sha256, resolve_source},
-        upgrade::conclude,
-    },
-    output,
-    render::releases,
-};
+use crate::commands::source::{parse_sha256, resolve_source};
+use crate::commands::upgrade::print_outcome;
+use crate::render::releases;
+use crate::{CommandResult, ExitStatus, GlobalArgs, output};
 
 /// The name shown where `upkeep upgrade` shows a release's name.
 const NAME: &str = "upkeep";
@@ -60,7 +55,7 @@ impl UpgradeArgs {
             self.version,
             &mut print_step,
         )?;
-        conclude(NAME, &record, global)
+        print_outcome(NAME, &record, &record, global)
     }
 }
 
@@ -73,8 +68,7 @@ fn status(client: &Client, global: &GlobalArgs) -> CommandResult {
         record.as_ref().map_or("upkeep has not been upgraded in this home".into(), |record| {
             releases::record(NAME, record)
         });
-    output::result(global.json, &record, text)?;
-    Ok(ExitStatus::Success)
+    global.succeed(&record, text)
 }
 
 fn print_step(record: &UpgradeRecord) {

@@ -22,10 +22,8 @@ use upkeep_store::{alerts, journal};
 
 use self::stream::{OutputThread, StartPoint};
 use super::{options::PlanArgs, start::start_request};
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output, pid1, render,
-    scope::{ProjectScope, Purpose},
-};
+use crate::scope::{ProjectScope, Purpose};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, pid1, render};
 
 /// How long to wait for undelivered alerts once the project is down.
 const ALERT_TIMEOUT: Duration = Duration::from_secs(10);

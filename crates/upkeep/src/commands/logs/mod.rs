@@ -15,11 +15,9 @@ use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
 use upkeep_store::log::Pattern;
 
 use self::grep::Grep;
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output,
-    render::logs::{LogFormat, LogPrinter, note, warn_of_missed},
-    scope::ProjectScope,
-};
+use crate::render::logs::{LogFormat, LogPrinter, note, warn_of_missed};
+use crate::scope::ProjectScope;
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 /// How many lines of each instance are shown by default.
 const DEFAULT_LINES: usize = 100;
@@ -152,9 +150,7 @@ impl LogsArgs {
             }
             print_available(&mut logs, &mut grep, &mut printer, usize::MAX)?;
         }
-        if global.json {
-            output::json(&serde_json::json!({"cursor": logs.cursor().to_string()}))?;
-        }
+        global.print_json(&serde_json::json!({"cursor": logs.cursor().to_string()}))?;
         Ok(ExitStatus::Success)
     }
 

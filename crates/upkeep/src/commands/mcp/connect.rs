@@ -14,10 +14,8 @@ use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::{Plan, closest_match};
 use upkeep_gateway::GatewayClient;
 
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs,
-    scope::{self, ProjectScope, Purpose},
-};
+use crate::scope::{self, ProjectScope, Purpose};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -16,14 +16,11 @@ use upkeep_core::{EventData, RunState};
 use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
 
 use super::prompt::Prompter;
-use crate::{
-    CliError, output,
-    render::{
-        logs::{LogFormat, LogPrinter},
-        progress::{self, FRAME_INTERVAL, MAX_LISTED},
-        summary,
-    },
-};
+use crate::render::logs::{LogFormat, LogPrinter};
+use crate::render::progress::{self, FRAME_INTERVAL, MAX_LISTED};
+use crate::render::summary;
+use crate::{CliError, output};
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OutputMode {
     /// Output labelled by node, and a line as each node finishes.

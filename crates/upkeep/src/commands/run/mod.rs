@@ -12,10 +12,8 @@ use upkeep_model::{TaskSelection, plan::task_run_environment};
 
 use self::attached::OutputMode;
 use super::options::EnvArgs;
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output, render,
-    scope::{self, ProjectScope, Purpose},
-};
+use crate::scope::{self, ProjectScope, Purpose};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -80,8 +78,7 @@ impl RunArgs {
         let start = || Ok(run_plan(&scope.client, plan, &self.names, &options)?);
         if self.detach {
             let run = start()?;
-            output::result(global.json, &json!({"run": run.id()}), run.id())?;
-            return Ok(ExitStatus::Success);
+            return global.succeed(&json!({"run": run.id()}), run.id());
         }
 
         let style = match (global.json, is_command) {

@@ -6,10 +6,8 @@ use console::{Term, truncate_str};
 use serde_json::json;
 use upkeep_client::{Decision, Run};
 use upkeep_core::RunState;
-use upkeep_text::{
-    single_line,
-    style::{BOLD, DIM, WARN, paint},
-};
+use upkeep_text::single_line;
+use upkeep_text::style::{BOLD, DIM, WARN, paint};
 
 use crate::output;
 

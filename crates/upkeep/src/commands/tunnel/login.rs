@@ -15,12 +15,9 @@ use upkeep_core::{Environment, EnvironmentUpdate, InheritEnv};
 use upkeep_gateway::GatewayClient;
 use upkeep_tunnel::device;
 
-use crate::{
-    CliError, GlobalArgs,
-    commands::mcp::plan_with_server,
-    output,
-    scope::{self, ProjectScope, Purpose},
-};
+use crate::commands::mcp::plan_with_server;
+use crate::scope::{self, ProjectScope, Purpose};
+use crate::{CliError, GlobalArgs, output};
 
 /// The limit on reading the token file, in bytes. It is longer than any valid token.
 const MAX_TOKEN_FILE: u64 = 64 << 10;
@@ -83,7 +80,7 @@ impl LoginArgs {
         }
         let status = gateway.log_in(login).map_err(CliError::failed)?;
         let text = "stored the token; `upkeep tunnel status` shows whether the hub accepts it";
-        Ok(output::result(global.json, &status, text)?)
+        Ok(global.print(&status, text)?)
     }
 }
 

@@ -5,9 +5,7 @@ mod login;
 use clap::Subcommand;
 use upkeep_gateway::GatewayClient;
 
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, output, render, scope,
-};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, render, scope};
 
 #[derive(Debug, Subcommand)]
 pub enum TunnelCommand {
@@ -28,13 +26,13 @@ impl TunnelCommand {
             Self::Login(login) => login.run(&gateway, global)?,
             Self::Status => {
                 let status = gateway.tunnel_status().map_err(CliError::failed)?;
-                output::result(global.json, &status, render::tunnel::device(&status))?;
+                global.print(&status, render::tunnel::device(&status))?;
             }
             Self::Logout => {
                 let was_in = gateway.log_out().map_err(CliError::failed)?;
                 let status = gateway.tunnel_status().map_err(CliError::failed)?;
                 let text = if was_in { "logged out" } else { "not logged in" };
-                output::result(global.json, &status, text)?;
+                global.print(&status, text)?;
             }
         }
         Ok(ExitStatus::Success)

@@ -19,9 +19,11 @@ pub fn send_all(requests: &[SendRequest]) -> io::Result<Vec<Option<DeliveryFailu
     let sockets =
         requests.iter().map(|_| fork_server.fork_job_runner()).collect::<io::Result<Vec<_>>>()?;
     thread::scope(|threads| {
-        let start = |(request, socket): (_, LocalStream)| threads.spawn(move || send(request, socket));
+        let start =
+            |(request, socket): (_, LocalStream)| threads.spawn(move || send(request, socket));
         let handles: Vec<_> = requests.iter().zip(sockets).map(start).collect();
-        let finish = |handle: thread::ScopedJoinHandle<'_, _>| handle.join().or(Err(io::ErrorKind::Other));
+        let finish =
+            |handle: thread::ScopedJoinHandle<'_, _>| handle.join().or(Err(io::ErrorKind::Other));
         Ok(handles.into_iter().map(finish).collect::<Result<_, _>>()?)
     })
 }

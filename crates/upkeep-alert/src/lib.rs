@@ -4,10 +4,10 @@
 //! the service's output, runs the user's command and talks to other hosts, so the daemon does none
 //! of that. Anything that may be secret reaches the sender on its stdin.
 //!
-//! - The caller builds the sender's [`job()`], runs it, and reads the outcome with [`parse_outcome`].
+//! - The caller builds the sender's [`job()`], runs it, and passes the result to [`parse_outcome`].
 //!   The daemon runs the job itself, and `upkeep alert test` uses [`send_all`].
-//! - The sender starts at [`sender_main`]. It builds a `payload`, and passes that to a `command`
-//!   or a `webhook`, as JSON or in the format of `slack`.
+//! - The sender starts at [`sender_main`]. It builds a `payload`, and passes that to a `command` or
+//!   a `webhook`, as JSON or in the format of `slack`.
 
 mod command;
 mod direct;

@@ -4,13 +4,14 @@
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use upkeep_client_core::restore;
 
-use crate::commands::daemon::{self, DaemonCommand};
+use crate::commands::daemon::DaemonCommand;
 use crate::commands::{
     alert, answer, attach, check, completions, doctor, emit, exec, hub, init, logs, man, mcp,
     monitor, prune, run, runs, schema, serve, signal, start, status, stop, top, tunnel, upgrade,
     wait, watch,
 };
-use crate::{CommandResult, GlobalArgs, help, scope, usage_error};
+use crate::help::{self, examples};
+use crate::{CommandResult, GlobalArgs, scope, usage_error};
 
 /// The groups of `--help`. Each starts at the named command, in the order of [`Command`].
 const GROUPS: [(&str, &str); 8] = [

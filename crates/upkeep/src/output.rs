@@ -5,7 +5,9 @@
 //! Errors and warnings are also limited in length, and colours in them are escaped too.
 
 use std::{
-    fmt::Display, io, io::IsTerminal, io::Write, sync::atomic::AtomicBool, sync::atomic::Ordering,
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use anstream::AutoStream;

@@ -37,7 +37,8 @@ pub struct ReplyArgs {
     text: String,
 }
 
-pub const EDIT_HELP: &str = r#"Reads {"commands": [{"op": …}]} from stdin. Either every command is applied, or none is.
+pub const EDIT_HELP: &str = r#"Reads {"commands": [{"op": …}]} from stdin.
+Either every command is applied, or none is.
 
   add       node                   add a task or gate: its TOML table as JSON, with name and kind
   reparent  id, needs              change the needs of a task that has not run yet

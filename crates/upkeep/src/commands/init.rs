@@ -103,7 +103,7 @@ fn convert(source: &Path, target: &Path) -> Result<Conversion, CliError> {
             if source.exists() { "its format is not recognised" } else { "it does not exist" };
         return Err(CliError::refused(format!(
             "cannot convert {}: {why}\n\
-             help: name a Procfile, or the config of supervisord, pm2, process-compose or an MCP client",
+             help: name a Procfile, or a supervisord, pm2, process-compose or MCP client config",
             import::display_path(source)
         )));
     };

@@ -5,7 +5,7 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 use upkeep_client::{Driver, NodeName, Version};
-use upkeep_client_core::{commands::preview, release_upgrade::Upgrading};
+use upkeep_client_core::{commands::preview, release_upgrade::PendingUpgrade};
 use upkeep_core::{
     Plan, closest_match,
     upgrade::{ReleaseSpec, UpgradeRecord, UpgradeRequest, UpgradeTarget},
@@ -14,14 +14,11 @@ use upkeep_model::plan::Request;
 use upkeep_os::{interrupt::Interrupt, signal::Signal};
 use upkeep_store::release_dir::ReleaseDir;
 
-use upkeep_client_core::release_upgrade::PendingUpgrade;
-
-use super::{
-    options::PlanArgs, options::print_dry_run, source::parse_sha256, source::resolve_source,
-};
-use crate::{
-    CliError, CommandResult, ExitStatus, GlobalArgs, output, render::releases, scope::ProjectScope,
-};
+use super::options::{PlanArgs, print_dry_run};
+use super::source::{parse_sha256, resolve_source};
+use crate::render::releases;
+use crate::scope::ProjectScope;
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 const EXIT_CODES: &str = "\
 Exit codes:

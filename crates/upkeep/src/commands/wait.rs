@@ -51,7 +51,7 @@ impl WaitArgs {
         let start = self.cursor.or(self.since.map(LogStart::Since));
         if start.is_some() && !matches!(self.until, Until::Output(_)) {
             return Err(CliError::refused(
-                "`--since` and `--cursor` say which output counts, so they need `--for output=REGEX`",
+                "`--since` and `--cursor` work only with `--for output=REGEX`",
             ));
         }
         let (scope, name) = (ProjectScope::find(global)?, &self.name);

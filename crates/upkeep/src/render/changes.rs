@@ -23,7 +23,8 @@ pub fn warn_of_unapplied(planned: &ChangeSet) {
     note_kept_variables(&planned.kept_variables, "`--update-env` or `upkeep down` drops");
     for outdated in &planned.outdated {
         output::warning(&format!(
-            "config not applied to {}, which is running: {}\nhelp: apply it with `upkeep up`, using the same variables and flags",
+            "config not applied to {}, which is running: {}\n\
+             help: apply it with `upkeep up`, using the same variables and flags",
             outdated.node,
             reasons(&outdated.reasons)
         ));

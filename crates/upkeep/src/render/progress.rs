@@ -74,7 +74,8 @@ pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
     if let Some(cause) = &report.unrecorded {
         output::warning(&format!(
             "the command is not saved to disk yet: {cause}\n\
-             help: free some space or repair the disk; if the daemon ends first, the next one may undo the command"
+             help: free some space or repair the disk; if the daemon exits first, the command may \
+             be undone"
         ));
     }
     Ok(report)

@@ -5,7 +5,10 @@ use std::time::Duration;
 use upkeep_client::{
     LogStart, NodeName, ReleaseStatus, Run, UpgradeRecord, UpgradeStatus as Status, Version,
 };
-use upkeep_client_core::{RunExt, release_upgrade::PendingUpgrade, release_upgrade::UpgradeUpdate};
+use upkeep_client_core::{
+    RunExt,
+    release_upgrade::{PendingUpgrade, UpgradeUpdate},
+};
 use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeTask};
 use upkeep_release::Progress;
 use upkeep_text::style::{BAD, BOLD, GOOD, HINT, WARN, paint};
@@ -28,7 +31,8 @@ pub fn announce(upgrading: &PendingUpgrade) {
     let left_out = upgrading.left_out();
     if !left_out.is_empty() {
         output::warning(&format!(
-            "stopped services are not started or checked by this upgrade: {}\nhelp: start them with `upkeep up`",
+            "stopped services are not started or checked by this upgrade: {}\n\
+             help: start them with `upkeep up`",
             list(&left_out)
         ));
     }
@@ -42,7 +46,8 @@ pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeR
         let updates = upgrading.poll(pause).map_err(|error| {
             bar.finish_and_clear();
             CliError::failed(format!(
-                "{error}\nhelp: the upgrade has not finished; `upkeep upgrade {name} --status` shows it"
+                "{error}\n\
+                 help: the upgrade has not finished; `upkeep upgrade {name} --status` shows it"
             ))
         })?;
         let is_quiet = updates.is_empty();

@@ -177,7 +177,8 @@ pub fn choose(mut files: Vec<PathBuf>) -> Result<Option<PathBuf>, CliError> {
     }
     let names: Vec<_> = files.iter().map(|file| display_path(file)).collect();
     let refusal = CliError::refused(format!(
-        "there is no upkeep.toml, but there are several other configs: {}\nhelp: name one, as in `--file {}`",
+        "there is no upkeep.toml, but there are several other configs: {}\n\
+         help: name one, as in `--file {}`",
         names.join(", "),
         names[0]
     ));

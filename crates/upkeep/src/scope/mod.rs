@@ -73,7 +73,8 @@ impl ProjectScope {
         let (project, run) = project::find(&client, project, &linked)?;
         if let Some(file) = file.as_ref().filter(|file| run.is_none() && !file.exists()) {
             return Err(CliError::refused(format!(
-                "there is no file {}\nhelp: `--file` takes a config, or the folder of an upkeep.toml",
+                "there is no file {}\n\
+                 help: `--file` takes a config, or the folder of an upkeep.toml",
                 file.display()
             )));
         }

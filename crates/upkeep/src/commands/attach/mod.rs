@@ -11,8 +11,12 @@ use std::{
 use clap::Args;
 use upkeep_client::InstanceId;
 use upkeep_client_core::console::Console;
-use upkeep_os::handle::AsHandle;
-use upkeep_os::{interrupt::Interrupt, signal::Signal, terminal::RawMode, terminal::copy_size_to};
+use upkeep_os::{
+    handle::AsHandle,
+    interrupt::Interrupt,
+    signal::Signal,
+    terminal::{RawMode, copy_size_to},
+};
 
 use self::terminal::{TerminalModes, find_detach_key};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};

@@ -5,8 +5,7 @@ use std::io;
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{Client, Timestamp};
-use upkeep_os::handle::AsHandle;
-use upkeep_os::{interrupt::Interrupt, watch::Watcher};
+use upkeep_os::{handle::AsHandle, interrupt::Interrupt, watch::Watcher};
 use upkeep_store::{Home, daemon_log::Reader};
 
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, commands::logs::parse_lines, output};

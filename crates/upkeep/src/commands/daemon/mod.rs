@@ -9,8 +9,8 @@ use clap::Subcommand;
 use serde_json::json;
 use upkeep_admin::halt;
 use upkeep_client::{Client, DaemonStatus, Driver};
-use upkeep_os::handle::AsHandle;
 use upkeep_os::{
+    handle::AsHandle,
     interrupt::Interrupt,
     poll::{Interest, wait_for},
 };
@@ -87,8 +87,8 @@ fn stop(client: &Client, global: &GlobalArgs) -> CommandResult {
     let pid = client.stop_daemon()?;
     let text = match pid {
         Some(pid) => format!(
-            "stopped the daemon (pid {pid}); services keep running, but nothing restarts them until \
-             a command starts the daemon again"
+            "stopped the daemon (pid {pid}); services keep running, but nothing restarts them \
+             until a command starts the daemon again"
         ),
         None => "no daemon is running".into(),
     };
@@ -131,7 +131,8 @@ fn print_status(status: &DaemonStatus, client: &Client, global: &GlobalArgs) -> 
         Driver::Silent => (
             ExitStatus::Failed,
             format!(
-                "the daemon is not responding: it is still running{pid}\nhelp: `upkeep adopt` replaces it"
+                "the daemon is not responding: it is still running{pid}\n\
+                 help: `upkeep adopt` replaces it"
             ),
         ),
         _ => (ExitStatus::NotRunning, "the daemon is not running".into()),

@@ -12,8 +12,8 @@ use serde_json::json;
 use upkeep_client::{Driver, ErrorKind, InstanceId, Run};
 use upkeep_client_core::{RunExt, RunGuard, commands::submit};
 use upkeep_core::{ProjectOutcome, StartMode};
-use upkeep_os::handle::AsHandle;
 use upkeep_os::{
+    handle::AsHandle,
     interrupt::Interrupt,
     poll::{self, Interest},
     signal::Signal,

@@ -14,10 +14,15 @@ use serde_json::json;
 use upkeep_client::{Cursor, Event, Events, LogStart, Logs, NodeName, Run};
 use upkeep_client_core::LogsExt;
 use upkeep_core::{EventData, RunState};
-use upkeep_os::{handle::AsHandle, handle::BorrowedHandle, socket::LocalStream};
-use upkeep_text::{style::BAD, style::BOLD, style::paint};
+use upkeep_os::{
+    handle::{AsHandle, BorrowedHandle},
+    socket::LocalStream,
+};
+use upkeep_text::style::{BAD, BOLD, paint};
 
-use crate::{CliError, output, render, render::logs::LogFormat, render::logs::LogPrinter};
+use crate::render;
+use crate::render::logs::{LogFormat, LogPrinter};
+use crate::{CliError, output};
 
 /// The event kinds that are printed, in addition to alarms.
 const SHOWN_KINDS: [&str; 6] = [

@@ -17,7 +17,7 @@ use upkeep_store::log::Pattern;
 use self::grep::Grep;
 use crate::render::logs::{LogFormat, LogPrinter, note, warn_of_missed};
 use crate::scope::ProjectScope;
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs};
 
 /// How many lines of each instance are shown by default.
 const DEFAULT_LINES: usize = 100;

@@ -136,7 +136,8 @@ fn list(plan: &Plan, global: &GlobalArgs) -> CommandResult {
     }
     Err(CliError::refused(match tasks(plan).next() {
         Some(first) => format!(
-            "no task was named\nhelp: try `upkeep run {}`, `upkeep run --all` or `upkeep run -- COMMAND…`",
+            "no task was named\n\
+             help: try `upkeep run {}`, `upkeep run --all` or `upkeep run -- COMMAND…`",
             first.name
         ),
         None => {

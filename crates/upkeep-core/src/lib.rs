@@ -59,8 +59,8 @@ pub use policy::{
 pub use process_env::{EnvLayers, ProcessRole, ResolvedEnv};
 pub use prune_policy::{PruneLimits, PrunePolicy};
 pub use request::{
-    EnvironmentUpdate, EventWait, InstanceSlot, MAX_JOBS, OnceCommand, ReopenRequest, RunRequest,
-    StartMode, StartRequest,
+    EnvironmentUpdate, InstanceSlot, MAX_JOBS, OnceCommand, ReopenRequest, RunRequest, StartMode,
+    StartRequest,
 };
 pub use requester::Requester;
 pub use schedule::{Schedule, ScheduleError};

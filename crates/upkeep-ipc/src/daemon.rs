@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use upkeep_core::alert::HomeAlarm;
 use upkeep_core::{
-    ChangeSet, Cursor, Environment, ExitRecord, InstanceId, InstanceSlot, NodeName, Order,
+    ChangeSet, Cursor, Environment, ExitRecord, InstanceId, InstanceSlot, NodeName, OnceCommand,
     Requester, RunId, RunState, StartRequest,
 };
 
@@ -105,7 +105,7 @@ pub enum Request {
     },
     /// Replies once a journal has new events, or after a timeout.
     #[serde(rename = "listen")]
-    WaitForEvents(Listen),
+    WaitForEvents(EventWait),
     /// Carries out a command that must not be repeated. The resulting event carries the unique
     /// `token`, so after a lost reply the journal tells the client whether to send it again.
     #[serde(rename = "order")]
@@ -113,14 +113,14 @@ pub enum Request {
         run: RunId,
         token: String,
         #[serde(rename = "order")]
-        command: Order,
+        command: OnceCommand,
     },
 }
 
 impl Request {
     /// Whether the request carries config settings or flags that an earlier daemon may not know.
     pub fn has_settings(&self) -> bool {
-        use Order::{Create, Edit, Reopen, Upgrade};
+        use OnceCommand::{Create, Edit, Reopen, Upgrade};
         match self {
             Self::Once { command, .. } => {
                 matches!(command, Create(_) | Upgrade(_) | Edit(_) | Reopen(_))
@@ -153,7 +153,7 @@ impl SpawnChildRequest {
 
 /// The arguments of [`Request::WaitForEvents`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Listen {
+pub struct EventWait {
     /// How far the client has read.
     pub after: Cursor,
     #[serde(rename = "longest")]

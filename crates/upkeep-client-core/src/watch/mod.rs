@@ -13,7 +13,7 @@ use std::{
 };
 
 use upkeep_core::{Driver, Event, EventData, Filter, InstanceId, Progress};
-use upkeep_ipc::daemon::{EventWait, Listen, Reply, Request};
+use upkeep_ipc::daemon::{EventWait, Reply, Request};
 use upkeep_os::lock::Lock;
 use upkeep_store::journal;
 

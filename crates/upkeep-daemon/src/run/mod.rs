@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::sync::oneshot;
 use upkeep_core::{Cursor, Event, InstanceId, NodeName, RunId, RunState, StartFailure};
-use upkeep_ipc::daemon::{Accepted, EventWait, Listen, Reply, Unrecorded};
+use upkeep_ipc::daemon::{Accepted, EventWait, Reply, Unrecorded};
 use upkeep_model::{Adoption, Effect, Moment, Now, Run, Targets};
 use upkeep_os::{
     process::{self, Identity, Snapshot},

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use upkeep_core::{Event, NodeName};
-use upkeep_ipc::daemon::{EventWait, Listen, Reply};
+use upkeep_ipc::daemon::{EventWait, Reply};
 use upkeep_model::{Moment, Now};
 
 /// How much each further watch delays routine events for all.

@@ -1,100 +1,116 @@
-//! What the model tells the world to do.
+//! The model's output: what the daemon must record and do.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
-use upkeep_core::{Event, InstanceId};
+use upkeep_core::{
+    Event, InstanceId, LogOffsets, NodeName,
+    upgrade::{UpgradeRecord, Version},
+};
 
-/// One thing to do. Effects are carried out in order, so an intent is written before its action.
+/// The daemon carries out effects in order, so an intent is written before its action is taken.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
-    /// Append this to the journal.
+    /// Append an event to the journal.
     Record(Box<Event>),
-    /// Do something to an instance.
     Act {
-        /// The instance.
         instance: InstanceId,
-        /// What to do.
         action: Action,
     },
-    /// Do something in a release's folder.
-    ReleaseOp(Box<crate::ReleaseOp>),
+    ReleaseOp(Box<ReleaseOp>),
 }
 
-/// Something to do to an instance.
+/// Something to do to an instance. A bare `u64` is the number of the incarnation.
 ///
-/// An action for a keeper that is not listening may be dropped: the model repeats what still
-/// matters after [`Input::Attached`](crate::Input::Attached), and keepers ignore repeats.
+/// The daemon may drop an action for a keeper that is not connected. The model repeats what still
+/// matters after [`Input::KeeperConnected`](crate::Input::KeeperConnected), and keepers ignore
+/// duplicates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
-    /// See that it has a keeper until `Retire`, and answer with `Attached`. If the link is up
-    /// already, the answer must come before any other input or command, or it may be out of date.
+    /// Make sure that the instance has a keeper until `RetireKeeper`, and reply `KeeperConnected`.
+    /// If a keeper is connected already, reply before any other input, or the reply may be stale.
     ConnectKeeper,
-    /// Let its keeper go.
+    /// Tell the keeper to exit.
     RetireKeeper,
-    /// Have the keeper launch this incarnation.
+    /// Tell the keeper to spawn the process.
     Launch {
-        /// Its number.
         incarnation: u64,
-        /// Whether the intent must be on disk first, so that not even a power cut repeats it.
+        /// Sync the journal first, so that the launch is not repeated even after a power cut.
         durably: bool,
     },
-    /// Put a question to it, in place of any that is still open.
-    Probe {
-        /// Names the answer.
-        probe: ProbeId,
-        /// The question.
-        kind: ProbeKind,
-        /// When to give up.
-        timeout: Duration,
-    },
-    /// Say `Matched` once this incarnation prints a match for its ready probe.
+    /// Run a probe, replacing any probe in flight, and reply `ProbeFinished`.
+    Probe { probe: ProbeId, kind: ProbeKind, timeout: Duration },
+    /// Notify `OutputMatched` once the output matches the ready probe's pattern.
     WatchOutput(u64),
-    /// Ask this incarnation to end by `stop.run` or its control socket, and say how that went.
+    /// Run `stop.run` or call the control socket, and reply `StopRequestFinished`.
     RequestStop(u64),
-    /// Send the stop signal, once.
-    SignalStop {
-        /// To which incarnation.
-        incarnation: u64,
-        /// Whether the rest of its tree is spared.
-        main_only: bool,
-    },
-    /// Kill it until it is gone.
-    Kill {
-        /// Which incarnation.
-        incarnation: u64,
-        /// Whether the rest of its tree is spared.
-        main_only: bool,
-    },
-    /// Spare what this incarnation left behind, and count it as ended.
+    /// Send the stop signal once, to the main process or to the whole tree.
+    SignalStop { incarnation: u64, main_only: bool },
+    /// Send SIGKILL until the main process, or the whole tree, is gone.
+    Kill { incarnation: u64, main_only: bool },
+    /// Leave the processes that outlived the main one running, and count the incarnation as ended.
     SpareLeftovers(u64),
-    /// Have its keeper hold its socket, and answer with `Listening`. Then, after a pause, say
-    /// `Demanded` once a connection waits there.
-    Listen {
-        /// That pause.
-        pause: Duration,
-    },
-    /// Say whether this incarnation's socket has been `Used`.
+    /// Have the keeper hold the listening socket, and reply `Listening`. After `pause`, send
+    /// `ConnectionPending` as soon as a client connects.
+    Listen { pause: Duration },
+    /// Reply with a `SocketUsed` notification.
     CheckSocketUse(u64),
-    /// Say how much `Memory` this incarnation's tree takes.
+    /// Reply with a `MemoryUsage` notification. The reply is optional while under the limit.
     MeasureMemory(u64),
-    /// Give up on its open probe, output watch and stop request.
+    /// Cancel the probe, output watch and stop request that are in flight.
     CancelPending,
 }
 
-/// Tells the answer to one probe from a late answer to another.
+/// Matches a result to its probe, so that a late result is dropped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ProbeId(pub(crate) u64);
 
 /// Which of a service's probes to run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ProbeKind {
-    /// Its `ready` probe.
     Ready,
-    /// Its `health` probe.
     Health,
-    /// `GET /status` on its control socket.
+    /// `GET /status` on the control socket.
     Control,
-    /// Before a launch: whether its `ready` probe passes already, through a listener on this machine
-    /// that is not the project's.
+    /// Before a launch: whether a local program outside the project already passes the ready probe.
     PortConflict,
+}
+
+/// A file operation in a release's folder, for an upgrade.
+///
+/// Operations run in order, each after the events before it are synced. The daemon answers all but
+/// `WriteRecord` with [`Run::finish_release_op`](crate::Run::finish_release_op).
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReleaseOp {
+    pub release: NodeName,
+    pub dir: PathBuf,
+    /// Identifies the upgrade step that asked, so that a late answer is dropped.
+    pub step_seq: u64,
+    pub kind: ReleaseOpKind,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum ReleaseOpKind {
+    /// Write `last-upgrade.json`.
+    WriteRecord(UpgradeRecord),
+    /// Point the `current` link at a version.
+    Link(Version),
+    /// Answer with the error, if any, at the end of this range of the fetch task's log.
+    ReadFetchError(InstanceId, (LogOffsets, LogOffsets)),
+    /// Answer with an error unless this range of the task's log contains the version.
+    FindVersion(InstanceId, (LogOffsets, LogOffsets), Version),
+    /// Delete old versions, and then write the final record. There is no `retention` if a package
+    /// manager owns the files.
+    Finish { record: UpgradeRecord, retention: Option<Retention> },
+}
+
+/// Which versions of a release stay on disk after an upgrade.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Retention {
+    /// The target of the `current` link. `None` removes the link.
+    pub current: Option<Version>,
+    /// Versions that always stay.
+    pub spared: Vec<Version>,
+    /// Versions that stay, in this order, while fewer than `keep` do.
+    pub preferred: Vec<Version>,
+    pub keep: u32,
 }

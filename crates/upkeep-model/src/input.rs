@@ -1,4 +1,4 @@
-//! What the world tells the model about an instance.
+//! The model's input: what the daemon has observed of an instance.
 
 use std::time::Duration;
 
@@ -6,83 +6,70 @@ use upkeep_core::{Exit, LogOffsets, ProcessName, SelfReport, SpawnInfo, StartFai
 
 use crate::ProbeId;
 
-/// News about one instance. Each piece names the incarnation or the probe that it is about, and
-/// is dropped if that is no longer the current one.
+/// An observation of one instance. An input about an old incarnation or probe is dropped.
 #[derive(Debug, Clone)]
 pub enum Input {
-    /// A keeper is listening, and this is its last incarnation. It answers
-    /// [`Action::Attach`](crate::Action::Attach), and comes again whenever the keeper is replaced.
-    /// What was sent to the keeper before this may have been lost.
+    /// A keeper is connected, and reports its latest incarnation. This answers
+    /// [`Action::ConnectKeeper`](crate::Action::ConnectKeeper), and comes again whenever the keeper
+    /// is replaced. Actions sent before this input may have been lost.
     KeeperConnected(Option<ProcessReport>),
-    /// The link to its keeper has broken. `Attached` follows once there is a keeper again.
+    /// The connection to the keeper broke. `KeeperConnected` follows once there is a new keeper.
     KeeperLost,
-    /// No keeper could be had so far, for this reason.
+    /// No keeper could be started so far, for this reason.
     KeeperUnavailable(String),
     /// The keeper saw a change.
     Report(ProcessReport),
-    /// The launch was not even tried.
+    /// The launch failed before it reached the keeper.
     LaunchFailed {
-        /// Which launch.
         incarnation: u64,
-        /// Why not.
         failure: StartFailure,
     },
-    /// Its socket is held, or cannot be.
+    /// The listening socket is bound, or could not be.
     Listening(Result<(), StartFailure>),
-    /// A connection waits there.
+    /// A client is waiting on the listening socket.
     ConnectionPending,
-    /// The service spoke up.
     Notified {
-        /// Which process did.
         incarnation: u64,
-        /// What it said.
         notification: Notification,
     },
-    /// A probe has a result.
     ProbeFinished {
-        /// Which probe.
         probe: ProbeId,
-        /// Its result.
         result: ProbeResult,
     },
-    /// [`Action::RequestStop`](crate::Action::RequestStop) is over.
+    /// [`Action::RequestStop`](crate::Action::RequestStop) has finished. `delivered` is false if
+    /// the request failed, or the service has neither a stop command nor a control socket.
     StopRequestFinished {
-        /// Which process was to be asked.
         incarnation: u64,
-        /// Whether the service has a way to be asked, and that worked.
         delivered: bool,
     },
 }
 
-/// All that a keeper knows of an incarnation. Each is whole, so some may be skipped or repeated.
+/// All that a keeper knows of an incarnation. Each report is complete, so reports may be skipped or
+/// repeated.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ProcessReport {
-    /// Its number.
     pub incarnation: u64,
-    /// Its process, unless it could not be launched.
+    /// `None` if the spawn failed.
     pub process: Option<SpawnInfo>,
-    /// How far it has come.
     pub stage: ProcessStage,
-    /// Whether it has a `pidfile` that has yet to name one of its processes.
+    /// Whether the service has a `pidfile` that does not name one of its processes yet.
     pub awaits_pidfile: bool,
     /// How many processes outlived the main one.
     pub leftovers: u32,
-    /// Some of those or, while a kill drags on, some that survive it.
+    /// Some of the leftovers or, during a slow kill, some of the survivors.
     pub others: Vec<ProcessName>,
-    /// Where its output ends so far.
+    /// Where the incarnation's output ends so far.
     pub log_end: LogOffsets,
 }
 
-/// How far an incarnation has come.
 #[derive(Debug, Clone, PartialEq)]
 pub enum ProcessStage {
-    /// Its main process is alive, or has exited with 0 and the `pidfile` is awaited.
+    /// The main process is alive, or has exited with 0 while the `pidfile` is awaited.
     Running,
-    /// Its main process has ended, and others remain.
+    /// The main process has exited, and other processes remain.
     Lingering(Exit),
-    /// Nothing of it is left, or what is left was spared.
+    /// No process is left, apart from leftovers that were spared.
     Ended(Exit),
-    /// The OS would not run it.
     SpawnFailed(StartFailure),
 }
 
@@ -92,42 +79,41 @@ impl ProcessStage {
     }
 }
 
-/// Something that a service says, or that is measured of it.
+/// A message from a service, as in sd_notify, or a measurement of the service.
 ///
-/// `Ready` and `Matched` count only after the sighting of their process. They are not journalled
-/// as such, so they must be said again after each [`Input::Attached`]. Repeats do no harm.
+/// `Ready` and `OutputMatched` count only after the process has been reported. They are not
+/// journalled, so the daemon must repeat them after each [`Input::KeeperConnected`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Notification {
-    /// It sent `READY=1`.
+    /// `READY=1`
     Ready,
-    /// It printed a match for its `output` probe.
+    /// The output matched the pattern of the ready probe.
     OutputMatched,
-    /// It sent `WATCHDOG=1`.
+    /// `WATCHDOG=1`
     Watchdog,
-    /// It sent `STOPPING=1`.
+    /// `STOPPING=1`
     Stopping,
-    /// It sent `EXTEND_TIMEOUT_USEC`.
+    /// `EXTEND_TIMEOUT_USEC`
     ExtendTimeout(Duration),
-    /// This many more bytes of its output could not be logged.
+    /// This many more bytes of output could not be logged.
     OutputDropped(u64),
-    /// Whether its socket has a connection, or has had one since the last such notice.
+    /// Whether the listening socket has a connection, or has had one since the last check.
     SocketUsed(bool),
-    /// Its tree takes this many bytes.
+    /// The memory of the process tree, in bytes.
     MemoryUsage(u64),
-    /// Someone has attached to it, or has left.
+    /// An `upkeep attach` client has connected (`true`) or disconnected (`false`).
     ClientAttached(bool),
 }
 
-/// The result of a probe. The texts are sentences for people, such as "port 80 is closed".
+/// The result of a probe. Each text is shown to users, as in "port 80 is closed".
 #[derive(Debug, Clone, PartialEq)]
 pub enum ProbeResult {
-    /// It passed. A control socket also says this.
+    /// The status is present if the probe went to a control socket.
     Passed(Option<ControlStatus>),
-    /// Something answered, and the answer was wrong.
+    /// The service gave a wrong answer.
     Failed(String),
-    /// Nothing listens there.
+    /// Nothing is listening.
     Refused(String),
-    /// There was no answer in time.
     TimedOut(String),
     /// upkeep could not run the probe, which says nothing about the service.
     NotRun(String),
@@ -138,10 +124,9 @@ pub enum ProbeResult {
 /// The answer to `GET /status` on a control socket.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ControlStatus {
-    /// Who the service says that it is.
     pub report: SelfReport,
-    /// Whether it is finishing its work in order to stop.
+    /// Whether the service is finishing its work before it exits.
     pub draining: bool,
-    /// How much work it has.
+    /// How many pieces of work are unfinished.
     pub open_work: Option<u64>,
 }

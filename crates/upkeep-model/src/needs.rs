@@ -1,16 +1,16 @@
-//! What has to start along with the instances that a command asks for.
+//! Finds what must start along with the instances that a command asks for.
 //!
-//! A task that has finished, well or not, runs again only if it is asked for itself, or if something
-//! that starts needs it.
+//! A task that has finished, successfully or not, runs again only if it is asked for itself, or if
+//! a node that starts needs it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{DependencyGraph, Instance, InstanceId, NodeName, NodeState, RunState};
 
-/// The instances to start, each with the node that needs it, if it is a finished task.
+/// The instances to start. A finished task that runs again has the node that needs it.
 pub(crate) type Starts<'a> = BTreeMap<&'a InstanceId, Option<&'a NodeName>>;
 
-/// These instances and all that they need, however indirectly.
+/// These instances, with their direct and indirect needs.
 pub(crate) fn with_needs<'a>(
     state: &'a RunState,
     mut ids: BTreeSet<&'a InstanceId>,
@@ -26,23 +26,23 @@ pub(crate) fn with_needs<'a>(
     ids
 }
 
-/// Whether asking for an instance would change anything, if a task that is done is left so.
-pub(crate) fn lacks_start(instance: &Instance) -> bool {
+/// Whether an instance is not running, listening or done, or is being stopped.
+fn lacks_start(instance: &Instance) -> bool {
     match &instance.current {
         Some(_) => !instance.wanted || !keeps_process(instance),
         None => instance.dormant.is_none() && !instance.is_done(),
     }
 }
 
-/// Whether it has a process that has not been asked to end, and so goes on if it is wanted again.
+/// Whether the instance has a process that has not been asked to stop.
 fn keeps_process(instance: &Instance) -> bool {
-    instance.current.as_ref().is_some_and(|it| it.can_keep_running())
+    instance.current.as_ref().is_some_and(|current| current.can_keep_running())
 }
 
-/// What must start for `roots` to come up, given that `forced` start in any case.
+/// What must start for `roots` to come up. The `forced` instances start in any case.
 ///
-/// `repeats(starter, task)` says whether a task that is done or running is run anew for a starter
-/// that needs it.
+/// `repeats(starter, task)` says whether a task that is done or running must run again for an
+/// instance that is starting and needs it.
 pub(crate) fn starts<'a>(
     state: &'a RunState,
     roots: &BTreeSet<&'a InstanceId>,
@@ -59,7 +59,7 @@ pub(crate) fn starts<'a>(
             starts.insert(id, None);
             pending.extend(Some(id).filter(|_| !keeps_process(instance)));
         } else if instance.dormant.is_some() {
-            // Its first connection starts it, and must find its tasks done.
+            // The service starts at its first connection, and its tasks must be done by then.
             pending.push(id);
         }
     }
@@ -77,7 +77,7 @@ pub(crate) fn starts<'a>(
     starts
 }
 
-/// What is not up or done of all that these instances, which are about to start, need.
+/// The direct and indirect needs of the instances `of` that are not running or done.
 pub(crate) fn missing_needs(state: &RunState, of: &[InstanceId]) -> Vec<InstanceId> {
     let of = BTreeSet::from_iter(of.iter().filter(|id| state.nodes.contains_key(id.node())));
     let all = starts(state, &of, &of, |_, _| false).into_keys();

@@ -1,4 +1,4 @@
-//! Which finished task runs and stopped ad-hoc services are pruned by themselves, and when.
+//! Decides when finished task runs and stopped ad-hoc services are pruned automatically.
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
@@ -9,17 +9,14 @@ use upkeep_core::{NodeName, Outcome, Progress, PrunePolicy, RunId, RunState, Tim
 pub struct Candidate {
     /// The task run, or the standing run of the service.
     pub run: RunId,
-    /// The service, if it is one.
+    /// `None` for a task run.
     pub service: Option<NodeName>,
-    /// When it finished, or was stopped.
     pub ended: Timestamp,
-    /// Whether it failed.
     pub has_failed: bool,
-    /// Whether it has raised a surface that nobody has read.
     pub has_unread_surface: bool,
 }
 
-/// What of a run may be pruned some day. Nothing that an earlier release stored is.
+/// What may be pruned of a run. Nothing that an older upkeep stored is ever a candidate.
 pub fn candidates(run: &RunId, state: &RunState) -> Vec<Candidate> {
     let Some(task_run) = &state.task_run else {
         let services = state.stopped_services.iter().map(|(name, stopped)| Candidate {
@@ -27,7 +24,7 @@ pub fn candidates(run: &RunId, state: &RunState) -> Vec<Candidate> {
             service: Some(name.clone()),
             ended: stopped.at,
             has_failed: stopped.has_failed,
-            has_unread_surface: state.inbox.unread().any(|it| it.node.node() == name),
+            has_unread_surface: state.inbox.unread().any(|surface| surface.node.node() == name),
         });
         return services.collect();
     };
@@ -37,7 +34,7 @@ pub fn candidates(run: &RunId, state: &RunState) -> Vec<Candidate> {
         service: None,
         ended,
         has_failed: task_run.progress == Progress::Failed
-            || state.instances().any(|(_, it)| it.outcome() == Some(Outcome::Failed)),
+            || state.instances().any(|(_, task)| task.outcome() == Some(Outcome::Failed)),
         has_unread_surface: state.inbox.unread().next().is_some(),
     }))
 }
@@ -51,19 +48,19 @@ pub fn is_left_empty(state: &RunState) -> bool {
         && state.inbox.unread().next().is_none()
 }
 
-/// What [`decide`] found.
+/// The result of [`decide`].
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct PruneSet<'a> {
-    /// Those that go now.
+    /// The candidates to prune now.
     pub expired: Vec<&'a Candidate>,
-    /// Whether any more would, if they were not in use.
+    /// Whether an expired candidate was left out because it is in use.
     pub is_any_in_use: bool,
-    /// How long until the next one expires, if nothing else happens.
+    /// How long until the next candidate expires.
     pub next: Option<Duration>,
 }
 
-/// Applies a project's policy to its candidates. Runs and services are counted apart, and so are
-/// those that failed. `is_in_use` is asked only about those that have expired.
+/// Applies a project's policy to its candidates. `keep` counts runs and services separately, and
+/// also successes and failures. `is_in_use` is called only for expired candidates.
 pub fn decide<'a>(
     candidates: impl IntoIterator<Item = &'a Candidate>,
     policy: &PrunePolicy,
@@ -71,8 +68,8 @@ pub fn decide<'a>(
     mut is_in_use: impl FnMut(&Candidate) -> bool,
 ) -> PruneSet<'a> {
     let mut newest_first = Vec::from_iter(candidates.into_iter().filter(|_| policy.enabled));
-    newest_first.sort_by_key(|it| Reverse(it.ended));
-    let (mut decision, mut counts) = (PruneSet::default(), BTreeMap::new());
+    newest_first.sort_by_key(|candidate| Reverse(candidate.ended));
+    let (mut set, mut counts) = (PruneSet::default(), BTreeMap::new());
     for candidate in newest_first {
         let limits = if candidate.has_failed { policy.failed } else { policy.succeeded };
         let count = counts.entry((candidate.service.is_some(), candidate.has_failed)).or_insert(0);
@@ -83,12 +80,12 @@ pub fn decide<'a>(
         };
         match lifetime.saturating_sub(now.since(candidate.ended)) {
             _ if candidate.has_unread_surface => {}
-            Duration::ZERO if is_in_use(candidate) => decision.is_any_in_use = true,
-            Duration::ZERO => decision.expired.push(candidate),
-            left => decision.next = Some(decision.next.map_or(left, |next| next.min(left))),
+            Duration::ZERO if is_in_use(candidate) => set.is_any_in_use = true,
+            Duration::ZERO => set.expired.push(candidate),
+            left => set.next = Some(set.next.map_or(left, |next| next.min(left))),
         }
     }
-    decision
+    set
 }
 
 #[cfg(test)]
@@ -122,9 +119,9 @@ mod tests {
     fn a_run_lasts_a_week_and_a_failed_one_thirty_days() {
         let all =
             [run(6 * DAY, false), run(7 * DAY, false), run(28 * DAY, true), run(30 * DAY, true)];
-        let decision = by_default(&all);
-        assert_eq!(decision.expired, [&all[1], &all[3]]);
-        assert_eq!(decision.next, Some(HOUR * DAY));
+        let set = by_default(&all);
+        assert_eq!(set.expired, [&all[1], &all[3]]);
+        assert_eq!(set.next, Some(HOUR * DAY));
     }
 
     #[test]

@@ -1,60 +1,98 @@
-//! A run's state, and the effects that have yet to be collected.
+//! A run's state, and the effects that the daemon has yet to collect.
+//!
+//! Every part of the model reads the state here, and can change it only by recording an event. So
+//! the journal cannot miss a change.
 
 use serde_json::Value;
-use upkeep_core::{Event, EventData, InstanceId, Requester, RunId, RunState};
+use upkeep_core::{Event, EventData, FileId, InstanceId, Requester, RunId, RunState};
 
-use crate::{Action, Effect, Now, ProbeId, ReleaseOp, Run};
+use crate::{Action, Effect, Now, ProbeId, ReleaseOp};
 
-/// The only way to change the state is to record an event, so the journal cannot miss a change.
 #[derive(Debug)]
 pub(crate) struct StateRecorder {
-    run: RunId,
+    run_id: RunId,
     state: RunState,
     effects: Vec<Effect>,
-    probes: u64,
-    /// The token of the request at hand, for the first event that it leads to.
-    pub token: Option<String>,
-    /// Who made that request, for each event that records it.
-    pub requester: Option<Requester>,
-    pub jitter: fastrand::Rng,
+    now: Now,
+    probe_count: u64,
+    /// The token of the current request. Only the next event gets it.
+    token: Option<String>,
+    /// The sender of the current request. Every event gets it.
+    requester: Option<Requester>,
+    jitter: fastrand::Rng,
 }
 
 impl StateRecorder {
-    pub fn new(run: RunId, state: RunState, seed: u64) -> Self {
+    pub fn new(run_id: RunId, state: RunState, seed: u64) -> Self {
+        let (effects, now, probe_count, token, requester) = Default::default();
         let jitter = fastrand::Rng::with_seed(seed);
-        Self { run, state, effects: Vec::new(), probes: 0, token: None, requester: None, jitter }
+        Self { run_id, state, effects, now, probe_count, token, requester, jitter }
     }
 
-    pub fn run(&self) -> &RunId {
-        &self.run
+    /// Sets the time. Each public method of `Run` that is given the time starts with this.
+    pub fn at(&mut self, now: Now) -> &mut Self {
+        self.now = now;
+        self
+    }
+
+    pub fn now(&self) -> Now {
+        self.now
+    }
+
+    pub fn run_id(&self) -> &RunId {
+        &self.run_id
     }
 
     pub fn state(&self) -> &RunState {
         &self.state
     }
 
-    pub fn record(&mut self, now: Now, about: Option<&InstanceId>, fact: EventData) {
-        let mut event =
-            Event::new(self.state.seq + 1, now.wall, self.run.clone(), about.cloned(), &fact);
-        // Whoever starts a task run has asked to be told how its tasks end, and an upgrade raises
-        // an alarm of its own.
-        let is_awaited =
+    pub fn jitter(&mut self) -> &mut fastrand::Rng {
+        &mut self.jitter
+    }
+
+    pub fn set_requester(&mut self, requester: Option<Requester>) {
+        self.requester = requester;
+    }
+
+    pub fn replace_token(&mut self, token: Option<String>) -> Option<String> {
+        std::mem::replace(&mut self.token, token)
+    }
+
+    /// Applies an event to the state, and queues it for the journal. With no instance, the event is
+    /// about the whole run.
+    pub fn record(&mut self, about: Option<&InstanceId>, data: EventData) {
+        let (seq, run_id) = (self.state.seq + 1, self.run_id.clone());
+        let mut event = Event::new(seq, self.now.wall, run_id, about.cloned(), &data);
+        // These failed tasks raise no alarm: the user who starts a task run is told its result, and
+        // an upgrade raises its own alarm.
+        let is_reported_elsewhere =
             self.state.task_run.is_some() || about.is_some_and(|id| self.state.is_upgrade_task(id));
-        event.alarm &= !is_awaited || !matches!(fact, EventData::NodeSettled { .. });
+        event.alarm &= !is_reported_elsewhere || !matches!(data, EventData::NodeSettled { .. });
         event.muted = self.state.muted_alerts(&event);
-        self.state.apply_parsed(&event, fact);
-        self.append(event);
+        self.state.apply_parsed(&event, data);
+        self.push_event(event);
     }
 
-    /// Records an event of a node's own, which changes nothing.
-    pub fn emit(&mut self, now: Now, node: &InstanceId, kind: String, data: Value) {
-        let (seq, run) = (self.state.seq + 1, self.run.clone());
-        let event = Event::emitted(seq, now.wall, run, node.clone(), kind, data);
+    /// Records that `nodes` are wanted, if there are any.
+    pub fn request_start(&mut self, nodes: Vec<InstanceId>, environment: Option<FileId>) {
+        if !nodes.is_empty() {
+            self.record(
+                None,
+                EventData::StartRequested { nodes, replace: Vec::new(), environment },
+            );
+        }
+    }
+
+    /// Records a custom event from `upkeep emit`.
+    pub fn emit(&mut self, node: &InstanceId, kind: String, data: Value) {
+        let (seq, run_id) = (self.state.seq + 1, self.run_id.clone());
+        let event = Event::emitted(seq, self.now.wall, run_id, node.clone(), kind, data);
         self.state.apply(&event);
-        self.append(event);
+        self.push_event(event);
     }
 
-    fn append(&mut self, mut event: Event) {
+    fn push_event(&mut self, mut event: Event) {
         event.request = self.token.take();
         event.by = self.requester.clone().map(Box::new);
         self.effects.push(Effect::Record(Box::new(event)));
@@ -64,13 +102,13 @@ impl StateRecorder {
         self.effects.push(Effect::Act { instance: instance.clone(), action });
     }
 
-    pub fn ask(&mut self, deed: ReleaseOp) {
-        self.effects.push(Effect::ReleaseOp(Box::new(deed)));
+    pub fn queue_release_op(&mut self, op: ReleaseOp) {
+        self.effects.push(Effect::ReleaseOp(Box::new(op)));
     }
 
-    pub fn next_probe(&mut self) -> ProbeId {
-        self.probes += 1;
-        ProbeId(self.probes)
+    pub fn next_probe_id(&mut self) -> ProbeId {
+        self.probe_count += 1;
+        ProbeId(self.probe_count)
     }
 
     pub fn has_effects(&self) -> bool {
@@ -79,12 +117,5 @@ impl StateRecorder {
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.effects)
-    }
-}
-
-impl Run {
-    /// Says who asks for the events that are recorded from now on.
-    pub fn set_requester(&mut self, requester: Option<Requester>) {
-        self.ledger.requester = requester;
     }
 }

@@ -1,4 +1,4 @@
-//! Whether and when a service that has ended, or a task that has failed, is started again.
+//! Decides whether and when a service that has exited, or a task that has failed, starts again.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use upkeep_core::{
     duration,
 };
 
-/// What the policy makes of an end that no command asked for. `Stopped` is a silent service that
-/// was ended in order to be replaced.
+/// Applies the restart policy to an exit that no command asked for. `Outcome::Stopped` means that
+/// upkeep stopped the service to replace it, because it was silent or over its memory limit.
 pub(crate) fn decide(
     policy: &Policy,
     instance: &Instance,
@@ -16,7 +16,7 @@ pub(crate) fn decide(
     ready_for: Duration,
     jitter: &mut fastrand::Rng,
 ) -> Option<RestartDecision> {
-    // A command has said what comes next.
+    // A command has already decided what comes next.
     if !instance.wanted || instance.next == NextAction::Start {
         return None;
     }
@@ -25,15 +25,16 @@ pub(crate) fn decide(
         && instance.consecutive_restarts < policy.start_retries
     {
         let attempt = instance.consecutive_restarts + 1;
-        let in_ms = Some(duration::to_millis(wait(policy.backoff, attempt, jitter)));
+        let in_ms = Some(duration::to_millis(jittered_backoff(policy.backoff, attempt, jitter)));
         return Some(RestartDecision { attempt, in_ms, start_retry: true });
     }
-    if !is_restarted(policy, instance, outcome) {
+    if !policy_restarts(policy, instance, outcome) {
         return None;
     }
     let was_stable = ready_for >= STABLE_AFTER;
     let attempt = if was_stable { 1 } else { instance.consecutive_restarts.saturating_add(1) };
-    let wait = if was_stable { Duration::ZERO } else { wait(policy.backoff, attempt, jitter) };
+    let wait =
+        if was_stable { Duration::ZERO } else { jittered_backoff(policy.backoff, attempt, jitter) };
     let allowed = policy.max_restarts.is_none_or(|most| attempt <= most);
     Some(RestartDecision {
         attempt,
@@ -42,9 +43,9 @@ pub(crate) fn decide(
     })
 }
 
-/// The next try after a launch that upkeep lacked the resources for. It uses up none of the service's
-/// `max_restarts`, and waits twice as long as the one before.
-pub(crate) fn uncounted(policy: &Policy, instance: &Instance) -> RestartDecision {
+/// The retry after a launch that failed because upkeep was short of resources. It does not count
+/// towards `max_restarts`, and waits twice as long as the previous retry.
+pub(crate) fn after_shortage(policy: &Policy, instance: &Instance) -> RestartDecision {
     let before = instance.last.as_ref().and_then(|last| last.details.restart?.in_ms).unwrap_or(0);
     let wait = policy.backoff.after(Duration::from_millis(before));
     RestartDecision {
@@ -54,34 +55,39 @@ pub(crate) fn uncounted(policy: &Policy, instance: &Instance) -> RestartDecision
     }
 }
 
-/// Whether the `restart` policy covers an end of this sort.
-pub(crate) fn is_restarted(policy: &Policy, instance: &Instance, outcome: Outcome) -> bool {
+/// Whether the `restart` key covers this outcome.
+pub(crate) fn policy_restarts(policy: &Policy, instance: &Instance, outcome: Outcome) -> bool {
     match (policy.restart, outcome) {
         (_, Outcome::Stopped) | (Restart::Always, _) => true,
         (Restart::Never, _) | (Restart::OnFailure, Outcome::Exited) => false,
-        // What has never worked is most likely set up wrong, and trying again only hides that.
+        // A service that has never been ready is probably misconfigured, which a restart would
+        // hide.
         (Restart::OnFailure, _) => instance.has_been_ready(),
     }
 }
 
-/// Whether a task that has failed gets another attempt.
+/// Applies `retries` to a task that has failed.
 pub(crate) fn decide_for_task(
     policy: &Policy,
     instance: &Instance,
     jitter: &mut fastrand::Rng,
 ) -> Option<RestartDecision> {
     let attempt = instance.consecutive_restarts.saturating_add(1);
-    let is_left_alone = instance.wanted && instance.next == NextAction::Nothing;
-    (is_left_alone && attempt <= policy.retries).then(|| RestartDecision {
+    let is_wanted_as_is = instance.wanted && instance.next == NextAction::Nothing;
+    (is_wanted_as_is && attempt <= policy.retries).then(|| RestartDecision {
         attempt,
-        in_ms: Some(duration::to_millis(wait(policy.backoff, attempt, jitter))),
+        in_ms: Some(duration::to_millis(jittered_backoff(policy.backoff, attempt, jitter))),
         start_retry: false,
     })
 }
 
-/// Doubles with each attempt, give or take a fifth, so that services that failed together do not
-/// come back in step.
-pub(crate) fn wait(backoff: Backoff, attempt: u32, jitter: &mut fastrand::Rng) -> Duration {
+/// Doubles with each attempt, plus or minus a fifth, so that services that failed together do not
+/// all restart together.
+pub(crate) fn jittered_backoff(
+    backoff: Backoff,
+    attempt: u32,
+    jitter: &mut fastrand::Rng,
+) -> Duration {
     let doubled = backoff.delay(attempt - 1);
     (doubled * jitter.u32(80..=120) / 100).min(backoff.max).max(backoff.min)
 }
@@ -92,18 +98,18 @@ mod tests {
 
     fn retry(
         policy: &Policy,
-        proven: bool,
-        streak: u32,
+        was_ready: bool,
+        restarts_so_far: u32,
         outcome: Outcome,
         secs: u64,
     ) -> Option<RestartDecision> {
         let instance = Instance {
             wanted: true,
-            ready_since_request: proven,
-            consecutive_restarts: streak,
+            ready_since_request: was_ready,
+            consecutive_restarts: restarts_so_far,
             ..Instance::default()
         };
-        let mut jitter = fastrand::Rng::with_seed(streak.into());
+        let mut jitter = fastrand::Rng::with_seed(restarts_so_far.into());
         decide(policy, &instance, outcome, Duration::from_secs(secs), &mut jitter)
     }
 
@@ -119,7 +125,9 @@ mod tests {
     #[test]
     fn backoff_doubles_with_jitter_and_stays_within_its_bounds() {
         let waits: Vec<u64> = (0..200)
-            .map(|streak| retry(&Policy::default(), true, streak, Outcome::Crashed, 0))
+            .map(|restarts_so_far| {
+                retry(&Policy::default(), true, restarts_so_far, Outcome::Crashed, 0)
+            })
             .map(|retry| retry.unwrap().in_ms.unwrap())
             .collect();
         assert!(waits[..9].is_sorted(), "{waits:?}");
@@ -130,7 +138,7 @@ mod tests {
 
     #[test]
     fn each_policy_restarts_after_the_ends_that_it_names() {
-        for (restart, proven, outcome, restarts) in [
+        for (restart, was_ready, outcome, restarts) in [
             (Restart::OnFailure, true, Outcome::Crashed, true),
             (Restart::OnFailure, true, Outcome::Failed, true),
             (Restart::OnFailure, false, Outcome::Failed, false),
@@ -141,8 +149,8 @@ mod tests {
             (Restart::Never, true, Outcome::Stopped, true),
         ] {
             let policy = Policy { restart, ..Policy::default() };
-            let decided = retry(&policy, proven, 0, outcome, 0).is_some();
-            assert_eq!(decided, restarts, "{restart:?} {proven} {outcome:?}");
+            let decided = retry(&policy, was_ready, 0, outcome, 0).is_some();
+            assert_eq!(decided, restarts, "{restart:?} {was_ready} {outcome:?}");
         }
     }
 

@@ -1,15 +1,15 @@
-//! Time, as an argument.
+//! The model's two clocks. The model reads no clock itself, so every call is given the time.
 
 use std::{ops::Add, time::Duration};
 
 use upkeep_core::Timestamp;
 
-/// A reading of a clock that only goes forward. Every deadline is one of these.
+/// A reading of the monotonic clock. Unlike `std::time::Instant`, a test can make one up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(Duration);
 
 impl Moment {
-    /// How long after `earlier` this is; zero if it is not after it.
+    /// The time from `earlier` to `self`, or zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)
     }
@@ -23,11 +23,11 @@ impl Add<Duration> for Moment {
     }
 }
 
-/// The present, by both clocks.
-#[derive(Debug, Clone, Copy)]
+/// The current time, by both clocks.
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Now {
-    /// For deadlines.
+    /// Monotonic time, for deadlines.
     pub moment: Moment,
-    /// For the events' timestamps. It may jump either way.
+    /// Wall-clock time, for timestamps and schedules. It may jump forwards or backwards.
     pub wall: Timestamp,
 }

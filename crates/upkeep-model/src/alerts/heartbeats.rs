@@ -1,6 +1,6 @@
-//! When each alert's `heartbeat` is sent.
+//! Decides when each alert's `heartbeat` is sent.
 //!
-//! A heartbeat says "an alarm would reach you". So it is sent only while a project is up and
+//! A heartbeat means "an alarm would reach you". So it is sent only while the project is up and
 //! supervised, and is withheld while its own alert cannot deliver.
 
 use std::collections::BTreeMap;
@@ -10,23 +10,22 @@ use upkeep_core::{
     alert::{AlertId, SendError},
 };
 
-use super::{AlertDispatcher, AttemptId, retry_wait};
+use super::{dispatcher::AlertDispatcher, queue::AttemptId, retry};
 use crate::{Moment, Now};
 
 /// The heartbeats of one run.
 #[derive(Debug)]
 pub struct Heartbeats {
-    all: BTreeMap<AlertId, Heartbeat>,
-    /// The side file that the alerts were last seen in.
+    active: BTreeMap<AlertId, Heartbeat>,
+    /// The side file that defined the alerts at the last `advance`.
     file: Option<FileId>,
-    tickets: u64,
+    attempt_count: u64,
     jitter: fastrand::Rng,
 }
 
 #[derive(Debug)]
 struct Heartbeat {
-    /// Tries that have failed in a row.
-    failures: u32,
+    consecutive_failures: u32,
     phase: Phase,
 }
 
@@ -36,75 +35,80 @@ enum Phase {
     Waiting(Moment),
 }
 
+impl Heartbeat {
+    fn due_at(at: Moment) -> Self {
+        Self { consecutive_failures: 0, phase: Phase::Waiting(at) }
+    }
+
+    fn deadline(&self) -> Option<Moment> {
+        if let Phase::Waiting(at) = self.phase { Some(at) } else { None }
+    }
+}
+
 impl Heartbeats {
     /// `seed` is for jitter.
     pub fn new(seed: u64) -> Self {
         let jitter = fastrand::Rng::with_seed(seed);
-        Self { all: BTreeMap::new(), file: None, tickets: 0, jitter }
+        Self { active: BTreeMap::new(), file: None, attempt_count: 0, jitter }
     }
 
-    /// When [`Heartbeats::advance`] must be called next.
+    /// When [`Self::advance`] must be called next.
     pub fn deadline(&self) -> Option<Moment> {
-        let due = |it: &Heartbeat| if let Phase::Waiting(at) = it.phase { Some(at) } else { None };
-        self.all.values().filter_map(due).min()
+        self.active.values().filter_map(Heartbeat::deadline).min()
     }
 
-    /// Whether any is being sent, or is going to be.
+    /// Whether any heartbeat is being sent, or is going to be.
     pub fn has_work(&self) -> bool {
-        !self.all.is_empty()
+        !self.active.is_empty()
     }
 
-    /// Says which are to be sent now.
+    /// Returns the heartbeats to send now.
     pub fn advance(
         &mut self,
         now: Now,
         state: &RunState,
-        couriers: &AlertDispatcher,
+        dispatcher: &AlertDispatcher,
     ) -> Vec<(AlertId, AttemptId)> {
         if std::mem::replace(&mut self.file, state.alerts.file) != self.file {
-            self.all.clear();
+            self.active.clear();
         }
         let mut due = Vec::new();
-        for alert in state.alerts.all.iter().filter(|it| it.policy.heartbeat.is_some()) {
-            if !is_up(state) || !couriers.is_delivering(alert.id) {
-                self.all.remove(&alert.id);
+        for alert in state.alerts.all.iter().filter(|alert| alert.policy.heartbeat.is_some()) {
+            // Services that run only for a task run do not count: their end would look like an outage.
+            if state.halted || !state.has_wanted_nodes() || dispatcher.is_alert_failing(alert.id) {
+                self.active.remove(&alert.id);
                 continue;
             }
-            let first = Heartbeat { failures: 0, phase: Phase::Waiting(now.moment) };
-            let heartbeat = self.all.entry(alert.id).or_insert(first);
-            if matches!(heartbeat.phase, Phase::Waiting(at) if at <= now.moment) {
-                self.tickets += 1;
-                heartbeat.phase = Phase::Sending(AttemptId(self.tickets));
-                due.push((alert.id, AttemptId(self.tickets)));
+            let heartbeat = self.active.entry(alert.id).or_insert(Heartbeat::due_at(now.moment));
+            if heartbeat.deadline().is_some_and(|at| at <= now.moment) {
+                self.attempt_count += 1;
+                heartbeat.phase = Phase::Sending(AttemptId(self.attempt_count));
+                due.push((alert.id, AttemptId(self.attempt_count)));
             }
         }
         due
     }
 
-    /// Takes in how one went, and gives what is to be journalled about it.
+    /// Takes the result of a heartbeat, and returns an event if an outage has begun or ended.
     pub fn on_sent(
         &mut self,
         now: Now,
         state: &RunState,
-        (id, ticket): (AlertId, AttemptId),
+        (id, attempt): (AlertId, AttemptId),
         result: Result<(), SendError>,
     ) -> Option<EventData> {
-        let heartbeat = self.all.get_mut(&id).filter(|it| it.phase == Phase::Sending(ticket))?;
+        let heartbeat = self.active.get_mut(&id);
+        let heartbeat = heartbeat.filter(|heartbeat| heartbeat.phase == Phase::Sending(attempt))?;
         let subscription = state.alerts.get(id)?;
-        let (every, alert) = (subscription.policy.heartbeat?, subscription.name.clone());
+        let (interval, alert) = (subscription.policy.heartbeat?, subscription.name.clone());
         let was_failing = subscription.heartbeat_error.is_some();
         let Err(SendError { reason, retry_after, .. }) = result else {
-            *heartbeat = Heartbeat { failures: 0, phase: Phase::Waiting(now.moment + every) };
+            *heartbeat = Heartbeat::due_at(now.moment + interval);
             return was_failing.then_some(EventData::AlertHeartbeatRecovered { alert });
         };
-        heartbeat.failures = heartbeat.failures.saturating_add(1);
-        let wait = retry_wait(heartbeat.failures, &mut self.jitter).min(every);
-        heartbeat.phase = Phase::Waiting(now.moment + wait.max(super::requested_wait(retry_after)));
+        heartbeat.consecutive_failures = heartbeat.consecutive_failures.saturating_add(1);
+        let wait = retry::backoff(heartbeat.consecutive_failures, &mut self.jitter).min(interval);
+        heartbeat.phase = Phase::Waiting(now.moment + wait.max(retry::requested_wait(retry_after)));
         (!was_failing).then_some(EventData::AlertHeartbeatFailing { alert, reason })
     }
-}
-
-/// What only a task run borrows does not count: its end would look like an outage.
-fn is_up(state: &RunState) -> bool {
-    !state.halted && state.has_wanted_nodes()
 }

@@ -1,131 +1,156 @@
-//! When an alert with `repeat` is reminded of an incident, and when it is told that it is over.
+//! Decides when an alert with `repeat` gets a reminder of an incident, and when it is told that the
+//! incident is resolved. An incident is a series of alarms about one subject.
 //!
-//! All of it follows from the run's state and the time, so a new daemon goes on where the last was.
+//! Everything follows from the run's state and the time, so a new daemon continues where the last stopped.
 
 use std::time::Duration;
 
 use upkeep_core::{
-    DormantState, EventData, Instance, InstanceId, NodeName, Outcome, STABLE_AFTER, Timestamp,
+    DormantState, EventData, Instance, NodeState, Outcome, RunState, STABLE_AFTER, Timestamp,
     alert::{Incident, IncidentReport, IncidentSubject, Resolution},
 };
 
-use crate::{Moment, Now, Run};
+use crate::{Moment, instances::Instances, recorder::StateRecorder};
 
-/// What is ahead for an incident if nothing more happens, and how long until then.
-#[derive(Default)]
+/// What becomes of an incident if nothing more happens.
 struct Forecast {
+    /// How the incident will be resolved, and how long until then.
     resolution: Option<(Resolution, Duration)>,
-    /// Whether it is worth a reminder even with no new alarm.
+    /// Whether the incident is worth a reminder even with no new alarm.
     is_ongoing: bool,
 }
 
-impl Run {
-    /// Records the reports on incidents that are due, and says when the next may be.
-    pub fn report_incidents(&mut self, now: Now) -> Option<Moment> {
-        let state = self.state();
-        // Nothing runs then, so nothing can be told from that. The incidents go on afterwards.
-        if state.halted || state.stopped_by.is_some() {
-            return None;
-        }
-        let (mut reports, mut waits) = (Vec::new(), Vec::new());
-        for alert in &state.alerts.all {
-            let Some(repeat) = alert.policy.repeat else { continue };
-            for incident in alert.incidents.unresolved().filter(|it| !it.is_one_off()) {
-                let Forecast { resolution, is_ongoing } = self.outlook(now.wall, incident, repeat);
-                let reminder = (is_ongoing || incident.unreported > 0)
-                    .then(|| (None, time_left(now.wall, incident.reported, repeat)));
-                let steps = resolution.map(|(why, left)| (Some(why), left)).into_iter();
-                match steps.chain(reminder).min_by_key(|(_, left)| *left) {
-                    Some((resolution, Duration::ZERO)) => {
-                        reports.push(Box::new(IncidentReport {
-                            alert: alert.name.clone(),
-                            alert_id: alert.id,
-                            subject: incident.subject.clone(),
-                            duration: now.wall.since(incident.since),
-                            count: incident.count,
-                            new: incident.unreported,
-                            last: incident.last.clone(),
-                            resolution,
-                        }));
-                    }
-                    next => waits.extend(next.map(|(_, left)| left)),
-                }
+/// Records the reminders and resolutions that are due. Returns when the next may be due.
+pub(crate) fn report_incidents(
+    recorder: &mut StateRecorder,
+    instances: &Instances,
+) -> Option<Moment> {
+    let (state, now) = (recorder.state(), recorder.now());
+    // Nothing runs in these states, which says nothing about the incidents. They continue afterwards.
+    if state.halted || state.stopped_by.is_some() {
+        return None;
+    }
+    let (mut reports, mut waits) = (Vec::new(), Vec::new());
+    for alert in &state.alerts.all {
+        let Some(repeat) = alert.policy.repeat else { continue };
+        let view = View { state, instances, now: now.wall, repeat };
+        for incident in alert.incidents.unresolved().filter(|incident| !incident.is_one_off()) {
+            match view.next_report(incident) {
+                Some((resolution, Duration::ZERO)) => reports.push(Box::new(IncidentReport {
+                    alert: alert.name.clone(),
+                    alert_id: alert.id,
+                    subject: incident.subject.clone(),
+                    duration: now.wall.since(incident.since),
+                    count: incident.count,
+                    new: incident.unreported,
+                    last: incident.last.clone(),
+                    resolution,
+                })),
+                later => waits.extend(later.map(|(_, wait)| wait)),
             }
         }
-        if reports.is_empty() {
-            return waits.into_iter().min().map(|left| now.moment + left);
-        }
-        for report in reports {
-            let about = report.last.node.clone();
-            let fact = match report.resolution {
-                Some(_) => EventData::IncidentResolved(report),
-                None => EventData::IncidentReminder(report),
-            };
-            self.ledger.record(now, about.as_ref(), fact);
-        }
-        self.report_incidents(now)
+    }
+    if reports.is_empty() {
+        return waits.into_iter().min().map(|wait| now.moment + wait);
+    }
+    for report in reports {
+        let about = report.last.node.clone();
+        let event = match report.resolution {
+            Some(_) => EventData::IncidentResolved(report),
+            None => EventData::IncidentReminder(report),
+        };
+        recorder.record(about.as_ref(), event);
+    }
+    report_incidents(recorder, instances)
+}
+
+/// The run as one alert sees it.
+struct View<'a> {
+    state: &'a RunState,
+    instances: &'a Instances,
+    now: Timestamp,
+    repeat: Duration,
+}
+
+impl View<'_> {
+    /// The next report, which is a reminder if it has no resolution, and how long until it is due.
+    fn next_report(&self, incident: &Incident) -> Option<(Option<Resolution>, Duration)> {
+        let Forecast { resolution, is_ongoing } = self.forecast(incident);
+        let reminder = (is_ongoing || incident.unreported > 0)
+            .then(|| (None, self.time_left(incident.reported, self.repeat)));
+        let resolution = resolution.map(|(resolution, wait)| (Some(resolution), wait));
+        resolution.into_iter().chain(reminder).min_by_key(|(_, wait)| *wait)
     }
 
-    fn outlook(&self, now: Timestamp, incident: &Incident, repeat: Duration) -> Forecast {
-        let quiet_in = time_left(now, incident.last.ts, repeat);
-        let mut outlook = match &incident.subject {
-            IncidentSubject::Node(name) => self.node_outlook(now, name, incident.last.ts, repeat),
-            IncidentSubject::Supervision => {
-                let is_ongoing = self.state().impaired.is_some();
-                let resolution = (!is_ongoing).then_some((Resolution::Recovered, Duration::ZERO));
-                Forecast { resolution, is_ongoing }
+    fn forecast(&self, incident: &Incident) -> Forecast {
+        let (last_alarm, is_impaired) = (incident.last.ts, self.state.impaired.is_some());
+        let quiet_in = self.time_left(last_alarm, self.repeat);
+        let ends =
+            |resolution, wait| Forecast { resolution: Some((resolution, wait)), is_ongoing: false };
+        let mut forecast = match &incident.subject {
+            IncidentSubject::Node(name) => match self.state.nodes.get(name) {
+                Some(node) if node.is_in_use() && node.definition.kind.settles() => {
+                    forecast_task(node, last_alarm)
+                }
+                Some(node) if node.is_in_use() => self.forecast_service(node, last_alarm),
+                _ => ends(Resolution::Stopped, Duration::ZERO),
+            },
+            IncidentSubject::Supervision if is_impaired => {
+                Forecast { resolution: None, is_ongoing: true }
             }
-            IncidentSubject::Kind { .. } => {
-                Forecast { resolution: Some((Resolution::Quiet, quiet_in)), is_ongoing: false }
-            }
+            IncidentSubject::Supervision => ends(Resolution::Recovered, Duration::ZERO),
+            IncidentSubject::Kind { .. } => ends(Resolution::Quiet, quiet_in),
         };
-        // What fails every minute would otherwise send an alarm and a recovery every minute.
-        if let Some((Resolution::Recovered, left)) = &mut outlook.resolution
+        // A node that fails every minute would otherwise send an alarm and a recovery every minute.
+        if let Some((Resolution::Recovered, wait)) = &mut forecast.resolution
             && incident.is_flapping
         {
-            *left = quiet_in.max(*left);
+            *wait = quiet_in.max(*wait);
         }
-        outlook
+        forecast
     }
 
-    fn node_outlook(
-        &self,
-        now: Timestamp,
-        name: &NodeName,
-        last_alarm: Timestamp,
-        repeat: Duration,
-    ) -> Forecast {
-        let Some(node) = self.state().nodes.get(name).filter(|node| node.is_in_use()) else {
-            let resolution = Some((Resolution::Stopped, Duration::ZERO));
-            return Forecast { resolution, is_ongoing: false };
+    fn forecast_service(&self, node: &NodeState, last_alarm: Timestamp) -> Forecast {
+        let in_use = || node.instances.iter().filter(|(_, service)| is_in_use(service));
+        let is_up = |service: &Instance| {
+            service.is_ready() || service.dormant == Some(DormantState::Listening)
         };
-        let in_use = || node.instances.iter().filter(|(_, it)| it.wanted || it.current.is_some());
-        if node.definition.kind.settles() {
-            let is_done = in_use().all(|(_, it)| has_succeeded_since(it, last_alarm));
-            // Between the runs of a job there is nothing new to say, unless one hangs or it cannot run.
-            let is_ongoing = in_use().any(|(_, it)| {
-                it.current.as_ref().is_some_and(|run| run.since < last_alarm)
-                    || it.schedule.as_ref().is_some_and(|schedule| schedule.skipped > 0)
-            });
-            let resolution = is_done.then_some((Resolution::Recovered, Duration::ZERO));
-            return Forecast { resolution, is_ongoing };
-        }
-        if !in_use().all(|(_, it)| it.is_ready() || it.dormant == Some(DormantState::Listening)) {
+        if !in_use().all(|(_, service)| is_up(service)) {
             return Forecast { resolution: None, is_ongoing: true };
         }
-        // A new daemon has yet to see for itself that what the journal says is still so.
-        let is_confirmed = |(id, _): (&InstanceId, _)| self.is_serving(id);
-        let ready = in_use().filter_map(|(_, it)| it.current.as_ref()?.ready_at);
-        let left = time_left(now, ready.fold(last_alarm, Ord::max), STABLE_AFTER.min(repeat));
-        let resolution = in_use().all(is_confirmed).then_some((Resolution::Recovered, left));
-        Forecast { resolution, is_ongoing: false }
+        let ready_times = in_use().filter_map(|(_, service)| service.current.as_ref()?.ready_at);
+        let wait =
+            self.time_left(ready_times.fold(last_alarm, Ord::max), STABLE_AFTER.min(self.repeat));
+        // A new daemon must first see for itself that the journal is still right.
+        let is_confirmed = in_use().all(|(id, _)| self.instances.is_serving(id));
+        Forecast {
+            resolution: is_confirmed.then_some((Resolution::Recovered, wait)),
+            is_ongoing: false,
+        }
+    }
+
+    /// A clock that has been set back counts as time passing, so that it silences no incident.
+    fn time_left(&self, start: Timestamp, period: Duration) -> Duration {
+        period.saturating_sub(self.now.abs_diff(start))
     }
 }
 
-fn has_succeeded_since(task: &Instance, alarm: Timestamp) -> bool {
-    task.last.as_ref().is_some_and(|last| last.outcome == Outcome::Done && last.at >= alarm)
+fn forecast_task(node: &NodeState, last_alarm: Timestamp) -> Forecast {
+    let in_use = || node.instances.values().filter(|task| is_in_use(task));
+    let has_succeeded = in_use().all(|task| {
+        task.last
+            .as_ref()
+            .is_some_and(|last| last.outcome == Outcome::Done && last.at >= last_alarm)
+    });
+    // Between the runs of a scheduled task there is no news, unless a run hangs or is skipped.
+    let is_ongoing = in_use().any(|task| {
+        task.current.as_ref().is_some_and(|current| current.since < last_alarm)
+            || task.schedule.as_ref().is_some_and(|schedule| schedule.skipped > 0)
+    });
+    let resolution = has_succeeded.then_some((Resolution::Recovered, Duration::ZERO));
+    Forecast { resolution, is_ongoing }
 }
 
-fn time_left(now: Timestamp, start: Timestamp, period: Duration) -> Duration {
-    period.saturating_sub(now.abs_diff(start))
+fn is_in_use(instance: &Instance) -> bool {
+    instance.wanted || instance.current.is_some()
 }

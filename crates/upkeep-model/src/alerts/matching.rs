@@ -1,10 +1,11 @@
-//! Which alert of a new config is which of the old, and so is owed what that one was.
+//! Matches the alerts of a new config to those of the old, so that each keeps its undelivered
+//! events.
 
 use std::mem::discriminant;
 
 use upkeep_core::alert::{AlertId, AlertSpec};
 
-/// The signs that two alerts are the same one, surest first. In each, the order of the file decides.
+/// The rules by which two alerts are the same, surest first. Ties go by the order in the config.
 const MATCH_RULES: [fn(&AlertSpec, &AlertSpec) -> bool; 4] = [
     |old, new| old.is_named && new.is_named && old.name == new.name,
     |old, new| old.target == new.target,
@@ -12,12 +13,13 @@ const MATCH_RULES: [fn(&AlertSpec, &AlertSpec) -> bool; 4] = [
     may_be_same,
 ];
 
-/// Two different names say that these are two alerts. Without them, one may be the other corrected.
+/// Two different names mean two alerts. Without both names, the new alert may be the old one
+/// edited.
 fn may_be_same(old: &AlertSpec, new: &AlertSpec) -> bool {
     !(old.is_named && new.is_named)
 }
 
-/// Gives each of `new` the id of its forerunner in `old`, or else one above `last`.
+/// Gives each `new` alert the id of its match in `old`, or else a new id above `last`.
 pub fn assign_ids(
     old: &[(AlertId, AlertSpec)],
     new: Vec<AlertSpec>,

@@ -1,65 +1,57 @@
-//! `restart_on_change`: who is restarted when files have changed.
+//! `restart_on_change`: decides which instances restart when watched files change.
 
 use std::time::Duration;
 
-use upkeep_core::{EventData, Instance, InstanceId, NextAction, NodeName, NodeState, Timestamp};
+use upkeep_core::{EventData, Instance, NextAction, NodeName, NodeState, Timestamp};
 
-use crate::{Now, Run};
+use crate::recorder::StateRecorder;
 
-/// One edit, of any number of files.
+/// One burst of changes to watched files.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FileChange {
-    /// One of the files.
+    /// One of the changed files.
     pub path: String,
-    /// How many there are.
     pub count: usize,
-    /// When the last was changed.
+    /// The time of the latest change.
     pub at: Timestamp,
 }
 
-impl Run {
-    /// Restarts those of a node's instances that began before a change, and so may not know of it.
-    /// One that has failed or exited gets another try; one that was stopped stays so.
-    pub fn files_changed(&mut self, now: Now, node: &NodeName, change: FileChange) {
-        let state = self.state();
-        // An upgrade starts its services itself, and must not take this for their failure.
-        if state.halted || state.upgrade_of(node).is_some() {
-            return;
-        }
-        let members = state.nodes.get(node).into_iter().flat_map(NodeState::declared_instances);
-        let stale = members.filter(|(_, instance)| predates(instance, change.at));
-        let nodes: Vec<InstanceId> = stale.map(|(id, _)| id.clone()).collect();
-        if let Some(first) = nodes.first() {
-            let FileChange { path, count, .. } = change;
-            self.ledger.record(now, Some(first), EventData::FilesChanged { path, count });
-            let replace = nodes.clone();
-            self.ledger.record(
-                now,
-                None,
-                EventData::StartRequested { nodes, replace, environment: None },
-            );
-            self.mark_all_dirty();
-        }
+/// Restarts the node's instances that started before the change. An instance that has failed or
+/// exited gets another try, but one that the user stopped stays stopped.
+pub(crate) fn restart_stale(recorder: &mut StateRecorder, node: &NodeName, change: FileChange) {
+    let state = recorder.state();
+    // An upgrade starts its services itself, and would mistake this restart for a failure.
+    if state.halted || state.upgrade_of(node).is_some() {
+        return;
     }
-
-    /// Says that a node will miss some changes.
-    pub fn files_unwatched(&mut self, now: Now, node: &NodeName, reason: String) {
-        let first = self.state().nodes.get(node).and_then(|node| node.declared_instances().next());
-        if let Some(id) = first.map(|(id, _)| id.clone()) {
-            self.ledger.record(now, Some(&id), EventData::FilesUnwatched { reason });
-        }
+    let instances = state.nodes.get(node).into_iter().flat_map(NodeState::declared_instances);
+    let stale = instances.filter(|(_, instance)| started_before(instance, change.at));
+    let nodes = Vec::from_iter(stale.map(|(id, _)| id.clone()));
+    if let Some(first) = nodes.first() {
+        let FileChange { path, count, .. } = change;
+        recorder.record(Some(first), EventData::FilesChanged { path, count });
+        let replace = nodes.clone();
+        recorder.record(None, EventData::StartRequested { nodes, replace, environment: None });
     }
 }
 
-fn predates(instance: &Instance, change: Timestamp) -> bool {
+pub(crate) fn record_unwatched(recorder: &mut StateRecorder, node: &NodeName, reason: String) {
+    let first = recorder.state().nodes.get(node).and_then(|node| node.declared_instances().next());
+    if let Some(id) = first.map(|(id, _)| id.clone()) {
+        recorder.record(Some(&id), EventData::FilesUnwatched { reason });
+    }
+}
+
+/// False if a requested start is pending, because the new process will see the change.
+fn started_before(instance: &Instance, change: Timestamp) -> bool {
     if !instance.wanted || instance.next == NextAction::Start || instance.dormant.is_some() {
         return false;
     }
     match (&instance.current, &instance.last) {
         (Some(current), _) => current.since < change,
         (None, Some(last)) => {
-            change > last.at
-                || last.at.since(change) < Duration::from_millis(last.details.uptime_ms)
+            let uptime = Duration::from_millis(last.details.uptime_ms);
+            change > last.at || last.at.since(change) < uptime
         }
         (None, None) => false,
     }

@@ -1,170 +1,152 @@
-//! What nodes and people say to each other: surfaces, answers, attestations and nodes' own events.
+//! Validates and records the commands `attest`, `surface`, `next`, `reply` and `emit`.
 
 use serde_json::Value;
 use upkeep_core::{
-    EventData, InstanceId, Kind, MAX_MESSAGE_BYTES, NodeName, NodeStatus, Progress, SurfaceDraft,
-    SurfaceId, UnknownNode,
+    EventData, InstanceId, Kind, MAX_MESSAGE_BYTES, NodeName, NodeStatus, Progress, RunState,
+    SurfaceDraft, SurfaceId, UnknownNode,
 };
 
-use crate::{CommandError, Now, Run};
+use super::prompts;
+use crate::{CommandError, recorder::StateRecorder};
 
-/// The most surfaces that are unread or unanswered, and the most text in them.
-const MAX_OPEN: usize = 10_000;
+/// Limits on the surfaces that are unread or unanswered.
+const MAX_OPEN_SURFACES: usize = 10_000;
 const MAX_OPEN_BYTES: usize = 16 << 20;
 
-/// The longest kind of a surface or of a node's event, in bytes.
-const MAX_KIND: usize = 128;
+/// The limit on the `kind` of a surface or a custom event.
+const MAX_KIND_BYTES: usize = 128;
 
-/// The largest `data` of a node's event, as JSON.
-const MAX_DATA: usize = 1 << 20;
+/// The limit on the `data` of a custom event, as JSON.
+const MAX_DATA_BYTES: usize = 1 << 20;
 
-impl Run {
-    /// Opens a gate that waits.
-    pub fn attest(
-        &mut self,
-        now: Now,
-        gate: &NodeName,
-        note: Option<String>,
-    ) -> Result<(), CommandError> {
-        self.check_not_stopped()?;
-        note.iter()
-            .try_for_each(|note| check_message("the note", note))
-            .map_err(CommandError::Other)?;
-        let (state, id) = (self.state(), InstanceId::from(gate.clone()));
-        if !state.inbox.gates.contains_key(gate) {
-            let known = state.instances().map(|(id, _)| id.clone());
-            let first = state.select(&id).next().ok_or_else(|| UnknownNode::new(&id, known))?;
-            return Err(CommandError::Other(match NodeStatus::of(state, first, now.wall) {
-                Some(NodeStatus { kind: Kind::Gate, state, reason, .. }) => {
-                    let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
-                    format!("`{gate}` does not wait to be attested: it is {state}{reason}")
-                }
-                _ => format!("`{gate}` is not a gate"),
-            }));
-        }
-        let (gate, surface) = (Some(gate.clone()), None);
-        self.clear(
-            now,
-            &id,
-            EventData::DecisionCleared { gate, surface, answer: note, withdrawn: false },
-        );
-        Ok(())
+pub(crate) fn attest(
+    recorder: &mut StateRecorder,
+    gate: &NodeName,
+    note: Option<String>,
+) -> Result<(), CommandError> {
+    let (state, id) = (recorder.state(), InstanceId::from(gate.clone()));
+    check_not_stopped(state)?;
+    if let Some(note) = &note {
+        check_message("the note", note).map_err(CommandError::Other)?;
     }
-
-    /// Raises a surface for a node.
-    pub fn raise_surface(
-        &mut self,
-        now: Now,
-        node: &InstanceId,
-        draft: SurfaceDraft,
-    ) -> Result<(), CommandError> {
-        self.check_speaker(node, &draft.kind)?;
-        check_message("a surface", &draft.text).map_err(CommandError::Other)?;
-        let inbox = &self.state().inbox;
-        let open = || inbox.notes.values().chain(inbox.questions.values().map(|it| &it.surface));
-        let bytes: usize = open().map(|surface| surface.text.len()).sum();
-        if open().count() >= MAX_OPEN || bytes + draft.text.len() > MAX_OPEN_BYTES {
-            return Err(CommandError::Other(format!(
-                "a run holds at most {MAX_OPEN} unread surfaces, with {} MiB of text\n\
-                 help: `upkeep next` reads them",
-                MAX_OPEN_BYTES >> 20
-            )));
-        }
-        if draft.blocking && self.state().current(node).is_none() {
-            return Err(CommandError::Other(format!(
-                "{node} is not running, so it cannot wait for a reply"
-            )));
-        }
-        self.raise(now, node, draft);
-        Ok(())
+    if !state.inbox.gates.contains_key(gate) {
+        let first = state.select(&id).next().ok_or_else(|| unknown_node(state, &id))?;
+        return Err(CommandError::Other(match NodeStatus::of(state, first, recorder.now().wall) {
+            Some(NodeStatus { kind: Kind::Gate, state, reason, .. }) => {
+                let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
+                format!("`{gate}` does not wait to be attested: it is {state}{reason}")
+            }
+            _ => format!("`{gate}` is not a gate"),
+        }));
     }
+    let gate = Some(gate.clone());
+    let event = EventData::DecisionCleared { gate, surface: None, answer: note, withdrawn: false };
+    recorder.record(Some(&id), event);
+    Ok(())
+}
 
-    /// Marks the next unread surface as read, if there is one.
-    pub fn read_next_surface(&mut self, now: Now) {
-        let next = self.state().inbox.unread().next().cloned();
-        if let Some(surface) = next {
-            self.ledger.record(now, Some(&surface.node.clone()), EventData::SurfaceRead(surface));
-        }
+pub(crate) fn raise_surface(
+    recorder: &mut StateRecorder,
+    node: &InstanceId,
+    draft: SurfaceDraft,
+) -> Result<(), CommandError> {
+    let state = recorder.state();
+    check_sender(state, node, &draft.kind)?;
+    check_message("a surface", &draft.text).map_err(CommandError::Other)?;
+    let unanswered = state.inbox.questions.values().map(|question| &question.surface);
+    let open = state.inbox.notes.values().chain(unanswered);
+    let bytes: usize = open.clone().map(|surface| surface.text.len()).sum();
+    if open.count() >= MAX_OPEN_SURFACES || bytes + draft.text.len() > MAX_OPEN_BYTES {
+        return Err(CommandError::Other(format!(
+            "a run holds at most {MAX_OPEN_SURFACES} unread surfaces, with {} MiB of text\n\
+             help: `upkeep next` reads them",
+            MAX_OPEN_BYTES >> 20
+        )));
     }
-
-    /// Answers a blocking surface or, with no answer, withdraws it.
-    pub fn reply(
-        &mut self,
-        now: Now,
-        id: SurfaceId,
-        answer: Option<String>,
-    ) -> Result<(), CommandError> {
-        self.check_not_stopped()?;
-        if answer.as_ref().is_some_and(|answer| answer.len() > MAX_MESSAGE_BYTES) {
-            return Err(CommandError::Other(too_long("a reply")));
-        }
-        let inbox = &self.state().inbox;
-        let Some(question) = inbox.questions.get(&id) else {
-            return Err(CommandError::Other(if id > inbox.last || id == SurfaceId::default() {
-                format!("there is no surface {id}\nhelp: `upkeep next` reads the next one")
-            } else {
-                format!("{id} waits for no reply: it was answered or withdrawn, or is not blocking")
-            }));
-        };
-        let (node, withdrawn) = (question.surface.node.clone(), answer.is_none());
-        self.clear(
-            now,
-            &node,
-            EventData::DecisionCleared { gate: None, surface: Some(id), answer, withdrawn },
-        );
-        Ok(())
+    if draft.blocking && state.current(node).is_none() {
+        let message = format!("{node} is not running, so it cannot wait for a reply");
+        return Err(CommandError::Other(message));
     }
+    prompts::raise(recorder, node, draft);
+    Ok(())
+}
 
-    /// Writes a node's own event.
-    pub fn emit(
-        &mut self,
-        now: Now,
-        node: &InstanceId,
-        kind: String,
-        data: Value,
-    ) -> Result<(), CommandError> {
-        self.check_speaker(node, &kind)?;
-        if data.to_string().len() > MAX_DATA {
-            return Err(CommandError::Other(format!(
-                "an event's data may be at most {} MiB",
-                MAX_DATA >> 20
-            )));
-        }
-        self.ledger.emit(now, node, kind, data);
-        Ok(())
-    }
-
-    fn check_not_stopped(&self) -> Result<(), CommandError> {
-        match self.state().progress() {
-            Some(Progress::Stopped) => Err(CommandError::Other("the run has been stopped".into())),
-            _ => Ok(()),
-        }
-    }
-
-    fn check_speaker(&self, node: &InstanceId, kind: &str) -> Result<(), CommandError> {
-        self.check_not_stopped()?;
-        if self.state().instance(node).is_none() {
-            return Err(
-                UnknownNode::new(node, self.state().instances().map(|it| it.0.clone())).into()
-            );
-        }
-        let is_word = |c: char| c.is_alphanumeric() || "-_.:/".contains(c);
-        if kind.is_empty() || kind.len() > MAX_KIND || !kind.chars().all(is_word) {
-            return Err(CommandError::Other(format!(
-                "a kind is one word of at most {MAX_KIND} bytes, made of letters, digits and -_.:/"
-            )));
-        }
-        Ok(())
+pub(crate) fn read_next_surface(recorder: &mut StateRecorder) {
+    let next = recorder.state().inbox.unread().next().cloned();
+    if let Some(surface) = next {
+        recorder.record(Some(&surface.node.clone()), EventData::SurfaceRead(surface));
     }
 }
 
-/// Refuses a text for people that says nothing, or too much.
+/// Answers a blocking surface, or withdraws it if there is no answer. Returns the node that asked.
+pub(crate) fn reply(
+    recorder: &mut StateRecorder,
+    id: SurfaceId,
+    answer: Option<String>,
+) -> Result<InstanceId, CommandError> {
+    check_not_stopped(recorder.state())?;
+    if answer.as_ref().is_some_and(|answer| answer.len() > MAX_MESSAGE_BYTES) {
+        return Err(CommandError::Other(too_long("a reply")));
+    }
+    let inbox = &recorder.state().inbox;
+    let Some(question) = inbox.questions.get(&id) else {
+        return Err(CommandError::Other(if id > inbox.last || id == SurfaceId::default() {
+            format!("there is no surface {id}\nhelp: `upkeep next` reads the next one")
+        } else {
+            format!("{id} waits for no reply: it was answered or withdrawn, or is not blocking")
+        }));
+    };
+    let (asker, withdrawn) = (question.surface.node.clone(), answer.is_none());
+    let event = EventData::DecisionCleared { gate: None, surface: Some(id), answer, withdrawn };
+    recorder.record(Some(&asker), event);
+    Ok(asker)
+}
+
+pub(crate) fn emit(
+    recorder: &mut StateRecorder,
+    node: &InstanceId,
+    kind: String,
+    data: Value,
+) -> Result<(), CommandError> {
+    check_sender(recorder.state(), node, &kind)?;
+    if data.to_string().len() > MAX_DATA_BYTES {
+        let message = format!("an event's data may be at most {} MiB", MAX_DATA_BYTES >> 20);
+        return Err(CommandError::Other(message));
+    }
+    recorder.emit(node, kind, data);
+    Ok(())
+}
+
+/// Rejects a text that is blank or too long. `what` names the text in the error.
 pub(crate) fn check_message(what: &str, text: &str) -> Result<(), String> {
     match text.trim() {
         "" => Err(format!("{what} cannot be empty")),
         _ if text.len() > MAX_MESSAGE_BYTES => Err(too_long(what)),
         _ => Ok(()),
     }
+}
+
+fn check_not_stopped(state: &RunState) -> Result<(), CommandError> {
+    match state.progress() {
+        Some(Progress::Stopped) => Err(CommandError::Other("the run has been stopped".into())),
+        _ => Ok(()),
+    }
+}
+
+fn check_sender(state: &RunState, node: &InstanceId, kind: &str) -> Result<(), CommandError> {
+    check_not_stopped(state)?;
+    state.instance(node).ok_or_else(|| unknown_node(state, node))?;
+    let is_allowed = |c: char| c.is_alphanumeric() || "-_.:/".contains(c);
+    if kind.is_empty() || kind.len() > MAX_KIND_BYTES || !kind.chars().all(is_allowed) {
+        return Err(CommandError::Other(format!(
+            "a kind is one word of at most {MAX_KIND_BYTES} bytes, made of letters, digits and -_.:/"
+        )));
+    }
+    Ok(())
+}
+
+fn unknown_node(state: &RunState, name: &InstanceId) -> UnknownNode {
+    UnknownNode::new(name, state.instances().map(|(id, _)| id.clone()))
 }
 
 fn too_long(what: &str) -> String {

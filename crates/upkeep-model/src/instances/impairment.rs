@@ -1,62 +1,57 @@
-//! The one alarm that a run has while upkeep cannot supervise some of its processes.
+//! The `supervision-impaired` alarm. A run raises it once while upkeep itself cannot supervise some
+//! instances, for example because it is out of file descriptors.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use upkeep_core::{EventData, InstanceId};
 
-use crate::{Moment, Now, Run, instances::slots::Slot};
+use crate::{Moment, lifecycle::Lifecycle, recorder::StateRecorder};
 
-/// How long everything must have worked before the trouble counts as over. Near a limit some probes
-/// run and others do not, and that must not raise one alarm after another.
-const RECOVERY: Duration = Duration::from_secs(10);
+/// How long everything must work before the alarm is cleared. Near a resource limit some probes run
+/// and others do not, and that must not raise one alarm after another.
+const CLEAR_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
-pub(crate) struct Impairment {
-    /// The instances that upkeep cannot supervise now.
+pub(super) struct Impairment {
     affected: BTreeSet<InstanceId>,
-    /// When the trouble is over, unless it comes back first.
-    pub recovers_at: Option<Moment>,
+    clears_at: Option<Moment>,
 }
 
-impl Run {
-    /// Takes note of whether an instance can be supervised, after a transition of its state machine.
-    pub(crate) fn track_impairment(&mut self, now: Now, id: &InstanceId) {
-        let cause = match self.slots.get(id) {
-            Some(Slot::Live(life)) => life.impairment(),
-            _ => None,
-        };
-        let Some(cause) = cause else {
-            self.impairment.affected.remove(id);
-            return;
-        };
-        if self.state().impaired.is_none() {
-            let reason = format!("upkeep cannot check {id}: {cause}");
-            self.ledger.record(now, None, EventData::SupervisionImpaired { reason });
-        }
-        self.impairment.affected.insert(id.clone());
-        self.impairment.recovers_at = None;
+impl Impairment {
+    pub fn deadline(&self) -> Option<Moment> {
+        self.clears_at
     }
 
-    /// Records the end of the trouble, once that has been seen.
-    pub(crate) fn review_impairment(&mut self, now: Now) {
-        if self.state().impaired.is_none() || !self.impairment.affected.is_empty() {
+    /// `cause` says why the instance cannot be supervised, or is `None` if it can.
+    pub fn update(&mut self, recorder: &mut StateRecorder, id: &InstanceId, cause: Option<&str>) {
+        let Some(cause) = cause else {
+            self.affected.remove(id);
+            return;
+        };
+        if recorder.state().impaired.is_none() {
+            let reason = format!("upkeep cannot check {id}: {cause}");
+            recorder.record(None, EventData::SupervisionImpaired { reason });
+        }
+        self.affected.insert(id.clone());
+        self.clears_at = None;
+    }
+
+    /// Clears the alarm once nothing is running, or every process has been checked again.
+    pub fn check<'a>(
+        &mut self,
+        recorder: &mut StateRecorder,
+        lifecycles: impl Iterator<Item = &'a Lifecycle>,
+    ) {
+        if recorder.state().impaired.is_none() || !self.affected.is_empty() {
             return;
         }
-        let mut live = self
-            .slots
-            .ids()
-            .filter_map(|id| match self.slots.get(id) {
-                Some(Slot::Live(life)) => Some(life),
-                _ => None,
-            })
-            .peekable();
-        let is_due = self.impairment.recovers_at.take_if(|at| *at <= now.moment).is_some();
-        if live.peek().is_none() || is_due && live.all(|life| life.has_been_checked()) {
-            drop(live);
-            self.impairment.recovers_at = None;
-            self.ledger.record(now, None, EventData::SupervisionRestored {});
+        let (mut lifecycles, now) = (lifecycles.peekable(), recorder.now().moment);
+        let is_due = self.clears_at.take_if(|at| *at <= now).is_some();
+        if lifecycles.peek().is_none() || is_due && lifecycles.all(Lifecycle::has_been_checked) {
+            self.clears_at = None;
+            recorder.record(None, EventData::SupervisionRestored {});
         } else {
-            self.impairment.recovers_at.get_or_insert(now.moment + RECOVERY);
+            self.clears_at.get_or_insert(now + CLEAR_AFTER);
         }
     }
 }

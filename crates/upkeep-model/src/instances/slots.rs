@@ -1,36 +1,41 @@
-//! What each busy instance is doing, indexed by deadline.
+//! What each active instance is doing, indexed by deadline.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::InstanceId;
 
+use super::socket_activation::DormantSocket;
 use crate::{Moment, lifecycle::Lifecycle};
 
-/// What an instance is doing, if it is not at rest or waiting for its needs.
+/// An instance that is stopped, or is waiting for its needs, has no slot.
 #[derive(Debug)]
-pub(crate) enum Slot {
-    /// It has an incarnation.
+pub(super) enum Slot {
+    /// The instance has an incarnation.
     Live(Box<Lifecycle>),
-    /// It is waiting until then to be restarted.
+    /// The instance restarts at this time.
     Backoff(Moment),
-    /// It is waiting for a connection, on a socket that this daemon may have yet to see held.
-    Dormant { is_held: bool },
+    /// The instance starts when a client connects.
+    Dormant(DormantSocket),
 }
 
 impl Slot {
+    pub fn lifecycle(&self) -> Option<&Lifecycle> {
+        if let Self::Live(lifecycle) = self { Some(lifecycle) } else { None }
+    }
+
     fn deadline(&self) -> Option<Moment> {
         match self {
-            Self::Live(life) => life.deadline(),
+            Self::Live(lifecycle) => lifecycle.deadline(),
             Self::Backoff(until) => Some(*until),
-            Self::Dormant { .. } => None,
+            Self::Dormant(_) => None,
         }
     }
 }
 
-/// A slot can be changed only by taking it out and putting it back, and its deadline goes with
-/// it. So no timer can outlive its state.
+/// A slot is changed only by taking it out and putting it back, which also replaces its deadline.
+/// So no timer can outlive the state that it belongs to.
 #[derive(Debug, Default)]
-pub(crate) struct Slots {
+pub(super) struct Slots {
     slots: BTreeMap<InstanceId, Slot>,
     deadlines: BTreeSet<(Moment, InstanceId)>,
 }
@@ -58,11 +63,15 @@ impl Slots {
         self.slots.keys()
     }
 
+    pub fn lifecycles(&self) -> impl Iterator<Item = &Lifecycle> {
+        self.slots.values().filter_map(Slot::lifecycle)
+    }
+
     pub fn next_deadline(&self) -> Option<Moment> {
         self.deadlines.first().map(|(deadline, _)| *deadline)
     }
 
-    /// An instance whose deadline has come.
+    /// The instance with the earliest deadline, if that deadline has passed.
     pub fn first_due(&self, now: Moment) -> Option<InstanceId> {
         self.deadlines.first().filter(|(deadline, _)| *deadline <= now).map(|(_, id)| id.clone())
     }

@@ -1,64 +1,85 @@
-//! Services that have no process until there is a connection on the socket that upkeep holds.
+//! Socket activation: a service with `on_demand` or `idle_stop` is dormant, with no process, until
+//! a client connects to the socket that its keeper holds.
 
 use std::time::Duration;
 
-use upkeep_core::{DormantState, EventData, InstanceId};
+use upkeep_core::{DormantState, EventData, InstanceId, RunState};
 
-use crate::{Action, Input, Now, Run, instances::slots::Slot};
+use crate::{Action, Input, recorder::StateRecorder};
 
-/// A process that ends this soon may never have taken its connection, which would start it again.
-const BRIEF: Duration = Duration::from_secs(1);
+/// A process that exits this soon may not have accepted its connection, which would then start it
+/// again in a tight loop.
+const SHORT_UPTIME: Duration = Duration::from_secs(1);
 
-impl Run {
-    /// Sees to it that a dormant instance's socket is held and watched.
-    pub(crate) fn enter_dormant(&mut self, id: &InstanceId, dormant: DormantState) {
-        let is_seen_to = match self.slots.get(id) {
-            Some(Slot::Dormant { is_held }) => !is_held || dormant == DormantState::Listening,
-            _ => false,
-        };
-        if !is_seen_to {
-            self.slots.put(id, Slot::Dormant { is_held: false });
-            self.keep(id);
-            self.ledger.act(id, Action::ConnectKeeper);
-        }
+/// The socket of a dormant instance.
+#[derive(Debug, Default)]
+pub(super) struct DormantSocket {
+    /// Whether this daemon has seen the socket bound.
+    is_listening: bool,
+}
+
+/// What an input means for a dormant instance.
+pub(super) enum Activation {
+    Unchanged,
+    Listening(DormantSocket),
+    /// A client has connected, so the instance is no longer dormant.
+    ConnectionPending,
+    /// The socket cannot be held. Give this input to a new incarnation, so that the failure is
+    /// reported and retried like any failed start.
+    Failed(Input),
+}
+
+impl DormantSocket {
+    pub fn is_listening(&self) -> bool {
+        self.is_listening
     }
 
-    pub(crate) fn handle_dormant(&mut self, now: Now, id: &InstanceId, input: Input) {
-        let Some(dormant) = self.state().instance(id).and_then(|it| it.dormant) else { return };
+    /// Whether a command has asked for the socket to be bound again, perhaps at a new address.
+    pub fn is_stale(&self, recorded: DormantState) -> bool {
+        self.is_listening && recorded == DormantState::Binding
+    }
+
+    pub fn handle(
+        &self,
+        recorder: &mut StateRecorder,
+        id: &InstanceId,
+        input: Input,
+    ) -> Activation {
+        let state = recorder.state();
+        let Some(recorded) = state.instance(id).and_then(|instance| instance.dormant) else {
+            return Activation::Unchanged;
+        };
         match input {
             Input::KeeperConnected(_) => {
-                self.ledger.act(id, Action::Listen { pause: self.pause(id) })
+                recorder.act(id, Action::Listen { pause: pause(state, id) });
+                Activation::Unchanged
             }
             Input::Listening(Ok(())) => {
-                self.slots.put(id, Slot::Dormant { is_held: true });
-                if dormant == DormantState::Binding {
-                    self.ledger.record(now, Some(id), EventData::ServiceListening {});
+                if recorded == DormantState::Binding {
+                    recorder.record(Some(id), EventData::ServiceListening {});
                 }
-                self.unsettle_around(id, &[]);
+                Activation::Listening(Self { is_listening: true })
             }
             Input::ConnectionPending => {
-                self.ledger.record(now, Some(id), EventData::ServiceDemanded {});
-                self.mark_dirty(id);
+                recorder.record(Some(id), EventData::ServiceDemanded {});
+                Activation::ConnectionPending
             }
-            // Either is a start that failed, and is reported and retried as one.
             Input::Listening(Err(failure)) => {
-                self.spawn(now, id);
-                let incarnation = self.state().incarnations;
-                self.handle(now, id, Input::LaunchFailed { incarnation, failure });
+                let incarnation = state.incarnations + 1;
+                Activation::Failed(Input::LaunchFailed { incarnation, failure })
             }
-            Input::KeeperUnavailable(_) => {
-                self.spawn(now, id);
-                self.handle(now, id, input);
-            }
-            _ => {}
+            Input::KeeperUnavailable(_) => Activation::Failed(input),
+            _ => Activation::Unchanged,
         }
     }
+}
 
-    fn pause(&self, id: &InstanceId) -> Duration {
-        let last = self.state().instance(id).and_then(|instance| instance.last.as_ref());
-        let was_brief =
-            last.is_some_and(|last| Duration::from_millis(last.details.uptime_ms) < BRIEF);
-        let definition = self.state().definition(id).filter(|_| was_brief);
-        definition.map_or(Duration::ZERO, |definition| definition.policy.backoff.min)
+/// How long to ignore connections before the service may start again.
+fn pause(state: &RunState, id: &InstanceId) -> Duration {
+    let last = state.instance(id).and_then(|instance| instance.last.as_ref());
+    let uptime = last.map(|last| Duration::from_millis(last.details.uptime_ms));
+    match (uptime, state.definition(id)) {
+        (Some(uptime), Some(definition)) if uptime < SHORT_UPTIME => definition.policy.backoff.min,
+        _ => Duration::ZERO,
     }
 }

@@ -1,66 +1,89 @@
-//! What an incarnation's state machine can see and do.
+//! What a lifecycle may read and do during one step. It sees only its own instance.
 
 use std::time::Duration;
 
 use upkeep_core::{
-    EventData, Incarnation, Instance, InstanceId, Kind, Leftovers, Policy, StopTarget,
+    EventData, Exit, Incarnation, Instance, InstanceId, Kind, Leftovers, Outcome, Policy,
+    ServiceCondition,
 };
 
-use crate::{Action, Moment, Now, recorder::StateRecorder};
+use crate::{Action, Moment, Now, ProbeId, recorder::StateRecorder};
 
-/// One live incarnation's view of its run, for the length of one transition.
 pub(crate) struct Context<'a> {
-    pub ledger: &'a mut StateRecorder,
-    pub id: &'a InstanceId,
+    recorder: &'a mut StateRecorder,
+    id: &'a InstanceId,
     pub now: Now,
     pub incarnation: u64,
     pub kind: Kind,
-    /// The policy that the incarnation runs under. It is the old one if a restart is due.
+    /// The policy of the running process, which is the old one while a restart is pending.
     pub policy: Policy,
 }
 
 impl<'a> Context<'a> {
-    /// `None` if the instance has no incarnation.
-    pub fn new(ledger: &'a mut StateRecorder, id: &'a InstanceId, now: Now) -> Option<Self> {
-        let incarnation = ledger.state().current(id)?.number;
-        let definition = ledger.state().definition(id)?;
+    /// Returns `None` if the instance has no incarnation.
+    pub fn new(recorder: &'a mut StateRecorder, id: &'a InstanceId) -> Option<Self> {
+        let (state, now) = (recorder.state(), recorder.now());
+        let (incarnation, definition) = (state.current(id)?.number, state.definition(id)?);
         let (kind, policy) = (definition.kind, definition.policy.clone());
-        Some(Self { ledger, id, now, incarnation, kind, policy })
+        Some(Self { recorder, id, now, incarnation, kind, policy })
     }
 
     pub fn instance(&self) -> Option<&Instance> {
-        self.ledger.state().instance(self.id)
+        self.recorder.state().instance(self.id)
     }
 
     pub fn current(&self) -> Option<&Incarnation> {
-        self.ledger.state().current(self.id)
+        self.recorder.state().current(self.id)
     }
 
-    /// Whether the journal says this of the incarnation.
-    pub fn is(&self, test: impl FnOnce(&Incarnation) -> bool) -> bool {
-        self.current().is_some_and(test)
-    }
-
+    /// Whether upkeep did not launch the process, and knows it only by its control socket.
     pub fn is_adopted(&self) -> bool {
-        self.is(|current| current.adopted)
+        self.current().is_some_and(|current| current.adopted)
     }
 
-    pub fn is_due_to_stop(&self) -> bool {
-        self.instance().is_some_and(|instance| self.ledger.state().should_stop(instance))
+    pub fn has_process(&self) -> bool {
+        self.current().is_some_and(|current| current.process.is_some())
     }
 
-    /// Whether an upgrade decides what becomes of the instance, and not its own policy.
-    pub fn is_on_trial(&self) -> bool {
-        self.ledger.state().is_managed_by_upgrade(self.id)
+    pub fn is_in(&self, condition: ServiceCondition) -> bool {
+        self.current().is_some_and(|current| current.condition == condition)
+    }
+
+    /// Whether the process is no longer wanted.
+    pub fn should_stop(&self) -> bool {
+        self.instance().is_some_and(|instance| self.recorder.state().should_stop(instance))
+    }
+
+    /// Whether the journal says that a stop has begun.
+    pub fn is_stopping(&self) -> bool {
+        self.current().is_some_and(|current| current.stopping.is_some())
+    }
+
+    /// Whether the journal says that a stop has failed.
+    pub fn is_stuck(&self) -> bool {
+        self.instance().is_some_and(Instance::is_stuck)
+    }
+
+    /// Whether an upgrade, and not the restart policy, decides what follows a failure.
+    pub fn is_managed_by_upgrade(&self) -> bool {
+        self.recorder.state().is_managed_by_upgrade(self.id)
+    }
+
+    /// Whether the instance is in a task run that is being cancelled or completed.
+    pub fn is_run_closing(&self) -> bool {
+        self.recorder.state().task_run.as_ref().is_some_and(|run| run.closing.is_some())
+    }
+
+    pub fn outcome_of(&self, exit: Exit) -> Outcome {
+        self.recorder.state().outcome_of(self.id, exit).unwrap_or(Outcome::Failed)
     }
 
     pub fn spares_leftovers(&self) -> bool {
         self.policy.leftovers == Leftovers::Keep
     }
 
-    /// Whether the stop signal goes to the program alone.
-    pub fn signals_main_only(&self) -> bool {
-        self.spares_leftovers() || self.policy.stop.to == StopTarget::Main
+    pub fn uptime(&self) -> Duration {
+        self.current().map_or(Duration::ZERO, |current| self.now.wall.since(current.since))
     }
 
     pub fn after(&self, duration: Duration) -> Moment {
@@ -71,11 +94,19 @@ impl<'a> Context<'a> {
         deadline <= self.now.moment
     }
 
-    pub fn record(&mut self, fact: EventData) {
-        self.ledger.record(self.now, Some(self.id), fact);
+    pub fn jitter(&mut self) -> &mut fastrand::Rng {
+        self.recorder.jitter()
+    }
+
+    pub fn next_probe_id(&mut self) -> ProbeId {
+        self.recorder.next_probe_id()
+    }
+
+    pub fn record(&mut self, data: EventData) {
+        self.recorder.record(Some(self.id), data);
     }
 
     pub fn act(&mut self, action: Action) {
-        self.ledger.act(self.id, action);
+        self.recorder.act(self.id, action);
     }
 }

@@ -1,71 +1,68 @@
-//! A service that has been ready, and the health checks on it.
+//! The health checks of a serving process: probes at intervals, or an sd_notify watchdog.
+//!
+//! After enough misses in a row the service is *silent*. If the config has no `health` key, the
+//! checks are *implied*: they repeat the ready probe, and only raise alarms.
 
-use upkeep_core::{EventData, Health, HealthSource, OnSilent, ServiceCondition, duration};
+use upkeep_core::{
+    EventData, Health, HealthSource, OnSilent, ServiceCondition, StopReason, duration,
+};
 
 use super::{
-    Context,
-    poll::{NotRun, Poll},
+    context::Context,
+    poll::{Poll, UnrunProbes},
+    transition::Transition,
 };
 use crate::{Moment, Notification, ProbeId, ProbeKind, ProbeResult};
 
 #[derive(Debug)]
 pub(super) struct HealthChecks {
-    health: Health,
+    config: Health,
+    method: Method,
     misses: u32,
-    /// How the last check failed, if it did.
-    miss: Option<String>,
-    /// When a probe last had a result.
-    heard: Option<Moment>,
-    source: Source,
-    /// Only an earlier daemon has had an answer from it.
+    /// Why the latest check failed.
+    error: Option<String>,
+    last_result_at: Option<Moment>,
+    /// Whether only an earlier daemon has had an answer from this adopted service.
     is_unconfirmed: bool,
-    not_run: NotRun,
-    /// Without a keeper, a miss may be upkeep's doing, and is not counted.
+    unrun: UnrunProbes,
+    /// Without a keeper a miss may be upkeep's fault, and is not counted.
     has_keeper: bool,
 }
 
 #[derive(Debug)]
-enum Source {
-    Probing(Poll, ProbeKind),
-    /// It must send a sign of life by then.
+enum Method {
+    Probe(Poll, ProbeKind),
+    /// The service must send `WATCHDOG=1` by this deadline.
     Watchdog(Moment),
 }
 
-/// What the checks call for.
-pub(super) enum Finding {
-    Nothing,
-    /// It is silent, and its policy is to replace it.
-    Replace,
-    /// It was adopted, and nothing listens on its control socket any more.
-    Gone,
-}
-
 impl HealthChecks {
-    /// `None` if the service is not checked, and so never wakes the daemon.
+    /// Returns `None` if the service has no checks, so that it never wakes the daemon.
     pub fn new(cx: &Context<'_>, has_keeper: bool) -> Option<Self> {
-        // The control socket is all that shows whether an adopted service is still there.
-        let health = cx.policy.health.or_else(|| cx.is_adopted().then(Health::default))?;
-        let first = cx.after(health.every);
-        let source = match health.source {
-            _ if cx.is_adopted() => Source::Probing(Poll::Due(first), ProbeKind::Control),
-            HealthSource::Polled => Source::Probing(Poll::Due(first), ProbeKind::Health),
-            HealthSource::Watchdog => Source::Watchdog(first),
+        // Only its control socket shows whether an adopted service is still running.
+        let config = cx.policy.health.or_else(|| cx.is_adopted().then(Health::default))?;
+        let first = cx.after(config.every);
+        let method = match config.source {
+            _ if cx.is_adopted() => Method::Probe(Poll::Due(first), ProbeKind::Control),
+            HealthSource::Polled => Method::Probe(Poll::Due(first), ProbeKind::Health),
+            HealthSource::Watchdog => Method::Watchdog(first),
         };
+        let (misses, error, last_result_at, is_unconfirmed, unrun) = Default::default();
         Some(Self {
-            health,
-            misses: 0,
-            miss: None,
-            heard: None,
-            source,
-            is_unconfirmed: false,
-            not_run: NotRun::default(),
+            config,
+            method,
+            misses,
+            error,
+            last_result_at,
+            is_unconfirmed,
+            unrun,
             has_keeper,
         })
     }
 
-    /// Asks at once whether an adopted service is still there, since it has no keeper to say so.
+    /// Probes an adopted service at once. It has no keeper to report whether it is still running.
     pub fn confirm(&mut self, cx: &Context<'_>) {
-        self.source = Source::Probing(Poll::Due(cx.now.moment), ProbeKind::Control);
+        self.method = Method::Probe(Poll::Due(cx.now.moment), ProbeKind::Control);
         self.is_unconfirmed = true;
     }
 
@@ -73,147 +70,142 @@ impl HealthChecks {
         self.is_unconfirmed
     }
 
+    /// Why upkeep has been unable to run the probe for a while, if it has.
     pub fn impairment(&self) -> Option<&str> {
-        self.not_run.lasting_cause()
+        self.unrun.lasting_cause()
     }
 
-    pub fn has_had_result(&self) -> bool {
-        self.heard.is_some() || matches!(self.source, Source::Watchdog(_))
+    pub fn has_result(&self) -> bool {
+        self.last_result_at.is_some() || matches!(self.method, Method::Watchdog(_))
     }
 
     pub fn set_has_keeper(&mut self, cx: &Context<'_>, has_keeper: bool) {
         self.has_keeper = has_keeper;
-        if let Source::Watchdog(by) = &mut self.source {
-            *by = cx.after(self.health.every).max(*by);
+        if let Method::Watchdog(deadline) = &mut self.method {
+            *deadline = cx.after(self.config.every).max(*deadline);
         }
     }
 
-    pub fn miss(&self) -> Option<&str> {
-        self.miss.as_deref().filter(|_| !self.health.implied)
+    /// Why the latest check failed, unless the checks are implied.
+    pub fn configured_error(&self) -> Option<&str> {
+        self.error.as_deref().filter(|_| !self.config.implied)
     }
 
-    /// A miss of an implied check settles nothing, so another answer is owed after it.
-    pub fn owes_answer(&self, since: Moment) -> bool {
-        matches!(self.source, Source::Probing(..))
-            && (self.heard < Some(since) || self.miss.is_some())
+    /// Whether the latest probe failed, or finished before `since`.
+    pub fn awaits_pass(&self, since: Moment) -> bool {
+        matches!(self.method, Method::Probe(..))
+            && (self.last_result_at < Some(since) || self.error.is_some())
     }
 
     pub fn is_probing(&self) -> bool {
-        matches!(self.source, Source::Probing(Poll::Open { .. }, _))
+        matches!(self.method, Method::Probe(Poll::InFlight { .. }, _))
     }
 
     pub fn is_implied_probe_due(&self, cx: &Context<'_>) -> bool {
-        self.health.implied && !self.is_probing() && cx.has_passed(self.deadline())
+        self.config.implied && !self.is_probing() && cx.has_passed(self.deadline())
     }
 
-    /// Puts off a probe that is due, until it is hastened or the next one would be.
+    /// Delays the next probe by one interval, or until [`Self::probe_now`].
     pub fn postpone(&mut self, cx: &Context<'_>) {
-        if let Source::Probing(Poll::Due(at), _) = &mut self.source {
-            *at = cx.after(self.health.every);
-        }
+        self.reschedule(cx.after(self.config.every));
     }
 
-    /// Brings the next probe forward, unless one is out.
-    pub fn hasten(&mut self, cx: &Context<'_>) {
-        if let Source::Probing(Poll::Due(at), _) = &mut self.source {
-            *at = cx.now.moment;
+    pub fn probe_now(&mut self, cx: &Context<'_>) {
+        self.reschedule(cx.now.moment);
+    }
+
+    /// Moves the next probe, unless a probe is in flight.
+    fn reschedule(&mut self, at: Moment) {
+        if let Method::Probe(Poll::Due(due), _) = &mut self.method {
+            *due = at;
         }
     }
 
     pub fn deadline(&self) -> Moment {
-        match &self.source {
-            Source::Probing(poll, _) => poll.deadline(),
-            Source::Watchdog(by) => *by,
+        match &self.method {
+            Method::Probe(poll, _) => poll.deadline(),
+            Method::Watchdog(deadline) => *deadline,
         }
     }
 
-    pub fn tick(&mut self, cx: &mut Context<'_>) -> Finding {
-        match &mut self.source {
-            Source::Probing(poll, question) => {
-                match poll.tick(cx, *question, self.health.timeout) {
-                    Some((probe, verdict)) => self.probed(cx, probe, verdict),
-                    None => Finding::Nothing,
-                }
-            }
-            Source::Watchdog(by) => {
-                *by = cx.after(self.health.every);
-                let every = duration::format(self.health.every);
-                self.missed(cx, format!("it sent no WATCHDOG=1 within {every}"))
+    pub fn tick(&mut self, cx: &mut Context<'_>) -> Transition {
+        match &mut self.method {
+            Method::Probe(poll, kind) => match poll.tick(cx, *kind, self.config.timeout) {
+                Some((id, result)) => self.on_probe(cx, id, result),
+                None => Transition::None,
+            },
+            Method::Watchdog(deadline) => {
+                *deadline = cx.after(self.config.every);
+                let every = duration::format(self.config.every);
+                self.on_miss(cx, format!("it sent no WATCHDOG=1 within {every}"))
             }
         }
     }
 
-    pub fn probed(
+    pub fn on_probe(
         &mut self,
         cx: &mut Context<'_>,
-        probe: ProbeId,
-        verdict: ProbeResult,
-    ) -> Finding {
-        let Source::Probing(poll, _) = &mut self.source else { return Finding::Nothing };
-        if !poll.accept(cx, probe, self.health.every) {
-            return Finding::Nothing;
+        id: ProbeId,
+        result: ProbeResult,
+    ) -> Transition {
+        let Method::Probe(poll, _) = &mut self.method else { return Transition::None };
+        if !poll.accept(cx, id, self.config.every) {
+            return Transition::None;
         }
-        self.not_run.update(&verdict);
-        if let ProbeResult::NotRun(_) = verdict {
-            // At a time of its own, or probes that are in step would always fail for the same services.
-            let wait = self.health.every * cx.ledger.jitter.u32(50..=100) / 100;
+        self.unrun.update(&result);
+        if let ProbeResult::NotRun(_) = result {
+            // With no jitter, probes that are in step would always fail for the same services.
+            let wait = self.config.every * cx.jitter().u32(50..=100) / 100;
             *poll = Poll::Due(cx.after(wait));
-            return Finding::Nothing;
+            return Transition::None;
         }
-        (self.is_unconfirmed, self.heard) = (false, Some(cx.now.moment));
-        match verdict {
-            ProbeResult::Passed(_) => self.answered(cx),
-            ProbeResult::NotRun(_) | ProbeResult::PortTaken(_) => Finding::Nothing,
-            ProbeResult::Refused(_) if cx.is_adopted() => Finding::Gone,
-            ProbeResult::Refused(why) | ProbeResult::Failed(why) | ProbeResult::TimedOut(why) => {
-                self.missed(cx, why)
-            }
+        (self.is_unconfirmed, self.last_result_at) = (false, Some(cx.now.moment));
+        match result {
+            ProbeResult::Passed(_) => self.on_pass(cx),
+            ProbeResult::NotRun(_) | ProbeResult::PortTaken(_) => {}
+            ProbeResult::Refused(_) if cx.is_adopted() => return Transition::vanished(),
+            ProbeResult::Refused(error)
+            | ProbeResult::Failed(error)
+            | ProbeResult::TimedOut(error) => return self.on_miss(cx, error),
         }
+        Transition::None
     }
 
-    pub fn noticed(&mut self, cx: &mut Context<'_>, notice: Notification) -> Finding {
-        match (&mut self.source, notice) {
-            (Source::Watchdog(by), Notification::Watchdog) => {
-                *by = cx.after(self.health.every);
-                return self.answered(cx);
+    pub fn on_notification(&mut self, cx: &mut Context<'_>, notification: Notification) {
+        let end_of_grace = cx.after(cx.policy.stop.grace);
+        match (&mut self.method, notification) {
+            (Method::Watchdog(deadline), Notification::Watchdog) => {
+                *deadline = cx.after(self.config.every);
+                self.on_pass(cx);
             }
-            // It is ending by itself, so it may stop answering. One that then hangs is noticed.
-            (Source::Watchdog(by), Notification::Stopping) => {
-                *by = cx.after(cx.policy.stop.grace).max(*by)
+            // A service that is shutting itself down may stop answering, but only for its grace.
+            (Method::Watchdog(deadline), Notification::Stopping) => {
+                *deadline = end_of_grace.max(*deadline);
             }
-            (Source::Probing(poll, _), Notification::Stopping) => {
-                *poll = Poll::Due(cx.after(cx.policy.stop.grace));
-            }
+            (Method::Probe(poll, _), Notification::Stopping) => *poll = Poll::Due(end_of_grace),
             _ => {}
         }
-        Finding::Nothing
     }
 
-    fn answered(&mut self, cx: &mut Context<'_>) -> Finding {
-        (self.misses, self.miss) = (0, None);
-        if is_silent(cx) {
+    fn on_pass(&mut self, cx: &mut Context<'_>) {
+        (self.misses, self.error) = (0, None);
+        if cx.is_in(ServiceCondition::Silent) {
             cx.record(EventData::ServiceRecovered { incarnation: cx.incarnation });
         }
-        Finding::Nothing
     }
 
-    fn missed(&mut self, cx: &mut Context<'_>, probe: String) -> Finding {
+    fn on_miss(&mut self, cx: &mut Context<'_>, error: String) -> Transition {
         if !self.has_keeper {
-            return Finding::Nothing;
+            return Transition::None;
         }
-        (self.misses, self.miss) = (self.misses.saturating_add(1), Some(probe.clone()));
-        // One alarm for each silence: an alarm on every probe is soon ignored.
-        if self.misses >= self.health.misses && !is_silent(cx) {
+        (self.misses, self.error) = (self.misses.saturating_add(1), Some(error.clone()));
+        // One alarm for each outage: an alarm on every probe is soon ignored.
+        if self.misses >= self.config.misses && !cx.is_in(ServiceCondition::Silent) {
             let (incarnation, misses) = (cx.incarnation, self.misses);
-            cx.record(EventData::ServiceUnresponsive { incarnation, misses, probe });
+            cx.record(EventData::ServiceUnresponsive { incarnation, misses, probe: error });
         }
-        match self.health.on_silent {
-            OnSilent::Restart if is_silent(cx) => Finding::Replace,
-            _ => Finding::Nothing,
-        }
+        let restarts =
+            self.config.on_silent == OnSilent::Restart && cx.is_in(ServiceCondition::Silent);
+        if restarts { Transition::Stop(StopReason::Silent) } else { Transition::None }
     }
-}
-
-fn is_silent(cx: &Context<'_>) -> bool {
-    cx.is(|current| current.condition == ServiceCondition::Silent)
 }

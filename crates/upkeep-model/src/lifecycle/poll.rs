@@ -1,63 +1,66 @@
-//! A question that is put to a service again and again, one at a time.
+//! A probe that is repeated, with at most one in flight.
 
 use std::time::Duration;
 
 use upkeep_core::duration;
 
-use super::Context;
+use super::context::Context;
 use crate::{Action, Moment, ProbeId, ProbeKind, ProbeResult};
 
-/// The daemon gives up on a probe at its timeout, and can say more about it than the model can.
-/// This long after that, the model stops waiting for the daemon.
-const LATE: Duration = Duration::from_millis(100);
+/// The daemon times a probe out itself, and can give a better reason than the model. So the model
+/// waits this much longer before it assumes a timeout.
+const TIMEOUT_MARGIN: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Poll {
-    /// The next probe goes out then.
+    /// The next probe is sent at this time.
     Due(Moment),
-    /// One is out.
-    Open { probe: ProbeId, sent: Moment, timeout: Duration },
+    InFlight {
+        probe: ProbeId,
+        sent: Moment,
+        timeout: Duration,
+    },
 }
 
 impl Poll {
-    pub fn send(cx: &mut Context<'_>, question: ProbeKind, timeout: Duration) -> Self {
-        let probe = cx.ledger.next_probe();
-        cx.act(Action::Probe { probe, kind: question, timeout });
-        Self::Open { probe, sent: cx.now.moment, timeout }
+    pub fn send(cx: &mut Context<'_>, kind: ProbeKind, timeout: Duration) -> Self {
+        let probe = cx.next_probe_id();
+        cx.act(Action::Probe { probe, kind, timeout });
+        Self::InFlight { probe, sent: cx.now.moment, timeout }
     }
 
     pub fn deadline(&self) -> Moment {
         match *self {
             Self::Due(at) => at,
-            Self::Open { sent, timeout, .. } => sent + timeout + LATE,
+            Self::InFlight { sent, timeout, .. } => sent + timeout + TIMEOUT_MARGIN,
         }
     }
 
-    /// Sends a probe that is due, or gives up on one that is overdue and returns its verdict.
+    /// Sends a probe that is due, or returns a timeout result for a probe that is overdue.
     pub fn tick(
         &mut self,
         cx: &mut Context<'_>,
-        question: ProbeKind,
+        kind: ProbeKind,
         timeout: Duration,
     ) -> Option<(ProbeId, ProbeResult)> {
         match *self {
             _ if !cx.has_passed(self.deadline()) => None,
             Self::Due(_) => {
-                *self = Self::send(cx, question, timeout);
+                *self = Self::send(cx, kind, timeout);
                 None
             }
-            Self::Open { probe, timeout, .. } => {
-                let why = format!("its probe got no answer in {}", duration::format(timeout));
-                Some((probe, ProbeResult::TimedOut(why)))
+            Self::InFlight { probe, timeout, .. } => {
+                let error = format!("its probe got no answer in {}", duration::format(timeout));
+                Some((probe, ProbeResult::TimedOut(error)))
             }
         }
     }
 
-    /// Whether `answered` is the probe that is out. If so, the next follows `every` after it.
-    pub fn accept(&mut self, cx: &Context<'_>, answered: ProbeId, every: Duration) -> bool {
+    /// Whether `finished` is the probe in flight. If so, the next is due `interval` after its start.
+    pub fn accept(&mut self, cx: &Context<'_>, finished: ProbeId, interval: Duration) -> bool {
         match *self {
-            Self::Open { probe, sent, .. } if probe == answered => {
-                *self = Self::Due((sent + every).max(cx.now.moment));
+            Self::InFlight { probe, sent, .. } if probe == finished => {
+                *self = Self::Due((sent + interval).max(cx.now.moment));
                 true
             }
             _ => false,
@@ -65,27 +68,27 @@ impl Poll {
     }
 }
 
-/// How many probes in a row upkeep could not run, and why it could not run the last.
+/// Counts the consecutive probes that upkeep could not run.
 #[derive(Debug, Default)]
-pub(super) struct NotRun {
+pub(super) struct UnrunProbes {
     count: u32,
-    cause: String,
+    last_cause: String,
 }
 
-impl NotRun {
-    /// Fewer in a row than this are a passing shortage, which is not worth an alarm.
-    const LASTING: u32 = 3;
+impl UnrunProbes {
+    /// A shorter streak is a passing resource shortage, which is not worth an alarm.
+    const ALARM_THRESHOLD: u32 = 3;
 
-    pub fn update(&mut self, verdict: &ProbeResult) {
-        *self = match verdict {
+    pub fn update(&mut self, result: &ProbeResult) {
+        *self = match result {
             ProbeResult::NotRun(cause) => {
-                Self { count: self.count.saturating_add(1), cause: cause.clone() }
+                Self { count: self.count.saturating_add(1), last_cause: cause.clone() }
             }
             _ => Self::default(),
         };
     }
 
     pub fn lasting_cause(&self) -> Option<&str> {
-        (self.count >= Self::LASTING).then_some(&self.cause)
+        (self.count >= Self::ALARM_THRESHOLD).then_some(&self.last_cause)
     }
 }

@@ -1,60 +1,56 @@
-//! Measuring a service now and then, for `idle_stop` and `max_memory`.
+//! Measures a serving process at intervals, to enforce `idle_stop` and `max_memory`.
 
 use std::time::Duration;
 
 use upkeep_core::{EventData, StopReason};
 
-use super::Context;
+use super::context::Context;
 use crate::{Action, Moment, Notification};
 
 const MEMORY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Use is asked about this often in each `idle_stop`, which is overrun by at most two such parts.
+/// How often socket use is checked in each `idle_stop` period. A stop is at most two checks late.
 const CHECKS_PER_IDLE_STOP: u32 = 10;
 const MIN_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub(super) struct ResourceMonitor {
-    every: Duration,
-    due: Moment,
+    interval: Duration,
+    next_check: Moment,
     last_used: Moment,
-    own_probe: OwnProbe,
+    probe: ImpliedProbe,
 }
 
-/// An implied health probe may connect to the service's socket, and must not count as use. So the
-/// keeper is asked about use just before the probe, and its next answer after it is ignored.
+/// An implied health probe may connect to the service's socket, and must not count as use. So use
+/// is checked just before the probe, and the first check after the probe is ignored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum OwnProbe {
+enum ImpliedProbe {
     None,
-    /// One is due, and waits for the keeper's answer.
+    /// A probe is due, and waits for the result of a use check.
     Waiting,
-    /// The answer has come.
-    Cleared,
-    Sent,
+    Allowed,
+    InFlight,
+    /// The next use check would see the probe's connection.
     Ended,
 }
 
 impl ResourceMonitor {
-    /// `None` if the service is not measured, and so never wakes the daemon.
+    /// Returns `None` if the service has neither limit, so that it never wakes the daemon.
     pub fn new(cx: &Context<'_>) -> Option<Self> {
         let for_use = idle_stop(cx).map(|limit| (limit / CHECKS_PER_IDLE_STOP).max(MIN_INTERVAL));
-        let every =
-            for_use.into_iter().chain(cx.policy.max_memory.map(|_| MEMORY_INTERVAL)).min()?;
-        Some(Self {
-            every,
-            due: cx.after(every),
-            last_used: cx.now.moment,
-            own_probe: OwnProbe::None,
-        })
+        let for_memory = cx.policy.max_memory.map(|_| MEMORY_INTERVAL);
+        let interval = for_use.into_iter().chain(for_memory).min()?;
+        let (next_check, last_used) = (cx.after(interval), cx.now.moment);
+        Some(Self { interval, next_check, last_used, probe: ImpliedProbe::None })
     }
 
     pub fn deadline(&self) -> Moment {
-        self.due
+        self.next_check
     }
 
     pub fn tick(&mut self, cx: &mut Context<'_>) {
-        self.due = cx.after(self.every);
-        if idle_stop(cx).is_some() && self.own_probe != OwnProbe::Sent {
+        self.next_check = cx.after(self.interval);
+        if idle_stop(cx).is_some() && self.probe != ImpliedProbe::InFlight {
             cx.act(Action::CheckSocketUse(cx.incarnation));
         }
         if cx.policy.max_memory.is_some() {
@@ -62,54 +58,55 @@ impl ResourceMonitor {
         }
     }
 
-    /// Whether an implied probe may be sent now. If not, [`Self::awaits_probe`] says when it may.
-    pub fn may_probe(&mut self, cx: &mut Context<'_>) -> bool {
+    /// Whether an implied probe may be sent now. If not, wait for [`Self::is_probe_allowed`].
+    pub fn try_begin_probe(&mut self, cx: &mut Context<'_>) -> bool {
         if idle_stop(cx).is_none() {
             return true;
-        } else if self.own_probe == OwnProbe::Cleared {
-            self.own_probe = OwnProbe::Sent;
+        } else if self.is_probe_allowed() {
+            self.probe = ImpliedProbe::InFlight;
             return true;
         }
         cx.act(Action::CheckSocketUse(cx.incarnation));
-        self.own_probe = OwnProbe::Waiting;
+        self.probe = ImpliedProbe::Waiting;
         false
     }
 
-    pub fn awaits_probe(&self) -> bool {
-        self.own_probe == OwnProbe::Cleared
+    pub fn is_probe_allowed(&self) -> bool {
+        self.probe == ImpliedProbe::Allowed
     }
 
-    /// The keeper is asked once the service has had a moment to close the probe's connection.
-    pub fn probe_ended(&mut self, cx: &Context<'_>) {
-        if self.own_probe == OwnProbe::Sent {
-            (self.own_probe, self.due) = (OwnProbe::Ended, cx.after(MIN_INTERVAL));
+    /// Checks use again once the service has had a moment to close the probe's connection.
+    pub fn on_probe_ended(&mut self, cx: &Context<'_>) {
+        if self.probe == ImpliedProbe::InFlight {
+            (self.probe, self.next_check) = (ImpliedProbe::Ended, cx.after(MIN_INTERVAL));
         }
     }
 
-    /// Says why the service must stop, if it must.
-    pub fn noticed(&mut self, cx: &mut Context<'_>, notice: Notification) -> Option<StopReason> {
-        match notice {
-            Notification::SocketUsed(_) if self.own_probe == OwnProbe::Sent => None,
-            Notification::SocketUsed(_) if self.own_probe == OwnProbe::Ended => {
-                self.own_probe = OwnProbe::None;
+    /// Returns a reason to stop the service, if the measurement is past a limit.
+    pub fn on_measurement(
+        &mut self,
+        cx: &mut Context<'_>,
+        measurement: Notification,
+    ) -> Option<StopReason> {
+        match measurement {
+            Notification::SocketUsed(_) if self.probe == ImpliedProbe::InFlight => None,
+            Notification::SocketUsed(_) if self.probe == ImpliedProbe::Ended => {
+                self.probe = ImpliedProbe::None;
                 None
             }
             Notification::SocketUsed(is_used) => {
-                if self.own_probe == OwnProbe::Waiting {
-                    self.own_probe = OwnProbe::Cleared;
+                if self.probe == ImpliedProbe::Waiting {
+                    self.probe = ImpliedProbe::Allowed;
                 }
-                if is_used || cx.is_on_trial() {
+                if is_used || cx.is_managed_by_upgrade() {
                     self.last_used = cx.now.moment;
                 }
                 cx.has_passed(self.last_used + idle_stop(cx)?).then_some(StopReason::Idle)
             }
             Notification::MemoryUsage(bytes) => {
                 let limit = cx.policy.max_memory.filter(|limit| bytes > *limit)?;
-                cx.record(EventData::ServiceOverMemory {
-                    incarnation: cx.incarnation,
-                    bytes,
-                    limit,
-                });
+                let incarnation = cx.incarnation;
+                cx.record(EventData::ServiceOverMemory { incarnation, bytes, limit });
                 Some(StopReason::Memory)
             }
             _ => None,
@@ -117,7 +114,7 @@ impl ResourceMonitor {
     }
 }
 
-/// An MCP server's is kept by its client.
+/// An MCP server has no listening socket, and the relay enforces its `idle_stop`.
 fn idle_stop(cx: &Context<'_>) -> Option<Duration> {
     cx.policy.idle_stop.filter(|_| cx.policy.listens)
 }

@@ -1,21 +1,23 @@
-//! A service that has been spawned and is not ready yet.
+//! The phase of a service that has been spawned and is not ready yet.
 
 use std::time::Duration;
 
-use upkeep_core::{Instance, Readiness, SelfReport};
+use upkeep_core::{Instance, Readiness, SelfReport, StopReason};
 
 use super::{
-    Context,
-    poll::{NotRun, Poll},
+    context::Context,
+    poll::{Poll, UnrunProbes},
+    transition::Transition,
 };
 use crate::{Action, Moment, Notification, ProbeId, ProbeKind, ProbeResult};
 
-/// Probes come a tenth of the time so far apart, within these bounds: a quick service is seen
-/// to be ready at once, and a slow one is not pestered.
-const GAP: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(250));
+/// The interval between ready probes is a tenth of the time since the spawn, within these bounds.
+/// So a quick service is seen to be ready at once, and a slow one is not flooded.
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_INTERVAL: Duration = Duration::from_millis(250);
 
-/// How long the first probe may take. Each that takes too long doubles it, so neither a slow
-/// probe nor one that got stuck in a half-started service can fail the start.
+/// The timeout doubles after each probe that times out. So neither a slow probe, nor a probe that
+/// got stuck in a half-started service, can fail the start.
 const FIRST_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The most that one `EXTEND_TIMEOUT_USEC` can add.
@@ -24,29 +26,24 @@ const MAX_EXTENSION: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Debug)]
 pub(super) struct Starting {
     since: Moment,
-    timeout: Moment,
+    /// The end of `start_timeout`.
+    fails_at: Moment,
     wait: Wait,
-    not_run: NotRun,
+    awaits_pidfile: bool,
+    unrun: UnrunProbes,
 }
 
+/// What must happen for the service to count as ready.
 #[derive(Debug)]
 enum Wait {
     Until(Moment),
-    Probing {
+    Probe {
         poll: Poll,
-        patience: Duration,
+        timeout: Duration,
     },
-    For(Notification),
-    /// It would be ready, but its `pidfile` does not say yet which process is the main one.
+    Notification(Notification),
+    /// The service has passed its ready check, but its `pidfile` names no main process yet.
     Pidfile(Option<SelfReport>),
-}
-
-pub(super) enum Progress {
-    Waiting,
-    Ready(Option<SelfReport>),
-    /// A probe did not pass, for this reason.
-    NotYet(String),
-    TimedOut,
 }
 
 impl Starting {
@@ -55,98 +52,119 @@ impl Starting {
             Readiness::After(duration) => Wait::Until(cx.after(duration)),
             Readiness::Polled => {
                 let poll = Poll::send(cx, ProbeKind::Ready, FIRST_PROBE_TIMEOUT);
-                Wait::Probing { poll, patience: FIRST_PROBE_TIMEOUT }
+                Wait::Probe { poll, timeout: FIRST_PROBE_TIMEOUT }
             }
-            Readiness::Output => Wait::For(Notification::OutputMatched),
-            Readiness::Notify => Wait::For(Notification::Ready),
+            Readiness::Output => Wait::Notification(Notification::OutputMatched),
+            Readiness::Notify => Wait::Notification(Notification::Ready),
         };
-        let (since, timeout) = (cx.now.moment, cx.after(cx.policy.start_timeout));
-        let starting = Self { since, timeout, wait, not_run: NotRun::default() };
-        starting.repeat(cx);
+        let (since, fails_at) = (cx.now.moment, cx.after(cx.policy.start_timeout));
+        let starting =
+            Self { since, fails_at, wait, awaits_pidfile: false, unrun: UnrunProbes::default() };
+        starting.repeat_actions(cx);
         starting
     }
 
-    /// Says again what a new keeper has not heard.
-    pub fn repeat(&self, cx: &mut Context<'_>) {
-        if let Wait::For(Notification::OutputMatched) = self.wait {
+    /// Starts waiting afresh, under a new policy.
+    pub fn reconfigure(&mut self, cx: &mut Context<'_>) {
+        *self = Self { awaits_pidfile: self.awaits_pidfile, ..Self::new(cx) };
+    }
+
+    /// Tells the keeper what this phase needs from it. A repeat does no harm.
+    pub fn repeat_actions(&self, cx: &mut Context<'_>) {
+        if let Wait::Notification(Notification::OutputMatched) = self.wait {
             cx.act(Action::WatchOutput(cx.incarnation));
         }
     }
 
+    /// Why upkeep has been unable to run the probe for a while, if it has.
     pub fn impairment(&self) -> Option<&str> {
-        self.not_run.lasting_cause()
+        self.unrun.lasting_cause()
     }
 
     pub fn deadline(&self) -> Moment {
         match &self.wait {
-            Wait::Until(ready) => self.timeout.min(*ready),
-            Wait::Probing { poll, .. } => self.timeout.min(poll.deadline()),
-            Wait::For(_) | Wait::Pidfile(_) => self.timeout,
+            Wait::Until(ready_at) => self.fails_at.min(*ready_at),
+            Wait::Probe { poll, .. } => self.fails_at.min(poll.deadline()),
+            Wait::Notification(_) | Wait::Pidfile(_) => self.fails_at,
         }
     }
 
-    pub fn tick(&mut self, cx: &mut Context<'_>) -> Progress {
+    /// Gives the service a whole `start_timeout` from now.
+    pub fn reset_timeout(&mut self, cx: &Context<'_>) {
+        self.extend_timeout(cx, cx.policy.start_timeout);
+    }
+
+    pub fn tick(&mut self, cx: &mut Context<'_>) -> Transition {
         match &mut self.wait {
-            Wait::Until(ready) if cx.has_passed(*ready) => Progress::Ready(None),
-            _ if cx.has_passed(self.timeout) => Progress::TimedOut,
-            Wait::Probing { poll, patience } => match poll.tick(cx, ProbeKind::Ready, *patience) {
-                Some((probe, verdict)) => self.probed(cx, probe, verdict),
-                None => Progress::Waiting,
+            Wait::Until(ready_at) if cx.has_passed(*ready_at) => self.on_ready(None),
+            _ if cx.has_passed(self.fails_at) => Transition::Stop(StopReason::StartTimeout),
+            Wait::Probe { poll, timeout } => match poll.tick(cx, ProbeKind::Ready, *timeout) {
+                Some((id, result)) => self.on_probe(cx, id, result),
+                None => Transition::None,
             },
-            Wait::Until(_) | Wait::For(_) | Wait::Pidfile(_) => Progress::Waiting,
+            Wait::Until(_) | Wait::Notification(_) | Wait::Pidfile(_) => Transition::None,
         }
     }
 
-    pub fn probed(&mut self, cx: &Context<'_>, probe: ProbeId, verdict: ProbeResult) -> Progress {
-        let Wait::Probing { poll, patience } = &mut self.wait else { return Progress::Waiting };
-        let gap = (cx.now.moment.since(self.since) / 10).clamp(GAP.0, GAP.1);
-        if !poll.accept(cx, probe, gap) {
-            return Progress::Waiting;
+    pub fn on_probe(&mut self, cx: &Context<'_>, id: ProbeId, result: ProbeResult) -> Transition {
+        let Wait::Probe { poll, timeout } = &mut self.wait else { return Transition::None };
+        let interval = (cx.now.moment.since(self.since) / 10).clamp(MIN_INTERVAL, MAX_INTERVAL);
+        if !poll.accept(cx, id, interval) {
+            return Transition::None;
         }
-        // A service that has worked is not ended for a probe that upkeep cannot run. For any other, a
-        // probe that cannot be run is most likely set up wrong, and the start fails with that cause.
-        if cx.instance().is_some_and(Instance::has_been_ready) && !cx.is_on_trial() {
-            self.not_run.update(&verdict);
-            if matches!(verdict, ProbeResult::NotRun(_)) {
-                self.timeout = self.timeout.max(cx.after(cx.policy.start_timeout.max(GAP.1 * 2)));
+        // A service that has been ready before is not stopped because upkeep cannot run its probe.
+        // For any other service the probe is probably misconfigured, so the start may time out.
+        if cx.instance().is_some_and(Instance::has_been_ready) && !cx.is_managed_by_upgrade() {
+            self.unrun.update(&result);
+            if matches!(result, ProbeResult::NotRun(_)) {
+                let more = cx.policy.start_timeout.max(MAX_INTERVAL * 2);
+                self.fails_at = self.fails_at.max(cx.after(more));
             }
         }
-        match verdict {
+        match result {
             ProbeResult::Passed(Some(status)) if status.draining => {
-                Progress::NotYet("its control socket says that it is draining".into())
+                Transition::NotReady("its control socket says that it is draining".into())
             }
-            ProbeResult::Passed(status) => Progress::Ready(status.map(|status| status.report)),
-            ProbeResult::TimedOut(why) => {
-                *patience = patience.saturating_mul(2);
-                Progress::NotYet(why)
+            ProbeResult::Passed(status) => self.on_ready(status.map(|status| status.report)),
+            ProbeResult::TimedOut(error) => {
+                *timeout = timeout.saturating_mul(2);
+                Transition::NotReady(error)
             }
-            ProbeResult::Failed(why)
-            | ProbeResult::Refused(why)
-            | ProbeResult::NotRun(why)
-            | ProbeResult::PortTaken(why) => Progress::NotYet(why),
+            ProbeResult::Failed(error)
+            | ProbeResult::Refused(error)
+            | ProbeResult::NotRun(error)
+            | ProbeResult::PortTaken(error) => Transition::NotReady(error),
         }
     }
 
-    /// Holds back its readiness until [`Self::pidfile_read`].
-    pub fn await_pidfile(&mut self, report: Option<SelfReport>) {
-        self.wait = Wait::Pidfile(report);
-    }
-
-    pub fn pidfile_read(&mut self) -> Progress {
-        match &mut self.wait {
-            Wait::Pidfile(report) => Progress::Ready(report.take()),
-            _ => Progress::Waiting,
-        }
-    }
-
-    pub fn noticed(&mut self, cx: &Context<'_>, notice: Notification) -> Progress {
-        match (&self.wait, notice) {
-            (Wait::For(awaited), _) if *awaited == notice => return Progress::Ready(None),
+    pub fn on_notification(&mut self, cx: &Context<'_>, notification: Notification) -> Transition {
+        match (&self.wait, notification) {
+            (Wait::Notification(awaited), _) if *awaited == notification => self.on_ready(None),
             (_, Notification::ExtendTimeout(more)) => {
-                self.timeout = self.timeout.max(cx.after(more.min(MAX_EXTENSION)));
+                self.extend_timeout(cx, more);
+                Transition::None
             }
-            _ => {}
+            _ => Transition::None,
         }
-        Progress::Waiting
+    }
+
+    pub fn set_awaits_pidfile(&mut self, awaits_pidfile: bool) -> Transition {
+        self.awaits_pidfile = awaits_pidfile;
+        match &mut self.wait {
+            Wait::Pidfile(report) if !awaits_pidfile => Transition::Ready(report.take()),
+            _ => Transition::None,
+        }
+    }
+
+    fn on_ready(&mut self, report: Option<SelfReport>) -> Transition {
+        if !self.awaits_pidfile {
+            return Transition::Ready(report);
+        }
+        self.wait = Wait::Pidfile(report);
+        Transition::NotReady("its `pidfile` names none of its processes".into())
+    }
+
+    fn extend_timeout(&mut self, cx: &Context<'_>, more: Duration) {
+        self.fails_at = self.fails_at.max(cx.after(more.min(MAX_EXTENSION)));
     }
 }

@@ -1,16 +1,17 @@
-//! Ending an incarnation: ask, wait, kill, and admit it if even that fails.
+//! The phase that stops a process: ask it to exit, wait for the grace period, kill it, and raise an
+//! alarm if even that fails.
 
 use std::time::Duration;
 
-use upkeep_core::{Draining, EventData, Incarnation, ProcessName};
+use upkeep_core::{Draining, EventData, Incarnation, ProcessName, StopTarget};
 
-use super::{Context, end::ExitInfo, poll::Poll};
-use crate::{Action, Moment, Notification, ProbeId, ProbeKind, ProbeResult};
+use super::{context::Context, exit::ExitInfo, poll::Poll, transition::Transition};
+use crate::{Action, Moment, ProbeId, ProbeKind, ProbeResult};
 
-/// How long a killed tree may take to go before that is an alarm. The killing goes on regardless.
+/// How long a killed process tree may survive before the alarm. The keeper goes on killing.
 pub(super) const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How often the control socket of a stopping service is asked, and of one that will not stop.
+/// How often the control socket is probed during a stop, and after the stop has failed.
 const CONTROL_INTERVAL: Duration = Duration::from_millis(100);
 const STUCK_INTERVAL: Duration = Duration::from_secs(1);
 const CONTROL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -18,21 +19,22 @@ const CONTROL_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub(super) struct Stopping {
     step: Step,
-    /// Shows whether it drains and, if it was adopted, whether it is gone.
+    /// Shows whether the service is draining and, if it was adopted, whether it has exited.
     control: Option<Poll>,
     survivors: Vec<ProcessName>,
 }
 
 #[derive(Debug)]
 enum Step {
-    Asked {
-        by: Asking,
+    /// The grace period. A draining service can push `deadline` back as far as `limit`.
+    Grace {
+        method: StopMethod,
         deadline: Moment,
         limit: Moment,
     },
-    /// Its tree is gone, and its stop command, which may have tidying to do, is not.
-    Tidying {
-        remains: ExitInfo,
+    /// The process tree is gone, but the stop command is still running and may be cleaning up.
+    AwaitingStopCommand {
+        info: ExitInfo,
         deadline: Moment,
     },
     Killing {
@@ -41,49 +43,40 @@ enum Step {
     Stuck,
 }
 
+/// The signal is sent only if a request by `stop.run` or the control socket was not delivered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Asking {
-    RequestOpen,
+enum StopMethod {
+    RequestPending,
     RequestDelivered,
     Signal,
 }
 
 impl Stopping {
-    /// Starts by asking.
-    pub fn ask(cx: &mut Context<'_>) -> Self {
+    /// Begins a graceful stop.
+    pub fn request(cx: &mut Context<'_>) -> Self {
         let stop = cx.policy.stop;
-        let silent = cx.is(Incarnation::is_silent_by_config);
-        let grace = if silent { stop.silent_grace.min(stop.grace) } else { stop.grace };
+        let is_silent = cx.current().is_some_and(Incarnation::is_silent_by_config);
+        let grace = if is_silent { stop.silent_grace.min(stop.grace) } else { stop.grace };
         let (deadline, limit) = (cx.after(grace), cx.after(stop.max_drain.max(grace)));
+        let first_probe = cx.after(CONTROL_INTERVAL.min(grace / 2));
         cx.act(Action::RequestStop(cx.incarnation));
         Self {
-            step: Step::Asked { by: Asking::RequestOpen, deadline, limit },
-            control: cx
-                .policy
-                .control
-                .then(|| Poll::Due(cx.after(CONTROL_INTERVAL.min(grace / 2)))),
+            step: Step::Grace { method: StopMethod::RequestPending, deadline, limit },
+            control: cx.policy.control.then_some(Poll::Due(first_probe)),
             survivors: Vec::new(),
         }
     }
 
-    /// Starts by killing, for what a process that ended unasked has left behind.
-    pub fn sweep(cx: &mut Context<'_>) -> Self {
+    /// Kills with no grace period.
+    pub fn kill(cx: &mut Context<'_>) -> Self {
         let step = Step::Killing { deadline: cx.after(KILL_TIMEOUT) };
         let stopping = Self { step, control: None, survivors: Vec::new() };
-        stopping.repeat(cx);
+        stopping.repeat_actions(cx);
         stopping
     }
 
-    pub fn hurry(&mut self, cx: &Context<'_>) {
-        if let Step::Asked { deadline, limit, .. } = &mut self.step {
-            (*deadline, *limit) = (cx.now.moment, cx.now.moment);
-        } else if let Step::Tidying { deadline, .. } = &mut self.step {
-            *deadline = cx.now.moment;
-        }
-    }
-
     pub fn is_tree_gone(&self) -> bool {
-        matches!(self.step, Step::Tidying { .. })
+        matches!(self.step, Step::AwaitingStopCommand { .. })
     }
 
     pub fn has_killed(&self) -> bool {
@@ -91,135 +84,139 @@ impl Stopping {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        let own = match self.step {
-            Step::Asked { deadline, .. }
-            | Step::Tidying { deadline, .. }
+        let step_deadline = match self.step {
+            Step::Grace { deadline, .. }
+            | Step::AwaitingStopCommand { deadline, .. }
             | Step::Killing { deadline } => Some(deadline),
             Step::Stuck => None,
         };
-        own.into_iter().chain(self.control.map(|poll| poll.deadline())).min()
+        step_deadline.into_iter().chain(self.control.map(|poll| poll.deadline())).min()
     }
 
-    /// Tells the keeper what this step needs of it. Saying so twice does no harm.
-    pub fn repeat(&self, cx: &mut Context<'_>) {
+    /// Tells the keeper what this step needs from it. A repeat does no harm.
+    pub fn repeat_actions(&self, cx: &mut Context<'_>) {
         let incarnation = cx.incarnation;
         match self.step {
             _ if cx.is_adopted() => {}
-            Step::Asked { by: Asking::Signal, .. } => signal(cx),
+            Step::Grace { method: StopMethod::Signal, .. } => send_signal(cx),
             Step::Killing { .. } | Step::Stuck => {
-                cx.act(Action::Kill { incarnation, main_only: cx.spares_leftovers() })
+                cx.act(Action::Kill { incarnation, main_only: cx.spares_leftovers() });
             }
-            Step::Asked { .. } | Step::Tidying { .. } => {}
+            Step::Grace { .. } | Step::AwaitingStopCommand { .. } => {}
         }
     }
 
-    /// Each of the transitions below returns the remains once there is nothing left to wait for.
-    pub fn tick(&mut self, cx: &mut Context<'_>) -> Option<ExitInfo> {
+    pub fn end_grace(&mut self, cx: &Context<'_>) {
+        if let Step::Grace { deadline, limit, .. } = &mut self.step {
+            (*deadline, *limit) = (cx.now.moment, cx.now.moment);
+        } else if let Step::AwaitingStopCommand { deadline, .. } = &mut self.step {
+            *deadline = cx.now.moment;
+        }
+    }
+
+    /// Gives a draining service `more` time from now, up to `max_drain`.
+    pub fn extend_grace(&mut self, cx: &mut Context<'_>, more: Duration, open_work: Option<u64>) {
+        let Step::Grace { deadline, limit, .. } = &mut self.step else { return };
+        *deadline = cx.after(more).min(*limit).max(*deadline);
+        if cx.current().and_then(|current| current.draining) != Some(Draining { open_work }) {
+            cx.record(EventData::NodeDraining { incarnation: cx.incarnation, open_work });
+        }
+    }
+
+    pub fn tick(&mut self, cx: &mut Context<'_>) -> Transition {
         match &self.step {
-            Step::Asked { deadline, .. } if cx.has_passed(*deadline) && !cx.is_adopted() => {
+            Step::Grace { deadline, .. } if cx.has_passed(*deadline) && !cx.is_adopted() => {
                 cx.act(Action::CancelPending);
-                *self = Self::sweep(cx);
+                *self = Self::kill(cx);
             }
-            Step::Asked { deadline, .. } | Step::Killing { deadline }
+            Step::Grace { deadline, .. } | Step::Killing { deadline }
                 if cx.has_passed(*deadline) =>
             {
                 self.step = Step::Stuck;
                 record_stop_failure(cx, self.survivors.clone());
             }
-            Step::Tidying { remains, deadline } if cx.has_passed(*deadline) => {
-                return Some(remains.clone());
+            Step::AwaitingStopCommand { info, deadline } if cx.has_passed(*deadline) => {
+                return Transition::Exit(info.clone());
             }
             _ => {}
         }
-        let (probe, verdict) =
-            self.control.as_mut()?.tick(cx, ProbeKind::Control, CONTROL_TIMEOUT)?;
-        self.probed(cx, probe, verdict)
-    }
-
-    pub fn requested(&mut self, cx: &mut Context<'_>, delivered: bool) -> Option<ExitInfo> {
-        match &mut self.step {
-            Step::Asked { by: by @ Asking::RequestOpen, .. } => {
-                *by = if delivered { Asking::RequestDelivered } else { Asking::Signal };
-                self.repeat(cx);
-                None
-            }
-            Step::Tidying { remains, .. } => Some(remains.clone()),
-            _ => None,
+        let control = self.control.as_mut();
+        match control.and_then(|poll| poll.tick(cx, ProbeKind::Control, CONTROL_TIMEOUT)) {
+            Some((id, result)) => self.on_probe(cx, id, result),
+            None => Transition::None,
         }
     }
 
-    pub fn probed(
+    pub fn on_request_finished(&mut self, cx: &mut Context<'_>, delivered: bool) -> Transition {
+        match &mut self.step {
+            Step::Grace { method: method @ StopMethod::RequestPending, .. } => {
+                *method = if delivered { StopMethod::RequestDelivered } else { StopMethod::Signal };
+                self.repeat_actions(cx);
+                Transition::None
+            }
+            Step::AwaitingStopCommand { info, .. } => Transition::Exit(info.clone()),
+            _ => Transition::None,
+        }
+    }
+
+    pub fn on_probe(
         &mut self,
         cx: &mut Context<'_>,
-        probe: ProbeId,
-        verdict: ProbeResult,
-    ) -> Option<ExitInfo> {
-        let every =
-            if matches!(self.step, Step::Stuck) { STUCK_INTERVAL } else { CONTROL_INTERVAL };
-        if !self.control.as_mut()?.accept(cx, probe, every) {
-            return None;
-        }
-        match verdict {
+        id: ProbeId,
+        result: ProbeResult,
+    ) -> Transition {
+        let is_stuck = matches!(self.step, Step::Stuck);
+        let interval = if is_stuck { STUCK_INTERVAL } else { CONTROL_INTERVAL };
+        let is_awaited = self.control.as_mut().is_some_and(|poll| poll.accept(cx, id, interval));
+        match result {
+            _ if !is_awaited => {}
             ProbeResult::Passed(Some(status)) if status.draining => {
-                // A grace shorter than the gap between probes must not cut a drain short.
-                self.extend(cx, cx.policy.stop.grace.max(every * 5), status.open_work);
-                None
+                // A grace period shorter than the probe interval must not cut a drain short.
+                self.extend_grace(cx, cx.policy.stop.grace.max(interval * 5), status.open_work);
             }
-            ProbeResult::Refused(_) if cx.is_adopted() => self.ended(ExitInfo::default()),
-            _ => None,
+            ProbeResult::Refused(_) if cx.is_adopted() => {
+                return self.on_tree_exited(ExitInfo::default());
+            }
+            _ => {}
         }
+        Transition::None
     }
 
-    pub fn noticed(&mut self, cx: &mut Context<'_>, notice: Notification) {
-        if let Notification::ExtendTimeout(more) = notice {
-            self.extend(cx, more, None);
-        }
-    }
-
-    /// The main process has ended, and these others have not.
-    pub fn lingers(&mut self, cx: &mut Context<'_>, others: Vec<ProcessName>) {
-        self.survivors = others;
-        self.control = None;
-        if let Step::Asked { by: by @ Asking::RequestDelivered, .. } = &mut self.step {
-            *by = Asking::Signal;
-            self.repeat(cx);
-        } else if let Step::Asked { by: Asking::RequestOpen, .. } = self.step {
-            signal(cx);
-        }
-    }
-
-    /// These processes are still alive, the main one among them.
-    pub fn resists(&mut self, survivors: Vec<ProcessName>) {
+    pub fn set_survivors(&mut self, survivors: Vec<ProcessName>) {
         self.survivors = survivors;
     }
 
-    pub fn ended(&mut self, remains: ExitInfo) -> Option<ExitInfo> {
+    /// The leftovers did not get the stop request, so they are sent the signal.
+    pub fn on_main_exited(&mut self, cx: &mut Context<'_>, leftovers: Vec<ProcessName>) {
+        (self.survivors, self.control) = (leftovers, None);
+        if let Step::Grace { method: method @ StopMethod::RequestDelivered, .. } = &mut self.step {
+            *method = StopMethod::Signal;
+            self.repeat_actions(cx);
+        } else if let Step::Grace { method: StopMethod::RequestPending, .. } = self.step {
+            send_signal(cx);
+        }
+    }
+
+    pub fn on_tree_exited(&mut self, info: ExitInfo) -> Transition {
         match self.step {
-            Step::Asked { by: Asking::RequestOpen, deadline, .. }
-            | Step::Tidying { deadline, .. } => {
-                (self.step, self.control) = (Step::Tidying { remains, deadline }, None);
-                None
+            Step::Grace { method: StopMethod::RequestPending, deadline, .. }
+            | Step::AwaitingStopCommand { deadline, .. } => {
+                (self.step, self.control) = (Step::AwaitingStopCommand { info, deadline }, None);
+                Transition::None
             }
-            _ => Some(remains),
-        }
-    }
-
-    fn extend(&mut self, cx: &mut Context<'_>, more: Duration, open_work: Option<u64>) {
-        let Step::Asked { deadline, limit, .. } = &mut self.step else { return };
-        *deadline = cx.after(more).min(*limit).max(*deadline);
-        if !cx.is(|current| current.draining == Some(Draining { open_work })) {
-            cx.record(EventData::NodeDraining { incarnation: cx.incarnation, open_work });
+            _ => Transition::Exit(info),
         }
     }
 }
 
-fn signal(cx: &mut Context<'_>) {
-    cx.act(Action::SignalStop { incarnation: cx.incarnation, main_only: cx.signals_main_only() });
+fn send_signal(cx: &mut Context<'_>) {
+    let main_only = cx.spares_leftovers() || cx.policy.stop.to == StopTarget::Main;
+    cx.act(Action::SignalStop { incarnation: cx.incarnation, main_only });
 }
 
-/// Raises the alarm that something could not be ended.
+/// Raises the `stop-failed` alarm, unless it has been raised for this stop.
 pub(super) fn record_stop_failure(cx: &mut Context<'_>, survivors: Vec<ProcessName>) {
-    if cx.is(|current| current.survivors.is_none()) {
+    if !cx.is_stuck() {
         cx.record(EventData::StopFailed { incarnation: cx.incarnation, survivors });
     }
 }

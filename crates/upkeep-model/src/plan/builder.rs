@@ -1,25 +1,61 @@
-//! A command while it is being planned: its events, and the state that they lead to.
+//! Collects the events and side files of a command while it is planned, and holds the finished plan.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use upkeep_core::{
-    Environment, EventData, FileId, InstanceId, RunState, SideFile, SideFileCache, StoredSpecs,
-    Timestamp,
+    ChangeSet, Environment, EventData, FileId, InstanceId, RunState, SideFile, SideFileCache,
+    StoredSpecs, Timestamp,
 };
 
-use super::{PlanContext, PlannedCommand};
-use crate::Targets;
+use super::context::PlanContext;
+use crate::recorder::StateRecorder;
+
+/// The instances that a client watches to learn how its command went.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Targets {
+    pub starting: Vec<InstanceId>,
+    pub stopping: Vec<InstanceId>,
+    /// What the command does, for the user.
+    pub planned: ChangeSet,
+}
+
+/// A command that is ready to be carried out.
+#[derive(Debug, Clone)]
+pub struct PlannedCommand {
+    /// The side files to store first, numbered from [`PlanContext::next_file`].
+    pub files: Vec<(FileId, SideFile)>,
+    pub targets: Targets,
+    events: Vec<(Option<InstanceId>, EventData)>,
+}
+
+impl PlannedCommand {
+    /// Records the events. Also returns the instances whose settings change without a restart.
+    pub(crate) fn record(self, recorder: &mut StateRecorder) -> (Targets, Vec<InstanceId>) {
+        // A client finds its command by the token, which goes on the event that completes the command.
+        let mut token = recorder.replace_token(None);
+        let (count, mut reconfigured) = (self.events.len(), Vec::new());
+        for (number, (about, event)) in (1..).zip(self.events) {
+            if let EventData::PlanApplied { in_place, .. } = &event {
+                reconfigured.extend(in_place.iter().cloned());
+            }
+            recorder.replace_token(token.take_if(|_| number == count));
+            recorder.record(about.as_ref(), event);
+        }
+        let nodes = reconfigured.iter().filter_map(|name| recorder.state().nodes.get(name));
+        (self.targets, nodes.flat_map(|node| node.instances.keys()).cloned().collect())
+    }
+}
 
 pub(super) struct PlanBuilder {
-    /// The run's state with the facts so far folded in.
+    /// The run's state after the events so far.
     pub state: RunState,
-    /// The run's side files, and those that the command adds.
+    /// The run's side files, with those that the command adds.
     pub files: SideFileCache,
     pub now: Timestamp,
-    facts: Vec<(Option<InstanceId>, EventData)>,
+    events: Vec<(Option<InstanceId>, EventData)>,
     new_files: Vec<(FileId, SideFile)>,
     next_file: FileId,
-    /// The file of each environment, so that an equal one is not stored again.
+    /// The file of each environment, so that an equal environment is not stored again.
     environments: BTreeMap<Arc<Environment>, FileId>,
 }
 
@@ -30,30 +66,29 @@ impl PlanBuilder {
             state: state.clone(),
             files: context.files.clone(),
             now,
-            facts: Vec::new(),
+            events: Vec::new(),
             new_files: Vec::new(),
             next_file: context.next_file,
-            environments: stored.map(|(id, it)| (Arc::clone(it), *id)).collect(),
+            environments: stored.map(|(id, environment)| (Arc::clone(environment), *id)).collect(),
         }
     }
 
-    /// Adds a fact about the whole run.
-    pub fn record(&mut self, fact: EventData) {
-        self.record_about(None, fact);
+    /// Adds an event about the whole run.
+    pub fn record(&mut self, event: EventData) {
+        self.record_about(None, event);
     }
 
-    pub fn record_about(&mut self, about: Option<InstanceId>, fact: EventData) {
-        self.state.apply_data(about.as_ref(), fact.clone(), self.now);
-        self.facts.push((about, fact));
+    pub fn record_about(&mut self, about: Option<InstanceId>, event: EventData) {
+        self.state.apply_data(about.as_ref(), event.clone(), self.now);
+        self.events.push((about, event));
     }
 
-    /// The number that the next file to be stored gets.
     pub fn next_file(&self) -> FileId {
         self.next_file
     }
 
-    pub fn store_recipes(&mut self, recipes: StoredSpecs) -> FileId {
-        self.store(SideFile::Specs(Arc::new(recipes)))
+    pub fn store_specs(&mut self, specs: StoredSpecs) -> FileId {
+        self.store(SideFile::Specs(Arc::new(specs)))
     }
 
     pub fn store_environment(&mut self, environment: &Arc<Environment>) -> FileId {
@@ -66,7 +101,7 @@ impl PlanBuilder {
     }
 
     pub fn finish(self, targets: Targets) -> PlannedCommand {
-        PlannedCommand { files: self.new_files, targets, facts: self.facts }
+        PlannedCommand { files: self.new_files, targets, events: self.events }
     }
 
     fn store(&mut self, file: SideFile) -> FileId {

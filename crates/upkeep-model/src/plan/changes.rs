@@ -1,4 +1,4 @@
-//! The changes that a start makes, read off the states before and after it.
+//! Lists for the user what a start does and why, by comparing the states before and after it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,14 +8,15 @@ use upkeep_core::{
 };
 
 pub(super) const REMOVED: &str = "it was removed from the config";
+pub(super) const SCHEDULE_ON: &str = "its schedule is turned on";
 
-/// What the planner knows of why things happen.
+/// What the planner knows about why each instance starts or stops.
 pub(super) struct Reasons<'a> {
-    /// How each node differed.
+    /// How each node differs from the config.
     pub differences: &'a BTreeMap<NodeName, Vec<String>>,
     pub named: &'a BTreeSet<InstanceId>,
-    /// The instances that are started, each with the node that needs it if it runs again for that.
-    pub needed: &'a BTreeMap<InstanceId, Option<NodeName>>,
+    /// The instances to start. A task that runs again has the node that needs it.
+    pub starts: &'a BTreeMap<InstanceId, Option<NodeName>>,
 }
 
 /// Stops come first. `awaited` are the instances that the command waits for.
@@ -28,7 +29,7 @@ pub(super) fn between(
     let mut changes = Vec::new();
     for (id, old) in before
         .instances()
-        .filter(|(_, it)| it.wanted && (it.is_in_progress() || it.schedule.is_some()))
+        .filter(|(_, old)| old.wanted && (old.is_in_progress() || old.schedule.is_some()))
     {
         if after.instance(id).is_none_or(|new| !new.wanted) {
             let reasons = reasons.of_stop(id, old, after);
@@ -39,14 +40,16 @@ pub(super) fn between(
     let was_starting = |id: &InstanceId| {
         !before.halted && before.instance(id).is_some_and(|old| old.next == NextAction::Start)
     };
-    let is_new_start = |id: &InstanceId, it: &Instance| {
-        it.next == NextAction::Start && !was_starting(id)
+    let is_new_start = |id: &InstanceId, instance: &Instance| {
+        instance.next == NextAction::Start && !was_starting(id)
             || before.halted
-            || reasons.needed.contains_key(id)
+            || reasons.starts.contains_key(id)
     };
-    let starting = || after.instances().filter(|(_, it)| will_start(it, before.halted));
+    let starting = || after.instances().filter(|(_, instance)| will_start(instance, before.halted));
     let direct: BTreeSet<&InstanceId> = starting()
-        .filter(|(id, it)| is_new_start(id, it) || awaited.contains(id) && it.dormant.is_none())
+        .filter(|(id, instance)| {
+            is_new_start(id, instance) || awaited.contains(id) && instance.dormant.is_none()
+        })
         .map(|(id, _)| id)
         .collect();
     let unblocked = waiters(after, direct.iter().map(|id| id.node()));
@@ -62,7 +65,7 @@ pub(super) fn between(
     changes
 }
 
-/// What it takes to give an instance a new process.
+/// The action that gives an instance a new process.
 pub(super) fn action(state: &RunState, id: &InstanceId) -> ChangeAction {
     match state.nodes.get(id.node()) {
         _ if state.current(id).is_some() => ChangeAction::Restart,
@@ -72,17 +75,20 @@ pub(super) fn action(state: &RunState, id: &InstanceId) -> ChangeAction {
 }
 
 pub(super) fn restarted(changes: &[Change]) -> impl Iterator<Item = InstanceId> {
-    changes.iter().filter(|it| it.action == ChangeAction::Restart).map(|it| it.node.clone())
+    changes
+        .iter()
+        .filter(|change| change.action == ChangeAction::Restart)
+        .map(|change| change.node.clone())
 }
 
-/// What a halt has begun to stop starts again once it is gone.
+/// An instance that a halt has begun to stop starts again after it has exited.
 fn will_start(instance: &Instance, was_halted: bool) -> bool {
     let stopping = instance.current.as_ref().and_then(|current| current.stopping);
     instance.is_start_pending()
         || was_halted && instance.wanted && stopping == Some(StopReason::Requested)
 }
 
-/// The nodes that need any of `needs`, however indirectly, each with one of those.
+/// Maps each direct or indirect dependent of `needs` to one of the `needs` that it waits for.
 fn waiters<'a>(
     state: &RunState,
     needs: impl Iterator<Item = &'a NodeName>,
@@ -102,8 +108,10 @@ fn waiters<'a>(
 
 impl Reasons<'_> {
     fn of_stop(&self, id: &InstanceId, old: &Instance, after: &RunState) -> Vec<String> {
-        let is_declared =
-            after.nodes.get(id.node()).is_some_and(|it| it.declared_instances().next().is_some());
+        let is_declared = after
+            .nodes
+            .get(id.node())
+            .is_some_and(|node| node.declared_instances().next().is_some());
         let reason = match self.differences.get(id.node()) {
             _ if !is_declared => REMOVED,
             _ if after.instance(id).is_none_or(|new| new.removed && !old.removed) => {
@@ -117,7 +125,7 @@ impl Reasons<'_> {
 
     fn of_start(&self, id: &InstanceId, before: &RunState, after: &RunState) -> Vec<String> {
         let mut reasons = self.differences.get(id.node()).cloned().unwrap_or_default();
-        if let Some(Some(starter)) = self.needed.get(id) {
+        if let Some(Some(starter)) = self.starts.get(id) {
             reasons.insert(0, format!("needed by {starter}"));
         }
         if reasons.is_empty() {
@@ -125,7 +133,7 @@ impl Reasons<'_> {
                 _ if self.named.contains(id) => "asked for by name",
                 Some(old) if old.current.is_some() => "it is being stopped",
                 Some(old) if old.wanted && old.last.is_some() => "it has ended",
-                _ => match after.definition(id).map(|it| it.kind) {
+                _ => match after.definition(id).map(|node| node.kind) {
                     Some(Kind::Gate) => "the gate is closed",
                     Some(Kind::Task) => "it is not done",
                     _ => "it is not running",

@@ -1,4 +1,4 @@
-//! Why a start is refused.
+//! Rejects an `up`, `start` or `restart` that cannot be carried out.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +26,7 @@ pub(super) fn check_start(
     }
 }
 
-/// Refuses a name that will mean nothing once the config applies.
+/// Rejects a name that will match no instance once the config is applied.
 fn check_names(
     state: &RunState,
     names: &[InstanceId],
@@ -35,7 +35,8 @@ fn check_names(
     let present = state.nodes.keys().filter_map(|name| existing(state, name));
     let mut all: BTreeMap<&NodeName, &Definition> =
         present.map(|node| (&node.definition.name, &node.definition)).collect();
-    let taken = config.into_iter().flat_map(|it| &it.nodes).filter(|(_, it)| it.is_applied);
+    let taken =
+        config.into_iter().flat_map(|config| &config.nodes).filter(|(_, node)| node.is_applied);
     all.extend(taken.map(|(name, proposed)| (*name, &proposed.definition)));
     let is_known = |name: &&InstanceId| {
         all.get(name.node()).is_some_and(|node| node.instances().any(|id| name.selects(&id)))
@@ -48,12 +49,13 @@ fn check_names(
     }
 }
 
-/// Refuses to replace a process while an upgrade is judging it.
+/// Rejects a command that could replace a process while an upgrade is verifying that process.
 fn check_not_swapping<'a>(
     state: &RunState,
     mut concerned: impl Iterator<Item = &'a NodeName>,
 ) -> Result<(), CommandError> {
-    let swapping = concerned.find_map(|node| state.upgrade_of(node).filter(|it| it.is_swapping()));
+    let swapping =
+        concerned.find_map(|node| state.upgrade_of(node).filter(|upgrade| upgrade.is_swapping()));
     match swapping.map(|upgrade| &upgrade.plan.release) {
         Some(release) => Err(CommandError::Other(format!(
             "the release {release} is being swapped\nhelp: try again once `upkeep upgrade \

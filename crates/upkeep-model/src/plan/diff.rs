@@ -1,6 +1,6 @@
-//! How a node's stored settings differ from the config, and whether that takes a restart.
+//! Compares a node's stored settings with the config, and decides whether a change needs a restart.
 //!
-//! A difference that only a newer upkeep causes, such as a new default, is none.
+//! A difference that only a newer upkeep causes, such as a new default, does not count.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,15 +11,15 @@ use upkeep_core::{
 
 use super::variables::{Layer, ProjectLayer, Value};
 
-/// How many variables one reason names.
+/// How many variables one reason lists.
 const MAX_NAMED: usize = 20;
 
-/// Each difference is a phrase for people, which names keys and variables and no value.
+/// Each difference is a phrase for users. It names keys and variables, but never a value.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Diff {
-    /// Those that only a new process can take up.
+    /// The changes that need a new process.
     pub restart: Vec<String>,
-    /// Those that take effect while the process runs.
+    /// The changes that take effect while the process runs.
     pub in_place: Vec<String>,
 }
 
@@ -39,17 +39,18 @@ pub(super) struct Comparison<'a> {
     files: &'a SideFileCache,
     plan: &'a Plan,
     shared: ProjectLayer<'a>,
-    /// The project's variables as each side file has them, and those of them that differ now.
+    /// For each spec file: the project's variables as stored, and the names that differ now.
     stored: BTreeMap<FileId, (ProjectLayer<'a>, BTreeSet<&'a str>)>,
 }
 
 impl<'a> Comparison<'a> {
     pub fn new(state: &'a RunState, files: &'a SideFileCache, plan: &'a Plan) -> Self {
         let shared = ProjectLayer::new(&plan.env);
-        let stored = files.specs.iter().map(|(id, recipes)| {
-            let (old, new) = (ProjectLayer::new(&recipes.env), &shared.declared);
+        let stored = files.specs.iter().map(|(id, file)| {
+            let (old, new) = (ProjectLayer::new(&file.env), &shared.declared);
             let names = old.declared.names().chain(new.names());
-            let differing = names.filter(|it| hash(old.declared.get(it)) != hash(new.get(it)));
+            let differing =
+                names.filter(|name| hash(old.declared.get(name)) != hash(new.get(name)));
             let differing = differing.collect();
             (*id, (old, differing))
         });
@@ -59,7 +60,7 @@ impl<'a> Comparison<'a> {
 
     pub fn diff(&self, node: &NodeState, new: &Definition, spec: &Spec) -> Diff {
         let old = &node.definition;
-        let Some((recipes, stored)) = self.files.spec(node) else {
+        let Some((file, stored)) = self.files.spec(node) else {
             return Diff {
                 restart: vec!["its stored settings are damaged".into()],
                 ..Diff::default()
@@ -69,7 +70,7 @@ impl<'a> Comparison<'a> {
             return Diff { restart: vec![format!("it is a {} now", new.kind)], ..Diff::default() };
         }
         let mut restart = changed(launch_keys((old, stored), (new, spec)));
-        if recipes.dir != self.plan.dir {
+        if file.dir != self.plan.dir {
             restart.push("the project's folder changed".into());
         }
         restart.extend(self.variables(old, stored, spec));
@@ -83,13 +84,18 @@ impl<'a> Comparison<'a> {
             ("timezone", old.timezone != new.timezone),
             ("prompt", old.prompt != new.prompt),
         ]);
-        // The socket for sd_notify and the watchdog's period are given to a process at its launch, and
-        // it sends `READY=1` only once.
+        // A process gets the sd_notify socket and the watchdog period at launch, and sends
+        // `READY=1` only once. So some changes to `health` and `ready` do need a restart.
         let is_starting = node.declared_instances().any(|(_, instance)| {
-            instance.current.as_ref().is_some_and(|it| it.condition == ServiceCondition::Starting)
+            instance
+                .current
+                .as_ref()
+                .is_some_and(|current| current.condition == ServiceCondition::Starting)
         });
         let needs_launch = |key: &str| match key {
-            "health" => new.policy.watchdog().is_some_and(|it| Some(it) != old.policy.watchdog()),
+            "health" => {
+                new.policy.watchdog().is_some_and(|period| Some(period) != old.policy.watchdog())
+            }
             "ready" => {
                 is_starting
                     && new.policy.ready == Readiness::Notify
@@ -101,7 +107,7 @@ impl<'a> Comparison<'a> {
         Diff { restart, in_place: changed(in_place) }
     }
 
-    /// One reason for each env file or `env` table in which a variable that the node gets differs.
+    /// One reason for each env file or `env` table in which one of the node's variables differs.
     fn variables(&self, old: &Definition, stored: &Spec, spec: &Spec) -> Vec<String> {
         let Some((shared, shared_changes)) = self.stored.get(&old.spec) else { return Vec::new() };
         let own_before = Layer::new(&stored.env, &shared.declared);
@@ -117,8 +123,9 @@ impl<'a> Comparison<'a> {
         }
         let is_overridden = |name: &str| name == "PORT" && old.port.is_some();
         names.retain(|name| !is_overridden(name) && hash(before(name)) != hash(after(name)));
-        // A variable that only uses one that was edited is left out.
-        let text = |value: Option<Value<'_>>| value.map(|it| it.assignment.value.clone());
+        // If some variables were edited, those that only refer to an edited variable are not
+        // listed.
+        let text = |value: Option<Value<'_>>| value.map(|value| value.assignment.value.clone());
         let is_edited = |name: &&str| text(before(name)) != text(after(name));
         if names.iter().any(is_edited) {
             names.retain(is_edited);
@@ -126,7 +133,8 @@ impl<'a> Comparison<'a> {
 
         let mut by_file = BTreeMap::<Option<&str>, Vec<&str>>::new();
         for name in names {
-            let file = after(name).or(before(name)).and_then(|it| it.assignment.file.as_ref());
+            let file =
+                after(name).or(before(name)).and_then(|value| value.assignment.file.as_ref());
             by_file.entry(file.map(Template::as_str)).or_default().push(name);
         }
         let describe = |(file, names): (&Option<&str>, &Vec<&str>)| match file {
@@ -136,20 +144,23 @@ impl<'a> Comparison<'a> {
         by_file.iter().map(describe).collect()
     }
 
-    /// A node that is newly needed or mentioned counts only if its port is new too.
+    /// The peers whose port has changed. A newly needed or mentioned peer counts only if its port
+    /// is new too.
     fn peers(&self, old: &Definition, new: &Definition) -> Vec<String> {
         let port_now = |peer| self.state.nodes.get(peer).and_then(|node| node.definition.port);
         let moved = new.peers.iter().filter(|(peer, port)| {
             old.peers.get(*peer).copied().or(port_now(*peer)) != Some(**port)
         });
-        let lost =
-            old.peers.keys().filter(|it| !new.peers.contains_key(it) && new.needs.contains(it));
+        let lost = old
+            .peers
+            .keys()
+            .filter(|peer| !new.peers.contains_key(peer) && new.needs.contains(peer));
         let peers = moved.map(|(peer, _)| peer).chain(lost);
         peers.map(|peer| format!("the port of {peer} changed")).collect()
     }
 }
 
-/// The keys that go into the launch of a process, and whether each differs.
+/// The keys that affect how a process is launched, each with whether it differs.
 fn launch_keys(
     (old, stored): (&Definition, &Spec),
     (new, spec): (&Definition, &Spec),
@@ -176,13 +187,15 @@ fn launch_keys(
     ]
 }
 
-/// The keys that say how a process is watched, restarted and stopped, and whether each differs.
+/// The keys that affect how a process is checked, restarted and stopped, each with whether it
+/// differs.
 fn supervision_keys(
     (before, stored): (&Policy, &Spec),
     (after, spec): (&Policy, &Spec),
 ) -> Vec<(&'static str, bool)> {
     let health = |policy: &Policy| match stored.defaults {
-        // Such a node has no implied checks, or has gained them with no edit to the config.
+        // A node with the first defaults has no implied checks, or has gained them without an edit
+        // to the config.
         DefaultsVersion::V1 => policy.health.filter(|health| !health.implied),
         _ => policy.health,
     };
@@ -209,7 +222,7 @@ fn supervision_keys(
 
 fn inherits_alike(stored: &Spec, spec: &Spec) -> bool {
     match (&stored.inherit_env, &spec.inherit_env) {
-        // The first generation stored an absent key as `true`.
+        // With the first defaults, an absent `inherit_env` was stored as `true`.
         (InheritEnv::All, InheritEnv::Default) if stored.defaults == DefaultsVersion::V1 => true,
         (InheritEnv::All, InheritEnv::Default) | (InheritEnv::Default, InheritEnv::All) => {
             spec.user.is_none()
@@ -227,7 +240,7 @@ fn hash(value: Option<Value<'_>>) -> Option<u64> {
     value.map(|value| value.hash)
 }
 
-/// Names for a reason, as in `A, B and 3 more`.
+/// Formats names as `A, B and 3 more`.
 pub(super) fn list(names: &[impl AsRef<str>]) -> String {
     let shown = Vec::from_iter(names.iter().take(MAX_NAMED).map(AsRef::as_ref)).join(", ");
     match names.len().saturating_sub(MAX_NAMED) {

@@ -1,151 +1,151 @@
-//! Which instances `up`, `start` and `restart` start, replace and wait for.
+//! Chooses which instances `up`, `start` and `restart` start, replace and wait for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{Instance, InstanceId, Kind, NextAction, NodeName, RunState, StartMode};
 
-use super::start::{Planner, StartArgs};
+use super::planner::{Differences, Planner, StartArgs};
 use crate::{CommandError, needs};
 
-/// What a command wants of each instance.
 #[derive(Default)]
 pub(super) struct Intent {
-    /// Those that it asks for by name.
+    /// The instances that the user named.
     pub named: BTreeSet<InstanceId>,
-    /// Those that it starts, each with the node that needs it if it is a task that runs again.
-    pub nodes: BTreeMap<InstanceId, Option<NodeName>>,
-    /// Those of them whose process is replaced.
+    /// The instances to start. A task that runs again has the node that needs it.
+    pub starts: BTreeMap<InstanceId, Option<NodeName>>,
+    /// Those of `starts` whose running process is replaced.
     pub replace: Vec<InstanceId>,
-    /// Those that must be up or done for the command to have succeeded.
+    /// The instances that must be ready or done for the command to succeed.
     pub awaited: BTreeSet<InstanceId>,
-    /// The processes of MCP servers that it ends. Only a client can start the next.
-    pub dismissed: Vec<InstanceId>,
+    /// The MCP server processes to stop. Only a client can start their replacements.
+    pub stopped_servers: Vec<InstanceId>,
 }
 
-impl Planner<'_> {
-    /// `defined` is the state with the new definitions.
-    pub(super) fn intent(
-        &self,
+impl Intent {
+    /// `defined` is the state with the new definitions applied.
+    pub fn new(
+        planner: &Planner<'_>,
         defined: &RunState,
-        differences: &BTreeMap<NodeName, Vec<String>>,
-        new_variables: &BTreeSet<NodeName>,
-    ) -> Result<Intent, CommandError> {
-        let StartArgs { mode, names, borrower, .. } = *self.start;
+        differences: &Differences,
+    ) -> Result<Self, CommandError> {
+        let StartArgs { mode, names, task_run, .. } = planner.args;
         if mode == StartMode::Offer {
-            return Ok(Intent::default());
+            return Ok(Self::default());
         }
-        let asked = if names.is_empty() { self.default_names(differences) } else { names.to_vec() };
+        let asked =
+            if names.is_empty() { default_names(planner, differences) } else { names.to_vec() };
         let (servers, asked): (Vec<_>, Vec<_>) =
-            asked.into_iter().partition(|it| defined.is_mcp_server(it));
-        let is_member = |id: &&InstanceId| defined.instance(id).is_some_and(|it| !it.removed);
-        let roots: BTreeSet<&InstanceId> =
-            asked.iter().flat_map(|name| defined.select(name)).filter(is_member).collect();
+            asked.into_iter().partition(|name| defined.is_mcp_server(name));
+        let mut roots: BTreeSet<_> = asked.iter().flat_map(|name| defined.select(name)).collect();
+        roots.retain(|id| defined.instance(id).is_some_and(|instance| !instance.removed));
         let named =
-            if names.is_empty() || borrower.is_some() { BTreeSet::new() } else { roots.clone() };
+            if names.is_empty() || task_run.is_some() { BTreeSet::new() } else { roots.clone() };
 
-        let disturbs = |name: &NodeName| match mode {
-            StartMode::Up => self.may_change(name),
-            _ => mode == StartMode::Restart && self.is_named(name),
+        let may_restart = |name: &NodeName| match mode {
+            StartMode::Up => planner.may_change(name),
+            _ => mode == StartMode::Restart && planner.is_named(name),
         };
-        let is_task = |id: &InstanceId| defined.nodes[id.node()].definition.kind.settles();
         let is_running = |id: &InstanceId| defined.current(id).is_some();
         let is_changed_task = |id: &InstanceId| {
-            is_task(id)
-                && self.has_new_launch(id.node(), new_variables)
-                && self.may_change(id.node())
+            let (name, proposed) = (id.node(), planner.proposed(id.node()));
+            let launches_differently = differences.with_new_variables.contains(name)
+                || proposed.is_some_and(|proposed| !proposed.diff.restart.is_empty());
+            is_task(defined, id) && launches_differently && planner.may_change(name)
         };
 
+        // These get a new process even if they are running or done.
         let mut forced = named.clone();
         forced.retain(|id| match is_running(id) {
             _ if mode == StartMode::Restart => true,
-            true => is_changed_task(id) && disturbs(id.node()),
-            false => is_task(id),
+            true => is_changed_task(id) && may_restart(id.node()),
+            false => is_task(defined, id),
         });
-        let mut dismissed = defined.resolve(&servers)?;
-        dismissed.retain(|id| mode == StartMode::Restart && is_running(id));
-        for node in
-            new_variables.iter().filter(|it| disturbs(it)).filter_map(|it| defined.nodes.get(it))
-        {
-            let running = node.declared_instances().filter(|(_, it)| it.wanted);
-            for (id, current) in running.filter_map(|(id, it)| Some((id, it.current.as_ref()?))) {
-                match node.definition.kind {
-                    Kind::Service => drop(forced.insert(id)),
-                    Kind::Mcp if !current.has_client_environment => dismissed.push(id.clone()),
+        let mut stopped_servers = defined.resolve(&servers)?;
+        stopped_servers.retain(|id| mode == StartMode::Restart && is_running(id));
+        let outdated = differences.with_new_variables.iter().filter(|name| may_restart(name));
+        for node in outdated.filter_map(|name| defined.nodes.get(name)) {
+            for (id, instance) in node.declared_instances().filter(|(_, instance)| instance.wanted)
+            {
+                match (node.definition.kind, &instance.current) {
+                    (Kind::Service, Some(_)) => drop(forced.insert(id)),
+                    (Kind::Mcp, Some(current)) if !current.has_client_environment => {
+                        stopped_servers.push(id.clone());
+                    }
                     _ => {}
                 }
             }
         }
-        // A new definition owes a start to each wanted replica, which the command may not name.
-        let was_owed = |id: &InstanceId| {
-            self.state.instance(id).is_some_and(|it| it.next == NextAction::Start)
+        // A new definition restarts each wanted replica, even one that the command does not name.
+        let was_pending = |id: &InstanceId| {
+            planner.state.instance(id).is_some_and(|instance| instance.next == NextAction::Start)
         };
-        let is_owed = |it: &Instance| it.next == NextAction::Start && it.dormant.is_none();
-        let newly_owed = defined.instances().filter(|(id, it)| is_owed(it) && !was_owed(id));
-        let roots =
-            roots.into_iter().chain(newly_owed.map(|(id, _)| id)).chain(forced.clone()).collect();
+        let redefined = defined.instances().filter(|(id, instance)| {
+            instance.next == NextAction::Start && instance.dormant.is_none() && !was_pending(id)
+        });
+        roots.extend(redefined.map(|(id, _)| id).chain(forced.iter().copied()));
 
-        // What an earlier command set off is not started by this one, so that commands which race
-        // run a migration once.
-        let repeats = |starter: &InstanceId, task: &InstanceId| {
-            let is_dormant = defined.instance(starter).is_some_and(|it| it.dormant.is_some());
-            let is_fresh_up = mode == StartMode::Up && !was_owed(starter) && !is_running(task);
+        // A start that an earlier command began repeats no task, so that commands which race run a
+        // migration once.
+        let repeats = |dependent: &InstanceId, task: &InstanceId| {
+            let is_dormant = defined.instance(dependent).is_some_and(|node| node.dormant.is_some());
+            let is_fresh_up = mode == StartMode::Up && !was_pending(dependent) && !is_running(task);
             !is_dormant && (is_changed_task(task) || is_fresh_up)
         };
         let starts = needs::starts(defined, &roots, &forced, repeats);
-        let replace = starts.iter().filter(|(id, needed_by)| {
+        let replaced = starts.iter().filter(|(id, needed_by)| {
             forced.contains(*id) && mode == StartMode::Restart
                 || is_running(id) && (forced.contains(*id) || needed_by.is_some())
         });
-        let replace = replace.map(|(id, _)| (*id).clone()).collect();
-
-        // A task that failed, and that nothing is waiting for, is no failure of this command.
-        let is_for_tasks = roots.iter().all(|id| is_task(id));
-        let mut awaited = needs::with_needs(defined, roots);
-        let is_left_failed = |it: &Instance| it.is_finished() && !it.is_done();
-        awaited.retain(|id| {
-            starts.contains_key(id)
-                || !(is_task(id) && defined.instance(id).is_some_and(is_left_failed))
-        });
-        // Implied health checks fail no task.
-        let is_silent_by_default = |it: &Instance| {
-            it.is_silent() && it.current.as_ref().is_some_and(|it| !it.is_silent_by_config())
-        };
-        awaited.retain(|id| {
-            !is_for_tasks
-                || starts.contains_key(id)
-                || !defined.instance(id).is_some_and(is_silent_by_default)
-        });
-        Ok(Intent {
+        Ok(Self {
             named: named.into_iter().cloned().collect(),
-            nodes: starts.into_iter().map(|(id, by)| (id.clone(), by.cloned())).collect(),
-            replace,
-            awaited: awaited.into_iter().cloned().collect(),
-            dismissed,
+            replace: replaced.map(|(id, _)| (*id).clone()).collect(),
+            awaited: awaited(defined, roots, &starts),
+            starts: starts.into_iter().map(|(id, by)| (id.clone(), by.cloned())).collect(),
+            stopped_servers,
         })
     }
+}
 
-    /// Whether a process of a node would be launched otherwise than its last one was.
-    fn has_new_launch(&self, name: &NodeName, new_variables: &BTreeSet<NodeName>) -> bool {
-        let proposed = self.config.as_ref().and_then(|config| config.nodes.get(name));
-        new_variables.contains(name) || proposed.is_some_and(|it| !it.diff.restart.is_empty())
-    }
+/// The roots and their needs, except those whose present failure is not this command's concern.
+fn awaited<'a>(
+    state: &'a RunState,
+    roots: BTreeSet<&'a InstanceId>,
+    starts: &needs::Starts<'a>,
+) -> BTreeSet<InstanceId> {
+    let is_for_tasks = roots.iter().all(|id| is_task(state, id));
+    let is_ignored = |id: &InstanceId, instance: &Instance| {
+        let is_old_failure = is_task(state, id) && instance.is_finished() && !instance.is_done();
+        // An implied health check fails no task.
+        let misses_implied_check = instance.is_silent()
+            && instance.current.as_ref().is_some_and(|current| !current.is_silent_by_config());
+        !starts.contains_key(id) && (is_old_failure || is_for_tasks && misses_implied_check)
+    };
+    let mut all = needs::with_needs(state, roots);
+    all.retain(|id| !state.instance(id).is_some_and(|instance| is_ignored(id, instance)));
+    all.into_iter().cloned().collect()
+}
 
-    /// What a command with no names is about: the services that start by themselves or that a
-    /// scheduled task needs, and those that were started by name and are still active, or get another
-    /// try because they have changed.
-    fn default_names(&self, differences: &BTreeMap<NodeName, Vec<String>>) -> Vec<InstanceId> {
-        let Some(config) = &self.config else { return Vec::new() };
-        let is_active = |name: &NodeName| {
-            let differs = differences.contains_key(name);
-            let active =
-                |it: &Instance| it.wanted && !it.is_leased && (differs || it.is_in_progress());
-            self.state.nodes.get(name).is_some_and(|node| node.instances.values().any(active))
-        };
-        let needed = config.needed_by_schedules();
-        let services = config.plan.nodes.iter().filter(|node| node.kind == Kind::Service);
-        services
-            .filter(|node| node.autostart || needed.contains(&node.name) || is_active(&node.name))
-            .map(|node| node.name.clone().into())
-            .collect()
-    }
+/// The services that a command with no names is about: those with `autostart`, those that a scheduled
+/// task needs, and those that were started by name and are still active or have changed.
+fn default_names(planner: &Planner<'_>, differences: &Differences) -> Vec<InstanceId> {
+    let Some(config) = &planner.config else { return Vec::new() };
+    let is_active = |name: &NodeName| {
+        let has_changed = differences.reasons.contains_key(name);
+        let mut instances =
+            planner.state.nodes.get(name).into_iter().flat_map(|node| &node.instances);
+        instances.any(|(_, instance)| {
+            instance.wanted && !instance.is_leased && (has_changed || instance.is_in_progress())
+        })
+    };
+    let needed = config.needed_by_schedules();
+    (config.plan.nodes.iter())
+        .filter(|node| node.kind == Kind::Service)
+        .filter(|node| node.autostart || needed.contains(&node.name) || is_active(&node.name))
+        .map(|node| node.name.clone().into())
+        .collect()
+}
+
+/// A gate counts as a task here.
+fn is_task(state: &RunState, id: &InstanceId) -> bool {
+    state.nodes[id.node()].definition.kind.settles()
 }

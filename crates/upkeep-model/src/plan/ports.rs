@@ -1,4 +1,4 @@
-//! Choosing ports for `port = "auto"`.
+//! Assigns ports to nodes, and chooses a free one for `port = "auto"`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,12 +7,14 @@ use std::{
 
 use upkeep_core::{Node, NodeName, NodeState, Port, RunState};
 
-use super::PlanContext;
+use super::context::PlanContext;
 use crate::CommandError;
 
-/// Below the ports that the OS hands to outgoing connections, which could take one meanwhile.
+/// Below the OS's ephemeral ports, any of which an outgoing connection could take before the
+/// service binds it.
 const AUTO_PORTS: RangeInclusive<u16> = 20_000..=32_767;
 
+/// The consecutive ports of a node's replicas.
 fn block(first: u16, replicas: u32) -> impl Iterator<Item = u16> + Clone {
     (first..=u16::MAX).take(replicas as usize)
 }
@@ -48,7 +50,7 @@ pub fn assign(
     for node in unassigned {
         let fits =
             |port: u16| AUTO_PORTS.contains(&port) && !taken.contains(&port) && is_free(port);
-        // A random start keeps daemons that choose at the same moment apart.
+        // A random start keeps daemons that choose at the same moment from choosing the same port.
         let start = rng.u16(AUTO_PORTS);
         let mut firsts = (start..=*AUTO_PORTS.end()).chain(*AUTO_PORTS.start()..start);
         let first = firsts.find(|first| block(*first, node.replicas).all(fits));
@@ -64,7 +66,7 @@ pub fn assign(
     Ok(assigned)
 }
 
-/// The port that a node had, unless something else has it now.
+/// The automatic port that a node had, unless something else uses that port now.
 fn former_port(
     node: &Node,
     old: &NodeState,
@@ -72,7 +74,8 @@ fn former_port(
     is_free: fn(u16) -> bool,
 ) -> Option<u16> {
     let first = old.definition.port.filter(|port| AUTO_PORTS.contains(port))?;
-    let is_going = old.instances.values().any(|it| it.current.is_some() || it.is_start_pending());
+    let is_going =
+        old.instances.values().any(|old| old.current.is_some() || old.is_start_pending());
     let held: BTreeSet<u16> = old.definition.ports().filter(|_| is_going).collect();
     let is_ours = |port: u16| !own.contains(&port) && (held.contains(&port) || is_free(port));
     block(first, node.replicas).all(is_ours).then_some(first)

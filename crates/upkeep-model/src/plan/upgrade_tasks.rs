@@ -1,4 +1,4 @@
-//! The tasks that an upgrade runs for itself: to fetch, to install, and to ask for a version.
+//! Defines the built-in tasks of an upgrade: fetch, install, undo and version.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,48 +7,82 @@ use std::{
 };
 
 use upkeep_core::{
-    Assignment, CommandLine, Definition, FileId, InheritEnv, Kind, Node, NodeName, Policy, Spec,
+    Assignment, CommandLine, Definition, InheritEnv, Kind, Node, Policy, Spec, StoredSpecs,
     Template,
+    alert::NODE_VARIABLES,
     upgrade::{
-        FetchRequest, ReleaseInfo, ReleaseLocation, ReleaseSpec, UpgradeTarget, UpgradeTask,
-        Version,
+        FetchRequest, ReleaseInfo, ReleaseLocation, ReleaseSpec, UpgradeRequest, UpgradeTarget,
+        UpgradeTask, Version,
     },
 };
 
+use super::builder::PlanBuilder;
 use crate::CommandError;
 
-/// How long `install` or `undo` may take, and `version`. A fetch ends by itself once it stalls.
+/// A fetch has no timeout, because it fails by itself once it stalls.
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 const VERSION_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) fn specs(
+/// Stores the tasks' specs, and returns their definitions. `upkeep` is the path of this program.
+pub(super) fn define(
+    builder: &mut PlanBuilder,
+    UpgradeRequest { plan, goal, .. }: &UpgradeRequest,
+    release: &ReleaseSpec,
+    target: &Version,
+    nodes: &[Node],
+    upkeep: &Path,
+) -> Result<BTreeMap<UpgradeTask, Definition>, CommandError> {
+    // The project's variables may use the built-in variables of a node, so those need a value.
+    let fallback = NODE_VARIABLES.iter().map(|name| (name, "")).collect();
+    let (dir, env) = (plan.dir.clone(), plan.env.clone());
+    let mut stored = StoredSpecs { dir, env, fallback, ..StoredSpecs::default() };
+    let mut definitions = BTreeMap::new();
+    for (task, spec) in specs(release, goal, target, nodes, upkeep)? {
+        let Some(name) = task.name(&release.name) else { continue };
+        let timeout = match task {
+            UpgradeTask::Fetch => None,
+            UpgradeTask::Install | UpgradeTask::Undo => Some(INSTALL_TIMEOUT),
+            UpgradeTask::Version => Some(VERSION_TIMEOUT),
+        };
+        stored.nodes.insert(name.clone(), spec);
+        let policy = Policy { timeout, ..Policy::default() };
+        definitions.insert(task, Definition::ad_hoc_task(name, policy, builder.next_file()));
+    }
+    builder.store_specs(stored);
+    Ok(definitions)
+}
+
+fn specs(
     release: &ReleaseSpec,
     goal: &UpgradeTarget,
     target: &Version,
     nodes: &[Node],
-    program: &Path,
+    upkeep: &Path,
 ) -> Result<BTreeMap<UpgradeTask, Spec>, CommandError> {
-    let own = |run: &CommandLine| Spec {
+    let plain = |run: &CommandLine| Spec {
         location: Some(ReleaseLocation::default()),
         ..Spec::new(run.clone())
     };
     let service = nodes.iter().find(|node| node.kind == Kind::Service).map(|node| &node.spec);
-    let mut chores = BTreeMap::new();
+    let mut specs = BTreeMap::new();
 
-    // It runs the release's own code, and so gets no more rights than that does.
-    chores.extend(release.version.as_ref().map(|run| {
+    // `version` runs the release's own code, so it gets no more privileges than the service does.
+    if let Some(run) = &release.version {
         let Spec { env, inherit_env, user, group, umask, .. } =
-            service.cloned().unwrap_or(own(run));
-        (UpgradeTask::Version, Spec { env, inherit_env, user, group, umask, ..own(run) })
-    }));
+            service.cloned().unwrap_or(plain(run));
+        specs.insert(
+            UpgradeTask::Version,
+            Spec { env, inherit_env, user, group, umask, ..plain(run) },
+        );
+    }
     if let Some(install) = &release.install {
-        let (there, back) = match (goal, &release.undo) {
+        let (forward, back) = match (goal, &release.undo) {
             (UpgradeTarget::Rollback(_), Some(undo)) => (undo, Some(install)),
             (_, undo) => (install, undo.as_ref()),
         };
-        chores.insert(UpgradeTask::Install, own(there));
-        chores.extend(back.map(|back| (UpgradeTask::Undo, own(back))));
-        return Ok(chores);
+        specs.insert(UpgradeTask::Install, plain(forward));
+        specs.extend(back.map(|back| (UpgradeTask::Undo, plain(back))));
+        return Ok(specs);
     }
 
     let (source, sha256) = match goal.clone() {
@@ -58,45 +92,40 @@ pub(super) fn specs(
         UpgradeTarget::Upgrade { source, sha256, .. } => (source, sha256),
         UpgradeTarget::Rollback(_) => (None, None),
     };
-    let fetch = FetchRequest {
+    let request = FetchRequest {
         source,
         sha256,
         public_key: release.public_key.clone(),
-        programs: programs(release, nodes),
+        programs: required_programs(release, nodes),
         into: ReleaseInfo::version_dir(&release.dir, target),
         scratch: ReleaseInfo::staging_dir(&release.dir),
     };
-    let fetch =
-        serde_json::to_string(&fetch).map_err(|error| CommandError::Other(error.to_string()))?;
-    let words = [&program.to_string_lossy(), FetchRequest::ARG].map(Template::literal);
-    // Whether a program can load depends on the service's PATH and LD_LIBRARY_PATH.
+    let json =
+        serde_json::to_string(&request).map_err(|error| CommandError::Other(error.to_string()))?;
+    let argv = [&upkeep.to_string_lossy(), FetchRequest::ARG].map(Template::literal);
+    // The fetch checks that the programs load, which depends on the service's PATH and LD_LIBRARY_PATH.
     let mut env = service.map(|spec| spec.env.clone()).unwrap_or_default();
-    env.push(Assignment::new(FetchRequest::VARIABLE, Template::literal(&fetch)));
-    let spec = Spec { env, inherit_env: InheritEnv::All, ..own(&CommandLine::Argv(words.into())) };
-    chores.insert(UpgradeTask::Fetch, spec);
-    Ok(chores)
+    env.push(Assignment::new(FetchRequest::VARIABLE, Template::literal(&json)));
+    let fetch =
+        Spec { env, inherit_env: InheritEnv::All, ..plain(&CommandLine::Argv(argv.into())) };
+    specs.insert(UpgradeTask::Fetch, fetch);
+    Ok(specs)
 }
 
-pub(super) fn define(chore: UpgradeTask, name: NodeName, spec: FileId) -> Definition {
-    let timeout = match chore {
-        UpgradeTask::Fetch => None,
-        UpgradeTask::Install | UpgradeTask::Undo => Some(INSTALL_TIMEOUT),
-        UpgradeTask::Version => Some(VERSION_TIMEOUT),
-    };
-    Definition::ad_hoc_task(name, Policy { timeout, ..Policy::default() }, spec)
-}
-
-/// The programs of a release that its commands name by a plain relative path. A task's are needed
-/// only if it runs before the swap.
-fn programs(release: &ReleaseSpec, nodes: &[Node]) -> Vec<PathBuf> {
-    let is_needed = |it: &&Node| it.kind == Kind::Service || release.before_swap.contains(&it.name);
-    let of_nodes = nodes.iter().filter(is_needed).map(|it| (&it.spec.run, it.spec.dir.as_ref()));
-    let commands = of_nodes.chain(release.version.iter().map(|run| (run, None)));
-    let programs: BTreeSet<_> = commands.filter_map(|(run, dir)| program(run, dir)).collect();
+/// The programs that a fetched version must contain: those of its services, its `before_swap` tasks
+/// and its `version` command.
+fn required_programs(release: &ReleaseSpec, nodes: &[Node]) -> Vec<PathBuf> {
+    let programs: BTreeSet<_> = (nodes.iter())
+        .filter(|node| node.kind == Kind::Service || release.before_swap.contains(&node.name))
+        .map(|node| (&node.spec.run, node.spec.dir.as_ref()))
+        .chain(release.version.iter().map(|run| (run, None)))
+        .filter_map(|(run, dir)| relative_program(run, dir))
+        .collect();
     programs.into_iter().collect()
 }
 
-fn program(run: &CommandLine, dir: Option<&Template>) -> Option<PathBuf> {
+/// The program of a command, if the command names it by a plain path inside the release.
+fn relative_program(run: &CommandLine, dir: Option<&Template>) -> Option<PathBuf> {
     let word = match run {
         CommandLine::Argv(words) => words.first()?.as_str(),
         CommandLine::Shell(script) => script.split_whitespace().find(|word| *word != "exec")?,
@@ -105,7 +134,7 @@ fn program(run: &CommandLine, dir: Option<&Template>) -> Option<PathBuf> {
     let is_plain = |text: &str| !text.contains(|c| "$`'\"\\*?[(;&|<>=~".contains(c));
     let path = Path::new(dir).join(word);
     let is_inside =
-        path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
+        path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     (word.contains('/') && is_plain(word) && is_plain(dir) && is_inside)
-        .then(|| path.components().filter(|it| *it != Component::CurDir).collect())
+        .then(|| path.components().filter(|part| *part != Component::CurDir).collect())
 }

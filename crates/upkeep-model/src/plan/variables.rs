@@ -1,4 +1,5 @@
-//! What a config says of variables, looked at without expanding any of it.
+//! Analyses a config's variables without expanding them: what each is assigned, and which inherited
+//! variables a node's templates use. A node's `env` is a layer on top of the project's.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,8 +15,8 @@ pub(super) struct Layer<'a>(BTreeMap<&'a str, Value<'a>>);
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
     pub assignment: &'a Assignment,
-    /// A hash of its text and of the declared values that the text uses. Where the assignment
-    /// stands, and in which file, makes no difference to it.
+    /// A hash of the assigned text and of the declared values that the text uses. Moving the
+    /// assignment, even to another file, does not change the hash.
     pub hash: u64,
 }
 
@@ -43,11 +44,11 @@ impl<'a> Layer<'a> {
     }
 }
 
-/// A project's own variables, which are worked out once for all of its nodes.
+/// The project's layer, which is analysed once for all nodes.
 pub(super) struct ProjectLayer<'a> {
     assignments: &'a [Assignment],
     pub declared: Layer<'a>,
-    /// The inherited variables that they use.
+    /// The inherited variables that the assignments use.
     inherited: BTreeSet<&'a str>,
 }
 
@@ -75,8 +76,9 @@ impl<'a> ProjectLayer<'a> {
     }
 }
 
-/// Follows `names` back through the assignments, and gives what they take from the layer below.
-/// With `are_all_passed`, the process gets each assignment, whether or not a template uses it.
+/// Follows `names` back through the assignments, and returns the variables that they use from the
+/// layer below. With `are_all_passed`, every assignment counts, because the process receives them
+/// all.
 fn trace<'a>(
     assignments: &'a [Assignment],
     mut names: BTreeSet<&'a str>,

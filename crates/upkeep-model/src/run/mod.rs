@@ -1,25 +1,28 @@
-//! A run: what it holds, and how each input leads to a look at those whom it concerns.
+//! [`Run`], which connects the parts of the model and is all that the daemon calls.
+//!
+//! This file has the input loop. `reconcile` picks the next step for one instance, `commands` has
+//! what users ask for, and `peers` what the daemon passes between the runs of one project.
 
+mod commands;
+mod peers;
 mod reconcile;
-use std::{collections::BTreeSet, time::Duration};
 
 use upkeep_core::{
-    DependencyGraph, EventData, ExitDetails, ForcedOutcome, InstanceId, Kind, NextAction, NodeName,
-    NodeState, RunId, RunState,
+    EventData, InstanceId, NodeName, Requester, RunId, RunState, alert::HomeAlarm,
+    upgrade::UpgradeError,
 };
 
 use crate::{
-    Effect, Input, Moment, Now,
-    instances::impairment::Impairment,
-    instances::recovery::RecoveryState,
-    instances::slots::{Slot, Slots},
+    Adoption, Effect, Input, Moment, Now, TimeZones,
+    alerts::{self, AlertDispatcher},
+    command::adopt,
+    instances::Instances,
     lifecycle::{Context, Lifecycle},
     recorder::StateRecorder,
-    scheduler::Scheduler,
-    scheduler::copies::Copies,
-    task_run::{Blocker, ReadyQueue},
+    scheduler::{RunningCopies, Scheduler},
+    task_run::{self, ForwardedPrompts, Leases, ReadyQueue},
     upgrade::Upgrades,
-    work_queue::stop_order::StopOrder,
+    work_queue::WorkQueue,
 };
 
 /// One run: a graph of nodes with a journal.
@@ -27,245 +30,198 @@ use crate::{
 /// Give it any number of commands and inputs, then call [`Run::advance`] and carry out the effects.
 #[derive(Debug)]
 pub struct Run {
-    pub(crate) ledger: StateRecorder,
-    pub(crate) graph: DependencyGraph,
-    pub(crate) slots: Slots,
-    /// The instances that have a keeper.
-    pub(crate) kept: BTreeSet<InstanceId>,
-    /// The instances that something may have changed for. Only these are looked at again, so the
-    /// cost of an input does not grow with the size of the run.
-    unsettled: BTreeSet<InstanceId>,
-    pub(crate) departures: StopOrder,
-    pub(crate) inheritance: RecoveryState,
-    pub(crate) impairment: Impairment,
-    pub(crate) timetables: Scheduler,
-    pub(crate) copies: Copies,
-    pub(crate) upgrades: Upgrades,
-    pub(crate) agenda: ReadyQueue,
-    pub(crate) holdups: Vec<Blocker>,
-    /// Whether the journal's word on its loans has been checked, which an earlier daemon wrote.
-    pub(crate) has_heard_from_lender: bool,
+    recorder: StateRecorder,
+    queue: WorkQueue,
+    instances: Instances,
+    scheduler: Scheduler,
+    copies: RunningCopies,
+    upgrades: Upgrades,
+    ready_tasks: ReadyQueue,
+    leases: Leases,
+    forwarded: ForwardedPrompts,
 }
 
 impl Run {
-    /// The run whose journal folds to `state`. Call [`Run::adopt`] next. `seed` is for jitter.
+    /// `state` is the fold of the journal, and `seed` is for jitter. Call [`Run::adopt`] next.
     pub fn new(id: RunId, state: RunState, seed: u64) -> Self {
         Self {
-            ledger: StateRecorder::new(id, state, seed),
-            graph: DependencyGraph::default(),
-            slots: Slots::default(),
-            kept: BTreeSet::new(),
-            unsettled: BTreeSet::new(),
-            departures: StopOrder::default(),
-            inheritance: RecoveryState::default(),
-            impairment: Impairment::default(),
-            timetables: Scheduler::default(),
-            copies: Copies::default(),
+            recorder: StateRecorder::new(id, state, seed),
+            queue: WorkQueue::default(),
+            instances: Instances::default(),
+            scheduler: Scheduler::default(),
+            copies: RunningCopies::default(),
             upgrades: Upgrades::default(),
-            agenda: ReadyQueue::default(),
-            holdups: Vec::new(),
-            has_heard_from_lender: false,
+            ready_tasks: ReadyQueue::default(),
+            leases: Leases::default(),
+            forwarded: ForwardedPrompts::default(),
         }
     }
 
-    /// The fold of every event so far, those that `advance` has yet to give out included.
+    /// Resumes the run from the end of its journal.
+    pub fn adopt(&mut self, now: Now, adoption: Adoption) {
+        adopt::record(self.recorder.at(now), &adoption);
+        self.instances.adopt(&mut self.recorder, adoption.alive);
+        self.rebuild();
+    }
+
+    /// Whether every inherited process has been confirmed or found dead. Until then a command goes
+    /// by the journal, and may mistake a dead service for a running one.
+    pub fn is_recovered(&self) -> bool {
+        self.instances.is_recovered()
+    }
+
+    /// The fold of every event so far, including those that [`Run::advance`] has yet to return.
     pub fn state(&self) -> &RunState {
-        self.ledger.state()
+        self.recorder.state()
     }
 
-    /// When [`Run::advance`] must be called next, even if nothing happens.
+    /// When [`Run::advance`] must be called next, even if there is no input.
     pub fn deadline(&self) -> Option<Moment> {
-        self.slots
-            .next_deadline()
-            .into_iter()
-            .chain(self.timetables.deadline)
-            .chain(self.upgrades.deadline)
-            .chain(self.impairment.recovers_at)
-            .min()
+        let all = [self.instances.deadline(), self.scheduler.deadline(), self.upgrades.deadline()];
+        all.into_iter().flatten().min()
     }
 
-    /// Whether [`Run::advance`] has anything to give out already.
     pub fn has_effects(&self) -> bool {
-        self.ledger.has_effects()
+        self.recorder.has_effects()
     }
 
-    /// Runs a command, and marks the first event that it records with `token`.
+    /// Runs a command, and puts the client's `token` on the first event that the command records.
     pub fn with_token<T>(&mut self, token: String, command: impl FnOnce(&mut Self) -> T) -> T {
-        self.ledger.token = Some(token);
+        self.recorder.replace_token(Some(token));
         let result = command(self);
-        self.ledger.token = None;
+        self.recorder.replace_token(None);
         result
     }
 
-    /// Takes in news about an instance.
+    /// Sets the `by` field of the events that are recorded from now on.
+    pub fn set_requester(&mut self, requester: Option<Requester>) {
+        self.recorder.set_requester(requester);
+    }
+
     pub fn handle(&mut self, now: Now, id: &InstanceId, input: Input) {
-        if let Input::KeeperConnected(sighting) = &input {
-            self.kept.insert(id.clone());
-            self.inheritance.unheard.remove(id);
-            if let Some(sighting) = sighting {
-                self.recover(now, id, sighting);
-            }
-            // This may bear out what the journal says, and so change nothing in it.
-            self.unsettle_around(id, &[]);
-        }
-        match self.slots.get(id) {
-            Some(Slot::Dormant { .. }) => self.handle_dormant(now, id, input),
-            _ => self.drive(now, id, |life, cx| life.handle(cx, input)),
-        }
+        self.instances.handle(self.recorder.at(now), &mut self.queue, id, input);
     }
 
-    /// Acts on the deadlines that have come and on all that has changed. The next deadline is
-    /// then in the future.
-    pub fn advance(&mut self, now: Now) -> Vec<Effect> {
-        self.announce_completion(now);
-        loop {
-            if let Some(id) = self.slots.first_due(now.moment) {
-                self.expire(now, id);
-            } else if let Some(id) = self.unsettled.pop_first() {
-                self.reconcile(now, &id);
-            } else if !self.dispatch(now) && !self.keep_timetables(now) && !self.tend_releases(now)
-                // An upgrade may have made a probe due.
-                && self.slots.first_due(now.moment).is_none()
-            {
-                self.review_impairment(now);
-                return self.ledger.take_effects();
-            }
-        }
-    }
-
-    fn expire(&mut self, now: Now, id: InstanceId) {
-        if let Some(Slot::Backoff(_)) = self.slots.get(&id) {
-            self.slots.take(&id);
-            self.unsettled.insert(id);
-        } else {
-            self.drive(now, &id, Lifecycle::tick);
-        }
-    }
-
-    /// Looks at everything again, after a change to what is wanted.
-    pub(crate) fn mark_all_dirty(&mut self) {
-        let state = self.ledger.state();
-        self.graph = DependencyGraph::new(state);
-        self.departures = StopOrder::default();
-        self.timetables.update(state);
-        self.copies.update(state);
-        self.agenda = ReadyQueue::new(state, &self.graph);
-        let gates = state.inbox.gates.values().map(|gate| &gate.node);
-        let asking = state.inbox.questions.values().map(|question| &question.surface.node);
-        let known = state.instances().map(|(id, _)| id).chain(gates).chain(asking);
-        self.unsettled = known.chain(self.slots.ids()).chain(&self.kept).cloned().collect();
-        self.unsettled.iter().for_each(|id| self.departures.update(state, id));
-    }
-
-    pub(crate) fn mark_dirty(&mut self, id: &InstanceId) {
-        self.unsettled.insert(id.clone());
-    }
-
-    pub(crate) fn spawn(&mut self, now: Now, id: &InstanceId) {
-        let incarnation = self.state().incarnations + 1;
-        self.ledger.record(now, Some(id), EventData::NodeSpawning { incarnation });
-        self.take_on(now, id, false);
-    }
-
-    /// Settles a task or gate that has no process.
-    pub(crate) fn record_outcome(&mut self, now: Now, id: &InstanceId, ruling: ForcedOutcome) {
-        let ForcedOutcome { outcome, message } = ruling;
-        self.ledger.record(
-            now,
-            Some(id),
-            EventData::NodeSettled { outcome, message, end: ExitDetails::default() },
-        );
-        self.unsettle_around(id, &[]);
-    }
-
-    pub(crate) fn is_gate(&self, id: &InstanceId) -> bool {
-        self.state().definition(id).is_some_and(|definition| definition.kind == Kind::Gate)
-    }
-
-    /// Whether this daemon has seen for itself that an instance serves.
-    pub(crate) fn is_serving(&self, id: &InstanceId) -> bool {
-        match self.slots.get(id) {
-            Some(Slot::Live(life)) => life.is_serving(),
-            Some(Slot::Dormant { is_held }) => *is_held,
-            Some(Slot::Backoff(_)) | None => false,
-        }
-    }
-
-    /// Takes note that an instance is about to have a keeper.
-    pub(crate) fn keep(&mut self, id: &InstanceId) {
-        self.kept.insert(id.clone());
-    }
-
-    /// Takes on the instance's incarnation, which the journal has already.
-    pub(crate) fn take_on(&mut self, now: Now, id: &InstanceId, inherited: bool) {
-        if let Some(mut cx) = Context::new(&mut self.ledger, id, now) {
-            if !cx.is_adopted() {
-                self.kept.insert(id.clone());
-            }
-            self.slots.put(id, Slot::Live(Box::new(Lifecycle::new(&mut cx, inherited))));
-        }
-    }
-
-    /// Starts the wait before a restart, if one is owed. It never outlasts `backoff.max`, whatever
-    /// the wall clock has done since the end was recorded.
-    pub(crate) fn back_off(&mut self, now: Now, id: &InstanceId) {
-        let instance = self.state().instance(id).filter(|it| it.next == NextAction::Retry);
-        let Some(last) = instance.and_then(|instance| instance.last.as_ref()) else { return };
-        let wait = Duration::from_millis(last.details.restart.and_then(|it| it.in_ms).unwrap_or(0));
-        let left = wait.saturating_sub(now.wall.since(last.at));
-        if !left.is_zero() {
-            self.slots.put(id, Slot::Backoff(now.moment + left));
-        }
-    }
-
-    /// Runs one transition of an instance's incarnation, and unsettles whom that concerns.
-    pub(crate) fn drive(
+    /// Takes the answer to a [`ReleaseOp`](crate::ReleaseOp).
+    pub fn finish_release_op(
         &mut self,
-        now: Now,
-        id: &InstanceId,
-        transition: impl FnOnce(&mut Lifecycle, &mut Context<'_>),
+        release: &NodeName,
+        step_seq: u64,
+        answer: Result<(), UpgradeError>,
     ) {
+        self.upgrades.on_op_finished(release, step_seq, answer);
+    }
+
+    /// Acts on every passed deadline and every change. The next deadline is then in the future.
+    pub fn advance(&mut self, now: Now) -> Vec<Effect> {
+        task_run::announce_completion(self.recorder.at(now));
+        loop {
+            if self.queue.needs_rebuild() {
+                self.rebuild();
+            } else if let Some(id) = self.instances.first_due(now.moment) {
+                self.instances.on_deadline(&mut self.recorder, &mut self.queue, &id);
+            } else if let Some(id) = self.queue.pop() {
+                self.reconcile(&id);
+            } else if !self.dispatch_task() && !self.advance_schedules() && !self.advance_upgrades()
+                // An upgrade may have made a probe due.
+                && self.instances.first_due(now.moment).is_none()
+            {
+                self.instances.check_impairment(&mut self.recorder);
+                return self.recorder.take_effects();
+            }
+        }
+    }
+
+    pub fn has_schedules(&self) -> bool {
+        self.scheduler.is_active()
+    }
+
+    /// The time zones that the active schedules name.
+    pub fn time_zone_names(&self) -> impl Iterator<Item = &str> {
+        self.scheduler.zone_names(self.state())
+    }
+
+    /// Sets the time zones for schedules. A run that is already due keeps its time.
+    pub fn set_time_zones(&mut self, zones: TimeZones) {
+        self.scheduler.set_zones(zones);
+    }
+
+    /// Records an event about the whole run that affects no instance, such as a failed alert.
+    pub fn record(&mut self, now: Now, data: EventData) {
+        self.recorder.at(now).record(None, data);
+    }
+
+    /// Raises the alarm that the previous daemon crashed, unless this run was down anyway.
+    pub fn record_daemon_crash(&mut self, now: Now, pid: u32, hung: bool) {
+        if !self.state().is_down() {
+            self.record(now, EventData::DaemonCrashed { pid, hung });
+        }
+    }
+
+    /// Records an alarm about the whole home, if this is a standing run that is up or the alarm
+    /// names this run.
+    pub fn raise_home_alarm(&mut self, now: Now, alarm: &HomeAlarm) {
+        let is_up = self.state().task_run.is_none() && !self.state().is_down();
+        if is_up || alarm.runs().contains(self.recorder.run_id()) {
+            self.record(now, alarm.event_data());
+        }
+    }
+
+    /// Puts back the alerts that a task run replaced, once that is due.
+    pub fn restore_alerts(&mut self, now: Now, dispatcher: &AlertDispatcher) {
+        if let Some(event) = alerts::restoration(self.state(), dispatcher) {
+            self.record(now, event);
+        }
+    }
+
+    /// Records the incident reminders and resolutions that are due, and returns when to call again.
+    pub fn report_incidents(&mut self, now: Now) -> Option<Moment> {
+        alerts::report_incidents(self.recorder.at(now), &self.instances)
+    }
+
+    /// Returns whether any event was recorded.
+    fn advance_schedules(&mut self) -> bool {
         let seq = self.state().seq;
-        let needs = self.departures.has(id).then(|| self.needs_of(id));
-        let Some(mut cx) = Context::new(&mut self.ledger, id, now) else { return };
-        let Some(Slot::Live(mut life)) = self.slots.take(id) else { return };
-        transition(&mut life, &mut cx);
-        if self.state().current(id).is_some() {
-            self.slots.put(id, Slot::Live(life));
-        } else {
-            self.back_off(now, id);
-        }
-        self.track_impairment(now, id);
-        if self.state().seq != seq {
-            self.unsettle_around(id, &needs.unwrap_or_default());
-        }
+        self.scheduler.advance(&mut self.recorder, &self.copies, || self.instances.is_recovered());
+        self.rebuild_if_changed_since(seq)
     }
 
-    fn needs_of(&self, id: &InstanceId) -> Vec<NodeName> {
-        let node = self.state().nodes.get(id.node());
-        node.map(|node| node.definition.needs.clone()).unwrap_or_default()
+    /// Returns whether any event was recorded.
+    fn advance_upgrades(&mut self) -> bool {
+        let seq = self.state().seq;
+        for id in self.upgrades.advance(&mut self.recorder, &self.instances) {
+            self.drive(&id, Lifecycle::probe_now);
+        }
+        self.rebuild_if_changed_since(seq)
     }
 
-    /// `needs` are those of an instance that was leaving. It may be forgotten by now.
-    pub(crate) fn unsettle_around(&mut self, id: &InstanceId, needs: &[NodeName]) {
-        let state = self.ledger.state();
-        let was_vacating = self.departures.is_any_vacating();
-        self.departures.update(state, id);
-        if was_vacating && !self.departures.is_any_vacating() {
-            return self.mark_all_dirty();
+    fn drive(&mut self, id: &InstanceId, step: impl FnOnce(&mut Lifecycle, &mut Context<'_>)) {
+        self.instances.drive(&mut self.recorder, &mut self.queue, id, step);
+    }
+
+    /// Runs a change to what is wanted, and rebuilds if the change recorded any event.
+    fn update<T>(&mut self, now: Now, change: impl FnOnce(&mut StateRecorder) -> T) -> T {
+        let seq = self.state().seq;
+        let result = change(self.recorder.at(now));
+        self.rebuild_if_changed_since(seq);
+        result
+    }
+
+    fn rebuild_if_changed_since(&mut self, seq: u64) -> bool {
+        let has_changed = self.state().seq != seq;
+        if has_changed {
+            self.rebuild();
         }
-        let mut concerned: Vec<&NodeState> = Vec::new();
-        if !self.departures.has(id) {
-            concerned.extend(DependencyGraph::walk_needs(state, needs, |node| {
-                !self.departures.has_any_of(node)
-            }));
-        }
-        if let Some(instance) = state.instance(id).filter(|it| it.is_available() || it.is_done()) {
-            let through =
-                |node: &NodeState| instance.is_available() && node.definition.kind.settles();
-            concerned.extend(self.graph.walk_dependents(state, id.node(), through));
-        }
-        self.unsettled.extend(concerned.iter().flat_map(|node| node.instances.keys()).cloned());
-        self.unsettled.insert(id.clone());
+        has_changed
+    }
+
+    /// Rebuilds each part's indexes from the state, and queues every instance to be reconciled.
+    fn rebuild(&mut self) {
+        let state = self.recorder.state();
+        self.queue = WorkQueue::new(state, self.instances.ids());
+        self.scheduler.reindex(state);
+        self.copies.reindex(state);
+        self.leases.reindex(state, self.queue.graph());
+        self.ready_tasks = ReadyQueue::default();
     }
 }

@@ -1,122 +1,181 @@
-//! Closing the gap between what is wanted of an instance and what is, in the order of the needs.
+//! Reconciliation: compares what is wanted of an instance with what it is doing, and takes the next
+//! step, in dependency order.
 
 use upkeep_core::{
-    Definition, DependencyGraph, EventData, Instance, InstanceId, Kind, NextAction, NodeState,
-    Outcome,
+    Definition, DependencyGraph, EventData, ExitDetails, ForcedOutcome, Instance, InstanceId, Kind,
+    NextAction, NodeState, Outcome, Progress, RunState,
 };
 
-use crate::{Action, Now, Run, lifecycle::Lifecycle};
+use super::Run;
+use crate::{
+    inbox::prompts,
+    instances::Instances,
+    lifecycle::Lifecycle,
+    plan,
+    task_run::{self, LeaseCheck},
+    upgrade,
+};
 
 impl Run {
-    /// Takes the next step that an instance is owed, if nothing stands in its way.
-    pub(crate) fn reconcile(&mut self, now: Now, id: &InstanceId) {
-        self.withdraw_moot(now, id);
-        let state = self.ledger.state();
+    pub(super) fn reconcile(&mut self, id: &InstanceId) {
+        self.forwarded.withdraw_obsolete(&mut self.recorder, &self.leases, id);
+        let state = self.recorder.state();
         let is_task_run = state.task_run.is_some();
         if is_task_run {
-            self.agenda.update(state, id);
+            self.ready_tasks.update(state, id);
         }
         match state.instance(id) {
             Some(instance) if instance.current.is_some() => {
                 if state.should_stop(instance)
-                    && !self.departures.hold_up(state, &self.graph, id.node())
+                    && !self.queue.has_stopping_dependents(state, id.node())
                 {
-                    self.drive(now, id, Lifecycle::stop);
+                    self.drive(id, Lifecycle::stop);
                 }
             }
-            Some(Instance { forced_outcome: Some(ruling), .. }) => {
-                self.record_outcome(now, id, ruling.clone())
+            Some(Instance { forced_outcome: Some(forced), .. }) => {
+                self.record_outcome(id, forced.clone());
             }
             Some(instance) if instance.next == NextAction::GiveUp => {
                 let restarts = instance.consecutive_restarts.saturating_sub(1);
-                self.ledger.record(now, Some(id), EventData::ServiceGaveUp { restarts });
-                self.raise_giving_up(now, id);
-                self.mark_dirty(id);
+                self.recorder.record(Some(id), EventData::ServiceGaveUp { restarts });
+                prompts::raise_gave_up(&mut self.recorder, id);
+                self.queue.mark_dirty(id);
             }
-            Some(Instance { dormant: Some(dormant), .. }) if !state.halted => {
-                self.enter_dormant(id, *dormant)
+            Some(&Instance { dormant: Some(dormant), .. }) if !state.halted => {
+                self.instances.enter_dormant(&mut self.recorder, id, dormant);
             }
             Some(instance) if instance.is_start_pending() && !state.halted => {
-                if instance.next == NextAction::Start {
-                    self.slots.take(id);
-                }
                 let is_retry = instance.next == NextAction::Retry;
-                match self.slots.get(id) {
-                    Some(_) => {}
-                    None if is_task_run => self.offer(now, id),
-                    None => self.start_if_free(now, id, is_retry),
+                if !is_retry {
+                    self.instances.cancel_wait(id);
+                }
+                match (self.instances.is_idle(id), is_task_run) {
+                    (false, _) => {}
+                    (true, true) => self.queue_task(id),
+                    (true, false) => self.start_if_unblocked(id, is_retry),
                 }
             }
-            // Its keeper stays, and with it its socket, for whichever version comes next.
+            // The keeper stays, and holds the socket for whichever version starts next.
             Some(instance)
                 if instance.wanted && !state.halted && state.is_managed_by_upgrade(id) => {}
-            instance => {
-                let is_fatal = !is_task_run && instance.is_some_and(|it| self.is_fatal(id, it));
-                self.slots.take(id);
-                if self.kept.remove(id) {
-                    self.ledger.act(id, Action::RetireKeeper);
-                }
-                if is_task_run {
-                    self.skip_dependents(now, id);
-                } else if is_fatal {
-                    self.take_down(now, id);
-                }
+            _ => self.retire(id),
+        }
+    }
+
+    /// Starts an instance of a standing run, or asks at its gate.
+    fn start_if_unblocked(&mut self, id: &InstanceId, is_retry: bool) {
+        let state = self.recorder.state();
+        let Some(definition) = state.definition(id) else { return };
+        let is_blocked = upgrade::is_between_versions(state, id)
+            || (!is_retry && self.queue.is_any_vacating())
+            || state.unmet_needs(id).next().is_some()
+            || needs_unconfirmed(state, &self.instances, definition)
+            // A migration must not run beside the old process of the service that needs it.
+            || (definition.kind == Kind::Task && self.queue.has_stopping_dependents(state, id.node()));
+        if is_blocked {
+            return;
+        }
+        if definition.kind == Kind::Gate {
+            prompts::ask_at_gate(&mut self.recorder, id);
+        } else if !self.copies.defer_start(&mut self.recorder, id) {
+            self.instances.spawn(&mut self.recorder, id);
+        }
+    }
+
+    /// Queues a task of a task run, or asks at its gate, if its needs are met.
+    fn queue_task(&mut self, id: &InstanceId) {
+        let state = self.recorder.state();
+        let Some(node) = state.nodes.get(id.node()) else { return };
+        if !self.ready_tasks.are_own_needs_done(state, &node.definition) {
+            return;
+        }
+        match self.leases.check(state, &node.definition) {
+            LeaseCheck::Waiting => {}
+            LeaseCheck::Failed(message) => {
+                let failed = ForcedOutcome { outcome: Outcome::Failed, message: Some(message) };
+                self.record_outcome(id, failed);
             }
+            LeaseCheck::Ready if node.definition.kind == Kind::Gate => {
+                prompts::ask_at_gate(&mut self.recorder, id);
+            }
+            LeaseCheck::Ready => self.ready_tasks.push(&node.definition, id),
         }
     }
 
-    fn start_if_free(&mut self, now: Now, id: &InstanceId, is_retry: bool) {
-        match self.may_spawn(id, is_retry) {
-            true if self.is_gate(id) => self.ask_at_gate(now, id),
-            true if self.wait_for_copy(now, id) => {}
-            true => self.spawn(now, id),
-            false => {}
+    /// Starts one queued task, or ends the task run, and returns whether it did either. Call this
+    /// only once the work queue is empty.
+    pub(super) fn dispatch_task(&mut self) -> bool {
+        let is_finished = self.ready_tasks.is_finished();
+        self.forwarded.update_inbox(&mut self.recorder, &self.leases, is_finished);
+        if self.state().progress() != Some(Progress::Running) {
+            return false;
+        } else if is_finished {
+            task_run::record_end(&mut self.recorder);
+            return true;
+        }
+        let Some(id) = self.ready_tasks.pop(self.recorder.state()) else { return false };
+        // A deferred task is queued again when the other copy has ended.
+        if !self.copies.defer_start(&mut self.recorder, &id) {
+            self.instances.spawn(&mut self.recorder, &id);
+            self.ready_tasks.mark_running(id);
+        }
+        true
+    }
+
+    /// Drops an instance that has no process and needs none, and propagates a final failure.
+    fn retire(&mut self, id: &InstanceId) {
+        self.instances.retire(&mut self.recorder, id);
+        let (state, graph) = (self.recorder.state(), self.queue.graph());
+        if state.task_run.is_some() {
+            for (dependent, skipped) in task_run::dependents_to_skip(state, graph, id) {
+                self.record_outcome(&dependent, skipped);
+            }
+        } else if is_critical_failure(state, graph, id) {
+            if let Some(event) = plan::down_event(state, Some(id.clone())) {
+                self.recorder.record(None, event);
+            }
+            self.finish_command(self.all_running());
         }
     }
 
-    fn may_spawn(&mut self, id: &InstanceId, is_retry: bool) -> bool {
-        let state = self.ledger.state();
-        let definition = state.definition(id).filter(|_| !self.is_held_for_swap(id));
-        let Some(definition) = definition else { return false };
-        let is_task = definition.kind == Kind::Task;
-        (is_retry || !self.departures.is_any_vacating())
-            && state.unmet_needs(id).next().is_none()
-            && !self.needs_unconfirmed(definition)
-            // A migration does not run under the old version of the service that it is for.
-            && !(is_task && self.departures.hold_up(state, &self.graph, id.node()))
+    /// Records the outcome of a task or gate that has no process.
+    fn record_outcome(
+        &mut self,
+        id: &InstanceId,
+        ForcedOutcome { outcome, message }: ForcedOutcome,
+    ) {
+        let end = ExitDetails::default();
+        self.recorder.record(Some(id), EventData::NodeSettled { outcome, message, end });
+        self.queue.mark_changed(self.recorder.state(), id, &[]);
     }
+}
 
-    /// Whether a service that the journal calls ready may not be: its keeper has yet to answer a
-    /// new daemon, or its main process has ended and the rest of its tree has not.
-    fn needs_unconfirmed(&self, of: &Definition) -> bool {
-        let is_task = |node: &NodeState| node.definition.kind.settles();
-        DependencyGraph::walk_needs(self.state(), &of.needs, |node| {
-            !of.kind.settles() && is_task(node)
-        })
+/// Whether a needed service that the journal calls ready may not be ready: its keeper has yet to
+/// report to a new daemon, or its main process has exited and left other processes behind.
+fn needs_unconfirmed(state: &RunState, instances: &Instances, definition: &Definition) -> bool {
+    let is_task = |node: &NodeState| node.definition.kind.settles();
+    let through = |node: &NodeState| !definition.kind.settles() && is_task(node);
+    DependencyGraph::walk_needs(state, &definition.needs, through)
         .filter(|node| !is_task(node))
         .flat_map(NodeState::declared_instances)
-        .any(|(id, _)| !self.is_serving(id))
-    }
+        .any(|(id, _)| !instances.is_serving(id))
+}
 
-    /// Whether an instance at rest has failed for good, and is critical or blocks what is.
-    fn is_fatal(&self, id: &InstanceId, instance: &Instance) -> bool {
-        let state = self.state();
-        let failed = matches!(instance.outcome(), Some(Outcome::Failed | Outcome::Crashed));
-        if !instance.wanted
-            || instance.is_start_pending()
-            || !failed
-            || state.upgrade_of(id.node()).is_some()
-        {
-            return false;
-        }
-        let waits = |node: &NodeState| {
-            node.declared_instances()
-                .any(|(_, it)| it.is_start_pending() && !it.ready_since_request)
-        };
-        state.definition(id).is_some_and(|definition| definition.policy.critical)
-            || self
-                .graph
-                .walk_dependents(state, id.node(), waits)
-                .any(|node| node.definition.policy.critical && waits(node))
+/// Whether an instance has failed for good, and is `critical` or blocks a node that is.
+fn is_critical_failure(state: &RunState, graph: &DependencyGraph, id: &InstanceId) -> bool {
+    let has_failed = state.instance(id).is_some_and(|instance| {
+        matches!(instance.outcome(), Some(Outcome::Failed | Outcome::Crashed))
+            && instance.wanted
+            && !instance.is_start_pending()
+    });
+    if !has_failed || state.upgrade_of(id.node()).is_some() {
+        return false;
     }
+    let awaits_first_start = |node: &NodeState| {
+        node.declared_instances()
+            .any(|(_, instance)| instance.is_start_pending() && !instance.ready_since_request)
+    };
+    let mut blocked = graph.walk_dependents(state, id.node(), awaits_first_start);
+    state.definition(id).is_some_and(|definition| definition.policy.critical)
+        || blocked.any(|node| node.definition.policy.critical && awaits_first_start(node))
 }

@@ -1,4 +1,4 @@
-//! Applying a batch of edits whole, or not at all.
+//! `upkeep edit`: validates a batch of edits to a task run, and records all of it or none.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,57 +7,47 @@ use upkeep_core::{
     Outcome, Progress, RunState, State, UnknownNode, cycles, error_text,
 };
 
-use crate::{Now, Run, Targets, inbox::messages::check_message};
+use crate::{inbox::messages::check_message, recorder::StateRecorder};
 
-/// How many dependents a refusal lists.
+/// How many dependents an error names.
 const MAX_LISTED: usize = 5;
 
-impl Run {
-    /// Records a batch, or why it is rejected. `services` are those that the standing run can lend.
-    /// `new_files` are the recipes and the environment for a run that has dropped its own.
-    pub fn edit(
-        &mut self,
-        now: Now,
-        batch: Result<Vec<Edit<Definition>>, String>,
-        new_files: Option<(FileId, FileId)>,
-        services: &BTreeSet<NodeName>,
-    ) -> Targets {
-        let fact = match batch.and_then(|batch| rehearse(self.state(), batch, services)) {
-            Ok(commands) if commands.iter().any(Edit::changes_graph) => {
-                EventData::EditCommitted { commands }
-            }
-            Ok(commands) => EventData::CommandAccepted { commands },
-            Err(reason) => EventData::EditRejected { reason: error_text::sanitize_lines(&reason) },
-        };
-        if let Some((recipes, environment)) = new_files
-            && !matches!(fact, EventData::EditRejected { .. })
-        {
-            let token = self.ledger.token.take();
-            self.ledger.record(
-                now,
-                None,
-                EventData::RunReopened { spec_file: recipes, environment },
-            );
-            self.ledger.token = token;
-        }
-        self.ledger.record(now, None, fact);
-        let is_leaving = |(_, it): &(_, &Instance)| self.state().should_stop(it);
-        let stopping = self.state().instances().filter(is_leaving).map(|(id, _)| id.clone());
-        self.conclude(now, Targets { stopping: stopping.collect(), ..Targets::default() })
+type Batch = Vec<Edit<Definition>>;
+
+/// Records the batch, or why it is rejected. See [`Run::edit`](crate::Run::edit).
+pub(crate) fn record_edits(
+    recorder: &mut StateRecorder,
+    batch: Result<Batch, String>,
+    new_files: Option<(FileId, FileId)>,
+    services: &BTreeSet<NodeName>,
+) {
+    let checked = batch.and_then(|batch| check_batch(recorder.state(), batch, services));
+    if let Some((spec_file, environment)) = new_files.filter(|_| checked.is_ok()) {
+        // The client's token belongs on the event that holds the batch.
+        let token = recorder.replace_token(None);
+        recorder.record(None, EventData::RunReopened { spec_file, environment });
+        recorder.replace_token(token);
     }
+    let event = match checked {
+        Ok(commands) if commands.iter().any(Edit::changes_graph) => {
+            EventData::EditCommitted { commands }
+        }
+        Ok(commands) => EventData::CommandAccepted { commands },
+        Err(reason) => EventData::EditRejected { reason: error_text::sanitize_lines(&reason) },
+    };
+    recorder.record(None, event);
 }
 
-/// Tries a batch on a copy of the state, and gives it as it is to be recorded.
-fn rehearse(
+/// Tries a batch on a copy of the state, and returns the batch with each node's `order` filled in.
+fn check_batch(
     state: &RunState,
-    mut batch: Vec<Edit<Definition>>,
+    mut batch: Batch,
     services: &BTreeSet<NodeName>,
-) -> Result<Vec<Edit<Definition>>, String> {
+) -> Result<Batch, String> {
     match state.progress() {
         None => {
-            return Err(
-                "a standing run follows its config\nhelp: edit that, and run `upkeep up`".into()
-            );
+            let help = "help: edit that, and run `upkeep up`";
+            return Err(format!("a standing run follows its config\n{help}"));
         }
         Some(Progress::Stopped) => return Err("the run has been stopped".into()),
         Some(_) if batch.is_empty() => return Err("the batch has no commands".into()),
@@ -66,30 +56,30 @@ fn rehearse(
         }
         Some(_) => {}
     }
-    let is_lendable = |name: &NodeName| services.contains(name) || state.lease(name).is_some();
+    let is_leasable = |name: &NodeName| services.contains(name) || state.lease(name).is_some();
     let mut copy = state.clone();
-    let mut last = state.nodes.values().map(|node| node.definition.order).max().unwrap_or(0);
+    let mut last_order = state.nodes.values().map(|node| node.definition.order).max().unwrap_or(0);
     for (index, edit) in batch.iter_mut().enumerate() {
-        check(&copy, edit, is_lendable)
+        check_edit(&copy, edit, is_leasable)
             .map_err(|why| format!("command {} ({}): {why}", index + 1, edit.op()))?;
         match edit {
             Edit::Add { node } => {
-                last = last.saturating_add(1);
-                node.order = last;
+                last_order = last_order.saturating_add(1);
+                node.order = last_order;
             }
             Edit::Retry { id, node: Some(node) } => node.order = copy.nodes[id].definition.order,
             _ => {}
         }
         copy.apply_edit(edit.clone());
     }
-    // Needs are checked last, so that a node may be added before one that it needs.
-    check_graph(&copy, is_lendable).map(|()| batch)
+    // Needs are checked last, so that a batch may add a node before a node that it needs.
+    check_graph(&copy, is_leasable).map(|()| batch)
 }
 
-fn check(
+fn check_edit(
     state: &RunState,
     edit: &Edit<Definition>,
-    is_lendable: impl Fn(&NodeName) -> bool,
+    is_leasable: impl Fn(&NodeName) -> bool,
 ) -> Result<(), String> {
     let is_closing = state.task_run.as_ref().is_some_and(|run| run.closing.is_some());
     if is_closing && !matches!(edit, Edit::Cancel { .. }) {
@@ -98,22 +88,20 @@ fn check(
     if let Some(node) = edit.node().filter(|node| !node.kind.settles()) {
         return Err(format!("`{}` is a service, and a task run only borrows those", node.name));
     }
-    let require = |id: &NodeName, test: fn(&Instance) -> bool, rule: &str| match state
-        .task_instance(id)
-    {
-        None => Err(unknown(state, id)),
-        Some(instance) if test(instance) => Ok(()),
-        Some(instance) => Err(format!("`{id}` is {}, and {rule}", State::of(instance, Kind::Task))),
+    let require = |id: &NodeName, test: fn(&Instance) -> bool, rule: &str| {
+        let task = state.task_instance(id).ok_or_else(|| unknown_node(state, id))?;
+        let broken = || format!("`{id}` is {}, and {rule}", State::of(task, Kind::Task));
+        test(task).then_some(()).ok_or_else(broken)
     };
     match edit {
         Edit::Add { node: Definition { name, .. } } => match state.task_instance(name) {
             Some(_) => Err(format!("the run has a node named `{name}` already")),
-            None if is_lendable(name) => Err(format!("`{name}` is a node of the standing run")),
+            None if is_leasable(name) => Err(format!("`{name}` is a node of the standing run")),
             None => Ok(()),
         },
         Edit::Reparent { id, .. } => {
             let may_run =
-                |it: &Instance| !is_at_work(it) && it.final_outcome() != Some(Outcome::Done);
+                |task: &Instance| !is_running(task) && task.final_outcome() != Some(Outcome::Done);
             require(id, may_run, "only a node that has yet to run can get other needs")
         }
         Edit::Drop { id, dependents } => {
@@ -139,59 +127,58 @@ fn check(
             ))
         }
         Edit::Retry { id, .. } => {
-            let is_failed =
-                |it: &Instance| it.final_outcome() == Some(Outcome::Failed) || is_parked(it);
-            require(id, is_failed, "only a failed or cancelled node can be retried")
+            let may_retry = |task: &Instance| {
+                task.final_outcome() == Some(Outcome::Failed) || is_cancelled(task)
+            };
+            require(id, may_retry, "only a failed or cancelled node can be retried")
         }
         Edit::Cancel { id } => {
             let may_run =
-                |it: &Instance| matches!(it.final_outcome(), None | Some(Outcome::Skipped));
+                |task: &Instance| matches!(task.final_outcome(), None | Some(Outcome::Skipped));
             require(id, may_run, "there is nothing of it to cancel")
         }
-        Edit::Requeue { id } => require(id, is_parked, "only a cancelled node can be requeued"),
+        Edit::Requeue { id } => require(id, is_cancelled, "only a cancelled node can be requeued"),
         Edit::Settle { id, evidence, .. } => {
             check_message("`evidence`", evidence)?;
-            require(id, |it| !is_at_work(it), "must be cancelled before it is settled")
+            require(id, |task| !is_running(task), "must be cancelled before it is settled")
         }
         Edit::Complete { reason } => check_message("`reason`", reason),
         _ => Err("this daemon does not know it".into()),
     }
 }
 
-/// Whether it has a process that is meant to go on.
-fn is_at_work(instance: &Instance) -> bool {
-    instance.current.is_some() && instance.wanted
+/// Whether the task has a process that has not been cancelled.
+fn is_running(task: &Instance) -> bool {
+    task.current.is_some() && task.wanted
 }
 
-/// Whether it is cancelled, or on its way there.
-fn is_parked(instance: &Instance) -> bool {
-    instance.final_outcome().map_or(!instance.wanted, |outcome| outcome == Outcome::Cancelled)
+/// Whether the task is cancelled, or is being cancelled.
+fn is_cancelled(task: &Instance) -> bool {
+    task.final_outcome().map_or(!task.wanted, |outcome| outcome == Outcome::Cancelled)
 }
 
-fn unknown(state: &RunState, name: &NodeName) -> String {
-    let known = state.instances().filter(|(_, it)| !it.removed).map(|(id, _)| id.clone());
+fn unknown_node(state: &RunState, name: &NodeName) -> String {
+    let known = state.instances().filter(|(_, task)| !task.removed).map(|(id, _)| id.clone());
     UnknownNode::new(&name.clone().into(), known).to_string()
 }
 
-fn check_graph(state: &RunState, is_lendable: impl Fn(&NodeName) -> bool) -> Result<(), String> {
+fn check_graph(state: &RunState, is_leasable: impl Fn(&NodeName) -> bool) -> Result<(), String> {
     let present = state.nodes.values().filter(|node| node.declared_instances().next().is_some());
     let nodes: Vec<&Definition> = present.map(|node| &node.definition).collect();
     if nodes.len() > MAX_INSTANCES {
         return Err(format!("a run may have at most {MAX_INSTANCES} nodes"));
     }
-    let index: BTreeMap<&NodeName, usize> = nodes.iter().map(|it| &it.name).zip(0..).collect();
+    let index: BTreeMap<&NodeName, usize> = nodes.iter().map(|node| &node.name).zip(0..).collect();
     let mut edges: Vec<Vec<usize>> = Vec::new();
     for Definition { name, needs, .. } in &nodes {
-        if let Some(need) = needs.iter().find(|it| !index.contains_key(it) && !is_lendable(it)) {
-            return Err(format!("`{name}` needs `{need}`, but {}", unknown(state, need)));
+        if let Some(need) =
+            needs.iter().find(|need| !index.contains_key(need) && !is_leasable(need))
+        {
+            return Err(format!("`{name}` needs `{need}`, but {}", unknown_node(state, need)));
         }
         edges.push(needs.iter().filter_map(|need| index.get(need).copied()).collect());
     }
-    match cycles::find(&edges).first() {
-        Some(cycle) => Err(format!(
-            "the needs form a cycle: {}",
-            cycles::format(cycle, |i| nodes[i].name.as_str())
-        )),
-        None => Ok(()),
-    }
+    let Some(cycle) = cycles::find(&edges).into_iter().next() else { return Ok(()) };
+    let cycle = cycles::format(&cycle, |position| nodes[position].name.as_str());
+    Err(format!("the needs form a cycle: {cycle}"))
 }

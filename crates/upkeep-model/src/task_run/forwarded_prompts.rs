@@ -1,130 +1,137 @@
-//! Asking in a task run what its standing run waits to hear, where that holds up a loan.
+//! Shows in a task run the standing run's gates and blocking surfaces that hold up a lease.
 //!
-//! Whoever supervises a task run looks at no other, and would wait for good at a gate behind a
-//! borrowed service. As with the loans, the two runs are compared, and the task run is set right.
+//! Whoever supervises a task run watches no other run, and would otherwise wait for ever at a gate
+//! behind a leased service. As with leases, the two runs are compared on every turn.
 
 use std::slice;
 
 use upkeep_core::{
-    Decision, DependencyGraph, EventData, Instance, Lease, NodeName, NodeState, OnceCommand,
-    RunState, SurfaceDraft,
+    Decision, DependencyGraph, EventData, InstanceId, Lease, NodeName, NodeState, OnceCommand,
+    RunState, Surface, SurfaceDraft,
 };
 
-use crate::{Now, Run};
+use super::leases::Leases;
+use crate::{inbox::prompts, recorder::StateRecorder};
 
-/// A gate or blocking surface of the standing run that keeps a loan from coming.
+#[derive(Debug, Default)]
+pub(crate) struct ForwardedPrompts {
+    blockers: Vec<Blocker>,
+}
+
+/// A prompt of the standing run that blocks a leased service.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Blocker {
-    loan: NodeName,
-    /// In the standing run's terms.
+struct Blocker {
+    service: NodeName,
+    /// As the standing run has it, with that run's surface number.
     decision: Decision,
-    /// What a surface says.
-    draft: Option<SurfaceDraft>,
+    /// `None` for a gate.
+    surface: Option<SurfaceDraft>,
 }
 
-impl Blocker {
-    /// Each run numbers its own surfaces, so they are told apart by who asks what.
-    fn is_asked_by(&self, asked: &Decision) -> bool {
-        let Decision { gate, node, prompt, .. } = &self.decision;
-        (gate, node, prompt) == (&asked.gate, &asked.node, &asked.prompt)
+impl ForwardedPrompts {
+    /// Reads the blockers from the standing run, and returns whether they have changed.
+    pub fn sync(&mut self, state: &RunState, standing: Option<&RunState>) -> bool {
+        let leases = state.task_run.iter().flat_map(|run| &run.leases);
+        let pending = leases.filter(|(_, lease)| **lease == Lease::Pending);
+        let blockers = match standing.filter(|standing| standing.inbox.awaits_decision()) {
+            Some(standing) => pending.flat_map(|(name, _)| Blocker::find(standing, name)).collect(),
+            None => Vec::new(),
+        };
+        std::mem::replace(&mut self.blockers, blockers) != self.blockers
     }
 
-    fn all_of<'a>(lender: &'a RunState, loan: &'a NodeName) -> impl Iterator<Item = Self> {
-        let through =
-            |node: &NodeState| node.definition.kind.settles() || !node.satisfies_dependents();
-        let behind: Vec<&NodeName> =
-            DependencyGraph::walk_needs(lender, slice::from_ref(loan), through)
-                .filter(|node| !node.satisfies_dependents())
-                .map(|node| &node.definition.name)
-                .collect();
-        let gates = lender.inbox.gates.values().map(|gate| (gate.clone(), None));
-        // A service that has given up fails the tasks that need it, and so holds up nothing.
-        let questions = lender.inbox.questions.values().filter(|it| it.asker.is_some()).map(|it| {
-            let (kind, text) = (it.surface.kind.clone(), it.surface.text.clone());
-            (Decision::on_surface(&it.surface), Some(SurfaceDraft { kind, text, blocking: true }))
-        });
-        gates
-            .chain(questions)
-            .filter(move |(decision, _)| behind.contains(&decision.node.node()))
-            .map(|(decision, draft)| Self { loan: loan.clone(), decision, draft })
-    }
-}
-
-impl Run {
-    /// For a task run: if `order` answers what was asked for the standing run, the order that gives
-    /// that run the same answer. Carry out both.
-    pub fn forward_answer(&mut self, order: &OnceCommand) -> Option<OnceCommand> {
-        let inbox = &self.state().inbox;
-        let asked = match order {
-            OnceCommand::Attest { gate, .. } => inbox.gates.get(gate)?.clone(),
+    /// If `command` answers a forwarded prompt, returns the same answer for the standing run.
+    pub fn forward_answer(
+        &mut self,
+        state: &RunState,
+        command: &OnceCommand,
+    ) -> Option<OnceCommand> {
+        let prompt = match command {
+            OnceCommand::Attest { gate, .. } => state.inbox.gates.get(gate)?.clone(),
             OnceCommand::Reply { surface, text: Some(_) } => {
-                Decision::on_surface(&inbox.questions.get(surface)?.surface)
+                Decision::on_surface(&state.inbox.questions.get(surface)?.surface)
             }
             _ => return None,
         };
-        let answered: Vec<_> = self.holdups.extract_if(.., |it| it.is_asked_by(&asked)).collect();
-        match (order, answered.first()?.decision.surface) {
+        let answered = Vec::from_iter(self.blockers.extract_if(.., |blocker| blocker.is(&prompt)));
+        match (command, answered.first()?.decision.surface) {
             (OnceCommand::Reply { text, .. }, Some(surface)) => {
                 Some(OnceCommand::Reply { surface, text: text.clone() })
             }
-            _ => Some(order.clone()),
+            _ => Some(command.clone()),
         }
     }
 
-    pub(super) fn review_holdups(&mut self, lender: Option<&RunState>) {
-        let loans = self.state().task_run.iter().flat_map(|run| &run.leases);
-        let awaited = loans.filter(|(_, loan)| **loan == Lease::Pending).map(|(name, _)| name);
-        let holdups = match lender.filter(|lender| lender.inbox.awaits_decision()) {
-            Some(lender) => awaited.flat_map(|loan| Blocker::all_of(lender, loan)).collect(),
-            None => Vec::new(),
-        };
-        if self.holdups != holdups {
-            self.holdups = holdups;
-            self.mark_all_dirty();
-        }
-    }
-
-    /// Asks what holds up a node of this run, and takes back what no longer does.
-    pub(super) fn relay(&mut self, now: Now) {
-        // A run may end before it hears from its lender, with what an earlier daemon asked.
-        if self.agenda.open.is_empty() {
-            for asked in self.state().inbox.decisions() {
-                self.withdraw_moot(now, &asked.node);
+    /// Adds each blocker that holds up a node to this run's inbox, and withdraws the others.
+    pub fn update_inbox(&self, recorder: &mut StateRecorder, leases: &Leases, is_finished: bool) {
+        // A run may finish before its first sync, with prompts that an earlier daemon forwarded.
+        if is_finished {
+            for prompt in recorder.state().inbox.decisions() {
+                self.withdraw_obsolete(recorder, leases, &prompt.node);
             }
         }
-        for holdup in self.holdups.clone() {
-            let (inbox, node) = (&self.state().inbox, holdup.decision.node.clone());
-            let mut questions =
-                inbox.questions.values().map(|it| Decision::on_surface(&it.surface));
-            let is_asked = inbox.gates.contains_key(node.node())
-                || questions.any(|asked| holdup.is_asked_by(&asked));
-            match holdup.draft {
-                _ if !self.waits_for(&holdup.loan) => self.withdraw_moot(now, &node),
-                _ if is_asked => {}
-                Some(draft) => self.raise(now, &node, draft),
-                None => {
-                    self.ledger.record(
-                        now,
-                        Some(&node),
-                        EventData::DecisionPending(holdup.decision),
-                    );
+        for blocker in &self.blockers {
+            let (state, node) = (recorder.state(), &blocker.decision.node);
+            let mut surfaces = state.inbox.questions.values().map(|question| &question.surface);
+            let is_shown = state.inbox.gates.contains_key(node.node())
+                || surfaces.any(|surface| blocker.is(&Decision::on_surface(surface)));
+            match &blocker.surface {
+                _ if !leases.is_awaited(state, &blocker.service) => {
+                    self.withdraw_obsolete(recorder, leases, node);
                 }
+                _ if is_shown => {}
+                Some(draft) => prompts::raise(recorder, node, draft.clone()),
+                None => recorder
+                    .record(Some(node), EventData::DecisionPending(blocker.decision.clone())),
             }
         }
     }
 
-    /// Whether this is asked for the standing run or, until that run is heard from, may be.
-    pub(crate) fn is_relayed(&self, asked: &Decision) -> bool {
-        if self.has_heard_from_lender {
-            self.holdups.iter().any(|it| it.is_asked_by(asked) && self.waits_for(&it.loan))
-        } else {
-            self.state().instance(&asked.node).is_none()
-                && self.agenda.reliance.keys().any(|loan| self.waits_for(loan))
-        }
+    /// Withdraws an instance's obsolete prompts, but keeps those that are still forwarded.
+    pub fn withdraw_obsolete(
+        &self,
+        recorder: &mut StateRecorder,
+        leases: &Leases,
+        id: &InstanceId,
+    ) {
+        prompts::withdraw_obsolete(recorder, id, |state, prompt| {
+            if !leases.has_synced() {
+                // The blockers are not known yet, so any prompt from outside this run may be one.
+                return state.instance(&prompt.node).is_none() && leases.is_any_awaited(state);
+            }
+            let mut matching = self.blockers.iter().filter(|blocker| blocker.is(prompt));
+            matching.any(|blocker| leases.is_awaited(state, &blocker.service))
+        });
+    }
+}
+
+impl Blocker {
+    fn find<'a>(standing: &'a RunState, service: &'a NodeName) -> impl Iterator<Item = Self> {
+        let through =
+            |node: &NodeState| node.definition.kind.settles() || !node.satisfies_dependents();
+        let unmet: Vec<&NodeName> =
+            DependencyGraph::walk_needs(standing, slice::from_ref(service), through)
+                .filter(|node| !node.satisfies_dependents())
+                .map(|node| &node.definition.name)
+                .collect();
+        let gates = standing.inbox.gates.values().map(|gate| (gate.clone(), None));
+        // A service that has given up fails the tasks that need it, so its surface blocks nothing.
+        let questions =
+            standing.inbox.questions.values().filter(|question| question.asker.is_some());
+        let surfaces = questions.map(|question| {
+            let Surface { kind, text, .. } = question.surface.clone();
+            let draft = SurfaceDraft { kind, text, blocking: true };
+            (Decision::on_surface(&question.surface), Some(draft))
+        });
+        gates
+            .chain(surfaces)
+            .filter(move |(decision, _)| unmet.contains(&decision.node.node()))
+            .map(|(decision, surface)| Self { service: service.clone(), decision, surface })
     }
 
-    fn waits_for(&self, loan: &NodeName) -> bool {
-        let mut reliant = self.agenda.reliance.get(loan).into_iter().flatten();
-        reliant.any(|name| self.state().task_instance(name).is_some_and(Instance::is_start_pending))
+    /// Each run numbers its own surfaces, so prompts are matched by node and text.
+    fn is(&self, other: &Decision) -> bool {
+        let Decision { gate, node, prompt, .. } = &self.decision;
+        (gate, node, prompt) == (&other.gate, &other.node, &other.prompt)
     }
 }

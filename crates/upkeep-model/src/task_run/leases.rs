@@ -1,112 +1,180 @@
-//! Between a task run and the standing run that it borrows from.
+//! A task run's leases on the services of the project's standing run.
 //!
-//! Each has its own journal, and the daemon may die between writing the one and the other. So
-//! neither sends the other messages: they are compared again and again, and set right.
+//! The two runs have separate journals, and the daemon may die between writing one and the other.
+//! So they exchange no messages. The task run compares the two states on every turn, and records
+//! any difference.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_core::{EventData, InstanceId, Lease, NodeName, NodeStatus, RunId, RunState};
+use upkeep_core::{
+    Definition, DependencyGraph, EventData, Instance, InstanceId, Kind, Lease, NodeName,
+    NodeStatus, RunState, Timestamp,
+};
 
-use crate::{CommandError, Now, Run};
+use crate::{CommandError, instances::Instances, recorder::StateRecorder};
 
-impl Run {
-    /// For a task run: what the standing run is to start for it now. Then call `asked`.
-    pub fn leases_to_request(&self) -> Vec<InstanceId> {
-        let run =
-            self.state().task_run.iter().filter(|it| self.agenda.wants_loans && it.ended.is_none());
-        let unasked =
-            run.flat_map(|run| &run.leases).filter(|(_, loan)| **loan == Lease::NotRequested);
-        unasked.map(|(name, _)| name.clone().into()).collect()
-    }
+#[derive(Debug, Default)]
+pub(crate) struct Leases {
+    /// For each leased service, its direct and indirect dependents in this run.
+    dependents: BTreeMap<NodeName, BTreeSet<NodeName>>,
+    /// Whether a node is waiting for a lease that has not been requested.
+    is_request_due: bool,
+    /// Until the first sync, the leases in the journal may be out of date.
+    has_synced: bool,
+}
 
-    /// Takes note of the standing run's answer to [`Run::loans_to_ask`].
-    pub fn record_lease_result(&mut self, now: Now, answer: Result<(), CommandError>) {
-        let loan = answer.map_or_else(
-            |refusal| Lease::Failed(refusal.to_string().lines().take(1).collect()),
-            |()| Lease::Pending,
-        );
-        let loans =
-            self.leases_to_request().into_iter().map(|id| (id.node().clone(), loan.clone()));
-        self.agenda.wants_loans = false;
-        self.record_loans(now, loans.collect(), BTreeMap::new());
-    }
+/// Whether its leases let a node start.
+pub(crate) enum LeaseCheck {
+    Ready,
+    Waiting,
+    Failed(String),
+}
 
-    /// For a task run: looks at how its loans are doing. Call it before each [`Run::advance`].
-    pub fn sync_leases(&mut self, now: Now, lender: Option<&Self>) {
-        let Some(run) = self.state().task_run.as_ref().filter(|run| run.ended.is_none()) else {
-            return;
+/// What a task run may read of its standing run.
+#[derive(Clone, Copy)]
+pub(crate) struct StandingRun<'a> {
+    pub state: &'a RunState,
+    pub instances: &'a Instances,
+}
+
+impl Leases {
+    pub fn reindex(&mut self, state: &RunState, graph: &DependencyGraph) {
+        let dependents = |service: &NodeName| {
+            let all = graph.walk_dependents(state, service, |_| true);
+            (service.clone(), all.map(|node| node.definition.name.clone()).collect())
         };
-        let held = lender.and_then(|it| Some((it, it.state().borrowers.get(self.ledger.run())?)));
-        let review = |name: &NodeName, loan: &Lease| match (loan, held) {
-            (Lease::NotRequested, _) => Lease::NotRequested,
-            (_, Some((lender, held))) if held.iter().any(|id| id.node() == name) => {
-                lender.loan_of(now, name)
+        let services = state.task_run.iter().flat_map(|run| run.leases.keys());
+        (self.dependents, self.is_request_due) = (services.map(dependents).collect(), false);
+    }
+
+    pub fn has_synced(&self) -> bool {
+        self.has_synced
+    }
+
+    /// Whether a node that has yet to start depends on this leased service.
+    pub fn is_awaited(&self, state: &RunState, service: &NodeName) -> bool {
+        let mut dependents = self.dependents.get(service).into_iter().flatten();
+        dependents.any(|name| state.task_instance(name).is_some_and(Instance::is_start_pending))
+    }
+
+    pub fn is_any_awaited(&self, state: &RunState) -> bool {
+        self.dependents.keys().any(|service| self.is_awaited(state, service))
+    }
+
+    /// Checks the leases that a node depends on, and notes any that must be requested.
+    pub fn check(&mut self, state: &RunState, node: &Definition) -> LeaseCheck {
+        let (mut is_waiting, mut failure) = (false, None);
+        let relevant = self.dependents.iter().filter(|(_, nodes)| nodes.contains(&node.name));
+        for (service, _) in relevant {
+            let is_direct = || node.needs.contains(service);
+            match state.lease(service) {
+                // A person can open a gate without the services behind its needs.
+                _ if node.kind == Kind::Gate && !is_direct() => {}
+                _ if !self.has_synced => is_waiting = true,
+                Some(Lease::NotRequested) => (is_waiting, self.is_request_due) = (true, true),
+                Some(Lease::Pending) => is_waiting = true,
+                Some(Lease::Failed(why)) if is_direct() => {
+                    failure = Some(format!("it needs {service}, and {why}"));
+                }
+                Some(Lease::Failed(_) | Lease::Ready) | None => {}
             }
-            (Lease::Failed(_), _) => loan.clone(),
-            _ => Lease::NotRequested,
-        };
-        let loans = run.leases.iter().map(|(name, loan)| (name, loan, review(name, loan)));
-        let loans =
-            loans.filter(|(_, old, new)| *old != new).map(|(name, _, new)| (name.clone(), new));
-        let ports = lender.into_iter().flat_map(|lender| lender.state().ports());
-        let ports = ports.filter(|(name, port)| run.ports.get(name) != Some(port));
-        let (loans, ports) =
-            (loans.collect(), ports.map(|(name, it)| (name.clone(), it)).collect());
-        self.record_loans(now, loans, ports);
-        self.review_holdups(lender.map(Self::state));
-        if !std::mem::replace(&mut self.has_heard_from_lender, true) {
-            self.mark_all_dirty();
+        }
+        match failure {
+            Some(message) => LeaseCheck::Failed(message),
+            None if is_waiting => LeaseCheck::Waiting,
+            None => LeaseCheck::Ready,
         }
     }
 
-    /// For a standing run: lets go of what it holds for a task run that is no longer going.
-    pub fn end_leases(&mut self, now: Now, borrower: &RunId) {
-        if self.state().borrowers.contains_key(borrower) {
-            self.ledger.record(now, None, EventData::ServicesReturned { by: borrower.clone() });
-            self.mark_all_dirty();
-        }
+    pub fn to_request(&self, state: &RunState) -> Vec<InstanceId> {
+        let run = state.task_run.iter().filter(|run| self.is_request_due && run.ended.is_none());
+        let due =
+            run.flat_map(|run| &run.leases).filter(|(_, lease)| **lease == Lease::NotRequested);
+        due.map(|(name, _)| name.clone().into()).collect()
     }
 
-    fn record_loans(
+    /// Records the standing run's answer to [`Self::to_request`].
+    pub fn record_result(
         &mut self,
-        now: Now,
-        loans: BTreeMap<NodeName, Lease>,
-        ports: BTreeMap<NodeName, u16>,
+        recorder: &mut StateRecorder,
+        result: Result<(), CommandError>,
     ) {
-        if !loans.is_empty() || !ports.is_empty() {
-            self.ledger.record(now, None, EventData::LoansChanged { loans, ports });
-            self.mark_all_dirty();
-        }
+        let lease = match result {
+            Ok(()) => Lease::Pending,
+            Err(error) => Lease::Failed(error.to_string().lines().take(1).collect()),
+        };
+        let requested = self.to_request(recorder.state());
+        self.is_request_due = false;
+        let leases = requested.iter().map(|id| (id.node().clone(), lease.clone())).collect();
+        record_changes(recorder, leases, BTreeMap::new());
     }
 
-    fn loan_of(&self, now: Now, name: &NodeName) -> Lease {
-        let state = self.state();
-        let Some(node) =
-            state.nodes.get(name).filter(|node| node.declared_instances().next().is_some())
-        else {
-            return Lease::Failed(format!("{name} has left the config"));
-        };
-        if node.satisfies_dependents() {
-            let is_sure =
-                node.declared_instances().all(|(id, it)| it.is_done() || self.is_serving(id));
-            return if is_sure { Lease::Ready } else { Lease::Pending };
-        }
-        let own =
-            node.declared_instances().find(|(_, it)| it.blocks_dependents()).map(|(id, _)| id);
-        let culprit = own.or_else(|| state.blockers().get(name).copied());
-        culprit.and_then(|id| trouble(state, id, now)).map_or(Lease::Pending, Lease::Failed)
+    /// Records how the leases and ports have changed. Returns whether any node may be affected.
+    pub fn sync(
+        &mut self,
+        recorder: &mut StateRecorder,
+        standing: Option<StandingRun<'_>>,
+    ) -> bool {
+        let Some(run) = &recorder.state().task_run else { return false };
+        let granted = standing.and_then(|standing| standing.state.borrowers.get(recorder.run_id()));
+        let is_granted = |name| granted.is_some_and(|ids| ids.iter().any(|id| id.node() == name));
+        let changed = run.leases.iter().filter_map(|(name, old)| {
+            let new = match (old, standing.filter(|_| is_granted(name))) {
+                (Lease::NotRequested, _) | (Lease::Failed(_), None) => return None,
+                (_, Some(standing)) => standing.lease_status(name, recorder.now().wall),
+                (_, None) => Lease::NotRequested,
+            };
+            (new != *old).then(|| (name.clone(), new))
+        });
+        let ports = (standing.into_iter().flat_map(|standing| standing.state.ports()))
+            .filter(|(name, port)| run.ports.get(name) != Some(port))
+            .map(|(name, port)| (name.clone(), port));
+        let (leases, ports) = (changed.collect(), ports.collect());
+        let is_first_sync = !std::mem::replace(&mut self.has_synced, true);
+        record_changes(recorder, leases, ports) || is_first_sync
     }
 }
 
-fn trouble(state: &RunState, id: &InstanceId, now: Now) -> Option<String> {
-    let word = NodeStatus::of(state, id, now.wall)?.state;
-    let last = state
-        .instance(id)
-        .filter(|it| it.wanted && it.current.is_none())
-        .and_then(|it| it.last.as_ref());
-    let cause = last
-        .map(|last| last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit)));
-    // Its output is in the standing run, where nobody would think of looking.
-    let cause = cause.map(|cause| format!(": {cause} (`upkeep logs {id}`)"));
-    Some(format!("{id} is {word}{}", cause.unwrap_or_default()))
+/// Returns whether there were any changes.
+fn record_changes(
+    recorder: &mut StateRecorder,
+    loans: BTreeMap<NodeName, Lease>,
+    ports: BTreeMap<NodeName, u16>,
+) -> bool {
+    let has_changes = !loans.is_empty() || !ports.is_empty();
+    if has_changes {
+        recorder.record(None, EventData::LoansChanged { loans, ports });
+    }
+    has_changes
+}
+
+impl StandingRun<'_> {
+    fn lease_status(&self, name: &NodeName, now: Timestamp) -> Lease {
+        let node = self.state.nodes.get(name);
+        let Some(node) = node.filter(|node| node.declared_instances().next().is_some()) else {
+            return Lease::Failed(format!("{name} has left the config"));
+        };
+        let mut instances = node.declared_instances();
+        if node.satisfies_dependents() {
+            let is_confirmed =
+                instances.all(|(id, instance)| instance.is_done() || self.instances.is_serving(id));
+            return if is_confirmed { Lease::Ready } else { Lease::Pending };
+        }
+        let own = instances.find(|(_, instance)| instance.blocks_dependents()).map(|(id, _)| id);
+        let culprit = own.or_else(|| self.state.blockers().get(name).copied());
+        culprit.and_then(|id| self.describe_failure(id, now)).map_or(Lease::Pending, Lease::Failed)
+    }
+
+    fn describe_failure(&self, id: &InstanceId, now: Timestamp) -> Option<String> {
+        let (state, instance) =
+            (NodeStatus::of(self.state, id, now)?.state, self.state.instance(id)?);
+        let Some(last) =
+            instance.last.as_ref().filter(|_| instance.wanted && instance.current.is_none())
+        else {
+            return Some(format!("{id} is {state}"));
+        };
+        let cause = last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit));
+        // The logs are in the standing run, where the user of a task run would not look.
+        Some(format!("{id} is {state}: {cause} (`upkeep logs {id}`)"))
+    }
 }

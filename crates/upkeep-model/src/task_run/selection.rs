@@ -1,30 +1,30 @@
-//! Making a task run, and stopping one.
+//! Chooses which of a config's nodes `upkeep run` puts in a task run, and which it leases.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use upkeep_core::{EventData, InstanceId, Kind, Node, NodeName, Plan, TaskRunConfig, UnknownNode};
+use upkeep_core::{InstanceId, Kind, Node, NodeName, Plan, UnknownNode};
 
-use crate::{CommandError, Now, Run, Targets};
+use crate::{CommandError, config_graph::ConfigGraph};
 
-/// What of a config a task run takes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TaskSelection {
-    /// Its own tasks and gates, in the order of the file.
+    /// The task run's own tasks and gates, in the order of the config.
     pub nodes: Vec<Node>,
-    /// What it borrows from the standing run.
+    /// The nodes that it leases from the standing run.
     pub leases: Vec<InstanceId>,
 }
 
 impl TaskSelection {
-    /// The named tasks and gates with what they need or, with no names, all of them.
+    /// Selects the named tasks and gates with their needs. With no names, selects all of them.
     ///
-    /// A task that a borrowed service needs is the standing run's to run, so it is borrowed too.
-    /// One that is named as well runs here once that service is ready, and so never beside itself.
+    /// A task that a leased service needs belongs to the standing run, so it is leased too. If that
+    /// task is also named, it runs in the task run after the service is ready, and so never beside
+    /// the standing run's copy.
     pub fn of(plan: &Plan, names: &[NodeName]) -> Result<Self, CommandError> {
-        let all = Nodes(plan.nodes.iter().map(|node| (&node.name, node)).collect());
-        let tasks = || plan.nodes.iter().filter(|it| it.kind.settles()).map(|it| &it.name);
+        let graph = ConfigGraph::new(plan);
+        let tasks = || plan.nodes.iter().filter(|node| node.kind.settles()).map(|node| &node.name);
         for name in names {
-            match all.0.get(name) {
+            match graph.nodes.get(name) {
                 Some(node) if node.kind.settles() => {}
                 Some(_) => return Err(CommandError::NotATask(name.clone())),
                 None => {
@@ -35,61 +35,25 @@ impl TaskSelection {
         }
         let named: BTreeSet<&NodeName> = names.iter().collect();
         let roots = if names.is_empty() { tasks().collect() } else { named.clone() };
-        let mut services = all.reach(roots.iter().copied(), |node| node.kind.settles());
-        services.retain(|name| all.0[name].kind == Kind::Service);
-        let standing = all.reach(services.iter().copied(), |_| true);
+        let mut services = graph.walk(roots.iter().copied(), |node| node.kind.settles());
+        services.retain(|name| graph.nodes[name].kind == Kind::Service);
+        let standing = graph.with_needs(services.iter().copied());
         let is_own = |node: &Node| named.contains(&node.name) || !standing.contains(&node.name);
-        let own = all.reach(roots.into_iter().filter(|name| is_own(all.0[name])), is_own);
+        let reached =
+            graph.walk(roots.into_iter().filter(|name| is_own(graph.nodes[name])), is_own);
 
-        let mut nodes: Vec<Node> =
-            plan.nodes.iter().filter(|it| own.contains(&it.name) && is_own(it)).cloned().collect();
-        for node in nodes.iter_mut().filter(|node| standing.contains(&node.name)) {
-            let above =
-                services.iter().filter(|it| all.reach([**it], |_| true).contains(&node.name));
-            node.needs.extend(above.map(|name| (*name).clone()));
+        let own = plan.nodes.iter().filter(|node| reached.contains(&node.name) && is_own(node));
+        let mut nodes = Vec::from_iter(own.cloned());
+        for task in nodes.iter_mut().filter(|task| standing.contains(&task.name)) {
+            let needs_task =
+                |service: &&NodeName| graph.with_needs([*service]).contains(&task.name);
+            task.needs.extend(services.iter().copied().filter(needs_task).cloned());
         }
         if nodes.is_empty() {
             return Err(CommandError::Other("the config has no task to run".into()));
         }
-        let needs = nodes.iter().flat_map(|node| &node.needs);
-        let loans: BTreeSet<_> =
-            needs.filter(|it| all.0.get(it).is_some_and(|it| !is_own(it))).collect();
-        Ok(Self { leases: loans.into_iter().map(|name| name.clone().into()).collect(), nodes })
-    }
-}
-
-struct Nodes<'a>(BTreeMap<&'a NodeName, &'a Node>);
-
-impl<'a> Nodes<'a> {
-    /// These nodes, and the needs of any that is reached and for which `through` holds.
-    fn reach<'n>(
-        &self,
-        from: impl IntoIterator<Item = &'n NodeName>,
-        through: impl Fn(&Node) -> bool,
-    ) -> BTreeSet<&'a NodeName> {
-        let mut pending: Vec<&Node> =
-            from.into_iter().filter_map(|it| self.0.get(it).copied()).collect();
-        let mut reached = BTreeSet::new();
-        while let Some(node) = pending.pop() {
-            if reached.insert(&node.name) && through(node) {
-                pending.extend(node.needs.iter().filter_map(|need| self.0.get(need)));
-            }
-        }
-        reached
-    }
-}
-
-impl Run {
-    /// Makes this run, which must be empty, a task run. Its loans have been asked for already.
-    pub fn create_task_run(&mut self, now: Now, mut charter: TaskRunConfig) -> Targets {
-        (1..).zip(&mut charter.nodes).for_each(|(order, node)| node.order = order);
-        self.ledger.record(now, None, EventData::RunCreated(Box::new(charter)));
-        self.conclude(now, Targets::default())
-    }
-
-    /// Ends what runs, and stops the run for good. One that is done or stopped stays as it is.
-    pub fn cancel(&mut self, now: Now) -> Result<Targets, CommandError> {
-        self.state().task_run.as_ref().ok_or(CommandError::NotATaskRun)?;
-        Ok(self.down(now))
+        let mut leased: BTreeSet<_> = nodes.iter().flat_map(|node| &node.needs).collect();
+        leased.retain(|need| graph.nodes.get(need).is_some_and(|node| !is_own(node)));
+        Ok(Self { leases: leased.into_iter().map(|name| name.clone().into()).collect(), nodes })
     }
 }

@@ -1,135 +1,151 @@
-//! Judging the services and tasks of a release. Old and new versions get the very same test.
+//! Judges the services and tasks of a release. Old and new versions must pass the same checks.
 
 use std::time::Duration;
 
 use upkeep_core::{
-    DormantState, Exit, ExitRecord, InstanceId, NodeName, Outcome, ServiceCondition, StopReason,
-    duration,
-    upgrade::{Reason, UpgradeError},
+    DormantState, Exit, ExitRecord, Instance, InstanceId, NodeName, Outcome, RunState,
+    ServiceCondition, StopReason, duration,
+    upgrade::{Reason, UpgradeError, UpgradePlan},
 };
 
-use crate::{Moment, Run, instances::slots::Slot, lifecycle::Lifecycle};
+use crate::{Moment, instances::Instances, lifecycle::Lifecycle};
 
-/// How one instance of a service is doing.
 #[derive(Debug, PartialEq)]
 pub(super) enum InstanceHealth {
-    /// This daemon has seen it serve, and nothing speaks against it.
+    /// This daemon has seen the instance serve, and no check has failed.
     Healthy,
-    /// It is on its way there, or has yet to be heard of.
+    /// The instance is starting, or its keeper has yet to report.
     Pending,
-    /// A command, a halt or a reboot has taken its process, and it is owed another.
+    /// A command, a halt or a reboot has ended its process, and another will start.
     AwaitingStart,
     Failed(UpgradeError),
 }
 
-/// How a task that an upgrade runs is doing.
+/// The status of a task that an upgrade runs.
 pub(super) enum TaskStatus<'a> {
     Running,
     Done(&'a ExitRecord),
-    /// How it ended, if it ran, and why that is a failure.
+    /// The exit, if the task ran, and why the task counts as failed.
     Failed(Option<&'a ExitRecord>, String),
-    /// It was stopped or lost, so nothing is known of its work.
+    /// The task was stopped or lost, so nothing is known of its work.
     Interrupted(String),
 }
 
-impl Run {
-    pub(super) fn form(&self, id: &InstanceId) -> InstanceHealth {
-        let unhealthy = |how: String| {
-            InstanceHealth::Failed(UpgradeError::new(Reason::Unhealthy, format!("{id} {how}")))
+/// Combines the journal with what this daemon has observed.
+pub(super) struct HealthView<'a> {
+    pub state: &'a RunState,
+    pub instances: &'a Instances,
+}
+
+impl HealthView<'_> {
+    pub fn of_service(&self, id: &InstanceId) -> InstanceHealth {
+        let failed = |reason, detail| InstanceHealth::Failed(UpgradeError::new(reason, detail));
+        let unhealthy = |what: &str| failed(Reason::Unhealthy, format!("{id} {what}"));
+        let stopped = |id: &InstanceId| failed(Reason::Interrupted, format!("{id} was stopped"));
+        let Some(instance) = self.state.instance(id).filter(|instance| instance.wanted) else {
+            return stopped(id);
         };
-        let Some(instance) = self.state().instance(id).filter(|instance| instance.wanted) else {
-            return InstanceHealth::Failed(UpgradeError::new(
-                Reason::Interrupted,
-                format!("{id} was stopped"),
-            ));
-        };
+        let is_serving = self.instances.is_serving(id);
         let Some(current) = &instance.current else {
             return match (instance.dormant, &instance.last) {
-                (Some(DormantState::Listening), _) if self.is_serving(id) => {
-                    InstanceHealth::Healthy
-                }
+                (Some(DormantState::Listening), _) if is_serving => InstanceHealth::Healthy,
                 (Some(_), _) => InstanceHealth::Pending,
-                (None, Some(last)) if !instance.is_start_pending() => unhealthy(ended(last)),
+                (None, Some(last)) if !instance.is_start_pending() => {
+                    unhealthy(&describe_exit(last))
+                }
                 (None, _) => match self.blocker(id) {
-                    Some(culprit) if self.is_held_back(id) => InstanceHealth::Failed(
-                        UpgradeError::new(Reason::Interrupted, format!("{culprit} was stopped")),
-                    ),
-                    Some(culprit) => {
-                        unhealthy(format!("cannot start, because {culprit} is not up"))
-                    }
+                    Some(need) if self.has_stopped_need(id) => stopped(need),
+                    Some(need) => unhealthy(&format!("cannot start, because {need} is not up")),
                     None => InstanceHealth::AwaitingStart,
                 },
             };
         };
-        if let Some(cause) = self.life(id).and_then(Lifecycle::impairment) {
-            return unhealthy(format!("could not be checked: {cause}"));
+        let lifecycle = self.instances.lifecycle(id);
+        if let Some(cause) = lifecycle.and_then(Lifecycle::impairment) {
+            return unhealthy(&format!("could not be checked: {cause}"));
         }
-        match (current.stopping, self.life(id).and_then(Lifecycle::miss)) {
-            _ if instance.is_stuck() => unhealthy("could not be ended".into()),
+        match (current.stopping, lifecycle.and_then(Lifecycle::health_error)) {
+            _ if instance.is_stuck() => unhealthy("could not be ended"),
             _ if instance.is_start_pending() => InstanceHealth::AwaitingStart,
-            (Some(StopReason::Memory), _) => unhealthy("went over its `max_memory`".into()),
-            (_, Some(probe)) => unhealthy(format!("missed its health check: {probe}")),
-            _ if current.condition == ServiceCondition::Silent => unhealthy("went silent".into()),
-            _ if instance.is_ready() && self.is_serving(id) => InstanceHealth::Healthy,
+            (Some(StopReason::Memory), _) => unhealthy("went over its `max_memory`"),
+            (_, Some(error)) => unhealthy(&format!("missed its health check: {error}")),
+            _ if current.condition == ServiceCondition::Silent => unhealthy("went silent"),
+            _ if instance.is_ready() && is_serving => InstanceHealth::Healthy,
             _ => InstanceHealth::Pending,
         }
     }
 
-    /// Whether a release has services that are wanted, and each of them is well.
-    pub(super) fn are_all_well(&self, release: &NodeName) -> bool {
-        let mut wanted = self.state().services_of(release).filter(|(_, it)| it.wanted).peekable();
-        wanted.peek().is_some() && wanted.all(|(id, _)| self.form(id) == InstanceHealth::Healthy)
-    }
-
-    /// Whether an instance has a health probe that has not been answered since then.
-    pub(super) fn owes_answer(&self, id: &InstanceId, since: Moment) -> bool {
-        self.life(id).is_some_and(|life| life.owes_answer(since))
-    }
-
-    pub(super) fn errand(&self, id: &InstanceId) -> TaskStatus<'_> {
+    pub fn of_task(&self, id: &InstanceId) -> TaskStatus<'_> {
         let stopped = || TaskStatus::Interrupted(format!("{id} was stopped"));
-        let Some(instance) = self.state().instance(id) else { return stopped() };
-        match &instance.last {
-            _ if instance.is_stuck() => TaskStatus::Failed(None, "it could not be ended".into()),
-            _ if instance.current.is_some() => TaskStatus::Running,
-            _ if !instance.wanted => stopped(),
-            Some(last) if instance.is_done() => TaskStatus::Done(last),
-            Some(last) if !instance.is_in_progress() => {
-                let how =
-                    last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit));
+        let Some(task) = self.state.instance(id) else { return stopped() };
+        match &task.last {
+            _ if task.is_stuck() => TaskStatus::Failed(None, "it could not be ended".into()),
+            _ if task.current.is_some() => TaskStatus::Running,
+            _ if !task.wanted => stopped(),
+            Some(last) if task.is_done() => TaskStatus::Done(last),
+            Some(last) if !task.is_in_progress() => {
+                let exit = last.details.exit;
+                let why = last.message.clone().unwrap_or_else(|| format!("it {exit}"));
                 let has_run = last.details.log.is_some() || last.message.is_none();
-                let is_lost =
-                    last.details.exit == Exit::default() && (has_run || last.was_lost_in_reboot());
-                match is_lost {
-                    true => TaskStatus::Interrupted(format!("{id} was cut short: {how}")),
-                    false => TaskStatus::Failed(Some(last), how),
+                match exit == Exit::default() && (has_run || last.was_lost_in_reboot()) {
+                    true => TaskStatus::Interrupted(format!("{id} was cut short: {why}")),
+                    false => TaskStatus::Failed(Some(last), why),
                 }
             }
-            _ => self.blocker(id).map_or(TaskStatus::Running, |culprit| {
-                TaskStatus::Failed(None, format!("it needs {culprit}, which is not up"))
+            _ => self.blocker(id).map_or(TaskStatus::Running, |need| {
+                TaskStatus::Failed(None, format!("it needs {need}, which is not up"))
             }),
         }
     }
 
-    /// Whether an instance cannot start because a command has stopped what it needs.
-    pub(super) fn is_held_back(&self, id: &InstanceId) -> bool {
-        let state = self.state();
-        let is_stopped = |culprit| state.instance(culprit).is_some_and(|it| !it.wanted);
-        state.instance(id).is_some_and(|it| it.current.is_none() && it.is_start_pending())
-            && self.blocker(id).is_some_and(is_stopped)
+    /// Whether a release has wanted services, and all of them are healthy.
+    pub fn is_release_healthy(&self, release: &NodeName) -> bool {
+        let services = self.state.services_of(release);
+        let mut wanted = services.filter(|(_, service)| service.wanted).peekable();
+        wanted.peek().is_some()
+            && wanted.all(|(id, _)| self.of_service(id) == InstanceHealth::Healthy)
+    }
+
+    /// Whether an instance has a health probe that has not passed since `since`.
+    pub fn awaits_check(&self, id: &InstanceId, since: Moment) -> bool {
+        self.instances.lifecycle(id).is_some_and(|lifecycle| lifecycle.awaits_health_check(since))
+    }
+
+    /// Whether an instance cannot start because the user has stopped one of its needs.
+    pub fn has_stopped_need(&self, id: &InstanceId) -> bool {
+        let is_waiting = |waiter: &Instance| waiter.current.is_none() && waiter.is_start_pending();
+        let is_stopped = |need| self.state.instance(need).is_some_and(|need| !need.wanted);
+        self.state.instance(id).is_some_and(is_waiting) && self.blocker(id).is_some_and(is_stopped)
     }
 
     fn blocker(&self, id: &InstanceId) -> Option<&InstanceId> {
-        self.state().unmet_needs(id).next()?;
-        self.state().blockers().get(id.node()).copied()
-    }
-
-    fn life(&self, id: &InstanceId) -> Option<&Lifecycle> {
-        if let Some(Slot::Live(life)) = self.slots.get(id) { Some(life) } else { None }
+        // `blockers` walks the whole graph, so skip it in the usual case.
+        self.state.unmet_needs(id).next()?;
+        self.state.blockers().get(id.node()).copied()
     }
 }
 
-fn ended(last: &ExitRecord) -> String {
+/// Whether an upgrade has nothing to do: the target is current, and its services run it healthily.
+pub(crate) fn is_already_current(state: &RunState, plan: &UpgradePlan) -> bool {
+    let Some(release) = state.releases.get(&plan.release) else { return false };
+    let services = || state.services_of(&plan.release).map(|(_, service)| service);
+    let is_healthy = |service: &Instance| {
+        service.is_ready() || service.dormant.is_some() && service.is_available()
+    };
+    let runs_current_version = |service: &Instance| {
+        service.current.as_ref().is_none_or(|process| {
+            process.location.as_ref().is_some_and(|location| location.version == release.current)
+        })
+    };
+    release.current.as_ref() == Some(&plan.target)
+        && release.unresolved_failure.is_none()
+        && !plan.changes_variables
+        && (services().next().is_none() || services().any(|service| service.wanted))
+        && services().all(runs_current_version)
+        && services().all(|service| !service.wanted || is_healthy(service))
+}
+
+fn describe_exit(last: &ExitRecord) -> String {
     let uptime = duration::format(Duration::from_millis(last.details.uptime_ms));
     match (&last.message, last.outcome) {
         (Some(message), Outcome::Failed) => format!("did not start: {message}"),

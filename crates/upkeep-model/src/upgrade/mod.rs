@@ -1,303 +1,172 @@
-//! The machine that moves a release to another version, and back if that does not prove itself.
+//! The state machine that moves a release to a new version, and rolls back if that is unhealthy.
 //!
 //! ```text
 //! Requested ─▶ Fetching or Installing ─▶ BeforeSwap… ─▶ Draining ─▶ Linking or Undoing
 //!                                                          ▲              │
-//!                               a fault from here on ──────┤              ▼
-//!                               turns it back, once        └── Starting… ─▶ Checking ─▶ Settling
+//!                               a failure from here on ────┤              ▼
+//!                               rolls back, once           └── Starting… ─▶ Checking ─▶ Settling
 //! ```
 //!
-//! Any step may lead to `Concluding`. Each is an event, and `steps` works out the next from the
-//! run's state alone, so a new daemon goes on where the last one died. `proof` judges the services,
-//! `needs` starts what they wait for, and `verdicts` words how it ends. Only timers and the answers
-//! to deeds are held here.
+//! Any step may lead to `Concluding`. Each step begins with an event, and `steps` works out the next
+//! move from the run's state, so a new daemon continues where the last one died. This file carries
+//! out the moves. It holds only timers and the answers to file operations.
 
+mod context;
+mod failure;
 mod health;
 mod needs;
+mod next_move;
 mod outcome;
 mod steps;
+mod wording;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
 
 use upkeep_core::{
-    EventData, InstanceId, Kind, LogOffsets, NodeName, ReleaseState, SurfaceDraft, UpgradeState,
-    upgrade::{Status, StepStart, UpgradeError, UpgradeRecord, UpgradeStep, Version},
+    EventData, InstanceId, NodeName, ReleaseState, RunState, UpgradeState,
+    upgrade::{Status, StepStart, UpgradeError, UpgradeRecord, UpgradeStep},
 };
 
-use self::steps::{NextMove, UpgradeContext};
-pub(crate) use self::{needs::tasks_to_repeat, steps::is_already_current};
-use crate::{Moment, Now, Run, lifecycle::Lifecycle, restart};
-
-/// Something to do in a release's folder. Deeds are done in order, each once the events before it
-/// are on disk. All but `Publish` are answered with [`Run::done`].
-#[derive(Debug, Clone, PartialEq)]
-pub struct ReleaseOp {
-    /// The release.
-    pub release: NodeName,
-    /// Its folder.
-    pub dir: PathBuf,
-    /// Names the answer.
-    pub step_seq: u64,
-    /// What to do.
-    pub kind: ReleaseOpKind,
-}
-
-/// What a [`Deed`] does.
-#[derive(Debug, Clone, PartialEq)]
-pub enum ReleaseOpKind {
-    /// Write `last-upgrade.json`.
-    WriteRecord(UpgradeRecord),
-    /// Have `current` name this version.
-    Link(Version),
-    /// Answer with the fault that this output of the fetch ends with, if it has one.
-    ReadFetchError(InstanceId, (LogOffsets, LogOffsets)),
-    /// Answer with a fault unless this output names the version.
-    FindVersion(InstanceId, (LogOffsets, LogOffsets), Version),
-    /// Leave the folder as it is to stay, and then write the record.
-    Finish {
-        /// How the upgrade ended.
-        record: UpgradeRecord,
-        /// What becomes of the versions, unless a package manager has them.
-        retention: Option<Retention>,
-    },
-}
-
-/// Which versions a release keeps.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Retention {
-    /// The one that `current` names. With none, there is no such link.
-    pub current: Option<Version>,
-    /// Those that stay in any case.
-    pub spared: Vec<Version>,
-    /// Those that stay first, in this order, while there are fewer than `keep`.
-    pub preferred: Vec<Version>,
-    /// That number.
-    pub keep: u32,
-}
+use self::{context::UpgradeContext, health::HealthView, next_move::NextMove, steps::StepState};
+pub(crate) use self::{health::is_already_current, needs::tasks_to_repeat};
+use crate::{
+    Moment, ReleaseOp, ReleaseOpKind, instances::Instances, recorder::StateRecorder, restart,
+};
 
 #[derive(Debug, Default)]
 pub(crate) struct Upgrades {
-    memories: BTreeMap<NodeName, StepState>,
-    pub deadline: Option<Moment>,
+    /// For each active release: the number of the event that began its step, and the step's state.
+    /// The number is 0 after a failed upgrade, while the release is watched for recovery.
+    steps: BTreeMap<NodeName, (u64, StepState)>,
+    deadline: Option<Moment>,
 }
 
-/// What this daemon knows of one step beyond the journal. It goes with the step.
-#[derive(Debug, Clone, Default)]
-struct StepState {
-    /// The number of the event that began the step, or 0 while a trouble is watched.
-    ticket: u64,
-    /// Whether its deed has been asked for, or its last probes have.
-    has_asked: bool,
-    answer: Option<Result<(), UpgradeError>>,
-    /// Since when the services have been seen to be healthy.
-    healthy_since: Option<Moment>,
+impl Upgrades {
+    pub fn deadline(&self) -> Option<Moment> {
+        self.deadline
+    }
+
+    pub fn on_op_finished(&mut self, name: &NodeName, seq: u64, answer: Result<(), UpgradeError>) {
+        if let Some((_, step)) = self.steps.get_mut(name).filter(|(began, _)| *began == seq) {
+            step.set_answer(answer);
+        }
+    }
+
+    /// Makes one move for each release. Returns the instances whose health probe must run now.
+    pub fn advance(
+        &mut self,
+        recorder: &mut StateRecorder,
+        instances: &Instances,
+    ) -> Vec<InstanceId> {
+        let active: Vec<(NodeName, ReleaseState)> = (recorder.state().releases.iter())
+            .filter(|(_, release)| {
+                release.upgrade.is_some() || release.unresolved_failure.is_some()
+            })
+            .map(|(name, release)| (name.clone(), release.clone()))
+            .collect();
+        let (mut old_steps, mut to_probe) = (std::mem::take(self).steps, Vec::new());
+        for (name, release) in &active {
+            let step_seq = release.upgrade.as_ref().map_or(0, |upgrade| upgrade.since);
+            let op = |kind| ReleaseOp {
+                release: name.clone(),
+                dir: release.dir.clone(),
+                step_seq,
+                kind,
+            };
+            let known = old_steps.remove(name).filter(|(began, _)| *began == step_seq);
+            let is_new_step = known.is_none();
+            let (_, mut step) = known.unwrap_or_default();
+            if let Some((upgrade, record)) = release.upgrade.as_ref().zip(release.record.as_ref()) {
+                if is_new_step {
+                    recorder.queue_release_op(op(ReleaseOpKind::WriteRecord(record.clone())));
+                }
+                let (state, run_id, now) = (recorder.state(), recorder.run_id(), recorder.now());
+                let health = HealthView { state, instances };
+                let cx =
+                    UpgradeContext { state, health, run_id, now, name, release, upgrade, record };
+                match step.next_move(&cx) {
+                    NextMove::Wait => {}
+                    NextMove::WaitUntil(moment) => self.wake_at(Some(moment)),
+                    NextMove::RunOp(kind) => recorder.queue_release_op(op(kind)),
+                    NextMove::Probe(ids) => to_probe.extend(ids),
+                    NextMove::BeginStep(start) => begin_step(recorder, upgrade, start),
+                    NextMove::Finish(record) => finish(recorder, name, release, record),
+                }
+            } else {
+                self.wake_at(failure::watch(recorder, instances, name, release, &mut step));
+            }
+            self.steps.insert(name.clone(), (step_seq, step));
+        }
+        to_probe
+    }
+
+    fn wake_at(&mut self, moment: Option<Moment>) {
+        self.deadline = self.deadline.into_iter().chain(moment).min();
+    }
 }
 
-impl Run {
-    /// Takes the answer to a deed.
-    pub fn finish_release_op(
-        &mut self,
-        release: &NodeName,
-        ticket: u64,
-        answer: Result<(), UpgradeError>,
-    ) {
-        if let Some(memory) =
-            self.upgrades.memories.get_mut(release).filter(|it| it.ticket == ticket)
-        {
-            memory.answer = Some(answer);
-        }
-    }
+/// Whether an instance must not start because its release's files are being swapped.
+pub(crate) fn is_between_versions(state: &RunState, id: &InstanceId) -> bool {
+    let swap = UpgradeStep::Draining..=UpgradeStep::Undoing;
+    let upgrade = state.upgrade_of(id.node());
+    upgrade.is_some_and(|upgrade| upgrade.is_swapping() && swap.contains(&upgrade.step))
+}
 
-    /// Whether a node must not be started, because its release is between two versions.
-    pub(crate) fn is_held_for_swap(&self, id: &InstanceId) -> bool {
-        self.state().upgrade_of(id.node()).is_some_and(|upgrade| {
-            upgrade.is_swapping()
-                && (UpgradeStep::Draining..=UpgradeStep::Undoing).contains(&upgrade.step)
-        })
-    }
-
-    /// Takes each release one turn further, and says whether any event came of that.
-    pub(crate) fn tend_releases(&mut self, now: Now) -> bool {
-        let releases = self.state().releases.iter();
-        let busy =
-            releases.filter(|(_, it)| it.upgrade.is_some() || it.unresolved_failure.is_some());
-        let (busy, seq) = (Vec::from_iter(busy.map(|(name, _)| name.clone())), self.state().seq);
-        let mut memories = std::mem::take(&mut self.upgrades).memories;
-        for name in busy {
-            let memory = self.tend(now, &name, memories.remove(&name));
-            self.upgrades.memories.insert(name, memory);
-        }
-        let has_acted = self.state().seq != seq;
-        if has_acted {
-            self.mark_all_dirty();
-        }
-        has_acted
-    }
-
-    fn tend(&mut self, now: Now, name: &NodeName, memory: Option<StepState>) -> StepState {
-        let Some(release) = self.state().releases.get(name).cloned() else {
-            return StepState::default();
-        };
-        let ticket = release.upgrade.as_ref().map_or(0, |upgrade| upgrade.since);
-        let deed = |work| ReleaseOp {
-            release: name.clone(),
-            dir: release.dir.clone(),
-            step_seq: ticket,
-            kind: work,
-        };
-        let mut memory = memory.filter(|memory| memory.ticket == ticket).unwrap_or_else(|| {
-            let in_flight = release.record.clone().filter(|_| release.upgrade.is_some());
-            in_flight
-                .into_iter()
-                .for_each(|record| self.ledger.ask(deed(ReleaseOpKind::WriteRecord(record))));
-            StepState { ticket, ..StepState::default() }
-        });
-        let Some((upgrade, record)) = release.upgrade.as_ref().zip(release.record.as_ref()) else {
-            self.watch_trouble(now, name, &release, &mut memory);
-            return memory;
-        };
-
-        match (UpgradeContext { run: self, now, name, release: &release, upgrade, record })
-            .turn(&mut memory)
-        {
-            NextMove::Wait => {}
-            NextMove::Until(moment) => self.wake_at(moment),
-            NextMove::Do(work) => self.ledger.ask(deed(work)),
-            NextMove::Probe(ids) => {
-                ids.iter().for_each(|id| self.drive(now, id, Lifecycle::check_now))
-            }
-            NextMove::Take(stride) => self.stride(now, upgrade, *stride),
-            NextMove::End(record) => self.end_upgrade(now, name, &release, record),
-        }
-        memory
-    }
-
-    fn stride(&mut self, now: Now, upgrade: &UpgradeState, stride: StepStart) {
-        let name = stride.release.clone();
-        let is_abandoned =
-            stride.final_record.as_ref().is_some_and(|it| it.status == Status::Failed)
-                && upgrade.is_swapping()
-                && !upgrade.has_previous;
-        if is_abandoned {
-            // A first version that has failed is not left running, since its files are to go.
-            let going = self.state().services_of(&name).filter(|(_, it)| it.is_in_progress());
-            let nodes: Vec<InstanceId> = going.map(|(id, _)| id.clone()).collect();
-            if !nodes.is_empty() {
-                let fact = EventData::StopRequested { nodes, down: false, critical: None };
-                self.ledger.record(now, None, fact);
-            }
-        }
-        self.ledger.record(now, None, EventData::UpgradeProgress(Box::new(stride)));
-        self.meet_needs(now, &name);
-    }
-
-    fn end_upgrade(
-        &mut self,
-        now: Now,
-        name: &NodeName,
-        before: &ReleaseState,
-        record: UpgradeRecord,
-    ) {
-        let (release, status) = (name.clone(), record.status);
-        if status != Status::Failed {
-            self.withdraw_trouble(now, before);
-        }
-        self.retry_failed(now, name);
-        if let Some(upgrade) = before.upgrade.as_ref().filter(|_| status == Status::Success) {
-            self.arm_schedules(now, &upgrade.plan);
-        }
-        let is_raised = status.needs_a_person() && self.alarm_node(name).is_some();
-        let surface = is_raised.then(|| self.state().inbox.last.successor());
-        let fact = match status {
-            Status::Success => EventData::UpgradeSucceeded { release, record },
-            _ => EventData::UpgradeFailed { release, record, surface },
-        };
-        self.ledger.record(now, None, fact);
-        self.raise_trouble(now, name);
-    }
-
-    /// Restarts are suspended during a swap. What failed in it, as when its database was away, is
-    /// handed back to its restart policy.
-    fn retry_failed(&mut self, now: Now, name: &NodeName) {
-        let state = self.state();
-        let has_swapped = state.releases.get(name).and_then(|release| release.upgrade.as_ref());
-        let has_swapped =
-            has_swapped.is_some_and(|it| !it.moved.is_empty() || !it.touched.is_empty());
-        let failed = state.services_of(name).filter(|(id, instance)| {
-            let ended =
-                state.definition(id).zip(instance.outcome()).filter(|_| instance.is_finished());
-            has_swapped
-                && instance.wanted
-                && ended.is_some_and(|(it, outcome)| {
-                    restart::is_restarted(&it.policy, instance, outcome)
-                })
-        });
-        let nodes = Vec::from_iter(failed.map(|(id, _)| id.clone()));
+fn begin_step(recorder: &mut StateRecorder, upgrade: &UpgradeState, start: Box<StepStart>) {
+    let name = start.release.clone();
+    let has_failed = start.final_record.as_ref().is_some_and(|end| end.status == Status::Failed);
+    // A first version that has failed is not left running, because its files will be deleted.
+    if has_failed && upgrade.is_swapping() && !upgrade.has_previous {
+        let services = recorder.state().services_of(&name);
+        let active = services.filter(|(_, service)| service.is_in_progress());
+        let nodes = Vec::from_iter(active.map(|(id, _)| id.clone()));
         if !nodes.is_empty() {
-            let fact = EventData::StartRequested { nodes, replace: Vec::new(), environment: None };
-            self.ledger.record(now, None, fact);
+            recorder.record(None, EventData::StopRequested { nodes, down: false, critical: None });
         }
     }
+    recorder.record(None, EventData::UpgradeProgress(start));
+    needs::start_for_step(recorder, &name);
+}
 
-    /// A trouble is over once the services have been healthy for as long as a new version must be.
-    fn watch_trouble(
-        &mut self,
-        now: Now,
-        name: &NodeName,
-        of: &ReleaseState,
-        memory: &mut StepState,
-    ) {
-        let Some(trouble) = &of.unresolved_failure else { return };
-        self.raise_trouble(now, name);
-        memory.healthy_since =
-            self.are_all_well(name).then(|| memory.healthy_since.unwrap_or(now.moment));
-        match memory.healthy_since.map(|since| since + trouble.settle) {
-            Some(end) if end > now.moment => self.wake_at(end),
-            Some(_) => {
-                self.withdraw_trouble(now, of);
-                self.ledger.record(
-                    now,
-                    None,
-                    EventData::ReleaseRecovered { release: name.clone() },
-                );
-            }
-            None => {}
+fn finish(
+    recorder: &mut StateRecorder,
+    name: &NodeName,
+    old: &ReleaseState,
+    record: UpgradeRecord,
+) {
+    let (release, status) = (name.clone(), record.status);
+    if status != Status::Failed {
+        failure::withdraw_surface(recorder, old);
+    }
+    if let Some(upgrade) = &old.upgrade {
+        recorder.request_start(suspended_restarts(recorder.state(), upgrade), None);
+        if status == Status::Success {
+            needs::turn_on_schedules(recorder, &upgrade.plan);
         }
     }
+    let state = recorder.state();
+    let needs_surface = status.needs_a_person() && failure::alarm_node(state, name).is_some();
+    let surface = needs_surface.then(|| state.inbox.last.successor());
+    let event = match status {
+        Status::Success => EventData::UpgradeSucceeded { release, record },
+        _ => EventData::UpgradeFailed { release, record, surface },
+    };
+    recorder.record(None, event);
+    failure::raise_surface(recorder, name);
+}
 
-    /// Raises the surface that an upgrade's end has announced, unless that has been done.
-    fn raise_trouble(&mut self, now: Now, name: &NodeName) {
-        let trouble = self.state().releases.get(name).and_then(|it| it.unresolved_failure.as_ref());
-        let owed = trouble.filter(|it| it.surface > Some(self.state().inbox.last));
-        if let Some((record, id)) = owed.map(|it| it.record.clone()).zip(self.alarm_node(name)) {
-            let detail = record.detail.unwrap_or_default();
-            let text = format!("The upgrade of {name} ended in {}: {detail}", record.status);
-            self.raise(now, &id, SurfaceDraft { kind: "upgrade".into(), text, blocking: true });
-        }
-    }
-
-    fn withdraw_trouble(&mut self, now: Now, release: &ReleaseState) {
-        if let Some(surface) =
-            release.unresolved_failure.as_ref().and_then(|trouble| trouble.surface)
-        {
-            // It refuses only a surface that has been answered already.
-            let _ = self.reply(now, surface, None);
-        }
-    }
-
-    /// The instance that a surface about a release is from: one that has failed, if there is one.
-    fn alarm_node(&self, name: &NodeName) -> Option<InstanceId> {
-        let state = self.state();
-        let of_release =
-            state.nodes.values().filter(|it| it.definition.release.as_ref() == Some(name));
-        let all = of_release
-            .flat_map(|node| node.declared_instances().map(|it| (node.definition.kind, it)));
-        let best =
-            all.min_by_key(|(kind, (_, it))| (*kind != Kind::Service, !it.wanted, it.is_ready()));
-        best.map(|(_, (id, _))| id.clone())
-    }
-
-    fn wake_at(&mut self, moment: Moment) {
-        self.upgrades.deadline = self.upgrades.deadline.into_iter().chain([moment]).min();
-    }
+/// Restart policies are suspended during a swap. Returns the services that failed meanwhile, perhaps
+/// only because their database was down, and that their policy would have restarted.
+fn suspended_restarts(state: &RunState, upgrade: &UpgradeState) -> Vec<InstanceId> {
+    let has_swapped = !upgrade.moved.is_empty() || !upgrade.touched.is_empty();
+    let services = state.services_of(&upgrade.plan.release);
+    services
+        .filter(|(_, service)| has_swapped && service.wanted && service.is_finished())
+        .filter(|(id, service)| {
+            state.definition(id).zip(service.outcome()).is_some_and(|(definition, outcome)| {
+                restart::policy_restarts(&definition.policy, service, outcome)
+            })
+        })
+        .map(|(id, _)| id.clone())
+        .collect()
 }

@@ -1,78 +1,79 @@
-//! The instances that are due to stop, and who must wait for them.
+//! Tracks the instances that must stop, so that each stops before the nodes that it needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{DependencyGraph, InstanceId, NodeName, NodeState, RunState};
 
 #[derive(Debug, Default)]
-pub(crate) struct StopOrder {
-    leaving: BTreeMap<InstanceId, Leaving>,
-    /// How many of them are `Vacating`.
-    vacating: usize,
-    /// Nodes that nothing which is leaving needs, however indirectly. Without this, each link of
-    /// a chain would look again through all those that stopped before it.
-    cleared: BTreeSet<NodeName>,
+pub(super) struct StopOrder {
+    stopping: BTreeMap<InstanceId, StopKind>,
+    vacating_count: usize,
+    /// A cache of the nodes that have no stopping dependents. Without it, stopping a chain of nodes
+    /// would take quadratic time.
+    unblocked: BTreeSet<NodeName>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Leaving {
-    /// What it needs must outlast it.
-    InOrder,
-    /// It was also removed, or gave up its port. Its place may be going to another name, so no
-    /// requested start happens until it is gone.
+enum StopKind {
+    Ordinary,
+    /// The instance was removed, or has given up its port. Another node may be taking its place, so
+    /// requested starts wait until it is gone.
     Vacating,
 }
 
 impl StopOrder {
-    pub fn has(&self, id: &InstanceId) -> bool {
-        self.leaving.contains_key(id)
+    pub fn is_stopping(&self, id: &InstanceId) -> bool {
+        self.stopping.contains_key(id)
     }
 
-    pub fn has_any_of(&self, node: &NodeState) -> bool {
-        node.instances.keys().any(|id| self.has(id))
+    pub fn is_any_stopping(&self, node: &NodeState) -> bool {
+        node.instances.keys().any(|id| self.is_stopping(id))
     }
 
     pub fn is_any_vacating(&self) -> bool {
-        self.vacating > 0
+        self.vacating_count > 0
     }
 
-    /// Takes note of whether an instance is leaving now.
+    /// Updates one instance from the state.
     pub fn update(&mut self, state: &RunState, id: &InstanceId) {
-        // What cannot be ended holds nothing else up.
-        let instance = state.instance(id).filter(|it| state.should_stop(it) && !it.is_stuck());
-        let leaving = instance.map(|instance| {
+        // A process that cannot be killed must not block the others.
+        let instance = state.instance(id).filter(|instance| !instance.is_stuck());
+        let kind = instance.filter(|instance| state.should_stop(instance)).map(|instance| {
             let next_port = state.nodes.get(id.node()).and_then(|node| node.definition.port);
             let port = state.definition(id).and_then(|definition| definition.port);
-            let moves = port.is_some() && port != next_port;
-            let vacates = (instance.removed || moves) && state.task_run.is_none();
-            if vacates { Leaving::Vacating } else { Leaving::InOrder }
+            let changes_port = port.is_some() && port != next_port;
+            let vacates = (instance.removed || changes_port) && state.task_run.is_none();
+            if vacates { StopKind::Vacating } else { StopKind::Ordinary }
         });
-        let before = match leaving {
-            Some(leaving) => self.leaving.insert(id.clone(), leaving),
-            None => self.leaving.remove(id),
+        let old_kind = match kind {
+            Some(kind) => self.stopping.insert(id.clone(), kind),
+            None => self.stopping.remove(id),
         };
-        if before.is_none() && leaving.is_some() {
-            self.cleared.clear();
+        if old_kind.is_none() && kind.is_some() {
+            self.unblocked.clear();
         }
-        self.vacating += usize::from(leaving == Some(Leaving::Vacating));
-        self.vacating -= usize::from(before == Some(Leaving::Vacating));
+        self.vacating_count += usize::from(kind == Some(StopKind::Vacating));
+        self.vacating_count -= usize::from(old_kind == Some(StopKind::Vacating));
     }
 
-    /// Whether anything that needs this node, however indirectly, has yet to stop.
-    pub fn hold_up(&mut self, state: &RunState, graph: &DependencyGraph, name: &NodeName) -> bool {
-        if self.leaving.is_empty() || self.cleared.contains(name) {
+    pub fn has_stopping_dependents(
+        &mut self,
+        state: &RunState,
+        graph: &DependencyGraph,
+        name: &NodeName,
+    ) -> bool {
+        if self.stopping.is_empty() || self.unblocked.contains(name) {
             return false;
         }
-        let mut passed = vec![name.clone()];
-        for node in
-            graph.walk_dependents(state, name, |node| !self.cleared.contains(&node.definition.name))
-        {
-            if self.has_any_of(node) {
+        let mut visited = vec![name.clone()];
+        let is_uncached = |node: &NodeState| !self.unblocked.contains(&node.definition.name);
+        for node in graph.walk_dependents(state, name, is_uncached) {
+            if self.is_any_stopping(node) {
                 return true;
             }
-            passed.push(node.definition.name.clone());
+            visited.push(node.definition.name.clone());
         }
-        self.cleared.extend(passed);
+        self.unblocked.extend(visited);
         false
     }
 }

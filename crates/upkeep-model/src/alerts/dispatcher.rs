@@ -1,0 +1,104 @@
+//! The delivery queues of all of a run's alerts, kept in step with the config.
+
+use std::collections::BTreeMap;
+
+use upkeep_core::{
+    EventData, FileId, RunState,
+    alert::{AlertId, DeliveryProgress},
+};
+
+use super::queue::{AlertQueue, AttemptId, DeliveryOp, DeliveryReport};
+use crate::{Moment, Now};
+
+#[derive(Debug)]
+pub struct AlertDispatcher {
+    queues: BTreeMap<AlertId, AlertQueue>,
+    /// The side file that defined the alerts at the last `advance`.
+    file: Option<FileId>,
+    was_active: bool,
+    attempt_count: u64,
+    jitter: fastrand::Rng,
+}
+
+impl AlertDispatcher {
+    /// Resumes each alert from its `stored` progress. `seed` is for jitter.
+    pub fn new(state: &RunState, stored: impl Fn(AlertId) -> DeliveryProgress, seed: u64) -> Self {
+        let ids = state.alerts.all.iter().map(|alert| alert.id);
+        Self {
+            queues: ids.map(|id| (id, AlertQueue::resume(stored(id), state.seq))).collect(),
+            file: state.alerts.file,
+            was_active: false,
+            attempt_count: 0,
+            jitter: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// When [`Self::advance`] must be called next.
+    pub fn deadline(&self) -> Option<Moment> {
+        self.queues.values().filter_map(AlertQueue::deadline).min()
+    }
+
+    /// Whether anything was undelivered or unsaved at the last [`Self::advance`].
+    pub fn has_work(&self) -> bool {
+        self.queues.values().any(AlertQueue::has_work)
+    }
+
+    /// Whether some alert's progress is being written to disk.
+    pub fn is_saving(&self) -> bool {
+        self.queues.values().any(AlertQueue::is_saving)
+    }
+
+    /// Whether the latest attempt of any alert failed or was rejected.
+    pub fn is_failing(&self) -> bool {
+        self.queues.values().any(AlertQueue::is_failing)
+    }
+
+    pub(super) fn is_alert_failing(&self, id: AlertId) -> bool {
+        self.queues.get(&id).is_some_and(AlertQueue::is_failing)
+    }
+
+    /// Returns the operations to start now. `is_active` is whether any node of the run is running or
+    /// about to start, and `journal_end` is the journal's length in bytes.
+    pub fn advance(
+        &mut self,
+        now: Now,
+        state: &RunState,
+        is_active: bool,
+        journal_end: u64,
+    ) -> Vec<(AlertId, DeliveryOp)> {
+        let is_redefined = std::mem::replace(&mut self.file, state.alerts.file) != self.file;
+        // A container exits soon after its project ends, so that is the time for another attempt.
+        let has_ended = std::mem::replace(&mut self.was_active, is_active) && !is_active;
+        self.queues.retain(|id, _| state.alerts.get(*id).is_some());
+
+        let mut ops = Vec::new();
+        for alert in &state.alerts.all {
+            let queue = self.queues.entry(alert.id).or_default();
+            if queue.poll(now, is_redefined, has_ended) {
+                self.attempt_count += 1;
+                let op = queue.begin(now, alert, AttemptId(self.attempt_count), journal_end);
+                ops.extend(op.map(|op| (alert.id, op)));
+            }
+        }
+        ops
+    }
+
+    /// Takes the report of a delivery attempt, and returns the events to record about it.
+    pub fn on_delivered(
+        &mut self,
+        now: Now,
+        id: AlertId,
+        attempt: AttemptId,
+        report: DeliveryReport,
+    ) -> Vec<EventData> {
+        let Some(queue) = self.queues.get_mut(&id) else { return Vec::new() };
+        queue.on_delivered(now, attempt, report, &mut self.jitter)
+    }
+
+    /// Takes the result of a save. A full disk does not delay deliveries.
+    pub fn on_saved(&mut self, now: Now, id: AlertId, is_saved: bool) {
+        if let Some(queue) = self.queues.get_mut(&id) {
+            queue.on_saved(now, is_saved, &mut self.jitter);
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The error of a command that the model rejects.
+
+use upkeep_core::{NodeName, UnknownNode};
+
+/// Why a command was rejected. A rejected command has changed nothing.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CommandError {
+    #[error(transparent)]
+    Unknown(#[from] UnknownNode),
+    /// An ad-hoc service has the name of a node in the config.
+    #[error(
+        "`{0}` is declared in the config\nhelp: choose another name, or start it with no command"
+    )]
+    Declared(NodeName),
+    /// An ad-hoc service has the name of another ad-hoc service that is running.
+    #[error(
+        "`{0}` already runs with other settings\nhelp: `upkeep stop {0}` first, or choose another name"
+    )]
+    NameTaken(NodeName),
+    #[error("`{0}` is a service, and only tasks and gates can be run\nhelp: `upkeep start {0}`")]
+    NotATask(NodeName),
+    #[error("this is a project's standing run, and not a task run\nhelp: `upkeep down` stops it")]
+    NotATaskRun,
+    #[error("this is a task run\nhelp: `upkeep edit` retries, cancels and requeues its nodes")]
+    NotAStandingRun,
+    /// A reason that callers only show to the user.
+    #[error("{0}")]
+    Other(String),
+}

@@ -1,0 +1,179 @@
+//! Records how an incarnation ended, and whether its restart policy starts another.
+
+use std::time::Duration;
+
+use upkeep_core::{
+    EventData, Exit, ExitDetails, Kind, LogOffsets, Outcome, ProcessName, Readiness,
+    RestartDecision, StartFailure, StopReason, duration,
+};
+
+use super::context::Context;
+use crate::{Action, ProcessReport, ProcessStage, restart};
+
+const LAUNCH_TIMED_OUT: &str = "upkeep could not launch it in time";
+
+/// What is known of an incarnation that has ended. The default means that nothing is known.
+#[derive(Debug, Clone, Default)]
+pub(super) struct ExitInfo {
+    exit: Exit,
+    leftovers: u32,
+    leftover_names: Vec<ProcessName>,
+    log_end: Option<LogOffsets>,
+    /// Set if the process never ran.
+    failure: Option<StartFailure>,
+}
+
+impl ExitInfo {
+    pub fn never_ran(failure: StartFailure) -> Self {
+        Self { failure: Some(failure), ..Self::default() }
+    }
+}
+
+impl From<ProcessReport> for ExitInfo {
+    fn from(report: ProcessReport) -> Self {
+        let exit = match report.stage {
+            ProcessStage::SpawnFailed(failure) => return Self::never_ran(failure),
+            ProcessStage::Running => Exit::default(),
+            ProcessStage::Lingering(exit) | ProcessStage::Ended(exit) => exit,
+        };
+        let (leftovers, leftover_names) = (report.leftovers, report.others);
+        Self { exit, leftovers, leftover_names, log_end: Some(report.log_end), failure: None }
+    }
+}
+
+/// What the lifecycle has observed that is not in the journal.
+pub(super) struct History<'a> {
+    pub was_killed: bool,
+    pub ready_for: Duration,
+    /// Why the latest ready probe failed.
+    pub ready_error: Option<&'a str>,
+}
+
+pub(super) fn record(cx: &mut Context<'_>, info: ExitInfo, history: &History<'_>) {
+    let Some(current) = cx.current().cloned() else { return };
+    let (incarnation, has_run) = (cx.incarnation, cx.has_process());
+    cx.act(Action::CancelPending);
+    if info.leftovers > 0 && !cx.spares_leftovers() && !current.leftovers_ended {
+        let (count, processes) = (info.leftovers, info.leftover_names.clone());
+        cx.record(EventData::LeftoversEnded { incarnation, count, processes });
+    }
+
+    let mut details = ExitDetails {
+        incarnation,
+        exit: info.exit,
+        uptime_ms: duration::to_millis(cx.uptime()),
+        killed: history.was_killed && current.stopping.is_some() && !current.adopted,
+        log: current.process.map(|process| process.log_start).zip(info.log_end),
+        restart: None,
+    };
+    let outcome = cx.outcome_of(info.exit);
+    if cx.kind == Kind::Task {
+        return record_task(cx, outcome, current.stopping, info.failure, details);
+    }
+    let is_replaced = matches!(current.stopping, Some(StopReason::Silent | StopReason::Memory));
+    if outcome != Outcome::Stopped || is_replaced {
+        details.restart = decide_restart(cx, outcome, info.failure.as_ref(), history.ready_for);
+    }
+    let event = match outcome {
+        Outcome::Stopped => EventData::ServiceStopped(details),
+        Outcome::Exited => EventData::ServiceExited(details),
+        Outcome::Crashed => EventData::ServiceCrashed(details),
+        _ => {
+            let failure = info.failure.unwrap_or_else(|| match current.stopping {
+                Some(_) if !has_run => {
+                    StartFailure { reason: "timeout".into(), message: LAUNCH_TIMED_OUT.into() }
+                }
+                Some(_) => timed_out(cx, &details, history.ready_error),
+                None if info.exit.is_success() && info.leftovers > 0 => {
+                    daemonized(&info.leftover_names)
+                }
+                None => exited_early(cx, info.exit, history.ready_error),
+            });
+            EventData::ServiceStartFailed { failure, end: details }
+        }
+    };
+    cx.record(event);
+}
+
+fn record_task(
+    cx: &mut Context<'_>,
+    outcome: Outcome,
+    stop_reason: Option<StopReason>,
+    failure: Option<StartFailure>,
+    mut end: ExitDetails,
+) {
+    let message = match stop_reason {
+        Some(StopReason::Timeout) => {
+            let timeout = duration::format(cx.policy.timeout.unwrap_or_default());
+            Some(format!("it timed out after {timeout}"))
+        }
+        Some(StopReason::StartTimeout) => Some(LAUNCH_TIMED_OUT.into()),
+        _ => failure.map(|failure| failure.message),
+    };
+    // A task whose exit status was lost may have succeeded, so `retries` does not apply to it.
+    let is_status_known = message.is_some() || end.exit != Exit::default();
+    if outcome == Outcome::Failed && is_status_known && !cx.is_run_closing() {
+        let (instance, policy) = (cx.instance().cloned().unwrap_or_default(), cx.policy.clone());
+        end.restart = restart::decide_for_task(&policy, &instance, cx.jitter());
+    }
+    cx.record(match end.restart {
+        Some(_) => EventData::NodeRetrying { message, end },
+        None => EventData::NodeSettled { outcome, message, end },
+    });
+}
+
+fn decide_restart(
+    cx: &mut Context<'_>,
+    outcome: Outcome,
+    failure: Option<&StartFailure>,
+    ready_for: Duration,
+) -> Option<RestartDecision> {
+    let instance = cx.instance().filter(|_| !cx.is_managed_by_upgrade())?.clone();
+    let policy = cx.policy.clone();
+    let decision = restart::decide(&policy, &instance, outcome, ready_for, cx.jitter())?;
+    let is_shortage = failure.is_some_and(StartFailure::is_resource_shortage);
+    let is_free = is_shortage && instance.has_been_ready();
+    Some(if is_free { restart::after_shortage(&policy, &instance) } else { decision })
+}
+
+fn timed_out(cx: &Context<'_>, details: &ExitDetails, ready_error: Option<&str>) -> StartFailure {
+    let timeout = duration::format(cx.policy.start_timeout);
+    let evidence = match (cx.policy.ready, ready_error) {
+        (_, Some(error)) => format!(": {error}"),
+        (Readiness::Output, _) => ": it printed no match for its ready probe".into(),
+        (Readiness::Notify, _) => ": it did not send READY=1".into(),
+        (_, None) => String::new(),
+    };
+    let buffering = match details.log {
+        Some((from, to)) if from == to && !cx.policy.tty => {
+            ". It printed nothing at all, so it may be buffering its output; with `tty = true` most \
+             programs do not"
+        }
+        _ => "",
+    };
+    let message = format!("it was not ready within {timeout}{evidence}{buffering}");
+    StartFailure { reason: "timeout".into(), message }
+}
+
+fn daemonized(leftovers: &[ProcessName]) -> StartFailure {
+    let quoted = |process: &ProcessName| format!("`{}`", process.name.escape_debug());
+    let name = leftovers.first().map_or("a process".into(), quoted);
+    let message = format!(
+        "it daemonized, and left {name} in the background. Make it stay in the foreground, or set \
+         `pidfile` in upkeep.toml to the file in which it writes its PID"
+    );
+    StartFailure { reason: "daemonized".into(), message }
+}
+
+fn exited_early(cx: &Context<'_>, exit: Exit, ready_error: Option<&str>) -> StartFailure {
+    let before = match (cx.policy.ready, ready_error) {
+        (Readiness::After(Duration::ZERO), _) => "it was seen to run".into(),
+        (Readiness::After(wait), _) => format!("it had stayed up for {}", duration::format(wait)),
+        (Readiness::Output, _) => "it printed a match for its ready probe".into(),
+        (Readiness::Notify, _) => "it sent READY=1".into(),
+        (Readiness::Polled, Some(error)) => format!("it was ready ({error})"),
+        (Readiness::Polled, None) => "it was ready".into(),
+    };
+    let message = format!("it {exit} after {}, before {before}", duration::format(cx.uptime()));
+    StartFailure { reason: "exited".into(), message }
+}

@@ -1,0 +1,159 @@
+//! The phases before a process runs: finding its keeper, and checking that the service is not
+//! running already.
+
+use std::time::Duration;
+
+use upkeep_core::{EventData, Kind, StartFailure, StopReason};
+
+use super::{
+    context::Context,
+    poll::Poll,
+    stopping::{KILL_TIMEOUT, record_stop_failure},
+    transition::Transition,
+};
+use crate::{Moment, ProbeId, ProbeKind, ProbeResult, ProcessReport};
+
+const PRECHECK_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The least time allowed for getting a keeper, and again for the launch. A short `start_timeout`
+/// is meant for the program, and must not fail a start on a busy machine.
+const MIN_LAUNCH_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Waiting for the keeper's first report.
+#[derive(Debug)]
+pub(super) struct Locating {
+    /// When a new incarnation fails. An inherited one has no deadline, as it may be running.
+    start_deadline: Option<Moment>,
+    /// When a stop that is waiting for the report counts as failed.
+    stop_deadline: Option<Moment>,
+}
+
+impl Locating {
+    pub fn new(cx: &Context<'_>, is_inherited: bool) -> Self {
+        Self { start_deadline: (!is_inherited).then(|| deadline(cx)), stop_deadline: None }
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.start_deadline.is_none()
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.start_deadline.into_iter().chain(self.stop_deadline).min()
+    }
+
+    /// A stop waits for the report, because the process may have crashed while no daemon ran.
+    pub fn defer_stop(&mut self, cx: &Context<'_>) {
+        if !cx.is_stuck() {
+            self.stop_deadline.get_or_insert(cx.after(cx.policy.stop.grace + KILL_TIMEOUT));
+        }
+    }
+
+    pub fn tick(&mut self, cx: &mut Context<'_>) -> Transition {
+        if self.start_deadline.is_some_and(|deadline| cx.has_passed(deadline)) {
+            let reason = "no keeper answered for it in time".to_owned();
+            return Transition::start_failed(StartFailure::resource_shortage(reason));
+        }
+        self.stop_deadline = None;
+        if cx.should_stop() {
+            // The stop is recorded first, so that it is carried out once there is a keeper.
+            if !cx.is_stopping() {
+                record_stop_request(cx);
+            }
+            record_stop_failure(cx, Vec::new());
+        }
+        Transition::None
+    }
+}
+
+/// Probing before the launch. A service that answers on its control socket is adopted, and another
+/// program that would pass the ready probe fails the start.
+#[derive(Debug)]
+pub(super) struct Precheck(Poll);
+
+impl Precheck {
+    pub fn send(cx: &mut Context<'_>) -> Self {
+        Self(Poll::send(cx, Self::probe_kind(cx), PRECHECK_TIMEOUT))
+    }
+
+    pub fn deadline(&self) -> Moment {
+        self.0.deadline()
+    }
+
+    pub fn on_probe(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: ProbeId,
+        result: ProbeResult,
+    ) -> Transition {
+        if !self.0.accept(cx, id, PRECHECK_TIMEOUT) {
+            return Transition::None;
+        }
+        let incarnation = cx.incarnation;
+        match result {
+            ProbeResult::PortTaken(message) if !cx.should_stop() => {
+                Transition::start_failed(StartFailure { reason: "port-taken".into(), message })
+            }
+            _ if Self::probe_kind(cx) == ProbeKind::PortConflict => unless_cancelled(cx),
+            // The adopted service may still run, so it is neither reported gone nor launched again.
+            ProbeResult::NotRun(_) if cx.is_adopted() => Transition::None,
+            ProbeResult::NotRun(message) if !cx.should_stop() => {
+                Transition::start_failed(StartFailure::resource_shortage(message))
+            }
+            ProbeResult::Refused(_)
+            | ProbeResult::Failed(_)
+            | ProbeResult::NotRun(_)
+            | ProbeResult::PortTaken(_) => unless_cancelled(cx),
+            ProbeResult::Passed(status) => {
+                cx.record(EventData::NodeAdopted { incarnation });
+                Transition::Ready(status.map(|status| status.report))
+            }
+            // Something holds the socket, so a launch could start a second copy.
+            ProbeResult::TimedOut(probe) => {
+                cx.record(EventData::NodeAdopted { incarnation });
+                cx.record(EventData::ServiceUnresponsive { incarnation, misses: 1, probe });
+                Transition::Serve
+            }
+        }
+    }
+
+    fn probe_kind(cx: &Context<'_>) -> ProbeKind {
+        let has_control = cx.policy.control || cx.is_adopted();
+        if has_control { ProbeKind::Control } else { ProbeKind::PortConflict }
+    }
+}
+
+/// The deadline for getting a keeper, or for a launch, that begins now.
+pub(super) fn deadline(cx: &Context<'_>) -> Moment {
+    cx.after(cx.policy.start_timeout.max(MIN_LAUNCH_TIMEOUT))
+}
+
+/// Launches the process, unless it is no longer wanted.
+pub(super) fn unless_cancelled(cx: &mut Context<'_>) -> Transition {
+    if cx.should_stop() {
+        record_stop_request(cx);
+        Transition::vanished()
+    } else if cx.is_adopted() {
+        // An earlier daemon adopted the service, which has exited since.
+        Transition::vanished()
+    } else {
+        Transition::Launch
+    }
+}
+
+/// Records the process in a keeper's report, if it is new or has changed.
+pub(super) fn record_process(cx: &mut Context<'_>, report: &ProcessReport) {
+    let Some(process) = &report.process else { return };
+    match (cx.current().and_then(|current| current.process.as_ref()), cx.kind) {
+        (None, Kind::Task) => cx.record(EventData::NodeStarted(process.clone())),
+        (None, _) => cx.record(EventData::ServiceSpawned(process.clone())),
+        (Some(known), _) if report.stage.is_alive() && known != process => {
+            cx.record(EventData::NodeTracked(process.clone()));
+        }
+        (Some(_), _) => {}
+    }
+}
+
+fn record_stop_request(cx: &mut Context<'_>) {
+    let reason = StopReason::Requested;
+    cx.record(EventData::NodeStopping { incarnation: cx.incarnation, reason });
+}

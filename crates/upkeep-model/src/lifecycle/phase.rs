@@ -1,0 +1,155 @@
+//! The phases of a lifecycle, and which inputs each of them handles.
+
+use std::time::Duration;
+
+use upkeep_core::{Readiness, StopReason};
+
+use super::{
+    context::Context,
+    health::HealthChecks,
+    launch::{self, Locating, Precheck},
+    serving::Serving,
+    starting::Starting,
+    stopping::Stopping,
+    transition::Transition,
+};
+use crate::{Action, Moment, Notification, ProbeId, ProbeResult, ProcessReport, ProcessStage};
+
+#[derive(Debug)]
+pub(super) enum Phase {
+    Locating(Locating),
+    Precheck(Precheck),
+    /// The keeper must report the new process by this deadline.
+    Launching(Moment),
+    Starting(Starting),
+    Serving(Serving),
+    /// The deadline is the task's `timeout`.
+    RunningTask(Option<Moment>),
+    Stopping(Stopping),
+}
+
+impl Phase {
+    /// `elapsed` is how much of its `timeout` the task has used.
+    pub fn running_task(cx: &Context<'_>, elapsed: Duration) -> Self {
+        let remaining = cx.policy.timeout.map(|timeout| timeout.saturating_sub(elapsed));
+        Self::RunningTask(remaining.map(|remaining| cx.after(remaining)))
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        match self {
+            Self::Locating(locating) => locating.deadline(),
+            Self::Precheck(precheck) => Some(precheck.deadline()),
+            Self::Launching(deadline) => Some(*deadline),
+            Self::Starting(starting) => Some(starting.deadline()),
+            Self::Serving(serving) => serving.deadline(),
+            Self::RunningTask(deadline) => *deadline,
+            Self::Stopping(stopping) => stopping.deadline(),
+        }
+    }
+
+    pub fn checks(&self) -> Option<&HealthChecks> {
+        if let Self::Serving(serving) = self { serving.checks() } else { None }
+    }
+
+    /// Does nothing unless health checks are running.
+    pub fn update_checks(&mut self, update: impl FnOnce(&mut HealthChecks)) {
+        if let Self::Serving(serving) = self {
+            serving.checks_mut().map(update);
+        }
+    }
+
+    pub fn tick(&mut self, cx: &mut Context<'_>) -> Transition {
+        match self {
+            Self::Locating(locating) => locating.tick(cx),
+            // The daemon gave no result at all. Unlike a probe that timed out, that does not show
+            // that something holds the socket, so probe again.
+            Self::Precheck(_) => Transition::Precheck,
+            Self::Launching(_) => Transition::Stop(StopReason::StartTimeout),
+            Self::Starting(starting) => starting.tick(cx),
+            Self::Serving(serving) => serving.tick(cx),
+            Self::RunningTask(_) => Transition::Stop(StopReason::Timeout),
+            Self::Stopping(stopping) => stopping.tick(cx),
+        }
+    }
+
+    pub fn on_probe(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: ProbeId,
+        result: ProbeResult,
+    ) -> Transition {
+        match self {
+            Self::Precheck(precheck) => precheck.on_probe(cx, id, result),
+            Self::Starting(starting) => starting.on_probe(cx, id, result),
+            Self::Serving(serving) => serving.on_probe(cx, id, result),
+            Self::Stopping(stopping) => stopping.on_probe(cx, id, result),
+            Self::Locating(_) | Self::Launching(_) | Self::RunningTask(_) => Transition::None,
+        }
+    }
+
+    pub fn on_notification(&mut self, cx: &mut Context<'_>, message: Notification) -> Transition {
+        match (self, message) {
+            (Self::Starting(starting), _) => return starting.on_notification(cx, message),
+            (Self::Serving(serving), _) => return serving.on_notification(cx, message),
+            (Self::Stopping(stopping), Notification::ExtendTimeout(more)) => {
+                stopping.extend_grace(cx, more, None);
+            }
+            _ => {}
+        }
+        Transition::None
+    }
+
+    pub fn on_report(&mut self, cx: &mut Context<'_>, report: ProcessReport) -> Transition {
+        match (self, &report.stage) {
+            (Self::Starting(starting), ProcessStage::Running) => {
+                return starting.set_awaits_pidfile(report.awaits_pidfile);
+            }
+            (Self::Stopping(stopping), ProcessStage::Running) => {
+                stopping.set_survivors(report.others);
+            }
+            (_, ProcessStage::Lingering(_)) if cx.spares_leftovers() => {
+                cx.act(Action::SpareLeftovers(cx.incarnation));
+            }
+            (Self::Stopping(stopping), ProcessStage::Lingering(_)) => {
+                stopping.on_main_exited(cx, report.others);
+            }
+            (_, ProcessStage::Running | ProcessStage::Lingering(_)) => {}
+            (Self::Stopping(stopping), ProcessStage::Ended(_)) => {
+                return stopping.on_tree_exited(report.into());
+            }
+            (_, ProcessStage::Ended(_) | ProcessStage::SpawnFailed(_)) => {
+                return Transition::Exit(report.into());
+            }
+        }
+        Transition::None
+    }
+
+    /// A keeper has connected that knows nothing of this incarnation.
+    pub fn on_process_missing(&self, cx: &mut Context<'_>) -> Transition {
+        match self {
+            _ if cx.is_stopping() || cx.has_process() => Transition::vanished(),
+            Self::Locating(_) if cx.policy.control || cx.policy.ready == Readiness::Polled => {
+                Transition::Precheck
+            }
+            Self::Locating(_) | Self::Launching(_) => launch::unless_cancelled(cx),
+            _ => Transition::None,
+        }
+    }
+
+    /// Restarts the timers that were suspended while there was no keeper.
+    pub fn on_keeper_restored(&mut self, cx: &Context<'_>) {
+        match self {
+            Self::Starting(starting) => starting.reset_timeout(cx),
+            _ => self.update_checks(|checks| checks.set_has_keeper(cx, true)),
+        }
+    }
+
+    /// Repeats the actions that a new keeper may have missed.
+    pub fn repeat_actions(&self, cx: &mut Context<'_>) {
+        match self {
+            Self::Starting(starting) => starting.repeat_actions(cx),
+            Self::Stopping(stopping) => stopping.repeat_actions(cx),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! What a phase of the lifecycle asks for after it has handled an input or a timeout.
+
+use upkeep_core::{SelfReport, StartFailure, StopReason};
+
+use super::exit::ExitInfo;
+
+#[must_use]
+pub(super) enum Transition {
+    None,
+    /// Check that nothing else answers in the service's place.
+    Precheck,
+    Launch,
+    /// Keep starting, and remember why the ready probe failed.
+    NotReady(String),
+    /// Record that the service has started, and then `Serve`.
+    Ready(Option<SelfReport>),
+    /// Begin health checks and resource monitoring.
+    Serve,
+    Stop(StopReason),
+    /// Record the exit, which ends the lifecycle.
+    Exit(ExitInfo),
+}
+
+impl Transition {
+    /// The process never ran.
+    pub fn start_failed(failure: StartFailure) -> Self {
+        Self::Exit(ExitInfo::never_ran(failure))
+    }
+
+    /// The process is gone, and its exit status is unknown.
+    pub fn vanished() -> Self {
+        Self::Exit(ExitInfo::default())
+    }
+}

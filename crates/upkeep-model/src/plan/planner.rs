@@ -1,0 +1,113 @@
+//! The inputs of `up`, `start` or `restart`, and how the running nodes differ from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use upkeep_core::{
+    Environment, EnvironmentUpdate, InstanceId, NodeName, NodeState, Plan, RunId, RunState,
+    StartMode, StartRequest,
+};
+
+use super::{
+    context::PlanContext,
+    definitions::{Definitions, ProposedNode, is_live},
+    environment::Environments,
+};
+use crate::CommandError;
+
+#[derive(Clone, Copy)]
+pub(super) struct StartArgs<'a> {
+    pub mode: StartMode,
+    /// No names means the whole config.
+    pub names: &'a [InstanceId],
+    /// With no config, nodes run with their stored settings.
+    pub plan: Option<&'a Plan>,
+    /// The caller's environment.
+    pub environment: &'a Environment,
+    pub update: EnvironmentUpdate,
+    /// The task run that leases the nodes, if the start is for a task run.
+    pub task_run: Option<&'a RunId>,
+}
+
+impl<'a> From<&'a StartRequest> for StartArgs<'a> {
+    fn from(request: &'a StartRequest) -> Self {
+        let StartRequest { names, environment, .. } = request;
+        let (mode, plan, update) = (request.mode, request.plan.as_ref(), request.update);
+        Self { mode, names, plan, environment, update, task_run: None }
+    }
+}
+
+/// How the nodes that are in use differ from the config and the caller's environment.
+#[derive(Default)]
+pub(super) struct Differences {
+    /// The reasons for each node, as users see them.
+    pub reasons: BTreeMap<NodeName, Vec<String>>,
+    /// The nodes that inherit a new value of some variable.
+    pub with_new_variables: BTreeSet<NodeName>,
+}
+
+pub(super) struct Planner<'a> {
+    /// The state before the command.
+    pub state: &'a RunState,
+    pub args: StartArgs<'a>,
+    pub config: Option<Definitions<'a>>,
+    pub environments: Environments<'a>,
+    named: BTreeSet<&'a NodeName>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(
+        state: &'a RunState,
+        args: StartArgs<'a>,
+        context: &'a PlanContext,
+    ) -> Result<Self, CommandError> {
+        let StartArgs { mode, names, plan, environment, update, .. } = args;
+        let config =
+            plan.map(|plan| Definitions::new(state, plan, mode, names, context)).transpose()?;
+        let named = names.iter().map(InstanceId::node).collect();
+        let environments =
+            Environments::new(state, &context.files, plan, environment, update).preferring(&named);
+        Ok(Self { state, args, config, environments, named })
+    }
+
+    pub fn is_named(&self, name: &NodeName) -> bool {
+        self.named.contains(name)
+    }
+
+    pub fn proposed(&self, name: &NodeName) -> Option<&ProposedNode<'a>> {
+        self.config.as_ref()?.nodes.get(name)
+    }
+
+    /// Whether the command may give a node new settings.
+    pub fn may_change(&self, name: &NodeName) -> bool {
+        let is_running = self.state.nodes.get(name).is_some_and(is_live);
+        match self.proposed(name) {
+            Some(proposed) => proposed.is_applied,
+            None => !is_running || self.args.mode == StartMode::Restart && self.is_named(name),
+        }
+    }
+
+    /// The config's nodes that the command reaches, and the nodes that it names.
+    pub fn nodes_in_scope(&self) -> BTreeSet<&NodeName> {
+        let reached = self.config.iter().flat_map(|config| config.nodes.keys());
+        reached.chain(&self.named).copied().collect()
+    }
+
+    pub fn differences(&self) -> Differences {
+        let mut differences = Differences::default();
+        let is_in_use =
+            |name: &&NodeName| self.state.nodes.get(*name).is_some_and(NodeState::is_in_use);
+        for name in self.nodes_in_scope().into_iter().filter(is_in_use) {
+            let proposed = self.proposed(name);
+            let mut reasons = proposed.map(|proposed| proposed.diff.reasons()).unwrap_or_default();
+            let declared = proposed.map(|proposed| proposed.node);
+            if let Some(change) = self.environments.of(name, declared, false).change {
+                reasons.push(change);
+                differences.with_new_variables.insert(name.clone());
+            }
+            if !reasons.is_empty() {
+                differences.reasons.insert(name.clone(), reasons);
+            }
+        }
+        differences
+    }
+}

@@ -1,0 +1,233 @@
+//! The commands of a [`Run`]. Each validates first, and then only records what is wanted from now
+//! on. [`Run::advance`] starts and stops the processes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use upkeep_core::{
+    Definition, Edit, EventData, FileId, Instance, InstanceId, InstanceSlot, NodeName, Project,
+    SurfaceDraft, SurfaceId, TaskRunConfig, upgrade::Version,
+};
+
+use super::Run;
+use crate::{
+    CommandError, FileChange, Now, Targets,
+    command::{file_changes, mcp, prune, restore},
+    inbox::messages,
+    lifecycle::Lifecycle,
+    plan::{self, PlanContext, PlannedCommand, Request},
+    task_run,
+};
+
+impl Run {
+    /// Records a command that was planned against the current state. Store its side files first.
+    pub fn apply(&mut self, now: Now, planned: PlannedCommand) -> Targets {
+        let (targets, reconfigured) = planned.record(self.recorder.at(now));
+        reconfigured.iter().for_each(|id| self.drive(id, Lifecycle::reconfigure));
+        self.finish_command(targets)
+    }
+
+    /// Stops the named instances, but not their dependents.
+    pub fn stop(&mut self, now: Now, names: &[InstanceId]) -> Result<Targets, CommandError> {
+        self.plan_and_apply(now, Request::Stop(names))
+    }
+
+    /// Stops the current run of scheduled tasks, and keeps their schedules.
+    pub fn stop_this_run(
+        &mut self,
+        now: Now,
+        names: &[InstanceId],
+    ) -> Result<Targets, CommandError> {
+        self.plan_and_apply(now, Request::StopThisRun(names))
+    }
+
+    /// Stops everything, and forgets the inherited environments. A task run is cancelled.
+    pub fn down(&mut self, now: Now) -> Targets {
+        self.plan_and_apply(now, Request::Down).unwrap_or_default()
+    }
+
+    /// Stops everything for a shutdown, but leaves it wanted so that it starts again at boot.
+    pub fn halt(&mut self, now: Now) -> Targets {
+        let recorder = self.recorder.at(now);
+        if recorder.state().is_active() && !recorder.state().halted {
+            recorder.record(None, EventData::HaltRequested {});
+        }
+        self.finish_command(self.all_running())
+    }
+
+    /// Undoes [`Run::halt`].
+    pub fn resume(&mut self, now: Now) {
+        if self.state().halted {
+            self.update(now, |recorder| recorder.record(None, EventData::HaltLifted {}));
+        }
+    }
+
+    /// Ends the grace period of every stop that is in progress.
+    pub fn force_stop(&mut self, now: Now) -> Targets {
+        self.recorder.at(now);
+        let targets = self.all_running();
+        targets.stopping.iter().for_each(|id| self.drive(id, Lifecycle::force_stop));
+        targets
+    }
+
+    /// Records that `upkeep signal` has sent a signal to an instance.
+    pub fn record_signal(&mut self, now: Now, id: &InstanceId, name: String) {
+        self.recorder.at(now).record(Some(id), EventData::SignalSent { name });
+    }
+
+    /// Forgets those of the instances' nodes that are stopped ad-hoc services.
+    pub fn prune_nodes(&mut self, now: Now, ids: &[InstanceId]) {
+        self.update(now, |recorder| prune::record(recorder, ids));
+    }
+
+    /// Applies `restart_on_change` to a node.
+    pub fn files_changed(&mut self, now: Now, node: &NodeName, change: FileChange) {
+        self.update(now, |recorder| file_changes::restart_stale(recorder, node, change));
+    }
+
+    /// Records that some changes to a node's files will be missed.
+    pub fn files_unwatched(&mut self, now: Now, node: &NodeName, reason: String) {
+        file_changes::record_unwatched(self.recorder.at(now), node, reason);
+    }
+
+    /// Starts one process of an MCP server, after its needs. Returns the instance that it runs as.
+    pub fn start_mcp_server(
+        &mut self,
+        now: Now,
+        name: &NodeName,
+        slot: InstanceSlot,
+        environment: Option<FileId>,
+    ) -> Result<InstanceId, CommandError> {
+        self.update(now, |recorder| mcp::start(recorder, name, slot, environment))
+    }
+
+    /// Stops an instance of an MCP server. If an `incarnation` is given, no other is stopped.
+    pub fn stop_mcp_server(&mut self, now: Now, id: &InstanceId, incarnation: Option<u64>) {
+        self.update(now, |recorder| mcp::stop(recorder, id, incarnation));
+    }
+
+    /// Kills an incarnation that is no longer wanted, with no grace period.
+    pub fn kill_mcp_server(&mut self, now: Now, id: &InstanceId, incarnation: u64) {
+        let state = self.recorder.at(now).state();
+        if state.instance(id).is_some_and(|instance| state.should_stop(instance))
+            && state.current(id).is_some_and(|current| current.number == incarnation)
+        {
+            self.drive(id, Lifecycle::stop);
+            self.drive(id, Lifecycle::force_stop);
+        }
+    }
+
+    /// Makes this run, which must be empty, a task run. Request its leases first.
+    pub fn create_task_run(&mut self, now: Now, mut config: TaskRunConfig) -> Targets {
+        (1..).zip(&mut config.nodes).for_each(|(order, node)| node.order = order);
+        self.recorder.at(now).record(None, EventData::RunCreated(Box::new(config)));
+        self.finish_command(Targets::default())
+    }
+
+    /// Stops a task run for good, unless it is done or stopped already.
+    pub fn cancel(&mut self, now: Now) -> Result<Targets, CommandError> {
+        self.state().task_run.as_ref().ok_or(CommandError::NotATaskRun)?;
+        Ok(self.down(now))
+    }
+
+    /// Records a batch of edits to a task run, or why the batch is rejected.
+    ///
+    /// `services` are those that can be leased from the standing run. `new_files` are the specs and
+    /// the environment for a finished run whose own side files have been deleted.
+    pub fn edit(
+        &mut self,
+        now: Now,
+        batch: Result<Vec<Edit<Definition>>, String>,
+        new_files: Option<(FileId, FileId)>,
+        services: &BTreeSet<NodeName>,
+    ) -> Targets {
+        task_run::record_edits(self.recorder.at(now), batch, new_files, services);
+        self.finish_command(self.stopping_where(|instance| self.state().should_stop(instance)))
+    }
+
+    /// Opens a gate that is waiting.
+    pub fn attest(
+        &mut self,
+        now: Now,
+        gate: &NodeName,
+        note: Option<String>,
+    ) -> Result<(), CommandError> {
+        messages::attest(self.recorder.at(now), gate, note)?;
+        self.queue.mark_dirty(&gate.clone().into());
+        Ok(())
+    }
+
+    /// Answers a blocking surface. With no answer, the surface is withdrawn.
+    pub fn reply(
+        &mut self,
+        now: Now,
+        id: SurfaceId,
+        answer: Option<String>,
+    ) -> Result<(), CommandError> {
+        let asker = messages::reply(self.recorder.at(now), id, answer)?;
+        self.queue.mark_dirty(&asker);
+        Ok(())
+    }
+
+    pub fn raise_surface(
+        &mut self,
+        now: Now,
+        node: &InstanceId,
+        draft: SurfaceDraft,
+    ) -> Result<(), CommandError> {
+        messages::raise_surface(self.recorder.at(now), node, draft)
+    }
+
+    /// Marks the next unread surface as read, if there is one.
+    pub fn read_next_surface(&mut self, now: Now) {
+        messages::read_next_surface(self.recorder.at(now));
+    }
+
+    /// Records a node's custom event.
+    pub fn emit(
+        &mut self,
+        now: Now,
+        node: &InstanceId,
+        kind: String,
+        data: Value,
+    ) -> Result<(), CommandError> {
+        messages::emit(self.recorder.at(now), node, kind, data)
+    }
+
+    /// Defines the `running` nodes that the journal lacks. Call this before [`Run::adopt`].
+    pub fn define_missing_nodes(&mut self, now: Now, project: Project, running: &[InstanceId]) {
+        restore::define_missing_nodes(self.recorder.at(now), project, running);
+    }
+
+    /// Takes each release's version from its `current` link. Call this before [`Run::adopt`].
+    pub fn follow_release_links(&mut self, now: Now, links: &BTreeMap<NodeName, Version>) {
+        restore::follow_release_links(self.recorder.at(now), links);
+    }
+
+    /// For a command that needs no side file.
+    fn plan_and_apply(&mut self, now: Now, request: Request<'_>) -> Result<Targets, CommandError> {
+        let planned = plan::plan(self.state(), request, &PlanContext::default(), now)?;
+        Ok(self.apply(now, planned))
+    }
+
+    /// The targets of a command that stops every process.
+    pub(super) fn all_running(&self) -> Targets {
+        self.stopping_where(|instance| instance.current.is_some())
+    }
+
+    fn stopping_where(&self, is_target: impl Fn(&Instance) -> bool) -> Targets {
+        let targets = self.state().instances().filter(|(_, instance)| is_target(instance));
+        Targets { stopping: targets.map(|(id, _)| id.clone()).collect(), ..Targets::default() }
+    }
+
+    /// Tries again to stop any target whose stop has failed, and queues every instance.
+    pub(super) fn finish_command(&mut self, targets: Targets) -> Targets {
+        for id in targets.stopping.iter().chain(&targets.starting) {
+            if self.state().instance(id).is_some_and(Instance::is_stuck) {
+                self.drive(id, Lifecycle::retry_stop);
+            }
+        }
+        self.rebuild();
+        targets
+    }
+}

@@ -1,0 +1,63 @@
+//! What the daemon passes between the runs of one project: the services that a task run leases from
+//! the standing run, the answers to forwarded prompts, and which scheduled tasks are running.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use upkeep_core::{EventData, InstanceId, NodeName, OnceCommand, RunId};
+
+use super::Run;
+use crate::{CommandError, Now, RunningCopy, task_run::StandingRun};
+
+impl Run {
+    /// The services that the standing run must start now for this task run. Report the result to
+    /// [`Run::record_lease_result`].
+    pub fn leases_to_request(&self) -> Vec<InstanceId> {
+        self.leases.to_request(self.state())
+    }
+
+    pub fn record_lease_result(&mut self, now: Now, result: Result<(), CommandError>) {
+        let seq = self.state().seq;
+        self.leases.record_result(self.recorder.at(now), result);
+        self.rebuild_if_changed_since(seq);
+    }
+
+    /// Updates this task run from its standing run. Call this before each [`Run::advance`].
+    pub fn sync_leases(&mut self, now: Now, standing: Option<&Self>) {
+        if self.state().task_run.as_ref().is_none_or(|run| run.ended.is_some()) {
+            return;
+        }
+        let view =
+            standing.map(|run| StandingRun { state: run.state(), instances: &run.instances });
+        let have_leases_changed = self.leases.sync(self.recorder.at(now), view);
+        let have_prompts_changed =
+            self.forwarded.sync(self.recorder.state(), standing.map(Self::state));
+        if have_leases_changed || have_prompts_changed {
+            self.rebuild();
+        }
+    }
+
+    /// Ends the leases that this standing run has granted to a task run that is over.
+    pub fn end_leases(&mut self, now: Now, task_run: &RunId) {
+        if self.state().borrowers.contains_key(task_run) {
+            let event = EventData::ServicesReturned { by: task_run.clone() };
+            self.update(now, |recorder| recorder.record(None, event));
+        }
+    }
+
+    /// If `command` answers a prompt that this task run shows for its standing run, returns the
+    /// command that gives the standing run the same answer. Carry out both.
+    pub fn forward_answer(&mut self, command: &OnceCommand) -> Option<OnceCommand> {
+        self.forwarded.forward_answer(self.recorder.state(), command)
+    }
+
+    pub fn running_scheduled_tasks(&self) -> BTreeSet<NodeName> {
+        self.copies.running_here(self.state())
+    }
+
+    /// Sets the scheduled tasks that are running in the project's other runs.
+    pub fn set_running_copies(&mut self, copies: BTreeMap<NodeName, RunningCopy>) {
+        if self.copies.set_elsewhere(copies) {
+            self.rebuild();
+        }
+    }
+}

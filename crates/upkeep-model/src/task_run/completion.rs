@@ -1,0 +1,55 @@
+//! How a task run comes to its end: which tasks are skipped, and the run's final event.
+
+use upkeep_core::{
+    ClosingReason, DependencyGraph, EventData, ForcedOutcome, InstanceId, Kind, NodeName,
+    NodeState, Outcome, RunState, State,
+};
+
+use crate::recorder::StateRecorder;
+
+/// The waiting dependents of a node that has ended without success, each with its outcome.
+pub(crate) fn dependents_to_skip(
+    state: &RunState,
+    graph: &DependencyGraph,
+    id: &InstanceId,
+) -> Vec<(InstanceId, ForcedOutcome)> {
+    let need = state.task_instance(id.node());
+    let Some(need) = need.filter(|need| !need.is_in_progress() && !need.is_done()) else {
+        return Vec::new();
+    };
+    let message = Some(match State::of(need, Kind::Task) {
+        State::Failed => format!("it needs {id}, which failed"),
+        state => format!("it needs {id}, which was {state}"),
+    });
+    let skipped = ForcedOutcome { outcome: Outcome::Skipped, message };
+    let is_waiting = |name: &&NodeName| {
+        let task = state.task_instance(name);
+        task.is_some_and(|task| task.is_start_pending() && task.current.is_none())
+    };
+    let waiting = graph.dependents(id.node()).iter().filter(is_waiting);
+    waiting.map(|name| (name.clone().into(), skipped.clone())).collect()
+}
+
+/// Records `completion-requested` once, after a batch of edits that had a `complete`.
+pub(crate) fn announce_completion(recorder: &mut StateRecorder) {
+    let closing = recorder.state().task_run.as_ref().and_then(|run| run.closing.as_ref());
+    if let Some(ClosingReason::Completed { reason, announced: false }) = closing {
+        recorder.record(None, EventData::CompletionRequested { reason: reason.clone() });
+    }
+}
+
+/// Records the end of a task run in which every node has an outcome.
+pub(crate) fn record_end(recorder: &mut StateRecorder) {
+    let state = recorder.state();
+    let event = match state.task_run.as_ref().and_then(|run| run.closing.as_ref()) {
+        Some(ClosingReason::Cancelled) => EventData::RunStopped { reason: "cancelled".into() },
+        Some(ClosingReason::Completed { .. }) => {
+            EventData::RunStopped { reason: "completed".into() }
+        }
+        None if state.nodes.values().all(NodeState::satisfies_dependents) => {
+            EventData::RunFinished { outcome: Outcome::Done }
+        }
+        None => EventData::RunFinished { outcome: Outcome::Failed },
+    };
+    recorder.record(None, event);
+}

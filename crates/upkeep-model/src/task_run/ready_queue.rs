@@ -1,0 +1,67 @@
+//! Picks the next task of a task run, within the run's limit on parallel jobs.
+//!
+//! The queue holds only indexes into the run's state, so that a task costs the same in a graph of
+//! any size. Each command starts it afresh.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use upkeep_core::{Definition, Instance, InstanceId, NodeName, RunState};
+
+#[derive(Debug, Default)]
+pub(crate) struct ReadyQueue {
+    /// The nodes that have no outcome yet.
+    unfinished: BTreeSet<InstanceId>,
+    running: BTreeSet<InstanceId>,
+    /// The tasks that wait only for a free job, in the order in which they were added to the run.
+    ready: BTreeSet<(u32, InstanceId)>,
+    /// For each node, how many of its first needs are known to be done or leased.
+    needs_done: BTreeMap<NodeName, usize>,
+}
+
+impl ReadyQueue {
+    /// Updates one instance from the state. It is out of the queue until it is pushed again.
+    pub fn update(&mut self, state: &RunState, id: &InstanceId) {
+        self.unfinished.remove(id);
+        self.running.remove(id);
+        if let Some(node) = state.nodes.get(id.node()) {
+            self.ready.remove(&(node.definition.order, id.clone()));
+        }
+        if let Some(instance) = state.instance(id).filter(|instance| instance.is_in_progress()) {
+            self.unfinished.insert(id.clone());
+            self.running.extend(instance.current.as_ref().map(|_| id.clone()));
+        }
+    }
+
+    /// Whether each need that is a node of this run is done. Only an edit can undo a need that is
+    /// done, so the count of such needs is kept between calls.
+    pub fn are_own_needs_done(&mut self, state: &RunState, node: &Definition) -> bool {
+        let done = self.needs_done.entry(node.name.clone()).or_default();
+        let is_done = |need| state.task_instance(need).is_none_or(Instance::is_done);
+        *done += node.needs[*done..].iter().take_while(|need| is_done(need)).count();
+        *done == node.needs.len()
+    }
+
+    pub fn push(&mut self, node: &Definition, id: &InstanceId) {
+        self.ready.insert((node.order, id.clone()));
+    }
+
+    /// Takes the next task, if a job is free. Call [`Self::mark_running`] once it is spawned.
+    pub fn pop(&mut self, state: &RunState) -> Option<InstanceId> {
+        // A task that waits for a reply blocks only its dependents, so it does not use a job.
+        let questions = state.inbox.questions.values().filter(|question| question.asker.is_some());
+        let askers: BTreeSet<_> = questions.map(|question| &question.surface.node).collect();
+        if self.running.len() >= state.task_run.as_ref()?.jobs as usize + askers.len() {
+            return None;
+        }
+        self.ready.pop_first().map(|(_, id)| id)
+    }
+
+    pub fn mark_running(&mut self, id: InstanceId) {
+        self.running.insert(id);
+    }
+
+    /// Whether every node has an outcome.
+    pub fn is_finished(&self) -> bool {
+        self.unfinished.is_empty()
+    }
+}

@@ -1,0 +1,66 @@
+//! What an upgrade can do next, and the event that begins a step.
+
+use upkeep_core::{
+    InstanceId,
+    upgrade::{Status, StepStart, UpgradeError, UpgradeRecord, UpgradeStep},
+};
+
+use super::{context::UpgradeContext, wording};
+use crate::{Moment, ReleaseOpKind};
+
+pub(super) enum NextMove {
+    /// Wait for an input.
+    Wait,
+    WaitUntil(Moment),
+    RunOp(ReleaseOpKind),
+    /// Run the health probes of these instances now.
+    Probe(Vec<InstanceId>),
+    BeginStep(Box<StepStart>),
+    /// Record the upgrade's last event.
+    Finish(UpgradeRecord),
+}
+
+impl NextMove {
+    pub fn begin(cx: &UpgradeContext<'_>, step: UpgradeStep) -> Self {
+        Self::begin_with(cx, step, Vec::new())
+    }
+
+    /// `nodes` are the instances that the step stops, starts or runs.
+    pub fn begin_with(cx: &UpgradeContext<'_>, step: UpgradeStep, nodes: Vec<InstanceId>) -> Self {
+        Self::BeginStep(Box::new(step_start(cx, step, nodes)))
+    }
+
+    /// Begins the first step of a rollback.
+    pub fn roll_back(
+        cx: &UpgradeContext<'_>,
+        step: UpgradeStep,
+        nodes: Vec<InstanceId>,
+        cause: UpgradeError,
+    ) -> Self {
+        let mut start = step_start(cx, step, nodes);
+        start.record.status = Status::RollingBack;
+        start.record.reason.get_or_insert(cause.reason);
+        start.record.detail = Some(format!("going back, because {}", cause.detail));
+        start.cause = Some(cause.detail);
+        Self::BeginStep(Box::new(start))
+    }
+}
+
+pub(super) fn step_start(
+    cx: &UpgradeContext<'_>,
+    step: UpgradeStep,
+    nodes: Vec<InstanceId>,
+) -> StepStart {
+    let is_swapped = step == UpgradeStep::Starting;
+    let mut record = cx.record.clone();
+    if cx.is_rolling_back() {
+        record.status = Status::RollingBack;
+    } else if is_swapped {
+        record.status = Status::Swapped;
+    }
+    record.updated_at = cx.now.wall;
+    record.detail = Some(wording::describe_step(cx, step, &nodes));
+    let current = if is_swapped { cx.destination() } else { cx.release.current.as_ref() }.cloned();
+    let release = cx.name.clone();
+    StepStart { release, step, nodes, current, record, cause: None, final_record: None }
+}

@@ -1,0 +1,91 @@
+//! The text of an upgrade's progress, and the advice on how to recover from a failed upgrade.
+
+use upkeep_core::{
+    InstanceId, duration,
+    upgrade::{Method, ReleaseInfo, UpgradeStep, Version, VersionOrigin, shell_word},
+};
+
+use super::context::UpgradeContext;
+
+pub(super) fn version_name(version: Option<&Version>) -> String {
+    version.map_or("the earlier version".into(), Version::to_string)
+}
+
+/// `nodes` are the instances that the step stops, starts or runs.
+pub(super) fn describe_step(
+    cx: &UpgradeContext<'_>,
+    step: UpgradeStep,
+    nodes: &[InstanceId],
+) -> String {
+    let (version, settle) = (version_name(cx.destination()), cx.upgrade.plan.settle);
+    let running = || nodes.iter().filter(|id| cx.state.current(id).is_some());
+    match step {
+        UpgradeStep::Fetching if cx.record.method == Method::Rollback => {
+            format!("checking the files of {version}")
+        }
+        UpgradeStep::Fetching => format!("fetching {version}"),
+        UpgradeStep::Installing => format!("installing {version}"),
+        UpgradeStep::BeforeSwap => format!("running {} in {version}", list(nodes)),
+        UpgradeStep::Draining if running().next().is_none() => "nothing needs to be stopped".into(),
+        UpgradeStep::Draining => format!("stopping {}", list(running())),
+        UpgradeStep::Linking => format!("making {version} current"),
+        UpgradeStep::Undoing => format!("putting {version} back"),
+        UpgradeStep::Starting if nodes.is_empty() => {
+            format!("starting {} in {version}", list(&cx.upgrade.moved))
+        }
+        UpgradeStep::Starting => format!("moving {} to {version}", list(nodes)),
+        UpgradeStep::Checking => format!("checking that it is {version}"),
+        UpgradeStep::Settling => format!("watching {version} for {}", duration::format(settle)),
+        UpgradeStep::Requested | UpgradeStep::Concluding => "finishing".into(),
+    }
+}
+
+/// Advises a rollback and not an upgrade, because a rollback runs no migration.
+pub(super) fn rollback_advice(cx: &UpgradeContext<'_>) -> String {
+    let (name, run) = (cx.name, cx.run_id);
+    match last_good_version(cx) {
+        Some(old) => format!("To recover, run `upkeep rollback {name} --to {old} --run {run}`"),
+        None => format!(
+            "No earlier version is known to be good; name one in `upkeep rollback {name} --to \
+             VERSION --run {run}`"
+        ),
+    }
+}
+
+/// Advises how to get fresh files of an old version that has failed too.
+pub(super) fn reinstall_advice(cx: &UpgradeContext<'_>) -> String {
+    let (name, run) = (cx.name, cx.run_id);
+    let old = last_good_version(cx).filter(|old| cx.upgrade.previous.as_ref() == Some(old));
+    let Some(old) = old else { return rollback_advice(cx) };
+    match cx.release.origin(old) {
+        _ if cx.release.is_packaged => {
+            format!("To recover, run `upkeep upgrade {name} --version {old} --run {run}`")
+        }
+        Some(VersionOrigin { source, sha256 }) => {
+            let hash = sha256.as_ref().map_or(String::new(), |hash| format!(" --sha256 {hash}"));
+            let args = format!("{name} {} --version {old}{hash}", shell_word(source));
+            format!("To recover, run `upkeep upgrade {args} --run {run}`")
+        }
+        None => format!(
+            "To recover, restore the files in {}, and run `upkeep rollback {name} --to {old} \
+             --run {run}`",
+            ReleaseInfo::version_dir(&cx.release.dir, old).display()
+        ),
+    }
+}
+
+/// The version to recover to. A package may have been current without ever being healthy.
+fn last_good_version<'a>(cx: &UpgradeContext<'a>) -> Option<&'a Version> {
+    let is_good = |version: &&Version| !cx.release.is_packaged || cx.release.has_proved(version);
+    let latest_verified = cx.release.proved.last().map(|(version, _)| version);
+    cx.upgrade.previous.as_ref().filter(is_good).or(latest_verified)
+}
+
+fn list<'a>(ids: impl IntoIterator<Item = &'a InstanceId>) -> String {
+    let names = Vec::from_iter(ids.into_iter().map(ToString::to_string));
+    match names.len() {
+        0 => "nothing".into(),
+        1..=4 => names.join(", "),
+        count => format!("{count} instances"),
+    }
+}

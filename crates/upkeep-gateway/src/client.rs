@@ -1,14 +1,9 @@
 //! The client of the gateway's socket, for `upkeep serve`, `tunnel` and `mcp connect`. It starts
 //! the gateway if none is running, and replaces a gateway that is too old.
 
-use std::{
-    env,
-    io::{self, ErrorKind},
-    net::SocketAddr,
-    path::PathBuf,
-    thread,
-    time::{Duration, Instant},
-};
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+use std::{env, net::SocketAddr, path::PathBuf, thread};
 
 use upkeep_client::Client;
 use upkeep_core::{NodeName, RunId, StartMode};

@@ -1,12 +1,8 @@
 //! The HTTP listener of `upkeep serve`: opening, moving and closing it, and keeping its address and
 //! tokens in `gateway.json`. The requests themselves go to `dispatch`.
 
-use std::{
-    cell::Cell,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    rc::Rc,
-    time::Duration,
-};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::{cell::Cell, rc::Rc, time::Duration};
 
 use tokio::task::{self, JoinHandle, JoinSet};
 use tokio::{net::TcpListener, sync::Mutex, time};

@@ -8,18 +8,11 @@ use tokio::{io::AsyncReadExt, task, time};
 use upkeep_client::Client;
 use upkeep_client_core::{ClientExt, Principal};
 use upkeep_ipc::{AsyncConnection, Versioned};
-use upkeep_mcp::{
-    hosting::Servers,
-    runtime::{self, ACCEPT_RETRY_DELAY, Activity, blocking},
-};
-use upkeep_os::{
-    async_io::{AsyncLocalListener, AsyncLocalStream, SignalReceiver},
-    daemon,
-    fs::{current_path, is_still_at},
-    lock::Lock,
-    sd_notify::Notifier,
-    signal::Signal,
-};
+use upkeep_mcp::hosting::Servers;
+use upkeep_mcp::runtime::{self, ACCEPT_RETRY_DELAY, Activity, blocking};
+use upkeep_os::async_io::{AsyncLocalListener, AsyncLocalStream, SignalReceiver};
+use upkeep_os::fs::{current_path, is_still_at};
+use upkeep_os::{daemon, lock::Lock, sd_notify::Notifier, signal::Signal};
 use upkeep_store::Home;
 use upkeep_tunnel::device::Tunnel;
 

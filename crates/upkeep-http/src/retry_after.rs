@@ -2,10 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use ureq::http::{
-    HeaderMap,
-    header::{DATE, RETRY_AFTER},
-};
+use ureq::http::HeaderMap;
+use ureq::http::header::{DATE, RETRY_AFTER};
 
 /// How long the server asks the client to wait. The header holds seconds or a date. The caller must
 /// cap the result.

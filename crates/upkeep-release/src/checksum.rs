@@ -4,7 +4,7 @@ use std::fs::File;
 
 use sha2::{Digest, Sha256};
 
-use crate::{Reason, UpgradeError, error::ReasonExt, source};
+use crate::{Reason, Result, error::ReasonExt, source};
 
 pub struct Checksum {
     /// Accepted hashes, in lower-case hex. A list may name the same file in several folders.
@@ -14,7 +14,7 @@ pub struct Checksum {
 }
 
 impl Checksum {
-    pub fn given(text: &str) -> Result<Self, UpgradeError> {
+    pub fn given(text: &str) -> Result<Self> {
         let hash = hash(text.trim().trim_start_matches("sha256:"));
         let hash = hash.ok_or_else(|| Reason::Checksum.because("a SHA-256 is 64 hex digits"))?;
         Ok(Self { any_of: vec![hash], origin: "--sha256".into() })
@@ -22,7 +22,7 @@ impl Checksum {
 
     /// Finds the hash of the file `name` in the text of a `.sha256` file. If the list has a single
     /// entry, its file name is ignored, because downloads often get renamed.
-    pub fn listed(list: &str, name: &str) -> Result<Self, UpgradeError> {
+    pub fn listed(list: &str, name: &str) -> Result<Self> {
         let origin = format!("{name}.sha256");
         let mut lines: Vec<_> = list.lines().filter_map(line).collect();
         let lack = if lines.is_empty() { "in plain text" } else { "for that file" };
@@ -36,7 +36,7 @@ impl Checksum {
         Ok(Self { any_of: lines.into_iter().map(|(hash, _)| hash).collect(), origin })
     }
 
-    pub fn verify(&self, file: &File, name: &str) -> Result<(), UpgradeError> {
+    pub fn verify(&self, file: &File, name: &str) -> Result<()> {
         let mut hasher = Sha256::new();
         source::scan(file, name, |bytes| hasher.update(bytes))?;
         let found = hex::encode(hasher.finalize());

@@ -1,11 +1,8 @@
 //! The child that fetches a version for the daemon. All that it says is lines of JSON in its log.
 
-use std::{
-    env,
-    io::{self, Write},
-    process::ExitCode,
-    time::{Duration, Instant},
-};
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+use std::{env, process::ExitCode};
 
 use upkeep_core::upgrade::FetchRequest;
 

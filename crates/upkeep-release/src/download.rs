@@ -1,29 +1,20 @@
 //! Downloads a release's source over HTTP. Transient failures are retried with backoff, and an
 //! interrupted transfer resumes with a `Range` request.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-    thread,
-    time::{Duration, Instant},
-};
+use std::io::{self, Read};
+use std::time::{Duration, Instant};
+use std::{fs::File, path::Path, thread};
 
 use bytesize::ByteSize;
 use upkeep_core::duration;
-use upkeep_http::{
-    Body, Error, Url,
-    http::{
-        HeaderMap, HeaderValue, Response, StatusCode,
-        header::{CONTENT_RANGE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE},
-    },
-};
+use upkeep_http::http::header::{CONTENT_RANGE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE};
+use upkeep_http::http::{HeaderMap, HeaderValue, Response, StatusCode};
+use upkeep_http::{Body, Error, Url};
 use upkeep_os::fs::FileExt;
 
-use crate::{
-    Progress, Reason, StageContext, UpgradeError, error::IoContext, error::ReasonExt,
-    limits::check_free_space,
-};
+use crate::error::{IoContext, ReasonExt};
+use crate::limits::check_free_space;
+use crate::{Context, Progress, Reason, Result, UpgradeError};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -31,11 +22,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// Downloads `url` to a new file at `path`.
-pub fn to_file(
-    url: &Url,
-    path: &Path,
-    context: &mut StageContext<'_>,
-) -> Result<File, UpgradeError> {
+pub fn to_file(url: &Url, path: &Path, context: &mut Context<'_>) -> Result<File> {
     let file = File::create_new(path).context("create", path)?;
     let mut download = Download { url, path, file, done: 0, furthest: 0, validator: None };
     with_retries(url, context, |context| download.attempt(context))?;
@@ -46,8 +33,8 @@ pub fn to_file(
 pub fn fetch_optional(
     url: &Url,
     max_len: u64,
-    context: &mut StageContext<'_>,
-) -> Result<Option<Vec<u8>>, UpgradeError> {
+    context: &mut Context<'_>,
+) -> Result<Option<Vec<u8>>> {
     with_retries(url, context, |context| {
         let response = match send(url, &HeaderMap::new(), context)? {
             // Object stores answer 403 or 400 for a missing file, or for a query that was signed
@@ -55,17 +42,14 @@ pub fn fetch_optional(
             response if response.status().is_client_error() => return Ok(None),
             response => require_success(url, response)?,
         };
-        let mut bytes = Vec::new();
-        response
-            .into_body()
-            .into_reader()
-            .take(max_len)
-            .read_to_end(&mut bytes)
-            .map_err(read_error)?;
+        let (body, mut bytes) = (response.into_body().into_reader(), Vec::new());
+        body.take(max_len).read_to_end(&mut bytes).map_err(read_error)?;
         // Some sites answer every path with an HTML page.
         Ok(Some(bytes).filter(|bytes| !bytes.trim_ascii_start().starts_with(b"<")))
     })
 }
+
+type AttemptResult<T> = Result<T, AttemptError>;
 
 enum AttemptError {
     /// Worth retrying.
@@ -81,12 +65,8 @@ enum AttemptError {
 
 impl AttemptError {
     fn transient(reason: Reason, cause: impl ToString) -> Self {
-        Self::Transient {
-            reason,
-            cause: cause.to_string(),
-            made_progress: false,
-            wait: Duration::ZERO,
-        }
+        let cause = cause.to_string();
+        Self::Transient { reason, cause, made_progress: false, wait: Duration::ZERO }
     }
 
     fn permanent(reason: Reason, url: &Url, cause: impl ToString) -> Self {
@@ -104,9 +84,9 @@ impl From<UpgradeError> for AttemptError {
 /// making progress.
 fn with_retries<T>(
     url: &Url,
-    context: &mut StageContext<'_>,
-    mut attempt: impl FnMut(&mut StageContext<'_>) -> Result<T, AttemptError>,
-) -> Result<T, UpgradeError> {
+    context: &mut Context<'_>,
+    mut attempt: impl FnMut(&mut Context<'_>) -> AttemptResult<T>,
+) -> Result<T> {
     let (mut attempts_made, mut in_a_row) = (0, 0);
     loop {
         let (reason, cause, made_progress, wait) = match attempt(context) {
@@ -128,11 +108,7 @@ fn with_retries<T>(
 }
 
 /// Sends one GET request. A status that means "try again later" becomes an error.
-fn send(
-    url: &Url,
-    headers: &HeaderMap,
-    context: &StageContext<'_>,
-) -> Result<Response<Body>, AttemptError> {
+fn send(url: &Url, headers: &HeaderMap, context: &Context<'_>) -> AttemptResult<Response<Body>> {
     let response = upkeep_http::get(url, headers, context.limits.timeout, context.env_var);
     let response = response.map_err(|error| match error {
         Error::Host | Error::Connection(_) | Error::Proxy | Error::Tls => {
@@ -164,7 +140,7 @@ fn retry_later(url: &Url, response: &Response<Body>) -> AttemptError {
     AttemptError::Transient { reason: Reason::Download, cause, made_progress: false, wait }
 }
 
-fn require_success(url: &Url, response: Response<Body>) -> Result<Response<Body>, AttemptError> {
+fn require_success(url: &Url, response: Response<Body>) -> AttemptResult<Response<Body>> {
     match response.status() {
         StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION => Ok(response),
         _ => Err(AttemptError::permanent(Reason::Download, url, describe_status(&response))),
@@ -198,7 +174,7 @@ struct Download<'a> {
 }
 
 impl Download<'_> {
-    fn attempt(&mut self, context: &mut StageContext<'_>) -> Result<(), AttemptError> {
+    fn attempt(&mut self, context: &mut Context<'_>) -> AttemptResult<()> {
         let (body, total) = self.request_rest(context)?;
         let mut result = self.receive(body, total, context);
         if let Err(AttemptError::Transient { made_progress, .. }) = &mut result {
@@ -210,10 +186,7 @@ impl Download<'_> {
 
     /// Requests the missing bytes, or the whole file if the server cannot resume. Returns the body
     /// that continues at `self.done`, and the file's total length if known.
-    fn request_rest(
-        &mut self,
-        context: &StageContext<'_>,
-    ) -> Result<(Body, Option<u64>), AttemptError> {
+    fn request_rest(&mut self, context: &Context<'_>) -> AttemptResult<(Body, Option<u64>)> {
         let mut headers = HeaderMap::new();
         let range = HeaderValue::try_from(format!("bytes={}-", self.done)).ok();
         if let (1.., Some(validator), Some(range)) = (self.done, &self.validator, range) {
@@ -241,8 +214,8 @@ impl Download<'_> {
         &mut self,
         body: Body,
         total: Option<u64>,
-        context: &mut StageContext<'_>,
-    ) -> Result<(), AttemptError> {
+        context: &mut Context<'_>,
+    ) -> AttemptResult<()> {
         let (mut body, mut buffer) = (body.into_reader(), vec![0; 1 << 16]);
         self.check_size(total.unwrap_or_default(), context)?;
         let mut reported = Instant::now();
@@ -264,7 +237,7 @@ impl Download<'_> {
     }
 
     /// Fails if a file of `length` bytes is over the limit or would not fit on the disk.
-    fn check_size(&self, length: u64, context: &StageContext<'_>) -> Result<(), AttemptError> {
+    fn check_size(&self, length: u64, context: &Context<'_>) -> AttemptResult<()> {
         let limit = context.limits.download;
         if length > limit {
             let cause = format!("it is larger than the limit of {}", ByteSize(limit));

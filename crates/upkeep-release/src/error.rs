@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use crate::{Reason, UpgradeError};
+use crate::{Reason, Result, UpgradeError};
 
 const MAX_QUOTED_CHARS: usize = 200;
 
@@ -42,11 +42,11 @@ pub(crate) fn quote_path(path: &Path) -> String {
 
 /// Adds the operation and the path to an I/O error, as in "cannot read `path`: ...".
 pub(crate) trait IoContext<T> {
-    fn context(self, operation: &str, path: &Path) -> Result<T, UpgradeError>;
+    fn context(self, operation: &str, path: &Path) -> Result<T>;
 }
 
 impl<T> IoContext<T> for io::Result<T> {
-    fn context(self, operation: &str, path: &Path) -> Result<T, UpgradeError> {
+    fn context(self, operation: &str, path: &Path) -> Result<T> {
         self.map_err(|error| Reason::Archive.io_error(operation, path, &error))
     }
 }

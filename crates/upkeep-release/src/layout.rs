@@ -1,15 +1,12 @@
 //! Finds the release's root folder in an unpacked tree, and checks that no symbolic link leads
 //! outside that root.
 
-use std::{
-    ffi::OsString,
-    fs,
-    path::{Component, Path, PathBuf},
-};
+use std::path::{Component, Path, PathBuf};
+use std::{ffi::OsString, fs};
 
 use crate::{
-    Reason, UpgradeError, error::IoContext, error::ReasonExt, error::quote_path, tree,
-    tree::entry_error, tree::relative_name, tree::set_mode, unpack::SourceKind,
+    Reason, Result, error::IoContext, error::ReasonExt, error::quote_path, tree, tree::entry_error,
+    tree::relative_name, tree::set_mode, unpack::SourceKind,
 };
 
 /// The number of symbolic links that Linux follows in one path.
@@ -17,14 +14,10 @@ const MAX_SYMLINK_HOPS: u32 = 40;
 
 /// Returns the release's root, with its permissions set and its links checked. A single top-level
 /// folder is stripped, unless fewer of `programs` are found without it.
-pub fn find_root(
-    tree: PathBuf,
-    source_kind: SourceKind,
-    programs: &[PathBuf],
-) -> Result<PathBuf, UpgradeError> {
+pub fn find_root(tree: PathBuf, kind: SourceKind, programs: &[PathBuf]) -> Result<PathBuf> {
     let found =
         |root: &Path| programs.iter().filter(|program| root.join(program).is_file()).count();
-    let root = match (only_folder(&tree)?, source_kind) {
+    let root = match (only_folder(&tree)?, kind) {
         // A folder that the user named is most likely the root, so it wins a tie.
         (Some(inner), SourceKind::Folder) if found(&inner) <= found(&tree) => tree,
         (Some(inner), _) if found(&inner) >= found(&tree) => inner,
@@ -39,7 +32,7 @@ pub fn find_root(
         }
         Ok(true)
     })?;
-    if source_kind == SourceKind::WithoutModes {
+    if kind == SourceKind::WithoutModes {
         let inside =
             programs.iter().filter_map(|program| Some(root.join(relative_name(program).ok()?)));
         inside.filter(|path| path.is_file()).try_for_each(|program| set_mode(&program, 0o755))?;
@@ -48,7 +41,7 @@ pub fn find_root(
 }
 
 /// The single top-level folder of `tree`, if there is nothing beside it but macOS metadata.
-fn only_folder(tree: &Path) -> Result<Option<PathBuf>, UpgradeError> {
+fn only_folder(tree: &Path) -> Result<Option<PathBuf>> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(tree).context("read", tree)? {
         let entry = entry.context("read", tree)?;
@@ -65,7 +58,7 @@ fn only_folder(tree: &Path) -> Result<Option<PathBuf>, UpgradeError> {
 }
 
 /// Resolves `link` step by step as the kernel would, and fails if any step goes above `root`.
-fn check_link(root: &Path, link: &Path) -> Result<(), UpgradeError> {
+fn check_link(root: &Path, link: &Path) -> Result<()> {
     let leads = |place: &str| {
         let target = quote_path(&fs::read_link(root.join(link)).unwrap_or_default());
         entry_error(link, &format!("is a link to {target}, which leads {place}"))

@@ -26,10 +26,8 @@ mod tests;
 mod tree;
 mod unpack;
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::env;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::upgrade::{Reason, UpgradeError};
@@ -38,7 +36,9 @@ use upkeep_http::EnvLookup;
 pub use crate::child::main as child_main;
 use crate::{limits::Limits, scratch::ScratchDir, source::Source, tree::Tree};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+type Result<T, E = UpgradeError> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug)]
 pub struct StageRequest {
     /// The absolute path of a folder, an archive or a single program, or the URL of a file.
     pub source: String,
@@ -82,34 +82,31 @@ pub enum Progress {
 ///
 /// This process's environment supplies the proxy, the root certificates, and the `PATH` and
 /// `LD_LIBRARY_PATH` used to check programs.
-pub fn stage(
-    request: &StageRequest,
-    progress: &mut dyn FnMut(Progress),
-) -> Result<(), UpgradeError> {
+pub fn stage(request: &StageRequest, progress: &mut dyn FnMut(Progress)) -> Result<()> {
     let env_var = |name: &str| env::var(name).ok();
-    stage_with(request, &mut StageContext { limits: Limits::DEFAULT, env_var: &env_var, progress })
+    stage_with(request, &mut Context { limits: Limits::DEFAULT, env_var: &env_var, progress })
 }
 
 /// Checks that each program is under `root`, is executable, and can load on this machine. No
 /// program is run.
-pub fn check_programs(root: &Path, programs: &[PathBuf]) -> Result<(), UpgradeError> {
+pub fn check_programs(root: &Path, programs: &[PathBuf]) -> Result<()> {
     programs.iter().try_for_each(|program| program::check(root, program))
 }
 
 /// What staging needs besides the request. Tests replace the limits and the environment.
-struct StageContext<'a> {
+struct Context<'a> {
     limits: Limits,
     env_var: EnvLookup<'a>,
     progress: &'a mut dyn FnMut(Progress),
 }
 
-fn stage_with(request: &StageRequest, context: &mut StageContext<'_>) -> Result<(), UpgradeError> {
+fn stage_with(request: &StageRequest, context: &mut Context<'_>) -> Result<()> {
     let scratch = ScratchDir::prepare(request)?;
     let source = Source::open(request, &scratch.join("download"), context)?;
     (context.progress)(Progress::Unpacking);
     let mut tree = Tree::create(scratch.join("tree"), context.limits)?;
-    let source_kind = unpack::unpack(source, request, &mut tree)?;
-    let root = layout::find_root(tree.finish()?, source_kind, &request.programs)?;
+    let kind = unpack::unpack(source, request, &mut tree)?;
+    let root = layout::find_root(tree.finish()?, kind, &request.programs)?;
     check_programs(&root, &request.programs)?;
     scratch::commit(&root, &request.into, &scratch)
 }

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use bytesize::{ByteSize, GIB, MIB};
 use upkeep_core::Backoff;
 
-use crate::{Reason, UpgradeError, error::ReasonExt, error::quote_path};
+use crate::{Reason, Result, error::ReasonExt, error::quote_path};
 
 /// Disk space to leave free, so that the journal and the running version can still write.
 const RESERVED_SPACE: u64 = 2 * MIB;
@@ -39,7 +39,7 @@ impl Limits {
 }
 
 /// Fails unless `bytes` more will fit in the file system that holds `path`.
-pub fn check_free_space(path: &Path, bytes: u64) -> Result<(), UpgradeError> {
+pub fn check_free_space(path: &Path, bytes: u64) -> Result<()> {
     let needed = bytes.saturating_add(RESERVED_SPACE);
     match upkeep_os::disk::free_space(path) {
         // A file system with no fixed size reports 0 free. If it is really full, the write fails.

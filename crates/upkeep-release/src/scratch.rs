@@ -1,24 +1,21 @@
 //! The scratch folder in which a release is prepared, and the final move into place. After a power
 //! cut the destination is either complete or absent.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use upkeep_os::disk;
 
-use crate::{
-    Reason, StageRequest, UpgradeError, error::IoContext, error::ReasonExt, error::quote_path,
-    tree::set_mode, tree::walk,
-};
+use crate::error::{IoContext, ReasonExt, quote_path};
+use crate::tree::{set_mode, walk};
+use crate::{Reason, Result, StageRequest};
 
 /// A private, empty folder that is removed when this is dropped.
 pub struct ScratchDir(PathBuf);
 
 impl ScratchDir {
-    pub fn prepare(request: &StageRequest) -> Result<Self, UpgradeError> {
+    pub fn prepare(request: &StageRequest) -> Result<Self> {
         let path = std::path::absolute(&request.scratch).context("find", &request.scratch)?;
         if let (Ok(source), Ok(real)) = (fs::canonicalize(&request.source), path.canonicalize())
             && source.starts_with(real)
@@ -48,7 +45,7 @@ impl Drop for ScratchDir {
 }
 
 /// Syncs everything under `root` to disk, and only then renames `root` to `into`.
-pub fn commit(root: &Path, into: &Path, scratch: &ScratchDir) -> Result<(), UpgradeError> {
+pub fn commit(root: &Path, into: &Path, scratch: &ScratchDir) -> Result<()> {
     // Syncing in a separate pass lets the disk write files in batches, so most syncs are free.
     walk(root, |path, kind| if kind.is_symlink() { Ok(true) } else { sync(path).map(|()| true) })?;
     sync(root)?;
@@ -68,7 +65,7 @@ pub fn commit(root: &Path, into: &Path, scratch: &ScratchDir) -> Result<(), Upgr
 }
 
 /// Creates the missing folders of `path`, synced to disk and readable by other users.
-fn make_folders(path: &Path) -> Result<(), UpgradeError> {
+fn make_folders(path: &Path) -> Result<()> {
     let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
     make_folders(parent)?;
     // Not `create_dir`: a concurrent upgrade of another release may create the folder first.
@@ -77,7 +74,7 @@ fn make_folders(path: &Path) -> Result<(), UpgradeError> {
     sync(parent)
 }
 
-fn sync(path: &Path) -> Result<(), UpgradeError> {
+fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| disk::sync(&file)).context("sync", path)
 }
 

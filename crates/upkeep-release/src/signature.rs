@@ -4,7 +4,7 @@ use std::fs::File;
 
 use minisign_verify::{Error, PublicKey, Signature};
 
-use crate::{Reason, UpgradeError, error::ReasonExt, source};
+use crate::{Reason, Result, error::ReasonExt, source};
 
 /// Accepts the bare key or the whole text of a `minisign.pub` file. The error is a clause that
 /// follows the key's name.
@@ -14,12 +14,7 @@ pub fn parse_key(text: &str) -> Result<PublicKey, String> {
     })
 }
 
-pub fn verify(
-    key: &PublicKey,
-    signature: Option<&str>,
-    file: &File,
-    name: &str,
-) -> Result<(), UpgradeError> {
+pub fn verify(key: &PublicKey, signature: Option<&str>, file: &File, name: &str) -> Result<()> {
     let invalid = |why: &str| Reason::Signature.because(format!("{name}.minisig {why}"));
     let explain = |error| {
         invalid(match error {

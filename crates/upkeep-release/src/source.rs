@@ -1,19 +1,16 @@
 //! Opens a release's source (a folder, a file or a URL), and verifies its hash and signature before
 //! anything parses it.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
 use upkeep_http::Url;
 use upkeep_os::fs::FileExt;
 
-use crate::{
-    Progress, Reason, StageContext, StageRequest, UpgradeError, checksum::Checksum, download,
-    error::IoContext, error::ReasonExt, error::quote_path, signature,
-};
+use crate::checksum::Checksum;
+use crate::error::{IoContext, ReasonExt, quote_path};
+use crate::{Context, Progress, Reason, Result, StageRequest, download, signature};
 
 /// The most bytes to read from a `.sha256` or `.minisig` file.
 const MAX_SIDECAR_LEN: u64 = 1 << 20;
@@ -35,11 +32,7 @@ enum Origin {
 
 impl Source {
     /// A URL is downloaded to the file `spool`.
-    pub fn open(
-        request: &StageRequest,
-        spool: &Path,
-        context: &mut StageContext<'_>,
-    ) -> Result<Self, UpgradeError> {
+    pub fn open(request: &StageRequest, spool: &Path, context: &mut Context<'_>) -> Result<Self> {
         let given = request.sha256.as_deref().map(Checksum::given).transpose()?;
         let key = request.public_key.as_deref().map(signature::parse_key).transpose();
         let key = key.map_err(|why| Reason::Signature.because(format!("`public_key` {why}")))?;
@@ -73,7 +66,7 @@ impl Source {
         Ok(Self::File { file, name })
     }
 
-    fn folder(path: &Path, request: &StageRequest) -> Result<Self, UpgradeError> {
+    fn folder(path: &Path, request: &StageRequest) -> Result<Self> {
         let (reason, what) = match request {
             StageRequest { public_key: Some(_), .. } => (Reason::Signature, "signature"),
             StageRequest { sha256: Some(_), .. } => (Reason::Checksum, "hash"),
@@ -85,7 +78,7 @@ impl Source {
 }
 
 impl Origin {
-    fn parse(source: &str) -> Result<Self, UpgradeError> {
+    fn parse(source: &str) -> Result<Self> {
         if source.starts_with('/') {
             return Ok(Self::Path(source.into()));
         }
@@ -99,8 +92,8 @@ impl Origin {
         &self,
         suffix: &str,
         reason: Reason,
-        context: &mut StageContext<'_>,
-    ) -> Result<Option<String>, UpgradeError> {
+        context: &mut Context<'_>,
+    ) -> Result<Option<String>> {
         let bytes = match self {
             Self::Url(url) => match url.with_suffix(suffix) {
                 Some(url) => download::fetch_optional(&url, MAX_SIDECAR_LEN, context)?,
@@ -129,7 +122,7 @@ fn open_file(path: &Path) -> io::Result<File> {
 }
 
 /// Passes the whole file to `take` in chunks, without moving the file's position.
-pub fn scan(file: &File, name: &str, mut take: impl FnMut(&[u8])) -> Result<(), UpgradeError> {
+pub fn scan(file: &File, name: &str, mut take: impl FnMut(&[u8])) -> Result<()> {
     let (mut buffer, mut offset) = (vec![0; 1 << 16], 0);
     while let count @ 1.. = file.read_at(&mut buffer, offset).context("read", name.as_ref())? {
         take(&buffer[..count]);

@@ -5,21 +5,17 @@
 //! pass through a link, whatever the order of the entries and however the file system compares
 //! names.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::{self, Read, Write},
-    path::{Component, Path, PathBuf},
-    time::SystemTime,
-};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Component, Path, PathBuf};
+use std::{collections::BTreeMap, time::SystemTime};
 
 use bytesize::ByteSize;
 use upkeep_os::fs::{Access, symlink};
 
-use crate::{
-    Reason, UpgradeError, error::IoContext, error::ReasonExt, error::quote_path, limits::Limits,
-    limits::check_free_space,
-};
+use crate::error::{IoContext, ReasonExt, quote_path};
+use crate::limits::{Limits, check_free_space};
+use crate::{Reason, Result, UpgradeError};
 
 /// Drops the setuid, setgid and sticky bits, and write access for everyone but the owner.
 const MODE_MASK: u32 = 0o755;
@@ -47,14 +43,14 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn create(root: PathBuf, limits: Limits) -> Result<Self, UpgradeError> {
+    pub fn create(root: PathBuf, limits: Limits) -> Result<Self> {
         fs::create_dir(&root).context("create", &root)?;
         let buffer = vec![0; 1 << 16];
         Ok(Self { root, limits, entries: 0, bytes: 0, links: BTreeMap::new(), buffer })
     }
 
     /// Fails unless this many more entries and bytes are within the limits, and will fit.
-    pub fn check_limits(&self, entries: u64, bytes: u64) -> Result<(), UpgradeError> {
+    pub fn check_limits(&self, entries: u64, bytes: u64) -> Result<()> {
         let excess = if self.entries.saturating_add(entries) > self.limits.entries {
             format!("{} files, folders and links", self.limits.entries)
         } else if self.bytes.saturating_add(bytes) > self.limits.unpacked {
@@ -66,13 +62,13 @@ impl Tree {
     }
 
     /// Counts an entry towards the limit, whether or not anything is written for it.
-    pub fn count(&mut self) -> Result<(), UpgradeError> {
+    pub fn count(&mut self) -> Result<()> {
         self.check_limits(1, 0)?;
         self.entries += 1;
         Ok(())
     }
 
-    pub fn folder(&mut self, name: &Path, mode: u32) -> Result<(), UpgradeError> {
+    pub fn folder(&mut self, name: &Path, mode: u32) -> Result<()> {
         let name = self.prepare(name)?;
         let path = self.root.join(&name);
         if !path.is_dir() {
@@ -85,10 +81,10 @@ impl Tree {
     pub fn file(
         &mut self,
         name: &Path,
-        file_metadata: FileMetadata,
+        metadata: FileMetadata,
         content: &mut dyn Read,
-    ) -> Result<(), UpgradeError> {
-        self.check_limits(0, file_metadata.size.unwrap_or_default())?;
+    ) -> Result<()> {
+        self.check_limits(0, metadata.size.unwrap_or_default())?;
         let name = self.prepare_replacing(name)?;
         let mut file = File::create_new(self.root.join(&name)).context("unpack", &name)?;
         let (start, cut_short) = (self.bytes, io::ErrorKind::UnexpectedEof);
@@ -97,21 +93,21 @@ impl Tree {
             file.write_all(&self.buffer[..count]).context("unpack", &name)?;
             self.bytes += count as u64;
         }
-        if file_metadata.size.is_some_and(|size| self.bytes - start < size) {
+        if metadata.size.is_some_and(|size| self.bytes - start < size) {
             return Err(damaged(io::Error::new(
                 cut_short,
                 format!("it ends in {}", quote_path(&name)),
             )));
         }
-        if let Some(modified) = file_metadata.modified {
+        if let Some(modified) = metadata.modified {
             // Caches such as Python's depend on this time. Failing to set it is harmless.
             let _ = file.set_modified(modified);
         }
-        set_mode(&self.root.join(name), file_metadata.mode & MODE_MASK | 0o400)
+        set_mode(&self.root.join(name), metadata.mode & MODE_MASK | 0o400)
     }
 
     /// Queues a link. Its target is checked later, once all links exist and the root is known.
-    pub fn symlink(&mut self, name: &Path, target: &Path) -> Result<(), UpgradeError> {
+    pub fn symlink(&mut self, name: &Path, target: &Path) -> Result<()> {
         let name = self.prepare_replacing(name)?;
         if !(1..MAX_PATH_LEN).contains(&target.as_os_str().len()) {
             return Err(entry_error(&name, "is a link whose target is empty or too long"));
@@ -120,7 +116,7 @@ impl Tree {
         Ok(())
     }
 
-    pub fn hard_link(&mut self, name: &Path, target: &Path) -> Result<(), UpgradeError> {
+    pub fn hard_link(&mut self, name: &Path, target: &Path) -> Result<()> {
         let stray = || entry_error(name, "is a hard link to something that is not in the archive");
         let target = relative_name(target).map_err(|_| stray())?;
         if let Some(target) = self.links.get(&target).cloned() {
@@ -138,7 +134,7 @@ impl Tree {
     }
 
     /// Creates the symbolic links, and returns the tree's folder.
-    pub fn finish(self) -> Result<PathBuf, UpgradeError> {
+    pub fn finish(self) -> Result<PathBuf> {
         for (name, target) in &self.links {
             // Each link's parent folders already exist as real folders, so no link can replace one.
             match symlink(target, self.root.join(name)) {
@@ -155,7 +151,7 @@ impl Tree {
     }
 
     /// Validates and counts `name`, and creates its parent folders.
-    fn prepare(&mut self, name: &Path) -> Result<PathBuf, UpgradeError> {
+    fn prepare(&mut self, name: &Path) -> Result<PathBuf> {
         let name = relative_name(name)?;
         self.count()?;
         let above = name.ancestors().skip(1);
@@ -170,7 +166,7 @@ impl Tree {
 
     /// Prepares `name` for a new entry, and removes an earlier file or link of that name, as tar
     /// does.
-    fn prepare_replacing(&mut self, name: &Path) -> Result<PathBuf, UpgradeError> {
+    fn prepare_replacing(&mut self, name: &Path) -> Result<PathBuf> {
         let name = self.prepare(name)?;
         self.links.remove(&name);
         match fs::remove_file(self.root.join(&name)) {
@@ -184,7 +180,7 @@ impl Tree {
 
 /// Removes `.` components from `name`. Fails if the name is too long, or could escape the folder
 /// that it is joined to.
-pub fn relative_name(name: &Path) -> Result<PathBuf, UpgradeError> {
+pub fn relative_name(name: &Path) -> Result<PathBuf> {
     let parts: Vec<_> = name.components().filter(|part| *part != Component::CurDir).collect();
     if !parts.iter().all(|part| matches!(part, Component::Normal(_))) {
         return Err(entry_error(name, "points outside the release"));
@@ -197,7 +193,7 @@ pub fn relative_name(name: &Path) -> Result<PathBuf, UpgradeError> {
 }
 
 /// Sets a mode regardless of the umask, because a service may run as another user.
-pub fn set_mode(path: &Path, mode: u32) -> Result<(), UpgradeError> {
+pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
     Access::from_archive_bits(mode).set(path).context("set the mode of", path)
 }
 
@@ -212,10 +208,7 @@ pub fn damaged(error: impl ToString) -> UpgradeError {
 
 /// Visits everything under `root`, each folder before its contents, without following links.
 /// `visit` returns whether to descend into a folder.
-pub fn walk(
-    root: &Path,
-    mut visit: impl FnMut(&Path, fs::FileType) -> Result<bool, UpgradeError>,
-) -> Result<(), UpgradeError> {
+pub fn walk(root: &Path, mut visit: impl FnMut(&Path, fs::FileType) -> Result<bool>) -> Result<()> {
     let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(&folder).context("read", &folder)? {

@@ -1,20 +1,15 @@
 //! Streams server-sent events from a blocking thread to an HTTP response.
 
-use std::{
-    fmt::Display,
-    io::{self, PipeReader},
-    time::Duration,
-};
+use std::io::{self, PipeReader};
+use std::{fmt::Display, time::Duration};
 
 use axum::response::{IntoResponse, Response, Sse, sse::Event, sse::KeepAlive};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use upkeep_client::Run;
 use upkeep_client_core::RunExt;
-use upkeep_os::{
-    handle::{AsHandle, BorrowedHandle},
-    poll::{Interest, wait_for},
-};
+use upkeep_os::handle::{AsHandle, BorrowedHandle};
+use upkeep_os::poll::{Interest, wait_for};
 
 use super::error::{ApiError, ApiResult};
 

@@ -4,10 +4,8 @@ use std::{collections::VecDeque, ffi::OsString, io, process::Stdio};
 
 use rmcp::model::CallToolResult;
 use serde_json::{Map, Value};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
-    process::Command,
-};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::process::Command;
 use upkeep_os::daemon::upkeep_command;
 
 use super::tools::{OutputFormat, ToolCommand};
@@ -112,15 +110,9 @@ fn shrink_to_fit(reply: Map<String, Value>) -> Value {
             length = MIN_TEXT.max(length / 2);
             continue;
         }
-        let lists = reply
-            .as_object_mut()
-            .into_iter()
-            .flat_map(Map::values_mut)
-            .filter_map(Value::as_array_mut);
-        let Some(longest) = lists.filter(|list| !list.is_empty()).max_by_key(|list| list.len())
-        else {
-            break;
-        };
+        let members = reply.as_object_mut().into_iter().flat_map(Map::values_mut);
+        let lists = members.filter_map(Value::as_array_mut).filter(|list| !list.is_empty());
+        let Some(longest) = lists.max_by_key(|list| list.len()) else { break };
         let dropped = longest.drain(..longest.len().div_ceil(2)).count() as u64;
         reply["omitted"] = (reply["omitted"].as_u64().unwrap_or(0) + dropped).into();
     }
@@ -136,9 +128,7 @@ fn truncate_strings(value: &mut Value, length: usize) {
             }
         }
         Value::Array(items) => items.iter_mut().for_each(|item| truncate_strings(item, length)),
-        Value::Object(members) => {
-            members.values_mut().for_each(|member| truncate_strings(member, length))
-        }
+        Value::Object(map) => map.values_mut().for_each(|item| truncate_strings(item, length)),
         _ => {}
     }
 }

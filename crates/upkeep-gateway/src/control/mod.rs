@@ -9,20 +9,15 @@ mod tools;
 
 use std::{ffi::OsString, io, rc::Rc, sync::Arc};
 
-use rmcp::{
-    ErrorData, RoleServer, ServerHandler,
-    model::{
-        CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock,
-        Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
-    },
-    service::RequestContext,
+use rmcp::model::{
+    CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock,
+    Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
+use rmcp::{ErrorData, RoleServer, ServerHandler, service::RequestContext};
 use tokio::{sync::Semaphore, task};
-use upkeep_mcp::{
-    child::{pipes::READ_SIZE, stream},
-    driver::{ChildFuture, ChildLink, ChildSource},
-    stdio,
-};
+use upkeep_mcp::child::{pipes::READ_SIZE, stream};
+use upkeep_mcp::driver::{ChildFuture, ChildLink, ChildSource};
+use upkeep_mcp::stdio;
 
 /// The most commands that run at once. Further calls wait.
 const MAX_COMMANDS: usize = 32;

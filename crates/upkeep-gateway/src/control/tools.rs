@@ -1,13 +1,11 @@
 //! The tools of `upkeep mcp control`, and the `upkeep` command line that each call becomes. The doc
 //! comments on the argument structs' fields are the descriptions that the agent reads.
 
-use std::fmt::Display;
+use std::{fmt::Display, sync::Arc};
 
-use rmcp::{
-    handler::server::common::schema_for_input,
-    model::{JsonObject, Tool, ToolAnnotations},
-    schemars::{self, JsonSchema},
-};
+use rmcp::handler::server::common::schema_for_input;
+use rmcp::model::{JsonObject, Tool, ToolAnnotations};
+use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use upkeep_client::{InstanceId, RunId, SurfaceId};
 
@@ -42,7 +40,7 @@ pub enum OutputFormat {
 type CommandResult = Result<ToolCommand, String>;
 
 trait ToolArguments: DeserializeOwned + JsonSchema + 'static {
-    fn to_command(self) -> CommandResult;
+    fn into_command(self) -> CommandResult;
 }
 
 struct ToolSpec {
@@ -50,7 +48,7 @@ struct ToolSpec {
     is_read_only: bool,
     description: &'static str,
     schema: fn() -> JsonObject,
-    to_command: fn(JsonObject) -> CommandResult,
+    into_command: fn(JsonObject) -> CommandResult,
 }
 
 const fn tool<A: ToolArguments>(
@@ -58,12 +56,11 @@ const fn tool<A: ToolArguments>(
     is_read_only: bool,
     description: &'static str,
 ) -> ToolSpec {
-    let schema =
-        || schema_for_input::<A>().map(|schema| JsonObject::clone(&schema)).unwrap_or_default();
-    let to_command = |given: JsonObject| {
-        serde_json::from_value::<A>(given.into()).map_err(|error| error.to_string())?.to_command()
+    let schema = || Arc::unwrap_or_clone(schema_for_input::<A>().unwrap_or_default());
+    let into_command = |given: JsonObject| {
+        A::into_command(serde_json::from_value(given.into()).map_err(|error| error.to_string())?)
     };
-    ToolSpec { name, is_read_only, description, schema, to_command }
+    ToolSpec { name, is_read_only, description, schema, into_command }
 }
 
 const TOOLS: [ToolSpec; 7] = [
@@ -120,7 +117,7 @@ pub fn all() -> Vec<Tool> {
 
 /// Returns `None` if there is no such tool.
 pub fn parse_call(name: &str, arguments: JsonObject) -> Option<CommandResult> {
-    TOOLS.iter().find(|spec| spec.name == name).map(|spec| (spec.to_command)(arguments))
+    TOOLS.iter().find(|spec| spec.name == name).map(|spec| (spec.into_command)(arguments))
 }
 
 /// The agent's text enters the command line only as a flag's value, as a validated name, or after
@@ -195,7 +192,7 @@ enum Port {
 }
 
 impl ToolArguments for Start {
-    fn to_command(self) -> CommandResult {
+    fn into_command(self) -> CommandResult {
         let port = self.port.map(|port| match port {
             Port::Number(number) => number.to_string(),
             Port::Word(word) => word,
@@ -226,7 +223,7 @@ struct Stop {
 }
 
 impl ToolArguments for Stop {
-    fn to_command(self) -> CommandResult {
+    fn into_command(self) -> CommandResult {
         match self.run {
             Some(run) if self.names.is_empty() => ToolCommand::new("cancel").run_arg(&run),
             None if self.names.is_empty() => {
@@ -247,7 +244,7 @@ struct Status {
 }
 
 impl ToolArguments for Status {
-    fn to_command(self) -> CommandResult {
+    fn into_command(self) -> CommandResult {
         ToolCommand::new("status").run_flag(self.run).names(self.names)
     }
 }
@@ -268,7 +265,7 @@ struct Logs {
 }
 
 impl ToolArguments for Logs {
-    fn to_command(self) -> CommandResult {
+    fn into_command(self) -> CommandResult {
         let lines = self.lines.unwrap_or(DEFAULT_LINES).min(MAX_LINES);
         let command = ToolCommand {
             output: OutputFormat::Lines(lines),
@@ -294,7 +291,7 @@ struct Run {
 }
 
 impl ToolArguments for Run {
-    fn to_command(self) -> CommandResult {
+    fn into_command(self) -> CommandResult {
         if self.tasks.is_empty() == self.command.is_empty() {
             return Err("give either `tasks` or `command`".into());
         }
@@ -321,7 +318,7 @@ struct Watch {
 }
 
 impl ToolArguments for Watch {
-    fn to_command(self) -> CommandResult {
+    fn into_command(self) -> CommandResult {
         let command = ToolCommand {
             output: OutputFormat::Frames,
             ..ToolCommand::new("watch").run_flag(self.run)
@@ -350,7 +347,7 @@ struct Reply {
 }
 
 impl ToolArguments for Reply {
-    fn to_command(self) -> CommandResult {
+    fn into_command(self) -> CommandResult {
         match (self.surface, self.gate, self.text) {
             (Some(surface), None, Some(text)) => {
                 let surface = surface.parse::<SurfaceId>().map_err(|why| why.to_string())?;

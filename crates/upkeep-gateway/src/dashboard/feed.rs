@@ -9,10 +9,8 @@
 //! | `events` | That run's new events | As they are written |
 //! | `usage` | The time, and the CPU and memory of that run's nodes | About every second |
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
 use serde::Deserialize;

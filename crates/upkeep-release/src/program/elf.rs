@@ -2,12 +2,9 @@
 
 use std::{env::consts::ARCH, fs::File, path::PathBuf};
 
-use elf::{
-    abi,
-    endian::{AnyEndian, EndianParse},
-    file::{Class, FileHeader, parse_ident},
-    segment::SegmentTable,
-};
+use elf::endian::{AnyEndian, EndianParse};
+use elf::file::{Class, FileHeader, parse_ident};
+use elf::{abi, segment::SegmentTable};
 use upkeep_os::fs::FileExt;
 
 use crate::tree::MAX_PATH_LEN;

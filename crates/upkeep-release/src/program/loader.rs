@@ -1,10 +1,8 @@
 //! Asks the dynamic loader, with `--list`, whether it can find all of a binary's shared libraries.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-};
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use super::{find, is_executable};
 use crate::error::quote_path;

@@ -9,22 +9,17 @@ mod loader;
 mod mach_o;
 mod script;
 
-use std::{
-    env::consts::OS,
-    ffi::OsStr,
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{env::consts::OS, ffi::OsStr, fs::File, io::Read};
 
 use upkeep_os::fs::MetadataExt;
 
-use crate::{Reason, UpgradeError, error::ReasonExt, error::quote_path, tree};
+use crate::{Reason, Result, error::ReasonExt, error::quote_path, tree};
 
 /// How many bytes Linux reads to recognise a program's format.
 const HEAD_LEN: u64 = 256;
 
-pub fn check(root: &Path, program: &Path) -> Result<(), UpgradeError> {
+pub fn check(root: &Path, program: &Path) -> Result<()> {
     let name = quote_path(program);
     let Some((root, path)) = locate(root, program) else {
         let elsewhere = program.file_name().and_then(|name| find(root, name));

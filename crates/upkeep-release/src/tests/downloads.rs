@@ -58,7 +58,7 @@ fn parts_of_two_versions_are_never_joined() {
         }
     };
     let mut context =
-        StageContext { limits: fixture.limits, env_var: &|_| None, progress: &mut publish };
+        Context { limits: fixture.limits, env_var: &|_| None, progress: &mut publish };
     stage_with(&fixture.request, &mut context).unwrap();
     assert_eq!(fixture.read("api"), "#!/bin/sh\n");
 }

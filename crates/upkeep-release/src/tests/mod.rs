@@ -8,21 +8,16 @@ mod folders;
 mod programs;
 mod verifying;
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use tempfile::TempDir;
 use upkeep_core::Backoff;
 use upkeep_testkit::Archive;
 
-use crate::{
-    Progress, Reason, StageContext, StageRequest, UpgradeError, error::ReasonExt, limits::Limits,
-    stage_with,
-};
+use crate::error::ReasonExt;
+use crate::limits::Limits;
+use crate::{Context, Progress, Reason, Result, StageRequest, UpgradeError, stage_with};
 
 const SCRIPT: &str = "#!/bin/sh\necho ready\n";
 
@@ -59,21 +54,21 @@ impl Fixture {
 
     /// Stages `source`. Asserts that the scratch folder is gone and that a failure creates no
     /// version.
-    fn stage(&mut self, source: impl AsRef<Path>) -> Result<(), UpgradeError> {
+    fn stage(&mut self, source: impl AsRef<Path>) -> Result<()> {
         self.request.source = source.as_ref().display().to_string();
         self.progress.clear();
         let was_there = self.request.into.exists();
         let env_var =
             |name: &str| Some(self.variables.iter().find(|pair| pair.0 == name)?.1.clone());
         let progress = &mut |step| self.progress.push(step);
-        let mut context = StageContext { limits: self.limits, env_var: &env_var, progress };
+        let mut context = Context { limits: self.limits, env_var: &env_var, progress };
         let result = stage_with(&self.request, &mut context);
         assert!(!self.request.scratch.exists());
         assert_eq!(self.request.into.exists(), was_there || result.is_ok());
         result
     }
 
-    fn stage_bytes(&mut self, name: &str, content: impl AsRef<[u8]>) -> Result<(), UpgradeError> {
+    fn stage_bytes(&mut self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
         self.stage(self.write(name, content))
     }
 
@@ -105,7 +100,7 @@ fn each_format(archive: &Archive) -> [(&'static str, Vec<u8>); 4] {
 }
 
 #[track_caller]
-fn assert_fails(result: Result<(), UpgradeError>, reason: Reason, words: &str) {
+fn assert_fails(result: Result<()>, reason: Reason, words: &str) {
     let error = result.expect_err(words);
     assert!(error.reason == reason && error.detail.contains(words), "{error:?}");
 }

@@ -3,7 +3,7 @@
 use super::*;
 use crate::check_programs;
 
-fn stage_program(content: impl AsRef<[u8]>) -> Result<(), UpgradeError> {
+fn stage_program(content: impl AsRef<[u8]>) -> Result<()> {
     Fixture::new().stage_bytes("app.tar", Archive::new().program("api", content).tar())
 }
 

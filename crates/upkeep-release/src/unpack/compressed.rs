@@ -4,10 +4,8 @@
 use std::io::{self, BufRead, Read};
 
 use flate2::bufread::GzDecoder;
-use ruzstd::decoding::{
-    BlockDecodingStrategy, FrameDecoder,
-    errors::{FrameDecoderError, ReadFrameHeaderError},
-};
+use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
+use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 /// The window that `zstd --long=30` needs. This bounds the memory that an archive can demand.
 const MAX_WINDOW: u64 = 1 << 30;

@@ -1,18 +1,15 @@
 //! Copies a source that is a plain folder into a [`Tree`], under the same rules as an archive.
 
-use std::{
-    fs::{self, File},
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 
 use upkeep_os::fs::MetadataExt;
 
-use crate::{
-    StageRequest, UpgradeError, error::IoContext, tree::FileMetadata, tree::Tree,
-    tree::entry_error, tree::walk,
-};
+use crate::error::IoContext;
+use crate::tree::{FileMetadata, Tree, entry_error, walk};
+use crate::{Result, StageRequest};
 
-pub fn copy(source: &Path, request: &StageRequest, tree: &mut Tree) -> Result<(), UpgradeError> {
+pub fn copy(source: &Path, request: &StageRequest, tree: &mut Tree) -> Result<()> {
     let source = source.canonicalize().context("read", source)?;
     let excluded = excluded_folders(request);
     let is_wanted = |path: &Path| !excluded.iter().any(|folder| folder == path);
@@ -36,7 +33,7 @@ pub fn copy(source: &Path, request: &StageRequest, tree: &mut Tree) -> Result<()
     })
 }
 
-fn copy_entry(path: &Path, name: &Path, tree: &mut Tree) -> Result<(), UpgradeError> {
+fn copy_entry(path: &Path, name: &Path, tree: &mut Tree) -> Result<()> {
     let metadata = path.symlink_metadata().context("read", path)?;
     let (kind, mode) = (metadata.file_type(), metadata.access().archive_bits());
     if kind.is_dir() {
@@ -44,8 +41,8 @@ fn copy_entry(path: &Path, name: &Path, tree: &mut Tree) -> Result<(), UpgradeEr
     } else if kind.is_symlink() {
         tree.symlink(name, &fs::read_link(path).context("read", path)?)
     } else if kind.is_file() {
-        let file_metadata = FileMetadata { mode, size: None, modified: metadata.modified().ok() };
-        tree.file(name, file_metadata, &mut File::open(path).context("read", path)?)
+        let metadata = FileMetadata { mode, size: None, modified: metadata.modified().ok() };
+        tree.file(name, metadata, &mut File::open(path).context("read", path)?)
     } else if metadata.is_socket() {
         // A socket is useless without its listening process. tar skips sockets too.
         Ok(())

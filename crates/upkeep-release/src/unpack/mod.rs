@@ -5,17 +5,15 @@ mod folder;
 mod tar;
 mod zip;
 
-use std::{
-    fs::File,
-    io::{BufReader, Read},
-    path::{Path, PathBuf},
-};
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::{Path, PathBuf};
 
 use upkeep_os::fs::FileExt;
 
 use crate::{
-    Reason, StageRequest, UpgradeError, error::IoContext, error::ReasonExt, program,
-    source::Source, tree::FileMetadata, tree::Tree, tree::damaged,
+    Reason, Result, StageRequest, error::IoContext, error::ReasonExt, program, source::Source,
+    tree::FileMetadata, tree::Tree, tree::damaged,
 };
 
 /// Zip files with these suffixes are programs, and are not unpacked.
@@ -35,11 +33,7 @@ pub enum SourceKind {
     WithoutModes,
 }
 
-pub fn unpack(
-    source: Source,
-    request: &StageRequest,
-    tree: &mut Tree,
-) -> Result<SourceKind, UpgradeError> {
+pub fn unpack(source: Source, request: &StageRequest, tree: &mut Tree) -> Result<SourceKind> {
     match source {
         Source::Folder(path) => folder::copy(&path, request, tree).map(|()| SourceKind::Folder),
         Source::File { file, name } => unpack_file(file, &name, &request.programs, tree),
@@ -51,7 +45,7 @@ fn unpack_file(
     name: &str,
     programs: &[PathBuf],
     tree: &mut Tree,
-) -> Result<SourceKind, UpgradeError> {
+) -> Result<SourceKind> {
     let mut magic = [0; 4];
     file.read_at(&mut magic, 0).context("read", name.as_ref())?;
     let (mut stream, suffix): (Box<dyn Read>, _) = match magic {

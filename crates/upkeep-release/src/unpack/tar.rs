@@ -1,14 +1,12 @@
 //! Unpacks a tar archive into a [`Tree`].
 
-use std::{
-    cell::Cell,
-    io::{self, Read},
-    time::{Duration, UNIX_EPOCH},
-};
+use std::cell::Cell;
+use std::io::{self, Read};
+use std::time::{Duration, UNIX_EPOCH};
 
 use tar::{Archive, Entry, EntryType, Header};
 
-use crate::{UpgradeError, tree::FileMetadata, tree::Tree, tree::damaged, tree::entry_error};
+use crate::{Result, tree::FileMetadata, tree::Tree, tree::damaged, tree::entry_error};
 
 pub const BLOCK: usize = 512;
 /// The most bytes of headers between two files. The `tar` crate holds them in memory.
@@ -29,7 +27,7 @@ pub fn has_magic(head: &[u8]) -> bool {
     is_summed || head[257..].starts_with(b"ustar") || head.iter().all(|byte| *byte == 0)
 }
 
-pub fn unpack(stream: &mut dyn Read, tree: &mut Tree) -> Result<(), UpgradeError> {
+pub fn unpack(stream: &mut dyn Read, tree: &mut Tree) -> Result<()> {
     let allowance = Cell::new(MAX_HEADERS_LEN);
     let mut archive =
         Archive::new(LimitedReader { stream, allowance: &allowance, has_ended: false });
@@ -47,11 +45,7 @@ pub fn unpack(stream: &mut dyn Read, tree: &mut Tree) -> Result<(), UpgradeError
     io::copy(&mut rest, &mut io::sink()).map(drop).map_err(damaged)
 }
 
-fn write(
-    mut entry: Entry<'_, impl Read>,
-    allowance: &Cell<u64>,
-    tree: &mut Tree,
-) -> Result<(), UpgradeError> {
+fn write(mut entry: Entry<'_, impl Read>, allowance: &Cell<u64>, tree: &mut Tree) -> Result<()> {
     let kind = entry.header().entry_type();
     // `git archive` records its commit in a global header.
     if kind.is_pax_global_extensions() {

@@ -1,10 +1,7 @@
 //! Unpacks a zip archive, stored or deflated, into a [`Tree`].
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{fs::File, io::Read};
 
 use flate2::read::DeflateDecoder;
 use rawzip::{
@@ -13,10 +10,8 @@ use rawzip::{
 };
 
 use super::SourceKind;
-use crate::{
-    UpgradeError, tree::FileMetadata, tree::MAX_PATH_LEN, tree::Tree, tree::damaged,
-    tree::entry_error,
-};
+use crate::Result;
+use crate::tree::{FileMetadata, MAX_PATH_LEN, Tree, damaged, entry_error};
 
 /// The mask for the file type in a Unix mode, and three file types.
 const TYPE_MASK: u32 = 0o170_000;
@@ -26,18 +21,18 @@ const LINK: u32 = 0o120_000;
 
 type Zip = ZipArchive<FileReader>;
 
-pub fn unpack(file: File, tree: &mut Tree) -> Result<SourceKind, UpgradeError> {
+pub fn unpack(file: File, tree: &mut Tree) -> Result<SourceKind> {
     let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
     let zip = ZipArchive::from_file(file, &mut buffer).map_err(damaged)?;
 
-    let (mut count, mut bytes, mut source_kind) = (0, 0_u64, SourceKind::WithoutModes);
+    let (mut count, mut bytes, mut kind) = (0, 0_u64, SourceKind::WithoutModes);
     let (mut entries, mut starts_at_zero) = (zip.entries(&mut buffer), false);
     while let Some(entry) = entries.next_entry().map_err(damaged)? {
         count += 1;
         starts_at_zero |= entry.local_header_offset() == 0;
         bytes = bytes.saturating_add(entry.uncompressed_size_hint());
         if unix_mode(&entry).is_some() {
-            source_kind = SourceKind::Archive;
+            kind = SourceKind::Archive;
         }
     }
     // A truncated zip may end with a nested zip, whose central directory is then found instead.
@@ -50,10 +45,10 @@ pub fn unpack(file: File, tree: &mut Tree) -> Result<SourceKind, UpgradeError> {
     while let Some(entry) = entries.next_entry().map_err(damaged)? {
         write(&zip, &entry, tree)?;
     }
-    Ok(source_kind)
+    Ok(kind)
 }
 
-fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<(), UpgradeError> {
+fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<()> {
     let (mut name, mode) = (entry.file_path().as_bytes().to_vec(), unix_mode(entry));
     if mode.is_none() {
         // Older PowerShell versions separate folders with backslashes.
@@ -65,8 +60,8 @@ fn write(zip: &Zip, entry: &ZipFileHeaderRecord<'_>, tree: &mut Tree) -> Result<
         FOLDER => tree.folder(&name, mode.unwrap_or(0o755)),
         0 | FILE => {
             let (mode, size) = (mode.unwrap_or(0o644), Some(entry.uncompressed_size_hint()));
-            let file_metadata = FileMetadata { mode, size, modified: None };
-            tree.file(&name, file_metadata, &mut content(zip, entry, &name)?)
+            let metadata = FileMetadata { mode, size, modified: None };
+            tree.file(&name, metadata, &mut content(zip, entry, &name)?)
         }
         LINK => {
             let mut target = Vec::new();
@@ -83,7 +78,7 @@ fn content<'a>(
     zip: &'a Zip,
     entry: &ZipFileHeaderRecord<'_>,
     name: &Path,
-) -> Result<impl Read + use<'a>, UpgradeError> {
+) -> Result<impl Read + use<'a>> {
     if entry.flags().is_encrypted() {
         return Err(entry_error(name, "is encrypted"));
     }

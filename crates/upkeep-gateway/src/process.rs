@@ -99,6 +99,7 @@ impl Gateway {
         blocking(move || stop().is_some()).await
     }
 
+    /// Whether the lock file still exists, but no longer at the path that this gateway knows.
     fn has_home_moved(&self) -> bool {
         let (lock, path) = (self.lock.borrow(), Home::at(self.client.home()).gateway_lock());
         !is_still_at(&*lock, &path) && current_path(&*lock).is_some()

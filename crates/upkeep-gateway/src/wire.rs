@@ -26,21 +26,16 @@ pub enum Request {
     /// Attach this connection to an MCP server.
     Connect(ConnectRequest),
     /// The client has tried to register its MCP server with the daemon again, as it was asked to.
-    Offered {
-        run: RunId,
-        node: NodeName,
-    },
+    Offered { run: RunId, node: NodeName },
     /// Open the HTTP listener, at `listen` or else at its last address.
-    Serve {
-        listen: Option<SocketAddr>,
-        no_auth: bool,
-    },
+    Serve { listen: Option<SocketAddr>, no_auth: bool },
     /// Close the HTTP listener.
     Unserve,
     /// Keep a tunnel open with this login, replacing any earlier tunnel.
     Login(Login),
     /// Close the tunnel, and delete its stored login.
     Logout,
+    /// Report whether the tunnel is connected, and what it offers.
     TunnelStatus,
 }
 

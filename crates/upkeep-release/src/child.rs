@@ -1,4 +1,5 @@
-//! The child that fetches a version for the daemon. All that it says is lines of JSON in its log.
+//! The entry point of the child process that stages a release for the daemon. It takes its request
+//! from an environment variable, and prints its progress and any error as JSON lines.
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use upkeep_core::upgrade::FetchRequest;
 
 use crate::{Progress, StageRequest};
 
-/// How often a download says how far it is.
+/// The shortest time between two reports of a download's progress.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {

@@ -8,8 +8,8 @@ use upkeep_os::{fs::is_still_at, process::Snapshot};
 use upkeep_store::origin::{self, Origin};
 use upkeep_store::{Home, RunDir};
 
-use crate::discovery::{recorded_process, split_instance_folder};
 use crate::record;
+use crate::{discovery::split_instance_folder, instance::recorded_process};
 
 /// The home that this one is a copy of, until a daemon has run in the copy.
 pub fn original_of(home: &Home) -> Option<PathBuf> {

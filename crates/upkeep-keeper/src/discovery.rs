@@ -10,13 +10,18 @@ use std::{fs, thread};
 
 use upkeep_core::{InstanceId, RunId};
 use upkeep_os::fs::MetadataExt;
-use upkeep_os::process::{self, Identity, Snapshot};
+use upkeep_os::process::{self, Snapshot};
 use upkeep_os::signal::Signal;
 use upkeep_os::socket::LocalStream;
 use upkeep_store::{Home, RunDir, origin};
 
-use crate::unix::watchdog::HOME_VARIABLE;
-use crate::{LOCK, SOCKET, has_keeper, read_record, record};
+use crate::instance::recorded_process;
+use crate::names::HOME_VARIABLE;
+use crate::{
+    instance::has_keeper,
+    names::{LOCK, SOCKET},
+    record,
+};
 
 const DAEMON_NAME: &str = "upkeep";
 const FORK_SERVER_NAME: &str = "upkeep-template";
@@ -121,10 +126,6 @@ pub fn running_instances(run: &RunDir) -> Vec<InstanceId> {
     let mut instances = run.instances().unwrap_or_default();
     instances.retain(|id| recorded_process(&run.instance(id)).is_some());
     instances
-}
-
-pub(crate) fn recorded_process(dir: &Path) -> Option<Identity> {
-    read_record(dir).ok()?.incarnation?.identity.filter(Identity::is_alive)
 }
 
 /// The home, run and instance of a keeper, going by the lock that it holds.

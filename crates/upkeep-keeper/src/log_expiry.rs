@@ -7,7 +7,10 @@ use std::time::{Duration, SystemTime};
 use upkeep_os::lock::Lock;
 use upkeep_store::log::Writer;
 
-use crate::{LOCK, record};
+use crate::{
+    names::{LOCK, LOG},
+    record,
+};
 
 /// Deletes the output that is past the `max_age` with which the instance last ran. Says how soon
 /// to call this again, unless nothing more can expire.
@@ -22,5 +25,5 @@ pub fn expire_log(dir: &Path) -> io::Result<Option<Duration>> {
     };
     // A keeper may have come and gone with other limits before the lock was taken.
     let Some(record) = record::read(dir)? else { return Ok(None) };
-    Writer::open(&dir.join("log"), record.log).expire(SystemTime::now())
+    Writer::open(&dir.join(LOG), record.log).expire(SystemTime::now())
 }

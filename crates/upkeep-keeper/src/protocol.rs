@@ -13,8 +13,8 @@ use upkeep_os::process::{Exit, Identity, Snapshot};
 use upkeep_os::signal::Signal;
 use upkeep_store::log::{Position, Retention};
 
-/// The version in [`Report::Hello`]. It rises with each request or field that older keepers would
-/// refuse or skip.
+/// The protocol version in [`Report::Hello`]. It rises with each new [`Capability`], for the sake of
+/// daemons that do not read the list of capabilities.
 pub const VERSION: u32 = 3;
 
 /// The first version that expects [`Request::Ack`].
@@ -35,6 +35,39 @@ pub const MAX_STATUS: usize = 256;
 /// The most bytes that are kept, from the end, of an errand's output.
 pub const MAX_OUTPUT: usize = 2048;
 
+/// A feature that keepers gained after the first release. A keeper that lacks it refuses the
+/// request, or skips the field, that the feature needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Capability {
+    /// Expects a [`Request::Ack`] for each state that it reports.
+    Ack,
+    /// Follows [`Spawn::pidfile`].
+    Pidfile,
+    /// Searches for [`Spawn::ready_pattern`].
+    ReadyPattern,
+    /// Deletes output that is older than the `max_age` of [`Spawn::log`].
+    LogMaxAge,
+    /// A capability of a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Capability {
+    /// The capabilities of this release's keepers.
+    pub const ALL: [Self; 4] = [Self::Ack, Self::Pidfile, Self::ReadyPattern, Self::LogMaxAge];
+
+    /// The capabilities that a keeper lacks, given the fields of its [`Report::Hello`].
+    pub fn missing(version: u32, listed: Option<&[Self]>) -> Vec<Self> {
+        let supported = listed.unwrap_or(match version {
+            ..=1 => &[],
+            2 => &[Self::Ack, Self::Pidfile],
+            3.. => &[Self::Ack, Self::Pidfile, Self::ReadyPattern, Self::LogMaxAge],
+        });
+        Self::ALL.into_iter().filter(|capability| !supported.contains(capability)).collect()
+    }
+}
+
 /// From the daemon to a keeper. One that names any incarnation but the current one is ignored.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "kebab-case")]
@@ -52,13 +85,6 @@ pub enum Request {
         signal: Signal,
         /// Signal the program, and a shell that runs it, and no other process.
         main_only: bool,
-    },
-    /// Signals the main process.
-    Signal {
-        /// Whom it is meant for.
-        incarnation: u64,
-        /// What to send.
-        signal: Signal,
     },
     /// Kills the tree, again and again until it is gone. Repeat it to a new keeper.
     Kill {
@@ -180,6 +206,9 @@ pub enum Report {
         /// The address of the socket that it holds, which comes with this message.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         holds: Option<String>,
+        /// Absent from earlier keepers, whose capabilities follow from `version`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        capabilities: Option<Vec<Capability>>,
     },
     /// All that the keeper knows. States in between may have been skipped.
     State {

@@ -10,12 +10,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use upkeep_os::fs::FileExt;
-use upkeep_os::fs::private_file;
-use upkeep_os::handle::AsHandle;
-use upkeep_os::handle::BorrowedHandle;
 use upkeep_os::process::{self, Identity};
 use upkeep_os::signal::Signal;
-use upkeep_os::unix::gated::GateStamp;
 use upkeep_store::log::Retention;
 
 use crate::protocol::{KeeperState, RetentionFields};
@@ -24,13 +20,13 @@ use crate::protocol::{KeeperState, RetentionFields};
 pub const FILE: &str = "keeper.json";
 
 const VERSION: u32 = 1;
-const BLOCK_SIZE: usize = 4096;
+pub(crate) const BLOCK_SIZE: usize = 4096;
 
 /// The most processes whose stop signal is put off, so that the record fits its block.
 pub(crate) const MAX_DEFERRED: usize = 16;
 
 /// What comes before the one digit that a new process changes as it passes its gate.
-const GATE_PREFIX: &str = r#"{"at_gate":"#;
+pub(crate) const GATE_PREFIX: &str = r#"{"at_gate":"#;
 
 /// How often a reader looks again at a record that changes under it.
 const MAX_READS: usize = 16;
@@ -123,7 +119,7 @@ impl Record {
         Ok(Some(Self { v: VERSION, epoch, ..record }))
     }
 
-    fn to_block(&self) -> io::Result<Vec<u8>> {
+    pub fn to_block(&self) -> io::Result<Vec<u8>> {
         let mut block = Vec::with_capacity(BLOCK_SIZE);
         serde_json::to_writer(&mut block, self)?;
         if block.len() >= BLOCK_SIZE {
@@ -163,39 +159,6 @@ fn read_block(file: &File) -> io::Result<Vec<u8>> {
     let length = file.read_at(&mut block, 0)?;
     block.truncate(length);
     Ok(block)
-}
-
-/// The record's file, open for the holder of the folder's lock.
-pub(crate) struct RecordFile {
-    file: File,
-    written: Option<Record>,
-}
-
-impl RecordFile {
-    pub fn open(dir: &Path) -> io::Result<Self> {
-        let mut options = private_file();
-        let file = options.write(true).create(true).truncate(false).open(dir.join(FILE))?;
-        if file.metadata()?.len() > BLOCK_SIZE as u64 {
-            file.set_len(BLOCK_SIZE as u64)?;
-        }
-        Ok(Self { file, written: None })
-    }
-
-    /// Writes the record, unless it is there already.
-    pub fn save(&mut self, record: &Record) -> io::Result<()> {
-        if self.written.as_ref() != Some(record) {
-            self.written = None;
-            self.file.write_all_at(&record.to_block()?, 0)?;
-            self.written = Some(record.clone());
-        }
-        Ok(())
-    }
-
-    /// Lets a gated process change [`Record::at_gate`] on disk.
-    pub fn stamp<'a>(&'a self, lock: BorrowedHandle<'a>) -> GateStamp<'a> {
-        let offset = GATE_PREFIX.len() as u64;
-        GateStamp { file: self.file.as_handle(), offset, passed: b'0', held: b'1', lock }
-    }
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use upkeep_os::pipe;
 use upkeep_os::poll::{self, Interest};
 use upkeep_os::socket::LocalStream;
 
-use crate::{TERMINAL, record};
+use crate::{names::TERMINAL_SOCKET, record};
 
 /// How long a full pipe is waited for.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(100);
@@ -39,7 +39,7 @@ pub fn open_stdin(dir: &Path) -> io::Result<File> {
 /// The master of the terminal that an instance folder's process runs on. Type into it, and leave
 /// reading it to the keeper.
 pub fn open_terminal(dir: &Path) -> io::Result<File> {
-    let (stream, mut handles) = (LocalStream::connect(dir.join(TERMINAL))?, Vec::new());
+    let (stream, mut handles) = (LocalStream::connect(dir.join(TERMINAL_SOCKET))?, Vec::new());
     stream.set_read_timeout(Some(TERMINAL_TIMEOUT))?;
     stream.receive(&mut [0], &mut handles)?;
     handles.pop().map(File::from).ok_or_else(|| io::ErrorKind::NotFound.into())

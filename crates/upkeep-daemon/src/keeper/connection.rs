@@ -124,7 +124,7 @@ impl ConnectionTask {
             }
         };
         match report {
-            Ok(Report::Hello { version, pid, state, holds }) => {
+            Ok(Report::Hello { version, pid, state, holds, .. }) => {
                 let holds = socket(&mut wire, holds);
                 Handshake::Hello(
                     wire,

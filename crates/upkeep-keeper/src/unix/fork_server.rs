@@ -2,42 +2,35 @@
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::BorrowedFd;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::Path;
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use upkeep_os::handle::AsHandle;
+use upkeep_os::handle::BorrowedHandle;
 use upkeep_os::process::{self, Identity};
 use upkeep_os::socket::LocalStream;
 use upkeep_os::{daemon, unix::fork};
 use upkeep_store::Home;
 
+use crate::names::HOME_VARIABLE;
 use crate::protocol::{RecoveryHint, VERSION};
+use crate::unix::keeper::KeeperArgs;
 use crate::{
-    FORK_SERVER_ARG,
+    names::FORK_SERVER_ARG,
     unix::{job_runner, keeper, watchdog},
 };
 
-/// How long the template may take over an order before it counts as frozen.
+/// How long the template may take over an request before it counts as frozen.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The longest order, which is mostly a path.
+/// The longest request, which is mostly a path.
 const MAX_ARGS_SIZE: usize = 64 << 10;
 
-// The kinds of order. An order is its kind, the protocol's version and a length, then that many
+// The kinds of request. An request is its kind, the protocol's version and a length, then that many
 // bytes. The template parses no more than that, so its memory stays the same for every copy.
 const KEEPER: u32 = 1;
 const JOB_RUNNER: u32 = 2;
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct KeeperArgs {
-    #[serde(with = "upkeep_os::serde_os_str")]
-    pub dir: PathBuf,
-    pub hint: Option<RecoveryHint>,
-}
 
 /// The daemon's handle on its template. Dropping it ends the template, but none of its copies.
 ///
@@ -61,15 +54,14 @@ impl ForkServer {
     }
 
     fn spawn(exe: &Path, home: Option<&Home>) -> io::Result<Self> {
-        let (link, theirs) = LocalStream::pair()?;
-        link.set_read_timeout(Some(REPLY_TIMEOUT))?;
-        link.set_write_timeout(Some(REPLY_TIMEOUT))?;
-        let mut command = Command::new(std::path::absolute(exe)?);
-        command.arg0("upkeep").arg(FORK_SERVER_ARG).current_dir("/");
-        command.env_clear();
-        command.envs(home.map(|home| (watchdog::HOME_VARIABLE, home.path())));
+        let (socket, theirs) = LocalStream::pair()?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
+        let mut command = daemon::upkeep_command(std::path::absolute(exe)?);
+        command.arg(FORK_SERVER_ARG).current_dir("/").env_clear();
+        command.envs(home.map(|home| (HOME_VARIABLE, home.path())));
         command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { process: daemon::isolate(&mut command).spawn()?, socket: link })
+        Ok(Self { process: daemon::isolate(&mut command).spawn()?, socket })
     }
 
     /// The template's PID.
@@ -77,22 +69,22 @@ impl ForkServer {
         self.process.id()
     }
 
-    /// A link to a new keeper for the instance folder `dir`. Its first message is `Hello`, `Busy`
+    /// A socket to a new keeper for the instance folder `dir`. Its first message is `Hello`, `Busy`
     /// or `Failed`.
     ///
-    /// `spares` are those of the last keeper that are [handed down](crate::Spare::is_handed_down).
+    /// `backups` are those of the last keeper that are [handed down](crate::Spare::is_handed_down).
     /// `hint` is used only if the folder's record is missing or corrupt.
     pub fn fork_keeper(
         &mut self,
         dir: &Path,
-        spares: &[BorrowedFd<'_>],
+        backups: &[BorrowedHandle<'_>],
         hint: Option<RecoveryHint>,
     ) -> io::Result<LocalStream> {
-        let order = KeeperArgs { dir: std::path::absolute(dir)?, hint };
-        self.fork(KEEPER, &serde_json::to_vec(&order)?, spares)
+        let request = KeeperArgs { dir: std::path::absolute(dir)?, hint };
+        self.fork(KEEPER, &serde_json::to_vec(&request)?, backups)
     }
 
-    /// A link to a new errand, which waits for its [`Job`](crate::Job).
+    /// A socket to a new errand, which waits for its [`Job`](crate::Job).
     pub fn fork_job_runner(&mut self) -> io::Result<LocalStream> {
         self.fork(JOB_RUNNER, &[], &[])
     }
@@ -101,7 +93,7 @@ impl ForkServer {
         &mut self,
         kind: u32,
         body: &[u8],
-        spares: &[BorrowedFd<'_>],
+        backups: &[BorrowedHandle<'_>],
     ) -> io::Result<LocalStream> {
         if body.len() > MAX_ARGS_SIZE {
             return Err(io::Error::new(
@@ -110,26 +102,26 @@ impl ForkServer {
             ));
         }
         let (ours, theirs) = LocalStream::pair()?;
-        let handles = [&[theirs.as_handle()], spares].concat();
+        let handles = [&[theirs.as_handle()], backups].concat();
         let header = [kind, VERSION, body.len() as u32].map(u32::to_le_bytes);
         match self.exchange(&[header.as_flattened(), body].concat(), &handles) {
             Ok(0) => Ok(ours),
             Ok(-1) => Err(io::Error::other("the keeper template refused: is it another version?")),
             Ok(code) => Err(io::Error::from_raw_os_error(code)),
             Err(error) => {
-                // A late answer must not pass for the answer to the next order.
+                // A late reply must not pass for the reply to the next request.
                 let _ = self.socket.shutdown(Shutdown::Both);
                 Err(io::Error::other(format!("the keeper template is dead or frozen: {error}")))
             }
         }
     }
 
-    fn exchange(&mut self, order: &[u8], handles: &[BorrowedFd<'_>]) -> io::Result<i32> {
-        let sent = self.socket.send(order, handles)?;
-        self.socket.write_all(&order[sent..])?;
-        let mut answer = [0; 4];
-        self.socket.read_exact(&mut answer)?;
-        Ok(i32::from_le_bytes(answer))
+    fn exchange(&mut self, request: &[u8], handles: &[BorrowedHandle<'_>]) -> io::Result<i32> {
+        let sent = self.socket.send(request, handles)?;
+        self.socket.write_all(&request[sent..])?;
+        let mut reply = [0; 4];
+        self.socket.read_exact(&mut reply)?;
+        Ok(i32::from_le_bytes(reply))
     }
 }
 
@@ -153,7 +145,7 @@ pub fn fork_server_main() -> ! {
 }
 
 fn serve() -> io::Result<()> {
-    let mut link = LocalStream::from(fork::take_stdin()?);
+    let mut socket = LocalStream::from(fork::take_stdin()?);
     fork::auto_reap_children();
     fork::ignore_termination_signals();
     // What these learn about the machine is kept, and then shared by every copy.
@@ -162,14 +154,14 @@ fn serve() -> io::Result<()> {
 
     loop {
         let (mut header, mut handles) = ([[0; 4]; 3], Vec::new());
-        let received = link.receive(header.as_flattened_mut(), &mut handles)?;
+        let received = socket.receive(header.as_flattened_mut(), &mut handles)?;
         if received == 0 {
             return Ok(());
         }
-        link.read_exact(&mut header.as_flattened_mut()[received..])?;
+        socket.read_exact(&mut header.as_flattened_mut()[received..])?;
         let [kind, version, length] = header.map(u32::from_le_bytes);
         let mut body = vec![0; MAX_ARGS_SIZE.min(length as usize)];
-        link.read_exact(&mut body)?;
+        socket.read_exact(&mut body)?;
         let started = match (kind, version) {
             (KEEPER, VERSION) => fork::spawn(c"upkeep-keeper", &body, handles, keeper::main),
             (JOB_RUNNER, VERSION) => {
@@ -177,7 +169,7 @@ fn serve() -> io::Result<()> {
             }
             _ => Err(io::ErrorKind::Unsupported.into()),
         };
-        let answer = started.map_or_else(|error| error.raw_os_error().unwrap_or(-1), |()| 0);
-        link.write_all(&answer.to_le_bytes())?;
+        let reply = started.map_or_else(|error| error.raw_os_error().unwrap_or(-1), |()| 0);
+        socket.write_all(&reply.to_le_bytes())?;
     }
 }

@@ -19,44 +19,41 @@ use crate::protocol::MAX_MESSAGE;
 use crate::protocol::{Job, JobOutcome, MAX_OUTPUT};
 use crate::unix::tree::{PollTimer, ProcessTree};
 
-/// How long an errand goes on killing what will not die, before it gives up on it.
+/// How long an runner goes on killing what will not die, before it gives up on it.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The most children reaped at a time, so that a stream of orphans cannot hide a cancellation.
-const MAX_REAPS: usize = 256;
 
 const READ_SIZE: usize = 16 << 10;
 
 pub(crate) fn main(_: &[u8], mut handles: Vec<OwnedFd>) {
     let Some(stream) = handles.pop() else { return };
-    let mut link = Connection::new(stream.into(), MAX_MESSAGE);
-    let Ok(job) = link.receive::<Job>() else { return };
-    let mut errand = match JobRunner::start(&job) {
-        Ok(errand) => errand,
-        Err(error) => return reply(&link, &JobOutcome::Unlaunchable { error }),
+    let mut daemon = Connection::new(stream.into(), MAX_MESSAGE);
+    let Ok(job) = daemon.receive::<Job>() else { return };
+    let mut runner = match JobRunner::start(&job) {
+        Ok(runner) => runner,
+        Err(error) => return reply(&daemon, &JobOutcome::Unlaunchable { error }),
     };
-    let Ok(Some(exit)) = errand.run(&link) else { return errand.kill_tree() };
+    let Ok(Some(exit)) = runner.run(&daemon) else { return runner.kill_tree() };
     if !job.keep_leftovers {
-        errand.kill_tree();
+        runner.kill_tree();
     }
-    errand.drain();
+    runner.drain();
     reply(
-        &link,
-        &JobOutcome::Finished { exit, output: String::from_utf8_lossy(&errand.tail).into() },
+        &daemon,
+        &JobOutcome::Finished { exit, output: String::from_utf8_lossy(&runner.tail).into() },
     );
-    drop(link);
+    drop(daemon);
     if job.keep_leftovers {
-        errand.drain_leftovers();
+        runner.drain_leftovers();
     }
 }
 
-fn reply(link: &Connection, outcome: &JobOutcome) {
+fn reply(daemon: &Connection, outcome: &JobOutcome) {
     // If the daemon is gone, nobody wants the answer.
-    let _ = link.send(outcome);
+    let _ = daemon.send(outcome);
 }
 
 enum Wake {
-    Link,
+    Daemon,
     Child,
     Input,
     Output,
@@ -85,7 +82,7 @@ impl<'a> JobRunner<'a> {
             Ok((stdin, input, output, stdout))
         };
         let (stdin, input, output, stdout) =
-            pipes().map_err(|error| LaunchError::new(LaunchStep::Channels, error))?;
+            pipes().map_err(|error| LaunchError::new(LaunchStep::Stdio, error))?;
         let stdio = [stdin.as_fd(), stdout.as_fd(), stdout.as_fd()];
         let handles =
             ChildFds { stdio, backups: &[], listener: None, stamp: None, dies_with_parent: true };
@@ -100,22 +97,22 @@ impl<'a> JobRunner<'a> {
         Ok(Self { reaper, main, tree, exit: None, input, output: Some(output), tail: Vec::new() })
     }
 
-    /// Serves the command until it ends, or gives `None` if the link does first.
-    fn run(&mut self, link: &Connection) -> io::Result<Option<Exit>> {
+    /// Serves the command until it ends, or gives `None` if the daemon does first.
+    fn run(&mut self, daemon: &Connection) -> io::Result<Option<Exit>> {
         loop {
             let has_more = matches!(self.reap(), Children::Exited(..));
             if self.exit.is_some() {
                 return Ok(self.exit);
             }
             let interests = [
-                Some((Wake::Link, Interest::read(link))),
+                Some((Wake::Daemon, Interest::read(daemon))),
                 Some((Wake::Child, Interest::read(&self.reaper))),
                 self.input.as_ref().map(|(input, _)| (Wake::Input, Interest::write(input))),
                 self.output.as_ref().map(|output| (Wake::Output, Interest::read(output))),
             ];
             for wake in poll::wait(interests.into_iter().flatten(), has_more.then(Instant::now))? {
                 match wake {
-                    Wake::Link => return Ok(None),
+                    Wake::Daemon => return Ok(None),
                     Wake::Child => {}
                     Wake::Input => self.write_input(),
                     Wake::Output => _ = self.read_output(),
@@ -126,13 +123,8 @@ impl<'a> JobRunner<'a> {
 
     /// Reaps children that have ended, and says what is left.
     fn reap(&mut self) -> Children {
-        for _ in 0..MAX_REAPS {
-            let children = self.reaper.peek();
-            let Children::Exited(pid, exit) = children else { return children };
-            self.exit = self.exit.or((pid == self.main).then_some(exit));
-            self.reaper.reap(pid);
-        }
-        self.reaper.peek()
+        self.reaper
+            .reap_exited(|pid, exit| self.exit = self.exit.or((pid == self.main).then_some(exit)))
     }
 
     fn write_input(&mut self) {
@@ -170,15 +162,15 @@ impl<'a> JobRunner<'a> {
     }
 
     fn kill_tree(&mut self) {
-        let (mut backoff, give_up) = (PollTimer::start(), Instant::now() + KILL_TIMEOUT);
+        let (mut timer, deadline) = (PollTimer::start(), Instant::now() + KILL_TIMEOUT);
         loop {
             let children = self.reap();
-            if self.tree.is_gone(children) || Instant::now() >= give_up {
+            if self.tree.is_gone(children) || Instant::now() >= deadline {
                 return;
             }
             self.tree.kill();
-            let _ = poll::wait([((), Interest::read(&self.reaper))], Some(backoff.due));
-            backoff = backoff.doubled();
+            let _ = poll::wait([((), Interest::read(&self.reaper))], Some(timer.due));
+            timer = timer.doubled();
         }
     }
 

@@ -1,7 +1,10 @@
-//! The keeper, the fork server and the job runner as Unix runs them.
+//! The fork server, the keeper and the job runner, as they work on Unix. This is the only product
+//! code outside `upkeep-os` that may use file descriptors and `upkeep_os::unix`.
 
-pub(crate) mod fork_server;
+mod fork_server;
 mod job_runner;
 mod keeper;
 mod tree;
-pub(crate) mod watchdog;
+mod watchdog;
+
+pub use fork_server::{ForkServer, fork_server_main};

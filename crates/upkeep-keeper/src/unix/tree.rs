@@ -7,7 +7,7 @@ use upkeep_os::process::{self, Identity, Snapshot};
 use upkeep_os::signal::Signal;
 use upkeep_os::unix::reaper::{ADOPTS_ORPHANS, Children};
 
-use crate::MARK_VARIABLE;
+use crate::names::MARK_VARIABLE;
 
 const RESCAN: upkeep_core::Backoff = upkeep_core::Backoff::millis(2, 250);
 

@@ -7,7 +7,6 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use upkeep_os::handle::AsHandle;
@@ -16,8 +15,7 @@ use upkeep_os::{daemon, unix::fork};
 use upkeep_store::daemon_state::recovery::is_watched;
 use upkeep_store::{Home, daemon_lock};
 
-/// Names the home in the environment of a daemon's template, and so of its keepers.
-pub(crate) const HOME_VARIABLE: &str = "UPKEEP_HOME";
+use crate::names::HOME_VARIABLE;
 
 /// How long a keeper waits after its link has ended. The template goes first, since it runs the
 /// daemon's own binary and a keeper may be older.
@@ -62,8 +60,8 @@ fn take_lock(home: &Home) -> io::Result<Option<OwnedFd>> {
 fn exec(_: &[u8], mut handles: Vec<OwnedFd>) {
     let Some(lock) = handles.pop() else { return };
     fork::reset_signals();
-    let mut command = Command::new(daemon::own_executable());
-    let _ = command.arg0("upkeep").args(["daemon", "watchdog"]).stdin(lock).exec();
+    let mut command = daemon::upkeep_command(daemon::own_executable());
+    let _ = command.args(["daemon", "watchdog"]).stdin(lock).exec();
 }
 
 /// How the daemon looks from a keeper's link.

@@ -51,7 +51,7 @@ fn a_request_to_end_is_delivered_once_even_across_keepers() {
 fn a_frozen_process_is_thawed_to_hear_the_request() {
     let mut instance = Instance::running("trap 'exit 5' TERM; echo up; while :; do :; done");
     instance.await_line("up");
-    instance.send(&Request::Signal { incarnation: 1, signal: Signal::STOP });
+    signal(instance.main(), Signal::STOP);
     let stat = format!("/proc/{}/stat", instance.main().pid());
     eventually(|| std::fs::read_to_string(&stat).unwrap().contains(") T ").then_some(()));
     instance.send(&ask(1, false));
@@ -105,10 +105,14 @@ fn a_kill_ends_a_tree_that_detaches_and_keeps_forking() {
 fn a_request_for_another_incarnation_is_ignored() {
     let mut instance = Instance::new();
     instance.start(2, "read x");
-    let signal = Request::Signal { incarnation: 3, signal: Signal::KILL };
-    for request in
-        [ask(1, false), kill_tree(1), signal, Request::Release { incarnation: 2 }, Request::Retire]
-    {
+
+    for request in [
+        ask(1, false),
+        kill_tree(1),
+        kill_tree(3),
+        Request::Release { incarnation: 2 },
+        Request::Retire,
+    ] {
         instance.send(&request);
     }
     instance.sync();

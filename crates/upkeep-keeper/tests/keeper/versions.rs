@@ -6,7 +6,7 @@ use std::fs;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use upkeep_keeper::{Report, Request, record};
+use upkeep_keeper::{Capability, Report, Request, record};
 use upkeep_os::process;
 use upkeep_os::signal::Signal;
 
@@ -16,6 +16,7 @@ crate::tests![
     each_request_keeps_the_form_that_a_first_keeper_reads,
     each_report_of_a_first_keeper_is_understood,
     the_record_of_a_first_keeper_is_taken_over,
+    capabilities_are_those_listed_or_else_follow_from_the_version,
 ];
 
 /// Whether `new` says all that `old` does. It may add fields, since readers skip those.
@@ -37,7 +38,10 @@ fn assert_read_and_written_alike<T: Serialize + DeserializeOwned>(lines: &str) {
 }
 
 fn each_request_keeps_the_form_that_a_first_keeper_reads() {
-    assert_read_and_written_alike::<Request>(include_str!("v1/requests.jsonl"));
+    // The first keepers also read a `signal` request, which no daemon has ever sent.
+    let mut lines = Vec::from_iter(include_str!("v1/requests.jsonl").lines());
+    lines.retain(|line| !line.starts_with(r#"{"request":"signal","#));
+    assert_read_and_written_alike::<Request>(&lines.join("\n"));
 }
 
 fn each_report_of_a_first_keeper_is_understood() {
@@ -62,4 +66,28 @@ fn the_record_of_a_first_keeper_is_taken_over() {
     instance.sync();
     instance.nudge();
     instance.await_line("on");
+}
+
+fn capabilities_are_those_listed_or_else_follow_from_the_version() {
+    use Capability::{LogMaxAge, Pidfile, ReadyPattern};
+    let missing = |hello| match hello {
+        Report::Hello { version, capabilities, .. } => {
+            Capability::missing(version, capabilities.as_deref())
+        }
+        other => panic!("{other:?}"),
+    };
+    let hello = |fields: &str| {
+        let line = format!(r#"{{"report":"hello","pid":1,"state":{{}},{fields}}}"#);
+        serde_json::from_str(&line).unwrap()
+    };
+    assert_eq!(missing(hello(r#""version":1"#)), Capability::ALL);
+    assert_eq!(missing(hello(r#""version":2"#)), [ReadyPattern, LogMaxAge]);
+    assert_eq!(missing(hello(r#""version":3"#)), []);
+    let later = r#""version":9,"capabilities":["ack","log-max-age","teleport"]"#;
+    assert_eq!(missing(hello(later)), [Pidfile, ReadyPattern]);
+
+    let instance = Instance::running("read x");
+    let own = connection(upkeep_keeper::connect(&instance.dir).unwrap()).receive().unwrap();
+    assert!(matches!(&own, Report::Hello { capabilities: Some(_), .. }));
+    assert_eq!(missing(own), []);
 }

@@ -91,7 +91,8 @@ pub enum LaunchStep {
     /// Finding and running the program.
     Exec,
     /// Making its stdin, stdout, stderr or notify socket.
-    Channels,
+    #[serde(rename = "channels")]
+    Stdio,
     /// Recording its identity, without which it must not run.
     Record,
     /// Making the process, or a step that only a newer version knows.
@@ -144,7 +145,7 @@ impl fmt::Display for LaunchStep {
             Self::User => f.write_str("switch to its user"),
             Self::Limit(name) => write!(f, "set its `{name}` limit"),
             Self::Exec => f.write_str("run its program"),
-            Self::Channels => f.write_str("set up its input and output"),
+            Self::Stdio => f.write_str("set up its input and output"),
             Self::Record => f.write_str("record its identity"),
             Self::Spawn => f.write_str("create its process"),
         }

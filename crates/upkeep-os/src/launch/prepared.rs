@@ -39,7 +39,7 @@ impl StepError {
     const DIR: i32 = -1;
     const USER: i32 = -2;
     const EXEC: i32 = -3;
-    pub const CHANNELS: i32 = -4;
+    pub const STDIO: i32 = -4;
     pub const RECORD: i32 = -5;
     pub const SPAWN: i32 = -6;
 
@@ -62,7 +62,7 @@ impl StepError {
             Self::DIR => LaunchStep::Dir,
             Self::USER => LaunchStep::User,
             Self::EXEC => LaunchStep::Exec,
-            Self::CHANNELS => LaunchStep::Channels,
+            Self::STDIO => LaunchStep::Stdio,
             Self::RECORD => LaunchStep::Record,
             _ => limit.cloned().map_or(LaunchStep::Spawn, LaunchStep::Limit),
         };

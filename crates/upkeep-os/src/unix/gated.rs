@@ -195,7 +195,7 @@ impl ForkedChild<'_> {
         // Whoever ends upkeep's processes by name does not mean this one.
         sys::set_name(c"(starting)");
         rustix::process::setsid().map_err(StepError::at(StepError::SPAWN))?;
-        self.set_up_fds().map_err(StepError::at(StepError::CHANNELS))?;
+        self.set_up_fds().map_err(StepError::at(StepError::STDIO))?;
         if retry_on_intr(|| rustix::io::read(gate, &mut [0])) != Ok(1) {
             return Ok(());
         }

@@ -10,6 +10,9 @@ use crate::errno::check;
 use crate::process::Exit;
 use crate::sys;
 
+/// The most children reaped in one call, so that a stream of orphans cannot starve an event loop.
+const MAX_REAPS: usize = 256;
+
 /// Whether a [`Reaper`] gets the orphans among its descendants. Where it does not, a process tree
 /// has to be searched for, and can be left.
 pub const ADOPTS_ORPHANS: bool = sys::ADOPTS_ORPHANS;
@@ -74,11 +77,18 @@ impl Reaper {
         }
     }
 
-    /// Lets go of a child that has ended.
-    pub fn reap(&self, pid: u32) {
-        if let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) {
-            let _ = retry_on_intr(|| rustix::process::waitpid(Some(pid), WaitOptions::NOHANG));
+    /// Reaps the children that have exited, and returns what is left. `on_exit` is called before
+    /// each child is reaped. If the result is `Exited`, call this again soon.
+    pub fn reap_exited(&self, mut on_exit: impl FnMut(u32, Exit)) -> Children {
+        for _ in 0..MAX_REAPS {
+            let children = self.peek();
+            let Children::Exited(pid, exit) = children else { return children };
+            on_exit(pid, exit);
+            if let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) {
+                let _ = retry_on_intr(|| rustix::process::waitpid(Some(pid), WaitOptions::NOHANG));
+            }
         }
+        self.peek()
     }
 }
 

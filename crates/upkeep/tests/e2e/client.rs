@@ -229,7 +229,7 @@ fn a_program_can_adopt_and_cancel_a_task_run_that_nobody_watches() {
     let sandbox = project(&task("hang", "echo ready; exec sleep 1000", ""));
     let (client, run) = (client(&sandbox), run_all(&sandbox));
     let ready = Until::Output("ready".into());
-    assert_eq!(run.wait(&"hang".parse().unwrap(), &ready, Some(PATIENCE)).unwrap(), Waited::Met);
+    assert_eq!(run.wait(&"hang".parse().unwrap(), &ready, Some(TIMEOUT)).unwrap(), Waited::Met);
     assert!(run.overview().unwrap().is_unwatched());
 
     client.stop_daemon().unwrap();
@@ -262,7 +262,7 @@ fn stop_this_run_keeps_a_schedule_and_stop_ends_it() {
     let sandbox = started(&task("backup", "echo ready; exec sleep 1000", "schedule = '0 0 1 1 *'"));
     let (app, backup) = (app(&sandbox), ["backup".parse().unwrap()]);
     let start = app.start(&backup).unwrap();
-    app.wait(&backup[0], &Until::Output("ready".into()), Some(PATIENCE)).unwrap();
+    app.wait(&backup[0], &Until::Output("ready".into()), Some(TIMEOUT)).unwrap();
     assert!(app.stop_this_run(&backup).unwrap().finish().unwrap().ok);
     assert!(!start.finish().unwrap().ok);
     assert!(app.status().unwrap().nodes[0].next_run.is_some());

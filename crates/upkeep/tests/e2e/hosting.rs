@@ -6,7 +6,7 @@ use std::{
 };
 
 use upkeep_client::Client;
-use upkeep_client_core::{hosting, hosting::Child, hosting::InstanceSlot, hosting::Server};
+use upkeep_client_core::hosting::{self, Child, Server};
 use upkeep_core::{Environment, InstanceSlot};
 use upkeep_testkit::{Sandbox, is_alive, kill, wait_until};
 
@@ -23,7 +23,7 @@ fn server(sandbox: &Sandbox) -> (Client, Server) {
 
 fn first_line(child: &Child) -> String {
     let stdout = child.stdout.try_clone().unwrap();
-    upkeep_os::pipe::set_blocking(&stdout).unwrap();
+    upkeep_os::unix::fifo::set_blocking(&stdout).unwrap();
     BufReader::new(File::from(stdout)).lines().next().unwrap().unwrap()
 }
 

@@ -1,57 +1,66 @@
-//! The keeper's end of its link. It never waits for the daemon: it remembers what is owed, and
-//! words each report only when there is room for it.
+//! The keeper's end of its connection to the daemon.
+//!
+//! A keeper never waits for the daemon. It remembers which reports are due, and builds each one
+//! only when the socket has room, so a frozen daemon costs a bounded amount of memory.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use upkeep_ipc::Connection;
-use upkeep_os::{handle::AsHandle, socket::LocalStream};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::socket::LocalStream;
 use upkeep_store::log::Position;
 
-use super::{listen_socket::HeldSocket, output::Output};
-use crate::protocol::MAX_MESSAGE;
-use crate::protocol::{BackupHandle, KeeperState, Report, Request, VERSION};
+use crate::protocol::{
+    BackupHandle, Capability, KeeperState, MAX_MESSAGE, Report, Request, VERSION,
+};
 use crate::unix::watchdog::DaemonContact;
+
+/// A socket that the keeper keeps open for its service, from one incarnation to the next.
+pub(super) struct HeldSocket {
+    pub address: String,
+    pub socket: OwnedFd,
+}
 
 pub(super) struct DaemonConnection {
     connection: Connection,
-    /// The rest of a report that did not fit.
+    /// The rest of a report that did not fit in the socket.
     unsent: Vec<u8>,
     is_blocked: bool,
     sent: Sent,
-    awaited: Option<Position>,
-    activity: Option<bool>,
-    refusal: Option<String>,
+    queued: Queued,
     /// How many states have been sent, and how many acknowledged. Both wrap around.
     reports: u32,
     acks: u32,
 }
 
-/// What the daemon has been sent on this link.
+/// What the daemon has been told on this connection.
 #[derive(Default)]
 struct Sent {
     pid: Option<u32>,
     state: Option<KeeperState>,
+    /// The incarnation whose backup handles were sent.
     backups_of: Option<u64>,
+}
+
+/// The replies that are still to be sent.
+#[derive(Default)]
+struct Queued {
+    /// Sent once the log has grown past this position.
+    output: Option<Position>,
+    activity: Option<bool>,
+    refusal: Option<String>,
 }
 
 impl DaemonConnection {
     pub fn new(stream: LocalStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self {
-            connection: Connection::new(stream, MAX_MESSAGE),
-            unsent: Vec::new(),
-            is_blocked: false,
-            sent: Sent::default(),
-            awaited: None,
-            activity: None,
-            refusal: None,
-            reports: 0,
-            acks: 0,
-        })
+        let connection = Connection::new(stream, MAX_MESSAGE);
+        let (unsent, sent, queued) = Default::default();
+        Ok(Self { connection, unsent, is_blocked: false, sent, queued, reports: 0, acks: 0 })
     }
 
-    /// Reads what has arrived, and says whether the link is still open.
+    /// Reads what has arrived, and returns whether the connection is still open.
     pub fn fill(&mut self) -> bool {
         self.connection.read_available().err().is_none_or(|error| error.would_block())
     }
@@ -60,31 +69,32 @@ impl DaemonConnection {
         loop {
             match self.connection.next_buffered() {
                 Ok(request) => return request,
-                Err(error) => self.refusal = Some(error.to_string()),
+                Err(error) => self.queued.refusal = Some(error.to_string()),
             }
         }
     }
 
-    /// The handle that came with the last request.
-    pub fn take_handle(&mut self) -> Option<OwnedFd> {
-        self.connection.take_handles(1).pop()
+    /// Takes the socket that came with the last request.
+    pub fn take_socket(&mut self, address: String) -> Option<HeldSocket> {
+        Some(HeldSocket { address, socket: self.connection.take_handles(1).pop()? })
     }
 
     pub fn queue_activity(&mut self, is_used: bool) {
-        self.activity = Some(is_used || self.activity == Some(true));
+        self.queued.activity = Some(is_used || self.queued.activity == Some(true));
     }
 
     pub fn refuse_unknown(&mut self) {
-        self.refusal = Some(format!("a keeper of version {VERSION} does not know this request"));
+        self.queued.refusal =
+            Some(format!("a keeper of version {VERSION} does not know this request"));
     }
 
-    /// Has the state sent again, even if it has not changed.
+    /// Makes the next flush send the state, even if that has not changed.
     pub fn queue_state(&mut self) {
         self.sent.state = None;
     }
 
     pub fn await_output(&mut self, past: Position) {
-        self.awaited = Some(past);
+        self.queued.output = Some(past);
     }
 
     pub fn count_ack(&mut self) {
@@ -101,100 +111,102 @@ impl DaemonConnection {
         }
     }
 
-    /// Whether something is owed that did not fit.
+    /// Whether the last flush stopped because the socket was full.
     pub fn is_blocked(&self) -> bool {
         self.is_blocked
     }
 
-    /// Sends all that is owed, or as much as fits. An error means that the link is dead.
+    /// Sends as many of the due reports as fit. An error means that the connection is dead.
     pub fn flush(
         &mut self,
         state: &KeeperState,
-        spares: &[(BackupHandle, BorrowedFd<'_>)],
-        output: &Output,
+        backups: &[(BackupHandle, BorrowedFd<'_>)],
+        log_end: Position,
         held: Option<&HeldSocket>,
     ) -> io::Result<()> {
-        let sent = self.send_queued(state, spares, output, held);
+        let mut send_all = || {
+            self.send_rest()?;
+            self.send_state(state, held)?;
+            match state.incarnation.as_ref().filter(|current| current.phase.is_alive()) {
+                Some(live) => self.send_backups(live.number, backups)?,
+                None => self.sent.backups_of = None,
+            }
+            self.send_replies(log_end)
+        };
+        let sent = send_all();
         self.is_blocked = sent.is_err();
-        sent.or_else(
-            |error| if error.kind() == io::ErrorKind::WouldBlock { Ok(()) } else { Err(error) },
-        )
+        match sent {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
+            sent => sent,
+        }
     }
 
-    fn send_queued(
-        &mut self,
-        state: &KeeperState,
-        spares: &[(BackupHandle, BorrowedFd<'_>)],
-        output: &Output,
-        held: Option<&HeldSocket>,
-    ) -> io::Result<()> {
-        self.send_rest()?;
-        self.send_state(state, held)?;
-        match state.incarnation.as_ref().filter(|it| it.phase.is_alive()) {
-            Some(live) => self.send_backups(live.number, spares)?,
-            None => self.sent.backups_of = None,
-        }
-        if let Some(past) = self.awaited
-            && let position = output.position()
-            && (position.out > past.out || position.err > past.err)
+    fn send_replies(&mut self, position: Position) -> io::Result<()> {
+        if self.queued.output.is_some_and(|past| position.out > past.out || position.err > past.err)
         {
             self.start_send(&Report::Output { position }, &[])?;
-            self.awaited = None;
+            self.queued.output = None;
         }
-        if let Some(is_used) = self.activity {
+        if let Some(is_used) = self.queued.activity {
             self.start_send(&Report::Activity { is_used }, &[])?;
-            self.activity = None;
+            self.queued.activity = None;
         }
-        if let Some(reason) = self.refusal.clone() {
+        if let Some(reason) = self.queued.refusal.clone() {
             self.start_send(&Report::Refused { reason }, &[])?;
-            self.refusal = None;
+            self.queued.refusal = None;
         }
         self.send_rest()
     }
 
+    /// Sends a hello on a new connection or from a new process, and otherwise a changed state.
     fn send_state(&mut self, state: &KeeperState, held: Option<&HeldSocket>) -> io::Result<()> {
         let pid = std::process::id();
-        let held = held.filter(|_| self.sent.pid != Some(pid));
-        let report = if self.sent.pid != Some(pid) {
-            let holds = held.map(|held| held.address.clone());
-            Report::Hello { version: VERSION, pid, state: state.clone(), holds }
+        if self.sent.pid != Some(pid) {
+            let hello = Report::Hello {
+                version: VERSION,
+                pid,
+                state: state.clone(),
+                holds: held.map(|held| held.address.clone()),
+                capabilities: Some(Capability::ALL.into()),
+            };
+            self.start_send(&hello, held.map(|held| held.socket.as_fd()).as_slice())?;
         } else if self.sent.state.as_ref() != Some(state) {
-            Report::State { state: state.clone() }
+            self.start_send(&Report::State { state: state.clone() }, &[])?;
         } else {
             return Ok(());
-        };
-        self.start_send(&report, held.map(|held| held.socket.as_fd()).as_slice())?;
+        }
         (self.sent.pid, self.sent.state) = (Some(pid), Some(state.clone()));
         self.reports = self.reports.wrapping_add(1);
         Ok(())
     }
 
-    /// Does nothing if that incarnation's have been sent.
+    /// Does nothing if this incarnation's backups have been sent already.
     pub fn send_backups(
         &mut self,
         incarnation: u64,
-        spares: &[(BackupHandle, BorrowedFd<'_>)],
+        backups: &[(BackupHandle, BorrowedFd<'_>)],
     ) -> io::Result<()> {
         if self.sent.backups_of == Some(incarnation) {
             return Ok(());
         }
-        let (kinds, handles): (Vec<_>, Vec<_>) = spares.iter().copied().unzip();
-        match self.start_send(&Report::BackupHandles { incarnation, handles: kinds }, &handles) {
-            // A user may have only so many handles in flight. The link matters more than they do.
+        let (kinds, fds): (Vec<_>, Vec<_>) = backups.iter().copied().unzip();
+        match self.start_send(&Report::BackupHandles { incarnation, handles: kinds }, &fds) {
+            // The OS limits a user's file descriptors in flight. Losing the backups is better than
+            // losing the connection.
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
                 self.start_send(&Report::BackupHandles { incarnation, handles: Vec::new() }, &[])?;
             }
-            begun => begun?,
+            started => started?,
         }
         self.sent.backups_of = Some(incarnation);
         Ok(())
     }
 
-    /// On success the report's first byte is sent, with its handles, and the rest will follow.
-    fn start_send(&mut self, report: &Report, handles: &[BorrowedFd<'_>]) -> io::Result<()> {
+    /// On success the report's first byte has been sent, with `fds`, and the rest is in `unsent`.
+    fn start_send(&mut self, report: &Report, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         self.send_rest()?;
         let line = upkeep_ipc::encode(report, MAX_MESSAGE)?;
-        let sent = self.connection.stream().send(&line, handles)?;
+        let sent = self.connection.stream().send(&line, fds)?;
         self.unsent = line[sent..].to_vec();
         Ok(())
     }
@@ -207,14 +219,14 @@ impl DaemonConnection {
         Ok(())
     }
 
-    /// Sends a last report if it fits. If not, the daemon still sees the link end.
+    /// Sends a last report if it fits. Otherwise the daemon only sees the connection close.
     pub fn close_with(mut self, report: &Report) {
         let _ = self.start_send(report, &[]).and_then(|()| self.send_rest());
     }
 }
 
-impl AsFd for DaemonConnection {
-    fn as_fd(&self) -> BorrowedFd<'_> {
+impl AsHandle for DaemonConnection {
+    fn as_handle(&self) -> BorrowedFd<'_> {
         self.connection.as_handle()
     }
 }

@@ -1,395 +1,415 @@
-//! The keeper: one loop that sleeps until something happens, acts, records, and then reports.
+//! The keeper's event loop. Each turn sleeps until something happens, acts, records, and reports.
 //!
-//! Handlers only change the record in memory. Each turn ends by saving it if it differs from the
-//! disk and sending it if it differs from the last report, so no change can go untold.
+//! Handlers change the record only in memory. Each turn then saves the record if it differs from
+//! the file, and sends it if it differs from the last report, so no change can go unreported.
+//!
+//! The loop connects parts that each own their state: the [`InstanceFolder`], the [`RecordFile`],
+//! the [`Output`], the [`DaemonConnection`] and, while a process runs, a [`LiveIncarnation`].
 
 mod daemon_connection;
-mod ending;
-mod listen_socket;
-mod notify;
+mod folder;
+mod live;
 mod output;
-mod pidfile;
 mod ready_line;
-mod restore;
+mod record_file;
 mod spawn;
-mod stop;
 mod takeover;
-mod terminal;
 
-use std::fs;
 use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use upkeep_os::fs::private_dir;
-use upkeep_os::lock::Lock;
+use serde::{Deserialize, Serialize};
 use upkeep_os::poll::{self, Interest};
-use upkeep_os::process::{Process, Snapshot};
-use upkeep_os::socket::LocalListener;
-use upkeep_os::socket::LocalStream;
+use upkeep_os::process::Exit;
 use upkeep_os::unix::hangup::HangupSignal;
 use upkeep_os::unix::notify_socket::NotifySocket;
-use upkeep_os::unix::reaper::Reaper;
-use upkeep_store::projects::SavedRecord;
+use upkeep_os::unix::reaper::{Children, Reaper};
+use upkeep_os::unix::{fork, socket_activity};
 
-use crate::protocol::{BackupHandle, Incarnation, Report, Request};
-use crate::record::{Record, RecordFile};
-use crate::unix::fork_server::KeeperArgs;
-use crate::unix::tree::{PollTimer, ProcessTree};
-use crate::unix::watchdog::{DaemonContact, DaemonMonitor};
-use crate::{LOCK, SOCKET};
-use daemon_connection::DaemonConnection;
+use super::watchdog::{DaemonContact, DaemonMonitor};
+use crate::protocol::{Phase, RecoveryHint, Report, Request, Spawn};
+use daemon_connection::{DaemonConnection, HeldSocket};
+use folder::InstanceFolder;
+use live::LiveIncarnation;
 use output::Output;
+use record_file::RecordFile;
+use spawn::Spawner;
 
 /// Long enough for a crashed process to have been replaced, which deleting files would delay.
 const SWEEP_DELAY: Duration = Duration::from_millis(50);
 
+/// What the fork server passes to a new keeper, as JSON.
+#[derive(Serialize, Deserialize)]
+pub(super) struct KeeperArgs {
+    #[serde(with = "upkeep_os::serde_os_str")]
+    pub dir: PathBuf,
+    pub hint: Option<RecoveryHint>,
+}
+
 struct Keeper {
-    dir: PathBuf,
-    lock: Lock,
-    /// Missing if it could not be made, as on a full disk.
-    listener: Option<LocalListener>,
-    link: Option<DaemonConnection>,
-    file: RecordFile,
-    record: Record,
+    folder: InstanceFolder,
+    record: RecordFile,
     output: Output,
+    daemon: Option<DaemonConnection>,
+    monitor: DaemonMonitor,
+    live: Option<LiveIncarnation>,
+    held_socket: Option<HeldSocket>,
     reaper: Reaper,
-    /// More children had ended than one turn reaps.
-    reaping: bool,
-    live: Option<Live>,
-    held: Option<listen_socket::HeldSocket>,
+    /// More children had exited than one turn reaps.
+    has_more_to_reap: bool,
     /// When to delete the named pipes that are no longer used.
     sweep_at: Option<Instant>,
-    monitor: DaemonMonitor,
-    /// Requests to make the folder's files again.
-    hangups: Option<HangupSignal>,
-    project: SavedRecord,
+    hangup: Option<HangupSignal>,
 }
 
-/// What is held, rather than recorded, of a live incarnation. Its timer ends with it.
-struct Live {
-    main: Main,
-    tree: ProcessTree,
-    notify: Option<NotifySocket>,
-    hatch: Option<terminal::TerminalSocket>,
-    pidfile: Option<pidfile::PidfileReader>,
-    /// Who has had the request to end, if it was this keeper that delivered it.
-    asked: Option<Vec<Snapshot>>,
-    /// The PIDs of those that outlived the main process only because their stop signal was put off.
-    not_leftovers: Vec<u32>,
-    killing: Option<stop::Killing>,
-    timer: Option<PollTimer>,
-}
-
-/// How the end of the main process will be noticed.
-enum Main {
-    Child,
-    Watched(Process),
-    Gone,
-}
-
-impl Live {
-    fn new(main: Main, tree: ProcessTree, notify: Option<NotifySocket>) -> Self {
-        Self {
-            main,
-            tree,
-            notify,
-            hatch: None,
-            pidfile: None,
-            asked: None,
-
-            not_leftovers: Vec::new(),
-            killing: None,
-            timer: None,
-        }
-    }
-}
-
+/// What became ready.
 enum Wake {
     Pipe(usize),
     Notify,
-    Hatch,
+    Terminal,
     Process,
-    Listener,
-    Link,
-    Room,
     Hangup,
+    Listener,
+    DaemonReadable,
+    DaemonWritable,
 }
 
 /// Why the loop ends.
-enum Leaving {
+enum ExitReason {
     Retired,
-    /// Nothing is left to do, or another keeper would do it better.
-    Quietly,
+    /// Nothing is left to do, or a new keeper would do it better.
+    NotNeeded,
 }
 
-/// `handles` are the link, and the spares that are handed down.
-pub(crate) fn main(order: &[u8], handles: Vec<OwnedFd>) {
-    let mut handles = handles.into_iter();
-    let Some(Ok(link)) = handles.next().map(LocalStream::from).map(DaemonConnection::new) else {
-        return;
-    };
-    match Keeper::start(order, handles.collect()) {
+/// Runs a keeper. `fds` are its connection to the daemon, and then the last keeper's backups.
+pub(super) fn main(args: &[u8], fds: Vec<OwnedFd>) {
+    let mut fds = fds.into_iter();
+    let Some(Ok(daemon)) = fds.next().map(|fd| DaemonConnection::new(fd.into())) else { return };
+    match Keeper::start(args, fds.collect()) {
         Ok(Some(mut keeper)) => {
-            keeper.link = Some(link);
-            let leaving = keeper.run();
-            keeper.leave(leaving);
+            keeper.daemon = Some(daemon);
+            let reason = keeper.run();
+            keeper.exit(reason);
         }
-        Ok(None) => link.close_with(&Report::Busy),
-        Err(error) => link.close_with(&Report::Failed { reason: error.to_string() }),
+        Ok(None) => daemon.close_with(&Report::Busy),
+        Err(error) => daemon.close_with(&Report::Failed { reason: error.to_string() }),
     }
-}
-
-/// What the daemon holds of a live incarnation.
-fn spares<'a>(
-    output: &'a Output,
-    notify: Option<&'a NotifySocket>,
-) -> Vec<(BackupHandle, BorrowedFd<'a>)> {
-    output.backups().chain(notify.map(|socket| (BackupHandle::Notify, socket.as_fd()))).collect()
 }
 
 impl Keeper {
-    /// Gives `None` if the folder has a keeper.
-    fn start(order: &[u8], spares: Vec<OwnedFd>) -> io::Result<Option<Self>> {
-        let KeeperArgs { dir, hint } = serde_json::from_slice(order)?;
+    /// Returns `None` if the folder already has a keeper.
+    fn start(args: &[u8], backups: Vec<OwnedFd>) -> io::Result<Option<Self>> {
+        let KeeperArgs { dir, hint } = serde_json::from_slice(args)?;
         let in_folder = |error| io::Error::other(format!("cannot use {}: {error}", dir.display()));
-        private_dir().recursive(true).create(&dir).map_err(in_folder)?;
-        let Some(lock) = Lock::try_acquire(dir.join(LOCK)).map_err(in_folder)? else {
+        let Some(mut folder) = InstanceFolder::lock(&dir).map_err(in_folder)? else {
             return Ok(None);
         };
-        let file = RecordFile::open(&dir).map_err(in_folder)?;
-        let listener = LocalListener::bind(dir.join(SOCKET)).ok();
-        listener.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
+        let mut record = RecordFile::open(&dir).map_err(in_folder)?;
+        // On a full disk there may be no socket. The keeper still works until its daemon exits.
+        let _ = folder.listen();
+
         let (mut terminal, mut notify): (Vec<_>, Vec<_>) =
-            spares.into_iter().partition(OwnedFd::is_terminal);
-        let notify_spare = notify.pop().map(NotifySocket::from_backup);
-        let record = takeover::load_record(&dir, hint, notify_spare.as_ref());
-        let mark = record.recovery.as_ref().map(|traces| traces.mark.as_str());
-        let reached =
-            record.state.incarnation.as_ref().map(|it| it.log_end.unwrap_or(it.log_start));
+            backups.into_iter().partition(OwnedFd::is_terminal);
+        let notify = notify.pop().map(NotifySocket::from_backup);
+        record.data = takeover::load_record(&dir, hint, notify.as_ref());
+        let mark = record.data.recovery.as_ref().map(|recovery| recovery.mark.as_str());
+        let reached = record.incarnation().map(|last| last.log_end.unwrap_or(last.log_start));
         let output =
-            Output::open(&dir, record.log, reached.unwrap_or_default(), mark, terminal.pop())
+            Output::open(&dir, record.data.log, reached.unwrap_or_default(), mark, terminal.pop())
                 .map_err(in_folder)?;
-        let (reaper, link, live) = (Reaper::new()?, None, None);
+
         let mut keeper = Self {
-            hangups: HangupSignal::catch().ok(),
-            project: SavedRecord::read(&dir),
-            dir,
-            lock,
-            listener,
-            link,
-            file,
+            reaper: Reaper::new()?,
+            hangup: HangupSignal::catch().ok(),
+            live: takeover::take_over(&mut record, notify)?,
+            folder,
             record,
             output,
-            reaper,
-            reaping: false,
-            held: None,
-            sweep_at: None,
+            daemon: None,
             monitor: DaemonMonitor::new(),
-            live,
+            held_socket: None,
+            has_more_to_reap: false,
+            sweep_at: None,
         };
-        keeper.take_over(notify_spare)?;
-        keeper.open_terminal_socket();
+        if keeper.live.is_some() {
+            keeper.observe();
+            keeper.open_terminal_socket();
+        }
         Ok(Some(keeper))
     }
 
-    fn run(&mut self) -> Leaving {
+    fn run(&mut self) -> ExitReason {
         loop {
             self.publish();
-            let is_idle = self.live.is_none() && self.output.is_finished() && self.held.is_none();
-            self.monitor
-                .update(self.link.as_ref().map_or(DaemonContact::Lost, DaemonConnection::contact));
-            // With no listener it would only keep the next daemon from having a keeper.
-            let is_done = is_idle && !self.monitor.is_first_check_pending();
-            if self.link.is_none() && (is_done || self.listener.is_none()) {
-                return Leaving::Quietly;
+            self.monitor.update(
+                self.daemon.as_ref().map_or(DaemonContact::Lost, DaemonConnection::contact),
+            );
+            let is_idle = self.live.is_none()
+                && self.output.is_finished()
+                && self.held_socket.is_none()
+                && !self.monitor.is_first_check_pending();
+            // A keeper that no daemon can reach would only keep the next daemon from having one.
+            if self.daemon.is_none() && (is_idle || self.folder.listener().is_none()) {
+                return ExitReason::NotNeeded;
             }
             if self.sweep_at.take_if(|at| *at <= Instant::now()).is_some() {
                 self.output.sweep();
             } else if self.output.needs_sweep() {
                 self.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
             }
-            let Ok(wakes) = self.wait() else { return Leaving::Quietly };
-            if let ControlFlow::Break(leaving) = self.turn(wakes) {
-                return leaving;
+            let Ok(wakes) = self.wait() else { return ExitReason::NotNeeded };
+            if let ControlFlow::Break(reason) = self.turn(wakes) {
+                return reason;
             }
         }
     }
 
-    /// Pipes come first, since they are named by position and the other handlers add and remove
-    /// them. The listener comes before the link, whose requests a newer link makes void.
+    /// The order matters. Pipes come first, because they are named by index and other handlers add
+    /// and remove them. The listener comes before the daemon, because a new connection cancels
+    /// the requests that wait on the old one.
     fn wait(&self) -> io::Result<Vec<Wake>> {
-        let (live, link) = (self.live.as_ref(), self.link.as_ref());
-        let pipes = self.output.open_pipes().map(|(n, pipe)| (Wake::Pipe(n), Interest::read(pipe)));
+        let (live, daemon) = (self.live.as_ref(), self.daemon.as_ref());
+        let pipes = self.output.open_pipes();
+        let pipes = pipes.map(|(index, pipe)| (Wake::Pipe(index), Interest::read(pipe)));
         let others = [
-            live.and_then(|live| live.notify.as_ref()).map(|it| (Wake::Notify, Interest::read(it))),
-            live.and_then(|live| live.hatch.as_ref()).map(|it| (Wake::Hatch, Interest::read(it))),
-            Some((Wake::Process, Interest::read(&self.reaper))),
-            live.and_then(|live| match &live.main {
-                Main::Watched(process) => Some((Wake::Process, Interest::read(process))),
-                Main::Child | Main::Gone => None,
-            }),
-            self.hangups.as_ref().map(|hangups| (Wake::Hangup, Interest::read(hangups))),
-            self.listener.as_ref().map(|listener| (Wake::Listener, Interest::read(listener))),
-            link.map(|link| (Wake::Link, Interest::read(link))),
-            link.filter(|link| link.is_blocked()).map(|link| (Wake::Room, Interest::write(link))),
+            (Wake::Notify, live.and_then(LiveIncarnation::notify_socket).map(Interest::read)),
+            (Wake::Terminal, live.and_then(LiveIncarnation::terminal_socket).map(Interest::read)),
+            (Wake::Process, Some(Interest::read(&self.reaper))),
+            (Wake::Process, live.and_then(LiveIncarnation::watched_process).map(Interest::read)),
+            (Wake::Hangup, self.hangup.as_ref().map(Interest::read)),
+            (Wake::Listener, self.folder.listener().map(Interest::read)),
+            (Wake::DaemonReadable, daemon.map(Interest::read)),
+            (
+                Wake::DaemonWritable,
+                daemon.filter(|daemon| daemon.is_blocked()).map(Interest::write),
+            ),
         ];
+        let others = others.into_iter().filter_map(|(wake, interest)| Some((wake, interest?)));
         let deadlines = [
-            self.reaping.then(Instant::now),
-            live.and_then(|live| live.timer).map(|timer| timer.due),
+            self.has_more_to_reap.then(Instant::now),
+            live.and_then(LiveIncarnation::poll_due),
             self.output.drop_report_due(),
             self.output.expiry_due(),
             self.sweep_at,
             self.monitor.due(),
         ];
-        poll::wait(pipes.chain(others.into_iter().flatten()), deadlines.into_iter().flatten().min())
+        poll::wait(pipes.chain(others), deadlines.into_iter().flatten().min())
     }
 
-    fn turn(&mut self, wakes: Vec<Wake>) -> ControlFlow<Leaving> {
+    fn turn(&mut self, wakes: Vec<Wake>) -> ControlFlow<ExitReason> {
         for wake in wakes {
-            match wake {
-                Wake::Pipe(index) => self.output.pump(index),
-                Wake::Notify => self.read_notifications(),
-                Wake::Hatch => self.pass_terminal(),
-                Wake::Process => self.observe(),
-                Wake::Listener => self.accept(),
-                Wake::Link => self.read_requests()?,
-                Wake::Hangup => self.on_hangup(),
-                Wake::Room => {}
+            match (wake, &mut self.live) {
+                (Wake::Pipe(index), _) => self.output.pump(index),
+                (Wake::Notify, Some(live)) => live.read_notifications(&mut self.record),
+                (Wake::Terminal, Some(live)) => live.pass_terminal(&self.output),
+                (Wake::Process, _) => self.observe(),
+                (Wake::Hangup, _) => {
+                    self.hangup.iter().for_each(HangupSignal::clear);
+                    self.restore_files();
+                }
+                (Wake::Listener, _) => self.accept(),
+                (Wake::DaemonReadable, _) => self.read_requests()?,
+                (Wake::Notify | Wake::Terminal, None) | (Wake::DaemonWritable, _) => {}
             }
         }
         let now = Instant::now();
-        if self.reaping {
+        let is_due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
+        if self.has_more_to_reap {
             self.observe();
         }
-        if self.live.as_ref().and_then(|live| live.timer).is_some_and(|timer| timer.due <= now) {
-            self.look_again();
+        if let Some(live) = self.live.as_mut().filter(|live| is_due(live.poll_due())) {
+            live.on_poll_timer(&mut self.record);
+            self.observe();
         }
-        if self.output.drop_report_due().is_some_and(|due| due <= now) {
-            self.count_losses();
+        if is_due(self.output.drop_report_due()) {
+            self.record.count_dropped(&mut self.output);
         }
-        if self.output.expiry_due().is_some_and(|due| due <= now) {
+        if is_due(self.output.expiry_due()) {
             self.output.expire();
         }
         self.output.forget_finished();
         ControlFlow::Continue(())
     }
 
-    fn note_ready_line(&mut self) {
+    /// Saves the record and reports it to the daemon.
+    fn publish(&mut self) {
         if self.output.take_ready_line() {
-            let lines = self.record.state.incarnation.iter_mut().flat_map(|it| &mut it.ready_line);
-            lines.for_each(|line| line.is_found = true);
+            let line =
+                self.record.incarnation_mut().and_then(|current| current.ready_line.as_mut());
+            line.into_iter().for_each(|line| line.is_found = true);
         }
+        self.record.save();
+        let backups =
+            self.output.backups(self.live.as_ref().and_then(LiveIncarnation::notify_socket));
+        let (state, held) = (&self.record.data.state, self.held_socket.as_ref());
+        let log_end = self.output.position();
+        self.daemon.take_if(|daemon| daemon.flush(state, &backups, log_end, held).is_err());
+    }
+
+    /// Reaps children, and brings the incarnation's phase up to date.
+    fn observe(&mut self) {
+        let children = self.reaper.reap_exited(|pid, exit| {
+            if let Some(live) = &mut self.live {
+                live.on_child_exit(pid, exit, &mut self.record, &mut self.output);
+            }
+        });
+        self.has_more_to_reap = matches!(children, Children::Exited(..));
+        if let Some(live) = &mut self.live
+            && let Some(exit) = live.observe(children, &mut self.record, &mut self.output)
+        {
+            self.end_incarnation(exit);
+        }
+    }
+
+    fn end_incarnation(&mut self, exit: Exit) {
+        (self.live, self.record.data.recovery) = (None, None);
+        self.output.end_incarnation();
+        self.record.enter(Phase::Ended { exit }, &mut self.output);
+        self.record.set_awaits_pidfile(false);
     }
 
     fn accept(&mut self) {
-        if let Some(Ok(stream)) = self.listener.as_ref().map(LocalListener::accept)
-            && stream.peer_is_owner()
-            && let Ok(link) = DaemonConnection::new(stream)
-        {
-            self.follow_folder();
-            self.link = Some(link);
-            // Its greeting must come before the answer to anything that it has asked already.
-            self.publish();
+        let Some(Ok(daemon)) = self.folder.accept().map(DaemonConnection::new) else { return };
+        // This daemon may have found the socket in a home that was moved.
+        if self.folder.follow_move() {
+            self.output.move_to(self.folder.path());
         }
+        // A backup that was unpacked over the home leaves an older record.
+        if self.folder.is_ours() {
+            let _ = self.record.rewrite(self.folder.path());
+        }
+        self.daemon = Some(daemon);
+        // The hello must come before the reply to any request that is already waiting.
+        self.publish();
     }
 
-    fn read_requests(&mut self) -> ControlFlow<Leaving> {
-        self.link.take_if(|link| !link.fill());
-        while let Some(request) = self.link.as_mut().and_then(DaemonConnection::next_request) {
-            self.obey(request)?;
+    fn read_requests(&mut self) -> ControlFlow<ExitReason> {
+        self.daemon.take_if(|daemon| !daemon.fill());
+        while let Some(request) = self.daemon.as_mut().and_then(DaemonConnection::next_request) {
+            self.handle(request)?;
         }
         ControlFlow::Continue(())
     }
 
-    fn obey(&mut self, request: Request) -> ControlFlow<Leaving> {
+    fn handle(&mut self, request: Request) -> ControlFlow<ExitReason> {
         if !matches!(request, Request::Ack) {
             self.observe();
         }
-        let live = self.live.as_ref().and(self.incarnation()).map(|it| it.number);
-        let is_live = |number| live == Some(number);
-        match request {
-            Request::Spawn(spawn) => {
-                self.restore_missing_files();
+        let current = self.record.incarnation().map(|current| current.number);
+        let Some(daemon) = &mut self.daemon else { return ControlFlow::Continue(()) };
+        match (request, &mut self.live) {
+            (Request::Spawn(spawn), _) => {
+                daemon.queue_state();
                 self.spawn(*spawn);
-                self.link.iter_mut().for_each(DaemonConnection::queue_state);
             }
-            Request::Terminate { incarnation, signal, main_only } if is_live(incarnation) => {
-                self.ask(signal, main_only);
+            (Request::Terminate { incarnation, signal, main_only }, Some(live))
+                if current == Some(incarnation) =>
+            {
+                live.terminate(signal, main_only, &mut self.record);
             }
-            Request::Signal { incarnation, signal } if is_live(incarnation) => {
-                self.signal_main(signal)
+            (Request::Kill { incarnation, main_only }, Some(live))
+                if current == Some(incarnation) =>
+            {
+                live.kill(main_only, &mut self.record);
             }
-            Request::Kill { incarnation, main_only } if is_live(incarnation) => {
-                self.kill(main_only)
+            (Request::Release { incarnation }, Some(_)) if current == Some(incarnation) => {
+                self.release()?;
             }
-            Request::Release { incarnation } if is_live(incarnation) => self.release()?,
-            Request::Terminate { .. }
-            | Request::Signal { .. }
-            | Request::Kill { .. }
-            | Request::Release { .. } => {}
-            Request::AwaitOutput { past } => {
-                self.link.iter_mut().for_each(|link| link.await_output(past))
+            (Request::Terminate { .. } | Request::Kill { .. } | Request::Release { .. }, _) => {}
+            (Request::AwaitOutput { past }, _) => daemon.await_output(past),
+            (Request::HoldSocket { address, tracks_activity }, _) => {
+                self.held_socket = address.and_then(|address| daemon.take_socket(address));
+                if let Some(held) = self.held_socket.as_ref().filter(|_| tracks_activity) {
+                    // If this fails, only the connections that are open at a query count.
+                    let _ = socket_activity::track_connections(&held.socket);
+                }
             }
-            Request::HoldSocket { address, tracks_activity: is_gauged } => {
-                self.hold(address, is_gauged)
+            (Request::QueryActivity, _) => {
+                // Without a socket there is no telling, and a service in use must not be stopped.
+                let socket = self.held_socket.as_ref().map(|held| &held.socket);
+                daemon.queue_activity(socket.is_none_or(socket_activity::take_activity));
             }
-            Request::QueryActivity => self.report_use(),
-            Request::Retire if live.is_some() => {
-                self.link.iter_mut().for_each(DaemonConnection::queue_state)
-            }
-            Request::Retire => self.retire()?,
-            Request::Ack => self.link.iter_mut().for_each(DaemonConnection::count_ack),
-            Request::Unknown => self.link.iter_mut().for_each(DaemonConnection::refuse_unknown),
+            (Request::Retire, Some(_)) => daemon.queue_state(),
+            (Request::Retire, None) => self.retire()?,
+            (Request::Ack, _) => daemon.count_ack(),
+            (Request::Unknown, _) => daemon.refuse_unknown(),
         }
         ControlFlow::Continue(())
     }
 
-    fn retire(&mut self) -> ControlFlow<Leaving> {
-        self.held = None;
-        self.record.clear();
-        self.save();
+    fn spawn(&mut self, spawn: Spawn) {
+        // The new process must be on a record that others can read.
+        if self.folder.has_lost_files() {
+            self.restore_files();
+        }
+        let last = self.record.incarnation();
+        if last.is_some_and(|last| last.phase.is_alive() || last.number >= spawn.incarnation) {
+            return;
+        }
+        let spawner = Spawner {
+            record: &mut self.record,
+            output: &mut self.output,
+            daemon: self.daemon.as_mut(),
+            lock: self.folder.lock_fd(),
+            listener: self.held_socket.as_ref().map(|held| held.socket.as_fd()),
+        };
+        self.live = spawner.spawn(spawn);
+        self.open_terminal_socket();
+    }
+
+    /// Ends the incarnation, and leaves its lingering processes running.
+    fn release(&mut self) -> ControlFlow<ExitReason> {
+        let Some(exit) = self.record.lingering_exit() else { return ControlFlow::Continue(()) };
+        self.end_incarnation(exit);
+        self.record.save();
+        // As their parent, the keeper could not tell their orphans from the next incarnation's.
+        if self.reaper.peek() != Children::None && fork::disown_children().is_err() {
+            return ControlFlow::Break(ExitReason::NotNeeded);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn retire(&mut self) -> ControlFlow<ExitReason> {
+        self.held_socket = None;
+        self.record.data.clear();
+        self.record.save();
         self.output.drain();
         if self.output.is_finished() {
-            return ControlFlow::Break(Leaving::Retired);
+            return ControlFlow::Break(ExitReason::Retired);
         }
-        // Spared processes still write, and a log has one writer. So keep the lock, and keep
-        // listening in case the instance is wanted again.
-        if let Some(link) = self.link.take() {
-            link.close_with(&Report::Retired);
+        // Released processes are still writing, and a log has only one writer. So the keeper keeps
+        // the lock, and keeps listening in case the instance is wanted again.
+        if let Some(daemon) = self.daemon.take() {
+            daemon.close_with(&Report::Retired);
         }
         ControlFlow::Continue(())
     }
 
-    /// Unlocks before the link ends, so that the daemon can have a new keeper at once.
-    fn leave(mut self, leaving: Leaving) {
+    /// Recreates the folder's files, unless another keeper has the folder now.
+    fn restore_files(&mut self) {
+        if self.folder.reclaim().unwrap_or(false)
+            && self.record.rewrite(self.folder.path()).is_ok()
+            && self.folder.listen().is_ok()
+        {
+            self.open_terminal_socket();
+        }
+    }
+
+    fn open_terminal_socket(&mut self) {
+        if let Some(live) = self.live.as_mut().filter(|_| self.output.terminal().is_some()) {
+            live.open_terminal_socket(self.folder.path());
+        }
+    }
+
+    /// Unlocks before closing the connection, so that the daemon can start a new keeper at once.
+    fn exit(mut self, reason: ExitReason) {
         self.output.remove_unused(0);
-        if self.owns_folder() {
-            let _ = fs::remove_file(self.dir.join(SOCKET));
+        self.folder.unlock();
+        if let (ExitReason::Retired, Some(daemon)) = (reason, self.daemon) {
+            daemon.close_with(&Report::Retired);
         }
-        drop((self.listener, self.lock));
-        if let (Leaving::Retired, Some(link)) = (leaving, self.link) {
-            link.close_with(&Report::Retired);
-        }
-    }
-
-    fn incarnation(&self) -> Option<&Incarnation> {
-        self.record.state.incarnation.as_ref()
-    }
-
-    /// A write that fails is tried again each turn; meanwhile reports still tell the truth.
-    fn save(&mut self) {
-        let _ = self.file.save(&self.record);
-    }
-
-    fn publish(&mut self) {
-        self.note_ready_line();
-        self.save();
-        let notify = self.live.as_ref().and_then(|live| live.notify.as_ref());
-        let spares = spares(&self.output, notify);
-        let (state, held) = (&self.record.state, self.held.as_ref());
-        self.link.take_if(|link| link.flush(state, &spares, &self.output, held).is_err());
     }
 }

@@ -14,11 +14,15 @@ use upkeep_os::account::Account;
 use upkeep_os::pipe;
 use upkeep_os::shortage::is_shortage;
 use upkeep_os::unix::fifo;
+use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_os::unix::pty::Pty;
 use upkeep_store::log::{Position, Pumped, Retention, Stream, Writer};
 
 use super::ready_line::ReadyLineMatcher;
-use crate::protocol::{BackupHandle, Stdin};
+use crate::{
+    names::LOG,
+    protocol::{BackupHandle, Stdin},
+};
 
 /// Pipes count against a quota for the whole user, so only a busy one gets to be large.
 const INITIAL_CAPACITY: usize = 16 << 10;
@@ -37,7 +41,6 @@ const DROP_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long `max_age` may go unchecked. Timers stand still while the machine sleeps, and ages do not.
 const MAX_EXPIRY_DELAY: Duration = Duration::from_secs(10 * 60);
 
-pub(super) const LOG: &str = "log";
 const STDIN: &str = "in";
 const STREAMS: [(Stream, &str); 2] = [(Stream::Out, "out"), (Stream::Err, "err")];
 
@@ -202,18 +205,24 @@ impl Output {
         open.map(|(index, pipe)| (index, &pipe.reader))
     }
 
-    /// The readers of the live incarnation's pipes.
-    pub fn backups(&self) -> impl Iterator<Item = (BackupHandle, BorrowedFd<'_>)> {
-        self.pipes.iter().filter(|pipe| self.is_current(pipe)).map(|pipe| match pipe.stream {
-            _ if pipe.is_terminal => (BackupHandle::Terminal, pipe.reader.as_fd()),
-            Stream::Out => (BackupHandle::Stdout, pipe.reader.as_fd()),
-            Stream::Err => (BackupHandle::Stderr, pipe.reader.as_fd()),
-        })
+    /// The handles that the daemon keeps copies of: the live incarnation's readers, and `notify`.
+    pub fn backups<'a>(
+        &'a self,
+        notify: Option<&'a NotifySocket>,
+    ) -> Vec<(BackupHandle, BorrowedFd<'a>)> {
+        let readers =
+            self.pipes.iter().filter(|pipe| self.is_current(pipe)).map(|pipe| match pipe.stream {
+                _ if pipe.is_terminal => (BackupHandle::Terminal, pipe.reader.as_fd()),
+                Stream::Out => (BackupHandle::Stdout, pipe.reader.as_fd()),
+                Stream::Err => (BackupHandle::Stderr, pipe.reader.as_fd()),
+            });
+        readers.chain(notify.map(|socket| (BackupHandle::Notify, socket.as_fd()))).collect()
     }
 
     /// The master of the live incarnation's terminal.
     pub fn terminal(&self) -> Option<BorrowedFd<'_>> {
-        self.backups().find_map(|(kind, master)| (kind == BackupHandle::Terminal).then_some(master))
+        let terminal = self.pipes.iter().find(|pipe| pipe.is_terminal && self.is_current(pipe))?;
+        Some(terminal.reader.as_fd())
     }
 
     pub fn pump(&mut self, index: usize) {

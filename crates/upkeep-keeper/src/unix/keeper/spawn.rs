@@ -1,39 +1,45 @@
-//! Starting an incarnation: make its channels, record its identity, then open its gate.
+//! Starting an incarnation: set up its stdio, fork, record the child's identity, and only then let
+//! the child run the program.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use upkeep_os::account::Account;
-use upkeep_os::handle::AsHandle;
-use upkeep_os::unix::fifo;
+use upkeep_os::launch::{LaunchError, LaunchStep};
+use upkeep_os::unix::gated::{ChildFds, GateOutcome};
 use upkeep_os::unix::notify_socket::NotifySocket;
-use upkeep_os::{
-    launch::{LaunchError, LaunchStep},
-    unix::gated::{ChildFds, GateOutcome},
-};
-use upkeep_os::{pipe, random, unix::reaper};
+use upkeep_os::unix::{fifo, reaper};
+use upkeep_os::{pipe, random};
 
-use super::pidfile::PidfileReader;
-use super::{Keeper, Live, Main};
-use crate::MARK_VARIABLE;
+use super::daemon_connection::DaemonConnection;
+use super::live::{LiveIncarnation, MainProcess, PidfileReader, Processes};
+use super::output::Output;
+use super::record_file::RecordFile;
+use crate::names::MARK_VARIABLE;
 use crate::protocol::{
     BackupHandle, Incarnation, KeeperState, Phase, ReadyLine, RelayPipes, Spawn,
 };
 use crate::record::RecoveryInfo;
 use crate::unix::tree::ProcessTree;
 
-/// How often a launch is tried when its process keeps being killed before it can run.
+/// How often a launch is tried when its child keeps being killed before it can run the program.
 const MAX_ATTEMPTS: usize = 5;
 
-impl Keeper {
-    pub(super) fn spawn(&mut self, mut spawn: Spawn) {
-        if self
-            .incarnation()
-            .is_some_and(|it| it.phase.is_alive() || it.number >= spawn.incarnation)
-        {
-            return;
-        }
-        self.record.log = spawn.log;
+/// The parts of the keeper that a launch needs.
+pub(super) struct Spawner<'a> {
+    pub record: &'a mut RecordFile,
+    pub output: &'a mut Output,
+    pub daemon: Option<&'a mut DaemonConnection>,
+    /// The lock on the instance folder.
+    pub lock: BorrowedFd<'a>,
+    /// The listening socket to pass to the service.
+    pub listener: Option<BorrowedFd<'a>>,
+}
+
+impl Spawner<'_> {
+    /// Returns `None` if the program could not be started. The record then says why.
+    pub fn spawn(mut self, mut spawn: Spawn) -> Option<LiveIncarnation> {
+        self.record.data.log = spawn.log;
         self.output.set_retention(spawn.log);
         let fresh = Incarnation {
             ready_line: spawn.ready_pattern.as_deref().map(ReadyLine::searching),
@@ -42,87 +48,85 @@ impl Keeper {
         self.output.set_ready_pattern(spawn.ready_pattern.take());
         let pidfile = spawn.pidfile.take().map(PidfileReader::before_launch);
         match self.launch(&mut spawn, &fresh) {
-            Ok(live) => {
-                self.record
-                    .state
-                    .incarnation
-                    .iter_mut()
-                    .for_each(|it| it.awaits_pidfile = pidfile.is_some());
-                self.live = Some(Live { pidfile, ..live });
-                self.follow_pidfile();
-                self.open_terminal_socket();
+            Ok((tree, notify)) => {
+                self.record.set_awaits_pidfile(pidfile.is_some());
+                let processes = Processes { main: MainProcess::Child, tree };
+                let mut live = LiveIncarnation::new(processes, notify, pidfile);
+                live.follow_pidfile(self.record);
+                Some(live)
             }
             Err(error) => {
                 self.output.end_incarnation();
                 let (phase, log_end) = (Phase::Unlaunchable { error }, Some(fresh.log_start));
-                self.record.clear();
-                self.record.state.incarnation = Some(Incarnation { phase, log_end, ..fresh });
+                self.record.data.clear();
+                self.record.data.state.incarnation = Some(Incarnation { phase, log_end, ..fresh });
+                None
             }
         }
     }
 
-    fn launch(&mut self, spawn: &mut Spawn, fresh: &Incarnation) -> Result<Live, LaunchError> {
-        let channels = |error| LaunchError::new(LaunchStep::Channels, error);
-        let mark = format!("{}-{}", spawn.incarnation, random::token().map_err(channels)?);
-        let uid = spawn.launch.account.as_ref().map(|account| account.uid);
-        let notify = spawn.notify.then(|| bind_notify(uid)).transpose().map_err(channels)?;
-        let (notify_address, notify) = notify.unzip();
+    fn launch(
+        &mut self,
+        spawn: &mut Spawn,
+        fresh: &Incarnation,
+    ) -> Result<(ProcessTree, Option<NotifySocket>), LaunchError> {
+        let failed = |error| LaunchError::new(LaunchStep::Stdio, error);
+        let mark = format!("{}-{}", spawn.incarnation, random::token().map_err(failed)?);
         let launch = &mut spawn.launch;
+        let uid = launch.account.as_ref().map(|account| account.uid);
+        let notify = spawn.notify.then(|| bind_notify(uid)).transpose().map_err(failed)?;
+        let (notify_address, notify) = notify.unzip();
         launch.env.insert(MARK_VARIABLE.into(), mark.clone().into());
-        launch
-            .env
-            .extend(notify_address.iter().map(|address| ("NOTIFY_SOCKET".into(), address.into())));
+        if let Some(address) = &notify_address {
+            launch.env.insert("NOTIFY_SOCKET".into(), address.into());
+        }
 
         let account = launch.account.as_ref();
-        let mut stdio = self.output.create(&mark, spawn.stdin, account).map_err(channels)?;
+        let mut stdio = self.output.create(&mark, spawn.stdin, account).map_err(failed)?;
         if let Some(relay) = &spawn.relay {
-            [stdio[0], stdio[1]] = join(relay, account).map_err(channels)?;
+            [stdio[0], stdio[1]] = open_relay(relay, account).map_err(failed)?;
         }
-        let stdio = stdio.each_ref().map(AsFd::as_fd);
-        if let Some(link) = &mut self.link {
-            // Before the process can say anything. If they do not fit now, they follow the state.
-            let _ = link.send_backups(fresh.number, &super::spares(&self.output, notify.as_ref()));
+        if let Some(daemon) = &mut self.daemon {
+            // Sent before the process can write. If the socket is full, they follow the state.
+            let _ = daemon.send_backups(fresh.number, &self.output.backups(notify.as_ref()));
         }
-        // With a master of its own it would outlive both its keeper and its daemon, and then hang
-        // on a terminal that nobody can read.
-        let spares = self.output.backups().filter(|(kind, _)| *kind != BackupHandle::Terminal);
-        let spares: Vec<_> = spares.map(|(_, reader)| reader).collect();
+        // A process that held its own terminal's master would outlive both the keeper and the
+        // daemon, and then hang on a terminal that nobody reads.
+        let backups = self.output.backups(None).into_iter();
+        let backups = backups.filter(|(kind, _)| *kind != BackupHandle::Terminal);
+        let backups: Vec<_> = backups.map(|(_, reader)| reader).collect();
+
         for _ in 0..MAX_ATTEMPTS {
-            let stamp = Some(self.file.stamp(self.lock.as_handle()));
-            let gated = launch.spawn_gated(ChildFds {
-                stdio,
-                backups: &spares,
-                listener: self.held.as_ref().map(|held| held.socket.as_fd()),
-                stamp,
+            let child = launch.spawn_gated(ChildFds {
+                stdio: stdio.each_ref().map(AsFd::as_fd),
+                backups: &backups,
+                listener: self.listener,
+                stamp: Some(self.record.gate_stamp(self.lock)),
                 dies_with_parent: false,
             })?;
-            let leader = gated.identity();
+            let leader = child.identity();
             let (tree, best_effort) =
                 (ProcessTree::of_child(leader, &mark), !reaper::ADOPTS_ORPHANS);
             let incarnation = Incarnation { identity: Some(leader), best_effort, ..fresh.clone() };
-            self.record.at_gate = 1;
-            self.record.state = KeeperState { incarnation: Some(incarnation), record_lost: false };
-            self.record.recovery = Some(RecoveryInfo {
-                mark: mark.clone(),
-                leader,
-                uid,
-                notify_address: notify_address.clone(),
-                stop_request: None,
-            });
-            self.file
-                .save(&self.record)
-                .map_err(|error| LaunchError::new(LaunchStep::Record, error))?;
-            if gated.open()? == GateOutcome::Running {
-                self.record.at_gate = 0;
-                return Ok(Live::new(Main::Child, tree, notify));
+            let (mark, notify_address) = (mark.clone(), notify_address.clone());
+            let data = &mut self.record.data;
+            data.at_gate = 1;
+            data.state = KeeperState { incarnation: Some(incarnation), record_lost: false };
+            data.recovery =
+                Some(RecoveryInfo { mark, leader, uid, notify_address, stop_request: None });
+            self.record.try_save().map_err(|error| LaunchError::new(LaunchStep::Record, error))?;
+            if child.open()? == GateOutcome::Running {
+                self.record.data.at_gate = 0;
+                return Ok((tree, notify));
             }
         }
         Err(LaunchError::new(LaunchStep::Spawn, io::ErrorKind::Interrupted))
     }
 }
 
-/// The keeper holds neither end afterwards, so each side sees it when the other has gone.
-fn join(relay: &RelayPipes, account: Option<&Account>) -> io::Result<[OwnedFd; 2]> {
+/// Opens the stdin and stdout of an MCP server. The keeper closes both after the launch, so that
+/// the server and its client each notice when the other has gone.
+fn open_relay(relay: &RelayPipes, account: Option<&Account>) -> io::Result<[OwnedFd; 2]> {
     let ends = [pipe::open_reader(&relay.input)?, pipe::open_nonblocking_writer(&relay.output)?];
     for end in &ends {
         fifo::set_blocking(end)?;
@@ -132,7 +136,7 @@ fn join(relay: &RelayPipes, account: Option<&Account>) -> io::Result<[OwnedFd; 2
 }
 
 fn bind_notify(uid: Option<u32>) -> io::Result<(String, NotifySocket)> {
-    // Any user can list addresses, so this one must not give the mark away.
+    // Any user can list socket addresses, so the address must not reveal the incarnation's mark.
     let address = NotifySocket::address(&random::token()?);
     let socket = NotifySocket::bind(&address)?;
     socket.allow_user(uid)?;

@@ -1,4 +1,4 @@
-//! Going on from where a dead keeper stopped.
+//! Taking over the live incarnation of a keeper that has died.
 
 use std::io;
 use std::path::Path;
@@ -9,15 +9,18 @@ use upkeep_os::random;
 use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_store::log::Writer;
 
-use super::{Keeper, Live, Main, output};
+use super::live::{LiveIncarnation, MainProcess, Processes};
+use super::output;
+use super::record_file::RecordFile;
+use crate::names::LOG;
 use crate::protocol::{Incarnation, Phase, RecoveryHint};
 use crate::record::{self, Record, RecoveryInfo};
 use crate::unix::tree::{PollTimer, ProcessTree};
 
-/// How long the notify address may stay in use after its keeper's lock is free.
+/// How long a dying keeper's notify address may stay in use after its lock is free.
 const REBIND_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The folder's record, or failing that, what can be made of the journal's hint.
+/// Reads the folder's record. If that is missing or corrupt, builds one from the daemon's hint.
 pub(super) fn load_record(
     dir: &Path,
     hint: Option<RecoveryHint>,
@@ -30,10 +33,9 @@ pub(super) fn load_record(
     };
     let mut record = Record::empty();
     record.state.record_lost = record_lost;
-    if let Some(RecoveryHint { incarnation, identity, log }) =
-        hint.filter(|hint| hint.identity.is_local())
-    {
-        let log_start = Writer::open(&dir.join(output::LOG), log).position();
+    let hint = hint.filter(|hint| hint.identity.is_local());
+    if let Some(RecoveryHint { incarnation, identity, log }) = hint {
+        let log_start = Writer::open(&dir.join(LOG), log).position();
         record.log = log;
         record.state.incarnation =
             Some(Incarnation::running(incarnation, Some(identity), log_start));
@@ -48,8 +50,37 @@ pub(super) fn load_record(
     record
 }
 
-/// A mark starts with its incarnation's number, and names its pipes. With no pipes, any mark that
-/// matches nothing will do.
+/// Resumes the incarnation in the record, if it is alive. `backup` is the daemon's copy of its
+/// notify socket.
+pub(super) fn take_over(
+    record: &mut RecordFile,
+    backup: Option<NotifySocket>,
+) -> io::Result<Option<LiveIncarnation>> {
+    let (Some(incarnation), Some(recovery)) =
+        (&mut record.data.state.incarnation, &record.data.recovery)
+    else {
+        return Ok(None);
+    };
+    incarnation.best_effort = true;
+    incarnation.ready_line.take_if(|line| !line.is_found);
+    let main = match (&incarnation.phase, &incarnation.identity) {
+        (Phase::Running, Some(identity)) => {
+            Process::open(identity)?.map_or(MainProcess::Gone, MainProcess::Watched)
+        }
+        _ => MainProcess::Gone,
+    };
+    let notify = recovery.notify_address.as_ref().and_then(|address| {
+        let backup = backup.filter(|backup| backup.bound_address().as_ref() == Some(address));
+        backup.or_else(|| rebind(address).filter(|new| new.allow_user(recovery.uid).is_ok()))
+    });
+    let tree = ProcessTree::scanned(recovery.leader, incarnation.identity, &recovery.mark);
+    let mut live = LiveIncarnation::new(Processes { main, tree }, notify, None);
+    live.read_notifications(record);
+    Ok(Some(live))
+}
+
+/// Recovers an incarnation's mark from the names of its pipes, which start with its number. If
+/// there are no pipes, returns a mark that matches no process.
 fn find_mark(dir: &Path, incarnation: u64) -> String {
     let prefix = format!("{incarnation}-");
     let mut marks = output::list_pipes(dir).unwrap_or_default().into_iter().map(|(mark, _)| mark);
@@ -57,44 +88,16 @@ fn find_mark(dir: &Path, incarnation: u64) -> String {
     found.unwrap_or_else(|| prefix + &random::token().unwrap_or_default())
 }
 
-/// A dying process lets go of its handles one by one, so the address may not be free just yet.
+/// Retries, because a dying process closes its file descriptors one at a time.
 fn rebind(address: &str) -> Option<NotifySocket> {
-    let (mut backoff, give_up) = (PollTimer::start(), Instant::now() + REBIND_TIMEOUT);
+    let (mut timer, deadline) = (PollTimer::start(), Instant::now() + REBIND_TIMEOUT);
     loop {
         match NotifySocket::bind(address) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && backoff.due < give_up => {
-                std::thread::sleep(backoff.due.saturating_duration_since(Instant::now()));
-                backoff = backoff.doubled();
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && timer.due < deadline => {
+                std::thread::sleep(timer.due.saturating_duration_since(Instant::now()));
+                timer = timer.doubled();
             }
             bound => return bound.ok(),
         }
-    }
-}
-
-impl Keeper {
-    pub(super) fn take_over(&mut self, notify_spare: Option<NotifySocket>) -> io::Result<()> {
-        let (Some(incarnation), Some(traces)) =
-            (&mut self.record.state.incarnation, &self.record.recovery)
-        else {
-            return Ok(());
-        };
-        incarnation.best_effort = true;
-        incarnation.ready_line.take_if(|line| !line.is_found);
-        let main = match (&incarnation.phase, &incarnation.identity) {
-            (Phase::Running, Some(identity)) => {
-                Process::open(identity)?.map_or(Main::Gone, Main::Watched)
-            }
-            _ => Main::Gone,
-        };
-        let notify = traces.notify_address.as_ref().and_then(|address| {
-            let spare =
-                notify_spare.filter(|spare| spare.bound_address().as_ref() == Some(address));
-            spare.or_else(|| rebind(address).filter(|new| new.allow_user(traces.uid).is_ok()))
-        });
-        let tree = ProcessTree::scanned(traces.leader, incarnation.identity, &traces.mark);
-        self.live = Some(Live::new(main, tree, notify));
-        self.read_notifications();
-        self.observe();
-        Ok(())
     }
 }

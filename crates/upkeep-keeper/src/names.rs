@@ -1,0 +1,16 @@
+//! The names that processes of different releases rely on: files in an instance folder,
+//! environment variables, and the fork server's argument.
+
+/// The first argument that makes the binary a fork server.
+pub const FORK_SERVER_ARG: &str = "__keeper";
+
+/// The variable that marks every process of one incarnation.
+pub const MARK_VARIABLE: &str = "UPKEEP_MARK";
+
+/// Names the home in the environment of a daemon's fork server, and so of its keepers.
+pub(crate) const HOME_VARIABLE: &str = "UPKEEP_HOME";
+
+pub(crate) const LOCK: &str = "keeper.lock";
+pub(crate) const SOCKET: &str = "keeper.sock";
+pub(crate) const TERMINAL_SOCKET: &str = "terminal.sock";
+pub(crate) const LOG: &str = "log";

@@ -1,4 +1,5 @@
-//! Telling a copy of a home from the original, whose processes its files still name.
+//! Detecting that a home is a copy of another. The files of a copy still name the original's
+//! processes, which must not be taken over or stopped.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -11,7 +12,7 @@ use upkeep_store::{Home, RunDir};
 use crate::record;
 use crate::{discovery::split_instance_folder, instance::recorded_process};
 
-/// The home that this one is a copy of, until a daemon has run in the copy.
+/// The home that `home` was copied from. Returns `None` once a daemon has run in the copy.
 pub fn original_of(home: &Home) -> Option<PathBuf> {
     match origin::of(home) {
         Origin::ThisFolder | Origin::Moved => None,
@@ -23,7 +24,7 @@ pub fn original_of(home: &Home) -> Option<PathBuf> {
     }
 }
 
-/// Takes from a copy the hard links by which the original's daemon could be reached.
+/// Removes from a copy the hard links through which the original's daemon could be reached.
 pub fn unlink_from_original(home: &Home) -> io::Result<()> {
     let shared = origin::shared_daemon_files(home);
     if shared.is_empty() || original_of(home).is_none() {
@@ -37,15 +38,16 @@ pub fn forget_processes(run: &RunDir) -> io::Result<()> {
     run.instances()?.iter().try_for_each(|id| remove(&run.instance(id).join(record::FILE)))
 }
 
-/// Another home that holds the files which a process of this home's records has open. This is all
-/// there is to go by in a home that an earlier upkeep made, or whose original has been moved.
+/// Finds another home whose files are held open by a process that this home's records name. That is
+/// the only evidence in a home that an earlier release created, or whose original has been moved.
 fn owner_of_recorded_processes(home: &Home) -> Option<PathBuf> {
     let here = fs::File::open(home.path()).ok()?;
     let owner = |run: &RunId, id: &InstanceId| {
         let process = Snapshot::of(recorded_process(&home.run(run).instance(id))?.pid())?;
-        // Its keeper has the lock open, and the process itself its pipes.
+        // The keeper has the lock open, and the process itself has its pipes open.
         let holders = Snapshot::of(process.parent).into_iter().chain([process]);
-        let mut paths = holders.filter(Snapshot::shares_our_paths).flat_map(|it| it.open_paths());
+        let mut paths =
+            holders.filter(Snapshot::shares_our_paths).flat_map(|holder| holder.open_paths());
         paths.find_map(|path| {
             let (owner, its_run, its_id) = split_instance_folder(path.parent()?)?;
             ((&its_run, &its_id) == (run, id) && path.exists()).then_some(owner)

@@ -1,7 +1,7 @@
-//! Finding a home's daemon and keepers in the process table, when their files cannot be trusted.
+//! Finding a home's daemon and keepers in the process table, when their files have been lost.
 //!
-//! Both answer HUP by writing their files again. Neither does so unasked, since a home may have
-//! been deleted on purpose.
+//! Both recreate their files when they receive HUP. Neither does so unasked, because a home may
+//! have been deleted on purpose.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -27,7 +27,8 @@ const DAEMON_NAME: &str = "upkeep";
 const FORK_SERVER_NAME: &str = "upkeep-template";
 const KEEPER_NAME: &str = "upkeep-keeper";
 
-/// How long a process has to write its files. A frozen one, or an older upkeep's, never does.
+/// How long a process has to recreate its files. A frozen process, or an older release's, never
+/// does.
 const RESTORE_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -36,7 +37,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(5);
 pub struct HomeProcesses {
     home: Home,
     daemons: Vec<Snapshot>,
-    /// Each with its instance folder.
+    /// Each keeper with its instance folder.
     keepers: Vec<(Snapshot, PathBuf)>,
 }
 
@@ -45,19 +46,22 @@ impl HomeProcesses {
     pub fn find(home: &Home) -> Self {
         let real = resolve(home.path());
         let was_started_here = |process: &Snapshot| {
-            process.variable(HOME_VARIABLE).is_some_and(|it| resolve(it.as_ref()) == real)
+            process.variable(HOME_VARIABLE).is_some_and(|path| resolve(path.as_ref()) == real)
         };
         let (mut daemons, mut keepers) = (Vec::new(), Vec::new());
-        let is_helper = |it: &Snapshot| [FORK_SERVER_NAME, KEEPER_NAME].contains(&it.name.as_str());
-        for process in process::all().filter(|it| it.alive && is_helper(it)) {
+        let is_helper =
+            |process: &Snapshot| [FORK_SERVER_NAME, KEEPER_NAME].contains(&process.name.as_str());
+        for process in process::all().filter(|process| process.alive && is_helper(process)) {
             if process.name == FORK_SERVER_NAME {
-                // The daemon may have its home by default, but always names it to its template.
+                // The daemon may use the default home without the variable, but it always sets the
+                // variable for its fork server.
                 let is_ours = was_started_here(&process) && process.shares_our_paths();
-                let parent = Snapshot::of(process.parent).filter(|it| is_ours && it.pid != 1);
-                daemons.extend(parent.filter(|it| it.name == DAEMON_NAME));
+                let parent =
+                    Snapshot::of(process.parent).filter(|parent| is_ours && parent.pid != 1);
+                daemons.extend(parent.filter(|parent| parent.name == DAEMON_NAME));
             } else if let Some((its_home, run, instance)) = folder_of(&process) {
                 let dir = home.run(&run).instance(&instance);
-                // Its home may have been moved aside, and a backup put in its place.
+                // The keeper's home may have been moved aside, and a backup put in its place.
                 let is_replaced = || {
                     origin::has_replaced(home, &Home::at(&its_home)).unwrap_or_else(|| dir.is_dir())
                 };
@@ -68,7 +72,7 @@ impl HomeProcesses {
         Self { home: home.clone(), daemons, keepers }
     }
 
-    /// Has a daemon that cannot be reached listen again, and says whether one does.
+    /// Asks an unreachable daemon to recreate its socket. Returns whether a daemon is listening.
     pub fn restore_daemon(&self) -> bool {
         let is_listening = || LocalStream::connect(self.home.socket()).is_ok();
         let is_gone = || self.daemons.iter().all(|daemon| daemon.refresh().is_none());
@@ -82,13 +86,14 @@ impl HomeProcesses {
         is_listening()
     }
 
-    /// Has each keeper whose lock, socket or record is missing make them again.
+    /// Asks each keeper whose lock, socket or record is missing to recreate them.
     pub fn restore_keepers(&self) {
         let is_whole = |dir: &Path| {
             has_keeper(dir) && [SOCKET, record::FILE].iter().all(|name| dir.join(name).exists())
         };
-        let mut lacking =
-            Vec::from_iter(self.keepers.iter().filter(|it| !is_whole(&it.1) && can_restore(&it.0)));
+        let mut lacking = Vec::from_iter(
+            self.keepers.iter().filter(|(keeper, dir)| !is_whole(dir) && can_restore(keeper)),
+        );
         lacking.iter().for_each(|(keeper, _)| drop(keeper.signal(Signal::HUP)));
         wait_until(|| {
             lacking.retain(|(keeper, dir)| !is_whole(dir) && keeper.refresh().is_some());
@@ -96,8 +101,9 @@ impl HomeProcesses {
         });
     }
 
-    /// Kills each keeper that has lost its socket and cannot make another, so that a new one takes
-    /// its process over. One whose pipes are gone too is spared: nothing else could empty them.
+    /// Kills each keeper that has lost its socket and cannot recreate it, so that a new keeper
+    /// takes its service over. A keeper whose named pipes are gone too is left alone, because
+    /// nothing else could drain them.
     pub fn kill_unreachable_keepers(&self) {
         let has_pipes = |dir: &Path| {
             let mut entries = fs::read_dir(dir).into_iter().flatten().flatten();
@@ -116,19 +122,19 @@ impl HomeProcesses {
     }
 }
 
-/// A keeper of the first release has no such variable, and ignores HUP.
+/// A keeper of the first release lacks this variable, and ignores HUP.
 fn can_restore(keeper: &Snapshot) -> bool {
     keeper.variable(HOME_VARIABLE).is_some()
 }
 
-/// The instances of a run whose keeper's record names a live process.
+/// The instances of a run whose keeper record names a live process.
 pub fn running_instances(run: &RunDir) -> Vec<InstanceId> {
     let mut instances = run.instances().unwrap_or_default();
     instances.retain(|id| recorded_process(&run.instance(id)).is_some());
     instances
 }
 
-/// The home, run and instance of a keeper, going by the lock that it holds.
+/// The home, run and instance of a keeper, from the path of the lock that it holds.
 fn folder_of(keeper: &Snapshot) -> Option<(PathBuf, RunId, InstanceId)> {
     split_instance_folder(keeper.open_paths().find(|path| path.ends_with(LOCK))?.parent()?)
 }
@@ -138,7 +144,7 @@ pub(crate) fn split_instance_folder(dir: &Path) -> Option<(PathBuf, RunId, Insta
     Some((home.path().to_owned(), run, instance))
 }
 
-/// A path with its links resolved, as far as it exists.
+/// Resolves the symbolic links in the part of `path` that exists.
 fn resolve(path: &Path) -> PathBuf {
     let resolved =
         |base: &Path| Some(fs::canonicalize(base).ok()?.join(path.strip_prefix(base).ok()?));

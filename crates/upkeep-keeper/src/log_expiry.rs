@@ -12,14 +12,15 @@ use crate::{
     record,
 };
 
-/// Deletes the output that is past the `max_age` with which the instance last ran. Says how soon
-/// to call this again, unless nothing more can expire.
+/// Deletes the output that is older than the `max_age` that the instance last ran with. Returns how
+/// soon to call this again, or `None` if nothing more can expire.
 pub fn expire_log(dir: &Path) -> io::Result<Option<Duration>> {
     let max_age = record::read(dir)?.and_then(|record| record.log.max_age);
     if max_age.is_none() {
         return Ok(None);
     }
-    // A log has one writer. A keeper does this by itself, but may be gone by the next call.
+    // A log has only one writer. A running keeper expires output itself, but may be gone by the
+    // next call.
     let Some(_lock) = Lock::try_acquire(dir.join(LOCK))? else {
         return Ok(max_age.map(|age| age / 2));
     };

@@ -1,7 +1,7 @@
-//! What the daemon and its keepers and errands say to each other.
+//! The messages between the daemon and its keepers and job runners.
 //!
-//! A keeper may be far older than its daemon. So fields and messages are only ever added, and
-//! each side skips those that it does not know.
+//! A keeper may be much older than its daemon. So fields and messages are only ever added,
+//! serialized names never change, and each side skips what it does not know.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
@@ -26,13 +26,13 @@ pub const PIDFILE_VERSION: u32 = 2;
 /// The longest message, in bytes. JSON can make 2 MiB of environment six times as long.
 pub const MAX_MESSAGE: usize = 16 << 20;
 
-/// The most processes that a list names.
+/// The most processes in a list of leftovers or survivors.
 pub const MAX_LISTED: usize = 5;
 
 /// The most bytes that are kept of a service's status text.
 pub const MAX_STATUS: usize = 256;
 
-/// The most bytes that are kept, from the end, of an errand's output.
+/// How many bytes are kept from the end of a job's output.
 pub const MAX_OUTPUT: usize = 2048;
 
 /// A feature that keepers gained after the first release. A keeper that lacks it refuses the
@@ -68,59 +68,51 @@ impl Capability {
     }
 }
 
-/// From the daemon to a keeper. One that names any incarnation but the current one is ignored.
+/// A message from the daemon to a keeper. A request that names any incarnation but the current one
+/// is ignored.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "kebab-case")]
 pub enum Request {
-    /// Starts an incarnation, unless one is alive or its number is not above the last one's.
-    /// Either way a [`Report::State`] follows.
+    /// Starts an incarnation, unless one is alive or its number is not above the last
+    /// incarnation's. Either way a [`Report::State`] follows.
     Spawn(Box<Spawn>),
-    /// Asks the incarnation to end. However often this is repeated, a process is signalled once.
+    /// Sends the stop signal. However often this is repeated, each process is signalled only once.
     #[serde(rename = "ask")]
     Terminate {
-        /// Whom it is meant for.
         incarnation: u64,
-        /// Goes to the main process's group, followed by `CONT`, and to the rest of the tree once
-        /// the main process has ended.
+        /// Sent to the main process's group, followed by `CONT`. The rest of the tree gets it once
+        /// the main process has exited.
         signal: Signal,
-        /// Signal the program, and a shell that runs it, and no other process.
+        /// Signal only the program, and any shell that wraps it.
         main_only: bool,
     },
-    /// Kills the tree, again and again until it is gone. Repeat it to a new keeper.
-    Kill {
-        /// Whom it is meant for.
-        incarnation: u64,
-        /// Kill the main process and no other.
-        main_only: bool,
-    },
-    /// Spares what is [lingering](Phase::Lingering), and so ends the incarnation.
-    Release {
-        /// Whom it is meant for.
-        incarnation: u64,
-    },
-    /// Asks for one [`Report::Output`] on this link, in place of any that is still awaited.
-    AwaitOutput {
-        /// It is sent once either stream is longer than this.
-        past: Position,
-    },
-    /// Holds the listening socket that comes with this message, or with no `address` none. Each
-    /// incarnation gets it, and the keeper stays for its sake until it is retired.
+    /// Kills the tree, or only its main process, repeatedly until that is gone. A new keeper must
+    /// be sent this again.
+    Kill { incarnation: u64, main_only: bool },
+    /// Ends the incarnation, and leaves its [lingering](Phase::Lingering) processes running.
+    Release { incarnation: u64 },
+    /// Asks for one [`Report::Output`] once either stream of the log is longer than `past`. It
+    /// replaces any earlier such request.
+    AwaitOutput { past: Position },
+    /// Keeps the listening socket that comes with this message, or drops the socket if there is no
+    /// `address`. Each incarnation inherits the socket, and the keeper stays alive for it until it
+    /// is retired.
     #[serde(rename = "hold")]
     HoldSocket {
-        /// What the daemon knows it by.
         address: Option<String>,
-        /// Whether [`Request::AskUse`] is going to come.
+        /// Whether the daemon is going to send [`Request::QueryActivity`].
         #[serde(rename = "is_gauged")]
         tracks_activity: bool,
     },
-    /// Asks for one [`Report::Use`].
+    /// Asks for one [`Report::Activity`].
     #[serde(rename = "ask-use")]
     QueryActivity,
-    /// Ends the keeper and clears its record. While an incarnation is alive it only reports.
+    /// Makes the keeper clear its record and exit. While an incarnation is alive, the keeper only
+    /// reports its state.
     Retire,
     /// Answers one [`Report::Hello`] or [`Report::State`], to show that the daemon is not hung.
     Ack,
-    /// A request of a newer version.
+    /// A request of a later release.
     #[serde(other)]
     Unknown,
 }
@@ -128,24 +120,20 @@ pub enum Request {
 /// How to start one incarnation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spawn {
-    /// Its number.
     pub incarnation: u64,
-    /// Its program. The keeper adds [`MARK_VARIABLE`](crate::MARK_VARIABLE) to the environment.
+    /// The keeper adds [`MARK_VARIABLE`](crate::MARK_VARIABLE) to the environment.
     pub launch: Launch,
-    /// What it reads.
     pub stdin: Stdin,
-    /// Named pipes to give it as stdin and stdout instead. Someone must hold their other ends.
+    /// Named pipes that replace stdin and stdout. Another process must hold their other ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relay: Option<RelayPipes>,
-    /// Where it says which process is the main one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pidfile: Option<Pidfile>,
-    /// A regular expression to look for in the lines of its output.
+    /// A regular expression to search for in each line of output.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready_pattern: Option<String>,
-    /// Whether it gets a `NOTIFY_SOCKET`.
+    /// Whether the process gets a `NOTIFY_SOCKET`.
     pub notify: bool,
-    /// How much of its output is kept.
     #[serde(with = "RetentionFields")]
     pub log: Retention,
 }
@@ -153,18 +141,15 @@ pub struct Spawn {
 /// A file in which a program writes the PID of its main process.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pidfile {
-    /// Where it is.
     #[serde(with = "upkeep_os::serde_os_str")]
     pub path: PathBuf,
 }
 
-/// The pipes through which another process talks to an incarnation.
+/// The named pipes through which the MCP relay talks to a server: its stdin and its stdout.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RelayPipes {
-    /// What it reads.
     #[serde(with = "upkeep_os::serde_os_str")]
     pub input: PathBuf,
-    /// What it writes.
     #[serde(with = "upkeep_os::serde_os_str")]
     pub output: PathBuf,
 }
@@ -178,165 +163,147 @@ pub(crate) struct RetentionFields {
     max_age: Option<Duration>,
 }
 
-/// What a process finds on its stdin.
+/// What a process gets as its stdin.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stdin {
-    /// Nothing yet, and never an end.
+    /// A pipe that stays open, so reads block.
     Open,
-    /// The end, at once.
+    /// `/dev/null`.
     Empty,
-    /// A terminal of its own, which is its stdout and stderr too.
+    /// A pseudo-terminal, which is also its stdout and stderr.
     Terminal,
 }
 
-/// From a keeper to the daemon.
+/// A message from a keeper to the daemon.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "report", rename_all = "kebab-case")]
 pub enum Report {
-    /// The first message on a link. It comes again after a [`Request::Release`], which moves the
-    /// keeper to a new process.
+    /// The first message on a connection. It is sent again after a [`Request::Release`], which
+    /// moves the keeper to a new process.
     Hello {
         /// The keeper's [`VERSION`].
         version: u32,
-        /// The keeper's PID.
         pid: u32,
-        /// As in [`Report::State`].
         state: KeeperState,
-        /// The address of the socket that it holds, which comes with this message.
+        /// The address of the listening socket that the keeper holds. The socket comes with this
+        /// message.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         holds: Option<String>,
         /// Absent from earlier keepers, whose capabilities follow from `version`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         capabilities: Option<Vec<Capability>>,
     },
-    /// All that the keeper knows. States in between may have been skipped.
-    State {
-        /// The newest state.
-        state: KeeperState,
-    },
-    /// Handles to hold until the incarnation has ended, so that a dead keeper takes nothing with
-    /// it. Sent once on each link: before the incarnation runs, or right after `Hello`.
+    /// The keeper's latest state. Earlier states may have been skipped.
+    State { state: KeeperState },
+    /// Handles for the daemon to keep open until the incarnation has ended, so that nothing is lost
+    /// if the keeper dies. Sent once on each connection: before the incarnation runs, or right
+    /// after `Hello`.
     #[serde(rename = "spares")]
     BackupHandles {
-        /// Whose they are.
         incarnation: u64,
         /// What each handle that came with this message is, in order.
         handles: Vec<BackupHandle>,
     },
-    /// The answer to [`Request::AwaitOutput`].
-    Output {
-        /// Where the log ends now.
-        position: Position,
-    },
-    /// The answer to [`Request::AskUse`].
+    /// The reply to [`Request::AwaitOutput`], with the current end of the log.
+    Output { position: Position },
+    /// The reply to [`Request::QueryActivity`].
     #[serde(rename = "use")]
     Activity {
-        /// Whether the socket has a connection, or has had one since the last answer.
+        /// Whether the socket has a connection, or has had one since the last reply.
         is_used: bool,
     },
     /// A request was too long, malformed or unknown, and was not carried out.
-    Refused {
-        /// Which of those.
-        reason: String,
-    },
-    /// The last message: the folder has a keeper already, so [`connect`](crate::connect) to it.
+    Refused { reason: String },
+    /// The folder already has a keeper, so [`connect`](crate::connect) to that. The sender exits.
     Busy,
-    /// The last message: the keeper could not start.
-    Failed {
-        /// What went wrong.
-        reason: String,
-    },
-    /// The last message: the answer to [`Request::Retire`].
+    /// The keeper could not start, and exits.
+    Failed { reason: String },
+    /// The reply to [`Request::Retire`]. The keeper then closes the connection.
     Retired,
-    /// A report of a newer version.
+    /// A report of a later release.
     #[serde(other)]
     Unknown,
 }
 
-/// What a spare handle is.
+/// The kind of a handle in [`Report::BackupHandles`]. The daemon must never read from one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum BackupHandle {
-    /// A reader of the stdout pipe. Never read it.
+    /// A reader of the stdout pipe.
     Stdout,
-    /// A reader of the stderr pipe. Never read it.
+    /// A reader of the stderr pipe.
     Stderr,
     /// The notify socket.
     Notify,
-    /// The master of its terminal. Never read it.
+    /// The master of the pseudo-terminal.
     Terminal,
-    /// A handle of a newer version.
+    /// A handle of a later release.
     #[serde(other)]
     Unknown,
 }
 
 impl BackupHandle {
-    /// Whether it must go to [`Template::keeper`](crate::Template::keeper), since the next keeper
-    /// cannot open it by name.
+    /// Whether the handle must be passed to the next keeper, because that cannot reopen it by name.
     pub fn must_be_passed_on(self) -> bool {
         matches!(self, Self::Notify | Self::Terminal)
     }
 }
 
-/// All that a keeper knows.
+/// Everything that a keeper knows about its instance.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct KeeperState {
-    /// The latest incarnation. There is none in a new folder, after a reboot, or if the last
-    /// keeper died while starting one that never ran; that [`Spawn`] can be sent again.
+    /// The latest incarnation. It is `None` in a new folder, after a reboot, and if the last keeper
+    /// died before the program could run. That [`Spawn`] can then be sent again.
     pub incarnation: Option<Incarnation>,
-    /// The record was corrupt, so an incarnation that this does not name may have run.
-    /// The next [`Spawn`] clears it.
+    /// The record was corrupt, so an incarnation that is not listed here may have run. The next
+    /// [`Spawn`] clears this.
     #[serde(default)]
     pub record_lost: bool,
 }
 
-/// One run of an instance's program, with all that it starts.
+/// One execution of an instance's program, with every process that the program starts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Incarnation {
-    /// As given in [`Spawn`].
     pub number: u64,
-    /// The main process, which `MAINPID` or a pidfile can change. `None` only if it is unlaunchable.
+    /// The main process, which `MAINPID` or a pidfile can change. `None` only if the launch failed.
     pub identity: Option<Identity>,
-    /// How far it has come.
     pub phase: Phase,
-    /// Its [`Pidfile`] has yet to name one of its processes. Meanwhile it can go from
-    /// [`Phase::Lingering`] back to [`Phase::Running`].
+    /// The [`Pidfile`] has not yet named a process of the tree. Until it does, the phase can go
+    /// from [`Phase::Lingering`] back to [`Phase::Running`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_pidfile: bool,
-    /// What remained when the main process ended.
     pub leftovers: Leftovers,
-    /// What is still alive after more than a second of [`Request::Kill`].
+    /// The processes that are still alive more than a second after [`Request::Kill`].
     pub survivors: Vec<TreeMember>,
-    /// A process of its tree may go unseen: it was taken over, or its orphans cannot be adopted.
+    /// A process of the tree may be missed, because the incarnation was taken over or the OS cannot
+    /// adopt orphans.
     pub best_effort: bool,
-    /// Where its output starts.
+    /// Where the incarnation's output starts in the log.
     pub log_start: Position,
-    /// Where the log ended when the main process did, and then when the tree did.
+    /// Where the log ended when the main process exited, and later when the whole tree had.
     pub log_end: Option<Position>,
-    /// Bytes of output that could not be stored. A rise is reported at most once a second.
+    /// Bytes of output that could not be stored. An increase is reported at most once a second.
     pub dropped: u64,
-    /// What it has said through `sd_notify`.
     pub notified: Notified,
-    /// The search for [`Spawn::ready_pattern`]. A keeper that takes over knows no pattern, so it
-    /// keeps this only if the line has been found.
+    /// A keeper that takes over does not know the pattern, so it keeps this only if the line has
+    /// been found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready_line: Option<ReadyLine>,
 }
 
-/// How the search for a ready line stands.
+/// The state of the search for [`Spawn::ready_pattern`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadyLine {
-    /// A hash of the pattern, which is itself too long for the record.
+    /// A hash of the pattern, which itself may be too long for the record.
     pub pattern: u64,
-    /// Whether a line has matched.
     pub is_found: bool,
 }
 
 impl ReadyLine {
-    /// A search that has just begun.
     pub fn searching(pattern: &str) -> Self {
-        // Another build may hash differently. Its daemon then merely searches the log as well.
+        // Another build may hash differently. Its daemon then searches the log as well, which is
+        // harmless.
         let mut hasher = DefaultHasher::new();
         pattern.hash(&mut hasher);
         Self { pattern: hasher.finish(), is_found: false }
@@ -344,7 +311,7 @@ impl ReadyLine {
 }
 
 impl Incarnation {
-    /// One that has just started, and of which nothing else is known.
+    /// An incarnation that has just started.
     pub fn running(number: u64, identity: Option<Identity>, log_start: Position) -> Self {
         Self {
             number,
@@ -363,27 +330,19 @@ impl Incarnation {
     }
 }
 
-/// How far an incarnation has come. Any phase but the last may be skipped in reports.
+/// The lifecycle of an incarnation. Reports may skip any phase but the last. `exit` is always that
+/// of the main process.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "is", rename_all = "kebab-case")]
 pub enum Phase {
-    /// The main process runs.
+    /// The main process is running.
     Running,
-    /// The main process has ended, and others remain.
-    Lingering {
-        /// How the main process ended.
-        exit: Exit,
-    },
-    /// The whole tree was seen to be gone, or was released.
-    Ended {
-        /// How the main process ended.
-        exit: Exit,
-    },
+    /// The main process has exited, and other processes of its tree remain.
+    Lingering { exit: Exit },
+    /// The whole tree is gone, or was released.
+    Ended { exit: Exit },
     /// The program never ran.
-    Unlaunchable {
-        /// Why not.
-        error: LaunchError,
-    },
+    Unlaunchable { error: LaunchError },
 }
 
 impl Phase {
@@ -393,21 +352,18 @@ impl Phase {
     }
 }
 
-/// The processes that outlived the main one.
+/// The processes that outlived the main process.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leftovers {
-    /// How many there were.
     pub count: usize,
-    /// Up to [`MAX_NAMED`] of them.
+    /// Up to [`MAX_LISTED`] of them.
     pub first: Vec<TreeMember>,
 }
 
-/// A process of a tree.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TreeMember {
-    /// Its PID.
     pub pid: u32,
-    /// The short name of its program. Control characters are replaced, since JSON makes them six
+    /// The short name of the program. Control characters are replaced, because JSON makes each six
     /// bytes long and the record has a fixed size.
     pub name: String,
 }
@@ -423,61 +379,54 @@ impl TreeMember {
     }
 }
 
-/// What a service has said through `sd_notify`. Events are counts, so none hides in a skipped state.
+/// What a service has sent through `sd_notify`. Events are counted, so that a skipped state hides
+/// none.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notified {
-    /// It has sent `READY=1`.
+    /// `READY=1` was received.
     pub ready: bool,
-    /// It has sent `STOPPING=1`.
+    /// `STOPPING=1` was received.
     pub stopping: bool,
-    /// Its latest `STATUS`, without control characters and cut at [`MAX_STATUS`].
+    /// The latest `STATUS`, without control characters and cut at [`MAX_STATUS`].
     pub status: Option<String>,
-    /// How many times it has sent `WATCHDOG=1`.
+    /// How often `WATCHDOG=1` was received.
     pub pings: u64,
-    /// Its latest `EXTEND_TIMEOUT_USEC`.
+    /// The latest `EXTEND_TIMEOUT_USEC`.
     pub extend_timeout_usec: Option<u64>,
-    /// How many times it has sent that.
+    /// How often `EXTEND_TIMEOUT_USEC` was received.
     pub extensions: u64,
 }
 
 /// What the journal knows of the latest incarnation, for a keeper whose record is unreadable.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct RecoveryHint {
-    /// Its number.
     pub incarnation: u64,
-    /// Its main process.
+    /// The main process.
     pub identity: Identity,
-    /// How much of its output is kept.
     #[serde(with = "RetentionFields")]
     pub log: Retention,
 }
 
-/// The one message from the daemon to an errand. Closing the link, even half of it, cancels it.
+/// The only message from the daemon to a job runner. Closing either direction of the connection
+/// cancels the job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
-    /// The program.
     pub launch: Launch,
-    /// All of its input.
     pub stdin: Vec<u8>,
-    /// Spare what it leaves behind when it ends by itself.
+    /// Whether to leave the job's other processes running when its main process exits.
     pub keep_leftovers: bool,
 }
 
-/// The one message from an errand to the daemon.
+/// The only message from a job runner to the daemon.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "kebab-case")]
 pub enum JobOutcome {
-    /// The program ran.
     Finished {
-        /// How it ended.
         exit: Exit,
-        /// The last [`MAX_OUTPUT`] bytes of its stdout and stderr together.
+        /// The last [`MAX_OUTPUT`] bytes of stdout and stderr together.
         output: String,
     },
     /// The program never ran.
-    Unlaunchable {
-        /// Why not.
-        error: LaunchError,
-    },
+    Unlaunchable { error: LaunchError },
 }

@@ -1,8 +1,8 @@
-//! What a keeper leaves on disk for the next one, and for readers.
+//! The record: the file in which a keeper saves its state, for the next keeper and for readers.
 //!
-//! It is JSON padded to one block, and is overwritten in place with one write. That needs no free
-//! space, and a kill cannot tear it. It is never synced: after a power cut all that it describes
-//! is dead.
+//! It is JSON padded to one block, and is overwritten in place with a single write. That needs no
+//! free space, and a kill cannot tear it. It is never synced, because after a power cut every
+//! process that it describes is dead.
 
 use std::fs::File;
 use std::io;
@@ -22,21 +22,22 @@ pub const FILE: &str = "keeper.json";
 const VERSION: u32 = 1;
 pub(crate) const BLOCK_SIZE: usize = 4096;
 
-/// The most processes whose stop signal is put off, so that the record fits its block.
+/// The most processes whose stop signal is deferred, so that the record fits its block.
 pub(crate) const MAX_DEFERRED: usize = 16;
 
-/// What comes before the one digit that a new process changes as it passes its gate.
+/// The text before the digit of [`Record::at_gate`], which the child process overwrites.
 pub(crate) const GATE_PREFIX: &str = r#"{"at_gate":"#;
 
-/// How often a reader looks again at a record that changes under it.
+/// How often a reader retries when the record changes during the read.
 const MAX_READS: usize = 16;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
-    /// 1 while the process that it names has not been let go. It must stay the first field.
+    /// 1 while the recorded process has been forked but not yet allowed to run its program. The
+    /// child sets it to 0 in place, so it must stay the first field.
     pub at_gate: u8,
     v: u32,
-    /// The release of upkeep that last wrote it.
+    /// The release of upkeep that last wrote the record.
     pub release: Option<String>,
     epoch: String,
     #[serde(with = "RetentionFields")]
@@ -47,12 +48,13 @@ pub(crate) struct Record {
     pub recovery: Option<RecoveryInfo>,
 }
 
-/// What another keeper needs in order to go on with a live incarnation.
+/// What a new keeper needs in order to take over a live incarnation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RecoveryInfo {
-    /// In its environment, and in the names of its pipes.
+    /// A unique token that is in the environment of each process, and in the names of the pipes.
     pub mark: String,
-    /// The process that was started, which leads the session even if it is no longer the main one.
+    /// The process that was launched. It leads the session, even if it is no longer the main
+    /// process.
     pub leader: Identity,
     pub uid: Option<u32>,
     pub notify_address: Option<String>,
@@ -60,17 +62,17 @@ pub(crate) struct RecoveryInfo {
     pub stop_request: Option<StopRequest>,
 }
 
-/// A request to end that has been, or was about to be, delivered.
+/// A stop signal that has been sent, or was about to be.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StopRequest {
     pub signal: Signal,
-    /// The process group that got it.
+    /// The process group that was signalled.
     pub group: Option<u32>,
-    /// The rest of the tree is still to get it, once the main process has ended.
+    /// Whether the rest of the tree is still to be signalled, once the main process has exited.
     #[serde(rename = "rest_owed")]
     pub is_rest_pending: bool,
-    /// The PIDs of the program's wrappers and of the other stages of its pipeline, which get it then in
-    /// any case. There are at most [`MAX_DEFERRED`].
+    /// The PIDs of the program's wrappers and other pipeline stages, which are always signalled
+    /// once the main process has exited. There are at most [`MAX_DEFERRED`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deferred: Vec<u32>,
 }
@@ -82,7 +84,7 @@ impl Record {
             v: VERSION,
             release: Some(env!("CARGO_PKG_VERSION").into()),
             epoch: process::epoch(),
-            // With no limits known, nothing may be deleted.
+            // Until the limits are known, no output may be deleted.
             log: Retention { max_size: 10 << 20, keep: u32::MAX, max_age: None },
             state: KeeperState::default(),
             recovery: None,
@@ -97,7 +99,7 @@ impl Record {
         (self.at_gate, self.state, self.recovery) = (0, KeeperState::default(), None);
     }
 
-    /// `None` for a file that nothing has been written to.
+    /// Returns `None` for an empty file.
     fn parse(bytes: &[u8]) -> io::Result<Option<Self>> {
         if bytes.is_empty() {
             return Ok(None);
@@ -106,9 +108,9 @@ impl Record {
             || io::Error::new(io::ErrorKind::InvalidData, "the keeper's record is corrupt");
         let mut record: Self =
             serde_json::from_slice(bytes.trim_ascii_end()).map_err(|_| corrupt())?;
-        let live = record.state.incarnation.as_ref().filter(|it| it.phase.is_alive());
+        let live = record.state.incarnation.as_ref().filter(|last| last.phase.is_alive());
         if live.is_some() != record.recovery.is_some()
-            || live.is_some_and(|it| it.identity.is_none())
+            || live.is_some_and(|live| live.identity.is_none())
         {
             return Err(corrupt());
         }
@@ -131,10 +133,10 @@ impl Record {
     }
 }
 
-/// The last state that a keeper recorded in an instance folder. It takes no lock.
+/// Reads the last state that a keeper recorded in an instance folder, without taking a lock.
 ///
-/// With no keeper, a live phase may be out of date: check the identity. A folder without a record
-/// has the default state, and a corrupt record is `InvalidData`.
+/// If there is no keeper, a live phase may be out of date, so check the identity. A folder without
+/// a record has the default state, and a corrupt record fails with `InvalidData`.
 pub fn read_record(dir: &Path) -> io::Result<KeeperState> {
     Ok(read(dir)?.map(|record| record.state).unwrap_or_default())
 }
@@ -145,7 +147,7 @@ pub(crate) fn read(dir: &Path) -> io::Result<Option<Record>> {
         file => file?,
     };
     let mut block = read_block(&file)?;
-    // A read that overlaps a write can see part of each, but not the same parts twice.
+    // A read that overlaps a write can see a mix of old and new, but not the same mix twice.
     for _ in 1..MAX_READS {
         if std::mem::replace(&mut block, read_block(&file)?) == block {
             break;
@@ -207,7 +209,7 @@ mod tests {
         Record { state, log, recovery: Some(traces), ..Record::empty() }
     }
 
-    /// The limits of the log outlast the process.
+    /// Clearing a record keeps the log's limits.
     fn cleared() -> Record {
         Record { log: largest().log, ..Record::empty() }
     }

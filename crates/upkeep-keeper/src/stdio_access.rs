@@ -1,4 +1,4 @@
-//! Reaching a live incarnation's pipes or terminal from another process than its keeper.
+//! Access to a live incarnation's pipes or terminal, for processes other than its keeper.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,13 +11,13 @@ use upkeep_os::socket::LocalStream;
 
 use crate::{names::TERMINAL_SOCKET, record};
 
-/// How long a full pipe is waited for.
+/// How long to wait for room in a full pipe.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// How long a keeper may take to pass its terminal.
+/// How long a keeper may take to send its terminal.
 const TERMINAL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Has the keeper of an instance folder log a line, as if its process had written it to stderr.
+/// Adds a line to an instance's log, by writing it to the stderr pipe of its process.
 pub fn add_to_log(dir: &Path, line: &[u8]) -> io::Result<()> {
     let mut pipe = open_pipe(dir, "err")?;
     let line = [line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat();
@@ -31,13 +31,12 @@ pub fn add_to_log(dir: &Path, line: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// A writer of the stdin of an instance folder's process, which never blocks.
+/// Opens a non-blocking writer to the stdin of an instance's process.
 pub fn open_stdin(dir: &Path) -> io::Result<File> {
     open_pipe(dir, "in")
 }
 
-/// The master of the terminal that an instance folder's process runs on. Type into it, and leave
-/// reading it to the keeper.
+/// Gets the master of an instance's pseudo-terminal. Only write to it, because the keeper reads it.
 pub fn open_terminal(dir: &Path) -> io::Result<File> {
     let (stream, mut handles) = (LocalStream::connect(dir.join(TERMINAL_SOCKET))?, Vec::new());
     stream.set_read_timeout(Some(TERMINAL_TIMEOUT))?;

@@ -1,5 +1,5 @@
-//! Users and groups. A look-up may load plug-ins and ask the network, so it is done once, ahead
-//! of a launch, and never by a keeper.
+//! Looking up users and groups. A lookup may load NSS plug-ins and query the network, so it is done
+//! once before a launch, and never by a keeper.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::io;
@@ -17,67 +17,52 @@ use crate::sys::MAX_GROUPS;
 /// The largest entry of the user or group database that is read, in bytes.
 const MAX_ENTRY_SIZE: usize = 16 << 20;
 
-/// How long a command waits for a look-up that it can do without.
+/// How long a command waits for a lookup whose result is optional.
 pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Whom a process runs as.
+/// The user and groups that a process runs as.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
-    /// The user.
     pub uid: u32,
     /// The primary group.
     pub gid: u32,
-    /// All of the user's groups.
+    /// The supplementary groups.
     pub groups: Vec<u32>,
-    /// The user's name; the number, for a user that the database lacks.
+    /// The user's name, or the uid if the user is not in the database.
     pub name: String,
-    /// The user's home folder; `/`, for a user that the database lacks.
+    /// The user's home folder, or `/` if the user is not in the database.
     #[serde(with = "crate::serde_os_str")]
     pub home: PathBuf,
 }
 
 impl Account {
-    /// Whether it is the user that this process runs as.
+    /// Whether this process runs as this user.
     pub fn is_current(&self) -> bool {
         self.uid == rustix::process::geteuid().as_raw()
     }
 }
 
-/// Why there is no [`Account`].
 #[derive(Debug, thiserror::Error)]
 pub enum AccountError {
-    /// No user has this name.
     #[error("there is no user `{0}` on this machine; create it, or give a numeric id")]
     UnknownUser(String),
-    /// No group has this name.
     #[error("there is no group `{0}` on this machine; create it, or give a numeric id")]
     UnknownGroup(String),
-    /// Only root may become someone else.
     #[error(
         "cannot run as uid {uid} and gid {gid}: upkeep runs as uid {own_uid} and gid {own_gid}, \
          and only root may change them; remove `user` and `group`, or run the daemon as root"
     )]
-    NotRoot {
-        /// The user asked for.
-        uid: u32,
-        /// The group asked for.
-        gid: u32,
-        /// Our user.
-        own_uid: u32,
-        /// Our group.
-        own_gid: u32,
-    },
-    /// The database did not answer.
+    NotRoot { uid: u32, gid: u32, own_uid: u32, own_gid: u32 },
     #[error("cannot read this machine's users and groups: {0}")]
     Lookup(#[from] io::Error),
 }
 
-/// Whether this process runs as root.
 pub fn is_root() -> bool {
     geteuid().is_root()
 }
 
-/// The name of the user that this process runs as, or its number if it has none or the database is slow.
+/// The name of this process's user. Falls back to the uid if there is no name or the lookup is
+/// slow.
 pub fn current_user_name() -> String {
     let uid = geteuid().as_raw();
     let account =
@@ -85,10 +70,10 @@ pub fn current_user_name() -> String {
     account.map_or_else(|| uid.to_string(), |account| account.name)
 }
 
-/// Finds a user and a group, each by name or number, and checks that we may run as them.
+/// Finds a user and a group, each by name or number, and checks that this process may run as them.
 ///
-/// With no user it is our own; with no group, the user's. A number need not be in the database,
-/// as is common in containers; such a user's group has the same number.
+/// The user defaults to the current user, and the group to the user's primary group. A number need
+/// not be in the database, as is common in containers. Such a user's gid equals its uid.
 pub fn resolve(user: Option<&str>, group: Option<&str>) -> Result<Account, AccountError> {
     let (own_uid, own_gid) = (geteuid().as_raw(), getegid().as_raw());
     let mut account = match user {
@@ -107,13 +92,13 @@ pub fn resolve(user: Option<&str>, group: Option<&str>) -> Result<Account, Accou
     Ok(account)
 }
 
-/// Finds a user by name or number, whether or not we may run as that user.
+/// Finds a user by name or number, without checking that this process may run as that user.
 pub fn find(user: &str) -> Result<Account, AccountError> {
     let account = find_user(user)?;
     Ok(Account { groups: groups_of(&account.name, account.gid), ..account })
 }
 
-/// The largest number is left out: to the system it means "stay who you are".
+/// Rejects the largest id, which system calls take to mean "do not change".
 fn parse_id(text: &str) -> Option<u32> {
     text.parse().ok().filter(|id| *id != u32::MAX)
 }

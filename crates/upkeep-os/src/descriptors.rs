@@ -1,4 +1,5 @@
-//! Tidying the descriptor table of a new process. Nothing here allocates.
+//! Setting up and closing the file descriptors of a new process. Nothing here allocates, so it is
+//! safe between `fork` and `exec`.
 
 use std::ops::RangeInclusive;
 use std::os::fd::{BorrowedFd, RawFd};
@@ -8,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::sys;
 
-/// Where descriptors must be tried one by one, none is looked for above this.
+/// The highest file descriptor that is tried, on systems where each must be tried in turn.
 const MAX_SCANNED: u64 = 65_535;
 
 pub(crate) fn set_stdio([input, output, error]: [BorrowedFd<'_>; 3]) -> Result<(), Errno> {
@@ -17,9 +18,10 @@ pub(crate) fn set_stdio([input, output, error]: [BorrowedFd<'_>; 3]) -> Result<(
     rustix::stdio::dup2_stderr(error)
 }
 
-/// Closes everything but stdio and `kept`, which is sorted.
+/// Closes every file descriptor except stdio and `kept`, which must be sorted.
 ///
 /// # Safety
+///
 /// No owner of a closed descriptor may use or drop it afterwards.
 pub(crate) unsafe fn close_all_except(kept: &[RawFd]) {
     let mut first = 3;
@@ -36,7 +38,7 @@ pub(crate) unsafe fn close_all_except(kept: &[RawFd]) {
     }
 }
 
-/// Has `exec` close everything but stdio.
+/// Marks every file descriptor except stdio as close-on-exec.
 pub(crate) fn inherit_only_stdio() {
     if !sys::close_on_exec_from(3) {
         for descriptor in clamp_to_limit(3..=RawFd::MAX) {

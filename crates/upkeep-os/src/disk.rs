@@ -1,4 +1,4 @@
-//! Moving bytes into files, and making sure that they fit and that they last.
+//! Writing to disk: moving bytes from a pipe into a file, reserving space, and syncing.
 
 use std::fs::File;
 use std::io;
@@ -16,18 +16,18 @@ use crate::{
 /// One page, so that copying dirties as little of a keeper's stack as it can.
 const COPY_BUFFER: usize = if cfg!(target_os = "macos") { 16 * 1024 } else { 4 * 1024 };
 
-/// What a read of a pipe would find.
+/// What a read from a pipe would find.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pending {
-    /// This many bytes, and at least one.
+    /// At least one byte.
     Bytes(usize),
-    /// Nothing yet.
+    /// No data yet.
     Empty,
-    /// Nothing, and no writer is left.
+    /// No data, and every writer has closed the pipe.
     Closed,
 }
 
-/// Looks at a pipe, socket or terminal without taking anything. The caller is its only reader.
+/// Inspects a pipe, socket or terminal without reading from it. The caller must be its only reader.
 pub fn pending(pipe: BorrowedHandle<'_>) -> io::Result<Pending> {
     let waiting = || match ioctl_fionread(pipe) {
         Ok(count) => Ok(usize::try_from(count).unwrap_or(usize::MAX)),
@@ -41,26 +41,26 @@ pub fn pending(pipe: BorrowedHandle<'_>) -> io::Result<Pending> {
     if !poll::wait_for(Interest::read(&pipe), Duration::ZERO)? {
         return Ok(Pending::Empty);
     }
-    // The writer may have got its last bytes in since the first look.
+    // The writer may have written its last bytes since the first check.
     Ok(match waiting()? {
         0 => Pending::Closed,
         count => Pending::Bytes(count),
     })
 }
 
-/// What became of the bytes that [`move_bytes`] took out of a pipe.
+/// What happened to the bytes that [`move_bytes`] took out of a pipe.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Moved {
-    /// How many are now in the file.
     pub written: usize,
-    /// How many came after those, and were read but could not be written.
+    /// The bytes after `written` that were read from the pipe but could not be written.
     pub lost: usize,
 }
 
-/// Moves up to `len` [`pending`] bytes from `pipe` to `offset` in `file`. An error took nothing.
+/// Moves up to `len` [`pending`] bytes from `pipe` to `offset` in `file`. After an error, nothing
+/// has been taken from the pipe.
 ///
-/// On Linux the bytes of a pipe never pass through this process, so killing it loses none.
-/// `on_lost` is given those that were read and could not be written.
+/// On Linux the bytes are spliced and never pass through this process, so killing it loses none.
+/// `on_lost` receives any bytes that were read but could not be written.
 pub fn move_bytes(
     pipe: BorrowedHandle<'_>,
     file: &File,
@@ -91,7 +91,7 @@ pub fn move_bytes(
     Ok(moved)
 }
 
-/// Takes up to `len` [`pending`] bytes from `pipe`, and gives them to `on_lost`. Says how many.
+/// Reads up to `len` [`pending`] bytes from `pipe`, passes them to `on_lost`, and returns how many.
 pub fn discard(
     pipe: BorrowedHandle<'_>,
     len: usize,
@@ -103,7 +103,7 @@ pub fn discard(
     })
 }
 
-/// Hands `take` a page at a time while it returns true. Fails only if nothing was read.
+/// Passes one page at a time to `take`, until that returns false. Fails only if nothing was read.
 fn read_pages(
     pipe: BorrowedHandle<'_>,
     len: usize,
@@ -139,9 +139,9 @@ fn write_what_fits(file: &File, bytes: &[u8], offset: u64) -> usize {
     written
 }
 
-/// Sets disk space aside for `len` bytes at `offset`, leaving the file's length as it is.
+/// Allocates disk space for `len` bytes at `offset`, without changing the file's length.
 ///
-/// Fails with [`io::ErrorKind::Unsupported`] on a filesystem that cannot.
+/// Fails with [`io::ErrorKind::Unsupported`] if the filesystem cannot do that.
 #[cfg(target_os = "linux")]
 pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
     use rustix::fs::{FallocateFlags, fallocate};
@@ -153,13 +153,11 @@ pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
     }
 }
 
-/// Sets disk space aside for `len` bytes at `offset`, leaving the file's length as it is.
-///
-/// Fails with [`io::ErrorKind::Unsupported`] on a filesystem that cannot.
+/// The macOS version of the function above.
 #[cfg(target_os = "macos")]
 pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
     use std::os::fd::AsRawFd;
-    // Each call adds to what the file already holds, so ask only for what is missing.
+    // Each call adds to the file's allocation, so request only what is missing.
     let held = crate::fs::MetadataExt::allocated_bytes(&file.metadata()?);
     let missing = offset.saturating_add(len).saturating_sub(held);
     if missing == 0 {
@@ -189,25 +187,24 @@ pub fn free_space(path: &Path) -> io::Result<u64> {
     Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
 }
 
-/// What a filesystem keeps its files on.
+/// Where a filesystem stores its files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FsKind {
-    /// A disk of this machine, as far as can be told.
+    /// On a local disk, as far as the OS says.
     Local,
-    /// Memory, which a reboot empties.
+    /// In memory, so they are lost at a reboot.
     Memory,
-    /// Another machine.
+    /// On another machine.
     Network,
-    /// Whatever some program does with them, as with FUSE.
+    /// Wherever a user-space program puts them, as with FUSE.
     Userspace,
 }
 
-/// What the filesystem that holds `path` keeps its files on.
 pub fn fs_kind(path: &Path) -> io::Result<FsKind> {
     crate::sys::fs_kind(path)
 }
 
-/// Returns once a file's contents, or a folder's names, would outlast a power cut.
+/// Returns once a file's contents, or a folder's entries, would survive a power cut.
 pub fn sync(file: &File) -> io::Result<()> {
     // Plain fsync leaves the bytes in the drive's cache, but is all that some volumes offer.
     #[cfg(target_os = "macos")]

@@ -1,4 +1,4 @@
-//! The C library's way of failing, as a `Result`.
+//! Converting the C library's convention of -1 and `errno` into a `Result`.
 
 use rustix::io::Errno;
 

@@ -1,7 +1,7 @@
-//! Being the first process of a container.
+//! Running as PID 1 of a container.
 //!
-//! That process inherits every orphan, gets only the signals that it has asked for, and takes all
-//! other processes with it when it ends.
+//! PID 1 inherits every orphan and receives only the signals that it asks for. When it exits, the
+//! kernel kills every other process in the container.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -21,7 +21,6 @@ const HANDLED_SIGNALS: [libc::c_int; 4] =
 /// The delay before a crashed daemon is restarted, so that a crash loop costs little.
 const RESTART_DELAY: Duration = Duration::from_millis(200);
 
-/// Whether this process is PID 1.
 pub fn is_pid1() -> bool {
     std::process::id() == 1
 }
@@ -77,7 +76,7 @@ pub fn run_daemon(hooks: &impl DaemonHooks) -> io::Result<Exit> {
                 init.forward(daemon, Signal::TERM);
             }
             InitEvent::Exited(pid, _) if pid != daemon => {}
-            // A `daemon stop` that had to kill ends the container as a graceful one does.
+            // The container exits with 0 after `daemon stop`, even if that had to kill the daemon.
             InitEvent::Exited(_, exit)
                 if exit.code.is_none() && !is_ending && hooks.was_stopped(daemon) =>
             {
@@ -88,7 +87,8 @@ pub fn run_daemon(hooks: &impl DaemonHooks) -> io::Result<Exit> {
                 std::thread::sleep(RESTART_DELAY);
                 (daemon, has_crashed) = (start()?, true);
             }
-            // A command may have started a daemon first. Being an orphan, that is our child too.
+            // A command may have started a daemon first. That daemon is an orphan, and so a child
+            // of PID 1 too.
             InitEvent::Exited(_, exit) if has_crashed && exit.code == Some(1) => {
                 match hooks.running_pid() {
                     Some(other) => daemon = other,
@@ -100,50 +100,49 @@ pub fn run_daemon(hooks: &impl DaemonHooks) -> io::Result<Exit> {
     }
 }
 
-/// This process, as the first of its container. It must have one thread.
+/// The signal handling of PID 1. The process must be single-threaded.
 struct Init {
     signals: libc::sigset_t,
 }
 
-/// Something that has happened to an [`Init`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum InitEvent {
-    /// It was sent HUP, INT or TERM.
+    /// HUP, INT or TERM arrived.
     Signal(Signal),
-    /// The child or orphan with this PID ended, and has been reaped.
+    /// The child or orphan with this PID has exited and been reaped.
     Exited(u32, Exit),
 }
 
 impl Init {
-    /// Starts to listen. Nothing that happens from now on is missed.
+    /// Blocks the handled signals, so that [`Self::wait`] misses none from now on.
     fn new() -> io::Result<Self> {
         sys::restore_default_action(libc::SIGCHLD);
         // SAFETY: the set is initialised before it is read.
         unsafe {
-            let mut heard = std::mem::zeroed();
-            libc::sigemptyset(&mut heard);
+            let mut signals = std::mem::zeroed();
+            libc::sigemptyset(&mut signals);
             for signal in HANDLED_SIGNALS {
-                libc::sigaddset(&mut heard, signal);
+                libc::sigaddset(&mut signals, signal);
             }
-            check(libc::sigprocmask(libc::SIG_BLOCK, &heard, std::ptr::null_mut()))?;
-            Ok(Self { signals: heard })
+            check(libc::sigprocmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut()))?;
+            Ok(Self { signals })
         }
     }
 
-    /// Starts a child, and gives its PID. It has its own process group, so that a terminal's
-    /// Ctrl-C does not reach it both directly and through [`Init::pass_on`].
+    /// Starts a child, and returns its PID. The child gets its own process group, so that a
+    /// terminal's Ctrl-C does not reach it both directly and through [`Self::forward`].
     fn spawn(&self, command: &mut Command) -> io::Result<u32> {
-        let heard = self.signals;
+        let signals = self.signals;
         let unblock = move || {
             // SAFETY: the set is initialised, and the old mask is not asked for.
-            check(unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &heard, std::ptr::null_mut()) })?;
+            check(unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &signals, std::ptr::null_mut()) })?;
             Ok(())
         };
         // SAFETY: the closure only makes a system call.
         unsafe { command.pre_exec(unblock) }.process_group(0).spawn().map(|child| child.id())
     }
 
-    /// Signals a child. Until it is [`Heard::Ended`], no other process can have its PID.
+    /// Signals a child. Its PID cannot be reused until [`Self::wait`] has reaped it.
     fn forward(&self, child: u32, signal: Signal) {
         if let Ok(pid @ 1..) = libc::pid_t::try_from(child) {
             // SAFETY: `kill` takes no pointer.
@@ -151,7 +150,7 @@ impl Init {
         }
     }
 
-    /// Sleeps until something happens.
+    /// Sleeps until a signal arrives or a child exits.
     fn wait(&self) -> InitEvent {
         loop {
             if let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {

@@ -1,4 +1,5 @@
-//! INT and TERM as something to wait for, for commands that have a last word to say.
+//! Turning signals such as INT and TERM into a handle that a command can wait on, so that the
+//! command can finish its output before it exits.
 
 use std::{
     io::{self, Read},
@@ -17,12 +18,12 @@ use crate::{
     signal::Signal,
 };
 
-/// A signal handler could not be installed.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot handle signals: {0}")]
 pub struct InterruptError(io::Error);
 
-/// Becomes readable on some signals, which then no longer end the process.
+/// Becomes readable when one of the caught signals arrives. Those signals no longer end the
+/// process.
 pub struct Interrupt(UnixStream);
 
 impl Interrupt {
@@ -51,14 +52,14 @@ impl Interrupt {
             let _ = emulate_default_handler(Signal::INT.number());
         });
         if spawned.is_err() {
-            // With no thread to be had, the signals end the process without the cleanup.
+            // If no thread can be started, the signals end the process without the cleanup.
             for signal in [Signal::INT, Signal::TERM] {
                 let _ = register_conditional_default(signal.number(), Arc::new(true.into()));
             }
         }
     }
 
-    /// Whether one has come since the last call.
+    /// Whether a signal has arrived since the last call.
     pub fn take(&self) -> bool {
         matches!((&self.0).read(&mut [0; 64]), Ok(1..))
     }

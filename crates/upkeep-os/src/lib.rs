@@ -1,17 +1,21 @@
-//! Everything that upkeep asks of the operating system. It is internal, with no stable API.
+//! Everything that upkeep needs from the operating system. It is internal, with no stable API.
 //!
-//! The public modules speak of names, handles and intents, and are portable Unix code. What one
-//! system does its own way sits behind `sys`, which is one folder for each system.
+//! This crate is the seam for a port. Outside [`unix`], its API names no file descriptor, mode or
+//! Unix socket, and `clippy.toml` keeps those out of the other crates.
 //!
-//! - [`process`] tells one process from the next with the same PID, and walks process trees.
-//! - [`launch`] starts a program in a known state, as an [`account`], behind a gate.
-//! - [`lock`], [`socket`], [`pipe`], [`notify`] and [`port`] are what processes meet through.
-//! - [`daemon`] and [`helper`] start upkeep's own processes, and [`ready`] lets them sleep.
-//! - [`sd_notify`] reports to systemd, and [`privilege`] lets root act as another user.
+//! - [`process`] identifies and inspects processes and their trees. [`signal`] names signals, and
+//!   [`interrupt`] catches those that are sent to this process.
+//! - [`launch`] describes how to start a program, possibly as another [`account`]. [`daemon`]
+//!   starts upkeep's own processes, and [`init`] runs as PID 1.
+//! - [`socket`], [`pipe`] and [`lock`] connect processes. Each has a [`handle`] that [`poll`] can
+//!   wait on, and `async_io` adapts them to tokio.
+//! - [`fs`], [`disk`] and [`watch`] cover files.
+//! - [`unix`] holds what only the keeper's Unix loop uses.
 //!
+//! What differs between Linux and macOS is in one folder for each, used under the name `sys`.
 //! This is the only crate of upkeep with `unsafe` code.
 
-#![allow(unsafe_code)]
+#![allow(unsafe_code, clippy::disallowed_types, clippy::disallowed_methods)]
 
 pub mod account;
 #[cfg(feature = "tokio")]

@@ -1,4 +1,4 @@
-//! Sockets that upkeep listens on for a service, which then accepts from them itself.
+//! The sockets of the `listen` setting. Upkeep binds them, and the service accepts from them.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
@@ -13,21 +13,19 @@ use crate::{
     sys,
 };
 
-/// Connections wait here while the service is replaced. The system lowers this to its own limit.
+/// Connections queue here while the service restarts. The OS lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
 
-/// Where to listen.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Address {
-    /// On a TCP port.
     Tcp(SocketAddr),
-    /// On a Unix socket.
+    /// A local socket at this path.
     Local(PathBuf),
 }
 
 impl Address {
-    /// Reads `PORT`, which is on loopback, `IP:PORT`, `localhost:PORT`, or a path with a `/` in it,
-    /// which starts at `base`.
+    /// Parses `PORT` (on loopback), `IP:PORT`, `localhost:PORT`, or a path that contains a `/`. A
+    /// relative path starts at `base`.
     pub fn parse(text: &str, base: &Path) -> Option<Self> {
         if text.contains('/') && !text.contains("://") {
             let path = text.strip_prefix("unix:").unwrap_or(text);
@@ -39,12 +37,11 @@ impl Address {
         (address.port() > 0).then_some(Self::Tcp(address))
     }
 
-    /// Its port, if it has one.
     pub fn port(&self) -> Option<u16> {
         if let Self::Tcp(address) = self { Some(address.port()) } else { None }
     }
 
-    /// Starts to listen. Any user can connect to a Unix socket whose folder lets them reach it.
+    /// Binds and listens. Any user who can reach a local socket's folder can connect to it.
     pub fn bind(&self) -> io::Result<OwnedHandle> {
         match self {
             Self::Tcp(address) => {
@@ -66,7 +63,7 @@ impl Address {
     }
 }
 
-/// Only a socket that nobody listens on may be replaced.
+/// An existing file may be replaced only if it is a socket that nobody listens on.
 fn check_replaceable(path: &Path) -> io::Result<()> {
     match (fs::symlink_metadata(path), LocalStream::connect(path)) {
         (Err(_), _) => Ok(()),
@@ -87,7 +84,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// Frees the address at once, where the system can, even while other processes hold the socket.
+/// Frees the address at once, if the OS can, even while other processes hold the socket open.
 pub fn close(listener: &impl AsHandle) {
     let _ = rustix::net::shutdown(listener.as_handle(), Shutdown::Both);
 }
@@ -98,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_bare_port_is_on_loopback_and_a_path_has_a_slash() {
-        let read = |text| Address::parse(text, "/app".as_ref()).map(|it| it.to_string());
+        let read = |text| Address::parse(text, "/app".as_ref()).map(|address| address.to_string());
         assert_eq!(read("8000").unwrap(), "127.0.0.1:8000");
         assert_eq!(read("localhost:80").unwrap(), "127.0.0.1:80");
         assert_eq!(read("[::]:443").unwrap(), "[::]:443");

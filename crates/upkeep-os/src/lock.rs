@@ -1,6 +1,6 @@
-//! File locks that end with their holder, and that others can look at without taking.
+//! File locks that are released when their holder exits, and that others can test without taking.
 //!
-//! They belong to the open file, not the process, so two threads exclude each other too.
+//! A lock belongs to the open file and not to the process, so two threads exclude each other too.
 
 use std::fs::File;
 use std::io;
@@ -19,7 +19,7 @@ use crate::handle::BorrowedHandle;
 pub struct Lock(File);
 
 impl Lock {
-    /// Takes the lock, or gives `None` if it is held. Creates the file if need be.
+    /// Takes the lock, or returns `None` if it is held. Creates the file if it is missing.
     pub fn try_acquire(path: impl AsRef<Path>) -> io::Result<Option<Self>> {
         match Self::take(path.as_ref(), libc::F_OFD_SETLK, false) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
@@ -32,12 +32,13 @@ impl Lock {
         Self::take(path.as_ref(), libc::F_OFD_SETLKW, false)
     }
 
-    /// Holds the lock along with any number of others who do it this way.
+    /// Takes a shared lock, which excludes only exclusive locks.
     pub fn share(path: impl AsRef<Path>) -> io::Result<Self> {
         Self::take(path.as_ref(), libc::F_OFD_SETLK, true)
     }
 
-    /// Shares a lock on a folder, which [`is_held`] sees. A folder has no exclusive one.
+    /// Takes a shared lock on a folder, for [`is_held`] to see. A folder cannot be locked
+    /// exclusively.
     pub fn share_folder(path: impl AsRef<Path>) -> io::Result<Self> {
         let folder = File::open(path)?;
         whole_file(&folder, libc::F_OFD_SETLK, true)?;
@@ -63,7 +64,8 @@ impl AsHandle for Lock {
     }
 }
 
-/// Whether anyone holds the lock. Asking takes nothing, so it never makes an acquirer fail.
+/// Whether anyone holds the lock. The test takes no lock, so it never makes another process fail to
+/// get one.
 pub fn is_held(path: impl AsRef<Path>) -> io::Result<bool> {
     match File::open(path) {
         Ok(file) => {

@@ -1,4 +1,4 @@
-//! Sleeping until one of several handles needs attention, for programs with no async runtime.
+//! Waiting until one of several handles is ready, for code that has no async runtime.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -11,10 +11,10 @@ use crate::{
     sys,
 };
 
-/// Some systems refuse a longer sleep, so a longer wait is made of several.
+/// Some systems reject a longer timeout, so a longer wait is split into several calls.
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A handle, and what it is awaited for.
+/// A handle to wait on, either for reading or for writing.
 #[derive(Debug)]
 pub struct Interest<'a> {
     pub(crate) handle: BorrowedHandle<'a>,
@@ -22,18 +22,18 @@ pub struct Interest<'a> {
 }
 
 impl<'a> Interest<'a> {
-    /// Ready when it has something to read, or has ended.
+    /// Ready when the handle has data to read, or its other end has closed.
     pub fn read(handle: &'a impl AsHandle) -> Self {
         Self { handle: handle.as_handle(), is_writer: false }
     }
 
-    /// Ready when it has room to write, or has ended.
+    /// Ready when the handle has room to write, or its other end has closed.
     pub fn write(handle: &'a impl AsHandle) -> Self {
         Self { handle: handle.as_handle(), is_writer: true }
     }
 }
 
-/// Sleeps until something is ready or the deadline passes. Gives the keys of what is ready, in
+/// Sleeps until a handle is ready or the deadline passes. Returns the keys of the ready handles, in
 /// the order given.
 pub fn wait<'a, K>(
     interests: impl IntoIterator<Item = (K, Interest<'a>)>,
@@ -55,7 +55,7 @@ pub fn wait<'a, K>(
     }
 }
 
-/// Sleeps until one handle is ready, and says whether it was in time.
+/// Sleeps until the handle is ready, and returns false if the timeout passed first.
 pub fn wait_for(interest: Interest<'_>, timeout: Duration) -> io::Result<bool> {
     Ok(!wait([((), interest)], Instant::now().checked_add(timeout))?.is_empty())
 }

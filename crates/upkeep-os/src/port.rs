@@ -12,18 +12,17 @@ const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6A
 const WILDCARD: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
 
-/// Who listens on a port. Another user's process cannot be named.
+/// The process that listens on a port. Both fields are `None` if it belongs to another user.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Owner {
-    /// Its PID.
     pub pid: Option<u32>,
-    /// The short name of its program.
     pub name: Option<String>,
 }
 
 /// Whether a server could listen on this port on loopback.
 ///
-/// Only "in use" counts against it: a port that we may not bind may be open to the service's user.
+/// Only "address in use" counts as taken. A port that this process may not bind may still be open
+/// to the service's user.
 pub fn is_free(port: u16) -> bool {
     let wildcard = WILDCARD.into_iter().filter(|_| sys::WILDCARD_SHARES_PORT);
     wildcard.chain(LOOPBACK).all(|ip| try_bind(SocketAddr::new(ip, port)) != Err(Errno::ADDRINUSE))
@@ -37,7 +36,7 @@ fn try_bind(address: SocketAddr) -> Result<(), Errno> {
     rustix::net::bind(&socket, &address)
 }
 
-/// The listener that keeps a server from this port on loopback, if there is one.
+/// The listener that prevents a server from using this port on loopback, if there is one.
 pub fn listener(port: u16) -> Option<Owner> {
     let pid = sys::tcp_listener(port, |ip| {
         let ip = ip.to_canonical();
@@ -46,9 +45,9 @@ pub fn listener(port: u16) -> Option<Owner> {
     Some(Owner { pid, name: pid.and_then(process::name) })
 }
 
-/// The TCP ports that a [process tree](process::tree_pids) listens on at any address, in order.
+/// The TCP ports that a [process tree](process::tree_pids) listens on at any address, sorted.
 ///
-/// Those of a process whose descriptors we may not read, such as another user's, are missing.
+/// Processes that cannot be inspected, such as another user's, are left out.
 pub fn listening_ports(pid: u32, keeper: u32) -> Vec<u16> {
     let ports: BTreeSet<u16> = sys::listening_ports(&process::tree_pids(pid, keeper)).collect();
     ports.into_iter().collect()

@@ -1,4 +1,4 @@
-//! Root working in another user's folder, with no more rights there than that user has.
+//! Permission checks, and letting root work in another user's folder with only that user's rights.
 
 use std::io;
 use std::path::Path;
@@ -9,13 +9,14 @@ use crate::account::Account;
 use crate::errno::check;
 use crate::sys::MAX_GROUPS;
 
-/// Runs `work` as `account`, in every thread. Only root can be anyone but itself.
+/// Runs `work` with the rights of `account`, which affects every thread. Only root can switch to
+/// another user.
 pub fn act_as<T>(account: &Account, work: impl FnOnce() -> T) -> io::Result<T> {
     if geteuid().as_raw() == account.uid {
         return Ok(work());
     }
-    // Before Linux 6.4, rustix learns this once from /proc/self/auxv, which is about to be closed
-    // to us, and panics if it cannot.
+    // Before Linux 6.4, rustix reads the page size once from /proc/self/auxv, and panics if it
+    // cannot. That file is unreadable after the switch.
     std::hint::black_box(rustix::param::page_size());
     let gid = getegid().as_raw();
     let groups: Vec<u32> = getgroups()?.into_iter().map(Gid::as_raw).collect();
@@ -26,7 +27,7 @@ pub fn act_as<T>(account: &Account, work: impl FnOnce() -> T) -> io::Result<T> {
     outcome
 }
 
-/// Whether a process is there, and ours to signal.
+/// Whether the process exists and this process may signal it.
 pub fn may_signal(pid: u32) -> bool {
     let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
     pid.is_some_and(|pid| test_kill_process(pid).is_ok())
@@ -46,7 +47,7 @@ fn set_groups(gid: u32, groups: &[u32]) -> io::Result<()> {
     Ok(())
 }
 
-/// The real id changes too where it can, since it gives the right to send signals.
+/// Also changes the real uid where possible, because that decides who may be signalled.
 fn set_user(uid: u32) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     // SAFETY: it takes no pointer.

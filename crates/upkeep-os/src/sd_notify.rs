@@ -1,4 +1,4 @@
-//! Telling systemd how the daemon is.
+//! Reporting this process's state to its service manager, with the `sd_notify` protocol.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +8,7 @@ use std::{env, io};
 
 use rustix::net::{SendFlags, SocketAddrUnix};
 
-/// How many signs of life are sent in the time that the manager allows for one.
+/// How many watchdog pings are sent within one watchdog timeout.
 const PINGS_PER_TIMEOUT: u32 = 3;
 
 /// The sending side of `sd_notify`. With no manager listening it does nothing.
@@ -16,12 +16,12 @@ const PINGS_PER_TIMEOUT: u32 = 3;
 pub struct Notifier(Option<(UnixDatagram, SocketAddrUnix)>);
 
 impl Notifier {
-    /// For the manager that `NOTIFY_SOCKET` names.
+    /// Uses the socket that `NOTIFY_SOCKET` names.
     pub fn from_env() -> Self {
         Self(env::var_os("NOTIFY_SOCKET").and_then(|address| open(&address).ok()))
     }
 
-    /// How often to call [`alive`](Self::alive), if the manager wants that of this process.
+    /// How often to call [`Self::ping_watchdog`], if the manager expects pings from this process.
     pub fn watchdog_interval(&self) -> Option<Duration> {
         self.0.as_ref()?;
         let is_ours =
@@ -30,22 +30,21 @@ impl Notifier {
         (is_ours && !timeout.is_zero()).then(|| timeout / PINGS_PER_TIMEOUT)
     }
 
-    /// Says that the daemon answers.
     pub fn ready(&self) {
         self.send("READY=1");
     }
 
-    /// Says that it has not hung.
     pub fn ping_watchdog(&self) {
         self.send("WATCHDOG=1");
     }
 
-    /// Says that it is on its way out, so that a start which is asked for now is not lost.
+    /// Reports that the process is exiting, so that the manager does not drop a start that is
+    /// requested now.
     pub fn stopping(&self) {
         self.send("STOPPING=1");
     }
 
-    /// A manager that does not listen must not hold up the daemon, so this may be lost.
+    /// The message may be lost, because a manager that does not read must not block this process.
     fn send(&self, message: &str) {
         if let Some((socket, address)) = &self.0 {
             let _ = rustix::net::sendto(socket, message.as_bytes(), SendFlags::DONTWAIT, address);

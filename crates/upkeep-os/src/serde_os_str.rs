@@ -1,18 +1,17 @@
-//! Serde for OS strings and paths, which need not be UTF-8: `#[serde(with = "upkeep_os::serde_os_str")]`.
+//! Serde for OS strings and paths, which need not be UTF-8. Use it as `#[serde(with =
+//! "upkeep_os::serde_os_str")]`.
 //!
-//! One that is UTF-8 is written as a string, and any other as an array of bytes.
+//! Valid UTF-8 is written as a string, and anything else as an array of bytes.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Writes an OS string or a path.
 pub fn serialize<S: Serializer>(text: &impl AsRef<OsStr>, out: S) -> Result<S::Ok, S::Error> {
     Borrowed(text.as_ref()).serialize(out)
 }
 
-/// Reads an OS string or a path.
 pub fn deserialize<'de, D: Deserializer<'de>, T: From<OsString>>(input: D) -> Result<T, D::Error> {
     Ok(OsString::from(Owned::deserialize(input)?).into())
 }
@@ -44,7 +43,7 @@ impl From<Owned> for OsString {
     }
 }
 
-/// The same, for a list.
+/// Serde for a list of OS strings.
 pub(crate) mod list {
     use super::*;
 
@@ -57,7 +56,7 @@ pub(crate) mod list {
     }
 }
 
-/// The same, for a map. It is written as pairs, since a JSON key must be a string.
+/// Serde for a map of OS strings. It is written as pairs, because a JSON key must be valid UTF-8.
 pub(crate) mod pairs {
     use super::*;
 

@@ -1,4 +1,4 @@
-//! Going on when the system has no more processes, descriptors or memory to give.
+//! Coping when the OS refuses more processes, threads, open files, memory or disk space.
 
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, mpsc};
@@ -24,18 +24,16 @@ pub fn is_shortage(error: &io::Error) -> bool {
     )
 }
 
-/// The descriptors of this process.
+/// How close this process is to its limit on open files.
 #[derive(Debug, Clone, Copy)]
 pub struct OpenFiles {
-    /// How many it may have.
     pub limit: u64,
-    /// How many numbers lie at or above the one that the next would get. Whoever opens one only while
-    /// this is over N leaves the highest N to others.
+    /// The limit minus the lowest free file descriptor. Code that opens a file only while this is
+    /// over N leaves the highest N descriptors for other uses.
     pub headroom: u64,
 }
 
 impl OpenFiles {
-    /// Looks at them now.
     pub fn current() -> Self {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let next =
@@ -44,7 +42,7 @@ impl OpenFiles {
     }
 }
 
-/// Whether this user could have `count` more processes at once. It tries with threads, which count
+/// Whether this user could start `count` more processes at once. The test uses threads, which count
 /// against the same limits on Linux.
 pub fn can_start_processes(count: usize) -> bool {
     let gate = RwLock::new(());
@@ -54,7 +52,7 @@ pub fn can_start_processes(count: usize) -> bool {
     })
 }
 
-/// Does `work` on a new thread or, if the system refuses one, on this thread.
+/// Runs `work` on a new thread or, if the OS refuses one, on this thread.
 pub fn spawn_or_run(work: impl FnOnce() + Send + 'static) {
     // A spawn that fails drops its closure, so the work is kept outside it.
     let work = Arc::new(Mutex::new(Some(work)));
@@ -67,7 +65,7 @@ pub fn spawn_or_run(work: impl FnOnce() + Send + 'static) {
     }
 }
 
-/// Does something that may hang, and gives up on it after `timeout`. Its thread is then left to it.
+/// Runs `work`, which may hang, and returns `None` after `timeout`. Its thread is then abandoned.
 pub fn with_timeout<T: Send + 'static>(
     timeout: Duration,
     work: impl FnOnce() -> T + Send + 'static,

@@ -1,4 +1,5 @@
-//! Signals, by name. Their numbers differ between systems, so only names are stored or sent.
+//! Signals and their names. Signal numbers differ between systems, so only names are stored or
+//! sent.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -45,39 +46,38 @@ const PORTABLE: &[(&str, i32)] = &[
 #[serde(into = "String", try_from = "String")]
 pub struct Signal(i32);
 
-/// The text names no signal of this system.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{0}` is not a signal; use a name such as TERM, INT, HUP, QUIT, USR1 or KILL")]
 pub struct ParseSignalError(String);
 
 impl Signal {
-    /// The terminal is gone; by custom, a request to reload.
+    /// The terminal has closed. By convention, also a request to reload.
     pub const HUP: Self = Self(libc::SIGHUP);
     /// Ctrl-C.
     pub const INT: Self = Self(libc::SIGINT);
     /// Ctrl-\.
     pub const QUIT: Self = Self(libc::SIGQUIT);
-    /// The usual request to end.
+    /// The usual request to exit.
     pub const TERM: Self = Self(libc::SIGTERM);
-    /// Ends a process without asking.
+    /// Ends a process, and cannot be caught.
     pub const KILL: Self = Self(libc::SIGKILL);
-    /// Freezes a process.
+    /// Suspends a process.
     pub const STOP: Self = Self(libc::SIGSTOP);
-    /// A write went past the limit on the size of a file.
+    /// A write went past the file size limit.
     pub const XFSZ: Self = Self(libc::SIGXFSZ);
-    /// Thaws a frozen process.
+    /// Resumes a suspended process.
     pub const CONT: Self = Self(libc::SIGCONT);
     /// A child process has exited.
     pub const CHLD: Self = Self(libc::SIGCHLD);
     /// The terminal has a new size.
     pub const WINCH: Self = Self(libc::SIGWINCH);
 
-    /// The signal that has this number here, as in [`Exit::signal`](crate::process::Exit).
+    /// Converts a signal number of this system, such as that in an [`Exit`](crate::process::Exit).
     pub fn from_number(number: i32) -> Option<Self> {
         (1..=sys::last_signal()).contains(&number).then_some(Self(number))
     }
 
-    /// Whether this process was started with it ignored, as HUP is under `nohup`.
+    /// Whether this process ignores the signal, as it does HUP under `nohup`.
     pub fn is_ignored(self) -> bool {
         // SAFETY: `sigaction` is plain data, and with no new action the call only reads.
         unsafe {
@@ -87,12 +87,12 @@ impl Signal {
         }
     }
 
-    /// Its number on this system.
     pub fn number(self) -> i32 {
         self.0
     }
 
-    /// Its name without `SIG`, such as `TERM` or `RTMIN+3`; its number if it has no name.
+    /// The name without `SIG`, such as `TERM` or `RTMIN+3`, or the number if the signal has no
+    /// name.
     pub fn name(self) -> Cow<'static, str> {
         if let Some((name, _)) = named().find(|(_, number)| *number == self.0) {
             return Cow::Borrowed(name);

@@ -1,4 +1,4 @@
-//! What can be done with the terminal, and with whoever reads our output.
+//! This process's own terminal and stdout: job control, raw mode, size, and a closed reader.
 
 use std::fs::File;
 use std::io;
@@ -12,11 +12,12 @@ use crate::{
     poll::{Interest, wait_for},
 };
 
-/// Whether stdin is a terminal that we may read. A job in the background would be stopped for that.
+/// Whether stdin is a terminal that this process may read. A background job that read it would be
+/// suspended.
 pub fn can_read_stdin() -> bool {
     // SAFETY: neither call takes a pointer.
     let (foreground, own) = unsafe { (libc::tcgetpgrp(libc::STDIN_FILENO), libc::getpgrp()) };
-    // A terminal that does not control us has no job control for us either.
+    // Job control applies only to the controlling terminal. For any other, `tcgetpgrp` fails.
     io::IsTerminal::is_terminal(&io::stdin()) && (foreground == own || foreground < 0)
 }
 
@@ -38,22 +39,24 @@ pub fn suspend() -> std::io::Result<()> {
     signal_hook::low_level::raise(libc::SIGTSTP)
 }
 
-/// Gives a terminal the size of our own, which tells its program if that is a change.
+/// Gives a pseudo-terminal the size of this process's terminal. A change sends WINCH to its
+/// program.
 pub fn copy_size_to(master: &impl AsHandle) -> io::Result<()> {
     let size = termios::tcgetwinsize(io::stdin())?;
-    // A serial line, or a terminal that nobody has measured, says 0.
+    // A serial line, or a terminal whose size was never set, reports 0.
     if size.ws_row > 0 && size.ws_col > 0 {
         termios::tcsetwinsize(master.as_handle(), size)?;
     }
     Ok(())
 }
 
-/// While this lives, our terminal passes each key on as it is, Ctrl-C too, and echoes none.
+/// Until this is dropped, the terminal passes every key through unchanged, even Ctrl-C, and echoes
+/// none.
 #[derive(Debug)]
 pub struct RawMode(Termios);
 
 impl RawMode {
-    /// Fails if stdin is no terminal.
+    /// Fails if stdin is not a terminal.
     pub fn enter() -> io::Result<Self> {
         let before = termios::tcgetattr(io::stdin())?;
         let mut raw = before.clone();

@@ -1,4 +1,4 @@
-//! The public interface, against the real system.
+//! Tests of the crate's public API, against the real OS.
 
 #![allow(clippy::unwrap_used)]
 

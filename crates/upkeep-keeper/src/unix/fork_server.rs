@@ -1,4 +1,4 @@
-//! The process that keepers and errands are copies of, and the daemon's handle on it.
+//! The fork server, which forks keepers and job runners on request, and the daemon's handle to it.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -21,18 +21,18 @@ use crate::{
     unix::{job_runner, keeper, watchdog},
 };
 
-/// How long the template may take over an request before it counts as frozen.
+/// How long the fork server may take to reply before it counts as frozen.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The longest request, which is mostly a path.
+/// The longest request body, which is mostly a path.
 const MAX_ARGS_SIZE: usize = 64 << 10;
 
-// The kinds of request. An request is its kind, the protocol's version and a length, then that many
-// bytes. The template parses no more than that, so its memory stays the same for every copy.
+// The kinds of request. A request is its kind, the protocol version and a length, followed by that
+// many bytes. The fork server parses nothing more, so its memory is the same for every child.
 const KEEPER: u32 = 1;
 const JOB_RUNNER: u32 = 2;
 
-/// The daemon's handle on its template. Dropping it ends the template, but none of its copies.
+/// The daemon's handle to its fork server. Dropping it kills the server, but none of its children.
 ///
 /// After any error, drop it and start another.
 #[derive(Debug)]
@@ -47,8 +47,8 @@ impl ForkServer {
         Self::spawn(exe.as_ref(), None)
     }
 
-    /// The same for the daemon of `home`. The template and its keepers start the watchdog if that
-    /// daemon, or a later one, fails.
+    /// Like [`Self::start`], for the daemon of `home`. The fork server and its keepers start the
+    /// watchdog if that daemon, or a later one, fails.
     pub fn start_for_daemon(exe: impl AsRef<Path>, home: &Home) -> io::Result<Self> {
         Self::spawn(exe.as_ref(), Some(home))
     }
@@ -64,16 +64,16 @@ impl ForkServer {
         Ok(Self { process: daemon::isolate(&mut command).spawn()?, socket })
     }
 
-    /// The template's PID.
     pub fn pid(&self) -> u32 {
         self.process.id()
     }
 
-    /// A socket to a new keeper for the instance folder `dir`. Its first message is `Hello`, `Busy`
-    /// or `Failed`.
+    /// Forks a keeper for the instance folder `dir`, and returns a stream to it. Its first message
+    /// is `Hello`, `Busy` or `Failed`.
     ///
-    /// `backups` are those of the last keeper that are [handed down](crate::Spare::is_handed_down).
-    /// `hint` is used only if the folder's record is missing or corrupt.
+    /// `backups` are the last keeper's handles that [must be passed
+    /// on](crate::BackupHandle::must_be_passed_on). `hint` is used only if the folder's record is
+    /// missing or corrupt.
     pub fn fork_keeper(
         &mut self,
         dir: &Path,
@@ -84,7 +84,7 @@ impl ForkServer {
         self.fork(KEEPER, &serde_json::to_vec(&request)?, backups)
     }
 
-    /// A socket to a new errand, which waits for its [`Job`](crate::Job).
+    /// Forks a job runner, and returns the stream on which that waits for its [`Job`](crate::Job).
     pub fn fork_job_runner(&mut self) -> io::Result<LocalStream> {
         self.fork(JOB_RUNNER, &[], &[])
     }
@@ -109,7 +109,7 @@ impl ForkServer {
             Ok(-1) => Err(io::Error::other("the keeper template refused: is it another version?")),
             Ok(code) => Err(io::Error::from_raw_os_error(code)),
             Err(error) => {
-                // A late reply must not pass for the reply to the next request.
+                // A late reply must not be mistaken for the reply to the next request.
                 let _ = self.socket.shutdown(Shutdown::Both);
                 Err(io::Error::other(format!("the keeper template is dead or frozen: {error}")))
             }
@@ -132,7 +132,8 @@ impl Drop for ForkServer {
     }
 }
 
-/// Runs the template until its daemon is gone. Call it first thing in `main`, with one thread.
+/// Runs the fork server until its daemon is gone. Call it first in `main`, before any thread
+/// starts.
 pub fn fork_server_main() -> ! {
     daemon::set_name(c"upkeep-template");
     if io::stdin().duplicate().is_ok_and(|stdin| !LocalStream::from(stdin).peer_is_owner()) {
@@ -148,7 +149,7 @@ fn serve() -> io::Result<()> {
     let mut socket = LocalStream::from(fork::take_stdin()?);
     fork::auto_reap_children();
     fork::ignore_termination_signals();
-    // What these learn about the machine is kept, and then shared by every copy.
+    // These calls cache facts about the machine, which every child then shares.
     Identity::current()?;
     process::epoch();
 

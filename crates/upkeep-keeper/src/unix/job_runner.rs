@@ -1,4 +1,5 @@
-//! A process that runs one command for the daemon, and leaves nothing of it behind.
+//! The job runner: a process that runs one short command for the daemon, such as a probe. It kills
+//! the command's whole tree if the daemon goes, so a probe cannot become an orphan.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,7 +20,7 @@ use crate::protocol::MAX_MESSAGE;
 use crate::protocol::{Job, JobOutcome, MAX_OUTPUT};
 use crate::unix::tree::{PollTimer, ProcessTree};
 
-/// How long an runner goes on killing what will not die, before it gives up on it.
+/// How long to keep killing a tree that does not die.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
 const READ_SIZE: usize = 16 << 10;
@@ -48,7 +49,7 @@ pub(crate) fn main(_: &[u8], mut handles: Vec<OwnedFd>) {
 }
 
 fn reply(daemon: &Connection, outcome: &JobOutcome) {
-    // If the daemon is gone, nobody wants the answer.
+    // If the daemon is gone, nobody needs the outcome.
     let _ = daemon.send(outcome);
 }
 
@@ -64,7 +65,7 @@ struct JobRunner<'a> {
     main: u32,
     tree: ProcessTree,
     exit: Option<Exit>,
-    /// Its stdin, and what is still to be written to that.
+    /// The command's stdin, and the bytes still to be written to it.
     input: Option<(PipeWriter, &'a [u8])>,
     output: Option<PipeReader>,
     tail: Vec<u8>,
@@ -88,7 +89,7 @@ impl<'a> JobRunner<'a> {
             ChildFds { stdio, backups: &[], listener: None, stamp: None, dies_with_parent: true };
         let gated = job.launch.spawn_gated(handles)?;
         let main = gated.identity().pid();
-        // No process carries this mark, so a search goes by session and descent.
+        // No process carries this mark, so a scan goes by session and ancestry.
         let tree = ProcessTree::of_child(gated.identity(), &gated.identity().to_string());
         if gated.open()? == GateOutcome::Interrupted {
             return Err(LaunchError::new(LaunchStep::Spawn, io::ErrorKind::Interrupted));
@@ -97,7 +98,7 @@ impl<'a> JobRunner<'a> {
         Ok(Self { reaper, main, tree, exit: None, input, output: Some(output), tail: Vec::new() })
     }
 
-    /// Serves the command until it ends, or gives `None` if the daemon does first.
+    /// Feeds and drains the command until it exits. Returns `None` if the daemon disconnects first.
     fn run(&mut self, daemon: &Connection) -> io::Result<Option<Exit>> {
         loop {
             let has_more = matches!(self.reap(), Children::Exited(..));
@@ -121,7 +122,6 @@ impl<'a> JobRunner<'a> {
         }
     }
 
-    /// Reaps children that have ended, and says what is left.
     fn reap(&mut self) -> Children {
         self.reaper
             .reap_exited(|pid, exit| self.exit = self.exit.or((pid == self.main).then_some(exit)))
@@ -132,7 +132,7 @@ impl<'a> JobRunner<'a> {
         match input.write(rest) {
             Ok(written) if written < rest.len() => *rest = &rest[written..],
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // All is written, or the command will not read the rest.
+            // Everything is written, or the command will not read the rest.
             _ => self.input = None,
         }
     }
@@ -151,7 +151,8 @@ impl<'a> JobRunner<'a> {
         0
     }
 
-    /// Reads what waits now, and no more, since a leftover may never stop writing.
+    /// Reads only the output that is waiting now, because a leftover process may never stop
+    /// writing.
     fn drain(&mut self) {
         let mut unread = self.output.as_ref().map_or(0, pipe::unread_bytes);
         while unread > 0
@@ -174,7 +175,7 @@ impl<'a> JobRunner<'a> {
         }
     }
 
-    /// A spared process would die of its next write if nobody held the other end.
+    /// A leftover process would get SIGPIPE on its next write if nobody held the reading end.
     fn drain_leftovers(mut self) {
         self.input = None;
         while let Some(output) = &self.output {

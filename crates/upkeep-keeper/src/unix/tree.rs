@@ -1,4 +1,4 @@
-//! Which processes belong to an incarnation or an errand, and ending them.
+//! Finding and killing the processes that belong to an incarnation or a job.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -11,11 +11,13 @@ use crate::names::MARK_VARIABLE;
 
 const RESCAN: upkeep_core::Backoff = upkeep_core::Backoff::millis(2, 250);
 
-/// Every process that one launch has led to.
+/// Every process that descends from one launch.
 pub(crate) enum ProcessTree {
-    /// We started it and adopt its orphans, so it is exactly our descendants.
+    /// This process launched the tree and adopts its orphans, so the tree is exactly its
+    /// descendants.
     Descendants,
-    /// A keeper that died started it, or its orphans go elsewhere, so it has to be recognised.
+    /// A keeper that has died launched the tree, or the OS cannot adopt orphans, so the tree is
+    /// found by scanning the process table.
     Scanned(Box<TreeScanner>),
 }
 
@@ -37,7 +39,7 @@ impl ProcessTree {
         }
     }
 
-    /// Its live processes.
+    /// The live processes.
     pub fn members(&mut self) -> Vec<Snapshot> {
         match self {
             Self::Descendants => {
@@ -47,18 +49,20 @@ impl ProcessTree {
         }
     }
 
-    /// Kills each member once, and gives those that it found alive.
+    /// Sends KILL to each member, and returns the members that were alive.
     pub fn kill(&mut self) -> Vec<Snapshot> {
         if let Self::Descendants = self {
-            // A signal to a group also reaches a process that forks faster than we can list it.
+            // A signal to a group also reaches a process that forks faster than it can be listed.
             let mut groups = BTreeSet::new();
-            for member in descendants(std::process::id()).filter(|it| groups.insert(it.group)) {
+            for member in
+                descendants(std::process::id()).filter(|process| groups.insert(process.group))
+            {
                 let _ = member.signal_group(Signal::KILL);
             }
         }
         let members = self.members();
         for member in &members {
-            // One that we may not signal stays a member, and is reported as such.
+            // A process that may not be signalled stays a member, and is reported as a survivor.
             let _ = member.signal(Signal::KILL);
         }
         members
@@ -69,11 +73,11 @@ fn descendants(pid: u32) -> impl Iterator<Item = Snapshot> {
     process::descendants(pid).into_iter().filter_map(Snapshot::of)
 }
 
-/// The signs by which a tree is recognised, and the members found so far.
+/// Recognises the members of a tree by their session, ancestry, environment or pipes.
 pub(crate) struct TreeScanner {
     leader: Identity,
     mark: String,
-    /// Set only while the number is known not to have passed to another session.
+    /// Cleared as soon as the session id may have been reused.
     session: Option<u32>,
     known: Vec<Snapshot>,
 }
@@ -88,7 +92,7 @@ impl TreeScanner {
     }
 
     fn is_gone(&mut self) -> bool {
-        // One scan can miss both a parent that ends and the child that it starts meanwhile.
+        // A single scan can miss both a parent that exits and the child that it starts meanwhile.
         self.known.iter().all(|member| member.refresh().is_none())
             && self.scan().is_empty()
             && self.scan().is_empty()
@@ -96,20 +100,24 @@ impl TreeScanner {
 
     fn scan(&mut self) -> &[Snapshot] {
         let own = std::process::id();
-        let candidates =
-            process::all().filter(|it| it.pid != own && !self.leader.started_after(it));
+        let candidates = process::all()
+            .filter(|process| process.pid != own && !self.leader.started_after(process));
         let mut candidates: Vec<_> = candidates.collect();
-        // The system may hide a process from the listing, and still answer for it by its PID.
-        let is_unlisted = |member: &&Snapshot| !candidates.iter().any(|it| it.pid == member.pid);
+        // The OS may hide a process from the listing, and still answer for it by PID.
+        let is_unlisted =
+            |member: &&Snapshot| !candidates.iter().any(|process| process.pid == member.pid);
         let hidden =
             Vec::from_iter(self.known.iter().filter(is_unlisted).filter_map(Snapshot::refresh));
         candidates.extend(hidden);
         self.session = self.session.filter(|session| {
-            let is_reused = |it: &Snapshot| it.pid == *session && !self.leader.describes(it);
-            candidates.iter().any(|it| it.session == *session) && !candidates.iter().any(is_reused)
+            let is_reused =
+                |process: &Snapshot| process.pid == *session && !self.leader.describes(process);
+            candidates.iter().any(|process| process.session == *session)
+                && !candidates.iter().any(is_reused)
         });
         let live = candidates.into_iter().filter(|process| process.alive);
-        let (mut members, mut others): (Vec<_>, Vec<_>) = live.partition(|it| self.recognises(it));
+        let (mut members, mut others): (Vec<_>, Vec<_>) =
+            live.partition(|process| self.recognises(process));
         let mut next = 0;
         while let Some(parent) = members.get(next).map(|member| member.pid) {
             members.extend(others.extract_if(.., |process| process.parent == parent));
@@ -128,7 +136,7 @@ impl TreeScanner {
     }
 }
 
-/// When to look at a tree again: soon at first, and then less and less often.
+/// When to check a tree again: soon at first, and then less and less often.
 #[derive(Clone, Copy)]
 pub(crate) struct PollTimer {
     pub due: Instant,

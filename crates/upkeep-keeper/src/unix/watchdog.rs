@@ -1,8 +1,8 @@
 //! Starting the watchdog, the short-lived process that replaces a crashed or hung daemon.
 //!
-//! Keepers and the template only notice that something may be wrong. The watchdog is a program of
-//! its own, so that its code and memory cost them nothing. Whoever takes `watchdog.lock` starts it
-//! and passes the lock on as its stdin, so there is one however many notice at once.
+//! Keepers and the fork server only notice that something may be wrong. The watchdog is a separate
+//! program, so that its memory costs them nothing. Whoever takes `watchdog.lock` starts it and
+//! passes the lock as its stdin, so only one runs however many processes notice at once.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -17,19 +17,19 @@ use upkeep_store::{Home, daemon_lock};
 
 use crate::names::HOME_VARIABLE;
 
-/// How long a keeper waits after its link has ended. The template goes first, since it runs the
-/// daemon's own binary and a keeper may be older.
+/// How long a keeper waits after losing its connection. The fork server goes first, because it runs
+/// the daemon's own binary and a keeper may be older.
 const DISCONNECT_DELAY: Duration = Duration::from_millis(700);
 
 /// How long a report may go unacknowledged, and the least time between a keeper's checks.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How many checks, each after twice the wait of the last, find no watchdog before a keeper stops
-/// checking. A healthy daemon never links to a keeper that it has no use for.
+/// A keeper stops after this many checks, with doubling waits, have found no watchdog. A healthy
+/// daemon never connects to a keeper that it has no use for.
 const MAX_CHECKS: u8 = 6;
 
-/// How long, and how often, the template tries for the lock. Its holder may be about to exit,
-/// having had an answer from the daemon just before the crash.
+/// How long, and how often, the fork server tries to take the lock. The holder may be a watchdog
+/// that heard from the daemon just before the crash, and is about to exit.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 const LOCK_RETRY: Duration = Duration::from_millis(50);
 
@@ -38,10 +38,11 @@ fn watched_home() -> Option<Home> {
     std::env::var_os(HOME_VARIABLE).map(Home::at).filter(is_watched)
 }
 
-/// Turns the template, whose daemon has gone, into the watchdog. Returns if none is needed.
+/// Replaces the fork server with the watchdog, after the daemon has gone. Returns if none is
+/// needed.
 pub(crate) fn become_watchdog() {
-    let give_up = Instant::now() + LOCK_TIMEOUT;
-    while let Some(home) = watched_home().filter(|_| Instant::now() < give_up) {
+    let deadline = Instant::now() + LOCK_TIMEOUT;
+    while let Some(home) = watched_home().filter(|_| Instant::now() < deadline) {
         match take_lock(&home) {
             Ok(Some(lock)) => return exec(&[], vec![lock]),
             Ok(None) | Err(_) => std::thread::sleep(LOCK_RETRY),
@@ -53,10 +54,10 @@ fn take_lock(home: &Home) -> io::Result<Option<OwnedFd>> {
     let lock = upkeep_store::spare_inodes::retry_if_full(home, || {
         Lock::try_acquire(home.watchdog_lock())
     })?;
-    lock.map(|it| it.duplicate()).transpose()
+    lock.map(|lock| lock.duplicate()).transpose()
 }
 
-/// `handles` is the lock. Returns only on failure.
+/// Executes the watchdog. `handles` holds the lock. Returns only on failure.
 fn exec(_: &[u8], mut handles: Vec<OwnedFd>) {
     let Some(lock) = handles.pop() else { return };
     fork::reset_signals();
@@ -64,14 +65,15 @@ fn exec(_: &[u8], mut handles: Vec<OwnedFd>) {
     let _ = command.args(["daemon", "watchdog"]).stdin(lock).exec();
 }
 
-/// How the daemon looks from a keeper's link.
+/// The state of the daemon, as seen from a keeper's connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DaemonContact {
-    /// It has acknowledged every report.
+    /// The daemon has acknowledged every report.
     Current,
-    /// It owes an acknowledgement, and has sent this many on the link.
+    /// An acknowledgement is outstanding. The number counts those received, so it changes when the
+    /// daemon makes progress.
     Behind(u32),
-    /// There is no link.
+    /// There is no connection.
     Lost,
 }
 
@@ -98,13 +100,13 @@ impl DaemonMonitor {
         self.due
     }
 
-    /// Whether a check is set and none has been made. A keeper with no other work stays for that
-    /// one, since it may be the only process left.
+    /// Whether a check is scheduled and none has been made. An idle keeper stays alive for that
+    /// check, because it may be the only process left.
     pub fn is_first_check_pending(&self) -> bool {
         self.due.is_some() && !self.has_checked
     }
 
-    /// Takes in the state of the link, and makes the check if it is due.
+    /// Takes the current state of the connection, and makes the check if it is due.
     pub fn update(&mut self, contact: DaemonContact) {
         if contact != self.contact {
             let delay = match contact {
@@ -119,11 +121,11 @@ impl DaemonMonitor {
         }
     }
 
-    /// Starts the watchdog if one may be needed, and gives the wait until the next check.
+    /// Starts the watchdog if one may be needed, and returns the delay until the next check.
     fn check(&mut self) -> Option<Duration> {
         let home = watched_home()?;
         if lock::is_held(home.watchdog_lock()).unwrap_or(false) {
-            // It may be killed before it is done.
+            // The running watchdog may be killed before it has finished.
             return Some(CHECK_INTERVAL);
         }
         let has_successor =
@@ -131,7 +133,7 @@ impl DaemonMonitor {
         if !has_successor {
             let start = |lock| fork::spawn_sibling(c"upkeep-watchdog", vec![lock], exec);
             if take_lock(&home).and_then(|lock| lock.map_or(Ok(()), start)).is_err() {
-                // The system is short of processes or memory, which may be what ended the daemon.
+                // The OS is short of processes or memory, which may be what killed the daemon.
                 return Some(CHECK_INTERVAL);
             }
         }

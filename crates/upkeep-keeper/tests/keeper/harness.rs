@@ -1,4 +1,4 @@
-//! A stand-in for the daemon, with one instance.
+//! A stand-in for the daemon, which drives the keeper of one instance.
 
 use std::fs;
 use std::io;
@@ -59,7 +59,7 @@ pub fn kill(identity: Identity) {
     await_end(identity);
 }
 
-pub fn template() -> ForkServer {
+pub fn fork_server() -> ForkServer {
     ForkServer::start(upkeep_os::daemon::own_executable()).unwrap()
 }
 
@@ -83,10 +83,10 @@ pub fn process_in(file: &Path) -> Identity {
 
 pub struct Instance {
     pub dir: PathBuf,
-    pub template: ForkServer,
+    pub fork_server: ForkServer,
     pub keeper: Option<Identity>,
     pub state: KeeperState,
-    pub spares: Vec<(BackupHandle, OwnedFd)>,
+    pub backups: Vec<(BackupHandle, OwnedFd)>,
     pub hint: Option<RecoveryHint>,
     pub link: Option<Connection>,
     root: TempDir,
@@ -100,15 +100,15 @@ impl Instance {
 
         let mut instance = Self {
             dir,
-            template: template(),
+            fork_server: fork_server(),
             keeper: None,
             state: KeeperState::default(),
-            spares: Vec::new(),
+            backups: Vec::new(),
             hint: None,
             link: None,
             root,
         };
-        instance.link();
+        instance.connect();
         instance
     }
 
@@ -123,16 +123,16 @@ impl Instance {
         self.root.path().join(name)
     }
 
-    /// Links to the folder's keeper, starting one if there is none, as the daemon does.
-    pub fn link(&mut self) {
-        eventually(|| self.try_link());
+    /// Connects to the folder's keeper, starting one if there is none, as the daemon does.
+    pub fn connect(&mut self) {
+        eventually(|| self.try_connect());
     }
 
-    fn try_link(&mut self) -> Option<()> {
-        let spares = self.spares.iter().filter(|(kind, _)| kind.must_be_passed_on());
-        let spares: Vec<_> = spares.map(|(_, it)| it.as_fd()).collect();
-        let link = self.template.fork_keeper(&self.dir, &spares, self.hint);
-        let link = link.inspect_err(|_| self.template = template()).ok()?;
+    fn try_connect(&mut self) -> Option<()> {
+        let backups = self.backups.iter().filter(|(kind, _)| kind.must_be_passed_on());
+        let backups: Vec<_> = backups.map(|(_, handle)| handle.as_fd()).collect();
+        let link = self.fork_server.fork_keeper(&self.dir, &backups, self.hint);
+        let link = link.inspect_err(|_| self.fork_server = fork_server()).ok()?;
         let mut first = self.greeting(link)?;
         if first == Report::Busy {
             first = self.greeting(upkeep_keeper::connect(&self.dir).ok()?)?;
@@ -146,7 +146,7 @@ impl Instance {
         self.next()
     }
 
-    /// The next report, or `None` at the end of the link.
+    /// The next report, or `None` once the connection has closed.
     pub fn next(&mut self) -> Option<Report> {
         let link = self.link.as_mut()?;
         let report = match link.receive().map_err(io::Error::from) {
@@ -166,7 +166,7 @@ impl Instance {
             }
             Report::State { state } => self.state = state.clone(),
             Report::BackupHandles { handles, .. } => {
-                self.spares =
+                self.backups =
                     handles.iter().copied().zip(link.take_handles(handles.len())).collect();
             }
             _ => {}
@@ -182,7 +182,7 @@ impl Instance {
         self.send_bytes(&upkeep_ipc::encode(request, MAX_MESSAGE).unwrap());
     }
 
-    /// A dead keeper shows at the next read.
+    /// Errors are ignored, because a dead keeper shows at the next read.
     pub fn send_bytes(&mut self, bytes: &[u8]) {
         let _ = self.link.as_ref().unwrap().stream().write_all(bytes);
     }
@@ -220,7 +220,7 @@ impl Instance {
     #[track_caller]
     pub fn until(&mut self, wanted: impl Fn(&Incarnation) -> bool) -> Incarnation {
         loop {
-            if let Some(found) = self.state.incarnation.as_ref().filter(|it| wanted(it)) {
+            if let Some(found) = self.state.incarnation.as_ref().filter(|current| wanted(current)) {
                 return found.clone();
             }
             assert!(self.next().is_some(), "the link ended in {:?}", self.state);
@@ -229,14 +229,16 @@ impl Instance {
 
     #[track_caller]
     pub fn ended(&mut self) -> Exit {
-        match self.until(|it| !it.phase.is_alive()).phase {
+        match self.until(|current| !current.phase.is_alive()).phase {
             Phase::Ended { exit } => exit,
             other => panic!("{other:?}"),
         }
     }
 
     pub fn lingering(&mut self) -> Incarnation {
-        self.until(|it| matches!(it.phase, Phase::Lingering { .. }) && it.leftovers.count > 0)
+        self.until(|current| {
+            matches!(current.phase, Phase::Lingering { .. }) && current.leftovers.count > 0
+        })
     }
 
     pub fn main(&mut self) -> Identity {
@@ -250,7 +252,10 @@ impl Instance {
     /// The pipes of the last incarnation stay for the next, in case the disk has no room for new ones.
     pub fn wait_for_one_set_of_pipes(&self) {
         eventually(|| {
-            ["in", "out", "err"].iter().all(|it| self.files(it).len() == 1).then_some(())
+            ["in", "out", "err"]
+                .iter()
+                .all(|extension| self.files(extension).len() == 1)
+                .then_some(())
         });
     }
 
@@ -261,7 +266,7 @@ impl Instance {
     }
 
     /// Lets a script get past one `read`.
-    pub fn nudge(&self) {
+    pub fn send_newline(&self) {
         fs::write(&self.files("in")[0], "\n").unwrap();
     }
 
@@ -279,10 +284,10 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.link();
+        self.connect();
         if let Some(Incarnation { number, .. }) = self.state.incarnation {
             self.send(&Request::Kill { incarnation: number, main_only: false });
-            self.until(|it| !it.phase.is_alive());
+            self.until(|current| !current.phase.is_alive());
         }
         self.kill_keeper();
     }

@@ -1,11 +1,11 @@
-//! Keepers and errands, with real processes. This binary is also their template, and a few of the
-//! programs that they run.
+//! Tests of keepers and job runners, with real processes. This binary also acts as their fork
+//! server, and as a few of the programs that they run.
 
 #![allow(clippy::unwrap_used)]
 
-mod errands;
+mod connections;
 mod harness;
-mod links;
+mod jobs;
 mod notifying;
 mod programs;
 mod starting;
@@ -36,9 +36,9 @@ fn main() {
         starting::TESTS,
         stopping::TESTS,
         notifying::TESTS,
-        links::TESTS,
+        connections::TESTS,
         surviving::TESTS,
-        errands::TESTS,
+        jobs::TESTS,
         versions::TESTS,
     ];
     let trials = tests.concat().into_iter().map(|(name, test)| {

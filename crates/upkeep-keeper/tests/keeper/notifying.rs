@@ -1,3 +1,5 @@
+//! What a keeper records of `sd_notify` messages.
+
 use upkeep_keeper::{Notified, Phase};
 use upkeep_os::signal::Signal;
 
@@ -9,7 +11,7 @@ crate::tests![
     mainpid_moves_supervision_to_a_member_of_the_tree,
     mainpid_cannot_name_a_stranger,
     a_new_keeper_hears_the_service_with_or_without_a_spare,
-    the_spares_are_sent_before_the_process_is_reported,
+    the_backups_are_sent_before_the_process_is_reported,
 ];
 
 fn what_a_service_says_as_it_exits_is_heard() {
@@ -25,14 +27,14 @@ fn what_a_service_says_as_it_exits_is_heard() {
         extend_timeout_usec,
         extensions: 1,
     };
-    assert_eq!(instance.until(|it| it.phase != Phase::Running).notified, said);
+    assert_eq!(instance.until(|current| current.phase != Phase::Running).notified, said);
 }
 
 fn mainpid_moves_supervision_to_a_member_of_the_tree() {
     let mut instance =
         Instance::running(&format!("{DETACH}; read x; exec $TOOL notify MAINPID=$(cat detached)"));
     let (first, detached) = (instance.main(), process_in(&instance.file("detached")));
-    instance.nudge();
+    instance.send_newline();
     await_end(first);
     instance.sync();
     let moved = instance.until(|_| true);
@@ -46,26 +48,26 @@ fn mainpid_cannot_name_a_stranger() {
     let mut instance = Instance::new();
     let pid = stranger.main().pid();
     let first = instance.start(1, &format!("$TOOL notify MAINPID={pid} READY=1; read x")).identity;
-    assert_eq!(instance.until(|it| it.notified.ready).identity, first);
+    assert_eq!(instance.until(|current| current.notified.ready).identity, first);
 }
 
 fn a_new_keeper_hears_the_service_with_or_without_a_spare() {
     let mut instance =
         Instance::running("while read x; do $TOOL notify WATCHDOG=1; echo sent; done");
     instance.kill_keeper();
-    instance.nudge();
-    instance.link();
-    instance.until(|it| it.notified.pings == 1);
+    instance.send_newline();
+    instance.connect();
+    instance.until(|current| current.notified.pings == 1);
     instance.sync();
     instance.kill_keeper();
-    instance.spares.clear();
-    instance.link();
-    instance.nudge();
-    instance.until(|it| it.notified.pings == 2);
+    instance.backups.clear();
+    instance.connect();
+    instance.send_newline();
+    instance.until(|current| current.notified.pings == 2);
 }
 
-fn the_spares_are_sent_before_the_process_is_reported() {
+fn the_backups_are_sent_before_the_process_is_reported() {
     let mut instance = Instance::new();
     instance.start(1, "read x");
-    assert_eq!(instance.spares.len(), 3);
+    assert_eq!(instance.backups.len(), 3);
 }

@@ -1,4 +1,4 @@
-//! What a POSIX shell cannot do. Scripts run these as `$TOOL NAME ARGUMENT…`.
+//! Helper programs for what a POSIX shell cannot do. Scripts run them as `$TOOL NAME ARGUMENT…`.
 
 #[cfg(target_os = "linux")]
 use std::os::linux::net::SocketAddrExt;

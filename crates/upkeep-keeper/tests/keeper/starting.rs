@@ -1,3 +1,5 @@
+//! How a keeper launches a program, and how it reports a launch that fails.
+
 use std::ffi::OsString;
 use std::fs;
 use std::io::ErrorKind;
@@ -51,7 +53,7 @@ fn a_spawn_starts_nothing_twice() {
     let first = instance.start(2, script).identity;
     assert_eq!(instance.start(2, script).identity, first);
     assert_eq!(instance.start(3, script).identity, first);
-    instance.nudge();
+    instance.send_newline();
     instance.ended();
     assert_eq!(instance.start(2, script).identity, first);
     assert_eq!(instance.start(1, script).identity, first);
@@ -62,7 +64,7 @@ fn a_spawn_starts_nothing_twice() {
 fn descriptors_of_cat(instance: &mut Instance, mut spawn: Spawn) -> Vec<u32> {
     spawn.launch.argv = vec!["cat".into()];
     let pid = instance.spawn(spawn).identity.unwrap().pid();
-    instance.nudge();
+    instance.send_newline();
     instance.await_line("");
     let entries = fs::read_dir(format!("/proc/{pid}/fd")).unwrap();
     entries.map(|entry| entry.unwrap().file_name().to_str().unwrap().parse().unwrap()).collect()
@@ -93,9 +95,9 @@ fn spares_fit_under_a_low_descriptor_limit() {
 
 fn stdin_stays_open_or_is_empty() {
     let mut instance = Instance::running("read x && echo one && read x");
-    instance.nudge();
+    instance.send_newline();
     instance.await_line("one");
-    instance.nudge();
+    instance.send_newline();
     assert_eq!(instance.ended(), code(0));
     instance.spawn(Spawn { stdin: Stdin::Empty, ..instance.spawn_of(2, "read x") });
     assert_eq!(instance.ended(), code(1));
@@ -140,13 +142,21 @@ fn failure_of(instance: &mut Instance, spawn: Spawn) -> LaunchError {
 fn a_failed_launch_names_its_step_and_no_secret() {
     type Case = (fn(&mut Spawn), LaunchStep, ErrorKind);
     let cases: [Case; 7] = [
-        (|it| it.launch.argv[0] = "secret".into(), LaunchStep::Exec, ErrorKind::NotFound),
-        (|it| it.launch.argv[0] = "./secret".into(), LaunchStep::Exec, ErrorKind::PermissionDenied),
-        (|it| it.launch.argv[1] = "secret\0".into(), LaunchStep::Exec, ErrorKind::Other),
-        (|it| it.launch.argv.clear(), LaunchStep::Exec, ErrorKind::Other),
-        (|it| it.launch.dir = "/secret/nowhere".into(), LaunchStep::Dir, ErrorKind::NotFound),
-        (|it| limit(it, "nofile"), LaunchStep::Limit("nofile".into()), ErrorKind::InvalidInput),
-        (|it| limit(it, "hats"), LaunchStep::Limit("hats".into()), ErrorKind::Other),
+        (|spawn| spawn.launch.argv[0] = "secret".into(), LaunchStep::Exec, ErrorKind::NotFound),
+        (
+            |spawn| spawn.launch.argv[0] = "./secret".into(),
+            LaunchStep::Exec,
+            ErrorKind::PermissionDenied,
+        ),
+        (|spawn| spawn.launch.argv[1] = "secret\0".into(), LaunchStep::Exec, ErrorKind::Other),
+        (|spawn| spawn.launch.argv.clear(), LaunchStep::Exec, ErrorKind::Other),
+        (|spawn| spawn.launch.dir = "/secret/nowhere".into(), LaunchStep::Dir, ErrorKind::NotFound),
+        (
+            |spawn| limit(spawn, "nofile"),
+            LaunchStep::Limit("nofile".into()),
+            ErrorKind::InvalidInput,
+        ),
+        (|spawn| limit(spawn, "hats"), LaunchStep::Limit("hats".into()), ErrorKind::Other),
     ];
     fn limit(spawn: &mut Spawn, name: &str) {
         spawn.launch.limits.insert(name.into(), Limit { soft: 500, hard: Some(400) });

@@ -1,3 +1,5 @@
+//! How a keeper signals, kills and releases a process tree.
+
 use upkeep_keeper::{Phase, Report, Request, has_keeper, read_record};
 use upkeep_os::signal::Signal;
 
@@ -15,7 +17,7 @@ crate::tests![
     a_retired_keeper_leaves_no_record_and_no_process,
 ];
 
-/// Runs in a session of its own, and says who it is.
+/// Starts a process in a new session, which writes its PID to the file `detached`.
 pub const DETACH: &str = "$TOOL detach 'echo $$ > detached; exec sleep 600'";
 
 pub fn ask(incarnation: u64, main_only: bool) -> Request {
@@ -32,16 +34,16 @@ fn a_request_to_end_is_delivered_once_even_across_keepers() {
     instance.await_line("up");
     instance.send(&ask(1, false));
     instance.sync();
-    instance.nudge();
+    instance.send_newline();
     instance.await_line("term");
     instance.send(&ask(1, false));
     instance.sync();
     instance.kill_keeper();
-    instance.link();
+    instance.connect();
     instance.send(&ask(1, false));
     instance.sync();
     let lines = instance.log().len();
-    instance.nudge();
+    instance.send_newline();
     eventually(|| (instance.log().len() > lines).then_some(()));
     instance.send(&kill_tree(1));
     instance.ended();
@@ -116,7 +118,7 @@ fn a_request_for_another_incarnation_is_ignored() {
         instance.send(&request);
     }
     instance.sync();
-    instance.nudge();
+    instance.send_newline();
     assert_eq!(instance.ended(), code(0));
 }
 
@@ -147,7 +149,10 @@ fn spared_processes_are_logged_but_belong_to_no_later_tree() {
 
 fn a_retired_keeper_leaves_no_record_and_no_process() {
     let mut instance = Instance::running("exit 0");
-    assert_eq!(instance.until(|it| !it.phase.is_alive()).phase, Phase::Ended { exit: code(0) });
+    assert_eq!(
+        instance.until(|current| !current.phase.is_alive()).phase,
+        Phase::Ended { exit: code(0) }
+    );
     instance.send(&Request::Retire);
     instance.await_report(|report| *report == Report::Retired);
     assert!(!has_keeper(&instance.dir) && instance.files("sock").is_empty());

@@ -1,3 +1,5 @@
+//! Taking over after a keeper has been killed.
+
 use std::fs;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
@@ -22,12 +24,12 @@ crate::tests![
 
 fn with_no_daemon_output_is_logged_and_the_exit_kept() {
     let mut instance = Instance::running("read x; echo alone; exit 7");
-    (instance.link, instance.template) = (None, template());
-    instance.spares.clear();
-    instance.nudge();
+    (instance.link, instance.fork_server) = (None, fork_server());
+    instance.backups.clear();
+    instance.send_newline();
     await_end(instance.keeper.unwrap());
     assert_eq!(instance.log(), ["alone"]);
-    instance.link();
+    instance.connect();
     assert_eq!(instance.ended(), code(7));
 }
 
@@ -35,10 +37,10 @@ fn a_new_keeper_takes_over_the_same_process_and_loses_no_line() {
     let mut instance = Instance::running("echo one; read x; echo two; echo $$ > wrote; read x");
     let main = instance.main();
     instance.kill_keeper();
-    instance.spares.clear();
-    instance.nudge();
+    instance.backups.clear();
+    instance.send_newline();
     process_in(&instance.file("wrote"));
-    instance.link();
+    instance.connect();
     let taken = instance.until(|_| true);
     assert_eq!(
         (taken.identity, taken.phase, taken.best_effort),
@@ -54,9 +56,9 @@ fn an_end_that_nobody_saw_is_unknown_and_its_output_is_logged() {
     let mut instance = Instance::running("read x; printf last; exit 4");
     let main = instance.main();
     instance.kill_keeper();
-    instance.nudge();
+    instance.send_newline();
     await_end(main);
-    instance.link();
+    instance.connect();
     // Its status can still be read if whoever inherited it is slow to reap.
     assert!([Exit::UNKNOWN, code(4)].contains(&instance.ended()));
     assert_eq!(instance.log(), ["last"]);
@@ -77,8 +79,8 @@ fn a_taken_over_tree_is_found_by_each_of_its_signs() {
     }
     let mut bystander = Instance::running("read x");
     instance.kill_keeper();
-    instance.link();
-    instance.nudge();
+    instance.connect();
+    instance.send_newline();
     assert_eq!(instance.lingering().leftovers.count, 3);
     instance.send(&kill_tree(1));
     instance.ended();
@@ -97,10 +99,10 @@ fn a_pid_that_is_now_anothers_is_not_adopted() {
     let path = instance.dir.join(record::FILE);
     fs::write(&path, fs::read_to_string(&path).unwrap().replace(&main.to_string(), &earlier))
         .unwrap();
-    instance.link();
+    instance.connect();
     instance.send(&kill_tree(1));
     assert_eq!(instance.ended(), Exit::UNKNOWN);
-    stranger.nudge();
+    stranger.send_newline();
     assert_eq!(stranger.ended(), code(0));
 }
 
@@ -110,11 +112,11 @@ fn a_corrupt_record_gives_way_to_the_hint() {
     instance.hint = Some(RecoveryHint { incarnation: 1, identity, log: RETENTION });
     instance.kill_keeper();
     fs::write(instance.dir.join(record::FILE), [0xff; 10_000]).unwrap();
-    instance.link();
+    instance.connect();
     assert_eq!(instance.start(2, "").identity, Some(identity));
-    instance.nudge();
+    instance.send_newline();
     instance.await_line("on");
-    instance.until(|it| it.notified.pings == 1);
+    instance.until(|current| current.notified.pings == 1);
     assert_eq!(read_record(&instance.dir).unwrap(), instance.state);
 }
 
@@ -123,7 +125,7 @@ fn a_corrupt_record_without_a_hint_is_said_and_stops_nothing() {
     instance.kill_keeper();
     fs::write(instance.dir.join(record::FILE), "{\"at_gate\":0,").unwrap();
     assert!(read_record(&instance.dir).is_err());
-    instance.link();
+    instance.connect();
     assert!(instance.state.record_lost);
     instance.start(1, "");
     assert_eq!(instance.ended(), code(0));
@@ -133,16 +135,16 @@ fn a_corrupt_record_without_a_hint_is_said_and_stops_nothing() {
 fn each_spawn_runs_exactly_once_while_keepers_are_killed_at_random() {
     const SPAWNS: u64 = 200;
     let mut instance = Instance::new();
-    let (template, done) = (instance.template.pid(), AtomicBool::new(false));
+    let (fork_server, done) = (instance.fork_server.pid(), AtomicBool::new(false));
     let kills_in_vain = AtomicU32::new(0);
     std::thread::scope(|scope| {
         let spawner = scope.spawn(|| {
             for number in 1..=SPAWNS {
-                see_through(&mut instance, number);
+                run_to_end(&mut instance, number);
                 kills_in_vain.store(0, Ordering::Relaxed);
             }
         });
-        scope.spawn(|| kill_keepers(template, &done, &kills_in_vain));
+        scope.spawn(|| kill_keepers(fork_server, &done, &kills_in_vain));
         let result = spawner.join();
         done.store(true, Ordering::Relaxed);
         result.unwrap();
@@ -151,14 +153,14 @@ fn each_spawn_runs_exactly_once_while_keepers_are_killed_at_random() {
     assert_eq!(instance.log(), expected);
 }
 
-/// Does as a daemon would: asks again for whatever a dead keeper left undone.
-fn see_through(instance: &mut Instance, number: u64) {
+/// Runs an incarnation to its end as a daemon would, repeating whatever a dead keeper left undone.
+fn run_to_end(instance: &mut Instance, number: u64) {
     let spawn = instance.spawn_of(number, &format!("echo {number}; exec sleep 600"));
     let spawn = Request::Spawn(Box::new(spawn));
     let logged = |instance: &Instance| instance.log().len() as u64 >= number;
     let mut asked = false;
     loop {
-        match instance.state.incarnation.as_ref().filter(|it| it.number == number) {
+        match instance.state.incarnation.as_ref().filter(|current| current.number == number) {
             None => instance.send(&spawn),
             Some(it) if it.phase == Phase::Running && (asked || logged(instance)) => {
                 asked = true;
@@ -169,20 +171,21 @@ fn see_through(instance: &mut Instance, number: u64) {
             Some(it) => return assert!(asked, "a false alarm: {it:?}"),
         }
         if instance.next().is_none() {
-            instance.link();
+            instance.connect();
         }
     }
 }
 
-fn kill_keepers(template: u32, done: &AtomicBool, kills_in_vain: &AtomicU32) {
+fn kill_keepers(fork_server: u32, done: &AtomicBool, kills_in_vain: &AtomicU32) {
     let mut random = fastrand::Rng::with_seed(7);
     while !done.load(Ordering::Relaxed) {
-        // On a busy machine no keeper would live to finish a spawn, so they get ever longer.
+        // On a busy machine no keeper would live long enough to spawn, so the pause between kills
+        // grows.
         let respite = (kills_in_vain.fetch_add(1, Ordering::Relaxed) / 2).min(6);
         let scale = random.u32(8..14) + respite;
         std::thread::sleep(Duration::from_micros(random.u64(..1 << scale)));
-        for process in process::descendants(template).into_iter().filter_map(Snapshot::of) {
-            if process.parent == template {
+        for process in process::descendants(fork_server).into_iter().filter_map(Snapshot::of) {
+            if process.parent == fork_server {
                 process.signal(Signal::KILL).unwrap();
             }
         }

@@ -1,5 +1,5 @@
-//! Keepers outlive upgrades, so what version 1 says, understands and records is pinned in `v1/`.
-//! Those files never change.
+//! Keepers outlive upgrades, so the messages and the record of protocol version 1 are pinned in
+//! `v1/`. Those files never change.
 
 use std::fs;
 
@@ -19,7 +19,7 @@ crate::tests![
     capabilities_are_those_listed_or_else_follow_from_the_version,
 ];
 
-/// Whether `new` says all that `old` does. It may add fields, since readers skip those.
+/// Whether `new` contains everything in `old`. It may add fields, because readers skip those.
 fn covers(new: &Value, old: &Value) -> bool {
     match (new, old) {
         (Value::Object(new), Value::Object(old)) => {
@@ -57,14 +57,14 @@ fn the_record_of_a_first_keeper_is_taken_over() {
         .replace("$IDENTITY", &main.to_string())
         .replace("$MARK", instance.files("in")[0].file_stem().unwrap().to_str().unwrap());
     fs::write(instance.dir.join(record::FILE), record).unwrap();
-    instance.link();
+    instance.connect();
     let taken = instance.until(|_| true);
     assert_eq!((taken.number, taken.identity, taken.dropped), (7, Some(main), 5));
 
-    // The record says that it has been asked already.
+    // The record says that the stop signal has already been sent.
     instance.send(&Request::Terminate { incarnation: 7, signal: Signal::KILL, main_only: false });
     instance.sync();
-    instance.nudge();
+    instance.send_newline();
     instance.await_line("on");
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::limits::{Limit, limit_names, resource};
 
-/// One process's umask and limits, to be given to another that does not descend from it.
+/// A process's umask and limits, saved so that an unrelated process can be started with them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InheritedLimits {
     umask: u32,
@@ -18,19 +18,20 @@ pub struct InheritedLimits {
 }
 
 impl InheritedLimits {
-    /// Those of this process. Call it before starting threads: the umask is read by changing it.
+    /// Reads those of this process. Call it before starting threads, because the umask can be read
+    /// only by changing it.
     pub fn current() -> Self {
         let mask = umask(Mode::RWXG | Mode::RWXO);
         umask(mask);
         let read = |name: &str| {
             let Rlimit { current, maximum } = getrlimit(resource(name)?);
-            let [soft, hard] = [current, maximum].map(|it| it.unwrap_or(Limit::UNLIMITED));
+            let [soft, hard] = [current, maximum].map(|value| value.unwrap_or(Limit::UNLIMITED));
             Some((name.to_owned(), Limit { soft, hard: Some(hard) }))
         };
         Self { umask: mask.bits() as _, limits: limit_names().filter_map(read).collect() }
     }
 
-    /// Makes `command` start with them. A hard limit that we may not raise caps the value.
+    /// Makes `command` start with these limits. A hard limit that cannot be raised caps the value.
     pub fn apply<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         let mask = Mode::from_bits_truncate(self.umask as _);
         let known = self.limits.iter().filter_map(|(name, limit)| Some((resource(name)?, limit)));

@@ -1,3 +1,5 @@
+//! Resource limits (rlimits), by the names that the config uses.
+
 use rustix::process::{Resource, Rlimit, getrlimit};
 use serde::{Deserialize, Serialize};
 
@@ -15,17 +17,14 @@ const PORTABLE: &[(&str, Resource)] = &[
     ("stack", Resource::Stack),
 ];
 
-/// One resource limit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limit {
-    /// The limit in force.
     pub soft: u64,
-    /// How far the process may raise it. `None` keeps ours, raised to `soft` if that is higher.
+    /// `None` keeps this process's hard limit, raised to `soft` if that is higher.
     pub hard: Option<u64>,
 }
 
 impl Limit {
-    /// The value that means no limit.
     pub const UNLIMITED: u64 = u64::MAX;
 
     pub(super) fn resolve(self, resource: Resource) -> Rlimit {

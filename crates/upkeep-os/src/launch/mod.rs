@@ -24,22 +24,22 @@ use prepared::PreparedLaunch;
 /// Where a program is looked for when its environment has no `PATH`.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// All that it takes to start a program. It may hold secrets, so `Debug` shows none of it.
+/// Everything that is needed to start a program. It may hold secrets, so `Debug` shows no field.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch {
-    /// The program, then its arguments. A name is looked up in the `PATH` of [`env`](Self::env);
-    /// a relative path starts at [`dir`](Self::dir).
+    /// The program and its arguments. A bare name is looked up in the `PATH` of `env`, and a
+    /// relative path starts at `dir`.
     #[serde(with = "crate::serde_os_str::list")]
     pub argv: Vec<OsString>,
-    /// Its working folder, as an absolute path.
+    /// The working folder, as an absolute path.
     #[serde(with = "crate::serde_os_str")]
     pub dir: PathBuf,
-    /// Its whole environment: nothing is inherited.
+    /// The whole environment. Nothing is inherited.
     #[serde(with = "crate::serde_os_str::pairs")]
     pub env: BTreeMap<OsString, OsString>,
-    /// Whom it runs as, if not as us.
+    /// `None` keeps the current user.
     pub account: Option<Account>,
-    /// Its umask, if not ours.
+    /// `None` keeps the current umask.
     pub umask: Option<u32>,
     /// Resource limits, by one of the [`limit_names`].
     #[serde(default)]
@@ -47,7 +47,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// A launch with an empty environment, and our own user, umask and limits.
+    /// A launch with an empty environment, and the current user, umask and limits.
     pub fn new(argv: impl IntoIterator<Item: Into<OsString>>, dir: impl Into<PathBuf>) -> Self {
         Self {
             argv: argv.into_iter().map(Into::into).collect(),
@@ -59,8 +59,8 @@ impl Launch {
         }
     }
 
-    /// Becomes the program, keeping our stdio, terminal and PID. It returns only on failure, and
-    /// may have changed our user and folder by then.
+    /// Executes the program in this process, keeping its stdio, terminal and PID. Returns only on
+    /// failure, and may have changed the user and working folder by then.
     pub fn replace_current_process(&self) -> LaunchError {
         let prepared = match PreparedLaunch::new(self) {
             Ok(prepared) => prepared,
@@ -82,20 +82,20 @@ impl fmt::Debug for Launch {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum LaunchStep {
-    /// Entering its working folder.
+    /// Entering the working folder.
     Dir,
-    /// Becoming its user and group.
+    /// Switching to the user and group.
     User,
     /// Setting the named resource limit.
     Limit(String),
     /// Finding and running the program.
     Exec,
-    /// Making its stdin, stdout, stderr or notify socket.
+    /// Creating stdin, stdout, stderr or the notify socket.
     #[serde(rename = "channels")]
     Stdio,
-    /// Recording its identity, without which it must not run.
+    /// Recording the process's identity, without which the program must not run.
     Record,
-    /// Making the process, or a step that only a newer version knows.
+    /// Creating the process, or a step that only a later release knows.
     #[serde(other)]
     Spawn,
 }
@@ -105,16 +105,14 @@ pub enum LaunchStep {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("cannot {step}: {reason}")]
 pub struct LaunchError {
-    /// What failed.
     pub step: LaunchStep,
-    /// The system's error number, if it gave one.
+    /// The OS error number, if there is one.
     pub code: Option<i32>,
-    /// Why, such as `No such file or directory`.
+    /// The OS error text, such as `No such file or directory`.
     pub reason: String,
 }
 
 impl LaunchError {
-    /// A failure of `step` with the system's reason.
     pub fn new(step: LaunchStep, error: impl Into<io::Error>) -> Self {
         let error = error.into();
         let mut reason = error.to_string();
@@ -122,12 +120,12 @@ impl LaunchError {
         Self { step, code: error.raw_os_error(), reason }
     }
 
-    /// The kind of the system's error, to tell a missing program from a forbidden one.
+    /// Tells a missing program from one that may not be run.
     pub fn kind(&self) -> io::ErrorKind {
         self.code.map_or(io::ErrorKind::Other, |code| io::Error::from_raw_os_error(code).kind())
     }
 
-    /// Whether the system had run out of something, which says nothing about the program.
+    /// Whether the OS ran out of a resource, in which case the program is not at fault.
     pub fn is_shortage(&self) -> bool {
         self.code
             .is_some_and(|code| crate::shortage::is_shortage(&io::Error::from_raw_os_error(code)))

@@ -1,5 +1,5 @@
-//! A launch turned into what system calls take. After [`Prepared::new`] nothing allocates or
-//! locks, so the rest may run between `fork` and `exec`.
+//! A [`Launch`] converted to the C strings and numbers that system calls take. The methods that
+//! apply and execute it neither allocate nor lock, so they can run between `fork` and `exec`.
 
 use std::ffi::{CString, OsStr, c_char};
 use std::io::Write;
@@ -94,7 +94,7 @@ impl<'a> PreparedLaunch<'a> {
         })
     }
 
-    /// Adds the variables that say where a listener is, with room for [`Self::name_own_pid`].
+    /// Adds the variables of systemd's socket activation, with room for [`Self::fill_listen_pid`].
     pub fn add_listen_variables(&mut self) {
         self.env.owned.retain(|variable| !variable.starts_with(b"LISTEN_FD"));
         self.env.owned.retain(|variable| !variable.starts_with(LISTEN_PID));
@@ -111,8 +111,8 @@ impl<'a> PreparedLaunch<'a> {
         }
     }
 
-    /// Limits come first, while we may still raise them; the folder last, so that it is entered
-    /// with the user's own rights.
+    /// Sets the limits first, while the process may still raise them. Enters the folder last, so
+    /// that the new user's rights apply.
     pub fn apply(&self) -> Result<(), StepError> {
         for (step, (resource, limit)) in (0..).zip(&self.limits) {
             setrlimit(*resource, *limit).map_err(StepError::at(step))?;
@@ -126,7 +126,8 @@ impl<'a> PreparedLaunch<'a> {
         rustix::process::chdir(self.dir.as_c_str()).map_err(StepError::at(StepError::DIR))
     }
 
-    /// Tries each place in turn, as a shell would. Returns only if none could be run.
+    /// Tries each folder of `PATH` in turn, as a shell would. Returns only if the program cannot be
+    /// run.
     pub fn execute(&self) -> StepError {
         let mut reason = Errno::NOENT;
         for path in &self.candidates {
@@ -134,7 +135,7 @@ impl<'a> PreparedLaunch<'a> {
             unsafe { libc::execve(path.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
             match errno::last() {
                 Errno::NOENT | Errno::NOTDIR => {}
-                // A folder of PATH that is closed to this user says nothing about the program.
+                // An unreadable folder in PATH does not mean that the program exists there.
                 Errno::ACCESS if self.candidates.len() > 1 && !exists(path) => {}
                 Errno::ACCESS => reason = Errno::ACCESS,
                 other => return StepError::at(StepError::EXEC)(other),
@@ -177,7 +178,7 @@ fn switch_to(account: &Account) -> Result<(), Errno> {
     let is_us = own == (account.uid, account.gid);
     // SAFETY: the pointer and the length are those of one slice.
     match check(unsafe { libc::setgroups(account.groups.len() as _, account.groups.as_ptr()) }) {
-        // Staying who we are needs no privilege, and then our groups stay too.
+        // Keeping the same user needs no privilege. The supplementary groups then stay as they are.
         Err(Errno::PERM) if is_us => return Ok(()),
         result => result?,
     };
@@ -186,7 +187,7 @@ fn switch_to(account: &Account) -> Result<(), Errno> {
     Ok(())
 }
 
-/// Both ignored and blocked signals would otherwise outlive `exec`.
+/// Restores default signal handling. Ignored and blocked signals would otherwise survive `exec`.
 pub(crate) fn reset_signals() {
     (1..=sys::last_signal()).for_each(sys::restore_default_action);
     // SAFETY: the set is initialised by `sigemptyset` before it is read.
@@ -211,7 +212,7 @@ impl CStringArray {
         Some(strings)
     }
 
-    /// This allocates only if there are more strings than the last time.
+    /// Allocates only if there are more strings than at the last call.
     fn update_pointers(&mut self) {
         self.pointers.clear();
         self.pointers.extend(self.owned.iter().map(|item| item.as_ptr().cast()));

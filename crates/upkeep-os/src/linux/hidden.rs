@@ -1,7 +1,8 @@
-//! Processes whose entry in `/proc` cannot be read.
+//! Inspecting a process whose entry in `/proc` cannot be read.
 //!
-//! With `hidepid`, that is so for our own if they have file capabilities or are not dumpable. It is
-//! also so for any process while we have no descriptor left. System calls still say that they exist.
+//! With `hidepid`, that applies to the user's own processes if they have file capabilities or are
+//! not dumpable. It applies to every process while the caller has no file descriptor left. System
+//! calls still show that such a process exists.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use super::ProcessHandle;
 use crate::poll::{self, Interest};
 use crate::process::{Snapshot, UNKNOWN_START};
 
-/// What can be learnt without `/proc`. A process that we may not signal is another user's, and is left out.
+/// Builds a snapshot without `/proc`. Returns `None` for another user's process.
 pub(super) fn snapshot(pid: u32) -> Option<Snapshot> {
     let id = Pid::from_raw(pid.try_into().ok()?)?;
     test_kill_process(id).ok()?;

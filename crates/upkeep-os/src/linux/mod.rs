@@ -1,5 +1,5 @@
-//! All that is particular to Linux. The names below are the whole of what another system's module
-//! has to provide.
+//! Everything that is specific to Linux. The rest of the crate uses it as `sys`, and the module of
+//! another Unix must provide exactly the names below.
 
 mod hidden;
 mod net;

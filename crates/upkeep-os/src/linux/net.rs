@@ -1,4 +1,5 @@
-//! Sockets: their flags, their peers, long paths, and who listens on a port.
+//! Sockets on Linux: flags, peer credentials, long paths, `sd_notify`, and the tables in
+//! `/proc/net`.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -21,12 +22,13 @@ use crate::unix::notify_socket::Sender;
 pub(crate) const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL;
 pub(crate) const RECV_FLAGS: RecvFlags = RecvFlags::CMSG_CLOEXEC;
 
-/// A socket that listens on all addresses keeps its port from each one of them.
+/// A listener on the wildcard address prevents binding its port on any specific address.
 pub(crate) const WILDCARD_SHARES_PORT: bool = false;
 
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTEN: &str = "0A";
-/// Those of a connection that the service has not closed: established, and closed by the client.
+/// The states of a connection that the service has not closed: established, and closed by the
+/// client.
 const OPEN: [&str; 2] = ["01", "08"];
 const TCP_TABLES: [&str; 2] = ["/proc/net/tcp", "/proc/net/tcp6"];
 
@@ -55,8 +57,8 @@ fn peer(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
     Ok(peer)
 }
 
-/// Calls `act` with a short path to the same place: through a handle on the file if it exists,
-/// and otherwise on its folder.
+/// Calls `act` with a short alias of `path` under `/proc/self/fd`. It goes through the file if that
+/// exists, and otherwise through its folder.
 pub(crate) fn with_short_path(
     path: &Path,
     act: impl FnOnce(&Path) -> io::Result<()>,
@@ -92,7 +94,7 @@ pub(crate) fn chown_notify(_: BorrowedFd<'_>, _: u32) -> io::Result<()> {
     Ok(())
 }
 
-/// An abstract address ends with the last copy of its socket.
+/// An abstract address is freed when its socket is closed.
 pub(crate) fn unbind_notify(_: BorrowedFd<'_>) {}
 
 pub(crate) fn notify_address_of(socket: BorrowedFd<'_>) -> Option<String> {
@@ -105,7 +107,7 @@ pub(crate) fn receive_notify(
     buffer: &mut [u8],
     flags: RecvFlags,
 ) -> io::Result<Option<(usize, Sender)>> {
-    /// Room for credentials alone, so the kernel closes any handles that were passed.
+    /// Has room only for credentials, so the kernel closes any file descriptors that were sent.
     #[repr(C)]
     struct Control {
         header: libc::cmsghdr,
@@ -127,15 +129,17 @@ pub(crate) fn receive_notify(
     Ok((is_whole && has_sender).then_some((length.unsigned_abs(), sender)))
 }
 
-/// `Some` if a socket listens on `port` at an address that `conflicts`, with a PID that holds it
-/// if we may see one.
+/// Returns `Some` if a socket listens on `port` at an address that `conflicts`. The inner value is
+/// a PID that holds the socket, if one is visible.
 pub(crate) fn tcp_listener(port: u16, conflicts: impl Fn(IpAddr) -> bool) -> Option<Option<u32>> {
     let inode = table_rows(&TCP_TABLES)
         .filter_map(|row| parse_listener(&row))
         .find_map(|(ip, found, inode)| (found == port && conflicts(ip)).then_some(inode))?;
     let socket = PathBuf::from(format!("socket:[{inode}]"));
-    // Its workers and other children may hold it too, and PIDs wrap around, so the oldest is asked first.
-    let mut processes: Vec<_> = procfs::snapshots().map(|it| (it.started, it.pid)).collect();
+    // Worker processes may hold the socket too, so check the oldest process first. PIDs wrap
+    // around, so sort by start time.
+    let mut processes: Vec<_> =
+        procfs::snapshots().map(|process| (process.started, process.pid)).collect();
     processes.sort_unstable();
     let mut pids = processes.into_iter().map(|(_, pid)| pid);
     Some(pids.find(|pid| procfs::open_files(*pid).any(|file| file == socket)))

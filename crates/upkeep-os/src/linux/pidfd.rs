@@ -1,4 +1,4 @@
-//! Handles on processes.
+//! Process handles on Linux, which are pidfds.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -11,10 +11,10 @@ use super::procfs;
 use crate::errno::check;
 use crate::signal::Signal;
 
-/// The file system that gives each process an inode of its own, from Linux 6.9.
+/// Identifies pidfs, which gives each process a unique inode since Linux 6.9.
 const PIDFS_MAGIC: u32 = 0x5049_4446;
 
-/// Polls as readable once its process has ended.
+/// Becomes readable once its process has exited.
 #[derive(Debug)]
 pub(crate) struct ProcessHandle(OwnedFd);
 
@@ -23,17 +23,17 @@ impl ProcessHandle {
         let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) else { return Ok(None) };
         match pidfd_open(pid, PidfdFlags::empty()) {
             Ok(handle) => Ok(Some(Self(handle))),
-            // The last two mean that the number now belongs to a thread.
+            // INVAL and NOENT mean that the PID now belongs to a thread.
             Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
 
-    /// A number that no other process of this boot has, where there is one.
+    /// A number that is unique to the process within this boot, if the kernel provides one.
     pub fn serial(&self) -> Option<u64> {
         static IS_NUMBERED: OnceLock<bool> = OnceLock::new();
         let is_pidfs =
-            || rustix::fs::fstatfs(&self.0).is_ok_and(|it| it.f_type as u32 == PIDFS_MAGIC);
+            || rustix::fs::fstatfs(&self.0).is_ok_and(|stats| stats.f_type as u32 == PIDFS_MAGIC);
         if !IS_NUMBERED.get_or_init(is_pidfs) {
             return None;
         }
@@ -54,15 +54,15 @@ impl ProcessHandle {
             .map(drop)
     }
 
-    /// How the process ended, as `wait` would put it.
+    /// The wait status of the process, if it has exited.
     pub fn wait_status(&self, pid: u32) -> Option<i32> {
-        // If it is unreaped after the read, then the PID was still its own during the read.
+        // If the process is still unreaped after the read, its PID was not reused during the read.
         procfs::zombie_status(pid)
             .filter(|_| self.send(0) != Err(Errno::SRCH))
             .or_else(|| self.reaped_status())
     }
 
-    /// Linux 6.15 and later keep the status for handles that were open when it was reaped.
+    /// Since Linux 6.15, a pidfd that was open when the process was reaped still gives its status.
     fn reaped_status(&self) -> Option<i32> {
         // SAFETY: `pidfd_info` is plain integers.
         let mut info: libc::pidfd_info = unsafe { std::mem::zeroed() };

@@ -1,4 +1,4 @@
-//! Changes that a process makes to itself.
+//! Operations on the calling process on Linux: its name, signals, file descriptors and children.
 
 use std::ffi::{CStr, c_uint};
 use std::io;
@@ -33,7 +33,8 @@ pub(crate) fn resize_pipe(pipe: BorrowedFd<'_>, bytes: usize) {
     let _ = rustix::pipe::fcntl_setpipe_size(pipe, bytes);
 }
 
-/// Goes straight to the kernel, since the C library will not reset the signals that it reserves.
+/// Makes the system call directly, because the C library will not reset the signals that it
+/// reserves.
 pub(crate) fn restore_default_action(signal: i32) {
     let (default, no_old) = ([0_u64; 8], std::ptr::null_mut::<u64>());
     let mask_size = (super::last_signal() as usize).div_ceil(8);
@@ -41,23 +42,24 @@ pub(crate) fn restore_default_action(signal: i32) {
     unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), no_old, mask_size) };
 }
 
-/// Says whether the kernel could do it.
+/// Returns false if the kernel does not support this.
 ///
 /// # Safety
+///
 /// No owner of a closed descriptor may use or drop it afterwards.
 pub(crate) unsafe fn close_range(range: &RangeInclusive<RawFd>) -> bool {
     // SAFETY: promised by the caller.
     unsafe { libc::syscall(libc::SYS_close_range, *range.start(), *range.end(), 0) == 0 }
 }
 
-/// Says whether the kernel could do it.
+/// Returns false if the kernel does not support this.
 pub(crate) fn close_on_exec_from(first: RawFd) -> bool {
     let flags = libc::CLOSE_RANGE_CLOEXEC;
     // SAFETY: with this flag nothing is closed yet.
     unsafe { libc::syscall(libc::SYS_close_range, first, c_uint::MAX, flags) == 0 }
 }
 
-/// Polls as readable when a child has ended.
+/// Becomes readable when a child has exited.
 #[derive(Debug)]
 pub(crate) struct ChildEvents(OwnedFd);
 

@@ -1,4 +1,4 @@
-//! What `/proc` says of processes.
+//! Reading process information from `/proc`.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -26,7 +26,7 @@ const STARTED: usize = 22;
 const RESIDENT_PAGES: usize = 24;
 const EXIT_STATUS: usize = 52;
 
-/// `PF_FORKNOEXEC`: forked, and has not called `exec`.
+/// The flag of a process that has forked and not yet called `exec`.
 const PF_FORKNOEXEC: u32 = 0x40;
 
 pub(crate) fn host() -> io::Result<PidScope> {
@@ -64,13 +64,14 @@ impl<'a> Stat<'a> {
         self.rest.split_ascii_whitespace().nth(number - STATE)?.parse().ok()
     }
 
-    /// The sum of a time in user mode and the time in the kernel, which follows it.
+    /// Adds the user time in the field `user` to the kernel time in the next field.
     fn cpu(&self, user: usize) -> Option<Duration> {
         let ticks = self.field::<u64>(user)? + self.field::<u64>(user + 1)?;
         Some(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
     }
 
-    /// A process whose first thread has ended shows as a zombie while its other threads run.
+    /// A process whose main thread has exited is listed as a zombie while its other threads still
+    /// run.
     fn is_alive(&self) -> Option<bool> {
         Some(!matches!(self.field(STATE)?, 'Z' | 'X') || self.field::<u32>(THREADS)? > 1)
     }
@@ -79,7 +80,8 @@ impl<'a> Stat<'a> {
 fn read_stat<T>(pid: u32, read: impl FnOnce(Stat<'_>) -> Option<T>) -> io::Result<T> {
     let mut line = [0; 1280];
     match File::open(format!("/proc/{pid}/stat")).and_then(|mut file| file.read(&mut line)) {
-        // While a process is being reaped some fields are -1, so that too means gone.
+        // Some fields are -1 while a process is being reaped, so a parse failure also means that it
+        // is gone.
         Ok(length) => {
             Stat::parse(&line[..length]).and_then(read).ok_or(io::ErrorKind::NotFound.into())
         }
@@ -93,7 +95,7 @@ fn read_stat<T>(pid: u32, read: impl FnOnce(Stat<'_>) -> Option<T>) -> io::Resul
 pub(crate) fn snapshot(pid: u32) -> io::Result<Snapshot> {
     listed_snapshot(pid).or_else(|error| {
         let hidden = hidden::snapshot(pid).ok_or(error)?;
-        // The PID may have been given to a new process between the two looks.
+        // The PID may have been reused between the two reads.
         Ok(listed_snapshot(pid).unwrap_or(hidden))
     })
 }
@@ -114,11 +116,12 @@ fn listed_snapshot(pid: u32) -> io::Result<Snapshot> {
     })
 }
 
-/// The wait status of a zombie, if we may see it.
+/// The wait status of a zombie, if this process may inspect it.
 pub(crate) fn zombie_status(pid: u32) -> Option<i32> {
     let read = |stat: Stat<'_>| if stat.is_alive()? { None } else { stat.field(EXIT_STATUS) };
     let status = read_stat(pid, read).ok()?;
-    // Without the right to inspect the process the field reads 0. This link needs the same right.
+    // Without permission to inspect the process, the field reads 0. Reading this link needs the
+    // same permission.
     (status != 0 || fs::read_link(format!("/proc/{pid}/ns/pid")).is_ok()).then_some(status)
 }
 
@@ -166,12 +169,13 @@ pub(crate) fn children(pid: u32) -> Vec<u32> {
 
 fn threads(pid: u32) -> Vec<u32> {
     let folder = format!("/proc/{pid}/task");
-    // The folder has two links and one for each thread, and counting is cheaper than listing.
+    // The folder's link count is two plus the number of threads, and is cheaper to get than a
+    // listing.
     let has_one = fs::metadata(&folder).is_ok_and(|folder| folder.nlink() == 3);
     if has_one { vec![pid] } else { numbered_entries(&folder) }
 }
 
-/// The numbers in a file. `fs::read` would first ask for a size, which these files do not have.
+/// Avoids `fs::read`, which would first ask for a size that files in `/proc` do not have.
 fn read_numbers<T: FromStr>(path: &str) -> Vec<T> {
     let mut text = String::with_capacity(256);
     let _ = File::open(path).and_then(|file| file.take(u64::MAX).read_to_string(&mut text));
@@ -181,16 +185,18 @@ fn read_numbers<T: FromStr>(path: &str) -> Vec<T> {
 pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
     let of_thread = |thread| read_numbers::<u64>(&format!("/proc/{thread}/statm")).get(1).copied();
     let pages = match of_thread(pid)? {
-        // A first thread that has ended has none, whatever the others have.
+        // A main thread that has exited reports 0, even if other threads still use memory.
         0 => threads(pid).into_iter().filter_map(of_thread).max().unwrap_or(0),
         pages => pages,
     };
     Some(pages * rustix::param::page_size() as u64)
 }
 
-/// Its resident bytes, with each page divided by the number of processes that have it.
+/// The proportional set size (PSS): resident bytes, with each page divided among the processes that
+/// share it.
 ///
-/// `None` without the right to inspect it, as for another user's process or a setuid program.
+/// `None` without permission to inspect the process, as for another user's process or a setuid
+/// program.
 pub(crate) fn proportional_bytes(pid: u32) -> Option<u64> {
     if borrows_parent_memory(pid) {
         return Some(0);
@@ -200,22 +206,24 @@ pub(crate) fn proportional_bytes(pid: u32) -> Option<u64> {
     kib.trim().parse::<u64>().ok().map(|kib| kib * 1024)
 }
 
-/// Whether it is between `vfork` and `exec`, when all of its parent's memory is listed as its own.
+/// Whether the process is between `vfork` and `exec`, when all of its parent's memory is listed as
+/// its own.
 fn borrows_parent_memory(pid: u32) -> bool {
     /// From `<linux/kcmp.h>`.
     const KCMP_VM: libc::c_long = 1;
     snapshot(pid).is_ok_and(|process| {
-        let [pid, parent, unused] = [pid, process.parent, 0].map(|it| it as libc::c_long);
+        let [pid, parent, unused] = [pid, process.parent, 0].map(|number| number as libc::c_long);
         // SAFETY: this kind of comparison takes no pointers.
         !process.has_execed
             && unsafe { libc::syscall(libc::SYS_kcmp, pid, parent, KCMP_VM, unused, unused) } == 0
     })
 }
 
-/// The bytes that it does not share with its parent, judged from counters that anyone may read.
+/// Estimates the bytes that a process does not share with its parent, from counters that any user
+/// may read.
 ///
-/// A forked copy has its parent's files and shared memory. Each anonymous page that it has of its
-/// own took a page fault.
+/// A forked child shares its parent's file and shared-memory pages. Each anonymous page of its own
+/// has cost it a page fault.
 pub(crate) fn unshared_estimate(pid: u32) -> Option<u64> {
     let read = |stat: Stat<'_>| {
         let faults = stat.field::<u64>(MINOR_FAULTS)? + stat.field::<u64>(MAJOR_FAULTS)?;
@@ -240,14 +248,14 @@ pub(crate) fn dispositions(pid: u32) -> Dispositions {
     Dispositions { blocked: mask("SigBlk:"), ignored: mask("SigIgn:"), caught: mask("SigCgt:") }
 }
 
-/// Its `NAME=value` entries, each ended by a NUL.
+/// The `NAME=value` entries of a process, each terminated by a NUL.
 pub(crate) fn environment(pid: u32) -> Vec<u8> {
     fs::read(format!("/proc/{pid}/environ")).unwrap_or_default()
 }
 
 pub(crate) fn program(pid: u32) -> Option<(PathBuf, bool)> {
     let path = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
-    let former = path.to_str().and_then(|it| it.strip_suffix(" (deleted)")).map(PathBuf::from);
+    let former = path.to_str().and_then(|text| text.strip_suffix(" (deleted)")).map(PathBuf::from);
     Some(former.map_or((path, true), |former| (former, false)))
 }
 
@@ -255,7 +263,7 @@ pub(crate) fn stdio_paths(pid: u32) -> Vec<PathBuf> {
     (0..3).filter_map(|number| fs::read_link(format!("/proc/{pid}/fd/{number}")).ok()).collect()
 }
 
-/// What each of its descriptors refers to.
+/// The target of each of a process's file descriptors.
 pub(super) fn open_files(pid: u32) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     entries.filter_map(|entry| fs::read_link(entry.path()).ok())

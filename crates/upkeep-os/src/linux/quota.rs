@@ -1,4 +1,4 @@
-//! Counting what Linux rations, and telling its filesystems apart.
+//! Resource usage and limits on Linux, and telling kinds of filesystem apart.
 
 use std::fs;
 use std::io;
@@ -37,7 +37,7 @@ pub(crate) fn fs_kind(path: &Path) -> io::Result<FsKind> {
     })
 }
 
-/// The first number after `label`, on the line of a file that starts with it.
+/// The first number on the line of `file` that starts with `label`.
 fn read_number(file: &str, label: &str) -> Option<u64> {
     let text = fs::read(file).ok()?;
     let text = String::from_utf8_lossy(&text);
@@ -57,12 +57,12 @@ fn pids_of(uid: u32) -> impl Iterator<Item = u32> {
     procfs::pids().into_iter().filter(move |pid| owner(pid) == Some(uid.into()))
 }
 
-/// Each thread counts.
+/// Counts threads too, as the kernel's limit does.
 pub(crate) fn process_count(uid: u32) -> u64 {
     pids_of(uid).filter_map(|pid| read_number(&format!("/proc/{pid}/status"), "Threads:")).sum()
 }
 
-/// An instance that is shared after a `fork` is counted for each holder.
+/// An inotify instance that is shared after a `fork` is counted once for each process.
 pub(crate) fn file_watching(uid: u32) -> Vec<(&'static str, QuotaUsage)> {
     let (mut instances, mut watches) = (0, 0);
     for pid in pids_of(uid) {
@@ -85,7 +85,7 @@ pub(crate) fn file_watching(uid: u32) -> Vec<(&'static str, QuotaUsage)> {
         .collect()
 }
 
-/// The kernel does not say how much of it is used, so this makes a pipe and measures that.
+/// The kernel does not report usage of the pipe quota, so this creates a pipe and checks its size.
 pub(crate) fn exhausted_pipe_quota() -> Option<&'static str> {
     let size = rustix::pipe::fcntl_getpipe_size(io::pipe().ok()?.0).ok()?;
     let largest = read_number("/proc/sys/fs/pipe-max-size", "")? as usize;

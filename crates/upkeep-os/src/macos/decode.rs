@@ -1,7 +1,7 @@
-//! The kernel's records that the `libc` crate does not declare, read from their bytes.
+//! Decoding the kernel structures of macOS that the `libc` crate does not declare.
 //!
-//! Offsets are those of 64-bit macOS, and are the same on both of its processors. Nothing here
-//! calls the system, so it is tested on every system.
+//! The offsets are those of 64-bit macOS, on both Intel and ARM. Nothing here makes a system call,
+//! so the tests run on every OS.
 
 use std::net::IpAddr;
 
@@ -101,8 +101,8 @@ pub(super) fn connection(record: &[u8]) -> Option<u16> {
     bytes(record, LOCAL_PORT).filter(|_| is_connection).map(u16::from_be_bytes)
 }
 
-/// The variables in a reply to `KERN_PROCARGS2`: the count of arguments, the program's path,
-/// padding, the arguments, and then what is given here.
+/// Extracts the environment from a reply to `KERN_PROCARGS2`. It follows the argument count, the
+/// program's path, padding, and the arguments.
 pub(super) fn environment(reply: &[u8]) -> Option<&[u8]> {
     let (count, rest) = reply.split_first_chunk()?;
     let padded = rest.get(until_nul(rest).len()..)?;

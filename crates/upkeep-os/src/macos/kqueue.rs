@@ -1,5 +1,5 @@
-//! Handles on processes. Each is a kernel queue of its own, which is readable while it holds an
-//! event. A queue does not survive `fork`.
+//! Process handles on macOS. Each is a kqueue of its own, which is readable while it holds an
+//! event. A kqueue does not survive `fork`.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -28,7 +28,7 @@ impl Queue {
         unsafe { kevent(&self.0, &[change], none, Some(Duration::ZERO)) }.map(drop)
     }
 
-    /// Makes it readable for good.
+    /// Makes the queue readable permanently.
     fn latch(&self) -> Result<(), Errno> {
         let (flags, user_flags) = (UserFlags::empty(), UserDefinedFlags::new(0));
         self.add(EventFilter::User { ident: 0, flags, user_flags })?;
@@ -46,12 +46,13 @@ impl Queue {
     }
 }
 
-/// Polls as readable once its process has ended.
+/// Becomes readable once its process has exited.
 #[derive(Debug)]
 pub(crate) struct ProcessHandle {
     queue: Queue,
     pid: Pid,
-    /// Set once the end has been taken from the queue, and from the start if it will not say how.
+    /// Set once the exit event has been taken from the queue, or from the start if the event will
+    /// carry no status.
     wait_status: OnceLock<Option<i32>>,
 }
 
@@ -62,12 +63,12 @@ impl ProcessHandle {
         let watch = |flags| queue.add(EventFilter::Proc { pid, flags });
         let with_status = ProcessEvents::from_bits_retain(libc::NOTE_EXIT | libc::NOTE_EXITSTATUS);
         let wait_status = match watch(with_status) {
-            // The status is only for those who may signal the process.
+            // Only a process that may signal the target can get its status.
             Err(Errno::ACCESS) => watch(ProcessEvents::EXIT).map(|()| OnceLock::from(None)),
             watching => watching.map(|()| OnceLock::new()),
         };
         let wait_status = match wait_status {
-            // A process that has begun to end cannot be watched.
+            // A process that has begun to exit cannot be watched.
             Err(Errno::SRCH) => match table::row(number) {
                 Ok(row) if row.is_ending => queue.latch().map(|()| row.wait_status.into())?,
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -78,12 +79,12 @@ impl ProcessHandle {
         Ok(Some(Self { queue, pid, wait_status }))
     }
 
-    /// None is needed, since start times are in microseconds.
+    /// No serial number is needed, because start times are precise to the microsecond.
     pub fn serial(&self) -> Option<u64> {
         None
     }
 
-    /// There is no signalling through a handle, but a PID is its process's own until that ends.
+    /// macOS cannot signal through a handle, but a PID is not reused until its process has exited.
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
         if self.has_ended()? {
             return Ok(());
@@ -95,14 +96,15 @@ impl ProcessHandle {
         }
     }
 
-    /// How the process ended, as `wait` would put it.
+    /// The wait status of the process, if it has exited.
     pub fn wait_status(&self, _pid: u32) -> Option<i32> {
         self.has_ended().ok().filter(|has_ended| *has_ended)?;
         *self.wait_status.get_or_init(|| {
-            // Taking the event would leave the queue unreadable. It is ahead of the latch.
+            // Taking the exit event would leave the queue unreadable, so latch first. The exit
+            // event stays ahead of the latch.
             self.queue.latch().ok()?;
             let end = self.queue.take()?;
-            // Above the status are the top bits of the code that was given to `exit`.
+            // The bits above the status hold the high bits of the argument of `exit`.
             matches!(end.filter(), EventFilter::Proc { .. }).then(|| i32::from(end.data() as u16))
         })
     }
@@ -118,12 +120,12 @@ impl AsFd for ProcessHandle {
     }
 }
 
-/// Polls as readable when a child has ended.
+/// Becomes readable when a child has exited.
 #[derive(Debug)]
 pub(crate) struct ChildEvents(Queue);
 
 impl ChildEvents {
-    /// A queue hears of a signal even if the process has no handler for it.
+    /// A kqueue receives a signal even if the process has no handler for it.
     pub fn new() -> io::Result<Self> {
         let queue = Queue(kqueue()?);
         queue.add(EventFilter::Signal { signal: rustix::process::Signal::CHILD, times: 0 })?;

@@ -1,6 +1,7 @@
-//! All that is particular to macOS, under the same names as in `linux`.
+//! Everything that is specific to macOS, under the same names as in the `linux` module.
 //!
-//! This module is type-checked, and has never been run. `docs/reference/platforms.md` lists what differs.
+//! This module is type-checked, and has never been run. `docs/reference/platforms.md` lists what
+//! differs.
 
 mod decode;
 mod kqueue;

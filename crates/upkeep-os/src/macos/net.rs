@@ -1,4 +1,4 @@
-//! Sockets: their flags, their peers, long paths, and who listens on a port.
+//! Sockets on macOS: flags, peer credentials, long paths, `sd_notify`, and who listens on a port.
 
 use std::ffi::{OsStr, c_int};
 use std::fs::{self, File};
@@ -23,19 +23,20 @@ use crate::unix::notify_socket::Sender;
 
 pub(crate) const SEND_FLAGS: SendFlags =
     SendFlags::from_bits_retain(libc::MSG_NOSIGNAL.cast_unsigned());
-/// No flag has handles received as close-on-exec.
+/// macOS has no flag to receive file descriptors as close-on-exec.
 pub(crate) const RECV_FLAGS: RecvFlags = RecvFlags::empty();
 
 /// With `SO_REUSEADDR`, one address can be bound while another socket listens on all of them.
 pub(crate) const WILDCARD_SHARES_PORT: bool = true;
 
-/// The default holds only a few datagrams, and a sender gets an error rather than waits.
+/// The default buffer holds only a few datagrams, and a sender gets an error when it is full.
 const NOTIFY_BUFFER: usize = 64 << 10;
-/// As many handles as one message can carry. Those without room would be opened and never named.
+/// The most file descriptors in one message. Any that do not fit the buffer would be opened and
+/// leaked.
 const MAX_PASSED: usize = 512;
 
 unsafe extern "C" {
-    /// Gives this thread a working folder of its own, or with -1 takes it away. Since macOS 10.12.
+    /// Sets a working folder for this thread only, or clears it when given -1. Since macOS 10.12.
     fn pthread_fchdir_np(folder: c_int) -> c_int;
 }
 
@@ -64,8 +65,7 @@ pub(crate) fn peer_pid(socket: BorrowedFd<'_>) -> io::Result<u32> {
     Ok(pid.unsigned_abs())
 }
 
-/// Calls `act` with a short path to the same place: the file's name, with this thread alone
-/// working in its folder.
+/// Calls `act` with just the file's name, while this thread's working folder is the file's folder.
 pub(crate) fn with_short_path(
     path: &Path,
     act: impl FnOnce(&Path) -> io::Result<()>,
@@ -80,15 +80,15 @@ pub(crate) fn with_short_path(
     result
 }
 
-/// A file, since there are no abstract addresses. In the home its path could be too long for the
-/// service, and closed to a service of another user.
+/// A file, because macOS has no abstract addresses. A path in the home could be too long for the
+/// service, or closed to a service that runs as another user.
 pub(crate) fn notify_address(token: &str) -> String {
     format!("/private/tmp/upkeep-{token}.sock")
 }
 
-/// Datagrams do not name their sender, so the file's mode decides who is believed.
+/// Datagrams do not identify their sender, so the file's mode decides who is trusted.
 pub(crate) fn bind_notify(address: &str) -> io::Result<OwnedFd> {
-    // A killed keeper leaves its file. If that cannot be removed, binding says so.
+    // A killed keeper leaves its file behind. If removing it fails, `bind` reports the error.
     let _ = fs::remove_file(address);
     let socket = UnixDatagram::bind(address)?;
     fs::set_permissions(address, fs::Permissions::from_mode(0o600))?;
@@ -105,7 +105,7 @@ pub(crate) fn unbind_notify(socket: BorrowedFd<'_>) {
     let _ = notify_address_of(socket).map(fs::remove_file);
 }
 
-/// `None` too once the file is gone, since nobody can reach the socket then.
+/// Also returns `None` if the file is gone, because nobody can reach the socket then.
 pub(crate) fn notify_address_of(socket: BorrowedFd<'_>) -> Option<String> {
     let address = SocketAddrUnix::try_from(rustix::net::getsockname(socket).ok()?).ok()?;
     let path = OsStr::from_bytes(decode::until_nul(address.path_bytes()?)).to_str()?;
@@ -118,7 +118,8 @@ pub(crate) fn receive_notify(
     flags: RecvFlags,
 ) -> io::Result<Option<(usize, Sender)>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_PASSED))];
-    // Dropping it closes the handles that were passed. A peek opens none, so it must name none.
+    // Dropping `control` closes any file descriptors that were sent. A peek opens none, so it gets
+    // no room for them.
     let room = if flags.contains(RecvFlags::PEEK) { 0 } else { space.len() };
     let mut control = RecvAncillaryBuffer::new(&mut space[..room]);
     let (mut buffer, flags) = ([IoSliceMut::new(buffer)], flags | RecvFlags::DONTWAIT);
@@ -127,7 +128,8 @@ pub(crate) fn receive_notify(
     Ok((!message.flags.contains(ReturnFlags::TRUNC)).then_some((message.bytes, sender)))
 }
 
-/// `Some` if a process that we may inspect listens on `port` at an address that `conflicts`.
+/// Returns `Some` if a process that can be inspected listens on `port` at an address that
+/// `conflicts`.
 pub(crate) fn tcp_listener(port: u16, conflicts: impl Fn(IpAddr) -> bool) -> Option<Option<u32>> {
     let listens = |pid: &u32| {
         let mut listeners = table::sockets(*pid).filter_map(|socket| decode::listener(&socket));
@@ -142,8 +144,8 @@ pub(crate) fn listening_ports(pids: &[u32]) -> impl Iterator<Item = u16> {
     sockets.filter_map(|socket| decode::listener(&socket)).map(|(_, port)| port)
 }
 
-/// Whether a process that we may inspect has a connection on this listener's port. Those of a Unix
-/// socket are not looked for.
+/// Whether a process that can be inspected has a connection on this listener's port. Connections to
+/// a Unix socket are not detected.
 pub(crate) fn has_connections(address: SocketAddrAny) -> bool {
     let Ok(address) = SocketAddr::try_from(address) else { return false };
     let mut sockets = table::snapshots().flat_map(|process| table::sockets(process.pid));

@@ -1,4 +1,4 @@
-//! Changes that a process makes to itself.
+//! Operations on the calling process on macOS: its executable, signals and file descriptors.
 
 use std::ffi::{CStr, c_int};
 use std::io;
@@ -9,16 +9,17 @@ use std::sync::OnceLock;
 
 use super::table::NO_DESCRIPTOR;
 
-/// The most descriptors that are listed at once. The list is on the stack, to follow a `fork`.
+/// The most file descriptors that are listed at once. The list is on the stack, so that it is safe
+/// after `fork`.
 const MAX_LISTED: usize = 1024;
 
 /// Every orphan goes to launchd.
 pub(crate) const ADOPTS_ORPHANS: bool = false;
 
-/// There is no name for the running image, so this is whatever is now at the program's path.
+/// macOS has no path to the running image, so this is whichever file is now at the program's path.
 pub(crate) fn own_executable() -> PathBuf {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
-    // The path is as it was typed, so it is resolved before the working folder can change.
+    // The path may be relative, so resolve it before the working folder can change.
     let find = || std::env::current_exe().and_then(std::path::absolute);
     PATH.get_or_init(|| find().unwrap_or_else(|_| "upkeep".into())).clone()
 }
@@ -30,10 +31,10 @@ pub(crate) fn adopt_orphans() -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// No signal can be asked for on a parent's death.
+/// macOS cannot signal a process when its parent dies.
 pub(crate) fn die_with_parent() {}
 
-/// The kernel alone sizes pipes.
+/// macOS does not let a process resize a pipe.
 pub(crate) fn resize_pipe(_: BorrowedFd<'_>, _: usize) {}
 
 pub(crate) fn restore_default_action(signal: i32) {
@@ -41,16 +42,17 @@ pub(crate) fn restore_default_action(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
-/// Says whether all could be found.
+/// Returns false if the open descriptors could not all be listed.
 ///
 /// # Safety
+///
 /// No owner of a closed descriptor may use or drop it afterwards.
 pub(crate) unsafe fn close_range(range: &RangeInclusive<RawFd>) -> bool {
     // SAFETY: promised by the caller.
     for_each_open(range, |descriptor| unsafe { libc::close(descriptor) })
 }
 
-/// Says whether all could be found.
+/// Returns false if the open descriptors could not all be listed.
 pub(crate) fn close_on_exec_from(first: RawFd) -> bool {
     // SAFETY: setting a flag harms no owner.
     let mark = |descriptor| unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };

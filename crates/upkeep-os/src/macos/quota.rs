@@ -1,4 +1,4 @@
-//! Counting what macOS rations, and telling its filesystems apart.
+//! Resource usage and limits on macOS, and telling kinds of filesystem apart.
 
 use std::io;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! Sleeping on descriptors. Here `poll` never tells of a named pipe's end, and `select` does.
+//! Waiting on file descriptors with `select`. On macOS, `poll` does not report that a named pipe
+//! has been closed.
 
 use std::os::fd::AsRawFd;
 
@@ -9,12 +10,12 @@ use rustix::io::Errno;
 
 use crate::poll::Interest;
 
-/// Says of each interest whether it is ready.
+/// Returns whether each interest is ready.
 pub(crate) fn poll_once(
     interests: &[Interest<'_>],
     time: Option<Timespec>,
 ) -> Result<Vec<bool>, Errno> {
-    let bound = interests.iter().map(|it| it.handle.as_raw_fd() + 1).max().unwrap_or(0);
+    let bound = interests.iter().map(|interest| interest.handle.as_raw_fd() + 1).max().unwrap_or(0);
     let mut readers = vec![FdSetElement::default(); fd_set_num_elements(interests.len(), bound)];
     let mut writers = readers.clone();
     for interest in interests {

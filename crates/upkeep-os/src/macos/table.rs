@@ -1,7 +1,7 @@
-//! What `sysctl` and `libproc` say of processes.
+//! Reading process information from `sysctl` and `libproc`.
 //!
-//! Rows of the table come from `sysctl`, which answers for every user's processes. `libproc` does
-//! not, so a service's child would vanish from its tree by running `sudo`.
+//! The process table comes from `sysctl`, which covers every user's processes. `libproc` does not,
+//! so with it a service's child would vanish from its tree by running `sudo`.
 
 use std::ffi::{CStr, OsStr, c_int};
 use std::io;
@@ -26,7 +26,7 @@ const PROC_PIDFDSOCKETINFO: c_int = 3;
 const PATH: usize = 24 + size_of::<libc::vnode_info>();
 const FILE_SIZE: usize = PATH + libc::MAXPATHLEN as usize;
 
-/// How often a reply is asked for again when it outgrows the room made for it.
+/// How often a query is retried with a larger buffer.
 const MAX_ATTEMPTS: usize = 8;
 
 pub(crate) fn host() -> io::Result<PidScope> {
@@ -34,14 +34,14 @@ pub(crate) fn host() -> io::Result<PidScope> {
     if let Some(host) = HOST.get() {
         return Ok(*host);
     }
-    // The time of the boot would not do: it moves when the clock is set.
+    // The boot time would not work as an id, because it changes when the clock is set.
     let id = setting::<64>(c"kern.bootsessionuuid")
         .map_err(|error| io::Error::other(format!("cannot read the boot session id: {error}")))?;
     let host = PidScope::new(&String::from_utf8_lossy(decode::until_nul(&id)), 0)?;
     Ok(*HOST.get_or_init(|| host))
 }
 
-/// A setting of the kernel, padded with zeroes.
+/// Reads a `sysctl` value, padded with zeroes.
 pub(super) fn setting<const N: usize>(name: &CStr) -> Result<[u8; N], Errno> {
     let (mut value, mut size) = ([0; N], N);
     // SAFETY: `name` is a C string, and `value` has room for `size` bytes.
@@ -51,19 +51,13 @@ pub(super) fn setting<const N: usize>(name: &CStr) -> Result<[u8; N], Errno> {
     Ok(value)
 }
 
-/// Fills `reply` and cuts it to the answer's length, or fails with `NOMEM` if it is too short.
-fn ask(question: &mut [c_int], mut reply: Vec<u8>) -> Result<Vec<u8>, Errno> {
-    let (mut size, words) = (reply.len(), question.len() as u32);
+/// Runs a `sysctl` query into `reply`, and truncates that to the result. Fails with `NOMEM` if the
+/// buffer is too small.
+fn sysctl(query: &mut [c_int], mut reply: Vec<u8>) -> Result<Vec<u8>, Errno> {
+    let (mut size, words) = (reply.len(), query.len() as u32);
     // SAFETY: each pointer comes with the length of its slice.
     check(unsafe {
-        libc::sysctl(
-            question.as_mut_ptr(),
-            words,
-            reply.as_mut_ptr().cast(),
-            &mut size,
-            null_mut(),
-            0,
-        )
+        libc::sysctl(query.as_mut_ptr(), words, reply.as_mut_ptr().cast(), &mut size, null_mut(), 0)
     })?;
     reply.truncate(size);
     Ok(reply)
@@ -73,8 +67,8 @@ fn ask(question: &mut [c_int], mut reply: Vec<u8>) -> Result<Vec<u8>, Errno> {
 pub(super) fn row(pid: u32) -> io::Result<Row> {
     // PID 0 is the kernel.
     let pid = c_int::try_from(pid).ok().filter(|pid| *pid > 0).ok_or(io::ErrorKind::NotFound)?;
-    let mut question = [libc::CTL_KERN, libc::KERN_PROC, libc::KERN_PROC_PID, pid];
-    let reply = ask(&mut question, vec![0; decode::PROCESS_SIZE])?;
+    let mut query = [libc::CTL_KERN, libc::KERN_PROC, libc::KERN_PROC_PID, pid];
+    let reply = sysctl(&mut query, vec![0; decode::PROCESS_SIZE])?;
     decode::process(&reply).ok_or(io::ErrorKind::NotFound.into())
 }
 
@@ -83,9 +77,9 @@ pub(crate) fn snapshot(pid: u32) -> io::Result<Snapshot> {
 }
 
 pub(crate) fn snapshots() -> impl Iterator<Item = Snapshot> {
-    let mut question = [libc::CTL_KERN, libc::KERN_PROC, libc::KERN_PROC_ALL];
+    let mut query = [libc::CTL_KERN, libc::KERN_PROC, libc::KERN_PROC_ALL];
     let mut sizes = (0..MAX_ATTEMPTS).map(|attempt| (1024 << attempt) * decode::PROCESS_SIZE);
-    let table = sizes.find_map(|size| ask(&mut question, vec![0; size]).ok()).unwrap_or_default();
+    let table = sizes.find_map(|size| sysctl(&mut query, vec![0; size]).ok()).unwrap_or_default();
     let rows: Vec<_> = table.chunks(decode::PROCESS_SIZE).filter_map(decode::process).collect();
     rows.into_iter().filter(|row| row.pid != 0).map(complete)
 }
@@ -97,13 +91,14 @@ fn complete(row: Row) -> Snapshot {
         pid: row.pid,
         parent: row.parent,
         group: row.group,
-        // A process leaves its session as it ends.
+        // A process leaves its session as it exits.
         session: session.map_or(0, c_int::unsigned_abs),
         name: row.name,
         alive: row.wait_status.is_none(),
         is_busy: false,
         started: row.started,
-        // `exec` may close descriptors before it sets its flag, so only an end settles it.
+        // `exec` may close descriptors before it sets its flag, so the flag is reliable only for an
+        // exiting process.
         has_execed: row.has_executed || !row.is_ending,
     }
 }
@@ -135,8 +130,8 @@ pub(super) fn pids(by: u32, id: u32) -> Vec<u32> {
     list(0, fill).into_iter().filter(|pid| *pid != 0).collect()
 }
 
-/// Calls a `libproc` function twice: without a buffer it says how many bytes are ample, and with
-/// one, how many it wrote. It gives 0 for a failure.
+/// Calls a `libproc` function twice: without a buffer to get the size, and then to fill the buffer.
+/// Such functions return 0 on failure.
 fn list<T: Copy>(blank: T, fill: impl Fn(*mut libc::c_void, c_int) -> c_int) -> Vec<T> {
     let count = |bytes| usize::try_from(bytes).unwrap_or(0) / size_of::<T>();
     let mut items = vec![blank; count(fill(null_mut(), 0))];
@@ -163,12 +158,13 @@ pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
     Some(task(pid).ok()?.pti_resident_size)
 }
 
-/// Its footprint: the memory that the kernel charges to it, which leaves out shared libraries.
+/// The physical footprint: the memory that the kernel charges to the process, without shared
+/// libraries.
 pub(crate) fn proportional_bytes(pid: u32) -> Option<u64> {
     Some(resource_usage(pid).ri_phys_footprint).filter(|bytes| *bytes > 0)
 }
 
-/// The footprint is a counter, so there is nothing cheaper to go by.
+/// The footprint is already a counter, so there is no cheaper estimate.
 pub(crate) fn unshared_estimate(pid: u32) -> Option<u64> {
     proportional_bytes(pid)
 }
@@ -185,7 +181,8 @@ fn resource_usage(pid: u32) -> libc::rusage_info_v2 {
 
 pub(crate) fn usages() -> impl Iterator<Item = ProcessUsage> {
     // The times count ticks, which are nanoseconds only on Intel.
-    let per_second = setting(c"hw.tbfrequency").map_or(1e9, |it| u64::from_le_bytes(it) as f64);
+    let per_second =
+        setting(c"hw.tbfrequency").map_or(1e9, |bytes| u64::from_le_bytes(bytes) as f64);
     let time = move |ticks: u64| Duration::try_from_secs_f64(ticks as f64 / per_second);
     snapshots().map(move |Snapshot { pid, parent, .. }| {
         let used = resource_usage(pid);
@@ -200,18 +197,18 @@ pub(crate) fn usages() -> impl Iterator<Item = ProcessUsage> {
     })
 }
 
-/// Its `NAME=value` entries, each ended by a NUL.
+/// The `NAME=value` entries of a process, each terminated by a NUL.
 pub(crate) fn environment(pid: u32) -> Vec<u8> {
     let read = || {
-        // Given less room than this, the kernel cuts the reply without saying so.
+        // With a smaller buffer, the kernel truncates the reply silently.
         let room = u32::from_le_bytes(setting(c"kern.argmax").ok()?) as usize;
-        let mut question = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.try_into().ok()?];
-        decode::environment(&ask(&mut question, vec![0; room]).ok()?).map(<[u8]>::to_vec)
+        let mut query = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.try_into().ok()?];
+        decode::environment(&sysctl(&mut query, vec![0; room]).ok()?).map(<[u8]>::to_vec)
     };
     read().unwrap_or_default()
 }
 
-/// The system does not say whether the file has been replaced, so it may have been.
+/// macOS does not say whether the file has been replaced, so assume that it has.
 pub(crate) fn program(pid: u32) -> Option<(PathBuf, bool)> {
     let mut path = [0_u8; libc::PROC_PIDPATHINFO_MAXSIZE as usize];
     // SAFETY: the buffer has room for the size that is given.
@@ -226,7 +223,7 @@ pub(crate) fn stdio_paths(pid: u32) -> Vec<PathBuf> {
     files.map(|file| OsStr::from_bytes(decode::until_nul(&file[PATH..])).into()).collect()
 }
 
-/// Its descriptors, if it is our user's or we are root.
+/// The file descriptors of a process. Empty for another user's process, unless the caller is root.
 pub(super) fn descriptors(pid: u32) -> Vec<libc::proc_fdinfo> {
     // SAFETY: the buffer is null, or has room for `size` bytes.
     let fill = |buffer, size| unsafe {
@@ -235,7 +232,7 @@ pub(super) fn descriptors(pid: u32) -> Vec<libc::proc_fdinfo> {
     list(NO_DESCRIPTOR, fill)
 }
 
-/// The `socket_fdinfo` of each of its sockets.
+/// The `socket_fdinfo` of each socket of a process.
 pub(super) fn sockets(pid: u32) -> impl Iterator<Item = [u8; decode::SOCKET_SIZE]> {
     descriptors(pid)
         .into_iter()

@@ -1,3 +1,5 @@
+//! A handle to a process, which stays valid when its PID is reused.
+
 use std::io;
 use std::time::Duration;
 
@@ -8,7 +10,8 @@ use crate::poll::{self, Interest};
 use crate::signal::Signal;
 use crate::sys;
 
-/// A handle on one process, which need not be a child. It polls as readable once that has ended.
+/// A handle to one process, which need not be a child. It becomes readable once the process has
+/// exited.
 #[derive(Debug)]
 pub struct Process {
     handle: sys::ProcessHandle,
@@ -16,12 +19,13 @@ pub struct Process {
 }
 
 impl Process {
-    /// Opens the process, or gives `None` if it is gone, whoever has its PID now.
+    /// Opens the process, or returns `None` if it is gone, even if its PID has been reused.
     ///
     /// A zombie can still be opened, to learn its [`exit`](Self::exit).
     pub fn open(identity: &Identity) -> io::Result<Option<Self>> {
         let Some(handle) = sys::ProcessHandle::open(identity.pid())? else { return Ok(None) };
-        // Checked after opening: a process that had the PID before and after had it in between.
+        // Checked after opening. If the process still has the PID now, it had it when the handle
+        // was opened.
         match Identity::with_serial(identity.pid(), handle.serial()) {
             Ok(now) => Ok(identity.matches(&now).then_some(Self { handle, identity: *identity })),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -29,22 +33,21 @@ impl Process {
         }
     }
 
-    /// Whom this is a handle on.
     pub fn identity(&self) -> Identity {
         self.identity
     }
 
-    /// Sends a signal. It is no error if the process has ended.
+    /// Sends a signal. It is not an error if the process has exited.
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
         self.handle.signal(signal)
     }
 
-    /// Waits for the process to end, and says whether it has.
+    /// Waits for the process to exit, and returns false if the timeout passed first.
     pub fn wait_timeout(&self, timeout: Duration) -> io::Result<bool> {
         poll::wait_for(Interest::read(self), timeout)
     }
 
-    /// How it ended: [`Exit::UNKNOWN`] if it still runs, or if the system will not say.
+    /// How the process exited, or [`Exit::UNKNOWN`] if it is still running or the OS will not say.
     pub fn exit(&self) -> Exit {
         self.handle.wait_status(self.identity.pid()).map_or(Exit::UNKNOWN, Exit::from_wait_status)
     }

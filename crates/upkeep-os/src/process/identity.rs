@@ -1,3 +1,5 @@
+//! A process identity that can be stored, and that a reused PID cannot match.
+
 use std::str::FromStr;
 use std::{fmt, io};
 
@@ -8,7 +10,7 @@ use crate::sys;
 
 const VERSION: &str = "1";
 
-/// The space within which a PID and a start time mean something.
+/// The boot and PID namespace within which a PID and a start time are meaningful.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct PidScope {
     pub boot: u128,
@@ -23,9 +25,9 @@ impl PidScope {
     }
 }
 
-/// Names one process for good: no later process, boot or container has the same identity.
+/// Identifies one process permanently. No later process, boot or container has the same identity.
 ///
-/// It is written as one token, `1:BOOT:NAMESPACE:PID:START[:SERIAL]`.
+/// It is serialized as one token, `1:BOOT:NAMESPACE:PID:START[:SERIAL]`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Identity {
@@ -33,22 +35,20 @@ pub struct Identity {
     namespace: u64,
     pid: u32,
     started: u64,
-    /// Start times are coarse enough to collide; where the system numbers processes, this cannot.
+    /// Start times are coarse enough to collide. This number, where the OS provides it, is unique.
     serial: Option<u64>,
 }
 
-/// The text is not an [`Identity`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("not a process identity of the form 1:BOOT:NAMESPACE:PID:START[:SERIAL]")]
 pub struct ParseIdentityError;
 
 impl Identity {
-    /// The identity of the process that has this PID now; `NotFound` if there is none.
+    /// The identity of the process that has this PID now. Fails with `NotFound` if there is none.
     pub fn of(pid: u32) -> io::Result<Self> {
         Self::with_serial(pid, serial_of(pid))
     }
 
-    /// The identity of this process.
     pub fn current() -> io::Result<Self> {
         Self::of(std::process::id())
     }
@@ -58,12 +58,12 @@ impl Identity {
         Ok(Self { boot, namespace, pid, started: sys::snapshot(pid)?.started, serial })
     }
 
-    /// Its PID, which may since have passed to another process.
+    /// The PID, which may have been reused since.
     pub fn pid(&self) -> u32 {
         self.pid
     }
 
-    /// Whether it still runs. A zombie does not.
+    /// Whether the process is still running. A zombie is not.
     pub fn is_alive(&self) -> bool {
         self.is_local()
             && Snapshot::of(self.pid)
@@ -71,23 +71,23 @@ impl Identity {
             && self.matches(&Self { serial: serial_of(self.pid), ..*self })
     }
 
-    /// Whether it is of this boot but of another PID namespace, as when seen from a sandbox.
-    /// Then it may be running although [`is_alive`](Self::is_alive) cannot see it.
+    /// Whether the process is from this boot but in another PID namespace, as when seen from a
+    /// sandbox. It may then be running although [`Self::is_alive`] cannot see it.
     pub fn is_in_other_namespace(&self) -> bool {
         sys::host().is_ok_and(|host| host.boot == self.boot && host.namespace != self.namespace)
     }
 
-    /// Whether it is of this boot and this PID namespace.
+    /// Whether the process is from this boot and this PID namespace.
     pub fn is_local(&self) -> bool {
         sys::host().is_ok_and(|host| host.boot == self.boot && host.namespace == self.namespace)
     }
 
-    /// Whether `process` is the one that this names, as far as a snapshot can tell.
+    /// Whether `process` is this process, as far as a snapshot can tell.
     pub fn describes(&self, process: &Snapshot) -> bool {
         self.pid == process.pid && may_be_same_start(self.started, process.started)
     }
 
-    /// Whether `process` started before this one, and so cannot descend from it.
+    /// Whether this process started after `process`, which therefore cannot be its descendant.
     pub fn started_after(&self, process: &Snapshot) -> bool {
         process.started != UNKNOWN_START && self.started > process.started
     }

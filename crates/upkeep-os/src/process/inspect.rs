@@ -1,4 +1,4 @@
-//! What another process has open and was started with, as far as we may look.
+//! The environment and open files of another process, as far as this process may read them.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -17,23 +17,24 @@ impl Snapshot {
         Some(OsString::from_vec(value.to_vec()))
     }
 
-    /// Whether a path means the same file to it as to us. In a container or a chroot it does not.
+    /// Whether paths name the same files in that process as in this one. In a container or a chroot
+    /// they do not.
     #[cfg(target_os = "linux")]
     pub fn shares_our_paths(&self) -> bool {
         use std::os::unix::fs::MetadataExt;
-        let id = |path: String| std::fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+        let id = |path: String| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
         ["ns/mnt", "root"].into_iter().all(|link| {
             id(format!("/proc/{}/{link}", self.pid)) == id(format!("/proc/self/{link}"))
         })
     }
 
-    /// Whether a path means the same file to it as to us. macOS has no mount namespaces.
+    /// Always true, because macOS has no mount namespaces.
     #[cfg(not(target_os = "linux"))]
     pub fn shares_our_paths(&self) -> bool {
         true
     }
 
-    /// Where each file that it has open is now or, if deleted, last was.
+    /// The current path of each file that the process has open, or the last path of a deleted file.
     #[cfg(target_os = "linux")]
     pub fn open_paths(&self) -> impl Iterator<Item = PathBuf> + use<> {
         let entries = std::fs::read_dir(format!("/proc/{}/fd", self.pid));
@@ -44,7 +45,7 @@ impl Snapshot {
         })
     }
 
-    /// Where each file that it has open is. On macOS only its stdio is looked at.
+    /// The paths of the open files. On macOS only stdio is inspected.
     #[cfg(not(target_os = "linux"))]
     pub fn open_paths(&self) -> impl Iterator<Item = PathBuf> + use<> {
         self.stdio_paths().into_iter()

@@ -1,22 +1,23 @@
-//! The memory of a process tree, with the pages that its processes share counted once.
+//! The memory use of a process tree, with the pages that its processes share counted once.
 //!
-//! A process's resident size is a counter, and costs next to nothing to read. Its share of the pages
-//! that it has in common with others takes a walk through its page tables, at some milliseconds for
-//! each GiB. So that is read only where it can change the answer.
+//! A process's resident size (RSS) is a counter, and is almost free to read. Its proportional share
+//! (PSS) needs a walk through its page tables, at some milliseconds for each GiB. So PSS is read
+//! only where it can change the result.
 
 use super::tree_pids;
 use crate::sys;
 
-/// If all but the largest process come to less, as a shell around a program does, the sum will do.
+/// If all processes except the largest add up to less than this, as with a shell around a program,
+/// the sum of resident sizes is accurate enough.
 const NEGLIGIBLE_BYTES: u64 = 4 << 20;
 
-/// The most resident bytes that are walked for a figure that is only shown.
+/// The largest tree whose page tables are walked for a figure that is only displayed.
 const MAX_WALKED_BYTES: u64 = 4 << 30;
 
 /// The resident size of each process of a tree, at one moment.
 #[derive(Debug, Clone)]
 pub struct TreeMemory {
-    /// PIDs and their bytes.
+    /// Each PID with its resident bytes.
     resident: Vec<(u32, u64)>,
 }
 
@@ -27,7 +28,7 @@ impl FromIterator<(u32, u64)> for TreeMemory {
 }
 
 impl TreeMemory {
-    /// Looks at a [process tree](tree_pids). `None` if its main process is gone.
+    /// Samples a [process tree](tree_pids). Returns `None` if its main process is gone.
     pub fn of(pid: u32, keeper: u32) -> Option<Self> {
         let own = (pid, sys::resident_bytes(pid)?);
         let others = tree_pids(pid, keeper).into_iter().skip(1);
@@ -40,13 +41,13 @@ impl TreeMemory {
         self.resident.iter().map(|(_, bytes)| bytes).sum()
     }
 
-    /// The bytes in use. This can block for as long as the tree is large.
+    /// The bytes in use. The time that this blocks grows with the tree's memory.
     pub fn measure(&self) -> u64 {
         self.combine(|pid| sys::proportional_bytes(pid).or_else(|| sys::unshared_estimate(pid)))
     }
 
-    /// The bytes in use, to be shown: nearly [`Self::measure`], at a bounded cost. If the tree has a
-    /// `limit`, the two are on the same side of it.
+    /// Approximates [`Self::measure`] at a bounded cost, for display. The estimate is over `limit`
+    /// exactly when the measurement is.
     pub fn estimate(&self, limit: Option<u64>) -> u64 {
         let sum = self.upper_bound();
         if limit.is_some_and(|limit| sum > limit) {
@@ -69,13 +70,13 @@ impl TreeMemory {
             return self.upper_bound();
         }
         let shares: Vec<_> = self.resident.iter().map(|(pid, _)| (*pid, share_of(*pid))).collect();
-        // A process that has ended or called `exec` meanwhile left its share to those that were read
-        // after it. Its size by now keeps that share from counting twice.
+        // A process that exited or called `exec` during the reads left its share to the processes
+        // that were read later. Capping at its current size avoids counting that twice.
         let still_held =
             |(pid, share): (u32, Option<u64>)| Some(share?.min(sys::resident_bytes(pid)?));
         let sum: u64 = shares.into_iter().filter_map(still_held).sum();
-        // Shares leave out the part of a library that other programs use, and no process shares
-        // anything with itself.
+        // PSS leaves out the part of a library that other programs use, so the sum can fall below
+        // the largest process's resident size.
         sum.clamp(self.largest(), self.upper_bound())
     }
 }

@@ -1,7 +1,7 @@
-//! Which process is which, whether it lives, and what it has started.
+//! Identifying and inspecting processes and process trees.
 //!
-//! A PID is reused, so nothing here acts on one alone. An [`Identity`] is what gets stored; a
-//! [`Process`] is a verified handle on it; a [`Snapshot`] is one row of the process table.
+//! PIDs are reused, so nothing here acts on a PID alone. An [`Identity`] is what gets stored, a
+//! [`Process`] is a verified handle, and a [`Snapshot`] is one row of the process table.
 
 mod handle;
 mod identity;
@@ -27,17 +27,15 @@ pub use wrapper::WrappedProgram;
 
 use crate::sys;
 
-/// How a process ended. With neither field set, that is not known.
+/// How a process exited. If neither field is set, that is unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exit {
-    /// The code that it exited with.
     pub code: Option<i32>,
-    /// The number of the signal that ended it.
+    /// The number of the signal that killed the process.
     pub signal: Option<i32>,
 }
 
 impl Exit {
-    /// It ended, and the system no longer says how.
     pub const UNKNOWN: Self = Self { code: None, signal: None };
 
     pub(crate) fn from_wait_status(status: i32) -> Self {
@@ -54,7 +52,8 @@ impl From<ExitStatus> for Exit {
     }
 }
 
-/// A token that changes when every process has ended: at a reboot, or a container's restart.
+/// A token that changes when every process has been killed: at a reboot, or when the container
+/// restarts.
 pub fn epoch() -> String {
     // A restarted container keeps the boot id and may get the same namespace number again.
     static INIT: OnceLock<u64> = OnceLock::new();

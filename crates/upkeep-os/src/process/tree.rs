@@ -1,3 +1,5 @@
+//! Reading the process table, and listing the descendants of a process.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
@@ -5,64 +7,62 @@ use std::path::PathBuf;
 use crate::signal::Signal;
 use crate::sys;
 
-/// The start time of a process that the system hides from us.
+/// The start time of a process that the OS hides from this one.
 pub(crate) const UNKNOWN_START: u64 = 0;
 
-/// Whether two start times may be those of one process.
+/// Whether two start times could belong to the same process.
 pub(super) fn may_be_same_start(one: u64, other: u64) -> bool {
     one == other || one == UNKNOWN_START || other == UNKNOWN_START
 }
 
-/// What the process table said of one process at one moment.
+/// One row of the process table, at one moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Snapshot {
-    /// Its PID.
     pub pid: u32,
-    /// The PID of its parent, or 0 if the system hides that.
+    /// The parent's PID, or 0 if the OS hides it.
     pub parent: u32,
-    /// Its process group.
+    /// The process group id.
     pub group: u32,
-    /// Its session.
     pub session: u32,
-    /// The short name of its program.
+    /// The short name of the program.
     pub name: String,
     /// False for a zombie.
     pub alive: bool,
-    /// Whether it is computing or waiting for the disk, and not asleep. macOS does not say.
+    /// Whether the process is running or waiting for the disk, and not asleep. Always false on
+    /// macOS.
     pub is_busy: bool,
     pub(crate) started: u64,
-    /// False if it has ended, or is ending, while still a copy of its parent.
+    /// False if the process has forked and not called `exec`. On macOS, only once it is exiting.
     pub(crate) has_execed: bool,
 }
 
 impl Snapshot {
-    /// Looks at the process that has this PID now.
+    /// Reads the process that has this PID now.
     pub fn of(pid: u32) -> Option<Self> {
         sys::snapshot(pid).ok()
     }
 
-    /// Whether both are of one process.
     pub fn is_same_process(&self, other: &Self) -> bool {
         self.pid == other.pid && may_be_same_start(self.started, other.started)
     }
 
-    /// A newer look at the same process, if it still runs.
+    /// A new snapshot of the same process, if it is still running.
     pub fn refresh(&self) -> Option<Self> {
         Self::of(self.pid).filter(|now| now.alive && now.is_same_process(self))
     }
 
-    /// Signals the process, unless it has ended since.
+    /// Signals the process, unless it has exited since the snapshot.
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
         match (sys::ProcessHandle::open(self.pid), self.refresh()) {
             (Ok(None), _) | (_, None) => Ok(()),
             (Ok(Some(handle)), Some(_)) => handle.signal(signal),
-            // Some sandboxes deny handles, and the PID was checked an instant ago.
+            // Some sandboxes deny process handles. The PID was verified a moment ago.
             (Err(_), Some(_)) => kill(self.pid, 1, signal),
         }
     }
 
-    /// Signals its whole process group, unless that is our own, or the process has been reaped
-    /// and so no longer vouches for the group's number.
+    /// Signals the process's group, unless that is the caller's own group. Does nothing once the
+    /// process has been reaped, because the group id may then have been reused.
     pub fn signal_group(&self, signal: Signal) -> io::Result<()> {
         let ours = rustix::process::getpgrp().as_raw_pid().unsigned_abs();
         Self::of(self.pid)
@@ -70,25 +70,25 @@ impl Snapshot {
             .map_or(Ok(()), |now| kill(now.group, -1, signal))
     }
 
-    /// Whether it was started with this variable, as far as we may read its environment.
+    /// Whether the process was started with this variable. False if its environment is unreadable.
     pub fn has_variable(&self, name: &str, value: &str) -> bool {
         let entry = format!("{name}={value}");
         sys::environment(self.pid).split(|byte| *byte == 0).any(|found| found == entry.as_bytes())
     }
 
-    /// The path of its program, and whether the file there is still the one that it runs.
+    /// The path of the program, and whether the file at that path is still the one that is running.
     pub fn program(&self) -> Option<(PathBuf, bool)> {
         sys::program(self.pid)
     }
 
-    /// The paths of its stdin, stdout and stderr, as far as we may read them.
+    /// The paths of stdin, stdout and stderr, as far as they are readable.
     pub fn stdio_paths(&self) -> Vec<PathBuf> {
         sys::stdio_paths(self.pid)
     }
 }
 
 fn kill(id: u32, sign: i32, signal: Signal) -> io::Result<()> {
-    // 0 would mean our own group, and -1 every process that we may signal.
+    // `kill` takes 0 to mean the caller's group, and -1 to mean every process.
     let id = i32::try_from(id).ok().filter(|id| *id > 1).ok_or(io::ErrorKind::InvalidInput)?;
     // SAFETY: `kill` takes no pointers.
     match crate::errno::check(unsafe { libc::kill(sign * id, signal.number()) }) {
@@ -97,7 +97,7 @@ fn kill(id: u32, sign: i32, signal: Signal) -> io::Result<()> {
     }
 }
 
-/// Every process that we can see.
+/// Every visible process.
 pub fn all() -> impl Iterator<Item = Snapshot> {
     sys::snapshots()
 }
@@ -133,11 +133,12 @@ fn walk(root: u32, mut children: impl FnMut(u32) -> Vec<u32>) -> Vec<u32> {
     found
 }
 
-/// A process, then its descendants, with the orphans among them that went to its keeper.
+/// A process and its descendants, including the orphans that its keeper has adopted.
 pub fn tree_pids(pid: u32, keeper: u32) -> Vec<u32> {
-    // A keeper that does not have it took over from another, or has ended and lost its PID.
+    // If the process is not below the keeper, the keeper took it over from another, or the keeper's
+    // PID is stale.
     let kept = Some(descendants(keeper)).filter(|tree| tree.contains(&pid));
-    let others = kept.unwrap_or_else(|| descendants(pid)).into_iter().filter(|it| *it != pid);
+    let others = kept.unwrap_or_else(|| descendants(pid)).into_iter().filter(|other| *other != pid);
     std::iter::once(pid).chain(others).collect()
 }
 

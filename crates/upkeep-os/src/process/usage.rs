@@ -1,24 +1,23 @@
+//! The CPU time and memory of every process, for `upkeep top` and the metrics.
+
 use std::time::Duration;
 
 use crate::sys;
 
-/// What one process had used at one moment.
+/// The CPU time and memory of one process, at one moment.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ProcessUsage {
-    /// Its PID.
     pub pid: u32,
-    /// The PID of its parent.
     pub parent: u32,
-    /// The time that it has spent on a CPU.
     pub cpu: Duration,
-    /// The same for the children that it has reaped, and theirs.
+    /// The CPU time of the descendants that the process has reaped.
     pub reaped_cpu: Duration,
-    /// Its resident bytes.
+    /// Resident bytes.
     pub memory: u64,
 }
 
-/// The meter of every process that we can see, from one pass over the table. The figures of one
-/// that we may not inspect are zero.
+/// The usage of every visible process, from one pass over the process table. The figures are zero
+/// for a process that cannot be inspected.
 pub fn usages() -> impl Iterator<Item = ProcessUsage> {
     sys::usages()
 }

@@ -8,13 +8,13 @@ use crate::sys;
 
 const SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"];
 
-/// These run a script with a shell, and pass signals on to that shell at best.
+/// These run a script through a shell, and forward signals at most to that shell.
 const SCRIPT_RUNNERS: [&str; 4] = ["npm", "npx", "pnpm", "yarn"];
 
 const STDIN: usize = 0;
 const STDOUT: usize = 1;
 
-/// What a process does with signals. Each is a mask in which bit 0 stands for signal 1.
+/// How a process treats signals. Each field is a mask in which bit 0 stands for signal 1.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Dispositions {
     pub blocked: u64,
@@ -22,15 +22,15 @@ pub(crate) struct Dispositions {
     pub caught: u64,
 }
 
-/// A program, and the processes around it that must outlive it when it is asked to end.
+/// A program, and the processes around it that must outlive it when it is asked to stop.
 #[derive(Debug)]
 pub struct WrappedProgram {
-    /// What the wrappers wait for.
+    /// The program that the wrappers wait for.
     pub program: Snapshot,
-    /// The wrappers, outermost first. The end of the first would hang up the program's terminal.
+    /// Outermost first. If the first exited, the program's terminal would be hung up.
     pub wrappers: Vec<Snapshot>,
-    /// The other stages of its pipeline that the signal would just kill, such as a `tee`, with their
-    /// descendants.
+    /// The other stages of the program's pipeline that the signal would simply kill, such as a
+    /// `tee`, and their descendants.
     pub stages: Vec<Snapshot>,
 }
 
@@ -39,12 +39,14 @@ impl Snapshot {
     pub fn wrapped(&self, signal: Signal) -> Option<WrappedProgram> {
         let (mut program, mut wrappers, mut stages) = (self.clone(), Vec::new(), Vec::new());
         while program.is_wrapper() && !program.handles(signal) {
-            let foreground = program.children().filter(|it| !it.is_background_of(&program));
+            let foreground =
+                program.children().filter(|process| !process.is_background_of(&program));
             let (reacting, mut others): (Vec<_>, Vec<_>) =
-                foreground.partition(|it| it.reacts_to(signal));
-            let first_stage = || others.iter().find(|it| !it.has_own_pipe(STDIN, &program));
+                foreground.partition(|process| process.reacts_to(signal));
+            let first_stage =
+                || others.iter().find(|process| !process.has_own_pipe(STDIN, &program));
             let Some(next) = reacting.first().or_else(first_stage).cloned() else { break };
-            others.retain(|it| it.pid != next.pid);
+            others.retain(|process| process.pid != next.pid);
             for stage in others {
                 stages
                     .extend(descendants(stage.pid).into_iter().filter_map(Self::of).chain([stage]));
@@ -54,33 +56,35 @@ impl Snapshot {
         (!wrappers.is_empty()).then_some(WrappedProgram { program, wrappers, stages })
     }
 
-    /// Who gets a signal that is meant for this process's program. Unless it is a wrapper, that is itself.
+    /// The processes to signal so that the signal reaches this process's program.
     ///
-    /// For a wrapper it is the first of these that there is:
-    /// 1. its foreground commands that handle the signal, which spares the `tee` of a pipeline;
-    /// 2. itself, if it has a `trap` for the signal;
+    /// Unless the process is a wrapper, that is the process itself. For a wrapper it is the first
+    /// of these that exists:
+    /// 1. its foreground commands that handle the signal, which leaves out the `tee` of a pipeline;
+    /// 2. the wrapper, if it has a `trap` for the signal;
     /// 3. with nothing in the foreground, its background commands that handle the signal;
-    /// 4. itself and its foreground commands, so that the script does not go on.
+    /// 4. the wrapper and its foreground commands, so that the script does not continue.
     pub fn signal_targets(&self, signal: Signal) -> Vec<Self> {
         if !self.is_wrapper() {
             return vec![self.clone()];
         }
         let (background, foreground): (Vec<_>, Vec<_>) =
-            self.children().partition(|it| it.is_background_of(self));
+            self.children().partition(|process| process.is_background_of(self));
         let reach = |commands: &[Self]| {
-            Vec::from_iter(commands.iter().flat_map(|it| it.signal_targets(signal)))
+            Vec::from_iter(commands.iter().flat_map(|process| process.signal_targets(signal)))
         };
 
         let mut handlers = reach(&foreground);
-        let others = Vec::from_iter(handlers.extract_if(.., |it| !it.handles(signal)));
+        let others = Vec::from_iter(handlers.extract_if(.., |process| !process.handles(signal)));
         if handlers.is_empty() && self.handles(signal) {
             handlers.push(self.clone());
         } else if foreground.is_empty() {
-            handlers.extend(reach(&background).into_iter().filter(|it| it.handles(signal)));
+            handlers
+                .extend(reach(&background).into_iter().filter(|process| process.handles(signal)));
         }
         // CONT has to reach all that STOP did.
         if handlers.is_empty() || signal == Signal::CONT {
-            handlers.retain(|it| it.pid != self.pid);
+            handlers.retain(|process| process.pid != self.pid);
             return [vec![self.clone()], others, handlers].concat();
         }
         handlers
@@ -88,7 +92,7 @@ impl Snapshot {
 
     fn children(&self) -> impl Iterator<Item = Self> {
         let tree = descendants(self.pid).into_iter().filter_map(Self::of);
-        tree.filter(|it| it.alive && it.parent == self.pid)
+        tree.filter(|process| process.alive && process.parent == self.pid)
     }
 
     fn is_wrapper(&self) -> bool {
@@ -102,26 +106,29 @@ impl Snapshot {
 
     /// A script that is run by its `#!` line has the script's name.
     fn is_shell(&self) -> bool {
-        let is_shell_file = |(path, _): (PathBuf, _)| SHELLS.iter().any(|it| path.ends_with(it));
+        let is_shell_file =
+            |(path, _): (PathBuf, _)| SHELLS.iter().any(|shell| path.ends_with(shell));
         SHELLS.contains(&self.name.as_str())
             || self.name.ends_with(".sh")
             || self.program().is_some_and(is_shell_file)
     }
 
-    /// A shell gives a command with `&` no input, and makes it ignore QUIT. A program may undo either.
+    /// A shell redirects the stdin of a command with `&` to /dev/null, and makes it ignore QUIT. A
+    /// program may undo either.
     fn is_background_of(&self, wrapper: &Self) -> bool {
-        let has_no_input = |it: &Self| it.stdio(STDIN).as_deref() == Some(Path::new("/dev/null"));
-        // One that has only just been forked shows neither sign yet, and is left alone.
+        let has_no_input =
+            |process: &Self| process.stdio(STDIN).as_deref() == Some(Path::new("/dev/null"));
+        // A child that has only just been forked shows neither sign yet, and is left alone.
         let is_too_new = !self.has_execed && self.is_busy;
         is_too_new
             || has_no_input(self) && !has_no_input(wrapper) && !self.has_own_pipe(STDOUT, wrapper)
             || mask_contains(sys::dispositions(self.pid).ignored, Signal::QUIT)
     }
 
-    /// Whether this descriptor is a pipe that it did not inherit from the wrapper.
+    /// Whether this file descriptor is a pipe that the process did not inherit from the wrapper.
     fn has_own_pipe(&self, descriptor: usize, wrapper: &Self) -> bool {
         let own = self.stdio(descriptor);
-        own.as_ref().is_some_and(|it| it.to_string_lossy().starts_with("pipe:"))
+        own.as_ref().is_some_and(|path| path.to_string_lossy().starts_with("pipe:"))
             && own != wrapper.stdio(descriptor)
     }
 
@@ -129,13 +136,16 @@ impl Snapshot {
         self.stdio_paths().into_iter().nth(descriptor)
     }
 
-    /// Whether its program runs code of its own for the signal.
+    /// Whether the program behind this process has a handler for the signal.
     fn reacts_to(&self, signal: Signal) -> bool {
-        let is_ignored = |it: &Self| mask_contains(sys::dispositions(it.pid).ignored, signal);
-        self.signal_targets(signal).iter().any(|it| it.handles(signal) && !is_ignored(it))
+        let is_ignored =
+            |process: &Self| mask_contains(sys::dispositions(process.pid).ignored, signal);
+        self.signal_targets(signal)
+            .iter()
+            .any(|process| process.handles(signal) && !is_ignored(process))
     }
 
-    /// Whether it has arranged for the signal not to have its default effect.
+    /// Whether the process blocks, ignores or catches the signal.
     fn handles(&self, signal: Signal) -> bool {
         let Dispositions { blocked, ignored, caught } = sys::dispositions(self.pid);
         if self.is_shell() {

@@ -1,4 +1,5 @@
-//! Small helper processes that are copies of a single-threaded one, and share its memory.
+//! Forking a single-threaded process without `exec`. The child shares the parent's memory pages,
+//! which makes it cheap.
 
 use std::ffi::CStr;
 use std::fs::File;
@@ -8,8 +9,9 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use crate::errno::check;
 use crate::{descriptors, sys};
 
-/// Runs `body` in a copy of this process, which has its own session and no handles but `handles`
-/// and stdio. The copy ends when `body` returns. Fails if this process has several threads.
+/// Runs `body` in a forked child, which has its own session and no file descriptors except
+/// `handles` and stdio. The child exits when `body` returns. Fails if this process has several
+/// threads.
 pub fn spawn(
     name: &CStr,
     message: &[u8],
@@ -19,8 +21,8 @@ pub fn spawn(
     spawn_with(libc::fork, name, message, handles, body)
 }
 
-/// As [`start`], but the copy is not our descendant, even if we adopt orphans. So it is no part of
-/// the tree that we keep, and we neither reap nor kill it.
+/// Like [`spawn`], but the new process is not a descendant of this one, even if this one adopts
+/// orphans. A keeper therefore neither reaps nor kills it as part of its service's tree.
 pub fn spawn_sibling(
     name: &CStr,
     handles: Vec<OwnedFd>,
@@ -29,12 +31,14 @@ pub fn spawn_sibling(
     spawn_with(fork_sibling, name, &[], handles, body)
 }
 
-/// Something that behaves as `fork` does, in a process with one thread.
+/// A function that behaves like `fork` in a single-threaded process.
 type Fork = unsafe extern "C" fn() -> libc::pid_t;
 
-/// The copy is a child of our parent. After a double fork we would adopt it again.
+/// Makes the new process a child of this process's parent. After a double fork, a subreaper would
+/// adopt it again.
 ///
 /// # Safety
+///
 /// The process has one thread.
 #[cfg(target_os = "linux")]
 unsafe extern "C" fn fork_sibling() -> libc::pid_t {
@@ -45,9 +49,10 @@ unsafe extern "C" fn fork_sibling() -> libc::pid_t {
     unsafe { libc::syscall(libc::SYS_clone, first, second, 0_usize, 0_usize, 0_usize) as _ }
 }
 
-/// The copy is an orphan, which goes to launchd.
+/// A double fork, after which launchd adopts the new process.
 ///
 /// # Safety
+///
 /// The process has one thread.
 #[cfg(not(target_os = "linux"))]
 unsafe extern "C" fn fork_sibling() -> libc::pid_t {
@@ -84,17 +89,18 @@ fn spawn_with(
     exit(i32::from(!finished))
 }
 
-/// Goes on in a new process with the same memory, handles and locks, but with no children: they
-/// and all that they start are no longer ours. Fails if this process has several threads.
+/// Continues in a forked child, with the same memory, file descriptors and locks, while the parent
+/// exits. The old children and their descendants are then no longer the caller's. Fails if this
+/// process has several threads.
 pub fn disown_children() -> io::Result<()> {
-    // Then what they start never becomes ours in any case.
+    // Without a subreaper, their orphans never come to this process anyway.
     if !sys::ADOPTS_ORPHANS {
         return Ok(());
     }
     if fork_into_session(libc::fork)? { sys::adopt_orphans() } else { exit(0) }
 }
 
-/// Gives true in the copy.
+/// Returns true in the child.
 fn fork_into_session(fork: Fork) -> io::Result<bool> {
     if sys::thread_count()? != 1 {
         return Err(io::Error::other("a process with several threads cannot be copied"));
@@ -102,7 +108,7 @@ fn fork_into_session(fork: Fork) -> io::Result<bool> {
     // SAFETY: with one thread, no lock is held and no memory is half written.
     let is_copy = check(unsafe { fork() })? == 0;
     if is_copy {
-        // It fails only for the leader of a group, which a new process is not.
+        // `setsid` fails only for a process group leader, which a new process is not.
         let _ = rustix::process::setsid();
     }
     Ok(is_copy)
@@ -113,7 +119,7 @@ fn exit(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-/// Takes the handle that was passed as our stdin, and points all of stdio at nothing.
+/// Takes the file descriptor that was passed as stdin, and redirects all of stdio to /dev/null.
 pub fn take_stdin() -> io::Result<OwnedFd> {
     let stdin = io::stdin().as_fd().try_clone_to_owned()?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
@@ -121,12 +127,13 @@ pub fn take_stdin() -> io::Result<OwnedFd> {
     Ok(stdin)
 }
 
-/// Has the system reap our children, so that none becomes a zombie.
+/// Makes the kernel reap this process's children, so that none becomes a zombie.
 pub fn auto_reap_children() {
     ignore(&[libc::SIGCHLD]);
 }
 
-/// Outlives polite requests to end, lost terminals, closed pipes and file size limits.
+/// Ignores the signals for a request to exit, a closed terminal, a broken pipe and the file size
+/// limit.
 pub fn ignore_termination_signals() {
     ignore(&[libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE, libc::SIGXFSZ]);
 }

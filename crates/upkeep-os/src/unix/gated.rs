@@ -1,4 +1,7 @@
-//! A launch in two steps, so that no program runs before its process is on record.
+//! Launching in two steps, so that no program runs before its process has been recorded.
+//!
+//! The forked child blocks on a pipe, the *gate*. The parent records the child's identity and then
+//! opens the gate, and only then does the child call `exec`.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -14,54 +17,52 @@ use crate::poll::{self, Interest};
 use crate::process::{Identity, Snapshot};
 use crate::{descriptors, sys};
 
-/// Spares sit above the numbers that scripts use, and below 255, which bash takes.
+/// Backup descriptors go above the numbers that scripts use, and below 255, which bash uses.
 const FIRST_BACKUP_FD: u64 = 240;
 
-/// Where a program finds the socket that it is passed.
+/// The file descriptor of the first socket in systemd's socket activation.
 const LISTEN_FD: RawFd = 3;
 
-/// How long a launch may hang, say on a network folder, before it counts as running.
+/// How long `exec` may hang, say on a network filesystem, before the program counts as running.
 const EXEC_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The code of a child that never became its program, as in a shell.
+/// The exit code of a child that never ran its program, as in a shell.
 const EXIT_NOT_RUN: i32 = 127;
 
-/// The handles that a gated child starts with. It has no others.
+/// The only file descriptors that a gated child starts with.
 #[derive(Debug, Clone, Copy)]
 pub struct ChildFds<'a> {
-    /// Its stdin, stdout and stderr, none of which may be one of our own three. A terminal as
-    /// stdin becomes its controlling one.
+    /// Stdin, stdout and stderr. None may be descriptor 0, 1 or 2 of the parent. A terminal as
+    /// stdin becomes the controlling terminal.
     pub stdio: [BorrowedFd<'a>; 3],
-    /// Left open for it at high numbers: readers of its own output, so that losing ours loses
-    /// nothing.
+    /// Readers of the child's own output pipes, left open at high numbers. They keep the pipes and
+    /// their contents alive if the parent dies.
     pub backups: &'a [BorrowedFd<'a>],
-    /// A socket for it to accept from, which it gets as systemd would pass it.
+    /// A listening socket, passed as systemd would pass it.
     pub listener: Option<BorrowedFd<'a>>,
-    /// Where it leaves proof that it passed the gate.
     pub stamp: Option<GateStamp<'a>>,
-    /// Whether it is killed if we die, where the system can do that.
+    /// Whether the child is killed when the parent dies, if the OS supports that.
     pub dies_with_parent: bool,
 }
 
-/// One byte of a file, which the child itself sets just before it becomes the program.
+/// One byte of a file, which the child sets just before `exec` to prove that it passed the gate.
 ///
-/// The child shares `lock` until it is the program or is dead. So whoever takes that lock next
-/// reads a final answer to "may it have run?", even if we were killed at the gate.
+/// The child holds `lock` until it has called `exec` or died. So the next holder of the lock can
+/// tell for certain whether the program may have run, even if the parent was killed at the gate.
 #[derive(Debug, Clone, Copy)]
 pub struct GateStamp<'a> {
-    /// The file.
     pub file: BorrowedFd<'a>,
-    /// Where the byte is.
     pub offset: u64,
-    /// Its value once the program may have run.
+    /// The byte's value once the program may have run.
     pub passed: u8,
-    /// Its value before, which is put back if the program cannot be run.
+    /// The byte's value before that, which is restored if `exec` fails.
     pub held: u8,
     /// The lock that guards the file.
     pub lock: BorrowedFd<'a>,
 }
 
-/// A child that waits to become its program. Dropped, or if we die, it exits without doing so.
+/// A child that waits at the gate. If this is dropped or the parent dies, the child exits without
+/// running the program.
 #[derive(Debug)]
 pub struct GatedChild<'a> {
     launch: &'a Launch,
@@ -71,44 +72,46 @@ pub struct GatedChild<'a> {
     child: KillOnDrop,
 }
 
-/// What came of opening the gate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum GateOutcome {
-    /// The child is the program now, and is ours to reap.
+    /// The child is running the program, and the caller must reap it.
     Running,
     /// Someone killed the child first. Nothing ran, so the launch can be tried again.
     Interrupted,
 }
 
 impl Launch {
-    /// Makes the process, in a session of its own, and holds it at the gate.
+    /// Forks a child in a new session, and holds it at the gate.
     pub fn spawn_gated(&self, handles: ChildFds<'_>) -> Result<GatedChild<'_>, LaunchError> {
         let mut prepared = PreparedLaunch::new(self)?;
         if handles.listener.is_some() {
             prepared.add_listen_variables();
         }
         let failed = |error: io::Error| LaunchError::new(LaunchStep::Spawn, error);
-        let spares = self.duplicate_high(handles.backups).map_err(failed)?;
+        let backups = self.duplicate_high(handles.backups).map_err(failed)?;
         let (waiting, gate) = io::pipe().map_err(failed)?;
         let (outcome, report) = io::pipe().map_err(failed)?;
 
-        // Whatever the child still needs moves out of the listener's way.
-        let lift = |it: BorrowedFd<'_>| {
-            fcntl_dupfd_cloexec(it, LISTEN_FD + 1).map_err(|errno| failed(errno.into()))
+        // Move the descriptors that the child still needs above `LISTEN_FD`, which it will
+        // overwrite.
+        let lift = |fd: BorrowedFd<'_>| {
+            fcntl_dupfd_cloexec(fd, LISTEN_FD + 1).map_err(|errno| failed(errno.into()))
         };
         let (waiting, report) = (lift(waiting.as_fd())?, lift(report.as_fd())?);
-        let lifted =
-            handles.stamp.map(|it| Ok((it, lift(it.file)?, lift(it.lock)?))).transpose()?;
-        let stamp = (lifted.as_ref()).map(|(it, file, lock)| GateStamp {
+        let lifted = handles
+            .stamp
+            .map(|stamp| Ok((stamp, lift(stamp.file)?, lift(stamp.lock)?)))
+            .transpose()?;
+        let stamp = (lifted.as_ref()).map(|(stamp, file, lock)| GateStamp {
             file: file.as_fd(),
             lock: lock.as_fd(),
-            ..*it
+            ..*stamp
         });
         let handles = ChildFds { stamp, ..handles };
 
         let mut kept: Vec<RawFd> = vec![waiting.as_raw_fd(), report.as_raw_fd()];
         kept.extend(handles.listener.map(|_| LISTEN_FD));
-        kept.extend(spares.iter().map(AsRawFd::as_raw_fd));
+        kept.extend(backups.iter().map(AsRawFd::as_raw_fd));
         kept.extend(handles.stamp.iter().flat_map(|s| [s.file.as_raw_fd(), s.lock.as_raw_fd()]));
         kept.sort_unstable();
 
@@ -116,22 +119,24 @@ impl Launch {
         let pid = check(unsafe { libc::fork() }).map_err(|errno| failed(errno.into()))?;
         let Some(child) = Pid::from_raw(pid).map(KillOnDrop) else {
             prepared.fill_listen_pid();
-            let child = ForkedChild { prepared, handles, backups: &spares, kept: &kept };
+            let child = ForkedChild { prepared, handles, backups: &backups, kept: &kept };
             child.run(waiting.as_fd(), report.as_fd())
         };
         let identity = Identity::of(pid.unsigned_abs()).map_err(failed)?;
         Ok(GatedChild { launch: self, identity, gate, outcome, child })
     }
 
-    /// Copying upwards here, where the system picks free numbers, cannot clobber another handle.
-    fn duplicate_high(&self, spares: &[BorrowedFd<'_>]) -> io::Result<Vec<OwnedFd>> {
+    /// Duplicates in the parent, where the OS picks free numbers, so that no other descriptor is
+    /// overwritten.
+    fn duplicate_high(&self, backups: &[BorrowedFd<'_>]) -> io::Result<Vec<OwnedFd>> {
         let ours = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let limit = self.limits.get("nofile").map_or(ours, |limit| limit.soft.min(ours));
-        let first = limit.saturating_sub(spares.len() as u64).clamp(4, FIRST_BACKUP_FD) as RawFd;
-        let place = |spare| {
-            fcntl_dupfd_cloexec(spare, first).or_else(|_| fcntl_dupfd_cloexec(spare, LISTEN_FD + 1))
+        let first = limit.saturating_sub(backups.len() as u64).clamp(4, FIRST_BACKUP_FD) as RawFd;
+        let place = |backup| {
+            fcntl_dupfd_cloexec(backup, first)
+                .or_else(|_| fcntl_dupfd_cloexec(backup, LISTEN_FD + 1))
         };
-        Ok(spares.iter().map(place).collect::<Result<_, _>>()?)
+        Ok(backups.iter().map(place).collect::<Result<_, _>>()?)
     }
 }
 
@@ -141,13 +146,13 @@ impl GatedChild<'_> {
         self.identity
     }
 
-    /// Lets the child go on, and waits until it is the program or has failed to be.
-    /// The caller must ignore `SIGPIPE`, as Rust programs do.
+    /// Opens the gate, and waits until `exec` has succeeded or failed. The caller must ignore
+    /// `SIGPIPE`, as Rust programs do.
     pub fn open(mut self) -> Result<GateOutcome, LaunchError> {
-        // If the child is dead this fails, and the other pipe says why.
+        // This fails if the child is dead, and the `outcome` pipe then says why.
         let _ = self.gate.write_all(&[1]);
         if poll::wait_for(Interest::read(&self.outcome), EXEC_TIMEOUT).unwrap_or(false) {
-            // We may have been woken on the program's own core, and what is left to do can wait.
+            // This process may have been woken on the program's CPU core. Let the program go first.
             std::thread::yield_now();
             let mut failure = [0; 8];
             if self.outcome.read_exact(&mut failure).is_ok() {
@@ -162,7 +167,7 @@ impl GatedChild<'_> {
     }
 }
 
-/// A child that is ended and reaped unless it becomes its program.
+/// A child that is killed and reaped, unless it gets to run its program.
 #[derive(Debug)]
 struct KillOnDrop(Pid);
 
@@ -190,9 +195,9 @@ impl ForkedChild<'_> {
         unsafe { libc::_exit(EXIT_NOT_RUN) }
     }
 
-    /// Gives `Ok` if the gate closed unopened.
+    /// Returns `Ok` if the parent closed the gate without opening it.
     fn wait_and_exec(&self, gate: BorrowedFd<'_>) -> Result<(), StepError> {
-        // Whoever ends upkeep's processes by name does not mean this one.
+        // Renamed, so that killing upkeep's processes by name does not hit this one.
         sys::set_name(c"(starting)");
         rustix::process::setsid().map_err(StepError::at(StepError::SPAWN))?;
         self.set_up_fds().map_err(StepError::at(StepError::STDIO))?;
@@ -207,7 +212,7 @@ impl ForkedChild<'_> {
     }
 
     fn execute(&self) -> StepError {
-        // Asked for after the change of user, which would cancel it.
+        // Set after the change of user, which would clear it.
         if self.handles.dies_with_parent {
             sys::die_with_parent();
         }
@@ -230,7 +235,7 @@ impl ForkedChild<'_> {
         }
         // SAFETY: this process uses no other descriptor before `exec` or `_exit`.
         unsafe { descriptors::close_all_except(self.kept) };
-        self.backups.iter().try_for_each(|spare| fcntl_setfd(spare, FdFlags::empty()))
+        self.backups.iter().try_for_each(|backup| fcntl_setfd(backup, FdFlags::empty()))
     }
 
     fn stamp(&self, value: impl Fn(&GateStamp<'_>) -> u8) -> Result<(), Errno> {

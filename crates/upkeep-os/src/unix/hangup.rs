@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-/// Polls as readable once this process has been sent HUP. For single-threaded processes.
+/// Becomes readable when this process receives HUP. For single-threaded processes.
 #[derive(Debug)]
 pub struct HangupSignal(OwnedFd);
 
@@ -25,7 +25,7 @@ impl HangupSignal {
         }
     }
 
-    /// On macOS nobody can find a keeper to send it HUP.
+    /// Not needed on macOS, where keepers cannot be found by name to be sent HUP.
     #[cfg(not(target_os = "linux"))]
     pub fn catch() -> io::Result<Self> {
         Err(io::ErrorKind::Unsupported.into())

@@ -1,4 +1,4 @@
-//! Pseudo-terminals, and passing one's own terminal through to one.
+//! Pseudo-terminals, for services with `tty = true`.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -10,17 +10,17 @@ use rustix::termios::{self, Winsize};
 
 const INITIAL_SIZE: Winsize = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
 
-/// The two ends of a new terminal of 80 by 24.
+/// The two ends of a new terminal of 80 columns and 24 rows.
 #[derive(Debug)]
 pub struct Pty {
-    /// Where its output is read and its keys are typed. It never blocks.
+    /// The end where the program's output is read and its input is written. It is non-blocking.
     pub master: OwnedFd,
-    /// What a program has as its stdio.
+    /// The end that the program gets as its stdio.
     pub slave: OwnedFd,
 }
 
 impl Pty {
-    /// Makes one, which does not become our own terminal.
+    /// Creates a terminal, without making it this process's controlling terminal.
     pub fn open() -> io::Result<Self> {
         let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
         fcntl_setfd(&master, FdFlags::CLOEXEC)?;

@@ -1,4 +1,4 @@
-//! Being the parent of a whole tree, and learning of each end in it.
+//! Reaping children as a subreaper, which also adopts the orphans among its descendants.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,23 +13,23 @@ use crate::sys;
 /// The most children reaped in one call, so that a stream of orphans cannot starve an event loop.
 const MAX_REAPS: usize = 256;
 
-/// Whether a [`Reaper`] gets the orphans among its descendants. Where it does not, a process tree
-/// has to be searched for, and can be left.
+/// Whether this OS lets a [`Reaper`] adopt orphans. If not, a process tree has to be found by
+/// scanning, and a process can escape it.
 pub const ADOPTS_ORPHANS: bool = sys::ADOPTS_ORPHANS;
 
-/// Tells of the ends of children, and [adopts](ADOPTS_ORPHANS) the orphans among descendants.
-/// It polls as readable when a child has ended. For single-threaded processes.
+/// Reports the exits of children and [adopted](ADOPTS_ORPHANS) orphans. It becomes readable when
+/// one has exited. For single-threaded processes.
 #[derive(Debug)]
 pub struct Reaper(sys::ChildEvents);
 
-/// What a [`Reaper`] finds.
+/// The state of a [`Reaper`]'s children.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Children {
-    /// This one has ended. It keeps its PID, and is found again, until it is reaped.
+    /// The child with this PID has exited, and has not been reaped yet.
     Exited(u32, Exit),
-    /// All of them run.
+    /// Every child is running.
     Running,
-    /// There are none, and so, where orphans are adopted, no descendants either.
+    /// There are no children. If orphans are adopted, there are then no descendants either.
     None,
 }
 
@@ -43,8 +43,8 @@ impl Reaper {
         sys::ChildEvents::new().map(Self)
     }
 
-    /// Looks for a child that has ended, without reaping it. The reaper is not readable again
-    /// until another ends, so go on until there is none.
+    /// Looks for a child that has exited, without reaping it. This clears the reaper's readiness
+    /// until the next exit.
     pub fn peek(&self) -> Children {
         self.0.clear();
         // SAFETY: `siginfo_t` is plain data, and a zero PID in it means that nothing was found.
@@ -66,8 +66,8 @@ impl Reaper {
             (_, libc::CLD_KILLED | libc::CLD_DUMPED) => {
                 Children::Exited(pid, Exit { code: None, signal: status })
             }
-            // A stop that was not asked for: of a traced child, and on macOS of any. It would be
-            // found again until it is taken.
+            // A stop was reported although only exits were requested: for a traced child, and on
+            // macOS for any child. Consume it, or it would be reported again.
             _ => {
                 let options = libc::WSTOPPED | libc::WNOHANG;
                 // SAFETY: `info` is valid for writing.

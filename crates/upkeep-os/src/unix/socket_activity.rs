@@ -11,8 +11,8 @@ use crate::sys;
 
 static HAS_NEW_CONNECTION: AtomicBool = AtomicBool::new(false);
 
-/// Has the system tell this process of each connection, for [`take_use`]. Polling would miss those
-/// that the service accepts first.
+/// Asks the OS to send SIGIO for each new connection, for [`take_activity`]. Polling would miss the
+/// connections that the service accepts first.
 pub fn track_connections(listener: &impl AsFd) -> io::Result<()> {
     extern "C" fn note(_: libc::c_int) {
         HAS_NEW_CONNECTION.store(true, Ordering::Relaxed);
@@ -30,7 +30,7 @@ pub fn track_connections(listener: &impl AsFd) -> io::Result<()> {
     Ok(fcntl_setfl(listener, fcntl_getfl(listener)? | OFlags::ASYNC)?)
 }
 
-/// Whether a connection is open, or one has come since the last call.
+/// Whether a connection is open, or has been made since the last call.
 pub fn take_activity(listener: &impl AsFd) -> bool {
     HAS_NEW_CONNECTION.swap(false, Ordering::Relaxed)
         || rustix::net::getsockname(listener).is_ok_and(sys::has_connections)

@@ -1,4 +1,4 @@
-//! Linux's queue of changes.
+//! Folder watching on Linux, with inotify.
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem::MaybeUninit;
@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::{Errno, Result};
 
-/// Enough for one wake; a busy writer must not keep `drain` from returning.
+/// The most events read in one call, so that a busy writer cannot keep `drain` from returning.
 const MAX_EVENTS: usize = 16 * 1024;
 
 #[derive(Debug)]
 pub(super) struct Queue {
     pub(super) fd: OwnedFd,
-    /// Two spellings of one folder share a watch.
+    /// The paths of each watch descriptor. Different paths to one folder share a watch.
     folders: HashMap<i32, BTreeSet<PathBuf>>,
 }
 
@@ -37,7 +37,7 @@ impl Queue {
         self.folders.retain(|watch, spellings| {
             spellings.remove(dir);
             if spellings.is_empty() {
-                // It fails only if the kernel has dropped the watch already.
+                // This fails only if the kernel has already dropped the watch.
                 let _ = inotify::remove_watch(&self.fd, *watch);
             }
             !spellings.is_empty()

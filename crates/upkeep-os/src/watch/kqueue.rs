@@ -1,4 +1,5 @@
-//! kqueue reports a write only to one who holds that very file open, so each file is watched too.
+//! Folder watching on macOS, with kqueue. It reports a write only on an open descriptor of that
+//! very file, so each file in a folder is opened and watched too.
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -11,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Resource, getrlimit};
 
-/// Enough for one wake; what is left wakes the next wait.
+/// The most events read in one call. Any others wake the next wait.
 const MAX_EVENTS: usize = 1024;
 
 #[derive(Debug)]
@@ -20,7 +21,8 @@ pub(super) struct Queue {
     /// The folder itself and the files in it, by inode.
     folders: HashMap<PathBuf, HashMap<u64, OwnedFd>>,
     owners: HashMap<RawFd, PathBuf>,
-    /// Half of the descriptor limit, so that the caller can still read what changed.
+    /// The most files to hold open: half of the limit, so that the caller can still read what
+    /// changed.
     budget: u64,
 }
 
@@ -47,7 +49,7 @@ impl Queue {
             held.insert(inode, fd);
             Ok(())
         };
-        // The folder comes first, so that a file made during the listing is not missed.
+        // The folder is watched first, so that a file created during the listing is not missed.
         hold(rustix::fs::stat(dir)?.st_ino, dir)?;
         let entries = std::fs::read_dir(dir)
             .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
@@ -70,7 +72,8 @@ impl Queue {
         }
     }
 
-    /// Lists the folders that changed afresh. Returns those that can no longer be watched.
+    /// Lists the changed folders again to watch their new files. Returns the folders that can no
+    /// longer be watched.
     pub(super) fn take_in_new_files(&mut self, changed: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
         let given_up = |dir: &&PathBuf| !matches!(self.add(dir), Ok(()) | Err(Errno::NOENT));
         changed.iter().filter(given_up).cloned().collect()

@@ -1,4 +1,8 @@
 //! Sleeping until something in a folder changes.
+//!
+//! The kernel's queue is read on the caller's thread, and only during a wait. So a wait reports
+//! every change that was made before it began, and a busy writer costs nothing between waits. The
+//! `notify` crate reads on a thread of its own, and offers neither.
 
 #[cfg(target_os = "linux")]
 mod inotify;
@@ -28,15 +32,16 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 /// Why [`Watcher::wait`] returned. Both are empty when the time ran out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Woken {
-    /// Folders that may have changed, spelled as they were added.
+    /// The folders that may have changed, with the paths that they were added by.
     pub changed: BTreeSet<PathBuf>,
-    /// The places in `also` of those that are readable or hung up.
+    /// The indices in `also` of the handles that are readable or closed.
     pub ready: Vec<usize>,
 }
 
-/// Watches folders for files that are written, touched, made, renamed or removed directly inside them.
+/// Watches folders for files that are written, touched, created, renamed or removed directly inside
+/// them.
 ///
-/// Add a folder and then read it: every change from then on wakes the next wait.
+/// Add a folder before reading it. Every change from then on wakes the next wait.
 #[derive(Debug)]
 pub struct Watcher {
     queue: Option<Queue>,
@@ -50,13 +55,13 @@ impl Default for Watcher {
 }
 
 impl Watcher {
-    /// A watcher of no folders yet.
     pub fn new() -> Self {
         Self { queue: Queue::new().ok(), polled: BTreeSet::new() }
     }
 
-    /// Watches `dir`, which must exist. Adding it again is harmless, and is needed if it was
-    /// removed and made anew. Past the OS's quota it is put on a short timer instead.
+    /// Watches `dir`, which must exist. Adding it again is harmless, and is needed after it was
+    /// removed and recreated. If the OS's quota of watches is used up, the folder is polled
+    /// instead.
     pub fn add(&mut self, dir: &Path) -> io::Result<()> {
         match self.queue.as_mut().map(|queue| queue.add(dir)) {
             Some(Ok(())) => {
@@ -71,18 +76,18 @@ impl Watcher {
         Ok(())
     }
 
-    /// Stops watching `dir`, and gives its watch back to the OS.
     pub fn remove(&mut self, dir: &Path) {
         self.polled.remove(dir);
         self.queue.iter_mut().for_each(|queue| queue.remove(dir));
     }
 
-    /// Takes a folder that is gone off the timer. The OS forgets its own watch by itself.
+    /// Stops polling a folder that is gone. The OS drops its own watch by itself.
     pub fn forget(&mut self, dir: &Path) {
         self.polled.remove(dir);
     }
 
-    /// Sleeps until a folder changes, one of `also` is readable or hung up, or `timeout` passes.
+    /// Sleeps until a folder changes, a handle in `also` is readable or closed, or `timeout`
+    /// passes.
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,

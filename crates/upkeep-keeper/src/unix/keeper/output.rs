@@ -1,7 +1,8 @@
-//! The named pipes or the terminal of an instance, and the log that they are emptied into.
+//! An instance's named pipes or pseudo-terminal, and the log that they are drained into.
 //!
-//! Each pipe is named `MARK.out`, `MARK.err` or `MARK.in`, and stays in the folder until its last writer
-//! is gone. So a new keeper finds even those of spared processes by listing the folder.
+//! Each pipe is named `MARK.out`, `MARK.err` or `MARK.in`, where the mark is unique to an
+//! incarnation. It stays in the folder until its last writer is gone. So by listing the folder, a
+//! new keeper finds even the pipes of processes that outlived their incarnation.
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -24,21 +25,22 @@ use crate::{
     protocol::{BackupHandle, Stdin},
 };
 
-/// Pipes count against a quota for the whole user, so only a busy one gets to be large.
+/// Pipe buffers count against a per-user quota, so only a busy pipe is enlarged.
 const INITIAL_CAPACITY: usize = 16 << 10;
 const MAX_CAPACITY: usize = 256 << 10;
 const STDIN_CAPACITY: usize = 4 << 10;
 
-/// More than a terminal holds, of which it admits to only the first few KiB.
+/// More than a terminal can buffer. The OS reports only the first few KiB as unread.
 const TERMINAL_CAPACITY: usize = 128 << 10;
 
-/// The most pipes of earlier incarnations that are drained. Past that, the oldest is let go.
+/// The most pipes of earlier incarnations that are drained. Beyond that, the oldest is closed.
 const MAX_EARLIER_PIPES: usize = 128;
 
 /// How often dropped output is reported while it is being dropped.
 const DROP_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How long `max_age` may go unchecked. Timers stand still while the machine sleeps, and ages do not.
+/// How long `max_age` may go unchecked. Timers pause while the machine sleeps, but output still
+/// ages.
 const MAX_EXPIRY_DELAY: Duration = Duration::from_secs(10 * 60);
 
 const STDIN: &str = "in";
@@ -52,11 +54,11 @@ pub(super) struct Output {
     pipes: Vec<Pipe>,
     /// The mark of the live incarnation.
     current: Option<String>,
-    /// The pipes that are of no more use and are still in the folder, oldest first.
+    /// The pipes that are no longer used and are still in the folder, oldest first.
     unused: Vec<PathBuf>,
     dropped_reported: u64,
     next_drop_report: Instant,
-    /// Until the live incarnation has printed its ready line, and that has been noted.
+    /// Set until [`Self::take_ready_line`] has reported a match, or the incarnation has ended.
     matcher: Option<Box<ReadyLineMatcher>>,
     next_expiry: Instant,
 }
@@ -82,8 +84,8 @@ pub(super) fn list_pipes(dir: &Path) -> io::Result<Vec<(String, String)>> {
 }
 
 impl Output {
-    /// Opens again every pipe that an earlier keeper left, and goes on reading its `terminal`.
-    /// The log is known to have `reached` that position.
+    /// Reopens every pipe that an earlier keeper left, and resumes reading its `terminal`. The log
+    /// is known to have `reached` that position.
     pub fn open(
         dir: &Path,
         retention: Retention,
@@ -104,18 +106,20 @@ impl Output {
         };
         for (mark, extension) in list_pipes(dir)? {
             match STREAMS.into_iter().find(|(_, known)| *known == extension) {
-                // Until a writer has come and gone, a new reader is not told that there are none.
+                // A new reader sees end of file only after a writer has opened and closed the pipe.
                 Some((stream, _)) => drop(output.add(&mark, stream)?),
                 None if Some(mark.as_str()) == current => {}
                 None => output.discard(&mark, &extension),
             }
         }
-        output.pipes.extend(current.zip(terminal).map(|(mark, it)| Pipe::of_terminal(mark, it)));
+        output
+            .pipes
+            .extend(current.zip(terminal).map(|(mark, master)| Pipe::of_terminal(mark, master)));
         output.drain();
         Ok(output)
     }
 
-    /// Makes the pipes of a new incarnation, and gives its stdin, stdout and stderr.
+    /// Creates the pipes of a new incarnation, and returns its stdin, stdout and stderr.
     pub fn create(
         &mut self,
         mark: &str,
@@ -147,18 +151,18 @@ impl Output {
         Ok([input, out?, err?])
     }
 
-    /// On a disk with no room for another file, a spent pipe gets the name.
+    /// If the disk has no room for another file, renames an unused pipe instead.
     fn make_pipe(&mut self, path: &Path) -> io::Result<()> {
         let error = match pipe::create(path) {
             Err(error) if is_shortage(&error) => error,
             made => return made,
         };
-        // A terminal's are listed as spent too, and never were in the folder.
-        let mut spent = iter::from_fn(|| self.unused.pop());
-        if spent.any(|old| fs::rename(old, path).is_ok()) { Ok(()) } else { Err(error) }
+        // A terminal's paths are listed as unused too, although they never existed.
+        let mut unused = iter::from_fn(|| self.unused.pop());
+        if unused.any(|old| fs::rename(old, path).is_ok()) { Ok(()) } else { Err(error) }
     }
 
-    /// Starts to read a pipe, and gives a writer of it.
+    /// Starts reading a pipe, and returns a writer to it.
     fn add(&mut self, mark: &str, stream: Stream) -> io::Result<OwnedFd> {
         let path = self.path(mark, extension(stream));
         let (reader, writer) = (pipe::open_reader(&path)?, fifo::open_writer(&path)?);
@@ -176,10 +180,11 @@ impl Output {
         self.writer.retention().max_age.map(|_| self.next_expiry)
     }
 
-    /// Deletes the output that is past `max_age`. What fails is tried again at the next call.
+    /// Deletes the output that is older than `max_age`. A failed deletion is retried at the next
+    /// call.
     pub fn expire(&mut self) {
         let due = self.writer.expire(SystemTime::now()).ok().flatten();
-        // What is written from now on is not due before `max_age` has passed.
+        // Output that is written from now on does not expire before `max_age` has passed.
         let delays = [due, self.writer.retention().max_age].into_iter().flatten();
         self.next_expiry = Instant::now() + delays.fold(MAX_EXPIRY_DELAY, Duration::min);
     }
@@ -192,7 +197,9 @@ impl Output {
     /// Whether a line has matched since the last call.
     pub fn take_ready_line(&mut self) -> bool {
         let is_over = self.current.is_none();
-        self.matcher.take_if(|it| it.is_found() || is_over).is_some_and(|it| it.is_found())
+        self.matcher
+            .take_if(|matcher| matcher.is_found() || is_over)
+            .is_some_and(|matcher| matcher.is_found())
     }
 
     pub fn position(&self) -> Position {
@@ -232,7 +239,7 @@ impl Output {
         }
     }
 
-    /// Logs what waits now, and little more, since another writer may never stop.
+    /// Logs the output that is waiting now and little more, because a writer may never stop.
     pub fn drain(&mut self) {
         for pipe in &mut self.pipes {
             let unread =
@@ -258,7 +265,7 @@ impl Output {
         self.writer.end_lines();
     }
 
-    /// Lets go of the pipes of earlier incarnations that nobody writes to any more.
+    /// Closes the pipes of earlier incarnations that have no writers left.
     pub fn forget_finished(&mut self) {
         let is_done = |pipe: &Pipe, index: usize, count: usize| {
             !pipe.has_writers || count - index > MAX_EARLIER_PIPES + STREAMS.len()
@@ -271,7 +278,7 @@ impl Output {
         }
     }
 
-    /// Goes on in the folder's new place.
+    /// Continues the log at the folder's new path.
     pub fn move_to(&mut self, dir: &Path) {
         let writer = Writer::open(&dir.join(LOG), self.writer.retention());
         (self.dir, self.writer) = (dir.to_owned(), writer.not_before(self.position()));
@@ -282,19 +289,19 @@ impl Output {
         self.pipes.is_empty()
     }
 
-    /// When [`take_losses`](Self::take_losses) should be called, if there are any.
+    /// When to call [`Self::take_dropped`], if any output has been dropped.
     pub fn drop_report_due(&self) -> Option<Instant> {
         (self.writer.dropped() > self.dropped_reported).then_some(self.next_drop_report)
     }
 
     /// How many bytes were dropped since the last call.
     pub fn take_dropped(&mut self) -> u64 {
-        let losses = self.writer.dropped() - self.dropped_reported;
-        if losses > 0 {
-            self.dropped_reported += losses;
+        let dropped = self.writer.dropped() - self.dropped_reported;
+        if dropped > 0 {
+            self.dropped_reported += dropped;
             self.next_drop_report = Instant::now() + DROP_REPORT_INTERVAL;
         }
-        losses
+        dropped
     }
 
     fn is_current(&self, pipe: &Pipe) -> bool {
@@ -309,7 +316,7 @@ impl Output {
         self.unused.push(self.path(mark, extension));
     }
 
-    /// Between two incarnations, one set of spent pipes is kept for [`Self::make_pipe`].
+    /// Between incarnations, one set of unused pipes is kept for [`Self::make_pipe`].
     fn unused_to_keep(&self) -> usize {
         if self.current.is_some() { 0 } else { PIPES_PER_INCARNATION }
     }
@@ -318,12 +325,12 @@ impl Output {
         self.unused.len() > self.unused_to_keep()
     }
 
-    /// Removes the spent pipes, which a report of an end need not wait for.
+    /// Deletes unused pipes. This is deferred, so that the report of an exit need not wait for it.
     pub fn sweep(&mut self) {
         self.remove_unused(self.unused_to_keep());
     }
 
-    /// One that cannot be removed now is found, and removed, by the next keeper.
+    /// A pipe that cannot be removed now is found and removed by the next keeper.
     pub fn remove_unused(&mut self, kept: usize) {
         for path in self.unused.drain(..self.unused.len().saturating_sub(kept)) {
             let _ = fs::remove_file(path);
@@ -353,7 +360,8 @@ impl Pipe {
         }
         self.has_writers = matches!(pumped, Ok(Pumped::Moved(_) | Pumped::Empty));
         let Ok(Pumped::Moved(bytes)) = pumped else { return 0 };
-        // A pipe is made of pages that writes may leave half empty, so half of it can mean full.
+        // Writes may leave a pipe's pages half empty, so a half-full pipe may already block its
+        // writer.
         if bytes >= self.capacity / 2 && self.capacity < MAX_CAPACITY {
             self.capacity *= 4;
             fifo::resize(&self.reader, self.capacity);

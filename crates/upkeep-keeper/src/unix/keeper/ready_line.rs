@@ -1,11 +1,13 @@
-//! Looking for a service's ready line as its output is taken from the pipes.
+//! Searching for a service's ready line as its output is read from the pipes.
 //!
-//! The log is no safe place to look: rotation, a full disk or a user may take the line first.
+//! Searching the log would be unreliable: rotation, a full disk or a user may remove the line
+//! first.
 
 use upkeep_store::log::{MAX_LINE, Pattern, Stream};
 
 pub(super) struct ReadyLineMatcher {
-    /// The pattern until the first output, so that the launch does not wait for it to compile.
+    /// The pattern's source. It is compiled at the first output, so that the launch does not wait
+    /// for that.
     text: Option<String>,
     pattern: Option<Pattern>,
     /// The unfinished last line of each stream.
@@ -26,8 +28,8 @@ impl ReadyLineMatcher {
     /// unless more of it is waiting in the pipe.
     pub fn feed(&mut self, stream: Stream, mut bytes: &[u8], has_more: bool) {
         if let Some(text) = self.text.take() {
-            // The config's reader has refused invalid patterns. One that a variable has made
-            // invalid since matches nothing, and the start times out.
+            // The config parser rejects invalid patterns. A pattern that a variable has made
+            // invalid matches nothing, and the start times out.
             self.pattern = Pattern::new(&text).ok();
         }
         let Some(pattern) = &self.pattern else { return };

@@ -1,3 +1,5 @@
+//! A keeper's connection to its daemon, and the fork server.
+
 use std::io::Read;
 
 use upkeep_keeper::{BackupHandle, Report, Request, has_keeper, protocol::MAX_MESSAGE};
@@ -12,31 +14,31 @@ use crate::stopping::kill_tree;
 crate::tests![
     a_folder_has_one_keeper,
     a_folder_that_cannot_be_made_is_said,
-    a_new_link_voids_the_requests_of_the_old_and_gets_the_spares,
+    a_new_link_voids_the_requests_of_the_old_and_gets_the_backups,
     a_frozen_daemon_holds_up_nothing_and_then_learns_the_end,
     a_bad_request_is_refused_and_the_next_obeyed,
     awaited_output_is_announced_once,
     an_idle_keeper_does_not_wake,
-    a_dead_or_frozen_template_is_an_error,
+    a_dead_or_frozen_fork_server_is_an_error,
 ];
 
 fn a_folder_has_one_keeper() {
     let mut instance = Instance::new();
-    let second = instance.template.fork_keeper(&instance.dir, &[], None).unwrap();
+    let second = instance.fork_server.fork_keeper(&instance.dir, &[], None).unwrap();
     assert_eq!(connection(second).receive::<Report>().unwrap(), Report::Busy);
     assert!(has_keeper(&instance.dir));
     assert_eq!(process::name(instance.keeper.unwrap().pid()).unwrap(), "upkeep-keeper");
 }
 
 fn a_folder_that_cannot_be_made_is_said() {
-    let link = template().fork_keeper("/dev/null/instance".as_ref(), &[], None).unwrap();
+    let link = fork_server().fork_keeper("/dev/null/instance".as_ref(), &[], None).unwrap();
     let report = connection(link).receive().ok();
     assert!(
         matches!(report, Some(Report::Failed { reason }) if reason.contains("/dev/null/instance"))
     );
 }
 
-fn a_new_link_voids_the_requests_of_the_old_and_gets_the_spares() {
+fn a_new_link_voids_the_requests_of_the_old_and_gets_the_backups() {
     let mut instance = Instance::running("read x");
     let keeper = instance.keeper.unwrap();
     signal(keeper, Signal::STOP);
@@ -48,12 +50,12 @@ fn a_new_link_voids_the_requests_of_the_old_and_gets_the_spares() {
     newer.read_exact(&mut [0]).unwrap();
     assert_eq!(instance.next(), None);
 
-    instance.spares.clear();
-    instance.link();
+    instance.backups.clear();
+    instance.connect();
     instance.sync();
-    let kinds: Vec<_> = instance.spares.iter().map(|(kind, _)| *kind).collect();
+    let kinds: Vec<_> = instance.backups.iter().map(|(kind, _)| *kind).collect();
     assert_eq!(kinds, [BackupHandle::Stdout, BackupHandle::Stderr, BackupHandle::Notify]);
-    instance.nudge();
+    instance.send_newline();
     assert_eq!(instance.ended(), code(0));
 }
 
@@ -63,7 +65,7 @@ fn a_frozen_daemon_holds_up_nothing_and_then_learns_the_end() {
     for _ in 0..5000 {
         programs::notify(&address, "WATCHDOG=1");
     }
-    instance.nudge();
+    instance.send_newline();
     instance.await_line("done");
     assert_eq!(instance.ended(), code(0));
     assert_eq!(instance.until(|_| true).notified.pings, 5000);
@@ -90,9 +92,9 @@ fn awaited_output_is_announced_once() {
     instance.await_line("one");
     instance.send(&Request::AwaitOutput { past: Position { out: 4, err: 0 } });
     instance.sync();
-    instance.nudge();
+    instance.send_newline();
     assert_eq!(instance.next(), Some(Report::Output { position: Position { out: 4, err: 4 } }));
-    instance.nudge();
+    instance.send_newline();
     assert!(matches!(instance.next(), Some(Report::State { .. })));
 }
 
@@ -112,13 +114,13 @@ fn an_idle_keeper_does_not_wake() {
     });
 }
 
-fn a_dead_or_frozen_template_is_an_error() {
+fn a_dead_or_frozen_fork_server_is_an_error() {
     for fate in [Signal::KILL, Signal::STOP] {
-        let mut template = template();
-        let process = Identity::of(template.pid()).unwrap();
+        let mut fork_server = fork_server();
+        let process = Identity::of(fork_server.pid()).unwrap();
         signal(process, fate);
-        eventually(|| template.fork_job_runner().err());
-        drop(template);
+        eventually(|| fork_server.fork_job_runner().err());
+        drop(fork_server);
         assert!(!process.is_alive());
     }
 }

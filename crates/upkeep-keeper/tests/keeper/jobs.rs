@@ -1,3 +1,5 @@
+//! Job runners: input, output, cancellation and leftover processes.
+
 use std::path::Path;
 
 use upkeep_ipc::Connection;
@@ -9,12 +11,12 @@ use crate::harness::*;
 use crate::stopping::DETACH;
 
 crate::tests![
-    an_errand_feeds_its_command_and_keeps_the_end_of_its_output,
+    a_job_runner_feeds_its_command_and_keeps_the_end_of_its_output,
     a_command_that_ignores_its_input_still_finishes,
-    an_errand_ends_what_its_command_leaves_behind,
-    an_errand_can_spare_what_its_command_leaves_behind,
-    a_closed_link_ends_the_errands_tree,
-    an_errand_says_why_its_command_cannot_run,
+    a_job_runner_ends_what_its_command_leaves_behind,
+    a_job_runner_can_spare_what_its_command_leaves_behind,
+    a_closed_link_ends_the_jobs_tree,
+    a_job_runner_says_why_its_command_cannot_run,
 ];
 
 fn job(script: &str, dir: &Path) -> Job {
@@ -22,7 +24,7 @@ fn job(script: &str, dir: &Path) -> Job {
 }
 
 fn begin(job: &Job) -> Connection {
-    let connection = connection(template().fork_job_runner().unwrap());
+    let connection = connection(fork_server().fork_job_runner().unwrap());
     connection.send(job).unwrap();
     connection
 }
@@ -31,7 +33,7 @@ fn outcome(mut connection: Connection) -> JobOutcome {
     connection.receive().unwrap()
 }
 
-fn an_errand_feeds_its_command_and_keeps_the_end_of_its_output() {
+fn a_job_runner_feeds_its_command_and_keeps_the_end_of_its_output() {
     let job =
         Job { stdin: vec![b'x'; 500_000], ..job("cat; printf end >&2; exit 3", "/".as_ref()) };
     let output = "x".repeat(MAX_OUTPUT - 3) + "end";
@@ -43,7 +45,7 @@ fn a_command_that_ignores_its_input_still_finishes() {
     assert_eq!(outcome(begin(&job)), JobOutcome::Finished { exit: code(0), output: String::new() });
 }
 
-fn an_errand_ends_what_its_command_leaves_behind() {
+fn a_job_runner_ends_what_its_command_leaves_behind() {
     let dir = tempfile::tempdir().unwrap();
     let link = begin(&job(&format!("mkfifo go; {DETACH}; read x < go"), dir.path()));
     let detached = process_in(&dir.path().join("detached"));
@@ -52,7 +54,7 @@ fn an_errand_ends_what_its_command_leaves_behind() {
     assert!(!detached.is_alive());
 }
 
-fn an_errand_can_spare_what_its_command_leaves_behind() {
+fn a_job_runner_can_spare_what_its_command_leaves_behind() {
     let dir = tempfile::tempdir().unwrap();
     let script = "mkfifo go; (read x < go; echo late && : > survived) &";
     outcome(begin(&Job { keep_leftovers: true, ..job(script, dir.path()) }));
@@ -60,7 +62,7 @@ fn an_errand_can_spare_what_its_command_leaves_behind() {
     eventually(|| dir.path().join("survived").exists().then_some(()));
 }
 
-fn a_closed_link_ends_the_errands_tree() {
+fn a_closed_link_ends_the_jobs_tree() {
     let dir = tempfile::tempdir().unwrap();
     let link = begin(&job(&format!("echo $$ > main; {DETACH}; sleep 600"), dir.path()));
     let tree = ["main", "detached"].map(|name| process_in(&dir.path().join(name)));
@@ -68,7 +70,7 @@ fn a_closed_link_ends_the_errands_tree() {
     tree.into_iter().for_each(await_end);
 }
 
-fn an_errand_says_why_its_command_cannot_run() {
+fn a_job_runner_says_why_its_command_cannot_run() {
     let link = begin(&job("", "/dev/null/nowhere".as_ref()));
     assert!(
         matches!(outcome(link), JobOutcome::Unlaunchable { error } if error.step == LaunchStep::Dir)

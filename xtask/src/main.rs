@@ -4,6 +4,12 @@
 //! `support` is what they share. A lane runs under `support::guard`, which ends every process that
 //! it leaves behind, however it ends.
 
+#![allow(
+    clippy::disallowed_types,
+    clippy::disallowed_methods,
+    reason = "test code may assume Unix"
+)]
+
 mod bench;
 mod chaos;
 mod dashboard;

@@ -1,6 +1,11 @@
 //! Tests of the crate's public API, against the real OS.
 
 #![allow(clippy::unwrap_used)]
+#![allow(
+    clippy::disallowed_types,
+    clippy::disallowed_methods,
+    reason = "test code may assume Unix"
+)]
 
 use std::ffi::OsStr;
 use std::fs;

@@ -13,6 +13,12 @@
 //! Every wait has a deadline, and panics when it passes. A test that panics prints the sandbox's
 //! events, logs and processes. One that leaves a process behind after `down` fails.
 
+#![allow(
+    clippy::disallowed_types,
+    clippy::disallowed_methods,
+    reason = "test code may assume Unix"
+)]
+
 pub mod fixture;
 pub mod mcp;
 pub mod tunnel;

@@ -15,8 +15,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use upkeep_os::process::Exit;
 use upkeep_os::poll::{self, Interest};
+use upkeep_os::process::Exit;
 use upkeep_os::process::{self, Snapshot};
 use upkeep_os::signal::Signal;
 use upkeep_os::unix::reaper::{Children, Reaper};
@@ -84,11 +84,12 @@ fn guard() -> Result<ExitCode> {
 
     let mut passed = None;
     loop {
-        let on_exit = |pid, exit: Exit| passed = passed.or((pid == lane).then_some(exit.code == Some(0)));
-match reaper.reap_exited(on_exit) {
-Children::None => break,
-Children::Exited(..) => {}
-Children::Running => {
+        let on_exit =
+            |pid, exit: Exit| passed = passed.or((pid == lane).then_some(exit.code == Some(0)));
+        match reaper.reap_exited(on_exit) {
+            Children::None => break,
+            Children::Exited(..) => {}
+            Children::Running => {
                 if passed.is_some() || interrupted.load(Ordering::Relaxed) {
                     live_descendants(std::process::id())
                         .try_for_each(|process| process.signal(Signal::KILL))?;

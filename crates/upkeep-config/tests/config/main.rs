@@ -1,6 +1,11 @@
 //! The crate as its callers see it, on real files.
 
 #![cfg(test)]
+#![allow(
+    clippy::disallowed_types,
+    clippy::disallowed_methods,
+    reason = "test code may assume Unix"
+)]
 
 mod ad_hoc;
 mod alerts;

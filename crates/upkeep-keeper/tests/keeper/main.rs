@@ -2,6 +2,11 @@
 //! server, and as a few of the programs that they run.
 
 #![allow(clippy::unwrap_used)]
+#![allow(
+    clippy::disallowed_types,
+    clippy::disallowed_methods,
+    reason = "test code may assume Unix"
+)]
 
 mod connections;
 mod harness;

@@ -1,6 +1,12 @@
 //! Tests of staging, and their fixture. They are inside the crate so that they can lower the limits
 //! and shorten the retry delay.
 
+#![allow(
+    clippy::disallowed_types,
+    clippy::disallowed_methods,
+    reason = "test code may assume Unix"
+)]
+
 mod archives;
 mod downloads;
 mod escapes;

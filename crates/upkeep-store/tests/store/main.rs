@@ -1,6 +1,11 @@
 //! The store, tested on real files and pipes.
 
 #![allow(clippy::unwrap_used)]
+#![allow(
+    clippy::disallowed_types,
+    clippy::disallowed_methods,
+    reason = "test code may assume Unix"
+)]
 
 mod journal;
 mod journal_damage;

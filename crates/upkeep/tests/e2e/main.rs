@@ -3,6 +3,11 @@
 //! `fixture` module lists what a test service can do.
 
 #![allow(clippy::unwrap_used, reason = "a helper of a test fails as the test would")]
+#![allow(
+    clippy::disallowed_types,
+    clippy::disallowed_methods,
+    reason = "test code may assume Unix"
+)]
 
 mod access;
 mod adopting;

@@ -1,10 +1,8 @@
 //! Stopping every service for a shutdown of the machine, and starting them again if it is
 //! cancelled.
 
-use upkeep_client_core::{
-    Client, ClientExt, Error, ErrorExt, Pending, Report, RunExt, commands,
-    daemon::{COMMAND_TIMEOUT, connect_or_start, terminate},
-};
+use upkeep_client_core::daemon::{COMMAND_TIMEOUT, connect_or_start, terminate};
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Pending, Report, RunExt, commands};
 use upkeep_core::Driver;
 use upkeep_ipc::daemon::{Reply, Request};
 

@@ -2,16 +2,12 @@
 
 use std::{fmt::Display, fs};
 
-use upkeep_client_core::{
-    Client, ClientExt, DaemonStatus, Error, ErrorExt,
-    daemon::{connect_or_start, terminate, wait_for_managed},
-};
+use upkeep_client_core::daemon::{connect_or_start, terminate, wait_for_managed};
+use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, ErrorExt};
 use upkeep_manager::{InstallProblem, Installation, Scope};
-use upkeep_os::{
-    account::{self, Account},
-    lock::Lock,
-    privilege, process,
-};
+use upkeep_os::account::{self, Account};
+use upkeep_os::lock::Lock;
+use upkeep_os::{privilege, process};
 use upkeep_store::installation;
 
 /// The result of an install.

@@ -3,23 +3,18 @@
 //! This finds the candidates and asks the daemon to release them. The daemon skips whatever is in
 //! use again, so the report lists only the files that are then gone.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-    time::{Duration, SystemTime},
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use upkeep_client_core::{Client, ClientExt, Error, Run, RunExt, daemon, project};
 use upkeep_core::{InstanceId, RunId, RunState};
 use upkeep_ipc::daemon::Request;
 use upkeep_os::fs::{FileIdentity, MetadataExt};
-use upkeep_store::{
-    alerts,
-    discard::{self, DiskUsage},
-    journal,
-    side_files::SideFileDir,
-};
+use upkeep_store::discard::{self, DiskUsage};
+use upkeep_store::side_files::SideFileDir;
+use upkeep_store::{alerts, journal};
 
 /// How old events must be to be pruned. They are the history of a run that is still in use.
 const DEFAULT_JOURNAL_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);

@@ -4,44 +4,29 @@
 //! It observes the daemon, carries out what [`next_step`] decides, and exits as soon as a daemon
 //! answers or none is wanted.
 
-use std::{
-    fmt::Display,
-    io,
-    path::Path,
-    process::Child,
-    thread,
-    time::{Duration, Instant},
-};
+use std::fmt::Display;
+use std::path::Path;
+use std::process::Child;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use upkeep_client_core::{
-    Client, ClientExt,
-    daemon::{
-        ConnectError, Connection,
-        background::{background_command, open_private},
-        daemon_identity,
-    },
-    now,
-};
+use upkeep_client_core::daemon::background::{background_command, open_private};
+use upkeep_client_core::daemon::{ConnectError, Connection, daemon_identity};
+use upkeep_client_core::{Client, ClientExt, now};
 
 use upkeep_core::duration;
 use upkeep_model::watchdog::{
     Action, HANG_TIMEOUT, Liveness, Observation, next_action, restart_delay, restarts_in_a_row,
     running_time,
 };
-use upkeep_os::{
-    daemon::isolate,
-    fs::FileIdentity,
-    lock::{self, Lock},
-    process::{Identity, Process},
-    signal::Signal,
-};
-use upkeep_store::{
-    Home, daemon_lock, daemon_log,
-    daemon_state::{
-        self,
-        recovery::{self, RestartRecord, RunningRecord},
-    },
-};
+use upkeep_os::daemon::isolate;
+use upkeep_os::fs::FileIdentity;
+use upkeep_os::lock::{self, Lock};
+use upkeep_os::process::{Identity, Process};
+use upkeep_os::signal::Signal;
+use upkeep_store::daemon_state;
+use upkeep_store::daemon_state::recovery::{self, RestartRecord, RunningRecord};
+use upkeep_store::{Home, daemon_lock, daemon_log};
 
 /// How long one ping waits. A later answer is read by the next ping.
 const PING_TIMEOUT: Duration = Duration::from_millis(500);

@@ -1,9 +1,7 @@
 //! [`Client`], the entry point: a handle to one home, from which its runs and daemon are reached.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::env;
+use std::path::{Path, PathBuf};
 
 use upkeep_core::Requester;
 use upkeep_os::account;

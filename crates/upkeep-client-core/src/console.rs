@@ -1,30 +1,22 @@
 //! Typing to a service and reading its output as it is written, for `upkeep attach`.
 
-use std::{
-    fs::File,
-    io,
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use upkeep_core::{InstanceId, Kind};
 use upkeep_ipc::daemon::Request;
 use upkeep_keeper::{Incarnation, Phase};
-use upkeep_os::{
-    handle::{AsHandle, BorrowedHandle},
-    process::{Identity, Process},
-    socket::LocalStream,
-    watch::Watcher,
-};
-use upkeep_store::{
-    Home,
-    log::{self, Position, Reader, Start, Unfinished},
-};
+use upkeep_os::handle::{AsHandle, BorrowedHandle};
+use upkeep_os::process::{Identity, Process};
+use upkeep_os::socket::LocalStream;
+use upkeep_os::watch::Watcher;
+use upkeep_store::Home;
+use upkeep_store::log::{self, Position, Reader, Start, Unfinished};
 
-use crate::{
-    Error, ErrorExt, Run, RunExt,
-    daemon::{ConnectError, Connection},
-};
+use crate::daemon::{ConnectError, Connection};
+use crate::{Error, ErrorExt, Run, RunExt};
 
 /// How many earlier lines are shown, so that a waiting prompt is seen in its context.
 const REPLAYED_LINES: usize = 20;

@@ -3,14 +3,10 @@
 use std::{path::Path, time::Duration};
 
 use upkeep_core::{Cursor, Event, RunState};
-use upkeep_os::{
-    handle::BorrowedHandle,
-    watch::{Watcher, Woken},
-};
-use upkeep_store::{
-    RunDir,
-    journal::{self, Reader},
-};
+use upkeep_os::handle::BorrowedHandle;
+use upkeep_os::watch::{Watcher, Woken};
+use upkeep_store::RunDir;
+use upkeep_store::journal::{self, Reader};
 
 use crate::{Error, ErrorExt};
 

@@ -11,13 +11,11 @@ use upkeep_core::{
     Environment, EnvironmentUpdate, ExitRecord, InstanceId, Kind, NodeName, Outcome, Plan, RunId,
     StartMode, StartRequest, UnknownNode, duration,
 };
-use upkeep_ipc::{
-    Connection,
-    daemon::{Envelope, MAX_REQUEST_BYTES, Reply, Request, SpawnChildRequest},
-};
-use upkeep_os::{
-    handle::AsHandle, handle::BorrowedHandle, handle::OwnedHandle, pipe, socket::LocalStream,
-};
+use upkeep_ipc::Connection;
+use upkeep_ipc::daemon::{Envelope, MAX_REQUEST_BYTES, Reply, Request, SpawnChildRequest};
+use upkeep_os::handle::{AsHandle, BorrowedHandle, OwnedHandle};
+use upkeep_os::pipe;
+use upkeep_os::socket::LocalStream;
 use upkeep_store::RunDir;
 
 use crate::{Client, Error, ErrorExt, RunExt, commands::once, daemon, logs};

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use upkeep_core::upgrade::{UpgradePlan, UpgradeRecord, UpgradeRequest};
 use upkeep_core::{
     ChangeSet, EnvironmentUpdate, Event, EventData, InstanceId, NodeName, OnceCommand, StartMode,
-    StartRequest, upgrade::UpgradePlan, upgrade::UpgradeRecord, upgrade::UpgradeRequest,
+    StartRequest,
 };
 use upkeep_ipc::daemon::Request;
 use upkeep_store::journal::Reader;

@@ -6,16 +6,14 @@ use std::time::Duration;
 
 use upkeep_core::RunId;
 use upkeep_ipc::daemon::Request;
-use upkeep_keeper::{
-    copies,
-    discovery::{self, HomeProcesses},
-};
+use upkeep_keeper::copies;
+use upkeep_keeper::discovery::{self, HomeProcesses};
 use upkeep_store::{daemon_lock, journal};
 
-use crate::{
-    Client, Error, Run, RunExt,
-    daemon::{ConnectError, Connection, connect_or_start, has_no_socket, unlink_from_original},
+use crate::daemon::{
+    ConnectError, Connection, connect_or_start, has_no_socket, unlink_from_original,
 };
+use crate::{Client, Error, Run, RunExt};
 
 /// How long the daemon has to check its files. The command itself finds out if the daemon hangs.
 const PING_TIMEOUT: Duration = Duration::from_millis(300);

@@ -7,11 +7,9 @@ use upkeep_core::RunState;
 use upkeep_ipc::daemon::Request;
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 
-use crate::{
-    Error, Run,
-    daemon::{self, ConnectError, Connection},
-    follower::Follower,
-};
+use crate::daemon::{self, ConnectError, Connection};
+use crate::follower::Follower;
+use crate::{Error, Run};
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The longest sleep while there is no daemon.

@@ -7,12 +7,12 @@ use upkeep_ipc::daemon::Unrecorded;
 use upkeep_os::process::TreeMemory;
 use upkeep_store::{RunDir, journal};
 
-use crate::{
-    Error, Run,
-    daemon::{self, Connection, READER_TIMEOUT},
-    liveness::{RECORD_TIMEOUT, has_ended, hide_if_dead, identity_of, keeper_record, verify},
-    restore::is_unopened_copy,
+use crate::daemon::{self, Connection, READER_TIMEOUT};
+use crate::liveness::{
+    RECORD_TIMEOUT, has_ended, hide_if_dead, identity_of, keeper_record, verify,
 };
+use crate::restore::is_unopened_copy;
+use crate::{Error, Run};
 
 impl Run {
     /// The status of each instance. This starts no daemon, and is accurate without one.

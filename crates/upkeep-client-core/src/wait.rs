@@ -1,21 +1,16 @@
 //! Waiting until one node is ready, has exited or has printed a line, as `upkeep wait` does.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use upkeep_core::{Exit, InstanceId, Kind, NextAction, NodeStatus, RunState, State};
 use upkeep_os::{handle::AsHandle, process::Process};
-use upkeep_store::{
-    RunDir,
-    log::{self, Search},
-};
+use upkeep_store::RunDir;
+use upkeep_store::log::{self, Search};
 
-use crate::{
-    Error, ErrorExt, LogStart, Run, commands::outcome::why_not_up, daemon, follower::Follower,
-    liveness,
-};
+use crate::commands::outcome::why_not_up;
+use crate::follower::Follower;
+use crate::{Error, ErrorExt, LogStart, Run, daemon, liveness};
 
 /// What to wait for.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -57,14 +57,14 @@ pub use upkeep_client_core::{
     Question, Report, Return, Run, RunOptions, Since, Standstill, Stream, Summary, TaskReport,
     Unread, UnreadKind, Until, WATCHED_KINDS, Waited, Watch, WatchOptions,
 };
+pub use upkeep_core::alert::AlertStatus;
+pub use upkeep_core::upgrade::{
+    Method as UpgradeMethod, Reason as UpgradeReason, ReleaseStatus, Status as UpgradeStatus,
+    UpgradeRecord, Version, VersionError,
+};
 pub use upkeep_core::{
     Change, ChangeAction, ChangeSet, Cursor, CursorError, Decision, Difference, Driver, Event,
     Exit, Filter, FilterError, InstanceId, Kind, LastRun, NameError, NodeName, NodeStatus,
     Progress, Requester, RunId, SelfReport, State, Status, Surface, SurfaceId, SurfaceIdError,
     Timestamp,
-    alert::AlertStatus,
-    upgrade::{
-        Method as UpgradeMethod, Reason as UpgradeReason, ReleaseStatus, Status as UpgradeStatus,
-        UpgradeRecord, Version, VersionError,
-    },
 };

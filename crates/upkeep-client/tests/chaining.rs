@@ -2,13 +2,12 @@
 //! and tears. A failure's output ends with its seed.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-use std::{
-    fs::{self, File},
-    io::Write,
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
-    thread,
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::io::Write;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
 
 use upkeep_client::{
     Client, Condition, Cursor, ErrorKind, Filter, Frame, Run, Since, WatchOptions,

@@ -2,12 +2,10 @@
 
 use std::process::Command;
 
-use crate::{
-    control::ManagerControl,
-    installation::{Installation, Scope, Unit},
-    problem::InstallProblem,
-    tool::{self, ToolError},
-};
+use crate::control::ManagerControl;
+use crate::installation::{Installation, Scope, Unit};
+use crate::problem::InstallProblem;
+use crate::tool::{self, ToolError};
 
 pub(crate) fn units(install: &Installation) -> Vec<Unit> {
     let mut daemon = vec![

@@ -17,14 +17,12 @@ mod tool;
 
 use std::{fs, path::Path};
 
-pub use self::{
-    control::ManagerControl,
-    installation::{
-        DEFAULT_HOME, Installation, InvalidUnitText, Manager, Scope, Unit, UnitText, WAKE_FILE,
-    },
-    problem::InstallProblem,
-    tool::ToolError,
+pub use self::control::ManagerControl;
+pub use self::installation::{
+    DEFAULT_HOME, Installation, InvalidUnitText, Manager, Scope, Unit, UnitText, WAKE_FILE,
 };
+pub use self::problem::InstallProblem;
+pub use self::tool::ToolError;
 
 impl Installation {
     /// The unit files: first the daemon's, then the unit that stops the services at shutdown.

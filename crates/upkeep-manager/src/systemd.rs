@@ -3,12 +3,10 @@
 use std::process::Command;
 use std::time::Duration;
 
-use crate::{
-    control::ManagerControl,
-    installation::{Installation, Scope, Unit},
-    problem::InstallProblem,
-    tool::{self, ToolError},
-};
+use crate::control::ManagerControl;
+use crate::installation::{Installation, Scope, Unit};
+use crate::problem::InstallProblem;
+use crate::tool::{self, ToolError};
 
 /// How long systemd has to queue a stop. After that the caller sends signals itself.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);

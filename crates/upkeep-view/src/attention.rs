@@ -1,10 +1,8 @@
 //! The problems and questions in a run that stay until a person acts.
 
 use serde::Serialize;
-use upkeep_core::{
-    InstanceId, NodeName, NodeStatus, RunId, RunState, State, SurfaceId, Timestamp,
-    upgrade::{ReleaseStatus, Status as Upgrade},
-};
+use upkeep_core::upgrade::{ReleaseStatus, Status as Upgrade};
+use upkeep_core::{InstanceId, NodeName, NodeStatus, RunId, RunState, State, SurfaceId, Timestamp};
 
 use super::run_view::RunView;
 

@@ -12,21 +12,17 @@ mod run_view;
 mod shown_run;
 pub mod usage;
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, RunExt, now};
 use upkeep_core::{Driver, RunId, Timestamp};
 use upkeep_os::{handle::BorrowedHandle, watch::Watcher};
 
-pub use self::{
-    attention::{Attention, AttentionKind},
-    run_view::RunView,
-};
+pub use self::attention::{Attention, AttentionKind};
+pub use self::run_view::RunView;
 use self::{hidden_run::HiddenRun, pinger::DaemonPinger, shown_run::ShownRun};
 
 /// How many finished task runs are shown.

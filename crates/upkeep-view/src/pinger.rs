@@ -2,10 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use upkeep_client_core::{
-    Client,
-    daemon::{self, ConnectError, Connection, READER_TIMEOUT},
-};
+use upkeep_client_core::Client;
+use upkeep_client_core::daemon::{self, ConnectError, Connection, READER_TIMEOUT};
 use upkeep_ipc::daemon::Unrecorded;
 
 use upkeep_core::{Driver, RunId};

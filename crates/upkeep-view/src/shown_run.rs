@@ -6,10 +6,8 @@ use upkeep_client_core::liveness::verify;
 use upkeep_core::{Cursor, Driver, RunState, Status, Timestamp};
 use upkeep_ipc::daemon::Unrecorded;
 use upkeep_os::watch::Watcher;
-use upkeep_store::{
-    RunDir,
-    journal::{self, ReadError, Reader},
-};
+use upkeep_store::RunDir;
+use upkeep_store::journal::{self, ReadError, Reader};
 
 use super::run_view::RunView;
 

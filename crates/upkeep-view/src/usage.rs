@@ -2,11 +2,9 @@
 //!
 //! There is no background work: a sample is one pass over the process table, made on request.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    mem,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use upkeep_core::{InstanceId, NodeStatus, RunId, Status};

@@ -1,9 +1,7 @@
 //! The facts that several of `doctor`'s checks need, gathered once.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, Run, RunExt};
 

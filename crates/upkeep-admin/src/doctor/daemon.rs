@@ -7,11 +7,9 @@ use upkeep_core::Driver;
 use upkeep_manager::InstallProblem;
 use upkeep_store::{alerts, daemon_state};
 
-use super::{
-    context::{CheckContext, is_from_earlier_boot},
-    finding::{Finding, summarize},
-    repair::Repair,
-};
+use super::context::{CheckContext, is_from_earlier_boot};
+use super::finding::{Finding, summarize};
+use super::repair::Repair;
 use crate::{install, self_upgrade};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -4,18 +4,14 @@ use std::{io, path::Path};
 
 use bytesize::ByteSize;
 use upkeep_client_core::ClientExt;
-use upkeep_os::{
-    disk::{self, FsKind},
-    fs::{Access, MetadataExt},
-    quota::{self, QuotaUsage},
-};
+use upkeep_os::disk::{self, FsKind};
+use upkeep_os::fs::{Access, MetadataExt};
+use upkeep_os::quota::{self, QuotaUsage};
 use upkeep_store::{discard, home::HomeError, journal};
 
-use super::{
-    context::CheckContext,
-    finding::{Finding, summarize},
-    repair::Repair,
-};
+use super::context::CheckContext;
+use super::finding::{Finding, summarize};
+use super::repair::Repair;
 
 /// With less free space, starts are refused, or soon will be, for lack of a journal's reserve.
 const MIN_FREE_BYTES: u64 = 2 * journal::RESERVE;

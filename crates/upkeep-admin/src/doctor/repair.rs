@@ -4,10 +4,8 @@
 use std::fs;
 
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt};
-use upkeep_store::{
-    daemon_lock::{self, DaemonLock},
-    daemon_state,
-};
+use upkeep_store::daemon_lock::{self, DaemonLock};
+use upkeep_store::daemon_state;
 
 use crate::self_upgrade;
 

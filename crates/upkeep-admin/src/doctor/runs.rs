@@ -3,17 +3,12 @@
 use serde::de::IgnoredAny;
 use upkeep_client_core::{ClientExt, Run, RunExt, liveness::has_ended};
 use upkeep_core::{Driver, InstanceId, RunState, UnresolvedFailure, upgrade::ReleaseInfo};
-use upkeep_store::{
-    alerts,
-    journal::{self, ReadError},
-    projects,
-    side_files::SideFileDir,
-};
+use upkeep_store::journal::{self, ReadError};
+use upkeep_store::side_files::SideFileDir;
+use upkeep_store::{alerts, projects};
 
-use super::{
-    context::CheckContext,
-    finding::{Finding, summarize},
-};
+use super::context::CheckContext;
+use super::finding::{Finding, summarize};
 use crate::prune::has_no_config;
 
 const ACCESS_HELP: &str = "check that file's owner and mode, and the disk";

@@ -3,10 +3,8 @@
 use upkeep_client_core::now;
 use upkeep_core::{Instance, InstanceId, Kind, NodeStatus, RunState, State};
 
-use super::{
-    context::CheckContext,
-    finding::{Finding, summarize},
-};
+use super::context::CheckContext;
+use super::finding::{Finding, summarize};
 
 /// How many services of one project get a finding each. The rest share one finding.
 const MAX_FINDINGS: usize = 10;

@@ -9,11 +9,9 @@
 //! | missing | exists | the new binary |
 //! | missing | missing | the old binary |
 
-use std::{
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt};
 use upkeep_os::{disk, lock::Lock, process::Snapshot};

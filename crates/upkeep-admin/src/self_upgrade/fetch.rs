@@ -1,10 +1,8 @@
 //! Getting the new upkeep binary from a file, a folder, an archive or a URL.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use upkeep_core::upgrade::{Reason, UpgradeError};

@@ -3,39 +3,30 @@
 //! The other binary may speak another protocol. So its daemon gets only pings and holds, which
 //! every release answers, and everything else goes through that binary's own command line.
 
-use std::{
-    io::{self, Read},
-    path::Path,
-    process::{Child, Command},
-    thread,
-    time::{Duration, Instant},
-};
+use std::io::{self, Read};
+use std::path::Path;
+use std::process::{Child, Command};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use upkeep_client_core::{
-    Client, ClientExt, Error, ErrorExt, Run, RunExt,
-    daemon::{
-        ConnectError, Connection, MANAGER_RETRY_INTERVAL, ask_manager,
-        background::{background_command, daemon_command, open_private, start_failure},
-        terminate,
-    },
+use upkeep_client_core::daemon::background::{
+    background_command, daemon_command, open_private, start_failure,
 };
+use upkeep_client_core::daemon::{
+    ConnectError, Connection, MANAGER_RETRY_INTERVAL, ask_manager, terminate,
+};
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Run, RunExt};
 use upkeep_ipc::daemon::Request;
 
-use upkeep_core::{
-    Driver,
-    upgrade::{Reason, UpgradeError, Version},
-};
+use upkeep_core::Driver;
+use upkeep_core::upgrade::{Reason, UpgradeError, Version};
 use upkeep_manager::Installation;
-use upkeep_os::{
-    daemon::isolate,
-    process::{Identity, Process, Snapshot},
-    signal::Signal,
-    socket::LocalStream,
-};
-use upkeep_store::{
-    Home, daemon_lock,
-    daemon_upgrade::{UpgradeIntent, write_plan},
-};
+use upkeep_os::daemon::isolate;
+use upkeep_os::process::{Identity, Process, Snapshot};
+use upkeep_os::signal::Signal;
+use upkeep_os::socket::LocalStream;
+use upkeep_store::daemon_upgrade::{UpgradeIntent, write_plan};
+use upkeep_store::{Home, daemon_lock};
 
 use crate::install;
 

@@ -14,27 +14,18 @@ mod worker;
 
 use std::{io, thread, time::Duration};
 
-use upkeep_client_core::{
-    Client, ClientExt, Error, ErrorExt,
-    daemon::background::{background_command, is_inside_node, open_private},
-    now,
-};
-use upkeep_core::{
-    Timestamp,
-    upgrade::{UpgradeRecord, Version},
-};
-use upkeep_os::{
-    daemon::spawn_detached,
-    handle::AsHandle,
-    lock::{self, Lock},
-};
+use upkeep_client_core::daemon::background::{background_command, is_inside_node, open_private};
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, now};
+use upkeep_core::Timestamp;
+use upkeep_core::upgrade::{UpgradeRecord, Version};
+use upkeep_os::daemon::spawn_detached;
+use upkeep_os::handle::AsHandle;
+use upkeep_os::lock::{self, Lock};
 use upkeep_store::daemon_upgrade::{UpgradeIntent, read_record, write_plan};
 
+use self::binary_paths::{BinaryPaths, program_to_replace};
+use self::worker::in_flight;
 pub use self::worker::run_worker;
-use self::{
-    binary_paths::{BinaryPaths, program_to_replace},
-    worker::in_flight,
-};
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How many workers may exit with the upgrade unfinished before the command gives up.

@@ -5,21 +5,18 @@ use std::{io, thread, time::Duration};
 
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, daemon::raise_alarm, now};
 
-use upkeep_core::{
-    alert::HomeAlarm,
-    upgrade::{
-        Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeError, UpgradeRecord, shell_word,
-    },
+use upkeep_core::alert::HomeAlarm;
+use upkeep_core::upgrade::{
+    Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeError, UpgradeRecord, shell_word,
 };
-use upkeep_store::{
-    FileError, daemon_log, daemon_upgrade::UpgradeIntent, daemon_upgrade::read_plan,
-    daemon_upgrade::read_record, daemon_upgrade::remove_plan, daemon_upgrade::write_record,
+use upkeep_store::daemon_upgrade::{
+    UpgradeIntent, read_plan, read_record, remove_plan, write_record,
 };
+use upkeep_store::{FileError, daemon_log};
 
-use super::{
-    binary_paths::BinaryPaths, binary_paths::is_disk_full, binary_paths::program_to_replace,
-    fetch::fetch, health_check, health_check::HealthCheck,
-};
+use super::binary_paths::{BinaryPaths, is_disk_full, program_to_replace};
+use super::fetch::fetch;
+use super::health_check::{self, HealthCheck};
 
 /// How long to leave a starting daemon alone, since it may have just spawned this worker.
 const HEAD_START: Duration = Duration::from_millis(500);

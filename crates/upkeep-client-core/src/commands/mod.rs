@@ -14,12 +14,10 @@ use upkeep_ipc::daemon::Request;
 use upkeep_model::{down, start_environment};
 use upkeep_store::side_files::SideFileDir;
 
-pub use self::{
-    outcome::{Goal, NodeReport},
-    pending::{Pending, Report, start_progress},
-    preview::{differences, preview},
-    start_progress::StartProgress,
-};
+pub use self::outcome::{Goal, NodeReport};
+pub use self::pending::{Pending, Report, start_progress};
+pub use self::preview::{differences, preview};
+pub use self::start_progress::StartProgress;
 use crate::{Client, Error, ErrorExt, Run, RunExt, daemon};
 
 impl Run {

@@ -3,12 +3,10 @@
 //! The result is read from the journal, so a command outlives the daemon that accepted it. The
 //! daemon is asked for the run's state only while it cannot write the journal, as on a full disk.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs::File,
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
 
@@ -18,15 +16,11 @@ use upkeep_ipc::daemon::{Accepted, Request};
 use upkeep_os::{fs::is_at, handle::AsHandle};
 use upkeep_store::{RunDir, journal};
 
-use super::{
-    outcome::{Goal, NodeReport, Target},
-    start_progress::StartProgress,
-};
-use crate::{
-    Client, Error, ErrorExt, Run,
-    daemon::{self, ConnectError, Connection},
-    follower::Follower,
-};
+use super::outcome::{Goal, NodeReport, Target};
+use super::start_progress::StartProgress;
+use crate::daemon::{self, ConnectError, Connection};
+use crate::follower::Follower;
+use crate::{Client, Error, ErrorExt, Run};
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 

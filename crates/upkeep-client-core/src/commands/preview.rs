@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use upkeep_core::{ChangeSet, Driver, Environment, FileId, NodeName, NodeStatus, Plan, RunState};
-use upkeep_model::{
-    Adoption, Input, Moment, Now, ProcessReport, ProcessStage,
-    plan::{self, PlanContext, Request},
-};
+use upkeep_model::plan::{self, PlanContext, Request};
+use upkeep_model::{Adoption, Input, Moment, Now, ProcessReport, ProcessStage};
 use upkeep_os::{port, process};
 use upkeep_store::release_dir;
 

@@ -1,12 +1,10 @@
 //! Running upkeep's own binary in the background, and reporting why that failed.
 
-use std::{
-    env,
-    fs::File,
-    io::{self, Read, Seek, SeekFrom},
-    path::Path,
-    process::{Command, Stdio},
-};
+use std::env;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::process::{Command, Stdio};
 
 use upkeep_os::{daemon::upkeep_command, fs::private_file};
 

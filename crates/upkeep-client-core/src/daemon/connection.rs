@@ -1,10 +1,8 @@
 //! A blocking connection to the daemon's socket: one JSON line for each request and each reply.
 
-use std::{
-    io::{self, ErrorKind as Io},
-    thread,
-    time::{Duration, Instant},
-};
+use std::io::{self, ErrorKind as Io};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use upkeep_core::{Requester, RunId};
@@ -12,10 +10,8 @@ use upkeep_ipc::daemon::{
     Envelope, MAX_REQUEST_BYTES, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, Unrecorded,
 };
 use upkeep_keeper::copies;
-use upkeep_os::{
-    handle::{AsHandle, BorrowedHandle},
-    socket::LocalStream,
-};
+use upkeep_os::handle::{AsHandle, BorrowedHandle};
+use upkeep_os::socket::LocalStream;
 use upkeep_store::{Home, daemon_lock, daemon_state};
 
 use crate::{Error, ErrorExt, ErrorKind};

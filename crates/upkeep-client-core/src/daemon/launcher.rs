@@ -2,26 +2,20 @@
 //!
 //! The home's start lock makes concurrent commands start only one daemon between them.
 
-use std::{
-    io, thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use upkeep_manager::Installation;
-use upkeep_os::{
-    daemon::spawn_detached,
-    lock::Lock,
-    poll::{Interest, wait_for},
-    socket::LocalStream,
-    watch::Watcher,
-};
+use upkeep_os::daemon::spawn_detached;
+use upkeep_os::lock::Lock;
+use upkeep_os::poll::{Interest, wait_for};
+use upkeep_os::socket::LocalStream;
+use upkeep_os::watch::Watcher;
 use upkeep_store::{Home, daemon_lock, daemon_log, installation, spare_inodes};
 
-use super::{
-    background::{daemon_command, is_inside_node, open_private, start_failure},
-    connection::{ConnectError, Connection, has_no_socket, unlink_from_original},
-    status::DaemonStatus,
-};
+use super::background::{daemon_command, is_inside_node, open_private, start_failure};
+use super::connection::{ConnectError, Connection, has_no_socket, unlink_from_original};
+use super::status::DaemonStatus;
 use crate::{Client, Error, ErrorExt, ErrorKind};
 
 /// How long a new daemon has to answer. It first reads the journal of every run.

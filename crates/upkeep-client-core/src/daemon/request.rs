@@ -5,12 +5,10 @@ use std::time::Duration;
 use upkeep_ipc::daemon::{Accepted, Reply, Request};
 use upkeep_os::process::Snapshot;
 
-use super::{
-    background,
-    connection::{ConnectError, Connection},
-    launcher::connect_or_start,
-    status::recorded_daemon,
-};
+use super::background;
+use super::connection::{ConnectError, Connection};
+use super::launcher::connect_or_start;
+use super::status::recorded_daemon;
 use crate::{Client, Error, ErrorExt};
 
 /// How long the daemon has to accept a command, which includes a sync to disk.

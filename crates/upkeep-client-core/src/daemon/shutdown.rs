@@ -1,26 +1,17 @@
 //! Stopping the daemon, even if it is frozen or its files are damaged: TERM, and then KILL.
 
-use std::{
-    io, thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use upkeep_manager::Installation;
-use upkeep_os::{
-    process::{Identity, Process},
-    signal::Signal,
-    socket::LocalStream,
-};
-use upkeep_store::{
-    daemon_lock,
-    daemon_state::{self, USER_REQUESTED_SHUTDOWN, recovery},
-    installation,
-};
+use upkeep_os::process::{Identity, Process};
+use upkeep_os::signal::Signal;
+use upkeep_os::socket::LocalStream;
+use upkeep_store::daemon_state::{self, USER_REQUESTED_SHUTDOWN, recovery};
+use upkeep_store::{daemon_lock, installation};
 
-use super::{
-    connection::{ConnectError, RETRY_INTERVAL, unlink_from_original},
-    status::recorded_daemon,
-};
+use super::connection::{ConnectError, RETRY_INTERVAL, unlink_from_original};
+use super::status::recorded_daemon;
 use crate::{Client, Error, ErrorExt};
 
 /// The timeout for reading or writing a file in the home, whose disk may hang.

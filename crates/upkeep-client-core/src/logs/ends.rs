@@ -5,11 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use upkeep_core::{
     Event, EventData, ExitDetails, InstanceId, Outcome, RunState, StopReason, Timestamp,
 };
-use upkeep_store::{
-    RunDir,
-    journal::{self, Reader},
-    log::Position,
-};
+use upkeep_store::RunDir;
+use upkeep_store::journal::{self, Reader};
+use upkeep_store::log::Position;
 
 use super::{cursor::Positions, selection::is_selected};
 use crate::Error;

@@ -1,15 +1,11 @@
 //! A reader of one instance's log that looks ahead, so that several logs can be merged by time.
 
-use std::{
-    collections::VecDeque,
-    path::PathBuf,
-    time::{Duration, Instant, SystemTime},
-};
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
 
-use upkeep_store::{
-    FileError,
-    log::{Line, Position, Reader, Start, Stream, Unfinished},
-};
+use upkeep_store::FileError;
+use upkeep_store::log::{Line, Position, Reader, Start, Stream, Unfinished};
 
 use super::{ends::is_past, partial_line::PartialLineTimer};
 

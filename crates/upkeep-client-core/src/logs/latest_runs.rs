@@ -3,24 +3,20 @@
 //! A task runs in the project's standing run when it is started or a service needs it, and in a new
 //! task run with each `upkeep run`. A command that names the task means the latest of those.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use upkeep_core::{
     Driver, Instance, InstanceId, NodeStatus, RunId, RunState, Timestamp, UnknownNode,
 };
 use upkeep_store::log::Start;
 
-use super::{
-    merged::Logs,
-    new_runs::NewRuns,
-    run_logs::RunLogs,
-    selection::{instances_on_disk, is_selected, select},
-    start::LogStart,
-};
+use super::merged::Logs;
+use super::new_runs::NewRuns;
+use super::run_logs::RunLogs;
+use super::selection::{instances_on_disk, is_selected, select};
+use super::start::LogStart;
 use crate::{Client, Error, Run, RunExt, standing_run, status_with};
 
 /// With no node named, only this many of the newest runs are examined, since each costs a read.

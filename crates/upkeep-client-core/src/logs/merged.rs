@@ -6,15 +6,13 @@ use upkeep_core::InstanceId;
 use upkeep_os::{handle::BorrowedHandle, lock::Lock, watch::Watcher};
 use upkeep_store::log::{self, Unfinished};
 
-use super::{
-    cursor::LogCursor,
-    instance_log::InstanceLog,
-    line::LogLine,
-    new_runs::{NewRuns, is_over},
-    run_logs::{LogEntry, RunLogs},
-    selection::{instances_on_disk, select},
-    start::LogStart,
-};
+use super::cursor::LogCursor;
+use super::instance_log::InstanceLog;
+use super::line::LogLine;
+use super::new_runs::{NewRuns, is_over};
+use super::run_logs::{LogEntry, RunLogs};
+use super::selection::{instances_on_disk, select};
+use super::start::LogStart;
 use crate::{Error, ErrorExt, Run, RunExt};
 
 /// How many runs are followed before those that have ended are dropped.

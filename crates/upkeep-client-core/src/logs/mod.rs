@@ -15,13 +15,11 @@ mod run_logs;
 mod selection;
 mod start;
 
-pub use self::{
-    cursor::LogCursor,
-    ends::ProcessEnd,
-    latest_runs::LatestRuns,
-    line::{LogLine, Stream},
-    merged::{Logs, LogsExt},
-    run_logs::LogEntry,
-    start::LogStart,
-};
+pub use self::cursor::LogCursor;
+pub use self::ends::ProcessEnd;
+pub use self::latest_runs::LatestRuns;
+pub use self::line::{LogLine, Stream};
+pub use self::merged::{Logs, LogsExt};
+pub use self::run_logs::LogEntry;
+pub use self::start::LogStart;
 pub(crate) use self::{instance_log::InstanceLog, line::tail};

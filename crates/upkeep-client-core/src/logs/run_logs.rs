@@ -1,26 +1,20 @@
 //! The logs of one run's instances, merged in order of time, with the ends of their processes.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, BinaryHeap},
-    path::Path,
-    time::SystemTime,
-};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::path::Path;
+use std::time::SystemTime;
 
 use upkeep_core::{InstanceId, Timestamp};
 use upkeep_os::watch::Watcher;
-use upkeep_store::{
-    RunDir,
-    log::{Start, Unfinished},
-};
+use upkeep_store::RunDir;
+use upkeep_store::log::{Start, Unfinished};
 
-use super::{
-    cursor::Positions,
-    ends::{ProcessEnd, ProcessEnds, is_past},
-    instance_log::InstanceLog,
-    line::LogLine,
-    selection::{instances_on_disk, is_selected},
-};
+use super::cursor::Positions;
+use super::ends::{ProcessEnd, ProcessEnds, is_past};
+use super::instance_log::InstanceLog;
+use super::line::LogLine;
+use super::selection::{instances_on_disk, is_selected};
 use crate::Error;
 
 /// A line, or the end of a process between two lines.

@@ -15,11 +15,9 @@ use upkeep_core::{Plan, Project, RunState};
 use upkeep_store::config_paths::{self, ConfigPaths};
 
 use self::key::stable_name;
-pub use self::{
-    key::{folder, key_path},
-    namesakes::{Checkout, LocatedStatus, Namesake, free_run_name},
-    paths::shell_dir,
-};
+pub use self::key::{folder, key_path};
+pub use self::namesakes::{Checkout, LocatedStatus, Namesake, free_run_name};
+pub use self::paths::shell_dir;
 use crate::{Client, Error, Run, RunExt, standing_run};
 
 /// A standing run that a config may belong to, and the paths that its own config has had.

@@ -8,10 +8,8 @@ use std::path::{Path, PathBuf};
 use upkeep_core::{Environment, Project, RunState};
 use upkeep_store::{config_paths, side_files::SideFileDir};
 
-use super::{
-    key::{default_name, key_path},
-    paths::without_common_suffix,
-};
+use super::key::{default_name, key_path};
+use super::paths::without_common_suffix;
 use crate::Run;
 
 /// Whether the run is up from a folder that `linked`, the path of `project`'s config, once led to.

@@ -2,10 +2,8 @@
 //!
 //! The OS resolves the links in the current folder, so only the shell's `PWD` still has them.
 
-use std::{
-    env, fs,
-    path::{Component, Path, PathBuf},
-};
+use std::path::{Component, Path, PathBuf};
+use std::{env, fs};
 
 use upkeep_store::config_paths;
 

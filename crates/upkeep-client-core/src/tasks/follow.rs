@@ -1,23 +1,17 @@
 //! Following a task run for `upkeep run`: its events, with each task's output before its exit.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use upkeep_core::{Event, EventData, InstanceId, RunState};
-use upkeep_os::{
-    handle::{AsHandle, BorrowedHandle},
-    lock::Lock,
-};
+use upkeep_os::handle::{AsHandle, BorrowedHandle};
+use upkeep_os::lock::Lock;
 use upkeep_store::log::{Position, Start, Unfinished};
 
-use crate::{
-    Client, Error, LogLine, Run,
-    daemon::{self, ConnectError, Connection},
-    follower::Follower,
-    logs::InstanceLog,
-};
+use crate::daemon::{self, ConnectError, Connection};
+use crate::follower::Follower;
+use crate::logs::InstanceLog;
+use crate::{Client, Error, LogLine, Run};
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 

@@ -10,13 +10,13 @@ use std::{ffi::OsString, path::Path};
 use upkeep_core::{Driver, Instance, NodeName, OnceCommand, Plan, RunId, RunRequest};
 use upkeep_os::{handle::AsHandle, handle::BorrowedHandle};
 
-pub use self::{
-    edit::MAX_BATCH, follow::TaskOutput, follow::TaskRunFollower, follow::TaskRunUpdate,
-    overview::Overview, overview::Overviews, summary::Summary, summary::TaskReport,
-};
-use crate::{
-    Client, Error, Run, commands::once, daemon, follower::Follower, project, standing_run,
-};
+pub use self::edit::MAX_BATCH;
+pub use self::follow::{TaskOutput, TaskRunFollower, TaskRunUpdate};
+pub use self::overview::{Overview, Overviews};
+pub use self::summary::{Summary, TaskReport};
+use crate::commands::once;
+use crate::follower::Follower;
+use crate::{Client, Error, Run, daemon, project, standing_run};
 
 /// The options for a new task run.
 #[derive(Debug, Clone)]

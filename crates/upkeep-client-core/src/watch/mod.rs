@@ -7,25 +7,19 @@ mod condition;
 mod frame;
 mod standstill;
 
-use std::{
-    fmt,
-    time::{Duration, Instant},
-};
+use std::fmt;
+use std::time::{Duration, Instant};
 
 use upkeep_core::{Driver, Event, EventData, Filter, InstanceId, Progress};
 use upkeep_ipc::daemon::{EventWait, Reply, Request};
 use upkeep_os::lock::Lock;
 use upkeep_store::journal;
 
-pub use self::{
-    condition::Condition,
-    frame::{Ending, Failed, Frame, Heartbeat, Return, Standstill, Unread, UnreadKind},
-};
-use crate::{
-    Client, Error, ErrorExt, Events, Run, Since,
-    daemon::{self, ConnectError, Connection},
-    follower::Follower,
-};
+pub use self::condition::Condition;
+pub use self::frame::{Ending, Failed, Frame, Heartbeat, Return, Standstill, Unread, UnreadKind};
+use crate::daemon::{self, ConnectError, Connection};
+use crate::follower::Follower;
+use crate::{Client, Error, ErrorExt, Events, Run, Since};
 
 /// The kinds of event that a watch shows, besides alarms. No existing kind is ever added.
 pub const WATCHED_KINDS: &[&str] = &[

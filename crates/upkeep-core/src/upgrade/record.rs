@@ -64,7 +64,8 @@ impl UpgradeRecord {
 
 words! {
     /// How far an upgrade has come, or how it ended.
-    #[schemars(rename = "UpgradeStatus")]    Status {
+    #[schemars(rename = "UpgradeStatus")]
+    Status {
         /// The new version is being prepared.
         InProgress = "IN_PROGRESS",
         /// It is current, and has yet to prove itself.
@@ -105,7 +106,8 @@ impl Status {
 
 words! {
     /// Where the version that an upgrade moves to comes from.
-    #[schemars(rename = "UpgradeMethod")]    Method {
+    #[schemars(rename = "UpgradeMethod")]
+    Method {
         /// A folder, a file or a URL.
         Source = "source",
         /// The release's `install` command.
@@ -117,7 +119,8 @@ words! {
 
 words! {
     /// What went wrong first in an upgrade.
-    #[schemars(rename = "UpgradeReason")]    Reason {
+    #[schemars(rename = "UpgradeReason")]
+    Reason {
         /// The source cannot be reached.
         Unreachable = "unreachable",
         /// It was reached, and did not give the file.

@@ -2,12 +2,14 @@
 //! cancelled.
 
 use upkeep_client_core::daemon::{COMMAND_TIMEOUT, connect_or_start, terminate};
-use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Pending, Report, RunExt, commands};
+use upkeep_client_core::{
+    Client, ClientExt, Error, ErrorExt, Pending, Report, Result, RunExt, commands,
+};
 use upkeep_core::Driver;
 use upkeep_ipc::daemon::{Reply, Request};
 
 /// Stops all runs in parallel, each in dependency order, and leaves their services wanted.
-pub fn halt(client: &Client) -> Result<Vec<Result<Report, Error>>, Error> {
+pub fn halt(client: &Client) -> Result<Vec<Result<Report>>> {
     // A service manager that is shutting down starts no daemon, and replaces none that hangs.
     let client = client.clone().without_service_manager();
     let mut runs = client.runs()?;
@@ -28,7 +30,7 @@ pub fn halt(client: &Client) -> Result<Vec<Result<Report, Error>>, Error> {
 }
 
 /// Starts the services that a halt stopped. If nothing is halted, this starts no daemon.
-pub fn resume(client: &Client) -> Result<(), Error> {
+pub fn resume(client: &Client) -> Result<()> {
     if !client.runs()?.iter().any(|run| run.state().is_ok_and(|state| state.halted)) {
         return Ok(());
     }

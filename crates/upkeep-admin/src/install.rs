@@ -3,8 +3,8 @@
 use std::{fmt::Display, fs};
 
 use upkeep_client_core::daemon::{connect_or_start, terminate, wait_for_managed};
-use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, ErrorExt};
-use upkeep_manager::{InstallProblem, Installation, Scope};
+use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, ErrorExt, Result};
+use upkeep_manager::{InstallProblem, Installation, Scope, Unit};
 use upkeep_os::account::{self, Account};
 use upkeep_os::lock::Lock;
 use upkeep_os::{privilege, process};
@@ -19,13 +19,13 @@ pub struct Installed {
 }
 
 /// How the daemon is installed, if it is.
-pub fn read(client: &Client) -> Result<Option<Installation>, Error> {
+pub fn read(client: &Client) -> Result<Option<Installation>> {
     installation::read(client.home_dir())
         .map_err(|error| Error::failed(error).with_help("`upkeep daemon install` rewrites it"))
 }
 
 /// Installs the daemon, or updates its installation. If a first install fails, it is undone.
-pub fn install(client: &Client, wanted: &Installation) -> Result<Installed, Error> {
+pub fn install(client: &Client, wanted: &Installation) -> Result<Installed> {
     let owner = HomeOwner::authorize(wanted, "install")?;
     let before = owner.run_as(|| Ok(read(client).unwrap_or(None)))?;
     check_installable(wanted, before.as_ref(), &owner)?;
@@ -45,7 +45,7 @@ pub fn install(client: &Client, wanted: &Installation) -> Result<Installed, Erro
 }
 
 /// Undoes an install. A running daemon is replaced by a daemon that runs on demand.
-pub fn uninstall(client: &Client, installed: &Installation) -> Result<(), Error> {
+pub fn uninstall(client: &Client, installed: &Installation) -> Result<()> {
     let owner = HomeOwner::authorize(installed, "uninstall")?;
     let units = installed.units();
     refuse_foreign_units(installed)?;
@@ -69,7 +69,7 @@ pub fn uninstall(client: &Client, installed: &Installation) -> Result<(), Error>
 }
 
 /// Keeps other commands from starting a daemon while the lock is held.
-pub(super) fn lock_daemon_start(client: &Client) -> Result<Lock, Error> {
+pub(super) fn lock_daemon_start(client: &Client) -> Result<Lock> {
     client.home_dir().create()?;
     let path = client.home_dir().start_lock();
     Lock::acquire(&path)
@@ -81,7 +81,7 @@ fn write_and_start(
     wanted: &Installation,
     before: Option<&Installation>,
     owner: &HomeOwner,
-) -> Result<Installed, Error> {
+) -> Result<Installed> {
     let units = wanted.units();
     let is_written = units
         .iter()
@@ -123,7 +123,7 @@ fn supervised_pids(client: &Client) -> Vec<u32> {
     all.filter(|pid| seen.insert(*pid) && privilege::may_signal(*pid)).collect()
 }
 
-fn remove(client: &Client, installed: &Installation, owner: &HomeOwner) -> Result<(), Error> {
+fn remove(client: &Client, installed: &Installation, owner: &HomeOwner) -> Result<()> {
     installed.units().iter().try_for_each(installation::remove_unit)?;
     owner.run_as(|| Ok(installation::remove(client.home_dir())?))?;
     installed.control().reload_after_removal().map_err(Error::failed)
@@ -134,7 +134,7 @@ fn check_installable(
     wanted: &Installation,
     before: Option<&Installation>,
     owner: &HomeOwner,
-) -> Result<(), Error> {
+) -> Result<()> {
     let paths = |installed: &Installation| {
         Vec::from_iter(installed.units().into_iter().map(|unit| unit.path))
     };
@@ -153,15 +153,11 @@ fn check_installable(
     wanted.control().check_reachable().map_err(|cause| unreachable_error(wanted, cause))
 }
 
-fn refuse_foreign_units(installation: &Installation) -> Result<(), Error> {
-    match installation.units().iter().find(|unit| installation.is_foreign_unit(unit)) {
-        Some(unit) => Err(Error::refused(format!(
-            "upkeep did not write {} for this home",
-            unit.path.display()
-        ))
-        .with_help("move it out of the way")),
-        None => Ok(()),
-    }
+fn refuse_foreign_units(installation: &Installation) -> Result<()> {
+    let foreign = installation.units().into_iter().find(|unit| installation.is_foreign_unit(unit));
+    let Some(Unit { path, .. }) = foreign else { return Ok(()) };
+    let message = format!("upkeep did not write {} for this home", path.display());
+    Err(Error::refused(message).with_help("move it out of the way"))
 }
 
 fn unreachable_error(installation: &Installation, cause: impl Display) -> Error {
@@ -177,7 +173,7 @@ struct HomeOwner {
 
 impl HomeOwner {
     /// Fails if the current user may not change the installation.
-    fn authorize(installation: &Installation, verb: &str) -> Result<Self, Error> {
+    fn authorize(installation: &Installation, verb: &str) -> Result<Self> {
         let current = account::resolve(None, None).map_err(Error::failed)?;
         let is_current_user = current.uid == installation.uid;
         let (needed, is_allowed) = match installation.scope {
@@ -188,15 +184,12 @@ impl HomeOwner {
             return Err(Error::refused(format!("only {needed} can {verb} this daemon"))
                 .with_help(format!("run `{}`", installation.command(verb))));
         }
-        let account = if is_current_user {
-            current
-        } else {
-            account::find(&installation.uid.to_string()).map_err(Error::refused)?
-        };
+        let other = || account::find(&installation.uid.to_string()).map_err(Error::refused);
+        let account = if is_current_user { current } else { other()? };
         Ok(Self { account, is_current_user })
     }
 
-    fn run_as<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    fn run_as<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let failed = |cause| Error::failed(format!("cannot act as {}: {cause}", self.account.name));
         privilege::act_as(&self.account, work).map_err(failed)?
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
-use upkeep_client_core::{Client, ClientExt, Error, Run, RunExt, daemon, project};
+use upkeep_client_core::{Client, ClientExt, Error, Result, Run, RunExt, daemon, project};
 use upkeep_core::{InstanceId, RunId, RunState};
 use upkeep_ipc::daemon::Request;
 use upkeep_os::fs::{FileIdentity, MetadataExt};
@@ -82,10 +82,8 @@ impl Prunable {
 
 /// `None` also for an empty file, since the newest side file is emptied and not deleted.
 fn inode(path: &Path) -> Option<FileIdentity> {
-    path.symlink_metadata()
-        .ok()
-        .filter(|file| file.is_dir() || file.len() > 0)
-        .map(|file| file.identity())
+    let file = path.symlink_metadata().ok()?;
+    (file.is_dir() || file.len() > 0).then(|| file.identity())
 }
 
 /// Removes what these runs no longer use. The daemon is started only if there is something to
@@ -119,31 +117,27 @@ impl PruneReport {
         }
     }
 }
-fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable>, Error> {
+fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable>> {
     // Listed first, so that whatever a start adds meanwhile is in the state that is read next.
     let (folders, side_files) = (run.dir().instances()?, SideFileDir::of(run.dir()).stored()?);
     let state = run.state()?;
     let age = older_than.unwrap_or_default();
     let is_idle = |id: &InstanceId| !upkeep_keeper::is_in_use(&run.dir().instance(id));
+    let whole_run = |kind| vec![Prunable::new(Some(run), kind, vec![run.dir().path().into()])];
     if state.task_run.is_some() {
         let is_over = state.is_down() && !run.is_watched() && folders.iter().all(is_idle);
-        let whole =
-            (is_over && is_older(&run.dir().journal(), age)).then(|| vec![run.dir().path().into()]);
-        return Ok(Vec::from_iter(
-            whole.map(|paths| Prunable::new(Some(run), PrunableKind::TaskRun, paths)),
-        ));
+        let is_unused = is_over && is_older(&run.dir().journal(), age);
+        return Ok(if is_unused { whole_run(PrunableKind::TaskRun) } else { Vec::new() });
     }
+    // An undelivered alert needs its events, and any side file that holds a secret to mask.
+    let has_undelivered = alerts::any_undelivered(run.dir(), &state);
     if state.is_down()
-        && !alerts::any_undelivered(run.dir(), &state)
+        && !has_undelivered
         && has_no_config(&state)
         && folders.iter().all(is_idle)
         && is_older(&run.dir().instances_dir(), age)
     {
-        return Ok(vec![Prunable::new(
-            Some(run),
-            PrunableKind::Run,
-            vec![run.dir().path().into()],
-        )]);
+        return Ok(whole_run(PrunableKind::Run));
     }
 
     let mut found = Vec::new();
@@ -151,26 +145,23 @@ fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable
     for node in known.chain(folders).collect::<BTreeSet<_>>() {
         let dir = run.dir().instance(&node);
         // A journal that has lost its plan cannot say which nodes were removed from the plan.
-        let is_spent = state.project.is_some() && state.is_prunable(&node);
-        if is_spent && is_idle(&node) && is_older(&dir, age) {
+        let is_removed = state.project.is_some() && state.is_prunable(&node);
+        if is_removed && is_idle(&node) && is_older(&dir, age) {
             found.push((PrunableKind::Node { node }, vec![dir]));
         }
     }
     let (segments, age) =
         (journal::segments(run.dir())?, older_than.unwrap_or(DEFAULT_JOURNAL_AGE));
     let closed = &segments[..segments.len().saturating_sub(1)];
-    let old: Vec<_> = closed
-        .iter()
-        .map(|(_, path)| path.clone())
-        .take_while(|path| is_older(path, age))
-        .collect();
-    if !old.is_empty() && !alerts::any_undelivered(run.dir(), &state) {
+    let paths = closed.iter().map(|(_, path)| path.clone());
+    let old: Vec<_> = paths.take_while(|path| is_older(path, age)).collect();
+    if !old.is_empty() && !has_undelivered {
         found.push((PrunableKind::Journal { before: segments[old.len()].0 }, old));
     }
     let needed = state.files();
-    // The daemon keeps every side file while an alert may need one to mask a secret.
-    let are_kept = upkeep_store::alerts::any_undelivered(run.dir(), &state);
-    let unneeded = side_files.into_iter().filter(|(id, _)| !are_kept && !needed.contains(id));
+
+    let unneeded =
+        side_files.into_iter().filter(|(id, _)| !has_undelivered && !needed.contains(id));
     found.push((PrunableKind::SideFiles, unneeded.map(|(_, path)| path).collect()));
     found.retain(|(_, paths)| !paths.is_empty());
     Ok(found.into_iter().map(|(what, paths)| Prunable::new(Some(run), what, paths)).collect())
@@ -178,7 +169,7 @@ fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable
 
 /// Asks the daemon to remove `unused`. Whatever the daemon skips is in use again, which is no
 /// error.
-fn remove(run: &Run, mut unused: Vec<Prunable>, removed: &mut Vec<Prunable>) -> Result<(), Error> {
+fn remove(run: &Run, mut unused: Vec<Prunable>, removed: &mut Vec<Prunable>) -> Result<()> {
     let mut answer = Ok(());
     for _ in 0..ATTEMPTS {
         if unused.is_empty() {
@@ -214,13 +205,11 @@ fn request_for(run: &Run, unused: &[Prunable]) -> Request {
 
 /// Whether a project's config is certainly missing, as opposed to unreadable.
 pub(crate) fn has_no_config(state: &RunState) -> bool {
+    let Some(project) = &state.project else { return false };
     let is_missing = |file: &Path| file.try_exists().is_ok_and(|exists| !exists);
     // A link to the config may be gone while the config is not.
-    let is_gone =
-        |file: &Path, key| is_missing(file) && project::key_path(key).is_none_or(is_missing);
-    state.project.as_ref().is_some_and(|project| {
-        project.file.as_deref().is_none_or(|file| is_gone(file, &project.key))
-    })
+    let is_gone = |file| is_missing(file) && project::key_path(&project.key).is_none_or(is_missing);
+    project.file.as_deref().is_none_or(is_gone)
 }
 
 fn is_older(path: &Path, age: Duration) -> bool {

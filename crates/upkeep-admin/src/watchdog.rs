@@ -4,13 +4,12 @@
 //! It observes the daemon, carries out what [`next_step`] decides, and exits as soon as a daemon
 //! answers or none is wanted.
 
-use std::fmt::Display;
 use std::path::Path;
 use std::process::Child;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use upkeep_client_core::daemon::background::{background_command, open_private};
+use upkeep_client_core::daemon::background::{background_command, log_warning, open_private};
 use upkeep_client_core::daemon::{ConnectError, Connection, daemon_identity};
 use upkeep_client_core::{Client, ClientExt, now};
 
@@ -26,7 +25,7 @@ use upkeep_os::process::{Identity, Process};
 use upkeep_os::signal::Signal;
 use upkeep_store::daemon_state;
 use upkeep_store::daemon_state::recovery::{self, RestartRecord, RunningRecord};
-use upkeep_store::{Home, daemon_lock, daemon_log};
+use upkeep_store::{Home, daemon_lock};
 
 /// How long one ping waits. A later answer is read by the next ping.
 const PING_TIMEOUT: Duration = Duration::from_millis(500);
@@ -110,7 +109,10 @@ impl Watchdog<'_> {
                     self.restarts_while_gone.filter(|_| !was_gone && !seen.is_upgrading)
                 {
                     let delay = duration::format(restart_delay(restarts));
-                    log(home, format!("the daemon has crashed; starting another in {delay}"));
+                    log_warning(
+                        home,
+                        format!("the daemon has crashed; starting another in {delay}"),
+                    );
                 }
                 thread::sleep(POLL_INTERVAL);
                 self.waited += running_time(began.elapsed(), PING_TIMEOUT + POLL_INTERVAL);
@@ -173,25 +175,24 @@ impl Watchdog<'_> {
         (self.waited, self.connection) = (Duration::ZERO, None);
         let own = || Identity::of(self.started.as_ref()?.child.id()).ok();
         let Some(identity) = daemon_identity(self.client).ok().flatten().or_else(own) else {
-            return log(home, "the daemon is not responding, and its process cannot be found");
+            return log_warning(
+                home,
+                "the daemon is not responding, and its process cannot be found",
+            );
         };
         let (pid, timeout) = (identity.pid(), duration::format(HANG_TIMEOUT));
-        log(
-            home,
-            format!("the daemon (pid {pid}) has not answered for over {timeout}; killing it"),
-        );
-        if let Some(running) =
-            recovery::read_running(home).filter(|record| record.identity == identity)
-        {
+        let message =
+            format!("the daemon (pid {pid}) has not answered for over {timeout}; killing it");
+        log_warning(home, message);
+        let running = recovery::read_running(home);
+        if let Some(running) = running.filter(|record| record.identity == identity) {
             // This affects only the wording of the next daemon's alarm.
             let _ = recovery::write_running(home, &RunningRecord { hung: true, ..running });
         }
         let kill =
             |process: Process| process.signal(Signal::KILL).and(process.wait_timeout(KILL_TIMEOUT));
-        if let Err(cause) =
-            Process::open(&identity).and_then(|process| process.map(kill).transpose())
-        {
-            log(home, format!("cannot kill the daemon (pid {pid}): {cause}"));
+        if let Err(cause) = Process::open(&identity).and_then(|found| found.map(kill).transpose()) {
+            log_warning(home, format!("cannot kill the daemon (pid {pid}): {cause}"));
         }
     }
 
@@ -207,7 +208,10 @@ impl Watchdog<'_> {
             }
             Err(cause) => {
                 let delay = duration::format(restart_delay(restarts));
-                log(home, format!("cannot start a daemon: {cause}; trying again in {delay}"));
+                log_warning(
+                    home,
+                    format!("cannot start a daemon: {cause}; trying again in {delay}"),
+                );
                 self.restarts_while_gone = Some(restarts);
             }
         }
@@ -231,8 +235,4 @@ fn spawn(program: &Path, home: &Home, restart: &RestartRecord, restarts: u32) ->
         command.stderr(log);
     }
     restart.inherited.apply(isolate(&mut command)).spawn()
-}
-
-fn log(home: &Home, message: impl Display) {
-    let _ = daemon_log::append(home, format!("{}  WARN {message}\n", now()).as_bytes());
 }

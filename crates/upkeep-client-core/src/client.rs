@@ -7,7 +7,7 @@ use upkeep_core::Requester;
 use upkeep_os::account;
 use upkeep_store::Home;
 
-use crate::Error;
+use crate::Result;
 
 /// The longest user name that is recorded with a command, in characters.
 const MAX_USER_NAME: usize = 256;
@@ -35,7 +35,7 @@ pub struct Client {
 
 impl Client {
     /// A client for the home that the `upkeep` command would use.
-    pub fn from_env() -> Result<Self, Error> {
+    pub fn from_env() -> Result<Self> {
         Ok(Self::at(Home::from_env()?.path()))
     }
 

@@ -16,7 +16,7 @@ use upkeep_store::Home;
 use upkeep_store::log::{self, Position, Reader, Start, Unfinished};
 
 use crate::daemon::{ConnectError, Connection};
-use crate::{Error, ErrorExt, Run, RunExt};
+use crate::{Error, ErrorExt, Result, Run, RunExt};
 
 /// How many earlier lines are shown, so that a waiting prompt is seen in its context.
 const REPLAYED_LINES: usize = 20;
@@ -58,18 +58,14 @@ fn replay_start(dir: &Path, birth: Position) -> Position {
 }
 impl Console {
     /// Attaches to a service that has a process. This works without a daemon, and starts none.
-    pub fn attach(run: &Run, name: &InstanceId) -> Result<Self, Error> {
+    pub fn attach(run: &Run, name: &InstanceId) -> Result<Self> {
         let state = run.state()?;
-        let instance = match &state.resolve(std::slice::from_ref(name))?[..] {
-            [one] => one.clone(),
-            _ => {
-                let help = format!("help: name one, as in `upkeep attach '{name}#1'`");
-                return Err(Error::refused(format!("{name} has replicas\n{help}")));
-            }
+        let Ok([instance]) = <[_; 1]>::try_from(state.resolve(std::slice::from_ref(name))?) else {
+            let help = format!("name one, as in `upkeep attach '{name}#1'`");
+            return Err(Error::refused(format!("{name} has replicas")).with_help(help));
         };
-        let Some(definition) =
-            state.definition(&instance).filter(|definition| definition.kind == Kind::Service)
-        else {
+        let service = state.definition(&instance).filter(|node| node.kind == Kind::Service);
+        let Some(definition) = service else {
             return Err(Error::refused(format!("{name} is not a service, so it reads no input")));
         };
         let not_running = || Error::failed(format!("{name} has no process to attach to"));
@@ -110,7 +106,7 @@ impl Console {
         Ok(console)
     }
     /// The next part of the output. Empty once everything written so far has been read.
-    pub fn read(&mut self) -> Result<Vec<u8>, Error> {
+    pub fn read(&mut self) -> Result<Vec<u8>> {
         let batch = self.log.read(LINES_PER_READ, Unfinished::Yield).map_err(Error::failed)?;
         let mut bytes = Vec::new();
         for line in batch.lines {

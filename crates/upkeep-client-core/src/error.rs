@@ -13,6 +13,9 @@ pub struct Error {
     help: Option<String>,
 }
 
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// The category of an [`Error`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -75,12 +78,8 @@ impl ErrorExt for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.help {
-            Some(help) => {
-                f.write_str(&error_text::sanitize_lines(&format!("{}\nhelp: {help}", self.message)))
-            }
-            None => f.write_str(&self.message),
-        }
+        let Some(help) = &self.help else { return f.write_str(&self.message) };
+        f.write_str(&error_text::sanitize_lines(&format!("{}\nhelp: {help}", self.message)))
     }
 }
 

@@ -3,7 +3,7 @@
 use upkeep_core::{Cursor, Event, RunId};
 use upkeep_store::journal::{self, Reader};
 
-use crate::{Error, ErrorExt, Run, RunExt};
+use crate::{Error, ErrorExt, Result, Run, RunExt};
 
 /// A run's events, oldest first. After `None`, `next` returns any events that were added since.
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub enum Since {
 
 impl Run {
     /// The events from `since` on.
-    pub fn events_since(&self, since: &Since) -> Result<Events, Error> {
+    pub fn events_since(&self, since: &Since) -> Result<Events> {
         match since {
             Since::Start => self.events(None),
             Since::Now => {
@@ -40,14 +40,13 @@ impl Run {
     }
 
     /// The events after `cursor` or, with no cursor, all events that are kept.
-    pub fn events(&self, cursor: Option<&Cursor>) -> Result<Events, Error> {
+    pub fn events(&self, cursor: Option<&Cursor>) -> Result<Events> {
         let reader = match cursor {
             None => Reader::from_start(&self.dir).map_err(Error::refused)?,
             Some(cursor) if cursor.run() != self.id() => {
-                let (theirs, ours) = (cursor.run(), self.id());
-                return Err(Error::refused(format!(
-                    "the cursor is for the run {theirs}, not {ours}"
-                )));
+                let message =
+                    format!("the cursor is for the run {}, not {}", cursor.run(), self.id());
+                return Err(Error::refused(message));
             }
             Some(cursor) => Reader::at(&self.dir, cursor.byte())
                 .map_err(|error| Error::refused(format!("the cursor cannot be used: {error}")))?,
@@ -63,13 +62,13 @@ impl Events {
     }
 
     /// The next event, if it ends at or before `offset`. After `None`, this reader is unusable.
-    pub(crate) fn next_before(&mut self, offset: u64) -> Result<Option<Event>, Error> {
+    pub(crate) fn next_before(&mut self, offset: u64) -> Result<Option<Event>> {
         Ok(self.reader.next()?.filter(|_| self.reader.offset() <= offset))
     }
 }
 
 impl Iterator for Events {
-    type Item = Result<Event, Error>;
+    type Item = Result<Event>;
 
     fn next(&mut self) -> Option<Self::Item> {
         self.reader.next().map_err(Error::from).transpose()

@@ -8,7 +8,7 @@ use upkeep_os::watch::{Watcher, Woken};
 use upkeep_store::RunDir;
 use upkeep_store::journal::{self, Reader};
 
-use crate::{Error, ErrorExt};
+use crate::{Error, ErrorExt, Result};
 
 pub(crate) struct Follower {
     pub dir: RunDir,
@@ -20,13 +20,20 @@ pub(crate) struct Follower {
 
 impl Follower {
     /// Continues from `state`, which is the fold of the journal up to `offset`.
-    pub fn new(dir: RunDir, (state, offset): (RunState, u64)) -> Result<Self, Error> {
+    pub fn new(dir: RunDir, (state, offset): (RunState, u64)) -> Result<Self> {
         let _hold = crate::run::hold(&dir);
         Ok(Self { reader: Reader::at(&dir, offset)?, dir, state, watcher: None, _hold })
     }
 
+    /// As [`Self::new`], and then reads on until it reaches `cursor` or the end of the journal.
+    pub fn up_to(dir: &RunDir, from: (RunState, u64), cursor: &Cursor) -> Result<Self> {
+        let mut follower = Self::new(dir.clone(), from)?;
+        while follower.offset() < cursor.byte() && follower.next()?.is_some() {}
+        Ok(follower)
+    }
+
     /// Starts at the end of the journal.
-    pub fn load(dir: &RunDir) -> Result<Self, Error> {
+    pub fn load(dir: &RunDir) -> Result<Self> {
         Self::new(dir.clone(), journal::load(dir)?)
     }
 
@@ -43,12 +50,12 @@ impl Follower {
     }
 
     /// Watches the journal, and drops all other watches. Read once more before sleeping.
-    pub fn reset_watcher(&mut self) -> Result<(), Error> {
+    pub fn reset_watcher(&mut self) -> Result<()> {
         self.watcher.insert(Watcher::new()).add(&self.dir.journal()).map_err(watch_error)
     }
 
     /// Applies the next event to the state, and returns the event.
-    pub fn next(&mut self) -> Result<Option<Event>, Error> {
+    pub fn next(&mut self) -> Result<Option<Event>> {
         Ok(self.reader.next()?.inspect(|event| self.state.apply(event)))
     }
 
@@ -66,7 +73,7 @@ impl Follower {
         &mut self,
         timeout: Option<Duration>,
         also: &[BorrowedHandle<'_>],
-    ) -> Result<Woken, Error> {
+    ) -> Result<Woken> {
         match &mut self.watcher {
             Some(watcher) => watcher.wait(timeout, also).map_err(watch_error),
             None => self.reset_watcher().map(|()| Woken::default()),

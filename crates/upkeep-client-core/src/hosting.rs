@@ -18,7 +18,7 @@ use upkeep_os::pipe;
 use upkeep_os::socket::LocalStream;
 use upkeep_store::RunDir;
 
-use crate::{Client, Error, ErrorExt, RunExt, commands::once, daemon, logs};
+use crate::{Client, Error, ErrorExt, Result, RunExt, commands::once, daemon, logs};
 
 /// How many lines of stderr are quoted with an exit.
 const LAST_LINES: usize = 20;
@@ -71,26 +71,15 @@ pub fn offer(
     names: &[NodeName],
     environment: Environment,
     update: EnvironmentUpdate,
-) -> Result<Vec<Server>, Error> {
+) -> Result<Vec<Server>> {
     offer_with_mode(client, StartMode::Offer, plan, names, environment, update)
 }
 
 /// Offers the one server of a plan made from a command line. `up` removes it, unless it has a
 /// child.
-pub fn offer_ad_hoc(
-    client: &Client,
-    plan: Plan,
-    environment: Environment,
-) -> Result<Server, Error> {
-    let server = offer_with_mode(
-        client,
-        StartMode::AdHoc,
-        plan,
-        &[],
-        environment,
-        EnvironmentUpdate::Nothing,
-    )?
-    .pop();
+pub fn offer_ad_hoc(client: &Client, plan: Plan, environment: Environment) -> Result<Server> {
+    let (mode, update) = (StartMode::AdHoc, EnvironmentUpdate::Nothing);
+    let server = offer_with_mode(client, mode, plan, &[], environment, update)?.pop();
     server.ok_or_else(|| Error::refused("the plan has no MCP server"))
 }
 
@@ -101,7 +90,7 @@ fn offer_with_mode(
     names: &[NodeName],
     environment: Environment,
     update: EnvironmentUpdate,
-) -> Result<Vec<Server>, Error> {
+) -> Result<Vec<Server>> {
     let servers = plan.nodes.iter().filter(|node| node.kind == Kind::Mcp);
     let all: Vec<InstanceId> = servers.map(|node| node.name.clone().into()).collect();
     let named: Vec<InstanceId> = names.iter().cloned().map(InstanceId::from).collect();
@@ -112,24 +101,17 @@ fn offer_with_mode(
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let start = StartRequest {
-        mode,
-        run: None,
-        plan: Some(plan),
-        names: names.clone(),
-        environment,
-        update,
-    };
+    let (run, plan) = (None, Some(plan));
+    let start = StartRequest { mode, run, plan, names: names.clone(), environment, update };
     let (_, accepted) = daemon::send_command(client, &Request::Start(Box::new(start)))?;
     names.iter().map(|name| find_server(client, accepted.cursor.run(), name.node())).collect()
 }
 
 /// A server as it was last offered. This starts no daemon.
-pub fn find_server(client: &Client, run: &RunId, node: &NodeName) -> Result<Server, Error> {
+pub fn find_server(client: &Client, run: &RunId, node: &NodeName) -> Result<Server> {
     let state = client.run(run)?.state()?;
-    let mut servers = state.nodes.values().map(|node| &node.definition);
-    let Some(found) = servers.find(|server| server.kind == Kind::Mcp && server.name == *node)
-    else {
+    let definition = state.nodes.get(node).map(|node| &node.definition);
+    let Some(found) = definition.filter(|definition| definition.kind == Kind::Mcp) else {
         return Err(Error::refused(format!("{run} has no MCP server named `{node}`")));
     };
     let (share, idle_stop) = (found.policy.share, found.policy.idle_stop);
@@ -144,7 +126,7 @@ pub fn spawn_child(
     server: &Server,
     slot: InstanceSlot,
     environment: Option<Environment>,
-) -> Result<Child, Error> {
+) -> Result<Child> {
     let Server { run, node, .. } = server.clone();
     let (dir, connection) = (client.run(&run)?.dir, daemon::connect_or_wait(client)?);
     let number = u64::from_str_radix(&once::random_token()?, 16).map_err(Error::failed)?;
@@ -166,9 +148,7 @@ pub fn spawn_child(
             let quoted: String = stderr.iter().map(|line| format!("\n  │ {line}")).collect();
             Err(Error::failed(reason + &quoted))
         }
-        Reply::Refused { message } => Err(Error::refused(message)),
-        Reply::Failed { message } => Err(Error::failed(message)),
-        _ => Err(Error::failed("this version of upkeep does not understand the daemon's answer")),
+        other => Err(daemon::reply_error(Some(other))),
     }
 }
 
@@ -213,11 +193,8 @@ impl ChildHandle {
     pub fn wait(self) -> Option<ExitReport> {
         // An async runtime may have made the socket non-blocking.
         self.stream.set_nonblocking(false).ok()?;
-        match Connection::new(self.stream, MAX_REQUEST_BYTES)
-            .receive::<Envelope<Reply>>()
-            .ok()?
-            .body
-        {
+        let mut connection = Connection::new(self.stream, MAX_REQUEST_BYTES);
+        match connection.receive::<Envelope<Reply>>().ok()?.body {
             Reply::Exited { instance, exit } => Some(ExitReport::new(&self.dir, &instance, exit)),
             _ => None,
         }
@@ -238,11 +215,8 @@ impl AsHandle for ChildHandle {
 impl ExitReport {
     fn new(dir: &RunDir, id: &InstanceId, exit: Option<Box<ExitRecord>>) -> Self {
         let Some(ExitRecord { outcome, details, message, .. }) = exit.map(|exit| *exit) else {
-            return Self {
-                reason: "it was stopped".into(),
-                was_requested: true,
-                stderr: Vec::new(),
-            };
+            let reason = "it was stopped".into();
+            return Self { reason, was_requested: true, stderr: Vec::new() };
         };
         let was_requested = outcome == Outcome::Stopped;
         let how = if was_requested { "was stopped".into() } else { details.exit.to_string() };

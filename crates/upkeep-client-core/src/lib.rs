@@ -4,8 +4,8 @@
 //!
 //! - Readers (`status`, `events`, `logs`, `wait`, `watch`) fold the run's journal themselves, and
 //!   start no daemon. [`liveness`] checks the journal against the process table.
-//! - [`commands`] go to the [`daemon`], which is started if necessary. A [`Pending`] then follows the
-//!   journal until the result is there.
+//! - [`commands`] go to the [`daemon`], which is started if necessary. A [`Pending`] then follows
+//!   the journal until the result is there.
 //! - [`project`] finds the run that a config belongs to.
 //!
 //! # What is stable
@@ -45,7 +45,7 @@ mod watch;
 pub use client::{Client, ClientExt, Principal};
 pub use commands::{Goal, NodeReport, Pending, Report};
 pub use daemon::DaemonStatus;
-pub use error::{Error, ErrorExt, ErrorKind};
+pub use error::{Error, ErrorExt, ErrorKind, Result};
 pub use events::{Events, Since};
 pub use logs::{
     LatestRuns, LogCursor, LogEntry, LogLine, LogStart, Logs, LogsExt, ProcessEnd, Stream,

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Exit, Incarnation, InstanceId, Kind, NodeStatus, RunState, State};
+use upkeep_core::{Exit, Incarnation, Instance, InstanceId, Kind, NodeStatus, RunState, State};
 use upkeep_keeper::{Incarnation as Recorded, Phase};
 use upkeep_os::process::Identity;
 use upkeep_store::RunDir;
@@ -49,12 +49,8 @@ pub fn has_ended(state: &RunState, id: &InstanceId, dir: &RunDir) -> bool {
 /// Removes a dead process from a status. The daemon decides whether the exit was a crash, once the
 /// whole process tree is gone.
 pub(crate) fn hide_if_dead(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
-    let current = state.current(&node.name);
-    let Some(current) =
-        current.filter(|current| unrecorded_exit(&node.name, current, dir).is_some())
-    else {
-        return;
-    };
+    let is_dead = |current: &&Incarnation| unrecorded_exit(&node.name, current, dir).is_some();
+    let Some(current) = state.current(&node.name).filter(is_dead) else { return };
     (node.pid, node.started_at, node.uptime_seconds, node.memory_bytes) = (None, None, None, None);
     node.reason.get_or_insert_with(|| "its main process has ended".into());
     if !node.kind.settles() && current.survivors.is_none() {
@@ -65,9 +61,7 @@ pub(crate) fn hide_if_dead(node: &mut NodeStatus, state: &RunState, dir: &RunDir
 /// Corrects a status that may be out of date because no daemon is responding.
 pub fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     let Some(current) = state.current(&node.name) else {
-        if state.instance(&node.name).is_some_and(|instance| instance.is_start_pending())
-            && !state.halted
-        {
+        if state.instance(&node.name).is_some_and(Instance::is_start_pending) && !state.halted {
             node.reason = Some("waiting for a daemon".into());
         }
         return;

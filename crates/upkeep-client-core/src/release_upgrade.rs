@@ -10,7 +10,7 @@ use upkeep_core::{
 use upkeep_ipc::daemon::Request;
 use upkeep_store::journal::Reader;
 
-use crate::{Client, Error, ErrorExt, Run, RunGuard, commands::outcome, daemon};
+use crate::{Client, Error, ErrorExt, Result, Run, RunGuard, commands::outcome, daemon};
 
 /// How often the daemon is asked for progress that it could not write to the journal.
 const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_secs(3);
@@ -34,7 +34,7 @@ pub enum UpgradeUpdate {
 impl PendingUpgrade {
     /// Stores the request's plan in the project's run, and starts the upgrade.
 
-    pub fn start(client: &Client, request: UpgradeRequest) -> Result<Self, Error> {
+    pub fn start(client: &Client, request: UpgradeRequest) -> Result<Self> {
         let UpgradeRequest { plan: config, release, environment, .. } = &request;
         let nodes = config.nodes.iter().filter(|node| node.release.as_ref() == Some(release));
         let offer = StartRequest {
@@ -74,9 +74,8 @@ impl PendingUpgrade {
     /// The services that `up` would start, but that stay stopped while the release's others run.
     pub fn left_out(&self) -> Vec<&NodeName> {
         let services = self.guard.state().services_of(&self.plan.release);
-        let wanted = Vec::from_iter(
-            services.filter(|(_, instance)| instance.wanted).map(|(id, _)| id.node()),
-        );
+        let wanted = services.filter(|(_, instance)| instance.wanted);
+        let wanted = Vec::from_iter(wanted.map(|(id, _)| id.node()));
         let is_left_out = |name: &&NodeName| !wanted.is_empty() && !wanted.contains(name);
         self.plan.services.iter().filter(is_left_out).collect()
     }
@@ -87,7 +86,7 @@ impl PendingUpgrade {
     }
 
     /// Waits for updates, for at most `timeout`. Starts another daemon if the daemon has died.
-    pub fn poll(&mut self, timeout: Duration) -> Result<Vec<UpgradeUpdate>, Error> {
+    pub fn poll(&mut self, timeout: Duration) -> Result<Vec<UpgradeUpdate>> {
         self.guard.ensure_daemon()?;
         let mut updates = self.read()?;
         if updates.is_empty() {
@@ -96,18 +95,15 @@ impl PendingUpgrade {
         }
         if updates.is_empty() && self.last_poll.elapsed() >= UNRECORDED_POLL_INTERVAL {
             self.last_poll = Instant::now();
-            let newer = self
-                .run
-                .unrecorded()
-                .and_then(|mut unrecorded| unrecorded.state.releases.remove(&self.plan.release));
-            let record =
-                newer.and_then(|release| release.record).filter(|record| *record != self.record);
+            let releases = self.run.unrecorded().map(|newer| newer.state.releases);
+            let record = releases.and_then(|mut all| all.remove(&self.plan.release)?.record);
+            let record = record.filter(|record| *record != self.record);
             updates.extend(record.map(|record| self.step(record)));
         }
         Ok(updates)
     }
 
-    fn read(&mut self) -> Result<Vec<UpgradeUpdate>, Error> {
+    fn read(&mut self) -> Result<Vec<UpgradeUpdate>> {
         let mut updates = Vec::new();
         while self.record.status.exit_code().is_none()
             && let Some(event) = self.reader.next()?
@@ -128,10 +124,8 @@ impl PendingUpgrade {
                     || state.definition(&id)?.release.as_ref() == Some(&self.plan.release);
                 let is_failure = event.alarm || event.data["outcome"] == "failed";
                 let (_, end) = data.exit_details().filter(|_| is_ours && is_failure)?;
-                return Some(UpgradeUpdate::Failed(
-                    id.clone(),
-                    outcome::last_lines(&self.run.dir, &id, end),
-                ));
+                let output = outcome::last_lines(&self.run.dir, &id, end);
+                return Some(UpgradeUpdate::Failed(id, output));
             }
         };
         (release == self.plan.release).then(|| self.step(record))

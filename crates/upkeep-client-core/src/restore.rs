@@ -13,7 +13,7 @@ use upkeep_store::{daemon_lock, journal};
 use crate::daemon::{
     ConnectError, Connection, connect_or_start, has_no_socket, unlink_from_original,
 };
-use crate::{Client, Error, Run, RunExt};
+use crate::{Client, Result, Run, RunExt};
 
 /// How long the daemon has to check its files. The command itself finds out if the daemon hangs.
 const PING_TIMEOUT: Duration = Duration::from_millis(300);
@@ -23,7 +23,7 @@ const RESTORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Makes the daemon, or else the keepers, write the deleted files again. A command calls this
 /// before it reads any file. If no process of the home is running, nothing is created.
-pub fn restore_removed_files(client: &Client) -> Result<(), Error> {
+pub fn restore_removed_files(client: &Client) -> Result<()> {
     let Some(processes) = find_processes_with_no_daemon(client)? else { return Ok(()) };
     processes.restore_keepers();
     let is_lost = |id: &RunId| {
@@ -40,13 +40,13 @@ pub fn restore_removed_files(client: &Client) -> Result<(), Error> {
 }
 
 /// As [`restore_removed_files`], for a command that is only about the daemon.
-pub fn reach_daemon(client: &Client) -> Result<(), Error> {
+pub fn reach_daemon(client: &Client) -> Result<()> {
     find_processes_with_no_daemon(client).map(drop)
 }
 
 /// The home's processes, or `None` if a daemon may be running. A daemon is asked to restore its
 /// files.
-fn find_processes_with_no_daemon(client: &Client) -> Result<Option<HomeProcesses>, Error> {
+fn find_processes_with_no_daemon(client: &Client) -> Result<Option<HomeProcesses>> {
     unlink_from_original(&client.home)?;
     let ping = |timeout| Connection::connect_and_ping(&client.home, timeout).map(drop);
     let may_answer =

@@ -6,7 +6,7 @@ use upkeep_core::{RunId, RunState, SideFileCache, closest_match};
 use upkeep_os::lock::{self, Lock};
 use upkeep_store::{RunDir, journal, projects, side_files::SideFileDir};
 
-use crate::{Client, Error, ErrorExt};
+use crate::{Client, Error, ErrorExt, Result};
 
 /// A handle to one run: a project's services with the tasks that they need, or one graph of tasks.
 ///
@@ -45,7 +45,7 @@ pub trait RunExt {
     /// The paths in the run's folder.
     fn dir(&self) -> &RunDir;
     /// Reads the journal, and folds it into the run's state.
-    fn state(&self) -> Result<RunState, Error>;
+    fn state(&self) -> Result<RunState>;
     /// Reads the specs and environments that `state` refers to.
     fn side_files(&self, state: &RunState) -> SideFileCache;
     /// Keeps the run from being pruned automatically while the lock is held.
@@ -63,7 +63,7 @@ impl RunExt for Run {
         &self.dir
     }
 
-    fn state(&self) -> Result<RunState, Error> {
+    fn state(&self) -> Result<RunState> {
         Ok(journal::load(&self.dir)?.0)
     }
 
@@ -82,12 +82,12 @@ impl RunExt for Run {
 
 impl Client {
     /// Every run in the home, sorted by name.
-    pub fn runs(&self) -> Result<Vec<Run>, Error> {
+    pub fn runs(&self) -> Result<Vec<Run>> {
         Ok(projects::runs(&self.home)?.iter().map(|id| Run::new(self, id)).collect())
     }
 
     /// The run with this name.
-    pub fn run(&self, id: &RunId) -> Result<Run, Error> {
+    pub fn run(&self, id: &RunId) -> Result<Run> {
         if self.home.run(id).path().is_dir() {
             return Ok(Run::new(self, id));
         }
@@ -101,14 +101,14 @@ impl Client {
 }
 
 /// Every standing run, and the task runs that are active or unreadable.
-pub fn current_runs(client: &Client) -> Result<Vec<Run>, Error> {
+pub fn current_runs(client: &Client) -> Result<Vec<Run>> {
     let mut runs = client.runs()?;
     runs.retain(|run| run.is_standing() || run.state().map_or(true, |state| state.is_active()));
     Ok(runs)
 }
 
 /// The standing run of the project with this key, if it has ever been started.
-pub fn standing_run(client: &Client, key: &str) -> Result<Option<Run>, Error> {
+pub fn standing_run(client: &Client, key: &str) -> Result<Option<Run>> {
     Ok(projects::find(&client.home, key)?.map(|id| Run::new(client, &id)))
 }
 

@@ -7,9 +7,9 @@ use upkeep_core::RunState;
 use upkeep_ipc::daemon::Request;
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 
-use crate::daemon::{self, ConnectError, Connection};
+use crate::daemon::{self, Connection};
 use crate::follower::Follower;
-use crate::{Error, Run};
+use crate::{Result, Run};
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The longest sleep while there is no daemon.
@@ -24,7 +24,7 @@ pub struct RunGuard {
 
 impl RunGuard {
     /// Starts following the run. Call [`Self::ensure_daemon`] next.
-    pub fn new(run: &Run) -> Result<Self, Error> {
+    pub fn new(run: &Run) -> Result<Self> {
         Ok(Self { run: run.clone(), follower: Follower::load(&run.dir)?, connection: None })
     }
 
@@ -34,7 +34,7 @@ impl RunGuard {
     }
 
     /// Connects to the daemon if necessary, and starts one if none is running.
-    pub fn ensure_daemon(&mut self) -> Result<(), Error> {
+    pub fn ensure_daemon(&mut self) -> Result<()> {
         if self.connection.is_none() {
             self.connection = Some(daemon::connect_or_start(&self.run.client)?);
             self.call(&Request::Hold);
@@ -44,7 +44,7 @@ impl RunGuard {
 
     /// Waits until the daemon has journalled everything that follows from the events so far, and
     /// reads that. Returns whether a daemon answered.
-    pub fn sync(&mut self) -> Result<bool, Error> {
+    pub fn sync(&mut self) -> Result<bool> {
         let is_driven = self.call(&Request::Ping);
         self.catch_up().map(|()| is_driven)
     }
@@ -60,7 +60,7 @@ impl RunGuard {
         &mut self,
         timeout: Option<Duration>,
         also: &[BorrowedHandle<'_>],
-    ) -> Result<Vec<usize>, Error> {
+    ) -> Result<Vec<usize>> {
         let timeout =
             timeout.into_iter().chain(self.connection.is_none().then_some(RETRY_INTERVAL)).min();
         let all = also.iter().copied().chain(self.connection.as_ref().map(AsHandle::as_handle));
@@ -72,14 +72,12 @@ impl RunGuard {
     }
 
     fn call(&mut self, request: &Request) -> bool {
-        let answer = self
-            .connection
-            .as_mut()
-            .map_or(Err(ConnectError::Absent), |daemon| daemon.call(request, CALL_TIMEOUT));
-        answer.inspect_err(|_| self.connection = None).is_ok()
+        let answer = self.connection.as_mut().map(|daemon| daemon.call(request, CALL_TIMEOUT));
+        self.connection.take_if(|_| matches!(answer, Some(Err(_))));
+        self.connection.is_some()
     }
 
-    fn catch_up(&mut self) -> Result<(), Error> {
+    fn catch_up(&mut self) -> Result<()> {
         loop {
             match self.follower.next() {
                 Ok(Some(_)) => {}

@@ -12,11 +12,11 @@ use crate::liveness::{
     RECORD_TIMEOUT, has_ended, hide_if_dead, identity_of, keeper_record, verify,
 };
 use crate::restore::is_unopened_copy;
-use crate::{Error, Run};
+use crate::{Result, Run};
 
 impl Run {
     /// The status of each instance. This starts no daemon, and is accurate without one.
-    pub fn status(&self) -> Result<Status, Error> {
+    pub fn status(&self) -> Result<Status> {
         status_with(self, daemon::probe(&self.client).0)
     }
 
@@ -32,11 +32,10 @@ impl Run {
         &self,
         state: &mut RunState,
         offset: &mut u64,
-    ) -> Result<BTreeMap<InstanceId, u64>, Error> {
+    ) -> Result<BTreeMap<InstanceId, u64>> {
         let ended = state.instances().filter(|(id, _)| has_ended(state, id, &self.dir));
-        let mut ended: BTreeMap<_, _> = ended
-            .filter_map(|(id, instance)| Some((id.clone(), instance.current.as_ref()?.number)))
-            .collect();
+        let ended = ended.filter_map(|(id, _)| Some((id.clone(), state.current(id)?.number)));
+        let mut ended: BTreeMap<_, _> = ended.collect();
         let started = Instant::now();
         while !ended.is_empty() && started.elapsed() < RECORD_TIMEOUT {
             thread::sleep(RECORD_TIMEOUT / 200);
@@ -51,7 +50,7 @@ impl Run {
 }
 
 /// As [`Run::status`], for a caller that has already pinged the daemon.
-pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status, Error> {
+pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status> {
     let is_driven = driver == Some(Driver::Active);
     let (mut state, mut offset) = journal::load(&run.dir)?;
     let (mut unrecorded, mut overdue) = (None, BTreeMap::new());
@@ -85,8 +84,7 @@ fn add_live_figures(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     if identity_of(current).is_some_and(|identity| identity.is_local()) {
         let keeper = current.process.as_ref().map(|process| process.keeper_pid);
         let memory = node.pid.zip(keeper).and_then(|(pid, keeper)| TreeMemory::of(pid, keeper));
-        let limit =
-            state.definition(&node.name).and_then(|definition| definition.policy.max_memory);
+        let limit = state.definition(&node.name).and_then(|node| node.policy.max_memory);
         node.memory_bytes = memory.map(|memory| memory.estimate(limit));
     }
     if let Some(seen) = keeper_record(&node.name, current, dir) {

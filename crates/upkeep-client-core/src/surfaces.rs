@@ -7,7 +7,7 @@ use upkeep_core::{
 use upkeep_os::{handle::BorrowedHandle, watch::Watcher};
 use upkeep_store::journal::Reader;
 
-use crate::{Error, ErrorExt, Run, RunExt, daemon, follower::watch_error};
+use crate::{Error, ErrorExt, Result, Run, RunExt, daemon, follower::watch_error};
 
 /// The variable that `mcp control` sets for the commands of an agent that may not open gates.
 pub const NO_GATES_VARIABLE: &str = "UPKEEP_NO_GATES";
@@ -22,14 +22,14 @@ pub struct Question {
 
 impl Run {
     /// Opens a waiting gate. The note is recorded in the journal.
-    pub fn attest(&self, gate: &NodeName, note: Option<&str>) -> Result<(), Error> {
+    pub fn attest(&self, gate: &NodeName, note: Option<&str>) -> Result<()> {
         check_may_open_gates("open a gate")?;
         self.send_once(OnceCommand::Attest { gate: gate.clone(), note: note.map(Into::into) })
             .map(drop)
     }
 
     /// Takes the next unread surface, blocking surfaces first. Each surface is returned only once.
-    pub fn next_surface(&self) -> Result<Option<Surface>, Error> {
+    pub fn next_surface(&self) -> Result<Option<Surface>> {
         if self.state()?.inbox.unread().next().is_none() {
             return Ok(None);
         }
@@ -40,33 +40,27 @@ impl Run {
     }
 
     /// Answers a blocking surface.
-    pub fn reply(&self, surface: SurfaceId, text: &str) -> Result<(), Error> {
+    pub fn reply(&self, surface: SurfaceId, text: &str) -> Result<()> {
         self.send_once(OnceCommand::Reply { surface, text: Some(text.into()) }).map(drop)
     }
 
     /// For a node: leaves a message for whoever supervises the run.
-    pub fn surface(&self, node: &InstanceId, kind: &str, text: &str) -> Result<Surface, Error> {
+    pub fn surface(&self, node: &InstanceId, kind: &str, text: &str) -> Result<Surface> {
         self.raise(node, kind, text, false).map(|question| question.surface)
     }
 
     /// For a node: raises a blocking surface.
-    pub fn ask(&self, node: &InstanceId, kind: &str, text: &str) -> Result<Question, Error> {
+    pub fn ask(&self, node: &InstanceId, kind: &str, text: &str) -> Result<Question> {
         self.raise(node, kind, text, true)
     }
 
     /// For a node: writes a custom event, which is never mistaken for one of upkeep's events.
-    pub fn emit(&self, node: &InstanceId, kind: &str, data: Value) -> Result<Event, Error> {
+    pub fn emit(&self, node: &InstanceId, kind: &str, data: Value) -> Result<Event> {
         self.send_once(OnceCommand::Emit { node: node.clone(), kind: kind.into(), data })?
             .ok_or_else(missing_event_error)
     }
 
-    fn raise(
-        &self,
-        node: &InstanceId,
-        kind: &str,
-        text: &str,
-        blocking: bool,
-    ) -> Result<Question, Error> {
+    fn raise(&self, node: &InstanceId, kind: &str, text: &str, blocking: bool) -> Result<Question> {
         let draft = SurfaceDraft { kind: kind.into(), text: text.into(), blocking };
         let found =
             self.send_once_and_follow(OnceCommand::Surface { node: node.clone(), draft })?;
@@ -86,32 +80,31 @@ impl Question {
     }
 
     /// Waits for the reply, across restarts of the daemon. `None` if the question was withdrawn.
-    pub fn answer(self) -> Result<Option<String>, Error> {
+    pub fn answer(self) -> Result<Option<String>> {
         await_answer(self, &[])
     }
 }
 
 /// As [`Question::answer`], and withdraws the question once one of `interruptions` is readable.
 pub fn await_answer(
-    mut question: Question,
+    question: Question,
     interruptions: &[BorrowedHandle<'_>],
-) -> Result<Option<String>, Error> {
+) -> Result<Option<String>> {
+    let Question { run, surface: asked, mut reader } = question;
     let mut watcher = Watcher::new();
-    watcher.add(&question.run.dir.journal()).map_err(watch_error)?;
+    watcher.add(&run.dir.journal()).map_err(watch_error)?;
     loop {
-        while let Some(event) = question.reader.next()? {
+        while let Some(event) = reader.next()? {
             if let Some(EventData::DecisionCleared { surface, answer, .. }) = event.parse_data()
-                && surface == Some(question.surface.id)
+                && surface == Some(asked.id)
             {
                 return Ok(answer);
             }
         }
         if !watcher.wait(None, interruptions).map_err(watch_error)?.ready.is_empty() {
             // With no daemon to tell, the question is withdrawn when its node exits.
-            if daemon::probe(&question.run.client).1.is_some() {
-                let _ = question
-                    .run
-                    .send_once(OnceCommand::Reply { surface: question.surface.id, text: None });
+            if daemon::probe(&run.client).1.is_some() {
+                let _ = run.send_once(OnceCommand::Reply { surface: asked.id, text: None });
             }
             return Ok(None);
         }
@@ -123,9 +116,10 @@ fn missing_event_error() -> Error {
 }
 
 /// Fails if [`NO_GATES_VARIABLE`] is set. `what` is the refused action, for the message.
-pub(crate) fn check_may_open_gates(what: &str) -> Result<(), Error> {
-    match std::env::var_os(NO_GATES_VARIABLE) {
-        None => Ok(()),
-        Some(_) => Err(Error::refused(format!("a command that was started through `upkeep mcp control` may not {what}")).with_help("a person opens the gate with `upkeep attest`, or lets agents do so with `--allow-gates`")),
-    }
+pub(crate) fn check_may_open_gates(what: &str) -> Result<()> {
+    let message = format!("a command that was started through `upkeep mcp control` may not {what}");
+    let help =
+        "a person opens the gate with `upkeep attest`, or lets agents do so with `--allow-gates`";
+    std::env::var_os(NO_GATES_VARIABLE)
+        .map_or(Ok(()), |_| Err(Error::refused(message).with_help(help)))
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use upkeep_core::{Exit, InstanceId, Kind, NextAction, NodeStatus, RunState, State};
+use upkeep_core::{Instance, InstanceId, Kind, NextAction, NodeStatus, RunState, State};
 use upkeep_os::{handle::AsHandle, process::Process};
 use upkeep_store::RunDir;
 use upkeep_store::log::{self, Search};
 
 use crate::commands::outcome::why_not_up;
 use crate::follower::Follower;
-use crate::{Error, ErrorExt, LogStart, Run, daemon, liveness};
+use crate::{Error, ErrorExt, LogStart, Result, Run, daemon, liveness};
 
 /// What to wait for.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl Run {
         name: &InstanceId,
         until: &Until,
         timeout: Option<Duration>,
-    ) -> Result<Waited, Error> {
+    ) -> Result<Waited> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut follower = Follower::load(&self.dir)?;
         let mut open = BTreeMap::new();
@@ -89,10 +89,8 @@ impl Run {
                     processes.extend(identity.and_then(|identity| Process::open(&identity).ok()?));
                 }
             }
-            let also = connection
-                .iter()
-                .map(AsHandle::as_handle)
-                .chain(processes.iter().map(AsHandle::as_handle));
+            let processes = processes.iter().map(AsHandle::as_handle);
+            let also = connection.iter().map(AsHandle::as_handle).chain(processes);
             let woken = follower.sleep(left, &also.collect::<Vec<_>>())?;
             if !woken.ready.is_empty() || !is_driven {
                 (driver, connection) = daemon::probe(&self.client);
@@ -117,7 +115,7 @@ enum WaitTarget {
 }
 
 impl Waiter {
-    fn new(state: &RunState, run: &Run, id: InstanceId, until: &Until) -> Result<Self, Error> {
+    fn new(state: &RunState, run: &Run, id: InstanceId, until: &Until) -> Result<Self> {
         let instance = state.instance(&id).cloned().unwrap_or_default();
         let last = instance.last.as_ref().map(|last| &last.details);
         let is_fresh = instance.current.is_some() || instance.next == NextAction::Start;
@@ -148,17 +146,11 @@ impl Waiter {
     }
 
     /// The result, or `None` while the condition may still be met.
-    fn check(
-        &mut self,
-        state: &RunState,
-        dir: &RunDir,
-        is_driven: bool,
-    ) -> Result<Option<Waited>, Error> {
+    fn check(&mut self, state: &RunState, dir: &RunDir, is_driven: bool) -> Result<Option<Waited>> {
         let id = &self.id;
         let impossible = |why: String| Ok(Some(Waited::Impossible(why)));
-        let (Some(instance), Some(mut node)) =
-            (state.instance(id), NodeStatus::of(state, id, crate::now()))
-        else {
+        let node = NodeStatus::of(state, id, crate::now());
+        let Some((instance, mut node)) = state.instance(id).zip(node) else {
             return impossible(format!("{id} was removed"));
         };
         if !is_driven {
@@ -187,12 +179,9 @@ impl Waiter {
             }
             WaitTarget::Ready => {}
             WaitTarget::End { after, must_succeed } => {
-                let recorded =
-                    instance.last.as_ref().filter(|last| last.details.incarnation > *after);
-                let exit: Option<Exit> = recorded
-                    .map(|last| last.details.exit)
-                    .or(node.last_exit.filter(|_| ended_unrecorded));
-                match exit {
+                let last = instance.last.as_ref().map(|last| &last.details);
+                let recorded = last.filter(|end| end.incarnation > *after).map(|end| end.exit);
+                match recorded.or(node.last_exit.filter(|_| ended_unrecorded)) {
                     Some(exit) if *must_succeed && !exit.is_success() => {
                         return impossible(format!("{id} {exit}"));
                     }
@@ -221,23 +210,16 @@ impl Waiter {
             })
         } else {
             let blockers = state.blockers();
-            let is_final = |culprit: &&&InstanceId| {
-                state
-                    .instance(culprit)
-                    .is_some_and(|blocker| blocker.current.is_none() && !blocker.is_start_pending())
-            };
-            let culprit = blockers.get(id.node()).filter(is_final);
+            let is_final =
+                |blocker: &Instance| blocker.current.is_none() && !blocker.is_start_pending();
+            let culprit =
+                blockers.get(id.node()).filter(|id| state.instance(id).is_some_and(is_final));
             Ok(culprit.map(|culprit| Waited::Impossible(format!("{id} is blocked by {culprit}"))))
         }
     }
 }
 
-fn search(
-    run: &Run,
-    id: &InstanceId,
-    from: log::Position,
-    pattern: &str,
-) -> Result<WaitTarget, Error> {
+fn search(run: &Run, id: &InstanceId, from: log::Position, pattern: &str) -> Result<WaitTarget> {
     let pattern = log::Pattern::new(pattern).map_err(Error::refused)?;
     Ok(WaitTarget::Output(Box::new(Search::new(&run.dir.log(id), from, pattern)?)))
 }

@@ -12,8 +12,8 @@ pub trait ManagerControl {
     fn start(&self) -> Result<(), ToolError>;
     /// Tells the manager to stop the daemon and not restart it. Does not wait.
     fn stop(&self) -> Result<(), ToolError>;
-    /// Moves processes into the daemon's unit. In the login session that started them, they would be
-    /// killed early in a shutdown, and in no order.
+    /// Moves processes into the daemon's unit. In the login session that started them, they would
+    /// be killed early in a shutdown, and in no order.
     fn attach_processes(&self, pids: &[u32]) -> Result<(), ToolError>;
     /// Stops the daemon and undoes [`enable`](Self::enable). Services keep running.
     fn disable(&self) -> Result<(), ToolError>;

@@ -55,11 +55,9 @@ pub(super) fn collect(run: &RunView, state: &RunState) -> Vec<Attention> {
     };
     let of_release = |release: &ReleaseStatus| {
         let record = release.needs_attention.as_ref()?;
-        let is_critical = record.status == Upgrade::RollbackCriticalFailed;
-        let kind = if is_critical {
-            AttentionKind::RollbackCriticalFailed
-        } else {
-            AttentionKind::RollbackNeeded
+        let kind = match record.status {
+            Upgrade::RollbackCriticalFailed => AttentionKind::RollbackCriticalFailed,
+            _ => AttentionKind::RollbackNeeded,
         };
         let text = record.detail.as_deref().unwrap_or("its upgrade failed");
         let release = Some(release.name.clone());

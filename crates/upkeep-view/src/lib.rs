@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, RunExt, now};
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result, RunExt, now};
 use upkeep_core::{Driver, RunId, Timestamp};
 use upkeep_os::{handle::BorrowedHandle, watch::Watcher};
 
@@ -115,8 +115,8 @@ impl HomeView {
         ended.sort_by_key(|entry| Reverse(entry.ended()));
         shown.extend(ended.into_iter().take(MAX_ENDED));
 
-        let troubles = self.entries.values().filter_map(ShownRun::read_error);
-        let unreadable = self.list_error.iter().chain(troubles).cloned().collect();
+        let errors = self.entries.values().filter_map(ShownRun::read_error);
+        let unreadable = self.list_error.iter().chain(errors).cloned().collect();
         let mut view = HomeSnapshot { at, driver, unreadable, ..HomeSnapshot::default() };
         for entry in shown {
             let run = entry.view(driver, at);
@@ -133,17 +133,15 @@ impl HomeView {
         &mut self,
         timeout: Option<Duration>,
         also: &[BorrowedHandle<'_>],
-    ) -> Result<Changes, Error> {
+    ) -> Result<Changes> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
             let wake =
                 deadline.map_or(self.pinger.next_ping(), |end| end.min(self.pinger.next_ping()));
             let handles: Vec<_> = also.iter().copied().chain(self.pinger.handle()).collect();
             let left = wake.saturating_duration_since(Instant::now());
-            let mut woken = self
-                .watcher
-                .wait(Some(left), &handles)
-                .map_err(|cause| Error::failed(format!("cannot watch the journals: {cause}")))?;
+            let failed = |cause| Error::failed(format!("cannot watch the journals: {cause}"));
+            let mut woken = self.watcher.wait(Some(left), &handles).map_err(failed)?;
             let has_hung_up = woken.ready.pop_if(|place| *place == also.len()).is_some();
             let mut changes = Changes { ready: woken.ready, ..Changes::default() };
 

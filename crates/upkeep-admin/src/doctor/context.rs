@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, Run, RunExt};
+use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, Result, Run, RunExt};
 
 use upkeep_core::{Driver, InstanceId, RunState, upgrade::UpgradeRecord};
 use upkeep_os::process;
@@ -14,7 +14,7 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct CheckContext<'a> {
     pub client: &'a Client,
-    pub daemon: Result<DaemonStatus, Error>,
+    pub daemon: Result<DaemonStatus>,
     pub is_locked: Result<bool, std::io::Error>,
     /// The runs whose journals can be read.
     pub runs: Vec<(Run, RunState)>,

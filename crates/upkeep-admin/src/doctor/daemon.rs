@@ -18,10 +18,8 @@ const RESTART_HELP: &str =
 
 pub(super) fn liveness(context: &CheckContext<'_>) -> Vec<Finding> {
     let Ok(daemon) = &context.daemon else {
-        return vec![Finding::warning(
-            "cannot tell whether a daemon is running",
-            "fix the socket's problem first",
-        )];
+        let message = "cannot tell whether a daemon is running";
+        return vec![Finding::warning(message, "fix the socket's problem first")];
     };
     let pid = daemon.pid.map_or(String::new(), |pid| format!(" (pid {pid})"));
     match daemon.driver {
@@ -35,25 +33,21 @@ pub(super) fn liveness(context: &CheckContext<'_>) -> Vec<Finding> {
 
 fn missing_daemon(context: &CheckContext<'_>) -> Vec<Finding> {
     if let Some(original) = upkeep_keeper::copies::original_of(context.client.home_dir()) {
-        let original = original.display();
-        return vec![Finding::ok(format!(
-            "not running, because this home is a copy of {original}"
-        ))];
+        let message = format!("not running, because this home is a copy of {}", original.display());
+        return vec![Finding::ok(message)];
     }
     let is_installed = matches!(install::read(context.client), Ok(Some(_)));
     let (mut unsupervised, mut findings) = (Vec::new(), Vec::new());
     for (run, state) in context.runs.iter().filter(|(_, state)| state.is_active()) {
+        let id = run.id();
         if is_installed || !is_from_earlier_boot(run, state) {
-            unsupervised.push(run.id());
+            unsupervised.push(id);
         } else {
             // A daemon that was started on demand now would forget which services were wanted.
-            findings.push(Finding::warning(
-                format!("{} was up when the machine restarted, and has not come back", run.id()),
-                format!(
-                    "`upkeep up --run {}` starts it, and `upkeep daemon install` starts it at every boot",
-                    run.id()
-                ),
-            ));
+            let message = format!("{id} was up when the machine restarted, and has not come back");
+            let help =
+                format!("run `upkeep up --run {id}`; `upkeep daemon install` does that at boot");
+            findings.push(Finding::warning(message, help));
         }
     }
     let undelivered =
@@ -104,7 +98,7 @@ pub(super) fn socket(context: &CheckContext<'_>) -> Vec<Finding> {
         (Err(error), _) => Finding::from_error(error, "`upkeep daemon logs` may say more"),
         (Ok(daemon), Err(_)) if daemon.driver == Driver::Silent => Finding::problem(
             "the socket has been deleted",
-            "`upkeep daemon status` makes the daemon recreate it; if that fails, run `upkeep daemon stop`",
+            "`upkeep daemon status` recreates it; if that fails, run `upkeep daemon stop`",
         ),
         (_, Ok(_)) if context.has_no_daemon() => Finding::warning(
             "left behind by a daemon that crashed or was killed",
@@ -126,10 +120,7 @@ pub(super) fn state_file(context: &CheckContext<'_>) -> Vec<Finding> {
         (Err(error), _) if error.is_corrupt() => Finding::warning(error, RESTART_HELP),
         (Err(error), _) => Finding::warning(error, "it must be a file that you can read"),
         (Ok(state), Some(daemon)) if state.as_ref().map(|state| state.pid) != daemon.pid => {
-            Finding::warning(
-                "the file names a different process than the running daemon",
-                RESTART_HELP,
-            )
+            Finding::warning("it does not name the running daemon", RESTART_HELP)
         }
         _ => return Vec::new(),
     };
@@ -151,13 +142,9 @@ pub(super) fn versions(context: &CheckContext<'_>) -> Vec<Finding> {
         }
     }
     findings.extend(keepers.iter().map(|(theirs, kept)| {
-        Finding::warning(
-            format!(
-                "the keepers of {} are upkeep {theirs}, and this command is {VERSION}",
-                summarize(kept)
-            ),
-            "this is harmless; stop and start a node to update its keeper",
-        )
+        let kept = summarize(kept);
+        let message = format!("the keepers of {kept} are upkeep {theirs}, not {VERSION}");
+        Finding::warning(message, "this is harmless; stop and start a node to update its keeper")
     }));
     findings
 }
@@ -173,10 +160,8 @@ pub(super) fn upgrade(context: &CheckContext<'_>) -> Vec<Finding> {
         Ok(Some(last))
             if last.status.needs_a_person() && !context.has_daemon_started_since(&last) =>
         {
-            Finding::problem(
-                format!("the last upgrade ended in {}", last.status),
-                last.detail.unwrap_or_default(),
-            )
+            let message = format!("the last upgrade ended in {}", last.status);
+            Finding::problem(message, last.detail.unwrap_or_default())
         }
         Ok(_) => return Vec::new(),
     };
@@ -187,9 +172,7 @@ pub(super) fn units(context: &CheckContext<'_>) -> Vec<Finding> {
     let installed = match install::read(context.client) {
         Ok(Some(found)) => found,
         Ok(None) => return Vec::new(),
-        Err(error) => {
-            return vec![Finding::from_error(&error, "run `upkeep daemon install` again")];
-        }
+        Err(error) => return vec![Finding::from_error(&error, "run `upkeep daemon install`")],
     };
     let problems = installed.problems(context.client.program());
     if problems.is_empty() {

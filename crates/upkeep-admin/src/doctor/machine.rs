@@ -29,24 +29,18 @@ const MOVE_HOME_HELP: &str = "stop your projects, and set UPKEEP_HOME to a folde
 
 pub(super) fn home(context: &CheckContext<'_>) -> Vec<Finding> {
     let path = context.client.home_dir().path();
-    let choose = "set UPKEEP_HOME to a folder of your own";
+    let unusable =
+        |message| vec![Finding::problem(message, "set UPKEEP_HOME to a folder of your own")];
     let metadata = match path.metadata() {
         Ok(metadata) if metadata.is_dir() => metadata,
-        Ok(_) => {
-            return vec![Finding::problem(format!("{} is not a folder", path.display()), choose)];
-        }
+        Ok(_) => return unusable(format!("{} is not a folder", path.display())),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             return vec![Finding::ok("the home does not exist yet; the first start creates it")];
         }
-        Err(error) => {
-            return vec![Finding::problem(
-                format!("cannot inspect {}: {error}", path.display()),
-                choose,
-            )];
-        }
+        Err(error) => return unusable(format!("cannot inspect {}: {error}", path.display())),
     };
     if let Some(owner) = metadata.other_owner() {
-        return vec![Finding::problem(HomeError::NotOurs { path: path.into(), owner }, choose)];
+        return unusable(HomeError::NotOurs { path: path.into(), owner }.to_string());
     }
     let mode = metadata.access();
     let wrong_mode = (mode != Access::PRIVATE_DIR).then(|| {
@@ -83,26 +77,19 @@ fn nearest_folder<'a>(context: &CheckContext<'a>) -> &'a Path {
 }
 
 pub(super) fn filesystem(context: &CheckContext<'_>) -> Vec<Finding> {
-    let finding = match disk::fs_kind(nearest_folder(context)) {
-        Ok(FsKind::Local) => return Vec::new(),
-        Ok(FsKind::Memory) => Finding::warning(
-            "the home is in memory, so a reboot loses its logs and state",
-            MOVE_HOME_HELP,
-        ),
-        Ok(FsKind::Userspace) => Finding::warning(
-            "the home is on a FUSE filesystem, where locks, pipes and sockets may not work",
-            MOVE_HOME_HELP,
-        ),
-        Ok(FsKind::Network) => Finding::problem(
+    let warn = |message: &str| vec![Finding::warning(message, MOVE_HOME_HELP)];
+    match disk::fs_kind(nearest_folder(context)) {
+        Ok(FsKind::Local) => Vec::new(),
+        Ok(FsKind::Memory) => warn("the home is in memory, so a reboot loses its logs and state"),
+        Ok(FsKind::Userspace) => {
+            warn("the home is on a FUSE filesystem, where locks, pipes and sockets may not work")
+        }
+        Ok(FsKind::Network) => vec![Finding::problem(
             "the home is on a network filesystem, where locks and sockets cannot be relied on",
             MOVE_HOME_HELP,
-        ),
-        Err(error) => Finding::warning(
-            format!("cannot identify the home's filesystem: {error}"),
-            MOVE_HOME_HELP,
-        ),
-    };
-    vec![finding]
+        )],
+        Err(error) => warn(&format!("cannot identify the home's filesystem: {error}")),
+    }
 }
 
 pub(super) fn disk(context: &CheckContext<'_>) -> Vec<Finding> {
@@ -126,9 +113,8 @@ pub(super) fn descriptors(context: &CheckContext<'_>) -> Vec<Finding> {
         return check_limit("the daemon uses", usage, help).into_iter().collect();
     }
     let instances = context.runs.iter().flat_map(|(_, state)| state.instances());
-    let used = BASE_DESCRIPTORS
-        + DESCRIPTORS_PER_INSTANCE
-            * instances.filter(|(_, instance)| instance.is_in_progress()).count() as u64;
+    let count = instances.filter(|(_, instance)| instance.is_in_progress()).count() as u64;
+    let used = BASE_DESCRIPTORS + DESCRIPTORS_PER_INSTANCE * count;
     let usage = QuotaUsage { used, limit: quota::max_open_files() };
     check_limit("a daemon would use about", usage, help).into_iter().collect()
 }
@@ -149,20 +135,13 @@ pub(super) fn file_watching(_: &CheckContext<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn pipes(_: &CheckContext<'_>) -> Vec<Finding> {
-    let finding = |setting| {
-        Finding::warning(
-            "your pipe buffer quota is used up, so new pipes are small and a service's writes wait more often",
-            format!("raise {setting} with `sysctl`"),
-        )
-    };
+    let message = "your pipe buffer quota is used up, so services get small pipes and block more";
+    let finding = |setting| Finding::warning(message, format!("raise {setting} with `sysctl`"));
     quota::exhausted_pipe_quota().map(finding).into_iter().collect()
 }
 
-fn check_limit(
-    who_uses: &str,
-    QuotaUsage { used, limit }: QuotaUsage,
-    help: &str,
-) -> Option<Finding> {
+fn check_limit(who_uses: &str, usage: QuotaUsage, help: &str) -> Option<Finding> {
+    let QuotaUsage { used, limit } = usage;
     let message = format!("{who_uses} {used}, and the limit is {limit}");
     if used >= limit {
         return Some(Finding::problem(message, help));

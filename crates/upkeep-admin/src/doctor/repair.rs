@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use upkeep_client_core::{Client, ClientExt, Error, ErrorExt};
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result};
 use upkeep_store::daemon_lock::{self, DaemonLock};
 use upkeep_store::daemon_state;
 
@@ -30,7 +30,7 @@ impl Repair {
         }
     }
 
-    pub fn apply(self, client: &Client) -> Result<(), Error> {
+    pub fn apply(self, client: &Client) -> Result<()> {
         let home = client.home_dir();
         match self {
             Self::RestrictHome => Ok(home.create()?),
@@ -49,7 +49,7 @@ impl Repair {
 }
 
 /// Takes the daemon's lock. A daemon that starts meanwhile waits, and then recreates its files.
-fn lock_out_daemons(client: &Client) -> Result<DaemonLock, Error> {
+fn lock_out_daemons(client: &Client) -> Result<DaemonLock> {
     let lock = daemon_lock::try_acquire(client.home_dir()).map_err(Error::failed)?;
     lock.ok_or_else(|| Error::failed("a daemon has just started"))
 }

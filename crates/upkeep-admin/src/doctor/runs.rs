@@ -54,17 +54,11 @@ fn is_unknown_process(
     id: &InstanceId,
     record: &upkeep_keeper::KeeperState,
 ) -> bool {
-    let is_alive = || {
-        record
-            .incarnation
-            .as_ref()
-            .and_then(|incarnation| incarnation.identity)
-            .is_some_and(|identity| identity.is_alive())
-    };
+    let identity = record.incarnation.as_ref().and_then(|incarnation| incarnation.identity);
     // The journal is read again, since the instance may be newer than `state`.
     state.instance(id).is_none()
         && run.state().is_ok_and(|now| now.instance(id).is_none())
-        && is_alive()
+        && identity.is_some_and(|identity| identity.is_alive())
 }
 
 pub(super) fn projects(context: &CheckContext<'_>) -> Vec<Finding> {
@@ -102,21 +96,18 @@ pub(super) fn alerts(context: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (run, state) in &context.runs {
         for alert in alerts::status(run.dir(), state) {
+            let Some(error) = alert.error else { continue };
             let (id, name, owed) = (run.id(), alert.name, alert.undelivered);
             let help = if has_no_config(state) {
-                "to drop it, make an empty config in place of the lost one, and run `upkeep up` there"
-                    .into()
+                "to drop it, make an empty config where it was, and run `upkeep up` there".into()
             } else {
                 format!(
                     "correct it, try it with `upkeep alert test --run {id}`, and run `upkeep up`"
                 )
             };
-            findings.extend(alert.error.map(|error| {
-                Finding::problem(
-                    format!("the alert {name} of {id} fails, with {owed} undelivered: {error}"),
-                    help,
-                )
-            }));
+            let message =
+                format!("the alert {name} of {id} fails, with {owed} undelivered: {error}");
+            findings.push(Finding::problem(message, help));
         }
     }
     findings
@@ -124,32 +115,25 @@ pub(super) fn alerts(context: &CheckContext<'_>) -> Vec<Finding> {
 
 pub(super) fn releases(context: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
+    let mut report = |message, help: &str| findings.push(Finding::problem(message, help));
     for (run, state) in &context.runs {
         for (name, release) in &state.releases {
             let name = format!("{}/{name}", run.id());
-            findings.extend(release.unresolved_failure.as_ref().map(
-                |UnresolvedFailure { record, .. }| {
-                    let message = format!("an upgrade of {name} ended in {}", record.status);
-                    Finding::problem(message, record.detail.as_deref().unwrap_or_default())
-                },
-            ));
+            if let Some(UnresolvedFailure { record, .. }) = &release.unresolved_failure {
+                let message = format!("an upgrade of {name} ended in {}", record.status);
+                report(message, record.detail.as_deref().unwrap_or_default());
+            }
             if release.upgrade.is_some() && context.driver() == Some(Driver::Absent) {
                 let message =
                     format!("an upgrade of {name} is unfinished, and no daemon is running");
-                findings
-                    .push(Finding::problem(message, "`upkeep daemon start` finishes or undoes it"));
+                report(message, "`upkeep daemon start` finishes or undoes it");
             }
             let current = release.current.as_ref().filter(|_| !release.is_packaged);
-            let lost = current
-                .map(|version| ReleaseInfo::version_dir(&release.dir, version))
-                .filter(|folder| !folder.is_dir());
-            findings.extend(lost.filter(|_| !state.is_down()).map(|folder| {
+            let folder = current.map(|version| ReleaseInfo::version_dir(&release.dir, version));
+            if let Some(folder) = folder.filter(|folder| !folder.is_dir() && !state.is_down()) {
                 let message = format!("{name} has lost its current version, {}", folder.display());
-                Finding::problem(
-                    message,
-                    "its services cannot restart; `upkeep upgrade` installs it",
-                )
-            }));
+                report(message, "its services cannot restart; `upkeep upgrade` installs it");
+            }
         }
     }
     findings
@@ -157,9 +141,7 @@ pub(super) fn releases(context: &CheckContext<'_>) -> Vec<Finding> {
 
 fn events(run: &Run) -> Option<Finding> {
     let id = run.id();
-    let restore = format!(
-        "compare `upkeep status --run {id}` with what you expect; `upkeep up` declares its nodes again"
-    );
+    let restore = format!("check `upkeep status --run {id}`; `upkeep up` declares its nodes again");
     match journal::check(run.dir()) {
         Ok(check) if check.state_lost => Some(Finding::problem(
             format!(

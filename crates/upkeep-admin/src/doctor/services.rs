@@ -21,7 +21,8 @@ pub(super) fn check(context: &CheckContext<'_>) -> Vec<Finding> {
             findings.push(Finding::problem(
                 format!("{run}/{id} {text}"),
                 format!(
-                    "see why with `upkeep logs {culprit} --run {run}`, then `upkeep restart {id} --run {run}`"
+                    "see why with `upkeep logs {culprit} --run {run}`, \
+                     then `upkeep restart {id} --run {run}`"
                 ),
             ));
         }

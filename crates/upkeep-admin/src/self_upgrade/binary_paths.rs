@@ -13,7 +13,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use upkeep_client_core::{Client, ClientExt, Error, ErrorExt};
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result};
 use upkeep_os::{disk, lock::Lock, process::Snapshot};
 
 use crate::install;
@@ -48,18 +48,14 @@ impl BinaryPaths {
     }
 
     /// Fails if the binary's folder is not writable, or another home is upgrading the binary.
-    pub fn check_writable(&self) -> Result<(), Error> {
-        match self.lock() {
-            // A full disk is left for the worker, which records it as the reason for the failure.
-            Err(cause) if !is_disk_full(&cause) => Err(Error::refused(format!(
-                "cannot replace {}: {cause}",
-                self.program.display()
-            ))
-            .with_help(
-                "the daemon's user must be able to write to its folder, one upgrade at a time",
-            )),
-            _ => Ok(()),
-        }
+    pub fn check_writable(&self) -> Result<()> {
+        // A full disk is left for the worker, which records it as the reason for the failure.
+        let Some(cause) = self.lock().err().filter(|cause| !is_disk_full(cause)) else {
+            return Ok(());
+        };
+        let help = "the daemon's user must be able to write to its folder, one upgrade at a time";
+        Err(Error::refused(format!("cannot replace {}: {cause}", self.program.display()))
+            .with_help(help))
     }
 
     /// Locks out the upgrades of other homes that share the binary.
@@ -140,13 +136,13 @@ fn sync_parent(path: &Path) -> io::Result<()> {
 }
 
 /// The binary that the units name, or else the daemon's binary, or else the client's.
-pub(super) fn program_to_replace(client: &Client) -> Result<PathBuf, Error> {
+pub(super) fn program_to_replace(client: &Client) -> Result<PathBuf> {
     let daemon = client.daemon()?.pid.and_then(Snapshot::of);
     if daemon.as_ref().is_some_and(is_container_main_process) {
-        return Err(Error::refused(
-            "upkeep is this container's main process, and the services would end with it",
-        )
-        .with_help("put the new binary in the container's image"));
+        let message = "upkeep is this container's main process, and the services would end with it";
+        return Err(
+            Error::refused(message).with_help("put the new binary in the container's image")
+        );
     }
     let installed = install::read(client)?.map(|installed| installed.program.as_ref().to_owned());
     let path = installed.or_else(|| Some(daemon?.program()?.0).filter(|path| path.exists()));

@@ -162,10 +162,8 @@ pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, Upgrade
     let version =
         printed.strip_prefix("upkeep ").and_then(|rest| rest.split(' ').next()?.parse().ok());
     version.ok_or_else(|| {
-        UpgradeError::new(
-            Reason::MissingProgram,
-            format!("the source is not upkeep: its --version says {printed:?}"),
-        )
+        let detail = format!("the source is not upkeep: its --version says {printed:?}");
+        UpgradeError::new(Reason::MissingProgram, detail)
     })
 }
 

@@ -15,7 +15,7 @@ mod worker;
 use std::{io, thread, time::Duration};
 
 use upkeep_client_core::daemon::background::{background_command, is_inside_node, open_private};
-use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, now};
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result, now};
 use upkeep_core::Timestamp;
 use upkeep_core::upgrade::{UpgradeRecord, Version};
 use upkeep_os::daemon::spawn_detached;
@@ -41,7 +41,7 @@ pub fn run(
     sha256: Option<String>,
     version: Option<Version>,
     on_progress: OnProgress<'_>,
-) -> Result<UpgradeRecord, Error> {
+) -> Result<UpgradeRecord> {
     refuse_inside_node(client)?;
     client.home_dir().create()?;
     finish_abandoned(client, on_progress)?;
@@ -58,12 +58,12 @@ pub fn run(
 }
 
 /// The record of the latest upgrade of upkeep itself.
-pub fn last_record(client: &Client) -> Result<Option<UpgradeRecord>, Error> {
+pub fn last_record(client: &Client) -> Result<Option<UpgradeRecord>> {
     Ok(read_record(client.home_dir())?)
 }
 
 /// Finishes or rolls back an abandoned upgrade, if there is one.
-pub fn finish_abandoned(client: &Client, on_progress: OnProgress<'_>) -> Result<(), Error> {
+pub fn finish_abandoned(client: &Client, on_progress: OnProgress<'_>) -> Result<()> {
     match resume_abandoned(client)? {
         Some(started_at) => follow(client, started_at, on_progress).map(drop),
         None => Ok(()),
@@ -71,7 +71,7 @@ pub fn finish_abandoned(client: &Client, on_progress: OnProgress<'_>) -> Result<
 }
 
 /// As [`finish_abandoned`], without waiting. Returns the time at which that upgrade began.
-pub fn resume_abandoned(client: &Client) -> Result<Option<Timestamp>, Error> {
+pub fn resume_abandoned(client: &Client) -> Result<Option<Timestamp>> {
     if !is_abandoned(client) {
         return Ok(None);
     }
@@ -91,14 +91,14 @@ fn has_worker(client: &Client) -> bool {
     lock::is_held(client.home_dir().upgrade_lock()).unwrap_or(false)
 }
 
-fn lock_upgrades(client: &Client) -> Result<Option<Lock>, Error> {
+fn lock_upgrades(client: &Client) -> Result<Option<Lock>> {
     let path = client.home_dir().upgrade_lock();
     Lock::try_acquire(&path)
         .map_err(|cause| Error::refused(format!("cannot lock {}: {cause}", path.display())))
 }
 
 /// Passes the lock to the worker as its stdin, so that the lock is never free in between.
-fn spawn_worker(client: &Client, lock: Lock) -> Result<(), Error> {
+fn spawn_worker(client: &Client, lock: Lock) -> Result<()> {
     let spawn = || -> io::Result<()> {
         let mut command = background_command(client.program(), client.home_dir());
         command.args(["daemon", "upgrade", "--drive"]).stdin(lock.duplicate()?);
@@ -111,7 +111,7 @@ fn follow(
     client: &Client,
     started_at: Timestamp,
     on_progress: OnProgress<'_>,
-) -> Result<UpgradeRecord, Error> {
+) -> Result<UpgradeRecord> {
     let (mut seen, mut workers) = (None::<UpgradeRecord>, 1);
     loop {
         let is_running = has_worker(client);
@@ -132,21 +132,18 @@ fn follow(
                 resume_abandoned(client)?;
             }
             _ => {
-                return Err(Error::failed("the upgrade stopped without recording a result")
-                    .with_help(
-                        "`upkeep daemon logs` may say why, and `upkeep daemon status` shows which version is running",
-                    ));
+                let help = "see `upkeep daemon logs` and `upkeep daemon status`";
+                let error = Error::failed("the upgrade stopped without recording a result");
+                return Err(error.with_help(help));
             }
         }
     }
 }
 
-fn refuse_inside_node(client: &Client) -> Result<(), Error> {
+fn refuse_inside_node(client: &Client) -> Result<()> {
     if !is_inside_node(client.home_dir()) {
         return Ok(());
     }
-    Err(Error::refused(
-        "upkeep cannot be upgraded from inside a node, because stopping the node would interrupt the upgrade",
-    )
-    .with_help("run `upkeep daemon upgrade` outside it"))
+    let message = "upkeep cannot be upgraded from inside a node, whose stop would interrupt that";
+    Err(Error::refused(message).with_help("run `upkeep daemon upgrade` outside the node"))
 }

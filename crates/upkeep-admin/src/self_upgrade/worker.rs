@@ -3,7 +3,7 @@
 
 use std::{io, thread, time::Duration};
 
-use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, daemon::raise_alarm, now};
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result, daemon::raise_alarm, now};
 
 use upkeep_core::alert::HomeAlarm;
 use upkeep_core::upgrade::{
@@ -22,7 +22,7 @@ use super::health_check::{self, HealthCheck};
 const HEAD_START: Duration = Duration::from_millis(500);
 
 /// Runs the upgrade in the plan file to its end. This process's stdin is the upgrade lock.
-pub fn run_worker(client: &Client) -> Result<(), Error> {
+pub fn run_worker(client: &Client) -> Result<()> {
     let abandoned = in_flight(client);
     let plan = match (read_plan(client.home_dir()), &abandoned) {
         (Ok(plan), _) => plan,
@@ -53,11 +53,8 @@ pub fn run_worker(client: &Client) -> Result<(), Error> {
     };
 
     let level = if status == Status::Success { " INFO" } else { "ERROR" };
-    let alarm = if status.needs_a_person() {
-        format!("{ROLLBACK_FAILED_MESSAGE}: ")
-    } else {
-        String::new()
-    };
+    let alarm = status.needs_a_person().then(|| format!("{ROLLBACK_FAILED_MESSAGE}: "));
+    let alarm = alarm.unwrap_or_default();
     let line =
         format!("{} {level} {alarm}the upgrade of upkeep ended in {status}: {detail}\n", now());
     let _ = daemon_log::append(client.home_dir(), line.as_bytes());
@@ -131,20 +128,16 @@ impl Worker<'_> {
 
         let found = health_check::version_of(&new, self.client.home_dir())?;
         if let Some(wanted) = plan.version.filter(|wanted| !wanted.is_named_in(found.as_str())) {
-            return Err(UpgradeError::new(
-                Reason::Unhealthy,
-                format!("the source is upkeep {found}, not {wanted}"),
-            ));
+            let detail = format!("the source is upkeep {found}, not {wanted}");
+            return Err(UpgradeError::new(Reason::Unhealthy, detail));
         }
         self.record.target_version = Some(found);
         Ok(())
     }
 
     fn verify_new_daemon(&mut self) -> Conclusion {
-        self.record_if_possible(
-            Status::Swapped,
-            "restarting the daemon, and checking its health".into(),
-        );
+        let detail = "restarting the daemon, and checking its health";
+        self.record_if_possible(Status::Swapped, detail.into());
         let version = self.record.target_version.clone();
         if let Err(why) = self.health_check().run(version.as_ref()) {
             return self.roll_back(format!("the new daemon failed: {why}"));
@@ -153,10 +146,8 @@ impl Worker<'_> {
             Ok(()) => format!("the old binary is kept as {}", self.paths.previous.display()),
             Err(cause) => format!("the old binary could not be kept: {cause}"),
         };
-        (
-            Status::Success,
-            format!("the daemon runs the new {}; {kept}", self.paths.program.display()),
-        )
+        let program = self.paths.program.display();
+        (Status::Success, format!("the daemon runs the new {program}; {kept}"))
     }
 
     fn roll_back(&mut self, why: String) -> Conclusion {
@@ -179,7 +170,8 @@ impl Worker<'_> {
             },
         };
         let detail = format!(
-            "manual intervention is needed, and services are running unsupervised. First {why}; then the rollback failed: {cause}. Remove the cause, and run `{remedy}`"
+            "manual intervention is needed, and services are running unsupervised. First {why}; \
+             then the rollback failed: {cause}. Remove the cause, and run `{remedy}`"
         );
         (Status::RollbackCriticalFailed, detail)
     }
@@ -191,10 +183,8 @@ impl Worker<'_> {
 
     fn cannot_replace(&self, cause: &io::Error) -> UpgradeError {
         let reason = if is_disk_full(cause) { Reason::DiskSpace } else { Reason::Install };
-        UpgradeError::new(
-            reason,
-            format!("cannot replace {}: {cause}", self.paths.program.display()),
-        )
+        let program = self.paths.program.display();
+        UpgradeError::new(reason, format!("cannot replace {program}: {cause}"))
     }
 
     fn health_check(&mut self) -> HealthCheck<'_> {

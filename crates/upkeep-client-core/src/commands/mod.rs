@@ -18,37 +18,37 @@ pub use self::outcome::{Goal, NodeReport};
 pub use self::pending::{Pending, Report, start_progress};
 pub use self::preview::{differences, preview};
 pub use self::start_progress::StartProgress;
-use crate::{Client, Error, ErrorExt, Run, RunExt, daemon};
+use crate::{Client, Error, ErrorExt, Result, Run, RunExt, daemon};
 
 impl Run {
     /// Starts nodes, and the nodes that they need, as last defined. The config is not read.
     ///
     /// A node that has never been ready inherits the environment of its last start. Failing that,
     /// it gets the environment of another node of the run or, after `down`, of this process.
-    pub fn start(&self, names: &[InstanceId]) -> Result<Pending, Error> {
+    pub fn start(&self, names: &[InstanceId]) -> Result<Pending> {
         self.start_with_mode(StartMode::Start, names)
     }
 
     /// Replaces the processes of nodes, with the definitions and environments of [`Self::start`].
-    pub fn restart(&self, names: &[InstanceId]) -> Result<Pending, Error> {
+    pub fn restart(&self, names: &[InstanceId]) -> Result<Pending> {
         self.start_with_mode(StartMode::Restart, names)
     }
 
     /// Stops nodes, but not the nodes that need them. Stopping a task also ends its schedule.
-    pub fn stop(&self, names: &[InstanceId]) -> Result<Pending, Error> {
+    pub fn stop(&self, names: &[InstanceId]) -> Result<Pending> {
         self.state()?.resolve(names)?;
         self.send(&Request::Stop { run: self.id().clone(), names: names.to_vec() })
     }
 
     /// Stops the current execution of scheduled tasks, and keeps their schedules.
-    pub fn stop_this_run(&self, names: &[InstanceId]) -> Result<Pending, Error> {
+    pub fn stop_this_run(&self, names: &[InstanceId]) -> Result<Pending> {
         self.state()?.resolve(names)?;
         self.send(&Request::StopThisRun { run: self.id().clone(), names: names.to_vec() })
     }
 
     /// Stops every node, dependents first. Before that it cancels the project's task runs, and
     /// waits for them to end.
-    pub fn down(&self) -> Result<Pending, Error> {
+    pub fn down(&self) -> Result<Pending> {
         if let Some(project) = self.state()?.project.filter(|_| self.is_standing()) {
             for run in task_runs_of(&self.client, &project.key)? {
                 run.cancel()?.finish()?;
@@ -58,24 +58,18 @@ impl Run {
     }
 
     /// Stops a task run's processes, and ends the run for good. A run that is done stays done.
-    pub fn cancel(&self) -> Result<Pending, Error> {
+    pub fn cancel(&self) -> Result<Pending> {
         if self.is_standing() {
-            return Err(Error::refused(format!(
-                "{} is a project's standing run, and not a task run",
-                self.id()
-            ))
-            .with_help(format!("`upkeep down --run {}` stops it", self.id())));
+            let id = self.id();
+            let error = Error::refused(format!("{id} is a project's standing run, not a task run"));
+            return Err(error.with_help(format!("`upkeep down --run {id}` stops it")));
         }
         let (run, token) = (self.id().clone(), once::random_token()?);
-        Pending::send(
-            &self.client,
-            Some(self),
-            &Request::Once { run, token, command: OnceCommand::Cancel },
-        )
+        self.send(&Request::Once { run, token, command: OnceCommand::Cancel })
     }
 
     /// Sends a signal, such as `HUP`, to a node's main processes. Returns the instances signalled.
-    pub fn signal(&self, name: &InstanceId, signal: &str) -> Result<Vec<InstanceId>, Error> {
+    pub fn signal(&self, name: &InstanceId, signal: &str) -> Result<Vec<InstanceId>> {
         self.state()?.resolve(std::slice::from_ref(name))?;
         let (run, name, signal) = (self.id().clone(), name.clone(), signal.to_owned());
         let (_, accepted) =
@@ -83,7 +77,7 @@ impl Run {
         Ok(accepted.stopping)
     }
 
-    fn start_with_mode(&self, mode: StartMode, names: &[InstanceId]) -> Result<Pending, Error> {
+    fn start_with_mode(&self, mode: StartMode, names: &[InstanceId]) -> Result<Pending> {
         let state = self.state()?;
         state.resolve(names)?;
         let environment = match start_environment::choose(&state, names) {
@@ -101,23 +95,23 @@ impl Run {
         submit(&self.client, Some(self), start)
     }
 
-    fn send(&self, request: &Request) -> Result<Pending, Error> {
+    fn send(&self, request: &Request) -> Result<Pending> {
         Pending::send(&self.client, Some(self), request)
     }
 }
 
 /// Sends a start request. `run` is the project's standing run, if that exists yet.
-pub fn submit(client: &Client, run: Option<&Run>, start: StartRequest) -> Result<Pending, Error> {
+pub fn submit(client: &Client, run: Option<&Run>, start: StartRequest) -> Result<Pending> {
     Pending::send(client, run, &Request::Start(Box::new(start)))
 }
 
 /// Stops a run as [`Run::down`] does, but leaves its nodes wanted, for a shutdown of the machine.
-pub fn halt(run: &Run) -> Result<Pending, Error> {
+pub fn halt(run: &Run) -> Result<Pending> {
     run.send(&Request::Halt { run: run.id().clone() })
 }
 
 /// The task runs to cancel before the project with this key goes down. Unreadable runs are skipped.
-pub fn task_runs_of(client: &Client, key: &str) -> Result<Vec<Run>, Error> {
+pub fn task_runs_of(client: &Client, key: &str) -> Result<Vec<Run>> {
     let task_runs = client.runs()?.into_iter().filter(|run| !run.is_standing());
     let with_state = task_runs.filter_map(|run| run.state().ok().map(|state| (run, state)));
     Ok(down::cancel_first(key, with_state))

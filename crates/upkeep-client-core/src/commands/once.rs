@@ -4,14 +4,14 @@
 //! dies before it answers, the journal shows whether the command has to be sent again.
 
 use upkeep_core::{Event, OnceCommand};
-use upkeep_ipc::daemon::Request;
+use upkeep_ipc::daemon::{Accepted, Request};
 use upkeep_store::journal::{self, Reader};
 
-use crate::{Error, ErrorExt, Run, daemon};
+use crate::{Error, ErrorExt, Result, Run, daemon};
 
 impl Run {
     /// Sends the command, and returns the event that it led to, if any.
-    pub(crate) fn send_once(&self, command: OnceCommand) -> Result<Option<Event>, Error> {
+    pub(crate) fn send_once(&self, command: OnceCommand) -> Result<Option<Event>> {
         self.send_once_and_follow(command).map(|found| found.map(|(event, _)| event))
     }
 
@@ -19,24 +19,18 @@ impl Run {
     pub(crate) fn send_once_and_follow(
         &self,
         command: OnceCommand,
-    ) -> Result<Option<(Event, Reader)>, Error> {
+    ) -> Result<Option<(Event, Reader)>> {
         let (token, from) = (random_token()?, journal::end(&self.dir)?);
         let request = Request::Once { run: self.id().clone(), token: token.clone(), command };
         for _ in 0..daemon::ATTEMPTS {
-            let accepted = daemon::try_command(
-                &self.client,
-                daemon::connect_or_wait(&self.client)?,
-                &request,
-            )?;
-            if let Some(cause) =
-                accepted.as_ref().and_then(|(_, accepted)| accepted.unrecorded.as_ref())
-            {
-                return Err(Error::failed(format!(
-                    "the command was accepted, but could not be recorded: {cause}"
-                ))
-                .with_help(
-                    "free some space or repair the disk; the command is lost if the daemon exits first",
-                ));
+            let connection = daemon::connect_or_wait(&self.client)?;
+            let answer = daemon::try_command(&self.client, connection, &request)?;
+            if let Some((_, Accepted { unrecorded: Some(cause), .. })) = answer {
+                let message =
+                    format!("the command was accepted, but could not be recorded: {cause}");
+                let help =
+                    "free some space or repair the disk; it is lost if the daemon exits first";
+                return Err(Error::failed(message).with_help(help));
             }
             let mut reader = Reader::at(&self.dir, from)?;
             while let Some(event) = reader.next()? {
@@ -44,7 +38,7 @@ impl Run {
                     return Ok(Some((event, reader)));
                 }
             }
-            if accepted.is_some() {
+            if answer.is_some() {
                 return Ok(None);
             }
         }
@@ -53,7 +47,7 @@ impl Run {
 }
 
 /// Sixteen random hex digits.
-pub(crate) fn random_token() -> Result<String, Error> {
+pub(crate) fn random_token() -> Result<String> {
     upkeep_os::random::token()
         .map_err(|cause| Error::failed(format!("cannot get random bytes: {cause}")))
 }

@@ -11,7 +11,8 @@ use upkeep_core::{
 };
 use upkeep_store::RunDir;
 
-use crate::{liveness, logs};
+use crate::liveness::{self, RECORD_TIMEOUT};
+use crate::logs;
 
 /// How many lines of output are quoted with a failure.
 const LAST_LINES: usize = 10;
@@ -50,6 +51,9 @@ pub struct NodeReport {
     pub output: Vec<String>,
 }
 
+/// `None` while the goal may still be reached. The error is a sentence for the user.
+type GoalResult = Option<Result<(), String>>;
+
 /// An instance that a command is waiting for.
 #[derive(Debug, Clone)]
 pub(crate) struct Target {
@@ -85,70 +89,60 @@ impl Target {
     /// The result, or `None` while the instance may still reach its goal.
     pub fn outcome(&self, state: &RunState, dir: &RunDir) -> Option<NodeReport> {
         let id = &self.before.name;
-        let instance = state.instance(id);
-        let error = match (self.goal, instance) {
-            (Goal::Up, None) => Some(format!("{id} was removed")),
-            (Goal::Up, Some(instance))
-                if instance.is_ready()
-                    && !self.has_changed
-                    && liveness::has_ended(state, id, dir) =>
-            {
-                if self.since.elapsed() < liveness::RECORD_TIMEOUT {
-                    return None;
-                }
-                Some(format!("{id} has exited, and its keeper is not responding"))
-            }
-            (Goal::Up, Some(instance)) if instance.is_silent() && !instance.is_start_pending() => {
-                let health = state
-                    .definition(id)
-                    .and_then(|definition| definition.policy.health)
-                    .unwrap_or_default();
-                if self.is_updated
-                    && self.since.elapsed() < health.timeout + liveness::RECORD_TIMEOUT
-                {
-                    return None;
-                }
-                Some(why_not_up(state, id, instance))
-            }
-            // A service in a crash loop is ready between crashes, so it must first stay up.
-            (Goal::Up, Some(instance)) if instance.is_crash_looping() && instance.is_ready() => {
-                return None;
-            }
-            (Goal::Up, Some(instance))
-                if instance.is_crash_looping()
-                    && instance.next == NextAction::Retry
-                    && self.has_changed =>
-            {
-                Some(why_not_up(state, id, instance))
-            }
-            (Goal::Up, Some(instance)) if instance.is_available() || instance.is_done() => None,
-            (Goal::Up, Some(instance)) if instance.blocks_dependents() || state.halted => {
-                Some(why_not_up(state, id, instance))
-            }
-            (Goal::Up, Some(instance)) => Some(why_unchecked(state, id, instance)?),
-            (Goal::Down, None) => None,
-            (Goal::Down, Some(instance)) => match &instance.current {
-                None => None,
-                Some(current)
-                    if self.incarnation.is_some_and(|number| number != current.number) =>
-                {
-                    None
-                }
-                Some(current) if instance.is_stuck() => Some(format!(
-                    "{id} did not stop: {}",
-                    current.status_reason().unwrap_or_default()
-                )),
-                Some(current) if current.stopping.is_some() || state.should_stop(instance) => {
-                    return None;
-                }
-                Some(_) => Some(format!("{id} did not stop: another command started it meanwhile")),
-            },
+        let Some(instance) = state.instance(id) else {
+            return Some(
+                self.report(state, (self.goal == Goal::Up).then(|| format!("{id} was removed"))),
+            );
         };
-        let mut report = self.report(state, error);
-        if let Some(instance) = instance {
-            add_evidence(&mut report, instance, dir);
-        }
+        let result = match self.goal {
+            Goal::Up => self.start_result(state, instance, dir)?,
+            Goal::Down => self.stop_result(state, instance)?,
+        };
+        let mut report = self.report(state, result.err());
+        add_evidence(&mut report, instance, dir);
         Some(report)
+    }
+
+    fn start_result(&self, state: &RunState, instance: &Instance, dir: &RunDir) -> GoalResult {
+        let (id, waited) = (&self.before.name, self.since.elapsed());
+        let not_up = || Err(why_not_up(state, id, instance));
+        if instance.is_ready() && !self.has_changed && liveness::has_ended(state, id, dir) {
+            let error = format!("{id} has exited, and its keeper is not responding");
+            (waited >= RECORD_TIMEOUT).then_some(Err(error))
+        } else if instance.is_silent() && !instance.is_start_pending() {
+            let health = state.definition(id).and_then(|node| node.policy.health);
+            let next_probe = health.unwrap_or_default().timeout + RECORD_TIMEOUT;
+            (!self.is_updated || waited >= next_probe).then(not_up)
+        } else if instance.is_crash_looping() && instance.is_ready() {
+            // A service in a crash loop is ready between crashes, so it must first stay up.
+            None
+        } else if instance.is_crash_looping()
+            && instance.next == NextAction::Retry
+            && self.has_changed
+        {
+            Some(not_up())
+        } else if instance.is_available() || instance.is_done() {
+            Some(Ok(()))
+        } else if instance.blocks_dependents() || state.halted {
+            Some(not_up())
+        } else {
+            why_unchecked(state, id, instance).map(Err)
+        }
+    }
+
+    fn stop_result(&self, state: &RunState, instance: &Instance) -> GoalResult {
+        let failed = |why| Some(Err(format!("{} did not stop: {why}", self.before.name)));
+        match &instance.current {
+            None => Some(Ok(())),
+            Some(current) if self.incarnation.is_some_and(|old| old != current.number) => {
+                Some(Ok(()))
+            }
+            Some(current) if instance.is_stuck() => {
+                failed(current.status_reason().unwrap_or_default())
+            }
+            Some(current) if current.stopping.is_some() || state.should_stop(instance) => None,
+            Some(_) => failed("another command started it meanwhile".into()),
+        }
     }
 
     /// The report for an instance that cannot start because of `culprit`.
@@ -204,8 +198,8 @@ fn why_unchecked(state: &RunState, id: &InstanceId, instance: &Instance) -> Opti
     let (reason, definition) = (state.impaired.as_ref()?, state.definition(id)?);
     let current = instance.current.as_ref().filter(|current| current.stopping.is_none())?;
     let is_starting = current.process.is_none() || definition.kind == Kind::Service;
-    let is_late = crate::now().since(current.since)
-        > definition.policy.start_timeout + liveness::RECORD_TIMEOUT;
+    let is_late =
+        crate::now().since(current.since) > definition.policy.start_timeout + RECORD_TIMEOUT;
     (is_starting && is_late && !instance.is_start_pending())
         .then(|| format!("{id} is not known to be ready: {reason}"))
 }
@@ -239,12 +233,10 @@ pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance)
         }
         (None, Some(last)) => {
             let how = last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit));
+            let crashes = instance.crashes;
             match last.outcome {
                 Outcome::Crashed | Outcome::Stopped if instance.is_crash_looping() => {
-                    format!(
-                        "{id} keeps crashing, {} times in a row so far: {how}",
-                        instance.crashes
-                    )
+                    format!("{id} keeps crashing, {crashes} times in a row so far: {how}")
                 }
                 Outcome::Failed if is_task => format!("{id} failed: {how}"),
                 Outcome::Failed => format!("{id} did not start: {how}"),

@@ -20,7 +20,7 @@ use super::outcome::{Goal, NodeReport, Target};
 use super::start_progress::StartProgress;
 use crate::daemon::{self, ConnectError, Connection};
 use crate::follower::Follower;
-use crate::{Client, Error, ErrorExt, Run};
+use crate::{Client, Error, ErrorExt, Result, Run};
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -66,11 +66,7 @@ pub struct Report {
 }
 
 impl Pending {
-    pub(crate) fn send(
-        client: &Client,
-        run: Option<&Run>,
-        request: &Request,
-    ) -> Result<Self, Error> {
+    pub(crate) fn send(client: &Client, run: Option<&Run>, request: &Request) -> Result<Self> {
         // Read before sending, so that each event after the command is seen on its own.
         let held = run.and_then(|run| File::open(run.dir.path()).ok());
         let before = run.map(|run| journal::load(&run.dir)).transpose()?.unwrap_or_default();
@@ -84,25 +80,23 @@ impl Pending {
 
         let goals = [(stopping, Goal::Down), (starting, Goal::Up)];
         let targets = goals.iter().flat_map(|(ids, goal)| ids.iter().map(move |id| (id, *goal)));
-        let updated =
-            BTreeSet::from_iter(planned.updated.iter().map(|difference| &difference.node));
+        let updated = BTreeSet::from_iter(planned.updated.iter().map(|diff| &diff.node));
         let target = |(id, goal): (&InstanceId, Goal)| {
             let mut target = Target::new(&follower.state, id, goal);
             target.is_updated = updated.contains(id.node());
             (id.clone(), target)
         };
         let open = targets.map(target).collect();
-        let (client, last_ping) = (client.clone(), Instant::now());
-        let (settled, alarms) = (Vec::new(), Vec::new());
+
         let mut pending = Self {
-            client,
+            client: client.clone(),
             connection,
             follower,
             open,
-            settled,
-            alarms,
+            settled: Vec::new(),
+            alarms: Vec::new(),
             planned,
-            last_ping,
+            last_ping: Instant::now(),
             unrecorded,
         };
         if pending.unrecorded.is_some() {
@@ -139,7 +133,7 @@ impl Pending {
     }
 
     /// Waits for new events, for at most `timeout`. Starts another daemon if the daemon has died.
-    pub fn poll(&mut self, timeout: Duration) -> Result<(), Error> {
+    pub fn poll(&mut self, timeout: Duration) -> Result<()> {
         if self.unrecorded.is_some() && !self.is_finished() {
             thread::sleep(timeout.min(UNRECORDED_POLL_INTERVAL));
             return self.check_daemon();
@@ -147,10 +141,8 @@ impl Pending {
         if self.catch_up()? || self.is_finished() {
             return Ok(());
         }
-        let woken = match self
-            .follower
-            .sleep(Some(timeout.min(PING_INTERVAL)), &[self.connection.as_handle()])
-        {
+        let timeout = Some(timeout.min(PING_INTERVAL));
+        let woken = match self.follower.sleep(timeout, &[self.connection.as_handle()]) {
             Ok(woken) => woken,
             // If the journal has been deleted, a ping makes the daemon write it again.
             Err(error) => {
@@ -159,16 +151,15 @@ impl Pending {
             }
         };
         self.catch_up()?;
-        if !self.is_finished()
-            && (!woken.ready.is_empty() || self.last_ping.elapsed() >= PING_INTERVAL)
-        {
+        let is_check_due = !woken.ready.is_empty() || self.last_ping.elapsed() >= PING_INTERVAL;
+        if is_check_due && !self.is_finished() {
             self.check_daemon()?;
         }
         Ok(())
     }
 
     /// Checks that a daemon is running, and takes the state from it if the journal is behind.
-    fn check_daemon(&mut self) -> Result<(), Error> {
+    fn check_daemon(&mut self) -> Result<()> {
         let dir = self.follower.dir.clone();
         let newer = match (self.connection.unrecorded(dir.id(), PING_TIMEOUT), &self.unrecorded) {
             (Ok(newer), _) => newer,
@@ -177,10 +168,9 @@ impl Pending {
                 None
             }
             (Err(ConnectError::Absent), Some(cause)) => {
-                return Err(Error::failed(format!(
-                    "the daemon exited before it could record the command: {cause}"
-                ))
-                .with_help("run the command again"));
+                let message =
+                    format!("the daemon exited before it could record the command: {cause}");
+                return Err(Error::failed(message).with_help("run the command again"));
             }
             (Err(error), _) => return Err(error.into_error(&self.client.home)),
         };
@@ -199,7 +189,7 @@ impl Pending {
     }
 
     /// Waits until every instance has a result.
-    pub fn finish(mut self) -> Result<Report, Error> {
+    pub fn finish(mut self) -> Result<Report> {
         while !self.is_finished() {
             self.poll(Duration::MAX)?;
         }
@@ -218,7 +208,7 @@ impl Pending {
 
     /// Reads the new events, and returns whether there were any. The goals are checked after each
     /// event, since a failure may be followed at once by a restart.
-    fn catch_up(&mut self) -> Result<bool, Error> {
+    fn catch_up(&mut self) -> Result<bool> {
         let (before, mut may_block) = (self.follower.state.seq, false);
         while !self.is_finished()
             && let Some(event) = self.follower.next()?
@@ -270,10 +260,8 @@ impl Pending {
         let (Follower { state, dir, .. }, started) = (&self.follower, Instant::now());
         for node in self.settled.iter().filter(|node| node.goal == Goal::Down && node.ok) {
             let id = &node.status.name;
-            let keeps_leftovers = state
-                .definition(id)
-                .is_some_and(|definition| definition.policy.leftovers == Leftovers::Keep);
-            while !keeps_leftovers
+            let leftovers = state.definition(id).map(|definition| definition.policy.leftovers);
+            while leftovers != Some(Leftovers::Keep)
                 && !node.status.wanted
                 && upkeep_keeper::has_keeper(&dir.instance(id))
                 && started.elapsed() < KEEPER_EXIT_TIMEOUT
@@ -296,12 +284,8 @@ fn follow_up_to(
     dir: &RunDir,
     before: (RunState, u64),
     connection: &mut Connection,
-) -> Result<Follower, Error> {
-    let follow = |from| {
-        let mut follower = Follower::new(dir.clone(), from)?;
-        while follower.offset() < cursor.byte() && follower.next()?.is_some() {}
-        Ok::<_, Error>(follower)
-    };
+) -> Result<Follower> {
+    let follow = |from| Follower::up_to(dir, from, cursor);
     match follow(before) {
         Ok(follower) if follower.offset() >= cursor.byte() => Ok(follower),
         behind if connection.ping(PING_TIMEOUT).is_err() => behind,

@@ -8,10 +8,10 @@ use upkeep_model::{Adoption, Input, Moment, Now, ProcessReport, ProcessStage};
 use upkeep_os::{port, process};
 use upkeep_store::release_dir;
 
-use crate::{Error, ErrorExt, Run, RunExt, daemon, liveness, restore::is_unopened_copy};
+use crate::{Error, ErrorExt, Result, Run, RunExt, daemon, liveness, restore::is_unopened_copy};
 
 /// What a request would do to `run`, or to a project that has no run yet.
-pub fn preview(run: Option<&Run>, request: Request<'_>) -> Result<ChangeSet, Error> {
+pub fn preview(run: Option<&Run>, request: Request<'_>) -> Result<ChangeSet> {
     let state = run.map(state_for_next_daemon).transpose()?.unwrap_or_default();
     let config = match request {
         Request::Start(start) | Request::Lease(start, _) => start.plan.as_ref(),
@@ -33,7 +33,7 @@ pub fn differences(
     run: &Run,
     config: &Plan,
     environment: &Environment,
-) -> Result<BTreeMap<NodeName, Vec<String>>, Error> {
+) -> Result<BTreeMap<NodeName, Vec<String>>> {
     let state = run.state()?;
     let context = PlanContext { files: run.side_files(&state), ..PlanContext::default() };
     plan::differences(&state, config, environment, &context).map_err(Error::refused)
@@ -41,13 +41,12 @@ pub fn differences(
 
 /// The state that a command would be planned against. With no daemon, the journal may lack a reboot
 /// or some exits, which the next daemon would record before it took a command.
-fn state_for_next_daemon(run: &Run) -> Result<RunState, Error> {
-    let state = run.state()?;
+fn state_for_next_daemon(run: &Run) -> Result<RunState> {
+    let mut state = run.state()?;
     if daemon::probe(&run.client).0 == Some(Driver::Active) {
         return Ok(state);
     }
     if is_unopened_copy(&run.client) {
-        let mut state = state;
         state.reset_for_copy();
         return Ok(state);
     }

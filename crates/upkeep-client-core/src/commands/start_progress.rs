@@ -24,13 +24,8 @@ impl StartProgress {
         let Some(process) = &current.process else { return Self::default() };
         // The PID of a process that has exited may have been reused.
         let is_alive = liveness::identity_of(current).is_some_and(|identity| identity.is_alive());
-        Self {
-            output: logs::tail(&dir.log(id), process.log_start.into(), None, LATEST_LINES),
-            ports: if is_alive {
-                port::listening_ports(process.pid, process.keeper_pid)
-            } else {
-                Vec::new()
-            },
-        }
+        let ports = is_alive.then(|| port::listening_ports(process.pid, process.keeper_pid));
+        let output = logs::tail(&dir.log(id), process.log_start.into(), None, LATEST_LINES);
+        Self { output, ports: ports.unwrap_or_default() }
     }
 }

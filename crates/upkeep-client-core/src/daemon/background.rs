@@ -1,6 +1,7 @@
 //! Running upkeep's own binary in the background, and reporting why that failed.
 
 use std::env;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -8,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use upkeep_os::{daemon::upkeep_command, fs::private_file};
 
-use upkeep_store::{Home, installation};
+use upkeep_store::{Home, daemon_log, installation};
 
 use crate::{Error, ErrorExt};
 
@@ -56,4 +57,9 @@ pub fn start_failure(home: &Home, from: u64) -> Error {
     });
     let quoted: String = output.lines().map(|line| format!("\n  │ {line}")).collect();
     Error::failed(format!("the daemon did not start{quoted}"))
+}
+
+/// Adds a line to the daemon's log, from a process other than the daemon.
+pub fn log_warning(home: &Home, message: impl Display) {
+    let _ = daemon_log::append(home, format!("{}  WARN {message}\n", crate::now()).as_bytes());
 }

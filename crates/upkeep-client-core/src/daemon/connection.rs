@@ -12,9 +12,10 @@ use upkeep_ipc::daemon::{
 use upkeep_keeper::copies;
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 use upkeep_os::socket::LocalStream;
-use upkeep_store::{Home, daemon_lock, daemon_state};
+use upkeep_store::daemon_state::{self, DaemonState};
+use upkeep_store::{Home, daemon_lock};
 
-use crate::{Error, ErrorExt, ErrorKind};
+use crate::{Error, ErrorExt, ErrorKind, Result};
 
 /// How often to retry while a daemon holds its lock but has no socket.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(5);
@@ -60,10 +61,19 @@ impl ConnectError {
         let socket = socket.display();
         match self {
             Self::Absent => Error::failed("the daemon exited before it answered"),
-            Self::Silent => Error::new(ErrorKind::Silent,
-                "the daemon is not responding").with_help("`upkeep daemon stop` stops it, and the next command starts another; services keep running"),
-            Self::Blocked(cause) => Error::new(ErrorKind::Blocked,
-                format!("the daemon's socket {socket} is blocked, so upkeep cannot tell whether the daemon is running: {cause}")).with_help("allow this socket in the sandbox, or run as the owner of the folder"),
+            Self::Silent => Error::new(ErrorKind::Silent, "the daemon is not responding")
+                .with_help(
+                    "`upkeep daemon stop` stops it, and the next command starts another; \
+                 services keep running",
+                ),
+            Self::Blocked(cause) => {
+                let message = format!(
+                    "the daemon's socket {socket} is blocked, so upkeep cannot tell whether the \
+                     daemon is running: {cause}"
+                );
+                let help = "allow this socket in the sandbox, or run as the owner of the folder";
+                Error::new(ErrorKind::Blocked, message).with_help(help)
+            }
             Self::Other(cause) => Error::failed(format!("cannot use the socket {socket}: {cause}")),
         }
     }
@@ -157,13 +167,8 @@ impl Connection {
 /// A live daemon has no socket for a moment as it starts and exits, so this retries. If the socket
 /// stays missing, someone has deleted it, and the daemon counts as silent, not absent.
 fn connect(home: &Home, timeout: Duration) -> Result<LocalStream, ConnectError> {
-    let is_alive = || {
-        daemon_lock::is_held(home).unwrap_or(false)
-            && daemon_state::read(home)
-                .ok()
-                .flatten()
-                .is_some_and(|state| state.identity.is_alive())
-    };
+    let is_alive =
+        || daemon_lock::is_held(home).unwrap_or(false) && recorded_daemon(home).is_some();
     let started = Instant::now();
     loop {
         match LocalStream::connect(home.socket()) {
@@ -189,7 +194,7 @@ pub(crate) fn has_no_socket(home: &Home) -> bool {
     home.socket().try_exists().is_ok_and(|exists| !exists)
 }
 
-pub(crate) fn unlink_from_original(home: &Home) -> Result<(), Error> {
+pub(crate) fn unlink_from_original(home: &Home) -> Result<()> {
     copies::unlink_from_original(home).map_err(|cause| {
         Error::failed(format!(
             "{} is a copy that shares the original's socket by a hard link, which cannot be \
@@ -197,4 +202,9 @@ pub(crate) fn unlink_from_original(home: &Home) -> Result<(), Error> {
             home.path().display()
         ))
     })
+}
+
+/// The daemon's state file, if the process that it names is alive.
+pub(super) fn recorded_daemon(home: &Home) -> Option<DaemonState> {
+    daemon_state::read(home).ok().flatten().filter(|state| state.identity.is_alive())
 }

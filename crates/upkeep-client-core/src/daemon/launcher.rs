@@ -11,12 +11,12 @@ use upkeep_os::lock::Lock;
 use upkeep_os::poll::{Interest, wait_for};
 use upkeep_os::socket::LocalStream;
 use upkeep_os::watch::Watcher;
-use upkeep_store::{Home, daemon_lock, daemon_log, installation, spare_inodes};
+use upkeep_store::{Home, daemon_lock, installation, spare_inodes};
 
-use super::background::{daemon_command, is_inside_node, open_private, start_failure};
+use super::background::{daemon_command, is_inside_node, log_warning, open_private, start_failure};
 use super::connection::{ConnectError, Connection, has_no_socket, unlink_from_original};
 use super::status::DaemonStatus;
-use crate::{Client, Error, ErrorExt, ErrorKind};
+use crate::{Client, Error, ErrorExt, ErrorKind, Result};
 
 /// How long a new daemon has to answer. It first reads the journal of every run.
 const START_TIMEOUT: Duration = Duration::from_secs(15);
@@ -44,34 +44,31 @@ struct StartingDaemon {
 
 impl Client {
     /// Starts the daemon, unless it is running.
-    pub fn start_daemon(&self) -> Result<DaemonStatus, Error> {
+    pub fn start_daemon(&self) -> Result<DaemonStatus> {
         connect_or_start(self)?;
         self.daemon()
     }
 }
 
 /// Connects to a daemon that responds, and starts one if none is running.
-pub fn connect_or_start(client: &Client) -> Result<Connection, Error> {
-    unlink_from_original(&client.home)?;
-    if has_no_socket(&client.home) && daemon_lock::is_held(&client.home).unwrap_or(false) {
-        upkeep_keeper::discovery::HomeProcesses::find(&client.home).restore_daemon();
+pub fn connect_or_start(client: &Client) -> Result<Connection> {
+    let home = &client.home;
+    unlink_from_original(home)?;
+    if has_no_socket(home) && daemon_lock::is_held(home).unwrap_or(false) {
+        upkeep_keeper::discovery::HomeProcesses::find(home).restore_daemon();
     }
-    if let Some(connection) = connect(&client.home)? {
+    if let Some(connection) = connect(home)? {
         return Ok(connection);
     }
     if client.uses_service_manager
-        && let Ok(Some(installation)) = installation::read(&client.home)
+        && let Ok(Some(installation)) = installation::read(home)
     {
-        match start_via_manager(&installation, &client.home)? {
+        match start_via_manager(&installation, home)? {
             Ok(connection) => return Ok(connection),
             // A broken service manager must not keep anyone from stopping a service.
             Err(cause) => {
-                let line = format!(
-                    "{}  WARN starting a daemon without {}: {cause}\n",
-                    crate::now(),
-                    installation.manager
-                );
-                let _ = daemon_log::append(&client.home, line.as_bytes());
+                let manager = installation.manager;
+                log_warning(home, format!("starting a daemon without {manager}: {cause}"));
             }
         }
     }
@@ -80,16 +77,14 @@ pub fn connect_or_start(client: &Client) -> Result<Connection, Error> {
 
 /// As [`connect_or_start`], but inside a node, which may not start a daemon, it waits for one with
 /// no timeout. A task must not fail because its supervisor did.
-pub(crate) fn connect_or_wait(client: &Client) -> Result<Connection, Error> {
-    let (home, mut watcher) = (&client.home, None);
+pub(crate) fn connect_or_wait(client: &Client) -> Result<Connection> {
+    let (home, pause, mut watcher) = (&client.home, Some(MANAGER_RETRY_INTERVAL), None);
     loop {
         match connect_or_start(client) {
             Err(error) if error.kind() != ErrorKind::Blocked && is_inside_node(home) => {
                 // A frozen daemon may resume, and a new socket takes a moment to listen.
                 let watcher: &mut Watcher = watcher.get_or_insert_default();
-                let slept = watcher
-                    .add(home.path())
-                    .and_then(|()| watcher.wait(Some(MANAGER_RETRY_INTERVAL), &[]));
+                let slept = watcher.add(home.path()).and_then(|()| watcher.wait(pause, &[]));
                 slept.map_err(|_| error)?;
             }
             outcome => return outcome,
@@ -98,7 +93,7 @@ pub(crate) fn connect_or_wait(client: &Client) -> Result<Connection, Error> {
 }
 
 /// `None` if no daemon listens.
-fn connect(home: &Home) -> Result<Option<Connection>, Error> {
+fn connect(home: &Home) -> Result<Option<Connection>> {
     match Connection::connect_and_ping(home, START_TIMEOUT) {
         Ok((connection, _)) => Ok(Some(connection)),
         Err(ConnectError::Absent) => Ok(None),
@@ -107,7 +102,7 @@ fn connect(home: &Home) -> Result<Option<Connection>, Error> {
 }
 
 /// Waits for the daemon that a service manager has been asked to start. `None` on a timeout.
-pub fn wait_for_managed(home: &Home) -> Result<Option<Connection>, Error> {
+pub fn wait_for_managed(home: &Home) -> Result<Option<Connection>> {
     let started = Instant::now();
     loop {
         match connect(home)? {
@@ -121,7 +116,7 @@ pub fn wait_for_managed(home: &Home) -> Result<Option<Connection>, Error> {
 fn start_via_manager(
     installation: &Installation,
     home: &Home,
-) -> Result<Result<Connection, String>, Error> {
+) -> Result<Result<Connection, String>> {
     // This also refuses another user's home, in which no file may be created.
     home.create()?;
     let (started, mut start_lock, mut asked) = (Instant::now(), None, None::<Instant>);
@@ -155,7 +150,7 @@ pub fn ask_manager(installation: &Installation, home: &Home) -> Result<(), Strin
     }
 }
 
-fn start_directly(client: &Client) -> Result<Connection, Error> {
+fn start_directly(client: &Client) -> Result<Connection> {
     let (home, started) = (&client.home, Instant::now());
     let (mut starting, mut failures) = (None::<StartingDaemon>, 0);
     loop {
@@ -185,13 +180,11 @@ fn start_directly(client: &Client) -> Result<Connection, Error> {
 }
 
 /// Spawns a daemon. `None` if another daemon is already starting or exiting.
-fn spawn(client: &Client) -> Result<Option<StartingDaemon>, Error> {
+fn spawn(client: &Client) -> Result<Option<StartingDaemon>> {
     let home = &client.home;
     if is_inside_node(home) {
-        return Err(Error::failed(
-            "no daemon is running, and one started from inside a node would stop with that node",
-        )
-        .with_help("run `upkeep daemon start` outside it"));
+        let message = "no daemon is running, and one started from inside a node would stop with it";
+        return Err(Error::failed(message).with_help("run `upkeep daemon start` outside the node"));
     }
     home.create()?;
     let attempt = || -> io::Result<Option<StartingDaemon>> {

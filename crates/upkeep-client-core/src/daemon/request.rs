@@ -6,10 +6,9 @@ use upkeep_ipc::daemon::{Accepted, Reply, Request};
 use upkeep_os::process::Snapshot;
 
 use super::background;
-use super::connection::{ConnectError, Connection};
+use super::connection::{ConnectError, Connection, recorded_daemon};
 use super::launcher::connect_or_start;
-use super::status::recorded_daemon;
-use crate::{Client, Error, ErrorExt};
+use crate::{Client, Error, ErrorExt, Result};
 
 /// How long the daemon has to accept a command, which includes a sync to disk.
 pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -18,7 +17,7 @@ pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 pub(crate) const ATTEMPTS: u32 = 5;
 
 /// Sends a command until a daemon accepts it, and starts a daemon if necessary.
-pub fn send_command(client: &Client, request: &Request) -> Result<(Connection, Accepted), Error> {
+pub fn send_command(client: &Client, request: &Request) -> Result<(Connection, Accepted)> {
     // A signal must not be sent twice. The other commands are idempotent.
     let attempts = if matches!(request, Request::Signal { .. }) { 1 } else { ATTEMPTS };
     for _ in 0..attempts {
@@ -34,35 +33,25 @@ pub(crate) fn try_command(
     client: &Client,
     mut connection: Connection,
     request: &Request,
-) -> Result<Option<(Connection, Accepted)>, Error> {
+) -> Result<Option<(Connection, Accepted)>> {
     if connection.is_outdated && request.has_settings() {
         connection = replace_outdated(client)?;
     }
-    match connection
-        .call_as(client.requester(), request, COMMAND_TIMEOUT)
-        .map(|message| message.body)
-    {
+    let answer = connection.call_as(client.requester(), request, COMMAND_TIMEOUT);
+    match answer.map(|message| message.body) {
         Ok(Some(Reply::Accepted(accepted))) => Ok(Some((connection, accepted))),
-        Ok(Some(Reply::Refused { message })) => Err(Error::refused(message)),
-        Ok(Some(Reply::Failed { message })) => Err(Error::failed(message)),
-        Ok(_) => Err(Error::failed(format!(
-            "this is upkeep {}, and it does not understand the daemon's answer",
-            env!("CARGO_PKG_VERSION")
-        ))
-        .with_help(
-            "`upkeep daemon stop` lets this version start its own daemon; services keep running",
-        )),
+        Ok(reply) => Err(reply_error(reply)),
         Err(ConnectError::Absent) => Ok(None),
         Err(error) => Err(error.into_error(&client.home)),
     }
 }
 
 /// Replaces a daemon of an older version of upkeep. Services keep running.
-fn replace_outdated(client: &Client) -> Result<Connection, Error> {
+fn replace_outdated(client: &Client) -> Result<Connection> {
     // A node may not start a daemon, and stopping a foreground daemon may end its container.
     let is_detached =
         |pid| Snapshot::of(pid).is_some_and(|process| process.session == pid && pid != 1);
-    let is_background = recorded_daemon(client)
+    let is_background = recorded_daemon(&client.home)
         .is_none_or(|state| state.manager.is_some() || is_detached(state.pid));
     if is_background && !background::is_inside_node(&client.home) {
         // Another command may have replaced it meanwhile.
@@ -74,10 +63,26 @@ fn replace_outdated(client: &Client) -> Result<Connection, Error> {
             return Ok(connection);
         }
     }
-    Err(Error::refused("the daemon is an older version of upkeep, and would ignore some settings").with_help("run `upkeep daemon stop` and `upkeep daemon start` with the new binary, or `upkeep daemon install` if it is installed; services keep running"))
+    let message = "the daemon is an older version of upkeep, and would ignore some settings";
+    Err(Error::refused(message).with_help(
+        "run `upkeep daemon stop` and `upkeep daemon start` with the new binary, or \
+         `upkeep daemon install` if it is installed; services keep running",
+    ))
 }
 
 pub(crate) fn no_answer_error() -> Error {
     Error::failed("the daemon exited before it answered")
         .with_help("`upkeep status` shows what was done")
+}
+
+/// The error for a reply other than the expected one. `None` is a reply that could not be parsed.
+pub(crate) fn reply_error(reply: Option<Reply>) -> Error {
+    let version = env!("CARGO_PKG_VERSION");
+    let help = "`upkeep daemon stop` lets this version start its own daemon; services keep running";
+    match reply {
+        Some(Reply::Refused { message }) => Error::refused(message),
+        Some(Reply::Failed { message }) => Error::failed(message),
+        _ => Error::failed(format!("upkeep {version} does not understand the daemon's answer"))
+            .with_help(help),
+    }
 }

@@ -8,11 +8,10 @@ use upkeep_os::process::{Identity, Process};
 use upkeep_os::signal::Signal;
 use upkeep_os::socket::LocalStream;
 use upkeep_store::daemon_state::{self, USER_REQUESTED_SHUTDOWN, recovery};
-use upkeep_store::{daemon_lock, installation};
+use upkeep_store::{Home, daemon_lock, installation};
 
-use super::connection::{ConnectError, RETRY_INTERVAL, unlink_from_original};
-use super::status::recorded_daemon;
-use crate::{Client, Error, ErrorExt};
+use super::connection::{ConnectError, RETRY_INTERVAL, recorded_daemon, unlink_from_original};
+use crate::{Client, Error, ErrorExt, Result};
 
 /// The timeout for reading or writing a file in the home, whose disk may hang.
 const FILE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -22,25 +21,20 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Client {
     /// Stops the daemon, and returns its PID, or `None` if none ran. Services keep running.
-    pub fn stop_daemon(&self) -> Result<Option<u32>, Error> {
-        let home = self.home.clone();
-        let installed = with_timeout(FILE_TIMEOUT, move || installation::read(&home).ok()?);
+    pub fn stop_daemon(&self) -> Result<Option<u32>> {
+        let installed = with_files(&self.home, |home| installation::read(home).ok()?);
         terminate(self, installed.as_ref())
     }
 }
 
 /// Stops the daemon, through the service manager of `installation` if that is given.
-pub fn terminate(
-    client: &Client,
-    installation: Option<&Installation>,
-) -> Result<Option<u32>, Error> {
+pub fn terminate(client: &Client, installation: Option<&Installation>) -> Result<Option<u32>> {
     let ask_manager = || installation.is_some_and(|installed| installed.control().stop().is_ok());
     // Looked up first, so that a stop that fails here leaves the watchdog on.
     daemon_identity(client)?;
     // The daemon may have crashed, and the watchdog may be starting another. The new daemon either
     // finds the restart file gone and exits, or holds the lock by now and is found.
-    let home = client.home.clone();
-    with_timeout(FILE_TIMEOUT, move || recovery::remove_restart(&home).ok());
+    with_files(&client.home, |home| recovery::remove_restart(home).ok());
     let Some(identity) = daemon_identity(client)? else {
         // The service manager may be about to replace a daemon that has crashed.
         ask_manager();
@@ -54,14 +48,13 @@ pub fn terminate(
         return Ok(None);
     };
 
-    let owned = client.clone();
-    let manager = with_timeout(FILE_TIMEOUT, move || {
+    let manager = with_files(&client.home, |home| {
         // A daemon that has only just started has written these files again. Removing them needs no
         // free space, so that comes before the write.
-        let _ = recovery::remove_restart(&owned.home);
-        let _ = recovery::remove_running(&owned.home);
-        let _ = daemon_state::set(&owned.home, USER_REQUESTED_SHUTDOWN, true);
-        recorded_daemon(&owned)?.manager
+        let _ = recovery::remove_restart(home);
+        let _ = recovery::remove_running(home);
+        let _ = daemon_state::set(home, USER_REQUESTED_SHUTDOWN, true);
+        recorded_daemon(home)?.manager
     });
     if !(ask_manager() && manager.is_some()) {
         process.signal(Signal::TERM).map_err(failed)?;
@@ -77,7 +70,7 @@ pub fn terminate(
 
 /// The daemon's process. The OS knows who listens on the socket, even if that process is frozen.
 /// The state file comes second: it may be corrupt, or copied from another home.
-pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
+pub fn daemon_identity(client: &Client) -> Result<Option<Identity>> {
     unlink_from_original(&client.home)?;
     let started = Instant::now();
     loop {
@@ -94,8 +87,7 @@ pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
             Err(_) if matches!(error, ConnectError::Absent) => return Ok(None),
             Err(_) => return Err(error.into_error(&client.home)),
         }
-        let owned = client.clone();
-        if let Some(state) = with_timeout(FILE_TIMEOUT, move || recorded_daemon(&owned)) {
+        if let Some(state) = with_files(&client.home, recorded_daemon) {
             return Ok(Some(state.identity));
         }
         match error {
@@ -114,10 +106,8 @@ pub fn daemon_identity(client: &Client) -> Result<Option<Identity>, Error> {
     }
 }
 
-/// Runs `work`, which may hang, and gives up on it after `timeout`.
-fn with_timeout<T: Send + 'static>(
-    timeout: Duration,
-    work: impl FnOnce() -> Option<T> + Send + 'static,
-) -> Option<T> {
-    upkeep_os::shortage::with_timeout(timeout, work)?
+/// Runs `work` on the home's files, and gives up after [`FILE_TIMEOUT`].
+fn with_files<T: Send + 'static>(home: &Home, work: fn(&Home) -> Option<T>) -> Option<T> {
+    let home = home.clone();
+    upkeep_os::shortage::with_timeout(FILE_TIMEOUT, move || work(&home))?
 }

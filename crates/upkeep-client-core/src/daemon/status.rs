@@ -7,10 +7,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use upkeep_core::{Driver, Timestamp};
 use upkeep_os::socket::LocalStream;
-use upkeep_store::daemon_state::{self, DaemonState};
 
-use super::connection::{ConnectError, Connection};
-use crate::{Client, Error};
+use super::connection::{ConnectError, Connection, recorded_daemon};
+use crate::{Client, Result};
 
 /// How long a reader waits for an answer before it reports the daemon as silent.
 pub const READER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -39,27 +38,24 @@ impl Client {
     ///
     /// If this process may not use the daemon's socket, the error is
     /// [`Blocked`](crate::ErrorKind::Blocked).
-    pub fn daemon(&self) -> Result<DaemonStatus, Error> {
-        let recorded = || {
-            let state = recorded_daemon(self);
-            (state.as_ref().map(|state| state.pid), state.map(|state| state.version))
+    pub fn daemon(&self) -> Result<DaemonStatus> {
+        let (driver, pong) = match Connection::connect_and_ping(&self.home, READER_TIMEOUT) {
+            Ok((_, pong)) => (Driver::Active, Some(pong)),
+            Err(ConnectError::Silent) => (Driver::Silent, None),
+            Err(ConnectError::Absent) => (Driver::Absent, None),
+            Err(error) => return Err(error.into_error(&self.home)),
         };
-        let (driver, (pid, version)) =
-            match Connection::connect_and_ping(&self.home, READER_TIMEOUT) {
-                Ok((_, pong)) => (Driver::Active, (pong.pid.or(recorded().0), Some(pong.version))),
-                Err(ConnectError::Silent) => {
-                    let (pid, version) = recorded();
-                    let listener = || LocalStream::connect(self.home.socket()).ok()?.peer_pid();
-                    (Driver::Silent, (pid.or_else(listener), version))
-                }
-                Err(ConnectError::Absent) => (Driver::Absent, (None, None)),
-                Err(error) => return Err(error.into_error(&self.home)),
-            };
         let running = driver != Driver::Absent;
-        let state = recorded_daemon(self).filter(|_| running);
-        let (started_at, manager) =
-            state.map_or((None, None), |state| (Some(state.started_at), state.manager));
-        Ok(DaemonStatus { running, pid, version, driver, started_at, manager })
+        let state = recorded_daemon(&self.home).filter(|_| running);
+        let mut pid =
+            pong.as_ref().and_then(|pong| pong.pid).or(state.as_ref().map(|state| state.pid));
+        if driver == Driver::Silent {
+            pid = pid.or_else(|| LocalStream::connect(self.home.socket()).ok()?.peer_pid());
+        }
+        let version =
+            pong.map(|pong| pong.version).or_else(|| Some(state.as_ref()?.version.clone()));
+        let (started_at, manager) = state.map(|state| (state.started_at, state.manager)).unzip();
+        Ok(DaemonStatus { running, pid, version, driver, started_at, manager: manager.flatten() })
     }
 }
 
@@ -79,9 +75,4 @@ pub(crate) fn probe_with_timeout(
         Err(ConnectError::Absent) => (Some(Driver::Absent), None),
         Err(ConnectError::Blocked(_) | ConnectError::Other(_)) => (None, None),
     }
-}
-
-/// The daemon's state file, if the process that it names is alive.
-pub(super) fn recorded_daemon(client: &Client) -> Option<DaemonState> {
-    daemon_state::read(&client.home).ok().flatten().filter(|state| state.identity.is_alive())
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use upkeep_core::{InstanceId, RunId};
 use upkeep_store::log::Position;
 
-use crate::{Error, ErrorExt};
+use crate::{Error, ErrorExt, Result};
 
 const PREFIX: &str = "L1:";
 const PARTIAL: &str = "/only";
@@ -24,7 +24,7 @@ pub struct LogCursor {
 
 impl LogCursor {
     /// The positions in this run. Fails if the cursor is from other runs.
-    pub(super) fn positions(&self, run: &RunId) -> Result<&Positions, Error> {
+    pub(super) fn positions(&self, run: &RunId) -> Result<&Positions> {
         self.runs.get(run).ok_or_else(|| self.wrong_run_error(run))
     }
 
@@ -55,7 +55,7 @@ impl fmt::Display for LogCursor {
 impl FromStr for LogCursor {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, Error> {
+    fn from_str(text: &str) -> Result<Self> {
         let position = |entry: &str| {
             let (id, offsets) = entry.split_once('=')?;
             let (out, err) = offsets.split_once('+')?;

@@ -10,7 +10,7 @@ use upkeep_store::journal::{self, Reader};
 use upkeep_store::log::Position;
 
 use super::{cursor::Positions, selection::is_selected};
-use crate::Error;
+use crate::Result;
 
 /// The exit of a process, or the failure of a start that spawned none.
 #[derive(Debug, Clone, PartialEq)]
@@ -60,7 +60,7 @@ pub(super) struct ProcessEnds {
 
 impl ProcessEnds {
     /// Reads far enough back to have every end after `starts`, for the nodes in `names` or for all.
-    pub fn open(dir: &RunDir, names: &[InstanceId], starts: &Positions) -> Result<Self, Error> {
+    pub fn open(dir: &RunDir, names: &[InstanceId], starts: &Positions) -> Result<Self> {
         let read = |reader| {
             let mut ends = Self { reader, names: names.to_vec(), instances: BTreeMap::new() };
             ends.catch_up().map(|_| ends)
@@ -90,7 +90,7 @@ impl ProcessEnds {
     }
 
     /// Reads the new events, and returns the instances that they are about.
-    pub fn catch_up(&mut self) -> Result<BTreeSet<InstanceId>, Error> {
+    pub fn catch_up(&mut self) -> Result<BTreeSet<InstanceId>> {
         let mut changed = BTreeSet::new();
         while let Some(event) = self.reader.next()? {
             match &event.node {

@@ -47,9 +47,9 @@ impl InstanceLog {
 
     /// How soon to refresh, if a line with no newline yet has been held back.
     pub fn retry_in(&self) -> Option<Duration> {
-        let is_behind =
-            |stream: &Stream| self.reader.position().of(*stream) < self.reader.limit().of(*stream);
-        let behind = Stream::BOTH.into_iter().filter(is_behind);
+        let (position, limit) = (self.reader.position(), self.reader.limit());
+        let behind =
+            Stream::BOTH.into_iter().filter(|&stream| position.of(stream) < limit.of(stream));
         behind.map(|stream| self.timers[stream as usize].remaining(Instant::now())).min()
     }
 

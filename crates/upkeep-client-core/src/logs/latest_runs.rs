@@ -17,7 +17,7 @@ use super::new_runs::NewRuns;
 use super::run_logs::RunLogs;
 use super::selection::{instances_on_disk, is_selected, select};
 use super::start::LogStart;
-use crate::{Client, Error, Run, RunExt, standing_run, status_with};
+use crate::{Client, Result, Run, RunExt, standing_run, status_with};
 
 /// With no node named, only this many of the newest runs are examined, since each costs a read.
 const MAX_RECENT_RUNS: usize = 100;
@@ -35,7 +35,7 @@ pub struct LatestRuns {
 
 impl LatestRuns {
     /// Finds the latest runs of the named nodes, or of all nodes, in the project with this key.
-    pub fn find(client: &Client, key: &str, names: &[InstanceId]) -> Result<Self, Error> {
+    pub fn find(client: &Client, key: &str, names: &[InstanceId]) -> Result<Self> {
         let standing = standing_run(client, key)?;
         let state = standing.as_ref().map(Run::state).transpose()?.unwrap_or_default();
         let is_service = |id: &InstanceId| {
@@ -87,7 +87,7 @@ impl LatestRuns {
     }
 
     /// The status of each of [`Self::tasks`] in its task run, with that run named in `reason`.
-    pub fn task_statuses(&self, driver: Option<Driver>) -> Result<Vec<NodeStatus>, Error> {
+    pub fn task_statuses(&self, driver: Option<Driver>) -> Result<Vec<NodeStatus>> {
         let runs: BTreeMap<_, _> = self.tasks.values().map(|run| (run.id(), run)).collect();
         let mut nodes = Vec::new();
         for (id, run) in runs {
@@ -106,11 +106,7 @@ impl LatestRuns {
     /// The run to read a node's output from, and `start` as it applies to that run.
     ///
     /// An event cursor selects its own run. With a log cursor, a later run is read from its start.
-    pub fn locate(
-        &self,
-        name: &InstanceId,
-        start: &LogStart,
-    ) -> Result<Option<(Run, LogStart)>, Error> {
+    pub fn locate(&self, name: &InstanceId, start: &LogStart) -> Result<Option<(Run, LogStart)>> {
         let latest = self.tasks.get(name).or(self.standing.as_ref()).cloned();
         let Some(run) = self.run_of_event_cursor(start).or(latest) else { return Ok(None) };
         let start = self.start_in(&run, start)?;
@@ -120,23 +116,18 @@ impl LatestRuns {
     /// As [`Run::logs`], across the project's runs. `None` if the project has no run.
     ///
     /// `names` must be the names that were passed to [`Self::find`].
-    pub fn logs(&self, names: &[InstanceId], start: &LogStart) -> Result<Option<Logs>, Error> {
+    pub fn logs(&self, names: &[InstanceId], start: &LogStart) -> Result<Option<Logs>> {
         let latest = self.standing.iter().chain(self.tasks.values());
         let Some(first) = latest.clone().next() else { return Ok(None) };
         if let LogStart::ProcessAt(_) = start {
-            return self
-                .run_of_event_cursor(start)
-                .as_ref()
-                .unwrap_or(first)
-                .logs(names, start)
-                .map(Some);
+            let run = self.run_of_event_cursor(start);
+            return run.as_ref().unwrap_or(first).logs(names, start).map(Some);
         }
         let mut runs: BTreeMap<_, _> = latest.map(|run| (run.id().clone(), run.clone())).collect();
         if let LogStart::Cursor(cursor) = start {
             // An earlier run may have printed more since the cursor was taken.
-            runs.extend(
-                cursor.runs.keys().filter_map(|id| Some((id.clone(), self.project_run(id)?))),
-            );
+            let earlier = cursor.runs.keys().filter_map(|id| self.project_run(id));
+            runs.extend(earlier.map(|run| (run.id().clone(), run)));
         }
         let opened = runs.values().map(|run| self.open(run, names, &self.start_in(run, start)?));
         let mut logs = Logs::new(names, start, opened.collect::<Result<_, _>>()?);
@@ -152,29 +143,25 @@ impl LatestRuns {
         Ok(Some(logs))
     }
 
-    fn open(&self, run: &Run, names: &[InstanceId], start: &LogStart) -> Result<RunLogs, Error> {
+    fn open(&self, run: &Run, names: &[InstanceId], start: &LogStart) -> Result<RunLogs> {
         let (on_disk, state) = (instances_on_disk(&run.dir), run.state()?);
         let resumed = match start {
             LogStart::Cursor(cursor) => cursor.positions(run.id())?.clone(),
             _ => BTreeMap::new(),
         };
         let is_standing = self.standing.as_ref().is_some_and(|standing| standing.id() == run.id());
-        let is_latest = |id: &InstanceId| {
-            self.tasks.get(id).map_or(is_standing, |latest| latest.id() == run.id())
-        };
+        let last_ran_here = |id: &InstanceId| Some(self.tasks.get(id)?.id() == run.id());
         let mut starts = start.locate(run, &select(&state, &on_disk, names))?;
         for (id, start) in &mut starts {
             // The task has run elsewhere since, so only what it prints here from now on is shown.
-            if !is_latest(id) && !resumed.contains_key(id) {
+            if !last_ran_here(id).unwrap_or(is_standing) && !resumed.contains_key(id) {
                 *start = Start::Last(0);
             }
         }
         let is_replaced = !is_standing
             && !state.is_active()
             && resumed.keys().all(|id| starts.contains_key(id))
-            && starts
-                .keys()
-                .all(|id| self.tasks.get(id).is_some_and(|latest| latest.id() != run.id()));
+            && starts.keys().all(|id| last_ran_here(id) == Some(false));
         let mut logs = RunLogs::open(&run.dir, starts, &on_disk)?;
         (logs.carried, logs.is_replaced) = (resumed, is_replaced);
         Ok(logs)
@@ -187,7 +174,7 @@ impl LatestRuns {
     }
 
     /// `start` as it applies to `run`. Fails for a log cursor that is from another project.
-    fn start_in(&self, run: &Run, start: &LogStart) -> Result<LogStart, Error> {
+    fn start_in(&self, run: &Run, start: &LogStart) -> Result<LogStart> {
         let LogStart::Cursor(cursor) = start else { return Ok(start.clone()) };
         if !cursor.runs.keys().any(|id| self.project_run(id).is_some()) {
             return Err(cursor.wrong_run_error(run.id()));

@@ -13,7 +13,7 @@ use super::new_runs::{NewRuns, is_over};
 use super::run_logs::{LogEntry, RunLogs};
 use super::selection::{instances_on_disk, select};
 use super::start::LogStart;
-use crate::{Error, ErrorExt, Run, RunExt};
+use crate::{Error, ErrorExt, Result, Run, RunExt};
 
 /// How many runs are followed before those that have ended are dropped.
 const MAX_FOLLOWED_RUNS: usize = 32;
@@ -39,7 +39,7 @@ pub struct Logs {
 
 impl Run {
     /// The output of the named nodes, or of all nodes. This starts no daemon, and slows no writer.
-    pub fn logs(&self, names: &[InstanceId], start: &LogStart) -> Result<Logs, Error> {
+    pub fn logs(&self, names: &[InstanceId], start: &LogStart) -> Result<Logs> {
         let (on_disk, state) = (instances_on_disk(&self.dir), self.state()?);
         let ids = select(&state, &on_disk, names);
         let unknown = names.iter().filter(|name| !ids.iter().any(|id| name.selects(id)));
@@ -95,7 +95,7 @@ impl Logs {
     }
 
     /// Sleeps until more may have been written, or `timeout` passes. Then iterate again.
-    pub fn wait(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
+    pub fn wait(&mut self, timeout: Option<Duration>) -> Result<()> {
         self.wait_or(timeout, &[]).map(drop)
     }
 
@@ -104,9 +104,9 @@ impl Logs {
     }
 
     fn drop_old_run(&mut self) {
-        let is_prunable = |run: &RunLogs| run.is_caught_up() && is_over(&run.dir);
+        let is_finished = |run: &RunLogs| run.is_caught_up() && is_over(&run.dir);
         if self.runs.len() > MAX_FOLLOWED_RUNS
-            && let Some(index) = self.runs.iter().take(MAX_FOLLOWED_RUNS).position(is_prunable)
+            && let Some(index) = self.runs.iter().take(MAX_FOLLOWED_RUNS).position(is_finished)
         {
             self.missed +=
                 self.runs.remove(index).sources.values().map(|log| log.missed).sum::<u64>();
@@ -119,26 +119,18 @@ impl Logs {
 /// The parts of [`Logs`] that only upkeep's own crates may use.
 pub trait LogsExt {
     /// As [`Logs::wait`], and also wakes if one of `also` is readable. Returns whether one is.
-    fn wait_or(
-        &mut self,
-        timeout: Option<Duration>,
-        also: &[BorrowedHandle<'_>],
-    ) -> Result<bool, Error>;
+    fn wait_or(&mut self, timeout: Option<Duration>, also: &[BorrowedHandle<'_>]) -> Result<bool>;
     /// Sets whether a line with no newline yet is held back for a while. By default such lines are
     /// held back from the first wait on.
     fn hold_partial_lines(&mut self, hold: bool);
     /// Makes [`Self::next_entry`] return the ends of processes too. Call this before reading.
-    fn include_ends(&mut self) -> Result<(), Error>;
+    fn include_ends(&mut self) -> Result<()>;
     /// The next line or end of a process, if there is one yet.
-    fn next_entry(&mut self) -> Result<Option<LogEntry>, Error>;
+    fn next_entry(&mut self) -> Result<Option<LogEntry>>;
 }
 
 impl LogsExt for Logs {
-    fn wait_or(
-        &mut self,
-        timeout: Option<Duration>,
-        also: &[BorrowedHandle<'_>],
-    ) -> Result<bool, Error> {
+    fn wait_or(&mut self, timeout: Option<Duration>, also: &[BorrowedHandle<'_>]) -> Result<bool> {
         let timeout = self.sources().filter_map(InstanceLog::retry_in).chain(timeout).min();
         let woken = self.watcher.as_mut().map(|watcher| watcher.wait(timeout, also)).transpose();
         let woken =
@@ -170,12 +162,12 @@ impl LogsExt for Logs {
         self.holds_partial_lines = Some(hold);
     }
 
-    fn include_ends(&mut self) -> Result<(), Error> {
+    fn include_ends(&mut self) -> Result<()> {
         self.includes_ends = true;
         self.runs.iter_mut().try_for_each(|run| run.include_ends(&self.names))
     }
 
-    fn next_entry(&mut self) -> Result<Option<LogEntry>, Error> {
+    fn next_entry(&mut self) -> Result<Option<LogEntry>> {
         let is_held = self.holds_partial_lines == Some(true);
         let unfinished = if is_held { Unfinished::Hold } else { Unfinished::Yield };
         let mut oldest = None;
@@ -191,7 +183,7 @@ impl LogsExt for Logs {
 }
 
 impl Iterator for Logs {
-    type Item = Result<LogLine, Error>;
+    type Item = Result<LogLine>;
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {

@@ -7,7 +7,7 @@ use upkeep_os::watch::Watcher;
 use upkeep_store::{RunDir, journal, log::Start};
 
 use super::{run_logs::RunLogs, selection::select};
-use crate::{Client, Error};
+use crate::{Client, Result};
 
 pub(super) struct NewRuns {
     client: Client,
@@ -29,7 +29,7 @@ impl NewRuns {
         names: &[InstanceId],
         watcher: &mut Watcher,
         has_changed: &dyn Fn(&Path) -> bool,
-    ) -> Result<Vec<RunLogs>, Error> {
+    ) -> Result<Vec<RunLogs>> {
         let home = &self.client.home;
         let has_grown = |dir: &RunDir| has_changed(dir.path()) || has_changed(&dir.journal());
         if !has_changed(&home.runs_dir()) && !self.incomplete.iter().any(has_grown) {

@@ -29,10 +29,8 @@ impl PartialLineTimer {
     pub fn update(&mut self, now: Instant, held: Option<u64>, grown: u64) {
         self.held = self.held.filter(|(offset, _)| Some(*offset) == held).or(held.zip(Some(now)));
         if grown > 0 {
-            let (since, pause) = (
-                self.held.map_or(now, |(_, since)| since),
-                if grown < FLUSH_SIZE { QUIET_TIMEOUT } else { MAX_WAIT },
-            );
+            let since = self.held.map_or(now, |(_, since)| since);
+            let pause = if grown < FLUSH_SIZE { QUIET_TIMEOUT } else { MAX_WAIT };
             self.until = Some((now + pause).min(since + MAX_WAIT));
         }
         self.until.take_if(|until| *until <= now);

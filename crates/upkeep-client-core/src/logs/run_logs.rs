@@ -15,7 +15,7 @@ use super::ends::{ProcessEnd, ProcessEnds, is_past};
 use super::instance_log::InstanceLog;
 use super::line::LogLine;
 use super::selection::{instances_on_disk, is_selected};
-use crate::Error;
+use crate::Result;
 
 /// A line, or the end of a process between two lines.
 #[derive(Debug, Clone, PartialEq)]
@@ -52,7 +52,7 @@ impl RunLogs {
         dir: &RunDir,
         starts: BTreeMap<InstanceId, Start>,
         on_disk: &BTreeSet<InstanceId>,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let mut sources = BTreeMap::new();
         for (id, start) in &starts {
             sources.insert(id.clone(), InstanceLog::open(dir.log(id), *start)?);
@@ -73,7 +73,7 @@ impl RunLogs {
     }
 
     /// Adds the ends of processes to the entries. Call this before reading.
-    pub fn include_ends(&mut self, names: &[InstanceId]) -> Result<(), Error> {
+    pub fn include_ends(&mut self, names: &[InstanceId]) -> Result<()> {
         let positions = self.positions();
         let mut ends = ProcessEnds::open(&self.dir, names, &positions)?;
         ends.retain(|end| match (self.starts.get(&end.node), positions.get(&end.node)) {
@@ -113,7 +113,7 @@ impl RunLogs {
         names: &[InstanceId],
         watcher: &mut Watcher,
         has_changed: &dyn Fn(&Path) -> bool,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         // Each folder is watched before it is read, so that no change is missed.
         let has_new_entries =
             has_changed(self.dir.path()) || has_changed(&self.dir.instances_dir());
@@ -157,7 +157,7 @@ impl RunLogs {
     }
 
     /// The time of the next entry.
-    pub fn peek(&mut self, unfinished: Unfinished) -> Result<Option<SystemTime>, Error> {
+    pub fn peek(&mut self, unfinished: Unfinished) -> Result<Option<SystemTime>> {
         while let Some(id) = self.unread.pop_first() {
             let Some(source) = self.sources.get_mut(&id) else { continue };
             let line = source.peek(unfinished)?;

@@ -6,7 +6,7 @@ use upkeep_core::{Cursor, EventData, InstanceId, RunState};
 use upkeep_store::log::{self, Start};
 
 use super::cursor::{LogCursor, Positions};
-use crate::{Error, ErrorExt, Run, RunExt};
+use crate::{Error, ErrorExt, Result, Run, RunExt};
 
 /// Where to start reading logs.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,14 +29,13 @@ impl LogStart {
     /// The position in one instance's log from which to search.
     ///
     /// Fails for a cursor that leaves out the node, since any old line would then match.
-    pub(crate) fn position(&self, run: &Run, id: &InstanceId) -> Result<log::Position, Error> {
+    pub(crate) fn position(&self, run: &Run, id: &InstanceId) -> Result<log::Position> {
         let start = self.locate(run, [id])?.remove(id).unwrap_or(Start::Beginning);
         if matches!(self, Self::Cursor(cursor) if !cursor.covers(id)) {
             let name = id.node();
-            return Err(Error::refused(format!(
-                "the cursor is from logs that did not include {name}"
-            ))
-            .with_help(format!("`upkeep logs {name} -n 0 --json` prints one for it")));
+            let message = format!("the cursor is from logs that did not include {name}");
+            let help = format!("`upkeep logs {name} -n 0 --json` prints one for it");
+            return Err(Error::refused(message).with_help(help));
         }
         Ok(log::Reader::open(&run.dir.log(id), start)?.position())
     }
@@ -46,7 +45,7 @@ impl LogStart {
         &self,
         run: &Run,
         ids: impl IntoIterator<Item = &'a InstanceId>,
-    ) -> Result<BTreeMap<InstanceId, Start>, Error> {
+    ) -> Result<BTreeMap<InstanceId, Start>> {
         let ids = ids.into_iter().cloned();
         let start = match self {
             Self::Beginning => Start::Beginning,
@@ -72,7 +71,7 @@ fn process_starts(
     run: &Run,
     cursor: &Cursor,
     ids: impl Iterator<Item = InstanceId>,
-) -> Result<Positions, Error> {
+) -> Result<Positions> {
     // The events are read last, so that they correct whatever changes while the state is read.
     let state = run.state()?;
     let mut starts: Positions =

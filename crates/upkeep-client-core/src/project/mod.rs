@@ -18,7 +18,7 @@ use self::key::stable_name;
 pub use self::key::{folder, key_path};
 pub use self::namesakes::{Checkout, LocatedStatus, Namesake, free_run_name};
 pub use self::paths::shell_dir;
-use crate::{Client, Error, Run, RunExt, standing_run};
+use crate::{Client, Result, Run, RunExt, standing_run};
 
 /// A standing run that a config may belong to, and the paths that its own config has had.
 struct Candidate {
@@ -31,11 +31,7 @@ struct Candidate {
 ///
 /// `project` is read from the config, and `file` is the path by which the user named the config.
 /// The result has the run's key, and a `file` that keeps the links in that path.
-pub fn find(
-    client: &Client,
-    mut project: Project,
-    file: &Path,
-) -> Result<(Project, Option<Run>), Error> {
+pub fn find(client: &Client, mut project: Project, file: &Path) -> Result<(Project, Option<Run>)> {
     let real = upkeep_config::resolve(file)?;
     let link = paths::absolute_keeping_links(file).filter(|path| *path != real);
     let link = link.or_else(|| paths::via_current_link(&real));
@@ -65,7 +61,7 @@ fn best_match(
     project: &Project,
     real: &Path,
     link: Option<&Path>,
-) -> Result<Option<Candidate>, Error> {
+) -> Result<Option<Candidate>> {
     let (mut matches, mut guesses) = (Vec::new(), Vec::new());
     for run in client.runs()?.into_iter().filter(Run::is_standing) {
         let Some(candidate) = Candidate::load(run) else { continue };
@@ -74,9 +70,9 @@ fn best_match(
         if is_linked || earlier.iter().any(|path| path == real) {
             let is_latest = earlier.last().is_some_and(|path| path == real);
             matches.push(((candidate.state.is_active(), is_latest, is_linked), candidate));
-        } else if link.is_some_and(|link| {
-            old_links::was_started_by(&candidate.run, &candidate.state, link, project)
-        }) {
+        } else if let Some(link) = link
+            && old_links::matches(&candidate.run, &candidate.state, link, project) == Some(true)
+        {
             guesses.push(candidate);
         }
     }

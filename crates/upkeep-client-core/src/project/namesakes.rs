@@ -9,7 +9,7 @@ use upkeep_core::{Project, RunId, Status};
 use upkeep_store::projects;
 
 use super::key::folder;
-use crate::{Client, Error, Run, RunExt};
+use crate::{Client, Result, Run, RunExt};
 
 /// Where a project is. Its fields are added to the JSON of `status` and `down`.
 #[derive(Debug, Default, Serialize, JsonSchema)]
@@ -54,7 +54,7 @@ pub struct Namesake {
 }
 
 /// The other projects that have this project's name, or whose run has that name.
-fn namesakes(client: &Client, project: &Project) -> Result<Vec<Namesake>, Error> {
+fn namesakes(client: &Client, project: &Project) -> Result<Vec<Namesake>> {
     // Only a run with that name, or a numbered form of it, is worth reading.
     let is_similar = |run: &Run| {
         let number = run.id().as_str().rsplit('-').next().and_then(|suffix| suffix.parse().ok());
@@ -75,6 +75,6 @@ fn namesakes(client: &Client, project: &Project) -> Result<Vec<Namesake>, Error>
 }
 
 /// The name that a project's run would get if it were started now.
-pub fn free_run_name(client: &Client, project: &Project) -> Result<RunId, Error> {
+pub fn free_run_name(client: &Client, project: &Project) -> Result<RunId> {
     Ok(projects::free_name(&client.home, &project.name)?)
 }

@@ -12,17 +12,13 @@ use super::key::{default_name, key_path};
 use super::paths::without_common_suffix;
 use crate::Run;
 
-/// Whether the run is up from a folder that `linked`, the path of `project`'s config, once led to.
-pub(super) fn was_started_by(
+/// `Some(true)` if the run is up from a folder that the config's path `linked` once led to.
+pub(super) fn matches(
     run: &Run,
     state: &RunState,
     linked: &Path,
     project: &Project,
-) -> bool {
-    check(run, state, linked, project).unwrap_or(false)
-}
-
-fn check(run: &Run, state: &RunState, linked: &Path, project: &Project) -> Option<bool> {
+) -> Option<bool> {
     if !state.is_active() || config_paths::read(&run.dir).is_some() {
         return None;
     }

@@ -48,9 +48,8 @@ pub(super) fn absolute_keeping_links(path: &Path) -> Option<PathBuf> {
         PathBuf::new()
     } else {
         let current = env::current_dir().ok()?;
-        pwd()
-            .filter(|shell| fs::canonicalize(shell).is_ok_and(|shell| shell == current))
-            .unwrap_or(current)
+        let is_here = |shell: &PathBuf| fs::canonicalize(shell).is_ok_and(|real| real == current);
+        pwd().filter(is_here).unwrap_or(current)
     };
     let mut absolute = PathBuf::new();
     for part in start.join(path).components() {

@@ -9,7 +9,8 @@ use upkeep_core::{
 use upkeep_model::plan::stored_variables;
 use upkeep_store::side_files::SideFileDir;
 
-use crate::{Error, ErrorExt, Run, RunExt, project, standing_run, surfaces::check_may_open_gates};
+use crate::surfaces::check_may_open_gates;
+use crate::{Error, ErrorExt, Result, Run, RunExt, project, standing_run};
 
 /// The longest batch of edits, in bytes.
 pub const MAX_BATCH: usize = 16 << 20;
@@ -19,14 +20,11 @@ impl Run {
     ///
     /// A batch applies whole or not at all. A rejected batch is journalled too, and is a
     /// [`Refused`](crate::ErrorKind::Refused) error here.
-    pub fn edit(&self, batch: impl AsRef<[u8]>) -> Result<Event, Error> {
+    pub fn edit(&self, batch: impl AsRef<[u8]>) -> Result<Event> {
         let state = self.state()?;
         // An edit can settle a gate, drop it, or take it out of a task's needs.
-        if state
-            .nodes
-            .values()
-            .any(|node| node.definition.kind == Kind::Gate && !node.satisfies_dependents())
-        {
+        let mut gates = state.nodes.values().filter(|node| node.definition.kind == Kind::Gate);
+        if gates.any(|gate| !gate.satisfies_dependents()) {
             check_may_open_gates("edit a run that has a closed gate")?;
         }
         let submit = |state: &RunState| self.send_once(self.read_batch(state, batch.as_ref())?);
@@ -47,7 +45,7 @@ impl Run {
     }
 
     /// Parses a batch. A parse error goes into the command, so that the daemon journals it.
-    fn read_batch(&self, state: &RunState, batch: &[u8]) -> Result<OnceCommand, Error> {
+    fn read_batch(&self, state: &RunState, batch: &[u8]) -> Result<OnceCommand> {
         if batch.len() > MAX_BATCH {
             let reason = format!("a batch may be at most {} MiB long", MAX_BATCH >> 20);
             return Ok(OnceCommand::Edit(Err(reason)));
@@ -58,19 +56,14 @@ impl Run {
             return Ok(OnceCommand::Edit(Err("the run has been stopped".into())));
         }
         let origin = run.origin.as_ref().filter(|_| state.has_deleted_files());
-        let private = SideFileDir::of(&self.dir);
+        let files = SideFileDir::of(&self.dir);
         let (specs, inherited) = match origin {
             Some(origin) => self.reload_variables(state, origin)?,
-            None => (private.get(run.spec_file)?, private.get(run.environment)?),
+            None => (files.get(run.spec_file)?, files.get(run.environment)?),
         };
         let any: InstanceId = "node".parse().map_err(Error::failed)?;
-        let own = ResolvedEnv::builtin_variables(
-            self.client.home(),
-            self.id(),
-            &any,
-            None,
-            state.ports(),
-        );
+        let home = self.client.home();
+        let own = ResolvedEnv::builtin_variables(home, self.id(), &any, None, state.ports());
         let layers =
             EnvLayers::new(specs.into(), Spec::new(CommandLine::Argv(Vec::new())), inherited, own);
         let known =
@@ -91,7 +84,7 @@ impl Run {
         &self,
         state: &RunState,
         origin: &ConfigOrigin,
-    ) -> Result<(StoredSpecs, Environment), Error> {
+    ) -> Result<(StoredSpecs, Environment)> {
         let specs = StoredSpecs { dir: origin.dir.clone(), ..StoredSpecs::default() };
         let caller: Environment = std::env::vars_os().collect();
         let Some(project) = state.project.as_ref().filter(|_| origin.has_project_variables) else {

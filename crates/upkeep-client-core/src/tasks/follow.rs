@@ -11,7 +11,7 @@ use upkeep_store::log::{Position, Start, Unfinished};
 use crate::daemon::{self, ConnectError, Connection};
 use crate::follower::Follower;
 use crate::logs::InstanceLog;
-use crate::{Client, Error, LogLine, Run};
+use crate::{Client, LogLine, Result, Run};
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -60,7 +60,7 @@ pub struct TaskRunFollower {
 impl TaskRunFollower {
     /// Starts following. The run counts as watched while this lives.
 
-    pub fn open(run: &Run, output: TaskOutput) -> Result<Self, Error> {
+    pub fn open(run: &Run, output: TaskOutput) -> Result<Self> {
         Ok(Self {
             client: run.client.clone(),
             follower: Follower::new(run.dir.clone(), Default::default())?,
@@ -88,7 +88,7 @@ impl TaskRunFollower {
     }
 
     /// The next update, if there is one yet.
-    pub fn update(&mut self) -> Result<Option<TaskRunUpdate>, Error> {
+    pub fn update(&mut self) -> Result<Option<TaskRunUpdate>> {
         loop {
             if let Some(line) = self.next_line()? {
                 return Ok(Some(TaskRunUpdate::Line(line)));
@@ -101,12 +101,8 @@ impl TaskRunFollower {
                 return Ok(Some(TaskRunUpdate::Event(event)));
             }
             let Some(event) = self.follower.next()? else { return Ok(None) };
-            match event
-                .node
-                .clone()
-                .zip(event.parse_data())
-                .filter(|_| self.output != TaskOutput::None)
-            {
+            let node = event.node.clone().filter(|_| self.output != TaskOutput::None);
+            match node.zip(event.parse_data()) {
                 Some((id, EventData::NodeStarted(process))) => {
                     self.open_log(id, process.log_start.into())?
                 }
@@ -123,11 +119,7 @@ impl TaskRunFollower {
 
     /// Sleeps until there may be updates, and returns the indexes in `also` that are readable.
     /// Starts another daemon if the daemon has died.
-    pub fn sleep(
-        &mut self,
-        longest: Duration,
-        also: &[BorrowedHandle<'_>],
-    ) -> Result<Vec<usize>, Error> {
+    pub fn sleep(&mut self, longest: Duration, also: &[BorrowedHandle<'_>]) -> Result<Vec<usize>> {
         let retries = self.sources.values().filter_map(InstanceLog::retry_in);
         let longest = retries.fold(longest.min(PING_INTERVAL), Duration::min);
         let is_fresh = self.stale_watches > MAX_STALE_WATCHES || !self.follower.is_watching();
@@ -150,22 +142,19 @@ impl TaskRunFollower {
         }
         let has_hung_up = woken.ready.pop_if(|place| *place == also.len()).is_some();
         if has_hung_up || self.last_ping.elapsed() >= PING_INTERVAL {
-            self.ping()?;
+            match self.connection.ping(PING_TIMEOUT) {
+                Ok(_) => {}
+                Err(ConnectError::Absent) => {
+                    self.connection = daemon::connect_or_wait(&self.client)?
+                }
+                Err(error) => return Err(error.into_error(&self.client.home)),
+            }
+            self.last_ping = Instant::now();
         }
         Ok(woken.ready)
     }
 
-    fn ping(&mut self) -> Result<(), Error> {
-        match self.connection.ping(PING_TIMEOUT) {
-            Ok(_) => {}
-            Err(ConnectError::Absent) => self.connection = daemon::connect_or_wait(&self.client)?,
-            Err(error) => return Err(error.into_error(&self.client.home)),
-        }
-        self.last_ping = Instant::now();
-        Ok(())
-    }
-
-    fn open_log(&mut self, id: InstanceId, start: Position) -> Result<(), Error> {
+    fn open_log(&mut self, id: InstanceId, start: Position) -> Result<()> {
         let dir = self.follower.dir.log(&id);
         let start = self.read_positions.remove(&id).unwrap_or(start);
         self.sources.insert(id.clone(), InstanceLog::open(dir, Start::At(start))?);
@@ -186,7 +175,7 @@ impl TaskRunFollower {
         }
     }
 
-    fn next_line(&mut self) -> Result<Option<LogLine>, Error> {
+    fn next_line(&mut self) -> Result<Option<LogLine>> {
         while let Some((id, unfinished)) = self.unread.last() {
             if let Some(source) = self.sources.get_mut(id)
                 && source.peek(*unfinished)?.is_some()

@@ -16,7 +16,7 @@ pub use self::overview::{Overview, Overviews};
 pub use self::summary::{Summary, TaskReport};
 use crate::commands::once;
 use crate::follower::Follower;
-use crate::{Client, Error, Run, daemon, project, standing_run};
+use crate::{Client, Result, Run, daemon, project, standing_run};
 
 /// The options for a new task run.
 #[derive(Debug, Clone)]
@@ -46,7 +46,7 @@ impl Client {
         config: impl AsRef<Path>,
         names: &[NodeName],
         options: &RunOptions,
-    ) -> Result<Run, Error> {
+    ) -> Result<Run> {
         let variables = std::env::vars_os().chain(options.env.iter().cloned()).collect();
         let mut plan = upkeep_config::load(config.as_ref(), &variables)?;
         (plan.project, _) = project::find(self, plan.project, config.as_ref())?;
@@ -59,7 +59,7 @@ impl Client {
         dir: impl AsRef<Path>,
         command: impl IntoIterator<Item: Into<String>>,
         options: &RunOptions,
-    ) -> Result<Run, Error> {
+    ) -> Result<Run> {
         let dir = dir.as_ref();
         let project = match upkeep_config::find(dir) {
             Some(file) => project::find(self, upkeep_config::identify(&file)?, &file)?.0,
@@ -71,7 +71,7 @@ impl Client {
 
     /// Makes sure that a responsive daemon is in charge of every run. Returns whether an
     /// unresponsive daemon had to be replaced.
-    pub fn adopt(&self) -> Result<bool, Error> {
+    pub fn adopt(&self) -> Result<bool> {
         let was_silent = self.daemon()?.driver == Driver::Silent;
         if was_silent {
             self.stop_daemon()?;
@@ -88,7 +88,7 @@ pub fn run_plan(
     plan: Plan,
     names: &[NodeName],
     options: &RunOptions,
-) -> Result<Run, Error> {
+) -> Result<Run> {
     let id = match &options.id {
         Some(id) => id.clone(),
         None => unused_id(client, &plan.project.name)?,
@@ -101,7 +101,7 @@ pub fn run_plan(
     Ok(run)
 }
 
-fn unused_id(client: &Client, project: &RunId) -> Result<RunId, Error> {
+fn unused_id(client: &Client, project: &RunId) -> Result<RunId> {
     loop {
         let id = project.suffixed(&once::random_token()?[..6]);
         if !client.home.run(&id).path().exists() {
@@ -112,7 +112,7 @@ fn unused_id(client: &Client, project: &RunId) -> Result<RunId, Error> {
 
 impl Run {
     /// As [`Client::adopt`], and fails if the daemon cannot take charge of this run.
-    pub fn adopt(&self) -> Result<bool, Error> {
+    pub fn adopt(&self) -> Result<bool> {
         let was_silent = self.client.adopt()?;
         self.send_once(OnceCommand::Adopt).map(|_| was_silent)
     }
@@ -121,10 +121,7 @@ impl Run {
 /// Waits until the services that ran only for this finished run have stopped. Gives up if no daemon
 /// is left to stop them, or one of `interruptions` is readable.
 
-pub fn wait_for_leased_services(
-    run: &Run,
-    interruptions: &[BorrowedHandle<'_>],
-) -> Result<(), Error> {
+pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedHandle<'_>]) -> Result<()> {
     let mut own = Follower::load(&run.dir)?;
     let has_leases = own.state.task_run.as_ref().is_some_and(|run| !run.leases.is_empty());
     let project = own.state.project.as_ref().filter(|_| has_leases);

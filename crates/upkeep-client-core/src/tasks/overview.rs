@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use upkeep_core::{Progress, RunId, RunState, Timestamp};
 
-use crate::{Client, Error, Run, RunExt, restore::is_unopened_copy};
+use crate::{Client, Error, Result, Run, RunExt, restore::is_unopened_copy};
 
 /// A short summary of a run, read from its journal.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -58,7 +58,7 @@ pub struct Overviews {
 
 impl Run {
     /// A short summary of the run. This starts no daemon.
-    pub fn overview(&self) -> Result<Overview, Error> {
+    pub fn overview(&self) -> Result<Overview> {
         Ok(self.overview_of(self.state()?, is_unopened_copy(&self.client)))
     }
 
@@ -66,6 +66,7 @@ impl Run {
         if is_in_copy {
             state.reset_for_copy();
         }
+        let instances = || state.instances().map(|(_, instance)| instance);
         let is_up = || state.nodes.values().any(|node| node.is_in_use());
         let standing = || if is_up() { Progress::Running } else { Progress::Stopped };
         Overview {
@@ -76,11 +77,8 @@ impl Run {
             progress: state.progress().unwrap_or_else(standing),
             started_at: state.task_run.as_ref().map(|run| run.began),
             ended_at: state.task_run.as_ref().and_then(|run| run.ended),
-            nodes: state.instances().count(),
-            met: state
-                .instances()
-                .filter(|(_, instance)| instance.is_ready() || instance.is_done())
-                .count(),
+            nodes: instances().count(),
+            met: instances().filter(|node| node.is_ready() || node.is_done()).count(),
             waiting: state.inbox.gates.len() + state.inbox.questions.len(),
             unread: state.inbox.unread().count(),
             watched: self.is_watched(),
@@ -90,8 +88,8 @@ impl Run {
 
 impl Overviews {
     /// Reads every run. An unreadable run is listed as such, and its error goes to `on_error`.
-    pub fn read(client: &Client, mut on_error: impl FnMut(Error)) -> Result<Self, Error> {
-        let mut all = Overviews::default();
+    pub fn read(client: &Client, mut on_error: impl FnMut(Error)) -> Result<Self> {
+        let mut all = Self::default();
         let is_copy = is_unopened_copy(client);
         for run in client.runs()? {
             match run.state().map(|state| run.overview_of(state, is_copy)) {

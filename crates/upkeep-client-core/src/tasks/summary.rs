@@ -6,7 +6,7 @@ use upkeep_core::{
 };
 use upkeep_store::journal;
 
-use crate::{Error, ErrorExt, Run, commands::outcome};
+use crate::{Error, ErrorExt, Result, Run, commands::outcome};
 
 /// How many failures have their output quoted.
 const MAX_QUOTED: usize = 50;
@@ -53,7 +53,7 @@ pub struct TaskReport {
 
 impl Run {
     /// The result of a task run. This starts no daemon.
-    pub fn summary(&self) -> Result<Summary, Error> {
+    pub fn summary(&self) -> Result<Summary> {
         let (state, offset) = journal::load(&self.dir)?;
         let not_one = || Error::refused(format!("{} is not a task run", self.id()));
         let (run, now) = (state.task_run.as_ref().ok_or_else(not_one)?, crate::now());

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use upkeep_core::{Event, Instance, InstanceId, NodeName, NodeState, Progress, RunState};
 
-use crate::{Error, ErrorExt, Events};
+use crate::{Error, ErrorExt, Events, Result};
 
 /// Something to wait for. A watch also ends when its run is done or can go no further.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub enum Condition {
 impl FromStr for Condition {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, Error> {
+    fn from_str(text: &str) -> Result<Self> {
         match (text, text.strip_prefix("node=")) {
             ("settled", _) => Ok(Self::Settled),
             ("nothing-driving", _) => Ok(Self::NothingDriving),
@@ -59,18 +59,18 @@ impl Condition {
     pub(super) fn check(
         &self,
         state: &RunState,
-        unread: impl FnOnce() -> Result<Events, Error>,
-    ) -> Result<(), Error> {
+        unread: impl FnOnce() -> Result<Events>,
+    ) -> Result<()> {
         let Err(hopeless) = self.check_possible(state) else { return Ok(()) };
         for event in unread()? {
             if self.is_met_by(&event?) {
                 return Ok(());
             }
         }
-        Err(Error::refused(hopeless))
+        Err(hopeless)
     }
 
-    fn check_possible(&self, state: &RunState) -> Result<(), String> {
+    fn check_possible(&self, state: &RunState) -> Result<()> {
         let is_stopped = state.progress() == Some(Progress::Stopped);
         let may_settle = |node: &NodeState| {
             let is_left = |(_, instance): (&InstanceId, &Instance)| {
@@ -78,21 +78,21 @@ impl Condition {
             };
             node.definition.kind.settles() && !is_stopped && node.declared_instances().any(is_left)
         };
-        let help = "help: `upkeep status` shows the state of each node";
+        let refuse = |message: &str| {
+            Err(Error::refused(message).with_help("`upkeep status` shows the state of each node"))
+        };
         match self {
             Self::NodeSettled if !state.nodes.values().any(may_settle) => {
-                Err(format!("the run has no node left to settle\n{help}"))
+                refuse("the run has no node left to settle")
             }
             Self::Node(name) => match state.nodes.get(name) {
                 Some(node) if may_settle(node) => Ok(()),
-                Some(node) if !node.definition.kind.settles() => Err(format!(
-                    "`{name}` is a service, and never settles\n\
-                     help: use `--until alarm`, or `upkeep wait {name}`"
-                )),
-                Some(_) if is_stopped => {
-                    Err(format!("the run was stopped before the cursor\n{help}"))
+                Some(node) if !node.definition.kind.settles() => {
+                    let error = Error::refused(format!("`{name}` is a service, and never settles"));
+                    Err(error.with_help(format!("use `--until alarm`, or `upkeep wait {name}`")))
                 }
-                Some(_) => Err(format!("`{name}` was done before the cursor\n{help}")),
+                Some(_) if is_stopped => refuse("the run was stopped before the cursor"),
+                Some(_) => refuse(&format!("`{name}` was done before the cursor")),
                 None => Err(unknown_node(state, name)),
             },
             _ => Ok(()),
@@ -100,12 +100,13 @@ impl Condition {
     }
 }
 
-fn unknown_node(state: &RunState, name: &NodeName) -> String {
+fn unknown_node(state: &RunState, name: &NodeName) -> Error {
     const MAX_LISTED: usize = 100;
     let names: Vec<&str> = state.nodes.keys().take(MAX_LISTED).map(NodeName::as_str).collect();
     let more = match state.nodes.len() - names.len() {
         0 => String::new(),
         more => format!(" and {more} more"),
     };
-    format!("there is no node named `{name}`\nhelp: the run has {}{more}", names.join(", "))
+    Error::refused(format!("there is no node named `{name}`"))
+        .with_help(format!("the run has {}{more}", names.join(", ")))
 }

@@ -176,16 +176,9 @@ impl Unread {
     pub(crate) fn of(inbox: &Inbox, now: Timestamp) -> Self {
         let mut kinds: BTreeMap<&str, usize> = BTreeMap::new();
         inbox.unread().for_each(|surface| *kinds.entry(&surface.kind).or_default() += 1);
-        Self {
-            count: kinds.values().sum(),
-            oldest_seconds: inbox
-                .unread()
-                .map(|surface| now.since(surface.raised_at).as_secs())
-                .max(),
-            kinds: kinds
-                .into_iter()
-                .map(|(kind, count)| UnreadKind { kind: kind.into(), count })
-                .collect(),
-        }
+        let ages = inbox.unread().map(|surface| now.since(surface.raised_at).as_secs());
+        let count = kinds.values().sum();
+        let kinds = kinds.into_iter().map(|(kind, count)| UnreadKind { kind: kind.into(), count });
+        Self { count, oldest_seconds: ages.max(), kinds: kinds.collect() }
     }
 }

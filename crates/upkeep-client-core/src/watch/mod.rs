@@ -19,7 +19,7 @@ pub use self::condition::Condition;
 pub use self::frame::{Ending, Failed, Frame, Heartbeat, Return, Standstill, Unread, UnreadKind};
 use crate::daemon::{self, ConnectError, Connection};
 use crate::follower::Follower;
-use crate::{Client, Error, ErrorExt, Events, Run, Since};
+use crate::{Client, Error, ErrorExt, Events, Result, Run, Since};
 
 /// The kinds of event that a watch shows, besides alarms. No existing kind is ever added.
 pub const WATCHED_KINDS: &[&str] = &[
@@ -96,19 +96,16 @@ impl Run {
     /// Starts a watch. This starts no daemon, and changes nothing in the run.
     ///
     /// An unusable cursor is refused, and so is a condition that can never be met.
-    pub fn watch(&self, options: WatchOptions) -> Result<Watch, Error> {
+    pub fn watch(&self, options: WatchOptions) -> Result<Watch> {
         let now = Instant::now();
         let too_long = || Error::refused("the timeout is too long");
-        let deadline = options
-            .timeout
-            .map(|timeout| now.checked_add(timeout).ok_or_else(too_long))
-            .transpose()?;
+        let deadline = options.timeout.map(|timeout| now.checked_add(timeout).ok_or_else(too_long));
+        let deadline = deadline.transpose()?;
         let (state, offset) = journal::load(&self.dir).map_err(Error::refused)?;
         let events = self.events_since(&options.since)?;
         let unread = || self.events(Some(&events.cursor()));
         options.until.iter().try_for_each(|condition| condition.check(&state, unread))?;
-        let mut follower = Follower::new(self.dir.clone(), (state, offset))?;
-        while follower.offset() < events.cursor().byte() && follower.next()?.is_some() {}
+        let follower = Follower::up_to(&self.dir, (state, offset), &events.cursor())?;
 
         let watch_lock = self.mark_watched();
         // The daemon is pinged first, so that the last events of a daemon that exits are seen.
@@ -133,7 +130,7 @@ impl Run {
 
 impl Watch {
     /// Waits for the end of the watch, and discards the frames before it.
-    pub fn finish(mut self) -> Result<Return, Error> {
+    pub fn finish(mut self) -> Result<Return> {
         loop {
             if let Some(Frame::Return(end)) = self.poll()? {
                 return Ok(end);
@@ -142,7 +139,7 @@ impl Watch {
     }
 
     /// Returns the next frame if there is one. Otherwise it sleeps for a few seconds at most.
-    pub fn poll(&mut self) -> Result<Option<Frame>, Error> {
+    pub fn poll(&mut self) -> Result<Option<Frame>> {
         let frame = self.frame()?;
         match frame {
             Some(_) => self.last_frame = Instant::now(),
@@ -151,14 +148,13 @@ impl Watch {
         Ok(frame)
     }
 
-    fn frame(&mut self) -> Result<Option<Frame>, Error> {
+    fn frame(&mut self) -> Result<Option<Frame>> {
         while let Some(event) = self.read()? {
             if self.alarm.is_none() && event.alarm && self.waits_for(&Condition::Alarm) {
                 self.alarm = Some(event.clone());
             }
-            if self.settled.is_none()
-                && self.options.until.iter().any(|until| until.is_met_by(&event))
-            {
+            let is_awaited = |until: &Condition| until.is_met_by(&event);
+            if self.settled.is_none() && self.options.until.iter().any(is_awaited) {
                 self.settled.clone_from(&event.node);
             }
             let is_watched = event.alarm || WATCHED_KINDS.contains(&event.kind.as_str());
@@ -177,7 +173,7 @@ impl Watch {
         }))
     }
 
-    fn read(&mut self) -> Result<Option<Event>, Error> {
+    fn read(&mut self) -> Result<Option<Event>> {
         let end = self.follower.offset();
         if let Some(past) = &mut self.past {
             if let Some(event) = past.next_before(end)? {
@@ -249,7 +245,7 @@ impl Watch {
         })
     }
 
-    fn sleep(&mut self) -> Result<(), Error> {
+    fn sleep(&mut self) -> Result<()> {
         let wake = self.deadline.into_iter().chain(self.next_tick()).min();
         let longest = wake.map_or(PING_INTERVAL, |at| at.saturating_duration_since(Instant::now()));
         let longest = longest.min(PING_INTERVAL);
@@ -297,7 +293,7 @@ impl Watch {
 }
 
 impl Iterator for Watch {
-    type Item = Result<Frame, Error>;
+    type Item = Result<Frame>;
 
     fn next(&mut self) -> Option<Self::Item> {
         while !self.has_returned {

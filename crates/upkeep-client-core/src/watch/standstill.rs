@@ -51,7 +51,6 @@ fn can_progress(state: &RunState) -> bool {
         return true;
     }
     let blockers = state.blockers();
-    state
-        .instances()
-        .any(|(id, instance)| instance.is_start_pending() && !blockers.contains_key(id.node()))
+    let mut due = state.instances().filter(|(_, instance)| instance.is_start_pending());
+    due.any(|(id, _)| !blockers.contains_key(id.node()))
 }

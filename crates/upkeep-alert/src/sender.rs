@@ -54,8 +54,7 @@ fn send_event(request: &SendRequest, payload: AlertPayload) -> Result<(), SendEr
             let post =
                 |body: &AlertPayload| webhook::post(url, headers, &resolved, &body.body(*format)?);
             match post(&payload) {
-                // Retry without the output, the only part of the body that is large or not upkeep's
-                // own.
+                // Retry without the output, the only part that is large or not upkeep's own.
                 Err(error) if error.is_rejection && !payload.test => {
                     post(&AlertPayload { output: Vec::new(), ..payload })
                 }

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-/// The maximum message length in UTF-16 units. Discord accepts Slack's format, but no more than
-/// this.
+/// The limit in UTF-16 units. Discord accepts Slack's format, but no longer message.
 const MAX_MESSAGE: usize = 2000;
 
 /// The limits for the summary, which escaping can make five times longer, and for the host name.

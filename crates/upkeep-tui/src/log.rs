@@ -11,8 +11,7 @@ pub const MAX_LINES: usize = 2_000;
 
 const MAX_LINE_BYTES: usize = 2 << 10;
 
-/// Identifies a row by name, so that the selection survives rows moving: a run, or an instance in
-/// it.
+/// Names a run or one of its instances, so that the selection survives rows moving.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Target {
     pub run: RunId,
@@ -120,8 +119,7 @@ impl LogPane {
             self.pan_offset.saturating_add_signed(by).min(longest.try_into().unwrap_or(u16::MAX));
     }
 
-    /// Scrolls up if `by` is negative, which pauses the log. Scrolling past the end resumes
-    /// following.
+    /// A negative `by` scrolls up and pauses the log. Scrolling past the end resumes it.
     pub fn scroll(&mut self, by: isize, height: usize) {
         if self.is_following() && by < 0 {
             self.set_following(false);

@@ -25,8 +25,7 @@ use crate::threads::throttle_delay;
 pub struct LogFollower {
     source: Option<LogSource>,
     sources: Sender<Option<LogSource>>,
-    /// Wakes the thread after each new source, since it cannot wait on a channel and on log files
-    /// at once.
+    /// Wakes the thread for a new source, as it cannot wait on a channel and on files at once.
     waker: LocalStream,
 }
 

@@ -23,8 +23,7 @@ use upkeep_text::style::has_colour;
 use crate::{draw, state::App};
 
 pub struct Screen {
-    /// Never dropped: its destructor prints an error if the terminal has hung up, and that print
-    /// panics.
+    /// Never dropped: on a terminal that has hung up, its destructor prints an error and panics.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
     has_colour: bool,
 }

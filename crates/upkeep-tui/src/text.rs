@@ -1,5 +1,4 @@
-//! Makes a node's output safe to draw. Colours are kept, and other escape sequences are shown as
-//! text.
+//! Makes a node's output safe to draw: colours are kept, and other escapes are shown as text.
 
 use std::ops::Range;
 
@@ -64,8 +63,7 @@ pub fn find(text: &str, needle: &str) -> Vec<Range<usize>> {
     found.take_while(|_| !needle.is_empty()).map(|(at, _)| at..at + needle.len()).collect()
 }
 
-/// If `text` starts with an SGR (colour or style) sequence, returns its codes and the remaining
-/// text.
+/// Splits a leading SGR (colour or style) sequence into its codes and the remaining text.
 fn split_sgr(text: &str) -> Option<(Option<&str>, &str)> {
     let body = text.strip_prefix("\x1b[")?;
     let (codes, rest) = body.split_at(body.find(|c| !matches!(c, '0'..='9' | ';' | ':'))?);

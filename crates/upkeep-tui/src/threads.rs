@@ -45,10 +45,10 @@ pub fn spawn_input_reader(sender: &MessageSender) {
 pub fn spawn_view_reader(client: &Client, only: Option<RunId>, sender: &MessageSender) {
     let (client, sender) = (client.clone(), sender.clone());
     thread::spawn(move || {
-        let (mut board, mut sampler) = (HomeView::open(&client), Sampler::default());
+        let (mut home, mut sampler) = (HomeView::open(&client), Sampler::default());
         let mut due = Instant::now();
         loop {
-            let (began, mut view) = (Instant::now(), board.snapshot());
+            let (began, mut view) = (Instant::now(), home.snapshot());
             if let Some(only) = &only {
                 view.runs.retain(|run| run.status.run == *only);
                 view.attention.retain(|item| item.run == *only);
@@ -62,7 +62,7 @@ pub fn spawn_view_reader(client: &Client, only: Option<RunId>, sender: &MessageS
                 return;
             }
             thread::sleep(rest);
-            if let Err(error) = board.wait(Some(due.saturating_duration_since(Instant::now())), &[])
+            if let Err(error) = home.wait(Some(due.saturating_duration_since(Instant::now())), &[])
             {
                 return drop(sender.send(Message::Fatal(error.to_string())));
             }

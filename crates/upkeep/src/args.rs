@@ -24,6 +24,11 @@ pub struct GlobalArgs {
 }
 
 impl GlobalArgs {
+    /// Whether `--file` or `--run` selects a project.
+    pub fn names_project(&self) -> bool {
+        self.file.is_some() || self.run.is_some()
+    }
+
     /// Prints `value` with `--json`, and `text` without it.
     pub fn print(&self, value: &impl Serialize, text: impl Display) -> io::Result<()> {
         if self.json { output::json(value) } else { output::line(text) }

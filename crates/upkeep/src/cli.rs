@@ -211,8 +211,7 @@ pub fn run() -> CommandResult {
     }
 }
 
-/// Has a running daemon rewrite any files that were deleted from the home, before a command reads
-/// them.
+/// Has the daemon rewrite any files deleted from the home, before a command reads them.
 fn restore_removed_files(command: &Command) -> Result<(), upkeep_client::Error> {
     // A command that needs the home reports this error itself.
     let Ok(client) = scope::client() else { return Ok(()) };

@@ -48,8 +48,7 @@ fn style_of(state: NodeState) -> Style {
     }
 }
 
-/// For example, `5 running  1 silent`. The least important states come last, as the end may be cut
-/// off.
+/// For example, `5 running  1 silent`. Important states come first, as the end may be cut off.
 pub fn state_counts<'a>(
     nodes: impl Iterator<Item = &'a NodeStatus>,
     is_live: bool,

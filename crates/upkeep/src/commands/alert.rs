@@ -5,7 +5,6 @@ use std::time::SystemTime;
 use clap::Subcommand;
 use serde_json::json;
 use upkeep_client::{Event, NodeName};
-use upkeep_client_core::RunExt;
 use upkeep_core::{
     EventData, Plan, Port,
     alert::{AlertEnv, AlertSpec, SendRequest},
@@ -34,9 +33,8 @@ impl AlertCommand {
         let Self::Test { name } = self;
         let scope = ProjectScope::find(global)?;
         let plan = scope.required_plan()?;
-        let requests = select_alerts(&plan, name.as_ref())?
-            .into_iter()
-            .map(|alert| test_request(&scope, &plan, alert));
+        let alerts = select_alerts(&plan, name.as_ref())?;
+        let requests = alerts.into_iter().map(|alert| test_request(&scope, &plan, alert));
         let requests = requests.collect::<Result<Vec<_>, _>>()?;
         let results = upkeep_alert::send_all(&requests)
             .map_err(|error| CliError::failed(format!("cannot start a sender: {error}")))?;
@@ -53,8 +51,7 @@ impl AlertCommand {
                 let printed = quote_lines(printed);
                 output::error(&format!("the test of {name} failed: {error}{printed}"));
             } else if !global.json {
-                // Ignore write errors: a closed pipe must not hide a failed test behind exit code
-                // 0.
+                // A closed pipe must not hide a failed test behind exit code 0.
                 let (mark, name) = (paint(GOOD, "✓"), paint(BOLD, name));
                 let _ = output::line(format_args!("{mark} sent a test to {name}"));
             }
@@ -95,7 +92,7 @@ fn test_request(
 ) -> Result<SendRequest, CliError> {
     let mut inherited = scope.stored_env()?;
     inherited.overlay(&std::env::vars_os().collect());
-    let state = scope.run.as_ref().map(|run| run.state()).transpose()?.unwrap_or_default();
+    let state = scope.state()?;
     let fixed = plan.nodes.iter().filter_map(|node| match node.port? {
         Port::Fixed(port) => Some((&node.name, port)),
         Port::Auto => None,

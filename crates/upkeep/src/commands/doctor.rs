@@ -23,7 +23,7 @@ pub struct DoctorArgs {
 
 impl DoctorArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        if global.file.is_some() || global.run.is_some() {
+        if global.names_project() {
             return Err(CliError::refused(
                 "`doctor` checks every project, so it does not accept --file or --run\n\
                  help: `upkeep check` checks one config",

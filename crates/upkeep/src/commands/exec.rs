@@ -91,8 +91,7 @@ fn selects_other_env_file(layers: &EnvLayers, caller: &Environment) -> bool {
         .any(|name| caller.get(name).is_some_and(|value| layers.inherited.get(name) != Some(value)))
 }
 
-/// The environment layers that an instance would get from the config now, without inherited
-/// variables.
+/// The environment layers that the config gives an instance now, without inherited variables.
 fn declared_layers(
     scope: &ProjectScope,
     state: &RunState,

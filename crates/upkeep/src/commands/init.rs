@@ -1,5 +1,4 @@
-//! `upkeep init`: writes an `upkeep.toml`, either converted from another tool's config or a
-//! starter.
+//! `upkeep init`: writes a starter `upkeep.toml`, or converts another tool's config to one.
 
 use std::{
     env, fs,
@@ -66,11 +65,10 @@ impl InitArgs {
         } else if self.print {
             output::file_text(text.trim_end())?;
         } else {
-            let what = shown
-                .as_ref()
-                .map_or("with an example service; start it with `upkeep up`".into(), |path| {
-                    format!("from {path}")
-                });
+            let what = match &shown {
+                Some(path) => format!("from {path}"),
+                None => "with an example service; start it with `upkeep up`".into(),
+            };
             output::line(format_args!("{} wrote {FILE_NAME} {what}", paint(GOOD, "✓")))?;
         }
         if let (Some(clients), Some(shown), false) = (clients, &shown, global.json) {
@@ -118,13 +116,11 @@ fn convert(source: &Path, target: &Path) -> Result<Conversion, CliError> {
 fn write(target: &Path, text: &str, source: Option<&Path>) -> Result<(), CliError> {
     let source = source.and_then(|path| fs::metadata(path).ok());
     let cannot = |error| CliError::failed(format!("cannot write {}: {error}", target.display()));
-    let mut file =
-        match file_as_private_as(source.as_ref()).write(true).create_new(true).open(target) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                return Err(exists_error());
-            }
-            opened => opened.map_err(cannot)?,
-        };
+    let opened = file_as_private_as(source.as_ref()).write(true).create_new(true).open(target);
+    let mut file = opened.map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => exists_error(),
+        _ => cannot(error),
+    })?;
     file.write_all(text.as_bytes()).map_err(|error| {
         // A partial file could pass for a whole config, and would make the next `init` fail.
         let _ = fs::remove_file(target);

@@ -6,13 +6,10 @@ use clap::{Args, Command};
 use serde_json::json;
 use upkeep_text::count;
 
-use crate::{CliError, CommandResult, GlobalArgs, output};
+use crate::{CliError, CommandResult, GlobalArgs, help::examples, output};
 
 #[derive(Debug, Args)]
-#[command(after_help = "\
-Examples:
-  upkeep man | man -l -
-  upkeep man --dir ~/.local/share/man/man1")]
+#[command(after_help = examples(&["man | man -l -", "man --dir ~/.local/share/man/man1"]))]
 pub struct ManArgs {
     /// Write upkeep.1, upkeep-up.1 and the other pages to this folder
     #[arg(long, value_name = "DIR")]

@@ -14,8 +14,7 @@ pub struct MonitorArgs {
     /// The run [default: the current project]
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
     which: Option<RunId>,
-    /// Start after a cursor printed by an earlier call or by `status --json`; `now` skips past
-    /// events
+    /// Start after a cursor from an earlier call or `status --json`; `now` skips past events
     #[arg(long, value_parser = super::watch::parse_event_cursor)]
     cursor: Option<Since>,
     /// Show only matching events: kind=GLOB or node=GLOB, with != to exclude, separated by commas

@@ -1,5 +1,4 @@
-//! The flags that several commands share (`--dry-run`, `--update-env`, `--env`), and dry-run
-//! output.
+//! The shared flags `--dry-run`, `--update-env` and `--env`, and the output of a dry run.
 
 use std::ffi::OsString;
 
@@ -11,7 +10,9 @@ use serde_json::{Value, json};
 use upkeep_client::{ChangeSet, RunId};
 use upkeep_core::{Environment, EnvironmentUpdate, is_reserved_variable};
 
-use crate::{CommandResult, ExitStatus, GlobalArgs, output, render::changes};
+use crate::render::changes;
+use crate::scope::{ProjectScope, Purpose};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 pub const DRY_RUN_NOTE: &str = "dry run: nothing was changed";
 
@@ -26,8 +27,12 @@ pub struct PlanArgs {
 }
 
 impl PlanArgs {
-    pub fn env_update(self) -> EnvironmentUpdate {
-        if self.update_env { EnvironmentUpdate::All } else { EnvironmentUpdate::Named }
+    /// Finds the project, and applies `--update-env` to it.
+    pub fn scope(self, purpose: Purpose, global: &GlobalArgs) -> Result<ProjectScope, CliError> {
+        let mut scope = ProjectScope::find_for(purpose, global)?;
+        scope.env_update =
+            if self.update_env { EnvironmentUpdate::All } else { EnvironmentUpdate::Named };
+        Ok(scope)
     }
 }
 

@@ -47,15 +47,13 @@ impl PruneArgs {
 
         let (remove, free) =
             if dry_run { ("would remove", "would free") } else { ("removed", "freed") };
-        let line =
-            |item: &Prunable| format!("{remove} {} ({})\n", describe(item), ByteSize(item.bytes));
-        let text = match removed.is_empty() {
-            true if ok => "there is nothing to prune".to_owned(),
-            _ => format!(
-                "{}{free} {}",
-                removed.iter().map(line).collect::<String>(),
-                ByteSize(bytes)
-            ),
+        let mut text = String::new();
+        for item in &removed {
+            text += &format!("{remove} {} ({})\n", describe(item), ByteSize(item.bytes));
+        }
+        text += &match removed.is_empty() && ok {
+            true => "nothing to prune".into(),
+            false => format!("{free} {}", ByteSize(bytes)),
         };
         let json = json!({"ok": ok, "dry_run": dry_run, "bytes": bytes, "removed": removed, "errors": errors});
         errors.iter().for_each(|error| output::error(error));

@@ -2,10 +2,7 @@
 
 use clap::Args;
 use upkeep_client::{InstanceId, Kind};
-use upkeep_client_core::{
-    commands::{preview, submit},
-    project::Checkout,
-};
+use upkeep_client_core::commands::{preview, submit};
 use upkeep_core::{Plan, StartMode, StartRequest};
 use upkeep_model::{CommandError, plan::Request};
 
@@ -19,8 +16,7 @@ pub struct UpArgs {
     /// Start only these services or tasks, and what they need
     #[arg(value_name = "NAME")]
     names: Vec<InstanceId>,
-    /// Stay in the foreground, show output, and stop everything on Ctrl-C or SIGTERM; works as PID
-    /// 1
+    /// Stay attached, show output, and stop everything on Ctrl-C or SIGTERM; works as PID 1
     #[arg(long, conflicts_with = "dry_run")]
     foreground: bool,
     #[command(flatten)]
@@ -65,12 +61,10 @@ impl UpArgs {
         if self.foreground {
             return super::foreground::run(self.names, self.options, global);
         }
-        let scope =
-            ProjectScope::find_for(Purpose::Up, global)?.with_env_update(self.options.env_update());
+        let scope = self.options.scope(Purpose::Up, global)?;
         let plan = scope.required_plan()?;
-        if scope.run.is_none() && !global.json {
-            status::other_checkouts(&Checkout::of(&scope.client, &scope.project))
-                .for_each(output::note);
+        if scope.run.is_none() {
+            status::note_other_checkouts(&scope.checkout(), global);
         }
         start(&scope, StartMode::Up, Some(plan), self.names, self.options, global)
     }
@@ -79,8 +73,7 @@ impl UpArgs {
 impl StartArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let purpose = if self.command.is_empty() { Purpose::Start } else { Purpose::AdHoc };
-        let scope =
-            ProjectScope::find_for(purpose, global)?.with_env_update(self.options.env_update());
+        let scope = self.options.scope(purpose, global)?;
         if self.command.is_empty() {
             let plan = scope.plan()?;
             if let ([name, _, ..], Some(plan)) = (self.names.as_slice(), &plan)
@@ -97,25 +90,20 @@ impl StartArgs {
             [name] if name.replica().is_none() => name.node().clone(),
             _ => return Err(CliError::refused("a command needs exactly one name, without `#`")),
         };
-        if scope
-            .plan()
-            .unwrap_or(None)
-            .is_some_and(|plan| plan.nodes.iter().any(|node| node.name == name))
-        {
+        let config = scope.plan().unwrap_or(None);
+        if config.is_some_and(|plan| plan.nodes.iter().any(|node| node.name == name)) {
             return Err(CliError::refused(CommandError::Declared(name)));
         }
-        let (port, ready, dir) =
-            (self.port.as_deref(), self.ready.as_deref(), scope::current_dir()?);
-        let plan =
-            upkeep_config::ad_hoc(scope.project.clone(), &dir, name, self.command, port, ready)?;
+        let (port, ready) = (self.port.as_deref(), self.ready.as_deref());
+        let (project, dir) = (scope.project.clone(), scope::current_dir()?);
+        let plan = upkeep_config::ad_hoc(project, &dir, name, self.command, port, ready)?;
         start(&scope, StartMode::AdHoc, Some(plan), self.names, self.options, global)
     }
 }
 
 impl RestartArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let scope = ProjectScope::find_for(Purpose::Start, global)?
-            .with_env_update(self.options.env_update());
+        let scope = self.options.scope(Purpose::Start, global)?;
         start(&scope, StartMode::Restart, scope.plan()?, self.names, self.options, global)
     }
 }

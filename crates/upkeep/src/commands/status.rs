@@ -67,11 +67,9 @@ impl StatusArgs {
             scope.split_known(&self.unlisted_names(&status))?;
             status.nodes.retain(|node| self.names.iter().any(|name| name.selects(&node.name)));
         }
-        let shown = LocatedStatus { status, checkout: Checkout::of(&scope.client, &scope.project) };
+        let shown = LocatedStatus { status, checkout: scope.checkout() };
         global.print(&shown, render::Lazy(|| render::status::table(&shown)))?;
-        if !global.json {
-            render::status::other_checkouts(&shown.checkout).for_each(output::note);
-        }
+        render::status::note_other_checkouts(&shown.checkout, global);
         Ok(ExitStatus::Success)
     }
 

@@ -64,36 +64,38 @@ impl StopArgs {
 
 impl DownArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        if !self.all {
-            let scope = ProjectScope::find(global)?;
-            let task_runs = match scope.run.as_ref().is_none_or(Run::is_standing) {
-                true => task_runs_of(&scope.client, &scope.project.key)?,
-                false => Vec::new(),
-            };
-            if scope.file.is_none() && task_runs.is_empty() {
-                scope.required_run()?;
-            }
-            if self.dry_run {
-                let mut planned = ChangeSet::default();
-                for run in task_runs.iter().chain(&scope.run) {
-                    planned.changes.extend(preview(Some(run), Request::Down)?.changes);
-                }
-                return print_dry_run(scope.name(), &planned, global);
-            }
-            let mut changes = cancel_task_runs(&task_runs, global)?;
-            let checkout = Checkout::of(&scope.client, &scope.project);
-            let mut report = down(scope.name(), scope.run.as_ref(), &checkout, global)?;
-            changes.extend(
-                serde_json::from_value::<Vec<Change>>(report["changes"].take()).unwrap_or_default(),
-            );
-            report["changes"] = json!(changes);
-            if !global.json {
-                status::other_checkouts(&checkout).for_each(output::note);
-            }
-            return print_report(&report, global);
+        if self.all { self.all_projects(global) } else { self.one_project(global) }
+    }
+
+    fn one_project(self, global: &GlobalArgs) -> CommandResult {
+        let scope = ProjectScope::find(global)?;
+        let task_runs = match scope.run.as_ref().is_none_or(Run::is_standing) {
+            true => task_runs_of(&scope.client, &scope.project.key)?,
+            false => Vec::new(),
+        };
+        if scope.file.is_none() && task_runs.is_empty() {
+            scope.required_run()?;
         }
+        if self.dry_run {
+            let mut planned = ChangeSet::default();
+            for run in task_runs.iter().chain(&scope.run) {
+                planned.changes.extend(preview(Some(run), Request::Down)?.changes);
+            }
+            return print_dry_run(scope.name(), &planned, global);
+        }
+        let mut changes = cancel_task_runs(&task_runs, global)?;
+        let checkout = scope.checkout();
+        let mut report = down(scope.name(), scope.run.as_ref(), &checkout, global)?;
+        let stopped = serde_json::from_value::<Vec<Change>>(report["changes"].take());
+        changes.extend(stopped.unwrap_or_default());
+        report["changes"] = json!(changes);
+        status::note_other_checkouts(&checkout, global);
+        print_report(&report, global)
+    }
+
+    fn all_projects(self, global: &GlobalArgs) -> CommandResult {
         // clap does not detect a conflict with a global flag that comes before the subcommand.
-        if global.file.is_some() || global.run.is_some() {
+        if global.names_project() {
             return Err(CliError::refused(
                 "`--all` stops every project, and `--file` or `--run` names one\n\
                  help: leave out the one that you do not mean",

@@ -25,8 +25,7 @@ impl TopArgs {
                 "{obstacle}\nhelp: `upkeep status --all` prints every node once, and takes `--json`"
             )));
         }
-        let is_named = global.run.is_some() || global.file.is_some();
-        let only = is_named.then(|| scope::named_run(None, global)).transpose()?;
+        let only = global.names_project().then(|| scope::named_run(None, global)).transpose()?;
         upkeep_tui::run(&scope::client()?, only.map(|run| run.id().clone()))
             .map_err(|cause| CliError::failed(format!("`top` stopped: {cause}")))?;
         Ok(ExitStatus::Success)

@@ -1,5 +1,4 @@
-//! `upkeep upgrade` and `rollback`: change the version of a release, and follow the daemon's
-//! progress.
+//! `upkeep upgrade` and `rollback`: change a release's version, and show the progress.
 
 use clap::Args;
 use serde::Serialize;
@@ -17,7 +16,7 @@ use upkeep_store::release_dir::ReleaseDir;
 use super::options::{PlanArgs, print_dry_run};
 use super::source::{parse_sha256, resolve_source};
 use crate::render::releases;
-use crate::scope::ProjectScope;
+use crate::scope::{ProjectScope, Purpose};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 const EXIT_CODES: &str = "\
@@ -81,7 +80,7 @@ struct DeployArgs {
 
 impl UpgradeArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let scope = ProjectScope::find(global)?.with_env_update(self.options.plan.env_update());
+        let scope = self.options.plan.scope(Purpose::Inspect, global)?;
         let name = self.release;
         let Some(version) = self.version else { return status(&scope, &name, global) };
         let plan = scope.required_plan()?;
@@ -109,7 +108,7 @@ impl UpgradeArgs {
 
 impl RollbackArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let scope = ProjectScope::find(global)?.with_env_update(self.options.plan.env_update());
+        let scope = self.options.plan.scope(Purpose::Inspect, global)?;
         let plan = scope.required_plan()?;
         find_release(&plan, &self.release)?;
         submit(&scope, plan, self.release, UpgradeTarget::Rollback(self.to), self.options, global)

@@ -36,8 +36,7 @@ pub struct WatchArgs {
     /// always return
     #[arg(long, value_name = "CONDITION", default_value = "surface", value_delimiter = ',')]
     until: Vec<Condition>,
-    /// Give up after this many seconds, or a duration such as 5m; 0 checks once, `none` waits
-    /// forever
+    /// Give up after this long, such as 90 (seconds) or 5m; 0 checks once, `none` never gives up
     #[arg(long, value_name = "SECONDS", default_value = "90", value_parser = parse_timeout)]
     timeout: Timeout,
     /// Print a heartbeat after this long without events; 0 turns heartbeats off

@@ -1,5 +1,4 @@
-//! Collects clues to why a service is slow to start: its latest output, and the ports it listens
-//! on.
+//! Collects clues to why a service is slow to start: its latest output, and its open ports.
 
 use std::{
     collections::BTreeMap,

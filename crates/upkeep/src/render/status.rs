@@ -4,12 +4,13 @@ use std::path::Path;
 
 use console::Alignment::{Left, Right};
 use upkeep_client::{Driver, NodeStatus, Progress, Status};
-use upkeep_client_core::project::{Checkout, LocatedStatus, Namesake};
+use upkeep_client_core::project::{Checkout, LocatedStatus};
 use upkeep_text::node::{count_states, note, uptime};
 use upkeep_text::style::{self, BAD, BOLD, DIM, WARN, paint};
 use upkeep_text::{daemon_warning, single_line, size};
 
 use super::table::{self, or_dash};
+use crate::{GlobalArgs, output};
 
 pub fn table(LocatedStatus { status, checkout }: &LocatedStatus) -> String {
     let rows: Vec<_> = status.nodes.iter().map(row).collect();
@@ -41,14 +42,14 @@ pub fn folder_suffix(checkout: &Checkout) -> String {
     in_folder(checkout.folder.as_deref().filter(|_| !checkout.namesakes.is_empty()))
 }
 
-/// A line for each other running project with the same name.
-pub fn other_checkouts(checkout: &Checkout) -> impl Iterator<Item = String> {
-    checkout.namesakes.iter().filter(|other| other.up).map(|Namesake { run, folder, .. }| {
-        format!(
-            "another checkout of this project is running: {run}{}; select it with `--run {run}`",
-            in_folder(folder.as_deref())
-        )
-    })
+/// Mentions each other running project that has the same name, except with `--json`.
+pub fn note_other_checkouts(checkout: &Checkout, global: &GlobalArgs) {
+    for other in checkout.namesakes.iter().filter(|other| other.up && !global.json) {
+        let (run, folder) = (&other.run, in_folder(other.folder.as_deref()));
+        output::note(format_args!(
+            "another checkout of this project is running: {run}{folder}; select it with `--run {run}`"
+        ));
+    }
 }
 
 fn in_folder(folder: Option<&Path>) -> String {

@@ -10,7 +10,10 @@ use std::{
 };
 
 use upkeep_client::{Client, InstanceId, Run, RunId};
-use upkeep_client_core::{RunExt, project};
+use upkeep_client_core::{
+    RunExt,
+    project::{self, Checkout},
+};
 use upkeep_config::Problem;
 use upkeep_core::{
     Environment, EnvironmentUpdate, Plan, Project, RunState, SideFileCache, UnknownNode,
@@ -51,8 +54,7 @@ pub fn named_run(id: Option<&RunId>, global: &GlobalArgs) -> Result<Run, CliErro
 }
 
 impl ProjectScope {
-    /// Succeeds even if the config is invalid, so that running services can always be inspected and
-    /// stopped.
+    /// Works with an invalid config, so that services can always be inspected and stopped.
     pub fn find(global: &GlobalArgs) -> Result<Self, CliError> {
         Self::find_for(Purpose::Inspect, global)
     }
@@ -109,10 +111,6 @@ impl ProjectScope {
         Ok(Self { run: Some(run), file, ..Self::new(client, project, id.clone()) })
     }
 
-    pub fn with_env_update(self, update: EnvironmentUpdate) -> Self {
-        Self { env_update: update, ..self }
-    }
-
     pub fn with_overrides(self, overrides: Environment) -> Self {
         Self { overrides, ..self }
     }
@@ -120,6 +118,11 @@ impl ProjectScope {
     /// The run's name, or the name it will get unless another project takes that first.
     pub fn name(&self) -> &RunId {
         &self.name
+    }
+
+    /// The project's folder, and the other projects that have the same name.
+    pub fn checkout(&self) -> Checkout {
+        Checkout::of(&self.client, &self.project)
     }
 
     /// The run's state, which is empty if there is no run yet.
@@ -181,8 +184,7 @@ impl ProjectScope {
         Ok(plan)
     }
 
-    /// Variables in the config expand from `-e`, then the caller's environment, then the stored
-    /// one.
+    /// Variables expand from `-e`, then the caller's environment, then the stored one.
     fn read(&self, file: &Path) -> Result<Plan, CliError> {
         let mut environment = self.stored_env()?;
         environment.overlay(&env::vars_os().collect());

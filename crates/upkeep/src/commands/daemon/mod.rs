@@ -124,20 +124,12 @@ fn print_status(status: &DaemonStatus, client: &Client, global: &GlobalArgs) -> 
     let version = status.version.as_deref().unwrap_or("of an unknown version");
     let under =
         status.manager.as_ref().map_or(String::new(), |manager| format!(" under {manager}"));
-    let (code, text) = match status.driver {
-        Driver::Active => {
-            (ExitStatus::Success, format!("the daemon is running{under}: upkeep {version}{pid}"))
-        }
-        Driver::Silent => (
-            ExitStatus::Failed,
-            format!(
-                "the daemon is not responding: it is still running{pid}\n\
-                 help: `upkeep adopt` replaces it"
-            ),
-        ),
-        _ => (ExitStatus::NotRunning, "the daemon is not running".into()),
+    let (code, state) = match status.driver {
+        Driver::Active => (ExitStatus::Success, format!("running{under}: upkeep {version}{pid}")),
+        Driver::Silent => (ExitStatus::Failed, format!("not responding{pid}; try `upkeep adopt`")),
+        _ => (ExitStatus::NotRunning, "not running".into()),
     };
-    global.print(status, text)?;
+    global.print(status, format_args!("the daemon is {state}"))?;
     if status.started_at.is_some()
         && status.manager.is_none()
         && let Ok(Some(installed)) = upkeep_admin::install::read(client)

@@ -37,7 +37,7 @@ pub fn run(names: Vec<InstanceId>, options: PlanArgs, global: &GlobalArgs) -> Co
         return pid1::run_command();
     }
     upkeep_os::daemon::set_name(c"upkeep");
-    let scope = ProjectScope::find_for(Purpose::Up, global)?.with_env_update(options.env_update());
+    let scope = options.scope(Purpose::Up, global)?;
     let plan = scope.required_plan()?;
     let others =
         [Signal::TERM].into_iter().chain(Some(Signal::HUP).filter(|hup| !hup.is_ignored()));
@@ -51,9 +51,9 @@ pub fn run(names: Vec<InstanceId>, options: PlanArgs, global: &GlobalArgs) -> Co
     drop(pending);
 
     let stream = OutputThread::start(run.clone(), start, global.json)?;
-    let vigil = RunGuard::new(&run)?;
+    let guard = RunGuard::new(&run)?;
     let mut foreground =
-        Foreground { scope, run, vigil, signals, stream, state: ForegroundState::Running };
+        Foreground { scope, run, guard, signals, stream, state: ForegroundState::Running };
     let outcome = foreground.wait_for_outcome()?;
     if matches!(outcome, ProjectOutcome::Ended(_)) {
         // Blocked nodes would otherwise stay wanted, and keep the daemon from ever exiting.
@@ -78,7 +78,7 @@ enum ForegroundState {
 struct Foreground {
     scope: ProjectScope,
     run: Run,
-    vigil: RunGuard,
+    guard: RunGuard,
     signals: Signals,
     stream: OutputThread,
     state: ForegroundState,
@@ -88,27 +88,27 @@ impl Foreground {
     fn wait_for_outcome(&mut self) -> Result<ProjectOutcome, CliError> {
         let (mut has_reader, mut has_warned) = (true, false);
         loop {
-            match self.vigil.ensure_daemon() {
+            match self.guard.ensure_daemon() {
                 Err(error) if !has_warned => {
                     output::warning(&format!("services are not being supervised: {error}"));
                     has_warned = true;
                 }
                 secured => has_warned = secured.is_err(),
             }
-            if self.vigil.state().project_outcome().is_some()
-                && self.vigil.sync()?
-                && let Some(outcome) = self.vigil.state().project_outcome()
+            if self.guard.state().project_outcome().is_some()
+                && self.guard.sync()?
+                && let Some(outcome) = self.guard.state().project_outcome()
             {
                 return Ok(outcome);
             }
             if self.state == ForegroundState::Killing {
-                self.vigil.force_stop();
+                self.guard.force_stop();
             }
             self.stream.wake();
 
             let mut also = vec![self.signals.int.as_handle(), self.signals.others.as_handle()];
             also.extend(has_reader.then(|| self.stream.as_handle()));
-            let ready = self.vigil.wait(None, &also)?;
+            let ready = self.guard.wait(None, &also)?;
             has_reader &= !ready.contains(&2);
             if !ready.is_empty() {
                 self.handle_stop_request(ready.contains(&0))?;
@@ -156,12 +156,12 @@ impl Foreground {
     /// Waits for pending alerts, because in a container the daemon dies when this command exits.
     fn wait_for_alerts(&mut self) -> Result<(), CliError> {
         let deadline = Instant::now() + ALERT_TIMEOUT;
-        while alerts::any_undelivered(self.run.dir(), self.vigil.state()) {
+        while alerts::any_undelivered(self.run.dir(), self.guard.state()) {
             self.stream.wake();
             let also = [self.signals.int.as_handle(), self.signals.others.as_handle()];
             if Instant::now() >= deadline
-                || self.vigil.ensure_daemon().is_err()
-                || !self.vigil.wait(Some(ALERT_POLL_INTERVAL), &also)?.is_empty()
+                || self.guard.ensure_daemon().is_err()
+                || !self.guard.wait(Some(ALERT_POLL_INTERVAL), &also)?.is_empty()
             {
                 break;
             }
@@ -170,7 +170,7 @@ impl Foreground {
     }
 
     fn finish(self, outcome: &ProjectOutcome, global: &GlobalArgs) -> CommandResult {
-        let Self { run, vigil, signals, stream, state, .. } = self;
+        let Self { run, guard, signals, stream, state, .. } = self;
         stream.finish();
         let done = || (true, Interest::read(&stream));
         let signalled =
@@ -209,7 +209,7 @@ impl Foreground {
         if !is_read {
             return Ok(code);
         }
-        let status = alerts::status(run.dir(), vigil.state());
+        let status = alerts::status(run.dir(), guard.state());
         for alert in status.iter().filter(|alert| alert.undelivered > 0) {
             output::warning(&upkeep_text::alert::problem(alert).unwrap_or_default());
         }

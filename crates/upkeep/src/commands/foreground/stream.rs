@@ -54,12 +54,12 @@ impl OutputThread {
         let (state, offset) = start.journal.unwrap_or_default();
         let events = run.events(Some(&Cursor::new(run.id().clone(), offset)))?;
         let logs = run.logs(&[], &LogStart::Since(start.time))?;
-        let form = if as_json {
+        let format = if as_json {
             LogFormat::Json
         } else {
             LogFormat::Text { is_labelled: true, timestamps: false }
         };
-        let printer = LogPrinter::new(form, logs.nodes());
+        let printer = LogPrinter::new(format, logs.nodes());
         let (unprinted, blocked, missed) = Default::default();
         let streamer = Streamer {
             run,
@@ -156,8 +156,7 @@ impl Streamer {
     fn read_events(&mut self) -> Result<(), CliError> {
         while let Some(event) = self.events.next() {
             if event.is_err() {
-                // If stdout was blocked for long, the journal may have been trimmed past the
-                // cursor.
+                // While stdout was blocked, the journal may have been trimmed past the cursor.
                 self.events = self.run.events(None)?;
             }
             let event = event?;

@@ -1,5 +1,4 @@
-//! The `--grep` and `-C` filter of `upkeep logs`. Context lines come from the matching instance
-//! only.
+//! The `--grep` and `-C` filter of `upkeep logs`. Each instance has its own context lines.
 
 use std::collections::{BTreeMap, VecDeque};
 

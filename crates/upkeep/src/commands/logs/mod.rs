@@ -113,12 +113,12 @@ impl LogsArgs {
         }
         logs.hold_partial_lines(self.follow && (!self.raw || self.grep.is_some()));
         let is_labelled = self.names.len() != 1 || logs.nodes().count() > 1;
-        let form = match (global.json, self.raw) {
+        let format = match (global.json, self.raw) {
             (true, _) => LogFormat::Json,
             (_, true) => LogFormat::Raw,
             _ => LogFormat::Text { is_labelled, timestamps: self.timestamps },
         };
-        let mut printer = LogPrinter::new(form, logs.nodes());
+        let mut printer = LogPrinter::new(format, logs.nodes());
         let mut grep = Grep::new(self.grep, self.context.unwrap_or(0).into());
         // JSON ends with a cursor, so it must catch SIGINT. Otherwise the default action is better,
         // as it also ends a blocked write.

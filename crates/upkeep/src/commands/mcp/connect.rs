@@ -54,8 +54,7 @@ impl ConnectArgs {
             return Ok(hosting::offer_ad_hoc(&project.client, plan, environment)?);
         };
         let (client, plan) = (project.client.clone(), plan_with_server(name, project, global)?);
-        // One client's variables must not change the environment of processes that other clients
-        // share.
+        // One client's variables must not change the environment of a shared server.
         let update = upkeep_core::EnvironmentUpdate::Nothing;
         let offered =
             hosting::offer(&client, plan, slice::from_ref(name), environment, update)?.pop();

@@ -32,7 +32,7 @@ pub enum OutputMode {
 }
 
 struct RunDisplay {
-    style: OutputMode,
+    mode: OutputMode,
     printer: LogPrinter,
     bar: ProgressBar,
     started: Instant,
@@ -46,7 +46,7 @@ struct RunDisplay {
 /// it borrowed. Also returns the first error in writing the output.
 pub fn follow(
     start: impl FnOnce() -> Result<Run, CliError>,
-    style: OutputMode,
+    mode: OutputMode,
 ) -> Result<(Run, io::Result<()>), CliError> {
     // Catch signals before the run exists, so that Ctrl-C can never leave it running.
     let interrupt = Interrupt::catch()?;
@@ -58,15 +58,15 @@ pub fn follow(
         ));
         failure
     };
-    let output = match style {
+    let output = match mode {
         OutputMode::Graph => TaskOutput::Lines,
         OutputMode::Command => TaskOutput::Bytes,
         OutputMode::Json => TaskOutput::None,
     };
-    let mut attachment = TaskRunFollower::open(&run, output).map_err(|error| lost(error.into()))?;
-    let written = follow_until_done(&run, &mut attachment, &interrupt, style).map_err(lost)?;
-    if attachment.missed_bytes() > 0 {
-        let missed = attachment.missed_bytes();
+    let mut follower = TaskRunFollower::open(&run, output).map_err(|error| lost(error.into()))?;
+    let written = follow_until_done(&run, &mut follower, &interrupt, mode).map_err(lost)?;
+    if follower.missed_bytes() > 0 {
+        let missed = follower.missed_bytes();
         output::warning(&format!(
             "{missed} bytes of output were lost to log rotation before they could be shown"
         ));
@@ -77,14 +77,14 @@ pub fn follow(
 
 fn follow_until_done(
     run: &Run,
-    attachment: &mut TaskRunFollower,
+    follower: &mut TaskRunFollower,
     interrupt: &Interrupt,
-    style: OutputMode,
+    mode: OutputMode,
 ) -> Result<io::Result<()>, CliError> {
-    let (mut screen, mut is_cancelled) = (RunDisplay::new(style), false);
+    let (mut screen, mut is_cancelled) = (RunDisplay::new(mode), false);
     loop {
-        let is_caught_up = screen.show_updates(run, attachment)?;
-        if is_caught_up && attachment.state().progress() != Some(Progress::Running) {
+        let is_caught_up = screen.show_updates(run, follower)?;
+        if is_caught_up && follower.state().progress() != Some(Progress::Running) {
             screen.prompter.hide();
             return Ok(std::mem::replace(&mut screen.written, Ok(())));
         }
@@ -102,38 +102,37 @@ fn follow_until_done(
         if !is_caught_up {
             continue;
         }
-        let is_asking = screen.prompter.ask(run, attachment.state(), || screen.bar.set_message(""));
-        let is_drawn = !is_asking && screen.draw(attachment.state());
+        let is_asking = screen.prompter.ask(run, follower.state(), || screen.bar.set_message(""));
+        let is_drawn = !is_asking && screen.draw(follower.state());
         let stdin = io::stdin();
         let handles: Vec<_> = [interrupt.as_handle()]
             .into_iter()
             .chain(is_asking.then(|| stdin.as_handle()))
             .collect();
-        if attachment
+        if follower
             .sleep(if is_drawn { FRAME_INTERVAL } else { Duration::MAX }, &handles)?
             .contains(&1)
         {
-            screen.prompter.read_answer(run, attachment.state());
+            screen.prompter.read_answer(run, follower.state());
         }
     }
 }
 
 impl RunDisplay {
-    fn new(style: OutputMode) -> Self {
-        let bar =
-            if style == OutputMode::Command { ProgressBar::hidden() } else { progress::bar() };
+    fn new(mode: OutputMode) -> Self {
+        let bar = if mode == OutputMode::Command { ProgressBar::hidden() } else { progress::bar() };
         let printer = LogPrinter::new(LogFormat::Raw, std::iter::empty());
-        let (started, working, prompter) = (Instant::now(), BTreeSet::new(), Prompter::new());
-        Self { style, printer, bar, started, running: working, prompter, written: Ok(()) }
+        let (started, running, prompter) = (Instant::now(), BTreeSet::new(), Prompter::new());
+        Self { mode, printer, bar, started, running, prompter, written: Ok(()) }
     }
 
     /// Prints new output and events for at most one frame. Returns whether it caught up.
     fn show_updates(
         &mut self,
         run: &Run,
-        attachment: &mut TaskRunFollower,
+        follower: &mut TaskRunFollower,
     ) -> Result<bool, CliError> {
-        let Some(first) = attachment.update()? else { return Ok(true) };
+        let Some(first) = follower.update()? else { return Ok(true) };
         self.bar.clone().suspend(|| {
             let (began, mut next) = (Instant::now(), Some(first));
             while let Some(update) = next {
@@ -142,13 +141,13 @@ impl RunDisplay {
                         self.prompter.hide();
                         self.write(|printer| printer.print(&line));
                     }
-                    TaskRunUpdate::Event(event) => self.show_event(run, &event, attachment.state()),
+                    TaskRunUpdate::Event(event) => self.show_event(run, &event, follower.state()),
                 }
                 if began.elapsed() > FRAME_INTERVAL {
                     self.write(LogPrinter::flush);
                     return Ok(false);
                 }
-                next = attachment.update()?;
+                next = follower.update()?;
             }
             self.write(LogPrinter::flush);
             Ok(true)
@@ -165,9 +164,9 @@ impl RunDisplay {
     fn show_event(&mut self, run: &Run, event: &Event, state: &RunState) {
         let Some(data) = event.parse_data() else { return };
         match (&data, &event.node) {
-            (EventData::RunCreated(_), _) if self.style == OutputMode::Graph => {
-                let form = LogFormat::Text { is_labelled: true, timestamps: false };
-                self.printer = LogPrinter::new(form, state.instances().map(|(id, _)| id));
+            (EventData::RunCreated(_), _) if self.mode == OutputMode::Graph => {
+                let format = LogFormat::Text { is_labelled: true, timestamps: false };
+                self.printer = LogPrinter::new(format, state.instances().map(|(id, _)| id));
             }
             (EventData::NodeSpawning { .. }, Some(id)) => drop(self.running.insert(id.clone())),
             (_, Some(id)) if data.exit_details().is_some() => drop(self.running.remove(id)),
@@ -175,7 +174,7 @@ impl RunDisplay {
         }
         let is_message =
             matches!(data, EventData::SurfaceQueued(_) | EventData::DecisionPending(_));
-        let is_shown = self.style != OutputMode::Command || is_message || event.alarm;
+        let is_shown = self.mode != OutputMode::Command || is_message || event.alarm;
         if let Some(line) = summary::progress_line(run.id(), event, &data).filter(|_| is_shown) {
             self.prompter.hide();
             self.write(LogPrinter::flush);

@@ -51,16 +51,13 @@ pub struct RunArgs {
 impl RunArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let is_command = !self.command.is_empty();
+        let purpose = if is_command { Purpose::AdHoc } else { Purpose::Up };
         let scope =
-            ProjectScope::find_for(if is_command { Purpose::AdHoc } else { Purpose::Up }, global)?;
-        let scope = scope.with_overrides(self.overrides.environment());
-        let plan = match is_command {
-            true => upkeep_config::ad_hoc_task(
-                scope.project.clone(),
-                &scope::current_dir()?,
-                self.command,
-            )?,
-            false => scope.required_plan()?,
+            ProjectScope::find_for(purpose, global)?.with_overrides(self.overrides.environment());
+        let plan = if is_command {
+            upkeep_config::ad_hoc_task(scope.project.clone(), &scope::current_dir()?, self.command)?
+        } else {
+            scope.required_plan()?
         };
         if self.names.is_empty() && !self.all && !is_command {
             return list(&plan, global);
@@ -81,7 +78,7 @@ impl RunArgs {
             return global.succeed(&json!({"run": run.id()}), run.id());
         }
 
-        let style = match (global.json, is_command) {
+        let mode = match (global.json, is_command) {
             (true, _) => OutputMode::Json,
             (false, true) => OutputMode::Command,
             (false, false) => OutputMode::Graph,
@@ -89,9 +86,9 @@ impl RunArgs {
         // Keeps the run from being pruned until its summary has been read.
         let mut _hold = None;
         let start = || start().inspect(|run: &upkeep_client::Run| _hold = run.hold());
-        let (run, written) = attached::follow(start, style)?;
+        let (run, written) = attached::follow(start, mode)?;
         let summary = run.summary()?;
-        let shown = match style {
+        let shown = match mode {
             OutputMode::Json => output::json(&summary),
             OutputMode::Graph => render::summary::print(&summary),
             OutputMode::Command => {
@@ -99,11 +96,11 @@ impl RunArgs {
                 Ok(())
             }
         };
-        let output_failure =
-            written.and(shown).map_err(|error| CliError::from(error).report()).err();
-        Ok(output_failure
-            .filter(|_| summary.ok)
-            .unwrap_or_else(|| exit_status(&summary, is_command)))
+        // A run that succeeded still fails the command if its output could not be written.
+        match written.and(shown).map_err(|error| CliError::from(error).report()) {
+            Err(status) if summary.ok => Ok(status),
+            _ => Ok(exit_status(&summary, is_command)),
+        }
     }
 }
 

@@ -19,15 +19,16 @@
 //! | `upgrade` | The current step of each release's upgrade |
 //!
 //! The other modules are functions of the state. [`plan`] works out what `up`, `stop` and `upgrade`
-//! will do, `command` has the simpler commands, and `inbox` has gates and surfaces. [`alerts`] and
-//! [`prune`] are called by the daemon directly, and [`down`], [`start_environment`] and [`watchdog`]
-//! by clients.
+//! will do, `command` has the simpler commands, and `inbox` has gates and surfaces. [`alerts`],
+//! [`cross_run`], [`mcp_spawn`], [`observe`] and [`prune`] are called by the daemon directly, and
+//! [`down`], [`start_environment`] and [`watchdog`] by clients.
 //!
 //! The crate is internal and has no stable API.
 
 pub mod alerts;
 mod command;
 mod config_graph;
+pub mod cross_run;
 pub mod down;
 mod effect;
 mod error;
@@ -35,7 +36,9 @@ mod inbox;
 mod input;
 mod instances;
 mod lifecycle;
+pub mod mcp_spawn;
 mod needs;
+pub mod observe;
 pub mod plan;
 pub mod prune;
 mod recorder;
@@ -54,6 +57,7 @@ pub use effect::{Action, Effect, ProbeId, ProbeKind, ReleaseOp, ReleaseOpKind, R
 pub use error::CommandError;
 pub use input::{ControlStatus, Input, Notification, ProbeResult, ProcessReport, ProcessStage};
 pub use plan::Targets;
+
 pub use run::Run;
 pub use scheduler::{RunningCopy, TimeZones};
 pub use task_run::TaskSelection;

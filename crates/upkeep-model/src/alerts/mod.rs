@@ -4,6 +4,7 @@
 //!   `queue` for each alert, so that a failing alert does not delay the others.
 //! - [`Heartbeats`] times the signals for dead man's switches.
 //! - `incidents` reminds an alert that has `repeat` of an incident, and reports its resolution.
+//! - [`AlertUpdate`] says whether a command replaces the alerts.
 //! - `matching` recognises an alert after the config has changed.
 //! - `retention` says when the side files of old alerts and nodes may be deleted.
 
@@ -14,13 +15,14 @@ mod matching;
 mod queue;
 mod retention;
 mod retry;
+mod update;
 
 pub use self::{
     dispatcher::AlertDispatcher,
     heartbeats::Heartbeats,
-    matching::assign_ids,
     queue::{AttemptId, DeliveryOp, DeliveryReport, DeliveryResult},
     retention::Cleanup,
     retry::BACKOFF,
+    update::{AlertUpdate, applied_config},
 };
 pub(crate) use self::{incidents::report_incidents, retention::restoration};

@@ -27,23 +27,22 @@ mod releases;
 mod start;
 mod stop;
 mod stored_environments;
+mod task_run;
 mod upgrade;
 mod upgrade_tasks;
 mod variables;
 
 use upkeep_core::{InstanceId, RunId, RunState, StartRequest, upgrade::UpgradeRequest};
 
-pub(crate) use self::stop::down_event;
 use self::{builder::PlanBuilder, planner::StartArgs};
-pub use self::{
-    builder::{PlannedCommand, Targets},
-    context::PlanContext,
-    environment::{exec_environment, task_run_environment},
-    ports::assign as assign_ports,
-    start::differences,
-    stored_environments::stored_variables,
-};
 use crate::{CommandError, Now};
+
+pub(crate) use self::stop::down_event;
+pub use self::{
+    builder::PlannedCommand, builder::Targets, context::PlanContext, environment::exec_environment,
+    environment::task_run_environment, ports::assign as assign_ports, start::differences,
+    stored_environments::stored_variables, task_run::task_run,
+};
 
 /// A command that changes which nodes run.
 #[derive(Debug, Clone, Copy)]

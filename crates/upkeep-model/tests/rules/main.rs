@@ -1,14 +1,18 @@
 //! One example for each rule about timing or order, on a virtual clock.
 
+mod alert_updates;
 mod alerts;
 #[path = "../support/mod.rs"]
 mod support;
 
 mod bench;
 mod client_commands;
+mod cross_run;
 mod deadlines;
 mod incidents;
+mod mcp_spawn;
 mod noticing;
+mod observe;
 mod ordering;
 mod scale;
 mod schedules;

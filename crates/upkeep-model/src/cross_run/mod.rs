@@ -1,0 +1,68 @@
+//! Decisions that concern several runs at once.
+//!
+//! Each run has its own journal, and two journals cannot be written atomically. So runs exchange no
+//! messages. The daemon calls these functions on every turn of its loop, with all the runs that it
+//! has loaded, and applies the results until nothing changes.
+//!
+//! A *lease* keeps a service of a project's standing run (the lender) running for a task run (the
+//! borrower) that needs it.
+
+mod running_tasks;
+
+use std::{borrow::Borrow, collections::BTreeMap};
+
+use upkeep_core::{
+    Environment, EnvironmentUpdate, InstanceId, Progress, RunId, RunState, StartMode, StartRequest,
+};
+
+pub use self::running_tasks::RunningTasks;
+use crate::Run;
+
+/// The standing run of the project with this key.
+pub fn standing_run<'a, R: Borrow<Run>>(
+    runs: &'a BTreeMap<RunId, R>,
+    project_key: &str,
+) -> Option<(&'a RunId, &'a Run)> {
+    models(runs).find(|(_, run)| {
+        let RunState { task_run, project, .. } = run.state();
+        task_run.is_none() && project.as_ref().is_some_and(|project| project.key == project_key)
+    })
+}
+
+/// A task run that is waiting for leases. It is served before any queued command.
+pub fn next_borrower<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> Option<RunId> {
+    models(runs).find(|(_, run)| !run.leases_to_request().is_empty()).map(|(id, _)| id.clone())
+}
+
+/// The request that starts `names` for a borrower. The caller adds the lender or a config.
+///
+/// Services that already run are not restarted, as they might be by `up`.
+pub fn lease_request(names: Vec<InstanceId>, environment: Environment) -> StartRequest {
+    let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);
+    StartRequest { mode, run: None, plan: None, names, environment, update }
+}
+
+/// The leases to end, as pairs of a lender and a borrower that is no longer running.
+pub fn ended_leases<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> Vec<(RunId, RunId)> {
+    let progress = |id: &RunId| runs.get(id)?.borrow().state().progress();
+    let mut ended = Vec::new();
+    for (lender, run) in models(runs) {
+        let borrowers = run.state().borrowers.keys();
+        let borrowers = borrowers.filter(|id| progress(id) != Some(Progress::Running));
+        ended.extend(borrowers.map(|borrower| (lender.clone(), borrower.clone())));
+    }
+    ended
+}
+
+/// Whether the machine is shutting down: some run is halted, and no other run has work.
+pub fn is_shutting_down<R: Borrow<Run>>(
+    runs: &BTreeMap<RunId, R>,
+    has_work: impl Fn(&R) -> bool,
+) -> bool {
+    let is_halted = |run: &R| run.borrow().state().halted;
+    runs.values().any(is_halted) && runs.values().all(|run| is_halted(run) || !has_work(run))
+}
+
+fn models<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> impl Iterator<Item = (&RunId, &Run)> {
+    runs.iter().map(|(id, run)| (id, run.borrow()))
+}

@@ -1,0 +1,38 @@
+//! Decides which files the daemon watches, and what incomplete reports of keepers mean.
+
+use upkeep_core::{Definition, Exit, InstanceId, Kind, NodeState, RunState};
+
+use crate::{ProcessReport, ProcessStage};
+
+/// The nodes whose `restart_on_change` files must be watched now.
+pub fn watched_nodes(state: &RunState) -> impl Iterator<Item = &Definition> {
+    let is_watched = |node: &&NodeState| {
+        node.definition.policy.watches_files
+            && !state.halted
+            && node.declared_instances().any(|(_, instance)| instance.wanted)
+    };
+    state.nodes.values().filter(is_watched).map(|node| &node.definition)
+}
+
+/// What to assume of an instance whose keeper has lost its record. A task may already have run, so
+/// it counts as ended with an unknown status, and is not launched again. A service is launched.
+pub fn report_for_lost_record(state: &RunState, id: &InstanceId) -> Option<ProcessReport> {
+    state.definition(id).filter(|definition| definition.kind == Kind::Task)?;
+    Some(ProcessReport {
+        incarnation: state.current(id)?.number,
+        process: None,
+        stage: ProcessStage::Ended(Exit::default()),
+        leftovers: 0,
+        awaits_pidfile: false,
+        others: Vec::new(),
+        log_end: Default::default(),
+    })
+}
+
+/// How many more bytes of dropped output to record, given the `total` that a keeper has dropped.
+///
+/// While the process lives, the loss is recorded only as it doubles, because its usual cause is a
+/// full disk.
+pub fn dropped_bytes_to_record(recorded: u64, total: u64, is_alive: bool) -> Option<u64> {
+    Some(total.saturating_sub(recorded)).filter(|&new| new > 0 && (new >= recorded || !is_alive))
+}

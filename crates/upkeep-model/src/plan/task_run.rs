@@ -1,0 +1,35 @@
+//! Plans a new task run: its ports, its environment and the definitions of its tasks.
+
+use upkeep_core::{
+    ConfigOrigin, Definition, Environment, FileId, Node, Plan, RunRequest, RunState, StoredSpecs,
+    TaskRunConfig,
+};
+
+use super::{PlanContext, assign_ports, task_run_environment};
+use crate::CommandError;
+
+/// Plans a run of `nodes`. `standing` is the project's standing run, whose side files are in
+/// `context`. `store` writes the new run's two side files, and returns their ids.
+pub fn task_run<E: From<CommandError>>(
+    request: RunRequest,
+    nodes: &[Node],
+    standing: &RunState,
+    context: &PlanContext,
+    store: impl FnOnce(StoredSpecs, Environment) -> Result<(FileId, FileId), E>,
+) -> Result<TaskRunConfig, E> {
+    let RunRequest { plan, jobs, environment, overrides, .. } = request;
+    let mut ports = assign_ports(&plan.nodes, standing, context)?;
+    ports.extend(standing.ports().map(|(name, port)| (name.clone(), port)));
+    let (environment, _) =
+        task_run_environment(standing, &context.files, &plan, nodes, &environment);
+
+    let Plan { project, dir, env, inherit_env, .. } = plan;
+    let has_project_variables = !env.is_empty();
+    let origin =
+        Some(ConfigOrigin { dir: dir.clone(), has_project_variables, inherit_env, prunable: true });
+    let specs = nodes.iter().map(|node| (node.name.clone(), node.spec.clone())).collect();
+    let specs = StoredSpecs { dir, env, nodes: specs, overrides, ..StoredSpecs::default() };
+    let (spec_file, environment) = store(specs, environment)?;
+    let nodes = nodes.iter().map(|node| Definition::from_node(node, spec_file)).collect();
+    Ok(TaskRunConfig { project, nodes, jobs, environment, spec_file, ports, origin })
+}

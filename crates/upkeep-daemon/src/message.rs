@@ -1,61 +1,79 @@
-//! What tasks tell the main loop.
+//! The messages that tasks and threads send to the event loop.
 
-use std::future::Future;
-
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::JoinHandle,
-};
+use tokio::sync::{mpsc, oneshot};
 use upkeep_core::{
-    InstanceId, NodeName, Requester, RunId, StartFailure, alert::AlertId, upgrade::UpgradeError,
+    InstanceId, NodeName, Requester, RunId, StartFailure, Timestamp,
+    alert::{AlertId, SendError},
+    upgrade::UpgradeError,
 };
 use upkeep_ipc::daemon::{Reply, Request};
-use upkeep_model::Input;
+use upkeep_model::{
+    Input,
+    alerts::{AttemptId, DeliveryReport},
+};
+use upkeep_os::account::{Account, AccountError};
 use upkeep_store::{FileError, journal::Synced};
 
-use upkeep_os::account::{Account, AccountError};
+use crate::{file_watch::WatchEvent, keeper::connection::KeeperEvent, launch_context::AccountName};
 
-use crate::{keeper::connection::KeeperEvent, launch_context::AccountName};
-
-/// Past this much unread mail, tasks wait. A keeper that waits merges its reports.
+/// With this many unread messages, senders wait. A keeper that has to wait merges its reports.
 pub(crate) const CHANNEL_CAPACITY: usize = 1024;
 
+pub(crate) type ReplySender = oneshot::Sender<Reply>;
+
+/// Resolves once the journal is synced: to `None`, or to the reason why it could not be.
+pub(crate) type SyncReceiver = oneshot::Receiver<Option<String>>;
+
 pub(crate) enum Message {
-    Request(Request, Option<Requester>, oneshot::Sender<Reply>),
+    Request(Request, Option<Requester>, ReplySender),
     Run(RunId, RunMessage),
-    /// The daemon has had HUP.
+    /// The daemon has received SIGHUP.
     Hangup,
-    /// A client that kept the daemon awake has gone.
+    /// A client that prevented the idle exit has disconnected.
     ClientLeft,
-    /// These are to be pruned. The answer is whether all of them went.
-    Expired(Vec<crate::prune::Expired>, oneshot::Sender<bool>),
+    /// Asks to prune these. The reply says whether all of them were removed.
+    Expired(Vec<Expired>, oneshot::Sender<bool>),
 }
 
-/// Mail for one run.
+/// Something to prune, unless it has changed since it was selected.
+#[derive(Debug, Clone)]
+pub(crate) enum Expired {
+    Run { run: RunId, journal_end: u64 },
+    Service { run: RunId, name: NodeName, stopped_at: Timestamp },
+}
+
+/// A message for the driver of one run.
 pub(crate) enum RunMessage {
     Input(InstanceId, Input),
-    /// From the link with that number. An earlier link of the instance may still have some to say.
+    /// The number identifies the connection task, since an earlier task may still be sending.
     Keeper(InstanceId, u64, Box<KeeperEvent>),
     Synced(Result<Synced, FileError>),
-    /// Whether another program has the port that a launch needs, and which.
+    /// Fails if another program has the port that the launch needs.
     PortChecked(PendingLaunch, Result<(), StartFailure>),
-    /// The result of looking up a user and group. `None` says that the look-up is slow.
+    /// The result of looking up a user and group. `None` means that the lookup is slow.
     Account(AccountName, Option<Result<Account, AccountError>>),
-    /// The answer to the deed of that release and ticket.
+    /// The result of an operation on a release's folder, with the number of its upgrade step.
     ReleaseOpDone(NodeName, u64, Result<(), UpgradeError>),
-    Alert(AlertId, crate::alert::AlertResult),
-    Files(NodeName, crate::file_watch::WatchEvent),
+    Alert(AlertId, AlertResult),
+    Files(NodeName, WatchEvent),
 }
 
-/// The model's decision to launch an incarnation.
+pub(crate) enum AlertResult {
+    Delivery(AttemptId, DeliveryReport),
+    /// Whether the alert's progress was saved.
+    Saved(bool),
+    Heartbeat(AttemptId, Result<(), SendError>),
+}
+
+/// A launch that the model has decided on, and that may have to wait for a sync or a port check.
 pub(crate) struct PendingLaunch {
     pub id: InstanceId,
     pub incarnation: u64,
-    /// The connection to the keeper on which it was decided. The model decides again on the next.
+    /// The keeper connection that the launch is for. After a reconnect the model decides again.
     pub connection: u64,
 }
 
-/// Where the tasks of one run post their news.
+/// Sends messages to the driver of one run. Sending fails only while the daemon exits.
 #[derive(Debug, Clone)]
 pub(crate) struct RunSender {
     run: RunId,
@@ -63,33 +81,21 @@ pub(crate) struct RunSender {
 }
 
 impl RunSender {
-    pub fn new(run: RunId, mail: mpsc::Sender<Message>) -> Self {
-        Self { run, sender: mail }
+    pub fn new(run: RunId, sender: mpsc::Sender<Message>) -> Self {
+        Self { run, sender }
     }
 
-    pub async fn send(&self, news: RunMessage) {
-        // The loop is gone only when the daemon is ending.
-        let _ = self.sender.send(Message::Run(self.run.clone(), news)).await;
+    pub async fn send(&self, message: RunMessage) {
+        let _ = self.sender.send(Message::Run(self.run.clone(), message)).await;
     }
 
-    /// The same, from another thread.
-    pub fn blocking_send(&self, news: RunMessage) {
-        let _ = self.sender.blocking_send(Message::Run(self.run.clone(), news));
-    }
-}
-
-/// A task that ends when this is dropped.
-#[derive(Debug)]
-pub(crate) struct AbortOnDrop(JoinHandle<()>);
-
-impl AbortOnDrop {
-    pub fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
-        Self(tokio::task::spawn_local(work))
+    /// For threads other than the event loop's.
+    pub fn blocking_send(&self, message: RunMessage) {
+        let _ = self.sender.blocking_send(Message::Run(self.run.clone(), message));
     }
 }
 
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+/// The reply to a request that has no result.
+pub(crate) fn done() -> Reply {
+    Reply::Done { pid: std::process::id() }
 }

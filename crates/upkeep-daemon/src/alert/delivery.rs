@@ -1,56 +1,67 @@
-//! One try at the oldest event that an alert is owed.
+//! Sends one event or heartbeat to an alert, through a short-lived sender process.
+//!
+//! That process reads the service's output, runs the user's command and contacts other hosts, so the
+//! daemon does none of that. Everything that may be secret reaches the process on its stdin.
 
-use tokio::sync::oneshot;
 use upkeep_core::{
-    Environment, Event, EventData, FileId, InstanceId, LogOffsets,
+    Environment, Event, EventData, FileId, InstanceId, LogOffsets, RunState,
     alert::{AlertId, PendingRange, SendError, SendRequest, StoredAlerts},
 };
-use upkeep_model::alerts::{AttemptId, DeliveryReport, DeliveryResult};
-use upkeep_store::{FileError, RunDir, alerts, journal, side_files::SideFileDir};
+use upkeep_model::alerts::{DeliveryReport, DeliveryResult};
+use upkeep_store::{
+    FileError, RunDir,
+    alerts::{self, NextEvent},
+    journal,
+    side_files::SideFileDir,
+};
 
 use crate::{
     blocking,
+    handles::RunHandles,
     keeper::{job, spawner::Spawner},
+    message::SyncReceiver,
 };
 
-/// An event's `data` is left out above this size, which only that of a huge plan reaches.
+/// An event's `data` is left out above this size, which only the event of a huge plan reaches.
 const MAX_EVENT_DATA: usize = 64 << 10;
 
-/// What became of a chore.
-pub(crate) enum AlertResult {
-    Attempted(AttemptId, DeliveryReport),
-    Saved(bool),
-    Heartbeat(AttemptId, Result<(), SendError>),
+/// Makes one attempt to reach one alert.
+pub(super) struct AlertSender {
+    id: AlertId,
+    dir: RunDir,
+    spawner: Spawner,
+    alerts_file: FileId,
+    /// The variables that upkeep sets, such as `UPKEEP_RUN`.
+    builtin: Environment,
 }
 
-/// All that a try needs.
-pub(crate) struct DeliveryAttempt {
-    pub dir: RunDir,
-    pub alerts_file: FileId,
-    pub claim: PendingRange,
-    pub own_variables: Environment,
-}
+impl AlertSender {
+    pub fn new(
+        RunHandles { home, dir, spawner, .. }: &RunHandles,
+        state: &RunState,
+        id: AlertId,
+    ) -> Self {
+        let builtin = upkeep_alert::own_variables(home, dir.id(), state.ports());
+        let alerts_file = state.alerts.file.unwrap_or_default();
+        Self { id, dir: dir.clone(), spawner: spawner.clone(), alerts_file, builtin }
+    }
 
-impl DeliveryAttempt {
-    /// `recorded` says when the journal is on disk, or why it is not. Progress that ran ahead of
-    /// the disk would, after a power cut, pass over the events that get the lost ones' numbers.
-    pub async fn run(
-        self,
-        recorded: oneshot::Receiver<Option<String>>,
-        forge: Spawner,
-    ) -> DeliveryReport {
-        let (unrecorded, from) = (recorded.await.ok().flatten(), self.claim.from);
-        let failed = |why: String| DeliveryReport {
+    /// Sends the oldest event of `range`, once the journal is `synced`. Otherwise the alert's
+    /// progress could be ahead of the disk, and after a power cut it would skip new events.
+    pub async fn deliver(self, range: PendingRange, synced: SyncReceiver) -> DeliveryReport {
+        let (sync_failure, offset) = (synced.await.ok().flatten(), range.from);
+        let failed = |reason: String| DeliveryReport {
             lost: 0,
-            offset: from,
-            result: DeliveryResult::Failed(why.into()),
+            offset,
+            result: DeliveryResult::Failed(reason.into()),
         };
-        let (found, order) = match blocking::run(|| self.prepare()).await {
-            Ok(prepared) => prepared,
+        let spawner = self.spawner.clone();
+        let (found, request) = match blocking::run(move || self.read_next(&range)).await {
+            Ok(next) => next,
             Err(error) => return failed(error.to_string()),
         };
-        let (offset, result) = match (found.next.zip(order), unrecorded) {
-            (Some(((event, end), order)), _) => match send(&order, &forge).await {
+        let (offset, result) = match (found.next.zip(request), sync_failure) {
+            (Some(((event, end), request)), _) => match send(&request, &spawner).await {
                 Ok(()) => (end, DeliveryResult::Delivered(event.seq)),
                 Err(SendError { is_rejection: true, reason, .. }) => {
                     let is_about_alert = event.kind.starts_with("alert-");
@@ -64,82 +75,68 @@ impl DeliveryAttempt {
         DeliveryReport { lost: found.lost, offset, result }
     }
 
-    fn prepare(self) -> Result<(alerts::NextEvent, Option<SendRequest>), FileError> {
-        let StoredAlerts { env: surroundings, alerts } =
-            SideFileDir::of(&self.dir).get(self.alerts_file)?;
-        let alert = alerts.into_iter().find(|(id, _)| *id == self.claim.subscription().id);
-        let found = alerts::find_next(&self.dir, &self.claim)?;
-        let order = found.next.as_ref().zip(alert).map(|((event, _), (_, alert))| {
-            let log = event.node.as_ref().and_then(|id| log_range(event, id, &self.dir));
-            let mut event = event.clone();
+    pub async fn send_heartbeat(self) -> Result<(), SendError> {
+        let spawner = self.spawner.clone();
+        let request = blocking::run(move || self.read_request()).await;
+        let request = request.map_err(|error| error.to_string())?;
+        send(&request.ok_or("its settings are missing")?, &spawner).await
+    }
+
+    /// A request with no event, which is a heartbeat. `None` if the side file lacks the alert.
+    fn read_request(&self) -> Result<Option<SendRequest>, FileError> {
+        let StoredAlerts { env, alerts } = SideFileDir::of(&self.dir).get(self.alerts_file)?;
+        Ok(alerts.into_iter().find(|(id, _)| *id == self.id).map(|(_, alert)| {
+            let builtin = self.builtin.clone();
+            SendRequest { env, builtin, alert, event: None, log: None, is_test: false }
+        }))
+    }
+
+    fn read_next(
+        &self,
+        range: &PendingRange,
+    ) -> Result<(NextEvent, Option<SendRequest>), FileError> {
+        let (request, found) = (self.read_request()?, alerts::find_next(&self.dir, range)?);
+        let request = request.zip(found.next.clone()).map(|(request, (mut event, _))| {
+            let log = event.node.as_ref().and_then(|id| log_range(&event, id, &self.dir));
             if event.data.to_string().len() > MAX_EVENT_DATA {
                 event.data = serde_json::json!({});
             }
-            SendRequest {
-                env: surroundings,
-                builtin: self.own_variables,
-                alert,
-                event: Some(event),
-                log,
-                is_test: false,
-            }
+            SendRequest { event: Some(event), log, ..request }
         });
-        Ok((found, order))
+        Ok((found, request))
     }
 }
 
-/// Requests the `heartbeat` of one of the alerts in `book`.
-pub(crate) async fn send_heartbeat(
-    dir: RunDir,
-    (book, id): (FileId, AlertId),
-    own: Environment,
-    forge: Spawner,
-) -> Result<(), SendError> {
-    let read = blocking::run(move || SideFileDir::of(&dir).get(book)).await;
-    let StoredAlerts { env: surroundings, alerts } = read.map_err(|error| error.to_string())?;
-    let (_, alert) = alerts.into_iter().find(|it| it.0 == id).ok_or("its settings are missing")?;
-    send(
-        &SendRequest {
-            env: surroundings,
-            builtin: own,
-            alert,
-            event: None,
-            log: None,
-            is_test: false,
-        },
-        &forge,
-    )
-    .await
-}
-
-async fn send(order: &SendRequest, forge: &Spawner) -> Result<(), SendError> {
-    let timeout = order.alert.timeout;
-    let sending = async { job::run(forge, &upkeep_alert::job(order)?).await };
+async fn send(request: &SendRequest, spawner: &Spawner) -> Result<(), SendError> {
+    let timeout = request.alert.timeout;
+    let sending = async { job::run(spawner, &upkeep_alert::job(request)?).await };
     let outcome = tokio::time::timeout(timeout, sending).await.ok();
     upkeep_alert::parse_outcome(outcome, timeout).map_err(|failure| failure.error)
 }
 
-/// Where the output of the incarnation that an event is about lies. An event that is not its end
-/// does not say, so it has some only while that incarnation is the instance's latest.
+/// Where the output of the incarnation that an event is about starts and ends in the log. Only exit
+/// events record that. For other events it is known only while the incarnation is the latest.
 fn log_range(
     event: &Event,
     id: &InstanceId,
     dir: &RunDir,
 ) -> Option<(LogOffsets, Option<LogOffsets>)> {
-    let fact = event.parse_data()?;
-    if let EventData::IncidentReminder(report) = &fact {
+    let data = event.parse_data()?;
+    if let EventData::IncidentReminder(report) = &data {
         return log_range(&report.last.to_event(event), id, dir);
     }
     let ended = |(from, to)| (from, Some(to));
-    if let Some((_, end)) = fact.exit_details() {
-        return end.log.map(ended);
+    if let Some((_, details)) = data.exit_details() {
+        return details.log.map(ended);
     }
     let (state, _) = journal::load(dir).ok()?;
     let (instance, number) = (state.instance(id)?, event.data["incarnation"].as_u64());
-    if let Some(current) = instance.current.as_ref().filter(|it| Some(it.number) == number) {
+    if let Some(current) =
+        instance.current.as_ref().filter(|current| Some(current.number) == number)
+    {
         return Some((current.process.as_ref()?.log_start, None));
     }
     let last = instance.last.as_ref()?;
-    let gave_up = matches!(fact, EventData::ServiceGaveUp { .. }) && last.at <= event.ts;
+    let gave_up = matches!(data, EventData::ServiceGaveUp { .. }) && last.at <= event.ts;
     last.details.log.filter(|_| gave_up || Some(last.details.incarnation) == number).map(ended)
 }

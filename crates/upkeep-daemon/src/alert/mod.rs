@@ -1,8 +1,126 @@
-//! Handing an event to a sender: a short-lived copy of this program, run by an errand.
-//!
-//! The sender reads the service's output, runs the user's command and talks to other hosts, so the
-//! daemon does none of that. All that may be secret reaches it on its stdin.
+//! Delivers a run's alerts and heartbeats. The model's [`AlertDispatcher`] and [`Heartbeats`] decide
+//! what to send and when; this module runs a task for each operation that they ask for.
 
 mod delivery;
 
-pub(crate) use self::delivery::{AlertResult, DeliveryAttempt, send_heartbeat};
+use std::collections::BTreeMap;
+
+use upkeep_core::{RunState, alert::AlertId};
+use upkeep_model::{
+    Moment, Now, Run,
+    alerts::{AlertDispatcher, DeliveryOp, Heartbeats},
+};
+use upkeep_store::alerts;
+
+use self::delivery::AlertSender;
+use crate::{
+    blocking,
+    handles::RunHandles,
+    message::{AlertResult, RunMessage, SyncReceiver},
+    task::AbortOnDrop,
+};
+
+pub(crate) struct Alerts {
+    handles: RunHandles,
+    dispatcher: AlertDispatcher,
+    heartbeats: Heartbeats,
+    /// The latest delivery or save of each alert. Dropping a delivery kills its sender process.
+    delivery_tasks: BTreeMap<AlertId, AbortOnDrop>,
+    heartbeat_tasks: BTreeMap<AlertId, AbortOnDrop>,
+    /// When the next report on an incident may be due.
+    next_report: Option<Moment>,
+}
+
+impl Alerts {
+    pub fn new(handles: RunHandles, state: &RunState) -> Self {
+        let dir = &handles.dir;
+        alerts::remove_temp_files(dir);
+        alerts::prune(dir, state).unwrap_or_else(|error| tracing::warn!("{error}"));
+        Self {
+            dispatcher: AlertDispatcher::new(
+                state,
+                |id| alerts::progress(dir, id),
+                fastrand::u64(..),
+            ),
+            heartbeats: Heartbeats::new(fastrand::u64(..)),
+            delivery_tasks: BTreeMap::new(),
+            heartbeat_tasks: BTreeMap::new(),
+            next_report: None,
+            handles,
+        }
+    }
+
+    pub fn dispatcher(&self) -> &AlertDispatcher {
+        &self.dispatcher
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        let deadlines = [self.dispatcher.deadline(), self.heartbeats.deadline(), self.next_report];
+        deadlines.into_iter().flatten().min()
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.dispatcher.has_work() || self.heartbeats.has_work() || self.next_report.is_some()
+    }
+
+    pub fn report_incidents(&mut self, now: Now, model: &mut Run) {
+        self.next_report = model.report_incidents(now);
+    }
+
+    /// Starts the deliveries, saves and heartbeats that are due. Each delivery first waits for the
+    /// journal, through `when_synced`.
+    pub fn advance(
+        &mut self,
+        now: Now,
+        model: &mut Run,
+        is_active: bool,
+        journal_end: u64,
+        mut when_synced: impl FnMut() -> SyncReceiver,
+    ) {
+        let state = model.state();
+        self.delivery_tasks.retain(|id, _| state.alerts.get(*id).is_some());
+        self.heartbeat_tasks.retain(|id, _| state.alerts.get(*id).is_some());
+        for (id, op) in self.dispatcher.advance(now, state, is_active, journal_end) {
+            let task = match op {
+                DeliveryOp::Deliver(attempt, range) => {
+                    let delivery =
+                        AlertSender::new(&self.handles, state, id).deliver(range, when_synced());
+                    self.spawn(id, async move { AlertResult::Delivery(attempt, delivery.await) })
+                }
+                DeliveryOp::Save(progress) => {
+                    let dir = self.handles.dir.clone();
+                    let save = blocking::run(move || alerts::save(&dir, id, &progress));
+                    self.spawn(id, async move { AlertResult::Saved(save.await.is_ok()) })
+                }
+            };
+            self.delivery_tasks.insert(id, task);
+        }
+        for (id, attempt) in self.heartbeats.advance(now, state, &self.dispatcher) {
+            let heartbeat = AlertSender::new(&self.handles, state, id).send_heartbeat();
+            let task =
+                self.spawn(id, async move { AlertResult::Heartbeat(attempt, heartbeat.await) });
+            self.heartbeat_tasks.insert(id, task);
+        }
+        model.restore_alerts(now, &self.dispatcher);
+    }
+
+    pub fn on_result(&mut self, now: Now, model: &mut Run, id: AlertId, result: AlertResult) {
+        match result {
+            AlertResult::Saved(is_saved) => self.dispatcher.on_saved(now, id, is_saved),
+            AlertResult::Heartbeat(attempt, result) => {
+                let event = self.heartbeats.on_sent(now, model.state(), (id, attempt), result);
+                event.into_iter().for_each(|event| model.record(now, event));
+            }
+            AlertResult::Delivery(attempt, report) => {
+                for event in self.dispatcher.on_delivered(now, id, attempt, report) {
+                    model.record(now, event);
+                }
+            }
+        }
+    }
+
+    fn spawn(&self, id: AlertId, work: impl Future<Output = AlertResult> + 'static) -> AbortOnDrop {
+        let sender = self.handles.sender.clone();
+        AbortOnDrop::spawn(async move { sender.send(RunMessage::Alert(id, work.await)).await })
+    }
+}

@@ -1,68 +1,92 @@
-//! The loop's part in pruning: a last check of each thing, and the rename that takes it out of use.
+//! Removes runs and instances that `upkeep prune` or the automatic pruner has selected.
+//!
+//! Each is checked again here, where no start can come between the check and the removal. Folders
+//! are only moved to the trash, which whoever asked then empties.
 
-use upkeep_core::{NodeName, RunId, Timestamp};
+use upkeep_core::{InstanceId, NodeName, RunId, Timestamp};
 use upkeep_model::Now;
-use upkeep_store::{FileError, journal, projects};
+use upkeep_store::{FileError, journal};
 
 use crate::{
-    daemon::Daemon,
-    prune::{Expired, catalog::has_client},
+    error::RequestError, event_loop::EventLoop, keeper, message::Expired, prune::has_client,
+    run::Runs,
 };
 
-impl Daemon {
-    /// Says whether all of them went.
-    pub fn release_expired(&mut self, now: Now, batch: Vec<Expired>) -> bool {
-        // They were chosen by a policy that may no longer hold. A pass is due, and chooses again.
-        if self.pruner.has_policy_changed() {
-            return false;
-        }
-        let mut have_all_gone = true;
-        for expired in batch {
-            let (run, result) = match &expired {
-                Expired::Run { run, journal_end } => (run, self.release_run(run, *journal_end)),
-                Expired::Service { run, name, stopped_at } => {
-                    (run, self.release_service(now, run, name, *stopped_at))
-                }
-            };
-            let result = result.inspect_err(|error| tracing::error!("cannot prune {run}: {error}"));
-            if !result.unwrap_or(false) {
-                self.pruner.mark_stale(run);
-                have_all_gone = false;
+/// Removes instances of a run, and the journal segments that start before `journal_before`.
+pub(super) async fn prune(
+    daemon: &mut EventLoop,
+    now: Now,
+    run: &RunId,
+    instances: Vec<InstanceId>,
+    journal_before: Option<u64>,
+) -> Result<(), RequestError> {
+    if let Some(offset) = journal_before {
+        let job = daemon.runs().load_existing(now, run)?.trim_journal(offset)?;
+        daemon.run_blocking(|| job.run()?.compaction).await.map_err(RequestError::failed)?;
+    }
+    let now = daemon.now();
+    daemon.runs().load_existing(now, run)?.prune(now, instances).map_err(RequestError::failed)
+}
+
+/// Removes a run that is not [in use](Runs::is_in_use), unless a process still lives in it.
+pub(super) fn delete_run(runs: &mut Runs, run: &RunId) -> Result<(), RequestError> {
+    let dir = runs.home().run(run);
+    if runs.get(run).is_some() || keeper::is_abandoned(&dir, &journal::load(&dir)?.0) {
+        runs.remove(run).map_err(RequestError::failed)?;
+    }
+    Ok(())
+}
+
+/// Returns whether the whole batch was removed.
+pub(super) fn remove_expired(daemon: &mut EventLoop, batch: Vec<Expired>) -> bool {
+    // The batch was selected under the old policy. The pruner is about to select again.
+    if daemon.pruner().has_policy_changed() {
+        return false;
+    }
+    let (now, mut is_all_removed) = (daemon.now(), true);
+    for expired in batch {
+        let (run, result) = match &expired {
+            Expired::Run { run, journal_end } => {
+                (run, remove_run(daemon.runs(), run, *journal_end))
             }
+            Expired::Service { run, name, stopped_at } => {
+                (run, remove_service(daemon, now, run, name, *stopped_at))
+            }
+        };
+        let result = result.inspect_err(|error| tracing::error!("cannot prune {run}: {error}"));
+        if !result.unwrap_or(false) {
+            daemon.pruner().mark_stale(run);
+            is_all_removed = false;
         }
-        have_all_gone
     }
+    is_all_removed
+}
 
-    fn release_run(&mut self, run: &RunId, journal_end: u64) -> Result<bool, FileError> {
-        let dir = self.options.home.run(run);
-        let can_go = self.drivers.get(run).is_none_or(|driver| driver.can_go())
-            && journal::end(&dir)? == journal_end
-            && !has_client(&dir);
-        if can_go {
-            projects::release(&self.options.home, run)?;
-            self.drivers.remove(run);
-        }
-        Ok(can_go)
+fn remove_run(runs: &mut Runs, run: &RunId, journal_end: u64) -> Result<bool, FileError> {
+    let dir = runs.home().run(run);
+    if runs.is_in_use(run) || journal::end(&dir)? != journal_end || has_client(&dir) {
+        return Ok(false);
     }
+    runs.remove(run).map(|()| true)
+}
 
-    fn release_service(
-        &mut self,
-        now: Now,
-        run: &RunId,
-        name: &NodeName,
-        stopped_at: Timestamp,
-    ) -> Result<bool, FileError> {
-        if self.existing(run).is_err() {
-            return Ok(true);
-        }
-        let driver = self.driver(now, run)?;
-        if driver.state().stopped_services.get(name).is_some_and(|it| it.at == stopped_at) {
-            driver.prune(now, vec![name.clone().into()])?;
-        }
-        let has_gone = !driver.state().stopped_services.contains_key(name);
-        if has_gone {
-            self.pruner.run_changed(run);
-        }
-        Ok(has_gone)
+fn remove_service(
+    daemon: &mut EventLoop,
+    now: Now,
+    run: &RunId,
+    name: &NodeName,
+    stopped_at: Timestamp,
+) -> Result<bool, FileError> {
+    if daemon.runs().check_exists(run).is_err() {
+        return Ok(true);
     }
+    let driver = daemon.runs().load(now, run)?;
+    if driver.state().stopped_services.get(name).is_some_and(|stopped| stopped.at == stopped_at) {
+        driver.prune(now, vec![name.clone().into()])?;
+    }
+    let is_removed = !driver.state().stopped_services.contains_key(name);
+    if is_removed {
+        daemon.pruner().run_changed(run);
+    }
+    Ok(is_removed)
 }

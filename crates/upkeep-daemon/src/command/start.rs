@@ -1,85 +1,95 @@
-//! The steps of a command that wait for the disk.
+//! The commands that go through the model's planner: `up`, `start`, `restart`, `upgrade`, and the
+//! start of services that a task run leases.
 
-use upkeep_core::{Plan, RunId};
-use upkeep_model::{Now, plan::Request};
-use upkeep_os::process;
-use upkeep_store::{FileError, config_paths, journal, projects, prune_policy, spare_inodes};
+use upkeep_core::{RunId, StartRequest, upgrade::UpgradeRequest};
+use upkeep_model::{CommandError, Targets, cross_run, plan::Request};
+use upkeep_store::projects;
 
-use super::RequestError;
-use crate::{
-    daemon::Daemon,
-    run::{Draft, RunDriver},
-};
+use super::storage;
+use crate::{error::RequestError, event_loop::EventLoop, run::Draft};
 
-impl Daemon {
-    /// Stores the `prune` settings that came with a command.
-    pub async fn store_prune_policy(&mut self, plan: &Plan) -> Result<(), FileError> {
-        let (home, key) = (self.options.home.clone(), plan.project.key.clone());
-        if let Some(policy) = plan.prune
-            && self.off_loop(move || prune_policy::update(&home, &key, &policy)).await?
-        {
-            self.pruner.policy_changed();
+/// `borrower` is the task run for which the services are leased, if any.
+pub(super) async fn start(
+    daemon: &mut EventLoop,
+    start: &StartRequest,
+    borrower: Option<&RunId>,
+) -> Result<(Targets, RunId), RequestError> {
+    let known = start.run.clone().map(|run| daemon.runs().check_exists(&run).map(|()| run));
+    let run = match (known, &start.plan) {
+        // The run may have been pruned since the client looked it up.
+        (known, Some(plan)) => {
+            storage::store_project(daemon, plan, known.and_then(Result::ok)).await?
         }
-        Ok(())
-    }
+        (Some(known), None) => known?,
+        (None, None) => return Err(RequestError::Refused("the request names no project".into())),
+    };
+    let request =
+        borrower.map_or(Request::Start(start), |borrower| Request::Lease(start, borrower));
+    let draft = plan(daemon, &run, request).await?;
+    let now = daemon.now();
+    Ok((draft.apply(now, daemon.runs().load(now, &run)?.model()), run))
+}
 
-    /// Gives a project its standing run, unless that is `known`. Also records where its config is, so that
-    /// clients find the run through a link that is repointed later.
-    pub async fn store_project(
-        &mut self,
-        plan: &Plan,
-        known: Option<RunId>,
-    ) -> Result<RunId, FileError> {
-        self.store_prune_policy(plan).await?;
-        let (home, project) = (self.options.home.clone(), plan.project.clone());
-        let store = move || {
-            let run = known.map_or_else(|| projects::claim(&home, &project), Ok)?;
-            if let Some(Err(error)) =
-                project.file.map(|file| config_paths::record(&home.run(&run), &file))
-            {
-                tracing::warn!("{error}");
-            }
-            Ok(run)
-        };
-        self.off_loop(store).await
+pub(super) async fn upgrade(
+    daemon: &mut EventLoop,
+    run: &RunId,
+    token: String,
+    request: &UpgradeRequest,
+) -> Result<(), RequestError> {
+    daemon.runs().check_exists(run)?;
+    storage::store_project(daemon, &request.plan, Some(run.clone())).await?;
+    let draft = plan(daemon, run, Request::Upgrade(request)).await?;
+    let now = daemon.now();
+    let driver = daemon.runs().load(now, run)?;
+    let mut releases = request.plan.releases.iter();
+    if let Some(release) = releases.find(|release| release.name == request.release) {
+        driver.release_workers().begin_upgrade(&release.name, &release.dir)?;
+        draft.apply_upgrade(now, driver.model(), token);
     }
+    Ok(())
+}
 
-    /// As [`Self::driver`], for a run that may have no journal yet.
-    pub async fn open(&mut self, run: &RunId) -> Result<(Now, &mut RunDriver), FileError> {
-        let (home, dir) = (self.options.home.clone(), self.options.home.run(run));
-        if !self.drivers.contains_key(run) && !dir.journal().exists() {
-            let create = move || journal::Writer::open(&dir, &process::epoch()).map(drop);
-            self.off_loop(move || spare_inodes::retry_if_full(&home, &create)).await?;
-        }
-        let now = self.now();
-        Ok((now, self.driver(now, run)?))
+/// Starts the services that a task run is waiting for, and gives that run the result.
+pub(super) async fn grant_leases(daemon: &mut EventLoop, borrower: &RunId) {
+    let result = start_leased(daemon, borrower).await.map_err(
+        |(RequestError::Refused(message) | RequestError::Failed(message))| {
+            CommandError::Other(message)
+        },
+    );
+    let now = daemon.now();
+    if let Some(driver) = daemon.runs().get_mut(borrower) {
+        driver.model().record_lease_result(now, result);
     }
+}
 
-    /// Waits until the side files that the command has put in a run are on disk.
-    pub async fn sync_side_files(
-        &mut self,
-        run: &RunId,
-    ) -> Result<(Now, &mut RunDriver), FileError> {
-        if let Some(sync) = self.drivers.get(run).and_then(RunDriver::side_file_sync) {
-            self.off_loop(sync).await?;
-        }
-        let now = self.now();
-        let driver = self.driver(now, run)?;
-        driver.mark_side_files_synced();
-        Ok((now, driver))
-    }
+async fn start_leased(daemon: &mut EventLoop, borrower: &RunId) -> Result<(), RequestError> {
+    let now = daemon.now();
+    let driver = daemon.runs().load(now, borrower)?;
+    let state = driver.state();
+    let key = state.project.as_ref().map(|project| project.key.clone()).unwrap_or_default();
+    let file = state.task_run.as_ref().map(|task_run| task_run.environment);
+    let environment = file.map(|file| driver.files().environment(file)).transpose()?;
+    let environment = environment.as_deref().cloned().unwrap_or_default();
+    let request = cross_run::lease_request(driver.model().leases_to_request(), environment);
+    let Some(lender) = projects::find(daemon.runs().home(), &key)? else {
+        return Err(RequestError::Refused("its project has no standing run".into()));
+    };
+    start(daemon, &StartRequest { run: Some(lender), ..request }, Some(borrower)).await.map(drop)
+}
 
-    /// Plans a command, and stores its side files. The plan holds until the loop's next turn.
-    pub async fn plan(&mut self, run: &RunId, request: Request<'_>) -> Result<Draft, RequestError> {
-        loop {
-            let others = self.drivers.iter().filter(|(other, _)| *other != run);
-            let other_ports = others.flat_map(|(_, driver)| driver.ports()).collect();
-            let (now, driver) = self.open(run).await?;
-            let draft = driver.draft(now, request, other_ports)?;
-            let (_, driver) = self.sync_side_files(run).await?;
-            if let Some(draft) = driver.confirm(draft, request)? {
-                return Ok(draft);
-            }
+/// Plans a command and syncs its side files. The draft must be applied before the next `await`.
+async fn plan(
+    daemon: &mut EventLoop,
+    run: &RunId,
+    request: Request<'_>,
+) -> Result<Draft, RequestError> {
+    loop {
+        let other_ports = daemon.runs().ports_except(run);
+        let (now, driver) = storage::open(daemon, run).await?;
+        let draft = driver.draft(now, request, other_ports)?;
+        let (_, driver) = storage::sync_side_files(daemon, run).await?;
+        if let Some(draft) = draft.confirm(driver.state(), request)? {
+            return Ok(draft);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use upkeep_model::{Moment, Now};
 use upkeep_os::{
     daemon::own_executable,
     fs::FileIdentity,
@@ -20,7 +21,7 @@ use upkeep_store::{
     },
 };
 
-use crate::Options;
+use crate::{clock::QUIET_PERIOD, options::Options};
 
 /// The variables that a daemon, or an upgrade of upkeep that it resumes, reads. Services and
 /// alerts get theirs from the commands that start them.
@@ -48,9 +49,10 @@ pub(crate) struct CrashFiles {
     is_shutting_down: bool,
     /// Whether the last write failed, as on a full disk.
     has_write_failed: bool,
+    retry_at: Option<Moment>,
     is_removed: bool,
     /// The previous daemon, if it crashed.
-    pub previous_crash: Option<RunningRecord>,
+    previous_crash: Option<RunningRecord>,
 }
 
 impl CrashFiles {
@@ -64,6 +66,7 @@ impl CrashFiles {
             restart: options.manager.is_none().then(|| restart(options, identity, inherited)),
             is_shutting_down: false,
             has_write_failed: false,
+            retry_at: None,
             is_removed: false,
         };
         watch.write();
@@ -78,12 +81,21 @@ impl CrashFiles {
         }
     }
 
-    pub fn is_stale(&self) -> bool {
-        self.has_write_failed
+    pub fn take_previous_crash(&mut self) -> Option<RunningRecord> {
+        self.previous_crash.take()
     }
 
-    pub fn retry_failed_write(&mut self) {
-        if self.has_write_failed {
+    /// Call this after work that may have freed the disk space that the last write lacked.
+    pub fn schedule_retry(&mut self, now: Now) {
+        self.retry_at = self.has_write_failed.then(|| now.moment + QUIET_PERIOD);
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.retry_at
+    }
+
+    pub fn retry_if_due(&mut self, now: Now) {
+        if self.retry_at.take_if(|at| *at <= now.moment).is_some() && self.has_write_failed {
             self.write();
         }
     }

@@ -16,17 +16,6 @@ use upkeep_store::{
     origin, spare_inodes,
 };
 
-/// What has become of the folder.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum FolderStatus {
-    InPlace,
-    /// Its path names nothing, or a folder that has no daemon.
-    Deleted,
-    Moved(Home),
-    /// Another daemon has a new home at its path.
-    Replaced,
-}
-
 pub(crate) struct HomeFolder {
     home: Home,
     folder: File,
@@ -48,16 +37,20 @@ impl HomeFolder {
         })
     }
 
-    pub fn status(&self) -> FolderStatus {
+    /// Whether the home has been deleted. If it was moved, or another daemon has a new home at its
+    /// path, this exits the process without the usual cleanup: those files are not this daemon's.
+    pub fn check_deleted(&self) -> bool {
         if is_still_at(&self.folder, self.home.path()) {
-            FolderStatus::InPlace
-        } else if let Some(path) = current_path(&self.folder) {
-            FolderStatus::Moved(Home::at(path))
-        } else if daemon_lock::is_held(&self.home).unwrap_or(false) {
-            FolderStatus::Replaced
-        } else {
-            FolderStatus::Deleted
+            return false;
         }
+        if let Some(moved) = current_path(&self.folder).map(Home::at) {
+            // Left as after `daemon stop`, so that the next command there starts a daemon.
+            let _ = recovery::remove_restart(&moved).and(recovery::remove_running(&moved));
+            let _ = std::fs::remove_file(moved.socket());
+        } else if !daemon_lock::is_held(&self.home).unwrap_or(false) {
+            return true;
+        }
+        std::process::exit(0)
     }
 
     /// Whether a file that only a person or a cleaner removes is gone. `daemon stop` removes the
@@ -94,10 +87,4 @@ impl HomeFolder {
         let bind = || spare_inodes::retry_if_full(home, || LocalListener::bind(home.socket()));
         (listener != Some(std::process::id())).then(bind).transpose()
     }
-}
-
-/// Leaves a moved home as after `daemon stop`. The next command there starts a daemon.
-pub(crate) fn clean_up_moved(home: &Home) {
-    let _ = recovery::remove_restart(home).and(recovery::remove_running(home));
-    let _ = std::fs::remove_file(home.socket());
 }

@@ -11,10 +11,7 @@ use upkeep_keeper::{
 use upkeep_os::handle::{AsHandle, OwnedHandle};
 
 use super::{open_connection, spawner::Spawner};
-use crate::{
-    descriptors,
-    message::{RunMessage, RunSender},
-};
+use crate::descriptors;
 
 /// How long a keeper may be busy, silent or dying at birth before the model is told.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
@@ -45,19 +42,19 @@ pub(crate) enum KeeperEvent {
     State(KeeperState),
     /// There is more in the log.
     Output,
-    Use(bool),
+    Activity(bool),
     Disconnected,
     Unavailable(String),
 }
 
 /// One instance's link. Its task runs until the owner of `hint`, or of the sender, lets go.
-pub(crate) struct ConnectionTask {
+pub(crate) struct ConnectionTask<F> {
     pub instance: InstanceId,
-    pub number: u64,
+
     pub dir: PathBuf,
     pub hint: Weak<Cell<Option<RecoveryHint>>>,
     pub spawner: Spawner,
-    pub sender: RunSender,
+    pub on_event: F,
 }
 
 /// What must stay open between the death of one keeper and the start of the next.
@@ -71,7 +68,7 @@ enum Handshake {
     Failed(String),
 }
 
-impl ConnectionTask {
+impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
     pub async fn run(self) {
         let mut spares = BackupHandles::new();
         let (mut pause, mut since) = (RETRY.min, Instant::now());
@@ -185,7 +182,7 @@ impl ConnectionTask {
                     }
                 }
                 Report::Output { .. } => self.report(KeeperEvent::Output).await,
-                Report::Activity { is_used } => self.report(KeeperEvent::Use(is_used)).await,
+                Report::Activity { is_used } => self.report(KeeperEvent::Activity(is_used)).await,
                 Report::Refused { reason } | Report::Failed { reason } => {
                     tracing::error!("the keeper of {} refused a request: {reason}", self.instance);
                 }
@@ -199,9 +196,7 @@ impl ConnectionTask {
     }
 
     async fn report(&self, event: KeeperEvent) {
-        self.sender
-            .send(RunMessage::Keeper(self.instance.clone(), self.number, Box::new(event)))
-            .await;
+        (self.on_event)(event).await;
     }
 }
 

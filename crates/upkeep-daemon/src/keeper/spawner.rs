@@ -15,7 +15,7 @@ use upkeep_os::{
 };
 use upkeep_store::Home;
 
-use crate::{blocking, message::AbortOnDrop};
+use crate::{blocking, task::AbortOnDrop};
 
 /// The least time between replacements, so that a template that cannot live costs little.
 const RESTART_DELAY: Duration = Duration::from_millis(100);

@@ -3,11 +3,11 @@
 mod diagnose;
 mod script;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use upkeep_core::{
-    CommandLine, DefaultsVersion, EnvLayers, Exit, ExpandError, Kind, ResolvedEnv, Spec,
-    upgrade::ReleaseLocation,
+    CommandLine, DefaultsVersion, EnvLayers, Exit, ExpandError, InstanceId, Kind, Probe,
+    ResolvedEnv, Spec, upgrade::ReleaseLocation,
 };
 use upkeep_keeper::protocol::MAX_MESSAGE;
 use upkeep_os::{
@@ -35,6 +35,8 @@ pub enum ContextError {
     /// Its stored spec lacks something, or holds what this machine cannot use.
     #[error("{0}")]
     Spec(String),
+    #[error("what is stored of {0} is incomplete; `upkeep up` stores it again")]
+    Incomplete(InstanceId),
 }
 
 /// The `user` and `group` of a node that sets either.
@@ -119,6 +121,17 @@ impl LaunchContext {
             Some(address) => Ok((address, shown)),
             None => Err(ContextError::Spec(format!("`{shown}` is not an address to listen on"))),
         }
+    }
+
+    /// The regular expression of `ready.output`, with its variables expanded.
+    pub(crate) fn ready_pattern(&self) -> Result<Option<String>, ContextError> {
+        let Some(Probe::Output(pattern)) = &self.spec.ready else { return Ok(None) };
+        Ok(Some(self.env.expand(pattern)?.to_string_lossy().into_owned()))
+    }
+
+    pub(crate) fn control_socket(&self) -> Result<PathBuf, ContextError> {
+        let missing = || ContextError::Spec("it has no control socket".into());
+        Ok(self.env.path(self.spec.control.as_ref().ok_or_else(missing)?)?)
     }
 
     /// The launch of any program in the node's place.

@@ -39,7 +39,7 @@ pub(super) async fn status(path: &Path) -> io::Result<Result<ControlStatus, Stri
 }
 
 /// Asks the service to end.
-pub(crate) async fn request_stop(path: &Path) -> io::Result<()> {
+pub(super) async fn request_stop(path: &Path) -> io::Result<()> {
     let request = Request::builder().method(Method::POST).uri("/stop").header(CONTENT_LENGTH, 0);
     match call(path, request).await? {
         (status, _) if status.is_success() => Ok(()),

@@ -16,7 +16,7 @@ use tokio::{
 use upkeep_core::{ResolvedEnv, Template};
 
 use super::{address::Address, tls};
-use crate::{ContextError, label};
+use crate::{label, launch_context::ContextError};
 
 /// The most of an answer's body that is read.
 const MAX_BODY: usize = 64 * 1024;

@@ -7,21 +7,24 @@ mod exec;
 mod http;
 pub(crate) mod launcher;
 pub(crate) mod output;
+pub(crate) mod stop_request;
 mod tls;
 
 use std::{cell::Cell, fmt::Display, io, path::PathBuf, time::Duration};
 
 use tokio::time::Instant;
-use upkeep_core::{Probe, duration};
+use upkeep_core::{InstanceId, Probe, duration};
 use upkeep_keeper::Job;
-use upkeep_model::ProbeResult;
+use upkeep_model::{ProbeKind, ProbeResult};
 use upkeep_os::shortage::is_shortage;
 
-pub(crate) use self::control::request_stop;
 use self::{address::Address, http::HttpProbe};
 use crate::{
-    ContextError, LaunchContext, clock::STALL_THRESHOLD, descriptors, keeper::spawner::Spawner,
+    clock::STALL_THRESHOLD,
+    descriptors,
+    keeper::spawner::Spawner,
     label,
+    launch_context::{ContextError, LaunchContext},
 };
 
 /// A probe with its templates filled in, ready to be run any number of times.
@@ -43,7 +46,22 @@ enum Method {
 }
 
 impl PreparedProbe {
-    pub fn new(probe: &Probe, site: &LaunchContext) -> Result<Self, ContextError> {
+    /// Prepares the probe of this kind from the spec of the instance `id`.
+    pub fn of_kind(
+        kind: ProbeKind,
+        id: &InstanceId,
+        context: &LaunchContext,
+    ) -> Result<Self, ContextError> {
+        let probe = match kind {
+            ProbeKind::Ready | ProbeKind::PortConflict => context.spec.ready.as_ref(),
+            // Without a health probe of its own, a service repeats its ready probe.
+            ProbeKind::Health => context.spec.health.as_ref().or(context.spec.ready.as_ref()),
+            ProbeKind::Control => Some(&Probe::Control),
+        };
+        Self::new(probe.ok_or_else(|| ContextError::Incomplete(id.clone()))?, context)
+    }
+
+    fn new(probe: &Probe, site: &LaunchContext) -> Result<Self, ContextError> {
         let placement = &site.env;
         let (label, means) = match probe {
             Probe::Tcp(target) => {
@@ -64,7 +82,7 @@ impl PreparedProbe {
                 (format!("its probe `{}`", label::program(command)), Method::Exec(job))
             }
             Probe::Control => {
-                let socket = control_path(site)?;
+                let socket = site.control_socket()?;
                 let folders = [placement.dir.as_path(), placement.base()];
                 let folder = folders.into_iter().find(|it| socket.starts_with(it)).map(Into::into);
                 ("its control socket".into(), Method::Control { socket, folder })
@@ -156,11 +174,6 @@ impl PreparedProbe {
             },
         })
     }
-}
-
-pub(crate) fn control_path(site: &LaunchContext) -> Result<PathBuf, ContextError> {
-    let none = || ContextError::Spec("it has no control socket".into());
-    Ok(site.env.path(site.spec.control.as_ref().ok_or_else(none)?)?)
 }
 
 fn is_not_listening(error: &io::Error) -> bool {

@@ -5,12 +5,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use upkeep_core::{NodeName, RunId, Timestamp};
+use upkeep_core::{NodeName, RunId};
 use upkeep_model::prune::{self, Candidate};
 use upkeep_os::lock;
 use upkeep_store::{Home, RunDir, alerts, discard, journal, projects, prune_policy};
 
-use crate::run::is_abandoned;
+use crate::{keeper::is_abandoned, message::Expired};
 
 /// Each journal is read once, and then only when the daemon has changed it.
 #[derive(Default)]
@@ -25,13 +25,6 @@ struct Entry {
     /// Where the journal ended when it was read.
     journal_end: u64,
     candidates: Vec<Candidate>,
-}
-
-/// Something to remove, unless it has changed since it was looked at.
-#[derive(Debug, Clone)]
-pub(crate) enum Expired {
-    Run { run: RunId, journal_end: u64 },
-    Service { run: RunId, name: NodeName, stopped_at: Timestamp },
 }
 
 #[derive(Default)]

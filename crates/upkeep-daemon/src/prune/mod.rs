@@ -4,7 +4,7 @@
 //! out of use with a rename, since only there can no command come between the check and that.
 //! A pass follows the daemon's start, the end of a run and the next expiry. Nothing polls.
 
-pub(crate) mod catalog;
+mod catalog;
 
 use std::{
     cell::{Cell, RefCell},
@@ -18,12 +18,10 @@ use upkeep_core::{Backoff, NodeName, RunId, RunState, StoppedService};
 use upkeep_store::Home;
 
 use self::catalog::Catalog;
-pub(crate) use self::catalog::Expired;
+pub(crate) use self::catalog::has_client;
 use crate::{
-    blocking,
-    daemon::QUIET_PERIOD,
-    message::{AbortOnDrop, Message},
-    server::keepalive::ClientCountRef,
+    blocking, clock::QUIET_PERIOD, message::Message, server::keepalive::ClientCount,
+    task::AbortOnDrop,
 };
 
 /// How many folders the loop renames in one turn.
@@ -50,9 +48,9 @@ struct Changes {
 }
 
 impl Pruner {
-    pub fn start(home: Home, mail: mpsc::Sender<Message>, door: ClientCountRef) -> Self {
+    pub fn start(home: Home, sender: mpsc::Sender<Message>, clients: ClientCount) -> Self {
         let changes = Rc::<Changes>::default();
-        let task = AbortOnDrop::spawn(run(home, Rc::clone(&changes), mail, door));
+        let task = AbortOnDrop::spawn(run(home, Rc::clone(&changes), sender, clients));
         Self { changes, standing: BTreeMap::new(), _task: task }
     }
 
@@ -94,15 +92,20 @@ impl Pruner {
     }
 }
 
-async fn run(home: Home, changes: Rc<Changes>, mail: mpsc::Sender<Message>, door: ClientCountRef) {
+async fn run(
+    home: Home,
+    changes: Rc<Changes>,
+    sender: mpsc::Sender<Message>,
+    clients: ClientCount,
+) {
     let (mut catalog, mut retry) = (Catalog::default(), RETRY.min);
     loop {
         // The daemon does not exit for idleness during a pass. A wait for the next does not keep it.
-        let busy = door.enter(&mail);
+        let busy = clients.enter();
         // One pass then serves a burst of runs, and their last events are in the journal.
         tokio::time::sleep(QUIET_PERIOD).await;
         changes.has_new_policy.set(false);
-        let outcome = pass(&home, &mut catalog, changes.runs.take(), &mail).await;
+        let outcome = pass(&home, &mut catalog, changes.runs.take(), &sender).await;
         let (next, must_retry) = outcome.unwrap_or((None, true));
         drop(busy);
 
@@ -123,21 +126,22 @@ async fn pass(
     home: &Home,
     catalog: &mut Catalog,
     changed: BTreeSet<RunId>,
-    mail: &mpsc::Sender<Message>,
+    sender: &mpsc::Sender<Message>,
 ) -> Option<(Option<Duration>, bool)> {
-    let (mut moved, its_home) = (std::mem::take(catalog), home.clone());
-    let survey;
-    (survey, *catalog) = blocking::run(move || (moved.select(&its_home, &changed), moved)).await;
+    let (mut moved, owned_home) = (std::mem::take(catalog), home.clone());
+    let selection;
+    (selection, *catalog) =
+        blocking::run(move || (moved.select(&owned_home, &changed), moved)).await;
 
-    let mut must_retry = survey.must_retry;
-    for batch in survey.expired.chunks(BATCH_SIZE) {
-        let (answer, answered) = oneshot::channel();
-        mail.send(Message::Expired(batch.to_vec(), answer)).await.ok()?;
-        must_retry |= !answered.await.ok()?;
+    let mut must_retry = selection.must_retry;
+    for batch in selection.expired.chunks(BATCH_SIZE) {
+        let (reply, replied) = oneshot::channel();
+        sender.send(Message::Expired(batch.to_vec(), reply)).await.ok()?;
+        must_retry |= !replied.await.ok()?;
     }
-    if !survey.expired.is_empty() {
+    if !selection.expired.is_empty() {
         let home = home.clone();
-        blocking::run(move || catalog::delete_released(&home, &survey.expired)).await;
+        blocking::run(move || catalog::delete_released(&home, &selection.expired)).await;
     }
-    Some((survey.next, must_retry))
+    Some((selection.next, must_retry))
 }

@@ -1,146 +1,104 @@
-//! Giving the planner what it needs to know, and carrying out what it plans.
+//! A planned command that is waiting for its side files to be synced.
 //!
-//! A plan's side files must be on disk before its events are recorded, and the run goes on meanwhile.
-//! So a command is drafted, its files are synced, and the draft is confirmed and applied.
+//! Side files must be durable before the events that refer to them, and the run keeps changing
+//! meanwhile. So a command is drafted, its files are synced, and the draft is then confirmed against
+//! the run's new state and applied.
 
 use std::{collections::BTreeSet, mem};
 
-use upkeep_core::{EventData, FileId, NodeName, SideFile, StartMode, upgrade::UpgradeRequest};
+use upkeep_core::{EventData, FileId, RunState, SideFile, StartMode};
 use upkeep_model::{
-    Now, Targets,
+    Now, Run, Targets,
+    alerts::{AlertUpdate, applied_config},
     plan::{self, PlanContext, PlannedCommand, Request},
 };
 use upkeep_os::{daemon::own_executable, port};
-use upkeep_store::{
-    FileError,
-    release_dir::{self, ReleaseDir},
-};
+use upkeep_store::{release_dir, side_files::SideFileDir};
 
-use super::RunDriver;
-use crate::command::RequestError;
+use super::side_files::SideFiles;
+use crate::error::RequestError;
 
-/// A plan whose side files have been written.
 pub(crate) struct Draft {
     planned: PlannedCommand,
     files: Vec<(FileId, SideFile)>,
-    alerts: Option<EventData>,
-    /// What it was made from.
+    alerts_event: Option<EventData>,
+    // What the plan was based on.
     context: PlanContext,
     now: Now,
     seq: u64,
     alerts_file: Option<FileId>,
 }
 
-impl RunDriver {
-    /// `other_ports` are those of other runs.
-    pub fn draft(
-        &mut self,
+impl Draft {
+    /// Gathers what the planner needs to know, plans `request`, and writes its side files.
+    pub(super) fn new(
         now: Now,
+        state: &RunState,
+        side_files: &mut SideFiles,
         request: Request<'_>,
         other_ports: BTreeSet<u16>,
-    ) -> Result<Draft, RequestError> {
-        self.check_room()?;
-        let (declared, alerts) = match request {
-            Request::Start(start) | Request::Lease(start, _) => {
-                self.files.repair_environments(self.model.state(), &start.environment)?;
-                let declared = start.plan.as_ref().filter(|_| start.mode != StartMode::AdHoc);
-                let is_loan = matches!(request, Request::Lease(..));
-                let alerts = declared
-                    .map(|plan| self.store_alerts(plan, &start.environment, start.update, is_loan));
-                (declared, alerts.transpose()?.flatten())
-            }
-            Request::Upgrade(UpgradeRequest { plan, environment, update, .. }) => {
-                // An upgrade may be what brings the project up, and nothing must run unwatched.
-                let state = self.state();
-                let has_alerts = state.alerts.file.is_some() && state.has_wanted_nodes();
-                let alerts = match has_alerts {
-                    true => None,
-                    false => self.store_alerts(plan, environment, *update, false)?,
-                };
-                (Some(plan), alerts)
-            }
-            Request::Stop(_) | Request::StopThisRun(_) | Request::Down => (None, None),
+        is_alert_failing: bool,
+    ) -> Result<Self, RequestError> {
+        if let Request::Start(start) | Request::Lease(start, _) = request {
+            side_files.repair_environments(state, &start.environment)?;
+        }
+        let (dir, files) = (side_files.run_dir().clone(), side_files.load_all(state).clone());
+        let config = applied_config(request).map(|(config, ..)| config);
+        if config.is_some_and(|config| config.alerts.is_empty()) {
+            side_files.request_sweep();
+        }
+        let read_alerts = |file| SideFileDir::of(&dir).get(file).ok();
+        let alerts = AlertUpdate::plan(state, &files, request, is_alert_failing, read_alerts);
+        let stored = alerts.as_ref().and_then(|update| update.stored.as_ref());
+        let new_file = stored.map(|stored| side_files.put(stored)).transpose()?;
+        let alerts_event = alerts.map(|update| update.into_event(new_file));
+
+        let ad_hoc_names = match request {
+            Request::Start(start) if start.mode == StartMode::AdHoc => &start.names[..],
+            _ => &[],
         };
+        let with_logs = ad_hoc_names.iter().filter(|id| dir.instance(id).exists());
         let context = PlanContext {
-            files: self.files.all(self.model.state()).clone(),
-            next_file: self.files.next_id()?,
-            releases: declared.map(release_dir::folders).unwrap_or_default(),
-            with_logs: self.ad_hoc_names_with_logs(request),
+            files,
+            next_file: side_files.next_id()?,
+            releases: config.map(release_dir::folders).unwrap_or_default(),
+            with_logs: with_logs.map(|id| id.node().clone()).collect(),
             other_ports,
             is_port_free: port::is_free,
             seed: fastrand::u64(..),
             program: own_executable(),
         };
-        let mut planned = plan::plan(self.state(), request, &context, now)?;
+        let mut planned = plan::plan(state, request, &context, now)?;
         let files = mem::take(&mut planned.files);
-        self.files.put_all(files.clone())?;
-        let (seq, alerts_file) = (self.state().seq, self.state().alerts.file);
-        Ok(Draft { planned, files, alerts, context, now, seq, alerts_file })
+        side_files.put_all(files.clone())?;
+        let (seq, alerts_file) = (state.seq, state.alerts.file);
+        Ok(Self { planned, files, alerts_event, context, now, seq, alerts_file })
     }
 
-    fn ad_hoc_names_with_logs(&self, request: Request<'_>) -> BTreeSet<NodeName> {
-        let names = match request {
-            Request::Start(start) if start.mode == StartMode::AdHoc => &start.names[..],
-            _ => &[],
-        };
-        let with_logs = names.iter().filter(|id| self.dir.instance(id).exists());
-        with_logs.map(|id| id.node().clone()).collect()
-    }
-
-    /// Brings a draft up to date. `None` if the run has changed so that it needs other files.
+    /// Plans again if the run has changed. `None` if the new plan needs other side files.
     pub fn confirm(
-        &self,
-        draft: Draft,
+        self,
+        state: &RunState,
         request: Request<'_>,
-    ) -> Result<Option<Draft>, RequestError> {
-        if self.state().seq == draft.seq {
-            return Ok(Some(draft));
+    ) -> Result<Option<Self>, RequestError> {
+        if state.seq == self.seq {
+            return Ok(Some(self));
         }
-        let mut planned = plan::plan(self.state(), request, &draft.context, draft.now)?;
-        let holds = mem::take(&mut planned.files) == draft.files
-            && self.state().alerts.file == draft.alerts_file;
-        Ok(holds.then_some(Draft { planned, ..draft }))
+        let mut planned = plan::plan(state, request, &self.context, self.now)?;
+        let has_same_files =
+            mem::take(&mut planned.files) == self.files && state.alerts.file == self.alerts_file;
+        Ok(has_same_files.then_some(Self { planned, ..self }))
     }
 
-    pub fn start(&mut self, now: Now, draft: Draft) -> Targets {
-        let targets = self.model.apply(now, draft.planned);
-        draft.alerts.into_iter().for_each(|fact| self.model.record(now, fact));
+    pub fn apply(self, now: Now, model: &mut Run) -> Targets {
+        let targets = model.apply(now, self.planned);
+        self.alerts_event.into_iter().for_each(|event| model.record(now, event));
         targets
     }
 
-    pub fn upgrade(
-        &mut self,
-        now: Now,
-        token: String,
-        request: &UpgradeRequest,
-        draft: Draft,
-    ) -> Result<(), RequestError> {
-        let release = request.plan.releases.iter().find(|it| it.name == request.release);
-        let Some(dir) = release.map(|release| &release.dir) else { return Ok(()) };
-        let lock = ReleaseDir(dir).lock()?.ok_or_else(|| {
-            RequestError::Refused(format!(
-                "another project or daemon is upgrading {}",
-                dir.display()
-            ))
-        })?;
-        ReleaseDir(dir).current()?;
-        draft.alerts.into_iter().for_each(|fact| self.model.record(now, fact));
-        self.model.with_token(token, |run| run.apply(now, draft.planned));
-        self.hire(&request.release, dir, Some(lock));
-        Ok(())
-    }
-
-    /// What makes the side files of the command in progress durable, if it has any.
-    pub fn side_file_sync(&self) -> Option<impl FnOnce() -> Result<(), FileError> + Send + use<>> {
-        self.files.sync_job()
-    }
-
-    pub fn mark_side_files_synced(&mut self) {
-        self.files.mark_synced();
-    }
-
-    pub fn end_command(&mut self) {
-        self.files.end_command();
-        self.model.set_requester(None);
+    /// The alerts come first here, so that they cover every event of the upgrade.
+    pub fn apply_upgrade(self, now: Now, model: &mut Run, token: String) {
+        self.alerts_event.into_iter().for_each(|event| model.record(now, event));
+        model.with_token(token, |model| model.apply(now, self.planned));
     }
 }

@@ -15,8 +15,8 @@ use upkeep_store::{
 
 use crate::{
     blocking,
-    daemon::QUIET_PERIOD,
-    message::{PendingLaunch, RunMessage, RunSender},
+    clock::QUIET_PERIOD,
+    message::{PendingLaunch, ReplySender, RunMessage, RunSender, SyncReceiver},
 };
 
 /// How many events are held in memory while the disk takes none. Past that the oldest go.
@@ -25,14 +25,28 @@ const MAX_BACKLOG: usize = 50_000;
 /// How often the disk is tried again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-pub(crate) enum Waiter {
-    Reply(Accepted, oneshot::Sender<Reply>),
+enum Waiter {
+    Reply(Accepted, ReplySender),
     Launch(PendingLaunch),
     Task(oneshot::Sender<Option<String>>),
 }
 
-/// A waiter that may go on, with the reason if its events are not on disk after all.
-pub(crate) type Released = (Waiter, Option<String>);
+/// A launch that has waited for a sync, with the reason if that sync failed.
+pub(super) type ReleasedLaunch = (PendingLaunch, Option<String>);
+
+impl Waiter {
+    /// Ends the wait. A launch is returned, for the caller to continue.
+    fn release(self, failure: Option<String>) -> Option<ReleasedLaunch> {
+        match self {
+            Self::Reply(accepted, reply) => {
+                let _ = reply.send(Reply::Accepted(Accepted { unrecorded: failure, ..accepted }));
+            }
+            Self::Task(sender) => drop(sender.send(failure)),
+            Self::Launch(launch) => return Some((launch, failure)),
+        }
+        None
+    }
+}
 
 struct Backlog {
     events: Vec<Event>,
@@ -40,7 +54,7 @@ struct Backlog {
     retry_at: Moment,
 }
 
-pub(crate) struct JournalWriter {
+pub(super) struct JournalWriter {
     writer: Writer,
     sender: RunSender,
     backlog: Option<Backlog>,
@@ -59,19 +73,18 @@ pub(crate) struct JournalWriter {
 }
 
 impl JournalWriter {
-    pub fn new(writer: Writer, postbox: RunSender) -> Self {
-        let (backlog, waiters, durable, is_syncing, wants_sync, snapshot_at) = Default::default();
+    pub fn new(writer: Writer, sender: RunSender) -> Self {
         Self {
             writer,
-            sender: postbox,
-            backlog,
-            waiters,
-            durable,
-            is_syncing,
-            wants_sync,
+            sender,
+            backlog: None,
+            waiters: VecDeque::new(),
+            durable: None,
+            is_syncing: false,
+            wants_sync: false,
             sync_retry_at: None,
             sync_failure: None,
-            snapshot_at,
+            snapshot_at: None,
         }
     }
 
@@ -185,10 +198,24 @@ impl JournalWriter {
         }
     }
 
-    /// Holds a waiter until all that was appended is on disk, or gives it straight back.
-    pub fn wait(&mut self, waiter: Waiter) -> Option<Released> {
+    pub fn reply_when_synced(&mut self, accepted: Accepted, reply: ReplySender) {
+        self.wait(Waiter::Reply(accepted, reply));
+    }
+
+    pub fn when_synced(&mut self) -> SyncReceiver {
+        let (sender, receiver) = oneshot::channel();
+        self.wait(Waiter::Task(sender));
+        receiver
+    }
+
+    /// Returns the launch at once if it need not wait. Otherwise [`Self::on_synced`] returns it.
+    pub fn launch_when_synced(&mut self, launch: PendingLaunch) -> Option<ReleasedLaunch> {
+        self.wait(Waiter::Launch(launch))
+    }
+
+    fn wait(&mut self, waiter: Waiter) -> Option<ReleasedLaunch> {
         if self.backlog.is_some() || self.is_durable() {
-            return Some((waiter, self.backlog.as_ref().map(|backlog| backlog.cause.clone())));
+            return waiter.release(self.backlog.as_ref().map(|backlog| backlog.cause.clone()));
         }
         self.waiters.push_back((self.end(), waiter));
         None
@@ -206,16 +233,20 @@ impl JournalWriter {
         if !self.is_syncing && (self.has_waiters() || is_due) {
             (self.is_syncing, self.sync_retry_at) = (true, None);
             self.wants_sync &= state.is_none();
-            let (job, postbox) = (self.writer.sync_job(state), self.sender.clone());
+            let (job, sender) = (self.writer.sync_job(state), self.sender.clone());
             tokio::task::spawn_local(async move {
-                postbox.send(RunMessage::Synced(blocking::run(|| job.run()).await)).await;
+                sender.send(RunMessage::Synced(blocking::run(|| job.run()).await)).await;
             });
         }
     }
 
-    pub fn on_synced(&mut self, now: Now, result: Result<Synced, FileError>) -> Vec<Released> {
+    pub fn on_synced(
+        &mut self,
+        now: Now,
+        result: Result<Synced, FileError>,
+    ) -> Vec<ReleasedLaunch> {
         self.is_syncing = false;
-        let mut trouble = self.backlog.as_ref().map(|backlog| backlog.cause.clone());
+        let mut failure = self.backlog.as_ref().map(|backlog| backlog.cause.clone());
         match result {
             Ok(synced) => {
                 (self.durable, self.sync_failure) = (Some(synced.end), None);
@@ -226,18 +257,19 @@ impl JournalWriter {
                 if self.sync_failure.replace(error.to_string()).is_none() {
                     tracing::error!("{error}; it is tried again each second");
                 }
-                trouble = Some(error.to_string());
+                failure = Some(error.to_string());
                 self.sync_retry_at = Some(now.moment + RETRY_DELAY);
                 self.writer.request_snapshot();
             }
         }
-        let served = self.waiters.partition_point(|(end, _)| Some(*end) <= self.durable);
-        let mut released: Vec<Released> =
-            self.waiters.drain(..served).map(|it| (it.1, None)).collect();
-        if trouble.is_some() {
-            released.extend(self.waiters.drain(..).map(|(_, waiter)| (waiter, trouble.clone())));
-        }
+        let synced = self.waiters.partition_point(|(end, _)| Some(*end) <= self.durable);
+        let count = if failure.is_some() { self.waiters.len() } else { synced };
+        let released = self.waiters.drain(..count).enumerate();
         released
+            .filter_map(|(index, (_, waiter))| {
+                waiter.release(failure.clone().filter(|_| index >= synced))
+            })
+            .collect()
     }
 }
 

@@ -1,129 +1,269 @@
-//! Bringing each task run together with the standing run that it borrows from.
+//! The runs that the daemon has loaded. A run is loaded when it first needs the daemon, and a task
+//! run is unloaded when it finishes.
 
-use upkeep_core::{
-    EnvironmentUpdate, Progress, RunId, RunState, SideFileCache, StartMode, StartRequest,
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    rc::Rc,
 };
-use upkeep_model::{CommandError, Now};
-use upkeep_store::{journal, projects, side_files::SideFileDir};
 
-use super::RunDriver;
-use crate::{command::RequestError, daemon::Daemon};
+use tokio::sync::mpsc;
+use upkeep_core::{Requester, RunId, RunState, SideFileCache, alert::HomeAlarm};
+use upkeep_keeper::discovery::running_instances;
+use upkeep_model::{
+    Now,
+    cross_run::{self, RunningTasks},
+};
+use upkeep_store::{
+    FileError, Home, RunDir, alerts, daemon_state::recovery::RunningRecord, journal,
+    pending_alarms, projects, side_files::SideFileDir,
+};
 
-impl Daemon {
-    /// Advances every run, until none has anything more to ask of another.
-    pub fn advance_runs(&mut self, now: Now) {
-        loop {
-            let standing = self.drivers.values_mut().filter(|it| it.state().task_run.is_none());
-            standing.for_each(|driver| driver.advance(now));
-            let task_runs = self.drivers.iter().filter(|(_, it)| it.state().task_run.is_some());
-            for run in task_runs.map(|(run, _)| run.clone()).collect::<Vec<_>>() {
-                // Taken out for the moment, so that its lender can be had beside it.
-                let Some(mut borrower) = self.drivers.remove(&run) else { continue };
-                self.advance_borrower(now, &mut borrower);
-                self.drivers.insert(run, borrower);
+use super::driver::RunDriver;
+use crate::{
+    error::RequestError,
+    handles::RunHandles,
+    keeper::{self, spawner::Spawner},
+    message::{Message, RunSender},
+    options::Options,
+};
+
+pub(crate) struct Runs {
+    drivers: BTreeMap<RunId, RunDriver>,
+    /// Shared with the drivers, because a command advances its own run before any other.
+    running_tasks: Rc<RefCell<RunningTasks>>,
+    /// Who sent the command that is in progress.
+    requester: Option<Requester>,
+    home: Home,
+    is_boot: bool,
+    spawner: Spawner,
+    sender: mpsc::Sender<Message>,
+}
+
+impl Runs {
+    pub fn new(options: &Options, spawner: Spawner, sender: mpsc::Sender<Message>) -> Self {
+        let (drivers, running_tasks, requester) = Default::default();
+        let (home, is_boot) = (options.home.clone(), options.boots);
+        Self { drivers, running_tasks, requester, home, is_boot, spawner, sender }
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    pub fn get(&self, run: &RunId) -> Option<&RunDriver> {
+        self.drivers.get(run)
+    }
+
+    pub fn get_mut(&mut self, run: &RunId) -> Option<&mut RunDriver> {
+        self.drivers.get_mut(run)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &RunDriver> {
+        self.drivers.values()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut RunDriver> {
+        self.drivers.values_mut()
+    }
+
+    pub fn check_exists(&self, run: &RunId) -> Result<(), RequestError> {
+        let exists = self.drivers.contains_key(run) || self.home.run(run).path().is_dir();
+        exists
+            .then_some(())
+            .ok_or_else(|| RequestError::Refused(format!("there is no run named `{run}`")))
+    }
+
+    /// The driver of a run, which is loaded if necessary, and created if it does not exist.
+    pub fn load(&mut self, now: Now, run: &RunId) -> Result<&mut RunDriver, FileError> {
+        let driver = match self.drivers.entry(run.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let handles = RunHandles {
+                    home: self.home.clone(),
+                    dir: self.home.run(run),
+                    spawner: self.spawner.clone(),
+                    sender: RunSender::new(run.clone(), self.sender.clone()),
+                };
+                let running_tasks = Rc::clone(&self.running_tasks);
+                entry.insert(RunDriver::adopt(now, handles, self.is_boot, running_tasks)?)
             }
-            let have_jobs_changed = self.running_jobs.take_changed();
-            // A run that is being made has its loans before it has begun.
-            let has_taken_back = !self.queue.is_busy() && self.take_back_loans(now);
-            if !has_taken_back && !have_jobs_changed {
+        };
+        driver.model().set_requester(self.requester.clone());
+        Ok(driver)
+    }
+
+    pub fn load_existing(&mut self, now: Now, run: &RunId) -> Result<&mut RunDriver, RequestError> {
+        self.check_exists(run)?;
+        Ok(self.load(now, run)?)
+    }
+
+    /// Loads every run that needs a daemon, and records in each that the last daemon `crashed`.
+    pub fn adopt_all(&mut self, mut clock: impl FnMut() -> Now, crashed: Option<RunningRecord>) {
+        let runs = projects::runs(&self.home).inspect_err(|error| tracing::error!("{error}"));
+        for run in runs.unwrap_or_default() {
+            let now = clock();
+            if needs_daemon(&self.home.run(&run))
+                && let Some(driver) = self.load_or_log(now, &run)
+            {
+                if let Some(RunningRecord { identity, hung, .. }) = &crashed {
+                    driver.model().record_daemon_crash(now, identity.pid(), *hung);
+                }
+                tracing::info!("took charge of {run}");
+            }
+        }
+    }
+
+    fn load_or_log(&mut self, now: Now, run: &RunId) -> Option<&mut RunDriver> {
+        let log = |error: &FileError| tracing::error!("cannot take charge of {run}: {error}");
+        self.load(now, run).inspect_err(log).ok()
+    }
+
+    /// Records the alarms that other processes have stored in the home, and `unstored`.
+    pub fn raise_home_alarms(&mut self, now: Now, unstored: Option<HomeAlarm>) {
+        let warn = |error: &FileError| tracing::warn!("{error}");
+        let stored = pending_alarms::read_all(&self.home).into_iter();
+        for alarm in stored.filter_map(|alarm| alarm.inspect_err(warn).ok()).chain(unstored) {
+            for run in alarm.runs() {
+                if self.check_exists(run).is_ok() {
+                    self.load_or_log(now, run);
+                }
+            }
+            for driver in self.iter_mut() {
+                driver.model().raise_home_alarm(now, &alarm);
+                driver.advance(now);
+            }
+            // Removed last, so that a crash repeats the alarm and does not lose it.
+            let _ = pending_alarms::remove(&self.home, &alarm).inspect_err(warn);
+        }
+    }
+
+    /// Attributes the events of the command that is starting to `requester`.
+    pub fn set_requester(&mut self, requester: Option<Requester>) {
+        self.requester = requester;
+    }
+
+    pub fn end_command(&mut self) {
+        self.requester = None;
+        for driver in self.iter_mut() {
+            driver.files().end_command();
+            driver.model().set_requester(None);
+        }
+    }
+
+    /// Advances every run, and repeats that until no run affects another any more.
+    pub fn advance(&mut self, now: Now, is_in_command: bool) {
+        loop {
+            let mut task_runs = Vec::new();
+            for (run, driver) in &mut self.drivers {
+                match driver.state().task_run.is_some() {
+                    true => task_runs.push(run.clone()),
+                    false => driver.advance(now),
+                }
+            }
+            task_runs.into_iter().for_each(|run| self.advance_task_run(now, run));
+            let have_tasks_changed = self.running_tasks.borrow_mut().take_changed();
+            // A task run that is being created has its leases before it is running.
+            let have_leases_ended = !is_in_command && self.end_leases(now);
+            if !have_leases_ended && !have_tasks_changed {
                 break;
             }
         }
-        // There may be thousands of finished task runs, and an edit adopts its run anew.
-        self.drivers.retain(|run, it| {
-            let Some(task_run) = &it.state().task_run else {
-                self.pruner.observe_standing_run(run, it.state());
-                return true;
-            };
-            let stays = task_run.ended.is_none() || it.has_work() || self.queue.is_busy();
-            if !stays {
-                self.pruner.run_changed(run);
-            }
-            stays
-        });
     }
 
-    /// The state of a project's standing run. This adopts nothing.
-    pub fn standing_state(&self, key: &str) -> Option<RunState> {
-        match self.lender(key) {
-            Some(driver) => Some(driver.state().clone()),
-            None => {
-                let run = projects::find(&self.options.home, key).ok()??;
-                journal::load(&self.options.home.run(&run)).ok().map(|(state, _)| state)
+    fn advance_task_run(&mut self, now: Now, run: RunId) {
+        // Taken out of the map, so that its lender can be borrowed at the same time.
+        let Some(mut driver) = self.drivers.remove(&run) else { return };
+        let project = driver.state().project.as_ref();
+        let lender =
+            project.and_then(|project| cross_run::standing_run(&self.drivers, &project.key));
+        driver.model().sync_leases(now, lender.map(|(_, model)| model));
+        driver.advance(now);
+        self.drivers.insert(run, driver);
+    }
+
+    /// Returns whether any lease ended.
+    fn end_leases(&mut self, now: Now) -> bool {
+        let ended = cross_run::ended_leases(&self.drivers);
+        for (lender, borrower) in &ended {
+            if let Some(driver) = self.drivers.get_mut(lender) {
+                driver.model().end_leases(now, borrower);
             }
         }
+        !ended.is_empty()
     }
 
-    /// The same with its side files, both empty if the project has never been started.
-    pub fn standing_with_files(&self, key: &str) -> (RunState, SideFileCache) {
-        let state = self.standing_state(key).unwrap_or_default();
-        let run = projects::find(&self.options.home, key).ok().flatten();
-        let files = run.map(|run| SideFileDir::of(&self.options.home.run(&run)).load(&state));
+    /// Unloads the finished task runs, of which there may be thousands. An edit loads its run again.
+    pub fn unload_finished(&mut self) -> Vec<RunId> {
+        let is_finished = |_: &RunId, driver: &mut RunDriver| {
+            let task_run = driver.state().task_run.as_ref();
+            task_run.is_some_and(|task_run| task_run.ended.is_some()) && !driver.has_work()
+        };
+        self.drivers.extract_if(.., is_finished).map(|(run, _)| run).collect()
+    }
+
+    /// Writes the deleted files of each run again, except for runs that were deleted on purpose.
+    pub fn restore_files(&mut self, now: Now, is_in_command: bool) {
+        self.drivers.retain(|_, driver| is_in_command || !driver.was_deleted_while_down());
+        self.iter_mut().for_each(|driver| driver.restore_files(now));
+    }
+
+    /// Whether the run is loaded, and cannot be removed yet.
+    pub fn is_in_use(&self, run: &RunId) -> bool {
+        self.get(run).is_some_and(RunDriver::is_in_use)
+    }
+
+    /// Moves a run's folder to the trash, and unloads the run.
+    pub fn remove(&mut self, run: &RunId) -> Result<(), FileError> {
+        projects::release(&self.home, run).map(|()| drop(self.drivers.remove(run)))
+    }
+
+    pub fn next_borrower(&self) -> Option<RunId> {
+        cross_run::next_borrower(&self.drivers)
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        cross_run::is_shutting_down(&self.drivers, RunDriver::has_work)
+    }
+
+    /// The ports of the nodes of all other loaded runs.
+    pub fn ports_except(&self, run: &RunId) -> BTreeSet<u16> {
+        let others = self.iter().filter(|driver| driver.id() != run);
+        let nodes = others.flat_map(|driver| driver.state().nodes.values());
+        nodes.flat_map(|node| node.definition.ports()).collect()
+    }
+
+    /// The project's standing run, if that is loaded.
+    pub fn standing_run(&self, project_key: &str) -> Option<RunId> {
+        cross_run::standing_run(&self.drivers, project_key).map(|(run, _)| run.clone())
+    }
+
+    /// The state of a project's standing run, which is read from disk if the run is not loaded.
+    pub fn standing_state(&self, project_key: &str) -> Option<RunState> {
+        if let Some((_, model)) = cross_run::standing_run(&self.drivers, project_key) {
+            return Some(model.state().clone());
+        }
+        let run = projects::find(&self.home, project_key).ok()??;
+        journal::load(&self.home.run(&run)).ok().map(|(state, _)| state)
+    }
+
+    /// Both are empty if the project has never been started.
+    pub fn standing_state_with_files(&self, project_key: &str) -> (RunState, SideFileCache) {
+        let state = self.standing_state(project_key).unwrap_or_default();
+        let run = projects::find(&self.home, project_key).ok().flatten();
+        let files = run.map(|run| SideFileDir::of(&self.home.run(&run)).load(&state));
         (state, files.unwrap_or_default())
     }
+}
 
-    fn advance_borrower(&mut self, now: Now, borrower: &mut RunDriver) {
-        let lender =
-            borrower.state().project.as_ref().and_then(|project| self.lender(&project.key));
-        borrower.model().sync_leases(now, lender.map(RunDriver::as_model));
-        borrower.advance(now);
-    }
-
-    /// A task run that asks for a loan.
-    pub fn next_borrower(&self) -> Option<RunId> {
-        let asking =
-            self.drivers.iter().find(|(_, it)| !it.as_model().leases_to_request().is_empty());
-        asking.map(|(run, _)| run.clone())
-    }
-
-    /// Starts what a task run asks for, as it was last defined, and tells the run how that went.
-    pub async fn lend_to(&mut self, borrower: &RunId) {
-        let answer = self.start_loans(borrower).await;
-        let answer = answer.map_err(|(RequestError::Refused(why) | RequestError::Failed(why))| {
-            CommandError::Other(why)
-        });
-        let now = self.now();
-        self.drivers
-            .entry(borrower.clone())
-            .and_modify(|it| it.model().record_lease_result(now, answer));
-    }
-
-    async fn start_loans(&mut self, borrower: &RunId) -> Result<(), RequestError> {
-        let now = self.now();
-        let driver = self.driver(now, borrower)?;
-        let key = driver.state().project.as_ref().map(|it| it.key.clone()).unwrap_or_default();
-        let (names, environment) = (driver.model().leases_to_request(), driver.inherited()?);
-        let run = projects::find(&self.options.home, &key)?;
-        let run =
-            run.ok_or_else(|| RequestError::Refused("its project has no standing run".into()))?;
-        let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);
-        let start = StartRequest { mode, run: Some(run), plan: None, names, environment, update };
-        self.start(&start, Some(borrower)).await.map(drop)
-    }
-
-    /// Says whether there were any to take back.
-    fn take_back_loans(&mut self, now: Now) -> bool {
-        let is_going = |run: &RunId| {
-            self.drivers.get(run).is_some_and(|it| it.state().progress() == Some(Progress::Running))
-        };
-        let mut over = Vec::new();
-        for (lender, driver) in &self.drivers {
-            let borrowers = driver.state().borrowers.keys().filter(|run| !is_going(run));
-            over.extend(borrowers.map(|borrower| (lender.clone(), borrower.clone())));
-        }
-        for (lender, borrower) in &over {
-            self.drivers
-                .entry(lender.clone())
-                .and_modify(|it| it.model().end_leases(now, borrower));
-        }
-        !over.is_empty()
-    }
-
-    /// The driver of a project's standing run, if it has one.
-    pub fn lender(&self, key: &str) -> Option<&RunDriver> {
-        self.drivers.values().find(|driver| {
-            let state = driver.state();
-            state.task_run.is_none() && state.project.as_ref().is_some_and(|it| it.key == key)
-        })
-    }
+/// Whether a run has anything to supervise, deliver or clean up. An unreadable run may have.
+fn needs_daemon(dir: &RunDir) -> bool {
+    let Ok((state, _)) = journal::load(dir) else { return true };
+    !state.is_down()
+        || state.instances().any(|(id, _)| keeper::is_alive(dir, id))
+        || state.task_run.is_none() && !running_instances(dir).is_empty()
+        || alerts::any_undelivered(dir, &state)
+        || state.alerts.saved.is_some()
+        || state.has_deleted_files()
+            && SideFileDir::of(dir).stored().is_ok_and(|files| !files.is_empty())
 }

@@ -1,40 +1,57 @@
-//! A run's side files, read once and kept at hand.
+//! Reads, caches, writes and deletes a run's side files, which hold its specs and environments.
+//!
+//! A command writes its files first, syncs them, and only then records the events that refer to
+//! them. Files that no event refers to any more are deleted by a sweep.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
+    convert::Infallible,
     sync::Arc,
 };
 
 use serde::{Serialize, de::DeserializeOwned};
 use upkeep_core::{
-    Environment, FileId, RunState, SideFile, SideFileCache, StoredSpecs, alert::StoredAlerts,
+    Definition, Edit, EnvLayers, Environment, FileId, InstanceId, Node, RunState, SideFile,
+    SideFileCache, Spec, StoredSpecs, alert::StoredAlerts,
 };
 use upkeep_model::alerts::Cleanup;
-use upkeep_store::{FileError, home::RunDir, secrets, side_files::SideFileDir};
+use upkeep_store::{FileError, Home, RunDir, projects, secrets, side_files::SideFileDir};
+
+use crate::launch_context::ContextError;
 
 pub(crate) struct SideFiles {
+    home: Home,
+    dir: RunDir,
     store: SideFileDir,
     cache: SideFileCache,
-    /// Whether some may no longer be needed.
+    /// The bytes of each file in use, to write it again if someone deletes it.
+    backups: BTreeMap<FileId, Vec<u8>>,
     needs_sweep: bool,
-    /// Those that the command in progress has put, and that are not known to be on disk.
+    /// The files that the current command has written and not yet synced.
     unsynced: Vec<FileId>,
-    /// Whether that command has put any, which no event names yet.
+    /// Whether the current command has written files. A sweep would take those for unused.
     is_in_command: bool,
 }
 
 impl SideFiles {
-    pub fn new(dir: &RunDir) -> Self {
+    pub(super) fn new(home: &Home, dir: &RunDir) -> Self {
         Self {
+            home: home.clone(),
+            dir: dir.clone(),
             store: SideFileDir::of(dir),
             cache: SideFileCache::default(),
+            backups: BTreeMap::new(),
             needs_sweep: false,
             unsynced: Vec::new(),
             is_in_command: false,
         }
     }
 
-    pub fn recipes(&mut self, id: FileId) -> Result<Arc<StoredSpecs>, FileError> {
+    pub fn run_dir(&self) -> &RunDir {
+        &self.dir
+    }
+
+    pub fn specs(&mut self, id: FileId) -> Result<Arc<StoredSpecs>, FileError> {
         cached(&self.store, &mut self.cache.specs, id)
     }
 
@@ -42,13 +59,33 @@ impl SideFiles {
         cached(&self.store, &mut self.cache.environments, id)
     }
 
-    /// Those that have been read so far.
-    pub fn cached(&self) -> &SideFileCache {
-        &self.cache
+    /// Reads from the spec of an instance's process. `None` if the spec is missing or unreadable.
+    pub fn read_spec<T>(
+        &mut self,
+        state: &RunState,
+        id: &InstanceId,
+        read: impl FnOnce(&Spec) -> T,
+    ) -> Option<T> {
+        self.specs(state.definition(id)?.spec).ok()?.nodes.get(id.node()).map(read)
     }
 
-    /// All that `state` names, apart from those that cannot be read.
-    pub fn all(&mut self, state: &RunState) -> &SideFileCache {
+    /// Everything that the environment of an instance's process is built from.
+    pub fn layers(&mut self, state: &RunState, id: &InstanceId) -> Result<EnvLayers, ContextError> {
+        let incomplete = || ContextError::Incomplete(id.clone());
+        self.specs(state.definition(id).ok_or_else(incomplete)?.spec)?;
+        if let Some(file) = state.current(id).and_then(|current| current.environment) {
+            self.environment(file)?;
+        }
+        if let Some(file) = state.nodes.get(id.node()).and_then(|node| node.environment) {
+            // This only fills in variables that an MCP client lacks, so it is optional.
+            let _ = self.environment(file);
+        }
+        EnvLayers::for_instance(state, &self.cache, self.home.path(), self.dir.id(), id)
+            .ok_or_else(incomplete)
+    }
+
+    /// All the readable specs and environments that `state` refers to.
+    pub fn load_all(&mut self, state: &RunState) -> &SideFileCache {
         self.store.load_missing(state, &mut self.cache);
         &self.cache
     }
@@ -57,7 +94,13 @@ impl SideFiles {
         self.store.next_id()
     }
 
-    /// Stores files that have been numbered from [`Self::next_id`].
+    /// Writes a file. No event may refer to it before [`Self::sync_job`] has run.
+    pub fn put(&mut self, value: &impl Serialize) -> Result<FileId, FileError> {
+        (self.needs_sweep, self.is_in_command) = (true, true);
+        self.store.put(value).inspect(|id| self.unsynced.push(*id))
+    }
+
+    /// Writes files that have been numbered from [`Self::next_id`] on.
     pub fn put_all(&mut self, files: Vec<(FileId, SideFile)>) -> Result<(), FileError> {
         if !files.is_empty() {
             (self.needs_sweep, self.is_in_command) = (true, true);
@@ -67,23 +110,67 @@ impl SideFiles {
         Ok(())
     }
 
-    /// Stores a file, which no event may name before [`Self::sync_job`] has been run.
-    pub fn put(&mut self, value: &impl Serialize) -> Result<FileId, FileError> {
-        (self.needs_sweep, self.is_in_command) = (true, true);
-        self.store.put(value).inspect(|id| self.unsynced.push(*id))
+    /// Reuses the file of an equal environment, if there is one.
+    pub fn put_environment(&mut self, environment: Environment) -> Result<FileId, FileError> {
+        match self.cache.environments.iter().find(|(_, known)| ***known == environment) {
+            Some((id, _)) => Ok(*id),
+            None => self.put_new_environment(environment),
+        }
     }
 
-    /// What makes the files that were put durable, if there are any.
+    /// Writes the two files of a new or reopened task run. Files with lower numbers than the specs
+    /// count as deleted from then on, so both files are new, and the specs come first.
+    pub fn put_task_run(
+        &mut self,
+        specs: StoredSpecs,
+        environment: Environment,
+    ) -> Result<(FileId, FileId), FileError> {
+        Ok((self.put_specs(specs)?, self.put_new_environment(environment)?))
+    }
+
+    /// Moves the specs in a batch of edits to one side file, which gets its folder and variables
+    /// from the specs in `base`. If two nodes have the same name, the later replaces the earlier.
+    pub fn put_edits(
+        &mut self,
+        batch: Vec<Edit<Node>>,
+        base: Option<FileId>,
+    ) -> Result<Vec<Edit<Definition>>, FileError> {
+        let mut file = FileId::default();
+        if let Some(base) = base.filter(|_| batch.iter().any(|edit| edit.node().is_some())) {
+            let nodes = batch.iter().filter_map(Edit::node);
+            let nodes = nodes.map(|node| (node.name.clone(), node.spec.clone())).collect();
+            let base = Arc::unwrap_or_clone(self.specs(base)?);
+            file = self.put_specs(StoredSpecs { nodes, ..base })?;
+        }
+        let define = |edit: Edit<Node>| {
+            edit.try_map(|node, _| Ok::<_, Infallible>(Definition::from_node(&node, file)))
+        };
+        Ok(batch.into_iter().flat_map(define).collect())
+    }
+
+    fn put_specs(&mut self, specs: StoredSpecs) -> Result<FileId, FileError> {
+        let id = self.put(&specs)?;
+        self.cache.specs.insert(id, Arc::new(specs));
+        Ok(id)
+    }
+
+    fn put_new_environment(&mut self, environment: Environment) -> Result<FileId, FileError> {
+        let id = self.put(&environment)?;
+        self.cache.environments.insert(id, Arc::new(environment));
+        Ok(id)
+    }
+
+    /// A blocking job that syncs the current command's files, if it has any.
     pub fn sync_job(&self) -> Option<impl FnOnce() -> Result<(), FileError> + Send + use<>> {
-        let (private, ids) = (self.store.clone(), self.unsynced.clone());
-        (!ids.is_empty()).then_some(move || private.sync(&ids))
+        let (store, ids) = (self.store.clone(), self.unsynced.clone());
+        (!ids.is_empty()).then_some(move || store.sync(&ids))
     }
 
     pub fn mark_synced(&mut self) {
         self.unsynced.clear();
     }
 
-    /// Files that the command put and did not sync are not used again.
+    /// Makes sure that no later command reuses a file that was never synced.
     pub fn end_command(&mut self) {
         self.is_in_command = false;
         for id in self.unsynced.drain(..) {
@@ -91,29 +178,7 @@ impl SideFiles {
         }
     }
 
-    pub fn put_recipes(&mut self, recipes: StoredSpecs) -> Result<FileId, FileError> {
-        let id = self.put(&recipes)?;
-        self.cache.specs.insert(id, Arc::new(recipes));
-        Ok(id)
-    }
-
-    /// The same environment as before keeps its file.
-    pub fn put_environment(&mut self, environment: Environment) -> Result<FileId, FileError> {
-        if let Some((id, _)) =
-            self.cache.environments.iter().find(|(_, known)| ***known == environment)
-        {
-            return Ok(*id);
-        }
-        self.put_new_environment(environment)
-    }
-
-    pub fn put_new_environment(&mut self, environment: Environment) -> Result<FileId, FileError> {
-        let id = self.put(&environment)?;
-        self.cache.environments.insert(id, Arc::new(environment));
-        Ok(id)
-    }
-
-    /// Puts `environment` in place of each that nodes go on inheriting and that has been damaged.
+    /// Replaces each damaged environment that a node still inherits with `environment`.
     pub fn repair_environments(
         &mut self,
         state: &RunState,
@@ -127,24 +192,40 @@ impl SideFiles {
         Ok(())
     }
 
+    /// Keeps a copy in memory of exactly the files that `state` refers to.
+    pub fn update_backups(&mut self, state: &RunState) {
+        let needed = state.files();
+        self.backups.retain(|id, _| needed.contains(id));
+        for id in needed {
+            if !self.backups.contains_key(&id) {
+                self.backups.extend(self.store.bytes(id).map(|bytes| (id, bytes)));
+            }
+        }
+    }
+
+    /// Writes deleted side files again, and the record of the run's project.
+    pub fn restore(&mut self, state: &RunState) -> Result<(), FileError> {
+        self.update_backups(state);
+        self.backups.iter().try_for_each(|(id, bytes)| self.store.restore(*id, bytes))?;
+        state.files().last().map_or(Ok(()), |last| self.store.reserve(*last))?;
+        let project = state.project.as_ref().filter(|_| state.task_run.is_none());
+        project.map_or(Ok(()), |project| projects::restore(&self.home, &self.dir, &project.key))
+    }
+
     pub fn request_sweep(&mut self) {
         self.needs_sweep = true;
     }
 
-    /// Deletes what `state` does not need. The events that led to it must be on disk.
-    pub fn sweep(
-        &mut self,
-        dir: &RunDir,
-        state: &RunState,
-        cleanup: Cleanup,
-    ) -> Result<(), FileError> {
+    /// Deletes the files that `state` does not refer to, if a sweep was requested. The events that
+    /// led to `state` must be durable.
+    pub fn sweep(&mut self, state: &RunState, cleanup: Cleanup) -> Result<(), FileError> {
         if self.is_in_command || !std::mem::take(&mut self.needs_sweep) {
             return Ok(());
         }
         match cleanup {
-            Cleanup::Everything => secrets::remove_digests(dir)?,
+            Cleanup::Everything => secrets::remove_digests(&self.dir)?,
             Cleanup::KeepDigests { finished_alerts } => {
-                secrets::store_digests(dir)?;
+                secrets::store_digests(&self.dir)?;
                 if let Some(id) = finished_alerts {
                     let mut alerts: StoredAlerts = self.store.get(id)?;
                     if alerts.drop_unnamed_variables() {
@@ -161,12 +242,12 @@ impl SideFiles {
 }
 
 fn cached<T: DeserializeOwned>(
-    private: &SideFileDir,
+    store: &SideFileDir,
     cache: &mut BTreeMap<FileId, Arc<T>>,
     id: FileId,
 ) -> Result<Arc<T>, FileError> {
     Ok(Arc::clone(match cache.entry(id) {
         Entry::Occupied(entry) => entry.into_mut(),
-        Entry::Vacant(entry) => entry.insert(Arc::new(private.get(id)?)),
+        Entry::Vacant(entry) => entry.insert(Arc::new(store.get(id)?)),
     }))
 }

@@ -4,22 +4,22 @@
 //! batches, so that waking a crowd of watches takes little from the run itself.
 
 use std::time::Duration;
-
-use tokio::sync::oneshot;
 use upkeep_core::{Event, NodeName};
-use upkeep_ipc::daemon::{EventWait, Reply};
+use upkeep_ipc::daemon::EventWait;
 use upkeep_model::{Moment, Now};
+
+use crate::message::{self, ReplySender};
 
 /// How much each further watch delays routine events for all.
 const DELAY_PER_SUBSCRIBER: Duration = Duration::from_millis(10);
 
-/// The longest that a watch sleeps, whatever it asks.
+/// The timeout that a watch sleeps, whatever it asks.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 const ROUTINE_KINDS: [&str; 5] =
     ["node-spawning", "node-started", "node-settled", "node-retrying", "leftovers-ended"];
 
-pub(crate) struct Subscribers {
+pub(super) struct Subscribers {
     waiting: Vec<Subscriber>,
     deadline: Option<Moment>,
     /// Where the journal ended after the last events that were not routine.
@@ -30,7 +30,7 @@ pub(crate) struct Subscribers {
 
 struct Subscriber {
     request: EventWait,
-    answer: oneshot::Sender<Reply>,
+    reply: ReplySender,
     since: Moment,
     unread: Unread,
 }
@@ -45,11 +45,11 @@ enum Unread {
 impl Subscriber {
     /// When to wake it, if this many others listen too.
     fn due(&self, others: u32) -> Moment {
-        let longest = self.request.timeout.min(MAX_WAIT);
+        let timeout = self.request.timeout.min(MAX_WAIT);
         self.since
             + match self.unread {
-                Unread::Nothing => longest,
-                Unread::Routine => longest.min(DELAY_PER_SUBSCRIBER * others),
+                Unread::Nothing => timeout,
+                Unread::Routine => timeout.min(DELAY_PER_SUBSCRIBER * others),
                 Unread::Urgent => Duration::ZERO,
             }
     }
@@ -65,36 +65,30 @@ impl Subscribers {
         self.deadline
     }
 
-    pub fn subscribe(
-        &mut self,
-        now: Now,
-        wish: EventWait,
-        end: u64,
-        answer: oneshot::Sender<Reply>,
-    ) {
-        let unread = match wish.after.byte() {
+    pub fn subscribe(&mut self, now: Now, request: EventWait, end: u64, reply: ReplySender) {
+        let unread = match request.after.byte() {
             read if read < self.urgent_end => Unread::Urgent,
-            read if read < self.settled_end && (wish.any_node || !wish.nodes.is_empty()) => {
+            read if read < self.settled_end && (request.any_node || !request.nodes.is_empty()) => {
                 Unread::Urgent
             }
             read if read < end => Unread::Routine,
             _ => Unread::Nothing,
         };
-        self.waiting.push(Subscriber { request: wish, answer, since: now.moment, unread });
+        self.waiting.push(Subscriber { request, reply, since: now.moment, unread });
         self.update_deadline();
     }
 
     /// Takes note of events that have just been appended, up to `end`.
-    pub fn on_events(&mut self, news: &BatchSummary, end: u64) {
-        if news.is_urgent {
+    pub fn on_events(&mut self, summary: &BatchSummary, end: u64) {
+        if summary.is_urgent {
             self.urgent_end = end;
         }
-        if !news.settled.is_empty() {
+        if !summary.settled.is_empty() {
             self.settled_end = end;
         }
-        for Subscriber { request: wish, unread, .. } in &mut self.waiting {
-            let is_awaited = |name| wish.any_node || wish.nodes.contains(name);
-            let is_urgent = news.is_urgent || news.settled.iter().any(is_awaited);
+        for Subscriber { request, unread, .. } in &mut self.waiting {
+            let is_awaited = |name| request.any_node || request.nodes.contains(name);
+            let is_urgent = summary.is_urgent || summary.settled.iter().any(is_awaited);
             *unread = (*unread).max(if is_urgent { Unread::Urgent } else { Unread::Routine });
         }
         self.update_deadline();
@@ -104,16 +98,16 @@ impl Subscribers {
     pub fn wake_due(&mut self, now: Now) {
         if self.deadline.is_some_and(|deadline| deadline <= now.moment) {
             let others = self.others();
-            for listener in self.waiting.extract_if(.., |it| it.due(others) <= now.moment) {
-                let _ = listener.answer.send(Reply::Done { pid: std::process::id() });
+            for subscriber in self.waiting.extract_if(.., |it| it.due(others) <= now.moment) {
+                let _ = subscriber.reply.send(message::done());
             }
             // Those that were woken will be back, so they still count.
-            self.deadline = self.waiting.iter().map(|listener| listener.due(others)).min();
+            self.deadline = self.waiting.iter().map(|subscriber| subscriber.due(others)).min();
         }
     }
 
     fn update_deadline(&mut self) {
-        self.deadline = self.waiting.iter().map(|listener| listener.due(self.others())).min();
+        self.deadline = self.waiting.iter().map(|subscriber| subscriber.due(self.others())).min();
     }
 
     fn others(&self) -> u32 {
@@ -122,7 +116,7 @@ impl Subscribers {
 }
 
 /// What some events mean to a watch.
-pub(crate) struct BatchSummary {
+pub(super) struct BatchSummary {
     is_urgent: bool,
     settled: Vec<NodeName>,
 }

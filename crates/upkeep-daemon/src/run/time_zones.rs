@@ -10,7 +10,7 @@ const MAX_AGE: Duration = Duration::from_secs(60);
 
 /// Remembers what the model was last given, so that no file is read on most turns of the loop.
 #[derive(Default)]
-pub(crate) struct TimeZoneCache {
+pub(super) struct TimeZoneCache {
     read_at: Option<Moment>,
     names: BTreeSet<String>,
 }

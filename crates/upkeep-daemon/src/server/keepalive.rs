@@ -1,44 +1,40 @@
-//! Clients that keep the daemon from idling out for as long as they are connected.
+//! Counts the clients that prevent the daemon's idle exit while they are connected.
 
-use std::rc::{Rc, Weak};
+use std::{cell::Cell, rc::Rc};
 
 use tokio::sync::mpsc;
 
 use crate::message::Message;
 
-/// The daemon's view of them.
-#[derive(Default)]
-pub(crate) struct ClientCount(Rc<()>);
-
-/// What lets a client in.
+/// Clones share one count.
 #[derive(Clone)]
-pub(crate) struct ClientCountRef(Weak<()>);
-
-/// One of them, until this is dropped.
-pub(crate) struct ClientGuard {
-    _count: Option<Rc<()>>,
-    mail: mpsc::Sender<Message>,
+pub(crate) struct ClientCount {
+    count: Rc<Cell<usize>>,
+    sender: mpsc::Sender<Message>,
 }
 
+/// Counts as a client until it is dropped.
+pub(crate) struct ClientGuard(ClientCount);
+
 impl ClientCount {
-    pub fn downgrade(&self) -> ClientCountRef {
-        ClientCountRef(Rc::downgrade(&self.0))
+    pub fn new(sender: mpsc::Sender<Message>) -> Self {
+        Self { count: Rc::default(), sender }
     }
 
     pub fn any(&self) -> bool {
-        Rc::strong_count(&self.0) > 1
+        self.count.get() > 0
     }
-}
 
-impl ClientCountRef {
-    pub fn enter(&self, mail: &mpsc::Sender<Message>) -> ClientGuard {
-        ClientGuard { _count: self.0.upgrade(), mail: mail.clone() }
+    pub fn enter(&self) -> ClientGuard {
+        self.count.update(|count| count + 1);
+        ClientGuard(self.clone())
     }
 }
 
 impl Drop for ClientGuard {
     fn drop(&mut self) {
-        // With no room for this, the loop is about to turn anyway.
-        let _ = self.mail.try_send(Message::ClientLeft);
+        self.0.count.update(|count| count - 1);
+        // If the channel is full, the event loop is about to wake anyway.
+        let _ = self.0.sender.try_send(Message::ClientLeft);
     }
 }

@@ -1,7 +1,7 @@
-//! Looking up users and groups off the loop, since a directory server may be slow or down.
+//! Looks up users and groups on other threads, because a directory server may be slow or down.
 //!
-//! An instance that runs as another user is attached to its keeper only after a fresh look-up, so each
-//! launch has the user's present groups. If that is slow or fails, the last answer is used.
+//! An instance that runs as another user connects to its keeper only after a fresh lookup, so each
+//! launch has the user's current groups. If the lookup is slow or fails, the last result is used.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,29 +9,29 @@ use std::{
     time::Duration,
 };
 
-use upkeep_core::InstanceId;
-use upkeep_model::Now;
+use upkeep_core::{EnvLayers, InstanceId};
 use upkeep_os::account::{Account, AccountError};
 
 use crate::{
-    ContextError, blocking,
-    launch_context::AccountName,
+    blocking,
+    launch_context::{AccountName, ContextError, LaunchContext},
     message::{RunMessage, RunSender},
-    run::RunDriver,
 };
 
-/// How long an instance waits for a look-up if there is an earlier answer, and if there is none.
+/// How long an instance waits for a lookup if there is an earlier result, and if there is none.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 const FIRST_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-pub(crate) struct Accounts(BTreeMap<AccountName, Entry>);
+pub(super) struct Accounts {
+    sender: RunSender,
+    entries: BTreeMap<AccountName, Entry>,
+}
 
 #[derive(Default)]
 struct Entry {
-    answer: Option<Result<Account, Arc<AccountError>>>,
+    last_result: Option<Result<Account, Arc<AccountError>>>,
     lookup: Lookup,
-    /// The instances that are attached once the look-up is over or is found to be slow.
+    /// The instances that wait until the lookup has finished or timed out.
     waiting: BTreeSet<InstanceId>,
 }
 
@@ -40,81 +40,81 @@ enum Lookup {
     #[default]
     Idle,
     Running,
+    /// Still running after its timeout.
     Slow,
 }
 
 impl Accounts {
-    /// The last answer. With none, a look-up is started for the next call.
-    pub fn get(&mut self, name: AccountName, postbox: &RunSender) -> Result<Account, ContextError> {
-        match self.0.get(&name).and_then(|entry| entry.answer.clone()) {
-            Some(Err(error)) if matches!(*error, AccountError::Lookup(_)) => {
-                self.look_up(name, postbox);
-                Err(ContextError::AccountUnavailable(error.to_string()))
-            }
-            Some(answer) => Ok(answer?),
-            None => {
-                self.look_up(name, postbox);
-                Err(ContextError::AccountUnavailable(
-                    "the look-up of its user and group has not answered".into(),
-                ))
-            }
-        }
+    pub fn new(sender: RunSender) -> Self {
+        Self { sender, entries: BTreeMap::new() }
     }
 
-    /// For an instance that has been attached in another way, or is no longer to be.
+    /// Builds a launch context without blocking, from the last result for the node's user.
+    pub fn launch_context(&mut self, layers: EnvLayers) -> Result<LaunchContext, ContextError> {
+        let account = AccountName::of(&layers.spec).map(|name| self.get(name)).transpose()?;
+        LaunchContext::with_account(layers, account)
+    }
+
+    /// Starts a lookup for an instance. Returns whether the instance must wait for the result.
+    pub fn refresh_for(&mut self, name: AccountName, id: &InstanceId) -> bool {
+        let entry = self.start_lookup(name);
+        let must_wait = entry.lookup == Lookup::Running;
+        entry.waiting.extend(must_wait.then(|| id.clone()));
+        must_wait
+    }
+
     pub fn stop_waiting(&mut self, id: &InstanceId) {
-        self.0.values_mut().for_each(|entry| _ = entry.waiting.remove(id));
+        self.entries.values_mut().for_each(|entry| _ = entry.waiting.remove(id));
     }
 
-    /// Starts a look-up, unless one is under way.
-    fn look_up(&mut self, name: AccountName, postbox: &RunSender) -> &mut Entry {
-        let entry = self.0.entry(name.clone()).or_default();
+    /// Takes a lookup's result, or `None` for its timeout. Returns the instances that waited.
+    pub fn on_result(
+        &mut self,
+        name: AccountName,
+        result: Option<Result<Account, AccountError>>,
+    ) -> BTreeSet<InstanceId> {
+        let entry = self.entries.entry(name).or_default();
+        entry.lookup = if result.is_some() { Lookup::Idle } else { Lookup::Slow };
+        match (result, &entry.last_result) {
+            (None, _) | (Some(Err(AccountError::Lookup(_))), Some(Ok(_))) => {}
+            (Some(result), _) => entry.last_result = Some(result.map_err(Arc::new)),
+        }
+        std::mem::take(&mut entry.waiting)
+    }
+
+    /// The last result. If there is no usable result, this starts a lookup for the next call.
+    fn get(&mut self, name: AccountName) -> Result<Account, ContextError> {
+        let reason = match self.entries.get(&name).and_then(|entry| entry.last_result.clone()) {
+            Some(Err(error)) if matches!(*error, AccountError::Lookup(_)) => error.to_string(),
+            Some(result) => return Ok(result?),
+            None => "the look-up of its user and group has not answered".into(),
+        };
+        self.start_lookup(name);
+        Err(ContextError::AccountUnavailable(reason))
+    }
+
+    /// Does nothing if a lookup is already running.
+    fn start_lookup(&mut self, name: AccountName) -> &mut Entry {
+        let entry = self.entries.entry(name.clone()).or_default();
         if entry.lookup == Lookup::Idle {
             entry.lookup = Lookup::Running;
-            let timeout =
-                if let Some(Ok(_)) = entry.answer { REFRESH_TIMEOUT } else { FIRST_TIMEOUT };
-            tokio::task::spawn_local(report(name, timeout, postbox.clone()));
+            let has_result = matches!(entry.last_result, Some(Ok(_)));
+            let timeout = if has_result { REFRESH_TIMEOUT } else { FIRST_TIMEOUT };
+            tokio::task::spawn_local(look_up(name, timeout, self.sender.clone()));
         }
         entry
     }
 }
 
-async fn report(name: AccountName, timeout: Duration, postbox: RunSender) {
-    let asked = name.clone();
-    let mut lookup = std::pin::pin!(blocking::run(move || asked.resolve()));
+async fn look_up(name: AccountName, timeout: Duration, sender: RunSender) {
+    let wanted = name.clone();
+    let mut lookup = std::pin::pin!(blocking::run(move || wanted.resolve()));
     let result = match tokio::time::timeout(timeout, &mut lookup).await {
         Ok(result) => result,
         Err(_) => {
-            postbox.send(RunMessage::Account(name.clone(), None)).await;
+            sender.send(RunMessage::Account(name.clone(), None)).await;
             lookup.await
         }
     };
-    postbox.send(RunMessage::Account(name, Some(result))).await;
-}
-
-impl RunDriver {
-    pub(crate) fn attach_with_account(&mut self, now: Now, id: &InstanceId) {
-        let name = self.with_spec(id, AccountName::of).ok().flatten();
-        match name.map(|name| self.accounts.look_up(name, &self.postbox)) {
-            Some(entry) if entry.lookup == Lookup::Running => _ = entry.waiting.insert(id.clone()),
-            _ => self.attach(now, id),
-        }
-    }
-
-    pub(crate) fn on_account(
-        &mut self,
-        now: Now,
-        name: AccountName,
-        result: Option<Result<Account, AccountError>>,
-    ) {
-        let entry = self.accounts.0.entry(name).or_default();
-        entry.lookup = if result.is_some() { Lookup::Idle } else { Lookup::Slow };
-        match (result, &entry.answer) {
-            (None, _) | (Some(Err(AccountError::Lookup(_))), Some(Ok(_))) => {}
-            (Some(result), _) => entry.answer = Some(result.map_err(Arc::new)),
-        }
-        for id in std::mem::take(&mut entry.waiting) {
-            self.attach(now, &id);
-        }
-    }
+    sender.send(RunMessage::Account(name, Some(result))).await;
 }

@@ -1,223 +1,191 @@
-//! The driver's end of each link: what a keeper reports becomes the model's input.
+//! The connection to each instance's keeper, and the last state that the keeper reported.
 
 use std::{
     cell::Cell,
+    collections::BTreeMap,
     rc::Rc,
     sync::atomic::{AtomicU64, Ordering},
-    time::Duration,
 };
 
-use upkeep_core::InstanceId;
+use upkeep_core::{InstanceId, RunState, Spec, StartFailure};
 use upkeep_keeper::{
-    Incarnation, KeeperState, Notified, RecoveryHint, Request, protocol::ReadyLine,
+    Incarnation, KeeperState, Notified, RecoveryHint, Request,
+    protocol::{PIDFILE_VERSION, ReadyLine, VERSION},
 };
-use upkeep_model::{Input, Notification, Now};
+use upkeep_model::Input;
 
-use super::spawn_request::retention;
+use super::{keeper_state, spawn_request};
 use crate::{
-    keeper::connection::{ConnectionTask, KeeperEvent, ListenSocket, RequestSender},
-    run::RunDriver,
+    handles::RunHandles,
+    keeper::connection::{ConnectionTask, KeeperEvent, RequestSender},
+    message::RunMessage,
 };
 
-/// An instance's link, and the last that came over it.
-pub(crate) struct Keeper {
-    link: u64,
-    /// The link's task reads this when it needs a new keeper, and ends once it is dropped.
+#[derive(Default)]
+pub(super) struct Keepers(BTreeMap<InstanceId, Keeper>);
+
+struct Keeper {
+    /// Identifies the [`ConnectionTask`].
+    task: u64,
+    /// The task reads this to start a replacement keeper, and ends once this is dropped.
     hint: Rc<Cell<Option<RecoveryHint>>>,
     connection: Option<Connection>,
-    /// What its incarnation had said by the last report, to tell what is new.
-    heard: Option<(u64, Notified)>,
-    /// A second handle on the socket that it holds, so that it takes nothing with it if it dies.
-    pub socket: Option<ListenSocket>,
+    /// An incarnation's number and its `sd_notify` state at the last report, to tell what is new.
+    last_notified: Option<(u64, Notified)>,
 }
 
-pub(crate) struct Connection {
-    /// Tells it from every other connection.
-    pub number: u64,
-    pub requests: RequestSender,
+pub(super) struct Connection {
+    number: u64,
+    requests: RequestSender,
     /// The keeper's PID and state, once it has said hello.
-    said: Option<(u32, KeeperState)>,
-    /// The version of the protocol that the keeper speaks, once it has said hello.
-    pub version: u32,
+    state: Option<(u32, KeeperState)>,
+    /// The keeper's protocol version, once it has said hello.
+    version: u32,
 }
 
 impl Connection {
-    /// How the keeper's own search for the ready line stands, if it makes one.
+    /// Distinguishes this connection from every other.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    pub fn requests(&self) -> &RequestSender {
+        &self.requests
+    }
+
+    /// The state of the keeper's own search for the `ready.output` line, if it searches.
     pub fn ready_line(&self) -> Option<ReadyLine> {
-        self.said.as_ref()?.1.incarnation.as_ref()?.ready_line
+        self.state.as_ref()?.1.incarnation.as_ref()?.ready_line
+    }
+
+    /// Fails if the keeper is from a release that cannot launch `spec`.
+    pub fn check_supports(&self, spec: &Spec) -> Result<(), StartFailure> {
+        if spec.pidfile.is_some() && self.version < PIDFILE_VERSION {
+            return Err(spawn_request::failure(
+                "its keeper is too old for `pidfile`, and stays until the processes that `leftovers = \"keep\"` spared have ended",
+            ));
+        }
+        Ok(())
     }
 }
 
-/// Unique in this daemon, since a run that is adopted anew may still get mail for its last driver.
-fn fresh_number() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
+impl Keepers {
+    pub fn contains(&self, id: &InstanceId) -> bool {
+        self.0.contains_key(id)
+    }
 
-impl RunDriver {
-    pub(crate) fn attach(&mut self, now: Now, id: &InstanceId) {
-        if self.replace_outdated_keeper(id) {
-            return;
-        }
-        if self.keepers.contains_key(id) {
-            return self.relay(now, id, true);
-        }
-        let (number, hint) = (fresh_number(), Rc::new(Cell::new(self.hint(id))));
-        let link = ConnectionTask {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The instance's connection, once its keeper has said hello.
+    pub fn connection(&self, id: &InstanceId) -> Option<&Connection> {
+        self.0.get(id)?.connection.as_ref().filter(|connection| connection.state.is_some())
+    }
+
+    pub fn last_state(&self, id: &InstanceId) -> Option<&(u32, KeeperState)> {
+        self.connection(id)?.state.as_ref()
+    }
+
+    /// Starts the task that connects to the instance's keeper, or starts a keeper.
+    pub fn connect(&mut self, id: &InstanceId, hint: Option<RecoveryHint>, handles: &RunHandles) {
+        let (number, hint) = (unique_number(), Rc::new(Cell::new(hint)));
+        let (instance, sender) = (id.clone(), handles.sender.clone());
+        let task = ConnectionTask {
             instance: id.clone(),
-            number,
-            dir: self.dir.instance(id),
+            dir: handles.dir.instance(id),
             hint: Rc::downgrade(&hint),
-            spawner: self.forge.clone(),
-            sender: self.postbox.clone(),
+            spawner: handles.spawner.clone(),
+            on_event: async move |event: KeeperEvent| {
+                sender.send(RunMessage::Keeper(instance.clone(), number, Box::new(event))).await;
+            },
         };
-        tokio::task::spawn_local(link.run());
-        self.keepers.insert(
+        tokio::task::spawn_local(task.run());
+        self.0.insert(
             id.clone(),
-            Keeper { link: number, hint, connection: None, heard: None, socket: None },
+            Keeper { task: number, hint, connection: None, last_notified: None },
         );
     }
 
-    /// Ends an older upkeep's keeper between two incarnations, since it would skip new settings. The
-    /// link then gets another, whose greeting goes to the model.
-    fn replace_outdated_keeper(&mut self, id: &InstanceId) -> bool {
-        let next = self.state().current(id).map(|current| current.number);
-        let is_over = |last: &Incarnation| {
-            !last.phase.is_alive() && next.is_some_and(|next| next > last.number)
-        };
-        let is_idle =
-            |(_, state): &mut (u32, KeeperState)| state.incarnation.as_ref().is_some_and(is_over);
-        let connection = self.keepers.get_mut(id).and_then(|keeper| keeper.connection.as_mut());
-        let outdated = connection.filter(|it| it.version < upkeep_keeper::protocol::VERSION);
-        let Some(connection) = outdated else { return false };
-        connection.said.take_if(is_idle).is_some()
-            && connection.requests.send((Request::Retire, None)).is_ok()
-    }
-
-    pub(crate) fn retire(&mut self, id: &InstanceId) {
-        if self.with_spec(id, |spec| spec.log.max_age.is_some()).unwrap_or(false) {
-            crate::keeper::log_expiry::track(self.dir.instance(id));
-        }
-        self.accounts.stop_waiting(id);
-        self.let_go_of_socket(id);
-        self.helpers.remove(id);
-        self.tell(id, Request::Retire);
-        self.keepers.remove(id);
-    }
-
-    pub(crate) fn connection(&self, id: &InstanceId) -> Option<&Connection> {
-        self.keepers.get(id)?.connection.as_ref().filter(|connection| connection.said.is_some())
-    }
-
-    /// With no keeper listening this does nothing. The model repeats itself to the next.
-    pub(crate) fn tell(&self, id: &InstanceId, request: Request) {
+    /// Does nothing while no keeper is connected. The model repeats the action for the next keeper.
+    pub fn send(&self, id: &InstanceId, request: Request) {
         if let Some(connection) = self.connection(id) {
             let _ = connection.requests.send((request, None));
         }
     }
 
-    pub(crate) fn on_link(&mut self, now: Now, id: &InstanceId, link: u64, event: KeeperEvent) {
-        let Some(keeper) = self.keepers.get_mut(id).filter(|keeper| keeper.link == link) else {
-            return;
+    /// Tells the keeper to exit, and ends its connection task.
+    pub fn retire(&mut self, id: &InstanceId) {
+        self.send(id, Request::Retire);
+        self.0.remove(id);
+    }
+
+    /// Retires the keeper of an earlier release between two incarnations, because it would ignore
+    /// new settings. The connection task then starts a new keeper. Returns whether that happened.
+    pub fn replace_if_outdated(&mut self, state: &RunState, id: &InstanceId) -> bool {
+        let next = state.current(id).map(|current| current.number);
+        let is_over = |last: &Incarnation| !last.phase.is_alive() && next > Some(last.number);
+        let connection = self.0.get_mut(id).and_then(|keeper| keeper.connection.as_mut());
+        let Some(outdated) = connection.filter(|connection| connection.version < VERSION) else {
+            return false;
+        };
+        outdated
+            .state
+            .take_if(|(_, state)| state.incarnation.as_ref().is_some_and(is_over))
+            .is_some()
+            && outdated.requests.send((Request::Retire, None)).is_ok()
+    }
+
+    /// Updates the connection's state. Returns false for a stale event, which must be ignored.
+    pub fn record(&mut self, id: &InstanceId, task: u64, event: &KeeperEvent) -> bool {
+        let Some(keeper) = self.0.get_mut(id).filter(|keeper| keeper.task == task) else {
+            return false;
         };
         match (event, &mut keeper.connection) {
             (KeeperEvent::Connected(requests), connection) => {
-                *connection =
-                    Some(Connection { number: fresh_number(), requests, said: None, version: 0 });
+                let (number, requests) = (unique_number(), requests.clone());
+                *connection = Some(Connection { number, requests, state: None, version: 0 });
             }
-            (KeeperEvent::Hello { version, pid, state, holds }, Some(connection)) => {
-                connection.version = version;
-                connection.said = Some((pid, state));
-                keeper.socket = holds.or(keeper.socket.take());
-                self.accounts.stop_waiting(id);
-                self.pass_socket(id);
-                self.relay(now, id, true);
+            (KeeperEvent::Hello { version, pid, state, .. }, Some(connection)) => {
+                (connection.version, connection.state) = (*version, Some((*pid, state.clone())));
             }
-            (KeeperEvent::State(new), Some(Connection { said: Some((_, state)), .. })) => {
-                *state = new;
-                self.relay(now, id, false);
+            (KeeperEvent::State(new), Some(Connection { state: Some((_, state)), .. })) => {
+                state.clone_from(new);
             }
-            (KeeperEvent::Hello { .. } | KeeperEvent::State(_), _) => {}
-            (KeeperEvent::Output, _) => self.ring_output_bell(id),
-            (KeeperEvent::Use(is_used), _) => {
-                self.notice(now, id, Notification::SocketUsed(is_used))
-            }
-            (KeeperEvent::Disconnected, connection) => {
-                tracing::warn!("lost the keeper of {}/{id}; getting another", self.dir.id());
-                *connection = None;
-                self.model.handle(now, id, Input::KeeperLost);
-            }
-            (KeeperEvent::Unavailable(reason), _) => {
-                self.model.handle(now, id, Input::KeeperUnavailable(reason))
-            }
+            (KeeperEvent::Hello { .. } | KeeperEvent::State(_), _) => return false,
+            (KeeperEvent::Disconnected, connection) => *connection = None,
+            (KeeperEvent::Output | KeeperEvent::Activity(_) | KeeperEvent::Unavailable(_), _) => {}
         }
+        true
     }
 
-    /// Tells the model something about whichever process an instance has now.
-    pub(crate) fn notice(&mut self, now: Now, id: &InstanceId, notice: Notification) {
-        if let Some(incarnation) = self.state().current(id).map(|current| current.number) {
-            self.model.handle(now, id, Input::Notified { incarnation, notification: notice });
-        }
-    }
-
-    /// Tells the model the keeper's last state.
-    fn relay(&mut self, now: Now, id: &InstanceId, is_greeting: bool) {
-        let Some((pid, state)) = self.connection(id).and_then(|it| it.said.clone()) else { return };
-        let sighting = self.sighting(id, pid, &state);
-        let mut inputs: Vec<Input> =
-            state.incarnation.iter().flat_map(|it| self.notices(id, it)).collect();
-        // What a process says comes after the news of its start, and before that of its end.
-        let is_alive = state.incarnation.is_some_and(|it| it.phase.is_alive());
-        let seen = if is_greeting {
-            Some(Input::KeeperConnected(sighting))
-        } else {
-            sighting.map(Input::Report)
+    /// The inputs for what the instance's process has notified since the last call.
+    pub fn take_notifications(&mut self, state: &RunState, id: &InstanceId) -> Vec<Input> {
+        let Some(Keeper { connection: Some(connection), last_notified, .. }) = self.0.get_mut(id)
+        else {
+            return Vec::new();
         };
-        if let Some(seen) = seen {
-            inputs.insert(if is_alive { 0 } else { inputs.len() }, seen);
-        }
-        for input in inputs {
-            self.model.handle(now, id, input);
-        }
-        let hint = self.hint(id);
-        if let Some(keeper) = self.keepers.get(id) {
+        let Some((_, KeeperState { incarnation: Some(current), .. })) = &connection.state else {
+            return Vec::new();
+        };
+        let before = match last_notified.replace((current.number, current.notified.clone())) {
+            Some((number, before)) if number == current.number => before,
+            Some(_) => Notified::default(),
+            // Watchdog pings from before this daemon say nothing about the process's health now.
+            None => Notified { pings: current.notified.pings, ..Notified::default() },
+        };
+        keeper_state::notifications(state, id, current, &before)
+    }
+
+    pub fn set_hint(&self, id: &InstanceId, hint: Option<RecoveryHint>) {
+        if let Some(keeper) = self.0.get(id) {
             keeper.hint.set(hint);
         }
     }
+}
 
-    fn notices(&mut self, id: &InstanceId, seen: &Incarnation) -> Vec<Input> {
-        let Some(keeper) = self.keepers.get_mut(id) else { return Vec::new() };
-        let said = &seen.notified;
-        // Old signs of life, found on taking over, say nothing about the present.
-        let before = match keeper.heard.replace((seen.number, said.clone())) {
-            Some((number, before)) if number == seen.number => before,
-            Some(_) => Notified::default(),
-            None => Notified { pings: said.pings, ..Notified::default() },
-        };
-        let extension = said.extend_timeout_usec.filter(|_| said.extensions != before.extensions);
-        // Losses are journalled as they double, since the disk that caused them is short of room.
-        let counted = self.state().current(id).map_or(0, |current| current.dropped_bytes);
-        let lost = seen.dropped.saturating_sub(counted);
-        let tells_loss = lost > 0 && (lost >= counted || !seen.phase.is_alive());
-        [
-            said.ready.then_some(Notification::Ready),
-            seen.ready_line.filter(|line| line.is_found).map(|_| Notification::OutputMatched),
-            (said.pings != before.pings).then_some(Notification::Watchdog),
-            (said.stopping && !before.stopping).then_some(Notification::Stopping),
-            extension.map(|micros| Notification::ExtendTimeout(Duration::from_micros(micros))),
-            tells_loss.then_some(Notification::OutputDropped(lost)),
-        ]
-        .into_iter()
-        .flatten()
-        .map(|notice| Input::Notified { incarnation: seen.number, notification: notice })
-        .collect()
-    }
-
-    /// What the journal knows, for a keeper that finds its record damaged.
-    fn hint(&mut self, id: &InstanceId) -> Option<RecoveryHint> {
-        let process = self.state().current(id)?.process.as_ref()?;
-        let (incarnation, identity) = (process.incarnation, process.identity.parse().ok()?);
-        let log = self.with_spec(id, |spec| spec.log).unwrap_or_default();
-        Some(RecoveryHint { incarnation, identity, log: retention(log) })
-    }
+/// Unique in the whole daemon, because a reloaded run may still get messages for its last driver.
+fn unique_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }

@@ -1,11 +1,12 @@
-//! The sockets of `listen`. The daemon binds each, so that replicas can share one, and their keepers
-//! hold it from then on.
+//! The sockets of services that set `listen`.
+//!
+//! The daemon binds each socket, so that replicas can share it, and passes it to their keepers. It
+//! keeps a handle of its own, so that the socket survives the death of a keeper.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, path::Path, sync::Arc};
 
-use upkeep_core::{InstanceId, StartFailure};
+use upkeep_core::{InstanceId, RunState, StartFailure};
 use upkeep_keeper::Request;
-use upkeep_model::{Input, Now};
 use upkeep_os::{
     async_io::ReadinessWatcher,
     handle::OwnedHandle,
@@ -13,107 +14,112 @@ use upkeep_os::{
     shortage::is_shortage,
 };
 
-use super::{port_owner::BindError, spawn_request};
-use crate::{keeper::connection::ListenSocket, run::RunDriver};
+use super::{keepers::Keepers, port_conflict, spawn_request};
+use crate::keeper::connection::ListenSocket;
 
-impl RunDriver {
-    /// Has an instance's keeper hold the socket that its config asks for now, and no other.
-    pub(crate) fn hold_socket(&mut self, id: &InstanceId) -> Result<(), BindError> {
-        let listens = self.state().definition(id).is_some_and(|it| it.policy.listens);
-        let wanted = listens.then(|| self.site(id)?.listen_address()).transpose();
-        let wanted = wanted.map_err(|error| BindError::Other(error.into()))?;
+#[derive(Default)]
+pub(super) struct ListenSockets(BTreeMap<InstanceId, ListenSocket>);
+
+impl ListenSockets {
+    /// Makes the instance's keeper hold a socket at the `wanted` address, and no other. The string
+    /// is that address as it may be shown in events.
+    pub fn hold(
+        &mut self,
+        state: &RunState,
+        id: &InstanceId,
+        wanted: Option<(Address, String)>,
+        keepers: &Keepers,
+    ) -> Result<(), BindError> {
         let name = wanted.as_ref().map(|(address, _)| address.to_string());
-        if self.socket(id).map(|held| &held.address) == name.as_ref() {
-            self.pass_socket(id);
-            return Ok(());
+        if self.0.get(id).map(|held| &held.address) != name.as_ref() {
+            self.release(id, keepers);
+            if let Some(((address, shown), name)) = wanted.zip(name) {
+                let shared = self.of_replicas(id, &name).map(|held| Arc::clone(&held.handle));
+                let handle = shared.map_or_else(|| bind(&address, &shown), Ok)?;
+                self.0.insert(id.clone(), ListenSocket { address: name, handle });
+            }
         }
-        self.let_go_of_socket(id);
-        let Some(((address, shown), name)) = wanted.zip(name) else { return Ok(()) };
-        let shared = self.holders(id, &name).next().map(|held| Arc::clone(&held.handle));
-        let handle = shared.map_or_else(|| bind(&address, &shown), Ok)?;
-        if let Some(keeper) = self.keepers.get_mut(id) {
-            keeper.socket = Some(ListenSocket { address: name, handle });
-        }
-        self.pass_socket(id);
+        self.pass_to_keeper(state, id, keepers);
         Ok(())
     }
 
-    /// Gives the keeper the socket that the daemon has for it, if there is one.
-    pub(crate) fn pass_socket(&self, id: &InstanceId) {
-        if let Some((ListenSocket { address, handle }, connection)) =
-            self.socket(id).cloned().zip(self.connection(id))
-        {
-            let definition = self.state().definition(id);
-            let is_gauged = definition.is_some_and(|it| it.policy.idle_stop.is_some());
-            let request =
-                Request::HoldSocket { address: Some(address), tracks_activity: is_gauged };
-            let _ = connection.requests.send((request, Some(handle)));
-        }
+    /// Takes over the socket that a newly connected keeper holds, or gives that keeper the daemon's.
+    pub fn on_hello(
+        &mut self,
+        state: &RunState,
+        id: &InstanceId,
+        held: Option<ListenSocket>,
+        keepers: &Keepers,
+    ) {
+        self.0.extend(held.map(|socket| (id.clone(), socket)));
+        self.pass_to_keeper(state, id, keepers);
     }
 
-    /// The address is free when this returns, although the keeper has yet to hear of it.
-    pub(crate) fn let_go_of_socket(&mut self, id: &InstanceId) {
-        if let Some(socket) = self.keepers.get_mut(id).and_then(|keeper| keeper.socket.take()) {
-            if self.holders(id, &socket.address).next().is_none() {
+    /// Unless a replica shares it, the address is free on return, even before the keeper has heard.
+    pub fn release(&mut self, id: &InstanceId, keepers: &Keepers) {
+        if let Some(socket) = self.0.remove(id) {
+            if self.of_replicas(id, &socket.address).is_none() {
                 listen_socket::close(&socket.handle);
             }
-            self.tell(id, Request::HoldSocket { address: None, tracks_activity: false });
+            keepers.send(id, Request::HoldSocket { address: None, tracks_activity: false });
         }
     }
 
-    pub(crate) fn listen_for_demand(&mut self, now: Now, id: &InstanceId, pause: Duration) {
-        if self.connection(id).is_none() {
-            return;
-        }
-        if let Err(error) = self.hold_socket(id) {
-            let task =
-                self.answer_with(id, async { Some(Input::Listening(Err(error.explain().await))) });
-            self.helpers.entry(id.clone()).or_default().demand = Some(task);
-            return;
-        }
-        if let Some(ListenSocket { handle, .. }) = self.socket(id).cloned() {
-            let task = self.answer_with(id, async move {
-                tokio::time::sleep(pause).await;
-                // This type leaves the socket's flags alone, which are the service's. If it cannot
-                // be watched, starting the service is what loses no connection.
-                if let Ok(socket) = ReadinessWatcher::new(&handle) {
-                    let _ = socket.readable().await;
-                }
-                Some(Input::ConnectionPending)
-            });
-            self.helpers.entry(id.clone()).or_default().demand = Some(task);
-        }
-        self.model.handle(now, id, Input::Listening(Ok(())));
+    /// Resolves when a connection is waiting on the instance's socket. If the socket cannot be
+    /// watched it resolves at once, because starting the service loses no connection.
+    pub fn next_connection(&self, id: &InstanceId) -> Option<impl Future<Output = ()> + use<>> {
+        let handle = Arc::clone(&self.0.get(id)?.handle);
+        Some(async move {
+            if let Ok(socket) = ReadinessWatcher::new(&handle) {
+                let _ = socket.readable().await;
+            }
+        })
     }
 
-    /// Whether upkeep listens on a port for any of the run's services.
-    pub(crate) fn holds_port(&self, port: u16) -> bool {
-        let held = self.keepers.values().filter_map(|keeper| keeper.socket.as_ref());
-        let mut addresses = held.filter_map(|it| Address::parse(&it.address, Path::new("/")));
-        addresses.any(|address| address.port() == Some(port))
+    pub fn holds_port(&self, port: u16) -> bool {
+        let parse = |socket: &ListenSocket| Address::parse(&socket.address, Path::new("/"));
+        self.0.values().filter_map(parse).any(|address| address.port() == Some(port))
     }
 
-    fn socket(&self, id: &InstanceId) -> Option<&ListenSocket> {
-        self.keepers.get(id)?.socket.as_ref()
+    fn pass_to_keeper(&self, state: &RunState, id: &InstanceId, keepers: &Keepers) {
+        if let Some((socket, connection)) = self.0.get(id).cloned().zip(keepers.connection(id)) {
+            let tracks_activity =
+                state.definition(id).is_some_and(|node| node.policy.idle_stop.is_some());
+            let request = Request::HoldSocket { address: Some(socket.address), tracks_activity };
+            let _ = connection.requests().send((request, Some(socket.handle)));
+        }
     }
 
-    /// What the replicas of an instance's node hold at an address.
-    fn holders<'a>(
-        &'a self,
-        of: &InstanceId,
-        address: &'a str,
-    ) -> impl Iterator<Item = &'a ListenSocket> {
-        let replicas = self.keepers.iter().filter(|(id, _)| id.node() == of.node());
-        replicas.filter_map(|(_, it)| it.socket.as_ref()).filter(move |it| it.address == address)
+    /// The socket that any replica of the instance's node holds at `address`.
+    fn of_replicas(&self, id: &InstanceId, address: &str) -> Option<&ListenSocket> {
+        let replicas = self.0.iter().filter(|(other, _)| other.node() == id.node());
+        replicas.map(|(_, socket)| socket).find(|socket| socket.address == address)
     }
 }
 
-/// `shown` is the address as it may stand in an event.
+pub(super) enum BindError {
+    InUse { port: Option<u16>, shown: String },
+    Other(StartFailure),
+}
+
+impl BindError {
+    /// Names the program that has the address, if that can be found.
+    pub async fn explain(self) -> StartFailure {
+        match self {
+            Self::InUse { port, shown } => (port_conflict::find(port).await)
+                .unwrap_or_else(|| port_conflict::failure(format!("{shown} is in use"))),
+            Self::Other(failure) => failure,
+        }
+    }
+}
+
 fn bind(address: &Address, shown: &str) -> Result<Arc<OwnedHandle>, BindError> {
     address.bind().map(Arc::new).map_err(|error| {
         let message = format!("cannot listen on {shown}: {error}");
         match error.kind() {
-            io::ErrorKind::AddrInUse => BindError::InUse(address.port(), shown.into()),
+            io::ErrorKind::AddrInUse => {
+                BindError::InUse { port: address.port(), shown: shown.into() }
+            }
             _ if is_shortage(&error) => BindError::Other(StartFailure::resource_shortage(message)),
             _ => BindError::Other(spawn_request::failure(message)),
         }

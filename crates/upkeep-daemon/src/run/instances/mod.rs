@@ -1,98 +1,447 @@
-//! Where each of the model's actions goes.
+//! Carries out the model's actions on a run's instances, and turns what keepers report into the
+//! model's inputs.
+//!
+//! [`Instances`] coordinates four parts, each with its own state: the connections to keepers, the
+//! sockets of `listen`, the lookups of users, and the async tasks such as probes.
 
-pub(crate) mod accounts;
-pub(crate) mod keeper_state;
-pub(crate) mod keepers;
-pub(crate) mod listen_sockets;
-pub(crate) mod occupant;
-pub(crate) mod port_owner;
-pub(crate) mod probes;
-pub(crate) mod spawn_request;
+mod accounts;
+mod keeper_state;
+mod keepers;
+mod listen_sockets;
+mod memory;
+mod port_conflict;
+mod spawn_request;
+mod tasks;
 
-use std::{
-    collections::BTreeSet,
-    sync::{Mutex, PoisonError},
-    thread,
+use std::{rc::Rc, time::Duration};
+
+use upkeep_core::{InstanceId, RunState, SpawnInfo, Spec, StartFailure};
+use upkeep_keeper::{RecoveryHint, Request, protocol::ReadyLine};
+use upkeep_model::{Action, Input, Notification, Now, ProbeId, ProbeKind, ProbeResult, Run};
+use upkeep_os::{
+    account::{Account, AccountError},
+    launch::LaunchError,
+    port,
+    signal::Signal,
 };
 
-use upkeep_core::InstanceId;
-use upkeep_keeper::Request;
-use upkeep_model::{Action, Input, Notification, Now};
-use upkeep_os::{process::TreeMemory, signal::Signal};
+use self::{
+    accounts::Accounts,
+    keepers::Keepers,
+    listen_sockets::{BindError, ListenSockets},
+    tasks::{InstanceTasks, TaskKind},
+};
+use super::{
+    journal_writer::{JournalWriter, ReleasedLaunch},
+    mcp_clients::McpClients,
+    side_files::SideFiles,
+};
+use crate::{
+    handles::RunHandles,
+    keeper::{connection::KeeperEvent, log_expiry},
+    launch_context::{AccountName, ContextError, LaunchContext},
+    message::{PendingLaunch, RunMessage},
+    probe::{
+        self, PreparedProbe,
+        output::{OutputWatch, Query},
+    },
+};
 
-use super::{RunDriver, journal_writer::Waiter};
-use crate::message::{PendingLaunch, RunMessage};
+/// The other parts of the run's driver that [`Instances`] borrows for one call.
+pub(super) struct Context<'a> {
+    pub now: Now,
+    pub model: &'a mut Run,
+    pub files: &'a mut SideFiles,
+    pub journal: &'a mut JournalWriter,
+    pub mcp_clients: &'a McpClients,
+}
 
-/// The main processes of the trees that a thread is measuring.
-static MEASURING: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+impl Context<'_> {
+    fn state(&self) -> &RunState {
+        self.model.state()
+    }
 
-impl RunDriver {
-    pub(crate) fn act(&mut self, now: Now, id: &InstanceId, action: Action) {
+    fn process(&self, id: &InstanceId) -> Option<&SpawnInfo> {
+        self.state().current(id)?.process.as_ref()
+    }
+
+    fn read_spec<T>(&mut self, id: &InstanceId, read: impl FnOnce(&Spec) -> T) -> Option<T> {
+        self.files.read_spec(self.model.state(), id, read)
+    }
+
+    fn input(&mut self, id: &InstanceId, input: Input) {
+        self.model.handle(self.now, id, input);
+    }
+
+    /// What the journal knows of the instance's process, for a keeper whose own record is damaged.
+    fn recovery_hint(&mut self, id: &InstanceId) -> Option<RecoveryHint> {
+        let process = self.process(id)?;
+        let (incarnation, identity) = (process.incarnation, process.identity.parse().ok()?);
+        let log = spawn_request::retention(self.read_spec(id, |spec| spec.log).unwrap_or_default());
+        Some(RecoveryHint { incarnation, identity, log })
+    }
+}
+
+pub(super) struct Instances {
+    handles: RunHandles,
+    keepers: Keepers,
+    sockets: ListenSockets,
+    accounts: Accounts,
+    tasks: InstanceTasks,
+}
+
+impl Instances {
+    pub fn new(handles: RunHandles) -> Self {
+        let accounts = Accounts::new(handles.sender.clone());
+        let tasks = InstanceTasks::new(handles.sender.clone());
+        Self {
+            handles,
+            keepers: Keepers::default(),
+            sockets: ListenSockets::default(),
+            accounts,
+            tasks,
+        }
+    }
+
+    pub fn has_keeper(&self, id: &InstanceId) -> bool {
+        self.keepers.contains(id)
+    }
+
+    pub fn has_any_keeper(&self) -> bool {
+        !self.keepers.is_empty()
+    }
+
+    pub fn act(&mut self, cx: &mut Context, id: &InstanceId, action: Action) {
         match action {
-            Action::ConnectKeeper => self.attach_with_account(now, id),
-            Action::RetireKeeper => self.retire(id),
-            Action::Launch { incarnation, durably } => {
-                let Some(connection) = self.connection(id).map(|it| it.number) else { return };
-                let order = PendingLaunch { id: id.clone(), incarnation, connection };
-                if durably {
-                    self.once_durable(now, Waiter::Launch(order));
-                } else {
-                    self.launch(now, order);
+            Action::ConnectKeeper => {
+                let account = cx.read_spec(id, AccountName::of).flatten();
+                if !account.is_some_and(|name| self.accounts.refresh_for(name, id)) {
+                    self.connect(cx, id);
                 }
             }
-            Action::Probe { probe, kind: question, timeout } => {
-                self.probe(now, id, probe, question, timeout)
+            Action::RetireKeeper => self.retire(cx, id),
+            Action::Launch { incarnation, durably } => {
+                let Some(connection) = self.keepers.connection(id) else { return };
+                let launch =
+                    PendingLaunch { id: id.clone(), incarnation, connection: connection.number() };
+                if !durably {
+                    self.launch(cx, launch);
+                } else if let Some(released) = cx.journal.launch_when_synced(launch) {
+                    self.launch_after_sync(cx, released);
+                }
             }
+            Action::Probe { probe, kind, timeout } => self.probe(cx, id, probe, kind, timeout),
             Action::WatchOutput(incarnation) => {
-                if let Err(error) = self.watch_output(id, incarnation) {
+                if let Err(error) = self.watch_output(cx, id, incarnation) {
                     tracing::error!("cannot watch the output of {id}: {error}");
                 }
             }
-            Action::RequestStop(incarnation) => self.request_stop(now, id, incarnation),
+            Action::RequestStop(incarnation) => self.request_stop(cx, id, incarnation),
             Action::SignalStop { incarnation, main_only } => {
-                let signal = self.with_spec(id, |spec| spec.stop_signal.parse().ok());
-                let signal = signal.ok().flatten().unwrap_or(Signal::TERM);
-                self.tell(id, Request::Terminate { incarnation, signal, main_only });
+                let signal = cx.read_spec(id, |spec| spec.stop_signal.parse().ok());
+                let signal = signal.flatten().unwrap_or(Signal::TERM);
+                self.keepers.send(id, Request::Terminate { incarnation, signal, main_only });
             }
             Action::Kill { incarnation, main_only } => {
-                self.tell(id, Request::Kill { incarnation, main_only })
+                self.keepers.send(id, Request::Kill { incarnation, main_only });
             }
-            Action::SpareLeftovers(incarnation) => self.tell(id, Request::Release { incarnation }),
-            Action::Listen { pause } => self.listen_for_demand(now, id, pause),
-            Action::CheckSocketUse(_) => self.tell(id, Request::QueryActivity),
-            Action::MeasureMemory(incarnation) => self.measure_memory(id, incarnation),
-            Action::CancelPending => drop(self.helpers.remove(id)),
+            Action::SpareLeftovers(incarnation) => {
+                self.keepers.send(id, Request::Release { incarnation })
+            }
+            Action::Listen { pause } => self.listen(cx, id, pause),
+            Action::CheckSocketUse(_) => self.keepers.send(id, Request::QueryActivity),
+            Action::MeasureMemory(incarnation) => {
+                memory::measure(cx.state(), id, incarnation, self.handles.sender.clone());
+            }
+            Action::CancelPending => self.tasks.cancel_all(id),
         }
     }
 
-    /// Tells the model how much memory a tree uses, unless it cannot be over its limit. Finding
-    /// that out can be slow, so it is done off the main loop.
-    fn measure_memory(&self, id: &InstanceId, incarnation: u64) {
-        let state = self.state();
-        let limit = state.definition(id).and_then(|it| it.policy.max_memory).unwrap_or(u64::MAX);
-        let Some(process) = state.current(id).and_then(|it| it.process.as_ref()) else { return };
-        let (pid, keeper) = (process.pid, process.keeper_pid);
-        let (postbox, instance) = (self.postbox.clone(), id.clone());
-        let measuring = || MEASURING.lock().unwrap_or_else(PoisonError::into_inner);
-        // A reading can take longer than the time between two, and threads must not pile up.
-        if !measuring().insert(pid) {
-            return;
-        }
-        let measure = move || {
-            if let Some(tree) =
-                TreeMemory::of(pid, keeper).filter(|tree| tree.upper_bound() > limit)
-            {
-                let notice = Notification::MemoryUsage(tree.measure());
-                postbox.blocking_send(RunMessage::Input(
-                    instance,
-                    Input::Notified { incarnation, notification: notice },
-                ));
-            }
-            measuring().remove(&pid);
-        };
-        if let Err(error) = thread::Builder::new().name("memory".into()).spawn(measure) {
-            tracing::warn!("cannot measure the memory of {id}: {error}");
-            measuring().remove(&pid);
+    fn launch_context(
+        &mut self,
+        cx: &mut Context,
+        id: &InstanceId,
+    ) -> Result<LaunchContext, ContextError> {
+        self.accounts.launch_context(cx.files.layers(cx.model.state(), id)?)
+    }
+
+    pub fn on_account(
+        &mut self,
+        cx: &mut Context,
+        name: AccountName,
+        result: Option<Result<Account, AccountError>>,
+    ) {
+        self.accounts.on_result(name, result).iter().for_each(|id| self.connect(cx, id));
+    }
+
+    fn connect(&mut self, cx: &mut Context, id: &InstanceId) {
+        if !self.keepers.contains(id) {
+            self.keepers.connect(id, cx.recovery_hint(id), &self.handles);
+        } else if !self.keepers.replace_if_outdated(cx.state(), id) {
+            self.forward_keeper_state(cx, id, true);
         }
     }
+
+    fn retire(&mut self, cx: &mut Context, id: &InstanceId) {
+        if cx.read_spec(id, |spec| spec.log.max_age).flatten().is_some() {
+            log_expiry::track(self.handles.dir.instance(id));
+        }
+        self.accounts.stop_waiting(id);
+        self.sockets.release(id, &self.keepers);
+        self.tasks.cancel_all(id);
+        self.keepers.retire(id);
+    }
+
+    pub fn on_keeper_event(
+        &mut self,
+        cx: &mut Context,
+        id: &InstanceId,
+        task: u64,
+        event: KeeperEvent,
+    ) {
+        if !self.keepers.record(id, task, &event) {
+            return;
+        }
+        match event {
+            KeeperEvent::Connected(_) => {}
+            KeeperEvent::Hello { holds, .. } => {
+                self.accounts.stop_waiting(id);
+                self.sockets.on_hello(cx.state(), id, holds, &self.keepers);
+                self.forward_keeper_state(cx, id, true);
+            }
+            KeeperEvent::State(_) => self.forward_keeper_state(cx, id, false),
+            KeeperEvent::Output => self.tasks.notify_output(id),
+            KeeperEvent::Activity(is_used) => {
+                if let Some(incarnation) = cx.state().current(id).map(|current| current.number) {
+                    let notification = Notification::SocketUsed(is_used);
+                    cx.input(id, Input::Notified { incarnation, notification });
+                }
+            }
+            KeeperEvent::Disconnected => {
+                tracing::warn!(
+                    "lost the keeper of {}/{id}; getting another",
+                    self.handles.dir.id()
+                );
+                cx.input(id, Input::KeeperLost);
+            }
+            KeeperEvent::Unavailable(reason) => cx.input(id, Input::KeeperUnavailable(reason)),
+        }
+    }
+
+    /// Gives the model the last state that the keeper reported.
+    fn forward_keeper_state(&mut self, cx: &mut Context, id: &InstanceId, is_hello: bool) {
+        let Some((pid, keeper)) = self.keepers.last_state(id) else { return };
+        let state = cx.model.state();
+        let explain = |error: &LaunchError| {
+            let layers = cx.files.layers(state, id).ok()?;
+            let context = self.accounts.launch_context(layers).ok()?;
+            Some(context.explain(error, &context.spec.run))
+        };
+        let report = keeper_state::process_report(state, id, *pid, keeper, explain);
+        let report =
+            if is_hello { Some(Input::KeeperConnected(report)) } else { report.map(Input::Report) };
+        let is_alive = keeper.incarnation.as_ref().is_some_and(|last| last.phase.is_alive());
+
+        // A process's notifications come after the report of its start, and before that of its end.
+        let notifications = self.keepers.take_notifications(state, id);
+        let (first, last) = if is_alive { (report, None) } else { (None, report) };
+        first.into_iter().chain(notifications).chain(last).for_each(|input| cx.input(id, input));
+        self.keepers.set_hint(id, cx.recovery_hint(id));
+    }
+
+    pub fn launch_after_sync(&mut self, cx: &mut Context, (launch, failure): ReleasedLaunch) {
+        let Some(failure) = failure else { return self.launch(cx, launch) };
+        let failure =
+            StartFailure::resource_shortage(format!("its start could not be recorded: {failure}"));
+        cx.input(&launch.id, Input::LaunchFailed { incarnation: launch.incarnation, failure });
+    }
+
+    /// Binds the instance's socket or checks its port, and then launches it.
+    fn launch(&mut self, cx: &mut Context, launch: PendingLaunch) {
+        let id = &launch.id;
+        if !self.is_current(cx, &launch) || is_stopping(cx.state(), id) {
+            return self.finish_launch(cx, launch, Ok(()));
+        }
+        let definition = cx.state().definition(id).filter(|definition| !definition.policy.listens);
+        let port = definition.and_then(|definition| definition.port_of(id));
+        let busy_port = port.filter(|port| !port::is_free(*port));
+        let (held, sender) = (self.hold_socket(cx, id), self.handles.sender.clone());
+        if held.is_ok() && busy_port.is_none() {
+            return self.finish_launch(cx, launch, Ok(()));
+        }
+        tokio::task::spawn_local(async move {
+            let result = match held {
+                Err(error) => Err(error.explain().await),
+                Ok(()) => port_conflict::find(busy_port).await.map_or(Ok(()), Err),
+            };
+            sender.send(RunMessage::PortChecked(launch, result)).await;
+        });
+    }
+
+    /// Sends the launch to the keeper, unless it became out of date while it waited.
+    pub fn finish_launch(
+        &mut self,
+        cx: &mut Context,
+        launch: PendingLaunch,
+        checked: Result<(), StartFailure>,
+    ) {
+        if self.is_current(cx, &launch) {
+            let PendingLaunch { id, incarnation, .. } = launch;
+            match checked.and_then(|()| self.spawn_request(cx, &id, incarnation)) {
+                Ok(request) => self.keepers.send(&id, request),
+                Err(failure) => cx.input(&id, Input::LaunchFailed { incarnation, failure }),
+            }
+        }
+    }
+
+    fn is_current(&self, cx: &Context, launch: &PendingLaunch) -> bool {
+        let (connection, current) =
+            (self.keepers.connection(&launch.id), cx.state().current(&launch.id));
+        connection.is_some_and(|connection| connection.number() == launch.connection)
+            && current.is_some_and(|current| current.number == launch.incarnation)
+    }
+
+    fn spawn_request(
+        &mut self,
+        cx: &mut Context,
+        id: &InstanceId,
+        incarnation: u64,
+    ) -> Result<Request, StartFailure> {
+        if is_stopping(cx.state(), id) {
+            return Err(spawn_request::failure("it was stopped before it ran"));
+        }
+        if let Some(connection) = self.keepers.connection(id) {
+            cx.read_spec(id, |spec| connection.check_supports(spec)).transpose()?;
+        }
+        let context = self.launch_context(cx, id)?;
+        let definition =
+            cx.state().definition(id).ok_or_else(|| ContextError::Incomplete(id.clone()))?;
+        if context.spec.log.max_age.is_some() {
+            log_expiry::track(self.handles.dir.instance(id));
+        }
+        spawn_request::build(&context, definition, incarnation, cx.mcp_clients.pipes(id))
+    }
+
+    /// Makes the keeper hold the socket that the instance's config asks for now, or none.
+    fn hold_socket(&mut self, cx: &mut Context, id: &InstanceId) -> Result<(), BindError> {
+        let listens = cx.state().definition(id).is_some_and(|definition| definition.policy.listens);
+        let address = listens.then(|| self.launch_context(cx, id)?.listen_address()).transpose();
+        let address = address.map_err(|error| BindError::Other(error.into()))?;
+        self.sockets.hold(cx.state(), id, address, &self.keepers)
+    }
+
+    /// Holds a dormant service's socket and, after `pause`, waits for a connection to it.
+    fn listen(&mut self, cx: &mut Context, id: &InstanceId, pause: Duration) {
+        if self.keepers.connection(id).is_none() {
+            return;
+        }
+        if let Err(error) = self.hold_socket(cx, id) {
+            let explain = async { Some(Input::Listening(Err(error.explain().await))) };
+            return self.tasks.spawn(id, TaskKind::Listen, explain);
+        }
+        if let Some(connection) = self.sockets.next_connection(id) {
+            self.tasks.spawn(id, TaskKind::Listen, async move {
+                tokio::time::sleep(pause).await;
+                connection.await;
+                Some(Input::ConnectionPending)
+            });
+        }
+        cx.input(id, Input::Listening(Ok(())));
+    }
+
+    fn probe(
+        &mut self,
+        cx: &mut Context,
+        id: &InstanceId,
+        probe: ProbeId,
+        kind: ProbeKind,
+        timeout: Duration,
+    ) {
+        let finished = move |result| Input::ProbeFinished { probe, result };
+        let prepared = match self.tasks.cached_probe(id, kind) {
+            Some(prepared) => Ok(prepared),
+            None => (self.launch_context(cx, id))
+                .and_then(|context| PreparedProbe::of_kind(kind, id, &context).map(Rc::new)),
+        };
+        let spawner = self.handles.spawner.clone();
+        if kind == ProbeKind::PortConflict {
+            let is_held = |port| self.sockets.holds_port(port);
+            return match port_conflict::probe(prepared.ok(), cx.state(), &is_held, spawner, timeout)
+            {
+                Ok(probe) => self
+                    .tasks
+                    .spawn(id, TaskKind::Probe, async move { Some(finished(probe.await)) }),
+                Err(result) => cx.input(id, finished(result)),
+            };
+        }
+        let prepared = match prepared {
+            Ok(prepared) => prepared,
+            Err(error) => return cx.input(id, finished(ProbeResult::NotRun(error.to_string()))),
+        };
+        self.tasks.cache_probe(id, kind, Rc::clone(&prepared));
+        // Without a `pidfile`, a pass does not count if the main process is about to daemonize.
+        let must_confirm = kind == ProbeKind::Ready
+            && cx.read_spec(id, |spec| spec.pidfile.is_none()) == Some(true);
+        let main = cx.process(id).filter(|_| must_confirm).map(|process| process.pid);
+        self.tasks.spawn(id, TaskKind::Probe, async move {
+            let mut result = prepared.run(&spawner, timeout).await;
+            if let Some(main) = main {
+                result = probe::launcher::confirm(result, main).await;
+            }
+            Some(finished(result))
+        });
+    }
+
+    /// Searches the log for `ready.output`, unless the keeper is already searching for that pattern.
+    fn watch_output(
+        &mut self,
+        cx: &mut Context,
+        id: &InstanceId,
+        incarnation: u64,
+    ) -> Result<(), ContextError> {
+        let pattern = self.launch_context(cx, id)?.ready_pattern()?;
+        let (Some(pattern), Some(process), Some(connection)) =
+            (pattern, cx.process(id), self.keepers.connection(id))
+        else {
+            return Ok(());
+        };
+        let in_keeper = connection.ready_line();
+        if in_keeper == Some(ReadyLine::searching(&pattern)) {
+            return Ok(());
+        }
+        let (log, from) = (self.handles.dir.log(id), process.log_start.into());
+        let watch = OutputWatch {
+            query: Query { pattern, log, from, assumes_ready_if_missed: in_keeper.is_none() },
+            keeper: connection.requests().clone(),
+            output_grew: self.tasks.subscribe_to_output(id),
+        };
+        self.tasks.spawn(id, TaskKind::OutputWatch, async move {
+            if !in_keeper.is_some_and(|line| line.is_found) {
+                watch.matched().await.inspect_err(|error| tracing::error!("{error}")).ok()?;
+            }
+            Some(Input::Notified { incarnation, notification: Notification::OutputMatched })
+        });
+        Ok(())
+    }
+
+    /// Asks a service to stop, by its `stop.run` command or its control socket.
+    fn request_stop(&mut self, cx: &mut Context, id: &InstanceId, incarnation: u64) {
+        let finished = move |delivered| Input::StopRequestFinished { incarnation, delivered };
+        let can_be_asked =
+            cx.read_spec(id, |spec| spec.stop_run.is_some() || spec.control.is_some());
+        let context = (can_be_asked == Some(true)).then(|| self.launch_context(cx, id));
+        let Some(Ok(context)) = context else { return cx.input(id, finished(false)) };
+        let pid = cx.process(id).map(|process| process.pid);
+        let (spawner, name) = (self.handles.spawner.clone(), id.clone());
+        self.tasks.spawn(id, TaskKind::StopRequest, async move {
+            let result = probe::stop_request::send(context, pid, &spawner).await;
+            let result =
+                result.inspect_err(|error| tracing::warn!("cannot ask {name} to stop: {error}"));
+            Some(finished(result.is_ok()))
+        });
+    }
+}
+
+fn is_stopping(state: &RunState, id: &InstanceId) -> bool {
+    state.current(id).is_some_and(|current| current.stopping.is_some())
 }

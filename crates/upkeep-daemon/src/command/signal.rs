@@ -1,0 +1,37 @@
+//! `upkeep signal`. The daemon sends the signal itself, and not through a keeper, so that the reply
+//! can say that it was delivered.
+
+use upkeep_core::InstanceId;
+use upkeep_model::{Now, Run, Targets};
+use upkeep_os::{
+    process::{Identity, Snapshot},
+    signal::Signal,
+};
+
+use crate::error::RequestError;
+
+pub(super) fn send(
+    now: Now,
+    model: &mut Run,
+    name: &InstanceId,
+    signal: &str,
+) -> Result<Targets, RequestError> {
+    let signal: Signal = signal.parse()?;
+    let mut signalled = Vec::new();
+    for id in model.state().resolve(std::slice::from_ref(name))? {
+        let Some(main) = main_process(model, &id) else { continue };
+        let sent = main.signal_targets(signal).iter().try_for_each(|target| target.signal(signal));
+        sent.map_err(|error| RequestError::Failed(format!("cannot signal {id}: {error}")))?;
+        model.record_signal(now, &id, signal.name().into());
+        signalled.push(id);
+    }
+    if signalled.is_empty() {
+        return Err(RequestError::Failed(format!("{name} has no process that upkeep can signal")));
+    }
+    Ok(Targets { stopping: signalled, ..Targets::default() })
+}
+
+fn main_process(model: &Run, id: &InstanceId) -> Option<Snapshot> {
+    let identity: Identity = model.state().current(id)?.process.as_ref()?.identity.parse().ok()?;
+    Snapshot::of(identity.pid()).filter(|_| identity.is_alive())
+}

@@ -1,0 +1,71 @@
+//! The steps of a command that wait for the disk, while the event loop keeps turning.
+
+use upkeep_core::{Plan, RunId};
+use upkeep_model::Now;
+use upkeep_os::process;
+use upkeep_store::{FileError, config_paths, journal, projects, prune_policy, spare_inodes};
+
+use crate::{event_loop::EventLoop, run::RunDriver};
+
+pub(super) async fn store_prune_policy(
+    daemon: &mut EventLoop,
+    plan: &Plan,
+) -> Result<(), FileError> {
+    let (home, key) = (daemon.runs().home().clone(), plan.project.key.clone());
+    if let Some(policy) = plan.prune
+        && daemon.run_blocking(move || prune_policy::update(&home, &key, &policy)).await?
+    {
+        daemon.pruner().policy_changed();
+    }
+    Ok(())
+}
+
+/// Returns the project's standing run, which is found or created unless it is `known`. Also records
+/// the config's path, so that clients still find the run after a symlink on that path changes.
+pub(super) async fn store_project(
+    daemon: &mut EventLoop,
+    plan: &Plan,
+    known: Option<RunId>,
+) -> Result<RunId, FileError> {
+    store_prune_policy(daemon, plan).await?;
+    let (home, project) = (daemon.runs().home().clone(), plan.project.clone());
+    let store = move || {
+        let run = known.map_or_else(|| projects::claim(&home, &project), Ok)?;
+        let recorded = project.file.map(|file| config_paths::record(&home.run(&run), &file));
+        if let Some(Err(error)) = recorded {
+            tracing::warn!("{error}");
+        }
+        Ok(run)
+    };
+    daemon.run_blocking(store).await
+}
+
+/// Loads a run, after creating its journal if it has none.
+pub(super) async fn open<'a>(
+    daemon: &'a mut EventLoop,
+    run: &RunId,
+) -> Result<(Now, &'a mut RunDriver), FileError> {
+    let home = daemon.runs().home().clone();
+    let dir = home.run(run);
+    if daemon.runs().get(run).is_none() && !dir.journal().exists() {
+        let create = move || journal::Writer::open(&dir, &process::epoch()).map(drop);
+        daemon.run_blocking(move || spare_inodes::retry_if_full(&home, &create)).await?;
+    }
+    let now = daemon.now();
+    Ok((now, daemon.runs().load(now, run)?))
+}
+
+/// Waits until the side files that the command has written in a run are synced.
+pub(super) async fn sync_side_files<'a>(
+    daemon: &'a mut EventLoop,
+    run: &RunId,
+) -> Result<(Now, &'a mut RunDriver), FileError> {
+    let sync = daemon.runs().get_mut(run).and_then(|driver| driver.files().sync_job());
+    if let Some(sync) = sync {
+        daemon.run_blocking(sync).await?;
+    }
+    let now = daemon.now();
+    let driver = daemon.runs().load(now, run)?;
+    driver.files().mark_synced();
+    Ok((now, driver))
+}

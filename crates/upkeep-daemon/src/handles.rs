@@ -1,0 +1,13 @@
+//! What the parts of a run's driver need to do I/O. It holds no state of the run.
+
+use upkeep_store::{Home, RunDir};
+
+use crate::{keeper::spawner::Spawner, message::RunSender};
+
+#[derive(Clone)]
+pub(crate) struct RunHandles {
+    pub home: Home,
+    pub dir: RunDir,
+    pub spawner: Spawner,
+    pub sender: RunSender,
+}

@@ -1,0 +1,33 @@
+//! Asks a service to stop without a signal: by its `stop.run` command, or else its control socket.
+
+use std::error::Error;
+
+use upkeep_keeper::{Job, JobOutcome};
+
+use super::control;
+use crate::{
+    keeper::{job, spawner::Spawner},
+    launch_context::{self, LaunchContext},
+};
+
+/// `pid` is the service's main process, which the command gets as `UPKEEP_PID`.
+pub(crate) async fn send(
+    mut context: LaunchContext,
+    pid: Option<u32>,
+    spawner: &Spawner,
+) -> Result<(), Box<dyn Error>> {
+    let Some(command) = &context.spec.stop_run else {
+        return Ok(control::request_stop(&context.control_socket()?).await?);
+    };
+    if let Some(pid) = pid {
+        context.env.set("UPKEEP_PID", pid.to_string());
+    }
+    let job = Job { launch: context.launch(command)?, stdin: Vec::new(), keep_leftovers: false };
+    match job::run(spawner, &job).await? {
+        JobOutcome::Finished { exit, .. } if exit.code == Some(0) => Ok(()),
+        JobOutcome::Finished { exit, .. } => {
+            Err(format!("`stop.run` {}", launch_context::exit(exit)).into())
+        }
+        JobOutcome::Unlaunchable { error } => Err(context.explain(&error, command).into()),
+    }
+}

@@ -1,0 +1,42 @@
+//! Measures the memory of a process tree for `max_memory`, on another thread because it can be slow.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+    thread,
+};
+
+use upkeep_core::{InstanceId, RunState};
+use upkeep_model::{Input, Notification};
+use upkeep_os::process::TreeMemory;
+
+use crate::message::{RunMessage, RunSender};
+
+/// The main PIDs of the trees that are being measured. A measurement can take longer than the
+/// interval between two, and threads must not pile up.
+static MEASURING: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+
+/// Sends the result to the model, unless a cheap upper bound shows the tree to be within its limit.
+pub(super) fn measure(state: &RunState, id: &InstanceId, incarnation: u64, sender: RunSender) {
+    let limit = state.definition(id).and_then(|node| node.policy.max_memory).unwrap_or(u64::MAX);
+    let Some(process) = state.current(id).and_then(|current| current.process.as_ref()) else {
+        return;
+    };
+    let (pid, keeper, instance) = (process.pid, process.keeper_pid, id.clone());
+    let measuring = || MEASURING.lock().unwrap_or_else(PoisonError::into_inner);
+    if !measuring().insert(pid) {
+        return;
+    }
+    let measure = move || {
+        if let Some(tree) = TreeMemory::of(pid, keeper).filter(|tree| tree.upper_bound() > limit) {
+            let notification = Notification::MemoryUsage(tree.measure());
+            let input = Input::Notified { incarnation, notification };
+            sender.blocking_send(RunMessage::Input(instance, input));
+        }
+        measuring().remove(&pid);
+    };
+    if let Err(error) = thread::Builder::new().name("memory".into()).spawn(measure) {
+        tracing::warn!("cannot measure the memory of {id}: {error}");
+        measuring().remove(&pid);
+    }
+}

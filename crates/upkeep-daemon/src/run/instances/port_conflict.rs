@@ -1,0 +1,80 @@
+//! Finds another program that listens on a service's port, before the service is launched.
+//!
+//! Naming a port's owner reads the file descriptors of every process, so it runs on another thread.
+
+use std::{collections::BTreeSet, iter, rc::Rc, time::Duration};
+
+use upkeep_core::{InstanceId, RunState, StartFailure};
+use upkeep_model::ProbeResult;
+use upkeep_os::{
+    port::{self, Owner},
+    process::Snapshot,
+};
+
+use crate::{blocking, keeper::spawner::Spawner, probe::PreparedProbe};
+
+/// How many ancestors of a listener are searched for one of the run's own processes.
+const MAX_ANCESTORS: usize = 64;
+
+/// The failure to report if a process listens on `port`. A port with only connections is free.
+pub(super) async fn find(port: Option<u16>) -> Option<StartFailure> {
+    let port = port?;
+    blocking::run(move || port::listener(port)).await.map(|owner| failure(describe(port, owner)))
+}
+
+pub(super) fn failure(message: String) -> StartFailure {
+    StartFailure { reason: "port-taken".into(), message }
+}
+
+/// Checks whether a program outside this run would pass the service's `ready` probe in its place.
+/// `is_held` says whether upkeep listens on a port itself. `Err` is a result that is known at once.
+pub(super) fn probe(
+    ready: Option<Rc<PreparedProbe>>,
+    state: &RunState,
+    is_held: &dyn Fn(u16) -> bool,
+    spawner: Spawner,
+    timeout: Duration,
+) -> Result<impl Future<Output = ProbeResult> + use<>, ProbeResult> {
+    let no_conflict = || ProbeResult::Refused("no other program listens there".into());
+    let processes = || {
+        state
+            .instances()
+            .filter_map(|(id, instance)| Some((id, instance.current.as_ref()?.process.as_ref()?)))
+    };
+    // A declared port is the run's even if the listener is outside the node's tree, as with Docker.
+    let declared = |id: &InstanceId| state.definition(id)?.port_of(id);
+    let is_own = |port| processes().any(|(id, _)| declared(id) == Some(port)) || is_held(port);
+    let port = ready.as_ref().and_then(|ready| ready.loopback_port());
+    let port = port.filter(|&port| !port::is_free(port) && !is_own(port));
+    let (ready, port) = ready.zip(port).ok_or_else(no_conflict)?;
+    let own = processes().flat_map(|(_, process)| [process.pid, process.keeper_pid]).collect();
+    Ok(async move {
+        let Some(owner) = blocking::run(move || other_listener(port, &own)).await else {
+            return no_conflict();
+        };
+        match ready.run(&spawner, timeout).await {
+            ProbeResult::Passed(_) => ProbeResult::PortTaken(format!(
+                "{owner}, which would pass its ready probe in its place"
+            )),
+            other => other,
+        }
+    })
+}
+
+/// Describes the listener on a port, unless it is one of the `own` processes or a descendant.
+fn other_listener(port: u16, own: &BTreeSet<u32>) -> Option<String> {
+    let owner = port::listener(port)?;
+    let ancestors = iter::successors(owner.pid, |pid| Some(Snapshot::of(*pid)?.parent));
+    let is_own = ancestors.take(MAX_ANCESTORS).any(|pid| own.contains(&pid));
+    (!is_own).then(|| describe(port, owner))
+}
+
+fn describe(port: u16, owner: Owner) -> String {
+    match owner {
+        Owner { pid: Some(pid), name } => {
+            let name = name.unwrap_or_else(|| "a process".into());
+            format!("port {port} is taken by {} (pid {pid})", name.escape_debug())
+        }
+        _ => format!("port {port} is taken by a process of another user"),
+    }
+}

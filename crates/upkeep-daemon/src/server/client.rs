@@ -1,0 +1,146 @@
+//! Serves one client's connection: passes each request to the event loop, and writes the reply.
+//!
+//! Two requests take over the connection, whose closing then has a meaning: attaching to a service,
+//! and spawning a process of an MCP server.
+
+use std::io;
+
+use serde::de::IgnoredAny;
+use tokio::{
+    io::AsyncReadExt,
+    sync::{mpsc, oneshot},
+};
+use upkeep_core::{InstanceId, Requester, RunId};
+use upkeep_ipc::{
+    AsyncConnection,
+    daemon::{Envelope, MAX_REQUEST_BYTES, PROTOCOL_VERSION, Reply, Request, SpawnChildRequest},
+};
+use upkeep_os::async_io::AsyncLocalStream;
+
+use super::keepalive::ClientCount;
+use crate::message::Message;
+
+pub(super) async fn serve(
+    stream: AsyncLocalStream,
+    sender: mpsc::Sender<Message>,
+    clients: ClientCount,
+) -> io::Result<()> {
+    let mut client = Client { connection: AsyncConnection::new(stream, MAX_REQUEST_BYTES), sender };
+    let mut guard = None;
+    loop {
+        let parsed = match client.connection.receive_line().await {
+            Err(upkeep_ipc::Error::TooLong { limit }) => {
+                let message =
+                    format!("the request is longer than the limit of {} MiB", limit >> 20);
+                return client.reply(Reply::Refused { message }).await;
+            }
+            line => parse(&line?),
+        };
+        let (request, by) = match parsed {
+            Ok(parsed) => parsed,
+            Err(error) => {
+                client.reply(Reply::Refused { message: error.to_string() }).await?;
+                continue;
+            }
+        };
+        if matches!(request, Request::Hold | Request::Attach { .. }) {
+            guard.get_or_insert_with(|| clients.enter());
+        }
+        let child_run = match &request {
+            Request::Attach { run, instance, incarnation, .. } => {
+                return client.stay_attached(run, instance, *incarnation).await;
+            }
+            Request::SpawnChild(spawn) => Some(spawn.run.clone()),
+            _ => None,
+        };
+        let reply = client.forward(request, by).await.await.map_err(io::Error::other)?;
+        match (reply, child_run) {
+            (Reply::ChildSpawned { instance, incarnation, pid }, Some(run)) => {
+                // If the client has already gone, the first read detects that.
+                let spawned = Reply::ChildSpawned { instance: instance.clone(), incarnation, pid };
+                let _ = client.reply(spawned).await;
+                return client.hold_child(run, instance, incarnation).await;
+            }
+            (reply, _) => client.reply(reply).await?,
+        }
+    }
+}
+
+struct Client {
+    connection: AsyncConnection,
+    sender: mpsc::Sender<Message>,
+}
+
+impl Client {
+    /// Passes a request to the event loop. The returned channel delivers the reply.
+    async fn forward(&self, request: Request, by: Option<Requester>) -> oneshot::Receiver<Reply> {
+        let (reply, replied) = oneshot::channel();
+        let _ = self.sender.send(Message::Request(request, by, reply)).await;
+        replied
+    }
+
+    async fn reply(&self, reply: Reply) -> io::Result<()> {
+        Ok(self.connection.send(&Envelope::new(reply)).await?)
+    }
+
+    /// Counts the client as attached to a process until it disconnects.
+    async fn stay_attached(
+        &mut self,
+        run: &RunId,
+        id: &InstanceId,
+        incarnation: u64,
+    ) -> io::Result<()> {
+        let request = |is_attached| {
+            let (run, instance) = (run.clone(), id.clone());
+            Request::Attach { run, instance, incarnation, is_attached }
+        };
+        let reply = self.forward(request(true), None).await.await.map_err(io::Error::other)?;
+        if self.reply(reply).await.is_ok() {
+            let _ = self.connection.stream_mut().read_u8().await;
+        }
+        self.forward(request(false), None).await;
+        Ok(())
+    }
+
+    /// Keeps a process of an MCP server running until the client sends a byte or disconnects, and
+    /// reports that process's exit to the client.
+    async fn hold_child(&mut self, run: RunId, id: InstanceId, incarnation: u64) -> io::Result<()> {
+        let wait = Request::AwaitExit { run: run.clone(), instance: id.clone(), incarnation };
+        let mut exit = self.forward(wait, None).await;
+        loop {
+            let byte = tokio::select! {
+                biased;
+                reply = &mut exit => return self.reply(reply.map_err(io::Error::other)?).await,
+                byte = self.connection.stream_mut().read_u8() => byte.ok(),
+            };
+            let (run, instance) = (run.clone(), id.clone());
+            let kill = byte == Some(SpawnChildRequest::KILL);
+            self.forward(Request::StopChild { run, instance, incarnation, kill }, None).await;
+            if byte.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// A request of another protocol version. It is never quoted, since it holds an environment.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the daemon is upkeep {}, and does not understand this request from {client}\n\
+     help: `upkeep daemon stop` makes way for this version; services keep running",
+    env!("CARGO_PKG_VERSION")
+)]
+struct UnknownRequest {
+    client: String,
+}
+
+fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), UnknownRequest> {
+    match upkeep_ipc::decode::<Envelope<Request>>(line) {
+        Ok(envelope) if envelope.v == PROTOCOL_VERSION => Ok((envelope.body, envelope.by)),
+        _ => {
+            let envelope = upkeep_ipc::decode::<Envelope<IgnoredAny>>(line);
+            let client = envelope.map(|envelope| format!("upkeep {}", envelope.version));
+            Err(UnknownRequest { client: client.unwrap_or_else(|_| "an unknown client".into()) })
+        }
+    }
+}

@@ -1,10 +1,10 @@
-//! Keeping slow calls off the main loop.
+//! Runs blocking work off the event loop's thread.
 
 use tokio::sync::oneshot;
 
-/// Does `work` on a thread of its own, which goes on if the future is dropped.
+/// Runs `work` on a new thread, which continues if the future is dropped.
 ///
-/// Tokio's pool panics when the system refuses it a thread. This does the work on the loop then.
+/// Tokio's blocking pool panics if the OS refuses it a thread. This runs the work inline then.
 pub(crate) async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let (done, result) = oneshot::channel();
     upkeep_os::shortage::spawn_or_run(move || drop(done.send(work())));

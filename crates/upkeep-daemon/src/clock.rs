@@ -1,13 +1,13 @@
-//! The model's clock, which stands still while the daemon does.
+//! The model's clock, which does not count time during which the daemon was frozen or suspended.
 //!
-//! A daemon that was frozen or suspended saw nothing in that time. Were the time counted, every
-//! deadline would pass at once, and services that did nothing wrong would be reported or killed.
+//! The daemon observed nothing in that time. If the time counted, every deadline would pass at
+//! once, and healthy services would be reported or killed.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use upkeep_model::{Moment, Now};
 
-/// Waking this much too late is a stall, and not just a busy machine.
+/// Waking later than this after a deadline is a stall, and not just a busy machine.
 pub(crate) const STALL_THRESHOLD: Duration = Duration::from_secs(1);
 
 /// How long after a command or a burst of events the daemon does its deferred housekeeping.
@@ -25,7 +25,7 @@ impl Clock {
         Self { origin: Instant::now(), last: Moment::default() }
     }
 
-    /// The time on waking from a sleep that was to end by `deadline`.
+    /// The current time, after a sleep that should have ended by `deadline`.
     pub fn wake(&mut self, deadline: Option<Moment>) -> Now {
         Now { moment: self.read(Instant::now(), deadline), wall: SystemTime::now().into() }
     }
@@ -39,8 +39,8 @@ impl Clock {
         let moment = Moment::default() + instant.duration_since(self.origin);
         match deadline {
             Some(deadline) if moment.since(deadline) > STALL_THRESHOLD => {
-                // Nothing shows when the stall began. One that went on for this long after the
-                // deadline may well have taken as much before it.
+                // The start of the stall is unknown. Assume that it began as long before the
+                // deadline as it lasted after it.
                 let late = moment.since(deadline);
                 self.last = self.last + deadline.since(self.last).saturating_sub(late);
                 self.origin += moment.since(self.last);

@@ -1,16 +1,16 @@
-//! Who gets the daemon's descriptors when there are few. Commands and journals get the last ones, so
-//! that a daemon at its limit can still be told to stop things.
+//! Rations file descriptors when the daemon is near its limit. The last descriptors are kept for
+//! commands and journals, so that the daemon can still be told to stop things.
 
 use std::io;
 
 use upkeep_os::shortage::OpenFiles;
 
-/// How many a probe leaves free, and how many a keeper's link does. Links stay open, so they also leave
-/// room for probes.
+/// How many descriptors must stay free after a probe or a keeper connection takes one. Connections
+/// stay open, so they also leave room for probes.
 const FREE_AFTER_PROBE: u64 = 8;
 const FREE_AFTER_CONNECTION: u64 = 16;
 
-/// The least that copies of a service's pipes leave free.
+/// The same for backup handles.
 const FREE_AFTER_BACKUPS: u64 = 64;
 
 pub(crate) fn check_room_for_probe() -> io::Result<()> {
@@ -21,7 +21,7 @@ pub(crate) fn check_room_for_connection() -> io::Result<()> {
     check_room(FREE_AFTER_CONNECTION)
 }
 
-/// Whether to hold copies of a service's pipes, which only help if its keeper is killed.
+/// Whether to keep backup handles of a service's pipes. They only help if its keeper is killed.
 pub(crate) fn has_room_for_backups() -> bool {
     let OpenFiles { limit, headroom } = OpenFiles::current();
     headroom > FREE_AFTER_BACKUPS.max(limit / 2)

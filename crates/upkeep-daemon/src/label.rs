@@ -1,5 +1,5 @@
-//! How a command or URL is named in the journal. Either may hold a password, so only the part
-//! that identifies it is shown.
+//! Names a command or URL in the journal. Either may contain a password, so only the identifying
+//! part is shown.
 
 use upkeep_core::{CommandLine, ResolvedEnv, Template};
 
@@ -7,11 +7,13 @@ use upkeep_core::{CommandLine, ResolvedEnv, Template};
 pub(crate) fn program(command: &CommandLine) -> String {
     match command {
         CommandLine::Shell(script) => program_of_script(script).unwrap_or("sh").into(),
-        CommandLine::Argv(words) => words.first().map_or("sh".into(), |it| first_word(it.as_str())),
+        CommandLine::Argv(words) => {
+            words.first().map_or("sh".into(), |word| first_word(word.as_str()))
+        }
     }
 }
 
-/// The start of an argument that may be a whole command line or an assignment, by mistake. A program
+/// The start of an argument that may by mistake be a whole command line or an assignment. A program
 /// with only a subcommand, such as `npm start`, is shown whole.
 pub(crate) fn first_word(text: &str) -> String {
     if let Some((program, subcommand)) = text.split_once(' ')
@@ -26,9 +28,9 @@ pub(crate) fn first_word(text: &str) -> String {
     }
 }
 
-/// A URL without its user, password, query, or the value or default of any variable but a port.
-pub(crate) fn url(placement: &ResolvedEnv, url: &Template) -> String {
-    let text = url.redacted(|name| Some(placement.redacted(&format!("${{{name}}}").parse().ok()?)));
+/// A URL without its user, password and query. Variables are not expanded, except for ports.
+pub(crate) fn url(env: &ResolvedEnv, url: &Template) -> String {
+    let text = url.redacted(|name| Some(env.redacted(&format!("${{{name}}}").parse().ok()?)));
     let (scheme, rest) = match text.find("://") {
         Some(index) if !text.starts_with('/') => text.split_at(index + "://".len()),
         _ => ("", text.as_str()),
@@ -38,7 +40,7 @@ pub(crate) fn url(placement: &ResolvedEnv, url: &Template) -> String {
     format!("{scheme}{}{path}", authority.rsplit('@').next().unwrap_or_default())
 }
 
-/// The first word after the assignments. Gives up on any syntax that could hide where a value ends.
+/// The first word after any assignments. `None` for syntax that could hide where a value ends.
 fn program_of_script(script: &str) -> Option<&str> {
     let mut rest = script.trim_start();
     loop {

@@ -59,7 +59,7 @@ pub(crate) enum RunMessage {
 }
 
 pub(crate) enum AlertResult {
-    Delivery(AttemptId, DeliveryReport),
+    Attempted(AttemptId, DeliveryReport),
     /// Whether the alert's progress was saved.
     Saved(bool),
     Heartbeat(AttemptId, Result<(), SendError>),

@@ -1,12 +1,12 @@
-//! Being watched by a service manager.
+//! Reports the daemon's readiness and liveness to a service manager, by the `sd_notify` protocol.
 
 use tokio::time::{Interval, MissedTickBehavior, interval};
 use upkeep_os::sd_notify::Notifier;
 
-/// Tells the manager that the daemon is ready when made, and that it is ending when dropped.
+/// Tells the manager that the daemon is ready when created, and that it is stopping when dropped.
 pub(crate) struct ManagerNotifier {
     notifier: Notifier,
-    /// `None` unless a manager asks for signs of life, so that an idle daemon never wakes.
+    /// `None` unless the manager has a watchdog, so that an idle daemon never wakes.
     heartbeat: Option<Interval>,
 }
 
@@ -15,11 +15,14 @@ impl ManagerNotifier {
         let notifier = Notifier::from_env();
         notifier.ready();
         let mut beats = notifier.watchdog_interval().map(interval);
-        beats.iter_mut().for_each(|it| it.set_missed_tick_behavior(MissedTickBehavior::Delay));
+        beats
+            .iter_mut()
+            .for_each(|interval| interval.set_missed_tick_behavior(MissedTickBehavior::Delay));
         Self { notifier, heartbeat: beats }
     }
 
-    /// Sends signs of life for ever. It shares the loop's task, so they stop if that hangs.
+    /// Never returns. Poll it in the same task as the event loop, so that it stops if the loop
+    /// hangs.
     pub async fn send_heartbeats(&mut self) {
         let Some(beats) = &mut self.heartbeat else { return std::future::pending().await };
         loop {

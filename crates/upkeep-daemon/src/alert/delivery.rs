@@ -56,7 +56,7 @@ impl AlertSender {
             result: DeliveryResult::Failed(reason.into()),
         };
         let spawner = self.spawner.clone();
-        let (found, request) = match blocking::run(move || self.read_next(&range)).await {
+        let (found, request) = match blocking::run(move || self.read_pending(&range)).await {
             Ok(next) => next,
             Err(error) => return failed(error.to_string()),
         };
@@ -91,7 +91,7 @@ impl AlertSender {
         }))
     }
 
-    fn read_next(
+    fn read_pending(
         &self,
         range: &PendingRange,
     ) -> Result<(NextEvent, Option<SendRequest>), FileError> {

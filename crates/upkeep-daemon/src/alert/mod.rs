@@ -85,7 +85,7 @@ impl Alerts {
                 DeliveryOp::Deliver(attempt, range) => {
                     let delivery =
                         AlertSender::new(&self.handles, state, id).deliver(range, when_synced());
-                    self.spawn(id, async move { AlertResult::Delivery(attempt, delivery.await) })
+                    self.spawn(id, async move { AlertResult::Attempted(attempt, delivery.await) })
                 }
                 DeliveryOp::Save(progress) => {
                     let dir = self.handles.dir.clone();
@@ -111,7 +111,7 @@ impl Alerts {
                 let event = self.heartbeats.on_sent(now, model.state(), (id, attempt), result);
                 event.into_iter().for_each(|event| model.record(now, event));
             }
-            AlertResult::Delivery(attempt, report) => {
+            AlertResult::Attempted(attempt, report) => {
                 for event in self.dispatcher.on_delivered(now, id, attempt, report) {
                     model.record(now, event);
                 }

@@ -1,13 +1,14 @@
-//! Which paths the globs of `restart_on_change` mean.
+//! Decides which paths the globs of `restart_on_change` match, and which folders must be watched
+//! for them.
 
 use std::path::{Component, Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-/// What editors and tools write by themselves, with no edit behind it.
+/// Files that editors and tools write on their own, without an edit.
 const IGNORED_NAMES: [&str; 7] = [".git", "__pycache__", ".DS_Store", ".*.sw?", "*~", ".#*", "#*#"];
 
-/// The globs as the config has them.
+/// The globs as written in the config, relative to `base`.
 #[derive(Clone)]
 pub(crate) struct Globs {
     pub base: PathBuf,
@@ -16,7 +17,7 @@ pub(crate) struct Globs {
 }
 
 impl Globs {
-    /// This can take seconds, so it is not for the daemon's loop.
+    /// This can take seconds, so it must not run on the event loop.
     pub(super) fn compile(&self) -> Result<PathFilter, globset::Error> {
         PathFilter::new(&self.base, &self.patterns, &self.home)
     }
@@ -29,53 +30,53 @@ pub(super) struct PathFilter {
     included: GlobSet,
     excluded: GlobSet,
     ignored: GlobSet,
-    /// upkeep's own files, which each restart changes.
+    /// The home is never watched, because each restart writes to it.
     home: PathBuf,
 }
 
-/// Where one glob can match.
+/// The part of the filesystem in which one glob can match.
 struct GlobScope {
-    /// Its start, up to the first name with a wildcard.
+    /// The glob's literal start, up to the first component with a wildcard.
     prefix: PathBuf,
-    /// How many names follow that, unless any number may.
+    /// How many components follow the prefix. `None` if the glob has `**`.
     depth: Option<usize>,
 }
 
 impl PathFilter {
     fn new(base: &Path, globs: &[String], home: &Path) -> Result<Self, globset::Error> {
         let (mut included, mut excluded) = (GlobSet::builder(), GlobSet::builder());
-        let (mut litter, mut reaches) = (GlobSet::builder(), Vec::new());
+        let (mut ignored, mut scopes) = (GlobSet::builder(), Vec::new());
         for glob in globs {
-            let (stem, rest) = split(base, glob.strip_prefix('!').unwrap_or(glob));
-            let start = globset::escape(stem.to_string_lossy().trim_end_matches('/'));
+            let (prefix, rest) = split(base, glob.strip_prefix('!').unwrap_or(glob));
+            let start = globset::escape(prefix.to_string_lossy().trim_end_matches('/'));
             let whole = [&[start.as_str()], &rest[..]].concat().join("/");
             let set = if glob.starts_with('!') { &mut excluded } else { &mut included };
-            // A folder stands for all that is in it.
+            // A glob that matches a folder matches everything in it.
             add(set, &whole)?;
             add(set, &format!("{whole}/**"))?;
             if !glob.starts_with('!') {
                 let depth = Some(rest.len()).filter(|_| !glob.contains("**"));
-                reaches.push(GlobScope { prefix: stem, depth });
+                scopes.push(GlobScope { prefix, depth });
             }
         }
-        IGNORED_NAMES.iter().try_for_each(|name| add(&mut litter, &format!("**/{name}")))?;
+        IGNORED_NAMES.iter().try_for_each(|name| add(&mut ignored, &format!("**/{name}")))?;
         Ok(Self {
             base: base.into(),
-            scopes: reaches,
+            scopes,
             included: included.build()?,
             excluded: excluded.build()?,
-            ignored: litter.build()?,
+            ignored: ignored.build()?,
             home: home.canonicalize().unwrap_or_else(|_| home.into()),
         })
     }
 
-    /// The folders to start from. They exist, so what is made below them later is noticed.
+    /// The existing folders to scan from, so that anything created below them later is noticed.
     pub(super) fn roots(&self) -> Vec<PathBuf> {
-        let root = |GlobScope { prefix: stem, depth }: &GlobScope| {
-            if stem.starts_with(&self.base) {
+        let root = |GlobScope { prefix, depth }: &GlobScope| {
+            if prefix.starts_with(&self.base) {
                 return Some(self.base.clone());
             }
-            let folders = stem.ancestors().skip(usize::from(*depth == Some(0)));
+            let folders = prefix.ancestors().skip(usize::from(*depth == Some(0)));
             folders.into_iter().find(|folder| folder.is_dir()).map(PathBuf::from)
         };
         let mut roots: Vec<PathBuf> = self.scopes.iter().filter_map(root).collect();
@@ -84,25 +85,25 @@ impl PathFilter {
         roots
     }
 
-    /// The start of each glob, up to its first wildcard.
     pub(super) fn prefixes(&self) -> impl Iterator<Item = &Path> {
-        self.scopes.iter().map(|reach| reach.prefix.as_path())
+        self.scopes.iter().map(|scope| scope.prefix.as_path())
     }
 
-    /// Whether a glob spells this path out, which outranks `.gitignore`.
+    /// Whether a glob names this path without wildcards, which overrides `.gitignore`.
     pub(super) fn is_named_literally(&self, path: &Path) -> bool {
-        self.scopes.iter().any(|reach| reach.prefix.starts_with(path))
+        self.scopes.iter().any(|scope| scope.prefix.starts_with(path))
     }
 
-    /// Whether it is a file to watch, or a folder that may hold one.
+    /// Whether the path is a file to watch, or a folder that may contain such a file.
     pub(super) fn matches(&self, path: &Path, is_folder: bool) -> bool {
         let text = path.to_string_lossy();
-        let leads_on = |GlobScope { prefix: stem, depth }: &GlobScope| {
-            let below = path.strip_prefix(stem).map(|below| below.components().count());
+        let may_contain_match = |GlobScope { prefix, depth }: &GlobScope| {
+            let below = path.strip_prefix(prefix).map(|below| below.components().count());
             below.is_ok_and(|below| depth.is_none_or(|depth| below < depth))
         };
-        let is_way = || self.is_named_literally(path) || self.scopes.iter().any(leads_on);
-        (self.included.is_match(&*text) || is_folder && is_way())
+        let is_on_the_way =
+            || self.is_named_literally(path) || self.scopes.iter().any(may_contain_match);
+        (self.included.is_match(&*text) || is_folder && is_on_the_way())
             && !self.excluded.is_match(&*text)
             && (self.is_named_literally(path)
                 || !self.ignored.is_match(&*text) && path != self.home)
@@ -114,19 +115,19 @@ fn add(set: &mut GlobSetBuilder, glob: &str) -> Result<(), globset::Error> {
     Ok(())
 }
 
-/// The path that a glob spells out, and the names after that.
+/// Splits a glob into its literal prefix, as an absolute path, and the remaining components.
 fn split<'a>(base: &Path, glob: &'a str) -> (PathBuf, Vec<&'a str>) {
-    let (mut stem, mut rest) = (base.to_owned(), Vec::new());
+    let (mut prefix, mut rest) = (base.to_owned(), Vec::new());
     for part in Path::new(glob).components() {
         let name = part.as_os_str().to_str().unwrap_or_default();
         match part {
             Component::CurDir => {}
             _ if !rest.is_empty() || name.contains(['*', '?', '[', '{', '\\']) => rest.push(name),
-            Component::ParentDir => drop(stem.pop()),
-            _ => stem.push(part),
+            Component::ParentDir => drop(prefix.pop()),
+            _ => prefix.push(part),
         }
     }
-    (stem, rest)
+    (prefix, rest)
 }
 
 #[cfg(test)]
@@ -159,8 +160,8 @@ mod tests {
         ] {
             let base = Path::new("/my [app]");
             let list: Vec<String> = globs.split(' ').map(Into::into).collect();
-            let interest = PathFilter::new(base, &list, &base.join("state")).unwrap();
-            assert_eq!(interest.matches(&base.join(path), is_folder), is_covered, "{globs} {path}");
+            let filter = PathFilter::new(base, &list, &base.join("state")).unwrap();
+            assert_eq!(filter.matches(&base.join(path), is_folder), is_covered, "{globs} {path}");
         }
     }
 }

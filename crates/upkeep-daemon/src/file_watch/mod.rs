@@ -1,7 +1,7 @@
-//! Watching the files of one node's `restart_on_change`, in a thread of its own.
+//! Watches the files of one node's `restart_on_change`, on a thread of its own.
 //!
-//! The OS says only which folders may have changed. Each is then listed and held against its last
-//! listing, so every way in which an editor saves a file looks the same.
+//! The OS reports only which folders may have changed. Each of those is listed and compared with
+//! its last listing, so it does not matter how an editor saves a file.
 
 mod filter;
 mod snapshot;
@@ -19,69 +19,69 @@ use upkeep_model::FileChange;
 use upkeep_os::handle::AsHandle;
 
 pub(crate) use self::filter::Globs;
-use self::{filter::PathFilter, snapshot::TreeSnapshot};
+use self::snapshot::TreeSnapshot;
 
-/// An edit is over once no file has changed for this long.
+/// A change is reported once no file has changed for this long.
 const DEBOUNCE: Duration = Duration::from_millis(200);
 
-/// The longest that an edit can put off its restart.
+/// The longest that continuous changes can delay the report.
 const MAX_DEBOUNCE: Duration = Duration::from_secs(10);
 
-/// The least rest after a look, since a log file beside the sources can wake it without end.
+/// The minimum pause between scans. A log file beside the sources can trigger scans endlessly.
 const MIN_SCAN_PAUSE: Duration = Duration::from_millis(25);
 
-/// How soon a folder that is missing, or could not be listed, is tried again.
+/// The delay before retrying a folder that is missing or could not be listed.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) enum WatchEvent {
     Changed(FileChange),
-    /// It cannot see all that it should, for this reason.
+    /// Some files cannot be watched, for this reason.
     Failed(String),
 }
 
-/// Dropping it ends its thread.
+/// Dropping the watcher ends its thread.
 pub(crate) struct FileWatcher {
     _stop_on_drop: PipeWriter,
 }
 
 impl FileWatcher {
-    /// Its first sight is of the newest file, which may have changed while nobody looked.
-    pub fn start(globs: Globs, tell: impl Fn(WatchEvent) + Send + 'static) -> io::Result<Self> {
-        let (dismissal, leash) = io::pipe()?;
-        thread::Builder::new().name("lookout".into()).spawn(move || {
+    /// The first event names the newest file, which may have changed while nothing was watching.
+    pub fn start(globs: Globs, on_event: impl Fn(WatchEvent) + Send + 'static) -> io::Result<Self> {
+        let (stop, stop_on_drop) = io::pipe()?;
+        thread::Builder::new().name("file-watcher".into()).spawn(move || {
             let reason = match globs.compile() {
-                Ok(interest) => match watch(TreeSnapshot::new(interest), &dismissal, &tell) {
+                Ok(filter) => match watch(TreeSnapshot::new(filter), &stop, &on_event) {
                     Ok(()) => return,
                     Err(error) => format!("cannot watch files any more: {error}"),
                 },
                 Err(error) => error.to_string(),
             };
-            tell(WatchEvent::Failed(reason));
+            on_event(WatchEvent::Failed(reason));
         })?;
-        Ok(Self { _stop_on_drop: leash })
+        Ok(Self { _stop_on_drop: stop_on_drop })
     }
 }
 
 fn watch(
-    mut survey: TreeSnapshot,
-    dismissal: &PipeReader,
-    tell: &impl Fn(WatchEvent),
+    mut snapshot: TreeSnapshot,
+    stop: &PipeReader,
+    on_event: &impl Fn(WatchEvent),
 ) -> io::Result<()> {
-    survey.newest().map(WatchEvent::Changed).into_iter().for_each(tell);
-    // When the edit in hand began, and when it last went on.
+    snapshot.newest().map(WatchEvent::Changed).into_iter().for_each(on_event);
+    // The times of the first and the latest change that have not been reported yet.
     let mut edit: Option<(Instant, Instant)> = None;
     loop {
-        survey.take_failure().map(WatchEvent::Failed).into_iter().for_each(tell);
+        snapshot.take_failure().map(WatchEvent::Failed).into_iter().for_each(on_event);
         let due = edit.map(|(first, last)| (first + MAX_DEBOUNCE).min(last + DEBOUNCE));
-        let patience = due.map(|due| due.saturating_duration_since(Instant::now()));
-        let Some(changed) = wait(&mut survey, patience, dismissal)? else { return Ok(()) };
-        let has_news = rescan(&mut survey, &changed);
+        let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
+        let Some(changed) = wait(&mut snapshot, timeout, stop)? else { return Ok(()) };
+        let has_changes = rescan(&mut snapshot, &changed);
         let now = Instant::now();
         edit = match edit {
-            Some((first, _)) if has_news && now < first + MAX_DEBOUNCE => Some((first, now)),
-            None if has_news => Some((now, now)),
+            Some((first, _)) if has_changes && now < first + MAX_DEBOUNCE => Some((first, now)),
+            None if has_changes => Some((now, now)),
             Some(_) if due <= Some(now) => {
-                survey.take_change().map(WatchEvent::Changed).into_iter().for_each(tell);
+                snapshot.take_change().map(WatchEvent::Changed).into_iter().for_each(on_event);
                 None
             }
             unchanged => unchanged,
@@ -89,42 +89,42 @@ fn watch(
     }
 }
 
-/// Waits for folders that are to be listed again. `None` once the lookout has been dropped.
+/// Waits for folders that must be listed again. `None` once the watcher has been dropped.
 fn wait(
-    survey: &mut TreeSnapshot,
+    snapshot: &mut TreeSnapshot,
     timeout: Option<Duration>,
-    dismissal: &PipeReader,
+    stop: &PipeReader,
 ) -> io::Result<Option<BTreeSet<PathBuf>>> {
-    let mut folders = survey.take_unlisted();
-    if !survey.has_base() {
-        folders.extend(survey.folders());
+    let mut folders = snapshot.take_unlisted();
+    if !snapshot.has_base() {
+        folders.extend(snapshot.folders());
     }
     let retry = (!folders.is_empty()).then_some(RETRY_DELAY);
     let mut timeout = timeout.into_iter().chain(retry).min();
     loop {
-        let woken = survey.watcher().wait(timeout, &[dismissal.as_handle()])?;
+        let woken = snapshot.watcher().wait(timeout, &[stop.as_handle()])?;
         if !woken.ready.is_empty() {
             return Ok(None);
         }
         folders.extend(woken.changed);
-        if survey.has_base() {
+        if snapshot.has_base() {
             return Ok(Some(folders));
         }
-        // A move of the whole project is no edit, and a service that was stopped for it could not
+        // Moving the whole project is not an edit, and a service that was stopped for it could not
         // start again. The files are compared once the folder is back.
-        folders = survey.folders();
+        folders = snapshot.folders();
         thread::sleep(RETRY_DELAY);
         timeout = Some(Duration::ZERO);
     }
 }
 
-/// Takes at most a fifth of a core, however busy the folders are.
-fn rescan(survey: &mut TreeSnapshot, folders: &BTreeSet<PathBuf>) -> bool {
+/// Returns whether a watched file has changed. Sleeps afterwards, to use at most a fifth of a core.
+fn rescan(snapshot: &mut TreeSnapshot, folders: &BTreeSet<PathBuf>) -> bool {
     if folders.is_empty() {
         return false;
     }
     let started = Instant::now();
-    let has_news = survey.rescan(folders);
+    let has_changes = snapshot.rescan(folders);
     thread::sleep(MIN_SCAN_PAUSE.max(started.elapsed() * 4).min(DEBOUNCE * 5));
-    has_news
+    has_changes
 }

@@ -1,4 +1,5 @@
-//! The watched files as they were last seen, and how they differ from that now.
+//! A snapshot of the watched files. Listing a folder again and comparing it with the snapshot shows
+//! which files have changed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,9 +17,9 @@ use upkeep_os::{
     watch::Watcher,
 };
 
-use super::{PathFilter, symlinks};
+use super::{filter::PathFilter, symlinks};
 
-/// The most files and folders that one node watches.
+/// The limit on the files and folders that one node watches.
 const MAX_ENTRIES: usize = 200_000;
 
 const GITIGNORE: &str = ".gitignore";
@@ -31,15 +32,15 @@ pub(super) struct TreeSnapshot {
     watcher: Watcher,
     folders: BTreeMap<PathBuf, Folder>,
     entries: usize,
-    /// The folders that could not be listed for want of descriptors or memory.
+    /// Folders that could not be listed for lack of file descriptors or memory.
     unlisted: BTreeSet<PathBuf>,
-    /// Whether the last listing failed in that way, so that it is logged only once.
+    /// Whether the last listing failed in that way, so that the failure is logged only once.
     is_out_of_resources: bool,
-    /// How each file that the edit in hand has touched was before it.
+    /// Each file that has changed since the last report, with its state before that.
     changed_files: BTreeMap<PathBuf, Option<FileStamp>>,
-    /// The links on the way to what the globs spell out, with their targets.
+    /// The symlinks in the globs' literal prefixes, with their targets.
     links: BTreeMap<PathBuf, PathBuf>,
-    /// The target that each link had before the edit in hand repointed it.
+    /// Each symlink that has changed since the last report, with its target before that.
     changed_links: BTreeMap<PathBuf, Option<PathBuf>>,
     last_changed_at: Option<SystemTime>,
     failure: Option<String>,
@@ -51,9 +52,9 @@ struct Folder {
     inherited: IgnoreRules,
     own: Option<(FileStamp, Rc<Gitignore>)>,
     files: BTreeMap<PathBuf, FileStamp>,
-    /// With its inode, since a folder that is made anew needs a new watch.
+    /// With each folder's identity, because a recreated folder needs a new watch.
     subfolders: BTreeMap<PathBuf, FileIdentity>,
-    /// The folders that its links lead into, where the edits to those files are made.
+    /// The folders that this folder's symlinks point into. Edits to those files happen there.
     linked: BTreeSet<PathBuf>,
 }
 
@@ -75,9 +76,9 @@ impl FileStamp {
 }
 
 impl TreeSnapshot {
-    pub fn new(interest: PathFilter) -> Self {
-        let mut survey = Self {
-            filter: interest,
+    pub fn new(filter: PathFilter) -> Self {
+        let mut snapshot = Self {
+            filter,
             watcher: Watcher::new(),
             folders: BTreeMap::new(),
             entries: 0,
@@ -90,21 +91,21 @@ impl TreeSnapshot {
             failure: None,
             has_reported_failure: false,
         };
-        survey.links = survey.watch_links();
-        survey.scan_new_roots(false);
-        survey
+        snapshot.links = snapshot.watch_links();
+        snapshot.scan_new_roots(false);
+        snapshot
     }
 
     pub fn watcher(&mut self) -> &mut Watcher {
         &mut self.watcher
     }
 
-    /// Whether the project's folder is where it was.
+    /// Whether the project's folder still exists at its path.
     pub fn has_base(&self) -> bool {
         self.filter.base.is_dir()
     }
 
-    /// Every folder that is watched, and the project's even if it has not been seen yet.
+    /// Every watched folder, and the project's folder even if it has not been scanned yet.
     pub fn folders(&self) -> BTreeSet<PathBuf> {
         self.folders.keys().chain([&self.filter.base]).cloned().collect()
     }
@@ -113,9 +114,10 @@ impl TreeSnapshot {
         std::mem::take(&mut self.unlisted)
     }
 
-    /// The file that was written last, leaving out any that claims to be from the future.
+    /// The most recently modified file, ignoring times in the future.
     pub fn newest(&self) -> Option<FileChange> {
-        let (now, files) = (SystemTime::now(), self.folders.values().flat_map(|it| &it.files));
+        let (now, files) =
+            (SystemTime::now(), self.folders.values().flat_map(|folder| &folder.files));
         let times = files.filter_map(|(path, stamp)| Some((stamp.modified?, path)));
         let made = |link: &Path| fs::symlink_metadata(link).ok()?.modified().ok();
         let times = times.chain(self.links.keys().filter_map(|link| Some((made(link)?, link))));
@@ -123,11 +125,11 @@ impl TreeSnapshot {
         Some(self.change(path, 1, at))
     }
 
-    /// Lists these folders again, and says whether a watched file has changed.
+    /// Lists these folders again, and returns whether a watched file has changed.
     pub fn rescan(&mut self, folders: &BTreeSet<PathBuf>) -> bool {
         let before = self.last_changed_at.take();
         self.rescan_links();
-        let linking = self.folders.iter().filter(|(_, it)| !it.linked.is_disjoint(folders));
+        let linking = self.folders.iter().filter(|(_, folder)| !folder.linked.is_disjoint(folders));
         let linking: BTreeSet<PathBuf> = linking.map(|(path, _)| path.clone()).collect();
         for path in folders.union(&linking) {
             if let Some(folder) = self.folders.get(path) {
@@ -135,12 +137,13 @@ impl TreeSnapshot {
             }
         }
         self.scan_new_roots(true);
-        let has_news = self.last_changed_at.is_some();
+        let has_changes = self.last_changed_at.is_some();
         self.last_changed_at = self.last_changed_at.max(before);
-        has_news
+        has_changes
     }
 
-    /// What has changed since the last call. A file that came and went meanwhile has not.
+    /// What has changed since the last call. A file that was created and deleted meanwhile does not
+    /// count.
     pub fn take_change(&mut self) -> Option<FileChange> {
         let (touched, at) = (std::mem::take(&mut self.changed_files), self.last_changed_at.take()?);
         let stamp = |path: &Path| self.folders.get(path.parent()?)?.files.get(path).copied();
@@ -154,7 +157,7 @@ impl TreeSnapshot {
         Some(self.change(first, 1 + changed.count(), at))
     }
 
-    /// The first reason why something goes unwatched, once.
+    /// Why some files cannot be watched. Only the first such reason is ever returned.
     pub fn take_failure(&mut self) -> Option<String> {
         let reason = self.failure.take()?;
         (!std::mem::replace(&mut self.has_reported_failure, true)).then_some(reason)
@@ -168,24 +171,24 @@ impl TreeSnapshot {
         path.strip_prefix(&self.filter.base).unwrap_or(path).to_string_lossy().into()
     }
 
-    /// Finds the links on the way to what the globs spell out, and watches the folder of each.
+    /// Finds the symlinks in the globs' literal prefixes, and watches the folder of each.
     fn watch_links(&mut self) -> BTreeMap<PathBuf, PathBuf> {
-        let find = |interest: &PathFilter| -> BTreeMap<_, _> {
-            interest.prefixes().flat_map(symlinks::symlinks_in).collect()
+        let find = |filter: &PathFilter| -> BTreeMap<_, _> {
+            filter.prefixes().flat_map(symlinks::symlinks_in).collect()
         };
         let found = find(&self.filter);
         if found.is_empty() {
             return found;
         }
         for folder in found.keys().filter_map(|link| link.parent()) {
-            // One that cannot be watched is still compared whenever another folder changes.
+            // A symlink that cannot be watched is still compared whenever another folder changes.
             let _ = self.watcher.add(folder);
         }
-        // A link may have been repointed before its folder was watched.
+        // A symlink may have changed before its folder was watched.
         find(&self.filter)
     }
 
-    /// A repointed link is a change, even if the files behind it look the same.
+    /// A symlink with a new target is a change, even if the files behind it look the same.
     fn rescan_links(&mut self) {
         let new = self.watch_links();
         if new == self.links {
@@ -198,39 +201,39 @@ impl TreeSnapshot {
                 self.last_changed_at = self.last_changed_at.max(Some(changed_at(link)));
             }
         }
-        // The same paths now name other folders, which need watches of their own.
+        // The same paths now name other folders, which need new watches.
         for path in self.folders.keys().cloned().collect::<Vec<_>>() {
             self.drop_folder(&path, false);
         }
         self.scan_new_roots(false);
     }
 
-    /// A root that is removed, as by a clean build, gives way to the nearest folder above it.
-    fn scan_new_roots(&mut self, is_news: bool) {
+    /// If a root is removed, as by a clean build, the nearest folder above it becomes the root.
+    fn scan_new_roots(&mut self, records_changes: bool) {
         for root in self.filter.roots() {
             if !self.folders.contains_key(&root) {
-                self.scan(&root, rules_above(&root), is_news);
+                self.scan(&root, rules_above(&root), records_changes);
             }
         }
     }
 
-    /// Brings a folder up to date, with those in it that are new. With `is_news`, a difference
-    /// counts as an edit.
-    fn scan(&mut self, path: &Path, inherited: IgnoreRules, is_news: bool) {
+    /// Lists a folder and its new subfolders. With `records_changes`, each difference counts as a
+    /// change.
+    fn scan(&mut self, path: &Path, inherited: IgnoreRules, records_changes: bool) {
         let is_new = !self.folders.contains_key(path);
         let old = self.folders.remove(path).unwrap_or_default();
         self.entries -= old.files.len() + old.subfolders.len();
         let listed = self.list(path, inherited.clone(), &old);
-        let is_gone = listed.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
-        let was_short = std::mem::replace(
+        let is_gone = listed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        let was_out_of_resources = std::mem::replace(
             &mut self.is_out_of_resources,
             listed.as_ref().is_err_and(is_shortage),
         );
         let new = match listed {
             Ok(new) => new,
-            // This says nothing about its files, which must not look as if they were deleted.
+            // Keep the old listing, or the folder's files would look deleted.
             Err(error) if self.is_out_of_resources => {
-                if !was_short {
+                if !was_out_of_resources {
                     tracing::warn!("cannot list {}, and will try again: {error}", path.display());
                 }
                 self.entries += old.files.len() + old.subfolders.len();
@@ -239,7 +242,7 @@ impl TreeSnapshot {
                 return;
             }
             Err(error) => {
-                // What upkeep may not read, its services most likely do not read either.
+                // What upkeep cannot read, its services probably cannot read either.
                 if self.filter.is_named_literally(path)
                     && error.kind() == io::ErrorKind::PermissionDenied
                 {
@@ -250,10 +253,10 @@ impl TreeSnapshot {
                 Folder::default()
             }
         };
-        // Files that new rules let in or shut out have not been edited.
-        let rules_of = |folder: &Folder| folder.own.as_ref().map(|it| it.0);
+        // Files that only appear or disappear because `.gitignore` changed have not been edited.
+        let rules_of = |folder: &Folder| folder.own.as_ref().map(|gitignore| gitignore.0);
         let has_same_rules = is_gone || is_new || rules_of(&old) == rules_of(&new);
-        for file in old.files.keys().chain(new.files.keys()).filter(|_| is_news) {
+        for file in old.files.keys().chain(new.files.keys()).filter(|_| records_changes) {
             let (before, after) = (old.files.get(file), new.files.get(file));
             if before != after && (has_same_rules || before.and(after).is_some()) {
                 self.record_change(file, before.copied());
@@ -262,16 +265,17 @@ impl TreeSnapshot {
         let is_kept = |folder: &PathBuf| {
             has_same_rules && old.subfolders.get(folder) == new.subfolders.get(folder)
         };
-        let is_news = is_news && has_same_rules;
+        let records_changes = records_changes && has_same_rules;
         for folder in old.subfolders.keys().filter(|folder| !is_kept(folder)) {
-            self.drop_folder(folder, is_news);
-            // The files of a folder that was moved into its place can be much older than the move.
-            if is_news && self.last_changed_at.is_some() {
+            self.drop_folder(folder, records_changes);
+            // A folder that was moved into place can hold files much older than the move.
+            if records_changes && self.last_changed_at.is_some() {
                 self.last_changed_at = self.last_changed_at.max(Some(changed_at(folder)));
             }
         }
-        // One that was seen to be gone can come back with the same inode.
-        let is_fresh = |it: &&PathBuf| !is_kept(it) || !self.folders.contains_key(*it);
+        // A folder that was seen to be deleted can come back with the same inode.
+        let is_fresh =
+            |subfolder: &&PathBuf| !is_kept(subfolder) || !self.folders.contains_key(*subfolder);
         let fresh: Vec<PathBuf> = new.subfolders.keys().filter(is_fresh).cloned().collect();
         let rules = new.rules();
         self.entries += new.files.len() + new.subfolders.len();
@@ -279,10 +283,10 @@ impl TreeSnapshot {
             self.folders.insert(path.into(), new);
         }
         for folder in fresh {
-            // What is watched in spite of the rules is not subject to them.
+            // Ignore rules do not apply inside a folder that is watched in spite of them.
             let rules =
                 if is_ignored(&rules, &folder, true) { IgnoreRules::new() } else { rules.clone() };
-            self.scan(&folder, rules, is_news);
+            self.scan(&folder, rules, records_changes);
         }
     }
 
@@ -299,11 +303,12 @@ impl TreeSnapshot {
         for entry in fs::read_dir(path)?.flatten() {
             let path = entry.path();
             let is_named = self.filter.is_named_literally(&path);
-            // Only a link that a glob spells out is followed into a folder, so none can loop.
+            // A symlink to a folder is followed only if a glob names it literally, so there are no
+            // loops.
             let is_folder = if is_named {
                 path.is_dir()
             } else {
-                entry.file_type().is_ok_and(|it| it.is_dir())
+                entry.file_type().is_ok_and(|kind| kind.is_dir())
             };
             if !self.filter.matches(&path, is_folder)
                 || !is_named && is_ignored(&rules, &path, is_folder)
@@ -316,10 +321,10 @@ impl TreeSnapshot {
                 self.failure = Some(reason);
                 break;
             }
-            if !is_folder && entry.file_type().is_ok_and(|it| it.is_symlink()) {
+            if !is_folder && entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
                 let links = symlinks::symlinks_in(&path).into_iter().map(|(link, _)| link);
                 for step in links.chain(fs::canonicalize(&path)) {
-                    let holder = step.parent().filter(|it| self.watcher.add(it).is_ok());
+                    let holder = step.parent().filter(|parent| self.watcher.add(parent).is_ok());
                     folder.linked.extend(holder.map(Into::into));
                 }
             }
@@ -333,14 +338,14 @@ impl TreeSnapshot {
         Ok(folder)
     }
 
-    fn drop_folder(&mut self, path: &Path, is_news: bool) {
+    fn drop_folder(&mut self, path: &Path, records_changes: bool) {
         let Some(folder) = self.folders.remove(path) else { return };
         self.entries -= folder.files.len() + folder.subfolders.len();
         self.watcher.forget(path);
-        for (file, stamp) in folder.files.iter().filter(|_| is_news) {
+        for (file, stamp) in folder.files.iter().filter(|_| records_changes) {
             self.record_change(file, Some(*stamp));
         }
-        folder.subfolders.keys().for_each(|folder| self.drop_folder(folder, is_news));
+        folder.subfolders.keys().for_each(|folder| self.drop_folder(folder, records_changes));
     }
 
     fn record_change(&mut self, file: &Path, before: Option<FileStamp>) {
@@ -355,8 +360,9 @@ impl Folder {
     }
 }
 
-/// When a file was last written, moved or removed, or a link on the way to it was repointed. A copy
-/// can keep its old `modified`, and the time of the look may be after a start that has seen the change.
+/// When a file was last written, moved or removed, or a symlink on its path changed. This uses the
+/// change time: a copy can keep its old modification time, and the time of the scan may be later
+/// than a start that already saw the change.
 fn changed_at(file: &Path) -> SystemTime {
     let nearest = file.ancestors().find_map(|path| fs::metadata(path).ok());
     let links = symlinks::symlinks_in(file)
@@ -367,11 +373,14 @@ fn changed_at(file: &Path) -> SystemTime {
 }
 
 fn is_ignored(rules: &IgnoreRules, path: &Path, is_folder: bool) -> bool {
-    let verdicts = rules.iter().rev().map(|rules| rules.matched(path, is_folder));
-    verdicts.into_iter().find(|it| !it.is_none()).is_some_and(|it| it.is_ignore())
+    let matches = rules.iter().rev().map(|rules| rules.matched(path, is_folder));
+    matches
+        .into_iter()
+        .find(|matched| !matched.is_none())
+        .is_some_and(|matched| matched.is_ignore())
 }
 
-/// The rules from the top of the repository that a folder is in, down to its parent.
+/// The ignore rules from the top of the Git repository down to the parent of `root`.
 fn rules_above(root: &Path) -> IgnoreRules {
     let Some(top) = root.ancestors().position(|folder| folder.join(".git").exists()) else {
         return IgnoreRules::new();

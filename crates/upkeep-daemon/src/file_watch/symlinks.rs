@@ -1,15 +1,15 @@
-//! The symbolic links that a path passes through.
+//! Finds the symlinks that a path passes through, so that a change of their targets can be noticed.
 
 use std::{
     fs,
     path::{Component, Path, PathBuf},
 };
 
-/// As many as Linux follows in one path.
+/// The limit that Linux has for one path.
 const MAX_LINKS: usize = 40;
 
-/// Each link that is followed to reach an absolute path, with its target as it is written. Links
-/// in those targets count too.
+/// Each symlink that is followed to resolve an absolute path, with its target as written. Symlinks
+/// within those targets are included.
 pub(super) fn symlinks_in(path: &Path) -> Vec<(PathBuf, PathBuf)> {
     let (mut links, mut resolved, mut rest) = (Vec::new(), PathBuf::new(), path.to_owned());
     while links.len() < MAX_LINKS {

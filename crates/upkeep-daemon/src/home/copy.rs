@@ -1,4 +1,5 @@
-//! Making a copy of a home one of its own, before a daemon does anything in it.
+//! Separates a copied home from its original, so that the copy's daemon does not take over the
+//! original's processes.
 
 use std::{fs, io, path::Path};
 
@@ -9,17 +10,17 @@ use upkeep_store::{Home, RunDir, daemon_state::recovery, files, gateway, journal
 
 use crate::clock::Clock;
 
-/// Hold the daemon's lock.
+/// The caller must hold the daemon's lock.
 pub(crate) fn separate_if_copy(home: &Home) -> io::Result<()> {
     if let Some(original) = upkeep_keeper::copies::original_of(home) {
         return separate(home, &original);
     }
-    // A full disk must not keep the daemon away.
+    // A full disk must not prevent the daemon from starting.
     origin::record(home).unwrap_or_else(|error| tracing::warn!("{error}"));
     Ok(())
 }
 
-/// `home.json` is written last, so after a kill all of this is repeated.
+/// `home.json` is written last, so an interrupted separation is repeated.
 fn separate(home: &Home, original: &Path) -> io::Result<()> {
     origin::unshare_runs(home)?;
     for run in home.runs()? {
@@ -35,9 +36,10 @@ fn separate(home: &Home, original: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Otherwise the copy's first gateway would wait for the original's port, and take its place at the hub.
+/// Otherwise the copy's gateway would wait for the original's port, and replace the original at the
+/// hub.
 fn disable_network(home: &Home) -> io::Result<()> {
-    if let Some(settings) = gateway::read(home).ok().flatten().filter(|it| it.is_on) {
+    if let Some(settings) = gateway::read(home).ok().flatten().filter(|settings| settings.is_on) {
         gateway::write(home, &gateway::Settings { is_on: false, ..settings })?;
     }
     Ok(files::remove_synced(&home.tunnel())?)

@@ -1,5 +1,5 @@
-//! The daemon's part in its own replacement: the files that tell the watchdog how to restart it,
-//! and tell the next daemon that it crashed.
+//! Maintains two files while the daemon runs: one tells the watchdog how to restart the daemon, and
+//! the other tells the next daemon that this daemon crashed.
 
 use std::{
     env,
@@ -23,8 +23,8 @@ use upkeep_store::{
 
 use crate::{clock::QUIET_PERIOD, options::Options};
 
-/// The variables that a daemon, or an upgrade of upkeep that it resumes, reads. Services and
-/// alerts get theirs from the commands that start them.
+/// The variables that the daemon itself reads. Services and alerts get their variables from the
+/// commands that start them.
 const KEPT_VARIABLES: [&str; 10] = [
     "UPKEEP_IDLE_EXIT",
     "TZ",
@@ -38,28 +38,27 @@ const KEPT_VARIABLES: [&str; 10] = [
     "RES_OPTIONS",
 ];
 
-/// How long a process that has released its lock may take to finish dying.
+/// How long a process that has released its lock may take to finish exiting.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(crate) struct CrashFiles {
     home: Home,
     running: RunningRecord,
-    /// `None` under a service manager, which does the restarting.
+    /// `None` under a service manager, which restarts the daemon itself.
     restart: Option<RestartRecord>,
     is_shutting_down: bool,
-    /// Whether the last write failed, as on a full disk.
+    /// A write fails on a full disk, and is then retried.
     has_write_failed: bool,
     retry_at: Option<Moment>,
     is_removed: bool,
-    /// The previous daemon, if it crashed.
     previous_crash: Option<RunningRecord>,
 }
 
 impl CrashFiles {
-    /// Hold the daemon's lock, and call this before the state file is replaced.
+    /// The caller must hold the daemon's lock, and must not have replaced the state file yet.
     pub fn create(options: &Options, identity: Identity, inherited: InheritedLimits) -> Self {
         let running = RunningRecord { identity, epoch: process::epoch(), hung: false };
-        let mut watch = Self {
+        let mut files = Self {
             home: options.home.clone(),
             previous_crash: previous_crash(&options.home, &running.epoch),
             running,
@@ -69,11 +68,11 @@ impl CrashFiles {
             retry_at: None,
             is_removed: false,
         };
-        watch.write();
-        watch
+        files.write();
+        files
     }
 
-    /// Keeps the watchdog from starting a daemon while a shutdown lasts.
+    /// Prevents the watchdog from restarting the daemon while the machine shuts down.
     pub fn set_shutting_down(&mut self, is_shutting_down: bool) {
         if self.is_shutting_down != is_shutting_down && self.restart.is_some() {
             self.is_shutting_down = is_shutting_down;
@@ -100,23 +99,23 @@ impl CrashFiles {
         }
     }
 
-    /// For files that someone has removed.
+    /// Restores the files after someone has deleted them.
     pub fn write_again(&mut self) {
-        // The daemon may still be answering its last commands after `end`.
+        // The daemon may still be answering its last commands after `remove`.
         if !self.is_removed {
             self.write();
         }
     }
 
-    /// Says that the daemon is ending on purpose, even if it is killed before it is done.
+    /// Marks the daemon's exit as intended, even if it is killed before it finishes.
     pub fn remove(&mut self) {
         (self.restart, self.has_write_failed, self.is_removed) = (None, false, true);
         let removed = [recovery::remove_restart(&self.home), recovery::remove_running(&self.home)];
         removed.into_iter().filter_map(Result::err).for_each(|error| tracing::warn!("{error}"));
     }
 
-    /// For a daemon that cannot start, which is no crash. One before it is still to be repaired
-    /// and reported.
+    /// For a daemon that fails to start. That is not a crash, but an earlier crash must still be
+    /// repaired and reported.
     pub fn roll_back(&mut self) {
         match self.previous_crash.take() {
             Some(previous) => {
@@ -156,11 +155,11 @@ fn restart(options: &Options, identity: Identity, inherited: InheritedLimits) ->
     }
 }
 
-/// A daemon that went with the machine has not crashed. Nor has one that is alive, whose home this
-/// is a copy of.
+/// A daemon that ended with a reboot has not crashed. Neither has a live daemon whose home was
+/// copied to here.
 fn previous_crash(home: &Home, epoch: &str) -> Option<RunningRecord> {
-    let previous = recovery::read_running(home).filter(|it| it.epoch == epoch)?;
+    let previous = recovery::read_running(home).filter(|record| record.epoch == epoch)?;
     let process = Process::open(&previous.identity).ok().flatten();
-    let is_dead = process.is_none_or(|it| it.wait_timeout(EXIT_TIMEOUT).unwrap_or(true));
+    let is_dead = process.is_none_or(|process| process.wait_timeout(EXIT_TIMEOUT).unwrap_or(true));
     (is_dead && !daemon_state::was_asked_to_stop(home, &previous.identity)).then_some(previous)
 }

@@ -1,7 +1,8 @@
-//! The daemon's hold on its home, which someone may empty, delete, replace or move.
+//! Detects that the daemon's home was emptied, deleted, replaced or moved, and restores the
+//! daemon's files in it.
 //!
-//! Nothing is watched or polled. The daemon looks when it is awake in any case, and makes a deleted
-//! home again only when a command asks with HUP, since it may have been deleted on purpose.
+//! Nothing is watched or polled: the daemon checks whenever it is awake anyway. A home may have
+//! been deleted on purpose, so it is recreated only when a client asks with SIGHUP.
 
 use std::{fs::File, io};
 
@@ -20,15 +21,15 @@ pub(crate) struct HomeFolder {
     home: Home,
     folder: File,
     state: Option<DaemonState>,
-    /// The locks that stand in for those which were deleted.
+    /// Replacements for the two locks of the daemon, if their files were deleted.
     locks: [Option<Lock>; 2],
 }
 
 impl HomeFolder {
-    /// Hold the daemon's lock, and call this once the state file is written.
+    /// The caller must hold the daemon's lock, and must have written the state file.
     pub fn open(home: &Home) -> io::Result<Self> {
         let state = daemon_state::read(home).ok().flatten();
-        let state = state.filter(|it| it.pid == std::process::id());
+        let state = state.filter(|state| state.pid == std::process::id());
         Ok(Self {
             home: home.clone(),
             folder: File::open(home.path())?,
@@ -53,8 +54,8 @@ impl HomeFolder {
         std::process::exit(0)
     }
 
-    /// Whether a file that only a person or a cleaner removes is gone. `daemon stop` removes the
-    /// watchdog's files, so those do not count.
+    /// Whether a file is missing that upkeep itself never deletes. The watchdog's files do not
+    /// count, because `daemon stop` deletes them.
     pub fn lacks_files(&self) -> bool {
         let state = self.state.as_ref().map(|_| self.home.daemon_state());
         [self.home.lock(), self.home.origin()]
@@ -63,7 +64,7 @@ impl HomeFolder {
             .any(|path| matches!(path.try_exists(), Ok(false)))
     }
 
-    /// Makes the folder and the daemon's files in it. Gives a new listener if the socket was lost.
+    /// Recreates the folder and the daemon's files. Returns a new listener if the socket was lost.
     pub fn restore(&mut self) -> io::Result<Option<LocalListener>> {
         let home = &self.home;
         home.create().map_err(io::Error::other)?;
@@ -77,13 +78,15 @@ impl HomeFolder {
             self.folder = File::open(home.path())?;
             self.locks[1] = Lock::share_folder(home.path()).ok();
         }
-        // The socket matters most, and the daemon works without these.
+        // The daemon works without these two files, so their errors must not prevent binding the
+        // socket.
         let _ = origin::record(home);
-        let recorded = daemon_state::read(home).ok().flatten().map(|it| it.identity);
-        if let Some(state) = self.state.as_ref().filter(|it| Some(it.identity) != recorded) {
+        let recorded = daemon_state::read(home).ok().flatten().map(|state| state.identity);
+        if let Some(state) = self.state.as_ref().filter(|state| Some(state.identity) != recorded) {
             let _ = daemon_state::write(home, state);
         }
-        let listener = LocalStream::connect(home.socket()).ok().and_then(|it| it.peer_pid());
+        let listener =
+            LocalStream::connect(home.socket()).ok().and_then(|stream| stream.peer_pid());
         let bind = || spare_inodes::retry_if_full(home, || LocalListener::bind(home.socket()));
         (listener != Some(std::process::id())).then(bind).transpose()
     }

@@ -1,4 +1,5 @@
-//! Becoming the one daemon of a home, and ceasing to be it.
+//! Makes this process the only daemon of its home: takes the lock, writes the state file and binds
+//! the socket.
 
 use std::{
     thread,
@@ -23,25 +24,25 @@ use upkeep_store::{
 use super::{copy, crash_files::CrashFiles};
 use crate::{Error, Options};
 
-/// How long a lock may be held with no daemon listening: by one that is starting or ending, or
-/// for an instant by the child of one that was just killed.
+/// How long to wait for a lock whose holder is not listening: a daemon that is starting or exiting
+/// or, for an instant, the child of a killed daemon.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How long the state file may hold up the daemon's end.
+/// How long updating the state file may delay the daemon's exit.
 const STATE_FILE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How long the watchdog's daemon has to make way for a `daemon run`.
+/// How long a daemon that the watchdog started has to exit in favour of `daemon run`.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The lock that makes this process the daemon.
+/// Holds the lock that makes this process the daemon.
 pub(crate) struct DaemonGuard {
     home: Home,
     _lock: DaemonLock,
 }
 
 impl DaemonGuard {
-    /// `None` if the watchdog started this daemon, and a `daemon stop` or the deletion of the home
-    /// has cancelled that since.
+    /// Returns `None` if the watchdog started this daemon, and `daemon stop` or the deletion of the
+    /// home has since cancelled the restart.
     pub fn acquire(
         options: &Options,
         inherited: InheritedLimits,
@@ -53,7 +54,8 @@ impl DaemonGuard {
         }
         home.create()?;
         copies::unlink_from_original(home).map_err(Error::os("separate this copy of a home"))?;
-        // A daemon whose home was deleted or replaced holds no lock in this one, until it is asked.
+        // A running daemon whose home was deleted or replaced holds no lock here until it is
+        // signalled.
         let earlier = HomeProcesses::find(home);
         if !daemon_lock::is_held(home).unwrap_or(true) {
             earlier.restore_daemon();
@@ -66,7 +68,8 @@ impl DaemonGuard {
             }
             lock => lock,
         }?;
-        // `daemon stop` removes the file and then looks at the lock, so one of us sees the other.
+        // `daemon stop` removes the file and then checks the lock, so one process always sees the
+        // other.
         if is_cancelled() {
             return Ok(None);
         }
@@ -74,8 +77,9 @@ impl DaemonGuard {
         earlier.restore_keepers();
         earlier.kill_unreachable_keepers();
         let identity = Identity::current().map_err(Error::os("learn this process's identity"))?;
-        // Before `daemon stop` can find this process, so that it removes these files after us.
-        let mut crash_watch = CrashFiles::create(options, identity, inherited);
+        // Written before `daemon stop` can find this process, so that its removal of them comes
+        // later.
+        let mut crash_files = CrashFiles::create(options, identity, inherited);
         let state = DaemonState {
             v: daemon_state::VERSION,
             pid: identity.pid(),
@@ -86,21 +90,21 @@ impl DaemonGuard {
             manager: manager.map(|manager| manager.to_string()),
             user_requested_shutdown: false,
         };
-        // A full disk must not keep away the daemon that could stop what fills it.
+        // A full disk must not prevent the start of the daemon that could stop whatever fills it.
         if let Err(error) = daemon_state::write(home, &state) {
             tracing::warn!("{error}");
         }
         let listener = spare_inodes::retry_if_full(home, || LocalListener::bind(home.socket()))
-            .inspect_err(|_| crash_watch.roll_back())
+            .inspect_err(|_| crash_files.roll_back())
             .map_err(Error::os(format!("listen on {}", home.socket().display())))?;
         spare_inodes::refill(home);
         tracing::info!("upkeep {} is running, with pid {}", state.version, state.pid);
-        Ok(Some((Self { home: home.clone(), _lock: lock }, crash_watch, listener)))
+        Ok(Some((Self { home: home.clone(), _lock: lock }, crash_files, listener)))
     }
 
     pub fn release(self) {
         let _ = std::fs::remove_file(self.home.socket());
-        // The inodes of the files that it has just removed are kept for the next daemon.
+        // Reserves the inodes of the files just removed for the next daemon.
         spare_inodes::refill(&self.home);
         let home = self.home.clone();
         match shortage::with_timeout(STATE_FILE_TIMEOUT, move || {
@@ -114,11 +118,12 @@ impl DaemonGuard {
     }
 }
 
-/// Ends a daemon that the watchdog started in place of a `daemon run`, and says whether it has.
-/// Otherwise a supervisor that restarts `daemon run` would be refused for as long as that one lives.
+/// Stops a daemon that the watchdog started in place of a crashed `daemon run`, and returns whether
+/// it did. Otherwise a supervisor that restarts `daemon run` would find the lock taken forever.
 fn stop_substitute(home: &Home) -> bool {
     let end = || {
-        let substitute = recovery::read_restart(home).filter(|it| it.boots && it.restarts > 0)?;
+        let substitute =
+            recovery::read_restart(home).filter(|record| record.boots && record.restarts > 0)?;
         // The file may have been copied from another home.
         let listener = LocalStream::connect(home.socket()).ok()?.peer_pid()?;
         let process = Process::open(&substitute.identity).ok()??;
@@ -135,9 +140,10 @@ fn acquire(home: &Home) -> Result<DaemonLock, Error> {
         if let Some(lock) = attempt.map_err(Error::os(format!("lock {}", home.lock().display())))? {
             return Ok(lock);
         }
-        let listener = LocalStream::connect(home.socket()).ok().and_then(|it| it.peer_pid());
-        let recorded = || daemon_state::read(home).ok()?.filter(|it| it.identity.is_alive());
-        let pid = listener.filter(|pid| Snapshot::of(*pid).is_some_and(|it| it.alive));
+        let listener =
+            LocalStream::connect(home.socket()).ok().and_then(|stream| stream.peer_pid());
+        let recorded = || daemon_state::read(home).ok()?.filter(|state| state.identity.is_alive());
+        let pid = listener.filter(|pid| Snapshot::of(*pid).is_some_and(|process| process.alive));
         if pid.is_some() || started.elapsed() > LOCK_TIMEOUT {
             return Err(Error::AlreadyRunning { pid: pid.or_else(|| Some(recorded()?.pid)) });
         }

@@ -1,4 +1,5 @@
-//! Keeping an instance in touch with a keeper: the one that it has, or else a new one.
+//! Keeps an instance connected to its keeper: reconnects, starts a new keeper if there is none, and
+//! passes messages both ways.
 
 use std::{cell::Cell, io, path::PathBuf, rc::Weak, sync::Arc, time::Duration};
 
@@ -13,13 +14,13 @@ use upkeep_os::handle::{AsHandle, OwnedHandle};
 use super::{open_connection, spawner::Spawner};
 use crate::descriptors;
 
-/// How long a keeper may be busy, silent or dying at birth before the model is told.
+/// How long a keeper may be busy, unresponsive or failing to start before the model is told.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The first and the longest wait between tries.
 const RETRY: Backoff = Backoff::millis(1, 2000);
 
-/// Each request may pass a handle.
+/// Each request may carry a handle.
 pub(crate) type RequestSender = mpsc::UnboundedSender<(Request, Option<Arc<OwnedHandle>>)>;
 
 /// A socket that upkeep listens on for a service.
@@ -30,8 +31,8 @@ pub(crate) struct ListenSocket {
 }
 
 pub(crate) enum KeeperEvent {
-    /// Requests go through this sender. Those that it holds when the link breaks are dropped, so
-    /// that none reaches a later keeper after the model has changed its mind.
+    /// Requests go through this sender. Queued requests are dropped if the connection breaks, so
+    /// none reaches a later keeper after the model has decided otherwise.
     Connected(RequestSender),
     Hello {
         version: u32,
@@ -40,14 +41,14 @@ pub(crate) enum KeeperEvent {
         holds: Option<ListenSocket>,
     },
     State(KeeperState),
-    /// There is more in the log.
+    /// The log has grown.
     Output,
     Activity(bool),
     Disconnected,
     Unavailable(String),
 }
 
-/// One instance's link. Its task runs until the owner of `hint`, or of the sender, lets go.
+/// Runs until the owner of `hint`, or of the [`RequestSender`], drops it.
 pub(crate) struct ConnectionTask<F> {
     pub instance: InstanceId,
 
@@ -57,74 +58,79 @@ pub(crate) struct ConnectionTask<F> {
     pub on_event: F,
 }
 
-/// What must stay open between the death of one keeper and the start of the next.
+/// Handles, such as a service's pipes, that must stay open from one keeper's death to the next
+/// keeper's start.
 type BackupHandles = Vec<(BackupHandle, Arc<OwnedHandle>)>;
 
 enum Handshake {
     /// With the keeper's protocol version.
     Hello(AsyncConnection, u32, Box<KeeperEvent>),
-    /// Another try may work.
+    /// Another attempt may succeed.
     Retry(io::Error),
     Failed(String),
 }
 
 impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
     pub async fn run(self) {
-        let mut spares = BackupHandles::new();
-        let (mut pause, mut since) = (RETRY.min, Instant::now());
+        let mut backups = BackupHandles::new();
+        let (mut delay, mut since) = (RETRY.min, Instant::now());
         while let Some(hint) = self.hint.upgrade().map(|hint| hint.get()) {
-            // Boxed, so that a link that is up does not carry the size of this future.
-            match Box::pin(self.handshake(&spares, hint)).await {
-                Handshake::Hello(wire, version, hello) => {
+            // Boxed, so that an established connection does not carry the size of this future.
+            match Box::pin(self.handshake(&backups, hint)).await {
+                Handshake::Hello(connection, version, hello) => {
                     let connected = Instant::now();
-                    if self.exchange(wire, version, *hello, &mut spares).await.is_ok() {
+                    if self.exchange(connection, version, *hello, &mut backups).await.is_ok() {
                         return;
                     }
                     self.report(KeeperEvent::Disconnected).await;
                     since = Instant::now();
-                    // A link that breaks again and again is retried ever more slowly.
+                    // A connection that keeps breaking is retried more and more slowly.
                     if connected.elapsed() > RETRY.max {
-                        pause = RETRY.min;
+                        delay = RETRY.min;
                     }
                 }
                 Handshake::Retry(_) if since.elapsed() < HELLO_TIMEOUT => {}
                 Handshake::Retry(error) => self.report_unavailable(error).await,
                 Handshake::Failed(reason) => self.report_unavailable(reason).await,
             }
-            tokio::time::sleep(pause).await;
-            pause = RETRY.after(pause);
+            tokio::time::sleep(delay).await;
+            delay = RETRY.after(delay);
         }
     }
 
-    async fn handshake(&self, spares: &BackupHandles, hint: Option<RecoveryHint>) -> Handshake {
+    async fn handshake(&self, backups: &BackupHandles, hint: Option<RecoveryHint>) -> Handshake {
         if let Err(error) = descriptors::check_room_for_connection() {
             return Handshake::Retry(error);
         }
-        let spares = spares.iter().filter(|(what, _)| what.must_be_passed_on());
+        let backups = backups.iter().filter(|(kind, _)| kind.must_be_passed_on());
         let stream = match upkeep_keeper::connect(&self.dir) {
             Ok(stream) => Ok(stream),
             Err(_) => {
                 self.spawner
-                    .spawn_keeper(self.dir.clone(), spares.map(|it| it.1.clone()).collect(), hint)
+                    .spawn_keeper(
+                        self.dir.clone(),
+                        backups.map(|backup| backup.1.clone()).collect(),
+                        hint,
+                    )
                     .await
             }
         };
-        let mut wire = match stream.and_then(open_connection) {
-            Ok(wire) => wire,
+        let mut connection = match stream.and_then(open_connection) {
+            Ok(connection) => connection,
             Err(error) => return Handshake::Retry(error),
         };
-        let report = match tokio::time::timeout(HELLO_TIMEOUT, wire.receive()).await {
+        let report = match tokio::time::timeout(HELLO_TIMEOUT, connection.receive()).await {
             Ok(report) => report,
             Err(_) => {
                 self.report_unavailable("the one that it has does not answer").await;
-                wire.receive().await
+                connection.receive().await
             }
         };
         match report {
             Ok(Report::Hello { version, pid, state, holds, .. }) => {
-                let holds = socket(&mut wire, holds);
+                let holds = socket(&mut connection, holds);
                 Handshake::Hello(
-                    wire,
+                    connection,
                     version,
                     Box::new(KeeperEvent::Hello { version, pid, state, holds }),
                 )
@@ -135,26 +141,26 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
         }
     }
 
-    /// Passes messages both ways, until the driver lets go or the link breaks.
+    /// Passes messages both ways, until the request sender is dropped or the connection breaks.
     async fn exchange(
         &self,
-        mut wire: AsyncConnection,
+        mut connection: AsyncConnection,
         version: u32,
         hello: KeeperEvent,
-        spares: &mut BackupHandles,
+        backups: &mut BackupHandles,
     ) -> io::Result<()> {
         let (sender, mut requests) = mpsc::unbounded_channel();
         self.report(KeeperEvent::Connected(sender)).await;
         self.report(hello).await;
-        acknowledge(&mut wire, version).await;
+        acknowledge(&mut connection, version).await;
         loop {
             let report = tokio::select! {
-                report = wire.receive() => report?,
+                report = connection.receive() => report?,
                 request = requests.recv() => match request {
                     Some((request, handle)) => {
                         match handle {
-                            Some(handle) => wire.send_with_handles(&request, &[handle.as_handle()]).await?,
-                            None => wire.send(&request).await?,
+                            Some(handle) => connection.send_with_handles(&request, &[handle.as_handle()]).await?,
+                            None => connection.send(&request).await?,
                         }
                         continue;
                     }
@@ -163,22 +169,22 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
             };
             match report {
                 Report::Hello { pid, state, holds, .. } => {
-                    let holds = socket(&mut wire, holds);
+                    let holds = socket(&mut connection, holds);
                     self.report(KeeperEvent::Hello { version, pid, state, holds }).await;
-                    acknowledge(&mut wire, version).await;
+                    acknowledge(&mut connection, version).await;
                 }
                 Report::State { state } => {
-                    if !state.incarnation.as_ref().is_some_and(|it| it.phase.is_alive()) {
-                        spares.clear();
+                    if !state.incarnation.as_ref().is_some_and(|last| last.phase.is_alive()) {
+                        backups.clear();
                     }
                     self.report(KeeperEvent::State(state)).await;
-                    acknowledge(&mut wire, version).await;
+                    acknowledge(&mut connection, version).await;
                 }
-                Report::BackupHandles { handles: what, .. } => {
-                    let handles = wire.take_handles(what.len()).into_iter().map(Arc::new);
-                    *spares = what.into_iter().zip(handles).collect();
+                Report::BackupHandles { handles: kind, .. } => {
+                    let handles = connection.take_handles(kind.len()).into_iter().map(Arc::new);
+                    *backups = kind.into_iter().zip(handles).collect();
                     if !descriptors::has_room_for_backups() {
-                        spares.retain(|(what, _)| what.must_be_passed_on());
+                        backups.retain(|(kind, _)| kind.must_be_passed_on());
                     }
                 }
                 Report::Output { .. } => self.report(KeeperEvent::Output).await,
@@ -200,14 +206,16 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
     }
 }
 
-/// Shows a keeper that the daemon is not hung. An older keeper would refuse the request.
-async fn acknowledge(wire: &mut AsyncConnection, version: u32) {
+/// Shows the keeper that the daemon is not hung. A keeper of an earlier release would refuse the
+/// request.
+async fn acknowledge(connection: &mut AsyncConnection, version: u32) {
     if version >= ACK_VERSION {
-        // A dead keeper's last reports are still to be read. The read after those fails.
-        let _ = wire.send(&Request::Ack).await;
+        // The error is ignored so that a dead keeper's last reports are still read. The next read
+        // fails.
+        let _ = connection.send(&Request::Ack).await;
     }
 }
 
-fn socket(wire: &mut AsyncConnection, address: Option<String>) -> Option<ListenSocket> {
-    Some(ListenSocket { address: address?, handle: Arc::new(wire.take_handles(1).pop()?) })
+fn socket(connection: &mut AsyncConnection, address: Option<String>) -> Option<ListenSocket> {
+    Some(ListenSocket { address: address?, handle: Arc::new(connection.take_handles(1).pop()?) })
 }

@@ -1,4 +1,5 @@
-//! Running a short command, such as a probe, so that nothing of it can outlive the daemon.
+//! Runs a short command, such as a probe, in a job runner process, so that nothing of the command
+//! can outlive the daemon.
 
 use std::io;
 
@@ -7,14 +8,14 @@ use upkeep_keeper::{Job, JobOutcome};
 
 use super::{open_connection, spawner::Spawner};
 
-/// Runs a job to its end. Dropping the future kills its whole tree.
-pub(crate) async fn run(forge: &Spawner, job: &Job) -> io::Result<JobOutcome> {
-    Ok(start(forge, job).await?.receive().await?)
+/// Runs a job to completion. Dropping the future kills the job's whole process tree.
+pub(crate) async fn run(spawner: &Spawner, job: &Job) -> io::Result<JobOutcome> {
+    Ok(start(spawner, job).await?.receive().await?)
 }
 
-/// Hands a job to a new errand, which answers with its [`Outcome`].
-pub(crate) async fn start(forge: &Spawner, job: &Job) -> io::Result<AsyncConnection> {
-    let wire = open_connection(forge.spawn_job_runner().await?)?;
-    wire.send(job).await?;
-    Ok(wire)
+/// Gives a job to a new job runner, which replies with its [`JobOutcome`].
+pub(crate) async fn start(spawner: &Spawner, job: &Job) -> io::Result<AsyncConnection> {
+    let connection = open_connection(spawner.spawn_job_runner().await?)?;
+    connection.send(job).await?;
+    Ok(connection)
 }

@@ -1,6 +1,7 @@
-//! Applying `log.max_age` to stopped instances, which have no keeper to do it.
+//! Applies `log.max_age` to stopped instances, which have no keeper to do that.
 //!
-//! One pass follows the daemon's start. After it, only logs that have a `max_age` set a timer.
+//! One pass over all logs follows the daemon's start. After that, only logs with a `max_age` set a
+//! timer.
 
 use std::{
     collections::BTreeSet,
@@ -16,13 +17,13 @@ use upkeep_store::{Home, projects};
 
 use crate::blocking;
 
-/// The least time between two passes, so that one serves a burst of launches.
+/// The minimum time between passes, so that one pass serves a burst of launches.
 const MIN_DELAY: Duration = Duration::from_secs(1);
 
-/// The most. Timers stand still while the machine sleeps, and ages do not.
+/// The maximum time between passes. Timers stop while the machine sleeps, but logs keep ageing.
 const MAX_DELAY: Duration = Duration::from_secs(10 * 60);
 
-/// The instance folders with a `max_age` that have been launched or stopped since the last pass.
+/// The folders of instances with a `max_age` that were launched or stopped since the last pass.
 static CHANGED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 static WAKE: Notify = Notify::const_new();
 
@@ -32,7 +33,7 @@ pub(crate) fn track(instance_dir: PathBuf) {
 }
 
 pub(crate) async fn run(home: Home) {
-    // `None` stands for every instance of the home.
+    // `None` means every instance in the home.
     let mut tracked: Option<BTreeSet<PathBuf>> = None;
     loop {
         let (home, dirs) = (home.clone(), tracked.take());
@@ -55,12 +56,12 @@ fn all_instances(home: &Home) -> BTreeSet<PathBuf> {
     entries.flatten().flatten().map(|entry| entry.path()).collect()
 }
 
-/// Gives the folders in which more may expire, and how soon the first will.
+/// Returns the folders in which more may expire, and the time until the next expiry.
 fn expire(mut dirs: BTreeSet<PathBuf>) -> (BTreeSet<PathBuf>, Duration) {
     let mut soonest = MAX_DELAY;
     dirs.retain(|dir| match upkeep_keeper::expire_log(dir) {
         Ok(due) => due.inspect(|due| soonest = soonest.min(*due)).is_some(),
-        // A corrupt record names no `max_age`, and a stray file is no instance.
+        // Retrying cannot help with a corrupt record or a stray file.
         Err(error) => !matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::NotADirectory),
     });
     (dirs, soonest)

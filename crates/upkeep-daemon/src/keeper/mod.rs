@@ -1,4 +1,5 @@
-//! The daemon's side of the processes in `upkeep-keeper`: keepers, and the runners of short jobs.
+//! The daemon's side of the processes in `upkeep-keeper`: keepers, which are the parents of
+//! services, and job runners, which run short commands such as probes.
 
 pub(crate) mod connection;
 pub(crate) mod job;

@@ -1,4 +1,5 @@
-//! Having the template make keepers and errands, and replacing it when it dies.
+//! Starts keepers and job runners through the fork server, a small child process, and replaces that
+//! server if it dies.
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
@@ -17,33 +18,33 @@ use upkeep_store::Home;
 
 use crate::{blocking, task::AbortOnDrop};
 
-/// The least time between replacements, so that a template that cannot live costs little.
+/// The minimum time between restarts, so that a fork server that keeps dying costs little.
 const RESTART_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Spawner {
-    /// `None` while none can be started. Each order then tries again.
-    template: Arc<Mutex<Option<ForkServer>>>,
+    /// `None` while no fork server can be started. Each request then tries again.
+    server: Arc<Mutex<Option<ForkServer>>>,
     home: Arc<Home>,
 }
 
 impl Spawner {
-    /// Also gives the task that watches over the template.
+    /// Also returns the task that restarts the fork server.
     pub fn start(home: &Home) -> io::Result<(Self, AbortOnDrop)> {
         let child_ended = SignalReceiver::new(Signal::CHLD)?;
-        let template = Arc::new(Mutex::new(try_start_template(home)));
-        let forge = Self { template, home: Arc::new(home.clone()) };
-        Ok((forge.clone(), AbortOnDrop::spawn(forge.supervise(child_ended))))
+        let server = Arc::new(Mutex::new(try_start_server(home)));
+        let spawner = Self { server, home: Arc::new(home.clone()) };
+        Ok((spawner.clone(), AbortOnDrop::spawn(spawner.supervise(child_ended))))
     }
 
     pub async fn spawn_keeper(
         &self,
         dir: PathBuf,
-        spares: Vec<Arc<OwnedHandle>>,
+        backups: Vec<Arc<OwnedHandle>>,
         hint: Option<RecoveryHint>,
     ) -> io::Result<LocalStream> {
-        self.request(move |it| {
-            it.fork_keeper(&dir, &Vec::from_iter(spares.iter().map(AsHandle::as_handle)), hint)
+        self.request(move |server| {
+            server.fork_keeper(&dir, &Vec::from_iter(backups.iter().map(AsHandle::as_handle)), hint)
         })
         .await
     }
@@ -52,45 +53,45 @@ impl Spawner {
         self.request(ForkServer::fork_job_runner).await
     }
 
-    /// A frozen template blocks its caller for a while, so it is called from another thread.
+    /// A frozen fork server blocks its caller for a while, so the request runs on another thread.
     async fn request(
         &self,
-        order: impl Fn(&mut ForkServer) -> io::Result<LocalStream> + Send + 'static,
+        request: impl Fn(&mut ForkServer) -> io::Result<LocalStream> + Send + 'static,
     ) -> io::Result<LocalStream> {
-        let mut template = Arc::clone(&self.template).lock_owned().await;
+        let mut server = Arc::clone(&self.server).lock_owned().await;
         let home = Arc::clone(&self.home);
-        blocking::run(move || match template.as_mut().map(&order) {
-            Some(Ok(link)) => Ok(link),
-            // Another template would be refused a process too.
+        blocking::run(move || match server.as_mut().map(&request) {
+            Some(Ok(stream)) => Ok(stream),
+            // A new fork server would hit the same limit.
             Some(Err(error)) if is_shortage(&error) => Err(error),
-            Some(Err(_)) | None => order(template.insert(start_template(&home)?)),
+            Some(Err(_)) | None => request(server.insert(start_server(&home)?)),
         })
         .await
     }
 
-    /// The template is the daemon's only child, so the end of any child is its end.
+    /// The fork server is the daemon's only child, so any SIGCHLD concerns it.
     async fn supervise(self, mut child_ended: SignalReceiver) {
         while child_ended.recv().await.is_some() {
-            let mut template = self.template.lock().await;
+            let mut server = self.server.lock().await;
             let is_dead = |pid: &u32| !Snapshot::of(*pid).is_some_and(|process| process.alive);
-            if let Some(pid) = template.as_ref().map(ForkServer::pid).filter(is_dead) {
+            if let Some(pid) = server.as_ref().map(ForkServer::pid).filter(is_dead) {
                 tracing::warn!("the keeper template (pid {pid}) has died; starting another");
-                // Reaped first, since it counts against the limit on processes until then.
-                *template = None;
-                *template = try_start_template(&self.home);
+                // Dropping it reaps it. Until then it counts against the limit on processes.
+                *server = None;
+                *server = try_start_server(&self.home);
             }
-            drop(template);
+            drop(server);
             tokio::time::sleep(RESTART_DELAY).await;
         }
     }
 }
 
-fn start_template(home: &Home) -> io::Result<ForkServer> {
+fn start_server(home: &Home) -> io::Result<ForkServer> {
     ForkServer::start_for_daemon(own_executable(), home)
 }
 
-fn try_start_template(home: &Home) -> Option<ForkServer> {
-    start_template(home)
+fn try_start_server(home: &Home) -> Option<ForkServer> {
+    start_server(home)
         .inspect_err(|error| tracing::error!("cannot start the keeper template: {error}"))
         .ok()
 }

@@ -1,5 +1,5 @@
-//! Wording a launch that the OS refused. Its reasons mislead: a script with Windows line endings
-//! is "No such file or directory". So the program is looked at for the cause.
+//! Explains why the OS refused to launch a program. The OS's errors mislead: a script with Windows
+//! line endings gives "No such file or directory". So the program's file is inspected.
 
 use std::{
     env,
@@ -18,11 +18,11 @@ use upkeep_os::{
 use super::LaunchContext;
 use crate::label;
 
-/// As much of a program as the OS reads to find its `#!` line.
+/// How much of a file the OS reads to find the `#!` line.
 const SHEBANG_LIMIT: u64 = 256;
 
 impl LaunchContext {
-    /// Words a failed launch from the config as it was written, so that no variable's value shows.
+    /// Explains a failed launch in the config's own words, so that no variable's value is shown.
     pub(crate) fn explain(&self, error: &LaunchError, command: &CommandLine) -> String {
         let first = match command {
             CommandLine::Argv(words) => words.first(),
@@ -30,7 +30,7 @@ impl LaunchContext {
         };
         match first.and_then(|word| Some((word, self.env.expand(word).ok()?))) {
             Some((word, program)) => {
-                // What names no file may be a whole command line, with a password in it.
+                // A word that names no file may be a whole command line, with a password in it.
                 let exists =
                     self.find_program(&program, program.to_string_lossy().contains('/')).is_some();
                 let shown =
@@ -41,7 +41,7 @@ impl LaunchContext {
         }
     }
 
-    /// Words a failed launch of `program`, which it calls `shown`.
+    /// Explains a failed launch of `program`, and calls it `shown`.
     pub fn explain_program(&self, error: &LaunchError, program: &OsStr, shown: &str) -> String {
         let reason = &error.reason;
         match (&error.step, &self.spec.dir) {
@@ -76,11 +76,14 @@ impl LaunchContext {
     fn find_program(&self, program: &OsStr, is_path: bool) -> Option<PathBuf> {
         let path = self.env.env.get("PATH").unwrap_or(DEFAULT_PATH.as_ref());
         let folders = if is_path { vec![PathBuf::new()] } else { env::split_paths(path).collect() };
-        folders.iter().map(|it| self.env.dir.join(it).join(program)).find(|it| it.exists())
+        folders
+            .iter()
+            .map(|folder| self.env.dir.join(folder).join(program))
+            .find(|file| file.exists())
     }
 }
 
-/// What keeps a file that is there from being run.
+/// Why an existing file cannot be executed.
 fn diagnose_file(file: &Path, kind: ErrorKind) -> Option<String> {
     let metadata = file.metadata().ok()?;
     if !metadata.is_file() {

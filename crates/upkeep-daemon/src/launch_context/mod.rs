@@ -1,4 +1,5 @@
-//! From a node's spec to something that the OS can launch.
+//! Turns a node's spec into something that the OS can launch: arguments, environment, folder, user
+//! and limits.
 
 mod diagnose;
 mod script;
@@ -17,22 +18,19 @@ use upkeep_os::{
 };
 use upkeep_store::FileError;
 
-/// Why nothing can be launched for a node.
+/// Why a node's commands cannot be launched.
 #[derive(Debug, thiserror::Error)]
 pub enum ContextError {
-    /// A template has no expansion.
     #[error(transparent)]
     Unset(#[from] ExpandError),
-    /// Its user or group cannot be had.
     #[error(transparent)]
     Account(#[from] Arc<AccountError>),
-    /// The machine's database of users and groups gave no answer, for this reason.
+    /// The user database did not respond, so a later attempt may succeed.
     #[error("{0}")]
     AccountUnavailable(String),
-    /// What was stored for it cannot be read.
     #[error("{0}; `upkeep up` stores it again")]
     Stored(#[from] FileError),
-    /// Its stored spec lacks something, or holds what this machine cannot use.
+    /// The spec has a value that cannot be used.
     #[error("{0}")]
     Spec(String),
     #[error("what is stored of {0} is incomplete; `upkeep up` stores it again")]
@@ -58,30 +56,29 @@ impl AccountName {
     }
 }
 
-/// Where and as whom an instance's commands run: its main one, its probes, and `upkeep exec`.
+/// The environment and user of an instance's commands: its main process, its probes, and `upkeep
+/// exec`.
 #[derive(Debug)]
 pub struct LaunchContext {
-    /// Its variables and paths.
     pub env: ResolvedEnv,
-    /// Its spec.
     pub spec: Spec,
     account: Option<Account>,
 }
 
 impl LaunchContext {
-    /// Looks up the node's user and release, and puts its environment together.
+    /// Looks up the node's user, which may block, and builds its environment.
     pub fn new(layers: EnvLayers) -> Result<Self, ContextError> {
         let account = AccountName::of(&layers.spec).map(|name| name.resolve()).transpose();
         Self::with_account(layers, account.map_err(Arc::new)?)
     }
 
-    /// As [`Self::new`], with the account that the node's `user` and `group` name.
+    /// Like [`Self::new`], with an account that has already been looked up.
     pub(crate) fn with_account(
         mut layers: EnvLayers,
         account: Option<Account>,
     ) -> Result<Self, ContextError> {
         if let Some(account) = account.as_ref().filter(|_| layers.spec.user.is_some()) {
-            // The caller's values would send it to a home that is not its own.
+            // The inherited values are those of the caller's user.
             layers.inherited.set("HOME", &account.home);
             layers.inherited.set("USER", &account.name);
             layers.inherited.set("LOGNAME", &account.name);
@@ -91,16 +88,15 @@ impl LaunchContext {
         Ok(Self { env: layers.resolve()?, spec: layers.spec, account })
     }
 
-    /// The launch of one of the node's commands.
     pub fn launch(&self, command: &CommandLine) -> Result<Launch, ContextError> {
         check_size(self.launch_argv(self.env.argv(command)?))
     }
 
-    /// The launch of its main process.
+    /// The launch of the node's main process.
     pub(crate) fn launch_main(&self, kind: Kind) -> Result<Launch, ContextError> {
         let CommandLine::Shell(script) = &self.spec.run else { return self.launch(&self.spec.run) };
         let is_v2 = self.spec.defaults >= DefaultsVersion::V2;
-        // Without its shell, the program is what gets signals and sockets, and what `status` shows.
+        // With `exec`, the program itself gets the signals and sockets, and `status` shows its PID.
         let listens = self.spec.listen.is_some();
         if let Some(script) = script::with_exec(script, listens).filter(|_| is_v2 || listens) {
             return self.launch(&CommandLine::Shell(script));
@@ -113,7 +109,8 @@ impl LaunchContext {
         self.launch(&self.spec.run)
     }
 
-    /// Where upkeep listens for it, and that address with no variable's value in it.
+    /// The address of `listen`, and that address as it may be shown, without the values of
+    /// variables.
     pub(crate) fn listen_address(&self) -> Result<(Address, String), ContextError> {
         let listen = self.spec.listen.clone().unwrap_or_default();
         let (text, shown) = (self.env.expand(&listen)?, self.env.redacted(&listen));
@@ -134,7 +131,7 @@ impl LaunchContext {
         Ok(self.env.path(self.spec.control.as_ref().ok_or_else(missing)?)?)
     }
 
-    /// The launch of any program in the node's place.
+    /// The launch of any program in this context.
     pub fn launch_argv(&self, argv: Vec<std::ffi::OsString>) -> Launch {
         let env = self.env.env.iter().map(|(name, value)| (name.into(), value.into()));
         let limits = self.spec.limits.iter();
@@ -143,15 +140,15 @@ impl LaunchContext {
             account: self.account.clone(),
             umask: self.spec.umask,
             limits: limits
-                .map(|(name, it)| (name.clone(), Limit { soft: it.soft, hard: it.hard }))
+                .map(|(name, limit)| (name.clone(), Limit { soft: limit.soft, hard: limit.hard }))
                 .collect(),
             ..Launch::new(argv, &self.env.dir)
         }
     }
 }
 
-/// Refuses a launch that would not fit in a message to a keeper. `check` refuses far smaller ones,
-/// but it does not see every variable that is inherited, nor what an earlier upkeep stored.
+/// Refuses a launch that would not fit in a message to a keeper. `upkeep check` has a lower limit,
+/// but sees neither all inherited variables nor what an earlier release stored.
 fn check_size(launch: Launch) -> Result<Launch, ContextError> {
     /// Leaves room for the rest of the message.
     const MAX_ENCODED: usize = MAX_MESSAGE - (1 << 20);
@@ -166,21 +163,23 @@ fn check_size(launch: Launch) -> Result<Launch, ContextError> {
     )))
 }
 
-/// How a process ended, in the journal's terms.
+/// Converts an exit status to the journal's type.
 pub(crate) fn exit(exit: upkeep_os::process::Exit) -> Exit {
     Exit { code: exit.code, signal: exit.signal }
 }
 
-/// Follows the link to the current version, so that a swap does not move a process that runs.
-fn resolve(berth: ReleaseLocation) -> Result<ReleaseLocation, ContextError> {
-    let ReleaseLocation { version: None, root: Some(link) } = &berth else { return Ok(berth) };
+/// Resolves the `current` symlink, so that a later swap does not affect a running process.
+fn resolve(location: ReleaseLocation) -> Result<ReleaseLocation, ContextError> {
+    let ReleaseLocation { version: None, root: Some(link) } = &location else {
+        return Ok(location);
+    };
     let root = link.canonicalize().map_err(|_| {
         ContextError::Spec(
             "its release has no version yet; `upkeep upgrade` installs the first".into(),
         )
     })?;
     Ok(ReleaseLocation {
-        version: root.file_name().and_then(|it| it.to_str()?.parse().ok()),
+        version: root.file_name().and_then(|name| name.to_str()?.parse().ok()),
         root: Some(root),
     })
 }

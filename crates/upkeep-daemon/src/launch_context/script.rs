@@ -1,19 +1,20 @@
-//! What can be told of a shell script without parsing it.
+//! Recognises simple shell scripts without parsing them, to decide whether the shell can be
+//! replaced with `exec`.
 
-/// The reserved words and built-in commands of the shells that serve as `/bin/sh`. `exec` would look
-/// for a file of that name.
+/// The reserved words and built-in commands of common `/bin/sh` shells. `exec` would look for a
+/// file of that name.
 const BUILT_IN: &str = "! . : [ [[ { alias bg break builtin case cd command continue declare echo \
     eval exec exit export false fg for function getopts hash if jobs kill let local printf pwd read \
     readonly return set shift source test time times trap true type ulimit umask unalias unset \
     until wait while";
 
-/// A line that ends in a backslash goes on, and is not two.
+/// A line continued with a backslash counts as one line.
 pub(super) fn has_several_lines(script: &str) -> bool {
     script.replace("\\\n", "").trim().contains('\n')
 }
 
-/// The script with `exec` before it, if it runs one program and nothing else. In doubt, it does not.
-/// With `trusts_variables`, a first word such as `$PYTHON` is taken for a program too.
+/// The script prefixed with `exec`, if it certainly runs one program and nothing else. With
+/// `trusts_variables`, a first word such as `$PYTHON` counts as a program.
 pub(super) fn with_exec(script: &str, trusts_variables: bool) -> Option<String> {
     let script = script.trim_start();
     let program = script.split_whitespace().next()?;

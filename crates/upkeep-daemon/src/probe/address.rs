@@ -1,4 +1,4 @@
-//! Where a TCP or HTTP probe connects.
+//! Resolves the address of a TCP or HTTP probe, and connects to it.
 
 use std::{
     io,
@@ -21,13 +21,14 @@ impl Address {
         Self { host: host.trim_matches(['[', ']']).into(), port }
     }
 
-    /// Reads `PORT` or `HOST:PORT`.
+    /// Parses `PORT` or `HOST:PORT`.
     pub fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':').unwrap_or(("localhost", text));
         Some(Self::new(host, port.trim().parse().ok()?))
     }
 
-    /// The port, if the host is this machine's loopback. Connecting to the wildcard address reaches that.
+    /// The port, if the host is loopback. The wildcard address counts, since it also reaches
+    /// loopback.
     pub fn loopback_port(&self) -> Option<u16> {
         let is_local = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
         (self.host == "localhost" || self.host.parse().is_ok_and(is_local)).then_some(self.port)
@@ -38,7 +39,7 @@ impl Address {
         let (host, port) = (self.host.clone(), self.port);
         match host.parse::<IpAddr>() {
             Ok(ip) => Ok(vec![(ip, port).into()]),
-            // Servers that are told to bind `localhost` pick either family.
+            // A server that binds `localhost` may pick IPv4 or IPv6.
             Err(_) if host == "localhost" => {
                 Ok(vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()])
             }
@@ -47,7 +48,7 @@ impl Address {
     }
 }
 
-/// Connects to the first address that accepts. If none does, the error is that of the first.
+/// Connects to the first address that accepts. If none does, returns the first error.
 pub(super) async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let mut first_error = None;
     for address in addresses {
@@ -61,7 +62,7 @@ pub(super) async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 
 async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(address).await?;
-    // Given the very port that it calls as its own, a socket connects to itself.
+    // If the OS picks the target port as the source port, the socket connects to itself.
     if stream.peer_addr().is_ok_and(|peer| stream.local_addr().is_ok_and(|own| own == peer)) {
         stream.set_zero_linger()?;
         return Err(io::ErrorKind::ConnectionRefused.into());

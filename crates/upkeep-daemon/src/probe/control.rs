@@ -1,4 +1,4 @@
-//! A service's control socket: `GET /status` and `POST /stop`.
+//! The client of a service's control socket, which speaks HTTP: `GET /status` and `POST /stop`.
 
 use std::{io, path::Path};
 
@@ -11,19 +11,20 @@ use upkeep_os::{async_io::AsyncLocalStream, socket::LocalStream};
 
 use super::http::exchange;
 
-/// The most characters that are kept of each thing that a service says of itself.
+/// Each field of a status is truncated to this many characters.
 const MAX_FIELD: usize = 200;
 
-/// The inner error says what is wrong with an answer that did come.
+/// The outer error is a failure to connect or read. The inner error describes an invalid response.
 pub(super) async fn status(path: &Path) -> io::Result<Result<ControlStatus, String>> {
     let (status, body) = call(path, Request::get("/status")).await?;
     if !status.is_success() {
         return Ok(Err(format!("answered {status}")));
     }
-    let Some(Value::Object(said)) = body.and_then(|body| serde_json::from_slice(&body).ok()) else {
+    let Some(Value::Object(fields)) = body.and_then(|body| serde_json::from_slice(&body).ok())
+    else {
         return Ok(Err("did not answer with a JSON object".into()));
     };
-    let text = |key: &str| match said.get(key)? {
+    let text = |key: &str| match fields.get(key)? {
         Value::String(text) => Some(text.chars().take(MAX_FIELD).collect()),
         Value::Number(number) => Some(number.to_string()),
         _ => None,
@@ -34,11 +35,10 @@ pub(super) async fn status(path: &Path) -> io::Result<Result<ControlStatus, Stri
     Ok(Ok(ControlStatus {
         report,
         draining,
-        open_work: said.get("open_work").and_then(Value::as_u64),
+        open_work: fields.get("open_work").and_then(Value::as_u64),
     }))
 }
 
-/// Asks the service to end.
 pub(super) async fn request_stop(path: &Path) -> io::Result<()> {
     let request = Request::builder().method(Method::POST).uri("/stop").header(CONTENT_LENGTH, 0);
     match call(path, request).await? {

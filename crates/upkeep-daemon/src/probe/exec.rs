@@ -1,4 +1,4 @@
-//! A probe that runs a command.
+//! Runs the command of an `exec` probe.
 
 use std::cell::Cell;
 
@@ -11,27 +11,27 @@ use crate::{
     launch_context,
 };
 
-/// How often the command is tried if its errand keeps being killed.
+/// How many times the command is tried if its job runner keeps being killed.
 const ATTEMPTS: u32 = 3;
 
-/// How many more processes a script may need at once, beyond its errand and its shell.
+/// How many processes a script may need at once, besides its job runner and its shell.
 const SCRIPT_PROCESSES: usize = 6;
 
-/// The codes with which a shell says that it could not run a program.
+/// The exit codes with which a shell reports that it could not run a program.
 const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
-/// How the command ended, or why it did not run. `has_begun` is set while an errand has it.
+/// Returns the command's exit status, or why it did not run. `has_begun` is set while it runs.
 pub(super) async fn run(
-    forge: &Spawner,
+    spawner: &Spawner,
     job: &Job,
     has_begun: &Cell<bool>,
 ) -> Result<Exit, String> {
     let attempt = async || {
         has_begun.set(false);
-        let mut errand = job::start(forge, job).await?;
+        let mut runner = job::start(spawner, job).await?;
         has_begun.set(true);
-        errand.receive().await.map_err(std::io::Error::from)
+        runner.receive().await.map_err(std::io::Error::from)
     };
     let mut outcome = attempt().await;
     for _ in 1..ATTEMPTS {
@@ -53,7 +53,8 @@ pub(super) async fn run(
     }
 }
 
-/// Whether a command may have failed only because it could not fork. Its exit does not show that.
+/// Whether a command may have failed only because it could not fork. Its exit code does not show
+/// that.
 pub(super) fn lacks_processes() -> bool {
     !shortage::can_start_processes(SCRIPT_PROCESSES)
 }

@@ -1,4 +1,4 @@
-//! One HTTP request on a connection of its own.
+//! The HTTP probe: one request on a new connection.
 
 use std::{collections::BTreeMap, io, pin::pin, time::Duration};
 
@@ -18,11 +18,11 @@ use upkeep_core::{ResolvedEnv, Template};
 use super::{address::Address, tls};
 use crate::{label, launch_context::ContextError};
 
-/// The most of an answer's body that is read.
+/// The limit on a response's body.
 const MAX_BODY: usize = 64 * 1024;
 
-/// How long a probe waits for a body that it does not need. Hanging up at once would fill the
-/// service's log with broken pipes.
+/// How long a probe waits for a body that it does not need. Closing the connection at once would
+/// fill the service's log with broken pipe errors.
 const BODY_TIMEOUT: Duration = Duration::from_millis(50);
 
 pub(super) struct HttpProbe {
@@ -34,17 +34,17 @@ pub(super) struct HttpProbe {
 }
 
 impl HttpProbe {
-    /// Also gives the URL as it may be shown.
+    /// Also returns the URL as it may be shown, without secrets.
     pub fn new(
-        placement: &ResolvedEnv,
+        env: &ResolvedEnv,
         url: &Template,
         statuses: &[u16],
         extra: &BTreeMap<String, Template>,
     ) -> Result<(String, Self), ContextError> {
         let (mut text, mut label) =
-            (placement.expand(url)?.to_string_lossy().into_owned(), label::url(placement, url));
+            (env.expand(url)?.to_string_lossy().into_owned(), label::url(env, url));
         if text.starts_with('/') {
-            let port = placement.env.get("PORT").unwrap_or_default().to_string_lossy();
+            let port = env.env.get("PORT").unwrap_or_default().to_string_lossy();
             (text, label) = (
                 format!("http://localhost:{port}{text}"),
                 format!("http://localhost:{port}{label}"),
@@ -54,14 +54,14 @@ impl HttpProbe {
             |what: &str| ContextError::Spec(format!("{what} of the probe {label} is not valid"));
         let uri: Uri = text.parse().map_err(|_| invalid("the URL"))?;
         let is_secure = uri.scheme_str() == Some("https");
-        let authority = uri.authority().filter(|it| !it.as_str().contains('@'));
+        let authority = uri.authority().filter(|authority| !authority.as_str().contains('@'));
         let authority = authority.ok_or_else(|| invalid("the host"))?;
         let port = authority.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
 
         let mut headers = HeaderMap::new();
         headers.insert(HOST, authority.as_str().parse().map_err(|_| invalid("the host"))?);
         for (name, value) in extra {
-            let value = HeaderValue::from_bytes(placement.expand(value)?.as_encoded_bytes());
+            let value = HeaderValue::from_bytes(env.expand(value)?.as_encoded_bytes());
             let header = name.parse::<HeaderName>().ok().zip(value.ok());
             let (name, value) = header.ok_or_else(|| invalid(&format!("the header {name}")))?;
             headers.insert(name, value);
@@ -86,20 +86,20 @@ impl HttpProbe {
         let mut request = Request::new(Empty::new());
         (*request.uri_mut(), *request.headers_mut()) = (self.path.clone(), self.headers.clone());
 
-        let answer = if self.is_https {
+        let response = if self.is_https {
             exchange(tls::secure(stream, &self.address.host).await?, request, BODY_TIMEOUT).await
         } else {
             exchange(stream, request, BODY_TIMEOUT).await
         };
-        Ok(answer?.0)
+        Ok(response?.0)
     }
 }
 
-/// Gives the status, and the body if it is within the limit and came within `body_patience`.
+/// Returns the status, and the body if that is within the limit and arrives within `body_timeout`.
 pub(super) async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
     mut request: Request<Empty<Bytes>>,
-    body_patience: Duration,
+    body_timeout: Duration,
 ) -> io::Result<(StatusCode, Option<Bytes>)> {
     let headers = request.headers_mut();
     headers.entry(HOST).or_insert(HeaderValue::from_static("localhost"));
@@ -109,16 +109,16 @@ pub(super) async fn exchange(
     let mut builder = hyper::client::conn::http1::Builder::new();
     let handshake = builder.title_case_headers(true).handshake(TokioIo::new(stream));
     let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
-    let mut answer = pin!(async {
+    let mut response = pin!(async {
         let response = sender.send_request(request).await.map_err(io::Error::other)?;
         let status = response.status();
         let body = Limited::new(response.into_body(), MAX_BODY).collect();
-        let body = tokio::time::timeout(body_patience, body).await.ok().and_then(Result::ok);
+        let body = tokio::time::timeout(body_timeout, body).await.ok().and_then(Result::ok);
         Ok((status, body.map(|body| body.to_bytes())))
     });
     tokio::select! {
-        answer = &mut answer => return answer,
+        response = &mut response => return response,
         _ = connection => {}
     }
-    answer.await
+    response.await
 }

@@ -1,5 +1,7 @@
-//! Putting questions to services. What a probe says of a failure ends up in the journal, so it
-//! quotes neither the values of variables nor what the service answered.
+//! Readiness and health probes.
+//!
+//! A probe's failure message ends up in the journal, so it quotes neither the values of variables
+//! nor the service's response.
 
 mod address;
 mod control;
@@ -27,9 +29,9 @@ use crate::{
     launch_context::{ContextError, LaunchContext},
 };
 
-/// A probe with its templates filled in, ready to be run any number of times.
+/// A probe with its templates expanded, which can be run any number of times.
 pub(crate) struct PreparedProbe {
-    /// What it asks, for people.
+    /// Names the probe's target in messages.
     label: String,
     method: Method,
 }
@@ -40,7 +42,7 @@ enum Method {
     Exec(Job),
     Control {
         socket: PathBuf,
-        /// The service's folder or the project's, if the socket is in it.
+        /// The service's or the project's folder, if the socket is inside it.
         folder: Option<PathBuf>,
     },
 }
@@ -61,52 +63,53 @@ impl PreparedProbe {
         Self::new(probe.ok_or_else(|| ContextError::Incomplete(id.clone()))?, context)
     }
 
-    fn new(probe: &Probe, site: &LaunchContext) -> Result<Self, ContextError> {
-        let placement = &site.env;
-        let (label, means) = match probe {
+    fn new(probe: &Probe, context: &LaunchContext) -> Result<Self, ContextError> {
+        let env = &context.env;
+        let (label, method) = match probe {
             Probe::Tcp(target) => {
-                let shown = placement.redacted(target);
+                let shown = env.redacted(target);
                 let label = if shown.contains(':') { shown } else { format!("port {shown}") };
-                let address = Address::parse(&placement.expand(target)?.to_string_lossy());
+                let address = Address::parse(&env.expand(target)?.to_string_lossy());
                 let invalid =
                     || ContextError::Spec(format!("`{target}` is not a PORT or HOST:PORT"));
                 (label, Method::Tcp(address.ok_or_else(invalid)?))
             }
             Probe::Http { url, status, headers } => {
-                let (label, check) = HttpProbe::new(placement, url, status, headers)?;
-                (label, Method::Http(check))
+                let (label, http) = HttpProbe::new(env, url, status, headers)?;
+                (label, Method::Http(http))
             }
             Probe::Exec(command) => {
                 let job =
-                    Job { launch: site.launch(command)?, stdin: vec![], keep_leftovers: false };
+                    Job { launch: context.launch(command)?, stdin: vec![], keep_leftovers: false };
                 (format!("its probe `{}`", label::program(command)), Method::Exec(job))
             }
             Probe::Control => {
-                let socket = site.control_socket()?;
-                let folders = [placement.dir.as_path(), placement.base()];
-                let folder = folders.into_iter().find(|it| socket.starts_with(it)).map(Into::into);
+                let socket = context.control_socket()?;
+                let folders = [env.dir.as_path(), env.base()];
+                let folder =
+                    folders.into_iter().find(|folder| socket.starts_with(folder)).map(Into::into);
                 ("its control socket".into(), Method::Control { socket, folder })
             }
             Probe::Output(_) => return Err(ContextError::Spec("`output` cannot be polled".into())),
         };
-        Ok(Self { label, method: means })
+        Ok(Self { label, method })
     }
 
-    /// The port that it connects to, if that is one of this machine's loopback.
+    /// The port that the probe connects to, if its host is loopback.
     pub fn loopback_port(&self) -> Option<u16> {
         match &self.method {
             Method::Tcp(address) => address.loopback_port(),
-            Method::Http(check) => check.address.loopback_port(),
+            Method::Http(http) => http.address.loopback_port(),
             Method::Exec(_) | Method::Control { .. } => None,
         }
     }
 
-    pub async fn run(&self, forge: &Spawner, timeout: Duration) -> ProbeResult {
+    pub async fn run(&self, spawner: &Spawner, timeout: Duration) -> ProbeResult {
         let label = &self.label;
-        let verdict = loop {
+        let result = loop {
             let (started, has_begun) = (Instant::now(), Cell::new(false));
-            break match tokio::time::timeout(timeout, self.attempt(forge, &has_begun)).await {
-                Ok(Ok(verdict)) => verdict,
+            break match tokio::time::timeout(timeout, self.attempt(spawner, &has_begun)).await {
+                Ok(Ok(result)) => result,
                 Ok(Err(error)) if !has_begun.get() => self.not_run(error),
                 Ok(Err(error)) if is_not_listening(&error) => {
                     ProbeResult::Refused(format!("{label} is not listening"))
@@ -116,7 +119,7 @@ impl PreparedProbe {
                 }
                 Ok(Err(error)) if is_local_failure(&error) => self.not_run(error),
                 Ok(Err(error)) => ProbeResult::Failed(format!("{label} failed: {error}")),
-                // It was the daemon that did not run.
+                // The daemon itself was frozen, so the timeout says nothing about the service.
                 Err(_) if started.elapsed() > timeout + STALL_THRESHOLD => continue,
                 Err(_) if !has_begun.get() => self.not_run("it could not be started in time"),
                 Err(_) => ProbeResult::TimedOut(format!(
@@ -125,13 +128,13 @@ impl PreparedProbe {
                 )),
             };
         };
-        match (&self.method, verdict) {
+        match (&self.method, result) {
             (Method::Exec(_), ProbeResult::Failed(_) | ProbeResult::TimedOut(_))
                 if exec::lacks_processes() =>
             {
                 self.not_run("this user is at the limit on processes")
             }
-            (_, verdict) => verdict,
+            (_, result) => result,
         }
     }
 
@@ -143,7 +146,7 @@ impl PreparedProbe {
     }
 
     /// Sets `has_begun` once the result depends on the service, and no longer only on upkeep.
-    async fn attempt(&self, forge: &Spawner, has_begun: &Cell<bool>) -> io::Result<ProbeResult> {
+    async fn attempt(&self, spawner: &Spawner, has_begun: &Cell<bool>) -> io::Result<ProbeResult> {
         descriptors::check_room_for_probe()?;
         let failed = |how: String| ProbeResult::Failed(format!("{} {how}", self.label));
         let connect = async |address: &Address| {
@@ -153,21 +156,23 @@ impl PreparedProbe {
         };
         Ok(match &self.method {
             Method::Tcp(address) => connect(address).await.map(|_| ProbeResult::Passed(None))?,
-            Method::Http(check) => match check.status(connect(&check.address).await?).await? {
-                status if check.accepts(status) => ProbeResult::Passed(None),
+            Method::Http(http) => match http.status(connect(&http.address).await?).await? {
+                status if http.accepts(status) => ProbeResult::Passed(None),
                 status => failed(format!("answered {status}")),
             },
             Method::Control { socket, folder } => {
                 has_begun.set(true);
                 match control::status(socket).await {
                     // A socket moves with its folder, and the service goes on listening there.
-                    Err(_) if folder.as_ref().is_some_and(|it| !it.is_dir()) => {
+                    Err(_) if folder.as_ref().is_some_and(|folder| !folder.is_dir()) => {
                         self.not_run("its folder has been moved or removed")
                     }
-                    answer => answer?.map_or_else(failed, |it| ProbeResult::Passed(Some(it))),
+                    answer => {
+                        answer?.map_or_else(failed, |status| ProbeResult::Passed(Some(status)))
+                    }
                 }
             }
-            Method::Exec(job) => match exec::run(forge, job, has_begun).await {
+            Method::Exec(job) => match exec::run(spawner, job, has_begun).await {
                 Ok(exit) if exit.is_success() => ProbeResult::Passed(None),
                 Ok(exit) => failed(exit.to_string()),
                 Err(cause) => self.not_run(cause),
@@ -180,7 +185,7 @@ fn is_not_listening(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound)
 }
 
-/// Whether this end could not make a connection. It has no address for one when its ports are used up.
+/// Whether the daemon lacked the resources to connect. `AddrNotAvailable` means no free local port.
 fn is_local_failure(error: &io::Error) -> bool {
     is_shortage(error) || error.kind() == io::ErrorKind::AddrNotAvailable
 }

@@ -1,5 +1,7 @@
-//! The `output` probe, for when the keeper is not looking for the pattern itself: it is of an older
-//! upkeep, it has replaced one that was killed, or the pattern was edited during the start.
+//! Searches a service's log for the `ready.output` pattern.
+//!
+//! The keeper normally does this. The daemon takes over if the keeper is of an earlier release, has
+//! replaced a killed keeper, or has a pattern that was edited during the start.
 
 use std::{error::Error, path::PathBuf, rc::Rc, thread, time::Duration};
 
@@ -7,7 +9,7 @@ use tokio::sync::{Notify, oneshot};
 use upkeep_keeper::Request;
 use upkeep_store::log::{self, Pattern, Position, Search, SearchStep};
 
-/// How soon a search that could not run is tried again.
+/// The delay before retrying a search that could not run.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 type SearchError = Box<dyn Error + Send + Sync>;
@@ -15,7 +17,7 @@ type SearchError = Box<dyn Error + Send + Sync>;
 pub(crate) struct OutputWatch {
     pub query: Query,
     pub keeper: crate::keeper::connection::RequestSender,
-    /// Rung when the keeper says that there is more.
+    /// Notified when the keeper reports more output.
     pub output_grew: Rc<Notify>,
 }
 
@@ -24,7 +26,7 @@ pub(crate) struct Query {
     pub pattern: String,
     pub log: PathBuf,
     pub from: Position,
-    /// Whether the service counts as ready once output is gone that nobody has searched.
+    /// Whether the service counts as ready if output was deleted before it could be searched.
     pub assumes_ready_if_missed: bool,
 }
 
@@ -51,7 +53,7 @@ impl OutputWatch {
         }
     }
 
-    /// Compiling and matching can take seconds, so they get a thread.
+    /// Compiling and matching the pattern can take seconds, so they run on another thread.
     async fn catch_up(&self, search: Option<Search>) -> Result<Unmatched, SearchError> {
         let (query, (sender, result)) = (self.query.clone(), oneshot::channel());
         thread::Builder::new().name("ready-output".into()).spawn(move || {
@@ -62,7 +64,7 @@ impl OutputWatch {
     }
 }
 
-/// `None` after a match. Otherwise the search, and how far the log has been searched.
+/// `None` after a match. Otherwise the search so far, and the position that it has reached.
 type Unmatched = Option<(Search, Position)>;
 
 impl Query {

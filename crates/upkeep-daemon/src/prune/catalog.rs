@@ -1,4 +1,5 @@
-//! What each run has that may be pruned. All of this blocks, and is not for the daemon's loop.
+//! Lists what each run has that could be pruned, and selects what has expired. Everything here
+//! blocks, so it must not run on the event loop.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,11 +13,11 @@ use upkeep_store::{Home, RunDir, alerts, discard, journal, projects, prune_polic
 
 use crate::{keeper::is_abandoned, message::Expired};
 
-/// Each journal is read once, and then only when the daemon has changed it.
+/// Caches each run's candidates. A journal is read again only after the daemon has changed it.
 #[derive(Default)]
 pub(super) struct Catalog {
     is_complete: bool,
-    /// Only the runs that have a candidate, or are left empty.
+    /// Only the runs that have a candidate, or have nothing left in them.
     runs: BTreeMap<RunId, Entry>,
 }
 
@@ -30,9 +31,9 @@ struct Entry {
 #[derive(Default)]
 pub(super) struct Selection {
     pub expired: Vec<Expired>,
-    /// How long until the next one expires.
+    /// The time until the next expiry.
     pub next: Option<Duration>,
-    /// Whether any more has expired, and is in use.
+    /// Whether something else has expired, but is still in use.
     pub must_retry: bool,
 }
 
@@ -44,34 +45,37 @@ impl Catalog {
         for (run, entry) in &self.runs {
             by_project.entry(&entry.project_key).or_default().push((run, entry));
         }
-        let (mut survey, now) = (
+        let (mut selection, now) = (
             Selection { must_retry: !self.is_complete, ..Selection::default() },
             SystemTime::now().into(),
         );
         for (key, entries) in by_project {
-            // A policy that cannot be read may have said to keep everything.
+            // An unreadable policy may have said to keep everything.
             let policy = prune_policy::read(home, key);
             let Ok(policy) = policy.inspect_err(|error| tracing::error!("not pruning: {error}"))
             else {
                 continue;
             };
             let candidates = entries.iter().flat_map(|(_, entry)| &entry.candidates);
-            let decision = prune::decide(candidates, &policy, now, |it| {
-                is_in_use(&home.run(&it.run), it.service.as_ref())
+            let decision = prune::decide(candidates, &policy, now, |candidate| {
+                is_in_use(&home.run(&candidate.run), candidate.service.as_ref())
             });
-            survey.must_retry |= decision.is_any_in_use;
-            survey.next = survey.next.into_iter().chain(decision.next).min();
-            survey.expired.extend(decision.expired.into_iter().map(|it| self.expired(it)));
+            selection.must_retry |= decision.is_any_in_use;
+            selection.next = selection.next.into_iter().chain(decision.next).min();
+            selection
+                .expired
+                .extend(decision.expired.into_iter().map(|candidate| self.expired(candidate)));
 
-            for (run, entry) in entries.into_iter().filter(|(_, it)| it.candidates.is_empty()) {
+            for (run, entry) in entries.into_iter().filter(|(_, entry)| entry.candidates.is_empty())
+            {
                 let (run, journal_end) = (run.clone(), entry.journal_end);
                 match is_in_use(&home.run(&run), None) {
-                    true => survey.must_retry = true,
-                    false => survey.expired.push(Expired::Run { run, journal_end }),
+                    true => selection.must_retry = true,
+                    false => selection.expired.push(Expired::Run { run, journal_end }),
                 }
             }
         }
-        survey
+        selection
     }
 
     fn expired(&self, Candidate { run, service, ended, .. }: &Candidate) -> Expired {
@@ -83,7 +87,7 @@ impl Catalog {
     }
 
     fn refresh(&mut self, home: &Home, changed: &BTreeSet<RunId>) {
-        // A run that was removed by hand must not count against the others.
+        // A run that was deleted by hand must not count towards the limits.
         self.runs.retain(|run, _| home.run(run).path().is_dir());
         let all = (!self.is_complete).then(|| projects::runs(home).ok()).flatten();
         self.is_complete |= all.is_some();
@@ -101,8 +105,7 @@ fn read(dir: &RunDir) -> Option<Entry> {
     Some(Entry { project_key: state.project?.key, journal_end, candidates })
 }
 
-/// Whether an alert, a client or a process still has a use for a run, or for one of its services.
-/// In doubt, it has.
+/// Whether an alert, a client or a process may still need a run, or one of its services.
 fn is_in_use(dir: &RunDir, service: Option<&NodeName>) -> bool {
     journal::load(dir).map_or(true, |(state, _)| {
         alerts::any_undelivered(dir, &state)
@@ -116,14 +119,14 @@ fn is_in_use(dir: &RunDir, service: Option<&NodeName>) -> bool {
     })
 }
 
-/// Whether a client follows the run. One of an earlier release holds only the lock of a watch.
+/// Whether a client follows the run. A client of an earlier release holds only the watch lock.
 pub(crate) fn has_client(dir: &RunDir) -> bool {
     [dir.path(), &dir.watch_lock()].iter().any(|path| lock::is_held(path).unwrap_or(true))
 }
 
-/// Deletes the folders that the loop has taken out of use.
+/// Deletes the folders that the event loop has moved to the trash.
 pub(super) fn delete_released(home: &Home, expired: &[Expired]) {
-    let parents = BTreeSet::from_iter(expired.iter().map(|it| match it {
+    let parents = BTreeSet::from_iter(expired.iter().map(|expired| match expired {
         Expired::Run { .. } => home.runs_dir(),
         Expired::Service { run, .. } => home.run(run).instances_dir(),
     }));

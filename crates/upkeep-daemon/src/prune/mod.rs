@@ -1,8 +1,8 @@
-//! Pruning finished task runs and stopped ad-hoc services by themselves.
+//! Automatically prunes finished task runs and stopped ad-hoc services.
 //!
-//! Reading journals and deleting files is done on another thread. The loop only takes each folder
-//! out of use with a rename, since only there can no command come between the check and that.
-//! A pass follows the daemon's start, the end of a run and the next expiry. Nothing polls.
+//! Journals are read and files are deleted on another thread. The event loop only renames each
+//! folder, because only there can no command come between the last check and the removal. A pass
+//! follows the daemon's start, the end of a run, and the next expiry. Nothing polls.
 
 mod catalog;
 
@@ -24,16 +24,16 @@ use crate::{
     task::AbortOnDrop,
 };
 
-/// How many folders the loop renames in one turn.
+/// How many folders the event loop renames in one turn.
 const BATCH_SIZE: usize = 16;
 
-/// The first and the longest wait before another look at what has expired and is in use. No event
-/// says that a client has gone.
+/// The delays before checking again on something that has expired but is in use. No event reports
+/// that a client has gone.
 const RETRY: Backoff = Backoff::millis(1000, 60 * 60 * 1000);
 
 pub(crate) struct Pruner {
     changes: Rc<Changes>,
-    /// Each standing run's stopped services and its number of unread surfaces, as last seen.
+    /// Each standing run's stopped services and number of unread surfaces, as last seen.
     standing: BTreeMap<RunId, (BTreeMap<NodeName, StoppedService>, usize)>,
     _task: AbortOnDrop,
 }
@@ -54,7 +54,7 @@ impl Pruner {
         Self { changes, standing: BTreeMap::new(), _task: task }
     }
 
-    /// Asks for a pass, and voids what one that is under way has chosen.
+    /// Requests a pass, and invalidates the selection of any pass in progress.
     pub fn policy_changed(&self) {
         self.changes.has_new_policy.set(true);
         self.changes.wake.notify_one();
@@ -64,18 +64,18 @@ impl Pruner {
         self.changes.has_new_policy.get()
     }
 
-    /// Has the next pass read this run again.
+    /// Makes the next pass read this run again.
     pub fn mark_stale(&self, run: &RunId) {
         self.changes.runs.borrow_mut().insert(run.clone());
     }
 
-    /// Asks for a pass that reads this run again.
+    /// Requests a pass that reads this run again.
     pub fn run_changed(&self, run: &RunId) {
         self.mark_stale(run);
         self.changes.wake.notify_one();
     }
 
-    /// The same, if a standing run has changed in a way that matters.
+    /// Calls [`Self::run_changed`] if a standing run has changed in a way that affects pruning.
     pub fn observe_standing_run(&mut self, run: &RunId, state: &RunState) {
         let (stopped, seen) = (&state.stopped_services, self.standing.get(run));
         if stopped.is_empty() {
@@ -100,9 +100,10 @@ async fn run(
 ) {
     let (mut catalog, mut retry) = (Catalog::default(), RETRY.min);
     loop {
-        // The daemon does not exit for idleness during a pass. A wait for the next does not keep it.
+        // Prevents the daemon's idle exit during a pass, but not between passes.
         let busy = clients.enter();
-        // One pass then serves a burst of runs, and their last events are in the journal.
+        // The delay lets one pass serve a burst of runs, and lets their last events reach the
+        // journal.
         tokio::time::sleep(QUIET_PERIOD).await;
         changes.has_new_policy.set(false);
         let outcome = pass(&home, &mut catalog, changes.runs.take(), &sender).await;
@@ -121,7 +122,7 @@ async fn run(
     }
 }
 
-/// Gives the time until the next expiry, and whether anything that has expired is still there.
+/// Returns the time until the next expiry, and whether anything that has expired remains.
 async fn pass(
     home: &Home,
     catalog: &mut Catalog,

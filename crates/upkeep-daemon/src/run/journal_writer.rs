@@ -1,6 +1,8 @@
-//! Writing a run's events, and holding back what must wait until they are on disk.
+//! Appends a run's events to its journal, and holds back replies and actions until those events are
+//! synced.
 //!
-//! One sync is under way at a time, and serves everyone who was waiting when it began.
+//! Only one sync runs at a time, and serves everything that was waiting when it began. If the disk
+//! fails, events are kept in memory and supervision continues.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -19,10 +21,10 @@ use crate::{
     message::{PendingLaunch, ReplySender, RunMessage, RunSender, SyncReceiver},
 };
 
-/// How many events are held in memory while the disk takes none. Past that the oldest go.
+/// How many events are kept in memory while appends fail. Beyond that, the oldest are dropped.
 const MAX_BACKLOG: usize = 50_000;
 
-/// How often the disk is tried again.
+/// The delay before retrying a failed append or sync.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 enum Waiter {
@@ -59,14 +61,12 @@ pub(super) struct JournalWriter {
     sender: RunSender,
     backlog: Option<Backlog>,
     waiters: VecDeque<(u64, Waiter)>,
-    /// All before this offset is on disk.
+    /// Every event before this offset is synced.
     durable: Option<u64>,
     is_syncing: bool,
-    /// Whether to sync although nobody waits.
+    /// Whether to sync even if nothing is waiting.
     wants_sync: bool,
-    /// When to try again a sync that has failed.
     sync_retry_at: Option<Moment>,
-    /// Why the last sync failed, if it did.
     sync_failure: Option<String>,
     /// When to take a snapshot, unless more events come first.
     snapshot_at: Option<Moment>,
@@ -114,7 +114,7 @@ impl JournalWriter {
         self.backlog.as_ref().map(|backlog| backlog.cause.as_str()).or(self.sync_failure.as_deref())
     }
 
-    /// Says why a command that could wait should not be taken on. The reserve is for stops.
+    /// Fails unless the journal works and its disk reserve is whole. The reserve is kept for stops.
     pub fn check_room(&mut self) -> Result<(), String> {
         self.flush_backlog();
         match &self.backlog {
@@ -123,11 +123,11 @@ impl JournalWriter {
         }
     }
 
-    /// Never fails: supervision goes on without a disk, and the events are written when it is back.
+    /// Never fails: if the disk does, the events go to the backlog and are written later.
     pub fn append(&mut self, now: Now, mut new: Vec<Event>) {
         let was_failing = self.backlog.is_some();
-        // Keepers cannot say what was asked for, so the snapshot holds a second copy of that. It
-        // also stands in for the events that a long backlog has let go.
+        // Keepers do not know what was requested, so the snapshot is the only second copy of that.
+        // It also covers the events that a long backlog has dropped.
         if was_failing || new.iter().any(changes_wanted_state) {
             self.writer.request_snapshot();
         }
@@ -147,14 +147,14 @@ impl JournalWriter {
         self.snapshot_at = self.writer.has_long_tail().then(|| now.moment + QUIET_PERIOD);
     }
 
-    /// Tries the disk ahead of time, since space may just have been freed.
+    /// Retries before the deadline, because space may just have been freed.
     fn flush_backlog(&mut self) {
         if self.backlog.take_if(|backlog| self.writer.append(&backlog.events).is_ok()).is_some() {
             self.writer.request_snapshot();
         }
     }
 
-    /// Acts on its deadlines.
+    /// Acts on the deadlines that have passed.
     pub fn tick(&mut self, now: Now) {
         if self.backlog.as_ref().is_some_and(|backlog| backlog.retry_at <= now.moment) {
             self.append(now, Vec::new());
@@ -165,17 +165,18 @@ impl JournalWriter {
         }
     }
 
-    /// A job that deletes old segments.
     pub fn trim_before(&mut self, offset: u64) -> Result<SyncJob, FileError> {
         self.writer.trim_before(offset)
     }
 
-    /// Whether a reader would find all that was appended, and a state to fold it onto.
+    /// Whether a reader would find every appended event, and a snapshot or start to replay them
+    /// from.
     pub fn is_readable(&self) -> bool {
         self.writer.is_in_place() && self.writer.has_base()
     }
 
-    /// Puts the journal back if someone has deleted or replaced it. A failure is tried again.
+    /// Restores the journal if someone has deleted or replaced it. After a failure, the next call
+    /// retries.
     pub fn reopen_if_removed(&mut self) {
         if !self.writer.is_in_place() && self.writer.reopen().is_ok() {
             tracing::warn!("a journal was deleted or replaced; it has been written again");
@@ -185,12 +186,12 @@ impl JournalWriter {
     /// `state` is the fold of all that was appended.
     pub fn save_snapshot_now(&mut self, state: &RunState) {
         if self.backlog.is_none() {
-            // With no room for it, the next command tries again.
+            // If there is no room, the next command tries again.
             let _ = self.writer.save_snapshot_now(state);
         }
     }
 
-    /// For a run that has come to rest.
+    /// Syncs the journal of a run that has become inactive, and frees its disk reserve.
     pub fn release_reserve(&mut self) {
         self.wants_sync = true;
         if let Err(error) = self.writer.release_reserve() {
@@ -223,8 +224,8 @@ impl JournalWriter {
 
     /// `state` is the fold of all that was appended.
     pub fn sync_if_needed(&mut self, now: Now, state: &RunState) {
-        // With a backlog the state is ahead of the journal, so no snapshot may be taken of it. Those
-        // who waited from before are still owed an answer.
+        // With a backlog the state is ahead of the journal, so it must not be saved as a snapshot.
+        // Earlier waiters still need their sync.
         let state = self.backlog.is_none().then_some(state);
         let is_due = match self.sync_retry_at {
             Some(at) => at <= now.moment,
@@ -280,7 +281,7 @@ impl Drop for JournalWriter {
 }
 
 fn changes_wanted_state(event: &Event) -> bool {
-    // Most events are about one process, and are not worth parsing.
+    // Most events concern one process, and need not be parsed.
     (event.node.is_none() || event.kind == "decision-cleared")
         && matches!(
             event.parse_data(),

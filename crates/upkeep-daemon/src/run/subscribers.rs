@@ -1,7 +1,7 @@
-//! The watches that sleep until a run's journal grows.
+//! The clients, such as `upkeep watch`, that sleep until a run's journal grows.
 //!
-//! What may end a wait wakes them at once. The routine events of a busy run are passed on in
-//! batches, so that waking a crowd of watches takes little from the run itself.
+//! An event that may end a client's wait wakes it at once. The routine events of a busy run are
+//! batched, so that waking many clients does not slow the run.
 
 use std::time::Duration;
 use upkeep_core::{Event, NodeName};
@@ -10,10 +10,10 @@ use upkeep_model::{Moment, Now};
 
 use crate::message::{self, ReplySender};
 
-/// How much each further watch delays routine events for all.
+/// How much each additional subscriber delays routine events for all.
 const DELAY_PER_SUBSCRIBER: Duration = Duration::from_millis(10);
 
-/// The timeout that a watch sleeps, whatever it asks.
+/// The longest that a subscriber sleeps, whatever timeout it asks for.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 const ROUTINE_KINDS: [&str; 5] =
@@ -22,9 +22,9 @@ const ROUTINE_KINDS: [&str; 5] =
 pub(super) struct Subscribers {
     waiting: Vec<Subscriber>,
     deadline: Option<Moment>,
-    /// Where the journal ended after the last events that were not routine.
+    /// The journal's end after the last batch with an event that was not routine.
     urgent_end: u64,
-    /// Likewise, after the last in which a node was settled.
+    /// The journal's end after the last batch in which a node settled.
     settled_end: u64,
 }
 
@@ -43,7 +43,7 @@ enum Unread {
 }
 
 impl Subscriber {
-    /// When to wake it, if this many others listen too.
+    /// When to wake this subscriber, given the number of other subscribers.
     fn due(&self, others: u32) -> Moment {
         let timeout = self.request.timeout.min(MAX_WAIT);
         self.since
@@ -56,7 +56,7 @@ impl Subscriber {
 }
 
 impl Subscribers {
-    /// `end` is where the journal ends.
+    /// `end` is the offset at which the journal ends.
     pub fn new(end: u64) -> Self {
         Self { waiting: Vec::new(), deadline: None, urgent_end: end, settled_end: end }
     }
@@ -78,7 +78,7 @@ impl Subscribers {
         self.update_deadline();
     }
 
-    /// Takes note of events that have just been appended, up to `end`.
+    /// Call this after appending events, with the journal's new end.
     pub fn on_events(&mut self, summary: &BatchSummary, end: u64) {
         if summary.is_urgent {
             self.urgent_end = end;
@@ -94,14 +94,15 @@ impl Subscribers {
         self.update_deadline();
     }
 
-    /// Wakes those whose time has come.
     pub fn wake_due(&mut self, now: Now) {
         if self.deadline.is_some_and(|deadline| deadline <= now.moment) {
             let others = self.others();
-            for subscriber in self.waiting.extract_if(.., |it| it.due(others) <= now.moment) {
+            for subscriber in
+                self.waiting.extract_if(.., |subscriber| subscriber.due(others) <= now.moment)
+            {
                 let _ = subscriber.reply.send(message::done());
             }
-            // Those that were woken will be back, so they still count.
+            // The woken subscribers will be back, so they still count among the `others`.
             self.deadline = self.waiting.iter().map(|subscriber| subscriber.due(others)).min();
         }
     }
@@ -115,14 +116,15 @@ impl Subscribers {
     }
 }
 
-/// What some events mean to a watch.
+/// What a batch of events means for subscribers.
 pub(super) struct BatchSummary {
     is_urgent: bool,
     settled: Vec<NodeName>,
 }
 
 impl BatchSummary {
-    /// In a standing run any event may bring it to a standstill, and none says so.
+    /// No event of a standing run is routine: any may leave the run idle, and no event announces
+    /// that.
     pub fn of(events: &[Event], is_task_run: bool) -> Self {
         let own = || events.iter().filter(|event| event.is_own());
         let is_routine =

@@ -1,4 +1,4 @@
-//! Reading the rules of the time zones that a run's schedules go by.
+//! Loads the time zones that a run's schedules use, for the model, which cannot read files.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -8,7 +8,7 @@ use upkeep_model::{Moment, Now, Run, TimeZones};
 /// How long a change of the machine's zone may go unnoticed.
 const MAX_AGE: Duration = Duration::from_secs(60);
 
-/// Remembers what the model was last given, so that no file is read on most turns of the loop.
+/// Remembers what the model was last given, so that most turns of the event loop read no file.
 #[derive(Default)]
 pub(super) struct TimeZoneCache {
     read_at: Option<Moment>,
@@ -16,7 +16,7 @@ pub(super) struct TimeZoneCache {
 }
 
 impl TimeZoneCache {
-    /// Gives the model the zones that its schedules need, unless it has them.
+    /// Gives the model the time zones that its schedules need, unless it already has them.
     pub fn refresh(&mut self, now: Now, model: &mut Run) {
         let is_fresh = self.read_at.is_some_and(|at| now.moment.since(at) < MAX_AGE)
             && model.time_zone_names().all(|name| self.names.contains(name));
@@ -24,7 +24,7 @@ impl TimeZoneCache {
             return;
         }
         let names: BTreeSet<String> = model.time_zone_names().map(String::from).collect();
-        // `TZ` is that of whichever shell started the daemon, so it is left out.
+        // `TZ` is ignored, because it comes from whichever shell happened to start the daemon.
         let machine = TimeZone::try_system_with_tz_env(None).unwrap_or(TimeZone::UTC);
         let mut zones = TimeZones { machine, ..TimeZones::default() };
         for name in &names {

@@ -26,8 +26,7 @@ fn edit(sandbox: &Sandbox, change: impl FnOnce()) -> (String, u64) {
     (edit["path"].as_str().unwrap().into(), edit["count"].as_u64().unwrap())
 }
 
-/// Runs `up`, and waits for the file watcher's first scan, which compares only the newest file's
-/// time.
+/// Also lets the file watcher make its first scan, which knows only of the newest file.
 fn up(sandbox: &Sandbox) {
     sandbox.ok("up");
     edit(sandbox, || sandbox.write("src/a.py", "first"));

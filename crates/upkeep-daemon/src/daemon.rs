@@ -103,5 +103,5 @@ async fn run_until_idle(event_loop: &mut EventLoop) {
             None => event_loop.turn().await,
         }
     }
-    tracing::info!("nothing to do");
+    tracing::info!("exiting, since there is nothing to do");
 }

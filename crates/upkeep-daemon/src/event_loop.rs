@@ -228,7 +228,7 @@ impl EventLoop {
             }
             Request::WaitForEvents(wait) => match self.runs.get_mut(wait.after.run()) {
                 Some(driver) => return driver.subscribe(now, wait, reply),
-                None => Reply::Refused { message: "the daemon has no charge of it".into() },
+                None => Reply::Refused { message: "the daemon has not loaded this run".into() },
             },
             command => return self.queue.push(Command::Request(Box::new(command), by, reply)),
         };
@@ -261,7 +261,7 @@ impl EventLoop {
             return tracing::error!("cannot restore the home: {error}");
         }
         if was_deleted {
-            tracing::warn!("the home was deleted; it has been written again from memory");
+            tracing::warn!("the home was deleted, and has been restored from memory");
         }
         self.is_home_missing = false;
         self.runs.restore_files(now, self.queue.is_busy());

@@ -59,7 +59,7 @@ impl<C> SpawnWaiters<C> {
         let after = run.state().incarnations;
         match run.start_mcp_server(now, node, slot, environment) {
             Ok(id) => self.spawns.insert(id, PendingSpawn { client, after }).map(|replaced| {
-                let message = format!("another client has asked for {node} meanwhile");
+                let message = format!("another client has since asked for {node}");
                 (replaced.client, SpawnOutcome::Failed(message))
             }),
             Err(error) => Some((client, SpawnOutcome::Refused(error.to_string()))),

@@ -69,7 +69,9 @@ impl AlertSender {
                 }
                 Err(error) => (found.from, DeliveryResult::Failed(error)),
             },
-            (None, Some(cause)) => return failed(format!("its events are not recorded: {cause}")),
+            (None, Some(cause)) => {
+                return failed(format!("the journal cannot be written: {cause}"));
+            }
             (None, None) => (found.from, DeliveryResult::NoEvent),
         };
         DeliveryReport { lost: found.lost, offset, result }

@@ -81,11 +81,13 @@ async fn create(
 ) -> Result<Targets, RequestError> {
     let RunRequest { plan, names, jobs, environment, .. } = &request;
     if !(1..=MAX_JOBS).contains(jobs) {
-        return Err(RequestError::Refused(format!("a run takes from 1 to {MAX_JOBS} jobs")));
+        return Err(RequestError::Refused(format!(
+            "the number of jobs must be from 1 to {MAX_JOBS}"
+        )));
     }
     if *run == plan.project.name || projects::is_in_use(&daemon.runs().home().run(run))? {
         return Err(RequestError::Refused(format!(
-            "there is a run named `{run}` already\nhelp: choose another id, or leave it out"
+            "a run named `{run}` already exists\nhelp: choose another id, or leave it out"
         )));
     }
     let TaskSelection { nodes, leases } = TaskSelection::of(plan, names)?;
@@ -127,7 +129,7 @@ async fn edit(
     let driver = daemon.runs().load(now, run)?;
     driver.check_room()?;
     let has_ended =
-        || RequestError::Refused("the run has just ended\nhelp: give the edit again".into());
+        || RequestError::Refused("the run has just ended\nhelp: send the edit again".into());
     let new_files = match reopening {
         _ if batch.is_err() || !driver.state().has_deleted_files() => None,
         Some((specs, environment)) => Some(driver.files().put_task_run(specs, environment)?),

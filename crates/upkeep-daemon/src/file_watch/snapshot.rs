@@ -316,8 +316,9 @@ impl TreeSnapshot {
                 continue;
             }
             if self.entries + folder.files.len() + folder.subfolders.len() >= MAX_ENTRIES {
-                let reason =
-                    format!("its globs reach past the limit of {MAX_ENTRIES} files and folders");
+                let reason = format!(
+                    "its globs match more than the limit of {MAX_ENTRIES} files and folders"
+                );
                 self.failure = Some(reason);
                 break;
             }

@@ -122,7 +122,7 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
         let report = match tokio::time::timeout(HELLO_TIMEOUT, connection.receive()).await {
             Ok(report) => report,
             Err(_) => {
-                self.report_unavailable("the one that it has does not answer").await;
+                self.report_unavailable("its current keeper is not responding").await;
                 connection.receive().await
             }
         };
@@ -136,7 +136,7 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
                 )
             }
             Ok(Report::Failed { reason }) => Handshake::Failed(reason),
-            Ok(_) => Handshake::Retry(io::Error::other("another holds its folder")),
+            Ok(_) => Handshake::Retry(io::Error::other("another keeper has locked its folder")),
             Err(error) => Handshake::Retry(error.into()),
         }
     }

@@ -61,7 +61,7 @@ impl LaunchContext {
         let is_path = text.contains('/');
         let cause = match (self.find_program(program, is_path), kind) {
             (_, ErrorKind::ArgumentListTooLong) => {
-                "its arguments and variables are more than the kernel passes to a program"
+                "its arguments and variables exceed the kernel's size limit"
             }
             (Some(file), _) => return diagnose_file(&file, kind),
             (None, ErrorKind::NotFound) if text.contains([' ', '=']) => {

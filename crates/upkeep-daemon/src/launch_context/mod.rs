@@ -33,7 +33,7 @@ pub enum ContextError {
     /// The spec has a value that cannot be used.
     #[error("{0}")]
     Spec(String),
-    #[error("what is stored of {0} is incomplete; `upkeep up` stores it again")]
+    #[error("the stored settings of {0} are incomplete; `upkeep up` stores them again")]
     Incomplete(InstanceId),
 }
 

@@ -42,12 +42,8 @@ pub(super) async fn run(
     match outcome.map_err(|error| error.to_string())? {
         JobOutcome::Unlaunchable { error } => Err(error.to_string()),
         JobOutcome::Finished { exit, .. } => match exit.code {
-            Some(NOT_EXECUTABLE) => {
-                Err("it exited with code 126, as when a program is not executable".into())
-            }
-            Some(NOT_FOUND) => {
-                Err("it exited with code 127, as when a program is not found".into())
-            }
+            Some(NOT_EXECUTABLE) => Err("it exited with code 126 (not executable)".into()),
+            Some(NOT_FOUND) => Err("it exited with code 127 (command not found)".into()),
             _ => Ok(launch_context::exit(exit)),
         },
     }

@@ -115,7 +115,7 @@ impl PreparedProbe {
                     ProbeResult::Refused(format!("{label} is not listening"))
                 }
                 Ok(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
-                    ProbeResult::TimedOut(format!("{label} takes no more connections"))
+                    ProbeResult::TimedOut(format!("{label} is not accepting connections"))
                 }
                 Ok(Err(error)) if is_local_failure(&error) => self.not_run(error),
                 Ok(Err(error)) => ProbeResult::Failed(format!("{label} failed: {error}")),
@@ -123,7 +123,7 @@ impl PreparedProbe {
                 Err(_) if started.elapsed() > timeout + STALL_THRESHOLD => continue,
                 Err(_) if !has_begun.get() => self.not_run("it could not be started in time"),
                 Err(_) => ProbeResult::TimedOut(format!(
-                    "{label} gave no answer in {}",
+                    "{label} did not respond within {}",
                     duration::format(timeout)
                 )),
             };

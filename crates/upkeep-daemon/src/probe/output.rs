@@ -83,7 +83,9 @@ impl Query {
                 SearchStep::Match => return Ok(None),
                 _ if self.assumes_ready_if_missed && search.has_missed() => {
                     let log = self.log.display();
-                    tracing::warn!("the ready line may have been deleted from {log}; assuming so");
+                    tracing::warn!(
+                        "the ready line may have been deleted from {log}; assuming that the service is ready"
+                    );
                     return Ok(None);
                 }
                 SearchStep::NotYet if !is_cancelled() => {}

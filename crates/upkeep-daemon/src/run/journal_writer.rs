@@ -135,7 +135,9 @@ impl JournalWriter {
         events.append(&mut new);
         if let Err(error) = self.writer.append(&events) {
             if !was_failing {
-                tracing::error!("{error}; events are held in memory until that works again");
+                tracing::error!(
+                    "{error}; events are kept in memory until the journal can be written"
+                );
             }
             events.drain(..events.len().saturating_sub(MAX_BACKLOG));
             self.backlog = Some(Backlog {
@@ -179,7 +181,7 @@ impl JournalWriter {
     /// retries.
     pub fn reopen_if_removed(&mut self) {
         if !self.writer.is_in_place() && self.writer.reopen().is_ok() {
-            tracing::warn!("a journal was deleted or replaced; it has been written again");
+            tracing::warn!("a journal was deleted or replaced, and has been restored");
         }
     }
 
@@ -256,7 +258,7 @@ impl JournalWriter {
             }
             Err(error) => {
                 if self.sync_failure.replace(error.to_string()).is_none() {
-                    tracing::error!("{error}; it is tried again each second");
+                    tracing::error!("{error}; retrying every second");
                 }
                 failure = Some(error.to_string());
                 self.sync_retry_at = Some(now.moment + RETRY_DELAY);

@@ -109,13 +109,13 @@ impl Runs {
                 if let Some(RunningRecord { identity, hung, .. }) = &crashed {
                     driver.model().record_daemon_crash(now, identity.pid(), *hung);
                 }
-                tracing::info!("took charge of {run}");
+                tracing::info!("supervising {run}");
             }
         }
     }
 
     fn load_or_log(&mut self, now: Now, run: &RunId) -> Option<&mut RunDriver> {
-        let log = |error: &FileError| tracing::error!("cannot take charge of {run}: {error}");
+        let log = |error: &FileError| tracing::error!("cannot load the run {run}: {error}");
         self.load(now, run).inspect_err(log).ok()
     }
 

@@ -127,7 +127,7 @@ impl Client {
 #[derive(Debug, thiserror::Error)]
 #[error(
     "the daemon is upkeep {}, and does not understand this request from {client}\n\
-     help: `upkeep daemon stop` makes way for this version; services keep running",
+     help: `upkeep daemon stop` lets this version start its own daemon; services keep running",
     env!("CARGO_PKG_VERSION")
 )]
 struct UnknownRequest {

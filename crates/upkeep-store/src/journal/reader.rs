@@ -20,7 +20,7 @@ pub enum ReadError {
     InsideRecord { offset: u64 },
     #[error("byte {offset} has been trimmed away; the journal now starts at byte {oldest}")]
     Trimmed { offset: u64, oldest: u64 },
-    #[error("byte {offset} was lost in a power cut; the journal goes on at byte {next}")]
+    #[error("byte {offset} was lost in a power cut; the journal continues at byte {next}")]
     Lost { offset: u64, next: u64 },
     #[error(transparent)]
     Unreadable(#[from] FileError),

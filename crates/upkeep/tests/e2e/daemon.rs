@@ -204,7 +204,7 @@ fn a_schedule_and_an_unanswered_gate_are_work_for_the_next_daemon_too() {
         let run =
             |sandbox: &Sandbox, idle| sandbox.upkeep("daemon run").env("UPKEEP_IDLE_EXIT", idle);
         let daemon = run(&sandbox, "1ms").spawn();
-        daemon.wait_for_stderr("took charge");
+        daemon.wait_for_stderr("supervising");
         // Use another home's daemon as a timer: it has a much longer idle timeout, and has already
         // exited.
         run(&crate::sandbox(), "500ms").ok().says("nothing to do");

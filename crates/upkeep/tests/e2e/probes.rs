@@ -172,7 +172,10 @@ fn a_probe_that_hangs_is_a_miss_and_is_ended() {
     let sandbox = started(&(web + &idle("job", &hanging("exec = 'fixture pid=probes'".into()))));
     for name in ["web", "job"] {
         let alarm = sandbox.wait_for_event(name, "service-unresponsive");
-        assert!(alarm.data["probe"].as_str().unwrap().contains("no answer in 0.3s"), "{alarm:?}");
+        assert!(
+            alarm.data["probe"].as_str().unwrap().contains("did not respond within 0.3s"),
+            "{alarm:?}"
+        );
     }
     let first = sandbox.wait_for_pids("probes", 2)[0];
     upkeep_testkit::wait_until("the first probe to be ended", || !is_alive(first));

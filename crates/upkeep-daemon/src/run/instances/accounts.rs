@@ -87,7 +87,7 @@ impl Accounts {
         let reason = match self.entries.get(&name).and_then(|entry| entry.last_result.clone()) {
             Some(Err(error)) if matches!(*error, AccountError::Lookup(_)) => error.to_string(),
             Some(result) => return Ok(result?),
-            None => "the look-up of its user and group has not answered".into(),
+            None => "the lookup of its user and group is not responding".into(),
         };
         self.start_lookup(name);
         Err(ContextError::AccountUnavailable(reason))

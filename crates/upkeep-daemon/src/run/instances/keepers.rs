@@ -62,7 +62,7 @@ impl Connection {
     pub fn check_supports(&self, spec: &Spec) -> Result<(), StartFailure> {
         if spec.pidfile.is_some() && self.version < PIDFILE_VERSION {
             return Err(spawn_request::failure(
-                "its keeper is too old for `pidfile`, and stays until the processes that `leftovers = \"keep\"` spared have ended",
+                "its keeper is too old for `pidfile`, and cannot be replaced until the processes left by `leftovers = \"keep\"` have exited",
             ));
         }
         Ok(())

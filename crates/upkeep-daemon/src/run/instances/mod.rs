@@ -219,7 +219,7 @@ impl Instances {
             }
             KeeperEvent::Disconnected => {
                 tracing::warn!(
-                    "lost the keeper of {}/{id}; getting another",
+                    "lost the keeper of {}/{id}; starting another",
                     self.handles.dir.id()
                 );
                 cx.input(id, Input::KeeperLost);

@@ -54,7 +54,7 @@ pub(super) fn probe(
         };
         match ready.run(&spawner, timeout).await {
             ProbeResult::Passed(_) => ProbeResult::PortTaken(format!(
-                "{owner}, which would pass its ready probe in its place"
+                "{owner}, which would answer this service's ready probe"
             )),
             other => other,
         }

@@ -41,7 +41,7 @@ pub(super) fn build(
     }));
     // A request that is too large to send would break the connection on every attempt.
     upkeep_ipc::encode(&request, MAX_MESSAGE).map_err(|error| {
-        failure(format!("its command and environment cannot be passed on: {error}"))
+        failure(format!("its command and environment cannot be sent to its keeper: {error}"))
     })?;
     Ok(request)
 }

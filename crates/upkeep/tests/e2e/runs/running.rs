@@ -105,7 +105,7 @@ fn a_wrong_run_is_refused_and_leaves_nothing() {
     sandbox.run("run test --id app").exits(2);
     assert_eq!(sandbox.json("runs")["runs"], json!([]));
     sandbox.ok("run test --id ci");
-    sandbox.run("run test --id ci").exits(2).says("there is a run named `ci` already");
+    sandbox.run("run test --id ci").exits(2).says("a run named `ci` already exists");
 }
 
 #[test]

@@ -292,7 +292,7 @@ fn the_new_daemon_runs_the_same_binary_even_if_its_file_was_replaced_or_deleted(
     let mut daemon = sandbox.daemon_pid();
     for damage in ["rm ../bin/upkeep; echo 'exit 1' > ../bin/upkeep", "rm ../bin/upkeep"] {
         sandbox.shell(damage).ok();
-        let adoptions = || sandbox.read("../state/daemon.log").matches("took charge").count();
+        let adoptions = || sandbox.read("../state/daemon.log").matches("supervising").count();
         let before = adoptions();
         kill(daemon);
         wait_until("another daemon", || adoptions() > before);

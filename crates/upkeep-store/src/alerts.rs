@@ -2,14 +2,17 @@
 
 use std::path::PathBuf;
 
-use upkeep_core::alert::{AlertId, AlertStatus, DeliveryProgress, PendingRange};
-use upkeep_core::{Event, RunState};
+use upkeep_core::{
+    Event, RunState,
+    alert::{AlertId, AlertStatus, DeliveryProgress, PendingRange},
+};
 
-use crate::error::{FileError, IoContext};
-use crate::files::{self, NumberedFiles};
-use crate::home::RunDir;
-use crate::journal::{ReadError, Reader};
-use crate::{atomic, json};
+use crate::{
+    FileError, IoContext, RunDir, atomic,
+    files::{self, NumberedFiles},
+    journal::{ReadError, Reader},
+    json,
+};
 
 const VERSION: u32 = 1;
 const FILES: NumberedFiles = NumberedFiles { prefix: "", suffix: ".json" };

@@ -3,14 +3,14 @@
 //! A project keeps the key that it was first started with. These paths still lead to the project
 //! after a symlink, such as a deploy's `current`, has been pointed at another folder.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::FileError;
-use crate::home::RunDir;
-use crate::json;
+use crate::{FileError, RunDir, json};
 
 const VERSION: u32 = 1;
 const FILE_NAME: &str = "config-paths.json";

@@ -7,8 +7,7 @@ use std::io;
 
 use upkeep_os::lock::{self, Lock};
 
-use crate::home::Home;
-use crate::spare_inodes;
+use crate::{Home, spare_inodes};
 
 /// Releases the lock when dropped.
 #[derive(Debug)]

@@ -3,13 +3,13 @@
 //! A full file is copied to `daemon.log.1` and truncated. It cannot be renamed, because it is also
 //! the stderr of a daemon that a command started.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::Path;
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+};
 
-use crate::error::{FileError, IoContext};
-use crate::home::Home;
-use crate::{atomic, files};
+use crate::{FileError, Home, IoContext, atomic, files};
 
 /// The size limit of each of the two files, in bytes.
 pub const MAX_SIZE: u64 = 1 << 20;

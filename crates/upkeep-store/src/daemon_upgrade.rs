@@ -4,13 +4,13 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use upkeep_core::Timestamp;
-use upkeep_core::upgrade::{UpgradeRecord, Version};
+use upkeep_core::{
+    Timestamp,
+    upgrade::{UpgradeRecord, Version},
+};
 use upkeep_os::process::Identity;
 
-use crate::error::{FileError, IoContext};
-use crate::home::Home;
-use crate::{files, json};
+use crate::{FileError, Home, IoContext, files, json};
 
 const VERSION: u32 = 1;
 

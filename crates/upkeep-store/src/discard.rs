@@ -4,14 +4,15 @@
 //! name, which is fast and atomic. The slow recursive deletion follows outside the daemon's main
 //! loop.
 
-use std::fs::{self, Metadata};
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::{
+    fs::{self, Metadata},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
 
 use upkeep_os::fs::MetadataExt;
 
-use crate::error::{FileError, IoContext};
-use crate::{atomic, files};
+use crate::{FileError, IoContext, atomic, files};
 
 /// Renames a folder to a hidden name. If the disk is too full even for that, deletes it at once.
 pub fn move_to_trash(dir: &Path) -> Result<(), FileError> {

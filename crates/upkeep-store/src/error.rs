@@ -1,7 +1,9 @@
 //! The error type of this crate: an I/O error with its operation and path.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 /// A failed operation on a file or folder.
 #[derive(Debug, thiserror::Error)]

@@ -11,7 +11,7 @@ use upkeep_os::{
     fs::{FileExt, private_dir, private_file},
 };
 
-use crate::error::{FileError, IoContext};
+use crate::{FileError, IoContext};
 
 /// Opens for reading and writing. A newly created file is private to its owner.
 pub(crate) fn options() -> OpenOptions {

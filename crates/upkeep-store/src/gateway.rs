@@ -4,9 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::FileError;
-use crate::home::Home;
-use crate::json;
+use crate::{FileError, Home, json};
 
 const VERSION: u32 = 1;
 

@@ -1,16 +1,17 @@
 //! The paths in a home, the folder that holds all the state of one daemon.
 
-use std::ffi::OsString;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::{
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use upkeep_core::{InstanceId, RunId};
 use upkeep_manager::{DEFAULT_HOME, WAKE_FILE};
 use upkeep_os::fs::{Access, MetadataExt};
 
-use crate::error::{FileError, IoContext};
-use crate::files;
+use crate::{FileError, IoContext, files};
 
 /// Why a home cannot be used.
 #[derive(Debug, thiserror::Error)]

@@ -6,9 +6,7 @@ use std::fs;
 use upkeep_manager::{Installation, Unit};
 use upkeep_os::fs::MetadataExt;
 
-use crate::error::{FileError, IoContext};
-use crate::home::Home;
-use crate::{atomic, files, json};
+use crate::{FileError, Home, IoContext, atomic, files, json};
 
 const VERSION: u32 = 1;
 

@@ -1,14 +1,14 @@
 //! Small JSON files that are read and replaced whole, each with its format version under `"v"`.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::path::Path;
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+};
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::atomic;
-use crate::error::{FileError, IoContext};
+use crate::{FileError, IoContext, atomic};
 
 pub(crate) const MAX_SIZE: u64 = 256 * 1024 * 1024;
 

@@ -1,15 +1,15 @@
 //! `home.json`: records which folder a home is, to tell a copy from a home that was moved or
 //! restored.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 use upkeep_os::fs::{FileIdentity, MetadataExt};
 
-use crate::error::{FileError, IoContext};
-use crate::home::Home;
-use crate::{atomic, files, json};
+use crate::{FileError, Home, IoContext, atomic, files, json};
 
 const VERSION: u32 = 1;
 

@@ -7,9 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use upkeep_core::alert::HomeAlarm;
 
-use crate::error::{FileError, IoContext};
-use crate::home::Home;
-use crate::{files, json};
+use crate::{FileError, Home, IoContext, files, json};
 
 const VERSION: u32 = 1;
 const TUNNEL: &str = "alarm-tunnel.json";
@@ -28,10 +26,8 @@ pub fn write(home: &Home, alarm: &HomeAlarm) -> Result<(), FileError> {
 pub fn read_all(home: &Home) -> Vec<Result<HomeAlarm, FileError>> {
     let read =
         |name| json::read(&home.path().join(name), VERSION).map(|stored: Stored| stored.alarm);
-    [TUNNEL, UPGRADE]
-        .into_iter()
-        .filter_map(|name| json::optional(read(name)).transpose())
-        .collect()
+    let alarms = [TUNNEL, UPGRADE].map(|name| json::optional(read(name)).transpose());
+    alarms.into_iter().flatten().collect()
 }
 
 pub fn remove(home: &Home, alarm: &HomeAlarm) -> Result<(), FileError> {

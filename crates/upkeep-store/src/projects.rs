@@ -4,17 +4,17 @@
 //! folder. Either copy is enough to find the run, and [`claim`] repairs the other. If both are
 //! deleted, the run's journal still names its project.
 
-use std::fs;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use upkeep_core::{Project, RunId};
 
-use crate::error::{FileError, IoContext};
-use crate::home::{Home, RunDir};
-use crate::{atomic, discard, files, journal, json};
+use crate::{FileError, Home, IoContext, RunDir, atomic, discard, files, journal, json};
 
 const VERSION: u32 = 1;
 const HASH_BYTES: usize = 16;

@@ -7,9 +7,7 @@ use std::path::PathBuf;
 
 use upkeep_core::PrunePolicy;
 
-use crate::error::{FileError, IoContext};
-use crate::home::Home;
-use crate::{files, json, projects};
+use crate::{FileError, Home, IoContext, files, json, projects};
 
 const VERSION: u32 = 1;
 

@@ -3,22 +3,24 @@
 //!
 //! Services of other users run from this folder, so unlike the home it is not private.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    fs, io,
+    path::{Path, PathBuf},
+};
 
-use upkeep_core::upgrade::{ReleaseFolder, ReleaseInfo, ReleaseSpec, UpgradeRecord, Version};
-use upkeep_core::{NodeName, Plan};
+use upkeep_core::{
+    NodeName, Plan,
+    upgrade::{ReleaseFolder, ReleaseInfo, ReleaseSpec, UpgradeRecord, Version},
+};
 use upkeep_os::{
     disk,
     fs::{Access, FileExt, MetadataExt, symlink},
     lock::Lock,
 };
 
-use crate::error::{FileError, IoContext};
-use crate::{atomic, files, json};
+use crate::{FileError, IoContext, atomic, files, json};
 
 const RECORD: &str = "last-upgrade.json";
 const LOCK: &str = ".lock";

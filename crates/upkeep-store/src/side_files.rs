@@ -1,20 +1,22 @@
 //! Side files: numbered private files for what may be secret, such as commands and variables.
 //! Events in the journal refer to them by number.
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{self, Write},
+    path::PathBuf,
+};
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use upkeep_core::{FileId, RunState, SideFileCache};
 use upkeep_os::disk;
 
-use crate::error::{FileError, IoContext};
-use crate::files::{self, NumberedFiles};
-use crate::home::RunDir;
-use crate::json;
+use crate::{
+    FileError, IoContext, RunDir,
+    files::{self, NumberedFiles},
+    json,
+};
 
 const VERSION: u32 = 1;
 const FILES: NumberedFiles = NumberedFiles { prefix: "", suffix: ".json" };
@@ -132,10 +134,8 @@ impl SideFileDir {
         if path.exists() || self.next_id()? > id {
             return Ok(());
         }
-        files::create_dir(&self.dir)
-            .and_then(|()| files::create(&path))
-            .map(drop)
-            .context("create", &path)
+        let created = files::create_dir(&self.dir).and_then(|()| files::create(&path));
+        created.map(drop).context("create", &path)
     }
 
     /// Deletes all files but the `needed`. The events that made the others unneeded must be durable

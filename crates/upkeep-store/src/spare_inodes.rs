@@ -1,14 +1,11 @@
 //! Empty files that a home keeps in reserve, so that a daemon can start on a disk that has run out
 //! of inodes.
 
-use std::borrow::Borrow;
-use std::io;
-use std::path::PathBuf;
+use std::{borrow::Borrow, io, path::PathBuf};
 
 use upkeep_os::fs::private_dir;
 
-use crate::files;
-use crate::home::Home;
+use crate::{Home, files};
 
 /// Enough for a daemon's socket, locks and log, and a new journal segment for a few runs.
 const COUNT: u32 = 16;

@@ -36,12 +36,9 @@ impl Alerts {
         let dir = &handles.dir;
         alerts::remove_temp_files(dir);
         alerts::prune(dir, state).unwrap_or_else(|error| tracing::warn!("{error}"));
+        let progress = |id| alerts::progress(dir, id);
         Self {
-            dispatcher: AlertDispatcher::new(
-                state,
-                |id| alerts::progress(dir, id),
-                fastrand::u64(..),
-            ),
+            dispatcher: AlertDispatcher::new(state, progress, fastrand::u64(..)),
             heartbeats: Heartbeats::new(fastrand::u64(..)),
             delivery_tasks: BTreeMap::new(),
             heartbeat_tasks: BTreeMap::new(),

@@ -374,11 +374,11 @@ fn changed_at(file: &Path) -> SystemTime {
 }
 
 fn is_ignored(rules: &IgnoreRules, path: &Path, is_folder: bool) -> bool {
-    let matches = rules.iter().rev().map(|rules| rules.matched(path, is_folder));
-    matches
-        .into_iter()
-        .find(|matched| !matched.is_none())
-        .is_some_and(|matched| matched.is_ignore())
+    let matched = |rules: &Rc<Gitignore>| {
+        let matched = rules.matched(path, is_folder);
+        (!matched.is_none()).then(|| matched.is_ignore())
+    };
+    rules.iter().rev().find_map(matched).unwrap_or(false)
 }
 
 /// The ignore rules from the top of the Git repository down to the parent of `root`.

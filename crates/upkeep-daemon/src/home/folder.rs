@@ -30,12 +30,8 @@ impl HomeFolder {
     pub fn open(home: &Home) -> io::Result<Self> {
         let state = daemon_state::read(home).ok().flatten();
         let state = state.filter(|state| state.pid == std::process::id());
-        Ok(Self {
-            home: home.clone(),
-            folder: File::open(home.path())?,
-            state,
-            locks: [None, None],
-        })
+        let folder = File::open(home.path())?;
+        Ok(Self { home: home.clone(), folder, state, locks: [None, None] })
     }
 
     /// Whether the home has been deleted. If it was moved, or another daemon has a new home at its
@@ -58,10 +54,8 @@ impl HomeFolder {
     /// count, because `daemon stop` deletes them.
     pub fn lacks_files(&self) -> bool {
         let state = self.state.as_ref().map(|_| self.home.daemon_state());
-        [self.home.lock(), self.home.origin()]
-            .into_iter()
-            .chain(state)
-            .any(|path| matches!(path.try_exists(), Ok(false)))
+        let mut paths = [self.home.lock(), self.home.origin()].into_iter().chain(state);
+        paths.any(|path| matches!(path.try_exists(), Ok(false)))
     }
 
     /// Recreates the folder and the daemon's files. Returns a new listener if the socket was lost.

@@ -86,7 +86,6 @@ impl DaemonGuard {
             identity,
             version: env!("CARGO_PKG_VERSION").into(),
             started_at: SystemTime::now().into(),
-
             manager: manager.map(|manager| manager.to_string()),
             user_requested_shutdown: false,
         };

@@ -51,7 +51,6 @@ pub(crate) enum KeeperEvent {
 /// Runs until the owner of `hint`, or of the [`RequestSender`], drops it.
 pub(crate) struct ConnectionTask<F> {
     pub instance: InstanceId,
-
     pub dir: PathBuf,
     pub hint: Weak<Cell<Option<RecoveryHint>>>,
     pub spawner: Spawner,
@@ -103,17 +102,10 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
             return Handshake::Retry(error);
         }
         let backups = backups.iter().filter(|(kind, _)| kind.must_be_passed_on());
+        let handles = backups.map(|(_, handle)| Arc::clone(handle));
         let stream = match upkeep_keeper::connect(&self.dir) {
             Ok(stream) => Ok(stream),
-            Err(_) => {
-                self.spawner
-                    .spawn_keeper(
-                        self.dir.clone(),
-                        backups.map(|backup| backup.1.clone()).collect(),
-                        hint,
-                    )
-                    .await
-            }
+            Err(_) => self.spawner.spawn_keeper(self.dir.clone(), handles.collect(), hint).await,
         };
         let mut connection = match stream.and_then(open_connection) {
             Ok(connection) => connection,

@@ -76,10 +76,8 @@ impl LaunchContext {
     fn find_program(&self, program: &OsStr, is_path: bool) -> Option<PathBuf> {
         let path = self.env.env.get("PATH").unwrap_or(DEFAULT_PATH.as_ref());
         let folders = if is_path { vec![PathBuf::new()] } else { env::split_paths(path).collect() };
-        folders
-            .iter()
-            .map(|folder| self.env.dir.join(folder).join(program))
-            .find(|file| file.exists())
+        let mut files = folders.iter().map(|folder| self.env.dir.join(folder).join(program));
+        files.find(|file| file.exists())
     }
 }
 

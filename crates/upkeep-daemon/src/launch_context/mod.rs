@@ -20,7 +20,7 @@ use upkeep_store::FileError;
 
 /// Why a node's commands cannot be launched.
 #[derive(Debug, thiserror::Error)]
-pub enum ContextError {
+pub(crate) enum ContextError {
     #[error(transparent)]
     Unset(#[from] ExpandError),
     #[error(transparent)]
@@ -59,7 +59,7 @@ impl AccountName {
 /// The environment and user of an instance's commands: its main process, its probes, and `upkeep
 /// exec`.
 #[derive(Debug)]
-pub struct LaunchContext {
+pub(crate) struct LaunchContext {
     pub env: ResolvedEnv,
     pub spec: Spec,
     account: Option<Account>,

@@ -32,11 +32,8 @@ pub(super) async fn status(path: &Path) -> io::Result<Result<ControlStatus, Stri
     let mut report = SelfReport::default();
     (report.id, report.name, report.version) = (text("id"), text("name"), text("version"));
     let draining = text("phase").as_deref() == Some("draining");
-    Ok(Ok(ControlStatus {
-        report,
-        draining,
-        open_work: fields.get("open_work").and_then(Value::as_u64),
-    }))
+    let open_work = fields.get("open_work").and_then(Value::as_u64);
+    Ok(Ok(ControlStatus { report, draining, open_work }))
 }
 
 pub(super) async fn request_stop(path: &Path) -> io::Result<()> {

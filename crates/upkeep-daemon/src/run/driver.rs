@@ -340,14 +340,8 @@ impl RunDriver {
         environment: Option<FileId>,
         reply: ReplySender,
     ) {
-        self.mcp_clients.spawn(
-            now,
-            &mut self.model,
-            &self.handles.dir,
-            request,
-            environment,
-            reply,
-        );
+        let dir = &self.handles.dir;
+        self.mcp_clients.spawn(now, &mut self.model, dir, request, environment, reply);
     }
 
     pub fn wait_for_exit(&mut self, id: InstanceId, incarnation: u64, reply: ReplySender) {

@@ -140,11 +140,8 @@ impl JournalWriter {
                 );
             }
             events.drain(..events.len().saturating_sub(MAX_BACKLOG));
-            self.backlog = Some(Backlog {
-                events,
-                cause: error.to_string(),
-                retry_at: now.moment + RETRY_DELAY,
-            });
+            let retry_at = now.moment + RETRY_DELAY;
+            self.backlog = Some(Backlog { events, cause: error.to_string(), retry_at });
         }
         self.snapshot_at = self.writer.has_long_tail().then(|| now.moment + QUIET_PERIOD);
     }
@@ -265,14 +262,15 @@ impl JournalWriter {
                 self.writer.request_snapshot();
             }
         }
+        let mut launches = Vec::new();
         let synced = self.waiters.partition_point(|(end, _)| Some(*end) <= self.durable);
-        let count = if failure.is_some() { self.waiters.len() } else { synced };
-        let released = self.waiters.drain(..count).enumerate();
-        released
-            .filter_map(|(index, (_, waiter))| {
-                waiter.release(failure.clone().filter(|_| index >= synced))
-            })
-            .collect()
+        launches.extend(self.waiters.drain(..synced).flat_map(|(_, waiter)| waiter.release(None)));
+        while failure.is_some()
+            && let Some((_, waiter)) = self.waiters.pop_front()
+        {
+            launches.extend(waiter.release(failure.clone()));
+        }
+        launches
     }
 }
 

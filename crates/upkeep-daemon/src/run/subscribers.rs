@@ -130,11 +130,7 @@ impl BatchSummary {
         let is_routine =
             |event: &Event| is_task_run && ROUTINE_KINDS.contains(&event.kind.as_str());
         let settled = own().filter(|event| event.kind == "node-settled");
-        Self {
-            is_urgent: !own().all(is_routine),
-            settled: settled
-                .filter_map(|event| Some(event.node.as_ref()?.node().clone()))
-                .collect(),
-        }
+        let settled = settled.filter_map(|event| Some(event.node.as_ref()?.node().clone()));
+        Self { is_urgent: !own().all(is_routine), settled: settled.collect() }
     }
 }

@@ -7,9 +7,7 @@ use serde_json::{Map, Value};
 use upkeep_core::Timestamp;
 use upkeep_os::process::Identity;
 
-use crate::error::{FileError, IoContext};
-use crate::home::Home;
-use crate::json;
+use crate::{FileError, Home, IoContext, json};
 
 pub const VERSION: u32 = 1;
 /// The key that `daemon stop` sets, so that the daemon's exit does not count as a crash.
@@ -40,10 +38,8 @@ pub fn read(home: &Home) -> Result<Option<DaemonState>, FileError> {
 }
 
 pub fn was_asked_to_stop(home: &Home, daemon: &Identity) -> bool {
-    read(home)
-        .ok()
-        .flatten()
-        .is_some_and(|state| state.user_requested_shutdown && state.identity == *daemon)
+    let state = read(home).ok().flatten();
+    state.is_some_and(|state| state.user_requested_shutdown && state.identity == *daemon)
 }
 
 pub fn write(home: &Home, state: &DaemonState) -> Result<(), FileError> {

@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::error::{FileError, IoContext};
-use crate::files::NumberedFiles;
-use crate::home::RunDir;
+use crate::{FileError, IoContext, RunDir, files::NumberedFiles};
 
 /// The limit on a line, including its newline.
 pub const MAX_LINE: usize = 64 * 1024 * 1024;

@@ -1,14 +1,11 @@
 //! Reads a journal's events from an offset on, without a lock, while the writer appends.
 
-use std::fs::File;
-use std::path::PathBuf;
+use std::{fs::File, path::PathBuf};
 
 use upkeep_core::Event;
 
 use super::layout::{GAP, MAX_LINE, SEGMENTS};
-use crate::error::{FileError, IoContext};
-use crate::files;
-use crate::home::RunDir;
+use crate::{FileError, IoContext, RunDir, files};
 
 const CHUNK: usize = 64 * 1024;
 

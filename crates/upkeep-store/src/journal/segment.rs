@@ -1,18 +1,21 @@
 //! The journal segment that is being written, and the disk space that is preallocated for it.
 
-use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
 
 use upkeep_os::{
     disk,
     fs::{FileExt, MetadataExt, is_still_at},
 };
 
-use super::layout::{RESERVE, SEGMENTS};
-use super::unsynced::Lines;
-use crate::error::{FileError, IoContext};
-use crate::files;
+use super::{
+    layout::{RESERVE, SEGMENTS},
+    unsynced::Lines,
+};
+use crate::{FileError, IoContext, files};
 
 /// The reserve is refilled with this much extra, so that most appends need no allocation.
 const RESERVE_STEP: u64 = 64 * 1024;

@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use upkeep_core::RunState;
 
-use crate::error::FileError;
-use crate::files::NumberedFiles;
-use crate::json;
+use crate::{FileError, files::NumberedFiles, json};
 
 /// Increase this whenever the same events would produce a different state.
 const VERSION: u32 = 1;

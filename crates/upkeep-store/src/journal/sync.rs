@@ -1,17 +1,19 @@
 //! The slow part of writing a journal: syncs, snapshots and trimming, as a job for another thread.
 
-use std::fs::File;
-use std::path::PathBuf;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    fs::File,
+    path::PathBuf,
+    sync::{Arc, Mutex, PoisonError, atomic::Ordering},
+};
 
 use upkeep_os::{disk, fs::FileExt};
 
-use super::layout::SEGMENTS;
-use super::snapshot;
-use super::unsynced::{Lines, SharedOffsets};
-use crate::error::{FileError, IoContext};
-use crate::{atomic, files};
+use super::{
+    layout::SEGMENTS,
+    snapshot,
+    unsynced::{Lines, SharedOffsets},
+};
+use crate::{FileError, IoContext, atomic, files};
 
 /// What a writer's jobs have completed. They share it, so they can run in any order or be dropped.
 #[derive(Debug)]
@@ -32,7 +34,7 @@ pub struct SyncJob {
     pub(super) snapshot: Option<Result<Vec<u8>, FileError>>,
     pub(super) keep: usize,
     pub(super) unsynced: Vec<Lines>,
-    pub(super) marks: Arc<SharedOffsets>,
+    pub(super) offsets: Arc<SharedOffsets>,
     pub(super) progress: Arc<Mutex<SyncProgress>>,
 }
 
@@ -55,10 +57,10 @@ impl SyncJob {
             if let Err(error) =
                 self.sync_from(progress.synced, progress.synced < progress.rewrite_until)
             {
-                progress.rewrite_until = self.marks.appended.load(Ordering::Acquire);
+                progress.rewrite_until = self.offsets.appended.load(Ordering::Acquire);
                 return Err(error);
             }
-            self.marks.synced.store(self.end, Ordering::Release);
+            self.offsets.synced.store(self.end, Ordering::Release);
             progress.synced = self.end;
         }
         let tidied = match snapshot {

@@ -1,21 +1,23 @@
 //! Appends events to a journal without waiting for the disk, and recovers from failed writes and
 //! deleted files.
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::{Event, RunState};
 
-use super::layout::{GAP, KEEP_SEGMENTS, MAX_LINE, SEGMENT_SIZE, SEGMENTS};
-use super::load;
-use super::segment::Segment;
-use super::snapshot::{self, SnapshotInfo};
-use super::sync::{SyncJob, SyncProgress};
-use super::unsynced::{Lines, Unsynced};
-use crate::error::{FileError, IoContext};
-use crate::home::RunDir;
-use crate::{atomic, files, json};
+use super::{
+    layout::{GAP, KEEP_SEGMENTS, MAX_LINE, SEGMENT_SIZE, SEGMENTS},
+    load,
+    segment::Segment,
+    snapshot::{self, SnapshotInfo},
+    sync::{SyncJob, SyncProgress},
+    unsynced::{Lines, Unsynced},
+};
+use crate::{FileError, IoContext, RunDir, atomic, files, json};
 
 /// Fewer bytes than this since the last snapshot replay too quickly to need another.
 const MIN_TAIL: u64 = 64 * 1024;
@@ -83,7 +85,7 @@ impl Writer {
 
         let synced = base.offset.min(segment.end());
         // The previous writer's last sync may have failed, and the OS would not report that again.
-        let (mut unsynced, doubt_until) = (Unsynced::default(), segment.end());
+        let (mut unsynced, rewrite_until) = (Unsynced::default(), segment.end());
         unsynced.push(segment.lines_from(synced)?);
         let mut writer = Self {
             run: run.clone(),
@@ -94,11 +96,7 @@ impl Writer {
             snapshot: base,
             is_snapshot_due: starts.len() > KEEP_SEGMENTS,
             unsynced,
-            progress: Arc::new(Mutex::new(SyncProgress {
-                synced,
-                saved: 0,
-                rewrite_until: doubt_until,
-            })),
+            progress: Arc::new(Mutex::new(SyncProgress { synced, saved: 0, rewrite_until })),
         };
         let same_epoch = is_epoch(&writer.dir, epoch);
         if base.offset > writer.end() || !(same_epoch || starts.is_empty()) {
@@ -254,7 +252,7 @@ impl Writer {
             snapshot,
             keep,
             unsynced: self.unsynced.to_vec(),
-            marks: Arc::clone(&self.unsynced.offsets),
+            offsets: Arc::clone(&self.unsynced.offsets),
             progress: Arc::clone(&self.progress),
         }
     }

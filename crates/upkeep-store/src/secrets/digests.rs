@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use super::rules::Matching;
-use crate::{FileError, RunDir, error::IoContext, files, json};
+use crate::{FileError, IoContext, RunDir, files, json};
 
 const VERSION: u32 = 1;
 

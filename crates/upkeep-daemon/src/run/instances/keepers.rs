@@ -129,10 +129,8 @@ impl Keepers {
         let Some(outdated) = connection.filter(|connection| connection.version < VERSION) else {
             return false;
         };
-        outdated
-            .state
-            .take_if(|(_, state)| state.incarnation.as_ref().is_some_and(is_over))
-            .is_some()
+        let is_idle = |(_, state): &mut (_, KeeperState)| state.incarnation.iter().any(is_over);
+        outdated.state.take_if(is_idle).is_some()
             && outdated.requests.send((Request::Retire, None)).is_ok()
     }
 

@@ -94,13 +94,8 @@ impl Instances {
     pub fn new(handles: RunHandles) -> Self {
         let accounts = Accounts::new(handles.sender.clone());
         let tasks = InstanceTasks::new(handles.sender.clone());
-        Self {
-            handles,
-            keepers: Keepers::default(),
-            sockets: ListenSockets::default(),
-            accounts,
-            tasks,
-        }
+        let (keepers, sockets) = (Keepers::default(), ListenSockets::default());
+        Self { handles, keepers, sockets, accounts, tasks }
     }
 
     pub fn has_keeper(&self, id: &InstanceId) -> bool {
@@ -218,10 +213,8 @@ impl Instances {
                 }
             }
             KeeperEvent::Disconnected => {
-                tracing::warn!(
-                    "lost the keeper of {}/{id}; starting another",
-                    self.handles.dir.id()
-                );
+                let run = self.handles.dir.id();
+                tracing::warn!("lost the keeper of {run}/{id}; starting another");
                 cx.input(id, Input::KeeperLost);
             }
             KeeperEvent::Unavailable(reason) => cx.input(id, Input::KeeperUnavailable(reason)),
@@ -366,11 +359,9 @@ impl Instances {
         let spawner = self.handles.spawner.clone();
         if kind == ProbeKind::PortConflict {
             let is_held = |port| self.sockets.holds_port(port);
-            return match port_conflict::probe(prepared.ok(), cx.state(), &is_held, spawner, timeout)
-            {
-                Ok(probe) => self
-                    .tasks
-                    .spawn(id, TaskKind::Probe, async move { Some(finished(probe.await)) }),
+            let check = port_conflict::probe(prepared.ok(), cx.state(), &is_held, spawner, timeout);
+            return match check.map(|check| async move { Some(finished(check.await)) }) {
+                Ok(check) => self.tasks.spawn(id, TaskKind::Probe, check),
                 Err(result) => cx.input(id, finished(result)),
             };
         }

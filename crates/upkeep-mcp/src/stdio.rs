@@ -1,4 +1,5 @@
-//! The door for a client that speaks in lines: on stdio, or on the gateway's socket.
+//! The stdio transport: serves a client that sends one message on each line, on this process's
+//! stdin or on the gateway's socket.
 
 use std::{cell::RefCell, collections::BTreeSet, io, rc::Rc, time::Duration};
 
@@ -20,10 +21,10 @@ use crate::{
     runtime::{Backlog, Queue},
 };
 
-/// How long calls have to be answered after the end of stdin, as when a script pipes some in.
+/// How long open calls have to finish after the end of stdin, as when a script pipes in requests.
 const EOF_GRACE: Duration = Duration::from_secs(5);
 
-/// The lines that a client is yet to be sent.
+/// Queues the lines for one client.
 #[derive(Debug)]
 pub struct LineSink {
     lines: Queue<String>,
@@ -31,11 +32,11 @@ pub struct LineSink {
     evicted: Notify,
 }
 
-/// The answers to a batch, which go out together.
+/// A batch whose responses have not all arrived.
 #[derive(Debug, Default)]
 struct PendingBatch {
     awaited: BTreeSet<Id>,
-    answers: BatchResponses,
+    responses: BatchResponses,
 }
 
 impl LineSink {
@@ -49,14 +50,14 @@ impl LineSink {
         self.lines.push(line, bytes);
     }
 
-    /// No longer waits for this answer, and sends each batch that is then complete.
+    /// Stops waiting for a response, and sends each batch that is then complete.
     fn stop_awaiting(&self, id: Option<&Id>) {
         self.batches.borrow_mut().retain_mut(|batch| {
             id.map(|id| batch.awaited.remove(id));
             if batch.awaited.is_empty()
-                && let Some(answers) = batch.answers.to_json()
+                && let Some(responses) = batch.responses.to_json()
             {
-                self.send(answers + "\n");
+                self.send(responses + "\n");
             }
             !batch.awaited.is_empty()
         });
@@ -69,7 +70,7 @@ impl ClientSink for LineSink {
         let awaits =
             |batch: &&mut PendingBatch| id.as_ref().is_some_and(|id| batch.awaited.contains(id));
         match self.batches.borrow_mut().iter_mut().find(awaits) {
-            Some(batch) => batch.answers.push(message),
+            Some(batch) => batch.responses.push(message),
             None => return self.send(message.into_line()),
         }
         self.stop_awaiting(id.as_ref());
@@ -85,15 +86,14 @@ impl ClientSink for LineSink {
     }
 }
 
-/// Why a client is no longer served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CloseReason {
     Disconnected,
-    /// It read so little that its shared child could not wait.
+    /// The client fell so far behind that its shared child could not wait for it.
     Evicted,
 }
 
-/// Serves the client on this process's stdin and stdout, from a source that speaks both eras.
+/// Serves the client on this process's stdin and stdout, from a source that speaks both revisions.
 pub fn serve_stdio(name: String, source: Rc<dyn ChildSource>) -> io::Result<()> {
     let settings = RelayConfig {
         name,
@@ -107,7 +107,7 @@ pub fn serve_stdio(name: String, source: Rc<dyn ChildSource>) -> io::Result<()> 
     })
 }
 
-/// Serves a client until it goes. At the end of its input, its calls have `grace` to be answered.
+/// Serves a client until it disconnects. At the end of its input, its calls have `grace` to finish.
 pub async fn serve(
     driver: &Rc<RelayDriver>,
     sink: Rc<LineSink>,
@@ -115,7 +115,7 @@ pub async fn serve(
     output: impl AsyncWrite + Unpin,
     grace: Duration,
 ) -> CloseReason {
-    let hear = async {
+    let serve = async {
         let client = driver.join(ClientKind::Session, sink.clone());
         read_requests(&client, &sink, input).await;
         let _ = time::timeout(grace, client.wait_for_responses()).await;
@@ -126,7 +126,7 @@ pub async fn serve(
     tokio::select! {
         biased;
         () = sink.evicted.notified() => CloseReason::Evicted,
-        () = hear => CloseReason::Disconnected,
+        () = serve => CloseReason::Disconnected,
         _ = write_lines(&sink, output) => CloseReason::Disconnected,
     }
 }
@@ -135,15 +135,15 @@ async fn read_requests(client: &ClientHandle, sink: &LineSink, mut input: impl A
     let (mut lines, mut buffer) = (LineSplitter::default(), vec![0; READ_SIZE]);
     while let Ok(length @ 1..) = input.read(&mut buffer).await {
         for line in lines.push(&buffer[..length]) {
-            hear(client, sink, line);
+            on_line(client, sink, line);
         }
         sink.backlog().wait_for_room().await;
         client.driver().wait_for_room().await;
     }
-    lines.finish().into_iter().for_each(|line| hear(client, sink, line));
+    lines.finish().into_iter().for_each(|line| on_line(client, sink, line));
 }
 
-fn hear(client: &ClientHandle, sink: &LineSink, line: Line) {
+fn on_line(client: &ClientHandle, sink: &LineSink, line: Line) {
     let payload = match line {
         Line::Complete(bytes) => Payload::parse(bytes),
         Line::TooLong(head) => return client.send_invalid(&head, &too_long_reason()),
@@ -154,9 +154,12 @@ fn hear(client: &ClientHandle, sink: &LineSink, line: Line) {
     };
     if is_batch {
         let awaited = messages.iter().flatten().filter_map(Message::request_id).cloned().collect();
-        let mut answers = BatchResponses::default();
-        messages.iter().filter_map(|it| it.as_ref().err()).for_each(|it| answers.push(it.clone()));
-        sink.batches.borrow_mut().push(PendingBatch { awaited, answers });
+        let mut responses = BatchResponses::default();
+        messages
+            .iter()
+            .filter_map(|message| message.as_ref().err().cloned())
+            .for_each(|error| responses.push(error));
+        sink.batches.borrow_mut().push(PendingBatch { awaited, responses });
     }
     for message in messages.into_iter().flatten() {
         sink.stop_awaiting(message.cancelled_id().as_ref());

@@ -1,4 +1,5 @@
-//! `mcp connect`: a relay on stdio, whose child is a connection to the gateway.
+//! The relay inside `upkeep mcp connect`. Its client is on stdio, and its child is a connection to
+//! the gateway, so a lost connection is replaced like any child.
 
 use std::{cell::RefCell, env, io, rc::Rc, sync::Arc};
 use upkeep_client::{NodeName, RunId};
@@ -23,12 +24,12 @@ pub trait Gateway: Send + Sync {
     /// Returns a connection that carries MCP from here on.
     fn connect(&self, request: ConnectRequest) -> Result<LocalStream, String>;
 
-    /// Reports that an [`Aside::Offer`] has been acted on, successfully or not.
+    /// Reports that a [`ControlLine::Offer`] has been acted on, successfully or not.
     fn offered(&self, run: RunId, node: NodeName) -> Result<(), String>;
 }
 
-/// Serves the client on stdin and stdout until it goes. `offer` makes the server known once more,
-/// should the daemon have gone or forgotten it.
+/// Serves the client on stdin and stdout until it disconnects. `offer` makes the server known to
+/// the daemon again, in case the daemon has exited or has forgotten it.
 pub fn connect(
     gateway: impl Gateway + 'static,
     server: Server,
@@ -63,7 +64,7 @@ impl ChildSource for GatewaySource {
                     )
                     .await
                 }
-                Err(why) => ChildExit::new(why),
+                Err(reason) => ChildExit::new(reason),
             }
         })
     }
@@ -73,13 +74,13 @@ impl GatewaySource {
     async fn dial(&self) -> Result<AsyncLocalStream, String> {
         let (gateway, request) = (self.gateway.clone(), self.request.borrow().clone());
         let offer = self.offer.clone();
-        let ask = move || {
+        let request_connection = move || {
             gateway.connect(request.clone()).or_else(|_| {
                 offer();
                 gateway.connect(request.clone())
             })
         };
-        let stream = blocking(ask).await?;
+        let stream = blocking(request_connection).await?;
         self.request.borrow_mut().is_resumed = true;
         let stream = AsyncLocalStream::new(stream);
         stream.map_err(|cause| format!("cannot use the gateway's socket: {cause}"))
@@ -93,7 +94,7 @@ impl GatewaySource {
             Some(ControlLine::Offer) => {
                 let (gateway, offer) = (self.gateway.clone(), self.offer.clone());
                 let ConnectRequest { run, node, .. } = self.request.borrow().clone();
-                // If this fails, the gateway tells the call that needed it.
+                // If this fails, the gateway reports an error for the call that needed the server.
                 upkeep_os::shortage::spawn_or_run(move || {
                     offer();
                     let _ = gateway.offered(run, node);

@@ -1,4 +1,5 @@
-//! Who may make a request. Each check gives the denial, if there is one.
+//! The checks that decide who may make an HTTP request, for the gateway and the hub. Each check
+//! returns a [`Denial`] if the request must be refused.
 
 use std::net::IpAddr;
 
@@ -11,34 +12,31 @@ use subtle::ConstantTimeEq;
 
 use super::body::{Response, rejection};
 
-/// Why a request may not be made.
+/// The status and the reason with which a request is refused.
 pub struct Denial(StatusCode, &'static str);
 
-/// For a request with no token, or a wrong one.
 const UNAUTHORIZED: Denial = Denial(
     StatusCode::UNAUTHORIZED,
     "the request needs `Authorization: Bearer TOKEN`, with the right token",
 );
 
-/// For a request that the read-only token may not make.
 pub const READ_ONLY: Denial = Denial(
     StatusCode::FORBIDDEN,
     "this token is read-only: it can use no MCP server, and no method but GET",
 );
 
 impl Denial {
-    /// The response for an MCP client.
     pub fn into_json_rpc(self) -> Response {
         self.into_response_with(rejection)
     }
 
-    /// The response, with the body that `word` gives it.
+    /// Builds the response with `build`, and adds the header that a 401 requires.
     pub fn into_response_with(
         self,
-        word: impl FnOnce(StatusCode, &'static str) -> Response,
+        build: impl FnOnce(StatusCode, &'static str) -> Response,
     ) -> Response {
-        let Self(status, why) = self;
-        let mut response = word(status, why);
+        let Self(status, reason) = self;
+        let mut response = build(status, reason);
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
@@ -46,11 +44,11 @@ impl Denial {
     }
 }
 
-/// Refuses what a web page of another site may have sent. Such a page can have its own name resolve
-/// to loopback, so a listener that `is_local` goes by no name but `localhost`.
+/// Refuses what a web page of another site may have sent. Such a page can make its own name resolve
+/// to loopback (DNS rebinding), so a listener that `is_local` accepts only a loopback `Host`.
 pub fn check_origin(headers: &HeaderMap, is_local: bool) -> Option<Denial> {
     let authority =
-        |text: &str| text.parse::<Authority>().ok().filter(|it| !it.as_str().contains('@'));
+        |text: &str| text.parse::<Authority>().ok().filter(|host| !host.as_str().contains('@'));
     let Some(host) = single_header(headers, HOST.as_str()).and_then(authority) else {
         return Some(Denial(StatusCode::BAD_REQUEST, "the request needs one valid `Host`"));
     };
@@ -61,7 +59,8 @@ pub fn check_origin(headers: &HeaderMap, is_local: bool) -> Option<Denial> {
         ));
     }
     let origin = single_header(headers, ORIGIN.as_str());
-    let origin = origin.and_then(|it| it.strip_prefix("http://").or(it.strip_prefix("https://")));
+    let origin =
+        origin.and_then(|url| url.strip_prefix("http://").or(url.strip_prefix("https://")));
     let is_ours = origin.and_then(authority).is_some_and(|origin| {
         origin == host || is_loopback(&origin) && is_loopback(&host) && origin.port() == host.port()
     });
@@ -69,7 +68,6 @@ pub fn check_origin(headers: &HeaderMap, is_local: bool) -> Option<Denial> {
         .then_some(Denial(StatusCode::FORBIDDEN, "requests from this `Origin` are not accepted"))
 }
 
-/// Refuses a request that lacks this bearer token.
 pub fn check_bearer(headers: &HeaderMap, token: &str) -> Option<Denial> {
     let is_right = |given: &str| bool::from(given.as_bytes().ct_eq(token.as_bytes()));
     (!bearer_token(headers).is_some_and(is_right)).then_some(UNAUTHORIZED)
@@ -80,21 +78,19 @@ pub fn unauthorized() -> Response {
     UNAUTHORIZED.into_json_rpc()
 }
 
-/// The token that a request bears.
 pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = single_header(headers, AUTHORIZATION.as_str())?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-/// A header that is given once, in ASCII.
+/// The value of a header, if it is given exactly once and is ASCII.
 pub fn single_header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let mut values = headers.get_all(name).iter();
     values.next().filter(|_| values.next().is_none())?.to_str().ok()
 }
 
-/// Whether it is `localhost`, or an address on loopback.
 pub fn is_loopback(authority: &Authority) -> bool {
     let host = authority.host();
     host.eq_ignore_ascii_case("localhost")
-        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
+        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }

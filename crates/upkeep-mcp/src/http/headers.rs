@@ -1,4 +1,5 @@
-//! The headers that say what a request is.
+//! Checks the request headers of Streamable HTTP: media types, and the headers that repeat parts of
+//! a stateless request's body.
 
 use std::borrow::Cow;
 
@@ -16,7 +17,7 @@ use crate::protocol::{
 
 pub const VERSION: &str = "mcp-protocol-version";
 
-/// The forms of response that a client takes.
+/// The kinds of response that a client accepts.
 #[derive(Debug, Clone, Copy)]
 pub struct Accepts {
     pub json: bool,
@@ -25,16 +26,16 @@ pub struct Accepts {
 
 impl Accepts {
     pub fn parse(headers: &HeaderMap) -> Self {
-        let takes = |kinds: [&str; 2]| {
-            let values = headers.get_all(ACCEPT).iter().filter_map(|it| it.to_str().ok());
-            let mut ranges = values.flat_map(|it| it.split(',')).map(media_type);
+        let accepts = |kinds: [&str; 2]| {
+            let values = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
+            let mut ranges = values.flat_map(|value| value.split(',')).map(media_type);
             !headers.contains_key(ACCEPT)
                 || ranges.any(|range| {
-                    range == "*/*" || kinds.iter().any(|it| it.eq_ignore_ascii_case(range))
+                    range == "*/*" || kinds.iter().any(|kind| kind.eq_ignore_ascii_case(range))
                 })
         };
-        let json = takes(["application/json", "application/*"]);
-        Self { json, events: takes(["text/event-stream", "text/*"]) }
+        let json = accepts(["application/json", "application/*"]);
+        Self { json, events: accepts(["text/event-stream", "text/*"]) }
     }
 }
 
@@ -42,7 +43,8 @@ fn media_type(value: &str) -> &str {
     value.split(';').next().unwrap_or_default().trim()
 }
 
-/// What a POST accepts, or why it is refused. A web page can send no JSON without asking first.
+/// Returns what a POST accepts, or why it is refused. Requiring JSON also stops web pages, which
+/// cannot send it without a CORS preflight.
 pub fn check_post(headers: &HeaderMap) -> Result<Accepts, (StatusCode, &'static str)> {
     let kind = single_header(headers, CONTENT_TYPE.as_str()).map(media_type);
     if !kind.is_some_and(|kind| kind.eq_ignore_ascii_case("application/json")) {
@@ -51,20 +53,21 @@ pub fn check_post(headers: &HeaderMap) -> Result<Accepts, (StatusCode, &'static 
             "`Content-Type` must be application/json",
         ));
     }
-    let why = "`Accept` must allow application/json and text/event-stream";
+    let reason = "`Accept` must allow application/json and text/event-stream";
     Some(Accepts::parse(headers))
-        .filter(|it| it.json || it.events)
-        .ok_or((StatusCode::NOT_ACCEPTABLE, why))
+        .filter(|accepts| accepts.json || accepts.events)
+        .ok_or((StatusCode::NOT_ACCEPTABLE, reason))
 }
 
 pub fn is_stateless(headers: &HeaderMap) -> bool {
-    // Revisions are dates, and any word would sort after them all.
-    let date =
-        single_header(headers, VERSION).filter(|it| it.starts_with(|c: char| c.is_ascii_digit()));
-    date.is_some_and(|it| it >= spec::STATELESS_VERSION)
+    // Versions are dates, and any word would sort after them all.
+    let date = single_header(headers, VERSION)
+        .filter(|version| version.starts_with(|c: char| c.is_ascii_digit()));
+    date.is_some_and(|date| date >= spec::STATELESS_VERSION)
 }
 
-/// Checks the headers that mirror a request of the new era. The error is the answer to give.
+/// Checks that the headers of a stateless request match its body. The error is the response to
+/// send.
 pub fn check_stateless(headers: &HeaderMap, request: &Message) -> Result<(), Message> {
     if let Some(error) = request.missing_meta_error() {
         return Err(error);
@@ -87,16 +90,16 @@ pub fn check_stateless(headers: &HeaderMap, request: &Message) -> Result<(), Mes
     }
 }
 
-/// A header that may be in Base64.
+/// The value of a header that may be wrapped in Base64.
 pub fn decode<'a>(headers: &'a HeaderMap, name: &str) -> Option<Cow<'a, str>> {
     let value = single_header(headers, name)?;
-    match value.strip_prefix("=?base64?").and_then(|it| it.strip_suffix("?=")) {
+    match value.strip_prefix("=?base64?").and_then(|rest| rest.strip_suffix("?=")) {
         Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned),
         None => Some(value.into()),
     }
 }
 
 pub fn mismatch(request: &Message, header: &str) -> Message {
-    let why = format!("the header `{header}` is missing, or does not match the body");
-    Message::error(request.id(), code::HEADER_MISMATCH, why)
+    let reason = format!("the header `{header}` is missing, or does not match the body");
+    Message::error(request.id(), code::HEADER_MISMATCH, reason)
 }

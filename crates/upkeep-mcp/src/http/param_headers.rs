@@ -1,7 +1,7 @@
-//! The `Mcp-Param-…` headers, which mirror the arguments that a tool's schema marks.
+//! Checks the `Mcp-Param-…` headers, which repeat the tool arguments that a tool's schema marks.
 //!
-//! A child on stdio never sees them, so they are checked here, by the schemas in each `tools/list`
-//! that passes through.
+//! A child on stdio never sees headers, so they are checked here. The schemas are learned from each
+//! `tools/list` response that passes through.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
@@ -17,26 +17,27 @@ use crate::{
 
 const SCHEMA_KEY: &str = "x-mcp-header";
 
-/// The most tools of one server whose marks are kept.
+/// The most tools with such headers that are remembered for one server.
 const MAX_TOOLS: usize = 4096;
 
-/// An argument, by its path in the request, and its header.
+/// An argument's path in the request, and the name of its header.
 type ParamHeader = (Vec<String>, String);
 
 #[derive(Default)]
 pub struct ParamHeaders(RefCell<BTreeMap<ServerPath, BTreeMap<String, Vec<ParamHeader>>>>);
 
 impl ParamHeaders {
-    /// The error is the answer to give.
+    /// The error is the response to send.
     pub fn check(
         &self,
-        address: &ServerPath,
+        server: &ServerPath,
         headers: &HeaderMap,
         request: &Message,
     ) -> Result<(), Message> {
         let servers = self.0.borrow();
-        let tools =
-            servers.get(address).filter(|it| !it.is_empty() && request.has_method("tools/call"));
+        let tools = servers
+            .get(server)
+            .filter(|tools| !tools.is_empty() && request.has_method("tools/call"));
         let params =
             tools.and_then(|tools| tools.get(&request.read::<String>(&["params", "name"])?));
         for (path, header) in params.into_iter().flatten() {
@@ -57,35 +58,35 @@ impl ParamHeaders {
         Ok(())
     }
 
-    /// Where the answer to a request is to go, so that it is learnt from on its way to `stream`.
+    /// Wraps the stream of a `tools/list` request, so that its response is learned from on the way.
     pub fn observe(
         self: &Rc<Self>,
-        address: ServerPath,
+        server: ServerPath,
         request: &Message,
         stream: Rc<ResponseStream>,
     ) -> Rc<dyn ClientSink> {
         if request.has_method("tools/list") {
-            Rc::new(ToolListObserver { params: self.clone(), address, stream })
+            Rc::new(ToolListObserver { params: self.clone(), server, stream })
         } else {
             stream
         }
     }
 
-    fn learn(&self, address: &ServerPath, answer: &Message) {
+    fn learn(&self, server: &ServerPath, response: &Message) {
         let mut servers = self.0.borrow_mut();
-        let known = servers.entry(address.clone()).or_default();
-        if known.is_empty() && !answer.text().contains(SCHEMA_KEY) {
+        let known = servers.entry(server.clone()).or_default();
+        if known.is_empty() && !response.text().contains(SCHEMA_KEY) {
             return;
         }
-        let tools = answer.get(&["result", "tools"]).unwrap_or_default();
-        // A list that is no array has no tools.
+        let tools = response.get(&["result", "tools"]).unwrap_or_default();
+        // A list that is not an array has no tools.
         let _ = json::for_each_element(tools, |tool| {
             let tool: Value = json::parse(tool).unwrap_or_default();
             let Some(name) = tool["name"].as_str() else { return };
-            let marked = find_headers(&tool["inputSchema"], &["params".into(), "arguments".into()]);
+            let found = find_headers(&tool["inputSchema"], &["params".into(), "arguments".into()]);
             known.remove(name);
-            if !marked.is_empty() && known.len() < MAX_TOOLS {
-                known.insert(name.into(), marked);
+            if !found.is_empty() && known.len() < MAX_TOOLS {
+                known.insert(name.into(), found);
             }
         });
     }
@@ -105,13 +106,13 @@ fn find_headers(schema: &Value, path: &[String]) -> Vec<ParamHeader> {
 
 struct ToolListObserver {
     params: Rc<ParamHeaders>,
-    address: ServerPath,
+    server: ServerPath,
     stream: Rc<ResponseStream>,
 }
 
 impl ClientSink for ToolListObserver {
     fn deliver(&self, message: Message, call: Option<&Id>) {
-        self.params.learn(&self.address, &message);
+        self.params.learn(&self.server, &message);
         self.stream.deliver(message, call);
     }
 

@@ -1,4 +1,5 @@
-//! Reading and changing members of JSON text, leaving all the rest as it was written.
+//! Reads and edits members of JSON text in place, so that the relay passes on all else byte for
+//! byte.
 
 use std::fmt;
 
@@ -9,7 +10,7 @@ use serde::{
 use serde_json::value::RawValue;
 use upkeep_core::json_size;
 
-/// One member of an object. Both parts are JSON text, and slices of the object.
+/// One member of an object. The key and the value are slices of the object's text.
 #[derive(Debug, Clone, Copy)]
 pub struct Member<'a> {
     key: &'a str,
@@ -25,8 +26,8 @@ impl Member<'_> {
     }
 }
 
-/// Hands over each member or element as it is parsed. A list of them could take ten times the
-/// memory of the text.
+/// These visitors call a closure as they parse. Collecting a list could take ten times the memory
+/// of the text.
 struct MemberVisitor<F>(F);
 struct ElementVisitor<F>(F);
 
@@ -60,7 +61,6 @@ impl<'a, F: FnMut(&'a str)> Visitor<'a> for ElementVisitor<F> {
     }
 }
 
-/// Visits the members of an object, in order.
 pub fn for_each_member<'a>(
     object: &'a str,
     visit: impl FnMut(Member<'a>),
@@ -69,7 +69,6 @@ pub fn for_each_member<'a>(
     parser.deserialize_map(MemberVisitor(visit)).and_then(|()| parser.end())
 }
 
-/// Visits the elements of an array, in order.
 pub fn for_each_element<'a>(array: &'a str, visit: impl FnMut(&'a str)) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_str(array);
     parser.deserialize_seq(ElementVisitor(visit)).and_then(|()| parser.end())
@@ -89,7 +88,7 @@ pub fn members(object: &str) -> serde_json::Result<Vec<Member<'_>>> {
     Ok(members)
 }
 
-/// The value at a path of keys. Of two members with one key the last counts, as in most parsers.
+/// The text of the value at a path of keys. If a key is repeated the last wins, as in most parsers.
 pub fn get<'a>(text: &'a str, path: &[&str]) -> Option<&'a str> {
     path.iter().try_fold(text, |object, name| last_value(object, name).ok()?)
 }
@@ -100,7 +99,7 @@ fn last_value<'a>(object: &'a str, name: &str) -> serde_json::Result<Option<&'a 
     Ok(last)
 }
 
-/// The value that some text stands for, if it is a `T` and is not too large to hold as one.
+/// Deserializes text, unless it is not a `T` or has too many values to hold in memory.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
     json_size::is_within_limit(text.as_bytes()).then(|| serde_json::from_str(text).ok())?
 }
@@ -110,7 +109,8 @@ pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// `text` with `value` at a path. Whatever on the way is not an object is made one.
+/// Returns `text` with `value` at a path. Anything on the path that is not an object is replaced by
+/// one.
 pub fn set(text: &str, path: &[&str], value: &str) -> String {
     let [name, rest @ ..] = path else { return value.into() };
     let Ok(old) = last_value(text, name) else { return set("{}", path, value) };
@@ -127,7 +127,7 @@ pub fn set(text: &str, path: &[&str], value: &str) -> String {
     }
 }
 
-/// An object without some of its members.
+/// Returns `object` without the members that have these names.
 pub fn remove(object: &str, names: &[&str]) -> String {
     let mut kept = String::from("{");
     let visited = for_each_member(object, |member| {

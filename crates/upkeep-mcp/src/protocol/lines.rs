@@ -1,24 +1,21 @@
-//! Cutting a stream into lines of bounded length.
+//! Splits a byte stream into lines, each of at most [`MAX_MESSAGE`] bytes.
 
 use std::mem;
 
 use super::message::{Id, MAX_ID, MAX_MESSAGE};
 
-/// What a stream is cut into.
 #[derive(Debug)]
 pub enum Line {
-    /// A line, without its end.
+    /// Without its line break.
     Complete(Vec<u8>),
-    /// What could be made out of a line that was too long to keep.
+    /// A line that was too long to keep, with what could be learned as it passed.
     TooLong(MessageHead),
 }
 
-/// Why a message over the limit is not passed on.
 pub fn too_long_reason() -> String {
     format!("the message is over the limit of {} MiB", MAX_MESSAGE >> 20)
 }
 
-/// The part of a stream that has not ended in a line break yet.
 #[derive(Debug, Default)]
 pub struct LineSplitter {
     partial: Vec<u8>,
@@ -26,7 +23,7 @@ pub struct LineSplitter {
 }
 
 impl LineSplitter {
-    /// Takes more of the stream, and gives the lines that it completes. Blank ones are dropped.
+    /// Takes more bytes, and returns the lines that they complete. Blank lines are dropped.
     pub fn push(&mut self, mut bytes: &[u8]) -> Vec<Line> {
         let mut lines = Vec::new();
         while let Some(end) = memchr::memchr(b'\n', bytes) {
@@ -38,7 +35,7 @@ impl LineSplitter {
         lines
     }
 
-    /// Ends the current line.
+    /// Ends the current line, as at the end of the stream.
     pub fn finish(&mut self) -> Option<Line> {
         let line = mem::take(&mut self.partial);
         match self.overflow.take() {
@@ -47,17 +44,16 @@ impl LineSplitter {
         }
     }
 
-    /// Whether the current line starts with something that cannot be part of a message.
+    /// Whether the current line starts with *noise*: text that cannot be part of a message.
     pub fn starts_with_noise(&self) -> bool {
         !matches!(self.partial[..self.noise_length()].trim_ascii(), b"" | b"[")
     }
 
-    /// Takes that.
     pub fn take_noise(&mut self) -> Vec<u8> {
         self.partial.drain(..self.noise_length()).collect()
     }
 
-    /// How much of the current line comes before any `{`.
+    /// How many bytes of the current line come before any `{`.
     pub fn noise_length(&self) -> usize {
         memchr::memchr(b'{', &self.partial).unwrap_or(self.partial.len())
     }
@@ -73,17 +69,15 @@ impl LineSplitter {
     }
 }
 
-/// Enough of a message that cannot be read to fail the one call that it belongs to.
+/// As much of an unreadable message as is needed to fail the one call that it belongs to.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct MessageHead {
-    /// Its id.
     pub id: Option<Id>,
-    /// Whether it has a `result` or an `error`.
     pub is_response: bool,
 }
 
 impl MessageHead {
-    /// That of text which is not valid JSON.
+    /// Finds the head of text that may not be valid JSON.
     pub fn scan(bytes: &[u8]) -> Self {
         let mut scanner = IdScanner::default();
         scanner.scan(bytes);
@@ -91,8 +85,8 @@ impl MessageHead {
     }
 }
 
-/// Looks at the outermost members of an object that passes by, in constant memory. A parser will
-/// not do, since the id may come last.
+/// Scans the top-level members of an object in constant memory. The id may come last, after a
+/// payload that is too large to parse.
 #[derive(Debug, Default)]
 struct IdScanner {
     head: MessageHead,

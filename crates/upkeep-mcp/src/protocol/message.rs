@@ -1,4 +1,4 @@
-//! One JSON-RPC message, kept as the text that it came as.
+//! One JSON-RPC message. It keeps the text that it arrived as, so relaying does not reformat it.
 
 use std::fmt::{self, Display};
 
@@ -25,10 +25,11 @@ pub(crate) const MAX_ID: usize = 1024;
 pub struct Id(String);
 
 impl Id {
-    /// `None` if the text is neither. A string is respelled, since the other side may do so too.
+    /// `None` if the text is neither. A string's escapes are normalized, since a peer may change
+    /// them.
     pub fn parse(text: &str) -> Option<Self> {
         match text.bytes().next().filter(|_| text.len() <= MAX_ID)? {
-            b'"' => json::parse::<String>(text).map(|it| Self::string(&it)),
+            b'"' => json::parse::<String>(text).map(|string| Self::string(&string)),
             _ => json::parse::<f64>(text).map(|_| Self(text.into())),
         }
     }
@@ -41,9 +42,9 @@ impl Id {
         Self(number.to_string())
     }
 
-    /// Whether any server gives it back unchanged. JavaScript rounds large numbers.
+    /// Whether every server will return this id unchanged. JavaScript rounds large numbers.
     pub(crate) fn is_portable(&self) -> bool {
-        self.0.starts_with('"') || self.0.parse::<i64>().is_ok_and(|it| it.unsigned_abs() < 1 << 53)
+        self.0.starts_with('"') || self.0.parse::<i64>().is_ok_and(|n| n.unsigned_abs() < 1 << 53)
     }
 
     /// As JSON text.
@@ -64,22 +65,22 @@ pub struct Message {
     text: String,
     id: Option<Id>,
     method: Option<String>,
-    /// A copy of `params._meta`, which is looked at often and may stand behind a large payload.
+    /// A copy of `params._meta`, which is read often and may come after a large payload.
     meta: Option<String>,
     is_error: bool,
 }
 
-/// What a line or a body holds.
+/// The contents of one line or one HTTP body.
 #[derive(Debug)]
 pub struct Payload {
-    /// Each message, or the error that answers what stood in its place.
+    /// Each message, or the error response for an element that is not a valid message.
     pub messages: Vec<Result<Message, Message>>,
-    /// Whether they came in an array, which revision 2025-03-26 allows.
+    /// Whether the messages came in an array, which protocol version 2025-03-26 allows.
     pub is_batch: bool,
 }
 
 impl Payload {
-    /// The error is the answer to give.
+    /// The error is the response to send.
     pub fn parse(bytes: Vec<u8>) -> Result<Self, Message> {
         let text = String::from_utf8(bytes).map_err(|_| not_json("it is not UTF-8"))?;
         if !text.trim_start().starts_with('[') {
@@ -93,8 +94,8 @@ impl Payload {
         })
         .map_err(not_json)?;
         if !(1..=MAX_BATCH).contains(&parts.len()) {
-            let why = format!("a batch must hold from 1 to {MAX_BATCH} messages");
-            return Err(Message::error(None, code::INVALID_REQUEST, why));
+            let reason = format!("a batch must hold from 1 to {MAX_BATCH} messages");
+            return Err(Message::error(None, code::INVALID_REQUEST, reason));
         }
         let messages = parts.into_iter().map(|part| Message::parse(part.into())).collect();
         Ok(Self { messages, is_batch: true })
@@ -106,43 +107,43 @@ fn not_json(cause: impl Display) -> Message {
 }
 
 impl Message {
-    /// The error is the answer to give.
+    /// The error is the response to send.
     pub fn parse(mut text: String) -> Result<Self, Self> {
-        let invalid = |id: Option<&Id>, why: &str| {
-            Self::error(id, code::INVALID_REQUEST, format!("this is not JSON-RPC 2.0: {why}"))
+        let invalid = |id: Option<&Id>, reason: &str| {
+            Self::error(id, code::INVALID_REQUEST, format!("this is not JSON-RPC 2.0: {reason}"))
         };
         let (mut found, mut has_duplicate) = ([None; 6], false);
         let names = ["jsonrpc", "id", "method", "params", "result", "error"];
         json::for_each_member(&text, |member| {
-            let place = names.iter().position(|name| member.has_key(name));
+            let index = names.iter().position(|name| member.has_key(name));
             has_duplicate |=
-                place.is_some_and(|place| found[place].replace(member.value).is_some());
+                index.is_some_and(|index| found[index].replace(member.value).is_some());
         })
         .map_err(|_| match serde_json::from_str::<&RawValue>(&text) {
             Ok(_) => invalid(None, "it is not an object"),
             Err(cause) => not_json(cause),
         })?;
-        // The other side might believe the other of the two.
+        // The relay and its peer might each believe a different one of the two.
         if has_duplicate {
             return Err(invalid(None, "a member is given twice"));
         }
         let [version, raw_id, raw_method, params, result, error] = found;
         let (id, method) = (raw_id.and_then(Id::parse), raw_method.and_then(json::parse::<String>));
         let is_error = error.is_some_and(|error| error != "null");
-        let is_answer = result.is_some() || is_error;
-        let fault = if version != Some("\"2.0\"") {
+        let is_response = result.is_some() || is_error;
+        let problem = if version != Some("\"2.0\"") {
             Some("`jsonrpc` must be \"2.0\"")
-        } else if method.is_none() && (raw_method.is_some() || !is_answer) {
+        } else if method.is_none() && (raw_method.is_some() || !is_response) {
             Some("it needs a `method` that is a string, a `result` or an `error`")
         } else if method.is_some() && raw_id.is_some() && id.is_none() {
             Some("`id` must be a string or a number, of at most 1024 bytes")
         } else {
             None
         };
-        if let Some(why) = fault {
-            return Err(invalid(id.as_ref().filter(|_| !is_answer), why));
+        if let Some(reason) = problem {
+            return Err(invalid(id.as_ref().filter(|_| !is_response), reason));
         }
-        let meta = params.and_then(|it| json::get(it, &["_meta"])).map(one_line);
+        let meta = params.and_then(|params| json::get(params, &["_meta"])).map(one_line);
         // In valid JSON a line break can only be white space.
         if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
             text = one_line(text.trim());
@@ -166,9 +167,9 @@ impl Message {
         Self { id: Some(id.clone()), ..Self::from_text(text) }
     }
 
-    /// An error response.
     pub fn error(id: Option<&Id>, code: i64, message: impl Display) -> Self {
-        // Not escaped, since it may quote a server's stderr. JSON escapes it on its way.
+        // Control characters are kept, since the text may quote a server's stderr. JSON escapes
+        // them.
         let message = message.to_string();
         let message = error_text::truncate_middle(&message, error_text::MAX_TEXT);
         let error = json!({ "code": code, "message": message });
@@ -177,11 +178,10 @@ impl Message {
         Self { id: id.cloned(), is_error: true, ..Self::from_text(text) }
     }
 
-    /// The error for a revision that is not among those that are `supported`.
     pub fn unsupported_version(id: Option<&Id>, requested: &str, supported: &[&str]) -> Self {
         let requested = error_text::sanitize_line(requested);
-        let why = format!("protocol version {requested:.64} is not supported");
-        Self::error(id, code::UNSUPPORTED_VERSION, why)
+        let reason = format!("protocol version {requested:.64} is not supported");
+        Self::error(id, code::UNSUPPORTED_VERSION, reason)
             .with_data(&json!({ "supported": supported, "requested": requested }))
     }
 
@@ -189,53 +189,44 @@ impl Message {
         Self { text, id: None, method: None, meta: None, is_error: false }
     }
 
-    /// As it is sent.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// As it is sent, with a line break.
     pub fn into_line(mut self) -> String {
         self.text.reserve_exact(1);
         self.text + "\n"
     }
 
-    /// The id of a request or of a response.
     pub fn id(&self) -> Option<&Id> {
         self.id.as_ref()
     }
 
-    /// The method of a request or of a notification.
     pub fn method(&self) -> Option<&str> {
         self.method.as_deref()
     }
 
-    /// Whether it has this method.
     pub fn has_method(&self, method: &str) -> bool {
         self.method() == Some(method)
     }
 
-    /// The id, if it is a request.
     pub fn request_id(&self) -> Option<&Id> {
         self.id().filter(|_| !self.is_response())
     }
 
-    /// Whether it answers a request.
     pub fn is_response(&self) -> bool {
         self.method.is_none()
     }
 
-    /// Whether it is an error response.
     pub fn is_error(&self) -> bool {
         self.is_error
     }
 
-    /// The code of an error response.
     pub fn error_code(&self) -> Option<i64> {
         self.is_error.then(|| self.read(&["error", "code"]))?
     }
 
-    /// The era of a request.
+    /// The revision that a request is written in.
     pub fn revision(&self) -> Revision {
         let is_new = self.meta(meta::VERSION).is_some()
             || self.has_method(spec::DISCOVER)
@@ -243,7 +234,7 @@ impl Message {
         if is_new { Revision::Stateless } else { Revision::Stateful }
     }
 
-    /// The error for a request that lacks what the new era requires in `params._meta`.
+    /// The error response for a request that lacks what the stateless revision requires in `_meta`.
     pub fn missing_meta_error(&self) -> Option<Self> {
         let key =
             [meta::VERSION, meta::CAPABILITIES].into_iter().find(|key| self.meta(key).is_none())?;
@@ -265,12 +256,12 @@ impl Message {
         json::get(self.meta.as_deref()?, &[key])
     }
 
-    /// The request that a cancellation is about.
+    /// If this is a cancellation, the id of the request that it cancels.
     pub fn cancelled_id(&self) -> Option<Id> {
         self.has_method(spec::CANCELLED).then(|| Id::parse(self.get(&["params", "requestId"])?))?
     }
 
-    /// With JSON text at a path, which must not lead to the id, the method or `params._meta`.
+    /// Sets the JSON text at a path, which must not lead to the id, the method or `params._meta`.
     pub(crate) fn with(self, path: &[&str], value: &str) -> Self {
         Self { text: json::set(&self.text, path, value), ..self }
     }
@@ -295,7 +286,7 @@ impl Message {
     }
 
     pub(crate) fn without_meta(self, keys: &[&str]) -> Self {
-        let Some(meta) = self.meta.as_deref().map(|it| json::remove(it, keys)) else {
+        let Some(meta) = self.meta.as_deref().map(|meta| json::remove(meta, keys)) else {
             return self;
         };
         if meta != "{}" {

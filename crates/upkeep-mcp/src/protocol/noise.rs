@@ -1,4 +1,4 @@
-//! Telling a child's messages from whatever else it prints to stdout.
+//! Separates a server's messages from *noise*: whatever else it prints to stdout.
 
 use serde_json::value::RawValue;
 
@@ -12,19 +12,18 @@ use super::{
 /// How many `{` of one line are tried as the start of a message.
 const MAX_TRIES: usize = 64;
 
-/// Why a [`Piece::Garbled`] is not passed on.
+/// Why a [`Piece::Invalid`] is not forwarded.
 pub const INVALID_REASON: &str = "it is not valid JSON-RPC";
 
-/// One piece of a line.
 #[derive(Debug)]
 pub enum Piece {
     Message(Message),
-    /// An answer that is not valid, such as one with `NaN` in it or with no `result`.
+    /// A response that is not valid, such as one with `NaN` in it or with no `result`.
     Invalid(MessageHead),
     Noise(String),
 }
 
-/// Splits a line. Noise with no line break of its own shares the line of the next message.
+/// A line can have several pieces, since noise with no line break shares the next message's line.
 pub fn split_line(line: Vec<u8>) -> Vec<Piece> {
     let line = String::from_utf8(line)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
@@ -47,14 +46,14 @@ pub fn split_line(line: Vec<u8>) -> Vec<Piece> {
     pieces
 }
 
-/// Whether it is an object with some members of an answer, and no others. JavaScript leaves out a
-/// `result` that is `undefined`.
+/// Whether the text is an object with some members of a response, and no others. JavaScript leaves
+/// out a `result` that is `undefined`.
 fn is_partial_response(text: &str) -> bool {
     let names = ["jsonrpc", "id", "result", "error"];
     json::members(text).is_ok_and(|members| {
-        members.iter().any(|it| it.has_key("id"))
+        members.iter().any(|member| member.has_key("id"))
             && members.len() > 1
-            && members.iter().all(|it| names.iter().any(|name| it.has_key(name)))
+            && members.iter().all(|member| names.iter().any(|name| member.has_key(name)))
     })
 }
 
@@ -69,7 +68,7 @@ fn first_message(text: &str) -> Option<(&str, Message, &str)> {
         let mut values =
             serde_json::Deserializer::from_str(&text[start..]).into_iter::<&RawValue>();
         let value = values.next().and_then(Result::ok).map(RawValue::get);
-        // What is inside some other object, such as a log record, was not meant to be sent.
+        // A message inside another object, such as a log record, was not meant to be sent.
         from = start + value.map_or(1, str::len);
         let message = value.and_then(|value| Message::parse(value.into()).ok());
         if let Some(message) = message.filter(could_be_from_server) {
@@ -79,7 +78,7 @@ fn first_message(text: &str) -> Option<(&str, Message, &str)> {
     None
 }
 
-/// A server that prints each request that it gets is not making that request.
+/// A server that logs each request that it receives is not making that request.
 fn could_be_from_server(message: &Message) -> bool {
     let families = ["notifications/", "sampling/", "elicitation/", "roots/"];
     message.method().is_none_or(|method| {
@@ -91,9 +90,9 @@ fn could_be_from_server(message: &Message) -> bool {
 mod tests {
     use super::*;
 
-    const ANSWER: &str = r#"{"jsonrpc":"2.0","id":1,"result":{}}"#;
+    const RESPONSE: &str = r#"{"jsonrpc":"2.0","id":1,"result":{}}"#;
 
-    fn sifted(line: &str) -> Vec<String> {
+    fn pieces_of(line: &str) -> Vec<String> {
         let show = |piece| match piece {
             Piece::Message(message) => format!("message {}", message.id().unwrap()),
             Piece::Invalid(head) => format!("garbled {}", head.id.unwrap()),
@@ -104,26 +103,26 @@ mod tests {
 
     #[test]
     fn a_message_is_found_among_noise() {
-        let line = format!("loading {{ 50%{ANSWER}{ANSWER}done");
-        assert_eq!(sifted(&line), ["loading { 50%", "message 1", "message 1", "done"]);
+        let line = format!("loading {{ 50%{RESPONSE}{RESPONSE}done");
+        assert_eq!(pieces_of(&line), ["loading { 50%", "message 1", "message 1", "done"]);
     }
 
     #[test]
     fn a_log_of_traffic_is_not_traffic() {
         let request = r#"got {"jsonrpc":"2.0","id":1,"method":"tools/list"}"#;
         for line in [request, &format!(r#"{{"level":30,"sent":{ANSWER}}}"#), "[1]"] {
-            assert_eq!(sifted(line), [line]);
+            assert_eq!(pieces_of(line), [line]);
         }
     }
 
     #[test]
     fn an_answer_that_is_not_valid_is_traced_to_its_call() {
-        let not_json = ANSWER.replace("{}", "NaN");
+        let not_json = RESPONSE.replace("{}", "NaN");
         for line in [&not_json, r#"{"jsonrpc":"2.0","id":1}"#, r#"{"id":1,"result":{}}"#] {
-            assert_eq!(sifted(line), ["garbled 1", line]);
+            assert_eq!(pieces_of(line), ["garbled 1", line]);
         }
         for record in [r#"{"id":1}"#, r#"{"level":30,"id":1,"result":"ok"}"#] {
-            assert_eq!(sifted(record), [record]);
+            assert_eq!(pieces_of(record), [record]);
         }
     }
 }

@@ -1,6 +1,6 @@
-//! The names and numbers that the MCP specification fixes.
+//! Method names, protocol versions and error codes from the MCP specification.
 
-/// The two families of revisions, which have little in common but JSON-RPC.
+/// The two families of protocol versions, which have little in common but JSON-RPC.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Revision {
     /// Up to 2025-11-25: `initialize`, sessions, and requests from the server.
@@ -9,7 +9,7 @@ pub enum Revision {
     Stateless,
 }
 
-/// The revisions of the old era, oldest first.
+/// Oldest first.
 pub const STATEFUL_VERSIONS: [&str; 4] =
     ["2024-11-05", "2025-03-26", "2025-06-18", LAST_STATEFUL_VERSION];
 pub const LAST_STATEFUL_VERSION: &str = "2025-11-25";
@@ -29,18 +29,18 @@ pub const CANCELLED: &str = "notifications/cancelled";
 pub const PROGRESS: &str = "notifications/progress";
 pub const PING: &str = "ping";
 
-/// The requests that the new era did away with.
+/// The requests that the stateless revision has removed.
 pub const STATEFUL_ONLY: [&str; 5] = [INITIALIZE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE];
 
-/// The requests that act on one thing, with the parameter that names it. In the new era only
-/// these may ask the client for input.
+/// The requests that act on one named thing, with the parameter that names it. In the stateless
+/// revision only these may ask the client for input.
 pub const TARGETED_METHODS: [(&str, &str); 3] =
     [("tools/call", "name"), ("prompts/get", "name"), ("resources/read", "uri")];
 
-/// The requests of the new era's tasks extension, which name a task in `taskId`.
+/// The requests of the stateless tasks extension, which name a task in `taskId`.
 pub const TASK_METHODS: [&str; 3] = ["tasks/get", "tasks/update", "tasks/cancel"];
 
-/// The levels of log messages, least severe first.
+/// Least severe first.
 pub const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
@@ -55,14 +55,14 @@ pub mod meta {
     pub const PROGRESS: &str = "progressToken";
 }
 
-/// Codes of errors.
+/// JSON-RPC error codes.
 pub mod code {
     pub const PARSE: i64 = -32700;
     pub const INVALID_REQUEST: i64 = -32600;
     pub const METHOD_NOT_FOUND: i64 = -32601;
     pub const INVALID_PARAMS: i64 = -32602;
     pub const INTERNAL: i64 = -32603;
-    /// Only in the old era.
+    /// Only in the stateful revision.
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
     pub const HEADER_MISMATCH: i64 = -32020;
     pub const MISSING_CAPABILITY: i64 = -32021;

@@ -1,25 +1,25 @@
-//! The end of a child, as its clients are told of it.
+//! Why a relay's child has exited or is of no more use, and the error that its open calls get.
 
 use crate::protocol::{Id, Message, spec::code};
 
 /// The most bytes of each line of an error. Every open call gets a copy, and a model may read it.
 const MAX_LINE: usize = 1000;
 
-/// Why a child is of no more use.
 #[derive(Debug, Clone, Default)]
 pub struct ChildExit {
     /// A clause, such as "it was ended by signal 9".
     pub reason: String,
-    /// Whether someone meant it to end.
+    /// Whether the exit was asked for, or is otherwise not the server's fault. If so, there is no
+    /// backoff.
     pub was_requested: bool,
-    /// The last lines of its stderr.
+    /// The last lines of the child's stderr.
     pub stderr: Vec<String>,
 }
 
 impl ChildExit {
-    /// One that nobody asked for.
-    pub fn new(why: impl ToString) -> Self {
-        Self { reason: why.to_string(), ..Self::default() }
+    /// An exit that nobody asked for.
+    pub fn new(reason: impl ToString) -> Self {
+        Self { reason: reason.to_string(), ..Self::default() }
     }
 
     pub(super) fn to_error(&self, name: &str, id: &Id) -> Message {

@@ -1,15 +1,16 @@
-//! The rules that turn on time, or on an order of events that real processes seldom show.
+//! Tests of the rules that depend on time, or on an order of events that real processes seldom
+//! show.
 
 use serde_json::{Value, json};
 
 use super::*;
 
-struct Bench {
+struct Harness {
     relay: Relay,
     now: Instant,
 }
 
-impl Bench {
+impl Harness {
     fn new(role: Role, first: Revision) -> Self {
         let (settings, now) = (
             RelayConfig { name: "it".into(), role, first_revision: first, is_resumed: false },
@@ -18,20 +19,20 @@ impl Bench {
         Self { relay: Relay::new(settings, "salt".into(), now), now }
     }
 
-    /// A shared child that has been greeted, and two clients.
+    /// A shared child that has been initialized, and two clients.
     fn shared() -> (Self, [ClientId; 2]) {
-        let mut bench = Self::new(Role::Shared, Revision::Stateful);
-        let clients = [(); 2].map(|()| bench.relay.join(ClientKind::Session));
+        let mut harness = Self::new(Role::Shared, Revision::Stateful);
+        let clients = [(); 2].map(|()| harness.relay.join(ClientKind::Session));
         for client in clients {
-            bench.say(client, json!({ "id": 0, "method": "initialize" }));
+            harness.send(client, json!({ "id": 0, "method": "initialize" }));
         }
-        bench.relay.child_started(bench.now, Some(Duration::from_secs(60)));
-        bench.answer_all();
-        bench.effects();
-        (bench, clients)
+        harness.relay.child_started(harness.now, Some(Duration::from_secs(60)));
+        harness.answer_all();
+        harness.effects();
+        (harness, clients)
     }
 
-    fn say(&mut self, client: ClientId, message: Value) {
+    fn send(&mut self, client: ClientId, message: Value) {
         self.relay.on_client_message(self.now, client, parse(message));
     }
 
@@ -50,7 +51,7 @@ impl Bench {
         self.relay.child_gone(self.now);
     }
 
-    /// Jumps to the next deadline, and says how far that was.
+    /// Jumps to the next deadline, and returns how much time has passed.
     fn wait(&mut self) -> Duration {
         let before = self.now;
         self.now = self.relay.deadline().unwrap_or(before);
@@ -59,8 +60,8 @@ impl Bench {
     }
 
     fn effects(&mut self) -> Vec<String> {
-        let name = |it: &Message| {
-            it.method().unwrap_or(if it.is_error() { "error" } else { "result" }).to_owned()
+        let name = |sent: &Message| {
+            sent.method().unwrap_or(if sent.is_error() { "error" } else { "result" }).to_owned()
         };
         let describe = |effect: Effect| match &effect {
             Effect::ToChild { message, .. } => format!("child {}", name(message)),
@@ -76,7 +77,7 @@ fn parse(mut message: Value) -> Message {
     Message::parse(message.to_string()).unwrap()
 }
 
-fn modern(id: u64) -> Value {
+fn stateless_call(id: u64) -> Value {
     let meta =
         json!({ spec::meta::VERSION: spec::STATELESS_VERSION, spec::meta::CAPABILITIES: {} });
     json!({ "id": id, "method": "tools/list", "params": { "_meta": meta } })
@@ -84,91 +85,93 @@ fn modern(id: u64) -> Value {
 
 #[test]
 fn a_child_that_ignores_the_probe_is_replaced_by_one_that_is_greeted() {
-    let mut bench = Bench::new(Role::Shared, Revision::Stateless);
-    let client = bench.relay.join(ClientKind::SingleRequest);
-    bench.say(client, modern(1));
-    assert_eq!(bench.relay.deadline(), None, "its needs may take any time");
-    bench.relay.child_started(bench.now, None);
-    assert_eq!(bench.wait(), Duration::from_secs(10));
-    assert_eq!(bench.effects(), ["Spawn", "child server/discover", "Kill"]);
+    let mut harness = Harness::new(Role::Shared, Revision::Stateless);
+    let client = harness.relay.join(ClientKind::SingleRequest);
+    harness.send(client, stateless_call(1));
+    assert_eq!(harness.relay.deadline(), None, "its needs may take any time");
+    harness.relay.child_started(harness.now, None);
+    assert_eq!(harness.wait(), Duration::from_secs(10));
+    assert_eq!(harness.effects(), ["Spawn", "child server/discover", "Kill"]);
 
-    bench.relay.child_lost(
-        bench.now,
+    harness.relay.child_lost(
+        harness.now,
         &ChildExit { was_requested: true, ..ChildExit::new("it was stopped") },
     );
-    bench.relay.child_gone(bench.now);
-    bench.answer_all();
-    assert_eq!(bench.effects(), ["child notifications/initialized", "child tools/list"]);
+    harness.relay.child_gone(harness.now);
+    harness.answer_all();
+    assert_eq!(harness.effects(), ["child notifications/initialized", "child tools/list"]);
 }
 
 #[test]
 fn children_that_keep_dying_are_started_less_and_less_often_until_one_works() {
-    let (mut bench, [client, _]) = Bench::shared();
+    let (mut harness, [client, _]) = Harness::shared();
     let mut waits = Vec::new();
     for _ in 0..9 {
-        bench.lose_child();
-        bench.say(client, modern(1));
-        waits.push(bench.wait().as_millis());
+        harness.lose_child();
+        harness.send(client, stateless_call(1));
+        waits.push(harness.wait().as_millis());
     }
     assert_eq!(waits, [0, 100, 200, 400, 800, 1600, 3200, 5000, 5000]);
 
-    bench.relay.take_effects();
-    bench.lose_child();
-    bench.say(client, modern(1));
-    bench.wait();
-    bench.answer_all();
-    bench.answer_all();
-    bench.lose_child();
-    bench.say(client, modern(1));
-    assert_eq!(bench.wait(), Duration::ZERO);
+    harness.relay.take_effects();
+    harness.lose_child();
+    harness.send(client, stateless_call(1));
+    harness.wait();
+    harness.answer_all();
+    harness.answer_all();
+    harness.lose_child();
+    harness.send(client, stateless_call(1));
+    assert_eq!(harness.wait(), Duration::ZERO);
 }
 
 #[test]
 fn a_late_answer_to_a_cancelled_call_goes_to_nobody() {
-    let (mut bench, [first, second]) = Bench::shared();
-    bench.say(first, json!({ "id": 1, "method": "tools/call" }));
-    let Some(Effect::ToChild { message, .. }) = bench.relay.take_effects().pop() else { panic!() };
-    bench.say(first, json!({ "method": spec::CANCELLED, "params": { "requestId": 1 } }));
-    bench.say(second, json!({ "id": 1, "method": "tools/call" }));
-    bench.relay.on_child_message(bench.now, Message::result(message.id().unwrap(), "{}"));
-    assert_eq!(bench.effects(), ["child notifications/cancelled", "child tools/call"]);
+    let (mut harness, [first, second]) = Harness::shared();
+    harness.send(first, json!({ "id": 1, "method": "tools/call" }));
+    let Some(Effect::ToChild { message, .. }) = harness.relay.take_effects().pop() else {
+        panic!()
+    };
+    harness.send(first, json!({ "method": spec::CANCELLED, "params": { "requestId": 1 } }));
+    harness.send(second, json!({ "id": 1, "method": "tools/call" }));
+    harness.relay.on_child_message(harness.now, Message::result(message.id().unwrap(), "{}"));
+    assert_eq!(harness.effects(), ["child notifications/cancelled", "child tools/call"]);
 }
 
 #[test]
 fn a_call_that_comes_between_a_death_and_its_reason_waits_for_the_next_child() {
-    let (mut bench, [client, _]) = Bench::shared();
-    bench.relay.child_exiting();
-    bench.say(client, json!({ "id": 1, "method": "tools/call" }));
-    bench.relay.child_lost(bench.now, &ChildExit::new("it crashed"));
-    assert_eq!(bench.effects(), [""; 0], "nothing starts until the last is gone");
-    bench.relay.child_gone(bench.now);
-    assert_eq!(bench.effects(), ["Spawn", "child initialize"]);
+    let (mut harness, [client, _]) = Harness::shared();
+    harness.relay.child_exiting();
+    harness.send(client, json!({ "id": 1, "method": "tools/call" }));
+    harness.relay.child_lost(harness.now, &ChildExit::new("it crashed"));
+    assert_eq!(harness.effects(), [""; 0], "nothing starts until the last is gone");
+    harness.relay.child_gone(harness.now);
+    assert_eq!(harness.effects(), ["Spawn", "child initialize"]);
 }
 
 #[test]
 fn a_call_or_a_subscription_keeps_a_child_from_being_idle() {
-    let (mut bench, [client, _]) = Bench::shared();
-    bench.say(client, json!({ "id": 1, "method": spec::SUBSCRIBE, "params": { "uri": "a:b" } }));
-    assert_eq!(bench.relay.deadline(), None);
-    bench.answer_all();
-    assert_eq!(bench.relay.deadline(), None);
-    bench.relay.leave(bench.now, client);
-    assert_eq!(bench.wait(), Duration::from_secs(60));
-    assert_eq!(bench.effects(), ["client result", "child resources/unsubscribe", "Stop"]);
+    let (mut harness, [client, _]) = Harness::shared();
+    harness.send(client, json!({ "id": 1, "method": spec::SUBSCRIBE, "params": { "uri": "a:b" } }));
+    assert_eq!(harness.relay.deadline(), None);
+    harness.answer_all();
+    assert_eq!(harness.relay.deadline(), None);
+    harness.relay.leave(harness.now, client);
+    assert_eq!(harness.wait(), Duration::from_secs(60));
+    assert_eq!(harness.effects(), ["client result", "child resources/unsubscribe", "Stop"]);
 }
 
 #[test]
 fn a_subscription_keeps_no_child_while_its_client_is_away() {
-    let (mut bench, [client, _]) = Bench::shared();
-    bench.say(client, json!({ "id": 1, "method": spec::SUBSCRIBE, "params": { "uri": "a:b" } }));
-    bench.answer_all();
-    bench.relay.abandon(bench.now, client);
-    bench.relay.client_seen(client);
-    assert_eq!(bench.relay.deadline(), None);
+    let (mut harness, [client, _]) = Harness::shared();
+    harness.send(client, json!({ "id": 1, "method": spec::SUBSCRIBE, "params": { "uri": "a:b" } }));
+    harness.answer_all();
+    harness.relay.abandon(harness.now, client);
+    harness.relay.client_seen(client);
+    assert_eq!(harness.relay.deadline(), None);
 
-    bench.relay.abandon(bench.now, client);
-    assert_eq!(bench.wait(), Duration::from_secs(60));
-    assert_eq!(bench.effects(), ["client result", "Stop"]);
+    harness.relay.abandon(harness.now, client);
+    assert_eq!(harness.wait(), Duration::from_secs(60));
+    assert_eq!(harness.effects(), ["client result", "Stop"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Queues between the tasks of one thread, measured in bytes.
+//! Queues between the tasks of one thread, with backpressure that is measured in bytes.
 
 use std::{
     cell::{Cell, RefCell},
@@ -10,13 +10,13 @@ use std::{
 
 use tokio::sync::Notify;
 
-/// Above this many bytes, whoever fills a queue should wait.
+/// Above this many bytes, a producer should wait.
 pub(crate) const HIGH_WATER: usize = 8 << 20;
 
-/// What an item costs beyond its text.
+/// The bytes that are counted for each item, besides its text.
 const OVERHEAD: usize = 256;
 
-/// How much some queues hold between them.
+/// The total size of the items in one or more queues.
 #[derive(Debug, Default)]
 pub struct Backlog {
     bytes: Cell<usize>,
@@ -24,17 +24,14 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    /// What they hold now.
     pub fn bytes(&self) -> usize {
         self.bytes.get()
     }
 
-    /// Whether whoever fills them should wait.
     pub fn is_full(&self) -> bool {
         self.bytes() > HIGH_WATER
     }
 
-    /// Waits until they are not full.
     pub async fn wait_for_room(&self) {
         while self.is_full() {
             self.shrank.notified().await;
@@ -50,7 +47,7 @@ impl Backlog {
     }
 }
 
-/// A queue with one reader.
+/// An unbounded queue with one consumer. Producers limit it by waiting on its [`Backlog`].
 #[derive(Debug)]
 pub struct Queue<T> {
     items: RefCell<VecDeque<(T, usize)>>,
@@ -60,18 +57,16 @@ pub struct Queue<T> {
 }
 
 impl<T> Queue<T> {
-    /// An empty one, which counts towards `gauge`.
     pub fn new(backlog: Rc<Backlog>) -> Self {
         let (items, is_closed, reader) = Default::default();
         Self { items, backlog, is_closed, reader }
     }
 
-    /// What it counts towards.
     pub fn backlog(&self) -> &Rc<Backlog> {
         &self.backlog
     }
 
-    /// Adds an item of so many bytes, unless the queue is closed.
+    /// Adds an item of this size, unless the queue is closed.
     pub fn push(&self, item: T, bytes: usize) {
         if !self.is_closed.get() {
             self.backlog.bytes.set(self.backlog.bytes() + bytes + OVERHEAD);
@@ -80,31 +75,29 @@ impl<T> Queue<T> {
         }
     }
 
-    /// Takes no more. What it holds can still be read.
+    /// Accepts no more items. Those that are queued can still be popped.
     pub fn close(&self) {
         self.is_closed.set(true);
         self.wake();
     }
 
-    /// Takes no more, and drops what it holds.
+    /// Closes the queue, and drops its items.
     pub fn discard(&self) {
         self.close();
         while self.try_pop().is_some() {}
     }
 
-    /// The next item, if there is one now.
     pub fn try_pop(&self) -> Option<T> {
         let (item, bytes) = self.items.borrow_mut().pop_front()?;
         self.backlog.subtract(bytes);
         Some(item)
     }
 
-    /// The next item, or `None` once it is closed and empty.
+    /// The next item, or `None` once the queue is closed and empty.
     pub async fn pop(&self) -> Option<T> {
         poll_fn(|context| self.poll_pop(context)).await
     }
 
-    /// As [`Self::pop`].
     pub fn poll_pop(&self, context: &Context<'_>) -> Poll<Option<T>> {
         match self.try_pop() {
             None if !self.is_closed.get() => {

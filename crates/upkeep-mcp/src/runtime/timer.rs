@@ -1,4 +1,4 @@
-//! The one timer of a state machine, which goes off at its next deadline.
+//! The single timer of a state machine's driver, which fires at the machine's next deadline.
 
 use std::{cell::RefCell, rc::Rc, time::Instant};
 
@@ -7,23 +7,23 @@ use tokio::{
     time,
 };
 
-/// Dropping it calls off what it was set for.
+/// Dropping the timer cancels it.
 #[derive(Default)]
 pub struct Timer(Rc<RefCell<Option<(Instant, AbortHandle)>>>);
 
 impl Timer {
-    /// Has `ring` called by `deadline`. A call that comes too early does no harm, so a timer that is
-    /// set for sooner stays as it is, and a busy machine does not reset it with each input.
-    pub fn set(&self, deadline: Instant, ring: impl FnOnce() + 'static) {
+    /// Calls `on_fire` no later than `deadline`. An early call does no harm, so a timer that is set
+    /// for sooner is left alone, and a busy state machine does not reset it with each input.
+    pub fn set(&self, deadline: Instant, on_fire: impl FnOnce() + 'static) {
         if self.0.borrow().as_ref().is_some_and(|(set_for, _)| *set_for <= deadline) {
             return;
         }
         self.cancel();
-        let setting = self.0.clone();
+        let state = self.0.clone();
         let task = task::spawn_local(async move {
             time::sleep_until(deadline.into()).await;
-            setting.take();
-            ring();
+            state.take();
+            on_fire();
         });
         self.0.replace(Some((deadline, task.abort_handle())));
     }

@@ -1,4 +1,4 @@
-//! Having the daemon start a server for the hub. Every call here blocks.
+//! Has the daemon start a server for the hub. Every function here blocks.
 
 use std::{env, path::PathBuf, time::Duration};
 
@@ -26,7 +26,8 @@ const PROJECT: &str = "upkeep:tunnel";
 pub struct Launched {
     pub run: RunId,
     pub child: Child,
-    /// The values in its environment that did not come from the hub, unless they cannot be found.
+    /// The values in the child's environment that did not come from the hub. `None` if they cannot
+    /// be read, and then the child's output must not be quoted to the hub.
     pub secrets: Option<Secrets>,
 }
 
@@ -36,19 +37,19 @@ pub fn launch(
     source: LaunchSource,
     replaces: Option<InstanceId>,
 ) -> Result<Launched, String> {
-    // The gateway is a node, so this works only through a service manager.
+    // The gateway is one of the daemon's services, so this works only through a service manager.
     client.start_daemon().map_err(|error| error.to_string())?;
-    // The daemon builds the environment. Given none, it passes on only the minimal set, so nothing
-    // of the shell that logged in may be sent here.
+    // With `None`, the daemon gives the child only the minimal environment. Nothing from the shell
+    // that logged in may be passed here.
     let (server, environment) = match source {
         LaunchSource::Offered(run, node) => {
-            (hosting::find_server(client, &run, &node).map_err(|it| it.to_string())?, None)
+            (hosting::find_server(client, &run, &node).map_err(|error| error.to_string())?, None)
         }
         LaunchSource::Hub(HubCommand { argv, environment, dir }) => {
             (offer_command(client, id, &argv, dir)?, Some(environment))
         }
     };
-    // The device knows what it has had from the hub.
+    // The state machine masks the values that came from the hub.
     let is_from_hub = environment.is_some();
     let collect =
         || if is_from_hub { Some(Secrets::default()) } else { secrets_of(client, &server.run) };
@@ -62,7 +63,7 @@ pub fn launch(
     });
     match spawned {
         Ok(child) => Ok(Launched { run: server.run, child, secrets }),
-        // One that has exited already is quoted in this.
+        // The error quotes the stderr of a child that has exited already.
         Err(error) => Err(match secrets {
             Some(secrets) if !is_from_hub => report::spawn_failure(&error.to_string(), &secrets),
             Some(_) => error.to_string(),
@@ -71,9 +72,10 @@ pub fn launch(
     }
 }
 
-/// Takes down what a trusted hub has defined, so that it is no longer offered, and `prune` removes it.
+/// Takes down the run of a trusted hub's commands, so that none can be started and `prune` removes
+/// it.
 pub fn stop_hub_commands(client: &Client) -> Result<(), String> {
-    let down = |run: Option<Run>| run.map(|it| it.down()?.finish()).transpose();
+    let down = |run: Option<Run>| run.map(|run| run.down()?.finish()).transpose();
     match standing_run(client, PROJECT).and_then(down) {
         Ok(Some(report)) if !report.ok => {
             Err(format!("not all of the run {} was seen to stop", report.run))
@@ -90,7 +92,7 @@ fn offer_command(
     dir: Option<String>,
 ) -> Result<Server, String> {
     let argv =
-        upkeep_core::CommandLine::Argv(argv.iter().map(|it| Template::literal(it)).collect());
+        upkeep_core::CommandLine::Argv(argv.iter().map(|arg| Template::literal(arg)).collect());
     let ready = Readiness::After(Duration::ZERO);
     let policy = Policy { ready, restart: Restart::Never, ..Policy::default() };
     let spec = Spec { dir: dir.as_deref().map(Template::literal), ..Spec::new(argv) };
@@ -98,7 +100,7 @@ fn offer_command(
     let name = RunId::sanitized("upkeep-tunnel");
     let plan = Plan {
         project: Project { name, key: PROJECT.into(), file: None, boot: false },
-        dir: env::home_dir().filter(|it| it.is_dir()).unwrap_or_else(|| PathBuf::from("/")),
+        dir: env::home_dir().filter(|home| home.is_dir()).unwrap_or_else(|| PathBuf::from("/")),
         env: Vec::new(),
         inherit_env: Default::default(),
         nodes: vec![node],
@@ -113,7 +115,7 @@ fn offer_command(
     server.ok_or_else(|| "the daemon has not taken it over".into())
 }
 
-/// The id itself if it can be a name, and otherwise a name that no other id gets.
+/// The server's id if that is a valid name, and otherwise a name that no other id gets.
 fn node_name(id: &str) -> Result<NodeName, String> {
     id.parse().or_else(|_| {
         let digest = hex::encode(&Sha256::digest(id)[..8]);
@@ -122,7 +124,7 @@ fn node_name(id: &str) -> Result<NodeName, String> {
     })
 }
 
-/// `None` if some could not be read.
+/// `None` if some of the run's secrets cannot be read.
 fn secrets_of(client: &Client, run: &RunId) -> Option<Secrets> {
     let (secrets, result) = secrets::of_run(client.run(run).ok()?.dir());
     result.ok().map(|()| secrets)

@@ -1,7 +1,8 @@
-//! One server of a device, as a source of children for a relay.
+//! One server on a device, as the source of children for the hub's relay.
 //!
-//! To the relay, a child is lost with its link. The process is not, so the next child may be the
-//! same process, which has been greeted already. Its first answer is then given again from here.
+//! For the relay, a child ends when the link does. The process on the device lives on, so the next
+//! child may be the same process, which has done its handshake already. The response to that
+//! handshake is then replayed from here.
 
 use std::{cell::RefCell, future, rc::Rc, time::Duration};
 
@@ -26,13 +27,13 @@ use crate::{
     },
 };
 
-/// How long a device has to report a start. It promises to within 10 s.
+/// How long a device has to report a start. The protocol gives it 10 s.
 const SPAWN_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The most that is kept of a device's report, in bytes.
 const MAX_REPORT: usize = 16 << 10;
 
-/// What the device has said of its process.
+/// What the device has reported about its process.
 enum Phase {
     Starting,
     Running(History),
@@ -40,12 +41,12 @@ enum Phase {
     Failed(String),
 }
 
-/// What a process has been through.
+/// What a running process has been sent.
 #[derive(Clone)]
 enum History {
-    /// It has been sent nothing.
+    /// Nothing.
     Fresh,
-    /// It was there before this link, and was greeted so if the device could tell.
+    /// The process is older than this link. Holds its handshake, if the device knows that.
     Inherited(Option<Handshake>),
     InUse,
 }
@@ -54,12 +55,12 @@ pub struct RemoteServer {
     /// `DEVICE/SERVER`.
     name: String,
     id: String,
-    /// `None` once it has been removed from the config.
+    /// `None` once the server has been removed from the config.
     entry: RefCell<Option<ServerEntry>>,
     sender: RefCell<Option<Rc<FrameSender>>>,
     phase: RefCell<Phase>,
-    /// The relay's child, while that is this process.
-    tenant: RefCell<Option<ChildLink>>,
+    /// The relay's link to its child, while that child is the current process.
+    link: RefCell<Option<ChildLink>>,
     changed: Notify,
 }
 
@@ -70,7 +71,7 @@ impl RemoteServer {
         sender: Option<Rc<FrameSender>>,
     ) -> (Rc<Self>, Rc<RelayDriver>) {
         let name = format!("{device}/{id}");
-        let (entry, tenant, changed) = Default::default();
+        let (entry, link, changed) = Default::default();
         let (sender, phase) = (sender.into(), Phase::Starting.into());
         let server = Rc::new(Self {
             name: name.clone(),
@@ -78,10 +79,11 @@ impl RemoteServer {
             entry,
             sender,
             phase,
-            tenant,
+            link,
             changed,
         });
-        // Translation loses some of the new era, so it waits until a client of the old one comes.
+        // Translation loses some stateless features, so it is used only once a stateful client
+        // comes.
         let settings = RelayConfig {
             name,
             role: Role::Shared,
@@ -95,7 +97,7 @@ impl RemoteServer {
         self.entry.borrow().clone()
     }
 
-    /// `None` if it is not in the config.
+    /// `None` if the server is not in the config.
     pub fn status(&self) -> Option<ServerStatus> {
         let is_enabled = self.entry.borrow().as_ref()?.enabled;
         let (state, error) = match &*self.phase.borrow() {
@@ -103,13 +105,13 @@ impl RemoteServer {
             _ if self.sender.borrow().is_none() => (ServerState::Unknown, None),
             Phase::Starting => (ServerState::Starting, None),
             Phase::Running(_) => (ServerState::Running, None),
-            Phase::Offline(why) => (ServerState::Offline, Some(why.clone())),
-            Phase::Failed(why) => (ServerState::Failed, Some(why.clone())),
+            Phase::Offline(reason) => (ServerState::Offline, Some(reason.clone())),
+            Phase::Failed(reason) => (ServerState::Failed, Some(reason.clone())),
         };
         Some(ServerStatus { name: self.id.clone(), state, pid: None, error })
     }
 
-    /// Its entry has changed, and the device is about to be told.
+    /// Takes a changed entry, which the device is about to be sent.
     pub fn redefine(&self, entry: Option<ServerEntry>) {
         self.entry.replace(entry);
         self.enter(Phase::Starting, &expected_exit("the hub's config for it has changed"));
@@ -123,18 +125,18 @@ impl RemoteServer {
         });
     }
 
-    pub fn detach(&self, why: &str) {
+    pub fn detach(&self, reason: &str) {
         self.sender.take();
         self.enter(
             Phase::Starting,
-            &expected_exit(&format!("the link to its device ended: {why}")),
+            &expected_exit(&format!("the link to its device ended: {reason}")),
         );
     }
 
     pub fn on_spawn_result(&self, outcome: Result<(), String>) {
         let phase = match outcome {
             Ok(()) => Phase::Running(History::Fresh),
-            Err(why) => Phase::Failed(self.log_report("did not start", &why)),
+            Err(reason) => Phase::Failed(self.log_report("did not start", &reason)),
         };
         self.enter(phase, &ChildExit::new("its device replaced it"));
     }
@@ -142,10 +144,10 @@ impl RemoteServer {
     pub fn on_error(&self, code: &str, message: &str, call: Option<Value>) {
         let is_running = matches!(*self.phase.borrow(), Phase::Running(_));
         match code {
-            // One that is being replaced goes offline too.
+            // The old process of a respawn goes offline too, and that must not fail the new one.
             code::OFFLINE if is_running => {
-                let why = self.log_report("is offline", message);
-                self.enter(Phase::Offline(why.clone()), &ChildExit::new(why));
+                let reason = self.log_report("is offline", message);
+                self.enter(Phase::Offline(reason.clone()), &ChildExit::new(reason));
             }
             code::UNRESPONSIVE if is_running => {
                 self.enter(
@@ -155,14 +157,14 @@ impl RemoteServer {
             }
             _ => {
                 let id = call.and_then(|id| Id::parse(&id.to_string()));
-                let (head, why) = (MessageHead { id, is_response: true }, sanitize(message));
-                self.tenant().inspect(|link| link.on_invalid(&head, &why));
+                let (head, reason) = (MessageHead { id, is_response: true }, sanitize(message));
+                self.link().inspect(|link| link.on_invalid(&head, &reason));
             }
         }
     }
 
     pub fn on_message(&self, text: String) {
-        let Some(link) = self.tenant() else { return };
+        let Some(link) = self.link() else { return };
         for piece in noise::split_line(text.into()) {
             match piece {
                 Piece::Message(message) => link.on_message(message),
@@ -172,24 +174,26 @@ impl RemoteServer {
         }
     }
 
-    fn tenant(&self) -> Option<ChildLink> {
-        self.tenant.borrow().clone()
+    fn link(&self) -> Option<ChildLink> {
+        self.link.borrow().clone()
     }
 
-    /// The process that there was is of no more use. Its calls fail now, before any frame about the next.
+    /// Gives up the current process. Its calls fail now, before any frame about the next can
+    /// arrive.
     fn enter(&self, phase: Phase, exit: &ChildExit) {
         self.phase.replace(phase);
-        self.tenant.take().inspect(|link| link.lost(exit));
+        self.link.take().inspect(|link| link.lost(exit));
         self.changed.notify_waiters();
     }
 
-    /// Logs the first line of a device's report, and gives as much of it as is kept.
+    /// Logs the first line of a device's report, and returns the report cut to its limit.
     fn log_report(&self, what: &str, report: &str) -> String {
         log!("{} {what}: {}", self.name, sanitize(report.lines().next().unwrap_or_default()));
         report[..report.floor_char_boundary(MAX_REPORT)].into()
     }
 
-    /// Asks for a new process. An unchanged entry would leave one that lives alone.
+    /// Asks for a new process. A running server is disabled first, since a device ignores an
+    /// unchanged entry.
     fn respawn(&self) {
         let (Some(entry), Some(sender)) = (self.entry(), self.sender.borrow().clone()) else {
             return;
@@ -203,35 +207,36 @@ impl RemoteServer {
         self.phase.replace(Phase::Starting);
     }
 
-    /// Waits for a process that can be sent `opening`, and asks for one if none is on its way.
+    /// Waits for a process that can be sent `first` as its first message, and asks for one if
+    /// needed.
     async fn wait_for_process(
         &self,
-        opening: &Message,
+        first: &Message,
     ) -> Result<(Rc<FrameSender>, History), ChildExit> {
         let mut is_first = true;
         loop {
-            match self.entry.borrow().as_ref().map(|it| it.enabled) {
+            match self.entry.borrow().as_ref().map(|entry| entry.enabled) {
                 None => return Err(expected_exit("it is no longer in the hub's config")),
                 Some(false) => return Err(expected_exit("it is disabled in the hub's config")),
                 Some(true) => {}
             }
             let sender = self.sender.borrow().clone();
             let sender = sender.ok_or_else(|| expected_exit("its device is not connected"))?;
-            let is_over = match &*self.phase.borrow() {
+            let needs_respawn = match &*self.phase.borrow() {
                 Phase::Running(History::InUse) => true,
                 Phase::Running(History::Inherited(Some(past)))
-                    if past.method == spec::DISCOVER && opening.has_method(spec::INITIALIZE) =>
+                    if past.method == spec::DISCOVER && first.has_method(spec::INITIALIZE) =>
                 {
                     true
                 }
-                Phase::Running(it) => return Ok((sender, it.clone())),
-                Phase::Offline(why) | Phase::Failed(why) if !is_first => {
-                    return Err(ChildExit::new(why));
+                Phase::Running(history) => return Ok((sender, history.clone())),
+                Phase::Offline(reason) | Phase::Failed(reason) if !is_first => {
+                    return Err(ChildExit::new(reason));
                 }
                 Phase::Offline(_) | Phase::Failed(_) => true,
                 Phase::Starting => false,
             };
-            if is_over {
+            if needs_respawn {
                 self.respawn();
             }
             is_first = false;
@@ -239,25 +244,19 @@ impl RemoteServer {
         }
     }
 
-    /// Sends the relay's messages, for as long as it has any.
-    async fn forward(
-        &self,
-        link: &ChildLink,
-        sender: &FrameSender,
-        opening: Message,
-        past: History,
-    ) {
-        let (mut next, mut is_confirmed) = (Some(opening), false);
+    /// Sends the relay's messages to the device until there are no more.
+    async fn forward(&self, link: &ChildLink, sender: &FrameSender, first: Message, past: History) {
+        let (mut next, mut is_initialized) = (Some(first), false);
         if let History::Inherited(Some(handshake)) = past
-            && let Some(opening) = next.take()
+            && let Some(first) = next.take()
         {
             link.resumed();
-            is_confirmed = true;
-            link.on_message(replay_handshake(handshake, &opening));
+            is_initialized = true;
+            link.on_message(replay_handshake(handshake, &first));
         }
         loop {
             if let Some(message) =
-                next.filter(|it| !(is_confirmed && it.has_method(spec::INITIALIZED)))
+                next.filter(|next| !(is_initialized && next.has_method(spec::INITIALIZED)))
             {
                 self.phase.replace(Phase::Running(History::InUse));
                 let (server_id, message) = (self.id.clone(), message.text().into());
@@ -270,11 +269,11 @@ impl RemoteServer {
     }
 }
 
-/// What a process that has been greeted would have said. One of the old era turns the new down, at
-/// which the relay tries the old.
-fn replay_handshake(Handshake { method, answer }: Handshake, opening: &Message) -> Message {
-    match (Message::parse(answer), opening.id()) {
-        (Ok(answer), Some(id)) if opening.has_method(&method) => answer.with_id(id),
+/// Answers the relay's first request from a past handshake. A stateful process rejects
+/// `server/discover`, and the relay then tries `initialize`.
+fn replay_handshake(Handshake { method, answer }: Handshake, first: &Message) -> Message {
+    match (Message::parse(answer), first.id()) {
+        (Ok(answer), Some(id)) if first.has_method(&method) => answer.with_id(id),
         (_, id) => Message::error(id, METHOD_NOT_FOUND, "it is of the old era"),
     }
 }
@@ -282,36 +281,37 @@ fn replay_handshake(Handshake { method, answer }: Handshake, opening: &Message) 
 impl ChildSource for RemoteServer {
     fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture {
         Box::pin(async move {
-            let Some(Outbound { message: opening, .. }) = link.next().await else {
+            let Some(Outbound { message: first, .. }) = link.next().await else {
                 return expected_exit("it was stopped");
             };
             let (sender, past) =
-                match time::timeout(SPAWN_TIMEOUT, self.wait_for_process(&opening)).await {
+                match time::timeout(SPAWN_TIMEOUT, self.wait_for_process(&first)).await {
                     Ok(Ok(process)) => process,
                     Ok(Err(exit)) => return exit,
                     Err(_) => {
-                        let why =
+                        let reason =
                             format!("its device reported no start in {}s", SPAWN_TIMEOUT.as_secs());
-                        self.phase.replace(Phase::Failed(why.clone()));
-                        return ChildExit::new(why);
+                        self.phase.replace(Phase::Failed(reason.clone()));
+                        return ChildExit::new(reason);
                     }
                 };
-            self.tenant.replace(Some(link.clone()));
+            self.link.replace(Some(link.clone()));
             link.started(None);
             let forward = async {
-                self.forward(&link, &sender, opening, past).await;
+                self.forward(&link, &sender, first, past).await;
                 future::pending().await
             };
-            let evicted = async {
-                while self.tenant.borrow().is_some() {
+            let replaced = async {
+                while self.link.borrow().is_some() {
                     self.changed.notified().await;
                 }
             };
-            // A process that the relay is done with is replaced when it wants another.
+            // A process that the relay has stopped is replaced only when the relay wants another
+            // child.
             tokio::select! {
                 biased;
-                () = evicted => {}
-                _ = link.stop_requested() => drop(self.tenant.take()),
+                () = replaced => {}
+                _ = link.stop_requested() => drop(self.link.take()),
                 () = forward => {}
             }
             expected_exit("it was stopped")
@@ -320,6 +320,6 @@ impl ChildSource for RemoteServer {
 }
 
 /// A loss that is not the server's fault, and so no reason to wait before the next try.
-fn expected_exit(why: &str) -> ChildExit {
-    ChildExit { was_requested: true, ..ChildExit::new(why) }
+fn expected_exit(reason: &str) -> ChildExit {
+    ChildExit { was_requested: true, ..ChildExit::new(reason) }
 }

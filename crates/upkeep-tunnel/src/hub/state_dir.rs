@@ -1,4 +1,5 @@
-//! The folder beside a hub's config: the hashes of its tokens, its socket and its locks.
+//! The private folder beside a hub's config, which holds its token hashes, its socket and its
+//! locks.
 
 use std::{
     collections::BTreeMap,
@@ -20,13 +21,12 @@ pub struct TokenHashes {
     pub clients: BTreeMap<String, String>,
 }
 
-/// The folder.
 #[derive(Debug, Clone)]
 pub struct StateDir(PathBuf);
 
 impl StateDir {
-    /// That of this config: `hub.state` for `hub.toml`. Any other ending is kept, or else
-    /// `hub.test` and `hub.live` would take each other's tokens.
+    /// `hub.state` for `hub.toml`. Any other extension is kept, or else `hub.test` and `hub.live`
+    /// would share their tokens.
     pub fn beside(config: &Path) -> Self {
         Self(match config.extension() {
             Some(ending) if ending == "toml" => config.with_extension("state"),
@@ -34,24 +34,22 @@ impl StateDir {
         })
     }
 
-    /// Where a running hub takes orders.
     pub fn socket(&self) -> PathBuf {
         self.0.join("hub.sock")
     }
 
-    /// Takes the lock that a running hub holds. `None` if another has it.
+    /// Takes the lock that a running hub holds. `None` if another process has it.
     pub fn try_lock(&self) -> Result<Option<Lock>, FileError> {
         let path = self.0.join("hub.lock");
         self.create()?;
         Lock::try_acquire(&path).context("lock", &path)
     }
 
-    /// The tokens that are valid.
     pub fn tokens(&self) -> Result<TokenHashes, FileError> {
         Ok(json::optional(json::read(&self.tokens_file(), VERSION))?.unwrap_or_default())
     }
 
-    /// Changes them. Commands that do so at the same time take turns.
+    /// Edits the tokens under a lock, since several commands may do so at once.
     pub fn edit_tokens<T>(&self, edit: impl FnOnce(&mut TokenHashes) -> T) -> Result<T, FileError> {
         let path = self.0.join("tokens.lock");
         self.create()?;

@@ -1,4 +1,4 @@
-//! What a device and a hub say: version 2 of the stdio tunnel protocol.
+//! The JSON frames that a device and a hub exchange: version 2 of the stdio tunnel protocol.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
@@ -11,16 +11,15 @@ pub const VERSION: u32 = 2;
 pub const PATH: &str = "/api/v1/stdio-tunnel/ws";
 pub const DEVICE_HEADER: &str = "x-edison-device-id";
 
-/// How often each end pings.
 pub const PING_INTERVAL: Duration = Duration::from_secs(15);
 
 /// How long a link may go without any frame.
 pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(25);
 
-/// The longest frame: a message, and room for its wrapping.
+/// The longest frame: an MCP message, and room for the frame around it.
 pub const MAX_FRAME: usize = MAX_MESSAGE + (64 << 10);
 
-/// The longest frame of any other type. Those are parsed in full, which costs more than their size.
+/// The longest frame other than `mcp_frame`. Those are parsed in full, which takes more memory.
 pub const MAX_CONTROL: usize = 8 << 20;
 
 /// The most servers of one device.
@@ -36,15 +35,15 @@ pub mod code {
     pub const UNRESPONSIVE: &str = "server_unresponsive";
 }
 
-/// The reasons, given with close code 1008, after which a device does not try again.
+/// The reasons, sent with close code 1008, after which a device does not reconnect.
 pub mod reason {
     pub const CREDENTIAL_REVOKED: &str = "client credential revoked";
     pub const INSTALLATION_REVOKED: &str = "client installation revoked";
-    /// Any reason that mentions this.
+    /// Matches any reason that contains this text.
     pub const VERSION: &str = "protocol_version";
 }
 
-/// It has no `Debug`, since most types can hold a secret.
+/// There is no `Debug`, since most frames can hold a secret.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Frame {
@@ -72,7 +71,7 @@ pub enum Frame {
         ok: bool,
         error: Option<String>,
     },
-    /// `mcp_frame`. Its message is JSON text, which never goes through a parser that could respell it.
+    /// `mcp_frame`. The message stays JSON text, so that it passes byte for byte.
     #[serde(skip)]
     Mcp {
         server_id: String,
@@ -100,7 +99,8 @@ pub struct Hello {
     pub os: String,
     pub client_version: String,
     pub currently_running: Vec<String>,
-    /// upkeep's own addition: how each of those was greeted, so that it need not be greeted twice.
+    /// upkeep's extension: the MCP handshake of each running server, which need not then be
+    /// repeated.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub upkeep_handshakes: BTreeMap<String, Handshake>,
 }
@@ -121,13 +121,13 @@ pub struct Update {
     pub removed: Vec<String>,
 }
 
-/// A server that a hub wants.
+/// A server that the hub wants the device to have.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServerEntry {
     pub server_id: String,
     #[serde(default)]
     pub name: String,
-    /// Empty if the device is to run the server as it defines it.
+    /// Empty if the device is to run its own definition of the server.
     #[serde(default)]
     pub command: String,
     #[serde(default)]
@@ -143,7 +143,7 @@ fn default_enabled() -> bool {
     true
 }
 
-/// Why a frame is dropped. It quotes nothing of the frame.
+/// Why a frame is dropped. No variant quotes the frame, which may hold secrets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FrameError {
     NotAnObject,
@@ -173,8 +173,8 @@ impl Frame {
         if !text.trim_start().starts_with('{') {
             return Err(FrameError::NotAnObject);
         }
-        let error = |it: serde_json::Error| {
-            if it.is_data() { FrameError::Unknown } else { FrameError::NotAnObject }
+        let error = |cause: serde_json::Error| {
+            if cause.is_data() { FrameError::Unknown } else { FrameError::NotAnObject }
         };
         let head: Head<'_> = serde_json::from_str(text).map_err(error)?;
         let frame = match (head.r#type.as_deref(), head.server_id, head.frame) {
@@ -191,7 +191,7 @@ impl Frame {
                 serde_json::from_value(value).map_err(error)?
             }
         };
-        if frame.entries().any(|it| it.server_id.len() > MAX_ID) {
+        if frame.entries().any(|entry| entry.server_id.len() > MAX_ID) {
             return Err(FrameError::TooLong);
         }
         Ok(frame)
@@ -223,11 +223,11 @@ impl Frame {
     }
 }
 
-/// Null equals absent. The parser has limited the depth.
+/// Removes null members, which the protocol treats as absent. The parser has limited the depth.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(members) => {
-            members.retain(|_, it| !it.is_null());
+            members.retain(|_, member| !member.is_null());
             members.values_mut().for_each(drop_nulls);
         }
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
@@ -235,9 +235,9 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// The other end's words, made fit for a log or a terminal: one line, of bounded length.
+/// Makes the peer's text safe for a log or a terminal: one line, of bounded length.
 pub fn sanitize(text: &str) -> String {
-    text.chars().take(256).map(|it| if it.is_control() { ' ' } else { it }).collect()
+    text.chars().take(256).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 #[cfg(test)]

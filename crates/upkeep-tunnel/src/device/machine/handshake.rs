@@ -1,13 +1,14 @@
-//! Watching a child be greeted. No message is changed or held back for that.
+//! Observes the MCP handshake between the hub and a child, without changing or delaying any
+//! message.
 //!
-//! A child outlives its link, and its hub's memory. Some servers refuse a second `initialize`, so the
-//! next hub is told how the first one went.
+//! A child outlives its link, and the hub may restart meanwhile. Some servers reject a second
+//! `initialize`, so the next hub is told how the first one was answered.
 
 use upkeep_mcp::protocol::{Id, Message, spec};
 
 use crate::wire::frame::Handshake;
 
-/// The longest answer that is kept. Those of all servers must fit into one hello.
+/// The longest response that is kept. Those of all servers must fit into one hello frame.
 const MAX_RESPONSE: usize = 12 << 10;
 
 #[derive(Default)]
@@ -18,10 +19,10 @@ pub enum HandshakeObserver {
         id: Id,
         method: String,
     },
-    /// It waits for `notifications/initialized`.
+    /// The child has answered `initialize`, and waits for `notifications/initialized`.
     Answered(Handshake),
     Complete(Handshake),
-    /// It went some other way, and there is nothing to tell.
+    /// The handshake failed or was skipped, or its response is too long to keep.
     Unknown,
 }
 
@@ -34,15 +35,19 @@ impl HandshakeObserver {
         let message = || Message::parse(text.into()).ok();
         match self {
             Self::NotStarted => {
-                let opening = message()
-                    .filter(|it| it.has_method(spec::INITIALIZE) || it.has_method(spec::DISCOVER));
-                let asked = opening.and_then(|it| {
-                    Some(Self::Requested { id: it.id()?.clone(), method: it.method()?.into() })
+                let request = message().filter(|request| {
+                    request.has_method(spec::INITIALIZE) || request.has_method(spec::DISCOVER)
                 });
-                *self = asked.unwrap_or(Self::Unknown);
+                let requested = request.and_then(|request| {
+                    Some(Self::Requested {
+                        id: request.id()?.clone(),
+                        method: request.method()?.into(),
+                    })
+                });
+                *self = requested.unwrap_or(Self::Unknown);
             }
             Self::Answered(handshake)
-                if message().is_some_and(|it| it.has_method(spec::INITIALIZED)) =>
+                if message().is_some_and(|sent| sent.has_method(spec::INITIALIZED)) =>
             {
                 *self = Self::Complete(handshake.clone());
             }

@@ -1,4 +1,4 @@
-//! What a hub's word may start. Nothing else in a device looks at an entry's command.
+//! Decides what the hub may start on this device. No other code reads the command in a hub's entry.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ const MAX_SIZE: usize = 1 << 20;
 pub enum LaunchSource {
     /// One of this machine's own servers, as it is defined here.
     Offered(RunId, NodeName),
-    /// What a trusted hub has named.
+    /// A command that a trusted hub has sent.
     Hub(HubCommand),
 }
 
@@ -28,7 +28,7 @@ pub struct HubCommand {
     pub dir: Option<String>,
 }
 
-/// The error is for the hub, and quotes nothing of the entry.
+/// The error is sent to the hub. It quotes nothing from the entry, which may hold secrets.
 pub fn choose(settings: &Settings, entry: &ServerEntry) -> Result<LaunchSource, String> {
     let offer = settings.login.offers.iter().find(|(name, _)| name.as_str() == entry.server_id);
     match (&settings.login.trust, offer) {
@@ -63,15 +63,20 @@ fn command(
     if env.keys().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
         return Err("the name of a variable is empty, or holds `=` or NUL".into());
     }
-    if argv.iter().chain(env.values()).chain(&entry.working_dir).any(|it| it.contains('\0')) {
+    if argv.iter().chain(env.values()).chain(&entry.working_dir).any(|text| text.contains('\0')) {
         return Err("a NUL character cannot be passed to a process".into());
     }
     let mut environment = inherited.clone();
     environment.overlay(&env.iter().collect());
-    Ok(HubCommand { argv, environment, dir: entry.working_dir.clone().filter(|it| !it.is_empty()) })
+    Ok(HubCommand {
+        argv,
+        environment,
+        dir: entry.working_dir.clone().filter(|dir| !dir.is_empty()),
+    })
 }
 
-/// Replaces in one pass, so that a value is never taken for a key. The longest key wins.
+/// Replaces each key with its value, in one pass so that a value is never taken for a key. The
+/// longest key wins. `None` if the result is over `room` bytes.
 fn substitute(mut text: &str, values: &BTreeMap<String, String>, room: usize) -> Option<String> {
     let mut filled = String::new();
     while let Some(first) = text.chars().next() {
@@ -89,7 +94,7 @@ fn substitute(mut text: &str, values: &BTreeMap<String, String>, room: usize) ->
     Some(filled)
 }
 
-/// Adds to a server's stored values, key by key, and says whether that changed them.
+/// Merges new values into a server's stored values, and returns whether that changed them.
 pub fn merge(settings: &mut Settings, id: &str, new: HubValues) -> Result<bool, String> {
     let old = settings.values.get(id).cloned().unwrap_or_default();
     let mut merged = old.clone();
@@ -115,7 +120,7 @@ pub fn size_of_values(values: &HubValues) -> usize {
 
 pub fn size_of_entry(entry: &ServerEntry) -> usize {
     let texts = entry.args.iter().chain([&entry.name, &entry.command]).chain(&entry.working_dir);
-    texts.map(|it| it.len() + 1).sum::<usize>() + size_of_map(&entry.env)
+    texts.map(|text| text.len() + 1).sum::<usize>() + size_of_map(&entry.env)
 }
 
 fn size_of_map(map: &BTreeMap<String, String>) -> usize {

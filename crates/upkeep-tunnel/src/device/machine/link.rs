@@ -1,4 +1,5 @@
-//! Staying connected.
+//! The state of the device's link to its hub: dialing, pings, timeouts, and backoff between
+//! attempts.
 
 use std::time::{Duration, Instant};
 
@@ -13,10 +14,10 @@ use crate::{
     },
 };
 
-/// The wait before another attempt doubles between these. Jitter adds up to a quarter.
+/// The wait before another attempt. Jitter adds up to a quarter.
 const BACKOFF: Backoff = Backoff::millis(1000, 24_000);
 
-/// How often the clocks are compared, and by how much they must differ to show a suspend.
+/// How often the two clocks are compared, and by how much they must differ to show a suspend.
 const SUSPEND_CHECK: Duration = Duration::from_secs(5);
 
 enum Phase {
@@ -26,7 +27,7 @@ enum Phase {
     Dialing {
         since: Instant,
     },
-    /// It is `greeted` once the hub has said hello. Until then nothing else counts as a sign of life.
+    /// Until the hub has sent its hello, no other frame resets the timeout.
     Open {
         last_frame: Instant,
         last_ping: Instant,
@@ -39,9 +40,9 @@ enum Phase {
 pub struct LinkState {
     phase: Phase,
     id: LinkId,
-    /// How many links have ended since the hub last said hello.
+    /// How many links have ended since the hub last sent a hello.
     failures: u32,
-    /// Why the last of them did.
+    /// Why the last link ended.
     error: Option<String>,
     last_seen: Now,
     random: fastrand::Rng,
@@ -101,11 +102,12 @@ impl LinkState {
         }
     }
 
-    /// After a suspend the hub has long given up on the link, and nothing would say so for a while.
+    /// Reconnects at once after a suspend. The hub has long dropped the link, and a timeout would
+    /// be slow to show that.
     pub fn check_for_suspend(&mut self, now: Now, context: &mut Context) {
         let before = std::mem::replace(&mut self.last_seen, now);
-        let by_the_wall = now.wall.duration_since(before.wall).unwrap_or_default();
-        if by_the_wall <= now.monotonic.duration_since(before.monotonic) + SUSPEND_CHECK {
+        let wall_elapsed = now.wall.duration_since(before.wall).unwrap_or_default();
+        if wall_elapsed <= now.monotonic.duration_since(before.monotonic) + SUSPEND_CHECK {
             return;
         }
         if matches!(self.phase, Phase::Dialing { .. } | Phase::Open { .. }) {
@@ -116,7 +118,7 @@ impl LinkState {
         }
     }
 
-    /// Says whether that is the link which it waits for.
+    /// Marks the link as open. Returns `false` if `id` is an outdated attempt.
     pub fn open(&mut self, now: Instant, id: LinkId, context: &mut Context) -> bool {
         let is_awaited = id == self.id && matches!(self.phase, Phase::Dialing { .. });
         if is_awaited {
@@ -126,7 +128,7 @@ impl LinkState {
         is_awaited
     }
 
-    /// Says whether that is the link which is open.
+    /// Notes a sign of life. Returns `false` if `id` is not the open link.
     pub fn on_frame(&mut self, now: Instant, id: LinkId) -> bool {
         match &mut self.phase {
             Phase::Open { last_frame, has_hello, .. } if id == self.id => {
@@ -149,30 +151,30 @@ impl LinkState {
             return;
         }
         let revocations = [reason::CREDENTIAL_REVOKED, reason::INSTALLATION_REVOKED];
-        let (last, why) = match error {
+        let (final_phase, why) = match error {
             LinkError::Refused(status) => (
                 [401, 403].contains(&status).then_some(Phase::Revoked),
                 format!("the hub answered with HTTP {status}{}", explain_status(status)),
             ),
-            LinkError::Policy(said) => (
-                (revocations.iter().any(|it| said.contains(it)).then_some(Phase::Revoked))
-                    .or(said.contains(reason::VERSION).then_some(Phase::Outdated)),
-                format!("the hub closed the link: {said}"),
+            LinkError::Policy(text) => (
+                (revocations.iter().any(|text| text.contains(text)).then_some(Phase::Revoked))
+                    .or(text.contains(reason::VERSION).then_some(Phase::Outdated)),
+                format!("the hub closed the link: {text}"),
             ),
             LinkError::Other(why) if context.is_open => (None, format!("the link was lost: {why}")),
             LinkError::Other(why) => (None, why),
         };
-        match last {
+        match final_phase {
             Some(phase) => self.end(phase, &why, context),
             None => self.retry(now, &why, context),
         }
     }
 
-    /// Gives up this link, for another.
+    /// Drops the link, and dials again after the backoff.
     pub fn retry(&mut self, now: Instant, why: &str, context: &mut Context) {
-        let least = BACKOFF.delay(self.failures);
+        let delay = BACKOFF.delay(self.failures);
         self.failures = self.failures.saturating_add(1);
-        let until = now + least.mul_f64(1.0 + self.random.f64() / 4.0);
+        let until = now + delay.mul_f64(1.0 + self.random.f64() / 4.0);
         self.end(Phase::Waiting { until }, why, context);
     }
 
@@ -183,7 +185,7 @@ impl LinkState {
         if self.is_revoked() {
             context.effects.push(Effect::Revoked(why.clone()));
         }
-        // A night with no network is one line.
+        // A repeated error is logged once, so a night with no network takes one line.
         if self.error.as_ref() != Some(&why) {
             context.log(&why);
         }
@@ -191,7 +193,7 @@ impl LinkState {
     }
 }
 
-/// What upkeep's hub means by a status, if that is not plain.
+/// What upkeep's own hub means by an HTTP status, if that is not obvious.
 fn explain_status(status: u16) -> &'static str {
     match status {
         403 => ", as it does if `--device`, or else the host's name, is that of another device",

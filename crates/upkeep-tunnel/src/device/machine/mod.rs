@@ -1,8 +1,8 @@
-//! The rules of a device. There is no I/O or clock here.
+//! The device's state machine. It has no I/O and no clock.
 //!
-//! A [`Device`] takes [`Input`]s and gives [`Effect`]s. `link` keeps it connected, `server` takes each
-//! server through its orders one at a time, and `recipe` says what a hub's word may start. An input
-//! names the link or the child that it is about, so a late one is dropped.
+//! A [`Device`] takes [`Input`]s and returns [`Effect`]s. `link` keeps it connected, `server`
+//! applies the hub's operations to each server, and `launch_source` decides what the hub may start.
+//! An input names the link or the child that it is about, so a late one is dropped.
 
 mod handshake;
 mod launch_source;
@@ -124,18 +124,17 @@ impl Context {
     }
 }
 
-/// See the module's documentation.
 pub struct Device {
     context: Context,
     link: LinkState,
     servers: BTreeMap<String, ServerSlot>,
-    /// All of `client_hello` that never changes.
+    /// The fields of `client_hello` that never change.
     hello: Hello,
     is_shutting_down: bool,
 }
 
 impl Device {
-    /// Its first tick dials. `seed` is for the jitter.
+    /// The first tick dials the hub. `seed` is for the jitter of the backoff.
     pub fn new(settings: Settings, hello: Hello, seed: u64, now: Now) -> Self {
         let context = Context { settings, spawns: 0, is_open: false, effects: Vec::new() };
         let link = LinkState::new(seed, now);
@@ -153,14 +152,14 @@ impl Device {
             Input::Opened(_) | Input::Received(..) => {}
             Input::Closed(id, error) => self.link.closed(now.monotonic, id, error, context),
             Input::Spawned(id, outcome) => {
-                self.with_server(&id, |it, context| it.spawned(outcome, context))
+                self.with_server(&id, |slot, context| slot.spawned(outcome, context))
             }
             Input::ChildMessage(id, message) => {
-                self.with_server(&id, |it, context| it.on_message(message, context))
+                self.with_server(&id, |slot, context| slot.on_message(message, context))
             }
-            Input::Written(id) => self.with_server(&id, |it, _| it.written()),
+            Input::Written(id) => self.with_server(&id, |slot, _| slot.written()),
             Input::Exited(id, exit) => {
-                self.with_server(&id, |it, context| it.exited(&exit, context))
+                self.with_server(&id, |slot, context| slot.exited(&exit, context))
             }
             Input::ShutDown => self.is_shutting_down = true,
             Input::Tick if self.is_shutting_down => {}
@@ -177,18 +176,18 @@ impl Device {
         mem::take(&mut self.context.effects)
     }
 
-    /// When [`Input::Tick`] is next of use.
+    /// When [`Input::Tick`] is next needed.
     pub fn deadline(&self) -> Option<Instant> {
         let link = self.link.deadline().filter(|_| !self.is_shutting_down);
         self.servers.values().filter_map(ServerSlot::deadline).chain(link).min()
     }
 
-    /// Whether the hub's next frame should wait. That passes by itself, within seconds.
+    /// Whether reading from the hub should pause, because a server's queue is full. That lasts only
+    /// seconds.
     pub fn is_behind(&self) -> bool {
         self.servers.values().any(ServerSlot::is_behind)
     }
 
-    /// Whether it has been told to leave, and has no child left.
     pub fn has_shut_down(&self) -> bool {
         self.is_shutting_down && self.servers.is_empty()
     }
@@ -210,9 +209,11 @@ impl Device {
 
     fn send_hello(&mut self) {
         let mut hello = self.hello.clone();
-        for (id, server) in self.servers.iter().filter(|(_, it)| it.is_reported_running()) {
+        for (id, server) in self.servers.iter().filter(|(_, server)| server.is_reported_running()) {
             hello.currently_running.push(id.clone());
-            hello.upkeep_handshakes.extend(server.handshake().map(|it| (id.clone(), it.clone())));
+            hello
+                .upkeep_handshakes
+                .extend(server.handshake().map(|done| (id.clone(), done.clone())));
         }
         self.context.send(Frame::ClientHello(hello));
     }
@@ -223,7 +224,7 @@ impl Device {
             _ if self.is_shutting_down => {}
             Frame::ServerHello { servers, .. } => {
                 self.link.on_hello(now, &mut self.context);
-                let is_absent = |id: &String| servers.iter().all(|it| it.server_id != *id);
+                let is_absent = |id: &String| servers.iter().all(|entry| entry.server_id != *id);
                 let absent = self.servers.iter_mut().filter(|(id, _)| is_absent(id));
                 absent.for_each(|(_, server)| server.enqueue(Operation::Stop));
                 servers.into_iter().for_each(|entry| self.want(entry));
@@ -247,13 +248,13 @@ impl Device {
                 }
             }
             Frame::TunnelError { server_id, code, message, .. } => {
-                let said = sanitize(&self.context.secrets().scrub(&format!("{code}: {message}")));
+                let text = sanitize(&self.context.secrets().scrub(&format!("{code}: {message}")));
                 match server_id {
                     Some(id) => {
-                        self.context.log(format!("the hub says of {}: {said}", sanitize(&id)))
+                        self.context.log(format!("the hub says of {}: {text}", sanitize(&id)))
                     }
                     None => {
-                        self.link.retry(now, &format!("the hub said {said}"), &mut self.context)
+                        self.link.retry(now, &format!("the hub said {text}"), &mut self.context)
                     }
                 }
             }
@@ -263,7 +264,7 @@ impl Device {
 
     fn want(&mut self, entry: ServerEntry) {
         let id = entry.server_id.clone();
-        let wanted = self.servers.values().filter(|it| it.is_wanted());
+        let wanted = self.servers.values().filter(|server| server.is_wanted());
         let is_new = !self.servers.get(&id).is_some_and(ServerSlot::is_wanted);
         if !is_new || wanted.count() < MAX_SERVERS {
             self.enqueue(id, Operation::Want(entry));
@@ -280,9 +281,9 @@ impl Device {
             .enqueue(operation);
     }
 
-    fn with_server(&mut self, child: &ChildId, news: impl FnOnce(&mut ServerSlot, &mut Context)) {
-        if let Some(server) = self.servers.get_mut(&child.server).filter(|it| it.has(child)) {
-            news(server, &mut self.context);
+    fn with_server(&mut self, child: &ChildId, update: impl FnOnce(&mut ServerSlot, &mut Context)) {
+        if let Some(server) = self.servers.get_mut(&child.server).filter(|slot| slot.has(child)) {
+            update(server, &mut self.context);
         }
     }
 }

@@ -1,7 +1,8 @@
-//! One server: what the hub has ordered, and the child that it has now.
+//! One server on the device: the queue of the hub's operations on it, and its current child.
 //!
-//! Orders wait while a child is starting or ending. That is all there is to the order of reports: a
-//! successor is spawned by an order, and so only once its forerunner's end has been reported.
+//! Operations wait while a child is starting or stopping. That alone keeps the reports to the hub
+//! in order: a child is spawned by an operation, and so only after the previous child's exit has
+//! been reported.
 
 use std::{
     collections::VecDeque,
@@ -25,25 +26,26 @@ use crate::{
     wire::frame::{Frame, Handshake, ServerEntry, code, sanitize},
 };
 
-/// How many messages fill a child's queue. So do the bytes of one that is as long as can be.
+/// A child's queue is full at this many messages, or at [`MAX_MESSAGE`] bytes.
 const FULL_QUEUE: usize = 64;
 
-/// How long a child whose queue is full has to take one message. A burst alone is no fault of its.
+/// How long a child with a full queue has to read one message. A burst alone is not the child's
+/// fault.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How many orders may wait before the link is read no further.
+/// How many operations or messages may wait before reading from the link pauses.
 const MAX_QUEUED: usize = 4096;
 
 pub enum Operation {
     Want(ServerEntry),
-    /// It is not wanted. Its values are kept.
+    /// Stop the server, and keep its stored values.
     Stop,
-    /// They are not.
+    /// Stop the server, and delete its stored values.
     Remove,
     Merge(HubValues),
-    /// A message for its child.
+    /// Write a message to the child.
     Write(String),
-    /// The second half of a respawn.
+    /// The second half of a respawn, which waits for the kill.
     Spawn,
 }
 
@@ -59,7 +61,7 @@ impl Operation {
 }
 
 enum ChildState {
-    /// There is none, maybe because the last one failed or ended so.
+    /// Holds the state and the reason if the last child failed or exited.
     Absent(Option<(ServerState, String)>),
     Starting {
         id: ChildId,
@@ -72,12 +74,12 @@ enum ChildState {
 struct Process {
     id: ChildId,
     pid: u32,
-    /// Those that it was started with, which may have been replaced since.
+    /// The secrets that the process was started with. The stored values may have changed since.
     secrets: Secrets,
     observer: HandshakeObserver,
     queue: VecDeque<String>,
     queued_bytes: usize,
-    /// Since when a message has been on its way into its stdin.
+    /// When the write that is in progress began.
     writing: Option<Instant>,
 }
 
@@ -100,12 +102,12 @@ impl Process {
 
 pub struct ServerSlot {
     id: String,
-    /// As the hub sent it, with no stored value in it.
+    /// As the hub sent it, without the stored values.
     entry: Option<ServerEntry>,
     child: ChildState,
     operations: VecDeque<Operation>,
     operation_bytes: usize,
-    /// Whether it will have an entry, once its orders have been carried out.
+    /// Whether the server will have an entry once its operations have been applied.
     is_wanted: bool,
 }
 
@@ -119,7 +121,7 @@ impl ServerSlot {
         match &self.child {
             ChildState::Absent(_) => false,
             ChildState::Starting { id, .. } => id == child,
-            ChildState::Running(it) | ChildState::Stopping(it) => it.id == *child,
+            ChildState::Running(process) | ChildState::Stopping(process) => process.id == *child,
         }
     }
 
@@ -127,7 +129,7 @@ impl ServerSlot {
         self.is_wanted
     }
 
-    /// Whether it has a child whose end is yet to be reported.
+    /// Whether there is a child whose exit the hub has not been told of.
     pub fn is_reported_running(&self) -> bool {
         matches!(self.child, ChildState::Running(_) | ChildState::Stopping(_))
     }
@@ -141,8 +143,8 @@ impl ServerSlot {
     pub fn is_behind(&self) -> bool {
         self.operations.len() > MAX_QUEUED
             || self.operation_bytes > MAX_MESSAGE
-            || matches!(&self.child, ChildState::Running(it)
-                if it.queue.len() > MAX_QUEUED || it.queued_bytes > MAX_MESSAGE)
+            || matches!(&self.child, ChildState::Running(process)
+                if process.queue.len() > MAX_QUEUED || process.queued_bytes > MAX_MESSAGE)
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -158,15 +160,15 @@ impl ServerSlot {
     }
 
     pub fn status(&self) -> ServerStatus {
-        let is_enabled = self.entry.as_ref().is_some_and(|it| it.enabled);
+        let is_enabled = self.entry.as_ref().is_some_and(|entry| entry.enabled);
         let (state, pid, error) = match &self.child {
-            ChildState::Absent(Some((state, why))) if is_enabled => {
-                (*state, None, Some(why.clone()))
+            ChildState::Absent(Some((state, reason))) if is_enabled => {
+                (*state, None, Some(reason.clone()))
             }
             ChildState::Absent(_) => (ServerState::Disabled, None, None),
             ChildState::Starting { .. } => (ServerState::Starting, None, None),
-            ChildState::Running(it) => (ServerState::Running, Some(it.pid), None),
-            ChildState::Stopping(it) => (ServerState::Stopping, Some(it.pid), None),
+            ChildState::Running(process) => (ServerState::Running, Some(process.pid), None),
+            ChildState::Stopping(process) => (ServerState::Stopping, Some(process.pid), None),
         };
         ServerStatus { name: self.id.clone(), state, pid, error }
     }
@@ -181,13 +183,13 @@ impl ServerSlot {
         self.operations.push_back(operation);
     }
 
-    /// Has it stop, whatever else it was to do.
+    /// Drops the queued operations, and stops the server.
     pub fn halt(&mut self) {
         (self.operations, self.operation_bytes) = (VecDeque::new(), 0);
         self.enqueue(Operation::Stop);
     }
 
-    /// Does all that can be done now.
+    /// Applies operations until one must wait, and replaces a child that has stalled.
     pub fn advance(&mut self, now: Instant, context: &mut Context) {
         loop {
             match &mut self.child {
@@ -199,9 +201,9 @@ impl ServerSlot {
                 self.operation_bytes -= operation.bytes();
                 self.apply(operation, context);
             } else if self.deadline().is_some_and(|deadline| deadline <= now) {
-                let why = "it stopped reading, and its queue is full";
-                context.log(format!("{}: {why}", sanitize(&self.id)));
-                context.send(Frame::error(&self.id, code::UNRESPONSIVE, why));
+                let reason = "it stopped reading, and its queue is full";
+                context.log(format!("{}: {reason}", sanitize(&self.id)));
+                context.send(Frame::error(&self.id, code::UNRESPONSIVE, reason));
                 self.respawn(context);
             } else {
                 return;
@@ -230,8 +232,8 @@ impl ServerSlot {
                 match launch_source::merge(&mut context.settings, &self.id, values) {
                     Ok(true) => context.effects.push(Effect::SaveSettings),
                     Ok(false) => {}
-                    Err(why) => {
-                        context.log(format!("ignored values for {}: {why}", sanitize(&self.id)))
+                    Err(reason) => {
+                        context.log(format!("ignored values for {}: {reason}", sanitize(&self.id)))
                     }
                 }
                 if matches!(child, ChildState::Running(_)) {
@@ -273,13 +275,13 @@ impl ServerSlot {
                 context.effects.push(Effect::Spawn(id.clone(), source));
                 self.child = ChildState::Starting { id, secrets };
             }
-            Err(why) => self.fail(why, context),
+            Err(reason) => self.fail(reason, context),
         }
     }
 
-    fn fail(&mut self, why: String, context: &mut Context) {
-        report_failure(&self.id, &why, context);
-        self.child = ChildState::Absent(Some((ServerState::Failed, why)));
+    fn fail(&mut self, reason: String, context: &mut Context) {
+        report_failure(&self.id, &reason, context);
+        self.child = ChildState::Absent(Some((ServerState::Failed, reason)));
     }
 
     pub fn spawned(&mut self, outcome: Result<Spawned, String>, context: &mut Context) {
@@ -301,7 +303,7 @@ impl ServerSlot {
                 let server_id = self.id.clone();
                 context.send(Frame::ServerSpawnResult { server_id, ok: true, error: None });
             }
-            Err(why) => self.fail(report::spawn_failure(&why, &secrets), context),
+            Err(reason) => self.fail(report::spawn_failure(&reason, &secrets), context),
         }
     }
 
@@ -320,18 +322,18 @@ impl ServerSlot {
 
     pub fn exited(&mut self, exit: &ChildExit, context: &mut Context) {
         if let ChildState::Running(process) | ChildState::Stopping(process) = &self.child {
-            let why = report::exit(exit, &process.secrets);
-            context.send(Frame::error(&self.id, code::OFFLINE, &why));
-            self.child = ChildState::Absent(Some((ServerState::Offline, why)));
+            let reason = report::exit(exit, &process.secrets);
+            context.send(Frame::error(&self.id, code::OFFLINE, &reason));
+            self.child = ChildState::Absent(Some((ServerState::Offline, reason)));
         }
     }
 }
 
-pub fn report_failure(id: &str, why: &str, context: &mut Context) {
+pub fn report_failure(id: &str, reason: &str, context: &mut Context) {
     context.send(Frame::ServerSpawnResult {
         server_id: id.into(),
         ok: false,
-        error: Some(why.into()),
+        error: Some(reason.into()),
     });
-    context.send(Frame::error(id, code::SPAWN_FAILED, why));
+    context.send(Frame::error(id, code::SPAWN_FAILED, reason));
 }

@@ -1,7 +1,7 @@
-//! The real device among a made-up hub, links and children, on a virtual clock.
+//! Tests the real state machine against a simulated hub, links and children, on a virtual clock.
 //!
-//! A seed decides what the hub orders, what fails, and how late each outcome comes. Then all is calm,
-//! and the device must come to run exactly what the hub wants.
+//! A seed decides what the hub asks for, what fails, and how late each outcome arrives. Then the
+//! faults stop, and the device must come to run exactly what the hub wants.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -39,15 +39,15 @@ struct World {
     is_calm: bool,
     is_trusted: bool,
     /// Whether the hub answers at all.
-    is_there: bool,
+    is_hub_up: bool,
     link: Option<LinkId>,
     dials: Vec<Instant>,
     wanted: BTreeMap<String, ServerEntry>,
-    /// From the order to spawn until the device has been told of the end.
+    /// Each child, from its spawn effect until the device has been told of its exit.
     children: BTreeMap<ChildId, LaunchSource>,
-    deaf: BTreeSet<ChildId>,
-    /// The servers that run, going by this link's frames alone. `None` before its hello.
-    believed: Option<BTreeSet<String>>,
+    stalled: BTreeSet<ChildId>,
+    /// The servers that are running, going by this link's frames alone. `None` before its hello.
+    reported: Option<BTreeSet<String>>,
     offline_reports: u32,
 }
 
@@ -63,7 +63,7 @@ impl World {
         };
         let now = Now { monotonic: Instant::now(), wall: SystemTime::UNIX_EPOCH };
         let settings = Settings { login, values: BTreeMap::new() };
-        let (pending, link, dials, wanted, children, deaf, believed) = Default::default();
+        let (pending, link, dials, wanted, children, stalled, reported) = Default::default();
         Self {
             seed,
             random: Rng::with_seed(seed),
@@ -73,13 +73,13 @@ impl World {
             count: 0,
             is_calm: true,
             is_trusted,
-            is_there: true,
+            is_hub_up: true,
             link,
             dials,
             wanted,
             children,
-            deaf,
-            believed,
+            stalled,
+            reported,
             offline_reports: 0,
         }
     }
@@ -117,34 +117,37 @@ impl World {
                 return;
             }
             let input = self.pending.first_entry().filter(|_| arrival == next);
-            let input = input.map_or(Input::Tick, |it| it.remove());
-            self.give(input);
+            let input = input.map_or(Input::Tick, |entry| entry.remove());
+            self.handle(input);
         }
     }
 
-    fn give(&mut self, input: Input) {
+    fn handle(&mut self, input: Input) {
         if let Input::Exited(id, _) | Input::Spawned(id, Err(_)) = &input {
             self.children.remove(id);
         }
         for effect in self.device.handle(self.now, input) {
-            self.carry_out(effect);
+            self.apply(effect);
         }
     }
 
-    fn carry_out(&mut self, effect: Effect) {
+    fn apply(&mut self, effect: Effect) {
         let seed = self.seed;
         match effect {
             Effect::Dial(id) => {
                 assert!(self.link.replace(id).is_none(), "{seed}: two links");
                 self.dials.push(self.now.monotonic);
-                let is_refused = self.fails() || !self.is_there;
+                let is_refused = self.fails() || !self.is_hub_up;
                 let closed = Input::Closed(id, LinkError::Refused(503));
                 self.later(0, if is_refused { closed } else { Input::Opened(id) });
             }
-            Effect::Disconnect => (self.link, self.believed) = (None, None),
+            Effect::Disconnect => (self.link, self.reported) = (None, None),
             Effect::Send(frame) => self.receive(frame),
             Effect::Spawn(id, source) => {
-                assert!(self.children.keys().all(|it| it.server != id.server), "{seed}: twins");
+                assert!(
+                    self.children.keys().all(|child| child.server != id.server),
+                    "{seed}: twins"
+                );
                 assert!(self.is_trusted || matches!(source, LaunchSource::Offered(..)), "{seed}");
                 self.children.insert(id.clone(), source);
                 let mut spawned = Spawned { pid: 1, secrets: Default::default() };
@@ -152,7 +155,9 @@ impl World {
                 let outcome = if self.fails() { Err("no such file".into()) } else { Ok(spawned) };
                 self.later(500, Input::Spawned(id, outcome));
             }
-            Effect::Write(id, _) if !self.deaf.contains(&id) => self.later(5, Input::Written(id)),
+            Effect::Write(id, _) if !self.stalled.contains(&id) => {
+                self.later(5, Input::Written(id))
+            }
             Effect::Kill(id) => self.end(id),
             Effect::SaveSettings => {
                 assert!(self.is_trusted, "{seed}: a stranger's values were stored")
@@ -168,15 +173,15 @@ impl World {
         );
     }
 
-    /// This is where the order of reports is checked.
+    /// Handles a frame as the hub would, and checks the order of reports.
     fn receive(&mut self, frame: Frame) {
         let seed = self.seed;
         assert!(!frame.to_json().contains(SECRET), "{seed}: {}", frame.to_json());
-        match (frame, &mut self.believed) {
+        match (frame, &mut self.reported) {
             (Frame::ClientHello(hello), None) => {
-                self.believed = Some(hello.currently_running.into_iter().collect());
+                self.reported = Some(hello.currently_running.into_iter().collect());
                 let servers = self.wanted.values().cloned().collect();
-                self.say(Frame::ServerHello { protocol_version: VERSION, servers });
+                self.send_to_device(Frame::ServerHello { protocol_version: VERSION, servers });
             }
             (Frame::ServerSpawnResult { server_id, ok, .. }, Some(running)) => {
                 assert!(!running.contains(&server_id), "{seed}: a start before the last end");
@@ -187,19 +192,19 @@ impl World {
                 assert!(!is_offline || running.remove(&id), "{seed}: an end was late or doubled");
                 self.offline_reports += u32::from(is_offline);
             }
-            (Frame::Ping, Some(_)) => self.say(Frame::Pong),
+            (Frame::Ping, Some(_)) => self.send_to_device(Frame::Pong),
             (frame, _) => panic!("{seed}: out of turn: {}", frame.to_json()),
         }
     }
 
-    fn say(&mut self, frame: Frame) {
-        if let Some(id) = self.link.filter(|_| self.is_there && self.believed.is_some()) {
+    fn send_to_device(&mut self, frame: Frame) {
+        if let Some(id) = self.link.filter(|_| self.is_hub_up && self.reported.is_some()) {
             self.later(0, Input::Received(id, Some(frame)));
         }
     }
 
     fn close(&mut self, error: LinkError) {
-        self.link.into_iter().for_each(|id| self.give(Input::Closed(id, error.clone())));
+        self.link.into_iter().for_each(|id| self.handle(Input::Closed(id, error.clone())));
     }
 
     fn want(&mut self, id: &str, enabled: bool) {
@@ -213,21 +218,28 @@ impl World {
             enabled,
         };
         self.wanted.insert(id.into(), entry.clone());
-        self.say(Frame::DesiredStateUpdate(Update { updated: vec![entry], ..Update::default() }));
+        self.send_to_device(Frame::DesiredStateUpdate(Update {
+            updated: vec![entry],
+            ..Update::default()
+        }));
     }
 
     fn flood(&mut self, id: &str, count: usize) {
-        (0..count)
-            .for_each(|_| self.say(Frame::Mcp { server_id: id.into(), message: "{}".into() }));
+        (0..count).for_each(|_| {
+            self.send_to_device(Frame::Mcp { server_id: id.into(), message: "{}".into() })
+        });
     }
 
     fn disturb(&mut self) {
         let id = SERVERS[self.random.usize(..SERVERS.len())];
-        let child = self.children.keys().find(|it| it.server == id).cloned();
-        let is_born = |child: &ChildId| {
-            !self.pending.values().any(|it| matches!(it, Input::Spawned(id, _) if id == child))
+        let child = self.children.keys().find(|child| child.server == id).cloned();
+        let has_started = |child: &ChildId| {
+            !self
+                .pending
+                .values()
+                .any(|input| matches!(input, Input::Spawned(id, _) if id == child))
         };
-        let (child, server_id) = (child.filter(is_born), id.to_owned());
+        let (child, server_id) = (child.filter(has_started), id.to_owned());
         let env = [("NAME".into(), format!("{SECRET}{}", self.random.u8(..3)))].into();
         match self.random.u8(..20) {
             0..5 => self.want(id, true),
@@ -235,17 +247,20 @@ impl World {
             6 => {
                 self.wanted.remove(id);
                 let removed = vec![server_id];
-                self.say(Frame::DesiredStateUpdate(Update { removed, ..Update::default() }));
+                self.send_to_device(Frame::DesiredStateUpdate(Update {
+                    removed,
+                    ..Update::default()
+                }));
             }
-            7..10 => self.say(Frame::ServerEnvUpdate { server_id, env }),
-            10 => self.say(Frame::ServerSpecUpdate {
+            7..10 => self.send_to_device(Frame::ServerEnvUpdate { server_id, env }),
+            10 => self.send_to_device(Frame::ServerSpecUpdate {
                 server_id,
                 env: BTreeMap::new(),
                 templated_args: env,
             }),
             11..13 => child.into_iter().for_each(|child| self.end(child)),
             13 => {
-                self.deaf.extend(child);
+                self.stalled.extend(child);
                 self.flood(id, 70);
             }
             14 => self.close(LinkError::Other("cut".into())),
@@ -269,21 +284,24 @@ fn reports_keep_their_order_and_the_device_converges_whatever_happens() {
         }
         world.is_calm = true;
         world.pass(60 * SECOND);
-        // Nothing restarts a child that has ended but a word from the hub.
+        // Only a frame from the hub restarts a child that has exited, so make the hub send its
+        // hello.
         world.close(LinkError::Other("cut".into()));
         world.pass(10 * SECOND);
 
-        let may_run = |it: &&ServerEntry| it.enabled && (world.is_trusted || it.server_id == "a");
+        let may_run =
+            |entry: &&ServerEntry| entry.enabled && (world.is_trusted || entry.server_id == "a");
         let wanted: BTreeSet<_> =
-            world.wanted.values().filter(may_run).map(|it| it.server_id.clone()).collect();
-        let running: BTreeSet<_> = world.children.keys().map(|it| it.server.clone()).collect();
-        assert_eq!((&running, world.believed.as_ref()), (&wanted, Some(&wanted)), "{seed}");
+            world.wanted.values().filter(may_run).map(|entry| entry.server_id.clone()).collect();
+        let running: BTreeSet<_> =
+            world.children.keys().map(|child| child.server.clone()).collect();
+        assert_eq!((&running, world.reported.as_ref()), (&wanted, Some(&wanted)), "{seed}");
         for (id, source) in &world.children {
             if let LaunchSource::Hub(command) = source {
                 assert_eq!(command.argv[0], world.wanted[&id.server].command, "{seed}");
             }
         }
-        world.give(Input::ShutDown);
+        world.handle(Input::ShutDown);
         world.pass(2 * SECOND);
         assert!(world.device.has_shut_down() && world.children.is_empty(), "{seed}");
         assert_eq!(world.device.deadline(), None, "{seed}");
@@ -297,8 +315,8 @@ fn a_silent_hub_is_left_after_25s_and_tried_ever_less_often() {
     let mut world = World::connected();
     world.pass(600 * SECOND);
     assert_eq!(world.dials.len(), 1);
-    world.say(Frame::Pong);
-    world.is_there = false;
+    world.send_to_device(Frame::Pong);
+    world.is_hub_up = false;
     world.pass(24 * SECOND);
     assert_eq!(world.state(), TunnelState::Connected);
     world.pass(SECOND);
@@ -307,7 +325,8 @@ fn a_silent_hub_is_left_after_25s_and_tried_ever_less_often() {
     let left = world.now.monotonic;
     world.pass(300 * SECOND);
     world.dials[0] = left;
-    let waits: Vec<f64> = world.dials.windows(2).map(|it| (it[1] - it[0]).as_secs_f64()).collect();
+    let waits: Vec<f64> =
+        world.dials.windows(2).map(|two| (two[1] - two[0]).as_secs_f64()).collect();
     for (wait, least) in waits.iter().zip([1.0, 2.0, 4.0, 8.0, 16.0, 24.0, 24.0, 24.0]) {
         assert!((least..=least * 1.25).contains(wait), "{waits:?}");
     }
@@ -347,7 +366,7 @@ fn a_burst_is_no_reason_for_a_respawn_and_a_full_queue_that_stays_so_is() {
     let mut world = World::connected();
     world.flood("a", 1000);
     world.pass(10 * SECOND);
-    world.deaf.extend(world.children.keys().cloned());
+    world.stalled.extend(world.children.keys().cloned());
     world.flood("a", 64);
     world.pass(10 * SECOND);
     assert_eq!(world.offline_reports, 0);
